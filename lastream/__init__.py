@@ -1,0 +1,22 @@
+"""Find, count and measure circular parts in images and camera streams."""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from lastream.errors import LastreamError
+from lastream.geometry import Circle
+
+if TYPE_CHECKING:
+    from lastream.detector import Detector, detect
+
+__version__ = version("lastream")
+__all__ = ["Circle", "Detector", "LastreamError", "detect"]
+
+
+def __getattr__(name: str) -> object:
+    """Load the detector on first use, so that `lastream --help` does not wait for Numba."""
+    if name not in __all__:
+        raise AttributeError(f"module 'lastream' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module("lastream.detector"), name)
+    return value

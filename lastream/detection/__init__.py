@@ -1,0 +1,1 @@
+"""Finding circles in one image."""
