@@ -1,0 +1,84 @@
+"""One frame in, one result out. No threads and no I/O, and no decision reads a clock, so a replay is exact."""
+
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Protocol
+
+import numpy as np
+
+from lastream.frame import Frame
+from lastream.geometry import Circle
+from lastream.tracking import CountingSettings, PartInView, PartRecord, Region
+from lastream.tracking.counter import PartCounter
+from lastream.tracking.records import Point
+
+STAGES = ("edges", "search", "track")
+
+
+class CircleFinder(Protocol):
+    """What the pipeline needs of a detector."""
+
+    @property
+    def stage_ms(self) -> dict[str, float]: ...
+
+    def detect(self, image: np.ndarray, frame_index: int | None = None) -> list[Circle]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class FrameResult:
+    """All that is known after one frame. Places are in pixels of the whole image."""
+
+    frame: Frame
+    circles: list[Circle]
+    track_ids: list[int | None]  # for each circle, its part; None until that is confirmed
+    in_view: list[PartInView]
+    records: list[PartRecord]  # made by this frame
+    counted: int  # parts that have crossed the line so far
+    uncrossed: int  # parts recorded so far without having crossed it
+    line: tuple[Point, Point] | None  # None while the direction of travel is unknown
+    region: Region | None
+    stage_ms: dict[str, float]  # keyed by STAGES
+    process_ms: float
+
+
+class Pipeline:
+    """Detects, tracks and counts. Give it the frames of one stream, in order."""
+
+    def __init__(self, detector: CircleFinder, counting_settings: CountingSettings | None = None) -> None:
+        self._detector = detector
+        self._settings = counting_settings or CountingSettings()
+        self._counter = PartCounter(self._settings)
+
+    def step(self, frame: Frame) -> FrameResult:
+        """Raises ConfigError if the region or the counting line does not fit the frame."""
+        started = perf_counter()
+        self._counter.set_image_size(frame.image.shape[1], frame.image.shape[0])
+        circles = self._detect(frame)
+        detected = perf_counter()
+        count = self._counter.step(circles, frame.index, frame.time_s)
+        finished = perf_counter()
+        return FrameResult(
+            frame=frame,
+            circles=circles,
+            track_ids=count.track_ids,
+            in_view=count.in_view,
+            records=count.records,
+            counted=self._counter.counted,
+            uncrossed=self._counter.uncrossed,
+            line=count.line,
+            region=self._settings.region,
+            stage_ms={**self._detector.stage_ms, "track": 1e3 * (finished - detected)},
+            process_ms=1e3 * (finished - started),
+        )
+
+    def finish(self) -> list[PartRecord]:
+        """At the end of the stream: the records of the parts that have none yet, all with `crossed` false."""
+        return self._counter.finish()
+
+    def _detect(self, frame: Frame) -> list[Circle]:
+        region = self._settings.region
+        if region is None:
+            return self._detector.detect(frame.image, frame.index)
+        left, top = region.x_px, region.y_px
+        crop = frame.image[top : top + region.height_px, left : left + region.width_px]
+        return [c._replace(x=c.x + left, y=c.y + top) for c in self._detector.detect(crop, frame.index)]

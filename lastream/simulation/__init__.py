@@ -1,0 +1,1 @@
+"""A simulated conveyor with exact truth, for the demo, tests and benchmarks."""

@@ -1,0 +1,6 @@
+"""Follows parts from frame to frame and gives one record for each."""
+
+from lastream.tracking.records import PartInView, PartRecord
+from lastream.tracking.settings import CountingLine, CountingSettings, Region
+
+__all__ = ["CountingLine", "CountingSettings", "PartInView", "PartRecord", "Region"]
