@@ -1,0 +1,73 @@
+"""The capture thread: frames from any source, for the processing thread to take."""
+
+from collections.abc import Callable
+from threading import Event, Thread
+
+from lastream.frame import Frame
+from lastream.runtime.handover import Handover
+from lastream.runtime.playback import play
+from lastream.runtime.watchdog import Watchdog
+from lastream.sources import Source, SourceEvent
+
+__all__ = ["Capture", "SourceEvent"]
+
+STOP_WAIT_S = 0.5
+
+
+class Capture:
+    """A live source keeps only its newest frame, and is reopened after a fault. A file loses none, unless `realtime`.
+
+    The capture owns the source and closes it. `on_event` is called on the capture's threads, and must not block.
+    """
+
+    def __init__(
+        self, source: Source, realtime: bool = False, on_event: Callable[[SourceEvent], None] = lambda _: None
+    ) -> None:
+        self.error: Exception | None = None  # what ended the capture early; look when it has finished
+        self._source, self._realtime, self._on_event = source, realtime, on_event
+        self._handover = Handover()
+        self._stopping = Event()
+        self._watchdog = Watchdog(source, self._handover, on_event, self._stopping) if source.live else None
+        self._thread = Thread(target=self._run, name="watchdog" if source.live else "capture", daemon=True)
+
+    @property
+    def finished(self) -> bool:
+        """No frame is left, and none will come."""
+        return self._handover.finished
+
+    @property
+    def fault(self) -> str | None:
+        """Why there are no images just now."""
+        return self._watchdog.fault if self._watchdog else None
+
+    @property
+    def dropped(self) -> int:
+        """The sum of `dropped_before` so far: frames overwritten here, lost in the source, or missed in a fault."""
+        return self._handover.dropped
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def get(self, timeout_s: float | None = None) -> Frame | None:
+        """The next frame; None if there is none in time, or the capture has finished."""
+        return self._handover.take(timeout_s)
+
+    def stop(self) -> None:
+        """Returns within STOP_WAIT_S. A read that hangs is left behind, and closes its source if it ever returns."""
+        self._stopping.set()
+        self._handover.close()
+        if self._thread.ident is None:
+            self._source.close()
+        else:
+            self._thread.join(STOP_WAIT_S)
+
+    def _run(self) -> None:
+        try:
+            if self._watchdog:
+                self._watchdog.run()
+            else:
+                play(self._source, self._realtime, self._handover, self._on_event, self._stopping)
+        except Exception as error:
+            self.error = error
+        finally:
+            self._handover.close()

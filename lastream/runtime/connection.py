@@ -1,0 +1,51 @@
+"""One attempt to read a live source, on a thread that can be left behind if its driver hangs."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from threading import Event, Thread
+
+from lastream.frame import Frame
+from lastream.sources import Source, SourceEvent
+
+
+class Connection:
+    """Only its own thread touches the source, closing included: a driver may crash if closed during a read."""
+
+    def __init__(
+        self,
+        connect: Callable[[], Source],
+        on_frame: Callable[["Connection", Frame], None],
+        on_event: Callable[[SourceEvent], None],
+    ) -> None:
+        self.heard_s = time.perf_counter()  # when the source last did anything
+        self.frames = 0
+        self.failure: Exception | None = None
+        self.done = Event()  # the source ended or failed
+        self.abandoned = False
+        self.thread = Thread(target=self._run, args=(connect, on_frame, on_event), name="capture", daemon=True)
+
+    def _run(
+        self,
+        connect: Callable[[], Source],
+        on_frame: Callable[["Connection", Frame], None],
+        on_event: Callable[[SourceEvent], None],
+    ) -> None:
+        source = None
+        try:
+            source = connect()
+            self.heard_s = time.perf_counter()
+            while not self.abandoned and (frame := source.read()) is not None:
+                self.heard_s = time.perf_counter()
+                # Copied, as a driver may fill the same memory again while the image is still in use.
+                arrived_ns = frame.captured_ns or time.perf_counter_ns()
+                on_frame(self, replace(frame, image=frame.image.copy(), captured_ns=arrived_ns))
+                self.frames += 1
+                for event in source.take_events():
+                    on_event(event)
+        except Exception as error:
+            self.failure = error
+        finally:
+            self.done.set()
+            if source is not None:
+                source.close()

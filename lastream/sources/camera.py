@@ -1,0 +1,160 @@
+"""USB cameras."""
+
+import math
+import sys
+
+import cv2
+import numpy as np
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.sources import v4l2
+from lastream.sources.images import decode_image
+from lastream.sources.live import LiveVideoSource
+from lastream.sources.opencv import configure_opencv, fourcc_text
+from lastream.sources.source import SourceSettings
+
+LINUX = sys.platform == "linux"
+V4L2_MANUAL_EXPOSURE = 1
+V4L2_EXPOSURE_UNIT_MS = 0.1
+GREY_TYPES = {"GREY": np.dtype("u1"), "Y16": np.dtype("<u2")}
+JPEG_FORMATS = {"MJPG", "JPEG"}
+TOLERANCES = {"fps": 0.02, "exposure_ms": 0.05}  # relative; 29.97 will do for 30
+RATE_CHECK_FRAMES = 30
+DELIVERED_RATE_TOLERANCE = 0.15
+
+
+class CameraSource(LiveVideoSource):
+    """Sets what the settings ask for, reads it back, and tells of each one that the camera ignored."""
+
+    noisy = True
+    backlog_frames = 5
+
+    def __init__(self, device: int | str, settings: SourceSettings, name: str | None = None) -> None:
+        if LINUX and isinstance(device, int):
+            device = f"/dev/video{device}"
+        configure_opencv()
+        self._device = v4l2.stable_path(device) if isinstance(device, str) else device
+        capture = cv2.VideoCapture(self._device, cv2.CAP_V4L2 if LINUX else cv2.CAP_ANY)
+        super().__init__(name or f"camera {device}", settings, capture)
+        self._rate_checked = settings.fps is None
+        if not (capture.isOpened() and self._set_up()):
+            self.close()
+            cause = v4l2.why_unusable(str(self._device))
+            unknown = "it is missing or busy, this program may not use it, or it gives no images in this format"
+            raise SourceError(f"Cannot open {self.name}: {cause or unknown}.")
+
+    def read(self) -> Frame:
+        frame = super().read()
+        if not self._rate_checked and frame.index >= RATE_CHECK_FRAMES:
+            self._check_delivered_rate(frame)
+        return frame
+
+    def reopen(self) -> "CameraSource":
+        return CameraSource(self._device, self.settings, self.name)
+
+    def _set_up(self) -> bool:
+        """Whether the camera then gives a frame."""
+        capture, settings = self._capture, self.settings
+        self._set_mode(settings.pixel_format)
+        if settings.pixel_format is None and self._ignored(self._read_mode()):
+            self._try_compressed()
+        self.read_back = self._read_mode() | self._set_exposure()
+        self.fps = float(self.read_back["fps"]) or settings.fps or self.fps
+        self._format = str(self.read_back["pixel_format"])
+        # Undecoded, so that a short frame shows, grey stays one plane and 16 bits stay 16.
+        self._raw = LINUX and self._format in (*GREY_TYPES, *JPEG_FORMATS) and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+        for key, wanted in self._ignored(self.read_back).items():
+            self.tell("setting ignored", f"{self.name} ignored {key}: {wanted}; it uses {self.read_back[key]}.")
+        return capture.grab()
+
+    def _set_mode(self, pixel_format: str | None) -> None:
+        """In this order, as the sizes on offer depend on the format, and the rates on both."""
+        code = pixel_format and cv2.VideoWriter.fourcc(*pixel_format.upper().ljust(4))
+        for key, value in (
+            (cv2.CAP_PROP_FOURCC, code),
+            *self._size_properties(),
+            (cv2.CAP_PROP_FPS, self.settings.fps),
+        ):
+            if value:
+                self._capture.set(key, value)
+
+    def _size_properties(self) -> list[tuple[int, float]]:
+        """OpenCV applies a size only once it has both sides, so a missing one keeps the camera's proportions."""
+        width, height = self.settings.width_px, self.settings.height_px
+        if not (width or height):
+            return []
+        now_wide, now_high = (self._capture.get(k) or 1 for k in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
+        scale = width / now_wide if width else (height or 0) / now_high
+        return [
+            (cv2.CAP_PROP_FRAME_WIDTH, width or round(now_wide * scale)),
+            (cv2.CAP_PROP_FRAME_HEIGHT, height or round(now_high * scale)),
+        ]
+
+    def _try_compressed(self) -> None:
+        """Most USB cameras reach their larger sizes and rates only in MJPG. Go back if it does not help."""
+        before = self._read_mode()
+        self._set_mode("MJPG")
+        if len(self._ignored(self._read_mode())) >= len(self._ignored(before)):
+            self._set_mode(str(before["pixel_format"]))
+
+    def _read_mode(self) -> dict[str, float | str]:
+        get = self._capture.get
+        return {
+            "width_px": int(get(cv2.CAP_PROP_FRAME_WIDTH)),
+            "height_px": int(get(cv2.CAP_PROP_FRAME_HEIGHT)),
+            "fps": round(max(get(cv2.CAP_PROP_FPS), 0), 3),
+            "pixel_format": fourcc_text(get(cv2.CAP_PROP_FOURCC)).strip(),
+        }
+
+    def _set_exposure(self) -> dict[str, float | str]:
+        capture, wanted_ms = self._capture, self.settings.exposure_ms
+        if wanted_ms is None:
+            return {}
+        if LINUX:  # other systems have other units, and no way to ask which
+            capture.set(cv2.CAP_PROP_AUTO_EXPOSURE, V4L2_MANUAL_EXPOSURE)
+            capture.set(cv2.CAP_PROP_EXPOSURE, max(1, round(wanted_ms / V4L2_EXPOSURE_UNIT_MS)))
+            units = capture.get(cv2.CAP_PROP_EXPOSURE)
+            # OpenCV gives -1 for a control that the camera lacks.
+            if units > 0 and capture.get(cv2.CAP_PROP_AUTO_EXPOSURE) in (V4L2_MANUAL_EXPOSURE, -1):
+                return {"exposure_ms": round(units * V4L2_EXPOSURE_UNIT_MS, 1)}
+        return {"exposure_ms": "its own exposure"}
+
+    def _ignored(self, actual: dict[str, float | str]) -> dict[str, float | str]:
+        """The settings that differ from what was read back."""
+        asked = self.settings.model_dump(include=set(actual), exclude_none=True)
+        return {key: wanted for key, wanted in asked.items() if not _agrees(key, wanted, actual[key])}
+
+    def _check_delivered_rate(self, frame: Frame) -> None:
+        """A camera may report the rate it was given and run at another, mostly to lengthen its exposure."""
+        self._rate_checked = True
+        period_s = self._clock.period_s or frame.time_s / frame.index
+        if period_s and not math.isclose(1 / period_s, self.fps, rel_tol=DELIVERED_RATE_TOLERANCE):
+            rates = f"reports {self.fps:g} fps but delivers {1 / period_s:.1f}"
+            self.tell("setting ignored", f"{self.name} {rates}. More light or a shorter exposure_ms may help.")
+
+    def _convert(self, data: np.ndarray) -> np.ndarray | None:
+        if not self._raw:
+            return data
+        if self._format in JPEG_FORMATS:
+            try:
+                return decode_image(data.tobytes())
+            except SourceError:
+                return None
+        if data.shape[0] > 1:
+            return data
+        # Some versions of OpenCV give the driver's bytes as one row.
+        pixel, row = GREY_TYPES[self._format], data.reshape(-1).view(np.uint8)
+        height, width = int(self.read_back["height_px"]), int(self.read_back["width_px"])
+        if row.size % height or row.size < height * width * pixel.itemsize:
+            return None
+        return row.reshape(height, -1)[:, : width * pixel.itemsize].view(pixel)
+
+    def _loss_message(self) -> str:
+        return f"{self.name} stopped giving frames. It may have been unplugged."
+
+
+def _agrees(key: str, wanted: float | str, actual: float | str) -> bool:
+    if isinstance(wanted, str) or isinstance(actual, str):
+        return str(wanted).strip().upper() == str(actual).upper()
+    return math.isclose(wanted, actual, rel_tol=TOLERANCES.get(key, 0))

@@ -1,0 +1,72 @@
+"""From what the user typed to an open source."""
+
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from threading import Thread
+
+from lastream.errors import SourceError
+from lastream.simulation.belt import BeltSettings
+from lastream.sources.address import is_address, safe_name
+from lastream.sources.camera import CameraSource
+from lastream.sources.folder import FolderSource
+from lastream.sources.images import IMAGE_SUFFIXES
+from lastream.sources.rtsp import RtspSource
+from lastream.sources.simulated import open_simulated
+from lastream.sources.source import Source, SourceSettings
+from lastream.sources.video import VideoSource
+
+DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {"rtsp": RtspSource, "rtsps": RtspSource}
+KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://... or sim:"
+DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source finds out why it failed
+
+
+def open_source(spec: str, settings: SourceSettings | None = None, belt: BeltSettings | None = None) -> Source:
+    """Open a camera (`0`, `/dev/video0`), video, folder, `rtsp://` stream or `sim:`. Raises SourceError."""
+    settings = settings or SourceSettings()
+    scheme = spec.partition(":")[0].strip().lower() if ":" in spec else None
+    if scheme == "sim":
+        return open_simulated(spec, settings, belt or BeltSettings())
+    if scheme in DEVICE_SCHEMES:
+        return _open_device(lambda: DEVICE_SCHEMES[scheme](spec, settings), safe_name(spec), settings)
+    if re.fullmatch(r"[0-9]{1,3}", spec):
+        return _open_device(lambda: CameraSource(int(spec), settings), f"camera {spec}", settings)
+    if spec.startswith(("/dev/video", "/dev/v4l/")) or (os.path.exists(spec) and Path(spec).is_char_device()):  # noqa: PTH110 - Path.exists raises on a forbidden path
+        return _open_device(lambda: CameraSource(spec, settings), f"camera {spec}", settings)
+    return _open_path(spec, settings)
+
+
+def _open_path(spec: str, settings: SourceSettings) -> Source:
+    path = Path(spec)
+    try:
+        os.stat(spec)  # noqa: PTH116 - Path("") would be the current folder
+    except OSError as error:
+        if is_address(spec):
+            raise SourceError(f"Cannot open {safe_name(spec)}: a source is {KINDS}") from None
+        raise SourceError(f"Cannot open '{spec}': {error.strerror}. A source is {KINDS}") from None
+    if path.is_dir():
+        return FolderSource(path, settings)
+    if not path.is_file():
+        raise SourceError(f"Cannot open {spec}: it is a pipe or a socket, and a source is {KINDS}")
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise SourceError(f"{spec} is a still image. Use `lastream inspect` for it, or give its folder as the source.")
+    return VideoSource(path, settings)
+
+
+def _open_device(connect: Callable[[], Source], name: str, settings: SourceSettings) -> Source:
+    """On another thread, so that Ctrl-C and the time limit work while a driver or the network hangs."""
+    opened: Future[Source] = Future()
+
+    def attempt() -> None:
+        try:
+            opened.set_result(connect())
+        except Exception as error:
+            opened.set_exception(error)
+
+    Thread(target=attempt, name="open source", daemon=True).start()
+    try:
+        return opened.result(settings.open_timeout_s + DIAGNOSIS_S)
+    except TimeoutError:
+        raise SourceError(f"Cannot open {name}: no answer within {settings.open_timeout_s:g} s.") from None

@@ -1,0 +1,79 @@
+"""What every source of frames offers, and the settings that they share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+
+EventKind = Literal["setting ignored", "lost", "stalled", "frozen", "waiting", "recovered", "truncated", "skipped"]
+
+
+class SourceSettings(BaseModel):
+    """A camera setting that is None is left to the camera."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    width_px: int | None = Field(None, ge=1, le=16384)
+    height_px: int | None = Field(None, ge=1, le=16384)
+    fps: float | None = Field(None, ge=0.01, le=10_000)  # asked of a camera; also the rate of a folder of frames
+    pixel_format: str | None = Field(None, pattern=r"^[A-Za-z0-9]{3,4} ?$")  # a FOURCC, such as MJPG or GREY
+    exposure_ms: float | None = Field(None, gt=0, le=60_000)
+    open_timeout_s: float = Field(10.0, gt=0, le=600)
+    stall_timeout_s: float = Field(2.0, gt=0, le=3600)
+    freeze_timeout_s: float | None = Field(2.0, gt=0, le=3600)  # None: a repeated image is never a fault
+
+
+@dataclass(frozen=True, slots=True)
+class SourceEvent:
+    """Something about the source that the user must be told. The message holds no password."""
+
+    kind: EventKind
+    message: str
+    blind_s: float | None = None  # with "recovered": the time between the last new image and the next
+
+
+class Source(ABC):
+    """Frames in order. One thread at a time uses a source, so it needs no locks."""
+
+    live = False  # frames come whether or not they are read
+    noisy = False  # images carry sensor noise, so two equal ones are the same exposure
+    fps = 30.0
+    frame_count: int | None = None  # for a video, only what its header claims
+
+    def __init__(self, name: str, settings: SourceSettings) -> None:
+        self.name = name  # safe to log
+        self.settings = settings
+        self.read_back: dict[str, float | str] = {}  # what a camera says it is set to, under the settings' names
+        self._events: list[SourceEvent] = []
+
+    @abstractmethod
+    def read(self) -> Frame | None:
+        """Wait for the next frame; None at the end. Raises SourceError when a live source is lost.
+
+        An incomplete frame is left out, and the index jumps over it. A live source may reuse the image's memory.
+        """
+
+    def close(self) -> None:  # noqa: B027 - not every source holds something
+        """Release the device or file. It may be called twice."""
+
+    def reopen(self) -> "Source":
+        """A new connection to the same live source. It must not touch this one, whose read may never have returned."""
+        raise SourceError(f"{self.name} cannot be reopened.")
+
+    def tell(self, kind: EventKind, message: str) -> None:
+        self._events.append(SourceEvent(kind, message))
+
+    def take_events(self) -> list[SourceEvent]:
+        """What the source has had to tell since the last call."""
+        events, self._events = self._events, []
+        return events
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
