@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from lastream.errors import InputError
 from lastream.frame import Frame
 from lastream.geometry import Circle
 from lastream.tracking import CountingSettings, PartInView, PartRecord, Region
@@ -47,15 +48,20 @@ class Pipeline:
     def __init__(self, detector: CircleFinder, counting_settings: CountingSettings | None = None) -> None:
         self._detector = detector
         self._settings = counting_settings or CountingSettings()
-        self._counter = PartCounter(self._settings)
+        self._counter: PartCounter | None = None
+        self._size = (0, 0)
+        self._counted = self._uncrossed = 0
 
     def step(self, frame: Frame) -> FrameResult:
         """Raises ConfigError if the region or the counting line does not fit the frame."""
         started = perf_counter()
-        self._counter.set_image_size(frame.image.shape[1], frame.image.shape[0])
+        counter = self._counter_for(frame)
         circles = self._detect(frame)
         detected = perf_counter()
-        count = self._counter.step(circles, frame.index, frame.time_s)
+        count = counter.step(circles, frame.index, frame.time_s)
+        crossed = sum(record.crossed for record in count.records)
+        self._counted += crossed
+        self._uncrossed += len(count.records) - crossed
         finished = perf_counter()
         return FrameResult(
             frame=frame,
@@ -63,8 +69,8 @@ class Pipeline:
             track_ids=count.track_ids,
             in_view=count.in_view,
             records=count.records,
-            counted=self._counter.counted,
-            uncrossed=self._counter.uncrossed,
+            counted=self._counted,
+            uncrossed=self._uncrossed,
             line=count.line,
             region=self._settings.region,
             stage_ms={**self._detector.stage_ms, "track": 1e3 * (finished - detected)},
@@ -72,8 +78,19 @@ class Pipeline:
         )
 
     def finish(self) -> list[PartRecord]:
-        """At the end of the stream: the records of the parts that have none yet, all with `crossed` false."""
-        return self._counter.finish()
+        """At the end of the stream: the records of the parts that have none yet. Total them by `crossed`."""
+        return self._counter.finish() if self._counter else []
+
+    def _counter_for(self, frame: Frame) -> PartCounter:
+        height, width = frame.image.shape[:2]
+        if self._counter is None:
+            self._counter, self._size = PartCounter(self._settings, width, height), (width, height)
+        elif (width, height) != self._size:
+            raise InputError(
+                f"frame {frame.index} is {width}x{height}, but the frames before it are "
+                f"{self._size[0]}x{self._size[1]}: parts cannot be followed through a change of size"
+            )
+        return self._counter
 
     def _detect(self, frame: Frame) -> list[Circle]:
         region = self._settings.region

@@ -1,0 +1,122 @@
+"""Decides when each part gets its one record, and whether it crossed the counting line."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lastream.errors import InputError
+from lastream.geometry import Circle
+from lastream.tracking.line import Line, resolve_line, resolve_view
+from lastream.tracking.records import PartInView, PartRecord, Point
+from lastream.tracking.settings import CountingSettings
+from lastream.tracking.sightings import group_circles
+from lastream.tracking.track import Identity, Moment, Track
+from lastream.tracking.tracker import Tracker
+
+LEAST_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed it
+LATE_FRAMES = 2  # a part may be in view for this long before it is first detected
+MAX_HIDDEN_TO_CROSS = 15  # frames; a part that was hidden for longer and never seen again may have been taken off
+WHOLE_VIEWS_WANTED = 3
+
+
+class Count(NamedTuple):
+    """The outcome of one frame."""
+
+    track_ids: list[int | None]  # for each circle
+    in_view: list[PartInView]
+    records: list[PartRecord]
+    line: tuple[Point, Point] | None
+
+
+class PartCounter:
+    """Counts the parts in one stream of images of one size. Raises ConfigError if the settings do not fit it."""
+
+    def __init__(self, settings: CountingSettings, width: int, height: int) -> None:
+        self._view = resolve_view(settings.region, width, height)
+        self._set_line = resolve_line(settings.line, self._view) if settings.line else None
+        self._tracker = Tracker(self._view)
+        self._last_index: int | None = None
+
+    def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> Count:
+        """`index` jumps over lost frames. `time_s` is only copied into records."""
+        sightings, numbers = group_circles(circles)
+        update = self._tracker.update(sightings, self._moment(index, time_s))
+        line = self._line()
+        parts = [(track, track.identity) for track in self._tracker.tracks if track.identity]
+        due = list(update.given_up)
+        if line:
+            due += [track for track, identity in parts if not identity.recorded and self._is_due(track, identity, line)]
+            due += [track for track in update.lost if self._crossed_unseen(track, line)]
+        records = _record(due)
+        ids = [_part_id(track) for track in update.owners]
+        in_view = [
+            PartInView(identity.part_id, track.place.real, track.place.imag, track.radius, identity.counted)
+            for track, identity in parts
+            if not track.misses or (track.misses <= track.hits and self._view.depth(track.place) >= 0)
+        ]
+        return Count([ids[number] for number in numbers], in_view, records, line.ends(self._view) if line else None)
+
+    def finish(self) -> list[PartRecord]:
+        """The records of all parts that have none yet."""
+        return _record([*self._tracker.absent.waiting(), *self._tracker.tracks])
+
+    def _moment(self, index: int, time_s: float) -> Moment:
+        last, self._last_index = self._last_index, index
+        if last is not None and index <= last:
+            self._last_index = last
+            raise InputError(f"frame {index} came after frame {last}: frame indices must increase")
+        return Moment(index, time_s, 0 if last is None else index - last)
+
+    def _line(self) -> Line | None:
+        heading = self._tracker.travel.heading
+        return self._set_line or (Line(self._view.centre, heading) if heading else None)
+
+    def _is_due(self, track: Track, identity: Identity, line: Line) -> bool:
+        """It is seen across the line. Near the border it may first go on a little, to be measured whole."""
+        if track.misses or not self._has_crossed(track, identity, line):
+            return False
+        return len(track.whole_views) >= WHOLE_VIEWS_WANTED or abs(line.distance(track.place)) >= 2 * track.radius
+
+    def _crossed_unseen(self, track: Track, line: Line) -> bool:
+        """It left the view beyond the line, which it passed in lost frames, briefly hidden or cut by the border."""
+        left = self._view.depth(track.place) < 0 and track.hidden <= MAX_HIDDEN_TO_CROSS
+        identity = track.identity
+        return left and identity is not None and not identity.recorded and self._has_crossed(track, identity, line)
+
+    def _has_crossed(self, track: Track, identity: Identity, line: Line) -> bool:
+        if identity.came_from is None:
+            if abs(track.seen_place - track.origin) < LEAST_TRAVEL_RADII * track.radius:
+                return False
+            identity.came_from = self._came_from(track)
+        identity.crossed = identity.crossed or line.divides(identity.came_from, track.place)
+        return identity.crossed
+
+    def _came_from(self, track: Track) -> complex:
+        """A part may pass the line before it is first seen: in lost frames, or while the border cuts it."""
+        if not track.born.gap:
+            return track.origin
+        velocity = (track.seen_place - track.origin) / (track.seen.index - track.born.index)
+        before = track.origin - velocity * (track.born.gap + LATE_FRAMES)
+        if self._view.holds(before, track.radius):
+            return track.origin - velocity * (track.born.gap - 1)
+        return before - velocity / abs(velocity) * self._view.diagonal
+
+
+def _part_id(track: Track) -> int | None:
+    identity = track.identity or (track.host and track.host.identity)
+    return identity.part_id if identity else None
+
+
+def _record(tracks: Sequence[Track]) -> list[PartRecord]:
+    """The only place where records are made, and it makes none twice."""
+    records = []
+    for track in tracks:
+        identity, place = track.identity, track.seen_place
+        if identity is None or identity.recorded:
+            continue
+        identity.recorded = True
+        outer, inner, views = track.diameters()
+        index, time_s, _ = track.seen
+        records.append(
+            PartRecord(identity.part_id, index, time_s, place.real, place.imag, outer, inner, identity.crossed, views)
+        )
+    return records

@@ -1,0 +1,49 @@
+"""A part's diameters from many views, in some of which a rim is missing, false or badly measured."""
+
+from collections.abc import Collection
+from statistics import median
+from typing import NamedTuple
+
+from lastream.tracking.sightings import Sighting
+
+RIM_SHARE = 0.15  # of the views; a larger circle that is seen less often is not the part's rim
+BORE_SHARE = 0.4  # stricter, as markings on a solid face come and go
+SCORE_SHARE = 0.85  # of a rim's best score; views below it are partly hidden
+
+
+class Diameters(NamedTuple):
+    outer_px: float
+    inner_px: float | None
+    views: int  # that gave the outer one
+
+
+class _Reading(NamedTuple):
+    radius: float
+    score: float
+
+
+def combine(views: Collection[Sighting]) -> Diameters:
+    """The medians of the largest and the smallest rim that were seen often enough."""
+    readings = [_Reading(rim.radius, rim.score) for view in views for rim in view.rims]
+    readings += [_Reading(view.radius, 1.0) for view in views if not view.rims]
+    rims = _split_into_rims(sorted(readings))
+    enough = min(max(RIM_SHARE * len(views), 2), max(map(len, rims)))
+    *smaller, outer = (rim for rim in rims if len(rim) >= enough)
+    bore = next((rim for rim in smaller if len(rim) >= BORE_SHARE * len(views)), None)
+    outer_radii = _well_seen(outer)
+    return Diameters(2 * median(outer_radii), 2 * median(_well_seen(bore)) if bore else None, len(outer_radii))
+
+
+def _split_into_rims(readings: list[_Reading]) -> list[list[_Reading]]:
+    """A gap in the sorted radii divides two rims."""
+    rims = [[readings[0]]]
+    for reading in readings[1:]:
+        if reading.radius - rims[-1][-1].radius > 0.75 + 0.015 * reading.radius:
+            rims.append([])
+        rims[-1].append(reading)
+    return rims
+
+
+def _well_seen(rim: list[_Reading]) -> list[float]:
+    least = SCORE_SHARE * max(reading.score for reading in rim)
+    return [reading.radius for reading in rim if reading.score >= least]

@@ -1,0 +1,109 @@
+"""Finds the one shift that best carries the last frame's things onto this frame's.
+
+A shift is judged by what contradicts it, not by how many things it pairs: on evenly spaced parts the smallest
+shift always pairs the most. Where several shifts fit, the belt's past decides.
+"""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.tracking.plane import View, close_pairs
+from lastream.tracking.sightings import Sighting
+from lastream.tracking.track import Track, slack_px
+
+SURE = 0.3  # up to this doubt, the expected shift is taken without a search
+TIE = 0.2  # doubts that differ by less cannot be told apart
+HOPELESS = 0.7
+PROBES = 16  # tracks that propose shifts
+PROPOSALS = 8  # of each kind that get a full trial
+
+
+class Fit(NamedTuple):
+    """A shift on trial."""
+
+    shift: complex
+    tracks: list[Track]  # that it carries onto a sighting
+    contradictions: int  # things that it says vanished or appeared in plain view
+
+    @property
+    def doubt(self) -> float:
+        return (self.contradictions + 0.5) / (len(self.tracks) + self.contradictions + 1)
+
+
+class ShiftSearch:
+    """The search in one frame. Neither list may be empty."""
+
+    def __init__(self, tracks: Sequence[Track], sightings: Sequence[Sighting], view: View) -> None:
+        self._tracks, self._sightings, self._view = tracks, sightings, view
+        self._old = np.array([track.place for track in tracks])
+        self._new = np.array([sighting.place for sighting in sightings])
+        self._reach = np.array([2 * slack_px(track.radius) for track in tracks])
+
+    def candidates(self, expected: complex) -> list[Fit]:
+        """The shifts that fit, the likeliest first."""
+        usual = self._try(expected)
+        if usual.doubt <= SURE or (usual.tracks and not usual.contradictions):
+            return [usual]
+        fits = [fit for fit in map(self._try, self._proposals(expected)) if fit.tracks and fit.doubt <= HOPELESS]
+        least = min(fit.doubt for fit in [usual, *fits])
+        fits = [fit for fit in fits if fit.doubt <= least + TIE]
+        if not usual.contradictions:
+            # Everything may have left during lost frames. Only a pattern that fits in one way shows that it has not.
+            return fits if len(fits) == 1 and len(fits[0].tracks) >= 3 else []
+        fits.sort(key=lambda fit: _surprise(fit.shift, expected))
+        if usual.tracks:
+            fits.insert(0 if usual.doubt <= least + TIE else len(fits), usual)
+        return fits
+
+    def _try(self, guess: complex) -> Fit:
+        tracks, sightings, view = self._tracks, self._sightings, self._view
+        rows, columns = close_pairs(self._old + guess, self._reach, self._new)
+        pairs = list(zip(rows.tolist(), columns.tolist(), strict=True))
+        steps = [sightings[j].place - tracks[i].place for i, j in pairs]
+        shift = complex(median(s.real for s in steps), median(s.imag for s in steps)) if steps else guess
+        paired = {
+            i: j
+            for (i, j), step in zip(pairs, steps, strict=True)
+            if abs(step - shift) <= slack_px(tracks[i].radius)
+            and tracks[i].resembles(sightings[j].radius, sightings[j].least_radius)
+        }
+        found = set(paired.values())
+        vanished = sum(
+            i not in paired and not track.misses and view.holds(track.place + shift, track.radius)
+            for i, track in enumerate(tracks)
+        )
+        appeared = sum(j not in found and view.holds(s.place - shift, s.radius) for j, s in enumerate(sightings))
+        return Fit(shift, [tracks[i] for i in paired], vanished + appeared)
+
+    def _proposals(self, expected: complex) -> list[complex]:
+        """Steps from a few tracks to sightings of their size: the commonest, and the least surprising."""
+        trusted = [track for track in self._tracks if track.identity and not track.misses] or self._tracks
+        probes = trusted[:: -(-len(trusted) // PROBES)]
+        steps = np.array(
+            [s.place - t.place for t in probes for s in self._sightings if t.resembles(s.radius, s.least_radius)],
+            complex,
+        )
+        slack = slack_px(median(track.radius for track in probes))
+        rows, _ = close_pairs(steps, np.full(len(steps), slack / 2), steps)
+        votes = np.bincount(rows, minlength=len(steps))
+        surprise = _surprise(steps, expected)
+        popular = votes >= votes.max(initial=0) / 2
+        chosen: list[complex] = []
+        for rank in (surprise, -votes, np.where(popular, surprise, np.inf)):
+            waiting = steps[np.argsort(rank, kind="stable")]
+            for step in chosen:
+                waiting = waiting[np.abs(waiting - step) > 2 * slack]
+            for _ in range(PROPOSALS):
+                if len(waiting):
+                    chosen.append(complex(waiting[0]))
+                    waiting = waiting[np.abs(waiting - waiting[0]) > 2 * slack]
+        return chosen
+
+
+def _surprise(shift: complex | np.ndarray, expected: complex) -> np.ndarray:
+    """Belts mostly go on as before; less often they stop, and least often they reverse at once."""
+    stop, reverse = abs(shift) + 0.15 * abs(expected), abs(shift + expected) + 0.25 * abs(expected)
+    return np.minimum(abs(shift - expected), np.minimum(stop, reverse))

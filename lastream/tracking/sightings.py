@@ -1,0 +1,56 @@
+"""Turns a frame's circles into things with a place and a size. Concentric circles are one thing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.geometry import Circle
+from lastream.tracking.plane import close_pairs
+
+OVERHANG = 1.25  # a circle is within another if it ends inside this many of the other's radii
+
+
+class Sighting(NamedTuple):
+    """One thing in one frame. The tracker needs only its place and size; the rims are for measuring it."""
+
+    place: complex
+    radius: float
+    rims: Sequence[Circle] = ()  # largest first
+
+    @property
+    def least_radius(self) -> float:
+        return self.rims[-1].radius if self.rims else self.radius
+
+
+def centring_px(smaller_radius: float) -> float:
+    """How far apart the centres of two rims of one part may be."""
+    return 2 + 0.4 * smaller_radius
+
+
+def lies_within(distance: float, radius: float, outer_radius: float) -> bool:
+    return distance + radius <= OVERHANG * outer_radius
+
+
+def group_circles(circles: Sequence[Circle]) -> tuple[list[Sighting], list[int]]:
+    """The sightings, and for each circle the number of its sighting."""
+    places = [complex(circle.x, circle.y) for circle in circles]
+    radii = [circle.radius for circle in circles]
+    points = np.array(places, complex)
+    rows, columns = close_pairs(points, np.array([centring_px(radius) for radius in radii]), points)
+    outer_of = {
+        i: j
+        for i, j in zip(rows.tolist(), columns.tolist(), strict=True)
+        if (radii[j], i) > (radii[i], j) and lies_within(abs(places[i] - places[j]), radii[i], radii[j])
+    }
+    rims: list[list[Circle]] = []
+    sightings, numbers = [], [0] * len(circles)
+    for i in sorted(range(len(circles)), key=radii.__getitem__, reverse=True):
+        if i in outer_of:
+            numbers[i] = numbers[outer_of[i]]
+            rims[numbers[i]].append(circles[i])
+        else:
+            numbers[i] = len(sightings)
+            rims.append([circles[i]])
+            sightings.append(Sighting(places[i], radii[i], rims[-1]))
+    return sightings, numbers

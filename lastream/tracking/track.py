@@ -1,0 +1,135 @@
+"""What is known of one thing over time."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lastream.tracking.diameters import Diameters, combine
+from lastream.tracking.plane import View
+from lastream.tracking.sightings import Sighting
+
+VIEWS_KEPT = 32
+SIZE_TOLERANCE = 0.15
+CREDIT_TO_CONFIRM = 3.0  # a sighting earns 1
+MISS_COST = 0.5
+
+
+class Moment(NamedTuple):
+    """A frame. Only `index` and `gap` enter decisions."""
+
+    index: int
+    time_s: float
+    gap: int  # frames since the one before that was processed; 0 for the first
+
+
+@dataclass(slots=True)
+class Identity:
+    """A physical part. It outlives its track when the part is lost and found again."""
+
+    part_id: int
+    came_from: complex | None = None  # a place on the side of the counting line where it began
+    crossed: bool = False
+    recorded: bool = False
+
+    @property
+    def counted(self) -> bool:
+        return self.crossed and self.recorded
+
+
+def alike(radius: float, other: float, tolerance: float = SIZE_TOLERANCE) -> bool:
+    return abs(radius - other) <= 1 + tolerance * other
+
+
+def slack_px(radius: float) -> float:
+    """How far a thing may be from where the belt should have put it, and still be riding the belt."""
+    return 2 + 0.25 * radius
+
+
+@dataclass(slots=True, eq=False)
+class Track:
+    """A chain of sightings. It is a part once it has an identity."""
+
+    origin: complex
+    born: Moment
+    place: complex  # now: as seen, or else as predicted
+    seen_place: complex
+    seen: Moment
+    radius: float
+    least_radius: float  # of the smallest rim, which may be all that a frame shows
+    velocity: complex = 0j  # its own, in pixels a frame
+    hits: int = 1
+    misses: int = 0  # frames since it was seen
+    hidden: int = 0  # those of the misses in which it should have been wholly in view
+    credit: float = 1.0
+    steady: bool = False  # its last step continued the one before, which a chain of chance specks does not
+    riding: bool = True  # its last step was the belt's
+    moved: bool = False  # it has left its origin
+    fixed: bool = False  # it has never moved, though the belt has
+    identity: Identity | None = None
+    host: "Track | None" = None  # the part on whose face it lies
+    host_distance: float = 0.0  # from the host's centre, when they met
+    loose: bool = False  # it has moved within a larger circle, so it is no marking on that
+    whole_views: deque[Sighting] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
+    cut_views: deque[Sighting] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
+
+    @classmethod
+    def begin(cls, sighting: Sighting, now: Moment, view: View) -> "Track":
+        place = sighting.place
+        track = cls(place, now, place, place, now, sighting.radius, sighting.least_radius)
+        track._keep(sighting, view)
+        return track
+
+    @property
+    def convincing(self) -> bool:
+        return self.credit >= CREDIT_TO_CONFIRM and self.steady
+
+    @property
+    def still_px(self) -> float:
+        """Within this distance of its origin it has not moved."""
+        return 1.5 + 0.05 * self.radius
+
+    def diameters(self) -> Diameters:
+        return combine(self.whole_views or self.cut_views)
+
+    def resembles(self, radius: float, least_radius: float) -> bool:
+        """Whether the rims agree, given that either side may lack its outer one."""
+        return alike(radius, self.radius) or alike(radius, self.least_radius) or alike(least_radius, self.radius)
+
+    def predict(self, belt_shift: complex, gap: int) -> complex:
+        if self.fixed:
+            return self.place
+        return self.place + (belt_shift if self.riding else self.velocity * gap)
+
+    def see(self, sighting: Sighting, now: Moment, belt_shift: complex, view: View) -> None:
+        place, frames = sighting.place, now.index - self.seen.index
+        step, slack = place - self.seen_place, slack_px(self.radius)
+        self.riding = abs(place - self.place - belt_shift) <= slack
+        self.steady = abs(step - self.velocity * frames) <= 2 * slack + 0.15 * abs(step)
+        self.velocity = step / frames
+        self.moved = self.moved or abs(place - self.origin) > self.still_px
+        self.fixed = not self.moved and (self.fixed or abs(belt_shift) > 0.5 * self.still_px)
+        self.place = self.seen_place = place
+        self.seen = now
+        self.hits += 1
+        self.credit += 1
+        self.misses = self.hidden = 0
+        self._keep(sighting, view)
+        if alike(sighting.radius, self.radius):
+            self.radius = sighting.radius
+            if len(sighting.rims) > 1:
+                self.least_radius = sighting.least_radius
+        else:
+            outer, inner, _ = self.diameters()
+            self.radius, self.least_radius = outer / 2, (inner or outer) / 2
+
+    def miss(self, predicted: complex, view: View) -> None:
+        self.place = predicted
+        self.misses += 1
+        self.hidden += view.holds(predicted, self.radius)
+        self.credit = max(self.credit - MISS_COST, 0)
+        if not self.riding:
+            self.velocity *= 0.8  # a thing that moves by itself soon turns or stops
+
+    def _keep(self, sighting: Sighting, view: View) -> None:
+        whole = view.holds(sighting.place, max(sighting.radius, self.radius))
+        (self.whole_views if whole else self.cut_views).append(sighting)

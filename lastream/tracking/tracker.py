@@ -1,0 +1,127 @@
+"""Keeps the identity of things with a place and a size. It knows nothing of circles or of counting."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+from lastream.tracking.absent import AbsentParts
+from lastream.tracking.faces import enclosed_parts, find_hosts
+from lastream.tracking.matching import Matching
+from lastream.tracking.plane import View
+from lastream.tracking.sightings import Sighting
+from lastream.tracking.track import Identity, Moment, Track, alike
+from lastream.tracking.travel import Travel
+
+MAX_MISSES = 20  # processed frames; after these a part is remembered only by its place on the belt
+MAX_SPECK_MISSES = 2  # for a thing that was seen once
+MAX_STRAY_RADII = 8.0  # how far from its track a part that moves by itself is still recognised
+
+
+class Update(NamedTuple):
+    """What one frame changed."""
+
+    owners: list[Track]  # for each sighting
+    lost: list[Track]  # parts that left the view or stayed hidden; they may yet come back
+    given_up: list[Track]  # lost parts that are no longer expected
+
+
+class Tracker:
+    """A track becomes a part, with an identity, once it has been seen often enough not to be a speck."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._ids = count(1)
+        self.tracks: list[Track] = []
+        self.travel = Travel(view)
+        self.absent = AbsentParts(view, self.travel)
+
+    def update(self, sightings: Sequence[Sighting], now: Moment) -> Update:
+        owners = self._follow(sightings, now)
+        lost = self._retire()
+        find_hosts(self.tracks)
+        for track in [t for t in self.tracks if t.identity is None and t.host is None and not t.misses]:
+            if track.convincing:
+                self._confirm(track)
+        return Update(owners, lost, self.absent.settle(now))
+
+    def _follow(self, sightings: Sequence[Sighting], now: Moment) -> list[Track]:
+        view, travel = self._view, self.travel
+        matching = Matching(self.tracks, sightings)
+        matching.pair_standing()
+        travel.advance([t for t in matching.free_tracks if not t.fixed], matching.free_sightings, now.gap)
+        matching.pair_moving(travel, now.gap, view)
+        owners = matching.owners
+        for number, track in owners.items():
+            track.see(sightings[number], now, travel.shift, view)
+        for track in matching.free_tracks:
+            track.miss(track.predict(travel.shift, now.gap), view)
+        for number in matching.free_numbers:
+            owners[number] = Track.begin(sightings[number], now, view)
+            self.tracks.append(owners[number])
+        return [owners[number] for number in range(len(sightings))]
+
+    def _retire(self) -> list[Track]:
+        ended = [
+            track
+            for track in self.tracks
+            if track.misses
+            and (
+                track.misses > (MAX_MISSES if track.hits > 1 else MAX_SPECK_MISSES)
+                or self._view.depth(track.place) < -track.radius
+            )
+        ]
+        self._drop(ended)
+        lost = [track for track in ended if track.identity]
+        for track in lost:
+            self.absent.add(track)
+        return lost
+
+    def _drop(self, tracks: list[Track]) -> None:
+        for track in tracks:
+            track.host = None  # or a chain of dead tracks could stay in memory
+        if dropped := set(tracks):
+            self.tracks = [track for track in self.tracks if track not in dropped]
+
+    def _confirm(self, track: Track) -> None:
+        if enclosed := enclosed_parts(track, self.tracks):
+            self._take_over(track, enclosed)
+        elif earlier := self.absent.recall(track) or self._claim_strayed(track):
+            track.identity = earlier.identity
+            track.hits += earlier.hits
+            if earlier.identity and earlier.identity.came_from is None:
+                track.origin, track.born = earlier.origin, earlier.born
+            track.whole_views.extend(earlier.whole_views)
+        else:
+            track.identity = Identity(next(self._ids))
+
+    def _take_over(self, track: Track, enclosed: list[Track]) -> None:
+        """A rim found after the markings within it is the part, once it has lasted: a brief one is false."""
+        if 2 * track.hits < max(part.hits for part in enclosed):
+            return
+        identities = [part.identity for part in enclosed if part.identity]
+        track.identity = min(identities, key=lambda identity: (not identity.recorded, identity.part_id))
+        for part in enclosed:
+            part.identity = None
+            part.host, part.host_distance = track, abs(part.place - track.place)
+
+    def _claim_strayed(self, track: Track) -> Track | None:
+        """A part that moved by itself while it was hidden: one of its size vanished nearby before this appeared."""
+        if not self._view.holds(track.origin - track.velocity * track.born.gap, track.radius):
+            return None
+
+        def distance(old: Track) -> float:
+            return min(abs(track.place - old.place), abs(track.origin - old.seen_place))
+
+        strayed = [
+            old
+            for old in self.tracks
+            if old.hidden
+            and old.identity
+            and old.seen.index < track.born.index
+            and not (old.riding and self.travel.firm)
+            and alike(track.radius, old.radius)
+            and distance(old) <= min(2 + 0.5 * old.misses, MAX_STRAY_RADII) * old.radius
+        ]
+        nearest = min(strayed, key=distance, default=None)
+        self._drop([nearest] if nearest else [])
+        return nearest

@@ -1,0 +1,79 @@
+"""The belt's motion, as told by the things on it."""
+
+import cmath
+import math
+from collections.abc import Sequence
+
+from lastream.tracking.plane import View, dot, sideways
+from lastream.tracking.shift import Fit, ShiftSearch
+from lastream.tracking.sightings import Sighting
+from lastream.tracking.track import Track, slack_px
+
+LEG_SHARE = 0.04  # of the view's diagonal; shorter moves are shaking and say nothing of the direction
+HEADING_MEMORY = 10.0  # diagonals of travel over which an old direction fades
+LONGEST_STEP = 1 / 3  # of the diagonal, for a belt whose speed is not yet known
+
+
+class Travel:
+    """Where nothing shows the belt's motion, it is taken to go on as before."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.shift = 0j  # in this frame
+        self.odometer = 0j  # the sum of all shifts: a part's place less this is its place on the belt
+        self.velocity = 0j  # pixels a frame
+        self.heading: complex | None = None  # a unit step in the main direction of travel
+        self.firm = False  # several parts agree that the belt is moving
+        self.blind_frames = 0  # in all, in which the shift was a guess
+        self._blind_run = 0
+        self._top_speed = 0.0
+        self._leg = self._axis = self._net = 0j
+
+    def advance(self, tracks: Sequence[Track], sightings: Sequence[Sighting], gap: int) -> None:
+        """Move on by `gap` frames. `tracks` are still at their places in the last frame."""
+        expected = self.velocity * gap
+        fits = ShiftSearch(tracks, sightings, self._view).candidates(expected) if tracks and sightings else []
+        fit = next((fit for fit in fits if self._credible(fit, expected, gap)), None)
+        self.shift = fit.shift if fit else expected
+        self.odometer += self.shift
+        if fit:
+            self._blind_run = 0
+            self._learn(fit, gap)
+        else:
+            self._blind_run += gap
+            self.blind_frames += gap
+            self.firm = False
+
+    def _credible(self, fit: Fit, expected: complex, gap: int) -> bool:
+        """Any two like things give a shift, so a lone pair must agree with what the belt has done so far."""
+        radius, change = fit.tracks[0].radius, fit.shift - expected
+        if len(fit.tracks) > 1 or abs(change) <= 2 * slack_px(radius):
+            return True
+        if self.heading is None:
+            return abs(fit.shift) <= LONGEST_STEP * self._view.diagonal * gap
+        reach = 2 * (radius + self._top_speed * (gap + self._blind_run))
+        return abs(change) <= reach and sideways(change, self.heading) <= slack_px(radius) + 0.05 * abs(change)
+
+    def _learn(self, fit: Fit, gap: int) -> None:
+        parts = sum(track.identity is not None for track in fit.tracks)
+        # After a blind spell the shift also mends the guesses made in it, so it is not a speed.
+        if any(not track.misses for track in fit.tracks):
+            measured = fit.shift / gap
+            smooth = abs(measured - self.velocity) <= 0.2 * abs(measured)
+            self.velocity = self.velocity + 0.3 * (measured - self.velocity) if smooth else measured
+            if parts:
+                self._top_speed = max(self._top_speed, abs(self.velocity))
+                self._add_to_heading(fit.shift)
+        self.firm = parts > 1 and abs(self.velocity) > 0.05 * fit.tracks[0].radius
+
+    def _add_to_heading(self, shift: complex) -> None:
+        self._leg += shift
+        length, diagonal = abs(self._leg), self._view.diagonal
+        if length < LEG_SHARE * diagonal:
+            return
+        kept = math.exp(-length / (HEADING_MEMORY * diagonal))
+        self._axis = kept * self._axis + self._leg**2 / length  # squaring makes a reversal add to the axis
+        self._net = kept * self._net + self._leg
+        self._leg = 0j
+        along = cmath.rect(1, cmath.phase(self._axis) / 2)
+        self.heading = along if dot(along, self._net) >= 0 else -along
