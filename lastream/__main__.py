@@ -1,0 +1,3 @@
+from lastream.cli import main
+
+main()

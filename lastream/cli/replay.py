@@ -1,0 +1,51 @@
+"""`lastream replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lastream import __version__
+from lastream.cli.options import NoDisplay, Out
+from lastream.cli.startup import get_ready, require_opencv
+from lastream.cli.terminal import note
+
+DIFFERS = 3  # the exit status
+
+
+def replay(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run that was made with --record.")],
+    config: Annotated[
+        Path | None, typer.Option("--config", metavar="FILE", help="Keys to use in place of the run's own.")
+    ] = None,
+    out: Out = None,
+    no_display: NoDisplay = False,
+    fast: Annotated[bool, typer.Option("--fast", help="Go flat out, not at the recorded times.")] = False,
+) -> None:
+    """Run a recording again and say what differs. The exit status is 3 if anything does."""
+    require_opencv()
+    from lastream.assembly import RunOptions, read_run
+    from lastream.cli.summary import print_comparison
+    from lastream.cli.watching import raise_failure, run_to_end
+    from lastream.config import load_config
+    from lastream.outputs.run_folder import check_unused
+    from lastream.runtime.comparison import check_tables, compare
+    from lastream.runtime.recorded import RecordedSource
+
+    past, recorded_settings = read_run(run)
+    settings = load_config(config, recorded_settings)
+    source = RecordedSource(run, past.source_fps, past.totals.frames if past.totals else None, paced=not fast)
+    check_tables(run)
+    check_unused(out)
+    if past.version != __version__:
+        note(f"The run was made by lastream {past.version}, and this is {__version__}.")
+    again, totals = run_to_end(source, settings, RunOptions("replay", out), get_ready(not no_display))
+    run_ended, replay_ended = past.totals is not None, totals.ended == "end of source"
+    if not (run_ended and replay_ended):
+        cause = "The replay ended early" if run_ended else "The run was killed, or is still going"
+        note(f"{cause}, so only what both got to is compared.")
+    comparison = compare(run, again.folder, run_ended, replay_ended)
+    print_comparison(comparison)
+    raise_failure(again, totals)
+    if not comparison.same:
+        raise typer.Exit(DIFFERS)

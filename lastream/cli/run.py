@@ -1,0 +1,36 @@
+"""`lastream run`."""
+
+from typing import Annotated
+
+import typer
+
+from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record
+from lastream.cli.startup import get_ready, require_opencv
+
+SOURCES = "A camera (0, /dev/video0), a video file, a folder of frames, rtsp://... or sim:"
+
+
+def run(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCES)],
+    config: ConfigFile = None,
+    out: Out = None,
+    no_display: NoDisplay = False,
+    record: Record = False,
+    realtime: Annotated[
+        bool, typer.Option("--realtime", help="Play a file at its own rate, dropping frames as a camera would.")
+    ] = False,
+    max_frames: MaxFrames = None,
+) -> None:
+    """Find, track and count the circular parts in a camera stream or a video."""
+    require_opencv()
+    from lastream.assembly import RunOptions
+    from lastream.cli.watching import raise_failure, run_to_end
+    from lastream.config import load_config
+    from lastream.outputs.run_folder import check_unused
+    from lastream.sources import open_source
+
+    settings = load_config(config)
+    check_unused(out)
+    with_window = get_ready(not no_display)
+    opened = open_source(source, settings.source, settings.simulator)
+    raise_failure(*run_to_end(opened, settings, RunOptions("run", out, record, realtime, max_frames), with_window))

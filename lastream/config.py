@@ -1,0 +1,177 @@
+"""The configuration file: one YAML mapping, with a section for each component's settings."""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from lastream.detector import DetectorSettings
+from lastream.errors import ConfigError
+from lastream.outputs.settings import RecordSettings
+from lastream.simulation.belt import BeltSettings
+from lastream.sources import SourceSettings, safe_name
+from lastream.tracking import CountingSettings
+
+Place = tuple[str | int, ...]
+
+MAX_CHARACTERS = 100_000
+MAX_VALUES = 20_000  # with aliases expanded
+MAX_PROBLEMS = 10
+SECRET_KEY = re.compile(r"pass|secret|token", re.IGNORECASE)
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    source: SourceSettings = SourceSettings()
+    detector: DetectorSettings = DetectorSettings()
+    counting: CountingSettings = CountingSettings()
+    record: RecordSettings = RecordSettings()
+    simulator: BeltSettings = BeltSettings()
+
+
+def load_config(path: Path | None, base: Config | None = None) -> Config:
+    """The file's keys in place of those of `base`, or of the defaults. Raises ConfigError."""
+    if path is None:
+        return base or Config()
+    document = _Document(path)
+    sections = base.model_dump(exclude_unset=True) if base else {}
+    for name, keys in document.sections.items():
+        given = {} if keys is None else keys  # a section whose keys are all commented out
+        sections[name] = sections.get(name, {}) | given if isinstance(given, dict) else given
+    return parse_config(sections, str(path), document.lines)
+
+
+def parse_config(sections: object, origin: str, lines: Mapping[Place, int] | None = None) -> Config:
+    try:
+        return Config.model_validate(sections)
+    except ValidationError as error:
+        problems = [_located(origin, problem["loc"], lines or {}) + _describe(problem) for problem in error.errors()]
+        raise ConfigError("\n".join(problems[:MAX_PROBLEMS])) from None
+
+
+class _Document:
+    """Values stay text until their setting gives them a type. YAML would read 010 as 8, and `yes` as the number 1."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.lines: dict[Place, int] = {}
+        try:
+            root = yaml.compose(self._read(), yaml.SafeLoader)
+            sections = self._value(root, ()) if root else None
+        except yaml.YAMLError as error:
+            raise ConfigError(_describe_syntax(path, error)) from None
+        except RecursionError:
+            raise ConfigError(f"{path} is nested too deeply.") from None
+        if not isinstance(sections, dict | None):
+            names = ", ".join(Config.model_fields)
+            raise ConfigError(f"{path} must be a YAML mapping, with `key: value` lines under the sections {names}.")
+        self.sections: dict[str, Any] = sections or {}
+
+    def _read(self) -> str:
+        try:
+            with self._path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_CHARACTERS + 1)
+        except OSError as error:
+            raise ConfigError(f"Cannot read the configuration {self._path}: {error.strerror}.") from None
+        except UnicodeError:
+            raise ConfigError(f"{self._path} is not UTF-8 text. Save it as UTF-8.") from None
+        if len(text) > MAX_CHARACTERS:
+            raise ConfigError(f"{self._path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
+        return text
+
+    def _value(self, node: yaml.Node, place: Place) -> object:
+        self.lines.setdefault(place, node.start_mark.line + 1)
+        if len(self.lines) > MAX_VALUES:
+            raise ConfigError(f"{self._path} has more than the limit of {MAX_VALUES:,} values.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, (*place, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place)
+        return None if node.tag.endswith(":null") else node.value
+
+    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, object]:
+        mapping: dict[str, object] = {}
+        for key_node, value_node in node.value:
+            key, line = key_node.value, key_node.start_mark.line + 1
+            if not isinstance(key, str):
+                raise ConfigError(f"{self._path}, line {line}: a key must be a name.")
+            here = (*place, key)
+            first_line = self.lines.setdefault(here, line)
+            value = self._value(value_node, here)
+            if key in mapping:
+                both = f"as {_shown(here, mapping[key])} on line {first_line} and as {_shown(here, value)} here"
+                raise ConfigError(f"{self._path}, line {line}: {_dotted(here)} is given twice, {both}. Give it once.")
+            mapping[key] = value
+        return mapping
+
+
+def _describe(problem: ErrorDetails) -> str:
+    place, kind = problem["loc"], problem["type"]
+    key, value = _dotted(place), _shown(place, problem["input"])
+    if kind == "extra_forbidden":
+        allowed = _keys_at(place[:-1])
+        hint = _hint(str(place[-1]), allowed)
+        return f"unknown key {key} (set to {value}).{hint} The keys here are {', '.join(allowed)}."
+    if kind == "missing":
+        return f"{key} is missing from {value}."
+    if kind == "model_type":
+        return f"{key} is {value}, but must hold `key: value` lines with the keys {', '.join(_keys_at(place))}."
+    if kind == "value_error":
+        return f"in {key}, {problem['ctx']['error']}."
+    if kind == "bool_parsing":
+        return f"{key} is {value}, but should be true or false."
+    allowed_text = problem["msg"].partition(", unable to")[0].replace("valid integer", "whole number")
+    comma = " Write numbers with a decimal point and no commas." if re.fullmatch(r"-?[\d.]+,[\d,.]+", value) else ""
+    return f"{key} is {value}, but {re.sub(r'^[A-Z][a-z]+ (?=should)', '', allowed_text)}.{comma}"
+
+
+def _hint(key: str, allowed: list[str]) -> str:
+    if key.isdecimal():
+        return " Is it the rest of a number? Write numbers with a decimal point."
+    homes = [name for name in Config.model_fields if key in _keys_at((name,))]
+    close = [] if homes else get_close_matches(key.lower(), allowed, n=1)
+    return f" It belongs under {' or '.join(homes)}." if homes else f" Did you mean {close[0]}?" if close else ""
+
+
+def _describe_syntax(path: Path, error: yaml.YAMLError) -> str:
+    """Without the library's quotation of the line, which might hold a password."""
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        tabs = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        return f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {cause}.{tabs}"
+    return f"{path} is not UTF-8 text: it holds control characters. Save it as UTF-8."
+
+
+def _keys_at(place: Place) -> list[str]:
+    model: Any = Config
+    for name in place:
+        if isinstance(name, str):
+            annotation = model.model_fields[name].annotation
+            options = (annotation, *get_args(annotation))
+            model = next(option for option in options if hasattr(option, "model_fields"))
+    return list(model.model_fields)
+
+
+def _located(origin: str, place: Place, lines: Mapping[Place, int]) -> str:
+    known = [lines[place[:length]] for length in range(1, len(place) + 1) if place[:length] in lines]
+    return f"{origin}, line {known[-1]}: " if known else f"{origin}: "
+
+
+def _dotted(place: Place) -> str:
+    return ".".join(map(str, place)) or "the configuration"
+
+
+def _shown(place: Place, value: object) -> str:
+    if value is None or value == "":
+        return "empty"
+    text = str(value).replace("'", "")
+    if SECRET_KEY.search(_dotted(place)) or (isinstance(value, dict | list) and SECRET_KEY.search(text)):
+        return "***"
+    text = " ".join(map(safe_name, text.split()))
+    return text if len(text) <= 80 else f"{text[:77]}..."

@@ -1,0 +1,52 @@
+"""Files that stay readable whatever happens to the process or the disk."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from lastream.errors import OutputError
+
+
+class RecordFile:
+    """A new file that grows by whole records. Nothing is buffered, so a kill loses nothing that was appended."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("xb", buffering=0)
+        self.size = 0
+
+    def append(self, *chunks: bytes | memoryview) -> None:
+        """Write all of the chunks or, if that fails, none."""
+        try:
+            for chunk in chunks:
+                while chunk:
+                    chunk = chunk[self._file.write(chunk) :]
+        except OSError:
+            with suppress(OSError):
+                self._file.seek(self.size)
+                self._file.truncate()
+            raise
+        self.size += sum(len(chunk) for chunk in chunks)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def require_free_space(folder: Path, min_free_mb: float) -> None:
+    """Pictures stop before the disk is full, which leaves room for the tables."""
+    free_mb = shutil.disk_usage(folder).free / 1e6
+    if free_mb < min_free_mb:
+        raise OutputError(f"the disk has {free_mb:,.0f} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
+
+
+def save_png(folder: Path, stem: str, image: np.ndarray) -> Path:
+    """Under the first name of STEM.png, STEM-2.png and so on that is free."""
+    path, attempt = folder / f"{stem}.png", 1
+    while path.exists():
+        attempt += 1
+        path = folder / f"{stem}-{attempt}.png"
+    with path.open("xb") as file:
+        file.write(cv2.imencode(".png", image)[1].data)
+    return path

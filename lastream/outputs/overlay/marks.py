@@ -1,0 +1,82 @@
+"""What is drawn on the picture itself: circles, ids, the region and the counting line."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.geometry import Circle
+from lastream.outputs.overlay import style
+from lastream.outputs.overlay.style import Colour
+from lastream.pipeline import FrameResult
+from lastream.tracking import Region
+
+SHIFT = 4  # OpenCV draws to a sixteenth of a pixel
+LABEL_HEIGHT = 10
+MIN_LABELLED_RADIUS = 7  # on the screen; labels on smaller parts would hide the picture
+MAX_LABELS = 300
+
+
+class View(NamedTuple):
+    """The picture on the screen, and its size relative to the frame."""
+
+    pixels: np.ndarray
+    scale_x: float
+    scale_y: float
+
+    def place(self, x: float, y: float) -> tuple[float, float]:
+        """Scaling is about the image's corner, which is half a pixel from the first pixel's centre."""
+        return (x + 0.5) * self.scale_x - 0.5, (y + 0.5) * self.scale_y - 0.5
+
+    def fixed(self, x: float, y: float) -> tuple[int, int]:
+        x, y = self.place(x, y)
+        return round(x * 2**SHIFT), round(y * 2**SHIFT)
+
+
+def draw_result(view: View, result: FrameResult) -> None:
+    if result.region:
+        draw_region(view, result.region)
+    if result.line:
+        ends = [view.fixed(*end) for end in result.line]
+        cv2.line(view.pixels, ends[0], ends[1], style.LINE, 2, cv2.LINE_AA, SHIFT)
+    counted = {part.id for part in result.in_view if part.counted}
+    for circle, track_id in zip(result.circles, result.track_ids, strict=True):
+        colour = style.UNCONFIRMED if track_id is None else style.COUNTED if track_id in counted else style.WAITING
+        draw_circle(view, circle, colour)
+    for part in result.in_view[:MAX_LABELS]:
+        colour = style.COUNTED if part.counted else style.WAITING
+        draw_label(view, Circle(part.x, part.y, part.radius), str(part.id), colour, solid=part.counted)
+
+
+def draw_circle(view: View, circle: Circle, colour: Colour) -> None:
+    """Hairlines side by side, as one thick smooth line costs eight times as much. The dark one is for pale ground."""
+    centre, radius = view.fixed(circle.x, circle.y), circle.radius * view.scale_x
+    for offset, shade in ((1.4, style.PANEL), (-0.4, colour), (0.4, colour)):
+        cv2.circle(view.pixels, centre, max(round((radius + offset) * 2**SHIFT), 0), shade, 1, cv2.LINE_AA, SHIFT)
+
+
+def draw_label(view: View, circle: Circle, text: str, colour: Colour, solid: bool) -> None:
+    """In the middle of a part that has room, otherwise above it."""
+    radius = circle.radius * view.scale_x
+    if radius < MIN_LABELLED_RADIUS:
+        return
+    x, y = view.place(circle.x, circle.y)
+    half_width, half_height = style.text_width(text, LABEL_HEIGHT) // 2 + 4, LABEL_HEIGHT // 2 + 3
+    if radius < 2 * half_width:
+        y -= radius + half_height + 3
+    rows, columns = view.pixels.shape[:2]
+    x = min(max(round(x), half_width), columns - half_width)
+    y = min(max(round(y), half_height), rows - half_height)
+    ground, ink = (colour, style.PANEL) if solid else (style.PANEL, colour)
+    style.fill(view.pixels, x - half_width, y - half_height, x + half_width, y + half_height, ground)
+    style.put_text(view.pixels, text, x - half_width + 4, y + LABEL_HEIGHT // 2, LABEL_HEIGHT, ink)
+
+
+def draw_region(view: View, region: Region) -> None:
+    """Dim what is not looked at."""
+    left, right = (round(x * view.scale_x) for x in (region.x_px, region.x_px + region.width_px))
+    top, bottom = (round(y * view.scale_y) for y in (region.y_px, region.y_px + region.height_px))
+    band = view.pixels[top:bottom]
+    for outside in (view.pixels[:top], view.pixels[bottom:], band[:, :left], band[:, right:]):
+        outside >>= 1
+    cv2.rectangle(view.pixels, (left, top), (right - 1, bottom - 1), style.MUTED, 1)

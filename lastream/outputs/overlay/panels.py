@@ -1,0 +1,85 @@
+"""What is drawn around the picture: the figures, the latency trace, the footer and the fault banner."""
+
+import math
+
+import cv2
+import numpy as np
+
+from lastream.outputs.overlay import style
+from lastream.runtime.messages import FrameReport
+
+HEADER_HEIGHT = 64
+FOOTER_HEIGHT = 26
+MIN_WIDTH = 800
+MARGIN = 14
+TRACE_LEFT = 540
+SMALL = 10  # height of a caption
+
+
+def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> None:
+    """While the source is blind the count stands, but nothing claims to know what is in view."""
+    result = report.result if report else None
+    seeing = None if blind else report
+    figures = (
+        (MARGIN, "COUNTED", f"{result.counted:,}" if result else "-", style.COUNTED),
+        (170, "IN VIEW", f"{len(seeing.result.in_view):,}" if seeing else "-", style.WAITING),
+        (256, "FPS", f"{seeing.fps:.0f}" if seeing and seeing.fps else "-", style.INK),
+        (
+            336,
+            "DROPPED",
+            f"{report.dropped:,}" if report else "-",
+            style.LINE if report and report.dropped else style.INK,
+        ),
+        (446, "LATENCY ms", _milliseconds(seeing.latency_ms) if seeing else "-", style.INK),
+    )
+    for x, caption, figure, colour in figures:
+        style.put_text(header, caption, x, 20, SMALL, style.MUTED)
+        style.put_text(header, figure, x, 52, 22 if len(figure) < 6 or x == MARGIN else 14, colour)
+    if report:
+        _draw_trace(header[8:-8, TRACE_LEFT + MARGIN : -MARGIN], report.trace_ms)
+
+
+def draw_footer(footer: np.ndarray, left: str, right: str) -> None:
+    right_x = footer.shape[1] - MARGIN - style.text_width(right, SMALL)
+    style.put_text(footer, right, right_x, 18, SMALL, style.MUTED)
+    style.put_text(footer, style.shortened(left, SMALL, right_x - 3 * MARGIN), MARGIN, 18, SMALL, style.MUTED)
+
+
+def draw_fault(body: np.ndarray, fault: str) -> None:
+    """The last picture goes dim and grey, so that nobody takes it for a live one."""
+    body[:] = (cv2.cvtColor(body, cv2.COLOR_BGR2GRAY) // 3)[..., None]
+    rows, columns = body.shape[:2]
+    style.fill(body, 0, rows // 2 - 56, columns, rows // 2 + 56, style.FAULT)
+    for text, height, baseline in (("NO PICTURE - NOT COUNTING", 26, -2), (fault, 12, 32)):
+        text = style.shortened(text, height, columns - 2 * MARGIN)
+        style.put_text(
+            body, text, (columns - style.text_width(text, height)) // 2, rows // 2 + baseline, height, style.INK
+        )
+
+
+def draw_notice(body: np.ndarray, notice: str) -> None:
+    text = style.shortened(notice, 12, body.shape[1] - 2 * MARGIN)
+    style.fill(body, 0, 0, style.text_width(text, 12) + 2 * MARGIN, 30, style.LINE)
+    style.put_text(body, text, MARGIN, 21, 12, style.PANEL)
+
+
+def _draw_trace(well: np.ndarray, trace_ms: tuple[float, ...]) -> None:
+    rows, columns = well.shape[:2]
+    style.fill(well, 0, 0, columns, rows, style.WELL)
+    top_ms = _round_up(max((*trace_ms, 5.0)))
+    if len(trace_ms) > 1:
+        x = np.linspace(0, columns - 1, len(trace_ms))
+        y = (rows - 2) - np.array(trace_ms) * ((rows - 4) / top_ms)
+        points = np.rint(16 * np.column_stack((x, y))).astype(np.int32)
+        cv2.polylines(well, [points], False, style.WAITING, 1, cv2.LINE_AA, 4)
+    style.put_text(well, f"{top_ms:g} ms", 4, 13, SMALL - 1, style.MUTED)
+
+
+def _round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 2, 5, 10) if step * power >= value)
+
+
+def _milliseconds(value: float) -> str:
+    return f"{value:.1f}" if value < 100 else f"{value:.0f}"

@@ -1,0 +1,82 @@
+"""A video of the overlay, as Motion JPEG in AVI, which survives a kill. A full queue loses frames and counts them."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from lastream.errors import OutputError
+from lastream.outputs.files import require_free_space
+from lastream.outputs.overlay import Overlay
+from lastream.outputs.settings import RecordSettings
+from lastream.runtime.messages import FrameReport, Message
+from lastream.runtime.worker import Destination
+
+FOLDER = "overlay"
+QUALITY = 80
+BUFFERED_BYTES = 2_000_000  # more than FFmpeg holds back before it writes
+QUEUE_SHARE = 0.25  # of record.queue_mb
+
+
+class OverlayVideo(Destination[FrameReport]):
+    name = "overlay video"
+    unit = "frames"
+    gives_way = True
+
+    def __init__(self, run_folder: Path, settings: RecordSettings, fps: float, title: str) -> None:
+        self.capacity = QUEUE_SHARE * settings.queue_mb * 1e6
+        self._settings = settings
+        self._fps = fps
+        self._overlay = Overlay(title)
+        self._folder = run_folder.absolute() / FOLDER  # FFmpeg would take a relative "a:b/" for a protocol
+        self._folder.mkdir()
+        self._segment: _Segment | None = None
+
+    def pick(self, message: Message) -> FrameReport | None:
+        return message if isinstance(message, FrameReport) else None
+
+    def size(self, item: FrameReport) -> int:
+        return item.result.frame.image.nbytes
+
+    def write(self, item: FrameReport) -> None:
+        require_free_space(self._folder, self._settings.min_free_mb)
+        picture = self._overlay.draw(item)
+        item.stamp.mark_drawn()
+        segment = self._segment
+        if segment and (segment.shape != picture.shape or segment.size >= self._settings.segment_mb * 1e6):
+            self.close()
+        if self._segment is None:
+            self._segment = _Segment(self._folder / f"{item.result.frame.index:010}.avi", picture.shape, self._fps)
+        self._segment.add(picture)
+        if self._segment.missing_bytes() > BUFFERED_BYTES:
+            self.close()
+
+    def close(self) -> None:
+        segment, self._segment = self._segment, None
+        if segment:
+            segment.close()
+
+
+class _Segment:
+    """FFmpeg only packs the JPEGs, as its own encoder takes twice as long. Its failures show in the file's size."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], fps: float) -> None:
+        self._path, self.shape, self.size = path, shape, 0
+        codec, packing_only = cv2.VideoWriter.fourcc(*"MJPG"), [cv2.VIDEOWRITER_PROP_RAW_VIDEO, 1]
+        self._writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, codec, fps, (shape[1], shape[0]), packing_only)
+        if not self._writer.isOpened():
+            raise OutputError(f"OpenCV could not create {path}")
+        self._writer.set(cv2.VIDEOWRITER_PROP_KEY_FLAG, 1)
+
+    def add(self, picture: np.ndarray) -> None:
+        _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])
+        self._writer.write(jpeg.reshape(1, -1))
+        self.size += jpeg.size
+
+    def missing_bytes(self) -> int:
+        return self.size - (self._path.stat().st_size if self._path.exists() else 0)
+
+    def close(self) -> None:
+        self._writer.release()
+        if self.missing_bytes() > 0:
+            raise OutputError(f"the end of {self._path} did not reach the disk; is it full?")

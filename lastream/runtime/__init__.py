@@ -1,0 +1,1 @@
+"""Threads and queues: capture, processing, and the workers that feed the outputs."""

@@ -1,0 +1,140 @@
+"""How the tables of a replay differ from those of its run. Tables are read as streams, so length costs no memory."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby, zip_longest
+from pathlib import Path
+
+from lastream.errors import InputError
+
+Row = dict[str, str]
+
+EXAMPLES = 5
+KEYS = {"frames.csv": "frame", "circles.csv": "frame", "parts.csv": "part_id"}
+
+
+@dataclass
+class Differences:
+    compared: int = 0
+    differing: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, label: str, difference: str | None) -> None:
+        self.compared += 1
+        if difference:
+            self.differing += 1
+            if len(self.examples) < EXAMPLES:
+                self.examples.append(f"{label}: {difference}")
+
+
+@dataclass
+class Comparison:
+    frames: Differences = field(default_factory=Differences)  # the circles of each frame
+    parts: Differences = field(default_factory=Differences)
+    missing_frames: int = 0  # processed by the run, but not in its recording
+    gaps: list[tuple[int, int]] = field(default_factory=list)  # the first and last frame of each stretch of them
+    unlogged_frames: int = 0  # in the recording, but not in the run's tables
+
+    @property
+    def same(self) -> bool:
+        return self.frames.compared > 0 and not (self.frames.differing or self.parts.differing or self.missing_frames)
+
+
+def check_tables(run: Path) -> None:
+    """Raises InputError now, rather than after a long replay, if a table is missing or is not ours."""
+    for name in KEYS:
+        next(_rows(run / name), None)
+
+
+def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool) -> Comparison:
+    """If either was cut off (the run killed, the replay stopped), only what both got to is compared."""
+    comparison = Comparison()
+    circles = [_ByFrame(folder / "circles.csv") for folder in (run, replay)]
+    replayed, in_gap = _ByFrame(replay / "frames.csv"), False
+    for row in _rows(run / "frames.csv"):
+        frame = int(row["frame"])
+        if replayed.exhausted and not replay_ended:
+            break
+        was_in_gap, in_gap = in_gap, not replayed.take(frame)
+        if in_gap:
+            comparison.missing_frames += 1
+            comparison.gaps.append((comparison.gaps.pop()[0] if was_in_gap else frame, frame))
+            continue
+        before, now = circles[0].take(frame), circles[1].take(frame)
+        if run_ended or not circles[0].exhausted:
+            comparison.frames.add(f"frame {frame}", _circles_difference(before, now))
+    comparison.unlogged_frames = replayed.count_untaken()
+    _compare_parts(comparison.parts, run, replay, whole=run_ended and replay_ended)
+    return comparison
+
+
+def _compare_parts(found: Differences, run: Path, replay: Path, whole: bool) -> None:
+    tables: list[Iterable[Row]] = [_rows(folder / "parts.csv") for folder in (run, replay)]
+    if not whole:  # whichever stopped first recorded its parts in view as not crossed
+        tables = [(row for row in table if row.get("crossed") == "true") for table in tables]
+    only_before: dict[str, Row] = {}
+    only_now: dict[str, Row] = {}
+    for before, now in zip_longest(*tables) if whole else zip(*tables, strict=False):
+        for row, unmatched in ((before, only_before), (now, only_now)):
+            if row:
+                part_id = row["part_id"]
+                unmatched[part_id] = row
+                if part_id in only_before and part_id in only_now:
+                    found.add(f"part {part_id}", _row_difference(only_before.pop(part_id), only_now.pop(part_id)))
+    for unmatched, where in ((only_before, "run"), (only_now, "replay")):
+        for part_id in unmatched:
+            found.add(f"part {part_id}", f"only in the {where}")
+
+
+def _circles_difference(before: list[Row], now: list[Row]) -> str | None:
+    if len(before) != len(now):
+        return f"{len(before)} circles in the run, {len(now)} in the replay"
+    return next(filter(None, map(_row_difference, before, now)), None)
+
+
+def _row_difference(before: Row, now: Row) -> str | None:
+    changed = [name for name in before if name in now and before[name] != now[name]]
+    return "; ".join(f"{name} was {before[name] or 'empty'}, is {now[name] or 'empty'}" for name in changed) or None
+
+
+class _ByFrame:
+    """A table's rows, to be taken for one frame after another."""
+
+    def __init__(self, path: Path) -> None:
+        self._groups = ((frame, list(rows)) for frame, rows in groupby(_rows(path), lambda row: int(row["frame"])))
+        self._next = next(self._groups, None)
+        self._passed_over = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._next is None
+
+    def take(self, frame: int) -> list[Row]:
+        while self._next and self._next[0] <= frame:
+            (number, rows), self._next = self._next, next(self._groups, None)
+            if number == frame:
+                return rows
+            self._passed_over += 1
+        return []
+
+    def count_untaken(self) -> int:
+        return self._passed_over + (self._next is not None) + sum(1 for _ in self._groups)
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    """Whole lines only: a power cut can leave half of one."""
+    key = KEYS[path.name]
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(line for line in file if line.endswith(("\n", "\r")))
+            if key not in (reader.fieldnames or ()):
+                raise ValueError(f"its first line has no column '{key}'")
+            for row in reader:
+                if not (row[key] or "").isdecimal():
+                    raise ValueError(f"line {reader.line_num} has '{row[key]}' for its {key}")
+                yield row
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path} is not as lastream wrote it: {error}.") from error

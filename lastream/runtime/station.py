@@ -1,0 +1,181 @@
+"""The processing thread: takes frames from the capture, steps the pipeline and tells the outputs."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter, perf_counter_ns
+from typing import Any, Literal
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.pipeline import Pipeline
+from lastream.runtime.capture import Capture
+from lastream.runtime.latency import LatencyHistogram
+from lastream.runtime.messages import DisplayStamp, Event, FrameReport, Message
+from lastream.runtime.pause import Pause
+from lastream.runtime.worker import Delivery, Destination, Worker
+from lastream.sources import Source, SourceEvent
+from lastream.tracking import PartRecord
+
+Ending = Literal["end of source", "frame limit", "stopped", "error"]
+
+POLL_S = 0.05
+TRACE_FRAMES = 240
+RATE_FRAMES = 60
+UNSHOWN_EVENTS = 1000
+DAMAGE = ("truncated", "skipped")  # events which mean that a file was not read in full
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    ended: Ending
+    duration_s: float
+    frames: int
+    dropped: int
+    counted: int
+    uncrossed: int
+    latency_p50_ms: float
+    latency_p99_ms: float
+    latency_max_ms: float
+    source_faults: int
+    blind_s: float
+    outputs: tuple[Delivery, ...]
+
+
+class Station:
+    """Owns the source and the destinations. The main thread calls `start`, watches, and calls `finish`."""
+
+    def __init__(
+        self,
+        source: Source,
+        pipeline: Pipeline,
+        destinations: Sequence[Destination[Any]],
+        realtime: bool = False,
+        max_frames: int | None = None,
+    ) -> None:
+        self.live = source.live or realtime  # frames do not wait for us
+        self.latest: FrameReport | None = None
+        self.latency = LatencyHistogram()
+        self.error: Exception | None = None  # why the results are not whole; look after `finish`
+        self.pause = Pause()
+        self.done = threading.Event()
+        self._pipeline, self._max_frames, self._is_file = pipeline, max_frames, not source.live
+        self._ended: Ending = "stopped"
+        self._stopping = False
+        self._started_s = self._blind_s = 0.0
+        self._blind_since_s: float | None = None
+        self._counted = self._uncrossed = self._source_faults = 0
+        self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
+        self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
+        self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
+        self._workers = [Worker(destination, self.tell, hold_source=not self.live) for destination in destinations]
+        self._capture = Capture(source, realtime, self._on_source_event)
+        self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
+
+    @property
+    def fault(self) -> str | None:
+        """Why there are no images just now."""
+        return self._capture.fault
+
+    def start(self) -> None:
+        self._started_s = perf_counter()
+        self._thread.start()
+        self._capture.start()
+
+    def tell(self, event: Event) -> None:
+        """Log an event and keep it for `take_events`. For any thread; never blocks."""
+        frame = self.latest.result.frame.index if self.latest else None
+        event = Event(event.kind, event.message, frame, event.blind_s, event.at)
+        self._unshown.append(event)
+        self._publish(event)
+
+    def take_events(self) -> list[Event]:
+        return [self._unshown.popleft() for _ in range(len(self._unshown))]
+
+    def finish(self) -> Totals:
+        """Stop if the run has not ended, record the parts still in view, and close the outputs in order."""
+        self._stopping = True
+        if not self.done.wait(1.0):
+            for worker in self._workers:
+                worker.release_source()
+        self._thread.join()
+        self._capture.stop()
+        ended_s = perf_counter()
+        still_blind_s = ended_s - self._blind_since_s if self._blind_since_s else 0.0
+        return Totals(
+            ended=self._ended,
+            duration_s=round(ended_s - self._started_s, 3),
+            frames=self.latency.count,
+            dropped=self._capture.dropped,
+            counted=self._counted,
+            uncrossed=self._uncrossed,
+            latency_p50_ms=round(self.latency.percentile(50), 3),
+            latency_p99_ms=round(self.latency.percentile(99), 3),
+            latency_max_ms=round(self.latency.max_ms, 3),
+            source_faults=self._source_faults,
+            blind_s=round(self._blind_s + still_blind_s, 3),
+            outputs=tuple(worker.close() for worker in self._workers),
+        )
+
+    def _run(self) -> None:
+        try:
+            try:
+                self._ended = self._process_frames()
+            finally:
+                self._record(self._pipeline.finish())
+        except Exception as error:  # the main thread raises it, once the outputs are closed
+            self._ended, self.error = "error", error
+        finally:
+            self.done.set()
+
+    def _process_frames(self) -> Ending:
+        while self.latency.count != self._max_frames:
+            if self._stopping:
+                return "stopped"
+            if not self.pause.wait(POLL_S):
+                continue
+            frame = self._capture.get(POLL_S)
+            if frame is not None:
+                self._process(frame)
+                self.pause.passed()
+            elif self._capture.finished:
+                if self._capture.error:
+                    raise self._capture.error
+                return "end of source"
+        return "frame limit"
+
+    def _process(self, frame: Frame) -> None:
+        captured_ns, begun_ns = max(frame.captured_ns, self.pause.resumed_ns), perf_counter_ns()
+        result = self._pipeline.step(frame)
+        result_ns = perf_counter_ns()
+        wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
+        self._record(result.records)
+        self.latency.add(latency_ms)
+        self._trace_ms.append(latency_ms)
+        self._result_ns.append(result_ns)
+        fps = 1e9 * (len(self._result_ns) - 1) / max(result_ns - self._result_ns[0], 1)
+        stamp, trace_ms = DisplayStamp(captured_ns), tuple(self._trace_ms)
+        self.latest = report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms)
+        self._publish(report)
+
+    def _record(self, records: list[PartRecord]) -> None:
+        for record in records:
+            self._counted += record.crossed
+            self._uncrossed += not record.crossed
+            self._publish(record)
+
+    def _publish(self, message: Message) -> None:
+        for worker in self._workers:
+            worker.send(message)
+
+    def _on_source_event(self, event: SourceEvent) -> None:
+        if event.kind in ("lost", "stalled", "frozen"):
+            self._source_faults += 1
+            self._blind_since_s = perf_counter()
+        elif event.kind == "recovered":
+            self._blind_s += event.blind_s or 0.0
+            self._blind_since_s = None
+        elif event.kind in DAMAGE and self._is_file:
+            self.error = self.error or SourceError(f"{event.message} The results cover only what could be read.")
+        self.tell(Event(event.kind, event.message, blind_s=event.blind_s))
