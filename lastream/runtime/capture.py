@@ -1,13 +1,14 @@
 """The capture thread: frames from any source, for the processing thread to take."""
 
 from collections.abc import Callable
-from threading import Event, Thread
+from threading import Event
 
 from lastream.frame import Frame
 from lastream.runtime.handover import Handover
 from lastream.runtime.playback import play
 from lastream.runtime.watchdog import Watchdog
 from lastream.sources import Source, SourceEvent
+from lastream.sources.driver_thread import DriverThread
 
 __all__ = ["Capture", "SourceEvent"]
 
@@ -28,7 +29,7 @@ class Capture:
         self._handover = Handover()
         self._stopping = Event()
         self._watchdog = Watchdog(source, self._handover, on_event, self._stopping) if source.live else None
-        self._thread = Thread(target=self._run, name="watchdog" if source.live else "capture", daemon=True)
+        self._thread = DriverThread(self._run, "watchdog" if source.live else "capture")
 
     @property
     def finished(self) -> bool:

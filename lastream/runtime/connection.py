@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from threading import Event, Thread
+from threading import Event
 
 from lastream.frame import Frame
 from lastream.sources import Source, SourceEvent
+from lastream.sources.driver_thread import DriverThread
 
 
 class Connection:
@@ -23,7 +24,7 @@ class Connection:
         self.failure: Exception | None = None
         self.done = Event()  # the source ended or failed
         self.abandoned = False
-        self.thread = Thread(target=self._run, args=(connect, on_frame, on_event), name="capture", daemon=True)
+        self.thread = DriverThread(lambda: self._run(connect, on_frame, on_event), "capture")
 
     def _run(
         self,
@@ -37,9 +38,9 @@ class Connection:
             self.heard_s = time.perf_counter()
             while not self.abandoned and (frame := source.read()) is not None:
                 self.heard_s = time.perf_counter()
-                # Copied, as a driver may fill the same memory again while the image is still in use.
                 arrived_ns = frame.captured_ns or time.perf_counter_ns()
-                on_frame(self, replace(frame, image=frame.image.copy(), captured_ns=arrived_ns))
+                image = frame.image.copy() if source.reuses_buffer else frame.image
+                on_frame(self, replace(frame, image=image, captured_ns=arrived_ns))
                 self.frames += 1
                 for event in source.take_events():
                     on_event(event)

@@ -11,11 +11,11 @@ from lastream.runtime.connection import Connection
 from lastream.runtime.freeze import is_repeat
 from lastream.runtime.handover import Handover
 from lastream.sources import Source, SourceEvent
+from lastream.sources.opening import DIAGNOSIS_S
 
 POLL_S = 0.05
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.1, 1.0
 CLOSE_WAIT_S = 0.3
-DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source finds out why it failed
 LEAST_PERIODS = 3  # a slow camera is neither stalled nor frozen between its frames
 MOST_HUNG_READERS = 32  # each keeps a thread and a driver's buffers for good
 
@@ -49,12 +49,13 @@ class Watchdog:
                 fault = self._watch(connection)
             finally:
                 self._give_up(connection)
+            hung = [reader for reader in hung if reader.thread.is_alive()]
             if fault:
-                self._begin_fault(fault)
+                self._begin_fault(fault, bool(hung))
             connection.thread.join(CLOSE_WAIT_S)
             if fault is None or self._stopping.wait(self._retry_s):
                 return
-            hung = [reader for reader in (*hung, connection) if reader.thread.is_alive()]
+            hung += [connection] if connection.thread.is_alive() else []
             if len(hung) >= MOST_HUNG_READERS:
                 raise SourceError(f"{self._source.name} has hung {len(hung)} times and its driver does not let go.")
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
@@ -88,15 +89,19 @@ class Watchdog:
             connection.abandoned = True
             self._offset = None
 
-    def _begin_fault(self, event: SourceEvent) -> None:
+    def _begin_fault(self, event: SourceEvent, reader_hangs: bool) -> None:
         """Report the fault once, and each new reason why reopening fails."""
         with self._lock:
             if self.fault is None:
                 self.fault, self._told_in_fault = event.message, {event.message}
                 self._report(replace(event, message=f"{event.message} Reopening it."))
-            elif event.kind == "lost" and event.message not in self._told_in_fault:
-                self._told_in_fault.add(event.message)
-                self._report(SourceEvent("waiting", f"{event.message} Still trying."))
+                return
+            # The source would blame another program for a device that our own reader still holds.
+            held = f"{self._source.name} cannot be reopened yet, and the read that stalled has not returned."
+            reason = held if reader_hangs else event.message
+            if event.kind == "lost" and reason not in self._told_in_fault:
+                self._told_in_fault.add(reason)
+                self._report(SourceEvent("waiting", f"{reason} Still trying."))
 
     def _tell_once(self, event: SourceEvent) -> None:
         """Each connection finds the same ignored settings."""

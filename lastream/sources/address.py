@@ -20,5 +20,7 @@ def safe_name(spec: str) -> str:
     scheme = SCHEME.match(spec)
     prefix, rest = (scheme[0].lstrip(), spec[scheme.end() :]) if scheme else ("", spec)
     # Not urlsplit: people type passwords with a bare @, / or #, which it would take for the host or path.
-    rest = SECRET_VALUE.sub(r"\1***", rest).rpartition("@")[2]
-    return prefix + (re.sub(r"\?.*", "?***", rest, flags=re.DOTALL) if HOST_FIRST.match(rest) else "***")
+    before, _, rest = SECRET_VALUE.sub(r"\1***", rest).rpartition("@")
+    if re.search(r"\?.*=", before) or not HOST_FIRST.match(rest):  # what is left may be the end of a password
+        return prefix + "***"
+    return prefix + re.sub(r"\?.*", "?***", rest, flags=re.DOTALL)

@@ -17,7 +17,7 @@ from lastream.sources.source import SourceSettings
 LINUX = sys.platform == "linux"
 V4L2_MANUAL_EXPOSURE = 1
 V4L2_EXPOSURE_UNIT_MS = 0.1
-GREY_TYPES = {"GREY": np.dtype("u1"), "Y16": np.dtype("<u2")}
+GREY_TYPES: dict[str, np.dtype] = {"GREY": np.dtype("u1"), "Y16": np.dtype("<u2")}
 JPEG_FORMATS = {"MJPG", "JPEG"}
 TOLERANCES = {"fps": 0.02, "exposure_ms": 0.05}  # relative; 29.97 will do for 30
 RATE_CHECK_FRAMES = 30

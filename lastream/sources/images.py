@@ -1,6 +1,7 @@
 """Still images from files."""
 
 import os
+import zlib
 from pathlib import Path
 
 import cv2
@@ -12,7 +13,8 @@ from lastream.sources.opencv import configure_opencv
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"})
 MAX_FILE_BYTES = 1 << 30
 JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
-PNG_START, PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
+PNG_START = b"\x89PNG\r\n\x1a\n"
+PNG_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"eXIf"}
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
@@ -35,7 +37,9 @@ def decode_image(data: bytes) -> np.ndarray:
     """The image in the bytes of a file, or of a camera's MJPG frame."""
     if not data:
         raise SourceError("the file is empty")
-    if _is_cut_short(data):
+    if data.startswith(PNG_START):
+        data = _checked_png(data)
+    elif data.startswith(JPEG_START) and not _jpeg_ends(data):  # libjpeg may fill the missing part with grey
         raise SourceError("it is truncated")
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
@@ -48,11 +52,22 @@ def decode_image(data: bytes) -> np.ndarray:
     return image
 
 
-def _is_cut_short(data: bytes) -> bool:
-    """libjpeg may fill the missing part with grey, and libpng prints to stderr, so look before they do."""
-    if data.startswith(JPEG_START):
-        return not _jpeg_ends(data)
-    return data.startswith(PNG_START) and data.rfind(PNG_END) < 0
+def _checked_png(data: bytes) -> bytes:
+    """Only the chunks that decide the pixels, checked. libpng prints to stderr about damage and odd profiles."""
+    view, place = memoryview(data), len(PNG_START)
+    chunks = [view[:place]]
+    while True:
+        end = place + 12 + int.from_bytes(view[place : place + 4])
+        if end > len(data):
+            raise SourceError("it is truncated")
+        kind = data[place + 4 : place + 8]
+        if kind in PNG_CHUNKS:
+            if zlib.crc32(view[place + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]):
+                raise SourceError("it is damaged")
+            chunks.append(view[place:end])
+        if kind == b"IEND":
+            return b"".join(chunks)
+        place = end
 
 
 def _jpeg_ends(data: bytes) -> bool:

@@ -16,6 +16,7 @@ MOST_INCOMPLETE_FRAMES = 30  # in a row, before the source counts as lost
 
 class LiveVideoSource(Source):
     live = True
+    reuses_buffer = False  # OpenCV has made a copy already
     backlog_frames = 0  # the most that can queue up between opening and the first read
 
     def __init__(self, name: str, settings: SourceSettings, capture: cv2.VideoCapture) -> None:

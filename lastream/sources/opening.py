@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from threading import Thread
 
 from lastream.errors import SourceError
 from lastream.simulation.belt import BeltSettings
 from lastream.sources.address import is_address, safe_name
 from lastream.sources.camera import CameraSource
+from lastream.sources.driver_thread import DriverThread
 from lastream.sources.folder import FolderSource
 from lastream.sources.images import IMAGE_SUFFIXES
 from lastream.sources.rtsp import RtspSource
@@ -33,9 +33,16 @@ def open_source(spec: str, settings: SourceSettings | None = None, belt: BeltSet
         return _open_device(lambda: DEVICE_SCHEMES[scheme](spec, settings), safe_name(spec), settings)
     if re.fullmatch(r"[0-9]{1,3}", spec):
         return _open_device(lambda: CameraSource(int(spec), settings), f"camera {spec}", settings)
-    if spec.startswith(("/dev/video", "/dev/v4l/")) or (os.path.exists(spec) and Path(spec).is_char_device()):  # noqa: PTH110 - Path.exists raises on a forbidden path
+    if _is_device(spec):
         return _open_device(lambda: CameraSource(spec, settings), f"camera {spec}", settings)
     return _open_path(spec, settings)
+
+
+def _is_device(spec: str) -> bool:
+    try:
+        return spec.startswith(("/dev/video", "/dev/v4l/")) or Path(spec).is_char_device()
+    except OSError:
+        return False
 
 
 def _open_path(spec: str, settings: SourceSettings) -> Source:
@@ -65,7 +72,7 @@ def _open_device(connect: Callable[[], Source], name: str, settings: SourceSetti
         except Exception as error:
             opened.set_exception(error)
 
-    Thread(target=attempt, name="open source", daemon=True).start()
+    DriverThread(attempt, "open source").start()
     try:
         return opened.result(settings.open_timeout_s + DIAGNOSIS_S)
     except TimeoutError:

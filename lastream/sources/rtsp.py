@@ -17,8 +17,9 @@ DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322}
 CAMERA_ONLY = {"width_px", "height_px", "fps", "pixel_format", "exposure_ms"}
 PROBE_TIMEOUT_S = 1.0
 MALFORMED = "the address is not rtsp://[USER:PASSWORD@]HOST[:PORT]/PATH. In a password, write / # ? as %2F %23 %3F"
+TURNED_AWAY = "the user name or password is wrong, or the server has no stream at this path"
 ANSWERS = {
-    b"401": "the server asks for a user name and password. Check them, and the path",
+    b"401": "the server asks for a user name and password: rtsp://USER:PASSWORD@HOST/PATH",
     b"403": "the server forbids access",
     b"404": "the server has no stream at this path",
     b"200": "the server answers, but sends no video that OpenCV can decode",
@@ -82,7 +83,7 @@ def _why_unreachable(address: str) -> str:
     try:
         with socket.create_connection(endpoint, PROBE_TIMEOUT_S) as connection:
             if parts.scheme == "rtsps":  # nothing is sent in the clear to a port that expects TLS
-                return "the server is there but gave no stream. Check the user name, password and path"
+                return TURNED_AWAY
             connection.sendall(f"DESCRIBE {target} RTSP/1.0\r\nCSeq: 1\r\nAccept: application/sdp\r\n\r\n".encode())
             answer = connection.recv(64)
     except (socket.gaierror, UnicodeError):
@@ -93,4 +94,7 @@ def _why_unreachable(address: str) -> str:
         return f"{error.strerror}. Check the host and port, and that the camera is on"
     if not answer.startswith(b"RTSP/"):
         return "what answers on this port is not an RTSP server"
-    return ANSWERS.get(answer[9:12], f"the server answers with status {answer[9:12].decode(errors='replace')}")
+    status = answer[9:12]
+    if status == b"401" and parts.username:
+        return TURNED_AWAY
+    return ANSWERS.get(status, f"the server answers with status {status.decode(errors='replace')}")

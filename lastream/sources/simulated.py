@@ -17,6 +17,8 @@ RENDER_SHARE = 0.75  # of a period; the quarter before it is left to whoever wor
 class SimulatedSource(Source):
     """Live at the belt's own rate or, unpaced, like a file: as fast as it is read, with no frame lost."""
 
+    reuses_buffer = False
+
     def __init__(self, belt: BeltSettings, settings: SourceSettings, paced: bool = True, name: str = "sim:") -> None:
         super().__init__(name, settings)
         self.belt = Belt(belt)

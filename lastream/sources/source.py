@@ -9,7 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from lastream.errors import SourceError
 from lastream.frame import Frame
 
-EventKind = Literal["setting ignored", "lost", "stalled", "frozen", "waiting", "recovered", "truncated", "skipped"]
+# Of a file, "truncated" and "skipped" are certain damage; "gaps" may be how it was recorded.
+EventKind = Literal[
+    "setting ignored", "lost", "stalled", "frozen", "waiting", "recovered", "truncated", "skipped", "gaps"
+]
 
 
 class SourceSettings(BaseModel):
@@ -17,14 +20,14 @@ class SourceSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    width_px: int | None = Field(None, ge=1, le=16384)
-    height_px: int | None = Field(None, ge=1, le=16384)
-    fps: float | None = Field(None, ge=0.01, le=10_000)  # asked of a camera; also the rate of a folder of frames
-    pixel_format: str | None = Field(None, pattern=r"^[A-Za-z0-9]{3,4} ?$")  # a FOURCC, such as MJPG or GREY
-    exposure_ms: float | None = Field(None, gt=0, le=60_000)
-    open_timeout_s: float = Field(10.0, gt=0, le=600)
-    stall_timeout_s: float = Field(2.0, gt=0, le=3600)
-    freeze_timeout_s: float | None = Field(2.0, gt=0, le=3600)  # None: a repeated image is never a fault
+    width_px: int | None = Field(default=None, ge=1, le=16384)
+    height_px: int | None = Field(default=None, ge=1, le=16384)
+    fps: float | None = Field(default=None, ge=0.01, le=10_000)  # also the rate of a folder
+    pixel_format: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{3,4} ?$")  # a FOURCC, such as MJPG
+    exposure_ms: float | None = Field(default=None, gt=0, le=60_000)
+    open_timeout_s: float = Field(default=10.0, gt=0, le=600)
+    stall_timeout_s: float = Field(default=2.0, gt=0, le=3600)
+    freeze_timeout_s: float | None = Field(default=2.0, gt=0, le=3600)  # None: repeats are no fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,7 @@ class Source(ABC):
 
     live = False  # frames come whether or not they are read
     noisy = False  # images carry sensor noise, so two equal ones are the same exposure
+    reuses_buffer = True  # a live image's memory may be filled again, so the capture must copy it
     fps = 30.0
     frame_count: int | None = None  # for a video, only what its header claims
 
@@ -54,7 +58,7 @@ class Source(ABC):
     def read(self) -> Frame | None:
         """Wait for the next frame; None at the end. Raises SourceError when a live source is lost.
 
-        An incomplete frame is left out, and the index jumps over it. A live source may reuse the image's memory.
+        An incomplete frame is left out, and the index jumps over it.
         """
 
     def close(self) -> None:  # noqa: B027 - not every source holds something

@@ -8,6 +8,7 @@ import numpy as np
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
+from lastream.sources.clock import FrameClock
 from lastream.sources.container import is_cut_short
 from lastream.sources.grey import GreyFilter
 from lastream.sources.opencv import configure_opencv, fourcc_text
@@ -34,6 +35,8 @@ class VideoSource(Source):
         if fourcc_text(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) in GREY_FORMATS:
             capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         self._to_grey = GreyFilter()
+        self._clock = FrameClock()  # only to find gaps: a file's frames are numbered as they come
+        self._counts_exactly = path.suffix.lower() == ".avi"
         self._index, self._time_s, self._start_s, self._ended = -1, 0.0, 0.0, False
         is_text = fourcc_text(capture.get(cv2.CAP_PROP_FOURCC)) in TEXT_CODECS
         self._first = None if is_text else self._next_readable()
@@ -48,7 +51,7 @@ class VideoSource(Source):
         frame = first or self._next_readable()
         if frame is None:
             self._ended = True
-            self._report_missing_end()
+            self._report_missing()
         return frame
 
     def close(self) -> None:
@@ -68,20 +71,22 @@ class VideoSource(Source):
         stamp_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3
         if self._index < 0:
             self._start_s = stamp_s
+        self._clock.tick(stamp_s)
         self._index += 1 + damaged
         self._time_s = stamp_s - self._start_s
         return Frame(self._to_grey(image), self._index, self._time_s, time.perf_counter_ns())
 
-    def _report_missing_end(self) -> None:
+    def _report_missing(self) -> None:
         read, expected = self._index + 1, self.frame_count or 0
         # At a variable rate the count is far out, but the last frame's time still reaches the stated length.
-        reached = max(read, self._time_s * self.fps + 1)
+        ends_early = max(read, self._time_s * self.fps + 1) < LEAST_SHARE_READ * expected - self.fps
+        has_gaps = self._clock.index > self._index  # FFmpeg steps over damage without a word
         if self._cut_short:
             of = f" of about {expected}" if expected > read else ""
             self.tell("truncated", f"The video {self.name} is truncated: it ends after {read}{of} frames.")
-        elif reached < LEAST_SHARE_READ * expected - self.fps:
+        elif read < expected and (self._counts_exactly or has_gaps or ends_early):
             found = f"{read} frames could be read, and its header suggests {expected}"
-            self.tell("skipped", f"The video {self.name} may be damaged: {found}.")
+            self.tell("gaps", f"The video {self.name} may be damaged, or was recorded with gaps: {found}.")
 
 
 def _text_path(path: Path) -> str:

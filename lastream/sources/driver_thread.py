@@ -1,0 +1,24 @@
+"""Threads that call a driver, which may not return."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+
+class DriverThread(threading.Thread):
+    """Neither Ctrl-C nor the end of the program waits for it."""
+
+    def __init__(self, work: Callable[[], None], name: str) -> None:
+        super().__init__(target=work, name=name, daemon=True)
+
+
+def exit_if_a_driver_hangs(status: int) -> None:
+    """A program's last call, with its files closed. It ends the process at once if a driver has not returned.
+
+    If OpenCV returns to Python while the interpreter is shutting down, the process aborts.
+    """
+    if any(isinstance(thread, DriverThread) for thread in threading.enumerate()):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

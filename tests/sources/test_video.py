@@ -1,0 +1,138 @@
+import cv2
+import numpy as np
+import pytest
+
+from lastream.errors import SourceError
+from lastream.sources import open_source
+
+PATTERN = "-f lavfi -i testsrc2=size=160x120:rate=30:duration=2"
+
+
+def noise(count, *shape, dtype=np.uint8):
+    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (count, *shape), dtype)
+
+
+def write(path, images, codec="FFV1"):
+    size = images[0].shape[1::-1]
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 25, size, isColor=images[0].ndim == 3)
+    for image in images:
+        writer.write(image)
+    writer.release()
+    return path
+
+
+def read_all(path):
+    with open_source(str(path)) as source:
+        frames = list(iter(source.read, None))
+        assert source.read() is None
+        return frames, source.take_events()
+
+
+def cut(path, share):
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "planes"), [("a.mkv", "FFV1", ()), ("a.avi", "Y800", ()), ("a.avi", "HFYU", (3,))]
+)
+def test_lossless_video_is_read_exactly(tmp_path, name, codec, planes):
+    images = noise(5, 48, 64, *planes)
+    frames, events = read_all(write(tmp_path / name, images, codec))
+    assert np.array_equal([frame.image for frame in frames], images)
+    assert [frame.index for frame in frames] == list(range(5))
+    assert [frame.time_s for frame in frames] == pytest.approx(np.arange(5) / 25)
+    assert not events
+
+
+@pytest.mark.parametrize(("pixels", "dtype"), [("gray", np.uint8), ("gray16le", np.uint16)])
+def test_grey_of_odd_size_keeps_every_bit(tmp_path, ffmpeg, pixels, dtype):
+    images = noise(3, 47, 61, dtype=dtype)
+    path = ffmpeg(f"-f rawvideo -pix_fmt {pixels} -s 61x47 -i - -c:v ffv1", tmp_path / "a.mkv", images.tobytes())
+    assert np.array_equal([frame.image for frame in read_all(path)[0]], images)
+
+
+def test_grey_in_a_colour_codec_has_one_plane(tmp_path, ffmpeg):
+    path = ffmpeg(f"{PATTERN} -vf format=gray -pix_fmt yuv420p", tmp_path / "a.mp4")
+    frames, _ = read_all(path)
+    assert np.array_equal(frames[0].image, cv2.VideoCapture(str(path)).read()[1][..., 0])
+    assert {frame.image.ndim for frame in frames} == {2}
+
+
+def test_colour_is_never_lost(tmp_path):
+    colour, black = noise(1, 48, 64, 3)[0], np.zeros((48, 64, 3), np.uint8)
+    grey = np.dstack([colour[..., 0]] * 3)
+    for images, planes in (([black, grey, colour], [3, 3, 3]), ([grey, colour, grey], [2, 3, 3])):
+        assert [frame.image.ndim for frame in read_all(write(tmp_path / "a.avi", images, "HFYU"))[0]] == planes
+
+
+@pytest.mark.parametrize("name", ["bände vom März/été 1.mkv", "12:30.mkv", "100%d.MKV"])
+def test_unusual_names(tmp_path, monkeypatch, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    write(tmp_path / "a.mkv", noise(3, 48, 64)).rename(tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    assert len(read_all(name)[0]) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mkv", "-c:v ffv1"),
+        ("a.avi", "-c:v mjpeg"),
+        ("a.avi", "-c:v rawvideo"),
+        ("a.mp4", "-bf 0 -movflags faststart"),
+    ],
+)
+@pytest.mark.parametrize("share", [0.6, 0.97])
+def test_truncated_video_gives_its_whole_frames_and_a_report(tmp_path, ffmpeg, name, options, share):
+    path = ffmpeg(f"{PATTERN} {options}", tmp_path / name)
+    whole, events = read_all(path)
+    assert len(whole) == 60 and not events
+    frames, events = read_all(cut(path, share))
+    assert len(frames) > 20
+    assert all(np.array_equal(frame.image, whole[frame.index].image) for frame in frames)
+    assert [event.kind for event in events] == ["truncated"]
+    assert f"after {len(frames)} " in events[0].message
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mkv", "ffv1"), ("a.avi", "mjpeg"), ("a.mp4", "libx264")])
+def test_damage_in_the_middle_is_reported_and_the_rest_is_read(tmp_path, ffmpeg, name, codec):
+    path = ffmpeg(f"{PATTERN} -c:v {codec} -g 5", tmp_path / name)
+    whole, data = read_all(path)[0], bytearray(path.read_bytes())
+    tenth = len(data) // 10
+    data[4 * tenth : 5 * tenth] = bytes(tenth)
+    path.write_bytes(data)
+    frames, events = read_all(path)
+    assert 30 < len(frames) < 60 and np.array_equal(frames[-1].image, whole[-1].image)
+    assert events and events[0].kind == ("skipped" if name == "a.mp4" else "gaps")
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+def test_a_variable_rate_is_no_damage(tmp_path, ffmpeg, name):
+    path = ffmpeg(f"{PATTERN} -vf setpts=N*N/300/TB+N/30/TB -fps_mode vfr", tmp_path / name)
+    frames, events = read_all(path)
+    assert [frame.index for frame in frames] == list(range(60))
+    assert not events
+
+
+def test_sound_that_outlasts_the_picture_is_not_called_certain_damage(tmp_path, ffmpeg):
+    frames, events = read_all(ffmpeg(f"{PATTERN} -f lavfi -i sine=duration=5", tmp_path / "a.mkv"))
+    assert len(frames) == 60 and {event.kind for event in events} <= {"gaps"}
+
+
+def test_unreadable_videos_name_the_cause(tmp_path, ffmpeg):
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "words.avi").write_text("no video")
+    (tmp_path / "notes.txt").write_text("a line of text\n" * 500)
+    cut(ffmpeg(PATTERN, tmp_path / "cut.mp4"), 0.5)
+    ffmpeg("-f lavfi -i sine=duration=0.1", tmp_path / "sound.wav")
+    cv2.imwrite(str(tmp_path / "still.png"), noise(1, 8, 8)[0])
+    causes = {"empty.mp4": "is empty", "cut.mp4": "is truncated", "gone.mp4": "No such file", "still.png": "inspect"}
+    for name, cause in (causes | dict.fromkeys(("words.avi", "notes.txt", "sound.wav"), "not a video")).items():
+        with pytest.raises(SourceError, match=f"{name}.*{cause}"):
+            open_source(str(tmp_path / name))
+
+
+def test_an_empty_name_is_not_the_current_folder():
+    with pytest.raises(SourceError, match="No such file"):
+        open_source("")
