@@ -16,6 +16,7 @@ LEAST_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed 
 LATE_FRAMES = 2  # a part may be in view for this long before it is first detected
 MAX_HIDDEN_TO_CROSS = 15  # frames; a part that was hidden for longer and never seen again may have been taken off
 WHOLE_VIEWS_WANTED = 3
+SETTLING_RADII = 3.0  # of travel from the border, by which a rim shows round a bore that was seen first
 
 
 class Count(NamedTuple):
@@ -72,9 +73,12 @@ class PartCounter:
 
     def _is_due(self, track: Track, identity: Identity, line: Line) -> bool:
         """It is seen across the line. Near the border it may first go on a little, to be measured whole."""
-        if track.misses or not self._has_crossed(track, identity, line):
+        if track.misses or track.detour or not self._has_crossed(track, identity, line):
             return False
-        return len(track.whole_views) >= WHOLE_VIEWS_WANTED or abs(line.distance(track.place)) >= 2 * track.radius
+        settling_px = min(SETTLING_RADII * track.radius, 0.15 * self._view.diagonal)
+        if abs(track.place - track.origin) >= settling_px:
+            return True
+        return len(track.whole_views) >= WHOLE_VIEWS_WANTED and self._view.holds(track.origin, 2 * track.radius)
 
     def _crossed_unseen(self, track: Track, line: Line) -> bool:
         """It left the view beyond the line, which it passed in lost frames, briefly hidden or cut by the border."""

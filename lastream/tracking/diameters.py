@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lastream.tracking.sightings import Sighting
 
 RIM_SHARE = 0.15  # of the views; a larger circle that is seen less often is not the part's rim
-BORE_SHARE = 0.4  # stricter, as markings on a solid face come and go
+BORE_SHARE = 0.3  # stricter, as markings on a solid face come and go
 SCORE_SHARE = 0.85  # of a rim's best score; views below it are partly hidden
 
 
@@ -27,7 +27,7 @@ def combine(views: Collection[Sighting]) -> Diameters:
     readings = [_Reading(rim.radius, rim.score) for view in views for rim in view.rims]
     readings += [_Reading(view.radius, 1.0) for view in views if not view.rims]
     rims = _split_into_rims(sorted(readings))
-    enough = min(max(RIM_SHARE * len(views), 2), max(map(len, rims)))
+    enough = min(RIM_SHARE * len(views), max(map(len, rims)))
     *smaller, outer = (rim for rim in rims if len(rim) >= enough)
     bore = next((rim for rim in smaller if len(rim) >= BORE_SHARE * len(views)), None)
     outer_radii = _well_seen(outer)

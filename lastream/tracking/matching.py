@@ -37,20 +37,19 @@ class Matching:
 
         # A part that has just begun, or just ceased, to move with the belt.
         tracks = self.free_tracks
-        self._round(tracks, [t.place + travel.shift for t in tracks], [t.radius for t in tracks], _resembles)
+        carried = [track.place - track.detour + travel.shift for track in tracks]
+        self._round(tracks, carried, [track.radius for track in tracks], _resembles)
         tracks = [track for track in self.free_tracks if not track.misses]
         self._round(tracks, [t.place + t.velocity * gap for t in tracks], [t.radius for t in tracks], _resembles)
 
         def jumped(track: Track, sighting: Sighting, _: float) -> bool:
-            entered = not view.holds(sighting.place - travel.shift, sighting.radius)
-            return alike(sighting.radius, track.radius) and not entered
+            return alike(sighting.radius, track.radius) and view.holds(sighting.place, sighting.radius)
 
         # A part that was struck or pushed. On a running belt it is far likelier to be hidden, beside a new one.
         tracks = [
             track
             for track in self.free_tracks
-            if not (track.misses or (track.riding and travel.firm))
-            and view.holds(track.predict(travel.shift, gap), track.radius)
+            if not (track.misses or (track.riding and travel.firm)) and view.holds(track.place, track.radius)
         ]
         reaches = [3 * track.radius + 0.5 * abs(track.velocity) for track in tracks]
         self._round(tracks, [track.place + track.velocity * gap for track in tracks], reaches, jumped)

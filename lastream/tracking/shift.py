@@ -14,8 +14,8 @@ from lastream.tracking.plane import View, close_pairs
 from lastream.tracking.sightings import Sighting
 from lastream.tracking.track import Track, slack_px
 
-SURE = 0.3  # up to this doubt, the expected shift is taken without a search
-TIE = 0.2  # doubts that differ by less cannot be told apart
+TIE = 0.3  # doubts that differ by less cannot be told apart, as misses and specks add to them
+FIRST_TIE = 0.22  # for a belt with no past, where one contradiction must outweigh the preference for short steps
 HOPELESS = 0.7
 PROBES = 16  # tracks that propose shifts
 PROPOSALS = 8  # of each kind that get a full trial
@@ -26,7 +26,13 @@ class Fit(NamedTuple):
 
     shift: complex
     tracks: list[Track]  # that it carries onto a sighting
-    contradictions: int  # things that it says vanished or appeared in plain view
+    sightings: list[Sighting]  # in the same order
+    vanished: int  # things that it says were lost in plain view
+    appeared: int  # and those that it says came from nowhere
+
+    @property
+    def contradictions(self) -> int:
+        return self.vanished + self.appeared
 
     @property
     def doubt(self) -> float:
@@ -45,17 +51,19 @@ class ShiftSearch:
     def candidates(self, expected: complex) -> list[Fit]:
         """The shifts that fit, the likeliest first."""
         usual = self._try(expected)
-        if usual.doubt <= SURE or (usual.tracks and not usual.contradictions):
+        if len(usual.tracks) >= max(usual.vanished, 1):
             return [usual]
         fits = [fit for fit in map(self._try, self._proposals(expected)) if fit.tracks and fit.doubt <= HOPELESS]
-        least = min(fit.doubt for fit in [usual, *fits])
-        fits = [fit for fit in fits if fit.doubt <= least + TIE]
+        known = any(track.identity for track in self._tracks)
+        limit = min(fit.doubt for fit in [usual, *fits]) + (TIE if known else FIRST_TIE)
+        fits = [fit for fit in fits if fit.doubt <= limit]
         if not usual.contradictions:
             # Everything may have left during lost frames. Only a pattern that fits in one way shows that it has not.
+            fits = [fit for fit in fits if len(fit.tracks) > 1]
             return fits if len(fits) == 1 and len(fits[0].tracks) >= 3 else []
         fits.sort(key=lambda fit: _surprise(fit.shift, expected))
         if usual.tracks:
-            fits.insert(0 if usual.doubt <= least + TIE else len(fits), usual)
+            fits.insert(0 if usual.doubt <= limit else len(fits), usual)
         return fits
 
     def _try(self, guess: complex) -> Fit:
@@ -76,7 +84,7 @@ class ShiftSearch:
             for i, track in enumerate(tracks)
         )
         appeared = sum(j not in found and view.holds(s.place - shift, s.radius) for j, s in enumerate(sightings))
-        return Fit(shift, [tracks[i] for i in paired], vanished + appeared)
+        return Fit(shift, [tracks[i] for i in paired], [sightings[j] for j in paired.values()], vanished, appeared)
 
     def _proposals(self, expected: complex) -> list[complex]:
         """Steps from a few tracks to sightings of their size: the commonest, and the least surprising."""

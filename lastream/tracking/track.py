@@ -63,6 +63,7 @@ class Track:
     credit: float = 1.0
     steady: bool = False  # its last step continued the one before, which a chain of chance specks does not
     riding: bool = True  # its last step was the belt's
+    detour: complex = 0j  # by how much its last sighting left the belt's course; it may have been of something else
     moved: bool = False  # it has left its origin
     fixed: bool = False  # it has never moved, though the belt has
     identity: Identity | None = None
@@ -103,7 +104,9 @@ class Track:
     def see(self, sighting: Sighting, now: Moment, belt_shift: complex, view: View) -> None:
         place, frames = sighting.place, now.index - self.seen.index
         step, slack = place - self.seen_place, slack_px(self.radius)
-        self.riding = abs(place - self.place - belt_shift) <= slack
+        off_course = place - self.place - belt_shift
+        was_riding, self.riding = self.riding, min(abs(off_course), abs(off_course + self.detour)) <= slack
+        self.detour = off_course if self.identity and was_riding and not (self.riding or self.fixed) else 0j
         self.steady = abs(step - self.velocity * frames) <= 2 * slack + 0.15 * abs(step)
         self.velocity = step / frames
         self.moved = self.moved or abs(place - self.origin) > self.still_px
@@ -122,10 +125,12 @@ class Track:
             outer, inner, _ = self.diameters()
             self.radius, self.least_radius = outer / 2, (inner or outer) / 2
 
-    def miss(self, predicted: complex, view: View) -> None:
-        self.place = predicted
+    def miss(self, belt_shift: complex, gap: int, view: View) -> None:
+        if self.detour:
+            self.place, self.riding, self.detour = self.place - self.detour, True, 0j
+        self.place = self.predict(belt_shift, gap)
         self.misses += 1
-        self.hidden += view.holds(predicted, self.radius)
+        self.hidden += view.holds(self.place, self.radius)
         self.credit = max(self.credit - MISS_COST, 0)
         if not self.riding:
             self.velocity *= 0.8  # a thing that moves by itself soon turns or stops

@@ -54,27 +54,27 @@ class Tracker:
         for number, track in owners.items():
             track.see(sightings[number], now, travel.shift, view)
         for track in matching.free_tracks:
-            track.miss(track.predict(travel.shift, now.gap), view)
+            track.miss(travel.shift, now.gap, view)
         for number in matching.free_numbers:
             owners[number] = Track.begin(sightings[number], now, view)
             self.tracks.append(owners[number])
         return [owners[number] for number in range(len(sightings))]
 
     def _retire(self) -> list[Track]:
-        ended = [
-            track
-            for track in self.tracks
-            if track.misses
-            and (
-                track.misses > (MAX_MISSES if track.hits > 1 else MAX_SPECK_MISSES)
-                or self._view.depth(track.place) < -track.radius
-            )
-        ]
+        ended = [track for track in self.tracks if track.misses and self._has_ended(track)]
         self._drop(ended)
         lost = [track for track in ended if track.identity]
         for track in lost:
             self.absent.add(track)
         return lost
+
+    def _has_ended(self, track: Track) -> bool:
+        if self._view.depth(track.place) < -track.radius or track.hidden > MAX_MISSES:
+            return True
+        if track.misses <= (MAX_MISSES if track.hits > 1 else MAX_SPECK_MISSES):
+            return False
+        # A part whose rim the border cuts lives on while its markings show, or they would become parts.
+        return not (track.identity and any(other.host is track for other in self.tracks))
 
     def _drop(self, tracks: list[Track]) -> None:
         for track in tracks:

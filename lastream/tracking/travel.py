@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from lastream.tracking.plane import View, dot, sideways
 from lastream.tracking.shift import Fit, ShiftSearch
 from lastream.tracking.sightings import Sighting
-from lastream.tracking.track import Track, slack_px
+from lastream.tracking.track import Track, alike, slack_px
 
 LEG_SHARE = 0.04  # of the view's diagonal; shorter moves are shaking and say nothing of the direction
 HEADING_MEMORY = 10.0  # diagonals of travel over which an old direction fades
+LONE_SIZE_TOLERANCE = 0.03
 LONGEST_STEP = 1 / 3  # of the diagonal, for a belt whose speed is not yet known
 
 
@@ -46,23 +47,31 @@ class Travel:
 
     def _credible(self, fit: Fit, expected: complex, gap: int) -> bool:
         """Any two like things give a shift, so a lone pair must agree with what the belt has done so far."""
-        radius, change = fit.tracks[0].radius, fit.shift - expected
-        if len(fit.tracks) > 1 or abs(change) <= 2 * slack_px(radius):
+        track, length = fit.tracks[0], abs(fit.shift)
+        slack = slack_px(track.radius)
+        if len(fit.tracks) > 1 or abs(fit.shift - expected) <= 2 * slack:
             return True
-        if self.heading is None:
-            return abs(fit.shift) <= LONGEST_STEP * self._view.diagonal * gap
-        reach = 2 * (radius + self._top_speed * (gap + self._blind_run))
-        return abs(change) <= reach and sideways(change, self.heading) <= slack_px(radius) + 0.05 * abs(change)
+        if track.whole_views and not alike(fit.sightings[0].radius, track.radius, LONE_SIZE_TOLERANCE):
+            return False
+        if self.heading and sideways(fit.shift, self.heading) > slack + 0.05 * length:
+            return False
+        if self.heading and track.identity:
+            speed = max(self._top_speed, abs(track.velocity))
+            return length <= 2 * (track.radius + speed * (gap + (self._blind_run if track.misses else 0)))
+        return length <= LONGEST_STEP * self._view.diagonal * gap
 
     def _learn(self, fit: Fit, gap: int) -> None:
         parts = sum(track.identity is not None for track in fit.tracks)
         # After a blind spell the shift also mends the guesses made in it, so it is not a speed.
-        if any(not track.misses for track in fit.tracks):
+        fresh = any(not track.misses for track in fit.tracks)
+        maybe_specks = len(fit.tracks) == 1 and fit.tracks[0].hits == 1
+        if fresh and not (maybe_specks and self.heading):
             measured = fit.shift / gap
             smooth = abs(measured - self.velocity) <= 0.2 * abs(measured)
             self.velocity = self.velocity + 0.3 * (measured - self.velocity) if smooth else measured
-            if parts:
+            if parts and smooth:
                 self._top_speed = max(self._top_speed, abs(self.velocity))
+            if parts:
                 self._add_to_heading(fit.shift)
         self.firm = parts > 1 and abs(self.velocity) > 0.05 * fit.tracks[0].radius
 
