@@ -1,0 +1,72 @@
+"""A learning automaton with the linear reward-inaction scheme, L_RI (Cuevas et al., Eqs. 1 and 2).
+
+Eq. 1 scales every other action alike, so probabilities are kept as weights that need not sum to one, and a reward
+changes a single weight. The weights are the leaves of a binary tree of sums: a draw or an update takes O(log n).
+`tree` has a length of 2n for a power of two n. Element 1 is the total, and action i is element n + i.
+"""
+
+import numpy as np
+
+from lastream.detection.chance import uniform
+from lastream.jit import inline, step
+
+_RESCALE_ABOVE = 1e150
+
+
+@inline
+def tree_length(actions: int) -> int:
+    leaves = 1
+    while leaves < actions:
+        leaves *= 2
+    return 2 * leaves
+
+
+@step
+def set_priors(tree: np.ndarray, actions: np.ndarray) -> None:
+    """Start from the `prior` field of each action."""
+    for i in range(tree.size // 2):
+        tree[tree.size // 2 + i] = actions[i].prior if i < actions.size else 0.0
+    for node in range(tree.size // 2 - 1, 0, -1):
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@inline
+def has_actions(tree: np.ndarray) -> bool:
+    return tree[1] > 0
+
+
+@inline
+def probability(tree: np.ndarray, action: int) -> float:
+    return tree[tree.size // 2 + action] / tree[1]
+
+
+@step
+def select(tree: np.ndarray, rng: np.ndarray) -> int:
+    """Eq. 2: the first action at which the running sum of probabilities exceeds a random number."""
+    z, node, leaves = uniform(rng) * tree[1], 1, tree.size // 2
+    while node < leaves:
+        left = tree[2 * node]
+        go_right = (z >= left) & (tree[2 * node + 1] > 0)  # rounding must not lead to a retired action
+        z -= left * go_right
+        node = 2 * node + go_right
+    return node - leaves
+
+
+@step
+def reinforce(tree: np.ndarray, action: int, rate: float, reward: float) -> None:
+    """Eq. 1: p += rate * reward * (1 - p), while all other actions shrink by 1 - rate * reward."""
+    gain = rate * reward
+    set_weight(tree, action, tree[tree.size // 2 + action] + tree[1] * gain / (1 - gain))
+    if tree[1] > _RESCALE_ABOVE:
+        for node in range(tree.size):
+            tree[node] /= _RESCALE_ABOVE
+
+
+@step
+def set_weight(tree: np.ndarray, action: int, weight: float) -> None:
+    """Sums are made afresh, so that retiring a heavy action (weight 0) leaves no rounding error behind."""
+    node = tree.size // 2 + action
+    tree[node] = weight
+    while node > 1:
+        node >>= 1
+        tree[node] = tree[2 * node] + tree[2 * node + 1]

@@ -1,0 +1,111 @@
+"""The circles of one image, given hints. This is the checked wrapper round the kernels, and owns their memory."""
+
+import math
+from operator import attrgetter
+from time import perf_counter
+
+import numpy as np
+
+from lastream.detection.actions import ACTION
+from lastream.detection.automaton import tree_length
+from lastream.detection.chance import initial_state
+from lastream.detection.proposals import BAND, Scan, begin_with_hints, scan_edges
+from lastream.detection.refinement import make_probe
+from lastream.detection.register import make_register
+from lastream.detection.rim import CIRCLE, RIM, export
+from lastream.detection.search import STATE, Arena, search
+from lastream.geometry import Circle
+from lastream.imaging.chains import chain_points, edge_marks
+from lastream.imaging.edges import edge_rows
+from lastream.imaging.planes import PlaneMaker
+from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker
+
+NO_HINTS = np.zeros(0, RIM)
+_PIXELS_PER_CIRCLE = 100  # the densest packing that there is room for
+_SIZE_SLACK = 0.02  # a circle at a limit of the range must not come and go with its noise
+_LEAST_FINE, _LEAST_COARSE = 3.5, 7.0  # the smallest action at half resolution, and at coarser levels
+_BUSY_EDGES = 1 / 400  # unexplained edge points for each pixel of the frame
+_OVERLAP = 6  # rows
+_score = attrgetter("score")
+
+
+class Finder:
+    """Finds circles in images of any size. One thread uses it at a time."""
+
+    def __init__(self, min_radius: float, max_radius: float | None, seed: int) -> None:
+        self._radii = (min_radius, max_radius or math.inf)
+        self._seed = seed
+        self._planes = PlaneMaker()
+        self._shape: tuple[int, ...] = ()
+        self.search_s = 0.0  # of the last image; the rest of its time went on edges
+
+    def find(self, image: np.ndarray, frame_index: int, hints: np.ndarray, turn: int | None = None) -> np.ndarray:
+        """The rims found, valid until the next call.
+
+        With `turn`, which counts the frames of a stream, the look for new circles is spread over several frames.
+        """
+        planes = self._planes(image)
+        if planes.shape != self._shape:
+            self._allocate(planes.shape)
+        pyramid, arena = self._pyramid(planes), self._arena
+        arena.rng[0] = initial_state(self._seed, frame_index)
+        self.search_s = 0.0
+        hints = hints[: arena.actions.size]
+        self._search(pyramid, hints, begin_with_hints(hints, arena.register, arena.actions), 0)
+        for level, scan in enumerate(self._scans):
+            top, bottom = self._band(level, turn)
+            self._search(pyramid, hints, scan_edges(pyramid, scan, top, bottom, arena.register, arena.actions), level)
+        return arena.register.rims[: arena.register.count[0]]
+
+    def circles(self) -> list[Circle]:
+        """What the last call found, best first."""
+        register = self._arena.register
+        rows = np.empty(register.count[0], CIRCLE)
+        export(register.rims, rows)
+        return sorted(map(Circle._make, rows.tolist()), key=_score, reverse=True)
+
+    def _search(self, pyramid: Pyramid, hints: np.ndarray, count: int, level: int) -> None:
+        if count:
+            start = perf_counter()
+            search(pyramid, hints, count, self._scans[level].marks, level, self._arena)
+            self.search_s += perf_counter() - start
+
+    def _band(self, level: int, turn: int | None) -> tuple[int, int]:
+        height = self._shape[1] >> level
+        if turn is None:
+            return 0, height
+        if level == 0:
+            bands = 3 if self._radii[0] < 8 else 12
+        else:
+            _, _, _, top, bottom, edge_points = self._scans[level].band.item()
+            busy = edge_points * height > _BUSY_EDGES * self._shape[1] * self._shape[2] * (bottom - top)
+            bands = 3 if busy else 1
+        part = turn % bands
+        return height * part // bands - _OVERLAP, height * (part + 1) // bands + _OVERLAP
+
+    def _allocate(self, shape: tuple[int, ...]) -> None:
+        _, height, width = self._shape = shape
+        low, high = self._radii[0], min(self._radii[1], max(height, width))
+        self._pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high, 10) / 10)) + 1)))
+        self._scans = [_make_scan(level, height, width, low, high) for level in range(self._pyramid.depth)]
+        capacity = height * width // _PIXELS_PER_CIRCLE + 64
+        state = np.zeros(1, STATE)
+        state["min_radius"], state["max_radius"] = low * (1 - _SIZE_SLACK), high * (1 + _SIZE_SLACK)
+        self._arena = Arena(
+            state=state,
+            actions=np.zeros(2 * capacity, ACTION),
+            tree=np.zeros(tree_length.py_func(2 * capacity)),
+            rng=np.zeros(1, np.uint64),
+            trials=np.zeros(2, RIM),
+            probe=make_probe(),
+            register=make_register(height, width, capacity),
+        )
+
+
+def _make_scan(level: int, height: int, width: int, min_radius: float, max_radius: float) -> Scan:
+    """Three points give a rough radius, so actions may lie well outside the wanted range."""
+    least = (0.0, _LEAST_FINE, _LEAST_COARSE)[min(level, 2)]
+    band = np.zeros(1, BAND)
+    band["min_radius"], band["max_radius"] = max(0.75 * min_radius / 2**level, least), 1.3 * max_radius / 2**level
+    band["level"] = level
+    return Scan(band, edge_marks(height >> level, width >> level), edge_rows(width >> level), chain_points())

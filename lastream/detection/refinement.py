@@ -1,0 +1,105 @@
+"""From a rough circle to a sub-pixel rim, at one level of the pyramid."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from lastream.detection.fit import RIGID, Fit, improve, make_fit, update_residuals, weigh
+from lastream.detection.rim import ovality
+from lastream.imaging.pyramid import Pyramid
+from lastream.imaging.rays import MAX_RAYS, MIN_RAYS, Rays, cast_rays, make_rays
+from lastream.jit import Record, inline, step
+
+_MAX_MOVES = 5
+_SETTLED = 0.7  # pixels
+_MIN_SUPPORT = 0.17  # of the rays; with less, a capture is given up
+_MAX_LEAN = float32(0.65)
+_MIN_RADIUS, _MAX_OVALITY = 2.0, 0.3  # beyond these a fit has run away
+_SUPPLE = 0.002  # stiffness of the oval for each ray
+_ENOUGH_FOR_OVAL = 0.5  # of the rays; on a shorter arc, an oval can stand in for any error of the centre
+
+
+class Probe(NamedTuple):
+    """Scratch for measuring one rim."""
+
+    rays: Rays
+    fit: Fit
+    on_rim: np.ndarray  # per ray: it met the rim
+    profile: np.ndarray
+
+
+def make_probe() -> Probe:
+    return Probe(make_rays(), make_fit(), np.zeros(MAX_RAYS, np.bool_), np.zeros(16))
+
+
+@step
+def capture(pyramid: Pyramid, rim: Record, n: int, probe: Probe) -> bool:
+    """Pull the outline onto the edges within reach, with few rays. False if there is nothing to hold on to."""
+    for _ in range(_MAX_MOVES):
+        radius, oval = rim.radius, ovality(rim)
+        _look(pyramid, rim, n, 3.0, probe)
+        support = 0.0
+        for cutoff in (4.0, 2.0):
+            update_residuals(rim, n, probe.rays, probe.fit)
+            support, _ = weigh(n, cutoff, probe.fit)
+            improve(rim, n, 5 * _SUPPLE * n, probe.fit)
+        if support < _MIN_SUPPORT * n or not _is_sane(rim):
+            return False
+        moved = abs(rim.x - rim.origin_x) + abs(rim.y - rim.origin_y) + abs(rim.radius - radius)
+        if moved + abs(ovality(rim) - oval) * radius < _SETTLED:
+            break
+    return True
+
+
+@step
+def measure(pyramid: Pyramid, rim: Record, probe: Probe) -> bool:
+    """Fit the captured rim closely, on `rim.rays` rays, which stay in `probe`."""
+    _look(pyramid, rim, rim.rays, 1.5, probe)
+    cutoff, stiffness = 1.5 * rim_tolerance(rim), _SUPPLE * rim.rays
+    for attempt in range(3):
+        update_residuals(rim, rim.rays, probe.rays, probe.fit)
+        support, _ = weigh(rim.rays, cutoff, probe.fit)
+        if attempt == 1 and support < _ENOUGH_FOR_OVAL * rim.rays:
+            stiffness = RIGID
+        if improve(rim, rim.rays, stiffness, probe.fit) < 0.1 and support > 0.8 * rim.rays:
+            break
+    update_residuals(rim, rim.rays, probe.rays, probe.fit)
+    return _is_sane(rim)
+
+
+@inline
+def ray_count(radius: float, spacing: float) -> int:
+    """The power of two that puts rays about `spacing` pixels apart."""
+    n = MIN_RAYS
+    while n < MAX_RAYS and 1.4 * n * spacing < 2 * np.pi * radius:
+        n *= 2
+    return n
+
+
+@inline
+def rim_tolerance(rim: Record) -> float:
+    """How far an edge may lie from the outline and still belong to it."""
+    return min(0.55 + 0.025 * rim.radius, 1.5)
+
+
+@inline
+def _is_sane(rim: Record) -> bool:
+    return _MIN_RADIUS < rim.radius < 1e5 and ovality(rim) < _MAX_OVALITY
+
+
+@step
+def _look(pyramid: Pyramid, rim: Record, n: int, spread: float, probe: Probe) -> None:
+    """Cast the rays, decide how far to trust each, and learn the rim's polarity from them."""
+    planes, rays, trust = pyramid.levels[rim.level], probe.rays, probe.fit.trust
+    cast_rays(planes, pyramid.gains[rim.level], rim, n, spread, rays)
+    strength, lean = rays.strength, rays.lean
+    floor = float32(min(pyramid.noise[rim.level], 40.0))
+    for i in range(n):
+        squareness = float32(1) - lean[i] * lean[i] / (_MAX_LEAN * _MAX_LEAN)
+        trust[i] = squareness * float32((squareness > 0) & (strength[i] > floor))
+    for c in range(planes.shape[0]):
+        total = float32(0)
+        for i in range(n):
+            total += trust[i] * rays.slopes[c, np.uint64(rays.peak[i] * n + i)]
+        rim.polarity[c] = total / n

@@ -1,0 +1,65 @@
+"""The record of one measured rim."""
+
+import numpy as np
+
+from lastream.geometry import Circle
+from lastream.imaging.pyramid import from_level, to_level
+from lastream.imaging.rays import OUTLINE_FIELDS
+from lastream.jit import Record, inline, kernel
+
+_MEASURES = (
+    "correction",  # added to the radius of the edge: for blur, and to reach the middle of a stroke
+    "radius_sigma",
+    "blur",  # standard deviation of the edge's spread
+    "scatter",  # of the edge points about the outline
+    "coverage",  # share of the whole rim that lies in continuous, well-aligned arcs
+    "visible",  # share of the rim in the image
+    "astray",  # share on which the edge goes on, but off the outline
+    "lean",  # root mean square tangent of the edges' angle to the outline
+    "contrast",  # edge strength over the image's noise
+    "evidence",  # for a circle; see validation
+)
+
+# Lengths are in full-resolution pixels once a rim is stored, and in those of its level while it is measured.
+RIM = np.dtype(
+    [
+        *OUTLINE_FIELDS,
+        *((name, np.float64) for name in _MEASURES),
+        ("seen", np.uint64),  # as Circle.seen
+        ("level", np.int32),  # where in the pyramid it was measured
+        ("hint", np.int32),  # which hint it came from, or NO_HINT
+        ("rays", np.int32),
+    ],
+    align=True,
+)
+CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?"], strict=True)), align=True)
+
+
+@kernel
+def export(rims: np.ndarray, circles: np.ndarray) -> None:
+    """Fill `circles`, whose fields are those of Circle, from the first rims."""
+    for i in range(circles.size):
+        rim, circle = rims[i], circles[i]
+        circle.x, circle.y, circle.radius = rim.x, rim.y, rim.radius + rim.correction
+        circle.score, circle.radius_sigma = min(rim.coverage, 1.0), rim.radius_sigma
+        circle.seen, circle.warm = rim.seen, rim.hint >= 0
+
+
+@inline
+def rescale(rim: Record, old_level: int, new_level: int) -> None:
+    """Express a rim's lengths in the pixels of another level."""
+    factor = (1 << old_level) / (1 << new_level)
+    rim.x, rim.y = to_level(from_level(rim.x, old_level), new_level), to_level(from_level(rim.y, old_level), new_level)
+    rim.radius *= factor
+    rim.oval_cos *= factor
+    rim.oval_sin *= factor
+    rim.correction *= factor
+    rim.radius_sigma *= factor
+    rim.blur *= factor
+    rim.scatter *= factor
+
+
+@inline
+def ovality(rim: Record) -> float:
+    """(long - short) / (long + short) of the outline's axes."""
+    return np.sqrt(rim.oval_cos**2 + rim.oval_sin**2) / rim.radius

@@ -1,0 +1,110 @@
+"""The search: the automaton picks among actions, and only its winners are measured and judged."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.detection import automaton
+from lastream.detection.actions import NO_HINT
+from lastream.detection.inquiry import BEST, TRIAL, inquire
+from lastream.detection.refinement import Probe
+from lastream.detection.register import Register, enter, rim_width
+from lastream.detection.reward import POINTS, sample_rim
+from lastream.detection.rim import ovality, rescale
+from lastream.imaging.edges import mask_ring
+from lastream.imaging.pyramid import Pyramid, to_level
+from lastream.jit import Record, inline, kernel, step
+
+_RATE = 0.5  # theta of Eq. 1
+_WINNING_PROBABILITY = 0.6
+_FLOOR = 0.3  # the mean reward of the least arc worth measuring; the paper's M_th
+_PATIENCE = 1.5  # hits by which an action may fall short of that before it is retired
+_MAX_DRAWS = 8
+
+STATE = np.dtype(
+    [
+        *((name, np.float64) for name in ("min_radius", "max_radius")),
+        *((name, np.int64) for name in ("rewards", "inquiries")),  # work done on this frame
+    ],
+    align=True,
+)
+
+
+class Arena(NamedTuple):
+    """What a search works in."""
+
+    state: np.ndarray  # one STATE
+    actions: np.ndarray
+    tree: np.ndarray
+    rng: np.ndarray
+    trials: np.ndarray  # two rims, for the inquiry
+    probe: Probe
+    register: Register
+
+
+@kernel
+def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, level: int, arena: Arena) -> None:
+    """Run the automaton on the first `count` actions until each has won, been masked or been retired.
+
+    `marks` is the edge map of `level`, from which the actions that are not hints came.
+    """
+    tree = arena.tree[: automaton.tree_length(count)]
+    automaton.set_priors(tree, arena.actions[:count])
+    while automaton.has_actions(tree):
+        chosen = automaton.select(tree, arena.rng)
+        action = arena.actions[chosen]
+        if action.hint == NO_HINT and marks[action.seed_y, action.seed_x] == 0:
+            automaton.set_weight(tree, chosen, 0.0)
+            continue
+        reward = _try(pyramid, action, arena)
+        if action.hits < _FLOOR * action.trials - _PATIENCE or action.trials == 0:
+            automaton.set_weight(tree, chosen, 0.0)
+            continue
+        automaton.reinforce(tree, chosen, _RATE, reward)
+        if _has_won(automaton.probability(tree, chosen), action):
+            automaton.set_weight(tree, chosen, 0.0)
+            if _crown(pyramid, action, hints, arena):
+                mask_rim(arena.trials[BEST], marks, level, 0, marks.shape[0])
+
+
+@inline
+def _try(pyramid: Pyramid, action: Record, arena: Arena) -> float:
+    hits, trials = sample_rim(pyramid, action, arena.rng)
+    action.hits += hits
+    action.trials += trials
+    action.draws += 1
+    arena.state[0].rewards += 1
+    return hits / max(trials, POINTS // 2)
+
+
+@inline
+def _has_won(probability: float, action: Record) -> bool:
+    return (probability > _WINNING_PROBABILITY and action.hits >= 4) or action.draws >= _MAX_DRAWS
+
+
+@step
+def _crown(pyramid: Pyramid, action: Record, hints: np.ndarray, arena: Arena) -> bool:
+    """Measure and judge a winner, and register it if it is a circle of a wanted size. True for any circle."""
+    trial, best, state = arena.trials[TRIAL], arena.trials[BEST], arena.state[0]
+    state.inquiries += 1
+    if action.hint == NO_HINT:
+        trial.oval_cos, trial.oval_sin, trial.level = 0.0, 0.0, action.level
+        trial.polarity[:] = 0
+    else:
+        arena.trials[TRIAL] = hints[action.hint]
+        rescale(trial, 0, trial.level)
+    trial.x, trial.y, trial.radius, trial.hint = action.x, action.y, action.radius, action.hint
+    if not inquire(pyramid, arena.trials, arena.probe):
+        return False
+    rescale(best, best.level, 0)
+    if state.min_radius <= best.radius + best.correction <= state.max_radius:
+        enter(arena.register, best)
+    return True
+
+
+@step
+def mask_rim(rim: Record, marks: np.ndarray, level: int, top: int, bottom: int) -> None:
+    """Erase a circle's edges from the edge map of a level."""
+    radius = (rim.radius + rim.correction) / (1 << level)
+    width = max(rim_width(rim) / (1 << level), 1.3) + min(ovality(rim) * radius, 2.0)
+    mask_ring(marks, to_level(rim.x, level), to_level(rim.y, level), radius - width, radius + width, top, bottom)

@@ -1,0 +1,124 @@
+"""The Python interface: `detect` for a still, `Detector` for a stream."""
+
+import math
+import threading
+from collections.abc import Callable
+from numbers import Integral, Real
+from time import perf_counter
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lastream import jit
+from lastream.detection.finder import NO_HINTS, Finder
+from lastream.errors import InputError
+from lastream.geometry import Circle
+from lastream.imaging.edge_map import edge_map
+from lastream.tracking.hints import HintMemory
+
+__all__ = ["STAGES", "Detector", "DetectorSettings", "detect", "edge_map", "warm_up"]
+
+STAGES = ("edges", "search")
+LEAST_RADIUS = 3
+_loading = threading.RLock()
+_loaded = False
+
+
+class DetectorSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    min_radius_px: float = Field(8, ge=LEAST_RADIUS)
+    max_radius_px: float | None = Field(None, ge=LEAST_RADIUS)
+    warm_start: bool = True
+    seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.max_radius_px is not None and self.max_radius_px < self.min_radius_px:
+            raise ValueError(
+                f"max_radius_px is {self.max_radius_px:g}, but must be at least min_radius_px, {self.min_radius_px:g}"
+            )
+        return self
+
+
+class Detector:
+    """Finds circles in the frames of one stream, and starts each search from the circles of the frames before.
+
+    >>> detector = Detector(min_radius=14, max_radius=50)
+    >>> detector.detect(np.zeros((480, 640), np.uint8))
+    []
+    """
+
+    def __init__(
+        self, min_radius: float = 8, max_radius: float | None = None, warm_start: bool = True, seed: int = 0
+    ) -> None:
+        _check_arguments(min_radius, max_radius, seed)
+        warm_up()
+        self._finder = Finder(float(min_radius), max_radius and float(max_radius), int(seed))
+        self._warm_start = warm_start
+        self.stage_ms = dict.fromkeys(STAGES, 0.0)  # of the last frame
+        self.reset()
+
+    @classmethod
+    def from_settings(cls, settings: DetectorSettings) -> Self:
+        return cls(settings.min_radius_px, settings.max_radius_px, settings.warm_start, settings.seed)
+
+    def reset(self) -> None:
+        """Forget earlier frames, as at a cut to another scene."""
+        self._memory = HintMemory()
+        self._index, self._turn = -1, 0
+        self._size: tuple[int, ...] | None = None
+
+    def detect(self, image: np.ndarray, frame_index: int | None = None) -> list[Circle]:
+        """The circles in a frame, best first. Where frames can be lost, give `frame_index`: hints then move further."""
+        start = perf_counter()
+        index = self._index + 1 if frame_index is None else int(frame_index)
+        size = getattr(image, "shape", ())[:2]
+        if self._warm_start and size == self._size:
+            self._turn += 1
+            rims = self._finder.find(image, index, self._memory.predict(max(index - self._index, 1)), self._turn)
+        else:
+            rims = self._finder.find(image, index, NO_HINTS)
+            self.reset()
+        if self._warm_start:
+            self._memory.learn(rims)
+        self._index, self._size = index, size
+        circles = self._finder.circles()
+        search_ms = 1e3 * self._finder.search_s
+        self.stage_ms = {"edges": 1e3 * (perf_counter() - start) - search_ms, "search": search_ms}
+        return circles
+
+
+def detect(image: np.ndarray, min_radius: float = 8, max_radius: float | None = None, seed: int = 0) -> list[Circle]:
+    """The circles in one image: grey, BGR or BGRA, 8 or 16 bit. The same image and seed give the same list."""
+    return Detector(min_radius, max_radius, warm_start=False, seed=seed).detect(image)
+
+
+def warm_up(on_compile: Callable[[], None] | None = None) -> None:
+    """Load every kernel, so that none compiles in mid-stream. `on_compile` is called first if they are not cached."""
+    global _loaded
+    with _loading:
+        if not _loaded:
+            jit.load(_exercise_kernels, on_compile)
+            _loaded = True
+
+
+def _exercise_kernels() -> None:
+    y, x = np.mgrid[:64, :64]
+    image = np.zeros((64, 64, 3), np.uint8)
+    image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
+    memory = HintMemory()
+    finder = Finder(8.0, None, 0)
+    memory.learn(finder.find(image, 0, memory.predict(1)))
+    finder.circles()
+    edge_map(image)
+
+
+def _check_arguments(min_radius: float, max_radius: float | None, seed: int) -> None:
+    if not (isinstance(min_radius, Real) and LEAST_RADIUS <= min_radius < math.inf):
+        raise InputError(f"min_radius must be a number of pixels, {LEAST_RADIUS} or more, not {min_radius!r}")
+    if not (max_radius is None or (isinstance(max_radius, Real) and max_radius >= min_radius)):
+        raise InputError(f"max_radius must be None or at least min_radius, {min_radius}, not {max_radius!r}")
+    if not isinstance(seed, Integral):
+        raise InputError(f"seed must be a whole number, not {seed!r}")

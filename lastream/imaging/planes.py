@@ -1,0 +1,125 @@
+"""From any image that OpenCV gives to 8-bit planes: luma alone, or luma and two of chroma."""
+
+import cv2
+import numpy as np
+from numpy import int16, uint8, uint16
+
+from lastream.errors import InputError
+from lastream.jit import inline, kernel, step
+
+MAX_PIXELS = 250_000_000
+MAX_SIDE = 32_000
+_IMPULSE_STEP = 48  # grey levels by which a speck stands out from all four neighbours
+_IMPULSE_SHARE = 0.004  # of the pixels; fewer specks than this leave the edges whole
+_IMPULSE_SAMPLES = 1000
+
+
+def check_image(image: np.ndarray) -> None:
+    """Raise InputError unless the image is grey, BGR or BGRA, of 8 or 16 bits."""
+    if not isinstance(image, np.ndarray):
+        hint = " (cv2.imread gives None for a file that it cannot read)" if image is None else ""
+        raise InputError(f"the image must be a NumPy array, not {type(image).__name__}{hint}")
+    if image.dtype.kind != "u" or image.itemsize > 2:
+        raise InputError(f"the image must be of type uint8 or uint16, not {image.dtype}")
+    if not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (1, 3, 4))):
+        raise InputError(f"the image must be grey, BGR or BGRA, but its shape is {image.shape}")
+    height, width = image.shape[:2]
+    if not 0 < height * width <= MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise InputError(
+            f"the image must have 1 to {MAX_PIXELS:,} pixels and sides of at most {MAX_SIDE:,}, not {width}x{height}"
+        )
+
+
+class PlaneMaker:
+    """Converts images, and reuses its buffer: a result lasts until the next call."""
+
+    def __init__(self) -> None:
+        self._colour = np.empty((3, 0, 0), uint8)
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """Read-only planes of shape (1 or 3, height, width)."""
+        check_image(image)
+        if image.itemsize == 2:
+            image = _stretch_to_8_bits(image)
+        planes = read_only(self._split(image))
+        if _impulse_share(planes) > _IMPULSE_SHARE:
+            return read_only(np.stack([_despeckle(plane) for plane in planes]))
+        return planes
+
+    def _split(self, image: np.ndarray) -> np.ndarray:
+        height, width = image.shape[:2]
+        if image.size == height * width:
+            return np.ascontiguousarray(image).reshape(1, height, width)
+        if image.shape[2] == 4:
+            image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
+        if self._colour.shape[1:] != (height, width):
+            self._colour = np.empty((3, height, width), uint8)
+        has_colour = _luma_and_chroma(read_only(np.ascontiguousarray(image).reshape(height, -1)), self._colour)
+        return self._colour if has_colour else self._colour[:1]
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles again for a read-only array, so kernels get every image as one."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _stretch_to_8_bits(image: np.ndarray) -> np.ndarray:
+    """Spread the levels that are in use over 8 bits, whether the sensor fills 10, 12 or 16."""
+    image = np.ascontiguousarray(image[..., :3] if image.ndim == 3 else image, uint16)
+    without_hot_pixels = cv2.medianBlur(np.ascontiguousarray(image[::2, ::2]), 3)
+    low, high = float(without_hot_pixels.min()), float(without_hot_pixels.max())
+    gain = min(1.0, 215 / max(high - low, 1))  # the margin keeps noise and thin lines from clipping
+    return cv2.addWeighted(image, gain, image, 0, 20 - gain * low, dtype=cv2.CV_8U)
+
+
+def _despeckle(plane: np.ndarray) -> np.ndarray:
+    """Replace specks alone, since a median of every pixel would move curved edges."""
+    median = cv2.medianBlur(plane, 3)
+    return np.where(cv2.absdiff(plane, median) > _IMPULSE_STEP // 2, median, plane)
+
+
+@kernel
+def _luma_and_chroma(rows: np.ndarray, planes: np.ndarray) -> bool:
+    """BGR rows to Y, Cr and Cb. False if every pixel is grey."""
+    colour = 0
+    for y in range(rows.shape[0]):
+        colour |= _convert_row(rows[y], planes[0, y], planes[1, y], planes[2, y])
+    return colour != 0
+
+
+@step
+def _convert_row(bgr: np.ndarray, luma: np.ndarray, red: np.ndarray, blue: np.ndarray) -> int:
+    colour = uint8(0)
+    for x in range(luma.size):
+        b, g, r = bgr[3 * x], bgr[3 * x + 1], bgr[3 * x + 2]
+        level = uint16(uint16(29 * b + 150 * g + 77 * r + 128) >> 8)
+        luma[x] = level
+        red[x] = 128 + (int16(91 * (int16(r) - int16(level)) + 64) >> 7)
+        blue[x] = 128 + (int16(71 * (int16(b) - int16(level)) + 64) >> 7)
+        colour = uint8(colour | (b ^ g) | (r ^ g))
+    return int(colour)
+
+
+@inline
+def sample_stride(height: int, width: int, samples: int) -> int:
+    """The pitch of a grid of about that many pixels; odd, so that it does not lock onto JPEG blocks."""
+    return int(np.sqrt(height * width / samples)) | 1
+
+
+@kernel
+def _impulse_share(planes: np.ndarray) -> float:
+    """The share of pixels that are lone specks: salt and pepper, or dead and hot pixels."""
+    luma = planes[0]
+    height, width = luma.shape
+    stride = sample_stride(height, width, _IMPULSE_SAMPLES)
+    specks, samples = 0, 0
+    for y in range(1, height - 1, stride):
+        for x in range(1, width - 1, stride):
+            low = min(luma[y, x - 1], luma[y, x + 1], luma[y - 1, x], luma[y + 1, x])
+            high = max(luma[y, x - 1], luma[y, x + 1], luma[y - 1, x], luma[y + 1, x])
+            apart = max(int16(luma[y, x]) - int16(high), int16(low) - int16(luma[y, x]))
+            specks += apart > max(_IMPULSE_STEP, 2 * (int16(high) - int16(low)))
+            samples += 1
+    return specks / max(samples, _IMPULSE_SAMPLES // 2)

@@ -1,0 +1,126 @@
+"""An image at full, half, quarter... resolution, with the noise of each level."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import int16, uint8, uint16
+
+from lastream.imaging.planes import read_only, sample_stride
+from lastream.jit import inline, kernel, step
+
+LEVELS = 7
+MIN_SIDE = 20  # a smaller level holds no circle worth a search
+GAIN_UNIT = 4  # gains are whole multiples of a quarter, which keeps Canny in 16-bit integers
+_MAX_GAIN = 4 * GAIN_UNIT
+_NOISE_SAMPLES = 400
+_NOISE_BINS = 256
+_LEAST_NOISE = 4.0  # rounding to 8 bits, and compression, leave edges this strong on plain ground
+
+
+class Pyramid(NamedTuple):
+    """Gradient strengths are in Sobel's units: 8 for a slope of one grey level a pixel."""
+
+    levels: tuple[np.ndarray, ...]  # LEVELS arrays of (planes, height, width); those not in use are empty
+    noise: np.ndarray  # (LEVELS,) median strength of the luma gradient
+    gains: np.ndarray  # (LEVELS, 3) what makes each plane's noise equal to that, in GAIN_UNITs
+
+
+class PyramidMaker:
+    """Builds pyramids for planes of one shape, and reuses its buffers."""
+
+    def __init__(self, shape: tuple[int, ...], depth: int) -> None:
+        count, height, width = shape
+        self.shape = shape
+        self.depth = max(1, sum(min(height, width) >> level >= MIN_SIDE for level in range(min(depth, LEVELS))))
+        sides = [(height >> level, width >> level) if level < self.depth else (0, 0) for level in range(1, LEVELS)]
+        self._halves = tuple(np.empty((count, *side), uint8) for side in sides)
+        self._views = tuple(map(read_only, self._halves))
+        self._noise, self._gains = np.ones(LEVELS), np.ones((LEVELS, 3), int16)
+        self._histogram = np.empty(_NOISE_BINS, np.int32)
+
+    def __call__(self, planes: np.ndarray) -> Pyramid:
+        pyramid = Pyramid((planes, *self._views), self._noise, self._gains)
+        _fill(pyramid, self._halves, self.depth, self._histogram)
+        return pyramid
+
+
+@inline
+def to_level(coordinate: float, level: int) -> float:
+    """A full-resolution x or y, in the pixels of a level."""
+    return (coordinate + 0.5) / (1 << level) - 0.5
+
+
+@inline
+def from_level(coordinate: float, level: int) -> float:
+    return (coordinate + 0.5) * (1 << level) - 0.5
+
+
+@inline
+def sobel(above: np.ndarray, row: np.ndarray, below: np.ndarray, left: int) -> tuple[int16, int16]:
+    """The gradient at column left + 1. Unsigned indices spare Numba's test for negative ones."""
+    a, b, c = np.uint64(left), np.uint64(left + 1), np.uint64(left + 2)
+    falling = int16(int16(below[c]) - int16(above[a]))
+    rising = int16(int16(above[c]) - int16(below[a]))
+    gx = int16(falling + rising + 2 * (int16(row[c]) - int16(row[a])))
+    gy = int16(falling - rising + 2 * (int16(below[b]) - int16(above[b])))
+    return gx, gy
+
+
+@inline
+def strength(gx: int16, gy: int16) -> int16:
+    """The length of a gradient, to 7 %, without a square root."""
+    across, down = int16(max(gx, int16(-gx))), int16(max(gy, int16(-gy)))
+    return int16(max(across, down) + (int16(3 * min(across, down)) >> 3))
+
+
+@inline
+def strongest_gradient(planes: np.ndarray, gains: np.ndarray, x: int, y: int) -> tuple[int, int, int]:
+    """gx, gy and strength in the plane where the gradient stands out most. The pixel is not on the border."""
+    best_x, best_y, best = 0, 0, -1
+    for c in range(planes.shape[0]):
+        gx, gy = sobel(planes[c, y - 1], planes[c, y], planes[c, y + 1], x - 1)
+        scaled = strength(gx, gy) * gains[c] // GAIN_UNIT
+        if scaled > best:
+            best_x, best_y, best = int(gx), int(gy), scaled
+    return best_x, best_y, best
+
+
+@kernel
+def _fill(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, histogram: np.ndarray) -> None:
+    for level in range(1, depth):
+        finer, coarser = pyramid.levels[level - 1], halves[level - 1]
+        for c in range(finer.shape[0]):
+            for y in range(coarser.shape[1]):
+                _halve_rows(finer[c, 2 * y], finer[c, 2 * y + 1], coarser[c, y])
+    for level in range(depth):
+        planes = pyramid.levels[level]
+        for c in range(planes.shape[0]):
+            noise = max(_median_strength(planes[c], histogram), _LEAST_NOISE)
+            if c == 0:
+                pyramid.noise[level] = noise
+            pyramid.gains[level, c] = min(max(int(GAIN_UNIT * pyramid.noise[level] / noise), GAIN_UNIT), _MAX_GAIN)
+
+
+@step
+def _halve_rows(upper: np.ndarray, lower: np.ndarray, out: np.ndarray) -> None:
+    for x in range(out.size):
+        out[x] = uint16(upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] + 2) >> 2
+
+
+@step
+def _median_strength(plane: np.ndarray, histogram: np.ndarray) -> float:
+    """Most pixels lie on no outline, so the median gradient is that of noise and texture."""
+    height, width = plane.shape
+    stride = sample_stride(height, width, _NOISE_SAMPLES)
+    histogram[:] = 0
+    samples = 0
+    for y in range(1 + stride // 2, height - 1, stride):
+        for x in range(stride // 2, width - 2, stride):
+            gx, gy = sobel(plane[y - 1], plane[y], plane[y + 1], x)
+            histogram[min(strength(gx, gy), _NOISE_BINS - 1)] += 1
+            samples += 1
+    median, below = 0, histogram[0]
+    while 2 * below < samples:
+        median += 1
+        below += histogram[median]
+    return float(median)

@@ -1,0 +1,106 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Record = Any  # one element of a structured array; kernels get it by reference and read its fields as attributes
+
+_PACKAGE = Path(__file__).parent
+# Kernels allocate nothing, so Numba's reference counting (_nrt) is off: its atomic operations would cost more
+# than many of the small steps. The fast-math flags let sums vectorise, and leave NaN and infinity alone.
+_OPTIONS = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+_kernels: list[Any] = []
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls: cached on disk, serial, with the GIL released."""
+    folder = cache_folder()
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)  # read once, as the function is decorated
+    try:
+        _kernels.append(numba.njit(cache=folder is not None, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+    return cast(Function, _kernels[-1])
+
+
+def step(function: Function) -> Function:
+    """Compile a function that only compiled code calls. It is cached as part of its callers."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """A step that is always merged into its caller, so that the loop around it can vectorise."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def signature_count() -> int:
+    """How many specialisations are loaded. It must not grow in mid-stream."""
+    return sum(len(compiled.signatures) for compiled in _kernels)
+
+
+@cache
+def cache_folder() -> Path | None:
+    """A folder named after the kernels' sources, or None where the user's cache cannot be written.
+
+    Numba notices a change only in a kernel's own file, and would run stale code after a change to a step.
+    """
+    folder = platformdirs.user_cache_path("lastream") / f"kernels-{_sources_digest()}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+def load(exercise: Callable[[], None], on_compile: Callable[[], None] | None = None) -> None:
+    """Call `exercise`, which runs kernels once. `on_compile` is told if they are not in the cache."""
+    pending = [on_compile] if on_compile else []
+
+    class Announcer(numba.core.event.Listener):
+        def on_start(self, event: object) -> None:
+            while pending:
+                pending.pop()()
+
+        def on_end(self, event: object) -> None:
+            pass
+
+    with numba.core.event.install_listener("numba:compile", Announcer()):
+        try:
+            exercise()
+        except Exception:  # a cache file cut short fails in many ways; any other error comes again below
+            _abandon_cache()
+            exercise()
+
+
+def _abandon_cache() -> None:
+    """Compile without the cache in this process, and let the next one start a new cache."""
+    for compiled in _kernels:
+        compiled._cache.disable()
+    if folder := cache_folder():
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sources_digest() -> str:
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        source = path.read_bytes()
+        if b"lastream.jit import" in source or path.stem == "geometry":
+            digest.update(source)
+    return digest.hexdigest()[:16]
