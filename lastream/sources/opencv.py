@@ -1,14 +1,18 @@
 """Process-wide options of OpenCV's video and image readers."""
 
 import os
+from typing import Any
 
 import cv2
+
+LOG_LEVEL_SILENT = 0
 
 
 def configure_opencv() -> None:
     """Call before opening anything. The sources name each fault themselves."""
     # Not left to the environment: both logs quote stream addresses, passwords included.
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    log: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.10 has setLogLevel at its top level
+    log.setLogLevel(LOG_LEVEL_SILENT)
     os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
     # Leave out a frame whose data is cut short, which the decoder would paint over. TCP loses no packets.
     os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "fflags;+discardcorrupt|rtsp_flags;prefer_tcp")
