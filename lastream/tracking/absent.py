@@ -1,6 +1,7 @@
 """Remembers parts that are out of sight by their place on the belt, so that one that comes back is not new."""
 
 from collections import deque
+from itertools import chain
 from typing import NamedTuple
 
 from lastream.tracking.plane import View, dot, sideways
@@ -47,26 +48,33 @@ class AbsentParts:
     def waiting(self) -> list[Track]:
         return [absence.track for absence in self._waiting]
 
-    def recall(self, track: Track) -> Track | None:
-        """The absent part that a newly confirmed track is, if any. It is then absent no longer."""
+    def recall(self, newcomers: list[Track]) -> dict[Track, Track]:
+        """The absent part that each newcomer is, for those that are one. It is then absent no longer."""
+        recalled, near = {}, self._near_view()
+        for track in newcomers:
+            if absence := self._identify(track, near):
+                (self._waiting if absence in self._waiting else self._settled).remove(absence)
+                if absence.blind_frames != self._travel.blind_frames:
+                    self._realign(absence, track.place - self._travel.odometer)
+                recalled[track], near = absence.track, self._near_view()
+        return recalled
+
+    def _near_view(self) -> list[_Absence]:
+        centre, reach = self._view.centre - self._travel.odometer, self._view.diagonal / 2
+        return [a for a in chain(self._settled, self._waiting) if abs(a.belt_place - centre) < reach + a.track.radius]
+
+    def _identify(self, track: Track, near: list[_Absence]) -> _Absence | None:
         belt_place, radius = track.place - self._travel.odometer, track.radius
-        absences = [*self._settled, *self._waiting]
         found = [
             absence
-            for absence in absences
+            for absence in near
             if abs(absence.belt_place - belt_place) <= radius
             and absence.track.resembles(radius, track.least_radius)
             and not self._was_guessed_past(absence, track)
         ]
         if not found and dot(track.velocity, self._last_velocity()) <= 0:
-            found = [absence for absence in absences if self._turned_unseen(absence, track)]
-        if not found:
-            return None
-        absence = max(found, key=lambda absence: absence.track.seen.index)
-        (self._waiting if absence in self._waiting else self._settled).remove(absence)
-        if absence.blind_frames != self._travel.blind_frames:
-            self._realign(absence, belt_place)
-        return absence.track
+            found = [absence for absence in chain(self._settled, self._waiting) if self._turned_unseen(absence, track)]
+        return max(found, key=lambda absence: absence.track.seen.index, default=None)
 
     def _last_velocity(self) -> complex:
         """Of the part that was seen last."""

@@ -14,32 +14,32 @@ def find_hosts(tracks: Sequence[Track]) -> None:
     guests = [track for track in tracks if track.identity is None and not track.loose]
     if not guests:
         return
-    rows, columns = close_pairs(
-        np.array([track.place for track in tracks]),
-        np.array([track.radius for track in tracks]),
-        np.array([guest.place for guest in guests]),
-    )
     hosts: dict[Track, Track] = {}
-    for i, j in zip(rows.tolist(), columns.tolist(), strict=True):
-        host, guest = tracks[i], guests[j]
+    for host, guest in _nested(tracks, guests):
         if _can_host(host, guest) and (guest not in hosts or _rank(host) > _rank(hosts[guest])):
             hosts[guest] = host
     for guest in guests:
         _lodge(guest, hosts.get(guest))
 
 
-def enclosed_parts(track: Track, tracks: Sequence[Track]) -> list[Track]:
-    """The confirmed parts within a track's face."""
-    place, radius = track.place, track.radius
-    return [
-        other
-        for other in tracks
-        if abs(other.place - place) < radius
-        and other.identity
-        and not other.loose
-        and other.radius < radius
-        and lies_within(abs(other.place - place), other.radius, radius)
-    ]
+def enclosed_parts(newcomers: Sequence[Track], tracks: Sequence[Track]) -> dict[Track, list[Track]]:
+    """The confirmed parts within the face of each newcomer that has any."""
+    enclosed: dict[Track, list[Track]] = {}
+    for outer, part in _nested(newcomers, [track for track in tracks if track.identity and not track.loose]):
+        if part.radius < outer.radius:
+            enclosed.setdefault(outer, []).append(part)
+    return enclosed
+
+
+def _nested(outers: Sequence[Track], inners: Sequence[Track]) -> list[tuple[Track, Track]]:
+    """The pairs of which the second lies within the first."""
+    rows, columns = close_pairs(
+        np.array([track.place for track in outers]),
+        np.array([track.radius for track in outers]),
+        np.array([track.place for track in inners]),
+    )
+    pairs = ((outers[i], inners[j]) for i, j in zip(rows.tolist(), columns.tolist(), strict=True))
+    return [(a, b) for a, b in pairs if lies_within(abs(a.place - b.place), b.radius, a.radius)]
 
 
 def _rank(host: Track) -> tuple[bool, float]:
@@ -47,9 +47,7 @@ def _rank(host: Track) -> tuple[bool, float]:
 
 
 def _can_host(host: Track, guest: Track) -> bool:
-    if host.identity is None and (host.misses or host.radius <= guest.radius):
-        return False
-    return lies_within(abs(host.place - guest.place), guest.radius, host.radius)
+    return host.identity is not None or (not host.misses and host.radius > guest.radius)
 
 
 def _lodge(guest: Track, host: Track | None) -> None:

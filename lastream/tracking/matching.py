@@ -34,7 +34,10 @@ class Matching:
         tracks = self.free_tracks
         predicted = [track.predict(travel.shift, gap) for track in tracks]
         self._round(tracks, predicted, [2 * slack_px(track.radius) for track in tracks], _same_part)
+        if self.free_tracks and self.free_numbers:
+            self._pair_strays(travel, gap, view)
 
+    def _pair_strays(self, travel: Travel, gap: int, view: View) -> None:
         # A part that has just begun, or just ceased, to move with the belt.
         tracks = self.free_tracks
         carried = [track.place - track.detour + travel.shift for track in tracks]

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lastream.tracking.diameters import Diameters, combine
+from lastream.tracking.diameters import Diameters, Rims, combine, read_rims
 from lastream.tracking.plane import View
 from lastream.tracking.sightings import Sighting
 
@@ -70,8 +70,8 @@ class Track:
     host: "Track | None" = None  # the part on whose face it lies
     host_distance: float = 0.0  # from the host's centre, when they met
     loose: bool = False  # it has moved within a larger circle, so it is no marking on that
-    whole_views: deque[Sighting] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
-    cut_views: deque[Sighting] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
+    whole_views: deque[Rims] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
+    cut_views: deque[Rims] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
 
     @classmethod
     def begin(cls, sighting: Sighting, now: Moment, view: View) -> "Track":
@@ -135,6 +135,13 @@ class Track:
         if not self.riding:
             self.velocity *= 0.8  # a thing that moves by itself soon turns or stops
 
+    def succeed(self, earlier: "Track") -> None:
+        """Go on as the part that an earlier track was."""
+        self.identity, earlier.identity = earlier.identity, None
+        self.origin, self.born = earlier.origin, earlier.born
+        self.hits += earlier.hits
+        self.whole_views.extend(earlier.whole_views)
+
     def _keep(self, sighting: Sighting, view: View) -> None:
         whole = view.holds(sighting.place, max(sighting.radius, self.radius))
-        (self.whole_views if whole else self.cut_views).append(sighting)
+        (self.whole_views if whole else self.cut_views).append(read_rims(sighting))

@@ -39,9 +39,8 @@ class Tracker:
         owners = self._follow(sightings, now)
         lost = self._retire()
         find_hosts(self.tracks)
-        for track in [t for t in self.tracks if t.identity is None and t.host is None and not t.misses]:
-            if track.convincing:
-                self._confirm(track)
+        if newcomers := [t for t in self.tracks if not (t.identity or t.host or t.misses) and t.convincing]:
+            self._confirm(newcomers)
         return Update(owners, lost, self.absent.settle(now))
 
     def _follow(self, sightings: Sequence[Sighting], now: Moment) -> list[Track]:
@@ -82,29 +81,31 @@ class Tracker:
         if dropped := set(tracks):
             self.tracks = [track for track in self.tracks if track not in dropped]
 
-    def _confirm(self, track: Track) -> None:
-        if enclosed := enclosed_parts(track, self.tracks):
-            self._take_over(track, enclosed)
-        elif earlier := self.absent.recall(track) or self._claim_strayed(track):
-            track.identity = earlier.identity
-            track.hits += earlier.hits
-            if earlier.identity and earlier.identity.came_from is None:
-                track.origin, track.born = earlier.origin, earlier.born
-            track.whole_views.extend(earlier.whole_views)
-        else:
-            track.identity = Identity(next(self._ids))
+    def _confirm(self, newcomers: list[Track]) -> None:
+        enclosed = enclosed_parts(newcomers, self.tracks)
+        recalled = self.absent.recall([track for track in newcomers if track not in enclosed])
+        hidden = [track for track in self.tracks if track.hidden and track.identity]
+        for track in newcomers:
+            if track in enclosed:
+                self._take_over(track, enclosed[track])
+            elif earlier := recalled.get(track) or self._claim_strayed(track, hidden):
+                track.succeed(earlier)
+            else:
+                track.identity = Identity(next(self._ids))
 
     def _take_over(self, track: Track, enclosed: list[Track]) -> None:
         """A rim found after the markings within it is the part, once it has lasted: a brief one is false."""
-        if 2 * track.hits < max(part.hits for part in enclosed):
-            return
         identities = [part.identity for part in enclosed if part.identity]
+        if not identities or 2 * track.hits < max(part.hits for part in enclosed):
+            return
         track.identity = min(identities, key=lambda identity: (not identity.recorded, identity.part_id))
+        if not track.identity.recorded and (earlier := self.absent.recall([track]).get(track)):
+            track.succeed(earlier)
         for part in enclosed:
             part.identity = None
             part.host, part.host_distance = track, abs(part.place - track.place)
 
-    def _claim_strayed(self, track: Track) -> Track | None:
+    def _claim_strayed(self, track: Track, hidden: list[Track]) -> Track | None:
         """A part that moved by itself while it was hidden: one of its size vanished nearby before this appeared."""
         if not self._view.holds(track.origin - track.velocity * track.born.gap, track.radius):
             return None
@@ -114,9 +115,8 @@ class Tracker:
 
         strayed = [
             old
-            for old in self.tracks
-            if old.hidden
-            and old.identity
+            for old in hidden
+            if old.identity
             and old.seen.index < track.born.index
             and not (old.riding and self.travel.firm)
             and alike(track.radius, old.radius)

@@ -73,7 +73,7 @@ class Travel:
                 self._top_speed = max(self._top_speed, abs(self.velocity))
             if parts:
                 self._add_to_heading(fit.shift)
-        self.firm = parts > 1 and abs(self.velocity) > 0.05 * fit.tracks[0].radius
+        self.firm = parts > max(2 * fit.vanished, 1) and abs(self.velocity) > 0.05 * fit.tracks[0].radius
 
     def _add_to_heading(self, shift: complex) -> None:
         self._leg += shift

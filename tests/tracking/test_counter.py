@@ -2,6 +2,7 @@
 
 import gc
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -39,8 +40,7 @@ def ids(counts):
 
 def path(*stops, step=10):
     """The x of each frame on a journey between the stops."""
-    legs = zip(stops, stops[1:], strict=False)
-    return [x for a, b in legs for x in range(a, b, step if b > a else -step)]
+    return [x for a, b in pairwise(stops) for x in range(a, b, step if b > a else -step)]
 
 
 def test_a_part_is_recorded_in_the_frame_in_which_it_crosses_the_middle():
@@ -198,6 +198,8 @@ def test_a_flange_whose_bolt_holes_enter_first_is_one_part():
     (record,), counts = run([flange(x) for x in path(-100, 800, step=6)])
     assert (record.outer_diameter_px, record.crossed) == (180, True)
     assert counts[70].track_ids == [record.part_id] * 5
+    leader = [flange(x) + washer(x + 300, 60) + washer(x + 600, 420) for x in path(-700, 400, -300, 800, step=6)]
+    assert crossings(leader) == [True] * 3
 
 
 def test_parts_are_counted_within_a_round_window():
