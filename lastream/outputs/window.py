@@ -16,7 +16,7 @@ from lastream.runtime.messages import Event, FrameReport
 from lastream.runtime.station import Station
 
 NAME = "lastream"
-KEYS = "space pause   n step   e edges   s snapshot   q quit"
+KEYS = "[space] pause   [n] step   [e] edges   [s] snapshot   [q] quit"
 REFRESH_S = 1 / 30
 NOTICE_S = 5.0
 ESCAPE = "\x1b"

@@ -33,7 +33,7 @@ def put_text(canvas: np.ndarray, text: str, x: int, baseline: int, height: int, 
 @lru_cache(maxsize=64)
 def shortened(text: str, height: int, width: int) -> str:
     """The text, with its middle left out if it is too wide."""
-    text = " ".join(text.encode(errors="replace").decode().split())  # a file name need not be valid Unicode
+    text = "".join(letter if letter.isprintable() else "?" for letter in text)  # a file name may hold anything
     short, keep = text, min(len(text) // 2, width // 4)
     while keep > 1 and text_width(short, height) > width:
         keep -= 1

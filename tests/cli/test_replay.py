@@ -1,0 +1,101 @@
+import json
+import time
+
+import cv2
+import numpy as np
+import pytest
+
+from lastream.outputs.raw_frames import read_segment, segments
+from lastream.pipeline import Pipeline
+from tests.runs import belt, manifest, sim, table
+
+SAME = "same circles and parts"
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    """A recording in segments of five frames."""
+    (tmp_path / "job.yaml").write_text("record: {segment_mb: 0.3, overlay: false, min_free_mb: 0}\ndetector: {seed: 7}")
+    assert cli("run", sim(frames=50, paced=False), "--record", "--config", "job.yaml", "--out", "run").status == 0
+    return tmp_path / "run"
+
+
+def assert_exact(cli, folder):
+    status, out, _ = cli("replay", folder, "--fast", "--out", "again")
+    assert (status, SAME in out) == (0, True)
+    for name in ("circles.csv", "parts.csv"):
+        assert table(folder / name) == table(folder.parent / "again" / name) != []
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_a_live_run_that_dropped_frames_replays_exactly(cli, record, tmp_path, monkeypatch, colour):
+    step, steps = Pipeline.step, iter(range(10**6))
+    monkeypatch.setattr(Pipeline, "step", lambda *both: time.sleep(0.06 * (next(steps) == 9)) or step(*both))
+    assert cli("run", sim(frames=50, colour=colour), *record, "--out", "run").status == 0
+    assert manifest(tmp_path / "run")["totals"]["dropped"] > 0
+    assert_exact(cli, tmp_path / "run")
+
+
+def test_deep_frames_of_odd_size_replay_exactly(cli, record, tmp_path):
+    (tmp_path / "frames").mkdir()
+    source = belt(width_px=321, height_px=199)
+    for index in range(25):
+        cv2.imwrite(str(tmp_path / f"frames/{index}.png"), source.render(index).astype(np.uint16) * 16 + 3)
+    assert cli("run", "frames", *record, "--out", "run").status == 0
+    assert next(read_segment(segments(tmp_path / "run")[0])).image.dtype == np.uint16
+    assert_exact(cli, tmp_path / "run")
+
+
+def test_a_replay_keeps_the_recorded_times_and_configuration(cli, run):
+    assert cli("replay", run, "--out", "again").status == 0
+    again = manifest(run.parent / "again")
+    assert again["totals"]["duration_s"] >= 49 / 60
+    assert again["config"] == manifest(run)["config"]
+
+
+def test_another_configuration_shows_what_differs(cli, run):
+    (run.parent / "other.yaml").write_text("detector: {min_radius_px: 17}")
+    status, out, _ = cli("replay", run, "--fast", "--config", "other.yaml")
+    assert (status, SAME in out) == (3, False)
+    assert "circles in the run" in out
+    assert "inner_diameter_px was" in out
+
+
+def test_one_changed_value_is_found(cli, run):
+    lines = (run / "circles.csv").read_text().splitlines(keepends=True)
+    frame, track_id, _, rest = lines[40].split(",", 3)
+    lines[40] = ",".join((frame, track_id, "1.0000", rest))
+    (run / "circles.csv").write_text("".join(lines))
+    status, out, _ = cli("replay", run, "--fast")
+    assert (status, "differ in 1 of 50 frames" in out, f"frame {frame}: x_px was 1.0000" in out) == (3, True, True)
+
+
+def test_gaps_are_named(cli, run):
+    for number in (8, 3, 2):
+        segments(run)[number].unlink()
+    segments(run)[-1].unlink()
+    status, out, _ = cli("replay", run, "--fast")
+    assert (status, "lacks 20 frames: 10-19, 40-49" in out) == (3, True)
+
+
+def test_a_damaged_segment_is_named_and_the_rest_is_replayed(cli, run):
+    path = segments(run)[1]
+    path.write_bytes(path.read_bytes()[:-100])
+    status, out, err = cli("replay", run, "--fast")
+    assert (status, path.name in err, "lacks 1 frame: 9" in out, "49 frames" in out) == (1, True, True, True)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda run: (run / "run.json").unlink(), "not a run folder"),
+        (lambda run: (run / "run.json").write_text("{"), "damaged"),
+        (lambda run: (run / "run.json").write_text(json.dumps({"format_version": 2})), "format version 2"),
+        (lambda run: [path.unlink() for path in segments(run)], "--record"),
+        (lambda run: (run / "parts.csv").write_text("part_id;frame\n"), "no column 'part_id'"),
+    ],
+)
+def test_a_folder_that_cannot_be_replayed_says_why(cli, run, damage, cause):
+    damage(run)
+    status, _, err = cli("replay", run, "--out", "again")
+    assert (status, cause in err, (run.parent / "again").exists()) == (1, True, False)

@@ -1,0 +1,58 @@
+"""Fixtures for tests that use the product as a whole."""
+
+import os
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, in an empty folder and with no display."""
+    from lastream.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        headless = ["--no-display"] if arguments[0] in ("demo", "run", "replay") else []
+        monkeypatch.setattr(sys, "argv", ["lastream", *map(str, arguments), *headless])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Outcome(ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Options that record, however little room the disk has."""
+    (tmp_path / "any-disk.yaml").write_text("record: {min_free_mb: 0}")
+    return "--record", "--config", tmp_path / "any-disk.yaml"
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts a command as a process of its own, which is killed after the test."""
+    from lastream.detector import warm_up
+
+    warm_up()
+    processes = []
+
+    def start(*arguments, env=None, **options):
+        command = [sys.executable, "-m", "lastream", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=os.environ | (env or {}), **pipes | options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()

@@ -1,0 +1,57 @@
+"""Small belts, and reading what a run wrote."""
+
+import csv
+import json
+import time
+from pathlib import Path
+
+from lastream.frame import Frame
+from lastream.geometry import Circle
+from lastream.pipeline import FrameResult
+from lastream.runtime.messages import DisplayStamp, FrameReport
+from lastream.simulation.belt import Belt, BeltSettings
+
+ROOT = Path(__file__).parents[1]
+SMALL = {"width_px": 320, "height_px": 200, "min_diameter_px": 40, "max_diameter_px": 52, "parts_in_view": 4}
+
+
+def sim(**options):
+    """The source for a small simulated belt."""
+    return "sim:" + ",".join(f"{key}={value}" for key, value in (SMALL | options).items())
+
+
+def belt(**options):
+    return Belt(BeltSettings(**SMALL | options))
+
+
+def table(path):
+    """The rows of a CSV file, each of which must be whole."""
+    text = Path(path).read_text(encoding="utf-8-sig")
+    rows = list(csv.DictReader(text.splitlines()))
+    assert text.endswith("\n")
+    assert all(None not in row and None not in row.values() for row in rows)
+    return rows
+
+
+def line_count(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def manifest(folder):
+    return json.loads((Path(folder) / "run.json").read_text())
+
+
+def wait_until(condition, patience_s=60):
+    deadline = time.monotonic() + patience_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def report(image, index=0, circles=(), **fields):
+    """What an output is given for a frame."""
+    plain = {"track_ids": [None] * len(circles), "in_view": [], "records": [], "line": None, "region": None}
+    totals = {"counted": 0, "uncrossed": 0, "stage_ms": {}, "process_ms": 1.0}
+    result = FrameResult(Frame(image, index, index / 60), [Circle(*c) for c in circles], **plain | totals | fields)
+    return FrameReport(result, 0.1, 1.1, DisplayStamp(time.perf_counter_ns()), trace_ms=(1.0, 1.1))

@@ -1,0 +1,102 @@
+"""Capture-to-result latency of the real command, and its start-up times. Run it on an otherwise idle machine.
+
+A simulated 1280x720 belt is paced at 60 fps, with the overlay video and the raw frames recorded. The simulator
+renders in the same process, on the same cores. A minute of raw colour frames needs 10 GB in the temporary folder.
+Exits 1 if the grey run drops or loses a frame, miscounts, or has a p99 over 5 ms.
+"""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from lastream.simulation.belt import Belt, BeltSettings
+
+COMMAND = [sys.executable, "-m", "lastream"]
+TARGET_P99_MS = 5.0
+
+
+def first_result_s(env: dict[str, str]) -> float:
+    """From starting the command to the result of its first frame."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.time()
+        arguments = ["run", "sim:", "--no-display", "--max-frames", "1", "--out", folder]
+        subprocess.run([*COMMAND, *arguments], env=os.environ | env, check=True, capture_output=True)
+        about = json.loads(Path(folder, "run.json").read_text())
+    return datetime.fromisoformat(about["ended_utc"]).timestamp() - started
+
+
+def print_start_up(with_compile: bool) -> None:
+    started = time.perf_counter()
+    subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
+    print(f"--help: {time.perf_counter() - started:.2f} s")
+    if with_compile:
+        with tempfile.TemporaryDirectory() as cache:
+            print(f"first start, compiling: {first_result_s({'XDG_CACHE_HOME': cache}):.1f} s to the first result")
+    first_result_s({})
+    print(f"later starts: {max(first_result_s({}) for _ in range(3)):.2f} s to the first result (worst of 3)")
+
+
+def peak_rss_mb(process: psutil.Popen) -> float:
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.5)
+    return peak / 1e6
+
+
+def spread(rows: list[dict[str, str]], column: str) -> str:
+    values = [float(row[column]) for row in rows if row[column]] or [np.nan]
+    return "p50 {:.2f}, p99 {:.2f}, max {:.2f}".format(*np.percentile(values, [50, 99, 100]))
+
+
+def measure(colour: bool, seconds: float, window: bool) -> bool:
+    """Prints one run's figures, and gives whether they meet the target."""
+    belt = {"width_px": 1280, "height_px": 720, "fps": 60, "frames": round(60 * seconds), "colour": colour}
+    source = "sim:" + ",".join(f"{key}={value}" for key, value in belt.items())
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["run", source, "--record", "--out", folder, *([] if window else ["--no-display"])]
+        with tempfile.TemporaryFile("w+") as log:
+            process = psutil.Popen([*COMMAND, *arguments], stdout=log, stderr=log)
+            rss_mb = peak_rss_mb(process)
+            log.seek(0)
+            printed = log.read()
+        if process.returncode or "without a window" in printed:
+            sys.exit(printed)
+        totals = json.loads(Path(folder, "run.json").read_text())["totals"]
+        rows = list(csv.DictReader(Path(folder, "frames.csv").read_text().splitlines()))
+    lost = {output["name"]: output["lost"] for output in totals["outputs"] if output["lost"]}
+    sent = len(Belt(BeltSettings(**belt)).parts)
+    print(f"{'colour' if colour else 'grey'}: {totals['frames']} frames, {totals['dropped']} dropped")
+    print(f"  lost by outputs: {lost or 'nothing'}; peak memory {rss_mb:.0f} MB")
+    print(f"  parts: {totals['counted']} counted, {sent} passed the middle")
+    for column in ("latency_ms", "wait_ms", "process_ms", "display_ms"):
+        print(f"  {column}: {spread(rows, column)}")
+    return not (totals["dropped"] or lost) and totals["counted"] == sent and totals["latency_p99_ms"] <= TARGET_P99_MS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--window", action="store_true", help="open the window as well; needs a display")
+    parser.add_argument("--only", choices=["start-up", "grey", "colour"])
+    parser.add_argument("--no-compile", action="store_true", help="leave out the first start")
+    options = parser.parse_args()
+    if options.only in (None, "start-up"):
+        print_start_up(with_compile=not options.no_compile)
+    kinds = [kind for kind in ("grey", "colour") if options.only in (None, kind)]
+    met = {kind: measure(kind == "colour", options.seconds, options.window) for kind in kinds}
+    return int(not met.get("grey", True))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
