@@ -28,6 +28,7 @@ class Travel:
         self.blind_frames = 0  # in all, in which the shift was a guess
         self._blind_run = 0
         self._top_speed = 0.0
+        self._unproven = False  # the velocity is the step between two things that may have been specks
         self._leg = self._axis = self._net = 0j
 
     def advance(self, tracks: Sequence[Track], sightings: Sequence[Sighting], gap: int) -> None:
@@ -35,6 +36,9 @@ class Travel:
         expected = self.velocity * gap
         fits = ShiftSearch(tracks, sightings, self._view).candidates(expected) if tracks and sightings else []
         fit = next((fit for fit in fits if self._credible(fit, expected, gap)), None)
+        if self._unproven and not fit:
+            self.velocity = expected = 0j
+        self._unproven = False
         self.shift = fit.shift if fit else expected
         self.odometer += self.shift
         if fit:
@@ -69,6 +73,7 @@ class Travel:
             measured = fit.shift / gap
             smooth = abs(measured - self.velocity) <= 0.2 * abs(measured)
             self.velocity = self.velocity + 0.3 * (measured - self.velocity) if smooth else measured
+            self._unproven = maybe_specks
             if parts and smooth:
                 self._top_speed = max(self._top_speed, abs(self.velocity))
             if parts:

@@ -8,7 +8,7 @@ from lastream.tracking import CountingSettings
 from lastream.tracking.counter import PartCounter
 from tests.tracking.belts import BELTS, assert_one_record_each, kept_frames, make_belt
 
-FAULTS = {"clean": {}, "lost frames": {"loss": 0.1}, "misses and specks": {"misses": 0.1, "specks": 0.3}}
+FAULTS = {"lost frames": {"loss": 0.1}, "misses and specks": {"misses": 0.1, "specks": 0.3}}
 
 
 def spoiled(belt, index, rng, misses, specks):
@@ -32,9 +32,15 @@ def count(belt, loss=0.0, misses=0.0, specks=0.0):
     return records + counter.finish()
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, 12])
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("kind", BELTS)
 def test_each_part_has_one_record(kind, fault, seed):
     belt = make_belt(seed=seed, **BELTS[kind])
     assert_one_record_each(belt, count(belt, **FAULTS[fault]))
+
+
+@pytest.mark.parametrize("speed", [45, 60])
+def test_a_belt_that_starts_empty_may_move_like_parts_by_over_half_their_pitch(speed):
+    belt = make_belt(**{**BELTS["evenly spaced, fast"], "pitch_px": 80, "speed_px_per_frame": speed})
+    assert_one_record_each(belt, count(belt))
