@@ -1,5 +1,7 @@
 """Loading the heavy libraries, and saying why if that is slow or fails."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
@@ -7,6 +9,11 @@ from lastream.cli.terminal import note
 from lastream.errors import LastreamError
 
 SYSTEM_LIBRARIES = "On Debian or Ubuntu: sudo apt-get install libgl1 libglib2.0-0"
+COMPILE = "from lastream.detector import warm_up; warm_up()"
+
+
+class _NotCachedError(BaseException):
+    """Not an Exception, which the loader would take for a damaged cache."""
 
 
 def require_opencv() -> None:
@@ -20,14 +27,34 @@ def require_opencv() -> None:
 
 def get_ready(want_window: bool) -> bool:
     """Load or compile the detector, before any camera opens. Returns whether to open a window."""
-    from lastream.detector import warm_up
     from lastream.outputs.window import why_no_window
 
     with ThreadPoolExecutor(1) as pool:
         probe = pool.submit(why_no_window) if want_window else None
-        warm_up(
-            lambda: note("First start: compiling the detector, which takes up to a minute. Later starts are quick.")
-        )
+        _load_detector()
     if probe and probe.result():
         note(f"Running without a window: {probe.result()}.")
     return probe is not None and probe.result() is None
+
+
+def _load_detector() -> None:
+    """Another process compiles, and this one loads the result from the cache, as every later one will.
+
+    Kernels fresh from the compiler round their sums differently from cached ones, so a first run would not replay
+    exactly. The compiler's memory also stays out of the run.
+    """
+    from lastream.detector import warm_up
+    from lastream.jit import cache_folder
+
+    def interrupt() -> None:
+        raise _NotCachedError
+
+    if cache_folder() is None:
+        warm_up(lambda: note("Compiling the detector, as at every start: the user's cache folder cannot be written."))
+        return
+    try:
+        warm_up(interrupt)
+    except _NotCachedError:
+        note("First start: compiling the detector, which takes up to a minute. Later starts are quick.")
+        subprocess.run([sys.executable, "-P", "-c", COMPILE], capture_output=True, check=False)
+        warm_up()  # if that failed, this compiles or shows why it cannot

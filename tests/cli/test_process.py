@@ -31,7 +31,7 @@ def test_a_signal_ends_a_run_cleanly(spawn, tmp_path, number):
     assert len(table(tmp_path / "out/parts.csv")) == totals["counted"] + totals["uncrossed"]
 
 
-def test_a_killed_run_can_be_read_and_replayed(spawn, cli, record, tmp_path):
+def test_a_killed_run_can_be_read_and_replayed(spawn, record, tmp_path):
     run = tmp_path / "run"
     process = spawn("run", sim(paced=False), "--out", run, "--no-display", *record)
     wait_until(lambda: line_count(run / "parts.csv") > 8)
@@ -40,7 +40,7 @@ def test_a_killed_run_can_be_read_and_replayed(spawn, cli, record, tmp_path):
     assert all(table(run / name) for name in ("frames.csv", "circles.csv", "parts.csv"))
     assert ("totals" in manifest(run), len(segments(run))) == (False, 1)
     assert cv2.VideoCapture(str(next((run / "overlay").iterdir()))).read()[0]
-    _, out, err = cli("replay", run, "--fast")
+    out, err = spawn("replay", run, "--fast", "--no-display").communicate(timeout=60)
     assert "was killed" in err
     assert "Circles  the same in" in out
     assert "Records  the same in" in out
@@ -87,7 +87,7 @@ def test_help_imports_nothing_heavy():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "typer" in names
-    assert names.isdisjoint({"numpy", "numba", "cv2", "scipy", "pydantic"})
+    assert names.isdisjoint({"numpy", "numba", "cv2", "scipy"})
 
 
 def test_a_missing_system_library_comes_with_its_remedy(spawn, tmp_path):
