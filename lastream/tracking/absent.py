@@ -119,7 +119,7 @@ class AbsentParts:
             return True
         place = absence.belt_place + self._travel.odometer
         if heading and self._view.depth(place) < 0:
-            # One that backed out is waited for. Its own way in tells that best, as a young heading may yet turn.
+            # One that backed out is waited for. Its own way in counts too, as a young heading may yet turn.
             way_in = absence.track.origin - identity.came_from if identity and identity.came_from else 0j
-            return dot(place - self._view.centre, way_in or heading) > 0
+            return all(dot(place - self._view.centre, way) > 0 for way in (heading, way_in or heading))
         return now.index - absence.track.seen.index > PATIENCE_FRAMES

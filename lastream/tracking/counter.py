@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.tracking.line import Line, resolve_line, resolve_view
+from lastream.tracking.plane import dot
 from lastream.tracking.records import PartInView, PartRecord, Point
 from lastream.tracking.settings import CountingSettings
 from lastream.tracking.sightings import group_circles
@@ -96,9 +97,9 @@ class PartCounter:
 
     def _came_from(self, track: Track) -> complex:
         """A part may pass the line before it is first seen: in lost frames, or while the border cuts it."""
-        if not track.born.gap:
-            return track.origin
         velocity = (track.seen_place - track.origin) / (track.seen.index - track.born.index)
+        if not track.born.gap or dot(velocity, track.first_velocity) <= 0:
+            return track.origin
         before = track.origin - velocity * (track.born.gap + LATE_FRAMES)
         if self._view.holds(before, track.radius):
             return track.origin - velocity * (track.born.gap - 1)

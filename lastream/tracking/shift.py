@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.tracking.plane import View, close_pairs
+from lastream.tracking.plane import View, close_pairs, sideways
 from lastream.tracking.sightings import Sighting
 from lastream.tracking.track import Track, slack_px
 
 TIE = 0.3  # doubts that differ by less cannot be told apart, as misses and specks add to them
 FIRST_TIE = 0.22  # for a belt with no past, where one contradiction must outweigh the preference for short steps
 HOPELESS = 0.7
+PROVEN_HITS = 8
 PROBES = 16  # tracks that propose shifts
 PROPOSALS = 8  # of each kind that get a full trial
 
@@ -51,20 +52,25 @@ class ShiftSearch:
     def candidates(self, expected: complex) -> list[Fit]:
         """The shifts that fit, the likeliest first."""
         usual = self._try(expected)
-        if len(usual.tracks) >= max(usual.vanished, 1):
+        if self._is_plain(usual):
             return [usual]
         fits = [fit for fit in map(self._try, self._proposals(expected)) if fit.tracks and fit.doubt <= HOPELESS]
-        known = any(track.identity for track in self._tracks)
-        limit = min(fit.doubt for fit in [usual, *fits]) + (TIE if known else FIRST_TIE)
-        fits = [fit for fit in fits if fit.doubt <= limit]
-        if not usual.contradictions:
+        if not (usual.tracks or usual.contradictions):
             # Everything may have left during lost frames. Only a pattern that fits in one way shows that it has not.
             fits = [fit for fit in fits if len(fit.tracks) > 1]
-            return fits if len(fits) == 1 and len(fits[0].tracks) >= 3 else []
+            return fits if len(fits) == 1 and len(fits[0].tracks) >= 3 and fits[0].doubt <= TIE else []
         fits.sort(key=lambda fit: _surprise(fit.shift, expected))
-        if usual.tracks:
-            fits.insert(0 if usual.doubt <= limit else len(fits), usual)
-        return fits
+        fallback = [usual] if usual.tracks else []
+        known = any(track.identity for track in self._tracks)
+        limit = min(fit.doubt for fit in [usual, *fits]) + (TIE if known else FIRST_TIE)
+        tied = [fit for fit in fallback + fits if fit.doubt <= limit]
+        return _without_chance_fits(tied) + fallback
+
+    def _is_plain(self, usual: Fit) -> bool:
+        """Whether the expected shift needs no rival. Among young tracks it may rest on one false pair."""
+        paired = len(usual.tracks)
+        proven = 2 * paired > len(self._sightings) or any(track.hits >= PROVEN_HITS for track in usual.tracks)
+        return proven and paired >= usual.vanished
 
     def _try(self, guess: complex) -> Fit:
         tracks, sightings, view = self._tracks, self._sightings, self._view
@@ -109,6 +115,19 @@ class ShiftSearch:
                     chosen.append(complex(waiting[0]))
                     waiting = waiting[np.abs(waiting - waiting[0]) > 2 * slack]
         return chosen
+
+
+def _without_chance_fits(fits: list[Fit]) -> list[Fit]:
+    """A fit with half the pairs of the fullest is chance, unless the two differ as repeats along the belt would."""
+    if not fits:
+        return []
+    fullest = max(fits, key=lambda fit: len(fit.tracks))
+    slack = slack_px(fullest.tracks[0].radius)
+    return [
+        fit
+        for fit in fits
+        if 2 * len(fit.tracks) > len(fullest.tracks) or sideways(fit.shift - fullest.shift, fit.shift) <= slack
+    ]
 
 
 def _surprise(shift: complex | np.ndarray, expected: complex) -> np.ndarray:

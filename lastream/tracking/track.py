@@ -9,6 +9,7 @@ from lastream.tracking.plane import View
 from lastream.tracking.sightings import Sighting
 
 VIEWS_KEPT = 32
+FEW_VIEWS = 8
 SIZE_TOLERANCE = 0.15
 CREDIT_TO_CONFIRM = 3.0  # a sighting earns 1
 MISS_COST = 0.5
@@ -57,6 +58,7 @@ class Track:
     radius: float
     least_radius: float  # of the smallest rim, which may be all that a frame shows
     velocity: complex = 0j  # its own, in pixels a frame
+    first_velocity: complex = 0j
     hits: int = 1
     misses: int = 0  # frames since it was seen
     hidden: int = 0  # those of the misses in which it should have been wholly in view
@@ -90,7 +92,13 @@ class Track:
         return 1.5 + 0.05 * self.radius
 
     def diameters(self) -> Diameters:
-        return combine(self.whole_views or self.cut_views)
+        measured = combine(self.whole_views or self.cut_views)
+        if self.cut_views and 0 < len(self.whole_views) < FEW_VIEWS:
+            # The views that passed for whole may have been of the bore alone.
+            pooled = combine([*self.whole_views, *self.cut_views])
+            if pooled.outer_px > (1 + SIZE_TOLERANCE) * measured.outer_px:
+                return pooled
+        return measured
 
     def resembles(self, radius: float, least_radius: float) -> bool:
         """Whether the rims agree, given that either side may lack its outer one."""
@@ -109,6 +117,8 @@ class Track:
         self.detour = off_course if self.identity and was_riding and not (self.riding or self.fixed) else 0j
         self.steady = abs(step - self.velocity * frames) <= 2 * slack + 0.15 * abs(step)
         self.velocity = step / frames
+        if self.hits == 1:
+            self.first_velocity = self.velocity
         self.moved = self.moved or abs(place - self.origin) > self.still_px
         self.fixed = not self.moved and (self.fixed or abs(belt_shift) > 0.5 * self.still_px)
         self.place = self.seen_place = place
@@ -138,7 +148,7 @@ class Track:
     def succeed(self, earlier: "Track") -> None:
         """Go on as the part that an earlier track was."""
         self.identity, earlier.identity = earlier.identity, None
-        self.origin, self.born = earlier.origin, earlier.born
+        self.origin, self.born, self.first_velocity = earlier.origin, earlier.born, earlier.first_velocity
         self.hits += earlier.hits
         self.whole_views.extend(earlier.whole_views)
 
