@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from lastream import jit
 from lastream.detection.finder import NO_HINTS, Finder
+from lastream.detection.rim import as_circles
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.imaging.edge_map import edge_map
@@ -84,7 +85,7 @@ class Detector:
         if self._warm_start:
             self._memory.learn(rims)
         self._index, self._size = index, size
-        circles = self._finder.circles()
+        circles = as_circles(rims)
         search_ms = 1e3 * self._finder.search_s
         self.stage_ms = {"edges": 1e3 * (perf_counter() - start) - search_ms, "search": search_ms}
         return circles
@@ -110,8 +111,9 @@ def _exercise_kernels() -> None:
     image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
     memory = HintMemory()
     finder = Finder(8.0, None, 0)
-    memory.learn(finder.find(image, 0, memory.predict(1)))
-    finder.circles()
+    rims = finder.find(image, 0, memory.predict(1))
+    memory.learn(rims)
+    as_circles(rims)
     edge_map(image)
 
 

@@ -49,6 +49,14 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
+def glue(function: Function) -> Function:
+    """A step that joins large steps, merged into its one caller before it is compiled.
+
+    Numba optimises a function's callees again in every function above them, so each layer would add seconds.
+    """
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def signature_count() -> int:
     """How many specialisations are loaded. It must not grow in mid-stream."""
     return sum(len(compiled.signatures) for compiled in _kernels)

@@ -3,16 +3,16 @@
 import numpy as np
 from numpy import float32, uint64
 
-from lastream.detection.refinement import Probe, rim_tolerance
+from lastream.detection.refinement import rim_tolerance
 from lastream.geometry import SECTORS
 from lastream.jit import Record, inline, step
 
 _MAX_LEAN = float32(0.42)  # tangent of 23 degrees
-_MIN_ARC_PX, _MIN_ARC_SHARE = 4.0, 1 / 40
+_MIN_ARC_PX, _MIN_ARC_SHARE = 5.0, 1 / 40
 
 
 @step
-def trace_arcs(rim: Record, noise: float, probe: Probe) -> None:
+def trace_arcs(rim: Record, noise: float, probe: Record) -> None:
     """Set `probe.on_rim`, and the rim's measures of support."""
     n, on_rim, residual, trust = rim.rays, probe.on_rim, probe.fit.residual, probe.fit.trust
     lean = probe.rays.lean
@@ -53,7 +53,7 @@ def _sectors(on_rim: np.ndarray) -> uint64:
 
 
 @step
-def _summarise(rim: Record, noise: float, probe: Probe) -> None:
+def _summarise(rim: Record, noise: float, probe: Record) -> None:
     n, rays, on_rim = rim.rays, probe.rays, probe.on_rim
     count, visible, strength, lean = float32(1e-6), float32(0), float32(0), float32(0)
     for i in range(n):
@@ -68,10 +68,10 @@ def _summarise(rim: Record, noise: float, probe: Probe) -> None:
 
 
 @inline
-def _astray(n: int, strong: float32, probe: Probe) -> int:
+def _astray(n: int, strong: float32, probe: Record) -> int:
     """Rays on which an edge like the rim's runs alongside the outline: the mark of a shape that is not round."""
     rays, count = probe.rays, 0
     for i in range(n):
-        alike = (rays.strength[i] > strong) & (rays.accord[uint64(rays.peak[i] * n + i)] > 0)
-        count += alike & (abs(rays.lean[i]) < 0.8) & ~probe.on_rim[i]
+        alike = (rays.strength[i] > strong) & (rays.edge_accord[i] > 0)
+        count += alike & (abs(rays.lean[i]) < 0.8) & (probe.on_rim[i] == 0)
     return count

@@ -1,7 +1,6 @@
 """The circles of one image, given hints. This is the checked wrapper round the kernels, and owns their memory."""
 
 import math
-from operator import attrgetter
 from time import perf_counter
 
 import numpy as np
@@ -11,10 +10,10 @@ from lastream.detection.automaton import tree_length
 from lastream.detection.chance import initial_state
 from lastream.detection.proposals import BAND, Scan, begin_with_hints, scan_edges
 from lastream.detection.refinement import make_probe
-from lastream.detection.register import make_register
-from lastream.detection.rim import CIRCLE, RIM, export
+from lastream.detection.register import close, make_register
+from lastream.detection.rim import RIM
+from lastream.detection.schedule import Duty, full_scan, warm_scan
 from lastream.detection.search import STATE, Arena, search
-from lastream.geometry import Circle
 from lastream.imaging.chains import chain_points, edge_marks
 from lastream.imaging.edges import edge_rows
 from lastream.imaging.planes import PlaneMaker
@@ -24,9 +23,6 @@ NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # the densest packing that there is room for
 _SIZE_SLACK = 0.02  # a circle at a limit of the range must not come and go with its noise
 _LEAST_FINE, _LEAST_COARSE = 3.5, 7.0  # the smallest action at half resolution, and at coarser levels
-_BUSY_EDGES = 1 / 400  # unexplained edge points for each pixel of the frame
-_OVERLAP = 6  # rows
-_score = attrgetter("score")
 
 
 class Finder:
@@ -47,41 +43,28 @@ class Finder:
         planes = self._planes(image)
         if planes.shape != self._shape:
             self._allocate(planes.shape)
-        pyramid, arena = self._pyramid(planes), self._arena
+        pyramid, arena = self._pyramid(planes, turn), self._arena
         arena.rng[0] = initial_state(self._seed, frame_index)
         self.search_s = 0.0
         hints = hints[: arena.actions.size]
         self._search(pyramid, hints, begin_with_hints(hints, arena.register, arena.actions), 0)
-        for level, scan in enumerate(self._scans):
-            top, bottom = self._band(level, turn)
-            self._search(pyramid, hints, scan_edges(pyramid, scan, top, bottom, arena.register, arena.actions), level)
-        return arena.register.rims[: arena.register.count[0]]
+        for duty in self._duties(turn):
+            count = scan_edges(pyramid, self._scans[duty.level], duty, arena.register, arena.actions)
+            self._search(pyramid, hints, count, duty.level)
+        return arena.register.rims[: close(arena.register)]
 
-    def circles(self) -> list[Circle]:
-        """What the last call found, best first."""
-        register = self._arena.register
-        rows = np.empty(register.count[0], CIRCLE)
-        export(register.rims, rows)
-        return sorted(map(Circle._make, rows.tolist()), key=_score, reverse=True)
+    def _duties(self, turn: int | None) -> list[Duty]:
+        height, depth = self._shape[1], len(self._scans)
+        if turn is None:
+            return full_scan(height, depth)
+        density = self._scans[min(1, depth - 1)].band["edge_density"][0]
+        return warm_scan(height, depth, turn, self._radii[0], density)
 
     def _search(self, pyramid: Pyramid, hints: np.ndarray, count: int, level: int) -> None:
         if count:
             start = perf_counter()
             search(pyramid, hints, count, self._scans[level].marks, level, self._arena)
             self.search_s += perf_counter() - start
-
-    def _band(self, level: int, turn: int | None) -> tuple[int, int]:
-        height = self._shape[1] >> level
-        if turn is None:
-            return 0, height
-        if level == 0:
-            bands = 3 if self._radii[0] < 8 else 12
-        else:
-            _, _, _, top, bottom, edge_points = self._scans[level].band.item()
-            busy = edge_points * height > _BUSY_EDGES * self._shape[1] * self._shape[2] * (bottom - top)
-            bands = 3 if busy else 1
-        part = turn % bands
-        return height * part // bands - _OVERLAP, height * (part + 1) // bands + _OVERLAP
 
     def _allocate(self, shape: tuple[int, ...]) -> None:
         _, height, width = self._shape = shape

@@ -1,37 +1,33 @@
 """A robust geometric fit of a circle, or a slight oval, to the edges that rays met."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy import float32
 
-from lastream.imaging.rays import MAX_RAYS, Rays, oval_offset
+from lastream.imaging.rays import MAX_RAYS, oval_offset
 from lastream.jit import Record, inline, step
 
 _TERMS = 5  # radius, x, y, and the two of the oval
 RIGID = 1e6  # a stiffness that allows no oval
 
 
-class Fit(NamedTuple):
-    """Scratch for the fit. The first four arrays run over the rays."""
-
-    trust: np.ndarray  # 0 to 1, before the residual is known
-    weight: np.ndarray
-    residual: np.ndarray  # positive where the edge lies outside the outline
-    basis: np.ndarray  # (terms, rays)
-    system: np.ndarray  # the normal equations, with their right-hand side as the last column
-
-
-def make_fit() -> Fit:
-    trust, weight, residual = np.zeros((3, MAX_RAYS), float32)
-    return Fit(trust, weight, residual, np.ones((_TERMS, MAX_RAYS), float32), np.zeros((_TERMS, _TERMS + 1)))
+# Scratch for the fit.
+FIT = np.dtype(
+    [
+        ("trust", float32, MAX_RAYS),  # in a ray's edge, before its residual is known
+        ("weight", float32, MAX_RAYS),
+        ("residual", float32, MAX_RAYS),  # positive where the edge lies outside the outline
+        *((name, float32, MAX_RAYS) for name in ("cos", "sin")),  # from the outline's centre to the edge
+        ("system", np.float64, (_TERMS, _TERMS + 1)),  # the normal equations; the last column is their right side
+    ],
+    align=True,
+)
 
 
 @step
-def update_residuals(outline: Record, n: int, rays: Rays, fit: Fit) -> None:
+def update_residuals(outline: Record, n: int, rays: Record, fit: Record) -> None:
     """Distances from the outline to the edges of its last rays."""
     cos, sin, distance, residual = rays.cos[n:], rays.sin[n:], rays.distance, fit.residual
-    towards_x, towards_y = fit.basis[1], fit.basis[2]
+    towards_x, towards_y = fit.cos, fit.sin
     dx, dy = float32(outline.origin_x - outline.x), float32(outline.origin_y - outline.y)
     radius = float32(outline.radius)
     for i in range(n):
@@ -45,7 +41,7 @@ def update_residuals(outline: Record, n: int, rays: Rays, fit: Fit) -> None:
 
 
 @step
-def weigh(n: int, cutoff: float, fit: Fit) -> tuple[float, float]:
+def weigh(n: int, cutoff: float, fit: Record) -> tuple[float, float]:
     """Tukey's biweight. Gives the total weight and the weighted root mean square of the residuals."""
     trust, weight, residual = fit.trust, fit.weight, fit.residual
     scale, total, squares = float32(1 / cutoff**2), float32(1e-6), float32(0)
@@ -59,7 +55,7 @@ def weigh(n: int, cutoff: float, fit: Fit) -> tuple[float, float]:
 
 
 @step
-def improve(outline: Record, n: int, stiffness: float, fit: Fit) -> float:
+def improve(outline: Record, n: int, stiffness: float, fit: Record) -> float:
     """One Gauss-Newton step. `stiffness` pulls the oval towards a circle, as that many rays would.
 
     Gives the size of the step.
@@ -70,7 +66,7 @@ def improve(outline: Record, n: int, stiffness: float, fit: Fit) -> float:
         system[term, term] += stiffness if term >= 3 else 1e-3
     system[3, _TERMS] -= stiffness * outline.oval_cos
     system[4, _TERMS] -= stiffness * outline.oval_sin
-    _eliminate(system)
+    _eliminate(fit)
     change = system[:, _TERMS]
     outline.radius += change[0]
     outline.x += change[1]
@@ -81,34 +77,39 @@ def improve(outline: Record, n: int, stiffness: float, fit: Fit) -> float:
 
 
 @inline
-def radius_variance(fit: Fit) -> float:
+def radius_variance(fit: Record) -> float:
     """After a step: the variance of the radius, for residuals of unit variance."""
     return 1 / fit.system[0, 0]
 
 
 @step
-def _normal_equations(n: int, fit: Fit) -> None:
-    basis, weight = fit.basis, fit.weight
-    cos, sin, cos2, sin2 = basis[1], basis[2], basis[3], basis[4]
+def _normal_equations(n: int, fit: Record) -> None:
+    """The basis is 1, cos t, sin t, cos 2t, sin 2t, so every product is a sum of harmonics up to the fourth."""
+    w = c1 = s1 = c2 = s2 = c3 = s3 = c4 = s4 = e = ec1 = es1 = ec2 = es2 = float32(0)
     for i in range(n):
-        cos2[i], sin2[i] = cos[i] * cos[i] - sin[i] * sin[i], float32(2) * cos[i] * sin[i]
-    for row in range(_TERMS):
-        fit.system[row, _TERMS] = _weighted_dot(weight, basis[row], fit.residual, n)
-        for column in range(row + 1):
-            fit.system[row, column] = fit.system[column, row] = _weighted_dot(weight, basis[row], basis[column], n)
+        weight, error, cos, sin = fit.weight[i], fit.weight[i] * fit.residual[i], fit.cos[i], fit.sin[i]
+        cos2, sin2 = cos * cos - sin * sin, float32(2) * cos * sin
+        w, c1, s1, c2, s2 = w + weight, c1 + weight * cos, s1 + weight * sin, c2 + weight * cos2, s2 + weight * sin2
+        c3, s3 = c3 + weight * (cos2 * cos - sin2 * sin), s3 + weight * (sin2 * cos + cos2 * sin)
+        c4, s4 = c4 + weight * (cos2 * cos2 - sin2 * sin2), s4 + weight * float32(2) * cos2 * sin2
+        e, ec1, es1, ec2, es2 = e + error, ec1 + error * cos, es1 + error * sin, ec2 + error * cos2, es2 + error * sin2
+    _set_row(fit.system[0], w + w, c1 + c1, s1 + s1, c2 + c2, s2 + s2, e)
+    _set_row(fit.system[1], c1 + c1, w + c2, s2, c1 + c3, s1 + s3, ec1)
+    _set_row(fit.system[2], s1 + s1, s2, w - c2, s3 - s1, c1 - c3, es1)
+    _set_row(fit.system[3], c2 + c2, c1 + c3, s3 - s1, w + c4, s4, ec2)
+    _set_row(fit.system[4], s2 + s2, s1 + s3, c1 - c3, s4, w - c4, es2)
 
 
 @inline
-def _weighted_dot(weight: np.ndarray, a: np.ndarray, b: np.ndarray, n: int) -> float32:
-    total = float32(0)
-    for i in range(n):
-        total += weight[i] * a[i] * b[i]
-    return total
+def _set_row(row: np.ndarray, a: float, b: float, c: float, d: float, e: float, right_side: float) -> None:
+    """The coefficients come doubled."""
+    row[0], row[1], row[2], row[3], row[4], row[5] = a / 2, b / 2, c / 2, d / 2, e / 2, right_side
 
 
 @step
-def _eliminate(system: np.ndarray) -> None:
+def _eliminate(fit: Record) -> None:
     """Solve in place, from the last unknown up, which leaves the inverse variance of the first at [0, 0]."""
+    system = fit.system
     for pivot in range(_TERMS - 1, 0, -1):
         for row in range(pivot):
             factor = system[row, pivot] / system[pivot, pivot]

@@ -4,24 +4,25 @@ import numpy as np
 from numpy import float32
 
 from lastream.detection.fit import RIGID, improve, radius_variance, update_residuals, weigh
-from lastream.detection.refinement import Probe, rim_tolerance
+from lastream.detection.refinement import rim_tolerance
 from lastream.detection.rim import ovality
 from lastream.imaging.rays import SLOPES
 from lastream.jit import Record, inline, step
 
 _TOLERABLE_ECHO = float32(0.12)  # of an edge's own slope
 _OVAL_COVERAGE, _OVAL_SCATTERS = 0.85, 3.0  # an oval is believed on most of a rim, or if it far exceeds the scatter
+_LEAST_OVAL = 0.015
 _TUKEY_EFFICIENCY = 1.15  # weighting hides some of the scatter
 _INDEPENDENT_PX = 2.5  # rays closer than this share their noise
 
 
 @step
-def polish(rim: Record, probe: Probe) -> None:
+def polish(rim: Record, probe: Record) -> None:
     n, rays, fit = rim.rays, probe.rays, probe.fit
     _trust_clean_edges(rim, probe)
     widest = 1.5 * rim_tolerance(rim)
     support, scatter = weigh(n, widest, fit)
-    is_oval = rim.coverage > _OVAL_COVERAGE or ovality(rim) * rim.radius > _OVAL_SCATTERS * scatter
+    is_oval = rim.coverage > _OVAL_COVERAGE or ovality(rim) > max(_OVAL_SCATTERS * scatter / rim.radius, _LEAST_OVAL)
     for _ in range(5):
         change = improve(rim, n, 1e-3 * support if is_oval else RIGID, fit)
         update_residuals(rim, n, rays, fit)
@@ -35,7 +36,7 @@ def polish(rim: Record, probe: Probe) -> None:
 
 
 @inline
-def _trust_clean_edges(rim: Record, probe: Probe) -> None:
+def _trust_clean_edges(rim: Record, probe: Record) -> None:
     """An opposite slope close by, as where two parts touch, pushes an edge away. Such rays count for little."""
     n, accord, trust = rim.rays, probe.rays.accord, probe.fit.trust
     own, echo = probe.rays.merit, probe.fit.weight
@@ -44,8 +45,8 @@ def _trust_clean_edges(rim: Record, probe: Probe) -> None:
     for k in range(SLOPES):
         row = accord[k * n :]
         for i in range(n):
-            own[i] = row[i] if row[i] > own[i] else own[i]
-            echo[i] = -row[i] if -row[i] > echo[i] else echo[i]
+            slope, highest, lowest = row[i], own[i], echo[i]
+            own[i], echo[i] = slope if slope > highest else highest, -slope if -slope > lowest else lowest
     noise_share, total, count = float32(2 / rim.contrast), float32(1e-9), float32(0)
     for i in range(n):
         excess = (echo[i] / own[i] - noise_share) / _TOLERABLE_ECHO

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from lastream.detection.refinement import Probe
 from lastream.imaging.rays import FILTER_VARIANCE, SLOPES
 from lastream.jit import Record, inline, step
 
@@ -12,7 +11,7 @@ _STROKE_BALANCE = 0.6  # its weaker side has at least this share of the stronger
 
 
 @step
-def read_profile(rim: Record, planes: int, probe: Probe) -> None:
+def read_profile(rim: Record, planes: int, probe: Record) -> None:
     """Set the rim's blur and correction from the rays that its fit rests on."""
     profile = probe.profile
     _mean_profile(rim, planes, probe)
@@ -23,12 +22,12 @@ def read_profile(rim: Record, planes: int, probe: Probe) -> None:
 
 
 @step
-def _mean_profile(rim: Record, planes: int, probe: Probe) -> None:
+def _mean_profile(rim: Record, planes: int, probe: Record) -> None:
     """The slope in the rim's own polarity, summed over its rays."""
     n, profile, weight = rim.rays, probe.profile, probe.fit.weight
-    profile[:] = 0
-    for c in range(planes):
-        for k in range(SLOPES):
+    for k in range(SLOPES):
+        profile[k] = 0
+        for c in range(planes):
             slopes, total = probe.rays.slopes[c, k * n :], np.float32(0)
             for i in range(n):
                 total += slopes[i] * weight[i]

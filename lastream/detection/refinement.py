@@ -1,44 +1,45 @@
 """From a rough circle to a sub-pixel rim, at one level of the pyramid."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy import float32
 
-from lastream.detection.fit import RIGID, Fit, improve, make_fit, update_residuals, weigh
+from lastream.detection.fit import FIT, RIGID, improve, update_residuals, weigh
 from lastream.detection.rim import ovality
-from lastream.imaging.pyramid import Pyramid
-from lastream.imaging.rays import MAX_RAYS, MIN_RAYS, Rays, cast_rays, make_rays
-from lastream.jit import Record, inline, step
+from lastream.imaging.pyramid import Level
+from lastream.imaging.rays import MAX_RAYS, MIN_RAYS, RAYS, SLOPES, cast_rays, set_directions
+from lastream.jit import Record, glue, inline, step
 
+_CAPTURE_RAYS = 32
 _MAX_MOVES = 5
 _SETTLED = 0.7  # pixels
-_MIN_SUPPORT = 0.17  # of the rays; with less, a capture is given up
+_MIN_SUPPORT = 0.24  # of the rays; with less, a capture is given up
 _MAX_LEAN = float32(0.65)
 _MIN_RADIUS, _MAX_OVALITY = 2.0, 0.3  # beyond these a fit has run away
-_SUPPLE = 0.002  # stiffness of the oval for each ray
+_TOLERANCE_PX, _TOLERANCE_SHARE, _MAX_TOLERANCE_PX = 0.65, 0.025, 1.5
+_CAPTURE_SPREAD, _MEASURE_SPREAD = 4.5, 1.5
+_SUPPLE = 0.008  # stiffness of the oval for each ray
 _ENOUGH_FOR_OVAL = 0.5  # of the rays; on a shorter arc, an oval can stand in for any error of the centre
 
 
-class Probe(NamedTuple):
-    """Scratch for measuring one rim."""
-
-    rays: Rays
-    fit: Fit
-    on_rim: np.ndarray  # per ray: it met the rim
-    profile: np.ndarray
+# Scratch for measuring one rim. `on_rim` says which rays met it.
+_PROBE = np.dtype(
+    [("rays", RAYS), ("fit", FIT), ("on_rim", np.uint8, MAX_RAYS), ("profile", np.float64, SLOPES)], align=True
+)
 
 
-def make_probe() -> Probe:
-    return Probe(make_rays(), make_fit(), np.zeros(MAX_RAYS, np.bool_), np.zeros(16))
+def make_probe() -> np.ndarray:
+    probe = np.zeros(1, _PROBE)
+    set_directions(probe["rays"])
+    return probe
 
 
-@step
-def capture(pyramid: Pyramid, rim: Record, n: int, probe: Probe) -> bool:
+@glue
+def capture(image: Level, rim: Record, probe: Record) -> bool:
     """Pull the outline onto the edges within reach, with few rays. False if there is nothing to hold on to."""
+    n = np.int64(_CAPTURE_RAYS)
     for _ in range(_MAX_MOVES):
         radius, oval = rim.radius, ovality(rim)
-        _look(pyramid, rim, n, 3.0, probe)
+        _look(image, rim, n, _CAPTURE_SPREAD, probe)
         support = 0.0
         for cutoff in (4.0, 2.0):
             update_residuals(rim, n, probe.rays, probe.fit)
@@ -52,10 +53,10 @@ def capture(pyramid: Pyramid, rim: Record, n: int, probe: Probe) -> bool:
     return True
 
 
-@step
-def measure(pyramid: Pyramid, rim: Record, probe: Probe) -> bool:
+@glue
+def measure(image: Level, rim: Record, probe: Record) -> bool:
     """Fit the captured rim closely, on `rim.rays` rays, which stay in `probe`."""
-    _look(pyramid, rim, rim.rays, 1.5, probe)
+    _look(image, rim, rim.rays, _MEASURE_SPREAD, probe)
     cutoff, stiffness = 1.5 * rim_tolerance(rim), _SUPPLE * rim.rays
     for attempt in range(3):
         update_residuals(rim, rim.rays, probe.rays, probe.fit)
@@ -80,7 +81,7 @@ def ray_count(radius: float, spacing: float) -> int:
 @inline
 def rim_tolerance(rim: Record) -> float:
     """How far an edge may lie from the outline and still belong to it."""
-    return min(0.55 + 0.025 * rim.radius, 1.5)
+    return min(_TOLERANCE_PX + _TOLERANCE_SHARE * rim.radius, _MAX_TOLERANCE_PX)
 
 
 @inline
@@ -89,17 +90,17 @@ def _is_sane(rim: Record) -> bool:
 
 
 @step
-def _look(pyramid: Pyramid, rim: Record, n: int, spread: float, probe: Probe) -> None:
+def _look(image: Level, rim: Record, n: int, spread: float, probe: Record) -> None:
     """Cast the rays, decide how far to trust each, and learn the rim's polarity from them."""
-    planes, rays, trust = pyramid.levels[rim.level], probe.rays, probe.fit.trust
-    cast_rays(planes, pyramid.gains[rim.level], rim, n, spread, rays)
+    rays, trust = probe.rays, probe.fit.trust
+    cast_rays(image, rim, n, spread, rays)
     strength, lean = rays.strength, rays.lean
-    floor = float32(min(pyramid.noise[rim.level], 40.0))
+    floor = float32(min(image.noise, 40.0))
     for i in range(n):
         squareness = float32(1) - lean[i] * lean[i] / (_MAX_LEAN * _MAX_LEAN)
         trust[i] = squareness * float32((squareness > 0) & (strength[i] > floor))
-    for c in range(planes.shape[0]):
+    for c in range(image.planes.shape[0]):
         total = float32(0)
         for i in range(n):
-            total += trust[i] * rays.slopes[c, np.uint64(rays.peak[i] * n + i)]
+            total += trust[i] * rays.edge_slopes[c, i]
         rim.polarity[c] = total / n

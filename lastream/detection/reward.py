@@ -5,7 +5,7 @@ import numpy as np
 from lastream.detection.actions import NO_HINT
 from lastream.detection.chance import uniform
 from lastream.imaging.edges import weak_threshold
-from lastream.imaging.pyramid import Pyramid, strongest_gradient
+from lastream.imaging.pyramid import Level, strongest_gradient
 from lastream.jit import Record, inline, step
 
 POINTS = 8
@@ -17,10 +17,10 @@ _HINT_SLACK = 2.5  # pixels by which a hint's predicted motion may be out
 
 
 @step
-def sample_rim(pyramid: Pyramid, action: Record, rng: np.ndarray) -> tuple[int, int]:
+def sample_rim(image: Level, action: Record, rng: np.ndarray) -> tuple[int, int]:
     """Test evenly spaced points from a random start. Gives the points on an edge, and those in the image."""
-    planes, gains = pyramid.levels[action.level], pyramid.gains[action.level]
-    threshold = 0.7 * weak_threshold(pyramid, action.level)  # a point may lie a pixel off the ridge
+    _, height, width = image.planes.shape
+    threshold = 0.7 * weak_threshold(image)  # a point may lie a pixel off the ridge
     phase = int(uniform(rng) * _PHASES)
     looks = 1 if action.hint == NO_HINT else 3
     hits, trials = 0, 0
@@ -28,10 +28,10 @@ def sample_rim(pyramid: Pyramid, action: Record, rng: np.ndarray) -> tuple[int, 
         for look in range(looks):
             radius = action.radius + _HINT_SLACK * (look if look < 2 else -1)
             x, y = int(action.x + radius * _COS[i] + 0.5), int(action.y + radius * _SIN[i] + 0.5)
-            if not (1 <= x < planes.shape[2] - 1 and 1 <= y < planes.shape[1] - 1):
+            if not (1 <= x < width - 1 and 1 <= y < height - 1):
                 break
             trials += look == 0
-            if _is_radial_edge(strongest_gradient(planes, gains, x, y), _COS[i], _SIN[i], threshold):
+            if _is_radial_edge(strongest_gradient(image, x, y), _COS[i], _SIN[i], threshold):
                 hits += 1
                 break
     return hits, trials

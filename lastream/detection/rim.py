@@ -1,5 +1,7 @@
 """The record of one measured rim."""
 
+from operator import attrgetter
+
 import numpy as np
 
 from lastream.geometry import Circle
@@ -26,18 +28,25 @@ RIM = np.dtype(
         *OUTLINE_FIELDS,
         *((name, np.float64) for name in _MEASURES),
         ("seen", np.uint64),  # as Circle.seen
-        ("level", np.int32),  # where in the pyramid it was measured
-        ("hint", np.int32),  # which hint it came from, or NO_HINT
-        ("rays", np.int32),
+        ("level", np.int64),  # where in the pyramid it was measured
+        ("hint", np.int64),  # which hint it came from, or NO_HINT
+        ("rays", np.int64),
+        ("age", np.int64),  # frames for which it has been followed
     ],
     align=True,
 )
 CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?"], strict=True)), align=True)
 
 
+def as_circles(rims: np.ndarray) -> list[Circle]:
+    """Best first."""
+    rows = np.empty(rims.size, CIRCLE)
+    _export(rims, rows)
+    return sorted(map(Circle._make, rows.tolist()), key=attrgetter("score"), reverse=True)
+
+
 @kernel
-def export(rims: np.ndarray, circles: np.ndarray) -> None:
-    """Fill `circles`, whose fields are those of Circle, from the first rims."""
+def _export(rims: np.ndarray, circles: np.ndarray) -> None:
     for i in range(circles.size):
         rim, circle = rims[i], circles[i]
         circle.x, circle.y, circle.radius = rim.x, rim.y, rim.radius + rim.correction

@@ -7,24 +7,24 @@ import numpy as np
 from lastream.detection import automaton
 from lastream.detection.actions import NO_HINT
 from lastream.detection.inquiry import BEST, TRIAL, inquire
-from lastream.detection.refinement import Probe
-from lastream.detection.register import Register, enter, rim_width
+from lastream.detection.register import Register, enter
 from lastream.detection.reward import POINTS, sample_rim
 from lastream.detection.rim import ovality, rescale
+from lastream.detection.rivalry import rim_width
 from lastream.imaging.edges import mask_ring
-from lastream.imaging.pyramid import Pyramid, to_level
-from lastream.jit import Record, inline, kernel, step
+from lastream.imaging.pyramid import Pyramid, level_of, to_level
+from lastream.jit import Record, glue, inline, kernel, step
 
 _RATE = 0.5  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
-_FLOOR = 0.3  # the mean reward of the least arc worth measuring; the paper's M_th
+_FLOOR = 0.35  # the mean reward of the least arc worth measuring; the paper's M_th
 _PATIENCE = 1.5  # hits by which an action may fall short of that before it is retired
 _MAX_DRAWS = 8
 
 STATE = np.dtype(
     [
-        *((name, np.float64) for name in ("min_radius", "max_radius")),
-        *((name, np.int64) for name in ("rewards", "inquiries")),  # work done on this frame
+        *((name, np.float64) for name in ("min_radius", "max_radius", "slip_x", "slip_y")),
+        *((name, np.int64) for name in ("hints_held", "rewards", "inquiries")),
     ],
     align=True,
 )
@@ -38,7 +38,7 @@ class Arena(NamedTuple):
     tree: np.ndarray
     rng: np.ndarray
     trials: np.ndarray  # two rims, for the inquiry
-    probe: Probe
+    probe: np.ndarray
     register: Register
 
 
@@ -49,6 +49,8 @@ def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, l
     `marks` is the edge map of `level`, from which the actions that are not hints came.
     """
     tree = arena.tree[: automaton.tree_length(count)]
+    state = arena.state[0]
+    state.slip_x, state.slip_y, state.hints_held = 0.0, 0.0, 0
     automaton.set_priors(tree, arena.actions[:count])
     while automaton.has_actions(tree):
         chosen = automaton.select(tree, arena.rng)
@@ -63,13 +65,13 @@ def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, l
         automaton.reinforce(tree, chosen, _RATE, reward)
         if _has_won(automaton.probability(tree, chosen), action):
             automaton.set_weight(tree, chosen, 0.0)
-            if _crown(pyramid, action, hints, arena):
-                mask_rim(arena.trials[BEST], marks, level, 0, marks.shape[0])
+            if _crown(pyramid, action, hints, arena) and action.hint == NO_HINT:
+                mask_rim(arena.trials[BEST], marks, level, (np.int64(0), marks.shape[0]), np.bool_(False))
 
 
 @inline
 def _try(pyramid: Pyramid, action: Record, arena: Arena) -> float:
-    hits, trials = sample_rim(pyramid, action, arena.rng)
+    hits, trials = sample_rim(level_of(pyramid, action.level), action, arena.rng)
     action.hits += hits
     action.trials += trials
     action.draws += 1
@@ -82,29 +84,43 @@ def _has_won(probability: float, action: Record) -> bool:
     return (probability > _WINNING_PROBABILITY and action.hits >= 4) or action.draws >= _MAX_DRAWS
 
 
-@step
+@glue
 def _crown(pyramid: Pyramid, action: Record, hints: np.ndarray, arena: Arena) -> bool:
     """Measure and judge a winner, and register it if it is a circle of a wanted size. True for any circle."""
     trial, best, state = arena.trials[TRIAL], arena.trials[BEST], arena.state[0]
     state.inquiries += 1
     if action.hint == NO_HINT:
-        trial.oval_cos, trial.oval_sin, trial.level = 0.0, 0.0, action.level
-        trial.polarity[:] = 0
+        trial.oval_cos, trial.oval_sin, trial.level, trial.age = 0.0, 0.0, action.level, 0
+        trial.polarity[0] = trial.polarity[1] = trial.polarity[2] = 0.0
     else:
         arena.trials[TRIAL] = hints[action.hint]
         rescale(trial, 0, trial.level)
+        trial.age += 1
     trial.x, trial.y, trial.radius, trial.hint = action.x, action.y, action.radius, action.hint
-    if not inquire(pyramid, arena.trials, arena.probe):
+    if action.hint != NO_HINT:
+        trial.x, trial.y = trial.x + state.slip_x / (1 << trial.level), trial.y + state.slip_y / (1 << trial.level)
+    if not inquire(pyramid, arena.trials, arena.probe[0]):
         return False
     rescale(best, best.level, 0)
+    if action.hint != NO_HINT:
+        _note_slip(best.x - hints[action.hint].x, best.y - hints[action.hint].y, state)
     if state.min_radius <= best.radius + best.correction <= state.max_radius:
         enter(arena.register, best)
     return True
 
 
+@inline
+def _note_slip(dx: float, dy: float, state: Record) -> None:
+    """Parts on one belt share the error of their predicted motion, so each hint that holds corrects the rest."""
+    state.hints_held += 1
+    state.slip_x += (dx - state.slip_x) / state.hints_held
+    state.slip_y += (dy - state.slip_y) / state.hints_held
+
+
 @step
-def mask_rim(rim: Record, marks: np.ndarray, level: int, top: int, bottom: int) -> None:
-    """Erase a circle's edges from the edge map of a level."""
+def mask_rim(rim: Record, marks: np.ndarray, level: int, rows: tuple[int, int], with_face: bool) -> None:
+    """Erase a circle's edges from the edge map of a level, and if asked all that lies within them."""
     radius = (rim.radius + rim.correction) / (1 << level)
     width = max(rim_width(rim) / (1 << level), 1.3) + min(ovality(rim) * radius, 2.0)
-    mask_ring(marks, to_level(rim.x, level), to_level(rim.y, level), radius - width, radius + width, top, bottom)
+    inner = 0.0 if with_face else radius - width
+    mask_ring(marks, to_level(rim.x, level), to_level(rim.y, level), inner, radius + width, rows[0], rows[1])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32
 
 from lastream.imaging.edges import STRONG, WEAK
-from lastream.imaging.pyramid import strongest_gradient
+from lastream.imaging.pyramid import Level, strongest_gradient
 from lastream.jit import Record, inline, step
 
 LINKED = 4  # the mark of a pixel that is in a chain
@@ -23,8 +23,7 @@ POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("spent
 class EdgeLevel(NamedTuple):
     """One level of a pyramid with its edge map, whose rows are padded to whole 64-bit words."""
 
-    planes: np.ndarray
-    gains: np.ndarray
+    image: Level
     marks: np.ndarray
 
 
@@ -52,7 +51,7 @@ def next_seed(row: np.ndarray, start: int) -> int:
 def trace_chain(edges: EdgeLevel, x: int, y: int, points: np.ndarray) -> tuple[int, int]:
     """Follow weak and strong edges both ways from a seed. The chain is points[first:end]."""
     edges.marks[y, x] = LINKED
-    nx, ny = _unit_gradient(edges, x, y)
+    nx, ny = unit_gradient(edges, x, y)
     _store(points[MAX_ARM], x, y, nx, ny)
     ends = (MAX_ARM, MAX_ARM)
     for way in (-1, 1):
@@ -78,7 +77,7 @@ def _extend(edges: EdgeLevel, here: Record, way: int, following: Record) -> bool
         heading = (ahead + turn) & 7
         x, y = int(here.x) + _DX[heading], int(here.y) + _DY[heading]
         if edges.marks[y, x] & (WEAK | STRONG):
-            nx, ny = _unit_gradient(edges, x, y)
+            nx, ny = unit_gradient(edges, x, y)
             agreement = nx * here.nx + ny * here.ny
             if abs(agreement) > _MIN_AGREEMENT:
                 sign = 1 if agreement > 0 else -1  # it flips where another colour plane takes over
@@ -100,8 +99,8 @@ def _octant(x: float, y: float) -> int:
 
 
 @inline
-def _unit_gradient(edges: EdgeLevel, x: int, y: int) -> tuple[float, float]:
-    gx, gy, _ = strongest_gradient(edges.planes, edges.gains, x, y)
+def unit_gradient(edges: EdgeLevel, x: int, y: int) -> tuple[float, float]:
+    gx, gy, _ = strongest_gradient(edges.image, x, y)
     scale = float32(1) / np.sqrt(float32(gx * gx + gy * gy))
     return float32(gx) * scale, float32(gy) * scale
 
@@ -117,8 +116,8 @@ def sub_pixel(edges: EdgeLevel, point: Record) -> tuple[float, float]:
     x, y = int(point.x), int(point.y)
     dx = int(abs(point.nx) >= abs(point.ny))
     dy = 1 - dx
-    before = strongest_gradient(edges.planes, edges.gains, x - dx, y - dy)[2]
-    centre = strongest_gradient(edges.planes, edges.gains, x, y)[2]
-    after = strongest_gradient(edges.planes, edges.gains, x + dx, y + dy)[2]
+    before = strongest_gradient(edges.image, x - dx, y - dy)[2]
+    centre = strongest_gradient(edges.image, x, y)[2]
+    after = strongest_gradient(edges.image, x + dx, y + dy)[2]
     shift = 0.5 * (after - before) / max(2 * centre - before - after, 1)
     return x + dx * shift, y + dy * shift

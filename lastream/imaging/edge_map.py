@@ -5,7 +5,7 @@ import numpy as np
 from lastream.imaging.chains import LINKED, EdgeLevel, chain_points, edge_marks, next_seed, trace_chain
 from lastream.imaging.edges import EdgeRows, edge_rows, mark_edges
 from lastream.imaging.planes import PlaneMaker
-from lastream.imaging.pyramid import Pyramid, PyramidMaker
+from lastream.imaging.pyramid import Pyramid, PyramidMaker, level_of
 from lastream.jit import kernel
 
 
@@ -21,8 +21,9 @@ def edge_map(image: np.ndarray) -> np.ndarray:
 
 @kernel
 def _link_all(pyramid: Pyramid, rows: EdgeRows, marks: np.ndarray, points: np.ndarray) -> None:
-    mark_edges(pyramid, 0, 2, marks.shape[0] - 2, rows, marks)
-    edges = EdgeLevel(pyramid.levels[0], pyramid.gains[0], marks)
+    image = level_of(pyramid, 0)
+    mark_edges(image, np.int64(2), marks.shape[0] - 2, rows, marks)
+    edges = EdgeLevel(image, marks)
     for y in range(marks.shape[0]):
         x = next_seed(marks[y], 0)
         while x >= 0:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import int16, uint8
 
-from lastream.imaging.pyramid import GAIN_UNIT, Pyramid, sobel, strength
+from lastream.imaging.pyramid import GAIN_UNIT, Level, sobel, strength
 from lastream.jit import inline, step
 
 WEAK, STRONG = 1, 2  # marks in the edge map; 0 is no edge, or a masked one
@@ -26,23 +26,23 @@ def edge_rows(width: int) -> EdgeRows:
 
 
 @inline
-def weak_threshold(pyramid: Pyramid, level: int) -> float:
-    return min(_WEAK_RATIO * pyramid.noise[level], _MAX_WEAK)
+def weak_threshold(image: Level) -> float:
+    return min(_WEAK_RATIO * image.noise, _MAX_WEAK)
 
 
 @step
-def mark_edges(pyramid: Pyramid, level: int, top: int, bottom: int, rows: EdgeRows, marks: np.ndarray) -> None:
+def mark_edges(image: Level, top: int, bottom: int, rows: EdgeRows, marks: np.ndarray) -> None:
     """Mark the ridges of the gradient in rows top to bottom - 1, which lie two or more inside the image."""
-    planes = pyramid.levels[level]
+    planes = image.planes
     width = planes.shape[2]
-    weak = int16(weak_threshold(pyramid, level))
-    strong = int16(min(_STRONG_RATIO * pyramid.noise[level], _MAX_STRONG))
+    weak = int16(weak_threshold(image))
+    strong = int16(min(_STRONG_RATIO * image.noise, _MAX_STRONG))
     for y in range(top - 1, bottom + 1):
         new, middle, old = y % 3, (y + 2) % 3, (y + 1) % 3
         gx, gy, power = rows.gx[new], rows.gy[new], rows.strength[new]
         _luma_gradients(planes[0, y - 1], planes[0, y], planes[0, y + 1], gx, gy, power)
         for c in range(1, planes.shape[0]):
-            _keep_stronger(planes[c, y - 1], planes[c, y], planes[c, y + 1], pyramid.gains[level, c], gx, gy, power)
+            _keep_stronger(planes[c, y - 1], planes[c, y], planes[c, y + 1], image.gains[c], gx, gy, power)
         if y > top:
             around = (rows.strength[old], rows.strength[middle], power)
             _thin(around, rows.gx[middle], rows.gy[middle], weak, strong, marks[y - 1, 2 : width - 2])

@@ -14,7 +14,9 @@ GAIN_UNIT = 4  # gains are whole multiples of a quarter, which keeps Canny in 16
 _MAX_GAIN = 4 * GAIN_UNIT
 _NOISE_SAMPLES = 400
 _NOISE_BINS = 256
-_LEAST_NOISE = 4.0  # rounding to 8 bits, and compression, leave edges this strong on plain ground
+_NOISE_CYCLE = 3
+_LEAST_NOISE = 5.0  # rounding to 8 bits, and compression, leave edges this strong on plain ground
+_LEAST_CHROMA_NOISE = 2.5  # chroma has half the range of luma
 
 
 class Pyramid(NamedTuple):
@@ -23,6 +25,14 @@ class Pyramid(NamedTuple):
     levels: tuple[np.ndarray, ...]  # LEVELS arrays of (planes, height, width); those not in use are empty
     noise: np.ndarray  # (LEVELS,) median strength of the luma gradient
     gains: np.ndarray  # (LEVELS, 3) what makes each plane's noise equal to that, in GAIN_UNITs
+
+
+class Level(NamedTuple):
+    """One level of a pyramid."""
+
+    planes: np.ndarray
+    gains: tuple[int, int, int]
+    noise: float
 
 
 class PyramidMaker:
@@ -38,10 +48,17 @@ class PyramidMaker:
         self._noise, self._gains = np.ones(LEVELS), np.ones((LEVELS, 3), int16)
         self._histogram = np.empty(_NOISE_BINS, np.int32)
 
-    def __call__(self, planes: np.ndarray) -> Pyramid:
+    def __call__(self, planes: np.ndarray, turn: int | None = None) -> Pyramid:
+        """With `turn`, which counts the frames of a stream, the levels take turns to have their noise measured."""
         pyramid = Pyramid((planes, *self._views), self._noise, self._gains)
-        _fill(pyramid, self._halves, self.depth, self._histogram)
+        _fill(pyramid, self._halves, self.depth, -1 if turn is None else turn, self._histogram)
         return pyramid
+
+
+@inline
+def level_of(pyramid: Pyramid, level: int) -> Level:
+    gains = pyramid.gains
+    return Level(pyramid.levels[level], (gains[level, 0], gains[level, 1], gains[level, 2]), pyramid.noise[level])
 
 
 @inline
@@ -59,10 +76,11 @@ def from_level(coordinate: float, level: int) -> float:
 def sobel(above: np.ndarray, row: np.ndarray, below: np.ndarray, left: int) -> tuple[int16, int16]:
     """The gradient at column left + 1. Unsigned indices spare Numba's test for negative ones."""
     a, b, c = np.uint64(left), np.uint64(left + 1), np.uint64(left + 2)
-    falling = int16(int16(below[c]) - int16(above[a]))
-    rising = int16(int16(above[c]) - int16(below[a]))
-    gx = int16(falling + rising + 2 * (int16(row[c]) - int16(row[a])))
-    gy = int16(falling - rising + 2 * (int16(below[b]) - int16(above[b])))
+    # NumPy's functions stay in 16 bits where the operators would widen to 64, with a quarter of the vector lanes.
+    falling, rising = np.subtract(int16(below[c]), int16(above[a])), np.subtract(int16(above[c]), int16(below[a]))
+    across, down = np.subtract(int16(row[c]), int16(row[a])), np.subtract(int16(below[b]), int16(above[b]))
+    gx = np.add(np.add(falling, rising), np.add(across, across))
+    gy = np.add(np.subtract(falling, rising), np.add(down, down))
     return gx, gy
 
 
@@ -74,28 +92,32 @@ def strength(gx: int16, gy: int16) -> int16:
 
 
 @inline
-def strongest_gradient(planes: np.ndarray, gains: np.ndarray, x: int, y: int) -> tuple[int, int, int]:
+def strongest_gradient(image: Level, x: int, y: int) -> tuple[int, int, int]:
     """gx, gy and strength in the plane where the gradient stands out most. The pixel is not on the border."""
-    best_x, best_y, best = 0, 0, -1
-    for c in range(planes.shape[0]):
-        gx, gy = sobel(planes[c, y - 1], planes[c, y], planes[c, y + 1], x - 1)
-        scaled = strength(gx, gy) * gains[c] // GAIN_UNIT
-        if scaled > best:
-            best_x, best_y, best = int(gx), int(gy), scaled
-    return best_x, best_y, best
+    planes, above, left = image.planes, np.uint64(y - 1), x - 1
+    row, below = above + np.uint64(1), above + np.uint64(2)
+    best_x, best_y = sobel(planes[0, above], planes[0, row], planes[0, below], left)
+    best = int(strength(best_x, best_y))
+    if planes.shape[0] == 3:
+        for c in range(1, 3):
+            gx, gy = sobel(planes[c, above], planes[c, row], planes[c, below], left)
+            scaled = strength(gx, gy) * image.gains[c] // GAIN_UNIT
+            take = scaled > best
+            best_x, best_y, best = gx if take else best_x, gy if take else best_y, max(scaled, best)
+    return int(best_x), int(best_y), best
 
 
 @kernel
-def _fill(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, histogram: np.ndarray) -> None:
+def _fill(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, turn: int, histogram: np.ndarray) -> None:
     for level in range(1, depth):
         finer, coarser = pyramid.levels[level - 1], halves[level - 1]
         for c in range(finer.shape[0]):
             for y in range(coarser.shape[1]):
                 _halve_rows(finer[c, 2 * y], finer[c, 2 * y + 1], coarser[c, y])
-    for level in range(depth):
+    for level in range(0 if turn < 0 else turn % _NOISE_CYCLE, depth, 1 if turn < 0 else _NOISE_CYCLE):
         planes = pyramid.levels[level]
         for c in range(planes.shape[0]):
-            noise = max(_median_strength(planes[c], histogram), _LEAST_NOISE)
+            noise = max(_median_strength(planes[c], histogram), _LEAST_CHROMA_NOISE if c else _LEAST_NOISE)
             if c == 0:
                 pyramid.noise[level] = noise
             pyramid.gains[level, c] = min(max(int(GAIN_UNIT * pyramid.noise[level] / noise), GAIN_UNIT), _MAX_GAIN)
@@ -103,8 +125,10 @@ def _fill(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, histogra
 
 @step
 def _halve_rows(upper: np.ndarray, lower: np.ndarray, out: np.ndarray) -> None:
+    upper_pairs, lower_pairs = upper[: 2 * out.size].view(uint16), lower[: 2 * out.size].view(uint16)
     for x in range(out.size):
-        out[x] = uint16(upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] + 2) >> 2
+        a, b = upper_pairs[x], lower_pairs[x]
+        out[x] = uint16((a & 255) + (a >> 8) + (b & 255) + (b >> 8) + 2) >> 2
 
 
 @step
@@ -112,7 +136,8 @@ def _median_strength(plane: np.ndarray, histogram: np.ndarray) -> float:
     """Most pixels lie on no outline, so the median gradient is that of noise and texture."""
     height, width = plane.shape
     stride = sample_stride(height, width, _NOISE_SAMPLES)
-    histogram[:] = 0
+    for i in range(_NOISE_BINS):
+        histogram[i] = 0
     samples = 0
     for y in range(1 + stride // 2, height - 1, stride):
         for x in range(stride // 2, width - 2, stride):

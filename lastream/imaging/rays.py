@@ -3,13 +3,11 @@
 Every array runs over the rays, so that each loop vectorises. Lengths are in the pixels of one level.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy import float32, int32, uint32, uint64
 
-from lastream.imaging.pyramid import GAIN_UNIT
-from lastream.jit import Record, inline, step
+from lastream.imaging.pyramid import GAIN_UNIT, Level
+from lastream.jit import Record, glue, inline, step
 
 MIN_RAYS, MAX_RAYS = 16, 256  # counts are powers of two
 REACH = 3  # an edge is looked for this far to either side of the outline
@@ -25,38 +23,36 @@ OUTLINE_FIELDS = [
     *((name, np.float64) for name in ("origin_x", "origin_y")),  # from where its rays were last cast
     ("polarity", np.float64, 3),
 ]
-OUTLINE = np.dtype(OUTLINE_FIELDS, align=True)
+
+# Scratch for casting rays, and the edge that each ray met. It is one record because a tuple of this many arrays
+# would be copied at every call, at a cost like that of the work.
+RAYS = np.dtype(
+    [
+        *((name, float32, 2 * MAX_RAYS) for name in ("cos", "sin")),  # those of n rays are elements n to 2n - 1
+        *((name, float32, SAMPLES * MAX_RAYS) for name in ("xs", "ys", "samples")),
+        *((name, uint32, SAMPLES * MAX_RAYS) for name in ("address", "corners")),
+        ("slopes", float32, (3, SLOPES * MAX_RAYS)),  # in each plane; slope k of ray i is element k * n + i
+        ("power", float32, SLOPES * MAX_RAYS),  # strength over all planes
+        ("accord", float32, SLOPES * MAX_RAYS),  # positive where the slope has the outline's polarity
+        ("peak", uint32, MAX_RAYS),  # which slope was chosen
+        ("merit", float32, MAX_RAYS),
+        ("visible", float32, MAX_RAYS),  # 1 where the ray lies in the image
+        ("expected", float32, MAX_RAYS),  # the outline's radius
+        ("distance", float32, MAX_RAYS),  # the edge's
+        ("strength", float32, MAX_RAYS),  # 0 where there is no edge
+        ("lean", float32, MAX_RAYS),  # tangent of the angle between the edge's normal and the outline's
+        ("edge_slopes", float32, (3, MAX_RAYS)),
+        ("edge_accord", float32, MAX_RAYS),
+    ],
+    align=True,
+)
+_ANGLES = np.concatenate([[0], *(2 * np.pi * (np.arange(2**k) + 0.5) / 2**k for k in range(MAX_RAYS.bit_length()))])
+_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
 
 
-class Rays(NamedTuple):
-    """Scratch for casting rays, and the edge that each ray met."""
-
-    cos: np.ndarray  # the directions of n rays are elements n to 2n - 1
-    sin: np.ndarray
-    xs: np.ndarray  # sample places, then what bilinear interpolation needs of them
-    ys: np.ndarray
-    address: np.ndarray
-    corners: np.ndarray
-    samples: np.ndarray
-    slopes: np.ndarray  # (planes, SLOPES * n)
-    power: np.ndarray  # (SLOPES * n) strength over all planes
-    accord: np.ndarray  # (SLOPES * n) positive where the slope has the outline's polarity
-    peak: np.ndarray  # per ray from here on: which slope was chosen
-    merit: np.ndarray
-    visible: np.ndarray  # 1 where the ray lies in the image
-    expected: np.ndarray  # the outline's radius
-    distance: np.ndarray  # the edge's
-    strength: np.ndarray  # 0 where there is no edge
-    lean: np.ndarray  # tangent of the angle between the edge's normal and the outline's
-
-
-def make_rays() -> Rays:
-    counts = 2 ** np.arange(MAX_RAYS.bit_length())
-    angles = np.concatenate([[0], *(2 * np.pi * (np.arange(n) + 0.5) / n for n in counts)])
-    size = SAMPLES * MAX_RAYS
-    whole = {"address": np.zeros(size, uint32), "corners": np.zeros(size, uint32), "peak": np.zeros(size, int32)}
-    special = {"cos": float32(np.cos(angles)), "sin": float32(np.sin(angles)), "slopes": np.zeros((3, size), float32)}
-    return Rays(**{name: np.zeros(size, float32) for name in Rays._fields} | whole | special)
+def set_directions(rays: np.ndarray) -> None:
+    """Make new RAYS ready for use."""
+    rays["cos"], rays["sin"] = _COS, _SIN
 
 
 @inline
@@ -67,24 +63,29 @@ def oval_offset(outline: Record, cos: float32, sin: float32) -> float32:
     return wave + (wave * wave - float32(0.5) * (a * a + b * b)) * float32(1.5 / outline.radius)
 
 
-@step
-def cast_rays(planes: np.ndarray, gains: np.ndarray, outline: Record, n: int, spread: float, rays: Rays) -> None:
+@glue
+def cast_rays(image: Level, outline: Record, n: int, spread: float, rays: Record) -> None:
     """Find the best edge on each of n rays. Edges further than `spread` from the outline count for less."""
+    count, height, width = image.planes.shape
     outline.origin_x, outline.origin_y = outline.x, outline.y
-    _aim(outline, n, planes.shape[1], planes.shape[2], rays)
-    _locate(SAMPLES * n, planes.shape[1], planes.shape[2], rays)
-    rays.power[: SLOPES * n] = 0
-    rays.accord[: SLOPES * n] = 0
-    for c in range(planes.shape[0]):
-        _interpolate(planes[c], SAMPLES * n, rays)
-        _add_slopes(c, float32(gains[c] / GAIN_UNIT), float32(outline.polarity[c]), n, rays)
+    _aim(outline, n, height, width, rays)
+    _locate(SAMPLES * n, height, width, rays)
+    for i in range(SLOPES * n):
+        rays.power[i] = rays.accord[i] = 0
+    for c in range(count):
+        _interpolate(image.planes[c], SAMPLES * n, rays)
+        _add_slopes(c, float32(image.gains[c] / GAIN_UNIT), float32(outline.polarity[c]), n, rays)
     _choose_peaks(n, spread, rays)
-    _place_edges(n, rays)
-    _measure_lean(planes, gains, outline, n, rays)
+    _place_edges(count, n, rays)
+    _aim_sideways(outline, n, rays)
+    _locate(2 * n, height, width, rays)
+    for c in range(count):
+        _interpolate(image.planes[c], 2 * n, rays)
+        _add_lean(c, float32(image.gains[c] / GAIN_UNIT), n, rays)
 
 
 @step
-def _aim(outline: Record, n: int, height: int, width: int, rays: Rays) -> None:
+def _aim(outline: Record, n: int, height: int, width: int, rays: Record) -> None:
     cos, sin, expected, visible = rays.cos[n:], rays.sin[n:], rays.expected, rays.visible
     x, y, radius = float32(outline.x), float32(outline.y), float32(outline.radius)
     for i in range(n):
@@ -102,7 +103,7 @@ def _aim(outline: Record, n: int, height: int, width: int, rays: Rays) -> None:
 
 
 @step
-def _locate(count: int, height: int, width: int, rays: Rays) -> None:
+def _locate(count: int, height: int, width: int, rays: Record) -> None:
     """Turn places into pixel addresses and fractions. Places outside the image move to its border."""
     xs, ys, address = rays.xs, rays.ys, rays.address
     right, bottom = float32(width - 1.01), float32(height - 1.01)
@@ -116,7 +117,7 @@ def _locate(count: int, height: int, width: int, rays: Rays) -> None:
 
 
 @step
-def _interpolate(plane: np.ndarray, count: int, rays: Rays) -> None:
+def _interpolate(plane: np.ndarray, count: int, rays: Record) -> None:
     """Fetching is scalar, so it has a loop of its own that packs four pixels into a word."""
     pixels, down, one = plane.reshape(-1), uint64(plane.shape[1]), uint64(1)
     address, corners, fx, fy, samples = rays.address, rays.corners, rays.xs, rays.ys, rays.samples
@@ -134,7 +135,7 @@ def _interpolate(plane: np.ndarray, count: int, rays: Rays) -> None:
 
 
 @step
-def _add_slopes(plane: int, gain: float32, polarity: float32, n: int, rays: Rays) -> None:
+def _add_slopes(plane: int, gain: float32, polarity: float32, n: int, rays: Record) -> None:
     far_in, near_in = rays.samples, rays.samples[n:]
     near_out, far_out = rays.samples[3 * n :], rays.samples[4 * n :]
     slopes, power, accord = rays.slopes[plane], rays.power, rays.accord
@@ -146,53 +147,51 @@ def _add_slopes(plane: int, gain: float32, polarity: float32, n: int, rays: Rays
 
 
 @step
-def _choose_peaks(n: int, spread: float, rays: Rays) -> None:
+def _choose_peaks(n: int, spread: float, rays: Record) -> None:
     power, merit, peak = rays.power, rays.merit, rays.peak
     for i in range(SLOPES * n):
         power[i] = np.sqrt(power[i])
-    merit[:n] = 0
-    peak[:n] = SLOPES // 2
+    for i in range(n):
+        merit[i], peak[i] = 0, SLOPES // 2
     for k in range(1, SLOPES - 1):
         inner, centre, outer, accord = power[(k - 1) * n :], power[k * n :], power[(k + 1) * n :], rays.accord[k * n :]
         nearness = float32(1 / (1 + ((k - SLOPES // 2) / spread) ** 2))
         for i in range(n):
             is_peak = (centre[i] > inner[i]) & (centre[i] >= outer[i])
-            value = centre[i] * (nearness if accord[i] >= 0 else nearness * _WRONG_POLARITY)
-            better = is_peak & (value > merit[i])
-            merit[i] = value if better else merit[i]
-            peak[i] = int32(k) if better else peak[i]
+            value = centre[i] * (nearness if accord[i] >= 0 else nearness * _WRONG_POLARITY) * float32(is_peak)
+            best, chosen = merit[i], peak[i]
+            merit[i], peak[i] = value if value > best else best, chosen + uint32(value > best) * uint32(k - chosen)
 
 
 @step
-def _place_edges(n: int, rays: Rays) -> None:
+def _place_edges(planes: int, n: int, rays: Record) -> None:
     """A parabola through each peak and its neighbours."""
+    pitch, inner, centre, outer = uint64(n), rays.distance, rays.strength, rays.lean
     for i in range(n):
-        at = rays.peak[i] * n + i
-        inner, centre, outer = rays.power[uint64(at - n)], rays.power[uint64(at)], rays.power[uint64(at + n)]
+        at = rays.peak[i] * pitch + uint64(i)
+        inner[i], centre[i], outer[i] = rays.power[at - pitch], rays.power[at], rays.power[at + pitch]
+        rays.edge_accord[i], rays.edge_slopes[0, i] = rays.accord[at], rays.slopes[0, at]
+        if planes > 1:
+            rays.edge_slopes[1, i], rays.edge_slopes[2, i] = rays.slopes[1, at], rays.slopes[2, at]
+    for i in range(n):
         found = float32(rays.merit[i] > 0) * rays.visible[i]
-        shift = found * float32(0.5) * (outer - inner) / max(centre + centre - inner - outer, float32(1e-3))
-        rays.distance[i] = rays.expected[i] + float32(rays.peak[i] - SLOPES // 2) + shift
-        rays.strength[i] = found * centre
+        bend = abs(centre[i] + centre[i] - inner[i] - outer[i]) + float32(1e-3)
+        shift = found * float32(0.5) * (outer[i] - inner[i]) / bend
+        rays.distance[i] = rays.expected[i] + float32(int32(rays.peak[i])) - float32(SLOPES // 2) + shift
+        rays.strength[i], rays.lean[i] = found * centre[i], 0
 
 
 @step
-def _measure_lean(planes: np.ndarray, gains: np.ndarray, outline: Record, n: int, rays: Rays) -> None:
+def _add_lean(plane: int, gain: float32, n: int, rays: Record) -> None:
     """Compare the slope along the outline with the slope across it, at each edge."""
-    _aim_sideways(outline, n, rays)
-    _locate(2 * n, planes.shape[1], planes.shape[2], rays)
-    lean, behind, ahead = rays.lean, rays.samples, rays.samples[n:]
-    lean[:n] = 0
-    for c in range(planes.shape[0]):
-        _interpolate(planes[c], 2 * n, rays)
-        scale = float32(gains[c] / GAIN_UNIT * 4 / _SIDESTEP)
-        for i in range(n):
-            lean[i] += scale * (ahead[i] - behind[i]) * rays.slopes[c, uint64(rays.peak[i] * n + i)]
+    behind, ahead, across, strength = rays.samples, rays.samples[n:], rays.edge_slopes[plane], rays.strength
+    scale = gain * float32(4) / _SIDESTEP
     for i in range(n):
-        lean[i] /= rays.strength[i] * rays.strength[i] + float32(1e-3)
+        rays.lean[i] += scale * (ahead[i] - behind[i]) * across[i] / (strength[i] * strength[i] + float32(1e-3))
 
 
 @step
-def _aim_sideways(outline: Record, n: int, rays: Rays) -> None:
+def _aim_sideways(outline: Record, n: int, rays: Record) -> None:
     cos, sin, distance = rays.cos[n:], rays.sin[n:], rays.distance
     x, y = float32(outline.x), float32(outline.y)
     a, b = float32(2 * outline.oval_cos / outline.radius), float32(2 * outline.oval_sin / outline.radius)

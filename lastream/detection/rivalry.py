@@ -1,0 +1,72 @@
+"""When two measured rims are accounts of one outline, and which is the better.
+
+A thick part shows its top edge, its side and its shadow as circles of nearly one size, a little apart. They are one
+circle. The two rims of a thin ring, and two drawn circles that cross, are clean all round, and stay two.
+"""
+
+import numpy as np
+
+from lastream.detection.rim import ovality
+from lastream.geometry import SECTORS
+from lastream.imaging.rays import oval_offset
+from lastream.jit import Record, inline, step
+
+MAX_APART = 0.6  # of the radius; rims whose centres lie further apart are never rivals
+_ANGLES = 2 * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS
+_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
+_MAX_SHARED = 0.3  # of a rim's arcs may also lie on another circle
+_CLOSE = 0.06  # of the radius: the gap under which rims that are not both clean are one
+_CLEAN_SHARE, _CLEAN_LEAN = 0.8, 0.1
+_LIKE_SIZE = 0.25  # of the radius
+_OVAL_COST, _BLUR_COST, _CONTRAST_GAIN = 2.5, 2.0, 0.05
+
+
+@inline
+def rim_width(rim: Record) -> float:
+    """Edges this near to a rim are its own."""
+    return max(1.5 * (1 << rim.level), 1.5 * rim.blur) + abs(rim.correction)
+
+
+@inline
+def merit(rim: Record) -> float:
+    """A shadow is soft, and together with its part makes an oval."""
+    return (
+        rim.evidence
+        - _OVAL_COST * ovality(rim)
+        - _BLUR_COST * rim.blur / rim.radius
+        + _CONTRAST_GAIN * np.log(rim.contrast)
+    )
+
+
+@step
+def are_rivals(rim: Record, other: Record) -> bool:
+    width = max(rim_width(rim), rim_width(other), 2.0)
+    radius, apart = max(rim.radius, other.radius), np.sqrt((rim.x - other.x) ** 2 + (rim.y - other.y) ** 2)
+    step_in_size = abs(rim.radius + rim.correction - other.radius - other.correction)
+    unlike = np.sqrt((rim.oval_cos - other.oval_cos) ** 2 + (rim.oval_sin - other.oval_sin) ** 2)
+    gap = step_in_size - apart - unlike  # where they come nearest
+    if apart > MAX_APART * radius or gap > max(width, _CLOSE * radius):
+        return False
+    if step_in_size < _LIKE_SIZE * radius and not (_is_clean(rim) and _is_clean(other)):
+        return True
+    return _shared_arcs(rim, other, width) > _MAX_SHARED
+
+
+@inline
+def _is_clean(rim: Record) -> bool:
+    return rim.lean < 0.5 * _CLEAN_LEAN or (rim.coverage > _CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN)
+
+
+@inline
+def _shared_arcs(rim: Record, other: Record, width: float) -> float:
+    """The share of a rim's arcs that lie on the other one."""
+    seen, shared = 0, 0
+    for sector in range(SECTORS):
+        if rim.seen >> np.uint64(sector) & np.uint64(1):
+            radius = rim.radius + rim.correction + oval_offset(rim, _COS[sector], _SIN[sector])
+            x, y = rim.x + radius * _COS[sector] - other.x, rim.y + radius * _SIN[sector] - other.y
+            distance = np.sqrt(x * x + y * y) + 1e-9
+            others = other.radius + other.correction + oval_offset(other, x / distance, y / distance)
+            seen += 1
+            shared += abs(distance - others) < width
+    return shared / max(seen, 1)
