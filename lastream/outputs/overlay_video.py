@@ -1,5 +1,6 @@
 """A video of the overlay, as Motion JPEG in AVI, which survives a kill. A full queue loses frames and counts them."""
 
+from bisect import bisect_right
 from pathlib import Path
 
 import cv2
@@ -10,7 +11,8 @@ from lastream.outputs.files import require_free_space
 from lastream.outputs.overlay import Overlay
 from lastream.outputs.settings import RecordSettings
 from lastream.runtime.messages import FrameReport, Message
-from lastream.runtime.worker import Destination
+from lastream.runtime.worker import Destination, LateLossError
+from lastream.sources.opencv import configure_opencv
 
 FOLDER = "overlay"
 QUALITY = 80
@@ -28,6 +30,7 @@ class OverlayVideo(Destination[FrameReport]):
         self._settings = settings
         self._fps = fps
         self._overlay = Overlay(title)
+        configure_opencv()
         self._folder = run_folder.absolute() / FOLDER  # FFmpeg would take a relative "a:b/" for a protocol
         self._folder.mkdir()
         self._segment: _Segment | None = None
@@ -42,14 +45,11 @@ class OverlayVideo(Destination[FrameReport]):
         require_free_space(self._folder, self._settings.min_free_mb)
         picture = self._overlay.draw(item)
         item.stamp.mark_drawn()
-        segment = self._segment
-        if segment and (segment.shape != picture.shape or segment.size >= self._settings.segment_mb * 1e6):
+        if self._segment and not self._segment.takes(picture, self._settings.segment_mb):
             self.close()
         if self._segment is None:
             self._segment = _Segment(self._folder / f"{item.result.frame.index:010}.avi", picture.shape, self._fps)
         self._segment.add(picture)
-        if self._segment.missing_bytes() > BUFFERED_BYTES:
-            self.close()
 
     def close(self) -> None:
         segment, self._segment = self._segment, None
@@ -61,7 +61,8 @@ class _Segment:
     """FFmpeg only packs the JPEGs, as its own encoder takes twice as long. Its failures show in the file's size."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], fps: float) -> None:
-        self._path, self.shape, self.size = path, shape, 0
+        self._path, self._shape = path, shape
+        self._ends = [0]  # the total size of the JPEGs after each frame
         codec, packing_only = cv2.VideoWriter.fourcc(*"MJPG"), [cv2.VIDEOWRITER_PROP_RAW_VIDEO, 1]
         self._writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, codec, fps, (shape[1], shape[0]), packing_only)
         if not self._writer.isOpened():
@@ -71,12 +72,16 @@ class _Segment:
     def add(self, picture: np.ndarray) -> None:
         _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])
         self._writer.write(jpeg.reshape(1, -1))
-        self.size += jpeg.size
+        self._ends.append(self._ends[-1] + jpeg.size)
 
-    def missing_bytes(self) -> int:
-        return self.size - (self._path.stat().st_size if self._path.exists() else 0)
+    def takes(self, picture: np.ndarray, segment_mb: float) -> bool:
+        size = self._ends[-1]
+        return picture.shape == self._shape and size < min(segment_mb * 1e6, self._size_on_disk() + BUFFERED_BYTES)
 
     def close(self) -> None:
         self._writer.release()
-        if self.missing_bytes() > 0:
-            raise OutputError(f"the end of {self._path} did not reach the disk; is it full?")
+        if lost := len(self._ends) - bisect_right(self._ends, self._size_on_disk()):
+            raise LateLossError(f"the end of {self._path.name} did not reach the disk, which may be full", lost)
+
+    def _size_on_disk(self) -> int:
+        return self._path.stat().st_size if self._path.exists() else 0

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -55,6 +56,8 @@ def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = F
             draft.replace(folder / MANIFEST)
     except OSError as error:
         if replace:
+            with suppress(OSError):
+                draft.unlink()
             raise OutputError(f"Cannot add the totals to {folder / MANIFEST}: {error.strerror}.") from error
         raise unwritable(folder, error) from error
 

@@ -20,6 +20,14 @@ PATIENCE_S = 10.0  # at the end of a run, for a destination that makes no progre
 READ_AHEAD = 16  # items that a file source may run ahead of a destination
 
 
+class LateLossError(OutputError):
+    """From a destination that buffers: `count` items, which it had accepted earlier, were lost."""
+
+    def __init__(self, message: str, count: int) -> None:
+        super().__init__(message)
+        self.count = count
+
+
 class Destination(ABC, Generic[Item]):
     """Somewhere that results go. To add one, subclass this and list it in `lastream.assembly`.
 
@@ -168,6 +176,10 @@ class Worker(Generic[Item]):
         try:
             action()
         except Exception as error:  # even a defect in one destination must not end its thread in silence
+            if isinstance(error, LateLossError):
+                with self._changed:
+                    self._written -= error.count
+                    self._lost += error.count
             expected = isinstance(error, OSError | OutputError)
             self._error = getattr(error, "strerror", None) or (str(error) if expected else repr(error))
             self._report("output failed", f"cannot be written: {self._error}")

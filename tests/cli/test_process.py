@@ -49,7 +49,7 @@ def test_a_killed_run_can_be_read_and_replayed(spawn, record, tmp_path):
 def test_on_a_full_disk_tables_stay_whole_and_unwritten_parts_are_printed(spawn, record, tmp_path):
     import resource
 
-    options = {"frames": 400, "end_empty": True, "speed_px_per_frame": 14}
+    options = {"frames": 180, "end_empty": True, "speed_px_per_frame": 14, "parts_in_view": 12}
     process = spawn(
         *("run", sim(**options, paced=False), "--out", "out", "--no-display", *record),
         env={"PYTHONDONTWRITEBYTECODE": "1"},
@@ -59,11 +59,12 @@ def test_on_a_full_disk_tables_stay_whole_and_unwritten_parts_are_printed(spawn,
     saved = [row["part_id"] for row in table(tmp_path / "out/parts.csv")]
     printed = [line.split(",")[0] for line in out.splitlines() if ",true," in line]
     assert (process.returncode, "File too large" in err, "Traceback" in err) == (1, True, False)
+    assert "overlay video: 180 of 180 frames" in out
     assert saved
     assert printed
     assert len(set(saved + printed)) == len(saved + printed) == len(belt(**options).parts)
     assert all(table(tmp_path / "out" / name) for name in ("frames.csv", "circles.csv"))
-    assert all(f"Lost     {name}" in out for name in ("raw frames", "overlay video", "frames.csv", "circles.csv"))
+    assert all(f"Lost     {name}" in out for name in ("raw frames", "frames.csv", "circles.csv"))
 
 
 def test_a_terminal_gets_a_progress_bar(spawn):
@@ -80,6 +81,14 @@ def test_a_terminal_gets_a_progress_bar(spawn):
     assert "━".encode() in shown
     assert "p99" in process.communicate(timeout=60)[0]
     assert process.returncode == 0
+
+
+def test_the_first_start_says_that_it_compiles_and_can_be_interrupted(spawn, tmp_path):
+    process = spawn("demo", "--no-display", env={"XDG_CACHE_HOME": str(tmp_path / "cache")}, start_new_session=True)
+    assert "compiling" in process.stderr.readline()
+    os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert not (tmp_path / "recordings").exists()
 
 
 def test_help_imports_nothing_heavy():
