@@ -22,8 +22,8 @@ def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> 
     seeing = None if blind else report
     figures = (
         (MARGIN, "COUNTED", f"{result.counted:,}" if result else "-", style.COUNTED),
-        (170, "IN VIEW", f"{len(seeing.result.in_view):,}" if seeing else "-", style.WAITING),
-        (256, "FPS", f"{seeing.fps:.0f}" if seeing and seeing.fps else "-", style.INK),
+        (150, "IN VIEW", f"{len(seeing.result.in_view):,}" if seeing else "-", style.WAITING),
+        (244, "FPS", f"{seeing.fps:.0f}" if seeing and seeing.fps else "-", style.INK),
         (
             336,
             "DROPPED",
@@ -34,7 +34,7 @@ def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> 
     )
     for x, caption, figure, colour in figures:
         style.put_text(header, caption, x, 20, SMALL, style.MUTED)
-        style.put_text(header, figure, x, 52, 22 if len(figure) < 6 or x == MARGIN else 14, colour)
+        style.put_text(header, figure, x, 52, 22 if len(figure) < (8 if x == MARGIN else 6) else 14, colour)
     if report:
         _draw_trace(header[8:-8, TRACE_LEFT + MARGIN : -MARGIN], report.trace_ms)
 
