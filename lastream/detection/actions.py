@@ -4,6 +4,7 @@ import numpy as np
 
 from lastream.detection.triplets import bridge, circle_through
 from lastream.imaging.chains import EdgeLevel, next_seed, sub_pixel, trace_chain
+from lastream.imaging.pyramid import strongest_gradient
 from lastream.jit import Record, glue, inline, step
 
 NO_HINT = -1
@@ -13,7 +14,7 @@ _MIN_RADIAL = 0.92  # cosine between a point's gradient and its radius
 
 ACTION = np.dtype(
     [
-        *((name, np.float64) for name in ("x", "y", "radius", "prior")),  # in the pixels of its level
+        *((name, np.float64) for name in ("x", "y", "radius", "strength", "prior")),  # in the pixels of its level
         *((name, np.int64) for name in ("level", "hint", "seed_x", "seed_y", "hits", "trials", "draws")),
     ],
     align=True,
@@ -84,6 +85,7 @@ def _from_arc(edges: EdgeLevel, band: Record, arc: np.ndarray, action: Record) -
     if not band.min_radius <= circle[2] <= band.max_radius:
         return False
     set_action(action, circle, band.level, min(turn, 2 * np.pi) * arc.size, NO_HINT)
+    action.strength = strongest_gradient(edges.image, int(b.x), int(b.y))[2]
     action.seed_x, action.seed_y = b.x, b.y
     return True
 

@@ -64,6 +64,7 @@ def _summarise(rim: Record, noise: float, probe: Record) -> None:
         lean += on * rays.lean[i] * rays.lean[i]
     rim.coverage, rim.visible = count / n, visible / n
     rim.lean, rim.contrast = np.sqrt(lean / count), strength / count / noise
+    rim.strength = strength / count
     rim.astray = _astray(n, float32(0.5) * strength / count, probe) / n
 
 

@@ -8,21 +8,18 @@ import numpy as np
 from lastream.detection.actions import ACTION
 from lastream.detection.automaton import tree_length
 from lastream.detection.chance import initial_state
-from lastream.detection.proposals import BAND, Scan, begin_with_hints, scan_edges
+from lastream.detection.proposals import Scanner, begin_with_hints
 from lastream.detection.refinement import make_probe
 from lastream.detection.register import close, make_register
 from lastream.detection.rim import RIM
 from lastream.detection.schedule import Duty, full_scan, warm_scan
 from lastream.detection.search import STATE, Arena, search
-from lastream.imaging.chains import chain_points, edge_marks
-from lastream.imaging.edges import edge_rows
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker
 
 NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # the densest packing that there is room for
 _SIZE_SLACK = 0.02  # a circle at a limit of the range must not come and go with its noise
-_LEAST_FINE, _LEAST_COARSE = 3.5, 7.0  # the smallest action at half resolution, and at coarser levels
 
 
 class Finder:
@@ -49,28 +46,28 @@ class Finder:
         hints = hints[: arena.actions.size]
         self._search(pyramid, hints, begin_with_hints(hints, arena.register, arena.actions), 0)
         for duty in self._duties(turn):
-            count = scan_edges(pyramid, self._scans[duty.level], duty, arena.register, arena.actions)
+            count = self._scanners[duty.level].scan(pyramid, duty, arena.register, arena.actions)
             self._search(pyramid, hints, count, duty.level)
         return arena.register.rims[: close(arena.register)]
 
     def _duties(self, turn: int | None) -> list[Duty]:
-        height, depth = self._shape[1], len(self._scans)
+        height, depth = self._shape[1], len(self._scanners)
         if turn is None:
             return full_scan(height, depth)
-        density = self._scans[min(1, depth - 1)].band["edge_density"][0]
+        density = self._scanners[min(1, depth - 1)].edge_density
         return warm_scan(height, depth, turn, self._radii[0], density)
 
     def _search(self, pyramid: Pyramid, hints: np.ndarray, count: int, level: int) -> None:
         if count:
             start = perf_counter()
-            search(pyramid, hints, count, self._scans[level].marks, level, self._arena)
+            search(pyramid, hints, count, self._scanners[level].marks, self._arena)
             self.search_s += perf_counter() - start
 
     def _allocate(self, shape: tuple[int, ...]) -> None:
         _, height, width = self._shape = shape
         low, high = self._radii[0], min(self._radii[1], max(height, width))
         self._pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high, 10) / 10)) + 1)))
-        self._scans = [_make_scan(level, height, width, low, high) for level in range(self._pyramid.depth)]
+        self._scanners = [Scanner(level, height, width, low, high) for level in range(self._pyramid.depth)]
         capacity = height * width // _PIXELS_PER_CIRCLE + 64
         state = np.zeros(1, STATE)
         state["min_radius"], state["max_radius"] = low * (1 - _SIZE_SLACK), high * (1 + _SIZE_SLACK)
@@ -79,16 +76,7 @@ class Finder:
             actions=np.zeros(2 * capacity, ACTION),
             tree=np.zeros(tree_length.py_func(2 * capacity)),
             rng=np.zeros(1, np.uint64),
-            trials=np.zeros(2, RIM),
+            trials=np.zeros(3, RIM),
             probe=make_probe(),
             register=make_register(height, width, capacity),
         )
-
-
-def _make_scan(level: int, height: int, width: int, min_radius: float, max_radius: float) -> Scan:
-    """Three points give a rough radius, so actions may lie well outside the wanted range."""
-    least = (0.0, _LEAST_FINE, _LEAST_COARSE)[min(level, 2)]
-    band = np.zeros(1, BAND)
-    band["min_radius"], band["max_radius"] = max(0.75 * min_radius / 2**level, least), 1.3 * max_radius / 2**level
-    band["level"] = level
-    return Scan(band, edge_marks(height >> level, width >> level), edge_rows(width >> level), chain_points())

@@ -4,6 +4,7 @@ import numpy as np
 
 from lastream.detection.actions import NO_HINT
 from lastream.detection.continuity import trace_arcs
+from lastream.detection.impostors import is_part_of_ellipse, is_polygon
 from lastream.detection.polish import polish
 from lastream.detection.profile import read_profile
 from lastream.detection.refinement import capture, measure, ray_count
@@ -19,8 +20,9 @@ _FEWEST_RAYS = 32
 _MAX_MOVES, _STILL = 3, 0.7
 _DOUBT = 0.08  # evidence this near to zero may be down to where the few rays fell
 _NEAR_MISS = 0.2
-_REVIEW_AGE = 8  # frames between looks at whether a hint would do better at another level
-TRIAL, BEST = 0, 1
+REVIEW_AGE = 8  # frames between looks at whether a hint would do better at another level
+_MIN_NOISY_RADIUS, _DROWNED = 5.0, 3.0  # the same, where edges at the next finer level have less contrast than this
+TRIAL, BEST, SPARE = 0, 1, 2
 
 
 @glue
@@ -34,11 +36,13 @@ def inquire(pyramid: Pyramid, rims: np.ndarray, probe: Record) -> bool:
     is_placed = rim.hint != NO_HINT
     while True:
         image = level_of(pyramid, rim.level)
-        may_judge = rim.level == 0 or rim.radius >= _MIN_JUDGED_RADIUS or way > 0 or rim.hint != NO_HINT
+        may_judge = way > 0 or rim.hint != NO_HINT or _is_large_enough(pyramid, rim)
         if not (is_placed or capture(image, rim, probe)):
             return is_circle
         if may_judge:
             holds = _examine(image, rim, probe) and (not is_circle or rim.coverage > 0.85 * rims[BEST].coverage)
+            if rim.evidence > -_DOUBT and rim.age == 0 and _is_impostor(rims, probe):
+                return False
             if holds:
                 rims[BEST] = rim
                 is_circle = True
@@ -53,10 +57,11 @@ def inquire(pyramid: Pyramid, rims: np.ndarray, probe: Record) -> bool:
 @glue
 def _examine(image: Level, rim: Record, probe: Record) -> bool:
     """Measure and judge a rim at its level. Again if it moved, and with more rays if it is doubtful or noisy."""
-    most, rim.evidence = ray_count(rim.radius, 1.0), -1.0
+    most = ray_count(rim.radius, 1.0)
     rim.rays = max(_FEWEST_RAYS, min(most // 2, _FEWEST_RAYS if _is_plain(rim) else 2 * _FEWEST_RAYS))
     for moves_left in range(_MAX_MOVES, -1, -1):
         if not measure(image, rim, probe):
+            rim.evidence = -1.0
             return False
         if moves_left > 1 and abs(rim.x - rim.origin_x) + abs(rim.y - rim.origin_y) > _STILL:
             continue
@@ -75,6 +80,20 @@ def _examine(image: Level, rim: Record, probe: Record) -> bool:
 
 
 @inline
+def _is_large_enough(pyramid: Pyramid, rim: Record) -> bool:
+    """To be judged at its level."""
+    if rim.level == 0 or rim.radius >= _MIN_JUDGED_RADIUS:
+        return True
+    return rim.radius >= _MIN_NOISY_RADIUS and rim.strength < _DROWNED * pyramid.noise[rim.level - 1]
+
+
+@glue
+def _is_impostor(rims: np.ndarray, probe: Record) -> bool:
+    rims[SPARE] = rims[TRIAL]
+    return is_polygon(rims[TRIAL], probe) or is_part_of_ellipse(rims[SPARE], probe)
+
+
+@inline
 def _is_plain(rim: Record) -> bool:
     """A hint that was whole and precise a frame ago needs few rays."""
     return rim.hint != NO_HINT and rim.coverage > 0.95 and rim.radius_sigma * np.sqrt(rim.rays / _FEWEST_RAYS) < 0.02
@@ -87,7 +106,7 @@ def _better_level(pyramid: Pyramid, rim: Record, holds: bool) -> int:
     has_coarser &= rim.radius > 1.5 * _MIN_JUDGED_RADIUS
     if not holds:  # a near miss gets a second opinion
         return 0 if rim.evidence < -_NEAR_MISS else -1 if rim.level > 0 else int(has_coarser and rim.hint != NO_HINT)
-    if rim.age % _REVIEW_AGE != 0:
+    if rim.age % REVIEW_AGE != 0:
         return 0
     if rim.blur > _BLURRED and has_coarser:
         return 1

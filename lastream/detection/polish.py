@@ -52,7 +52,8 @@ def _trust_clean_edges(rim: Record, probe: Record) -> None:
         excess = (echo[i] / own[i] - noise_share) / _TOLERABLE_ECHO
         excess = excess if excess > 0 else float32(0)
         excess = excess if excess < 8 else float32(8)
-        trust[i] *= float32(probe.on_rim[i]) / (float32(1) + excess * excess)
+        probe.purity[i] = float32(1) / (float32(1) + excess * excess)
+        trust[i] *= float32(probe.on_rim[i]) * probe.purity[i]
         total += trust[i]
         count += trust[i] * trust[i]
     for i in range(n):

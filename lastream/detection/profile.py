@@ -1,4 +1,4 @@
-"""What the mean slope across a rim says: its blur, and whether it is a stroke."""
+"""What the mean slope across a rim says: its blur, and whether it is a stroke or one side of a thin wall."""
 
 import numpy as np
 
@@ -6,8 +6,11 @@ from lastream.imaging.rays import FILTER_VARIANCE, SLOPES
 from lastream.jit import Record, inline, step
 
 _MIDDLE = SLOPES // 2
-_MAX_STROKE = 3.3  # pixels between the two slopes of a line; blur keeps them 2.6 apart however thin it is
+_MAX_STROKE = 3.2  # pixels between the two slopes of a line; blur keeps them 2.6 apart however thin it is
 _STROKE_BALANCE = 0.6  # its weaker side has at least this share of the stronger one's slope
+_UNMIXINGS = 24
+_RESOLVED = 1.9  # a wall has two edges if it is this many times as wide as their blur
+_MAX_PUSH = 0.6  # pixels
 
 
 @step
@@ -15,10 +18,17 @@ def read_profile(rim: Record, planes: int, probe: Record) -> None:
     """Set the rim's blur and correction from the rays that its fit rests on."""
     profile = probe.profile
     _mean_profile(rim, planes, probe)
-    variance = _spread(profile)
+    trough = _opposite_slope(profile)
+    variance = _gaussian(profile[_MIDDLE - 1], profile[_MIDDLE], profile[_MIDDLE + 1])[1]
+    offset, rim.wall = 0.0, 0.0  # the fit has placed a plain edge already
+    if trough != 0:
+        push, variance, width = _unmix_wall(profile, 1 if trough > 0 else -1)
+        if width < _RESOLVED * np.sqrt(variance) or abs(trough) < _MAX_STROKE:
+            offset = trough / 2  # a line, whose middle is wanted
+        else:
+            offset, rim.wall = push, trough
     rim.blur = np.sqrt(max(variance - FILTER_VARIANCE, 0.1))
-    # Blur along the rim draws a curved edge towards its centre.
-    rim.correction = rim.blur**2 / (2 * rim.radius) + _stroke_width(profile) / 2
+    rim.correction = offset + rim.blur**2 / (2 * rim.radius)  # blur along a curved edge draws it towards its centre
 
 
 @step
@@ -35,26 +45,47 @@ def _mean_profile(rim: Record, planes: int, probe: Record) -> None:
 
 
 @inline
-def _spread(profile: np.ndarray) -> float:
-    """The variance of the Gaussian through the peak and its neighbours."""
-    inner, centre, outer = profile[_MIDDLE - 1], profile[_MIDDLE], profile[_MIDDLE + 1]
-    if min(inner, centre, outer) <= 0:
-        return 0.0
-    return 1 / max(np.log(centre * centre / (inner * outer)), 0.05)
+def _gaussian(before: float, centre: float, after: float) -> tuple[float, float, float]:
+    """The offset, variance and height of the Gaussian through three samples a pixel apart."""
+    if min(before, centre, after) <= 0:
+        return 0.0, 0.0, centre
+    variance = 1 / max(np.log(centre * centre / (before * after)), 0.05)
+    offset = 0.5 * variance * np.log(after / before)
+    return offset, variance, centre * np.exp(0.5 * offset * offset / variance)
 
 
 @inline
-def _stroke_width(profile: np.ndarray) -> float:
-    """The signed distance to the other side of a thin line, or 0 for a plain edge."""
+def _opposite_slope(profile: np.ndarray) -> float:
+    """The signed distance to the other side of a line or a thin wall, or 0 for a plain edge."""
     for way in (-1, 1):
-        for k in range(2, _MIDDLE):
-            near, trough, far = (
-                profile[_MIDDLE + way * (k - 1)],
-                profile[_MIDDLE + way * k],
-                profile[_MIDDLE + way * (k + 1)],
-            )
+        for k in range(2, _MIDDLE + 1):
+            near, trough = profile[_MIDDLE + way * (k - 1)], profile[_MIDDLE + way * k]
+            far = profile[_MIDDLE + way * (k + 1)] if k < _MIDDLE else near
             if trough < near and trough <= far and -trough > _STROKE_BALANCE * profile[_MIDDLE] > 0:
-                width = k + 0.5 * (near - far) / (near + far - 2 * trough)
-                if width < _MAX_STROKE:
-                    return way * width
+                return way * (k + 0.5 * (near - far) / (near + far - 2 * trough))
     return 0.0
+
+
+@step
+def _unmix_wall(profile: np.ndarray, way: int) -> tuple[float, float, float]:
+    """The offset and variance of an edge that the other side of a wall pushes outwards, and the wall's width.
+
+    The other side is this one mirrored about the point where the slope changes sign. Adding it back to the three
+    samples furthest from it leaves this edge alone, which gives a better mirror image, and so on.
+    """
+    k = 1
+    while profile[_MIDDLE + way * k] > 0:
+        k += 1
+    last, first = profile[_MIDDLE + way * (k - 1)], profile[_MIDDLE + way * k]
+    mirror = k - 1 + last / (last - first)
+    outer, middle, inner = profile[_MIDDLE - way], profile[_MIDDLE], profile[_MIDDLE + way]
+    offset, variance, height = _gaussian(outer, middle, inner)
+    for _ in range(_UNMIXINGS if variance > 0 else 0):
+        other, spread = 2 * mirror - offset, -0.5 / variance
+        lost = (np.exp(spread * (other + 1) ** 2), np.exp(spread * other**2), np.exp(spread * (other - 1) ** 2))
+        offset, variance, height = _gaussian(
+            outer + height * lost[0], middle + height * lost[1], inner + height * lost[2]
+        )
+    if not -0.5 < offset < mirror:  # the wall is not two like, blurred steps
+        offset, variance = 0.0, _gaussian(outer, middle, inner)[1]
+    return way * min(max(offset, -_MAX_PUSH), _MAX_PUSH), variance, 2 * (mirror - offset)

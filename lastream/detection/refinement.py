@@ -21,9 +21,16 @@ _SUPPLE = 0.008  # stiffness of the oval for each ray
 _ENOUGH_FOR_OVAL = 0.5  # of the rays; on a shorter arc, an oval can stand in for any error of the centre
 
 
-# Scratch for measuring one rim. `on_rim` says which rays met it.
+# Scratch for measuring one rim. `on_rim` says which rays met it, and `purity` how free of neighbours each edge is.
 _PROBE = np.dtype(
-    [("rays", RAYS), ("fit", FIT), ("on_rim", np.uint8, MAX_RAYS), ("profile", np.float64, SLOPES)], align=True
+    [
+        ("rays", RAYS),
+        ("fit", FIT),
+        ("on_rim", np.uint8, MAX_RAYS),
+        ("purity", float32, MAX_RAYS),
+        ("profile", np.float64, SLOPES),
+    ],
+    align=True,
 )
 
 

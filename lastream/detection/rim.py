@@ -11,6 +11,7 @@ from lastream.jit import Record, inline, kernel
 
 _MEASURES = (
     "correction",  # added to the radius of the edge: for blur, and to reach the middle of a stroke
+    "wall",  # signed distance to the other side of a thin wall, or 0
     "radius_sigma",
     "blur",  # standard deviation of the edge's spread
     "scatter",  # of the edge points about the outline
@@ -64,6 +65,7 @@ def rescale(rim: Record, old_level: int, new_level: int) -> None:
     rim.oval_sin *= factor
     rim.correction *= factor
     rim.radius_sigma *= factor
+    rim.wall *= factor
     rim.blur *= factor
     rim.scatter *= factor
 

@@ -47,9 +47,22 @@ def are_rivals(rim: Record, other: Record) -> bool:
     gap = step_in_size - apart - unlike  # where they come nearest
     if apart > MAX_APART * radius or gap > max(width, _CLOSE * radius):
         return False
+    if _bound_a_ring(rim, other, apart + unlike):
+        return False
     if step_in_size < _LIKE_SIZE * radius and not (_is_clean(rim) and _is_clean(other)):
         return True
     return _shared_arcs(rim, other, width) > _MAX_SHARED
+
+
+@inline
+def _bound_a_ring(rim: Record, other: Record, misfit: float) -> bool:
+    """Two whole, concentric rims that slope opposite ways. The two sides of a stroke both report its middle."""
+    accord = (
+        rim.polarity[0] * other.polarity[0] + rim.polarity[1] * other.polarity[1] + rim.polarity[2] * other.polarity[2]
+    )
+    wall = abs(rim.radius + rim.correction - other.radius - other.correction)
+    are_whole = rim.coverage > _CLEAN_SHARE * rim.visible and other.coverage > _CLEAN_SHARE * other.visible
+    return accord < 0 and are_whole and wall > 2.3 * (1 << max(rim.level, other.level)) + misfit
 
 
 @inline

@@ -7,7 +7,7 @@ such a way that a new part is met within three.
 from typing import NamedTuple
 
 CYCLE = 3
-_SWEEP = 32  # frames in which full resolution is covered where half resolution can show every wanted size
+_SWEEP = 24  # bands in which full resolution is covered, one to a cycle, where half can show every wanted size
 _FINE_RADIUS = 8  # smaller circles need full resolution
 _BUSY_EDGES = 1 / 120  # edge points that no circle explains, for each pixel of a level
 _OVERLAP = 4  # rows
@@ -29,7 +29,11 @@ def full_scan(height: int, depth: int) -> list[Duty]:
 
 def warm_scan(height: int, depth: int, turn: int, min_radius: float, edge_density: float) -> list[Duty]:
     """`edge_density` is what the last scan of half resolution met: on plain ground all of it is cheap to scan."""
-    duties = [_band(0, height, turn, CYCLE if min_radius < _FINE_RADIUS or depth == 1 else _SWEEP, False)]
+    duties = []
+    if min_radius < _FINE_RADIUS or depth == 1:
+        duties.append(_band(0, height, turn, CYCLE, False))
+    elif turn % CYCLE == CYCLE - 1:
+        duties.append(_band(0, height, turn // CYCLE, _SWEEP, False))
     is_busy = edge_density > _BUSY_EDGES
     if depth > 1:
         duties.append(_band(1, height >> 1, turn, CYCLE if is_busy else 1, is_busy))

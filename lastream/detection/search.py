@@ -6,7 +6,7 @@ import numpy as np
 
 from lastream.detection import automaton
 from lastream.detection.actions import NO_HINT
-from lastream.detection.inquiry import BEST, TRIAL, inquire
+from lastream.detection.inquiry import BEST, REVIEW_AGE, TRIAL, inquire
 from lastream.detection.register import Register, enter
 from lastream.detection.reward import POINTS, sample_rim
 from lastream.detection.rim import ovality, rescale
@@ -37,16 +37,16 @@ class Arena(NamedTuple):
     actions: np.ndarray
     tree: np.ndarray
     rng: np.ndarray
-    trials: np.ndarray  # two rims, for the inquiry
+    trials: np.ndarray  # rims, for the inquiry
     probe: np.ndarray
     register: Register
 
 
 @kernel
-def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, level: int, arena: Arena) -> None:
+def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, arena: Arena) -> None:
     """Run the automaton on the first `count` actions until each has won, been masked or been retired.
 
-    `marks` is the edge map of `level`, from which the actions that are not hints came.
+    `marks` is the edge map from which the actions that are not hints came.
     """
     tree = arena.tree[: automaton.tree_length(count)]
     state = arena.state[0]
@@ -65,8 +65,7 @@ def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, l
         automaton.reinforce(tree, chosen, _RATE, reward)
         if _has_won(automaton.probability(tree, chosen), action):
             automaton.set_weight(tree, chosen, 0.0)
-            if _crown(pyramid, action, hints, arena) and action.hint == NO_HINT:
-                mask_rim(arena.trials[BEST], marks, level, (np.int64(0), marks.shape[0]), np.bool_(False))
+            _crown(pyramid, action, hints, marks, arena)
 
 
 @inline
@@ -85,28 +84,56 @@ def _has_won(probability: float, action: Record) -> bool:
 
 
 @glue
-def _crown(pyramid: Pyramid, action: Record, hints: np.ndarray, arena: Arena) -> bool:
-    """Measure and judge a winner, and register it if it is a circle of a wanted size. True for any circle."""
-    trial, best, state = arena.trials[TRIAL], arena.trials[BEST], arena.state[0]
-    state.inquiries += 1
+def _crown(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, arena: Arena) -> None:
+    """Measure and judge a winner. A circle is masked, and registered if it is of a wanted size."""
+    best, state = arena.trials[BEST], arena.state[0]
+    _start_trial(action, hints, state, arena.trials)
+    for side in range(2):
+        state.inquiries += 1
+        if not inquire(pyramid, arena.trials, arena.probe[0]):
+            break
+        _start_other_side(arena.trials)
+        rescale(best, best.level, np.int64(0))
+        if best.hint == NO_HINT:
+            mask_rim(
+                best, marks, action.level, (np.int64(0), marks.shape[0] * (action.hint == NO_HINT)), np.bool_(False)
+            )
+        else:
+            _note_slip(best.x - hints[action.hint].x, best.y - hints[action.hint].y, state)
+        if state.min_radius <= best.radius + best.correction <= state.max_radius:
+            enter(arena.register, best)
+        if side == 1 or best.wall == 0 or best.age % REVIEW_AGE != 0:
+            break
+
+
+@step
+def _start_trial(action: Record, hints: np.ndarray, state: Record, trials: np.ndarray) -> None:
+    trial, slip = trials[TRIAL], 0.0
     if action.hint == NO_HINT:
-        trial.oval_cos, trial.oval_sin, trial.level, trial.age = 0.0, 0.0, action.level, 0
+        trial.oval_cos, trial.oval_sin, trial.level, trial.age, trial.strength = (
+            0.0,
+            0.0,
+            action.level,
+            0,
+            action.strength,
+        )
         trial.polarity[0] = trial.polarity[1] = trial.polarity[2] = 0.0
     else:
-        arena.trials[TRIAL] = hints[action.hint]
-        rescale(trial, 0, trial.level)
-        trial.age += 1
-    trial.x, trial.y, trial.radius, trial.hint = action.x, action.y, action.radius, action.hint
-    if action.hint != NO_HINT:
-        trial.x, trial.y = trial.x + state.slip_x / (1 << trial.level), trial.y + state.slip_y / (1 << trial.level)
-    if not inquire(pyramid, arena.trials, arena.probe[0]):
-        return False
-    rescale(best, best.level, 0)
-    if action.hint != NO_HINT:
-        _note_slip(best.x - hints[action.hint].x, best.y - hints[action.hint].y, state)
-    if state.min_radius <= best.radius + best.correction <= state.max_radius:
-        enter(arena.register, best)
-    return True
+        trials[TRIAL] = hints[action.hint]
+        rescale(trial, np.int64(0), trial.level)
+        trial.age, slip = trial.age + 1, 1 / (1 << trial.level)
+    trial.x, trial.y = action.x + slip * state.slip_x, action.y + slip * state.slip_y
+    trial.radius, trial.hint = action.radius, action.hint
+
+
+@inline
+def _start_other_side(trials: np.ndarray) -> None:
+    """A coarse scan shows a thin ring as one line, so its second rim would never become an action."""
+    trials[TRIAL] = trials[BEST]
+    trial = trials[TRIAL]
+    trial.radius, trial.hint, trial.age = trial.radius + trial.wall, NO_HINT, 0
+    for plane in range(3):
+        trial.polarity[plane] = -trial.polarity[plane]
 
 
 @inline

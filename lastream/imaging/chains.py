@@ -21,14 +21,10 @@ POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("spent
 
 
 class EdgeLevel(NamedTuple):
-    """One level of a pyramid with its edge map, whose rows are padded to whole 64-bit words."""
+    """One level of a pyramid with its edge map."""
 
     image: Level
     marks: np.ndarray
-
-
-def edge_marks(height: int, width: int) -> np.ndarray:
-    return np.zeros((height, -(-width // 8) * 8), np.uint8)
 
 
 def chain_points() -> np.ndarray:

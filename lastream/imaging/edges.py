@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy import int16, uint8
 
-from lastream.imaging.pyramid import GAIN_UNIT, Level, sobel, strength
-from lastream.jit import inline, step
+from lastream.imaging.pyramid import GAIN_UNIT, VECTOR, Level, Pyramid, level_of, sobel, strength, whole_vectors
+from lastream.imaging.second_core import in_halves
+from lastream.jit import inline, kernel, step
 
 WEAK, STRONG = 1, 2  # marks in the edge map; 0 is no edge, or a masked one
 _WEAK_RATIO, _STRONG_RATIO = 2.2, 3.6  # times the noise; pure noise exceeds them in 3.5 % and 0.01 % of pixels
 _MAX_WEAK, _MAX_STRONG = 90.0, 160.0  # where outlines fill the view, the median is no longer noise
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class EdgeRows(NamedTuple):
@@ -21,8 +24,26 @@ class EdgeRows(NamedTuple):
     strength: np.ndarray
 
 
-def edge_rows(width: int) -> EdgeRows:
-    return EdgeRows(*(np.zeros((3, width), int16) for _ in range(3)))
+class EdgeMarker:
+    """Keeps the edge map of one level of pyramids of one size."""
+
+    def __init__(self, level: int, height: int, width: int) -> None:
+        self.marks = np.zeros((height, (width + VECTOR + 7) // 8 * 8), uint8)  # padded to vectors and 64-bit words
+        self._level, self._height, self._width = level, height, width
+        self._rows = [EdgeRows(*np.zeros((3, 3, width + VECTOR), int16)) for _ in range(2)]
+
+    def mark(self, pyramid: Pyramid, top: int, bottom: int) -> tuple[int, int]:
+        """Mark the edges of rows top to bottom - 1. Gives those of the rows that can hold edges."""
+        top, bottom = max(top, 2), min(bottom, self._height - 2)
+        if top >= bottom or self._width < 5:
+            return 0, 0
+
+        def work(start: int, end: int, half: int) -> None:
+            _mark_rows(pyramid, self._level, start, end, self._rows[half], self.marks)
+
+        in_halves(work, top, bottom, (bottom - top) * self._width * len(pyramid.levels[0]))
+        self.marks[top - 1] = self.marks[bottom] = 0  # chains must not wander into what an earlier frame left
+        return top, bottom
 
 
 @inline
@@ -30,45 +51,46 @@ def weak_threshold(image: Level) -> float:
     return min(_WEAK_RATIO * image.noise, _MAX_WEAK)
 
 
-@step
-def mark_edges(image: Level, top: int, bottom: int, rows: EdgeRows, marks: np.ndarray) -> None:
+@kernel
+def _mark_rows(pyramid: Pyramid, level: int, top: int, bottom: int, rows: EdgeRows, marks: np.ndarray) -> None:
     """Mark the ridges of the gradient in rows top to bottom - 1, which lie two or more inside the image."""
-    planes = image.planes
-    width = planes.shape[2]
+    image = level_of(pyramid, level)
+    pixels, (planes, height, width) = image.planes.reshape(-1), image.planes.shape
     weak = int16(weak_threshold(image))
     strong = int16(min(_STRONG_RATIO * image.noise, _MAX_STRONG))
     for y in range(top - 1, bottom + 1):
         new, middle, old = y % 3, (y + 2) % 3, (y + 1) % 3
-        gx, gy, power = rows.gx[new], rows.gy[new], rows.strength[new]
-        _luma_gradients(planes[0, y - 1], planes[0, y], planes[0, y + 1], gx, gy, power)
-        for c in range(1, planes.shape[0]):
-            _keep_stronger(planes[c, y - 1], planes[c, y], planes[c, y + 1], image.gains[c], gx, gy, power)
+        out = (rows.gx[new], rows.gy[new], rows.strength[new])
+        for c in range(planes):
+            start = (c * height + y) * width
+            source = (pixels[start - width :], pixels[start:], pixels[start + width :])
+            count = min(whole_vectors(width - 2), source[2].size - 2)
+            if c == 0:
+                _luma_gradients(source, count, out)
+            else:
+                _keep_stronger(source, count, image.gains[c], out)
         if y > top:
-            around = (rows.strength[old], rows.strength[middle], power)
-            _thin(around, rows.gx[middle], rows.gy[middle], weak, strong, marks[y - 1, 2 : width - 2])
+            around = (rows.strength[old], rows.strength[middle], rows.strength[new])
+            _thin(
+                around, rows.gx[middle], rows.gy[middle], weak, strong, marks[y - 1, 2 : 2 + whole_vectors(width - 4)]
+            )
+            for x in range(width - 2, marks.shape[1]):
+                marks[y - 1, x] = 0
 
 
-@step
-def _luma_gradients(
-    above: np.ndarray, row: np.ndarray, below: np.ndarray, gx: np.ndarray, gy: np.ndarray, power: np.ndarray
-) -> None:
+@inline
+def _luma_gradients(source: Rows, count: int, out: Rows) -> None:
     """Element i of the outputs belongs to column i + 1."""
-    for i in range(row.size - 2):
+    (above, row, below), (gx, gy, power) = source, out
+    for i in range(count):
         x, y = sobel(above, row, below, i)
         gx[i], gy[i], power[i] = x, y, strength(x, y)
 
 
-@step
-def _keep_stronger(
-    above: np.ndarray,
-    row: np.ndarray,
-    below: np.ndarray,
-    gain: int16,
-    gx: np.ndarray,
-    gy: np.ndarray,
-    power: np.ndarray,
-) -> None:
-    for i in range(row.size - 2):
+@inline
+def _keep_stronger(source: Rows, count: int, gain: int16, out: Rows) -> None:
+    (above, row, below), (gx, gy, power) = source, out
+    for i in range(count):
         x, y = sobel(above, row, below, i)
         scaled = int16(np.uint16(strength(x, y) * gain) // GAIN_UNIT)
         old_x, old_y, old = gx[i], gy[i], power[i]
@@ -77,10 +99,8 @@ def _keep_stronger(
         gx[i], gy[i], power[i] = (x & take) | (old_x & ~take), (y & take) | (old_y & ~take), max(scaled, old)
 
 
-@step
-def _thin(
-    around: tuple[np.ndarray, ...], gx: np.ndarray, gy: np.ndarray, weak: int16, strong: int16, marks: np.ndarray
-) -> None:
+@inline
+def _thin(around: Rows, gx: np.ndarray, gy: np.ndarray, weak: int16, strong: int16, marks: np.ndarray) -> None:
     """Keep pixels that beat both neighbours along the axis nearer to the gradient: lines come out one pixel thin."""
     above, row, below = around
     for i in range(marks.size):

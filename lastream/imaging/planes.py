@@ -5,7 +5,8 @@ import numpy as np
 from numpy import int16, uint8, uint16
 
 from lastream.errors import InputError
-from lastream.jit import inline, kernel, step
+from lastream.imaging.second_core import in_halves
+from lastream.jit import inline, kernel
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
@@ -54,8 +55,13 @@ class PlaneMaker:
             image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
         if self._colour.shape[1:] != (height, width):
             self._colour = np.empty((3, height, width), uint8)
-        has_colour = _luma_and_chroma(read_only(np.ascontiguousarray(image).reshape(height, -1)), self._colour)
-        return self._colour if has_colour else self._colour[:1]
+        bgr, planes, has_colour = read_only(np.ascontiguousarray(image).ravel()), self._colour.reshape(3, -1), []
+
+        def work(start: int, end: int, half: int) -> None:
+            has_colour.append(_luma_and_chroma(bgr[3 * start : 3 * end], planes, start))
+
+        in_halves(work, 0, height * width, height * width)
+        return self._colour if any(has_colour) else self._colour[:1]
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -81,25 +87,17 @@ def _despeckle(plane: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _luma_and_chroma(rows: np.ndarray, planes: np.ndarray) -> bool:
-    """BGR rows to Y, Cr and Cb. False if every pixel is grey."""
-    colour = 0
-    for y in range(rows.shape[0]):
-        colour |= _convert_row(rows[y], planes[0, y], planes[1, y], planes[2, y])
-    return colour != 0
-
-
-@step
-def _convert_row(bgr: np.ndarray, luma: np.ndarray, red: np.ndarray, blue: np.ndarray) -> int:
-    colour = uint8(0)
-    for x in range(luma.size):
+def _luma_and_chroma(bgr: np.ndarray, planes: np.ndarray, start: int) -> bool:
+    """Interleaved pixels to Y, Cr and Cb, from pixel `start` of the planes on. False if every pixel is grey."""
+    luma, red, blue, colour = planes[0, start:], planes[1, start:], planes[2, start:], uint8(0)
+    for x in range(bgr.size // 3):
         b, g, r = bgr[3 * x], bgr[3 * x + 1], bgr[3 * x + 2]
         level = uint16(uint16(29 * b + 150 * g + 77 * r + 128) >> 8)
         luma[x] = level
         red[x] = 128 + (int16(91 * (int16(r) - int16(level)) + 64) >> 7)
         blue[x] = 128 + (int16(71 * (int16(b) - int16(level)) + 64) >> 7)
         colour = uint8(colour | (b ^ g) | (r ^ g))
-    return int(colour)
+    return colour != 0
 
 
 @inline

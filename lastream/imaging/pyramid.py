@@ -6,12 +6,15 @@ import numpy as np
 from numpy import int16, uint8, uint16
 
 from lastream.imaging.planes import read_only, sample_stride
+from lastream.imaging.second_core import in_halves
 from lastream.jit import inline, kernel, step
 
 LEVELS = 7
 MIN_SIDE = 20  # a smaller level holds no circle worth a search
+VECTOR = 32  # pixels in one turn of a vectorised loop, at most
 GAIN_UNIT = 4  # gains are whole multiples of a quarter, which keeps Canny in 16-bit integers
 _MAX_GAIN = 4 * GAIN_UNIT
+_STRIP = 1 << LEVELS  # rows that halve into whole rows at every level
 _NOISE_SAMPLES = 400
 _NOISE_BINS = 256
 _NOISE_CYCLE = 3
@@ -51,7 +54,13 @@ class PyramidMaker:
     def __call__(self, planes: np.ndarray, turn: int | None = None) -> Pyramid:
         """With `turn`, which counts the frames of a stream, the levels take turns to have their noise measured."""
         pyramid = Pyramid((planes, *self._views), self._noise, self._gains)
-        _fill(pyramid, self._halves, self.depth, -1 if turn is None else turn, self._histogram)
+
+        def work(start: int, end: int, half: int) -> None:
+            _shrink(pyramid, self._halves, self.depth, start * _STRIP, end * _STRIP)
+
+        in_halves(work, 0, -(-planes.shape[1] // _STRIP), planes.size // 2)
+        first, pitch = (0, 1) if turn is None else (turn % _NOISE_CYCLE, _NOISE_CYCLE)
+        _measure_noise(pyramid, first, self.depth, pitch, self._histogram)
         return pyramid
 
 
@@ -70,6 +79,12 @@ def to_level(coordinate: float, level: int) -> float:
 @inline
 def from_level(coordinate: float, level: int) -> float:
     return (coordinate + 0.5) * (1 << level) - 0.5
+
+
+@inline
+def whole_vectors(count: int) -> int:
+    """Running on into the next row is cheaper than the scalar loop that would finish this one."""
+    return (count + VECTOR - 1) // VECTOR * VECTOR
 
 
 @inline
@@ -108,13 +123,19 @@ def strongest_gradient(image: Level, x: int, y: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _fill(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, turn: int, histogram: np.ndarray) -> None:
-    for level in range(1, depth):
-        finer, coarser = pyramid.levels[level - 1], halves[level - 1]
-        for c in range(finer.shape[0]):
-            for y in range(coarser.shape[1]):
-                _halve_rows(finer[c, 2 * y], finer[c, 2 * y + 1], coarser[c, y])
-    for level in range(0 if turn < 0 else turn % _NOISE_CYCLE, depth, 1 if turn < 0 else _NOISE_CYCLE):
+def _shrink(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, top: int, bottom: int) -> None:
+    """Fill the coarser levels from full-resolution rows top to bottom - 1, in strips that stay in the cache."""
+    for strip in range(top, bottom, _STRIP):
+        for level in range(1, depth):
+            finer, coarser = pyramid.levels[level - 1], halves[level - 1]
+            first, end = strip >> level, (strip + _STRIP) >> level
+            for c in range(finer.shape[0]):
+                _halve(finer[c][2 * first : 2 * end], coarser[c][first:end])
+
+
+@kernel
+def _measure_noise(pyramid: Pyramid, first: int, end: int, pitch: int, histogram: np.ndarray) -> None:
+    for level in range(first, end, pitch):
         planes = pyramid.levels[level]
         for c in range(planes.shape[0]):
             noise = max(_median_strength(planes[c], histogram), _LEAST_CHROMA_NOISE if c else _LEAST_NOISE)
@@ -124,11 +145,15 @@ def _fill(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, turn: in
 
 
 @step
-def _halve_rows(upper: np.ndarray, lower: np.ndarray, out: np.ndarray) -> None:
-    upper_pairs, lower_pairs = upper[: 2 * out.size].view(uint16), lower[: 2 * out.size].view(uint16)
-    for x in range(out.size):
-        a, b = upper_pairs[x], lower_pairs[x]
-        out[x] = uint16((a & 255) + (a >> 8) + (b & 255) + (b >> 8) + 2) >> 2
+def _halve(plane: np.ndarray, half: np.ndarray) -> None:
+    pixels, pitch, halves = plane.reshape(-1), plane.shape[1], half.reshape(-1)
+    for y in range(half.shape[0]):
+        upper, lower, out = pixels[2 * y * pitch :], pixels[(2 * y + 1) * pitch :], halves[y * half.shape[1] :]
+        count = min(whole_vectors(half.shape[1]), out.size, lower.size // 2)
+        upper_pairs, lower_pairs = upper[: 2 * count].view(uint16), lower[: 2 * count].view(uint16)
+        for x in range(count):
+            a, b = upper_pairs[x], lower_pairs[x]
+            out[x] = uint16((a & 255) + (a >> 8) + (b & 255) + (b >> 8) + 2) >> 2
 
 
 @step

@@ -21,6 +21,7 @@ _WRONG_POLARITY = float32(0.4)  # an edge of the other polarity must be this muc
 OUTLINE_FIELDS = [
     *((name, np.float64) for name in ("x", "y", "radius", "oval_cos", "oval_sin")),
     *((name, np.float64) for name in ("origin_x", "origin_y")),  # from where its rays were last cast
+    ("strength", np.float64),  # of its edges
     ("polarity", np.float64, 3),
 ]
 
@@ -75,7 +76,7 @@ def cast_rays(image: Level, outline: Record, n: int, spread: float, rays: Record
     for c in range(count):
         _interpolate(image.planes[c], SAMPLES * n, rays)
         _add_slopes(c, float32(image.gains[c] / GAIN_UNIT), float32(outline.polarity[c]), n, rays)
-    _choose_peaks(n, spread, rays)
+    _choose_peaks(n, spread, float32(outline.strength), rays)
     _place_edges(count, n, rays)
     _aim_sideways(outline, n, rays)
     _locate(2 * n, height, width, rays)
@@ -147,7 +148,8 @@ def _add_slopes(plane: int, gain: float32, polarity: float32, n: int, rays: Reco
 
 
 @step
-def _choose_peaks(n: int, spread: float, rays: Record) -> None:
+def _choose_peaks(n: int, spread: float, ample: float32, rays: Record) -> None:
+    """Strength beyond `ample` counts for little, or markings near a faint rim would capture it."""
     power, merit, peak = rays.power, rays.merit, rays.peak
     for i in range(SLOPES * n):
         power[i] = np.sqrt(power[i])
@@ -158,7 +160,8 @@ def _choose_peaks(n: int, spread: float, rays: Record) -> None:
         nearness = float32(1 / (1 + ((k - SLOPES // 2) / spread) ** 2))
         for i in range(n):
             is_peak = (centre[i] > inner[i]) & (centre[i] >= outer[i])
-            value = centre[i] * (nearness if accord[i] >= 0 else nearness * _WRONG_POLARITY) * float32(is_peak)
+            strength = centre[i] / (centre[i] + ample)
+            value = strength * (nearness if accord[i] >= 0 else nearness * _WRONG_POLARITY) * float32(is_peak)
             best, chosen = merit[i], peak[i]
             merit[i], peak[i] = value if value > best else best, chosen + uint32(value > best) * uint32(k - chosen)
 
