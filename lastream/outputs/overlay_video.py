@@ -23,7 +23,6 @@ QUEUE_SHARE = 0.25  # of record.queue_mb
 class OverlayVideo(Destination[FrameReport]):
     name = "overlay video"
     unit = "frames"
-    gives_way = True
 
     def __init__(self, run_folder: Path, settings: RecordSettings, fps: float, title: str) -> None:
         self.capacity = QUEUE_SHARE * settings.queue_mb * 1e6

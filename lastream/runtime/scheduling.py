@@ -1,16 +1,16 @@
-"""Settings of the interpreter and the scheduler that keep other work out of the processing thread's way."""
+"""Settings that keep other work out of the processing thread's way.
+
+Workers keep their normal priority: one that the system starves while it holds the GIL holds up the results too.
+"""
 
 import gc
-import os
 import sys
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import cv2
 
-SWITCH_INTERVAL_S = 0.0002  # by default a thread may keep the GIL for 5 ms, which is the whole latency budget
-WORKER_NICENESS = 10
+SWITCH_INTERVAL_S = 0.001  # by default a thread may keep the GIL for 5 ms, which is the whole latency budget
 
 
 @contextmanager
@@ -28,11 +28,3 @@ def low_latency() -> Iterator[None]:
         gc.unfreeze()
         cv2.setNumThreads(threads)
         sys.setswitchinterval(interval)
-
-
-def lower_thread_priority() -> None:
-    """Let capture and processing go before the calling thread. Only Linux has a niceness for each thread."""
-    if sys.platform == "linux":
-        with suppress(OSError):  # a sandbox may forbid it; the run is then only less punctual
-            thread = threading.get_native_id()
-            os.setpriority(os.PRIO_PROCESS, thread, os.getpriority(os.PRIO_PROCESS, thread) + WORKER_NICENESS)

@@ -10,7 +10,6 @@ from typing import Generic, TypeVar
 
 from lastream.errors import OutputError
 from lastream.runtime.messages import Event, Message
-from lastream.runtime.scheduling import lower_thread_priority
 
 Item = TypeVar("Item")
 
@@ -39,7 +38,6 @@ class Destination(ABC, Generic[Item]):
     unit = "items"  # what an item is, in messages
     capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
     keeps_failed = False  # if `write` fails, offer the same item again rather than count it lost
-    gives_way = False  # when the processor is short; for heavy work that can be spared and seldom holds the GIL
 
     @abstractmethod
     def pick(self, message: Message) -> Item | None:
@@ -138,8 +136,6 @@ class Worker(Generic[Item]):
         return not self._failing and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
 
     def _work(self) -> None:
-        if self._destination.gives_way:
-            lower_thread_priority()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._closing, IDLE_S)
