@@ -54,4 +54,5 @@ def is_part_of_ellipse(rim: Record, probe: Record) -> bool:
         update_residuals(rim, rim.rays, probe.rays, probe.fit)
         _, scatter = weigh(rim.rays, 2.0, probe.fit)
         improve(rim, rim.rays, _FREE, probe.fit)
-    return ovality(rim) > 0.8 * MAX_OVALITY and scatter < _BETTER_FIT * rim.scatter
+    allowed = MAX_OVALITY * min(0.8, 2 * rim.coverage**2)  # a short arc shows only a part of the ovality
+    return ovality(rim) > allowed and scatter < _BETTER_FIT * rim.scatter

@@ -15,11 +15,12 @@ from lastream.imaging.edges import mask_ring
 from lastream.imaging.pyramid import Pyramid, level_of, to_level
 from lastream.jit import Record, glue, inline, kernel, step
 
-_RATE = 0.5  # theta of Eq. 1
+_RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
-_FLOOR = 0.35  # the mean reward of the least arc worth measuring; the paper's M_th
-_PATIENCE = 1.5  # hits by which an action may fall short of that before it is retired
-_MAX_DRAWS = 8
+_FLOOR = 0.4  # the mean reward of the least arc worth measuring; the paper's M_th
+_PATIENCE = 2.0  # hits by which an action may fall short of that before it is retired
+_LEAD = 3.0  # hits by which it must exceed that to win
+MAX_DRAWS = 24
 
 STATE = np.dtype(
     [
@@ -55,21 +56,23 @@ def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, a
     while automaton.has_actions(tree):
         chosen = automaton.select(tree, arena.rng)
         action = arena.actions[chosen]
-        if action.hint == NO_HINT and marks[action.seed_y, action.seed_x] == 0:
+        if is_masked(action, marks):
             automaton.set_weight(tree, chosen, 0.0)
             continue
-        reward = _try(pyramid, action, arena)
-        if action.hits < _FLOOR * action.trials - _PATIENCE or action.trials == 0:
+        reward = try_action(pyramid, action, arena)
+        if is_hopeless(action):
             automaton.set_weight(tree, chosen, 0.0)
             continue
         automaton.reinforce(tree, chosen, _RATE, reward)
-        if _has_won(automaton.probability(tree, chosen), action):
+        if (
+            automaton.probability(tree, chosen) > _WINNING_PROBABILITY and is_clear(action)
+        ) or action.draws >= MAX_DRAWS:
             automaton.set_weight(tree, chosen, 0.0)
-            _crown(pyramid, action, hints, marks, arena)
+            crown(pyramid, action, hints, marks, arena)
 
 
 @inline
-def _try(pyramid: Pyramid, action: Record, arena: Arena) -> float:
+def try_action(pyramid: Pyramid, action: Record, arena: Arena) -> float:
     hits, trials = sample_rim(level_of(pyramid, action.level), action, arena.rng)
     action.hits += hits
     action.trials += trials
@@ -79,12 +82,23 @@ def _try(pyramid: Pyramid, action: Record, arena: Arena) -> float:
 
 
 @inline
-def _has_won(probability: float, action: Record) -> bool:
-    return (probability > _WINNING_PROBABILITY and action.hits >= 4) or action.draws >= _MAX_DRAWS
+def is_masked(action: Record, marks: np.ndarray) -> bool:
+    return action.hint == NO_HINT and marks[action.seed_y, action.seed_x] == 0
+
+
+@inline
+def is_hopeless(action: Record) -> bool:
+    return action.hits < _FLOOR * action.trials - _PATIENCE or action.trials == 0
+
+
+@inline
+def is_clear(action: Record) -> bool:
+    """Measuring costs as much as a hundred rewards, so a winner must also be well above the floor."""
+    return action.hits >= _FLOOR * action.trials + _LEAD or action.hint != NO_HINT
 
 
 @glue
-def _crown(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, arena: Arena) -> None:
+def crown(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, arena: Arena) -> None:
     """Measure and judge a winner. A circle is masked, and registered if it is of a wanted size."""
     best, state = arena.trials[BEST], arena.state[0]
     _start_trial(action, hints, state, arena.trials)

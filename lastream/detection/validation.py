@@ -11,7 +11,8 @@ from lastream.detection.rim import ovality
 from lastream.jit import Record, inline, step
 
 MAX_OVALITY = 0.135  # axes of 1 to 0.76
-_MIN_COVERAGE, _MIN_SHARE = 0.22, 0.33  # of the whole rim, and of the rim that counts
+_MIN_COVERAGE = 0.35
+_MIN_CUT_COVERAGE, _MIN_CUT_SHARE = 0.22, 0.8  # less will do at the border, if it is most of what is in the image
 _NEEDED = 0.64  # by a rim with the three typical values below
 _TYPICAL_RADIUS, _PER_LOG_RADIUS = 20.0, -0.075
 _TYPICAL_LEAN, _PER_LOG_LEAN = 0.15, 0.19
@@ -26,7 +27,9 @@ _HINT_CREDIT = 0.08  # a circle that was there a frame ago needs less, or it wou
 def weigh_evidence(rim: Record) -> float:
     """The share of the rim that was seen beyond what is needed. Positive for a circle."""
     share = rim.coverage / (1 - _UNSEEN_EXCUSED * (1 - rim.visible))
-    if ovality(rim) > MAX_OVALITY or rim.coverage < _MIN_COVERAGE or share < _MIN_SHARE:
+    if ovality(rim) > MAX_OVALITY or rim.coverage < min(
+        _MIN_COVERAGE, max(_MIN_CUT_COVERAGE, _MIN_CUT_SHARE * rim.visible)
+    ):
         return -1.0
     needed = (
         _NEEDED

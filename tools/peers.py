@@ -1,0 +1,68 @@
+"""The detectors that lastream is measured beside. Each takes a frame as the camera gives it, and gives (x, y, r)."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+
+Finder = Callable[[np.ndarray], Sequence[Sequence[float]]]
+Radii = tuple[int, int]
+_ROUND = 0.85  # least ratio of an ellipse's axes for it to count as a circle
+
+
+def grey(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+
+
+def hough(radii: Radii, alt: bool) -> Finder:
+    """HoughCircles, with the thresholds that did best on the simulated belt."""
+    method, options = cv2.HOUGH_GRADIENT, {"dp": 1, "param1": 150, "param2": 24, "minDist": 2 * radii[0]}
+    if alt:
+        method, options = cv2.HOUGH_GRADIENT_ALT, {"dp": 1.5, "param1": 300, "param2": 0.85, "minDist": radii[0]}
+
+    def find(image: np.ndarray) -> list[list[float]]:
+        smooth = cv2.GaussianBlur(grey(image), (5, 5), 0)
+        found = cv2.HoughCircles(smooth, method, minRadius=radii[0], maxRadius=radii[1], **options)
+        return [] if found is None else found.reshape(-1, 3).tolist()
+
+    return find
+
+
+def edcircles(radii: Radii, gradient_threshold: int) -> Finder:
+    """OpenCV's default threshold is 20. A higher one is faster, and loses faint rims."""
+    if not hasattr(cv2, "ximgproc"):
+        sys.exit("EDCircles needs OpenCV's contrib modules: uv run --with opencv-contrib-python-headless ...")
+    detector, settings = cv2.ximgproc.createEdgeDrawing(), cv2.ximgproc.EdgeDrawing.Params()
+    settings.GradientThresholdValue = gradient_threshold
+    detector.setParams(settings)
+
+    def find(image: np.ndarray) -> np.ndarray:
+        detector.detectEdges(grey(image))
+        found = detector.detectEllipses()
+        table = np.zeros((0, 6)) if found is None else np.reshape(found, (-1, 6))
+        axes = table[:, 3:5] + table[:, 2:3]  # a circle has no axes, and an ellipse no radius
+        radius = axes.mean(axis=1)
+        keep = (axes.min(axis=1) >= _ROUND * axes.max(axis=1)) & (radius >= radii[0]) & (radius <= radii[1])
+        return np.column_stack([table[:, :2], radius])[keep]
+
+    return find
+
+
+def contours(radii: Radii, level: int = 120) -> Finder:
+    """A fixed threshold, findContours and an ellipse for each outline: it needs separate parts on plain ground."""
+
+    def find(image: np.ndarray) -> list[tuple[float, float, float]]:
+        binary = cv2.threshold(grey(image), level, 255, cv2.THRESH_BINARY)[1]
+        outlines = cv2.findContours(binary, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+        boxes = [cv2.fitEllipse(outline) for outline in outlines if len(outline) > 4 * radii[0]]
+        circles = [(*centre, sum(axes) / 4) for centre, axes, _ in boxes if min(axes) >= _ROUND * max(axes)]
+        return [circle for circle in circles if radii[0] <= circle[2] <= radii[1]]
+
+    return find
+
+
+def canny(image: np.ndarray) -> list[list[float]]:
+    """Edges alone, as a yardstick for how time grows with the frame."""
+    cv2.Canny(grey(image), 100, 200)
+    return []
