@@ -13,6 +13,7 @@ source:
   freeze_timeout_s: 2     # so is one image repeated for this long; null turns that off
 
 detector:
+  method: la              # or, for comparison: paper, ga, irht, hough
   min_radius_px: 8
   max_radius_px: null     # null sets no limit
   warm_start: true        # start each frame's search from the last frame's circles

@@ -8,10 +8,10 @@ from lastream.errors import LastreamError
 from lastream.geometry import Circle
 
 if TYPE_CHECKING:
-    from lastream.detector import Detector, detect
+    from lastream.detector import Detector, approximate, detect
 
 __version__ = version("lastream")
-__all__ = ["Circle", "Detector", "LastreamError", "detect"]
+__all__ = ["Circle", "Detector", "LastreamError", "approximate", "detect"]
 
 
 def __getattr__(name: str) -> object:

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Self
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from lastream import jit
 from lastream.detection.finder import NO_HINTS, Finder
@@ -18,21 +18,32 @@ from lastream.geometry import Circle
 from lastream.imaging.edge_map import edge_map
 from lastream.tracking.hints import HintMemory
 
-__all__ = ["STAGES", "Detector", "DetectorSettings", "detect", "edge_map", "warm_up"]
+if TYPE_CHECKING:
+    from lastream.detection.classic.finder import ClassicFinder
 
+__all__ = ["METHODS", "STAGES", "Detector", "DetectorSettings", "approximate", "detect", "edge_map", "warm_up"]
+
+Method = Literal["la", "paper", "ga", "irht", "hough"]
+METHODS: tuple[str, ...] = get_args(Method)
 STAGES = ("edges", "search")
 LEAST_RADIUS = 3
 _loading = threading.RLock()
-_loaded = False
+_loaded: set[str] = set()
 
 
 class DetectorSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    method: Method = "la"
     min_radius_px: float = Field(8, ge=LEAST_RADIUS)
     max_radius_px: float | None = Field(None, ge=LEAST_RADIUS)
     warm_start: bool = True
     seed: int = Field(0, ge=0)
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _ignore_case(cls, method: object) -> object:
+        return method.lower() if isinstance(method, str) else method
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -46,24 +57,32 @@ class DetectorSettings(BaseModel):
 class Detector:
     """Finds circles in the frames of one stream, and starts each search from the circles of the frames before.
 
+    `method` is one of METHODS. All but "la" are there for comparison, and search each frame afresh.
+
     >>> detector = Detector(min_radius=14, max_radius=50)
     >>> detector.detect(np.zeros((480, 640), np.uint8))
     []
     """
 
     def __init__(
-        self, min_radius: float = 8, max_radius: float | None = None, warm_start: bool = True, seed: int = 0
+        self,
+        min_radius: float = 8,
+        max_radius: float | None = None,
+        warm_start: bool = True,
+        seed: int = 0,
+        method: str = "la",
     ) -> None:
         _check_arguments(min_radius, max_radius, seed)
-        warm_up()
-        self._finder = Finder(float(min_radius), max_radius and float(max_radius), int(seed))
-        self._warm_start = warm_start
+        method = _checked_method(method, METHODS)
+        warm_up(method=method)
+        self._finder = _make_finder(method, float(min_radius), max_radius and float(max_radius), int(seed))
+        self._warm_start = warm_start and method == "la"
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # of the last frame
         self.reset()
 
     @classmethod
     def from_settings(cls, settings: DetectorSettings) -> Self:
-        return cls(settings.min_radius_px, settings.max_radius_px, settings.warm_start, settings.seed)
+        return cls(settings.min_radius_px, settings.max_radius_px, settings.warm_start, settings.seed, settings.method)
 
     def reset(self) -> None:
         """Forget earlier frames, as at a cut to another scene."""
@@ -91,30 +110,74 @@ class Detector:
         return circles
 
 
-def detect(image: np.ndarray, min_radius: float = 8, max_radius: float | None = None, seed: int = 0) -> list[Circle]:
+def detect(
+    image: np.ndarray, min_radius: float = 8, max_radius: float | None = None, seed: int = 0, method: str = "la"
+) -> list[Circle]:
     """The circles in one image: grey, BGR or BGRA, 8 or 16 bit. The same image and seed give the same list."""
-    return Detector(min_radius, max_radius, warm_start=False, seed=seed).detect(image)
+    return Detector(min_radius, max_radius, warm_start=False, seed=seed, method=method).detect(image)
 
 
-def warm_up(on_compile: Callable[[], None] | None = None) -> None:
-    """Load every kernel, so that none compiles in mid-stream. `on_compile` is called first if they are not cached."""
-    global _loaded
+def approximate(
+    image: np.ndarray,
+    count: int = 3,
+    min_radius: float = 8,
+    max_radius: float | None = None,
+    seed: int = 0,
+    method: str = "paper",
+) -> list[Circle]:
+    """Up to `count` circles that together follow the edges of an arc, an ellipse or another curve.
+
+    They come in the order found, and the `arcs` of each are the part of the curve that it stands for. `method` is
+    "paper", "ga" or "irht". Without `max_radius`, a radius is at most half the image's longer side.
+    """
+    from lastream.detection.classic.approximation import approximate_edges
+    from lastream.detection.classic.finder import SEARCHES
+    from lastream.detection.classic.scene import make_scene
+
+    _check_arguments(min_radius, max_radius, seed)
+    if not (isinstance(count, Integral) and count >= 1):
+        raise InputError(f"count must be a whole number, 1 or more, not {count!r}")
+    method = _checked_method(method, tuple(SEARCHES))
+    warm_up(method=method)
+    return approximate_edges(make_scene(edge_map(image), min_radius, max_radius, int(seed)), int(count), method)
+
+
+def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") -> None:
+    """Load a method's kernels, so that none compiles in mid-stream. `on_compile` is called first if not cached."""
+    method = _checked_method(method, METHODS)
     with _loading:
-        if not _loaded:
-            jit.load(_exercise_kernels, on_compile)
-            _loaded = True
+        if method not in _loaded:
+            jit.load(lambda: _exercise_kernels(method), on_compile)
+            _loaded.add(method)
 
 
-def _exercise_kernels() -> None:
+def _make_finder(method: str, min_radius: float, max_radius: float | None, seed: int) -> "Finder | ClassicFinder":
+    if method == "la":
+        return Finder(min_radius, max_radius, seed)
+    from lastream.detection.classic.finder import ClassicFinder  # here, to keep it out of the default's start
+
+    return ClassicFinder(method, min_radius, max_radius, seed)
+
+
+def _exercise_kernels(method: str) -> None:
     y, x = np.mgrid[:64, :64]
     image = np.zeros((64, 64, 3), np.uint8)
     image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
-    memory = HintMemory()
-    finder = Finder(8.0, None, 0)
-    rims = finder.find(image, 0, memory.predict(1))
-    memory.learn(rims)
+    finder = _make_finder(method, 8.0, None, 0)
+    if method == "la":
+        memory = HintMemory()
+        rims = finder.find(image, 0, memory.predict(1))
+        memory.learn(rims)
+    else:
+        rims = finder.find(image, 0, NO_HINTS)
     as_circles(rims)
     edge_map(image)
+
+
+def _checked_method(method: str, allowed: tuple[str, ...]) -> str:
+    if not (isinstance(method, str) and method.lower() in allowed):
+        raise InputError(f"method must be one of {', '.join(allowed)}, not {method!r}")
+    return method.lower()
 
 
 def _check_arguments(min_radius: float, max_radius: float | None, seed: int) -> None:

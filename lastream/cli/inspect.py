@@ -30,7 +30,7 @@ def inspect(
 
     settings = load_config(config)
     check_unused(out)
-    get_ready(want_window=False)
+    get_ready(want_window=False, method=settings.detector.method)
     failures = 0
     with closing(StillsRun(settings, out)) as run:
         for path in images:

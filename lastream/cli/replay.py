@@ -39,7 +39,8 @@ def replay(
     check_unused(out)
     if past.version != __version__:
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
-    again, totals = run_to_end(source, settings, RunOptions("replay", out), get_ready(not no_display))
+    with_window = get_ready(not no_display, settings.detector.method)
+    again, totals = run_to_end(source, settings, RunOptions("replay", out), with_window)
     run_ended, replay_ended = past.totals is not None, totals.ended == "end of source"
     if not (run_ended and replay_ended):
         cause = "The replay ended early" if run_ended else "The run was killed, or is still going"

@@ -31,6 +31,6 @@ def run(
 
     settings = load_config(config)
     check_unused(out)
-    with_window = get_ready(not no_display)
+    with_window = get_ready(not no_display, settings.detector.method)
     opened = open_source(source, settings.source, settings.simulator)
     raise_failure(*run_to_end(opened, settings, RunOptions("run", out, record, realtime, max_frames), with_window))

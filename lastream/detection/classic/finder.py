@@ -1,0 +1,41 @@
+"""A classic method in the place of the default Finder."""
+
+from time import perf_counter
+
+import numpy as np
+
+from lastream.detection.actions import NO_HINT
+from lastream.detection.classic import genetic, hough, irht, paper
+from lastream.detection.classic.masking import Search, find_in_turn
+from lastream.detection.classic.scene import make_scene
+from lastream.detection.rim import RIM
+from lastream.geometry import Circle
+from lastream.imaging.edge_map import edge_map
+
+SEARCHES: dict[str, Search] = {"paper": paper.search, "ga": genetic.search, "irht": irht.search}
+
+
+class ClassicFinder:
+    """Searches each image afresh: these methods take no hints."""
+
+    def __init__(self, method: str, min_radius: float, max_radius: float | None, seed: int) -> None:
+        self._method, self._radii, self._seed = method, (min_radius, max_radius), seed
+        self.search_s = 0.0  # of the last image; the rest of its time went on edges
+
+    def find(self, image: np.ndarray, frame_index: int, hints: np.ndarray, turn: int | None = None) -> np.ndarray:
+        scene = make_scene(edge_map(image), *self._radii, self._seed, frame_index)
+        start = perf_counter()
+        if self._method == "hough":
+            circles = hough.find_circles(scene)
+        else:
+            circles = list(find_in_turn(scene, SEARCHES[self._method]))
+        self.search_s = perf_counter() - start
+        return _as_rims(circles)
+
+
+def _as_rims(circles: list[Circle]) -> np.ndarray:
+    rims = np.zeros(len(circles), RIM)
+    for rim, circle in zip(rims, circles, strict=True):
+        rim["x"], rim["y"], rim["radius"], rim["coverage"], rim["radius_sigma"], rim["seen"], _ = circle
+    rims["hint"] = NO_HINT
+    return rims

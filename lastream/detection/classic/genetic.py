@@ -1,0 +1,96 @@
+"""The genetic algorithm of section 5.1. An individual is three indices into the edge vector, as one string of bits."""
+
+import numpy as np
+
+from lastream.detection.automaton import has_actions, select, set_weight, tree_length
+from lastream.detection.chance import uniform
+from lastream.detection.classic.matching import sampled_match
+from lastream.detection.classic.scene import Scene, circle_of, in_range, random_below
+from lastream.detection.triplets import Triple
+from lastream.jit import inline, kernel, step
+
+POPULATION = 70
+CROSSOVER = 0.55
+MUTATION = 0.10  # for each bit
+ELITE = 2
+GENERATIONS = 200
+_MAX_POINTS = 1 << 17  # three indices must fit the 53 bits of one random number
+_BREEDING_COST = 60
+
+INDIVIDUAL = np.dtype([("genes", np.int64), ("fitness", np.float64)])
+
+
+def search(scene: Scene) -> Triple | None:
+    """The fittest circle after the last generation, or None if none touches an edge."""
+    stride = -(-scene.x.size // _MAX_POINTS)
+    scene = scene._replace(x=scene.x[::stride].copy(), y=scene.y[::stride].copy())
+    wheel = np.zeros(tree_length.py_func(POPULATION))  # type: ignore[attr-defined]
+    bits = (scene.x.size - 1).bit_length()
+    fitness, circle = _evolve(scene, bits, np.zeros((2, POPULATION), INDIVIDUAL), wheel)
+    return circle if fitness > 0 else None
+
+
+@kernel
+def _evolve(scene: Scene, bits: int, generations: np.ndarray, wheel: np.ndarray) -> tuple[float, Triple]:
+    parents, children = generations[0], generations[1]
+    for i in range(POPULATION):
+        parents[i].genes = random_below(scene.rng, 1 << 3 * bits)
+    for _ in range(GENERATIONS):
+        _rate(scene, bits, parents)
+        breed(parents, children, 3 * bits, wheel, scene.rng)
+        parents, children = children, parents
+        scene.budget[0] -= POPULATION * _BREEDING_COST
+    return parents[0].fitness, _decode(scene, bits, parents[0].genes)  # the elite come first
+
+
+@step
+def _rate(scene: Scene, bits: int, population: np.ndarray) -> None:
+    for i in range(population.size):
+        circle = _decode(scene, bits, population[i].genes)
+        population[i].fitness = sampled_match(scene, circle) if in_range(scene, circle[2]) else 0.0
+
+
+@inline
+def _decode(scene: Scene, bits: int, genes: int) -> Triple:
+    """An index past the end of the edge vector wraps round."""
+    mask, count = (1 << bits) - 1, scene.x.size
+    return circle_of(scene, (genes & mask) % count, (genes >> bits & mask) % count, (genes >> 2 * bits) % count)
+
+
+@kernel
+def breed(parents: np.ndarray, children: np.ndarray, length: int, wheel: np.ndarray, rng: np.ndarray) -> None:
+    """The elite unchanged, then pairs by roulette wheel, one-point crossover and mutation of `length` bits."""
+    for i in range(parents.size):
+        set_weight(wheel, i, parents[i].fitness)
+    _keep_elite(parents, children)
+    for i in range(ELITE, children.size, 2):
+        first, second = parents[_spin(wheel, parents.size, rng)].genes, parents[_spin(wheel, parents.size, rng)].genes
+        if uniform(rng) < CROSSOVER:
+            swapped = (first ^ second) & ((2 << random_below(rng, length - 1)) - 1)
+            first, second = first ^ swapped, second ^ swapped
+        children[i].genes, children[i + 1].genes = _mutate(first, length, rng), _mutate(second, length, rng)
+
+
+@step
+def _keep_elite(parents: np.ndarray, children: np.ndarray) -> None:
+    best, second = (0, 1) if parents[0].fitness >= parents[1].fitness else (1, 0)
+    for i in range(2, parents.size):
+        if parents[i].fitness > parents[best].fitness:
+            best, second = i, best
+        elif parents[i].fitness > parents[second].fitness:
+            second = i
+    children[0].genes, children[0].fitness = parents[best].genes, parents[best].fitness
+    children[1].genes, children[1].fitness = parents[second].genes, parents[second].fitness
+
+
+@inline
+def _spin(wheel: np.ndarray, count: int, rng: np.ndarray) -> int:
+    """A roulette wheel is the draw of Eq. 2, with fitness for probability."""
+    return select(wheel, rng) if has_actions(wheel) else random_below(rng, count)
+
+
+@step
+def _mutate(genes: int, length: int, rng: np.ndarray) -> int:
+    for bit in range(length):
+        genes ^= int(uniform(rng) < MUTATION) << bit
+    return genes
