@@ -35,10 +35,10 @@ class DetectorSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: Method = "la"
-    min_radius_px: float = Field(8, ge=LEAST_RADIUS)
-    max_radius_px: float | None = Field(None, ge=LEAST_RADIUS)
+    min_radius_px: float = Field(default=8, ge=LEAST_RADIUS)
+    max_radius_px: float | None = Field(default=None, ge=LEAST_RADIUS)
     warm_start: bool = True
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     @field_validator("method", mode="before")
     @classmethod

@@ -49,7 +49,7 @@ def probabilities_figure() -> Figure:
     sample = sample_points(make_scene(edge_map(image), 8, None, seed=0))
     automaton = Automaton(sample)
     cycles, actions, history = learning_history(automaton)
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    figure = Figure(figsize=(12, 3.3), layout="constrained")
     picture, plot = figure.subplots(1, 2)
     show(picture, image, f"{sample.x.size} sampled edge points make {automaton.action_count:,} actions")
     picture.plot(sample.x, sample.y, "k.", markersize=3)
@@ -59,7 +59,7 @@ def probabilities_figure() -> Figure:
     plot.plot(cycles, 1 - history.sum(axis=1), "k--", label="all not yet tried")
     plot.plot(cycles, np.delete(history, leaders, axis=1).sum(axis=1), color="grey", label="all others tried")
     plot.set(xlabel="cycle k", ylabel="probability p(k)", title="Probabilities of the actions", xlim=(0, cycles[-1]))
-    plot.legend(loc="center right", frameon=False)
+    figure.legend(loc="outside right center", frameon=False)
     x, y, radius = automaton.solution()
     picture.add_patch(Ring((x, y), radius, fill=False, color=COLOURS[0], linewidth=2))
     return figure
@@ -68,10 +68,10 @@ def probabilities_figure() -> Figure:
 def curves() -> dict[str, np.ndarray]:
     def spiral(dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
         angle = np.arctan2(dy, dx)
-        return np.maximum(np.abs(np.hypot(dx, dy) - 105 - 14 * angle) - 0.8, 100 * (np.abs(angle) - 2.3))
+        return np.maximum(np.abs(np.hypot(dx, dy) - 100 - 24 * angle) - 0.8, 100 * (np.abs(angle) - 2.3))
 
     arc, ellipse = (Canvas(400, 340, np.random.default_rng(3)) for _ in range(2))
-    arc.paint(180, 150, 170, spiral)
+    arc.paint(180, 130, 170, spiral)
     ellipse.ellipse(200, 170, 140, 100)
     return {"An arc of a spiral": arc.pixels.astype(np.uint8), "An ellipse": ellipse.pixels.astype(np.uint8)}
 

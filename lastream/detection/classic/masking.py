@@ -37,8 +37,7 @@ def find_in_turn(scene: Scene, search: Search, continuity: Continuity = WHOLE_CI
         circle, rest = claim(scene, found, continuity)
         if circle:
             yield circle
-        scene.edges[scene.y, scene.x] = 0
-        scene.edges[rest.y, rest.x] = 255
+        mask(scene, rest)
         scene = rest
 
 
@@ -54,6 +53,12 @@ def claim(scene: Scene, found: Triple, continuity: Continuity = WHOLE_CIRCLES) -
         return None, rest
     scatter = float(np.sqrt(np.mean(distance[on_rim] ** 2)))
     return Circle(x, y, radius, coverage, scatter, seen_sectors(arcs)), rest
+
+
+def mask(scene: Scene, rest: Scene) -> None:
+    """Erase the scene's points from the edge map, but for those of `rest`."""
+    scene.edges[scene.y, scene.x] = 0
+    scene.edges[rest.y, rest.x] = 255
 
 
 def offsets(scene: Scene, circle: Triple) -> np.ndarray:

@@ -70,7 +70,7 @@ def test_the_actions_counted_are_the_distinct_circles_in_range(scene):
 
 
 def test_the_count_of_very_many_actions_is_estimated():
-    scene = speckled(0.023)
+    scene = speckled(0.027)
     assert math.comb(scene.x.size, 3) > 200_000
     assert count_actions(scene) == pytest.approx(len(naive.actions(scene)), rel=0.1)
 
@@ -79,7 +79,7 @@ def test_lazy_drawing_learns_as_the_listed_automaton_does():
     """Both make 300 searches. Their winners' rewards and probabilities must have the same distributions."""
     edges = speckled(0.1).edges
     cv2.circle(edges, (40, 30), 20, 255)
-    on_rim = np.array(sorted(naive.midpoint_pixels(40, 30, 20.0))[5::16]) + [1, 0]
+    on_rim = np.array(sorted(naive.midpoint_pixels(40, 30, 20.0))[5::16]) + np.array([1, 0])
     x, y = np.array([*on_rim, *np.random.default_rng(2).integers(0, 60, (14, 2))], np.int32).T.copy()
     edges[::3] = 0  # no reward is high enough for the early stop
     samples = [make_scene(edges, 4.01, 30.01, seed)._replace(x=x, y=y) for seed in range(300)]

@@ -64,7 +64,7 @@ def test_any_image_is_taken_without_compiling_again(method):
 
 @each_method
 def test_the_search_ends_when_its_budget_is_spent(method, monkeypatch):
-    image = picture([(x, y, 25) for x in (40, 110, 180) for y in (40, 110)])
+    image = picture([(x, y, 25) for x in (40, 110, 180) for y in (40, 110)])[:, :240]
     assert len(lastream.detect(image, max_radius=30, method=method)) == 6
     monkeypatch.setattr(scene, "BUDGET", 300_000)
     assert len(lastream.detect(image, max_radius=30, method=method)) < 4
@@ -74,6 +74,13 @@ def test_hough_finds_a_circle_in_an_image_that_it_shrinks():
     disc = (700.2, 500.7, 300.4)
     circles = lastream.detect(picture([disc], (1000, 1200)), 100, method="hough")
     assert places(circles) == pytest.approx(np.array([disc]), abs=2)
+
+
+def test_hough_finds_hundreds_of_circles_among_its_false_ones():
+    image = np.zeros((450, 600), np.uint8)
+    for x, y in np.ndindex(19, 14):
+        cv2.circle(image, (25 + 30 * x, 25 + 30 * y), 11, 200, -1, cv2.LINE_AA)
+    assert [c.radius for c in lastream.detect(image, method="hough")] == pytest.approx([11.5] * 19 * 14, abs=1)
 
 
 def test_a_few_circles_approximate_an_ellipse():
