@@ -77,8 +77,8 @@ def curves() -> dict[str, np.ndarray]:
 
 
 def approximation_figure() -> Figure:
-    figure = Figure(figsize=(9, 4), layout="constrained")
-    for axes, (name, image), count in zip(figure.subplots(1, 2), curves().items(), (3, 4), strict=True):
+    figure = Figure(figsize=(9, 4.3), layout="constrained")
+    for axes, (name, image), count in zip(figure.subplots(1, 2), curves().items(), (2, 4), strict=True):
         circles = approximate(image, count)
         show(axes, image, f"{name}, by {len(circles)} circles")
         for circle, colour in zip(circles, COLOURS, strict=False):
