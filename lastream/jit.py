@@ -16,12 +16,12 @@ Record = Any  # one element of a structured array; kernels get it by reference a
 
 _PACKAGE = Path(__file__).parent
 # Kernels allocate nothing, so Numba's reference counting (_nrt) is off: its atomic operations would cost more
-# than many of the small steps. The fast-math flags let sums vectorise, and leave NaN and infinity alone.
+# than many of the small steps. There is no fast-math: with it, the last digits of a result would depend on the
+# processor, and on whether a kernel came from the cache, so a replay would not be exact.
 _OPTIONS = {
     "nogil": True,
     "_nrt": False,
     "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
     "no_cfunc_wrapper": True,
 }
 _kernels: list[Any] = []

@@ -27,7 +27,7 @@ import lastream
 from lastream.simulation.belt import Belt, BeltSettings
 
 ROUNDS, UNTIMED = 3, 2
-SLOW_ROUND_S = 5.0  # a peer's round ends after this long
+SLOW_ROUND_S = 1.0  # a peer's round ends after this long
 SIZES = [(640, 480), (1280, 720), (1280, 960), (1920, 1080), (2048, 1500), (4096, 3000)]
 TWO_CORES = "warm, 2 cores"
 

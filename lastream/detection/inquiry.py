@@ -17,7 +17,7 @@ _MIN_JUDGED_RADIUS = 11.0  # in a coarse level's pixels; a smaller hexagon looks
 _SHARP, _BLURRED = 0.95, 1.7  # blur in a level's pixels: under the first a finer level tells more, over the second less
 _WANTED_SIGMA, _CLEAR_CONTRAST = 0.015, 8.0  # more rays help where a radius is less certain, and noise the cause
 _FEWEST_RAYS = 32
-_MAX_MOVES, _STILL = 3, 0.7
+_MAX_MOVES, _STILL = 3, 0.2  # rays that were cast from further off the centre smear the profile
 _DOUBT = 0.08  # evidence this near to zero may be down to where the few rays fell
 _NEAR_MISS = 0.2
 REVIEW_AGE = 8  # frames between looks at whether a hint would do better at another level
@@ -63,7 +63,7 @@ def _examine(image: Level, rim: Record, probe: Record) -> bool:
         if not measure(image, rim, probe):
             rim.evidence = -1.0
             return False
-        if moves_left > 1 and abs(rim.x - rim.origin_x) + abs(rim.y - rim.origin_y) > _STILL:
+        if moves_left > 1 and abs(rim.x - rim.origin_x) + abs(rim.y - rim.origin_y) > _STILL + 3 * rim.scatter:
             continue
         trace_arcs(rim, image.noise, probe)
         rim.evidence = weigh_evidence(rim)

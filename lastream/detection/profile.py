@@ -8,8 +8,8 @@ from lastream.jit import Record, inline, step
 _MIDDLE = SLOPES // 2
 _MAX_STROKE = 3.2  # pixels between the two slopes of a line; blur keeps them 2.6 apart however thin it is
 _STROKE_BALANCE = 0.6  # its weaker side has at least this share of the stronger one's slope
-_UNMIXINGS = 24
-_RESOLVED = 1.9  # a wall has two edges if it is this many times as wide as their blur
+_UNMIXINGS = 15
+_RESOLVED = 1.98  # a wall has two edges if it is this many times as wide as their blur
 _MAX_PUSH = 0.6  # pixels
 
 

@@ -13,11 +13,12 @@ _CAPTURE_RAYS = 32
 _MAX_MOVES = 5
 _SETTLED = 0.7  # pixels
 _MIN_SUPPORT = 0.24  # of the rays; with less, a capture is given up
+_MAX_NOISE = 40.0
 _MAX_LEAN = float32(0.65)
 _MIN_RADIUS, _MAX_OVALITY = 2.0, 0.3  # beyond these a fit has run away
 _TOLERANCE_PX, _TOLERANCE_SHARE, _MAX_TOLERANCE_PX = 0.65, 0.025, 1.5
 _CAPTURE_SPREAD, _MEASURE_SPREAD = 4.5, 1.5
-_SUPPLE = 0.008  # stiffness of the oval for each ray
+_USUAL_OVALITY = 0.09  # the prior on it, as a standard deviation, if a whole rim were one measurement
 _ENOUGH_FOR_OVAL = 0.5  # of the rays; on a shorter arc, an oval can stand in for any error of the centre
 
 
@@ -50,8 +51,8 @@ def capture(image: Level, rim: Record, probe: Record) -> bool:
         support = 0.0
         for cutoff in (4.0, 2.0):
             update_residuals(rim, n, probe.rays, probe.fit)
-            support, _ = weigh(n, cutoff, probe.fit)
-            improve(rim, n, 5 * _SUPPLE * n, probe.fit)
+            support, scatter = weigh(n, cutoff, probe.fit)
+            improve(rim, n, _stiffness(rim, n, scatter), probe.fit)
         if support < _MIN_SUPPORT * n or not _is_sane(rim):
             return False
         moved = abs(rim.x - rim.origin_x) + abs(rim.y - rim.origin_y) + abs(rim.radius - radius)
@@ -64,12 +65,12 @@ def capture(image: Level, rim: Record, probe: Record) -> bool:
 def measure(image: Level, rim: Record, probe: Record) -> bool:
     """Fit the captured rim closely, on `rim.rays` rays, which stay in `probe`."""
     _look(image, rim, rim.rays, _MEASURE_SPREAD, probe)
-    cutoff, stiffness = 1.5 * rim_tolerance(rim), _SUPPLE * rim.rays
+    cutoff = 1.5 * rim_tolerance(rim)
     for attempt in range(3):
         update_residuals(rim, rim.rays, probe.rays, probe.fit)
-        support, _ = weigh(rim.rays, cutoff, probe.fit)
-        if attempt == 1 and support < _ENOUGH_FOR_OVAL * rim.rays:
-            stiffness = RIGID
+        support, scatter = weigh(rim.rays, cutoff, probe.fit)
+        is_short = attempt > 0 and support < _ENOUGH_FOR_OVAL * rim.rays
+        stiffness = RIGID if is_short else _stiffness(rim, rim.rays, scatter)
         if improve(rim, rim.rays, stiffness, probe.fit) < 0.1 and support > 0.8 * rim.rays:
             break
     update_residuals(rim, rim.rays, probe.rays, probe.fit)
@@ -92,6 +93,12 @@ def rim_tolerance(rim: Record) -> float:
 
 
 @inline
+def _stiffness(rim: Record, n: int, scatter: float) -> float:
+    """A precise arc may bend the outline into an oval. A ragged one, which an oval would merely excuse, may not."""
+    return n * (max(scatter, 0.1) / (_USUAL_OVALITY * rim.radius)) ** 2
+
+
+@inline
 def _is_sane(rim: Record) -> bool:
     return _MIN_RADIUS < rim.radius < 1e5 and ovality(rim) < _MAX_OVALITY
 
@@ -102,7 +109,8 @@ def _look(image: Level, rim: Record, n: int, spread: float, probe: Record) -> No
     rays, trust = probe.rays, probe.fit.trust
     cast_rays(image, rim, n, spread, rays)
     strength, lean = rays.strength, rays.lean
-    floor = float32(min(image.noise, 40.0))
+    noise = min(image.noise, _MAX_NOISE)
+    floor = float32(max(noise, min(2.5 * noise, 0.25 * rim.strength)))  # beside a strong rim, a weak edge is chance
     for i in range(n):
         squareness = float32(1) - lean[i] * lean[i] / (_MAX_LEAN * _MAX_LEAN)
         trust[i] = squareness * float32((squareness > 0) & (strength[i] > floor))

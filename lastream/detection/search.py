@@ -21,6 +21,7 @@ _FLOOR = 0.4  # the mean reward of the least arc worth measuring; the paper's M_
 _PATIENCE = 2.0  # hits by which an action may fall short of that before it is retired
 _LEAD = 3.0  # hits by which it must exceed that to win
 MAX_DRAWS = 24
+_ROUGH_SCATTER = 0.1  # pixels, until a new rim has been measured
 
 STATE = np.dtype(
     [
@@ -131,6 +132,7 @@ def _start_trial(action: Record, hints: np.ndarray, state: Record, trials: np.nd
             0,
             action.strength,
         )
+        trial.scatter = _ROUGH_SCATTER
         trial.polarity[0] = trial.polarity[1] = trial.polarity[2] = 0.0
     else:
         trials[TRIAL] = hints[action.hint]

@@ -1,0 +1,60 @@
+"""The pixel kernels against OpenCV and NumPy, at sizes that do not fill whole vectors."""
+
+import cv2
+import numpy as np
+import pytest
+
+from lastream.imaging.edge_map import edge_map
+from lastream.imaging.edges import EdgeMarker
+from lastream.imaging.planes import PlaneMaker, read_only
+from lastream.imaging.pyramid import GAIN_UNIT, PyramidMaker
+from tests.scenes import canvas, disc, expose, paint
+
+SHAPES = [(1, 45, 97), (3, 301, 163), (3, 64, 64)]
+
+
+def smooth_noise(shape):
+    planes = np.random.default_rng(0).normal(128, 200, shape)
+    return read_only(np.stack([cv2.GaussianBlur(plane, (0, 0), 2) for plane in planes]).clip(0, 255).astype(np.uint8))
+
+
+def test_planes_are_luma_and_chroma():
+    image = np.ascontiguousarray(smooth_noise((3, 37, 53)).transpose(1, 2, 0))
+    image[:9, :9], image[-9:, -9:] = (255, 0, 0), (0, 0, 255)
+    expected = cv2.cvtColor(image, cv2.COLOR_BGR2YCrCb).transpose(2, 0, 1)
+    assert np.abs(PlaneMaker()(image).astype(int) - expected).max() <= 2
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_level_is_the_mean_of_four_pixels(shape):
+    maker = PyramidMaker(shape, 7)
+    levels = maker(smooth_noise(shape)).levels[: maker.depth]
+    assert len(levels) > 1
+    for finer, coarser in zip(levels, levels[1:], strict=False):  # noqa: RUF007
+        count, height, width = coarser.shape
+        blocks = finer[:, : 2 * height, : 2 * width].reshape(count, height, 2, width, 2)
+        assert np.array_equal(coarser, (blocks.sum(axis=(2, 4)) + 2) // 4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_marks_are_the_ridges_of_the_strongest_gradient(shape):
+    planes = smooth_noise(shape)
+    pyramid, marker = PyramidMaker(shape, 1)(planes), EdgeMarker(0, *shape[1:])
+    pyramid.noise[0], pyramid.gains[0] = 10, (GAIN_UNIT, 6, 9)
+    marker.mark(pyramid, 0, shape[1])
+
+    gx, gy = (np.abs([cv2.Sobel(plane, cv2.CV_16S, d, 1 - d) for plane in planes]) for d in (1, 0))
+    power = (np.maximum(gx, gy) + 3 * np.minimum(gx, gy) // 8) * pyramid.gains[0, : shape[0], None, None] // GAIN_UNIT
+    sideways, power = np.take_along_axis(gx >= gy, power.argmax(0)[None], 0)[0], power.max(0)
+    down, across = ((power > np.roll(power, 1, axis)) & (power >= np.roll(power, -1, axis)) for axis in (0, 1))
+    expected = np.where(sideways, across, down) * ((power > 22).astype(int) + (power > 36))
+    assert np.array_equal(marker.marks[:, : shape[2]], np.pad(expected[2:-2, 2:-2], 2))
+    assert not marker.marks[:, shape[2] :].any()
+
+
+@pytest.mark.parametrize("noise", [0, 2, 8])
+def test_thresholds_follow_the_noise(noise):
+    rows, columns = np.nonzero(edge_map(expose(paint(canvas(), 160, 120, disc(50)), noise=noise)))
+    on_rim = abs(np.hypot(columns - 160, rows - 120) - 50) < 1.2
+    assert 0.85 * 2 * np.pi * 50 < on_rim.sum() < 1.1 * 2 * np.pi * 50
+    assert (~on_rim).sum() < 0.0015 * 240 * 320  # 0.01 % of pixels are seeds, each with a short chain
