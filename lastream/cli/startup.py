@@ -40,8 +40,7 @@ def get_ready(want_window: bool, method: str = "la") -> bool:
 def _load_detector(method: str) -> None:
     """Another process compiles, and this one loads the result from the cache, as every later one will.
 
-    Kernels fresh from the compiler round their sums differently from cached ones, so a first run would not replay
-    exactly. The compiler's memory also stays out of the run.
+    That keeps the compiler's memory out of the run.
     """
     from lastream.detector import warm_up
     from lastream.jit import cache_folder
