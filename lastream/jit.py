@@ -6,10 +6,26 @@ import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
 import platformdirs
+
+# Kernels cast to keep arithmetic narrow, and to keep a constant from compiling a function once more. In compiled
+# code these are plain numbers, so that is what the type checker is told.
+if TYPE_CHECKING:
+    boolean = bool
+    float32 = float
+    int16 = int
+    int32 = int
+    int64 = int
+    uint8 = int
+    uint16 = int
+    uint32 = int
+    uint64 = int
+else:
+    from numpy import bool_ as boolean  # noqa: F401
+    from numpy import float32, int16, int32, int64, uint8, uint16, uint32, uint64  # noqa: F401
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a structured array; kernels get it by reference and read its fields as attributes

@@ -1,9 +1,8 @@
 """Random numbers for kernels: SplitMix64, whose whole state is one array element."""
 
 import numpy as np
-from numpy import uint64
 
-from lastream.jit import inline
+from lastream.jit import inline, int64, uint64
 
 _MASK = (1 << 64) - 1
 _INCREMENT = uint64(0x9E3779B97F4A7C15)
@@ -21,4 +20,4 @@ def uniform(rng: np.ndarray) -> float:
     z = rng[0]
     z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
-    return np.int64((z ^ (z >> uint64(31))) >> uint64(11)) * 2.0**-53
+    return int64((z ^ (z >> uint64(31))) >> uint64(11)) * 2.0**-53

@@ -1,11 +1,10 @@
 """Which arcs of a fitted rim the image supports, and how well."""
 
 import numpy as np
-from numpy import float32, uint64
 
 from lastream.detection.refinement import rim_tolerance
 from lastream.geometry import SECTORS
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, float32, inline, step, uint64
 
 _MAX_LEAN = float32(0.42)  # tangent of 23 degrees
 _MIN_ARC_PX, _MIN_ARC_SHARE = 5.0, 1 / 40

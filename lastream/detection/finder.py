@@ -6,7 +6,6 @@ from time import perf_counter
 import numpy as np
 
 from lastream.detection.actions import ACTION
-from lastream.detection.automaton import tree_length
 from lastream.detection.chance import initial_state
 from lastream.detection.proposals import Scanner, begin_with_hints
 from lastream.detection.refinement import make_probe
@@ -74,7 +73,7 @@ class Finder:
         self._arena = Arena(
             state=state,
             actions=np.zeros(2 * capacity, ACTION),
-            tree=np.zeros(tree_length.py_func(2 * capacity)),
+            tree=np.zeros(2 << (2 * capacity).bit_length()),
             rng=np.zeros(1, np.uint64),
             trials=np.zeros(3, RIM),
             probe=make_probe(),

@@ -1,10 +1,9 @@
 """A robust geometric fit of a circle, or a slight oval, to the edges that rays met."""
 
 import numpy as np
-from numpy import float32
 
 from lastream.imaging.rays import MAX_RAYS, oval_offset
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, float32, inline, step
 
 _TERMS = 5  # radius, x, y, and the two of the oval
 RIGID = 1e6  # a stiffness that allows no oval

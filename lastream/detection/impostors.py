@@ -1,12 +1,9 @@
 """Shapes that a circle fits well enough to pass, until the pattern of the misfit is looked at."""
 
-import numpy as np
-from numpy import float32, uint64
-
 from lastream.detection.fit import improve, update_residuals, weigh
 from lastream.detection.rim import ovality
 from lastream.detection.validation import MAX_OVALITY
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, float32, inline, step, uint64
 
 _FEWEST_SIDES, _MOST_SIDES = 5, 10  # with fewer, too little of a polygon fits; with more, it is round for most uses
 _LEAST_LOBES = 0.45  # of a sharp polygon's amplitude; blur takes the rest

@@ -1,13 +1,12 @@
 """The last fit of an accepted rim, on its most trustworthy rays, and the uncertainty that follows from it."""
 
 import numpy as np
-from numpy import float32
 
 from lastream.detection.fit import RIGID, improve, radius_variance, update_residuals, weigh
 from lastream.detection.refinement import rim_tolerance
 from lastream.detection.rim import ovality
 from lastream.imaging.rays import SLOPES
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, float32, inline, step
 
 _TOLERABLE_ECHO = float32(0.12)  # of an edge's own slope
 _OVAL_COVERAGE, _OVAL_SCATTERS = 0.85, 3.0  # an oval is believed on most of a rim, or if it far exceeds the scatter

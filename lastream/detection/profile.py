@@ -3,7 +3,7 @@
 import numpy as np
 
 from lastream.imaging.rays import FILTER_VARIANCE, SLOPES
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, float32, inline, step
 
 _MIDDLE = SLOPES // 2
 _MAX_STROKE = 3.2  # pixels between the two slopes of a line; blur keeps them 2.6 apart however thin it is
@@ -38,7 +38,7 @@ def _mean_profile(rim: Record, planes: int, probe: Record) -> None:
     for k in range(SLOPES):
         profile[k] = 0
         for c in range(planes):
-            slopes, total = probe.rays.slopes[c, k * n :], np.float32(0)
+            slopes, total = probe.rays.slopes[c, k * n :], float32(0)
             for i in range(n):
                 total += slopes[i] * weight[i]
             profile[k] += total * rim.polarity[c]

@@ -82,7 +82,7 @@ def _propose(
     band.top, band.bottom, band.edge_points = duty.top, duty.bottom, 0
     band.lone_turn = _THOROUGH_LONE_TURN if duty.thorough else _LONE_TURN
     largest_face = _MAX_FACE * (min(image.planes.shape[1:]) << band.level) * duty.skip_faces
-    for rim in register.rims[: register.count[0]]:
+    for rim in register.rims[: register.filled[0]]:
         with_face = (rim.age >= _SETTLED_AGE) & (rim.radius < largest_face)
         mask_rim(rim, marks, band.level, (band.top, band.bottom), with_face)
     count = propose_actions(EdgeLevel(image, marks), band, points, actions)

@@ -1,13 +1,12 @@
 """From a rough circle to a sub-pixel rim, at one level of the pyramid."""
 
 import numpy as np
-from numpy import float32
 
 from lastream.detection.fit import FIT, RIGID, improve, update_residuals, weigh
 from lastream.detection.rim import ovality
 from lastream.imaging.pyramid import Level
 from lastream.imaging.rays import MAX_RAYS, MIN_RAYS, RAYS, SLOPES, cast_rays, set_directions
-from lastream.jit import Record, glue, inline, step
+from lastream.jit import Record, float32, glue, inline, int64, step
 
 _CAPTURE_RAYS = 32
 _MAX_MOVES = 5
@@ -44,7 +43,7 @@ def make_probe() -> np.ndarray:
 @glue
 def capture(image: Level, rim: Record, probe: Record) -> bool:
     """Pull the outline onto the edges within reach, with few rays. False if there is nothing to hold on to."""
-    n = np.int64(_CAPTURE_RAYS)
+    n = int64(_CAPTURE_RAYS)
     for _ in range(_MAX_MOVES):
         radius, oval = rim.radius, ovality(rim)
         _look(image, rim, n, _CAPTURE_SPREAD, probe)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lastream.detection.rim import RIM
 from lastream.detection.rivalry import MAX_APART, are_rivals, merit
-from lastream.jit import Record, inline, kernel, step
+from lastream.jit import Record, boolean, inline, kernel, step
 
 _CELL = 32
 _NONE = -1
@@ -16,7 +16,7 @@ _INCUMBENCY = 0.04  # the first account of a rim comes from a hint or a finer le
 
 class Register(NamedTuple):
     rims: np.ndarray
-    count: np.ndarray  # one element
+    filled: np.ndarray  # one element
     first: np.ndarray  # per cell of the grid, the index of a rim
     following: np.ndarray  # per rim, the next one in its cell
 
@@ -28,7 +28,7 @@ def make_register(height: int, width: int, capacity: int) -> Register:
 
 @inline
 def clear(register: Register) -> None:
-    register.count[0] = 0
+    register.filled[0] = 0
     for row in register.first:
         for column in range(row.size):
             row[column] = _NONE
@@ -37,20 +37,20 @@ def clear(register: Register) -> None:
 @step
 def enter(register: Register, rim: Record) -> None:
     """Add a rim, unless a rival is as good. Rivals that it beats are struck off, and it takes over their hint."""
-    if register.count[0] == register.rims.size or _challenge(register, rim, np.bool_(False)):
+    if register.filled[0] == register.rims.size or _challenge(register, rim, boolean(False)):
         return
-    _challenge(register, rim, np.bool_(True))
-    index, row, column = register.count[0], *_cell(register, rim.x, rim.y)
+    _challenge(register, rim, boolean(True))
+    index, row, column = register.filled[0], *_cell(register, rim.x, rim.y)
     register.rims[index] = rim
     register.following[index], register.first[row, column] = register.first[row, column], index
-    register.count[0] += 1
+    register.filled[0] += 1
 
 
 @kernel
 def close(register: Register) -> int:
     """Move the rims that stand to the front, and give their number. No rim may be entered after this."""
     count = 0
-    for i in range(register.count[0]):
+    for i in range(register.filled[0]):
         if register.rims[i].evidence != _STRUCK_OFF:
             register.rims[count] = register.rims[i]
             count += 1

@@ -9,7 +9,7 @@ import numpy as np
 from lastream.detection.rim import ovality
 from lastream.geometry import SECTORS
 from lastream.imaging.rays import oval_offset
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, inline, step, uint64
 
 MAX_APART = 0.6  # of the radius; rims whose centres lie further apart are never rivals
 _ANGLES = 2 * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS
@@ -75,7 +75,7 @@ def _shared_arcs(rim: Record, other: Record, width: float) -> float:
     """The share of a rim's arcs that lie on the other one."""
     seen, shared = 0, 0
     for sector in range(SECTORS):
-        if rim.seen >> np.uint64(sector) & np.uint64(1):
+        if rim.seen >> uint64(sector) & uint64(1):
             radius = rim.radius + rim.correction + oval_offset(rim, _COS[sector], _SIN[sector])
             x, y = rim.x + radius * _COS[sector] - other.x, rim.y + radius * _SIN[sector] - other.y
             distance = np.sqrt(x * x + y * y) + 1e-9

@@ -13,7 +13,7 @@ from lastream.detection.rim import ovality, rescale
 from lastream.detection.rivalry import rim_width
 from lastream.imaging.edges import mask_ring
 from lastream.imaging.pyramid import Pyramid, level_of, to_level
-from lastream.jit import Record, glue, inline, kernel, step
+from lastream.jit import Record, boolean, glue, inline, int64, kernel, step
 
 _RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
@@ -108,11 +108,9 @@ def crown(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray
         if not inquire(pyramid, arena.trials, arena.probe[0]):
             break
         _start_other_side(arena.trials)
-        rescale(best, best.level, np.int64(0))
+        rescale(best, best.level, int64(0))
         if best.hint == NO_HINT:
-            mask_rim(
-                best, marks, action.level, (np.int64(0), marks.shape[0] * (action.hint == NO_HINT)), np.bool_(False)
-            )
+            mask_rim(best, marks, action.level, (int64(0), marks.shape[0] * (action.hint == NO_HINT)), boolean(False))
         else:
             _note_slip(best.x - hints[action.hint].x, best.y - hints[action.hint].y, state)
         if state.min_radius <= best.radius + best.correction <= state.max_radius:
@@ -136,7 +134,7 @@ def _start_trial(action: Record, hints: np.ndarray, state: Record, trials: np.nd
         trial.polarity[0] = trial.polarity[1] = trial.polarity[2] = 0.0
     else:
         trials[TRIAL] = hints[action.hint]
-        rescale(trial, np.int64(0), trial.level)
+        rescale(trial, int64(0), trial.level)
         trial.age, slip = trial.age + 1, 1 / (1 << trial.level)
     trial.x, trial.y = action.x + slip * state.slip_x, action.y + slip * state.slip_y
     trial.radius, trial.hint = action.radius, action.hint

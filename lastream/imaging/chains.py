@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32
 
 from lastream.imaging.edges import STRONG, WEAK
 from lastream.imaging.pyramid import Level, strongest_gradient
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, float32, inline, step, uint64
 
 LINKED = 4  # the mark of a pixel that is in a chain
 MAX_ARM = 4096  # points on either side of a chain's seed
 _MIN_AGREEMENT = 0.72  # cosine between the gradients of neighbours; a sharper turn is a corner
-_ANY_STRONG = np.uint64(0x0101010101010101 * STRONG)
+_ANY_STRONG = uint64(0x0101010101010101 * STRONG)
 _DX = (1, 1, 0, -1, -1, -1, 0, 1)
 _DY = (0, 1, 1, 1, 0, -1, -1, -1)
 

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy import int16, uint8
 
 from lastream.imaging.pyramid import GAIN_UNIT, VECTOR, Level, Pyramid, level_of, sobel, strength, whole_vectors
 from lastream.imaging.second_core import in_halves
-from lastream.jit import inline, kernel, step
+from lastream.jit import inline, int16, kernel, step, uint8, uint16
 
 WEAK, STRONG = 1, 2  # marks in the edge map; 0 is no edge, or a masked one
 _WEAK_RATIO, _STRONG_RATIO = 2.2, 3.6  # times the noise; pure noise exceeds them in 3.5 % and 0.01 % of pixels
@@ -92,7 +91,7 @@ def _keep_stronger(source: Rows, count: int, gain: int16, out: Rows) -> None:
     (above, row, below), (gx, gy, power) = source, out
     for i in range(count):
         x, y = sobel(above, row, below, i)
-        scaled = int16(np.uint16(strength(x, y) * gain) // GAIN_UNIT)
+        scaled = int16(uint16(strength(x, y) * gain) // GAIN_UNIT)
         old_x, old_y, old = gx[i], gy[i], power[i]
         # Masks, since conditional stores of 16-bit values do not vectorise.
         take = int16(-int16(scaled > old))

@@ -2,11 +2,10 @@
 
 import cv2
 import numpy as np
-from numpy import int16, uint8, uint16
 
 from lastream.errors import InputError
 from lastream.imaging.second_core import in_halves
-from lastream.jit import inline, kernel
+from lastream.jit import inline, int16, kernel, uint8, uint16
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
@@ -35,7 +34,7 @@ class PlaneMaker:
     """Converts images, and reuses its buffer: a result lasts until the next call."""
 
     def __init__(self) -> None:
-        self._colour = np.empty((3, 0, 0), uint8)
+        self._colour = np.empty((3, 0, 0), np.uint8)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         """Read-only planes of shape (1 or 3, height, width)."""
@@ -54,7 +53,7 @@ class PlaneMaker:
         if image.shape[2] == 4:
             image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
         if self._colour.shape[1:] != (height, width):
-            self._colour = np.empty((3, height, width), uint8)
+            self._colour = np.empty((3, height, width), np.uint8)
         bgr, planes, has_colour = read_only(np.ascontiguousarray(image).ravel()), self._colour.reshape(3, -1), []
 
         def work(start: int, end: int, half: int) -> None:
@@ -73,7 +72,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 def _stretch_to_8_bits(image: np.ndarray) -> np.ndarray:
     """Spread the levels that are in use over 8 bits, whether the sensor fills 10, 12 or 16."""
-    image = np.ascontiguousarray(image[..., :3] if image.ndim == 3 else image, uint16)
+    image = np.ascontiguousarray(image[..., :3] if image.ndim == 3 else image, np.uint16)
     without_hot_pixels = cv2.medianBlur(np.ascontiguousarray(image[::2, ::2]), 3)
     low, high = float(without_hot_pixels.min()), float(without_hot_pixels.max())
     gain = min(1.0, 215 / max(high - low, 1))  # the margin keeps noise and thin lines from clipping

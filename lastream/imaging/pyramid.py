@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy import int16, uint8, uint16
 
 from lastream.imaging.planes import read_only, sample_stride
 from lastream.imaging.second_core import in_halves
-from lastream.jit import inline, kernel, step
+from lastream.jit import inline, int16, kernel, step, uint8, uint16, uint64
 
 LEVELS = 7
 MIN_SIDE = 20  # a smaller level holds no circle worth a search
@@ -90,7 +89,7 @@ def whole_vectors(count: int) -> int:
 @inline
 def sobel(above: np.ndarray, row: np.ndarray, below: np.ndarray, left: int) -> tuple[int16, int16]:
     """The gradient at column left + 1. Unsigned indices spare Numba's test for negative ones."""
-    a, b, c = np.uint64(left), np.uint64(left + 1), np.uint64(left + 2)
+    a, b, c = uint64(left), uint64(left + 1), uint64(left + 2)
     # NumPy's functions stay in 16 bits where the operators would widen to 64, with a quarter of the vector lanes.
     falling, rising = np.subtract(int16(below[c]), int16(above[a])), np.subtract(int16(above[c]), int16(below[a]))
     across, down = np.subtract(int16(row[c]), int16(row[a])), np.subtract(int16(below[b]), int16(above[b]))
@@ -109,8 +108,8 @@ def strength(gx: int16, gy: int16) -> int16:
 @inline
 def strongest_gradient(image: Level, x: int, y: int) -> tuple[int, int, int]:
     """gx, gy and strength in the plane where the gradient stands out most. The pixel is not on the border."""
-    planes, above, left = image.planes, np.uint64(y - 1), x - 1
-    row, below = above + np.uint64(1), above + np.uint64(2)
+    planes, above, left = image.planes, uint64(y - 1), x - 1
+    row, below = above + uint64(1), above + uint64(2)
     best_x, best_y = sobel(planes[0, above], planes[0, row], planes[0, below], left)
     best = int(strength(best_x, best_y))
     if planes.shape[0] == 3:

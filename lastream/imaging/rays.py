@@ -4,10 +4,9 @@ Every array runs over the rays, so that each loop vectorises. Lengths are in the
 """
 
 import numpy as np
-from numpy import float32, int32, uint32, uint64
 
 from lastream.imaging.pyramid import GAIN_UNIT, Level
-from lastream.jit import Record, glue, inline, step
+from lastream.jit import Record, float32, glue, inline, int32, step, uint16, uint32, uint64
 
 MIN_RAYS, MAX_RAYS = 16, 256  # counts are powers of two
 REACH = 3  # an edge is looked for this far to either side of the outline
@@ -124,8 +123,8 @@ def _interpolate(plane: np.ndarray, count: int, rays: Record) -> None:
     address, corners, fx, fy, samples = rays.address, rays.corners, rays.xs, rays.ys, rays.samples
     for i in range(count):
         at = uint64(address[i])
-        upper = np.uint16(pixels[at] | pixels[at + one] << 8)
-        lower = np.uint16(pixels[at + down] | pixels[at + down + one] << 8)
+        upper = uint16(pixels[at] | pixels[at + one] << 8)
+        lower = uint16(pixels[at + down] | pixels[at + down + one] << 8)
         corners[i] = upper | lower << 16
     for i in range(count):
         word = corners[i]

@@ -74,12 +74,12 @@ class AbsentParts:
         ]
         if not found and dot(track.velocity, self._last_velocity()) <= 0:
             found = [absence for absence in chain(self._settled, self._waiting) if self._turned_unseen(absence, track)]
-        return max(found, key=lambda absence: absence.track.seen.index, default=None)
+        return max(found, key=lambda absence: absence.track.seen.frame, default=None)
 
     def _last_velocity(self) -> complex:
         """Of the part that was seen last."""
         latest = [group[-1].track for group in (self._waiting, self._settled) if group]
-        return max(latest, key=lambda track: track.seen.index).velocity if latest else 0j
+        return max(latest, key=lambda track: track.seen.frame).velocity if latest else 0j
 
     def _was_guessed_past(self, absence: _Absence, track: Track) -> bool:
         """A part that left cannot come in again heading the same way, whatever a guessed odometer says."""
@@ -122,4 +122,4 @@ class AbsentParts:
             # One that backed out is waited for. Its own way in counts too, as a young heading may yet turn.
             way_in = absence.track.origin - identity.came_from if identity and identity.came_from else 0j
             return all(dot(place - self._view.centre, way) > 0 for way in (heading, way_in or heading))
-        return now.index - absence.track.seen.index > PATIENCE_FRAMES
+        return now.frame - absence.track.seen.frame > PATIENCE_FRAMES

@@ -97,7 +97,7 @@ class PartCounter:
 
     def _came_from(self, track: Track) -> complex:
         """A part may pass the line before it is first seen: in lost frames, or while the border cuts it."""
-        velocity = (track.seen_place - track.origin) / (track.seen.index - track.born.index)
+        velocity = (track.seen_place - track.origin) / (track.seen.frame - track.born.frame)
         if not track.born.gap or dot(velocity, track.first_velocity) <= 0:
             return track.origin
         before = track.origin - velocity * (track.born.gap + LATE_FRAMES)

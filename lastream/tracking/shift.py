@@ -132,5 +132,5 @@ def _without_chance_fits(fits: list[Fit]) -> list[Fit]:
 
 def _surprise(shift: complex | np.ndarray, expected: complex) -> np.ndarray:
     """Belts mostly go on as before; less often they stop, and least often they reverse at once."""
-    stop, reverse = abs(shift) + 0.15 * abs(expected), abs(shift + expected) + 0.25 * abs(expected)
-    return np.minimum(abs(shift - expected), np.minimum(stop, reverse))
+    stop, reverse = np.abs(shift) + 0.15 * abs(expected), np.abs(shift + expected) + 0.25 * abs(expected)
+    return np.minimum(np.abs(shift - expected), np.minimum(stop, reverse))

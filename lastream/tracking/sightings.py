@@ -44,7 +44,8 @@ def group_circles(circles: Sequence[Circle]) -> tuple[list[Sighting], list[int]]
         if (radii[j], i) > (radii[i], j) and lies_within(abs(places[i] - places[j]), radii[i], radii[j])
     }
     rims: list[list[Circle]] = []
-    sightings, numbers = [], [0] * len(circles)
+    sightings: list[Sighting] = []
+    numbers = [0] * len(circles)
     for i in sorted(range(len(circles)), key=radii.__getitem__, reverse=True):
         if i in outer_of:
             numbers[i] = numbers[outer_of[i]]

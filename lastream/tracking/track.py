@@ -16,9 +16,9 @@ MISS_COST = 0.5
 
 
 class Moment(NamedTuple):
-    """A frame. Only `index` and `gap` enter decisions."""
+    """A frame. Only `frame` and `gap` enter decisions."""
 
-    index: int
+    frame: int
     time_s: float
     gap: int  # frames since the one before that was processed; 0 for the first
 
@@ -110,7 +110,7 @@ class Track:
         return self.place + (belt_shift if self.riding else self.velocity * gap)
 
     def see(self, sighting: Sighting, now: Moment, belt_shift: complex, view: View) -> None:
-        place, frames = sighting.place, now.index - self.seen.index
+        place, frames = sighting.place, now.frame - self.seen.frame
         step, slack = place - self.seen_place, slack_px(self.radius)
         off_course = place - self.place - belt_shift
         was_riding, self.riding = self.riding, min(abs(off_course), abs(off_course + self.detour)) <= slack

@@ -117,7 +117,7 @@ class Tracker:
             old
             for old in hidden
             if old.identity
-            and old.seen.index < track.born.index
+            and old.seen.frame < track.born.frame
             and not (old.riding and self.travel.firm)
             and alike(track.radius, old.radius)
             and distance(old) <= min(2 + 0.5 * old.misses, MAX_STRAY_RADII) * old.radius
