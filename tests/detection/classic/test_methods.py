@@ -62,6 +62,17 @@ def test_any_image_is_taken_without_compiling_again(method):
     assert jit.signature_count() == signatures
 
 
+def test_warming_up_hough_alone_loads_all_that_it_needs(tmp_path):
+    """In a new process, since here the other methods have loaded the kernel that it shares with them."""
+    np.save(tmp_path / "image.npy", picture())
+    check = (
+        "import sys, numpy, lastream, lastream.jit as jit; detector = lastream.Detector(method='hough');"
+        "before = jit.signature_count(); circles = detector.detect(numpy.load(sys.argv[1]));"
+        "assert (len(circles), jit.signature_count()) == (2, before)"
+    )
+    subprocess.run([sys.executable, "-c", check, tmp_path / "image.npy"], check=True)
+
+
 @each_method
 def test_the_search_ends_when_its_budget_is_spent(method, monkeypatch):
     image = picture([(x, y, 25) for x in (40, 110, 180) for y in (40, 110)])[:, :240]
