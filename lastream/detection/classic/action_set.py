@@ -14,9 +14,9 @@ _COUNT_UP_TO = 200_000  # triplets; with more, the number of actions is estimate
 _POLL_ACTIONS, _POLL_TRIPLETS = 1000, 1_000_000  # the estimate ends at either; the first gives an error of 3 %
 
 
-def sample_points(scene: Scene) -> Scene:
-    """Step 1: the same edges, with a random 5 % of them as the edge vector."""
-    order, count = np.arange(scene.x.size), round(SAMPLE_SHARE * scene.x.size)
+def sample_points(scene: Scene, least: int = 0) -> Scene:
+    """Step 1: the same edges, with a random 5 % of them as the edge vector, or `least` if that is more."""
+    order, count = np.arange(scene.x.size), max(round(SAMPLE_SHARE * scene.x.size), min(least, scene.x.size))
     _shuffle_front(order, count, scene.rng)
     return scene._replace(x=scene.x[order[:count]], y=scene.y[order[:count]])
 

@@ -26,9 +26,9 @@ _SLOT = np.dtype([(name, np.float64) for name in ("x", "y", "radius", "beta")] +
 _PROGRESS = np.dtype([(name, np.int64) for name in ("cycles", "slots", "winner")])
 
 
-def search(scene: Scene) -> Triple | None:
+def search(scene: Scene, least_points: int = 0) -> Triple | None:
     """The best circle of the scene, or None if there is no action."""
-    automaton = Automaton(sample_points(scene))
+    automaton = Automaton(sample_points(scene, least_points))
     automaton.learn(automaton.max_cycles)
     return automaton.solution()
 

@@ -94,10 +94,11 @@ def test_hough_finds_hundreds_of_circles_among_its_false_ones():
     assert [c.radius for c in lastream.detect(image, method="hough")] == pytest.approx([11.5] * 19 * 14, abs=1)
 
 
-def test_a_few_circles_approximate_an_ellipse():
+@pytest.mark.parametrize("seed", range(5))
+def test_a_few_circles_approximate_an_ellipse(seed):
     image = cv2.ellipse(np.full((300, 400), 200, np.uint8), (200, 150), (140, 100), 20, 0, 360, 50, -1, cv2.LINE_AA)
     y, x = np.nonzero(edge_map(image))
-    circles = lastream.approximate(image, count=4)
+    circles = lastream.approximate(image, count=4, seed=seed)
     distances = np.array([np.abs(np.hypot(x - c.x, y - c.y) - c.radius) for c in circles])
     assert len(circles) == 4
     assert (distances[0] < 4).mean() < 0.6 < 0.85 < (distances.min(axis=0) < 4).mean()
