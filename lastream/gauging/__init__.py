@@ -1,0 +1,1 @@
+"""Measuring parts, in pixels and millimetres."""

@@ -1,0 +1,1 @@
+"""Judging parts against a recipe."""

@@ -1,0 +1,74 @@
+"""What a good part is."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lastream.gauging.measurement import QUANTITIES
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    min: float | None = Field(default=None, ge=0)
+    max: float | None = Field(default=None, gt=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give min, max or both")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError(f"min is {self.min:g}, but must be less than max, {self.max:g}")
+        return self
+
+
+class Check(NamedTuple):
+    quantity: str
+    unit: str  # "mm" or "px"
+    limits: Limits
+
+
+class Recipe(BaseModel):
+    """The `part` section. A quantity with no limit is measured but not judged."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    outer_diameter_mm: Limits | None = None
+    outer_diameter_px: Limits | None = None
+    inner_diameter_mm: Limits | None = None
+    inner_diameter_px: Limits | None = None
+    bore_offset_mm: Limits | None = None
+    bore_offset_px: Limits | None = None
+    roundness_mm: Limits | None = None
+    roundness_px: Limits | None = None
+    least_wall_mm: Limits | None = None
+    least_wall_px: Limits | None = None
+    rim_defect_mm: Limits | None = None
+    rim_defect_px: Limits | None = None
+    bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
+    max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
+    guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in QUANTITIES:
+            if getattr(self, f"{name}_mm") and getattr(self, f"{name}_px"):
+                raise ValueError(f"give {name}_mm or {name}_px, not both")
+        if self.bore is False and self._limits_bore:
+            raise ValueError("bore is false, but a limit concerns the bore")
+        return self
+
+    def checks(self) -> Iterator[Check]:
+        for name in QUANTITIES:
+            for unit in ("mm", "px"):
+                if limits := getattr(self, f"{name}_{unit}"):
+                    yield Check(name, unit, limits)
+
+    @property
+    def needs_bore(self) -> bool:
+        return bool(self.bore) or self._limits_bore
+
+    @property
+    def _limits_bore(self) -> bool:
+        return any(check.quantity in ("inner_diameter", "bore_offset", "least_wall") for check in self.checks())

@@ -1,0 +1,45 @@
+"""A part's record with its verdict."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+from lastream.gauging.measurement import Measurement
+from lastream.tracking import PartRecord
+
+
+class Verdict(StrEnum):
+    PASS = "PASS"
+    FAIL = "FAIL"
+    UNKNOWN = "UNKNOWN"
+
+
+class Reason(StrEnum):
+    """Why a part did not pass. These names are stored in tables, so they never change."""
+
+    NOT_ROUND = "not_round"
+    OUTER_DIAMETER = "outer_diameter"
+    INNER_DIAMETER = "inner_diameter"
+    NO_BORE = "no_bore"
+    BORE_OFFSET = "bore_offset"
+    ROUNDNESS = "roundness"
+    LEAST_WALL = "least_wall"
+    BURR = "burr"
+    CHIP = "chip"
+    GAP = "gap"
+    NEAR_LIMIT = "near_limit"
+    HIDDEN = "hidden"
+    BLURRED = "blurred"
+    NOT_CROSSED = "not_crossed"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JudgedPart(PartRecord):
+    """With a calibration but no recipe a part is measured, and has no verdict."""
+
+    verdict: Verdict | None
+    reasons: tuple[Reason, ...] = ()  # the gravest first
+    detail: str = ""  # the same for a person, with values and limits
+    measurement: Measurement | None = None  # None for what is not round, or was never wholly in view
+    crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # own copy, if it did not pass
