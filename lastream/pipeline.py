@@ -1,6 +1,7 @@
 """One frame in, one result out. No threads and no I/O, and no decision reads a clock, so a replay is exact."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Protocol
 
@@ -9,11 +10,16 @@ import numpy as np
 from lastream.errors import InputError
 from lastream.frame import Frame
 from lastream.geometry import Circle
+from lastream.imaging.oblique import ViewSettings
+from lastream.inspection.recipe import Recipe
+from lastream.inspection.verdict import JudgedPart
+from lastream.objects import ObjectSettings
 from lastream.tracking import CountingSettings, PartInView, PartRecord, Region
 from lastream.tracking.counter import PartCounter
-from lastream.tracking.records import Point
+from lastream.tracking.records import Outline, Point
+from lastream.tracking.sightings import group_circles
 
-STAGES = ("edges", "search", "track")
+STAGES = ("edges", "search", "objects", "track", "gauge")
 
 
 class CircleFinder(Protocol):
@@ -40,12 +46,39 @@ class FrameResult:
     region: Region | None
     stage_ms: dict[str, float]  # keyed by STAGES
     process_ms: float
+    verdicts: Mapping[int, JudgedPart] = field(default_factory=dict)  # by id, for judged parts in view
+    outlines: Sequence[Outline] = ()  # of the things that are not round, or are seen as ovals
+
+
+class PartInspector(Protocol):
+    """What the pipeline needs of an inspector. Objects are looked for only if it has a recipe."""
+
+    @property
+    def recipe(self) -> Recipe | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class StillResult:
+    """One picture on its own. Its parts are numbered from the top down."""
+
+    circles: list[Circle]
+    track_ids: list[int | None]  # for each circle, its part
+    in_view: list[PartInView]  # each with its rims
+    records: list[PartRecord]  # in the same order; JudgedPart if there is an inspector
+    outlines: Sequence[Outline] = ()
 
 
 class Pipeline:
     """Detects, tracks and counts. Give it the frames of one stream, in order."""
 
-    def __init__(self, detector: CircleFinder, counting_settings: CountingSettings | None = None) -> None:
+    def __init__(
+        self,
+        detector: CircleFinder,
+        counting_settings: CountingSettings | None = None,
+        inspector: PartInspector | None = None,
+        object_settings: ObjectSettings | None = None,
+        view_settings: ViewSettings | None = None,
+    ) -> None:
         self._detector = detector
         self._settings = counting_settings or CountingSettings()
         self._counter: PartCounter | None = None
@@ -73,9 +106,23 @@ class Pipeline:
             uncrossed=self._uncrossed,
             line=count.line,
             region=self._settings.region,
-            stage_ms={**self._detector.stage_ms, "track": 1e3 * (finished - detected)},
+            stage_ms={**self._detector.stage_ms, "objects": 0, "track": 1e3 * (finished - detected), "gauge": 0},
             process_ms=1e3 * (finished - started),
         )
+
+    def still(self, image: np.ndarray) -> StillResult:
+        """The counting line does not apply, and every part is taken to have crossed it."""
+        circles = self._detect(Frame(image, 0, 0.0))
+        sightings, numbers = group_circles(circles)
+        order = sorted(range(len(sightings)), key=lambda n: (sightings[n].place.imag, sightings[n].place.real))
+        ids = {number: part_id for part_id, number in enumerate(order, 1)}
+        things = [sightings[number] for number in order]
+        in_view = [PartInView(n, s.place.real, s.place.imag, s.radius, True, s.rims) for n, s in enumerate(things, 1)]
+        records = [
+            PartRecord(p.id, 0, 0.0, p.x, p.y, 2 * p.radius, 2 * p.rims[-1].radius if p.rims[1:] else None, True, 1)
+            for p in in_view
+        ]
+        return StillResult(circles, [ids[number] for number in numbers], in_view, records)
 
     def finish(self) -> list[PartRecord]:
         """At the end of the stream: the records of the parts that have none yet. Total them by `crossed`."""

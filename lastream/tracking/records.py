@@ -1,7 +1,12 @@
 """What tracking tells the rest of the product."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
+
+from lastream.geometry import Circle
 
 Point = tuple[float, float]
 
@@ -27,5 +32,14 @@ class PartInView(NamedTuple):
     id: int
     x: float
     y: float
-    radius: float
+    radius: float  # covers the whole thing, round or not
     counted: bool
+    rims: Sequence[Circle] = ()  # its circles in this frame, largest first; none if it is hidden or has none
+    seen: bool = True  # it shows in this frame, as circles or as an object
+
+
+class Outline(NamedTuple):
+    """The border of a thing that no circle describes."""
+
+    part_id: int | None  # None until it is confirmed
+    points: np.ndarray  # float32, (n, 2): x and y of a closed polygon

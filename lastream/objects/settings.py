@@ -1,0 +1,21 @@
+"""What is large enough to be an object."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+class ObjectSettings(BaseModel):
+    """The `objects` section. A thing's size is the diameter of the circle round it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    min_size_px: float | None = Field(default=None, gt=0)  # None for both is a share of the part's diameter
+    min_size_mm: float | None = Field(default=None, gt=0)
+    min_contrast_levels: float | None = Field(default=None, ge=1, le=255)  # None follows the belt and the parts
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if self.min_size_px and self.min_size_mm:
+            raise ValueError("give min_size_px or min_size_mm, not both")
+        return self
