@@ -1,0 +1,95 @@
+"""The calibration file: commented YAML with a version."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from lastream.errors import ConfigError
+from lastream.gauging.calibration.distortion import Distortion
+from lastream.gauging.calibration.model import CameraModel
+
+VERSION_KEY, VERSION = "calibration_format", 1
+MAX_CHARACTERS = 100_000
+MAX_VALUES = 200
+REMEDY = "Make one with `lastream calibrate`."
+
+
+def as_text(model: CameraModel, remarks: Sequence[str] = ()) -> str:
+    """The remarks head the file, as comments."""
+    printable = ("".join(letter if letter.isprintable() else "?" for letter in remark) for remark in remarks)
+    lines = [*(f"# {remark}".rstrip() for remark in printable), f"{VERSION_KEY}: {VERSION}"]
+    for key, value in model.model_dump(mode="json").items():
+        if description := CameraModel.model_fields[key].description:
+            lines += ["", f"# {description}"]
+        lines.append(yaml.safe_dump({key: value}, sort_keys=False, default_flow_style=_style(value)).rstrip())
+    return "\n".join(lines) + "\n"
+
+
+def read_model(path: Path) -> CameraModel:
+    """Raises ConfigError."""
+    fields = _parse(path)
+    if not isinstance(fields, dict) or VERSION_KEY not in fields:
+        raise ConfigError(f"{path} is not a calibration file: it has no {VERSION_KEY}. {REMEDY}")
+    if (version := fields.pop(VERSION_KEY)) != str(VERSION):
+        raise ConfigError(f"{path} has format {version}, but this lastream reads format {VERSION}. {REMEDY}")
+    # The file is written whole, so a missing key means damage, and its default would measure wrongly.
+    if missing := [key for key in CameraModel.model_fields if key not in fields]:
+        raise ConfigError(f"The calibration {path} is incomplete: it lacks {', '.join(missing)}. {REMEDY}")
+    try:
+        model = CameraModel.model_validate(fields)
+    except ValidationError as error:
+        raise ConfigError(f"In the calibration {path}, {describe(error)}.") from None
+    if model.lens and Distortion(model.lens, model.width_px, model.height_px).folds:
+        raise ConfigError(f"In the calibration {path}, the lens's distortion folds over inside the image. {REMEDY}")
+    return model
+
+
+def describe(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    key, value = ".".join(map(str, problem["loc"])), str(problem["input"])[:80]
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    if problem["type"] in ("missing", "extra_forbidden"):
+        return f"{key} is {'missing' if problem['type'] == 'missing' else 'an unknown key'}"
+    comma = ". Write numbers with a decimal point" if problem["type"] == "float_parsing" and "," in value else ""
+    return f"{key} is {value}, but {problem['msg'].partition(', unable to')[0].removeprefix('Input ')}{comma}"
+
+
+def _style(value: object) -> bool | None:
+    """A matrix is written a row to a line."""
+    return None if isinstance(value, list) else False
+
+
+def _parse(path: Path) -> object:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
+            raise ConfigError(f"{path} is not a calibration file: it has over {MAX_CHARACTERS:,} characters.")
+        root = yaml.compose(text, yaml.SafeLoader)
+        return _plain(root, path, []) if root else None
+    except OSError as error:
+        raise ConfigError(f"Cannot read the calibration {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise ConfigError(f"The calibration {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ConfigError(f"The calibration {path} is not valid YAML{where}. {REMEDY}") from None
+
+
+def _plain(node: yaml.Node, path: Path, seen: list[yaml.Node]) -> object:
+    """Values stay text until the model types them, and a key that is given twice is refused."""
+    seen.append(node)
+    if len(seen) > MAX_VALUES:
+        raise ConfigError(f"{path} is not a calibration file: it has over {MAX_VALUES} values.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, path, seen) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        keys = [str(_plain(key, path, seen)) for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise ConfigError(f"In the calibration {path}, {twice[0]} is given twice. Give it once.")
+        return {key: _plain(value, path, seen) for key, (_, value) in zip(keys, node.value, strict=True)}
+    return None if node.tag.endswith(":null") else node.value
