@@ -3,32 +3,30 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lastream.errors import InputError
 from lastream.frame import Frame
 from lastream.geometry import Circle
-from lastream.imaging.oblique import ViewSettings
-from lastream.inspection.recipe import Recipe
+from lastream.imaging.oblique import Stretch, ViewSettings
+from lastream.imaging.planes import check_image
 from lastream.inspection.verdict import JudgedPart
 from lastream.objects import ObjectSettings
+from lastream.objects.finder import ObjectFinder
+from lastream.objects.sight import CircleFinder, Sight
 from lastream.tracking import CountingSettings, PartInView, PartRecord, Region
 from lastream.tracking.counter import PartCounter
+from lastream.tracking.line import resolve_view
 from lastream.tracking.records import Outline, Point
-from lastream.tracking.sightings import group_circles
+from lastream.tracking.stills import count_still
+
+if TYPE_CHECKING:
+    from lastream.inspection.inspector import Inspector
 
 STAGES = ("edges", "search", "objects", "track", "gauge")
-
-
-class CircleFinder(Protocol):
-    """What the pipeline needs of a detector."""
-
-    @property
-    def stage_ms(self) -> dict[str, float]: ...
-
-    def detect(self, image: np.ndarray, frame_index: int | None = None) -> list[Circle]: ...
+MARKING_SHARE = 0.8  # of the part's diameter; in a still, a smaller circle on a round face is a marking on it
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +37,7 @@ class FrameResult:
     circles: list[Circle]
     track_ids: list[int | None]  # for each circle, its part; None until that is confirmed
     in_view: list[PartInView]
-    records: list[PartRecord]  # made by this frame
+    records: list[PartRecord]  # made by this frame; JudgedPart if there is an inspector
     counted: int  # parts that have crossed the line so far
     uncrossed: int  # parts recorded so far without having crossed it
     line: tuple[Point, Point] | None  # None while the direction of travel is unknown
@@ -50,99 +48,110 @@ class FrameResult:
     outlines: Sequence[Outline] = ()  # of the things that are not round, or are seen as ovals
 
 
-class PartInspector(Protocol):
-    """What the pipeline needs of an inspector. Objects are looked for only if it has a recipe."""
-
-    @property
-    def recipe(self) -> Recipe | None: ...
-
-
 @dataclass(frozen=True, slots=True)
 class StillResult:
     """One picture on its own. Its parts are numbered from the top down."""
 
     circles: list[Circle]
-    track_ids: list[int | None]  # for each circle, its part
+    track_ids: list[int | None]  # for each circle, its part; None for a speck
     in_view: list[PartInView]  # each with its rims
     records: list[PartRecord]  # in the same order; JudgedPart if there is an inspector
     outlines: Sequence[Outline] = ()
 
 
 class Pipeline:
-    """Detects, tracks and counts. Give it the frames of one stream, in order."""
+    """Detects, tracks, counts and judges. Give it the frames of one stream, in order.
+
+    Things that are not round are looked for only if the inspector has a recipe.
+    """
 
     def __init__(
         self,
         detector: CircleFinder,
         counting_settings: CountingSettings | None = None,
-        inspector: PartInspector | None = None,
+        inspector: "Inspector | None" = None,
         object_settings: ObjectSettings | None = None,
         view_settings: ViewSettings | None = None,
     ) -> None:
-        self._detector = detector
-        self._settings = counting_settings or CountingSettings()
-        self._counter: PartCounter | None = None
+        self._detector, self._inspector = detector, inspector
+        self._counting = counting_settings or CountingSettings()
+        self._objects = object_settings or ObjectSettings()
+        self._view = view_settings or ViewSettings()
+        self._stream: tuple[Sight, PartCounter] | None = None
         self._size = (0, 0)
         self._counted = self._uncrossed = 0
 
     def step(self, frame: Frame) -> FrameResult:
-        """Raises ConfigError if the region or the counting line does not fit the frame."""
+        """Raises ConfigError if the region, the counting line or the calibration does not fit the frame."""
         started = perf_counter()
-        counter = self._counter_for(frame)
-        circles = self._detect(frame)
-        detected = perf_counter()
-        count = counter.step(circles, frame.index, frame.time_s)
-        crossed = sum(record.crossed for record in count.records)
+        sight, counter = self._stream_for(frame)
+        circles, things, stage_ms = sight.look(frame.image, frame.index)
+        looked = perf_counter()
+        count = counter.follow(things, frame.index, frame.time_s)
+        sight.ignore(count.machinery)
+        tracked = perf_counter()
+        if self._inspector:
+            self._inspector.observe(frame.image, count.in_view, count.line)
+        records = self._judged(count.records)
+        crossed = sum(record.crossed for record in records)
         self._counted += crossed
-        self._uncrossed += len(count.records) - crossed
+        self._uncrossed += len(records) - crossed
         finished = perf_counter()
         return FrameResult(
             frame=frame,
             circles=circles,
             track_ids=count.track_ids,
             in_view=count.in_view,
-            records=count.records,
+            records=records,
             counted=self._counted,
             uncrossed=self._uncrossed,
             line=count.line,
-            region=self._settings.region,
-            stage_ms={**self._detector.stage_ms, "objects": 0, "track": 1e3 * (finished - detected), "gauge": 0},
+            region=self._counting.region,
+            stage_ms={**stage_ms, "track": 1e3 * (tracked - looked), "gauge": 1e3 * (finished - tracked)},
             process_ms=1e3 * (finished - started),
+            verdicts=self._inspector.verdicts if self._inspector else {},
+            outlines=count.outlines + sight.ovals(things, count.track_ids),
         )
-
-    def still(self, image: np.ndarray) -> StillResult:
-        """The counting line does not apply, and every part is taken to have crossed it."""
-        circles = self._detect(Frame(image, 0, 0.0))
-        sightings, numbers = group_circles(circles)
-        order = sorted(range(len(sightings)), key=lambda n: (sightings[n].place.imag, sightings[n].place.real))
-        ids = {number: part_id for part_id, number in enumerate(order, 1)}
-        things = [sightings[number] for number in order]
-        in_view = [PartInView(n, s.place.real, s.place.imag, s.radius, True, s.rims) for n, s in enumerate(things, 1)]
-        records = [
-            PartRecord(p.id, 0, 0.0, p.x, p.y, 2 * p.radius, 2 * p.rims[-1].radius if p.rims[1:] else None, True, 1)
-            for p in in_view
-        ]
-        return StillResult(circles, [ids[number] for number in numbers], in_view, records)
 
     def finish(self) -> list[PartRecord]:
         """At the end of the stream: the records of the parts that have none yet. Total them by `crossed`."""
-        return self._counter.finish() if self._counter else []
+        return self._judged(self._stream[1].finish()) if self._stream else []
 
-    def _counter_for(self, frame: Frame) -> PartCounter:
+    def still(self, image: np.ndarray) -> StillResult:
+        """The counting line does not apply, and every part is taken to have crossed it."""
+        sight = self._sight_for(image)
+        circles, things, _ = sight.look(image, 0)
+        count = count_still(things, MARKING_SHARE * (sight.part_px or 0))
+        records = list[PartRecord](self._inspector.judge_still(image, count.in_view)) if self._inspector else count.records
+        outlines = count.outlines + sight.ovals(things, count.track_ids)
+        return StillResult(circles, count.track_ids, count.in_view, records, outlines)
+
+    def _judged(self, records: list[PartRecord]) -> list[PartRecord]:
+        return [self._inspector.judge(record) for record in records] if self._inspector else records
+
+    def _stream_for(self, frame: Frame) -> tuple[Sight, PartCounter]:
         height, width = frame.image.shape[:2]
-        if self._counter is None:
-            self._counter, self._size = PartCounter(self._settings, width, height), (width, height)
+        if self._stream is None:
+            has_recipe = bool(self._inspector and self._inspector.recipe)
+            counter = PartCounter(self._counting, width, height, record_fixed=not has_recipe)
+            self._stream, self._size = (self._sight_for(frame.image), counter), (width, height)
         elif (width, height) != self._size:
             raise InputError(
                 f"frame {frame.index} is {width}x{height}, but the frames before it are "
                 f"{self._size[0]}x{self._size[1]}: parts cannot be followed through a change of size"
             )
-        return self._counter
+        return self._stream
 
-    def _detect(self, frame: Frame) -> list[Circle]:
-        region = self._settings.region
-        if region is None:
-            return self._detector.detect(frame.image, frame.index)
-        left, top = region.x_px, region.y_px
-        crop = frame.image[top : top + region.height_px, left : left + region.width_px]
-        return [c._replace(x=c.x + left, y=c.y + top) for c in self._detector.detect(crop, frame.index)]
+    def _sight_for(self, image: np.ndarray) -> Sight:
+        check_image(image)
+        height, width = image.shape[:2]
+        region, inspector = self._counting.region, self._inspector
+        centre = resolve_view(region, width, height).centre
+        window = (region.x_px, region.y_px, region.width_px, region.height_px) if region else (0, 0, width, height)
+        stretch = Stretch(self._view, *window)
+        if not (inspector and inspector.recipe):
+            return Sight(self._detector, stretch, None)
+        mm_per_px = inspector.calibration.mm_per_px(centre.real, centre.imag) if inspector.calibration else None
+        part_px, least_px = inspector.size_px(width, height), self._objects.least_px(mm_per_px)
+        objects = ObjectFinder(stretch.width, stretch.height, part_px, least_px, self._objects.min_contrast_levels)
+        return Sight(self._detector, stretch, objects)

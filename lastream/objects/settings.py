@@ -4,6 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from lastream.errors import ConfigError
+
 
 class ObjectSettings(BaseModel):
     """The `objects` section. A thing's size is the diameter of the circle round it."""
@@ -19,3 +21,10 @@ class ObjectSettings(BaseModel):
         if self.min_size_px and self.min_size_mm:
             raise ValueError("give min_size_px or min_size_mm, not both")
         return self
+
+    def least_px(self, mm_per_px: float | None) -> float | None:
+        if self.min_size_mm is None:
+            return self.min_size_px
+        if mm_per_px is None:
+            raise ConfigError("objects.min_size_mm needs a calibration: give one, or use objects.min_size_px")
+        return self.min_size_mm / mm_per_px

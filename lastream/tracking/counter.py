@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.tracking.line import Line, resolve_line, resolve_view
 from lastream.tracking.plane import dot
-from lastream.tracking.records import PartInView, PartRecord, Point
+from lastream.tracking.records import Outline, PartInView, PartRecord, Point
 from lastream.tracking.settings import CountingSettings
-from lastream.tracking.sightings import group_circles
+from lastream.tracking.sightings import Things, group_circles
 from lastream.tracking.track import Identity, Moment, Track
 from lastream.tracking.tracker import Tracker
 
@@ -27,12 +29,15 @@ class Count(NamedTuple):
     in_view: list[PartInView]
     records: list[PartRecord]
     line: tuple[Point, Point] | None
+    outlines: list[Outline]
+    machinery: list[np.ndarray]  # outlines that have just proved not to ride the belt
 
 
 class PartCounter:
     """Counts the parts in one stream of images of one size. Raises ConfigError if the settings do not fit it."""
 
-    def __init__(self, settings: CountingSettings, width: int, height: int) -> None:
+    def __init__(self, settings: CountingSettings, width: int, height: int, record_fixed: bool = True) -> None:
+        self._record_fixed = record_fixed  # round things that stand in the first frame and never follow the belt
         self._view = resolve_view(settings.region, width, height)
         self._set_line = resolve_line(settings.line, self._view) if settings.line else None
         self._tracker = Tracker(self._view)
@@ -40,26 +45,42 @@ class PartCounter:
 
     def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> Count:
         """`index` jumps over lost frames. `time_s` is only copied into records."""
-        sightings, numbers = group_circles(circles)
-        update = self._tracker.update(sightings, self._moment(index, time_s))
+        return self.follow(Things(*group_circles(circles)), index, time_s)
+
+    def follow(self, things: Things, index: int, time_s: float = 0.0) -> Count:
+        """As `step`, for things that need not be round."""
+        update = self._tracker.update(things.sightings, self._moment(index, time_s))
         line = self._line()
-        parts = [(track, track.identity) for track in self._tracker.tracks if track.identity]
-        due = list(update.given_up)
+        parts = [(track, track.identity) for track in self._tracker.tracks if track.identity and self._is_part(track)]
+        due = list(filter(self._is_part, update.given_up))
         if line:
             due += [track for track, identity in parts if not identity.recorded and self._is_due(track, identity, line)]
             due += [track for track in update.lost if self._crossed_unseen(track, line)]
         records = _record(due)
         ids = [_part_id(track) for track in update.owners]
+        markings: dict[Track, list[Circle]] = {}
+        for track, sighting in zip(update.owners, things.sightings, strict=True):
+            if track.host and not track.identity:
+                markings.setdefault(track.host, []).extend(sighting.rims)
         in_view = [
-            PartInView(identity.part_id, track.place.real, track.place.imag, track.radius, identity.counted)
+            _in_view(track, identity, markings.get(track, []))
             for track, identity in parts
             if not track.misses or (track.misses <= track.hits and self._view.depth(track.place) >= 0)
         ]
-        return Count([ids[number] for number in numbers], in_view, records, line.ends(self._view) if line else None)
+        outlines = [
+            Outline(_part_id(track), track.last.outline)
+            for track in self._tracker.tracks
+            if track.last.outline is not None and not (track.misses or track.last.cut and not track.identity)
+        ]
+        track_ids = [None if number is None else ids[number] for number in things.numbers]
+        return Count(track_ids, in_view, records, line.ends(self._view) if line else None, outlines, update.machinery)
 
     def finish(self) -> list[PartRecord]:
         """The records of all parts that have none yet."""
-        return _record([*self._tracker.absent.waiting(), *self._tracker.tracks])
+        return _record(list(filter(self._is_part, [*self._tracker.absent.waiting(), *self._tracker.tracks])))
+
+    def _is_part(self, track: Track) -> bool:
+        return self._record_fixed or track.born.gap > 0 or not track.machinery
 
     def _moment(self, index: int, time_s: float) -> Moment:
         last, self._last_index = self._last_index, index
@@ -104,6 +125,14 @@ class PartCounter:
         if self._view.holds(before, track.radius):
             return track.origin - velocity * (track.born.gap - 1)
         return before - velocity / abs(velocity) * self._view.diagonal
+
+
+def _in_view(track: Track, identity: Identity, markings: list[Circle]) -> PartInView:
+    rims = () if track.misses else track.last.rims
+    if rims and markings:
+        rims = sorted([*rims, *markings], key=lambda rim: -rim.radius)
+    place = track.place
+    return PartInView(identity.part_id, place.real, place.imag, track.radius, identity.counted, rims, not track.misses)
 
 
 def _part_id(track: Track) -> int | None:

@@ -9,6 +9,7 @@ from lastream.tracking.sightings import Sighting
 RIM_SHARE = 0.15  # of the views; a larger circle that is seen less often is not the part's rim
 BORE_SHARE = 0.3  # stricter, as markings on a solid face come and go
 SCORE_SHARE = 0.85  # of a rim's best score; views below it are partly hidden
+OUTLINE_SCORE = -1.0  # marks a view in which the thing was not round
 
 # The radius and score of each rim in one view. Plain tuples, because the garbage collector soon stops visiting them:
 # with named ones, its pauses grew tenfold at 1,000 parts in view.
@@ -27,11 +28,17 @@ class _Reading(NamedTuple):
 
 
 def read_rims(sighting: Sighting) -> Rims:
+    if sighting.outline is not None:
+        return ((sighting.radius, OUTLINE_SCORE),)
     return tuple([(rim.radius, rim.score) for rim in sighting.rims]) or ((sighting.radius, 1.0),)
 
 
 def combine(views: Collection[Rims]) -> Diameters:
     """The medians of the largest and the smallest rim that were seen often enough."""
+    outlines = [view[0][0] for view in views if view[0][1] == OUTLINE_SCORE]
+    if 2 * len(outlines) > len(views):
+        return Diameters(2 * median(outlines), None, len(outlines))
+    views = [view for view in views if view[0][1] != OUTLINE_SCORE]
     rims = _split_into_rims(sorted(_Reading(*rim) for view in views for rim in view))
     enough = min(RIM_SHARE * len(views), max(map(len, rims)))
     *smaller, outer = (rim for rim in rims if len(rim) >= enough)

@@ -32,7 +32,10 @@ def enclosed_parts(newcomers: Sequence[Track], tracks: Sequence[Track]) -> dict[
 
 
 def _nested(outers: Sequence[Track], inners: Sequence[Track]) -> list[tuple[Track, Track]]:
-    """The pairs of which the second lies within the first."""
+    """The pairs of which the second lies within the first. The circle round an outline holds more than its face."""
+    outers, inners = ([track for track in tracks if track.is_round] for tracks in (outers, inners))
+    if not (outers and inners):
+        return []
     rows, columns = close_pairs(
         np.array([track.place for track in outers]),
         np.array([track.radius for track in outers]),

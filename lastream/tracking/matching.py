@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lastream.tracking.overlaps import Overlap, carried, find_overlaps, is_proven, united
 from lastream.tracking.plane import View, close_pairs
 from lastream.tracking.sightings import Sighting, centring_px
 from lastream.tracking.track import Track, alike, slack_px
 from lastream.tracking.travel import Travel
+
+SHRUNK = 0.8  # of its radius; a thing that the border cuts to less no longer shows where its centre is
 
 Test = Callable[[Track, Sighting, float], bool]
 
@@ -18,6 +21,8 @@ class Matching:
     def __init__(self, tracks: Sequence[Track], sightings: Sequence[Sighting]) -> None:
         self._sightings = sightings
         self.owners: dict[int, Track] = {}  # by the number of the sighting
+        self.seen: dict[Track, Sighting] = {}
+        self.fused: list[Track] = []  # that proved to be pieces of others
         self.free_tracks = list(tracks)
         self.free_numbers = list(range(len(sightings)))
 
@@ -31,17 +36,62 @@ class Matching:
         self._round(standing, [t.origin for t in standing], [t.still_px for t in standing], _resembles)
 
     def pair_moving(self, travel: Travel, gap: int, view: View) -> None:
-        tracks = self.free_tracks
-        predicted = [track.predict(travel.shift, gap) for track in tracks]
-        self._round(tracks, predicted, [2 * slack_px(track.radius) for track in tracks], _same_part)
+        expected = {track: track.predict(travel.shift, gap) for track in self.free_tracks}
+        if all(track.is_round for track in expected) and all(s.outline is None for s in self._sightings):
+            self._pair_expected(expected, _same_part)
+        else:
+            self._pair_expected(expected, _same_round_part)
+            self._pair_overlapping(expected)
+            self._pair_expected(expected, _same_part)
         if self.free_tracks and self.free_numbers:
             self._pair_strays(travel, gap, view)
+
+    def _pair_expected(self, expected: dict[Track, complex], allowed: Test) -> None:
+        tracks = self.free_tracks
+        self._round(tracks, [expected[t] for t in tracks], [2 * slack_px(t.radius) for t in tracks], allowed)
+
+    def _pair_overlapping(self, expected: dict[Track, complex]) -> None:
+        if not (self.free_tracks and self.free_numbers):
+            return
+        free = {number: self._sightings[number] for number in self.free_numbers}
+        for overlap in find_overlaps({track: expected[track] for track in self.free_tracks}, free):
+            proven = [track for track in overlap.tracks if is_proven(track)]
+            keepers = proven or [max(overlap.tracks, key=lambda track: (track.identity is not None, track.radius))]
+            self.fused += [track for track in overlap.tracks if track not in keepers]
+            if len(keepers) == 1:
+                self._unite(keepers[0], overlap.numbers, expected[keepers[0]])
+            else:
+                self._share(Overlap(keepers, overlap.numbers), expected)
+        self.free_tracks = [track for track in self.free_tracks if track not in self.seen and track not in self.fused]
+        self.free_numbers = [number for number in self.free_numbers if number not in self.owners]
+
+    def _unite(self, track: Track, numbers: list[int], place: complex) -> None:
+        """One thing, perhaps in pieces. Round things are never pieces: each that is left over starts a track."""
+        pieces = [number for number in numbers if self._sightings[number].outline is not None]
+        pieces = pieces or [min(numbers, key=lambda number: abs(self._sightings[number].place - place))]
+        whole = united([self._sightings[number] for number in pieces])
+        leaving = whole.cut and track.whole_views and whole.radius < SHRUNK * track.radius
+        self.seen[track] = carried(track, place, cut=True) if leaving else whole
+        self.owners.update(dict.fromkeys(pieces, track))
+
+    def _share(self, overlap: Overlap, expected: dict[Track, complex]) -> None:
+        """Things that have been seen apart stay apart when they touch."""
+        for number in overlap.numbers:
+            sighting = self._sightings[number]
+            nearest = min(overlap.tracks, key=lambda track: abs(expected[track] - sighting.place))
+            self.owners[number] = nearest
+            if alike(sighting.radius, nearest.radius):
+                self.seen[nearest] = sighting
+        cut = any(self._sightings[number].cut for number in overlap.numbers)
+        for track in overlap.tracks:
+            if track not in self.seen:
+                self.seen[track] = carried(track, expected[track], cut)
 
     def _pair_strays(self, travel: Travel, gap: int, view: View) -> None:
         # A part that has just begun, or just ceased, to move with the belt.
         tracks = self.free_tracks
-        carried = [track.place - track.detour + travel.shift for track in tracks]
-        self._round(tracks, carried, [track.radius for track in tracks], _resembles)
+        on_belt = [track.place - track.detour + travel.shift for track in tracks]
+        self._round(tracks, on_belt, [track.radius for track in tracks], _resembles)
         tracks = [track for track in self.free_tracks if not track.misses]
         self._round(tracks, [t.place + t.velocity * gap for t in tracks], [t.radius for t in tracks], _resembles)
 
@@ -72,13 +122,17 @@ class Matching:
         for _, _, i, number in sorted(offers):
             if tracks[i] not in taken and number not in self.owners:
                 taken.add(tracks[i])
-                self.owners[number] = tracks[i]
+                self.owners[number], self.seen[tracks[i]] = tracks[i], self._sightings[number]
         self.free_tracks = [track for track in self.free_tracks if track not in taken]
         self.free_numbers = [number for number in numbers if number not in self.owners]
 
 
 def _resembles(track: Track, sighting: Sighting, _: float) -> bool:
     return track.resembles(sighting.radius, sighting.least_radius)
+
+
+def _same_round_part(track: Track, sighting: Sighting, distance: float) -> bool:
+    return track.is_round and sighting.outline is None and _same_part(track, sighting, distance)
 
 
 def _same_part(track: Track, sighting: Sighting, distance: float) -> bool:

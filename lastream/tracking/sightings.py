@@ -1,8 +1,9 @@
 """Turns a frame's circles into things with a place and a size. Concentric circles are one thing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from lastream.geometry import Circle
@@ -17,10 +18,26 @@ class Sighting(NamedTuple):
     place: complex
     radius: float
     rims: Sequence[Circle] = ()  # largest first
+    outline: np.ndarray | None = None  # float32, (n, 2), of a thing that is not round; the radius reaches round it
+    cut: bool = False  # the outline meets the border of the view
 
     @property
     def least_radius(self) -> float:
-        return self.rims[-1].radius if self.rims else self.radius
+        return self.rims[-1].radius if self.rims and self.outline is None else self.radius
+
+
+class Things(NamedTuple):
+    """All that one frame shows."""
+
+    sightings: list[Sighting]
+    numbers: Sequence[int | None]  # for each circle, its sighting; None for a speck
+
+
+def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool) -> Sighting:
+    """A thing that is not round is at the centre of the smallest circle round it. Larger arcs are not its rims."""
+    (x, y), radius = cv2.minEnclosingCircle(outline)
+    own = sorted((rim for rim in rims if rim.radius <= OVERHANG * radius), key=lambda rim: -rim.radius)
+    return Sighting(complex(x, y), radius, own, outline, cut)
 
 
 def centring_px(smaller_radius: float) -> float:

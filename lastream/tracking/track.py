@@ -13,6 +13,7 @@ FEW_VIEWS = 8
 SIZE_TOLERANCE = 0.15
 CREDIT_TO_CONFIRM = 3.0  # a sighting earns 1
 MISS_COST = 0.5
+OUTRUN_FRAMES = 4  # at the least, so that one false shift makes no machinery of a part
 
 
 class Moment(NamedTuple):
@@ -57,6 +58,7 @@ class Track:
     seen: Moment
     radius: float
     least_radius: float  # of the smallest rim, which may be all that a frame shows
+    last: Sighting
     velocity: complex = 0j  # its own, in pixels a frame
     first_velocity: complex = 0j
     hits: int = 1
@@ -68,6 +70,7 @@ class Track:
     detour: complex = 0j  # by how much its last sighting left the belt's course; it may have been of something else
     moved: bool = False  # it has left its origin
     fixed: bool = False  # it has never moved, though the belt has
+    outrun: complex = 0j  # how far the belt was seen to go while it had not moved
     identity: Identity | None = None
     host: "Track | None" = None  # the part on whose face it lies
     host_distance: float = 0.0  # from the host's centre, when they met
@@ -78,13 +81,27 @@ class Track:
     @classmethod
     def begin(cls, sighting: Sighting, now: Moment, view: View) -> "Track":
         place = sighting.place
-        track = cls(place, now, place, place, now, sighting.radius, sighting.least_radius)
+        track = cls(place, now, place, place, now, sighting.radius, sighting.least_radius, sighting)
         track._keep(sighting, view)
         return track
 
     @property
     def convincing(self) -> bool:
         return self.credit >= CREDIT_TO_CONFIRM and self.steady
+
+    @property
+    def is_round(self) -> bool:
+        return self.last.outline is None
+
+    @property
+    def entering(self) -> bool:
+        """Only a piece of it has shown, so its size and centre are not yet known."""
+        return self.last.cut and not self.whole_views
+
+    @property
+    def machinery(self) -> bool:
+        """It has stood while the belt went well past it."""
+        return not self.moved and abs(self.outrun) >= OUTRUN_FRAMES * (self.still_px + 2)
 
     @property
     def still_px(self) -> float:
@@ -127,7 +144,18 @@ class Track:
         self.credit += 1
         self.misses = self.hidden = 0
         self._keep(sighting, view)
-        if alike(sighting.radius, self.radius):
+        self._resize(sighting)
+        self.last = sighting
+
+    def stand(self, belt_shift: complex) -> None:
+        self.outrun += belt_shift / max(abs(belt_shift) / (self.still_px + 2), 1)
+
+    def _resize(self, sighting: Sighting) -> None:
+        if sighting.cut:
+            self.radius = max(self.radius, sighting.radius)
+        elif sighting.outline is not None or not self.is_round:
+            self.radius, self.least_radius = sighting.radius, sighting.least_radius
+        elif alike(sighting.radius, self.radius):
             self.radius = sighting.radius
             if len(sighting.rims) > 1:
                 self.least_radius = sighting.least_radius
@@ -154,4 +182,6 @@ class Track:
 
     def _keep(self, sighting: Sighting, view: View) -> None:
         whole = view.holds(sighting.place, max(sighting.radius, self.radius))
+        if sighting.outline is not None:
+            whole = not sighting.cut
         (self.whole_views if whole else self.cut_views).append(read_rims(sighting))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
+import numpy as np
+
 from lastream.tracking.absent import AbsentParts
 from lastream.tracking.faces import enclosed_parts, find_hosts
 from lastream.tracking.matching import Matching
@@ -23,6 +25,7 @@ class Update(NamedTuple):
     owners: list[Track]  # for each sighting
     lost: list[Track]  # parts that left the view or stayed hidden; they may yet come back
     given_up: list[Track]  # lost parts that are no longer expected
+    machinery: list[np.ndarray]  # outlines that have proved not to ride the belt; their tracks are ended
 
 
 class Tracker:
@@ -37,21 +40,31 @@ class Tracker:
 
     def update(self, sightings: Sequence[Sighting], now: Moment) -> Update:
         owners = self._follow(sightings, now)
+        machinery = {t: t.last.outline for t in self.tracks if t.last.outline is not None and t.machinery}
+        self._drop(list(machinery))
         lost = self._retire()
         find_hosts(self.tracks)
-        if newcomers := [t for t in self.tracks if not (t.identity or t.host or t.misses) and t.convincing]:
+        if newcomers := [t for t in self.tracks if not (t.identity or t.host or t.misses) and self._is_ready(t)]:
             self._confirm(newcomers)
-        return Update(owners, lost, self.absent.settle(now))
+        return Update(owners, lost, self.absent.settle(now), list(machinery.values()))
+
+    def _is_ready(self, track: Track) -> bool:
+        """A thing that the border still cuts must first show that it rides along that border."""
+        far_px = min(2 * track.radius, 0.25 * self._view.diagonal)
+        return track.convincing and not (track.entering and abs(track.place - track.origin) < far_px)
 
     def _follow(self, sightings: Sequence[Sighting], now: Moment) -> list[Track]:
         view, travel = self._view, self.travel
         matching = Matching(self.tracks, sightings)
         matching.pair_standing()
-        travel.advance([t for t in matching.free_tracks if not t.fixed], matching.free_sightings, now.gap)
+        travel.advance(*_witnesses(matching), now.gap)
         matching.pair_moving(travel, now.gap, view)
         owners = matching.owners
-        for number, track in owners.items():
-            track.see(sightings[number], now, travel.shift, view)
+        self._drop(matching.fused)
+        for track, sighting in matching.seen.items():
+            track.see(sighting, now, travel.shift, view)
+            if travel.measured and not track.moved:
+                track.stand(travel.shift)
         for track in matching.free_tracks:
             track.miss(travel.shift, now.gap, view)
         for number in matching.free_numbers:
@@ -125,3 +138,11 @@ class Tracker:
         nearest = min(strayed, key=distance, default=None)
         self._drop([nearest] if nearest else [])
         return nearest
+
+
+def _witnesses(matching: Matching) -> tuple[list[Track], list[Sighting]]:
+    """What may show the belt's motion. The centre of an outline that the border cuts lags, so it is a last resort."""
+    tracks, sightings = [track for track in matching.free_tracks if not track.fixed], matching.free_sightings
+    whole = [sighting for sighting in sightings if not sighting.cut]
+    uncut = [track for track in tracks if not track.last.cut]
+    return (uncut, whole) if whole and uncut else (tracks, sightings)

@@ -25,6 +25,7 @@ class Travel:
         self.velocity = 0j  # pixels a frame
         self.heading: complex | None = None  # a unit step in the main direction of travel
         self.firm = False  # several parts agree that the belt is moving
+        self.measured = False  # this frame's shift is no guess
         self.blind_frames = 0  # in all, in which the shift was a guess
         self._blind_run = 0
         self._top_speed = 0.0
@@ -40,6 +41,7 @@ class Travel:
             self.velocity = expected = 0j
         self._unproven = False
         self.shift = fit.shift if fit else expected
+        self.measured = fit is not None
         self.odometer += self.shift
         if fit:
             self._blind_run = 0

@@ -1,0 +1,70 @@
+"""From an image to its circles and things. They are found in the region, stretched, and given in image pixels."""
+
+from time import perf_counter
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from lastream.geometry import Circle
+from lastream.imaging.oblique import Stretch
+from lastream.objects.finder import ObjectFinder
+from lastream.tracking.records import Outline
+from lastream.tracking.sightings import Sighting, Things, group_circles, outlined
+
+
+class CircleFinder(Protocol):
+    """What is needed of a detector."""
+
+    @property
+    def stage_ms(self) -> dict[str, float]: ...
+
+    def detect(self, image: np.ndarray, frame_index: int | None = None) -> list[Circle]: ...
+
+
+class Seen(NamedTuple):
+    circles: list[Circle]
+    things: Things
+    stage_ms: dict[str, float]
+
+
+class Sight:
+    """Without an object finder, the things are the circles, grouped."""
+
+    def __init__(self, detector: CircleFinder, stretch: Stretch, objects: ObjectFinder | None) -> None:
+        self._detector, self._stretch, self._objects = detector, stretch, objects
+
+    @property
+    def part_px(self) -> float | None:
+        """The diameter of a part, if objects are looked for and it is known."""
+        return self._objects and self._objects.part_px
+
+    def look(self, image: np.ndarray, index: int) -> Seen:
+        stretch = self._stretch
+        picture = stretch.apply(image)
+        circles = self._detector.detect(picture, index)
+        detected = perf_counter()
+        things = self._objects.find(picture, circles) if self._objects else Things(*group_circles(circles))
+        objects_ms = 1e3 * (perf_counter() - detected) if self._objects else 0.0
+        if stretch.moves_points:
+            circles = stretch.circles_to_image(circles)
+            things = things._replace(sightings=[self._to_image(sighting) for sighting in things.sightings])
+        return Seen(circles, things, {**self._detector.stage_ms, "objects": objects_ms})
+
+    def ignore(self, machinery: list[np.ndarray]) -> None:
+        """Take these outlines of the last frame for ground."""
+        if self._objects:
+            self._objects.ignore([self._stretch.points_from_image(outline) for outline in machinery])
+
+    def ovals(self, things: Things, track_ids: list[int | None]) -> list[Outline]:
+        """In an oblique view, the outline of each round thing."""
+        if not self._stretch.oblique:
+            return []
+        ids = dict(zip(things.numbers, track_ids, strict=True))
+        rounds = ((n, sighting) for n, sighting in enumerate(things.sightings) if sighting.outline is None)
+        return [Outline(ids[n], self._stretch.oval(sighting.rims[0])) for n, sighting in rounds]
+
+    def _to_image(self, sighting: Sighting) -> Sighting:
+        rims = self._stretch.circles_to_image(list(sighting.rims))
+        if sighting.outline is None:
+            return sighting._replace(place=complex(rims[0].x, rims[0].y), rims=rims)
+        return outlined(self._stretch.points_to_image(sighting.outline), rims, sighting.cut)
