@@ -23,6 +23,35 @@ counting:
   region: null            # the whole image; or {x_px: 0, y_px: 80, width_px: 1280, height_px: 560}
   line: null              # the middle, across the travel; or {x_px: 640}, {y_px: 360}, {through_px: [[0, 0], [90, 40]]}
 
+view:                     # for a camera that looks at the belt obliquely
+  oval_ratio: 1           # a round part's short axis in the picture, over its long one
+  oval_angle_deg: 0       # of the long axis, clockwise from level
+
+calibration:              # with neither mm_per_px nor file, sizes are in pixels
+  mm_per_px: null
+  file: null              # from `lastream calibrate`; relative to this file's folder
+  camera: null            # such a file's content, as run.json stores it
+  part_height_mm: null    # these three replace the file's values
+  camera_distance_mm: null
+  edge_offset_px: null
+
+# The recipe. Without this section there are no verdicts. Each limit is in _mm or _px, with min, max or both.
+# part:
+#   outer_diameter_mm: {min: 19.9, max: 20.1}
+#   inner_diameter_mm: {min: 9.9, max: 10.1}
+#   bore_offset_mm: {max: 0.2}
+#   roundness_mm: {max: 0.3}
+#   least_wall_mm: {min: 4.6}
+#   rim_defect_mm: {max: 0.25}
+#   bore: null            # whether the part has one; null is true if a limit needs it
+#   max_blur_px: null
+#   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass
+
+objects:                  # applies with a recipe
+  min_size_px: null       # smaller specks are ignored; null for both is a share of the part's diameter
+  min_size_mm: null
+  min_contrast_levels: null
+
 record:                   # applies with --record
   raw: true               # the exact frames, which `lastream replay` needs
   overlay: true           # a video of what the window shows

@@ -7,11 +7,16 @@ from pathlib import Path
 from typing import Any, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from lastream.detector import DetectorSettings
 from lastream.errors import ConfigError
+from lastream.gauging.calibration import CalibrationSettings
+from lastream.gauging.measurement import QUANTITIES
+from lastream.imaging.oblique import ViewSettings
+from lastream.inspection.recipe import Recipe
+from lastream.objects import ObjectSettings
 from lastream.outputs.settings import RecordSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings, safe_name
@@ -31,20 +36,61 @@ class Config(BaseModel):
     source: SourceSettings = SourceSettings()
     detector: DetectorSettings = DetectorSettings()
     counting: CountingSettings = CountingSettings()
+    view: ViewSettings = ViewSettings()
+    calibration: CalibrationSettings = CalibrationSettings()
+    part: Recipe | None = None  # None gives no verdicts
+    objects: ObjectSettings = ObjectSettings()
     record: RecordSettings = RecordSettings()
     simulator: BeltSettings = BeltSettings()
 
+    @field_validator("part")
+    @classmethod
+    def _judges_something(cls, recipe: Recipe | None) -> Recipe | None:
+        if recipe and not (recipe.needs_bore or any(recipe.checks())):
+            raise ValueError(
+                "no limit is set, so every round part would pass. Give one, such as `rim_defect_px: {max: 1}`, "
+                "or remove the section to count without verdicts"
+            )
+        return recipe
+
 
 def load_config(path: Path | None, base: Config | None = None) -> Config:
-    """The file's keys in place of those of `base`, or of the defaults. Raises ConfigError."""
+    """The file's keys in place of those of `base`, or of the defaults. Raises ConfigError.
+
+    A path in the file is relative to the file's folder.
+    """
     if path is None:
         return base or Config()
     document = _Document(path)
+    _refuse_blank_limits(document, path)
     sections = base.model_dump(exclude_unset=True) if base else {}
     for name, keys in document.sections.items():
         given = {} if keys is None else keys  # a section whose keys are all commented out
-        sections[name] = sections.get(name, {}) | given if isinstance(given, dict) else given
-    return parse_config(sections, str(path), document.lines)
+        merge = isinstance(given, dict) and not _stands_alone(name, given)
+        sections[name] = sections.get(name, {}) | given if merge else given
+    config = parse_config(sections, str(path), document.lines)
+    if file := config.calibration.file:
+        beside = config.calibration.model_copy(update={"file": str(path.parent / _expanded(file))})
+        return config.model_copy(update={"calibration": beside})
+    return config
+
+
+def _refuse_blank_limits(document: "_Document", path: Path) -> None:
+    """A limit whose min and max were commented out, or lost their indent, would stop judging in silence."""
+    recipe = document.sections.get("part")
+    for key, value in recipe.items() if isinstance(recipe, dict) else ():
+        if value is None and key in Recipe.model_fields and key.rpartition("_")[0] in QUANTITIES:
+            where = _located(str(path), ("part", key), document.lines)
+            raise ConfigError(f"{where}part.{key} is empty. Give it min, max or both, or remove it.")
+
+
+def _expanded(file: str) -> Path:
+    return Path(file).expanduser() if file.startswith(("~/", "~\\")) else Path(file)
+
+
+def _stands_alone(section: str, keys: Mapping[str, object]) -> bool:
+    """A new recipe or calibration inherits nothing, or it would judge a replay otherwise than a live run."""
+    return section == "part" or (section == "calibration" and bool(keys.get("file") or keys.get("mm_per_px")))
 
 
 def parse_config(sections: object, origin: str, lines: Mapping[Place, int] | None = None) -> Config:

@@ -4,6 +4,7 @@ import pytest
 
 from lastream.config import Config, load_config
 from lastream.errors import ConfigError
+from lastream.inspection.recipe import Recipe
 from tests.runs import ROOT
 
 EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))
@@ -30,7 +31,14 @@ def test_the_reference_example_holds_the_defaults():
 
 def test_the_reference_example_names_every_key_but_the_simulators():
     given = load_config(ROOT / "config/defaults.yaml").model_dump(exclude_unset=True)
-    assert given == Config().model_dump(exclude={"simulator"})
+    assert given == Config().model_dump(exclude={"simulator", "part"})
+
+
+def test_the_reference_examples_recipe_names_every_limit_once_uncommented(load):
+    text = re.sub(r"(?m)^# (?=part:|  \w+:)", "", (ROOT / "config/defaults.yaml").read_text())
+    assert load(text).part.model_fields_set == {key for key in Recipe.model_fields if not key.endswith("_px")} | {
+        "max_blur_px"
+    }
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "detector:\n  # seed: 1\n"])
@@ -70,6 +78,14 @@ def test_a_file_from_windows_and_any_spelling_of_a_number(load, twelve):
         ("detector: {seed: 1}\ndetector: {seed: 2}", ["detector is given twice"]),
         ("detector:\n\tseed: 1", ["line 2", "tabs"]),
         ("detector:\n  seed:1", ["detector is seed:1", "key: value"]),
+        ("part:\n  # rim_defect_px: {max: 1}", ["line 1", "in part, no limit is set", "remove the section"]),
+        ("part: {guard_sigmas: 4}", ["no limit is set"]),
+        ("part: {outer_diameter_mm: {min: 21, max: 19}}", ["part.outer_diameter_mm", "21", "19"]),
+        ("part: {outer_diameter_mm: 20}", ["part.outer_diameter_mm is 20", "min, max"]),
+        ("part: {outer_diameter: {max: 20}}", ["Did you mean outer_diameter_"]),
+        ("part: {rim_defect_mm: {max: 0,25}}", ["decimal point"]),
+        ("part:\n  outer_diameter_px: {max: 9}\n  rim_defect_px:\n", ["rim_defect_px is empty"]),
+        ("calibration: {mm_per_px: 0}", ["calibration.mm_per_px is 0", "greater than"]),
         ("- 1", ["must be a YAML mapping"]),
         ("[1]: 2", ["a key must be a name"]),
         ("seed: 1".encode("utf-16"), ["Save it as UTF-8"]),
@@ -107,3 +123,15 @@ def test_a_file_replaces_only_its_own_keys_of_a_base(load):
     merged = load("detector: {min_radius_px: 12}\ncounting: {line: {y_px: 4}}", base)
     assert (merged.detector.seed, merged.detector.min_radius_px) == (5, 12)
     assert (merged.counting.line.x_px, merged.counting.line.y_px) == (None, 4)
+
+
+def test_a_new_recipe_or_calibration_inherits_nothing(load):
+    base = load("calibration: {file: a.yaml, part_height_mm: 2}\npart: {rim_defect_mm: {max: 1}, bore: true}")
+    merged = load("calibration: {mm_per_px: 0.5}\npart: {rim_defect_px: {max: 3}}", base)
+    assert merged == load("calibration: {mm_per_px: 0.5}\npart: {rim_defect_px: {max: 3}}")
+    adjusted = load("calibration: {edge_offset_px: 0.1}", base)
+    assert (adjusted.part, adjusted.calibration.part_height_mm) == (base.part, 2)
+
+
+def test_a_path_is_relative_to_the_file(load, tmp_path):
+    assert load("calibration: {file: cameras/a.yaml}").calibration.file == str(tmp_path / "cameras/a.yaml")

@@ -10,7 +10,7 @@ HEADLESS_FRAMES = 480
 def demo(out: Out = None, no_display: NoDisplay = False, record: Record = False, max_frames: MaxFrames = None) -> None:
     """Count washers on a simulated belt, with nothing to set up. Without a window it ends after 8 seconds."""
     require_opencv()
-    from lastream.assembly import RunOptions
+    from lastream.assembly import Job, RunOptions
     from lastream.cli.watching import raise_failure, run_to_end
     from lastream.config import Config
     from lastream.outputs.run_folder import check_unused
@@ -22,7 +22,7 @@ def demo(out: Out = None, no_display: NoDisplay = False, record: Record = False,
     frames = None if with_window else HEADLESS_FRAMES
     belt = BeltSettings(colour=True, parts_in_view=16, frames=frames, end_empty=frames is not None)
     options = RunOptions("demo", out, record, max_frames=max_frames)
-    run, totals = run_to_end(open_source("sim:", belt=belt), Config(simulator=belt), options, with_window)
+    run, totals = run_to_end(open_source("sim:", belt=belt), Job(Config(simulator=belt)), options, with_window)
     if totals.ended == "end of source":
         say(f"Truth    the simulator sent {counted(len(Belt(belt).parts), 'part')} down the belt")
     raise_failure(run, totals)

@@ -16,37 +16,42 @@ DIFFERS = 3  # the exit status
 def replay(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run that was made with --record.")],
     config: Annotated[
-        Path | None, typer.Option("--config", metavar="FILE", help="Keys to use in place of the run's own.")
+        Path | None, typer.Option("--config", metavar="FILE", help="Keys or a recipe to use in place of the run's.")
     ] = None,
     out: Out = None,
     no_display: NoDisplay = False,
     fast: Annotated[bool, typer.Option("--fast", help="Go flat out, not at the recorded times.")] = False,
 ) -> None:
-    """Run a recording again and say what differs. The exit status is 3 if anything does."""
+    """Run a recording again and say what differs, verdicts included. The exit status is 3 if anything does."""
     require_opencv()
-    from lastream.assembly import RunOptions, read_run
-    from lastream.cli.summary import print_comparison
+    from lastream.assembly import Job, RunOptions, read_run
+    from lastream.cli.summary import print_comparison, print_recipe_changes
     from lastream.cli.watching import raise_failure, run_to_end
     from lastream.config import load_config
+    from lastream.outputs import changes_table
     from lastream.outputs.run_folder import check_unused
     from lastream.runtime.comparison import check_tables, compare
     from lastream.runtime.recorded import RecordedSource
 
     past, recorded_settings = read_run(run)
     settings = load_config(config, recorded_settings)
+    job = Job(settings)
     source = RecordedSource(run, past.source_fps, past.totals.frames if past.totals else None, paced=not fast)
     check_tables(run)
     check_unused(out)
     if past.version != __version__:
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
-    with_window = get_ready(not no_display, settings.detector.method)
-    again, totals = run_to_end(source, settings, RunOptions("replay", out), with_window)
+    with_window = get_ready(not no_display, settings.detector.method, job.gauges)
+    again, totals = run_to_end(source, job, RunOptions("replay", out), with_window)
     run_ended, replay_ended = past.totals is not None, totals.ended == "end of source"
     if not (run_ended and replay_ended):
         cause = "The replay ended early" if run_ended else "The run was killed, or is still going"
         note(f"{cause}, so only what both got to is compared.")
     comparison = compare(run, again.folder, run_ended, replay_ended)
-    print_comparison(comparison)
+    print_recipe_changes(recorded_settings.part, settings.part)
+    print_comparison(comparison, again.folder / changes_table.NAME)
+    if comparison.verdicts.changes:
+        changes_table.write(again.folder, comparison.verdicts.changes)
     raise_failure(again, totals)
     if not comparison.same:
         raise typer.Exit(DIFFERS)

@@ -21,16 +21,17 @@ def run(
     ] = False,
     max_frames: MaxFrames = None,
 ) -> None:
-    """Find, track and count the circular parts in a camera stream or a video."""
+    """Count the circular parts in a camera stream or a video. With a recipe, gauge and judge them too."""
     require_opencv()
-    from lastream.assembly import RunOptions
+    from lastream.assembly import Job, RunOptions
     from lastream.cli.watching import raise_failure, run_to_end
     from lastream.config import load_config
     from lastream.outputs.run_folder import check_unused
     from lastream.sources import open_source
 
     settings = load_config(config)
+    job = Job(settings)
     check_unused(out)
-    with_window = get_ready(not no_display, settings.detector.method)
+    with_window = get_ready(not no_display, settings.detector.method, job.gauges)
     opened = open_source(source, settings.source, settings.simulator)
-    raise_failure(*run_to_end(opened, settings, RunOptions("run", out, record, realtime, max_frames), with_window))
+    raise_failure(*run_to_end(opened, job, RunOptions("run", out, record, realtime, max_frames), with_window))

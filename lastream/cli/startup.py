@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
@@ -9,7 +10,7 @@ from lastream.cli.terminal import note
 from lastream.errors import LastreamError
 
 SYSTEM_LIBRARIES = "On Debian or Ubuntu: sudo apt-get install libgl1 libglib2.0-0"
-COMPILE = "import sys; from lastream.detector import warm_up; warm_up(method=sys.argv[1])"
+COMPILE = "import sys; from lastream.cli.startup import warm_up; warm_up(sys.argv[1], sys.argv[2] == 'True')"
 
 
 class _NotCachedError(BaseException):
@@ -25,36 +26,45 @@ def require_opencv() -> None:
         raise LastreamError(f"OpenCV cannot be loaded: {error}. {remedy if '.so' in str(error) else ''}") from None
 
 
-def get_ready(want_window: bool, method: str = "la") -> bool:
-    """Load or compile the detector, before any camera opens. Returns whether to open a window."""
+def get_ready(want_window: bool, method: str = "la", gauging: bool = False) -> bool:
+    """Load or compile the kernels, before any camera opens. Returns whether to open a window."""
     from lastream.outputs.window import why_no_window
 
     with ThreadPoolExecutor(1) as pool:
         probe = pool.submit(why_no_window) if want_window else None
-        _load_detector(method)
+        _load_kernels(method, gauging)
     if probe and probe.result():
         note(f"Running without a window: {probe.result()}.")
     return probe is not None and probe.result() is None
 
 
-def _load_detector(method: str) -> None:
+def warm_up(method: str, gauging: bool, on_compile: Callable[[], None] | None = None) -> None:
+    from lastream import detector
+
+    detector.warm_up(on_compile, method)
+    if gauging:
+        from lastream.inspection import inspector
+
+        inspector.warm_up(on_compile)
+
+
+def _load_kernels(method: str, gauging: bool) -> None:
     """Another process compiles, and this one loads the result from the cache, as every later one will.
 
     That keeps the compiler's memory out of the run.
     """
-    from lastream.detector import warm_up
-    from lastream.jit import cache_folder
+    from lastream import jit
 
     def interrupt() -> None:
         raise _NotCachedError
 
-    if cache_folder() is None:
-        why = "Compiling the detector, as at every start: the user's cache folder cannot be written."
-        warm_up(lambda: note(why), method)
+    if jit.cache_folder() is None:
+        why = "Compiling, as at every start: the user's cache folder cannot be written."
+        warm_up(method, gauging, lambda: note(why))
         return
     try:
-        warm_up(interrupt, method)
+        warm_up(method, gauging, interrupt)
     except _NotCachedError:
-        note("First start: compiling the detector, which takes up to a minute. Later starts are quick.")
-        subprocess.run([sys.executable, "-P", "-c", COMPILE, method], capture_output=True, check=False)
-        warm_up(method=method)  # if that failed, this compiles or shows why it cannot
+        note("First start: compiling, which takes up to a minute. Later starts are quick.")
+        subprocess.run([sys.executable, "-P", "-c", COMPILE, method, str(gauging)], capture_output=True, check=False)
+        warm_up(method, gauging)  # if that failed, this compiles or shows why it cannot

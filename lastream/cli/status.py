@@ -55,7 +55,8 @@ class Status:
             return f"NO PICTURE, NOT COUNTING: {fault}"
         if report is None:
             return "Waiting for the first frame"
-        counts = f"counted {report.result.counted:,} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
+        parts = report.tally.verdicts_text() if report.tally else f"counted {report.result.counted:,}"
+        counts = f"{parts} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
         if not self._frame_count:
             return f"{counts} | latency {report.latency_ms:.1f} ms | dropped {report.dropped:,}"
         share = min(frames / self._frame_count, 1.0)

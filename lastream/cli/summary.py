@@ -1,18 +1,31 @@
-"""What is printed when a run or a replay closes."""
+"""What is printed when a run, a replay or a still is done."""
 
+from collections import Counter
 from pathlib import Path
 
 from lastream.cli.terminal import counted, say
+from lastream.inspection.recipe import Recipe
+from lastream.inspection.verdict import JudgedPart, Verdict
+from lastream.outputs.part_rows import part_cells
+from lastream.outputs.stills import Still
 from lastream.runtime.comparison import Comparison, Differences
 from lastream.runtime.station import Totals
+from lastream.runtime.tally import Tally
+from lastream.runtime.verdict_changes import VerdictChanges
 
 NAMED_GAPS = 20
+LISTED_PARTS = 30
+LISTED_CHANGES = 50
 
 
 def print_summary(totals: Totals, folder: Path) -> None:
     uncrossed = f", and {totals.uncrossed:,} seen that never crossed the line" if totals.uncrossed else ""
     rate = f"{totals.duration_s:.1f} s ({totals.frames / max(totals.duration_s, 1e-3):.1f} fps)"
     say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")
+    if totals.inspection:
+        print_tally(
+            totals.inspection, f"; the {totals.uncrossed:,} that never crossed did not pass" if uncrossed else ""
+        )
     say(f"Frames   {totals.frames:,} in {rate}, {totals.dropped:,} dropped; {totals.ended}")
     if totals.frames:
         figures = f"p50 {totals.latency_p50_ms:.2f} ms, p99 {totals.latency_p99_ms:.2f} ms"
@@ -29,7 +42,53 @@ def print_summary(totals: Totals, folder: Path) -> None:
     say(f"Results  {folder}")
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_tally(tally: Tally, remark: str = "") -> None:
+    say(f"Verdicts {tally.verdicts_text()}{remark}", "bold")
+    if tally.reasons:
+        say(f"Reasons  {tally.reasons_text()}")
+
+
+def print_still(still: Still) -> None:
+    """If there are too many parts to list, those that did not pass come first."""
+    parts = still.result.records
+    say(f"{still.path}: {counted(len(parts), 'part')}, {counted(len(still.result.circles), 'circle')}", "bold")
+    judged = {part.part_id: part for part in parts if isinstance(part, JudgedPart)}
+    unit = "mm" if any(part.measurement and part.measurement.mm for part in judged.values()) else "px"
+    columns = ("part_id", "x_px", "y_px", f"outer_diameter_{unit}", f"inner_diameter_{unit}")
+    if parts:
+        say("".join(f"{title:>11}" for title in ("part", "x px", "y px", f"outer {unit}", f"inner {unit}")))
+    passed = {part_id for part_id, part in judged.items() if part.verdict is Verdict.PASS}
+    listed = sorted(parts, key=lambda part: part.part_id in passed)[:LISTED_PARTS]
+    for part in sorted(listed, key=lambda part: part.part_id):
+        verdict = f"  {part.verdict or '':8}{part.detail}" if isinstance(part, JudgedPart) else ""
+        say(("".join(f"{cell:>11}" for cell in part_cells(part, columns)) + verdict).rstrip())
+    if len(parts) > LISTED_PARTS:
+        say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
+
+
+def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
+    old, new = (recipe.model_dump(exclude_none=True) if recipe else {} for recipe in (before, now))
+    changed = [key for key in Recipe.model_fields if old.get(key) != new.get(key)]
+    for number, key in enumerate(changed):
+        was, is_now = (str(keys.get(key, "not set")).replace("'", "") for keys in (old, new))
+        say(f"{'' if number else 'Recipe':9}{key} was {was}, is {is_now}")
+
+
+def print_verdict_changes(found: VerdictChanges, table: Path) -> None:
+    if not found.changes:
+        say(f"Changes  none in {counted(found.compared, 'verdict')}")
+        return
+    kinds = Counter(f"{change.was} to {change.now}" for change in found.changes)
+    by_kind = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+    say(f"Changes  {len(found.changes):,} of {counted(found.compared, 'verdict')}: {by_kind}; all in {table}", "bold")
+    for change in found.changes[:LISTED_CHANGES]:
+        why = change.detail or (change.reasons_before and f"it had {change.reasons_before}")
+        say(f"         part {change.part_id}, frame {change.frame}: {change.was} -> {change.now}  {why}".rstrip())
+    if len(found.changes) > LISTED_CHANGES:
+        say(f"         and {len(found.changes) - LISTED_CHANGES:,} more")
+
+
+def print_comparison(comparison: Comparison, changes_table: Path) -> None:
     if comparison.gaps:
         spans = [f"{first}-{last}" if first != last else str(first) for first, last in comparison.gaps[:NAMED_GAPS]]
         more = len(comparison.gaps) - len(spans)
@@ -39,10 +98,12 @@ def print_comparison(comparison: Comparison) -> None:
     if comparison.unlogged_frames:
         say(f"Extra    the run's tables lack {counted(comparison.unlogged_frames, 'recorded frame')}", "yellow")
     _print_differences("Circles ", "frame", comparison.frames)
-    _print_differences("Records ", "part", comparison.parts)
+    _print_differences("Records ", "part", comparison.parts, with_examples=not comparison.verdicts.changes)
+    if comparison.verdicts.compared:
+        print_verdict_changes(comparison.verdicts, changes_table)
     if comparison.same:
         say("The replay gives the same circles and parts as the run.", "bold green")
-    elif comparison.frames.compared and not (comparison.frames.differing or comparison.parts.differing):
+    elif comparison.frames.compared and not comparison.differs:
         say("The replay gives the same as the run, but for the frames that were not recorded.", "bold yellow")
     elif comparison.frames.compared:
         say("The replay differs from the run.", "bold red")
@@ -50,12 +111,12 @@ def print_comparison(comparison: Comparison) -> None:
         say("There was no frame to compare.", "bold red")
 
 
-def _print_differences(title: str, noun: str, differences: Differences) -> None:
+def _print_differences(title: str, noun: str, differences: Differences, with_examples: bool = True) -> None:
     compared = counted(differences.compared, noun)
     say(
         f"{title} differ in {differences.differing:,} of {compared}"
         if differences.differing
         else f"{title} the same in {compared}"
     )
-    for example in differences.examples:
+    for example in differences.examples if with_examples else ():
         say(f"         {example}")

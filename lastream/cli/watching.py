@@ -1,35 +1,35 @@
 """The main thread during a run: the window, the status line, signals and the closing summary."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from lastream.assembly import Run, RunOptions
+from lastream.assembly import Job, Run, RunOptions
 from lastream.cli.status import Status
 from lastream.cli.summary import print_summary
 from lastream.cli.terminal import note, warn
-from lastream.config import Config
 from lastream.errors import LastreamError, OutputError
 from lastream.outputs.window import Window
 from lastream.runtime.scheduling import low_latency
-from lastream.runtime.station import Totals
+from lastream.runtime.station import Station, Totals
 from lastream.sources import Source
 
 POLL_S = 0.1
 GOOD_NEWS = ("recovered", "output recovered", "snapshot")
 
 
-def run_to_end(source: Source, config: Config, options: RunOptions, with_window: bool) -> tuple[Run, Totals]:
+def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Totals]:
     """Takes over the source. Call `raise_failure` afterwards."""
-    with _stop_signals() as signals:
+    with stop_signals() as signals:
         try:
-            run = Run(source, config, options)
+            run = Run(source, job, options)
         except LastreamError:
             source.close()
             raise
         note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
-        with low_latency():
-            totals = _watch(run, with_window, signals)
+        snapshots = run.folder / "snapshots" if with_window else None
+        totals = watch(run.station, source, options.max_frames, snapshots, lambda: bool(signals))
         print_summary(totals, run.folder)
         try:
             run.save_totals(totals)
@@ -45,42 +45,49 @@ def raise_failure(run: Run, totals: Totals) -> None:
         raise OutputError(f"Not everything was saved: {', '.join(failed)}.")
 
 
-def _watch(run: Run, with_window: bool, signals: list[int]) -> Totals:
-    station = run.station
-    limits = (None if station.live else run.source.frame_count, None if station.live else run.options.max_frames)
+def watch(
+    station: Station, source: Source, max_frames: int | None, snapshots: Path | None, should_stop: Callable[[], bool]
+) -> Totals:
+    """Start the station, show it until it ends, and finish it. With a folder for `snapshots` there is a window."""
+    limits = () if station.live else (source.frame_count, max_frames)
     status = Status(station, min(filter(None, limits), default=None))
-    # A window is slow to open, so that comes before the first frame.
-    window = Window(station, run.source.name, run.folder / "snapshots") if with_window else None
-    if window:
-        window.refresh()
-    station.start()
-    try:
-        with ExitStack() as stack:
-            stack.callback(status.close)
-            if window:
-                stack.callback(window.close)
-            while not (station.done.is_set() or signals or (window and window.quit)):
-                _show_events(run, window)
-                status.refresh()
-                if window:
-                    window.refresh()
-                else:
-                    station.done.wait(POLL_S)
-    finally:
-        totals = station.finish()
-        _show_events(run, None)
+    with low_latency():
+        # A window is slow to open, so that comes before the first frame.
+        window = Window(station, source.name, snapshots) if snapshots else None
+        if window:
+            window.refresh()
+        station.start()
+        try:
+            _attend(station, status, window, should_stop)
+        finally:
+            totals = station.finish()
+            _show_events(station, None)
     return totals
 
 
-def _show_events(run: Run, window: Window | None) -> None:
-    for event in run.station.take_events():
+def _attend(station: Station, status: Status, window: Window | None, should_stop: Callable[[], bool]) -> None:
+    with ExitStack() as stack:
+        stack.callback(status.close)
+        if window:
+            stack.callback(window.close)
+        while not (station.done.is_set() or should_stop() or (window and window.quit)):
+            _show_events(station, window)
+            status.refresh()
+            if window:
+                window.refresh()
+            else:
+                station.done.wait(POLL_S)
+
+
+def _show_events(station: Station, window: Window | None) -> None:
+    for event in station.take_events():
         (note if event.kind in GOOD_NEWS else warn)(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
         if window:
             window.notify(event.message)
 
 
 @contextmanager
-def _stop_signals() -> Iterator[list[int]]:
+def stop_signals() -> Iterator[list[int]]:
     """A signal is only noted, so it cannot break into a write. One that `nohup` has silenced stays silent."""
     received: list[int] = []
     numbers = [signal.SIGINT, signal.SIGTERM]

@@ -34,11 +34,14 @@ class RecordFile:
         self._file.close()
 
 
+def free_mb(folder: Path) -> float:
+    return shutil.disk_usage(folder).free / 1e6
+
+
 def require_free_space(folder: Path, min_free_mb: float) -> None:
     """Pictures stop before the disk is full, which leaves room for the tables."""
-    free_mb = shutil.disk_usage(folder).free / 1e6
-    if free_mb < min_free_mb:
-        raise OutputError(f"the disk has {free_mb:,.0f} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
+    if (free := free_mb(folder)) < min_free_mb:
+        raise OutputError(f"the disk has {free:,.0f} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
 
 
 def save_png(folder: Path, stem: str, image: np.ndarray) -> Path:

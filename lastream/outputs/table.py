@@ -8,7 +8,6 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from lastream.outputs.files import RecordFile
 from lastream.runtime.worker import Destination, Item
@@ -36,7 +35,7 @@ def literal(text: str) -> str:
 
 
 class Table(Destination[Item]):
-    columns: ClassVar[tuple[str, ...]]
+    columns: tuple[str, ...]
     keeps_failed = True
 
     def __init__(self, folder: Path) -> None:

@@ -1,16 +1,19 @@
 """How the tables of a replay differ from those of its run. Tables are read as streams, so length costs no memory."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
 from pathlib import Path
 
 from lastream.errors import InputError
+from lastream.runtime.verdict_changes import VerdictChanges, verdict_changes
 
 Row = dict[str, str]
 
 EXAMPLES = 5
+NAMED_COLUMNS = 4
+WORDY = ("detail", "crop")
 KEYS = {"frames.csv": "frame", "circles.csv": "frame", "parts.csv": "part_id"}
 
 
@@ -32,13 +35,18 @@ class Differences:
 class Comparison:
     frames: Differences = field(default_factory=Differences)  # the circles of each frame
     parts: Differences = field(default_factory=Differences)
+    verdicts: VerdictChanges = field(default_factory=VerdictChanges)
     missing_frames: int = 0  # processed by the run, but not in its recording
     gaps: list[tuple[int, int]] = field(default_factory=list)  # the first and last frame of each stretch of them
     unlogged_frames: int = 0  # in the recording, but not in the run's tables
 
     @property
     def same(self) -> bool:
-        return self.frames.compared > 0 and not (self.frames.differing or self.parts.differing or self.missing_frames)
+        return self.frames.compared > 0 and not (self.differs or self.missing_frames)
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.frames.differing or self.parts.differing or self.verdicts.changes)
 
 
 def check_tables(run: Path) -> None:
@@ -65,17 +73,25 @@ def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool) -> Com
         if run_ended or not circles[0].exhausted:
             comparison.frames.add(f"frame {frame}", _circles_difference(before, now))
     comparison.unlogged_frames = replayed.count_untaken()
-    _compare_parts(comparison.parts, run, replay, whole=run_ended and replay_ended)
+    whole = run_ended and replay_ended
+    _compare_parts(comparison.parts, _part_pairs(run, replay, whole))
+    comparison.verdicts = verdict_changes(_part_pairs(run, replay, whole))
     return comparison
 
 
-def _compare_parts(found: Differences, run: Path, replay: Path, whole: bool) -> None:
-    tables: list[Iterable[Row]] = [_rows(folder / "parts.csv") for folder in (run, replay)]
-    if not whole:  # whichever stopped first recorded its parts in view as not crossed
-        tables = [(row for row in table if row.get("crossed") == "true") for table in tables]
+def _part_pairs(run: Path, replay: Path, whole: bool) -> Iterator[tuple[Row | None, ...]]:
+    """The two tables side by side. The rows of a pair need not be of the same part."""
+    tables = [_rows(folder / "parts.csv") for folder in (run, replay)]
+    if whole:
+        return zip_longest(*tables)
+    # Whichever stopped first recorded its parts in view as not crossed.
+    return zip(*((row for row in table if row.get("crossed") == "true") for table in tables), strict=False)
+
+
+def _compare_parts(found: Differences, pairs: Iterator[tuple[Row | None, ...]]) -> None:
     only_before: dict[str, Row] = {}
     only_now: dict[str, Row] = {}
-    for before, now in zip_longest(*tables) if whole else zip(*tables, strict=False):
+    for before, now in pairs:
         for row, unmatched in ((before, only_before), (now, only_now)):
             if row:
                 part_id = row["part_id"]
@@ -95,7 +111,10 @@ def _circles_difference(before: list[Row], now: list[Row]) -> str | None:
 
 def _row_difference(before: Row, now: Row) -> str | None:
     changed = [name for name in before if name in now and before[name] != now[name]]
-    return "; ".join(f"{name} was {before[name] or 'empty'}, is {now[name] or 'empty'}" for name in changed) or None
+    changed.sort(key=lambda name: name in WORDY)
+    told = [f"{name} was {before[name] or 'empty'}, is {now[name] or 'empty'}" for name in changed[:NAMED_COLUMNS]]
+    more = [f"and {len(changed) - NAMED_COLUMNS} more"] if len(changed) > NAMED_COLUMNS else []
+    return "; ".join(told + more) or None
 
 
 class _ByFrame:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from time import perf_counter_ns
 
 from lastream.pipeline import FrameResult
+from lastream.runtime.tally import Tally
 from lastream.tracking import PartRecord
 
 
@@ -42,6 +43,7 @@ class FrameReport:
     dropped: int = 0  # in the whole run so far
     fps: float = 0.0  # results a second, of late
     trace_ms: tuple[float, ...] = ()  # the latest latencies, oldest first
+    tally: Tally | None = None  # None without a recipe
 
 
 Message = FrameReport | PartRecord | Event

@@ -14,6 +14,7 @@ from lastream.runtime.capture import Capture
 from lastream.runtime.latency import LatencyHistogram
 from lastream.runtime.messages import DisplayStamp, Event, FrameReport, Message
 from lastream.runtime.pause import Pause
+from lastream.runtime.tally import Tally
 from lastream.runtime.worker import Delivery, Destination, Worker
 from lastream.sources import Source, SourceEvent
 from lastream.tracking import PartRecord
@@ -41,6 +42,7 @@ class Totals:
     source_faults: int
     blind_s: float
     outputs: tuple[Delivery, ...]
+    inspection: Tally | None = None  # None without a recipe
 
 
 class Station:
@@ -53,6 +55,7 @@ class Station:
         destinations: Sequence[Destination[Any]],
         realtime: bool = False,
         max_frames: int | None = None,
+        judging: bool = False,
     ) -> None:
         self.live = source.live or realtime  # frames do not wait for us
         self.latest: FrameReport | None = None
@@ -66,6 +69,7 @@ class Station:
         self._started_s = self._blind_s = 0.0
         self._blind_since_s: float | None = None
         self._counted = self._uncrossed = self._source_faults = 0
+        self._tally = Tally() if judging else None
         self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
         self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
@@ -116,6 +120,7 @@ class Station:
             source_faults=self._source_faults,
             blind_s=round(self._blind_s + still_blind_s, 3),
             outputs=tuple(worker.close() for worker in self._workers),
+            inspection=self._tally,
         )
 
     def _run(self) -> None:
@@ -156,10 +161,12 @@ class Station:
         self._result_ns.append(result_ns)
         fps = 1e9 * (len(self._result_ns) - 1) / max(result_ns - self._result_ns[0], 1)
         stamp, trace_ms = DisplayStamp(captured_ns), tuple(self._trace_ms)
-        self.latest = report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms)
+        report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms, self._tally)
+        self.latest = report
         self._publish(report)
 
     def _record(self, records: list[PartRecord]) -> None:
+        self._tally = self._tally and self._tally.plus(records)
         for record in records:
             self._counted += record.crossed
             self._uncrossed += not record.crossed

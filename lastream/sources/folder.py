@@ -15,7 +15,7 @@ class FolderSource(Source):
 
     def __init__(self, folder: Path, settings: SourceSettings) -> None:
         super().__init__(str(folder), settings)
-        paths = _list_images(folder)
+        paths = list_images(folder)
         self.fps = settings.fps or self.fps
         self.frame_count = len(paths)
         self._remaining = enumerate(paths)
@@ -36,7 +36,7 @@ class FolderSource(Source):
         return None
 
 
-def _list_images(folder: Path) -> list[Path]:
+def list_images(folder: Path) -> list[Path]:
     try:
         # Hidden files include the ._ companions that macOS leaves beside each image.
         paths = [p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")]

@@ -31,7 +31,7 @@ def test_each_image_stands_alone_and_names_stay_text(cli, tmp_path, washers):
     out = cli("inspect", *names, "--out", "out").out
     found = {}
     for row in table(tmp_path / "out/circles.csv"):
-        found.setdefault(row.pop("image").replace("\\", "/"), []).append(row)
+        found.setdefault(row.pop("source").replace("\\", "/"), []).append(row)
     assert found["washers.png"] == found["b/washers.png"] == found["'=1+1 [red]é.png"]
     assert len(list((tmp_path / "out/overlay").iterdir())) == 3
     assert names[2] in out
@@ -43,4 +43,4 @@ def test_a_bad_image_is_named_and_the_rest_are_done(cli, tmp_path, washers):
     status, _, err = cli("inspect", "text.png", "none.png", "washers.png", "float.tif", "--out", "out")
     assert status == 1
     assert all(words in err for words in ("text.png", "No such file", "float32", "3 of 4 images"))
-    assert {row["image"] for row in table(tmp_path / "out/parts.csv")} == {"washers.png"}
+    assert {row["source"] for row in table(tmp_path / "out/parts.csv")} == {"washers.png"}

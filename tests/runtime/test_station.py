@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from lastream.assembly import Run, RunOptions
+from lastream.assembly import Job, Run, RunOptions
 from lastream.config import Config
 from lastream.detector import warm_up
 from lastream.errors import SourceError
@@ -21,7 +21,7 @@ def _compiled():
 
 
 def prepare(folder, spec, config=None, **options):
-    return Run(open_source(spec), config or Config(), RunOptions(out=folder, **options))
+    return Run(open_source(spec), Job(config or Config()), RunOptions(out=folder, **options))
 
 
 def complete(station):

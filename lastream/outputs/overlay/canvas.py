@@ -1,14 +1,15 @@
 """Lays out the overlay. The picture is scaled to suit a screen, so lettering has one size whatever the frame's."""
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 
-from lastream.geometry import Circle
+from lastream.inspection.verdict import JudgedPart
 from lastream.outputs.overlay import marks, panels, style
 from lastream.outputs.overlay.marks import View
+from lastream.outputs.overlay.parts import draw_parts
+from lastream.pipeline import StillResult
 from lastream.runtime.messages import FrameReport
+from lastream.runtime.tally import Tally
 from lastream.tracking import Region
 
 LARGEST = (1280, 800)  # with its panels, this fits a 1080p screen
@@ -22,7 +23,7 @@ class Overlay:
 
     def __init__(self, title: str, hint: str = "") -> None:
         self._title, self._hint = title, hint
-        self._sheet = _Sheet(LARGEST, panels.HEADER_HEIGHT)
+        self._sheet = _Sheet(LARGEST)
         self.draw(None)  # the font is slow to load, so not in mid-stream
 
     def draw(
@@ -31,11 +32,12 @@ class Overlay:
         """`picture` takes the place of the frame's image. There is no report before the first frame."""
         sheet = self._sheet
         if report is None:
-            sheet.show(np.zeros((450, 800), np.uint8))
+            sheet.show(np.zeros((450, 800), np.uint8), panels.HEADER_HEIGHT)
             about = self._title
         else:
             result, frame = report.result, report.result.frame
-            marks.draw_result(sheet.show(frame.image if picture is None else picture), result)
+            header_height = panels.HEADER_HEIGHT + (panels.TALLY_HEIGHT if report.tally else 0)
+            _draw_result(sheet.show(frame.image if picture is None else picture, header_height), report)
             about = f"frame {frame.index}  |  {frame.time_s:.2f} s  |  {self._title}"
             if result.uncrossed:
                 about = f"{result.uncrossed:,} never crossed  |  {about}"
@@ -48,36 +50,43 @@ class Overlay:
         return sheet.canvas
 
 
-def draw_still(image: np.ndarray, parts: Sequence[Sequence[Circle]], region: Region | None, title: str) -> np.ndarray:
-    """Each part is its circles, rim first. Parts are numbered from 1."""
-    sheet = _Sheet(LARGEST_STILL, header_height=0)
-    view = sheet.show(image)
+def draw_still(image: np.ndarray, result: StillResult, region: Region | None, title: str) -> np.ndarray:
+    judged = {part.part_id: part for part in result.records if isinstance(part, JudgedPart) and part.verdict}
+    sheet = _Sheet(LARGEST_STILL)
+    view = sheet.show(image, panels.TALLY_HEIGHT if judged else 0)
     if region:
         marks.draw_region(view, region)
-    for part in parts:
-        for circle in part:
-            marks.draw_circle(view, circle, style.COUNTED)
-    for number, part in enumerate(parts, 1):
-        marks.draw_label(view, part[0], str(number), style.COUNTED, solid=True)
-    panels.draw_footer(sheet.footer, title, f"parts: {len(parts):,}   circles: {sum(map(len, parts)):,}")
+    draw_parts(view, result, judged or None)
+    if judged:
+        panels.draw_tally(sheet.header, Tally().plus(result.records))
+    panels.draw_footer(sheet.footer, title, f"parts: {len(result.records):,}   circles: {len(result.circles):,}")
     return sheet.canvas
+
+
+def _draw_result(view: View, report: FrameReport) -> None:
+    result = report.result
+    if result.region:
+        marks.draw_region(view, result.region)
+    if result.line:
+        marks.draw_line(view, result.line)
+    draw_parts(view, result, result.verdicts if report.tally else None)
 
 
 class _Sheet:
     """A canvas of even size: header, body and footer, with the picture in the middle of the body."""
 
-    def __init__(self, largest: tuple[int, int], header_height: int) -> None:
-        self._largest, self._header_height = largest, header_height
+    def __init__(self, largest: tuple[int, int]) -> None:
+        self._largest = largest
         self._bits = 8
         self.canvas = self.header = self.body = self.footer = np.empty((0, 0, 3), np.uint8)
 
-    def show(self, image: np.ndarray) -> View:
+    def show(self, image: np.ndarray, header_height: int) -> View:
         """Clear the sheet and put the image on it."""
         rows, columns = image.shape[:2]
         fitting = [min(box[0] / columns, box[1] / rows) for box in (SMALLEST, self._largest)]
         scale = min(max(1.0, fitting[0]), fitting[1])
         width, height = max(round(columns * scale), 1), max(round(rows * scale), 1)
-        self._clear(width, height)
+        self._clear(width, height, header_height)
         left, top = (self.body.shape[1] - width) // 2, (self.body.shape[0] - height) // 2
         pixels = self.body[top : top + height, left : left + width]
         if (width, height) != (columns, rows):
@@ -92,13 +101,13 @@ class _Sheet:
             pixels[:] = image[..., :3]
         return View(pixels, width / columns, height / rows)
 
-    def _clear(self, picture_width: int, picture_height: int) -> None:
+    def _clear(self, picture_width: int, picture_height: int, header_height: int) -> None:
         width = max(picture_width + picture_width % 2, panels.MIN_WIDTH)
         height = max(picture_height + picture_height % 2, MIN_BODY_HEIGHT)
-        shape = (self._header_height + height + panels.FOOTER_HEIGHT, width, 3)
-        if self.canvas.shape != shape:
+        shape = (header_height + height + panels.FOOTER_HEIGHT, width, 3)
+        if self.canvas.shape != shape or len(self.header) != header_height:
             self.canvas = np.empty(shape, np.uint8)
-            self.header, self.body, self.footer = np.split(self.canvas, [self._header_height, -panels.FOOTER_HEIGHT])
+            self.header, self.body, self.footer = np.split(self.canvas, [header_height, -panels.FOOTER_HEIGHT])
         covered = (picture_width, picture_height) == (width, height)
         for area in (self.header, self.footer) if covered else (self.canvas,):
             style.fill(area, 0, 0, width, area.shape[0], style.PANEL)

@@ -1,4 +1,4 @@
-"""What is drawn on the picture itself: circles, ids, the region and the counting line."""
+"""What is drawn on the picture itself: circles, outlines, labels, the region and the counting line."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,13 @@ import numpy as np
 from lastream.geometry import Circle
 from lastream.outputs.overlay import style
 from lastream.outputs.overlay.style import Colour
-from lastream.pipeline import FrameResult
 from lastream.tracking import Region
+from lastream.tracking.records import Point
 
 SHIFT = 4  # OpenCV draws to a sixteenth of a pixel
 LABEL_HEIGHT = 10
+TAG_HEIGHT = LABEL_HEIGHT + 6
 MIN_LABELLED_RADIUS = 7  # on the screen; labels on smaller parts would hide the picture
-MAX_LABELS = 300
 
 
 class View(NamedTuple):
@@ -33,19 +33,13 @@ class View(NamedTuple):
         return round(x * 2**SHIFT), round(y * 2**SHIFT)
 
 
-def draw_result(view: View, result: FrameResult) -> None:
-    if result.region:
-        draw_region(view, result.region)
-    if result.line:
-        ends = [view.fixed(*end) for end in result.line]
-        cv2.line(view.pixels, ends[0], ends[1], style.LINE, 2, cv2.LINE_AA, SHIFT)
-    counted = {part.id for part in result.in_view if part.counted}
-    for circle, track_id in zip(result.circles, result.track_ids, strict=True):
-        colour = style.UNCONFIRMED if track_id is None else style.COUNTED if track_id in counted else style.WAITING
-        draw_circle(view, circle, colour)
-    for part in result.in_view[:MAX_LABELS]:
-        colour = style.COUNTED if part.counted else style.WAITING
-        draw_label(view, Circle(part.x, part.y, part.radius), str(part.id), colour, solid=part.counted)
+def draw_line(view: View, line: tuple[Point, Point]) -> None:
+    cv2.line(view.pixels, view.fixed(*line[0]), view.fixed(*line[1]), style.LINE, 2, cv2.LINE_AA, SHIFT)
+
+
+def draw_outline(view: View, points: np.ndarray, colour: Colour) -> None:
+    fixed = np.rint(((points + 0.5) * (view.scale_x, view.scale_y) - 0.5) * 2**SHIFT).astype(np.int32)
+    cv2.polylines(view.pixels, [fixed], True, colour, 2, cv2.LINE_8, SHIFT)
 
 
 def draw_circle(view: View, circle: Circle, colour: Colour) -> None:
@@ -61,9 +55,14 @@ def draw_label(view: View, circle: Circle, text: str, colour: Colour, solid: boo
     if radius < MIN_LABELLED_RADIUS:
         return
     x, y = view.place(circle.x, circle.y)
-    half_width, half_height = style.text_width(text, LABEL_HEIGHT) // 2 + 4, LABEL_HEIGHT // 2 + 3
-    if radius < 2 * half_width:
-        y -= radius + half_height + 3
+    if radius < style.text_width(text, LABEL_HEIGHT) + 8:
+        y -= radius + TAG_HEIGHT // 2 + 3
+    draw_tag(view, text, x, y, colour, solid)
+
+
+def draw_tag(view: View, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
+    """Centred on a place of the screen, but kept within the picture."""
+    half_width, half_height = style.text_width(text, LABEL_HEIGHT) // 2 + 4, TAG_HEIGHT // 2
     rows, columns = view.pixels.shape[:2]
     x = min(max(round(x), half_width), columns - half_width)
     y = min(max(round(y), half_height), rows - half_height)

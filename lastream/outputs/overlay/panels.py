@@ -7,8 +7,10 @@ import numpy as np
 
 from lastream.outputs.overlay import style
 from lastream.runtime.messages import FrameReport
+from lastream.runtime.tally import Tally
 
 HEADER_HEIGHT = 64
+TALLY_HEIGHT = 32
 FOOTER_HEIGHT = 26
 MIN_WIDTH = 800
 MARGIN = 14
@@ -19,9 +21,10 @@ SMALL = 10  # height of a caption
 def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> None:
     """While the source is blind the count stands, but nothing claims to know what is in view."""
     result = report.result if report else None
+    tally = report.tally if report else None
     seeing = None if blind else report
     figures = (
-        (MARGIN, "COUNTED", f"{result.counted:,}" if result else "-", style.COUNTED),
+        (MARGIN, "COUNTED", f"{result.counted:,}" if result else "-", style.INK if tally else style.COUNTED),
         (150, "IN VIEW", f"{len(seeing.result.in_view):,}" if seeing else "-", style.WAITING),
         (244, "FPS", f"{seeing.fps:.0f}" if seeing and seeing.fps else "-", style.INK),
         (
@@ -36,7 +39,27 @@ def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> 
         style.put_text(header, caption, x, 20, SMALL, style.MUTED)
         style.put_text(header, figure, x, 52, 22 if len(figure) < (8 if x == MARGIN else 6) else 14, colour)
     if report:
-        _draw_trace(header[8:-8, TRACE_LEFT + MARGIN : -MARGIN], report.trace_ms)
+        _draw_trace(header[8 : HEADER_HEIGHT - 8, TRACE_LEFT + MARGIN : -MARGIN], report.trace_ms)
+    if tally:
+        draw_tally(header[HEADER_HEIGHT:], tally)
+
+
+def draw_tally(strip: np.ndarray, tally: Tally) -> None:
+    """The totals by verdict, then as many of the commonest reasons as there is room for."""
+    x = MARGIN
+    for verdict, count in tally.verdicts.items():
+        text, colour = f"{verdict} {count:,}", style.VERDICTS[verdict]
+        width = max(style.text_width(text, 13) + 16, 112)
+        style.fill(strip, x, 3, x + width, 27, colour if count else style.WELL)
+        style.put_text(strip, text, x + 8, 21, 13, style.PANEL if count else style.MUTED)
+        x += width + 8
+    for reason, count in tally.reasons.items():
+        text = f"{reason.replace('_', ' ')} {count:,}"
+        width = style.text_width(text, SMALL) + MARGIN
+        if x + width > strip.shape[1] - MARGIN:
+            break
+        style.put_text(strip, text, x + 8, 20, SMALL, style.INK)
+        x += width + 4
 
 
 def draw_footer(footer: np.ndarray, left: str, right: str) -> None:

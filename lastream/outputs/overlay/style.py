@@ -1,9 +1,11 @@
-"""Colours (BGR) and lettering. Counted and waiting parts differ in shape too, for those who confuse the colours."""
+"""Colours (BGR) and lettering. States differ in shape too, for those who confuse the colours."""
 
 from functools import cache, lru_cache
 
 import cv2
 import numpy as np
+
+from lastream.inspection.verdict import Verdict
 
 Colour = tuple[int, int, int]
 
@@ -16,6 +18,7 @@ COUNTED: Colour = (110, 230, 80)
 UNCONFIRMED: Colour = (230, 130, 230)
 LINE: Colour = (40, 200, 255)
 FAULT: Colour = (44, 36, 200)
+VERDICTS: dict[str, Colour] = {Verdict.PASS: COUNTED, Verdict.FAIL: (84, 84, 255), Verdict.UNKNOWN: (30, 165, 255)}
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 

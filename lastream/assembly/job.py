@@ -1,0 +1,40 @@
+"""A configuration that is known to be usable."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lastream.config import Config
+from lastream.detector import Detector
+from lastream.errors import ConfigError
+from lastream.gauging.calibration import load_calibration
+from lastream.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from lastream.inspection.inspector import Inspector
+
+
+class Job:
+    """Make it before opening the source: it raises ConfigError for all that can be known without a picture."""
+
+    def __init__(self, config: Config, always_gauge: bool = False) -> None:
+        # With the calibration file read in, the run's folder no longer depends on that file.
+        self.config = config.model_copy(update={"calibration": config.calibration.resolved(Path())})
+        self.calibration = load_calibration(self.config.calibration)
+        self.judges = config.part is not None
+        self.gauges = always_gauge or self.judges or self.calibration is not None
+        if config.objects.min_size_mm and not self.calibration:
+            raise ConfigError("objects.min_size_mm needs a calibration. Add that section, or give min_size_px.")
+        self._inspector()
+
+    def pipeline(self) -> Pipeline:
+        """A new one, which remembers no frame."""
+        config = self.config
+        detector = Detector.from_settings(config.detector)
+        return Pipeline(detector, config.counting, self._inspector(), config.objects, config.view)
+
+    def _inspector(self) -> "Inspector | None":
+        if not self.gauges:
+            return None
+        from lastream.inspection.inspector import Inspector  # here, to keep it out of the start of a plain count
+
+        return Inspector(self.config.part, self.calibration)

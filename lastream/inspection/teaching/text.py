@@ -1,0 +1,59 @@
+"""A lesson as the commented `part` section of a configuration."""
+
+import textwrap
+
+from lastream.inspection.teaching.lesson import Lesson
+from lastream.inspection.teaching.limits import Taught
+
+WIDTH = 118
+NAMED_STRAYS = 10
+MEANINGS = {
+    "outer_diameter": "Across the outer rim",
+    "inner_diameter": "Across the bore",
+    "bore_offset": "Between the centres of the bore and the rim",
+    "roundness": "How far the rim departs from a circle; remove it for soft parts that may lie oval",
+    "least_wall": "The thinnest place between the bore and the rim",
+    "rim_defect": "The height of a local burr, chip or gap",
+}
+CAUTION = (
+    "These limits say what the parts shown were like, not what the drawing allows. "
+    "Put the drawing's in their place where you have them."
+)
+
+
+def recipe_text(lesson: Lesson, origin: str) -> str:
+    """`origin` is the first comment: where the parts came from, and when."""
+    remarks = [origin, CAUTION, *(f"WARNING: {warning}" for warning in lesson.warnings), *stray_lines(lesson)]
+    remarks += [f"{finding.topic}: {finding}" for finding in lesson.optics]
+    lines = [*map(_comment, remarks), "", "part:"]
+    for taught in lesson.taught:
+        lines += [
+            f"  # {MEANINGS[taught.key.rpartition('_')[0]]}. Seen: {seen_text(taught)}.",
+            f"  {limit_text(taught)}",
+        ]
+    if lesson.bore is not None:
+        lines += ["  # Whether the part has a bore.", f"  bore: {str(lesson.bore).lower()}"]
+    lines += ["  # A part with softer edges than this does not pass.", f"  max_blur_px: {lesson.max_blur_px}"]
+    return "\n".join(lines) + "\n"
+
+
+def limit_text(taught: Taught) -> str:
+    bounds = taught.limits.model_dump(exclude_none=True)
+    return f"{taught.key}: {{{', '.join(f'{side}: {taught.seen.text(value)}' for side, value in bounds.items())}}}"
+
+
+def seen_text(taught: Taught) -> str:
+    seen = taught.seen
+    return f"{seen.text(seen.values.min())} to {seen.text(seen.values.max())}, median {seen.text(seen.median)}"
+
+
+def stray_lines(lesson: Lesson) -> list[str]:
+    lines = [f"Left out {stray.name}: {stray.why}." for stray in lesson.strays[:NAMED_STRAYS]]
+    more = len(lesson.strays) - len(lines)
+    return [*lines, f"Left out {more:,} more that are unlike the rest."] if more else lines
+
+
+def _comment(remark: str) -> str:
+    """A file's name may hold anything, such as a line break."""
+    printable = "".join(letter if letter.isprintable() else "?" for letter in remark)
+    return textwrap.fill(printable, WIDTH, initial_indent="# ", subsequent_indent="#   ", break_long_words=False)

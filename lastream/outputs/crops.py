@@ -1,0 +1,74 @@
+"""A lossless picture of each part that did not pass.
+
+A crop that cannot be written waits in the queue and is tried again. Crops that do not fit in the queue are counted,
+and the run then ends with an error.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.errors import OutputError
+from lastream.inspection.verdict import JudgedPart
+from lastream.outputs.files import free_mb
+from lastream.runtime.messages import Message
+from lastream.runtime.worker import Destination
+from lastream.tracking import PartRecord
+
+FOLDER = "rejects"
+RESERVE_MB = 20  # of the disk, left to the tables
+
+
+class Crop(NamedTuple):
+    name: str
+    image: np.ndarray
+
+
+def crop_name(part: PartRecord, prefix: str = "") -> str:
+    """Its path within the run folder, or nothing for a part that has no crop."""
+    if not isinstance(part, JudgedPart) or part.crop is None or not part.crop.size:
+        return ""
+    return f"{FOLDER}/{prefix}{'-'.join((f'{part.part_id:06}', str(part.verdict), *part.reasons[:1]))}.png"
+
+
+def save_crop(run_folder: Path, crop: Crop) -> None:
+    """All or nothing, so that a failed write can be tried again."""
+    path = run_folder / crop.name
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_suffix(".new")
+    try:
+        draft.write_bytes(cv2.imencode(".png", crop.image)[1].data)
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+class Crops(Destination[Crop]):
+    name = FOLDER
+    unit = "crops"
+    capacity = 128e6  # bytes
+    keeps_failed = True
+
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder
+
+    def pick(self, message: Message) -> Crop | None:
+        if isinstance(message, JudgedPart) and message.crop is not None and (name := crop_name(message)):
+            return Crop(name, message.crop)
+        return None
+
+    def size(self, item: Crop) -> int:
+        return item.image.nbytes
+
+    def write(self, item: Crop) -> None:
+        if free_mb(self._folder) < RESERVE_MB:
+            raise OutputError(f"the disk has under {RESERVE_MB} MB free, which is kept for the tables")
+        save_crop(self._folder, item)
+
+    def close(self) -> None:
+        """Each crop is a file of its own, so nothing is open."""
