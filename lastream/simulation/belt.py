@@ -6,12 +6,14 @@ import numpy as np
 
 from lastream.errors import InputError
 from lastream.geometry import Circle
-from lastream.simulation.camera import Camera, PlacedPart
+from lastream.simulation.camera import Camera, ProjectingCamera
 from lastream.simulation.drive import Drive
-from lastream.simulation.layout import MARGIN_PX, Layout, Part
-from lastream.simulation.settings import BeltSettings, Phase
+from lastream.simulation.layout import MARGIN_PX, Layout
+from lastream.simulation.part import Part, PlacedPart
+from lastream.simulation.projection import Projection
+from lastream.simulation.settings import FAULTS, BeltSettings, Phase
 
-__all__ = ["Belt", "BeltSettings", "Part", "Phase", "PlacedPart"]
+__all__ = ["FAULTS", "Belt", "BeltSettings", "Part", "Phase", "PlacedPart"]
 
 
 class Belt:
@@ -25,11 +27,15 @@ class Belt:
         self.settings = settings = settings or BeltSettings()
         angle = math.radians(settings.direction_deg)
         self._cos, self._sin = round(math.cos(angle), 15), round(math.sin(angle), 15)
-        length = abs(self._cos) * settings.width_px + abs(self._sin) * settings.height_px
-        self._reach = length / 2 + settings.max_diameter_px  # from the middle; nothing farther can show
+        self._projection = None if settings.square_on else Projection(settings)
+        inner = outer = np.array([settings.width_px, settings.height_px]) / 2
+        if self._projection:
+            inner, outer = self._projection.half_views(settings.part_height_mm)
+        length = float(2 * outer @ np.abs([self._cos, self._sin]))
+        self._reach = length / 2 + settings.footprint_px  # from the middle; nothing farther can show
         self._head_at_start = settings.start_fill * 2 * self._reach - self._reach
         self._drive = Drive(settings)
-        self._layout = Layout(settings, length, self._loaded_width())
+        self._layout = Layout(settings, length, self._loaded_width(*(2 * inner).tolist()))
         self._camera: Camera | None = None
         self._tail = math.inf
         if settings.end_empty and settings.frames:
@@ -37,27 +43,28 @@ class Belt:
 
     def render(self, index: int) -> np.ndarray:
         """The image of one frame: 8-bit grey, or BGR."""
-        self._camera = self._camera or Camera(self.settings)
+        if self._camera is None:
+            projection = self._projection
+            self._camera = ProjectingCamera(self.settings, projection) if projection else Camera(self.settings)
         travel, smear = self._drive.travel(index), self._drive.speed(index) * self.settings.exposure
         return self._camera.expose(
             index, self.placed(index), (travel * self._cos, travel * self._sin), (smear * self._cos, smear * self._sin)
         )
 
     def truth(self, index: int) -> list[Circle]:
-        """Every rim and bore that reaches into the frame, those cut by the border included."""
-        return [
-            Circle(x, y, radius)
-            for part, x, y in self.placed(index)
-            for radius in (part.outer_radius_px, part.inner_radius_px)
-            if radius and self._shows(x, y, radius)
-        ]
+        """Every rim and bore that reaches into the frame, those cut by the border included.
+
+        Through a lens or at a tilt they are not quite round, and each is given by its mean centre and radius.
+        """
+        circles = (self._circle(placed, *rim) for placed in self.placed(index) for rim in placed.part.rims)
+        return [circle for circle in circles if self._shows(circle.x, circle.y, circle.radius)]
 
     def placed(self, index: int) -> list[PlacedPart]:
         """The parts that reach into the frame, with their centres."""
         head = self._head(index)
         near = self._layout.between(head - self._reach, min(head + self._reach, self._tail))
         landed = (self._place(part, head) for part in near if head - part.behind_px >= part.lands_at_px)
-        return [placed for placed in landed if self._shows(placed.x, placed.y, placed.part.outer_radius_px)]
+        return [placed for placed in landed if self._shows(placed.x, placed.y, self._extent(placed))]
 
     @property
     def parts(self) -> list[Part]:
@@ -72,17 +79,34 @@ class Belt:
 
     def _place(self, part: Part, head: float) -> PlacedPart:
         along = head - part.behind_px
-        x = (self.settings.width_px - 1) / 2 + along * self._cos - part.across_px * self._sin
-        y = (self.settings.height_px - 1) / 2 + along * self._sin + part.across_px * self._cos
-        return PlacedPart(part, x, y)
+        x = along * self._cos - part.across_px * self._sin
+        y = along * self._sin + part.across_px * self._cos
+        if self._projection:
+            return PlacedPart(part, *self._projection.outline(x, y, 0, points=1)[0].tolist())
+        return PlacedPart(part, (self.settings.width_px - 1) / 2 + x, (self.settings.height_px - 1) / 2 + y)
+
+    def _circle(self, placed: PlacedPart, dx: float, dy: float, radius: float) -> Circle:
+        if self._projection is None:
+            return Circle(placed.x + dx, placed.y + dy, radius)
+        x, y = self._projection.on_top(placed.x, placed.y)
+        outline = self._projection.outline(x + dx, y + dy, radius)
+        centre = outline.mean(axis=0)
+        return Circle(float(centre[0]), float(centre[1]), float(np.hypot(*(outline - centre).T).mean()))
+
+    def _extent(self, placed: PlacedPart) -> float:
+        """How far a part reaches in the image."""
+        if self._projection is None:
+            return placed.part.reach_px
+        outline = self._projection.outline(*self._projection.on_top(placed.x, placed.y), placed.part.reach_px)
+        return float(np.hypot(*(outline - (placed.x, placed.y)).T).max())
 
     def _shows(self, x: float, y: float, radius: float) -> bool:
         beyond_x = max(-0.5 - x, x - self.settings.width_px + 0.5, 0)
         beyond_y = max(-0.5 - y, y - self.settings.height_px + 0.5, 0)
         return math.hypot(beyond_x, beyond_y) < radius
 
-    def _loaded_width(self) -> float:
+    def _loaded_width(self, width_px: float, height_px: float) -> float:
         """The widest strip whose parts all clear the border as they pass the middle."""
-        diameter = self.settings.max_diameter_px
-        sides = ((self.settings.width_px, self._sin), (self.settings.height_px, self._cos))
+        diameter = self.settings.footprint_px
+        sides = ((width_px, self._sin), (height_px, self._cos))
         return diameter + min((side - diameter - 2 * MARGIN_PX) / abs(share) for side, share in sides if share)

@@ -6,10 +6,11 @@ A place on the belt is `behind_px` back from the belt's head and `across_px` fro
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
+from lastream.simulation.faults import spoil
+from lastream.simulation.part import Part
 from lastream.simulation.settings import BeltSettings
 
 GAP_PX = 6.0  # between scattered parts
@@ -18,28 +19,16 @@ TRIES_PER_PART = 30
 METALS_BGR = ((205, 200, 195), (95, 185, 220), (110, 150, 225), (215, 205, 170))  # steel, brass, copper, zinc
 
 
-class Part(NamedTuple):
-    """A washer or, with an inner radius of 0, a disc."""
-
-    key: tuple[int, int]  # its section, and its number there
-    behind_px: float
-    across_px: float
-    outer_radius_px: float
-    inner_radius_px: float
-    bgr: tuple[float, ...]
-    lands_at_px: float  # it is absent before this place along the view, counted from the middle
-
-
 class Layout:
     """The parts of a belt whose view is `length_px` long, in a strip `width_px` wide."""
 
     def __init__(self, settings: BeltSettings, length_px: float, width_px: float) -> None:
         self._settings = settings
         self._view_length = length_px
-        self._half_width = max(width_px - settings.max_diameter_px, 0) / 2
-        even_pitch = settings.pitch_px or 1.5 * settings.max_diameter_px
+        self._half_width = max(width_px - settings.footprint_px, 0) / 2
+        even_pitch = settings.pitch_px or 1.5 * settings.footprint_px
         # A section holds a few dozen parts at most, so that filling one never delays a frame.
-        crowded_length = max(length_px * 24 / max(settings.parts_in_view, 24), 3 * settings.max_diameter_px)
+        crowded_length = max(length_px * 24 / max(settings.parts_in_view, 24), 3 * settings.footprint_px)
         self._length = even_pitch if settings.layout == "even" else crowded_length
         self._section = lru_cache(maxsize=int(length_px / self._length) + 8)(self._fill)
 
@@ -61,20 +50,20 @@ class Layout:
             lands_at = -rng.uniform(0.15, 0.35) * self._view_length if lands else -math.inf
             behind += section * self._length
             parts.append(Part((section, number), behind, across, radius, radius * settings.bore_ratio, bgr, lands_at))
-        return parts
+        return [spoil(part, settings) for part in parts]
 
     def _radius(self, rng: np.random.Generator) -> float:
         return rng.uniform(self._settings.min_diameter_px, self._settings.max_diameter_px) / 2
 
     def _row(self, rng: np.random.Generator) -> list[tuple[float, float, float]]:
-        diameter = self._settings.max_diameter_px
+        diameter = self._settings.footprint_px
         lanes = min(self._settings.lanes, int(2 * self._half_width / diameter) + 1)
         spacing = min(self._length, 2 * self._half_width / max(lanes - 1, 1))
         return [(diameter / 2, (lane - (lanes - 1) / 2) * spacing, self._radius(rng)) for lane in range(lanes)]
 
     def _scatter(self, rng: np.random.Generator) -> list[tuple[float, float, float]]:
         touching = self._settings.layout == "touching"
-        gap = 0.0 if touching else GAP_PX
+        gap = 0.0 if touching else GAP_PX + 2 * self._settings.growth_px
         wanted = int(self._settings.parts_in_view * self._length / self._view_length + rng.random())
         placed: list[tuple[float, float, float]] = []
         for _ in range(wanted * TRIES_PER_PART):

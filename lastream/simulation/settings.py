@@ -1,10 +1,19 @@
 """What the simulated belt carries, how it moves and how the camera sees it."""
 
-from typing import Literal, Self
+import math
+from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 MAX_PIXELS = 32_000_000
+MAX_RAY_DEG = 75  # from the vertical
+
+Fault = Literal[
+    "oversize", "undersize", "tight_bore", "wide_bore", "no_bore", "eccentric", "oval",
+    "burr", "chip", "inner_burr", "inner_chip", "gap", "broken", "nut", "bolt", "plate",
+]  # fmt: skip
+FAULTS: tuple[Fault, ...] = get_args(Fault)
+BORE_FAULTS = ("tight_bore", "wide_bore", "no_bore", "eccentric", "inner_burr", "inner_chip")
 
 
 class Phase(BaseModel):
@@ -44,11 +53,72 @@ class BeltSettings(BaseModel):
     start_fill: float = Field(default=0.4, ge=0, le=1)  # the share of the view that the parts have reached in frame 0
     end_empty: bool = False  # load only parts that have left the view by the last frame
 
+    bad_share: float = Field(default=0.0, ge=0, le=1)
+    faults: tuple[Fault, ...] = Field(default=FAULTS, min_length=1, max_length=1000)  # each entry is equally likely
+    min_fault_px: float = Field(default=2.0, ge=0.01, le=100)
+    max_fault_px: float = Field(default=4.0, ge=0.01, le=100)
+    fault_width_px: float = Field(default=8.0, ge=0.5, le=500)  # of a burr or a chip, along the rim
+
+    mm_per_px: float = Field(default=0.25, ge=1e-4, le=100)  # on the belt, on the lens's axis
+    camera_distance_mm: float = Field(default=300.0, ge=1, le=100_000)  # from the lens to the belt, along that axis
+    part_height_mm: float = Field(default=0.0, ge=0)
+    tilt_deg: float = Field(default=0.0, ge=-60, le=60)
+    tilt_direction_deg: float = Field(default=90.0, ge=-360, le=360)  # the side of the image that is farther away
+    distortion: float = Field(default=0.0, ge=-0.1, le=0.5)  # how much more a corner takes in; above 0 is barrel
+    lens_offset_px: tuple[float, float] = (0.0, 0.0)  # of the lens's axis from the middle of the image
+
     colour: bool = False
     blur_px: float = Field(default=0.8, ge=0, le=20)  # sigma of the lens
     exposure: float = Field(default=0.1, ge=0, le=1)  # share of the frame period, which sets motion blur
     noise_levels: float = Field(default=2.0, ge=0, le=50)  # sigma of the sensor, in grey levels
     texture_levels: float = Field(default=4.0, ge=0, le=50)  # sigma of the belt's grain, in grey levels
+    gain: float = Field(default=1.0, ge=0.05, le=20)  # multiplies the light; the brightest parts clip from about 1.25
+    gamma: float = Field(default=1.0, ge=0.2, le=5)  # grey levels go as light to the power of 1 / gamma
+
+    @property
+    def square_on(self) -> bool:
+        """Whether the image's pixels are the belt's own."""
+        return not (self.tilt_deg or self.distortion or self.part_height_mm or any(self.lens_offset_px))
+
+    @property
+    def possible_faults(self) -> tuple[Fault, ...]:
+        return tuple(fault for fault in self.faults if self.bore_ratio or fault not in BORE_FAULTS)
+
+    @property
+    def growth_px(self) -> float:
+        """The room that is kept round each part for a fault."""
+        return self.max_fault_px if self.bad_share else 0.0
+
+    @property
+    def footprint_px(self) -> float:
+        return self.max_diameter_px + 2 * self.growth_px
+
+    @model_validator(mode="after")
+    def _faults_possible(self) -> Self:
+        if self.min_fault_px > self.max_fault_px:
+            raise ValueError(
+                f"min_fault_px ({self.min_fault_px:g}) must not exceed max_fault_px ({self.max_fault_px:g})"
+            )
+        if self.bad_share and not self.possible_faults:
+            raise ValueError("faults all concern the bore, but bore_ratio is 0")
+        return self
+
+    @model_validator(mode="after")
+    def _sees_the_belt(self) -> Self:
+        if self.square_on:
+            return self
+        offset, corner = math.hypot(*self.lens_offset_px), math.hypot(self.width_px, self.height_px) / 2
+        if offset > (limit := min(self.width_px, self.height_px) / 10):
+            raise ValueError(f"lens_offset_px must be at most {limit:g} px long, a tenth of the shorter side")
+        if self.part_height_mm > self.camera_distance_mm / 4:
+            raise ValueError(f"part_height_mm ({self.part_height_mm:g}) must be at most camera_distance_mm / 4")
+        field_mm = (corner + offset) * (1 + self.distortion) * self.mm_per_px
+        if abs(self.tilt_deg) + math.degrees(math.atan(field_mm / self.camera_distance_mm)) > MAX_RAY_DEG:
+            raise ValueError(
+                f"the image's corners look over {MAX_RAY_DEG} degrees from the vertical: "
+                "lower tilt_deg or mm_per_px, or raise camera_distance_mm"
+            )
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
