@@ -62,6 +62,11 @@ def find_blobs(mask: np.ndarray, scene: Scene) -> tuple[list[Blob], np.ndarray |
     return _join_tones(_outermost(things, mask.size), scene), changed
 
 
+def is_faint(blob: Blob, scene: Scene) -> bool:
+    x, y, width, height = cv2.boundingRect(blob.border)
+    return bool(scene.contrast[y : y + height, x : x + width].max() < FAINT * scene.threshold)
+
+
 def fill(borders: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     mask = np.zeros(shape, np.uint8)
     for border in borders:

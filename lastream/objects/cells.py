@@ -10,7 +10,7 @@ from lastream.geometry import Circle
 
 USUAL_CELLS = 80_000
 MOST_CELLS = 320_000
-CELLS_ACROSS_LEAST = 2.5  # across the least object
+CELLS_ACROSS_LEAST = 1.5  # across the least object
 FRACTION_BITS = 4
 
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from lastream.geometry import Circle
-from lastream.objects.blobs import Blob, Scene, above, fill, find_blobs, foreground
+from lastream.objects.blobs import Blob, Scene, above, fill, find_blobs, foreground, is_faint
 from lastream.objects.cells import Grid, square
 from lastream.objects.ground import Departure, Ground
 from lastream.objects.things import (
@@ -68,7 +68,7 @@ class ObjectFinder:
         is_lesson, self._frames = self._frames % LESSON_FRAMES == 0, self._frames + 1
         rim_contrasts = self._rim_contrasts(contrast, rims)
         if is_lesson:
-            self._study_parts(rims, rim_contrasts)
+            self._study_parts(rims, rim_contrasts, contrast)
         threshold = self._threshold(departure)
         scene = Scene(planes, contrast, departure.darker, threshold, self._least_px() / self._grid.cell_px)
         # A circle with bare ground inside its rim, such as a round window, must not hide what lies within it.
@@ -78,7 +78,7 @@ class ObjectFinder:
             ground.adopt(planes, changed, machinery=False)
         if is_lesson:
             ground.learn(planes, above(contrast, threshold))
-        sightings, renumbered = self._assemble(rounds, is_disc, blobs)
+        sightings, renumbered = self._assemble(rounds, is_disc, blobs, scene)
         return Things(sightings, [renumbered[number] for number in numbers])
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
@@ -100,12 +100,18 @@ class ObjectFinder:
         readings = np.sort(self._grid.read(contrast, rings(rims, -0.75 * self._grid.cell_px)), axis=1)
         return readings[:, 3 * readings.shape[1] // 4].tolist()
 
-    def _study_parts(self, rims: list[Circle], contrasts: list[int]) -> None:
-        whole = [(r, c) for r, c in zip(rims, contrasts, strict=True) if r.score >= WHOLE_SCORE and c > LEAST_CONTRAST]
+    def _study_parts(self, rims: list[Circle], contrasts: list[int], contrast: np.ndarray) -> None:
+        """Learn the parts' size and contrast from whole circles with bare belt beside them."""
+        outside = np.sort(self._grid.read(contrast, rings(rims, 2.5 * self._grid.cell_px)), axis=1)
+        whole = [
+            (rim, inside)
+            for rim, inside, beside in zip(rims, contrasts, outside[:, outside.shape[1] // 8].tolist(), strict=True)
+            if rim.score >= WHOLE_SCORE and inside > max(LEAST_CONTRAST, 2 * beside)
+        ]
         if whole and not self._set_part_px:
             self._sizes.append(2 * _typical_radius([rim.radius for rim, _ in whole]))
             self.part_px = median(self._sizes)
-        if of_parts := [contrast for rim, contrast in whole if has_size(rim.radius, self.part_px)]:
+        if of_parts := [inside for rim, inside in whole if has_size(rim.radius, self.part_px)]:
             self._contrasts.append(median(of_parts))
             self._part_contrast = median(self._contrasts)
 
@@ -132,14 +138,15 @@ class ObjectFinder:
         blobs, changed = find_blobs(mask, scene)
         return without_fringes(blobs, discs, self._grid), changed
 
-    def _assemble(self, rounds: list[Sighting], is_disc: list[bool], blobs: list[Blob]) -> Things:
+    def _assemble(self, rounds: list[Sighting], is_disc: list[bool], blobs: list[Blob], scene: Scene) -> Things:
         """All the things, and for each round sighting the number of the thing that it is or belongs to."""
         holders = find_holders(blobs, [s.rims[0] for s in rounds], is_disc, self._grid, self.part_px)
         sightings = []
         for number, blob in enumerate(blobs):
             held = [n for n, holder in holders.items() if holder == number]
             circles = [rim for n in held for rim in rounds[n].rims]
-            sightings.append(as_sighting(blob, circles, [rounds[n].rims[0] for n in held if is_disc[n]], self._grid))
+            discs = [rounds[n].rims[0] for n in held if is_disc[n]]
+            sightings.append(as_sighting(blob, circles, discs, self._grid, is_faint(blob, scene)))
         numbers, least_px = [holders.get(n) for n in range(len(rounds))], self._least_px()
         for n, sighting in enumerate(rounds):
             if n not in holders and 2 * sighting.radius >= least_px:

@@ -12,6 +12,8 @@ SAMPLES = 600
 LEARNING_RATE = 0.25  # at each lesson
 SHAKE_CELLS = 2  # machinery may move this far in the picture
 MACHINERY_PLAY = 0.25  # metal glints and clips, so it follows a change of exposure only to within this share
+VERGE_SHARE = 0.04  # of the view's shorter side: beside the rails, where the belt's edge wanders and throws shadows
+VERGE_LEVELS = 32
 PEDESTAL = 16.0  # added before levels are divided, so that noise on a black belt is no change of exposure
 MOST_GAIN = 1.8
 
@@ -30,6 +32,8 @@ class Ground:
 
     def __init__(self, planes: np.ndarray, covered: np.ndarray) -> None:
         self._bare, self._machinery = estimate_bare(planes, covered)
+        verge = cv2.dilate(self._machinery, square(2 * round(VERGE_SHARE * min(covered.shape)) + 1))
+        self._allowance = verge * np.uint8(VERGE_LEVELS)
         self._spots = np.random.default_rng(0).integers(covered.size, size=SAMPLES)
         self._gain = 1.0
         self._prepare(covered)
@@ -89,8 +93,8 @@ class Ground:
                 near = cv2.dilate(self._machinery, reach)
                 cv2.copyTo(cv2.convertScaleAbs(cv2.dilate(low, reach), alpha=1 + MACHINERY_PLAY), near, high)
                 cv2.copyTo(cv2.convertScaleAbs(cv2.erode(low, reach), alpha=1 - MACHINERY_PLAY), near, low)
-            lows.append(low)
-            highs.append(high)
+            lows.append(cv2.subtract(low, self._allowance))
+            highs.append(cv2.add(high, self._allowance))
         self._low, self._high = np.vstack(lows), np.vstack(highs)
 
 

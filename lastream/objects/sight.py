@@ -67,4 +67,4 @@ class Sight:
         rims = self._stretch.circles_to_image(list(sighting.rims))
         if sighting.outline is None:
             return sighting._replace(place=complex(rims[0].x, rims[0].y), rims=rims)
-        return outlined(self._stretch.points_to_image(sighting.outline), rims, sighting.cut)
+        return outlined(self._stretch.points_to_image(sighting.outline), rims, sighting.cut, sighting.faint)

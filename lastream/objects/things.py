@@ -65,7 +65,7 @@ def find_holders(
     return holders
 
 
-def as_sighting(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], grid: Grid) -> Sighting:
+def as_sighting(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], grid: Grid, faint: bool) -> Sighting:
     """`held` are all its circles. `discs` are those of them that were cut out of the blob."""
     outline = grid.to_px(blob.border)
     if discs:
@@ -73,7 +73,8 @@ def as_sighting(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], gri
         whole = np.vstack([outline, np.column_stack([places.real, places.imag]).astype(np.float32)])
         outline = cv2.convexHull(whole).reshape(-1, 2)
     left, top, width, height = cv2.boundingRect(blob.border)
-    return outlined(outline, held, cut=min(left, top, grid.shape[1] - left - width, grid.shape[0] - top - height) == 0)
+    cut = min(left, top, grid.shape[1] - left - width, grid.shape[0] - top - height) == 0
+    return outlined(outline, held, cut, faint)
 
 
 def _seen(rim: Circle) -> np.ndarray:

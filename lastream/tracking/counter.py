@@ -68,9 +68,9 @@ class PartCounter:
             if not track.misses or (track.misses <= track.hits and self._view.depth(track.place) >= 0)
         ]
         outlines = [
-            Outline(_part_id(track), track.last.outline)
-            for track in self._tracker.tracks
-            if track.last.outline is not None and not (track.misses or track.last.cut and not track.identity)
+            Outline(part_id, sighting.outline)
+            for part_id, sighting in zip(ids, things.sightings, strict=True)
+            if part_id and sighting.outline is not None
         ]
         track_ids = [None if number is None else ids[number] for number in things.numbers]
         return Count(track_ids, in_view, records, line.ends(self._view) if line else None, outlines, update.machinery)

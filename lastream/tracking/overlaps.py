@@ -47,7 +47,8 @@ def united(pieces: Sequence[Sighting]) -> Sighting:
     if len(pieces) == 1:
         return pieces[0]
     outline = cv2.convexHull(np.vstack([_border(piece) for piece in pieces])).reshape(-1, 2)
-    return outlined(outline, (rim for piece in pieces for rim in piece.rims), any(piece.cut for piece in pieces))
+    rims = (rim for piece in pieces for rim in piece.rims)
+    return outlined(outline, rims, any(piece.cut for piece in pieces), all(piece.faint for piece in pieces))
 
 
 def carried(track: Track, place: complex, cut: bool) -> Sighting:

@@ -20,6 +20,7 @@ class Sighting(NamedTuple):
     rims: Sequence[Circle] = ()  # largest first
     outline: np.ndarray | None = None  # float32, (n, 2), of a thing that is not round; the radius reaches round it
     cut: bool = False  # the outline meets the border of the view
+    faint: bool = False  # it stands out so little that it may be a glint
 
     @property
     def least_radius(self) -> float:
@@ -33,11 +34,11 @@ class Things(NamedTuple):
     numbers: Sequence[int | None]  # for each circle, its sighting; None for a speck
 
 
-def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool) -> Sighting:
+def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Sighting:
     """A thing that is not round is at the centre of the smallest circle round it. Larger arcs are not its rims."""
     (x, y), radius = cv2.minEnclosingCircle(outline)
     own = sorted((rim for rim in rims if rim.radius <= OVERHANG * radius), key=lambda rim: -rim.radius)
-    return Sighting(complex(x, y), radius, own, outline, cut)
+    return Sighting(complex(x, y), radius, own, outline, cut, faint)
 
 
 def centring_px(smaller_radius: float) -> float:

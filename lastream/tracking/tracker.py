@@ -16,6 +16,7 @@ from lastream.tracking.travel import Travel
 
 MAX_MISSES = 20  # processed frames; after these a part is remembered only by its place on the belt
 MAX_SPECK_MISSES = 2  # for a thing that was seen once
+FAINT_TRAVEL = 0.08  # of the view's diagonal
 MAX_STRAY_RADII = 8.0  # how far from its track a part that moves by itself is still recognised
 
 
@@ -49,9 +50,11 @@ class Tracker:
         return Update(owners, lost, self.absent.settle(now), list(machinery.values()))
 
     def _is_ready(self, track: Track) -> bool:
-        """A thing that the border still cuts must first show that it rides along that border."""
-        far_px = min(2 * track.radius, 0.25 * self._view.diagonal)
-        return track.convincing and not (track.entering and abs(track.place - track.origin) < far_px)
+        """A thing that is faint, or that the border still cuts, must first show that it travels."""
+        diagonal, travelled = self._view.diagonal, abs(track.place - track.origin)
+        if track.last.faint and travelled < FAINT_TRAVEL * diagonal:
+            return False
+        return track.convincing and not (track.entering and travelled < min(2 * track.radius, diagonal / 4))
 
     def _follow(self, sightings: Sequence[Sighting], now: Moment) -> list[Track]:
         view, travel = self._view, self.travel

@@ -1,12 +1,14 @@
 """The calibration file: commented YAML with a version."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
 from pydantic import ValidationError
 
-from lastream.errors import ConfigError
+from lastream.errors import ConfigError, OutputError
 from lastream.gauging.calibration.distortion import Distortion
 from lastream.gauging.calibration.model import CameraModel
 
@@ -16,8 +18,28 @@ MAX_VALUES = 200
 REMEDY = "Make one with `lastream calibrate`."
 
 
-def as_text(model: CameraModel, remarks: Sequence[str] = ()) -> str:
-    """The remarks head the file, as comments."""
+def check_writable(path: Path, overwrite: bool) -> None:
+    if os.path.isdir(path):  # noqa: PTH112 - this one never raises
+        raise OutputError(f"Cannot write the calibration to {path}: it is a folder. Give a file's name with --out.")
+    if os.path.lexists(path) and not overwrite:
+        raise OutputError(f"{path} exists. Give another --out, or add --overwrite.")
+
+
+def write_model(path: Path, model: CameraModel, remarks: Sequence[str] = (), overwrite: bool = False) -> None:
+    """All or nothing. The remarks head the file, as comments. Raises OutputError."""
+    check_writable(path, overwrite)
+    draft = path.with_name(f".calibration-{os.getpid()}.new")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(_as_text(model, remarks), encoding="utf-8")
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise OutputError(f"Cannot write the calibration to {path}: {error.strerror}.") from None
+
+
+def _as_text(model: CameraModel, remarks: Sequence[str]) -> str:
     printable = ("".join(letter if letter.isprintable() else "?" for letter in remark) for remark in remarks)
     lines = [*(f"# {remark}".rstrip() for remark in printable), f"{VERSION_KEY}: {VERSION}"]
     for key, value in model.model_dump(mode="json").items():
