@@ -32,6 +32,10 @@ class Optics(NamedTuple):
     contrast_levels: float  # between the part and the ground, of 255
     clipped: float  # share of the rim with black or white clipping beside it
 
+    @property
+    def worst_blur_px(self) -> float:
+        return (self.blur_px**2 + self.smear_px**2 / 12) ** 0.5
+
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
@@ -42,6 +46,7 @@ class Measurement:
     optics: Optics
     defect: Defect | None = None
     hidden: float = 0.0  # share of the rims that could not be seen
+    touched: bool = False  # another part touches it, which blurs the rim there
     views: int = 1
     mm: dict[str, Quantity] = field(init=False)
 

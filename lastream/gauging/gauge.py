@@ -1,0 +1,121 @@
+"""Measures one part in one frame."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.gauging.calibration import Calibration
+from lastream.gauging.measurement import Defect, Measurement, Optics, Quantity
+from lastream.gauging.outline import Neighbour, Outline, trace_outline
+from lastream.gauging.patch import Patch, cut_patch
+from lastream.gauging.shape import Shape, fit_shape, least_wall
+from lastream.geometry import Circle
+
+BORDER_PX = 3  # a rim nearer to the image's border is not wholly in view
+_MAX_BLUR = 1.9  # in a patch's pixels; a softer rim is measured on a smaller patch
+_LEAST_RADIUS = 10  # but the patch keeps this many pixels of radius
+_THIN_WALL_PX = 6.0
+_OPEN, _RECESSED = 0.35, 0.75  # the level inside a bore: one that shows the ground, and one that is merely wanted
+
+
+class _Rim(NamedTuple):
+    outline: Outline
+    shape: Shape
+    is_bore: bool
+
+
+class Gauge:
+    def __init__(self, calibration: Calibration | None = None, expect_bore: bool = False) -> None:
+        """Unless a bore is expected, an inner circle is one only if the ground shows through it."""
+        self._calibration = calibration
+        self._bore_level = _RECESSED if expect_bore else _OPEN
+        self._edge_offset = calibration.edge_offset_px if calibration else 0.0
+
+    def measure(self, image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour] = ()) -> Measurement | None:
+        """`rims` are the part's circles, largest first. None if it is not wholly in view or has no clear edge."""
+        rim = rims[0]
+        if not is_whole(image.shape, rim.x, rim.y, rim.radius) or not (seen := _look(image, rims, neighbours)):
+            return None
+        patch, outline = seen
+        scale = self._calibration.mm_per_px(rim.x, rim.y) if self._calibration else None
+        bore = self._find_bore(patch, rims)
+        is_thin = bore is not None and rim.radius - bore.radius < _THIN_WALL_PX * patch.shrink
+        parts = [self._fit(outline, rim, False, is_thin, scale)]
+        if bore:
+            parts.append(self._fit(trace_outline(patch, bore, True, neighbours), bore, True, is_thin, scale))
+        sizes, defect = _sizes(parts), _worst_defect(parts, complex(rim.x, rim.y))
+        sizes["rim_defect"] = Quantity(defect.height_px, max(part.shape.point_sigma for part in parts))
+        least, most = outline.blur_px
+        optics = Optics(least, math.sqrt(12 * (most**2 - least**2)), patch.contrast, patch.clipped)
+        hidden = max(np.count_nonzero(~(o.found | o.gap | o.touched)) / len(o.found) for o, _, _ in parts)
+        return Measurement(sizes, scale, optics, defect, hidden, bool(outline.touched.any()))
+
+    def _find_bore(self, patch: Patch, rims: Sequence[Circle]) -> Circle | None:
+        """Of the inner circles at which the material ends, the largest that lies about the middle."""
+        for circle in rims[1:]:
+            apart = math.hypot(circle.x - rims[0].x, circle.y - rims[0].y)
+            wall = (rims[0].radius - circle.radius) / patch.shrink
+            if apart < circle.radius and wall > 1:
+                inside = patch.level_on(circle, -3)
+                if inside < self._bore_level and patch.level_on(circle, min(wall / 2, 3)) > inside + 1 - _RECESSED:
+                    return circle
+        return None
+
+    def _fit(self, outline: Outline, circle: Circle, is_bore: bool, is_thin: bool, scale: float | None) -> _Rim:
+        points = np.append(outline.points, outline.centre)
+        if self._calibration and scale:
+            points = np.ascontiguousarray(self._calibration.to_mm(points.view(float).reshape(-1, 2))).view(complex)[:, 0] / scale
+        growth = np.mean(np.square(outline.blur_px)) / (2 * circle.radius)  # blur draws a curved edge inwards
+        if is_thin:  # the two sides also push each other apart, which the detector has allowed for
+            growth = circle.radius - fit_shape(outline, outline.points, outline.centre, 0.0).radius
+        growth += self._edge_offset if is_bore else -self._edge_offset
+        return _Rim(outline, fit_shape(outline, points[:-1], points[-1], float(growth)), is_bore)
+
+
+def is_whole(shape: tuple[int, ...], x: float, y: float, radius: float) -> bool:
+    return min(x, y, shape[1] - 1 - x, shape[0] - 1 - y) >= radius + BORDER_PX
+
+
+def _look(image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour]) -> tuple[Patch, Outline] | None:
+    """Trace the outer rim, at a resolution that suits its blur."""
+    rim, shrink = rims[0], 1
+    wall = rim.radius - rims[1].radius if len(rims) > 1 else rim.radius
+    while patch := cut_patch(image, rim, wall, shrink):
+        outline = trace_outline(patch, rim, False, neighbours)
+        if outline.blur_px[0] < _MAX_BLUR * shrink or rim.radius < 2 * shrink * _LEAST_RADIUS:
+            return patch, outline
+        shrink *= 2
+    return None
+
+
+def _sizes(parts: Sequence[_Rim]) -> dict[str, Quantity]:
+    outer, point_sigma = parts[0].shape, max(part.shape.point_sigma for part in parts)
+    sizes = {
+        "outer_diameter": Quantity(2 * outer.radius, 2 * outer.radius_sigma),
+        "roundness": Quantity(max(part.shape.roundness for part in parts), 1.4 * point_sigma),
+    }
+    if len(parts) > 1:
+        bore = parts[1].shape
+        sizes["inner_diameter"] = Quantity(2 * bore.radius, 2 * bore.radius_sigma)
+        sizes["bore_offset"] = Quantity(abs(bore.centre - outer.centre), 1.4 * math.hypot(outer.radius_sigma, bore.radius_sigma))
+        sizes["least_wall"] = Quantity(least_wall(outer, bore), 1.4 * point_sigma)
+    return sizes
+
+
+def _worst_defect(parts: Sequence[_Rim], centre: complex) -> Defect:
+    """A gap is as deep as the wall or, on a part without a bore, as the radius."""
+    depth = parts[0].shape.radius - (parts[1].shape.radius if len(parts) > 1 else 0.0)
+    defects = []
+    for outline, shape, is_bore in parts:
+        heights = np.where(outline.gap, np.inf, np.abs(shape.defects))
+        gaps = np.flatnonzero(outline.gap)
+        worst = gaps[len(gaps) // 2] if len(gaps) else heights.argmax()
+        place, rim = outline.points[worst] - centre, "inner" if is_bore else "outer"
+        if len(gaps):
+            defects.append(Defect("gap", rim, place.real, place.imag, depth))
+        else:
+            kind = "burr" if (shape.defects[worst] > 0) != is_bore else "chip"
+            defects.append(Defect(kind, rim, place.real, place.imag, float(heights[worst])))
+    return max(defects, key=lambda defect: (defect.kind == "gap", defect.height_px))

@@ -1,0 +1,122 @@
+"""From pictures of a part to its verdict."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lastream import detect
+from lastream.errors import ConfigError
+from lastream.inspection.inspector import Inspector
+from lastream.inspection.recipe import Recipe
+from lastream.tracking import PartInView, PartRecord
+from lastream.tracking.sightings import group_circles
+from tests.parts import OVAL_RING, WASHER, flawed, minus, plus, slit, spot
+from tests.scenes import canvas, disc, expose, paint, polygon, ring
+
+RECIPE = Recipe(
+    outer_diameter_px={"min": 79.6, "max": 80.4},
+    inner_diameter_px={"min": 39.6, "max": 40.4},
+    bore_offset_px={"max": 0.8},
+    rim_defect_px={"max": 1.0},
+)
+RECORD = PartRecord(1, 0, 0.0, 80, 80, 80, 40, crossed=True)
+
+
+def picture(shape, **camera):
+    return expose(paint(canvas(size=(160, 260)), 80.3, 79.6, shape), **camera)
+
+
+def things(image):
+    sightings = sorted(group_circles(detect(image))[0], key=lambda sighting: sighting.place.real)
+    return [PartInView(i, s.place.real, s.place.imag, s.radius, False, s.rims) for i, s in enumerate(sightings, 1)]
+
+
+def judge(image, recipe=RECIPE):
+    return Inspector(recipe, None).judge_still(image, things(image))[0]
+
+
+def watch(images, record=RECORD):
+    inspector = Inspector(RECIPE, None)
+    for image in images:
+        inspector.observe(image, things(image))
+    return inspector.judge(record)
+
+
+@pytest.mark.parametrize(
+    ("shape", "verdict", "reasons"),
+    [
+        (WASHER, "PASS", ""),
+        (flawed("burr", "outer", 0.4, 1), "PASS", ""),
+        (ring(40.4, 20), "FAIL", "outer_diameter"),
+        (ring(40, 19.6), "FAIL", "inner_diameter"),
+        (ring(40, 20, 1.2), "FAIL", "bore_offset"),
+        (disc(40), "FAIL", "no_bore"),
+        (flawed("burr", "inner", 2, 1), "FAIL", "burr"),
+        (flawed("chip", "outer", 2, 5), "FAIL", "chip"),
+        (minus(WASHER, slit(4, 3)), "FAIL", "gap"),
+        (ring(40.195, 20), "UNKNOWN", "near_limit"),
+        (ring(40.205, 20), "UNKNOWN", "near_limit"),
+        (flawed("chip", "outer", 1.05, 5), "UNKNOWN", "near_limit"),
+        (plus(WASHER, lambda dx, dy: np.minimum(6 - abs(dy), dx - 30)), "UNKNOWN", "hidden"),
+    ],
+)
+def test_verdicts(shape, verdict, reasons):
+    part = judge(picture(shape))
+    assert (part.verdict, " ".join(part.reasons)) == (verdict, reasons), part.detail
+    assert (part.crop is None) == (part.detail == "") == (verdict == "PASS")
+
+
+def test_the_crop_is_exact_and_its_own():
+    image = picture(disc(40))
+    crop = judge(image).crop
+    assert np.array_equal(crop, image[19:141, 20:142])
+    assert not np.shares_memory(crop, image)
+
+
+def test_a_blurred_part_does_not_pass():
+    part = judge(picture(WASHER, blur=2.6, noise=1))
+    assert (part.verdict, part.reasons) == ("UNKNOWN", ("blurred",))
+
+
+def test_a_touching_part_passes_only_if_no_flaw_that_matters_could_hide_there():
+    image = picture(plus(WASHER, spot(40, 80, 0)))
+    assert judge(image).reasons == ("hidden",)
+    assert judge(image, Recipe(rim_defect_px={"max": 4})).verdict == "PASS"
+    assert judge(picture(plus(WASHER, spot(40, 70, 0))), Recipe(rim_defect_px={"max": 4})).reasons == ("hidden",)
+
+
+def test_an_oval_ring_fails_only_on_roundness():
+    assert judge(picture(OVAL_RING), Recipe(rim_defect_px={"max": 1}, bore=True)).verdict == "PASS"
+    assert judge(picture(OVAL_RING), Recipe(roundness_px={"max": 3})).reasons == ("roundness",)
+
+
+def test_a_bore_where_none_should_be():
+    assert judge(picture(WASHER), Recipe(bore=False)).verdict == "FAIL"
+    assert judge(picture(disc(40)), Recipe(bore=False)).verdict == "PASS"
+
+
+def test_the_round_bore_of_a_nut_is_not_the_part():
+    image = picture(minus(polygon(45, 6, 0), disc(20)))
+    (part,) = Inspector(Recipe(rim_defect_px={"max": 1}), None).judge_still(image, [things(image)[0]._replace(radius=45)])
+    assert (part.verdict, part.reasons, part.measurement) == ("FAIL", ("not_round",), None)
+
+
+def test_views_are_combined_and_a_covered_one_is_left_out():
+    covered = picture(plus(WASHER, lambda dx, dy: np.minimum(6 - abs(dy), dx - 30)))
+    part = watch([covered, *(picture(WASHER, seed=seed) for seed in range(4))])
+    assert (part.verdict, part.views) == ("PASS", 4)
+
+
+def test_a_flaw_that_only_the_last_view_shows_stops_a_pass():
+    assert watch([picture(WASHER)] * 12 + [picture(flawed("chip", "outer", 2, 1))]).verdict == "UNKNOWN"
+
+
+def test_a_part_that_did_not_cross_or_was_never_whole_does_not_pass():
+    assert watch([picture(WASHER)], replace(RECORD, crossed=False)).reasons == ("not_crossed",)
+    assert watch([picture(WASHER)[:110]]).reasons == ("hidden",)
+
+
+def test_millimetres_need_a_calibration():
+    with pytest.raises(ConfigError, match=r"part\.roundness_mm needs a calibration"):
+        Inspector(Recipe(roundness_mm={"max": 1}), None)
