@@ -40,6 +40,7 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_SHARED_STEPS = ("jit.py", "geometry.py", "imaging", "detection")  # all that a kernel may use outside its own package
 _kernels: list[Any] = []
 
 
@@ -47,7 +48,8 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls: cached on disk, serial, with the GIL released."""
     folder = cache_folder()
     users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(folder)  # read once, as the function is decorated
+    own = f"{folder}/{_sources_digest(*function.__module__.split('.')[1:2])}"
+    numba.config.CACHE_DIR = own  # read once, as the function is decorated
     try:
         _kernels.append(numba.njit(cache=folder is not None, **_OPTIONS)(function))
     finally:
@@ -82,9 +84,10 @@ def signature_count() -> int:
 def cache_folder() -> Path | None:
     """A folder named after the kernels' sources, or None where the user's cache cannot be written.
 
-    Numba notices a change only in a kernel's own file, and would run stale code after a change to a step.
+    Numba notices a change only in a kernel's own file, and would run stale code after a change to a step. Each
+    package has a folder within this one, named after its own sources, so that a change there spares the detector.
     """
-    folder = platformdirs.user_cache_path("lastream") / f"kernels-{_sources_digest()}"
+    folder = platformdirs.user_cache_path("lastream") / f"kernels-{_sources_digest(*_SHARED_STEPS)}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -121,10 +124,12 @@ def _abandon_cache() -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _sources_digest() -> str:
+@cache
+def _sources_digest(*names: str) -> str:
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        source = path.read_bytes()
-        if b"lastream.jit import" in source or path.stem == "geometry":
-            digest.update(source)
+    for name in names:
+        for path in [_PACKAGE / name] if name.endswith(".py") else sorted((_PACKAGE / name).rglob("*.py")):
+            source = path.read_bytes()
+            if b"lastream.jit import" in source or path.stem == "geometry":
+                digest.update(source)
     return digest.hexdigest()[:16]

@@ -122,7 +122,9 @@ class Pipeline:
         sight = self._sight_for(image)
         circles, things, _ = sight.look(image, 0)
         count = count_still(things, MARKING_SHARE * (sight.part_px or 0))
-        records = list[PartRecord](self._inspector.judge_still(image, count.in_view)) if self._inspector else count.records
+        records = (
+            list[PartRecord](self._inspector.judge_still(image, count.in_view)) if self._inspector else count.records
+        )
         outlines = count.outlines + sight.ovals(things, count.track_ids)
         return StillResult(circles, count.track_ids, count.in_view, records, outlines)
 

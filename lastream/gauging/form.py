@@ -11,7 +11,9 @@ _CUTOFF_SCATTERS, _LEAST_CUTOFF = 4.0, 0.25
 
 
 @kernel
-def fit_form(points: np.ndarray, usable: np.ndarray, form: np.ndarray, residuals: np.ndarray, work: np.ndarray) -> float:
+def fit_form(
+    points: np.ndarray, usable: np.ndarray, form: np.ndarray, residuals: np.ndarray, work: np.ndarray
+) -> float:
     """Fit `form`, which holds a first guess, to complex points that go once round the origin. Gives their scatter.
 
     Evenly spread points make the harmonics orthogonal, so each round just adds the residuals' own harmonics. Points
@@ -25,7 +27,9 @@ def fit_form(points: np.ndarray, usable: np.ndarray, form: np.ndarray, residuals
         total, squares = 1e-9, 0.0
         for i in range(points.size):
             distance = np.sqrt(points[i].real ** 2 + points[i].imag ** 2) + 1e-12
-            residuals[i] = error = distance - _radius_at(form, points[i].real / distance, points[i].imag / distance, basis)
+            residuals[i] = error = distance - _radius_at(
+                form, points[i].real / distance, points[i].imag / distance, basis
+            )
             weight = usable[i] * max(1 - (error / cutoff) ** 2, 0.0) ** 2
             total, squares = total + weight, squares + weight * error * error
             for term in range(TERMS):

@@ -33,7 +33,9 @@ class Gauge:
         self._bore_level = _RECESSED if expect_bore else _OPEN
         self._edge_offset = calibration.edge_offset_px if calibration else 0.0
 
-    def measure(self, image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour] = ()) -> Measurement | None:
+    def measure(
+        self, image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour] = ()
+    ) -> Measurement | None:
         """`rims` are the part's circles, largest first. None if it is not wholly in view or has no clear edge."""
         rim = rims[0]
         if not is_whole(image.shape, rim.x, rim.y, rim.radius) or not (seen := _look(image, rims, neighbours)):
@@ -66,7 +68,10 @@ class Gauge:
     def _fit(self, outline: Outline, circle: Circle, is_bore: bool, is_thin: bool, scale: float | None) -> _Rim:
         points = np.append(outline.points, outline.centre)
         if self._calibration and scale:
-            points = np.ascontiguousarray(self._calibration.to_mm(points.view(float).reshape(-1, 2))).view(complex)[:, 0] / scale
+            points = (
+                np.ascontiguousarray(self._calibration.to_mm(points.view(float).reshape(-1, 2))).view(complex)[:, 0]
+                / scale
+            )
         growth = np.mean(np.square(outline.blur_px)) / (2 * circle.radius)  # blur draws a curved edge inwards
         if is_thin:  # the two sides also push each other apart, which the detector has allowed for
             growth = circle.radius - fit_shape(outline, outline.points, outline.centre, 0.0).radius
@@ -99,7 +104,9 @@ def _sizes(parts: Sequence[_Rim]) -> dict[str, Quantity]:
     if len(parts) > 1:
         bore = parts[1].shape
         sizes["inner_diameter"] = Quantity(2 * bore.radius, 2 * bore.radius_sigma)
-        sizes["bore_offset"] = Quantity(abs(bore.centre - outer.centre), 1.4 * math.hypot(outer.radius_sigma, bore.radius_sigma))
+        sizes["bore_offset"] = Quantity(
+            abs(bore.centre - outer.centre), 1.4 * math.hypot(outer.radius_sigma, bore.radius_sigma)
+        )
         sizes["least_wall"] = Quantity(least_wall(outer, bore), 1.4 * point_sigma)
     return sizes
 

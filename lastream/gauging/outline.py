@@ -53,7 +53,13 @@ def trace_outline(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence
     form = np.array([radius] + [0.0] * (TERMS - 1))
     scouts = cast(_SCOUTS, form, _LEAST_SLOPE)
     least = max(_WEAK * np.sort(scouts["strength"])[_SCOUTS * 2 // 3], _LEAST_SLOPE)
-    fit_form(scouts["radius"] * directions(_SCOUTS), scouts["strength"] > least, form, np.empty(_SCOUTS), np.empty((2, TERMS)))
+    fit_form(
+        scouts["radius"] * directions(_SCOUTS),
+        scouts["strength"] > least,
+        form,
+        np.empty(_SCOUTS),
+        np.empty((2, TERMS)),
+    )
     rays = cast(max(_SCOUTS, 8 * round(2 * np.pi * radius / 8)), form, least)
 
     found = rays["strength"] > 0
@@ -80,7 +86,9 @@ def _fan(count: int) -> tuple[np.ndarray, np.ndarray]:
     return rays, np.column_stack([np.ones(count), *waves])
 
 
-def _near(places: np.ndarray, rays: np.ndarray, found: np.ndarray, neighbours: Sequence[Neighbour]) -> tuple[np.ndarray, np.ndarray]:
+def _near(
+    places: np.ndarray, rays: np.ndarray, found: np.ndarray, neighbours: Sequence[Neighbour]
+) -> tuple[np.ndarray, np.ndarray]:
     """The rays that a neighbour touches, and those that it may cover."""
     touched, covered = np.zeros((2, len(places)), bool)
     for neighbour in neighbours:
@@ -89,7 +97,9 @@ def _near(places: np.ndarray, rays: np.ndarray, found: np.ndarray, neighbours: S
             is_overlap = clearance.min() < -_OVERLAP_PX - 0.02 * neighbour.radius
             (covered if is_overlap else touched)[clearance < _CONTACT_PX] = True
         else:
-            covered |= (clearance < _CONTACT_PX) & (~found | (np.abs(rays["radius"] - rays["expected"]) > _DISTURBED_PX))
+            covered |= (clearance < _CONTACT_PX) & (
+                ~found | (np.abs(rays["radius"] - rays["expected"]) > _DISTURBED_PX)
+            )
     return touched, covered
 
 

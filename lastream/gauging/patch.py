@@ -29,7 +29,10 @@ class Patch(NamedTuple):
 
 def crop_box(shape: tuple[int, ...], x: float, y: float, reach: float) -> tuple[slice, slice]:
     """Rows and columns within reach of a place, as far as the image goes."""
-    rows, columns = (slice(min(max(int(middle - reach), 0), side), max(min(int(middle + reach) + 2, side), 0)) for middle, side in ((y, shape[0]), (x, shape[1])))
+    rows, columns = (
+        slice(min(max(int(middle - reach), 0), side), max(min(int(middle + reach) + 2, side), 0))
+        for middle, side in ((y, shape[0]), (x, shape[1]))
+    )
     return rows, columns
 
 
@@ -48,7 +51,9 @@ def cut_patch(image: np.ndarray, rim: Circle, wall_px: float, shrink: int) -> Pa
         whole = plane[: len(plane) // shrink * shrink, : plane.shape[1] // shrink * shrink]
         plane = cv2.resize(whole, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
     plane = cv2.transform(plane, np.append(step, -ground @ step)[None] / size)
-    white = 255 if image.itemsize == 1 else (1 << max(int(plane.size and image[rows, columns].max()).bit_length(), 10)) - 1
+    white = (
+        255 if image.itemsize == 1 else (1 << max(int(plane.size and image[rows, columns].max()).bit_length(), 10)) - 1
+    )
     clipped = np.count_nonzero((inside == 0) | (outside == 0) | (inside >= white) | (outside >= white)) / inside.size
     corner = complex(columns.start, rows.start) + (shrink - 1) / 2 * (1 + 1j)
     return Patch(plane, corner, shrink, float(np.abs(step).max()) * 255 / white, clipped)

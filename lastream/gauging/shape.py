@@ -36,7 +36,15 @@ def fit_shape(outline: Outline, points: np.ndarray, origin: complex, growth: flo
     share = max(np.count_nonzero(found), 1) / len(points)
     # A partial rim also leaves the centre loose: half of one has 2.3 times the uncertainty, a quarter over 10 times.
     radius_sigma = scatter * np.sqrt(_INDEPENDENT_RAYS / (share * len(points))) / share**1.3
-    return Shape(centre, form[0] + growth, float(radius_sigma), 0.85 * scatter, smoothed, defects, float(radii.max() - radii.min()))
+    return Shape(
+        centre,
+        form[0] + growth,
+        float(radius_sigma),
+        0.85 * scatter,
+        smoothed,
+        defects,
+        float(radii.max() - radii.min()),
+    )
 
 
 def least_wall(outer: Shape, bore: Shape) -> float:

@@ -51,7 +51,9 @@ class Inspector:
     def __init__(self, recipe: Recipe | None, calibration: Calibration | None) -> None:
         in_mm = [f"part.{check.quantity}_mm" for check in recipe.checks() if check.unit == "mm"] if recipe else []
         if in_mm and not calibration:
-            raise ConfigError(f"{in_mm[0]} needs a calibration: add `calibration: {{mm_per_px: ...}}`, or use _px limits.")
+            raise ConfigError(
+                f"{in_mm[0]} needs a calibration: add `calibration: {{mm_per_px: ...}}`, or use _px limits."
+            )
         self.recipe, self._calibration = recipe, calibration
         self._gauge = Gauge(calibration, expect_bore=bool(recipe and recipe.needs_bore))
         self._dossiers: dict[int, _Dossier] = {}
@@ -125,7 +127,9 @@ class Inspector:
     def _look(self, part: PartInView, dossier: _Dossier) -> None:
         place = complex(part.x, part.y)
         neighbours = [
-            Neighbour(complex(*other.rims[0][:2]), other.rims[0].radius) if _is_round(other) else Neighbour(complex(other.x, other.y), other.radius, False)
+            Neighbour(complex(*other.rims[0][:2]), other.rims[0].radius)
+            if _is_round(other)
+            else Neighbour(complex(other.x, other.y), other.radius, False)
             for other in self._in_view.values()
             if other is not part and abs(complex(other.x, other.y) - place) < part.radius + other.radius + _NEAR_PX
         ]

@@ -40,7 +40,9 @@ FORMS = {
 def test_the_sizes_of_an_eccentric_washer(form):
     part = measure(FORMS[form](ring(40, 20, offset=1.5)))
     sizes = values(part)
-    assert [sizes[name] for name in ("outer_diameter", "inner_diameter", "bore_offset")] == pytest.approx([80, 40, 1.5], abs=0.07)
+    assert [sizes[name] for name in ("outer_diameter", "inner_diameter", "bore_offset")] == pytest.approx(
+        [80, 40, 1.5], abs=0.07
+    )
     assert sizes["least_wall"] == pytest.approx(18.5, abs=0.25)
     assert sizes["rim_defect"] < 0.25
     assert sizes["roundness"] < 0.4
@@ -92,7 +94,11 @@ def test_optics():
     sharp = measure(expose(scene(WASHER), blur=1.0)).optics
     smeared = measure(expose(cv2.blur(scene(WASHER), (5, 1)), blur=1.0)).optics
     burnt = measure(expose(scene(WASHER, 70, 300))).optics
-    assert (sharp.blur_px, sharp.contrast_levels, sharp.clipped) == (pytest.approx(1.1, abs=0.15), pytest.approx(120, abs=6), 0)
+    assert (sharp.blur_px, sharp.contrast_levels, sharp.clipped) == (
+        pytest.approx(1.1, abs=0.15),
+        pytest.approx(120, abs=6),
+        0,
+    )
     assert sharp.smear_px < 1.5
     assert smeared.smear_px == pytest.approx(5, abs=1.2)
     assert burnt.clipped > 0.9

@@ -98,7 +98,9 @@ def test_a_bore_where_none_should_be():
 
 def test_the_round_bore_of_a_nut_is_not_the_part():
     image = picture(minus(polygon(45, 6, 0), disc(20)))
-    (part,) = Inspector(Recipe(rim_defect_px={"max": 1}), None).judge_still(image, [things(image)[0]._replace(radius=45)])
+    (part,) = Inspector(Recipe(rim_defect_px={"max": 1}), None).judge_still(
+        image, [things(image)[0]._replace(radius=45)]
+    )
     assert (part.verdict, part.reasons, part.measurement) == ("FAIL", ("not_round",), None)
 
 
