@@ -91,7 +91,7 @@ class Pipeline:
         sight.ignore(count.machinery)
         tracked = perf_counter()
         if self._inspector:
-            self._inspector.observe(frame.image, count.in_view, count.line)
+            self._inspector.observe(frame.image, count.in_view)
         records = self._judged(count.records)
         crossed = sum(record.crossed for record in records)
         self._counted += crossed

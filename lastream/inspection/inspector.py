@@ -74,7 +74,7 @@ class Inspector:
                 return (limits.min or limits.max or 0) / scale or None
         return None
 
-    def observe(self, image: np.ndarray, in_view: Sequence[PartInView], line: object = None) -> None:
+    def observe(self, image: np.ndarray, in_view: Sequence[PartInView]) -> None:
         """Call this for each frame, before `judge`. It measures a few of the parts, those that need it most."""
         self._take(image, in_view)
         waiting = []
