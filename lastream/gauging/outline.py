@@ -1,5 +1,6 @@
 """One rim of a part in one frame: its edge points, and why any are missing."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,6 +20,10 @@ _LEAST_REACH, _REACH_SHARE = 5, 0.17
 _GROUND_LIKE = 0.5
 _CONTACT_PX, _OVERLAP_PX = 3.0, 1.0  # a neighbour this near disturbs an edge, and one this far over it hides it
 _DISTURBED_PX = 0.7
+# Motion flattens the slope's peak more than its variance would. For a smear of twice this many standard deviations
+# of the blur, the peak looks like that of a Gaussian with this many times the variance.
+_SMEAR_HALVES = np.linspace(1e-3, 4, 80)
+_SMEAR_FLATTENING = [math.erf(a / 2**0.5) * math.exp(a * a / 2) * (math.pi / 2) ** 0.5 / a for a in _SMEAR_HALVES]
 
 
 class Neighbour(NamedTuple):
@@ -108,6 +113,7 @@ def _blur(rays: np.ndarray, found: np.ndarray, shrink: int) -> tuple[float, floa
     count = max(np.count_nonzero(found), 1)
     mean = float(rays["flatness"] @ found) / count
     swing = 2 * abs(((rays["flatness"] - mean) * found) @ directions(len(rays)) ** 2) / count
-    variances = (-1 / np.log(min(max(flatness, 0.05), 0.98)) for flatness in (mean - swing, mean + swing))
-    least, most = (shrink * float(np.sqrt(max(variance - FILTER_VARIANCE, 0.1))) for variance in variances)
-    return least, most
+    low, high = (-1 / math.log(min(max(flatness, 0.05), 0.98)) for flatness in (mean - swing, mean + swing))
+    smear_variance = low * float(np.interp(high / low, _SMEAR_FLATTENING, _SMEAR_HALVES)) ** 2 / 3
+    least = max(low - FILTER_VARIANCE, 0.1)
+    return shrink * math.sqrt(least), shrink * math.sqrt(least + smear_variance)

@@ -54,7 +54,7 @@ class Inspector:
             raise ConfigError(
                 f"{in_mm[0]} needs a calibration: add `calibration: {{mm_per_px: ...}}`, or use _px limits."
             )
-        self.recipe, self._calibration = recipe, calibration
+        self.recipe, self.calibration = recipe, calibration
         self._gauge = Gauge(calibration, expect_bore=bool(recipe and recipe.needs_bore))
         self._dossiers: dict[int, _Dossier] = {}
         self._judged: dict[int, JudgedPart] = {}
@@ -70,7 +70,7 @@ class Inspector:
         """The least diameter of a good part, or else the greatest, if the recipe limits it."""
         for name, unit, limits in self.recipe.checks() if self.recipe else ():
             if name == "outer_diameter":
-                scale = self._calibration.mm_per_px(width / 2, height / 2) if self._calibration and unit == "mm" else 1
+                scale = self.calibration.mm_per_px(width / 2, height / 2) if self.calibration and unit == "mm" else 1
                 return (limits.min or limits.max or 0) / scale or None
         return None
 
@@ -108,8 +108,8 @@ class Inspector:
         return judged
 
     def _take(self, image: np.ndarray, in_view: Sequence[PartInView]) -> None:
-        if self._calibration:
-            self._calibration.check_size(image.shape[1], image.shape[0])
+        if self.calibration:
+            self.calibration.check_size(image.shape[1], image.shape[0])
         self._image, self._frame, self._in_view = image, self._frame + 1, {part.id: part for part in in_view}
 
     def _note(self, part: PartInView) -> _Dossier:
