@@ -17,15 +17,15 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Runs a command in this process, in an empty folder and with no display."""
-    from lastream.cli import main
+    from lastream.cli import execute
 
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        headless = ["--no-display"] if arguments[0] in ("demo", "run", "replay") else []
+        headless = ["--no-display"] if arguments[0] in ("demo", "run", "replay", "teach") else []
         monkeypatch.setattr(sys, "argv", ["lastream", *map(str, arguments), *headless])
         with pytest.raises(SystemExit) as ended:
-            main()
+            execute()
         return Outcome(ended.value.code, *capsys.readouterr())
 
     return run

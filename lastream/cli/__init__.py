@@ -32,6 +32,18 @@ def _root(
 
 
 def main() -> None:
+    """The program. It may end the process at once, so use `execute` from Python."""
+    try:
+        execute()
+    except SystemExit as ended:
+        # Only a command that opened a source has loaded this, and the others must not wait for OpenCV.
+        if drivers := sys.modules.get("lastream.sources.driver_thread"):
+            drivers.exit_if_a_driver_hangs(int(ended.code or 0))
+        raise
+
+
+def execute() -> None:
+    """Run the command in `sys.argv`. Always raises SystemExit."""
     try:
         app(prog_name="lastream")
     except LastreamError as error:

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from lastream.assembly.demo import Score
 from lastream.cli.terminal import counted, say
 from lastream.inspection.recipe import Recipe
 from lastream.inspection.verdict import JudgedPart, Verdict
@@ -46,6 +47,14 @@ def print_tally(tally: Tally, remark: str = "") -> None:
     say(f"Verdicts {tally.verdicts_text()}{remark}", "bold")
     if tally.reasons:
         say(f"Reasons  {tally.reasons_text()}")
+
+
+def print_score(score: Score) -> None:
+    good = f"{score.good[Verdict.PASS]:,} of {counted(score.good.total(), 'good part')}"
+    bad = f"{score.bad[Verdict.PASS]:,} of {counted(score.bad.total(), 'bad one')}"
+    say(f"Truth    {good} passed, and {bad}, by the simulator's own list", "bold green" if score.sound else "bold red")
+    if score.missed or score.extra:
+        say(f"         {counted(score.missed, 'part')} with no verdict, {counted(score.extra, 'verdict')} too many")
 
 
 def print_still(still: Still) -> None:
