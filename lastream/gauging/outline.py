@@ -9,7 +9,7 @@ import numpy as np
 
 from lastream.gauging.form import HARMONICS, TERMS, fit_form
 from lastream.gauging.patch import Patch
-from lastream.gauging.tracing import MAX_REACH, RAY, scratch, trace
+from lastream.gauging.tracing import MAX_REACH, RAY, mark_cracks, scratch, trace
 from lastream.geometry import Circle
 from lastream.imaging.rays import FILTER_VARIANCE
 
@@ -18,6 +18,7 @@ _LEAST_SLOPE = 0.02  # of the contrast, in a pixel
 _WEAK = 0.35  # of the rim's usual slope; under this a ray has met no edge
 _LEAST_REACH, _REACH_SHARE = 5, 0.17
 _GROUND_LIKE = 0.5
+_BARE = 0.15  # with this level beside an edge no neighbour is there: its circle may be that of a mere fragment
 _CONTACT_PX, _OVERLAP_PX = 3.0, 1.0  # a neighbour this near disturbs an edge, and one this far over it hides it
 _DISTURBED_PX = 0.7
 # Motion flattens the slope's peak more than its variance would. For a smear of twice this many standard deviations
@@ -67,12 +68,16 @@ def trace_outline(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence
     )
     rays = cast(max(_SCOUTS, 8 * round(2 * np.pi * radius / 8)), form, least)
 
-    found = rays["strength"] > 0
-    material = 1 - rays["beyond"] if is_bore else rays["within"]
-    gap = ~found & (material < _GROUND_LIKE)
+    material, ground = (1 - rays["beyond"], 1 - rays["within"]) if is_bore else (rays["within"].copy(), rays["beyond"])
+    cracked = np.empty(len(rays), bool)
+    mark_cracks(rays, material, cracked)
+    found = (rays["strength"] > 0) & ~cracked
+    gap = cracked | (~found & (material < _GROUND_LIKE))
     along = patch.shrink * directions(len(rays))
-    touched, covered = _near(centre + rays["expected"] * along, rays, found, neighbours)
-    found, gap = found & ~(touched | covered), gap & ~(touched | covered)
+    touched = covered = np.zeros(len(rays), bool)
+    if neighbours:
+        touched, covered = _near(centre + rays["expected"] * along, rays, neighbours) & ~(found & (abs(ground) < _BARE))
+        found, gap = found & ~(touched | covered), gap & ~(touched | covered)
     points = centre + np.where(found, rays["radius"], rays["expected"]) * along
     return Outline(centre, points, found, gap, touched & ~covered, _blur(rays, found, patch.shrink))
 
@@ -91,21 +96,18 @@ def _fan(count: int) -> tuple[np.ndarray, np.ndarray]:
     return rays, np.column_stack([np.ones(count), *waves])
 
 
-def _near(
-    places: np.ndarray, rays: np.ndarray, found: np.ndarray, neighbours: Sequence[Neighbour]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rays that a neighbour touches, and those that it may cover."""
-    touched, covered = np.zeros((2, len(places)), bool)
+def _near(places: np.ndarray, rays: np.ndarray, neighbours: Sequence[Neighbour]) -> np.ndarray:
+    """Two rows: the rays that a neighbour may touch, and those that it may cover."""
+    touched, covered = marks = np.zeros((2, len(places)), bool)
     for neighbour in neighbours:
         clearance = np.abs(places - neighbour.place) - neighbour.radius
         if neighbour.is_round:
             is_overlap = clearance.min() < -_OVERLAP_PX - 0.02 * neighbour.radius
             (covered if is_overlap else touched)[clearance < _CONTACT_PX] = True
         else:
-            covered |= (clearance < _CONTACT_PX) & (
-                ~found | (np.abs(rays["radius"] - rays["expected"]) > _DISTURBED_PX)
-            )
-    return touched, covered
+            disturbed = (rays["strength"] == 0) | (np.abs(rays["radius"] - rays["expected"]) > _DISTURBED_PX)
+            covered |= (clearance < _CONTACT_PX) & disturbed
+    return marks
 
 
 def _blur(rays: np.ndarray, found: np.ndarray, shrink: int) -> tuple[float, float]:

@@ -8,6 +8,8 @@ MAX_REACH = 40
 _MARGIN = 3  # samples beyond the reach, for the slope filter and the peak's neighbours
 _NEAR = 3.0  # an edge this far from the expected radius counts for half
 _BESIDE = 3  # where the levels on either side of the expected radius are read
+_ASIDE = 5  # rays from a crack to the sound material with which it is compared
+_CRACK_DEPTH, _CRACK_SCATTERS = 0.3, 7.0
 
 RAY = np.dtype(
     [
@@ -61,3 +63,16 @@ def _place_edge(slopes: np.ndarray, half: int, reach: int, least: float, ray: Re
         before, peak, after = slopes[best - 1], slopes[best], slopes[best + 1]
         ray.radius += best - half + 0.5 * (after - before) / (2 * peak - before - after)
         ray.strength, ray.flatness = peak, max(before, 0.0) * max(after, 0.0) / (peak * peak)
+
+
+@kernel
+def mark_cracks(rays: np.ndarray, material: np.ndarray, cracked: np.ndarray) -> None:
+    """A cut narrower than the blur leaves the edge in its place, but fainter, with a dip in the material behind it."""
+    count, scatter = rays.size, 0.0
+    for i in range(count):
+        scatter += min(abs(material[i] - material[i - _ASIDE]), _CRACK_DEPTH) / count
+    for i in range(count):
+        ray, before, after = rays[i], i - _ASIDE, (i + _ASIDE) % count
+        dips = min(material[before], material[after]) - material[i] > max(_CRACK_DEPTH, _CRACK_SCATTERS * scatter)
+        fades = ray.strength < (1 - _CRACK_DEPTH) * min(rays[before].strength, rays[after].strength)
+        cracked[i] = dips and fades and abs(ray.radius - ray.expected) < 1

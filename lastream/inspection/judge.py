@@ -8,7 +8,8 @@ from lastream.inspection.recipe import Check, Recipe
 from lastream.inspection.verdict import Reason, Verdict
 
 _DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
-_LOCAL = ("rim_defect", "roundness", "least_wall")  # quantities that one small flaw can decide
+_FOLLOW_FLAWS = ("roundness", "least_wall")  # a burr or a chip breaks these too, and is the better reason
+_LOCAL = ("rim_defect", *_FOLLOW_FLAWS)  # quantities that one small flaw can decide
 _FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance
 _CONTACT_PX = 2.5  # a flaw of this height can hide where two parts touch
 _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
@@ -29,7 +30,8 @@ def examine(part: Measurement, recipe: Recipe) -> list[Finding]:
     """All that stands between a part and a PASS."""
     findings = [*_whole(part, recipe)]
     if part.hidden < _MOSTLY_SEEN:
-        checks = (check for check in recipe.checks() if check.quantity in part.px)
+        checks = [check for check in recipe.checks() if check.quantity in part.px]
+        checks.sort(key=lambda check: check.quantity in _FOLLOW_FLAWS)
         findings += [finding for check in checks if (finding := _apply(check, part, recipe.guard_sigmas))]
     return [*findings, *_seen_well(part, recipe)]
 

@@ -70,7 +70,7 @@ def test_a_flaw_is_named_placed_and_sized_and_leaves_the_diameters(kind, rim, he
     assert (sizes["outer_diameter"], sizes["inner_diameter"]) == pytest.approx((80, 40), abs=0.1)
 
 
-@pytest.mark.parametrize("width", [2, 5, 25])
+@pytest.mark.parametrize("width", [1.2, 2, 5, 25])
 def test_a_cut_is_a_gap(width):
     assert measure(expose(scene(minus(WASHER, slit(width, 1.0))))).defect.kind == "gap"
 
@@ -88,6 +88,10 @@ def test_a_neighbour_is_no_defect(apart, touched, is_hidden):
     assert (part.touched, part.hidden > 0) == (touched, is_hidden)
     assert part.defect.height_px < 0.3
     assert values(part)["outer_diameter"] == pytest.approx(80, abs=0.06)
+
+
+def test_the_circle_of_a_fragment_beside_it_hides_nothing():
+    assert measure(expose(scene(WASHER)), [Neighbour(complex(X + 60, Y), 40)]).hidden == 0
 
 
 def test_optics():
