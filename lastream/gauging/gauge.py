@@ -66,17 +66,16 @@ class Gauge:
         return None
 
     def _fit(self, outline: Outline, circle: Circle, is_bore: bool, is_thin: bool, scale: float | None) -> _Rim:
-        points = np.append(outline.points, outline.centre)
-        if self._calibration and scale:
-            points = (
-                np.ascontiguousarray(self._calibration.to_mm(points.view(float).reshape(-1, 2))).view(complex)[:, 0]
-                / scale
-            )
-        growth = np.mean(np.square(outline.blur_px)) / (2 * circle.radius)  # blur draws a curved edge inwards
+        points, centre = outline.points, outline.centre
+        if scale and self._calibration and not self._calibration.uniform:
+            in_mm = self._calibration.to_mm(np.append(points, centre).view(float).reshape(-1, 2))
+            rectified = np.ascontiguousarray(in_mm).view(complex)[:, 0] / scale
+            points, centre = rectified[:-1], rectified[-1]
+        growth = math.hypot(*outline.blur_px) ** 2 / (4 * circle.radius)  # blur draws a curved edge inwards
         if is_thin:  # the two sides also push each other apart, which the detector has allowed for
             growth = circle.radius - fit_shape(outline, outline.points, outline.centre, 0.0).radius
         growth += self._edge_offset if is_bore else -self._edge_offset
-        return _Rim(outline, fit_shape(outline, points[:-1], points[-1], float(growth)), is_bore)
+        return _Rim(outline, fit_shape(outline, points, centre, float(growth)), is_bore)
 
 
 def is_whole(shape: tuple[int, ...], x: float, y: float, radius: float) -> bool:

@@ -25,7 +25,7 @@ from lastream.tracking import PartInView, PartRecord
 
 Value = TypeVar("Value")
 
-VIEWS_WANTED = 8
+VIEWS_WANTED = 6
 _LEAST_VIEWS = 2  # parts with fewer are measured at once; the others take turns, one in a frame
 _MAX_AT_ONCE = 3
 _FILLS = 1.3  # a thing's outer rim is its outline if the thing is no more than this much larger
@@ -77,14 +77,15 @@ class Inspector:
     def observe(self, image: np.ndarray, in_view: Sequence[PartInView]) -> None:
         """Call this for each frame, before `judge`. It measures a few of the parts, those that need it most."""
         self._take(image, in_view)
-        waiting = []
+        waiting, is_busy = [], False
         for part in in_view:
             if part.seen and part.id not in self._judged:
                 dossier = self._note(part)
+                is_busy |= part.counted  # `judge` is about to measure it, which is enough for one frame
                 if self._is_measurable(part) and sum(map(is_clear, dossier.views)) < VIEWS_WANTED:
                     waiting.append((dossier.looks, part.id))
         for rank, (looks, number) in enumerate(sorted(waiting)[:_MAX_AT_ONCE]):
-            if rank == 0 or looks < _LEAST_VIEWS:
+            if (rank == 0 and not is_busy) or looks < _LEAST_VIEWS:
                 self._look(self._in_view[number], self._dossiers[number])
 
     def judge(self, record: PartRecord) -> JudgedPart:
