@@ -113,15 +113,19 @@ def _sizes(parts: Sequence[_Rim]) -> dict[str, Quantity]:
 def _worst_defect(parts: Sequence[_Rim], centre: complex) -> Defect:
     """A gap is as deep as the wall or, on a part without a bore, as the radius."""
     depth = parts[0].shape.radius - (parts[1].shape.radius if len(parts) > 1 else 0.0)
-    defects = []
-    for outline, shape, is_bore in parts:
-        heights = np.where(outline.gap, np.inf, np.abs(shape.defects))
-        gaps = np.flatnonzero(outline.gap)
-        worst = gaps[len(gaps) // 2] if len(gaps) else heights.argmax()
-        place, rim = outline.points[worst] - centre, "inner" if is_bore else "outer"
-        if len(gaps):
-            defects.append(Defect("gap", rim, place.real, place.imag, depth))
-        else:
-            kind = "burr" if (shape.defects[worst] > 0) != is_bore else "chip"
-            defects.append(Defect(kind, rim, place.real, place.imag, float(heights[worst])))
+    defects = [_worst_on(part, centre, depth) for part in parts]
     return max(defects, key=lambda defect: (defect.kind == "gap", defect.height_px))
+
+
+def _worst_on(part: _Rim, centre: complex, depth: float) -> Defect:
+    outline, shape, is_bore = part
+    gaps = np.flatnonzero(outline.gap)
+    worst = gaps[len(gaps) // 2] if len(gaps) else np.abs(shape.defects).argmax()
+    place, outwards = outline.points[worst] - centre, float(shape.defects[worst])
+    return Defect(
+        "gap" if len(gaps) else "burr" if (outwards > 0) != is_bore else "chip",
+        "inner" if is_bore else "outer",
+        place.real,
+        place.imag,
+        depth if len(gaps) else abs(outwards),
+    )

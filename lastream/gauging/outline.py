@@ -112,7 +112,7 @@ def _near(places: np.ndarray, rays: np.ndarray, neighbours: Sequence[Neighbour])
 
 def _blur(rays: np.ndarray, found: np.ndarray, shrink: int) -> tuple[float, float]:
     """A Gaussian slope of variance v has a flatness of exp(-1/v). Motion makes it vary twice round the rim."""
-    count = max(np.count_nonzero(found), 1)
+    count = max(int(np.count_nonzero(found)), 1)
     mean = float(rays["flatness"] @ found) / count
     swing = 2 * abs(((rays["flatness"] - mean) * found) @ directions(len(rays)) ** 2) / count
     low, high = (-1 / math.log(min(max(flatness, 0.05), 0.98)) for flatness in (mean - swing, mean + swing))

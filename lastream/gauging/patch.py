@@ -46,7 +46,7 @@ def cut_patch(image: np.ndarray, rim: Circle, wall_px: float, shrink: int) -> Pa
     if size < _LEAST_CONTRAST**2:
         return None
     rows, columns = crop_box(image.shape, rim.x, rim.y, 1.3 * rim.radius + 10 * shrink)
-    plane = image[rows, columns].astype(np.float32)
+    plane: np.ndarray = image[rows, columns].astype(np.float32)
     if shrink > 1:
         whole = plane[: len(plane) // shrink * shrink, : plane.shape[1] // shrink * shrink]
         plane = cv2.resize(whole, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)

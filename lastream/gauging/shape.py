@@ -33,7 +33,7 @@ def fit_shape(outline: Outline, points: np.ndarray, origin: complex, growth: flo
     smoothed = origin + spokes * (1 + (defects - residuals + growth) / lengths)
     centre = origin + complex(form[1], form[2])
     radii = np.abs(smoothed - centre)
-    share = max(np.count_nonzero(found), 1) / len(points)
+    share = max(int(np.count_nonzero(found)), 1) / len(points)
     # A partial rim also leaves the centre loose: half of one has 2.3 times the uncertainty, a quarter over 10 times.
     radius_sigma = scatter * np.sqrt(_INDEPENDENT_RAYS / (share * len(points))) / share**1.3
     return Shape(
