@@ -2,6 +2,7 @@
 #   lastream run sim: --config config/simulated-inspection.yaml
 
 simulator:
+  seed: 6
   frames: 480
   end_empty: true
   colour: true

@@ -36,7 +36,7 @@ class Score(NamedTuple):
 def demo_config(frames: int | None) -> Config:
     """Every fault is well beyond the recipe's limits, so each part has one right verdict."""
     diameter_px = DIAMETER_MM / MM_PER_PX
-    belt = {"colour": True, "parts_in_view": 14, "frames": frames, "end_empty": frames is not None}
+    belt = {"seed": 6, "colour": True, "parts_in_view": 14, "frames": frames, "end_empty": frames is not None}
     washers = {"mm_per_px": MM_PER_PX, "min_diameter_px": diameter_px, "max_diameter_px": diameter_px}
     faults = {"bad_share": 0.25, "min_fault_px": 3, "max_fault_px": 5}
     sections = {"simulator": belt | washers | faults, "calibration": {"mm_per_px": MM_PER_PX}, "part": RECIPE}

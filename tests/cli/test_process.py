@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,7 +11,7 @@ import cv2
 import pytest
 
 from lastream.outputs.raw_frames import segments
-from tests.runs import belt, line_count, manifest, sim, table, wait_until
+from tests.runs import ROOT, belt, line_count, manifest, sim, table, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and terminals")
 
@@ -104,3 +105,17 @@ def test_a_missing_system_library_comes_with_its_remedy(spawn, tmp_path):
     process = spawn("demo", env={"PYTHONPATH": str(tmp_path)})
     err = process.communicate(timeout=60)[1]
     assert (process.returncode, "apt-get install libgl1" in err, "Traceback" in err) == (1, True, False)
+
+
+def test_ctrl_c_while_a_driver_hangs_skips_the_interpreters_shutdown(spawn, tmp_path):
+    """If OpenCV returned during the shutdown, the process would abort."""
+    (tmp_path / "sitecustomize.py").write_text("import atexit; atexit.register(print, 'shutting down')")
+    env = {"PYTHONPATH": os.pathsep.join((str(tmp_path), str(ROOT)))}
+    assert "shutting down" in spawn("--version", env=env).communicate(timeout=60)[0]
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        process = spawn("run", f"rtsp://127.0.0.1:{silent.getsockname()[1]}/a", "--no-display", env=env)
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            out, err = process.communicate(timeout=60)
+    assert (process.returncode, "shutting down" in out, "Traceback" in err) == (130, False, False)

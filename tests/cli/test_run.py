@@ -37,13 +37,6 @@ def test_the_shipped_clip(cli, tmp_path):
     assert [row["crossed"] for row in table(tmp_path / "out/parts.csv")] == ["true"] * CLIP_PARTS
 
 
-def test_the_demo_ends_by_itself_without_a_window(cli, monkeypatch):
-    monkeypatch.setattr(demo, "HEADLESS_FRAMES", 20)
-    status, out, _ = cli("demo")
-    assert status == 0
-    assert "end of source" in out
-
-
 def test_parts_in_view_at_the_frame_limit_are_recorded_apart(cli, tmp_path):
     out = cli("run", sim(paced=False), "--max-frames", 25, "--out", "out").out
     totals = manifest(tmp_path / "out")["totals"]

@@ -1,7 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from lastream.gauging.measurement import Defect, Measurement, Optics
+from lastream.inspection.verdict import JudgedPart, Reason, Verdict
 from lastream.outputs.overlay import Overlay, panels, style
+from lastream.runtime.tally import Tally
 from lastream.tracking import PartInView, Region
 from tests.runs import report
 
@@ -64,3 +69,25 @@ def test_a_fault_shows_a_banner_even_before_the_first_frame():
     assert share_of(overlay.draw(None, fault="lost"), style.FAULT) > 0.1
     assert share_of(overlay.draw(seen, fault="lost"), style.FAULT) > 0.1
     assert share_of(overlay.draw(seen), style.FAULT) == 0
+
+
+def judged_picture(verdict, *reasons):
+    """Of a part at (300, 300) whose worst place is on its right."""
+    measurement = Measurement({}, None, Optics(1, 0, 100, 0), Defect("burr", "outer", 50, 0, 2))
+    place = (7, 0, 0.0, 300, 300, 100, None, True)
+    judged = JudgedPart(*place, verdict=verdict, reasons=reasons, measurement=measurement)
+    part = {"track_ids": [7], "in_view": [PartInView(7, 300, 300, 50, True)], "verdicts": {7: judged}}
+    seen = report(np.zeros((600, 800), np.uint8), circles=[(300, 300, 50)], **part)
+    return Overlay("").draw(replace(seen, tally=Tally()))[-panels.FOOTER_HEIGHT - 600 : -panels.FOOTER_HEIGHT]
+
+
+@pytest.mark.parametrize("verdict", Verdict)
+def test_a_part_has_the_colour_of_its_verdict_alone(verdict):
+    picture = judged_picture(verdict)
+    assert [other for other, colour in style.VERDICTS.items() if share_of(picture, colour)] == [verdict]
+
+
+def test_a_defect_is_ringed_only_if_the_part_failed_for_it():
+    rows, columns = np.nonzero((judged_picture(Verdict.FAIL, Reason.ROUNDNESS, Reason.BURR) == style.INK).all(axis=2))
+    assert (columns.mean(), rows.mean()) == pytest.approx((350, 300), abs=1)
+    assert share_of(judged_picture(Verdict.FAIL, Reason.ROUNDNESS), style.INK) == 0

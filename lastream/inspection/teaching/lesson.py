@@ -61,7 +61,15 @@ def learn(samples: Sequence[Sample]) -> Lesson:
     taught = [teach_limits(name, seen, outer.median, flaw, Recipe().guard_sigmas) for name, seen in series.items()]
     lesson = Lesson(len(good), taught, bore, _blur_limit(good), strays, assess_optics(good), [])
     warnings = _warnings(outer, len(samples) - len(whole), with_bore if bore is None else 0)
-    return replace(lesson, warnings=[*warnings, *_trial(lesson.recipe, good)])
+    return replace(lesson, warnings=[*warnings, *_trial(lesson.recipe, good), *_poor_picture(lesson.optics)])
+
+
+def _poor_picture(optics: Sequence[Finding]) -> Iterator[str]:
+    if topics := [finding.topic.lower() for finding in optics if finding.advice]:
+        yield (
+            f"The picture is poor ({', '.join(topics)}), which widens or shifts the limits, so bad parts may pass. "
+            "Improve it and teach again."
+        )
 
 
 def _blur_limit(samples: Sequence[Sample]) -> float:

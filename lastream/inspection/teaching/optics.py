@@ -10,6 +10,7 @@ from lastream.inspection.teaching.sample import Sample
 
 SHARP_PX = 1.5
 STILL_PX = 2.0  # of smear, which is as much as 0.6 px of blur
+STILL_BLURS = 2.0  # a smear of fewer times the blur adds little to it, and cannot be told from noise
 AIMED_SMEAR_PX = 1.0
 CLEAR_LEVELS = 40
 UNCLIPPED_SHARE = 0.1
@@ -54,7 +55,7 @@ def _contrast(optics: Optics) -> Finding:
 
 def _motion(optics: Optics) -> Finding:
     figure = f"parts are smeared over {optics.smear_px:.1f} px"
-    if optics.smear_px <= STILL_PX:
+    if optics.smear_px <= max(STILL_PX, STILL_BLURS * optics.blur_px):
         return Finding("Motion", figure, "")
     share = AIMED_SMEAR_PX / optics.smear_px
     return Finding(

@@ -12,7 +12,7 @@ from lastream.outputs.overlay.marks import View
 from lastream.tracking import PartInView
 
 GAP = 5  # on the screen, between a part and its frame
-DEFECT_RING = 9
+DEFECT_RING = 12
 LOCAL = {Reason.BURR, Reason.CHIP, Reason.GAP}
 SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 DIAMOND = np.array([(0, -1), (1, 0), (0, 1), (-1, 0)]) * math.sqrt(2)
@@ -38,13 +38,14 @@ def draw_verdict(view: View, part: PartInView, judged: JudgedPart) -> None:
 
 
 def _reasons(judged: JudgedPart) -> str:
-    """The gravest, and how many more there are."""
-    first, more = "".join(judged.reasons[:1]).replace("_", " "), len(judged.reasons) - 1
+    """The defect that is marked, or else the gravest, and how many more there are."""
+    reasons = sorted(judged.reasons, key=lambda reason: reason not in LOCAL)
+    first, more = "".join(reasons[:1]).replace("_", " "), len(reasons) - 1
     return f"{first} +{more}" if more > 0 else first
 
 
 def _draw_defect(view: View, x: float, y: float) -> None:
-    for colour, thickness in ((style.PANEL, 4), (style.INK, 2)):
+    for colour, thickness in ((style.PANEL, 3), (style.INK, 2)):
         cv2.circle(
             view.pixels, view.fixed(x, y), DEFECT_RING << marks.SHIFT, colour, thickness, cv2.LINE_AA, marks.SHIFT
         )

@@ -1,0 +1,35 @@
+import csv
+from functools import partial
+
+from lastream import sources
+from lastream.assembly.demo import demo_config, score
+from lastream.cli import demo
+from lastream.config import load_config
+from lastream.simulation.belt import Belt
+from tests.runs import ROOT, belt, manifest
+
+
+def test_the_demo_ends_by_itself_and_passes_the_good_parts_alone(cli, tmp_path, monkeypatch):
+    unpaced = partial(sources.open_source, "sim:paced=false")  # so that a busy machine drops no frame
+    monkeypatch.setattr(sources, "open_source", lambda _, **settings: unpaced(**settings))
+    monkeypatch.setattr(demo, "HEADLESS_FRAMES", 240)
+    status, out, _ = cli("demo", "--out", "out")
+    faults = [part.fault for part in Belt(demo_config(240).simulator).parts]
+    good, bad = faults.count(""), len(faults) - faults.count("")
+    assert (status, "end of source" in out, good > bad > 1) == (0, True, True)
+    assert f"{good} of {good} good parts passed, and 0 of {bad} bad ones" in out
+    assert manifest(tmp_path / "out")["totals"]["verdicts"] == {"PASS": good, "FAIL": bad, "UNKNOWN": 0}
+
+
+def test_the_score_notices_a_wrong_pass_a_double_and_a_missed_part(tmp_path):
+    source = belt(frames=60, bad_share=1.0, start_fill=1.0)
+    _, x, y = next(placed for placed in source.placed(0) if placed.part in source.parts)
+    with (tmp_path / "parts.csv").open("w", newline="") as file:
+        row = (0, x, y, "true", "PASS")
+        csv.writer(file).writerows([("frame", "x_px", "y_px", "crossed", "verdict"), row, row])
+    found = score(tmp_path, source, to_the_end=True)
+    assert (found.bad, found.extra, found.missed, found.sound) == ({"PASS": 1}, 1, len(source.parts) - 1, False)
+
+
+def test_the_shipped_example_is_the_demos_job():
+    assert load_config(ROOT / "config/simulated-inspection.yaml") == demo_config(demo.HEADLESS_FRAMES)
