@@ -27,6 +27,8 @@ Place = tuple[str | int, ...]
 MAX_CHARACTERS = 100_000
 MAX_VALUES = 20_000  # with aliases expanded
 MAX_PROBLEMS = 10
+LIMIT_PLACES = {("part", f"{name}_{unit}") for name in QUANTITIES for unit in ("mm", "px")}
+FLAWS = ("bore_offset", "roundness", "rim_defect")
 SECRET_KEY = re.compile(r"pass|secret|token", re.IGNORECASE)
 
 
@@ -51,6 +53,9 @@ class Config(BaseModel):
                 "no limit is set, so every round part would pass. Give one, such as `rim_defect_px: {max: 1}`, "
                 "or remove the section to count without verdicts"
             )
+        for name, unit, limits in recipe.checks() if recipe else ():
+            if name in FLAWS and limits.max is None:
+                raise ValueError(f"{name}_{unit} has only min: {limits.min:g}, so the worst parts would pass. Give max")
         return recipe
 
 
@@ -76,12 +81,11 @@ def load_config(path: Path | None, base: Config | None = None) -> Config:
 
 
 def _refuse_blank_limits(document: "_Document", path: Path) -> None:
-    """A limit whose min and max were commented out, or lost their indent, would stop judging in silence."""
-    recipe = document.sections.get("part")
-    for key, value in recipe.items() if isinstance(recipe, dict) else ():
-        if value is None and key in Recipe.model_fields and key.rpartition("_")[0] in QUANTITIES:
-            where = _located(str(path), ("part", key), document.lines)
-            raise ConfigError(f"{where}part.{key} is empty. Give it min, max or both, or remove it.")
+    """A limit whose min and max were left blank, commented out or lost their indent would stop judging in silence."""
+    for place in document.blanks:
+        if place[:2] in LIMIT_PLACES and place[2:] in ((), ("min",), ("max",)):
+            where, wanted = _located(str(path), place, document.lines), "a number" if place[2:] else "min, max or both"
+            raise ConfigError(f"{where}{_dotted(place)} is empty. Give it {wanted}, or remove it.")
 
 
 def _expanded(file: str) -> Path:
@@ -107,6 +111,7 @@ class _Document:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.lines: dict[Place, int] = {}
+        self.blanks: list[Place] = []  # with no value at all, not even `null`
         try:
             root = yaml.compose(self._read(), yaml.SafeLoader)
             sections = self._value(root, ()) if root else None
@@ -139,6 +144,8 @@ class _Document:
             return [self._value(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place)
+        if not node.value:
+            self.blanks.append(place)
         return None if node.tag.endswith(":null") else node.value
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, object]:
@@ -167,7 +174,9 @@ def _describe(problem: ErrorDetails) -> str:
     if kind == "missing":
         return f"{key} is missing from {value}."
     if kind == "model_type":
-        return f"{key} is {value}, but must hold `key: value` lines with the keys {', '.join(_keys_at(place))}."
+        keys = ", ".join(_keys_at(place))
+        space = " Put a plain space after the colon." if re.match(r"\w+:(?![ /])", str(problem["input"])) else ""
+        return f"{key} is {value}, but must hold `key: value` lines with the keys {keys}.{space}"
     if kind == "value_error":
         return f"in {key}, {problem['ctx']['error']}."
     if kind == "bool_parsing":
@@ -178,8 +187,12 @@ def _describe(problem: ErrorDetails) -> str:
 
 
 def _hint(key: str, allowed: list[str]) -> str:
+    if allowed == ["min", "max"] and key.lower() in ("nominal", "tolerance", "tol", "target"):
+        return " Write 20 +/- 0.1 as {min: 19.9, max: 20.1}."
     if key.isdecimal():
         return " Is it the rest of a number? Write numbers with a decimal point."
+    if ":" in key:
+        return " Put a plain space after the colon."
     homes = [name for name in Config.model_fields if key in _keys_at((name,))]
     close = [] if homes else get_close_matches(key.lower(), allowed, n=1)
     return f" It belongs under {' or '.join(homes)}." if homes else f" Did you mean {close[0]}?" if close else ""

@@ -2,12 +2,13 @@ import re
 
 import pytest
 
+from lastream.assembly import Job
 from lastream.config import Config, load_config
 from lastream.errors import ConfigError
 from lastream.inspection.recipe import Recipe
 from tests.runs import ROOT
 
-EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))
+EXAMPLES = sorted((ROOT / "config").iterdir())
 
 
 @pytest.fixture
@@ -21,8 +22,10 @@ def load(tmp_path):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
-def test_every_example_loads(path):
-    assert load_config(path).model_fields_set
+def test_every_example_loads_as_a_job(path):
+    config = load_config(path)
+    assert config.model_fields_set
+    assert Job(config).judges == ("\npart:" in path.read_text())
 
 
 def test_the_reference_example_holds_the_defaults():
@@ -85,6 +88,11 @@ def test_a_file_from_windows_and_any_spelling_of_a_number(load, twelve):
         ("part: {outer_diameter: {max: 20}}", ["Did you mean outer_diameter_"]),
         ("part: {rim_defect_mm: {max: 0,25}}", ["decimal point"]),
         ("part:\n  outer_diameter_px: {max: 9}\n  rim_defect_px:\n", ["rim_defect_px is empty"]),
+        ("part:\n  outer_diameter_px:\n    min: 9\n    max:\n", ["line 4", "outer_diameter_px.max is empty", "number"]),
+        ("part: {rim_defect_mm: {min: 0.2}}", ["rim_defect_mm has only min: 0.2", "Give max"]),
+        ("part: {rim_defect_mm: {max:0.2}}", ["max:0.2", "space after the colon"]),
+        ("calibration:\n  mm_per_px:\u00a00.2", ["mm_per_px", "plain space"]),
+        ("part: {outer_diameter_mm: {nominal: 20}}", ["outer_diameter_mm.nominal", "{min: 19.9, max: 20.1}"]),
         ("calibration: {mm_per_px: 0}", ["calibration.mm_per_px is 0", "greater than"]),
         ("- 1", ["must be a YAML mapping"]),
         ("[1]: 2", ["a key must be a name"]),

@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.cli import demo
 from tests.runs import ROOT, belt, manifest, sim, table
 
 BELT = {"frames": 90, "end_empty": True}
