@@ -10,11 +10,11 @@ import numpy as np
 from lastream.errors import InputError
 from lastream.frame import Frame
 from lastream.geometry import Circle
-from lastream.imaging.oblique import Stretch, ViewSettings
+from lastream.imaging.oblique import Stretch, ViewSettings, Window
 from lastream.imaging.planes import check_image
 from lastream.inspection.verdict import JudgedPart
 from lastream.objects import ObjectSettings
-from lastream.objects.finder import ObjectFinder
+from lastream.objects.finder import ObjectFinder, warm_up
 from lastream.objects.sight import CircleFinder, Sight
 from lastream.tracking import CountingSettings, PartInView, PartRecord, Region
 from lastream.tracking.counter import PartCounter
@@ -80,6 +80,8 @@ class Pipeline:
         self._stream: tuple[Sight, PartCounter] | None = None
         self._size = (0, 0)
         self._counted = self._uncrossed = 0
+        if inspector and inspector.recipe:
+            warm_up()
 
     def step(self, frame: Frame) -> FrameResult:
         """Raises ConfigError if the region, the counting line or the calibration does not fit the frame."""
@@ -149,11 +151,23 @@ class Pipeline:
         height, width = image.shape[:2]
         region, inspector = self._counting.region, self._inspector
         centre = resolve_view(region, width, height).centre
-        window = (region.x_px, region.y_px, region.width_px, region.height_px) if region else (0, 0, width, height)
-        stretch = Stretch(self._view, *window)
+        stretch = self._stretch_for(width, height)
         if not (inspector and inspector.recipe):
             return Sight(self._detector, stretch, None)
         mm_per_px = inspector.calibration.mm_per_px(centre.real, centre.imag) if inspector.calibration else None
         part_px, least_px = inspector.size_px(width, height), self._objects.least_px(mm_per_px)
-        objects = ObjectFinder(stretch.width, stretch.height, part_px, least_px, self._objects.min_contrast_levels)
+        least_contrast = self._objects.min_contrast_levels
+        objects = ObjectFinder(stretch.width, stretch.height, part_px, least_px, least_contrast, stretch.shown())
         return Sight(self._detector, stretch, objects)
+
+    def _stretch_for(self, width: int, height: int) -> Stretch:
+        """A calibration that shows a steep tilt says more than the `view` section can."""
+        region, calibration = self._counting.region, self._inspector.calibration if self._inspector else None
+        window = Window(0, 0, width, height)
+        if region:
+            window = Window(region.x_px, region.y_px, region.width_px, region.height_px)
+        if calibration and not calibration.uniform:
+            calibration.check_size(width, height)
+            if stretch := Stretch.from_plane(window, calibration.to_mm):
+                return stretch
+        return Stretch.from_settings(window, self._view)

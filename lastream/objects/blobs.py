@@ -38,13 +38,6 @@ def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
     return cv2.threshold(contrast, threshold, 255, cv2.THRESH_BINARY)[1]
 
 
-def foreground(scene: Scene) -> np.ndarray:
-    """The cells that differ from the ground, less the narrow valleys between things that nearly touch."""
-    banks = cv2.morphologyEx(scene.contrast, cv2.MORPH_CLOSE, square(3))
-    valleys = cv2.compare(cv2.subtract(banks, scene.contrast), scene.contrast, cv2.CMP_GT)
-    return cv2.subtract(above(scene.contrast, scene.threshold), valleys)
-
-
 def find_blobs(mask: np.ndarray, scene: Scene) -> tuple[list[Blob], np.ndarray | None]:
     """The blobs that are things, and a mask of the cells that show the ground to have changed, if any do."""
     things, changed = [], None

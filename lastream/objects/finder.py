@@ -1,44 +1,32 @@
 """From a frame and its circles to the things in it."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import compress
-from statistics import median
 
 import cv2
 import numpy as np
 
+from lastream import jit
 from lastream.geometry import Circle
-from lastream.objects.blobs import Blob, Scene, above, fill, find_blobs, foreground, is_faint
+from lastream.objects.blobs import Blob, Scene, above, fill, find_blobs, is_faint
 from lastream.objects.cells import Grid, square
 from lastream.objects.ground import Departure, Ground
-from lastream.objects.things import (
-    WHOLE_SCORE,
-    as_sighting,
-    find_holders,
-    has_size,
-    is_convincing,
-    rings,
-    without_fringes,
-)
+from lastream.objects.masks import clear_shadows, clear_valleys
+from lastream.objects.norms import LEAST_SHARE, Norms
+from lastream.objects.rims import WHOLE_SCORE, Rims, find_discs, find_shadows, has_size, is_convincing
+from lastream.objects.things import as_sighting, find_holders, without_fringes
 from lastream.tracking.sightings import Sighting, Things, group_circles
 
-LEAST_SHARE = 0.15  # of the part's diameter
-LEAST_VIEW_SHARE = 0.03  # of the view's shorter side, until a part has been seen
-USUAL_CONTRAST = 24.0  # levels; fainter marks are the belt's own
-LEAST_CONTRAST = 6.0
-PART_CONTRAST_SHARE = 0.4  # lowers the threshold where the parts themselves are faint
-NOISE_SIGMAS = 5.0
 SHADOW_RADII = 1.6
-SHADOW_DEPTH = 0.6  # the share of the light that a shadow may take
-LESSON_FRAMES = 4
-PARTS_REMEMBERED = 64
+# The parts are studied, and the ground is learnt, once in this many frames. They take turns, to keep frames even.
+ROUND_FRAMES = 6
 
 
 class ObjectFinder:
     """For the frames of one stream, in order, or for one still.
 
-    `part_px` is the good part's diameter. Without it, that of the round things seen lately is used.
+    `part_px` is the good part's diameter. `shown` masks the pixels that show the scene, if some are only padding.
     """
 
     def __init__(
@@ -48,37 +36,37 @@ class ObjectFinder:
         part_px: float | None = None,
         least_px: float | None = None,
         least_contrast: float | None = None,
+        shown: np.ndarray | None = None,
     ) -> None:
-        self._set_part_px, self._set_least_px, self._set_contrast = part_px, least_px, least_contrast
         self._grid = Grid(width, height, least_px or (part_px and LEAST_SHARE * part_px))
+        self.cell_px = self._grid.cell_px
+        self.norms = Norms(self._grid, part_px, least_px, least_contrast)
+        self._shown = None if shown is None else above(self._grid.reduce(shown)[0], 254)
         self._ground: Ground | None = None
         self._planes = np.empty((1, 0, 0), np.uint8)
         self._frames = 0
-        self._sizes: deque[float] = deque(maxlen=PARTS_REMEMBERED)
-        self._contrasts: deque[float] = deque(maxlen=PARTS_REMEMBERED)
-        self.part_px, self._part_contrast = part_px, 255.0
 
     def find(self, image: np.ndarray, circles: Sequence[Circle]) -> Things:
         rounds, numbers = group_circles(circles)
-        rims = [sighting.rims[0] for sighting in rounds]
+        outer, norms = [sighting.rims[0] for sighting in rounds], self.norms
         self._planes = planes = self._grid.reduce(image)
-        ground = self._ground_for(planes, rims)
+        ground = self._ground_for(planes, outer)
         departure = ground.compare(planes)
-        contrast = cv2.max(departure.lighter, departure.darker)
-        is_lesson, self._frames = self._frames % LESSON_FRAMES == 0, self._frames + 1
-        rim_contrasts = self._rim_contrasts(contrast, rims)
-        if is_lesson:
-            self._study_parts(rims, rim_contrasts, contrast)
-        threshold = self._threshold(departure)
-        scene = Scene(planes, contrast, departure.darker, threshold, self._least_px() / self._grid.cell_px)
-        # A circle with bare ground inside its rim, such as a round window, must not hide what lies within it.
-        is_disc = [c > threshold and is_convincing(r, self.part_px) for r, c in zip(rims, rim_contrasts, strict=True)]
-        blobs, changed = self._blobs_beside(list(compress(rims, is_disc)), scene, departure)
+        rims = Rims.read(outer, self._grid, departure.contrast)
+        turn, self._frames = self._frames % ROUND_FRAMES, self._frames + 1
+        if turn == 0:
+            norms.study(rims, departure.contrast)
+        threshold = norms.threshold(departure.noise)
+        scene = Scene(planes, departure.contrast, departure.darker, threshold, norms.least_px / self._grid.cell_px)
+        is_disc = self._discs(rims, threshold, departure)
+        blobs, changed = self._blobs_beside(rims, is_disc, scene, departure)
         if changed is not None:
             ground.adopt(planes, changed, machinery=False)
-        if is_lesson:
-            ground.learn(planes, above(contrast, threshold))
-        sightings, renumbered = self._assemble(rounds, is_disc, blobs, scene)
+        elif turn == ROUND_FRAMES // 2:
+            taken = above(departure.contrast, threshold)
+            self._grid.paint(taken, rims.cells[is_disc], 255)
+            ground.learn(planes, taken)
+        sightings, renumbered = self._assemble(rounds, rims, is_disc, blobs, scene)
         return Things(sightings, [renumbered[number] for number in numbers])
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
@@ -88,75 +76,69 @@ class ObjectFinder:
             self._ground.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)), machinery=True)
 
     def _ground_for(self, planes: np.ndarray, rims: list[Circle]) -> Ground:
-        if self._ground is None or not self._ground.fits(planes):
-            covered = np.zeros(self._grid.shape, np.uint8)
-            widest = max(0.6 * (self.part_px or 0), 0.25 * self._grid.cell_px * min(self._grid.shape))
-            self._grid.paint(covered, (r for r in rims if r.radius <= widest and is_convincing(r, self.part_px)), 1)
+        if self._ground is None or not self._ground.follow_exposure(planes):
+            grid, part_px = self._grid, self.norms.part_px
+            widest = max(0.6 * (part_px or 0), 0.25 * grid.cell_px * min(grid.shape))
+            parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
+            covered = np.zeros(grid.shape, np.uint8)
+            grid.paint(covered, grid.circles_in_cells(parts), 1)
             self._ground, self._frames = Ground(planes, covered), 0
         return self._ground
 
-    def _rim_contrasts(self, contrast: np.ndarray, rims: list[Circle]) -> list[int]:
-        """Just inside each rim, where it is high: part of the rim may be missing."""
-        readings = np.sort(self._grid.read(contrast, rings(rims, -0.75 * self._grid.cell_px)), axis=1)
-        return readings[:, 3 * readings.shape[1] // 4].tolist()
+    def _discs(self, rims: Rims, threshold: float, departure: Departure) -> list[bool]:
+        is_disc = find_discs(rims, threshold, self.norms.part_px)
+        for n in find_shadows(rims, self._grid, departure.darker, self._shade(threshold, departure)):
+            is_disc[n] = False
+        return is_disc
 
-    def _study_parts(self, rims: list[Circle], contrasts: list[int], contrast: np.ndarray) -> None:
-        """Learn the parts' size and contrast from whole circles with bare belt beside them."""
-        outside = np.sort(self._grid.read(contrast, rings(rims, 2.5 * self._grid.cell_px)), axis=1)
-        whole = [
-            (rim, inside)
-            for rim, inside, beside in zip(rims, contrasts, outside[:, outside.shape[1] // 8].tolist(), strict=True)
-            if rim.score >= WHOLE_SCORE and inside > max(LEAST_CONTRAST, 2 * beside)
-        ]
-        if whole and not self._set_part_px:
-            self._sizes.append(2 * _typical_radius([rim.radius for rim, _ in whole]))
-            self.part_px = median(self._sizes)
-        if of_parts := [inside for rim, inside in whole if has_size(rim.radius, self.part_px)]:
-            self._contrasts.append(median(of_parts))
-            self._part_contrast = median(self._contrasts)
-
-    def _threshold(self, departure: Departure) -> float:
-        wanted = min(USUAL_CONTRAST, PART_CONTRAST_SHARE * self._part_contrast)
-        return self._set_contrast or max(wanted, LEAST_CONTRAST, NOISE_SIGMAS * departure.noise)
-
-    def _least_px(self) -> float:
-        by_view = LEAST_VIEW_SHARE * self._grid.cell_px * min(self._grid.shape)
-        return self._set_least_px or (LEAST_SHARE * self.part_px if self.part_px else by_view)
+    def _shade(self, threshold: float, departure: Departure) -> tuple[float, float]:
+        """A shadow is darker than the belt by between these levels."""
+        return threshold, self.norms.deepest_shadow(departure.level)
 
     def _blobs_beside(
-        self, discs: list[Circle], scene: Scene, departure: Departure
+        self, rims: Rims, is_disc: list[bool], scene: Scene, departure: Departure
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round things and their shadows are taken away."""
-        mask = foreground(scene)
-        self._grid.paint(mask, discs, 0)
-        if cv2.countNonZero(cv2.bitwise_and(mask, departure.darker)):
-            near = np.zeros_like(mask)
-            self._grid.paint(near, (disc for disc in discs if has_size(disc.radius, self.part_px)), 255, SHADOW_RADII)
-            deepest = min(SHADOW_DEPTH * departure.level, 0.8 * self._part_contrast)
-            solid = above(departure.darker, deepest) | above(departure.lighter, scene.threshold)
-            mask = cv2.subtract(mask, cv2.subtract(near, solid))
+        grid, discs = self._grid, rims.cells[is_disc]
+        mask = above(scene.contrast, scene.threshold)
+        grid.paint(mask, discs, 0)
+        if self._shown is not None:
+            mask &= self._shown
+        if not cv2.countNonZero(mask):
+            return [], None
+        parts = discs[[has_size(rim.radius, self.norms.part_px) for rim in compress(rims.circles, is_disc)]]
+        clear_shadows(mask, scene.darker, parts, SHADOW_RADII, grid.blur_cells, self._shade(scene.threshold, departure))
+        clear_valleys(mask, scene.contrast)
         blobs, changed = find_blobs(mask, scene)
-        return without_fringes(blobs, discs, self._grid), changed
+        return without_fringes(blobs, discs, grid), changed
 
-    def _assemble(self, rounds: list[Sighting], is_disc: list[bool], blobs: list[Blob], scene: Scene) -> Things:
+    def _assemble(
+        self, rounds: list[Sighting], rims: Rims, is_disc: list[bool], blobs: list[Blob], scene: Scene
+    ) -> Things:
         """All the things, and for each round sighting the number of the thing that it is or belongs to."""
-        holders = find_holders(blobs, [s.rims[0] for s in rounds], is_disc, self._grid, self.part_px)
+        holders = find_holders(blobs, rims, is_disc, self._grid, self.norms.part_px)
         sightings = []
         for number, blob in enumerate(blobs):
             held = [n for n, holder in holders.items() if holder == number]
             circles = [rim for n in held for rim in rounds[n].rims]
-            discs = [rounds[n].rims[0] for n in held if is_disc[n]]
+            discs = [rims.circles[n] for n in held if is_disc[n]]
             sightings.append(as_sighting(blob, circles, discs, self._grid, is_faint(blob, scene)))
-        numbers, least_px = [holders.get(n) for n in range(len(rounds))], self._least_px()
-        for n, sighting in enumerate(rounds):
-            if n not in holders and 2 * sighting.radius >= least_px:
+        numbers, least_px = [holders.get(n) for n in range(len(rounds))], self.norms.least_px
+        for n, (sighting, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
+            # A whole circle is a thing however faint it is. An arc that no blob holds is a shadow's or machinery's.
+            if n not in holders and 2 * rim.radius >= least_px and (is_disc[n] or rim.score >= WHOLE_SCORE):
                 numbers[n] = len(sightings)
                 sightings.append(sighting)
         return Things(sightings, numbers)
 
 
-def _typical_radius(radii: list[float]) -> float:
-    """The median by area, so that crumbs and markings do not outvote the parts."""
-    ordered = np.sort(radii)
-    areas = np.cumsum(ordered**2)
-    return float(ordered[np.searchsorted(areas, areas[-1] / 2)])
+def warm_up(on_compile: Callable[[], None] | None = None) -> None:
+    """Load the kernels, so that none compiles in mid-stream."""
+    jit.load(_exercise_kernels, on_compile)
+
+
+@cache
+def _exercise_kernels() -> None:
+    image = np.zeros((64, 64), np.uint8)
+    image[20:30, 20:40] = 200
+    ObjectFinder(64, 64).find(image, [])

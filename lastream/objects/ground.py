@@ -1,5 +1,6 @@
 """Remembers the bare belt and the machinery round it, and says how far each cell of a frame departs from them."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +10,7 @@ from lastream.objects.bare import estimate_bare
 from lastream.objects.cells import square
 
 SAMPLES = 600
-LEARNING_RATE = 0.25  # at each lesson
+LEARNING_RATE = 0.35  # at each lesson
 SHAKE_CELLS = 2  # machinery may move this far in the picture
 MACHINERY_PLAY = 0.25  # metal glints and clips, so it follows a change of exposure only to within this share
 VERGE_SHARE = 0.04  # of the view's shorter side: beside the rails, where the belt's edge wanders and throws shadows
@@ -21,7 +22,7 @@ MOST_GAIN = 1.8
 class Departure(NamedTuple):
     """One frame against the ground, in levels of 255 and in the colour that differs most."""
 
-    lighter: np.ndarray
+    contrast: np.ndarray  # lighter or darker
     darker: np.ndarray
     noise: float  # standard deviation of the bare belt: its texture and the sensor's noise
     level: float  # of the bare belt
@@ -38,23 +39,23 @@ class Ground:
         self._gain = 1.0
         self._prepare(covered)
 
-    def compare(self, planes: np.ndarray) -> Departure:
-        tones = planes.reshape(-1)[self._probes] + np.float32(PEDESTAL)
-        self._gain = gain = _middle(tones / self._expected)
-        noise = 1.48 * _middle(np.abs(tones - gain * self._expected))
-        flat, offset = planes.reshape(self._low.shape), PEDESTAL * (gain - 1)
-        low, high = self._low, self._high
-        if abs(gain - 1) > 0.02:
-            low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
-        lighter, darker = (d.reshape(planes.shape) for d in (cv2.subtract(flat, high), cv2.subtract(low, flat)))
-        return Departure(lighter.max(axis=0), darker.max(axis=0), noise, gain * self._level + offset)
-
-    def fits(self, planes: np.ndarray) -> bool:
-        """False after a change too great to follow, as when the lamp is switched on."""
+    def follow_exposure(self, planes: np.ndarray) -> bool:
+        """Call it for each new frame. False after a change too great to follow, as when the lamp is switched on."""
         if planes.shape != self._bare.shape:
             return False
-        gain = _middle((planes.reshape(-1)[self._probes] + np.float32(PEDESTAL)) / self._expected)
-        return 1 / MOST_GAIN < gain < MOST_GAIN
+        self._gain = _middle(self._tones(planes) / self._expected)
+        return 1 / MOST_GAIN < self._gain < MOST_GAIN
+
+    def compare(self, planes: np.ndarray) -> Departure:
+        gain, offset = self._gain, PEDESTAL * (self._gain - 1)
+        noise = 1.48 * _middle(np.abs(self._tones(planes) - gain * self._expected))
+        flat, low, high = planes.reshape(self._low.shape), self._low, self._high
+        if abs(gain - 1) > 0.02:
+            low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
+        lighter, darker = (
+            reduce(cv2.max, cv2.subtract(*pair).reshape(planes.shape)) for pair in ((flat, high), (low, flat))
+        )
+        return Departure(cv2.max(lighter, darker), darker, noise, gain * self._level + offset)
 
     def learn(self, planes: np.ndarray, taken: np.ndarray) -> None:
         """Follow the lighting in the frame last compared, but for the cells that things have `taken`."""
@@ -74,31 +75,35 @@ class Ground:
         self._machinery[inside] = machinery
         self._set_limits()
 
+    def _tones(self, planes: np.ndarray) -> np.ndarray:
+        return planes.take(self._probes) + np.float32(PEDESTAL)
+
     def _prepare(self, taken: np.ndarray) -> None:
         """Choose the cells by which exposure and noise are judged."""
         free = self._spots[(taken.reshape(-1)[self._spots] | self._machinery.reshape(-1)[self._spots]) == 0]
         spots = free if len(free) >= SAMPLES // 20 else self._spots
         self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._bare))
         self._expected = self._bare.reshape(-1)[self._probes] + np.float32(PEDESTAL)
-        self._level = _middle(self._expected) - PEDESTAL
+        self._level = _middle(self._expected.copy()) - PEDESTAL
         self._set_limits()
 
     def _set_limits(self) -> None:
-        """A cell is ground if it looks like any ground within reach of a shake."""
+        """A cell is ground if it looks like any ground within reach of a shake, or of the belt's wandering."""
         reach, lows, highs = square(2 * SHAKE_CELLS + 1), [], []
+        near = cv2.dilate(self._machinery, reach) if cv2.countNonZero(self._machinery) else None
         for plane in self._bare:
-            low = cv2.convertScaleAbs(plane)
-            high = low.copy()
-            if self._machinery.any():
-                near = cv2.dilate(self._machinery, reach)
-                cv2.copyTo(cv2.convertScaleAbs(cv2.dilate(low, reach), alpha=1 + MACHINERY_PLAY), near, high)
-                cv2.copyTo(cv2.convertScaleAbs(cv2.erode(low, reach), alpha=1 - MACHINERY_PLAY), near, low)
+            tone = cv2.convertScaleAbs(plane)
+            low, high = cv2.erode(tone, square(3)), cv2.dilate(tone, square(3))
+            if near is not None:
+                cv2.copyTo(cv2.convertScaleAbs(cv2.dilate(tone, reach), alpha=1 + MACHINERY_PLAY), near, high)
+                cv2.copyTo(cv2.convertScaleAbs(cv2.erode(tone, reach), alpha=1 - MACHINERY_PLAY), near, low)
             lows.append(cv2.subtract(low, self._allowance))
             highs.append(cv2.add(high, self._allowance))
-        self._low, self._high = np.vstack(lows), np.vstack(highs)
+        self._low, self._high = np.concatenate(lows), np.concatenate(highs)
 
 
 def _middle(values: np.ndarray) -> float:
-    """The median, without the overhead of NumPy's."""
+    """The median, without the overhead of NumPy's. It reorders the values."""
     half = len(values) // 2
-    return float(np.partition(values, half)[half])
+    values.partition(half)
+    return float(values[half])

@@ -11,6 +11,8 @@ from lastream.objects.finder import ObjectFinder
 from lastream.tracking.records import Outline
 from lastream.tracking.sightings import Sighting, Things, group_circles, outlined
 
+BORDER_CELLS = 2
+
 
 class CircleFinder(Protocol):
     """What is needed of a detector."""
@@ -32,11 +34,12 @@ class Sight:
 
     def __init__(self, detector: CircleFinder, stretch: Stretch, objects: ObjectFinder | None) -> None:
         self._detector, self._stretch, self._objects = detector, stretch, objects
+        self._cell_px = objects.cell_px if objects else 1
 
     @property
     def part_px(self) -> float | None:
         """The diameter of a part, if objects are looked for and it is known."""
-        return self._objects and self._objects.part_px
+        return self._objects and self._objects.norms.part_px
 
     def look(self, image: np.ndarray, index: int) -> Seen:
         stretch = self._stretch
@@ -52,7 +55,7 @@ class Sight:
 
     def ignore(self, machinery: list[np.ndarray]) -> None:
         """Take these outlines of the last frame for ground."""
-        if self._objects:
+        if self._objects and machinery:
             self._objects.ignore([self._stretch.points_from_image(outline) for outline in machinery])
 
     def ovals(self, things: Things, track_ids: list[int | None]) -> list[Outline]:
@@ -67,4 +70,11 @@ class Sight:
         rims = self._stretch.circles_to_image(list(sighting.rims))
         if sighting.outline is None:
             return sighting._replace(place=complex(rims[0].x, rims[0].y), rims=rims)
-        return outlined(self._stretch.points_to_image(sighting.outline), rims, sighting.cut, sighting.faint)
+        outline = self._stretch.points_to_image(sighting.outline)
+        cut = sighting.cut or (self._stretch.oblique and self._meets_border(outline))
+        return outlined(outline, rims, cut, sighting.faint)
+
+    def _meets_border(self, outline: np.ndarray) -> bool:
+        """In a stretched picture the window's border runs through the inside."""
+        first, *_, last = self._stretch.window.points(0, 1)
+        return bool(min((outline - first).min(), (last - outline).min()) < BORDER_CELLS * self._cell_px)

@@ -5,36 +5,22 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from lastream.geometry import SECTORS, Circle
+from lastream.geometry import Circle
 from lastream.objects.blobs import Blob
 from lastream.objects.cells import Grid
+from lastream.objects.masks import RING
+from lastream.objects.rims import WHOLE_SCORE, Rims, has_size, seen_places
 from lastream.tracking.sightings import Sighting, outlined
 
-SIZE_TOLERANCE = 0.2  # within which a circle has the part's size
-WHOLE_SCORE = 0.7
 FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its ovality
 SURROUNDED = 0.55  # share of a rim
-RING_STEP = 2  # sectors
-RING = np.exp(2j * np.pi * (np.arange(0, SECTORS, RING_STEP) + 0.5) / SECTORS)
+TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
+OUTSIDE_CELLS = 2.5
 
 
-def has_size(radius: float, part_px: float | None) -> bool:
-    return part_px is not None and abs(2 * radius - part_px) <= SIZE_TOLERANCE * part_px
-
-
-def is_convincing(rim: Circle, part_px: float | None) -> bool:
-    """A short arc of another size may be no more than the rounded corner of something."""
-    return rim.score >= WHOLE_SCORE or has_size(rim.radius, part_px)
-
-
-def rings(circles: Sequence[Circle], offset_px: float) -> np.ndarray:
-    """Places round each circle, `offset_px` outside it."""
-    centres = np.array([complex(circle.x, circle.y) for circle in circles], complex)
-    return centres[:, None] + np.array([circle.radius + offset_px for circle in circles])[:, None] * RING
-
-
-def without_fringes(blobs: list[Blob], discs: Sequence[Circle], grid: Grid) -> list[Blob]:
-    if not (blobs and discs):
+def without_fringes(blobs: list[Blob], discs: np.ndarray, grid: Grid) -> list[Blob]:
+    """`discs` are in cells."""
+    if not (blobs and len(discs)):
         return blobs
     fringe = np.zeros(grid.shape, np.uint8)
     grid.paint(fringe, discs, 1, FRINGE_RADII)
@@ -42,40 +28,39 @@ def without_fringes(blobs: list[Blob], discs: Sequence[Circle], grid: Grid) -> l
 
 
 def find_holders(
-    blobs: list[Blob], rims: Sequence[Circle], is_disc: Sequence[bool], grid: Grid, part_px: float | None
+    blobs: list[Blob], rims: Rims, is_disc: Sequence[bool], grid: Grid, part_px: float | None
 ) -> dict[int, int]:
     """The blob that each rim is a feature of, by their numbers, for the rims that are features."""
-    if not (blobs and rims):
-        return {}
-    labels = np.zeros(grid.shape, np.uint16)
-    for number in sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells):
-        cv2.fillPoly(labels, [blobs[number].border], number + 1)
-    outside, inside = (grid.read(labels, rings(rims, cells * grid.cell_px)) for cells in (2.5, -1.0))
-    holders = {}
-    for n in np.flatnonzero((outside | inside).any(axis=1)).tolist():
-        rim, seen = rims[n], _seen(rims[n])
-        around = outside[n] if is_disc[n] else np.maximum(outside[n], inside[n])[seen]
-        if not around.any():
-            continue
-        label = int(np.bincount(around[around > 0]).argmax())
-        share = max(np.mean(around == label), np.mean(outside[n][seen] == label) if seen.any() else 0)
-        is_lesser = rim.radius < blobs[label - 1].radius_cells * grid.cell_px and not has_size(rim.radius, part_px)
-        if share >= SURROUNDED or (is_lesser and (part_px is not None or rim.score < WHOLE_SCORE)):
-            holders[n] = label - 1
+    holders: dict[int, int] = {}
+    if not rims.circles:
+        return holders
+    for number in sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells):  # the smallest has the last word
+        blob, inside = blobs[number], np.zeros(grid.shape, np.uint8)
+        cv2.fillPoly(inside, [blob.border], 1)
+        beyond, within = (grid.rings(inside, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
+        for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
+            rim = rims.circles[n]
+            is_lesser = rim.radius < blob.radius_cells * grid.cell_px and not has_size(rim.radius, part_px)
+            share = _share_held(rim, is_disc[n], beyond[n], within[n])
+            if share >= (SURROUNDED if not is_lesser else TOUCHING if rim.score >= WHOLE_SCORE else 1e-6):
+                holders[n] = number
     return holders
+
+
+def _share_held(rim: Circle, is_disc: bool, beyond: np.ndarray, within: np.ndarray) -> float:
+    """A disc has been cut out of the blob, so only what lies beyond it tells."""
+    seen = seen_places(rim)
+    on_arcs = (beyond if is_disc else beyond | within)[seen]
+    return max(np.count_nonzero(on_arcs) / max(len(on_arcs), 1), np.count_nonzero(beyond) / len(beyond))
 
 
 def as_sighting(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], grid: Grid, faint: bool) -> Sighting:
     """`held` are all its circles. `discs` are those of them that were cut out of the blob."""
     outline = grid.to_px(blob.border)
-    if discs:
-        places = rings(discs, 0).ravel()
+    if protruding := [disc for disc in discs if cv2.pointPolygonTest(outline, disc[:2], True) < disc.radius]:
+        places = np.concatenate([complex(disc.x, disc.y) + disc.radius * RING for disc in protruding])
         whole = np.vstack([outline, np.column_stack([places.real, places.imag]).astype(np.float32)])
         outline = cv2.convexHull(whole).reshape(-1, 2)
     left, top, width, height = cv2.boundingRect(blob.border)
     cut = min(left, top, grid.shape[1] - left - width, grid.shape[0] - top - height) == 0
     return outlined(outline, held, cut, faint)
-
-
-def _seen(rim: Circle) -> np.ndarray:
-    return np.array([rim.seen >> sector & 1 for sector in range(0, SECTORS, RING_STEP)], bool)

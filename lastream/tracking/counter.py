@@ -131,8 +131,9 @@ def _in_view(track: Track, identity: Identity, markings: list[Circle]) -> PartIn
     rims = () if track.misses else track.last.rims
     if rims and markings:
         rims = sorted([*rims, *markings], key=lambda rim: -rim.radius)
-    place = track.place
-    return PartInView(identity.part_id, place.real, place.imag, track.radius, identity.counted, rims, not track.misses)
+    place, seen = track.place, not track.misses
+    outline = track.last.outline if seen else None
+    return PartInView(identity.part_id, place.real, place.imag, track.radius, identity.counted, rims, seen, outline)
 
 
 def _part_id(track: Track) -> int | None:

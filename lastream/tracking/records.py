@@ -36,6 +36,7 @@ class PartInView(NamedTuple):
     counted: bool
     rims: Sequence[Circle] = ()  # its circles in this frame, largest first; none if it is hidden or has none
     seen: bool = True  # it shows in this frame, as circles or as an object
+    outline: np.ndarray | None = None  # as in Outline, if it shows and is not round
 
 
 class Outline(NamedTuple):

@@ -35,9 +35,10 @@ class Things(NamedTuple):
 
 
 def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Sighting:
-    """A thing that is not round is at the centre of the smallest circle round it. Larger arcs are not its rims."""
+    """A thing that is not round is at the centre of the smallest circle round it. Arcs that leave that are no rims."""
     (x, y), radius = cv2.minEnclosingCircle(outline)
-    own = sorted((rim for rim in rims if rim.radius <= OVERHANG * radius), key=lambda rim: -rim.radius)
+    within = (rim for rim in rims if lies_within(abs(complex(rim.x - x, rim.y - y)), rim.radius, radius))
+    own = sorted(within, key=lambda rim: -rim.radius)
     return Sighting(complex(x, y), radius, own, outline, cut, faint)
 
 

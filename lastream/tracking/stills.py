@@ -35,7 +35,7 @@ def count_still(things: Things, marking_px: float) -> StillCount:
         thing = sightings[number]
         x, y, own = thing.place.real, thing.place.imag, sorted(rims[number], key=lambda rim: -rim.radius)
         outer, inner, views = combine([read_rims(thing)])
-        count.in_view.append(PartInView(part_id, x, y, thing.radius, True, own))
+        count.in_view.append(PartInView(part_id, x, y, thing.radius, True, own, True, thing.outline))
         count.records.append(PartRecord(part_id, 0, 0.0, x, y, outer, inner, True, views))
         if thing.outline is not None:
             count.outlines.append(Outline(part_id, thing.outline))

@@ -1,0 +1,101 @@
+"""Kernels on planes of cells. Circles come as rows of x, y and radius, in cells."""
+
+import math
+
+import numpy as np
+
+from lastream.geometry import SECTORS
+from lastream.jit import inline, kernel
+
+RING_STEP = 2  # sectors
+RING = np.exp(2j * np.pi * (np.arange(0, SECTORS, RING_STEP) + 0.5) / SECTORS)
+
+
+@kernel
+def read_rings(plane: np.ndarray, circles: np.ndarray, offset: float, readings: np.ndarray) -> None:
+    """The cells round each circle, `offset` outside it. Beyond the border the nearest cell stands in."""
+    rows, columns = plane.shape
+    for n in range(len(circles)):
+        x, y, radius = circles[n, 0] + 0.5, circles[n, 1] + 0.5, circles[n, 2] + offset
+        for k in range(len(RING)):
+            row, column = int(y + radius * RING[k].imag), int(x + radius * RING[k].real)
+            readings[n, k] = plane[min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)]
+
+
+@kernel
+def fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: float, level: int) -> None:
+    rows, columns = mask.shape
+    for n in range(len(circles)):
+        x, y, reach = circles[n, 0], circles[n, 1], scale * circles[n, 2] + margin
+        for row in range(*_span(y, reach, rows)):
+            for column in range(*_span(x, math.sqrt(max(reach**2 - (row - y) ** 2, 0.0)), columns)):
+                mask[row, column] = level
+
+
+@kernel
+def clear_valleys(mask: np.ndarray, contrast: np.ndarray) -> None:
+    """Clear the cells that a closing would more than double: the gaps between things that nearly touch."""
+    rows, columns = mask.shape
+    for row in range(1, rows - 1):
+        line, marked = mask[row], 0
+        for column in range(columns):  # most rows are empty, and this loop vectorises
+            marked |= line[column]
+        if marked:
+            for column in range(1, columns - 1):
+                if line[column] and _is_valley(contrast, row, column):
+                    line[column] = 0
+
+
+@kernel
+def clear_shadows(
+    mask: np.ndarray, darker: np.ndarray, circles: np.ndarray, scale: float, margin: float, levels: tuple[float, float]
+) -> None:
+    """Clear the cells within `scale` radii that are darker by between two levels, all the way in to the circle.
+
+    A shadow hangs on its part. Something with bare belt between it and the part is a thing of its own.
+    """
+    rows, columns = mask.shape
+    least, deepest = levels
+    for n in range(len(circles)):
+        x, y, radius = circles[n, 0], circles[n, 1], circles[n, 2]
+        reach = scale * radius + margin
+        for row in range(*_span(y, reach, rows)):
+            for column in range(*_span(x, math.sqrt(max(reach**2 - (row - y) ** 2, 0.0)), columns)):
+                if mask[row, column] and least < darker[row, column] <= deepest:
+                    way = complex(x - column, y - row)
+                    if _stays_dark(darker, complex(column, row), way, abs(way) - radius - margin, least / 2):
+                        mask[row, column] = 0
+
+
+@inline
+def _span(middle: float, reach: float, size: int) -> tuple[int, int]:
+    return max(math.ceil(middle - reach), 0), min(math.floor(middle + reach) + 1, size)
+
+
+@inline
+def _is_valley(contrast: np.ndarray, row: int, column: int) -> bool:
+    bank = 2 * contrast[row, column]
+    for down in (0, -1, 1):
+        for across in (0, -1, 1):
+            if _highest_round(contrast, row + down, column + across) <= bank:
+                return False
+    return True
+
+
+@inline
+def _highest_round(plane: np.ndarray, row: int, column: int) -> int:
+    highest = 0
+    for i in range(max(row - 1, 0), min(row + 2, plane.shape[0])):
+        for j in range(max(column - 1, 0), min(column + 2, plane.shape[1])):
+            highest = max(highest, plane[i, j])
+    return highest
+
+
+@inline
+def _stays_dark(darker: np.ndarray, start: complex, way: complex, length: float, least: float) -> bool:
+    for steps in range(1, int(length) + 1):
+        place = start + way * (steps / abs(way))
+        row, column = int(place.imag + 0.5), int(place.real + 0.5)
+        if 0 <= row < darker.shape[0] and 0 <= column < darker.shape[1] and darker[row, column] <= least:
+            return False
+    return True
