@@ -12,7 +12,7 @@ from lastream.outputs.stills import Still
 from lastream.runtime.comparison import Comparison, Differences
 from lastream.runtime.station import Totals
 from lastream.runtime.tally import Tally
-from lastream.runtime.verdict_changes import VerdictChanges
+from lastream.runtime.verdict_changes import NO_RECORD, VerdictChanges
 
 NAMED_GAPS = 20
 LISTED_PARTS = 30
@@ -92,7 +92,8 @@ def print_verdict_changes(found: VerdictChanges, table: Path) -> None:
     say(f"Changes  {len(found.changes):,} of {counted(found.compared, 'verdict')}: {by_kind}; all in {table}", "bold")
     for change in found.changes[:LISTED_CHANGES]:
         why = change.detail or (change.reasons_before and f"it had {change.reasons_before}")
-        say(f"         part {change.part_id}, frame {change.frame}: {change.was} -> {change.now}  {why}".rstrip())
+        noun = "new part" if change.was == NO_RECORD else "part"
+        say(f"         {noun} {change.part_id}, frame {change.frame}: {change.was} -> {change.now}  {why}".rstrip())
     if len(found.changes) > LISTED_CHANGES:
         say(f"         and {len(found.changes) - LISTED_CHANGES:,} more")
 

@@ -75,7 +75,10 @@ def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool) -> Com
     comparison.unlogged_frames = replayed.count_untaken()
     whole = run_ended and replay_ended
     _compare_parts(comparison.parts, _part_pairs(run, replay, whole))
-    comparison.verdicts = verdict_changes(_part_pairs(run, replay, whole))
+    try:
+        comparison.verdicts = verdict_changes(_part_pairs(run, replay, whole))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{run / 'parts.csv'} is not as lastream wrote it: a part's place cannot be read.") from error
     return comparison
 
 

@@ -88,7 +88,8 @@ def test_a_replay_is_exact(cli, rows, tmp_path):
 def test_a_replay_lists_the_verdicts_that_another_recipe_changes(cli, rows, tmp_path):
     (tmp_path / "wider.yaml").write_text(RECIPE % 34)
     status, out, _ = cli("replay", "run", "--config", "wider.yaml", "--fast", "--out", "again")
-    freed = sorted((row for row in rows if row["part"].fault == "oversize"), key=lambda row: int(row["part_id"]))
+    oversize = (row for row in rows if row["part"].fault == "oversize")
+    freed = sorted(oversize, key=lambda row: (int(row["frame"]), int(row["part_id"])))
     changes = [(row["part_id"], row["was"], row["now"]) for row in table(tmp_path / "again/changes.csv")]
     assert (status, changes) == (3, [(row["part_id"], "FAIL", "PASS") for row in freed])
     assert all(f"part {row['part_id']}, frame {row['frame']}: FAIL -> PASS" in out for row in freed)
@@ -114,3 +115,10 @@ def test_millimetres_with_no_calibration_are_refused_before_anything_is_made(cli
     (tmp_path / "job.yaml").write_text(RECIPE % 30.3)
     status, _, err = cli("run", sim(), "--config", "job.yaml", "--out", "run")
     assert (status, "outer_diameter_mm needs a calibration" in err, (tmp_path / "run").exists()) == (1, True, False)
+
+
+def test_an_edited_table_is_named(cli, rows, tmp_path):
+    parts = tmp_path / "run/parts.csv"
+    parts.write_text(parts.read_text().replace(rows[0]["x_px"], "middle"))
+    status, _, err = cli("replay", "run", "--fast")
+    assert (status, "parts.csv is not as lastream wrote it" in err) == (1, True)
