@@ -15,6 +15,7 @@ from lastream.tracking.sightings import Sighting, outlined
 FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its ovality
 SURROUNDED = 0.55  # share of a rim
 TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
+REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
 OUTSIDE_CELLS = 2.5
 
 
@@ -40,11 +41,19 @@ def find_holders(
         beyond, within = (grid.rings(inside, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
         for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
             rim = rims.circles[n]
-            is_lesser = rim.radius < blob.radius_cells * grid.cell_px and not has_size(rim.radius, part_px)
-            share = _share_held(rim, is_disc[n], beyond[n], within[n])
-            if share >= (SURROUNDED if not is_lesser else TOUCHING if rim.score >= WHOLE_SCORE else 1e-6):
+            needed = _share_needed(rim, blob.radius_cells * grid.cell_px, part_px)
+            if _share_held(rim, is_disc[n], beyond[n], within[n]) > needed:
                 holders[n] = number
     return holders
+
+
+def _share_needed(rim: Circle, blob_radius_px: float, part_px: float | None) -> float:
+    """How much of a rim a blob must lie along, for the two to be one thing."""
+    is_lesser = rim.radius < blob_radius_px and not has_size(rim.radius, part_px)
+    if rim.score >= WHOLE_SCORE:
+        return TOUCHING if is_lesser else SURROUNDED
+    is_remainder = blob_radius_px < REMAINDER * rim.radius
+    return 0.0 if is_lesser or is_remainder else SURROUNDED
 
 
 def _share_held(rim: Circle, is_disc: bool, beyond: np.ndarray, within: np.ndarray) -> float:

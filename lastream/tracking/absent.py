@@ -64,12 +64,11 @@ class AbsentParts:
         return [a for a in chain(self._settled, self._waiting) if abs(a.belt_place - centre) < reach + a.track.radius]
 
     def _identify(self, track: Track, near: list[_Absence]) -> _Absence | None:
-        belt_place, radius = track.place - self._travel.odometer, track.radius
+        belt_place = track.place - self._travel.odometer
         found = [
             absence
             for absence in near
-            if abs(absence.belt_place - belt_place) <= radius
-            and absence.track.resembles(radius, track.least_radius)
+            if _is_same(absence.track, track, abs(absence.belt_place - belt_place))
             and not self._was_guessed_past(absence, track)
         ]
         if not found and dot(track.velocity, self._last_velocity()) <= 0:
@@ -123,3 +122,10 @@ class AbsentParts:
             way_in = absence.track.origin - identity.came_from if identity and identity.came_from else 0j
             return all(dot(place - self._view.centre, way) > 0 for way in (heading, way_in or heading))
         return now.frame - absence.track.seen.frame > PATIENCE_FRAMES
+
+
+def _is_same(old: Track, new: Track, distance: float) -> bool:
+    """Of a thing that the border cuts, the size is unknown: it need only lie within the old one."""
+    if not new.whole_views and new.radius < old.radius:
+        return distance <= old.radius
+    return distance <= new.radius and old.resembles(new.radius, new.least_radius)
