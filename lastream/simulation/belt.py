@@ -2,6 +2,7 @@
 
 import math
 
+import cv2
 import numpy as np
 
 from lastream.errors import InputError
@@ -54,7 +55,7 @@ class Belt:
     def truth(self, index: int) -> list[Circle]:
         """Every rim and bore that reaches into the frame, those cut by the border included.
 
-        Through a lens or at a tilt they are not quite round, and each is given by its mean centre and radius.
+        Through a lens or at a tilt they are not quite round, and each is given by its centroid and mean radius.
         """
         circles = (self._circle(placed, *rim) for placed in self.placed(index) for rim in placed.part.rims)
         return [circle for circle in circles if self._shows(circle.x, circle.y, circle.radius)]
@@ -90,7 +91,8 @@ class Belt:
             return Circle(placed.x + dx, placed.y + dy, radius)
         x, y = self._projection.on_top(placed.x, placed.y)
         outline = self._projection.outline(x + dx, y + dy, radius)
-        centre = outline.mean(axis=0)
+        moments = cv2.moments(outline.astype(np.float32))
+        centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"] if moments["m00"] else outline[0]
         return Circle(float(centre[0]), float(centre[1]), float(np.hypot(*(outline - centre).T).mean()))
 
     def _extent(self, placed: PlacedPart) -> float:

@@ -46,6 +46,7 @@ class Layout:
         ):
             shade = rng.uniform(0.85, 1.0)
             bgr = tuple(shade * level for level in METALS_BGR[rng.integers(len(METALS_BGR))])
+            bgr = bgr if settings.mixed_metals else METALS_BGR[0]
             lands = rng.random() < settings.landing_share
             lands_at = -rng.uniform(0.15, 0.35) * self._view_length if lands else -math.inf
             behind += section * self._length

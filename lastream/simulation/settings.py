@@ -68,6 +68,7 @@ class BeltSettings(BaseModel):
     lens_offset_px: tuple[float, float] = (0.0, 0.0)  # of the lens's axis from the middle of the image
 
     colour: bool = False
+    mixed_metals: bool = True  # false makes all parts of steel, and equally bright
     blur_px: float = Field(default=0.8, ge=0, le=20)  # sigma of the lens
     exposure: float = Field(default=0.1, ge=0, le=1)  # share of the frame period, which sets motion blur
     noise_levels: float = Field(default=2.0, ge=0, le=50)  # sigma of the sensor, in grey levels

@@ -17,6 +17,7 @@ from lastream.gauging.calibration.outcome import HeldOutError, Outcome, checked_
 
 GOOD_RESCALE, MAX_RESCALE = 0.003, 0.03  # how far the master may disagree with the calibration under it
 GOOD_OFFSET_PX = 1.0
+GOOD_CLIPPED = 0.2  # share of the rim
 LEAST_OFFSET_LIMIT_PX, OFFSET_BLURS = 1.5, 2.0  # no response moves an edge much beyond its own blur
 GOOD_SPREAD_PX, GOOD_ROUNDNESS_PX, GOOD_ROUNDNESS_SHARE = 0.1, 0.4, 0.004
 USE_A_BOARD = "Calibrate with `lastream calibrate board` first, and give that file with --calibration."
@@ -124,6 +125,11 @@ def _judge_views(views: Sequence[MasterView], master: Master, correction: _Corre
     warnings = []
     if roundness_px > max(GOOD_ROUNDNESS_PX, GOOD_ROUNDNESS_SHARE * diameter_px):
         warnings.append(f"The master looks {roundness_px:.2f} px out of round: it is, or the view is askew. {remedy}")
+    if np.median([view.measurement.optics.clipped for view in views]) > GOOD_CLIPPED:
+        warnings.append(
+            "The picture clips beside the master's rim, so sizes hold only for parts and light just as bright. "
+            "Shorten the exposure until nothing clips, and calibrate again."
+        )
     if spread_px > GOOD_SPREAD_PX:
         warnings.append(f"The master's diameter varies by {spread_px:.2f} px RMS from view to view. {remedy}")
     return warnings

@@ -33,8 +33,10 @@ def find_master(
     """Every clear view of it. Several parts of its size may show, but no others. Raises InputError."""
     gauge = Gauge(calibration, expect_bore=with_bore)
     views: list[MasterView] = []
-    for image in images:
-        calibration.check_size(*image.shape[1::-1])
+    for number, image in enumerate(images, 1):
+        if calibration.size_px and image.shape[1::-1] != calibration.size_px:
+            this, first = ("{}x{}".format(*size) for size in (image.shape[1::-1], calibration.size_px))
+            raise InputError(f"Picture {number} is {this} px, but the first is {first}. Take all at the same size.")
         views += _clear_views(image, detect(image), gauge)
         if len(views) >= MAX_VIEWS:
             break

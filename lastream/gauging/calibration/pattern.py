@@ -8,6 +8,7 @@ import numpy as np
 from lastream.errors import InputError
 
 LEAST_SIDE = 3
+CORNER_REACH = 0.2  # pitches from a corner into each of its squares
 DOT_WINDOW = 0.48  # pitches round a dot, within which its light is weighed
 
 
@@ -48,11 +49,25 @@ def _chessboard(grey: np.ndarray, pattern: Pattern) -> np.ndarray:
     else:
         raise InputError("no chessboard shows")
     corners = corners.reshape(*kinds.shape[:2], 2)
+    if sorted(corners.shape[:2]) != sorted(wanted):
+        corners = _trimmed(grey, corners)
     if corners.shape[1::-1] != wanted:
         corners = corners.transpose(1, 0, 2)
     if corners.shape[1::-1] != wanted:
         raise InputError(f"it shows {max(corners.shape[:2])}x{min(corners.shape[:2])} inner corners")
     return _refine_corners(grey, corners)
+
+
+def _trimmed(grey: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """The search can take the board's border for one more row. At a true corner, opposite squares are alike."""
+    down, across = np.gradient(corners, axis=(0, 1))
+    turns = ((1, 1), (-1, -1), (1, -1), (-1, 1))
+    places = ((corners + CORNER_REACH * (i * down + j * across)).astype(np.float32) for i, j in turns)
+    a, b, c, d = (cv2.remap(grey, at[..., 0], at[..., 1], cv2.INTER_LINEAR).astype(float) for at in places)
+    contrast = np.maximum(np.minimum(a, b) - np.maximum(c, d), np.minimum(c, d) - np.maximum(a, b))
+    rows, columns = (np.median(contrast, axis=axis) >= np.median(contrast) / 2 for axis in (1, 0))
+    rows[1:-1] = columns[1:-1] = True
+    return corners[rows][:, columns]
 
 
 def _refine_corners(grey: np.ndarray, corners: np.ndarray) -> np.ndarray:
