@@ -55,7 +55,7 @@ class Belt:
     def truth(self, index: int) -> list[Circle]:
         """Every rim and bore that reaches into the frame, those cut by the border included.
 
-        Through a lens or at a tilt they are not quite round, and each is given by its centroid and mean radius.
+        Through a lens or at a tilt they are not quite round, and each is given as the circle of its centroid and area.
         """
         circles = (self._circle(placed, *rim) for placed in self.placed(index) for rim in placed.part.rims)
         return [circle for circle in circles if self._shows(circle.x, circle.y, circle.radius)]
@@ -92,8 +92,10 @@ class Belt:
         x, y = self._projection.on_top(placed.x, placed.y)
         outline = self._projection.outline(x + dx, y + dy, radius)
         moments = cv2.moments(outline.astype(np.float32))
-        centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"] if moments["m00"] else outline[0]
-        return Circle(float(centre[0]), float(centre[1]), float(np.hypot(*(outline - centre).T).mean()))
+        area, unit_area = moments["m00"], len(outline) / 2 * math.sin(math.tau / len(outline))  # both of polygons
+        if not area:
+            return Circle(placed.x, placed.y, 0.0)
+        return Circle(moments["m10"] / area, moments["m01"] / area, math.sqrt(area / unit_area))
 
     def _extent(self, placed: PlacedPart) -> float:
         """How far a part reaches in the image."""

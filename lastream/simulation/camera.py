@@ -109,11 +109,13 @@ class ProjectingCamera(Camera):
     def __init__(self, settings: BeltSettings, projection: Projection) -> None:
         super().__init__(settings)
         self._projection = projection
-        self._sees_belt, self._sees_top = projection.level_map(0), projection.level_map(settings.part_height_mm)
+        self._sees_top = projection.level_map(settings.part_height_mm)
+        # Wrapped once here, as wrapping in `remap` is several times as slow.
+        self._sees_belt = projection.level_map(0) % GROUND_PERIOD_PX
 
     def _ground_from(self, left: int, top: int) -> np.ndarray:
-        tile = self._ground[top : top + GROUND_PERIOD_PX, left : left + GROUND_PERIOD_PX]
-        return cv2.remap(tile, self._sees_belt[0], self._sees_belt[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+        tile = self._ground[top:, left:]
+        return cv2.remap(tile, self._sees_belt[0], self._sees_belt[1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
     def _sprite(self, part: Part) -> np.ndarray:
         return self._silhouette(part, 1)
