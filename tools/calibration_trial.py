@@ -1,6 +1,6 @@
 """How true diameters are through a simulated lens, after calibrating from rendered pictures.
 
-    python tools/calibration_trial.py [--seed N] [--frames N]
+    python tools/calibration_trial.py [--seed N] [--frames N] [--tilt-deg DEGREES]
 
 Parts ride the belt through the product's own pipeline. Errors are in pixels' worth: millimetres over `mm_per_px`.
 """
@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from lastream.assembly import Job
+from lastream.assembly.master import circle_finder
 from lastream.config import Config
-from lastream.detector import Detector
 from lastream.frame import Frame
 from lastream.gauging.calibration import Calibration, CalibrationSettings
 from lastream.gauging.calibration.board import Heights, calibrate_from_board
@@ -24,7 +24,8 @@ from lastream.inspection.verdict import JudgedPart
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart
 from lastream.simulation.boards import Pose, PrintedBoard
 
-OPTICS = {"distortion": 0.08, "tilt_deg": 10, "tilt_direction_deg": 60, "lens_offset_px": (12, -7)}
+OPTICS = {"distortion": 0.08, "tilt_direction_deg": 60, "lens_offset_px": (12, -7)}
+MOTION = {"speed_px_per_frame": 16, "exposure": 0.05}
 BOARDS = (PrintedBoard("chessboard", 15, 9, 12.0), PrintedBoard("dots", 15, 9, 12.0))
 LEANING_PICTURES = 10
 MASTER_PX, MASTER_FRAMES, STILLS = 80, 4, 10
@@ -51,7 +52,7 @@ def with_master(settings: BeltSettings, base: CameraModel) -> CameraModel:
     master = Master(outer_mm, outer_mm * settings.bore_ratio, settings.part_height_mm)
     start = starting_model(master, (settings.width_px, settings.height_px), base)
     images = (belt.render(200 * n) for n in range(1, MASTER_FRAMES + 1))
-    views = find_master(images, Detector(warm_start=False).detect, Calibration.from_model(start), with_bore=True)
+    views = find_master(images, circle_finder(Config(), start), Calibration.from_model(start), with_bore=True)
     return calibrate_from_master(views, master, start, has_base=True).model
 
 
@@ -92,9 +93,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--frames", type=int, default=150)
+    parser.add_argument("--tilt-deg", type=float, default=10)
     arguments = parser.parse_args()
     frames = arguments.frames
-    camera = BeltSettings.model_validate(OPTICS | {"seed": arguments.seed, "speed_px_per_frame": 16, "exposure": 0.05})
+    camera = BeltSettings.model_validate(OPTICS | MOTION | {"seed": arguments.seed, "tilt_deg": arguments.tilt_deg})
     print("RMS error of the outer / inner diameter in px (number of parts)\n")
     print("| Calibration | Height, mm | At the line | One view, anywhere |\n|---|---|---|---|")
     report("mm_per_px alone", camera, CalibrationSettings(mm_per_px=camera.mm_per_px), frames)

@@ -100,8 +100,8 @@ def part(
 ) -> None:
     """From a master part of known size. Gives the scale, the edge offset, or both."""
     require_opencv()
+    from lastream.assembly.master import circle_finder
     from lastream.config import load_config
-    from lastream.detector import Detector
     from lastream.gauging.calibration import Calibration
     from lastream.gauging.calibration.file import check_writable, read_model
     from lastream.gauging.calibration.master import Master, calibrate_from_master, starting_model
@@ -118,8 +118,8 @@ def part(
     if first is None:
         raise SourceError("The source gave no frame.")
     start = starting_model(master, (first.shape[1], first.shape[0]), base)
-    detector = Detector.from_settings(settings.detector.model_copy(update={"warm_start": False}))
-    views = find_master(chain([first], images), detector.detect, Calibration.from_model(start), bool(inner_mm))
+    detect = circle_finder(settings, start)
+    views = find_master(chain([first], images), detect, Calibration.from_model(start), bool(inner_mm))
     _finish(calibrate_from_master(views, master, start, base is not None), out, overwrite)
 
 

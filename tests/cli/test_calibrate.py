@@ -97,6 +97,15 @@ def test_one_view_of_one_part_reports_its_error_on_rim_points(cli, tmp_path):
     assert 0 < float(re.search(r"([\d.]+) mm RMS.* rim points", out)[1]) < 0.05
 
 
+def test_round_things_outside_the_region_are_not_the_master(cli, tmp_path):
+    image = np.hstack([belt(**MASTERS).render(0), belt(max_diameter_px=40, start_fill=1).render(0)])
+    (tmp_path / "job.yaml").write_text("counting: {region: {x_px: 0, y_px: 0, width_px: 320, height_px: 200}}")
+    names = save(tmp_path / "both", [image])
+    assert "not clear which" in cli(*PART, *names).err
+    assert cli(*PART, *names, "--config", "job.yaml").status == 0
+    assert read_model(tmp_path / "camera.yaml").to_plane[0][0] == pytest.approx(0.25, rel=1e-3)
+
+
 def test_a_file_is_replaced_only_when_asked(cli, tmp_path, pictures):
     (tmp_path / "camera.yaml").write_text("mine")
     status, _, err = cli(*PART, "master/0.png")

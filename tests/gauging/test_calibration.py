@@ -68,7 +68,7 @@ def test_a_thick_board_gives_true_lengths_at_the_parts_height():
 def test_the_reported_error_follows_the_noise_of_the_points():
     error = calibrate_from_views(exact_views(noise_px=0.2), (640, 400), Heights()).error
     assert error.rms_mm == pytest.approx(0.2 * 2**0.5 * 0.25, rel=0.25)
-    assert error.count == 9 * 38
+    assert error.number == 9 * 38
 
 
 def test_a_bent_board_is_named():

@@ -90,7 +90,7 @@ def _fit(views: Sequence[View], size_px: Size, with_k3: bool) -> LensFit:
 def _held_out_error(views: Sequence[View], fit: LensFit) -> HeldOutError:
     """The same model is fitted to every other point, like the black squares of a chessboard, and tried on the rest."""
     board = views[0].board_mm
-    black = sum(np.unique(along, return_inverse=True)[1] for along in board.T) % 2 == 0
+    black = np.sum([np.unique(along, return_inverse=True)[1] for along in board.T], axis=0) % 2 == 0
     given, kept_back = [view.only(black) for view in views], [view.only(~black) for view in views]
     with_k3 = bool(fit.lens.k3)
     trial = fit_camera(given, fit.size_px, with_k3) if fit.stance else None
@@ -127,7 +127,7 @@ def _distance(fit: LensFit, heights: Heights, view_count: int) -> tuple[float | 
     given = heights.camera_mm
     if fit.stance:
         found = fit.stance.distance_mm + heights.board_mm
-        words = f"{found:.1f} +- {fit.stance.distance_sigma_mm:.1f} mm above the belt"
+        words = f"{found:.1f} +- {fit.stance.distance_sigma_mm:.2f} mm above the belt"
         words += f", tilted {fit.stance.tilt_deg:.1f} degrees"
         if given is None or abs(given - found) <= DISTANCES_AGREE * found:
             return found, words, []

@@ -73,8 +73,8 @@ def _alike(views: Sequence[MasterView]) -> list[MasterView]:
         diameters = [view.measurement.px["outer_diameter"].value for view in views]
         raise InputError(
             f"Round things from {min(diameters):.1f} to {max(diameters):.1f} px across show, so it is not clear which "
-            "is the master. Leave only it in view, or bound its size with the detector's radii in a --config. If that "
-            "is one part in different places, the view is distorted: start with `lastream calibrate board`."
+            "is the master. Leave only it in view, or set counting.region or the detector's radii in a --config. "
+            "If that is one part in different places, the view is distorted: start with `lastream calibrate board`."
         )
     return [view for view, is_alike in zip(views, alike, strict=True) if is_alike]
 

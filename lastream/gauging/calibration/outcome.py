@@ -17,7 +17,7 @@ class HeldOutError(NamedTuple):
 
     rms_mm: float
     max_mm: float
-    count: int
+    number: int
     of: str  # what was counted
 
     @classmethod
@@ -26,7 +26,7 @@ class HeldOutError(NamedTuple):
 
     def __str__(self) -> str:
         sizes = f"{self.rms_mm:.4f} mm RMS, {self.max_mm:.4f} mm at most"
-        return f"{sizes}, on {self.count:,} {self.of} that were not fitted"
+        return f"{sizes}, on {self.number:,} {self.of} that were not fitted"
 
 
 class Outcome(NamedTuple):

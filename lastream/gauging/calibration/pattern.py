@@ -90,7 +90,9 @@ def _dots(grey: np.ndarray, pattern: Pattern) -> np.ndarray:
         most = max(most, len(blobs))
         if not len(pattern.grid) <= len(blobs) <= len(pattern.grid) * 2 + 50:  # the search is slow among many
             continue
-        found, centres = cv2.findCirclesGrid(dark, pattern[1:3], cv2.CALIB_CB_SYMMETRIC_GRID, detector, None)
+        found, centres = cv2.findCirclesGrid(
+            dark, pattern[1:3], flags=cv2.CALIB_CB_SYMMETRIC_GRID, blobDetector=detector
+        )
         if found and _is_whole_grid(centres.reshape(pattern.rows, pattern.columns, 2), blobs):
             return _weigh_dots(dark, centres.reshape(pattern.rows, pattern.columns, 2).astype(float))
     raise InputError(f"it shows {most} dots, not a square grid of {len(pattern.grid)}" if most else "no dots show")
