@@ -7,11 +7,13 @@ import numpy as np
 
 from lastream.objects.bare import spans
 from lastream.objects.cells import square
+from lastream.objects.necks import split_at_necks
 
 SHARP_SHARE = 0.25  # of a thing's border shows an edge, even if it is smeared by motion
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
 SEAM_SPAN = 0.6  # of the view, for a faint band
 FAINT = 2.0  # thresholds
+HAIRLINE_CELLS = 0.75  # between the centres of the cells on its two sides
 ADJACENT_CELLS = 3.0
 
 
@@ -22,6 +24,10 @@ class Blob(NamedTuple):
     @classmethod
     def of(cls, border: np.ndarray) -> "Blob":
         return cls(border, cv2.minEnclosingCircle(border)[1])
+
+    def is_cut(self, shape: tuple[int, ...]) -> bool:
+        left, top, width, height = cv2.boundingRect(self.border)
+        return min(left, top, shape[1] - left - width, shape[0] - top - height) == 0
 
 
 class Scene(NamedTuple):
@@ -52,10 +58,14 @@ def find_blobs(mask: np.ndarray, scene: Scene) -> tuple[list[Blob], np.ndarray |
         if is_soft:
             bare = cv2.subtract(inside, cv2.dilate(fill([thing.border for thing in on_it], mask.shape), square(5)))
             changed = bare if changed is None else changed | bare
-    return _join_tones(_outermost(things, mask.size), scene), changed
+    bodies = [Blob.of(body) for blob in _outermost(things, mask.size) for body in split_at_necks(blob.border)]
+    return _join_tones(bodies, scene), changed
 
 
 def is_faint(blob: Blob, scene: Scene) -> bool:
+    """Of little contrast, or a hairline, as a glint or the belt's edge may be."""
+    if cv2.contourArea(blob.border) < HAIRLINE_CELLS * len(blob.border) / 2:
+        return True
     x, y, width, height = cv2.boundingRect(blob.border)
     return bool(scene.contrast[y : y + height, x : x + width].max() < FAINT * scene.threshold)
 

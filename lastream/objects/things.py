@@ -41,18 +41,19 @@ def find_holders(
         beyond, within = (grid.rings(inside, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
         for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
             rim = rims.circles[n]
-            needed = _share_needed(rim, blob.radius_cells * grid.cell_px, part_px)
+            needed = _share_needed(rim, blob, grid, part_px)
             if _share_held(rim, is_disc[n], beyond[n], within[n]) > needed:
                 holders[n] = number
     return holders
 
 
-def _share_needed(rim: Circle, blob_radius_px: float, part_px: float | None) -> float:
+def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) -> float:
     """How much of a rim a blob must lie along, for the two to be one thing."""
+    blob_radius_px = blob.radius_cells * grid.cell_px
     is_lesser = rim.radius < blob_radius_px and not has_size(rim.radius, part_px)
     if rim.score >= WHOLE_SCORE:
         return TOUCHING if is_lesser else SURROUNDED
-    is_remainder = blob_radius_px < REMAINDER * rim.radius
+    is_remainder = blob_radius_px < REMAINDER * rim.radius and not blob.is_cut(grid.shape)
     return 0.0 if is_lesser or is_remainder else SURROUNDED
 
 
@@ -70,6 +71,5 @@ def as_sighting(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], gri
         places = np.concatenate([complex(disc.x, disc.y) + disc.radius * RING for disc in protruding])
         whole = np.vstack([outline, np.column_stack([places.real, places.imag]).astype(np.float32)])
         outline = cv2.convexHull(whole).reshape(-1, 2)
-    left, top, width, height = cv2.boundingRect(blob.border)
-    cut = min(left, top, grid.shape[1] - left - width, grid.shape[0] - top - height) == 0
+    cut = blob.is_cut(grid.shape)
     return outlined(outline, held, cut, faint)

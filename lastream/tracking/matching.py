@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lastream.tracking.overlaps import Overlap, carried, find_overlaps, is_proven, united
+from lastream.tracking.overlaps import Overlap, carried, distinct, find_overlaps, has_come_apart, united
 from lastream.tracking.plane import View, close_pairs
 from lastream.tracking.sightings import Sighting, centring_px
 from lastream.tracking.track import Track, alike, slack_px
@@ -55,8 +55,7 @@ class Matching:
             return
         free = {number: self._sightings[number] for number in self.free_numbers}
         for overlap in find_overlaps({track: expected[track] for track in self.free_tracks}, free):
-            proven = [track for track in overlap.tracks if is_proven(track)]
-            keepers = proven or [max(overlap.tracks, key=lambda track: (track.identity is not None, track.radius))]
+            keepers = distinct(overlap.tracks, expected)
             self.fused += [track for track in overlap.tracks if track not in keepers]
             if len(keepers) == 1:
                 self._unite(keepers[0], overlap.numbers, expected[keepers[0]])
@@ -69,6 +68,9 @@ class Matching:
         """One thing, perhaps in pieces. Round things are never pieces: each that is left over starts a track."""
         pieces = [number for number in numbers if self._sightings[number].outline is not None]
         pieces = pieces or [min(numbers, key=lambda number: abs(self._sightings[number].place - place))]
+        if has_come_apart(track, [self._sightings[number] for number in pieces]):
+            pieces = [max(pieces, key=lambda number: self._sightings[number].radius)]
+            track.whole_views.clear()
         whole = united([self._sightings[number] for number in pieces])
         leaving = whole.cut and track.whole_views and whole.radius < SHRUNK * track.radius
         self.seen[track] = carried(track, place, cut=True) if leaving else whole

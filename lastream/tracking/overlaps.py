@@ -10,7 +10,8 @@ from lastream.tracking.plane import close_pairs
 from lastream.tracking.sightings import Sighting, outlined
 from lastream.tracking.track import Track
 
-PROVEN_VIEWS = 3  # whole ones, after which a track is a thing of its own
+SPLIT_FRAMES = 3  # more in pieces than in one, after which the pieces are things of their own
+PROVEN_VIEWS = 2  # whole ones, after which a track is a thing of its own
 
 
 class Overlap(NamedTuple):
@@ -38,9 +39,33 @@ def find_overlaps(expected: dict[Track, complex], sightings: dict[int, Sighting]
     return [Overlap([tracks[i] for i in sorted(a)], [numbers[j] for j in sorted(b)]) for a, b in groups]
 
 
-def is_proven(track: Track) -> bool:
+def distinct(tracks: list[Track], expected: dict[Track, complex]) -> list[Track]:
+    """Of tracks that cover one place, those that are things of their own. There is at least one."""
+    ranked = sorted(
+        tracks, key=lambda track: (_is_recorded(track), track.identity is not None, track.radius), reverse=True
+    )
+    kept: list[Track] = []
+    for track in filter(_is_proven, ranked):
+        is_piece = any(abs(expected[track] - expected[other]) < 0.5 * max(track.radius, other.radius) for other in kept)
+        if _is_recorded(track) or not is_piece:
+            kept.append(track)
+    return kept or ranked[:1]
+
+
+def has_come_apart(track: Track, pieces: Sequence[Sighting]) -> bool:
+    """Call it once a frame. Things that came in as one are parted, unless they already have their record."""
+    is_split = sum(not piece.cut for piece in pieces) > 1
+    track.split_frames = max(track.split_frames + (1 if is_split else -1), 0)
+    return is_split and track.split_frames >= SPLIT_FRAMES and not _is_recorded(track)
+
+
+def _is_recorded(track: Track) -> bool:
+    return track.identity is not None and track.identity.recorded
+
+
+def _is_proven(track: Track) -> bool:
     """Any other may be one prong of something that is coming into view."""
-    return track.identity is not None and (track.identity.recorded or len(track.whole_views) >= PROVEN_VIEWS)
+    return _is_recorded(track) or len(track.whole_views) >= PROVEN_VIEWS
 
 
 def united(pieces: Sequence[Sighting]) -> Sighting:
@@ -54,7 +79,8 @@ def united(pieces: Sequence[Sighting]) -> Sighting:
 def carried(track: Track, place: complex, cut: bool) -> Sighting:
     """A track's last shape at the place where it must be, for a blob that shows more than it, or less."""
     step = place - track.last.place
-    return Sighting(place, track.radius, (), _border(track.last) + np.array([step.real, step.imag], np.float32), cut)
+    outline = _border(track.last) + np.array([step.real, step.imag], np.float32)
+    return Sighting(place, track.radius, (), outline, cut, track.last.faint)
 
 
 def _overlap(track: Track, place: complex, sighting: Sighting) -> bool:

@@ -75,6 +75,7 @@ class Track:
     host: "Track | None" = None  # the part on whose face it lies
     host_distance: float = 0.0  # from the host's centre, when they met
     loose: bool = False  # it has moved within a larger circle, so it is no marking on that
+    split_frames: int = 0  # by how many the frames that lately showed it in pieces outnumber the others
     whole_views: deque[Rims] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
     cut_views: deque[Rims] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
 
@@ -130,7 +131,9 @@ class Track:
         place, frames = sighting.place, now.frame - self.seen.frame
         step, slack = place - self.seen_place, slack_px(self.radius)
         off_course = place - self.place - belt_shift
-        was_riding, self.riding = self.riding, min(abs(off_course), abs(off_course + self.detour)) <= slack
+        was_riding = self.riding
+        if not sighting.cut:  # the centre of an outline that the border cuts lags behind the belt
+            self.riding = min(abs(off_course), abs(off_course + self.detour)) <= slack
         self.detour = off_course if self.identity and was_riding and not (self.riding or self.fixed) else 0j
         self.steady = abs(step - self.velocity * frames) <= 2 * slack + 0.15 * abs(step)
         self.velocity = step / frames

@@ -21,6 +21,7 @@ ODD = {
     "tiny": [Thing(disc(6), 200, 190)],
     "plate": [Thing(polygon(95, 4, 0.2), 200, 190)],
     "overlapping": [Thing(WASHER, 200, 190, 160), Thing(WASHER, 226, 200)],
+    "corner to corner": [Thing(bar(30, 30), 200, 190), Thing(bar(30, 30), 229, 219)],
     "chip beside a half": [Thing(piece(0), 200, 190), Thing(bar(12, 9), 188, 174)],
 }
 
