@@ -68,4 +68,4 @@ def _spanning(mask: np.ndarray) -> np.ndarray:
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(mask)
     wide = np.array([spans(width, height, mask.shape) for _, _, width, height, _ in boxes.tolist()], np.uint8)
     wide[0] = 0
-    return wide[labels]
+    return wide.take(np.asarray(labels, np.intp))

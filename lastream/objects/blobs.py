@@ -7,6 +7,7 @@ import numpy as np
 
 from lastream.objects.bare import spans
 from lastream.objects.cells import square
+from lastream.objects.masks import count_steps
 from lastream.objects.necks import split_at_necks
 
 SHARP_SHARE = 0.25  # of a thing's border shows an edge, even if it is smeared by motion
@@ -57,8 +58,8 @@ def find_blobs(mask: np.ndarray, scene: Scene) -> tuple[list[Blob], np.ndarray |
         things += on_it
         if is_soft:
             bare = cv2.subtract(inside, cv2.dilate(fill([thing.border for thing in on_it], mask.shape), square(5)))
-            changed = bare if changed is None else changed | bare
-    bodies = [Blob.of(body) for blob in _outermost(things, mask.size) for body in split_at_necks(blob.border)]
+            changed = bare if changed is None else cv2.bitwise_or(changed, bare)
+    bodies = [body for blob in _outermost(things, mask.size) for body in _bodies(blob)]
     return _join_tones(bodies, scene), changed
 
 
@@ -85,17 +86,14 @@ def _trace(mask: np.ndarray, least_cells: float) -> list[Blob]:
     return [blob for blob in blobs if 2 * blob.radius_cells + 0.5 >= least_cells]
 
 
+def _bodies(blob: Blob) -> list[Blob]:
+    borders = split_at_necks(blob.border)
+    return [Blob.of(border) for border in borders] if len(borders) > 1 else [blob]
+
+
 def _is_soft(blob: Blob, scene: Scene) -> bool:
     """The picture has no edge along it: it is light, a stain, or the place of something that has gone."""
-    x, y, width, height = cv2.boundingRect(blob.border)
-    left, top = max(x - 1, 0), max(y - 1, 0)
-    window = scene.planes[:, top : y + height + 1, left : x + width + 1]
-    columns, rows = blob.border[:, 0] - left, blob.border[:, 1] - top
-    for plane in window:
-        steps = cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, square(3))[rows, columns]
-        if np.count_nonzero(steps >= EDGE_SHARE * scene.threshold) >= SHARP_SHARE * len(steps):
-            return False
-    return True
+    return count_steps(scene.planes, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
 
 
 def _is_seam(blob: Blob, mask: np.ndarray, scene: Scene) -> bool:
@@ -134,6 +132,8 @@ def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
 
 def _join_tones(blobs: list[Blob], scene: Scene) -> list[Blob]:
     """Between a light thing and its dark side or its shadow, the picture passes through the tone of the belt."""
+    if len(blobs) < 2:
+        return blobs
     light: list[Blob] = []
     dark: list[Blob] = []
     for blob in blobs:

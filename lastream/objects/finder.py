@@ -11,10 +11,10 @@ from lastream import jit
 from lastream.geometry import Circle
 from lastream.objects.blobs import Blob, Scene, above, fill, find_blobs, is_faint
 from lastream.objects.cells import Grid, square
-from lastream.objects.ground import Departure, Ground
+from lastream.objects.ground import Ground
 from lastream.objects.masks import clear_shadows, clear_valleys
 from lastream.objects.norms import LEAST_SHARE, Norms
-from lastream.objects.rims import WHOLE_SCORE, Rims, find_discs, find_shadows, has_size, is_convincing
+from lastream.objects.rims import Rims, find_discs, find_shadows, has_size, is_convincing
 from lastream.objects.things import as_sighting, find_holders, without_fringes
 from lastream.tracking.sightings import Sighting, Things, group_circles
 
@@ -58,15 +58,17 @@ class ObjectFinder:
             norms.study(rims, departure.contrast)
         threshold = norms.threshold(departure.noise)
         scene = Scene(planes, departure.contrast, departure.darker, threshold, norms.least_px / self._grid.cell_px)
-        is_disc = self._discs(rims, threshold, departure)
-        blobs, changed = self._blobs_beside(rims, is_disc, scene, departure)
+        shade = threshold, norms.deepest_shadow(departure.level)  # a shadow is darker by between these levels
+        shadows = find_shadows(rims, self._grid, departure.darker, shade)
+        is_disc = [disc and n not in shadows for n, disc in enumerate(find_discs(rims, threshold, norms.part_px))]
+        blobs, changed = self._blobs_beside(rims, is_disc, scene, shade)
         if changed is not None:
             ground.adopt(planes, changed, machinery=False)
-        elif turn == ROUND_FRAMES // 2:
+        if turn == ROUND_FRAMES // 2:
             taken = above(departure.contrast, threshold)
             self._grid.paint(taken, rims.cells[is_disc], 255)
             ground.learn(planes, taken)
-        sightings, renumbered = self._assemble(rounds, rims, is_disc, blobs, scene)
+        sightings, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
         return Things(sightings, [renumbered[number] for number in numbers])
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
@@ -85,18 +87,8 @@ class ObjectFinder:
             self._ground, self._frames = Ground(planes, covered), 0
         return self._ground
 
-    def _discs(self, rims: Rims, threshold: float, departure: Departure) -> list[bool]:
-        is_disc = find_discs(rims, threshold, self.norms.part_px)
-        for n in find_shadows(rims, self._grid, departure.darker, self._shade(threshold, departure)):
-            is_disc[n] = False
-        return is_disc
-
-    def _shade(self, threshold: float, departure: Departure) -> tuple[float, float]:
-        """A shadow is darker than the belt by between these levels."""
-        return threshold, self.norms.deepest_shadow(departure.level)
-
     def _blobs_beside(
-        self, rims: Rims, is_disc: list[bool], scene: Scene, departure: Departure
+        self, rims: Rims, is_disc: list[bool], scene: Scene, shade: tuple[float, float]
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round things and their shadows are taken away."""
         grid, discs = self._grid, rims.cells[is_disc]
@@ -107,13 +99,19 @@ class ObjectFinder:
         if not cv2.countNonZero(mask):
             return [], None
         parts = discs[[has_size(rim.radius, self.norms.part_px) for rim in compress(rims.circles, is_disc)]]
-        clear_shadows(mask, scene.darker, parts, SHADOW_RADII, grid.blur_cells, self._shade(scene.threshold, departure))
+        clear_shadows(mask, scene.darker, parts, SHADOW_RADII, grid.blur_cells, shade)
         clear_valleys(mask, scene.contrast)
         blobs, changed = find_blobs(mask, scene)
         return without_fringes(blobs, discs, grid), changed
 
     def _assemble(
-        self, rounds: list[Sighting], rims: Rims, is_disc: list[bool], blobs: list[Blob], scene: Scene
+        self,
+        rounds: list[Sighting],
+        rims: Rims,
+        is_disc: list[bool],
+        shadows: list[int],
+        blobs: list[Blob],
+        scene: Scene,
     ) -> Things:
         """All the things, and for each round sighting the number of the thing that it is or belongs to."""
         holders = find_holders(blobs, rims, is_disc, self._grid, self.norms.part_px)
@@ -125,8 +123,9 @@ class ObjectFinder:
             sightings.append(as_sighting(blob, circles, discs, self._grid, is_faint(blob, scene)))
         numbers, least_px = [holders.get(n) for n in range(len(rounds))], self.norms.least_px
         for n, (sighting, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
-            # A whole circle is a thing however faint it is. An arc that no blob holds is a shadow's or machinery's.
-            if n not in holders and 2 * rim.radius >= least_px and (is_disc[n] or rim.score >= WHOLE_SCORE):
+            # A convincing circle is a thing however faint it is.
+            is_thing = is_convincing(rim, self.norms.part_px) and 2 * rim.radius >= least_px
+            if is_thing and n not in holders and n not in shadows:
                 numbers[n] = len(sightings)
                 sightings.append(sighting)
         return Things(sightings, numbers)

@@ -67,6 +67,19 @@ def clear_shadows(
                         mask[row, column] = 0
 
 
+@kernel
+def count_steps(planes: np.ndarray, border: np.ndarray, least: float) -> int:
+    """How many cells of a border, as rows of x and y, have a step of at least this height round them in some plane."""
+    count = 0
+    for n in range(len(border)):
+        for plane in range(len(planes)):
+            lowest, highest = _range_round(planes[plane], border[n, 1], border[n, 0])
+            if highest - lowest >= least:
+                count += 1
+                break
+    return count
+
+
 @inline
 def _span(middle: float, reach: float, size: int) -> tuple[int, int]:
     return max(math.ceil(middle - reach), 0), min(math.floor(middle + reach) + 1, size)
@@ -77,18 +90,18 @@ def _is_valley(contrast: np.ndarray, row: int, column: int) -> bool:
     bank = 2 * contrast[row, column]
     for down in (0, -1, 1):
         for across in (0, -1, 1):
-            if _highest_round(contrast, row + down, column + across) <= bank:
+            if _range_round(contrast, row + down, column + across)[1] <= bank:
                 return False
     return True
 
 
 @inline
-def _highest_round(plane: np.ndarray, row: int, column: int) -> int:
-    highest = 0
+def _range_round(plane: np.ndarray, row: int, column: int) -> tuple[int, int]:
+    lowest, highest = 255, 0
     for i in range(max(row - 1, 0), min(row + 2, plane.shape[0])):
         for j in range(max(column - 1, 0), min(column + 2, plane.shape[1])):
-            highest = max(highest, plane[i, j])
-    return highest
+            lowest, highest = min(lowest, plane[i, j]), max(highest, plane[i, j])
+    return lowest, highest
 
 
 @inline

@@ -13,7 +13,6 @@ SIZE_TOLERANCE = 0.2  # within which a circle has the part's size
 WHOLE_SCORE = 0.7
 INSIDE_CELLS = -0.75  # where a rim's material is read
 SHADE_SHARE = 0.7  # of the arc that was seen
-_SECTOR_BITS = np.arange(0, SECTORS, RING_STEP, dtype=np.uint64)
 
 
 class Rims(NamedTuple):
@@ -67,9 +66,9 @@ def find_shadows(rims: Rims, grid: Grid, darker: np.ndarray, levels: tuple[float
     return shadows
 
 
-def seen_places(rim: Circle) -> np.ndarray:
+def seen_places(rim: Circle) -> list[bool]:
     """Which places of a ring lie on the arcs that were seen."""
-    return (np.uint64(rim.seen) >> _SECTOR_BITS & np.uint64(1)).astype(bool)
+    return [bool(rim.seen >> sector & 1) for sector in range(0, SECTORS, RING_STEP)]
 
 
 def _is_overlaid(rim: Circle, others: Sequence[Circle]) -> bool:

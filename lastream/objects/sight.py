@@ -39,7 +39,7 @@ class Sight:
     @property
     def part_px(self) -> float | None:
         """The diameter of a part, if objects are looked for and it is known."""
-        return self._objects and self._objects.norms.part_px
+        return self._objects.norms.part_px if self._objects else None
 
     def look(self, image: np.ndarray, index: int) -> Seen:
         stretch = self._stretch

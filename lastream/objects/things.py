@@ -1,6 +1,7 @@
 """Decides which circles are parts in their own right, and which are features of something that is not round."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -32,18 +33,17 @@ def find_holders(
     blobs: list[Blob], rims: Rims, is_disc: Sequence[bool], grid: Grid, part_px: float | None
 ) -> dict[int, int]:
     """The blob that each rim is a feature of, by their numbers, for the rims that are features."""
-    holders: dict[int, int] = {}
-    if not rims.circles:
-        return holders
-    for number in sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells):  # the smallest has the last word
-        blob, inside = blobs[number], np.zeros(grid.shape, np.uint8)
-        cv2.fillPoly(inside, [blob.border], 1)
-        beyond, within = (grid.rings(inside, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
-        for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
-            rim = rims.circles[n]
-            needed = _share_needed(rim, blob, grid, part_px)
-            if _share_held(rim, is_disc[n], beyond[n], within[n]) > needed:
-                holders[n] = number
+    if not (blobs and rims.circles):
+        return {}
+    labels, holders = np.zeros(grid.shape, np.uint8), {}
+    by_size = sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells)[:255]
+    for label, number in enumerate(by_size, 1):
+        cv2.fillPoly(labels, [blobs[number].border], label)
+    beyond, within = (grid.rings(labels, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
+    for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
+        label, share = _best_holder(rims.circles[n], is_disc[n], beyond[n].tolist(), within[n].tolist())
+        if label and share > _share_needed(rims.circles[n], blobs[by_size[label - 1]], grid, part_px):
+            holders[n] = by_size[label - 1]
     return holders
 
 
@@ -57,11 +57,15 @@ def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) ->
     return 0.0 if is_lesser or is_remainder else SURROUNDED
 
 
-def _share_held(rim: Circle, is_disc: bool, beyond: np.ndarray, within: np.ndarray) -> float:
-    """A disc has been cut out of the blob, so only what lies beyond it tells."""
-    seen = seen_places(rim)
-    on_arcs = (beyond if is_disc else beyond | within)[seen]
-    return max(np.count_nonzero(on_arcs) / max(len(on_arcs), 1), np.count_nonzero(beyond) / len(beyond))
+def _best_holder(rim: Circle, is_disc: bool, beyond: list[int], within: list[int]) -> tuple[int, float]:
+    """The label that lies along most of a rim, and its share. A disc has been cut out, so only what is beyond tells."""
+    along = beyond if is_disc else [inner or outer for inner, outer in zip(within, beyond, strict=True)]
+    on_arcs = list(compress(along, seen_places(rim))) or [0]
+    shares = {
+        label: max(on_arcs.count(label) / len(on_arcs), beyond.count(label) / len(beyond))
+        for label in {*along, *beyond} - {0}
+    }
+    return max(shares.items(), key=lambda item: item[1], default=(0, 0.0))
 
 
 def as_sighting(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], grid: Grid, faint: bool) -> Sighting:
