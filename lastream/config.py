@@ -28,7 +28,6 @@ MAX_CHARACTERS = 100_000
 MAX_VALUES = 20_000  # with aliases expanded
 MAX_PROBLEMS = 10
 LIMIT_PLACES = {("part", f"{name}_{unit}") for name in QUANTITIES for unit in ("mm", "px")}
-FLAWS = ("bore_offset", "roundness", "rim_defect")
 SECRET_KEY = re.compile(r"pass|secret|token", re.IGNORECASE)
 
 
@@ -53,9 +52,6 @@ class Config(BaseModel):
                 "no limit is set, so every round part would pass. Give one, such as `rim_defect_px: {max: 1}`, "
                 "or remove the section to count without verdicts"
             )
-        for name, unit, limits in recipe.checks() if recipe else ():
-            if name in FLAWS and limits.max is None:
-                raise ValueError(f"{name}_{unit} has only min: {limits.min:g}, so the worst parts would pass. Give max")
         return recipe
 
 

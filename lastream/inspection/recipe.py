@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from lastream.gauging.measurement import QUANTITIES
 
+FLAWS = ("bore_offset", "roundness", "rim_defect")
+
 
 class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -57,6 +59,16 @@ class Recipe(BaseModel):
                 raise ValueError(f"give {name}_mm or {name}_px, not both")
         if self.bore is False and self._limits_bore:
             raise ValueError("bore is false, but a limit concerns the bore")
+        return self
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        for name, unit, limits in self.checks():
+            if name in FLAWS and limits.max is None:
+                raise ValueError(f"{name}_{unit} has only min: {limits.min:g}, so the worst parts would pass. Give max")
+            outer = getattr(self, f"outer_diameter_{unit}")
+            if name == "inner_diameter" and outer and outer.max and (limits.min or 0) >= outer.max:
+                raise ValueError(f"{name}_{unit} has min: {limits.min:g}, but must be under the outer {outer.max:g}")
         return self
 
     def checks(self) -> Iterator[Check]:
