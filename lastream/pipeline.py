@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lastream.errors import InputError
+from lastream.errors import ConfigError, InputError
 from lastream.frame import Frame
 from lastream.geometry import Circle
 from lastream.imaging.oblique import Stretch, ViewSettings, Window
 from lastream.imaging.planes import check_image
+from lastream.inspection.recipe import Recipe
 from lastream.inspection.verdict import JudgedPart
 from lastream.objects import ObjectSettings
 from lastream.objects.finder import ObjectFinder, warm_up
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from lastream.inspection.inspector import Inspector
 
 STAGES = ("edges", "search", "objects", "track", "gauge")
+SAME_SIZE = 0.1  # for parts that differ by more, the search for objects starts afresh
 MARKING_SHARE = 0.8  # of the part's diameter; in a still, a smaller circle on a round face is a marking on it
 
 
@@ -115,6 +117,16 @@ class Pipeline:
             outlines=count.outlines + sight.ovals(things, count.track_ids),
         )
 
+    def change_recipe(self, recipe: Recipe) -> int:
+        """Parts that are in view finish on the old one. Gives the new one's number, counted from 1."""
+        if not (self._inspector and self._inspector.recipe):
+            raise ConfigError("A recipe can only take the place of another.")
+        old_px = self._inspector.size_px(*self._size) or 0
+        number = self._inspector.change_recipe(recipe)
+        if self._stream and abs((self._inspector.size_px(*self._size) or 0) - old_px) > SAME_SIZE * old_px:
+            self._stream = self._new_sight(*self._size), self._stream[1]
+        return number
+
     def finish(self) -> list[PartRecord]:
         """At the end of the stream: the records of the parts that have none yet. Total them by `crossed`."""
         return self._judged(self._stream[1].finish()) if self._stream else []
@@ -148,7 +160,9 @@ class Pipeline:
 
     def _sight_for(self, image: np.ndarray) -> Sight:
         check_image(image)
-        height, width = image.shape[:2]
+        return self._new_sight(image.shape[1], image.shape[0])
+
+    def _new_sight(self, width: int, height: int) -> Sight:
         region, inspector = self._counting.region, self._inspector
         centre = resolve_view(region, width, height).centre
         stretch = self._stretch_for(width, height)

@@ -29,7 +29,7 @@ def first_result_s(env: dict[str, str]) -> float:
     """From starting the command to the result of its first frame."""
     with tempfile.TemporaryDirectory() as folder:
         started = time.time()
-        arguments = ["run", "sim:", "--no-display", "--max-frames", "1", "--out", folder]
+        arguments = ["demo", "--no-display", "--max-frames", "1", "--out", folder]
         subprocess.run([*COMMAND, *arguments], env=os.environ | env, check=True, capture_output=True)
         about = json.loads(Path(folder, "run.json").read_text())
     return datetime.fromisoformat(about["ended_utc"]).timestamp() - started
@@ -59,12 +59,15 @@ def spread(rows: list[dict[str, str]], column: str) -> str:
     return "p50 {:.2f}, p99 {:.2f}, max {:.2f}".format(*np.percentile(values, [50, 99, 100]))
 
 
-def measure(colour: bool, seconds: float, window: bool) -> bool:
+def measure(colour: bool, seconds: float, window: bool, config: Path | None) -> bool:
     """Prints one run's figures, and gives whether they meet the target."""
     belt = {"width_px": 1280, "height_px": 720, "fps": 60, "frames": round(60 * seconds), "colour": colour}
+    if config:
+        belt |= {"min_diameter_px": 80, "max_diameter_px": 80, "bad_share": 0.1}
     source = "sim:" + ",".join(f"{key}={value}" for key, value in belt.items())
     with tempfile.TemporaryDirectory() as folder:
         arguments = ["run", source, "--record", "--out", folder, *([] if window else ["--no-display"])]
+        arguments += ["--config", config] if config else []
         with tempfile.TemporaryFile("w+") as log:
             process = psutil.Popen([*COMMAND, *arguments], stdout=log, stderr=log)
             rss_mb = peak_rss_mb(process)
@@ -88,13 +91,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--window", action="store_true", help="open the window as well; needs a display")
+    parser.add_argument("--config", type=Path, help="a job for 20 mm washers at 0.25 mm a pixel; a tenth are bad")
     parser.add_argument("--only", choices=["start-up", "grey", "colour"])
     parser.add_argument("--no-compile", action="store_true", help="leave out the first start")
     options = parser.parse_args()
     if options.only in (None, "start-up"):
         print_start_up(with_compile=not options.no_compile)
     kinds = [kind for kind in ("grey", "colour") if options.only in (None, kind)]
-    met = {kind: measure(kind == "colour", options.seconds, options.window) for kind in kinds}
+    met = {kind: measure(kind == "colour", options.seconds, options.window, options.config) for kind in kinds}
     return int(not met.get("grey", True))
 
 

@@ -7,6 +7,7 @@ from lastream.config import Config
 from lastream.detector import Detector
 from lastream.errors import ConfigError
 from lastream.gauging.calibration import load_calibration
+from lastream.inspection.recipe import Recipe
 from lastream.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -31,6 +32,15 @@ class Job:
         config = self.config
         detector = Detector.from_settings(config.detector)
         return Pipeline(detector, config.counting, self._inspector(), config.objects, config.view)
+
+    def recipe_from(self, config: Config) -> Recipe:
+        """The recipe of a configuration that is this one in all else. Raises ConfigError."""
+        new = Job(config).config
+        if not (self.judges and new.part):
+            raise ConfigError("A part section can be changed, but only a restart can add or remove it.")
+        if changed := [name for name, keys in new if name != "part" and keys != getattr(self.config, name)]:
+            raise ConfigError(f"Only part can change in a run, but {' and '.join(changed)} changed. Restart for that.")
+        return new.part
 
     def _inspector(self) -> "Inspector | None":
         if not self.gauges:

@@ -1,5 +1,6 @@
 """What run.json says of a run, and reading that back."""
 
+import secrets
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ class PastRun(BaseModel):
         frames: int = Field(ge=0)
 
     version: str
+    run_id: str | None = Field(None, pattern=r"^[\w-]{1,64}$")
+    live: bool = False
     source_fps: float = Field(30.0, gt=0, allow_inf_nan=False)
     config: dict[str, Any]
     totals: Counts | None = None  # None if the run was killed, or is still going
@@ -32,6 +35,11 @@ def read_run(folder: Path) -> tuple[PastRun, Config]:
         problem = error.errors()[0]
         raise InputError(f"{origin} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
     return past, parse_config(past.config, str(origin))
+
+
+def new_run_id() -> str:
+    """The random end keeps it unique where the clock is reset at every boot."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
 
 
 def opening_fields(source_name: str, config: Config, **about_source: object) -> dict[str, object]:

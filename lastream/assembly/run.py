@@ -1,19 +1,26 @@
 """A stream, its pipeline and its outputs."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from lastream.assembly.job import Job
-from lastream.assembly.manifest import add_totals, opening_fields
+from lastream.assembly.manifest import add_totals, new_run_id, opening_fields
+from lastream.config import load_config
+from lastream.errors import ConfigError
 from lastream.outputs import run_folder
 from lastream.outputs.circles_table import CirclesTable
 from lastream.outputs.crops import Crops
 from lastream.outputs.events_table import EventsTable
 from lastream.outputs.frames_table import FramesTable
 from lastream.outputs.overlay_video import OverlayVideo
+from lastream.outputs.part_rows import PartRows, part_columns
 from lastream.outputs.parts_table import PartsTable
 from lastream.outputs.raw_frames import RawFrames
+from lastream.outputs.recipes_table import RecipesTable
+from lastream.runtime.health import Health
+from lastream.runtime.messages import Event, RecipeChange
 from lastream.runtime.station import Station, Totals
 from lastream.runtime.worker import Destination
 from lastream.sources import Source
@@ -26,22 +33,43 @@ class RunOptions:
     record: bool = False
     realtime: bool = False
     max_frames: int | None = None
+    config_file: Path | None = None  # from which the recipe can be loaded again
+    # For a replay, which sees the same parts under the same recipes as its run.
+    parts_of: str | None = None
+    recipe_changes: Sequence[RecipeChange] = ()
 
 
 class Run:
     """A station that is ready to start, with its folder."""
 
     def __init__(self, source: Source, job: Job, options: RunOptions) -> None:
-        pipeline = job.pipeline()
+        self._job, self._config_file = job, options.config_file
+        pipeline, health, live = job.pipeline(), Health(), source.live or options.realtime
+        run_id = new_run_id()
+        # A file's table depends on the file alone, so that two runs of it can be compared.
+        rows = PartRows(part_columns(job.gauges), run_id if live else options.parts_of)
         self.folder = run_folder.create(options.out, options.label)
-        about_source = {"source_fps": source.fps, "source_read_back": source.read_back}
-        self._manifest = opening_fields(source.name, job.config, **about_source, live=source.live or options.realtime)
+        about_source = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
+        self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about_source)
         run_folder.write_manifest(self.folder, self._manifest)
         try:
-            destinations = _destinations(self.folder, source, job, options)
+            destinations = _destinations(self.folder, source, job, options, rows)
         except OSError as error:
             raise run_folder.unwritable(self.folder, error) from error
-        self.station = Station(source, pipeline, destinations, options.realtime, options.max_frames, job.judges)
+        self.station = Station(source, pipeline, destinations, options.realtime, options.max_frames, job.judges, health)
+        for change in options.recipe_changes:
+            self.station.change_recipe(change.recipe, change.frame)
+
+    def reload(self) -> None:
+        """Read the configuration again and take its recipe. If anything is wrong with it, say so and go on."""
+        try:
+            if self._config_file is None:
+                raise ConfigError("The run was started without --config.")
+            recipe = self._job.recipe_from(load_config(self._config_file))
+        except ConfigError as error:
+            self.station.tell(Event("recipe refused", f"The recipe stays as it was. {error}"))
+        else:
+            self.station.change_recipe(recipe)
 
     def save_totals(self, totals: Totals) -> None:
         fields = asdict(totals)
@@ -52,12 +80,14 @@ class Run:
         add_totals(self.folder, self._manifest, fields)
 
 
-def _destinations(folder: Path, source: Source, job: Job, options: RunOptions) -> list[Destination[Any]]:
+def _destinations(
+    folder: Path, source: Source, job: Job, options: RunOptions, rows: PartRows
+) -> list[Destination[Any]]:
     """In the order in which they close. The log of events is last, to hear of the others' troubles."""
     record = job.config.record
-    destinations: list[Destination[Any]] = [PartsTable(folder, job.gauges), CirclesTable(folder)]
+    destinations: list[Destination[Any]] = [PartsTable(folder, rows), CirclesTable(folder)]
     if job.judges:
-        destinations.append(Crops(folder))
+        destinations += [Crops(folder), RecipesTable(folder)]
     if options.record and record.raw:
         destinations.append(RawFrames(folder, record))
     if options.record and record.overlay:

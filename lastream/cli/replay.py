@@ -28,7 +28,7 @@ def replay(
     from lastream.cli.summary import print_comparison, print_recipe_changes
     from lastream.cli.watching import raise_failure, run_to_end
     from lastream.config import load_config
-    from lastream.outputs import changes_table
+    from lastream.outputs import changes_table, recipes_table
     from lastream.outputs.run_folder import check_unused
     from lastream.runtime.comparison import check_tables, compare
     from lastream.runtime.recorded import RecordedSource
@@ -39,10 +39,12 @@ def replay(
     source = RecordedSource(run, past.source_fps, past.totals.frames if past.totals else None, paced=not fast)
     check_tables(run)
     check_unused(out)
+    changes = recipes_table.read_changes(run) if settings.part == recorded_settings.part else []
+    options = RunOptions("replay", out, parts_of=past.run_id if past.live else None, recipe_changes=changes)
     if past.version != __version__:
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
     with_window = get_ready(not no_display, settings.detector.method, job.gauges)
-    again, totals = run_to_end(source, job, RunOptions("replay", out), with_window)
+    again, totals = run_to_end(source, job, options, with_window)
     run_ended, replay_ended = past.totals is not None, totals.ended == "end of source"
     if not (run_ended and replay_ended):
         cause = "The replay ended early" if run_ended else "The run was killed, or is still going"

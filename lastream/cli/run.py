@@ -34,4 +34,4 @@ def run(
     check_unused(out)
     with_window = get_ready(not no_display, settings.detector.method, job.gauges)
     opened = open_source(source, settings.source, settings.simulator)
-    raise_failure(*run_to_end(opened, job, RunOptions("run", out, record, realtime, max_frames), with_window))
+    raise_failure(*run_to_end(opened, job, RunOptions("run", out, record, realtime, max_frames, config), with_window))

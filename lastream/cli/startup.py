@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
@@ -10,7 +10,8 @@ from lastream.cli.terminal import note
 from lastream.errors import LastreamError
 
 SYSTEM_LIBRARIES = "On Debian or Ubuntu: sudo apt-get install libgl1 libglib2.0-0"
-COMPILE = "import sys; from lastream.cli.startup import warm_up; warm_up(sys.argv[1], sys.argv[2] == 'True')"
+COMPILE = "import sys; from lastream.cli.startup import warm_up; warm_up(sys.argv[1:])"
+GAUGING = "gauging"
 
 
 class _NotCachedError(BaseException):
@@ -32,24 +33,29 @@ def get_ready(want_window: bool, method: str = "la", gauging: bool = False) -> b
 
     with ThreadPoolExecutor(1) as pool:
         probe = pool.submit(why_no_window) if want_window else None
-        _load_kernels(method, gauging)
+        _load_kernels([method, *[GAUGING] * gauging])
     if probe and probe.result():
         note(f"Running without a window: {probe.result()}.")
     return probe is not None and probe.result() is None
 
 
-def warm_up(method: str, gauging: bool, on_compile: Callable[[], None] | None = None) -> None:
+def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
+    """A group of kernels is a detector's method, or GAUGING."""
     from lastream import detector
 
-    detector.warm_up(on_compile, method)
-    if gauging:
-        from lastream.inspection import inspector
+    for group in groups:
+        if group == GAUGING:
+            from lastream.inspection import inspector
+            from lastream.objects import finder
 
-        inspector.warm_up(on_compile)
+            inspector.warm_up(on_compile)
+            finder.warm_up(on_compile)
+        else:
+            detector.warm_up(on_compile, group)
 
 
-def _load_kernels(method: str, gauging: bool) -> None:
-    """Another process compiles, and this one loads the result from the cache, as every later one will.
+def _load_kernels(groups: Sequence[str]) -> None:
+    """Other processes compile, side by side, and this one loads the result from the cache, as every later one will.
 
     That keeps the compiler's memory out of the run.
     """
@@ -58,13 +64,16 @@ def _load_kernels(method: str, gauging: bool) -> None:
     def interrupt() -> None:
         raise _NotCachedError
 
+    def compile_apart(group: str) -> None:
+        subprocess.run([sys.executable, "-P", "-c", COMPILE, group], capture_output=True, check=False)
+
     if jit.cache_folder() is None:
-        why = "Compiling, as at every start: the user's cache folder cannot be written."
-        warm_up(method, gauging, lambda: note(why))
+        warm_up(groups, lambda: note("Compiling, as at every start: the user's cache folder cannot be written."))
         return
     try:
-        warm_up(method, gauging, interrupt)
+        warm_up(groups, interrupt)
     except _NotCachedError:
         note("First start: compiling, which takes up to a minute. Later starts are quick.")
-        subprocess.run([sys.executable, "-P", "-c", COMPILE, method, str(gauging)], capture_output=True, check=False)
-        warm_up(method, gauging)  # if that failed, this compiles or shows why it cannot
+        with ThreadPoolExecutor() as pool:
+            pool.map(compile_apart, groups)
+        warm_up(groups)  # if that failed, this compiles or shows why it cannot

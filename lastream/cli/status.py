@@ -42,7 +42,9 @@ class Status:
                 self._live.stop()
 
     def _line(self) -> RenderableType:
-        text = Text(self._text(), style="bold red" if self._station.fault else "", no_wrap=True, overflow="ellipsis")
+        text = Text(
+            self._text(), style="bold red" if self._station.health.faults() else "", no_wrap=True, overflow="ellipsis"
+        )
         if not self._frame_count:
             return text
         line = Table.grid(padding=(0, 1))
@@ -56,7 +58,8 @@ class Status:
         if report is None:
             return "Waiting for the first frame"
         parts = report.tally.verdicts_text() if report.tally else f"counted {report.result.counted:,}"
-        counts = f"{parts} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
+        faults = "".join(f"FAULT: {fault} | " for fault in self._station.health.faults())
+        counts = f"{faults}{parts} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
         if not self._frame_count:
             return f"{counts} | latency {report.latency_ms:.1f} ms | dropped {report.dropped:,}"
         share = min(frames / self._frame_count, 1.0)

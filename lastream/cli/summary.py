@@ -7,7 +7,7 @@ from lastream.assembly.demo import Score
 from lastream.cli.terminal import counted, say
 from lastream.inspection.recipe import Recipe
 from lastream.inspection.verdict import JudgedPart, Verdict
-from lastream.outputs.part_rows import part_cells
+from lastream.outputs.part_rows import PartRows
 from lastream.outputs.stills import Still
 from lastream.runtime.comparison import Comparison, Differences
 from lastream.runtime.station import Totals
@@ -70,7 +70,7 @@ def print_still(still: Still) -> None:
     listed = sorted(parts, key=lambda part: part.part_id in passed)[:LISTED_PARTS]
     for part in sorted(listed, key=lambda part: part.part_id):
         verdict = f"  {part.verdict or '':8}{part.detail}" if isinstance(part, JudgedPart) else ""
-        say(("".join(f"{cell:>11}" for cell in part_cells(part, columns)) + verdict).rstrip())
+        say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + verdict).rstrip())
     if len(parts) > LISTED_PARTS:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
 

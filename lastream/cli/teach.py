@@ -83,7 +83,8 @@ def _from_stills(paths: list[Path], job: "Job", wanted: int) -> tuple[list["Samp
 def _from_stream(
     spec: str, job: "Job", wanted: int | None, max_frames: int | None, snapshots: Path | None
 ) -> tuple[list["Sample"], Exception | None]:
-    from lastream.cli.watching import stop_signals, watch
+    from lastream.cli.signals import noting_signals
+    from lastream.cli.watching import watch
     from lastream.outputs.samples import Samples
     from lastream.runtime.station import Station
     from lastream.sources import open_source
@@ -94,9 +95,9 @@ def _from_stream(
     seen = Samples(wanted)
     station = Station(source, pipeline, [seen], max_frames=max_frames)
     goal = counted(wanted, "good part") if wanted < MOST_PARTS else "good parts"
-    with stop_signals() as signals:
+    with noting_signals() as requests:
         note(f"Watching {source.name} for {goal}. To finish sooner, press Ctrl-C{' or q' if snapshots else ''}.")
-        watch(station, source, max_frames, snapshots, lambda: bool(signals) or seen.enough)
+        watch(station, source, max_frames, snapshots, lambda: requests.stop or seen.enough)
     return seen.samples, station.error
 
 

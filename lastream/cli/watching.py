@@ -1,11 +1,11 @@
 """The main thread during a run: the window, the status line, signals and the closing summary."""
 
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from lastream.assembly import Job, Run, RunOptions
+from lastream.cli.signals import noting_signals
 from lastream.cli.status import Status
 from lastream.cli.summary import print_summary
 from lastream.cli.terminal import note, warn
@@ -16,12 +16,12 @@ from lastream.runtime.station import Station, Totals
 from lastream.sources import Source
 
 POLL_S = 0.1
-GOOD_NEWS = ("recovered", "output recovered", "snapshot")
+GOOD_NEWS = ("recovered", "output recovered", "snapshot", "recipe")
 
 
 def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Totals]:
     """Takes over the source. Call `raise_failure` afterwards."""
-    with stop_signals() as signals:
+    with noting_signals() as requests:
         try:
             run = Run(source, job, options)
         except LastreamError:
@@ -29,7 +29,14 @@ def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool)
             raise
         note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
         snapshots = run.folder / "snapshots" if with_window else None
-        totals = watch(run.station, source, options.max_frames, snapshots, lambda: bool(signals))
+
+        def should_stop() -> bool:
+            if requests.reload:
+                requests.reload = False
+                run.reload()
+            return requests.stop
+
+        totals = watch(run.station, source, options.max_frames, snapshots, should_stop)
         print_summary(totals, run.folder)
         try:
             run.save_totals(totals)
@@ -84,18 +91,3 @@ def _show_events(station: Station, window: Window | None) -> None:
         (note if event.kind in GOOD_NEWS else warn)(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
         if window:
             window.notify(event.message)
-
-
-@contextmanager
-def stop_signals() -> Iterator[list[int]]:
-    """A signal is only noted, so it cannot break into a write. One that `nohup` has silenced stays silent."""
-    received: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
-    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -33,10 +33,17 @@ _REMEMBERED = 5000  # parts; more than the tracker keeps waiting
 _NEAR_PX = 6
 
 
+class _Rules(NamedTuple):
+    number: int
+    recipe: Recipe | None
+    gauge: Gauge
+
+
 @dataclass(slots=True)
 class _Dossier:
     """What is known of a part that has no verdict yet."""
 
+    rules: _Rules  # those in force when it appeared
     views: deque[Measurement] = field(default_factory=lambda: deque(maxlen=2 * VIEWS_WANTED))
     looks: int = 0
     last_look: int = -1  # the number of the frame
@@ -49,17 +56,21 @@ class Inspector:
     """With a calibration but no recipe, parts are measured and not judged."""
 
     def __init__(self, recipe: Recipe | None, calibration: Calibration | None) -> None:
-        in_mm = [f"part.{check.quantity}_mm" for check in recipe.checks() if check.unit == "mm"] if recipe else []
-        if in_mm and not calibration:
-            raise ConfigError(
-                f"{in_mm[0]} needs a calibration: add `calibration: {{mm_per_px: ...}}`, or use _px limits."
-            )
-        self.recipe, self.calibration = recipe, calibration
-        self._gauge = Gauge(calibration, expect_bore=bool(recipe and recipe.needs_bore))
+        self.calibration = calibration
+        self._rules = self._rules_for(recipe, 1)
         self._dossiers: dict[int, _Dossier] = {}
         self._judged: dict[int, JudgedPart] = {}
         self._image, self._frame = np.zeros((0, 0), np.uint8), 0
         self._in_view: dict[int, PartInView] = {}
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return self._rules.recipe
+
+    def change_recipe(self, recipe: Recipe) -> int:
+        """It judges the parts that appear from now on. Gives its number."""
+        self._rules = self._rules_for(recipe, self._rules.number + 1)
+        return self._rules.number
 
     @property
     def verdicts(self) -> Mapping[int, JudgedPart]:
@@ -90,7 +101,10 @@ class Inspector:
 
     def judge(self, record: PartRecord) -> JudgedPart:
         """The last view is taken here, so that a verdict never rests on earlier frames alone where it need not."""
-        dossier, part = self._dossiers.pop(record.part_id, None) or _Dossier(), self._in_view.get(record.part_id)
+        dossier, part = (
+            self._dossiers.pop(record.part_id, None) or _Dossier(self._rules),
+            self._in_view.get(record.part_id),
+        )
         if part and part.seen:
             dossier.crop = _crop(self._image, part)
             if self._is_measurable(part) and dossier.last_look != self._frame:
@@ -108,13 +122,20 @@ class Inspector:
             judged.append(self.judge(PartRecord(thing.id, 0, 0.0, thing.x, thing.y, 2 * thing.radius, bore, True, 1)))
         return judged
 
+    def _rules_for(self, recipe: Recipe | None, number: int) -> _Rules:
+        in_mm = [f"part.{check.quantity}_mm" for check in recipe.checks() if check.unit == "mm"] if recipe else []
+        if in_mm and not self.calibration:
+            remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
+            raise ConfigError(f"{in_mm[0]} needs a calibration: {remedy}.")
+        return _Rules(number, recipe, Gauge(self.calibration, expect_bore=bool(recipe and recipe.needs_bore)))
+
     def _take(self, image: np.ndarray, in_view: Sequence[PartInView]) -> None:
         if self.calibration:
             self.calibration.check_size(image.shape[1], image.shape[0])
         self._image, self._frame, self._in_view = image, self._frame + 1, {part.id: part for part in in_view}
 
     def _note(self, part: PartInView) -> _Dossier:
-        dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, _Dossier())
+        dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, _Dossier(self._rules))
         if is_whole(self._image.shape, part.x, part.y, part.radius):
             dossier.frames_round += _is_round(part)
             dossier.frames_not_round += not _is_round(part)
@@ -135,7 +156,7 @@ class Inspector:
             if other is not part and abs(complex(other.x, other.y) - place) < part.radius + other.radius + _NEAR_PX
         ]
         dossier.looks, dossier.last_look = dossier.looks + 1, self._frame
-        if view := self._gauge.measure(self._image, part.rims, neighbours):
+        if view := dossier.rules.gauge.measure(self._image, part.rims, neighbours):
             dossier.views.append(view)
 
     def _conclude(self, record: PartRecord, dossier: _Dossier) -> JudgedPart:
@@ -146,12 +167,14 @@ class Inspector:
             bore = measurement.px.get("inner_diameter")
             fields["outer_diameter_px"], fields["views"] = measurement.px["outer_diameter"].value, measurement.views
             fields["inner_diameter_px"] = bore.value if bore else None
-        if self.recipe is None:
+        number, recipe, _ = dossier.rules
+        if recipe is None:
             return JudgedPart(**fields, verdict=None, measurement=measurement)
-        findings = examine(measurement, self.recipe) if measurement else [NEVER_WHOLE if is_round else NOT_ROUND]
+        findings = examine(measurement, recipe) if measurement else [NEVER_WHOLE if is_round else NOT_ROUND]
         verdict, reasons, detail = conclude(findings if record.crossed else [*findings, NOT_CROSSED])
         crop = None if verdict is Verdict.PASS else dossier.crop
-        return JudgedPart(**fields, verdict=verdict, reasons=reasons, detail=detail, measurement=measurement, crop=crop)
+        fields.update(verdict=verdict, reasons=reasons, detail=detail, recipe=number)
+        return JudgedPart(**fields, measurement=measurement, crop=crop)
 
 
 def _is_round(part: PartInView) -> bool:

@@ -41,5 +41,6 @@ class JudgedPart(PartRecord):
     verdict: Verdict | None
     reasons: tuple[Reason, ...] = ()  # the gravest first
     detail: str = ""  # the same for a person, with values and limits
+    recipe: int = 1  # which of the run's recipes judged it
     measurement: Measurement | None = None  # None for what is not round, or was never wholly in view
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # own copy, if it did not pass

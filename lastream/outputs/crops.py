@@ -14,7 +14,7 @@ import numpy as np
 from lastream.errors import OutputError
 from lastream.inspection.verdict import JudgedPart
 from lastream.outputs.files import free_mb
-from lastream.runtime.messages import Message
+from lastream.runtime.messages import Message, PartReport
 from lastream.runtime.worker import Destination
 from lastream.tracking import PartRecord
 
@@ -58,8 +58,9 @@ class Crops(Destination[Crop]):
         self._folder = run_folder
 
     def pick(self, message: Message) -> Crop | None:
-        if isinstance(message, JudgedPart) and message.crop is not None and (name := crop_name(message)):
-            return Crop(name, message.crop)
+        part = message.record if isinstance(message, PartReport) else None
+        if isinstance(part, JudgedPart) and part.crop is not None and (name := crop_name(part)):
+            return Crop(name, part.crop)
         return None
 
     def size(self, item: Crop) -> int:

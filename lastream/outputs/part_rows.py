@@ -9,7 +9,7 @@ from lastream.outputs.table import Row, boolean, decimal, literal
 from lastream.tracking import PartRecord
 
 COUNTED = ("part_id", "frame", "time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "crossed", "views")
-JUDGED = ("verdict", "reasons", "detail", "crop")
+JUDGED = ("verdict", "reasons", "detail", "crop", "recipe")
 PLACES = {"mm": 5, "px": 4}
 MEASURED = tuple(f"{name}{sigma}_{unit}" for unit in PLACES for name in QUANTITIES for sigma in ("", "_sigma"))
 SEEN = ("defect", "defect_x_px", "defect_y_px", "hidden", "blur_px", "smear_px")
@@ -19,16 +19,23 @@ def part_columns(gauged: bool) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*COUNTED, *JUDGED, *MEASURED, *SEEN))) if gauged else COUNTED
 
 
-def part_cells(part: PartRecord, columns: Sequence[str], crop_prefix: str = "") -> Row:
-    lengths = map(decimal, (part.x_px, part.y_px, part.outer_diameter_px, part.inner_diameter_px))
-    counted = (part.part_id, part.frame, decimal(part.time_s, 6), *lengths, boolean(part.crossed), part.views)
-    cells: dict[str, object] = dict(zip(COUNTED, counted, strict=True))
-    if isinstance(part, JudgedPart):
-        judged = (part.verdict or "", " ".join(part.reasons), literal(part.detail), crop_name(part, crop_prefix))
-        cells.update(zip(JUDGED, judged, strict=True))
-        if part.measurement:
+class PartRows:
+    """With a `run_id`, each row ends with an identity that no other run gives."""
+
+    def __init__(self, columns: Sequence[str], run_id: str | None = None) -> None:
+        self.columns = (*columns, "uid") if run_id else tuple(columns)
+        self._run_id = run_id
+
+    def cells(self, part: PartRecord, crop_prefix: str = "") -> Row:
+        lengths = map(decimal, (part.x_px, part.y_px, part.outer_diameter_px, part.inner_diameter_px))
+        counted = (part.part_id, part.frame, decimal(part.time_s, 6), *lengths, boolean(part.crossed), part.views)
+        cells: dict[str, object] = dict(zip(COUNTED, counted, strict=True), uid=f"{self._run_id}-{part.part_id}")
+        if isinstance(part, JudgedPart) and part.verdict:
+            why = (" ".join(part.reasons), literal(part.detail))
+            cells.update(zip(JUDGED, (part.verdict, *why, crop_name(part, crop_prefix), part.recipe), strict=True))
+        if isinstance(part, JudgedPart) and part.measurement:
             cells.update(_measured(part, part.measurement))
-    return [cells.get(column, "") for column in columns]
+        return [cells.get(column, "") for column in self.columns]
 
 
 def _measured(part: PartRecord, measurement: Measurement) -> dict[str, object]:

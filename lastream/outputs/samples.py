@@ -5,7 +5,7 @@ from collections import deque
 
 from lastream.inspection.teaching import Sample
 from lastream.inspection.verdict import JudgedPart
-from lastream.runtime.messages import Message
+from lastream.runtime.messages import Message, PartReport
 from lastream.runtime.worker import Destination
 
 
@@ -29,7 +29,8 @@ class Samples(Destination[JudgedPart]):
         return self._crossed or list(self._uncrossed)
 
     def pick(self, message: Message) -> JudgedPart | None:
-        return message if isinstance(message, JudgedPart) else None
+        part = message.record if isinstance(message, PartReport) else None
+        return part if isinstance(part, JudgedPart) else None
 
     def write(self, item: JudgedPart) -> None:
         if item.measurement and not self.enough:

@@ -10,7 +10,7 @@ from lastream.inspection.verdict import JudgedPart
 from lastream.outputs.crops import Crop, crop_name, save_crop
 from lastream.outputs.files import RecordFile, save_png
 from lastream.outputs.overlay import draw_still
-from lastream.outputs.part_rows import part_cells, part_columns
+from lastream.outputs.part_rows import PartRows, part_columns
 from lastream.outputs.table import Row, csv_text, decimal, literal
 from lastream.pipeline import StillResult
 from lastream.tracking import Region
@@ -28,12 +28,12 @@ class Still(NamedTuple):
 
 class StillsFolder:
     def __init__(self, folder: Path, gauged: bool) -> None:
-        self._folder, self._columns = folder, part_columns(gauged)
+        self._folder, self._rows = folder, PartRows(part_columns(gauged))
         (folder / "overlay").mkdir()
         self._circles, self._parts = RecordFile(folder / "circles.csv"), RecordFile(folder / "parts.csv")
         # These tables hold file names, whose accents Excel reads only after a byte order mark.
         self._circles.append(csv_text([CIRCLE_COLUMNS]).encode("utf-8-sig"))
-        self._parts.append(csv_text([("source", *self._columns)]).encode("utf-8-sig"))
+        self._parts.append(csv_text([("source", *self._rows.columns)]).encode("utf-8-sig"))
 
     def add(self, still: Still) -> None:
         result, source = still.result, literal(str(still.path))
@@ -43,7 +43,7 @@ class StillsFolder:
         for part in result.records:
             if isinstance(part, JudgedPart) and part.crop is not None and (name := crop_name(part, prefix)):
                 save_crop(self._folder, Crop(name, part.crop))
-        self._parts.append(_encoded(source, (part_cells(part, self._columns, prefix) for part in result.records)))
+        self._parts.append(_encoded(source, (self._rows.cells(part, prefix) for part in result.records)))
         self._circles.append(_encoded(source, _circle_rows(result)))
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from lastream.detector import edge_map
 from lastream.outputs.files import save_png
 from lastream.outputs.overlay import Overlay
+from lastream.runtime.health import Fault
 from lastream.runtime.messages import Event, FrameReport
 from lastream.runtime.station import Station
 
@@ -84,6 +85,7 @@ class Window:
 
     def _current_notice(self) -> str:
         notices = [self._notice] if monotonic() < self._notice_until_s and not self._station.fault else []
+        notices += [f"FAULT: {fault}" for fault in self._station.health.faults() if fault is not Fault.CAMERA]
         if self._paused:
             notices.insert(0, "PICTURE PAUSED - counting goes on" if self._station.live else "PAUSED")
         return "  |  ".join(notices)

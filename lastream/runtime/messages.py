@@ -1,9 +1,11 @@
 """What the processing thread tells the outputs."""
 
+import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from time import perf_counter_ns
 
+from lastream.inspection.recipe import Recipe
 from lastream.pipeline import FrameResult
 from lastream.runtime.tally import Tally
 from lastream.tracking import PartRecord
@@ -46,4 +48,28 @@ class FrameReport:
     tally: Tally | None = None  # None without a recipe
 
 
-Message = FrameReport | PartRecord | Event
+@dataclass(frozen=True, slots=True)
+class PartReport:
+    """A part's one record."""
+
+    record: PartRecord
+    captured_ns: int  # of the frame that the record names
+    stored: threading.Event = field(default_factory=threading.Event)  # set once parts.csv has its row
+    made_ns: int = field(default_factory=perf_counter_ns)
+
+    def wait_until_stored(self, limit_s: float) -> bool:
+        """Call this before announcing a part, so that a kill cannot lose one that others know of.
+
+        The limit counts from the record's making, so a disk in trouble delays no part by more than that.
+        """
+        return self.stored.wait(max(limit_s - (perf_counter_ns() - self.made_ns) / 1e9, 0.0))
+
+
+@dataclass(frozen=True, slots=True)
+class RecipeChange:
+    number: int  # the run's first recipe is 1
+    frame: int  # parts first seen in this frame or later are judged by it
+    recipe: Recipe
+
+
+Message = FrameReport | PartReport | RecipeChange | Event

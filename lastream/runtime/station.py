@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
+from lastream.inspection.recipe import Recipe
 from lastream.pipeline import Pipeline
 from lastream.runtime.capture import Capture
+from lastream.runtime.health import Fault, Health
 from lastream.runtime.latency import LatencyHistogram
-from lastream.runtime.messages import DisplayStamp, Event, FrameReport, Message
+from lastream.runtime.messages import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange
 from lastream.runtime.pause import Pause
 from lastream.runtime.tally import Tally
 from lastream.runtime.worker import Delivery, Destination, Worker
@@ -25,6 +27,7 @@ POLL_S = 0.05
 TRACE_FRAMES = 240
 RATE_FRAMES = 60
 UNSHOWN_EVENTS = 1000
+CAPTURE_TIMES = 256  # a record names a recent frame, unless its part has long been gone
 DAMAGE = ("truncated", "skipped")  # events which mean that a file was not read in full
 
 
@@ -56,11 +59,13 @@ class Station:
         realtime: bool = False,
         max_frames: int | None = None,
         judging: bool = False,
+        health: Health | None = None,
     ) -> None:
         self.live = source.live or realtime  # frames do not wait for us
         self.latest: FrameReport | None = None
         self.latency = LatencyHistogram()
         self.error: Exception | None = None  # why the results are not whole; look after `finish`
+        self.health = health or Health()
         self.pause = Pause()
         self.done = threading.Event()
         self._pipeline, self._max_frames, self._is_file = pipeline, max_frames, not source.live
@@ -73,9 +78,16 @@ class Station:
         self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
         self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
+        self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
+        self._recipes: deque[tuple[int, Recipe]] = deque()
+        self._triggered = source.triggered
         self._workers = [Worker(destination, self.tell, hold_source=not self.live) for destination in destinations]
         self._capture = Capture(source, realtime, self._on_source_event)
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
+        self.health.watch(Fault.CAMERA, lambda: self.fault)
+        for destination, worker in zip(destinations, self._workers, strict=True):
+            if destination.fault:
+                self.health.watch(destination.fault, worker.trouble)
 
     @property
     def fault(self) -> str | None:
@@ -86,6 +98,10 @@ class Station:
         self._started_s = perf_counter()
         self._thread.start()
         self._capture.start()
+
+    def change_recipe(self, recipe: Recipe, from_frame: int = 0) -> None:
+        """For any thread. It takes effect between two frames, and parts that are in view finish on the old one."""
+        self._recipes.append((from_frame, recipe))
 
     def tell(self, event: Event) -> None:
         """Log an event and keep it for `take_events`. For any thread; never blocks."""
@@ -128,6 +144,7 @@ class Station:
             try:
                 self._ended = self._process_frames()
             finally:
+                self.health.running = False
                 self._record(self._pipeline.finish())
         except Exception as error:  # the main thread raises it, once the outputs are closed
             self._ended, self.error = "error", error
@@ -136,6 +153,8 @@ class Station:
 
     def _process_frames(self) -> Ending:
         while self.latency.count != self._max_frames:
+            self.health.awake()
+            self.health.running = self._triggered or self.latest is not None
             if self._stopping:
                 return "stopped"
             if not self.pause.wait(POLL_S):
@@ -152,6 +171,9 @@ class Station:
 
     def _process(self, frame: Frame) -> None:
         captured_ns, begun_ns = max(frame.captured_ns, self.pause.resumed_ns), perf_counter_ns()
+        while self._recipes and self._recipes[0][0] <= frame.index:
+            self._adopt(self._recipes.popleft()[1], frame)
+        self._captured_ns.append((frame.index, captured_ns))
         result = self._pipeline.step(frame)
         result_ns = perf_counter_ns()
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
@@ -163,21 +185,28 @@ class Station:
         stamp, trace_ms = DisplayStamp(captured_ns), tuple(self._trace_ms)
         report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms, self._tally)
         self.latest = report
+        self.health.frames += 1
         self._publish(report)
+
+    def _adopt(self, recipe: Recipe, frame: Frame) -> None:
+        number = self._pipeline.change_recipe(recipe)
+        self._publish(RecipeChange(number, frame.index, recipe))
+        self.tell(Event("recipe", f"Recipe {number} judges the parts that appear from frame {frame.index} on."))
 
     def _record(self, records: list[PartRecord]) -> None:
         self._tally = self._tally and self._tally.plus(records)
         for record in records:
             self._counted += record.crossed
             self._uncrossed += not record.crossed
-            self._publish(record)
+            times = (ns for index, ns in reversed(self._captured_ns) if index <= record.frame)
+            self._publish(PartReport(record, next(times, self._captured_ns[0][1])))
 
     def _publish(self, message: Message) -> None:
         for worker in self._workers:
             worker.send(message)
 
     def _on_source_event(self, event: SourceEvent) -> None:
-        if event.kind in ("lost", "stalled", "frozen"):
+        if event.kind in ("lost", "stalled", "frozen", "dark"):
             self._source_faults += 1
             self._blind_since_s = perf_counter()
         elif event.kind == "recovered":

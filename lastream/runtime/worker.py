@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from lastream.errors import OutputError
+from lastream.runtime.health import Fault
 from lastream.runtime.messages import Event, Message
 
 Item = TypeVar("Item")
@@ -16,6 +17,7 @@ Item = TypeVar("Item")
 IDLE_S = 0.25
 QUIET_S = 30.0  # a trouble that keeps coming back is reported no more often than this
 PATIENCE_S = 10.0  # at the end of a run, for a destination that makes no progress
+STALL_S = 1.0  # a write that takes longer is a fault
 READ_AHEAD = 16  # items that a file source may run ahead of a destination
 
 
@@ -38,6 +40,10 @@ class Destination(ABC, Generic[Item]):
     unit = "items"  # what an item is, in messages
     capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
     keeps_failed = False  # if `write` fails, offer the same item again rather than count it lost
+    fault: Fault | None = Fault.DISK  # what the station has while writes fail or stall
+
+    def start(self, tell: Callable[[Event], None]) -> None:
+        """Called before the first item, with the way to log an event from any thread."""
 
     @abstractmethod
     def pick(self, message: Message) -> Item | None:
@@ -88,8 +94,16 @@ class Worker(Generic[Item]):
         self._error: str | None = None
         self._reported: dict[str, float] = {}
         self._attempted_s = monotonic()
+        self._writing = self._last_failed = False
         self._thread = threading.Thread(target=self._work, name=destination.name, daemon=True)
+        destination.start(on_event)
         self._thread.start()
+
+    def trouble(self) -> str | None:
+        """Why the destination is not being written just now."""
+        if self._writing and monotonic() - self._attempted_s > STALL_S:
+            return f"A write to {self._destination.name} has not returned."
+        return f"{self._destination.name} cannot be written: {self._error}" if self._last_failed else None
 
     def send(self, message: Message) -> None:
         item = self._destination.pick(message)
@@ -155,6 +169,7 @@ class Worker(Generic[Item]):
         """False if the item stays at the head, to be tried again."""
         item = self._queue[0]
         written = self._attempt(lambda: self._destination.write(item))
+        self._last_failed = not written
         if written and self._failing:
             self._report("output recovered", "is being written again")
         done = written or not self._destination.keeps_failed
@@ -168,7 +183,7 @@ class Worker(Generic[Item]):
         return done
 
     def _attempt(self, action: Callable[[], None]) -> bool:
-        self._attempted_s = monotonic()
+        self._attempted_s, self._writing = monotonic(), True
         try:
             action()
         except Exception as error:  # even a defect in one destination must not end its thread in silence
@@ -180,6 +195,8 @@ class Worker(Generic[Item]):
             self._error = getattr(error, "strerror", None) or (str(error) if expected else repr(error))
             self._report("output failed", f"cannot be written: {self._error}")
             return False
+        finally:
+            self._writing = False
         return True
 
     def _report(self, kind: str, text: str) -> None:

@@ -43,6 +43,7 @@ class Source(ABC):
     """Frames in order. One thread at a time uses a source, so it needs no locks."""
 
     live = False  # frames come whether or not they are read
+    triggered = False  # it gives a frame only when asked from outside, so silence is no fault
     noisy = False  # images carry sensor noise, so two equal ones are the same exposure
     reuses_buffer = True  # a live image's memory may be filled again, so the capture must copy it
     fps = 30.0

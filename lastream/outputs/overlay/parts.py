@@ -21,8 +21,10 @@ def draw_parts(view: View, result: FrameResult | StillResult, judged: Mapping[in
     def colour_of(part_id: int | None) -> style.Colour:
         return style.UNCONFIRMED if part_id is None else colours.get(part_id, style.WAITING)
 
+    outlined = {outline.part_id for outline in result.outlines} - {None}
     for circle, part_id in zip(result.circles, result.track_ids, strict=True):
-        marks.draw_circle(view, circle, colour_of(part_id))
+        if part_id not in outlined:
+            marks.draw_circle(view, circle, colour_of(part_id))
     for outline in result.outlines:
         marks.draw_outline(view, outline.points, colour_of(outline.part_id))
     # Rejects come last, so that they are on top and are labelled however many parts there are.

@@ -1,0 +1,51 @@
+"""Whether the station can be trusted just now. Faults are asked for, not stored, so none can go stale."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from time import monotonic
+
+STUCK_S = 1.0
+
+
+class Fault(StrEnum):
+    """These names are published, and their order gives the PLC's bits, so new ones go at the end."""
+
+    CAMERA = "camera"  # lost, stalled, frozen or dark
+    STUCK = "stuck"  # processing does not return
+    DISK = "disk"  # full, failing or stalled
+    OVERFLOW = "overflow"  # the PLC has left too many results unacknowledged
+    BROKER = "broker"
+
+
+BLINDING = frozenset({Fault.CAMERA, Fault.STUCK})  # with any other fault, parts still get verdicts
+
+Probe = Callable[[], str | None]  # what is wrong, or None. Any thread may call it, so it must not block.
+
+
+class Health:
+    """The processing thread writes; any thread reads."""
+
+    def __init__(self) -> None:
+        self.running = False  # frames are coming, or a triggered camera is armed
+        self.frames = 0  # processed so far
+        self._awake_s = monotonic()
+        self._probes: list[tuple[Fault, Probe]] = [(Fault.STUCK, self._stuck)]
+
+    def watch(self, fault: Fault, probe: Probe) -> None:
+        self._probes.append((fault, probe))
+
+    def awake(self) -> None:
+        self._awake_s = monotonic()
+
+    def faults(self) -> dict[Fault, str]:
+        """Each present fault, with its cause."""
+        return {fault: cause for fault, probe in reversed(self._probes) if (cause := probe())}
+
+    @property
+    def ready(self) -> bool:
+        """A part that crosses the line now will be seen."""
+        return self.running and BLINDING.isdisjoint(self.faults())
+
+    def _stuck(self) -> str | None:
+        stuck = self.running and monotonic() - self._awake_s > STUCK_S
+        return f"Processing has not moved for over {STUCK_S:g} s." if stuck else None
