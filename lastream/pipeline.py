@@ -87,6 +87,12 @@ class Pipeline:
 
     def step(self, frame: Frame) -> FrameResult:
         """Raises ConfigError if the region, the counting line or the calibration does not fit the frame."""
+        result = self.answer(frame)
+        self.catch_up(result)
+        return result
+
+    def answer(self, frame: Frame) -> FrameResult:
+        """The first half of a step: only what this frame's result needs. `catch_up` must follow."""
         started = perf_counter()
         sight, counter = self._stream_for(frame)
         circles, things, stage_ms = sight.look(frame.image, frame.index)
@@ -116,6 +122,13 @@ class Pipeline:
             verdicts=self._inspector.verdicts if self._inspector else {},
             outlines=count.outlines + sight.ovals(things, count.track_ids),
         )
+
+    def catch_up(self, result: FrameResult) -> None:
+        """The second half: what later results need of this frame, which a live run does while it waits for the next."""
+        if self._stream:
+            self._stream[0].catch_up()
+        if self._inspector:
+            self._inspector.study(result.line)
 
     def change_recipe(self, recipe: Recipe) -> int:
         """Parts that are in view finish on the old one. Gives the new one's number, counted from 1."""

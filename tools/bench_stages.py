@@ -7,6 +7,7 @@ with gauging and verdicts costs more than 2.5 times one without.
 import argparse
 import sys
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 
@@ -22,9 +23,14 @@ TARGET_RATIO = 2.5
 
 
 def run_round(job: Job, frames: list[Frame]) -> np.ndarray:
-    """For each frame, its whole time and then that of each stage."""
-    results = map(job.pipeline().step, frames)
-    return np.array([[r.process_ms, *(r.stage_ms[stage] for stage in STAGES)] for r in results])[UNTIMED:]
+    """For each frame its whole time, that of each stage, and that of the work after the result."""
+    pipeline, rows = job.pipeline(), []
+    for frame in frames:
+        start = perf_counter()
+        result = pipeline.step(frame)
+        whole_ms = 1e3 * (perf_counter() - start)
+        rows.append([whole_ms, *map(result.stage_ms.get, STAGES), whole_ms - result.process_ms])
+    return np.array(rows[UNTIMED:])
 
 
 def race(jobs: dict[str, Job], colour: bool) -> dict[str, np.ndarray]:
@@ -39,7 +45,7 @@ def main() -> int:
     parser.add_argument("configs", nargs="*", type=Path, help="more recipes for 20 mm washers at 0.25 mm a pixel")
     paths = [RECIPE, *parser.parse_args().configs]
     jobs = {"no recipe": Job(Config())} | {path.name: Job(load_config(path)) for path in paths}
-    print(f"| ms a frame | mean | ratio | p99 | {' | '.join(STAGES)} |\n" + "|---" * (len(STAGES) + 4) + "|")
+    print(f"| ms a frame | mean | ratio | p99 | {' | '.join(STAGES)} | after |\n" + "|---" * (len(STAGES) + 5) + "|")
     ratios = {}
     for kind in ("grey", "colour"):
         times = race(jobs, kind == "colour")

@@ -1,7 +1,7 @@
 """From a frame and its circles to the things in it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import compress
 
 import cv2
@@ -45,17 +45,20 @@ class ObjectFinder:
         self._ground: Ground | None = None
         self._planes = np.empty((1, 0, 0), np.uint8)
         self._frames = 0
+        self._lesson: Callable[[], None] | None = None
 
     def find(self, image: np.ndarray, circles: Sequence[Circle]) -> Things:
+        self.catch_up()
         rounds, numbers = group_circles(circles)
         outer, norms = [sighting.rims[0] for sighting in rounds], self.norms
         self._planes = planes = self._grid.reduce(image)
         ground = self._ground_for(planes, outer)
         departure = ground.compare(planes)
         rims = Rims.read(outer, self._grid, departure.contrast)
-        turn, self._frames = self._frames % ROUND_FRAMES, self._frames + 1
-        if turn == 0:
+        if self._frames == 0:
             norms.study(rims, departure.contrast)
+        elif self._frames % ROUND_FRAMES == 0:
+            self._lesson = partial(norms.study, rims, departure.contrast)
         threshold = norms.threshold(departure.noise)
         scene = Scene(planes, departure.contrast, departure.darker, threshold, norms.least_px / self._grid.cell_px)
         shade = threshold, norms.deepest_shadow(departure.level)  # a shadow is darker by between these levels
@@ -64,18 +67,28 @@ class ObjectFinder:
         blobs, changed = self._blobs_beside(rims, is_disc, scene, shade)
         if changed is not None:
             ground.adopt(planes, changed, machinery=False)
-        if turn == ROUND_FRAMES // 2:
-            taken = above(departure.contrast, threshold)
-            self._grid.paint(taken, rims.cells[is_disc], 255)
-            ground.learn(planes, taken)
+        if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
+            self._lesson = partial(self._learn_ground, ground, scene, rims.cells[is_disc])
+        self._frames += 1
         sightings, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
         return Things(sightings, [renumbered[number] for number in numbers])
+
+    def catch_up(self) -> None:
+        """Learn from the last frame. The next `find` does so if nobody has."""
+        lesson, self._lesson = self._lesson, None
+        if lesson:
+            lesson()
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
         """These things of the last frame have proved to be machinery."""
         if self._ground and outlines:
             borders = [self._grid.to_cells(outline).round().astype(np.int32) for outline in outlines]
             self._ground.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)), machinery=True)
+
+    def _learn_ground(self, ground: Ground, scene: Scene, discs: np.ndarray) -> None:
+        taken = above(scene.contrast, scene.threshold)
+        self._grid.paint(taken, discs, 255)
+        ground.learn(scene.planes, taken)
 
     def _ground_for(self, planes: np.ndarray, rims: list[Circle]) -> Ground:
         if self._ground is None or not self._ground.follow_exposure(planes):

@@ -37,16 +37,12 @@ class Ground:
         self._allowance = verge * np.uint8(VERGE_LEVELS)
         self._spots = np.random.default_rng(0).integers(covered.size, size=SAMPLES)
         self._gain = 1.0
-        self._last_taken: np.ndarray | None = None
         self._prepare(covered)
 
     def follow_exposure(self, planes: np.ndarray) -> bool:
         """Call it for each new frame. False after a change too great to follow, as when the lamp is switched on."""
         if planes.shape != self._bare.shape:
             return False
-        if self._last_taken is not None:
-            self._prepare(self._last_taken)
-            self._last_taken = None
         self._gain = _middle(self._tones(planes) / self._expected)
         return 1 / MOST_GAIN < self._gain < MOST_GAIN
 
@@ -70,7 +66,7 @@ class Ground:
         self._gain = 1.0
         for plane, bare in zip(planes, self._bare, strict=True):
             cv2.accumulateWeighted(plane, bare, LEARNING_RATE, free)
-        self._last_taken = taken  # the next frame does the rest, so that no one frame is slow
+        self._prepare(taken)
 
     def adopt(self, planes: np.ndarray, mask: np.ndarray, machinery: bool) -> None:
         """Take the masked cells for ground from now on."""

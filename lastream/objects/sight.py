@@ -53,6 +53,10 @@ class Sight:
             things = things._replace(sightings=[self._to_image(sighting) for sighting in things.sightings])
         return Seen(circles, things, {**self._detector.stage_ms, "objects": objects_ms})
 
+    def catch_up(self) -> None:
+        if self._objects:
+            self._objects.catch_up()
+
     def ignore(self, machinery: list[np.ndarray]) -> None:
         """Take these outlines of the last frame for ground."""
         if self._objects and machinery:

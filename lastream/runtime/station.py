@@ -174,7 +174,7 @@ class Station:
         while self._recipes and self._recipes[0][0] <= frame.index:
             self._adopt(self._recipes.popleft()[1], frame)
         self._captured_ns.append((frame.index, captured_ns))
-        result = self._pipeline.step(frame)
+        result = self._pipeline.answer(frame)
         result_ns = perf_counter_ns()
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
         self._record(result.records)
@@ -187,6 +187,7 @@ class Station:
         self.latest = report
         self.health.frames += 1
         self._publish(report)
+        self._pipeline.catch_up(result)
 
     def _adopt(self, recipe: Recipe, frame: Frame) -> None:
         number = self._pipeline.change_recipe(recipe)

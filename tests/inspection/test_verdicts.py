@@ -40,6 +40,7 @@ def watch(images, record=RECORD):
     inspector = Inspector(RECIPE, None)
     for image in images:
         inspector.observe(image, things(image))
+        inspector.study(None)
     return inspector.judge(record)
 
 

@@ -35,7 +35,7 @@ def held(monkeypatch, owner, name):
 
 
 def test_processing_that_hangs_drops_ready(health, monkeypatch):
-    moving = held(monkeypatch, Pipeline, "step")
+    moving = held(monkeypatch, Pipeline, "answer")
     wait_until(lambda: not health.ready)
     assert list(health.faults()) == [Fault.STUCK]
     moving.set()

@@ -50,8 +50,8 @@ def test_results_go_on_while_every_write_is_stalled(tmp_path, monkeypatch):
 
 
 def test_a_slow_step_shows_as_drops_and_its_latency_includes_the_wait(tmp_path, monkeypatch):
-    step = Pipeline.step
-    monkeypatch.setattr(Pipeline, "step", lambda self, frame: time.sleep(0.1) or step(self, frame))
+    step = Pipeline.answer
+    monkeypatch.setattr(Pipeline, "answer", lambda self, frame: time.sleep(0.1) or step(self, frame))
     totals = complete(prepare(tmp_path, sim(frames=30)).station)
     rows = table(tmp_path / "frames.csv")
     assert totals.dropped == sum(int(row["dropped_before"]) for row in rows) == 30 - len(rows) > 0

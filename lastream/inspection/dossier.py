@@ -1,0 +1,75 @@
+"""What is known of one part on its way to the line, and the verdict that follows from it."""
+
+from collections import deque
+from dataclasses import fields
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.gauging.gauge import Gauge
+from lastream.gauging.measurement import Measurement
+from lastream.gauging.views import combine, is_clear
+from lastream.inspection.judge import NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, Finding, conclude, examine
+from lastream.inspection.recipe import Recipe
+from lastream.inspection.verdict import JudgedPart, Verdict
+from lastream.tracking import PartRecord
+
+VIEWS_WANTED = 6
+FRESH_FRAMES = 2  # a view this recent stands for one at the line
+DUE_STEPS = 1.5  # belts do not run evenly
+RECORD_FIELDS = tuple(field.name for field in fields(PartRecord))
+
+
+class Rules(NamedTuple):
+    number: int
+    recipe: Recipe | None
+    gauge: Gauge
+
+
+class Dossier:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules  # those in force when it appeared
+        self.looks = 0
+        self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
+        self.crop: np.ndarray | None = None
+        self.wants_views = True
+        self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
+        self._last_view: int | None = None  # the number of its frame
+        self._distance_px = 0.0
+        self._prepared: tuple[Measurement, list[Finding]] | None = None
+
+    def add(self, view: Measurement | None, frame: int) -> None:
+        self.looks += 1
+        if view:
+            self._views.append(view)
+            self._last_view, self._prepared = frame, None
+            self.wants_views = sum(map(is_clear, self._views)) < VIEWS_WANTED
+
+    def is_fresh(self, frame: int) -> bool:
+        return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES
+
+    def nears(self, distance_px: float) -> bool:
+        """Give its distance from the line in every frame. Says whether it may cross in the next."""
+        step, self._distance_px = self._distance_px - distance_px, distance_px
+        return distance_px <= DUE_STEPS * step
+
+    def prepare(self) -> tuple[Measurement, list[Finding]] | None:
+        """What the views so far come to, if there are any."""
+        if self._views and not self._prepared:
+            measurement = combine(self._views)
+            self._prepared = measurement, examine(measurement, self.rules.recipe) if self.rules.recipe else []
+        return self._prepared
+
+    def conclude(self, record: PartRecord) -> JudgedPart:
+        is_round = self.frames_round >= self.frames_not_round
+        prepared = self.prepare() if is_round else None
+        measurement, findings = prepared or (None, [NEVER_WHOLE if is_round else NOT_ROUND])
+        known = {name: getattr(record, name) for name in RECORD_FIELDS}
+        if measurement:
+            outer, bore = measurement.px["outer_diameter"], measurement.px.get("inner_diameter")
+            known.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
+        if self.rules.recipe is None:
+            return JudgedPart(**known, verdict=None, measurement=measurement)
+        verdict, reasons, detail = conclude(findings if record.crossed else [*findings, NOT_CROSSED])
+        known.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.rules.number)
+        return JudgedPart(**known, measurement=measurement, crop=None if verdict is Verdict.PASS else self.crop)
