@@ -52,7 +52,9 @@ class Gauge:
         least, most = outline.blur_px
         optics = Optics(least, math.sqrt(12 * (most**2 - least**2)), patch.contrast, patch.clipped)
         hidden = max(np.count_nonzero(~(o.found | o.gap | o.touched)) / len(o.found) for o, _, _ in parts)
-        return Measurement(sizes, scale, optics, defect, hidden, bool(outline.touched.any()))
+        return Measurement(
+            sizes, scale, optics, defect, hidden, bool(outline.touched.any()), 1, bool(self._edge_offset)
+        )
 
     def _find_bore(self, patch: Patch, rims: Sequence[Circle]) -> Circle | None:
         """Of the inner circles at which the material ends, the largest that lies about the middle."""

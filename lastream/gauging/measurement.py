@@ -48,6 +48,7 @@ class Measurement:
     hidden: float = 0.0  # share of the rims that could not be seen
     touched: bool = False  # another part touches it, which blurs the rim there
     views: int = 1
+    has_edge_offset: bool = False  # from a master part, which takes out the bias of gamma and clipping
     mm: dict[str, Quantity] = field(init=False)
 
     def __post_init__(self) -> None:

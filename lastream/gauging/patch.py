@@ -54,9 +54,14 @@ def cut_patch(image: np.ndarray, rim: Circle, wall_px: float, shrink: int) -> Pa
     white = (
         255 if image.itemsize == 1 else (1 << max(int(plane.size and image[rows, columns].max()).bit_length(), 10)) - 1
     )
-    clipped = np.count_nonzero((inside == 0) | (outside == 0) | (inside >= white) | (outside >= white)) / inside.size
     corner = complex(columns.start, rows.start) + (shrink - 1) / 2 * (1 + 1j)
-    return Patch(plane, corner, shrink, float(np.abs(step).max()) * 255 / white, clipped)
+    return Patch(plane, corner, shrink, float(np.abs(step).max()) * 255 / white, _clipped(inside, outside, white))
+
+
+def _clipped(inside: np.ndarray, outside: np.ndarray, white: int) -> float:
+    """A picture with no noise on either side was drawn, not exposed, and its black and white are true."""
+    share = np.count_nonzero((inside == 0) | (outside == 0) | (inside >= white) | (outside >= white)) / inside.size
+    return float(share) if share and (np.ptp(inside, axis=0).any() or np.ptp(outside, axis=0).any()) else 0.0
 
 
 def _pixels(image: np.ndarray, places: np.ndarray) -> np.ndarray:

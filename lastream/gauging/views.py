@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 from lastream.gauging.measurement import Measurement, Optics, Quantity
@@ -21,7 +22,7 @@ def combine(views: Sequence[Measurement]) -> Measurement:
         sizes[name] = _pool(readings, name in _EXTREMES)
     typical = min(good, key=lambda view: abs(view.px["rim_defect"].value - sizes["rim_defect"].value))
     optics = Optics(*map(median, zip(*(view.optics for view in good), strict=True)))
-    return Measurement(sizes, scale, optics, typical.defect, typical.hidden, typical.touched, len(good))
+    return replace(typical, px=sizes, mm_per_px=scale, optics=optics, views=len(good))
 
 
 def is_clear(view: Measurement) -> bool:

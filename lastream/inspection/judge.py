@@ -12,6 +12,8 @@ _FOLLOW_FLAWS = ("roundness", "least_wall")  # a burr or a chip breaks these too
 _LOCAL = ("rim_defect", *_FOLLOW_FLAWS)  # quantities that one small flaw can decide
 _FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance
 _CONTACT_PX = 2.5  # a flaw of this height can hide where two parts touch
+_SIZES = ("outer_diameter", "inner_diameter", "least_wall")
+_CLIPPED, _CLIPPING_PX = 0.9, 1.2  # with this share of a rim clipped, a size may be wrong by this much
 _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
 
 
@@ -69,13 +71,19 @@ def _apply(check: Check, part: Measurement, guard_sigmas: float) -> Finding | No
     value, sigma = part.px[name].scaled(scale)
     low, high = limits.min or -float("inf"), limits.max or float("inf")
     guard, unseen = guard_sigmas * sigma, scale * _unseen_px(name, part)
-    if low <= value - guard - unseen and value + guard + unseen <= high:
+    # Limits in pixels were set on such pictures, and share their bias.
+    is_biased = unit == "mm" and name in _SIZES and part.optics.clipped >= _CLIPPED and not part.has_edge_offset
+    margin = guard + unseen + is_biased * scale * _CLIPPING_PX
+    if low <= value - margin and value + margin <= high:
         return None
     limit = f"under {low:g}" if value - low < high - value else f"over {high:g}"
     reason = Reason(part.defect.kind if name == "rim_defect" and part.defect else name)
     reading = f"{reason.replace('_', ' ')} {value:.3f} +/- {guard:.3f} {unit}"
     if value + guard < low or value - guard > high:
         return Finding(Verdict.FAIL, reason, f"{reading} is {limit}")
+    if is_biased:
+        remedy = "lower the exposure, or calibrate with a master part"
+        return Finding(Verdict.UNKNOWN, Reason.CLIPPED, f"the picture clips, so {reading} may be {limit}: {remedy}")
     if part.touched and name in _LOCAL:
         return Finding(Verdict.UNKNOWN, Reason.HIDDEN, f"it touches another part, where {name} may be {limit} {unit}")
     return Finding(Verdict.UNKNOWN, Reason.NEAR_LIMIT, f"{reading} may be {limit}")

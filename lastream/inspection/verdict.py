@@ -32,6 +32,7 @@ class Reason(StrEnum):
     HIDDEN = "hidden"
     BLURRED = "blurred"
     NOT_CROSSED = "not_crossed"
+    CLIPPED = "clipped"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,6 +7,7 @@ import pytest
 
 from lastream import detect
 from lastream.errors import ConfigError
+from lastream.gauging.calibration import Calibration
 from lastream.inspection.inspector import Inspector
 from lastream.inspection.recipe import Recipe
 from lastream.tracking import PartInView, PartRecord
@@ -78,6 +79,21 @@ def test_the_crop_is_exact_and_its_own():
 def test_a_blurred_part_does_not_pass():
     part = judge(picture(WASHER, blur=2.6, noise=1))
     assert (part.verdict, part.reasons) == ("UNKNOWN", ("blurred",))
+
+
+def test_clipping_cannot_make_an_undersize_part_pass():
+    recipe = Recipe(outer_diameter_mm={"min": 79.6, "max": 80.4})
+
+    def verdict(image, edge_offset_px=0.0):
+        (part,) = Inspector(recipe, Calibration.from_scale(1, edge_offset_px)).judge_still(image, things(image))
+        return part
+
+    small, good = (expose(paint(canvas(size=(160, 160)), 80, 80, ring(r, 20), 350)) for r in (39.55, 40))
+    assert 79.6 < verdict(small).outer_diameter_px < 80.4
+    assert verdict(small).reasons == ("clipped",)
+    offset = verdict(good).outer_diameter_px / 2 - 40
+    assert (verdict(small, offset).verdict, verdict(good, offset).verdict) == ("FAIL", "PASS")
+    assert verdict(expose(paint(canvas(0, (160, 160)), 80, 80, WASHER, 255), noise=0)).verdict == "PASS"
 
 
 def test_a_touching_part_passes_only_if_no_flaw_that_matters_could_hide_there():
