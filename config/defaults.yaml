@@ -58,3 +58,8 @@ record:                   # applies with --record
   queue_mb: 128           # frames that may wait for the disk
   segment_mb: 500
   min_free_mb: 1000       # recording pauses while the disk has less, to leave room for the tables
+
+storage:
+  quota_mb: null          # for all of this station's runs in one folder; with neither, nothing is ever deleted
+  quota_gb: null
+  station: null           # a name for it; null stands for this computer and source

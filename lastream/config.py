@@ -17,7 +17,7 @@ from lastream.gauging.measurement import QUANTITIES
 from lastream.imaging.oblique import ViewSettings
 from lastream.inspection.recipe import Recipe
 from lastream.objects import ObjectSettings
-from lastream.outputs.settings import RecordSettings
+from lastream.outputs.settings import RecordSettings, StorageSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings, safe_name
 from lastream.tracking import CountingSettings
@@ -42,6 +42,7 @@ class Config(BaseModel):
     part: Recipe | None = None  # None gives no verdicts
     objects: ObjectSettings = ObjectSettings()
     record: RecordSettings = RecordSettings()
+    storage: StorageSettings = StorageSettings()
     simulator: BeltSettings = BeltSettings()
 
     @field_validator("part")

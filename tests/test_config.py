@@ -8,7 +8,7 @@ from lastream.errors import ConfigError
 from lastream.inspection.recipe import Recipe
 from tests.runs import ROOT
 
-EXAMPLES = sorted((ROOT / "config").iterdir())
+EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))
 
 
 @pytest.fixture

@@ -12,11 +12,13 @@ from lastream.errors import ConfigError
 from lastream.outputs import run_folder
 from lastream.outputs.circles_table import CirclesTable
 from lastream.outputs.crops import Crops
+from lastream.outputs.disk_sync import DiskSync
 from lastream.outputs.events_table import EventsTable
 from lastream.outputs.frames_table import FramesTable
 from lastream.outputs.overlay_video import OverlayVideo
 from lastream.outputs.part_rows import PartRows, part_columns
 from lastream.outputs.parts_table import PartsTable
+from lastream.outputs.quota import NO_QUOTA, Quota, QuotaKeeper, open_quota
 from lastream.outputs.raw_frames import RawFrames
 from lastream.outputs.recipes_table import RecipesTable
 from lastream.runtime.health import Health
@@ -48,12 +50,13 @@ class Run:
         run_id = new_run_id()
         # A file's table depends on the file alone, so that two runs of it can be compared.
         rows = PartRows(part_columns(job.gauges), run_id if live else options.parts_of)
+        quota = open_quota(options.out, job.config.storage, source.name)
         self.folder = run_folder.create(options.out, options.label)
         about_source = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
         self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about_source)
         run_folder.write_manifest(self.folder, self._manifest)
         try:
-            destinations = _destinations(self.folder, source, job, options, rows)
+            destinations = _destinations(self.folder, source, job, options, rows, run_id, quota)
         except OSError as error:
             raise run_folder.unwritable(self.folder, error) from error
         self.station = Station(source, pipeline, destinations, options.realtime, options.max_frames, job.judges, health)
@@ -81,15 +84,19 @@ class Run:
 
 
 def _destinations(
-    folder: Path, source: Source, job: Job, options: RunOptions, rows: PartRows
+    folder: Path, source: Source, job: Job, options: RunOptions, rows: PartRows, run_id: str, quota: Quota | None
 ) -> list[Destination[Any]]:
-    """In the order in which they close. The log of events is last, to hear of the others' troubles."""
-    record = job.config.record
-    destinations: list[Destination[Any]] = [PartsTable(folder, rows), CirclesTable(folder)]
+    """In the order in which they close. The log of events is late, to hear of the others' troubles."""
+    record, storage = job.config.record, quota or NO_QUOTA
+    records = [run_folder.MANIFEST, PartsTable.name, *[RecipesTable.name] * job.judges]
+    if quota:
+        quota.begin(folder, run_id, records)
+    destinations: list[Destination[Any]] = [PartsTable(folder, rows), CirclesTable(folder, storage)]
     if job.judges:
-        destinations += [Crops(folder), RecipesTable(folder)]
+        destinations += [Crops(folder, storage), RecipesTable(folder)]
     if options.record and record.raw:
-        destinations.append(RawFrames(folder, record))
+        destinations.append(RawFrames(folder, record, storage))
     if options.record and record.overlay:
-        destinations.append(OverlayVideo(folder, record, source.fps, source.name))
-    return [*destinations, FramesTable(folder), EventsTable(folder)]
+        destinations.append(OverlayVideo(folder, record, source.fps, source.name, storage))
+    destinations += [FramesTable(folder, storage), DiskSync(folder, records), EventsTable(folder, storage)]
+    return [*destinations, QuotaKeeper(quota)] if quota else destinations

@@ -30,17 +30,21 @@ def replay(
     from lastream.config import load_config
     from lastream.outputs import changes_table, recipes_table
     from lastream.outputs.run_folder import check_unused
-    from lastream.runtime.comparison import check_tables, compare
+    from lastream.outputs.settings import StorageSettings
+    from lastream.runtime.comparison import check_tables, compare, late_start
     from lastream.runtime.recorded import RecordedSource
 
     past, recorded_settings = read_run(run)
     settings = load_config(config, recorded_settings)
-    job = Job(settings)
+    job = Job(settings.model_copy(update={"storage": StorageSettings()}))  # a replay deletes nothing
     source = RecordedSource(run, past.source_fps, past.totals.frames if past.totals else None, paced=not fast)
     check_tables(run)
     check_unused(out)
     changes = recipes_table.read_changes(run) if settings.part == recorded_settings.part else []
-    options = RunOptions("replay", out, parts_of=past.run_id if past.live else None, recipe_changes=changes)
+    start = late_start(run)
+    options = RunOptions(
+        "replay", out, parts_of=past.run_id if past.live and not start else None, recipe_changes=changes
+    )
     if past.version != __version__:
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
     with_window = get_ready(not no_display, settings.detector.method, job.gauges)
@@ -49,7 +53,7 @@ def replay(
     if not (run_ended and replay_ended):
         cause = "The replay ended early" if run_ended else "The run was killed, or is still going"
         note(f"{cause}, so only what both got to is compared.")
-    comparison = compare(run, again.folder, run_ended, replay_ended)
+    comparison = compare(run, again.folder, run_ended, replay_ended, start)
     print_recipe_changes(recorded_settings.part, settings.part)
     print_comparison(comparison, again.folder / changes_table.NAME)
     if comparison.verdicts.changes:

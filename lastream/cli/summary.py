@@ -1,5 +1,6 @@
 """What is printed when a run, a replay or a still is done."""
 
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -98,7 +99,17 @@ def print_verdict_changes(found: VerdictChanges, table: Path) -> None:
         say(f"         and {len(found.changes) - LISTED_CHANGES:,} more")
 
 
+def _print_rotated(comparison: Comparison) -> None:
+    if start := comparison.late_start:
+        say(f"Rotated  the raw frames before frame {start} are gone, so parts are matched by place", "yellow")
+        say("         Results can differ for that reason alone, most of all for the parts then in view.")
+    for name, frame in comparison.rotated.items():
+        lacking = "is gone" if frame == math.inf else f"is whole only from frame {frame}"
+        say(f"Rotated  {name} {lacking}", "yellow")
+
+
 def print_comparison(comparison: Comparison, changes_table: Path) -> None:
+    _print_rotated(comparison)
     if comparison.gaps:
         spans = [f"{first}-{last}" if first != last else str(first) for first, last in comparison.gaps[:NAMED_GAPS]]
         more = len(comparison.gaps) - len(spans)

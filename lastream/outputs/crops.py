@@ -4,6 +4,8 @@ A crop that cannot be written waits in the queue and is tried again. Crops that 
 and the run then ends with an error.
 """
 
+import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +16,8 @@ import numpy as np
 from lastream.errors import OutputError
 from lastream.inspection.verdict import JudgedPart
 from lastream.outputs.files import free_mb
-from lastream.runtime.messages import Message, PartReport
+from lastream.outputs.quota import NO_QUOTA, Kind, Storage
+from lastream.runtime.messages import Event, Message, PartReport
 from lastream.runtime.worker import Destination
 from lastream.tracking import PartRecord
 
@@ -34,18 +37,22 @@ def crop_name(part: PartRecord, prefix: str = "") -> str:
     return f"{FOLDER}/{prefix}{'-'.join((f'{part.part_id:06}', str(part.verdict), *part.reasons[:1]))}.png"
 
 
-def save_crop(run_folder: Path, crop: Crop) -> None:
+def save_crop(run_folder: Path, crop: Crop, storage: Storage = NO_QUOTA) -> None:
     """All or nothing, so that a failed write can be tried again."""
     path = run_folder / crop.name
     path.parent.mkdir(exist_ok=True)
     draft = path.with_suffix(".new")
+    png = cv2.imencode(".png", crop.image)[1].tobytes()
+    storage.claim(path, Kind.CROP, len(png), png)
     try:
-        draft.write_bytes(cv2.imencode(".png", crop.image)[1].data)
+        draft.write_bytes(png)
         draft.replace(path)
     except OSError:
         with suppress(OSError):
             draft.unlink()
         raise
+    finally:
+        storage.release(path)
 
 
 class Crops(Destination[Crop]):
@@ -54,8 +61,11 @@ class Crops(Destination[Crop]):
     capacity = 128e6  # bytes
     keeps_failed = True
 
-    def __init__(self, run_folder: Path) -> None:
-        self._folder = run_folder
+    def __init__(self, run_folder: Path, storage: Storage = NO_QUOTA) -> None:
+        self._folder, self._storage = run_folder, storage
+
+    def start(self, tell: Callable[[Event], None]) -> None:
+        self._tell = tell
 
     def pick(self, message: Message) -> Crop | None:
         part = message.record if isinstance(message, PartReport) else None
@@ -69,7 +79,10 @@ class Crops(Destination[Crop]):
     def write(self, item: Crop) -> None:
         if free_mb(self._folder) < RESERVE_MB:
             raise OutputError(f"the disk has under {RESERVE_MB} MB free, which is kept for the tables")
-        save_crop(self._folder, item)
+        if os.path.lexists(self._folder / item.name):  # trying again would hold up every later crop
+            self._tell(Event("output failed", f"{item.name} is not the part's crop: that file was there already."))
+        else:
+            save_crop(self._folder, item, self._storage)
 
     def close(self) -> None:
         """Each crop is a file of its own, so nothing is open."""

@@ -1,5 +1,6 @@
 """Files that stay readable whatever happens to the process or the disk."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +10,16 @@ import numpy as np
 
 from lastream.errors import OutputError
 
+DROP_BYTES = 500_000
+
 
 class RecordFile:
     """A new file that grows by whole records. Nothing is buffered, so a kill loses nothing that was appended."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
-        self.size = 0
+        self.path, self.size = path, 0
+        self._dropped_at = 0
 
     def append(self, *chunks: bytes | memoryview) -> None:
         """Write all of the chunks or, if that fails, none."""
@@ -29,6 +33,13 @@ class RecordFile:
                 self._file.truncate()
             raise
         self.size += sum(len(chunk) for chunk in chunks)
+
+    def drop_from_cache(self) -> None:
+        """Start writing the file to the disk, and free the memory of what has got there. It does not wait."""
+        if self.size >= self._dropped_at + DROP_BYTES and hasattr(os, "posix_fadvise"):
+            self._dropped_at = self.size
+            with suppress(OSError):  # only advice
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
         self._file.close()

@@ -5,6 +5,7 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import NamedTuple
 
+from lastream.outputs.quota import NO_QUOTA, Storage
 from lastream.outputs.table import Row, Table, decimal
 from lastream.pipeline import STAGES
 from lastream.runtime.messages import DisplayStamp, FrameReport, Message
@@ -39,8 +40,8 @@ class FramesTable(Table[FrameRow]):
         *("latency_ms", "display_ms", "circles", "parts_in_view", "counted"),
     )
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
+        super().__init__(folder, storage)
         self._held: deque[FrameRow] = deque()
 
     def pick(self, message: Message) -> FrameRow | None:

@@ -9,6 +9,7 @@ import numpy as np
 from lastream.errors import OutputError
 from lastream.outputs.files import require_free_space
 from lastream.outputs.overlay import Overlay
+from lastream.outputs.quota import NO_QUOTA, Kind, Storage
 from lastream.outputs.settings import RecordSettings
 from lastream.runtime.messages import FrameReport, Message
 from lastream.runtime.worker import Destination, LateLossError
@@ -17,6 +18,7 @@ from lastream.sources.opencv import configure_opencv
 FOLDER = "overlay"
 QUALITY = 80
 BUFFERED_BYTES = 2_000_000  # more than FFmpeg holds back before it writes
+HEADER_BYTES, FRAME_BYTES = 6000, 26  # what an AVI adds to its JPEGs
 QUEUE_SHARE = 0.25  # of record.queue_mb
 
 
@@ -24,10 +26,13 @@ class OverlayVideo(Destination[FrameReport]):
     name = "overlay video"
     unit = "frames"
 
-    def __init__(self, run_folder: Path, settings: RecordSettings, fps: float, title: str) -> None:
+    def __init__(
+        self, run_folder: Path, settings: RecordSettings, fps: float, title: str, storage: Storage = NO_QUOTA
+    ) -> None:
         self.capacity = QUEUE_SHARE * settings.queue_mb * 1e6
         self._settings = settings
-        self._fps = fps
+        self._fps, self._storage = fps, storage
+        self._limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
         self._overlay = Overlay(title)
         configure_opencv()
         self._folder = run_folder.absolute() / FOLDER  # FFmpeg would take a relative "a:b/" for a protocol
@@ -44,23 +49,35 @@ class OverlayVideo(Destination[FrameReport]):
         require_free_space(self._folder, self._settings.min_free_mb)
         picture = self._overlay.draw(item)
         item.stamp.mark_drawn()
-        if self._segment and not self._segment.takes(picture, self._settings.segment_mb):
+        _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])
+        if self._segment and not self._segment.takes(picture.shape, self._limit_bytes - jpeg.size):
             self.close()
-        if self._segment is None:
-            self._segment = _Segment(self._folder / f"{item.result.frame.index:010}.avi", picture.shape, self._fps)
-        self._segment.add(picture)
+        self._segment = self._segment or self._begin(item.result.frame.index, picture.shape, jpeg.size)
+        self._segment.add(jpeg)
 
     def close(self) -> None:
         segment, self._segment = self._segment, None
         if segment:
-            segment.close()
+            try:
+                segment.close()
+            finally:
+                self._storage.release(segment.path)
+
+    def _begin(self, frame: int, shape: tuple[int, ...], first_bytes: int) -> "_Segment":
+        path = self._folder / f"{frame:010}.avi"
+        self._storage.claim(path, Kind.VIDEO, max(self._limit_bytes, HEADER_BYTES + first_bytes), b"RIFF")
+        try:
+            return _Segment(path, shape, self._fps)
+        except OutputError:
+            self._storage.release(path)
+            raise
 
 
 class _Segment:
     """FFmpeg only packs the JPEGs, as its own encoder takes twice as long. Its failures show in the file's size."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], fps: float) -> None:
-        self._path, self._shape = path, shape
+        self.path, self._shape = path, shape
         self._ends = [0]  # the total size of the JPEGs after each frame
         codec, packing_only = cv2.VideoWriter.fourcc(*"MJPG"), [cv2.VIDEOWRITER_PROP_RAW_VIDEO, 1]
         self._writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, codec, fps, (shape[1], shape[0]), packing_only)
@@ -68,19 +85,18 @@ class _Segment:
             raise OutputError(f"OpenCV could not create {path}")
         self._writer.set(cv2.VIDEOWRITER_PROP_KEY_FLAG, 1)
 
-    def add(self, picture: np.ndarray) -> None:
-        _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])
+    def add(self, jpeg: np.ndarray) -> None:
         self._writer.write(jpeg.reshape(1, -1))
         self._ends.append(self._ends[-1] + jpeg.size)
 
-    def takes(self, picture: np.ndarray, segment_mb: float) -> bool:
-        size = self._ends[-1]
-        return picture.shape == self._shape and size < min(segment_mb * 1e6, self._size_on_disk() + BUFFERED_BYTES)
+    def takes(self, shape: tuple[int, ...], most_bytes: float) -> bool:
+        size, packing = self._ends[-1], HEADER_BYTES + FRAME_BYTES * len(self._ends)
+        return shape == self._shape and size + packing <= most_bytes and size < self._size_on_disk() + BUFFERED_BYTES
 
     def close(self) -> None:
         self._writer.release()
         if lost := len(self._ends) - bisect_right(self._ends, self._size_on_disk()):
-            raise LateLossError(f"the end of {self._path.name} did not reach the disk, which may be full", lost)
+            raise LateLossError(f"the end of {self.path.name} did not reach the disk, which may be full", lost)
 
     def _size_on_disk(self) -> int:
-        return self._path.stat().st_size if self._path.exists() else 0
+        return self.path.stat().st_size if self.path.exists() else 0

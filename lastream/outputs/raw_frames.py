@@ -17,7 +17,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from lastream.frame import Frame
-from lastream.outputs.files import RecordFile, require_free_space
+from lastream.outputs.files import require_free_space
+from lastream.outputs.quota import NO_QUOTA, Kind, Storage
+from lastream.outputs.segments import Segments
 from lastream.outputs.settings import RecordSettings
 from lastream.runtime.messages import FrameReport, Message
 from lastream.runtime.worker import Destination
@@ -31,12 +33,13 @@ class RawFrames(Destination[Frame]):
     name = "raw frames"
     unit = "frames"
 
-    def __init__(self, run_folder: Path, settings: RecordSettings) -> None:
+    def __init__(self, run_folder: Path, settings: RecordSettings, storage: Storage = NO_QUOTA) -> None:
         self.capacity = settings.queue_mb * 1e6
         self._settings = settings
         self._folder = run_folder / FOLDER
         self._folder.mkdir()
-        self._segment: RecordFile | None = None
+        limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
+        self._segments = Segments(storage, Kind.VIDEO, limit_bytes)
 
     def pick(self, message: Message) -> Frame | None:
         return message.result.frame if isinstance(message, FrameReport) else None
@@ -46,21 +49,19 @@ class RawFrames(Destination[Frame]):
 
     def write(self, item: Frame) -> None:
         require_free_space(self._folder, self._settings.min_free_mb)
-        if self._segment and self._segment.size >= self._settings.segment_mb * 1e6:
-            self.close()
-        self._segment = self._segment or RecordFile(self._folder / f"{item.index:010}{SUFFIX}")
         stamp = np.array((item.index, item.time_s, item.dropped_before), STAMP)
         image = np.ascontiguousarray(item.image)
-        self._segment.append(_header(stamp) + stamp.tobytes() + _header(image), image.data.cast("B"))
+        head = _header(stamp) + stamp.tobytes() + _header(image)
+        self._segments.append(lambda: self._folder / f"{item.index:010}{SUFFIX}", head, image.data.cast("B"))
+        if file := self._segments.file:  # taking fresh pages for the cache costs more than the copy itself
+            file.drop_from_cache()
 
     def close(self) -> None:
-        segment, self._segment = self._segment, None
-        if segment:
-            segment.close()
+        self._segments.close()
 
 
 def segments(run_folder: Path) -> list[Path]:
-    return sorted((run_folder / FOLDER).glob(f"[0-9]*{SUFFIX}"))
+    return sorted((run_folder / FOLDER).glob("[0-9]" * 10 + SUFFIX))
 
 
 def read_segment(path: Path) -> Iterator[Frame]:

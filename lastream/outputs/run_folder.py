@@ -1,6 +1,7 @@
 """Making a folder for results, and its run.json."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -14,6 +15,7 @@ FORMAT_VERSION = 1  # of the folder as a whole: run.json, the tables and the raw
 MANIFEST = "run.json"
 DEFAULT_PARENT = Path("recordings")
 RESULTS = (MANIFEST, "frames.csv", "circles.csv", "parts.csv", "events.csv", "recipes.csv", "raw", "overlay", "rejects")
+SEGMENTED = ("frames", "circles", "events")  # folders that a run with a quota has too
 MAX_MANIFEST_BYTES = 10_000_000
 
 
@@ -41,6 +43,11 @@ def create(folder: Path | None, label: str) -> Path:
     return folder
 
 
+def parent_of(folder: Path | None) -> Path:
+    """Where `create` will put the run."""
+    return Path(os.path.realpath(folder)).parent if folder else DEFAULT_PARENT
+
+
 def unwritable(folder: Path | None, error: OSError) -> OutputError:
     return OutputError(f"Cannot write to {folder}: {error.strerror or error}. Give another folder with --out.")
 
@@ -52,6 +59,9 @@ def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = F
     try:
         with draft.open("w" if replace else "x", encoding="utf-8") as file:
             file.write(text)
+            if replace:  # or a power cut could leave an empty file in place of the old one
+                file.flush()
+                os.fsync(file.fileno())
         if replace:
             draft.replace(folder / MANIFEST)
     except OSError as error:

@@ -6,10 +6,15 @@ and the run then ends with an error.
 
 import csv
 import io
+import math
+import os
 from collections.abc import Iterable, Sequence
+from itertools import count
 from pathlib import Path
 
 from lastream.outputs.files import RecordFile
+from lastream.outputs.quota import NO_QUOTA, Kind, Storage
+from lastream.outputs.segments import Segments
 from lastream.runtime.worker import Destination, Item
 
 Row = Sequence[object]
@@ -34,16 +39,56 @@ def literal(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def segment_folder(run_folder: Path, name: str) -> Path:
+    """Under a quota, frames.csv is frames/00000001.csv and so on."""
+    return run_folder / name.removesuffix(".csv")
+
+
 class Table(Destination[Item]):
+    """One file, unless it is given a storage that has a quota."""
+
     columns: tuple[str, ...]
+    kind = Kind.LOG
     keeps_failed = True
 
-    def __init__(self, folder: Path) -> None:
-        self._file = RecordFile(folder / self.name)
-        self.append([self.columns])
+    def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
+        header, limit_bytes = _encoded([self.columns]), storage.segment_bytes(self.kind)
+        self._file: RecordFile | _TableSegments
+        if limit_bytes == math.inf:
+            self._file = RecordFile(folder / self.name)
+            self._file.append(header)
+        else:
+            segments = Segments(storage, self.kind, limit_bytes, header)
+            self._file = _TableSegments(segment_folder(folder, self.name), segments)
 
     def append(self, rows: Iterable[Row]) -> None:
-        self._file.append(csv_text(rows).encode(errors="backslashreplace"))
+        self._file.append(_encoded(rows))
 
     def close(self) -> None:
         self._file.close()
+
+
+class _TableSegments:
+    """They are numbered without a break, so a reader can tell that one is gone."""
+
+    def __init__(self, folder: Path, segments: Segments) -> None:
+        self._folder, self._segments = folder, segments
+        self._number = 0  # of the last that was written to
+        folder.mkdir()
+        self.append(b"")
+
+    def append(self, rows: bytes) -> None:
+        self._segments.append(self._next_path, rows)
+        if file := self._segments.file:
+            self._number = int(file.path.stem)
+
+    def close(self) -> None:
+        self._segments.close()
+
+    def _next_path(self) -> Path:
+        paths = (self._folder / f"{number:08}.csv" for number in count(self._number + 1))
+        return next(path for path in paths if not os.path.lexists(path))
+
+
+def _encoded(rows: Iterable[Row]) -> bytes:
+    return csv_text(rows).encode(errors="backslashreplace")

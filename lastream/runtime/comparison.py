@@ -1,12 +1,14 @@
 """How the tables of a replay differ from those of its run. Tables are read as streams, so length costs no memory."""
 
-import csv
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
 from pathlib import Path
 
 from lastream.errors import InputError
+from lastream.outputs.raw_frames import segments
+from lastream.outputs.table_reader import has_rotated, read_table, whole_from
 from lastream.runtime.verdict_changes import VerdictChanges, verdict_changes
 
 Row = dict[str, str]
@@ -14,6 +16,7 @@ Row = dict[str, str]
 EXAMPLES = 5
 NAMED_COLUMNS = 4
 WORDY = ("detail", "crop")
+NUMBERED = ("part_id", "track_id", "uid", "crop")  # by the count of all parts since the start
 KEYS = {"frames.csv": "frame", "circles.csv": "frame", "parts.csv": "part_id"}
 
 
@@ -39,10 +42,12 @@ class Comparison:
     missing_frames: int = 0  # processed by the run, but not in its recording
     gaps: list[tuple[int, int]] = field(default_factory=list)  # the first and last frame of each stretch of them
     unlogged_frames: int = 0  # in the recording, but not in the run's tables
+    late_start: int = 0  # the first recorded frame, if the start of the recording is gone
+    rotated: dict[str, float] = field(default_factory=dict)  # tables that are whole only from this frame on
 
     @property
     def same(self) -> bool:
-        return self.frames.compared > 0 and not (self.differs or self.missing_frames)
+        return self.frames.compared > 0 and not (self.differs or self.missing_frames or self.late_start or self.rotated)
 
     @property
     def differs(self) -> bool:
@@ -52,16 +57,47 @@ class Comparison:
 def check_tables(run: Path) -> None:
     """Raises InputError now, rather than after a long replay, if a table is missing or is not ours."""
     for name in KEYS:
-        next(_rows(run / name), None)
+        next(_rows(run, name), None)
 
 
-def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool) -> Comparison:
-    """If either was cut off (the run killed, the replay stopped), only what both got to is compared."""
-    comparison = Comparison()
-    circles = [_ByFrame(folder / "circles.csv") for folder in (run, replay)]
-    replayed, in_gap = _ByFrame(replay / "frames.csv"), False
-    for row in _rows(run / "frames.csv"):
+def late_start(run: Path) -> int:
+    """The first recorded frame if the run had earlier ones, else 0. A replay then numbers its parts otherwise."""
+    recorded = next((int(path.stem) for path in segments(run)), 0)
+    logged = next((int(row["frame"]) for row in _rows(run, "frames.csv")), recorded)
+    return recorded if has_rotated(run, "frames.csv") or logged < recorded else 0
+
+
+def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool, start: int = 0) -> Comparison:
+    """If either was cut off (the run killed, the replay stopped), only what both got to is compared.
+
+    `start` is the run's `late_start`.
+    """
+    rotated = {name: whole_from(run, name) for name in ("frames.csv", "circles.csv") if has_rotated(run, name)}
+    comparison = Comparison(late_start=start, rotated=rotated)
+    _compare_frames(comparison, run, replay, run_ended, replay_ended)
+    whole = run_ended and replay_ended
+    try:
+        pairs = _part_pairs(run, replay, whole, start)
+        if start:
+            pairs = (tuple(row and _unnumbered(row) for row in pair) for pair in pairs)
+        _compare_parts(comparison.parts, pairs)
+        comparison.verdicts = verdict_changes(_part_pairs(run, replay, whole, start))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{run / 'parts.csv'} is not as lastream wrote it: a part's place cannot be read.") from error
+    return comparison
+
+
+def _compare_frames(comparison: Comparison, run: Path, replay: Path, run_ended: bool, replay_ended: bool) -> None:
+    tables = [_rows(folder, "circles.csv") for folder in (run, replay)]
+    circles = [_ByFrame(map(_unnumbered, table) if comparison.late_start else table) for table in tables]
+    start = max([comparison.late_start, *comparison.rotated.values()])
+    if start == math.inf:
+        return
+    replayed, in_gap = _ByFrame(row for row in _rows(replay, "frames.csv") if int(row["frame"]) >= start), False
+    for row in _rows(run, "frames.csv"):
         frame = int(row["frame"])
+        if frame < start:
+            continue
         if replayed.exhausted and not replay_ended:
             break
         was_in_gap, in_gap = in_gap, not replayed.take(frame)
@@ -73,22 +109,18 @@ def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool) -> Com
         if run_ended or not circles[0].exhausted:
             comparison.frames.add(f"frame {frame}", _circles_difference(before, now))
     comparison.unlogged_frames = replayed.count_untaken()
-    whole = run_ended and replay_ended
-    _compare_parts(comparison.parts, _part_pairs(run, replay, whole))
-    try:
-        comparison.verdicts = verdict_changes(_part_pairs(run, replay, whole))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{run / 'parts.csv'} is not as lastream wrote it: a part's place cannot be read.") from error
-    return comparison
 
 
-def _part_pairs(run: Path, replay: Path, whole: bool) -> Iterator[tuple[Row | None, ...]]:
+def _part_pairs(run: Path, replay: Path, whole: bool, start: int) -> Iterator[tuple[Row | None, ...]]:
     """The two tables side by side. The rows of a pair need not be of the same part."""
-    tables = [_rows(folder / "parts.csv") for folder in (run, replay)]
-    if whole:
+    tables = [_rows(folder, "parts.csv") for folder in (run, replay)]
+    if whole and not start:
         return zip_longest(*tables)
-    # Whichever stopped first recorded its parts in view as not crossed.
-    return zip(*((row for row in table if row.get("crossed") == "true") for table in tables), strict=False)
+    # Whichever stopped first, or started late, recorded its parts in view as not crossed.
+    crossed = (
+        (row for row in table if row.get("crossed") == "true" and int(row["frame"]) >= start) for table in tables
+    )
+    return zip_longest(*crossed) if whole else zip(*crossed, strict=False)
 
 
 def _compare_parts(found: Differences, pairs: Iterator[tuple[Row | None, ...]]) -> None:
@@ -97,13 +129,21 @@ def _compare_parts(found: Differences, pairs: Iterator[tuple[Row | None, ...]]) 
     for before, now in pairs:
         for row, unmatched in ((before, only_before), (now, only_now)):
             if row:
-                part_id = row["part_id"]
+                part_id = row.get("part_id") or _place(row)
                 unmatched[part_id] = row
                 if part_id in only_before and part_id in only_now:
                     found.add(f"part {part_id}", _row_difference(only_before.pop(part_id), only_now.pop(part_id)))
     for unmatched, where in ((only_before, "run"), (only_now, "replay")):
         for part_id in unmatched:
             found.add(f"part {part_id}", f"only in the {where}")
+
+
+def _place(part: Row) -> str:
+    return f"at x {float(part['x_px']):.0f}, y {float(part['y_px']):.0f} in frame {part['frame']}"
+
+
+def _unnumbered(row: Row) -> Row:
+    return {name: cell for name, cell in row.items() if name not in NUMBERED}
 
 
 def _circles_difference(before: list[Row], now: list[Row]) -> str | None:
@@ -123,8 +163,8 @@ def _row_difference(before: Row, now: Row) -> str | None:
 class _ByFrame:
     """A table's rows, to be taken for one frame after another."""
 
-    def __init__(self, path: Path) -> None:
-        self._groups = ((frame, list(rows)) for frame, rows in groupby(_rows(path), lambda row: int(row["frame"])))
+    def __init__(self, rows: Iterator[Row]) -> None:
+        self._groups = ((frame, list(group)) for frame, group in groupby(rows, lambda row: int(row["frame"])))
         self._next = next(self._groups, None)
         self._passed_over = 0
 
@@ -144,19 +184,5 @@ class _ByFrame:
         return self._passed_over + (self._next is not None) + sum(1 for _ in self._groups)
 
 
-def _rows(path: Path) -> Iterator[Row]:
-    """Whole lines only: a power cut can leave half of one."""
-    key = KEYS[path.name]
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.DictReader(line for line in file if line.endswith(("\n", "\r")))
-            if key not in (reader.fieldnames or ()):
-                raise ValueError(f"its first line has no column '{key}'")
-            for row in reader:
-                if not (row[key] or "").isdecimal():
-                    raise ValueError(f"line {reader.line_num} has '{row[key]}' for its {key}")
-                yield row
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path} is not as lastream wrote it: {error}.") from error
+def _rows(folder: Path, name: str) -> Iterator[Row]:
+    return read_table(folder, name, KEYS[name])

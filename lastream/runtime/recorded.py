@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
-from lastream.outputs.raw_frames import read_segment, segments
+from lastream.outputs.raw_frames import FOLDER, read_segment, segments
 from lastream.runtime.playback import Pace
 from lastream.sources import Source, SourceSettings
 
@@ -20,6 +20,8 @@ class RecordedSource(Source):
         super().__init__(f"replay of {folder}", SourceSettings())
         self.fps, self.frame_count = fps, frame_count
         self._segments = segments(folder)
+        if not self._segments and (folder / FOLDER).is_dir():
+            raise SourceError(f"The raw frames that --record kept in {folder} have rotated away, or been deleted.")
         if not self._segments:
             raise SourceError(f"{folder} has no raw frames. Only a run made with --record can be replayed.")
         self._frames = self._read_all()

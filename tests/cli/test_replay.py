@@ -15,7 +15,7 @@ SAME = "same circles and parts"
 @pytest.fixture
 def run(cli, tmp_path):
     """A recording in segments of five frames."""
-    (tmp_path / "job.yaml").write_text("record: {segment_mb: 0.3, overlay: false, min_free_mb: 0}\ndetector: {seed: 7}")
+    (tmp_path / "job.yaml").write_text("record: {segment_mb: .33, overlay: false, min_free_mb: 0}\ndetector: {seed: 7}")
     assert cli("run", sim(frames=50, paced=False), "--record", "--config", "job.yaml", "--out", "run").status == 0
     return tmp_path / "run"
 

@@ -1,0 +1,72 @@
+"""Reading a run's table, whether it is one file or segments. Rows come as a stream, so length costs no memory."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from lastream.errors import InputError
+from lastream.outputs.table import segment_folder
+
+Cells = dict[str, str]
+
+SEGMENT = re.compile(r"[0-9]{8}\.csv")
+
+
+def read_table(run: Path, name: str, key: str | None = None) -> Iterator[Cells]:
+    """The rows of `frames.csv` or another table that are still there, oldest first. Raises InputError.
+
+    `key` names a column that must hold a whole number in every row.
+    """
+    segments = _segments(run, name)
+    for path in [run / name] if segments is None else segments:
+        yield from _rows(path, key, is_segment=segments is not None)
+
+
+def has_rotated(run: Path, name: str) -> bool:
+    """Whether any of the table has been deleted."""
+    segments = _segments(run, name)
+    return segments is not None and (not segments or int(segments[-1].stem) != len(segments))
+
+
+def whole_from(run: Path, name: str) -> float:
+    """The frame from which a table with a `frame` column lacks nothing. It is infinite if all is gone."""
+    if not has_rotated(run, name):
+        return 0
+    segments = _segments(run, name) or []
+    unbroken = [path for back, path in enumerate(reversed(segments)) if int(path.stem) + back == int(segments[-1].stem)]
+    rows = (row for path in reversed(unbroken) for row in _rows(path, "frame", is_segment=True))
+    return next((int(row["frame"]) for row in rows), math.inf)
+
+
+def _segments(run: Path, name: str) -> list[Path] | None:
+    """None for a table that is one file."""
+    folder = segment_folder(run, name)
+    try:
+        if not folder.is_dir():
+            return None
+        segments = sorted(path for path in folder.iterdir() if SEGMENT.fullmatch(path.name))
+        return None if not segments and (run / name).exists() else segments
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
+
+
+def _rows(path: Path, key: str | None, is_segment: bool) -> Iterator[Cells]:
+    """Whole lines only: a power cut can leave half of one. A segment can be empty after a kill, or just deleted."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(line for line in file if line.endswith(("\n", "\r")))
+            if is_segment and reader.fieldnames is None:
+                return
+            if key and key not in (reader.fieldnames or ()):
+                raise ValueError(f"its first line has no column '{key}'")
+            for row in reader:
+                if key and not (row[key] or "").isdecimal():
+                    raise ValueError(f"line {reader.line_num} has '{row[key]}' for its {key}")
+                yield row
+    except OSError as error:
+        if not (is_segment and isinstance(error, FileNotFoundError)):
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path} is not as lastream wrote it: {error}.") from error
