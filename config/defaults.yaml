@@ -63,3 +63,7 @@ storage:
   quota_mb: null          # for all of this station's runs in one folder; with neither, nothing is ever deleted
   quota_gb: null
   station: null           # a name for it; null stands for this computer and source
+
+outputs:                  # used by `lastream run` alone; {} turns one on with its defaults
+  modbus: null            # a server for a PLC; the keys are in docs/plc.md
+  mqtt: null              # each part, and the status, to a broker; the keys are in docs/mqtt.md

@@ -18,6 +18,7 @@ from lastream.imaging.oblique import ViewSettings
 from lastream.inspection.recipe import Recipe
 from lastream.objects import ObjectSettings
 from lastream.outputs.settings import RecordSettings, StorageSettings
+from lastream.outputs.plant_settings import PlantSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings, safe_name
 from lastream.tracking import CountingSettings
@@ -43,6 +44,7 @@ class Config(BaseModel):
     objects: ObjectSettings = ObjectSettings()
     record: RecordSettings = RecordSettings()
     storage: StorageSettings = StorageSettings()
+    outputs: PlantSettings = PlantSettings()
     simulator: BeltSettings = BeltSettings()
 
     @field_validator("part")
@@ -71,6 +73,9 @@ def load_config(path: Path | None, base: Config | None = None) -> Config:
         merge = isinstance(given, dict) and not _stands_alone(name, given)
         sections[name] = sections.get(name, {}) | given if merge else given
     config = parse_config(sections, str(path), document.lines)
+    if mqtt := config.outputs.mqtt:
+        mqtt = mqtt.with_files(lambda file: str(path.parent.absolute() / _expanded(file)))
+        config = config.model_copy(update={"outputs": config.outputs.model_copy(update={"mqtt": mqtt})})
     if file := config.calibration.file:
         beside = config.calibration.model_copy(update={"file": str(path.parent / _expanded(file))})
         return config.model_copy(update={"calibration": beside})

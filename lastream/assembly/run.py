@@ -7,6 +7,7 @@ from typing import Any
 
 from lastream.assembly.job import Job
 from lastream.assembly.manifest import add_totals, new_run_id, opening_fields
+from lastream.assembly.plant import opening_plant
 from lastream.config import load_config
 from lastream.errors import ConfigError
 from lastream.outputs import run_folder
@@ -19,6 +20,7 @@ from lastream.outputs.overlay_video import OverlayVideo
 from lastream.outputs.part_rows import PartRows, part_columns
 from lastream.outputs.parts_table import PartsTable
 from lastream.outputs.quota import NO_QUOTA, Quota, QuotaKeeper, open_quota
+from lastream.outputs.plant_settings import PlantSettings
 from lastream.outputs.raw_frames import RawFrames
 from lastream.outputs.recipes_table import RecipesTable
 from lastream.runtime.health import Health
@@ -30,7 +32,7 @@ from lastream.sources import Source
 
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    label: str = "run"  # ends the name of a new folder
+    label: str = "run"  # ends the name of a new folder; only a "run" talks to the plant
     out: Path | None = None
     record: bool = False
     realtime: bool = False
@@ -51,15 +53,19 @@ class Run:
         # A file's table depends on the file alone, so that two runs of it can be compared.
         rows = PartRows(part_columns(job.gauges), run_id if live else options.parts_of)
         quota = open_quota(options.out, job.config.storage, source.name)
-        self.folder = run_folder.create(options.out, options.label)
-        about_source = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
-        self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about_source)
-        run_folder.write_manifest(self.folder, self._manifest)
-        try:
-            destinations = _destinations(self.folder, source, job, options, rows, run_id, quota)
-        except OSError as error:
-            raise run_folder.unwritable(self.folder, error) from error
-        self.station = Station(source, pipeline, destinations, options.realtime, options.max_frames, job.judges, health)
+        # A replay has its run's `outputs`, but the plant must not hear of those parts again.
+        outputs = job.config.outputs if options.label == "run" else PlantSettings()
+        with opening_plant(outputs, health, part_columns(job.gauges), run_id) as plant:
+            self.folder = run_folder.create(options.out, options.label)
+            about_source = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
+            self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about_source)
+            run_folder.write_manifest(self.folder, self._manifest)
+            try:
+                destinations = _destinations(self.folder, source, job, options, rows, run_id, quota)
+            except OSError as error:
+                raise run_folder.unwritable(self.folder, error) from error
+            destinations[1:1] = plant  # straight after parts.csv, whose rows they wait for
+            self.station = Station(source, pipeline, destinations, options.realtime, options.max_frames, job.judges, health)
         for change in options.recipe_changes:
             self.station.change_recipe(change.recipe, change.frame)
 

@@ -40,6 +40,7 @@ class Destination(ABC, Generic[Item]):
     unit = "items"  # what an item is, in messages
     capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
     keeps_failed = False  # if `write` fails, offer the same item again rather than count it lost
+    holds_source = True  # a file source waits for it, rather than run ahead
     fault: Fault | None = Fault.DISK  # what the station has while writes fail or stall
 
     def start(self, tell: Callable[[Event], None]) -> None:
@@ -85,7 +86,7 @@ class Worker(Generic[Item]):
     def __init__(self, destination: Destination[Item], on_event: Callable[[Event], None], hold_source: bool) -> None:
         self._destination = destination
         self._on_event = on_event
-        self._hold_source = hold_source
+        self._hold_source = hold_source and destination.holds_source
         self._queue: deque[Item] = deque()  # the head stays here until it has been dealt with
         self._load = 0
         self._changed = threading.Condition()

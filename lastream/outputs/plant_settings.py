@@ -1,0 +1,13 @@
+"""The section `outputs`. Each one is off until its key is given."""
+
+from pydantic import BaseModel, ConfigDict
+
+from lastream.outputs.modbus.settings import ModbusSettings
+from lastream.outputs.mqtt.settings import MqttSettings
+
+
+class PlantSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    modbus: ModbusSettings | None = None
+    mqtt: MqttSettings | None = None

@@ -1,0 +1,108 @@
+"""The plant's side of the wire, played by programs that share no code with ours. All of it is on loopback."""
+
+import getpass
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+from contextlib import ExitStack
+from importlib.util import find_spec
+
+import pytest
+
+from tests.runs import wait_until
+
+PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])  # where Debian keeps mosquitto
+
+
+def needs(*programs, modules=()):
+    present = all(shutil.which(name, path=PATH) for name in programs) and all(map(find_spec, modules))
+    return pytest.mark.skipif(
+        not present and os.environ.get("CI") != "true", reason=f"needs {', '.join([*programs, *modules])}"
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Mbpoll:
+    """Addresses are written out here as docs/plc.md has them."""
+
+    def __init__(self, port):
+        self.port = port
+
+    def request(self, *options, values=()):
+        command = ["mbpoll", "-m", "tcp", "-p", self.port, "-0", "-1", "-B", *options, "127.0.0.1", *values]
+        return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=20)
+
+    def words(self, *options):
+        found = re.findall(r"(?m)^\[\d+\]:\s+(\d+)", self.request("-r", 0, "-c", 54, *options).stdout)
+        return list(map(int, found))
+
+    def read(self):
+        if not (words := self.words()):
+            return None
+        short = {"status": 3, "faults": 4, "heartbeat": 5, "waiting": 8, "flags": 12, "verdict": 13, "reason": 14}
+        long = {"run": 6, "sequence": 10, "reasons": 16, "age_ms": 18, "part_id": 20, "frame": 22, "x_px": 24}
+        long |= {"y_px": 26, "outer_diameter_px": 28, "inner_diameter_px": 30, "outer_diameter_mm": 32}
+        long |= {"inner_diameter_mm": 34, "counted": 40, "PASS": 42, "FAIL": 44, "UNKNOWN": 46, "uncrossed": 48}
+        long |= {"late": 50, "lost": 52}
+        joined = {name: words[at] << 16 | words[at + 1] for name, at in long.items()}
+        signed = {name: value - (value >> 31 << 32) for name, value in joined.items() if name != "run"}
+        return {name: words[at] for name, at in short.items()} | joined | signed
+
+    def acknowledge(self, sequence):
+        assert self.request("-r", 0, "-t", "4:int", values=[sequence]).returncode == 0
+
+
+class Mosquitto(ExitStack):
+    """A broker that keeps its sessions over a restart, and its subscribers. Leaving the block ends them all."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.port = folder, free_port()
+        self._heard = folder / "heard.txt"
+
+    def start(self, *lines):
+        keeping = [f"user {getpass.getuser()}", "persistence true", f"persistence_location {self.folder}/"]
+        listener = [f"listener {self.port} 127.0.0.1", *(lines or ["allow_anonymous true"])]
+        (self.folder / "broker.conf").write_text("\n".join([*keeping, *listener, ""]))
+        self.process = self._spawn([shutil.which("mosquitto", path=PATH), "-c", self.folder / "broker.conf"])
+        wait_until(lambda: listens(self.port))
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def subscribe(self, *options):
+        """The first call makes the session, so that nothing can be published before it exists."""
+        command = [*self._subscriber("line1/parts"), "-q", 1, "-c", "-i", "listener", *options]
+        subprocess.run([*map(str, command), "-E"], check=True, timeout=20)
+        self._spawn(command, self.enter_context(self._heard.open("w")))
+
+    def parts(self):
+        """In order of arrival, without the repeats that QoS 1 allows."""
+        heard = [json.loads(line) for line in self._heard.read_text().split("\n")[:-1]]
+        return list({part["uid"]: part for part in heard}.values())
+
+    def status(self):
+        """As a subscriber that comes now is told."""
+        command = [*self._subscriber("line1/status"), "-C", 1, "-W", 1, "--retained-only"]
+        return json.loads(subprocess.run(list(map(str, command)), capture_output=True, timeout=20).stdout or "{}")
+
+    def _subscriber(self, topic):
+        return ["mosquitto_sub", "-h", "127.0.0.1", "-p", self.port, "-t", topic]
+
+    def _spawn(self, command, out=subprocess.DEVNULL):
+        process = self.enter_context(subprocess.Popen(list(map(str, command)), stdout=out, stderr=subprocess.DEVNULL))
+        self.callback(process.kill)
+        return process

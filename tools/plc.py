@@ -1,0 +1,158 @@
+"""A stand-in for a PLC. It takes a station's results by the handshake of docs/plc.md, and prints them as CSV.
+
+    uv run python tools/plc.py [--port 5020] [--scan-ms 10] [--ack-delay-ms 0] [--once]
+
+It outlasts restarts of the station, and like a real PLC it shares no code with it. From another tool:
+
+    with Plc(port) as plc:  # polls on a thread
+        ...
+    plc.taken, plc.latest  # or give `on_result`, and nothing is kept
+"""
+
+import argparse
+import csv
+import logging
+import signal
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from pymodbus.client import ModbusTcpClient
+from pymodbus.exceptions import ModbusException
+
+MAP = struct.Struct(">4x4HIH2xI4H4I6i8x7I")
+MAP_VERSION = 1
+VERDICTS = ("", "PASS", "FAIL", "UNKNOWN")
+RECONNECT_S = 0.05
+COLUMNS = ("run", "sequence", "part_id", "frame", "verdict", "reason", "accept", "crossed", "late", "age_ms")
+LENGTHS = ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")
+
+logging.getLogger("pymodbus").addHandler(logging.NullHandler())
+
+
+class Reading(NamedTuple):
+    """The registers of one request, as they are. Lengths are in 0.0001 px and 0.00001 mm."""
+
+    version: int
+    status: int
+    faults: int
+    heartbeat: int
+    run: int
+    waiting: int
+    sequence: int
+    flags: int
+    verdict_code: int
+    reason: int
+    recipe: int
+    reasons: int
+    age_ms: int
+    part_id: int
+    frame: int
+    x_px: int
+    y_px: int
+    outer_diameter_px: int
+    inner_diameter_px: int
+    outer_diameter_mm: int
+    inner_diameter_mm: int
+    counted: int
+    passed: int
+    failed: int
+    unknown: int
+    uncrossed: int
+    late_total: int
+    lost_total: int
+
+    ready = property(lambda self: bool(self.status & 1))
+    accept = property(lambda self: bool(self.flags & 1))
+    crossed = property(lambda self: bool(self.flags & 2))
+    late = property(lambda self: bool(self.flags & 4))
+    verdict = property(lambda self: VERDICTS[self.verdict_code])
+
+    def row(self) -> dict[str, str]:
+        """Written as in parts.csv. `run` is the end of the run's id."""
+        cells = {name: str(getattr(self, name)) for name in COLUMNS}
+        cells |= {name: cell.lower() for name, cell in cells.items() if cell in ("True", "False")}
+        for name in LENGTHS:
+            value, places = getattr(self, name), 5 if name.endswith("mm") else 4
+            cells[name] = "" if "diameter" in name and not value else f"{value / 10**places:.{places}f}"
+        return cells | {"run": f"{self.run:08x}"}
+
+
+class Plc:
+    def __init__(
+        self,
+        port: int = 5020,
+        host: str = "127.0.0.1",
+        scan_ms: float = 10.0,
+        ack_delay_ms: float = 0.0,
+        on_result: Callable[[Reading], None] | None = None,
+    ) -> None:
+        self.taken: list[Reading] = []
+        self.latest: Reading | None = None  # None while the station does not answer
+        self.stop = threading.Event()
+        self._client = ModbusTcpClient(host, port=port, timeout=1, retries=0)
+        self._scan_s, self._ack_delay_s = scan_ms / 1000, ack_delay_ms / 1000
+        self._on_result = on_result or self.taken.append
+        self._last_taken = (0, 0)
+        self._thread = threading.Thread(target=self.poll, name="plc", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop.set()
+        self._thread.join()
+
+    def poll(self, once: bool = False) -> None:
+        """Until `stop` is set or, with `once`, until a station has answered and gone."""
+        while not self.stop.is_set():
+            try:
+                self.stop.wait(0 if self.scan() else self._scan_s)
+            except (ModbusException, OSError):
+                self._client.close()
+                if once and self.latest:
+                    break
+                self.latest = None
+                self.stop.wait(RECONNECT_S)
+        self._client.close()
+
+    def scan(self) -> bool:
+        """Read, act on a new result, and acknowledge it. Says whether there was a result."""
+        self.latest = reading = self._read()
+        if not reading.sequence:
+            return False
+        if (reading.run, reading.sequence) != self._last_taken:  # or else only the acknowledgement was lost
+            self._last_taken = (reading.run, reading.sequence)
+            self._on_result(reading)
+            self.stop.wait(self._ack_delay_s)
+        self._client.write_registers(0, list(divmod(reading.sequence, 0x10000)))
+        return True
+
+    def _read(self) -> Reading:
+        words = self._client.read_holding_registers(0, count=MAP.size // 2).registers
+        if len(words) != MAP.size // 2 or words[2] != MAP_VERSION:
+            raise SystemExit(f"That server does not have version {MAP_VERSION} of lastream's register map.")
+        return Reading(*MAP.unpack(struct.pack(f">{len(words)}H", *words)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=5020)
+    parser.add_argument("--scan-ms", type=float, default=10.0, help="between reads while there is no result")
+    parser.add_argument("--ack-delay-ms", type=float, default=0.0, help="before each acknowledgement")
+    parser.add_argument("--once", action="store_true", help="end when the station does")
+    options = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    table = csv.DictWriter(sys.stdout, (*COLUMNS, *LENGTHS), lineterminator="\n")
+    plc = Plc(options.port, options.host, options.scan_ms, options.ack_delay_ms, lambda got: table.writerow(got.row()))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    table.writeheader()
+    plc.poll(options.once)
+
+
+if __name__ == "__main__":
+    main()
