@@ -17,8 +17,8 @@ from lastream.gauging.measurement import QUANTITIES
 from lastream.imaging.oblique import ViewSettings
 from lastream.inspection.recipe import Recipe
 from lastream.objects import ObjectSettings
-from lastream.outputs.settings import RecordSettings, StorageSettings
 from lastream.outputs.plant_settings import PlantSettings
+from lastream.outputs.settings import RecordSettings, StorageSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings, safe_name
 from lastream.tracking import CountingSettings

@@ -19,8 +19,8 @@ from lastream.outputs.frames_table import FramesTable
 from lastream.outputs.overlay_video import OverlayVideo
 from lastream.outputs.part_rows import PartRows, part_columns
 from lastream.outputs.parts_table import PartsTable
-from lastream.outputs.quota import NO_QUOTA, Quota, QuotaKeeper, open_quota
 from lastream.outputs.plant_settings import PlantSettings
+from lastream.outputs.quota import NO_QUOTA, Quota, QuotaKeeper, open_quota
 from lastream.outputs.raw_frames import RawFrames
 from lastream.outputs.recipes_table import RecipesTable
 from lastream.runtime.health import Health
@@ -65,7 +65,9 @@ class Run:
             except OSError as error:
                 raise run_folder.unwritable(self.folder, error) from error
             destinations[1:1] = plant  # straight after parts.csv, whose rows they wait for
-            self.station = Station(source, pipeline, destinations, options.realtime, options.max_frames, job.judges, health)
+            self.station = Station(
+                source, pipeline, destinations, options.realtime, options.max_frames, job.judges, health
+            )
         for change in options.recipe_changes:
             self.station.change_recipe(change.recipe, change.frame)
 
