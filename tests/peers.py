@@ -96,7 +96,7 @@ class Mosquitto(ExitStack):
 
     def status(self):
         """As a subscriber that comes now is told."""
-        command = [*self._subscriber("line1/status"), "-C", 1, "-W", 1, "--retained-only"]
+        command = [*self._subscriber("line1/status"), "-C", 1, "-W", 2, "--retained-only"]
         return json.loads(subprocess.run(list(map(str, command)), capture_output=True, timeout=20).stdout or "{}")
 
     def _subscriber(self, topic):

@@ -102,7 +102,7 @@ def test_a_killed_station_leaves_its_last_will_and_no_password(spawn, job, broke
     process = spawn("run", sim(), "--realtime", "--no-display", "--out", "out", *config, env=secrets)
     wait_until(lambda: broker.status().get("ready"))
     process.kill()
-    wait_until(lambda: broker.status()["state"] == "lost")
+    wait_until(lambda: broker.status().get("state") == "lost")
     assert (broker.status()["ready"], broker.status()["run_id"]) == (False, manifest(tmp_path / "out")["run_id"])
     written = [path.read_text() for path in (tmp_path / "out").iterdir() if path.is_file()]
     assert "hunter2" not in "".join([*process.communicate(), *written])

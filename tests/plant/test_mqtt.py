@@ -82,7 +82,7 @@ def test_the_retained_status_follows_the_station(station, broker):
     line = station()
     wait_until(lambda: broker.status().get("ready"))
     line.health.watch(Fault.CAMERA, lambda: "Unplugged.")
-    wait_until(lambda: broker.status()["faults"] == {"camera": "Unplugged."})
+    wait_until(lambda: broker.status().get("faults") == {"camera": "Unplugged."})
     assert not broker.status()["ready"]
     line.send(1, 2, 3)
     assert not line.worker.close().failed
@@ -135,3 +135,14 @@ def test_an_unknown_authority_or_another_name_is_refused(station, broker, tmp_pa
     broker.start("allow_anonymous true", f"certfile {server}", f"keyfile {server_key}")
     line = station(tls=True, ca_file=server if trusted else None)
     assert "certificate is not trusted" in wait_until(lambda: line.said("broker lost"))
+
+
+def test_a_port_without_tls_and_a_broker_that_hangs_are_named(station, broker, monkeypatch):
+    monkeypatch.setattr("lastream.outputs.mqtt.link.KEEPALIVE_S", 1)
+    broker.start()
+    secure = station(tls=True)
+    assert "port for TLS" in wait_until(lambda: secure.said("broker lost"))
+    secure.worker.close()
+    broker.process.send_signal(signal.SIGSTOP)
+    line = station()
+    assert "does not answer" in wait_until(lambda: line.said("broker lost"))

@@ -6,7 +6,7 @@ paho's own thread and reconnection are left unused: they can send a new message 
 import ssl
 from collections.abc import Callable
 
-from paho.mqtt.client import MQTT_ERR_KEEPALIVE, Client
+from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -23,7 +23,7 @@ class Link:
 
     def __init__(self, settings: MqttSettings, access: Access, client_id: str, will: bytes) -> None:
         self._settings = settings
-        self._refusal: str | None = None
+        self._cause: str | None = None
         self._accepted = False
         self._awaited: dict[int, Callable[[], None] | None] = {}
         self._client = client = Client(CallbackAPIVersion.VERSION2, client_id, reconnect_on_failure=False)
@@ -33,6 +33,7 @@ class Link:
         if access.tls:
             client.tls_set_context(access.tls)
         client.on_connect, client.on_publish = self._on_connect, self._on_publish
+        client.on_disconnect = self._on_disconnect
 
     @property
     def settled(self) -> bool:
@@ -44,8 +45,9 @@ class Link:
         except ssl.SSLCertVerificationError as error:
             cause = error.verify_message.rstrip(".")
             raise OutputError(f"its certificate is not trusted ({cause}); check outputs.mqtt.ca_file") from None
-        except ssl.SSLError as error:
-            raise OutputError(f"TLS failed ({error.reason or error.strerror}); is this its port for TLS?") from None
+        except (ssl.SSLError, ConnectionResetError) as error:
+            cause = getattr(error, "reason", None) or str(error.strerror)
+            raise OutputError(f"TLS failed ({cause}); is this its port for TLS?") from None
         except OSError as error:
             raise OutputError(error.strerror or str(error)) from None
         while not self._accepted:
@@ -67,13 +69,12 @@ class Link:
     def close(self) -> None:
         if connection := self._client.socket():
             connection.close()
-        self._client.on_connect = self._client.on_publish = None  # so that no cycle keeps the client's sockets
+        # A cycle through these would keep the client's other sockets open until the next collection.
+        self._client.on_connect = self._client.on_publish = self._client.on_disconnect = None
 
     def _check(self, code: MQTTErrorCode) -> None:
-        if self._refusal:
-            raise OutputError(self._refusal)
-        if code == MQTT_ERR_KEEPALIVE:
-            raise OutputError("it does not answer")
+        if self._cause:
+            raise OutputError(self._cause)
         if code:
             hint = "" if self._accepted else " at once; does it need TLS or a client certificate?"
             raise OutputError(f"the connection was closed{hint}")
@@ -81,9 +82,13 @@ class Link:
     def _on_connect(self, _client: Client, _data: object, _flags: object, reason: ReasonCode, _more: object) -> None:
         self._accepted = not reason.is_failure
         if str(reason) in BAD_CREDENTIALS:
-            self._refusal = f"it refused the credentials; check {USERNAME} and {PASSWORD}"
+            self._cause = f"it refused the credentials; check {USERNAME} and {PASSWORD}"
         elif reason.is_failure:
-            self._refusal = f"it refused the connection ({reason})"
+            self._cause = f"it refused the connection ({reason})"
+
+    def _on_disconnect(self, _client: Client, _data: object, _flags: object, reason: ReasonCode, _more: object) -> None:
+        if str(reason) == "Keep alive timeout":
+            self._cause = "it does not answer"
 
     def _on_publish(self, _client: Client, _data: object, mid: int, *_: object) -> None:
         if then := self._awaited.pop(mid, None):
