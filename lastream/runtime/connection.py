@@ -24,7 +24,27 @@ class Connection:
         self.failure: Exception | None = None
         self.done = Event()  # the source ended or failed
         self.abandoned = False
+        self._source: Source | None = None
         self.thread = DriverThread(lambda: self._run(connect, on_frame, on_event), "capture")
+
+    @property
+    def answered_s(self) -> float | None:
+        """When a source that waits for a trigger last showed that it is there, if it can tell."""
+        return self._source.answered_s if self._source else None
+
+    @property
+    def armed(self) -> bool:
+        """The source is open and waits for triggers."""
+        return self._source is not None and self._source.triggered
+
+    @property
+    def white_level(self) -> int | None:
+        return self._source.white_level if self._source else None
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self._source:
+            self._source.unwanted = True
 
     def _run(
         self,
@@ -34,8 +54,10 @@ class Connection:
     ) -> None:
         source = None
         try:
-            source = connect()
+            self._source = source = connect()
             self.heard_s = time.perf_counter()
+            for event in source.take_events():  # a triggered camera's first frame may be hours away
+                on_event(event)
             while not self.abandoned and (frame := source.read()) is not None:
                 self.heard_s = time.perf_counter()
                 arrived_ns = frame.captured_ns or time.perf_counter_ns()

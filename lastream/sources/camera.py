@@ -12,7 +12,7 @@ from lastream.sources import v4l2
 from lastream.sources.images import decode_image
 from lastream.sources.live import LiveVideoSource
 from lastream.sources.opencv import configure_opencv, fourcc_text
-from lastream.sources.source import SourceSettings
+from lastream.sources.source import INDUSTRIAL_ONLY, SourceSettings
 
 LINUX = sys.platform == "linux"
 V4L2_MANUAL_EXPOSURE = 1
@@ -66,11 +66,15 @@ class CameraSource(LiveVideoSource):
         self._raw = LINUX and self._format in (*GREY_TYPES, *JPEG_FORMATS) and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         for key, wanted in self._ignored(self.read_back).items():
             self.tell("setting ignored", f"{self.name} ignored {key}: {wanted}; it uses {self.read_back[key]}.")
+        for key in INDUSTRIAL_ONLY:
+            if getattr(settings, key) not in (None, ()):
+                self.tell("setting ignored", f"{self.name} ignored {key}, which is for genicam: and pylon: cameras.")
         return capture.grab()
 
     def _set_mode(self, pixel_format: str | None) -> None:
         """In this order, as the sizes on offer depend on the format, and the rates on both."""
-        code = pixel_format and cv2.VideoWriter.fourcc(*pixel_format.upper().ljust(4))
+        letters = (pixel_format or "").upper().ljust(4)
+        code = pixel_format and len(letters) == 4 and cv2.VideoWriter.fourcc(*letters)
         for key, value in (
             (cv2.CAP_PROP_FOURCC, code),
             *self._size_properties(),

@@ -13,18 +13,19 @@ from lastream.sources.camera import CameraSource
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.folder import FolderSource
 from lastream.sources.images import IMAGE_SUFFIXES
+from lastream.sources.industrial.camera import SDKS, IndustrialSource
 from lastream.sources.rtsp import RtspSource
 from lastream.sources.simulated import open_simulated
 from lastream.sources.source import Source, SourceSettings
 from lastream.sources.video import VideoSource
 
-DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {"rtsp": RtspSource, "rtsps": RtspSource}
-KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://... or sim:"
+DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {"rtsp": RtspSource, "rtsps": RtspSource, **dict.fromkeys(SDKS, IndustrialSource)}
+KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://..., genicam:, pylon: or sim:"
 DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source finds out why it failed
 
 
 def open_source(spec: str, settings: SourceSettings | None = None, belt: BeltSettings | None = None) -> Source:
-    """Open a camera (`0`, `/dev/video0`), video, folder, `rtsp://` stream or `sim:`. Raises SourceError."""
+    """Open a camera (`0`, `/dev/video0`, `genicam:`, `pylon:`), video, folder, `rtsp://` stream or `sim:`. Raises SourceError."""
     settings = settings or SourceSettings()
     scheme = spec.partition(":")[0].strip().lower() if ":" in spec else None
     if scheme == "sim":

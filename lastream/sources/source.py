@@ -2,17 +2,21 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
 
 # Of a file, "truncated" and "skipped" are certain damage; "gaps" may be how it was recorded.
 EventKind = Literal[
-    "setting ignored", "lost", "stalled", "frozen", "waiting", "recovered", "truncated", "skipped", "gaps"
-]
+    "setting ignored", "notice", "lost", "stalled", "frozen", "dark", "waiting", "recovered",
+    "truncated", "skipped", "gaps",
+]  # fmt: skip
+FeatureName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,127}$")]
+FeatureValue = Annotated[str, Field(pattern=r"^[ -~]{1,256}$")]
+INDUSTRIAL_ONLY = ("offset_x_px", "offset_y_px", "gain_db", "trigger", "features")
 
 
 class SourceSettings(BaseModel):
@@ -23,11 +27,23 @@ class SourceSettings(BaseModel):
     width_px: int | None = Field(default=None, ge=1, le=16384)
     height_px: int | None = Field(default=None, ge=1, le=16384)
     fps: float | None = Field(default=None, ge=0.01, le=10_000)  # also the rate of a folder
-    pixel_format: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{3,4} ?$")  # a FOURCC, such as MJPG
+    pixel_format: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_]{3,40} ?$")  # such as MJPG or Mono12
     exposure_ms: float | None = Field(default=None, gt=0, le=60_000)
+    offset_x_px: int | None = Field(default=None, ge=0, le=65535)
+    offset_y_px: int | None = Field(default=None, ge=0, le=65535)
+    gain_db: float | None = Field(default=None, ge=-100, le=100)
+    trigger: FeatureName | None = None  # "off", or the input that starts each frame
+    features: tuple[dict[FeatureName, FeatureValue], ...] = ()  # groups, so that a selector can be set many times
     open_timeout_s: float = Field(default=10.0, gt=0, le=600)
     stall_timeout_s: float = Field(default=2.0, gt=0, le=3600)
     freeze_timeout_s: float | None = Field(default=2.0, gt=0, le=3600)  # None: repeats are no fault
+    dark_timeout_s: float | None = Field(default=2.0, gt=0, le=3600)  # None: darkness is no fault
+    dark_level_percent: float = Field(default=3.0, ge=0, le=50)  # of white
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _one_group_needs_no_list(cls, features: object) -> object:
+        return () if features in (None, {}) else (features,) if isinstance(features, dict) else features
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +63,9 @@ class Source(ABC):
     noisy = False  # images carry sensor noise, so two equal ones are the same exposure
     reuses_buffer = True  # a live image's memory may be filled again, so the capture must copy it
     fps = 30.0
+    white_level: int | None = None  # where the camera says how many bits it fills
+    answered_s: float | None = None  # time.perf_counter() when a silent camera last showed that it is there
+    unwanted = False  # any thread may set this, to make a read that is waiting return None if it can
     frame_count: int | None = None  # for a video, only what its header claims
 
     def __init__(self, name: str, settings: SourceSettings) -> None:

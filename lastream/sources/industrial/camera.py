@@ -1,0 +1,160 @@
+"""An industrial camera as a source, whichever SDK drives it."""
+
+import time
+from collections.abc import Callable
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.sources.industrial import features, gentl, pylon, setup
+from lastream.sources.industrial.device import Device, Discovery, Found, Grab
+from lastream.sources.industrial.numbering import Numbering
+from lastream.sources.industrial.pixels import SUPPORTED, PixelFormat, pixel_format
+from lastream.sources.live import MOST_INCOMPLETE_FRAMES
+from lastream.sources.source import Source, SourceSettings
+
+SDKS: dict[str, Callable[[], Discovery]] = {"genicam": gentl.discover, "pylon": pylon.discover}  # named as their extras
+WAIT_S = 0.1
+PRESENCE_S = 0.4  # a silent camera is asked this often whether it is still there
+RATE_TOLERANCE = 0.02
+
+
+class IndustrialSource(Source):
+    """Its name holds the serial even if the user gave none, so reopening never takes another camera."""
+
+    live = True
+    noisy = True
+    reuses_buffer = False  # decoding copies
+
+    def __init__(self, spec: str, settings: SourceSettings) -> None:
+        scheme, _, serial = (word.strip() for word in spec.partition(":"))
+        scheme = scheme.lower()
+        super().__init__(f"{scheme}:{serial}", settings)
+        self._numbering = Numbering()
+        self._started = self._closed = False
+        self._trigger_due_s: float | None = None  # set if the camera waits for our own trigger
+        try:
+            self._device = self._open(scheme, serial)
+            try:
+                self._format = self._set_up()
+            except BaseException:
+                self.close()
+                raise
+        except SourceError as error:
+            raise SourceError(f"Cannot open {self.name.rstrip(':')}: {str(error).rstrip('.')}.") from None
+
+    def read(self) -> Frame | None:
+        try:
+            if not self._started:  # not on opening, or old frames would queue up until the first read
+                self._device.start()
+                self._started, self.answered_s = True, time.perf_counter()
+            return self._next_whole_frame()
+        except SourceError as error:
+            raise SourceError(f"{self.name} is lost: {error}.") from None
+
+    def reopen(self) -> "IndustrialSource":
+        return IndustrialSource(self.name, self.settings)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._device.close()
+
+    def _open(self, scheme: str, serial: str) -> Device:
+        discovery = SDKS[scheme]()
+        serials = sorted({camera.serial for camera in discovery.cameras})
+        if not serials or (serial and serial not in serials):
+            there = f"no camera has that serial. There are {', '.join(serials)}." if serials else "no camera was found."
+            raise SourceError(" ".join([there, *discovery.problems]))
+        self.name = f"{scheme}:{serial or serials[0]}"
+        if not serial and len(serials) > 1:
+            others = ", ".join(serials[1:])
+            self.tell("notice", f"Using {self.name}. To choose another camera, give its serial: {others}.")
+        return _open_any([camera for camera in discovery.cameras if camera.serial == (serial or serials[0])])
+
+    def _set_up(self) -> PixelFormat:
+        settings = self.settings
+        if settings.pixel_format:
+            self._decoder(settings.pixel_format)
+        for complaint in features.apply(self._device, setup.plan(self._device, settings)):
+            self.tell("setting ignored", f"{self.name} {complaint}")
+        self.read_back = setup.read_back(self._device)
+        self._adopt_timing()
+        self.read_back |= {
+            name: self._device.get(name)
+            for group in settings.features
+            for name in group
+            if self._device.readable(name)
+        }
+        decoder = self._decoder(str(self.read_back["pixel_format"]))
+        self.white_level = (1 << decoder.bits) - 1
+        return decoder
+
+    def _decoder(self, name: str) -> PixelFormat:
+        if decoder := pixel_format(name):
+            return decoder
+        feature = self._device.describe("PixelFormat")
+        usable = ", ".join(filter(pixel_format, feature.choices if feature else ()))
+        remedy = f"Set source.pixel_format to one of {usable}" if usable else f"It must be {SUPPORTED}"
+        raise SourceError(f"the pixel format {name} is not supported. {remedy}")
+
+    def _adopt_timing(self) -> None:
+        wanted, trigger = self.settings.fps, str(self.read_back["trigger"])
+        longest_fps = 1000 / (float(self.read_back.get("exposure_ms", 0)) or 1)
+        self.fps = float(self.read_back.get("fps", 0)) or min(wanted or self.fps, longest_fps)
+        if trigger == "Software":  # nobody else can send it while we hold the camera
+            self.fps, self._trigger_due_s = min(self.fps, wanted or self.fps), 0.0
+        elif trigger != "off":
+            self.triggered = True
+            if self.settings.trigger is None and not any("TriggerMode" in group for group in self.settings.features):
+                self.tell("notice", f"{self.name} waits for a trigger on {trigger}. `trigger: off` lets it run freely.")
+        elif wanted and self.fps < (1 - RATE_TOLERANCE) * min(wanted, self._device.number(*setup.RATE) or 0):
+            cause = "Its exposure, region or link allows no more."
+            self.tell("setting ignored", f"{self.name} adjusted fps: {wanted:g}; it reaches {self.fps:g}. {cause}")
+
+    def _next_whole_frame(self) -> Frame | None:
+        numbering = self._numbering
+        for _ in range(MOST_INCOMPLETE_FRAMES):
+            if (grab := self._wait_for_buffer()) is None:
+                return None
+            arrived_ns = time.perf_counter_ns()  # before decoding, which is part of the latency
+            if (image := self._format.decode(grab)) is not None:
+                numbering.tick(grab.frame_id, grab.stamp_s, arrived_ns / 1e9)
+                return Frame(image, numbering.index, numbering.time_s, arrived_ns)
+            numbering.incomplete += 1
+        raise SourceError("it sends only incomplete frames. Check the cable and the packet size, or lower the rate")
+
+    def _wait_for_buffer(self) -> Grab | None:
+        """A watchdog gives up on silence sooner. The limit here is for commands that read without one."""
+        since_s = asked_s = time.perf_counter()
+        patience_s = 2 * max(self.settings.open_timeout_s, self.settings.stall_timeout_s, 3 / self.fps)
+        while not self.unwanted:
+            if grab := self._device.grab(self._send_trigger()):
+                return grab
+            now = time.perf_counter()
+            if now - asked_s > PRESENCE_S:
+                self._device.check_present()
+                self.answered_s = asked_s = now
+            if now - since_s > patience_s and not self.triggered:
+                raise SourceError(f"it has given no frame for {patience_s:g} s")
+        return None
+
+    def _send_trigger(self) -> float:
+        """Send a software trigger if one is due. Returns how long to wait for a frame."""
+        if self._trigger_due_s is None:
+            return WAIT_S
+        now, period_s = time.perf_counter(), 1 / self.fps
+        if now >= self._trigger_due_s:
+            self._device.execute("TriggerSoftware")
+            late = now - self._trigger_due_s > period_s
+            self._trigger_due_s = (now if late else self._trigger_due_s) + period_s
+        return min(WAIT_S, self._trigger_due_s - now)
+
+
+def _open_any(ways: list[Found]) -> Device:
+    """Several producers may see one camera, and a vendor's own may refuse another vendor's."""
+    for way in ways:
+        try:
+            return way.open()
+        except SourceError as error:
+            reason = error
+    raise SourceError(f"{reason}. Is another program using it?")

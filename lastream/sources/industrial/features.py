@@ -1,0 +1,147 @@
+"""Writing features whose values are text, and finding out what became of them."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from lastream.errors import SourceError
+from lastream.sources.industrial.device import Device, Feature
+
+TOLERANCE = 0.005  # relative; a sensor rounds an exposure to whole lines
+TRUTH = {"true": "1", "on": "1", "yes": "1", "1": "1", "false": "0", "off": "0", "no": "0", "0": "0"}
+
+
+class Write(NamedTuple):
+    names: tuple[str, ...]  # the first that the camera has is written
+    value: str
+    asked: str | None = None  # the user's words; None only clears the way for another write, and may fail
+    scale: float = 1.0  # the camera's units in one of the user's
+
+
+Group = Sequence[Write]  # a selector applies to the rest of its group
+
+
+def apply(device: Device, groups: Sequence[Group]) -> list[str]:
+    """Returns a sentence, without its subject, on each write that did not have its effect.
+
+    Features lock and limit each other in ways that differ by vendor, so a second pass follows if the first falls short.
+    """
+    refusals: dict[Write, str] = {}
+    for first_pass in (True, False):
+        for group in groups:
+            _write_group(device, group, refusals, first_pass)
+        complaints = [complaint for group in groups for complaint in _check_group(device, group, refusals)]
+        if not complaints:
+            break
+    return complaints
+
+
+def _write_group(device: Device, group: Group, refusals: dict[Write, str], first_pass: bool) -> None:
+    for write in group:
+        name, feature = _look_up(device, write)
+        if feature and feature.kind == "command" and not first_pass and write not in refusals:
+            continue
+        refusals.pop(write, None)
+        try:
+            _write(device, name, feature, write.value)
+        except SourceError as error:
+            refusals[write] = str(error)
+            if _selects(write, feature):  # the rest would go to whichever line or channel was selected before
+                return
+
+
+def _check_group(device: Device, group: Group, refusals: dict[Write, str]) -> list[str]:
+    complaints = []
+    for write in group:
+        name, feature = _look_up(device, write)
+        refusal, actual = refusals.get(write), None
+        if _selects(write, feature) and refusal:
+            return [*complaints, f"ignored {write.asked} and the features after it: {refusal}."]
+        with suppress(SourceError):
+            if feature and feature.selector:
+                _write(device, name, feature, write.value)
+            actual = device.get(name) if feature and feature.readable else None
+        if write.asked is None:
+            continue
+        if feature is None or actual is None:
+            complaints += [f"ignored {write.asked}: {refusal}."] if refusal else []
+        elif not _agrees(feature, write.value, actual):
+            shown = f"{float(actual) / write.scale:g}" if feature.kind == "float" else actual
+            verb, why = ("ignored", f": {refusal}") if refusal else ("adjusted", "")
+            complaints.append(f"{verb} {write.asked}{why}; it uses {shown}.")
+    return complaints
+
+
+def _look_up(device: Device, write: Write) -> tuple[str, Feature | None]:
+    name = device.first_of(*write.names) or write.names[0]
+    return name, device.describe(name)
+
+
+def _selects(write: Write, feature: Feature | None) -> bool:
+    return write.asked is not None and (feature.selector if feature else write.names[0].lower().endswith("selector"))
+
+
+def _write(device: Device, name: str, feature: Feature | None, value: str) -> None:
+    if feature is None:
+        raise SourceError(_why_missing(device, name))
+    text = _parse(feature, value)
+    if feature.kind == "command":
+        if text == "1":
+            device.execute(name)
+    elif feature.writable:
+        device.set(name, _nearest(feature, text))
+    elif not _agrees(feature, value, device.get(name)):
+        raise SourceError(f"{name} is read-only, or locked by another feature")
+
+
+def _why_missing(device: Device, name: str) -> str:
+    known = {known.lower(): known for known in device.names()}
+    if name in known.values():
+        return f"{name} is not available with its other settings"
+    close = get_close_matches(name.lower(), known, n=1, cutoff=0.7)
+    return f"it has no feature {name}" + (f" (the nearest is {known[close[0]]})" if close else "")
+
+
+def _parse(feature: Feature, value: str) -> str:
+    """The value as GenICam spells it."""
+    if feature.kind == "string":
+        return value
+    if feature.kind in ("integer", "float"):
+        return repr(_number(value))
+    spellings = {choice.lower(): choice for choice in feature.choices} if feature.kind == "enumeration" else TRUTH
+    if value.lower() not in spellings:
+        raise SourceError(f"the choices are {', '.join(feature.choices or ('true', 'false'))}")
+    return spellings[value.lower()]
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        return int(text, 16 if text.lower().startswith("0x") else 10)
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    raise SourceError("it takes a number, with a decimal point and no commas or unit")
+
+
+def _nearest(feature: Feature, text: str) -> str:
+    """A camera refuses a number that is out of range or between its steps."""
+    if feature.limits is None:
+        return text
+    least, most, step = feature.limits
+    number = min(max(_number(text), least), most)
+    if step:
+        number = least + step * min(round((number - least) / step), (most - least) // step)
+    return repr(int(number) if feature.kind == "integer" else float(number))
+
+
+def _agrees(feature: Feature, wanted: str, actual: str) -> bool:
+    try:
+        if feature.kind == "float":
+            return math.isclose(_number(wanted), _number(actual), rel_tol=TOLERANCE, abs_tol=1e-4)
+        if feature.kind == "integer":
+            return _number(wanted) == _number(actual)
+        return _parse(feature, wanted) == _parse(feature, actual)
+    except SourceError:
+        return False

@@ -1,0 +1,106 @@
+"""Basler's cameras, through pypylon."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from lastream.errors import SourceError
+from lastream.extras import require
+from lastream.sources.industrial.device import BUFFERS, KINDS, Device, Discovery, Feature, Found, Grab, plain_errors
+
+NO_ID = 2**64 - 1
+USUAL_TICKS_PER_S = 1e9  # only GigE cameras say, and only theirs differ
+
+
+def discover() -> Discovery:
+    pylon, genicam = require("pypylon.pylon", "pylon"), require("pypylon.genicam", "pylon")
+    with plain_errors(genicam.GenericException):
+        infos = pylon.TlFactory.GetInstance().EnumerateDevices()
+    return Discovery(
+        [
+            Found(i.GetSerialNumber(), f"{i.GetVendorName()} {i.GetModelName()}", partial(PylonDevice, pylon, genicam, i))
+            for i in infos
+        ]
+    )
+
+
+class PylonDevice(Device):
+    def __init__(self, pylon: Any, genicam: Any, info: Any) -> None:
+        self._pylon, self._genicam = pylon, genicam
+        self._errors = partial(plain_errors, genicam.GenericException)
+        self._result: Any = None  # holds the last grab's buffer
+        self._ticks_per_s = USUAL_TICKS_PER_S
+        with self._errors():
+            self._camera = pylon.InstantCamera(pylon.TlFactory.GetInstance().CreateDevice(info))
+            # pylon's default configuration would turn off a trigger that is stored in the camera.
+            self._camera.RegisterConfiguration(None, pylon.RegistrationMode_ReplaceAll, pylon.Cleanup_None)
+            self._camera.Open()
+            self._nodes = self._camera.GetNodeMap()
+
+    def names(self) -> list[str]:
+        with self._errors():
+            return [value.GetNode().GetName() for value in self._nodes.GetNodes() if value.GetNode().IsFeature()]
+
+    def describe(self, name: str) -> Feature | None:
+        genicam = self._genicam
+        with self._errors():
+            value = self._nodes.GetNode(name)
+            if not genicam.IsAvailable(value) or not (kind := KINDS.get(value.GetNode().GetPrincipalInterfaceType())):
+                return None
+            readable, limits = kind != "command" and genicam.IsReadable(value), None
+            if readable and kind in ("integer", "float"):
+                limits = value.GetMin(), value.GetMax(), value.GetInc() if kind == "integer" or value.HasInc() else 0
+            choices = tuple(value.GetSymbolics()) if kind == "enumeration" else ()
+            return Feature(kind, readable, genicam.IsWritable(value), name.endswith("Selector"), limits, choices)
+
+    def get(self, name: str) -> str:
+        with self._errors():
+            value = self._nodes.GetNode(name)
+            value.ToString(False, True)  # refreshes the cache; the text itself is rounded for display
+            return str(value.GetValue())
+
+    def set(self, name: str, value: str) -> None:
+        with self._errors():
+            self._nodes.GetNode(name).FromString(value)
+
+    def execute(self, name: str) -> None:
+        with self._errors():
+            self._nodes.GetNode(name).Execute()
+
+    def start(self) -> None:
+        self._ticks_per_s = self.number("GevTimestampTickFrequency") or USUAL_TICKS_PER_S
+        with self._errors():
+            self._camera.MaxNumBuffer.SetValue(BUFFERS)
+            self._camera.StartGrabbing(self._pylon.GrabStrategy_OneByOne)
+
+    def grab(self, wait_s: float) -> Grab | None:
+        with self._errors():
+            self._release()
+            self._raise_if_removed()
+            result = self._camera.RetrieveResult(max(1, round(1e3 * wait_s)), self._pylon.TimeoutHandling_Return)
+            if not result.IsValid():
+                return None
+            self._result = result
+            if not result.GrabSucceeded():
+                return Grab(None)
+            frame_id = None if result.GetBlockID() == NO_ID else result.GetBlockID()
+            shape = result.GetWidth(), result.GetHeight(), result.GetPaddingX()
+            return Grab(result.GetImageMemoryView().cast("B"), *shape, frame_id, result.GetTimeStamp() / self._ticks_per_s)
+
+    def check_present(self) -> None:
+        self._raise_if_removed()
+        super().check_present()
+
+    def close(self) -> None:
+        with suppress(self._genicam.GenericException):
+            self._release()
+            self._camera.DestroyDevice()
+
+    def _raise_if_removed(self) -> None:
+        if self._camera.IsCameraDeviceRemoved() or not self._camera.IsGrabbing():
+            raise SourceError("it was unplugged, or lost its power")
+
+    def _release(self) -> None:
+        result, self._result = self._result, None
+        if result is not None:
+            result.Release()
