@@ -6,11 +6,18 @@ source:
   width_px: null          # null leaves a setting to the camera
   height_px: null
   fps: null               # also the rate of a folder of frames
-  pixel_format: null      # a FOURCC, such as MJPG or GREY
+  pixel_format: null      # a FOURCC, such as MJPG or GREY; or a GenICam name, such as Mono12
   exposure_ms: null
+  offset_x_px: null       # these five are for genicam: and pylon: cameras
+  offset_y_px: null
+  gain_db: null
+  trigger: null           # off, or an input such as Line1
+  features: {}            # any others by name, such as {Gamma: 1}
   open_timeout_s: 10
   stall_timeout_s: 2      # no frame for this long is a fault, and the source is reopened
   freeze_timeout_s: 2     # so is one image repeated for this long; null turns that off
+  dark_timeout_s: 2       # and a dark image for this long; null turns that off
+  dark_level_percent: 3   # of white; keep it below the empty belt's level
 
 detector:
   method: la              # or, for comparison: paper, ga, irht, hough

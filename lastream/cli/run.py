@@ -7,7 +7,9 @@ import typer
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record
 from lastream.cli.startup import get_ready, require_opencv
 
-SOURCES = "A camera (0, /dev/video0), a video file, a folder of frames, rtsp://... or sim:"
+SOURCES = (
+    "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"
+)
 
 
 def run(

@@ -7,6 +7,7 @@ SAMPLES = 128  # along each side, at most
 PATCH = 4  # samples along each side; their mean takes out noise and hot pixels
 GLANCE = 3  # samples along each side that settle a well-lit frame
 BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
+CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
 LEAST_DEEP_BITS = 10
 
 
@@ -19,6 +20,8 @@ class Darkness:
 
     def is_dark(self, image: np.ndarray, white_level: int | None) -> bool:
         level = self._share * (white_level or self._guess_white(image))
+        margin = int(CAPTION_SHARE * image.shape[0])
+        image = image[margin : image.shape[0] - margin]
         if _sample(image, GLANCE).min() > BRIGHTEST_SHARE * level:
             return False
         samples = _sample(image, SAMPLES).astype(np.float32)

@@ -19,7 +19,11 @@ from lastream.sources.simulated import open_simulated
 from lastream.sources.source import Source, SourceSettings
 from lastream.sources.video import VideoSource
 
-DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {"rtsp": RtspSource, "rtsps": RtspSource, **dict.fromkeys(SDKS, IndustrialSource)}
+DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {
+    "rtsp": RtspSource,
+    "rtsps": RtspSource,
+    **dict.fromkeys(SDKS, IndustrialSource),
+}
 KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://..., genicam:, pylon: or sim:"
 DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source finds out why it failed
 

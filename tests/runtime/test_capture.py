@@ -9,7 +9,8 @@ from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.runtime import playback, watchdog
 from lastream.runtime.capture import Capture
-from lastream.sources import Source, SourceSettings
+from lastream.sources import Source, SourceSettings, open_source
+from tests.runs import sim
 
 PATIENCE_S = 20
 STILL = np.random.default_rng(0).integers(0, 255, (40, 60), np.uint8)
@@ -271,6 +272,63 @@ def test_a_still_scene_is_no_fault(start, see, noisy, timeout_s):
     source.noisy = noisy
     run = start(source)
     assert run.to_end()[-1].index == 59 and not run.events
+
+
+def black(_):
+    return picture(0)
+
+
+def lit(_):
+    return picture(90)
+
+
+def test_darkness_is_a_fault_until_there_is_light_and_is_timed_from_the_last_good_frame(start):
+    still_dark = Camera(lambda index: black(index) if index < 80 else first(83, lit)(index))
+    source = Camera(first(3, lit, lambda: picture(0)), still_dark, dark_timeout_s=0.2)
+    run = start(source)
+    frames = run.to_end()
+    assert run.kinds == ["dark", "recovered"] and "dark_level_percent" in run.faults[0] and source.closed
+    assert run.events[1].blind_s > 0.2 + 80 / 200 and frames[-1].image[0, 0] == 90
+
+
+@pytest.mark.parametrize(
+    ("see", "timeout_s"), [(black, None), (lambda index: picture(90 * (index % 3 == 0)), 0.05)], ids=["off", "flicker"]
+)
+def test_darkness_that_is_short_or_allowed_is_no_fault(start, see, timeout_s):
+    run = start(Camera(first(60, see), dark_timeout_s=timeout_s))
+    assert run.to_end()[-1].index == 59 and not run.events
+
+
+def test_the_simulated_belt_goes_dark_too(start):
+    run = start(open_source(sim(gain=0.05), SourceSettings(dark_timeout_s=0.1)))
+    wait_until(lambda: run.kinds == ["dark"])
+
+
+def triggered(see, *later, **settings):
+    camera = Camera(see, *later, **settings)
+    camera.triggered, camera.answered_s = True, time.perf_counter()
+    return camera
+
+
+def test_a_triggered_camera_stalls_only_when_it_stops_answering(start, hang, monkeypatch):
+    monkeypatch.setattr(watchdog, "LEAST_ANSWER_S", 0.1)
+    source = triggered(lambda _: hang(), Camera(first(1, lit)), stall_timeout_s=0.1, open_timeout_s=0.1)
+    source.answered_s += 60
+    run = start(source)
+    time.sleep(0.4)
+    assert not run.events
+    source.answered_s = time.perf_counter()
+    run.to_end()
+    assert run.kinds == ["stalled", "recovered"] and source.unwanted
+
+
+def test_arming_a_dark_camera_again_does_not_end_its_fault(start, hang):
+    silent = triggered(lambda _: hang())
+    silent.answered_s += 60
+    run = start(triggered(black, silent, dark_timeout_s=0.05))
+    wait_until(lambda: silent.index == 0)
+    time.sleep(0.2)
+    assert run.kinds == ["dark"] and run.capture.fault
 
 
 def test_an_ignored_setting_is_told_once(start):

@@ -70,6 +70,12 @@ def test_applied_settings_are_read_back_without_a_notice(driver):
     assert driver.values[cv2.CAP_PROP_EXPOSURE] == 25
 
 
+@pytest.mark.parametrize("setting", [{"gain_db": 0}, {"features": {"Gamma": "1"}}, {"pixel_format": "Mono12"}])
+def test_an_industrial_cameras_setting_is_told_to_be_ignored(driver, setting):
+    (event,) = camera(**setting).take_events()
+    assert f"ignored {next(iter(setting))}" in event.message
+
+
 @pytest.mark.parametrize(
     ("key", "value", "ignored"),
     [

@@ -80,10 +80,7 @@ class IndustrialSource(Source):
         self.read_back = setup.read_back(self._device)
         self._adopt_timing()
         self.read_back |= {
-            name: self._device.get(name)
-            for group in settings.features
-            for name in group
-            if self._device.readable(name)
+            name: self._device.get(name) for group in settings.features for name in group if self._device.readable(name)
         }
         decoder = self._decoder(str(self.read_back["pixel_format"]))
         self.white_level = (1 << decoder.bits) - 1

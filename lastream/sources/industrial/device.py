@@ -12,7 +12,14 @@ from lastream.errors import SourceError
 BUFFERS = 8
 
 Kind = Literal["integer", "float", "boolean", "enumeration", "string", "command"]
-KINDS: dict[int, Kind] = {2: "integer", 3: "boolean", 4: "command", 5: "float", 6: "string", 9: "enumeration"}  # GenApi's
+KINDS: dict[int, Kind] = {
+    2: "integer",
+    3: "boolean",
+    4: "command",
+    5: "float",
+    6: "string",
+    9: "enumeration",
+}  # GenApi's
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,7 +53,7 @@ def _write_group(device: Device, group: Group, refusals: dict[Write, str], first
 
 
 def _check_group(device: Device, group: Group, refusals: dict[Write, str]) -> list[str]:
-    complaints = []
+    complaints: list[str] = []
     for write in group:
         name, feature = _look_up(device, write)
         refusal, actual = refusals.get(write), None

@@ -18,7 +18,9 @@ def discover() -> Discovery:
         infos = pylon.TlFactory.GetInstance().EnumerateDevices()
     return Discovery(
         [
-            Found(i.GetSerialNumber(), f"{i.GetVendorName()} {i.GetModelName()}", partial(PylonDevice, pylon, genicam, i))
+            Found(
+                i.GetSerialNumber(), f"{i.GetVendorName()} {i.GetModelName()}", partial(PylonDevice, pylon, genicam, i)
+            )
             for i in infos
         ]
     )
@@ -85,7 +87,9 @@ class PylonDevice(Device):
                 return Grab(None)
             frame_id = None if result.GetBlockID() == NO_ID else result.GetBlockID()
             shape = result.GetWidth(), result.GetHeight(), result.GetPaddingX()
-            return Grab(result.GetImageMemoryView().cast("B"), *shape, frame_id, result.GetTimeStamp() / self._ticks_per_s)
+            return Grab(
+                result.GetImageMemoryView().cast("B"), *shape, frame_id, result.GetTimeStamp() / self._ticks_per_s
+            )
 
     def check_present(self) -> None:
         self._raise_if_removed()

@@ -40,7 +40,9 @@ FRAME_TRIGGERS = ("FrameStart", "ExposureStart", "FrameBurstStart", "Acquisition
 
 def plan(device: Device, settings: SourceSettings) -> list[Group]:
     """Named features first, as they may load a user set or bin the sensor. The rate last, as all else limits it."""
-    named = [[Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in settings.features]
+    named = [
+        [Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in settings.features
+    ]
     users = {name for group in settings.features for name in group}
     writes = [Write((name,), value) for name, value in PLAIN_STREAM.items() if name not in users]
     if wanted := settings.pixel_format:
