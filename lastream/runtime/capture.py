@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from threading import Event
+from time import perf_counter
 
 from lastream.frame import Frame
 from lastream.runtime.handover import Handover
@@ -40,6 +41,11 @@ class Capture:
     def fault(self) -> str | None:
         """Why there are no images just now."""
         return self._watchdog.fault if self._watchdog else None
+
+    @property
+    def blind_s(self) -> float:
+        """How long the present fault has lasted, from the last good frame; 0 without one."""
+        return self._watchdog.unseen_s(perf_counter()) if self._watchdog and self.fault else 0.0
 
     @property
     def dropped(self) -> int:

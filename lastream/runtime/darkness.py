@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 SAMPLES = 128  # along each side, at most
-PATCH = 4  # samples along each side; their mean takes out noise and hot pixels
+PATCH = 4  # samples along each side; their mean takes out noise
 GLANCE = 3  # samples along each side that settle a well-lit frame
 BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
 CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
@@ -24,7 +24,7 @@ class Darkness:
         image = image[margin : image.shape[0] - margin]
         if _sample(image, GLANCE).min() > BRIGHTEST_SHARE * level:
             return False
-        samples = _sample(image, SAMPLES).astype(np.float32)
+        samples = cv2.medianBlur(np.ascontiguousarray(_sample(image, SAMPLES)), 3).astype(np.float32)  # no hot pixels
         size = max(samples.shape[1] // PATCH, 1), max(samples.shape[0] // PATCH, 1)
         patches = cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
         # Any one colour will do: under a red lamp the others stay black.

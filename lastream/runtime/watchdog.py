@@ -67,6 +67,10 @@ class Watchdog:
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
             connect = self._source.reopen
 
+    def unseen_s(self, now_s: float) -> float:
+        """The time since the last good frame, or since a triggered camera that has gone last answered."""
+        return now_s - max(self._fresh_ns / 1e9, 0.0 if self._needs_image else self._answered_s)
+
     def _watch(self, connection: Connection) -> SourceEvent | None:
         """Wait for a fault; None if the source ended or the capture was stopped."""
         flowing_since_s = time.perf_counter()
@@ -136,6 +140,8 @@ class Watchdog:
                 self.fault, self._told_in_fault = event.message, {event.message}
                 self._report(replace(event, message=f"{event.message} Reopening it."))
                 return
+            if event.kind == "dark":  # whatever began the fault, this is what is wrong now
+                self.fault = event.message
             # The source would blame another program for a device that our own reader still holds.
             held = f"{self._source.name} cannot be reopened yet, and the read that stalled has not returned."
             reason = held if reader_hangs else event.message
@@ -188,7 +194,7 @@ class Watchdog:
         return index - frame.index, self._last.time_s + gap_s - frame.time_s
 
     def _end_fault(self, now_s: float) -> None:
-        blind_s = now_s - max(self._fresh_ns / 1e9, 0.0 if self._needs_image else self._answered_s)
+        blind_s = self.unseen_s(now_s)
         self.fault, self._retry_s, self._needs_image = None, FIRST_RETRY_S, False
         message = f"{self._source.name} is back after {blind_s:.1f} s. Parts that passed meanwhile were not seen."
         self._report(SourceEvent("recovered", message, blind_s))

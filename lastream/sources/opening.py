@@ -29,7 +29,7 @@ DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source find
 
 
 def open_source(spec: str, settings: SourceSettings | None = None, belt: BeltSettings | None = None) -> Source:
-    """Open a camera (`0`, `/dev/video0`, `genicam:`, `pylon:`), video, folder, `rtsp://` stream or `sim:`. Raises SourceError."""
+    """Open a source of any of the KINDS. Raises SourceError."""
     settings = settings or SourceSettings()
     scheme = spec.partition(":")[0].strip().lower() if ":" in spec else None
     if scheme == "sim":

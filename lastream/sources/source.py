@@ -43,6 +43,8 @@ class SourceSettings(BaseModel):
     @field_validator("features", mode="before")
     @classmethod
     def _one_group_needs_no_list(cls, features: object) -> object:
+        if isinstance(features, str):
+            raise ValueError("write `Name: value` lines, with a space after each colon")
         return () if features in (None, {}) else (features,) if isinstance(features, dict) else features
 
 

@@ -48,7 +48,8 @@ class Camera(Source):
     live, noisy, fps = True, True, 200
 
     def __init__(self, see, *later, **settings):
-        super().__init__("camera", SourceSettings(**settings))
+        # A picture's level is its number, so the first few are all but black.
+        super().__init__("camera", SourceSettings(**{"dark_timeout_s": None} | settings))
         self.see, self.later, self.index, self.closed = see, list(later), -1, False
 
     def read(self):
@@ -302,6 +303,7 @@ def test_darkness_that_is_short_or_allowed_is_no_fault(start, see, timeout_s):
 def test_the_simulated_belt_goes_dark_too(start):
     run = start(open_source(sim(gain=0.05), SourceSettings(dark_timeout_s=0.1)))
     wait_until(lambda: run.kinds == ["dark"])
+    assert run.capture.blind_s > 0.1
 
 
 def triggered(see, *later, **settings):

@@ -8,7 +8,7 @@ import pytest
 
 from lastream.config import load_config
 from lastream.sources import open_source
-from tests.emulated import camera, captured, told, turns_while
+from tests.industrial.emulated import camera, captured, told, turns_while
 from tests.runs import ROOT, belt, manifest, table, wait_until
 
 FRAMES = 90

@@ -1,4 +1,4 @@
-"""The GenTL simulator that comes with the genicam package: three cameras that show a bouncing ball."""
+"""The GenTL simulator that comes with the genicam package: three cameras that show a bouncing square."""
 
 import time
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from genicam import gentl
 
 from lastream.errors import SourceError
-from tests.emulated import camera, captured, told, turns_while
+from tests.industrial.emulated import camera, captured, told, turns_while
 from tests.runs import manifest, table, wait_until
 
 PRODUCERS = Path(genicam.__file__).parent
@@ -24,7 +24,13 @@ def test_frames_come_through_the_command(cli, tmp_path):
     assert cli("run", "genicam:1", "--config", "job.yaml", "--max-frames", 20, "--out", "out").status == 0
     about = manifest(tmp_path / "out")
     assert (about["source"], about["source_read_back"]["BouncingBallSize"]) == ("genicam:1", "30")
-    assert len(table(tmp_path / "out/frames.csv")) == 20 and table(tmp_path / "out/circles.csv")
+    assert len(table(tmp_path / "out/frames.csv")) == 20
+
+
+def test_grey_frames_show_the_square_moving():
+    with camera("genicam:1", pixel_format="Mono8", fps=100, features={"BouncingBallSize": "30"}) as source:
+        first, second = source.read().image, source.read().image
+    assert (first < 255).sum() == (second < 255).sum() == 30 * 30 and (first != second).any()
 
 
 @pytest.mark.parametrize(("serial", "channel"), [("0", 2), ("1", 1), ("2", 0)], ids=["red", "green", "blue"])
