@@ -6,23 +6,27 @@ Exits 1 if the grey run drops or loses a frame, miscounts, or has a p99 over 5 m
 """
 
 import argparse
-import csv
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import psutil
+from plant import Plant
 
+from lastream.config import load_config
+from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt, BeltSettings
 
 COMMAND = [sys.executable, "-m", "lastream"]
 TARGET_P99_MS = 5.0
+QUOTA_GB = 3
 
 
 def first_result_s(env: dict[str, str]) -> float:
@@ -59,29 +63,49 @@ def spread(rows: list[dict[str, str]], column: str) -> str:
     return "p50 {:.2f}, p99 {:.2f}, max {:.2f}".format(*np.percentile(values, [50, 99, 100]))
 
 
-def measure(colour: bool, seconds: float, window: bool, config: Path | None) -> bool:
+def write_job(folder: Path, config: Path | None, plant: Plant | None) -> Path:
+    """The given job, with the plant's outputs and a quota if there is a plant."""
+    sections = load_config(config).model_dump(mode="json", exclude_unset=True)
+    if plant:
+        sections |= {"outputs": plant.outputs, "storage": {"quota_gb": QUOTA_GB}}
+    (folder / "job.yaml").write_text(json.dumps(sections))
+    return folder / "job.yaml"
+
+
+def run_station(arguments: list[object]) -> float:
+    """Gives its peak memory in MB."""
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen([*COMMAND, *map(str, arguments)], stdout=log, stderr=log)
+        rss_mb = peak_rss_mb(process)
+        log.seek(0)
+        printed = log.read()
+    if process.returncode or "without a window" in printed:
+        sys.exit(printed)
+    return rss_mb
+
+
+def measure(colour: bool, options: argparse.Namespace) -> bool:
     """Prints one run's figures, and gives whether they meet the target."""
-    belt = {"width_px": 1280, "height_px": 720, "fps": 60, "frames": round(60 * seconds), "colour": colour}
-    if config:
+    belt = {"width_px": 1280, "height_px": 720, "fps": 60, "frames": round(60 * options.seconds), "colour": colour}
+    if options.config:
         belt |= {"min_diameter_px": 80, "max_diameter_px": 80, "bad_share": 0.1}
     source = "sim:" + ",".join(f"{key}={value}" for key, value in belt.items())
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = ["run", source, "--record", "--out", folder, *([] if window else ["--no-display"])]
-        arguments += ["--config", config] if config else []
-        with tempfile.TemporaryFile("w+") as log:
-            process = psutil.Popen([*COMMAND, *arguments], stdout=log, stderr=log)
-            rss_mb = peak_rss_mb(process)
-            log.seek(0)
-            printed = log.read()
-        if process.returncode or "without a window" in printed:
-            sys.exit(printed)
-        totals = json.loads(Path(folder, "run.json").read_text())["totals"]
-        rows = list(csv.DictReader(Path(folder, "frames.csv").read_text().splitlines()))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        plant = stack.enter_context(Plant(folder)) if options.plant else None
+        job, out = write_job(folder, options.config, plant), folder / "runs" / "run"
+        headless = [] if options.window else ["--no-display"]
+        rss_mb = run_station(["run", source, "--record", "--config", job, "--out", out, *headless])
+        totals = json.loads((out / "run.json").read_text())["totals"]
+        rows = list(read_table(out, "frames.csv"))
+        received = plant.received() if plant else {}
     lost = {output["name"]: output["lost"] for output in totals["outputs"] if output["lost"]}
     sent = len(Belt(BeltSettings(**belt)).parts)
     print(f"{'colour' if colour else 'grey'}: {totals['frames']} frames, {totals['dropped']} dropped")
     print(f"  lost by outputs: {lost or 'nothing'}; peak memory {rss_mb:.0f} MB")
     print(f"  parts: {totals['counted']} counted, {sent} passed the middle")
+    if received:
+        print(f"  received of {totals['counted'] + totals['uncrossed']} records: {received}")
     for column in ("latency_ms", "wait_ms", "process_ms", "display_ms"):
         print(f"  {column}: {spread(rows, column)}")
     return not (totals["dropped"] or lost) and totals["counted"] == sent and totals["latency_p99_ms"] <= TARGET_P99_MS
@@ -92,13 +116,14 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--window", action="store_true", help="open the window as well; needs a display")
     parser.add_argument("--config", type=Path, help="a job for 20 mm washers at 0.25 mm a pixel; a tenth are bad")
+    parser.add_argument("--plant", action="store_true", help="with a PLC, a broker and a disk quota")
     parser.add_argument("--only", choices=["start-up", "grey", "colour"])
     parser.add_argument("--no-compile", action="store_true", help="leave out the first start")
     options = parser.parse_args()
     if options.only in (None, "start-up"):
         print_start_up(with_compile=not options.no_compile)
     kinds = [kind for kind in ("grey", "colour") if options.only in (None, kind)]
-    met = {kind: measure(kind == "colour", options.seconds, options.window, options.config) for kind in kinds}
+    met = {kind: measure(kind == "colour", options) for kind in kinds}
     return int(not met.get("grey", True))
 
 

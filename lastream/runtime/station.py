@@ -72,7 +72,6 @@ class Station:
         self._ended: Ending = "stopped"
         self._stopping = False
         self._started_s = self._blind_s = 0.0
-        self._blind_since_s: float | None = None
         self._counted = self._uncrossed = self._source_faults = 0
         self._tally = Tally() if judging else None
         self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
@@ -81,6 +80,7 @@ class Station:
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
         self._recipes: deque[tuple[int, Recipe]] = deque()
         self._triggered = source.triggered
+        self._workers: list[Worker[Any]] = []  # a destination may tell of something as soon as it starts
         self._workers = [Worker(destination, self.tell, hold_source=not self.live) for destination in destinations]
         self._capture = Capture(source, realtime, self._on_source_event)
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
@@ -120,9 +120,9 @@ class Station:
             for worker in self._workers:
                 worker.release_source()
         self._thread.join()
+        still_blind_s = self._capture.blind_s
         self._capture.stop()
         ended_s = perf_counter()
-        still_blind_s = ended_s - self._blind_since_s if self._blind_since_s else 0.0
         return Totals(
             ended=self._ended,
             duration_s=round(ended_s - self._started_s, 3),
@@ -209,10 +209,8 @@ class Station:
     def _on_source_event(self, event: SourceEvent) -> None:
         if event.kind in ("lost", "stalled", "frozen", "dark"):
             self._source_faults += 1
-            self._blind_since_s = perf_counter()
         elif event.kind == "recovered":
             self._blind_s += event.blind_s or 0.0
-            self._blind_since_s = None
         elif event.kind in DAMAGE and self._is_file:
             self.error = self.error or SourceError(f"{event.message} The results cover only what could be read.")
         self.tell(Event(event.kind, event.message, blind_s=event.blind_s))
