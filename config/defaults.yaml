@@ -62,6 +62,7 @@ objects:                  # applies with a recipe
 record:                   # applies with --record
   raw: true               # the exact frames, which `lastream replay` needs
   overlay: true           # a video of what the window shows
+  overlay_every: 1        # keep one frame of each so many in it
   queue_mb: 128           # frames that may wait for the disk
   segment_mb: 500
   min_free_mb: 1000       # recording pauses while the disk has less, to leave room for the tables

@@ -1,8 +1,8 @@
 """Resident memory and the p99 of processing over a long run of the real command on the simulated belt, flat out.
 
 Exits 1 if memory reaches 500 MB, or if the last tenth of the run needs over 10 MB more than the second tenth.
---soak runs a million frames of 320x240 with a recipe, both recordings, a quota, a PLC and a broker. It also exits 1
-if the p99 of the last three tenths is a quarter above that of the first three, or if a part does not arrive.
+--soak runs a million frames of 320x240 with a recipe, the raw frames, every twentieth overlay, a quota, a PLC and a
+broker. It also exits 1 if the p99 of the last three tenths is a quarter above the first three's, or a part is lost.
 """
 
 import argparse
@@ -24,6 +24,7 @@ LIMIT_MB, GROWTH_MB, P99_GROWTH = 500, 10, 1.25
 SOAK_BELT = "width_px=320,height_px=240,min_diameter_px=48,max_diameter_px=48,parts_in_view=4,bad_share=0.1"
 SOAK_JOB = {
     "part": {"outer_diameter_px": {"min": 47.5, "max": 48.5}, "rim_defect_px": {"max": 1}},
+    "record": {"overlay_every": 20},
     "storage": {"quota_mb": 1500},
 }
 

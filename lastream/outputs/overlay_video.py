@@ -1,6 +1,7 @@
 """A video of the overlay, as Motion JPEG in AVI, which survives a kill. A full queue loses frames and counts them."""
 
 from bisect import bisect_right
+from itertools import cycle
 from pathlib import Path
 
 import cv2
@@ -31,7 +32,8 @@ class OverlayVideo(Destination[FrameReport]):
     ) -> None:
         self.capacity = QUEUE_SHARE * settings.queue_mb * 1e6
         self._settings = settings
-        self._fps, self._storage = fps, storage
+        self._fps, self._storage = fps / settings.overlay_every, storage
+        self._turns = cycle(range(settings.overlay_every))
         self._limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
         self._overlay = Overlay(title)
         configure_opencv()
@@ -40,7 +42,7 @@ class OverlayVideo(Destination[FrameReport]):
         self._segment: _Segment | None = None
 
     def pick(self, message: Message) -> FrameReport | None:
-        return message if isinstance(message, FrameReport) else None
+        return message if isinstance(message, FrameReport) and next(self._turns) == 0 else None
 
     def size(self, item: FrameReport) -> int:
         return item.result.frame.image.nbytes
