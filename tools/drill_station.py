@@ -1,0 +1,38 @@
+"""The `lastream` command for the fault drill. Its simulated camera fails in the way that the file `camera` names."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from lastream.cli import main
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.sources.simulated import SimulatedSource
+
+STATE = Path("camera")
+
+
+class FaultyRead:
+    def __init__(self) -> None:
+        self._read = SimulatedSource.read
+        self._last: Frame | None = None
+
+    def __call__(self, source: SimulatedSource) -> Frame:
+        while (state := STATE.read_text()) == "stalled":
+            time.sleep(0.05)
+        if state == "lost":
+            raise SourceError("The camera was unplugged.")
+        frame = self._read(source)
+        if state == "dark":
+            return replace(frame, image=frame.image // 64)
+        if state == "frozen":
+            return replace(frame, image=self._last.image)
+        self._last = frame
+        return frame
+
+
+if __name__ == "__main__":
+    faulty_read = FaultyRead()
+    SimulatedSource.read = lambda source: faulty_read(source)
+    SimulatedSource.noisy = True  # as a real sensor is, which is how a frozen one shows
+    main()
