@@ -69,10 +69,12 @@ class OverlayVideo(Destination[FrameReport]):
         path = self._folder / f"{frame:010}.avi"
         self._storage.claim(path, Kind.VIDEO, max(self._limit_bytes, HEADER_BYTES + first_bytes), b"RIFF")
         try:
-            return _Segment(path, shape, self._fps)
+            segment = _Segment(path, shape, self._fps)
         except OutputError:
             self._storage.release(path)
             raise
+        self._storage.opened(path)
+        return segment
 
 
 class _Segment:

@@ -37,6 +37,7 @@ class Segments:
         file = None
         try:
             file = RecordFile(path)
+            self._storage.opened(path)
             file.append(head, *rest)
         except OSError:
             if file:  # a full disk must not fill with empty files

@@ -104,6 +104,21 @@ def test_a_users_file_is_never_deleted(tmp_path, meddle, killed):
     assert theirs.stat().st_size == SIZE
 
 
+def test_a_file_that_is_saved_over_an_open_one_is_the_users(tmp_path):
+    run = Session(tmp_path / "run")
+    segments = Segments(run.quota, Kind.LOG, 4000)
+    segments.append(lambda: run.folder / "log", b"row")
+    (tmp_path / "edited").write_text("row, and a remark")
+    (tmp_path / "edited").replace(run.folder / "log")
+    segments.close()
+    run.flood()
+    assert (run.folder / "log").exists()
+
+
+def test_a_quota_that_the_disk_cannot_hold_is_told_of(tmp_path):
+    assert "Lower the quota" in Session(tmp_path / "run", quota_mb=1e9).quota.tend()
+
+
 def test_a_later_run_in_a_killed_runs_place_is_not_taken_for_it(tmp_path):
     first = Session(tmp_path / "first")
     video = first.write("video", finish=False)

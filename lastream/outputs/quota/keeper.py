@@ -36,4 +36,4 @@ class QuotaKeeper(Destination[None]):
     def _warn(self, trouble: str | None) -> None:
         if trouble and monotonic() >= self._warned_s + REPEAT_S:
             self._warned_s = monotonic()
-            self._tell(Event("over quota", trouble))
+            self._tell(Event("quota", trouble))

@@ -1,25 +1,21 @@
 """Making room before a file is made. An open file counts at the size that it may reach."""
 
 import errno
-import hashlib
 import os
-import socket
 import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
 from lastream.errors import OutputError
+from lastream.outputs.files import free_mb
 from lastream.outputs.quota import ownership
 from lastream.outputs.quota.ledger import Entry, Ledger
 from lastream.outputs.quota.storage import Kind, Storage
-from lastream.outputs.run_folder import SEGMENTED, check_unused, parent_of, unwritable
-from lastream.outputs.settings import StorageSettings
 
 VIDEO_SHARE, LOG_SHARE = 0.05, 0.01  # of the quota, for one segment
 LARGEST_LOG_BYTES = 50e6  # a spreadsheet still opens it
 HEADROOM = 0.02  # of the quota, for what the records and the ledger grow between two looks
-JOURNAL_BYTES = (32e3, 2e6)
 BATCH = 16
 AUDITED, AUDITED_AT_START = 4, 500  # files of each kind
 
@@ -33,15 +29,16 @@ class Quota(Storage):
         self._lock = threading.Lock()
         self._folder, self._run, self._run_id = parent, b"", ""
         self._open: dict[Path, tuple[Entry, int]] = {}  # with what each counts for
+        self._made: dict[Path, os.stat_result] = {}  # while a file is open, no other can get its inode
         self._released: deque[tuple[Path, os.stat_result | None]] = deque()  # not yet so in the ledger
         self._audited = dict.fromkeys(Kind, 0)
-        self._undeletable: str | None = None
         for entry in ledger.unfinished():
             if whole := ownership.recovered(parent, entry):
                 ledger.update(whole)
             else:
                 ledger.forget([entry])
         self._audit(AUDITED_AT_START)
+        self._notice = self._why_too_large()
         self._make_room(0)
 
     def begin(self, folder: Path, run_id: str, records: list[str]) -> None:
@@ -65,9 +62,13 @@ class Quota(Storage):
             self._make_room(ownership.cost(size))
             self._add(path, kind, size, head)
 
+    def opened(self, path: Path) -> None:
+        if status := ownership.plain_file(path):
+            self._made[path] = status
+
     def release(self, path: Path) -> None:
         with suppress(OSError, OutputError):  # `tend` tries again, and reports it
-            self._released.append((path, ownership.plain_file(path)))
+            self._released.append((path, self._own_file(path)))
             with self._lock:
                 self._settle()
 
@@ -78,8 +79,8 @@ class Quota(Storage):
             self._settle()
             self._audit(AUDITED)
             fits = self._make_room(0)
-            undeletable, self._undeletable = self._undeletable, None
-            return undeletable if fits else self._why_over()
+            notice, self._notice = self._notice, None
+            return notice if fits else self._why_over()
 
     def finish(self) -> str | None:
         """Once the outputs are closed."""
@@ -99,6 +100,10 @@ class Quota(Storage):
         entry = self._ledger.add(self._run, name, self._run_id, kind, *ownership.mark_of(head))
         self._open[path] = entry, ownership.cost(size)
 
+    def _own_file(self, path: Path) -> os.stat_result | None:
+        status = ownership.plain_file(path)
+        return status if status and os.path.samestat(status, self._made.get(path, status)) else None
+
     def _settle(self) -> None:
         while self._released:
             path, status = self._released[0]
@@ -107,12 +112,13 @@ class Quota(Storage):
             elif path in self._open:
                 self._ledger.forget([self._open[path][0]])
             self._open.pop(path, None)
+            self._made.pop(path, None)
             self._released.popleft()
 
     def _measure_open_files(self) -> None:
         """As a file grows, more of it goes into the mark by which it is known after a kill."""
         for path, (entry, counted) in self._open.items():
-            size = ownership.size_of(path)
+            size = status.st_size if (status := self._own_file(path)) else 0
             if entry.kind != Kind.RECORD and entry.size < min(size, ownership.MARK_END):
                 reach, mark = ownership.read_mark(path)
                 entry = entry._replace(size=reach, mark=mark)
@@ -157,7 +163,12 @@ class Quota(Storage):
             if ownership.may_delete(self._parent, entry):
                 path.unlink(missing_ok=True)
         except OSError as error:
-            self._undeletable = f"Cannot delete {path}: {error.strerror}. It stays, outside the quota."
+            self._notice = f"Cannot delete {path}: {error.strerror}. It stays, outside the quota."
+
+    def _why_too_large(self) -> str | None:
+        room_mb = free_mb(self._parent) + sum(self._ledger.costs().values()) / 1e6
+        too_large = f"The disk has room for only {room_mb:,.0f} MB of the quota, so it will fill. Lower the quota."
+        return too_large if room_mb * 1e6 < self.limit_bytes else None
 
     def _why_over(self) -> str:
         own = sum(counted for entry, counted in self._open.values() if entry.kind == Kind.RECORD)
@@ -170,18 +181,3 @@ class Quota(Storage):
         )
 
 
-def open_quota(out: Path | None, settings: StorageSettings, source_name: str) -> Quota | None:
-    """For a run into `out`, and those beside it. A station without a name is known by its computer and its source."""
-    if (limit_bytes := settings.quota_bytes) is None:
-        return None
-    check_unused(out, SEGMENTED)
-    parent = parent_of(out)
-    unnamed = hashlib.sha256(os.fsencode(f"{socket.gethostname()} {source_name}")).hexdigest()[:16]
-    journal_bytes = min(max(LOG_SHARE * limit_bytes, JOURNAL_BYTES[0]), JOURNAL_BYTES[1])
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        parent = parent.resolve()
-        ledger = Ledger(parent / f".lastream-{settings.station or unnamed}.sqlite", journal_bytes)
-        return Quota(parent, ledger, limit_bytes)
-    except OSError as error:
-        raise unwritable(parent, error) from error

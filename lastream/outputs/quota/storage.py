@@ -25,6 +25,9 @@ class Storage:
     def claim(self, path: Path, kind: Kind, size: float, head: bytes) -> None:
         """Call this before making a file that will start with `head` and grow to `size`."""
 
+    def opened(self, path: Path) -> None:
+        """Call this at once for a file that stays open, so that one which is saved over it is not taken for it."""
+
     def release(self, path: Path) -> None:
         """The file is finished, or could not be made. This never raises."""
 
