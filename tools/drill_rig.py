@@ -69,8 +69,19 @@ class Rig:
         """A new run, on a belt of its own."""
         seed = len(self.runs)
         self.runs.append(self.disk / str(seed))
-        command = ("run", f"sim:seed={seed}", "--config", "job.yaml", "--out", self.runs[-1], "--record", "--no-display")
-        return self._spawn("station.log", sys.executable, Path(__file__).absolute().with_stem("drill_station"), *command)
+        command = (
+            "run",
+            f"sim:seed={seed}",
+            "--config",
+            "job.yaml",
+            "--out",
+            self.runs[-1],
+            "--record",
+            "--no-display",
+        )
+        return self._spawn(
+            "station.log", sys.executable, Path(__file__).absolute().with_stem("drill_station"), *command
+        )
 
     def set_camera(self, state: str) -> None:
         (self.folder / "camera.new").write_text(state)

@@ -68,10 +68,14 @@ def drill_kills(rig: Rig, checks: Checks, count: int, rng: random.Random) -> Non
         if (rig.runs[-1] / "overlay").exists():
             decoys.append(rig.runs[-1] / "overlay/0000009999.avi")
             decoys[-1].write_text("a user's file")
-    checks.expect(not damaged, f"after {count} kills every table, crop and finished segment is readable {damaged or ''}")
+    checks.expect(
+        not damaged, f"after {count} kills every table, crop and finished segment is readable {damaged or ''}"
+    )
     checks.expect(noticed == count, f"ready was gone from Modbus and MQTT after {noticed} of them")
     checks.expect(most_mb <= QUOTA_MB, f"the runs took at most {most_mb:.1f} MB of a quota of {QUOTA_MB}")
-    checks.expect(all(map(Path.exists, decoys)), f"{len(decoys)} files that a user put among the videos are still there")
+    checks.expect(
+        all(map(Path.exists, decoys)), f"{len(decoys)} files that a user put among the videos are still there"
+    )
 
 
 def drill_fault(rig: Rig, checks: Checks, title: str, fault: Fault, trouble: Trouble) -> None:
@@ -92,7 +96,9 @@ def drill_fault(rig: Rig, checks: Checks, title: str, fault: Fault, trouble: Tro
 
     told = f"{title}: the fault came after {seconds(raised_s)} and went {seconds(cleared_s)} after its cause"
     checks.expect(None not in (raised_s, cleared_s), told)
-    checks.expect(published and steady and goes_on, f"{title}: it was published, held steady, and parts passed after it")
+    checks.expect(
+        published and steady and goes_on, f"{title}: it was published, held steady, and parts passed after it"
+    )
     if ready:
         ages_ms = [got.age_ms for got in results if got.crossed]
         in_time = ages_ms and not any(got.late for got in results if got.crossed)
@@ -111,7 +117,9 @@ def drill_fault(rig: Rig, checks: Checks, title: str, fault: Fault, trouble: Tro
 def check_records(rig: Rig, checks: Checks) -> None:
     uids = [row["uid"] for run in rig.runs for row in parts_of(run)]
     heard, taken, lost = len(rig.heard("parts")), len(rig.plc.taken), unrecorded(rig)
-    checks.expect(len(set(uids)) == len(uids), f"{len(uids)} records in {len(rig.runs)} runs, each with its own identity")
+    checks.expect(
+        len(set(uids)) == len(uids), f"{len(uids)} records in {len(rig.runs)} runs, each with its own identity"
+    )
     announced = f"all {taken} results that the PLC took and all {heard} that came by MQTT are in parts.csv"
     checks.expect(heard and taken and not lost, f"{announced} {lost or ''}")
     found = sum(map(against_truth, rig.runs), Counter[str]())

@@ -52,7 +52,7 @@ def free_mb(folder: Path) -> float:
 def require_free_space(folder: Path, min_free_mb: float) -> None:
     """Pictures stop before the disk is full, which leaves room for the tables."""
     if (free := free_mb(folder)) < min_free_mb:
-        raise OutputError(f"the disk has {free:,.0f} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
+        raise OutputError(f"the disk has {int(free):,} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
 
 
 def save_png(folder: Path, stem: str, image: np.ndarray) -> Path:

@@ -179,5 +179,3 @@ class Quota(Storage):
             "but video, logs and crops are deleted as soon as they are finished. "
             f"Raise the quota, or move old runs out of {self._parent}."
         )
-
-
