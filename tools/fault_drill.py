@@ -33,6 +33,7 @@ LONGEST_LIFE_S = 4.0
 DURING_START_SHARE = 0.2  # of the kills come in the first moments of the run's folder
 HOLD_S = 4.0  # that each fault lasts once it is seen
 STALL_S = 2.0
+BLINKS = ("frozen", "dark", "frozen", "stalled") * 10  # each too short to be reopened
 
 Trouble = Callable[[subprocess.Popen], AbstractContextManager[None]]
 
@@ -114,6 +115,20 @@ def drill_fault(rig: Rig, checks: Checks, title: str, fault: Fault, trouble: Tro
     checks.expect(whole and not damaged, f"{title}: every part and frame has its row {damaged or ''}")
 
 
+def drill_blinks(rig: Rig, checks: Checks, rng: random.Random) -> None:
+    """Many short faults, as the parts in view when the picture comes back are the easiest to misjudge."""
+    station = start_until_ready(rig)
+    for state in BLINKS:
+        with rig.camera_fault(state):
+            time.sleep(rng.uniform(0.3, 1.5))
+        time.sleep(rng.uniform(0.7, 1.2))
+    checks.expect(
+        wait_for(lambda: rig.shows(True)) is not None, f"ready after {len(BLINKS)} short faults of the camera"
+    )
+    station.terminate()
+    station.wait(60)
+
+
 def check_records(rig: Rig, checks: Checks) -> None:
     uids = [row["uid"] for run in rig.runs for row in parts_of(run)]
     heard, taken, lost = len(rig.heard("parts")), len(rig.plc.taken), unrecorded(rig)
@@ -138,6 +153,7 @@ def drill(kills: int, seed: int) -> int:
         drill_fault(rig, checks, "stalled writes", Fault.DISK, lambda station: rig.stalled_writes(station, STALL_S))
         for state in ("lost", "stalled", "frozen", "dark"):
             drill_fault(rig, checks, f"camera {state}", Fault.CAMERA, lambda _, state=state: rig.camera_fault(state))
+        drill_blinks(rig, checks, random.Random(seed))
         check_records(rig, checks)
         if checks.failed:
             print((rig.folder / "station.log").read_text()[-8000:])
@@ -147,7 +163,7 @@ def drill(kills: int, seed: int) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=0, help="of the moments of the kills")
+    parser.add_argument("--seed", type=int, default=0, help="of the random moments")
     parser.add_argument("--inner", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     os.environ["PATH"] += f"{os.pathsep}/usr/sbin"

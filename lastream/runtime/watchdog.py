@@ -166,14 +166,15 @@ class Watchdog:
                 seen = replace(seen, time_s=frame.time_s)
             dark = self._count_dark(frame, connection)
             self._repeating = watched and not dark and seen is not None and is_repeat(frame, seen, self._source.noisy)
-            if (self._repeating or dark) and self.fault:
+            # Repeats would show a belt that stands and then leaps, so one part could inherit another's good views.
+            if self._repeating or (dark and self.fault):
                 return
             index_offset, time_offset_s = self._offset = self._offset or self._offset_after_gap(frame)
             self._last = frame = replace(frame, index=frame.index + index_offset, time_s=frame.time_s + time_offset_s)
             self._handover.overwrite(frame)
             if self.fault:
                 self._end_fault(frame.captured_ns / 1e9)
-            if not (self._repeating or dark):
+            if not dark:
                 self._fresh_ns = frame.captured_ns
 
     def _count_dark(self, frame: Frame, connection: Connection) -> bool:

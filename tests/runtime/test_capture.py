@@ -245,6 +245,12 @@ def test_a_repeated_frame_is_a_fault_until_the_image_changes(start):
     assert run.events[1].blind_s > 0.2
 
 
+def test_the_repeats_of_a_short_freeze_are_lost_frames(start):
+    run = start(Camera(first(30, lambda index: STILL if 10 <= index < 20 else picture(index))))
+    indices = [frame.index for frame in run.to_end()]
+    assert (indices[-1], set(indices) & set(range(11, 20)), run.events) == (29, set(), [])
+
+
 def test_a_stream_whose_image_and_clock_both_stand_still_is_frozen(start):
     source = Camera(lambda _: STILL, Camera(first(3, lambda _: STILL)), freeze_timeout_s=0.1)
     source.noisy, source.stamp = False, lambda: 4.0
