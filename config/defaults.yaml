@@ -50,6 +50,7 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   roundness_mm: {max: 0.3}
 #   least_wall_mm: {min: 4.6}
 #   rim_defect_mm: {max: 0.25}
+#   round: true           # false for nuts, keys and the like, which are not gauged
 #   bore: null            # whether the part has one; null is true if a limit needs it
 #   max_blur_px: null
 #   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass

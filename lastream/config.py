@@ -50,7 +50,7 @@ class Config(BaseModel):
     @field_validator("part")
     @classmethod
     def _judges_something(cls, recipe: Recipe | None) -> Recipe | None:
-        if recipe and not (recipe.needs_bore or any(recipe.checks())):
+        if recipe and not recipe.judges_something:
             raise ValueError(
                 "no limit is set, so every round part would pass. Give one, such as `rim_defect_px: {max: 1}`, "
                 "or remove the section to count without verdicts"
@@ -72,7 +72,7 @@ def load_config(path: Path | None, base: Config | None = None) -> Config:
         given = {} if keys is None else keys  # a section whose keys are all commented out
         merge = isinstance(given, dict) and not _stands_alone(name, given)
         sections[name] = sections.get(name, {}) | given if merge else given
-    config = parse_config(sections, str(path), document.lines)
+    config = parse_config(sections, str(path), document.lines, path.parent)
     if mqtt := config.outputs.mqtt:
         mqtt = mqtt.with_files(lambda file: str(path.parent.absolute() / _expanded(file)))
         config = config.model_copy(update={"outputs": config.outputs.model_copy(update={"mqtt": mqtt})})
@@ -99,9 +99,11 @@ def _stands_alone(section: str, keys: Mapping[str, object]) -> bool:
     return section == "part" or (section == "calibration" and bool(keys.get("file") or keys.get("mm_per_px")))
 
 
-def parse_config(sections: object, origin: str, lines: Mapping[Place, int] | None = None) -> Config:
+def parse_config(
+    sections: object, origin: str, lines: Mapping[Place, int] | None = None, folder: Path = Path()
+) -> Config:
     try:
-        return Config.model_validate(sections)
+        return Config.model_validate(sections, context={"folder": folder})
     except ValidationError as error:
         problems = [_located(origin, problem["loc"], lines or {}) + _describe(problem) for problem in error.errors()]
         raise ConfigError("\n".join(problems[:MAX_PROBLEMS])) from None

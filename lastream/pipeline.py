@@ -64,7 +64,7 @@ class StillResult:
 class Pipeline:
     """Detects, tracks, counts and judges. Give it the frames of one stream, in order.
 
-    Things that are not round are looked for only if the inspector has a recipe.
+    Things that are not round are looked for only if the inspector wants them.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class Pipeline:
         self._stream: tuple[Sight, PartCounter] | None = None
         self._size = (0, 0)
         self._counted = self._uncrossed = 0
-        if inspector and inspector.recipe:
+        if inspector and inspector.wants_objects:
             warm_up()
 
     def step(self, frame: Frame) -> FrameResult:
@@ -161,8 +161,8 @@ class Pipeline:
     def _stream_for(self, frame: Frame) -> tuple[Sight, PartCounter]:
         height, width = frame.image.shape[:2]
         if self._stream is None:
-            has_recipe = bool(self._inspector and self._inspector.recipe)
-            counter = PartCounter(self._counting, width, height, record_fixed=not has_recipe)
+            with_objects = bool(self._inspector and self._inspector.wants_objects)
+            counter = PartCounter(self._counting, width, height, record_fixed=not with_objects)
             self._stream, self._size = (self._sight_for(frame.image), counter), (width, height)
         elif (width, height) != self._size:
             raise InputError(
@@ -179,7 +179,7 @@ class Pipeline:
         region, inspector = self._counting.region, self._inspector
         centre = resolve_view(region, width, height).centre
         stretch = self._stretch_for(width, height)
-        if not (inspector and inspector.recipe):
+        if not (inspector and inspector.wants_objects):
             return Sight(self._detector, stretch, None)
         mm_per_px = inspector.calibration.mm_per_px(centre.real, centre.imag) if inspector.calibration else None
         part_px, least_px = inspector.size_px(width, height), self._objects.least_px(mm_per_px)

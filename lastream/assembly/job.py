@@ -8,6 +8,7 @@ from lastream.detector import Detector
 from lastream.errors import ConfigError
 from lastream.gauging.calibration import load_calibration
 from lastream.inspection.recipe import Recipe
+from lastream.outputs.part_rows import part_columns
 from lastream.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ class Job:
         self.gauges = always_gauge or self.judges or self.calibration is not None
         if config.objects.min_size_mm and not self.calibration:
             raise ConfigError("objects.min_size_mm needs a calibration. Add that section, or give min_size_px.")
-        self._inspector()
+        inspector = self._inspector()
+        self.columns = (*part_columns(self.gauges), *(inspector.columns if inspector else ()))  # of parts.csv
 
     def pipeline(self) -> Pipeline:
         """A new one, which remembers no frame."""
@@ -35,11 +37,14 @@ class Job:
 
     def recipe_from(self, config: Config) -> Recipe:
         """The recipe of a configuration that is this one in all else. Raises ConfigError."""
-        new = Job(config).config
+        job = Job(config)
+        new = job.config
         if not (self.judges and new.part):
             raise ConfigError("A part section can be changed, but only a restart can add or remove it.")
         if changed := [name for name, keys in new if name != "part" and keys != getattr(self.config, name)]:
             raise ConfigError(f"Only part can change in a run, but {' and '.join(changed)} changed. Restart for that.")
+        if added := [column for column in job.columns if column not in self.columns]:
+            raise ConfigError(f"It adds the column {added[0]} to parts.csv. Restart for that.")
         return new.part
 
     def _inspector(self) -> "Inspector | None":

@@ -17,7 +17,7 @@ from lastream.outputs.disk_sync import DiskSync
 from lastream.outputs.events_table import EventsTable
 from lastream.outputs.frames_table import FramesTable
 from lastream.outputs.overlay_video import OverlayVideo
-from lastream.outputs.part_rows import PartRows, part_columns
+from lastream.outputs.part_rows import PartRows
 from lastream.outputs.parts_table import PartsTable
 from lastream.outputs.plant_settings import PlantSettings
 from lastream.outputs.quota import NO_QUOTA, Quota, QuotaKeeper, open_quota
@@ -51,11 +51,11 @@ class Run:
         pipeline, health, live = job.pipeline(), Health(), source.live or options.realtime
         run_id = new_run_id()
         # A file's table depends on the file alone, so that two runs of it can be compared.
-        rows = PartRows(part_columns(job.gauges), run_id if live else options.parts_of)
+        rows = PartRows(job.columns, run_id if live else options.parts_of)
         quota = open_quota(options.out, job.config.storage, source.name)
         # A replay has its run's `outputs`, but the plant must not hear of those parts again.
         outputs = job.config.outputs if options.label == "run" else PlantSettings()
-        with opening_plant(outputs, health, part_columns(job.gauges), run_id) as plant:
+        with opening_plant(outputs, health, job.columns, run_id) as plant:
             self.folder = run_folder.create(options.out, options.label)
             about_source = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
             self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about_source)

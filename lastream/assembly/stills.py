@@ -36,7 +36,7 @@ class StillsRun:
             if self._stills is None:
                 self.folder = run_folder.create(self._out, "inspect")
                 run_folder.write_manifest(self.folder, self._manifest)
-                self._stills = StillsFolder(self.folder, self._job.gauges)
+                self._stills = StillsFolder(self.folder, self._job.columns)
             self._stills.add(still)
         except OSError as error:
             raise run_folder.unwritable(self.folder, error) from error

@@ -1,6 +1,7 @@
 """What is known of one part on its way to the line, and the verdict that follows from it."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ import numpy as np
 from lastream.gauging.gauge import Gauge
 from lastream.gauging.measurement import Measurement
 from lastream.gauging.views import combine, is_clear
-from lastream.inspection.judge import NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, Finding, conclude, examine
+from lastream.inspection.examiner import Examiner, Specimen
+from lastream.inspection.judge import NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, examine
 from lastream.inspection.recipe import Recipe
-from lastream.inspection.verdict import JudgedPart, Verdict
+from lastream.inspection.verdict import Finding, JudgedPart, Observation, Verdict
 from lastream.tracking import PartRecord
 
 VIEWS_WANTED = 6
@@ -24,6 +26,7 @@ class Rules(NamedTuple):
     number: int
     recipe: Recipe | None
     gauge: Gauge
+    examiners: Sequence[Examiner]
 
 
 class Dossier:
@@ -35,6 +38,8 @@ class Dossier:
         self.wants_views = True
         self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
         self._last_view: int | None = None  # the number of its frame
+        self._observations: list[Observation] = []  # in the order of the examiners
+        self._examined_whole = True
         self._distance_px = 0.0
         self._prepared: tuple[Measurement, list[Finding]] | None = None
 
@@ -44,6 +49,15 @@ class Dossier:
             self._views.append(view)
             self._last_view, self._prepared = frame, None
             self.wants_views = sum(map(is_clear, self._views)) < VIEWS_WANTED
+
+    @property
+    def unexamined(self) -> int:
+        """How many examiners have yet to see it."""
+        return len(self.rules.examiners) - len(self._observations)
+
+    def examine_next(self, specimen: Specimen) -> None:
+        self._observations.append(self.rules.examiners[len(self._observations)].examine(specimen))
+        self._examined_whole &= specimen.whole
 
     def is_fresh(self, frame: int) -> bool:
         return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES
@@ -65,11 +79,18 @@ class Dossier:
         prepared = self.prepare() if is_round else None
         measurement, findings = prepared or (None, [NEVER_WHOLE if is_round else NOT_ROUND])
         known = {name: getattr(record, name) for name in RECORD_FIELDS}
+        known["observations"] = tuple(self._observations)
         if measurement:
             outer, bore = measurement.px["outer_diameter"], measurement.px.get("inner_diameter")
             known.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
         if self.rules.recipe is None:
             return JudgedPart(**known, verdict=None, measurement=measurement)
+        findings = [*(findings if self.rules.recipe.round else ()), *self._examiners_findings()]
         verdict, reasons, detail = conclude(findings if record.crossed else [*findings, NOT_CROSSED])
         known.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.rules.number)
         return JudgedPart(**known, measurement=measurement, crop=None if verdict is Verdict.PASS else self.crop)
+
+    def _examiners_findings(self) -> list[Finding]:
+        findings = [finding for observation in self._observations for finding in observation.findings]
+        # What was found in a part that the border cuts proves nothing either way.
+        return findings if self._examined_whole and not self.unexamined else [NEVER_WHOLE]

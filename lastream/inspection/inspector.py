@@ -1,5 +1,6 @@
 """Collects views of each part on its way to the line, and gives it a verdict there."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -16,6 +17,8 @@ from lastream.gauging.outline import Neighbour
 from lastream.gauging.patch import crop_box
 from lastream.geometry import Circle
 from lastream.inspection.dossier import Dossier, Rules
+from lastream.inspection.examiner import Specimen
+from lastream.inspection.examiners import examiners_for
 from lastream.inspection.recipe import Recipe
 from lastream.inspection.verdict import JudgedPart
 from lastream.tracking import PartInView, PartRecord
@@ -27,6 +30,8 @@ Value = TypeVar("Value")
 _CROP_FRAMES = 6
 _LEAST_VIEWS = 2  # parts with fewer are measured at once; the others take turns, one in a frame
 _MAX_AT_ONCE = 3
+_EXAMINATIONS = 2  # in a frame, unless a part is about to cross
+_SETTLED_FRAMES = 2  # wholly in view, by which a part's rims and outline have all been found
 _FILLS = 1.3  # a thing's outer rim is its outline if the thing is no more than this much larger
 _REMEMBERED = 5000  # parts; more than the tracker keeps waiting
 _NEAR_PX = 6
@@ -46,6 +51,16 @@ class Inspector:
     @property
     def recipe(self) -> Recipe | None:
         return self._rules.recipe
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What the examiners add to parts.csv."""
+        return tuple(dict.fromkeys(column for examiner in self._rules.examiners for column in examiner.columns))
+
+    @property
+    def wants_objects(self) -> bool:
+        """Whether things that are not round are of interest too."""
+        return bool(self.recipe or self._rules.examiners)
 
     def change_recipe(self, recipe: Recipe) -> int:
         """It judges the parts that appear from now on. Gives its number."""
@@ -78,13 +93,14 @@ class Inspector:
             dossier.crop = _crop(self._image, part)
             if self._is_measurable(part) and not dossier.is_fresh(self._frame):
                 self._look(part, dossier)
+            self._examine(part, dossier, dossier.unexamined)
         judged = (self._dossiers.pop(record.part_id, None) or Dossier(self._rules)).conclude(record)
         _remember(self._judged, record.part_id, replace(judged, crop=None))
         return judged
 
     def study(self, line: tuple[Point, Point] | None) -> None:
         """Measure a few parts, those that need it most. One that is about to cross gets its verdict prepared."""
-        waiting, is_busy = [], False
+        waiting, is_busy, examinations = [], False, _EXAMINATIONS
         for part in self._in_view.values():
             if not part.seen or part.id in self._judged:
                 continue
@@ -92,6 +108,10 @@ class Inspector:
             if dossier.crop is None or (self._frame + part.id) % _CROP_FRAMES == 0:  # it may be recorded once gone
                 dossier.crop = _crop(self._image, part)
             is_due = line is not None and dossier.nears(_distance(part, line))
+            if dossier.unexamined and (is_due or examinations > 0) and self._is_settled(part, dossier):
+                count = dossier.unexamined if is_due else int(not self._neighbours(part))
+                self._examine(part, dossier, count)
+                examinations -= count
             if self._is_measurable(part) and is_due and not dossier.is_fresh(self._frame + 1):
                 self._look(part, dossier)
                 dossier.prepare()
@@ -115,7 +135,8 @@ class Inspector:
         if in_mm and not self.calibration:
             remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
             raise ConfigError(f"{in_mm[0]} needs a calibration: {remedy}.")
-        return Rules(number, recipe, Gauge(self.calibration, expect_bore=bool(recipe and recipe.needs_bore)))
+        gauge = Gauge(self.calibration, expect_bore=bool(recipe and recipe.needs_bore))
+        return Rules(number, recipe, gauge, examiners_for(recipe, self.calibration))
 
     def _note(self, part: PartInView) -> Dossier:
         dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, Dossier(self._rules))
@@ -127,14 +148,31 @@ class Inspector:
     def _is_measurable(self, part: PartInView) -> bool:
         return _is_round(part) and is_whole(self._image.shape, *part.rims[0][:3])
 
+    def _is_settled(self, part: PartInView, dossier: Dossier) -> bool:
+        is_whole_now = is_whole(self._image.shape, part.x, part.y, part.radius)
+        return is_whole_now and dossier.frames_round + dossier.frames_not_round > _SETTLED_FRAMES
+
+    def _neighbours(self, part: PartInView) -> list[PartInView]:
+        return [
+            other
+            for other in self._in_view.values()
+            if other is not part
+            and math.hypot(other.x - part.x, other.y - part.y) < part.radius + other.radius + _NEAR_PX
+        ]
+
+    def _examine(self, part: PartInView, dossier: Dossier, count: int) -> None:
+        for _ in range(count):
+            scale = self.calibration.mm_per_px(part.x, part.y) if self.calibration else None
+            dossier.examine_next(
+                Specimen(self._image, part, self._neighbours(part), _shows_whole(self._image, part), scale)
+            )
+
     def _look(self, part: PartInView, dossier: Dossier) -> None:
-        place = complex(part.x, part.y)
         neighbours = [
             Neighbour(complex(*other.rims[0][:2]), other.rims[0].radius)
             if _is_round(other)
             else Neighbour(complex(other.x, other.y), other.radius, False)
-            for other in self._in_view.values()
-            if other is not part and abs(complex(other.x, other.y) - place) < part.radius + other.radius + _NEAR_PX
+            for other in self._neighbours(part)
         ]
         dossier.add(dossier.rules.gauge.measure(self._image, part.rims, neighbours), self._frame)
 
@@ -142,6 +180,13 @@ class Inspector:
 def _distance(part: PartInView, line: tuple[Point, Point]) -> float:
     start, end = (complex(*point) for point in line)
     return sideways(complex(part.x, part.y) - start, end - start)
+
+
+def _shows_whole(image: np.ndarray, part: PartInView) -> bool:
+    """A long thing may lie along the border although the circle round it does not fit."""
+    if part.outline is None:
+        return is_whole(image.shape, part.x, part.y, part.radius)
+    return all(is_whole(image.shape, x, y, _NEAR_PX) for x, y in (part.outline.min(0), part.outline.max(0)))
 
 
 def _is_round(part: PartInView) -> bool:

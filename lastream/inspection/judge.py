@@ -1,11 +1,10 @@
 """A measurement against a recipe. PASS needs every limit met beyond doubt; FAIL needs one broken beyond doubt."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from lastream.gauging.measurement import Measurement
 from lastream.inspection.recipe import Check, Recipe
-from lastream.inspection.verdict import Reason, Verdict
+from lastream.inspection.verdict import Finding, Reason, Verdict
 
 _DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
 _FOLLOW_FLAWS = ("roundness", "least_wall")  # a burr or a chip breaks these too, and is the better reason
@@ -15,12 +14,6 @@ _CONTACT_PX = 2.5  # a flaw of this height can hide where two parts touch
 _SIZES = ("outer_diameter", "inner_diameter", "least_wall")
 _CLIPPED, _CLIPPING_PX = 0.9, 1.2  # with this share of a rim clipped, a size may be wrong by this much
 _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
-
-
-class Finding(NamedTuple):
-    verdict: Verdict  # FAIL or UNKNOWN
-    reason: Reason
-    detail: str
 
 
 NOT_ROUND = Finding(Verdict.FAIL, Reason.NOT_ROUND, "it is not a round part of a size that the detector looks for")
@@ -41,8 +34,9 @@ def examine(part: Measurement, recipe: Recipe) -> list[Finding]:
 def conclude(findings: list[Finding]) -> tuple[Verdict, tuple[Reason, ...], str]:
     """The verdict, its reasons and their detail. A part that fails is not also given the reasons for doubt."""
     grave = [finding for finding in findings if finding.verdict is Verdict.FAIL] or findings
+    details = dict.fromkeys(finding.detail for finding in grave)
     reasons = tuple(dict.fromkeys(finding.reason for finding in grave))
-    return grave[0].verdict if grave else Verdict.PASS, reasons, "; ".join(finding.detail for finding in grave)
+    return grave[0].verdict if grave else Verdict.PASS, reasons, "; ".join(details)
 
 
 def _whole(part: Measurement, recipe: Recipe) -> Iterator[Finding]:

@@ -48,6 +48,7 @@ class Recipe(BaseModel):
     least_wall_px: Limits | None = None
     rim_defect_mm: Limits | None = None
     rim_defect_px: Limits | None = None
+    round: bool = True  # false lets a part that is no circle pass on the other checks
     bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
@@ -70,6 +71,16 @@ class Recipe(BaseModel):
             if name == "inner_diameter" and outer and outer.max and (limits.min or 0) >= outer.max:
                 raise ValueError(f"{name}_{unit} has min: {limits.min:g}, but must be under the outer {outer.max:g}")
         return self
+
+    @model_validator(mode="after")
+    def _fits_the_shape(self) -> Self:
+        if not self.round and (self.bore is not None or any(self.checks())):
+            raise ValueError("round is false, but diameters, rims and bores are gauged only on round parts")
+        return self
+
+    @property
+    def judges_something(self) -> bool:
+        return self.needs_bore or any(self.checks())
 
     def checks(self) -> Iterator[Check]:
         for name in QUANTITIES:

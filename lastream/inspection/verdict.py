@@ -1,7 +1,9 @@
 """A part's record with its verdict."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +37,21 @@ class Reason(StrEnum):
     CLIPPED = "clipped"
 
 
+class Finding(NamedTuple):
+    verdict: Verdict  # FAIL or UNKNOWN
+    reason: Reason
+    detail: str
+
+
+class Observation(NamedTuple):
+    """What one examiner made of a part. Places are from the part's centre, since it moves on."""
+
+    cells: Mapping[str, float | str]  # by column; one that is left out stays empty
+    findings: Sequence[Finding] = ()  # against a PASS
+    caption: str = ""  # for the overlay
+    marks: Sequence[np.ndarray] = ()  # closed polygons for the overlay, each (n, 2)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JudgedPart(PartRecord):
     """With a calibration but no recipe a part is measured, and has no verdict."""
@@ -44,4 +61,5 @@ class JudgedPart(PartRecord):
     detail: str = ""  # the same for a person, with values and limits
     recipe: int = 1  # which of the run's recipes judged it
     measurement: Measurement | None = None  # None for what is not round, or was never wholly in view
+    observations: Sequence[Observation] = field(default=(), compare=False)
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # own copy, if it did not pass

@@ -35,7 +35,13 @@ class PartRows:
             cells.update(zip(JUDGED, (part.verdict, *why, crop_name(part, crop_prefix), part.recipe), strict=True))
         if isinstance(part, JudgedPart) and part.measurement:
             cells.update(_measured(part, part.measurement))
+        for observation in part.observations if isinstance(part, JudgedPart) else ():
+            cells.update({name: _cell(name, value) for name, value in observation.cells.items()})
         return [cells.get(column, "") for column in self.columns]
+
+
+def _cell(column: str, value: float | str) -> str:
+    return literal(value) if isinstance(value, str) else decimal(value, PLACES.get(column.rpartition("_")[2], 4))
 
 
 def _measured(part: PartRecord, measurement: Measurement) -> dict[str, object]:

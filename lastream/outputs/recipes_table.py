@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lastream.errors import InputError
 from lastream.inspection.recipe import Recipe
+from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
 from lastream.outputs.table import Table
 from lastream.runtime.messages import Message, RecipeChange
 
@@ -28,6 +29,7 @@ def read_changes(run_folder: Path) -> list[RecipeChange]:
     path = run_folder / NAME
     if not path.exists():
         return []
+    csv.field_size_limit(MAX_MANIFEST_BYTES)  # a recipe holds its pictures
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = list(csv.DictReader(file))

@@ -1,6 +1,6 @@
 """The results for still images: two tables, overlays and crops. Nothing is queued; a failure raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from lastream.inspection.verdict import JudgedPart
 from lastream.outputs.crops import Crop, crop_name, save_crop
 from lastream.outputs.files import RecordFile, save_png
 from lastream.outputs.overlay import draw_still
-from lastream.outputs.part_rows import PartRows, part_columns
+from lastream.outputs.part_rows import PartRows
 from lastream.outputs.table import Row, csv_text, decimal, literal
 from lastream.pipeline import StillResult
 from lastream.tracking import Region
@@ -27,8 +27,8 @@ class Still(NamedTuple):
 
 
 class StillsFolder:
-    def __init__(self, folder: Path, gauged: bool) -> None:
-        self._folder, self._rows = folder, PartRows(part_columns(gauged))
+    def __init__(self, folder: Path, columns: Sequence[str]) -> None:
+        self._folder, self._rows = folder, PartRows(columns)
         (folder / "overlay").mkdir()
         self._circles, self._parts = RecordFile(folder / "circles.csv"), RecordFile(folder / "parts.csv")
         # These tables hold file names, whose accents Excel reads only after a byte order mark.

@@ -26,8 +26,12 @@ def csv_text(rows: Iterable[Row]) -> str:
     return text.getvalue()
 
 
+class Number(str):
+    """A cell that holds a decimal number, as opposed to a user's text that only looks like one."""
+
+
 def decimal(value: float | None, places: int = 4) -> str:
-    return "" if value is None else f"{value:.{places}f}"
+    return "" if value is None else Number(f"{value:.{places}f}")
 
 
 def boolean(value: bool) -> str:

@@ -7,11 +7,10 @@ from time import perf_counter_ns
 from typing import Literal
 
 from lastream.outputs.part_rows import PartRows
+from lastream.outputs.table import Number
 from lastream.runtime.messages import PartReport
 
 FORMAT_VERSION = 1
-# Cells are typed by their column, never by their look, so that a user's name such as 1.50 stays text.
-DECIMAL_ENDINGS = ("_px", "_mm", "_s", "hidden")
 BOOLEANS = ("crossed",)
 
 State = Literal["running", "stopped", "lost"]
@@ -34,7 +33,7 @@ def _typed(column: str, cell: object) -> object:
         return None
     if column in BOOLEANS:
         return cell == "true"
-    if column.endswith(DECIMAL_ENDINGS):
+    if isinstance(cell, Number):
         return number if math.isfinite(number := float(str(cell))) else None
     return cell if isinstance(cell, str) else int(str(cell))
 

@@ -6,6 +6,7 @@ from lastream.geometry import Circle
 from lastream.inspection.verdict import JudgedPart, Verdict
 from lastream.outputs.overlay import marks, style
 from lastream.outputs.overlay.marks import View
+from lastream.outputs.overlay.observations import draw_observations
 from lastream.outputs.overlay.verdicts import draw_verdict
 from lastream.pipeline import FrameResult, StillResult
 
@@ -27,6 +28,10 @@ def draw_parts(view: View, result: FrameResult | StillResult, judged: Mapping[in
             marks.draw_circle(view, circle, colour_of(part_id))
     for outline in result.outlines:
         marks.draw_outline(view, outline.points, colour_of(outline.part_id))
+    records = result.verdicts if isinstance(result, FrameResult) else {r.part_id: r for r in result.records}
+    for part in result.in_view[-MAX_LABELS:]:
+        if isinstance(record := records.get(part.id), JudgedPart):
+            draw_observations(view, part, record)
     # Rejects come last, so that they are on top and are labelled however many parts there are.
     by_urgency = sorted(result.in_view, key=lambda part: verdicts.get(part.id) in (Verdict.FAIL, Verdict.UNKNOWN))
     for part in by_urgency[-MAX_LABELS:]:

@@ -1,0 +1,10 @@
+"""The examiners that a job asks for. Each is imported only then, so one that is off costs nothing."""
+
+from lastream.gauging.calibration import Calibration
+from lastream.inspection.examiner import Examiner
+from lastream.inspection.recipe import Recipe
+
+
+def examiners_for(recipe: Recipe | None, calibration: Calibration | None) -> list[Examiner]:
+    examiners: list[Examiner] = []
+    return examiners
