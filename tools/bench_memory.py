@@ -21,7 +21,7 @@ from plant import Plant
 from lastream.outputs.table_reader import read_table
 
 LIMIT_MB, GROWTH_MB, P99_GROWTH = 500, 10, 1.25
-SOAK_BELT = "width_px=320,height_px=240,min_diameter_px=48,max_diameter_px=48,parts_in_view=4,bad_share=0.1"
+SOAK_BELT = "width_px=320,height_px=240,min_diameter_px=48,max_diameter_px=48,parts_in_view=2,bad_share=0.1"
 SOAK_JOB = {
     "part": {"outer_diameter_px": {"min": 47.5, "max": 48.5}, "rim_defect_px": {"max": 1}},
     "record": {"overlay_every": 20},

@@ -16,6 +16,7 @@ class FrameCircles(NamedTuple):
 class CirclesTable(Table[FrameCircles]):
     name = "circles.csv"
     unit = "frames"
+    batch = 8
     capacity = 200_000
     columns = ("frame", "track_id", "x_px", "y_px", "radius_px", "score", "warm")
 

@@ -34,6 +34,7 @@ class FramesTable(Table[FrameRow]):
     name = "frames.csv"
     unit = "rows"
     capacity = 36_000
+    batch = 8
     columns = (
         *("frame", "time_s", "dropped_before", "wait_ms", "process_ms"),
         *(f"{stage}_ms" for stage in STAGES),

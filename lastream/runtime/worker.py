@@ -39,6 +39,7 @@ class Destination(ABC, Generic[Item]):
     name: str
     unit = "items"  # what an item is, in messages
     capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
+    batch = 1  # its thread is woken for this many items, or after IDLE_S; waking is costly to the publisher
     keeps_failed = False  # if `write` fails, offer the same item again rather than count it lost
     holds_source = True  # a file source waits for it, rather than run ahead
     fault: Fault | None = Fault.DISK  # what the station has while writes fail or stall
@@ -118,7 +119,8 @@ class Worker(Generic[Item]):
             if self._has_room(size):
                 self._queue.append(item)
                 self._load += size
-                self._changed.notify_all()
+                if len(self._queue) >= self._destination.batch:
+                    self._changed.notify_all()
                 return
             self._lost += 1
         self._report("output behind", f"cannot keep up, so {self._destination.unit} are being lost")
