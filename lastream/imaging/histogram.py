@@ -1,0 +1,49 @@
+"""Grey-level histograms: the features of one, and the distance between two."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.errors import InputError
+from lastream.imaging.template import grey_levels
+
+LEVELS = 256
+
+
+class HistogramFeatures(NamedTuple):
+    mean: float
+    variance: float
+    skewness: float  # below 0 where a tail runs into the dark
+    kurtosis: float  # 0 for a normal distribution
+    energy: float  # 1 where all pixels are alike
+
+
+def histogram(image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+    """The share of the pixels at each of 256 grey levels, to which 16 bits are scaled. A mask's zeros are left out."""
+    levels = image if image.dtype == np.uint8 and image.ndim == 2 else grey_levels(image)
+    if mask is not None and mask.shape != levels.shape:
+        raise InputError(f"The mask's shape is {mask.shape}, but the image's is {levels.shape}.")
+    chosen = levels.ravel() if mask is None else levels[mask != 0]
+    if not chosen.size:
+        raise InputError("A histogram needs at least one pixel, but the image or its mask is empty.")
+    if chosen.dtype != np.uint8:
+        chosen = np.clip(np.rint(chosen), 0, LEVELS - 1).astype(np.uint8)
+    return np.bincount(chosen, minlength=LEVELS) / chosen.size
+
+
+def histogram_features(shares: np.ndarray) -> HistogramFeatures:
+    """Of a `histogram`. Skewness and kurtosis are 0 where all pixels are alike."""
+    levels = np.arange(len(shares))
+    mean = float(shares @ levels)
+    variance, third, fourth = (float(shares @ (levels - mean) ** power) for power in (2, 3, 4))
+    skewness, kurtosis = (third / variance**1.5, fourth / variance**2 - 3) if variance else (0.0, 0.0)
+    return HistogramFeatures(mean, variance, skewness, kurtosis, float(shares @ shares))
+
+
+def histogram_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """How many grey levels the pixels must change on average to turn one `histogram` into the other.
+
+    This is the absolute difference of the cumulative histograms. That of the histograms themselves is at its greatest
+    as soon as two narrow peaks part, however little.
+    """
+    return float(np.abs(np.cumsum(first - second)).sum())

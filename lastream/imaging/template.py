@@ -1,0 +1,101 @@
+"""Template matching: how well a small picture fits at each place in a larger one."""
+
+from typing import Literal, NamedTuple, get_args
+
+import cv2
+import numpy as np
+
+from lastream.errors import InputError
+
+Measure = Literal["euclidean", "absolute", "correlation", "normalised"]
+MEASURES: tuple[Measure, ...] = get_args(Measure)
+DISTANCES: tuple[Measure, ...] = ("euclidean", "absolute")  # lower is better for these, and higher for the others
+FLAT = 1e-9  # of its sum of squares: a window that varies less is blank but for rounding
+
+
+class Match(NamedTuple):
+    x: float  # of the template's centre in the image
+    y: float
+    score: float  # at the best whole pixel
+
+
+def grey_levels(image: np.ndarray) -> np.ndarray:
+    """One float32 plane from grey or BGR. 16 bits are scaled to the 0 to 255 of 8; floats stay as they are."""
+    if not image.size or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"An image must be grey or BGR and not empty, but its shape is {image.shape}.")
+    levels = image.astype(np.float32) / (257 if image.dtype == np.uint16 else 1)
+    return cv2.cvtColor(levels, cv2.COLOR_BGR2GRAY) if levels[0, 0].size > 1 else levels.reshape(levels.shape[:2])
+
+
+def score_map(
+    image: np.ndarray, template: np.ndarray, measure: Measure = "normalised", centred: bool = False
+) -> np.ndarray:
+    """The score with the template's top left corner at each [y, x] where all of it lies in the image.
+
+    With g the image under the template t: `euclidean` is sqrt(sum (g - t)^2), `absolute` sum |g - t|, `correlation`
+    sum g t, and `normalised` that over sqrt(sum g^2 sum t^2), which is nearly 1 even where the image is blank.
+    `centred` first takes their own means from g and t, so that brightness does not count and a blank correlates at 0.
+    """
+    if measure not in MEASURES:
+        raise InputError(f"The measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
+    image, template = grey_levels(image), grey_levels(template)
+    if template.shape[0] > image.shape[0] or template.shape[1] > image.shape[1]:
+        sizes = [f"{each.shape[1]}x{each.shape[0]} px" for each in (template, image)]
+        raise InputError(f"The template, {sizes[0]}, does not fit in the image, {sizes[1]}.")
+    if centred:
+        image, template = image - image.mean(), template - template.mean()
+    if measure == "absolute":
+        return _absolute(image, template, centred)
+    products = cv2.matchTemplate(image, template, cv2.TM_CCORR).astype(np.float64)
+    if measure == "correlation":
+        return products
+    squares = spread = _window_sums(np.square(image, dtype=np.float64), template.shape)
+    if centred:
+        spread = squares - _window_sums(image, template.shape) ** 2 / template.size
+    own = np.square(template, dtype=np.float64).sum()
+    if measure == "euclidean":
+        return np.sqrt(np.maximum(spread - 2 * products + own, 0))
+    varies = spread * own > FLAT * (squares + template.size) * own
+    return np.clip(products / np.sqrt(np.where(varies, spread * own, np.inf)), -1, 1)
+
+
+def best_match(image: np.ndarray, template: np.ndarray, measure: Measure = "normalised", centred: bool = True) -> Match:
+    """Where the template fits best, to a fraction of a pixel. The arguments are those of `score_map`."""
+    scores = score_map(image, template, measure, centred)
+    # The square of the Euclidean distance is a parabola round its least; the absolute difference is a V.
+    merits = {"euclidean": -np.square(scores), "absolute": -scores}.get(measure, scores)
+    row, column = divmod(int(merits.argmax()), merits.shape[1])
+    x = column + _offset(merits[row], column, measure) + (template.shape[1] - 1) / 2
+    y = row + _offset(merits[:, column], row, measure) + (template.shape[0] - 1) / 2
+    return Match(x, y, float(scores[row, column]))
+
+
+def peak_offset(before: float, at: float, after: float, pointed: bool = False) -> float:
+    """From the highest of three even samples to the top of the parabola through them, or of the V if `pointed`."""
+    drop = at - min(before, after) if pointed else 2 * at - before - after
+    return float((after - before) / (2 * drop)) if drop > 0 else 0.0
+
+
+def _offset(merits: np.ndarray, index: int, measure: Measure) -> float:
+    if not 0 < index < len(merits) - 1:
+        return 0.0
+    return peak_offset(merits[index - 1], merits[index], merits[index + 1], pointed=measure == "absolute")
+
+
+def _window_sums(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    sums, (height, width) = cv2.integral(image, sdepth=cv2.CV_64F), shape
+    return sums[height:, width:] - sums[:-height, width:] - sums[height:, :-width] + sums[:-height, :-width]
+
+
+def _absolute(image: np.ndarray, template: np.ndarray, centred: bool) -> np.ndarray:
+    """No transform shortens this sum. The loop is over the places or the template's pixels, whichever are fewer."""
+    height, width = template.shape
+    means = _window_sums(image, template.shape) * (centred / template.size)
+    scores = np.zeros(means.shape)
+    if scores.size <= template.size:
+        for y, x in np.ndindex(scores.shape):
+            scores[y, x] = cv2.norm(image[y : y + height, x : x + width] - float(means[y, x]), template, cv2.NORM_L1)
+    else:
+        for y, x in np.ndindex(template.shape):
+            scores += np.abs(image[y : y + len(scores), x : x + scores.shape[1]] - means - template[y, x])
+    return scores
