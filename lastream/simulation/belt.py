@@ -9,6 +9,7 @@ from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.simulation.camera import Camera, ProjectingCamera
 from lastream.simulation.drive import Drive
+from lastream.simulation.fiducial import CLEARANCE_PX
 from lastream.simulation.layout import MARGIN_PX, Layout
 from lastream.simulation.part import Part, PlacedPart
 from lastream.simulation.projection import Projection
@@ -48,9 +49,9 @@ class Belt:
             projection = self._projection
             self._camera = ProjectingCamera(self.settings, projection) if projection else Camera(self.settings)
         travel, smear = self._drive.travel(index), self._drive.speed(index) * self.settings.exposure
-        return self._camera.expose(
-            index, self.placed(index), (travel * self._cos, travel * self._sin), (smear * self._cos, smear * self._sin)
-        )
+        dx, dy = self.settings.bump_at(index)
+        moved = (travel * self._cos + dx, travel * self._sin + dy)
+        return self._camera.expose(index, self.placed(index), moved, (smear * self._cos, smear * self._sin))
 
     def truth(self, index: int) -> list[Circle]:
         """Every rim and bore that reaches into the frame, those cut by the border included.
@@ -62,9 +63,10 @@ class Belt:
 
     def placed(self, index: int) -> list[PlacedPart]:
         """The parts that reach into the frame, with their centres."""
-        head = self._head(index)
-        near = self._layout.between(head - self._reach, min(head + self._reach, self._tail))
-        landed = (self._place(part, head) for part in near if head - part.behind_px >= part.lands_at_px)
+        head, bump = self._head(index), self.settings.bump_at(index)
+        reach = self._reach + math.hypot(*bump)
+        near = self._layout.between(head - reach, min(head + reach, self._tail))
+        landed = (self._place(part, head, bump) for part in near if head - part.behind_px >= part.lands_at_px)
         return [placed for placed in landed if self._shows(placed.x, placed.y, self._extent(placed))]
 
     @property
@@ -78,10 +80,10 @@ class Belt:
         """How far the belt's head is past the middle of the view."""
         return self._head_at_start + self._drive.travel(index)
 
-    def _place(self, part: Part, head: float) -> PlacedPart:
+    def _place(self, part: Part, head: float, bump_px: tuple[float, float]) -> PlacedPart:
         along = head - part.behind_px
-        x = along * self._cos - part.across_px * self._sin
-        y = along * self._sin + part.across_px * self._cos
+        x = along * self._cos - part.across_px * self._sin + bump_px[0]
+        y = along * self._sin + part.across_px * self._cos + bump_px[1]
         if self._projection:
             return PlacedPart(part, *self._projection.outline(x, y, 0, points=1)[0].tolist())
         return PlacedPart(part, (self.settings.width_px - 1) / 2 + x, (self.settings.height_px - 1) / 2 + y)
@@ -110,7 +112,11 @@ class Belt:
         return math.hypot(beyond_x, beyond_y) < radius
 
     def _loaded_width(self, width_px: float, height_px: float) -> float:
-        """The widest strip whose parts all clear the border as they pass the middle."""
+        """The widest strip whose parts all clear the border as they pass the middle, and any fiducial."""
         diameter = self.settings.footprint_px
         sides = ((width_px, self._sin), (height_px, self._cos))
-        return diameter + min((side - diameter - 2 * MARGIN_PX) / abs(share) for side, share in sides if share)
+        width = diameter + min((side - diameter - 2 * MARGIN_PX) / abs(share) for side, share in sides if share)
+        if mark := self.settings.fiducial_px:
+            x, y = mark[0] - (self.settings.width_px - 1) / 2, mark[1] - (self.settings.height_px - 1) / 2
+            width = min(width, 2 * (abs(y * self._cos - x * self._sin) - CLEARANCE_PX))
+        return width

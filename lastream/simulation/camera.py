@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from lastream.simulation.fiducial import Fiducial
 from lastream.simulation.part import Part, PlacedPart
+from lastream.simulation.printing import is_marked, reflectance
 from lastream.simulation.projection import Projection
 from lastream.simulation.sensor import FINE, Sensor, blur, gather, refine
 from lastream.simulation.settings import BeltSettings
@@ -33,6 +35,7 @@ class Camera:
         self._ground = self._make_ground(rng)
         self._sensor = Sensor(settings, self._shape, rng)
         self._sprites: dict[Part, np.ndarray] = {}
+        self._fiducial = Fiducial(settings.blur_px)
 
     def expose(
         self, index: int, parts: Sequence[PlacedPart], belt_px: tuple[float, float], smear_px: tuple[float, float]
@@ -47,6 +50,10 @@ class Camera:
             patch, cover = self._cover(placed, smear)
             if cover.size:
                 self._paint(image[patch], ground[patch], cover, placed.part)
+        if mark := self._settings.fiducial_px:
+            self._fiducial.paint(image, *np.add(mark, self._settings.bump_at(index)).tolist())
+        if (light := self._settings.light_at(index)) != 1:
+            cv2.convertScaleAbs(image, image, light)
         return self._sensor.read_out(image, index)
 
     def _levels(self, bgr: Sequence[float]) -> list[float]:
@@ -71,10 +78,12 @@ class Camera:
         return blur(self._silhouette(part, 4 * self._settings.blur_px + 1), self._settings.blur_px)
 
     def _silhouette(self, part: Part, margin_px: float) -> np.ndarray:
+        """For a part with marks on its face, a second channel holds the light that it gives back."""
         half = math.ceil(FINE * (part.reach_px + margin_px))
         offsets = np.arange(-half, half + 1, dtype=np.float32) / FINE
         depth = depth_px(part, offsets, offsets[:, None], self._settings.fault_width_px)
-        return np.clip(FINE * depth + 0.5, 0, 1, dtype=np.float32)
+        solid = np.clip(FINE * depth + 0.5, 0, 1, dtype=np.float32)
+        return cv2.merge([solid, solid * reflectance(part, len(solid))]) if is_marked(part) else solid
 
     def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, np.ndarray]:
         """The pixels that a part touches, and its share of each."""
@@ -98,7 +107,8 @@ class Camera:
     def _paint(self, image: np.ndarray, ground: np.ndarray, cover: np.ndarray, part: Part) -> None:
         """Each part adds its contrast to the ground's, which stays right where the blur of two parts overlaps."""
         levels = self._levels(part.bgr)
-        lit = cv2.merge([cover * level for level in levels])
+        cover, light = cv2.split(cover) if cover.ndim == 3 else (cover, cover)
+        lit = cv2.merge([light * level for level in levels])
         hidden = cv2.merge([cover] * len(levels)) * ground
         image[:] = cv2.convertScaleAbs(lit - hidden + image)
 

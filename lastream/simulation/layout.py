@@ -51,6 +51,9 @@ class Layout:
             lands_at = -rng.uniform(0.15, 0.35) * self._view_length if lands else -math.inf
             behind += section * self._length
             parts.append(Part((section, number), behind, across, radius, radius * settings.bore_ratio, bgr, lands_at))
+        if settings.logo:  # with a seed of its own, so that the parts lie as they would without
+            angles = np.random.default_rng([settings.seed, section, 0, 3]).uniform(0, math.tau, len(parts)).tolist()
+            parts = [part._replace(logo_rad=angle) for part, angle in zip(parts, angles, strict=True)]
         return [spoil(part, settings) for part in parts]
 
     def _radius(self, rng: np.random.Generator) -> float:

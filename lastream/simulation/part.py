@@ -16,9 +16,10 @@ class Part(NamedTuple):
     inner_radius_px: float
     bgr: tuple[float, ...]
     lands_at_px: float  # it is absent before this place along the view, counted from the middle
-    fault: str = ""  # one of settings.FAULTS; empty for a good part
+    fault: str = ""  # a settings.Fault; empty for a good part
     fault_px: float = 0.0  # how far it departs from a good part; docs/simulator.md defines it for each fault
     fault_rad: float = 0.0  # where on the rim the fault is, or how the thing lies; from +x towards +y
+    logo_rad: float | None = None  # how far its logo is turned, if the belt's parts have one
 
     @property
     def reach_px(self) -> float:

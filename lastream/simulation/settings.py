@@ -1,7 +1,7 @@
 """What the simulated belt carries, how it moves and how the camera sees it."""
 
 import math
-from typing import Literal, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -11,9 +11,13 @@ MAX_RAY_DEG = 75  # from the vertical
 Fault = Literal[
     "oversize", "undersize", "tight_bore", "wide_bore", "no_bore", "eccentric", "oval",
     "burr", "chip", "inner_burr", "inner_chip", "gap", "broken", "nut", "bolt", "plate",
+    "no_logo", "wrong_logo", "mirrored_logo", "stain", "scratch",
 ]  # fmt: skip
-FAULTS: tuple[Fault, ...] = get_args(Fault)
+LOGO_FAULTS: tuple[Fault, ...] = ("no_logo", "wrong_logo", "mirrored_logo")
+FACE_FAULTS: tuple[Fault, ...] = (*LOGO_FAULTS, "stain", "scratch")
+FAULTS: tuple[Fault, ...] = tuple(fault for fault in get_args(Fault) if fault not in FACE_FAULTS)  # those of shape
 BORE_FAULTS = ("tight_bore", "wide_bore", "no_bore", "eccentric", "inner_burr", "inner_chip")
+Offset = Annotated[float, Field(ge=-8192, le=8192)]
 
 
 class Phase(BaseModel):
@@ -49,6 +53,7 @@ class BeltSettings(BaseModel):
     min_diameter_px: float = Field(default=64.0, ge=4, le=1000)
     max_diameter_px: float = Field(default=92.0, ge=4, le=1000)
     bore_ratio: float = Field(default=0.5, ge=0, le=0.95)  # 0 makes discs
+    logo: bool = False  # printed on each part, at a random angle
     landing_share: float = Field(default=0.0, ge=0, le=1)  # these drop onto the belt in view, before its middle
     start_fill: float = Field(default=0.4, ge=0, le=1)  # the share of the view that the parts have reached in frame 0
     end_empty: bool = False  # load only parts that have left the view by the last frame
@@ -76,6 +81,19 @@ class BeltSettings(BaseModel):
     gain: float = Field(default=1.0, ge=0.05, le=20)  # multiplies the light; the brightest parts clip from about 1.25
     gamma: float = Field(default=1.0, ge=0.2, le=5)  # grey levels go as light to the power of 1 / gamma
 
+    fiducial_px: tuple[Offset, Offset] | None = None  # the centre of a fixed mark, which the parts keep clear of
+    bump_frame: int | None = Field(default=None, ge=0)  # from this frame on the camera is out of place
+    bump_px: tuple[Offset, Offset] = (12.0, -9.0)  # how far that moves all that it sees
+    drift_gain: float = Field(default=1.0, ge=0, le=20)  # the light drifts evenly to this many times what it was
+    drift_start_frame: int = Field(default=0, ge=0)
+    drift_frames: int = Field(default=300, ge=1)
+
+    def bump_at(self, index: int) -> tuple[float, float]:
+        return self.bump_px if self.bump_frame is not None and index >= self.bump_frame else (0.0, 0.0)
+
+    def light_at(self, index: int) -> float:
+        return 1 + (self.drift_gain - 1) * min(max(index - self.drift_start_frame, 0) / self.drift_frames, 1)
+
     @property
     def square_on(self) -> bool:
         """Whether the image's pixels are the belt's own."""
@@ -102,6 +120,8 @@ class BeltSettings(BaseModel):
             )
         if self.bad_share and not self.possible_faults:
             raise ValueError("faults all concern the bore, but bore_ratio is 0")
+        if not self.logo and (needing := [fault for fault in self.faults if fault in LOGO_FAULTS]):
+            raise ValueError(f"the fault {needing[0]} needs logo to be true")
         return self
 
     @model_validator(mode="after")
