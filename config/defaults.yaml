@@ -50,12 +50,21 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   roundness_mm: {max: 0.3}
 #   least_wall_mm: {min: 4.6}
 #   rim_defect_mm: {max: 0.25}
+#   shape: {length_mm: {max: 21}}   # limits on features; the keys are in docs/analysis.md
+#   class: [washer]       # the classes of identify.model that may pass
 #   round: true           # false for nuts, keys and the like, which are not gauged
 #   bore: null            # whether the part has one; null is true if a limit needs it
 #   max_blur_px: null
 #   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass
 
-objects:                  # applies with a recipe
+identify:
+  model: null             # from `lastream train`; gives each part a class
+  classifier: bayes       # or nearest_mean
+  priors: {}              # how common each class is, such as {nut: 2, bolt: 1}; empty is equal
+  describe: false         # give each thing's area, length and other features, even with no model
+  keep_pictures: false    # save a picture of each part, to train on
+
+objects:                  # applies with a recipe, or with identify
   min_size_px: null       # smaller specks are ignored; null for both is a share of the part's diameter
   min_size_mm: null
   min_contrast_levels: null

@@ -19,6 +19,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.objects import ObjectSettings
 from lastream.outputs.plant_settings import PlantSettings
 from lastream.outputs.settings import RecordSettings, StorageSettings
+from lastream.recognition.identify_settings import IdentifySettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings, safe_name
 from lastream.tracking import CountingSettings
@@ -41,6 +42,7 @@ class Config(BaseModel):
     view: ViewSettings = ViewSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     part: Recipe | None = None  # None gives no verdicts
+    identify: IdentifySettings = IdentifySettings()
     objects: ObjectSettings = ObjectSettings()
     record: RecordSettings = RecordSettings()
     storage: StorageSettings = StorageSettings()
@@ -85,6 +87,9 @@ def load_config(path: Path | None, base: Config | None = None) -> Config:
 def _refuse_blank_limits(document: "_Document", path: Path) -> None:
     """A limit whose min and max were left blank, commented out or lost their indent would stop judging in silence."""
     for place in document.blanks:
+        if place[:2] in (("part", "shape"), ("part", "class")):
+            where = _located(str(path), place, document.lines)
+            raise ConfigError(f"{where}{_dotted(place)} is empty. Give it a value, or remove it.")
         if place[:2] in LIMIT_PLACES and place[2:] in ((), ("min",), ("max",)):
             where, wanted = _located(str(path), place, document.lines), "a number" if place[2:] else "min, max or both"
             raise ConfigError(f"{where}{_dotted(place)} is empty. Give it {wanted}, or remove it.")
@@ -218,7 +223,7 @@ def _keys_at(place: Place) -> list[str]:
             annotation = model.model_fields[name].annotation
             options = (annotation, *get_args(annotation))
             model = next(option for option in options if hasattr(option, "model_fields"))
-    return list(model.model_fields)
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _located(origin: str, place: Place, lines: Mapping[Place, int]) -> str:

@@ -10,6 +10,7 @@ from lastream.gauging.calibration import load_calibration
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.part_rows import part_columns
 from lastream.pipeline import Pipeline
+from lastream.runtime.tally import Tally
 
 if TYPE_CHECKING:
     from lastream.inspection.inspector import Inspector
@@ -23,9 +24,11 @@ class Job:
         self.config = config.model_copy(update={"calibration": config.calibration.resolved(Path())})
         self.calibration = load_calibration(self.config.calibration)
         self.judges = config.part is not None
-        self.gauges = always_gauge or self.judges or self.calibration is not None
+        self.gauges = always_gauge or self.judges or config.identify.wanted or self.calibration is not None
         if config.objects.min_size_mm and not self.calibration:
             raise ConfigError("objects.min_size_mm needs a calibration. Add that section, or give min_size_px.")
+        model = config.identify.model
+        self.tally = Tally.empty(self.judges, model.names if model else ())  # as it is before the first part
         inspector = self._inspector()
         self.columns = (*part_columns(self.gauges), *(inspector.columns if inspector else ()))  # of parts.csv
 
@@ -52,4 +55,4 @@ class Job:
             return None
         from lastream.inspection.inspector import Inspector  # here, to keep it out of the start of a plain count
 
-        return Inspector(self.config.part, self.calibration)
+        return Inspector(self.config.part, self.calibration, self.config.identify)

@@ -66,7 +66,7 @@ class Run:
                 raise run_folder.unwritable(self.folder, error) from error
             destinations[1:1] = plant  # straight after parts.csv, whose rows they wait for
             self.station = Station(
-                source, pipeline, destinations, options.realtime, options.max_frames, job.judges, health
+                source, pipeline, destinations, options.realtime, options.max_frames, job.tally, health
             )
         for change in options.recipe_changes:
             self.station.change_recipe(change.recipe, change.frame)
@@ -102,6 +102,8 @@ def _destinations(
     destinations: list[Destination[Any]] = [PartsTable(folder, rows), CirclesTable(folder, storage)]
     if job.judges:
         destinations += [Crops(folder, storage), RecipesTable(folder)]
+    elif job.config.identify.keep_pictures:
+        destinations.append(Crops(folder, storage))
     if options.record and record.raw:
         destinations.append(RawFrames(folder, record, storage))
     if options.record and record.overlay:

@@ -8,7 +8,6 @@ from lastream.assembly.manifest import add_totals, opening_fields
 from lastream.errors import InputError, LastreamError
 from lastream.outputs import run_folder
 from lastream.outputs.stills import Still, StillsFolder
-from lastream.runtime.tally import Tally
 from lastream.sources.images import read_image
 
 
@@ -25,7 +24,7 @@ class StillsRun:
 
     def __init__(self, job: Job, out: Path | None) -> None:
         self.folder: Path | None = None
-        self.tally = Tally() if job.judges else None
+        self.tally = job.tally
         self._job, self._out = job, out
         self._manifest = opening_fields("still images", job.config)
         self._stills: StillsFolder | None = None

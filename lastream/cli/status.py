@@ -57,7 +57,7 @@ class Status:
             return f"NO PICTURE, NOT COUNTING: {fault}"
         if report is None:
             return "Waiting for the first frame"
-        parts = report.tally.verdicts_text() if report.tally else f"counted {report.result.counted:,}"
+        parts = (report.tally and report.tally.verdicts_text()) or f"counted {report.result.counted:,}"
         faults = "".join(f"FAULT: {fault} | " for fault in self._station.health.faults())
         counts = f"{faults}{parts} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
         if not self._frame_count:

@@ -45,7 +45,10 @@ def print_summary(totals: Totals, folder: Path) -> None:
 
 
 def print_tally(tally: Tally, remark: str = "") -> None:
-    say(f"Verdicts {tally.verdicts_text()}{remark}", "bold")
+    if tally.classes:
+        say(f"Classes  {tally.classes_text()}", "bold")
+    if tally.verdicts:
+        say(f"Verdicts {tally.verdicts_text()}{remark}", "bold")
     if tally.reasons:
         say(f"Reasons  {tally.reasons_text()}")
 
@@ -71,14 +74,15 @@ def print_still(still: Still) -> None:
     listed = sorted(parts, key=lambda part: part.part_id in passed)[:LISTED_PARTS]
     for part in sorted(listed, key=lambda part: part.part_id):
         verdict = f"  {part.verdict or '':8}{part.detail}" if isinstance(part, JudgedPart) else ""
-        say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + verdict).rstrip())
+        name = f"  {part.class_name:10}" if isinstance(part, JudgedPart) and part.class_name else ""
+        say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + name + verdict).rstrip())
     if len(parts) > LISTED_PARTS:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
 
 
 def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
     old, new = (recipe.model_dump(exclude_none=True) if recipe else {} for recipe in (before, now))
-    changed = [key for key in Recipe.model_fields if old.get(key) != new.get(key)]
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     for number, key in enumerate(changed):
         was, is_now = (str(keys.get(key, "not set")).replace("'", "") for keys in (old, new))
         say(f"{'' if number else 'Recipe':9}{key} was {was}, is {is_now}")

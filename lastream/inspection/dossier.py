@@ -14,11 +14,14 @@ from lastream.inspection.examiner import Examiner, Specimen
 from lastream.inspection.judge import NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, examine
 from lastream.inspection.recipe import Recipe
 from lastream.inspection.verdict import Finding, JudgedPart, Observation, Verdict
+from lastream.recognition.identify_settings import IdentifySettings
+from lastream.recognition.model import UNKNOWN
 from lastream.tracking import PartRecord
 
 VIEWS_WANTED = 6
 FRESH_FRAMES = 2  # a view this recent stands for one at the line
 DUE_STEPS = 1.5  # belts do not run evenly
+UNIDENTIFIED = (Observation({"class": UNKNOWN}),)  # it was gone before it could be looked at
 RECORD_FIELDS = tuple(field.name for field in fields(PartRecord))
 
 
@@ -27,6 +30,7 @@ class Rules(NamedTuple):
     recipe: Recipe | None
     gauge: Gauge
     examiners: Sequence[Examiner]
+    identify: IdentifySettings
 
 
 class Dossier:
@@ -79,16 +83,17 @@ class Dossier:
         prepared = self.prepare() if is_round else None
         measurement, findings = prepared or (None, [NEVER_WHOLE if is_round else NOT_ROUND])
         known = {name: getattr(record, name) for name in RECORD_FIELDS}
-        known["observations"] = tuple(self._observations)
+        known["observations"] = tuple(self._observations) or (UNIDENTIFIED if self.rules.identify.model else ())
+        kept = self.crop if self.rules.identify.keep_pictures else None
         if measurement:
             outer, bore = measurement.px["outer_diameter"], measurement.px.get("inner_diameter")
             known.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
         if self.rules.recipe is None:
-            return JudgedPart(**known, verdict=None, measurement=measurement)
+            return JudgedPart(**known, verdict=None, measurement=measurement, crop=kept)
         findings = [*(findings if self.rules.recipe.round else ()), *self._examiners_findings()]
         verdict, reasons, detail = conclude(findings if record.crossed else [*findings, NOT_CROSSED])
         known.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.rules.number)
-        return JudgedPart(**known, measurement=measurement, crop=None if verdict is Verdict.PASS else self.crop)
+        return JudgedPart(**known, measurement=measurement, crop=kept if verdict is Verdict.PASS else self.crop)
 
     def _examiners_findings(self) -> list[Finding]:
         findings = [finding for observation in self._observations for finding in observation.findings]

@@ -21,6 +21,7 @@ from lastream.inspection.examiner import Specimen
 from lastream.inspection.examiners import examiners_for
 from lastream.inspection.recipe import Recipe
 from lastream.inspection.verdict import JudgedPart
+from lastream.recognition.identify_settings import IdentifySettings
 from lastream.tracking import PartInView, PartRecord
 from lastream.tracking.plane import sideways
 from lastream.tracking.records import Point
@@ -40,8 +41,10 @@ _NEAR_PX = 6
 class Inspector:
     """With a calibration but no recipe, parts are measured and not judged."""
 
-    def __init__(self, recipe: Recipe | None, calibration: Calibration | None) -> None:
-        self.calibration = calibration
+    def __init__(
+        self, recipe: Recipe | None, calibration: Calibration | None, identify: IdentifySettings | None = None
+    ) -> None:
+        self.calibration, self._identify = calibration, identify or IdentifySettings()
         self._rules = self._rules_for(recipe, 1)
         self._dossiers: dict[int, Dossier] = {}
         self._judged: dict[int, JudgedPart] = {}
@@ -136,7 +139,12 @@ class Inspector:
             remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
             raise ConfigError(f"{in_mm[0]} needs a calibration: {remedy}.")
         gauge = Gauge(self.calibration, expect_bore=bool(recipe and recipe.needs_bore))
-        return Rules(number, recipe, gauge, examiners_for(recipe, self.calibration))
+        examiners = examiners_for(recipe, self.calibration)
+        if self._identify.wanted or (recipe and (recipe.shape or recipe.classes)):
+            from lastream.inspection.examiners.identity import IdentityExaminer  # it costs nothing when off
+
+            examiners.insert(0, IdentityExaminer(self._identify, recipe, self.calibration is not None))
+        return Rules(number, recipe, gauge, examiners, self._identify)
 
     def _note(self, part: PartInView) -> Dossier:
         dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, Dossier(self._rules))

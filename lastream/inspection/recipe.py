@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from lastream.gauging.measurement import QUANTITIES
+from lastream.recognition.model import ClassName
 
 FLAWS = ("bore_offset", "roundness", "rim_defect")
 
@@ -25,6 +26,55 @@ class Limits(BaseModel):
         return self
 
 
+class Count(Limits):
+    """Limits for a whole number, which may be exact."""
+
+    max: float | None = Field(default=None, ge=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.min is None and self.max is None) or (self.max is not None and (self.min or 0) > self.max):
+            raise ValueError("give min, max or both, with min no more than max")
+        return self
+
+
+class ShapeLimits(BaseModel):
+    """The `part.shape` section. Its keys are the features' columns."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    area_px: Limits | None = None
+    area_mm2: Limits | None = None
+    length_px: Limits | None = None
+    length_mm: Limits | None = None
+    width_px: Limits | None = None
+    width_mm: Limits | None = None
+    perimeter_px: Limits | None = None
+    perimeter_mm: Limits | None = None
+    box_length_px: Limits | None = None
+    box_length_mm: Limits | None = None
+    box_width_px: Limits | None = None
+    box_width_mm: Limits | None = None
+    optical_density: Limits | None = None
+    rectangularity: Limits | None = None
+    aspect_ratio: Limits | None = None
+    elongation: Limits | None = None
+    circularity: Limits | None = None
+    holes: Count | None = None
+    hole_share: Limits | None = None
+
+    def limits(self) -> dict[str, Limits]:
+        return {name: limits for name, limits in self if limits}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.limits():
+            raise ValueError("give a limit, such as `length_px: {min: 70, max: 90}`")
+        if self.circularity and (self.circularity.min or 0) > 0.08:
+            raise ValueError("circularity is area / perimeter^2, at most 0.0796 for a disc, so no part would pass")
+        return self
+
+
 class Check(NamedTuple):
     quantity: str
     unit: str  # "mm" or "px"
@@ -34,7 +84,7 @@ class Check(NamedTuple):
 class Recipe(BaseModel):
     """The `part` section. A quantity with no limit is measured but not judged."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
 
     outer_diameter_mm: Limits | None = None
     outer_diameter_px: Limits | None = None
@@ -48,10 +98,26 @@ class Recipe(BaseModel):
     least_wall_px: Limits | None = None
     rim_defect_mm: Limits | None = None
     rim_defect_px: Limits | None = None
+    shape: ShapeLimits | None = None
+    classes: tuple[ClassName, ...] | None = Field(default=None, alias="class", min_length=1)  # those that may pass
     round: bool = True  # false lets a part that is no circle pass on the other checks
     bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_shape(cls, keys: object) -> object:
+        """A recipe that says what shape a part has, and gauges no rim, does not also ask for a circle."""
+        if not isinstance(keys, dict) or not (keys.get("class") or keys.get("shape")):
+            return keys
+        gauged = any(str(key).startswith((*QUANTITIES, "bore", "max_blur")) for key in keys)
+        return keys if gauged else {"round": False, **keys}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -80,6 +146,8 @@ class Recipe(BaseModel):
 
     @property
     def judges_something(self) -> bool:
+        if self.shape or self.classes:
+            return True
         return self.needs_bore or any(self.checks())
 
     def checks(self) -> Iterator[Check]:

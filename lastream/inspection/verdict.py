@@ -35,6 +35,9 @@ class Reason(StrEnum):
     BLURRED = "blurred"
     NOT_CROSSED = "not_crossed"
     CLIPPED = "clipped"
+    SHAPE = "shape"
+    WRONG_CLASS = "wrong_class"
+    UNKNOWN_CLASS = "unknown_class"
 
 
 class Finding(NamedTuple):
@@ -63,3 +66,8 @@ class JudgedPart(PartRecord):
     measurement: Measurement | None = None  # None for what is not round, or was never wholly in view
     observations: Sequence[Observation] = field(default=(), compare=False)
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # own copy, if it did not pass
+
+    @property
+    def class_name(self) -> str | None:
+        """None without a model."""
+        return next((str(seen.cells["class"]) for seen in self.observations if "class" in seen.cells), None)

@@ -1,4 +1,4 @@
-"""A lossless picture of each part that did not pass.
+"""A lossless picture of each part that did not pass, and with `identify.keep_pictures` of the others.
 
 A crop that cannot be written waits in the queue and is tried again. Crops that do not fit in the queue are counted,
 and the run then ends with an error.
@@ -21,7 +21,7 @@ from lastream.runtime.messages import Event, Message, PartReport
 from lastream.runtime.worker import Destination
 from lastream.tracking import PartRecord
 
-FOLDER = "rejects"
+FOLDER, KEPT_FOLDER = "rejects", "pictures"
 RESERVE_MB = 20  # of the disk, left to the tables
 
 
@@ -34,6 +34,8 @@ def crop_name(part: PartRecord, prefix: str = "") -> str:
     """Its path within the run folder, or nothing for a part that has no crop."""
     if not isinstance(part, JudgedPart) or part.crop is None or not part.crop.size:
         return ""
+    if not part.reasons:
+        return f"{KEPT_FOLDER}/{prefix}{part.part_id:06}.png"
     return f"{FOLDER}/{prefix}{'-'.join((f'{part.part_id:06}', str(part.verdict), *part.reasons[:1]))}.png"
 
 

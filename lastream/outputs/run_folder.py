@@ -14,7 +14,18 @@ from lastream.errors import InputError, OutputError
 FORMAT_VERSION = 1  # of the folder as a whole: run.json, the tables and the raw frames
 MANIFEST = "run.json"
 DEFAULT_PARENT = Path("recordings")
-RESULTS = (MANIFEST, "frames.csv", "circles.csv", "parts.csv", "events.csv", "recipes.csv", "raw", "overlay", "rejects")
+RESULTS = (
+    MANIFEST,
+    "frames.csv",
+    "circles.csv",
+    "parts.csv",
+    "events.csv",
+    "recipes.csv",
+    "raw",
+    "overlay",
+    "rejects",
+    "pictures",
+)
 SEGMENTED = ("frames", "circles", "events")  # folders that a run with a quota has too
 MAX_MANIFEST_BYTES = 10_000_000
 

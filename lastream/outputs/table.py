@@ -30,6 +30,10 @@ class Number(str):
     """A cell that holds a decimal number, as opposed to a user's text that only looks like one."""
 
 
+class Guarded(str):
+    """A user's text behind the apostrophe that only a spreadsheet needs."""
+
+
 def decimal(value: float | None, places: int = 4) -> str:
     return "" if value is None else Number(f"{value:.{places}f}")
 
@@ -40,7 +44,7 @@ def boolean(value: bool) -> str:
 
 def literal(text: str) -> str:
     """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return Guarded(f"'{text}") if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def segment_folder(run_folder: Path, name: str) -> Path:

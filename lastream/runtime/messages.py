@@ -45,7 +45,7 @@ class FrameReport:
     dropped: int = 0  # in the whole run so far
     fps: float = 0.0  # results a second, of late
     trace_ms: tuple[float, ...] = ()  # the latest latencies, oldest first
-    tally: Tally | None = None  # None without a recipe
+    tally: Tally | None = None  # None without a recipe or a model
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,7 @@ class Totals:
     source_faults: int
     blind_s: float
     outputs: tuple[Delivery, ...]
-    inspection: Tally | None = None  # None without a recipe
+    inspection: Tally | None = None  # None without a recipe or a model
 
 
 class Station:
@@ -58,7 +58,7 @@ class Station:
         destinations: Sequence[Destination[Any]],
         realtime: bool = False,
         max_frames: int | None = None,
-        judging: bool = False,
+        tally: Tally | None = None,
         health: Health | None = None,
     ) -> None:
         self.live = source.live or realtime  # frames do not wait for us
@@ -73,7 +73,7 @@ class Station:
         self._stopping = False
         self._started_s = self._blind_s = 0.0
         self._counted = self._uncrossed = self._source_faults = 0
-        self._tally = Tally() if judging else None
+        self._tally = tally
         self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
         self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)

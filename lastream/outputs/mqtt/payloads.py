@@ -7,7 +7,7 @@ from time import perf_counter_ns
 from typing import Literal
 
 from lastream.outputs.part_rows import PartRows
-from lastream.outputs.table import Number
+from lastream.outputs.table import Guarded, Number
 from lastream.runtime.messages import PartReport
 
 FORMAT_VERSION = 1
@@ -33,6 +33,8 @@ def _typed(column: str, cell: object) -> object:
         return None
     if column in BOOLEANS:
         return cell == "true"
+    if isinstance(cell, Guarded):
+        return cell[1:]
     if isinstance(cell, Number):
         return number if math.isfinite(number := float(str(cell))) else None
     return cell if isinstance(cell, str) else int(str(cell))

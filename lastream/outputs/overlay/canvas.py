@@ -36,7 +36,7 @@ class Overlay:
             about = self._title
         else:
             result, frame = report.result, report.result.frame
-            header_height = panels.HEADER_HEIGHT + (panels.TALLY_HEIGHT if report.tally else 0)
+            header_height = panels.HEADER_HEIGHT + panels.tally_height(report.tally)
             _draw_result(sheet.show(frame.image if picture is None else picture, header_height), report)
             about = f"frame {frame.index}  |  {frame.time_s:.2f} s  |  {self._title}"
             if result.uncrossed:
@@ -53,12 +53,12 @@ class Overlay:
 def draw_still(image: np.ndarray, result: StillResult, region: Region | None, title: str) -> np.ndarray:
     judged = {part.part_id: part for part in result.records if isinstance(part, JudgedPart) and part.verdict}
     sheet = _Sheet(LARGEST_STILL)
-    view = sheet.show(image, panels.TALLY_HEIGHT if judged else 0)
+    tally = (Tally() if judged else Tally({})).plus(result.records)
+    view = sheet.show(image, panels.tally_height(tally))
     if region:
         marks.draw_region(view, region)
     draw_parts(view, result, judged or None)
-    if judged:
-        panels.draw_tally(sheet.header, Tally().plus(result.records))
+    panels.draw_tally(sheet.header, tally)
     panels.draw_footer(sheet.footer, title, f"parts: {len(result.records):,}   circles: {len(result.circles):,}")
     return sheet.canvas
 
@@ -69,7 +69,7 @@ def _draw_result(view: View, report: FrameReport) -> None:
         marks.draw_region(view, result.region)
     if result.line:
         marks.draw_line(view, result.line)
-    draw_parts(view, result, result.verdicts if report.tally else None)
+    draw_parts(view, result, result.verdicts if report.tally and report.tally.verdicts else None)
 
 
 class _Sheet:

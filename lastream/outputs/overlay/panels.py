@@ -1,11 +1,13 @@
 """What is drawn around the picture: the figures, the latency trace, the footer and the fault banner."""
 
 import math
+from collections.abc import Mapping
 
 import cv2
 import numpy as np
 
 from lastream.outputs.overlay import style
+from lastream.recognition.model import UNKNOWN
 from lastream.runtime.messages import FrameReport
 from lastream.runtime.tally import Tally
 
@@ -14,6 +16,7 @@ TALLY_HEIGHT = 32
 FOOTER_HEIGHT = 26
 MIN_WIDTH = 800
 MARGIN = 14
+CLASS_WIDTH = 120  # at least
 TRACE_LEFT = 540
 SMALL = 10  # height of a caption
 
@@ -24,7 +27,12 @@ def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> 
     tally = report.tally if report else None
     seeing = None if blind else report
     figures = (
-        (MARGIN, "COUNTED", f"{result.counted:,}" if result else "-", style.INK if tally else style.COUNTED),
+        (
+            MARGIN,
+            "COUNTED",
+            f"{result.counted:,}" if result else "-",
+            style.INK if tally and tally.verdicts else style.COUNTED,
+        ),
         (150, "IN VIEW", f"{len(seeing.result.in_view):,}" if seeing else "-", style.WAITING),
         (244, "FPS", f"{seeing.fps:.0f}" if seeing and seeing.fps else "-", style.INK),
         (
@@ -44,7 +52,32 @@ def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> 
         draw_tally(header[HEADER_HEIGHT:], tally)
 
 
-def draw_tally(strip: np.ndarray, tally: Tally) -> None:
+def tally_height(tally: Tally | None) -> int:
+    return TALLY_HEIGHT * (bool(tally.verdicts) + bool(tally.classes)) if tally else 0
+
+
+def draw_tally(strips: np.ndarray, tally: Tally) -> None:
+    if tally.verdicts:
+        _draw_verdicts(strips[:TALLY_HEIGHT], tally)
+    if tally.classes:
+        _draw_classes(strips[-TALLY_HEIGHT:], tally.classes)
+
+
+def _draw_classes(strip: np.ndarray, classes: Mapping[str, int]) -> None:
+    """Where there is no room for all, the unknown and the commonest."""
+    room = max((strip.shape[1] - 2 * MARGIN) // CLASS_WIDTH, 1)
+    shown = sorted(classes, key=lambda name: (name != UNKNOWN, -classes[name]))[:room]
+    width = min((strip.shape[1] - 2 * MARGIN) // len(shown), 2 * CLASS_WIDTH)
+    for place, name in enumerate(name for name in classes if name in shown):
+        x, count = MARGIN + place * width, f"{classes[name]:,}"
+        count_x = x + width - 16 - style.text_width(count, 13)
+        colour = style.LINE if name == UNKNOWN and classes[name] else style.INK
+        style.fill(strip, x, 3, x + width - 8, 27, style.WELL)
+        style.put_text(strip, style.shortened(name, SMALL, count_x - x - 14), x + 8, 20, SMALL, colour)
+        style.put_text(strip, count, count_x, 21, 13, colour)
+
+
+def _draw_verdicts(strip: np.ndarray, tally: Tally) -> None:
     """The totals by verdict, then as many of the commonest reasons as there is room for."""
     x = MARGIN
     for verdict, count in tally.verdicts.items():

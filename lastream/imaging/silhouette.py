@@ -1,0 +1,172 @@
+"""Isolates a thing from the ground it lies on, to a fraction of a pixel. Its edge is where half its contrast is."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.imaging.planes import check_image
+
+MAX_SIDE_PX = 320  # a larger window is averaged down, which bounds the work
+SLACK_PX = 5  # by which a rough outline may be wrong
+SMOOTHING_PX = 0.7  # rounds off the pixels' steps, which would lengthen a slanting edge
+LEAST_HOLE = 0.005  # of the area; a smaller one is a glint
+LEAST_PIXELS = 12
+NOISE_FACTOR = 3  # a thing differs from the ground by this many times the ground's usual scatter
+SEARCH_SIDE_PX = 1024
+_SLACK = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * SLACK_PX + 1,) * 2)
+
+
+class Silhouette(NamedTuple):
+    """Polygons are float32, (n, 2), in pixels of the image."""
+
+    outline: np.ndarray
+    holes: Sequence[np.ndarray]
+    level: float  # its mean grey, of 255
+    free: bool  # False if it had to be parted from something else, so that some of its edge is a guess
+
+
+class _Window(NamedTuple):
+    pixels: np.ndarray  # float32, (rows, columns, channels), in levels of 255
+    origin: np.ndarray  # of its first pixel's centre
+    step: int
+
+    def mask(self, polygons: Sequence[np.ndarray]) -> np.ndarray:
+        mask = np.zeros(self.pixels.shape[:2], np.uint8)
+        for polygon in polygons:
+            cv2.fillPoly(mask, [np.rint((polygon - self.origin) / self.step).astype(np.int32)], 1)
+        return mask
+
+
+def isolate(image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] = ()) -> Silhouette | None:
+    """The thing within a rough outline, or None if nothing there stands out. `others` are its neighbours' outlines."""
+    low, high = rough.min(axis=0), rough.max(axis=0)
+    margin = 2 * SLACK_PX + 0.15 * float((high - low).max())
+    window = _cut(image, low - margin, high + margin, MAX_SIDE_PX)
+    if window is None:
+        return None
+    own, foreign = window.mask([rough]), cv2.dilate(window.mask(others), _SLACK)
+    near = cv2.dilate(own, _SLACK)
+    bare = (near | foreign) == 0
+    if bare.sum() < LEAST_PIXELS:  # a picture cropped close
+        bare = _frame(bare.shape)
+    contrast = _contrast(window.pixels, bare)
+    half = _half_level(contrast, own, bare)
+    if half is None:
+        return None
+    solid = _main_piece(contrast > half, own)
+    free = not (solid & (foreign > near)).any() and not solid[_frame(solid.shape)].any()
+    if not free:
+        solid = _main_piece(solid & (near > 0) & (own >= foreign), own)
+    if solid.sum() < LEAST_PIXELS:
+        return None
+    outline, *holes = (_onto_edge(border, contrast, half) * window.step + window.origin for border in _borders(solid))
+    means = cv2.mean(window.pixels, solid.view(np.uint8))[: window.pixels.shape[2]]
+    level = means[0] if len(means) == 1 else float(np.dot(means, (0.114, 0.587, 0.299)))
+    return Silhouette(outline, holes, level, free)
+
+
+def rough_outlines(image: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The things on a plain ground, largest first: those wholly in the picture, and those that its border cuts."""
+    check_image(image)
+    window = _cut(image, np.zeros(2), np.array(image.shape[1::-1]), SEARCH_SIDE_PX)
+    if window is None:
+        return [], []
+    frame = _frame(window.pixels.shape[:2])
+    contrast = _contrast(window.pixels, frame)
+    half = _half_level(contrast, np.ones(frame.shape, np.uint8), frame)
+    if half is None:
+        return [], []
+    borders = cv2.findContours((contrast > half).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    whole: list[np.ndarray] = []
+    cut: list[np.ndarray] = []
+    for border in sorted(borders, key=cv2.contourArea, reverse=True):
+        points = border.reshape(-1, 2)
+        if cv2.contourArea(border) >= 2 * LEAST_PIXELS:
+            (cut if frame[points[:, 1], points[:, 0]].any() else whole).append(points * window.step + window.origin)
+    return whole, cut
+
+
+def _cut(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int) -> _Window | None:
+    left, top = (max(math.floor(value), 0) for value in low)
+    right, bottom = (max(math.ceil(value) + 1, 0) for value in high)
+    part = image[top:bottom, left:right]
+    step = max(math.ceil(max(part.shape[:2]) / max_side), 1)
+    rows, columns = part.shape[0] // step, part.shape[1] // step
+    if min(rows, columns) < 5:
+        return None
+    if step > 1:
+        part = cv2.resize(part[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_AREA)
+    pixels = np.atleast_3d(part)[..., :3].astype(np.float32) / (257 if image.itemsize == 2 else 1)
+    return _Window(pixels, np.array([left, top], np.float32) + (step - 1) / 2, step)
+
+
+def _frame(shape: tuple[int, ...]) -> np.ndarray:
+    frame = np.ones(shape, bool)
+    frame[1:-1, 1:-1] = False
+    return frame
+
+
+def _contrast(pixels: np.ndarray, bare: np.ndarray) -> np.ndarray:
+    """Each pixel's distance in colour from the ground: a plane through those bare pixels that are like the rest."""
+    places = np.flatnonzero(bare)
+    y, x = np.divmod(places[:: len(places) // 300 + 1], bare.shape[1])
+    samples = pixels[y, x]
+    off = np.abs(samples - np.median(samples, axis=0)).sum(axis=1)
+    usual = off <= 4 * np.median(off)
+    terms = np.column_stack([np.ones(len(x)), x, y])
+    base, across, down = np.linalg.lstsq(terms[usual], samples[usual], rcond=None)[0].astype(np.float32)
+    rows, columns = (np.arange(side, dtype=np.float32) for side in bare.shape)
+    squares = np.zeros(bare.shape, np.float32)
+    for channel in range(pixels.shape[2]):
+        step = pixels[..., channel] - (base[channel] + across[channel] * columns) - down[channel] * rows[:, None]
+        squares += cv2.GaussianBlur(step, (5, 5), SMOOTHING_PX) ** 2
+    return np.sqrt(squares)
+
+
+def _half_level(contrast: np.ndarray, within: np.ndarray, bare: np.ndarray) -> float | None:
+    """Half the thing's contrast, taken clear of its blurred edge. None if that is lost in the ground's own scatter."""
+    region = cv2.dilate(within, _SLACK) > 0
+    values = contrast[region]
+    if not len(values) or (top := float(values.max())) < 1e-2:
+        return None
+    split = cv2.threshold((values * (255 / top)).astype(np.uint8), 0, 255, cv2.THRESH_OTSU)[0] * top / 255
+    strong = ((contrast > split) & region).view(np.uint8)
+    core = cv2.erode(strong, np.ones((5, 5), np.uint8))
+    if 5 * cv2.countNonZero(core) > cv2.countNonZero(strong):
+        half = float(np.median(contrast[core > 0])) / 2
+    else:  # too thin to have a flat top
+        half = float(np.percentile(contrast[strong > 0], 90)) / 2
+    return half if half > NOISE_FACTOR * float(np.median(contrast[bare])) else None
+
+
+def _main_piece(solid: np.ndarray, own: np.ndarray) -> np.ndarray:
+    count, labels = cv2.connectedComponents(solid.view(np.uint8))
+    overlaps = np.bincount(labels[own > 0], minlength=count)[1:]
+    return labels == overlaps.argmax() + 1 if overlaps.any() else np.zeros_like(solid)
+
+
+def _borders(solid: np.ndarray) -> list[np.ndarray]:
+    """The outer one first."""
+    borders = cv2.findContours(solid.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    outer, *holes = sorted(borders, key=cv2.contourArea, reverse=True)
+    least = max(LEAST_HOLE * cv2.contourArea(outer), LEAST_PIXELS)
+    return [outer, *(hole for hole in holes if cv2.contourArea(hole) >= least)]
+
+
+def _onto_edge(border: np.ndarray, contrast: np.ndarray, half: float) -> np.ndarray:
+    """Move each border pixel down the slope to where the contrast is `half`."""
+    points = border.reshape(-1, 2).astype(np.float32)
+
+    def at(offset: np.ndarray | tuple[int, int]) -> np.ndarray:
+        places = (points + offset).astype(np.float32)[None]
+        return cv2.remap(contrast, places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)[0]
+
+    outward = np.column_stack([at((-1, 0)) - at((1, 0)), at((0, -1)) - at((0, 1))])
+    outward /= np.maximum(np.hypot(*outward.T), 1e-9)[:, None]
+    here, beyond = at((0, 0)), at(outward)
+    reach = np.where(beyond < 1.2 * half, (here - half) / np.maximum(here - beyond, 1e-9), 0)  # none along a cut
+    edge = points + outward * np.clip(reach, 0, 1.2)[:, None]
+    return ((np.roll(edge, 1, axis=0) + 2 * edge + np.roll(edge, -1, axis=0)) / 4).astype(np.float32)
