@@ -49,7 +49,7 @@ def isolate(image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] =
         return None
     own, foreign = window.mask([rough]), cv2.dilate(window.mask(others), _SLACK)
     near = cv2.dilate(own, _SLACK)
-    bare = (near | foreign) == 0
+    bare = (near == 0) & (foreign == 0)
     if bare.sum() < LEAST_PIXELS:  # a picture cropped close
         bare = _frame(bare.shape)
     contrast = _contrast(window.pixels, bare)
@@ -83,7 +83,7 @@ def rough_outlines(image: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray
     whole: list[np.ndarray] = []
     cut: list[np.ndarray] = []
     for border in sorted(borders, key=cv2.contourArea, reverse=True):
-        points = border.reshape(-1, 2)
+        points = border.reshape(-1, 2).astype(int)
         if cv2.contourArea(border) >= 2 * LEAST_PIXELS:
             (cut if frame[points[:, 1], points[:, 0]].any() else whole).append(points * window.step + window.origin)
     return whole, cut
