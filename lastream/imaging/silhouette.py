@@ -40,24 +40,30 @@ class _Window(NamedTuple):
         return mask
 
 
-def isolate(image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] = ()) -> Silhouette | None:
-    """The thing within a rough outline, or None if nothing there stands out. `others` are its neighbours' outlines."""
-    low, high = rough.min(axis=0), rough.max(axis=0)
-    margin = 2 * SLACK_PX + 0.15 * float((high - low).max())
+def isolate(
+    image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] = (), joined: bool = False
+) -> Silhouette | None:
+    """The thing within a rough outline, or None if nothing there stands out. `others` are its neighbours' outlines.
+
+    With `joined`, it is not parted from those that it touches.
+    """
+    extent = np.vstack([rough, *others]) if joined else rough
+    low, high = extent.min(axis=0), extent.max(axis=0)
+    margin = SLACK_PX + 3 + 0.08 * float((high - low).max())
     window = _cut(image, low - margin, high + margin, MAX_SIDE_PX)
     if window is None:
         return None
-    own, foreign = window.mask([rough]), cv2.dilate(window.mask(others), _SLACK)
-    near = cv2.dilate(own, _SLACK)
+    own, foreign = window.mask([rough]), window.mask(others)
+    near, foreign = cv2.dilate(own, _SLACK), cv2.dilate(foreign, _SLACK) if others else foreign
     bare = (near == 0) & (foreign == 0)
     if bare.sum() < LEAST_PIXELS:  # a picture cropped close
         bare = _frame(bare.shape)
     contrast = _contrast(window.pixels, bare)
-    half = _half_level(contrast, own, bare)
+    half = _half_level(contrast, near > 0, bare)
     if half is None:
         return None
     solid = _main_piece(contrast > half, own)
-    free = not (solid & (foreign > near)).any() and not solid[_frame(solid.shape)].any()
+    free = (joined or not (solid & (foreign > near)).any()) and not solid[_frame(solid.shape)].any()
     if not free:
         solid = _main_piece(solid & (near > 0) & (own >= foreign), own)
     if solid.sum() < LEAST_PIXELS:
@@ -76,7 +82,7 @@ def rough_outlines(image: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray
         return [], []
     frame = _frame(window.pixels.shape[:2])
     contrast = _contrast(window.pixels, frame)
-    half = _half_level(contrast, np.ones(frame.shape, np.uint8), frame)
+    half = _half_level(contrast, np.ones_like(frame), frame)
     if half is None:
         return [], []
     borders = cv2.findContours((contrast > half).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
@@ -99,7 +105,9 @@ def _cut(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int) ->
         return None
     if step > 1:
         part = cv2.resize(part[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_AREA)
-    pixels = np.atleast_3d(part)[..., :3].astype(np.float32) / (257 if image.itemsize == 2 else 1)
+    pixels = np.atleast_3d(part)[..., :3].astype(np.float32)
+    if image.itemsize == 2:
+        pixels /= 257
     return _Window(pixels, np.array([left, top], np.float32) + (step - 1) / 2, step)
 
 
@@ -114,8 +122,8 @@ def _contrast(pixels: np.ndarray, bare: np.ndarray) -> np.ndarray:
     places = np.flatnonzero(bare)
     y, x = np.divmod(places[:: len(places) // 300 + 1], bare.shape[1])
     samples = pixels[y, x]
-    off = np.abs(samples - np.median(samples, axis=0)).sum(axis=1)
-    usual = off <= 4 * np.median(off)
+    off = np.abs(samples - np.sort(samples, axis=0)[len(samples) // 2]).sum(axis=1)
+    usual = off <= 4 * _middle(off)
     terms = np.column_stack([np.ones(len(x)), x, y])
     base, across, down = np.linalg.lstsq(terms[usual], samples[usual], rcond=None)[0].astype(np.float32)
     rows, columns = (np.arange(side, dtype=np.float32) for side in bare.shape)
@@ -126,9 +134,8 @@ def _contrast(pixels: np.ndarray, bare: np.ndarray) -> np.ndarray:
     return np.sqrt(squares)
 
 
-def _half_level(contrast: np.ndarray, within: np.ndarray, bare: np.ndarray) -> float | None:
+def _half_level(contrast: np.ndarray, region: np.ndarray, bare: np.ndarray) -> float | None:
     """Half the thing's contrast, taken clear of its blurred edge. None if that is lost in the ground's own scatter."""
-    region = cv2.dilate(within, _SLACK) > 0
     values = contrast[region]
     if not len(values) or (top := float(values.max())) < 1e-2:
         return None
@@ -136,14 +143,21 @@ def _half_level(contrast: np.ndarray, within: np.ndarray, bare: np.ndarray) -> f
     strong = ((contrast > split) & region).view(np.uint8)
     core = cv2.erode(strong, np.ones((5, 5), np.uint8))
     if 5 * cv2.countNonZero(core) > cv2.countNonZero(strong):
-        half = float(np.median(contrast[core > 0])) / 2
+        half = _middle(contrast[core > 0]) / 2
     else:  # too thin to have a flat top
-        half = float(np.percentile(contrast[strong > 0], 90)) / 2
-    return half if half > NOISE_FACTOR * float(np.median(contrast[bare])) else None
+        half = _middle(contrast[strong > 0], 0.9) / 2
+    return half if half > NOISE_FACTOR * _middle(contrast[bare]) else None
+
+
+def _middle(values: np.ndarray, share: float = 0.5) -> float:
+    """NumPy's median takes several times as long on so few values."""
+    return float(np.sort(values)[int(share * len(values))])
 
 
 def _main_piece(solid: np.ndarray, own: np.ndarray) -> np.ndarray:
     count, labels = cv2.connectedComponents(solid.view(np.uint8))
+    if count == 2 and own[solid].any():
+        return solid
     overlaps = np.bincount(labels[own > 0], minlength=count)[1:]
     return labels == overlaps.argmax() + 1 if overlaps.any() else np.zeros_like(solid)
 

@@ -71,3 +71,8 @@ class JudgedPart(PartRecord):
     def class_name(self) -> str | None:
         """None without a model."""
         return next((str(seen.cells["class"]) for seen in self.observations if "class" in seen.cells), None)
+
+    @property
+    def piece_of(self) -> int | None:
+        """The part that it belongs to, where one thing was followed as two."""
+        return next((int(seen.cells["piece_of"]) for seen in self.observations if "piece_of" in seen.cells), None)

@@ -80,9 +80,11 @@ def describe(image: np.ndarray) -> list[Thing]:
     whole, cut = rough_outlines(image)
     areas = [cv2.contourArea(outline.astype(np.float32)) for outline in whole]
     whole = [outline for outline, area in zip(whole, areas, strict=True) if area >= SPECK * areas[0]]
-    things = []
-    for rough in whole:
-        if silhouette := isolate(image, rough, [other for other in (*whole, *cut) if other is not rough]):
+    everything, things = [*whole, *cut], []
+    boxes = np.array([(outline.min(axis=0), outline.max(axis=0)) for outline in everything])
+    for rough, (low, high) in zip(whole, boxes, strict=False):
+        near = np.flatnonzero(np.maximum(boxes[:, 0] - high, low - boxes[:, 1]).max(axis=1) < (high - low).max())
+        if silhouette := isolate(image, rough, [everything[n] for n in near if everything[n] is not rough]):
             x, y = cv2.minAreaRect(silhouette.outline)[0]
             things.append(Thing(x, y, measure(silhouette), silhouette))
     return things

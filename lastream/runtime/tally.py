@@ -30,7 +30,7 @@ class Tally:
         verdicts, reasons, classes = Counter(self.verdicts), Counter(self.reasons), Counter(self.classes)
         verdicts.update(str(part.verdict) for part in judged if part.verdict)
         reasons.update(reason.value for part in judged for reason in part.reasons)
-        classes.update(part.class_name for part in judged if part.class_name)
+        classes.update(part.class_name for part in judged if part.class_name and part.piece_of is None)
         commonest = sorted(reasons.items(), key=lambda pair: (-pair[1], pair[0]))
         return Tally(dict(verdicts), dict(commonest), dict(classes))
 
