@@ -11,7 +11,7 @@ from lastream.gauging.gauge import Gauge
 from lastream.gauging.measurement import Measurement
 from lastream.gauging.views import combine, is_clear
 from lastream.inspection.examiner import Examiner, Specimen
-from lastream.inspection.judge import NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, examine
+from lastream.inspection.judge import CHANGED, NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, examine
 from lastream.inspection.recipe import Recipe
 from lastream.inspection.verdict import Finding, JudgedPart, Observation, Verdict
 from lastream.recognition.identify_settings import IdentifySettings
@@ -38,6 +38,7 @@ class Dossier:
         self.rules = rules  # those in force when it appeared
         self.looks = 0
         self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
+        self.is_round_now = True
         self.crop: np.ndarray | None = None
         self.wants_views = True
         self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
@@ -75,13 +76,15 @@ class Dossier:
         """What the views so far come to, if there are any."""
         if self._views and not self._prepared:
             measurement = combine(self._views)
-            self._prepared = measurement, examine(measurement, self.rules.recipe) if self.rules.recipe else []
+            self._prepared = measurement, self._findings(measurement, self.rules.recipe) if self.rules.recipe else []
         return self._prepared
 
     def conclude(self, record: PartRecord) -> JudgedPart:
         is_round = self.frames_round >= self.frames_not_round
         prepared = self.prepare() if is_round else None
         measurement, findings = prepared or (None, [NEVER_WHOLE if is_round else NOT_ROUND])
+        if not (findings or self.is_round_now):
+            findings = [CHANGED]
         known = {name: getattr(record, name) for name in RECORD_FIELDS}
         known["observations"] = tuple(self._observations) or (UNIDENTIFIED if self.rules.identify.model else ())
         kept = self.crop if self.rules.identify.keep_pictures else None
@@ -94,6 +97,12 @@ class Dossier:
         verdict, reasons, detail = conclude(findings if record.crossed else [*findings, NOT_CROSSED])
         known.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.rules.number)
         return JudgedPart(**known, measurement=measurement, crop=kept if verdict is Verdict.PASS else self.crop)
+
+    def _findings(self, measurement: Measurement, recipe: Recipe) -> list[Finding]:
+        """The last view has a veto. After a freeze or a collision, the earlier ones may be of another part."""
+        if findings := examine(measurement, recipe):
+            return findings
+        return [CHANGED] if any(found.verdict is Verdict.FAIL for found in examine(self._views[-1], recipe)) else []
 
     def _examiners_findings(self) -> list[Finding]:
         findings = [finding for observation in self._observations for finding in observation.findings]

@@ -151,6 +151,7 @@ class Inspector:
         if is_whole(self._image.shape, part.x, part.y, part.radius):
             dossier.frames_round += _is_round(part)
             dossier.frames_not_round += not _is_round(part)
+            dossier.is_round_now = _is_round(part)
         return dossier
 
     def _is_measurable(self, part: PartInView) -> bool:

@@ -18,6 +18,7 @@ _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
 
 NOT_ROUND = Finding(Verdict.FAIL, Reason.NOT_ROUND, "it is not a round part of a size that the detector looks for")
 NEVER_WHOLE = Finding(Verdict.UNKNOWN, Reason.HIDDEN, "it was never wholly in view with a clear edge")
+CHANGED = Finding(Verdict.UNKNOWN, Reason.NEAR_LIMIT, "it looked good at first, but not at the line")
 NOT_CROSSED = Finding(Verdict.UNKNOWN, Reason.NOT_CROSSED, "it did not cross the line")
 
 

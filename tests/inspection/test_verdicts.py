@@ -127,8 +127,18 @@ def test_views_are_combined_and_a_covered_one_is_left_out():
     assert (part.verdict, part.views) == ("PASS", 4)
 
 
-def test_a_flaw_that_only_the_last_view_shows_stops_a_pass():
-    assert watch([picture(WASHER)] * 12 + [picture(flawed("chip", "outer", 2, 1))]).verdict == "UNKNOWN"
+@pytest.mark.parametrize("last", [flawed("chip", "outer", 2, 1), disc(40), ring(40.25, 20)])
+def test_a_flaw_that_only_the_last_view_shows_stops_a_pass(last):
+    assert watch([picture(WASHER)] * 12 + [picture(last)]).verdict == "UNKNOWN"
+
+
+def test_a_thing_that_is_not_round_cannot_inherit_a_washers_views():
+    inspector, image = Inspector(RECIPE, None), picture(WASHER)
+    for _ in range(12):
+        inspector.observe(image, things(image))
+        inspector.study(None)
+    inspector.observe(picture(polygon(40, 4, 0)), [PartInView(1, 80, 80, 40, True)])
+    assert inspector.judge(RECORD).verdict == "UNKNOWN"
 
 
 def test_a_part_that_did_not_cross_or_was_never_whole_does_not_pass():
