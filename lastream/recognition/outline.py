@@ -1,0 +1,140 @@
+"""Position and angle of an outline that was taught from one picture."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lastream.errors import InputError
+from lastream.imaging.planes import check_image
+from lastream.imaging.r_table import Edges, Gradient, accumulate, edges_of, gradient_of, peaks
+from lastream.imaging.window import Window, as_points, sample, tiles, window_round
+from lastream.recognition.outline_fit import Pose, Sweep, offsets_to_edges, refine
+from lastream.recognition.outline_model import centroid, has_gap, r_table, sides, solid_places, symmetry_of, trace
+from lastream.recognition.prototype import prototype_of
+
+_SWEPT_POINTS = 160
+_EDGES_NEAR, _PEAKS_NEAR = 300, 10  # bound the work on one part
+_EDGES_A_TILE, _PEAKS_A_TILE = 20_000, 300
+_UNRIVALLED = 0.85  # with this share of the table on edges, a peak need not wait for the others
+_LEAST_CONTRAST = 0.5  # of the taught; anything fainter is a pattern or a shadow
+_LEAST_HOLD = 2.0  # points' worth of outline that must face each way, or it could slide
+_LEAST_HOLE = 4  # samples, each of 4 px^2
+
+
+@dataclass(frozen=True, slots=True)
+class OutlineMatch:
+    x: float  # of the centroid of all that the outer border encloses
+    y: float
+    angle_deg: float | None  # from the picture, +x towards +y, below 360 / symmetry; None if nothing in view tells it
+    share: float  # of the taught outline that was found
+    complete: bool  # no stretch of it is missing, and the part has no further hole
+    borders: list[np.ndarray] = field(compare=False, repr=False)  # the taught ones as they lie here, each (n, 2)
+
+
+class TaughtOutline:
+    """The picture shows one part on plain ground, at the scale and in the kind of light in which it will be sought.
+
+    >>> nut = TaughtOutline(cv2.imread("nut.png"))
+    >>> [(match.x, match.y, match.angle_deg) for match in nut.find(image)]
+    """
+
+    def __init__(
+        self, picture: np.ndarray, *, min_share: float = 0.6, tolerance_px: float | None = None, holes: bool = True
+    ) -> None:
+        if not 0 < min_share <= 1:
+            raise InputError(f"min_share must be above 0 and at most 1, not {min_share}")
+        part = prototype_of(picture)
+        if tolerance_px is not None and not 0.25 * part.shrink <= tolerance_px <= 4 * part.shrink:
+            limits = f"{0.25 * part.shrink:g} to {4 * part.shrink}"
+            raise InputError(f"tolerance_px must be {limits} for a part of this size, not {tolerance_px}")
+        gradient = gradient_of(part.grey)
+        traced, self._loops = trace(part, gradient, holes)
+        centre = centroid(traced.places[self._loops[0]])
+        self._outline = Edges(traced.places - centre, traced.normals)
+        self._table = r_table(self._outline)
+        self._solid = solid_places(part, gradient) - centre if holes else np.empty(0)
+        self._shrink, self._cell, self._min_share = part.shrink, max(part.radius / 12, 2), min_share
+        self._tolerance = tolerance_px / part.shrink if tolerance_px else 1.0
+        self._brighter = math.copysign(1, part.contrast)
+        self._contrast = sides(gradient, traced, self._brighter)[1]
+        self.radius_px = part.radius * part.shrink
+        self.symmetry = symmetry_of(self._outline, self._loops, gradient, centre, self._tolerance)
+        self._sweep = Sweep(self._outline.thinned(_SWEPT_POINTS), part.radius)
+        lead = self._sweep.lead(self._sweep.scores(gradient, Pose(centre, 1)), self.symmetry or 1)
+        self._least_lead = min(0.5 * lead, 0.04 * _SWEPT_POINTS)
+
+    def find(self, image: np.ndarray) -> list[OutlineMatch]:
+        """Every place in the image that shows at least `min_share` of the outline, the best first."""
+        check_image(image)
+        windows = tiles(image, self._shrink, 2 * self.radius_px + 12 * self._shrink)
+        found = [match for window in windows for match in self._search(window, _EDGES_A_TILE, _PEAKS_A_TILE, 0)]
+        kept: list[OutlineMatch] = []
+        for match in sorted(found, key=lambda match: -match.share):
+            if not any(self._are_one(match, other) for other in kept):
+                kept.append(match)
+        return kept
+
+    def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float) -> Iterator[OutlineMatch]:
+        """Matches that lie within reach of a place, the likeliest first. Each is worked out when asked for."""
+        return self._search(window_round(image, self._shrink, complex(x, y), reach_px), _EDGES_NEAR, _PEAKS_NEAR, 0.55)
+
+    def _search(self, window: Window, most_edges: int, most_peaks: int, rivalry: float) -> Iterator[OutlineMatch]:
+        """Peaks with less than `rivalry` times the votes of the highest are passed over."""
+        gradient = gradient_of(window.grey)
+        edges = edges_of(gradient)
+        voters = edges.balanced(most_edges)
+        # An entry in view gets a vote from about each pixel of edge that passes through its cell.
+        least_votes = 0.5 * self._min_share * len(self._table.places) * len(voters.places) / max(len(edges.places), 1)
+        votes = accumulate(self._table, voters, window.grey.shape, self._cell)
+        partial = []
+        for peak in peaks(votes, self._cell, most_peaks):
+            least_votes = max(least_votes, rivalry * peak.votes)
+            if peak.votes < least_votes:
+                break
+            pose = refine(gradient, self._table, Pose(peak.place, peak.turn), (8, 4, 2))
+            share = (np.abs(offsets_to_edges(gradient, pose.of(self._table))) <= self._tolerance + 0.5).mean()
+            if share < _UNRIVALLED:
+                partial.append((share, pose))
+            elif match := self._verify(window, gradient, pose):
+                yield match
+        for share, pose in sorted(partial, key=lambda each: -each[0]):
+            if share >= 0.6 * self._min_share and (match := self._verify(window, gradient, pose)):
+                yield match
+
+    def _verify(self, window: Window, gradient: Gradient, pose: Pose) -> OutlineMatch | None:
+        pose = refine(gradient, self._table, pose, (3, 1.2))
+        has_angle = False
+        if self.symmetry:
+            scores = self._sweep.scores(gradient, pose)
+            has_angle = self._sweep.lead(scores, self.symmetry) >= self._least_lead
+            if scores.max() > scores[0] + min(1, self._least_lead / 2):
+                pose = refine(gradient, self._outline, self._sweep.turned(pose, int(scores.argmax())), (3, 2, 1))
+        pose = refine(gradient, self._outline, pose, (1.5, 0.6))
+        placed = pose.of(self._outline)
+        matched = np.abs(offsets_to_edges(gradient, placed)) <= self._tolerance
+        hold = (matched.sum() - abs((placed.normals[matched] ** 2).sum())) / 2  # the least eigenvalue of sum(n n')
+        if matched.mean() < self._min_share or hold < _LEAST_HOLD:
+            return None
+        ground, contrast = sides(gradient, Edges(placed.places[matched], placed.normals[matched]), self._brighter)
+        if contrast < _LEAST_CONTRAST * self._contrast:
+            return None
+        complete = not has_gap(matched, self._loops) and not self._has_further_hole(gradient, pose, ground)
+        centre = window.to_image(pose.place)
+        angle = math.degrees(np.angle(pose.turn)) % (360 / self.symmetry) if has_angle else None
+        borders = [as_points(window.origin + window.shrink * placed.places[loop]) for loop in self._loops]
+        return OutlineMatch(float(centre.real), float(centre.imag), angle, float(matched.mean()), complete, borders)
+
+    def _has_further_hole(self, gradient: Gradient, pose: Pose, ground: float) -> bool:
+        if not len(self._solid):
+            return False
+        inside = self._brighter * (sample(gradient.smooth, (pose.place + pose.turn * self._solid)[None]) - ground)
+        return int((inside < 0.25 * inside.mean()).sum()) >= _LEAST_HOLE
+
+    def _are_one(self, match: OutlineMatch, better: OutlineMatch) -> bool:
+        """Two matches are of one part if they share much of their outline. Crossed rods are two."""
+        if math.hypot(match.x - better.x, match.y - better.y) > self.radius_px:
+            return False
+        ours, theirs = (np.concatenate(each.borders) @ np.array([1, 1j]) for each in (match, better))
+        return bool((np.abs(ours[::4, None] - theirs).min(axis=1) < 2 * self._shrink).mean() > 0.35)
