@@ -97,13 +97,13 @@ class TaughtOutline:
             share = (np.abs(offsets_to_edges(gradient, pose.of(self._table))) <= self._tolerance + 0.5).mean()
             if share < _UNRIVALLED:
                 partial.append((share, pose))
-            elif match := self._verify(window, gradient, pose):
+            elif match := self._verify(window, gradient, pose, False):
                 yield match
         for share, pose in sorted(partial, key=lambda each: -each[0]):
-            if share >= 0.6 * self._min_share and (match := self._verify(window, gradient, pose)):
+            if share >= 0.6 * self._min_share and (match := self._verify(window, gradient, pose, True)):
                 yield match
 
-    def _verify(self, window: Window, gradient: Gradient, pose: Pose) -> OutlineMatch | None:
+    def _verify(self, window: Window, gradient: Gradient, pose: Pose, is_partial: bool) -> OutlineMatch | None:
         pose = refine(gradient, self._table, pose, (3, 1.2))
         has_angle = False
         if self.symmetry:
@@ -112,6 +112,8 @@ class TaughtOutline:
             if scores.max() > scores[0] + min(1, self._least_lead / 2):
                 pose = refine(gradient, self._outline, self._sweep.turned(pose, int(scores.argmax())), (3, 2, 1))
         pose = refine(gradient, self._outline, pose, (1.5, 0.6))
+        if is_partial:  # a cover's edge may run close beside the outline
+            pose = refine(gradient, self._outline, pose, (0.6, 0.4, 0.3, 0.3))
         placed = pose.of(self._outline)
         matched = np.abs(offsets_to_edges(gradient, placed)) <= self._tolerance
         hold = (matched.sum() - abs((placed.normals[matched] ** 2).sum())) / 2  # the least eigenvalue of sum(n n')
