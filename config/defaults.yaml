@@ -56,6 +56,8 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   bore: null            # whether the part has one; null is true if a limit needs it
 #   max_blur_px: null
 #   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass
+#   outline: {picture: examples/bolt.png, min_share: 0.6, tolerance_px: null, holes: true}
+#   landmarks: {picture: examples/bolt.png, min_share: 0.4}
 
 identify:
   model: null             # from `lastream train`; gives each part a class

@@ -9,14 +9,20 @@ from lastream.geometry import Circle
 
 if TYPE_CHECKING:
     from lastream.detector import Detector, approximate, detect
+    from lastream.recognition.landmarks import TaughtLandmarks
+    from lastream.recognition.outline import TaughtOutline
 
 __version__ = version("lastream")
-__all__ = ["Circle", "Detector", "LastreamError", "approximate", "detect"]
+__all__ = ["Circle", "Detector", "LastreamError", "TaughtLandmarks", "TaughtOutline", "approximate", "detect"]
+_MODULES = {  # of the names that are not the detector's
+    "TaughtLandmarks": "recognition.landmarks",
+    "TaughtOutline": "recognition.outline",
+}
 
 
 def __getattr__(name: str) -> object:
     """Load the detector on first use, so that `lastream --help` does not wait for Numba."""
     if name not in __all__:
         raise AttributeError(f"module 'lastream' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module("lastream.detector"), name)
+    value = globals()[name] = getattr(import_module(f"lastream.{_MODULES.get(name, 'detector')}"), name)
     return value

@@ -23,8 +23,8 @@ def trial(name: str, hidden: float, poses: int, radius: int) -> str:
             angles += [] if match.angle_deg is None else [angle_error(match.angle_deg, angle, taught.symmetry)]
             complete += match.complete
     return (
-        f"{name:8} symmetry {taught.symmetry}, {hidden:4.0%} hidden: {len(places)} of {poses} found, {len(angles)} with "
-        f"an angle, {complete} complete; worst {max(places, default=np.nan):.2f} px, "
+        f"{name:8} symmetry {taught.symmetry}, {hidden:4.0%} hidden: {len(places)} of {poses} found, "
+        f"{len(angles)} with an angle, {complete} complete; worst {max(places, default=np.nan):.2f} px, "
         f"{max(angles, default=np.nan):.2f} deg; median {np.median(times):.1f} ms"
     )
 

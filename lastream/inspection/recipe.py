@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from lastream.gauging.measurement import QUANTITIES
+from lastream.recognition.locate_settings import LandmarkSettings, OutlineSettings
 from lastream.recognition.model import ClassName
 
 FLAWS = ("bore_offset", "roundness", "rim_defect")
@@ -104,6 +105,8 @@ class Recipe(BaseModel):
     bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
+    outline: OutlineSettings | None = None
+    landmarks: LandmarkSettings | None = None
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -148,7 +151,7 @@ class Recipe(BaseModel):
     def judges_something(self) -> bool:
         if self.shape or self.classes:
             return True
-        return self.needs_bore or any(self.checks())
+        return self.needs_bore or any(self.checks()) or bool(self.outline or self.landmarks)
 
     def checks(self) -> Iterator[Check]:
         for name in QUANTITIES:

@@ -38,6 +38,8 @@ class Reason(StrEnum):
     SHAPE = "shape"
     WRONG_CLASS = "wrong_class"
     UNKNOWN_CLASS = "unknown_class"
+    OUTLINE = "outline"
+    UNRECOGNISED = "unrecognised"
 
 
 class Finding(NamedTuple):

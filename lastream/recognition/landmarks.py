@@ -119,7 +119,9 @@ class TaughtLandmarks:
         corners = turn * self._half * np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j])
         boxes = [as_points(window.origin + window.shrink * (place + corners)) for place in places[kept]]
         centre = window.to_image(centre)
-        return LandmarkMatch(centre.real, centre.imag, math.degrees(np.angle(turn)) % 360, count, visible, complete, boxes)
+        return LandmarkMatch(
+            centre.real, centre.imag, math.degrees(np.angle(turn)) % 360, count, visible, complete, boxes
+        )
 
     def _differences(self, smooth: np.ndarray, centre: complex, turn: complex) -> np.ndarray:
         """Where the part is unlike its picture, whatever the gain. A cover may lie between the templates."""

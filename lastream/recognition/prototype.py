@@ -79,4 +79,5 @@ def _borders(mask: np.ndarray, like_ground: np.ndarray) -> list[np.ndarray]:
 def _shows_ground(hole: np.ndarray, like_ground: np.ndarray) -> bool:
     """Print and shading are no holes."""
     inside = cv2.drawContours(np.zeros(like_ground.shape, np.uint8), [hole], -1, 1, cv2.FILLED)
-    return bool(like_ground[cv2.erode(inside, np.ones((3, 3), np.uint8)) > 0].mean() > 0.5)
+    within = like_ground[cv2.erode(inside, np.ones((3, 3), np.uint8)) > 0]
+    return bool(within.sum() > len(within) / 2)

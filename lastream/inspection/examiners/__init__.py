@@ -7,4 +7,12 @@ from lastream.inspection.recipe import Recipe
 
 def examiners_for(recipe: Recipe | None, calibration: Calibration | None) -> list[Examiner]:
     examiners: list[Examiner] = []
+    if recipe and recipe.outline:
+        from lastream.inspection.examiners.outline import OutlineExaminer
+
+        examiners.append(OutlineExaminer(recipe.outline))
+    if recipe and recipe.landmarks:
+        from lastream.inspection.examiners.landmarks import LandmarkExaminer
+
+        examiners.append(LandmarkExaminer(recipe.landmarks))
     return examiners

@@ -21,7 +21,9 @@ class LandmarkExaminer:
 
     def examine(self, specimen: Specimen) -> Observation:
         part, taught = specimen.part, self._taught
-        match = own_match(specimen, taught.find_near(specimen.image, part.x, part.y, reach_px(specimen, taught.radius_px)))
+        match = own_match(
+            specimen, taught.find_near(specimen.image, part.x, part.y, reach_px(specimen, taught.radius_px))
+        )
         if match is None:
             verdict = Verdict.UNKNOWN if may_be_covered(specimen, taught.radius_px) else Verdict.FAIL
             finding = Finding(verdict, Reason.UNRECOGNISED, "too few of its landmarks lie at the taught distances")

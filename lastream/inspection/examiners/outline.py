@@ -21,7 +21,9 @@ class OutlineExaminer:
 
     def examine(self, specimen: Specimen) -> Observation:
         part, taught = specimen.part, self._taught
-        match = own_match(specimen, taught.find_near(specimen.image, part.x, part.y, reach_px(specimen, taught.radius_px)))
+        match = own_match(
+            specimen, taught.find_near(specimen.image, part.x, part.y, reach_px(specimen, taught.radius_px))
+        )
         if match is None:
             verdict = Verdict.UNKNOWN if may_be_covered(specimen, taught.radius_px) else Verdict.FAIL
             return Observation({}, [Finding(verdict, Reason.OUTLINE, "the taught outline was not found")], "no outline")
@@ -44,5 +46,5 @@ class OutlineExaminer:
         if may_be_covered(specimen, self._taught.radius_px):
             detail = f"{match.share:.0%} of the taught outline shows, and something else lies on or against it"
             return [Finding(Verdict.UNKNOWN, Reason.HIDDEN, detail)]
-        detail = f"only {match.share:.0%} of the taught outline is there" if match.share < 1 else "it has a further hole"
+        detail = f"only {match.share:.0%} of the taught outline shows" if match.share < 1 else "it has a further hole"
         return [Finding(Verdict.FAIL, Reason.OUTLINE, detail)]

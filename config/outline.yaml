@@ -1,0 +1,16 @@
+# Position and angle of each bolt on a simulated belt. Nuts and plates fail with the reason `outline`.
+#   lastream run sim: --config config/outline.yaml
+
+simulator:
+  frames: 480
+  end_empty: true
+  min_diameter_px: 80
+  max_diameter_px: 80
+  bad_share: 1                    # the simulator's name for all that is no washer
+  faults: [bolt, bolt, bolt, nut, plate]
+
+part:
+  round: false
+  outline:
+    picture: examples/bolt.png    # one bolt on plain belt; its angle there is 0
+    min_share: 0.6                # this much of the outline locates a part, which needs all of it to pass
