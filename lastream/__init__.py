@@ -9,12 +9,29 @@ from lastream.geometry import Circle
 
 if TYPE_CHECKING:
     from lastream.detector import Detector, approximate, detect
+    from lastream.recognition.classifier import Classifier
+    from lastream.recognition.features import describe
     from lastream.recognition.landmarks import TaughtLandmarks
     from lastream.recognition.outline import TaughtOutline
+    from lastream.recognition.training import train
 
 __version__ = version("lastream")
-__all__ = ["Circle", "Detector", "LastreamError", "TaughtLandmarks", "TaughtOutline", "approximate", "detect"]
+__all__ = [
+    "Circle",
+    "Classifier",
+    "Detector",
+    "LastreamError",
+    "TaughtLandmarks",
+    "TaughtOutline",
+    "approximate",
+    "describe",
+    "detect",
+    "train",
+]
 _MODULES = {  # of the names that are not the detector's
+    "Classifier": "recognition.classifier",
+    "describe": "recognition.features",
+    "train": "recognition.training",
     "TaughtLandmarks": "recognition.landmarks",
     "TaughtOutline": "recognition.outline",
 }

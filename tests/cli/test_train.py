@@ -61,8 +61,16 @@ def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, 
         (examples / old).rename(examples / new)
     assert "90 of 90 right" in cli("train", examples, "--out", "m.json").out
     assert cv2.imread("m.png").std() > 5
-    outcome = cli("run", "sim:", *job(identify={"model": "m.json"}, record={"min_free_mb": 0}), "--out", "a", "--record")
-    counts = dict(zip(("<b>x [red]", "=1+1", "écrou", "unknown"), map(truth().count, ("washer", "bolt", "nut", "plate")), strict=True))
+    outcome = cli(
+        "run", "sim:", *job(identify={"model": "m.json"}, record={"min_free_mb": 0}), "--out", "a", "--record"
+    )
+    counts = dict(
+        zip(
+            ("<b>x [red]", "=1+1", "écrou", "unknown"),
+            map(truth().count, ("washer", "bolt", "nut", "plate")),
+            strict=True,
+        )
+    )
     assert manifest("a")["totals"]["classes"] == counts
     assert f"Classes  <b>x [red] {counts['<b>x [red]']}, =1+1" in outcome.out
     assert "Verdicts" not in outcome.out

@@ -58,7 +58,9 @@ def test_both_rules_match_their_slow_twins():
     scale = np.sqrt(np.diag(sum(covariances.values())) / 2)
     for thing in cloud(rng, 4.05):
         x = np.log([thing.length, thing.width, thing.area])
-        joint = {c.name: priors[c.name] * multivariate_normal(c.mean, covariances[c.name]).pdf(x) for c in model.classes}
+        joint = {
+            c.name: priors[c.name] * multivariate_normal(c.mean, covariances[c.name]).pdf(x) for c in model.classes
+        }
         found = Classifier(model, "bayes", priors).classify(thing)
         assert found.probabilities == pytest.approx({name: p / sum(joint.values()) for name, p in joint.items()})
         assert found.name == max(joint, key=joint.get)
