@@ -56,6 +56,8 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   bore: null            # whether the part has one; null is true if a limit needs it
 #   max_blur_px: null
 #   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass
+#   face: {picture: examples/stamped-washer.png, measure: normalised, min_score: null, rings_only: false}
+#   surface: {picture: null, min_contrast_percent: 10, min_area_px: 4, max_histogram_distance_percent: 4}
 #   outline: {picture: examples/bolt.png, min_share: 0.6, tolerance_px: null, holes: true}
 #   landmarks: {picture: examples/bolt.png, min_share: 0.4}
 

@@ -10,9 +10,11 @@ from lastream.geometry import Circle
 if TYPE_CHECKING:
     from lastream.detector import Detector, approximate, detect
     from lastream.recognition.classifier import Classifier
+    from lastream.recognition.face import FaceCheck
     from lastream.recognition.features import describe
     from lastream.recognition.landmarks import TaughtLandmarks
     from lastream.recognition.outline import TaughtOutline
+    from lastream.recognition.surface import SurfaceCheck
     from lastream.recognition.training import train
 
 __version__ = version("lastream")
@@ -20,7 +22,9 @@ __all__ = [
     "Circle",
     "Classifier",
     "Detector",
+    "FaceCheck",
     "LastreamError",
+    "SurfaceCheck",
     "TaughtLandmarks",
     "TaughtOutline",
     "approximate",
@@ -29,6 +33,8 @@ __all__ = [
     "train",
 ]
 _MODULES = {  # of the names that are not the detector's
+    "FaceCheck": "recognition.face",
+    "SurfaceCheck": "recognition.surface",
     "Classifier": "recognition.classifier",
     "describe": "recognition.features",
     "train": "recognition.training",

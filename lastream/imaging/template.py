@@ -94,7 +94,8 @@ def _absolute(image: np.ndarray, template: np.ndarray, centred: bool) -> np.ndar
     scores = np.zeros(means.shape)
     if scores.size <= template.size:
         for y, x in np.ndindex(scores.shape):
-            scores[y, x] = cv2.norm(image[y : y + height, x : x + width] - float(means[y, x]), template, cv2.NORM_L1)
+            window = image[y : y + height, x : x + width]
+            scores[y, x] = cv2.norm(window - float(means[y, x]) if centred else window, template, cv2.NORM_L1)
     else:
         for y, x in np.ndindex(template.shape):
             scores += np.abs(image[y : y + len(scores), x : x + scores.shape[1]] - means - template[y, x])

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from lastream.gauging.measurement import QUANTITIES
+from lastream.recognition.face_settings import FaceSettings, SurfaceSettings
 from lastream.recognition.locate_settings import LandmarkSettings, OutlineSettings
 from lastream.recognition.model import ClassName
 
@@ -105,6 +106,8 @@ class Recipe(BaseModel):
     bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
+    face: FaceSettings | None = None
+    surface: SurfaceSettings | None = None
     outline: OutlineSettings | None = None
     landmarks: LandmarkSettings | None = None
 
@@ -119,7 +122,7 @@ class Recipe(BaseModel):
         """A recipe that says what shape a part has, and gauges no rim, does not also ask for a circle."""
         if not isinstance(keys, dict) or not (keys.get("class") or keys.get("shape")):
             return keys
-        gauged = any(str(key).startswith((*QUANTITIES, "bore", "max_blur")) for key in keys)
+        gauged = any(str(key).startswith((*QUANTITIES, "bore", "max_blur", "face", "surface")) for key in keys)
         return keys if gauged else {"round": False, **keys}
 
     @model_validator(mode="after")
@@ -145,11 +148,13 @@ class Recipe(BaseModel):
     def _fits_the_shape(self) -> Self:
         if not self.round and (self.bore is not None or any(self.checks())):
             raise ValueError("round is false, but diameters, rims and bores are gauged only on round parts")
+        if not self.round and (self.face or self.surface):
+            raise ValueError("round is false, but `face` and `surface` are checked only on round parts")
         return self
 
     @property
     def judges_something(self) -> bool:
-        if self.shape or self.classes:
+        if self.shape or self.classes or self.face or self.surface:
             return True
         return self.needs_bore or any(self.checks()) or bool(self.outline or self.landmarks)
 

@@ -40,6 +40,9 @@ class Reason(StrEnum):
     UNKNOWN_CLASS = "unknown_class"
     OUTLINE = "outline"
     UNRECOGNISED = "unrecognised"
+    FACE = "face"
+    STAIN = "stain"
+    SCRATCH = "scratch"
 
 
 class Finding(NamedTuple):

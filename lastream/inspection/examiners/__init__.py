@@ -15,4 +15,10 @@ def examiners_for(recipe: Recipe | None, calibration: Calibration | None) -> lis
         from lastream.inspection.examiners.landmarks import LandmarkExaminer
 
         examiners.append(LandmarkExaminer(recipe.landmarks))
+    if recipe and (recipe.face or recipe.surface):
+        from lastream.inspection.examiners.face import FaceExaminer, SurfaceExaminer
+
+        has_bore = recipe.needs_bore or recipe.bore
+        examiners += [FaceExaminer(recipe.face, has_bore)] if recipe.face else []
+        examiners += [SurfaceExaminer(recipe.surface, recipe.face, has_bore)] if recipe.surface else []
     return examiners

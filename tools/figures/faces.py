@@ -1,0 +1,46 @@
+"""The good washer of config/stamped-washers.yaml, and the pictures of the face checks in docs/analysis.md.
+
+python tools/figures/faces.py
+"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cv2
+import numpy as np
+
+from lastream.assembly.job import Job
+from lastream.assembly.stills import inspect_still
+from lastream.config import load_config
+from lastream.outputs.overlay import draw_still
+from lastream.simulation.belt import BeltSettings, Part, PlacedPart
+from lastream.simulation.camera import Camera
+
+ROOT = Path(__file__).parents[2]
+PITCH_PX = 170
+
+
+def row(faults: list[str], width_px: int, height_px: int) -> np.ndarray:
+    """Washers side by side, the first of them unturned."""
+    placed = []
+    for number, fault in enumerate(faults):
+        part = Part((0, number), 0, 0, 40, 20, (205, 200, 195), 0, fault, 3.5, 1.5 + 2.2 * number, 2.2 * number)
+        x = (width_px - 1) / 2 + PITCH_PX * (number - (len(faults) - 1) / 2)
+        placed.append(PlacedPart(part, x, (height_px - 1) / 2))
+    camera = Camera(BeltSettings(width_px=width_px, height_px=height_px))
+    return camera.expose(0, placed, (0, 0), (0, 0))
+
+
+def figure(name: str, faults: list[str]) -> None:
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "washers.png"
+        cv2.imwrite(str(path), row(faults, PITCH_PX * len(faults), 190))
+        still = inspect_still(path, Job(load_config(ROOT / "config/stamped-washers.yaml")))
+    overlay = draw_still(still.image, still.result, None, path.name)
+    cv2.imwrite(str(ROOT / f"docs/analysis/{name}.jpg"), overlay, [cv2.IMWRITE_JPEG_QUALITY, 80])
+
+
+if __name__ == "__main__":
+    cv2.imwrite(str(ROOT / "config/examples/stamped-washer.png"), row([""], 104, 104))
+    figure("face", ["", "", "no_logo", "wrong_logo", "mirrored_logo"])
+    figure("surface", ["", "stain", "scratch", "stain", "scratch"])
