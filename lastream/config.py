@@ -90,6 +90,9 @@ def _refuse_blank_limits(document: "_Document", path: Path) -> None:
         if place[:2] in (("part", "shape"), ("part", "class")):
             where = _located(str(path), place, document.lines)
             raise ConfigError(f"{where}{_dotted(place)} is empty. Give it a value, or remove it.")
+        if place in (("part", "face"), ("part", "surface")):
+            where, wanted = _located(str(path), place, document.lines), "a picture" if "face" in place else "{}"
+            raise ConfigError(f"{where}{_dotted(place)} is empty. Give it {wanted}, or remove it.")
         if place[:2] in LIMIT_PLACES and place[2:] in ((), ("min",), ("max",)):
             where, wanted = _located(str(path), place, document.lines), "a number" if place[2:] else "min, max or both"
             raise ConfigError(f"{where}{_dotted(place)} is empty. Give it {wanted}, or remove it.")

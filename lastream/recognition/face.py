@@ -32,7 +32,8 @@ class GoodFace:
     def __init__(self, picture: np.ndarray, has_bore: bool | None = None, rings_only: bool = False) -> None:
         self.part = good = RoundPart.in_picture(picture, has_bore)
         self._template = cache(lambda radius_px: FaceTemplate(good, radius_px, rings_only))
-        self.has_features = self._template(self.common_radius(good, MAX_RADIUS_PX)).has_features
+        finest = self._template(self.common_radius(good, MAX_RADIUS_PX))
+        self.has_features, self._turns = finest.has_features, finest.turns
 
     def alike(self, image: np.ndarray, rims: Sequence[Circle]) -> RoundPart:
         """The part with the good one's bore, so that a hole where there should be metal counts against it."""
@@ -55,7 +56,7 @@ class GoodFace:
         template = self._template(self.common_radius(part, MAX_RADIUS_PX))
         if not self.has_features:
             return FaceMatch(0.0, None, 0.0)
-        if not template.has_features:
+        if not template.has_features or (self._turns and not template.turns):
             raise InputError("the part is too small in the image to show the good face's pattern")
         return template.match(part, measure, mirrored)
 

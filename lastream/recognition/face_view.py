@@ -62,11 +62,11 @@ class RoundPart(NamedTuple):
     @classmethod
     def in_picture(cls, picture: np.ndarray, has_bore: bool | None = None) -> Self:
         """The one round part that a picture shows whole."""
-        levels, pad = grey_levels(picture), PADDING_PX
-        belt = np.median([picture[y, x] for y in (0, -1) for x in (0, -1)], axis=0)
-        padded = cv2.copyMakeBorder(picture, pad, pad, pad, pad, cv2.BORDER_CONSTANT, value=np.ravel(belt).tolist())
-        found = (each._replace(x=each.x - pad, y=each.y - pad) for each in _circles(padded))
-        circles = sorted((each for each in found if _is_whole(levels.shape, each)), key=lambda each: -each.radius)
+        if picture.dtype not in (np.uint8, np.uint16) or not grey_levels(picture).any():
+            raise InputError("it must be an image of 8 or 16 bits, and not all black")
+        circles = _whole_circles(picture, PADDING_PX)
+        if circles and _room(picture, circles[0]) > circles[0].radius + MARGIN_PX:
+            circles = _whole_circles(picture, 0)  # as in a frame, without the padding's own edges
         if not circles or circles[0].radius < LEAST_RADIUS_PX:
             raise InputError(f"it shows no whole round part of at least {2 * LEAST_RADIUS_PX} px across")
         rim = circles[0]
@@ -111,15 +111,20 @@ class RoundPart(NamedTuple):
         return cv2.warpAffine(crop, to_crop, (side, side), None, flags, cv2.BORDER_REPLICATE)
 
 
-def _circles(image: np.ndarray) -> list[Circle]:
-    circles: list[Circle] = []
-    jit.load(lambda: circles.extend(as_circles(Finder(4.0, None, 0).find(image, 0, NO_HINTS))))
-    return [circle for circle in circles if circle.score >= LEAST_SCORE]
+def _whole_circles(picture: np.ndarray, pad: int) -> list[Circle]:
+    """Largest first."""
+    belt = np.median([picture[y, x] for y in (0, -1) for x in (0, -1)], axis=0)
+    padded = cv2.copyMakeBorder(picture, pad, pad, pad, pad, cv2.BORDER_CONSTANT, value=np.ravel(belt).tolist())
+    found: list[Circle] = []
+    jit.load(lambda: found.extend(as_circles(Finder(4.0, None, 0).find(padded, 0, NO_HINTS))))
+    circles = (each._replace(x=each.x - pad, y=each.y - pad) for each in found if each.score >= LEAST_SCORE)
+    whole = (each for each in circles if _room(picture, each) >= (1 - MARGIN_SHARE) * each.radius)
+    return sorted(whole, key=lambda each: -each.radius)
 
 
-def _is_whole(shape: tuple[int, ...], circle: Circle) -> bool:
-    room = min(circle.x, circle.y, shape[1] - 1 - circle.x, shape[0] - 1 - circle.y)
-    return room >= (1 - MARGIN_SHARE) * circle.radius
+def _room(image: np.ndarray, circle: Circle) -> float:
+    """From its centre to the nearest border."""
+    return min(circle.x, circle.y, image.shape[1] - 1 - circle.x, image.shape[0] - 1 - circle.y)
 
 
 def _shows_belt(image: np.ndarray, rim: Circle, inner: Circle) -> bool:

@@ -141,3 +141,10 @@ def test_the_example_job_rejects_each_bad_face_and_no_good_one(cli, tmp_path):
         if not part.fault:
             assert float(row["face_angle_deg"]) == pytest.approx(math.degrees(part.logo_rad), abs=1)
     assert len(faults) == 6
+
+
+@pytest.mark.parametrize("key", ["face", "surface"])
+def test_a_check_left_blank_is_not_silently_off(key, tmp_path):
+    (tmp_path / "job.yaml").write_text(f"part:\n  bore: true\n  {key}:\n")
+    with pytest.raises(ConfigError, match=f"part.{key} is empty"):
+        load_config(tmp_path / "job.yaml")
