@@ -102,10 +102,19 @@ def test_limits_on_features_need_no_model(cli, job):
     assert (totals["verdicts"]["PASS"], totals["reasons"]) == (nuts, {"shape": len(truth()) - nuts})
 
 
-@pytest.mark.parametrize(("longest", "verdict"), [(81, "PASS"), (80.1, "UNKNOWN"), (79, "FAIL")])
-def test_a_feature_near_its_limit_does_not_pass(cli, job, longest, verdict):
+@pytest.mark.parametrize(
+    ("key", "longest", "verdict"),
+    [
+        ("box_length_px", 81, "PASS"),
+        ("box_length_px", 80.1, "UNKNOWN"),
+        ("box_length_px", 79, "FAIL"),
+        ("length_px", 85, "UNKNOWN"),
+    ],
+)
+def test_a_feature_near_its_limit_does_not_pass(cli, job, key, longest, verdict):
+    """The bar is 80 long, and 85.4 from corner to corner."""
     cv2.imwrite("bar.png", np.pad(np.full((30, 80), 200, np.uint8), 60, constant_values=40))
-    cli("inspect", "bar.png", *job(part={"shape": {"box_length_px": {"max": longest}}}), "--out", "a")
+    cli("inspect", "bar.png", *job(part={"shape": {key: {"max": longest}}}), "--out", "a")
     assert [row["verdict"] for row in table("a/parts.csv")] == [verdict]
 
 

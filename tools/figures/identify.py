@@ -1,5 +1,6 @@
 """The pictures of describing and sorting in docs/analysis.md: python tools/figures/identify.py"""
 
+from itertools import combinations
 from pathlib import Path
 
 import cv2
@@ -21,7 +22,8 @@ def draw(example: str, name: str) -> None:
     def is_clear(index: int) -> bool:
         placed = belt.placed(index)
         has_all = len({each.part.fault for each in placed}) == 4
-        return has_all and all(60 < each.x < 740 and 85 < each.y < 345 for each in placed)
+        apart = all(abs(a.x - b.x) > 115 or abs(a.y - b.y) > 150 for a, b in combinations(placed, 2))
+        return has_all and apart and all(60 < each.x < 740 and 85 < each.y < 345 for each in placed)
 
     image = belt.render(next(filter(is_clear, range(100, 10**6))))
     overlay = draw_still(image, Job(config).pipeline().still(image), None, example)
