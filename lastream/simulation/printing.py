@@ -9,7 +9,7 @@ from lastream.simulation.part import FOREIGN, Part
 from lastream.simulation.sensor import FINE
 
 # Each letter is one stroke, in a box from -1 to 1 with y down.
-LETTERS = {
+LETTERS: dict[str, list[tuple[float, float]]] = {
     "L": [(-1, -1), (-1, 1), (1, 1)],
     "F": [(1, -1), (-1, -1), (-1, 0), (0.5, 0), (-1, 0), (-1, 1)],
     "7": [(-1, -1), (1, -1), (-0.4, 1)],
@@ -53,7 +53,7 @@ def _logo(part: Part) -> list[np.ndarray]:
     height = 0.24 * (outer - inner)
     strokes = []
     for number, letter in enumerate(WRONG_LOGO if part.fault == "wrong_logo" else LOGO):
-        stroke = np.array([complex(0.7 * x, y) for x, y in LETTERS[letter]]) * height
+        stroke: np.ndarray = np.array([complex(0.7 * x, y) for x, y in LETTERS[letter]]) * height
         if inner:
             stroke = (stroke - 0.5j * (outer + inner)) * np.exp(1j * (number - 1.5) * math.radians(36))
         else:
