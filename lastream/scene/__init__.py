@@ -1,0 +1,1 @@
+"""Tools that watch the scene rather than a part: the belt's edges, a fiducial and the lighting."""

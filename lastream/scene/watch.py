@@ -1,0 +1,89 @@
+"""The scene's tools for one stream, and when each of them looks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lastream.geometry import Circle
+from lastream.imaging.oblique import Window
+from lastream.scene.belt import find_belt
+from lastream.scene.fiducial import Fiducial
+from lastream.scene.lighting import Lighting
+from lastream.scene.settings import SceneSettings
+from lastream.scene.state import Jolt, Notice, SceneState
+from lastream.tracking import PartInView
+from lastream.tracking.plane import sideways
+from lastream.tracking.strip import BeltEdges
+
+BELT_FRAMES = (1, 30, 120, 600)  # the later ones are for a camera that starts dark, or edges that were covered
+ASTRAY = math.sin(math.radians(30))
+ASTRAY_FRAMES = 10
+
+
+class SceneWatch:
+    """What it learns after a frame is told with the next."""
+
+    def __init__(self, settings: SceneSettings) -> None:
+        self.belt: BeltEdges | None = None
+        self.shift = 0j  # of the picture from its home
+        self._notices: list[Notice] = []
+        picture = settings.fiducial.picture
+        self._fiducial = Fiducial(settings.fiducial, picture.image, self._notices) if picture else None
+        self._lighting = Lighting(settings.lighting, self._notices) if settings.lighting.watch else None
+        self._wants_belt, self._belt_missing = settings.belt.find, False
+        self._frames = self._astray_frames = 0
+        if self._wants_belt:
+            find_belt(np.tri(64, dtype=np.uint8) * np.uint8(200))  # the first call is slow
+
+    def report(self) -> SceneState:
+        """Each notice is given once."""
+        fiducial, lighting, notices = self._fiducial, self._lighting, tuple(self._notices)
+        self._notices.clear()
+        causes = (("fiducial", fiducial and fiducial.alarm), ("lighting", lighting and lighting.alarm))
+        drift = lighting.drift if lighting else None
+        percent = math.copysign(drift.distance_percent, drift.mean_percent) if drift else None
+        alarms = {name: cause for name, cause in causes if cause}
+        return SceneState(self.belt, self._belt_missing, fiducial.mark if fiducial else None, percent, alarms, notices)
+
+    def glance(self, image: np.ndarray) -> Jolt | None:
+        return self._moved(self._fiducial.glance(image)) if self._fiducial else None
+
+    def check_fiducial(self, image: np.ndarray) -> Jolt | None:
+        return self._moved(self._fiducial.check(image)) if self._fiducial else None
+
+    def check_lighting(self, image: np.ndarray, circles: Sequence[Circle], parts: Sequence[PartInView]) -> None:
+        if self._lighting and self._lighting.is_due():
+            things = [circle[:3] for circle in circles] + [part[1:4] for part in parts if not part.rims]
+            self._lighting.look(image, things, self.shift)
+
+    def check_belt(self, image: np.ndarray, window: Window, heading: complex | None) -> bool:
+        """Says whether `belt` has been found or given up. `heading` is the direction in which things travel."""
+        self._frames += 1
+        if self.belt:
+            astray = heading is not None and sideways(heading, self.belt.along) > ASTRAY
+            self._astray_frames = self._astray_frames + 1 if astray else 0
+            if self._astray_frames >= ASTRAY_FRAMES:
+                self._wants_belt = False
+                self._miss_belt("Parts travel across the lines that were taken for the belt's edges")
+            return self.belt is None
+        if not (self._wants_belt and self._frames in BELT_FRAMES):
+            return False
+        left, top, width, height = window
+        if belt := find_belt(image[top : top + height, left : left + width]):
+            self.belt, self._belt_missing = belt.moved(complex(left, top)), False
+            size = f"{belt.width_px(complex(width, height) / 2):.0f} px wide and runs at {belt.direction_deg:.1f} degrees"
+            self._notices.append(Notice("belt found", f"The belt is {size}. What lies outside it is not counted."))
+        elif not self._belt_missing:
+            self._miss_belt("The belt's two edges were not found")
+        return belt is not None
+
+    def _miss_belt(self, why: str) -> None:
+        self.belt, self._belt_missing = None, True
+        self._notices.append(Notice("belt not found", f"{why}, so everything in view is watched."))
+
+    def _moved(self, jolt: Jolt | None) -> Jolt | None:
+        if jolt:
+            self.shift += jolt.step
+            self.belt = self.belt and self.belt.moved(jolt.step)
+        return jolt
