@@ -34,6 +34,23 @@ view:                     # for a camera that looks at the belt obliquely
   oval_ratio: 1           # a round part's short axis in the picture, over its long one
   oval_angle_deg: 0       # of the long axis, clockwise from level
 
+belt:
+  find: false             # true finds its two edges, and counts nothing outside them
+
+fiducial:                 # a mark on the machine, by which the region and the line follow a bumped camera
+  picture: null           # a crop of it from a frame, 16 to 256 px a side
+  at_px: null             # its centre [x, y] when the region and line were set; null is where it is first seen
+  search_px: 64           # the longest jump that is followed within the same frame
+  min_score: 0.8          # normalised cross-correlation
+  lost_frames: 120        # unseen for this long, it is a fault
+
+lighting:
+  watch: false            # true raises a fault while the lighting is off its reference
+  reference: null         # a whole frame in good light; null learns from the first learn_frames
+  learn_frames: 120
+  max_drift_percent: 15   # of the reference's mean grey level
+  hold_frames: 60         # a drift, or its end, must last this long
+
 calibration:              # with neither mm_per_px nor file, sizes are in pixels
   mm_per_px: null
   file: null              # from `lastream calibrate`; relative to this file's folder

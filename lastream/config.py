@@ -20,6 +20,7 @@ from lastream.objects import ObjectSettings
 from lastream.outputs.plant_settings import PlantSettings
 from lastream.outputs.settings import RecordSettings, StorageSettings
 from lastream.recognition.identify_settings import IdentifySettings
+from lastream.scene.settings import EdgeSettings, FiducialSettings, LightingSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings, safe_name
 from lastream.tracking import CountingSettings
@@ -40,6 +41,9 @@ class Config(BaseModel):
     detector: DetectorSettings = DetectorSettings()
     counting: CountingSettings = CountingSettings()
     view: ViewSettings = ViewSettings()
+    belt: EdgeSettings = EdgeSettings()
+    fiducial: FiducialSettings = FiducialSettings()
+    lighting: LightingSettings = LightingSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     part: Recipe | None = None  # None gives no verdicts
     identify: IdentifySettings = IdentifySettings()

@@ -11,6 +11,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.outputs.part_rows import part_columns
 from lastream.pipeline import Pipeline
 from lastream.runtime.tally import Tally
+from lastream.scene.settings import SceneSettings
 
 if TYPE_CHECKING:
     from lastream.inspection.inspector import Inspector
@@ -36,7 +37,8 @@ class Job:
         """A new one, which remembers no frame."""
         config = self.config
         detector = Detector.from_settings(config.detector)
-        return Pipeline(detector, config.counting, self._inspector(), config.objects, config.view)
+        scene = SceneSettings(config.belt, config.fiducial, config.lighting)
+        return Pipeline(detector, config.counting, self._inspector(), config.objects, config.view, scene)
 
     def recipe_from(self, config: Config) -> Recipe:
         """The recipe of a configuration that is this one in all else. Raises ConfigError."""

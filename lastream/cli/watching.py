@@ -16,7 +16,15 @@ from lastream.runtime.station import Station, Totals
 from lastream.sources import Source
 
 POLL_S = 0.1
-GOOD_NEWS = ("recovered", "output recovered", "snapshot", "recipe")
+GOOD_NEWS = (
+    "recovered",
+    "output recovered",
+    "snapshot",
+    "recipe",
+    "belt found",
+    "fiducial found",
+    "lighting recovered",
+)
 
 
 def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Totals]:

@@ -44,6 +44,8 @@ class ObjectFinder:
         self._shown = None if shown is None else above(self._grid.reduce(shown)[0], 254)
         self._ground: Ground | None = None
         self._planes = np.empty((1, 0, 0), np.uint8)
+        self._beside: np.ndarray | None = None
+        self._lag_cells = 0j
         self._frames = 0
         self._lesson: Callable[[], None] | None = None
 
@@ -85,6 +87,18 @@ class ObjectFinder:
             borders = [self._grid.to_cells(outline).round().astype(np.int32) for outline in outlines]
             self._ground.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)), machinery=True)
 
+    def move(self, step_px: complex) -> None:
+        """The picture has moved. The ground follows by whole cells, so that it does not blur."""
+        self._lag_cells += step_px / self.cell_px
+        whole = complex(round(self._lag_cells.real), round(self._lag_cells.imag))
+        self._lag_cells -= whole
+        if self._ground and whole:
+            self._ground.move(whole)
+
+    def start_afresh(self, beside: np.ndarray | None) -> None:
+        """Judge the ground anew from the next frame. `beside` masks the pixels that are known not to be belt."""
+        self._ground, self._beside = None, beside
+
     def _learn_ground(self, ground: Ground, scene: Scene, discs: np.ndarray) -> None:
         taken = above(scene.contrast, scene.threshold)
         self._grid.paint(taken, discs, 255)
@@ -97,7 +111,10 @@ class ObjectFinder:
             parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
             covered = np.zeros(grid.shape, np.uint8)
             grid.paint(covered, grid.circles_in_cells(parts), 1)
-            self._ground, self._frames = Ground(planes, covered), 0
+            beside = None if self._beside is None else above(grid.reduce(self._beside)[0], 0)
+            self._ground, self._frames = Ground(planes, covered if beside is None else covered | beside), 0
+            if beside is not None:
+                self._ground.adopt(planes, cv2.dilate(beside, square(3)), machinery=True)
         return self._ground
 
     def _blobs_beside(

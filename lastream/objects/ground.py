@@ -75,6 +75,17 @@ class Ground:
         self._machinery[inside] = machinery
         self._set_limits()
 
+    def move(self, step_cells: complex) -> None:
+        """The picture has moved. What comes into view is taken to continue what was at the border."""
+        matrix, size = np.array([[1, 0, step_cells.real], [0, 1, step_cells.imag]]), self._machinery.shape[::-1]
+
+        def moved(plane: np.ndarray) -> np.ndarray:
+            return cv2.warpAffine(plane, matrix, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+
+        self._bare = np.array([moved(plane) for plane in self._bare])
+        self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
+        self._prepare(np.zeros_like(self._machinery))
+
     def _tones(self, planes: np.ndarray) -> np.ndarray:
         return planes.take(self._probes) + np.float32(PEDESTAL)
 

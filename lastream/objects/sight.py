@@ -10,8 +10,10 @@ from lastream.imaging.oblique import Stretch
 from lastream.objects.finder import ObjectFinder
 from lastream.tracking.records import Outline
 from lastream.tracking.sightings import Sighting, Things, group_circles, outlined
+from lastream.tracking.strip import BeltEdges
 
 BORDER_CELLS = 2
+HINT_PX = 3  # after a longer jump, the last frame's circles would mislead the detector
 
 
 class CircleFinder(Protocol):
@@ -21,6 +23,8 @@ class CircleFinder(Protocol):
     def stage_ms(self) -> dict[str, float]: ...
 
     def detect(self, image: np.ndarray, frame_index: int | None = None) -> list[Circle]: ...
+
+    def reset(self) -> None: ...
 
 
 class Seen(NamedTuple):
@@ -61,6 +65,28 @@ class Sight:
         """Take these outlines of the last frame for ground."""
         if self._objects and machinery:
             self._objects.ignore([self._stretch.points_from_image(outline) for outline in machinery])
+
+    def move(self, step: complex, stretch: Stretch) -> bool:
+        """The picture has moved, and the window with it. False if its size has changed, which needs a new Sight."""
+        old, self._stretch = self._stretch, stretch
+        middle = old.window.points(0.5)
+        moved = stretch.points_from_image(np.add(middle, (step.real, step.imag))) - old.points_from_image(middle)
+        within = complex(*moved[0])
+        if abs(within) > HINT_PX:
+            self._detector.reset()
+        if self._objects:
+            self._objects.move(within)
+        return (stretch.width, stretch.height) == (old.width, old.height)
+
+    def start_afresh(self, belt: BeltEdges | None) -> None:
+        """Judge the ground anew. Whatever lies beside the belt is machinery, however much of the view it takes."""
+        if not self._objects:
+            return
+        beside = None
+        if belt:
+            left, top, width, height = self._stretch.window
+            beside = self._stretch.apply(belt.beside(left + width, top + height))
+        self._objects.start_afresh(beside)
 
     def ovals(self, things: Things, track_ids: list[int | None]) -> list[Outline]:
         """In an oblique view, the outline of each round thing."""

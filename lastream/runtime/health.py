@@ -15,6 +15,8 @@ class Fault(StrEnum):
     DISK = "disk"  # full, failing or stalled
     OVERFLOW = "overflow"  # the PLC has left too many results unacknowledged
     BROKER = "broker"
+    FIDUCIAL = "fiducial"  # it stays lost, so a bump would go unnoticed
+    LIGHTING = "lighting"  # it has drifted from its reference
 
 
 BLINDING = frozenset({Fault.CAMERA, Fault.STUCK})  # with any other fault, parts still get verdicts

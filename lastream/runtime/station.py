@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter, perf_counter_ns
 from typing import Any, Literal
 
@@ -85,6 +86,8 @@ class Station:
         self._capture = Capture(source, realtime, self._on_source_event)
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
         self.health.watch(Fault.CAMERA, lambda: self.fault)
+        for fault in (Fault.FIDUCIAL, Fault.LIGHTING):
+            self.health.watch(fault, partial(self._scene_alarm, fault))
         for destination, worker in zip(destinations, self._workers, strict=True):
             if destination.fault:
                 self.health.watch(destination.fault, worker.trouble)
@@ -187,7 +190,13 @@ class Station:
         self.latest = report
         self.health.frames += 1
         self._publish(report)
+        for notice in result.scene.notices if result.scene else ():
+            self.tell(Event(notice.kind, notice.message))
         self._pipeline.catch_up(result)
+
+    def _scene_alarm(self, fault: Fault) -> str | None:
+        scene = self.latest.result.scene if self.latest else None
+        return scene.alarms.get(fault) if scene else None
 
     def _adopt(self, recipe: Recipe, frame: Frame) -> None:
         number = self._pipeline.change_recipe(recipe)

@@ -49,7 +49,7 @@ class Fiducial:
             return None
         pixels = image[self._box]
         alike = (pixels.shape, pixels.dtype) == (self._kept.shape, self._kept.dtype)
-        return None if alike and cv2.norm(pixels, self._kept) <= self._tolerance else self._follow(image, late=False)
+        return None if alike and cv2.norm(pixels, self._kept) <= self._tolerance else self._follow(image)
 
     def check(self, image: np.ndarray) -> Jolt | None:
         """Follows a slow creep, and looks for a mark that is not seen."""
@@ -59,16 +59,16 @@ class Fiducial:
         if self._kept is None:
             jolt = self._recover(image)
         else:
-            jolt = self._follow(image, late=True) if self._frames % CHECK_FRAMES == 0 else None
+            jolt = self._follow(image) if self._frames % CHECK_FRAMES == 0 else None
         self._tell_of_shift()
         return jolt
 
-    def _follow(self, image: np.ndarray, late: bool) -> Jolt | None:
+    def _follow(self, image: np.ndarray) -> Jolt | None:
         found = self._near(image, self._place or 0j)
         if found is None:
             self._kept = None
             return None
-        return self._accept(image, found, late)
+        return self._accept(image, found, 0)
 
     def _recover(self, image: np.ndarray) -> Jolt | None:
         """A match at a new place counts once it has stood for two frames, which a passing look-alike does not."""
@@ -80,8 +80,8 @@ class Fiducial:
         if found is not None and expected is not None and abs(found - expected) <= 1:
             if self.alarm:
                 self._notices.append(Notice("fiducial found", "The fiducial is in view again."))
-            self.alarm, self._unseen, self._candidate = None, 0, None
-            return self._accept(image, found, late=True)
+            self.alarm, unseen, self._unseen, self._candidate = None, self._unseen, 0, None
+            return self._accept(image, found, unseen + 1)
         self._unseen += 1
         if self._unseen == self._settings.lost_frames:
             self.alarm = (
@@ -91,7 +91,7 @@ class Fiducial:
             self._notices.append(Notice("fiducial lost", self.alarm))
         return None
 
-    def _accept(self, image: np.ndarray, found: complex, late: bool) -> Jolt | None:
+    def _accept(self, image: np.ndarray, found: complex, unseen_frames: int) -> Jolt | None:
         self._box = self._box_round(found, 0)
         self._kept = kept = image[self._box].copy()
         # Half of what a shift by two pixels would change, in the direction in which that is least.
@@ -102,7 +102,7 @@ class Fiducial:
         if abs(step) < LEAST_STEP_PX:
             return None
         self._place, self._still = found, 0
-        return Jolt(step, late and abs(step) > LEAST_TOLD_PX)
+        return Jolt(step, unseen_frames if abs(step) > LEAST_TOLD_PX else 0)
 
     def _tell_of_shift(self) -> None:
         self._still += 1

@@ -46,7 +46,6 @@ class Lighting:
         self._reference = None if self._picture is None else _cells(self._picture)
         self._lessons: list[np.ndarray] = []
         self._frames = self._contrary_frames = 0
-        _compare(*[np.ones(CELLS, np.float32)] * 2, 1)  # NumPy's first median is slow
 
     def is_due(self) -> bool:
         """Call it once for each frame."""
@@ -88,7 +87,7 @@ class Lighting:
         else:
             self.alarm = (
                 f"The lighting is {drift.distance_percent:.0f} % off its reference, over the limit of {limit:g} %: "
-                f"mean level {drift.mean_percent:+.0f} %, spread {drift.spread_percent:+.0f} %. Check the lamp and lens."
+                f"mean level {drift.mean_percent:+.0f} %, spread {drift.spread_percent:+.0f} %. Check the lamp."
             )
             self._notices.append(Notice("lighting drifted", self.alarm))
 

@@ -17,7 +17,7 @@ class Jolt(NamedTuple):
     """The picture has moved."""
 
     step: complex
-    late: bool  # it did so some frames ago, while the fiducial could not be seen
+    unseen_frames: int  # 0 if it did so in this frame; else in one of so many, in which the fiducial was not seen
 
 
 class FiducialMark(NamedTuple):

@@ -13,7 +13,8 @@ from lastream.scene.lighting import Lighting
 from lastream.scene.settings import SceneSettings
 from lastream.scene.state import Jolt, Notice, SceneState
 from lastream.tracking import PartInView
-from lastream.tracking.plane import sideways
+from lastream.tracking.plane import View, sideways
+from lastream.tracking.sightings import Things
 from lastream.tracking.strip import BeltEdges
 
 BELT_FRAMES = (1, 30, 120, 600)  # the later ones are for a camera that starts dark, or edges that were covered
@@ -36,6 +37,12 @@ class SceneWatch:
         if self._wants_belt:
             find_belt(np.tri(64, dtype=np.uint8) * np.uint8(200))  # the first call is slow
 
+    @property
+    def adrift(self) -> bool:
+        """The fiducial is out of sight, so the picture may have moved."""
+        mark = self._fiducial.mark if self._fiducial else None
+        return mark is not None and not mark.seen
+
     def report(self) -> SceneState:
         """Each notice is given once."""
         fiducial, lighting, notices = self._fiducial, self._lighting, tuple(self._notices)
@@ -48,6 +55,15 @@ class SceneWatch:
 
     def glance(self, image: np.ndarray) -> Jolt | None:
         return self._moved(self._fiducial.glance(image)) if self._fiducial else None
+
+    def on_belt(self, things: Things) -> Things:
+        """Without what has its centre beside the belt, and without the fiducial itself."""
+        if belt := self.belt:
+            things = things.only(lambda thing: belt.holds(thing.place))
+        if self._fiducial and (mark := self._fiducial.mark) and mark.seen:
+            box = View(mark.place, mark.size.real / 2, mark.size.imag / 2)
+            things = things.only(lambda thing: box.depth(thing.place) < 0)
+        return things
 
     def check_fiducial(self, image: np.ndarray) -> Jolt | None:
         return self._moved(self._fiducial.check(image)) if self._fiducial else None
@@ -72,7 +88,9 @@ class SceneWatch:
         left, top, width, height = window
         if belt := find_belt(image[top : top + height, left : left + width]):
             self.belt, self._belt_missing = belt.moved(complex(left, top)), False
-            size = f"{belt.width_px(complex(width, height) / 2):.0f} px wide and runs at {belt.direction_deg:.1f} degrees"
+            size = (
+                f"{belt.width_px(complex(width, height) / 2):.0f} px wide and runs at {belt.direction_deg:.1f} degrees"
+            )
             self._notices.append(Notice("belt found", f"The belt is {size}. What lies outside it is not counted."))
         elif not self._belt_missing:
             self._miss_belt("The belt's two edges were not found")

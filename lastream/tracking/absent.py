@@ -45,6 +45,11 @@ class AbsentParts:
             self._settled.popleft()
         return given_up
 
+    def move(self, step: complex, view: View) -> None:
+        self._view = view
+        for absence in chain(self._settled, self._waiting):
+            absence.track.move(step)
+
     def waiting(self) -> list[Track]:
         return [absence.track for absence in self._waiting]
 

@@ -8,10 +8,11 @@ import numpy as np
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.tracking.line import Line, resolve_line, resolve_view
-from lastream.tracking.plane import dot
+from lastream.tracking.plane import View, dot
 from lastream.tracking.records import Outline, PartInView, PartRecord, Point
 from lastream.tracking.settings import CountingSettings
 from lastream.tracking.sightings import Things, group_circles
+from lastream.tracking.strip import BeltEdges
 from lastream.tracking.track import Identity, Moment, Track
 from lastream.tracking.tracker import Tracker
 
@@ -42,6 +43,37 @@ class PartCounter:
         self._set_line = resolve_line(settings.line, self._view) if settings.line else None
         self._tracker = Tracker(self._view)
         self._last_index: int | None = None
+        self._middle = self._view.centre  # through which the line runs unless it is set
+        self._along: complex | None = None  # the belt's direction by its edges
+        self._moved_after: int | None = None  # the last frame before the picture first moved
+
+    @property
+    def heading(self) -> complex | None:
+        return self._tracker.travel.heading
+
+    def keep_to(self, belt: BeltEdges | None) -> None:
+        """Forget what lies outside it, and lay the line across it."""
+        self._along = belt.along if belt else None
+        if belt:
+            self._tracker.keep_to(belt)
+
+    def move(self, step: complex, view: View, unseen_frames: int) -> None:
+        """The line moves with the picture. So do the parts, unless they were seen to jump in the `unseen_frames`."""
+        self._view, self._middle = view, self._middle + step
+        self._set_line = self._set_line and self._set_line.moved(step)
+        self._tracker.move(0j if unseen_frames else step, view)
+        if unseen_frames:
+            self._tracker.excuse(step, (self._last_index or 0) - unseen_frames)
+        self._note_move()
+
+    def expect_jolt(self) -> None:
+        """For a frame in which it is not known whether the picture has moved."""
+        self._tracker.expect_jolt()
+        self._note_move()
+
+    def _note_move(self) -> None:
+        if self._moved_after is None:
+            self._moved_after = self._last_index
 
     def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> Count:
         """`index` jumps over lost frames. `time_s` is only copied into records."""
@@ -80,7 +112,10 @@ class PartCounter:
         return _record(list(filter(self._is_part, [*self._tracker.absent.waiting(), *self._tracker.tracks])))
 
     def _is_part(self, track: Track) -> bool:
-        return self._record_fixed or track.born.gap > 0 or not track.machinery
+        if track.machinery and self._moved_after is not None and track.born.frame > self._moved_after:
+            return False  # a bump has brought it into view
+        bumped_away = track.carried and not track.moved
+        return self._record_fixed or track.born.gap > 0 or not (track.machinery or bumped_away)
 
     def _moment(self, index: int, time_s: float) -> Moment:
         last, self._last_index = self._last_index, index
@@ -90,8 +125,8 @@ class PartCounter:
         return Moment(index, time_s, 0 if last is None else index - last)
 
     def _line(self) -> Line | None:
-        heading = self._tracker.travel.heading
-        return self._set_line or (Line(self._view.centre, heading) if heading else None)
+        heading = self._along or self.heading
+        return self._set_line or (Line(self._middle, heading) if heading else None)
 
     def _is_due(self, track: Track, identity: Identity, line: Line) -> bool:
         """It is seen across the line. Near the border it may first go on a little, to be measured whole."""
@@ -145,7 +180,7 @@ def _record(tracks: Sequence[Track]) -> list[PartRecord]:
     """The only place where records are made, and it makes none twice."""
     records = []
     for track in tracks:
-        identity, place = track.identity, track.seen_place
+        identity, place = track.identity, track.seen_place - track.carried
         if identity is None or identity.recorded:
             continue
         identity.recorded = True

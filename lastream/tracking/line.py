@@ -21,6 +21,9 @@ class Line(NamedTuple):
     def divides(self, a: complex, b: complex) -> bool:
         return (self.distance(a) >= 0) != (self.distance(b) >= 0)
 
+    def moved(self, step: complex) -> "Line":
+        return Line(self.point + step, self.normal)
+
     def ends(self, view: View) -> tuple[Point, Point] | None:
         """Where it meets the view's border, or None if it misses the view."""
         along, offset = self.normal * 1j, self.point - view.centre

@@ -1,6 +1,6 @@
 """Turns a frame's circles into things with a place and a size. Concentric circles are one thing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -32,6 +32,12 @@ class Things(NamedTuple):
 
     sightings: list[Sighting]
     numbers: Sequence[int | None]  # for each circle, its sighting; None for a speck
+
+    def only(self, wanted: Callable[[Sighting], bool]) -> "Things":
+        """The circles of the others become specks."""
+        kept = [number for number, sighting in enumerate(self.sightings) if wanted(sighting)]
+        renumbered: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
+        return Things([self.sightings[number] for number in kept], [renumbered.get(n) for n in self.numbers])
 
 
 def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Sighting:

@@ -4,6 +4,7 @@ import cmath
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from lastream.tracking.line import Line
@@ -32,9 +33,14 @@ class BeltEdges(NamedTuple):
     def holds(self, place: complex) -> bool:
         return self.first.distance(place) >= 0 and self.second.distance(place) >= 0
 
-    def holds_each(self, places: np.ndarray) -> np.ndarray:
-        first, second = (((places - edge.point) * edge.normal.conjugate()).real >= 0 for edge in self)
-        return first & second
+    def beside(self, width: int, height: int) -> np.ndarray:
+        """A mask, in an image of this size, of the pixels beyond either edge."""
+        mask = np.zeros((height, width), np.uint8)
+        for edge in self:
+            far = abs(edge.point) + width + height
+            corners = edge.point + far * edge.normal * np.array([1j, -1j, -1 - 1j, -1 + 1j])
+            cv2.fillPoly(mask, [np.rint([corners.real, corners.imag]).T.astype(np.int32)], 255)
+        return mask
 
     def moved(self, step: complex) -> "BeltEdges":
         return BeltEdges(self.first.moved(step), self.second.moved(step))

@@ -71,6 +71,9 @@ class Track:
     moved: bool = False  # it has left its origin
     fixed: bool = False  # it has never moved, though the belt has
     outrun: complex = 0j  # how far the belt was seen to go while it had not moved
+    carried: complex = 0j  # how far the picture has moved since it was seen
+    jolted: bool = False  # it was machinery when the picture last moved, and has not been seen since
+    jumped: bool = False  # its last sighting was put down to a jolt
     identity: Identity | None = None
     host: "Track | None" = None  # the part on whose face it lies
     host_distance: float = 0.0  # from the host's centre, when they met
@@ -129,6 +132,10 @@ class Track:
 
     def see(self, sighting: Sighting, now: Moment, belt_shift: complex, view: View) -> None:
         place, frames = sighting.place, now.frame - self.seen.frame
+        self.jumped = self.jolted and abs(place - self.origin) > self.still_px
+        if self.jolted:  # a bump also turns the picture a little
+            self.origin = self.place = self.seen_place = place
+        self.carried, self.jolted = 0j, False
         step, slack = place - self.seen_place, slack_px(self.radius)
         off_course = place - self.place - belt_shift
         was_riding = self.riding
@@ -149,6 +156,16 @@ class Track:
         self._keep(sighting, view)
         self._resize(sighting)
         self.last = sighting
+
+    def move(self, step: complex) -> None:
+        """The picture has moved."""
+        self.origin += step
+        self.place += step
+        self.seen_place += step
+        self.carried += step
+        self.jolted = self.machinery
+        if self.identity and self.identity.came_from is not None:
+            self.identity.came_from += step
 
     def stand(self, belt_shift: complex) -> None:
         self.outrun += belt_shift / max(abs(belt_shift) / (self.still_px + 2), 1)

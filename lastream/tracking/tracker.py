@@ -11,6 +11,7 @@ from lastream.tracking.faces import enclosed_parts, find_hosts
 from lastream.tracking.matching import Matching
 from lastream.tracking.plane import View
 from lastream.tracking.sightings import Sighting
+from lastream.tracking.strip import BeltEdges
 from lastream.tracking.track import Identity, Moment, Track, alike
 from lastream.tracking.travel import Travel
 
@@ -48,6 +49,33 @@ class Tracker:
         if newcomers := [t for t in self.tracks if not (t.identity or t.host or t.misses) and self._is_ready(t)]:
             self._confirm(newcomers)
         return Update(owners, lost, self.absent.settle(now), list(machinery.values()))
+
+    def move(self, step: complex, view: View) -> None:
+        """The picture has moved since the last update."""
+        self._view = view
+        self.travel.move(step, view)
+        self.absent.move(step, view)
+        for track in self.tracks:
+            track.move(step)
+
+    def expect_jolt(self) -> None:
+        """The picture may have moved unnoticed. Machinery may jump once; what goes on moving is a part after all."""
+        for track in self.tracks:
+            track.jolted = track.machinery and not track.jumped
+
+    def excuse(self, step: complex, since_frame: int) -> None:
+        """The picture moved unnoticed after that frame. What made only that step has stood still.
+
+        Outlines that have appeared and stand are machinery that no longer fits the ground. A part is soon found again.
+        """
+        standing = [t for t in self.tracks if abs(t.velocity) < 1 and not (t.identity and t.identity.recorded)]
+        self._drop([track for track in standing if not track.is_round and track.born.frame > since_frame])
+        for track in standing:
+            if abs(track.place - track.origin - step) <= track.still_px + 2:
+                track.origin, track.moved = track.place, False
+
+    def keep_to(self, belt: BeltEdges) -> None:
+        self._drop([track for track in self.tracks if not belt.holds(track.place)])
 
     def _is_ready(self, track: Track) -> bool:
         """A thing that is faint, or that the border still cuts, must first show that it travels."""

@@ -51,6 +51,11 @@ class Travel:
             self.blind_frames += gap
             self.firm = False
 
+    def move(self, step: complex, view: View) -> None:
+        """The picture has moved, which changes no place on the belt."""
+        self._view = view
+        self.odometer += step
+
     def _credible(self, fit: Fit, expected: complex, gap: int) -> bool:
         """Any two like things give a shift, so a lone pair must agree with what the belt has done so far."""
         track, length = fit.tracks[0], abs(fit.shift)

@@ -7,6 +7,7 @@ from lastream.inspection.verdict import JudgedPart
 from lastream.outputs.overlay import marks, panels, style
 from lastream.outputs.overlay.marks import View
 from lastream.outputs.overlay.parts import draw_parts
+from lastream.outputs.overlay.scene import draw_scene
 from lastream.pipeline import StillResult
 from lastream.runtime.messages import FrameReport
 from lastream.runtime.tally import Tally
@@ -57,6 +58,8 @@ def draw_still(image: np.ndarray, result: StillResult, region: Region | None, ti
     view = sheet.show(image, panels.tally_height(tally))
     if region:
         marks.draw_region(view, region)
+    if result.scene:
+        draw_scene(view, result.scene)
     draw_parts(view, result, judged or None)
     panels.draw_tally(sheet.header, tally)
     panels.draw_footer(sheet.footer, title, f"parts: {len(result.records):,}   circles: {len(result.circles):,}")
@@ -67,6 +70,8 @@ def _draw_result(view: View, report: FrameReport) -> None:
     result = report.result
     if result.region:
         marks.draw_region(view, result.region)
+    if result.scene:
+        draw_scene(view, result.scene)
     if result.line:
         marks.draw_line(view, result.line)
     draw_parts(view, result, result.verdicts if report.tally and report.tally.verdicts else None)
