@@ -9,6 +9,7 @@ from lastream.geometry import Circle
 
 if TYPE_CHECKING:
     from lastream.detector import Detector, approximate, detect
+    from lastream.imaging.lines import find_lines
     from lastream.recognition.classifier import Classifier
     from lastream.recognition.face import FaceCheck
     from lastream.recognition.features import describe
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from lastream.recognition.outline import TaughtOutline
     from lastream.recognition.surface import SurfaceCheck
     from lastream.recognition.training import train
+    from lastream.scene.belt import find_belt
+    from lastream.scene.lighting import lighting_drift
 
 __version__ = version("lastream")
 __all__ = [
@@ -30,6 +33,9 @@ __all__ = [
     "approximate",
     "describe",
     "detect",
+    "find_belt",
+    "find_lines",
+    "lighting_drift",
     "train",
 ]
 _MODULES = {  # of the names that are not the detector's
@@ -40,6 +46,9 @@ _MODULES = {  # of the names that are not the detector's
     "train": "recognition.training",
     "TaughtLandmarks": "recognition.landmarks",
     "TaughtOutline": "recognition.outline",
+    "find_belt": "scene.belt",
+    "find_lines": "imaging.lines",
+    "lighting_drift": "scene.lighting",
 }
 
 

@@ -21,9 +21,7 @@ LEAST_WIDTH = 0.12  # likewise
 FACING = math.cos(math.radians(25))
 SIDE_CELLS = 4
 LEAST_STEP_LEVELS = 5
-LEAST_STEP_SHARE = (
-    0.7  # of a line's length; a row of parts has gaps, and a seam has belt on both sides
-)
+LEAST_STEP_SHARE = 0.7  # of a line's length; a row of parts has gaps, and a seam has belt on both sides
 
 
 def find_belt(image: np.ndarray) -> BeltEdges | None:

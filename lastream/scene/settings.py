@@ -37,9 +37,7 @@ class FiducialSettings(BaseModel):
                 raise ValueError(f"{picture.name} is {width}x{height} px, but each side must be {least} to {most}")
             down, across = (float(image.std(axis).mean()) for axis in (0, 1))
             if min(down, across) <= max(0.2 * max(down, across), 1):
-                raise ValueError(
-                    f"{picture.name} is blank or a plain edge. Choose a mark with corners"
-                )
+                raise ValueError(f"{picture.name} is blank or a plain edge. Choose a mark with corners")
         return picture
 
     @model_validator(mode="after")

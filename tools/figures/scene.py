@@ -37,7 +37,7 @@ def slanted_belt() -> Iterator[np.ndarray]:
 
 def write_examples() -> None:
     mark = np.zeros((SIDE_PX + 1, SIDE_PX + 1), np.uint8)
-    Fiducial(BeltSettings().blur_px).paint(mark, SIDE_PX // 2, SIDE_PX // 2)
+    Fiducial(BeltSettings().blur_px).paint(mark, SIDE_PX / 2, SIDE_PX / 2)
     cv2.imwrite(str(ROOT / "config/examples/fiducial.png"), mark)
     path, codec = ROOT / "config/examples/slanted-belt.mp4", cv2.VideoWriter.fourcc(*"mp4v")
     clip = cv2.VideoWriter(str(path), codec, 30, CLIP_SIZE, isColor=False)
