@@ -27,7 +27,7 @@ def slanted_belt() -> Iterator[np.ndarray]:
     belt = Belt(BeltSettings.model_validate({"width_px": 800, "height_px": 180} | parts | clean))
     floor = np.full((600, 800), 120, np.uint8)
     floor[196:404] = 175
-    for centre in ((200, 150), (600, 450)):
+    for centre in ((400, 160), (400, 440)):
         cv2.circle(floor, centre, 18, 225, 12, cv2.LINE_AA)
     turn = cv2.getRotationMatrix2D((400, 300), -14, 1) - [[0, 0, 80], [0, 0, 120]]
     for index in range(CLIP_FRAMES):
