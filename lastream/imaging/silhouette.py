@@ -65,6 +65,8 @@ def isolate(
     solid = _main_piece(contrast > half, own)
     free = (joined or not (solid & (foreign > near)).any()) and not solid[_frame(solid.shape)].any()
     if not free:
+        unlisted = (solid & (near == 0)).view(np.uint8)  # such as a neighbour that is only now coming into view
+        foreign = np.maximum(foreign, cv2.dilate(unlisted, _SLACK, iterations=2))
         solid = _main_piece(solid & (near > 0) & (own >= foreign), own)
     if solid.sum() < LEAST_PIXELS:
         return None

@@ -83,6 +83,17 @@ def test_a_coarse_outline_gives_what_the_picture_alone_does():
     assert measure(isolate(image, coarse)) == pytest.approx(thing.features, rel=0.003)
 
 
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_disc_is_parted_from_one_that_it_touches(listed):
+    image = np.full((120, 200), 50, np.uint8)
+    discs = [cv2.ellipse2Poly((x, 60), (35, 35), 0, 0, 360, 5) for x in (60, 130)]
+    for x in (60, 130):
+        cv2.circle(image, (x, 60), 35, 200, -1)
+    silhouette = isolate(image, discs[0], discs[1:] if listed else [])
+    assert not silhouette.free
+    assert measure(silhouette).length == pytest.approx(71, abs=1)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (3, 900), (90, 90)])
 def test_bare_ground_shows_nothing(shape):
     assert describe(np.zeros(shape, np.uint8)) == []
