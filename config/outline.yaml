@@ -10,7 +10,6 @@ simulator:
   faults: [bolt, bolt, bolt, nut, plate]
 
 part:
-  round: false
   outline:
     picture: examples/bolt.png    # one bolt on plain belt; its angle there is 0
     min_share: 0.6                # this much of the outline locates a part, which needs all of it to pass

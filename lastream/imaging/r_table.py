@@ -60,11 +60,13 @@ def gradient_of(grey: np.ndarray) -> Gradient:
     return Gradient(smooth, cv2.merge([dx, dy]), floor)
 
 
-def edges_of(gradient: Gradient) -> Edges:
+def edges_of(gradient: Gradient, least_steepness: float) -> Edges:
+    """Steepness is the gradient over the level, which no gain changes."""
     dx, dy = cv2.split((gradient.vectors * (100 / gradient.floor)).astype(np.int16))
     mask = cv2.Canny(dx, dy, 100, 130, L2gradient=True) > 0
     vectors = gradient.vectors.view(np.complex64)[..., 0][mask]
-    return Edges(places_of(mask), vectors / np.abs(vectors))
+    kept = np.abs(vectors) >= least_steepness * gradient.smooth[mask]
+    return Edges(places_of(mask)[kept], (vectors / np.abs(vectors))[kept])
 
 
 def accumulate(table: Edges, edges: Edges, shape: tuple[int, ...], cell_px: float) -> np.ndarray:
@@ -86,7 +88,7 @@ def accumulate(table: Edges, edges: Edges, shape: tuple[int, ...], cell_px: floa
 def peaks(votes: np.ndarray, cell_px: float, most: int) -> list[Peak]:
     """The highest first. Cells are pooled two by two, lest a peak on a boundary be split."""
     pooled = cv2.boxFilter(votes.astype(np.float32), -1, (2, 2), normalize=False, borderType=cv2.BORDER_CONSTANT)
-    pooled += np.roll(pooled, -1, axis=2)
+    pooled = pooled + np.roll(pooled, -1, axis=2)
     turns = pooled.argmax(axis=2)
     best = np.take_along_axis(pooled, turns[..., None], 2)[..., 0]
     rows, columns = np.nonzero((best == cv2.dilate(best, np.ones((3, 3), np.uint8))) & (best > 0))

@@ -50,7 +50,7 @@ def tiles(image: np.ndarray, shrink: int, overlap_px: float) -> Iterator[Window]
 def sample(plane: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Interpolated values at a 2-D array of places. The border is repeated outwards, so it is no edge."""
     pairs = np.ascontiguousarray(places, np.complex64).view(np.float32).reshape(*places.shape, 2)
-    return cv2.remap(plane, pairs, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(plane, pairs, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def places_of(mask: np.ndarray) -> np.ndarray:

@@ -120,7 +120,7 @@ class Recipe(BaseModel):
     @classmethod
     def _any_shape(cls, keys: object) -> object:
         """A recipe that says what shape a part has, and gauges no rim, does not also ask for a circle."""
-        if not isinstance(keys, dict) or not (keys.get("class") or keys.get("shape")):
+        if not isinstance(keys, dict) or not any(map(keys.get, ("class", "shape", "outline", "landmarks"))):
             return keys
         gauged = any(str(key).startswith((*QUANTITIES, "bore", "max_blur", "face", "surface")) for key in keys)
         return keys if gauged else {"round": False, **keys}

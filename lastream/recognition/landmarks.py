@@ -19,7 +19,7 @@ _ROUGH_SCORE, _SCORE = 0.7, 0.85  # normalised correlation, at a corner's whole 
 _ROUGH_SLACK_PX, _SLACK_PX = 3.5, 1.5  # by how much a distance may be off
 _SEARCH_PX = 3
 _NEAR, _A_TILE = (40, 120, 3), (600, 1500, 200)  # the most corners, occurrences and constellations
-_DIFFERS = 0.3  # of the part's contrast
+_DIFFERS = 0.25  # of the part's contrast
 _LEAST_BLOT_PX2 = 8
 
 
@@ -62,8 +62,10 @@ class TaughtLandmarks:
         self._turned = patches.at_every_turn(patches.rings_at(smooth, places, self._half))
         self._patches = [sample(smooth, place + _square(self._half)) for place in places]
         self._around = _square(self._half + _SEARCH_PX)
-        self._grid = _square(int(part.radius / 2) + 2) * 2  # every other pixel
+        self._grid = _square(int(part.radius / 2) + 6) * 2  # every other pixel
         self._body = sample(body.astype(np.float32), part.centre + self._grid) > 0.5
+        near, far = (cv2.dilate(self._body.astype(np.uint8), np.ones((side, side), np.uint8)) for side in (5, 7))
+        self._beside = far > near
         self._levels = (sample(smooth, part.centre + self._grid) - part.ground)[self._body] / part.contrast
         self._brighter = math.copysign(1, part.contrast)
 
@@ -74,13 +76,19 @@ class TaughtLandmarks:
         found = [match for window in windows for match in self._search(window, *_A_TILE)]
         kept: list[LandmarkMatch] = []
         for match in sorted(found, key=lambda match: (-match.found, -match.visible)):
-            if all(math.hypot(match.x - other.x, match.y - other.y) > self.radius_px / 3 for other in kept):
+            if not any(self._are_one(match, other) for other in kept):
                 kept.append(match)
         return kept
 
     def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float) -> Iterator[LandmarkMatch]:
         """Matches that lie within reach of a place, the likeliest first. Each is worked out when asked for."""
         return self._search(window_round(image, self._shrink, complex(x, y), reach_px), *_NEAR)
+
+    def _are_one(self, match: LandmarkMatch, better: LandmarkMatch) -> bool:
+        """No two parts have the same middle, or the same corner."""
+        ours, theirs = (np.mean(each.boxes, axis=1) @ np.array([1, 1j]) for each in (match, better))
+        shared = (np.abs(ours[:, None] - theirs) < _SEARCH_PX * self._shrink).sum()
+        return bool(shared >= 2) or math.hypot(match.x - better.x, match.y - better.y) < self.radius_px / 3
 
     def _search(self, window: Window, corners: int, occurrences: int, tries: int) -> Iterator[LandmarkMatch]:
         smooth = _smoothed(window.grey)
@@ -97,7 +105,8 @@ class TaughtLandmarks:
 
     def _verify(self, window: Window, smooth: np.ndarray, centre: complex, turn: complex) -> LandmarkMatch | None:
         """Seek each template round the place where it should be, turned as it was taught."""
-        numbers, seen = [], []
+        numbers: list[int] = []
+        seen = []
         for number, (place, patch) in enumerate(zip(self._places, self._patches, strict=True)):
             if len(numbers) + self.templates - number < self.needed:
                 return None
@@ -111,9 +120,9 @@ class TaughtLandmarks:
         if (count := int(kept.sum())) < self.needed:
             return None
         centre, turn = patches.rigid_fit(taught[kept], places[kept])
-        differs = self._differences(smooth, centre, turn)
+        differs, is_overlaid = self._differences(smooth, centre, turn)
         visible = 1 - float(differs.sum() / self._body.sum())
-        if visible < 0.8 * self.needed / self.templates:  # a few corners can agree by chance
+        if self._may_be_chance(count, visible, is_overlaid):
             return None
         complete = count == self.templates and 4 * int(differs.sum()) < _LEAST_BLOT_PX2
         corners = turn * self._half * np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j])
@@ -123,15 +132,22 @@ class TaughtLandmarks:
             centre.real, centre.imag, math.degrees(np.angle(turn)) % 360, count, visible, complete, boxes
         )
 
-    def _differences(self, smooth: np.ndarray, centre: complex, turn: complex) -> np.ndarray:
-        """Where the part is unlike its picture, whatever the gain. A cover may lie between the templates."""
-        levels = sample(smooth, centre + turn * self._grid)[self._body]
+    def _may_be_chance(self, count: int, visible: float, is_overlaid: bool) -> bool:
+        """A few templates can agree by chance. Then little else fits, or many are missing with nothing over them."""
+        is_unexplained = 1 - count / self.templates > 0.35 + 1.5 * (1 - visible) and not is_overlaid
+        return is_unexplained or visible < 0.8 * self.needed / self.templates
+
+    def _differences(self, smooth: np.ndarray, centre: complex, turn: complex) -> tuple[np.ndarray, bool]:
+        """Where the part is unlike its picture, whatever the gain, and whether anything lies round it."""
+        square = sample(smooth, centre + turn * self._grid)
+        levels = square[self._body]
         is_dim = self._levels < min(0.5, float(self._levels.mean()))
         (x0, y0), (x1, y1) = ((_middle(self._levels[side]), _middle(levels[side])) for side in (is_dim, ~is_dim))
         gain = (y1 - y0) / (x1 - x0)
         if gain * self._brighter <= 0:
-            return np.ones(len(levels), bool)
-        return np.abs((levels - y0) / gain + x0 - self._levels) > _DIFFERS
+            return np.ones(len(levels), bool), False
+        is_overlaid = (np.abs((square[self._beside] - y0) / gain + x0) > _DIFFERS).mean() > 0.05
+        return np.abs((levels - y0) / gain + x0 - self._levels) > _DIFFERS, bool(is_overlaid)
 
 
 def _smoothed(grey: np.ndarray) -> np.ndarray:

@@ -10,15 +10,25 @@ from lastream.errors import InputError
 from lastream.imaging.planes import check_image
 from lastream.imaging.r_table import Edges, Gradient, accumulate, edges_of, gradient_of, peaks
 from lastream.imaging.window import Window, as_points, sample, tiles, window_round
-from lastream.recognition.outline_fit import Pose, Sweep, offsets_to_edges, refine
-from lastream.recognition.outline_model import centroid, has_gap, r_table, sides, solid_places, symmetry_of, trace
+from lastream.recognition.outline_fit import Pose, Sweep, best_shift, offsets_to_edges, refine
+from lastream.recognition.outline_model import (
+    centroid,
+    has_gap,
+    r_table,
+    sides,
+    solid_places,
+    steepness,
+    symmetry_of,
+    trace,
+)
 from lastream.recognition.prototype import prototype_of
 
 _SWEPT_POINTS = 160
-_EDGES_NEAR, _PEAKS_NEAR = 300, 10  # bound the work on one part
+_EDGES_NEAR, _PEAKS_NEAR = 600, 12  # bound the work on one part
 _EDGES_A_TILE, _PEAKS_A_TILE = 20_000, 300
 _UNRIVALLED = 0.85  # with this share of the table on edges, a peak need not wait for the others
 _LEAST_CONTRAST = 0.5  # of the taught; anything fainter is a pattern or a shadow
+_LEAST_STEEPNESS = 0.3  # of the taught, for an edge to vote
 _LEAST_HOLD = 2.0  # points' worth of outline that must face each way, or it could slide
 _LEAST_HOLE = 4  # samples, each of 4 px^2
 
@@ -27,7 +37,7 @@ _LEAST_HOLE = 4  # samples, each of 4 px^2
 class OutlineMatch:
     x: float  # of the centroid of all that the outer border encloses
     y: float
-    angle_deg: float | None  # from the picture, +x towards +y, below 360 / symmetry; None if nothing in view tells it
+    angle_deg: float | None  # from the picture, +x towards +y, up to 360 / symmetry; None if nothing in view tells it
     share: float  # of the taught outline that was found
     complete: bool  # no stretch of it is missing, and the part has no further hole
     borders: list[np.ndarray] = field(compare=False, repr=False)  # the taught ones as they lie here, each (n, 2)
@@ -59,6 +69,7 @@ class TaughtOutline:
         self._tolerance = tolerance_px / part.shrink if tolerance_px else 1.0
         self._brighter = math.copysign(1, part.contrast)
         self._contrast = sides(gradient, traced, self._brighter)[1]
+        self._steepness = steepness(gradient, traced)
         self.radius_px = part.radius * part.shrink
         self.symmetry = symmetry_of(self._outline, self._loops, gradient, centre, self._tolerance)
         self._sweep = Sweep(self._outline.thinned(_SWEPT_POINTS), part.radius)
@@ -78,12 +89,12 @@ class TaughtOutline:
 
     def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float) -> Iterator[OutlineMatch]:
         """Matches that lie within reach of a place, the likeliest first. Each is worked out when asked for."""
-        return self._search(window_round(image, self._shrink, complex(x, y), reach_px), _EDGES_NEAR, _PEAKS_NEAR, 0.55)
+        return self._search(window_round(image, self._shrink, complex(x, y), reach_px), _EDGES_NEAR, _PEAKS_NEAR, 0.5)
 
     def _search(self, window: Window, most_edges: int, most_peaks: int, rivalry: float) -> Iterator[OutlineMatch]:
         """Peaks with less than `rivalry` times the votes of the highest are passed over."""
         gradient = gradient_of(window.grey)
-        edges = edges_of(gradient)
+        edges = edges_of(gradient, _LEAST_STEEPNESS * self._steepness)
         voters = edges.balanced(most_edges)
         # An entry in view gets a vote from about each pixel of edge that passes through its cell.
         least_votes = 0.5 * self._min_share * len(self._table.places) * len(voters.places) / max(len(edges.places), 1)
@@ -104,7 +115,9 @@ class TaughtOutline:
                 yield match
 
     def _verify(self, window: Window, gradient: Gradient, pose: Pose, is_partial: bool) -> OutlineMatch | None:
-        pose = refine(gradient, self._table, pose, (3, 1.2))
+        if is_partial:
+            pose = best_shift(gradient, self._table, refine(gradient, self._table, pose, (3, 1.2)))
+        pose = refine(gradient, self._table, pose, (2, 1.2))
         has_angle = False
         if self.symmetry:
             scores = self._sweep.scores(gradient, pose)

@@ -9,6 +9,7 @@ from lastream.imaging.window import sample
 
 _REACH_PX = 6
 _STEPS = np.arange(-_REACH_PX, _REACH_PX + 1, dtype=np.float32)
+_SHIFTS = (np.arange(-7, 8) + 1j * np.arange(-7, 8)[:, None]).astype(np.complex64).ravel()
 _NEARER = 1 / (1 + (_STEPS[1:-1] / 4) ** 2)  # of two edges on a normal, the nearer is preferred
 _ALIGNED = 0.85  # the cosine between a gradient and the normal
 
@@ -50,6 +51,15 @@ def refine(gradient: Gradient, outline: Edges, pose: Pose, cutoffs_px: tuple[flo
         weighted = slopes * np.maximum(1 - ((offsets - step @ slopes) / cutoff) ** 2, 0) ** 2
         step = np.linalg.solve(weighted @ slopes.T + damping, weighted @ offsets)
     return Pose(pose.place + complex(step[0], step[1]), pose.turn * np.exp(1j * step[2] / radius))
+
+
+def best_shift(gradient: Gradient, outline: Edges, pose: Pose) -> Pose:
+    """Tries every shift nearby. With one end hidden, an outline can slide and stick at the edge of a cover."""
+    places, normals = (each.astype(np.complex64) for each in pose.of(outline))
+    vectors = vectors_at(gradient, _SHIFTS[:, None] + places) * normals.conj()
+    agreement = vectors.real - np.abs(vectors.imag)
+    full = max(float(np.sort(agreement[len(_SHIFTS) // 2])[len(places) * 3 // 4]), gradient.floor)
+    return Pose(pose.place + complex(_SHIFTS[np.clip(agreement, 0, full).sum(axis=1).argmax()]), pose.turn)
 
 
 def pivot_of(outline: Edges) -> complex:

@@ -55,6 +55,11 @@ def sides(gradient: Gradient, outline: Edges, brighter: float) -> tuple[float, f
     return ground, brighter * (part - ground) / max(part + ground, 1e-6)
 
 
+def steepness(gradient: Gradient, outline: Edges) -> float:
+    places = outline.places[None]
+    return float(np.median(np.abs(vectors_at(gradient, places)) / np.maximum(sample(gradient.smooth, places), 1e-6)))
+
+
 def has_gap(matched: np.ndarray, loops: list[slice]) -> bool:
     for loop in loops:
         missing = ~matched[loop]

@@ -1,6 +1,7 @@
 """The one part in a teaching picture, told from the plain ground round it."""
 
 import math
+from itertools import compress
 from typing import NamedTuple
 
 import cv2
@@ -37,7 +38,7 @@ def prototype_of(picture: np.ndarray) -> Prototype:
     shrink = min(math.ceil(full.radius / WORKING_RADIUS_PX), int(half_thickness / 3))
     if shrink <= 1:
         return full
-    padded = cv2.copyMakeBorder(picture, *[MARGIN_PX * shrink] * 4, cv2.BORDER_REPLICATE)  # margins shrink too
+    padded = np.pad(full.grey, MARGIN_PX * shrink, "edge")  # margins shrink too
     return _isolate(window_of(padded, shrink).grey, shrink)
 
 
@@ -69,10 +70,10 @@ def _borders(mask: np.ndarray, like_ground: np.ndarray) -> list[np.ndarray]:
     x, y, width, height = cv2.boundingRect(contours[outer])
     if min(x, y, mask.shape[1] - x - width, mask.shape[0] - y - height) < MARGIN_PX - 1:
         raise InputError(f"the part touches the picture's border. {_ADVICE}")
-    for other in np.flatnonzero((parents < 0) & (areas > areas[outer] / 2)):
+    for other in np.flatnonzero((parents < 0) & (areas > areas[outer] / 2)).tolist():
         if cv2.pointPolygonTest(contours[outer], contours[other][0, 0].tolist(), False) < 0:
             raise InputError(f"the picture shows more than one part. {_ADVICE}")
-    holes = [contours[index] for index in np.flatnonzero((parents == outer) & (areas >= _LEAST_HOLE_PX2))]
+    holes = compress(contours, (parents == outer) & (areas >= _LEAST_HOLE_PX2))
     return [contours[outer], *(hole for hole in holes if _shows_ground(hole, like_ground))]
 
 

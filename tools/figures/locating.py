@@ -43,4 +43,4 @@ if __name__ == "__main__":
     teaching_picture("bolt.png", bad_share=1, faults=["bolt"])
     teaching_picture("marked-cap.png", bore_ratio=0, logo=True)
     figure("outline", 2)
-    figure("landmarks", 2)
+    figure("landmarks", 1)
