@@ -92,6 +92,7 @@ def test_a_file_from_windows_and_any_spelling_of_a_number(load, twelve):
         ("part:\n  outer_diameter_px:\n    min: 9\n    max:\n", ["line 4", "outer_diameter_px.max is empty", "number"]),
         ("part: {rim_defect_mm: {min: 0.2}}", ["rim_defect_mm has only min: 0.2", "Give max"]),
         ("part: {outer_diameter_px: {max: 9}, inner_diameter_px: {min: 19}}", ["inner_diameter_px", "19", "outer 9"]),
+        ("part:\n  bore: true\n  outline:\n", ["line 3", "part.outline is empty", "a picture"]),
         ("part: {rim_defect_mm: {max:0.2}}", ["max:0.2", "space after the colon"]),
         ("calibration:\n  mm_per_px:\u00a00.2", ["mm_per_px", "plain space"]),
         ("part: {outer_diameter_mm: {nominal: 20}}", ["outer_diameter_mm.nominal", "{min: 19.9, max: 20.1}"]),

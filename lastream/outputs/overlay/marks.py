@@ -37,9 +37,9 @@ def draw_line(view: View, line: tuple[Point, Point]) -> None:
     cv2.line(view.pixels, view.fixed(*line[0]), view.fixed(*line[1]), style.LINE, 2, cv2.LINE_AA, SHIFT)
 
 
-def draw_outline(view: View, points: np.ndarray, colour: Colour) -> None:
+def draw_outline(view: View, points: np.ndarray, colour: Colour, thickness: int = 2) -> None:
     fixed = np.rint(((points + 0.5) * (view.scale_x, view.scale_y) - 0.5) * 2**SHIFT).astype(np.int32)
-    cv2.polylines(view.pixels, [fixed], True, colour, 2, cv2.LINE_8, SHIFT)
+    cv2.polylines(view.pixels, [fixed], True, colour, thickness, cv2.LINE_8, SHIFT)
 
 
 def draw_circle(view: View, circle: Circle, colour: Colour) -> None:

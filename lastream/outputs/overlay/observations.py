@@ -1,5 +1,7 @@
 """What the examiners found in a part. It is drawn from the line on, and travels with the part."""
 
+import numpy as np
+
 from lastream.inspection.verdict import JudgedPart
 from lastream.outputs.overlay import marks, style
 from lastream.outputs.overlay.marks import View
@@ -15,7 +17,9 @@ def draw_observations(view: View, part: PartInView, judged: JudgedPart) -> None:
     for observation in judged.observations:
         colour = style.FAULT if observation.findings else style.INK
         for points in observation.marks:
-            marks.draw_outline(view, points + (part.x, part.y), colour)  # noqa: RUF005 - an array, not a tuple
+            placed = np.add(points, (part.x, part.y))
+            marks.draw_outline(view, placed, style.PANEL, thickness=4)  # for a white belt
+            marks.draw_outline(view, placed, colour)
         if observation.caption:
             caption = style.shortened(observation.caption, marks.LABEL_HEIGHT, CAPTION_WIDTH)
             marks.draw_tag(view, caption, x, y, style.INK, solid=False)

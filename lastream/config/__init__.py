@@ -1,0 +1,73 @@
+"""Loading the configuration file, which is one YAML mapping."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from lastream.config.document import Document
+from lastream.config.problems import Place, describe, dotted, located
+from lastream.config.sections import Config
+from lastream.errors import ConfigError
+from lastream.inspection.recipe import Recipe
+
+__all__ = ["Config", "load_config", "parse_config"]
+
+MAX_PROBLEMS = 10
+RECIPE_PLACES = {("part", field.alias or name) for name, field in Recipe.model_fields.items()}
+WANTED = {"min": "a number", "max": "a number", "surface": "{}"} | dict.fromkeys(
+    ("face", "outline", "landmarks"), "a picture"
+)
+
+
+def load_config(path: Path | None, base: Config | None = None) -> Config:
+    """The file's keys in place of those of `base`, or of the defaults. Raises ConfigError.
+
+    A path in the file is relative to the file's folder.
+    """
+    if path is None:
+        return base or Config()
+    document = Document(path)
+    _refuse_blank_limits(document, path)
+    sections = base.model_dump(exclude_unset=True) if base else {}
+    for name, keys in document.sections.items():
+        given = {} if keys is None else keys  # a section whose keys are all commented out
+        merge = isinstance(given, dict) and not _stands_alone(name, given)
+        sections[name] = sections.get(name, {}) | given if merge else given
+    config = parse_config(sections, str(path), document.lines, path.parent)
+    if mqtt := config.outputs.mqtt:
+        mqtt = mqtt.with_files(lambda file: str(path.parent.absolute() / _expanded(file)))
+        config = config.model_copy(update={"outputs": config.outputs.model_copy(update={"mqtt": mqtt})})
+    if file := config.calibration.file:
+        beside = config.calibration.model_copy(update={"file": str(path.parent / _expanded(file))})
+        return config.model_copy(update={"calibration": beside})
+    return config
+
+
+def _refuse_blank_limits(document: Document, path: Path) -> None:
+    """A check whose keys were left blank, commented out or lost their indent would stop judging in silence."""
+    for place in document.blanks:
+        # An odd key, as from `0,25`, has a better message of its own.
+        if place[:2] in RECIPE_PLACES and str(place[-1]).isidentifier():
+            wanted = WANTED.get(str(place[-1]), "a value")
+            where = located(str(path), place, document.lines)
+            raise ConfigError(f"{where}{dotted(place)} is empty. Give it {wanted}, or remove it.")
+
+
+def _expanded(file: str) -> Path:
+    return Path(file).expanduser() if file.startswith(("~/", "~\\")) else Path(file)
+
+
+def _stands_alone(section: str, keys: Mapping[str, object]) -> bool:
+    """A new recipe or calibration inherits nothing, or it would judge a replay otherwise than a live run."""
+    return section == "part" or (section == "calibration" and bool(keys.get("file") or keys.get("mm_per_px")))
+
+
+def parse_config(
+    sections: object, origin: str, lines: Mapping[Place, int] | None = None, folder: Path = Path()
+) -> Config:
+    try:
+        return Config.model_validate(sections, context={"folder": folder})
+    except ValidationError as error:
+        problems = [located(origin, problem["loc"], lines or {}) + describe(problem) for problem in error.errors()]
+        raise ConfigError("\n".join(problems[:MAX_PROBLEMS])) from None

@@ -1,0 +1,46 @@
+"""The whole configuration: a section for each component's settings."""
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from lastream.detector import DetectorSettings
+from lastream.gauging.calibration import CalibrationSettings
+from lastream.imaging.oblique import ViewSettings
+from lastream.inspection.recipe import Recipe
+from lastream.objects import ObjectSettings
+from lastream.outputs.plant_settings import PlantSettings
+from lastream.outputs.settings import RecordSettings, StorageSettings
+from lastream.recognition.identify_settings import IdentifySettings
+from lastream.scene.settings import EdgeSettings, FiducialSettings, LightingSettings
+from lastream.simulation.belt import BeltSettings
+from lastream.sources import SourceSettings
+from lastream.tracking import CountingSettings
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    source: SourceSettings = SourceSettings()
+    detector: DetectorSettings = DetectorSettings()
+    counting: CountingSettings = CountingSettings()
+    view: ViewSettings = ViewSettings()
+    belt: EdgeSettings = EdgeSettings()
+    fiducial: FiducialSettings = FiducialSettings()
+    lighting: LightingSettings = LightingSettings()
+    calibration: CalibrationSettings = CalibrationSettings()
+    part: Recipe | None = None  # None gives no verdicts
+    identify: IdentifySettings = IdentifySettings()
+    objects: ObjectSettings = ObjectSettings()
+    record: RecordSettings = RecordSettings()
+    storage: StorageSettings = StorageSettings()
+    outputs: PlantSettings = PlantSettings()
+    simulator: BeltSettings = BeltSettings()
+
+    @field_validator("part")
+    @classmethod
+    def _judges_something(cls, recipe: Recipe | None) -> Recipe | None:
+        if recipe and not recipe.judges_something:
+            raise ValueError(
+                "no limit is set, so every round part would pass. Give one, such as `rim_defect_px: {max: 1}`, "
+                "or remove the section to count without verdicts"
+            )
+        return recipe
