@@ -24,7 +24,7 @@ class Fiducial:
         left, top = (max(round(at) - SIDE_PX // 2, 0) for at in (x, y))
         patch = image[top : max(round(y) + SIDE_PX // 2 + 1, 0), left : max(round(x) + SIDE_PX // 2 + 1, 0)]
         if patch.size:
-            to_plate = np.array([[FINE, 0, self._half + FINE * (left - x)], [0, FINE, self._half + FINE * (top - y)]])
+            to_plate = np.array([[FINE, 0.0, self._half + FINE * (left - x)], [0, FINE, self._half + FINE * (top - y)]])
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             size = (patch.shape[1], patch.shape[0])
             plate = np.rint(cv2.warpAffine(self._plate, to_plate, size, None, flags, cv2.BORDER_REPLICATE))

@@ -1,8 +1,9 @@
 """Where the taught outline lies in each part, and whether the part has all of it."""
 
-from lastream.errors import ConfigError, InputError
+from functools import partial
+
 from lastream.inspection.examiner import Specimen
-from lastream.inspection.examiners.placing import is_oversize, may_be_covered, own_match, reach_px
+from lastream.inspection.examiners.placing import is_oversize, may_be_covered, own_match, teach
 from lastream.inspection.verdict import Finding, Observation, Reason, Verdict
 from lastream.recognition.locate_settings import OutlineSettings
 from lastream.recognition.outline import OutlineMatch, TaughtOutline
@@ -12,18 +13,12 @@ class OutlineExaminer:
     columns = ("outline_share", "outline_dx_px", "outline_dy_px", "outline_angle_deg", "outline_symmetry")
 
     def __init__(self, settings: OutlineSettings) -> None:
-        picture = settings.picture.image
-        try:
-            self._taught = TaughtOutline(picture, **settings.model_dump(exclude={"picture"}))
-        except InputError as error:
-            raise ConfigError(f"part.outline cannot be taught from {settings.picture.name}: {error}.") from None
-        next(self._taught.find_near(picture, 0, 0, max(picture.shape)), None)  # the first search is the slowest
+        learn = partial(TaughtOutline, **settings.model_dump(exclude={"picture"}))
+        self._taught = teach("outline", settings.picture, learn)
 
     def examine(self, specimen: Specimen) -> Observation:
         part, taught = specimen.part, self._taught
-        match = own_match(
-            specimen, taught.find_near(specimen.image, part.x, part.y, reach_px(specimen, taught.radius_px))
-        )
+        match = own_match(specimen, taught)
         if match is None:
             verdict = Verdict.UNKNOWN if may_be_covered(specimen, taught.radius_px) else Verdict.FAIL
             return Observation({}, [Finding(verdict, Reason.OUTLINE, "the taught outline was not found")], "no outline")

@@ -1,10 +1,14 @@
 """Whether something that was found near a part is that part, and whether all of it is."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
+import numpy as np
+
+from lastream.errors import ConfigError, InputError
 from lastream.inspection.examiner import Specimen
+from lastream.recognition.picture import Picture
 
 _LARGER = 1.15  # times the taught radius; a thing beyond that has something lying on it or against it
 _SLACK_PX = 3
@@ -18,18 +22,35 @@ class Placed(Protocol):
     def y(self) -> float: ...
 
 
-Match = TypeVar("Match", bound=Placed)
+Match = TypeVar("Match", bound=Placed, covariant=True)
 
 
-def reach_px(specimen: Specimen, taught_radius_px: float) -> float:
-    """How far from the part's centre to search. A cover makes a thing larger or smaller than the part in it."""
-    return min(max(specimen.part.radius + 0.3 * taught_radius_px, 1.3 * taught_radius_px), 3 * taught_radius_px) + 4
+class Taught(Protocol[Match]):
+    @property
+    def radius_px(self) -> float: ...
+
+    def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float, /) -> Iterable[Match]: ...
 
 
-def own_match(specimen: Specimen, matches: Iterable[Match]) -> Match | None:
-    """The first that is not a neighbour's."""
-    part = specimen.part
-    for match in matches:
+Finder = TypeVar("Finder", bound=Taught)
+
+
+def teach(key: str, picture: Picture, learn: Callable[[np.ndarray], Finder]) -> Finder:
+    """Raises ConfigError. It also searches once, as the first search is the slowest."""
+    image = picture.image
+    try:
+        taught = learn(image)
+    except InputError as error:
+        raise ConfigError(f"part.{key} cannot be taught from {picture.name}: {error}.") from None
+    next(iter(taught.find_near(image, 0, 0, max(image.shape))), None)
+    return taught
+
+
+def own_match(specimen: Specimen, taught: Taught[Match]) -> Match | None:
+    """The best that is not a neighbour's. A cover makes a thing larger or smaller than the part in it."""
+    part, radius = specimen.part, taught.radius_px
+    reach_px = min(max(part.radius + 0.3 * radius, 1.3 * radius), 3 * radius) + 4
+    for match in taught.find_near(specimen.image, part.x, part.y, reach_px):
         own, *others = (math.hypot(match.x - each.x, match.y - each.y) for each in (part, *specimen.neighbours))
         if own <= min([part.radius, *others]):
             return match

@@ -31,8 +31,8 @@ def draw_verdict(view: View, part: PartInView, judged: JudgedPart) -> None:
     if judged.measurement and (defect := judged.measurement.defect) and LOCAL.intersection(judged.reasons):
         _draw_defect(view, part.x + defect.dx_px, part.y + defect.dy_px)
     step = marks.TAG_HEIGHT
-    fits_above = y - reach >= 2 * step
-    top = y - reach - 1.5 * step if fits_above else y + reach + 0.5 * step
+    captions = sum(bool(observation.caption) for observation in judged.observations)  # which stand below it
+    top = y - reach - 1.5 * step if y - reach >= 2 * step else y + reach + (captions + 0.5) * step
     marks.draw_tag(view, title, x, top, colour, solid=True)
     marks.draw_tag(view, _reasons(judged), x, top + step, colour, solid=False)
 
