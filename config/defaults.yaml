@@ -106,3 +106,4 @@ storage:
 outputs:                  # used by `lastream run` alone; {} turns one on with its defaults
   modbus: null            # a server for a PLC; the keys are in docs/plc.md
   mqtt: null              # each part, and the status, to a broker; the keys are in docs/mqtt.md
+  web: null               # the live page and /metrics; the keys are in docs/web.md

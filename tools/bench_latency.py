@@ -2,7 +2,8 @@
 
 A simulated 1280x720 belt is paced at 60 fps, with the overlay video and the raw frames recorded. The simulator
 renders in the same process, on the same cores. A minute of raw colour frames needs 10 GB in the temporary folder.
-Exits 1 if the grey run drops or loses a frame, miscounts, or has a p99 over 5 ms.
+Exits 1 if the grey run drops or loses a frame, miscounts, or has a p99 over 5 ms, or if a viewer gets under
+four updates a second.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from plant import Plant
+from plant import Plant, free_port
 
 from lastream.config import load_config
 from lastream.outputs.table_reader import read_table
@@ -27,6 +28,7 @@ from lastream.simulation.belt import Belt, BeltSettings
 COMMAND = [sys.executable, "-m", "lastream"]
 TARGET_P99_MS = 5.0
 QUOTA_GB = 3
+LEAST_UPDATES_A_SECOND = 4
 
 
 def first_result_s(env: dict[str, str]) -> float:
@@ -72,6 +74,22 @@ def write_job(folder: Path, config: Path | None, plant: Plant | None) -> Path:
     return folder / "job.yaml"
 
 
+def start_viewer(stack: ExitStack, port: int, log: Path) -> Path:
+    """Gives its log, which gets a line for each update."""
+    command = [sys.executable, str(Path(__file__).with_name("viewer.py")), str(port)]
+    process = stack.enter_context(subprocess.Popen(command, stdout=stack.enter_context(log.open("w"))))
+    stack.callback(process.kill)
+    return log
+
+
+def report_viewers(sizes: list[list[int]], duration_s: float) -> bool:
+    """Prints what each viewer got, and gives whether all of them really watched."""
+    for number, updates in enumerate(sizes, 1):
+        rates = f"{len(updates) / duration_s:.1f} updates and {sum(updates) / duration_s / 1e3:.0f} kB a second"
+        print(f"  viewer {number}: {rates}")
+    return all(len(updates) >= LEAST_UPDATES_A_SECOND * duration_s for updates in sizes)
+
+
 def run_station(arguments: list[object]) -> float:
     """Gives its peak memory in MB."""
     with tempfile.TemporaryFile("w+") as log:
@@ -95,7 +113,11 @@ def measure(colour: bool, options: argparse.Namespace) -> bool:
         plant = stack.enter_context(Plant(folder)) if options.plant else None
         job, out = write_job(folder, options.config, plant), folder / "runs" / "run"
         headless = [] if options.window else ["--no-display"]
-        rss_mb = run_station(["run", source, "--record", "--config", job, "--out", out, *headless])
+        port = free_port()
+        web = [] if options.viewers is None else ["--web", port]
+        logs = [start_viewer(stack, port, folder / f"viewer-{n}.log") for n in range(options.viewers or 0)]
+        rss_mb = run_station(["run", source, "--record", "--config", job, "--out", out, *headless, *web])
+        viewed = [list(map(int, log.read_text().split())) for log in logs]
         totals = json.loads((out / "run.json").read_text())["totals"]
         rows = list(read_table(out, "frames.csv"))
         received = plant.received() if plant else {}
@@ -106,9 +128,11 @@ def measure(colour: bool, options: argparse.Namespace) -> bool:
     print(f"  parts: {totals['counted']} counted, {sent} passed the middle")
     if received:
         print(f"  received of {totals['counted'] + totals['uncrossed']} records: {received}")
+    watched = report_viewers(viewed, totals["duration_s"])
     for column in ("latency_ms", "wait_ms", "process_ms", "display_ms"):
         print(f"  {column}: {spread(rows, column)}")
-    return not (totals["dropped"] or lost) and totals["counted"] == sent and totals["latency_p99_ms"] <= TARGET_P99_MS
+    whole = not (totals["dropped"] or lost) and totals["counted"] == sent
+    return whole and watched and totals["latency_p99_ms"] <= TARGET_P99_MS
 
 
 def main() -> int:
@@ -117,6 +141,7 @@ def main() -> int:
     parser.add_argument("--window", action="store_true", help="open the window as well; needs a display")
     parser.add_argument("--config", type=Path, help="a job for 20 mm washers at 0.25 mm a pixel; a tenth are bad")
     parser.add_argument("--plant", action="store_true", help="with a PLC, a broker and a disk quota")
+    parser.add_argument("--viewers", type=int, metavar="N", help="serve the live page, to N stand-ins for browsers")
     parser.add_argument("--only", choices=["start-up", "grey", "colour"])
     parser.add_argument("--no-compile", action="store_true", help="leave out the first start")
     options = parser.parse_args()

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from lastream.assembly.job import Job
 from lastream.extras import require
 from lastream.outputs.part_rows import PartRows
 from lastream.outputs.plant_settings import PlantSettings
+from lastream.outputs.web.settings import WebSettings
 from lastream.runtime.health import Health
 from lastream.runtime.worker import Destination
 
@@ -37,3 +39,23 @@ def opening_plant(
         undo.pop_all()
     if settings.mqtt:
         mqtt.connect()
+
+
+@contextmanager
+def opening_page(
+    settings: WebSettings | None, health: Health, job: Job, run_id: str, source_name: str
+) -> Iterator[list[Destination[Any]]]:
+    """As `opening_plant`, for the live page."""
+    if settings is None:
+        yield []
+        return
+    require("tornado", "web")
+    require("prometheus_client", "web")
+    from lastream.outputs.web.ledger import Ledger
+    from lastream.outputs.web.output import WebOutput
+
+    page = WebOutput(settings, health, Ledger(job.tally, job.config.part), run_id, source_name)
+    with ExitStack() as undo:
+        undo.callback(page.close)
+        yield [page]
+        undo.pop_all()

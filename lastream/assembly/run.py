@@ -1,13 +1,13 @@
 """A stream, its pipeline and its outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from lastream.assembly.job import Job
 from lastream.assembly.manifest import add_totals, new_run_id, opening_fields
-from lastream.assembly.plant import opening_plant
+from lastream.assembly.plant import opening_page, opening_plant
 from lastream.config import load_config
 from lastream.errors import ConfigError
 from lastream.outputs import run_folder
@@ -23,6 +23,7 @@ from lastream.outputs.plant_settings import PlantSettings
 from lastream.outputs.quota import NO_QUOTA, Quota, QuotaKeeper, open_quota
 from lastream.outputs.raw_frames import RawFrames
 from lastream.outputs.recipes_table import RecipesTable
+from lastream.outputs.web.settings import WebSettings
 from lastream.runtime.health import Health
 from lastream.runtime.messages import Event, RecipeChange
 from lastream.runtime.station import Station, Totals
@@ -41,6 +42,8 @@ class RunOptions:
     # For a replay, which sees the same parts under the same recipes as its run.
     parts_of: str | None = None
     recipe_changes: Sequence[RecipeChange] = ()
+    web_port: int | None = None  # in place of the configuration's
+    on_page: Callable[[WebSettings], None] = lambda page: None  # called once the live page is served
 
 
 class Run:
@@ -55,7 +58,13 @@ class Run:
         quota = open_quota(options.out, job.config.storage, source.name)
         # A replay has its run's `outputs`, but the plant must not hear of those parts again.
         outputs = job.config.outputs if options.label == "run" else PlantSettings()
-        with opening_plant(outputs, health, job.columns, run_id) as plant:
+        web = outputs.web
+        if options.web_port:
+            web = (web or WebSettings()).model_copy(update={"port": options.web_port})
+        with (
+            opening_page(web, health, job, run_id, source.name) as page,
+            opening_plant(outputs, health, job.columns, run_id) as plant,
+        ):
             self.folder = run_folder.create(options.out, options.label)
             about_source = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
             self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about_source)
@@ -64,10 +73,12 @@ class Run:
                 destinations = _destinations(self.folder, source, job, options, rows, run_id, quota)
             except OSError as error:
                 raise run_folder.unwritable(self.folder, error) from error
-            destinations[1:1] = plant  # straight after parts.csv, whose rows they wait for
+            destinations[1:1] = plant + page  # straight after parts.csv, whose rows the plant waits for
             self.station = Station(
                 source, pipeline, destinations, options.realtime, options.max_frames, job.tally, health
             )
+        if web:
+            options.on_page(web)
         for change in options.recipe_changes:
             self.station.change_recipe(change.recipe, change.frame)
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record
+from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, WebPort
+from lastream.cli.page import note_page
 from lastream.cli.startup import get_ready, require_opencv
 
 SOURCES = (
@@ -22,6 +23,7 @@ def run(
         bool, typer.Option("--realtime", help="Play a file at its own rate, dropping frames as a camera would.")
     ] = False,
     max_frames: MaxFrames = None,
+    web: WebPort = None,
 ) -> None:
     """Count the circular parts in a camera stream or a video. With a recipe, gauge and judge them too."""
     require_opencv()
@@ -36,4 +38,5 @@ def run(
     check_unused(out)
     with_window = get_ready(not no_display, settings.detector.method, job.gauges)
     opened = open_source(source, settings.source, settings.simulator)
-    raise_failure(*run_to_end(opened, job, RunOptions("run", out, record, realtime, max_frames, config), with_window))
+    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, on_page=note_page)
+    raise_failure(*run_to_end(opened, job, options, with_window))

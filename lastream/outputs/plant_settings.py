@@ -4,6 +4,7 @@ from pydantic import BaseModel, ConfigDict
 
 from lastream.outputs.modbus.settings import ModbusSettings
 from lastream.outputs.mqtt.settings import MqttSettings
+from lastream.outputs.web.settings import WebSettings
 
 
 class PlantSettings(BaseModel):
@@ -11,3 +12,4 @@ class PlantSettings(BaseModel):
 
     modbus: ModbusSettings | None = None
     mqtt: MqttSettings | None = None
+    web: WebSettings | None = None

@@ -1,0 +1,78 @@
+"""The live page. An update is made only while a viewer waits for one, and once for all of them.
+
+It is begun just after a frame's result, when the next frame is furthest away, since every thread that runs
+Python takes the GIL from the processing thread.
+"""
+
+import json
+from ipaddress import ip_address
+from time import monotonic, sleep
+
+from lastream.outputs.web.feed import Feed
+from lastream.outputs.web.figures import figures
+from lastream.outputs.web.ledger import Ledger
+from lastream.outputs.web.metrics import Metrics
+from lastream.outputs.web.pictures import LivePicture
+from lastream.outputs.web.routes import application
+from lastream.outputs.web.server import Server
+from lastream.outputs.web.settings import WebSettings
+from lastream.runtime.health import Health
+from lastream.runtime.messages import FrameReport, Message
+from lastream.runtime.worker import Destination
+
+PERIOD_S = 0.2
+WATCHED_S = 2.0  # since the last request, for a viewer to count as present
+GOODBYE_S = 0.5  # for viewers to fetch the last update and its pictures
+
+
+class WebOutput(Destination[FrameReport]):
+    name = "live page"
+    unit = "updates"
+    holds_source = False
+    fault = None
+
+    def __init__(self, settings: WebSettings, health: Health, ledger: Ledger, run_id: str, source: str) -> None:
+        """Raises OutputError if it cannot listen. `source` is shown, so it must hold no password."""
+        self._health, self._ledger = health, ledger
+        self._about = {"run": run_id, "source": source}
+        self._picture, self._feed = LivePicture(), Feed()
+        self._due_s = 0.0
+        self._busy = False
+        on_loopback = ip_address(settings.host).is_loopback
+        routes = application(self._feed, Metrics(ledger, health), lambda n: ledger.rejects.pictures.get(n), on_loopback)
+        self._server = Server(settings, routes)
+
+    def pick(self, message: Message) -> FrameReport | None:
+        self._ledger.note(message)
+        if not (self._feed.waiting and isinstance(message, FrameReport)) or self._busy or monotonic() < self._due_s:
+            return None
+        self._busy = True  # so at most one frame is ever queued
+        return message
+
+    def write(self, item: FrameReport) -> None:
+        try:
+            self._update(item)
+        finally:
+            self._busy = False
+
+    def idle(self) -> None:
+        """With no frames coming, viewers must still hear why."""
+        if self._feed.waiting:
+            self._update(self._ledger.latest)
+        else:
+            self._ledger.settle()
+
+    def close(self) -> None:
+        try:
+            if monotonic() < self._feed.asked_s + WATCHED_S:
+                self._update(self._ledger.latest, ended=True)
+                sleep(GOODBYE_S)
+        finally:
+            self._server.close()
+
+    def _update(self, report: FrameReport | None, ended: bool = False) -> None:
+        """One line of JSON, then the picture, so that the two always belong together."""
+        self._due_s = monotonic() + PERIOD_S
+        self._ledger.settle()
+        line = json.dumps(self._about | figures(self._ledger, self._health, ended), separators=(",", ":"))
+        self._server.call(self._feed.publish, b"\n".join((line.encode(), self._picture.of(report))), ended)
