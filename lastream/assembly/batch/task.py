@@ -1,0 +1,144 @@
+"""One recording, as a worker process runs it."""
+
+import secrets
+import socket
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lastream.assembly.batch.cores import one_core
+from lastream.assembly.batch.outcome import Outcome, Status, failure
+from lastream.assembly.batch.recordings import Recording, is_run, look_at
+from lastream.assembly.job import Job
+from lastream.assembly.kernels import load_kernels
+from lastream.assembly.manifest import read_run
+from lastream.assembly.run import Run, RunOptions
+from lastream.errors import InputError, LastreamError, OutputError, SourceError
+from lastream.outputs import recipes_table
+from lastream.runtime.comparison import late_start
+from lastream.runtime.recorded import RecordedSource
+from lastream.runtime.station import Station, Totals
+from lastream.sources import Source, open_source
+
+PROGRESS_S = 0.5
+DOUBTS = ("gaps",)  # events that leave a recording done, but not without a word
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    recording: Recording
+    workspace: Path  # the batch removes it when it ends, which stops the workers wherever they are
+    number: int
+
+    @property
+    def progress_file(self) -> Path:
+        return self.workspace / f"{self.number}.progress"
+
+    def share_done(self) -> float:
+        try:
+            return float(self.progress_file.read_text())
+        except (OSError, ValueError):  # not begun, or in mid-write
+            return 0.0
+
+
+def measure(task: Task) -> int:
+    """The pixels of all its frames. Bytes would mislead, as codecs differ a hundredfold."""
+    try:
+        with _open(task.recording) as source:
+            frame = source.read()
+    except LastreamError:  # `perform` will say why
+        return 0
+    if frame is None or not source.frame_count:
+        return task.recording.size
+    return source.frame_count * frame.image.shape[0] * frame.image.shape[1]
+
+
+def perform(task: Task) -> Outcome:
+    """Each attempt has a new folder, as a worker that was given up may still be writing."""
+    try:
+        _check_sight(task)
+        load_kernels(task.recording.settings.kernels, lambda _: None)
+        folder = task.workspace / secrets.token_hex(8)
+        folder.mkdir()
+        with one_core():
+            return _run(task, folder)
+    except LastreamError as error:
+        return failure(str(error))
+    except OSError as error:
+        return failure(f"Cannot use {error.filename or task.workspace}: {error.strerror}.")
+
+
+def _check_sight(task: Task) -> None:
+    worker, path = f"The worker on {socket.gethostname()}", task.recording.path
+    if not task.workspace.is_dir():
+        raise InputError(f"{worker} cannot see {task.workspace}. Workers need the folder of results at the same path.")
+    try:
+        _, size = look_at(path)
+    except LastreamError as error:
+        raise InputError(f"{worker} cannot see the recording, which it needs at the same path. {error}") from None
+    if size != task.recording.size:
+        raise InputError(f"{worker} finds another size for {path}: it is still being written, or is another file.")
+
+
+def _open(recording: Recording) -> Source:
+    if not is_run(recording.path):
+        return open_source(str(recording.path), recording.settings.config.source)
+    past, _ = read_run(recording.path)
+    return RecordedSource(recording.path, past.source_fps, past.totals.frames if past.totals else None, paced=False)
+
+
+def _options(recording: Recording, folder: Path) -> RunOptions:
+    """A run folder is treated as `replay` treats it."""
+    options, run = RunOptions("batch", folder), recording.path
+    if not is_run(run):
+        return options
+    past, recorded = read_run(run)
+    changes = recipes_table.read_changes(run) if recording.settings.config.part == recorded.part else []
+    return replace(options, parts_of=past.run_id if past.live and not late_start(run) else None, recipe_changes=changes)
+
+
+def _run(task: Task, folder: Path) -> Outcome:
+    with _open(task.recording) as source:
+        run = Run(source, Job(task.recording.settings.config), _options(task.recording, folder))
+        run.station.start()
+        try:
+            doubts = _attend(run.station, task, source.frame_count)
+        finally:
+            totals = run.station.finish()
+    if isinstance(source, RecordedSource):
+        if source.frame_count is None:
+            doubts.append("The run was killed or is still going, so its recording may end early.")
+        elif totals.frames < source.frame_count:
+            gaps = f"The recording has only {totals.frames:,} of the run's {source.frame_count:,} frames."
+            run.station.error = run.station.error or SourceError(gaps)
+    run.save_totals(totals)
+    return _outcome(folder, totals, run.station.error, doubts)
+
+
+def _attend(station: Station, task: Task, frame_count: int | None) -> list[str]:
+    """Raises OSError once the workspace is gone."""
+    doubts: list[str] = []
+    ended = False
+    while not ended:
+        ended = station.done.wait(PROGRESS_S)
+        doubts += [event.message for event in station.take_events() if event.kind in DOUBTS]
+        task.progress_file.write_text(str(min(station.latency.count / frame_count, 1) if frame_count else 0))
+    return doubts
+
+
+def _outcome(folder: Path, totals: Totals, error: Exception | None, doubts: list[str]) -> Outcome:
+    if failed := [output.name for output in totals.outputs if output.failed]:
+        raise OutputError(f"Not everything could be saved: {', '.join(failed)}. Is the disk full?")
+    if error and not isinstance(error, SourceError):
+        raise error
+    tally = totals.inspection
+    return Outcome(
+        status=Status.DAMAGED if error else Status.DONE,
+        message=" ".join([str(error), *doubts] if error else doubts),
+        folder=folder.name,
+        frames=totals.frames,
+        counted=totals.counted,
+        uncrossed=totals.uncrossed,
+        verdicts=dict(tally.verdicts) if tally else {},
+        classes=dict(tally.classes) if tally else {},
+        seconds=totals.duration_s,
+    )
