@@ -21,6 +21,7 @@ from lastream.runtime.messages import FrameReport, Message
 from lastream.runtime.worker import Destination
 
 PERIOD_S = 0.2
+TIGHT_FPS = 35  # above this, an update is made in one gap between frames and sent in the next
 WATCHED_S = 2.0  # since the last request, for a viewer to count as present
 GOODBYE_S = 0.5  # for viewers to fetch the last update and its pictures
 
@@ -38,41 +39,54 @@ class WebOutput(Destination[FrameReport]):
         self._picture, self._feed = LivePicture(), Feed()
         self._due_s = 0.0
         self._busy = False
+        self._unsent: bytes | None = None
         on_loopback = ip_address(settings.host).is_loopback
         routes = application(self._feed, Metrics(ledger, health), lambda n: ledger.rejects.pictures.get(n), on_loopback)
         self._server = Server(settings, routes)
 
     def pick(self, message: Message) -> FrameReport | None:
         self._ledger.note(message)
-        if not (self._feed.waiting and isinstance(message, FrameReport)) or self._busy or monotonic() < self._due_s:
+        if self._busy or not isinstance(message, FrameReport):
             return None
-        self._busy = True  # so at most one frame is ever queued
-        return message
+        if self._unsent or (self._feed.waiting and monotonic() >= self._due_s):
+            self._busy = True  # so at most one frame is ever queued
+            return message
+        return None
 
     def write(self, item: FrameReport) -> None:
         try:
-            self._update(item)
+            if self._unsent:
+                self._send(self._unsent)
+            elif item.fps > TIGHT_FPS:
+                self._unsent = self._update(item)
+            else:
+                self._send(self._update(item))
         finally:
             self._busy = False
 
     def idle(self) -> None:
         """With no frames coming, viewers must still hear why."""
+        self._unsent = None
         if self._feed.waiting:
-            self._update(self._ledger.latest)
+            self._send(self._update(self._ledger.latest))
         else:
             self._ledger.settle()
 
     def close(self) -> None:
         try:
             if monotonic() < self._feed.asked_s + WATCHED_S:
-                self._update(self._ledger.latest, ended=True)
+                self._send(self._update(self._ledger.latest, ended=True), is_last=True)
                 sleep(GOODBYE_S)
         finally:
             self._server.close()
 
-    def _update(self, report: FrameReport | None, ended: bool = False) -> None:
+    def _update(self, report: FrameReport | None, ended: bool = False) -> bytes:
         """One line of JSON, then the picture, so that the two always belong together."""
         self._due_s = monotonic() + PERIOD_S
         self._ledger.settle()
         line = json.dumps(self._about | figures(self._ledger, self._health, ended), separators=(",", ":"))
-        self._server.call(self._feed.publish, b"\n".join((line.encode(), self._picture.of(report))), ended)
+        return b"\n".join((line.encode(), self._picture.of(report)))
+
+    def _send(self, update: bytes, is_last: bool = False) -> None:
+        self._unsent = None
+        self._server.call(self._feed.publish, update, is_last)

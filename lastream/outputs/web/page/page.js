@@ -6,7 +6,7 @@ const GIVE_UP_MS = 10000;
 const RETRY_MS = 1000;
 
 let latest = null;
-// When the shown update was asked for. It cannot be older than that, however slow the network was.
+// When the shown update was asked for. Its age counts from then, so a slow network cannot make it seem new.
 let askedAt = Date.now();
 
 async function fetchUpdate() {

@@ -1,0 +1,59 @@
+import json
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
+import pytest
+
+from lastream.assembly import Job, Run, RunOptions
+from lastream.cli.startup import GAUGING, warm_up
+from lastream.config import load_config
+from lastream.sources import open_source
+from tests.peers import free_port
+
+
+class Line:
+    """A run with a page, in this process. It has not started yet."""
+
+    def __init__(self, folder, source, job, port):
+        self.port, self.job = port or free_port(), folder / "job.yaml"
+        self.url = f"http://127.0.0.1:{self.port}/"
+        self.job.write_text(job, encoding="utf-8")
+        config = load_config(self.job)
+        warm_up(["la", GAUGING])
+        self.source = open_source(str(source), config.source, config.simulator)
+        self.run = Run(
+            self.source, Job(config), RunOptions(out=folder / "run", config_file=self.job, web_port=self.port)
+        )
+        self.station, self.parts_csv = self.run.station, folder / "run" / "parts.csv"
+        self._started, self.totals = False, None
+
+    def start(self):
+        self._started = True
+        self.station.start()
+        return self
+
+    def finish(self):
+        if not self._started:
+            self.start()
+        self.totals = self.totals or self.station.finish()
+
+    def request(self, path, method="GET", **headers):
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=20)) as connection:
+            connection.request(method, path, headers=headers)
+            answer = connection.getresponse()
+            return answer.status, answer.read()
+
+    def figures(self):
+        return json.loads(self.request("/live")[1].partition(b"\n")[0])
+
+
+@pytest.fixture
+def open_line(tmp_path):
+    with ExitStack() as stack:
+
+        def opened(source, job="", port=None):
+            line = Line(tmp_path, source, job, port)
+            stack.callback(line.finish)
+            return line
+
+        yield opened

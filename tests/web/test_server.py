@@ -1,0 +1,143 @@
+"""The page's server: metrics, refusals, and what viewers cost."""
+
+import socket
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import cv2
+import numpy as np
+import psutil
+import pytest
+
+from lastream.outputs.overlay import Overlay
+from lastream.outputs.web.pictures import thumbnail
+from tests.peers import free_port, listens, needs
+from tests.runs import ROOT, sim, table, wait_until
+
+pytestmark = needs(modules=["tornado", "prometheus_client"])
+
+BELT = {"min_diameter_px": 48, "max_diameter_px": 48, "speed_px_per_frame": 8, "bad_share": 0.4, "min_fault_px": 3}
+RECIPE = "part: {outer_diameter_px: {min: 47, max: 49}, rim_defect_px: {max: 1.5}}"
+
+
+def samples(line):
+    lines = line.request("/metrics")[1].decode().splitlines()
+    return {name: float(value) for name, value in (text.rsplit(" ", 1) for text in lines if text[0] != "#")}
+
+
+def pass_frames(line, count):
+    target = line.station.health.frames + count
+    wait_until(lambda: line.station.health.frames > target)
+
+
+@needs("promtool")
+def test_metrics_are_valid_and_agree_with_the_tables(open_line, tmp_path):
+    model = (ROOT / "config/examples/fasteners.json").read_text().replace('"nut"', r'"a \"b\" \\ <é>"')
+    (tmp_path / "model.json").write_text(model, encoding="utf-8")
+    line = open_line(sim(frames=120, **BELT), RECIPE + "\nidentify: {model: model.json}")
+    assert samples(line)["lastream_ready"] == 0
+    line.start()
+    wait_until(lambda: samples(line)["lastream_ready"])
+    line.station.done.wait(60)
+    line.figures()
+    found = samples(line)
+    subprocess.run(["promtool", "check", "metrics"], input=line.request("/metrics")[1], check=True)
+    line.finish()
+    crossed = [row for row in table(line.parts_csv) if row["crossed"] == "true"]
+    assert found["lastream_parts_total"] == len(crossed) > 3
+    for verdict, count in Counter(row["verdict"] for row in crossed).items():
+        assert found[f'lastream_verdicts_total{{verdict="{verdict}"}}'] == count
+    assert r'lastream_classes_total{class="a \"b\" \\ <é>"}' in found
+    latencies_ms = [float(row["latency_ms"]) for row in table(line.run.folder / "frames.csv")]
+    assert found["lastream_frames_total"] == len(latencies_ms)
+    assert found["lastream_latency_seconds_sum"] == pytest.approx(sum(latencies_ms) / 1e3, abs=1e-3)
+    within = found['lastream_latency_seconds_bucket{le="0.005"}']
+    assert sum(ms < 4.99 for ms in latencies_ms) <= within <= sum(ms < 5.01 for ms in latencies_ms)
+
+
+def test_it_serves_only_the_page_and_only_on_loopback(open_line):
+    line = open_line(sim())
+    ours = [c.laddr.ip for c in psutil.Process().net_connections() if c.laddr.port == line.port and not c.raddr]
+    assert ours == ["127.0.0.1"]
+    for path in ("/", "/live", "/metrics", "/rejects/1.jpg"):
+        assert line.request(path, Host="example.test")[0] == 403
+        assert line.request(path, Host="127.0.0.1.example.test:80")[0] == 403
+        assert line.request(path, "POST")[0] == 405
+    for host in ("localhost:9000", "LOCALHOST", "[::1]:9000"):
+        assert line.request("/", Host=host)[0] == 200
+    for path in ("/parts.csv", "/run.json", "/../routes.py", "/rejects/../run.json", "/rejects/1.jpg"):
+        assert line.request(path)[0] == 404
+
+
+def test_a_picture_is_drawn_only_for_viewers_and_once_for_all(open_line, monkeypatch):
+    line, drawn, draw = open_line(sim()), [], Overlay.draw
+    monkeypatch.setattr(Overlay, "draw", lambda *arguments: drawn.append(1) or draw(*arguments))
+    pass_frames(line.start(), 30)
+    line.request("/metrics")
+    assert not drawn
+    with ThreadPoolExecutor(6) as viewers:
+        updates = list(viewers.map(lambda _: line.request("/live")[1], range(24)))
+    pass_frames(line, 30)
+    assert len(drawn) == len(set(updates)) < 12
+
+
+def test_stalled_viewers_hold_up_nothing_and_make_way(open_line, monkeypatch):
+    monkeypatch.setattr("lastream.outputs.web.server.MAX_CONNECTIONS", 4)
+    line = open_line(sim()).start()
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(socket.create_connection(("127.0.0.1", line.port), 20)) for _ in range(6)]
+        assert stalled[0].recv(1) == stalled[1].recv(1) == b""
+        for viewer in stalled[2:]:
+            viewer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            viewer.sendall(b"GET /live HTTP/1.1\r\nHost: localhost\r\n\r\n" * 50)
+        pass_frames(line, 40)
+        assert line.figures()["state"] == "running"
+        line.finish()
+    assert not any(output.lost or output.failed for output in line.totals.outputs)
+    assert not listens(line.port)
+
+
+def test_the_stand_in_viewer_follows_a_run_to_its_end(open_line):
+    from lastream.outputs.web.routes import FILES
+    from tools import viewer
+
+    assert set(viewer.FILES) == set(FILES)
+    line = open_line(sim(**BELT), RECIPE).start()
+    wait_until(lambda: line.figures()["rejects"])
+    with subprocess.Popen([sys.executable, viewer.__file__, str(line.port)], stdout=subprocess.PIPE) as process:
+        try:
+            assert int(process.stdout.readline()) > 5000
+            line.finish()
+            assert process.wait(20) == 0
+        finally:
+            process.kill()
+
+
+def test_the_port_on_the_command_line_wins_and_the_recipe_still_reloads(open_line):
+    line = open_line(sim(), f"{RECIPE}\noutputs: {{web: {{host: localhost, port: {free_port()}}}}}").start()
+    line.run.reload()
+    wait_until(lambda: line.figures()["recipe"] == 2)
+
+
+def test_a_port_in_use_is_an_error_before_any_folder(cli, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        (tmp_path / "job.yaml").write_text(f"outputs: {{web: {{port: {port}}}}}")
+        for options in (("run", sim(), "--config", "job.yaml"), ("demo", "--web", port)):
+            outcome = cli(*options, "--out", "run")
+            assert outcome.status == 1 and f"port {port}: Address already in use" in " ".join(outcome.err.split())
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_missing_extra_is_an_error_before_any_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tornado", None)
+    outcome = cli("run", sim(), "--web", free_port(), "--out", "run")
+    assert outcome.status == 1 and "extra 'web'" in outcome.err and not (tmp_path / "run").exists()
+
+
+def test_a_large_12_bit_crop_becomes_a_small_bright_thumbnail():
+    picture = cv2.imdecode(np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16)), np.uint8), 0)
+    assert picture.shape == (160, 320) and picture.min() > 240
