@@ -25,10 +25,11 @@ def replay(
     """Run a recording again and say what differs, verdicts included. The exit status is 3 if anything does."""
     require_opencv()
     from lastream.assembly import Job, RunOptions, read_run
+    from lastream.assembly.replaying import as_replay_of
     from lastream.cli.summary import print_comparison, print_recipe_changes
     from lastream.cli.watching import raise_failure, run_to_end
     from lastream.config import load_config
-    from lastream.outputs import changes_table, recipes_table
+    from lastream.outputs import changes_table
     from lastream.outputs.run_folder import check_unused
     from lastream.outputs.settings import StorageSettings
     from lastream.runtime.comparison import check_tables, compare, late_start
@@ -40,11 +41,7 @@ def replay(
     source = RecordedSource(run, past.source_fps, past.totals.frames if past.totals else None, paced=not fast)
     check_tables(run)
     check_unused(out)
-    changes = recipes_table.read_changes(run) if settings.part == recorded_settings.part else []
-    start = late_start(run)
-    options = RunOptions(
-        "replay", out, parts_of=past.run_id if past.live and not start else None, recipe_changes=changes
-    )
+    options, start = as_replay_of(run, settings, RunOptions("replay", out)), late_start(run)
     if past.version != __version__:
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
     with_window = get_ready(not no_display, settings.detector.method, job.gauges)

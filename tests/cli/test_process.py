@@ -50,17 +50,17 @@ def test_a_killed_run_can_be_read_and_replayed(spawn, record, tmp_path):
 def test_on_a_full_disk_tables_stay_whole_and_unwritten_parts_are_printed(spawn, record, tmp_path):
     import resource
 
-    options = {"frames": 180, "end_empty": True, "speed_px_per_frame": 14, "parts_in_view": 12}
+    options = {"frames": 360, "end_empty": True, "speed_px_per_frame": 14, "parts_in_view": 12}
     process = spawn(
         *("run", sim(**options, paced=False), "--out", "out", "--no-display", *record),
         env={"PYTHONDONTWRITEBYTECODE": "1"},
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000)),
     )
     out, err = process.communicate(timeout=120)
     saved = [row["part_id"] for row in table(tmp_path / "out/parts.csv")]
     printed = [line.split(",")[0] for line in out.splitlines() if ",true," in line]
     assert (process.returncode, "File too large" in err, "Traceback" in err) == (1, True, False)
-    assert "overlay video: 180 of 180 frames" in out
+    assert "overlay video: 360 of 360 frames" in out
     assert saved
     assert printed
     assert len(set(saved + printed)) == len(saved + printed) == len(belt(**options).parts)

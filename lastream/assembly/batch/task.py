@@ -2,7 +2,7 @@
 
 import secrets
 import socket
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from lastream.assembly.batch.cores import one_core
@@ -11,10 +11,9 @@ from lastream.assembly.batch.recordings import Recording, is_run, look_at
 from lastream.assembly.job import Job
 from lastream.assembly.kernels import load_kernels
 from lastream.assembly.manifest import read_run
+from lastream.assembly.replaying import as_replay_of
 from lastream.assembly.run import Run, RunOptions
 from lastream.errors import InputError, LastreamError, OutputError, SourceError
-from lastream.outputs import recipes_table
-from lastream.runtime.comparison import late_start
 from lastream.runtime.recorded import RecordedSource
 from lastream.runtime.station import Station, Totals
 from lastream.sources import Source, open_source
@@ -87,13 +86,8 @@ def _open(recording: Recording) -> Source:
 
 
 def _options(recording: Recording, folder: Path) -> RunOptions:
-    """A run folder is treated as `replay` treats it."""
-    options, run = RunOptions("batch", folder), recording.path
-    if not is_run(run):
-        return options
-    past, recorded = read_run(run)
-    changes = recipes_table.read_changes(run) if recording.settings.config.part == recorded.part else []
-    return replace(options, parts_of=past.run_id if past.live and not late_start(run) else None, recipe_changes=changes)
+    options, path = RunOptions("batch", folder), recording.path
+    return as_replay_of(path, recording.settings.config, options) if is_run(path) else options
 
 
 def _run(task: Task, folder: Path) -> Outcome:

@@ -1,0 +1,28 @@
+"""Camera SDKs and clusters look for others on every interface, so their tests run where there is only loopback."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from tests.runs import ROOT
+
+AS_ROOT = [] if hasattr(os, "geteuid") and os.geteuid() == 0 else ["--map-root-user"]
+ISOLATED = ["unshare", "--net", *AS_ROOT, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def can_isolate():
+    try:
+        return subprocess.run([*ISOLATED, "true"], capture_output=True, check=False).returncode == 0
+    except OSError:
+        return False
+
+
+def run_isolated(package, tests, tmp_path):
+    """Runs a file of tests in a network namespace of its own, and gives the finished process."""
+    if os.environ.get("CI") != "true" and not (find_spec(package) and can_isolate()):
+        pytest.skip(f"needs {package} and a network namespace")
+    command = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "inner", tests]
+    return subprocess.run([*ISOLATED, *command], cwd=ROOT, capture_output=True, text=True, timeout=400, check=False)
