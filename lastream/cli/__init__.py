@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lastream import __version__
-from lastream.cli import batch, calibrate, cameras, demo, inspect, replay, run, teach, train
+from lastream.cli import batch, calibrate, cameras, demo, inspect, replay, report, run, teach, train
 from lastream.cli.terminal import complain
 from lastream.errors import LastreamError
 
@@ -14,6 +14,7 @@ from lastream.errors import LastreamError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo.demo, run.run, replay.replay, inspect.inspect, teach.teach, train.train, cameras.cameras):
     app.command()(command)
+app.command()(report.report)
 app.command()(batch.batch)
 app.add_typer(calibrate.app, name="calibrate")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lastream.errors import InputError
-from lastream.outputs.table import segment_folder
+from lastream.outputs.table import literal, segment_folder
 
 Cells = dict[str, str]
 
@@ -19,9 +19,19 @@ def read_table(run: Path, name: str, key: str | None = None) -> Iterator[Cells]:
 
     `key` names a column that must hold a whole number in every row.
     """
+    for path in table_files(run, name):
+        yield from _rows(path, key, is_segment=path != run / name)
+
+
+def table_files(run: Path, name: str) -> list[Path]:
+    """The table's one file, or its segments, oldest first."""
     segments = _segments(run, name)
-    for path in [run / name] if segments is None else segments:
-        yield from _rows(path, key, is_segment=segments is not None)
+    return [run / name] if segments is None else segments
+
+
+def unguarded(cell: str) -> str:
+    """A user's text without the apostrophe that keeps a spreadsheet from running it."""
+    return cell[1:] if literal(cell[1:]) == cell else cell
 
 
 def has_rotated(run: Path, name: str) -> bool:

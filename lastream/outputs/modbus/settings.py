@@ -1,6 +1,5 @@
 """The keys of `outputs.modbus`."""
 
-
 from pydantic import BaseModel, ConfigDict, Field
 
 from lastream.outputs.listening import OwnAddress

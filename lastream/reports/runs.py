@@ -1,0 +1,153 @@
+"""Finding the runs to report on, each of them once."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import AwareDatetime, BaseModel, ValidationError
+
+from lastream.errors import InputError
+from lastream.inspection.recipe import Recipe
+from lastream.outputs.run_folder import MANIFEST, read_manifest
+from lastream.reports.tables import Columns, read_chunks, unreadable
+
+DEPTH = 3  # of folders under a given one
+REPLAY, STILLS = "replay of ", "still images"  # as `source` in run.json
+
+
+class Manifest(BaseModel):
+    """What a report needs of a run.json."""
+
+    class Totals(BaseModel):
+        counted: int
+        uncrossed: int = 0
+        blind_s: float = 0.0
+        error: str | None = None
+
+    class Sections(BaseModel):
+        part: Recipe | None = None
+        calibration: dict[str, Any] = {}
+        storage: dict[str, Any] = {}
+
+    source: str
+    run_id: str | None = None
+    live: bool = False
+    started_utc: AwareDatetime
+    ended_utc: AwareDatetime | None = None
+    config: Sections
+    totals: Totals | None = None  # None if the run was killed, or is still going
+
+
+@dataclass(frozen=True, slots=True)
+class RunFolder:
+    path: Path
+    manifest: Manifest
+
+    @property
+    def start_s(self) -> float:
+        return self.manifest.started_utc.timestamp()
+
+    @property
+    def ended_s(self) -> float | None:
+        return self.manifest.ended_utc.timestamp() if self.manifest.ended_utc else None
+
+    @property
+    def is_stills(self) -> bool:
+        return self.manifest.source == STILLS
+
+    @property
+    def station(self) -> str:
+        """Empty for recordings and stills, which do not say where they were taken."""
+        return str(self.manifest.config.storage.get("station") or self.manifest.source) if self.manifest.live else ""
+
+    @property
+    def calibration(self) -> str:
+        return json.dumps({key: value for key, value in self.manifest.config.calibration.items() if value})
+
+    def recipes(self) -> dict[int, Recipe]:
+        """By their numbers in parts.csv."""
+        first, path = self.manifest.config.part, self.path / "recipes.csv"
+        columns = Columns(["recipe"], ["part"], named=["recipe", "part"], filled=["recipe"])
+        recipes = {1: first} if first else {}
+        for chunk in read_chunks(self.path, path.name, columns, ended=self.manifest.totals is not None):
+            for number, part in zip(chunk["recipe"], chunk["part"], strict=True):
+                try:
+                    recipes[int(number)] = Recipe.model_validate_json(str(part))
+                except ValidationError as error:
+                    raise unreadable(path, f"recipe {number:.0f}: {error.errors()[0]['msg']}") from None
+        return recipes
+
+
+def find_runs(given: Sequence[Path], notes: list[str]) -> list[RunFolder]:
+    """Oldest first. Each folder that is left out gets a note."""
+    runs = [run for path in given for run in _runs_at(path, notes)]
+    once = _without_replays(_without_copies(runs, notes), notes)
+    return sorted(once, key=lambda run: (run.start_s, run.path))
+
+
+def _runs_at(path: Path, notes: list[str]) -> list[RunFolder]:
+    try:
+        if not path.is_dir():
+            raise InputError(f"{path} {'is a file' if path.exists() else 'does not exist'}. Give a run's folder.")
+        folders = list(_run_folders(path, DEPTH))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    if not folders:
+        raise InputError(f"{path} is not a run folder and holds none: there is no {MANIFEST}.")
+    runs, damaged = [], []
+    for folder in folders:
+        try:
+            runs.append(_read(folder))
+        except InputError as error:  # one start that a power cut spoilt must not block every later report
+            damaged.append(error)
+    if not runs:
+        raise damaged[0]
+    notes += [f"A run is left out, so the totals may be short. {error}" for error in damaged]
+    return runs
+
+
+def _run_folders(path: Path, depth: int) -> Iterator[Path]:
+    if (path / MANIFEST).exists():
+        yield path
+    elif depth:
+        for child in sorted(path.iterdir()):
+            if child.is_dir() and not child.name.startswith((".", "lost+found")):
+                yield from _run_folders(child, depth - 1)
+
+
+def _read(folder: Path) -> RunFolder:
+    try:
+        manifest = Manifest.model_validate(read_manifest(folder))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{folder / MANIFEST} is damaged: {place}: {problem['msg']}.") from None
+    if not (folder / "parts.csv").is_file() or not _parts_bytes(folder):
+        raise InputError(f"{folder / 'parts.csv'} is missing or empty.")
+    return RunFolder(folder, manifest)
+
+
+def _parts_bytes(folder: Path) -> int:
+    return (folder / "parts.csv").stat().st_size
+
+
+def _without_copies(runs: Iterable[RunFolder], notes: list[str]) -> list[RunFolder]:
+    """A copy may have been taken while the run went on, so the fullest is kept."""
+    kept: dict[object, RunFolder] = {}
+    for run in sorted(runs, key=lambda run: (run.manifest.totals is None, -_parts_bytes(run.path))):
+        first = kept.setdefault(run.manifest.run_id or (run.start_s, run.manifest.source), run)
+        if not first.path.samefile(run.path):
+            notes.append(f"{run.path} is left out: it is the same run as {first.path}.")
+    return list(kept.values())
+
+
+def _without_replays(runs: Sequence[RunFolder], notes: list[str]) -> list[RunFolder]:
+    """A replay names its run by a path that may have changed since, so it is never added to any other run."""
+    replays = [run for run in runs if run.manifest.source.startswith(REPLAY)]
+    kept = [run for run in runs if not run.manifest.source.startswith(REPLAY)]
+    kept = kept or [max(replays, key=lambda run: run.start_s)]
+    why = "is left out: a replay sees parts that were counted already. Give it alone for a report on it."
+    notes += [f"{run.path} {why}" for run in replays if run is not kept[0]]
+    return kept

@@ -1,0 +1,126 @@
+"""Everything that a report says, gathered run by run so that only one table of parts is in memory."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from lastream.outputs.table_reader import has_rotated
+from lastream.reports import blind
+from lastream.reports.gallery import Gallery
+from lastream.reports.parts import read_parts
+from lastream.reports.period import Period
+from lastream.reports.runs import RunFolder, find_runs
+from lastream.reports.series import SeriesSet, optional_columns, tolerances
+from lastream.reports.timing import Timing
+from lastream.reports.totals import Totals
+
+DRIFT_S = 3600.0  # by which a camera's clock, and so its parts' times, may have run ahead of the computer's
+
+
+class RunLine(NamedTuple):
+    run: RunFolder
+    end_s: float  # or its last sign of life
+    crossed: int
+    passed: int
+
+
+class Shift:
+    def __init__(self, given: Sequence[Path], period: Period) -> None:
+        """Raises InputError."""
+        self.period = period
+        self.notes: list[str] = []
+        self.lines: list[RunLine] = []
+        self.totals, self.gallery, self.measured, self.timing = Totals(), Gallery(), SeriesSet(), Timing()
+        self.faults: list[blind.Spell] = []
+        self.events: list[blind.Event] = []  # all but the camera's faults
+        self.runs = find_runs(given, self.notes)
+        for run in self.runs:
+            over = run.manifest.live and (run.ended_s or math.inf) + DRIFT_S < period.start_s
+            if run.start_s < period.end_s and not over:
+                self._add(run)
+        self._note_on_all()
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The period, with an open end closed at the first or last run."""
+        start_s, end_s = self.period.start_s, self.period.end_s
+        first_s = min((line.run.start_s for line in self.lines), default=min(end_s, self.runs[0].start_s))
+        start_s = start_s if math.isfinite(start_s) else first_s
+        return start_s, end_s if math.isfinite(end_s) else max((line.end_s for line in self.lines), default=start_s)
+
+    @property
+    def live(self) -> bool:
+        """Whether the runs watched a line. Between recordings there is nothing to miss."""
+        return any(run.manifest.live for run in self.runs)
+
+    def gaps(self) -> list[blind.Spell]:
+        spans = [(line.run.start_s, line.end_s) for line in self.lines if line.run.manifest.live]
+        start_s, end_s = self.span
+        if spans and math.isinf(self.period.start_s):
+            start_s = min(first_s for first_s, _ in spans)
+        if spans and math.isinf(self.period.end_s):
+            end_s = max(last_s for _, last_s in spans)
+        return list(blind.gaps(spans, start_s, min(end_s, time.time()))) if self.live else []
+
+    def _add(self, run: RunFolder) -> None:
+        recipes = run.recipes()
+        limited = {column for recipe in recipes.values() for column in tolerances(recipe)}
+        parts = read_parts(run, limited, optional_columns(limited))
+        logged, events = self.timing.add(run, self.period), blind.read_events(run)
+        last_frame_s = logged[1] if logged else run.start_s
+        end_s = max(last_frame_s, parts["at_s"].to_numpy().max(initial=run.start_s))
+        if run.manifest.live:
+            end_s = max(end_s, run.ended_s or 0, *(event.at_s for event in events))
+        if end_s < self.period.start_s:
+            return
+        self._note_on_run(run, parts, end_s)
+        self._note_on_logs(run, logged)
+        parts = parts[self.period.holds(parts["at_s"].to_numpy())]
+        self.totals.add(parts)
+        self.gallery.add(run, parts)
+        self.measured.add(run, recipes, parts, self.notes)
+        self.faults += blind.within(blind.fault_spells(run, events, last_frame_s, run.ended_s or end_s), self.period)
+        start_s, stop_s = self.period.start_s, self.period.end_s
+        self.events += [e for e in events if e.kind not in blind.OF_A_FAULT and start_s <= e.at_s < stop_s]
+        passed = parts["crossed"] & (parts["verdict"] == "PASS")
+        self.lines.append(RunLine(run, end_s, int(parts["crossed"].sum()), int(passed.sum())))
+
+    def _note_on_run(self, run: RunFolder, parts: pd.DataFrame, end_s: float) -> None:
+        if (totals := run.manifest.totals) is None:
+            self.notes.append(f"{run.path} is still going or was killed. It is read up to {self.period.text(end_s)}.")
+            return
+        if totals.error:
+            self.notes.append(f"{run.path} ended with an error: {totals.error}")
+        if (recorded := totals.counted + totals.uncrossed) != len(parts):
+            lost = f"parts.csv has {len(parts):,} rows, but the run recorded {recorded:,} parts"
+            self.notes.append(f"{run.path}: {lost}. Rows were lost, or the file was edited.")
+
+    def _note_on_logs(self, run: RunFolder, logged: tuple[float, float] | None) -> None:
+        if logged is None and not run.is_stills:
+            self.notes.append(f"{run.path} has no log of frames, so its latency and drops are missing.")
+        elif logged and has_rotated(run.path, "frames.csv") and logged[0] > self.period.start_s:
+            since = self.period.text(logged[0])
+            self.notes.append(f"{run.path}: older frames have rotated away. Latency and drops are from {since} on.")
+        if has_rotated(run.path, "events.csv"):
+            self.notes.append(f"{run.path}: older events have rotated away, so the blind time may be short.")
+        elif run.manifest.live and not any(run.path.glob("events*")):
+            self.notes.append(f"{run.path} has no log of events, so its blind time is missing.")
+
+    def _note_on_all(self) -> None:
+        manifests = [line.run.manifest for line in self.lines if not line.run.is_stills]
+        for source, count in Counter(manifest.source for manifest in manifests if not manifest.live).items():
+            if count > 1:
+                self.notes.append(
+                    f"{count} runs read {source}. If it was the same recording, its parts count as often."
+                )
+        if len({line.run.station for line in self.lines} - {""}) > 1:
+            self.notes.append("These runs are of several stations. Time with no run is time when none of them ran.")
+        if not self.totals.crossed + self.totals.uncrossed:
+            first, last = (self.period.text(run.start_s) for run in (self.runs[0], self.runs[-1]))
+            began = first if first == last else f"between {first} and {last}"
+            self.notes.append(f"There are no parts in this range of time. The runs began {began}.")

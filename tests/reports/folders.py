@@ -1,0 +1,52 @@
+"""Run folders with chosen contents, and reading a report without a browser."""
+
+import csv
+import html
+import json
+import re
+from datetime import UTC, datetime, timedelta
+
+from tests.peers import needs
+
+needs_report = needs(modules=["jinja2", "matplotlib", "pandas"])
+
+SIX = datetime(2026, 3, 2, 6, tzinfo=UTC)
+RECIPE = {"outer_diameter_mm": {"min": 19.9, "max": 20.1}}
+PART = {"crossed": "true", "verdict": "PASS", "reasons": "", "detail": "", "crop": "", "recipe": 1, "class": ""}
+PART |= {"piece_of": "", "outer_diameter_mm": 20.0}
+
+
+def at(seconds):
+    return (SIX + timedelta(seconds=seconds)).isoformat(timespec="milliseconds")
+
+
+def write_table(path, columns, rows):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows([columns, *rows])
+
+
+def make_run(folder, parts, start_s=0, length_s=100, frames=((0, 0, 1),), events=(), blind_s=0, **fields):
+    """A live run from six o'clock plus `start_s`, with a part a second. With no length it was killed."""
+    folder.mkdir(parents=True)
+    rows = [{"part_id": n + 1, "time_s": n} | PART | part for n, part in enumerate(parts)]
+    columns = list(rows[0] if rows else {"part_id": 0, "time_s": 0} | PART)
+    write_table(folder / "parts.csv", columns, [[row[name] for name in columns] for row in rows])
+    write_table(folder / "frames.csv", ["time_s", "dropped_before", "latency_ms"], frames)
+    logged = [(at(start_s + time_s), *rest) for time_s, *rest in events]
+    write_table(folder / "events.csv", ["time_utc", "kind", "blind_s", "message"], logged)
+    manifest = {"format_version": 1, "source": "0", "run_id": folder.name, "live": True, "started_utc": at(start_s)}
+    if length_s:
+        manifest |= {"ended_utc": at(start_s + length_s), "totals": {"counted": len(rows), "blind_s": blind_s}}
+    (folder / "run.json").write_text(json.dumps(manifest | {"config": {"part": RECIPE}} | fields))
+    return folder
+
+
+def sized(values, **cells):
+    return [{"outer_diameter_mm": value, **cells} for value in values]
+
+
+def words(path):
+    """The page's text, with single spaces."""
+    body = path.read_text(encoding="utf-8").partition("<body>")[2]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
