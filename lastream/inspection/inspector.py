@@ -115,6 +115,7 @@ class Inspector:
                 count = dossier.unexamined if is_due else int(not self._neighbours(part))
                 self._examine(part, dossier, count)
                 examinations -= count
+                is_busy |= count > 0
             if self._is_measurable(part) and is_due and not dossier.is_fresh(self._frame + 1):
                 self._look(part, dossier)
                 dossier.prepare()

@@ -5,6 +5,8 @@ Whatever is costly is made once: the ground, the noise, and a fine sprite of eac
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,6 +18,7 @@ from lastream.simulation.projection import Projection
 from lastream.simulation.sensor import FINE, Sensor, blur, gather, refine
 from lastream.simulation.settings import BeltSettings
 from lastream.simulation.shapes import depth_px
+from lastream.simulation.sprite import Sprite
 
 GROUND_PERIOD_PX = 512
 GROUND_GRAIN_PX = 1.5
@@ -23,6 +26,7 @@ GROUND_BGR = (58.0, 66.0, 46.0)
 LUMA_BGR = (0.114, 0.587, 0.299)
 
 Patch = tuple[slice, slice]
+Layers = list[np.ndarray]  # where a part is; if its face has marks, also the light that it gives back
 
 
 class Camera:
@@ -34,7 +38,7 @@ class Camera:
         rng = np.random.default_rng([settings.seed, 0, 1])
         self._ground = self._make_ground(rng)
         self._sensor = Sensor(settings, self._shape, rng)
-        self._sprites: dict[Part, np.ndarray] = {}
+        self._sprites: dict[Part, list[Any]] = {}
         self._fiducial = Fiducial(settings.blur_px)
 
     def expose(
@@ -48,7 +52,7 @@ class Camera:
         }
         for placed in parts:
             patch, cover = self._cover(placed, smear)
-            if cover.size:
+            if cover[0].size:
                 self._paint(image[patch], ground[patch], cover, placed.part)
         if mark := self._settings.fiducial_px:
             self._fiducial.paint(image, *np.add(mark, self._settings.bump_at(index)).tolist())
@@ -73,44 +77,44 @@ class Camera:
     def _ground_from(self, left: int, top: int) -> np.ndarray:
         return self._ground[top : top + self._shape[0], left : left + self._shape[1]]
 
-    def _sprite(self, part: Part) -> np.ndarray:
+    def _sprite(self, part: Part) -> list[Any]:
         """The share of a pixel's light that comes from the part, for pixel centres on a fine grid round its centre."""
-        return blur(self._silhouette(part, 4 * self._settings.blur_px + 1), self._settings.blur_px)
+        blur_px = self._settings.blur_px
+        return [Sprite(blur(layer, blur_px)) for layer in self._silhouette(part, 4 * blur_px + 1)]
 
-    def _silhouette(self, part: Part, margin_px: float) -> np.ndarray:
-        """For a part with marks on its face, a second channel holds the light that it gives back."""
+    def _silhouette(self, part: Part, margin_px: float) -> Layers:
         half = math.ceil(FINE * (part.reach_px + margin_px))
         offsets = np.arange(-half, half + 1, dtype=np.float32) / FINE
         depth = depth_px(part, offsets, offsets[:, None], self._settings.fault_width_px)
         solid = np.clip(FINE * depth + 0.5, 0, 1, dtype=np.float32)
-        return cv2.merge([solid, solid * reflectance(part, len(solid))]) if is_marked(part) else solid
+        return [solid, solid * reflectance(part, len(solid))] if is_marked(part) else [solid]
 
-    def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, np.ndarray]:
+    def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, Layers]:
         """The pixels that a part touches, and its share of each."""
         part, x, y = placed
-        sprite = self._sprites[part]
-        centre = len(sprite) // 2
-        half = math.ceil(centre / FINE) + (0 if smear is None else max(smear.shape) // 2)
-        left, top, size = round(x) - half, round(y) - half, 2 * half + 1
-        to_sprite = np.array([[FINE, 0, centre + FINE * (left - x)], [0, FINE, centre + FINE * (top - y)]])
-        cover = cv2.warpAffine(sprite, to_sprite, (size, size), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        layers = [sprite.pixels(x - round(x), y - round(y)) for sprite in self._sprites[part]]
         if smear is not None:
-            cover = cv2.filter2D(cover, -1, smear, borderType=cv2.BORDER_CONSTANT)
+            margins = [max(smear.shape) // 2] * 4
+            wider = (cv2.copyMakeBorder(layer, *margins, cv2.BORDER_CONSTANT) for layer in layers)
+            layers = [cv2.filter2D(layer, -1, smear, borderType=cv2.BORDER_CONSTANT) for layer in wider]
+        size = len(layers[0])
+        left, top = round(x) - size // 2, round(y) - size // 2
         rows, columns = self._patch(left, top, left + size, top + size)
-        return (rows, columns), cover[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+        shown = np.s_[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+        return (rows, columns), [layer[shown] for layer in layers]
 
     def _patch(self, left: int, top: int, right: int, bottom: int) -> Patch:
         """A box, cut to the image. It is empty if it lies outside."""
         top, left = max(top, 0), max(left, 0)
         return slice(top, max(min(bottom, self._shape[0]), top)), slice(left, max(min(right, self._shape[1]), left))
 
-    def _paint(self, image: np.ndarray, ground: np.ndarray, cover: np.ndarray, part: Part) -> None:
+    def _paint(self, image: np.ndarray, ground: np.ndarray, cover: Layers, part: Part) -> None:
         """Each part adds its contrast to the ground's, which stays right where the blur of two parts overlaps."""
         levels = self._levels(part.bgr)
-        cover, light = cv2.split(cover) if cover.ndim == 3 else (cover, cover)
-        lit = cv2.merge([light * level for level in levels])
-        hidden = cv2.merge([cover] * len(levels)) * ground
-        image[:] = cv2.convertScaleAbs(lit - hidden + image)
+        lit = _channels([cover[-1] * level for level in levels])
+        lit -= _channels([cover[0]] * len(levels)) * ground
+        lit += image
+        image[:] = cv2.convertScaleAbs(lit)
 
 
 class ProjectingCamera(Camera):
@@ -127,11 +131,11 @@ class ProjectingCamera(Camera):
         tile = self._ground[top:, left:]
         return cv2.remap(tile, self._sees_belt[0], self._sees_belt[1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
-    def _sprite(self, part: Part) -> np.ndarray:
+    def _sprite(self, part: Part) -> Layers:
         return self._silhouette(part, 1)
 
-    def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, np.ndarray]:
-        settings, sprite = self._settings, self._sprites[placed.part]
+    def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, Layers]:
+        settings, layers = self._settings, self._sprites[placed.part]
         x, y = self._projection.on_top(placed.x, placed.y)
         outline = self._projection.outline(x, y, placed.part.reach_px)
         margin = 4 * settings.blur_px + 3 + (0 if smear is None else max(smear.shape) // 2)
@@ -139,12 +143,19 @@ class ProjectingCamera(Camera):
         patch = self._patch(*corners.astype(int).tolist())
         sees = self._sees_top[:, *patch]
         if not sees.size:
-            return patch, sees
-        across, down = (refine(FINE * (sees[axis] - at) + len(sprite) // 2) for axis, at in enumerate((x, y)))
-        cover = gather(cv2.remap(sprite, across, down, cv2.INTER_LINEAR), settings.blur_px)
-        return patch, cover if smear is None else cv2.filter2D(cover, -1, smear, borderType=cv2.BORDER_REPLICATE)
+            return patch, [sees]
+        across, down = (refine(FINE * (sees[axis] - at) + len(layers[0]) // 2) for axis, at in enumerate((x, y)))
+        layers = [gather(cv2.remap(layer, across, down, cv2.INTER_LINEAR), settings.blur_px) for layer in layers]
+        if smear is not None:
+            layers = [cv2.filter2D(layer, -1, smear, borderType=cv2.BORDER_REPLICATE) for layer in layers]
+        return patch, layers
 
 
+def _channels(planes: Layers) -> np.ndarray:
+    return cv2.merge(planes) if len(planes) > 1 else planes[0]
+
+
+@lru_cache(maxsize=8)
 def _smear_kernel(dx: float, dy: float) -> np.ndarray | None:
     """A centred line from -(dx, dy)/2 to +(dx, dy)/2, or None where it is too short to show."""
     length = math.hypot(dx, dy)

@@ -1,5 +1,6 @@
 """What is drawn on the picture itself: circles, outlines, labels, the region and the counting line."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -62,13 +63,21 @@ def draw_label(view: View, circle: Circle, text: str, colour: Colour, solid: boo
 
 def draw_tag(view: View, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
     """Centred on a place of the screen, but kept within the picture."""
-    half_width, half_height = style.text_width(text, LABEL_HEIGHT) // 2 + 4, TAG_HEIGHT // 2
     rows, columns = view.pixels.shape[:2]
-    x = min(max(round(x), half_width), columns - half_width)
-    y = min(max(round(y), half_height), rows - half_height)
+    tag = _tag(text, colour, solid)[:rows, :columns]
+    height, width = tag.shape[:2]
+    left = min(max(round(x) - width // 2, 0), columns - width)
+    top = min(max(round(y) - height // 2, 0), rows - height)
+    view.pixels[top : top + height, left : left + width] = tag
+
+
+@lru_cache(maxsize=1024)
+def _tag(text: str, colour: Colour, solid: bool) -> np.ndarray:
+    """A part keeps its tag for many frames, and lettering is slow."""
     ground, ink = (colour, style.PANEL) if solid else (style.PANEL, colour)
-    style.fill(view.pixels, x - half_width, y - half_height, x + half_width, y + half_height, ground)
-    style.put_text(view.pixels, text, x - half_width + 4, y + LABEL_HEIGHT // 2, LABEL_HEIGHT, ink)
+    tag = np.full((TAG_HEIGHT, style.text_width(text, LABEL_HEIGHT) // 2 * 2 + 8, 3), ground, np.uint8)
+    style.put_text(tag, text, 4, (TAG_HEIGHT + LABEL_HEIGHT) // 2, LABEL_HEIGHT, ink)
+    return tag
 
 
 def draw_region(view: View, region: Region) -> None:

@@ -23,6 +23,7 @@ VERDICTS: dict[str, Colour] = {Verdict.PASS: COUNTED, Verdict.FAIL: (84, 84, 255
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
+@lru_cache(maxsize=2048)
 def text_width(text: str, height: int) -> int:
     return cv2.getTextSize(text, FONT, *_font(height))[0][0]
 
