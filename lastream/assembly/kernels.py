@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from lastream import detector, jit
 
 COMPILE = "import sys; from lastream.assembly.kernels import warm_up; warm_up(sys.argv[1:])"
-GAUGING = "gauging"
+GAUGING, DRAWING = "gauging", "drawing"
 
 
 class _NotCachedError(BaseException):
@@ -16,8 +16,8 @@ class _NotCachedError(BaseException):
 
 
 def kernel_groups(method: str, gauging: bool) -> list[str]:
-    """A group of kernels is a detector's method, or GAUGING."""
-    return [method, *[GAUGING] * gauging]
+    """A group of kernels is a detector's method, GAUGING, or DRAWING for the overlay and the simulator."""
+    return [method, DRAWING, *[GAUGING] * gauging]
 
 
 def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
@@ -28,6 +28,12 @@ def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None)
 
             inspector.warm_up(on_compile)
             finder.warm_up(on_compile)
+        elif group == DRAWING:
+            from lastream.outputs.overlay import rings
+            from lastream.simulation import sprite
+
+            jit.load(rings.exercise_kernels, on_compile)
+            jit.load(sprite.exercise_kernels, on_compile)
         else:
             detector.warm_up(on_compile, group)
 

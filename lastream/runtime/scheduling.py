@@ -1,16 +1,24 @@
 """Settings that keep other work out of the processing thread's way.
 
-Workers keep their normal priority: one that the system starves while it holds the GIL holds up the results too.
+Workers keep their normal share of time: one that the system starves while it holds the GIL holds up the results too.
 """
 
 import gc
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import cv2
 
 SWITCH_INTERVAL_S = 0.001  # by default a thread may keep the GIL for 5 ms, which is the whole latency budget
+
+
+def give_way() -> None:
+    """For an output's thread, on Linux: when it wakes, it waits for a core rather than take the processing thread's."""
+    if hasattr(os, "SCHED_BATCH"):
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from lastream.errors import OutputError
 from lastream.runtime.health import Fault
 from lastream.runtime.messages import Event, Message
+from lastream.runtime.scheduling import give_way
 
 Item = TypeVar("Item")
 
@@ -153,6 +154,7 @@ class Worker(Generic[Item]):
         return not self._failing and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
 
     def _work(self) -> None:
+        give_way()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._closing, IDLE_S)

@@ -7,11 +7,12 @@ import numpy as np
 
 from lastream.errors import InputError
 from lastream.geometry import Circle
-from lastream.simulation.camera import Camera, ProjectingCamera
+from lastream.simulation.camera import Camera
 from lastream.simulation.drive import Drive
 from lastream.simulation.fiducial import CLEARANCE_PX
 from lastream.simulation.layout import MARGIN_PX, Layout
 from lastream.simulation.part import Part, PlacedPart
+from lastream.simulation.projecting import ProjectingCamera
 from lastream.simulation.projection import Projection
 from lastream.simulation.settings import FAULTS, BeltSettings, Phase
 

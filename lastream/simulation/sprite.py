@@ -1,34 +1,96 @@
-"""A part's picture on the fine grid, from which pixels are taken at any offset."""
+"""A part's picture on the fine grid, which can be painted on the belt at any offset."""
 
 import math
+from collections.abc import Sequence
+from functools import cache
 
 import cv2
 import numpy as np
 
+from lastream.jit import float32, inline, kernel, uint8, uint64
 from lastream.simulation.sensor import FINE
+
+Corners = tuple[int, int, int, int]
 
 
 class Sprite:
     """Pixels are FINE samples apart, so the samples are sorted by phase, and each phase is a picture in pixels."""
 
-    def __init__(self, fine: np.ndarray) -> None:
-        """`fine` is square, and centred on its middle sample."""
-        self._half = math.ceil(len(fine) // 2 / FINE)
-        side = 2 * self._half + 3  # a pixel to spare on each side
-        before = FINE * (self._half + 1) - len(fine) // 2
-        padded = np.pad(fine, (before, FINE * side - len(fine) - before))
-        self._phases = padded.reshape(side, FINE, side, FINE).transpose(1, 3, 0, 2).copy()
+    def __init__(self, layers: Sequence[np.ndarray], levels: Sequence[float]) -> None:
+        """The layers are square, and centred on their middle sample. `levels` has one entry for each channel."""
+        size = len(layers[0])
+        half = math.ceil(size // 2 / FINE) + 1  # a pixel to spare on each side
+        side, before = 2 * half + 1, FINE * half - size // 2
+        margins = (before, FINE * side - size - before)
+        padded = np.pad(layers, ((0, 0), margins, margins)).reshape(-1, side, FINE, side, FINE)
+        self._phases = self._sharp = padded.transpose(0, 2, 4, 1, 3).copy()
+        self._smear: np.ndarray | None = None
+        self._levels = np.array(levels, np.float32)
 
-    def pixels(self, dx: float, dy: float) -> np.ndarray:
-        """A square of odd size. The centre is (dx, dy) from its middle pixel, by half a pixel at most."""
-        (column, across), (row, down) = (divmod(FINE * (1 - offset), 1) for offset in (dx, dy))
-        upper, lower = (
-            cv2.addWeighted(self._starting(y, column), 1 - across, self._starting(y, column + 1), across, 0)
-            for y in (row, row + 1)
-        )
-        return cv2.addWeighted(upper, 1 - down, lower, down, 0)
+    def smear(self, kernel: np.ndarray | None) -> None:
+        """Set the motion blur, as a kernel in pixels."""
+        if kernel is self._smear:
+            return
+        self._smear, self._phases = kernel, self._sharp
+        if kernel is not None:
+            wider = np.pad(self._sharp, [(0, 0)] * 3 + [(max(kernel.shape) // 2,) * 2] * 2)
+            stacked = wider.reshape(-1, wider.shape[-1])  # the margins keep the phases apart
+            self._phases = cv2.filter2D(stacked, -1, kernel, borderType=cv2.BORDER_CONSTANT).reshape(wider.shape)
 
-    def _starting(self, row: float, column: float) -> np.ndarray:
-        (top, row_phase), (left, column_phase) = divmod(int(row), FINE), divmod(int(column), FINE)
-        size = 2 * self._half + 1
-        return self._phases[row_phase, column_phase, top : top + size, left : left + size]
+    def paint(self, image: np.ndarray, x: float, y: float, ground: np.ndarray, corner: tuple[int, int]) -> None:
+        """Both arrays are contiguous, with an axis for channels. The image shows the ground from its (left, top)."""
+        _paint(image, ground, corner, self._phases, self._levels, float(x), float(y))
+
+
+@kernel
+def _paint(
+    image: np.ndarray,
+    ground: np.ndarray,
+    corner: tuple[int, int],
+    phases: np.ndarray,
+    levels: np.ndarray,
+    x: float,
+    y: float,
+) -> None:
+    """Each part adds its contrast to the ground's, which stays right where the blur of two parts overlaps."""
+    side, samples = phases.shape[-1], phases.reshape(-1)
+    left, top = round(x) + 1 - side // 2, round(y) + 1 - side // 2
+    across, down = FINE * (1 + round(x) - x), FINE * (1 + round(y) - y)  # the first pixel's place on the fine grid
+    starts, shares = _starts(int(across), int(down), side), (float32(across % 1), float32(down % 1))
+    to_light = samples.size - samples.size // len(phases)
+    first, end = max(left, 0), min(left + side - 2, image.shape[1])
+    for row in range(max(top, 0), min(top + side - 2, image.shape[0])):
+        pixels, bare = image[row, first:], ground[corner[1] + row, corner[0] + first :]
+        for n in range(end - first):
+            place = (row - top) * side + first - left + n
+            cover = _between(samples, starts, shares, place)
+            if cover > 0:
+                light = _between(samples, starts, shares, place + to_light)
+                for channel in range(len(levels)):
+                    level = pixels[n, channel] + light * levels[channel] - cover * bare[n, channel]
+                    pixels[n, channel] = uint8(min(abs(level) + 0.5, 255))
+
+
+@inline
+def _starts(x: int, y: int, side: int) -> Corners:
+    """Where the four samples round a place are in a layer."""
+    return _start(x, y, side), _start(x + 1, y, side), _start(x, y + 1, side), _start(x + 1, y + 1, side)
+
+
+@inline
+def _start(x: int, y: int, side: int) -> int:
+    return ((y % FINE * FINE + x % FINE) * side + y // FINE) * side + x // FINE
+
+
+@inline
+def _between(samples: np.ndarray, starts: Corners, shares: tuple[float, float], place: int) -> float:
+    a, b = samples[uint64(starts[0] + place)], samples[uint64(starts[1] + place)]
+    c, d = samples[uint64(starts[2] + place)], samples[uint64(starts[3] + place)]
+    above, below = a + shares[0] * (b - a), c + shares[0] * (d - c)
+    return above + shares[1] * (below - above)
+
+
+@cache
+def exercise_kernels() -> None:
+    image = np.zeros((8, 8, 1), np.uint8)
+    Sprite([np.ones((3, 3), np.float32)], [1.0]).paint(image, 4, 4, image.copy(), (0, 0))

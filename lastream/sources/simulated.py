@@ -5,8 +5,10 @@ import time
 import yaml
 from pydantic import ValidationError
 
+from lastream import jit
 from lastream.errors import SourceError
 from lastream.frame import Frame
+from lastream.simulation import sprite
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources.source import Source, SourceSettings
 
@@ -21,6 +23,7 @@ class SimulatedSource(Source):
 
     def __init__(self, belt: BeltSettings, settings: SourceSettings, paced: bool = True, name: str = "sim:") -> None:
         super().__init__(name, settings)
+        jit.load(sprite.exercise_kernels)
         self.belt = Belt(belt)
         self.live, self.fps, self.frame_count = paced, belt.fps, belt.frames
         self._belt_settings = belt

@@ -3,8 +3,9 @@
 import cv2
 import numpy as np
 
+from lastream import jit
 from lastream.inspection.verdict import JudgedPart
-from lastream.outputs.overlay import marks, panels, style
+from lastream.outputs.overlay import marks, panels, rings, style
 from lastream.outputs.overlay.marks import View
 from lastream.outputs.overlay.parts import draw_parts
 from lastream.outputs.overlay.scene import draw_scene
@@ -25,6 +26,7 @@ class Overlay:
     def __init__(self, title: str, hint: str = "") -> None:
         self._title, self._hint = title, hint
         self._sheet = _Sheet(LARGEST)
+        jit.load(rings.exercise_kernels)
         self.draw(None)  # the font is slow to load, so not in mid-stream
 
     def draw(
@@ -93,7 +95,7 @@ class _Sheet:
         width, height = max(round(columns * scale), 1), max(round(rows * scale), 1)
         self._clear(width, height, header_height)
         left, top = (self.body.shape[1] - width) // 2, (self.body.shape[0] - height) // 2
-        pixels = self.body[top : top + height, left : left + width]
+        view = View(self.body, (left, top, width, height), width / columns, height / rows)
         if (width, height) != (columns, rows):
             image = _resized(image, width, height)
         if image.dtype != np.uint8:
@@ -101,10 +103,10 @@ class _Sheet:
             self._bits = max(self._bits, int(image.max()).bit_length())
             image = cv2.convertScaleAbs(image, alpha=255 / (2**self._bits - 1))
         if image.ndim == 2 or image.shape[2] == 1:
-            cv2.cvtColor(image, cv2.COLOR_GRAY2BGR, dst=pixels)
+            cv2.cvtColor(image, cv2.COLOR_GRAY2BGR, dst=view.pixels)
         else:
-            pixels[:] = image[..., :3]
-        return View(pixels, width / columns, height / rows)
+            view.pixels[:] = image[..., :3]
+        return view
 
     def _clear(self, picture_width: int, picture_height: int, header_height: int) -> None:
         width = max(picture_width + picture_width % 2, panels.MIN_WIDTH)

@@ -1,5 +1,6 @@
 """What is drawn on the picture itself: circles, outlines, labels, the region and the counting line."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from lastream.geometry import Circle
 from lastream.outputs.overlay import style
+from lastream.outputs.overlay.rings import draw_rings
 from lastream.outputs.overlay.style import Colour
 from lastream.tracking import Region
 from lastream.tracking.records import Point
@@ -21,9 +23,15 @@ MIN_LABELLED_RADIUS = 7  # on the screen; labels on smaller parts would hide the
 class View(NamedTuple):
     """The picture on the screen, and its size relative to the frame."""
 
-    pixels: np.ndarray
+    sheet: np.ndarray
+    box: tuple[int, int, int, int]  # the picture's left, top, width and height on the sheet
     scale_x: float
     scale_y: float
+
+    @property
+    def pixels(self) -> np.ndarray:
+        left, top, width, height = self.box
+        return self.sheet[top : top + height, left : left + width]
 
     def place(self, x: float, y: float) -> tuple[float, float]:
         """Scaling is about the image's corner, which is half a pixel from the first pixel's centre."""
@@ -43,11 +51,9 @@ def draw_outline(view: View, points: np.ndarray, colour: Colour, thickness: int 
     cv2.polylines(view.pixels, [fixed], True, colour, thickness, cv2.LINE_8, SHIFT)
 
 
-def draw_circle(view: View, circle: Circle, colour: Colour) -> None:
-    """Hairlines side by side, as one thick smooth line costs eight times as much. The dark one is for pale ground."""
-    centre, radius = view.fixed(circle.x, circle.y), circle.radius * view.scale_x
-    for offset, shade in ((1.4, style.PANEL), (-0.4, colour), (0.4, colour)):
-        cv2.circle(view.pixels, centre, max(round((radius + offset) * 2**SHIFT), 0), shade, 1, cv2.LINE_AA, SHIFT)
+def draw_circles(view: View, circles: Iterable[tuple[Circle, Colour]]) -> None:
+    rings = [(*view.place(circle.x, circle.y), circle.radius * view.scale_x, *colour) for circle, colour in circles]
+    draw_rings(view.sheet, view.box, rings)
 
 
 def draw_label(view: View, circle: Circle, text: str, colour: Colour, solid: bool) -> None:

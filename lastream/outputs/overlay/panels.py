@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -19,6 +20,8 @@ MARGIN = 14
 CLASS_WIDTH = 120  # at least
 TRACE_LEFT = 540
 SMALL = 10  # height of a caption
+
+Counts = tuple[tuple[str, int], ...]
 
 
 def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> None:
@@ -57,10 +60,21 @@ def tally_height(tally: Tally | None) -> int:
 
 
 def draw_tally(strips: np.ndarray, tally: Tally) -> None:
-    if tally.verdicts:
-        _draw_verdicts(strips[:TALLY_HEIGHT], tally)
-    if tally.classes:
-        _draw_classes(strips[-TALLY_HEIGHT:], tally.classes)
+    counts = (tuple(each.items()) for each in (tally.verdicts, tally.reasons, tally.classes))
+    strips[:] = _tally_strips(strips.shape, *counts)
+
+
+@lru_cache(maxsize=4)
+def _tally_strips(shape: tuple[int, ...], verdicts: Counts, reasons: Counts, classes: Counts) -> np.ndarray:
+    """They change only when a part is recorded, and lettering is slow."""
+    strips = np.empty(shape, np.uint8)
+    if strips.size:
+        style.fill(strips, 0, 0, shape[1], shape[0], style.PANEL)
+    if verdicts:
+        _draw_verdicts(strips[:TALLY_HEIGHT], verdicts, reasons)
+    if classes:
+        _draw_classes(strips[-TALLY_HEIGHT:], dict(classes))
+    return strips
 
 
 def _draw_classes(strip: np.ndarray, classes: Mapping[str, int]) -> None:
@@ -77,16 +91,16 @@ def _draw_classes(strip: np.ndarray, classes: Mapping[str, int]) -> None:
         style.put_text(strip, count, count_x, 21, 13, colour)
 
 
-def _draw_verdicts(strip: np.ndarray, tally: Tally) -> None:
+def _draw_verdicts(strip: np.ndarray, verdicts: Counts, reasons: Counts) -> None:
     """The totals by verdict, then as many of the commonest reasons as there is room for."""
     x = MARGIN
-    for verdict, count in tally.verdicts.items():
+    for verdict, count in verdicts:
         text, colour = f"{verdict} {count:,}", style.VERDICTS[verdict]
         width = max(style.text_width(text, 13) + 16, 112)
         style.fill(strip, x, 3, x + width, 27, colour if count else style.WELL)
         style.put_text(strip, text, x + 8, 21, 13, style.PANEL if count else style.MUTED)
         x += width + 8
-    for reason, count in tally.reasons.items():
+    for reason, count in reasons:
         text = f"{reason.replace('_', ' ')} {count:,}"
         width = style.text_width(text, SMALL) + MARGIN
         if x + width > strip.shape[1] - MARGIN:

@@ -23,9 +23,8 @@ def draw_parts(view: View, result: FrameResult | StillResult, judged: Mapping[in
         return style.UNCONFIRMED if part_id is None else colours.get(part_id, style.WAITING)
 
     outlined = {outline.part_id for outline in result.outlines} - {None}
-    for circle, part_id in zip(result.circles, result.track_ids, strict=True):
-        if part_id not in outlined:
-            marks.draw_circle(view, circle, colour_of(part_id))
+    circles = zip(result.circles, result.track_ids, strict=True)
+    marks.draw_circles(view, ((circle, colour_of(part_id)) for circle, part_id in circles if part_id not in outlined))
     for outline in result.outlines:
         marks.draw_outline(view, outline.points, colour_of(outline.part_id))
     records = result.verdicts if isinstance(result, FrameResult) else {r.part_id: r for r in result.records}
