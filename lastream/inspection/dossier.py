@@ -21,6 +21,7 @@ from lastream.tracking import PartRecord
 VIEWS_WANTED = 6
 FRESH_FRAMES = 2  # a view this recent stands for one at the line
 DUE_STEPS = 1.5  # belts do not run evenly
+PRESSED_STEPS = 20
 UNIDENTIFIED = (Observation({"class": UNKNOWN}),)  # it was gone before it could be looked at
 RECORD_FIELDS = tuple(field.name for field in fields(PartRecord))
 
@@ -41,11 +42,13 @@ class Dossier:
         self.is_round_now = True
         self.crop: np.ndarray | None = None
         self.wants_views = True
+        self.is_due = False  # it may cross the line in the next frame
+        self.is_pressed = True  # it has few frames left before the line, or there is no line yet
         self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
         self._last_view: int | None = None  # the number of its frame
         self._observations: list[Observation] = []  # in the order of the examiners
         self._examined_whole = True
-        self._distance_px = 0.0
+        self._distance_px: float | None = None
         self._prepared: tuple[Measurement, list[Finding]] | None = None
 
     def add(self, view: Measurement | None, frame: int) -> None:
@@ -67,10 +70,12 @@ class Dossier:
     def is_fresh(self, frame: int) -> bool:
         return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES
 
-    def nears(self, distance_px: float) -> bool:
-        """Give its distance from the line in every frame. Says whether it may cross in the next."""
-        step, self._distance_px = self._distance_px - distance_px, distance_px
-        return distance_px <= DUE_STEPS * step
+    def approach(self, distance_px: float) -> None:
+        """Give its distance from the line in every frame."""
+        step = 0.0 if self._distance_px is None else self._distance_px - distance_px
+        self._distance_px = distance_px
+        self.is_due = distance_px <= DUE_STEPS * step
+        self.is_pressed = distance_px <= PRESSED_STEPS * abs(step)
 
     def prepare(self) -> tuple[Measurement, list[Finding]] | None:
         """What the views so far come to, if there are any."""

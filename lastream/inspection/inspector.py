@@ -27,11 +27,11 @@ from lastream.tracking.plane import sideways
 from lastream.tracking.records import Point
 
 Value = TypeVar("Value")
+Case = tuple[PartInView, Dossier]
 
 _CROP_FRAMES = 6
-_LEAST_VIEWS = 2  # parts with fewer are measured at once; the others take turns, one in a frame
-_MAX_AT_ONCE = 3
-_EXAMINATIONS = 2  # in a frame, unless a part is about to cross
+_LEAST_VIEWS = 2  # parts with fewer come first
+_MOST_LOOKS, _MOST_EXAMINATIONS = 3, 2  # in a frame, beside those of parts that are about to cross
 _SETTLED_FRAMES = 2  # wholly in view, by which a part's rims and outline have all been found
 _FILLS = 1.3  # a thing's outer rim is its outline if the thing is no more than this much larger
 _REMEMBERED = 5000  # parts; more than the tracker keeps waiting
@@ -102,29 +102,48 @@ class Inspector:
         return judged
 
     def study(self, line: tuple[Point, Point] | None) -> None:
-        """Measure a few parts, those that need it most. One that is about to cross gets its verdict prepared."""
-        waiting, is_busy, examinations = [], False, _EXAMINATIONS
+        """A part that is about to cross gets its verdict prepared. The rest of the work is spread over frames."""
+        waiting, is_busy = [], False
         for part in self._in_view.values():
             if not part.seen or part.id in self._judged:
                 continue
             dossier = self._note(part)
             if dossier.crop is None or (self._frame + part.id) % _CROP_FRAMES == 0:  # it may be recorded once gone
                 dossier.crop = _crop(self._image, part)
-            is_due = line is not None and dossier.nears(_distance(part, line))
-            if dossier.unexamined and (is_due or examinations > 0) and self._is_settled(part, dossier):
-                count = dossier.unexamined if is_due else int(not self._neighbours(part))
-                self._examine(part, dossier, count)
-                examinations -= count
-                is_busy |= count > 0
-            if self._is_measurable(part) and is_due and not dossier.is_fresh(self._frame + 1):
-                self._look(part, dossier)
-                dossier.prepare()
-                is_busy = True
-            elif self._is_measurable(part) and dossier.wants_views:
-                waiting.append((dossier.looks, part.id))
-        for rank, (looks, number) in enumerate(sorted(waiting)[:_MAX_AT_ONCE]):
-            if (rank == 0 and not is_busy) or looks < _LEAST_VIEWS:
-                self._look(self._in_view[number], self._dossiers[number])
+            if line:
+                dossier.approach(_distance(part, line))
+            if dossier.is_due:
+                is_busy |= self._prepare(part, dossier)
+            else:
+                waiting.append((part, dossier))
+        examined = [each for each in waiting if self._can_examine(*each) and not self._neighbours(each[0])]
+        measured = [(part, dossier) for part, dossier in waiting if dossier.wants_views and self._is_measurable(part)]
+        self._take_turns(examined, sorted(measured, key=lambda each: (each[1].looks, each[0].id)), is_busy)
+
+    def _prepare(self, part: PartInView, dossier: Dossier) -> bool:
+        """Says whether there was anything to do."""
+        examines = self._can_examine(part, dossier)
+        measures = self._is_measurable(part) and not dossier.is_fresh(self._frame + 1)
+        if examines:
+            self._examine(part, dossier, dossier.unexamined)
+        if measures:
+            self._look(part, dossier)
+            dossier.prepare()
+        return examines or measures
+
+    def _take_turns(self, examined: list[Case], measured: list[Case], is_busy: bool) -> None:
+        """One job in a frame, so that the next frame does not wait. There are more for parts that lack the time."""
+        examinations = [each for each in examined if each[1].is_pressed][:_MOST_EXAMINATIONS]
+        looks = [each for each in measured if each[1].is_pressed and each[1].looks < _LEAST_VIEWS][:_MOST_LOOKS]
+        if not (is_busy or examinations or looks):
+            if examined and not (measured and measured[0][1].looks < _LEAST_VIEWS):
+                examinations = examined[:1]
+            else:
+                looks = measured[:1]
+        for part, dossier in examinations:
+            self._examine(part, dossier, 1)
+        for part, dossier in looks:
+            self._look(part, dossier)
 
     def judge_still(self, image: np.ndarray, things: Sequence[PartInView]) -> list[JudgedPart]:
         self.observe(image, things)
@@ -158,9 +177,9 @@ class Inspector:
     def _is_measurable(self, part: PartInView) -> bool:
         return _is_round(part) and is_whole(self._image.shape, *part.rims[0][:3])
 
-    def _is_settled(self, part: PartInView, dossier: Dossier) -> bool:
-        is_whole_now = is_whole(self._image.shape, part.x, part.y, part.radius)
-        return is_whole_now and dossier.frames_round + dossier.frames_not_round > _SETTLED_FRAMES
+    def _can_examine(self, part: PartInView, dossier: Dossier) -> bool:
+        is_settled = dossier.frames_round + dossier.frames_not_round > _SETTLED_FRAMES
+        return bool(dossier.unexamined) and is_settled and is_whole(self._image.shape, part.x, part.y, part.radius)
 
     def _neighbours(self, part: PartInView) -> list[PartInView]:
         return [

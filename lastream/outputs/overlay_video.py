@@ -13,6 +13,7 @@ from lastream.outputs.overlay import Overlay
 from lastream.outputs.quota import NO_QUOTA, Kind, Storage
 from lastream.outputs.settings import RecordSettings
 from lastream.runtime.messages import FrameReport, Message
+from lastream.runtime.right_of_way import stand_aside
 from lastream.runtime.worker import Destination, LateLossError
 from lastream.sources.opencv import configure_opencv
 
@@ -52,6 +53,7 @@ class OverlayVideo(Destination[FrameReport]):
         picture = self._overlay.draw(item)
         item.stamp.mark_drawn()
         _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])
+        stand_aside()
         if self._segment and not self._segment.takes(picture.shape, self._limit_bytes - jpeg.size):
             self.close()
         self._segment = self._segment or self._begin(item.result.frame.index, picture.shape, jpeg.size)

@@ -14,7 +14,7 @@ import cv2
 SWITCH_INTERVAL_S = 0.001  # by default a thread may keep the GIL for 5 ms, which is the whole latency budget
 
 
-def give_way() -> None:
+def spare_the_core() -> None:
     """For an output's thread, on Linux: when it wakes, it waits for a core rather than take the processing thread's."""
     if hasattr(os, "SCHED_BATCH"):
         with suppress(OSError):  # a sandbox may forbid it

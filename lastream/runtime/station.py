@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter, perf_counter_ns
@@ -12,6 +13,7 @@ from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.inspection.recipe import Recipe
 from lastream.pipeline import Pipeline
+from lastream.runtime import right_of_way
 from lastream.runtime.capture import Capture
 from lastream.runtime.health import Fault, Health
 from lastream.runtime.latency import LatencyHistogram
@@ -177,8 +179,9 @@ class Station:
         while self._recipes and self._recipes[0][0] <= frame.index:
             self._adopt(self._recipes.popleft()[1], frame)
         self._captured_ns.append((frame.index, captured_ns))
-        result = self._pipeline.answer(frame)
-        result_ns = perf_counter_ns()
+        with right_of_way.claim() if self.live else nullcontext():
+            result = self._pipeline.answer(frame)
+            result_ns = perf_counter_ns()
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
         self._record(result.records)
         self.latency.add(latency_ms)
@@ -189,10 +192,12 @@ class Station:
         report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms, self._tally)
         self.latest = report
         self.health.frames += 1
-        self._publish(report)
+        try:
+            self._pipeline.catch_up(result)
+        finally:  # only now, as drawing the overlay at the same time would make both three times as slow
+            self._publish(report)
         for notice in result.scene.notices if result.scene else ():
             self.tell(Event(notice.kind, notice.message))
-        self._pipeline.catch_up(result)
 
     def _scene_alarm(self, fault: Fault) -> str | None:
         scene = self.latest.result.scene if self.latest else None

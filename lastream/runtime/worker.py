@@ -11,7 +11,8 @@ from typing import Generic, TypeVar
 from lastream.errors import OutputError
 from lastream.runtime.health import Fault
 from lastream.runtime.messages import Event, Message
-from lastream.runtime.scheduling import give_way
+from lastream.runtime.right_of_way import stand_aside
+from lastream.runtime.scheduling import spare_the_core
 
 Item = TypeVar("Item")
 
@@ -154,11 +155,12 @@ class Worker(Generic[Item]):
         return not self._failing and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
 
     def _work(self) -> None:
-        give_way()
+        spare_the_core()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._closing, IDLE_S)
                 closing, has_item = self._closing, bool(self._queue)
+            stand_aside()
             if has_item and self._write_head():
                 continue
             if closing:

@@ -13,7 +13,7 @@ from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources.source import Source, SourceSettings
 
 QUEUED_FRAMES = 4  # as in a camera's driver: a reader that falls further behind loses frames
-RENDER_SHARE = 0.75  # of a period; the quarter before it is left to whoever works on the last frame
+RENDER_SHARE = 0.55  # of a period; the time before it is left to whoever works on the last frame
 
 
 class SimulatedSource(Source):

@@ -11,6 +11,7 @@ from lastream.geometry import Circle
 from lastream.outputs.overlay import style
 from lastream.outputs.overlay.rings import draw_rings
 from lastream.outputs.overlay.style import Colour
+from lastream.runtime.right_of_way import stand_aside
 from lastream.tracking import Region
 from lastream.tracking.records import Point
 
@@ -47,11 +48,13 @@ def draw_line(view: View, line: tuple[Point, Point]) -> None:
 
 
 def draw_outline(view: View, points: np.ndarray, colour: Colour, thickness: int = 2) -> None:
+    stand_aside()
     fixed = np.rint(((points + 0.5) * (view.scale_x, view.scale_y) - 0.5) * 2**SHIFT).astype(np.int32)
     cv2.polylines(view.pixels, [fixed], True, colour, thickness, cv2.LINE_8, SHIFT)
 
 
 def draw_circles(view: View, circles: Iterable[tuple[Circle, Colour]]) -> None:
+    stand_aside()
     rings = [(*view.place(circle.x, circle.y), circle.radius * view.scale_x, *colour) for circle, colour in circles]
     draw_rings(view.sheet, view.box, rings)
 
@@ -69,6 +72,7 @@ def draw_label(view: View, circle: Circle, text: str, colour: Colour, solid: boo
 
 def draw_tag(view: View, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
     """Centred on a place of the screen, but kept within the picture."""
+    stand_aside()
     rows, columns = view.pixels.shape[:2]
     tag = _tag(text, colour, solid)[:rows, :columns]
     height, width = tag.shape[:2]

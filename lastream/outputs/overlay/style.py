@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.inspection.verdict import Verdict
+from lastream.runtime.right_of_way import stand_aside
 
 Colour = tuple[int, int, int]
 
@@ -30,6 +31,7 @@ def text_width(text: str, height: int) -> int:
 
 def put_text(canvas: np.ndarray, text: str, x: int, baseline: int, height: int, colour: Colour) -> None:
     """`height` is that of a capital letter."""
+    stand_aside()
     scale, thickness = _font(height)
     cv2.putText(canvas, text, (x, baseline), FONT, scale, colour, thickness, cv2.LINE_AA)
 
