@@ -1,5 +1,6 @@
 """What the scene would look like with nothing on the belt, judged from one picture."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import cv2
@@ -49,7 +50,7 @@ def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray,
     weights[0] = common = _commonest(tones)
     tolerance = BELT_LEVELS
     for _ in range(FIT_ROUNDS):
-        errors = np.abs(tones - basis @ weights).max(axis=1)
+        errors = reduce(np.maximum, np.abs(tones - basis @ weights).T)
         near = errors <= max(tolerance, errors.min())
         tolerance = max(BELT_LEVELS, 4 * float(np.median(errors[near])))
         # The ridge keeps the surface level where no belt shows.
@@ -60,7 +61,8 @@ def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray,
 
 def _commonest(tones: np.ndarray) -> np.ndarray:
     candidates = tones[:64]
-    votes = (np.abs(candidates[:, None] - tones).max(axis=2) <= BELT_LEVELS).sum(axis=1)
+    near = (np.abs(plane[: len(candidates), None] - plane) <= BELT_LEVELS for plane in tones.T.copy())
+    votes = np.count_nonzero(reduce(np.logical_and, near), axis=1)
     return candidates[votes.argmax()]
 
 

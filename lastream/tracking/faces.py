@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from lastream.tracking.plane import close_pairs
 from lastream.tracking.sightings import lies_within
 from lastream.tracking.track import Track, slack_px
@@ -34,14 +32,8 @@ def enclosed_parts(newcomers: Sequence[Track], tracks: Sequence[Track]) -> dict[
 def _nested(outers: Sequence[Track], inners: Sequence[Track]) -> list[tuple[Track, Track]]:
     """The pairs of which the second lies within the first. The circle round an outline holds more than its face."""
     outers, inners = ([track for track in tracks if track.is_round] for tracks in (outers, inners))
-    if not (outers and inners):
-        return []
-    rows, columns = close_pairs(
-        np.array([track.place for track in outers]),
-        np.array([track.radius for track in outers]),
-        np.array([track.place for track in inners]),
-    )
-    pairs = ((outers[i], inners[j]) for i, j in zip(rows.tolist(), columns.tolist(), strict=True))
+    close = close_pairs([t.place for t in outers], [t.radius for t in outers], [t.place for t in inners])
+    pairs = ((outers[i], inners[j]) for i, j in close)
     return [(a, b) for a, b in pairs if lies_within(abs(a.place - b.place), b.radius, a.radius)]
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from lastream.tracking.overlaps import Overlap, carried, distinct, find_overlaps, has_come_apart, united
 from lastream.tracking.plane import View, close_pairs
 from lastream.tracking.sightings import Sighting, centring_px
@@ -113,9 +111,8 @@ class Matching:
         if not tracks or not self.free_numbers:
             return
         numbers, sightings = self.free_numbers, self.free_sightings
-        rows, columns = close_pairs(np.array(places), np.array(reaches), np.array([s.place for s in sightings]))
         offers = []
-        for i, j in zip(rows.tolist(), columns.tolist(), strict=True):
+        for i, j in close_pairs(places, reaches, [s.place for s in sightings]):
             track, sighting = tracks[i], sightings[j]
             distance = abs(sighting.place - places[i])
             if allowed(track, sighting, distance):

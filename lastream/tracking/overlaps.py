@@ -25,13 +25,9 @@ def find_overlaps(expected: dict[Track, complex], sightings: dict[int, Sighting]
     """The groups that are linked by one holding the centre of another, where either is not round."""
     tracks, numbers = list(expected), list(sightings)
     reach = max(sighting.radius for sighting in sightings.values())
-    rows, columns = close_pairs(
-        np.array(list(expected.values())),
-        np.array([track.radius + reach for track in tracks]),
-        np.array([sighting.place for sighting in sightings.values()]),
-    )
+    reaches, places = [track.radius + reach for track in tracks], [sighting.place for sighting in sightings.values()]
     groups: list[tuple[set[int], set[int]]] = []
-    for i, j in zip(rows.tolist(), columns.tolist(), strict=True):
+    for i, j in close_pairs(list(expected.values()), reaches, places):
         if _overlap(tracks[i], expected[tracks[i]], sightings[numbers[j]]):
             linked = [group for group in groups if i in group[0] or j in group[1]]
             groups = [group for group in groups if group not in linked]

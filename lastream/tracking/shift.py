@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.tracking.plane import View, close_pairs, sideways
+from lastream.tracking.plane import View, close_indices, close_pairs, sideways
 from lastream.tracking.sightings import Sighting
 from lastream.tracking.track import Track, slack_px
 
@@ -45,9 +45,8 @@ class ShiftSearch:
 
     def __init__(self, tracks: Sequence[Track], sightings: Sequence[Sighting], view: View) -> None:
         self._tracks, self._sightings, self._view = tracks, sightings, view
-        self._old = np.array([track.place for track in tracks])
-        self._new = np.array([sighting.place for sighting in sightings])
-        self._reach = np.array([2 * slack_px(track.radius) for track in tracks])
+        self._new = [sighting.place for sighting in sightings]
+        self._reach = [2 * slack_px(track.radius) for track in tracks]
 
     def candidates(self, expected: complex) -> list[Fit]:
         """The shifts that fit, the likeliest first."""
@@ -74,8 +73,7 @@ class ShiftSearch:
 
     def _try(self, guess: complex) -> Fit:
         tracks, sightings, view = self._tracks, self._sightings, self._view
-        rows, columns = close_pairs(self._old + guess, self._reach, self._new)
-        pairs = list(zip(rows.tolist(), columns.tolist(), strict=True))
+        pairs = close_pairs([track.place + guess for track in tracks], self._reach, self._new)
         steps = [sightings[j].place - tracks[i].place for i, j in pairs]
         shift = complex(median(s.real for s in steps), median(s.imag for s in steps)) if steps else guess
         paired = {
@@ -101,7 +99,7 @@ class ShiftSearch:
             complex,
         )
         slack = slack_px(median(track.radius for track in probes))
-        rows, _ = close_pairs(steps, np.full(len(steps), slack / 2), steps)
+        rows, _ = close_indices(steps, np.full(len(steps), slack / 2), steps)
         votes = np.bincount(rows, minlength=len(steps))
         surprise = _surprise(steps, expected)
         popular = votes >= votes.max(initial=0) / 2

@@ -61,11 +61,9 @@ def group_circles(circles: Sequence[Circle]) -> tuple[list[Sighting], list[int]]
     """The sightings, and for each circle the number of its sighting."""
     places = [complex(circle.x, circle.y) for circle in circles]
     radii = [circle.radius for circle in circles]
-    points = np.array(places, complex)
-    rows, columns = close_pairs(points, np.array([centring_px(radius) for radius in radii]), points)
     outer_of = {
         i: j
-        for i, j in zip(rows.tolist(), columns.tolist(), strict=True)
+        for i, j in close_pairs(places, [centring_px(radius) for radius in radii], places)
         if (radii[j], i) > (radii[i], j) and lies_within(abs(places[i] - places[j]), radii[i], radii[j])
     }
     rims: list[list[Circle]] = []

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.tracking.diameters import combine, read_rims
-from lastream.tracking.plane import close_pairs
+from lastream.tracking.plane import close_indices
 from lastream.tracking.records import Outline, PartInView, PartRecord
 from lastream.tracking.sightings import Sighting, Things, lies_within
 
@@ -48,7 +48,7 @@ def _hosts(sightings: list[Sighting]) -> dict[int, int]:
     rounds.sort(key=lambda number: -sightings[number].radius)
     places, radii = np.array([sightings[n].place for n in rounds]), np.array([sightings[n].radius for n in rounds])
     hosts: dict[int, int] = {}
-    for i, j in zip(*close_pairs(places, radii, places), strict=True):
+    for i, j in zip(*close_indices(places, radii, places), strict=True):
         if i < j and rounds[i] not in hosts and lies_within(abs(places[i] - places[j]), radii[j], radii[i]):
             hosts.setdefault(rounds[j], rounds[i])
     return hosts

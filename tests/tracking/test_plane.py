@@ -4,11 +4,11 @@ import pytest
 from lastream.tracking.plane import close_pairs
 
 
-@pytest.mark.parametrize("sizes", [(0, 5), (5, 0), (7, 9), (300, 400), (20_000, 1), (1, 20_000)])
+@pytest.mark.parametrize("sizes", [(0, 5), (5, 0), (7, 9), (40, 50), (300, 400), (20_000, 1), (1, 20_000)])
 @pytest.mark.parametrize("height", [0, 500])
 def test_close_pairs_are_those_that_comparing_all_would_give(sizes, height):
     rng = np.random.default_rng(0)
     a, b = (rng.uniform(-300, 300, size) + 1j * rng.uniform(-height, height, size) for size in sizes)
     reach = rng.exponential(25, len(a))
     expected = [(i, j) for i in range(len(a)) for j in range(len(b)) if abs(a[i] - b[j]) <= reach[i]]
-    assert sorted(zip(*close_pairs(a, reach, b), strict=True)) == expected
+    assert sorted(close_pairs(a.tolist(), reach.tolist(), b.tolist())) == expected
