@@ -5,7 +5,7 @@ from http.client import HTTPConnection
 import pytest
 
 from lastream.assembly import Job, Run, RunOptions
-from lastream.cli.startup import GAUGING, warm_up
+from lastream.assembly.kernels import GAUGING, warm_up
 from lastream.config import load_config
 from lastream.sources import open_source
 from tests.peers import free_port
