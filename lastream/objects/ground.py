@@ -1,6 +1,5 @@
 """Remembers the bare belt and the machinery round it, and says how far each cell of a frame departs from them."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import cv2
@@ -8,6 +7,7 @@ import numpy as np
 
 from lastream.objects.bare import estimate_bare
 from lastream.objects.cells import square
+from lastream.objects.masks import measure_departure
 
 SAMPLES = 600
 LEARNING_RATE = 0.35  # at each lesson
@@ -38,24 +38,26 @@ class Ground:
         self._spots = np.random.default_rng(0).integers(covered.size, size=SAMPLES)
         self._gain = 1.0
         self._prepare(covered)
+        self._tones = self._read_tones(planes)
 
     def follow_exposure(self, planes: np.ndarray) -> bool:
         """Call it for each new frame. False after a change too great to follow, as when the lamp is switched on."""
         if planes.shape != self._bare.shape:
             return False
-        self._gain = _middle(self._tones(planes) / self._expected)
+        self._tones = self._read_tones(planes)
+        self._gain = _middle(self._tones / self._expected)
         return 1 / MOST_GAIN < self._gain < MOST_GAIN
 
     def compare(self, planes: np.ndarray) -> Departure:
+        """For the frame that it was made from, or whose exposure it last followed."""
         gain, offset = self._gain, PEDESTAL * (self._gain - 1)
-        noise = 1.48 * _middle(np.abs(self._tones(planes) - gain * self._expected))
-        flat, low, high = planes.reshape(self._low.shape), self._low, self._high
+        noise = 1.48 * _middle(np.abs(self._tones - gain * self._expected))
+        low, high = self._low, self._high
         if abs(gain - 1) > 0.02:
             low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
-        lighter, darker = (
-            reduce(cv2.max, cv2.subtract(*pair).reshape(planes.shape)) for pair in ((flat, high), (low, flat))
-        )
-        return Departure(cv2.max(lighter, darker), darker, noise, gain * self._level + offset)
+        contrast, darker = np.zeros((2, *planes.shape[1:]), np.uint8)
+        measure_departure(planes, low, high, contrast, darker)
+        return Departure(contrast, darker, noise, gain * self._level + offset)
 
     def learn(self, planes: np.ndarray, taken: np.ndarray) -> None:
         """Follow the lighting in the frame last compared, but for the cells that things have `taken`."""
@@ -86,7 +88,7 @@ class Ground:
         self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
         self._prepare(np.zeros_like(self._machinery))
 
-    def _tones(self, planes: np.ndarray) -> np.ndarray:
+    def _read_tones(self, planes: np.ndarray) -> np.ndarray:
         return planes.take(self._probes) + np.float32(PEDESTAL)
 
     def _prepare(self, taken: np.ndarray) -> None:

@@ -5,10 +5,24 @@ import math
 import numpy as np
 
 from lastream.geometry import SECTORS
-from lastream.jit import inline, kernel
+from lastream.jit import inline, kernel, uint8
 
 RING_STEP = 2  # sectors
 RING = np.exp(2j * np.pi * (np.arange(0, SECTORS, RING_STEP) + 0.5) / SECTORS)
+
+
+@kernel
+def measure_departure(
+    planes: np.ndarray, low: np.ndarray, high: np.ndarray, contrast: np.ndarray, darker: np.ndarray
+) -> None:
+    """Raise each cell's results to how far any plane lies outside its limits, and to how far below them."""
+    outside, below = contrast.reshape(-1), darker.reshape(-1)
+    for start in range(0, planes.size, outside.size):
+        tones, lows, highs = planes.reshape(-1)[start:], low.reshape(-1)[start:], high.reshape(-1)[start:]
+        for n in range(outside.size):
+            under, over = uint8(max(lows[n], tones[n]) - tones[n]), uint8(max(tones[n], highs[n]) - highs[n])
+            below[n] = max(below[n], under)
+            outside[n] = max(outside[n], max(under, over))
 
 
 @kernel

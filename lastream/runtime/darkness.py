@@ -22,7 +22,7 @@ class Darkness:
         level = self._share * (white_level or self._guess_white(image))
         margin = int(CAPTION_SHARE * image.shape[0])
         image = image[margin : image.shape[0] - margin]
-        if _sample(image, GLANCE).min() > BRIGHTEST_SHARE * level:
+        if min(_sample(image, GLANCE).flat) > BRIGHTEST_SHARE * level:
             return False
         samples = cv2.medianBlur(np.ascontiguousarray(_sample(image, SAMPLES)), 3).astype(np.float32)  # no hot pixels
         size = max(samples.shape[1] // PATCH, 1), max(samples.shape[0] // PATCH, 1)

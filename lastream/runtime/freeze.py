@@ -4,7 +4,7 @@ import numpy as np
 
 from lastream.frame import Frame
 
-SAMPLE_STEP = 37  # pixels; noise shows in a sparse sample, so only a real repeat pays for the full comparison
+SAMPLE_STEP = 9973  # noise shows in the first few of these samples, so only a repeat pays for the full comparison
 
 
 def is_repeat(frame: Frame, last: Frame, noisy: bool) -> bool:
@@ -12,7 +12,9 @@ def is_repeat(frame: Frame, last: Frame, noisy: bool) -> bool:
 
     A video codec removes the noise of a still scene, and so does clipping to plain black or white.
     """
-    sample = np.s_[::SAMPLE_STEP, ::SAMPLE_STEP]
-    if not (np.array_equal(frame.image[sample], last.image[sample]) and np.array_equal(frame.image, last.image)):
+    image, before = frame.image, last.image
+    if image.shape != before.shape or any(image.item(n) != before.item(n) for n in range(0, image.size, SAMPLE_STEP)):
+        return False
+    if not np.array_equal(image, before):
         return False
     return frame.time_s <= last.time_s or (noisy and frame.image.min() != frame.image.max())

@@ -44,7 +44,7 @@ class Handover:
             self._changed.notify_all()
             missed, self._last_index = max(0, frame.index - self._last_index - 1), frame.index
             self.dropped += missed
-        return replace(frame, dropped_before=missed)
+        return frame if missed == frame.dropped_before else replace(frame, dropped_before=missed)
 
     def close(self) -> None:
         """No more frames come. The one that is here can still be taken."""
