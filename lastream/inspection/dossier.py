@@ -10,6 +10,7 @@ import numpy as np
 from lastream.gauging.gauge import Gauge
 from lastream.gauging.measurement import Measurement
 from lastream.gauging.views import combine, is_clear
+from lastream.inspection.course import Course
 from lastream.inspection.examiner import Examiner, Specimen
 from lastream.inspection.judge import CHANGED, NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, examine
 from lastream.inspection.recipe import Recipe
@@ -48,6 +49,7 @@ class Dossier:
         self._last_view: int | None = None  # the number of its frame
         self._observations: list[Observation] = []  # in the order of the examiners
         self._examined_whole = True
+        self._course = Course()
         self._distance_px: float | None = None
         self._prepared: tuple[Measurement, list[Finding]] | None = None
 
@@ -66,6 +68,11 @@ class Dossier:
     def examine_next(self, specimen: Specimen) -> None:
         self._observations.append(self.rules.examiners[len(self._observations)].examine(specimen))
         self._examined_whole &= specimen.whole
+
+    def follow(self, place: complex, index: int) -> None:
+        """What was found in what may have been another part must be found again."""
+        if self._course.is_broken_by(place, index):
+            self._observations, self._examined_whole = [], True
 
     def is_fresh(self, frame: int) -> bool:
         return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES

@@ -49,6 +49,7 @@ class Inspector:
         self._dossiers: dict[int, Dossier] = {}
         self._judged: dict[int, JudgedPart] = {}
         self._image, self._frame = np.zeros((0, 0), np.uint8), 0
+        self._index = 0  # the source's, which jumps over lost frames
         self._in_view: dict[int, PartInView] = {}
 
     @property
@@ -83,11 +84,12 @@ class Inspector:
                 return (limits.min or limits.max or 0) / scale or None
         return None
 
-    def observe(self, image: np.ndarray, in_view: Sequence[PartInView]) -> None:
-        """For each frame call this, then `judge` for its records, then `study`."""
+    def observe(self, image: np.ndarray, in_view: Sequence[PartInView], index: int = 0) -> None:
+        """For each frame call this with its index, then `judge` for its records, then `study`."""
         if self.calibration:
             self.calibration.check_size(image.shape[1], image.shape[0])
         self._image, self._frame, self._in_view = image, self._frame + 1, {part.id: part for part in in_view}
+        self._index = index
 
     def judge(self, record: PartRecord) -> JudgedPart:
         """A verdict never rests on old views alone where it need not."""
@@ -168,6 +170,7 @@ class Inspector:
 
     def _note(self, part: PartInView) -> Dossier:
         dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, Dossier(self._rules))
+        dossier.follow(complex(part.x, part.y), self._index)
         if is_whole(self._image.shape, part.x, part.y, part.radius):
             dossier.frames_round += _is_round(part)
             dossier.frames_not_round += not _is_round(part)

@@ -68,7 +68,7 @@ class Pipeline:
         stream.sight.ignore(count.machinery)
         tracked = perf_counter()
         if self._inspector:
-            self._inspector.observe(frame.image, count.in_view)
+            self._inspector.observe(frame.image, count.in_view, frame.index)
         records = self._judged(count.records)
         crossed = sum(record.crossed for record in records)
         self._counted += crossed
