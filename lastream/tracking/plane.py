@@ -82,8 +82,3 @@ class View(NamedTuple):
     def holds(self, place: complex, radius: float) -> bool:
         """Whether a thing is wholly in view, so that a detector should find it."""
         return self.depth(place) >= radius + BORDER_PX
-
-    def holds_each(self, places: np.ndarray, radii: np.ndarray) -> np.ndarray:
-        offsets = places - self.centre
-        depths = np.minimum(self.half_width - np.abs(offsets.real), self.half_height - np.abs(offsets.imag))
-        return depths >= radii + BORDER_PX
