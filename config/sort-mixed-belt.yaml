@@ -1,7 +1,7 @@
 # Sorts washers, nuts and bolts on a simulated belt. The plates were never taught, so they are `unknown`.
 #   lastream run sim: --config config/sort-mixed-belt.yaml
 # The model came from 30 pictures a class:
-#   python tools/sorting_trial.py --examples pictures && lastream train pictures --out fasteners.json
+#   python -m tools.trials.sorting --examples pictures && lastream train pictures --out fasteners.json
 
 simulator:
   seed: 3

@@ -10,6 +10,8 @@ from lastream.geometry import Circle
 if TYPE_CHECKING:
     from lastream.detector import Detector, approximate, detect
     from lastream.imaging.lines import find_lines
+    from lastream.monitoring.belt_edges import find_belt
+    from lastream.monitoring.lighting import lighting_drift
     from lastream.recognition.classifier import Classifier
     from lastream.recognition.face import FaceCheck
     from lastream.recognition.features import describe
@@ -17,8 +19,6 @@ if TYPE_CHECKING:
     from lastream.recognition.outline import TaughtOutline
     from lastream.recognition.surface import SurfaceCheck
     from lastream.recognition.training import train
-    from lastream.scene.belt import find_belt
-    from lastream.scene.lighting import lighting_drift
 
 __version__ = version("lastream")
 __all__ = [
@@ -46,9 +46,9 @@ _MODULES = {  # of the names that are not the detector's
     "train": "recognition.training",
     "TaughtLandmarks": "recognition.landmarks",
     "TaughtOutline": "recognition.outline",
-    "find_belt": "scene.belt",
+    "find_belt": "monitoring.belt_edges",
     "find_lines": "imaging.lines",
-    "lighting_drift": "scene.lighting",
+    "lighting_drift": "monitoring.lighting",
 }
 
 

@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from lastream import jit
 from lastream.detection.finder import NO_HINTS, Finder
+from lastream.detection.hints import HintMemory
 from lastream.detection.rim import as_circles
 from lastream.errors import InputError
 from lastream.geometry import Circle
-from lastream.imaging.edge_map import edge_map
-from lastream.tracking.hints import HintMemory
+from lastream.imaging.edges import edge_map
 
 if TYPE_CHECKING:
     from lastream.detection.classic.finder import ClassicFinder
@@ -130,16 +130,15 @@ def approximate(
     They come in the order found, and the `arcs` of each are the part of the curve that it stands for. `method` is
     "paper", "ga" or "irht". Without `max_radius`, a radius is at most half the image's longer side.
     """
-    from lastream.detection.classic.approximation import approximate_edges
-    from lastream.detection.classic.finder import SEARCHES
-    from lastream.detection.classic.scene import make_scene
+    from lastream.detection.classic.finder import SEARCHES, approximate_edges
+    from lastream.detection.classic.problem import make_problem
 
     _check_arguments(min_radius, max_radius, seed)
     if not (isinstance(count, Integral) and count >= 1):
         raise InputError(f"count must be a whole number, 1 or more, not {count!r}")
     method = _checked_method(method, tuple(SEARCHES))
     warm_up(method=method)
-    return approximate_edges(make_scene(edge_map(image), min_radius, max_radius, int(seed)), int(count), method)
+    return approximate_edges(make_problem(edge_map(image), min_radius, max_radius, int(seed)), int(count), method)
 
 
 def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") -> None:

@@ -1,12 +1,27 @@
-"""Shapes in image coordinates: x runs right, y down, and pixel centres are at integers."""
+"""Shapes in image coordinates: x runs right, y down, and pixel centres are at integers.
 
+A position or a movement is often a complex number, x + iy.
+"""
+
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
+
+import numpy as np
 
 SECTORS = 64  # a rim is reported as seen or unseen in this many equal sectors
 WHOLE_RIM = (1 << SECTORS) - 1
 
 
+Point = tuple[float, float]
+
+
+LOOP_LIMIT = 700  # up to this many pairs, a loop is faster than calling NumPy once in a frame
+ALL_PAIRS_LIMIT = 10_000  # up to this many pairs, comparing them all is faster than building trees
+BORDER_PX = 3.0  # a rim nearer than this to the border may go undetected
+
+
+# MERGED Shapes in image coordinates: x runs right, y down, and pixel centres are at integers.
 class Circle(NamedTuple):
     """A measured circle, in pixels."""
 
@@ -29,3 +44,125 @@ class Circle(NamedTuple):
         if len(runs) > 1 and runs[0][0] == 0 and runs[-1][1] == 360:
             return [*runs[1:-1], (runs[-1][0], 360 + runs[0][1])]
         return runs
+
+
+class Roi(NamedTuple):
+    """A rectangle of the image."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+
+    def points(self, *shares: float) -> np.ndarray:
+        """A grid of places (n, 2), at these shares of its width and height."""
+        grid = np.array([(across, down) for down in shares for across in shares], float)
+        return grid * (self.width - 1, self.height - 1) + (self.left, self.top)
+
+
+# MERGED Plane geometry on places held as complex numbers.
+def dot(a: complex, b: complex) -> float:
+    return a.real * b.real + a.imag * b.imag
+
+
+def sideways(step: complex, direction: complex) -> float:
+    """The length of the part of `step` that lies across `direction`; all of it if there is no direction."""
+    return abs((step / direction).imag * direction) if direction else abs(step)
+
+
+def close_pairs(a: Sequence[complex], reach: Sequence[float], b: Sequence[complex]) -> list[tuple[int, int]]:
+    """The indices (i, j), ordered by i, for which b[j] is within reach[i] of a[i]."""
+    if len(a) * len(b) <= LOOP_LIMIT:
+        places = enumerate(zip(a, reach, strict=True))
+        return [(i, j) for i, (place, most) in places for j, other in enumerate(b) if abs(place - other) <= most]
+    rows, columns = close_indices(np.array(a, complex), np.array(reach), np.array(b, complex))
+    return list(zip(rows.tolist(), columns.tolist(), strict=True))
+
+
+def close_indices(a: np.ndarray, reach: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `close_pairs`, for arrays."""
+    if len(a) * len(b) <= ALL_PAIRS_LIMIT:
+        rows, columns = (np.abs(a[:, None] - b) <= reach[:, None]).nonzero()
+        return rows, columns
+    return _close_pairs_by_strips(a, reach, b)
+
+
+def _close_pairs_by_strips(a: np.ndarray, reach: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort b by level strip and then by x, so that the candidates in each strip are one run of that order."""
+    height = max(2 * float(reach.mean()), 1.0)
+    left, span = b.real.min(), np.ptp(b.real) + 1
+    keys = np.floor(b.imag / height) * span + (b.real - left)
+    order = np.argsort(keys)
+    keys = keys[order]
+    first, last = (np.floor((a.imag + side * reach) / height).astype(np.intp) for side in (-1, 1))
+    owner, strip = _ranges(first, last + 1)
+    low, high = (np.clip(a.real + side * reach - left, -0.25, span - 0.75)[owner] + strip * span for side in (-1, 1))
+    run, position = _ranges(np.searchsorted(keys, low), np.searchsorted(keys, high, side="right"))
+    rows, columns = owner[run], order[position]
+    near = np.abs(a[rows] - b[columns]) <= reach[rows]
+    return rows[near], columns[near]
+
+
+def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every integer of every range, each with the number of its range."""
+    lengths = stops - starts
+    numbers = np.repeat(np.arange(len(starts)), lengths)
+    return numbers, np.arange(len(numbers)) + (stops - np.cumsum(lengths))[numbers]
+
+
+class Bounds(NamedTuple):
+    """The rectangle in which parts are seen."""
+
+    centre: complex
+    half_width: float
+    half_height: float
+
+    @classmethod
+    def of(cls, left: int, top: int, width: int, height: int) -> "Bounds":
+        return cls(complex(left + (width - 1) / 2, top + (height - 1) / 2), width / 2, height / 2)
+
+    @property
+    def diagonal(self) -> float:
+        return 2 * abs(complex(self.half_width, self.half_height))
+
+    def depth(self, place: complex) -> float:
+        """The distance to the nearest border; negative outside."""
+        offset = place - self.centre
+        return min(self.half_width - abs(offset.real), self.half_height - abs(offset.imag))
+
+    def holds(self, place: complex, radius: float) -> bool:
+        """Whether a thing is wholly in view, so that a detector should find it."""
+        return self.depth(place) >= radius + BORDER_PX
+
+
+class Line(NamedTuple):
+    """An endless straight line."""
+
+    point: complex
+    normal: complex  # of length 1
+
+    def distance(self, place: complex) -> float:
+        """Positive on the side to which the normal points."""
+        return dot(place - self.point, self.normal)
+
+    def divides(self, a: complex, b: complex) -> bool:
+        return (self.distance(a) >= 0) != (self.distance(b) >= 0)
+
+    def moved(self, step: complex) -> "Line":
+        return Line(self.point + step, self.normal)
+
+    def ends(self, view: Bounds) -> tuple[Point, Point] | None:
+        """Where it meets the view's border, or None if it misses the view."""
+        along, offset = self.normal * 1j, self.point - view.centre
+        low, high = -float("inf"), float("inf")
+        for start, step, half in (
+            (offset.real, along.real, view.half_width - 0.5),
+            (offset.imag, along.imag, view.half_height - 0.5),
+        ):
+            if abs(step) > 1e-12:
+                first, last = sorted(((-half - start) / step, (half - start) / step))
+                low, high = max(low, first), min(high, last)
+            elif abs(start) > half:
+                return None
+        a, b = self.point + low * along, self.point + high * along
+        return ((a.real, a.imag), (b.real, b.imag)) if low <= high else None

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from lastream.frame import Frame
 from lastream.geometry import Circle
-from lastream.pipeline import FrameResult
-from lastream.runtime.messages import DisplayStamp, FrameReport
+from lastream.outputs.output import DisplayStamp, FrameReport
+from lastream.result import Result
 from lastream.simulation.belt import Belt, BeltSettings
 
 ROOT = Path(__file__).parents[1]
@@ -53,5 +53,5 @@ def report(image, index=0, circles=(), **fields):
     """What an output is given for a frame."""
     plain = {"track_ids": [None] * len(circles), "in_view": [], "records": [], "line": None, "region": None}
     totals = {"counted": 0, "uncrossed": 0, "stage_ms": {}, "process_ms": 1.0}
-    result = FrameResult(Frame(image, index, index / 60), [Circle(*c) for c in circles], **plain | totals | fields)
+    result = Result(Frame(image, index, index / 60), [Circle(*c) for c in circles], **plain | totals | fields)
     return FrameReport(result, 0.1, 1.1, DisplayStamp(time.perf_counter_ns()), trace_ms=(1.0, 1.1))

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from lastream.assembly import Job
 from lastream.config import Config, load_config
 from lastream.errors import ConfigError
 from lastream.inspection.recipe import Recipe
+from lastream.pipeline import Job
 from tests.runs import ROOT
 
 EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))

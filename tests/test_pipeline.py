@@ -8,8 +8,9 @@ import pytest
 from lastream.detector import Detector
 from lastream.errors import ConfigError, InputError
 from lastream.frame import Frame
-from lastream.pipeline import STAGES, Pipeline
-from lastream.tracking import CountingSettings
+from lastream.pipeline import Pipeline
+from lastream.result import STAGES
+from lastream.tracking.zone import CountingSettings
 from tests.tracking.belts import BELTS, assert_one_record_each, kept_frames, make_belt
 
 

@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lastream.cli.options import ConfigFile
-from lastream.cli.signals import noting_signals
-from lastream.cli.startup import require_opencv
+from lastream.cli.options import ConfigFile, noting_signals, require_opencv
 from lastream.cli.terminal import counted, note
 
 if TYPE_CHECKING:
-    from lastream.assembly.batch.batch import Batch
-    from lastream.assembly.batch.workers import Workers
+    from lastream.batch.batch import Batch
+    from lastream.batch.workers import Workers
 
 RECORDINGS = "Videos, folders of frames, and run folders made with --record."
 
@@ -35,9 +33,8 @@ def batch(
     if scheduler is not None and not scheduler.strip():
         raise typer.BadParameter("--scheduler is empty. Give it as tcp://HOST:PORT.")
     require_opencv()
-    from lastream.assembly.batch.batch import Batch
-    from lastream.assembly.batch.folder import claiming
-    from lastream.assembly.batch.recordings import distinct, survey
+    from lastream.batch.batch import Batch, claiming
+    from lastream.batch.recordings import distinct, survey
     from lastream.cli.batch_display import print_outcomes, raise_unless_done
 
     inputs = distinct(videos)
@@ -58,10 +55,10 @@ def batch(
 
 
 def _start_workers(work: "Batch", count: int | None, scheduler: str | None, workspace: Path) -> "Workers":
-    from lastream.assembly.batch.cluster import Cluster
-    from lastream.assembly.batch.cores import usable_cores
-    from lastream.assembly.batch.workers import LocalWorkers
-    from lastream.assembly.kernels import load_kernels
+    from lastream.batch.cluster import Cluster
+    from lastream.batch.task import usable_cores
+    from lastream.batch.workers import LocalWorkers
+    from lastream.station.kernels import load_kernels
 
     if scheduler:
         note("Looking for the cluster's workers.")
@@ -71,7 +68,7 @@ def _start_workers(work: "Batch", count: int | None, scheduler: str | None, work
 
 
 def _run(work: "Batch", workers: "Workers", out: Path) -> None:
-    from lastream.assembly.batch.folder import SUPERSEDED
+    from lastream.batch.batch import SUPERSEDED
     from lastream.cli.batch_display import BatchProgress
 
     with noting_signals() as requests, closing(BatchProgress(work)) as progress:

@@ -9,13 +9,12 @@ from time import monotonic
 from rich.cells import cell_len
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from lastream.assembly.batch import summary
-from lastream.assembly.batch.batch import Batch
-from lastream.assembly.batch.outcome import Outcome, Status
-from lastream.cli.status import REDRAW_S
+from lastream.batch.batch import SUMMARY_FILE, Batch
+from lastream.batch.task import Outcome, Status
 from lastream.cli.terminal import complain, counted, note, notices, say, warn
+from lastream.cli.watching import REDRAW_S
 from lastream.errors import LastreamError
-from lastream.inspection.verdict import Verdict
+from lastream.part import Verdict
 
 WORDS = 3  # the first columns, which are flush left
 
@@ -56,7 +55,7 @@ def print_outcomes(outcomes: Mapping[str, Outcome], out: Path) -> None:
     for row in rows:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         say("  ".join(cell + gaps[n] if n < WORDS else gaps[n] + cell for n, cell in enumerate(row)).rstrip())
-    say(f"Summary  {out / summary.NAME}")
+    say(f"Summary  {out / SUMMARY_FILE}")
     for given, outcome in outcomes.items():
         if outcome.message:
             (warn if outcome.status == Status.DONE else complain)(f"{given}: {outcome.message}")

@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lastream import __version__
-from lastream.cli.options import ConfigFile
-from lastream.cli.startup import get_ready, require_opencv
+from lastream.cli.options import ConfigFile, get_ready, require_opencv
 from lastream.cli.terminal import note, say, warn
 from lastream.errors import InputError, SourceError
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from lastream.calibration.outcome import CalibrationResult
     from lastream.config import Config
-    from lastream.gauging.calibration.outcome import Outcome
 
 MAX_PICTURES = 100
 MAX_MM = 100_000
@@ -65,9 +64,8 @@ def board(
 ) -> None:
     """From pictures of a chessboard or a dot grid. Corrects scale, lens distortion and tilt."""
     require_opencv()
-    from lastream.gauging.calibration.board import Heights, calibrate_from_board
-    from lastream.gauging.calibration.file import check_writable
-    from lastream.gauging.calibration.pattern import Pattern
+    from lastream.calibration.board import Heights, Pattern, calibrate_from_board
+    from lastream.calibration.file import check_writable
     from lastream.sources.images import read_image
 
     if (chessboard is None) == (dots is None):
@@ -100,12 +98,10 @@ def part(
 ) -> None:
     """From a master part of known size. Gives the scale, the edge offset, or both."""
     require_opencv()
-    from lastream.assembly.master import circle_finder
+    from lastream.calibration.file import check_writable, read_model
+    from lastream.calibration.model import Calibration
     from lastream.config import load_config
-    from lastream.gauging.calibration import Calibration
-    from lastream.gauging.calibration.file import check_writable, read_model
-    from lastream.gauging.calibration.master import Master, calibrate_from_master, starting_model
-    from lastream.gauging.calibration.master_views import find_master
+    from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
 
     if inner_mm and inner_mm >= outer_mm:
         raise InputError(f"--inner-mm is {inner_mm:g}, but must be less than --outer-mm, {outer_mm:g}.")
@@ -153,8 +149,8 @@ def _picture_paths(given: list[Path]) -> list[Path]:
 
 def _images(sources: list[str], settings: "Config", max_frames: int | None) -> Iterator["np.ndarray"]:
     from lastream.sources import open_source
-    from lastream.sources.address import is_address
     from lastream.sources.images import IMAGE_SUFFIXES, read_image
+    from lastream.sources.source import is_address
 
     if all(Path(spec).suffix.lower() in IMAGE_SUFFIXES and not is_address(spec) for spec in sources):
         yield from map(read_image, sources[:max_frames])
@@ -172,8 +168,8 @@ def _images(sources: list[str], settings: "Config", max_frames: int | None) -> I
             yield frame.image
 
 
-def _finish(outcome: "Outcome", out: Path, overwrite: bool) -> None:
-    from lastream.gauging.calibration.file import write_model
+def _finish(outcome: "CalibrationResult", out: Path, overwrite: bool) -> None:
+    from lastream.calibration.file import write_model
 
     lines = outcome.summary()
     for line in lines:

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lastream.cli.options import ConfigFile, Out
-from lastream.cli.startup import get_ready, require_opencv
+from lastream.cli.options import ConfigFile, Out, get_ready, require_opencv
 from lastream.cli.terminal import complain, say
 from lastream.errors import LastreamError
 
@@ -19,10 +18,11 @@ def inspect(
 ) -> None:
     """Find and measure the parts in still images, each on its own. With a recipe, judge them too."""
     require_opencv()
-    from lastream.assembly import Job, StillsRun, inspect_still
     from lastream.cli.summary import print_still, print_tally
     from lastream.config import load_config
     from lastream.outputs.run_folder import check_unused
+    from lastream.pipeline import Job
+    from lastream.station.stills import StillsRun, inspect_still
 
     job = Job(load_config(config))
     check_unused(out)

@@ -1,9 +1,18 @@
-"""Options that several commands share."""
+"""What the commands share: options, loading the heavy libraries, and signals."""
 
+import signal
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from lastream.cli.terminal import note
+from lastream.errors import LastreamError
 
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="A YAML configuration. Every key has a default.")
@@ -18,3 +27,57 @@ WebPort = Annotated[
     typer.Option("--web", metavar="PORT", min=1, max=65535, help="Serve a live page, and /metrics, on this port."),
 ]
 MaxFrames = Annotated[int | None, typer.Option("--max-frames", metavar="N", min=1, help="Stop after N frames.")]
+
+
+SYSTEM_LIBRARIES = "On Debian or Ubuntu: sudo apt-get install libgl1 libglib2.0-0"
+
+
+# MERGED Loading the heavy libraries, and saying why if that is slow or fails.
+def require_opencv() -> None:
+    """Call this before importing anything that needs OpenCV."""
+    try:
+        import_module("cv2")
+    except ImportError as error:
+        remedy = f"It needs system libraries, even with no screen. {SYSTEM_LIBRARIES}"
+        raise LastreamError(f"OpenCV cannot be loaded: {error}. {remedy if '.so' in str(error) else ''}") from None
+
+
+def get_ready(want_window: bool, method: str = "la", gauging: bool = False) -> bool:
+    """Load or compile the kernels, before any camera opens. Returns whether to open a window."""
+    from lastream.cli.window import why_no_window
+    from lastream.station.kernels import kernel_groups, load_kernels
+
+    with ThreadPoolExecutor(1) as pool:
+        probe = pool.submit(why_no_window) if want_window else None
+        load_kernels(kernel_groups(method, gauging), note)
+    if probe and probe.result():
+        note(f"Running without a window: {probe.result()}.")
+    return probe is not None and probe.result() is None
+
+
+# MERGED Signals during a run. A signal is only noted, so it cannot break into a write.
+@dataclass(slots=True)
+class Requests:
+    stop: bool = False
+    reload: bool = False
+
+
+@contextmanager
+def noting_signals() -> Iterator[Requests]:
+    """A hang-up that `nohup` has silenced stays silent."""
+    requests = Requests()
+    meanings = {signal.SIGINT: "stop", signal.SIGTERM: "stop"}
+    if hasattr(signal, "SIGHUP"):
+        meanings[signal.SIGUSR1] = "reload"
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            meanings[signal.SIGHUP] = "stop"
+
+    def note(number: int, _: object) -> None:
+        setattr(requests, meanings[signal.Signals(number)], True)
+
+    previous = {number: signal.signal(number, note) for number in meanings}
+    try:
+        yield requests
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

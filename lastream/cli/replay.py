@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from lastream import __version__
-from lastream.cli.options import NoDisplay, Out
-from lastream.cli.startup import get_ready, require_opencv
+from lastream.cli.options import NoDisplay, Out, get_ready, require_opencv
 from lastream.cli.terminal import note
 
 DIFFERS = 3  # the exit status
@@ -24,16 +23,15 @@ def replay(
 ) -> None:
     """Run a recording again and say what differs, verdicts included. The exit status is 3 if anything does."""
     require_opencv()
-    from lastream.assembly import Job, RunOptions, read_run
-    from lastream.assembly.replaying import as_replay_of
     from lastream.cli.summary import print_comparison, print_recipe_changes
     from lastream.cli.watching import raise_failure, run_to_end
     from lastream.config import load_config
-    from lastream.outputs import changes_table
-    from lastream.outputs.run_folder import check_unused
-    from lastream.outputs.settings import StorageSettings
-    from lastream.runtime.comparison import check_tables, compare, late_start
-    from lastream.runtime.recorded import RecordedSource
+    from lastream.config.outputs import StorageSettings
+    from lastream.outputs.run_folder import check_unused, read_run
+    from lastream.pipeline import Job
+    from lastream.replay.comparison import CHANGES_FILE, check_tables, compare, late_start, write_changes
+    from lastream.replay.recording import RecordedSource, as_replay_of
+    from lastream.station.run import RunOptions
 
     past, recorded_settings = read_run(run)
     settings = load_config(config, recorded_settings)
@@ -52,9 +50,9 @@ def replay(
         note(f"{cause}, so only what both got to is compared.")
     comparison = compare(run, again.folder, run_ended, replay_ended, start)
     print_recipe_changes(recorded_settings.part, settings.part)
-    print_comparison(comparison, again.folder / changes_table.NAME)
+    print_comparison(comparison, again.folder / CHANGES_FILE)
     if comparison.verdicts.changes:
-        changes_table.write(again.folder, comparison.verdicts.changes)
+        write_changes(again.folder, comparison.verdicts.changes)
     raise_failure(again, totals)
     if not comparison.same:
         raise typer.Exit(DIFFERS)

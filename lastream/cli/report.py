@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from lastream.cli.startup import require_opencv
+from lastream.cli.options import require_opencv
 from lastream.cli.terminal import counted, say, warn
-from lastream.extras import require
+from lastream.errors import require
 
 RUNS = "Run folders, or folders that hold them."
 OUT = "The page to write. Only an earlier report is replaced."

@@ -4,23 +4,21 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from lastream.assembly.demo import Score
+from lastream.cli.demo_job import Score
 from lastream.cli.terminal import counted, say
 from lastream.inspection.recipe import Recipe
-from lastream.inspection.verdict import JudgedPart, Verdict
-from lastream.outputs.part_rows import PartRows
-from lastream.outputs.stills import Still
-from lastream.runtime.comparison import Comparison, Differences
-from lastream.runtime.station import Totals
-from lastream.runtime.tally import Tally
-from lastream.runtime.verdict_changes import NO_RECORD, VerdictChanges
+from lastream.outputs.run_tables import PartRows
+from lastream.part import JudgedPart, Tally, Verdict
+from lastream.replay.comparison import NO_RECORD, Comparison, Differences, VerdictChanges
+from lastream.station.station import Summary
+from lastream.station.stills import Still
 
 NAMED_GAPS = 20
 LISTED_PARTS = 30
 LISTED_CHANGES = 50
 
 
-def print_summary(totals: Totals, folder: Path) -> None:
+def print_summary(totals: Summary, folder: Path) -> None:
     uncrossed = f", and {totals.uncrossed:,} seen that never crossed the line" if totals.uncrossed else ""
     rate = f"{totals.duration_s:.1f} s ({totals.frames / max(totals.duration_s, 1e-3):.1f} fps)"
     say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")

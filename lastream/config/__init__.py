@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from lastream.config.document import Document
-from lastream.config.problems import Place, describe, dotted, located
+from lastream.config.document import Document, Place, describe, dotted, located
 from lastream.config.sections import Config
 from lastream.errors import ConfigError
 from lastream.inspection.recipe import Recipe

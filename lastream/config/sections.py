@@ -2,18 +2,19 @@
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from lastream.calibration.file import CalibrationSettings
+from lastream.config.outputs import PlantSettings, RecordSettings, StorageSettings
 from lastream.detector import DetectorSettings
-from lastream.gauging.calibration import CalibrationSettings
-from lastream.imaging.oblique import ViewSettings
+from lastream.imaging.rectification import ViewSettings
 from lastream.inspection.recipe import Recipe
-from lastream.objects import ObjectSettings
-from lastream.outputs.plant_settings import PlantSettings
-from lastream.outputs.settings import RecordSettings, StorageSettings
-from lastream.recognition.identify_settings import IdentifySettings
-from lastream.scene.settings import EdgeSettings, FiducialSettings, LightingSettings
+from lastream.monitoring.belt_edges import EdgeSettings
+from lastream.monitoring.fiducial import FiducialSettings
+from lastream.monitoring.lighting import LightingSettings
+from lastream.recognition.classifier import IdentifySettings
+from lastream.segmentation.segmenter import ObjectSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings
-from lastream.tracking import CountingSettings
+from lastream.tracking.zone import CountingSettings
 
 
 class Config(BaseModel):

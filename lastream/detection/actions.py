@@ -1,11 +1,16 @@
-"""Actions: circles through three points of the edges."""
+"""The automaton's actions, which are circles through three edge points, and their reward."""
 
 import numpy as np
 
-from lastream.detection.triplets import bridge, circle_through
-from lastream.imaging.chains import EdgeLevel, next_seed, sub_pixel, trace_chain
-from lastream.imaging.pyramid import strongest_gradient
+from lastream.detection.automaton import uniform
+from lastream.imaging.edges import EdgeLevel, next_seed, sub_pixel, trace_chain, unit_gradient, weak_threshold
+from lastream.imaging.pyramid import Level, strongest_gradient
 from lastream.jit import Record, glue, inline, step
+
+Triple = tuple[float, float, float]  # x, y, radius
+_FACING = 0.95  # cosine between a walk and the gradient of the edge at which it stops
+_STRIDE = 0.7  # pixels; a longer one slips through diagonal lines too often
+
 
 NO_HINT = -1
 _MIN_SPAN = 6  # points
@@ -21,6 +26,67 @@ ACTION = np.dtype(
 )
 
 
+POINTS = 8
+_PHASES = 32
+_ANGLES = 2 * np.pi * np.arange(POINTS * _PHASES) / (POINTS * _PHASES)
+_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
+_MIN_RADIAL_SQUARED = 0.92**2
+_HINT_SLACK = 2.5  # pixels by which a hint's predicted motion may be out
+
+
+# MERGED Circles through three edge points.
+@inline
+def circle_through(ax: float, ay: float, bx: float, by: float, cx: float, cy: float) -> Triple:
+    """Eqs. 4 to 6, with the first point as the origin. Collinear points give an infinite radius."""
+    ux, uy, vx, vy = bx - ax, by - ay, cx - ax, cy - ay
+    determinant = 2 * (ux * vy - uy * vx)
+    if determinant == 0:
+        return 0.0, 0.0, np.inf
+    u2, v2 = ux * ux + uy * uy, vx * vx + vy * vy
+    x, y = (u2 * vy - v2 * uy) / determinant, (v2 * ux - u2 * vx) / determinant
+    return ax + x, ay + y, np.sqrt(x * x + y * y)
+
+
+@step
+def bridge(edges: EdgeLevel, point: Record, rough: Triple, min_radius: float, max_radius: float) -> tuple[bool, Triple]:
+    """The circle through a point of a short arc, the edge opposite it, and an edge a third of the way round.
+
+    This finds rims that neighbours or markings break into pieces, each too short to show the radius.
+    """
+    x, y = float(point.x), float(point.y)
+    inward = 1.0 if (rough[0] - x) * point.nx + (rough[1] - y) * point.ny > 0 else -1.0
+    nx, ny = inward * point.nx, inward * point.ny
+    diameter = _walk(edges, x, y, nx, ny, 2 * max(0.6 * rough[2], min_radius), 2 * min(2.2 * rough[2], max_radius))
+    if diameter > 0:
+        radius = diameter / 2
+        middle_x, middle_y = x + radius * nx, y + radius * ny
+        for side in (0.866, -0.866):
+            ux, uy = 0.5 * nx - side * ny, 0.5 * ny + side * nx
+            reach = _walk(edges, middle_x, middle_y, ux, uy, 0.88 * radius - 1, 1.12 * radius + 1)
+            if reach > 0:
+                far_x, far_y = x + diameter * nx, y + diameter * ny
+                return True, circle_through(x, y, far_x, far_y, middle_x + reach * ux, middle_y + reach * uy)
+    return False, rough
+
+
+@step
+def _walk(edges: EdgeLevel, x: float, y: float, dx: float, dy: float, start: float, end: float) -> float:
+    """How far along a line the first edge that faces it lies, or 0."""
+    height, width = edges.marks.shape
+    distance = start
+    while distance < end:
+        column, row = int(x + distance * dx + 0.5), int(y + distance * dy + 0.5)
+        if not (0 <= column < width and 0 <= row < height):
+            break
+        if edges.marks[row, column]:
+            nx, ny = unit_gradient(edges, column, row)
+            if abs(nx * dx + ny * dy) > _FACING:
+                return (column - x) * dx + (row - y) * dy
+        distance += _STRIDE
+    return 0.0
+
+
+# MERGED Actions: circles through three points of the edges.
 @inline
 def set_action(action: Record, circle: tuple[float, float, float], level: int, prior: float, hint: int) -> None:
     action.x, action.y, action.radius = circle
@@ -115,3 +181,31 @@ def _is_even(a: Record, b: Record) -> bool:
     """On a circle, a chord is square to the sum of the normals at its ends."""
     dx, dy = b.x - a.x, b.y - a.y
     return abs(dx * (a.nx + b.nx) + dy * (a.ny + b.ny)) < 1.2 + 0.2 * (abs(dx) + abs(dy))
+
+
+# MERGED The environment's answer to an action: Eq. 8 on a few random points of its rim, with edge direction.
+@step
+def sample_rim(image: Level, action: Record, rng: np.ndarray) -> tuple[int, int]:
+    """Test evenly spaced points from a random start. Gives the points on an edge, and those in the image."""
+    _, height, width = image.planes.shape
+    threshold = 0.7 * weak_threshold(image)  # a point may lie a pixel off the ridge
+    phase = int(uniform(rng) * _PHASES)
+    looks = 1 if action.hint == NO_HINT else 3
+    hits, trials = 0, 0
+    for i in range(phase, POINTS * _PHASES, _PHASES):
+        for look in range(looks):
+            radius = action.radius + _HINT_SLACK * (look if look < 2 else -1)
+            x, y = int(action.x + radius * _COS[i] + 0.5), int(action.y + radius * _SIN[i] + 0.5)
+            if not (1 <= x < width - 1 and 1 <= y < height - 1):
+                break
+            trials += look == 0
+            if _is_radial_edge(strongest_gradient(image, x, y), _COS[i], _SIN[i], threshold):
+                hits += 1
+                break
+    return hits, trials
+
+
+@inline
+def _is_radial_edge(gradient: tuple[int, int, int], cos: float, sin: float, threshold: float) -> bool:
+    gx, gy, strength = gradient
+    return (strength > threshold) & ((gx * cos + gy * sin) ** 2 > _MIN_RADIAL_SQUARED * (gx * gx + gy * gy))

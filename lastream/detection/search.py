@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection import automaton
-from lastream.detection.actions import NO_HINT
-from lastream.detection.inquiry import BEST, REVIEW_AGE, TRIAL, inquire
-from lastream.detection.register import Register, enter
-from lastream.detection.reward import POINTS, sample_rim
+from lastream.detection.actions import NO_HINT, POINTS, sample_rim
 from lastream.detection.rim import ovality, rescale
-from lastream.detection.rivalry import rim_width
+from lastream.detection.suppression import AcceptedRims, enter, rim_width
+from lastream.detection.verification import BEST, REVIEW_AGE, TRIAL, verify
 from lastream.imaging.edges import mask_ring
 from lastream.imaging.pyramid import Pyramid, level_of, to_level
 from lastream.jit import Record, boolean, glue, inline, int64, kernel, step
@@ -32,7 +30,7 @@ STATE = np.dtype(
 )
 
 
-class Arena(NamedTuple):
+class Workspace(NamedTuple):
     """What a search works in."""
 
     state: np.ndarray  # one STATE
@@ -41,11 +39,11 @@ class Arena(NamedTuple):
     rng: np.ndarray
     trials: np.ndarray  # rims, for the inquiry
     probe: np.ndarray
-    register: Register
+    register: AcceptedRims
 
 
 @kernel
-def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, arena: Arena) -> None:
+def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, arena: Workspace) -> None:
     """Run the automaton on the first `count` actions until each has won, been masked or been retired.
 
     `marks` is the edge map from which the actions that are not hints came.
@@ -69,11 +67,11 @@ def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, a
             automaton.probability(tree, chosen) > _WINNING_PROBABILITY and is_clear(action)
         ) or action.draws >= MAX_DRAWS:
             automaton.set_weight(tree, chosen, 0.0)
-            crown(pyramid, action, hints, marks, arena)
+            accept(pyramid, action, hints, marks, arena)
 
 
 @inline
-def try_action(pyramid: Pyramid, action: Record, arena: Arena) -> float:
+def try_action(pyramid: Pyramid, action: Record, arena: Workspace) -> float:
     hits, trials = sample_rim(level_of(pyramid, action.level), action, arena.rng)
     action.hits += hits
     action.trials += trials
@@ -99,13 +97,13 @@ def is_clear(action: Record) -> bool:
 
 
 @glue
-def crown(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, arena: Arena) -> None:
+def accept(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, arena: Workspace) -> None:
     """Measure and judge a winner. A circle is masked, and registered if it is of a wanted size."""
     best, state = arena.trials[BEST], arena.state[0]
     _start_trial(action, hints, state, arena.trials)
     for side in range(2):
         state.inquiries += 1
-        if not inquire(pyramid, arena.trials, arena.probe[0]):
+        if not verify(pyramid, arena.trials, arena.probe[0]):
             break
         _start_other_side(arena.trials)
         rescale(best, best.level, int64(0))

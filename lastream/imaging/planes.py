@@ -1,17 +1,49 @@
 """From any image that OpenCV gives to 8-bit planes: luma alone, or luma and two of chroma."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
 import cv2
 import numpy as np
 
 from lastream.errors import InputError
-from lastream.imaging.second_core import in_halves
 from lastream.jit import inline, int16, kernel, uint8, uint16
+
+MIN_PIXELS = 1_000_000  # waking a thread costs about as much as a tenth of this many pixels
+
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
 _IMPULSE_STEP = 48  # grey levels by which a speck stands out from all four neighbours
 _IMPULSE_SHARE = 0.004  # of the pixels; fewer specks than this leave the edges whole
 _IMPULSE_SAMPLES = 1000
+
+
+# MERGED Splits the pixel work of a large frame between two threads. The result is the same as from one.
+def in_halves(work: Callable[[int, int, int], object], start: int, end: int, pixels: int) -> None:
+    """Call work(start, end, half) once, or for each half of the range at the same time. It must release the GIL."""
+    if pixels < MIN_PIXELS or _cores() < 2:
+        work(start, end, 0)
+        return
+    middle = (start + end) // 2
+    other = _helper(os.getpid()).submit(work, middle, end, 1)
+    work(start, middle, 0)
+    if other.cancel():  # the other core is busy, and waiting for it would be slower
+        work(middle, end, 1)
+    else:
+        other.result()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork does not inherit threads."""
+    return ThreadPoolExecutor(1, "lastream-pixels")
 
 
 def check_image(image: np.ndarray) -> None:

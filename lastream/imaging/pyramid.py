@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.imaging.planes import read_only, sample_stride
-from lastream.imaging.second_core import in_halves
+from lastream.imaging.planes import in_halves, read_only, sample_stride
 from lastream.jit import inline, int16, kernel, step, uint8, uint16, uint64
 
 LEVELS = 7

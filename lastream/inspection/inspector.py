@@ -10,24 +10,20 @@ import cv2
 import numpy as np
 
 from lastream import jit
+from lastream.calibration.model import Calibration
 from lastream.errors import ConfigError
-from lastream.gauging.calibration import Calibration
-from lastream.gauging.gauge import Gauge, is_whole
-from lastream.gauging.outline import Neighbour
-from lastream.gauging.patch import crop_box
-from lastream.geometry import Circle
-from lastream.inspection.dossier import Dossier, Rules
-from lastream.inspection.examiner import Specimen
-from lastream.inspection.examiners import examiners_for
+from lastream.geometry import Circle, Point, sideways
+from lastream.inspection.check import PartView
+from lastream.inspection.checks import examiners_for
+from lastream.inspection.part_state import PartState, Rules
 from lastream.inspection.recipe import Recipe
-from lastream.inspection.verdict import JudgedPart
-from lastream.recognition.identify_settings import IdentifySettings
-from lastream.tracking import PartInView, PartRecord
-from lastream.tracking.plane import sideways
-from lastream.tracking.records import Point
+from lastream.measurement.gauge import Gauge, is_whole
+from lastream.measurement.tracing import Neighbour, crop_box
+from lastream.part import JudgedPart, PartInView, PartRecord
+from lastream.recognition.classifier import IdentifySettings
 
 Value = TypeVar("Value")
-Case = tuple[PartInView, Dossier]
+Case = tuple[PartInView, PartState]
 
 _CROP_FRAMES = 6
 _LEAST_VIEWS = 2  # parts with fewer come first
@@ -46,7 +42,7 @@ class Inspector:
     ) -> None:
         self.calibration, self._identify = calibration, identify or IdentifySettings()
         self._rules = self._rules_for(recipe, 1)
-        self._dossiers: dict[int, Dossier] = {}
+        self._dossiers: dict[int, PartState] = {}
         self._judged: dict[int, JudgedPart] = {}
         self._image, self._frame = np.zeros((0, 0), np.uint8), 0
         self._index = 0  # the source's, which jumps over lost frames
@@ -99,7 +95,7 @@ class Inspector:
             if self._is_measurable(part) and not dossier.is_fresh(self._frame):
                 self._look(part, dossier)
             self._examine(part, dossier, dossier.unexamined)
-        judged = (self._dossiers.pop(record.part_id, None) or Dossier(self._rules)).conclude(record)
+        judged = (self._dossiers.pop(record.part_id, None) or PartState(self._rules)).conclude(record)
         _remember(self._judged, record.part_id, replace(judged, crop=None))
         return judged
 
@@ -122,7 +118,7 @@ class Inspector:
         measured = [(part, dossier) for part, dossier in waiting if dossier.wants_views and self._is_measurable(part)]
         self._take_turns(examined, sorted(measured, key=lambda each: (each[1].looks, each[0].id)), is_busy)
 
-    def _prepare(self, part: PartInView, dossier: Dossier) -> bool:
+    def _prepare(self, part: PartInView, dossier: PartState) -> bool:
         """Says whether there was anything to do."""
         examines = self._can_examine(part, dossier)
         measures = self._is_measurable(part) and not dossier.is_fresh(self._frame + 1)
@@ -163,13 +159,13 @@ class Inspector:
         gauge = Gauge(self.calibration, expect_bore=bool(recipe and recipe.needs_bore))
         examiners = examiners_for(recipe, self.calibration)
         if self._identify.wanted or (recipe and (recipe.shape or recipe.classes)):
-            from lastream.inspection.examiners.identity import IdentityExaminer  # it costs nothing when off
+            from lastream.inspection.checks.identity import IdentityExaminer  # it costs nothing when off
 
             examiners.insert(0, IdentityExaminer(self._identify, recipe, self.calibration is not None))
         return Rules(number, recipe, gauge, examiners, self._identify)
 
-    def _note(self, part: PartInView) -> Dossier:
-        dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, Dossier(self._rules))
+    def _note(self, part: PartInView) -> PartState:
+        dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, PartState(self._rules))
         dossier.follow(complex(part.x, part.y), self._index)
         if is_whole(self._image.shape, part.x, part.y, part.radius):
             dossier.frames_round += _is_round(part)
@@ -180,7 +176,7 @@ class Inspector:
     def _is_measurable(self, part: PartInView) -> bool:
         return _is_round(part) and is_whole(self._image.shape, *part.rims[0][:3])
 
-    def _can_examine(self, part: PartInView, dossier: Dossier) -> bool:
+    def _can_examine(self, part: PartInView, dossier: PartState) -> bool:
         is_settled = dossier.frames_round + dossier.frames_not_round > _SETTLED_FRAMES
         return bool(dossier.unexamined) and is_settled and is_whole(self._image.shape, part.x, part.y, part.radius)
 
@@ -192,14 +188,14 @@ class Inspector:
             and math.hypot(other.x - part.x, other.y - part.y) < part.radius + other.radius + _NEAR_PX
         ]
 
-    def _examine(self, part: PartInView, dossier: Dossier, count: int) -> None:
+    def _examine(self, part: PartInView, dossier: PartState, count: int) -> None:
         for _ in range(count):
             scale = self.calibration.mm_per_px(part.x, part.y) if self.calibration else None
             dossier.examine_next(
-                Specimen(self._image, part, self._neighbours(part), _shows_whole(self._image, part), scale)
+                PartView(self._image, part, self._neighbours(part), _shows_whole(self._image, part), scale)
             )
 
-    def _look(self, part: PartInView, dossier: Dossier) -> None:
+    def _look(self, part: PartInView, dossier: PartState) -> None:
         neighbours = [
             Neighbour(complex(*other.rims[0][:2]), other.rims[0].radius)
             if _is_round(other)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from lastream.gauging.measurement import Measurement
-from lastream.inspection.recipe import Check, Recipe
-from lastream.inspection.verdict import Finding, Reason, Verdict
+from lastream.inspection.recipe import QuantityLimits, Recipe
+from lastream.measurement.quantities import Measurement
+from lastream.part import Finding, Reason, Verdict
 
 _DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
 _FOLLOW_FLAWS = ("roundness", "least_wall")  # a burr or a chip breaks these too, and is the better reason
@@ -58,7 +58,7 @@ def _seen_well(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
         yield Finding(Verdict.UNKNOWN, Reason.BLURRED, f"blur is {part.optics.worst_blur_px:.1f} px, over {limit:.1f}")
 
 
-def _apply(check: Check, part: Measurement, guard_sigmas: float) -> Finding | None:
+def _apply(check: QuantityLimits, part: Measurement, guard_sigmas: float) -> Finding | None:
     name, unit, limits = check
     if part.defect and part.defect.kind == "gap" and name in _LOCAL:
         return None  # the gap has been named, and is no number to compare

@@ -5,39 +5,15 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from lastream.gauging.measurement import QUANTITIES
-from lastream.recognition.face_settings import FaceSettings, SurfaceSettings
-from lastream.recognition.locate_settings import LandmarkSettings, OutlineSettings
-from lastream.recognition.model import ClassName
+from lastream.inspection.checks.landmarks import LandmarkSettings
+from lastream.inspection.checks.outline import OutlineSettings
+from lastream.inspection.limits import CountLimits, Limits
+from lastream.measurement.quantities import QUANTITIES
+from lastream.recognition.classifier import ClassName
+from lastream.recognition.face import FaceSettings
+from lastream.recognition.surface import SurfaceSettings
 
 FLAWS = ("bore_offset", "roundness", "rim_defect")
-
-
-class Limits(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    min: float | None = Field(default=None, ge=0)
-    max: float | None = Field(default=None, gt=0)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("give min, max or both")
-        if self.min is not None and self.max is not None and self.min >= self.max:
-            raise ValueError(f"min is {self.min:g}, but must be less than max, {self.max:g}")
-        return self
-
-
-class Count(Limits):
-    """Limits for a whole number, which may be exact."""
-
-    max: float | None = Field(default=None, ge=0)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.min is None and self.max is None) or (self.max is not None and (self.min or 0) > self.max):
-            raise ValueError("give min, max or both, with min no more than max")
-        return self
 
 
 class ShapeLimits(BaseModel):
@@ -62,7 +38,7 @@ class ShapeLimits(BaseModel):
     aspect_ratio: Limits | None = None
     elongation: Limits | None = None
     circularity: Limits | None = None
-    holes: Count | None = None
+    holes: CountLimits | None = None
     hole_share: Limits | None = None
 
     def limits(self) -> dict[str, Limits]:
@@ -77,7 +53,7 @@ class ShapeLimits(BaseModel):
         return self
 
 
-class Check(NamedTuple):
+class QuantityLimits(NamedTuple):
     quantity: str
     unit: str  # "mm" or "px"
     limits: Limits
@@ -158,11 +134,11 @@ class Recipe(BaseModel):
             return True
         return self.needs_bore or any(self.checks()) or bool(self.outline or self.landmarks)
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[QuantityLimits]:
         for name in QUANTITIES:
             for unit in ("mm", "px"):
                 if limits := getattr(self, f"{name}_{unit}"):
-                    yield Check(name, unit, limits)
+                    yield QuantityLimits(name, unit, limits)
 
     @property
     def needs_bore(self) -> bool:

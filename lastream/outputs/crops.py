@@ -14,18 +14,16 @@ import cv2
 import numpy as np
 
 from lastream.errors import OutputError
-from lastream.inspection.verdict import JudgedPart
-from lastream.outputs.files import free_mb
-from lastream.outputs.quota import NO_QUOTA, Kind, Storage
-from lastream.runtime.messages import Event, Message, PartReport
-from lastream.runtime.worker import Destination
-from lastream.tracking import PartRecord
+from lastream.files import free_mb
+from lastream.outputs.output import Event, Message, Output, PartReport
+from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.part import JudgedPart, PartRecord
 
 FOLDER, KEPT_FOLDER = "rejects", "pictures"
 RESERVE_MB = 20  # of the disk, left to the tables
 
 
-class Crop(NamedTuple):
+class CropFile(NamedTuple):
     name: str
     image: np.ndarray
 
@@ -39,7 +37,7 @@ def crop_name(part: PartRecord, prefix: str = "") -> str:
     return f"{FOLDER}/{prefix}{'-'.join((f'{part.part_id:06}', str(part.verdict), *part.reasons[:1]))}.png"
 
 
-def save_crop(run_folder: Path, crop: Crop, storage: Storage = NO_QUOTA) -> None:
+def save_crop(run_folder: Path, crop: CropFile, storage: Storage = NO_QUOTA) -> None:
     """All or nothing, so that a failed write can be tried again."""
     path = run_folder / crop.name
     path.parent.mkdir(exist_ok=True)
@@ -57,7 +55,7 @@ def save_crop(run_folder: Path, crop: Crop, storage: Storage = NO_QUOTA) -> None
         storage.release(path)
 
 
-class Crops(Destination[Crop]):
+class Crops(Output[CropFile]):
     name = FOLDER
     unit = "crops"
     capacity = 128e6  # bytes
@@ -69,16 +67,16 @@ class Crops(Destination[Crop]):
     def start(self, tell: Callable[[Event], None]) -> None:
         self._tell = tell
 
-    def pick(self, message: Message) -> Crop | None:
+    def pick(self, message: Message) -> CropFile | None:
         part = message.record if isinstance(message, PartReport) else None
         if isinstance(part, JudgedPart) and part.crop is not None and (name := crop_name(part)):
-            return Crop(name, part.crop)
+            return CropFile(name, part.crop)
         return None
 
-    def size(self, item: Crop) -> int:
+    def size(self, item: CropFile) -> int:
         return item.image.nbytes
 
-    def write(self, item: Crop) -> None:
+    def write(self, item: CropFile) -> None:
         if free_mb(self._folder) < RESERVE_MB:
             raise OutputError(f"the disk has under {RESERVE_MB} MB free, which is kept for the tables")
         if os.path.lexists(self._folder / item.name):  # trying again would hold up every later crop

@@ -1,15 +1,22 @@
-"""Making a folder for results, and its run.json."""
+"""A run's folder: making it, its run.json, and getting its records onto the disk."""
 
 import json
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
+from pydantic import BaseModel, Field, ValidationError
+
+from lastream import __version__
+from lastream.config import Config, parse_config
 from lastream.errors import InputError, OutputError
+from lastream.outputs.output import Message, Output
 
 FORMAT_VERSION = 1  # of the folder as a whole: run.json, the tables and the raw frames
 MANIFEST = "run.json"
@@ -30,6 +37,10 @@ SEGMENTED = ("frames", "circles", "events")  # folders that a run with a quota h
 MAX_MANIFEST_BYTES = 10_000_000
 
 
+INTERVAL_S = 1.0
+
+
+# MERGED Making a folder for results, and its run.json.
 def check_unused(folder: Path | None, names: Sequence[str] = RESULTS) -> None:
     """Refuse early, and without making anything, a folder that already has results."""
     try:
@@ -109,3 +120,94 @@ def _new_folder(name: str) -> Path:
             folder = DEFAULT_PARENT / f"{name}-{next(attempts)}"
         else:
             return folder
+
+
+# MERGED Gets the records from the system's cache onto the disk, so that a power cut loses about a second of them.
+# MERGED It has a thread of its own, as a sync can take long and a part is announced only once its row is written.
+class DiskSync(Output[None]):
+    name = "the disk's copy of the records"
+    fault = None  # a slow sync holds up nothing
+
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self._synced_sizes = {folder / name: -1 for name in names}
+        self._new_folders = [folder, folder.resolve().parent] if os.name == "posix" else []
+        self._due_s = 0.0
+
+    def pick(self, message: Message) -> None:
+        return None
+
+    def write(self, item: None) -> None:
+        """Nothing is picked."""
+
+    def idle(self) -> None:
+        if monotonic() >= self._due_s:
+            self._due_s = monotonic() + INTERVAL_S
+            self._sync_changes()
+
+    def close(self) -> None:
+        self._sync_changes()
+
+    def _sync_changes(self) -> None:
+        for path, synced_size in self._synced_sizes.items():
+            if (size := path.stat().st_size) != synced_size:
+                _sync(path, os.O_WRONLY)
+                self._synced_sizes[path] = size
+        while self._new_folders:
+            _sync(self._new_folders.pop(), os.O_RDONLY)
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+# MERGED What run.json says of a run, and reading that back.
+class PastRun(BaseModel):
+    """What a replay needs of a run.json."""
+
+    class Counts(BaseModel):
+        frames: int = Field(ge=0)
+
+    version: str
+    run_id: str | None = Field(None, pattern=r"^[\w-]{1,64}$")
+    live: bool = False
+    source_fps: float = Field(30.0, gt=0, allow_inf_nan=False)
+    config: dict[str, Any]
+    totals: Counts | None = None  # None if the run was killed, or is still going
+
+
+def read_run(folder: Path) -> tuple[PastRun, Config]:
+    origin = folder / MANIFEST
+    try:
+        past = PastRun.model_validate(read_manifest(folder))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{origin} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+    return past, parse_config(past.config, str(origin))
+
+
+def new_run_id() -> str:
+    """The random end keeps it unique where the clock is reset at every boot."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+
+
+def opening_fields(source_name: str, config: Config, **about_source: object) -> dict[str, object]:
+    return {
+        "version": __version__,
+        "source": source_name,
+        **about_source,
+        "started_utc": _now(),
+        "seed": config.detector.seed,
+        "config": config.model_dump(mode="json"),
+    }
+
+
+def add_totals(folder: Path, opening: dict[str, object], totals: dict[str, object]) -> None:
+    write_manifest(folder, opening | {"ended_utc": _now(), "totals": totals}, replace=True)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.imaging.silhouette import Silhouette, isolate, rough_outlines
+from lastream.segmentation.silhouette import Silhouette, isolate, rough_outlines
 
 SPECK = 0.04  # of the largest thing's area
 LENGTHS = ("length", "width", "perimeter", "box_length", "box_width")
@@ -38,7 +38,7 @@ class Features(NamedTuple):
         return cells
 
 
-class Thing(NamedTuple):
+class DescribedObject(NamedTuple):
     x: float  # the middle of its box
     y: float
     features: Features
@@ -72,7 +72,7 @@ def measure(silhouette: Silhouette) -> Features:
     )
 
 
-def describe(image: np.ndarray) -> list[Thing]:
+def describe(image: np.ndarray) -> list[DescribedObject]:
     """The things that lie wholly in a picture with a plain ground, largest first. Raises InputError.
 
     >>> [thing.features.length for thing in describe(cv2.imread("parts.png"))]
@@ -86,7 +86,7 @@ def describe(image: np.ndarray) -> list[Thing]:
         near = np.flatnonzero(np.maximum(boxes[:, 0] - high, low - boxes[:, 1]).max(axis=1) < (high - low).max())
         if silhouette := isolate(image, rough, [everything[n] for n in near if everything[n] is not rough]):
             x, y = cv2.minAreaRect(silhouette.outline)[0]
-            things.append(Thing(x, y, measure(silhouette), silhouette))
+            things.append(DescribedObject(x, y, measure(silhouette), silhouette))
     return things
 
 

@@ -3,16 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from lastream.errors import InputError
+from lastream.imaging.crop import Crop, as_points, crop_round, sample, tiles
 from lastream.imaging.planes import check_image
 from lastream.imaging.template import best_match
-from lastream.imaging.window import Window, as_points, sample, tiles, window_round
-from lastream.recognition import patches
-from lastream.recognition.prototype import prototype_of
+from lastream.segmentation.silhouette import prototype_of
+
+TURNS = 24
+_RINGS = np.array([0.3, 0.55, 0.8, 1.0])  # of a patch's radius
+_BLOCK_PX = 5
+_CORNERED = 0.08  # the least ratio of the structure tensor's eigenvalues; a patch on a plain edge could slide
+
 
 MOST_TEMPLATES, LEAST_TEMPLATES = 10, 3
 _ROUGH_SCORE, _SCORE = 0.7, 0.85  # normalised correlation, at a corner's whole pixel and then in place
@@ -21,6 +27,88 @@ _SEARCH_PX = 3
 _NEAR, _A_TILE = (40, 120, 3), (600, 1500, 200)  # the most corners, occurrences and constellations
 _DIFFERS = 0.25  # of the part's contrast
 _LEAST_BLOT_PX2 = 8
+
+
+# MERGED Local templates: small patches at a part's corners and marks, and where else such patches occur at any turn.
+class Constellation(NamedTuple):
+    """Occurrences of templates that lie as they did in the picture."""
+
+    templates: np.ndarray  # their numbers
+    places: np.ndarray
+
+
+def salient_places(smooth: np.ndarray, most: int, apart_px: float, mask: np.ndarray | None = None) -> np.ndarray:
+    """Shi and Tomasi's corners, the strongest first."""
+    corners = cv2.goodFeaturesToTrack(smooth, most, 0.015, apart_px, mask=mask, blockSize=_BLOCK_PX)
+    return np.empty(0, complex) if corners is None else corners[:, 0] @ np.array([1, 1j])
+
+
+def is_cornered(smooth: np.ndarray, places: np.ndarray, least_slope: float) -> np.ndarray:
+    """Whether each place has gradients of two directions, the weaker at least so steep."""
+    tensors = cv2.cornerEigenValsAndVecs(smooth, _BLOCK_PX, 3)[places.imag.astype(int), places.real.astype(int)]
+    return (tensors[:, 1] > _CORNERED * tensors[:, 0]) & (tensors[:, 1] > 4 * least_slope**2)
+
+
+def rings_at(smooth: np.ndarray, places: np.ndarray, radius_px: float) -> np.ndarray:
+    """Patches as (place, ring, turn), so that turning one is a roll. Each has mean 0 and norm 1."""
+    offsets = np.outer(_RINGS * radius_px, np.exp(2j * np.pi * np.arange(TURNS) / TURNS))
+    levels = sample(smooth, places[:, None] + offsets.ravel())
+    levels -= levels.mean(axis=1, keepdims=True)
+    levels /= np.maximum(np.linalg.norm(levels, axis=1, keepdims=True), 1e-3)
+    return levels.reshape(len(places), len(_RINGS), TURNS)
+
+
+def at_every_turn(rings: np.ndarray) -> np.ndarray:
+    return np.stack([np.roll(rings, turn, axis=2) for turn in range(TURNS)], axis=1).reshape(len(rings), TURNS, -1)
+
+
+def correlations(rings: np.ndarray, turned_templates: np.ndarray) -> np.ndarray:
+    """Normalised, by (place, template, turn)."""
+    return np.einsum("pk,tak->pta", rings.reshape(len(rings), -1), turned_templates)  # BLAS would start threads
+
+
+def constellations(
+    scores: np.ndarray, places: np.ndarray, taught: np.ndarray, least_score: float, slack_px: float, most: int
+) -> list[Constellation]:
+    """From the `most` best occurrences, the largest first.
+
+    Two agree if they lie as far apart as their templates did, and both match at the turn of the line between them.
+    """
+    best = scores.max(axis=2)
+    order = np.argsort(-best, axis=None, kind="stable")[: min(most, int((best >= least_score).sum()))]
+    place, template = np.divmod(order, len(taught))
+    seen, known = places[place] - places[place, None], taught[template] - taught[template, None]
+    first, second = np.nonzero((np.abs(np.abs(seen) - np.abs(known)) <= slack_px) & (known != 0) & (seen != 0))
+    turns = np.rint(np.angle(seen[first, second] / known[first, second]) * (TURNS / 2 / np.pi)).astype(int) % TURNS
+    fits = np.minimum(*(scores[place[each], template[each], turns] for each in (first, second))) >= least_score
+    first, second, turns = first[fits], second[fits], turns[fits]
+    support = np.bincount(first * TURNS + turns, minlength=len(order) * TURNS).reshape(-1, TURNS)
+    support = support + 0.9 * (np.roll(support, 1, axis=1) + np.roll(support, -1, axis=1))
+    found, taken = [], np.zeros(len(order), bool)
+    for seed in np.argsort(-support.max(axis=1), kind="stable"):
+        if support[seed].max() < 1.5:
+            break
+        if not taken[seed]:
+            friends = second[(first == seed) & ((turns - support[seed].argmax() + 1) % TURNS <= 2)]
+            members = np.append(seed, friends)
+            taken[members] = True
+            found.append(Constellation(template[members], places[place[members]]))
+    return found
+
+
+def consistent(places: np.ndarray, taught: np.ndarray, slack_px: float) -> np.ndarray:
+    """Which to keep so that all distances between them are the taught ones. The worst offender goes first."""
+    wrong = np.abs(np.abs(places - places[:, None]) - np.abs(taught - taught[:, None])) > slack_px
+    kept = np.ones(len(places), bool)
+    while (offences := (wrong & kept).sum(axis=1) * kept).any():
+        kept[offences.argmax()] = False
+    return kept
+
+
+def rigid_fit(taught: np.ndarray, places: np.ndarray) -> tuple[complex, complex]:
+    """The shift and the turn with the least squares of shift + turn * taught - places."""
+    turn = np.exp(1j * np.angle(np.vdot(taught - taught.mean(), places - places.mean())))
+    return complex(places.mean() - turn * taught.mean()), complex(turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +137,8 @@ class TaughtLandmarks:
         self._half = int(np.clip(part.radius / 6, 5, 9))
         smooth = _smoothed(part.grey)
         body = cv2.dilate(part.material, np.ones((3, 3), np.uint8), iterations=2)
-        places = patches.salient_places(smooth, 10 * MOST_TEMPLATES, 1.2 * self._half, body)
-        places = _spread(places[patches.is_cornered(smooth, places, 0.015 * abs(part.contrast))])
+        places = salient_places(smooth, 10 * MOST_TEMPLATES, 1.2 * self._half, body)
+        places = _spread(places[is_cornered(smooth, places, 0.015 * abs(part.contrast))])
         if len(places) < LEAST_TEMPLATES:
             raise InputError(
                 f"the part in the picture has {len(places)} corners or marks, but {LEAST_TEMPLATES} are needed. "
@@ -59,7 +147,7 @@ class TaughtLandmarks:
         self.templates = len(places)
         self.needed = max(LEAST_TEMPLATES, math.ceil(min_share * len(places)))
         self._places = places - part.centre
-        self._turned = patches.at_every_turn(patches.rings_at(smooth, places, self._half))
+        self._turned = at_every_turn(rings_at(smooth, places, self._half))
         self._patches = [sample(smooth, place + _square(self._half)) for place in places]
         self._around = _square(self._half + _SEARCH_PX)
         self._grid = _square(int(part.radius / 2) + 6) * 2  # every other pixel
@@ -82,7 +170,7 @@ class TaughtLandmarks:
 
     def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float) -> Iterator[LandmarkMatch]:
         """Matches that lie within reach of a place, the likeliest first. Each is worked out when asked for."""
-        return self._search(window_round(image, self._shrink, complex(x, y), reach_px), *_NEAR)
+        return self._search(crop_round(image, self._shrink, complex(x, y), reach_px), *_NEAR)
 
     def _are_one(self, match: LandmarkMatch, better: LandmarkMatch) -> bool:
         """No two parts have the same middle, or the same corner."""
@@ -90,20 +178,20 @@ class TaughtLandmarks:
         shared = (np.abs(ours[:, None] - theirs) < _SEARCH_PX * self._shrink).sum()
         return bool(shared >= 2) or math.hypot(match.x - better.x, match.y - better.y) < self.radius_px / 3
 
-    def _search(self, window: Window, corners: int, occurrences: int, tries: int) -> Iterator[LandmarkMatch]:
+    def _search(self, window: Crop, corners: int, occurrences: int, tries: int) -> Iterator[LandmarkMatch]:
         smooth = _smoothed(window.grey)
-        places = patches.salient_places(smooth, corners, 3)
+        places = salient_places(smooth, corners, 3)
         if len(places) < self.needed:
             return
-        scores = patches.correlations(patches.rings_at(smooth, places, self._half), self._turned)
-        groups = patches.constellations(scores, places, self._places, _ROUGH_SCORE, _ROUGH_SLACK_PX, occurrences)
+        scores = correlations(rings_at(smooth, places, self._half), self._turned)
+        groups = constellations(scores, places, self._places, _ROUGH_SCORE, _ROUGH_SLACK_PX, occurrences)
         for group in groups[:tries]:
             taught = self._places[group.templates]
-            kept = patches.consistent(group.places, taught, _ROUGH_SLACK_PX)
-            if match := self._verify(window, smooth, *patches.rigid_fit(taught[kept], group.places[kept])):
+            kept = consistent(group.places, taught, _ROUGH_SLACK_PX)
+            if match := self._verify(window, smooth, *rigid_fit(taught[kept], group.places[kept])):
                 yield match
 
-    def _verify(self, window: Window, smooth: np.ndarray, centre: complex, turn: complex) -> LandmarkMatch | None:
+    def _verify(self, window: Crop, smooth: np.ndarray, centre: complex, turn: complex) -> LandmarkMatch | None:
         """Seek each template round the place where it should be, turned as it was taught."""
         numbers: list[int] = []
         seen = []
@@ -116,10 +204,10 @@ class TaughtLandmarks:
                 numbers.append(number)
                 seen.append(centre + turn * (place + offset))
         taught, places = self._places[numbers], np.array(seen, complex)
-        kept = patches.consistent(places, taught, _SLACK_PX)
+        kept = consistent(places, taught, _SLACK_PX)
         if (count := int(kept.sum())) < self.needed:
             return None
-        centre, turn = patches.rigid_fit(taught[kept], places[kept])
+        centre, turn = rigid_fit(taught[kept], places[kept])
         differs, is_overlaid = self._differences(smooth, centre, turn)
         visible = 1 - float(differs.sum() / self._body.sum())
         if self._may_be_chance(count, visible, is_overlaid):

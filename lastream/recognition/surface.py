@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
 
 from lastream.geometry import Circle
 from lastream.imaging.histogram import HistogramFeatures, histogram, histogram_distance, histogram_features
-from lastream.recognition.face import GoodFace
-from lastream.recognition.face_settings import SurfaceSettings
-from lastream.recognition.face_template import turned
+from lastream.recognition.face import GoodFace, turned
 from lastream.recognition.face_view import FaceView, RoundPart
+from lastream.sources.images import Picture
 
 MAX_RADIUS_PX = 96  # larger parts are reduced to this, which bounds the time
 SMOOTHING_PX = 0.6
@@ -21,6 +21,16 @@ MEAN_LEVEL = 100  # both faces are brought to it, so that a level is one per cen
 ELONGATION = 2.5  # of a scratch
 MAX_BLEMISHES = 8
 WHITE, BLACK = 254, 8
+
+
+# MERGED The keys `part.face` and `part.surface`.
+class SurfaceSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    picture: Picture | None = None  # None is that of `face`; with neither, the face must be plain
+    min_contrast_percent: float = Field(default=10.0, ge=1, le=100)  # of the face's brightness
+    min_area_px: float = Field(default=4.0, gt=0)
+    max_histogram_distance_percent: float = Field(default=4.0, gt=0, le=100)  # of the face's brightness
 
 
 class Blemish(NamedTuple):

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from lastream.outputs.table_reader import has_rotated, unguarded
 from lastream.reports.period import Period
-from lastream.reports.runs import RunFolder
-from lastream.reports.tables import Columns, read_chunks, unreadable
+from lastream.reports.runs import Columns, RunFolder, read_chunks, unreadable
 
 FAULTS = ("lost", "stalled", "frozen", "dark")
 OF_A_FAULT = (*FAULTS, "waiting", "recovered")
@@ -16,7 +15,7 @@ NOTICED_WITHIN_S = 15.0  # a last frame that is older than this was a triggered 
 COLUMNS = Columns(["blind_s"], ["time_utc", "kind", "message"], named=["time_utc", "kind", "blind_s", "message"])
 
 
-class Event(NamedTuple):
+class LoggedEvent(NamedTuple):
     at_s: float
     kind: str
     message: str
@@ -34,7 +33,7 @@ class Spell(NamedTuple):
         return self.end_s - self.start_s
 
 
-def read_events(run: RunFolder) -> list[Event]:
+def read_events(run: RunFolder) -> list[LoggedEvent]:
     events = []
     for chunk in read_chunks(run.path, "events.csv", COLUMNS, ended=run.manifest.totals is not None):
         for row in chunk.fillna({"blind_s": 0.0, "kind": "", "message": ""}).itertuples():
@@ -42,11 +41,11 @@ def read_events(run: RunFolder) -> list[Event]:
                 at_s = datetime.strptime(str(row.time_utc), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
             except ValueError:
                 raise unreadable(run.path / "events.csv", f"it has '{row.time_utc}' for a time_utc") from None
-            events.append(Event(at_s, row.kind, unguarded(row.message), row.blind_s))
+            events.append(LoggedEvent(at_s, row.kind, unguarded(row.message), row.blind_s))
     return events
 
 
-def fault_spells(run: RunFolder, events: Sequence[Event], last_frame_s: float, end_s: float) -> list[Spell]:
+def fault_spells(run: RunFolder, events: Sequence[LoggedEvent], last_frame_s: float, end_s: float) -> list[Spell]:
     spells, began = [], None
     for event in events:
         if event.kind == "recovered":

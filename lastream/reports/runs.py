@@ -1,22 +1,130 @@
-"""Finding the runs to report on, each of them once."""
+"""Finds the runs to report on, each of them once, and reads their tables in chunks."""
 
+import csv
+import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import mmap
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
+import pandas as pd
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from lastream.errors import InputError
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.run_folder import MANIFEST, read_manifest
-from lastream.reports.tables import Columns, read_chunks, unreadable
+from lastream.outputs.table_reader import table_files, unguarded
+from lastream.part import Verdict
+
+CHUNK_ROWS = 50_000
+MAX_LINE_BYTES = 100_000
+REMEDY = "Use the file that lastream wrote, or save it as CSV in UTF-8 with commas between cells and decimal points."
+
 
 DEPTH = 3  # of folders under a given one
 REPLAY, STILLS = "replay of ", "still images"  # as `source` in run.json
 
 
+TEXTS = ("source", "crossed", "verdict", "reasons", "detail", "crop", "class")
+LONGEST_RUN_S = 1e9
+
+
+# MERGED Chosen columns of a run's table, in chunks, fast enough for millions of rows.
+class Columns(NamedTuple):
+    numbers: Collection[str]
+    texts: Collection[str]
+    named: Collection[str]  # must be in the header; the others are left out of a chunk if the table lacks them
+    filled: Collection[str] = ()  # numbers that every row must have
+    edited: bool = False  # people open this table, so it is worth the time to look for rows with too many cells
+
+
+def read_chunks(run: Path, name: str, columns: Columns, ended: bool) -> Iterator[pd.DataFrame]:
+    """Empty cells are NaN. Half a last line is skipped. Raises InputError."""
+    for path in table_files(run, name):
+        try:
+            with path.open("rb") as file:
+                yield from _chunks(file, columns, ended)
+        except FileNotFoundError:
+            continue  # a quota may delete a segment at any time
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        except UnicodeDecodeError:
+            raise unreadable(path, "it is not in UTF-8") from None
+        except (ValueError, csv.Error) as error:
+            raise unreadable(path, str(error).strip()) from error
+
+
+def unreadable(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is not as lastream wrote it: {cause}. {REMEDY}")
+
+
+def _chunks(file: BinaryIO, columns: Columns, ended: bool) -> Iterator[pd.DataFrame]:
+    first = file.readline(MAX_LINE_BYTES)
+    if not first:
+        return
+    names = _names(first.splitlines()[0].decode("utf-8-sig"), columns)
+    types = dict.fromkeys(columns.texts, "object") | dict.fromkeys(columns.numbers, "float64")
+    used = {name: types[name] for name in names if name in types}
+    whole = io.BufferedReader(_Start(file, _whole_bytes(file, len(names), ended)))
+    layout = {"header": 0, "names": names, "index_col": False, "usecols": None if columns.edited else list(used)}
+    cells = {
+        "dtype": dict.fromkeys(names, "S1") | used,
+        "keep_default_na": False,
+        "na_values": [""],
+        "skipinitialspace": True,
+    }
+    with pd.read_csv(whole, chunksize=CHUNK_ROWS, **layout, **cells) as chunks:
+        for chunk in chunks:
+            yield _checked(chunk[list(used)].dropna(how="all"), columns)
+
+
+def _names(line: str, columns: Columns) -> list[str]:
+    names = [name.strip().lower() or f"column {place}" for place, name in enumerate(next(csv.reader([line]), []))]
+    if missing := [name for name in columns.named if name not in names]:
+        if missing[0] in line and (";" in line or "\t" in line):
+            raise ValueError(f"it has {'semicolons' if ';' in line else 'tabs'} between its cells")
+        raise ValueError(f"its first line has no column '{missing[0]}'")
+    return names
+
+
+def _checked(chunk: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    for name in chunk.columns.intersection(list(columns.numbers)):
+        wrong = ~np.isfinite(chunk[name]) if name in columns.filled else np.isinf(chunk[name])
+        if wrong.any():
+            raise ValueError(f"row {wrong.idxmax() + 2} has no number for {name}")
+    return chunk
+
+
+def _whole_bytes(file: BinaryIO, cells: int, ended: bool) -> int:
+    """Up to the last line's end. Once a run has ended, a full row needs none: some editors leave it off."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = max(len(content) - MAX_LINE_BYTES, 0)
+        end = max(content.rfind(b"\n", start), content.rfind(b"\r", start)) + 1 or content.rfind(b"\n") + 1
+        rest = content[end : end + MAX_LINE_BYTES].decode(errors="replace")
+        return len(content) if not end or (ended and len(next(csv.reader([rest]), [])) == cells) else end
+
+
+class _Start(io.RawIOBase):
+    """The first bytes of a file, however it grows meanwhile."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file, self._left = file, size
+        file.seek(0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._file.read(min(len(buffer), self._left))
+        buffer[: len(data)] = data
+        self._left -= len(data)
+        return len(data)
+
+
+# MERGED Finding the runs to report on, each of them once.
 class Manifest(BaseModel):
     """What a report needs of a run.json."""
 
@@ -151,3 +259,55 @@ def _without_replays(runs: Sequence[RunFolder], notes: list[str]) -> list[RunFol
     why = "is left out: a replay sees parts that were counted already. Give it alone for a report on it."
     notes += [f"{run.path} {why}" for run in replays if run is not kept[0]]
     return kept
+
+
+# MERGED A run's parts.csv as one checked table, in the order in which the parts came.
+def read_parts(run: RunFolder, required: Collection[str], optional: Collection[str]) -> pd.DataFrame:
+    """With the given columns of numbers, every one of TEXTS, `recipe`, `piece_of` and the moment `at_s`."""
+    judged = ("verdict", "reasons", "recipe") if run.manifest.config.part else ()
+    numbers = {"part_id", "time_s", "recipe", "piece_of", *required, *optional}
+    named = ("part_id", "time_s", "crossed", *judged, *required)
+    columns = Columns(numbers, TEXTS, named, filled=("part_id", "time_s"), edited=True)
+    chunks = read_chunks(run.path, "parts.csv", columns, ended=run.manifest.totals is not None)
+    parts = pd.concat(chunks, ignore_index=True)
+    try:
+        _tidy(parts)
+        _check_numbers(parts, once=not run.is_stills)  # each still numbers its parts from 1
+    except ValueError as error:
+        raise unreadable(run.path / "parts.csv", str(error)) from None
+    parts["at_s"] = run.start_s + parts["time_s"]
+    return parts if run.is_stills else parts.sort_values(["time_s", "part_id"], ignore_index=True)
+
+
+def _tidy(parts: pd.DataFrame) -> None:
+    for name in TEXTS:
+        parts[name] = parts[name].fillna("").astype("category") if name in parts else ""
+    for name in ("recipe", "piece_of"):
+        parts[name] = parts[name].fillna(0) if name in parts else 0
+    parts["crossed"] = _one_of(parts, "crossed", ("TRUE", "FALSE")) == "TRUE"
+    parts["verdict"] = _one_of(parts, "verdict", (*Verdict, ""))
+    parts["reasons"] = _each(parts["reasons"], lambda text: " ".join(text.lower().split()))
+    parts["class"] = _each(parts["class"], lambda text: unguarded(text.strip()))
+
+
+def _check_numbers(parts: pd.DataFrame, once: bool) -> None:
+    if once and (twice := parts.duplicated("part_id")).any():
+        raise ValueError(f"part {parts['part_id'][twice].iloc[0]:.0f} has two rows")
+    if (far := parts["time_s"].abs() > LONGEST_RUN_S).any():
+        raise ValueError(f"part {parts['part_id'][far].iloc[0]:.0f} has a time_s of {parts['time_s'][far].iloc[0]:g}")
+
+
+def _one_of(parts: pd.DataFrame, name: str, allowed: Collection[str]) -> pd.Series:
+    """A spreadsheet saves `true` as `TRUE`."""
+    cells = _each(parts[name], lambda text: text.strip().upper())
+    if (wrong := ~cells.isin([str(word) for word in allowed])).any():
+        part = parts[wrong].iloc[0]
+        raise ValueError(f"part {part['part_id']:.0f} has '{part[name]}' for {name}")
+    return cells
+
+
+def _each(cells: pd.Series, change: Callable[[str], str]) -> pd.Series:
+    """Only the few distinct texts are worked on."""
+    codes, texts = pd.factorize(cells)
+    changed = np.array([change(text) for text in texts], dtype=object)
+    return pd.Series(changed[codes], index=cells.index, dtype="category")

@@ -1,25 +1,161 @@
 """Everything that a report says, gathered run by run so that only one table of parts is in memory."""
 
 import math
+import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import pandas as pd
 
-from lastream.outputs.table_reader import has_rotated
+from lastream.errors import LastreamError
+from lastream.outputs.table_reader import has_rotated, unguarded
+from lastream.part import Verdict
 from lastream.reports import blind
-from lastream.reports.gallery import Gallery
-from lastream.reports.parts import read_parts
 from lastream.reports.period import Period
-from lastream.reports.runs import RunFolder, find_runs
-from lastream.reports.series import SeriesSet, optional_columns, tolerances
-from lastream.reports.timing import Timing
-from lastream.reports.totals import Totals
+from lastream.reports.runs import Columns, RunFolder, find_runs, read_chunks, read_parts
+from lastream.reports.study import SeriesSet, optional_columns, tolerances
+from lastream.sources.images import read_image
+
+NAMES = ("time_s", "dropped_before", "latency_ms")
+COLUMNS = Columns(NAMES, (), named=NAMES, filled=NAMES)
+
+
+NO_REASON = "no reason given"
+
+
+SHOWN = 6  # for each reason
+TRIED = 60  # of a run's latest for each reason, as some may have lost their pictures
+SIDE_PX = 200
+
 
 DRIFT_S = 3600.0  # by which a camera's clock, and so its parts' times, may have run ahead of the computer's
+
+
+# MERGED Latency and drops from the logs of frames, exactly, in memory that does not grow with their length.
+class Timing:
+    def __init__(self) -> None:
+        self.frames = self.dropped = 0
+        self._counts = pd.Series(dtype="float64")  # of each latency; the log has whole microseconds, so they repeat
+
+    def add(self, run: RunFolder, period: Period) -> tuple[float, float] | None:
+        """Returns the moments of the first and last frames in the log, in the period or not."""
+        first_s, last_s = math.inf, -math.inf
+        for chunk in read_chunks(run.path, "frames.csv", COLUMNS, ended=run.manifest.totals is not None):
+            moments_s = run.start_s + chunk["time_s"].to_numpy()
+            first_s, last_s = moments_s.min(initial=first_s), moments_s.max(initial=last_s)
+            held = chunk[period.holds(moments_s)]
+            self.frames += len(held)
+            self.dropped += int(held["dropped_before"].sum())
+            self._counts = self._counts.add(held["latency_ms"].value_counts(), fill_value=0)
+        return (first_s, last_s) if first_s <= last_s else None
+
+    def percentile(self, per_mille: int) -> float:
+        """By nearest rank: the least latency that this share of the frames did not exceed."""
+        counts, rank = self._counts.sort_index(), -(-self.frames * per_mille // 1000)
+        return float(counts.index[np.searchsorted(counts.cumsum().to_numpy(), rank)])
+
+
+# MERGED Counts that add up. Every row of parts.csv is in one line of each breakdown that concerns it.
+@dataclass
+class Totals:
+    """All but `uncrossed` are of the parts that crossed the line."""
+
+    uncrossed: int = 0
+    verdicts: Counter[str] = field(default_factory=Counter)  # "" is no verdict
+    gravest: Counter[tuple[str, str]] = field(default_factory=Counter)  # by a reject's first reason, and its verdict
+    mentions: Counter[str] = field(default_factory=Counter)  # a reject is under each of its reasons
+    classes: Counter[str] = field(default_factory=Counter)  # "" is no class
+    pieces: int = 0  # of other parts, and so in no class
+
+    def add(self, parts: pd.DataFrame) -> None:
+        crossed = parts[parts["crossed"]]
+        self.uncrossed += len(parts) - len(crossed)
+        for (verdict, reasons), count in crossed.groupby(["verdict", "reasons"], observed=True).size().items():
+            self.verdicts[verdict] += count
+            if verdict in (Verdict.FAIL, Verdict.UNKNOWN):
+                self.gravest[gravest(reasons), verdict] += count
+                self.mentions.update(dict.fromkeys(reasons.split() or [NO_REASON], count))
+        whole = crossed["piece_of"] == 0
+        self.pieces += int((~whole).sum())
+        self.classes += Counter(crossed["class"][whole].value_counts().to_dict())
+
+    @property
+    def crossed(self) -> int:
+        return self.verdicts.total()
+
+    @property
+    def judged(self) -> int:
+        return self.crossed - self.verdicts[""]
+
+    @property
+    def rejects(self) -> int:
+        return self.gravest.total()
+
+    def reasons(self) -> list[tuple[str, int, int, int]]:
+        """Each reason with the FAIL and UNKNOWN parts whose gravest it is, and all that have it. Commonest first."""
+        rows = [
+            (name, self.gravest[name, "FAIL"], self.gravest[name, "UNKNOWN"], n) for name, n in self.mentions.items()
+        ]
+        return sorted(rows, key=lambda row: (-row[1] - row[2], -row[3], row[0]))
+
+
+def gravest(reasons: str) -> str:
+    return reasons.partition(" ")[0] or NO_REASON
+
+
+# MERGED The latest few rejects of each reason, with their pictures.
+class Reject(NamedTuple):
+    at_s: float
+    origin: str  # the run, or the still image
+    part_id: int
+    verdict: str
+    detail: str
+    crop: Path | None
+
+
+class Gallery:
+    def __init__(self) -> None:
+        self.by_reason: dict[str, list[Reject]] = defaultdict(list)
+
+    def add(self, run: RunFolder, parts: pd.DataFrame) -> None:
+        rejects = parts[parts["crossed"] & parts["verdict"].isin(["FAIL", "UNKNOWN"])]
+        for part in rejects.groupby("reasons", observed=True).tail(TRIED).itertuples():
+            origin = Path(unguarded(part.source)).name or run.path.resolve().name
+            about = (origin, int(part.part_id), part.verdict, unguarded(part.detail))
+            self.by_reason[gravest(part.reasons)].append(Reject(part.at_s, *about, _crop(run.path, part.crop)))
+        for found in self.by_reason.values():
+            found.sort(key=lambda reject: (reject.crop is not None, reject[:3]), reverse=True)
+            del found[SHOWN:]
+
+
+def thumbnail(crop: Path | None) -> bytes | None:
+    """A small JPEG; None if the crop is gone or damaged."""
+    if crop is None:
+        return None
+    try:
+        image = read_image(crop)
+    except LastreamError:
+        return None
+    if image.dtype == np.uint16:  # a sensor may fill only 10 or 12 of the bits
+        image = cv2.convertScaleAbs(
+            image, alpha=255 / max(int(image[..., :3].max() if image.ndim == 3 else image.max()), 1)
+        )
+    if (shrink := SIDE_PX / max(image.shape[:2])) < 1:
+        size = [max(round(side * shrink), 1) for side in image.shape[1::-1]]
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+
+
+def _crop(run: Path, name: str) -> Path | None:
+    """A report is passed around, so it takes no picture from outside the run."""
+    path = Path(os.path.realpath(run / name))
+    return path if path.is_relative_to(run.resolve()) and os.path.isfile(path) else None  # noqa: PTH113 (never raises)
 
 
 class RunLine(NamedTuple):
@@ -37,7 +173,7 @@ class Shift:
         self.lines: list[RunLine] = []
         self.totals, self.gallery, self.measured, self.timing = Totals(), Gallery(), SeriesSet(), Timing()
         self.faults: list[blind.Spell] = []
-        self.events: list[blind.Event] = []  # all but the camera's faults
+        self.events: list[blind.LoggedEvent] = []  # all but the camera's faults
         self.runs = find_runs(given, self.notes)
         for run in self.runs:
             over = run.manifest.live and (run.ended_s or math.inf) + DRIFT_S < period.start_s

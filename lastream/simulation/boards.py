@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lastream.simulation.projection import Projection, leaning
+from lastream.simulation.camera import Projection, leaning
 from lastream.simulation.sensor import FINE, gather, refine, respond
 from lastream.simulation.settings import BeltSettings
 

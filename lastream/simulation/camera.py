@@ -1,7 +1,4 @@
-"""Turns parts at known places into an image: ground, lens blur and motion blur.
-
-Whatever is costly is made once: the ground, the noise, and a fine sprite of each part while it is in view.
-"""
+"""The simulated camera: turns parts at known positions into an image, square-on or tilted."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +7,15 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from lastream.simulation.fiducial import Fiducial
-from lastream.simulation.part import Part, PlacedPart
-from lastream.simulation.printing import is_marked, reflectance
-from lastream.simulation.sensor import FINE, Sensor, blur
+from lastream.simulation.part import PlacedPart, SimulatedPart, depth_px, is_marked, reflectance
+from lastream.simulation.sensor import FINE, Sensor, Sprite, blur, gather, refine
 from lastream.simulation.settings import BeltSettings
-from lastream.simulation.shapes import depth_px
-from lastream.simulation.sprite import Sprite
+
+SIDE_PX = 48
+CLEARANCE_PX = 40  # from its centre to the nearest part
+PLATE_LEVEL, MARK_LEVEL = 30, 210
+BARS_PX = ((-16, -3, 16, 3), (-3, -16, 3, 16), (8, -16, 16, -8))  # left, top, right, bottom
+
 
 GROUND_PERIOD_PX = 512
 GROUND_GRAIN_PX = 1.5
@@ -26,6 +25,35 @@ LUMA_BGR = (0.114, 0.587, 0.299)
 Layers = list[np.ndarray]  # where a part is; if its face has marks, also the light that it gives back
 
 
+TABLE_STEPS = 8192
+
+
+Patch = tuple[slice, slice]
+
+
+# MERGED A mark that is fixed beside the belt: a cross and a block on a dark plate, with nothing round in it.
+class FiducialPlate:
+    def __init__(self, blur_px: float) -> None:
+        self._half = half = FINE * SIDE_PX // 2
+        plate = np.full((2 * half + 1, 2 * half + 1), PLATE_LEVEL, np.float32)
+        for left, top, right, bottom in half + FINE * np.array(BARS_PX):
+            plate[top : bottom + 1, left : right + 1] = MARK_LEVEL
+        self._plate = blur(plate, blur_px, cv2.BORDER_REPLICATE)
+
+    def paint(self, image: np.ndarray, x: float, y: float) -> None:
+        """With its centre at (x, y), as far as it is in the image."""
+        left, top = (max(round(at) - SIDE_PX // 2, 0) for at in (x, y))
+        patch = image[top : max(round(y) + SIDE_PX // 2 + 1, 0), left : max(round(x) + SIDE_PX // 2 + 1, 0)]
+        if patch.size:
+            to_plate = np.array([[FINE, 0.0, self._half + FINE * (left - x)], [0, FINE, self._half + FINE * (top - y)]])
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            size = (patch.shape[1], patch.shape[0])
+            plate = np.rint(cv2.warpAffine(self._plate, to_plate, size, None, flags, cv2.BORDER_REPLICATE))
+            patch[:] = plate[..., None] if image.ndim == 3 else plate
+
+
+# MERGED Turns parts at known places into an image: ground, lens blur and motion blur.
+# MERGED Whatever is costly is made once: the ground, the noise, and a fine sprite of each part while it is in view.
 class Camera:
     """Looks straight down through a perfect lens. Not for sharing between threads: it keeps the last sprites."""
 
@@ -35,8 +63,8 @@ class Camera:
         rng = np.random.default_rng([settings.seed, 0, 1])
         self._ground = self._make_ground(rng)
         self._sensor = Sensor(settings, self._shape, rng)
-        self._sprites: dict[Part, Sprite] = {}
-        self._fiducial = Fiducial(settings.blur_px)
+        self._sprites: dict[SimulatedPart, Sprite] = {}
+        self._fiducial = FiducialPlate(settings.blur_px)
 
     def expose(
         self, index: int, parts: Sequence[PlacedPart], belt_px: tuple[float, float], smear_px: tuple[float, float]
@@ -72,12 +100,12 @@ class Camera:
             self._sprites[part].paint(image, x, y, self._ground, (left, top))
         return image.reshape(self._shape)
 
-    def _sprite(self, part: Part) -> Sprite:
+    def _sprite(self, part: SimulatedPart) -> Sprite:
         blur_px = self._settings.blur_px
         layers = [blur(layer, blur_px) for layer in self._silhouette(part, 4 * blur_px + 1)]
         return Sprite(layers, self._levels(part.bgr))
 
-    def _silhouette(self, part: Part, margin_px: float) -> Layers:
+    def _silhouette(self, part: SimulatedPart, margin_px: float) -> Layers:
         half = math.ceil(FINE * (part.reach_px + margin_px))
         offsets = np.arange(-half, half + 1, dtype=np.float32) / FINE
         depth = depth_px(part, offsets, offsets[:, None], self._settings.fault_width_px)
@@ -99,3 +127,129 @@ def _smear_kernel(dx: float, dy: float) -> np.ndarray | None:
         return np.maximum(1 - np.abs(np.arange(-reach, reach + 1)[:, None] - along * extent), 0)
 
     return (weights(dy) @ weights(dx).T / samples).astype(np.float32)
+
+
+# MERGED Where the camera looks: a tilted pinhole behind a distorting lens.
+# MERGED It shares neither code nor its model of distortion with the calibration, so that it can test it. Places are in
+# MERGED millimetres from the point of the belt on the lens's axis: x and y run as in the image, and heights upwards.
+class Projection:
+    def __init__(self, settings: BeltSettings) -> None:
+        self._settings = settings
+        self._focal_px = settings.camera_distance_mm / settings.mm_per_px
+        self._corner_px = math.hypot(settings.width_px, settings.height_px) / 2
+        self._centre = np.array([settings.width_px - 1, settings.height_px - 1]) / 2 + settings.lens_offset_px
+        # The camera's axes in the belt's frame, whose z runs down.
+        self._axes = leaning(settings.tilt_deg, settings.tilt_direction_deg)
+        self._eye = -settings.camera_distance_mm * self._axes[:, 2]
+        turning = math.sqrt(-1 / (3 * settings.distortion)) if settings.distortion < 0 else math.inf
+        self._seen_px = np.linspace(0, min(turning, 4) * self._corner_px, TABLE_STEPS)
+        self._ideal_px = self._seen_px * self._spread(self._seen_px**2)
+
+    def to_image(self, points_mm: np.ndarray) -> np.ndarray:
+        """Points (n, 3), as x, y and height, to pixels (n, 2)."""
+        local = (points_mm * (1, 1, -1) - self._eye) @ self._axes
+        ideal = self._focal_px * local[:, :2] / np.maximum(local[:, 2:], 1e-6)
+        seen = np.interp(np.hypot(*ideal.T), self._ideal_px, self._seen_px)
+        return self._centre + ideal / self._spread(seen**2)[:, None]
+
+    def to_plane(
+        self, x: np.ndarray, y: np.ndarray, origin_mm: tuple[float, float, float], axes: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where pixels' rays meet a plane, in millimetres from its origin. Without `axes` the plane is level."""
+        axes = np.eye(3) if axes is None else axes
+        dx, dy = x - self._centre[0], y - self._centre[1]
+        spread = self._spread(dx * dx + dy * dy)
+        ray = [(row[0] * dx + row[1] * dy) * spread + row[2] * self._focal_px for row in axes.T @ self._axes]
+        eye = (self._eye - np.multiply(origin_mm, (1, 1, -1))) @ axes
+        length = -eye[2] / ray[2]
+        return eye[0] + length * ray[0], eye[1] + length * ray[1]
+
+    def on_top(self, x: float, y: float) -> tuple[float, float]:
+        """The place on the parts' top face that a pixel sees, in the belt's pixels."""
+        across, down = self.to_plane(np.array(x), np.array(y), (0, 0, self._settings.part_height_mm))
+        return float(across) / self._settings.mm_per_px, float(down) / self._settings.mm_per_px
+
+    def outline(self, x: float, y: float, radius: float, points: int = 32) -> np.ndarray:
+        """Image points (n, 2) round a circle on the parts' top face, which is given in the belt's pixels."""
+        rim = (complex(x, y) + radius * np.exp(1j * math.tau * np.arange(points) / points)) * self._settings.mm_per_px
+        return self.to_image(np.column_stack([rim.real, rim.imag, np.full(points, self._settings.part_height_mm)]))
+
+    def level_map(self, height_mm: float) -> np.ndarray:
+        """Two planes: the x and the y that each pixel sees at this height, in the belt's pixels."""
+        settings = self._settings
+        y, x = np.ogrid[: settings.height_px, : settings.width_px]
+        return (np.stack(self.to_plane(x, y, (0, 0, height_mm))) / settings.mm_per_px).astype(np.float32)
+
+    def half_views(self, height_mm: float) -> tuple[np.ndarray, np.ndarray]:
+        """Half the size of the centred rectangles just inside the view and just round it, in the belt's pixels."""
+        right, bottom = self._settings.width_px - 0.5, self._settings.height_px - 0.5
+        xs, ys = np.linspace(-0.5, right, 65), np.linspace(-0.5, bottom, 65)
+        sides = np.abs(self.to_plane(np.array([[-0.5], [right]]), ys, (0, 0, height_mm))[0])
+        ends = np.abs(self.to_plane(xs, np.array([[-0.5], [bottom]]), (0, 0, height_mm))[1])
+        inner, outer = np.array([[sides.min(), ends.min()], [sides.max(), ends.max()]]) / self._settings.mm_per_px
+        return inner, outer
+
+    def _spread(self, squares_px: np.ndarray) -> np.ndarray:
+        return 1 + self._settings.distortion / self._corner_px**2 * squares_px
+
+
+def leaning(tilt_deg: float, direction_deg: float) -> np.ndarray:
+    """The rotation that leans the z axis towards a direction, with no twist about it."""
+    tilt = math.radians(tilt_deg)
+    x, y = math.cos(math.radians(direction_deg)), math.sin(math.radians(direction_deg))
+    cross = np.array([[0, 0, x], [0, 0, y], [-x, -y, 0]])
+    return np.eye(3) + math.sin(tilt) * cross + (1 - math.cos(tilt)) * cross @ cross
+
+
+# MERGED The simulated camera, tilted or with a lens that distorts.
+class ProjectingCamera(Camera):
+    """Looks through a Projection. It is slower, as each part is blurred anew in each frame, after its distortion."""
+
+    def __init__(self, settings: BeltSettings, projection: Projection) -> None:
+        super().__init__(settings)
+        self._projection = projection
+        self._sees_top = projection.level_map(settings.part_height_mm)
+        # Wrapped once here, as wrapping in `remap` is several times as slow.
+        self._sees_belt = projection.level_map(0) % GROUND_PERIOD_PX
+        self._silhouettes: dict[SimulatedPart, Layers] = {}
+
+    def _paint_belt(self, parts: Sequence[PlacedPart], left: int, top: int, smear: np.ndarray | None) -> np.ndarray:
+        across, down = self._sees_belt
+        ground = cv2.remap(self._ground[top:, left:], across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        image = ground.copy()
+        self._silhouettes = {part: self._silhouettes.get(part) or self._silhouette(part, 1) for part, _, _ in parts}
+        for placed in parts:
+            patch, cover = self._cover(placed, smear)
+            if cover[0].size:
+                self._paint(image[patch], ground[patch], cover, placed.part)
+        return image
+
+    def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, Layers]:
+        """The pixels that a part touches, and its share of each."""
+        settings, layers = self._settings, self._silhouettes[placed.part]
+        x, y = self._projection.on_top(placed.x, placed.y)
+        outline = self._projection.outline(x, y, placed.part.reach_px)
+        margin = 4 * settings.blur_px + 3 + (0 if smear is None else max(smear.shape) // 2)
+        corners = np.concatenate([outline.min(axis=0) - margin, outline.max(axis=0) + margin + 1])
+        patch = self._patch(*corners.astype(int).tolist())
+        sees = self._sees_top[:, *patch]
+        if not sees.size:
+            return patch, [sees]
+        across, down = (refine(FINE * (sees[axis] - at) + len(layers[0]) // 2) for axis, at in enumerate((x, y)))
+        layers = [gather(cv2.remap(layer, across, down, cv2.INTER_LINEAR), settings.blur_px) for layer in layers]
+        if smear is not None:
+            layers = [cv2.filter2D(layer, -1, smear, borderType=cv2.BORDER_REPLICATE) for layer in layers]
+        return patch, layers
+
+    def _patch(self, left: int, top: int, right: int, bottom: int) -> Patch:
+        """A box, cut to the image. It is empty if it lies outside."""
+        top, left = max(top, 0), max(left, 0)
+        return slice(top, max(min(bottom, self._shape[0]), top)), slice(left, max(min(right, self._shape[1]), left))
+
+    def _paint(self, image: np.ndarray, ground: np.ndarray, cover: Layers, part: SimulatedPart) -> None:
+        """Each part adds its contrast to the ground's, which stays right where the blur of two parts overlaps."""
+        levels = self._levels(part.bgr)
+        lit = cv2.merge([cover[-1] * level for level in levels])
+        lit -= cv2.merge([cover[0]] * len(levels)) * ground
+        lit += image
+        image[:] = cv2.convertScaleAbs(lit)

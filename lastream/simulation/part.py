@@ -1,12 +1,38 @@
-"""A thing on the simulated belt. Its lengths are in pixels as a square-on camera would see them at belt level."""
+"""An object on the simulated belt: its size, outline and print. Lengths are in pixels of a square-on camera."""
 
 import math
 from typing import NamedTuple
 
+import cv2
+import numpy as np
+
+from lastream.simulation.sensor import FINE
+
 FOREIGN = ("nut", "bolt", "plate")
 
 
-class Part(NamedTuple):
+NUT_BORE = 0.45  # of the radius to its corners
+
+
+# Each letter is one stroke, in a box from -1 to 1 with y down.
+LETTERS: dict[str, list[tuple[float, float]]] = {
+    "L": [(-1, -1), (-1, 1), (1, 1)],
+    "F": [(1, -1), (-1, -1), (-1, 0), (0.5, 0), (-1, 0), (-1, 1)],
+    "7": [(-1, -1), (1, -1), (-0.4, 1)],
+    "4": [(0.5, 1), (0.5, -1), (-1, 0.4), (1, 0.4)],
+    "Z": [(-1, -1), (1, -1), (-1, 1), (1, 1)],
+    "V": [(-1, -1), (0, 1), (1, -1)],
+}
+LOGO, WRONG_LOGO = "LF74", "LZ7V"
+INK = 0.45
+STAIN = 0.65
+SCRATCH = 0.6
+SCRATCH_WIDTH_PX = 1.3
+SUBPIXEL_BITS = 4
+
+
+# MERGED A thing on the simulated belt. Its lengths are in pixels as a square-on camera would see them at belt level.
+class SimulatedPart(NamedTuple):
     """A washer or, with an inner radius of 0, a disc. The radii are the true ones, with any fault of size."""
 
     key: tuple[int, int]  # its section, and its number there
@@ -39,6 +65,119 @@ class Part(NamedTuple):
 class PlacedPart(NamedTuple):
     """A part and the centre of its top face in the image."""
 
-    part: Part
+    part: SimulatedPart
     x: float
     y: float
+
+
+# MERGED The outline of each kind of thing, as depth: how far a point lies inside the material, negative outside.
+# MERGED Intersection is then a minimum and union a maximum. The fault lies along +x here.
+def depth_px(part: SimulatedPart, dx: np.ndarray, dy: np.ndarray, fault_width_px: float) -> np.ndarray:
+    """At offsets from the part's centre, which broadcast against each other."""
+    if not part.fault:
+        return _ring(part, np.sqrt(dx * dx + dy * dy))
+    cos, sin = math.cos(part.fault_rad), math.sin(part.fault_rad)
+    x, y = dx * cos + dy * sin, dy * cos - dx * sin
+    if part.fault in FOREIGN:
+        return _foreign(part.fault, part.outer_radius_px, x, y)
+    if part.fault in ("burr", "chip", "inner_burr", "inner_chip"):
+        return _blemished(part, x, y, fault_width_px)
+    return _misshapen(part, x, y)
+
+
+def _ring(part: SimulatedPart, distance: np.ndarray) -> np.ndarray:
+    depth = part.outer_radius_px - distance
+    return np.minimum(depth, distance - part.inner_radius_px) if part.inner_radius_px else depth
+
+
+def _misshapen(part: SimulatedPart, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    size, distance = part.fault_px, np.sqrt(x * x + y * y)
+    match part.fault:
+        case "eccentric":
+            return np.minimum(part.outer_radius_px - distance, np.sqrt((x - size) ** 2 + y * y) - part.inner_radius_px)
+        case "oval":  # both rims move alike, as when a ring is squeezed
+            return _ring(part, distance - size / 2 * (x * x - y * y) / np.maximum(distance * distance, 1e-9))
+        case "gap":
+            return np.minimum(_ring(part, distance), np.maximum(np.abs(y) - size / 2, -x))
+        case "broken":  # along a crooked line
+            crook = 0.06 * part.outer_radius_px * np.sin(y * (5 / part.outer_radius_px))
+            return np.minimum(_ring(part, distance), part.outer_radius_px - size + crook - x)
+    return _ring(part, distance)
+
+
+def _blemished(part: SimulatedPart, x: np.ndarray, y: np.ndarray, width_px: float) -> np.ndarray:
+    """Half an ellipse stands on a rim, or is cut out of it."""
+    distance = np.sqrt(x * x + y * y)
+    inner = part.fault.startswith("inner")
+    radius = part.inner_radius_px if inner else part.outer_radius_px
+    blemish = _ellipse(x - radius, y, part.fault_px, width_px / 2)
+    if part.fault.endswith("chip"):
+        return np.minimum(_ring(part, distance), -blemish)
+    beyond_mid_wall = distance - (part.outer_radius_px + part.inner_radius_px) / 2  # lest it pierce a thin wall
+    return np.maximum(_ring(part, distance), np.minimum(blemish, -beyond_mid_wall if inner else beyond_mid_wall))
+
+
+def _foreign(kind: str, radius: float, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if kind == "nut":
+        flats = np.maximum(np.abs(y), np.abs(x) * math.cos(math.pi / 6) + np.abs(y) / 2)
+        return np.minimum(radius * math.cos(math.pi / 6) - flats, np.sqrt(x * x + y * y) - NUT_BORE * radius)
+    if kind == "bolt":  # lying on its side
+        head = _box(x - 0.72 * radius, y, 0.18 * radius, 0.42 * radius)
+        return np.maximum(head, _box(x + 0.1 * radius, y, 0.85 * radius, 0.22 * radius))
+    return _box(x, y, 0.8 * radius, 0.6 * radius)
+
+
+def _box(x: np.ndarray, y: np.ndarray, half_length: float, half_width: float) -> np.ndarray:
+    return np.minimum(half_length - np.abs(x), half_width - np.abs(y))
+
+
+def _ellipse(x: np.ndarray, y: np.ndarray, a: float, b: float) -> np.ndarray:
+    """Exact to first order near the outline, which is all that shading an edge needs."""
+    level = np.sqrt((x / a) ** 2 + (y / b) ** 2) + 1e-6
+    slope = (np.sqrt((x / a**2) ** 2 + (y / b**2) ** 2) + 1e-6) / level
+    return (1 - level) / slope
+
+
+# MERGED What is on a part's face, as the share of the bare metal's light that each point gives back.
+def is_marked(part: SimulatedPart) -> bool:
+    return part.fault in ("stain", "scratch") or _has_logo(part)
+
+
+def reflectance(part: SimulatedPart, side: int) -> np.ndarray:
+    """On a square of the fine grid, centred on the part."""
+    face = np.ones((side, side), np.float32)
+    if _has_logo(part):
+        face *= _drawn(side, _logo(part), 0.06 * part.outer_radius_px, INK)
+    place = np.exp(1j * part.fault_rad) * (part.outer_radius_px + part.inner_radius_px) / 2
+    if part.fault == "stain":
+        face *= _drawn(side, [np.array([place, place])], 2 * part.fault_px, STAIN)
+    if part.fault == "scratch":
+        reach = 2.5 * part.fault_px * np.exp(1j * (part.fault_rad + 1.1))  # slanting across the wall
+        face *= _drawn(side, [np.array([place - reach, place + reach])], SCRATCH_WIDTH_PX, SCRATCH)
+    return face
+
+
+def _has_logo(part: SimulatedPart) -> bool:
+    return part.logo_rad is not None and part.fault not in ("no_logo", *FOREIGN)
+
+
+def _logo(part: SimulatedPart) -> list[np.ndarray]:
+    """Strokes as x + iy. Unturned, the letters stand round the top of a washer, or across the middle of a disc."""
+    outer, inner = part.outer_radius_px, part.inner_radius_px
+    height = 0.24 * (outer - inner)
+    strokes = []
+    for number, letter in enumerate(WRONG_LOGO if part.fault == "wrong_logo" else LOGO):
+        stroke: np.ndarray = np.array([complex(0.7 * x, y) for x, y in LETTERS[letter]]) * height
+        if inner:
+            stroke = (stroke - 0.5j * (outer + inner)) * np.exp(1j * (number - 1.5) * math.radians(36))
+        else:
+            stroke = 0.7 * stroke + (number - 1.5) * 0.38 * outer
+        strokes.append(-stroke.conj() if part.fault == "mirrored_logo" else stroke)
+    return [stroke * np.exp(1j * (part.logo_rad or 0.0)) for stroke in strokes]
+
+
+def _drawn(side: int, strokes: list[np.ndarray], width_px: float, share: float) -> np.ndarray:
+    fine = [(FINE * np.column_stack([each.real, each.imag]) + side // 2) * 2**SUBPIXEL_BITS for each in strokes]
+    lines, thickness = [np.rint(each).astype(np.int32) for each in fine], max(round(FINE * width_px) - 1, 1)
+    ink = cv2.polylines(np.zeros((side, side), np.uint8), lines, False, 255, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
+    return 1 - ink * np.float32((1 - share) / 255)

@@ -1,15 +1,21 @@
 """From light to grey levels: blur, the pixel's area, noise, clipping and gamma."""
 
 import math
+from collections.abc import Sequence
+from functools import cache
 
 import cv2
 import numpy as np
 
+from lastream.jit import float32, inline, kernel, uint8, uint64
 from lastream.simulation.settings import BeltSettings
 
 FINE = 3  # samples for each pixel, along each axis; odd, so that a pixel's box is centred on a sample
 NOISE_OFFSETS = 262_139  # a prime, so that the noise repeats only after this many frames
 NOISE_STRIDE = 100_003
+
+
+Corners = tuple[int, int, int, int]
 
 
 class Sensor:
@@ -47,3 +53,87 @@ def refine(smooth: np.ndarray) -> np.ndarray:
 def gather(fine: np.ndarray, blur_px: float) -> np.ndarray:
     """From the fine grid to pixels."""
     return blur(fine, blur_px, cv2.BORDER_REPLICATE)[FINE // 2 :: FINE, FINE // 2 :: FINE].copy()
+
+
+# MERGED A part's picture on the fine grid, which can be painted on the belt at any offset.
+class Sprite:
+    """Pixels are FINE samples apart, so the samples are sorted by phase, and each phase is a picture in pixels."""
+
+    def __init__(self, layers: Sequence[np.ndarray], levels: Sequence[float]) -> None:
+        """The layers are square, and centred on their middle sample. `levels` has one entry for each channel."""
+        size = len(layers[0])
+        half = math.ceil(size // 2 / FINE) + 1  # a pixel to spare on each side
+        side, before = 2 * half + 1, FINE * half - size // 2
+        margins = (before, FINE * side - size - before)
+        padded = np.pad(layers, ((0, 0), margins, margins)).reshape(-1, side, FINE, side, FINE)
+        self._phases = self._sharp = padded.transpose(0, 2, 4, 1, 3).copy()
+        self._smear: np.ndarray | None = None
+        self._levels = np.array(levels, np.float32)
+
+    def smear(self, kernel: np.ndarray | None) -> None:
+        """Set the motion blur, as a kernel in pixels."""
+        if kernel is self._smear:
+            return
+        self._smear, self._phases = kernel, self._sharp
+        if kernel is not None:
+            wider = np.pad(self._sharp, [(0, 0)] * 3 + [(max(kernel.shape) // 2,) * 2] * 2)
+            stacked = wider.reshape(-1, wider.shape[-1])  # the margins keep the phases apart
+            self._phases = cv2.filter2D(stacked, -1, kernel, borderType=cv2.BORDER_CONSTANT).reshape(wider.shape)
+
+    def paint(self, image: np.ndarray, x: float, y: float, ground: np.ndarray, corner: tuple[int, int]) -> None:
+        """Both arrays are contiguous, with an axis for channels. The image shows the ground from its (left, top)."""
+        _paint(image, ground, corner, self._phases, self._levels, float(x), float(y))
+
+
+@kernel
+def _paint(
+    image: np.ndarray,
+    ground: np.ndarray,
+    corner: tuple[int, int],
+    phases: np.ndarray,
+    levels: np.ndarray,
+    x: float,
+    y: float,
+) -> None:
+    """Each part adds its contrast to the ground's, which stays right where the blur of two parts overlaps."""
+    side, samples = phases.shape[-1], phases.reshape(-1)
+    left, top = round(x) + 1 - side // 2, round(y) + 1 - side // 2
+    across, down = FINE * (1 + round(x) - x), FINE * (1 + round(y) - y)  # the first pixel's place on the fine grid
+    starts, shares = _starts(int(across), int(down), side), (float32(across % 1), float32(down % 1))
+    to_light = samples.size - samples.size // len(phases)
+    first, end = max(left, 0), min(left + side - 2, image.shape[1])
+    for row in range(max(top, 0), min(top + side - 2, image.shape[0])):
+        pixels, bare = image[row, first:], ground[corner[1] + row, corner[0] + first :]
+        for n in range(end - first):
+            place = (row - top) * side + first - left + n
+            cover = _between(samples, starts, shares, place)
+            if cover > 0:
+                light = _between(samples, starts, shares, place + to_light)
+                for channel in range(len(levels)):
+                    level = pixels[n, channel] + light * levels[channel] - cover * bare[n, channel]
+                    pixels[n, channel] = uint8(min(abs(level) + 0.5, 255))
+
+
+@inline
+def _starts(x: int, y: int, side: int) -> Corners:
+    """Where the four samples round a place are in a layer."""
+    return _start(x, y, side), _start(x + 1, y, side), _start(x, y + 1, side), _start(x + 1, y + 1, side)
+
+
+@inline
+def _start(x: int, y: int, side: int) -> int:
+    return ((y % FINE * FINE + x % FINE) * side + y // FINE) * side + x // FINE
+
+
+@inline
+def _between(samples: np.ndarray, starts: Corners, shares: tuple[float, float], place: int) -> float:
+    a, b = samples[uint64(starts[0] + place)], samples[uint64(starts[1] + place)]
+    c, d = samples[uint64(starts[2] + place)], samples[uint64(starts[3] + place)]
+    above, below = a + shares[0] * (b - a), c + shares[0] * (d - c)
+    return above + shares[1] * (below - above)
+
+
+@cache
+def exercise_kernels() -> None:
+    image = np.zeros((8, 8, 1), np.uint8)
+    Sprite([np.ones((3, 3), np.float32)], [1.0]).paint(image, 4, 4, image.copy(), (0, 0))

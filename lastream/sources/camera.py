@@ -1,18 +1,39 @@
-"""USB cameras."""
+"""USB cameras, and Linux's video devices."""
 
+import errno
 import math
+import os
+import struct
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
-from lastream.sources import v4l2
 from lastream.sources.images import decode_image
-from lastream.sources.live import LiveVideoSource
-from lastream.sources.opencv import configure_opencv, fourcc_text
+from lastream.sources.opencv import LiveVideoSource, configure_opencv, fourcc_text
 from lastream.sources.source import INDUSTRIAL_ONLY, SourceSettings
+
+DEVICES = Path("/sys/class/video4linux")
+STABLE_NAMES = Path("/dev/v4l/by-id")
+VIDIOC_REQBUFS = 0xC0145608
+NO_CAPTURE_BUFFERS = struct.pack("5I", 0, 1, 1, 0, 0)  # count 0, V4L2_BUF_TYPE_VIDEO_CAPTURE, V4L2_MEMORY_MMAP
+UNPLUGGED = "there is no such device. Check that it is plugged in"
+FORBIDDEN = "permission denied. Add your user to the group 'video' and log in again"
+CAUSES = {
+    errno.ENOENT: UNPLUGGED,
+    errno.ENODEV: UNPLUGGED,
+    errno.ENXIO: UNPLUGGED,
+    errno.EACCES: FORBIDDEN,
+    errno.EPERM: FORBIDDEN,
+    errno.EBUSY: "it is busy. Close the program that is using it",
+    errno.ENOTTY: "it is not a video device",
+    errno.EINVAL: "this device gives no images. A USB camera has a second one for metadata: try the number before it",
+}
+
 
 LINUX = sys.platform == "linux"
 V4L2_MANUAL_EXPOSURE = 1
@@ -24,6 +45,42 @@ RATE_CHECK_FRAMES = 30
 DELIVERED_RATE_TOLERANCE = 0.15
 
 
+# MERGED Linux video devices: why one cannot be used, which OpenCV does not say, and how to find it again.
+def why_unusable(device: str) -> str | None:
+    """Asking for no buffers changes nothing, but fails if another program is streaming."""
+    if sys.platform != "linux":
+        return None
+    import fcntl
+
+    try:
+        descriptor = os.open(device, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            fcntl.ioctl(descriptor, VIDIOC_REQBUFS, NO_CAPTURE_BUFFERS)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return CAUSES.get(error.errno or 0, error.strerror)
+    return None
+
+
+def stable_path(device: str) -> str:
+    """A path that follows this camera when it comes back under another number, if udev has made one."""
+    links = (link for link in sorted(STABLE_NAMES.glob("*")) if link.resolve() == Path(device).resolve())
+    return device if Path(device).is_symlink() else str(next(links, device))
+
+
+def video_devices() -> list[tuple[str, str, str | None]]:
+    """Each camera's device, its name, and why it cannot be used just now. Devices for metadata are left out."""
+    found = []
+    for entry in sorted(DEVICES.glob("video*"), key=lambda entry: (len(entry.name), entry.name)):
+        device = f"/dev/{entry.name}"
+        if (obstacle := why_unusable(device)) not in (CAUSES[errno.EINVAL], CAUSES[errno.ENOTTY]):
+            with suppress(OSError):  # unplugged meanwhile
+                found.append((device, (entry / "name").read_text(errors="replace").strip(), obstacle))
+    return found
+
+
+# MERGED USB cameras.
 class CameraSource(LiveVideoSource):
     """Sets what the settings ask for, reads it back, and tells of each one that the camera ignored."""
 
@@ -34,13 +91,13 @@ class CameraSource(LiveVideoSource):
         if LINUX and isinstance(device, int):
             device = f"/dev/video{device}"
         configure_opencv()
-        self._device = v4l2.stable_path(device) if isinstance(device, str) else device
+        self._device = stable_path(device) if isinstance(device, str) else device
         capture = cv2.VideoCapture(self._device, cv2.CAP_V4L2 if LINUX else cv2.CAP_ANY)
         super().__init__(name or f"camera {device}", settings, capture)
         self._rate_checked = settings.fps is None
         if not (capture.isOpened() and self._set_up()):
             self.close()
-            cause = v4l2.why_unusable(str(self._device))
+            cause = why_unusable(str(self._device))
             unknown = "it is missing or busy, this program may not use it, or it gives no images in this format"
             raise SourceError(f"Cannot open {self.name}: {cause or unknown}.")
 

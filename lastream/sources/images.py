@@ -1,14 +1,20 @@
-"""Still images from files."""
+"""Image files: one still, a folder of frames, or a picture that a job names."""
 
+import base64
 import os
+import re
+import time
 import zlib
 from pathlib import Path
 
 import cv2
 import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 
-from lastream.errors import SourceError
+from lastream.errors import LastreamError, SourceError
+from lastream.frame import Frame
 from lastream.sources.opencv import configure_opencv
+from lastream.sources.source import Source, SourceSettings
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"})
 MAX_FILE_BYTES = 1 << 30
@@ -17,6 +23,10 @@ PNG_START = b"\x89PNG\r\n\x1a\n"
 PNG_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"eXIf"}
 
 
+MAX_SIDE_PX = 1024
+
+
+# MERGED Still images from files.
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     """A grey or BGR image of 8 or 16 bits, turned as its EXIF data says. Raises SourceError with the cause."""
     configure_opencv()
@@ -76,3 +86,84 @@ def _jpeg_ends(data: bytes) -> bool:
     while data[place : place + 1] == b"\xff" and data[place : place + 2] not in (JPEG_SCAN, b"\xff\xff"):
         place += 2 + int.from_bytes(data[place + 2 : place + 4])
     return data.rfind(JPEG_END, place) >= 0
+
+
+# MERGED A folder of images as a stream.
+class FolderSource(Source):
+    """Frames in natural order: 1, 2, 10. One that cannot be read is reported, and the index jumps over it."""
+
+    def __init__(self, folder: Path, settings: SourceSettings) -> None:
+        super().__init__(str(folder), settings)
+        paths = list_images(folder)
+        self.fps = settings.fps or self.fps
+        self.frame_count = len(paths)
+        self._remaining = enumerate(paths)
+        self._first = self._next_readable()
+        if self._first is None:
+            raise SourceError(f"No image in the folder {folder} can be read. {self.take_events()[0].message}")
+
+    def read(self) -> Frame | None:
+        first, self._first = self._first, None
+        return first or self._next_readable()
+
+    def _next_readable(self) -> Frame | None:
+        for index, path in self._remaining:
+            try:
+                return Frame(read_image(path), index, index / self.fps, time.perf_counter_ns())
+            except SourceError as error:
+                self.tell("skipped", str(error))
+        return None
+
+
+def list_images(folder: Path) -> list[Path]:
+    try:
+        # Hidden files include the ._ companions that macOS leaves beside each image.
+        paths = [p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")]
+    except OSError as error:
+        raise SourceError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    if not paths:
+        raise SourceError(f"The folder {folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+    return sorted(paths, key=_natural_order)
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    pieces = re.split(r"(\d+)", path.stem.casefold())
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path.name
+
+
+# MERGED A picture that a configuration names. It is read at once and stored with the run, so a replay needs no file.
+def beside_configuration(file: str, info: ValidationInfo) -> Path:
+    """A path in a configuration is relative to that file's folder, which the loader gives as context."""
+    folder = (info.context or {}).get("folder", Path())
+    return folder / (Path(file).expanduser() if file.startswith(("~/", "~\\")) else Path(file))
+
+
+class Picture(BaseModel):
+    """In a configuration, the path of an image file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    png_base64: str
+
+    @classmethod
+    def of(cls, image: np.ndarray, name: str = "picture") -> "Picture":
+        if max(image.shape[:2]) > MAX_SIDE_PX:
+            size = f"{image.shape[1]}x{image.shape[0]}"
+            raise ValueError(f"{name} is {size} px, over the limit of {MAX_SIDE_PX} a side. Crop it to what is sought")
+        return cls(name=name, png_base64=base64.b64encode(cv2.imencode(".png", image)[1].data).decode())
+
+    @property
+    def image(self) -> np.ndarray:
+        return decode_image(base64.b64decode(self.png_base64))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, given: object, info: ValidationInfo) -> object:
+        if not isinstance(given, str):
+            return given
+        path = beside_configuration(given, info)
+        try:
+            return dict(cls.of(read_image(path), path.name))
+        except LastreamError as error:
+            raise ValueError(str(error).rstrip(".")) from None

@@ -1,13 +1,33 @@
-"""Process-wide options of OpenCV's video and image readers."""
+"""What the sources that OpenCV reads share: its options, grey frames, timestamps and live reading."""
 
 import os
+import time
+from abc import abstractmethod
+from collections import deque
+from statistics import median
 from typing import Any
 
 import cv2
+import numpy as np
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.sources.source import Source, SourceSettings
 
 LOG_LEVEL_SILENT = 0
 
 
+WINDOW = 15  # intervals from which the frame period is taken
+LEAST_INTERVALS = 4
+JITTER = 0.25  # of a period
+STEADY_SHARE = 0.8
+LONGEST_GAP_S = 30.0  # a longer step is a clock that was set, not frames that were lost
+
+
+MOST_INCOMPLETE_FRAMES = 30  # in a row, before the source counts as lost
+
+
+# MERGED Process-wide options of OpenCV's video and image readers.
 def configure_opencv() -> None:
     """Call before opening anything. The sources name each fault themselves."""
     # Not left to the environment: both logs quote stream addresses, passwords included.
@@ -23,3 +43,109 @@ def configure_opencv() -> None:
 def fourcc_text(code: float) -> str:
     """The four characters of a format code, or nothing where the backend has none."""
     return int(code).to_bytes(4, "little").decode("latin-1") if 0 < code < 2**32 else ""
+
+
+# MERGED One plane for grey pictures that a decoder delivers as three.
+class GreyFilter:
+    """Gives one plane for as long as all three are equal, and colour for good from the first frame where not."""
+
+    def __init__(self) -> None:
+        self._grey: bool | None = None
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        if image.ndim == 2 or self._grey is False:
+            return image
+        blue, green, red = cv2.split(image)
+        # A blank first frame says nothing: colour videos often fade in from black.
+        blank_start = self._grey is None and blue.min() == blue.max()
+        self._grey = not blank_start and np.array_equal(blue, green) and np.array_equal(blue, red)
+        return blue if self._grey else image
+
+
+# MERGED Frame indices and times from a live source's own timestamps, which may be wrong.
+class FrameClock:
+    """Counts frames, and the ones that a gap in otherwise steady timestamps shows to be lost.
+
+    OpenCV does not pass on the driver's frame numbers. Zero, repeated, backward or uneven stamps count no loss.
+    """
+
+    def __init__(self) -> None:
+        self.index = -1
+        self.time_s = 0.0
+        self._stamp_s: float | None = None
+        self._intervals: deque[float] = deque(maxlen=WINDOW)
+
+    @property
+    def period_s(self) -> float | None:
+        """The time between frames, once it is steady."""
+        if len(self._intervals) < LEAST_INTERVALS:
+            return None
+        period = median(self._intervals)
+        steady = sum(abs(interval - period) < JITTER * period for interval in self._intervals)
+        return period if steady >= STEADY_SHARE * len(self._intervals) else None
+
+    def tick(self, stamp_s: float) -> None:
+        """Move on to the frame with this timestamp."""
+        self.index += 1
+        if self._stamp_s is not None:
+            interval = stamp_s - self._stamp_s
+            if 0 < interval <= LONGEST_GAP_S:
+                self.index += self._lost_in(interval)
+                self.time_s += interval
+            self._intervals.append(interval)
+        self._stamp_s = stamp_s
+
+    def _lost_in(self, interval_s: float) -> int:
+        period = self.period_s
+        return int(interval_s / period + JITTER) - 1 if period and interval_s > period else 0
+
+
+# MERGED What cameras and streams that OpenCV reads have in common.
+class LiveVideoSource(Source):
+    live = True
+    reuses_buffer = False  # OpenCV has made a copy already
+    backlog_frames = 0  # the most that can queue up between opening and the first read
+
+    def __init__(self, name: str, settings: SourceSettings, capture: cv2.VideoCapture) -> None:
+        super().__init__(name, settings)
+        self._capture = capture
+        self._clock = FrameClock()
+
+    def read(self) -> Frame:
+        if self._clock.index < 0:
+            self._skip_backlog()
+        for _ in range(MOST_INCOMPLETE_FRAMES):
+            if not self._capture.grab():
+                raise SourceError(self._loss_message())
+            arrived_ns = time.perf_counter_ns()  # before the conversion, which is part of the latency
+            self._clock.tick(self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3)
+            image = self._retrieve()
+            if image is not None:
+                return Frame(image, self._clock.index, self._clock.time_s, arrived_ns)
+        raise SourceError(f"{self.name} sends only incomplete frames. Try a lower size or rate, or another cable.")
+
+    def close(self) -> None:
+        self._capture.release()
+
+    def _skip_backlog(self) -> None:
+        """A frame that is there without a wait is an old one."""
+        for _ in range(self.backlog_frames):
+            start = time.perf_counter()
+            if not self._capture.grab():
+                raise SourceError(self._loss_message())
+            if time.perf_counter() - start > 0.5 / self.fps:
+                return
+
+    def _retrieve(self) -> np.ndarray | None:
+        try:
+            was_read, data = self._capture.retrieve()
+        except cv2.error:  # OpenCV's converters assert on a short buffer
+            return None
+        return self._convert(data) if was_read and data is not None else None
+
+    @abstractmethod
+    def _convert(self, data: np.ndarray) -> np.ndarray | None:
+        """The image in what OpenCV retrieved, or None if it is incomplete."""
+
+    @abstractmethod
+    def _loss_message(self) -> str: ...

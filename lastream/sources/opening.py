@@ -1,22 +1,25 @@
-"""From what the user typed to an open source."""
+"""From what the user typed to an open source, and the list of the cameras that can be opened."""
 
 import os
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import NamedTuple
 
-from lastream.errors import SourceError
+import cv2
+
+from lastream.errors import LastreamError, SourceError
 from lastream.simulation.belt import BeltSettings
-from lastream.sources.address import is_address, safe_name
-from lastream.sources.camera import CameraSource
+from lastream.sources.camera import CameraSource, video_devices
 from lastream.sources.driver_thread import DriverThread
-from lastream.sources.folder import FolderSource
-from lastream.sources.images import IMAGE_SUFFIXES
+from lastream.sources.images import IMAGE_SUFFIXES, FolderSource
 from lastream.sources.industrial.camera import SDKS, IndustrialSource
+from lastream.sources.opencv import configure_opencv
 from lastream.sources.rtsp import RtspSource
 from lastream.sources.simulated import open_simulated
-from lastream.sources.source import Source, SourceSettings
+from lastream.sources.source import Source, SourceSettings, is_address, safe_name
 from lastream.sources.video import VideoSource
 
 DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {
@@ -28,6 +31,7 @@ KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://.
 DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source finds out why it failed
 
 
+# MERGED From what the user typed to an open source.
 def open_source(spec: str, settings: SourceSettings | None = None, belt: BeltSettings | None = None) -> Source:
     """Open a source of any of the KINDS. Raises SourceError."""
     settings = settings or SourceSettings()
@@ -82,3 +86,39 @@ def _open_device(connect: Callable[[], Source], name: str, settings: SourceSetti
         return opened.result(settings.open_timeout_s + DIAGNOSIS_S)
     except TimeoutError:
         raise SourceError(f"Cannot open {name}: no answer within {settings.open_timeout_s:g} s.") from None
+
+
+# MERGED Every camera that can be opened, and what stands in the way of finding more.
+class Listed(NamedTuple):
+    source: str  # what to type
+    model: str
+    obstacle: str | None = None
+
+
+def list_cameras() -> tuple[list[Listed], list[str]]:
+    """The cameras, and a sentence on each kind that could not be searched for in full."""
+    cameras: list[Listed] = []
+    hints = []
+    if sys.platform == "linux":
+        cameras += [Listed(*device) for device in video_devices()]
+    elif hasattr(cv2.videoio_registry, "enumerateDevices"):
+        cameras += _opencv_cameras()
+    else:
+        hints.append("Listing USB cameras needs OpenCV 5.1 here. Try 0, 1 and so on as the SOURCE.")
+    for scheme, discover in SDKS.items():
+        try:
+            discovery = discover()
+        except LastreamError as error:
+            hints.append(f"{scheme}: cameras were not searched for. {error}")
+            continue
+        models = {camera.serial: camera.model for camera in discovery.cameras}
+        cameras += [Listed(f"{scheme}:{serial}", model) for serial, model in sorted(models.items())]
+        hints += discovery.problems
+    return cameras, hints
+
+
+def _opencv_cameras() -> Iterator[Listed]:
+    """Each backend numbers the cameras in its own way, and a bare number opens through the first."""
+    configure_opencv()
+    devices = cv2.videoio_registry.enumerateDevices()
+    return (Listed(str(d.cam_idx), d.cam_name) for d in devices if d.backend == devices[0].backend)

@@ -7,11 +7,8 @@ import cv2
 import numpy as np
 
 from lastream.errors import SourceError
-from lastream.sources.address import safe_name
-from lastream.sources.grey import GreyFilter
-from lastream.sources.live import LiveVideoSource
-from lastream.sources.opencv import configure_opencv
-from lastream.sources.source import SourceSettings
+from lastream.sources.opencv import GreyFilter, LiveVideoSource, configure_opencv
+from lastream.sources.source import SourceSettings, safe_name
 
 DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322}
 CAMERA_ONLY = {"width_px", "height_px", "fps", "pixel_format", "exposure_ms"}

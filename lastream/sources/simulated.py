@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from lastream import jit
 from lastream.errors import SourceError
 from lastream.frame import Frame
-from lastream.simulation import sprite
 from lastream.simulation.belt import Belt, BeltSettings
+from lastream.simulation.sensor import exercise_kernels
 from lastream.sources.source import Source, SourceSettings
 
 QUEUED_FRAMES = 4  # as in a camera's driver: a reader that falls further behind loses frames
@@ -23,7 +23,7 @@ class SimulatedSource(Source):
 
     def __init__(self, belt: BeltSettings, settings: SourceSettings, paced: bool = True, name: str = "sim:") -> None:
         super().__init__(name, settings)
-        jit.load(sprite.exercise_kernels)
+        jit.load(exercise_kernels)
         self.belt = Belt(belt)
         self.live, self.fps, self.frame_count = paced, belt.fps, belt.frames
         self._belt_settings = belt

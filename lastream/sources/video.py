@@ -2,22 +2,74 @@
 
 import time
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 import cv2
 import numpy as np
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
-from lastream.sources.clock import FrameClock
-from lastream.sources.container import is_cut_short
-from lastream.sources.grey import GreyFilter
-from lastream.sources.opencv import configure_opencv, fourcc_text
+from lastream.sources.opencv import FrameClock, GreyFilter, configure_opencv, fourcc_text
 from lastream.sources.source import Source, SourceSettings
+
+MATROSKA = b"\x1a\x45\xdf\xa3"
+
 
 GREY_FORMATS = {"Y800", "Y1\x00\x10"}  # FFmpeg's tags for 8 and 16 bit grey
 TEXT_CODECS = {"ansi", "bint"}  # FFmpeg draws a text file as a film of a terminal
 MOST_DAMAGED_FRAMES = 300  # in a row; OpenCV fails alike on a damaged frame and at the end
 LEAST_SHARE_READ = 0.9  # of the header's frame count, which may be an estimate
+
+
+# MERGED Whether a video file is as long as its container says. A frame count cannot tell: it is often an estimate.
+def is_cut_short(path: Path) -> bool:
+    """True for an AVI, MP4, MOV, Matroska or WebM file that ends before its last part does."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(12)
+        if head.startswith(b"RIFF"):
+            return _riff_end(file, size) > size
+        if head[4:8] == b"ftyp":
+            return _mp4_end(file, size) > size
+        return head.startswith(MATROSKA) and _matroska_end(file) > size
+
+
+def _number(file: BinaryIO, place: int, length: int, order: Literal["big", "little"] = "big") -> int:
+    file.seek(place)
+    return int.from_bytes(file.read(length), order)
+
+
+def _riff_end(file: BinaryIO, size: int) -> int:
+    end = 0
+    while end < size and _number(file, end, 4) == int.from_bytes(b"RIFF"):
+        end += 8 + _number(file, end + 4, 4, "little")
+    return end
+
+
+def _mp4_end(file: BinaryIO, size: int) -> int:
+    end = 0
+    while end + 8 <= size:
+        length = _number(file, end, 4)
+        if not file.read(4).isalnum():  # not a box: some phones append data of their own
+            break
+        length = _number(file, end + 8, 8) if length == 1 else length
+        if length < 8:  # the last box may run to the end of the file
+            break
+        end += length
+    return end
+
+
+def _matroska_end(file: BinaryIO) -> int:
+    """The end of the second element, the segment; 0 where it was streamed and has no length."""
+    end = 0
+    for _ in range(2):
+        width = 9 - _number(file, end + 4, 1).bit_length()
+        unknown = (1 << 7 * width) - 1
+        length = _number(file, end + 4, width) & unknown
+        if length == unknown:
+            return 0
+        end += 4 + width + length
+    return end
 
 
 class VideoSource(Source):

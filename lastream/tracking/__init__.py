@@ -3,7 +3,7 @@
 Inside this package a place or a movement in the image is a complex number, x + iy.
 """
 
-from lastream.tracking.records import PartInView, PartRecord
-from lastream.tracking.settings import CountingLine, CountingSettings, Region
+from lastream.part import PartInView, PartRecord
+from lastream.tracking.zone import CountingLine, CountingSettings, Region
 
 __all__ = ["CountingLine", "CountingSettings", "PartInView", "PartRecord", "Region"]

@@ -5,16 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastream.detection.detections import Detection, Detections, group_circles, lies_within
 from lastream.errors import InputError
-from lastream.geometry import Circle
-from lastream.tracking.line import Line, resolve_line, resolve_view
-from lastream.tracking.plane import View, dot
-from lastream.tracking.records import Outline, PartInView, PartRecord, Point
-from lastream.tracking.settings import CountingSettings
-from lastream.tracking.sightings import Things, group_circles
-from lastream.tracking.strip import BeltEdges
-from lastream.tracking.track import Identity, Moment, Track
+from lastream.geometry import Bounds, Circle, Line, Point, close_indices, dot
+from lastream.part import Contour, PartInView, PartRecord
+from lastream.tracking.track import Identity, Moment, Track, combine, read_rims
 from lastream.tracking.tracker import Tracker
+from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
 
 LEAST_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed it
 LATE_FRAMES = 2  # a part may be in view for this long before it is first detected
@@ -23,14 +20,14 @@ WHOLE_VIEWS_WANTED = 3
 SETTLING_RADII = 3.0  # of travel from the border, by which a rim shows round a bore that was seen first
 
 
-class Count(NamedTuple):
+class FrameCount(NamedTuple):
     """The outcome of one frame."""
 
     track_ids: list[int | None]  # for each circle
     in_view: list[PartInView]
     records: list[PartRecord]
     line: tuple[Point, Point] | None
-    outlines: list[Outline]
+    outlines: list[Contour]
     machinery: list[np.ndarray]  # outlines that have just proved not to ride the belt
 
 
@@ -57,7 +54,7 @@ class PartCounter:
         if belt:
             self._tracker.keep_to(belt)
 
-    def move(self, step: complex, view: View, unseen_frames: int) -> None:
+    def move(self, step: complex, view: Bounds, unseen_frames: int) -> None:
         """The line moves with the picture. So do the parts, unless they were seen to jump in the `unseen_frames`."""
         self._view, self._middle = view, self._middle + step
         self._set_line = self._set_line and self._set_line.moved(step)
@@ -75,11 +72,11 @@ class PartCounter:
         if self._moved_after is None:
             self._moved_after = self._last_index
 
-    def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> Count:
+    def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> FrameCount:
         """`index` jumps over lost frames. `time_s` is only copied into records."""
-        return self.follow(Things(*group_circles(circles)), index, time_s)
+        return self.follow(Detections(*group_circles(circles)), index, time_s)
 
-    def follow(self, things: Things, index: int, time_s: float = 0.0) -> Count:
+    def follow(self, things: Detections, index: int, time_s: float = 0.0) -> FrameCount:
         """As `step`, for things that need not be round."""
         update = self._tracker.update(things.sightings, self._moment(index, time_s))
         line = self._line()
@@ -100,12 +97,14 @@ class PartCounter:
             if not track.misses or (track.misses <= track.hits and self._view.depth(track.place) >= 0)
         ]
         outlines = [
-            Outline(part_id, sighting.outline)
+            Contour(part_id, sighting.outline)
             for part_id, sighting in zip(ids, things.sightings, strict=True)
             if part_id and sighting.outline is not None
         ]
         track_ids = [None if number is None else ids[number] for number in things.numbers]
-        return Count(track_ids, in_view, records, line.ends(self._view) if line else None, outlines, update.machinery)
+        return FrameCount(
+            track_ids, in_view, records, line.ends(self._view) if line else None, outlines, update.machinery
+        )
 
     def finish(self) -> list[PartRecord]:
         """The records of all parts that have none yet."""
@@ -190,3 +189,48 @@ def _record(tracks: Sequence[Track]) -> list[PartRecord]:
             PartRecord(identity.part_id, index, time_s, place.real, place.imag, outer, inner, identity.crossed, views)
         )
     return records
+
+
+# MERGED The parts of one picture, which has no history to tell parts from their markings.
+class StillCount(NamedTuple):
+    track_ids: list[int | None]  # for each circle
+    in_view: list[PartInView]
+    records: list[PartRecord]
+    outlines: list[Contour]
+
+
+def count_still(things: Detections, marking_px: float) -> StillCount:
+    """Parts are numbered from the top down. A circle on a round face, and under `marking_px` across, belongs to it."""
+    sightings = things.sightings
+    hosts = {n: host for n, host in _hosts(sightings).items() if 2 * sightings[n].radius < marking_px}
+    order = sorted(
+        (number for number in range(len(sightings)) if number not in hosts),
+        key=lambda number: (sightings[number].place.imag, sightings[number].place.real),
+    )
+    ids = {number: part_id for part_id, number in enumerate(order, 1)}
+    rims = {number: list(sightings[number].rims) for number in order}
+    for guest, host in hosts.items():
+        ids[guest] = ids[host]
+        rims[host] += sightings[guest].rims
+    count = StillCount([None if number is None else ids[number] for number in things.numbers], [], [], [])
+    for part_id, number in enumerate(order, 1):
+        thing = sightings[number]
+        x, y, own = thing.place.real, thing.place.imag, sorted(rims[number], key=lambda rim: -rim.radius)
+        outer, inner, views = combine([read_rims(thing)])
+        count.in_view.append(PartInView(part_id, x, y, thing.radius, True, own, True, thing.outline))
+        count.records.append(PartRecord(part_id, 0, 0.0, x, y, outer, inner, True, views))
+        if thing.outline is not None:
+            count.outlines.append(Contour(part_id, thing.outline))
+    return count
+
+
+def _hosts(sightings: list[Detection]) -> dict[int, int]:
+    """For each round thing that lies within a larger one, the outermost of those."""
+    rounds = [number for number, sighting in enumerate(sightings) if sighting.outline is None]
+    rounds.sort(key=lambda number: -sightings[number].radius)
+    places, radii = np.array([sightings[n].place for n in rounds]), np.array([sightings[n].radius for n in rounds])
+    hosts: dict[int, int] = {}
+    for i, j in zip(*close_indices(places, radii, places), strict=True):
+        if i < j and rounds[i] not in hosts and lies_within(abs(places[i] - places[j]), radii[j], radii[i]):
+            hosts.setdefault(rounds[j], rounds[i])
+    return hosts

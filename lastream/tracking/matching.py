@@ -1,31 +1,126 @@
 """Pairs tracks with sightings in rounds, from the surest evidence to the weakest. In each, the nearest go first."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from lastream.tracking.overlaps import Overlap, carried, distinct, find_overlaps, has_come_apart, united
-from lastream.tracking.plane import View, close_pairs
-from lastream.tracking.sightings import Sighting, centring_px
+import cv2
+import numpy as np
+
+from lastream.detection.detections import Detection, centring_px, outlined
+from lastream.geometry import Bounds, close_pairs
+from lastream.tracking.belt_motion import BeltMotion
 from lastream.tracking.track import Track, alike, slack_px
-from lastream.tracking.travel import Travel
+
+SPLIT_FRAMES = 3  # more in pieces than in one, after which the pieces are things of their own
+PROVEN_VIEWS = 2  # whole ones, after which a track is a thing of its own
+
 
 SHRUNK = 0.8  # of its radius; a thing that the border cuts to less no longer shows where its centre is
 
-Test = Callable[[Track, Sighting, float], bool]
+Test = Callable[[Track, Detection, float], bool]
+
+
+# MERGED Follows things that are not round. Their size and centre change as they enter, touch, or pass under something.
+class Overlap(NamedTuple):
+    """Tracks and sightings that cover the same place."""
+
+    tracks: list[Track]
+    numbers: list[int]  # of the sightings
+
+
+def find_overlaps(expected: dict[Track, complex], sightings: dict[int, Detection]) -> list[Overlap]:
+    """The groups that are linked by one holding the centre of another, where either is not round."""
+    tracks, numbers = list(expected), list(sightings)
+    reach = max(sighting.radius for sighting in sightings.values())
+    reaches, places = [track.radius + reach for track in tracks], [sighting.place for sighting in sightings.values()]
+    groups: list[tuple[set[int], set[int]]] = []
+    for i, j in close_pairs(list(expected.values()), reaches, places):
+        if _overlap(tracks[i], expected[tracks[i]], sightings[numbers[j]]):
+            linked = [group for group in groups if i in group[0] or j in group[1]]
+            groups = [group for group in groups if group not in linked]
+            groups.append(({i}.union(*(g[0] for g in linked)), {j}.union(*(g[1] for g in linked))))
+    return [Overlap([tracks[i] for i in sorted(a)], [numbers[j] for j in sorted(b)]) for a, b in groups]
+
+
+def distinct(tracks: list[Track], expected: dict[Track, complex]) -> list[Track]:
+    """Of tracks that cover one place, those that are things of their own. There is at least one."""
+    ranked = sorted(
+        tracks, key=lambda track: (_is_recorded(track), track.identity is not None, track.radius), reverse=True
+    )
+    kept: list[Track] = []
+    for track in filter(_is_proven, ranked):
+        is_piece = any(abs(expected[track] - expected[other]) < 0.5 * max(track.radius, other.radius) for other in kept)
+        if _is_recorded(track) or not is_piece:
+            kept.append(track)
+    return kept or ranked[:1]
+
+
+def has_come_apart(track: Track, pieces: Sequence[Detection]) -> bool:
+    """Call it once a frame. Things that came in as one are parted, unless they already have their record."""
+    is_split = sum(not piece.cut for piece in pieces) > 1
+    track.split_frames = max(track.split_frames + (1 if is_split else -1), 0)
+    return is_split and track.split_frames >= SPLIT_FRAMES and not _is_recorded(track)
+
+
+def _is_recorded(track: Track) -> bool:
+    return track.identity is not None and track.identity.recorded
+
+
+def _is_proven(track: Track) -> bool:
+    """Any other may be one prong of something that is coming into view."""
+    return _is_recorded(track) or len(track.whole_views) >= PROVEN_VIEWS
+
+
+def united(pieces: Sequence[Detection]) -> Detection:
+    if len(pieces) == 1:
+        return pieces[0]
+    outline = cv2.convexHull(np.vstack([_border(piece) for piece in pieces])).reshape(-1, 2)
+    rims = (rim for piece in pieces for rim in piece.rims)
+    return outlined(outline, rims, any(piece.cut for piece in pieces), all(piece.faint for piece in pieces))
+
+
+def carried(track: Track, place: complex, cut: bool) -> Detection:
+    """A track's last shape at the place where it must be, for a blob that shows more than it, or less."""
+    step = place - track.last.place
+    outline = _border(track.last) + np.array([step.real, step.imag], np.float32)
+    return Detection(place, track.radius, (), outline, cut, track.last.faint)
+
+
+def _overlap(track: Track, place: complex, sighting: Detection) -> bool:
+    if track.is_round and sighting.outline is None:
+        return False
+    return _holds(sighting, place) or _holds(track.last, sighting.place - place + track.last.place)
+
+
+def _holds(sighting: Detection, place: complex) -> bool:
+    if abs(place - sighting.place) > sighting.radius:
+        return False
+    if sighting.outline is None:
+        return True
+    depth = cv2.pointPolygonTest(cv2.convexHull(sighting.outline), (place.real, place.imag), True)
+    return depth >= -(2 + 0.1 * sighting.radius)
+
+
+def _border(sighting: Detection) -> np.ndarray:
+    if sighting.outline is not None:
+        return sighting.outline
+    places = sighting.place + sighting.radius * np.exp(2j * np.pi * np.arange(24) / 24)
+    return np.column_stack([places.real, places.imag]).astype(np.float32)
 
 
 class Matching:
     """The pairs of one frame."""
 
-    def __init__(self, tracks: Sequence[Track], sightings: Sequence[Sighting]) -> None:
+    def __init__(self, tracks: Sequence[Track], sightings: Sequence[Detection]) -> None:
         self._sightings = sightings
         self.owners: dict[int, Track] = {}  # by the number of the sighting
-        self.seen: dict[Track, Sighting] = {}
+        self.seen: dict[Track, Detection] = {}
         self.fused: list[Track] = []  # that proved to be pieces of others
         self.free_tracks = list(tracks)
         self.free_numbers = list(range(len(sightings)))
 
     @property
-    def free_sightings(self) -> list[Sighting]:
+    def free_sightings(self) -> list[Detection]:
         return [self._sightings[number] for number in self.free_numbers]
 
     def pair_standing(self) -> None:
@@ -33,7 +128,7 @@ class Matching:
         standing = [track for track in self.free_tracks if not track.moved and track.hits > 1]
         self._round(standing, [t.origin for t in standing], [t.still_px for t in standing], _resembles)
 
-    def pair_moving(self, travel: Travel, gap: int, view: View) -> None:
+    def pair_moving(self, travel: BeltMotion, gap: int, view: Bounds) -> None:
         expected = {track: track.predict(travel.shift, gap) for track in self.free_tracks}
         if all(track.is_round for track in expected) and all(s.outline is None for s in self._sightings):
             self._pair_expected(expected, _same_part)
@@ -87,7 +182,7 @@ class Matching:
             if track not in self.seen:
                 self.seen[track] = carried(track, expected[track], cut)
 
-    def _pair_strays(self, travel: Travel, gap: int, view: View) -> None:
+    def _pair_strays(self, travel: BeltMotion, gap: int, view: Bounds) -> None:
         # A part that has just begun, or just ceased, to move with the belt.
         tracks = self.free_tracks
         on_belt = [track.place - track.detour + travel.shift for track in tracks]
@@ -95,7 +190,7 @@ class Matching:
         tracks = [track for track in self.free_tracks if not track.misses]
         self._round(tracks, [t.place + t.velocity * gap for t in tracks], [t.radius for t in tracks], _resembles)
 
-        def jumped(track: Track, sighting: Sighting, _: float) -> bool:
+        def jumped(track: Track, sighting: Detection, _: float) -> bool:
             return alike(sighting.radius, track.radius) and view.holds(sighting.place, sighting.radius)
 
         # A part that was struck or pushed. On a running belt it is far likelier to be hidden, beside a new one.
@@ -126,14 +221,14 @@ class Matching:
         self.free_numbers = [number for number in numbers if number not in self.owners]
 
 
-def _resembles(track: Track, sighting: Sighting, _: float) -> bool:
+def _resembles(track: Track, sighting: Detection, _: float) -> bool:
     return track.resembles(sighting.radius, sighting.least_radius)
 
 
-def _same_round_part(track: Track, sighting: Sighting, distance: float) -> bool:
+def _same_round_part(track: Track, sighting: Detection, distance: float) -> bool:
     return track.is_round and sighting.outline is None and _same_part(track, sighting, distance)
 
 
-def _same_part(track: Track, sighting: Sighting, distance: float) -> bool:
+def _same_part(track: Track, sighting: Detection, distance: float) -> bool:
     """The same size, or another rim round the same centre."""
     return distance <= centring_px(min(track.radius, sighting.radius)) or _resembles(track, sighting, distance)

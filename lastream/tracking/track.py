@@ -1,12 +1,23 @@
 """What is known of one thing over time."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from statistics import median
 from typing import NamedTuple
 
-from lastream.tracking.diameters import Diameters, Rims, combine, read_rims
-from lastream.tracking.plane import View
-from lastream.tracking.sightings import Sighting
+from lastream.detection.detections import Detection
+from lastream.geometry import Bounds
+
+RIM_SHARE = 0.15  # of the views; a larger circle that is seen less often is not the part's rim
+BORE_SHARE = 0.3  # stricter, as markings on a solid face come and go
+SCORE_SHARE = 0.85  # of a rim's best score; views below it are partly hidden
+OUTLINE_SCORE = -1.0  # marks a view in which the thing was not round
+
+# The radius and score of each rim in one view. Plain tuples, because the garbage collector soon stops visiting them:
+# with named ones, its pauses grew tenfold at 1,000 parts in view.
+Rims = tuple[tuple[float, float], ...]
+
 
 VIEWS_KEPT = 32
 FEW_VIEWS = 8
@@ -14,6 +25,53 @@ SIZE_TOLERANCE = 0.15
 CREDIT_TO_CONFIRM = 3.0  # a sighting earns 1
 MISS_COST = 0.5
 OUTRUN_FRAMES = 4  # at the least, so that one false shift makes no machinery of a part
+
+
+# MERGED A part's diameters from many views, in some of which a rim is missing, false or badly measured.
+class Diameters(NamedTuple):
+    outer_px: float
+    inner_px: float | None
+    views: int  # that gave the outer one
+
+
+class _Reading(NamedTuple):
+    radius: float
+    score: float
+
+
+def read_rims(sighting: Detection) -> Rims:
+    if sighting.outline is not None:
+        return ((sighting.radius, OUTLINE_SCORE),)
+    return tuple([(rim.radius, rim.score) for rim in sighting.rims]) or ((sighting.radius, 1.0),)
+
+
+def combine(views: Collection[Rims]) -> Diameters:
+    """The medians of the largest and the smallest rim that were seen often enough."""
+    outlines = [view[0][0] for view in views if view[0][1] == OUTLINE_SCORE]
+    if 2 * len(outlines) > len(views):
+        return Diameters(2 * median(outlines), None, len(outlines))
+    views = [view for view in views if view[0][1] != OUTLINE_SCORE]
+    rims = _split_into_rims(sorted(_Reading(*rim) for view in views for rim in view))
+    enough = min(RIM_SHARE * len(views), max(map(len, rims)))
+    *smaller, outer = (rim for rim in rims if len(rim) >= enough)
+    bore = next((rim for rim in smaller if len(rim) >= BORE_SHARE * len(views)), None)
+    outer_radii = _well_seen(outer)
+    return Diameters(2 * median(outer_radii), 2 * median(_well_seen(bore)) if bore else None, len(outer_radii))
+
+
+def _split_into_rims(readings: list[_Reading]) -> list[list[_Reading]]:
+    """A gap in the sorted radii divides two rims."""
+    rims = [[readings[0]]]
+    for reading in readings[1:]:
+        if reading.radius - rims[-1][-1].radius > 0.75 + 0.015 * reading.radius:
+            rims.append([])
+        rims[-1].append(reading)
+    return rims
+
+
+def _well_seen(rim: list[_Reading]) -> list[float]:
+    least = SCORE_SHARE * max(reading.score for reading in rim)
+    return [reading.radius for reading in rim if reading.score >= least]
 
 
 class Moment(NamedTuple):
@@ -58,7 +116,7 @@ class Track:
     seen: Moment
     radius: float
     least_radius: float  # of the smallest rim, which may be all that a frame shows
-    last: Sighting
+    last: Detection
     velocity: complex = 0j  # its own, in pixels a frame
     first_velocity: complex = 0j
     hits: int = 1
@@ -83,7 +141,7 @@ class Track:
     cut_views: deque[Rims] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
 
     @classmethod
-    def begin(cls, sighting: Sighting, now: Moment, view: View) -> "Track":
+    def begin(cls, sighting: Detection, now: Moment, view: Bounds) -> "Track":
         place = sighting.place
         track = cls(place, now, place, place, now, sighting.radius, sighting.least_radius, sighting)
         track._keep(sighting, view)
@@ -130,7 +188,7 @@ class Track:
             return self.place
         return self.place + (belt_shift if self.riding else self.velocity * gap)
 
-    def see(self, sighting: Sighting, now: Moment, belt_shift: complex, view: View) -> None:
+    def see(self, sighting: Detection, now: Moment, belt_shift: complex, view: Bounds) -> None:
         place, frames = sighting.place, now.frame - self.seen.frame
         self.jumped = self.jolted and abs(place - self.origin) > self.still_px
         if self.jolted:  # a bump also turns the picture a little
@@ -170,7 +228,7 @@ class Track:
     def stand(self, belt_shift: complex) -> None:
         self.outrun += belt_shift / max(abs(belt_shift) / (self.still_px + 2), 1)
 
-    def _resize(self, sighting: Sighting) -> None:
+    def _resize(self, sighting: Detection) -> None:
         if sighting.cut:
             self.radius = max(self.radius, sighting.radius)
         elif sighting.outline is not None or not self.is_round:
@@ -183,7 +241,7 @@ class Track:
             outer, inner, _ = self.diameters()
             self.radius, self.least_radius = outer / 2, (inner or outer) / 2
 
-    def miss(self, belt_shift: complex, gap: int, view: View) -> None:
+    def miss(self, belt_shift: complex, gap: int, view: Bounds) -> None:
         if self.detour:
             self.place, self.riding, self.detour = self.place - self.detour, True, 0j
         self.place = self.predict(belt_shift, gap)
@@ -200,7 +258,7 @@ class Track:
         self.hits += earlier.hits
         self.whole_views.extend(earlier.whole_views)
 
-    def _keep(self, sighting: Sighting, view: View) -> None:
+    def _keep(self, sighting: Detection, view: Bounds) -> None:
         whole = view.holds(sighting.place, max(sighting.radius, self.radius))
         if sighting.outline is not None:
             whole = not sighting.cut

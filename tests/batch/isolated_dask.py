@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lastream.assembly.batch import cluster
+from lastream.batch import cluster
 from tests.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
 from tests.peers import free_port, listens
 from tests.runs import wait_until

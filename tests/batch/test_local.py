@@ -8,8 +8,8 @@ from pathlib import Path
 import cv2
 import pytest
 
-from lastream.assembly.batch.cores import one_core, usable_cores
-from lastream.assembly.batch.workers import LocalWorkers
+from lastream.batch.task import one_core, usable_cores
+from lastream.batch.workers import LocalWorkers
 from tests.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
 from tests.runs import belt, manifest, sim, table, wait_until
 

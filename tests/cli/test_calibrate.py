@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.gauging.calibration.file import read_model
+from lastream.calibration.file import read_model
 from lastream.simulation.belt import Belt
 from lastream.simulation.boards import Pose
 from tests.lenses import CHESSBOARD, DOTS, board_pictures, camera

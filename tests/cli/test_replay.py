@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.outputs.raw_frames import read_segment, segments
+from lastream.outputs.recording import read_segment, segments
 from lastream.pipeline import Pipeline
 from tests.runs import belt, manifest, sim, table
 

@@ -1,11 +1,12 @@
 import cv2
 
-from lastream.assembly import Job, Run, RunOptions
 from lastream.config import parse_config
-from lastream.runtime.health import Fault
+from lastream.outputs.health import Fault
+from lastream.pipeline import Job
 from lastream.sources import open_source
+from lastream.station.run import Run, RunOptions
+from tests.monitoring.plant import Plant
 from tests.runs import ROOT, sim, table
-from tests.scene.plant import Plant
 
 
 def test_the_scenes_events_are_logged_and_a_replay_needs_no_picture(cli, tmp_path):

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from lastream import Classifier, train
-from lastream.inspection.verdict import JudgedPart, Observation
-from lastream.outputs.mqtt.payloads import part_payload
-from lastream.outputs.part_rows import PartRows
-from lastream.recognition.model import load_model
-from lastream.runtime.messages import PartReport
+from lastream.outputs.mqtt import part_payload
+from lastream.outputs.output import PartReport
+from lastream.outputs.run_tables import PartRows
+from lastream.part import JudgedPart, Observation
+from lastream.recognition.classifier import load_model
 from lastream.simulation.belt import Belt, BeltSettings
 from tests.runs import ROOT, manifest, table
-from tools.sorting_trial import BELT, MIXED, TAUGHT, answer, sorted_parts, write_examples
+from tools.trials.sorting import BELT, MIXED, TAUGHT, answer, sorted_parts, write_examples
 
 MODEL = ROOT / "config/examples/fasteners.json"
 SIMULATOR = BELT | MIXED | {"frames": 90, "end_empty": True, "seed": 2}

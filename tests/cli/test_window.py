@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.outputs.overlay import panels
+from lastream.outputs import display as panels
 from tests.runs import belt, line_count, manifest, sim, wait_until
 
 pytestmark = pytest.mark.skipif(

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from lastream.detection import automaton, fit
-from lastream.detection.actions import ACTION
+from lastream.detection import automaton
+from lastream.detection import refinement as fit
+from lastream.detection.actions import ACTION, circle_through
 from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
-from lastream.detection.triplets import circle_through
 
 
 @numba.njit

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lastream import Detector, detect
-from lastream.imaging import second_core
+from lastream.imaging import planes as second_core
 from lastream.simulation.belt import Belt, BeltSettings
 from tests.scenes import assert_found, canvas, disc, expose, paint, ring
 

@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.imaging.edge_map import edge_map
-from lastream.imaging.edges import EdgeMarker
+from lastream.imaging.edges import EdgeMarker, edge_map
 from lastream.imaging.planes import PlaneMaker, read_only
 from lastream.imaging.pyramid import GAIN_UNIT, PyramidMaker
 from tests.scenes import canvas, disc, expose, paint

@@ -11,21 +11,23 @@ from lastream import Circle
 from lastream.config import load_config
 from lastream.errors import ConfigError, InputError
 from lastream.imaging.template import MEASURES
-from lastream.inspection.examiner import Specimen
-from lastream.inspection.examiners import examiners_for
+from lastream.inspection.check import PartView
+from lastream.inspection.checks import examiners_for
 from lastream.inspection.recipe import Recipe
-from lastream.recognition.face_template import likeness
-from lastream.recognition.picture import Picture
-from lastream.simulation.belt import Belt, BeltSettings, Part, PlacedPart
+from lastream.part import PartInView
+from lastream.recognition.face import likeness
+from lastream.simulation.belt import Belt, BeltSettings, PlacedPart, SimulatedPart
 from lastream.simulation.camera import Camera
-from lastream.tracking import PartInView
+from lastream.sources.images import Picture
 from tests.runs import ROOT, table
 
 RIMS = (Circle(60.3, 59.6, 40), Circle(60.3, 59.6, 20))
 
 
 def washer(fault="", angle_deg=0.0, scale=1.0, bore=20, **camera):
-    part = Part((0, 0), 0, 0, 40 * scale, bore * scale, (205, 200, 195), 0, fault, 3, 2, math.radians(angle_deg))
+    part = SimulatedPart(
+        (0, 0), 0, 0, 40 * scale, bore * scale, (205, 200, 195), 0, fault, 3, 2, math.radians(angle_deg)
+    )
     settings = BeltSettings(width_px=round(120 * scale), height_px=round(120 * scale), max_diameter_px=64, **camera)
     return Camera(settings).expose(0, [PlacedPart(part, 60.3 * scale, 59.6 * scale)], (0, 0), (0, 0))
 
@@ -118,7 +120,7 @@ def test_what_cannot_be_seen_is_unknown():
 
     def findings(examiner, image, gap):
         other = PartInView(2, 60.3 + 80 + gap, 59.6, 40, False)
-        seen = examiner.examine(Specimen(image, PartInView(1, 60.3, 59.6, 40, False, RIMS), [other], True, None))
+        seen = examiner.examine(PartView(image, PartInView(1, 60.3, 59.6, 40, False, RIMS), [other], True, None))
         return [finding[:2] for finding in seen.findings]
 
     assert findings(face, washer(), 0) == findings(surface, washer(), 0) == []

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.assembly import Job
 from lastream.config import load_config
 from lastream.errors import ConfigError
 from lastream.frame import Frame
+from lastream.pipeline import Job
 from lastream.simulation.belt import Belt
 from tests.outlines import angle_error
 from tests.runs import ROOT

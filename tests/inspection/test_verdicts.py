@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from lastream import detect
+from lastream.calibration.model import Calibration
+from lastream.detection.detections import group_circles
 from lastream.errors import ConfigError
-from lastream.gauging.calibration import Calibration
 from lastream.inspection.inspector import Inspector
 from lastream.inspection.recipe import Recipe
-from lastream.tracking import PartInView, PartRecord
-from lastream.tracking.sightings import group_circles
+from lastream.part import PartInView, PartRecord
 from tests.parts import OVAL_RING, WASHER, flawed, minus, plus, slit, spot
 from tests.scenes import canvas, disc, expose, paint, polygon, ring
 

@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lastream.gauging.measurement import Defect, Measurement, Optics
-from lastream.inspection.verdict import JudgedPart, Reason, Verdict
-from lastream.outputs.overlay import Overlay, panels, style
-from lastream.runtime.tally import Tally
-from lastream.tracking import PartInView, Region
+from lastream.measurement.quantities import Defect, Measurement, Optics
+from lastream.outputs import display as panels
+from lastream.outputs.display import Display
+from lastream.overlay import style
+from lastream.part import JudgedPart, PartInView, Reason, Tally, Verdict
+from lastream.tracking.zone import Region
 from tests.runs import report
 
 
@@ -26,7 +27,7 @@ def share_of(canvas, colour):
 def test_any_frame_gives_an_even_canvas_that_fits_a_screen(shape, dtype):
     image = np.full(shape, 200, dtype)
     image.flags.writeable = False
-    canvas = Overlay("a\udcff\n" * 200).draw(report(image, circles=[(-5, 3, 40)]), fault="lost", notice="note")
+    canvas = Display("a\udcff\n" * 200).draw(report(image, circles=[(-5, 3, 40)]), fault="lost", notice="note")
     rows, columns, channels = canvas.shape
     assert (rows % 2, columns % 2, channels, canvas.dtype) == (0, 0, 3, np.uint8)
     assert rows <= 900
@@ -36,7 +37,7 @@ def test_any_frame_gives_an_even_canvas_that_fits_a_screen(shape, dtype):
 @pytest.mark.parametrize(("scale", "x"), [(1, 300.0), (1, 300.3), (1, 300.7), (0.5, 601.0), (4, 75.25)])
 def test_circles_are_drawn_to_a_fraction_of_a_pixel(scale, x):
     size = (round(600 / scale), round(800 / scale)) if scale >= 1 else (1440, 2560)
-    canvas = Overlay("").draw(report(np.zeros(size, np.uint8), circles=[(x, 200 / scale, 50 / scale)]))
+    canvas = Display("").draw(report(np.zeros(size, np.uint8), circles=[(x, 200 / scale, 50 / scale)]))
     ink = body(canvas)[..., 2].astype(float)
     drawn_x = (ink * np.arange(ink.shape[1])).sum() / ink.sum()
     assert drawn_x == pytest.approx((x + 0.5) * scale - 0.5, abs=0.15)
@@ -46,13 +47,13 @@ def test_circles_are_drawn_to_a_fraction_of_a_pixel(scale, x):
 def test_a_deep_frame_uses_the_whole_range(bits):
     image = np.full((600, 800), 2 ** (bits - 1), np.uint16)
     image[0, 0] = 2**bits - 1
-    assert body(Overlay("").draw(report(image)))[300, 400].tolist() == [128] * 3
+    assert body(Display("").draw(report(image)))[300, 400].tolist() == [128] * 3
 
 
 def test_a_counted_part_looks_different():
     def picture(counted):
         part = {"track_ids": [7], "in_view": [PartInView(7, 300, 300, 50, counted)]}
-        return body(Overlay("").draw(report(np.zeros((600, 800), np.uint8), circles=[(300, 300, 50)], **part)))
+        return body(Display("").draw(report(np.zeros((600, 800), np.uint8), circles=[(300, 300, 50)], **part)))
 
     assert share_of(picture(True), style.COUNTED) > share_of(picture(False), style.COUNTED) == 0
     assert share_of(picture(False), style.WAITING) > share_of(picture(True), style.WAITING) == 0
@@ -60,12 +61,12 @@ def test_a_counted_part_looks_different():
 
 def test_the_line_is_drawn_and_what_is_outside_the_region_is_dimmed():
     marks = {"region": Region(x_px=100, y_px=100, width_px=400, height_px=300), "line": ((300, 100), (300, 400))}
-    picture = body(Overlay("").draw(report(np.full((600, 800), 200, np.uint8), **marks)))
+    picture = body(Display("").draw(report(np.full((600, 800), 200, np.uint8), **marks)))
     assert (picture[200, 200, 0], picture[50, 50, 0], tuple(picture[200, 300])) == (200, 100, style.LINE)
 
 
 def test_a_fault_shows_a_banner_even_before_the_first_frame():
-    overlay, seen = Overlay(""), report(np.zeros((600, 800), np.uint8))
+    overlay, seen = Display(""), report(np.zeros((600, 800), np.uint8))
     assert share_of(overlay.draw(None, fault="lost"), style.FAULT) > 0.1
     assert share_of(overlay.draw(seen, fault="lost"), style.FAULT) > 0.1
     assert share_of(overlay.draw(seen), style.FAULT) == 0
@@ -78,7 +79,7 @@ def judged_picture(verdict, *reasons):
     judged = JudgedPart(*place, verdict=verdict, reasons=reasons, measurement=measurement)
     part = {"track_ids": [7], "in_view": [PartInView(7, 300, 300, 50, True)], "verdicts": {7: judged}}
     seen = report(np.zeros((600, 800), np.uint8), circles=[(300, 300, 50)], **part)
-    return Overlay("").draw(replace(seen, tally=Tally()))[-panels.FOOTER_HEIGHT - 600 : -panels.FOOTER_HEIGHT]
+    return Display("").draw(replace(seen, tally=Tally()))[-panels.FOOTER_HEIGHT - 600 : -panels.FOOTER_HEIGHT]
 
 
 @pytest.mark.parametrize("verdict", Verdict)

@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 
+from lastream.config.outputs import StorageSettings
 from lastream.errors import OutputError
-from lastream.outputs.files import RecordFile
-from lastream.outputs.quota import Kind, open_quota
+from lastream.files import RecordFile
+from lastream.outputs.quota import open_quota
+from lastream.outputs.quota_ledger import Kind
 from lastream.outputs.run_folder import write_manifest
-from lastream.outputs.segments import Segments
-from lastream.outputs.settings import StorageSettings
+from lastream.outputs.table import Segments
 
 SIZE = 200_000  # four of these fit in a megabyte
 

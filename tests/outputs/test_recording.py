@@ -2,10 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
+from lastream.config.outputs import RecordSettings
 from lastream.errors import OutputError
-from lastream.outputs.overlay_video import OverlayVideo
-from lastream.outputs.raw_frames import RawFrames, read_segment, segments
-from lastream.outputs.settings import RecordSettings
+from lastream.outputs.recording import OverlayVideo, RawFrames, read_segment, segments
 from tests.runs import report
 
 ANY_DISK = RecordSettings(min_free_mb=0)

@@ -7,9 +7,8 @@ from scipy.stats import multivariate_normal
 
 from lastream import Classifier
 from lastream.errors import InputError
-from lastream.recognition.classifier import expected_covariance
+from lastream.recognition.classifier import LEAST_SPREAD, expected_covariance, load_model
 from lastream.recognition.features import Features
-from lastream.recognition.model import LEAST_SPREAD, load_model
 from lastream.recognition.training import fit
 from tests.runs import ROOT
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from lastream import describe
-from lastream.imaging.silhouette import Silhouette, isolate
 from lastream.recognition.features import measure
+from lastream.segmentation.silhouette import Silhouette, isolate
 
 
 def plate(degrees, scale=1):

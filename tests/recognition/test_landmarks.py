@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import least_squares
 
 from lastream import LastreamError, TaughtLandmarks
-from lastream.recognition import patches
+from lastream.recognition import landmarks as patches
 from tests.outlines import MARKS, SHAPES, angle_error, posed, printed, scene, washer
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from lastream import LastreamError, TaughtOutline
-from lastream.imaging.r_table import TURNS, Edges, accumulate
-from lastream.recognition.outline_fit import pivot_of
+from lastream.recognition.outline_fit import TURNS, Edges, accumulate, pivot_of
 from tests.outlines import SHAPES, SYMMETRY, angle_error, box, hexagon, posed, scene, washer
 
 

@@ -6,7 +6,7 @@ from tests.reports.folders import words
 @pytest.fixture
 def report(cli, tmp_path, monkeypatch):
     """The words of a report in UTC. Charts are slow and have none, so the tests with a browser draw them."""
-    monkeypatch.setattr("lastream.reports.charts.draw", lambda *_: b"<svg/>")
+    monkeypatch.setattr("lastream.reports.page.draw_charts", lambda *_: b"<svg/>")
 
     def make(*arguments):
         outcome = cli("report", "--zone", "UTC", *arguments)

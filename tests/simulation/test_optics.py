@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from lastream.simulation.belt import Belt
 from lastream.simulation.boards import Pose
-from lastream.simulation.projection import Projection
+from lastream.simulation.camera import Projection
 from tests.lenses import CHESSBOARD, DOTS, camera
 
 CLEAN = {"noise_levels": 0, "texture_levels": 0, "exposure": 0, "mixed_metals": False}

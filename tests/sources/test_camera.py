@@ -1,4 +1,4 @@
-"""Against a model of OpenCV's V4L2 backend. tools/check_v4l2.py does the same with a real driver."""
+"""Against a model of OpenCV's V4L2 backend. tools/drills/v4l2.py does the same with a real driver."""
 
 import errno
 import os
@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from lastream.errors import SourceError
-from lastream.sources import SourceSettings, open_source, opening, v4l2
-from lastream.sources.clock import FrameClock
+from lastream.sources import SourceSettings, open_source, opening
+from lastream.sources import camera as v4l2
+from lastream.sources.opencv import FrameClock
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="V4L2 is Linux's")
 

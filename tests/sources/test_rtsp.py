@@ -1,4 +1,4 @@
-"""Addresses and refusals, on loopback. tools/check_rtsp.py reads from a real server."""
+"""Addresses and refusals, on loopback. tools/drills/rtsp.py reads from a real server."""
 
 import os
 import signal

@@ -8,7 +8,7 @@ from lastream.detector import Detector
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources import open_source
-from lastream.tracking import CountingSettings
+from lastream.tracking.zone import CountingSettings
 
 FRAMES = 150
 BELT = BeltSettings(

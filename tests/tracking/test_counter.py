@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from lastream.errors import ConfigError, InputError
 from lastream.geometry import Circle
-from lastream.tracking import CountingSettings
 from lastream.tracking.counter import PartCounter
 from lastream.tracking.track import Track
+from lastream.tracking.zone import CountingSettings
 
 
 def washer(x, y=240, radius=30):

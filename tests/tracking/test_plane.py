@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lastream.tracking.plane import close_pairs
+from lastream.geometry import close_pairs
 
 
 @pytest.mark.parametrize("sizes", [(0, 5), (5, 0), (7, 9), (40, 50), (300, 400), (20_000, 1), (1, 20_000)])

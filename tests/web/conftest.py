@@ -4,10 +4,11 @@ from http.client import HTTPConnection
 
 import pytest
 
-from lastream.assembly import Job, Run, RunOptions
-from lastream.assembly.kernels import GAUGING, warm_up
 from lastream.config import load_config
+from lastream.pipeline import Job
 from lastream.sources import open_source
+from lastream.station.kernels import GAUGING, warm_up
+from lastream.station.run import Run, RunOptions
 from tests.peers import free_port
 
 

@@ -9,8 +9,8 @@ import cv2
 import pytest
 
 from lastream.errors import SourceError
+from lastream.outputs.health import Fault
 from lastream.pipeline import Pipeline
-from lastream.runtime.health import Fault
 from tests.browser import browser, needs_browser, page  # noqa: F401
 from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, belt, sim, table, wait_until

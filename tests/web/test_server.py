@@ -12,8 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
-from lastream.outputs.overlay import Overlay
-from lastream.outputs.web.pictures import thumbnail
+from lastream.outputs.display import Display
+from lastream.web.state import thumbnail
 from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, sim, table, wait_until
 
@@ -73,8 +73,8 @@ def test_it_serves_only_the_page_and_only_on_loopback(open_line):
 
 
 def test_a_picture_is_drawn_only_for_viewers_and_once_for_all(open_line, monkeypatch):
-    line, drawn, draw = open_line(sim()), [], Overlay.draw
-    monkeypatch.setattr(Overlay, "draw", lambda *arguments: drawn.append(1) or draw(*arguments))
+    line, drawn, draw = open_line(sim()), [], Display.draw
+    monkeypatch.setattr(Display, "draw", lambda *arguments: drawn.append(1) or draw(*arguments))
     pass_frames(line.start(), 30)
     line.request("/metrics")
     assert not drawn
@@ -85,7 +85,7 @@ def test_a_picture_is_drawn_only_for_viewers_and_once_for_all(open_line, monkeyp
 
 
 def test_stalled_viewers_hold_up_nothing_and_make_way(open_line, monkeypatch):
-    monkeypatch.setattr("lastream.outputs.web.server.MAX_CONNECTIONS", 4)
+    monkeypatch.setattr("lastream.web.server.MAX_CONNECTIONS", 4)
     line = open_line(sim()).start()
     with ExitStack() as stack:
         stalled = [stack.enter_context(socket.create_connection(("127.0.0.1", line.port), 20)) for _ in range(6)]
@@ -101,8 +101,8 @@ def test_stalled_viewers_hold_up_nothing_and_make_way(open_line, monkeypatch):
 
 
 def test_the_stand_in_viewer_follows_a_run_to_its_end(open_line):
-    from lastream.outputs.web.routes import FILES
-    from tools import viewer
+    from lastream.web.server import FILES
+    from tools.benchmarks import viewer
 
     assert set(viewer.FILES) == set(FILES)
     line = open_line(sim(**BELT), RECIPE).start()

@@ -1,6 +1,6 @@
 """The good washer of config/stamped-washers.yaml, and the pictures of the face checks in docs/analysis.md.
 
-python tools/figures/faces.py
+python -m tools.figures.faces
 """
 
 from pathlib import Path
@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 
-from lastream.assembly.job import Job
-from lastream.assembly.stills import inspect_still
 from lastream.config import load_config
-from lastream.outputs.overlay import draw_still
-from lastream.simulation.belt import BeltSettings, Part, PlacedPart
+from lastream.outputs.display import draw_still
+from lastream.pipeline import Job
+from lastream.simulation.belt import BeltSettings, PlacedPart, SimulatedPart
 from lastream.simulation.camera import Camera
+from lastream.station.stills import inspect_still
 
 ROOT = Path(__file__).parents[2]
 PITCH_PX = 170
@@ -24,7 +24,9 @@ def row(faults: list[str], width_px: int, height_px: int) -> np.ndarray:
     """Washers side by side, the first of them unturned."""
     placed = []
     for number, fault in enumerate(faults):
-        part = Part((0, number), 0, 0, 40, 20, (205, 200, 195), 0, fault, 3.5, 1.5 + 2.2 * number, 2.2 * number)
+        part = SimulatedPart(
+            (0, number), 0, 0, 40, 20, (205, 200, 195), 0, fault, 3.5, 1.5 + 2.2 * number, 2.2 * number
+        )
         x = (width_px - 1) / 2 + PITCH_PX * (number - (len(faults) - 1) / 2)
         placed.append(PlacedPart(part, x, (height_px - 1) / 2))
     camera = Camera(BeltSettings(width_px=width_px, height_px=height_px))

@@ -1,13 +1,13 @@
-"""The pictures of describing and sorting in docs/analysis.md: python tools/figures/identify.py"""
+"""The pictures of describing and sorting in docs/analysis.md: python -m tools.figures.identify"""
 
 from itertools import combinations
 from pathlib import Path
 
 import cv2
 
-from lastream.assembly import Job
 from lastream.config import load_config
-from lastream.outputs.overlay import draw_still
+from lastream.outputs.display import draw_still
+from lastream.pipeline import Job
 from lastream.simulation.belt import Belt
 
 ROOT = Path(__file__).parents[2]

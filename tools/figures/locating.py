@@ -5,10 +5,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lastream.assembly import Job
 from lastream.config import load_config
-from lastream.imaging.window import as_points
-from lastream.outputs.overlay import draw_still
+from lastream.imaging.crop import as_points
+from lastream.outputs.display import draw_still
+from lastream.pipeline import Job
 from lastream.simulation.belt import Belt, BeltSettings
 
 ROOT = Path(__file__).parents[2]

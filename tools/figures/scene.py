@@ -1,6 +1,6 @@
 """The fiducial and the clip in config/examples, and the pictures of the scene's tools in docs/analysis.md.
 
-python tools/figures/scene.py
+python -m tools.figures.scene
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,13 +9,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lastream.assembly import Job
 from lastream.config import load_config
 from lastream.frame import Frame
-from lastream.outputs.overlay import Overlay, panels
-from lastream.runtime.messages import DisplayStamp, FrameReport
+from lastream.outputs import display as panels
+from lastream.outputs.display import Display
+from lastream.outputs.output import DisplayStamp, FrameReport
+from lastream.pipeline import Job
 from lastream.simulation.belt import Belt, BeltSettings
-from lastream.simulation.fiducial import SIDE_PX, Fiducial
+from lastream.simulation.camera import SIDE_PX, FiducialPlate
 
 ROOT = Path(__file__).parents[2]
 CLIP_SIZE, CLIP_FRAMES = (640, 360), 130
@@ -37,7 +38,7 @@ def slanted_belt() -> Iterator[np.ndarray]:
 
 def write_examples() -> None:
     mark = np.zeros((SIDE_PX + 1, SIDE_PX + 1), np.uint8)
-    Fiducial(BeltSettings().blur_px).paint(mark, SIDE_PX / 2, SIDE_PX / 2)
+    FiducialPlate(BeltSettings().blur_px).paint(mark, SIDE_PX / 2, SIDE_PX / 2)
     cv2.imwrite(str(ROOT / "config/examples/fiducial.png"), mark)
     path, codec = ROOT / "config/examples/slanted-belt.mp4", cv2.VideoWriter.fourcc(*"mp4v")
     clip = cv2.VideoWriter(str(path), codec, 30, CLIP_SIZE, isColor=False)
@@ -51,7 +52,7 @@ def draw(example: str, last: int, images: Iterable[np.ndarray] | None = None) ->
     pipeline, images = Job(config).pipeline(), images or map(Belt(config.simulator).render, range(last + 1))
     for index, image in zip(range(last + 1), images, strict=False):
         result = pipeline.step(Frame(image, index, index / 60))
-    overlay = Overlay(example).draw(FrameReport(result, 0, 0, DisplayStamp(0)))[panels.HEADER_HEIGHT :]
+    overlay = Display(example).draw(FrameReport(result, 0, 0, DisplayStamp(0)))[panels.HEADER_HEIGHT :]
     scale = 800 / overlay.shape[1]
     small = cv2.resize(overlay, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     cv2.imwrite(str(ROOT / "docs/analysis" / f"{example}.jpg"), small, [cv2.IMWRITE_JPEG_QUALITY, 80])

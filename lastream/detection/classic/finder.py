@@ -1,18 +1,24 @@
 """A classic method in the place of the default Finder."""
 
+from functools import partial
+from itertools import islice
 from time import perf_counter
 
 import numpy as np
 
 from lastream.detection.actions import NO_HINT
-from lastream.detection.classic import genetic, hough, irht, paper
-from lastream.detection.classic.masking import Search, find_in_turn
-from lastream.detection.classic.scene import make_scene
+from lastream.detection.classic import genetic, hough, paper
+from lastream.detection.classic.hough import search_irht
+from lastream.detection.classic.problem import ContinuityTest, Problem, Search, find_in_turn, make_problem
 from lastream.detection.rim import RIM
 from lastream.geometry import Circle
-from lastream.imaging.edge_map import edge_map
+from lastream.imaging.edges import edge_map
 
-SEARCHES: dict[str, Search] = {"paper": paper.search, "ga": genetic.search, "irht": irht.search}
+SEARCHES: dict[str, Search] = {"paper": paper.search, "ga": genetic.search, "irht": search_irht}
+
+
+_PIECES = ContinuityTest(least_arc=1 / 16, least_total=1 / 16)  # a piece of a curve is a small part of its circle
+_LEAST_POINTS = 40  # 5 % of the last piece of a curve would make too few triplets
 
 
 class ClassicFinder:
@@ -23,7 +29,7 @@ class ClassicFinder:
         self.search_s = 0.0  # of the last image; the rest of its time went on edges
 
     def find(self, image: np.ndarray, frame_index: int, hints: np.ndarray, turn: int | None = None) -> np.ndarray:
-        scene = make_scene(edge_map(image), *self._radii, self._seed, frame_index)
+        scene = make_problem(edge_map(image), *self._radii, self._seed, frame_index)
         start = perf_counter()
         if self._method == "hough":
             circles = hough.find_circles(scene)
@@ -39,3 +45,10 @@ def _as_rims(circles: list[Circle]) -> np.ndarray:
         rim["x"], rim["y"], rim["radius"], rim["coverage"], rim["radius_sigma"], rim["seen"], _ = circle
     rims["hint"] = NO_HINT
     return rims
+
+
+# MERGED Section 4.4: an arc, an ellipse or another curve as a chain of circles.
+def approximate_edges(scene: Problem, count: int, method: str) -> list[Circle]:
+    """Up to `count` circles in the order found. Each fits edges that those before it left."""
+    search = partial(paper.search, least_points=_LEAST_POINTS) if method == "paper" else SEARCHES[method]
+    return list(islice(find_in_turn(scene, search, _PIECES), count))

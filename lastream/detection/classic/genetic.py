@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from lastream.detection.automaton import has_actions, select, set_weight, tree_length
-from lastream.detection.chance import uniform
-from lastream.detection.classic.matching import sampled_match
-from lastream.detection.classic.scene import Scene, circle_of, in_range, random_below
-from lastream.detection.triplets import Triple
+from lastream.detection.actions import Triple
+from lastream.detection.automaton import has_actions, select, set_weight, tree_length, uniform
+from lastream.detection.classic.problem import Problem, circle_of, in_range, random_below, sampled_match
 from lastream.jit import inline, kernel, step
 
 POPULATION = 70
@@ -20,7 +18,7 @@ _BREEDING_COST = 60
 INDIVIDUAL = np.dtype([("genes", np.int64), ("fitness", np.float64)])
 
 
-def search(scene: Scene) -> Triple | None:
+def search(scene: Problem) -> Triple | None:
     """The fittest circle after the last generation, or None if none touches an edge."""
     stride = -(-scene.x.size // _MAX_POINTS)
     scene = scene._replace(x=scene.x[::stride].copy(), y=scene.y[::stride].copy())
@@ -31,7 +29,7 @@ def search(scene: Scene) -> Triple | None:
 
 
 @kernel
-def _evolve(scene: Scene, bits: int, generations: np.ndarray, wheel: np.ndarray) -> tuple[float, Triple]:
+def _evolve(scene: Problem, bits: int, generations: np.ndarray, wheel: np.ndarray) -> tuple[float, Triple]:
     parents, children = generations[0], generations[1]
     for i in range(POPULATION):
         parents[i].genes = random_below(scene.rng, 1 << 3 * bits)
@@ -44,14 +42,14 @@ def _evolve(scene: Scene, bits: int, generations: np.ndarray, wheel: np.ndarray)
 
 
 @step
-def _rate(scene: Scene, bits: int, population: np.ndarray) -> None:
+def _rate(scene: Problem, bits: int, population: np.ndarray) -> None:
     for i in range(population.size):
         circle = _decode(scene, bits, population[i].genes)
         population[i].fitness = sampled_match(scene, circle) if in_range(scene, circle[2]) else 0.0
 
 
 @inline
-def _decode(scene: Scene, bits: int, genes: int) -> Triple:
+def _decode(scene: Problem, bits: int, genes: int) -> Triple:
     """An index past the end of the edge vector wraps round."""
     mask, count = (1 << bits) - 1, scene.x.size
     return circle_of(scene, (genes & mask) % count, (genes >> bits & mask) % count, (genes >> 2 * bits) % count)

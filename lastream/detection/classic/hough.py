@@ -1,15 +1,27 @@
-"""OpenCV's circle Hough transform, on the edges that the other methods get."""
+"""Two Hough transforms for circles: the iterative randomised one of section 5.1, and OpenCV's."""
 
 import math
 
 import cv2
 import numpy as np
 
-from lastream.detection.classic.masking import claim, mask, offsets
-from lastream.detection.classic.matching import beta
-from lastream.detection.classic.scene import Scene
-from lastream.detection.triplets import Triple
+from lastream.detection.actions import Triple
+from lastream.detection.classic.problem import Problem, beta, circle_of, claim, in_range, mask, offsets, random_triplet
 from lastream.geometry import Circle
+from lastream.jit import inline, kernel, step
+
+DEVIATIONS = 0.5  # delta_c / sigma_c
+VOTES = 10_000  # in each iteration
+ITERATIONS = 10
+CELL_PX = 2.0
+_CONVERGED_PX = 0.5
+_MAX_TRIPLETS = 20 * VOTES  # a narrow range of radii rejects most
+_TABLE_SIZE = 1 << 15  # a power of two, well above VOTES
+_VOTE_COST = 40
+
+# The accumulator is a hash table of the cells that have votes. x, y and radius are sums.
+CELL = np.dtype([("key", np.int64), ("votes", np.int64), ("x", np.float64), ("y", np.float64), ("radius", np.float64)])
+
 
 _MAX_PIXELS = 1_000_000  # a larger edge map is shrunk, as OpenCV's time cannot be limited otherwise
 _BLUR_PX = 1.2  # gives the lines a gradient that points along their normal
@@ -18,7 +30,79 @@ _PERFECTNESS = 0.6
 _FLANK_PX = 3.0
 
 
-def find_circles(scene: Scene) -> list[Circle]:
+# MERGED The iterative randomised Hough transform of section 5.1, for circles.
+# MERGED Random triplets vote for cells of (x, y, radius). The next votes come only from the edge points that the
+# MERGED winning
+# MERGED circle could reach if each of its parameters moved by half the standard deviation of the votes.
+def search_irht(scene: Problem) -> Triple | None:
+    """The circle on which the iterations settle, or None if no triplet gives a radius in range."""
+    region, estimate = scene, None
+    for _ in range(ITERATIONS):
+        votes = np.empty((VOTES, 3))
+        votes = votes[: _draw_votes(region, votes)]
+        if not votes.size:
+            break
+        previous, estimate = estimate, peak(votes, np.zeros(_TABLE_SIZE, CELL))
+        if previous and np.abs(np.subtract(estimate, previous)).max() < _CONVERGED_PX:
+            break
+        region = region_of_interest(scene, estimate, DEVIATIONS * votes.std(axis=0))
+        scene.budget[0] -= _VOTE_COST * len(votes) + 10 * scene.x.size
+    return estimate
+
+
+def region_of_interest(scene: Problem, circle: Triple, deviation: np.ndarray) -> Problem:
+    """The edge points in a ring about the circle. `deviation` is of x, y and radius."""
+    reach = max(np.hypot(deviation[0], deviation[1]) + deviation[2], CELL_PX)
+    inside = np.abs(np.hypot(scene.x - circle[0], scene.y - circle[1]) - circle[2]) <= reach
+    return scene._replace(x=scene.x[inside], y=scene.y[inside])
+
+
+@kernel
+def _draw_votes(region: Problem, votes: np.ndarray) -> int:
+    count = 0
+    for _ in range(_MAX_TRIPLETS if region.x.size >= 3 else 0):
+        i, j, k = random_triplet(region.rng, region.x.size)
+        x, y, radius = circle_of(region, i, j, k)
+        if in_range(region, radius):
+            votes[count, 0], votes[count, 1], votes[count, 2] = x, y, radius
+            count += 1
+            if count == votes.shape[0]:
+                break
+    return count
+
+
+@kernel
+def peak(votes: np.ndarray, table: np.ndarray) -> Triple:
+    """The mean of the votes, rows of x, y and radius, in the fullest cell. `table` starts as zeros."""
+    best = 0
+    for i in range(votes.shape[0]):
+        x, y, radius = votes[i, 0], votes[i, 1], votes[i, 2]
+        place = _place(table, (_cell_number(x) << 40) + (_cell_number(y) << 20) + _cell_number(radius))
+        cell = table[place]
+        cell.votes, cell.x, cell.y, cell.radius = cell.votes + 1, cell.x + x, cell.y + y, cell.radius + radius
+        if cell.votes > table[best].votes:
+            best = place
+    cell = table[best]
+    return cell.x / cell.votes, cell.y / cell.votes, cell.radius / cell.votes
+
+
+@inline
+def _cell_number(value: float) -> int:
+    return int(np.floor(value / CELL_PX))
+
+
+@step
+def _place(table: np.ndarray, key: int) -> int:
+    """Where a cell is, or now starts."""
+    place = (key * 0x2545F4914F6CDD1D >> 40) & (table.size - 1)
+    while table[place].votes and table[place].key != key:
+        place = (place + 1) & (table.size - 1)
+    table[place].key = key
+    return place
+
+
+# MERGED OpenCV's circle Hough transform, on the edges that the other methods get.
+def find_circles(scene: Problem) -> list[Circle]:
     """OpenCV takes no edge map, only a picture. In a picture of the edges it sees both flanks of each line.
 
     So each circle is moved onto the line, best match first, and masking then drops the circle of the other flank.
@@ -39,12 +123,12 @@ def find_circles(scene: Scene) -> list[Circle]:
     return circles
 
 
-def _match(scene: Scene, rough: Triple, shrink: int) -> float:
+def _match(scene: Problem, rough: Triple, shrink: int) -> float:
     x, y, radius = rough
     return sum(beta(scene, (x, y, max(radius + shrink * step, 1.0))) for step in (-2, -1, 0, 1, 2))
 
 
-def _points_around(scene: Scene, circle: Triple, margin_px: float) -> Scene:
+def _points_around(scene: Problem, circle: Triple, margin_px: float) -> Problem:
     x, y, reach = circle[0], circle[1], circle[2] + margin_px
     left, top, right, bottom = (max(round(side), 0) for side in (x - reach, y - reach, x + reach, y + reach))
     window = scene.edges[top : bottom + 1, left : right + 1]
@@ -53,7 +137,7 @@ def _points_around(scene: Scene, circle: Triple, margin_px: float) -> Scene:
     return scene._replace(x=columns + left, y=rows + top)
 
 
-def _onto_line(scene: Scene, rough: Triple, reach_px: float) -> Triple | None:
+def _onto_line(scene: Problem, rough: Triple, reach_px: float) -> Triple | None:
     """One step of least squares on the edge points within reach."""
     offset = offsets(scene, rough)
     near = np.abs(offset) <= reach_px
@@ -65,7 +149,7 @@ def _onto_line(scene: Scene, rough: Triple, reach_px: float) -> Triple | None:
     return x, y, radius
 
 
-def _transform(scene: Scene, shrink: int) -> list[Triple]:
+def _transform(scene: Problem, shrink: int) -> list[Triple]:
     if scene.x.size < 3 or scene.max_radius < scene.min_radius:
         return []
     picture = np.zeros([-(-side // shrink) for side in scene.edges.shape], np.uint8)

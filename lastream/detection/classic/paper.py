@@ -7,12 +7,15 @@ drawn twice has two slots, which add up. The draws have the same distribution as
 
 import numpy as np
 
+from lastream.detection.actions import Triple
 from lastream.detection.automaton import probability, reinforce, select, set_weight, tree_length
-from lastream.detection.classic.action_set import count_actions, is_action, sample_points
-from lastream.detection.classic.matching import beta
-from lastream.detection.classic.scene import Scene, circle_of, random_triplet
-from lastream.detection.triplets import Triple
+from lastream.detection.classic.problem import Problem, beta, circle_of, in_range, random_below, random_triplet
 from lastream.jit import Record, kernel, step
+
+SAMPLE_SHARE = 0.05
+_COUNT_UP_TO = 200_000  # triplets; with more, the number of actions is estimated
+_POLL_ACTIONS, _POLL_TRIPLETS = 1000, 1_000_000  # the estimate ends at either; the first gives an error of 3 %
+
 
 THETA = 0.003
 ERROR_LIMIT = 0.1  # of 1 - beta, for the early stop
@@ -26,7 +29,61 @@ _SLOT = np.dtype([(name, np.float64) for name in ("x", "y", "radius", "beta")] +
 _PROGRESS = np.dtype([(name, np.int64) for name in ("cycles", "slots", "winner")])
 
 
-def search(scene: Scene, least_points: int = 0) -> Triple | None:
+# MERGED Steps 1 and 2 of section 3.4: the sample of edge points, and the actions that its triplets make.
+# MERGED The actions are never listed. A uniform draw among them is a uniform draw among all triplets, repeated until it
+# MERGED meets one that step 2 keeps.
+def sample_points(scene: Problem, least: int = 0) -> Problem:
+    """Step 1: the same edges, with a random 5 % of them as the edge vector, or `least` if that is more."""
+    order, count = np.arange(scene.x.size), max(round(SAMPLE_SHARE * scene.x.size), min(least, scene.x.size))
+    _shuffle_front(order, count, scene.rng)
+    return scene._replace(x=scene.x[order[:count]], y=scene.y[order[:count]])
+
+
+@kernel
+def _shuffle_front(order: np.ndarray, count: int, rng: np.ndarray) -> None:
+    for i in range(count):
+        j = i + random_below(rng, order.size - i)
+        order[i], order[j] = order[j], order[i]
+
+
+@kernel
+def count_actions(sample: Problem) -> int:
+    """n_c."""
+    n = sample.x.size
+    triplets = n * (n - 1.0) * (n - 2.0) / 6
+    actions = 0
+    if triplets <= _COUNT_UP_TO:
+        for k in range(n):
+            for j in range(k):
+                for i in range(j):
+                    actions += is_action(sample, i, j, k)
+        return actions
+    polled = 0
+    while actions < _POLL_ACTIONS and polled < _POLL_TRIPLETS:
+        i, j, k = random_triplet(sample.rng, n)
+        actions += is_action(sample, i, j, k)
+        polled += 1
+    return int(min(triplets * actions / polled, 1e18))
+
+
+@step
+def is_action(sample: Problem, i: int, j: int, k: int) -> bool:
+    """Step 2, for i < j < k. Of the triplets that give the very same circle, the first stands for all."""
+    if not in_range(sample, circle_of(sample, i, j, k)[2]):
+        return False
+    x, y = sample.x, sample.y
+    ux, uy, vx, vy = np.int64(x[j] - x[i]), np.int64(y[j] - y[i]), np.int64(x[k] - x[i]), np.int64(y[k] - y[i])
+    u2, v2 = ux * ux + uy * uy, vx * vx + vy * vy
+    a, b, c = ux * vy - uy * vx, v2 * uy - u2 * vy, u2 * vx - v2 * ux
+    on_circle = 0
+    for other in range(k):
+        dx, dy = np.int64(x[other] - x[i]), np.int64(y[other] - y[i])
+        on_circle += a * (dx * dx + dy * dy) + b * dx + c * dy == 0  # in whole numbers, so exact
+    sample.budget[0] -= k
+    return on_circle == 2  # i and j themselves
+
+
+def search(scene: Problem, least_points: int = 0) -> Triple | None:
     """The best circle of the scene, or None if there is no action."""
     automaton = Automaton(sample_points(scene, least_points))
     automaton.learn(automaton.max_cycles)
@@ -36,7 +93,7 @@ def search(scene: Scene, least_points: int = 0) -> Triple | None:
 class Automaton:
     """One search among the actions of a sample of edge points. It can be run in stages, to watch it learn."""
 
-    def __init__(self, sample: Scene) -> None:
+    def __init__(self, sample: Problem) -> None:
         self._sample = sample
         self.action_count = count_actions(sample)
         self.max_cycles = min((self.action_count + 1) // 2, _MAX_CYCLES)  # k < n_c / 2
@@ -73,7 +130,7 @@ class Automaton:
 
 
 @kernel
-def _learn(sample: Scene, tree: np.ndarray, slots: np.ndarray, state: np.ndarray, until_cycle: int) -> None:
+def _learn(sample: Problem, tree: np.ndarray, slots: np.ndarray, state: np.ndarray, until_cycle: int) -> None:
     progress = state[0]
     if progress.cycles == 0:
         set_weight(tree, _UNIFORM, 1.0)
@@ -92,7 +149,7 @@ def _learn(sample: Scene, tree: np.ndarray, slots: np.ndarray, state: np.ndarray
 
 
 @step
-def _draw_action(sample: Scene, slot: Record) -> bool:
+def _draw_action(sample: Problem, slot: Record) -> bool:
     """Fill a slot with a uniformly drawn action. Its reward never changes, so it is evaluated here, once."""
     count = sample.x.size
     while sample.budget[0] > 0:

@@ -5,17 +5,51 @@ from collections.abc import Callable
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
-from lastream.sources.industrial import features, gentl, pylon, setup
-from lastream.sources.industrial.device import Device, Discovery, Found, Grab
-from lastream.sources.industrial.numbering import Numbering
-from lastream.sources.industrial.pixels import SUPPORTED, PixelFormat, pixel_format
-from lastream.sources.live import MOST_INCOMPLETE_FRAMES
+from lastream.sources.industrial import features, gentl, pylon
+from lastream.sources.industrial.device import SUPPORTED, Device, Discovery, Found, Grab, PixelFormat, pixel_format
+from lastream.sources.industrial.features import RATE, plan, read_back
+from lastream.sources.opencv import MOST_INCOMPLETE_FRAMES
 from lastream.sources.source import Source, SourceSettings
+
+SHORT_IDS = 1 << 16  # GigE Vision counts from 1 to 65535, and then from 1 again
+LONGEST_GAP = SHORT_IDS // 2  # a longer step is a counter that was reset
+CLOCK_SLACK_S = 1.0  # a camera's clock that gains more than this on ours between two frames was set
+
 
 SDKS: dict[str, Callable[[], Discovery]] = {"genicam": gentl.discover, "pylon": pylon.discover}  # named as their extras
 WAIT_S = 0.1
 PRESENCE_S = 0.4  # a silent camera is asked this often whether it is still there
 RATE_TOLERANCE = 0.02
+
+
+# MERGED Frame indices and times from a camera's frame IDs and timestamps.
+class Numbering:
+    """Without IDs only incomplete frames count as lost. Without timestamps, the time of arrival is used."""
+
+    def __init__(self) -> None:
+        self.index = -1
+        self.time_s = 0.0
+        self.incomplete = 0  # since the last whole frame; their own IDs cannot be trusted
+        self._id: int | None = None
+        self._stamp_s: float | None = None
+        self._arrived_s: float | None = None
+
+    def tick(self, frame_id: int | None, stamp_s: float | None, arrived_s: float) -> None:
+        """Move on to this whole frame."""
+        self.index += max(self._step_to(frame_id), 1 + self.incomplete)
+        if self._arrived_s is not None:
+            waited_s = arrived_s - self._arrived_s
+            stamped_s = stamp_s - self._stamp_s if stamp_s and self._stamp_s else 0.0
+            self.time_s += stamped_s if 0 < stamped_s < waited_s + CLOCK_SLACK_S else waited_s
+        self._id, self._stamp_s, self._arrived_s, self.incomplete = frame_id, stamp_s, arrived_s, 0
+
+    def _step_to(self, frame_id: int | None) -> int:
+        if frame_id is None or self._id is None:
+            return 1
+        step = frame_id - self._id
+        if step < 0 and self._id < SHORT_IDS:
+            step += SHORT_IDS - (frame_id > 0)
+        return step if 0 < step <= LONGEST_GAP else 1
 
 
 class IndustrialSource(Source):
@@ -75,9 +109,9 @@ class IndustrialSource(Source):
         settings = self.settings
         if settings.pixel_format:
             self._decoder(settings.pixel_format)
-        for complaint in features.apply(self._device, setup.plan(self._device, settings)):
+        for complaint in features.apply(self._device, plan(self._device, settings)):
             self.tell("setting ignored", f"{self.name} {complaint}")
-        self.read_back = setup.read_back(self._device)
+        self.read_back = read_back(self._device)
         self._adopt_timing()
         self.read_back |= {
             name: self._device.get(name) for group in settings.features for name in group if self._device.readable(name)
@@ -104,7 +138,7 @@ class IndustrialSource(Source):
             self.triggered = True
             if self.settings.trigger is None and not any("TriggerMode" in group for group in self.settings.features):
                 self.tell("notice", f"{self.name} waits for a trigger on {trigger}. `trigger: off` lets it run freely.")
-        elif wanted and self.fps < (1 - RATE_TOLERANCE) * min(wanted, self._device.number(*setup.RATE) or 0):
+        elif wanted and self.fps < (1 - RATE_TOLERANCE) * min(wanted, self._device.number(*RATE) or 0):
             cause = "Its exposure, region or link allows no more."
             self.tell("setting ignored", f"{self.name} adjusted fps: {wanted:g}; it reaches {self.fps:g}. {cause}")
 

@@ -4,8 +4,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lastream.errors import SourceError
-from lastream.extras import require
+from lastream.errors import SourceError, require
 from lastream.sources.industrial.device import BUFFERS, KINDS, Device, Discovery, Feature, Found, Grab, plain_errors
 
 NO_ID = 2**64 - 1

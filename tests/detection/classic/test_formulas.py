@@ -8,26 +8,33 @@ import pytest
 from numba import njit
 from scipy import stats
 
-from lastream.detection.classic import genetic, irht, paper
-from lastream.detection.classic.action_set import count_actions, sample_points
-from lastream.detection.classic.continuity import seen_sectors, unbroken_arcs
-from lastream.detection.classic.masking import find_in_turn
-from lastream.detection.classic.matching import TEST_POINTS, beta, sampled_match
-from lastream.detection.classic.scene import make_scene, random_triplet
+from lastream.detection.classic import genetic, paper
+from lastream.detection.classic import hough as irht
+from lastream.detection.classic.paper import count_actions, sample_points
+from lastream.detection.classic.problem import (
+    TEST_POINTS,
+    beta,
+    find_in_turn,
+    make_problem,
+    random_triplet,
+    sampled_match,
+    seen_sectors,
+    unbroken_arcs,
+)
 from lastream.geometry import Circle
 from tests.detection.classic import naive
 
 
 def speckled(density, shape=(60, 80), seed=0):
     edges = (np.random.default_rng(1).random(shape) < density) * np.uint8(255)
-    return make_scene(edges, 4.01, 30.01, seed)
+    return make_problem(edges, 4.01, 30.01, seed)
 
 
 def drawn(*pixel_sets):
     edges = np.zeros((100, 100), np.uint8)
     for x, y in set().union(*pixel_sets):
         edges[y, x] = 255
-    return make_scene(edges, 8, None, 0)
+    return make_problem(edges, 8, None, 0)
 
 
 def random_circles(count):
@@ -82,7 +89,7 @@ def test_lazy_drawing_learns_as_the_listed_automaton_does():
     on_rim = np.array(sorted(naive.midpoint_pixels(40, 30, 20.0))[5::16]) + np.array([1, 0])
     x, y = np.array([*on_rim, *np.random.default_rng(2).integers(0, 60, (14, 2))], np.int32).T.copy()
     edges[::3] = 0  # no reward is high enough for the early stop
-    samples = [make_scene(edges, 4.01, 30.01, seed)._replace(x=x, y=y) for seed in range(300)]
+    samples = [make_problem(edges, 4.01, 30.01, seed)._replace(x=x, y=y) for seed in range(300)]
     betas = [naive.match(edges, naive.midpoint_pixels(*action)) for action in naive.actions(samples[0])]
     rng, listed, lazy = np.random.default_rng(0), [], []
     for sample in samples:

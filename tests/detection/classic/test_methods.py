@@ -7,7 +7,7 @@ import pytest
 
 import lastream
 from lastream import jit
-from lastream.detection.classic import scene
+from lastream.detection.classic import problem as scene
 from lastream.detector import DetectorSettings, edge_map
 from lastream.errors import InputError
 from tests.runs import manifest, sim, table
@@ -136,5 +136,5 @@ def test_a_run_by_a_configured_method_replays_exactly(method, cli, tmp_path):
 
 def test_the_default_is_la_and_imports_no_other_method():
     assert DetectorSettings().method == "la"
-    check = "import sys, lastream.assembly; sys.exit('lastream.detection.classic' in sys.modules)"
+    check = "import sys, lastream.station.run; sys.exit('lastream.detection.classic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -1,0 +1,132 @@
+"""Fitting a lens, and the plane of the board in each picture, to the board's points."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.optimize import least_squares
+
+from lastream.calibration.model import Calibration, Distortion, Lens, project
+
+LEAST_LEANS = 3
+LEAN_APART_DEG = 10.0
+MAX_FOCAL_SIGMA = 0.02  # as a share of the focal length
+UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-10)
+CENTRE_PULL = 0.02  # pixels of misfit for each pixel that the lens's axis lies from the middle
+
+Size = tuple[int, int]
+
+
+class BoardView(NamedTuple):
+    """A board's points in one picture."""
+
+    name: str
+    board_mm: np.ndarray  # (n, 2)
+    image_px: np.ndarray  # (n, 2)
+
+    def only(self, chosen: np.ndarray) -> "BoardView":
+        return BoardView(self.name, self.board_mm[chosen], self.image_px[chosen])
+
+
+class Stance(NamedTuple):
+    """How the camera stands to the board of the first view."""
+
+    distance_mm: float
+    distance_sigma_mm: float
+    tilt_deg: float
+
+
+class LensFit(NamedTuple):
+    lens: Lens
+    size_px: Size
+    to_boards: list[np.ndarray]  # for each view, from undistorted pixels to millimetres
+    stance: Stance | None  # None if the views cannot give the focal length, which is then only a unit
+
+    @property
+    def distortion(self) -> Distortion:
+        return Distortion(self.lens, *self.size_px)
+
+    def misfits_px(self, views: Sequence[BoardView]) -> list[np.ndarray]:
+        """For each view, (n, 2) from where its points were seen to where the fit puts them."""
+        return [seen.to_px(view.board_mm) - view.image_px for seen, view in zip(self._each(), views, strict=True)]
+
+    def misfits_mm(self, views: Sequence[BoardView]) -> list[np.ndarray]:
+        return [seen.to_mm(view.image_px) - view.board_mm for seen, view in zip(self._each(), views, strict=True)]
+
+    def _each(self) -> list[Calibration]:
+        distortion = self.distortion
+        return [Calibration(to_board, distortion) for to_board in self.to_boards]
+
+
+def fit_camera(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFit | None:
+    """Zhang's method, as OpenCV has it. None unless the board leans in enough ways to give the focal length."""
+    if len(views) < LEAST_LEANS:
+        return None
+    boards = [np.pad(view.board_mm, ((0, 0), (0, 1))).astype(np.float32) for view in views]
+    images = [view.image_px.astype(np.float32) for view in views]
+    flags = 0 if with_k3 else cv2.CALIB_FIX_K3
+    try:
+        _, matrix, bends, turns, shifts, sigmas, *_ = cv2.calibrateCameraExtended(
+            boards, images, size_px, np.eye(3), np.zeros(5), flags=flags, criteria=UNTIL
+        )
+    except cv2.error:  # views that are all square on can make its equations singular
+        return None
+    rotations = [cv2.Rodrigues(turn)[0] for turn in turns]
+    (fx, _, cx), (_, fy, cy) = matrix[:2].tolist()
+    focal_sigma = float(sigmas.ravel()[0] / fx)
+    if not (0 < focal_sigma < MAX_FOCAL_SIGMA and fy > 0) or _count_leans(rotations) < LEAST_LEANS:
+        return None
+    k1, k2, p1, p2, k3 = bends.ravel()[:5].tolist()
+    lens = Lens(fx_px=fx, fy_px=fy, cx_px=cx, cy_px=cy, k1=k1, k2=k2, p1=p1, p2=p2, k3=k3)
+    to_images = (matrix @ np.column_stack([r[:, :2], t.ravel()]) for r, t in zip(rotations, shifts, strict=True))
+    normal = rotations[0][:, 2]
+    distance = abs(float(normal @ shifts[0].ravel()))
+    stance = Stance(distance, distance * focal_sigma, math.degrees(math.acos(min(abs(normal[2]), 1))))
+    return LensFit(lens, size_px, [_inverse(to_image) for to_image in to_images], stance)
+
+
+def fit_flat(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFit:
+    """Radial distortion, and a free homography for each view. One picture is enough, but it gives no distance."""
+    unit, middle = math.hypot(*size_px) / 2, (np.array(size_px) - 1) / 2
+
+    def candidate(guess: np.ndarray) -> LensFit:
+        (cx, cy), (k1, k2, k3) = middle + unit * guess[:2], (*guess[2:], 0.0)[:3]
+        lens = Lens(fx_px=unit, fy_px=unit, cx_px=cx, cy_px=cy, k1=k1, k2=k2, k3=k3)
+        distortion = Distortion(lens, *size_px)
+        to_images = (_homography(view.board_mm, distortion.undo(view.image_px)) for view in views)
+        return LensFit(lens, size_px, [_inverse(to_image) for to_image in to_images], None)
+
+    def misfits(guess: np.ndarray) -> np.ndarray:
+        """The pull settles the axis of a lens with too little distortion to show it."""
+        return np.vstack([*candidate(guess).misfits_px(views), CENTRE_PULL * unit * guess[:2]]).ravel()
+
+    return candidate(least_squares(misfits, np.zeros(5 if with_k3 else 4), max_nfev=50).x)
+
+
+def _homography(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The normalised direct linear transform. OpenCV's rounds points to float32, too coarse to differentiate."""
+    into, out_of = _normaliser(source), _normaliser(target)
+    a, b = np.pad(project(into, source), ((0, 0), (0, 1)), constant_values=1), project(out_of, target)
+    rows = np.block([[a, 0 * a, -b[:, :1] * a], [0 * a, a, -b[:, 1:] * a]])
+    return np.linalg.inv(out_of) @ np.linalg.svd(rows.T @ rows)[2][-1].reshape(3, 3) @ into
+
+
+def _normaliser(points: np.ndarray) -> np.ndarray:
+    (x, y), spread = points.mean(axis=0), points.std(axis=0).mean()
+    return np.array([[1, 0, -x], [0, 1, -y], [0, 0, spread]]) / spread
+
+
+def _inverse(homography: np.ndarray) -> np.ndarray:
+    inverse = np.linalg.inv(homography)
+    return inverse / inverse[2, 2]
+
+
+def _count_leans(rotations: Sequence[np.ndarray]) -> int:
+    """Moving or turning the board in its own plane tells nothing of the focal length."""
+    normals: list[np.ndarray] = []
+    for rotation in rotations:
+        if all(abs(rotation[:, 2] @ other) < math.cos(math.radians(LEAN_APART_DEG)) for other in normals):
+            normals.append(rotation[:, 2])
+    return len(normals)

@@ -1,0 +1,216 @@
+"""What a calibration knows of the camera, and the mapping from pixels to millimetres that follows."""
+
+import math
+from typing import Self
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lastream.errors import ConfigError
+
+Row = tuple[float, float, float]
+Matrix = tuple[Row, Row, Row]
+
+MAX_EDGE_OFFSET_PX = 5.0
+MAX_LENGTH_MM = 100_000.0
+
+
+TABLE_STEPS = 4096
+TABLE_REACH = 2.5  # times the distance to the farthest corner
+
+
+CROSS_PX = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])
+
+
+# MERGED What a calibration knows of the camera. The descriptions become the comments of its file.
+class Lens(BaseModel):
+    """OpenCV's pinhole camera, with radial and tangential distortion."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    fx_px: float = Field(gt=0)
+    fy_px: float = Field(gt=0)
+    cx_px: float
+    cy_px: float
+    k1: float = 0.0
+    k2: float = 0.0
+    p1: float = 0.0
+    p2: float = 0.0
+    k3: float = 0.0
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.array([[self.fx_px, 0, self.cx_px], [0, self.fy_px, self.cy_px], [0, 0, 1]])
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return np.array([self.k1, self.k2, self.p1, self.p2, self.k3])
+
+
+class CameraModel(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    width_px: int = Field(ge=1, le=100_000, description="Images of any other size are refused.")
+    height_px: int = Field(ge=1, le=100_000)
+    part_height_mm: float = Field(
+        default=0.0, ge=0, le=MAX_LENGTH_MM, description="Of the parts' top face above the belt. Sizes are true there."
+    )
+    edge_offset_px: float = Field(
+        default=0.0,
+        ge=-MAX_EDGE_OFFSET_PX,
+        le=MAX_EDGE_OFFSET_PX,
+        description="How far outside the material its edges appear. It is taken off the rim and added to the bore.",
+    )
+    camera_distance_mm: float | None = Field(
+        default=None,
+        gt=0,
+        le=MAX_LENGTH_MM,
+        description="From the lens straight down to the belt. If null, parts must be as high as the plane below.",
+    )
+    plane_height_mm: float = Field(
+        default=0.0, ge=0, le=MAX_LENGTH_MM, description="Of the calibrated plane: the board's or the master's face."
+    )
+    lens: Lens | None = Field(default=None, description="In OpenCV's terms. If null, distortion is not corrected.")
+    to_plane: Matrix = Field(description="The homography from undistorted pixels to millimetres in that plane.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        height_scale(self.camera_distance_mm, self.plane_height_mm, self.part_height_mm)
+        corners = np.array([(x, y, 1) for x in (0, self.width_px) for y in (0, self.height_px)])
+        depths = corners @ self.to_plane[2]
+        if np.linalg.det(self.to_plane) == 0 or depths.min() * depths.max() <= 0:
+            raise ValueError("to_plane does not map the whole image onto the belt")
+        return self
+
+
+def height_scale(distance_mm: float | None, plane_mm: float, part_mm: float) -> float:
+    """What a length in the calibrated plane is multiplied by at the part's height. Raises ValueError.
+
+    Parallel planes are similar figures about the lens, so this holds at any tilt.
+    """
+    if distance_mm is None:
+        if part_mm != plane_mm:
+            raise ValueError(
+                f"the parts are {part_mm:g} mm high, but the calibration holds only at {plane_mm:g} mm above the belt, "
+                "as the camera's distance is not known. Measure it from the lens down to the belt and give it as "
+                "camera_distance_mm"
+            )
+        return 1.0
+    if (highest := max(plane_mm, part_mm)) >= distance_mm:
+        raise ValueError(f"a height of {highest:g} mm is not below the camera, {distance_mm:.0f} mm above the belt")
+    return (distance_mm - part_mm) / (distance_mm - plane_mm)
+
+
+# MERGED Applying and undoing a lens's distortion. Points are complex numbers inside, which halves the NumPy calls.
+class Distortion:
+    """Between pixels as the camera gives them and as a perfect lens would. Arrays are (n, 2)."""
+
+    def __init__(self, lens: Lens, width_px: int, height_px: int) -> None:
+        self._lens = lens
+        self._centre, self._focal = complex(lens.cx_px, lens.cy_px), lens.fx_px
+        self._aspect = lens.fx_px / lens.fy_px
+        self._tangential = complex(lens.p2, lens.p1) / self._focal
+        corners = np.array([(x, y) for x in (0, width_px - 1) for y in (0, height_px - 1)], float)
+        corner_px = np.abs(self._centred(corners)).max()
+        ideal = np.linspace(0, TABLE_REACH * corner_px, TABLE_STEPS)
+        gains = self._gain(ideal)
+        falling = np.flatnonzero(np.diff(ideal * gains) <= 0)
+        end = falling[0] + 1 if len(falling) else TABLE_STEPS
+        self._radii, self._inverse_gains = (ideal * gains)[:end], 1 / gains[:end]
+        self.folds = bool(self._radii[-1] < corner_px)  # the model turns back on itself inside the image
+
+    def apply(self, points: np.ndarray) -> np.ndarray:
+        ideal = self._centred(points)
+        return self._pixels(ideal * self._gain(np.abs(ideal)) + self._decentring(ideal))
+
+    def undo(self, points: np.ndarray) -> np.ndarray:
+        """The radial part comes from a table. The tangential part is so small that one correction is enough."""
+        seen = self._centred(points)
+        if self._tangential:
+            seen -= self._decentring(self._straightened(seen))
+        return self._pixels(self._straightened(seen))
+
+    def _straightened(self, seen: np.ndarray) -> np.ndarray:
+        return seen * np.interp(np.abs(seen), self._radii, self._inverse_gains)
+
+    def _gain(self, radii_px: np.ndarray) -> np.ndarray:
+        squares = (radii_px / self._focal) ** 2
+        return 1 + squares * (self._lens.k1 + squares * (self._lens.k2 + squares * self._lens.k3))
+
+    def _decentring(self, ideal: np.ndarray) -> np.ndarray:
+        return ideal * (2 * self._tangential * ideal.conj() + self._tangential.conjugate() * ideal)
+
+    def _centred(self, points: np.ndarray) -> np.ndarray:
+        centred = np.ascontiguousarray(points, np.float64).view(np.complex128)[:, 0] - self._centre
+        centred.imag *= self._aspect
+        return centred
+
+    def _pixels(self, centred: np.ndarray) -> np.ndarray:
+        centred.imag /= self._aspect
+        centred += self._centre
+        return centred.view(np.float64).reshape(-1, 2)
+
+
+# MERGED A calibration in use.
+class Calibration:
+    """Maps image points to the plane of the parts' top face. Only lengths there have meaning, not the origin.
+
+    >>> Calibration.from_scale(0.25).to_mm(np.array([[4.0, 8.0]]))
+    array([[1., 2.]])
+    """
+
+    def __init__(
+        self,
+        to_plane: np.ndarray,
+        distortion: Distortion | None = None,
+        edge_offset_px: float = 0.0,
+        size_px: tuple[int, int] | None = None,
+    ) -> None:
+        self.edge_offset_px = edge_offset_px  # positive where the part looks too large
+        self.size_px = size_px  # width and height; None fits any image
+        self._to_plane, self._to_image, self._distortion = to_plane, np.linalg.inv(to_plane), distortion
+        scale = float(to_plane[0, 0])
+        self.uniform = distortion is None and np.array_equal(to_plane, np.diag([scale, scale, 1]))  # a mere scale
+        self._scale = abs(scale)
+
+    @classmethod
+    def from_scale(cls, mm_per_px: float, edge_offset_px: float = 0.0) -> "Calibration":
+        return cls(np.diag([mm_per_px, mm_per_px, 1.0]), None, edge_offset_px)
+
+    @classmethod
+    def from_model(cls, model: CameraModel) -> "Calibration":
+        size = (model.width_px, model.height_px)
+        scale = height_scale(model.camera_distance_mm, model.plane_height_mm, model.part_height_mm)
+        distortion = Distortion(model.lens, *size) if model.lens else None
+        return cls(np.diag([scale, scale, 1.0]) @ model.to_plane, distortion, model.edge_offset_px, size)
+
+    def to_mm(self, points: np.ndarray) -> np.ndarray:
+        """Image pixels (n, 2) to millimetres (n, 2). The edge offset is not applied: only gauging knows its side."""
+        return project(self._to_plane, self._distortion.undo(points) if self._distortion else points)
+
+    def to_px(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of `to_mm`."""
+        ideal = project(self._to_image, points)
+        return self._distortion.apply(ideal) if self._distortion else ideal
+
+    def mm_per_px(self, x: float, y: float) -> float:
+        """The side of a square with the area that this pixel covers."""
+        if self.uniform:
+            return self._scale
+        left, right, top, bottom = (complex(*point) for point in self.to_mm(np.add(CROSS_PX, (x, y))).tolist())
+        return math.sqrt(abs(((right - left).conjugate() * (bottom - top)).imag))
+
+    def check_size(self, width: int, height: int) -> None:
+        if self.size_px not in (None, (width, height)):
+            made_for = "x".join(map(str, self.size_px or ()))
+            raise ConfigError(
+                f"The calibration was made for images of {made_for} px, but this one is {width}x{height}. "
+                f"Set the camera to {made_for}, or run `lastream calibrate` at this size."
+            )
+
+
+def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
+    if not len(points):
+        return np.empty((0, 2))
+    return cv2.perspectiveTransform(np.asarray(points, np.float64)[None], homography)[0]

@@ -1,0 +1,139 @@
+"""The window, which belongs to the main thread. It shows the newest result and skips the rest."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from time import monotonic
+
+import cv2
+import numpy as np
+
+from lastream.detector import edge_map
+from lastream.files import save_png
+from lastream.outputs.display import Display
+from lastream.outputs.health import Fault
+from lastream.outputs.output import Event, FrameReport
+from lastream.station.station import Station
+
+NAME = "lastream"
+KEYS = "[space] pause   [n] step   [e] edges   [s] snapshot   [q] quit"
+REFRESH_S = 1 / 30
+NOTICE_S = 5.0
+ESCAPE = "\x1b"
+PROBE = "import cv2; cv2.namedWindow('probe'); cv2.destroyAllWindows()"
+PROBE_TIMEOUT_S = 15
+
+
+def why_no_window() -> str | None:
+    """OpenCV aborts the process if it cannot reach the display, so let another process try first."""
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        return "there is no display"
+    try:
+        # -P: a cv2.py in the user's working folder must not be run.
+        subprocess.run([sys.executable, "-P", "-c", PROBE], capture_output=True, timeout=PROBE_TIMEOUT_S, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return "OpenCV cannot open a window on this display"
+    return None
+
+
+class Window:
+    """A pause holds a file. With a live source it holds only the picture, and the counting goes on."""
+
+    def __init__(self, station: Station, title: str, snapshots: Path) -> None:
+        self.quit = False
+        self._station, self._snapshots = station, snapshots
+        self._overlay = Display(title, KEYS)
+        self._paused = self._edges = self._was_visible = False
+        self._held: FrameReport | None = None
+        self._drawn: FrameReport | None = None
+        self._notice, self._notice_until_s = "", 0.0
+        self._shown: tuple[object, ...] = ()
+        self._canvas = np.empty((0, 0, 3), np.uint8)
+        self._next_s = monotonic()
+        cv2.namedWindow(NAME, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO | cv2.WINDOW_GUI_NORMAL)
+
+    def refresh(self) -> None:
+        """Draw, then attend to keys until the next refresh is due."""
+        self._draw()
+        self._next_s = max(self._next_s + REFRESH_S, monotonic())
+        key = cv2.waitKey(max(1, round(1e3 * (self._next_s - monotonic()))))
+        if key > 0:
+            self._on_key(chr(key & 0xFF).lower())
+        self.quit |= self._was_closed()
+
+    def notify(self, text: str) -> None:
+        self._notice, self._notice_until_s = text, monotonic() + NOTICE_S
+
+    def close(self) -> None:
+        cv2.destroyAllWindows()
+        cv2.waitKey(1)
+
+    def _draw(self) -> None:
+        report, fault, notice = self._held or self._station.latest, self._station.fault, self._current_notice()
+        state = (report and report.result.frame.index, fault, notice, self._edges)
+        if state == self._shown:
+            return
+        picture = edge_map(report.result.frame.image) if report and self._edges else None
+        canvas = self._overlay.draw(report, picture, fault, notice)
+        cv2.imshow(NAME, canvas)
+        if canvas.shape != self._canvas.shape:
+            cv2.resizeWindow(NAME, canvas.shape[1], canvas.shape[0])
+        if report and not self._paused:
+            report.stamp.mark_drawn()
+        self._shown, self._drawn, self._canvas = state, report, canvas
+
+    def _current_notice(self) -> str:
+        notices = [self._notice] if monotonic() < self._notice_until_s and not self._station.fault else []
+        notices += [f"FAULT: {fault}" for fault in self._station.health.faults() if fault is not Fault.CAMERA]
+        if self._paused:
+            notices.insert(0, "PICTURE PAUSED - counting goes on" if self._station.live else "PAUSED")
+        return "  |  ".join(notices)
+
+    def _on_key(self, key: str) -> None:
+        if key in ("q", ESCAPE):
+            self.quit = True
+        elif key in (" ", "p"):
+            self._pause(not self._paused)
+        elif key in ("n", "."):
+            self._step()
+        elif key == "e":
+            self._edges = not self._edges
+        elif key == "s":
+            self._snapshot()
+
+    def _pause(self, paused: bool) -> None:
+        self._paused = paused
+        if self._station.live:
+            self._held = self._station.latest if paused else None
+        else:
+            self._station.pause.set(paused)
+
+    def _step(self) -> None:
+        if self._paused and not self._station.live:
+            self._station.pause.step()
+        else:
+            self._pause(True)
+
+    def _snapshot(self) -> None:
+        """The overlay as it is shown, and the frame as it came."""
+        if (report := self._drawn) is None:
+            return
+        stem = f"frame-{report.result.frame.index:06}"
+        try:
+            self._snapshots.mkdir(exist_ok=True)
+            path = save_png(self._snapshots, f"{stem}-overlay", self._canvas)
+            save_png(self._snapshots, stem, report.result.frame.image)
+        except OSError as error:
+            self._station.tell(Event("output failed", f"The snapshot cannot be written: {error.strerror}."))
+        else:
+            self._station.tell(Event("snapshot", f"Saved {path}"))
+
+    def _was_closed(self) -> bool:
+        """Some backends never say that a window is visible, so only a change counts."""
+        try:
+            visible = cv2.getWindowProperty(NAME, cv2.WND_PROP_VISIBLE) >= 1
+        except cv2.error:
+            visible = False
+        self._was_visible |= visible
+        return self._was_visible and not visible

@@ -1,0 +1,98 @@
+"""Writing files so that they stay readable whatever happens to the process or the disk."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from lastream.errors import OutputError
+
+DROP_BYTES = 500_000
+
+
+# MERGED Files that stay readable whatever happens to the process or the disk.
+class RecordFile:
+    """A new file that grows by whole records. Nothing is buffered, so a kill loses nothing that was appended."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("xb", buffering=0)
+        self.path, self.size = path, 0
+        self._dropped_at = 0
+
+    def append(self, *chunks: bytes | memoryview) -> None:
+        """Write all of the chunks or, if that fails, none."""
+        try:
+            for chunk in chunks:
+                while chunk:
+                    chunk = chunk[self._file.write(chunk) :]
+        except OSError:
+            with suppress(OSError):
+                self._file.seek(self.size)
+                self._file.truncate()
+            raise
+        self.size += sum(len(chunk) for chunk in chunks)
+
+    def drop_from_cache(self) -> None:
+        """Start writing the file to the disk, and free the memory of what has got there. It does not wait."""
+        if self.size >= self._dropped_at + DROP_BYTES and hasattr(os, "posix_fadvise"):
+            self._dropped_at = self.size
+            with suppress(OSError):  # only advice
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def free_mb(folder: Path) -> float:
+    return shutil.disk_usage(folder).free / 1e6
+
+
+def require_free_space(folder: Path, min_free_mb: float) -> None:
+    """Pictures stop before the disk is full, which leaves room for the tables."""
+    if (free := free_mb(folder)) < min_free_mb:
+        raise OutputError(f"the disk has {int(free):,} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
+
+
+def save_png(folder: Path, stem: str, image: np.ndarray) -> Path:
+    """Under the first name of STEM.png, STEM-2.png and so on that is free."""
+    path, attempt = folder / f"{stem}.png", 1
+    while path.exists():
+        attempt += 1
+        path = folder / f"{stem}-{attempt}.png"
+    with path.open("xb") as file:
+        file.write(cv2.imencode(".png", image)[1].data)
+    return path
+
+
+# MERGED The files that `teach` and `train` write. An existing one is replaced only on request, and then all or nothing.
+def check_writable(path: Path, overwrite: bool, noun: str = "recipe") -> None:
+    """Refuse now, rather than after the parts have gone by."""
+    try:
+        if path.is_dir():
+            raise OutputError(f"Cannot write the {noun} to {path}: it is a folder. Give a file's name with --out.")
+        if path.exists() and not overwrite:
+            raise OutputError(f"{path} exists. Give another --out, or add --overwrite.")
+        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+    except OSError as error:
+        raise _unwritable(path, noun, error) from error
+
+
+def write_user_file(path: Path, content: str | bytes, overwrite: bool, noun: str = "recipe") -> None:
+    check_writable(path, overwrite, noun)
+    draft = path.with_name(f".recipe-{os.getpid()}.new")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise _unwritable(path, noun, error) from error
+
+
+def _unwritable(path: Path, noun: str, error: OSError) -> OutputError:
+    return OutputError(f"Cannot write the {noun} to {path}: {error.strerror or error}.")

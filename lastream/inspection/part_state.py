@@ -1,0 +1,145 @@
+"""What is known of one part on its way to the line, and the verdict that follows from it."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.inspection.check import Check, PartView
+from lastream.inspection.judge import CHANGED, NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, examine
+from lastream.inspection.recipe import Recipe
+from lastream.measurement.gauge import Gauge, combine, is_clear
+from lastream.measurement.quantities import Measurement
+from lastream.part import Finding, JudgedPart, Observation, PartRecord, Verdict
+from lastream.recognition.classifier import UNKNOWN, IdentifySettings
+
+MOST_UNSEEN_FRAMES = 3
+STANDING_PX, STANDING_FRAMES = 0.1, 3
+RESUMED_PX = 1.0
+
+
+VIEWS_WANTED = 6
+FRESH_FRAMES = 2  # a view this recent stands for one at the line
+DUE_STEPS = 1.5  # belts do not run evenly
+PRESSED_STEPS = 20
+UNIDENTIFIED = (Observation({"class": UNKNOWN}),)  # it was gone before it could be looked at
+RECORD_FIELDS = tuple(field.name for field in fields(PartRecord))
+
+
+# MERGED Whether a track has surely been one part all along.
+# MERGED Among like parts, tracking can take one for another after a time in which they were not seen. A picture that
+# MERGED freezes
+# MERGED is such a time, and looks like a belt that stands.
+class Continuity:
+    def __init__(self) -> None:
+        self._last: tuple[complex, int] | None = None
+        self._still_frames = 0
+        self._stands_at: complex | None = None
+
+    def is_broken_by(self, place: complex, index: int) -> bool:
+        """Give it each sighting, with the source's index of the frame."""
+        (last_place, last_index), self._last = self._last or (place, index), (place, index)
+        self._still_frames = self._still_frames + 1 if abs(place - last_place) < STANDING_PX else 0
+        resumed = self._stands_at is not None and abs(place - self._stands_at) > RESUMED_PX
+        if resumed:
+            self._stands_at, self._still_frames = None, 0
+        elif self._stands_at is None and self._still_frames >= STANDING_FRAMES:
+            self._stands_at = place
+        return resumed or index - last_index - 1 > MOST_UNSEEN_FRAMES
+
+
+class Rules(NamedTuple):
+    number: int
+    recipe: Recipe | None
+    gauge: Gauge
+    examiners: Sequence[Check]
+    identify: IdentifySettings
+
+
+class PartState:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules  # those in force when it appeared
+        self.looks = 0
+        self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
+        self.is_round_now = True
+        self.crop: np.ndarray | None = None
+        self.wants_views = True
+        self.is_due = False  # it may cross the line in the next frame
+        self.is_pressed = True  # it has few frames left before the line, or there is no line yet
+        self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
+        self._last_view: int | None = None  # the number of its frame
+        self._observations: list[Observation] = []  # in the order of the examiners
+        self._examined_whole = True
+        self._course = Continuity()
+        self._distance_px: float | None = None
+        self._prepared: tuple[Measurement, list[Finding]] | None = None
+
+    def add(self, view: Measurement | None, frame: int) -> None:
+        self.looks += 1
+        if view:
+            self._views.append(view)
+            self._last_view, self._prepared = frame, None
+            self.wants_views = sum(map(is_clear, self._views)) < VIEWS_WANTED
+
+    @property
+    def unexamined(self) -> int:
+        """How many examiners have yet to see it."""
+        return len(self.rules.examiners) - len(self._observations)
+
+    def examine_next(self, specimen: PartView) -> None:
+        self._observations.append(self.rules.examiners[len(self._observations)].examine(specimen))
+        self._examined_whole &= specimen.whole
+
+    def follow(self, place: complex, index: int) -> None:
+        """What was found in what may have been another part must be found again."""
+        if self._course.is_broken_by(place, index):
+            self._observations, self._examined_whole = [], True
+
+    def is_fresh(self, frame: int) -> bool:
+        return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES
+
+    def approach(self, distance_px: float) -> None:
+        """Give its distance from the line in every frame."""
+        step = 0.0 if self._distance_px is None else self._distance_px - distance_px
+        self._distance_px = distance_px
+        self.is_due = distance_px <= DUE_STEPS * step
+        self.is_pressed = distance_px <= PRESSED_STEPS * abs(step)
+
+    def prepare(self) -> tuple[Measurement, list[Finding]] | None:
+        """What the views so far come to, if there are any."""
+        if self._views and not self._prepared:
+            measurement = combine(self._views)
+            self._prepared = measurement, self._findings(measurement, self.rules.recipe) if self.rules.recipe else []
+        return self._prepared
+
+    def conclude(self, record: PartRecord) -> JudgedPart:
+        is_round = self.frames_round >= self.frames_not_round
+        prepared = self.prepare() if is_round else None
+        measurement, findings = prepared or (None, [NEVER_WHOLE if is_round else NOT_ROUND])
+        if not (findings or self.is_round_now):
+            findings = [CHANGED]
+        known = {name: getattr(record, name) for name in RECORD_FIELDS}
+        known["observations"] = tuple(self._observations) or (UNIDENTIFIED if self.rules.identify.model else ())
+        kept = self.crop if self.rules.identify.keep_pictures else None
+        if measurement:
+            outer, bore = measurement.px["outer_diameter"], measurement.px.get("inner_diameter")
+            known.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
+        if self.rules.recipe is None:
+            return JudgedPart(**known, verdict=None, measurement=measurement, crop=kept)
+        findings = [*(findings if self.rules.recipe.round else ()), *self._examiners_findings()]
+        verdict, reasons, detail = conclude(findings if record.crossed else [*findings, NOT_CROSSED])
+        known.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.rules.number)
+        return JudgedPart(**known, measurement=measurement, crop=kept if verdict is Verdict.PASS else self.crop)
+
+    def _findings(self, measurement: Measurement, recipe: Recipe) -> list[Finding]:
+        """The last view has a veto. After a freeze or a collision, the earlier ones may be of another part."""
+        if findings := examine(measurement, recipe):
+            return findings
+        return [CHANGED] if any(found.verdict is Verdict.FAIL for found in examine(self._views[-1], recipe)) else []
+
+    def _examiners_findings(self) -> list[Finding]:
+        findings = [finding for observation in self._observations for finding in observation.findings]
+        # What was found in a part that the border cuts proves nothing either way.
+        return findings if self._examined_whole and not self.unexamined else [NEVER_WHOLE]

@@ -1,0 +1,126 @@
+"""The scene's tools for one stream, and when each of them looks."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.detection.detections import Detections
+from lastream.geometry import Bounds, Circle, Roi, sideways
+from lastream.monitoring import Notice
+from lastream.monitoring.belt_edges import EdgeSettings, find_belt
+from lastream.monitoring.fiducial import CameraShift, FiducialMark, FiducialSettings, FiducialTracker
+from lastream.monitoring.lighting import LightingMonitor, LightingSettings
+from lastream.part import PartInView
+from lastream.tracking.zone import BeltEdges
+
+BELT_FRAMES = (1, 30, 120, 600)  # the later ones are for a camera that starts dark, or edges that were covered
+ASTRAY = math.sin(math.radians(30))
+ASTRAY_FRAMES = 10
+
+
+# MERGED What the scene's tools tell the rest of the product.
+class SceneState(NamedTuple):
+    belt: BeltEdges | None
+    belt_missing: bool  # it was looked for in vain
+    fiducial: FiducialMark | None
+    drift_percent: float | None  # of the lighting; below 0 is darker
+    alarms: Mapping[str, str]  # the cause of each, by the name of its fault
+    notices: tuple[Notice, ...]  # since the last frame
+
+
+# MERGED The sections `belt`, `fiducial` and `lighting`. Times are in frames, as no decision reads a clock.
+class SceneSettings(NamedTuple):
+    belt: EdgeSettings
+    fiducial: FiducialSettings
+    lighting: LightingSettings
+
+    @property
+    def watches_something(self) -> bool:
+        return self.belt.find or self.fiducial.picture is not None or self.lighting.watch
+
+
+class SceneMonitor:
+    """What it learns after a frame is told with the next."""
+
+    def __init__(self, settings: SceneSettings) -> None:
+        self.belt: BeltEdges | None = None
+        self.shift = 0j  # of the picture from its home
+        self._notices: list[Notice] = []
+        picture = settings.fiducial.picture
+        self._fiducial = FiducialTracker(settings.fiducial, picture.image, self._notices) if picture else None
+        self._lighting = LightingMonitor(settings.lighting, self._notices) if settings.lighting.watch else None
+        self._wants_belt, self._belt_missing = settings.belt.find, False
+        self._frames = self._astray_frames = 0
+        if self._wants_belt:
+            find_belt(np.tri(64, dtype=np.uint8) * np.uint8(200))  # the first call is slow
+
+    @property
+    def adrift(self) -> bool:
+        """The fiducial is out of sight, so the picture may have moved."""
+        mark = self._fiducial.mark if self._fiducial else None
+        return mark is not None and not mark.seen
+
+    def report(self) -> SceneState:
+        """Each notice is given once."""
+        fiducial, lighting, notices = self._fiducial, self._lighting, tuple(self._notices)
+        self._notices.clear()
+        causes = (("fiducial", fiducial and fiducial.alarm), ("lighting", lighting and lighting.alarm))
+        drift = lighting.drift if lighting else None
+        percent = math.copysign(drift.distance_percent, drift.mean_percent) if drift else None
+        alarms = {name: cause for name, cause in causes if cause}
+        return SceneState(self.belt, self._belt_missing, fiducial.mark if fiducial else None, percent, alarms, notices)
+
+    def glance(self, image: np.ndarray) -> CameraShift | None:
+        return self._moved(self._fiducial.glance(image)) if self._fiducial else None
+
+    def on_belt(self, things: Detections) -> Detections:
+        """Without what has its centre beside the belt, and without the fiducial itself."""
+        if belt := self.belt:
+            things = things.only(lambda thing: belt.holds(thing.place))
+        if self._fiducial and (mark := self._fiducial.mark) and mark.seen:
+            box = Bounds(mark.place, mark.size.real / 2, mark.size.imag / 2)
+            things = things.only(lambda thing: box.depth(thing.place) < 0)
+        return things
+
+    def check_fiducial(self, image: np.ndarray) -> CameraShift | None:
+        return self._moved(self._fiducial.check(image)) if self._fiducial else None
+
+    def check_lighting(self, image: np.ndarray, circles: Sequence[Circle], parts: Sequence[PartInView]) -> None:
+        if self._lighting and self._lighting.is_due():
+            things = [circle[:3] for circle in circles] + [part[1:4] for part in parts if not part.rims]
+            self._lighting.look(image, things, self.shift)
+
+    def check_belt(self, image: np.ndarray, window: Roi, heading: complex | None) -> bool:
+        """Says whether `belt` has been found or given up. `heading` is the direction in which things travel."""
+        self._frames += 1
+        if self.belt:
+            astray = heading is not None and sideways(heading, self.belt.along) > ASTRAY
+            self._astray_frames = self._astray_frames + 1 if astray else 0
+            if self._astray_frames >= ASTRAY_FRAMES:
+                self._wants_belt = False
+                self._miss_belt("Parts travel across the lines that were taken for the belt's edges")
+            return self.belt is None
+        if not (self._wants_belt and self._frames in BELT_FRAMES):
+            return False
+        left, top, width, height = window
+        if belt := find_belt(image[top : top + height, left : left + width]):
+            self.belt, self._belt_missing = belt.moved(complex(left, top)), False
+            size = (
+                f"{belt.width_px(complex(width, height) / 2):.0f} px wide and runs at {belt.direction_deg:.1f} degrees"
+            )
+            self._notices.append(Notice("belt found", f"The belt is {size}. What lies outside it is not counted."))
+        elif not self._belt_missing:
+            self._miss_belt("The belt's two edges were not found")
+        return belt is not None
+
+    def _miss_belt(self, why: str) -> None:
+        self.belt, self._belt_missing = None, True
+        self._notices.append(Notice("belt not found", f"{why}, so everything in view is watched."))
+
+    def _moved(self, jolt: CameraShift | None) -> CameraShift | None:
+        if jolt:
+            self.shift += jolt.step
+            self.belt = self.belt and self.belt.moved(jolt.step)
+        return jolt

@@ -1,0 +1,165 @@
+"""What an output is, and the messages that the processing thread sends it."""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from time import monotonic, perf_counter_ns, sleep
+from typing import Generic, TypeVar
+
+from lastream.errors import OutputError
+from lastream.inspection.recipe import Recipe
+from lastream.outputs.health import Fault
+from lastream.part import PartRecord, Tally
+from lastream.result import Result
+
+Item = TypeVar("Item")
+
+
+LINGER_S = 2.0  # at the end of a run, for a peer that takes nothing
+LONGEST_LINGER_S = 7.0  # for one that takes, but slowly; within the worker's patience
+
+
+# MERGED What the processing thread tells the outputs.
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that a person should know of: a fault of the source or of an output, or its end."""
+
+    kind: str
+    message: str
+    frame: int | None = None  # the last frame that was processed before it
+    blind_s: float | None = None  # for a source that has come back: how long it gave nothing
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+@dataclass(slots=True)
+class DisplayStamp:
+    """Set by whichever output first draws the frame, and read by the table of frames."""
+
+    captured_ns: int
+    display_ms: float | None = None
+
+    def mark_drawn(self) -> None:
+        if self.display_ms is None:
+            self.display_ms = (perf_counter_ns() - self.captured_ns) / 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class FrameReport:
+    """A frame's result, with how long it took."""
+
+    result: Result
+    wait_ms: float  # from capture to the start of processing
+    latency_ms: float  # from capture to the result
+    stamp: DisplayStamp
+    dropped: int = 0  # in the whole run so far
+    fps: float = 0.0  # results a second, of late
+    trace_ms: tuple[float, ...] = ()  # the latest latencies, oldest first
+    tally: Tally | None = None  # None without a recipe or a model
+
+
+@dataclass(frozen=True, slots=True)
+class PartReport:
+    """A part's one record."""
+
+    record: PartRecord
+    captured_ns: int  # of the frame that the record names
+    stored: threading.Event = field(default_factory=threading.Event)  # set once parts.csv has its row
+    made_ns: int = field(default_factory=perf_counter_ns)
+
+    def wait_until_stored(self, limit_s: float) -> bool:
+        """Call this before announcing a part, so that a kill cannot lose one that others know of.
+
+        The limit counts from the record's making, so a disk in trouble delays no part by more than that.
+        """
+        return self.stored.wait(max(limit_s - (perf_counter_ns() - self.made_ns) / 1e9, 0.0))
+
+
+@dataclass(frozen=True, slots=True)
+class RecipeChange:
+    number: int  # the run's first recipe is 1
+    frame: int  # parts first seen in this frame or later are judged by it
+    recipe: Recipe
+
+
+Message = FrameReport | PartReport | RecipeChange | Event
+
+
+class LateLossError(OutputError):
+    """From a destination that buffers: `count` items, which it had accepted earlier, were lost."""
+
+    def __init__(self, message: str, count: int) -> None:
+        super().__init__(message)
+        self.count = count
+
+
+class Output(ABC, Generic[Item]):
+    """Somewhere that results go. To add one, subclass this and list it in `lastream.assembly`.
+
+    `pick` and `size` run on the thread that publishes and must not block. The rest run on the destination's own
+    thread. They raise OSError or OutputError on failure, which is reported; later items are still offered.
+    """
+
+    name: str
+    unit = "items"  # what an item is, in messages
+    capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
+    batch = 1  # its thread is woken for this many items, or after IDLE_S; waking is costly to the publisher
+    keeps_failed = False  # if `write` fails, offer the same item again rather than count it lost
+    holds_source = True  # a file source waits for it, rather than run ahead
+    fault: Fault | None = Fault.DISK  # what the station has while writes fail or stall
+
+    def start(self, tell: Callable[[Event], None]) -> None:
+        """Called before the first item, with the way to log an event from any thread."""
+
+    @abstractmethod
+    def pick(self, message: Message) -> Item | None:
+        """What to queue for a message, or None. Keep only what is needed, as a report holds a whole image."""
+
+    def size(self, item: Item) -> int:
+        return 1
+
+    @abstractmethod
+    def write(self, item: Item) -> None: ...
+
+    def idle(self) -> None:
+        """Called a few times a second while nothing arrives."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def rescue(self, items: list[Item]) -> str:
+        """Text that preserves items which were never written, to be shown to the user."""
+        return ""
+
+
+# MERGED What the outputs that tell other machines of parts have in common.
+class Announcer(Output[PartReport]):
+    """A part waits here only for its row in parts.csv. The bounded queue for the peer is the subclass's."""
+
+    capacity = math.inf
+    holds_source = False
+    fault = None
+    store_wait_s: float
+
+    def pick(self, message: Message) -> PartReport | None:
+        return message if isinstance(message, PartReport) else None
+
+    def write(self, item: PartReport) -> None:
+        item.wait_until_stored(self.store_wait_s)
+        self.announce(item)
+
+    @abstractmethod
+    def announce(self, report: PartReport) -> None:
+        """Must not wait for the peer."""
+
+
+def linger(left: Callable[[], int]) -> None:
+    """Give a peer a short chance to take what is left."""
+    begun_s = progress_s = monotonic()
+    before = left()
+    while (now := left()) and monotonic() < min(progress_s + LINGER_S, begun_s + LONGEST_LINGER_S):
+        if now < before:
+            before, progress_s = now, monotonic()
+        sleep(0.01)

@@ -1,0 +1,225 @@
+"""The register map of docs/plc.md. Each field is one or two registers, with the high word first."""
+
+import math
+import struct
+import threading
+from collections import deque
+from dataclasses import dataclass, replace
+from enum import IntFlag
+from typing import NamedTuple
+
+from lastream.outputs.health import Fault
+from lastream.outputs.run_tables import PLACES, PartRows
+from lastream.part import JudgedPart, PartRecord, Reason, Verdict
+
+MAP_VERSION = 1
+ACKNOWLEDGE, STATION, RESULT, TOTALS, END = 0, 2, 10, 40, 54  # where each block starts
+LARGEST = 2**31 - 1  # so that a PLC may keep any count in a signed DINT
+
+VERDICT_CODES = {None: 0, Verdict.PASS: 1, Verdict.FAIL: 2, Verdict.UNKNOWN: 3}
+REASON_CODES = {reason: code for code, reason in enumerate(Reason, 1)}
+FAULT_BITS = {fault: 1 << bit for bit, fault in enumerate(Fault)}
+
+_LENGTHS = PartRows(
+    ("x_px", "y_px", *(f"{rim}_diameter_{unit}" for unit in ("px", "mm") for rim in ("outer", "inner")))
+)
+_STATION, _RESULT, _TOTALS = struct.Struct(">4HIH2x"), struct.Struct(">I4H4I6i8x"), struct.Struct(">7I")
+_WORDS = struct.Struct(f">{END - STATION}H")
+
+
+class StatusBits(IntFlag):
+    READY = 1
+    FAULT = 2
+    ENDING = 4
+
+
+class Flag(IntFlag):
+    ACCEPT = 1
+    CROSSED = 2
+    LATE = 4
+    AFTER_LOSS = 8
+
+
+class PlcResult(NamedTuple):
+    """What never changes of a part's result."""
+
+    part_id: int
+    frame: int
+    captured_ns: int
+    crossed: bool
+    verdict: Verdict | None = None
+    reasons: tuple[Reason, ...] = ()
+    recipe: int = 0
+    lengths: tuple[int, ...] = (0,) * 6
+
+
+class Shown(NamedTuple):
+    """The oldest result, at the moment of a read."""
+
+    sequence: int
+    flags: Flag
+    age_ms: float
+    result: PlcResult
+
+
+@dataclass(slots=True)
+class Counts:
+    counted: int = 0
+    passed: int = 0
+    failed: int = 0
+    unknown: int = 0
+    uncrossed: int = 0
+    late: int = 0
+    lost: int = 0
+
+
+def result_of(part: PartRecord, captured_ns: int) -> PlcResult:
+    """Lengths are the digits of parts.csv without the point."""
+    cells = zip(_LENGTHS.columns, _LENGTHS.cells(part), strict=True)
+    lengths = tuple(_scaled(str(cell), PLACES[column[-2:]]) for column, cell in cells)
+    result = PlcResult(part.part_id, part.frame, captured_ns, part.crossed, lengths=lengths)
+    if isinstance(part, JudgedPart) and part.verdict:
+        return result._replace(verdict=part.verdict, reasons=part.reasons, recipe=part.recipe)
+    return result
+
+
+def station_block(status: StatusBits, faults: list[Fault], frames: int, run: int, waiting: int) -> bytes:
+    return _STATION.pack(MAP_VERSION, status, sum(map(FAULT_BITS.__getitem__, faults)), frames & 0xFFFF, run, waiting)
+
+
+def result_block(shown: Shown | None) -> bytes:
+    if shown is None:
+        return bytes(_RESULT.size)
+    result = shown.result
+    codes = [REASON_CODES[reason] for reason in result.reasons]
+    return _RESULT.pack(
+        shown.sequence,
+        shown.flags,
+        VERDICT_CODES[result.verdict],
+        codes[0] if codes else 0,
+        result.recipe & 0xFFFF,
+        sum(1 << (code - 1) for code in set(codes)),
+        min(max(round(shown.age_ms), 0), LARGEST),
+        result.part_id & LARGEST,
+        result.frame & LARGEST,
+        *result.lengths,
+    )
+
+
+def totals_block(counts: Counts) -> bytes:
+    totals = (counts.counted, counts.passed, counts.failed, counts.unknown, counts.uncrossed, counts.late, counts.lost)
+    return _TOTALS.pack(*(total & LARGEST for total in totals))
+
+
+def words(station: bytes, result: bytes, totals: bytes) -> tuple[int, ...]:
+    """The registers from STATION to END."""
+    return _WORDS.unpack(station + result + totals)
+
+
+def _scaled(cell: str, places: int) -> int:
+    value = float(cell or 0)
+    return max(-LARGEST, min(round(value * 10**places), LARGEST)) if math.isfinite(value) else 0
+
+
+# MERGED The queue of results and its handshake. Time is passed in, and any thread may call.
+@dataclass(slots=True)
+class _QueuedResult:
+    sequence: int
+    result: PlcResult
+    after_loss: bool
+    was_read: bool = False
+
+
+class QueueSnapshot(NamedTuple):
+    shown: Shown | None
+    waiting: int
+    counts: Counts
+
+
+class Mishaps(NamedTuple):
+    late: list[tuple[int, float]]  # part ids, each with its age in ms when it was acknowledged
+    lost: list[int]  # part ids
+
+
+class ResultQueue:
+    """Only its own acknowledgement removes a result, so the one on show never changes under the PLC.
+
+    Sequence numbers start from the run's random number, so that one from an earlier run does not fit this one.
+    """
+
+    def __init__(self, run: int, capacity: int, max_age_ms: float) -> None:
+        self.overflowed = False  # from the first lost result until the queue has been emptied
+        self._capacity, self._max_age_ms = capacity, max_age_ms
+        self._sequence = run
+        self._entries: deque[_QueuedResult] = deque()
+        self._counts = Counts()
+        self._mishaps = Mishaps([], [])
+        self._last_was_lost = False
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def lost(self) -> int:
+        return self._counts.lost
+
+    def add(self, result: PlcResult) -> None:
+        with self._lock:
+            self._sequence = self._sequence % LARGEST + 1  # never 0, which means no result
+            self._count(result)
+            is_full = len(self._entries) >= self._capacity
+            if is_full:
+                self.overflowed = True
+                self._counts.lost += 1
+                self._mishaps.lost.append(result.part_id)
+            else:
+                self._entries.append(_QueuedResult(self._sequence, result, self._last_was_lost))
+            self._last_was_lost = is_full
+
+    def view(self, now_ns: int, ready: bool, reads_sequence: bool = True) -> QueueSnapshot:
+        with self._lock:
+            shown = None
+            if self._entries:
+                self._entries[0].was_read |= reads_sequence
+                shown = self._show(self._entries[0], now_ns, ready)
+            return QueueSnapshot(shown, len(self._entries), replace(self._counts))
+
+    def acknowledge(self, sequence: int, now_ns: int) -> None:
+        """Any number but that of a result which has been read and is still on show is ignored."""
+        with self._lock:
+            if not (self._entries and self._entries[0].sequence == sequence and self._entries[0].was_read):
+                return
+            shown = self._show(self._entries.popleft(), now_ns, ready=False)
+            # A part that never crossed is recorded once it has gone, so it is old through no one's fault.
+            if Flag.LATE in shown.flags and shown.result.crossed:
+                self._counts.late += 1
+                self._mishaps.late.append((shown.result.part_id, shown.age_ms))
+            self.overflowed &= bool(self._entries)
+
+    def take_mishaps(self) -> Mishaps:
+        with self._lock:
+            mishaps, self._mishaps = self._mishaps, Mishaps([], [])
+        return mishaps
+
+    def part_ids(self) -> list[int]:
+        with self._lock:
+            return [entry.result.part_id for entry in self._entries]
+
+    def _show(self, entry: _QueuedResult, now_ns: int, ready: bool) -> Shown:
+        result = entry.result
+        age_ms = (now_ns - result.captured_ns) / 1e6
+        late = age_ms > self._max_age_ms
+        accept = result.verdict is Verdict.PASS and result.crossed and ready and not (late or self.overflowed)
+        flags = accept * Flag.ACCEPT | result.crossed * Flag.CROSSED | late * Flag.LATE
+        return Shown(entry.sequence, Flag(flags | entry.after_loss * Flag.AFTER_LOSS), age_ms, result)
+
+    def _count(self, result: PlcResult) -> None:
+        counts = self._counts
+        if result.crossed:
+            counts.counted += 1
+            counts.passed += result.verdict is Verdict.PASS
+            counts.failed += result.verdict is Verdict.FAIL
+            counts.unknown += result.verdict is Verdict.UNKNOWN
+        else:
+            counts.uncrossed += 1

@@ -1,0 +1,234 @@
+"""The tables of a run: parts.csv, circles.csv, frames.csv, events.csv and recipes.csv."""
+
+import csv
+import math
+import threading
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from time import perf_counter_ns
+from typing import NamedTuple
+
+from lastream.errors import InputError
+from lastream.geometry import Circle
+from lastream.inspection.recipe import Recipe
+from lastream.measurement.quantities import QUANTITIES, Measurement
+from lastream.outputs.crops import crop_name
+from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange
+from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
+from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, literal
+from lastream.part import JudgedPart, PartRecord
+from lastream.result import STAGES
+
+COUNTED = ("part_id", "frame", "time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "crossed", "views")
+JUDGED = ("verdict", "reasons", "detail", "crop", "recipe")
+PLACES = {"mm": 5, "px": 4}
+MEASURED = tuple(f"{name}{sigma}_{unit}" for unit in PLACES for name in QUANTITIES for sigma in ("", "_sigma"))
+SEEN = ("defect", "defect_x_px", "defect_y_px", "hidden", "blur_px", "smear_px")
+
+
+HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
+
+
+RECIPES_FILE = "recipes.csv"
+
+
+# MERGED A part as a row of parts.csv, for runs and for stills.
+def part_columns(gauged: bool) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*COUNTED, *JUDGED, *MEASURED, *SEEN))) if gauged else COUNTED
+
+
+class PartRows:
+    """With a `run_id`, each row ends with an identity that no other run gives."""
+
+    def __init__(self, columns: Sequence[str], run_id: str | None = None) -> None:
+        self.columns = (*columns, "uid") if run_id else tuple(columns)
+        self._run_id = run_id
+
+    def cells(self, part: PartRecord, crop_prefix: str = "") -> Row:
+        lengths = map(decimal, (part.x_px, part.y_px, part.outer_diameter_px, part.inner_diameter_px))
+        counted = (part.part_id, part.frame, decimal(part.time_s, 6), *lengths, boolean(part.crossed), part.views)
+        cells: dict[str, object] = dict(zip(COUNTED, counted, strict=True), uid=f"{self._run_id}-{part.part_id}")
+        if isinstance(part, JudgedPart) and part.verdict:
+            why = (" ".join(part.reasons), literal(part.detail))
+            cells.update(zip(JUDGED, (part.verdict, *why, crop_name(part, crop_prefix), part.recipe), strict=True))
+        if isinstance(part, JudgedPart) and part.measurement:
+            cells.update(_measured(part, part.measurement))
+        for observation in part.observations if isinstance(part, JudgedPart) else ():
+            cells.update({name: _cell(name, value) for name, value in observation.cells.items()})
+        return [cells.get(column, "") for column in self.columns]
+
+
+def _cell(column: str, value: float | str) -> str:
+    return literal(value) if isinstance(value, str) else decimal(value, PLACES.get(column.rpartition("_")[2], 4))
+
+
+def _measured(part: PartRecord, measurement: Measurement) -> dict[str, object]:
+    """These take the place of the tracker's diameters, so that the row shows the values that were judged."""
+    cells: dict[str, object] = {"inner_diameter_px": "", "views": measurement.views}
+    for unit, quantities in (("px", measurement.px), ("mm", measurement.mm)):
+        for name, (value, sigma) in quantities.items():
+            cells[f"{name}_{unit}"] = decimal(value, PLACES[unit])
+            cells[f"{name}_sigma_{unit}"] = decimal(sigma, PLACES[unit])
+    if defect := measurement.defect:
+        cells["defect"] = f"{defect.rim} {defect.kind}"
+        cells["defect_x_px"] = decimal(part.x_px + defect.dx_px, 1)
+        cells["defect_y_px"] = decimal(part.y_px + defect.dy_px, 1)
+    cells["hidden"] = decimal(measurement.hidden, 2)
+    cells["blur_px"] = decimal(measurement.optics.blur_px, 2)
+    cells["smear_px"] = decimal(measurement.optics.smear_px, 2)
+    return cells
+
+
+# MERGED parts.csv. Its queue has no bound, and records that are still unwritten at the end are printed for the user.
+class PartsTable(Table[tuple[Row, threading.Event]]):
+    name = "parts.csv"
+    unit = "part records"
+    capacity = math.inf
+
+    def __init__(self, folder: Path, rows: PartRows) -> None:
+        self.columns, self._rows = rows.columns, rows
+        super().__init__(folder)
+
+    def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
+        """The row rather than the record, whose crop must not wait in a queue that has no bound."""
+        return (self._rows.cells(message.record), message.stored) if isinstance(message, PartReport) else None
+
+    def write(self, item: tuple[Row, threading.Event]) -> None:
+        row, stored = item
+        self.append([row])
+        stored.set()
+
+    def rescue(self, items: list[tuple[Row, threading.Event]]) -> str:
+        return csv_text([self.columns, *(row for row, _ in items)]) if items else ""
+
+
+# MERGED circles.csv. When it falls behind it queues 200,000 rows, then counts the frames whose rows it loses.
+class FrameCircles(NamedTuple):
+    frame: int
+    circles: list[Circle]
+    track_ids: list[int | None]
+
+
+class CirclesTable(Table[FrameCircles]):
+    name = "circles.csv"
+    unit = "frames"
+    batch = 8
+    capacity = 200_000
+    columns = ("frame", "track_id", "x_px", "y_px", "radius_px", "score", "warm")
+
+    def pick(self, message: Message) -> FrameCircles | None:
+        if not isinstance(message, FrameReport) or not message.result.circles:
+            return None
+        return FrameCircles(message.result.frame.index, message.result.circles, message.result.track_ids)
+
+    def size(self, item: FrameCircles) -> int:
+        return len(item.circles)
+
+    def write(self, item: FrameCircles) -> None:
+        self.append(
+            (item.frame, track_id, *map(decimal, (c.x, c.y, c.radius, c.score)), boolean(c.warm))
+            for c, track_id in zip(item.circles, item.track_ids, strict=True)
+        )
+
+
+# MERGED frames.csv, the latency log. When it falls behind it queues ten minutes of rows at 60 fps, then counts its
+# MERGED losses.
+class FrameRow(NamedTuple):
+    frame: int
+    time_s: float
+    dropped_before: int
+    timings_ms: tuple[float | None, ...]
+    stamp: DisplayStamp
+    circles: int
+    parts_in_view: int
+    counted: int
+    due_ns: int
+
+    def cells(self) -> Row:
+        timings = (decimal(ms, 3) for ms in (*self.timings_ms, self.stamp.display_ms))
+        counts = (self.circles, self.parts_in_view, self.counted)
+        return (self.frame, decimal(self.time_s, 6), self.dropped_before, *timings, *counts)
+
+
+class FramesTable(Table[FrameRow]):
+    name = "frames.csv"
+    unit = "rows"
+    capacity = 36_000
+    batch = 8
+    columns = (
+        *("frame", "time_s", "dropped_before", "wait_ms", "process_ms"),
+        *(f"{stage}_ms" for stage in STAGES),
+        *("latency_ms", "display_ms", "circles", "parts_in_view", "counted"),
+    )
+
+    def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
+        super().__init__(folder, storage)
+        self._held: deque[FrameRow] = deque()
+
+    def pick(self, message: Message) -> FrameRow | None:
+        if not isinstance(message, FrameReport):
+            return None
+        result, frame = message.result, message.result.frame
+        timings = (message.wait_ms, result.process_ms, *map(result.stage_ms.get, STAGES), message.latency_ms)
+        counts = (len(result.circles), len(result.in_view), result.counted)
+        due_ns = perf_counter_ns() + HOLD_NS
+        return FrameRow(frame.index, frame.time_s, frame.dropped_before, timings, message.stamp, *counts, due_ns)
+
+    def write(self, item: FrameRow) -> None:
+        self.idle()
+        self._held.append(item)
+
+    def idle(self) -> None:
+        while self._held and (self._held[0].stamp.display_ms is not None or self._held[0].due_ns < perf_counter_ns()):
+            self.append([self._held[0].cells()])
+            self._held.popleft()
+
+    def close(self) -> None:
+        try:
+            self.append(row.cells() for row in self._held)
+        finally:
+            super().close()
+
+
+# MERGED events.csv, the log of faults. When it falls behind it queues 4,096 events, then counts its losses.
+class EventsTable(Table[Event]):
+    name = "events.csv"
+    unit = "events"
+    kind = Kind.EVENTS
+    columns = ("time_utc", "after_frame", "kind", "blind_s", "message")
+
+    def pick(self, message: Message) -> Event | None:
+        return message if isinstance(message, Event) else None
+
+    def write(self, item: Event) -> None:
+        time_utc = item.at.isoformat(timespec="milliseconds")
+        self.append([(time_utc, item.frame, item.kind, decimal(item.blind_s, 3), literal(item.message))])
+
+
+# MERGED recipes.csv: the recipes that were loaded while the run went on, which a replay loads at the same frames.
+class RecipesTable(Table[RecipeChange]):
+    name = RECIPES_FILE
+    unit = "recipes"
+    columns = ("recipe", "frame", "part")
+
+    def pick(self, message: Message) -> RecipeChange | None:
+        return message if isinstance(message, RecipeChange) else None
+
+    def write(self, item: RecipeChange) -> None:
+        self.append([(item.number, item.frame, item.recipe.model_dump_json(exclude_defaults=True))])
+
+
+def read_recipe_changes(run_folder: Path) -> list[RecipeChange]:
+    """A run without a recipe has no such table, and no changes."""
+    path = run_folder / RECIPES_FILE
+    if not path.exists():
+        return []
+    csv.field_size_limit(MAX_MANIFEST_BYTES)  # a recipe holds its pictures
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file))
+        return [RecipeChange(int(r["recipe"]), int(r["frame"]), Recipe.model_validate_json(r["part"])) for r in rows]
+    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+        raise InputError(f"{path} is not as lastream wrote it: {str(error).splitlines()[0]}.") from error

@@ -1,1 +1,0 @@
-"""The live page and the metrics. Only `settings` can be imported without the extra `web`."""

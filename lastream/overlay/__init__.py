@@ -1,0 +1,1 @@
+"""Draws circles, parts, verdicts and the scene on a frame."""

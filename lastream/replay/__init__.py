@@ -1,0 +1,1 @@
+"""Running a recording again, and comparing the result with its run."""

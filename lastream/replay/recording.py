@@ -1,0 +1,68 @@
+"""The raw frames of an earlier run as a source, and what else a replay takes over from that run."""
+
+import time
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+
+from lastream.config import Config
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.outputs.recording import RAW_FOLDER, read_segment, segments
+from lastream.outputs.run_folder import read_run
+from lastream.outputs.run_tables import read_recipe_changes
+from lastream.replay.comparison import late_start
+from lastream.sources import Source, SourceSettings
+from lastream.station.capture import Pace
+from lastream.station.run import RunOptions
+
+LATEST_S = 0.5  # after a longer hold-up, such as a pause, go on from now rather than hurry to catch up
+
+
+# MERGED The raw frames of an earlier run, as a source.
+class RecordedSource(Source):
+    """Every frame, with its recorded index and time. Pacing only ever waits, since a dropped frame would differ."""
+
+    def __init__(self, folder: Path, fps: float, frame_count: int | None, paced: bool) -> None:
+        super().__init__(f"replay of {folder}", SourceSettings())
+        self.fps, self.frame_count = fps, frame_count
+        self._segments = segments(folder)
+        if not self._segments and (folder / RAW_FOLDER).is_dir():
+            raise SourceError(f"The raw frames that --record kept in {folder} have rotated away, or been deleted.")
+        if not self._segments:
+            raise SourceError(f"{folder} has no raw frames. Only a run made with --record can be replayed.")
+        self._frames = self._read_all()
+        self._pace = Pace(fps) if paced else None
+        self._given_s = time.perf_counter()
+
+    def read(self) -> Frame | None:
+        if self._pace and time.perf_counter() - self._given_s > LATEST_S:
+            self._pace = Pace(self.fps)
+        frame = next(self._frames, None)
+        if frame and self._pace:
+            time.sleep(self._pace.wait_s(frame.time_s))
+        self._given_s = time.perf_counter()
+        return frame
+
+    def close(self) -> None:
+        self._frames.close()
+
+    def _read_all(self) -> Generator[Frame, None, None]:
+        last_index = -1
+        for path in self._segments:
+            try:
+                for frame in read_segment(path):
+                    if frame.index <= last_index:
+                        raise ValueError(f"frame {frame.index} is out of order")
+                    last_index = frame.index
+                    yield frame
+            except (OSError, ValueError) as error:
+                self.tell("skipped", f"Cannot read all of {path}: {getattr(error, 'strerror', None) or error}.")
+
+
+# MERGED What a replay takes over from its run.
+def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
+    """The same identities, unless the recording's start has rotated away, and the same reloads of the same recipe."""
+    past, recorded = read_run(run)
+    changes = read_recipe_changes(run) if config.part == recorded.part else []
+    return replace(options, parts_of=past.run_id if past.live and not late_start(run) else None, recipe_changes=changes)

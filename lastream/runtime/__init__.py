@@ -1,1 +1,0 @@
-"""Threads and queues: capture, processing, and the workers that feed the outputs."""

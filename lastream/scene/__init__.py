@@ -1,1 +1,0 @@
-"""Tools that watch the scene rather than a part: the belt's edges, a fiducial and the lighting."""

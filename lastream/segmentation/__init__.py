@@ -1,0 +1,1 @@
+"""Separates objects from the background, round or not, so that nothing on the belt escapes a verdict."""

@@ -1,0 +1,188 @@
+"""The background model: the empty belt and the machinery round it, and how each frame differs from them."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.segmentation.grid import measure_difference, square
+
+FIT_SAMPLES = 2500
+FIT_ROUNDS = 6
+BELT_LEVELS = 14.0  # a cell this near to the fitted lighting is belt, however even the belt is
+SPANNING = 0.9  # of the view's width or height
+
+
+SAMPLES = 600
+LEARNING_RATE = 0.35  # at each lesson
+SHAKE_CELLS = 2  # machinery may move this far in the picture
+MACHINERY_PLAY = 0.25  # metal glints and clips, so it follows a change of exposure only to within this share
+VERGE_SHARE = 0.04  # of the view's shorter side: beside the rails, where the belt's edge wanders and throws shadows
+VERGE_LEVELS = 32
+PEDESTAL = 16.0  # added before levels are divided, so that noise on a black belt is no change of exposure
+MOST_GAIN = 1.8
+
+
+# MERGED What the scene would look like with nothing on the belt, judged from one picture.
+class EmptyScene(NamedTuple):
+    planes: np.ndarray  # float32
+    machinery: np.ndarray  # a mask
+
+
+def estimate_background(planes: np.ndarray, covered: np.ndarray) -> EmptyScene:
+    """The belt is the commonest tone, under smooth lighting. What runs from edge to edge beside it is machinery.
+
+    `covered` masks cells known to hold parts, which on a full belt would outvote it.
+    """
+    picture = planes.astype(np.float32)
+    lighting, tolerance = _fit_lighting(picture, covered)
+    unlike = (np.abs(picture - lighting).max(axis=0) > tolerance).astype(np.uint8)
+    belt = (cv2.dilate(unlike | covered, square(3)) == 0).astype(np.float32)
+    reach = (max(min(belt.shape) // 8, 1) | 1,) * 2
+    weight = cv2.blur(belt, reach) + 0.05
+    bare = lighting + np.array([cv2.blur(plane * belt, reach) / weight for plane in picture - lighting])
+    machinery = cv2.dilate(_spanning(unlike & (covered == 0)), square(3)) & (covered == 0)
+    return EmptyScene(np.where(machinery, picture, bare.clip(0, 255)), machinery)
+
+
+def spans(width: int, height: int, shape: tuple[int, ...], share: float = SPANNING) -> bool:
+    return width >= share * shape[1] or height >= share * shape[0]
+
+
+def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, float]:
+    """A quadratic surface for each plane, grown from the commonest tone, and how far the belt strays from it."""
+    y, x = np.meshgrid(*(np.linspace(-1, 1, side, dtype=np.float32) for side in covered.shape), indexing="ij")
+    terms = np.array([np.ones_like(x), x, y, x * x, x * y, y * y]).reshape(6, -1)
+    free = np.flatnonzero(covered == 0) if (covered == 0).mean() > 0.02 else np.arange(covered.size)
+    chosen = np.random.default_rng(0).choice(free, min(FIT_SAMPLES, len(free)), replace=False)
+    basis, tones = terms[:, chosen].T, picture.reshape(len(picture), -1)[:, chosen].T
+    weights = np.zeros((6, len(picture)))
+    weights[0] = common = _commonest(tones)
+    tolerance = BELT_LEVELS
+    for _ in range(FIT_ROUNDS):
+        errors = reduce(np.maximum, np.abs(tones - basis @ weights).T)
+        near = errors <= max(tolerance, errors.min())
+        tolerance = max(BELT_LEVELS, 4 * float(np.median(errors[near])))
+        # The ridge keeps the surface level where no belt shows.
+        weights = np.linalg.solve(basis[near].T @ basis[near] + np.eye(6), basis[near].T @ (tones[near] - common))
+        weights[0] += common
+    return (weights.T.astype(np.float32) @ terms).reshape(picture.shape), tolerance
+
+
+def _commonest(tones: np.ndarray) -> np.ndarray:
+    candidates = tones[:64]
+    near = (np.abs(plane[: len(candidates), None] - plane) <= BELT_LEVELS for plane in tones.T.copy())
+    votes = np.count_nonzero(reduce(np.logical_and, near), axis=1)
+    return candidates[votes.argmax()]
+
+
+def _spanning(mask: np.ndarray) -> np.ndarray:
+    _, labels, boxes, _ = cv2.connectedComponentsWithStats(mask)
+    wide = np.array([spans(width, height, mask.shape) for _, _, width, height, _ in boxes.tolist()], np.uint8)
+    wide[0] = 0
+    return wide.take(np.asarray(labels, np.intp))
+
+
+# MERGED Remembers the bare belt and the machinery round it, and says how far each cell of a frame departs from them.
+class DifferenceImage(NamedTuple):
+    """One frame against the ground, in levels of 255 and in the colour that differs most."""
+
+    contrast: np.ndarray  # lighter or darker
+    darker: np.ndarray
+    noise: float  # standard deviation of the bare belt: its texture and the sensor's noise
+    level: float  # of the bare belt
+
+
+class BackgroundModel:
+    """It learns only where nothing lies, so things on a stopped belt never fade into it."""
+
+    def __init__(self, planes: np.ndarray, covered: np.ndarray) -> None:
+        self._bare, self._machinery = estimate_background(planes, covered)
+        verge = cv2.dilate(self._machinery, square(2 * round(VERGE_SHARE * min(covered.shape)) + 1))
+        self._allowance = verge * np.uint8(VERGE_LEVELS)
+        self._spots = np.random.default_rng(0).integers(covered.size, size=SAMPLES)
+        self._gain = 1.0
+        self._prepare(covered)
+        self._tones = self._read_tones(planes)
+
+    def follow_exposure(self, planes: np.ndarray) -> bool:
+        """Call it for each new frame. False after a change too great to follow, as when the lamp is switched on."""
+        if planes.shape != self._bare.shape:
+            return False
+        self._tones = self._read_tones(planes)
+        self._gain = _middle(self._tones / self._expected)
+        return 1 / MOST_GAIN < self._gain < MOST_GAIN
+
+    def compare(self, planes: np.ndarray) -> DifferenceImage:
+        """For the frame that it was made from, or whose exposure it last followed."""
+        gain, offset = self._gain, PEDESTAL * (self._gain - 1)
+        noise = 1.48 * _middle(np.abs(self._tones - gain * self._expected))
+        low, high = self._low, self._high
+        if abs(gain - 1) > 0.02:
+            low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
+        contrast, darker = np.zeros((2, *planes.shape[1:]), np.uint8)
+        measure_difference(planes, low, high, contrast, darker)
+        return DifferenceImage(contrast, darker, noise, gain * self._level + offset)
+
+    def learn(self, planes: np.ndarray, taken: np.ndarray) -> None:
+        """Follow the lighting in the frame last compared, but for the cells that things have `taken`."""
+        taken = cv2.dilate(taken, square(2 * SHAKE_CELLS + 3))
+        free = cv2.compare(taken, 0, cv2.CMP_EQ)  # type: ignore[call-overload]
+        self._bare *= self._gain
+        self._bare += PEDESTAL * (self._gain - 1)
+        self._gain = 1.0
+        for plane, bare in zip(planes, self._bare, strict=True):
+            cv2.accumulateWeighted(plane, bare, LEARNING_RATE, free)
+        self._prepare(taken)
+
+    def adopt(self, planes: np.ndarray, mask: np.ndarray, machinery: bool) -> None:
+        """Take the masked cells for ground from now on."""
+        inside = mask > 0
+        self._bare[:, inside] = (planes[:, inside] + PEDESTAL) / self._gain - PEDESTAL
+        self._machinery[inside] = machinery
+        self._set_limits()
+
+    def move(self, step_cells: complex) -> None:
+        """The picture has moved. What comes into view is taken to continue what was at the border."""
+        matrix, size = np.array([[1, 0, step_cells.real], [0, 1, step_cells.imag]]), self._machinery.shape[::-1]
+
+        def moved(plane: np.ndarray) -> np.ndarray:
+            return cv2.warpAffine(plane, matrix, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+
+        self._bare = np.array([moved(plane) for plane in self._bare])
+        self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
+        self._prepare(np.zeros_like(self._machinery))
+
+    def _read_tones(self, planes: np.ndarray) -> np.ndarray:
+        return planes.take(self._probes) + np.float32(PEDESTAL)
+
+    def _prepare(self, taken: np.ndarray) -> None:
+        """Choose the cells by which exposure and noise are judged."""
+        free = self._spots[(taken.reshape(-1)[self._spots] | self._machinery.reshape(-1)[self._spots]) == 0]
+        spots = free if len(free) >= SAMPLES // 20 else self._spots
+        self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._bare))
+        self._expected = self._bare.reshape(-1)[self._probes] + np.float32(PEDESTAL)
+        self._level = _middle(self._expected.copy()) - PEDESTAL
+        self._set_limits()
+
+    def _set_limits(self) -> None:
+        """A cell is ground if it looks like any ground within reach of a shake, or of the belt's wandering."""
+        reach, lows, highs = square(2 * SHAKE_CELLS + 1), [], []
+        near = cv2.dilate(self._machinery, reach) if cv2.countNonZero(self._machinery) else None
+        for plane in self._bare:
+            tone = cv2.convertScaleAbs(plane)
+            low, high = cv2.erode(tone, square(3)), cv2.dilate(tone, square(3))
+            if near is not None:
+                cv2.copyTo(cv2.convertScaleAbs(cv2.dilate(tone, reach), alpha=1 + MACHINERY_PLAY), near, high)
+                cv2.copyTo(cv2.convertScaleAbs(cv2.erode(tone, reach), alpha=1 - MACHINERY_PLAY), near, low)
+            lows.append(cv2.subtract(low, self._allowance))
+            highs.append(cv2.add(high, self._allowance))
+        self._low, self._high = np.concatenate(lows), np.concatenate(highs)
+
+
+def _middle(values: np.ndarray) -> float:
+    """The median, without the overhead of NumPy's. It reorders the values."""
+    half = len(values) // 2
+    values.partition(half)
+    return float(values[half])

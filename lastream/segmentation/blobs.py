@@ -1,0 +1,180 @@
+"""Cuts the foreground into blobs, and sets aside those that are only belt or light."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.segmentation.background import spans
+from lastream.segmentation.grid import count_steps, square
+
+NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
+BODY_DEPTH = 2.5  # a thing that is thin all over, such as a wire, has no neck
+
+
+SHARP_SHARE = 0.25  # of a thing's border shows an edge, even if it is smeared by motion
+EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
+SEAM_SPAN = 0.6  # of the view, for a faint band
+FAINT = 2.0  # thresholds
+HAIRLINE_CELLS = 0.75  # between the centres of the cells on its two sides
+ADJACENT_CELLS = 3.0
+
+
+# MERGED Parts things that touch at a corner.
+def split_at_necks(border: np.ndarray) -> list[np.ndarray]:
+    """The borders of the bodies within a blob's border, or that border itself if there is only one body."""
+    left, top, width, height = cv2.boundingRect(border)
+    if max(width, height) < 4 * BODY_DEPTH:
+        return [border]
+    inside = np.zeros((height + 2, width + 2), np.uint8)
+    cv2.fillPoly(inside, [border], 1, offset=(1 - left, 1 - top))
+    depth = cv2.distanceTransform(inside, cv2.DIST_L2, 3)
+    count, cores = cv2.connectedComponents((depth > NECK_DEPTH).view(np.uint8))
+    if count <= 2 or len(bodies := np.unique(cores[depth >= BODY_DEPTH])) < 2:
+        return [border]
+    distances = [cv2.distanceTransform((cores != body).view(np.uint8), cv2.DIST_L2, 3) for body in bodies]
+    nearest = np.argmin(distances, axis=0)
+    return [_border(inside & (nearest == number), (left - 1, top - 1)) for number in range(len(bodies))]
+
+
+def _border(mask: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
+    contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE, offset=corner)
+    return max(contours, key=len).reshape(-1, 2)
+
+
+# MERGED Cuts the cells that depart from the ground into blobs, and sets aside those that are only belt or light.
+class Blob(NamedTuple):
+    border: np.ndarray  # int32, (n, 2): the column and row of each cell on it
+    radius_cells: float  # of the circle round it
+
+    @classmethod
+    def of(cls, border: np.ndarray) -> "Blob":
+        return cls(border, cv2.minEnclosingCircle(border)[1])
+
+    def is_cut(self, shape: tuple[int, ...]) -> bool:
+        left, top, width, height = cv2.boundingRect(self.border)
+        return min(left, top, shape[1] - left - width, shape[0] - top - height) == 0
+
+
+class Foreground(NamedTuple):
+    """One frame in cells."""
+
+    planes: np.ndarray
+    contrast: np.ndarray  # with the ground
+    darker: np.ndarray  # the contrast of what is darker than the ground
+    threshold: float
+    least_cells: float  # across the least object
+
+
+def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
+    return cv2.threshold(contrast, threshold, 255, cv2.THRESH_BINARY)[1]
+
+
+def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndarray | None]:
+    """The blobs that are things, and a mask of the cells that show the ground to have changed, if any do."""
+    things, changed = [], None
+    for blob in _trace(mask, scene.least_cells):
+        is_soft = _is_soft(blob, scene)
+        if not (is_soft or _is_seam(blob, mask, scene)):
+            things.append(blob)
+            continue
+        inside = fill([blob.border], mask.shape) & mask
+        on_it = _standing_out(inside, scene)
+        things += on_it
+        if is_soft:
+            bare = cv2.subtract(inside, cv2.dilate(fill([thing.border for thing in on_it], mask.shape), square(5)))
+            changed = bare if changed is None else cv2.bitwise_or(changed, bare)
+    bodies = [body for blob in _outermost(things, mask.size) for body in _bodies(blob)]
+    return _join_tones(bodies, scene), changed
+
+
+def is_faint(blob: Blob, scene: Foreground) -> bool:
+    """Of little contrast, or a hairline, as a glint or the belt's edge may be."""
+    if cv2.contourArea(blob.border) < HAIRLINE_CELLS * len(blob.border) / 2:
+        return True
+    x, y, width, height = cv2.boundingRect(blob.border)
+    return bool(scene.contrast[y : y + height, x : x + width].max() < FAINT * scene.threshold)
+
+
+def fill(borders: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.zeros(shape, np.uint8)
+    for border in borders:
+        cv2.fillPoly(mask, [border], 255)
+    return mask
+
+
+def _trace(mask: np.ndarray, least_cells: float) -> list[Blob]:
+    """Blobs within the holes of others count, or a frame of machinery would hide the whole belt."""
+    contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    outer = (c for c in contours if len(c) >= least_cells and cv2.contourArea(c, oriented=True) <= 0)
+    blobs = (Blob.of(contour.reshape(-1, 2)) for contour in outer)
+    return [blob for blob in blobs if 2 * blob.radius_cells + 0.5 >= least_cells]
+
+
+def _bodies(blob: Blob) -> list[Blob]:
+    borders = split_at_necks(blob.border)
+    return [Blob.of(border) for border in borders] if len(borders) > 1 else [blob]
+
+
+def _is_soft(blob: Blob, scene: Foreground) -> bool:
+    """The picture has no edge along it: it is light, a stain, or the place of something that has gone."""
+    return count_steps(scene.planes, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
+
+
+def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
+    """A band from edge to edge of the view, or a faint one across most of it."""
+    _, _, width, height = cv2.boundingRect(blob.border)
+    if not spans(width, height, mask.shape, SEAM_SPAN):
+        return False
+    if spans(width, height, mask.shape, 1.0) and cv2.contourArea(blob.border) < 0.15 * mask.size:
+        return True
+    return bool(np.median(scene.contrast[fill([blob.border], mask.shape) & mask > 0]) < FAINT * scene.threshold)
+
+
+def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
+    """The things that lie on a seam or in a patch of light, or touch one."""
+    cells = inside > 0
+    tone = np.median(scene.planes[:, cells], axis=1)
+    unlike = np.abs(scene.planes - tone[:, None, None]).max(axis=0) > scene.threshold
+    # The opening takes off the band's own edges, whose tone lies between its and the belt's.
+    mask = cv2.morphologyEx((unlike & cells).astype(np.uint8), cv2.MORPH_OPEN, square(2))
+    blobs = _trace(mask, scene.least_cells)
+    return [blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene))]
+
+
+def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
+    """A blob within the hole of another is a marking on it, unless the other is wide enough to be a frame."""
+    kept: list[Blob] = []
+    hosts: list[Blob] = []
+    for blob in sorted(blobs, key=lambda blob: -blob.radius_cells):
+        point = blob.border[0].tolist()
+        if not any(cv2.pointPolygonTest(host.border, point, False) > 0 for host in hosts):
+            kept.append(blob)
+            if blob.radius_cells > 2 * ADJACENT_CELLS and cv2.contourArea(blob.border) < 0.25 * cells:
+                hosts.append(blob)
+    return kept
+
+
+def _join_tones(blobs: list[Blob], scene: Foreground) -> list[Blob]:
+    """Between a light thing and its dark side or its shadow, the picture passes through the tone of the belt."""
+    if len(blobs) < 2:
+        return blobs
+    light: list[Blob] = []
+    dark: list[Blob] = []
+    for blob in blobs:
+        is_dark = np.count_nonzero(scene.darker[blob.border[:, 1], blob.border[:, 0]] > scene.threshold)
+        (dark if 2 * is_dark > len(blob.border) else light).append(blob)
+    alone = []
+    for blob in dark:
+        number = next((n for n, other in enumerate(light) if _are_adjacent(blob, other)), None)
+        if number is None:
+            alone.append(blob)
+        else:
+            light[number] = Blob.of(cv2.convexHull(np.vstack([light[number].border, blob.border])).reshape(-1, 2))
+    return light + alone
+
+
+def _are_adjacent(a: Blob, b: Blob) -> bool:
+    if np.abs(a.border[0] - b.border[0]).max() > 2 * (a.radius_cells + b.radius_cells) + ADJACENT_CELLS:
+        return False
+    return any(cv2.pointPolygonTest(b.border, p, True) >= -ADJACENT_CELLS for p in a.border[::2].tolist())

@@ -1,0 +1,275 @@
+"""From a frame and its circles to the objects in it."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import compress
+from typing import Self
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lastream import jit
+from lastream.detection.detections import Detection, Detections, group_circles, outlined
+from lastream.errors import ConfigError
+from lastream.geometry import Circle
+from lastream.segmentation.background import BackgroundModel
+from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint
+from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
+from lastream.segmentation.rims import (
+    LEAST_SHARE,
+    WHOLE_SCORE,
+    OuterRims,
+    PartStatistics,
+    find_discs,
+    find_shadows,
+    has_size,
+    is_convincing,
+    seen_places,
+)
+
+FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its ovality
+SURROUNDED = 0.55  # share of a rim
+TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
+REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
+OUTSIDE_CELLS = 2.5
+
+
+SHADOW_RADII = 1.6
+# The parts are studied, and the ground is learnt, once in this many frames. They take turns, to keep frames even.
+ROUND_FRAMES = 6
+
+
+# MERGED Decides which circles are parts in their own right, and which are features of something that is not round.
+def without_fringes(blobs: list[Blob], discs: np.ndarray, grid: Grid) -> list[Blob]:
+    """`discs` are in cells."""
+    if not (blobs and len(discs)):
+        return blobs
+    fringe = np.zeros(grid.shape, np.uint8)
+    grid.paint(fringe, discs, 1, FRINGE_RADII)
+    return [blob for blob in blobs if not fringe[blob.border[:, 1], blob.border[:, 0]].all()]
+
+
+def find_holders(
+    blobs: list[Blob], rims: OuterRims, is_disc: Sequence[bool], grid: Grid, part_px: float | None
+) -> dict[int, int]:
+    """The blob that each rim is a feature of, by their numbers, for the rims that are features."""
+    if not (blobs and rims.circles):
+        return {}
+    labels, holders = np.zeros(grid.shape, np.uint8), {}
+    by_size = sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells)[:255]
+    for label, number in enumerate(by_size, 1):
+        cv2.fillPoly(labels, [blobs[number].border], label)
+    beyond, within = (grid.rings(labels, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
+    for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
+        label, share = _best_holder(rims.circles[n], is_disc[n], beyond[n].tolist(), within[n].tolist())
+        if label and share > _share_needed(rims.circles[n], blobs[by_size[label - 1]], grid, part_px):
+            holders[n] = by_size[label - 1]
+    return holders
+
+
+def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) -> float:
+    """How much of a rim a blob must lie along, for the two to be one thing."""
+    blob_radius_px = blob.radius_cells * grid.cell_px
+    is_lesser = rim.radius < blob_radius_px and not has_size(rim.radius, part_px)
+    if rim.score >= WHOLE_SCORE:
+        return TOUCHING if is_lesser else SURROUNDED
+    is_remainder = blob_radius_px < REMAINDER * rim.radius and not blob.is_cut(grid.shape)
+    return 0.0 if is_lesser or is_remainder else SURROUNDED
+
+
+def _best_holder(rim: Circle, is_disc: bool, beyond: list[int], within: list[int]) -> tuple[int, float]:
+    """The label that lies along most of a rim, and its share. A disc has been cut out, so only what is beyond tells."""
+    along = beyond if is_disc else [inner or outer for inner, outer in zip(within, beyond, strict=True)]
+    on_arcs = list(compress(along, seen_places(rim))) or [0]
+    shares = {
+        label: max(on_arcs.count(label) / len(on_arcs), beyond.count(label) / len(beyond))
+        for label in {*along, *beyond} - {0}
+    }
+    return max(shares.items(), key=lambda item: item[1], default=(0, 0.0))
+
+
+def as_detection(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], grid: Grid, faint: bool) -> Detection:
+    """`held` are all its circles. `discs` are those of them that were cut out of the blob."""
+    outline = grid.to_px(blob.border)
+    if protruding := [disc for disc in discs if cv2.pointPolygonTest(outline, disc[:2], True) < disc.radius]:
+        places = np.concatenate([complex(disc.x, disc.y) + disc.radius * RING for disc in protruding])
+        whole = np.vstack([outline, np.column_stack([places.real, places.imag]).astype(np.float32)])
+        outline = cv2.convexHull(whole).reshape(-1, 2)
+    cut = blob.is_cut(grid.shape)
+    return outlined(outline, held, cut, faint)
+
+
+# MERGED From a frame and its circles to the things in it.
+class Segmenter:
+    """For the frames of one stream, in order, or for one still.
+
+    `part_px` is the good part's diameter. `shown` masks the pixels that show the scene, if some are only padding.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        height: int,
+        part_px: float | None = None,
+        least_px: float | None = None,
+        least_contrast: float | None = None,
+        shown: np.ndarray | None = None,
+    ) -> None:
+        self._grid = Grid(width, height, least_px or (part_px and LEAST_SHARE * part_px))
+        self.cell_px = self._grid.cell_px
+        self.norms = PartStatistics(self._grid, part_px, least_px, least_contrast)
+        self._shown = None if shown is None else above(self._grid.reduce(shown)[0], 254)
+        self._ground: BackgroundModel | None = None
+        self._planes = np.empty((1, 0, 0), np.uint8)
+        self._beside: np.ndarray | None = None
+        self._lag_cells = 0j
+        self._frames = 0
+        self._lesson: Callable[[], None] | None = None
+
+    def find(self, image: np.ndarray, circles: Sequence[Circle]) -> Detections:
+        self.catch_up()
+        rounds, numbers = group_circles(circles)
+        outer, norms = [sighting.rims[0] for sighting in rounds], self.norms
+        self._planes = planes = self._grid.reduce(image)
+        ground = self._ground_for(planes, outer)
+        departure = ground.compare(planes)
+        rims = OuterRims.read(outer, self._grid, departure.contrast)
+        if self._frames == 0:
+            norms.study(rims, departure.contrast)
+        elif self._frames % ROUND_FRAMES == 0:
+            self._lesson = partial(norms.study, rims, departure.contrast)
+        threshold = norms.threshold(departure.noise)
+        scene = Foreground(planes, departure.contrast, departure.darker, threshold, norms.least_px / self._grid.cell_px)
+        shade = threshold, norms.deepest_shadow(departure.level)  # a shadow is darker by between these levels
+        shadows = find_shadows(rims, self._grid, departure.darker, shade)
+        is_disc = [disc and n not in shadows for n, disc in enumerate(find_discs(rims, threshold, norms.part_px))]
+        blobs, changed = self._blobs_beside(rims, is_disc, scene, shade)
+        if changed is not None:
+            ground.adopt(planes, changed, machinery=False)
+        if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
+            self._lesson = partial(self._learn_ground, ground, scene, rims.cells[is_disc])
+        self._frames += 1
+        sightings, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
+        return Detections(sightings, [renumbered[number] for number in numbers])
+
+    def catch_up(self) -> None:
+        """Learn from the last frame. The next `find` does so if nobody has."""
+        lesson, self._lesson = self._lesson, None
+        if lesson:
+            lesson()
+
+    def ignore(self, outlines: Sequence[np.ndarray]) -> None:
+        """These things of the last frame have proved to be machinery."""
+        if self._ground and outlines:
+            borders = [self._grid.to_cells(outline).round().astype(np.int32) for outline in outlines]
+            self._ground.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)), machinery=True)
+
+    def move(self, step_px: complex) -> None:
+        """The picture has moved. The ground follows by whole cells, so that it does not blur."""
+        self._lag_cells += step_px / self.cell_px
+        whole = complex(round(self._lag_cells.real), round(self._lag_cells.imag))
+        self._lag_cells -= whole
+        if self._ground and whole:
+            self._ground.move(whole)
+
+    def start_afresh(self, beside: np.ndarray | None) -> None:
+        """Judge the ground anew from the next frame. `beside` masks the pixels that are known not to be belt."""
+        self._ground, self._beside = None, beside
+
+    def _learn_ground(self, ground: BackgroundModel, scene: Foreground, discs: np.ndarray) -> None:
+        taken = above(scene.contrast, scene.threshold)
+        self._grid.paint(taken, discs, 255)
+        ground.learn(scene.planes, taken)
+
+    def _ground_for(self, planes: np.ndarray, rims: list[Circle]) -> BackgroundModel:
+        if self._ground is None or not self._ground.follow_exposure(planes):
+            grid, part_px = self._grid, self.norms.part_px
+            widest = max(0.6 * (part_px or 0), 0.25 * grid.cell_px * min(grid.shape))
+            parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
+            covered = np.zeros(grid.shape, np.uint8)
+            grid.paint(covered, grid.circles_in_cells(parts), 1)
+            beside = None if self._beside is None else above(grid.reduce(self._beside)[0], 0)
+            self._ground, self._frames = BackgroundModel(planes, covered if beside is None else covered | beside), 0
+            if beside is not None:
+                self._ground.adopt(planes, cv2.dilate(beside, square(3)), machinery=True)
+        return self._ground
+
+    def _blobs_beside(
+        self, rims: OuterRims, is_disc: list[bool], scene: Foreground, shade: tuple[float, float]
+    ) -> tuple[list[Blob], np.ndarray | None]:
+        """What is left when the round things and their shadows are taken away."""
+        grid, discs = self._grid, rims.cells[is_disc]
+        mask = above(scene.contrast, scene.threshold)
+        grid.paint(mask, discs, 0)
+        if self._shown is not None:
+            mask &= self._shown
+        if not cv2.countNonZero(mask):
+            return [], None
+        parts = discs[[has_size(rim.radius, self.norms.part_px) for rim in compress(rims.circles, is_disc)]]
+        clear_shadows(mask, scene.darker, parts, SHADOW_RADII, grid.blur_cells, shade)
+        clear_valleys(mask, scene.contrast)
+        blobs, changed = find_blobs(mask, scene)
+        return without_fringes(blobs, discs, grid), changed
+
+    def _assemble(
+        self,
+        rounds: list[Detection],
+        rims: OuterRims,
+        is_disc: list[bool],
+        shadows: list[int],
+        blobs: list[Blob],
+        scene: Foreground,
+    ) -> Detections:
+        """All the things, and for each round sighting the number of the thing that it is or belongs to."""
+        holders = find_holders(blobs, rims, is_disc, self._grid, self.norms.part_px)
+        sightings = []
+        for number, blob in enumerate(blobs):
+            held = [n for n, holder in holders.items() if holder == number]
+            circles = [rim for n in held for rim in rounds[n].rims]
+            discs = [rims.circles[n] for n in held if is_disc[n]]
+            sightings.append(as_detection(blob, circles, discs, self._grid, is_faint(blob, scene)))
+        numbers, least_px = [holders.get(n) for n in range(len(rounds))], self.norms.least_px
+        for n, (sighting, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
+            # A convincing circle is a thing however faint it is.
+            is_thing = is_convincing(rim, self.norms.part_px) and 2 * rim.radius >= least_px
+            if is_thing and n not in holders and n not in shadows:
+                numbers[n] = len(sightings)
+                sightings.append(sighting)
+        return Detections(sightings, numbers)
+
+
+def warm_up(on_compile: Callable[[], None] | None = None) -> None:
+    """Load the kernels, so that none compiles in mid-stream."""
+    jit.load(_exercise_kernels, on_compile)
+
+
+@cache
+def _exercise_kernels() -> None:
+    image = np.zeros((64, 64), np.uint8)
+    image[20:30, 20:40] = 200
+    Segmenter(64, 64).find(image, [])
+
+
+# MERGED What is large enough to be an object.
+class ObjectSettings(BaseModel):
+    """The `objects` section. A thing's size is the diameter of the circle round it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    min_size_px: float | None = Field(default=None, gt=0)  # None for both is a share of the part's diameter
+    min_size_mm: float | None = Field(default=None, gt=0)
+    min_contrast_levels: float | None = Field(default=None, ge=1, le=255)  # None follows the belt and the parts
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if self.min_size_px and self.min_size_mm:
+            raise ValueError("give min_size_px or min_size_mm, not both")
+        return self
+
+    def least_px(self, mm_per_px: float | None) -> float | None:
+        if self.min_size_mm is None:
+            return self.min_size_px
+        if mm_per_px is None:
+            raise ConfigError("objects.min_size_mm needs a calibration: give one, or use objects.min_size_px")
+        return self.min_size_mm / mm_per_px

@@ -1,0 +1,121 @@
+"""The capture thread: frames from any source, for the processing thread to take."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from threading import Event
+from time import perf_counter
+
+from lastream.frame import Frame
+from lastream.sources import Source, SourceEvent
+from lastream.sources.driver_thread import DriverThread
+from lastream.station.watchdog import Handover, Watchdog
+
+LONGEST_PAUSE_S = 10.0  # a longer step between two frames is taken for a wrong timestamp
+
+
+__all__ = ["Capture", "SourceEvent"]
+
+STOP_WAIT_S = 0.5
+
+
+# MERGED Reading a source that is not live.
+def play(
+    source: Source, realtime: bool, handover: Handover, report: Callable[[SourceEvent], None], stopping: Event
+) -> None:
+    """Hand over every frame or, in real time, each at its own time whether or not the last was taken."""
+    pace = Pace(source.fps)
+    with source:
+        while not stopping.is_set():
+            frame = source.read()
+            for event in source.take_events():
+                report(event)
+            if frame is None:
+                return
+            if not realtime:
+                handover.put(frame)
+            elif not stopping.wait(pace.wait_s(frame.time_s)):
+                handover.overwrite(replace(frame, captured_ns=time.perf_counter_ns()))
+
+
+class Pace:
+    """When frames are due. A timestamp that stands still or jumps gives one period."""
+
+    def __init__(self, fps: float) -> None:
+        self._period_s = 1 / fps
+        self._last_time_s: float | None = None
+        self._due_s = 0.0
+
+    def wait_s(self, time_s: float) -> float:
+        now = time.perf_counter()
+        if self._last_time_s is None:
+            self._due_s = now
+        else:
+            step = time_s - self._last_time_s
+            self._due_s += step if 0 < step <= LONGEST_PAUSE_S else self._period_s
+        self._last_time_s = time_s
+        return max(0.0, self._due_s - now)
+
+
+class Capture:
+    """A live source keeps only its newest frame, and is reopened after a fault. A file loses none, unless `realtime`.
+
+    The capture owns the source and closes it. `on_event` is called on the capture's threads, and must not block.
+    """
+
+    def __init__(
+        self, source: Source, realtime: bool = False, on_event: Callable[[SourceEvent], None] = lambda _: None
+    ) -> None:
+        self.error: Exception | None = None  # what ended the capture early; look when it has finished
+        self._source, self._realtime, self._on_event = source, realtime, on_event
+        self._handover = Handover()
+        self._stopping = Event()
+        self._watchdog = Watchdog(source, self._handover, on_event, self._stopping) if source.live else None
+        self._thread = DriverThread(self._run, "watchdog" if source.live else "capture")
+
+    @property
+    def finished(self) -> bool:
+        """No frame is left, and none will come."""
+        return self._handover.finished
+
+    @property
+    def fault(self) -> str | None:
+        """Why there are no images just now."""
+        return self._watchdog.fault if self._watchdog else None
+
+    @property
+    def blind_s(self) -> float:
+        """How long the present fault has lasted, from the last good frame; 0 without one."""
+        return self._watchdog.unseen_s(perf_counter()) if self._watchdog and self.fault else 0.0
+
+    @property
+    def dropped(self) -> int:
+        """The sum of `dropped_before` so far: frames overwritten here, lost in the source, or missed in a fault."""
+        return self._handover.dropped
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def get(self, timeout_s: float | None = None) -> Frame | None:
+        """The next frame; None if there is none in time, or the capture has finished."""
+        return self._handover.take(timeout_s)
+
+    def stop(self) -> None:
+        """Returns within STOP_WAIT_S. A read that hangs is left behind, and closes its source if it ever returns."""
+        self._stopping.set()
+        self._handover.close()
+        if self._thread.ident is None:
+            self._source.close()
+        else:
+            self._thread.join(STOP_WAIT_S)
+
+    def _run(self) -> None:
+        try:
+            if self._watchdog:
+                self._watchdog.run()
+            else:
+                play(self._source, self._realtime, self._handover, self._on_event, self._stopping)
+        except Exception as error:
+            self.error = error
+        finally:
+            self._handover.close()

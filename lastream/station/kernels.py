@@ -1,0 +1,73 @@
+"""Loading the compiled kernels, and compiling them if the cache lacks them."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from lastream import detector, jit
+
+COMPILE = "import sys; from lastream.station.kernels import warm_up; warm_up(sys.argv[1:])"
+GAUGING, DRAWING = "gauging", "drawing"
+
+
+class _NotCachedError(BaseException):
+    """Not an Exception, which the loader would take for a damaged cache."""
+
+
+def kernel_groups(method: str, gauging: bool) -> list[str]:
+    """A group of kernels is a detector's method, GAUGING, or DRAWING for the overlay and the simulator."""
+    return [method, DRAWING, *[GAUGING] * gauging]
+
+
+def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
+    for group in groups:
+        if group == GAUGING:
+            from lastream.inspection import inspector
+            from lastream.segmentation import segmenter
+
+            inspector.warm_up(on_compile)
+            segmenter.warm_up(on_compile)
+        elif group == DRAWING:
+            from lastream.overlay import canvas
+            from lastream.simulation import sensor
+
+            jit.load(canvas.exercise_kernels, on_compile)
+            jit.load(sensor.exercise_kernels, on_compile)
+        else:
+            detector.warm_up(on_compile, group)
+
+
+def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
+    """Other processes compile, side by side, and this one loads the result from the cache, as every later one will.
+
+    That keeps the compiler's memory out of the run. Of several that start at once, one compiles and the rest wait.
+    """
+    folder = jit.cache_folder()
+    if folder is None:
+        warm_up(groups, lambda: tell("Compiling, as at every start: the user's cache folder cannot be written."))
+    elif not _loads_from_cache(groups):
+        from filelock import FileLock  # here, to keep it out of an ordinary start
+
+        tell("First start: compiling, which takes up to a minute. Later starts are quick.")
+        with FileLock(folder / "compiling.lock"):
+            if _loads_from_cache(groups):
+                return
+            with ThreadPoolExecutor() as pool:
+                pool.map(_compile_apart, groups)
+        warm_up(groups)  # if that failed, this compiles or shows why it cannot
+
+
+def _loads_from_cache(groups: Sequence[str]) -> bool:
+    def interrupt() -> None:
+        raise _NotCachedError
+
+    try:
+        warm_up(groups, interrupt)
+    except _NotCachedError:
+        return False
+    return True
+
+
+def _compile_apart(group: str) -> None:
+    subprocess.run([sys.executable, "-P", "-c", COMPILE, group], capture_output=True, check=False)

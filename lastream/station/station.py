@@ -1,0 +1,286 @@
+"""The processing thread: takes frames from the capture, steps the pipeline and tells the outputs."""
+
+import math
+import threading
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from threading import Condition
+from time import perf_counter, perf_counter_ns
+from typing import Any, Literal
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.inspection.recipe import Recipe
+from lastream.outputs.health import Fault, Health
+from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, Output, PartReport, RecipeChange
+from lastream.part import PartRecord, Tally
+from lastream.pipeline import Pipeline
+from lastream.scheduling import claim
+from lastream.sources import Source, SourceEvent
+from lastream.station.capture import Capture
+from lastream.station.worker import Delivery, Worker
+
+FLOOR_MS = 0.01
+STEP = 1.005  # each bin is 0.5 % wider than the last, which bounds the error of a percentile
+BINS = 4000  # up to about an hour
+
+
+Ending = Literal["end of source", "frame limit", "stopped", "error"]
+
+POLL_S = 0.05
+TRACE_FRAMES = 240
+RATE_FRAMES = 60
+UNSHOWN_EVENTS = 1000
+CAPTURE_TIMES = 256  # a record names a recent frame, unless its part has long been gone
+DAMAGE = ("truncated", "skipped")  # events which mean that a file was not read in full
+
+
+# MERGED Pausing and stepping the processing of a file.
+class Pause:
+    def __init__(self) -> None:
+        self.resumed_ns = 0  # a frame's wait is counted from here at the earliest, as a pause is no latency
+        self._changed = Condition()
+        self._allowed: int | None = None  # frames that may still pass; None while not paused
+
+    def set(self, paused: bool) -> None:
+        with self._changed:
+            self._allowed, self.resumed_ns = 0 if paused else None, perf_counter_ns()
+            self._changed.notify_all()
+
+    def step(self) -> None:
+        with self._changed:
+            self._allowed, self.resumed_ns = (self._allowed or 0) + 1, perf_counter_ns()
+            self._changed.notify_all()
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether a frame may pass."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self._allowed != 0, timeout_s)
+
+    def passed(self) -> None:
+        with self._changed:
+            if self._allowed:
+                self._allowed -= 1
+
+
+# MERGED Percentiles of latency over a run of any length, in fixed memory.
+class LatencyHistogram:
+    """One thread adds; any thread reads."""
+
+    def __init__(self) -> None:
+        self._bins = [0] * BINS
+        self.count = 0
+        self.max_ms = 0.0
+
+    def add(self, latency_ms: float) -> None:
+        place = math.ceil(math.log(max(latency_ms, FLOOR_MS) / FLOOR_MS, STEP))
+        self._bins[min(place, BINS - 1)] += 1
+        self.count += 1
+        self.max_ms = max(self.max_ms, latency_ms)
+
+    def percentile(self, percent: float) -> float:
+        """The upper edge of the bin, so the figure never flatters. 0 before the first sample."""
+        rank = math.ceil(self.count * percent / 100)
+        place = bisect_left(list(accumulate(self._bins)), rank)
+        return min(FLOOR_MS * STEP**place, self.max_ms)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    ended: Ending
+    duration_s: float
+    frames: int
+    dropped: int
+    counted: int
+    uncrossed: int
+    latency_p50_ms: float
+    latency_p99_ms: float
+    latency_max_ms: float
+    source_faults: int
+    blind_s: float
+    outputs: tuple[Delivery, ...]
+    inspection: Tally | None = None  # None without a recipe or a model
+
+
+class Station:
+    """Owns the source and the destinations. The main thread calls `start`, watches, and calls `finish`."""
+
+    def __init__(
+        self,
+        source: Source,
+        pipeline: Pipeline,
+        destinations: Sequence[Output[Any]],
+        realtime: bool = False,
+        max_frames: int | None = None,
+        tally: Tally | None = None,
+        health: Health | None = None,
+    ) -> None:
+        self.live = source.live or realtime  # frames do not wait for us
+        self.latest: FrameReport | None = None
+        self.latency = LatencyHistogram()
+        self.error: Exception | None = None  # why the results are not whole; look after `finish`
+        self.health = health or Health()
+        self.pause = Pause()
+        self.done = threading.Event()
+        self._pipeline, self._max_frames, self._is_file = pipeline, max_frames, not source.live
+        self._ended: Ending = "stopped"
+        self._stopping = False
+        self._started_s = self._blind_s = 0.0
+        self._counted = self._uncrossed = self._source_faults = 0
+        self._tally = tally
+        self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
+        self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
+        self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
+        self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
+        self._recipes: deque[tuple[int, Recipe]] = deque()
+        self._triggered = source.triggered
+        self._workers: list[Worker[Any]] = []  # a destination may tell of something as soon as it starts
+        self._workers = [Worker(destination, self.tell, hold_source=not self.live) for destination in destinations]
+        self._capture = Capture(source, realtime, self._on_source_event)
+        self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
+        self.health.watch(Fault.CAMERA, lambda: self.fault)
+        for fault in (Fault.FIDUCIAL, Fault.LIGHTING):
+            self.health.watch(fault, partial(self._scene_alarm, fault))
+        for destination, worker in zip(destinations, self._workers, strict=True):
+            if destination.fault:
+                self.health.watch(destination.fault, worker.trouble)
+
+    @property
+    def fault(self) -> str | None:
+        """Why there are no images just now."""
+        return self._capture.fault
+
+    def start(self) -> None:
+        self._started_s = perf_counter()
+        self._thread.start()
+        self._capture.start()
+
+    def change_recipe(self, recipe: Recipe, from_frame: int = 0) -> None:
+        """For any thread. It takes effect between two frames, and parts that are in view finish on the old one."""
+        self._recipes.append((from_frame, recipe))
+
+    def tell(self, event: Event) -> None:
+        """Log an event and keep it for `take_events`. For any thread; never blocks."""
+        frame = self.latest.result.frame.index if self.latest else None
+        event = Event(event.kind, event.message, frame, event.blind_s, event.at)
+        self._unshown.append(event)
+        self._publish(event)
+
+    def take_events(self) -> list[Event]:
+        return [self._unshown.popleft() for _ in range(len(self._unshown))]
+
+    def finish(self) -> Summary:
+        """Stop if the run has not ended, record the parts still in view, and close the outputs in order."""
+        self._stopping = True
+        if not self.done.wait(1.0):
+            for worker in self._workers:
+                worker.release_source()
+        self._thread.join()
+        still_blind_s = self._capture.blind_s
+        self._capture.stop()
+        ended_s = perf_counter()
+        return Summary(
+            ended=self._ended,
+            duration_s=round(ended_s - self._started_s, 3),
+            frames=self.latency.count,
+            dropped=self._capture.dropped,
+            counted=self._counted,
+            uncrossed=self._uncrossed,
+            latency_p50_ms=round(self.latency.percentile(50), 3),
+            latency_p99_ms=round(self.latency.percentile(99), 3),
+            latency_max_ms=round(self.latency.max_ms, 3),
+            source_faults=self._source_faults,
+            blind_s=round(self._blind_s + still_blind_s, 3),
+            outputs=tuple(worker.close() for worker in self._workers),
+            inspection=self._tally,
+        )
+
+    def _run(self) -> None:
+        try:
+            try:
+                self._ended = self._process_frames()
+            finally:
+                self.health.running = False
+                self._record(self._pipeline.finish())
+        except Exception as error:  # the main thread raises it, once the outputs are closed
+            self._ended, self.error = "error", error
+        finally:
+            self.done.set()
+
+    def _process_frames(self) -> Ending:
+        while self.latency.count != self._max_frames:
+            self.health.awake()
+            self.health.running = self._triggered or self.latest is not None
+            if self._stopping:
+                return "stopped"
+            if not self.pause.wait(POLL_S):
+                continue
+            frame = self._capture.get(POLL_S)
+            if frame is not None:
+                self._process(frame)
+                self.pause.passed()
+            elif self._capture.finished:
+                if self._capture.error:
+                    raise self._capture.error
+                return "end of source"
+        return "frame limit"
+
+    def _process(self, frame: Frame) -> None:
+        captured_ns, begun_ns = max(frame.captured_ns, self.pause.resumed_ns), perf_counter_ns()
+        while self._recipes and self._recipes[0][0] <= frame.index:
+            self._adopt(self._recipes.popleft()[1], frame)
+        self._captured_ns.append((frame.index, captured_ns))
+        with claim() if self.live else nullcontext():
+            result = self._pipeline.answer(frame)
+            result_ns = perf_counter_ns()
+        wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
+        self._record(result.records)
+        self.latency.add(latency_ms)
+        self._trace_ms.append(latency_ms)
+        self._result_ns.append(result_ns)
+        fps = 1e9 * (len(self._result_ns) - 1) / max(result_ns - self._result_ns[0], 1)
+        stamp, trace_ms = DisplayStamp(captured_ns), tuple(self._trace_ms)
+        report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms, self._tally)
+        self.latest = report
+        self.health.frames += 1
+        try:
+            self._pipeline.catch_up(result)
+        finally:  # only now, as drawing the overlay at the same time would make both three times as slow
+            self._publish(report)
+        for notice in result.scene.notices if result.scene else ():
+            self.tell(Event(notice.kind, notice.message))
+
+    def _scene_alarm(self, fault: Fault) -> str | None:
+        scene = self.latest.result.scene if self.latest else None
+        return scene.alarms.get(fault) if scene else None
+
+    def _adopt(self, recipe: Recipe, frame: Frame) -> None:
+        number = self._pipeline.change_recipe(recipe)
+        self._publish(RecipeChange(number, frame.index, recipe))
+        self.tell(Event("recipe", f"Recipe {number} judges the parts that appear from frame {frame.index} on."))
+
+    def _record(self, records: list[PartRecord]) -> None:
+        self._tally = self._tally and self._tally.plus(records)
+        for record in records:
+            self._counted += record.crossed
+            self._uncrossed += not record.crossed
+            times = (ns for index, ns in reversed(self._captured_ns) if index <= record.frame)
+            self._publish(PartReport(record, next(times, self._captured_ns[0][1])))
+
+    def _publish(self, message: Message) -> None:
+        for worker in self._workers:
+            worker.send(message)
+
+    def _on_source_event(self, event: SourceEvent) -> None:
+        if event.kind in ("lost", "stalled", "frozen", "dark"):
+            self._source_faults += 1
+        elif event.kind == "recovered":
+            self._blind_s += event.blind_s or 0.0
+        elif event.kind in DAMAGE and self._is_file:
+            self.error = self.error or SourceError(f"{event.message} The results cover only what could be read.")
+        self.tell(Event(event.kind, event.message, blind_s=event.blind_s))

@@ -1,0 +1,373 @@
+"""Keeping a live source alive: notice that it is lost, stalled, frozen or dark, and open it again."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from threading import Condition, Event, RLock
+
+import cv2
+import numpy as np
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.sources import Source, SourceEvent
+from lastream.sources.driver_thread import DriverThread
+from lastream.sources.opening import DIAGNOSIS_S
+
+SAMPLES = 128  # along each side, at most
+PATCH = 4  # samples along each side; their mean takes out noise
+GLANCE = 3  # samples along each side that settle a well-lit frame
+BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
+CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
+LEAST_DEEP_BITS = 10
+
+
+SAMPLE_STEP = 9973  # noise shows in the first few of these samples, so only a repeat pays for the full comparison
+
+
+POLL_S = 0.05
+FIRST_RETRY_S, LONGEST_RETRY_S = 0.1, 1.0
+CLOSE_WAIT_S = 0.3
+LEAST_PERIODS = 3  # a slow camera is not stalled, frozen or dark between its frames
+LEAST_ANSWER_S = 2.0  # a triggered camera is asked only a few times a second
+MOST_HUNG_READERS = 32  # each keeps a thread and a driver's buffers for good
+
+
+# MERGED One attempt to read a live source, on a thread that can be left behind if its driver hangs.
+class Connection:
+    """Only its own thread touches the source, closing included: a driver may crash if closed during a read."""
+
+    def __init__(
+        self,
+        connect: Callable[[], Source],
+        on_frame: Callable[["Connection", Frame], None],
+        on_event: Callable[[SourceEvent], None],
+    ) -> None:
+        self.heard_s = time.perf_counter()  # when the source last did anything
+        self.frames = 0
+        self.failure: Exception | None = None
+        self.done = Event()  # the source ended or failed
+        self.abandoned = False
+        self._source: Source | None = None
+        self.thread = DriverThread(lambda: self._run(connect, on_frame, on_event), "capture")
+
+    @property
+    def answered_s(self) -> float | None:
+        """When a source that waits for a trigger last showed that it is there, if it can tell."""
+        return self._source.answered_s if self._source else None
+
+    @property
+    def armed(self) -> bool:
+        """The source is open and waits for triggers."""
+        return self._source is not None and self._source.triggered
+
+    @property
+    def white_level(self) -> int | None:
+        return self._source.white_level if self._source else None
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self._source:
+            self._source.unwanted = True
+
+    def _run(
+        self,
+        connect: Callable[[], Source],
+        on_frame: Callable[["Connection", Frame], None],
+        on_event: Callable[[SourceEvent], None],
+    ) -> None:
+        source = None
+        try:
+            self._source = source = connect()
+            self.heard_s = time.perf_counter()
+            for event in source.take_events():  # a triggered camera's first frame may be hours away
+                on_event(event)
+            while not self.abandoned and (frame := source.read()) is not None:
+                self.heard_s = time.perf_counter()
+                arrived_ns = frame.captured_ns or time.perf_counter_ns()
+                image = frame.image.copy() if source.reuses_buffer else frame.image
+                on_frame(self, replace(frame, image=image, captured_ns=arrived_ns))
+                self.frames += 1
+                for event in source.take_events():
+                    on_event(event)
+        except Exception as error:
+            self.failure = error
+        finally:
+            self.done.set()
+            if source is not None:
+                source.close()
+
+
+# MERGED Telling a camera that gets no light from one that watches an empty dark belt.
+class Darkness:
+    """A frame is dark if half of its patches are below the level, and none is much above it."""
+
+    def __init__(self, level_percent: float) -> None:
+        self._share = level_percent / 100
+        self._deep_bits = LEAST_DEEP_BITS
+
+    def is_dark(self, image: np.ndarray, white_level: int | None) -> bool:
+        level = self._share * (white_level or self._guess_white(image))
+        margin = int(CAPTION_SHARE * image.shape[0])
+        image = image[margin : image.shape[0] - margin]
+        if min(_sample(image, GLANCE).flat) > BRIGHTEST_SHARE * level:
+            return False
+        samples = cv2.medianBlur(np.ascontiguousarray(_sample(image, SAMPLES)), 3).astype(np.float32)  # no hot pixels
+        size = max(samples.shape[1] // PATCH, 1), max(samples.shape[0] // PATCH, 1)
+        patches = cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
+        # Any one colour will do: under a red lamp the others stay black.
+        patches = patches.max(axis=2) if patches.ndim == 3 else patches
+        return bool(patches.max() <= BRIGHTEST_SHARE * level and np.median(patches) <= level)
+
+    def _guess_white(self, image: np.ndarray) -> int:
+        """A USB camera does not say how many of 16 bits it fills, so the brightest sample so far tells."""
+        if image.itemsize == 1:
+            return 255
+        bits = int(_sample(image, SAMPLES // PATCH).max()).bit_length()
+        self._deep_bits = max(self._deep_bits, bits + bits % 2)
+        return (1 << self._deep_bits) - 1
+
+
+def _sample(image: np.ndarray, most: int) -> np.ndarray:
+    down, across = (-(-side // most) for side in image.shape[:2])
+    return image[down // 2 :: down, across // 2 :: across]
+
+
+# MERGED Telling a camera that repeats its last frame from one that watches a still scene.
+def is_repeat(frame: Frame, last: Frame, noisy: bool) -> bool:
+    """Equal pixels are a repeat if sensor noise should have changed them, or if the source's clock stood still too.
+
+    A video codec removes the noise of a still scene, and so does clipping to plain black or white.
+    """
+    image, before = frame.image, last.image
+    if image.shape != before.shape or any(image.item(n) != before.item(n) for n in range(0, image.size, SAMPLE_STEP)):
+        return False
+    if not np.array_equal(image, before):
+        return False
+    return frame.time_s <= last.time_s or (noisy and frame.image.min() != frame.image.max())
+
+
+# MERGED The place where the capture thread leaves one frame for the processing thread.
+class Handover:
+    """Holds one frame. Every frame that is never taken shows in the next one's `dropped_before`."""
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self._changed = Condition()
+        self._frame: Frame | None = None
+        self._last_index = -1
+        self._closed = False
+
+    @property
+    def finished(self) -> bool:
+        with self._changed:
+            return self._closed and self._frame is None
+
+    def overwrite(self, frame: Frame) -> None:
+        """For live frames: the newest wins."""
+        with self._changed:
+            if not self._closed:
+                self._frame = frame
+                self._changed.notify_all()
+
+    def put(self, frame: Frame) -> None:
+        """For files: wait for room. The frame arrives when there is some, as reading ahead is no delay."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._frame is None or self._closed)
+            self.overwrite(replace(frame, captured_ns=time.perf_counter_ns()))
+
+    def take(self, timeout_s: float | None) -> Frame | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._frame is not None or self._closed, timeout_s)
+            frame, self._frame = self._frame, None
+            if frame is None:
+                return None
+            self._changed.notify_all()
+            missed, self._last_index = max(0, frame.index - self._last_index - 1), frame.index
+            self.dropped += missed
+        return frame if missed == frame.dropped_before else replace(frame, dropped_before=missed)
+
+    def close(self) -> None:
+        """No more frames come. The one that is here can still be taken."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+
+class Watchdog:
+    """`run` has a thread of its own. Frames go from the connection's thread straight to the handover."""
+
+    def __init__(
+        self, source: Source, handover: Handover, report: Callable[[SourceEvent], None], stopping: Event
+    ) -> None:
+        self.fault: str | None = None
+        self._source, self._handover, self._report, self._stopping = source, handover, report, stopping
+        self._lock = RLock()  # guards the state below, and keeps events in order
+        self._last: Frame | None = None  # the last frame that was handed over
+        self._seen: Frame | None = None  # the last frame that was read, as the source gave it
+        self._fresh_ns = time.perf_counter_ns()  # when the last image arrived that was neither repeated nor dark
+        self._answered_s = 0.0  # when a triggered camera was last known to be there
+        self._repeating = False
+        self._darkness = Darkness(source.settings.dark_level_percent)
+        self._dark_frames, self._dark_since_s = 0, 0.0  # of this connection's latest frames
+        self._needs_image = False  # only a good image can end this fault
+        self._offset: tuple[int, float] | None = (0, 0.0)  # from this connection's index and time to the run's
+        self._told: set[str] = set()
+        self._told_in_fault: set[str] = set()
+        self._retry_s = FIRST_RETRY_S
+
+    def run(self) -> None:
+        """Until the source ends or the capture is stopped."""
+        connect: Callable[[], Source] = lambda: self._source  # noqa: E731
+        hung: list[Connection] = []
+        while True:
+            connection = Connection(connect, self._on_frame, self._tell_once)
+            try:
+                connection.thread.start()
+                fault = self._watch(connection)
+            finally:
+                self._give_up(connection)
+            hung = [reader for reader in hung if reader.thread.is_alive()]
+            if fault:
+                self._begin_fault(fault, bool(hung))
+            connection.thread.join(CLOSE_WAIT_S)
+            if fault is None or self._stopping.wait(self._retry_s):
+                return
+            hung += [connection] if connection.thread.is_alive() else []
+            if len(hung) >= MOST_HUNG_READERS:
+                raise SourceError(f"{self._source.name} has hung {len(hung)} times and its driver does not let go.")
+            self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
+            connect = self._source.reopen
+
+    def unseen_s(self, now_s: float) -> float:
+        """The time since the last good frame, or since a triggered camera that has gone last answered."""
+        return now_s - max(self._fresh_ns / 1e9, 0.0 if self._needs_image else self._answered_s)
+
+    def _watch(self, connection: Connection) -> SourceEvent | None:
+        """Wait for a fault; None if the source ended or the capture was stopped."""
+        flowing_since_s = time.perf_counter()
+        while not connection.done.wait(POLL_S):
+            if self._stopping.is_set():
+                return None
+            flowing_since_s = flowing_since_s if connection.frames else time.perf_counter()
+            with self._lock:
+                self._note_answer(connection)
+                if fault := self._stalled(connection) or self._dark() or self._frozen(connection, flowing_since_s):
+                    return fault
+        if isinstance(connection.failure, SourceError):
+            return SourceEvent("lost", str(connection.failure))
+        if connection.failure:
+            raise connection.failure
+        return None
+
+    def _note_answer(self, connection: Connection) -> None:
+        """A triggered camera is back once it is armed: the line may send no trigger until the station is ready."""
+        if connection.armed and not self._needs_image and not connection.done.is_set():
+            if self.fault and connection.answered_s:
+                self._end_fault(connection.answered_s)
+            self._answered_s = connection.answered_s or self._answered_s
+
+    def _stalled(self, connection: Connection) -> SourceEvent | None:
+        name, settings, now = self._source.name, self._source.settings, time.perf_counter()
+        stall_s = self._at_least_some_periods(settings.stall_timeout_s)
+        first_s = max(stall_s, settings.open_timeout_s + (DIAGNOSIS_S if self.fault else 0))
+        if connection.armed and connection.answered_s:
+            silent_s = now - max(connection.answered_s, connection.heard_s)
+            hangs = silent_s > max(stall_s, LEAST_ANSWER_S)
+            return SourceEvent("stalled", f"{name} has not answered for {silent_s:.1f} s.") if hangs else None
+        silent_s = now - connection.heard_s
+        if not connection.armed and silent_s > (stall_s if connection.frames else first_s):
+            return SourceEvent("stalled", f"{name} has given no frame for {silent_s:.1f} s.")
+        return None
+
+    def _dark(self) -> SourceEvent | None:
+        """A camera that was reopened gets longer, as its automatic exposure may start from black."""
+        settings = self._source.settings
+        limit_s = max(settings.dark_timeout_s or 0, settings.open_timeout_s if self.fault else 0)
+        if self._dark_frames < LEAST_PERIODS or time.perf_counter() - self._dark_since_s <= limit_s:
+            return None
+        level = f"its image is below source.dark_level_percent ({settings.dark_level_percent:g})"
+        return SourceEvent("dark", f"{self._source.name} is dark: {level}. Check the light, the lens and the exposure.")
+
+    def _frozen(self, connection: Connection, flowing_since_s: float) -> SourceEvent | None:
+        limit_s = self._source.settings.freeze_timeout_s
+        same_s = connection.heard_s - max(self._fresh_ns / 1e9, flowing_since_s)
+        if self._repeating and limit_s and same_s > self._at_least_some_periods(limit_s):
+            return SourceEvent("frozen", f"{self._source.name} is frozen: it repeats one image, pixel for pixel.")
+        return None
+
+    def _at_least_some_periods(self, limit_s: float) -> float:
+        return max(limit_s, LEAST_PERIODS / self._source.fps)
+
+    def _give_up(self, connection: Connection) -> None:
+        with self._lock:
+            connection.abandon()
+            self._offset, self._dark_frames = None, 0
+
+    def _begin_fault(self, event: SourceEvent, reader_hangs: bool) -> None:
+        """Report the fault once, and each new reason why reopening fails."""
+        with self._lock:
+            self._needs_image |= event.kind in ("frozen", "dark")
+            if self.fault is None:
+                self.fault, self._told_in_fault = event.message, {event.message}
+                self._report(replace(event, message=f"{event.message} Reopening it."))
+                return
+            if event.kind == "dark":  # whatever began the fault, this is what is wrong now
+                self.fault = event.message
+            # The source would blame another program for a device that our own reader still holds.
+            held = f"{self._source.name} cannot be reopened yet, and the read that stalled has not returned."
+            reason = held if reader_hangs else event.message
+            if event.kind in ("lost", "dark") and reason not in self._told_in_fault:
+                self._told_in_fault.add(reason)
+                self._report(SourceEvent("waiting", f"{reason} Still trying."))
+
+    def _tell_once(self, event: SourceEvent) -> None:
+        """Each connection finds the same ignored settings."""
+        with self._lock:
+            if event.message not in self._told:
+                self._told.add(event.message)
+                self._report(event)
+
+    def _on_frame(self, connection: Connection, frame: Frame) -> None:
+        with self._lock:
+            if connection.abandoned:
+                return
+            watched = self._source.settings.freeze_timeout_s is not None
+            seen, self._seen = self._seen, frame
+            if seen and not connection.frames:  # the clocks of two connections cannot be compared
+                seen = replace(seen, time_s=frame.time_s)
+            dark = self._count_dark(frame, connection)
+            self._repeating = watched and not dark and seen is not None and is_repeat(frame, seen, self._source.noisy)
+            # Repeats would show a belt that stands and then leaps, so one part could inherit another's good views.
+            if self._repeating or (dark and self.fault):
+                return
+            index_offset, time_offset_s = self._offset = self._offset or self._offset_after_gap(frame)
+            self._last = frame = replace(frame, index=frame.index + index_offset, time_s=frame.time_s + time_offset_s)
+            self._handover.overwrite(frame)
+            if self.fault:
+                self._end_fault(frame.captured_ns / 1e9)
+            if not dark:
+                self._fresh_ns = frame.captured_ns
+
+    def _count_dark(self, frame: Frame, connection: Connection) -> bool:
+        watched = self._source.settings.dark_timeout_s is not None
+        dark = watched and self._darkness.is_dark(frame.image, connection.white_level)
+        if dark and not self._dark_frames:
+            self._dark_since_s = frame.captured_ns / 1e9
+        self._dark_frames = self._dark_frames + 1 if dark else 0
+        return dark
+
+    def _offset_after_gap(self, frame: Frame) -> tuple[int, float]:
+        """A new connection counts from its own start. The run's index jumps over the frames of the blind time."""
+        if self._last is None:
+            return -frame.index, -frame.time_s
+        gap_s = (frame.captured_ns - self._last.captured_ns) / 1e9
+        periods = 1 if self._source.triggered else round(gap_s * self._source.fps)  # missed triggers are unknown
+        index = self._last.index + max(1, periods)
+        return index - frame.index, self._last.time_s + gap_s - frame.time_s
+
+    def _end_fault(self, now_s: float) -> None:
+        blind_s = self.unseen_s(now_s)
+        self.fault, self._retry_s, self._needs_image = None, FIRST_RETRY_S, False
+        message = f"{self._source.name} is back after {blind_s:.1f} s. Parts that passed meanwhile were not seen."
+        self._report(SourceEvent("recovered", message, blind_s))

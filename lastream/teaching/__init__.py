@@ -1,0 +1,1 @@
+"""Learning from good parts: a recipe, or a calibration. docs/teaching.md gives the rules."""

@@ -1,0 +1,206 @@
+"""From measured parts to a recipe, with advice on how well the camera shows them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from lastream.errors import InputError
+from lastream.inspection.judge import examine
+from lastream.inspection.limits import Limits
+from lastream.inspection.recipe import Recipe
+from lastream.measurement.quantities import QUANTITIES, Optics
+from lastream.teaching.samples import FLAWS, Sample, SampleSeries, Stray, check_one_size, robust_sigma, set_strays_aside
+
+LOCAL = ("rim_defect", "roundness", "least_wall")
+MISS_CHANCE = 1e-4  # that a like part lies beyond one limit, if sizes are normally distributed
+MOST_SIGMAS = 8.0  # for very few parts, where the exact factor would pass anything
+TRUSTED_COUNT = 5  # with fewer parts, their spread says little
+ASSUMED_SPREAD = 0.002  # of the diameter, in that case
+LEAST_REACH_PX = 0.2  # edges move this much with the light and across the picture
+LEAST_FLAW_PX = 0.5
+FLAW_HEADROOM = 1.5  # times the worst seen, as flaws have a long tail
+GUARD_HEADROOM = 1.5  # a later part may have fewer views, and so a wider guard band
+
+
+SHARP_PX = 1.5
+STILL_PX = 2.0  # of smear, which is as much as 0.6 px of blur
+STILL_BLURS = 2.0  # a smear of fewer times the blur adds little to it, and cannot be told from noise
+AIMED_SMEAR_PX = 1.0
+CLEAR_LEVELS = 40
+UNCLIPPED_SHARE = 0.1
+
+
+ENOUGH_PARTS = 20
+BORE_AGREEMENT = 0.8  # this share of the parts must agree on having one, or not, for it to be judged
+MOST_STRAYS = 1 / 3
+WIDE_SPREAD = 0.03  # of the diameter
+BLUR_HEADROOM = 1.5
+LEAST_BLUR_LIMIT_PX = 2.0
+OF_THE_BORE = ("inner_diameter", "bore_offset", "least_wall")
+
+
+# MERGED Limits that the parts shown, and others like them, pass with the guard band to spare.
+class TaughtLimits(NamedTuple):
+    key: str  # of the recipe
+    limits: Limits
+    seen: SampleSeries
+
+
+def teach_limits(
+    quantity: str, series: SampleSeries, diameter: float, flaw: float, guard_sigmas: float
+) -> TaughtLimits:
+    """Strays must be gone from the series. `diameter` and `flaw`, the worst rim defect, are in the series' unit."""
+    values, count = series.values, len(series.values)
+    spread = float(values.std(ddof=1)) if count > 1 else 0.0
+    if count < TRUSTED_COUNT:
+        spread = max(spread, ASSUMED_SPREAD * diameter)
+    reach = max(_prediction_factor(count) * spread, LEAST_REACH_PX * series.pixel)
+    guard = guard_sigmas * GUARD_HEADROOM * float(np.quantile(series.sigmas, 0.9))
+    if quantity in LOCAL:
+        guard += FLAW_HEADROOM * flaw  # judging allows that blur may have flattened a flaw to half its height
+    low = min(series.median - reach - guard, (values - guard_sigmas * series.sigmas).min())
+    high = max(series.median + reach + guard, (values + guard_sigmas * series.sigmas).max())
+    if quantity in FLAWS:
+        high = max(high, FLAW_HEADROOM * values.max() + guard, LEAST_FLAW_PX * series.pixel + guard)
+    steps = 10**series.places
+    limits = Limits(
+        min=None if quantity in FLAWS else max(math.floor(low * steps) / steps, 0.0),
+        max=None if quantity == "least_wall" else math.ceil(high * steps) / steps,
+    )
+    return TaughtLimits(f"{quantity}_{series.unit}", limits, series)
+
+
+def _prediction_factor(count: int) -> float:
+    """How many of the sample's standard deviations hold one more part. Student's t allows for having seen few."""
+    if count < 2:
+        return MOST_SIGMAS
+    return min(float(stdtrit(count - 1, 1 - MISS_CHANCE)) * math.sqrt(1 + 1 / count), MOST_SIGMAS)
+
+
+# MERGED How well the camera shows the parts, and what to change.
+class OpticsAdvice(NamedTuple):
+    topic: str
+    figure: str
+    advice: str  # empty if all is well
+
+    def __str__(self) -> str:
+        return f"{self.figure}. {self.advice}" if self.advice else f"{self.figure}: good"
+
+
+def assess_optics(samples: Sequence[Sample]) -> list[OpticsAdvice]:
+    """From the median part, but for clipping, which a bright patch of the view may confine to a few."""
+    table = np.array([sample.measurement.optics for sample in samples], float)
+    usual = Optics(*np.median(table, axis=0))._replace(clipped=float(Optics(*table.mean(axis=0)).clipped))
+    return [_focus(usual), _clipping(usual), _contrast(usual), _motion(usual)]
+
+
+def _focus(optics: Optics) -> OpticsAdvice:
+    advice = "Focus on the parts' top face, or close the aperture: blur hides small defects."
+    figure = f"edges are blurred by {optics.blur_px:.1f} px"
+    return OpticsAdvice("Focus", figure, advice if optics.blur_px > SHARP_PX else "")
+
+
+def _clipping(optics: Optics) -> OpticsAdvice:
+    advice = (
+        "Clipping moves edges. If it is white, shorten the exposure or dim the light; "
+        "if black, raise the camera's black level or lower its contrast."
+    )
+    figure = f"{optics.clipped:.0%} of the rims lie beside pure white or black"
+    return OpticsAdvice("Clipping", figure, advice if optics.clipped > UNCLIPPED_SHARE else "")
+
+
+def _contrast(optics: Optics) -> OpticsAdvice:
+    advice = "Add light, or use a belt of another shade or a backlight: faint edges are uncertain."
+    figure = f"parts differ from the ground by {abs(optics.contrast_levels):.0f} of 255 levels"
+    return OpticsAdvice("Contrast", figure, advice if abs(optics.contrast_levels) < CLEAR_LEVELS else "")
+
+
+def _motion(optics: Optics) -> OpticsAdvice:
+    figure = f"parts are smeared over {optics.smear_px:.1f} px"
+    if optics.smear_px <= max(STILL_PX, STILL_BLURS * optics.blur_px):
+        return OpticsAdvice("Motion", figure, "")
+    share = AIMED_SMEAR_PX / optics.smear_px
+    return OpticsAdvice(
+        "Motion", figure, f"Cut source.exposure_ms to {share:.0%} of what it is and add light, or slow the belt."
+    )
+
+
+# MERGED From measured parts to a recipe.
+@dataclass(frozen=True, slots=True)
+class Lesson:
+    used: int  # parts from which the limits come
+    taught: list[TaughtLimits]
+    bore: bool | None
+    max_blur_px: float
+    strays: list[Stray]
+    optics: list[OpticsAdvice]
+    warnings: list[str]
+
+    @property
+    def recipe(self) -> Recipe:
+        limits = {taught.key: taught.limits for taught in self.taught}
+        return Recipe.model_validate(limits | {"bore": self.bore, "max_blur_px": self.max_blur_px})
+
+
+def learn(samples: Sequence[Sample]) -> Lesson:
+    """Raises InputError if no recipe could be trusted. Each sample needs a name of its own."""
+    whole = [sample for sample in samples if not sample.measurement.hidden]
+    if not whole:
+        raise InputError(
+            "No round part was seen whole, so there is nothing to learn. "
+            "See what the camera shows with `lastream run` or `lastream inspect`."
+        )
+    with_bore = len(SampleSeries.of(whole, "inner_diameter").values)
+    agreed = max(with_bore, len(whole) - with_bore) >= BORE_AGREEMENT * len(whole)
+    bore = 2 * with_bore > len(whole) if agreed else None
+    check_one_size(whole, bool(bore))
+    good, strays = set_strays_aside(whole, bore)
+    if len(strays) > MOST_STRAYS * len(whole):
+        raise InputError(
+            f"{len(strays):,} of the {len(whole):,} parts are unlike the rest, such as {': '.join(strays[0])}. "
+            "Teach with good parts of one kind."
+        )
+    series = {name: SampleSeries.of(good, name) for name in QUANTITIES if bore or name not in OF_THE_BORE}
+    outer, flaw = series["outer_diameter"], float(series["rim_defect"].values.max())
+    taught = [teach_limits(name, seen, outer.median, flaw, Recipe().guard_sigmas) for name, seen in series.items()]
+    lesson = Lesson(len(good), taught, bore, _blur_limit(good), strays, assess_optics(good), [])
+    warnings = _warnings(outer, len(samples) - len(whole), with_bore if bore is None else 0)
+    return replace(lesson, warnings=[*warnings, *_trial(lesson.recipe, good), *_poor_picture(lesson.optics)])
+
+
+def _poor_picture(optics: Sequence[OpticsAdvice]) -> Iterator[str]:
+    if topics := [finding.topic.lower() for finding in optics if finding.advice]:
+        yield (
+            f"The picture is poor ({', '.join(topics)}), which widens or shifts the limits, so bad parts may pass. "
+            "Improve it and teach again."
+        )
+
+
+def _blur_limit(samples: Sequence[Sample]) -> float:
+    worst = max(sample.measurement.optics.worst_blur_px for sample in samples)
+    return math.ceil(10 * max(BLUR_HEADROOM * worst, LEAST_BLUR_LIMIT_PX)) / 10
+
+
+def _trial(recipe: Recipe, good: Sequence[Sample]) -> Iterator[str]:
+    """Limits are not widened for parts that touch, as a real flaw could then pass on any part."""
+    doubted = [
+        (sample.name, findings[0].detail) for sample in good if (findings := examine(sample.measurement, recipe))
+    ]
+    if doubted:
+        yield f"This recipe would not pass {len(doubted):,} of the parts used, such as {': '.join(doubted[0])}."
+
+
+def _warnings(outer: SampleSeries, hidden: int, unjudged_bores: int) -> Iterator[str]:
+    if (count := len(outer.values)) < ENOUGH_PARTS:
+        yield f"Too few parts to know how good ones vary: {count}. The limits are a guess; show {ENOUGH_PARTS} or more."
+    if robust_sigma(outer.values) > WIDE_SPREAD * outer.median:
+        sizes = f"{outer.text(outer.values.min())} to {outer.text(outer.values.max())} {outer.unit}"
+        yield f"Diameters range from {sizes}, so the limits are wide. Is this one kind of part, seen squarely?"
+    if unjudged_bores:
+        yield f"Only {unjudged_bores:,} of the parts show a bore, so it is not judged. If all have one, add contrast."
+    if hidden:
+        yield f"Left out, as part of the rim could not be seen: {hidden:,}."

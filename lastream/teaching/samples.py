@@ -1,0 +1,193 @@
+"""Gathers the parts that are shown, from stills or a stream, and sets aside those that are unlike the rest."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.config import Config
+from lastream.errors import InputError
+from lastream.measurement.quantities import Measurement
+from lastream.outputs.output import Message, Output, PartReport
+from lastream.part import JudgedPart
+from lastream.pipeline import Job
+from lastream.sources.images import IMAGE_SUFFIXES, list_images
+from lastream.station.stills import inspect_still
+
+MAD_TO_SIGMA = 1.4826
+
+
+SIZES = ("outer_diameter", "inner_diameter")
+FLAWS = ("rim_defect", "bore_offset", "roundness")  # ideally nought, and skewed upwards
+STRAY_SIGMAS = 6.0
+LEAST_STRAY_PX = 0.4  # from the median; anything nearer is alike, however well the rest agree
+FLAW_FACTOR = 3.0  # times the median
+SURE_COUNT = 8  # with fewer parts a spread can be tiny by chance, so only a gross difference counts
+GROSS_SHARE = 0.03  # of the diameter
+KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
+
+
+# MERGED The parts that were shown, and their statistics.
+class Sample(NamedTuple):
+    name: str  # how a person would find the part again
+    measurement: Measurement
+
+
+class SampleSeries(NamedTuple):
+    """One quantity over the samples that have it, in millimetres if they are calibrated."""
+
+    samples: list[Sample]
+    values: np.ndarray
+    sigmas: np.ndarray
+    unit: str
+    pixel: float  # the length of one, in that unit
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], quantity: str) -> "SampleSeries":
+        having = [sample for sample in samples if quantity in sample.measurement.px]
+        pairs = [(sample.measurement.mm or sample.measurement.px)[quantity] for sample in having]
+        values, sigmas = np.array(pairs, float).reshape(-1, 2).T
+        scales = [sample.measurement.mm_per_px for sample in samples if sample.measurement.mm_per_px]
+        return cls(having, values, sigmas, "mm" if scales else "px", float(np.median(scales)) if scales else 1.0)
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.values))
+
+    @property
+    def places(self) -> int:
+        """Decimal places that resolve a twentieth of a pixel."""
+        return max(int(np.ceil(-np.log10(self.pixel / 20))), 0)
+
+    def text(self, value: float) -> str:
+        return f"{value:.{self.places}f}"
+
+
+def robust_sigma(values: np.ndarray) -> float:
+    """A standard deviation that a few wild values do not move."""
+    return MAD_TO_SIGMA * float(np.median(np.abs(values - np.median(values))))
+
+
+# MERGED Keeps bad parts and other sizes out of a lesson, where they would widen the limits.
+class Stray(NamedTuple):
+    name: str
+    why: str
+
+
+def check_one_size(samples: Sequence[Sample], bore: bool) -> None:
+    """Raises InputError if the parts fall into two groups. Limits round both would pass all that lies between."""
+    for quantity in SIZES if bore else SIZES[:1]:
+        series = SampleSeries.of(samples, quantity)
+        if groups := _two_groups(series):
+            sizes = " and ".join(f"{len(g):,} of {series.text(float(np.median(g)))} {series.unit}" for g in groups)
+            raise InputError(
+                f"These are two sizes of part, by {quantity.replace('_', ' ')}: {sizes}. "
+                "Teach one size at a time. If one group is not parts, set counting.region or the detector's radii."
+            )
+
+
+def set_strays_aside(samples: Sequence[Sample], bore: bool | None) -> tuple[list[Sample], list[Stray]]:
+    why = {sample.name: flaw for sample in samples if (flaw := _plain_flaw(sample.measurement, bore))}
+    for quantity in (*SIZES, *FLAWS):
+        if bore or quantity not in ("inner_diameter", "bore_offset"):
+            for stray in _strays(SampleSeries.of(samples, quantity), quantity):
+                why.setdefault(*stray)
+    strays = [Stray(sample.name, why[sample.name]) for sample in samples if sample.name in why]
+    return [sample for sample in samples if sample.name not in why], strays
+
+
+def _plain_flaw(part: Measurement, bore: bool | None) -> str:
+    if part.defect and part.defect.kind == "gap":
+        return f"a gap in the {part.defect.rim} rim"
+    if bore is not None and bore != ("inner_diameter" in part.px):
+        return "no bore" if bore else "a bore"
+    return ""
+
+
+def _strays(series: SampleSeries, quantity: str) -> Iterator[Stray]:
+    if len(series.values) < 3:
+        return
+    median = series.median
+    reach = max(STRAY_SIGMAS * robust_sigma(series.values), _least_difference(series, quantity))
+    if quantity in FLAWS:
+        reach = max(reach, (FLAW_FACTOR - 1) * median)
+    for sample, value, sigma in zip(series.samples, series.values, series.sigmas, strict=True):
+        if (value - median if quantity in FLAWS else abs(value - median)) > max(reach, STRAY_SIGMAS * sigma):
+            sizes = f"{series.text(value)} {series.unit}, against {series.text(median)} for most"
+            yield Stray(sample.name, f"{quantity.replace('_', ' ')} {sizes}")
+
+
+def _least_difference(series: SampleSeries, quantity: str) -> float:
+    gross = GROSS_SHARE * series.median if quantity in SIZES and len(series.values) < SURE_COUNT else 0.0
+    return max(LEAST_STRAY_PX * series.pixel, gross)
+
+
+def _two_groups(series: SampleSeries) -> tuple[np.ndarray, np.ndarray] | None:
+    """Splits at the widest gap that leaves a fair share on both sides."""
+    values = np.sort(series.values)
+    least = 1 if len(values) == 2 else max(2, round(KIND_SHARE * len(values)))
+    gaps = np.diff(values)[least - 1 : len(values) - least]
+    if not len(gaps):
+        return None
+    small, large = np.split(values, [least + int(gaps.argmax())])
+    spread = robust_sigma(np.concatenate((small - np.median(small), large - np.median(large))))
+    apart = gaps.max() > max(STRAY_SIGMAS * spread, _least_difference(series, "outer_diameter"))
+    return (small, large) if apart else None
+
+
+# MERGED The parts that `teach` watches, kept in memory. The queue has no bound, as teaching ends at a number of parts.
+class Samples(Output[JudgedPart]):
+    name = "taught parts"
+    unit = "parts"
+    capacity = math.inf
+
+    def __init__(self, wanted: int) -> None:
+        self._wanted = wanted
+        self._crossed: list[Sample] = []
+        self._uncrossed: deque[Sample] = deque(maxlen=wanted)
+
+    @property
+    def enough(self) -> bool:
+        return len(self._crossed) >= self._wanted
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Where a belt runs, what never crosses the line may be a bolt of the machine. Without a belt it is all."""
+        return self._crossed or list(self._uncrossed)
+
+    def pick(self, message: Message) -> JudgedPart | None:
+        part = message.record if isinstance(message, PartReport) else None
+        return part if isinstance(part, JudgedPart) else None
+
+    def write(self, item: JudgedPart) -> None:
+        if item.measurement and not self.enough:
+            sample = Sample(f"part {item.part_id} (frame {item.frame})", item.measurement)
+            (self._crossed if item.crossed else self._uncrossed).append(sample)
+
+    def close(self) -> None:
+        """Nothing is open."""
+
+
+def teaching_job(config: Config) -> Job:
+    """It measures but does not judge, whatever recipe the configuration has."""
+    return Job(config.model_copy(update={"part": None}), always_gauge=True)
+
+
+def still_paths(source: str) -> list[Path]:
+    """The images that a source names, or none if it is a stream. As in `run`, a bare number is a camera."""
+    path = Path(source)
+    if source.isdecimal() or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
+        return []
+    return list_images(path) if path.is_dir() else [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
+
+
+def still_samples(path: Path, job: Job) -> list[Sample]:
+    return [
+        Sample(f"part {part.part_id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", part.measurement)
+        for part in inspect_still(path, job).result.records
+        if isinstance(part, JudgedPart) and part.measurement
+    ]

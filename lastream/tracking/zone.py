@@ -1,0 +1,122 @@
+"""Where parts are counted: the region, the counting line and the belt's edges."""
+
+import cmath
+import math
+from typing import Annotated, NamedTuple, Self
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lastream.errors import ConfigError
+from lastream.geometry import Bounds, Line
+
+Coordinate = Annotated[float, Field(ge=-100_000, le=100_000)]
+
+
+# MERGED Where parts are looked for, and where they are counted.
+class Region(BaseModel):
+    """A rectangle of the image, from its top left pixel."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    x_px: int = Field(ge=0)
+    y_px: int = Field(ge=0)
+    width_px: int = Field(ge=16)
+    height_px: int = Field(ge=16)
+
+
+class CountingLine(BaseModel):
+    """An endless straight line: upright at `x_px`, level at `y_px`, or through the two points of `through_px`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    x_px: Coordinate | None = None
+    y_px: Coordinate | None = None
+    through_px: tuple[tuple[Coordinate, Coordinate], tuple[Coordinate, Coordinate]] | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if sum(form is not None for form in (self.x_px, self.y_px, self.through_px)) != 1:
+            raise ValueError("give exactly one of x_px, y_px and through_px")
+        if self.through_px and self.through_px[0] == self.through_px[1]:
+            raise ValueError(f"through_px needs two different points, not {list(self.through_px[0])} twice")
+        return self
+
+
+class CountingSettings(BaseModel):
+    """Both are in pixels of the whole image."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    region: Region | None = None  # None is the whole image
+    line: CountingLine | None = None  # None is the middle of the region, across the direction of travel
+
+
+# MERGED The view and the counting line that a configuration means for an image of a given size.
+def resolve_view(region: Region | None, width: int, height: int) -> Bounds:
+    if region is None:
+        return Bounds.of(0, 0, width, height)
+    right, bottom = region.x_px + region.width_px, region.y_px + region.height_px
+    if right > width or bottom > height:
+        raise ConfigError(
+            f"counting.region does not fit the {width}x{height} image: x_px + width_px is {right} "
+            f"(at most {width}) and y_px + height_px is {bottom} (at most {height})"
+        )
+    return Bounds.of(region.x_px, region.y_px, region.width_px, region.height_px)
+
+
+def resolve_line(settings: CountingLine, view: Bounds) -> Line:
+    if settings.through_px:
+        a, b = (complex(*point) for point in settings.through_px)
+        line = Line(a, 1j * (b - a) / abs(b - a))
+    elif settings.x_px is not None:
+        line = Line(complex(settings.x_px, 0), 1)
+    else:
+        line = Line(complex(0, settings.y_px or 0), 1j)
+    if line.ends(view) is None:
+        corner = complex(view.half_width - 0.5, view.half_height - 0.5)
+        first, last = view.centre - corner, view.centre + corner
+        key, value = settings.model_dump(mode="json", exclude_none=True).popitem()
+        raise ConfigError(
+            f"counting.line.{key} is {value}, which misses the view: the line must pass through "
+            f"x {first.real:g} to {last.real:g}, y {first.imag:g} to {last.imag:g}"
+        )
+    return line
+
+
+# MERGED The strip of the picture that the belt takes up.
+class BeltEdges(NamedTuple):
+    """Two lines whose normals point into the belt. They need not be parallel, as perspective makes them converge."""
+
+    first: Line
+    second: Line
+
+    @property
+    def along(self) -> complex:
+        """A unit step along the belt, with or against its travel."""
+        across = self.first.normal - self.second.normal
+        return 1j * across / abs(across)
+
+    @property
+    def direction_deg(self) -> float:
+        """Clockwise from level, from -90 to 90."""
+        return (math.degrees(cmath.phase(self.along)) + 90) % 180 - 90
+
+    def width_px(self, place: complex) -> float:
+        return self.first.distance(place) + self.second.distance(place)
+
+    def holds(self, place: complex) -> bool:
+        return self.first.distance(place) >= 0 and self.second.distance(place) >= 0
+
+    def beside(self, width: int, height: int) -> np.ndarray:
+        """A mask, in an image of this size, of the pixels beyond either edge."""
+        mask = np.zeros((height, width), np.uint8)
+        for edge in self:
+            far = abs(edge.point) + width + height
+            corners = edge.point + far * edge.normal * np.array([1j, -1j, -1 - 1j, -1 + 1j])
+            cv2.fillPoly(mask, [np.rint([corners.real, corners.imag]).T.astype(np.int32)], 255)
+        return mask
+
+    def moved(self, step: complex) -> "BeltEdges":
+        return BeltEdges(self.first.moved(step), self.second.moved(step))

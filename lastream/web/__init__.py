@@ -1,0 +1,1 @@
+"""The live page and the metrics. It needs the extra `web`."""

@@ -1,0 +1,228 @@
+"""What the page and the metrics know of a run, in fixed memory: totals, charts and the latest rejects."""
+
+import math
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass
+from time import monotonic, perf_counter_ns, time
+from typing import Literal, NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.inspection.recipe import QuantityLimits, Recipe
+from lastream.outputs.health import BLINDING, Fault, Health
+from lastream.outputs.output import FrameReport, Message, PartReport, RecipeChange
+from lastream.outputs.run_tables import PLACES
+from lastream.part import JudgedPart, PartRecord, Tally, Verdict
+
+PARTS = 100
+OUTER, INNER = "outer_diameter", "inner_diameter"
+
+
+THUMBNAIL_PX, THUMBNAIL_QUALITY = 320, 90
+
+
+KEPT = 8
+
+
+LATENCY_BOUNDS_MS = (1, 2, 3, 4, 5, 7.5, 10, 15, 25, 50, 100, 250, 1000)
+
+
+State = Literal["starting", "running", "fault", "blind", "stopping", "ended"]
+
+
+# MERGED The latest parts' diameters, and the limits by which each was judged.
+class _Point(NamedTuple):
+    part_id: int
+    verdict: str | None
+    recipe: int
+    sizes: dict[tuple[str, str], float]  # by quantity and unit, as in parts.csv
+
+
+class Charts:
+    def __init__(self, recipe: Recipe | None) -> None:
+        self._points: deque[_Point] = deque(maxlen=PARTS)
+        self._checks: dict[int, dict[str, QuantityLimits]] = {}  # by recipe, the newest last
+        self.change_recipe(1, recipe)
+
+    def change_recipe(self, number: int, recipe: Recipe | None) -> None:
+        self._checks[number] = {check.quantity: check for check in recipe.checks()} if recipe else {}
+        if len(self._checks) > PARTS:
+            del self._checks[min(self._checks)]
+
+    def add(self, part: PartRecord) -> None:
+        verdict, recipe = (part.verdict, part.recipe) if isinstance(part, JudgedPart) else (None, 1)
+        self._points.append(_Point(part.part_id, verdict, recipe, _sizes(part)))
+
+    def view(self) -> dict[str, object]:
+        """In columns, oldest first. The bore has a chart only while the recipe limits it."""
+        newest = self._checks[max(self._checks)]
+        return {
+            "ids": [point.part_id for point in self._points],
+            "verdicts": [point.verdict for point in self._points],
+            "recipes": [point.recipe for point in self._points],
+            "charts": [self._chart(name, newest.get(name)) for name in (OUTER, *[INNER] * (INNER in newest))],
+        }
+
+    def _chart(self, quantity: str, newest: QuantityLimits | None) -> dict[str, object]:
+        unit = newest.unit if newest else "mm" if any((quantity, "mm") in p.sizes for p in self._points) else "px"
+        checks = ((number, of_recipe.get(quantity)) for number, of_recipe in self._checks.items())
+        return {
+            "quantity": quantity,
+            "unit": unit,
+            "values": [point.sizes.get((quantity, unit)) for point in self._points],
+            "limits": {n: (check.limits.min, check.limits.max) for n, check in checks if check and check.unit == unit},
+        }
+
+
+def _sizes(part: PartRecord) -> dict[tuple[str, str], float]:
+    if not isinstance(part, JudgedPart):
+        return {(OUTER, "px"): round(part.outer_diameter_px, PLACES["px"])}
+    measured = {"px": part.measurement.px, "mm": part.measurement.mm} if part.measurement else {}
+    return {
+        (name, unit): round(float(sizes[name].value), PLACES[unit])
+        for unit, sizes in measured.items()
+        for name in (OUTER, INNER)
+        if name in sizes and math.isfinite(sizes[name].value)
+    }
+
+
+# MERGED JPEGs for the page.
+def thumbnail(crop: np.ndarray) -> bytes:
+    rows, columns = crop.shape[:2]
+    if (scale := THUMBNAIL_PX / max(rows, columns)) < 1:
+        crop = cv2.resize(
+            crop, (max(round(columns * scale), 1), max(round(rows * scale), 1)), None, 0, 0, cv2.INTER_AREA
+        )
+    if crop.dtype != np.uint8:  # cameras fill 10, 12 or 16 bits
+        crop = cv2.convertScaleAbs(crop, alpha=255 / (2 ** max(int(crop.max()).bit_length(), 8) - 1))
+    return jpeg_of(crop, THUMBNAIL_QUALITY)
+
+
+def jpeg_of(image: np.ndarray, quality: int) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+# MERGED The latest parts that did not pass.
+@dataclass(slots=True)
+class _RecentReject:
+    part: JudgedPart
+    unix_s: float
+    jpeg: bytes | None = None  # made when a viewer is first told of the part
+
+
+class Rejects:
+    def __init__(self) -> None:
+        self._latest: deque[_RecentReject] = deque(maxlen=KEPT)
+        self.pictures: dict[int, bytes] = {}  # by part, as of the last view. Replaced whole, so any thread may read it.
+
+    def add(self, part: PartRecord, age_s: float) -> None:
+        if isinstance(part, JudgedPart) and part.verdict not in (None, Verdict.PASS):
+            self._latest.appendleft(_RecentReject(part, time() - age_s))
+
+    def view(self) -> list[dict[str, object]]:
+        """Newest first."""
+        for reject in self._latest:
+            if reject.jpeg is None and reject.part.crop is not None and reject.part.crop.size:
+                reject.jpeg = thumbnail(reject.part.crop)
+        self.pictures = {reject.part.part_id: reject.jpeg for reject in self._latest if reject.jpeg}
+        return [
+            {
+                "id": reject.part.part_id,
+                "verdict": reject.part.verdict,
+                "reasons": reject.part.reasons,
+                "detail": reject.part.detail,
+                "class": reject.part.class_name,
+                "unix_s": round(reject.unix_s, 1),
+                "has_picture": reject.jpeg is not None,
+            }
+            for reject in self._latest
+        ]
+
+
+# MERGED What the page and the metrics know of a run, in fixed memory.
+class PageState:
+    """The processing thread calls `note`, and the output's thread `settle`. Any thread may read the totals."""
+
+    def __init__(self, tally: Tally | None, recipe: Recipe | None) -> None:
+        self.latest: FrameReport | None = None
+        self.frame_s: float | None = None  # when the latest frame came, by `monotonic`
+        self.part_s: float | None = None
+        self.latency_counts = [0] * (len(LATENCY_BOUNDS_MS) + 1)
+        self.latency_sum_ms = 0.0
+        self.counted = self.uncrossed = 0
+        self.tally = tally or Tally({})
+        self.recipe = 1 if recipe else None
+        self.charts, self.rejects = Charts(recipe), Rejects()
+        self._unsettled: deque[PartReport | RecipeChange] = deque()
+
+    def note(self, message: Message) -> None:
+        """Wakes no thread, and leaves all that can wait to `settle`."""
+        if isinstance(message, FrameReport):
+            self.frame_s, self.latest = monotonic(), message
+            self.latency_counts[bisect_left(LATENCY_BOUNDS_MS, message.latency_ms)] += 1
+            self.latency_sum_ms += message.latency_ms
+        elif isinstance(message, PartReport | RecipeChange):
+            self._unsettled.append(message)
+
+    def settle(self) -> None:
+        crossed = []
+        for _ in range(len(self._unsettled)):
+            message = self._unsettled.popleft()
+            if isinstance(message, RecipeChange):
+                self.recipe = message.number
+                self.charts.change_recipe(message.number, message.recipe)
+            elif message.record.crossed:
+                age_s = (perf_counter_ns() - message.made_ns) / 1e9
+                self.part_s = monotonic() - age_s
+                self.charts.add(message.record)
+                self.rejects.add(message.record, age_s)
+                crossed.append(message.record)
+            else:
+                self.uncrossed += 1
+        self.counted += len(crossed)
+        self.tally = self.tally.plus(crossed)
+
+
+# MERGED What the page is told in each update.
+def figures(ledger: PageState, health: Health, ended: bool) -> dict[str, object]:
+    """The counts always stand. What describes the present is left out unless the station sees."""
+    faults = {} if ended else health.faults()
+    state = "ended" if ended else _state(health, faults)
+    report = ledger.latest
+    return {
+        "state": state,
+        "faults": faults,
+        "counted": ledger.counted,
+        "uncrossed": ledger.uncrossed,
+        "verdicts": ledger.tally.verdicts,
+        "reasons": list(ledger.tally.reasons.items()),  # pairs, as JavaScript would reorder names that are numbers
+        "classes": list(ledger.tally.classes.items()),
+        "recipe": ledger.recipe,
+        "dropped": report.dropped if report else 0,
+        "frame_age_s": _age_s(ledger.frame_s),
+        "part_age_s": _age_s(ledger.part_s),
+        "now": _present(report) if report and state in ("running", "fault") else None,
+        "parts": ledger.charts.view(),
+        "rejects": ledger.rejects.view(),
+    }
+
+
+def _state(health: Health, faults: Collection[Fault]) -> State:
+    if not BLINDING.isdisjoint(faults):
+        return "blind"
+    if not health.running:
+        return "stopping" if health.frames > 1 else "starting"  # `running` is set only after the first frame
+    return "fault" if faults else "running"
+
+
+def _present(report: FrameReport) -> dict[str, float]:
+    trace_ms = sorted(report.trace_ms)
+    ranked = {f"p{rank}_ms": round(trace_ms[math.ceil(len(trace_ms) * rank / 100) - 1], 2) for rank in (50, 99)}
+    return {"fps": round(report.fps, 1), "in_view": len(report.result.in_view), **ranked}
+
+
+def _age_s(then_s: float | None) -> float | None:
+    return None if then_s is None else round(monotonic() - then_s, 1)

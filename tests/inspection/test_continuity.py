@@ -1,0 +1,34 @@
+"""After a time in which the belt was not seen, a part does not pass on the face of the one that stood in its place."""
+
+import pytest
+
+from lastream.config import load_config
+from lastream.frame import Frame
+from lastream.pipeline import Job
+from lastream.simulation.belt import Belt
+from tests.runs import ROOT
+
+BREAK, FRAMES = 90, 180
+
+
+def verdicts_after_the_break(frozen, lost, logo_after):
+    """The belt then holds other parts in the very same places."""
+    config = load_config(ROOT / "config" / "stamped-washers.yaml")
+    before, after = (
+        Belt(config.simulator.model_copy(update={"bad_share": 0, "logo": logo, "end_empty": False}))
+        for logo in (True, logo_after)
+    )
+    shown = [(before, n, n) for n in range(BREAK)] + [(before, BREAK - 1, BREAK + n) for n in range(frozen)]
+    shown += [(after, n, n + frozen) for n in range(BREAK + lost, FRAMES)]
+    pipeline, verdicts = Job(config).pipeline(), []
+    for position, (belt, moment, index) in enumerate(shown):
+        records = pipeline.step(Frame(belt.render(moment), index, index / 60)).records
+        verdicts += [record.verdict for record in records if record.crossed and position >= BREAK + frozen]
+    assert len(verdicts) >= 5
+    return set(verdicts)
+
+
+@pytest.mark.parametrize(("frozen", "lost"), [(10, 0), (0, 6)])
+def test_faces_are_checked_again(frozen, lost):
+    assert verdicts_after_the_break(frozen, lost, logo_after=False) == {"FAIL"}
+    assert verdicts_after_the_break(frozen, lost, logo_after=True) == {"PASS"}

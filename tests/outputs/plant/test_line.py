@@ -1,0 +1,176 @@
+"""The command, with a PLC and a broker."""
+
+import signal
+import socket
+import sys
+import time
+
+import pytest
+
+from lastream.config import load_config
+from lastream.errors import ConfigError
+from lastream.part import Reason
+from tests.peers import Mbpoll, free_port, listens, needs
+from tests.runs import manifest, sim, table, wait_until
+
+with_peers = needs("mbpoll", "mosquitto", "mosquitto_sub", modules=["pymodbus", "paho"])
+BELT = sim(min_diameter_px=48, max_diameter_px=48, bad_share=0.4, min_fault_px=3, max_fault_px=4)
+RECIPE = "calibration: {mm_per_px: 0.25}\npart: {outer_diameter_mm: {min: 11.7, max: 12.3}, rim_defect_mm: {max: 0.4}}"
+MAX_AGE_MS = 400
+
+
+@pytest.fixture
+def job(tmp_path):
+    def write(outputs, more=RECIPE):
+        (tmp_path / "job.yaml").write_text(f"outputs: {{{outputs}}}\n{more}")
+        return "--config", tmp_path / "job.yaml"
+
+    return write
+
+
+def take(plc, taken, delay_s=0.0):
+    """Each acknowledgement comes after a repeat of the one before."""
+    if (read := plc.read()) and read["sequence"]:
+        time.sleep(delay_s)
+        plc.acknowledge(taken[-1]["sequence"] if taken else 1)
+        plc.acknowledge(read["sequence"])
+        taken.append(read)
+
+
+def assert_registers_match(read, row):
+    codes = [list(Reason).index(name) + 1 for name in row["reasons"].split()]
+    lengths = {name: int(row[name].replace(".", "") or 0) for name in read if name.endswith(("_px", "_mm"))}
+    assert lengths.items() <= read.items()
+    assert (f"{read['run']:08x}-{read['part_id']}", read["frame"]) == (row["uid"][16:], int(row["frame"]))
+    assert (read["verdict"], bool(read["flags"] & 2)) == (
+        ["PASS", "FAIL", "UNKNOWN"].index(row["verdict"]) + 1,
+        row["crossed"] == "true",
+    )
+    assert (read["reason"], read["reasons"]) == ([*codes, 0][0], sum(1 << code - 1 for code in codes))
+    assert not read["flags"] & 1 or (row["verdict"] == "PASS" and read["age_ms"] <= MAX_AGE_MS)
+
+
+def assert_message_matches(part, row):
+    for column, cell in row.items():
+        text = column in ("verdict", "reasons", "detail", "crop", "defect", "uid", "class")
+        wanted = None if cell == "" else cell if text else cell == "true" if column == "crossed" else float(cell)
+        assert part[column] == wanted, column
+
+
+@with_peers
+def test_both_peers_get_every_part_through_late_acknowledgements_and_a_broker_restart(spawn, job, broker, tmp_path):
+    plc, taken = Mbpoll(free_port()), []
+    broker.start()
+    broker.subscribe()
+    config = job(f"modbus: {{port: {plc.port}, max_age_ms: {MAX_AGE_MS}}}, mqtt: {{port: {broker.port}, topic: line1}}")
+    process = spawn("run", BELT, "--realtime", "--no-display", "--out", "out", *config)
+
+    def take_more(count, delay_s=0.0):
+        goal = len(taken) + count
+        wait_until(lambda: take(plc, taken, delay_s) or len(taken) >= goal, 180)
+
+    take_more(5)
+    broker.stop()
+    take_more(2, delay_s=0.5)
+    take_more(5)
+    assert plc.read()["faults"] == 16
+    broker.start()
+    wait_until(lambda: take(plc, taken) or not plc.read()["faults"])
+    process.send_signal(signal.SIGTERM)
+    wait_until(lambda: take(plc, taken) or process.poll() is not None)
+    assert process.returncode == 0, process.communicate()
+
+    rows = table(tmp_path / "out/parts.csv")
+    wait_until(lambda: len(broker.parts()) >= len(rows))
+    for row, read, part in zip(rows, taken, broker.parts(), strict=True):
+        assert_registers_match(read, row)
+        assert_message_matches(part, row)
+    assert {(row["verdict"], row["crossed"]) for row in rows} >= {("PASS", "true"), ("FAIL", "true")}
+    assert any(row["crossed"] == "false" for row in rows) and any(read["flags"] & 1 for read in taken)
+    totals = manifest(tmp_path / "out")["totals"]
+    expected = totals["verdicts"] | {"counted": totals["counted"], "uncrossed": totals["uncrossed"], "lost": 0}
+    assert expected.items() <= taken[-1].items()
+    assert {"late", "broker lost", "output recovered"} <= {row["kind"] for row in table(tmp_path / "out/events.csv")}
+    assert broker.status()["state"] == "stopped"
+
+
+@with_peers
+def test_a_killed_station_leaves_its_last_will_and_no_password(spawn, job, broker, tmp_path):
+    broker.start()
+    config = job(f"mqtt: {{port: {broker.port}, topic: line1}}", "")
+    secrets = {"LASTREAM_MQTT_USERNAME": "line", "LASTREAM_MQTT_PASSWORD": "hunter2"}
+    process = spawn("run", sim(), "--realtime", "--no-display", "--out", "out", *config, env=secrets)
+    wait_until(lambda: broker.status().get("ready"))
+    process.kill()
+    wait_until(lambda: broker.status().get("state") == "lost")
+    assert (broker.status()["ready"], broker.status()["run_id"]) == (False, manifest(tmp_path / "out")["run_id"])
+    written = [path.read_text() for path in (tmp_path / "out").iterdir() if path.is_file()]
+    assert "hunter2" not in "".join([*process.communicate(), *written])
+
+
+@with_peers
+def test_with_no_peer_a_run_is_whole_and_says_so_and_other_commands_leave_the_plant_alone(
+    cli, job, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.05)
+    modbus, mqtt = free_port(), free_port()
+    config = job(f"modbus: {{port: {modbus}}}, mqtt: {{port: {mqtt}}}", RECIPE + "\nrecord: {min_free_mb: 0}")
+    ran = cli("run", f"{BELT},frames=120", "--out", "out", "--record", *config)
+    count = len(table(tmp_path / "out/parts.csv"))
+    assert ran.status == 1
+    assert "broker lost" in [row["kind"] for row in table(tmp_path / "out/events.csv")]
+    assert f"modbus: {count} of {count} results" in ran.out and f"mqtt: {count} of {count} parts" in ran.out
+    with socket.create_server(("127.0.0.1", modbus)), socket.create_server(("127.0.0.1", mqtt)) as listener:
+        assert cli("replay", "out", "--fast").status == 0
+        assert cli("inspect", next((tmp_path / "out/rejects").iterdir()), *config).status == 0
+        assert cli("teach", sim(min_diameter_px=48, max_diameter_px=48), "--parts", 10, *config).status == 0
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+@with_peers
+def test_a_port_in_use_or_a_bad_certificate_stops_the_run_before_it_has_a_folder(cli, job, tmp_path):
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port)):
+        refusals = [cli("run", sim(), "--out", "out", *job(f"modbus: {{port: {port}}}", ""))]
+    for file in ("none.pem", "job.yaml"):
+        outputs = f"modbus: {{port: {port}}}, mqtt: {{port: {free_port()}, ca_file: {file}}}"
+        refusals.append(cli("run", sim(), "--out", "out", *job(outputs, "")))
+    for refusal, cause in zip(refusals, ["already in use", "No such file", "holds no certificate"], strict=True):
+        assert refusal.status == 1 and cause in " ".join(refusal.err.split())
+    assert not (tmp_path / "out").exists() and not listens(port)
+
+
+@pytest.mark.parametrize(("extra", "module"), [("modbus", "pymodbus"), ("mqtt", "paho.mqtt")])
+def test_a_missing_extra_gives_the_command_that_installs_it(cli, job, tmp_path, monkeypatch, extra, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    refusal = cli("run", sim(), "--out", "out", *job(f"{extra}: {{port: {free_port()}}}", ""))
+    assert refusal.status == 1 and f"--extra {extra}" in " ".join(refusal.err.split())
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "words"),
+    [
+        *((f'mqtt: {{topic: "{topic}"}}', "no wildcard") for topic in ("a/#", "a/+/b", "$SYS", "a/")),
+        *((f'mqtt: {{topic: "{topic}"}}', "printable") for topic in ("", "a\\0", "a ", "a" * 201)),
+        ("mqtt: {password: hunter2}", "LASTREAM_MQTT_PASSWORD"),
+        ("mqtt: {host: 'mqtt://me:hunter2@127.0.0.1'}", "no mqtt://"),
+        ("mqtt: {tls: false, ca_file: a.pem}", "tls is false"),
+        ("mqtt: {key_file: a.key}", "needs its cert_file"),
+        ("mqtt: {topc: a}", "Did you mean topic"),
+        ("modbus: {port: 70000}", "65535"),
+        ("modbus: {host: ''}", "IP addresses"),
+        ("modbus: {max_age_ms: 0}", "greater than 0"),
+    ],
+)
+def test_a_wrong_setting_is_named(job, outputs, words):
+    with pytest.raises(ConfigError, match=words) as raised:
+        load_config(job(outputs)[1])
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_certificate_is_found_beside_the_configuration(job, tmp_path):
+    mqtt = load_config(job("mqtt: {ca_file: ca.pem}")[1]).outputs.mqtt
+    assert (mqtt.ca_file, mqtt.address) == (str(tmp_path / "ca.pem"), ("127.0.0.1", 8883))

@@ -1,0 +1,116 @@
+"""The server, as mbpoll and the stand-in see it."""
+
+import threading
+
+import pytest
+
+from lastream.outputs.health import Fault
+from tests.peers import Mbpoll, free_port, listens, needs
+from tests.runs import wait_until
+
+pytestmark = needs("mbpoll", modules=["pymodbus"])
+READY, FAULT, ENDING = 1, 2, 4
+ACCEPT, CROSSED, LATE = 1, 2, 4
+
+
+@pytest.fixture
+def plc():
+    return Mbpoll(free_port())
+
+
+@pytest.fixture
+def station(feed, plc):
+    return feed(modbus={"port": plc.port, "max_age_ms": 60_000, "queue_results": 3})
+
+
+def result(plc, **wanted):
+    return wait_until(lambda: (read := plc.read())["sequence"] and wanted.items() <= read.items() and read)
+
+
+def test_it_listens_on_loopback_for_any_unit_and_both_kinds_of_register(station, plc):
+    psutil = pytest.importorskip("psutil")
+    assert [link.laddr.ip for link in psutil.Process().net_connections() if link.laddr.port == plc.port] == [
+        "127.0.0.1"
+    ]
+    station.health.frames = 0x10007
+    assert plc.words()[:9] == [0, 0, 1, READY, 0, 7, 0xF000, 0xFFFF, 0]
+    assert plc.words("-a", 255) == plc.words("-t", 3) == plc.words()
+
+
+def test_only_a_whole_acknowledgement_can_be_written(station, plc):
+    station.send(1)
+    before = result(plc)
+    high, low = divmod(before["sequence"], 0x10000)
+    writes = [(0, 4, [high]), (1, 4, [low]), (0, 4, [high, low, 0]), (10, 4, [high, low]), (13, 4, [2]), (0, 0, [1])]
+    for address, kind, values in writes:
+        assert "Illegal" in plc.request("-r", address, "-t", kind, values=values).stderr
+    assert "Illegal" in plc.request("-r", 53, "-c", 2).stderr
+    assert plc.read() | {"age_ms": 0} == before | {"age_ms": 0}
+    assert before["x_px"] == -15000
+
+
+def test_a_blind_station_accepts_nothing_but_one_with_a_full_disk_does(station, plc):
+    causes = {Fault.DISK: "full"}
+    for fault in (Fault.DISK, Fault.CAMERA):
+        station.health.watch(fault, lambda fault=fault: causes.get(fault))
+    station.send(1)
+    result(plc, status=READY | FAULT, faults=4, flags=ACCEPT | CROSSED)
+    causes[Fault.CAMERA] = "lost"
+    result(plc, status=FAULT, faults=5, flags=CROSSED, verdict=1)
+
+
+def test_a_late_pass_stays_a_pass_without_accept_and_is_logged(station, plc):
+    station.send(7, age_s=61)
+    read = result(plc, flags=LATE | CROSSED, verdict=1)
+    plc.acknowledge(read["sequence"])
+    assert read["age_ms"] >= 61_000
+    assert "part 7 late" in wait_until(lambda: station.said("late"))
+
+
+def test_missing_acknowledgements_are_a_fault_from_which_the_plc_recovers(station, plc):
+    station.send(1, 2, 3, 4, 5)
+    result(plc, lost=2, faults=8, status=READY | FAULT, counted=5)
+    wait_until(lambda: station.said("overflow"))
+    for number, verdict in [(1, 1), (2, 2), (3, 1)]:
+        plc.acknowledge(result(plc, part_id=number, verdict=verdict, flags=CROSSED)["sequence"])
+    assert (plc.read()["status"], plc.read()["sequence"]) == (READY, 0)
+    delivery = station.worker.close()
+    assert (delivery.written, delivery.lost, delivery.failed) == (3, 2, True)
+    assert "part 4" in station.said("results lost") or "parts 4-5" in station.said("results lost")
+    assert station.said("output recovered")
+
+
+def test_a_result_waits_for_its_row_but_not_for_a_stalled_disk(station, plc):
+    station.output.store_wait_s, usual_s = 60, station.output.store_wait_s
+    report = station.send(1, stored=False)
+    assert [plc.read()["sequence"] for _ in range(3)] == [0, 0, 0]
+    report.stored.set()
+    result(plc, waiting=1)
+    station.output.store_wait_s = usual_s
+    station.send(2, stored=False)
+    result(plc, waiting=2)
+
+
+def test_at_the_end_the_plc_may_take_what_is_left_and_the_rest_is_named(station, plc, monkeypatch):
+    monkeypatch.setattr("lastream.outputs.output.LINGER_S", 1.0)
+    station.send(1, 2, 3)
+    station.health.running = False
+    closing = threading.Thread(target=station.worker.close)
+    closing.start()
+    plc.acknowledge(result(plc, status=ENDING, part_id=1, flags=CROSSED)["sequence"])
+    closing.join()
+    assert "parts 2-3" in station.said("results lost")
+    assert not listens(plc.port)
+
+
+def test_the_stand_in_takes_each_result_once_across_a_restart(feed, plc):
+    from tools.plc import Plc
+
+    with Plc(plc.port) as stand_in:
+        for numbers in ([1, 2, 3], [4, 5]):
+            station = feed(modbus={"port": plc.port, "max_age_ms": 60_000})
+            station.send(*numbers)
+            wait_until(lambda last=numbers[-1]: len(stand_in.taken) == last)
+            assert station.worker.close().lost == 0
+    assert [(got.part_id, got.accept) for got in stand_in.taken] == [(n, n % 2 == 1) for n in range(1, 6)]
+    assert stand_in.taken[1].row().items() >= {"verdict": "FAIL", "x_px": "-1.5000", "inner_diameter_px": ""}.items()

@@ -1,0 +1,43 @@
+"""For tests that load a camera's SDK. `test_sdks.py` starts them in a network namespace."""
+
+import socket
+import threading
+import time
+from contextlib import contextmanager
+
+from lastream.sources import SourceSettings, open_source
+from lastream.station.capture import Capture
+
+if [name for _, name in socket.if_nameindex()] != ["lo"]:
+    raise RuntimeError("These tests would broadcast on the network. Run test_sdks.py, which isolates them.")
+
+
+def camera(spec, **settings):
+    return open_source(spec, SourceSettings(**settings))
+
+
+def told(source):
+    return [event.message for event in source.take_events() if event.kind == "setting ignored"]
+
+
+@contextmanager
+def captured(source):
+    events = []
+    source.take_events()
+    capture = Capture(source, on_event=events.append)
+    capture.start()
+    try:
+        yield capture, events
+    finally:
+        capture.stop()
+    assert capture.error is None
+
+
+def turns_while(wait):
+    """How often this thread gets to run while another waits. If the wait keeps the GIL, hardly ever."""
+    waiter, turns = threading.Thread(target=wait), 0
+    waiter.start()
+    while waiter.is_alive():
+        time.sleep(0.001)
+        turns += 1
+    return turns

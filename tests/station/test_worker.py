@@ -1,0 +1,95 @@
+import errno
+import threading
+
+from lastream.outputs.output import Output
+from lastream.station import worker
+from lastream.station.worker import Worker
+from tests.runs import wait_until
+
+
+class Disk(Output):
+    """Keeps numbers. It can be stalled or full."""
+
+    name, unit, capacity = "disk", "numbers", 5
+
+    def __init__(self, keeps_failed=False):
+        self.keeps_failed, self.kept, self.failure = keeps_failed, [], None
+        self.moving = threading.Event()
+        self.moving.set()
+
+    def pick(self, message):
+        return message
+
+    def write(self, item):
+        self.moving.wait()
+        if self.failure:
+            raise self.failure
+        self.kept.append(item)
+
+    def close(self):
+        pass
+
+    def rescue(self, items):
+        return repr(items)
+
+
+def start(disk, numbers, hold_source=False):
+    events = []
+    feeder = Worker(disk, events.append, hold_source)
+    for number in numbers:
+        feeder.send(number)
+    return feeder, events
+
+
+def test_a_stalled_destination_never_holds_a_live_source_and_its_losses_are_counted():
+    disk = Disk()
+    disk.moving.clear()
+    feeder, events = start(disk, range(20))
+    disk.moving.set()
+    delivery = feeder.close()
+    assert (disk.kept, delivery.written, delivery.lost, delivery.failed) == ([0, 1, 2, 3, 4], 5, 15, False)
+    assert [event.kind for event in events] == ["output behind"]
+
+
+def test_a_file_source_waits_and_loses_nothing():
+    disk = Disk()
+    feeder, events = start(disk, range(500), hold_source=True)
+    assert (feeder.close().lost, disk.kept, events) == (0, list(range(500)), [])
+
+
+def test_rows_outlast_a_full_disk_in_order():
+    disk = Disk(keeps_failed=True)
+    disk.failure = OSError(errno.ENOSPC, "No space left on device")
+    feeder, events = start(disk, range(4))
+    wait_until(lambda: events)
+    disk.failure = None
+    wait_until(lambda: len(disk.kept) == 4)
+    assert (disk.kept, feeder.close().failed) == ([0, 1, 2, 3], False)
+    assert [event.kind for event in events] == ["output failed", "output recovered"]
+    assert "No space left" in events[0].message
+
+
+def test_a_disk_that_stays_full_does_not_hold_a_file_for_ever():
+    disk = Disk(keeps_failed=True)
+    disk.failure = OSError(errno.ENOSPC, "No space left on device")
+    delivery = start(disk, range(50), hold_source=True)[0].close()
+    assert (delivery.lost, delivery.failed, delivery.rescued) == (50, True, "[0, 1, 2, 3, 4]")
+
+
+def test_a_defect_in_a_destination_is_reported():
+    disk = Disk()
+    disk.failure = KeyError("oops")
+    feeder, events = start(disk, [1, 2])
+    delivery = feeder.close()
+    assert (delivery.lost, delivery.failed) == (2, True)
+    assert "oops" in events[0].message
+
+
+def test_a_write_that_never_returns_does_not_prevent_the_end(monkeypatch):
+    monkeypatch.setattr(worker, "PATIENCE_S", 0.1)
+    disk = Disk()
+    disk.moving.clear()
+    delivery = start(disk, [1, 2])[0].close()
+    disk.moving.set()
+    assert (delivery.failed, delivery.rescued) == (True, "[1, 2]")
+    assert "did not return" in delivery.error

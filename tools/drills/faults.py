@@ -1,0 +1,178 @@
+"""Kill a station, fill its disk, stall its writes and take its camera away. Exits 1 if any check fails.
+
+    uv run --extra modbus --extra mqtt python -m tools.drills.faults [--kills 50] [--seed 0]
+
+Needs Linux with user namespaces, and Debian's mosquitto, mosquitto-clients, strace and iproute2. It runs in mount and
+network namespaces of its own, so the disk that it fills and the ports that it uses are private.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+
+from lastream.outputs.health import Fault
+from lastream.outputs.run_folder import read_manifest
+from lastream.outputs.table_reader import read_table
+from tools.drills.audit import against_truth, damaged_files, parts_of, unrecorded, used_mb
+from tools.drills.rig import QUOTA_MB, Rig, wait_for
+from tools.drills.source_checks import Checks
+
+PROGRAMS = ("unshare", "ip", "mosquitto", "mosquitto_sub", "strace")
+FIRST_START_S = 180.0  # it may compile
+LONGEST_LIFE_S = 4.0
+DURING_START_SHARE = 0.2  # of the kills come in the first moments of the run's folder
+HOLD_S = 4.0  # that each fault lasts once it is seen
+STALL_S = 2.0
+BLINKS = ("frozen", "dark", "frozen", "stalled") * 10  # each too short to be reopened
+
+Trouble = Callable[[subprocess.Popen], AbstractContextManager[None]]
+
+
+def seconds(time_s: float | None) -> str:
+    return "NEVER" if time_s is None else f"{time_s:.2f} s"
+
+
+def start_until_ready(rig: Rig) -> subprocess.Popen:
+    wait_for(lambda: rig.plc.latest is None)
+    station = rig.start()
+    wait_for(lambda: rig.shows(True) or station.poll() is not None, FIRST_START_S)
+    if station.poll() is not None or rig.plc.latest is None:
+        sys.exit(f"The station did not start:\n{(rig.folder / 'station.log').read_text()[-2000:]}")
+    return station
+
+
+def drill_kills(rig: Rig, checks: Checks, count: int, rng: random.Random) -> None:
+    damaged, decoys, most_mb, noticed = [], [], 0.0, 0
+    for _ in range(count):
+        if rng.random() < DURING_START_SHARE:
+            station = rig.start()
+            wait_for(rig.runs[-1].exists, FIRST_START_S)
+            time.sleep(rng.uniform(0, 0.05))
+        else:
+            station = start_until_ready(rig)
+            time.sleep(rng.uniform(0, LONGEST_LIFE_S))
+        station.kill()
+        station.wait()
+        noticed += wait_for(lambda: rig.plc.latest is None and not rig.status().get("ready"), 2.0) is not None
+        damaged += damaged_files(rig.runs[-1])
+        most_mb = max(most_mb, used_mb(rig.disk))
+        if (rig.runs[-1] / "overlay").exists():
+            decoys.append(rig.runs[-1] / "overlay/0000009999.avi")
+            decoys[-1].write_text("a user's file")
+    checks.expect(
+        not damaged, f"after {count} kills every table, crop and finished segment is readable {damaged or ''}"
+    )
+    checks.expect(noticed == count, f"ready was gone from Modbus and MQTT after {noticed} of them")
+    checks.expect(most_mb <= QUOTA_MB, f"the runs took at most {most_mb:.1f} MB of a quota of {QUOTA_MB}")
+    checks.expect(
+        all(map(Path.exists, decoys)), f"{len(decoys)} files that a user put among the videos are still there"
+    )
+
+
+def drill_fault(rig: Rig, checks: Checks, title: str, fault: Fault, trouble: Trouble) -> None:
+    """A fault of the disk leaves the station ready and judging. One of the camera does not."""
+    station, ready = start_until_ready(rig), fault is Fault.DISK
+    time.sleep(2)
+    with trouble(station):
+        raised_s = wait_for(lambda: rig.shows(ready, fault))
+        published = wait_for(lambda: rig.status()["ready"] == ready and fault in rig.status()["faults"]) is not None
+        before = len(rig.plc.taken)
+        steady = wait_for(lambda: not rig.shows(ready, fault), HOLD_S) is None
+        results = rig.plc.taken[before:]
+    cleared_s = wait_for(lambda: rig.shows(True))
+    before = len(rig.plc.taken)
+    goes_on = wait_for(lambda: sum(got.accept for got in rig.plc.taken[before:]) >= 5) is not None
+    station.terminate()
+    station.wait(60)
+
+    told = f"{title}: the fault came after {seconds(raised_s)} and went {seconds(cleared_s)} after its cause"
+    checks.expect(None not in (raised_s, cleared_s), told)
+    checks.expect(
+        published and steady and goes_on, f"{title}: it was published, held steady, and parts passed after it"
+    )
+    if ready:
+        ages_ms = [got.age_ms for got in results if got.crossed]
+        in_time = ages_ms and not any(got.late for got in results if got.crossed)
+        checks.expect(in_time, f"{title}: {len(ages_ms)} verdicts meanwhile, at most {max(ages_ms, default=0)} ms old")
+    else:
+        events = read_table(rig.runs[-1], "events.csv")
+        blind_s = sum(float(event["blind_s"] or 0) for event in events)
+        honest = blind_s >= HOLD_S and not any(got.accept for got in results)
+        checks.expect(honest, f"{title}: nothing was accepted meanwhile, and {blind_s:.1f} s are logged as blind")
+    totals, damaged = read_manifest(rig.runs[-1])["totals"], list(damaged_files(rig.runs[-1]))
+    whole = len(parts_of(rig.runs[-1])) == totals["counted"] + totals["uncrossed"]
+    whole &= sum(1 for _ in read_table(rig.runs[-1], "frames.csv")) == totals["frames"]
+    checks.expect(whole and not damaged, f"{title}: every part and frame has its row {damaged or ''}")
+
+
+def drill_blinks(rig: Rig, checks: Checks, rng: random.Random) -> None:
+    """Many short faults, as the parts in view when the picture comes back are the easiest to misjudge."""
+    station = start_until_ready(rig)
+    for state in BLINKS:
+        with rig.camera_fault(state):
+            time.sleep(rng.uniform(0.3, 1.5))
+        time.sleep(rng.uniform(0.7, 1.2))
+    checks.expect(
+        wait_for(lambda: rig.shows(True)) is not None, f"ready after {len(BLINKS)} short faults of the camera"
+    )
+    station.terminate()
+    station.wait(60)
+
+
+def check_records(rig: Rig, checks: Checks) -> None:
+    uids = [row["uid"] for run in rig.runs for row in parts_of(run)]
+    heard, taken, lost = len(rig.heard("parts")), len(rig.plc.taken), unrecorded(rig)
+    checks.expect(
+        len(set(uids)) == len(uids), f"{len(uids)} records in {len(rig.runs)} runs, each with its own identity"
+    )
+    announced = f"all {taken} results that the PLC took and all {heard} that came by MQTT are in parts.csv"
+    checks.expect(heard and taken and not lost, f"{announced} {lost or ''}")
+    found = sum(map(against_truth, rig.runs), Counter[str]())
+    false_passes = sum(count for name, count in found.items() if name.endswith("PASS") and name != "good PASS")
+    table = ", ".join(f"{count} {name}" for name, count in sorted(found.items()))
+    checks.expect(found["good PASS"] and not false_passes, f"{false_passes} false passes: {table}")
+    checks.expect("Traceback" not in (rig.folder / "station.log").read_text(), "no traceback")
+
+
+def drill(kills: int, seed: int) -> int:
+    checks = Checks()
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        rig = Rig(Path(folder).resolve(), stack)
+        drill_kills(rig, checks, kills, random.Random(seed))
+        drill_fault(rig, checks, "full disk", Fault.DISK, lambda _: rig.full_disk())
+        drill_fault(rig, checks, "stalled writes", Fault.DISK, lambda station: rig.stalled_writes(station, STALL_S))
+        for state in ("lost", "stalled", "frozen", "dark"):
+            drill_fault(rig, checks, f"camera {state}", Fault.CAMERA, lambda _, state=state: rig.camera_fault(state))
+        drill_blinks(rig, checks, random.Random(seed))
+        check_records(rig, checks)
+        if checks.failed:
+            print((rig.folder / "station.log").read_text()[-8000:])
+    return checks.failed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0, help="of the random moments")
+    parser.add_argument("--inner", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    os.environ["PATH"] += f"{os.pathsep}/usr/sbin"
+    if missing := [program for program in PROGRAMS if not shutil.which(program)]:
+        parser.error(f"missing: {', '.join(missing)}")
+    if args.inner:
+        return bool(drill(args.kills, args.seed))
+    private = ["unshare", "--map-root-user", "--mount", "--net"]
+    return subprocess.run([*private, sys.executable, "-u", *sys.argv, "--inner"], check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,140 @@
+"""What surrounds the station in the fault drill: a small disk, a broker with a subscriber, and a PLC."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+import yaml
+
+from lastream.outputs.health import Fault
+from lastream.simulation.belt import BeltSettings
+from tools.plc import Plc
+
+DISK_MB, QUOTA_MB = 120, 40
+MQTT_PORT, MODBUS_PORT = 1883, 5020  # free, as the drill has a network of its own
+BELT = BeltSettings(
+    **{"width_px": 400, "height_px": 300, "fps": 30, "speed_px_per_frame": 10, "parts_in_view": 8},
+    **{"min_diameter_px": 60, "max_diameter_px": 60, "bad_share": 0.4, "min_fault_px": 3, "max_fault_px": 5},
+)
+RECIPE = {
+    "outer_diameter_px": {"min": 59.2, "max": 60.8},
+    "inner_diameter_px": {"min": 29.2, "max": 30.8},
+    "bore_offset_px": {"max": 1.0},
+    "roundness_px": {"max": 1.6},
+    "rim_defect_px": {"max": 1.2},
+}
+JOB = {
+    "simulator": BELT.model_dump(mode="json", exclude_unset=True),
+    "part": RECIPE,
+    "record": {"min_free_mb": 30},
+    "storage": {"quota_mb": QUOTA_MB, "station": "drill"},
+    "outputs": {"mqtt": {"port": MQTT_PORT, "topic": "drill"}, "modbus": {"port": MODBUS_PORT}},
+}
+
+
+def wait_for(condition: Callable[[], object], patience_s: float = 15.0) -> float | None:
+    """How long it took, or None."""
+    begun_s = time.monotonic()
+    while time.monotonic() < begun_s + patience_s:
+        if condition():
+            return time.monotonic() - begun_s
+        time.sleep(0.01)
+    return None
+
+
+class Rig:
+    """Make it inside private mount and network namespaces. All that it starts ends with `stack`."""
+
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self.disk, self._stack = folder, folder / "disk", stack
+        self.runs: list[Path] = []
+        self.disk.mkdir()
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_MB}m", "drill", self.disk], check=True)
+        stack.callback(subprocess.run, ["umount", self.disk])
+        (folder / "job.yaml").write_text(yaml.safe_dump(JOB))
+        (folder / "broker.conf").write_text(f"listener {MQTT_PORT} 127.0.0.1\nallow_anonymous true\nuser root\n")
+        self.set_camera("well")
+        self._spawn("broker.log", "mosquitto", "-c", "broker.conf")
+        wait_for(lambda: "running" in (folder / "broker.log").read_text())
+        self._spawn("heard.log", "mosquitto_sub", "-h", "127.0.0.1", "-t", "drill/#", "-q", "1", "-v")
+        self.plc = stack.enter_context(Plc(MODBUS_PORT))
+
+    def start(self) -> subprocess.Popen:
+        """A new run, on a belt of its own."""
+        seed = len(self.runs)
+        self.runs.append(self.disk / str(seed))
+        command = (
+            "run",
+            f"sim:seed={seed}",
+            "--config",
+            "job.yaml",
+            "--out",
+            self.runs[-1],
+            "--record",
+            "--no-display",
+        )
+        return self._spawn("station.log", sys.executable, Path(__file__).absolute().with_stem("station"), *command)
+
+    def set_camera(self, state: str) -> None:
+        (self.folder / "camera.new").write_text(state)
+        (self.folder / "camera.new").replace(self.folder / "camera")
+
+    def shows(self, ready: bool, *faults: Fault) -> bool:
+        """Whether the PLC reads exactly this."""
+        reading, bits = self.plc.latest, sum(1 << list(Fault).index(fault) for fault in faults)
+        return reading is not None and (reading.status & 3, reading.faults) == (ready + 2 * bool(faults), bits)
+
+    def heard(self, topic: str) -> list[dict]:
+        lines = (self.folder / "heard.log").read_text().split("\n")[:-1]
+        return [json.loads(line.partition(" ")[2]) for line in lines if line.startswith(f"drill/{topic} ")]
+
+    def status(self) -> dict:
+        return [{}, *self.heard("status")][-1]
+
+    @contextmanager
+    def full_disk(self) -> Iterator[None]:
+        """Another program takes all the room, and again whatever comes free."""
+        filler = self._spawn("filler.log", "sh", "-c", "while :; do cat /dev/zero >>disk/filler; sleep 0.1; done")
+        try:
+            yield
+        finally:
+            _end(filler)
+            (self.disk / "filler").unlink()
+
+    @contextmanager
+    def stalled_writes(self, station: subprocess.Popen, stall_s: float) -> Iterator[None]:
+        """Each write and sync to a file that the station has open waits in the system call."""
+        paths = [file.path for file in psutil.Process(station.pid).open_files() if self.disk in Path(file.path).parents]
+        calls = "write,pwrite64,fsync,fdatasync"
+        delay = ("-e", f"trace={calls}", "-e", f"inject={calls}:delay_enter={round(stall_s * 1e6)}")
+        tracer = self._spawn("strace.log", "strace", "-f", "-p", str(station.pid), *delay, *(f"-P{p}" for p in paths))
+        try:
+            yield
+        finally:
+            tracer.terminate()
+            tracer.wait()
+
+    @contextmanager
+    def camera_fault(self, state: str) -> Iterator[None]:
+        self.set_camera(state)
+        try:
+            yield
+        finally:
+            self.set_camera("well")
+
+    def _spawn(self, log: str, *command: str | Path) -> subprocess.Popen:
+        with (self.folder / log).open("ab") as file:
+            process = subprocess.Popen(command, cwd=self.folder, stdout=file, stderr=file)
+        self._stack.callback(_end, process)
+        return process
+
+
+def _end(process: subprocess.Popen) -> None:
+    process.kill()
+    process.wait()

@@ -1,0 +1,84 @@
+"""What check_rtsp.py and check_v4l2.py share: a capture whose frames and events can be waited for."""
+
+import time
+from collections.abc import Callable
+from typing import Self
+
+from lastream.errors import SourceError
+from lastream.frame import Frame
+from lastream.sources import SourceEvent, SourceSettings, open_source
+from lastream.station.capture import Capture
+
+
+class Checks:
+    def __init__(self) -> None:
+        self.failed = 0
+
+    def expect(self, met: object, what: str) -> None:
+        self.failed += not met
+        print("ok  " if met else "FAIL", what, flush=True)
+
+    def refused(self, spec: str, cause: str) -> None:
+        try:
+            open_source(spec).close()
+            self.expect(False, f"opened, where '{cause}' was expected")
+        except SourceError as error:
+            self.expect(cause in str(error), f"refused: {error}")
+
+    def recovers(self, watch: "Watch", kind: str, damage: Callable[[], object], repair: Callable[[], object]) -> None:
+        """The damage must be reported as this kind of fault, and frames must flow again after the repair."""
+        watch.events.clear()
+        damage()
+        watch.until(lambda: kind in watch.kinds)
+        self.expect(kind in watch.kinds and watch.capture.fault, f"{kind}: {watch.capture.fault}")
+        watch.wait(2)
+        self.expect("recovered" not in watch.kinds, "no recovery is claimed while the fault lasts")
+        before = watch.last
+        repair()
+        watch.until(lambda: "recovered" in watch.kinds)
+        frames = watch.frames(10)
+        flows = len(frames) == 10 and before and frames[0].index > before.index and not watch.capture.fault
+        blind_s = [event.blind_s or 0 for event in watch.events if event.kind == "recovered"]
+        self.expect(flows and blind_s and blind_s[0] >= 2, " / ".join(event.message for event in watch.events[1:]))
+
+
+class Watch:
+    PATIENCE_S = 40.0
+
+    def __init__(self, spec: str, settings: SourceSettings) -> None:
+        self.events: list[SourceEvent] = []
+        self.last: Frame | None = None
+        self.source = open_source(spec, settings)
+        self.capture = Capture(self.source, False, self.events.append)
+
+    @property
+    def kinds(self) -> list[str]:
+        return [event.kind for event in self.events]
+
+    def until(self, condition: Callable[[], object], limit_s: float = PATIENCE_S) -> None:
+        end = time.monotonic() + limit_s
+        while not condition() and time.monotonic() < end and not self.capture.finished:
+            self.last = self.capture.get(0.05) or self.last
+
+    def wait(self, seconds: float) -> None:
+        self.until(lambda: False, seconds)
+
+    def frames(self, count: int) -> list[Frame]:
+        frames: list[Frame] = []
+        while len(frames) < count and (frame := self.capture.get(10)):
+            frames.append(frame)
+            self.last = frame
+        return frames
+
+    def stop(self) -> float:
+        """The seconds that it took."""
+        start = time.monotonic()
+        self.capture.stop()
+        return time.monotonic() - start
+
+    def __enter__(self) -> Self:
+        self.capture.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()

@@ -1,0 +1,97 @@
+"""Trains on simulated pictures, then sorts a simulated belt through the whole pipeline with each classifier.
+
+    python -m tools.trials.sorting [--parts 1000] [--seed 1] [--set colour=true ...]
+    python -m tools.trials.sorting --examples DIR      # only write the pictures, for `lastream train DIR`
+
+The belt carries washers, nuts and bolts, and plates that were never taught. Both classifiers see the same features.
+"""
+
+import argparse
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import cv2
+
+from lastream.config import Config
+from lastream.frame import Frame
+from lastream.part import JudgedPart
+from lastream.pipeline import Job
+from lastream.recognition.classifier import UNKNOWN, Classifier, IdentifySettings, Model
+from lastream.recognition.features import Features
+from lastream.recognition.training import train
+from lastream.simulation.belt import Belt, BeltSettings
+
+TAUGHT = ("washer", "nut", "bolt")
+MIXED = {"bad_share": 0.7, "faults": ("nut", "nut", "nut", "bolt", "bolt", "bolt", "plate")}
+BELT = {"width_px": 640, "height_px": 480, "parts_in_view": 12, "speed_px_per_frame": 16}
+
+
+def write_examples(folder: Path, count: int = 30, **options: object) -> None:
+    """Single parts on a belt that stands, so they lack the moving belt's blur."""
+    seed = int(str(options.pop("seed", 0)))
+    for kind, name in enumerate(TAUGHT):
+        fault = {} if name == "washer" else {"bad_share": 1, "faults": (name,)}
+        alone = {"layout": "even", "pitch_px": 200, "speed_px_per_frame": 200, "speed_ripple": 0, "exposure": 0}
+        view = {"width_px": 400, "height_px": 128, "start_fill": 1, "seed": 1000 + 3 * seed + kind}
+        belt = Belt(BeltSettings.model_validate(options | alone | view | fault))
+        (folder / name).mkdir(parents=True)
+        for index in range(count):
+            x = round(min(belt.placed(index), key=lambda placed: abs(placed.x - 200)).x)
+            cv2.imwrite(str(folder / name / f"{index:02}.png"), belt.render(index)[:, x - 64 : x + 64])
+
+
+def sorted_parts(model: Model, belt: Belt) -> Iterator[tuple[str, JudgedPart]]:
+    """Each part that crosses the line, after what it truly is."""
+    pipeline = Job(Config(identify=IdentifySettings(model=model))).pipeline()
+    for index in range(belt.settings.frames or 10**9):
+        for record in pipeline.step(Frame(belt.render(index), index, index / 60)).records:
+            if record.crossed and isinstance(record, JudgedPart):
+                place = (record.x_px, record.y_px)
+                nearest = min(belt.placed(record.frame), key=lambda placed: math.dist(placed[1:], place))
+                yield nearest.part.fault or "washer", record
+
+
+def answer(classifier: Classifier, part: JudgedPart) -> str:
+    cells = {name.removesuffix("_px"): value for name, value in part.observations[0].cells.items()}
+    if "area" not in cells:
+        return UNKNOWN
+    return classifier.classify(Features(*(float(cells[name]) for name in Features._fields))).name
+
+
+def report(method: str, counts: Mapping[tuple[str, str], int]) -> None:
+    taught = sum(count for (truth, _), count in counts.items() if truth in TAUGHT)
+    right, plates = sum(counts.get((name, name), 0) for name in TAUGHT), sum(counts.values()) - taught
+    wrong = {pair: count for pair, count in counts.items() if pair[1] != (pair[0] if pair[0] in TAUGHT else UNKNOWN)}
+    print(f"{method}: {right} of {taught} right ({right / taught:.2%});", end=" ")
+    print(f"{counts.get(('plate', UNKNOWN), 0)} of {plates} plates unknown; wrong: {wrong or 'none'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--parts", type=int, default=1200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="settings of the simulator")
+    parser.add_argument("--examples", type=Path)
+    arguments = parser.parse_args()
+    options = dict(pair.split("=") for pair in arguments.set) | {"seed": arguments.seed}
+    if arguments.examples:
+        write_examples(arguments.examples, **options)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        write_examples(Path(folder), **options)
+        model = train(folder).model
+    nearest_mean = Classifier(model, "nearest_mean")
+    counts: dict[str, Counter[tuple[str, str]]] = {"bayes": Counter(), "nearest_mean": Counter()}
+    belt = Belt(BeltSettings.model_validate(BELT | MIXED | options))
+    for _, (truth, part) in zip(range(arguments.parts), sorted_parts(model, belt), strict=False):
+        counts["bayes"][truth, str(part.class_name)] += 1
+        counts["nearest_mean"][truth, answer(nearest_mean, part)] += 1
+    for method, tally in counts.items():
+        report(method, tally)
+
+
+if __name__ == "__main__":
+    main()
