@@ -1,17 +1,22 @@
-"""Find, count and measure circular parts in images and camera streams."""
+"""Find, count, measure and judge circular parts in images and camera streams. docs/python.md is the guide."""
 
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from lastream.errors import LastreamError
-from lastream.geometry import Circle
 
 if TYPE_CHECKING:
     from lastream.detector import Detector, approximate, detect
+    from lastream.frame import Frame
+    from lastream.geometry import Circle
     from lastream.imaging.lines import find_lines
+    from lastream.inspection.check import PartView
     from lastream.monitoring.belt_edges import find_belt
     from lastream.monitoring.lighting import lighting_drift
+    from lastream.outputs.output import Event, FrameReport, Output, PartReport
+    from lastream.part import Part
+    from lastream.pipeline import Pipeline
     from lastream.recognition.classifier import Classifier
     from lastream.recognition.face import FaceCheck
     from lastream.recognition.features import describe
@@ -19,42 +24,80 @@ if TYPE_CHECKING:
     from lastream.recognition.outline import TaughtOutline
     from lastream.recognition.surface import SurfaceCheck
     from lastream.recognition.training import train
+    from lastream.result import Result
+    from lastream.runner import run
+    from lastream.sources import open_source
+    from lastream.station.station import Summary
+    from lastream.verdict import Verdict
 
 __version__ = version("lastream")
 __all__ = [
     "Circle",
     "Classifier",
     "Detector",
+    "Event",
     "FaceCheck",
+    "Frame",
+    "FrameReport",
     "LastreamError",
+    "Output",
+    "Part",
+    "PartReport",
+    "PartView",
+    "Pipeline",
+    "Result",
+    "Summary",
     "SurfaceCheck",
     "TaughtLandmarks",
     "TaughtOutline",
+    "Verdict",
     "approximate",
     "describe",
     "detect",
     "find_belt",
     "find_lines",
     "lighting_drift",
+    "open_source",
+    "run",
     "train",
 ]
-_MODULES = {  # of the names that are not the detector's
-    "FaceCheck": "recognition.face",
-    "SurfaceCheck": "recognition.surface",
-    "Classifier": "recognition.classifier",
-    "describe": "recognition.features",
-    "train": "recognition.training",
-    "TaughtLandmarks": "recognition.landmarks",
-    "TaughtOutline": "recognition.outline",
-    "find_belt": "monitoring.belt_edges",
-    "find_lines": "imaging.lines",
-    "lighting_drift": "monitoring.lighting",
+
+_MODULES = {
+    "detector": ("Detector", "approximate", "detect"),
+    "frame": ("Frame",),
+    "geometry": ("Circle",),
+    "imaging.lines": ("find_lines",),
+    "inspection.check": ("PartView",),
+    "monitoring.belt_edges": ("find_belt",),
+    "monitoring.lighting": ("lighting_drift",),
+    "outputs.output": ("Event", "FrameReport", "Output", "PartReport"),
+    "part": ("Part",),
+    "pipeline": ("Pipeline",),
+    "recognition.classifier": ("Classifier",),
+    "recognition.face": ("FaceCheck",),
+    "recognition.features": ("describe",),
+    "recognition.landmarks": ("TaughtLandmarks",),
+    "recognition.outline": ("TaughtOutline",),
+    "recognition.surface": ("SurfaceCheck",),
+    "recognition.training": ("train",),
+    "result": ("Result",),
+    "runner": ("run",),
+    "sources": ("open_source",),
+    "station.station": ("Summary",),
+    "verdict": ("Verdict",),
 }
 
 
-def __getattr__(name: str) -> object:
-    """Load the detector on first use, so that `lastream --help` does not wait for Numba."""
-    if name not in __all__:
-        raise AttributeError(f"module 'lastream' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"lastream.{_MODULES.get(name, 'detector')}"), name)
-    return value
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):  # noqa: ANN001, ANN202
+        """Import on first use, so that `lastream --help` does not wait for Numba."""
+        module = next((module for module, names in _MODULES.items() if name in names), None)
+        if module is None:
+            raise AttributeError(f"module 'lastream' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"lastream.{module}"), name)
+        return value

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lastream import jit
 from lastream.detection.finder import NO_HINTS, Finder
@@ -17,6 +17,7 @@ from lastream.detection.rim import as_circles
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.imaging.edges import edge_map
+from lastream.settings import Settings
 
 if TYPE_CHECKING:
     from lastream.detection.classic.finder import ClassicFinder
@@ -31,9 +32,7 @@ _loading = threading.RLock()
 _loaded: set[str] = set()
 
 
-class DetectorSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class DetectorSettings(Settings):
     method: Method = "la"
     min_radius_px: float = Field(default=8, ge=LEAST_RADIUS)
     max_radius_px: float | None = Field(default=None, ge=LEAST_RADIUS)

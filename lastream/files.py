@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,6 +48,21 @@ class RecordFile:
         self._file.close()
 
 
+def write_atomically(path: Path, content: bytes) -> None:
+    """Afterwards the path holds all of the new content or what it held before, even after a power cut."""
+    draft = path.with_name(f".lastream-{threading.get_native_id()}.new")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
 def free_mb(folder: Path) -> float:
     return shutil.disk_usage(folder).free / 1e6
 
@@ -74,7 +90,7 @@ def check_writable(path: Path, overwrite: bool, noun: str = "recipe") -> None:
     try:
         if path.is_dir():
             raise OutputError(f"Cannot write the {noun} to {path}: it is a folder. Give a file's name with --out.")
-        if path.exists() and not overwrite:
+        if os.path.lexists(path) and not overwrite:
             raise OutputError(f"{path} exists. Give another --out, or add --overwrite.")
         tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
     except OSError as error:
@@ -82,15 +98,12 @@ def check_writable(path: Path, overwrite: bool, noun: str = "recipe") -> None:
 
 
 def write_user_file(path: Path, content: str | bytes, overwrite: bool, noun: str = "recipe") -> None:
+    """For what `teach`, `train` and `calibrate` make. An existing file is replaced only on request."""
     check_writable(path, overwrite, noun)
-    draft = path.with_name(f".recipe-{os.getpid()}.new")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(path)
+        write_atomically(path, content.encode() if isinstance(content, str) else content)
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise _unwritable(path, noun, error) from error
 
 

@@ -1,16 +1,46 @@
-"""One image from a source, with its place in the stream."""
+"""One image from a source, with its position in the stream and its white level."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+LEAST_DEEP_BITS = 10
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """The image is grey or BGR, 8 or 16 bit. Threads share it, so nobody writes to it."""
+    """The image is grey or BGR, 8 or 16 bit. Threads share it, so nobody writes to it.
+
+    A camera may fill only 10, 12 or 14 of 16 bits, so `white_level` gives the value of a saturated pixel. Where a
+    source cannot tell, it is 0, and the pipeline decides it for the stream.
+    """
 
     image: np.ndarray
-    index: int  # the source's own count from 0; it jumps over frames that were lost
-    time_s: float  # the source's time since its first frame; logged, never used to decide anything
+    index: int = 0  # the source's own count from 0; it jumps over frames that were lost
+    time_s: float = 0.0  # the source's time since its first frame; logged, never used to decide anything
     captured_ns: int = 0  # time.perf_counter_ns() when the image arrived, from which latency is counted
     dropped_before: int = 0  # frames lost since the previous frame that was delivered
+    white_level: int = 0
+
+    def __post_init__(self) -> None:
+        if getattr(self.image, "itemsize", None) == 1:
+            object.__setattr__(self, "white_level", 255)
+
+
+def white_level_of(image: np.ndarray, known: int = 0) -> int:
+    """255, or for 16-bit pixels the top of the least of 10, 12, 14 or 16 bits that holds them all.
+
+    `known` is the stream's level so far. It stands unless a pixel exceeds it, so a stream's level never falls.
+
+    >>> white_level_of(np.array([[0, 3000]], np.uint16))
+    4095
+    >>> white_level_of(np.array([[0, 300]], np.uint16), known=4095)
+    4095
+    """
+    if image.dtype.kind != "u" or image.itemsize == 1:
+        return 255
+    brightest = int((image[..., :3] if image.ndim == 3 else image).max(initial=0))  # alpha is no light
+    if known > 255 and brightest <= known:
+        return known
+    bits = max(brightest.bit_length(), LEAST_DEEP_BITS)
+    return (1 << bits + bits % 2) - 1

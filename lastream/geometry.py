@@ -73,8 +73,10 @@ def sideways(step: complex, direction: complex) -> float:
 def close_pairs(a: Sequence[complex], reach: Sequence[float], b: Sequence[complex]) -> list[tuple[int, int]]:
     """The indices (i, j), ordered by i, for which b[j] is within reach[i] of a[i]."""
     if len(a) * len(b) <= LOOP_LIMIT:
-        places = enumerate(zip(a, reach, strict=True))
-        return [(i, j) for i, (place, most) in places for j, other in enumerate(b) if abs(place - other) <= most]
+        positions = enumerate(zip(a, reach, strict=True))
+        return [
+            (i, j) for i, (position, most) in positions for j, other in enumerate(b) if abs(position - other) <= most
+        ]
     rows, columns = close_indices(np.array(a, complex), np.array(reach), np.array(b, complex))
     return list(zip(rows.tolist(), columns.tolist(), strict=True))
 
@@ -125,14 +127,14 @@ class Bounds(NamedTuple):
     def diagonal(self) -> float:
         return 2 * abs(complex(self.half_width, self.half_height))
 
-    def depth(self, place: complex) -> float:
+    def depth(self, position: complex) -> float:
         """The distance to the nearest border; negative outside."""
-        offset = place - self.centre
+        offset = position - self.centre
         return min(self.half_width - abs(offset.real), self.half_height - abs(offset.imag))
 
-    def holds(self, place: complex, radius: float) -> bool:
-        """Whether a thing is wholly in view, so that a detector should find it."""
-        return self.depth(place) >= radius + BORDER_PX
+    def holds(self, position: complex, radius: float) -> bool:
+        """Whether an object is wholly in view, so that a detector should find it."""
+        return self.depth(position) >= radius + BORDER_PX
 
 
 class Line(NamedTuple):
@@ -141,9 +143,9 @@ class Line(NamedTuple):
     point: complex
     normal: complex  # of length 1
 
-    def distance(self, place: complex) -> float:
+    def distance(self, position: complex) -> float:
         """Positive on the side to which the normal points."""
-        return dot(place - self.point, self.normal)
+        return dot(position - self.point, self.normal)
 
     def divides(self, a: complex, b: complex) -> bool:
         return (self.distance(a) >= 0) != (self.distance(b) >= 0)
@@ -166,3 +168,9 @@ class Line(NamedTuple):
                 return None
         a, b = self.point + low * along, self.point + high * along
         return ((a.real, a.imag), (b.real, b.imag)) if low <= high else None
+
+
+def circle_points(x: float, y: float, radius: float, count: int = SECTORS) -> np.ndarray:
+    """A circle as a polygon of shape (count, 2)."""
+    turns = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    return radius * np.column_stack([np.cos(turns), np.sin(turns)]) + (x, y)

@@ -1,24 +1,81 @@
-"""What is known of a part: while it is in view, and in its one record."""
+"""What is known of a part: while it is in view, in its one record, and in the running totals."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lastream.geometry import Circle
-from lastream.measurement.quantities import Measurement
-from lastream.recognition.classifier import UNKNOWN
+from lastream.geometry import Circle, circle_points
+from lastream.measurement.quantities import QUANTITIES
+from lastream.measurement.readings import Measurement, Quantity
+from lastream.verdict import Finding, Reason, Verdict
+
+UNKNOWN_CLASS = "unknown"  # of a part that is like no taught class
+ROUND_REACH = 1.3  # how far a round part may reach, in radii of its outer rim
+REJECTS_FOLDER, PICTURES_FOLDER = "rejects", "pictures"
+
+# The columns of parts.csv. A job's checks add their own after these.
+COUNTED_COLUMNS = (
+    *("part_id", "frame", "time_s", "x_px", "y_px"),
+    *("outer_diameter_px", "inner_diameter_px", "crossed", "views"),
+)
+GAUGED_COLUMNS = (
+    *("verdict", "reasons", "detail", "crop", "recipe"),
+    *(f"{name}{sigma}_{unit}" for unit in Quantity.units for name in QUANTITIES for sigma in ("", "_sigma")),
+    *("defect", "defect_x_px", "defect_y_px", "hidden", "blur_px", "smear_px"),
+)
 
 
-# MERGED What tracking tells the rest of the product.
+def part_columns(gauged: bool, of_checks: Iterable[str] = ()) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*COUNTED_COLUMNS, *(GAUGED_COLUMNS if gauged else ()), *of_checks)))
+
+
+class PartInView(NamedTuple):
+    """A confirmed part in this frame. One that is hidden for the moment is at its predicted position."""
+
+    id: int
+    x: float
+    y: float
+    radius: float  # of a circle that covers it, whether or not it is round
+    counted: bool
+    rims: Sequence[Circle] = ()  # its circles in this frame, largest first; none if it is hidden or has none
+    seen: bool = True  # it shows in this frame
+    outline: np.ndarray | None = None  # float32, (n, 2), if it shows and is not round
+
+    @property
+    def is_round(self) -> bool:
+        """Its largest circle is its outer rim, and not a feature of something larger."""
+        return bool(self.rims) and self.radius <= ROUND_REACH * self.rims[0].radius
+
+    @property
+    def polygon(self) -> np.ndarray:
+        """Its rough outline, (n, 2), whether or not it is round."""
+        return circle_points(self.x, self.y, self.radius, 48) if self.outline is None else self.outline
+
+
+class Contour(NamedTuple):
+    """The outline of an object that is not round, or of a round one that is seen obliquely."""
+
+    part_id: int | None  # None until it is confirmed
+    points: np.ndarray  # float32, (n, 2): x and y of a closed polygon
+
+
+class Observation(NamedTuple):
+    """What one check found in a part."""
+
+    values: Mapping[str, float | int | bool | str]  # by column of parts.csv; one that is left out stays empty
+    findings: Sequence[Finding] = ()
+    caption: str = ""  # for the overlay
+    marks: Sequence[np.ndarray] = ()  # polygons (n, 2) for the overlay, from the part's centre, since it moves on
+
+
 @dataclass(frozen=True, slots=True)
-class PartRecord:
-    """The one record of a physical part. Its place is where it was in `frame`."""
+class Part:
+    """The one record of a physical part. Its position is where it was in `frame`, in pixels of the whole image."""
 
-    part_id: int
+    id: int
     frame: int
     time_s: float
     x_px: float
@@ -26,127 +83,111 @@ class PartRecord:
     outer_diameter_px: float
     inner_diameter_px: float | None
     crossed: bool  # False for a part that left, or was still in view at the end, without crossing the line
-    views: int = 0  # the number of frames from which the outer diameter was taken
-
-
-class PartInView(NamedTuple):
-    """A confirmed part in this frame. One that is hidden for the moment is at its predicted place."""
-
-    id: int
-    x: float
-    y: float
-    radius: float  # covers the whole thing, round or not
-    counted: bool
-    rims: Sequence[Circle] = ()  # its circles in this frame, largest first; none if it is hidden or has none
-    seen: bool = True  # it shows in this frame, as circles or as an object
-    outline: np.ndarray | None = None  # as in Outline, if it shows and is not round
-
-
-class Contour(NamedTuple):
-    """The border of a thing that no circle describes."""
-
-    part_id: int | None  # None until it is confirmed
-    points: np.ndarray  # float32, (n, 2): x and y of a closed polygon
-
-
-# MERGED A part's record with its verdict.
-class Verdict(StrEnum):
-    PASS = "PASS"
-    FAIL = "FAIL"
-    UNKNOWN = "UNKNOWN"
-
-
-class Reason(StrEnum):
-    """Why a part did not pass. These names are stored in tables, so they never change."""
-
-    NOT_ROUND = "not_round"
-    OUTER_DIAMETER = "outer_diameter"
-    INNER_DIAMETER = "inner_diameter"
-    NO_BORE = "no_bore"
-    BORE_OFFSET = "bore_offset"
-    ROUNDNESS = "roundness"
-    LEAST_WALL = "least_wall"
-    BURR = "burr"
-    CHIP = "chip"
-    GAP = "gap"
-    NEAR_LIMIT = "near_limit"
-    HIDDEN = "hidden"
-    BLURRED = "blurred"
-    NOT_CROSSED = "not_crossed"
-    CLIPPED = "clipped"
-    SHAPE = "shape"
-    WRONG_CLASS = "wrong_class"
-    UNKNOWN_CLASS = "unknown_class"
-    OUTLINE = "outline"
-    UNRECOGNISED = "unrecognised"
-    FACE = "face"
-    STAIN = "stain"
-    SCRATCH = "scratch"
-
-
-class Finding(NamedTuple):
-    verdict: Verdict  # FAIL or UNKNOWN
-    reason: Reason
-    detail: str
-
-
-class Observation(NamedTuple):
-    """What one examiner made of a part. Places are from the part's centre, since it moves on."""
-
-    cells: Mapping[str, float | str]  # by column; one that is left out stays empty
-    findings: Sequence[Finding] = ()  # against a PASS
-    caption: str = ""  # for the overlay
-    marks: Sequence[np.ndarray] = ()  # closed polygons for the overlay, each (n, 2)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class JudgedPart(PartRecord):
-    """With a calibration but no recipe a part is measured, and has no verdict."""
-
-    verdict: Verdict | None
+    views: int = 0  # the number of frames from which the diameters were taken
+    verdict: Verdict | None = None  # None unless the job has a recipe or checks
     reasons: tuple[Reason, ...] = ()  # the gravest first
     detail: str = ""  # the same for a person, with values and limits
     recipe: int = 1  # which of the run's recipes judged it
-    measurement: Measurement | None = None  # None for what is not round, or was never wholly in view
-    observations: Sequence[Observation] = field(default=(), compare=False)
-    crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # own copy, if it did not pass
+    measurement: Measurement | None = field(default=None, repr=False)  # None unless it was gauged, round and whole
+    observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
+    crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
+    columns: tuple[str, ...] = field(default=COUNTED_COLUMNS, compare=False, repr=False)  # of its job
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Its row of parts.csv, as unrounded numbers and plain text. An empty cell is None."""
+        return self.values_of(self.columns)
 
     @property
     def class_name(self) -> str | None:
-        """None without a model."""
-        return next((str(seen.cells["class"]) for seen in self.observations if "class" in seen.cells), None)
+        """None without a class model."""
+        return self._observed("class")
 
     @property
     def piece_of(self) -> int | None:
-        """The part that it belongs to, where one thing was followed as two."""
-        return next((int(seen.cells["piece_of"]) for seen in self.observations if "piece_of" in seen.cells), None)
+        """The part that it belongs to, where one object was tracked as two."""
+        return self._observed("piece_of")
+
+    def crop_name(self, prefix: str = "") -> str | None:
+        """Where a run folder keeps its crop, if it has one."""
+        if self.crop is None or not self.crop.size:
+            return None
+        if not self.reasons:
+            return f"{PICTURES_FOLDER}/{prefix}{self.id:06}.png"
+        return f"{REJECTS_FOLDER}/{prefix}{self.id:06}-{self.verdict}-{self.reasons[0]}.png"
+
+    def values_of(self, columns: Iterable[str]) -> dict[str, Any]:
+        known: dict[str, Any] = {"part_id": self.id, "frame": self.frame, "crossed": self.crossed, "views": self.views}
+        for name in ("time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px"):
+            known[name] = None if (number := getattr(self, name)) is None else float(number)
+        if self.verdict:
+            known.update(verdict=self.verdict, reasons=" ".join(self.reasons) or None, detail=self.detail or None)
+            known.update(crop=self.crop_name(), recipe=self.recipe)
+        if self.measurement:
+            known.update(self._measured_values(self.measurement))
+        for observation in self.observations:
+            known.update(observation.values)
+        return {column: known.get(column) for column in columns}
+
+    def _measured_values(self, measurement: Measurement) -> dict[str, float | str]:
+        optics, defect = measurement.optics, measurement.defect
+        numbers = {"hidden": measurement.hidden, "blur_px": optics.blur_px, "smear_px": optics.smear_px}
+        numbers.update(defect_x_px=self.x_px + defect.dx_px, defect_y_px=self.y_px + defect.dy_px)
+        for unit, readings in (("px", measurement.px), ("mm", measurement.mm)):
+            for name, reading in readings.items():
+                numbers[f"{name}_{unit}"], numbers[f"{name}_sigma_{unit}"] = reading
+        values: dict[str, float | str] = {name: float(number) for name, number in numbers.items()}
+        return values | {"defect": f"{defect.rim} {defect.kind}"}
+
+    def _observed(self, column: str) -> Any:  # noqa: ANN401 - each column has its own type
+        return next((seen.values[column] for seen in self.observations if column in seen.values), None)
 
 
-# MERGED Running totals of verdicts and classes.
-@dataclass(frozen=True, slots=True)
-class Tally:
-    """Of the parts that crossed the line. Never changed in place, so any thread may read one."""
+class PartKind(NamedTuple):
+    """All that the totals need of a part."""
 
-    verdicts: Mapping[str, int] = field(default_factory=lambda: {verdict.value: 0 for verdict in Verdict})
-    reasons: Mapping[str, int] = field(default_factory=dict)  # commonest first; a part counts under each of its own
-    classes: Mapping[str, int] = field(default_factory=dict)
+    crossed: bool
+    verdict: str | None = None
+    reasons: tuple[str, ...] = ()
+    class_name: str | None = None
 
     @classmethod
-    def empty(cls, judging: bool, classes: Sequence[str]) -> "Tally | None":
-        """With no recipe it has no verdicts, and with no model no classes. With neither there is none."""
-        counts = dict.fromkeys((*classes, UNKNOWN), 0) if classes else {}
-        return cls(classes=counts) if judging else cls({}, {}, counts) if classes else None
+    def of(cls, part: Part) -> "PartKind":
+        return cls(part.crossed, part.verdict, part.reasons, None if part.piece_of else part.class_name)
 
-    def plus(self, records: Iterable[PartRecord]) -> "Tally":
-        judged = [part for part in records if isinstance(part, JudgedPart) and part.crossed]
-        if not judged:
-            return self
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """Running totals. All but `uncrossed` are of the parts that crossed the line. Any thread may read one."""
+
+    counted: int = 0
+    uncrossed: int = 0
+    verdicts: Mapping[str, int] = field(default_factory=dict)  # empty unless parts are judged
+    reasons: Mapping[str, int] = field(default_factory=dict)  # commonest first; a part counts under each of its own
+    classes: Mapping[str, int] = field(default_factory=dict)  # empty without a class model
+
+    @staticmethod
+    def empty(judging: bool, classes: Sequence[str] = ()) -> "Tally":
+        """With a 0 for each verdict and class, so that displays show them before the first part."""
+        verdicts = {verdict.value: 0 for verdict in Verdict if judging}
+        return Tally(verdicts=verdicts, classes=dict.fromkeys((*classes, UNKNOWN_CLASS), 0) if classes else {})
+
+    def plus(self, parts: Sequence[Part]) -> "Tally":
+        return self.plus_kinds(Counter(map(PartKind.of, parts))) if parts else self
+
+    def plus_kinds(self, counts: Mapping[PartKind, int]) -> "Tally":
+        counted, uncrossed = self.counted, self.uncrossed
         verdicts, reasons, classes = Counter(self.verdicts), Counter(self.reasons), Counter(self.classes)
-        verdicts.update(str(part.verdict) for part in judged if part.verdict)
-        reasons.update(reason.value for part in judged for reason in part.reasons)
-        classes.update(part.class_name for part in judged if part.class_name and part.piece_of is None)
+        for kind, count in counts.items():
+            if not kind.crossed:
+                uncrossed += count
+                continue
+            counted += count
+            for totals, names in ((verdicts, [kind.verdict]), (reasons, kind.reasons), (classes, [kind.class_name])):
+                for name in filter(None, names):
+                    totals[str(name)] += count
         commonest = sorted(reasons.items(), key=lambda pair: (-pair[1], pair[0]))
-        return Tally(dict(verdicts), dict(commonest), dict(classes))
+        return Tally(counted, uncrossed, dict(verdicts), dict(commonest), dict(classes))
 
     def classes_text(self) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in self.classes.items())

@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from lastream.frame import Frame
 from lastream.geometry import Circle, Point
 from lastream.monitoring.monitor import SceneState
-from lastream.part import Contour, JudgedPart, PartInView, PartRecord
+from lastream.overlay.annotations import draw_outlines, draw_parts, draw_scene, part_colours
+from lastream.overlay.canvas import Canvas, draw_line, draw_region
+from lastream.part import Contour, Part, PartInView, Tally
 from lastream.tracking.zone import Region
 
 STAGES = ("edges", "search", "objects", "track", "gauge")
@@ -14,31 +18,35 @@ STAGES = ("edges", "search", "objects", "track", "gauge")
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """All that is known after one frame. Places are in pixels of the whole image."""
+    """All that is known after one frame. Positions are in pixels of the whole image."""
 
-    frame: Frame
-    circles: list[Circle]
-    track_ids: list[int | None]  # for each circle, its part; None until that is confirmed
+    frame: Frame = field(repr=False)
+    circles: list[Circle]  # all that were found, best first
+    track_ids: list[int | None]  # for each circle, the id of its part; None until that is confirmed
     in_view: list[PartInView]
-    records: list[PartRecord]  # made by this frame; JudgedPart if there is an inspector
-    counted: int  # parts that have crossed the line so far
-    uncrossed: int  # parts recorded so far without having crossed it
-    line: tuple[Point, Point] | None  # None while the direction of travel is unknown
-    region: Region | None
-    stage_ms: dict[str, float]  # keyed by STAGES
-    process_ms: float
-    verdicts: Mapping[int, JudgedPart] = field(default_factory=dict)  # by id, for judged parts in view
-    outlines: Sequence[Contour] = ()  # of the things that are not round, or are seen as ovals
-    scene: SceneState | None = None  # None unless the scene is watched
+    parts: list[Part]  # those that this frame recorded
+    totals: Tally = field(default_factory=Tally)  # of the stream so far
+    judged: Mapping[int, Part] = field(default_factory=dict, repr=False)  # the gauged records of the parts in view
+    outlines: Sequence[Contour] = field(default=(), repr=False)  # of the objects that no circle describes
+    line: tuple[Point, Point] | None = None  # the counting line; None while the direction of travel is unknown
+    region: Region | None = None
+    scene: SceneState | None = None  # None unless the job watches the belt's edges, a fiducial or the lighting
+    stage_ms: Mapping[str, float] = field(default_factory=dict)  # keyed by STAGES
+    process_ms: float = 0.0
 
+    def draw(self) -> np.ndarray:
+        """A new 8-bit BGR image of the frame's size, with the circles, parts, verdicts and counting line on it."""
+        canvas = Canvas.of(self.frame)
+        self.draw_on(canvas)
+        return canvas.sheet
 
-@dataclass(frozen=True, slots=True)
-class StillResult:
-    """One picture on its own. Its parts are numbered from the top down."""
-
-    circles: list[Circle]
-    track_ids: list[int | None]  # for each circle, its part; None for a speck
-    in_view: list[PartInView]  # each with its rims
-    records: list[PartRecord]  # in the same order; JudgedPart if there is an inspector
-    outlines: Sequence[Contour] = ()
-    scene: SceneState | None = None
+    def draw_on(self, canvas: Canvas) -> None:
+        if self.region:
+            draw_region(canvas, self.region)
+        if self.scene:
+            draw_scene(canvas, self.scene)
+        if self.line:
+            draw_line(canvas, self.line)
+        colours = part_colours(self.in_view, self.judged, judging=bool(self.totals.verdicts))
+        draw_outlines(canvas, self.circles, self.track_ids, self.outlines, colours)
+        draw_parts(canvas, self.in_view, self.judged, colours)

@@ -51,7 +51,6 @@ def wait_until(condition, patience_s=60):
 
 def report(image, index=0, circles=(), **fields):
     """What an output is given for a frame."""
-    plain = {"track_ids": [None] * len(circles), "in_view": [], "records": [], "line": None, "region": None}
-    totals = {"counted": 0, "uncrossed": 0, "stage_ms": {}, "process_ms": 1.0}
-    result = Result(Frame(image, index, index / 60), [Circle(*c) for c in circles], **plain | totals | fields)
+    plain = {"track_ids": [None] * len(circles), "in_view": [], "parts": [], "process_ms": 1.0}
+    result = Result(Frame(image, index, index / 60), [Circle(*c) for c in circles], **plain | fields)
     return FrameReport(result, 0.1, 1.1, DisplayStamp(time.perf_counter_ns()), trace_ms=(1.0, 1.1))

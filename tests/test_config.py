@@ -3,9 +3,9 @@ import re
 import pytest
 
 from lastream.config import Config, load_config
+from lastream.config.job import Job
 from lastream.errors import ConfigError
 from lastream.inspection.recipe import Recipe
-from lastream.pipeline import Job
 from tests.runs import ROOT
 
 EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))

@@ -5,20 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lastream.detector import Detector
 from lastream.errors import ConfigError, InputError
 from lastream.frame import Frame
 from lastream.pipeline import Pipeline
 from lastream.result import STAGES
-from lastream.tracking.zone import CountingSettings
 from tests.tracking.belts import BELTS, assert_one_record_each, kept_frames, make_belt
 
 
 def play(belt, indices=None, clock=lambda index: index / 60, **counting):
-    pipeline = Pipeline(Detector(), CountingSettings(**counting))
+    pipeline = Pipeline({"counting": counting})
     indices = range(belt.settings.frames) if indices is None else indices
     results = [pipeline.step(Frame(belt.render(index), index, clock(index))) for index in indices]
-    return [record for result in results for record in result.records] + pipeline.finish(), results
+    return [record for result in results for record in result.parts] + pipeline.finish(), results
 
 
 @pytest.mark.parametrize("kind", BELTS)
@@ -26,7 +24,7 @@ def test_each_part_has_one_record(kind):
     belt = make_belt(**BELTS[kind])
     records, results = play(belt)
     assert_one_record_each(belt, records)
-    assert (results[-1].counted, results[-1].uncrossed) == (len(belt.parts), 0)
+    assert (results[-1].totals.counted, results[-1].totals.uncrossed) == (len(belt.parts), 0)
 
 
 @pytest.mark.parametrize("kind", ["downward", "diagonal", "reverses", "touching", "evenly spaced"])
@@ -71,7 +69,7 @@ def test_a_line_outside_the_image_is_refused_at_the_first_frame():
 
 
 def test_a_change_of_size_is_an_error_that_loses_no_part():
-    belt, pipeline = make_belt(layout="even", pitch_px=1000, start_fill=0.3, end_empty=False), Pipeline(Detector())
+    belt, pipeline = make_belt(layout="even", pitch_px=1000, start_fill=0.3, end_empty=False), Pipeline()
     for index in range(4):
         pipeline.step(Frame(belt.render(index), index, 0.0))
     with pytest.raises(InputError, match=r"frame 4 is 100x80.* 400x300"):

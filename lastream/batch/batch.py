@@ -22,7 +22,7 @@ from lastream.batch.workers import Pending, Workers
 from lastream.errors import LastreamError, OutputError
 from lastream.outputs import run_folder
 from lastream.outputs.table import Row, csv_text, decimal, literal
-from lastream.part import Verdict
+from lastream.verdict import Verdict
 
 SUMMARY_FILE = "summary.csv"
 COLUMNS = ("source", "folder", "status", "frames", "counted", "uncrossed", *Verdict, "seconds", "message")

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from lastream import __version__
 from lastream.config import Config, load_config
+from lastream.config.job import Job
 from lastream.config.outputs import PlantSettings, StorageSettings
 from lastream.errors import InputError, LastreamError
 from lastream.outputs import run_folder
 from lastream.outputs.recording import segments
 from lastream.outputs.run_folder import read_run
 from lastream.outputs.run_tables import RECIPES_FILE
-from lastream.pipeline import Job
 from lastream.sources.images import list_images
 from lastream.sources.opening import DEVICE_SCHEMES
 from lastream.sources.source import is_address, safe_name
@@ -23,7 +23,7 @@ from lastream.station.kernels import kernel_groups
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class BatchSettings:
     config: Config
     digest: str
     kernels: tuple[str, ...]
@@ -34,7 +34,7 @@ class Recording:
     given: str
     path: Path  # absolute
     identity: str  # the same by whichever link or spelling it is reached
-    settings: Settings
+    settings: BatchSettings
     state: str  # of its files, when the batch began
     size: int
 
@@ -88,7 +88,7 @@ def _files(path: Path) -> list[Path]:
     return [file for file in list_images(path) if file.exists()] if path.is_dir() else [path]
 
 
-def _recording(given: str, config_file: Path | None, plain: Callable[[], Settings]) -> Recording:
+def _recording(given: str, config_file: Path | None, plain: Callable[[], BatchSettings]) -> Recording:
     if not given:
         raise InputError("The name is empty.")
     path = Path(given).absolute()
@@ -97,11 +97,11 @@ def _recording(given: str, config_file: Path | None, plain: Callable[[], Setting
     return Recording(given, path, os.path.realpath(path), settings, state, size)
 
 
-def _settings(config: Config) -> Settings:
+def _settings(config: Config) -> BatchSettings:
     """The plant must not hear of old parts, and a batch deletes nothing to meet a quota."""
     job = Job(config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()}))
     digest = _digest(__version__ + job.config.model_dump_json())
-    return Settings(job.config, digest, tuple(kernel_groups(config.detector.method, job.gauges)))
+    return BatchSettings(job.config, digest, tuple(kernel_groups(config.detector.method, job.gauges)))
 
 
 def _is_live(given: str) -> bool:

@@ -14,9 +14,9 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
 from lastream.batch.recordings import Recording, is_run, look_at
+from lastream.config.job import Job
 from lastream.errors import InputError, LastreamError, OutputError, SourceError
 from lastream.outputs.run_folder import read_run
-from lastream.pipeline import Job
 from lastream.replay.recording import RecordedSource, as_replay_of
 from lastream.sources import Source, open_source
 from lastream.station.kernels import load_kernels
@@ -134,7 +134,7 @@ def _open(recording: Recording) -> Source:
     if not is_run(recording.path):
         return open_source(str(recording.path), recording.settings.config.source)
     past, _ = read_run(recording.path)
-    return RecordedSource(recording.path, past.source_fps, past.totals.frames if past.totals else None, paced=False)
+    return RecordedSource(recording.path, past, paced=False)
 
 
 def _options(recording: Recording, folder: Path) -> RunOptions:
@@ -156,6 +156,8 @@ def _run(task: Task, folder: Path) -> Outcome:
         elif totals.frames < source.frame_count:
             gaps = f"The recording has only {totals.frames:,} of the run's {source.frame_count:,} frames."
             run.station.error = run.station.error or SourceError(gaps)
+    if isinstance(source, RecordedSource) and (checks := read_run(task.recording.path)[0].checks):
+        doubts.append(f"The run also judged by the Python checks {', '.join(checks)}, which this batch lacks.")
     run.save_totals(totals)
     return _outcome(folder, totals, run.station.error, doubts)
 
@@ -176,7 +178,6 @@ def _outcome(folder: Path, totals: Summary, error: Exception | None, doubts: lis
         raise OutputError(f"Not everything could be saved: {', '.join(failed)}. Is the disk full?")
     if error and not isinstance(error, SourceError):
         raise error
-    tally = totals.inspection
     return Outcome(
         status=Status.DAMAGED if error else Status.DONE,
         message=" ".join([str(error), *doubts] if error else doubts),
@@ -184,7 +185,7 @@ def _outcome(folder: Path, totals: Summary, error: Exception | None, doubts: lis
         frames=totals.frames,
         counted=totals.counted,
         uncrossed=totals.uncrossed,
-        verdicts=dict(tally.verdicts) if tally else {},
-        classes=dict(tally.classes) if tally else {},
+        verdicts=dict(totals.verdicts),
+        classes=dict(totals.classes),
         seconds=totals.duration_s,
     )

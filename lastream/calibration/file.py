@@ -1,16 +1,16 @@
 """The calibration file, which is commented YAML with a version, and the `calibration` section that names it."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from lastream.calibration.model import MAX_EDGE_OFFSET_PX, MAX_LENGTH_MM, Calibration, CameraModel, Distortion
-from lastream.errors import ConfigError, OutputError
+from lastream.errors import ConfigError
+from lastream.files import write_user_file
+from lastream.settings import Settings
 
 VERSION_KEY, VERSION = "calibration_format", 1
 MAX_CHARACTERS = 100_000
@@ -22,25 +22,11 @@ OVERRIDES = {"part_height_mm", "camera_distance_mm", "edge_offset_px"}
 
 
 # MERGED The calibration file: commented YAML with a version.
-def check_writable(path: Path, overwrite: bool) -> None:
-    if os.path.isdir(path):  # noqa: PTH112 - this one never raises
-        raise OutputError(f"Cannot write the calibration to {path}: it is a folder. Give a file's name with --out.")
-    if os.path.lexists(path) and not overwrite:
-        raise OutputError(f"{path} exists. Give another --out, or add --overwrite.")
 
 
 def write_model(path: Path, model: CameraModel, remarks: Sequence[str] = (), overwrite: bool = False) -> None:
     """All or nothing. The remarks head the file, as comments. Raises OutputError."""
-    check_writable(path, overwrite)
-    draft = path.with_name(f".calibration-{os.getpid()}.new")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(_as_text(model, remarks), encoding="utf-8")
-        draft.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
-        raise OutputError(f"Cannot write the calibration to {path}: {error.strerror}.") from None
+    write_user_file(path, _as_text(model, remarks), overwrite, "calibration")
 
 
 def _as_text(model: CameraModel, remarks: Sequence[str]) -> str:
@@ -122,10 +108,8 @@ def _plain(node: yaml.Node, path: Path, seen: list[yaml.Node]) -> object:
 
 
 # MERGED The `calibration` section of the configuration.
-class CalibrationSettings(BaseModel):
+class CalibrationSettings(Settings):
     """With none of `mm_per_px`, `file` and `camera`, sizes stay in pixels."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     mm_per_px: float | None = Field(default=None, ge=1e-6, le=1000)  # at the parts' top face
     file: str | None = Field(default=None, min_length=1)  # from `lastream calibrate`; relative to the configuration

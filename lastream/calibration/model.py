@@ -5,9 +5,10 @@ from typing import Self
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from lastream.errors import ConfigError
+from lastream.settings import Settings
 
 Row = tuple[float, float, float]
 Matrix = tuple[Row, Row, Row]
@@ -24,10 +25,8 @@ CROSS_PX = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])
 
 
 # MERGED What a calibration knows of the camera. The descriptions become the comments of its file.
-class Lens(BaseModel):
+class Lens(Settings):
     """OpenCV's pinhole camera, with radial and tangential distortion."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     fx_px: float = Field(gt=0)
     fy_px: float = Field(gt=0)
@@ -48,9 +47,7 @@ class Lens(BaseModel):
         return np.array([self.k1, self.k2, self.p1, self.p2, self.k3])
 
 
-class CameraModel(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class CameraModel(Settings):
     width_px: int = Field(ge=1, le=100_000, description="Images of any other size are refused.")
     height_px: int = Field(ge=1, le=100_000)
     part_height_mm: float = Field(

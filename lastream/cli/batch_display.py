@@ -14,7 +14,7 @@ from lastream.batch.task import Outcome, Status
 from lastream.cli.terminal import complain, counted, note, notices, say, warn
 from lastream.cli.watching import REDRAW_S
 from lastream.errors import LastreamError
-from lastream.part import Verdict
+from lastream.verdict import Verdict
 
 WORDS = 3  # the first columns, which are flush left
 

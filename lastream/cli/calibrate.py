@@ -65,7 +65,7 @@ def board(
     """From pictures of a chessboard or a dot grid. Corrects scale, lens distortion and tilt."""
     require_opencv()
     from lastream.calibration.board import Heights, Pattern, calibrate_from_board
-    from lastream.calibration.file import check_writable
+    from lastream.files import check_writable
     from lastream.sources.images import read_image
 
     if (chessboard is None) == (dots is None):
@@ -74,7 +74,7 @@ def board(
     paths = _picture_paths([belt, *(pictures or [])])
     if belt.is_dir():
         raise InputError(f"--belt must be the one picture in which the board lies on the belt, not the folder {belt}.")
-    check_writable(out, overwrite)
+    check_writable(out, overwrite, "calibration")
     heights = Heights(
         board_height_mm if part_height_mm is None else part_height_mm, board_height_mm, camera_distance_mm
     )
@@ -98,16 +98,17 @@ def part(
 ) -> None:
     """From a master part of known size. Gives the scale, the edge offset, or both."""
     require_opencv()
-    from lastream.calibration.file import check_writable, read_model
+    from lastream.calibration.file import read_model
     from lastream.calibration.model import Calibration
     from lastream.config import load_config
+    from lastream.files import check_writable
     from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
 
     if inner_mm and inner_mm >= outer_mm:
         raise InputError(f"--inner-mm is {inner_mm:g}, but must be less than --outer-mm, {outer_mm:g}.")
     master = Master(outer_mm, inner_mm, part_height_mm, camera_distance_mm)
     settings, base = load_config(config), read_model(calibration) if calibration else None
-    check_writable(out, overwrite)
+    check_writable(out, overwrite, "calibration")
     get_ready(want_window=False, method=settings.detector.method, gauging=True)
     images = _images(sources, settings, max_frames)
     first = next(images, None)

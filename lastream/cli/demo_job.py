@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from lastream.config import Config, parse_config
 from lastream.outputs.run_tables import PartsTable
-from lastream.part import Verdict
 from lastream.simulation.belt import Belt, SimulatedPart
+from lastream.verdict import Verdict
 
 MM_PER_PX, DIAMETER_MM = 0.25, 20
 RECIPE = {

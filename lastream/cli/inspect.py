@@ -20,27 +20,27 @@ def inspect(
     require_opencv()
     from lastream.cli.summary import print_still, print_tally
     from lastream.config import load_config
+    from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
-    from lastream.pipeline import Job
+    from lastream.pipeline import Pipeline
     from lastream.station.stills import StillsRun, inspect_still
 
     job = Job(load_config(config))
     check_unused(out)
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
-    failures = 0
+    pipeline, failures = Pipeline(job), 0
     with closing(StillsRun(job, out)) as run:
         for path in images:
             try:
-                still = inspect_still(path, job)
+                result = inspect_still(path, pipeline)
             except LastreamError as error:
                 failures += 1
                 complain(str(error))
             else:
-                run.add(still)
-                print_still(still)
+                run.add(path, result)
+                print_still(path, result)
     if run.folder:
-        if run.tally:
-            print_tally(run.tally)
+        print_tally(run.tally)
         say(f"Results  {run.folder}")
     if failures and len(images) > 1:
         complain(f"{failures:,} of {len(images):,} images could not be inspected.")

@@ -24,11 +24,11 @@ def replay(
     """Run a recording again and say what differs, verdicts included. The exit status is 3 if anything does."""
     require_opencv()
     from lastream.cli.summary import print_comparison, print_recipe_changes
-    from lastream.cli.watching import raise_failure, run_to_end
+    from lastream.cli.watching import run_to_end
     from lastream.config import load_config
+    from lastream.config.job import Job
     from lastream.config.outputs import StorageSettings
     from lastream.outputs.run_folder import check_unused, read_run
-    from lastream.pipeline import Job
     from lastream.replay.comparison import CHANGES_FILE, check_tables, compare, late_start, write_changes
     from lastream.replay.recording import RecordedSource, as_replay_of
     from lastream.station.run import RunOptions
@@ -36,12 +36,14 @@ def replay(
     past, recorded_settings = read_run(run)
     settings = load_config(config, recorded_settings)
     job = Job(settings.model_copy(update={"storage": StorageSettings()}))  # a replay deletes nothing
-    source = RecordedSource(run, past.source_fps, past.totals.frames if past.totals else None, paced=not fast)
+    source = RecordedSource(run, past, paced=not fast)
     check_tables(run)
     check_unused(out)
     options, start = as_replay_of(run, settings, RunOptions("replay", out)), late_start(run)
     if past.version != __version__:
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
+    if past.checks:
+        note(f"The run also judged by the Python checks {', '.join(past.checks)}, which this replay lacks.")
     with_window = get_ready(not no_display, settings.detector.method, job.gauges)
     again, totals = run_to_end(source, job, options, with_window)
     run_ended, replay_ended = past.totals is not None, totals.ended == "end of source"
@@ -53,6 +55,6 @@ def replay(
     print_comparison(comparison, again.folder / CHANGES_FILE)
     if comparison.verdicts.changes:
         write_changes(again.folder, comparison.verdicts.changes)
-    raise_failure(again, totals)
+    again.raise_failure(totals)
     if not comparison.same:
         raise typer.Exit(DIFFERS)

@@ -1,6 +1,5 @@
 """`lastream run`, `lastream demo` and `lastream cameras`."""
 
-from ipaddress import ip_address
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +8,7 @@ from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, 
 from lastream.cli.terminal import note, say
 
 if TYPE_CHECKING:
-    from lastream.config.outputs import WebSettings
+    pass
 
 
 SOURCES = (
@@ -21,9 +20,6 @@ HEADLESS_FRAMES = 480
 
 
 # MERGED Telling the user where the live page is.
-def note_page(page: "WebSettings") -> None:
-    reach = "this machine only" if ip_address(page.host).is_loopback else "anyone who can reach this machine"
-    note(f"The live page is at {page.url} for {reach}.")
 
 
 # MERGED `lastream run`.
@@ -41,10 +37,10 @@ def run(
 ) -> None:
     """Count the circular parts in a camera stream or a video. With a recipe, gauge and judge them too."""
     require_opencv()
-    from lastream.cli.watching import raise_failure, run_to_end
+    from lastream.cli.watching import run_to_end
     from lastream.config import load_config
+    from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
-    from lastream.pipeline import Job
     from lastream.sources import open_source
     from lastream.station.run import RunOptions
 
@@ -53,8 +49,9 @@ def run(
     check_unused(out)
     with_window = get_ready(not no_display, settings.detector.method, job.gauges)
     opened = open_source(source, settings.source, settings.simulator)
-    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, on_page=note_page)
-    raise_failure(*run_to_end(opened, job, options, with_window))
+    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web)
+    finished, summary = run_to_end(opened, job, options, with_window)
+    finished.raise_failure(summary)
 
 
 # MERGED `lastream demo`.
@@ -69,9 +66,9 @@ def demo(
     require_opencv()
     from lastream.cli.demo_job import demo_config, score
     from lastream.cli.summary import print_score
-    from lastream.cli.watching import raise_failure, run_to_end
+    from lastream.cli.watching import run_to_end
+    from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
-    from lastream.pipeline import Job
     from lastream.simulation.belt import Belt
     from lastream.sources import open_source
     from lastream.station.run import RunOptions
@@ -79,9 +76,9 @@ def demo(
     check_unused(out)
     with_window = get_ready(not no_display, gauging=True)
     config = demo_config(None if with_window or web else HEADLESS_FRAMES)
-    job, options = Job(config), RunOptions("demo", out, record, max_frames=max_frames, web_port=web, on_page=note_page)
+    job, options = Job(config), RunOptions("demo", out, record, max_frames=max_frames, web_port=web)
     run, totals = run_to_end(open_source("sim:", belt=config.simulator), job, options, with_window)
-    raise_failure(run, totals)
+    run.raise_failure(totals)
     print_score(score(run.folder, Belt(config.simulator), totals.ended == "end of source"))
 
 

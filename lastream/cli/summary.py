@@ -8,10 +8,11 @@ from lastream.cli.demo_job import Score
 from lastream.cli.terminal import counted, say
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.run_tables import PartRows
-from lastream.part import JudgedPart, Tally, Verdict
+from lastream.part import Tally
 from lastream.replay.comparison import NO_RECORD, Comparison, Differences, VerdictChanges
+from lastream.result import Result
 from lastream.station.station import Summary
-from lastream.station.stills import Still
+from lastream.verdict import Verdict
 
 NAMED_GAPS = 20
 LISTED_PARTS = 30
@@ -22,10 +23,7 @@ def print_summary(totals: Summary, folder: Path) -> None:
     uncrossed = f", and {totals.uncrossed:,} seen that never crossed the line" if totals.uncrossed else ""
     rate = f"{totals.duration_s:.1f} s ({totals.frames / max(totals.duration_s, 1e-3):.1f} fps)"
     say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")
-    if totals.inspection:
-        print_tally(
-            totals.inspection, f"; the {totals.uncrossed:,} that never crossed did not pass" if uncrossed else ""
-        )
+    print_tally(totals, f"; the {totals.uncrossed:,} that never crossed did not pass" if uncrossed else "")
     say(f"Frames   {totals.frames:,} in {rate}, {totals.dropped:,} dropped; {totals.ended}")
     if totals.frames:
         figures = f"p50 {totals.latency_p50_ms:.2f} ms, p99 {totals.latency_p99_ms:.2f} ms"
@@ -59,27 +57,27 @@ def print_score(score: Score) -> None:
         say(f"         {counted(score.missed, 'part')} with no verdict, {counted(score.extra, 'verdict')} too many")
 
 
-def print_still(still: Still) -> None:
+def print_still(path: Path, result: Result) -> None:
     """If there are too many parts to list, those that did not pass come first."""
-    parts = still.result.records
-    say(f"{still.path}: {counted(len(parts), 'part')}, {counted(len(still.result.circles), 'circle')}", "bold")
-    judged = {part.part_id: part for part in parts if isinstance(part, JudgedPart)}
+    parts = result.parts
+    say(f"{path}: {counted(len(parts), 'part')}, {counted(len(result.circles), 'circle')}", "bold")
+    judged = {part.id: part for part in parts}
     unit = "mm" if any(part.measurement and part.measurement.mm for part in judged.values()) else "px"
     columns = ("part_id", "x_px", "y_px", f"outer_diameter_{unit}", f"inner_diameter_{unit}")
     if parts:
         say("".join(f"{title:>11}" for title in ("part", "x px", "y px", f"outer {unit}", f"inner {unit}")))
     passed = {part_id for part_id, part in judged.items() if part.verdict is Verdict.PASS}
-    listed = sorted(parts, key=lambda part: part.part_id in passed)[:LISTED_PARTS]
-    for part in sorted(listed, key=lambda part: part.part_id):
-        verdict = f"  {part.verdict or '':8}{part.detail}" if isinstance(part, JudgedPart) else ""
-        name = f"  {part.class_name:10}" if isinstance(part, JudgedPart) and part.class_name else ""
+    listed = sorted(parts, key=lambda part: part.id in passed)[:LISTED_PARTS]
+    for part in sorted(listed, key=lambda part: part.id):
+        verdict = f"  {part.verdict or '':8}{part.detail}"
+        name = f"  {part.class_name:10}" if part.class_name else ""
         say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + name + verdict).rstrip())
     if len(parts) > LISTED_PARTS:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
 
 
 def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
-    old, new = (recipe.model_dump(exclude_none=True) if recipe else {} for recipe in (before, now))
+    old, new = (dict[str, object](recipe.model_dump(exclude_none=True) if recipe else {}) for recipe in (before, now))
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     for number, key in enumerate(changed):
         was, is_now = (str(keys.get(key, "not set")).replace("'", "") for keys in (old, new))

@@ -10,7 +10,7 @@ from lastream.cli.terminal import complain, counted, note, say
 from lastream.errors import LastreamError, OutputError
 
 if TYPE_CHECKING:
-    from lastream.pipeline import Job
+    from lastream.config.job import Job
     from lastream.recognition.classifier import Method
     from lastream.recognition.training import Training
     from lastream.teaching.lesson import Lesson
@@ -72,15 +72,17 @@ def teach(
 
 
 def _from_stills(paths: list[Path], job: "Job", wanted: int) -> tuple[list["Sample"], Exception | None]:
+    from lastream.pipeline import Pipeline
     from lastream.teaching.samples import still_samples
 
     if len(paths) > 1:
         note(f"Reading {len(paths):,} stills, each on its own. If they are a belt's frames, add --stream.")
     samples: list[Sample] = []
+    pipeline = Pipeline(job)
     failures = 0
     for path in paths:
         try:
-            samples += still_samples(path, job)
+            samples += still_samples(path, pipeline)
         except LastreamError as error:
             failures += 1
             complain(str(error))
@@ -95,11 +97,12 @@ def _from_stream(
 ) -> tuple[list["Sample"], Exception | None]:
     from lastream.cli.options import noting_signals
     from lastream.cli.watching import watch
+    from lastream.pipeline import Pipeline
     from lastream.sources import open_source
     from lastream.station.station import Station
     from lastream.teaching.samples import Samples
 
-    pipeline = job.pipeline()
+    pipeline = Pipeline(job)
     source = open_source(spec, job.config.source, job.config.simulator)
     wanted = wanted or (LIVE_PARTS if source.live or spec.lower().startswith("sim:") else MOST_PARTS)
     seen = Samples(wanted)
@@ -172,9 +175,9 @@ def _print_training(trained: "Training") -> None:
 
 
 def _print_confusion(trained: "Training", method: "Method") -> None:
-    from lastream.recognition.classifier import UNKNOWN
+    from lastream.part import UNKNOWN_CLASS
 
-    counts, names = trained.confusion(method), (*trained.model.names, UNKNOWN)
+    counts, names = trained.confusion(method), (*trained.model.names, UNKNOWN_CLASS)
     first, widths = max(map(len, (*names, method))), [max(len(name), 5) + 2 for name in names]
 
     def row(title: str, cells: list[str]) -> str:

@@ -1,7 +1,8 @@
 """The main thread during a run: the window, the status line, signals and the closing summary."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from ipaddress import ip_address
 from pathlib import Path
 from time import monotonic
 
@@ -15,27 +16,14 @@ from lastream.cli.options import noting_signals
 from lastream.cli.summary import print_summary
 from lastream.cli.terminal import note, notices, warn
 from lastream.cli.window import Window
-from lastream.errors import LastreamError, OutputError
-from lastream.pipeline import Job
-from lastream.scheduling import low_latency
+from lastream.config.job import Job
+from lastream.runner import POLL_S, attend_to_end, prepare_run
 from lastream.sources import Source
 from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
 
 REDRAW_S = 0.25
 FIRST_LOG_S, LONGEST_LOG_S = 2.0, 60.0  # the interval doubles, so that a run of months does not fill a log
-
-
-POLL_S = 0.1
-GOOD_NEWS = (
-    "recovered",
-    "output recovered",
-    "snapshot",
-    "recipe",
-    "belt found",
-    "fiducial found",
-    "lighting recovered",
-)
 
 
 # MERGED The status line of a live source, or the progress bar of a file. In a log it is a plain line now and then.
@@ -80,7 +68,7 @@ class StatusLine:
             return f"NO PICTURE, NOT COUNTING: {fault}"
         if report is None:
             return "Waiting for the first frame"
-        parts = (report.tally and report.tally.verdicts_text()) or f"counted {report.result.counted:,}"
+        parts = report.result.totals.verdicts_text() or f"counted {report.result.totals.counted:,}"
         faults = "".join(f"FAULT: {fault} | " for fault in self._station.health.faults())
         counts = f"{faults}{parts} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
         if not self._frame_count:
@@ -91,13 +79,12 @@ class StatusLine:
 
 
 def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Summary]:
-    """Takes over the source. Call `raise_failure` afterwards."""
+    """Takes over the source. Call the run's `raise_failure` afterwards."""
     with noting_signals() as requests:
-        try:
-            run = Run(source, job, options)
-        except LastreamError:
-            source.close()
-            raise
+        run = prepare_run(source, job, options)
+        if page := options.page(job):
+            reach = "this machine only" if ip_address(page.host).is_loopback else "anyone who can reach this machine"
+            note(f"The live page is at {page.url} for {reach}.")
         note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
         snapshots = run.folder / "snapshots" if with_window else None
 
@@ -107,58 +94,46 @@ def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool)
                 run.reload()
             return requests.stop
 
-        totals = watch(run.station, source, options.max_frames, snapshots, should_stop)
-        print_summary(totals, run.folder)
-        try:
-            run.save_totals(totals)
-        except OutputError as error:
-            run.station.error = run.station.error or error
-    return run, totals
-
-
-def raise_failure(run: Run, totals: Summary) -> None:
-    if run.station.error:
-        raise run.station.error
-    if failed := [output.name for output in totals.outputs if output.failed]:
-        raise OutputError(f"Not everything was saved: {', '.join(failed)}.")
+        summary = watch(run.station, source, options.max_frames, snapshots, should_stop, run.save_totals)
+        print_summary(summary, run.folder)
+    return run, summary
 
 
 def watch(
-    station: Station, source: Source, max_frames: int | None, snapshots: Path | None, should_stop: Callable[[], bool]
+    station: Station,
+    source: Source,
+    max_frames: int | None,
+    snapshots: Path | None,
+    should_stop: Callable[[], bool],
+    on_end: Callable[[Summary], None] = lambda summary: None,
 ) -> Summary:
     """Start the station, show it until it ends, and finish it. With a folder for `snapshots` there is a window."""
     limits = () if station.live else (source.frame_count, max_frames)
-    status = StatusLine(station, min(filter(None, limits), default=None))
-    with low_latency():
-        # A window is slow to open, so that comes before the first frame.
-        window = Window(station, source.name, snapshots) if snapshots else None
-        if window:
+    with ExitStack() as showing:
+        status = showing.enter_context(closing(StatusLine(station, min(filter(None, limits), default=None))))
+        window = showing.enter_context(closing(Window(station, source.name, snapshots))) if snapshots else None
+        if window:  # it is slow to open, so that comes before the first frame
             window.refresh()
-        station.start()
-        try:
-            _attend(station, status, window, should_stop)
-        finally:
-            totals = station.finish()
-            _show_events(station, None)
-    return totals
 
-
-def _attend(station: Station, status: StatusLine, window: Window | None, should_stop: Callable[[], bool]) -> None:
-    with ExitStack() as stack:
-        stack.callback(status.close)
-        if window:
-            stack.callback(window.close)
-        while not (station.done.is_set() or should_stop() or (window and window.quit)):
+        def attend() -> bool:
+            if station.done.is_set() or should_stop() or (window and window.quit):
+                showing.close()  # now, as the outputs may take seconds to finish
+                return True
             _show_events(station, window)
             status.refresh()
             if window:
                 window.refresh()
             else:
                 station.done.wait(POLL_S)
+            return False
+
+        summary = attend_to_end(station, attend, on_end)
+    _show_events(station, None)
+    return summary
 
 
 def _show_events(station: Station, window: Window | None) -> None:
     for event in station.take_events():
-        (note if event.kind in GOOD_NEWS else warn)(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
+        (note if event.is_good_news else warn)(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
         if window:
             window.notify(event.message)

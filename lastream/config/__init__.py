@@ -8,15 +8,14 @@ from pydantic import ValidationError
 from lastream.config.document import Document, Place, describe, dotted, located
 from lastream.config.sections import Config
 from lastream.errors import ConfigError
+from lastream.inspection.checks import CHECKS
 from lastream.inspection.recipe import Recipe
 
 __all__ = ["Config", "load_config", "parse_config"]
 
 MAX_PROBLEMS = 10
-RECIPE_PLACES = {("part", field.alias or name) for name, field in Recipe.model_fields.items()}
-WANTED = {"min": "a number", "max": "a number", "surface": "{}"} | dict.fromkeys(
-    ("face", "outline", "landmarks"), "a picture"
-)
+RECIPE_PLACES = {("part", key) for key in Recipe.model_fields}
+WANTED = {"min": "a number", "max": "a number"}
 
 
 def load_config(path: Path | None, base: Config | None = None) -> Config:
@@ -48,9 +47,17 @@ def _refuse_blank_limits(document: Document, path: Path) -> None:
     for place in document.blanks:
         # An odd key, as from `0,25`, has a better message of its own.
         if place[:2] in RECIPE_PLACES and str(place[-1]).isidentifier():
-            wanted = WANTED.get(str(place[-1]), "a value")
+            wanted = WANTED.get(str(place[-1])) or _wanted_by_check(str(place[-1]))
             where = located(str(path), place, document.lines)
             raise ConfigError(f"{where}{dotted(place)} is empty. Give it {wanted}, or remove it.")
+
+
+def _wanted_by_check(key: str) -> str:
+    settings = next((check.keys[key] for check in CHECKS if key in check.keys), None)
+    fields = getattr(settings, "model_fields", None)
+    if required := [name for name, field in (fields or {}).items() if field.is_required()]:
+        return f"a {required[0]}"
+    return "{}" if fields and any(field.default is not None for field in fields.values()) else "a value"
 
 
 def _expanded(file: str) -> Path:

@@ -64,7 +64,7 @@ def _keys_at(place: Place) -> list[str]:
             annotation = model.model_fields[name].annotation
             options = (annotation, *get_args(annotation))
             model = next(option for option in options if hasattr(option, "model_fields"))
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return list(model.model_fields)
 
 
 def located(origin: str, place: Place, lines: Mapping[Place, int]) -> str:

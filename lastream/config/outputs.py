@@ -5,7 +5,9 @@ from collections.abc import Callable
 from ipaddress import ip_address
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from lastream.settings import Settings
 
 USERNAME, PASSWORD, KEY_PASSWORD = "LASTREAM_MQTT_USERNAME", "LASTREAM_MQTT_PASSWORD", "LASTREAM_MQTT_KEY_PASSWORD"
 PLAIN_PORT, TLS_PORT = 1883, 8883
@@ -15,9 +17,7 @@ HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
 
 
 # MERGED What `--record` saves, and how much of the disk a station may take.
-class RecordSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class RecordSettings(Settings):
     raw: bool = True  # the exact frames, which a replay needs
     overlay: bool = True  # a video of what the window shows
     overlay_every: int = Field(default=1, ge=1, le=1000)  # frames; the video keeps one of each so many
@@ -26,9 +26,7 @@ class RecordSettings(BaseModel):
     min_free_mb: float = Field(default=1000.0, ge=0)  # recording pauses while the disk has less
 
 
-class StorageSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class StorageSettings(Settings):
     quota_mb: float | None = Field(default=None, ge=1, le=1e9)  # with neither, nothing is ever deleted
     quota_gb: float | None = Field(default=None, ge=0.001, le=1e6)
     station: str | None = None  # whose runs share the quota; None stands for this computer and source
@@ -63,9 +61,7 @@ OwnAddress = Annotated[str, AfterValidator(_an_address)]
 
 
 # MERGED The keys of `outputs.modbus`.
-class ModbusSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class ModbusSettings(Settings):
     host: OwnAddress = "127.0.0.1"  # Modbus has no authentication, so other machines are let in only on request
     port: int = Field(default=5020, ge=1, le=65535)
     max_age_ms: float = Field(default=250.0, gt=0, le=3_600_000)  # from capture; an older result is not accepted
@@ -73,9 +69,7 @@ class ModbusSettings(BaseModel):
 
 
 # MERGED The keys of `outputs.mqtt`. They are stored in run.json, so none is a secret.
-class MqttSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class MqttSettings(Settings):
     host: str = "127.0.0.1"
     port: int | None = Field(default=None, ge=1, le=65535)  # None is the standard one
     topic: str = "lastream"
@@ -141,9 +135,7 @@ class MqttSettings(BaseModel):
 
 
 # MERGED The keys of `outputs.web`.
-class WebSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class WebSettings(Settings):
     host: OwnAddress = "127.0.0.1"  # the page has no login, so other machines are let in only on request
     port: int = Field(default=8080, ge=1, le=65535)
 
@@ -156,9 +148,7 @@ class WebSettings(BaseModel):
 
 
 # MERGED The section `outputs`. Each one is off until its key is given.
-class PlantSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class PlantSettings(Settings):
     modbus: ModbusSettings | None = None
     mqtt: MqttSettings | None = None
     web: WebSettings | None = None

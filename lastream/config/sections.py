@@ -1,6 +1,6 @@
 """The whole configuration: a section for each component's settings."""
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import field_validator
 
 from lastream.calibration.file import CalibrationSettings
 from lastream.config.outputs import PlantSettings, RecordSettings, StorageSettings
@@ -12,14 +12,13 @@ from lastream.monitoring.fiducial import FiducialSettings
 from lastream.monitoring.lighting import LightingSettings
 from lastream.recognition.classifier import IdentifySettings
 from lastream.segmentation.segmenter import ObjectSettings
+from lastream.settings import Settings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings
 from lastream.tracking.zone import CountingSettings
 
 
-class Config(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Config(Settings):
     source: SourceSettings = SourceSettings()
     detector: DetectorSettings = DetectorSettings()
     counting: CountingSettings = CountingSettings()

@@ -1,4 +1,4 @@
-"""Turns a frame's circles into things with a place and a size. Concentric circles are one thing."""
+"""Turns a frame's circles into objects with a place and a size. Concentric circles are one object."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -12,12 +12,12 @@ OVERHANG = 1.25  # a circle is within another if it ends inside this many of the
 
 
 class Detection(NamedTuple):
-    """One thing in one frame. The tracker needs only its place and size; the rims are for measuring it."""
+    """One object in one frame. The tracker needs only its place and size; the rims are for measuring it."""
 
-    place: complex
+    position: complex
     radius: float
     rims: Sequence[Circle] = ()  # largest first
-    outline: np.ndarray | None = None  # float32, (n, 2), of a thing that is not round; the radius reaches round it
+    outline: np.ndarray | None = None  # float32, (n, 2), of an object that is not round; the radius reaches round it
     cut: bool = False  # the outline meets the border of the view
     faint: bool = False  # it stands out so little that it may be a glint
 
@@ -29,18 +29,18 @@ class Detection(NamedTuple):
 class Detections(NamedTuple):
     """All that one frame shows."""
 
-    sightings: list[Detection]
-    numbers: Sequence[int | None]  # for each circle, its sighting; None for a speck
+    objects: list[Detection]
+    numbers: Sequence[int | None]  # for each circle, its detection; None for a speck
 
     def only(self, wanted: Callable[[Detection], bool]) -> "Detections":
         """The circles of the others become specks."""
-        kept = [number for number, sighting in enumerate(self.sightings) if wanted(sighting)]
+        kept = [number for number, detection in enumerate(self.objects) if wanted(detection)]
         renumbered: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
-        return Detections([self.sightings[number] for number in kept], [renumbered.get(n) for n in self.numbers])
+        return Detections([self.objects[number] for number in kept], [renumbered.get(n) for n in self.numbers])
 
 
 def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Detection:
-    """A thing that is not round is at the centre of the smallest circle round it. Arcs that leave that are no rims."""
+    """An object that is not round is centred on the smallest circle round it. Arcs that leave that are no rims."""
     (x, y), radius = cv2.minEnclosingCircle(outline)
     within = (rim for rim in rims if lies_within(abs(complex(rim.x - x, rim.y - y)), rim.radius, radius))
     own = sorted(within, key=lambda rim: -rim.radius)
@@ -56,24 +56,24 @@ def lies_within(distance: float, radius: float, outer_radius: float) -> bool:
     return distance + radius <= OVERHANG * outer_radius
 
 
-def group_circles(circles: Sequence[Circle]) -> tuple[list[Detection], list[int]]:
-    """The sightings, and for each circle the number of its sighting."""
-    places = [complex(circle.x, circle.y) for circle in circles]
+def group_circles(circles: Sequence[Circle]) -> Detections:
+    """The detections, and for each circle the number of its detection."""
+    positions = [complex(circle.x, circle.y) for circle in circles]
     radii = [circle.radius for circle in circles]
     outer_of = {
         i: j
-        for i, j in close_pairs(places, [centring_px(radius) for radius in radii], places)
-        if (radii[j], i) > (radii[i], j) and lies_within(abs(places[i] - places[j]), radii[i], radii[j])
+        for i, j in close_pairs(positions, [centring_px(radius) for radius in radii], positions)
+        if (radii[j], i) > (radii[i], j) and lies_within(abs(positions[i] - positions[j]), radii[i], radii[j])
     }
     rims: list[list[Circle]] = []
-    sightings: list[Detection] = []
+    detections: list[Detection] = []
     numbers = [0] * len(circles)
     for i in sorted(range(len(circles)), key=radii.__getitem__, reverse=True):
         if i in outer_of:
             numbers[i] = numbers[outer_of[i]]
             rims[numbers[i]].append(circles[i])
         else:
-            numbers[i] = len(sightings)
+            numbers[i] = len(detections)
             rims.append([circles[i]])
-            sightings.append(Detection(places[i], radii[i], rims[-1]))
-    return sightings, numbers
+            detections.append(Detection(positions[i], radii[i], rims[-1]))
+    return Detections(detections, numbers)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.imaging.template import grey_levels
+from lastream.imaging.levels import grey_levels
 
 ANGLES = 360  # the whole turn, so that the two sides of a stripe do not add up
 SPREAD = 6  # bins to each side of the gradient's direction, which noise turns a little

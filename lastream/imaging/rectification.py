@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from lastream.errors import ConfigError
 from lastream.geometry import SECTORS, Circle, Roi
+from lastream.settings import Settings
 
 ROUND_ENOUGH = 0.85  # short axis over long; the detector finds such an oval as it is, which spares the warp
 MOST_GROWTH = 12  # of the picture's area
@@ -16,10 +17,8 @@ _TURNS = 2 * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS
 _UNIT_CIRCLE = np.column_stack([np.cos(_TURNS), np.sin(_TURNS)])
 
 
-class ViewSettings(BaseModel):
+class ViewSettings(Settings):
     """The `view` section: how a round part looks in the picture."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     oval_ratio: float = Field(default=1.0, ge=0.2, le=1.0)  # its short axis over its long one
     oval_angle_deg: float = Field(default=0.0, ge=-180, le=180)  # of the long axis, clockwise from level

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 
 from lastream.errors import InputError
+from lastream.frame import white_level_of
+from lastream.imaging.levels import grey_levels
 
 Measure = Literal["euclidean", "absolute", "correlation", "normalised"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
@@ -19,14 +21,6 @@ class Match(NamedTuple):
     score: float  # at the best whole pixel
 
 
-def grey_levels(image: np.ndarray) -> np.ndarray:
-    """One float32 plane from grey or BGR. 16 bits are scaled to the 0 to 255 of 8; floats stay as they are."""
-    if not image.size or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InputError(f"An image must be grey or BGR and not empty, but its shape is {image.shape}.")
-    levels = image.astype(np.float32) / (257 if image.dtype == np.uint16 else 1)
-    return cv2.cvtColor(levels, cv2.COLOR_BGR2GRAY) if levels[0, 0].size > 1 else levels.reshape(levels.shape[:2])
-
-
 def score_map(
     image: np.ndarray, template: np.ndarray, measure: Measure = "normalised", centred: bool = False
 ) -> np.ndarray:
@@ -38,7 +32,8 @@ def score_map(
     """
     if measure not in MEASURES:
         raise InputError(f"The measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
-    image, template = grey_levels(image), grey_levels(template)
+    white_level = white_level_of(image, white_level_of(template))  # one scale, or distances would mean nothing
+    image, template = grey_levels(image, white_level), grey_levels(template, white_level)
     if template.shape[0] > image.shape[0] or template.shape[1] > image.shape[1]:
         sizes = [f"{each.shape[1]}x{each.shape[0]} px" for each in (template, image)]
         raise InputError(f"The template, {sizes[0]}, does not fit in the image, {sizes[1]}.")

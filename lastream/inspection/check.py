@@ -1,86 +1,137 @@
-"""A tool that looks at each part once, on its way to the line."""
+"""What a check is, the view of a part that it gets, and a user's function as a check."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
+import cv2
 import numpy as np
 
-from lastream.errors import ConfigError, InputError
+from lastream.frame import Frame
+from lastream.geometry import circle_points
+from lastream.measurement.tracing import crop_box
 from lastream.part import Observation, PartInView
-from lastream.sources.images import Picture
+from lastream.recognition.classifier import IdentifySettings
+from lastream.recognition.face_view import RoundPart
+from lastream.segmentation.silhouette import isolate
+from lastream.verdict import Finding, Reason, Verdict
 
-_LARGER = 1.15  # times the taught radius; a thing beyond that has something lying on it or against it
-_SLACK_PX = 3
+EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
+MAX_REASON_LETTERS = 48  # so that a crop's name stays under 255 bytes
+MAX_DETAIL_LETTERS = 200
+
+CUSTOM = Reason.declare("custom", 24)  # every reason that a user's function makes up has this code
+CHECK_ERROR = Reason.declare("check_error", 25)
 
 
-class PartView(NamedTuple):
-    """The part in the first frame that shows it whole and free, or else as it is at the line."""
+@dataclass(frozen=True)
+class PartView:
+    """One part, in the first frame that shows it whole and clear of others, or else as it is at the line."""
 
-    image: np.ndarray  # the whole frame
+    frame: Frame
     part: PartInView
-    neighbours: Sequence[PartInView]  # whose enclosing circles meet its own, or nearly
-    whole: bool  # the image's border does not cut it; if it does, the part is `hidden` whatever is found
-    mm_per_px: float | None  # at the part
+    neighbours: Sequence[PartInView] = ()  # whose enclosing circles meet its own, or nearly
+    whole: bool = True  # the image's border does not cut it; if it does, the part is `hidden` whatever is found
+    mm_per_px: float | None = None  # at the part; None without a calibration
+    has_bore: bool | None = None  # None unless the recipe says
 
+    @cached_property
+    def image(self) -> np.ndarray:
+        """A copy of the frame's pixels round the part, grey or BGR, from 0 to `frame.white_level`."""
+        return self.frame.image[self._box].copy()
 
-class Check(Protocol):
-    """It is made before the first frame, and raises ConfigError then for what it cannot use."""
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """A boolean for each pixel of `image`: true on the part's material, clear of its edges and its bore."""
+        (rows, columns), frame = self._box, self.frame
+        if self.part.is_round:
+            face = RoundPart.within(frame.image, self.part.rims, self.has_bore, frame.white_level)
+            outline, *holes = (circle_points(*rim[:3]) for rim in face.rims)
+        else:
+            others = [other.polygon for other in self.neighbours]
+            found = isolate(frame.image, self.part.polygon, others, white_level=frame.white_level)
+            outline, *holes = (found.outline, *found.holes) if found else (self.part.polygon,)
+        mask = np.zeros(self.image.shape[:2], np.uint8)
+        for polygon, level in ((outline, 1), *((hole, 0) for hole in holes)):
+            cv2.fillPoly(mask, [np.rint(polygon - (columns.start, rows.start)).astype(np.int32)], level)
+        clear = cv2.erode(mask, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * EDGE_PX + 1,) * 2))
+        return (clear if clear.any() else mask) > 0  # a thin ring has nothing but edge
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        """What it adds to parts.csv."""
-
-    def examine(self, specimen: PartView) -> Observation: ...
+    def _box(self) -> tuple[slice, slice]:
+        return part_box(self.frame.image, self.part)
 
 
-# MERGED Whether something that was found near a part is that part, and whether all of it is.
-class Placed(Protocol):
-    @property
-    def x(self) -> float: ...
-
-    @property
-    def y(self) -> float: ...
+def part_box(image: np.ndarray, part: PartInView) -> tuple[slice, slice]:
+    """The rows and columns of a part's crop."""
+    return crop_box(image.shape, part.x, part.y, 1.3 * part.radius + 8)
 
 
-AnyMatch = TypeVar("AnyMatch", bound=Placed, covariant=True)
+class CheckContext(NamedTuple):
+    """What a check may know of its job."""
+
+    recipe: Mapping[str, Any]  # the `part` section by key; empty if parts are not judged
+    has_bore: bool | None
+    calibrated: bool
+    identify: IdentifySettings
 
 
-class Locator(Protocol[AnyMatch]):
-    @property
-    def radius_px(self) -> float: ...
+class Check(ABC):
+    """Looks at each part once, on its way to the line. To add one, subclass this and list it in `checks.CHECKS`.
 
-    def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float, /) -> Iterable[AnyMatch]: ...
+    It keeps nothing of one part for the next, so a job's pipelines share it.
+    """
 
+    keys: ClassVar[Mapping[str, Any]] = {}  # what it adds to the `part` section, each with the type of its settings
+    needs_round: ClassVar[bool] = True  # False if it can judge any shape, so that a recipe need not ask for a circle
+    columns: tuple[str, ...] = ()  # what it adds to parts.csv
 
-AnyLocator = TypeVar("AnyLocator", bound=Locator)
+    def __init__(self, context: CheckContext) -> None:  # noqa: B027 - not every check has settings
+        """Called before the first frame. Raises ConfigError for settings that cannot be used."""
 
+    @classmethod
+    def is_wanted(cls, context: CheckContext) -> bool:
+        return any(context.recipe.get(key) for key in cls.keys)
 
-def teach(key: str, picture: Picture, learn: Callable[[np.ndarray], AnyLocator]) -> AnyLocator:
-    """Raises ConfigError. It also searches once, as the first search is the slowest."""
-    image = picture.image
-    try:
-        taught = learn(image)
-    except InputError as error:
-        raise ConfigError(f"part.{key} cannot be taught from {picture.name}: {error}.") from None
-    next(iter(taught.find_near(image, 0, 0, max(image.shape))), None)
-    return taught
-
-
-def own_match(specimen: PartView, taught: Locator[AnyMatch]) -> AnyMatch | None:
-    """The best that is not a neighbour's. A cover makes a thing larger or smaller than the part in it."""
-    part, radius = specimen.part, taught.radius_px
-    reach_px = min(max(part.radius + 0.3 * radius, 1.3 * radius), 3 * radius) + 4
-    for match in taught.find_near(specimen.image, part.x, part.y, reach_px):
-        own, *others = (math.hypot(match.x - each.x, match.y - each.y) for each in (part, *specimen.neighbours))
-        if own <= min([part.radius, *others]):
-            return match
-    return None
+    @abstractmethod
+    def examine(self, view: PartView) -> Observation: ...
 
 
-def is_oversize(specimen: PartView, taught_radius_px: float) -> bool:
-    return specimen.part.radius > _LARGER * taught_radius_px + _SLACK_PX
+CheckFunction = Callable[[PartView], str | None]
 
 
-def may_be_covered(specimen: PartView, taught_radius_px: float) -> bool:
-    return bool(specimen.neighbours) or is_oversize(specimen, taught_radius_px)
+class FunctionCheck(Check):
+    """A user's function, which gives None for a good part and a reason for a bad one. Nothing else passes."""
+
+    def __init__(self, function: CheckFunction) -> None:
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self._function = function
+
+    def examine(self, view: PartView) -> Observation:
+        if not view.whole:
+            return Observation({})
+        try:
+            answer = self._function(view)
+        except Exception as error:
+            return self._error(f"raised {error!r}")
+        if answer is None:
+            return Observation({})
+        if not (isinstance(answer, str) and answer.strip()):
+            return self._error(f"returned {answer!r}, but must return None or a reason as text")
+        return Observation({}, [Finding(Verdict.FAIL, _as_reason(answer), f"{self.name}: {_one_line(answer)}")])
+
+    def _error(self, what: str) -> Observation:
+        return Observation({}, [Finding(Verdict.UNKNOWN, CHECK_ERROR, f"the check {self.name} {_one_line(what)}")])
+
+
+def _as_reason(answer: str) -> Reason:
+    """One word, as it goes into a file's name and a list with spaces between."""
+    word = "_".join(re.findall(r"\w+", answer))[:MAX_REASON_LETTERS] or CUSTOM
+    return Reason.declared.get(word) or Reason(word, CUSTOM.code)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:MAX_DETAIL_LETTERS]

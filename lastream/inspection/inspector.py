@@ -10,175 +10,142 @@ import cv2
 import numpy as np
 
 from lastream import jit
-from lastream.calibration.model import Calibration
-from lastream.errors import ConfigError
+from lastream.frame import Frame
 from lastream.geometry import Circle, Point, sideways
-from lastream.inspection.check import PartView
-from lastream.inspection.checks import examiners_for
-from lastream.inspection.part_state import PartState, Rules
-from lastream.inspection.recipe import Recipe
+from lastream.inspection.check import PartView, part_box
+from lastream.inspection.part_state import PartState
+from lastream.inspection.recipe import Rules
 from lastream.measurement.gauge import Gauge, is_whole
-from lastream.measurement.tracing import Neighbour, crop_box
-from lastream.part import JudgedPart, PartInView, PartRecord
-from lastream.recognition.classifier import IdentifySettings
+from lastream.measurement.tracing import Neighbour
+from lastream.part import Part, PartInView
 
 Value = TypeVar("Value")
 Case = tuple[PartInView, PartState]
 
 _CROP_FRAMES = 6
 _LEAST_VIEWS = 2  # parts with fewer come first
-_MOST_LOOKS, _MOST_EXAMINATIONS = 3, 2  # in a frame, beside those of parts that are about to cross
+_MOST_GAUGINGS, _MOST_EXAMINATIONS = 3, 2  # in a frame, beside those of parts that are about to cross
 _SETTLED_FRAMES = 2  # wholly in view, by which a part's rims and outline have all been found
-_FILLS = 1.3  # a thing's outer rim is its outline if the thing is no more than this much larger
 _REMEMBERED = 5000  # parts; more than the tracker keeps waiting
 _NEAR_PX = 6
 
 
 class Inspector:
-    """With a calibration but no recipe, parts are measured and not judged."""
+    """For each frame call `measure`, `check` and `judge`, and then `run_deferred` once the result is out."""
 
-    def __init__(
-        self, recipe: Recipe | None, calibration: Calibration | None, identify: IdentifySettings | None = None
-    ) -> None:
-        self.calibration, self._identify = calibration, identify or IdentifySettings()
-        self._rules = self._rules_for(recipe, 1)
-        self._dossiers: dict[int, PartState] = {}
-        self._judged: dict[int, JudgedPart] = {}
-        self._image, self._frame = np.zeros((0, 0), np.uint8), 0
-        self._index = 0  # the source's, which jumps over lost frames
+    def __init__(self, rules: Rules) -> None:
+        self.rules, self._recipe_number = rules, 1
+        self._states: dict[int, PartState] = {}
+        self._judged: dict[int, Part] = {}
+        self._frame = Frame(np.zeros((0, 0), np.uint8))
+        self._frames = 0  # observed so far; unlike the frame's index, it does not jump over lost frames
         self._in_view: dict[int, PartInView] = {}
 
-    @property
-    def recipe(self) -> Recipe | None:
-        return self._rules.recipe
+    def change_rules(self, rules: Rules) -> int:
+        """They judge the parts that appear from now on. Gives the number of their recipe, counted from 1."""
+        self.rules, self._recipe_number = rules, self._recipe_number + 1
+        return self._recipe_number
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        """What the examiners add to parts.csv."""
-        return tuple(dict.fromkeys(column for examiner in self._rules.examiners for column in examiner.columns))
-
-    @property
-    def wants_objects(self) -> bool:
-        """Whether things that are not round are of interest too."""
-        return bool(self.recipe or self._rules.examiners)
-
-    def change_recipe(self, recipe: Recipe) -> int:
-        """It judges the parts that appear from now on. Gives its number."""
-        self._rules = self._rules_for(recipe, self._rules.number + 1)
-        return self._rules.number
-
-    @property
-    def verdicts(self) -> Mapping[int, JudgedPart]:
-        """Of the parts in view."""
+    def judged_in_view(self) -> Mapping[int, Part]:
         return {number: self._judged[number] for number in self._in_view if number in self._judged}
 
-    def size_px(self, width: int, height: int) -> float | None:
-        """The least diameter of a good part, or else the greatest, if the recipe limits it."""
-        for name, unit, limits in self.recipe.checks() if self.recipe else ():
-            if name == "outer_diameter":
-                scale = self.calibration.mm_per_px(width / 2, height / 2) if self.calibration and unit == "mm" else 1
-                return (limits.min or limits.max or 0) / scale or None
-        return None
+    def measure(self, frame: Frame, in_view: Sequence[PartInView], due: Sequence[Part]) -> None:
+        """Take in a frame, and gauge the parts that are `due` a verdict, unless they have a fresh measurement."""
+        if self.rules.calibration:
+            self.rules.calibration.check_size(frame.image.shape[1], frame.image.shape[0])
+        self._frame, self._frames, self._in_view = frame, self._frames + 1, {part.id: part for part in in_view}
+        self.measure_again(due)
 
-    def observe(self, image: np.ndarray, in_view: Sequence[PartInView], index: int = 0) -> None:
-        """For each frame call this with its index, then `judge` for its records, then `study`."""
-        if self.calibration:
-            self.calibration.check_size(image.shape[1], image.shape[0])
-        self._image, self._frame, self._in_view = image, self._frame + 1, {part.id: part for part in in_view}
-        self._index = index
+    def measure_again(self, due: Sequence[Part]) -> None:
+        """As `measure`, in the last frame, for the parts that are left when a stream ends."""
+        for part in self._visible(due):
+            state = self._update_state(part)
+            state.crop = _crop(self._frame.image, part)
+            if self._is_measurable(part) and not state.is_fresh(self._frames):
+                self._gauge(part, state)
 
-    def judge(self, record: PartRecord) -> JudgedPart:
-        """A verdict never rests on old views alone where it need not."""
-        if (part := self._in_view.get(record.part_id)) and part.seen:
-            dossier = self._note(part)
-            dossier.crop = _crop(self._image, part)
-            if self._is_measurable(part) and not dossier.is_fresh(self._frame):
-                self._look(part, dossier)
-            self._examine(part, dossier, dossier.unexamined)
-        judged = (self._dossiers.pop(record.part_id, None) or PartState(self._rules)).conclude(record)
-        _remember(self._judged, record.part_id, replace(judged, crop=None))
+    def check(self, due: Sequence[Part]) -> None:
+        """Run the checks that these parts have not had yet."""
+        for part in self._visible(due):
+            state = self._state_of(part.id)
+            self._examine(part, state, state.unexamined)
+
+    def judge(self, due: Sequence[Part]) -> list[Part]:
+        """The same records, with their measurements and verdicts."""
+        judged = [self._state_of(part.id).judge(part) for part in due]
+        for part in judged:
+            self._states.pop(part.id, None)
+            _remember(self._judged, part.id, replace(part, crop=None))
         return judged
 
-    def study(self, line: tuple[Point, Point] | None) -> None:
-        """A part that is about to cross gets its verdict prepared. The rest of the work is spread over frames."""
+    def run_deferred(self, line: tuple[Point, Point] | None) -> None:
+        """Gauge and check parts on their way to the line, a few in each frame, so that little is left to do there."""
         waiting, is_busy = [], False
         for part in self._in_view.values():
             if not part.seen or part.id in self._judged:
                 continue
-            dossier = self._note(part)
-            if dossier.crop is None or (self._frame + part.id) % _CROP_FRAMES == 0:  # it may be recorded once gone
-                dossier.crop = _crop(self._image, part)
+            state = self._update_state(part)
+            if state.crop is None or (self._frames + part.id) % _CROP_FRAMES == 0:  # it may be recorded once gone
+                state.crop = _crop(self._frame.image, part)
             if line:
-                dossier.approach(_distance(part, line))
-            if dossier.is_due:
-                is_busy |= self._prepare(part, dossier)
+                state.approach(_distance(part, line))
+            if state.is_due:
+                is_busy |= self._prepare(part, state)
             else:
-                waiting.append((part, dossier))
+                waiting.append((part, state))
         examined = [each for each in waiting if self._can_examine(*each) and not self._neighbours(each[0])]
-        measured = [(part, dossier) for part, dossier in waiting if dossier.wants_views and self._is_measurable(part)]
-        self._take_turns(examined, sorted(measured, key=lambda each: (each[1].looks, each[0].id)), is_busy)
+        measured = [(part, state) for part, state in waiting if state.wants_views and self._is_measurable(part)]
+        self._take_turns(examined, sorted(measured, key=lambda each: (each[1].measurements, each[0].id)), is_busy)
 
-    def _prepare(self, part: PartInView, dossier: PartState) -> bool:
+    def _prepare(self, part: PartInView, state: PartState) -> bool:
         """Says whether there was anything to do."""
-        examines = self._can_examine(part, dossier)
-        measures = self._is_measurable(part) and not dossier.is_fresh(self._frame + 1)
+        examines = self._can_examine(part, state)
+        measures = self._is_measurable(part) and not state.is_fresh(self._frames + 1)
         if examines:
-            self._examine(part, dossier, dossier.unexamined)
+            self._examine(part, state, state.unexamined)
         if measures:
-            self._look(part, dossier)
-            dossier.prepare()
+            self._gauge(part, state)
+            state.prepare()
         return examines or measures
 
     def _take_turns(self, examined: list[Case], measured: list[Case], is_busy: bool) -> None:
         """One job in a frame, so that the next frame does not wait. There are more for parts that lack the time."""
         examinations = [each for each in examined if each[1].is_pressed][:_MOST_EXAMINATIONS]
-        looks = [each for each in measured if each[1].is_pressed and each[1].looks < _LEAST_VIEWS][:_MOST_LOOKS]
-        if not (is_busy or examinations or looks):
-            if examined and not (measured and measured[0][1].looks < _LEAST_VIEWS):
+        gaugings = [each for each in measured if each[1].is_pressed and each[1].measurements < _LEAST_VIEWS][
+            :_MOST_GAUGINGS
+        ]
+        if not (is_busy or examinations or gaugings):
+            if examined and not (measured and measured[0][1].measurements < _LEAST_VIEWS):
                 examinations = examined[:1]
             else:
-                looks = measured[:1]
-        for part, dossier in examinations:
-            self._examine(part, dossier, 1)
-        for part, dossier in looks:
-            self._look(part, dossier)
+                gaugings = measured[:1]
+        for part, state in examinations:
+            self._examine(part, state, 1)
+        for part, state in gaugings:
+            self._gauge(part, state)
 
-    def judge_still(self, image: np.ndarray, things: Sequence[PartInView]) -> list[JudgedPart]:
-        self.observe(image, things)
-        judged = []
-        for thing in things:
-            bore = 2 * thing.rims[-1].radius if len(thing.rims) > 1 else None
-            judged.append(self.judge(PartRecord(thing.id, 0, 0.0, thing.x, thing.y, 2 * thing.radius, bore, True, 1)))
-        return judged
+    def _visible(self, due: Sequence[Part]) -> list[PartInView]:
+        return [seen for part in due if (seen := self._in_view.get(part.id)) and seen.seen]
 
-    def _rules_for(self, recipe: Recipe | None, number: int) -> Rules:
-        in_mm = [f"part.{check.quantity}_mm" for check in recipe.checks() if check.unit == "mm"] if recipe else []
-        if in_mm and not self.calibration:
-            remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
-            raise ConfigError(f"{in_mm[0]} needs a calibration: {remedy}.")
-        gauge = Gauge(self.calibration, expect_bore=bool(recipe and recipe.needs_bore))
-        examiners = examiners_for(recipe, self.calibration)
-        if self._identify.wanted or (recipe and (recipe.shape or recipe.classes)):
-            from lastream.inspection.checks.identity import IdentityExaminer  # it costs nothing when off
+    def _state_of(self, part_id: int) -> PartState:
+        return self._states.get(part_id) or _remember(self._states, part_id, PartState(self.rules, self._recipe_number))
 
-            examiners.insert(0, IdentityExaminer(self._identify, recipe, self.calibration is not None))
-        return Rules(number, recipe, gauge, examiners, self._identify)
-
-    def _note(self, part: PartInView) -> PartState:
-        dossier = self._dossiers.get(part.id) or _remember(self._dossiers, part.id, PartState(self._rules))
-        dossier.follow(complex(part.x, part.y), self._index)
-        if is_whole(self._image.shape, part.x, part.y, part.radius):
-            dossier.frames_round += _is_round(part)
-            dossier.frames_not_round += not _is_round(part)
-            dossier.is_round_now = _is_round(part)
-        return dossier
+    def _update_state(self, part: PartInView) -> PartState:
+        state = self._state_of(part.id)
+        state.follow(complex(part.x, part.y), self._frame.index)
+        if is_whole(self._frame.image.shape, part.x, part.y, part.radius):
+            state.frames_round += part.is_round
+            state.frames_not_round += not part.is_round
+            state.is_round_now = part.is_round
+        return state
 
     def _is_measurable(self, part: PartInView) -> bool:
-        return _is_round(part) and is_whole(self._image.shape, *part.rims[0][:3])
+        return part.is_round and is_whole(self._frame.image.shape, *part.rims[0][:3])
 
-    def _can_examine(self, part: PartInView, dossier: PartState) -> bool:
-        is_settled = dossier.frames_round + dossier.frames_not_round > _SETTLED_FRAMES
-        return bool(dossier.unexamined) and is_settled and is_whole(self._image.shape, part.x, part.y, part.radius)
+    def _can_examine(self, part: PartInView, state: PartState) -> bool:
+        is_settled = state.frames_round + state.frames_not_round > _SETTLED_FRAMES
+        return bool(state.unexamined) and is_settled and is_whole(self._frame.image.shape, part.x, part.y, part.radius)
 
     def _neighbours(self, part: PartInView) -> list[PartInView]:
         return [
@@ -188,21 +155,24 @@ class Inspector:
             and math.hypot(other.x - part.x, other.y - part.y) < part.radius + other.radius + _NEAR_PX
         ]
 
-    def _examine(self, part: PartInView, dossier: PartState, count: int) -> None:
+    def _examine(self, part: PartInView, state: PartState, count: int) -> None:
+        if not count:
+            return
+        calibration, whole = state.rules.calibration, _shows_whole(self._frame.image, part)
+        scale = calibration.mm_per_px(part.x, part.y) if calibration else None
+        view = PartView(self._frame, part, self._neighbours(part), whole, scale, state.rules.has_bore)
         for _ in range(count):
-            scale = self.calibration.mm_per_px(part.x, part.y) if self.calibration else None
-            dossier.examine_next(
-                PartView(self._image, part, self._neighbours(part), _shows_whole(self._image, part), scale)
-            )
+            state.examine_next(view)
 
-    def _look(self, part: PartInView, dossier: PartState) -> None:
+    def _gauge(self, part: PartInView, state: PartState) -> None:
         neighbours = [
             Neighbour(complex(*other.rims[0][:2]), other.rims[0].radius)
-            if _is_round(other)
+            if other.is_round
             else Neighbour(complex(other.x, other.y), other.radius, False)
             for other in self._neighbours(part)
         ]
-        dossier.add(dossier.rules.gauge.measure(self._image, part.rims, neighbours), self._frame)
+        frame = self._frame
+        state.add(state.rules.gauge.measure(frame.image, part.rims, neighbours, frame.white_level), self._frames)
 
 
 def _distance(part: PartInView, line: tuple[Point, Point]) -> float:
@@ -217,12 +187,8 @@ def _shows_whole(image: np.ndarray, part: PartInView) -> bool:
     return all(is_whole(image.shape, x, y, _NEAR_PX) for x, y in (part.outline.min(0), part.outline.max(0)))
 
 
-def _is_round(part: PartInView) -> bool:
-    return bool(part.rims) and part.radius <= _FILLS * part.rims[0].radius
-
-
 def _crop(image: np.ndarray, part: PartInView) -> np.ndarray | None:
-    crop = image[crop_box(image.shape, part.x, part.y, 1.3 * part.radius + 8)]
+    crop = image[part_box(image, part)]
     return crop.copy() if crop.size else None
 
 
@@ -233,7 +199,7 @@ def _remember(table: dict[int, Value], number: int, value: Value) -> Value:
     return value
 
 
-def warm_up(on_compile: Callable[[], None] | None = None) -> None:
+def warm_up_gauge(on_compile: Callable[[], None] | None = None) -> None:
     """Load gauging's kernels, so that none compiles in mid-stream."""
     jit.load(_exercise_kernels, on_compile)
 

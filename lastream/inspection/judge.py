@@ -3,33 +3,37 @@
 from collections.abc import Iterator
 
 from lastream.inspection.recipe import QuantityLimits, Recipe
-from lastream.measurement.quantities import Measurement
-from lastream.part import Finding, Reason, Verdict
+from lastream.measurement.readings import Measurement, Quantity
+from lastream.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
 _DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
-_FOLLOW_FLAWS = ("roundness", "least_wall")  # a burr or a chip breaks these too, and is the better reason
-_LOCAL = ("rim_defect", *_FOLLOW_FLAWS)  # quantities that one small flaw can decide
 _FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance
 _CONTACT_PX = 2.5  # a flaw of this height can hide where two parts touch
-_SIZES = ("outer_diameter", "inner_diameter", "least_wall")
 _CLIPPED, _CLIPPING_PX = 0.9, 1.2  # with this share of a rim clipped, a size may be wrong by this much
 _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
 
 
-NOT_ROUND = Finding(Verdict.FAIL, Reason.NOT_ROUND, "it is not a round part of a size that the detector looks for")
-NEVER_WHOLE = Finding(Verdict.UNKNOWN, Reason.HIDDEN, "it was never wholly in view with a clear edge")
-CHANGED = Finding(Verdict.UNKNOWN, Reason.NEAR_LIMIT, "it looked good at first, but not at the line")
-NOT_CROSSED = Finding(Verdict.UNKNOWN, Reason.NOT_CROSSED, "it did not cross the line")
+NO_BORE = Reason.declare("no_bore", 4)
+DEFECTS = {kind: Reason.declare(kind, code) for kind, code in (("burr", 8), ("chip", 9), ("gap", 10))}
+BLURRED = Reason.declare("blurred", 13)
+
+NOT_ROUND = Finding(
+    Verdict.FAIL, Reason.declare("not_round", 1), "it is not a round part of a size that the detector looks for"
+)
+NEVER_WHOLE = Finding(Verdict.UNKNOWN, HIDDEN, "it was never wholly in view with a clear edge")
+CHANGED = Finding(Verdict.UNKNOWN, NEAR_LIMIT, "it looked good at first, but not at the line")
+NOT_CROSSED = Finding(Verdict.UNKNOWN, Reason.declare("not_crossed", 14), "it did not cross the line")
 
 
-def examine(part: Measurement, recipe: Recipe) -> list[Finding]:
+def judge_measurement(part: Measurement, recipe: Recipe) -> list[Finding]:
     """All that stands between a part and a PASS."""
-    findings = [*_whole(part, recipe)]
+    findings = [*_gap_or_wrong_bore(part, recipe)]
     if part.hidden < _MOSTLY_SEEN:
-        checks = [check for check in recipe.checks() if check.quantity in part.px]
-        checks.sort(key=lambda check: check.quantity in _FOLLOW_FLAWS)
-        findings += [finding for check in checks if (finding := _apply(check, part, recipe.guard_sigmas))]
-    return [*findings, *_seen_well(part, recipe)]
+        limited = [each for each in recipe.quantity_limits() if each.quantity.name in part.px]
+        # A burr or a chip also breaks the other local quantities, and is the better reason, so those come last.
+        limited.sort(key=lambda each: each.quantity.local and each.quantity.reason is not None)
+        findings += [finding for each in limited if (finding := _against_limits(each, part, recipe.guard_sigmas))]
+    return [*findings, *_poor_view(part, recipe)]
 
 
 def conclude(findings: list[Finding]) -> tuple[Verdict, tuple[Reason, ...], str]:
@@ -40,53 +44,51 @@ def conclude(findings: list[Finding]) -> tuple[Verdict, tuple[Reason, ...], str]
     return grave[0].verdict if grave else Verdict.PASS, reasons, "; ".join(details)
 
 
-def _whole(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
+def _gap_or_wrong_bore(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
     has_bore = "inner_diameter" in part.px
-    if part.defect and part.defect.kind == "gap":
-        yield Finding(Verdict.FAIL, Reason.GAP, f"the {part.defect.rim} rim has a gap")
+    if part.defect.kind == "gap":
+        yield Finding(Verdict.FAIL, DEFECTS["gap"], f"the {part.defect.rim} rim has a gap")
     elif recipe.needs_bore and not has_bore:
-        yield Finding(Verdict.UNKNOWN if part.hidden else Verdict.FAIL, Reason.NO_BORE, "no round bore was found")
+        yield Finding(Verdict.UNKNOWN if part.hidden else Verdict.FAIL, NO_BORE, "no round bore was found")
     elif recipe.bore is False and has_bore:
-        yield Finding(Verdict.FAIL, Reason.INNER_DIAMETER, "it has a bore, and should have none")
+        yield Finding(Verdict.FAIL, Reason.declared["inner_diameter"], "it has a bore, and should have none")
 
 
-def _seen_well(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
+def _poor_view(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
     if part.hidden:
-        yield Finding(Verdict.UNKNOWN, Reason.HIDDEN, f"{max(part.hidden, 0.01):.0%} of a rim could not be seen")
+        yield Finding(Verdict.UNKNOWN, HIDDEN, f"{max(part.hidden, 0.01):.0%} of a rim could not be seen")
     limit = recipe.max_blur_px or max(_DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE * part.px["outer_diameter"].value)
     if part.optics.worst_blur_px > limit:
-        yield Finding(Verdict.UNKNOWN, Reason.BLURRED, f"blur is {part.optics.worst_blur_px:.1f} px, over {limit:.1f}")
+        yield Finding(Verdict.UNKNOWN, BLURRED, f"blur is {part.optics.worst_blur_px:.1f} px, over {limit:.1f}")
 
 
-def _apply(check: QuantityLimits, part: Measurement, guard_sigmas: float) -> Finding | None:
-    name, unit, limits = check
-    if part.defect and part.defect.kind == "gap" and name in _LOCAL:
+def _against_limits(limited: QuantityLimits, part: Measurement, guard_sigmas: float) -> Finding | None:
+    (quantity, unit, limits), name = limited, limited.quantity.name
+    if part.defect.kind == "gap" and quantity.local:
         return None  # the gap has been named, and is no number to compare
     scale = part.mm_per_px if unit == "mm" and part.mm_per_px else 1.0
     value, sigma = part.px[name].scaled(scale)
-    low, high = limits.min or -float("inf"), limits.max or float("inf")
-    guard, unseen = guard_sigmas * sigma, scale * _unseen_px(name, part)
+    guard, unseen = guard_sigmas * sigma, scale * _unseen_px(quantity, part)
     # Limits in pixels were set on such pictures, and share their bias.
-    is_biased = unit == "mm" and name in _SIZES and part.optics.clipped >= _CLIPPED and not part.has_edge_offset
+    is_biased = unit == "mm" and not quantity.is_flaw and part.optics.clipped >= _CLIPPED and not part.has_edge_offset
     margin = guard + unseen + is_biased * scale * _CLIPPING_PX
-    if low <= value - margin and value + margin <= high:
+    if limits.verdict(value - margin, value + margin) is Verdict.PASS:
         return None
-    limit = f"under {low:g}" if value - low < high - value else f"over {high:g}"
-    reason = Reason(part.defect.kind if name == "rim_defect" and part.defect else name)
+    limit, reason = limits.nearest(value), quantity.reason or DEFECTS[part.defect.kind]
     reading = f"{reason.replace('_', ' ')} {value:.3f} +/- {guard:.3f} {unit}"
-    if value + guard < low or value - guard > high:
+    if limits.verdict(value - guard, value + guard) is Verdict.FAIL:
         return Finding(Verdict.FAIL, reason, f"{reading} is {limit}")
     if is_biased:
         remedy = "lower the exposure, or calibrate with a master part"
-        return Finding(Verdict.UNKNOWN, Reason.CLIPPED, f"the picture clips, so {reading} may be {limit}: {remedy}")
-    if part.touched and name in _LOCAL:
-        return Finding(Verdict.UNKNOWN, Reason.HIDDEN, f"it touches another part, where {name} may be {limit} {unit}")
-    return Finding(Verdict.UNKNOWN, Reason.NEAR_LIMIT, f"{reading} may be {limit}")
+        return Finding(Verdict.UNKNOWN, CLIPPED, f"the picture clips, so {reading} may be {limit}: {remedy}")
+    if part.touched and quantity.local:
+        return Finding(Verdict.UNKNOWN, HIDDEN, f"it touches another part, where {name} may be {limit} {unit}")
+    return Finding(Verdict.UNKNOWN, NEAR_LIMIT, f"{reading} may be {limit}")
 
 
-def _unseen_px(name: str, part: Measurement) -> float:
+def _unseen_px(quantity: Quantity, part: Measurement) -> float:
     """How much worse than it looks the worst flaw may be. This can only stop a PASS."""
-    if name not in _LOCAL:
+    if not quantity.local:
         return 0.0
     flaw = part.px["rim_defect"].value
     flattened = flaw * min(_FLATTENING * part.optics.worst_blur_px**2, 1.0)

@@ -1,13 +1,15 @@
 """Limits on a value, and the guard band within which it neither passes nor fails."""
 
+import math
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from lastream.settings import Settings
+from lastream.verdict import Verdict
 
 
-class Limits(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Limits(Settings):
     min: float | None = Field(default=None, ge=0)
     max: float | None = Field(default=None, gt=0)
 
@@ -18,6 +20,22 @@ class Limits(BaseModel):
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise ValueError(f"min is {self.min:g}, but must be less than max, {self.max:g}")
         return self
+
+    def verdict(self, least: float, most: float) -> Verdict:
+        """For a value that is known to lie between these. It passes or fails only if all of that range would."""
+        low, high = self._range
+        if low <= least and most <= high:
+            return Verdict.PASS
+        return Verdict.FAIL if most < low or least > high else Verdict.UNKNOWN
+
+    def nearest(self, value: float) -> str:
+        """The limit that a value breaks or comes near, as in "under 19.9"."""
+        low, high = self._range
+        return f"under {low:g}" if value - low < high - value else f"over {high:g}"
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        return self.min or -math.inf, math.inf if self.max is None else self.max
 
 
 class CountLimits(Limits):

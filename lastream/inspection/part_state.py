@@ -1,19 +1,18 @@
 """What is known of one part on its way to the line, and the verdict that follows from it."""
 
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import fields
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from lastream.inspection.check import Check, PartView
-from lastream.inspection.judge import CHANGED, NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, examine
-from lastream.inspection.recipe import Recipe
-from lastream.measurement.gauge import Gauge, combine, is_clear
-from lastream.measurement.quantities import Measurement
-from lastream.part import Finding, JudgedPart, Observation, PartRecord, Verdict
-from lastream.recognition.classifier import UNKNOWN, IdentifySettings
+from lastream.inspection.check import PartView
+from lastream.inspection.judge import CHANGED, NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, judge_measurement
+from lastream.inspection.recipe import Recipe, Rules
+from lastream.measurement.gauge import combine, is_clear
+from lastream.measurement.readings import Measurement
+from lastream.part import UNKNOWN_CLASS, Observation, Part
+from lastream.verdict import Finding, Verdict
 
 MOST_UNSEEN_FRAMES = 3
 STANDING_PX, STANDING_FRAMES = 0.1, 3
@@ -24,8 +23,7 @@ VIEWS_WANTED = 6
 FRESH_FRAMES = 2  # a view this recent stands for one at the line
 DUE_STEPS = 1.5  # belts do not run evenly
 PRESSED_STEPS = 20
-UNIDENTIFIED = (Observation({"class": UNKNOWN}),)  # it was gone before it could be looked at
-RECORD_FIELDS = tuple(field.name for field in fields(PartRecord))
+UNIDENTIFIED = (Observation({"class": UNKNOWN_CLASS}),)  # it was gone before it could be looked at
 
 
 # MERGED Whether a track has surely been one part all along.
@@ -50,18 +48,10 @@ class Continuity:
         return resumed or index - last_index - 1 > MOST_UNSEEN_FRAMES
 
 
-class Rules(NamedTuple):
-    number: int
-    recipe: Recipe | None
-    gauge: Gauge
-    examiners: Sequence[Check]
-    identify: IdentifySettings
-
-
 class PartState:
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules  # those in force when it appeared
-        self.looks = 0
+    def __init__(self, rules: Rules, recipe_number: int) -> None:
+        self.rules, self._recipe_number = rules, recipe_number  # those in force when it appeared
+        self.measurements = 0
         self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
         self.is_round_now = True
         self.crop: np.ndarray | None = None
@@ -70,14 +60,14 @@ class PartState:
         self.is_pressed = True  # it has few frames left before the line, or there is no line yet
         self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
         self._last_view: int | None = None  # the number of its frame
-        self._observations: list[Observation] = []  # in the order of the examiners
+        self._observations: list[Observation] = []  # in the order of the checks
         self._examined_whole = True
         self._course = Continuity()
         self._distance_px: float | None = None
         self._prepared: tuple[Measurement, list[Finding]] | None = None
 
     def add(self, view: Measurement | None, frame: int) -> None:
-        self.looks += 1
+        self.measurements += 1
         if view:
             self._views.append(view)
             self._last_view, self._prepared = frame, None
@@ -85,12 +75,12 @@ class PartState:
 
     @property
     def unexamined(self) -> int:
-        """How many examiners have yet to see it."""
-        return len(self.rules.examiners) - len(self._observations)
+        """How many checks have yet to see it."""
+        return len(self.rules.checks) - len(self._observations)
 
-    def examine_next(self, specimen: PartView) -> None:
-        self._observations.append(self.rules.examiners[len(self._observations)].examine(specimen))
-        self._examined_whole &= specimen.whole
+    def examine_next(self, view: PartView) -> None:
+        self._observations.append(self.rules.checks[len(self._observations)].examine(view))
+        self._examined_whole &= view.whole
 
     def follow(self, place: complex, index: int) -> None:
         """What was found in what may have been another part must be found again."""
@@ -114,32 +104,37 @@ class PartState:
             self._prepared = measurement, self._findings(measurement, self.rules.recipe) if self.rules.recipe else []
         return self._prepared
 
-    def conclude(self, record: PartRecord) -> JudgedPart:
-        is_round = self.frames_round >= self.frames_not_round
+    def judge(self, part: Part) -> Part:
+        """The tracker's record, with the measurement and the verdict added."""
+        rules, is_round = self.rules, self.frames_round >= self.frames_not_round
         prepared = self.prepare() if is_round else None
         measurement, findings = prepared or (None, [NEVER_WHOLE if is_round else NOT_ROUND])
         if not (findings or self.is_round_now):
             findings = [CHANGED]
-        known = {name: getattr(record, name) for name in RECORD_FIELDS}
-        known["observations"] = tuple(self._observations) or (UNIDENTIFIED if self.rules.identify.model else ())
-        kept = self.crop if self.rules.identify.keep_pictures else None
-        if measurement:
+        observations = tuple(self._observations) or (UNIDENTIFIED if rules.identify.model else ())
+        kept = self.crop if rules.identify.keep_pictures else None
+        added: dict[str, Any] = {"measurement": measurement, "observations": observations, "crop": kept}
+        if measurement:  # in place of the tracker's diameters, so that the record shows the values that were judged
             outer, bore = measurement.px["outer_diameter"], measurement.px.get("inner_diameter")
-            known.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
-        if self.rules.recipe is None:
-            return JudgedPart(**known, verdict=None, measurement=measurement, crop=kept)
-        findings = [*(findings if self.rules.recipe.round else ()), *self._examiners_findings()]
-        verdict, reasons, detail = conclude(findings if record.crossed else [*findings, NOT_CROSSED])
-        known.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.rules.number)
-        return JudgedPart(**known, measurement=measurement, crop=kept if verdict is Verdict.PASS else self.crop)
+            added.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
+        if rules.recipe:
+            findings = [*(findings if rules.recipe.round else ()), *self._findings_of_checks()]
+            verdict, reasons, detail = conclude(findings if part.crossed else [*findings, NOT_CROSSED])
+            added.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self._recipe_number)
+            added.update(crop=kept if verdict is Verdict.PASS else self.crop)
+        return replace(part, columns=rules.columns, **added)
 
     def _findings(self, measurement: Measurement, recipe: Recipe) -> list[Finding]:
         """The last view has a veto. After a freeze or a collision, the earlier ones may be of another part."""
-        if findings := examine(measurement, recipe):
+        if findings := judge_measurement(measurement, recipe):
             return findings
-        return [CHANGED] if any(found.verdict is Verdict.FAIL for found in examine(self._views[-1], recipe)) else []
+        return (
+            [CHANGED]
+            if any(found.verdict is Verdict.FAIL for found in judge_measurement(self._views[-1], recipe))
+            else []
+        )
 
-    def _examiners_findings(self) -> list[Finding]:
+    def _findings_of_checks(self) -> list[Finding]:
         findings = [finding for observation in self._observations for finding in observation.findings]
         # What was found in a part that the border cuts proves nothing either way.
         return findings if self._examined_whole and not self.unexamined else [NEVER_WHOLE]

@@ -1,149 +1,127 @@
-"""What a good part is."""
+"""What a good part is: the `part` section of a job. Most of its keys come from the quantities and the checks."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, create_model, model_validator
 
-from lastream.inspection.checks.landmarks import LandmarkSettings
-from lastream.inspection.checks.outline import OutlineSettings
-from lastream.inspection.limits import CountLimits, Limits
+from lastream.calibration.model import Calibration
+from lastream.errors import ConfigError
+from lastream.inspection.check import Check, CheckContext, FunctionCheck
+from lastream.inspection.checks import CHECKS
+from lastream.inspection.limits import Limits
+from lastream.measurement.gauge import Gauge
 from lastream.measurement.quantities import QUANTITIES
-from lastream.recognition.classifier import ClassName
-from lastream.recognition.face import FaceSettings
-from lastream.recognition.surface import SurfaceSettings
+from lastream.measurement.readings import Quantity
+from lastream.part import part_columns
+from lastream.recognition.classifier import IdentifySettings
+from lastream.settings import Settings
 
-FLAWS = ("bore_offset", "roundness", "rim_defect")
-
-
-class ShapeLimits(BaseModel):
-    """The `part.shape` section. Its keys are the features' columns."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    area_px: Limits | None = None
-    area_mm2: Limits | None = None
-    length_px: Limits | None = None
-    length_mm: Limits | None = None
-    width_px: Limits | None = None
-    width_mm: Limits | None = None
-    perimeter_px: Limits | None = None
-    perimeter_mm: Limits | None = None
-    box_length_px: Limits | None = None
-    box_length_mm: Limits | None = None
-    box_width_px: Limits | None = None
-    box_width_mm: Limits | None = None
-    optical_density: Limits | None = None
-    rectangularity: Limits | None = None
-    aspect_ratio: Limits | None = None
-    elongation: Limits | None = None
-    circularity: Limits | None = None
-    holes: CountLimits | None = None
-    hole_share: Limits | None = None
-
-    def limits(self) -> dict[str, Limits]:
-        return {name: limits for name, limits in self if limits}
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.limits():
-            raise ValueError("give a limit, such as `length_px: {min: 70, max: 90}`")
-        if self.circularity and (self.circularity.min or 0) > 0.08:
-            raise ValueError("circularity is area / perimeter^2, at most 0.0796 for a disc, so no part would pass")
-        return self
+_LIMIT_KEYS = {f"{name}_{unit}": Limits for name in QUANTITIES for unit in Quantity.units}
+_CHECK_KEYS = {key: kind for check in CHECKS for key, kind in check.keys.items()}
+_ROUND_KEYS = tuple(key for check in CHECKS if check.needs_round for key in check.keys)
+_FIELDS: dict[str, Any] = {key: (kind | None, None) for key, kind in (_LIMIT_KEYS | _CHECK_KEYS).items()}
+_DeclaredKeys: Any = create_model("_DeclaredKeys", __base__=Settings, **_FIELDS)
 
 
 class QuantityLimits(NamedTuple):
-    quantity: str
-    unit: str  # "mm" or "px"
+    quantity: Quantity
+    unit: str
     limits: Limits
 
+    @property
+    def key(self) -> str:
+        """In the recipe, and the column in parts.csv."""
+        return f"{self.quantity.name}_{self.unit}"
 
-class Recipe(BaseModel):
-    """The `part` section. A quantity with no limit is measured but not judged."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+class Recipe(_DeclaredKeys):
+    """A quantity with no limit is measured but not judged."""
 
-    outer_diameter_mm: Limits | None = None
-    outer_diameter_px: Limits | None = None
-    inner_diameter_mm: Limits | None = None
-    inner_diameter_px: Limits | None = None
-    bore_offset_mm: Limits | None = None
-    bore_offset_px: Limits | None = None
-    roundness_mm: Limits | None = None
-    roundness_px: Limits | None = None
-    least_wall_mm: Limits | None = None
-    least_wall_px: Limits | None = None
-    rim_defect_mm: Limits | None = None
-    rim_defect_px: Limits | None = None
-    shape: ShapeLimits | None = None
-    classes: tuple[ClassName, ...] | None = Field(default=None, alias="class", min_length=1)  # those that may pass
     round: bool = True  # false lets a part that is no circle pass on the other checks
     bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
-    face: FaceSettings | None = None
-    surface: SurfaceSettings | None = None
-    outline: OutlineSettings | None = None
-    landmarks: LandmarkSettings | None = None
-
-    @field_validator("classes", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
 
     @model_validator(mode="before")
     @classmethod
     def _any_shape(cls, keys: object) -> object:
         """A recipe that says what shape a part has, and gauges no rim, does not also ask for a circle."""
-        if not isinstance(keys, dict) or not any(map(keys.get, ("class", "shape", "outline", "landmarks"))):
+        if not isinstance(keys, dict) or not any(keys.get(key) for key in _CHECK_KEYS if key not in _ROUND_KEYS):
             return keys
-        gauged = any(str(key).startswith((*QUANTITIES, "bore", "max_blur", "face", "surface")) for key in keys)
+        gauged = any(key in keys for key in (*_LIMIT_KEYS, *_ROUND_KEYS, "bore", "max_blur_px"))
         return keys if gauged else {"round": False, **keys}
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _agrees_with_itself(self) -> Self:
         for name in QUANTITIES:
             if getattr(self, f"{name}_mm") and getattr(self, f"{name}_px"):
                 raise ValueError(f"give {name}_mm or {name}_px, not both")
-        if self.bore is False and self._limits_bore:
+        if self.bore is False and self.needs_bore:
             raise ValueError("bore is false, but a limit concerns the bore")
         return self
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
-        for name, unit, limits in self.checks():
-            if name in FLAWS and limits.max is None:
-                raise ValueError(f"{name}_{unit} has only min: {limits.min:g}, so the worst parts would pass. Give max")
-            outer = getattr(self, f"outer_diameter_{unit}")
-            if name == "inner_diameter" and outer and outer.max and (limits.min or 0) >= outer.max:
-                raise ValueError(f"{name}_{unit} has min: {limits.min:g}, but must be under the outer {outer.max:g}")
+    def _limits_make_sense(self) -> Self:
+        for each in self.quantity_limits():
+            key, limits, outer = each.key, each.limits, getattr(self, f"outer_diameter_{each.unit}")
+            if each.quantity.is_flaw and limits.max is None:
+                raise ValueError(f"{key} has only min: {limits.min:g}, so the worst parts would pass. Give max")
+            if each.quantity.name == "inner_diameter" and outer and outer.max and (limits.min or 0) >= outer.max:
+                raise ValueError(f"{key} has min: {limits.min:g}, but must be under the outer {outer.max:g}")
         return self
 
     @model_validator(mode="after")
     def _fits_the_shape(self) -> Self:
-        if not self.round and (self.bore is not None or any(self.checks())):
+        if not self.round and (self.bore is not None or any(self.quantity_limits())):
             raise ValueError("round is false, but diameters, rims and bores are gauged only on round parts")
-        if not self.round and (self.face or self.surface):
-            raise ValueError("round is false, but `face` and `surface` are checked only on round parts")
+        if not self.round and any(getattr(self, key) for key in _ROUND_KEYS):
+            names = " and ".join(f"`{key}`" for key in _ROUND_KEYS)
+            raise ValueError(f"round is false, but {names} are checked only on round parts")
         return self
 
     @property
     def judges_something(self) -> bool:
-        if self.shape or self.classes or self.face or self.surface:
-            return True
-        return self.needs_bore or any(self.checks()) or bool(self.outline or self.landmarks)
-
-    def checks(self) -> Iterator[QuantityLimits]:
-        for name in QUANTITIES:
-            for unit in ("mm", "px"):
-                if limits := getattr(self, f"{name}_{unit}"):
-                    yield QuantityLimits(name, unit, limits)
+        return self.needs_bore or any(getattr(self, key) for key in _FIELDS)
 
     @property
     def needs_bore(self) -> bool:
-        return bool(self.bore) or self._limits_bore
+        return bool(self.bore) or any(each.quantity.of_bore for each in self.quantity_limits())
 
-    @property
-    def _limits_bore(self) -> bool:
-        return any(check.quantity in ("inner_diameter", "bore_offset", "least_wall") for check in self.checks())
+    def quantity_limits(self) -> Iterator[QuantityLimits]:
+        for name, quantity in QUANTITIES.items():
+            for unit in quantity.units:
+                if limits := getattr(self, f"{name}_{unit}"):
+                    yield QuantityLimits(quantity, unit, limits)
+
+
+class Rules:
+    """A recipe made ready to use: its gauge and its checks. Without a recipe, parts are measured and not judged."""
+
+    def __init__(
+        self,
+        recipe: Recipe | None,
+        calibration: Calibration | None = None,
+        identify: IdentifySettings | None = None,
+        own_checks: Sequence[FunctionCheck] = (),
+    ) -> None:
+        """Raises ConfigError."""
+        self.recipe = recipe = recipe or (Recipe() if own_checks else None)
+        self.calibration, self.identify = calibration, identify or IdentifySettings()
+        in_mm = [each.key for each in recipe.quantity_limits() if each.unit == "mm"] if recipe else []
+        if in_mm and not calibration:
+            remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
+            raise ConfigError(f"part.{in_mm[0]} needs a calibration: {remedy}.")
+        self.has_bore = (recipe.needs_bore or recipe.bore) if recipe else None
+        self.gauge = Gauge(calibration, expect_bore=bool(self.has_bore))
+        context = CheckContext(dict(recipe or ()), self.has_bore, calibration is not None, self.identify)
+        self.checks: list[Check] = [*(check(context) for check in CHECKS if check.is_wanted(context)), *own_checks]
+        self.columns = part_columns(True, (column for check in self.checks for column in check.columns))
+
+    def part_px(self, width: int, height: int) -> float | None:
+        """The least diameter of a good part in the middle of such an image, or else the greatest, if it is limited."""
+        for quantity, unit, limits in self.recipe.quantity_limits() if self.recipe else ():
+            if quantity.name == "outer_diameter":
+                scale = self.calibration.mm_per_px(width / 2, height / 2) if self.calibration and unit == "mm" else 1
+                return (limits.min or limits.max or 0) / scale or None
+        return None

@@ -46,15 +46,6 @@ def fit_rim(outline: RimTrace, points: np.ndarray, origin: complex, growth: floa
     )
 
 
-def least_wall(outer: RimFit, bore: RimFit) -> float:
-    """Along the outer rim's radii."""
-    inner_spokes, outer_spokes = bore.points - outer.centre, outer.points - outer.centre
-    angles = np.angle(outer_spokes)
-    order = np.argsort(angles)
-    reach = np.interp(np.angle(inner_spokes), angles[order], np.abs(outer_spokes)[order])
-    return float((reach - np.abs(inner_spokes)).min())
-
-
 def _smooth(values: np.ndarray) -> np.ndarray:
     wrapped = np.concatenate((values[-1:], values, values[:1]))
     return 0.25 * (wrapped[:-2] + wrapped[2:]) + 0.5 * values

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.calibration.model import Calibration
+from lastream.frame import white_level_of
 from lastream.geometry import Circle
-from lastream.measurement.fit import RimFit, fit_rim, least_wall
-from lastream.measurement.quantities import Defect, Measurement, Optics, Reading
+from lastream.measurement.fit import RimFit, fit_rim
+from lastream.measurement.quantities import QUANTITIES
+from lastream.measurement.readings import Defect, FittedRims, Measurement, Optics, Reading
 from lastream.measurement.tracing import Neighbour, Patch, RimTrace, cut_patch, trace_rim
 
 BORDER_PX = 3  # a rim nearer to the image's border is not wholly in view
@@ -22,7 +24,6 @@ _OPEN, _RECESSED = 0.35, 0.75  # the level inside a bore: one that shows the gro
 
 
 _BIAS_PX = 0.015  # what averaging cannot remove: the pixel grid, and the error of the blur correction
-_EXTREMES = ("roundness", "least_wall", "rim_defect")  # noise biases a largest value, so it does not average away
 _SOFTER = 1.3  # than the sharpest view
 
 
@@ -41,11 +42,11 @@ class Gauge:
         self._edge_offset = calibration.edge_offset_px if calibration else 0.0
 
     def measure(
-        self, image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour] = ()
+        self, image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour] = (), white_level: int = 0
     ) -> Measurement | None:
         """`rims` are the part's circles, largest first. None if it is not wholly in view or has no clear edge."""
-        rim = rims[0]
-        if not is_whole(image.shape, rim.x, rim.y, rim.radius) or not (seen := _look(image, rims, neighbours)):
+        rim, white_level = rims[0], white_level or white_level_of(image)
+        if not is_whole(image.shape, *rim[:3]) or not (seen := _trace_outer_rim(image, rims, neighbours, white_level)):
             return None
         patch, outline = seen
         scale = self._calibration.mm_per_px(rim.x, rim.y) if self._calibration else None
@@ -54,8 +55,11 @@ class Gauge:
         parts = [self._fit(outline, rim, False, is_thin, scale)]
         if bore:
             parts.append(self._fit(trace_rim(patch, bore, True, neighbours), bore, True, is_thin, scale))
-        sizes, defect = _sizes(parts), _worst_defect(parts, complex(rim.x, rim.y))
-        sizes["rim_defect"] = Reading(defect.height_px, max(part.shape.point_sigma for part in parts))
+        defect = _worst_defect(parts, complex(rim.x, rim.y))
+        fitted = FittedRims([part.shape for part in parts], defect)
+        sizes = {
+            name: quantity.measure(fitted) for name, quantity in QUANTITIES.items() if bore or not quantity.of_bore
+        }
         least, most = outline.blur_px
         optics = Optics(least, math.sqrt(12 * (most**2 - least**2)), patch.contrast, patch.clipped)
         hidden = max(np.count_nonzero(~(o.found | o.gap | o.touched)) / len(o.found) for o, _, _ in parts)
@@ -91,32 +95,18 @@ def is_whole(shape: tuple[int, ...], x: float, y: float, radius: float) -> bool:
     return min(x, y, shape[1] - 1 - x, shape[0] - 1 - y) >= radius + BORDER_PX
 
 
-def _look(image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour]) -> tuple[Patch, RimTrace] | None:
+def _trace_outer_rim(
+    image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour], white_level: int
+) -> tuple[Patch, RimTrace] | None:
     """Trace the outer rim, at a resolution that suits its blur."""
     rim, shrink = rims[0], 1
     wall = rim.radius - rims[1].radius if len(rims) > 1 else rim.radius
-    while patch := cut_patch(image, rim, wall, shrink):
+    while patch := cut_patch(image, rim, wall, shrink, white_level):
         outline = trace_rim(patch, rim, False, neighbours)
         if outline.blur_px[0] < _MAX_BLUR * shrink or rim.radius < 2 * shrink * _LEAST_RADIUS:
             return patch, outline
         shrink *= 2
     return None
-
-
-def _sizes(parts: Sequence[_Rim]) -> dict[str, Reading]:
-    outer, point_sigma = parts[0].shape, max(part.shape.point_sigma for part in parts)
-    sizes = {
-        "outer_diameter": Reading(2 * outer.radius, 2 * outer.radius_sigma),
-        "roundness": Reading(max(part.shape.roundness for part in parts), 1.4 * point_sigma),
-    }
-    if len(parts) > 1:
-        bore = parts[1].shape
-        sizes["inner_diameter"] = Reading(2 * bore.radius, 2 * bore.radius_sigma)
-        sizes["bore_offset"] = Reading(
-            abs(bore.centre - outer.centre), 1.4 * math.hypot(outer.radius_sigma, bore.radius_sigma)
-        )
-        sizes["least_wall"] = Reading(least_wall(outer, bore), 1.4 * point_sigma)
-    return sizes
 
 
 def _worst_defect(parts: Sequence[_Rim], centre: complex) -> Defect:
@@ -148,7 +138,7 @@ def combine(views: Sequence[Measurement]) -> Measurement:
     sizes = {}
     for name in good[-1].px:
         readings = [view.px[name].scaled((view.mm_per_px or 1) / (scale or 1)) for view in good]
-        sizes[name] = _pool(readings, name in _EXTREMES)
+        sizes[name] = _pool(readings, QUANTITIES[name].local)
     typical = min(good, key=lambda view: abs(view.px["rim_defect"].value - sizes["rim_defect"].value))
     optics = Optics(*map(median, zip(*(view.optics for view in good), strict=True)))
     return replace(typical, px=sizes, mm_per_px=scale, optics=optics, views=len(good))
@@ -169,6 +159,7 @@ def _good_views(views: Sequence[Measurement]) -> list[Measurement]:
 
 
 def _pool(readings: Sequence[Reading], is_extreme: bool) -> Reading:
+    """Noise biases a largest or least value, so it does not average away from those."""
     count, value = len(readings), median(reading.value for reading in readings)
     own = median(reading.sigma for reading in readings)
     spread = math.sqrt(sum((reading.value - value) ** 2 for reading in readings) / max(count - 1, 1))

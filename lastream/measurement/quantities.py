@@ -1,56 +1,85 @@
-"""What gauging tells the rest of the product. docs/gauging.md defines each quantity."""
+"""The quantities that are measured. To add one, list it here. docs/gauging.md defines each."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+import math
 
-QUANTITIES = ("outer_diameter", "inner_diameter", "bore_offset", "roundness", "least_wall", "rim_defect")
+import numpy as np
 
+from lastream.measurement.readings import FittedRims, Quantity, Reading
+from lastream.verdict import Reason
 
-class Reading(NamedTuple):
-    value: float
-    sigma: float  # its standard uncertainty
-
-    def scaled(self, factor: float) -> "Reading":
-        return Reading(self.value * factor, self.sigma * factor)
+DIFFERENCE = 1.4  # the uncertainty of a difference of two values, over that of one
 
 
-class Defect(NamedTuple):
-    """The worst place on a rim."""
-
-    kind: Literal["burr", "chip", "gap"]
-    rim: Literal["outer", "inner"]
-    dx_px: float  # from the part's centre in the image
-    dy_px: float
-    height_px: float
+def _outer_diameter(rims: FittedRims) -> Reading:
+    return Reading(2 * rims.outer.radius, 2 * rims.outer.radius_sigma)
 
 
-class Optics(NamedTuple):
-    """How well the camera shows the outer rim."""
-
-    blur_px: float  # standard deviation of the edge's spread, in the direction where it is least
-    smear_px: float  # length of the motion blur that would explain the rest, in the direction where it is most
-    contrast_levels: float  # between the part and the ground, of 255
-    clipped: float  # share of the rim with black or white clipping beside it
-
-    @property
-    def worst_blur_px(self) -> float:
-        return (self.blur_px**2 + self.smear_px**2 / 12) ** 0.5
+def _inner_diameter(rims: FittedRims) -> Reading:
+    return Reading(2 * rims.bore.radius, 2 * rims.bore.radius_sigma)
 
 
-@dataclass(frozen=True, slots=True)
-class Measurement:
-    """One part, from one view or from all its good ones. A quantity that the part does not have is absent."""
+def _bore_offset(rims: FittedRims) -> Reading:
+    outer, bore = rims.outer, rims.bore
+    return Reading(abs(bore.centre - outer.centre), DIFFERENCE * math.hypot(outer.radius_sigma, bore.radius_sigma))
 
-    px: dict[str, Reading]  # keyed by QUANTITIES
-    mm_per_px: float | None  # at the part; None without a calibration
-    optics: Optics
-    defect: Defect | None = None
-    hidden: float = 0.0  # share of the rims that could not be seen
-    touched: bool = False  # another part touches it, which blurs the rim there
-    views: int = 1
-    has_edge_offset: bool = False  # from a master part, which takes out the bias of gamma and clipping
-    mm: dict[str, Reading] = field(init=False)
 
-    def __post_init__(self) -> None:
-        scale = self.mm_per_px
-        object.__setattr__(self, "mm", {name: size.scaled(scale) for name, size in self.px.items()} if scale else {})
+def _roundness(rims: FittedRims) -> Reading:
+    return Reading(max(fit.roundness for fit in rims.fits), DIFFERENCE * rims.point_sigma)
+
+
+def _least_wall(rims: FittedRims) -> Reading:
+    """Along the outer rim's radii."""
+    inner_spokes, outer_spokes = rims.bore.points - rims.outer.centre, rims.outer.points - rims.outer.centre
+    angles = np.angle(outer_spokes)
+    order = np.argsort(angles)
+    reach = np.interp(np.angle(inner_spokes), angles[order], np.abs(outer_spokes)[order])
+    return Reading(float((reach - np.abs(inner_spokes)).min()), DIFFERENCE * rims.point_sigma)
+
+
+def _rim_defect(rims: FittedRims) -> Reading:
+    return Reading(rims.defect.height_px, rims.point_sigma)
+
+
+# In the order of their columns in parts.csv.
+QUANTITIES = {
+    quantity.name: quantity
+    for quantity in (
+        Quantity(
+            "outer_diameter", "Across the outer rim", _outer_diameter, Reason.declare("outer_diameter", 2), "both"
+        ),
+        Quantity(
+            "inner_diameter",
+            "Across the bore",
+            _inner_diameter,
+            Reason.declare("inner_diameter", 3),
+            "both",
+            of_bore=True,
+        ),
+        Quantity(
+            "bore_offset",
+            "Between the centres of the bore and the rim",
+            _bore_offset,
+            Reason.declare("bore_offset", 5),
+            "max",
+            of_bore=True,
+        ),
+        Quantity(
+            "roundness",
+            "How far the rim departs from a circle; remove it for soft parts that may lie oval",
+            _roundness,
+            Reason.declare("roundness", 6),
+            "max",
+            local=True,
+        ),
+        Quantity(
+            "least_wall",
+            "The thinnest place between the bore and the rim",
+            _least_wall,
+            Reason.declare("least_wall", 7),
+            "min",
+            of_bore=True,
+            local=True,
+        ),
+        Quantity("rim_defect", "The height of a local burr, chip or gap", _rim_defect, None, "max", local=True),
+    )
+}

@@ -80,7 +80,7 @@ def crop_box(shape: tuple[int, ...], x: float, y: float, reach: float) -> tuple[
     return rows, columns
 
 
-def cut_patch(image: np.ndarray, rim: Circle, wall_px: float, shrink: int) -> Patch | None:
+def cut_patch(image: np.ndarray, rim: Circle, wall_px: float, shrink: int, white: int) -> Patch | None:
     """None if the two sides of the rim look the same. Colour is projected onto the step from ground to material."""
     centre, beside = complex(rim.x, rim.y), 2.5 * shrink
     inside, outside = (_pixels(image, centre + (rim.radius + d) * _AROUND) for d in (-min(beside, wall_px / 2), beside))
@@ -95,9 +95,6 @@ def cut_patch(image: np.ndarray, rim: Circle, wall_px: float, shrink: int) -> Pa
         whole = plane[: len(plane) // shrink * shrink, : plane.shape[1] // shrink * shrink]
         plane = cv2.resize(whole, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
     plane = cv2.transform(plane, np.append(step, -ground @ step)[None] / size)
-    white = (
-        255 if image.itemsize == 1 else (1 << max(int(plane.size and image[rows, columns].max()).bit_length(), 10)) - 1
-    )
     corner = complex(columns.start, rows.start) + (shrink - 1) / 2 * (1 + 1j)
     return Patch(plane, corner, shrink, float(np.abs(step).max()) * 255 / white, _clipped(inside, outside, white))
 
@@ -230,7 +227,7 @@ def mark_cracks(rays: np.ndarray, material: np.ndarray, cracked: np.ndarray) -> 
 
 # MERGED One rim of a part in one frame: its edge points, and why any are missing.
 class Neighbour(NamedTuple):
-    place: complex
+    position: complex
     radius: float
     is_round: bool = True  # otherwise the radius only encloses it
 
@@ -302,7 +299,7 @@ def _near(places: np.ndarray, rays: np.ndarray, neighbours: Sequence[Neighbour])
     """Two rows: the rays that a neighbour may touch, and those that it may cover."""
     touched, covered = marks = np.zeros((2, len(places)), bool)
     for neighbour in neighbours:
-        clearance = np.abs(places - neighbour.place) - neighbour.radius
+        clearance = np.abs(places - neighbour.position) - neighbour.radius
         if neighbour.is_round:
             is_overlap = clearance.min() < -_OVERLAP_PX - 0.02 * neighbour.radius
             (covered if is_overlap else touched)[clearance < _CONTACT_PX] = True

@@ -6,12 +6,12 @@ from itertools import combinations
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from lastream.geometry import Bounds, Line, dot
+from lastream.imaging.levels import grey_levels
 from lastream.imaging.lines import StraightLine, find_lines
 from lastream.imaging.planes import check_image
-from lastream.imaging.template import grey_levels
+from lastream.settings import Settings
 from lastream.tracking.zone import BeltEdges
 
 LONGER_SIDE_CELLS = 320  # at which the belt's weave has blurred away
@@ -34,7 +34,7 @@ def find_belt(image: np.ndarray) -> BeltEdges | None:
         return None
     small = cv2.resize(image[: rows * cell_px, : columns * cell_px], (columns, rows), interpolation=cv2.INTER_AREA)
     levels, view = grey_levels(small), Bounds.of(0, 0, columns, rows)
-    levels *= 255 / max(float(levels.max()), 1 if image.itemsize > 1 else 128)  # for dim light, and 12 bits in 16
+    levels *= 255 / max(float(levels.max()), 128)  # for dim light
     lines = find_lines(levels, LEAST_LENGTH * min(rows, columns))
     edges = [edge for line in lines if (edge := _as_edge(line, levels, view))]
     pairs = [BeltEdges(a, b) for a, b in combinations(edges, 2) if -dot(a.normal, b.normal) >= FACING]
@@ -54,8 +54,8 @@ def _as_edge(line: StraightLine, levels: np.ndarray, view: Bounds) -> Line | Non
     ends = edge.ends(view)
     if ends is None or line.support_px < LEAST_SUPPORT * math.dist(*ends):
         return None
-    places = np.linspace(complex(*ends[0]), complex(*ends[1]), 100)
-    brighter, darker = (_read(levels, places + side * SIDE_CELLS * normal) for side in (1, -1))
+    positions = np.linspace(complex(*ends[0]), complex(*ends[1]), 100)
+    brighter, darker = (_read(levels, positions + side * SIDE_CELLS * normal) for side in (1, -1))
     if np.mean(brighter - darker >= LEAST_STEP_LEVELS) < LEAST_STEP_SHARE:
         return None
     return edge if edge.distance(view.centre) >= 0 else Line(edge.point, -normal)
@@ -66,12 +66,10 @@ def _length(edge: Line, view: Bounds) -> float:
     return math.dist(*ends) if ends else 0.0
 
 
-def _read(levels: np.ndarray, places: np.ndarray) -> np.ndarray:
-    rows, columns = np.rint([places.imag, places.real]).astype(int)
+def _read(levels: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    rows, columns = np.rint([positions.imag, positions.real]).astype(int)
     return levels[rows.clip(0, levels.shape[0] - 1), columns.clip(0, levels.shape[1] - 1)]
 
 
-class EdgeSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class EdgeSettings(Settings):
     find: bool = False

@@ -4,11 +4,13 @@ from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lastream.errors import ConfigError
-from lastream.imaging.template import Match, best_match, grey_levels
+from lastream.imaging.levels import grey_levels
+from lastream.imaging.template import Match, best_match
 from lastream.monitoring import Notice
+from lastream.settings import Settings
 from lastream.sources.images import Picture
 
 FIDUCIAL_SIDES_PX = (16, 256)
@@ -24,9 +26,7 @@ SETTLE_FRAMES = 8  # a bump is told once, when the picture has come to rest
 LONGEST_SHAKE_FRAMES = 600
 
 
-class FiducialSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class FiducialSettings(Settings):
     picture: Picture | None = None  # None follows nothing
     at_px: tuple[float, float] | None = None  # its centre when region and line were set; None is where it is first seen
     search_px: int = Field(default=64, ge=4, le=512)  # the longest jump that is followed within the same frame
@@ -61,7 +61,7 @@ class CameraShift(NamedTuple):
 
 
 class FiducialMark(NamedTuple):
-    place: complex  # of its centre, when last seen
+    position: complex  # of its centre, when last seen
     size: complex
     shift: complex  # from its home
     seen: bool
@@ -77,7 +77,7 @@ class FiducialTracker:
         self._height, self._width = self._template.shape
         self._halvings = min(max(min(self._template.shape) // COARSE_SIDE_PX, 1).bit_length() - 1, 3)
         self._coarse = self._reduced(self._template)
-        self._home = self._place = complex(*settings.at_px) if settings.at_px else None
+        self._home = self._position = complex(*settings.at_px) if settings.at_px else None
         self._candidate: complex | None = None
         self._kept: np.ndarray | None = None  # its pixels when last matched; None while it is not seen
         self._box, self._tolerance = (slice(0), slice(0)), 0.0
@@ -87,10 +87,10 @@ class FiducialTracker:
 
     @property
     def mark(self) -> FiducialMark | None:
-        if self._place is None or self._home is None:
+        if self._position is None or self._home is None:
             return None
         size = complex(self._width, self._height)
-        return FiducialMark(self._place, size, self._place - self._home, self._kept is not None)
+        return FiducialMark(self._position, size, self._position - self._home, self._kept is not None)
 
     def glance(self, image: np.ndarray) -> CameraShift | None:
         """Microseconds, unless the mark's pixels have just changed. A jump must be known before parts are tracked."""
@@ -106,14 +106,14 @@ class FiducialTracker:
             raise ConfigError(f"fiducial.picture is larger than the {image.shape[1]}x{image.shape[0]} image.")
         self._frames += 1
         if self._kept is None:
-            jolt = self._recover(image)
+            bump = self._recover(image)
         else:
-            jolt = self._follow(image) if self._frames % CHECK_FRAMES == 0 else None
+            bump = self._follow(image) if self._frames % CHECK_FRAMES == 0 else None
         self._tell_of_shift()
-        return jolt
+        return bump
 
     def _follow(self, image: np.ndarray) -> CameraShift | None:
-        found = self._near(image, self._place or 0j)
+        found = self._near(image, self._position or 0j)
         if found is None:
             self._kept = None
             return None
@@ -121,7 +121,7 @@ class FiducialTracker:
 
     def _recover(self, image: np.ndarray) -> CameraShift | None:
         """A match at a new place counts once it has stood for two frames, which a passing look-alike does not."""
-        expected = self._place if self._candidate is None else self._candidate
+        expected = self._position if self._candidate is None else self._candidate
         found = None if expected is None else self._near(image, expected)
         if found is None and self._unseen % EVERYWHERE_FRAMES == 0 and (self._unseen or self._frames == 1):
             found = self._wide(image, 0j, max(image.shape))
@@ -145,12 +145,12 @@ class FiducialTracker:
         self._kept = kept = image[self._box].copy()
         # Half of what a shift by two pixels would change, in the direction in which that is least.
         self._tolerance = 0.5 * min(cv2.norm(kept[2:], kept[:-2]), cv2.norm(kept[:, 2:], kept[:, :-2]))
-        if self._place is None:
-            self._home = self._place = found
-        step = found - self._place
+        if self._position is None:
+            self._home = self._position = found
+        step = found - self._position
         if abs(step) < LEAST_STEP_PX:
             return None
-        self._place, self._still = found, 0
+        self._position, self._still = found, 0
         return CameraShift(step, unseen_frames if abs(step) > LEAST_TOLD_PX else 0)
 
     def _tell_of_shift(self) -> None:
@@ -167,12 +167,12 @@ class FiducialTracker:
             )
             self._notices.append(Notice("camera moved", message))
 
-    def _near(self, image: np.ndarray, place: complex) -> complex | None:
-        found = self._exact(image, place, NEAR_PX)
-        return self._wide(image, place, self._settings.search_px + NEAR_PX) if found is None else found
+    def _near(self, image: np.ndarray, position: complex) -> complex | None:
+        found = self._exact(image, position, NEAR_PX)
+        return self._wide(image, position, self._settings.search_px + NEAR_PX) if found is None else found
 
-    def _wide(self, image: np.ndarray, place: complex, reach: int) -> complex | None:
-        rows, columns = self._box_round(place, reach)
+    def _wide(self, image: np.ndarray, position: complex, reach: int) -> complex | None:
+        rows, columns = self._box_round(position, reach)
         window = image[rows, columns]
         if not self._fits(window):
             return None
@@ -181,21 +181,21 @@ class FiducialTracker:
         rough = corner + complex(columns.start + (self._width - 1) / 2, rows.start + (self._height - 1) / 2)
         return self._exact(image, rough, NEAR_PX + scale // 2)
 
-    def _exact(self, image: np.ndarray, place: complex, reach: int) -> complex | None:
+    def _exact(self, image: np.ndarray, position: complex, reach: int) -> complex | None:
         """A best match at the end of the reach is only the slope of one beyond it."""
-        rows, columns = self._box_round(place, reach)
+        rows, columns = self._box_round(position, reach)
         if not self._fits(image[rows, columns]):
             return None
         match = best_match(image[rows, columns], self._template)
         found = _centre(match) + complex(columns.start, rows.start)
-        within = max(abs((found - place).real), abs((found - place).imag)) < reach - 0.75
+        within = max(abs((found - position).real), abs((found - position).imag)) < reach - 0.75
         return found if within and match.score >= self._settings.min_score else None
 
     def _fits(self, window: np.ndarray) -> bool:
         return window.shape[0] >= self._height and window.shape[1] >= self._width
 
-    def _box_round(self, place: complex, reach: int) -> tuple[slice, slice]:
-        left, top = round(place.real - (self._width - 1) / 2), round(place.imag - (self._height - 1) / 2)
+    def _box_round(self, position: complex, reach: int) -> tuple[slice, slice]:
+        left, top = round(position.real - (self._width - 1) / 2), round(position.imag - (self._height - 1) / 2)
         rows = slice(max(top - reach, 0), max(top + self._height + reach, 0))
         return rows, slice(max(left - reach, 0), max(left + self._width + reach, 0))
 

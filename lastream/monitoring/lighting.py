@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from lastream.errors import ConfigError, LastreamError
+from lastream.frame import Frame, white_level_of
 from lastream.imaging.histogram import histogram, histogram_distance, histogram_features
-from lastream.imaging.template import grey_levels
+from lastream.imaging.levels import grey_levels
 from lastream.monitoring import Notice
+from lastream.settings import Settings
 from lastream.sources.images import Picture, beside_configuration, read_image
 
 REFERENCE_SIDE_PX = 320
@@ -23,14 +26,13 @@ LOOK_FRAMES = 6
 MOST_LESSONS = 20
 COVER_RADII = 1.15
 LEAST_CELLS = 64
+LEAST_LEVEL = 16.0  # of 255; it keeps noise on a black belt from counting as drift
 UNLIKE = 1.25  # a cell that has changed by this factor more or less than most has something lying on it
 USUAL_LEVEL = 80  # the reference is scaled to this mean, so that any depth of pixel fills the histogram alike
 CLEAR_SHARE = 0.7  # of the limit, so that an alarm does not chatter
 
 
-class LightingSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class LightingSettings(Settings):
     watch: bool = False
     reference: Picture | None = None  # a whole frame in good light; None learns from the first frames
     learn_frames: int = Field(default=120, ge=1, le=1200)
@@ -41,7 +43,7 @@ class LightingSettings(BaseModel):
     @classmethod
     def _thinned(cls, given: object, info: ValidationInfo) -> object:
         """A frame of any size will do, as only a sample of its pixels is kept."""
-        if not isinstance(given, str):
+        if not isinstance(given, str | Path):
             return given
         path = beside_configuration(given, info)
         try:
@@ -68,7 +70,7 @@ class Drift(NamedTuple):
 
 def lighting_drift(image: np.ndarray, reference: np.ndarray) -> Drift | None:
     """Between two pictures of one scene, of which under half is covered. None if they have too little in common."""
-    return _compare(_cells(image), _cells(reference), _least_level(image))
+    return _compare(_cells(image), _cells(reference), white_level_of(image, white_level_of(reference)))
 
 
 class LightingMonitor:
@@ -86,15 +88,16 @@ class LightingMonitor:
         self._frames += 1
         return self._frames % LOOK_FRAMES == 2
 
-    def look(self, image: np.ndarray, things: Iterable[tuple[float, float, float]], shift: complex) -> None:
-        """`things` are x, y and radius of what lies on the belt. `shift` is how far the picture is from its home."""
+    def check(self, frame: Frame, objects: Iterable[tuple[float, float, float]], shift: complex) -> None:
+        """`objects` are x, y and radius of what lies on the belt. `shift` is how far the picture is from its home."""
+        image = frame.image
         if self._picture is not None and self._picture.itemsize != image.itemsize:
             bits = f"{8 * self._picture.itemsize} bits a channel, but the frames have {8 * image.itemsize}"
             raise ConfigError(f"lighting.reference has {bits}. Use a frame as the camera gives it.")
-        cells = _bare_cells(image, things, shift)
+        cells = _bare_cells(image, objects, shift)
         if self._reference is None:
             self._learn(cells)
-        elif drift := _compare(cells, self._reference, _least_level(image)):
+        elif drift := _compare(cells, self._reference, frame.white_level):
             self.drift = drift
             self._judge(drift)
 
@@ -127,15 +130,16 @@ class LightingMonitor:
 
 
 def _cells(image: np.ndarray) -> np.ndarray:
+    """In the image's own levels, so that a reference stays valid if the stream proves deeper than it looked."""
     samples = cv2.resize(image, (SAMPLES * CELLS[0], SAMPLES * CELLS[1]), interpolation=cv2.INTER_NEAREST)
-    return cv2.resize(grey_levels(samples), CELLS, interpolation=cv2.INTER_AREA)
+    return cv2.resize(grey_levels(samples, white_level=255), CELLS, interpolation=cv2.INTER_AREA)
 
 
-def _bare_cells(image: np.ndarray, things: Iterable[tuple[float, float, float]], shift: complex) -> np.ndarray:
+def _bare_cells(image: np.ndarray, objects: Iterable[tuple[float, float, float]], shift: complex) -> np.ndarray:
     """Each cell at its home, and NaN where it is covered or out of view."""
     cells, across, down = _cells(image), CELLS[0] / image.shape[1], CELLS[1] / image.shape[0]
     covered = np.zeros(cells.shape, np.uint8)
-    for x, y, radius in things:
+    for x, y, radius in objects:
         axes = (math.ceil(COVER_RADII * radius * across), math.ceil(COVER_RADII * radius * down))
         cv2.ellipse(covered, (int(x * across), int(y * down)), axes, 0, 0, 360, 1, -1)
     cells[covered > 0] = np.nan
@@ -143,17 +147,12 @@ def _bare_cells(image: np.ndarray, things: Iterable[tuple[float, float, float]],
     return cv2.warpAffine(cells, back, CELLS, flags=cv2.INTER_NEAREST, borderValue=math.nan)
 
 
-def _least_level(image: np.ndarray) -> float:
-    """Noise on a black belt is no drift. Of 16 bits a camera may fill only 12."""
-    return 16.0 if image.itemsize == 1 else 1.0
-
-
-def _compare(cells: np.ndarray, reference: np.ndarray, least_level: float) -> Drift | None:
+def _compare(cells: np.ndarray, reference: np.ndarray, white_level: int) -> Drift | None:
     """Both histograms are of the same cells, so it does not matter which or how many are covered."""
     shared = np.isfinite(cells + reference)
     if shared.sum() < LEAST_CELLS:
         return None
-    now, then = cells[shared], reference[shared]
+    now, then, least_level = cells[shared], reference[shared], LEAST_LEVEL * white_level / 255
     gains = np.log((now + least_level) / (then + least_level))
     bare = np.abs(gains - np.sort(gains)[len(gains) // 2]) < math.log(UNLIKE)
     scale = USUAL_LEVEL / max(float(then[bare].mean()), least_level)

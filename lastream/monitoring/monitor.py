@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.detections import Detections
+from lastream.frame import Frame
 from lastream.geometry import Bounds, Circle, Roi, sideways
 from lastream.monitoring import Notice
 from lastream.monitoring.belt_edges import EdgeSettings, find_belt
@@ -31,27 +32,19 @@ class SceneState(NamedTuple):
 
 
 # MERGED The sections `belt`, `fiducial` and `lighting`. Times are in frames, as no decision reads a clock.
-class SceneSettings(NamedTuple):
-    belt: EdgeSettings
-    fiducial: FiducialSettings
-    lighting: LightingSettings
-
-    @property
-    def watches_something(self) -> bool:
-        return self.belt.find or self.fiducial.picture is not None or self.lighting.watch
 
 
 class SceneMonitor:
     """What it learns after a frame is told with the next."""
 
-    def __init__(self, settings: SceneSettings) -> None:
+    def __init__(self, belt: EdgeSettings, fiducial: FiducialSettings, lighting: LightingSettings) -> None:
         self.belt: BeltEdges | None = None
         self.shift = 0j  # of the picture from its home
         self._notices: list[Notice] = []
-        picture = settings.fiducial.picture
-        self._fiducial = FiducialTracker(settings.fiducial, picture.image, self._notices) if picture else None
-        self._lighting = LightingMonitor(settings.lighting, self._notices) if settings.lighting.watch else None
-        self._wants_belt, self._belt_missing = settings.belt.find, False
+        picture = fiducial.picture
+        self._fiducial = FiducialTracker(fiducial, picture.image, self._notices) if picture else None
+        self._lighting = LightingMonitor(lighting, self._notices) if lighting.watch else None
+        self._wants_belt, self._belt_missing = belt.find, False
         self._frames = self._astray_frames = 0
         if self._wants_belt:
             find_belt(np.tri(64, dtype=np.uint8) * np.uint8(200))  # the first call is slow
@@ -75,25 +68,25 @@ class SceneMonitor:
     def glance(self, image: np.ndarray) -> CameraShift | None:
         return self._moved(self._fiducial.glance(image)) if self._fiducial else None
 
-    def on_belt(self, things: Detections) -> Detections:
+    def on_belt(self, found: Detections) -> Detections:
         """Without what has its centre beside the belt, and without the fiducial itself."""
         if belt := self.belt:
-            things = things.only(lambda thing: belt.holds(thing.place))
+            found = found.only(lambda obj: belt.holds(obj.position))
         if self._fiducial and (mark := self._fiducial.mark) and mark.seen:
-            box = Bounds(mark.place, mark.size.real / 2, mark.size.imag / 2)
-            things = things.only(lambda thing: box.depth(thing.place) < 0)
-        return things
+            box = Bounds(mark.position, mark.size.real / 2, mark.size.imag / 2)
+            found = found.only(lambda obj: box.depth(obj.position) < 0)
+        return found
 
     def check_fiducial(self, image: np.ndarray) -> CameraShift | None:
         return self._moved(self._fiducial.check(image)) if self._fiducial else None
 
-    def check_lighting(self, image: np.ndarray, circles: Sequence[Circle], parts: Sequence[PartInView]) -> None:
+    def check_lighting(self, frame: Frame, circles: Sequence[Circle], parts: Sequence[PartInView]) -> None:
         if self._lighting and self._lighting.is_due():
-            things = [circle[:3] for circle in circles] + [part[1:4] for part in parts if not part.rims]
-            self._lighting.look(image, things, self.shift)
+            found = [circle[:3] for circle in circles] + [part[1:4] for part in parts if not part.rims]
+            self._lighting.check(frame, found, self.shift)
 
     def check_belt(self, image: np.ndarray, window: Roi, heading: complex | None) -> bool:
-        """Says whether `belt` has been found or given up. `heading` is the direction in which things travel."""
+        """Says whether `belt` has been found or given up. `heading` is the direction in which objects travel."""
         self._frames += 1
         if self.belt:
             astray = heading is not None and sideways(heading, self.belt.along) > ASTRAY
@@ -119,8 +112,8 @@ class SceneMonitor:
         self.belt, self._belt_missing = None, True
         self._notices.append(Notice("belt not found", f"{why}, so everything in view is watched."))
 
-    def _moved(self, jolt: CameraShift | None) -> CameraShift | None:
-        if jolt:
-            self.shift += jolt.step
-            self.belt = self.belt and self.belt.moved(jolt.step)
-        return jolt
+    def _moved(self, bump: CameraShift | None) -> CameraShift | None:
+        if bump:
+            self.shift += bump.step
+            self.belt = self.belt and self.belt.moved(bump.step)
+        return bump

@@ -6,7 +6,6 @@ and the run then ends with an error.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +13,11 @@ import cv2
 import numpy as np
 
 from lastream.errors import OutputError
-from lastream.files import free_mb
+from lastream.files import free_mb, write_atomically
 from lastream.outputs.output import Event, Message, Output, PartReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
-from lastream.part import JudgedPart, PartRecord
+from lastream.part import REJECTS_FOLDER, Part
 
-FOLDER, KEPT_FOLDER = "rejects", "pictures"
 RESERVE_MB = 20  # of the disk, left to the tables
 
 
@@ -27,36 +25,26 @@ class CropFile(NamedTuple):
     name: str
     image: np.ndarray
 
-
-def crop_name(part: PartRecord, prefix: str = "") -> str:
-    """Its path within the run folder, or nothing for a part that has no crop."""
-    if not isinstance(part, JudgedPart) or part.crop is None or not part.crop.size:
-        return ""
-    if not part.reasons:
-        return f"{KEPT_FOLDER}/{prefix}{part.part_id:06}.png"
-    return f"{FOLDER}/{prefix}{'-'.join((f'{part.part_id:06}', str(part.verdict), *part.reasons[:1]))}.png"
+    @classmethod
+    def of(cls, part: Part, prefix: str = "") -> "CropFile | None":
+        name = part.crop_name(prefix)
+        return cls(name, part.crop) if name and part.crop is not None else None
 
 
 def save_crop(run_folder: Path, crop: CropFile, storage: Storage = NO_QUOTA) -> None:
     """All or nothing, so that a failed write can be tried again."""
     path = run_folder / crop.name
     path.parent.mkdir(exist_ok=True)
-    draft = path.with_suffix(".new")
     png = cv2.imencode(".png", crop.image)[1].tobytes()
     storage.claim(path, Kind.CROP, len(png), png)
     try:
-        draft.write_bytes(png)
-        draft.replace(path)
-    except OSError:
-        with suppress(OSError):
-            draft.unlink()
-        raise
+        write_atomically(path, png)
     finally:
         storage.release(path)
 
 
 class Crops(Output[CropFile]):
-    name = FOLDER
+    name = REJECTS_FOLDER
     unit = "crops"
     capacity = 128e6  # bytes
     keeps_failed = True
@@ -68,10 +56,7 @@ class Crops(Output[CropFile]):
         self._tell = tell
 
     def pick(self, message: Message) -> CropFile | None:
-        part = message.record if isinstance(message, PartReport) else None
-        if isinstance(part, JudgedPart) and part.crop is not None and (name := crop_name(part)):
-            return CropFile(name, part.crop)
-        return None
+        return CropFile.of(message.part) if isinstance(message, PartReport) else None
 
     def size(self, item: CropFile) -> int:
         return item.image.nbytes
@@ -83,6 +68,3 @@ class Crops(Output[CropFile]):
             self._tell(Event("output failed", f"{item.name} is not the part's crop: that file was there already."))
         else:
             save_crop(self._folder, item, self._storage)
-
-    def close(self) -> None:
-        """Each crop is a file of its own, so nothing is open."""

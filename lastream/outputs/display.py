@@ -8,14 +8,12 @@ import cv2
 import numpy as np
 
 from lastream import jit
+from lastream.frame import Frame
 from lastream.outputs.output import FrameReport
 from lastream.overlay import style
-from lastream.overlay.annotations import draw_parts, draw_scene
-from lastream.overlay.canvas import Canvas, draw_line, draw_region, exercise_kernels
-from lastream.part import JudgedPart, Tally
-from lastream.recognition.classifier import UNKNOWN
-from lastream.result import StillResult
-from lastream.tracking.zone import Region
+from lastream.overlay.canvas import Canvas, exercise_kernels
+from lastream.part import UNKNOWN_CLASS, Tally
+from lastream.result import Result
 
 HEADER_HEIGHT = 64
 TALLY_HEIGHT = 32
@@ -39,13 +37,13 @@ MIN_BODY_HEIGHT = 120  # room for the banner
 def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> None:
     """While the source is blind the count stands, but nothing claims to know what is in view."""
     result = report.result if report else None
-    tally = report.tally if report else None
+    tally = result.totals if result else None
     seeing = None if blind else report
     figures = (
         (
             MARGIN,
             "COUNTED",
-            f"{result.counted:,}" if result else "-",
+            f"{result.totals.counted:,}" if result else "-",
             style.INK if tally and tally.verdicts else style.COUNTED,
         ),
         (150, "IN VIEW", f"{len(seeing.result.in_view):,}" if seeing else "-", style.WAITING),
@@ -67,8 +65,8 @@ def draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) -> 
         draw_tally(header[HEADER_HEIGHT:], tally)
 
 
-def tally_height(tally: Tally | None) -> int:
-    return TALLY_HEIGHT * (bool(tally.verdicts) + bool(tally.classes)) if tally else 0
+def tally_height(tally: Tally) -> int:
+    return TALLY_HEIGHT * (bool(tally.verdicts) + bool(tally.classes))
 
 
 def draw_tally(strips: np.ndarray, tally: Tally) -> None:
@@ -92,12 +90,12 @@ def _tally_strips(shape: tuple[int, ...], verdicts: Counts, reasons: Counts, cla
 def _draw_classes(strip: np.ndarray, classes: Mapping[str, int]) -> None:
     """Where there is no room for all, the unknown and the commonest."""
     room = max((strip.shape[1] - 2 * MARGIN) // CLASS_WIDTH, 1)
-    shown = sorted(classes, key=lambda name: (name != UNKNOWN, -classes[name]))[:room]
+    shown = sorted(classes, key=lambda name: (name != UNKNOWN_CLASS, -classes[name]))[:room]
     width = min((strip.shape[1] - 2 * MARGIN) // len(shown), 2 * CLASS_WIDTH)
     for place, name in enumerate(name for name in classes if name in shown):
         x, count = MARGIN + place * width, f"{classes[name]:,}"
         count_x = x + width - 16 - style.text_width(count, 13)
-        colour = style.LINE if name == UNKNOWN and classes[name] else style.INK
+        colour = style.LINE if name == UNKNOWN_CLASS and classes[name] else style.INK
         style.fill(strip, x, 3, x + width - 8, 27, style.WELL)
         style.put_text(strip, style.shortened(name, SMALL, count_x - x - 14), x + 8, 20, SMALL, colour)
         style.put_text(strip, count, count_x, 21, 13, colour)
@@ -183,15 +181,15 @@ class Display:
         """`picture` takes the place of the frame's image. There is no report before the first frame."""
         sheet = self._sheet
         if report is None:
-            sheet.show(np.zeros((450, 800), np.uint8), HEADER_HEIGHT)
+            sheet.show(Frame(np.zeros((450, 800), np.uint8)), HEADER_HEIGHT)
             about = self._title
         else:
             result, frame = report.result, report.result.frame
-            header_height = HEADER_HEIGHT + tally_height(report.tally)
-            _draw_result(sheet.show(frame.image if picture is None else picture, header_height), report)
+            header_height = HEADER_HEIGHT + tally_height(report.result.totals)
+            result.draw_on(sheet.show(frame if picture is None else Frame(picture), header_height))
             about = f"frame {frame.index}  |  {frame.time_s:.2f} s  |  {self._title}"
-            if result.uncrossed:
-                about = f"{result.uncrossed:,} never crossed  |  {about}"
+            if result.totals.uncrossed:
+                about = f"{result.totals.uncrossed:,} never crossed  |  {about}"
         if fault:
             draw_fault(sheet.body, fault)
         if notice:
@@ -201,30 +199,12 @@ class Display:
         return sheet.canvas
 
 
-def draw_still(image: np.ndarray, result: StillResult, region: Region | None, title: str) -> np.ndarray:
-    judged = {part.part_id: part for part in result.records if isinstance(part, JudgedPart) and part.verdict}
+def draw_still(result: Result, title: str) -> np.ndarray:
     sheet = _Sheet(LARGEST_STILL)
-    tally = (Tally() if judged else Tally({})).plus(result.records)
-    view = sheet.show(image, tally_height(tally))
-    if region:
-        draw_region(view, region)
-    if result.scene:
-        draw_scene(view, result.scene)
-    draw_parts(view, result, judged or None)
-    draw_tally(sheet.header, tally)
-    draw_footer(sheet.footer, title, f"parts: {len(result.records):,}   circles: {len(result.circles):,}")
+    result.draw_on(sheet.show(result.frame, tally_height(result.totals)))
+    draw_tally(sheet.header, result.totals)
+    draw_footer(sheet.footer, title, f"parts: {len(result.parts):,}   circles: {len(result.circles):,}")
     return sheet.canvas
-
-
-def _draw_result(view: Canvas, report: FrameReport) -> None:
-    result = report.result
-    if result.region:
-        draw_region(view, result.region)
-    if result.scene:
-        draw_scene(view, result.scene)
-    if result.line:
-        draw_line(view, result.line)
-    draw_parts(view, result, result.verdicts if report.tally and report.tally.verdicts else None)
 
 
 class _Sheet:
@@ -232,11 +212,11 @@ class _Sheet:
 
     def __init__(self, largest: tuple[int, int]) -> None:
         self._largest = largest
-        self._bits = 8
         self.canvas = self.header = self.body = self.footer = np.empty((0, 0, 3), np.uint8)
 
-    def show(self, image: np.ndarray, header_height: int) -> Canvas:
+    def show(self, frame: Frame, header_height: int) -> Canvas:
         """Clear the sheet and put the image on it."""
+        image = frame.image
         rows, columns = image.shape[:2]
         fitting = [min(box[0] / columns, box[1] / rows) for box in (SMALLEST, self._largest)]
         scale = min(max(1.0, fitting[0]), fitting[1])
@@ -246,14 +226,7 @@ class _Sheet:
         view = Canvas(self.body, (left, top, width, height), width / columns, height / rows)
         if (width, height) != (columns, rows):
             image = _resized(image, width, height)
-        if image.dtype != np.uint8:
-            # Cameras fill 10, 12 or 16 bits. The depth only grows, so the brightness does not flicker.
-            self._bits = max(self._bits, int(image.max()).bit_length())
-            image = cv2.convertScaleAbs(image, alpha=255 / (2**self._bits - 1))
-        if image.ndim == 2 or image.shape[2] == 1:
-            cv2.cvtColor(image, cv2.COLOR_GRAY2BGR, dst=view.pixels)
-        else:
-            view.pixels[:] = image[..., :3]
+        view.show(image, frame.white_level)
         return view
 
     def _clear(self, picture_width: int, picture_height: int, header_height: int) -> None:

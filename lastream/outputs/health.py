@@ -8,7 +8,7 @@ STUCK_S = 1.0
 
 
 class Fault(StrEnum):
-    """These names are published, and their order gives the PLC's bits, so new ones go at the end."""
+    """These names are published, so they never change. `registers.FAULT_BITS` gives each one's bit for the PLC."""
 
     CAMERA = "camera"  # lost, stalled, frozen or dark
     STUCK = "stuck"  # processing does not return

@@ -107,7 +107,7 @@ class ModbusOutput(Announcer):
         self._tell = tell
 
     def announce(self, report: PartReport) -> None:
-        self._queue.add(registers.result_of(report.record, report.captured_ns))
+        self._queue.add(registers.result_of(report.part, report.captured_ns))
         self.idle()
 
     def idle(self) -> None:
@@ -134,7 +134,9 @@ class ModbusOutput(Announcer):
             ready * StatusBits.READY | bool(faults) * StatusBits.FAULT | self._ending * StatusBits.ENDING
         )
         station = registers.station_block(status, faults, self._health.frames, self._run, view.waiting)
-        return registers.words(station, registers.result_block(view.shown), registers.totals_block(view.counts))
+        return registers.words(
+            station, registers.result_block(view.shown), registers.totals_block(view.tally, view.late, view.lost)
+        )
 
     def _acknowledge(self, sequence: int) -> None:
         self._queue.acknowledge(sequence, perf_counter_ns())

@@ -5,7 +5,7 @@ import math
 import os
 import ssl
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -26,10 +26,11 @@ from lastream.outputs.health import Fault, Health
 from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, linger
 from lastream.outputs.run_tables import PartRows
 from lastream.outputs.table import Guarded, Number
-from lastream.part import JudgedPart
+from lastream.part import Tally
 
 FORMAT_VERSION = 1
-BOOLEANS = ("crossed",)
+# In version 1, the whole numbers and booleans that checks add are text.
+BOOLEANS, INTEGERS = ("crossed",), ("part_id", "frame", "views", "recipe")
 
 State = Literal["running", "stopped", "lost"]
 
@@ -94,7 +95,7 @@ class Backlog:
 
 # MERGED The JSON of docs/mqtt.md.
 def part_payload(report: PartReport, rows: PartRows) -> bytes:
-    cells = zip(rows.columns, rows.cells(report.record), strict=True)
+    cells = zip(rows.columns, rows.cells(report.part), strict=True)
     captured = datetime.now(UTC) - timedelta(microseconds=(perf_counter_ns() - report.captured_ns) // 1000)
     return _encode({column: _typed(column, cell) for column, cell in cells} | {"captured_utc": _text(captured)})
 
@@ -114,7 +115,7 @@ def _typed(column: str, cell: object) -> object:
         return cell[1:]
     if isinstance(cell, Number):
         return number if math.isfinite(number := float(str(cell))) else None
-    return cell if isinstance(cell, str) else int(str(cell))
+    return int(str(cell)) if column in INTEGERS else cell
 
 
 def _text(time: datetime) -> str:
@@ -275,7 +276,7 @@ class MqttOutput(Announcer):
         self._access = load_access(settings)
         self._broker = "The MQTT broker at {} port {}".format(*settings.address)
         self._backlog = Backlog(settings.backlog_parts)
-        self._counts = Counter(dict.fromkeys(("counted", "uncrossed", "PASS", "FAIL", "UNKNOWN"), 0))
+        self._tally = Tally.empty(judging=True)
         self._trouble: str | None = None
         self._told: set[str] = set()  # in this outage
         self._stop = threading.Event()
@@ -290,10 +291,7 @@ class MqttOutput(Announcer):
         self._thread.start()
 
     def announce(self, report: PartReport) -> None:
-        part, lost = report.record, self._backlog.lost
-        self._counts["counted" if part.crossed else "uncrossed"] += 1
-        if isinstance(part, JudgedPart) and part.verdict and part.crossed:
-            self._counts[part.verdict] += 1
+        self._tally, lost = self._tally.plus([report.part]), self._backlog.lost
         self._backlog.add(part_payload(report, self._rows))
         if self._backlog.lost > lost:
             full = f"The MQTT backlog is full at {self._settings.backlog_parts:,} parts"
@@ -346,16 +344,16 @@ class MqttOutput(Announcer):
             link.say_goodbye()
 
     def _status(self, state: State) -> bytes:
-        health, counts = self._health, dict(self._counts)
+        health, tally = self._health, self._tally
         return status_payload(
             state,
             self._run_id,
             ready=state == "running" and health.ready,
             faults=health.faults(),
             frames=health.frames,
-            counted=counts.pop("counted"),
-            uncrossed=counts.pop("uncrossed"),
-            verdicts=counts,
+            counted=tally.counted,
+            uncrossed=tally.uncrossed,
+            verdicts=tally.verdicts,
             backlog=len(self._backlog),
             lost=self._backlog.lost,
         )

@@ -12,12 +12,21 @@ from typing import Generic, TypeVar
 from lastream.errors import OutputError
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault
-from lastream.part import PartRecord, Tally
+from lastream.part import Part
 from lastream.result import Result
 
 Item = TypeVar("Item")
 
 
+GOOD_NEWS = (
+    "recovered",
+    "output recovered",
+    "snapshot",
+    "recipe",
+    "belt found",
+    "fiducial found",
+    "lighting recovered",
+)
 LINGER_S = 2.0  # at the end of a run, for a peer that takes nothing
 LONGEST_LINGER_S = 7.0  # for one that takes, but slowly; within the worker's patience
 
@@ -32,6 +41,10 @@ class Event:
     frame: int | None = None  # the last frame that was processed before it
     blind_s: float | None = None  # for a source that has come back: how long it gave nothing
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def is_good_news(self) -> bool:
+        return self.kind in GOOD_NEWS
 
 
 @dataclass(slots=True)
@@ -57,14 +70,13 @@ class FrameReport:
     dropped: int = 0  # in the whole run so far
     fps: float = 0.0  # results a second, of late
     trace_ms: tuple[float, ...] = ()  # the latest latencies, oldest first
-    tally: Tally | None = None  # None without a recipe or a model
 
 
 @dataclass(frozen=True, slots=True)
 class PartReport:
     """A part's one record."""
 
-    record: PartRecord
+    part: Part
     captured_ns: int  # of the frame that the record names
     stored: threading.Event = field(default_factory=threading.Event)  # set once parts.csv has its row
     made_ns: int = field(default_factory=perf_counter_ns)
@@ -96,13 +108,13 @@ class LateLossError(OutputError):
 
 
 class Output(ABC, Generic[Item]):
-    """Somewhere that results go. To add one, subclass this and list it in `lastream.assembly`.
+    """Somewhere that results go. To add one, subclass this and give it to `lastream.run`, or list it in `station.run`.
 
     `pick` and `size` run on the thread that publishes and must not block. The rest run on the destination's own
     thread. They raise OSError or OutputError on failure, which is reported; later items are still offered.
     """
 
-    name: str
+    name = "output"  # in messages
     unit = "items"  # what an item is, in messages
     capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
     batch = 1  # its thread is woken for this many items, or after IDLE_S; waking is costly to the publisher
@@ -126,8 +138,8 @@ class Output(ABC, Generic[Item]):
     def idle(self) -> None:
         """Called a few times a second while nothing arrives."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Called once, after the last item."""
 
     def rescue(self, items: list[Item]) -> str:
         """Text that preserves items which were never written, to be shown to the user."""
@@ -163,3 +175,18 @@ def linger(left: Callable[[], int]) -> None:
         if now < before:
             before, progress_s = now, monotonic()
         sleep(0.01)
+
+
+class PartCallback(Announcer):
+    """Calls a user's function with each part, in order, on a thread of its own."""
+
+    name = "on_part"
+    unit = "parts"
+    holds_source = True
+    store_wait_s = 0.5
+
+    def __init__(self, function: Callable[[Part], object]) -> None:
+        self._function = function
+
+    def announce(self, report: PartReport) -> None:
+        self._function(report.part)

@@ -4,21 +4,29 @@ import math
 import struct
 import threading
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntFlag
 from typing import NamedTuple
 
 from lastream.outputs.health import Fault
 from lastream.outputs.run_tables import PLACES, PartRows
-from lastream.part import JudgedPart, PartRecord, Reason, Verdict
+from lastream.part import Part, PartKind, Tally
+from lastream.verdict import Reason, Verdict
 
 MAP_VERSION = 1
 ACKNOWLEDGE, STATION, RESULT, TOTALS, END = 0, 2, 10, 40, 54  # where each block starts
 LARGEST = 2**31 - 1  # so that a PLC may keep any count in a signed DINT
 
 VERDICT_CODES = {None: 0, Verdict.PASS: 1, Verdict.FAIL: 2, Verdict.UNKNOWN: 3}
-REASON_CODES = {reason: code for code, reason in enumerate(Reason, 1)}
-FAULT_BITS = {fault: 1 << bit for bit, fault in enumerate(Fault)}
+FAULT_BITS = {
+    Fault.CAMERA: 1 << 0,
+    Fault.STUCK: 1 << 1,
+    Fault.DISK: 1 << 2,
+    Fault.OVERFLOW: 1 << 3,
+    Fault.BROKER: 1 << 4,
+    Fault.FIDUCIAL: 1 << 5,
+    Fault.LIGHTING: 1 << 6,
+}
 
 _LENGTHS = PartRows(
     ("x_px", "y_px", *(f"{rim}_diameter_{unit}" for unit in ("px", "mm") for rim in ("outer", "inner")))
@@ -62,23 +70,12 @@ class Shown(NamedTuple):
     result: PlcResult
 
 
-@dataclass(slots=True)
-class Counts:
-    counted: int = 0
-    passed: int = 0
-    failed: int = 0
-    unknown: int = 0
-    uncrossed: int = 0
-    late: int = 0
-    lost: int = 0
-
-
-def result_of(part: PartRecord, captured_ns: int) -> PlcResult:
+def result_of(part: Part, captured_ns: int) -> PlcResult:
     """Lengths are the digits of parts.csv without the point."""
     cells = zip(_LENGTHS.columns, _LENGTHS.cells(part), strict=True)
     lengths = tuple(_scaled(str(cell), PLACES[column[-2:]]) for column, cell in cells)
-    result = PlcResult(part.part_id, part.frame, captured_ns, part.crossed, lengths=lengths)
-    if isinstance(part, JudgedPart) and part.verdict:
+    result = PlcResult(part.id, part.frame, captured_ns, part.crossed, lengths=lengths)
+    if part.verdict:
         return result._replace(verdict=part.verdict, reasons=part.reasons, recipe=part.recipe)
     return result
 
@@ -91,7 +88,7 @@ def result_block(shown: Shown | None) -> bytes:
     if shown is None:
         return bytes(_RESULT.size)
     result = shown.result
-    codes = [REASON_CODES[reason] for reason in result.reasons]
+    codes = [reason.code for reason in result.reasons]
     return _RESULT.pack(
         shown.sequence,
         shown.flags,
@@ -106,9 +103,9 @@ def result_block(shown: Shown | None) -> bytes:
     )
 
 
-def totals_block(counts: Counts) -> bytes:
-    totals = (counts.counted, counts.passed, counts.failed, counts.unknown, counts.uncrossed, counts.late, counts.lost)
-    return _TOTALS.pack(*(total & LARGEST for total in totals))
+def totals_block(tally: Tally, late: int, lost: int) -> bytes:
+    verdicts = (tally.verdicts[verdict] for verdict in (Verdict.PASS, Verdict.FAIL, Verdict.UNKNOWN))
+    return _TOTALS.pack(*(total & LARGEST for total in (tally.counted, *verdicts, tally.uncrossed, late, lost)))
 
 
 def words(station: bytes, result: bytes, totals: bytes) -> tuple[int, ...]:
@@ -133,7 +130,9 @@ class _QueuedResult:
 class QueueSnapshot(NamedTuple):
     shown: Shown | None
     waiting: int
-    counts: Counts
+    tally: Tally
+    late: int
+    lost: int
 
 
 class Mishaps(NamedTuple):
@@ -152,7 +151,8 @@ class ResultQueue:
         self._capacity, self._max_age_ms = capacity, max_age_ms
         self._sequence = run
         self._entries: deque[_QueuedResult] = deque()
-        self._counts = Counts()
+        self._tally = Tally.empty(judging=True)
+        self.late = self.lost = 0
         self._mishaps = Mishaps([], [])
         self._last_was_lost = False
         self._lock = threading.Lock()
@@ -160,18 +160,14 @@ class ResultQueue:
     def __len__(self) -> int:
         return len(self._entries)
 
-    @property
-    def lost(self) -> int:
-        return self._counts.lost
-
     def add(self, result: PlcResult) -> None:
         with self._lock:
             self._sequence = self._sequence % LARGEST + 1  # never 0, which means no result
-            self._count(result)
+            self._tally = self._tally.plus_kinds({PartKind(result.crossed, result.verdict): 1})
             is_full = len(self._entries) >= self._capacity
             if is_full:
                 self.overflowed = True
-                self._counts.lost += 1
+                self.lost += 1
                 self._mishaps.lost.append(result.part_id)
             else:
                 self._entries.append(_QueuedResult(self._sequence, result, self._last_was_lost))
@@ -183,7 +179,7 @@ class ResultQueue:
             if self._entries:
                 self._entries[0].was_read |= reads_sequence
                 shown = self._show(self._entries[0], now_ns, ready)
-            return QueueSnapshot(shown, len(self._entries), replace(self._counts))
+            return QueueSnapshot(shown, len(self._entries), self._tally, self.late, self.lost)
 
     def acknowledge(self, sequence: int, now_ns: int) -> None:
         """Any number but that of a result which has been read and is still on show is ignored."""
@@ -193,7 +189,7 @@ class ResultQueue:
             shown = self._show(self._entries.popleft(), now_ns, ready=False)
             # A part that never crossed is recorded once it has gone, so it is old through no one's fault.
             if Flag.LATE in shown.flags and shown.result.crossed:
-                self._counts.late += 1
+                self.late += 1
                 self._mishaps.late.append((shown.result.part_id, shown.age_ms))
             self.overflowed &= bool(self._entries)
 
@@ -213,13 +209,3 @@ class ResultQueue:
         accept = result.verdict is Verdict.PASS and result.crossed and ready and not (late or self.overflowed)
         flags = accept * Flag.ACCEPT | result.crossed * Flag.CROSSED | late * Flag.LATE
         return Shown(entry.sequence, Flag(flags | entry.after_loss * Flag.AFTER_LOSS), age_ms, result)
-
-    def _count(self, result: PlcResult) -> None:
-        counts = self._counts
-        if result.crossed:
-            counts.counted += 1
-            counts.passed += result.verdict is Verdict.PASS
-            counts.failed += result.verdict is Verdict.FAIL
-            counts.unknown += result.verdict is Verdict.UNKNOWN
-        else:
-            counts.uncrossed += 1

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -16,7 +16,9 @@ from pydantic import BaseModel, Field, ValidationError
 from lastream import __version__
 from lastream.config import Config, parse_config
 from lastream.errors import InputError, OutputError
+from lastream.files import write_atomically
 from lastream.outputs.output import Message, Output
+from lastream.part import Tally
 
 FORMAT_VERSION = 1  # of the folder as a whole: run.json, the tables and the raw frames
 MANIFEST = "run.json"
@@ -77,19 +79,14 @@ def unwritable(folder: Path | None, error: OSError) -> OutputError:
 def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = False) -> None:
     """The first write claims the folder, even against a second process. A later one is all or nothing."""
     text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
-    draft = folder / f"{MANIFEST}.new" if replace else folder / MANIFEST
     try:
-        with draft.open("w" if replace else "x", encoding="utf-8") as file:
-            file.write(text)
-            if replace:  # or a power cut could leave an empty file in place of the old one
-                file.flush()
-                os.fsync(file.fileno())
         if replace:
-            draft.replace(folder / MANIFEST)
+            write_atomically(folder / MANIFEST, text.encode())
+        else:
+            with (folder / MANIFEST).open("x", encoding="utf-8") as file:
+                file.write(text)
     except OSError as error:
         if replace:
-            with suppress(OSError):
-                draft.unlink()
             raise OutputError(f"Cannot add the totals to {folder / MANIFEST}: {error.strerror}.") from error
         raise unwritable(folder, error) from error
 
@@ -174,6 +171,8 @@ class PastRun(BaseModel):
     version: str
     run_id: str | None = Field(None, pattern=r"^[\w-]{1,64}$")
     live: bool = False
+    white_level: int = Field(0, ge=0, le=65535)  # as its source stated it
+    checks: list[str] = []  # the names of the Python functions that also judged its parts
     source_fps: float = Field(30.0, gt=0, allow_inf_nan=False)
     config: dict[str, Any]
     totals: Counts | None = None  # None if the run was killed, or is still going
@@ -203,6 +202,13 @@ def opening_fields(source_name: str, config: Config, **about_source: object) -> 
         "seed": config.detector.seed,
         "config": config.model_dump(mode="json"),
     }
+
+
+def tally_fields(tally: Tally) -> dict[str, Any]:
+    """Verdicts, reasons and classes are left out of a run that only counts."""
+    fields = asdict(tally)
+    unused = () if tally.verdicts or tally.classes else ("verdicts", "reasons", "classes")
+    return {name: value for name, value in fields.items() if name not in unused}
 
 
 def add_totals(folder: Path, opening: dict[str, object], totals: dict[str, object]) -> None:

@@ -12,20 +12,15 @@ from typing import NamedTuple
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.inspection.recipe import Recipe
-from lastream.measurement.quantities import QUANTITIES, Measurement
-from lastream.outputs.crops import crop_name
 from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
 from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, literal
-from lastream.part import JudgedPart, PartRecord
+from lastream.part import Part
 from lastream.result import STAGES
 
-COUNTED = ("part_id", "frame", "time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "crossed", "views")
-JUDGED = ("verdict", "reasons", "detail", "crop", "recipe")
-PLACES = {"mm": 5, "px": 4}
-MEASURED = tuple(f"{name}{sigma}_{unit}" for unit in PLACES for name in QUANTITIES for sigma in ("", "_sigma"))
-SEEN = ("defect", "defect_x_px", "defect_y_px", "hidden", "blur_px", "smear_px")
+PLACES = {"mm": 5, "px": 4}  # decimal places, by unit
+COLUMN_PLACES = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}
 
 
 HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
@@ -35,8 +30,6 @@ RECIPES_FILE = "recipes.csv"
 
 
 # MERGED A part as a row of parts.csv, for runs and for stills.
-def part_columns(gauged: bool) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*COUNTED, *JUDGED, *MEASURED, *SEEN))) if gauged else COUNTED
 
 
 class PartRows:
@@ -46,39 +39,21 @@ class PartRows:
         self.columns = (*columns, "uid") if run_id else tuple(columns)
         self._run_id = run_id
 
-    def cells(self, part: PartRecord, crop_prefix: str = "") -> Row:
-        lengths = map(decimal, (part.x_px, part.y_px, part.outer_diameter_px, part.inner_diameter_px))
-        counted = (part.part_id, part.frame, decimal(part.time_s, 6), *lengths, boolean(part.crossed), part.views)
-        cells: dict[str, object] = dict(zip(COUNTED, counted, strict=True), uid=f"{self._run_id}-{part.part_id}")
-        if isinstance(part, JudgedPart) and part.verdict:
-            why = (" ".join(part.reasons), literal(part.detail))
-            cells.update(zip(JUDGED, (part.verdict, *why, crop_name(part, crop_prefix), part.recipe), strict=True))
-        if isinstance(part, JudgedPart) and part.measurement:
-            cells.update(_measured(part, part.measurement))
-        for observation in part.observations if isinstance(part, JudgedPart) else ():
-            cells.update({name: _cell(name, value) for name, value in observation.cells.items()})
-        return [cells.get(column, "") for column in self.columns]
+    def cells(self, part: Part, crop_prefix: str = "") -> Row:
+        values = part.values_of(self.columns)
+        if values.get("crop"):
+            values["crop"] = part.crop_name(crop_prefix)
+        if self._run_id:
+            values["uid"] = f"{self._run_id}-{part.id}"
+        return [_cell(column, value) for column, value in values.items()]
 
 
-def _cell(column: str, value: float | str) -> str:
-    return literal(value) if isinstance(value, str) else decimal(value, PLACES.get(column.rpartition("_")[2], 4))
-
-
-def _measured(part: PartRecord, measurement: Measurement) -> dict[str, object]:
-    """These take the place of the tracker's diameters, so that the row shows the values that were judged."""
-    cells: dict[str, object] = {"inner_diameter_px": "", "views": measurement.views}
-    for unit, quantities in (("px", measurement.px), ("mm", measurement.mm)):
-        for name, (value, sigma) in quantities.items():
-            cells[f"{name}_{unit}"] = decimal(value, PLACES[unit])
-            cells[f"{name}_sigma_{unit}"] = decimal(sigma, PLACES[unit])
-    if defect := measurement.defect:
-        cells["defect"] = f"{defect.rim} {defect.kind}"
-        cells["defect_x_px"] = decimal(part.x_px + defect.dx_px, 1)
-        cells["defect_y_px"] = decimal(part.y_px + defect.dy_px, 1)
-    cells["hidden"] = decimal(measurement.hidden, 2)
-    cells["blur_px"] = decimal(measurement.optics.blur_px, 2)
-    cells["smear_px"] = decimal(measurement.optics.smear_px, 2)
-    return cells
+def _cell(column: str, value: float | str | None) -> str:
+    if isinstance(value, bool):
+        return boolean(value)
+    if isinstance(value, int | str):
+        return literal(value) if isinstance(value, str) else str(value)
+    return decimal(value, COLUMN_PLACES.get(column) or PLACES.get(column.rpartition("_")[2], 4))
 
 
 # MERGED parts.csv. Its queue has no bound, and records that are still unwritten at the end are printed for the user.
@@ -93,7 +68,7 @@ class PartsTable(Table[tuple[Row, threading.Event]]):
 
     def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
         """The row rather than the record, whose crop must not wait in a queue that has no bound."""
-        return (self._rows.cells(message.record), message.stored) if isinstance(message, PartReport) else None
+        return (self._rows.cells(message.part), message.stored) if isinstance(message, PartReport) else None
 
     def write(self, item: tuple[Row, threading.Event]) -> None:
         row, stored = item
@@ -172,7 +147,7 @@ class FramesTable(Table[FrameRow]):
             return None
         result, frame = message.result, message.result.frame
         timings = (message.wait_ms, result.process_ms, *map(result.stage_ms.get, STAGES), message.latency_ms)
-        counts = (len(result.circles), len(result.in_view), result.counted)
+        counts = (len(result.circles), len(result.in_view), result.totals.counted)
         due_ns = perf_counter_ns() + HOLD_NS
         return FrameRow(frame.index, frame.time_s, frame.dropped_before, timings, message.stamp, *counts, due_ns)
 

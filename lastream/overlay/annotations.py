@@ -1,12 +1,13 @@
 """Draws the parts, their verdicts and what the checks found, and the belt's edges, the fiducial and the lighting."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
 
 from lastream.geometry import Circle
+from lastream.inspection.judge import DEFECTS
 from lastream.monitoring.fiducial import FiducialMark
 from lastream.monitoring.monitor import SceneState
 from lastream.overlay import style
@@ -20,13 +21,12 @@ from lastream.overlay.canvas import (
     draw_outline,
     draw_tag,
 )
-from lastream.part import JudgedPart, PartInView, Reason, Verdict
-from lastream.result import Result, StillResult
+from lastream.part import Contour, Part, PartInView
 from lastream.tracking.zone import BeltEdges
+from lastream.verdict import Verdict
 
 GAP = 5  # on the screen, between a part and its frame
 DEFECT_RING = 12
-LOCAL = {Reason.BURR, Reason.CHIP, Reason.GAP}
 SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 DIAMOND = np.array([(0, -1), (1, 0), (0, 1), (-1, 0)]) * math.sqrt(2)
 
@@ -43,17 +43,18 @@ ALARM = (60, 60, 255)
 
 
 # MERGED How a verdict is drawn. Each has its word, colour and shape: FAIL is boxed, and UNKNOWN is in a diamond.
-def draw_verdict(view: Canvas, part: PartInView, judged: JudgedPart) -> None:
+def draw_verdict(view: Canvas, part: PartInView, judged: Part) -> None:
     """A reject's label stands clear of the part, so that it hides no defect."""
     assert judged.verdict
     colour, title = style.VERDICTS[judged.verdict], f"{part.id} {judged.verdict}"
     if judged.verdict is Verdict.PASS:
         draw_label(view, Circle(part.x, part.y, part.radius), title, colour, solid=True)
         return
-    (x, y), reach = view.place(part.x, part.y), part.radius * view.scale_x + GAP
+    (x, y), reach = view.to_screen(part.x, part.y), part.radius * view.scale_x + GAP
     corners = (x, y) + reach * (SQUARE if judged.verdict is Verdict.FAIL else DIAMOND)
     cv2.polylines(view.pixels, [np.rint(corners).astype(np.int32)], True, colour, 2)
-    if judged.measurement and (defect := judged.measurement.defect) and LOCAL.intersection(judged.reasons):
+    if judged.measurement and DEFECTS.keys() & judged.reasons:
+        defect = judged.measurement.defect
         _draw_defect(view, part.x + defect.dx_px, part.y + defect.dy_px)
     step = TAG_HEIGHT
     captions = sum(bool(observation.caption) for observation in judged.observations)  # which stand below it
@@ -62,9 +63,9 @@ def draw_verdict(view: Canvas, part: PartInView, judged: JudgedPart) -> None:
     draw_tag(view, _reasons(judged), x, top + step, colour, solid=False)
 
 
-def _reasons(judged: JudgedPart) -> str:
+def _reasons(judged: Part) -> str:
     """The defect that is marked, or else the gravest, and how many more there are."""
-    reasons = sorted(judged.reasons, key=lambda reason: reason not in LOCAL)
+    reasons = sorted(judged.reasons, key=lambda reason: reason not in DEFECTS)
     first, more = "".join(reasons[:1]).replace("_", " "), len(reasons) - 1
     return f"{first} +{more}" if more > 0 else first
 
@@ -75,8 +76,8 @@ def _draw_defect(view: Canvas, x: float, y: float) -> None:
 
 
 # MERGED What the examiners found in a part. It is drawn from the line on, and travels with the part.
-def draw_observations(view: Canvas, part: PartInView, judged: JudgedPart) -> None:
-    x, y = view.place(part.x, part.y + part.radius)
+def draw_observations(view: Canvas, part: PartInView, judged: Part) -> None:
+    x, y = view.to_screen(part.x, part.y + part.radius)
     y += CAPTION_GAP + TAG_HEIGHT / 2
     for observation in judged.observations:
         colour = style.FAULT if observation.findings else style.INK
@@ -91,28 +92,43 @@ def draw_observations(view: Canvas, part: PartInView, judged: JudgedPart) -> Non
 
 
 # MERGED Draws the parts of a frame or a still, each as its state demands.
-def draw_parts(view: Canvas, result: Result | StillResult, judged: Mapping[int, JudgedPart] | None) -> None:
-    """`judged` is None without a recipe. With one, green is for PASS alone."""
-    colours = {part.id: style.COUNTED if part.counted and judged is None else style.WAITING for part in result.in_view}
-    verdicts = {part_id: part.verdict for part_id, part in (judged or {}).items() if part.verdict}
-    colours |= {part_id: style.VERDICTS[verdict] for part_id, verdict in verdicts.items()}
+def part_colours(in_view: Sequence[PartInView], judged: Mapping[int, Part], judging: bool) -> dict[int, style.Colour]:
+    """By id. Where parts are judged, green is for PASS alone."""
+    colours = {part.id: style.COUNTED if part.counted and not judging else style.WAITING for part in in_view}
+    return colours | {part.id: style.VERDICTS[part.verdict] for part in judged.values() if part.verdict}
+
+
+def draw_outlines(
+    view: Canvas,
+    circles: Sequence[Circle],
+    track_ids: Sequence[int | None],
+    outlines: Sequence[Contour],
+    colours: Mapping[int, style.Colour],
+) -> None:
+    """A part that has an outline is drawn by that, and not by its circles."""
 
     def colour_of(part_id: int | None) -> style.Colour:
         return style.UNCONFIRMED if part_id is None else colours.get(part_id, style.WAITING)
 
-    outlined = {outline.part_id for outline in result.outlines} - {None}
-    circles = zip(result.circles, result.track_ids, strict=True)
-    draw_circles(view, ((circle, colour_of(part_id)) for circle, part_id in circles if part_id not in outlined))
-    for outline in result.outlines:
+    outlined = {outline.part_id for outline in outlines} - {None}
+    pairs = zip(circles, track_ids, strict=True)
+    draw_circles(view, ((circle, colour_of(part_id)) for circle, part_id in pairs if part_id not in outlined))
+    for outline in outlines:
         draw_outline(view, outline.points, colour_of(outline.part_id))
-    records = result.verdicts if isinstance(result, Result) else {r.part_id: r for r in result.records}
-    for part in result.in_view[-MAX_LABELS:]:
-        if isinstance(record := records.get(part.id), JudgedPart):
-            draw_observations(view, part, record)
+
+
+def draw_parts(
+    view: Canvas, in_view: Sequence[PartInView], judged: Mapping[int, Part], colours: Mapping[int, style.Colour]
+) -> None:
+    """Each part's label or verdict, and what the checks found in it."""
+    for part in in_view[-MAX_LABELS:]:
+        if part.id in judged:
+            draw_observations(view, part, judged[part.id])
+    verdicts = {part.id: part.verdict for part in judged.values() if part.verdict}
     # Rejects come last, so that they are on top and are labelled however many parts there are.
-    by_urgency = sorted(result.in_view, key=lambda part: verdicts.get(part.id) in (Verdict.FAIL, Verdict.UNKNOWN))
+    by_urgency = sorted(in_view, key=lambda part: verdicts.get(part.id) in (Verdict.FAIL, Verdict.UNKNOWN))
     for part in by_urgency[-MAX_LABELS:]:
-        if judged and part.id in verdicts:
+        if part.id in verdicts:
             draw_verdict(view, part, judged[part.id])
         else:
             colour = colours[part.id]
@@ -151,10 +167,10 @@ def _draw_belt(view: Canvas, belt: BeltEdges) -> None:
 
 
 def _draw_fiducial(view: Canvas, mark: FiducialMark) -> None:
-    first, last = mark.place - mark.size / 2, mark.place + mark.size / 2
+    first, last = mark.position - mark.size / 2, mark.position + mark.size / 2
     colour = SCENE if mark.seen else style.MUTED
     corners = view.fixed(first.real, first.imag), view.fixed(last.real, last.imag)
     cv2.rectangle(view.pixels, *corners, colour, 2, cv2.LINE_8, SHIFT)
-    x, y = view.place(mark.place.real, last.imag)
+    x, y = view.to_screen(mark.position.real, last.imag)
     text = f"{round(mark.shift.real):+d}, {round(mark.shift.imag):+d} px" if mark.seen else "not seen"
     draw_tag(view, text, x, y + TAG_HEIGHT, colour, False)

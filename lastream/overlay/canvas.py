@@ -8,7 +8,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.frame import Frame
 from lastream.geometry import Circle, Point
+from lastream.imaging.levels import to_8_bits
 from lastream.jit import inline, kernel, uint8
 from lastream.overlay import style
 from lastream.overlay.style import Colour
@@ -78,17 +80,33 @@ class Canvas(NamedTuple):
     scale_x: float
     scale_y: float
 
+    @classmethod
+    def of(cls, frame: Frame) -> "Canvas":
+        """A new sheet that holds the frame alone, at its own size."""
+        rows, columns = frame.image.shape[:2]
+        canvas = cls(np.empty((rows, columns, 3), np.uint8), (0, 0, columns, rows), 1.0, 1.0)
+        canvas.show(frame.image, frame.white_level)
+        return canvas
+
+    def show(self, image: np.ndarray, white_level: int) -> None:
+        """Fill the box with an image of its size."""
+        image = to_8_bits(image, white_level)
+        if image.ndim == 2 or image.shape[2] == 1:
+            cv2.cvtColor(image, cv2.COLOR_GRAY2BGR, dst=self.pixels)
+        else:
+            self.pixels[:] = image[..., :3]
+
     @property
     def pixels(self) -> np.ndarray:
         left, top, width, height = self.box
         return self.sheet[top : top + height, left : left + width]
 
-    def place(self, x: float, y: float) -> tuple[float, float]:
+    def to_screen(self, x: float, y: float) -> tuple[float, float]:
         """Scaling is about the image's corner, which is half a pixel from the first pixel's centre."""
         return (x + 0.5) * self.scale_x - 0.5, (y + 0.5) * self.scale_y - 0.5
 
     def fixed(self, x: float, y: float) -> tuple[int, int]:
-        x, y = self.place(x, y)
+        x, y = self.to_screen(x, y)
         return round(x * 2**SHIFT), round(y * 2**SHIFT)
 
 
@@ -104,7 +122,7 @@ def draw_outline(view: Canvas, points: np.ndarray, colour: Colour, thickness: in
 
 def draw_circles(view: Canvas, circles: Iterable[tuple[Circle, Colour]]) -> None:
     stand_aside()
-    rings = [(*view.place(circle.x, circle.y), circle.radius * view.scale_x, *colour) for circle, colour in circles]
+    rings = [(*view.to_screen(circle.x, circle.y), circle.radius * view.scale_x, *colour) for circle, colour in circles]
     draw_rings(view.sheet, view.box, rings)
 
 
@@ -113,7 +131,7 @@ def draw_label(view: Canvas, circle: Circle, text: str, colour: Colour, solid: b
     radius = circle.radius * view.scale_x
     if radius < MIN_LABELLED_RADIUS:
         return
-    x, y = view.place(circle.x, circle.y)
+    x, y = view.to_screen(circle.x, circle.y)
     if radius < style.text_width(text, LABEL_HEIGHT) + 8:
         y -= radius + TAG_HEIGHT // 2 + 3
     draw_tag(view, text, x, y, colour, solid)

@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 import cv2
 import numpy as np
 
-from lastream.part import Verdict
 from lastream.scheduling import stand_aside
+from lastream.verdict import Verdict
 
 Colour = tuple[int, int, int]
 

@@ -10,8 +10,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     ValidationError,
     ValidationInfo,
@@ -21,11 +19,12 @@ from pydantic import (
 from scipy.special import chdtri, softmax
 
 from lastream.errors import InputError
+from lastream.part import UNKNOWN_CLASS
 from lastream.recognition.features import Features
+from lastream.settings import Settings
 from lastream.sources.images import beside_configuration
 
 FORMAT, VERSION = "lastream-classes", 1
-UNKNOWN = "unknown"
 MAX_CLASSES = 100
 MAX_NAME = 80
 MAX_FILE_BYTES = 2_000_000
@@ -70,18 +69,14 @@ def check_features(names: tuple[str, ...]) -> tuple[str, ...]:
 ClassName = Annotated[str, AfterValidator(class_name)]
 
 
-class TaughtClass(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class TaughtClass(Settings):
     name: ClassName
     examples: int = Field(ge=2, le=1_000_000)
     mean: tuple[Statistic, ...]
     covariance: tuple[tuple[Statistic, ...], ...]  # of the examples, as they were
 
 
-class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Model(Settings):
     format: Literal["lastream-classes"]
     format_version: int = Field(ge=VERSION, le=VERSION)
     features: Annotated[tuple[str, ...], AfterValidator(check_features)]
@@ -96,8 +91,8 @@ class Model(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if len({name.casefold() for name in (*self.names, UNKNOWN)}) <= len(self.names):
-            raise ValueError(f"two classes have one name, or one is named {UNKNOWN}")
+        if len({name.casefold() for name in (*self.names, UNKNOWN_CLASS)}) <= len(self.names):
+            raise ValueError(f"two classes have one name, or one is named {UNKNOWN_CLASS}")
         size = len(self.features)
         for taught in self.classes:
             if {len(taught.mean), len(taught.covariance), *map(len, taught.covariance)} != {size}:
@@ -134,12 +129,10 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 
 
 # MERGED The `identify` section.
-class IdentifySettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class IdentifySettings(Settings):
     model: Model | None = None  # in a file, a path; it is read at once and stored with the run
     classifier: Method = "bayes"
-    priors: dict[ClassName, Annotated[float, Field(ge=1e-9, le=1e9)]] = {}  # in any proportion; empty is equal
+    priors: dict[ClassName, Annotated[float, Field(ge=1e-9, le=1e9)]] = Field(default={})  # in any proportion
     describe: bool = False  # give the features' columns even with no model
     keep_pictures: bool = False  # save a picture of each part, to train on
 
@@ -150,7 +143,7 @@ class IdentifySettings(BaseModel):
     @field_validator("model", mode="before")
     @classmethod
     def _read(cls, given: object, info: ValidationInfo) -> object:
-        return load_model(beside_configuration(given, info)) if isinstance(given, str) else given
+        return load_model(beside_configuration(given, info)) if isinstance(given, str | Path) else given
 
     @model_validator(mode="after")
     def _priors_fit(self) -> Self:
@@ -221,7 +214,7 @@ class Classifier:
         probabilities = dict(zip(self.model.names, softmax(scores).tolist(), strict=True))
         possible = distances <= self.bound
         if not possible.any():
-            return Classification(UNKNOWN, float(distances.min()), probabilities)
+            return Classification(UNKNOWN_CLASS, float(distances.min()), probabilities)
         if self._method == "nearest_mean":  # one scale for all classes, lest a feature's unit decide
             scores = self._log_priors - (offsets**2 / self._pooled_variances).sum(axis=1) / 2
         best = int(np.where(possible, scores, -np.inf).argmax())

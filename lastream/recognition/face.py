@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.imaging.template import MEASURES, Measure, best_match
 from lastream.recognition.face_view import FaceView, RoundPart
+from lastream.settings import Settings
 from lastream.sources.images import Picture
 
 MAX_RADIUS_PX = 40  # larger parts are reduced to this, which bounds the time
@@ -164,9 +165,9 @@ class GoodFace:
         finest = self._template(self.common_radius(good, MAX_RADIUS_PX))
         self.has_features, self._turns = finest.has_features, finest.turns
 
-    def alike(self, image: np.ndarray, rims: Sequence[Circle]) -> RoundPart:
+    def alike(self, image: np.ndarray, rims: Sequence[Circle], white_level: int = 0) -> RoundPart:
         """The part with the good one's bore, so that a hole where there should be metal counts against it."""
-        part, good = RoundPart.of(image, rims, has_bore=False), self.part
+        part, good = RoundPart.of(image, rims, False, white_level), self.part
         if good.bore is None:
             return part
         size = good.bore.radius * part.rim.radius / good.rim.radius
@@ -208,9 +209,9 @@ class FaceCheck:
             raise InputError("its face is featureless, so there is nothing to match. Show the printed side, well lit")
         self._measure, self.min_score = measure, MIN_SCORES[measure] if min_score is None else min_score
 
-    def check(self, image: np.ndarray, *rims: Circle) -> FaceResult:
+    def check(self, image: np.ndarray, *rims: Circle, white_level: int = 0) -> FaceResult:
         """Of the part with these circles, the outer first. With none, the image must show just one part."""
-        part = self.good.alike(image, rims)
+        part = self.good.alike(image, rims, white_level)
         match = self.good.match(part, self._measure)
         return FaceResult(match.score, match.angle_deg, self._fault(part, match))
 
@@ -223,9 +224,7 @@ class FaceCheck:
         return "" if match.score >= self.min_score else "different"
 
 
-class FaceSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class FaceSettings(Settings):
     picture: Picture  # of one good part
     measure: Measure = "normalised"
     min_score: float | None = Field(default=None, ge=0.1, lt=1)  # None is the measure's own

@@ -11,8 +11,9 @@ from lastream import jit
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.rim import as_circles
 from lastream.errors import InputError
+from lastream.frame import white_level_of
 from lastream.geometry import Circle
-from lastream.imaging.template import grey_levels
+from lastream.imaging.levels import grey_levels
 
 LEAST_RADIUS_PX = 12
 MARGIN_PX, MARGIN_SHARE = 3.0, 0.06  # the greater is left out along a rim, where the belt blurs into the face
@@ -45,19 +46,24 @@ class RoundPart(NamedTuple):
     image: np.ndarray
     rim: Circle
     bore: Circle | None
+    white_level: int
 
     @classmethod
-    def of(cls, image: np.ndarray, rims: Sequence[Circle] = (), has_bore: bool | None = None) -> Self:
-        return cls.within(image, rims, has_bore) if rims else cls.in_picture(image, has_bore)
+    def of(
+        cls, image: np.ndarray, rims: Sequence[Circle] = (), has_bore: bool | None = None, white_level: int = 0
+    ) -> Self:
+        return cls.within(image, rims, has_bore, white_level) if rims else cls.in_picture(image, has_bore)
 
     @classmethod
-    def within(cls, image: np.ndarray, rims: Sequence[Circle], has_bore: bool | None = None) -> Self:
+    def within(
+        cls, image: np.ndarray, rims: Sequence[Circle], has_bore: bool | None = None, white_level: int = 0
+    ) -> Self:
         """From its circles, the outer first. Unless told, one is a bore if the belt shows in it, and else a liner."""
         rim = rims[0]
         inner = [each for each in rims[1:] if math.dist(each[:2], rim[:2]) < CONCENTRIC * rim.radius]
         bores = [each for each in inner if _shows_belt(image, rim, each)] if has_bore is not False else []
         bores = bores or (inner[-1:] if has_bore else [])
-        return cls(image, rim, bores[0] if bores else None)
+        return cls(image, rim, bores[0] if bores else None, white_level or white_level_of(image))
 
     @classmethod
     def in_picture(cls, picture: np.ndarray, has_bore: bool | None = None) -> Self:
@@ -104,7 +110,9 @@ class RoundPart(NamedTuple):
         crop = self.image[top : int(y + radius) + 3, left : int(x + radius) + 3]
         # Whole blocks are averaged first, as interpolation alone would skip pixels, and thin lines with them.
         block = max(int(step + 0.25), 1)
-        crop = grey_levels(cv2.resize(crop, None, fx=1 / block, fy=1 / block, interpolation=cv2.INTER_AREA))
+        crop = grey_levels(
+            cv2.resize(crop, None, fx=1 / block, fy=1 / block, interpolation=cv2.INTER_AREA), self.white_level
+        )
         origin = (np.array([x - left, y - top]) - radius + 0.5) / block - 0.5
         to_crop, side = np.column_stack([np.eye(2) * step / block, origin]), 2 * radius_px + 1
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
@@ -134,7 +142,7 @@ def _shows_belt(image: np.ndarray, rim: Circle, inner: Circle) -> bool:
             np.clip(points.imag, 0, image.shape[0] - 1).astype(int),
             np.clip(points.real, 0, image.shape[1] - 1).astype(int),
         ]
-        return float(np.median(grey_levels(samples[None])))
+        return float(np.median(grey_levels(samples[None], 255)))
 
     belt, face = level(rim, 1.1 * rim.radius + 2), level(rim, (rim.radius + inner.radius) / 2)
     return abs(level(inner, 0.6 * inner.radius) - belt) < LIKE_THE_BELT * abs(face - belt)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.frame import white_level_of
 from lastream.segmentation.silhouette import Silhouette, isolate, rough_outlines
 
 SPECK = 0.04  # of the largest thing's area
@@ -75,16 +76,21 @@ def measure(silhouette: Silhouette) -> Features:
 def describe(image: np.ndarray) -> list[DescribedObject]:
     """The things that lie wholly in a picture with a plain ground, largest first. Raises InputError.
 
-    >>> [thing.features.length for thing in describe(cv2.imread("parts.png"))]
+    >>> bar = cv2.rectangle(np.zeros((100, 200), np.uint8), (50, 40), (149, 59), 200, -1)
+    >>> [round(found.features.box_length) for found in describe(bar)]
+    [100]
     """
     whole, cut = rough_outlines(image)
     areas = [cv2.contourArea(outline.astype(np.float32)) for outline in whole]
     whole = [outline for outline, area in zip(whole, areas, strict=True) if area >= SPECK * areas[0]]
+    white_level = white_level_of(image)
     everything, things = [*whole, *cut], []
     boxes = np.array([(outline.min(axis=0), outline.max(axis=0)) for outline in everything])
     for rough, (low, high) in zip(whole, boxes, strict=False):
         near = np.flatnonzero(np.maximum(boxes[:, 0] - high, low - boxes[:, 1]).max(axis=1) < (high - low).max())
-        if silhouette := isolate(image, rough, [everything[n] for n in near if everything[n] is not rough]):
+        if silhouette := isolate(
+            image, rough, [everything[n] for n in near if everything[n] is not rough], white_level=white_level
+        ):
             x, y = cv2.minAreaRect(silhouette.outline)[0]
             things.append(DescribedObject(x, y, measure(silhouette), silhouette))
     return things

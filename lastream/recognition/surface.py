@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from lastream.geometry import Circle
 from lastream.imaging.histogram import HistogramFeatures, histogram, histogram_distance, histogram_features
 from lastream.recognition.face import GoodFace, turned
 from lastream.recognition.face_view import FaceView, RoundPart
+from lastream.settings import Settings
 from lastream.sources.images import Picture
 
 MAX_RADIUS_PX = 96  # larger parts are reduced to this, which bounds the time
@@ -24,9 +25,7 @@ WHITE, BLACK = 254, 8
 
 
 # MERGED The keys `part.face` and `part.surface`.
-class SurfaceSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class SurfaceSettings(Settings):
     picture: Picture | None = None  # None is that of `face`; with neither, the face must be plain
     min_contrast_percent: float = Field(default=10.0, ge=1, le=100)  # of the face's brightness
     min_area_px: float = Field(default=4.0, gt=0)
@@ -58,10 +57,10 @@ class SurfaceCheck:
         self.good = None if good is None else GoodFace(good, has_bore, rings_only)
         self._good_view = cache(self._good_at)
 
-    def check(self, image: np.ndarray, *rims: Circle) -> SurfaceResult:
+    def check(self, image: np.ndarray, *rims: Circle, white_level: int = 0) -> SurfaceResult:
         """Of the part with these circles, the outer first. With none, the image must show just one part."""
         good = self.good
-        part = good.alike(image, rims) if good else RoundPart.of(image, rims, self._has_bore)
+        part = good.alike(image, rims, white_level) if good else RoundPart.of(image, rims, self._has_bore, white_level)
         radius = good.common_radius(part, MAX_RADIUS_PX) if good else min(round(part.rim.radius), MAX_RADIUS_PX)
         view = part.view(radius)
         shares, seen = histogram(view.levels, view.mask), view.smoothed(SMOOTHING_PX)

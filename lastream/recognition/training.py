@@ -9,11 +9,11 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from lastream.errors import InputError, SourceError
+from lastream.part import UNKNOWN_CLASS
 from lastream.recognition.classifier import (
     DEFAULT_FEATURES,
     FORMAT,
     MAX_CLASSES,
-    UNKNOWN,
     VERSION,
     Classifier,
     Method,
@@ -51,7 +51,7 @@ class Examples(NamedTuple):
 def read_examples(folder: Path) -> Examples:
     entries = _entries(folder)
     folders = _class_folders([entry for entry in entries if entry.is_dir()])
-    if not folders.keys() - {UNKNOWN}:
+    if not folders.keys() - {UNKNOWN_CLASS}:
         raise InputError(f"{folder} holds no class. {LAYOUT}")
     examples = Examples({name: [] for name in folders}, [])
     examples.skipped.extend(
@@ -87,7 +87,7 @@ def _class_folders(folders: list[Path]) -> dict[str, Path]:
             raise InputError(f"Rename the folder {folder}: {error}.") from None
         if twin := next((path for other, path in named.items() if other.casefold() == name.casefold()), None):
             raise InputError(f"{twin} and {folder} name the same class. Merge them, or rename one.")
-        named[UNKNOWN if name.casefold() == UNKNOWN else name] = folder
+        named[UNKNOWN_CLASS if name.casefold() == UNKNOWN_CLASS else name] = folder
     return named
 
 
@@ -148,7 +148,7 @@ def train(folder: str | os.PathLike[str], features: Sequence[str] = DEFAULT_FEAT
 def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEFAULT_FEATURES) -> Model:
     taught = []
     for name, group in classes.items():
-        if name != UNKNOWN:
+        if name != UNKNOWN_CLASS:
             points = np.array([coordinates(example, features) for example in group])
             covariance = np.atleast_2d(np.cov(points, rowvar=False)).tolist()
             taught.append(
@@ -159,7 +159,7 @@ def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEF
 
 def _require_enough(examples: Examples) -> None:
     short = {name: len(group) for name, group in examples.classes.items() if len(group) < LEAST_EXAMPLES}
-    short.pop(UNKNOWN, None)
+    short.pop(UNKNOWN_CLASS, None)
     if short:
         counts = ", ".join(f"{name} has {count}" for name, count in short.items())
         need = f"Each class needs at least {LEAST_EXAMPLES} usable pictures, and 30 is better, but {counts}."
@@ -178,7 +178,9 @@ def _cross_validate(classes: Mapping[str, list[Example]], features: Sequence[str
         for name, group in classes.items():
             for example in group[fold::FOLDS]:
                 answers = {method: each.classify(example.features).name for method, each in classifiers.items()}
-                stray = name != UNKNOWN and bayes.distances(example.features)[model.names.index(name)] > bayes.bound
+                stray = (
+                    name != UNKNOWN_CLASS and bayes.distances(example.features)[model.names.index(name)] > bayes.bound
+                )
                 yield Trial(example, name, answers, bool(stray))
 
 
@@ -191,13 +193,13 @@ def _strays(trials: list[Trial], classes: Mapping[str, list[Example]]) -> list[T
 
 def _warnings(model: Model, trials: list[Trial], left_out: set[Path]) -> Iterator[str]:
     if len(model.classes) == 1:
-        yield f"There is one class, so each thing will be {model.names[0]} or {UNKNOWN}."
+        yield f"There is one class, so each thing will be {model.names[0]} or {UNKNOWN_CLASS}."
     if few := [f"{taught.name} has {taught.examples}" for taught in model.classes if taught.examples < ENOUGH_EXAMPLES]:
-        yield f"With few pictures ({', '.join(few)}), good parts may come out as {UNKNOWN}. Give 30 of each."
+        yield f"With few pictures ({', '.join(few)}), good parts may come out as {UNKNOWN_CLASS}. Give 30 of each."
     for axis, feature in enumerate(model.features):
         means = [taught.mean[axis] for taught in model.classes]
         if np.ptp(means) < 1e-6 and all(taught.covariance[axis][axis] < 1e-12 for taught in model.classes):
-            yield f"{feature} never varies. It parts no classes, but a thing that differs in it is {UNKNOWN}."
+            yield f"{feature} never varies. It parts no classes, but a thing that differs in it is {UNKNOWN_CLASS}."
     wrong = [trial for trial in trials if trial.answers["bayes"] != trial.truth and trial.example.path not in left_out]
     for trial in wrong[:NAMED]:
         yield f"{trial.example.path} was taken for {trial.answers['bayes']}."

@@ -9,7 +9,7 @@ from lastream.config import Config
 from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.outputs.recording import RAW_FOLDER, read_segment, segments
-from lastream.outputs.run_folder import read_run
+from lastream.outputs.run_folder import PastRun, read_run
 from lastream.outputs.run_tables import read_recipe_changes
 from lastream.replay.comparison import late_start
 from lastream.sources import Source, SourceSettings
@@ -23,16 +23,17 @@ LATEST_S = 0.5  # after a longer hold-up, such as a pause, go on from now rather
 class RecordedSource(Source):
     """Every frame, with its recorded index and time. Pacing only ever waits, since a dropped frame would differ."""
 
-    def __init__(self, folder: Path, fps: float, frame_count: int | None, paced: bool) -> None:
+    def __init__(self, folder: Path, past: PastRun, paced: bool) -> None:
         super().__init__(f"replay of {folder}", SourceSettings())
-        self.fps, self.frame_count = fps, frame_count
+        self.fps, self.white_level = past.source_fps, past.white_level
+        self.frame_count = past.totals.frames if past.totals else None
         self._segments = segments(folder)
         if not self._segments and (folder / RAW_FOLDER).is_dir():
             raise SourceError(f"The raw frames that --record kept in {folder} have rotated away, or been deleted.")
         if not self._segments:
             raise SourceError(f"{folder} has no raw frames. Only a run made with --record can be replayed.")
         self._frames = self._read_all()
-        self._pace = Pace(fps) if paced else None
+        self._pace = Pace(self.fps) if paced else None
         self._given_s = time.perf_counter()
 
     def read(self) -> Frame | None:
@@ -55,7 +56,7 @@ class RecordedSource(Source):
                     if frame.index <= last_index:
                         raise ValueError(f"frame {frame.index} is out of order")
                     last_index = frame.index
-                    yield frame
+                    yield replace(frame, white_level=self.white_level)
             except (OSError, ValueError) as error:
                 self.tell("skipped", f"Cannot read all of {path}: {getattr(error, 'strerror', None) or error}.")
 

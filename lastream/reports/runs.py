@@ -17,7 +17,7 @@ from lastream.errors import InputError
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.run_folder import MANIFEST, read_manifest
 from lastream.outputs.table_reader import table_files, unguarded
-from lastream.part import Verdict
+from lastream.verdict import Verdict
 
 CHUNK_ROWS = 50_000
 MAX_LINE_BYTES = 100_000

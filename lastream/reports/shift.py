@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 
 from lastream.errors import LastreamError
+from lastream.imaging.levels import to_8_bits
 from lastream.outputs.table_reader import has_rotated, unguarded
-from lastream.part import Verdict
 from lastream.reports import blind
 from lastream.reports.period import Period
 from lastream.reports.runs import Columns, RunFolder, find_runs, read_chunks, read_parts
 from lastream.reports.study import SeriesSet, optional_columns, tolerances
 from lastream.sources.images import read_image
+from lastream.verdict import Verdict
 
 NAMES = ("time_s", "dropped_before", "latency_ms")
 COLUMNS = Columns(NAMES, (), named=NAMES, filled=NAMES)
@@ -142,10 +143,7 @@ def thumbnail(crop: Path | None) -> bytes | None:
         image = read_image(crop)
     except LastreamError:
         return None
-    if image.dtype == np.uint16:  # a sensor may fill only 10 or 12 of the bits
-        image = cv2.convertScaleAbs(
-            image, alpha=255 / max(int(image[..., :3].max() if image.ndim == 3 else image.max()), 1)
-        )
+    image = to_8_bits(image)
     if (shrink := SIDE_PX / max(image.shape[:2])) < 1:
         size = [max(round(side * shrink), 1) for side in image.shape[1::-1]]
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)

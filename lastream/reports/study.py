@@ -44,7 +44,7 @@ def tolerances(recipe: Recipe | None) -> dict[str, Tolerance]:
     """By column. A minimum of 0 is no limit, as nothing can be under it, and a count of holes is no measurement."""
     if recipe is None:
         return {}
-    limits = {f"{check.quantity}_{check.unit}": check.limits for check in recipe.checks()}
+    limits = {each.key: each.limits for each in recipe.quantity_limits()}
     limits |= recipe.shape.limits() if recipe.shape else {}
     return {name: Tolerance(limit.min or None, limit.max) for name, limit in limits.items() if name != "holes"}
 

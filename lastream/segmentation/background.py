@@ -84,18 +84,18 @@ def _spanning(mask: np.ndarray) -> np.ndarray:
     return wide.take(np.asarray(labels, np.intp))
 
 
-# MERGED Remembers the bare belt and the machinery round it, and says how far each cell of a frame departs from them.
+# MERGED Remembers the empty belt and the machinery round it, and says how far each cell of a frame departs from them.
 class DifferenceImage(NamedTuple):
-    """One frame against the ground, in levels of 255 and in the colour that differs most."""
+    """One frame against the background, in levels of 255 and in the colour that differs most."""
 
     contrast: np.ndarray  # lighter or darker
     darker: np.ndarray
-    noise: float  # standard deviation of the bare belt: its texture and the sensor's noise
-    level: float  # of the bare belt
+    noise: float  # standard deviation of the empty belt: its texture and the sensor's noise
+    level: float  # of the empty belt
 
 
 class BackgroundModel:
-    """It learns only where nothing lies, so things on a stopped belt never fade into it."""
+    """It learns only where nothing lies, so objects on a stopped belt never fade into it."""
 
     def __init__(self, planes: np.ndarray, covered: np.ndarray) -> None:
         self._bare, self._machinery = estimate_background(planes, covered)
@@ -126,7 +126,7 @@ class BackgroundModel:
         return DifferenceImage(contrast, darker, noise, gain * self._level + offset)
 
     def learn(self, planes: np.ndarray, taken: np.ndarray) -> None:
-        """Follow the lighting in the frame last compared, but for the cells that things have `taken`."""
+        """Follow the lighting in the frame last compared, but for the cells that objects have `taken`."""
         taken = cv2.dilate(taken, square(2 * SHAKE_CELLS + 3))
         free = cv2.compare(taken, 0, cv2.CMP_EQ)  # type: ignore[call-overload]
         self._bare *= self._gain
@@ -137,7 +137,7 @@ class BackgroundModel:
         self._prepare(taken)
 
     def adopt(self, planes: np.ndarray, mask: np.ndarray, machinery: bool) -> None:
-        """Take the masked cells for ground from now on."""
+        """Take the masked cells for background from now on."""
         inside = mask > 0
         self._bare[:, inside] = (planes[:, inside] + PEDESTAL) / self._gain - PEDESTAL
         self._machinery[inside] = machinery

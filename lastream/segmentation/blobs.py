@@ -9,10 +9,10 @@ from lastream.segmentation.background import spans
 from lastream.segmentation.grid import count_steps, square
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
-BODY_DEPTH = 2.5  # a thing that is thin all over, such as a wire, has no neck
+BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
 
 
-SHARP_SHARE = 0.25  # of a thing's border shows an edge, even if it is smeared by motion
+SHARP_SHARE = 0.25  # of an object's border shows an edge, even if it is smeared by motion
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
 SEAM_SPAN = 0.6  # of the view, for a faint band
 FAINT = 2.0  # thresholds
@@ -20,7 +20,7 @@ HAIRLINE_CELLS = 0.75  # between the centres of the cells on its two sides
 ADJACENT_CELLS = 3.0
 
 
-# MERGED Parts things that touch at a corner.
+# MERGED Parts objects that touch at a corner.
 def split_at_necks(border: np.ndarray) -> list[np.ndarray]:
     """The borders of the bodies within a blob's border, or that border itself if there is only one body."""
     left, top, width, height = cv2.boundingRect(border)
@@ -42,7 +42,7 @@ def _border(mask: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
     return max(contours, key=len).reshape(-1, 2)
 
 
-# MERGED Cuts the cells that depart from the ground into blobs, and sets aside those that are only belt or light.
+# MERGED Cuts the cells that depart from the background into blobs, and sets aside those that are only belt or light.
 class Blob(NamedTuple):
     border: np.ndarray  # int32, (n, 2): the column and row of each cell on it
     radius_cells: float  # of the circle round it
@@ -60,8 +60,8 @@ class Foreground(NamedTuple):
     """One frame in cells."""
 
     planes: np.ndarray
-    contrast: np.ndarray  # with the ground
-    darker: np.ndarray  # the contrast of what is darker than the ground
+    contrast: np.ndarray  # with the background
+    darker: np.ndarray  # the contrast of what is darker than the background
     threshold: float
     least_cells: float  # across the least object
 
@@ -71,20 +71,20 @@ def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndarray | None]:
-    """The blobs that are things, and a mask of the cells that show the ground to have changed, if any do."""
-    things, changed = [], None
+    """The blobs that are objects, and a mask of the cells that show the background to have changed, if any do."""
+    objects, changed = [], None
     for blob in _trace(mask, scene.least_cells):
         is_soft = _is_soft(blob, scene)
         if not (is_soft or _is_seam(blob, mask, scene)):
-            things.append(blob)
+            objects.append(blob)
             continue
         inside = fill([blob.border], mask.shape) & mask
         on_it = _standing_out(inside, scene)
-        things += on_it
+        objects += on_it
         if is_soft:
-            bare = cv2.subtract(inside, cv2.dilate(fill([thing.border for thing in on_it], mask.shape), square(5)))
+            bare = cv2.subtract(inside, cv2.dilate(fill([obj.border for obj in on_it], mask.shape), square(5)))
             changed = bare if changed is None else cv2.bitwise_or(changed, bare)
-    bodies = [body for blob in _outermost(things, mask.size) for body in _bodies(blob)]
+    bodies = [body for blob in _outermost(objects, mask.size) for body in _bodies(blob)]
     return _join_tones(bodies, scene), changed
 
 
@@ -132,7 +132,7 @@ def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
 
 
 def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
-    """The things that lie on a seam or in a patch of light, or touch one."""
+    """The objects that lie on a seam or in a patch of light, or touch one."""
     cells = inside > 0
     tone = np.median(scene.planes[:, cells], axis=1)
     unlike = np.abs(scene.planes - tone[:, None, None]).max(axis=0) > scene.threshold
@@ -156,7 +156,7 @@ def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
 
 
 def _join_tones(blobs: list[Blob], scene: Foreground) -> list[Blob]:
-    """Between a light thing and its dark side or its shadow, the picture passes through the tone of the belt."""
+    """Between a light object and its dark side or its shadow, the picture passes through the tone of the belt."""
     if len(blobs) < 2:
         return blobs
     light: list[Blob] = []

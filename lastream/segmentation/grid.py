@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from lastream.geometry import SECTORS, Circle
+from lastream.imaging.levels import to_8_bits
 from lastream.jit import inline, kernel, uint8
 
 RING_STEP = 2  # sectors
@@ -57,7 +58,7 @@ def fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: fl
 
 @kernel
 def clear_valleys(mask: np.ndarray, contrast: np.ndarray) -> None:
-    """Clear the cells that a closing would more than double: the gaps between things that nearly touch."""
+    """Clear the cells that a closing would more than double: the gaps between objects that nearly touch."""
     rows, columns = mask.shape
     for row in range(1, rows - 1):
         line, marked = mask[row], 0
@@ -75,7 +76,7 @@ def clear_shadows(
 ) -> None:
     """Clear the cells within `scale` radii that are darker by between two levels, all the way in to the circle.
 
-    A shadow hangs on its part. Something with bare belt between it and the part is a thing of its own.
+    A shadow hangs on its part. Something with empty belt between it and the part is an object of its own.
     """
     rows, columns = mask.shape
     least, deepest = levels
@@ -130,8 +131,8 @@ def _range_round(plane: np.ndarray, row: int, column: int) -> tuple[int, int]:
 @inline
 def _stays_dark(darker: np.ndarray, start: complex, way: complex, length: float, least: float) -> bool:
     for steps in range(1, int(length) + 1):
-        place = start + way * (steps / abs(way))
-        row, column = int(place.imag + 0.5), int(place.real + 0.5)
+        position = start + way * (steps / abs(way))
+        row, column = int(position.imag + 0.5), int(position.real + 0.5)
         if 0 <= row < darker.shape[0] and 0 <= column < darker.shape[1] and darker[row, column] <= least:
             return False
     return True
@@ -147,25 +148,19 @@ class Grid:
             self.cell_px *= 2
         self.shape = (height // self.cell_px, width // self.cell_px)
         self.blur_cells = 1.25 + 1 / self.cell_px  # how far beyond an edge it still shows
-        self._bits = 8
 
     def _is_too_fine(self, pixels: int, least_px: float | None) -> bool:
         coarser_will_do = least_px is None or 2 * self.cell_px * CELLS_ACROSS_LEAST <= least_px
         return pixels / self.cell_px**2 > (USUAL_CELLS if coarser_will_do else MOST_CELLS)
 
-    def reduce(self, image: np.ndarray) -> np.ndarray:
+    def reduce(self, image: np.ndarray, white_level: int = 255) -> np.ndarray:
         """8-bit planes of shape (1 or 3, rows, columns)."""
         rows, columns = self.shape
         small = image[: rows * self.cell_px, : columns * self.cell_px]
         while small.shape[0] > rows:
             small = cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        planes = np.array(cv2.split(small)[:3] if small.ndim == 3 else small[None])
-        return planes if planes.itemsize == 1 else self._to_8_bits(planes.astype(np.uint16, copy=False))
-
-    def _to_8_bits(self, planes: np.ndarray) -> np.ndarray:
-        """A sensor may fill 10, 12, 14 or 16 bits. The brightest cell so far tells which."""
-        self._bits = max(self._bits, 2 * math.ceil(int(planes.max()).bit_length() / 2))
-        return (planes >> (self._bits - 8)).astype(np.uint8)
+        small = to_8_bits(small, white_level)
+        return np.array(cv2.split(small)[:3] if small.ndim == 3 else small[None])
 
     def to_cells(self, px: np.ndarray) -> np.ndarray:
         return (px + 0.5) / self.cell_px - 0.5

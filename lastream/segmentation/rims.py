@@ -27,9 +27,9 @@ SHADOW_CONTRAST_SHARE = 0.8  # of the parts' own
 STUDIES_REMEMBERED = 64
 
 
-# MERGED Says what each circle of a frame is: the edge of a round thing, an arc of something else, or a shadow's edge.
+# MERGED Says what each circle of a frame is: the edge of a round object, an arc of something else, or a shadow's edge.
 class OuterRims(NamedTuple):
-    """The outer rim of each round sighting."""
+    """The outer rim of each round detection."""
 
     circles: list[Circle]
     cells: np.ndarray  # the same as rows of x, y and radius, in cells
@@ -57,10 +57,10 @@ def is_convincing(rim: Circle, part_px: float | None) -> bool:
 
 
 def find_discs(rims: OuterRims, threshold: float, part_px: float | None) -> list[bool]:
-    """Whether each circle describes a thing, so that all within it is accounted for.
+    """Whether each circle describes an object, so that all within it is accounted for.
 
-    A round window does not, as there is bare ground inside its rim. Nor does the arc of a fragment: its circle takes
-    in bare belt, and whatever lies there.
+    A round window does not, as there is background inside its rim. Nor does the arc of a fragment: its circle takes
+    in empty belt, and whatever lies there.
     """
     return [
         some > threshold if rim.score >= WHOLE_SCORE else most > threshold and has_size(rim.radius, part_px)
@@ -73,13 +73,13 @@ def find_shadows(rims: OuterRims, grid: Grid, darker: np.ndarray, levels: tuple[
     shadows = []
     for n, rim in enumerate(rims.circles):
         if rim.score < WHOLE_SCORE and _is_overlaid(rim, rims.circles):
-            shade = grid.rings(darker, rims.cells[n : n + 1], INSIDE_CELLS)[0, seen_places(rim)]
+            shade = grid.rings(darker, rims.cells[n : n + 1], INSIDE_CELLS)[0, seen_positions(rim)]
             if np.count_nonzero((shade > levels[0] / 2) & (shade <= levels[1])) > SHADE_SHARE * len(shade):
                 shadows.append(n)
     return shadows
 
 
-def seen_places(rim: Circle) -> list[bool]:
+def seen_positions(rim: Circle) -> list[bool]:
     """Which places of a ring lie on the arcs that were seen."""
     return [bool(rim.seen >> sector & 1) for sector in range(0, SECTORS, RING_STEP)]
 
@@ -90,7 +90,7 @@ def _is_overlaid(rim: Circle, others: Sequence[Circle]) -> bool:
 
 # MERGED What the parts in a scene are like, from which follow the least size and the least contrast of an object.
 class PartStatistics:
-    """What is not given is learnt from the round things seen lately."""
+    """What is not given is learnt from the round objects seen lately."""
 
     def __init__(self, grid: Grid, part_px: float | None, least_px: float | None, least_contrast: float | None) -> None:
         self._grid = grid
@@ -112,7 +112,7 @@ class PartStatistics:
         return min(SHADOW_DEPTH * belt_level, SHADOW_CONTRAST_SHARE * self._part_contrast)
 
     def study(self, rims: OuterRims, contrast: np.ndarray) -> None:
-        """Learn from whole circles with bare belt beside them."""
+        """Learn from whole circles with empty belt beside them."""
         outside = np.sort(self._grid.rings(contrast, rims.cells, 2.5))
         besides = outside[:, outside.shape[1] // 8].tolist()
         whole = [

@@ -7,7 +7,7 @@ from typing import Self
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from lastream import jit
 from lastream.detection.detections import Detection, Detections, group_circles, outlined
@@ -25,8 +25,9 @@ from lastream.segmentation.rims import (
     find_shadows,
     has_size,
     is_convincing,
-    seen_places,
+    seen_positions,
 )
+from lastream.settings import Settings
 
 FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its ovality
 SURROUNDED = 0.55  # share of a rim
@@ -36,7 +37,7 @@ OUTSIDE_CELLS = 2.5
 
 
 SHADOW_RADII = 1.6
-# The parts are studied, and the ground is learnt, once in this many frames. They take turns, to keep frames even.
+# The parts are studied, and the background is learnt, once in this many frames. They take turns, to keep frames even.
 ROUND_FRAMES = 6
 
 
@@ -69,7 +70,7 @@ def find_holders(
 
 
 def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) -> float:
-    """How much of a rim a blob must lie along, for the two to be one thing."""
+    """How much of a rim a blob must lie along, for the two to be one object."""
     blob_radius_px = blob.radius_cells * grid.cell_px
     is_lesser = rim.radius < blob_radius_px and not has_size(rim.radius, part_px)
     if rim.score >= WHOLE_SCORE:
@@ -81,7 +82,7 @@ def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) ->
 def _best_holder(rim: Circle, is_disc: bool, beyond: list[int], within: list[int]) -> tuple[int, float]:
     """The label that lies along most of a rim, and its share. A disc has been cut out, so only what is beyond tells."""
     along = beyond if is_disc else [inner or outer for inner, outer in zip(within, beyond, strict=True)]
-    on_arcs = list(compress(along, seen_places(rim))) or [0]
+    on_arcs = list(compress(along, seen_positions(rim))) or [0]
     shares = {
         label: max(on_arcs.count(label) / len(on_arcs), beyond.count(label) / len(beyond))
         for label in {*along, *beyond} - {0}
@@ -93,14 +94,14 @@ def as_detection(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], gr
     """`held` are all its circles. `discs` are those of them that were cut out of the blob."""
     outline = grid.to_px(blob.border)
     if protruding := [disc for disc in discs if cv2.pointPolygonTest(outline, disc[:2], True) < disc.radius]:
-        places = np.concatenate([complex(disc.x, disc.y) + disc.radius * RING for disc in protruding])
-        whole = np.vstack([outline, np.column_stack([places.real, places.imag]).astype(np.float32)])
+        positions = np.concatenate([complex(disc.x, disc.y) + disc.radius * RING for disc in protruding])
+        whole = np.vstack([outline, np.column_stack([positions.real, positions.imag]).astype(np.float32)])
         outline = cv2.convexHull(whole).reshape(-1, 2)
     cut = blob.is_cut(grid.shape)
     return outlined(outline, held, cut, faint)
 
 
-# MERGED From a frame and its circles to the things in it.
+# MERGED From a frame and its circles to the objects in it.
 class Segmenter:
     """For the frames of one stream, in order, or for one still.
 
@@ -118,87 +119,94 @@ class Segmenter:
     ) -> None:
         self._grid = Grid(width, height, least_px or (part_px and LEAST_SHARE * part_px))
         self.cell_px = self._grid.cell_px
-        self.norms = PartStatistics(self._grid, part_px, least_px, least_contrast)
+        self.statistics = PartStatistics(self._grid, part_px, least_px, least_contrast)
         self._shown = None if shown is None else above(self._grid.reduce(shown)[0], 254)
-        self._ground: BackgroundModel | None = None
+        self._background: BackgroundModel | None = None
         self._planes = np.empty((1, 0, 0), np.uint8)
         self._beside: np.ndarray | None = None
         self._lag_cells = 0j
         self._frames = 0
         self._lesson: Callable[[], None] | None = None
 
-    def find(self, image: np.ndarray, circles: Sequence[Circle]) -> Detections:
-        self.catch_up()
+    @property
+    def part_px(self) -> float | None:
+        """The usual diameter of a part, if it is known."""
+        return self.statistics.part_px
+
+    def segment(self, image: np.ndarray, circles: Sequence[Circle], white_level: int = 255) -> Detections:
+        self.run_deferred()
         rounds, numbers = group_circles(circles)
-        outer, norms = [sighting.rims[0] for sighting in rounds], self.norms
-        self._planes = planes = self._grid.reduce(image)
-        ground = self._ground_for(planes, outer)
-        departure = ground.compare(planes)
-        rims = OuterRims.read(outer, self._grid, departure.contrast)
+        outer, statistics = [detection.rims[0] for detection in rounds], self.statistics
+        self._planes = planes = self._grid.reduce(image, white_level)
+        background = self._background_for(planes, outer)
+        difference = background.compare(planes)
+        rims = OuterRims.read(outer, self._grid, difference.contrast)
         if self._frames == 0:
-            norms.study(rims, departure.contrast)
+            statistics.study(rims, difference.contrast)
         elif self._frames % ROUND_FRAMES == 0:
-            self._lesson = partial(norms.study, rims, departure.contrast)
-        threshold = norms.threshold(departure.noise)
-        scene = Foreground(planes, departure.contrast, departure.darker, threshold, norms.least_px / self._grid.cell_px)
-        shade = threshold, norms.deepest_shadow(departure.level)  # a shadow is darker by between these levels
-        shadows = find_shadows(rims, self._grid, departure.darker, shade)
-        is_disc = [disc and n not in shadows for n, disc in enumerate(find_discs(rims, threshold, norms.part_px))]
+            self._lesson = partial(statistics.study, rims, difference.contrast)
+        threshold = statistics.threshold(difference.noise)
+        scene = Foreground(
+            planes, difference.contrast, difference.darker, threshold, statistics.least_px / self._grid.cell_px
+        )
+        shade = threshold, statistics.deepest_shadow(difference.level)  # a shadow is darker by between these levels
+        shadows = find_shadows(rims, self._grid, difference.darker, shade)
+        is_disc = [disc and n not in shadows for n, disc in enumerate(find_discs(rims, threshold, statistics.part_px))]
         blobs, changed = self._blobs_beside(rims, is_disc, scene, shade)
         if changed is not None:
-            ground.adopt(planes, changed, machinery=False)
+            background.adopt(planes, changed, machinery=False)
         if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
-            self._lesson = partial(self._learn_ground, ground, scene, rims.cells[is_disc])
+            self._lesson = partial(self._learn_background, background, scene, rims.cells[is_disc])
         self._frames += 1
-        sightings, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
-        return Detections(sightings, [renumbered[number] for number in numbers])
+        detections, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
+        return Detections(detections, [renumbered[number or 0] for number in numbers])
 
-    def catch_up(self) -> None:
-        """Learn from the last frame. The next `find` does so if nobody has."""
+    def run_deferred(self) -> None:
+        """Learn from the last frame. The next `segment` does so if nobody has."""
         lesson, self._lesson = self._lesson, None
         if lesson:
             lesson()
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
-        """These things of the last frame have proved to be machinery."""
-        if self._ground and outlines:
+        """These objects of the last frame have proved to be machinery."""
+        if self._background and outlines:
             borders = [self._grid.to_cells(outline).round().astype(np.int32) for outline in outlines]
-            self._ground.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)), machinery=True)
+            self._background.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)), machinery=True)
 
     def move(self, step_px: complex) -> None:
-        """The picture has moved. The ground follows by whole cells, so that it does not blur."""
+        """The picture has moved. The background follows by whole cells, so that it does not blur."""
         self._lag_cells += step_px / self.cell_px
         whole = complex(round(self._lag_cells.real), round(self._lag_cells.imag))
         self._lag_cells -= whole
-        if self._ground and whole:
-            self._ground.move(whole)
+        if self._background and whole:
+            self._background.move(whole)
 
     def start_afresh(self, beside: np.ndarray | None) -> None:
-        """Judge the ground anew from the next frame. `beside` masks the pixels that are known not to be belt."""
-        self._ground, self._beside = None, beside
+        """Judge the background anew from the next frame. `beside` masks the pixels that are known not to be belt."""
+        self._background, self._beside = None, beside
 
-    def _learn_ground(self, ground: BackgroundModel, scene: Foreground, discs: np.ndarray) -> None:
+    def _learn_background(self, background: BackgroundModel, scene: Foreground, discs: np.ndarray) -> None:
         taken = above(scene.contrast, scene.threshold)
         self._grid.paint(taken, discs, 255)
-        ground.learn(scene.planes, taken)
+        background.learn(scene.planes, taken)
 
-    def _ground_for(self, planes: np.ndarray, rims: list[Circle]) -> BackgroundModel:
-        if self._ground is None or not self._ground.follow_exposure(planes):
-            grid, part_px = self._grid, self.norms.part_px
+    def _background_for(self, planes: np.ndarray, rims: list[Circle]) -> BackgroundModel:
+        if self._background is None or not self._background.follow_exposure(planes):
+            grid, part_px = self._grid, self.statistics.part_px
             widest = max(0.6 * (part_px or 0), 0.25 * grid.cell_px * min(grid.shape))
             parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
             covered = np.zeros(grid.shape, np.uint8)
             grid.paint(covered, grid.circles_in_cells(parts), 1)
             beside = None if self._beside is None else above(grid.reduce(self._beside)[0], 0)
-            self._ground, self._frames = BackgroundModel(planes, covered if beside is None else covered | beside), 0
+            self._background, self._frames = BackgroundModel(planes, covered if beside is None else covered | beside), 0
             if beside is not None:
-                self._ground.adopt(planes, cv2.dilate(beside, square(3)), machinery=True)
-        return self._ground
+                self._background.adopt(planes, cv2.dilate(beside, square(3)), machinery=True)
+        return self._background
 
     def _blobs_beside(
         self, rims: OuterRims, is_disc: list[bool], scene: Foreground, shade: tuple[float, float]
     ) -> tuple[list[Blob], np.ndarray | None]:
-        """What is left when the round things and their shadows are taken away."""
+        """What is left when the round objects and their shadows are taken away."""
         grid, discs = self._grid, rims.cells[is_disc]
         mask = above(scene.contrast, scene.threshold)
         grid.paint(mask, discs, 0)
@@ -206,7 +214,7 @@ class Segmenter:
             mask &= self._shown
         if not cv2.countNonZero(mask):
             return [], None
-        parts = discs[[has_size(rim.radius, self.norms.part_px) for rim in compress(rims.circles, is_disc)]]
+        parts = discs[[has_size(rim.radius, self.statistics.part_px) for rim in compress(rims.circles, is_disc)]]
         clear_shadows(mask, scene.darker, parts, SHADOW_RADII, grid.blur_cells, shade)
         clear_valleys(mask, scene.contrast)
         blobs, changed = find_blobs(mask, scene)
@@ -221,25 +229,25 @@ class Segmenter:
         blobs: list[Blob],
         scene: Foreground,
     ) -> Detections:
-        """All the things, and for each round sighting the number of the thing that it is or belongs to."""
-        holders = find_holders(blobs, rims, is_disc, self._grid, self.norms.part_px)
-        sightings = []
+        """All the objects, and for each round detection the number of the object that it is or belongs to."""
+        holders = find_holders(blobs, rims, is_disc, self._grid, self.statistics.part_px)
+        detections = []
         for number, blob in enumerate(blobs):
             held = [n for n, holder in holders.items() if holder == number]
             circles = [rim for n in held for rim in rounds[n].rims]
             discs = [rims.circles[n] for n in held if is_disc[n]]
-            sightings.append(as_detection(blob, circles, discs, self._grid, is_faint(blob, scene)))
-        numbers, least_px = [holders.get(n) for n in range(len(rounds))], self.norms.least_px
-        for n, (sighting, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
-            # A convincing circle is a thing however faint it is.
-            is_thing = is_convincing(rim, self.norms.part_px) and 2 * rim.radius >= least_px
-            if is_thing and n not in holders and n not in shadows:
-                numbers[n] = len(sightings)
-                sightings.append(sighting)
-        return Detections(sightings, numbers)
+            detections.append(as_detection(blob, circles, discs, self._grid, is_faint(blob, scene)))
+        numbers, least_px = [holders.get(n) for n in range(len(rounds))], self.statistics.least_px
+        for n, (detection, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
+            # A convincing circle is an object however faint it is.
+            is_object = is_convincing(rim, self.statistics.part_px) and 2 * rim.radius >= least_px
+            if is_object and n not in holders and n not in shadows:
+                numbers[n] = len(detections)
+                detections.append(detection)
+        return Detections(detections, numbers)
 
 
-def warm_up(on_compile: Callable[[], None] | None = None) -> None:
+def warm_up_segmenter(on_compile: Callable[[], None] | None = None) -> None:
     """Load the kernels, so that none compiles in mid-stream."""
     jit.load(_exercise_kernels, on_compile)
 
@@ -248,14 +256,12 @@ def warm_up(on_compile: Callable[[], None] | None = None) -> None:
 def _exercise_kernels() -> None:
     image = np.zeros((64, 64), np.uint8)
     image[20:30, 20:40] = 200
-    Segmenter(64, 64).find(image, [])
+    Segmenter(64, 64).segment(image, [])
 
 
 # MERGED What is large enough to be an object.
-class ObjectSettings(BaseModel):
-    """The `objects` section. A thing's size is the diameter of the circle round it."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class ObjectSettings(Settings):
+    """The `objects` section. An object's size is the diameter of the circle round it."""
 
     min_size_px: float | None = Field(default=None, gt=0)  # None for both is a share of the part's diameter
     min_size_mm: float | None = Field(default=None, gt=0)

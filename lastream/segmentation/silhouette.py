@@ -9,7 +9,9 @@ import cv2
 import numpy as np
 
 from lastream.errors import InputError
+from lastream.frame import white_level_of
 from lastream.imaging.crop import crop_of
+from lastream.imaging.levels import float_levels
 from lastream.imaging.planes import check_image
 
 MAX_SIDE_PX = 320  # a larger window is averaged down, which bounds the work
@@ -51,7 +53,7 @@ class _ColourCrop(NamedTuple):
 
 
 def isolate(
-    image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] = (), joined: bool = False
+    image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] = (), joined: bool = False, white_level: int = 0
 ) -> Silhouette | None:
     """The thing within a rough outline, or None if nothing there stands out. `others` are its neighbours' outlines.
 
@@ -60,7 +62,7 @@ def isolate(
     extent = np.vstack([rough, *others]) if joined else rough
     low, high = extent.min(axis=0), extent.max(axis=0)
     margin = SLACK_PX + 3 + 0.08 * float((high - low).max())
-    window = _cut(image, low - margin, high + margin, MAX_SIDE_PX)
+    window = _cut(image, low - margin, high + margin, MAX_SIDE_PX, white_level or white_level_of(image))
     if window is None:
         return None
     own, foreign = window.mask([rough]), window.mask(others)
@@ -89,7 +91,7 @@ def isolate(
 def rough_outlines(image: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The things on a plain ground, largest first: those wholly in the picture, and those that its border cuts."""
     check_image(image)
-    window = _cut(image, np.zeros(2), np.array(image.shape[1::-1]), SEARCH_SIDE_PX)
+    window = _cut(image, np.zeros(2), np.array(image.shape[1::-1]), SEARCH_SIDE_PX, white_level_of(image))
     if window is None:
         return [], []
     frame = _frame(window.pixels.shape[:2])
@@ -107,7 +109,7 @@ def rough_outlines(image: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray
     return whole, cut
 
 
-def _cut(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int) -> _ColourCrop | None:
+def _cut(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int, white_level: int) -> _ColourCrop | None:
     left, top = (max(math.floor(value), 0) for value in low)
     right, bottom = (max(math.ceil(value) + 1, 0) for value in high)
     part = image[top:bottom, left:right]
@@ -117,9 +119,7 @@ def _cut(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int) ->
         return None
     if step > 1:
         part = cv2.resize(part[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_AREA)
-    pixels = np.atleast_3d(part)[..., :3].astype(np.float32)
-    if image.itemsize == 2:
-        pixels /= 257
+    pixels = float_levels(np.atleast_3d(part)[..., :3], white_level)
     return _ColourCrop(pixels, np.array([left, top], np.float32) + (step - 1) / 2, step)
 
 

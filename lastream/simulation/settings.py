@@ -3,7 +3,9 @@
 import math
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from lastream.settings import Settings
 
 MAX_PIXELS = 32_000_000
 MAX_RAY_DEG = 75  # from the vertical
@@ -20,20 +22,16 @@ BORE_FAULTS = ("tight_bore", "wide_bore", "no_bore", "eccentric", "inner_burr", 
 Offset = Annotated[float, Field(ge=-8192, le=8192)]
 
 
-class Phase(BaseModel):
+class Phase(Settings):
     """A stretch of the belt's speed profile."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     frames: int = Field(ge=1, le=1_000_000)
     speed: float = Field(default=1.0, ge=-10, le=10)  # times the belt's speed: 0 stands, below 0 reverses
     shake_px: float = Field(default=0.0, ge=0, le=100)  # the belt jumps up to this far to and fro in every frame
 
 
-class BeltSettings(BaseModel):
+class BeltSettings(Settings):
     """The same settings always give the same frames."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     width_px: int = Field(default=1280, ge=32, le=8192)
     height_px: int = Field(default=720, ge=32, le=8192)

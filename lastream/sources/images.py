@@ -5,18 +5,22 @@ import os
 import re
 import time
 import zlib
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import ValidationInfo, model_validator
 
 from lastream.errors import LastreamError, SourceError
-from lastream.frame import Frame
+from lastream.frame import Frame, white_level_of
+from lastream.settings import Settings
 from lastream.sources.opencv import configure_opencv
 from lastream.sources.source import Source, SourceSettings
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"})
+DEPTH_SAMPLES = 12  # frames of a 16-bit folder that are read ahead
 MAX_FILE_BYTES = 1 << 30
 JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 PNG_START = b"\x89PNG\r\n\x1a\n"
@@ -101,6 +105,9 @@ class FolderSource(Source):
         self._first = self._next_readable()
         if self._first is None:
             raise SourceError(f"No image in the folder {folder} can be read. {self.take_events()[0].message}")
+        if self._first.image.itemsize > 1:
+            self.white_level = white_level_of(self._first.image, _white_level_of_files(paths))
+            self._first = replace(self._first, white_level=self.white_level)
 
     def read(self) -> Frame | None:
         first, self._first = self._first, None
@@ -109,10 +116,21 @@ class FolderSource(Source):
     def _next_readable(self) -> Frame | None:
         for index, path in self._remaining:
             try:
-                return Frame(read_image(path), index, index / self.fps, time.perf_counter_ns())
+                return Frame(
+                    read_image(path), index, index / self.fps, time.perf_counter_ns(), white_level=self.white_level
+                )
             except SourceError as error:
                 self.tell("skipped", str(error))
         return None
+
+
+def _white_level_of_files(paths: list[Path]) -> int:
+    """From frames all through the stream, as the first may show only a dark, empty belt."""
+    white_level = 0
+    for path in paths[:: -(-len(paths) // DEPTH_SAMPLES)]:
+        with suppress(SourceError):  # reported when its turn comes
+            white_level = max(white_level, white_level_of(read_image(path)))
+    return white_level
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -132,16 +150,14 @@ def _natural_order(path: Path) -> tuple[list[int | str], str]:
 
 
 # MERGED A picture that a configuration names. It is read at once and stored with the run, so a replay needs no file.
-def beside_configuration(file: str, info: ValidationInfo) -> Path:
+def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
     """A path in a configuration is relative to that file's folder, which the loader gives as context."""
     folder = (info.context or {}).get("folder", Path())
-    return folder / (Path(file).expanduser() if file.startswith(("~/", "~\\")) else Path(file))
+    return folder / (Path(file).expanduser() if str(file).startswith(("~/", "~\\")) else Path(file))
 
 
-class Picture(BaseModel):
+class Picture(Settings):
     """In a configuration, the path of an image file."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     png_base64: str
@@ -160,7 +176,7 @@ class Picture(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read(cls, given: object, info: ValidationInfo) -> object:
-        if not isinstance(given, str):
+        if not isinstance(given, str | Path):
             return given
         path = beside_configuration(given, info)
         try:

@@ -32,9 +32,27 @@ DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source find
 
 
 # MERGED From what the user typed to an open source.
-def open_source(spec: str, settings: SourceSettings | None = None, belt: BeltSettings | None = None) -> Source:
-    """Open a source of any of the KINDS. Raises SourceError."""
+def open_source(
+    spec: str | int | os.PathLike[str], settings: SourceSettings | None = None, belt: BeltSettings | None = None
+) -> Source:
+    """Open a camera, a video, a folder of frames, a stream or the simulated belt. Iterate over it for its frames.
+
+    Args:
+        spec: As SOURCE on the command line. A number is a camera, and a `Path` is always a file, folder or device.
+        settings: A job's `source` section, such as `pipeline.config.source`.
+        belt: A job's `simulator` section, for `sim:`.
+
+    Raises:
+        SourceError: It cannot be opened.
+
+    >>> with open_source("sim:frames=2,paced=false") as source:
+    ...     [(frame.index, frame.image.shape, frame.white_level) for frame in source]
+    [(0, (720, 1280), 255), (1, (720, 1280), 255)]
+    """
     settings = settings or SourceSettings()
+    if isinstance(spec, os.PathLike) and not _is_device(os.fspath(spec)):
+        return _open_path(os.fspath(spec), settings)
+    spec = str(spec)
     scheme = spec.partition(":")[0].strip().lower() if ":" in spec else None
     if scheme == "sim":
         return open_simulated(spec, settings, belt or BeltSettings())

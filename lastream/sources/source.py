@@ -1,20 +1,24 @@
 """What every source of frames offers, and the settings that they share."""
 
 import re
+import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
+from lastream.settings import Settings
 
 # Of a file, "truncated" and "skipped" are certain damage; "gaps" may be how it was recorded.
 EventKind = Literal[
     "setting ignored", "notice", "lost", "stalled", "frozen", "dark", "waiting", "recovered",
     "truncated", "skipped", "gaps",
 ]  # fmt: skip
+DEFAULT_FPS = 30.0  # of a source that does not say
+DAMAGE = ("truncated", "skipped")
 FeatureName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,127}$")]
 FeatureValue = Annotated[str, Field(pattern=r"^[ -~]{1,256}$")]
 INDUSTRIAL_ONLY = ("offset_x_px", "offset_y_px", "gain_db", "trigger", "features")
@@ -26,10 +30,8 @@ HOST_FIRST = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?([/?]|$)")
 SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/+")
 
 
-class SourceSettings(BaseModel):
+class SourceSettings(Settings):
     """A camera setting that is None is left to the camera."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     width_px: int | None = Field(default=None, ge=1, le=16384)
     height_px: int | None = Field(default=None, ge=1, le=16384)
@@ -63,6 +65,9 @@ class SourceEvent:
     message: str
     blind_s: float | None = None  # with "recovered": the time between the last new image and the next
 
+    def damage_error(self) -> SourceError:
+        return SourceError(f"{self.message} The results cover only what could be read.")
+
 
 class Source(ABC):
     """Frames in order. One thread at a time uses a source, so it needs no locks."""
@@ -71,8 +76,8 @@ class Source(ABC):
     triggered = False  # it gives a frame only when asked from outside, so silence is no fault
     noisy = False  # images carry sensor noise, so two equal ones are the same exposure
     reuses_buffer = True  # a live image's memory may be filled again, so the capture must copy it
-    fps = 30.0
-    white_level: int | None = None  # where the camera says how many bits it fills
+    fps = DEFAULT_FPS
+    white_level = 0  # of its frames, where it can tell
     answered_s: float | None = None  # time.perf_counter() when a silent camera last showed that it is there
     unwanted = False  # any thread may set this, to make a read that is waiting return None if it can
     frame_count: int | None = None  # for a video, only what its header claims
@@ -82,6 +87,8 @@ class Source(ABC):
         self.settings = settings
         self.read_back: dict[str, float | str] = {}  # what a camera says it is set to, under the settings' names
         self._events: list[SourceEvent] = []
+        self._exhausted = False
+        self._damage: SourceError | None = None
 
     @abstractmethod
     def read(self) -> Frame | None:
@@ -104,6 +111,26 @@ class Source(ABC):
         """What the source has had to tell since the last call."""
         events, self._events = self._events, []
         return events
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Frame:
+        """A frame that the caller may keep. Events become Python warnings.
+
+        At the end the source is closed, and SourceError is raised if some of a file could not be read.
+        """
+        frame = None if self._exhausted else self.read()
+        for event in self.take_events():
+            if event.kind in DAMAGE and not self.live:
+                self._damage = self._damage or event.damage_error()
+            else:
+                warnings.warn(event.message, stacklevel=2)
+        if frame is not None:
+            return replace(frame, image=frame.image.copy()) if self.live and self.reuses_buffer else frame
+        self._exhausted = True
+        self.close()
+        raise self._damage or StopIteration
 
     def __enter__(self) -> Self:
         return self

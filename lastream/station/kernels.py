@@ -6,6 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from lastream import detector, jit
+from lastream.inspection.inspector import warm_up_gauge
+from lastream.overlay import canvas
+from lastream.segmentation.segmenter import warm_up_segmenter
+from lastream.simulation import sensor
 
 COMPILE = "import sys; from lastream.station.kernels import warm_up; warm_up(sys.argv[1:])"
 GAUGING, DRAWING = "gauging", "drawing"
@@ -23,15 +27,9 @@ def kernel_groups(method: str, gauging: bool) -> list[str]:
 def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
     for group in groups:
         if group == GAUGING:
-            from lastream.inspection import inspector
-            from lastream.segmentation import segmenter
-
-            inspector.warm_up(on_compile)
-            segmenter.warm_up(on_compile)
+            warm_up_gauge(on_compile)
+            warm_up_segmenter(on_compile)
         elif group == DRAWING:
-            from lastream.overlay import canvas
-            from lastream.simulation import sensor
-
             jit.load(canvas.exercise_kernels, on_compile)
             jit.load(sensor.exercise_kernels, on_compile)
         else:

@@ -6,22 +6,23 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from threading import Condition
 from time import perf_counter, perf_counter_ns
 from typing import Any, Literal
 
-from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault, Health
 from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, Output, PartReport, RecipeChange
-from lastream.part import PartRecord, Tally
+from lastream.part import Part, Tally
 from lastream.pipeline import Pipeline
 from lastream.scheduling import claim
 from lastream.sources import Source, SourceEvent
+from lastream.sources.source import DAMAGE
 from lastream.station.capture import Capture
 from lastream.station.worker import Delivery, Worker
 
@@ -37,7 +38,6 @@ TRACE_FRAMES = 240
 RATE_FRAMES = 60
 UNSHOWN_EVENTS = 1000
 CAPTURE_TIMES = 256  # a record names a recent frame, unless its part has long been gone
-DAMAGE = ("truncated", "skipped")  # events which mean that a file was not read in full
 
 
 # MERGED Pausing and stepping the processing of a file.
@@ -90,34 +90,33 @@ class LatencyHistogram:
         return min(FLOOR_MS * STEP**place, self.max_ms)
 
 
-@dataclass(frozen=True, slots=True)
-class Summary:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary(Tally):
+    """How a run went: its totals of parts, and the following."""
+
     ended: Ending
     duration_s: float
     frames: int
     dropped: int
-    counted: int
-    uncrossed: int
     latency_p50_ms: float
     latency_p99_ms: float
     latency_max_ms: float
     source_faults: int
     blind_s: float
     outputs: tuple[Delivery, ...]
-    inspection: Tally | None = None  # None without a recipe or a model
+    folder: Path | None = None
 
 
 class Station:
-    """Owns the source and the destinations. The main thread calls `start`, watches, and calls `finish`."""
+    """Owns the source and the outputs. The main thread calls `start`, watches, and calls `finish`."""
 
     def __init__(
         self,
         source: Source,
         pipeline: Pipeline,
-        destinations: Sequence[Output[Any]],
+        outputs: Sequence[Output[Any]],
         realtime: bool = False,
         max_frames: int | None = None,
-        tally: Tally | None = None,
         health: Health | None = None,
     ) -> None:
         self.live = source.live or realtime  # frames do not wait for us
@@ -131,24 +130,23 @@ class Station:
         self._ended: Ending = "stopped"
         self._stopping = False
         self._started_s = self._blind_s = 0.0
-        self._counted = self._uncrossed = self._source_faults = 0
-        self._tally = tally
+        self._source_faults = 0
         self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
         self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
         self._recipes: deque[tuple[int, Recipe]] = deque()
         self._triggered = source.triggered
-        self._workers: list[Worker[Any]] = []  # a destination may tell of something as soon as it starts
-        self._workers = [Worker(destination, self.tell, hold_source=not self.live) for destination in destinations]
+        self._workers: list[Worker[Any]] = []  # a output may tell of something as soon as it starts
+        self._workers = [Worker(output, self.tell, hold_source=not self.live) for output in outputs]
         self._capture = Capture(source, realtime, self._on_source_event)
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
         self.health.watch(Fault.CAMERA, lambda: self.fault)
         for fault in (Fault.FIDUCIAL, Fault.LIGHTING):
             self.health.watch(fault, partial(self._scene_alarm, fault))
-        for destination, worker in zip(destinations, self._workers, strict=True):
-            if destination.fault:
-                self.health.watch(destination.fault, worker.trouble)
+        for output, worker in zip(outputs, self._workers, strict=True):
+            if output.fault:
+                self.health.watch(output.fault, worker.trouble)
 
     @property
     def fault(self) -> str | None:
@@ -185,19 +183,17 @@ class Station:
         self._capture.stop()
         ended_s = perf_counter()
         return Summary(
+            **asdict(self._pipeline.totals),
             ended=self._ended,
             duration_s=round(ended_s - self._started_s, 3),
             frames=self.latency.count,
             dropped=self._capture.dropped,
-            counted=self._counted,
-            uncrossed=self._uncrossed,
             latency_p50_ms=round(self.latency.percentile(50), 3),
             latency_p99_ms=round(self.latency.percentile(99), 3),
             latency_max_ms=round(self.latency.max_ms, 3),
             source_faults=self._source_faults,
             blind_s=round(self._blind_s + still_blind_s, 3),
             outputs=tuple(worker.close() for worker in self._workers),
-            inspection=self._tally,
         )
 
     def _run(self) -> None:
@@ -236,20 +232,20 @@ class Station:
             self._adopt(self._recipes.popleft()[1], frame)
         self._captured_ns.append((frame.index, captured_ns))
         with claim() if self.live else nullcontext():
-            result = self._pipeline.answer(frame)
+            result = self._pipeline.step(frame, defer=True)
             result_ns = perf_counter_ns()
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
-        self._record(result.records)
+        self._record(result.parts)
         self.latency.add(latency_ms)
         self._trace_ms.append(latency_ms)
         self._result_ns.append(result_ns)
         fps = 1e9 * (len(self._result_ns) - 1) / max(result_ns - self._result_ns[0], 1)
         stamp, trace_ms = DisplayStamp(captured_ns), tuple(self._trace_ms)
-        report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms, self._tally)
+        report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms)
         self.latest = report
         self.health.frames += 1
         try:
-            self._pipeline.catch_up(result)
+            self._pipeline.run_deferred()
         finally:  # only now, as drawing the overlay at the same time would make both three times as slow
             self._publish(report)
         for notice in result.scene.notices if result.scene else ():
@@ -264,13 +260,10 @@ class Station:
         self._publish(RecipeChange(number, frame.index, recipe))
         self.tell(Event("recipe", f"Recipe {number} judges the parts that appear from frame {frame.index} on."))
 
-    def _record(self, records: list[PartRecord]) -> None:
-        self._tally = self._tally and self._tally.plus(records)
-        for record in records:
-            self._counted += record.crossed
-            self._uncrossed += not record.crossed
-            times = (ns for index, ns in reversed(self._captured_ns) if index <= record.frame)
-            self._publish(PartReport(record, next(times, self._captured_ns[0][1])))
+    def _record(self, parts: list[Part]) -> None:
+        for part in parts:
+            times = (ns for index, ns in reversed(self._captured_ns) if index <= part.frame)
+            self._publish(PartReport(part, next(times, self._captured_ns[0][1])))
 
     def _publish(self, message: Message) -> None:
         for worker in self._workers:
@@ -282,5 +275,5 @@ class Station:
         elif event.kind == "recovered":
             self._blind_s += event.blind_s or 0.0
         elif event.kind in DAMAGE and self._is_file:
-            self.error = self.error or SourceError(f"{event.message} The results cover only what could be read.")
+            self.error = self.error or event.damage_error()
         self.tell(Event(event.kind, event.message, blind_s=event.blind_s))

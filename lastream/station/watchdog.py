@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from lastream.errors import SourceError
-from lastream.frame import Frame
+from lastream.frame import Frame, white_level_of
 from lastream.sources import Source, SourceEvent
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.opening import DIAGNOSIS_S
@@ -19,7 +19,6 @@ PATCH = 4  # samples along each side; their mean takes out noise
 GLANCE = 3  # samples along each side that settle a well-lit frame
 BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
 CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
-LEAST_DEEP_BITS = 10
 
 
 SAMPLE_STEP = 9973  # noise shows in the first few of these samples, so only a repeat pays for the full comparison
@@ -61,10 +60,6 @@ class Connection:
         """The source is open and waits for triggers."""
         return self._source is not None and self._source.triggered
 
-    @property
-    def white_level(self) -> int | None:
-        return self._source.white_level if self._source else None
-
     def abandon(self) -> None:
         self.abandoned = True
         if self._source:
@@ -104,10 +99,12 @@ class Darkness:
 
     def __init__(self, level_percent: float) -> None:
         self._share = level_percent / 100
-        self._deep_bits = LEAST_DEEP_BITS
+        self._white_level = 0
 
-    def is_dark(self, image: np.ndarray, white_level: int | None) -> bool:
-        level = self._share * (white_level or self._guess_white(image))
+    def is_dark(self, frame: Frame) -> bool:
+        image = frame.image
+        self._white_level = frame.white_level or white_level_of(_sample(image, SAMPLES // PATCH), self._white_level)
+        level = self._share * self._white_level
         margin = int(CAPTION_SHARE * image.shape[0])
         image = image[margin : image.shape[0] - margin]
         if min(_sample(image, GLANCE).flat) > BRIGHTEST_SHARE * level:
@@ -118,14 +115,6 @@ class Darkness:
         # Any one colour will do: under a red lamp the others stay black.
         patches = patches.max(axis=2) if patches.ndim == 3 else patches
         return bool(patches.max() <= BRIGHTEST_SHARE * level and np.median(patches) <= level)
-
-    def _guess_white(self, image: np.ndarray) -> int:
-        """A USB camera does not say how many of 16 bits it fills, so the brightest sample so far tells."""
-        if image.itemsize == 1:
-            return 255
-        bits = int(_sample(image, SAMPLES // PATCH).max()).bit_length()
-        self._deep_bits = max(self._deep_bits, bits + bits % 2)
-        return (1 << self._deep_bits) - 1
 
 
 def _sample(image: np.ndarray, most: int) -> np.ndarray:
@@ -336,7 +325,7 @@ class Watchdog:
             seen, self._seen = self._seen, frame
             if seen and not connection.frames:  # the clocks of two connections cannot be compared
                 seen = replace(seen, time_s=frame.time_s)
-            dark = self._count_dark(frame, connection)
+            dark = self._count_dark(frame)
             self._repeating = watched and not dark and seen is not None and is_repeat(frame, seen, self._source.noisy)
             # Repeats would show a belt that stands and then leaps, so one part could inherit another's good views.
             if self._repeating or (dark and self.fault):
@@ -349,9 +338,9 @@ class Watchdog:
             if not dark:
                 self._fresh_ns = frame.captured_ns
 
-    def _count_dark(self, frame: Frame, connection: Connection) -> bool:
+    def _count_dark(self, frame: Frame) -> bool:
         watched = self._source.settings.dark_timeout_s is not None
-        dark = watched and self._darkness.is_dark(frame.image, connection.white_level)
+        dark = watched and self._darkness.is_dark(frame)
         if dark and not self._dark_frames:
             self._dark_since_s = frame.captured_ns / 1e9
         self._dark_frames = self._dark_frames + 1 if dark else 0

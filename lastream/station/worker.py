@@ -1,4 +1,4 @@
-"""One thread and one bounded queue for each destination, so that none can delay a result or another destination."""
+"""One thread and one bounded queue for each output, so that none can delay a result or another output."""
 
 import threading
 from collections import deque
@@ -13,14 +13,14 @@ from lastream.scheduling import spare_the_core, stand_aside
 
 IDLE_S = 0.25
 QUIET_S = 30.0  # a trouble that keeps coming back is reported no more often than this
-PATIENCE_S = 10.0  # at the end of a run, for a destination that makes no progress
+PATIENCE_S = 10.0  # at the end of a run, for a output that makes no progress
 STALL_S = 1.0  # a write that takes longer is a fault
-READ_AHEAD = 16  # items that a file source may run ahead of a destination
+READ_AHEAD = 16  # items that a file source may run ahead of a output
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """How one destination fared over a run."""
+    """How one output fared over a run."""
 
     name: str
     unit: str
@@ -32,12 +32,12 @@ class Delivery:
 
 
 class Worker(Generic[Item]):
-    """Feeds one destination. With `hold_source`, for files, a full queue makes the publisher wait instead of losing."""
+    """Feeds one output. With `hold_source`, for files, a full queue makes the publisher wait instead of losing."""
 
-    def __init__(self, destination: Output[Item], on_event: Callable[[Event], None], hold_source: bool) -> None:
-        self._destination = destination
+    def __init__(self, output: Output[Item], on_event: Callable[[Event], None], hold_source: bool) -> None:
+        self._output = output
         self._on_event = on_event
-        self._hold_source = hold_source and destination.holds_source
+        self._hold_source = hold_source and output.holds_source
         self._queue: deque[Item] = deque()  # the head stays here until it has been dealt with
         self._load = 0
         self._changed = threading.Condition()
@@ -47,21 +47,21 @@ class Worker(Generic[Item]):
         self._reported: dict[str, float] = {}
         self._attempted_s = monotonic()
         self._writing = self._last_failed = False
-        self._thread = threading.Thread(target=self._work, name=destination.name, daemon=True)
-        destination.start(on_event)
+        self._thread = threading.Thread(target=self._work, name=output.name, daemon=True)
+        output.start(on_event)
         self._thread.start()
 
     def trouble(self) -> str | None:
-        """Why the destination is not being written just now."""
+        """Why the output is not being written just now."""
         if self._writing and monotonic() - self._attempted_s > STALL_S:
-            return f"A write to {self._destination.name} has not returned."
-        return f"{self._destination.name} cannot be written: {self._error}" if self._last_failed else None
+            return f"A write to {self._output.name} has not returned."
+        return f"{self._output.name} cannot be written: {self._error}" if self._last_failed else None
 
     def send(self, message: Message) -> None:
-        item = self._destination.pick(message)
+        item = self._output.pick(message)
         if item is None:
             return
-        size = self._destination.size(item)
+        size = self._output.size(item)
         with self._changed:
             # Events come from workers too, which must never wait for one another.
             while self._hold_source and not isinstance(message, Event) and self._is_busy(size):
@@ -69,11 +69,11 @@ class Worker(Generic[Item]):
             if self._has_room(size):
                 self._queue.append(item)
                 self._load += size
-                if len(self._queue) >= self._destination.batch:
+                if len(self._queue) >= self._output.batch:
                     self._changed.notify_all()
                 return
             self._lost += 1
-        self._report("output behind", f"cannot keep up, so {self._destination.unit} are being lost")
+        self._report("output behind", f"cannot keep up, so {self._output.unit} are being lost")
 
     def release_source(self) -> None:
         """Stop making the publisher wait, so that a stalled disk cannot prevent the end of a run."""
@@ -92,12 +92,12 @@ class Worker(Generic[Item]):
             self._error = f"a write did not return within {PATIENCE_S:g} s"
         with self._changed:
             left = list(self._queue)
-        target, lost = self._destination, self._lost + len(left)
+        target, lost = self._output, self._lost + len(left)
         failed = not self._closed or (lost > 0 and (self._error is not None or target.keeps_failed))
         return Delivery(target.name, target.unit, self._written, lost, self._error, failed, target.rescue(left))
 
     def _has_room(self, size: int) -> bool:
-        return not self._queue or self._load + size <= self._destination.capacity
+        return not self._queue or self._load + size <= self._output.capacity
 
     def _is_busy(self, size: int) -> bool:
         return not self._failing and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
@@ -117,21 +117,21 @@ class Worker(Generic[Item]):
                 with self._changed:
                     self._changed.wait_for(lambda: self._closing, IDLE_S)
             else:
-                self._attempt(self._destination.idle)
-        self._closed = self._attempt(self._destination.close)
+                self._attempt(self._output.idle)
+        self._closed = self._attempt(self._output.close)
 
     def _write_head(self) -> bool:
         """False if the item stays at the head, to be tried again."""
         item = self._queue[0]
-        written = self._attempt(lambda: self._destination.write(item))
+        written = self._attempt(lambda: self._output.write(item))
         self._last_failed = not written
         if written and self._failing:
             self._report("output recovered", "is being written again")
-        done = written or not self._destination.keeps_failed
+        done = written or not self._output.keeps_failed
         with self._changed:
             self._failing = not written and not done
             if done:
-                self._load -= self._destination.size(self._queue.popleft())
+                self._load -= self._output.size(self._queue.popleft())
                 self._written += written
                 self._lost += not written
             self._changed.notify_all()
@@ -141,7 +141,7 @@ class Worker(Generic[Item]):
         self._attempted_s, self._writing = monotonic(), True
         try:
             action()
-        except Exception as error:  # even a defect in one destination must not end its thread in silence
+        except Exception as error:  # even a defect in one output must not end its thread in silence
             if isinstance(error, LateLossError):
                 with self._changed:
                     self._written -= error.count
@@ -157,4 +157,4 @@ class Worker(Generic[Item]):
     def _report(self, kind: str, text: str) -> None:
         if monotonic() >= self._reported.get(kind, -QUIET_S) + QUIET_S:
             self._reported[kind] = monotonic()
-            self._on_event(Event(kind, f"{self._destination.name} {text}"))
+            self._on_event(Event(kind, f"{self._output.name} {text}"))

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from lastream.overlay import style
-from lastream.recognition.classifier import LINEAR, UNKNOWN, Classifier, Model, coordinates, expected_covariance
+from lastream.part import UNKNOWN_CLASS
+from lastream.recognition.classifier import LINEAR, Classifier, Model, coordinates, expected_covariance
 from lastream.recognition.training import Training
 
 SIDE, LEFT, TOP, BELOW, GAP = 340, 64, 40, 52, 16
@@ -20,7 +21,7 @@ CIRCLE = np.column_stack([np.cos(turn := np.linspace(0, 2 * np.pi, 90)), np.sin(
 def draw_feature_space(training: Training) -> np.ndarray:
     """The features in pairs, those that part the classes best first. A thing outside every ellipse is unknown."""
     model, pairs = training.model, _pairs(training.model)
-    names = [*model.names, *{trial.truth for trial in training.trials} & {UNKNOWN}]
+    names = [*model.names, *{trial.truth for trial in training.trials} & {UNKNOWN_CLASS}]
     panel_width = LEFT + SIDE + GAP
     in_row = len(pairs) * panel_width // KEY_WIDTH
     height = TOP + SIDE + BELOW + KEY_HEIGHT * -(-len(names) // in_row) + GAP

@@ -13,14 +13,6 @@ from lastream.teaching.lesson import Lesson, TaughtLimits
 
 WIDTH = 118
 NAMED_STRAYS = 10
-MEANINGS = {
-    "outer_diameter": "Across the outer rim",
-    "inner_diameter": "Across the bore",
-    "bore_offset": "Between the centres of the bore and the rim",
-    "roundness": "How far the rim departs from a circle; remove it for soft parts that may lie oval",
-    "least_wall": "The thinnest place between the bore and the rim",
-    "rim_defect": "The height of a local burr, chip or gap",
-}
 CAUTION = (
     "These limits say what the parts shown were like, not what the drawing allows. "
     "Put the drawing's in their place where you have them."
@@ -35,7 +27,7 @@ def recipe_text(lesson: Lesson, origin: str) -> str:
     lines = [*map(_comment, remarks), "", "part:"]
     for taught in lesson.taught:
         lines += [
-            f"  # {MEANINGS[taught.key.rpartition('_')[0]]}. Seen: {seen_text(taught)}.",
+            f"  # {taught.quantity.meaning}. Seen: {seen_text(taught)}.",
             f"  {limit_text(taught)}",
         ]
     if lesson.bore is not None:

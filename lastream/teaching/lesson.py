@@ -9,13 +9,21 @@ import numpy as np
 from scipy.special import stdtrit
 
 from lastream.errors import InputError
-from lastream.inspection.judge import examine
+from lastream.inspection.judge import judge_measurement
 from lastream.inspection.limits import Limits
 from lastream.inspection.recipe import Recipe
-from lastream.measurement.quantities import QUANTITIES, Optics
-from lastream.teaching.samples import FLAWS, Sample, SampleSeries, Stray, check_one_size, robust_sigma, set_strays_aside
+from lastream.measurement.quantities import QUANTITIES
+from lastream.measurement.readings import Optics, Quantity
+from lastream.teaching.samples import (
+    Sample,
+    SampleSeries,
+    Stray,
+    check_one_size,
+    quantities_of,
+    robust_sigma,
+    set_strays_aside,
+)
 
-LOCAL = ("rim_defect", "roundness", "least_wall")
 MISS_CHANCE = 1e-4  # that a like part lies beyond one limit, if sizes are normally distributed
 MOST_SIGMAS = 8.0  # for very few parts, where the exact factor would pass anything
 TRUSTED_COUNT = 5  # with fewer parts, their spread says little
@@ -40,18 +48,21 @@ MOST_STRAYS = 1 / 3
 WIDE_SPREAD = 0.03  # of the diameter
 BLUR_HEADROOM = 1.5
 LEAST_BLUR_LIMIT_PX = 2.0
-OF_THE_BORE = ("inner_diameter", "bore_offset", "least_wall")
 
 
 # MERGED Limits that the parts shown, and others like them, pass with the guard band to spare.
 class TaughtLimits(NamedTuple):
-    key: str  # of the recipe
+    quantity: Quantity
     limits: Limits
     seen: SampleSeries
 
+    @property
+    def key(self) -> str:
+        return f"{self.quantity.name}_{self.seen.unit}"
+
 
 def teach_limits(
-    quantity: str, series: SampleSeries, diameter: float, flaw: float, guard_sigmas: float
+    quantity: Quantity, series: SampleSeries, diameter: float, flaw: float, guard_sigmas: float
 ) -> TaughtLimits:
     """Strays must be gone from the series. `diameter` and `flaw`, the worst rim defect, are in the series' unit."""
     values, count = series.values, len(series.values)
@@ -60,18 +71,18 @@ def teach_limits(
         spread = max(spread, ASSUMED_SPREAD * diameter)
     reach = max(_prediction_factor(count) * spread, LEAST_REACH_PX * series.pixel)
     guard = guard_sigmas * GUARD_HEADROOM * float(np.quantile(series.sigmas, 0.9))
-    if quantity in LOCAL:
+    if quantity.local:
         guard += FLAW_HEADROOM * flaw  # judging allows that blur may have flattened a flaw to half its height
     low = min(series.median - reach - guard, (values - guard_sigmas * series.sigmas).min())
     high = max(series.median + reach + guard, (values + guard_sigmas * series.sigmas).max())
-    if quantity in FLAWS:
+    if quantity.is_flaw:
         high = max(high, FLAW_HEADROOM * values.max() + guard, LEAST_FLAW_PX * series.pixel + guard)
     steps = 10**series.places
     limits = Limits(
-        min=None if quantity in FLAWS else max(math.floor(low * steps) / steps, 0.0),
-        max=None if quantity == "least_wall" else math.ceil(high * steps) / steps,
+        min=None if quantity.is_flaw else max(math.floor(low * steps) / steps, 0.0),
+        max=None if quantity.limited == "min" else math.ceil(high * steps) / steps,
     )
-    return TaughtLimits(f"{quantity}_{series.unit}", limits, series)
+    return TaughtLimits(quantity, limits, series)
 
 
 def _prediction_factor(count: int) -> float:
@@ -164,9 +175,11 @@ def learn(samples: Sequence[Sample]) -> Lesson:
             f"{len(strays):,} of the {len(whole):,} parts are unlike the rest, such as {': '.join(strays[0])}. "
             "Teach with good parts of one kind."
         )
-    series = {name: SampleSeries.of(good, name) for name in QUANTITIES if bore or name not in OF_THE_BORE}
+    series = {quantity.name: SampleSeries.of(good, quantity.name) for quantity in quantities_of(bore)}
     outer, flaw = series["outer_diameter"], float(series["rim_defect"].values.max())
-    taught = [teach_limits(name, seen, outer.median, flaw, Recipe().guard_sigmas) for name, seen in series.items()]
+    taught = [
+        teach_limits(QUANTITIES[name], seen, outer.median, flaw, Recipe().guard_sigmas) for name, seen in series.items()
+    ]
     lesson = Lesson(len(good), taught, bore, _blur_limit(good), strays, assess_optics(good), [])
     warnings = _warnings(outer, len(samples) - len(whole), with_bore if bore is None else 0)
     return replace(lesson, warnings=[*warnings, *_trial(lesson.recipe, good), *_poor_picture(lesson.optics)])
@@ -188,7 +201,9 @@ def _blur_limit(samples: Sequence[Sample]) -> float:
 def _trial(recipe: Recipe, good: Sequence[Sample]) -> Iterator[str]:
     """Limits are not widened for parts that touch, as a real flaw could then pass on any part."""
     doubted = [
-        (sample.name, findings[0].detail) for sample in good if (findings := examine(sample.measurement, recipe))
+        (sample.name, findings[0].detail)
+        for sample in good
+        if (findings := judge_measurement(sample.measurement, recipe))
     ]
     if doubted:
         yield f"This recipe would not pass {len(doubted):,} of the parts used, such as {': '.join(doubted[0])}."

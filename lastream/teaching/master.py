@@ -14,9 +14,9 @@ from lastream.detection.detections import group_circles
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.measurement.gauge import Gauge
-from lastream.measurement.quantities import Measurement
+from lastream.measurement.readings import Measurement
 from lastream.measurement.tracing import Neighbour
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.segmentation.segmenter import ObjectSettings
 
 ALIKE, LEAST_ALIKE_SHARE = 0.03, 0.8  # views within this share of the usual diameter show the master; so many must
@@ -74,7 +74,7 @@ def rim_errors_mm(view: MasterView, calibration: Calibration) -> np.ndarray:
 def _clear_views(image: np.ndarray, circles: Sequence[Circle], gauge: Gauge) -> Iterator[MasterView]:
     parts = group_circles(circles)[0]
     for part in parts:
-        neighbours = [Neighbour(other.place, other.radius) for other in parts if other is not part]
+        neighbours = [Neighbour(other.position, other.radius) for other in parts if other is not part]
         measurement = gauge.measure(image, part.rims, neighbours)
         if measurement and not (measurement.hidden or measurement.touched):
             yield MasterView(measurement, _rim_points(image, part.rims))
@@ -228,5 +228,5 @@ def _judge_views(views: Sequence[MasterView], master: Master, correction: _Corre
 def circle_finder(config: Config, camera: CameraModel) -> Callable[[np.ndarray], list[Circle]]:
     """It keeps to the region and undoes a steep tilt. The configuration's own calibration and recipe play no part."""
     sections = {"calibration": CalibrationSettings(camera=camera), "part": None, "objects": ObjectSettings()}
-    job = Job(config.model_copy(update=sections))
-    return lambda image: job.pipeline().still(image).circles
+    pipeline = Pipeline(config.model_copy(update=sections))
+    return lambda image: pipeline.inspect(image).circles

@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.config import Config
+from lastream.config.job import Job
 from lastream.errors import InputError
-from lastream.measurement.quantities import Measurement
+from lastream.measurement.quantities import QUANTITIES
+from lastream.measurement.readings import Measurement, Quantity
 from lastream.outputs.output import Message, Output, PartReport
-from lastream.part import JudgedPart
-from lastream.pipeline import Job
+from lastream.part import Part
+from lastream.pipeline import Pipeline
 from lastream.sources.images import IMAGE_SUFFIXES, list_images
 from lastream.station.stills import inspect_still
 
 MAD_TO_SIGMA = 1.4826
 
 
-SIZES = ("outer_diameter", "inner_diameter")
-FLAWS = ("rim_defect", "bore_offset", "roundness")  # ideally nought, and skewed upwards
 STRAY_SIGMAS = 6.0
 LEAST_STRAY_PX = 0.4  # from the median; anything nearer is alike, however well the rest agree
 FLAW_FACTOR = 3.0  # times the median
@@ -78,9 +78,14 @@ class Stray(NamedTuple):
     why: str
 
 
+def quantities_of(bore: bool | None) -> list[Quantity]:
+    """Those that are taught for a part with or without a bore."""
+    return [quantity for quantity in QUANTITIES.values() if bore or not quantity.of_bore]
+
+
 def check_one_size(samples: Sequence[Sample], bore: bool) -> None:
     """Raises InputError if the parts fall into two groups. Limits round both would pass all that lies between."""
-    for quantity in SIZES if bore else SIZES[:1]:
+    for quantity in (each.name for each in quantities_of(bore) if each.limited == "both"):
         series = SampleSeries.of(samples, quantity)
         if groups := _two_groups(series):
             sizes = " and ".join(f"{len(g):,} of {series.text(float(np.median(g)))} {series.unit}" for g in groups)
@@ -92,37 +97,38 @@ def check_one_size(samples: Sequence[Sample], bore: bool) -> None:
 
 def set_strays_aside(samples: Sequence[Sample], bore: bool | None) -> tuple[list[Sample], list[Stray]]:
     why = {sample.name: flaw for sample in samples if (flaw := _plain_flaw(sample.measurement, bore))}
-    for quantity in (*SIZES, *FLAWS):
-        if bore or quantity not in ("inner_diameter", "bore_offset"):
-            for stray in _strays(SampleSeries.of(samples, quantity), quantity):
-                why.setdefault(*stray)
+    # A stray is explained by its size if it can be, and else by a defect before the flaws that follow from one.
+    sizes_and_flaws = (each for each in quantities_of(bore) if each.limited != "min")
+    for quantity in sorted(sizes_and_flaws, key=lambda each: (each.is_flaw, each.reason is not None)):
+        for stray in _strays(SampleSeries.of(samples, quantity.name), quantity):
+            why.setdefault(*stray)
     strays = [Stray(sample.name, why[sample.name]) for sample in samples if sample.name in why]
     return [sample for sample in samples if sample.name not in why], strays
 
 
 def _plain_flaw(part: Measurement, bore: bool | None) -> str:
-    if part.defect and part.defect.kind == "gap":
+    if part.defect.kind == "gap":
         return f"a gap in the {part.defect.rim} rim"
     if bore is not None and bore != ("inner_diameter" in part.px):
         return "no bore" if bore else "a bore"
     return ""
 
 
-def _strays(series: SampleSeries, quantity: str) -> Iterator[Stray]:
+def _strays(series: SampleSeries, quantity: Quantity) -> Iterator[Stray]:
     if len(series.values) < 3:
         return
     median = series.median
     reach = max(STRAY_SIGMAS * robust_sigma(series.values), _least_difference(series, quantity))
-    if quantity in FLAWS:
+    if quantity.is_flaw:
         reach = max(reach, (FLAW_FACTOR - 1) * median)
     for sample, value, sigma in zip(series.samples, series.values, series.sigmas, strict=True):
-        if (value - median if quantity in FLAWS else abs(value - median)) > max(reach, STRAY_SIGMAS * sigma):
+        if (value - median if quantity.is_flaw else abs(value - median)) > max(reach, STRAY_SIGMAS * sigma):
             sizes = f"{series.text(value)} {series.unit}, against {series.text(median)} for most"
-            yield Stray(sample.name, f"{quantity.replace('_', ' ')} {sizes}")
+            yield Stray(sample.name, f"{quantity.name.replace('_', ' ')} {sizes}")
 
 
-def _least_difference(series: SampleSeries, quantity: str) -> float:
-    gross = GROSS_SHARE * series.median if quantity in SIZES and len(series.values) < SURE_COUNT else 0.0
+def _least_difference(series: SampleSeries, quantity: Quantity) -> float:
+    gross = GROSS_SHARE * series.median if not quantity.is_flaw and len(series.values) < SURE_COUNT else 0.0
     return max(LEAST_STRAY_PX * series.pixel, gross)
 
 
@@ -135,12 +141,12 @@ def _two_groups(series: SampleSeries) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     small, large = np.split(values, [least + int(gaps.argmax())])
     spread = robust_sigma(np.concatenate((small - np.median(small), large - np.median(large))))
-    apart = gaps.max() > max(STRAY_SIGMAS * spread, _least_difference(series, "outer_diameter"))
+    apart = gaps.max() > max(STRAY_SIGMAS * spread, _least_difference(series, QUANTITIES["outer_diameter"]))
     return (small, large) if apart else None
 
 
 # MERGED The parts that `teach` watches, kept in memory. The queue has no bound, as teaching ends at a number of parts.
-class Samples(Output[JudgedPart]):
+class Samples(Output[Part]):
     name = "taught parts"
     unit = "parts"
     capacity = math.inf
@@ -159,17 +165,13 @@ class Samples(Output[JudgedPart]):
         """Where a belt runs, what never crosses the line may be a bolt of the machine. Without a belt it is all."""
         return self._crossed or list(self._uncrossed)
 
-    def pick(self, message: Message) -> JudgedPart | None:
-        part = message.record if isinstance(message, PartReport) else None
-        return part if isinstance(part, JudgedPart) else None
+    def pick(self, message: Message) -> Part | None:
+        return message.part if isinstance(message, PartReport) else None
 
-    def write(self, item: JudgedPart) -> None:
+    def write(self, item: Part) -> None:
         if item.measurement and not self.enough:
-            sample = Sample(f"part {item.part_id} (frame {item.frame})", item.measurement)
+            sample = Sample(f"part {item.id} (frame {item.frame})", item.measurement)
             (self._crossed if item.crossed else self._uncrossed).append(sample)
-
-    def close(self) -> None:
-        """Nothing is open."""
 
 
 def teaching_job(config: Config) -> Job:
@@ -185,9 +187,9 @@ def still_paths(source: str) -> list[Path]:
     return list_images(path) if path.is_dir() else [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
 
 
-def still_samples(path: Path, job: Job) -> list[Sample]:
+def still_samples(path: Path, pipeline: Pipeline) -> list[Sample]:
     return [
-        Sample(f"part {part.part_id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", part.measurement)
-        for part in inspect_still(path, job).result.records
-        if isinstance(part, JudgedPart) and part.measurement
+        Sample(f"part {part.id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", part.measurement)
+        for part in inspect_still(path, pipeline).parts
+        if part.measurement
     ]

@@ -26,16 +26,16 @@ LONE_SIZE_TOLERANCE = 0.03
 LONGEST_STEP = 1 / 3  # of the diagonal, for a belt whose speed is not yet known
 
 
-# MERGED Finds the one shift that best carries the last frame's things onto this frame's.
-# MERGED A shift is judged by what contradicts it, not by how many things it pairs: on evenly spaced parts the smallest
+# MERGED Finds the one shift that best carries the last frame's objects onto this frame's.
+# MERGED A shift is judged by what contradicts it, not by how many objects it pairs: on evenly spaced parts the smallest
 # MERGED shift always pairs the most. Where several shifts fit, the belt's past decides.
 class Fit(NamedTuple):
     """A shift on trial."""
 
     shift: complex
-    tracks: list[Track]  # that it carries onto a sighting
-    sightings: list[Detection]  # in the same order
-    vanished: int  # things that it says were lost in plain view
+    tracks: list[Track]  # that it carries onto a detection
+    detections: list[Detection]  # in the same order
+    vanished: int  # objects that it says were lost in plain view
     appeared: int  # and those that it says came from nowhere
 
     @property
@@ -50,9 +50,9 @@ class Fit(NamedTuple):
 class ShiftSearch:
     """The search in one frame. Neither list may be empty."""
 
-    def __init__(self, tracks: Sequence[Track], sightings: Sequence[Detection], view: Bounds) -> None:
-        self._tracks, self._sightings, self._view = tracks, sightings, view
-        self._new = [sighting.place for sighting in sightings]
+    def __init__(self, tracks: Sequence[Track], detections: Sequence[Detection], view: Bounds) -> None:
+        self._tracks, self._detections, self._view = tracks, detections, view
+        self._new = [detection.position for detection in detections]
         self._reach = [2 * slack_px(track.radius) for track in tracks]
 
     def candidates(self, expected: complex) -> list[Fit]:
@@ -75,34 +75,39 @@ class ShiftSearch:
     def _is_plain(self, usual: Fit) -> bool:
         """Whether the expected shift needs no rival. Among young tracks it may rest on one false pair."""
         paired = len(usual.tracks)
-        proven = 2 * paired > len(self._sightings) or any(track.hits >= PROVEN_HITS for track in usual.tracks)
+        proven = 2 * paired > len(self._detections) or any(track.hits >= PROVEN_HITS for track in usual.tracks)
         return proven and paired >= usual.vanished
 
     def _try(self, guess: complex) -> Fit:
-        tracks, sightings, view = self._tracks, self._sightings, self._view
-        pairs = close_pairs([track.place + guess for track in tracks], self._reach, self._new)
-        steps = [sightings[j].place - tracks[i].place for i, j in pairs]
+        tracks, detections, view = self._tracks, self._detections, self._view
+        pairs = close_pairs([track.position + guess for track in tracks], self._reach, self._new)
+        steps = [detections[j].position - tracks[i].position for i, j in pairs]
         shift = complex(median(s.real for s in steps), median(s.imag for s in steps)) if steps else guess
         paired = {
             i: j
             for (i, j), step in zip(pairs, steps, strict=True)
             if abs(step - shift) <= slack_px(tracks[i].radius)
-            and tracks[i].resembles(sightings[j].radius, sightings[j].least_radius)
+            and tracks[i].resembles(detections[j].radius, detections[j].least_radius)
         }
         found = set(paired.values())
         vanished = sum(
-            i not in paired and not track.misses and view.holds(track.place + shift, track.radius)
+            i not in paired and not track.misses and view.holds(track.position + shift, track.radius)
             for i, track in enumerate(tracks)
         )
-        appeared = sum(j not in found and view.holds(s.place - shift, s.radius) for j, s in enumerate(sightings))
-        return Fit(shift, [tracks[i] for i in paired], [sightings[j] for j in paired.values()], vanished, appeared)
+        appeared = sum(j not in found and view.holds(s.position - shift, s.radius) for j, s in enumerate(detections))
+        return Fit(shift, [tracks[i] for i in paired], [detections[j] for j in paired.values()], vanished, appeared)
 
     def _proposals(self, expected: complex) -> list[complex]:
-        """Steps from a few tracks to sightings of their size: the commonest, and the least surprising."""
+        """Steps from a few tracks to detections of their size: the commonest, and the least surprising."""
         trusted = [track for track in self._tracks if track.identity and not track.misses] or self._tracks
         probes = trusted[:: -(-len(trusted) // PROBES)]
         steps = np.array(
-            [s.place - t.place for t in probes for s in self._sightings if t.resembles(s.radius, s.least_radius)],
+            [
+                s.position - t.position
+                for t in probes
+                for s in self._detections
+                if t.resembles(s.radius, s.least_radius)
+            ],
             complex,
         )
         slack = slack_px(median(track.radius for track in probes))
@@ -141,7 +146,7 @@ def _surprise(shift: complex | np.ndarray, expected: complex) -> np.ndarray:
     return np.minimum(np.abs(shift - expected), np.minimum(stop, reverse))
 
 
-# MERGED The belt's motion, as told by the things on it.
+# MERGED The belt's motion, as told by the objects on it.
 class BeltMotion:
     """Where nothing shows the belt's motion, it is taken to go on as before."""
 
@@ -156,13 +161,13 @@ class BeltMotion:
         self.blind_frames = 0  # in all, in which the shift was a guess
         self._blind_run = 0
         self._top_speed = 0.0
-        self._unproven = False  # the velocity is the step between two things that may have been specks
+        self._unproven = False  # the velocity is the step between two objects that may have been specks
         self._leg = self._axis = self._net = 0j
 
-    def advance(self, tracks: Sequence[Track], sightings: Sequence[Detection], gap: int) -> None:
+    def advance(self, tracks: Sequence[Track], detections: Sequence[Detection], gap: int) -> None:
         """Move on by `gap` frames. `tracks` are still at their places in the last frame."""
         expected = self.velocity * gap
-        fits = ShiftSearch(tracks, sightings, self._view).candidates(expected) if tracks and sightings else []
+        fits = ShiftSearch(tracks, detections, self._view).candidates(expected) if tracks and detections else []
         fit = next((fit for fit in fits if self._credible(fit, expected, gap)), None)
         if self._unproven and not fit:
             self.velocity = expected = 0j
@@ -184,12 +189,12 @@ class BeltMotion:
         self.odometer += step
 
     def _credible(self, fit: Fit, expected: complex, gap: int) -> bool:
-        """Any two like things give a shift, so a lone pair must agree with what the belt has done so far."""
+        """Any two like objects give a shift, so a lone pair must agree with what the belt has done so far."""
         track, length = fit.tracks[0], abs(fit.shift)
         slack = slack_px(track.radius)
         if len(fit.tracks) > 1 or abs(fit.shift - expected) <= 2 * slack:
             return True
-        if track.whole_views and not alike(fit.sightings[0].radius, track.radius, LONE_SIZE_TOLERANCE):
+        if track.whole_views and not alike(fit.detections[0].radius, track.radius, LONE_SIZE_TOLERANCE):
             return False
         if self.heading and sideways(fit.shift, self.heading) > slack + 0.05 * length:
             return False

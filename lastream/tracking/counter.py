@@ -1,6 +1,6 @@
 """Decides when each part gets its one record, and whether it crossed the counting line."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +8,16 @@ import numpy as np
 from lastream.detection.detections import Detection, Detections, group_circles, lies_within
 from lastream.errors import InputError
 from lastream.geometry import Bounds, Circle, Line, Point, close_indices, dot
-from lastream.part import Contour, PartInView, PartRecord
+from lastream.part import Contour, Part, PartInView
 from lastream.tracking.track import Identity, Moment, Track, combine, read_rims
 from lastream.tracking.tracker import Tracker
-from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
+from lastream.tracking.zone import BeltEdges, CountingSettings, Region, resolve_line, resolve_view
 
 LEAST_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed it
 LATE_FRAMES = 2  # a part may be in view for this long before it is first detected
 MAX_HIDDEN_TO_CROSS = 15  # frames; a part that was hidden for longer and never seen again may have been taken off
 WHOLE_VIEWS_WANTED = 3
+MARKING_SHARE = 0.8  # of the part's diameter; in a still, a smaller circle on a round face is a marking on it
 SETTLING_RADII = 3.0  # of travel from the border, by which a rim shows round a bore that was seen first
 
 
@@ -25,7 +26,7 @@ class FrameCount(NamedTuple):
 
     track_ids: list[int | None]  # for each circle
     in_view: list[PartInView]
-    records: list[PartRecord]
+    parts: list[Part]  # recorded in this frame
     line: tuple[Point, Point] | None
     outlines: list[Contour]
     machinery: list[np.ndarray]  # outlines that have just proved not to ride the belt
@@ -35,7 +36,7 @@ class PartCounter:
     """Counts the parts in one stream of images of one size. Raises ConfigError if the settings do not fit it."""
 
     def __init__(self, settings: CountingSettings, width: int, height: int, record_fixed: bool = True) -> None:
-        self._record_fixed = record_fixed  # round things that stand in the first frame and never follow the belt
+        self._record_fixed = record_fixed  # round objects that stand in the first frame and never follow the belt
         self._view = resolve_view(settings.region, width, height)
         self._set_line = resolve_line(settings.line, self._view) if settings.line else None
         self._tracker = Tracker(self._view)
@@ -46,7 +47,7 @@ class PartCounter:
 
     @property
     def heading(self) -> complex | None:
-        return self._tracker.travel.heading
+        return self._tracker.motion.heading
 
     def keep_to(self, belt: BeltEdges | None) -> None:
         """Forget what lies outside it, and lay the line across it."""
@@ -63,9 +64,9 @@ class PartCounter:
             self._tracker.excuse(step, (self._last_index or 0) - unseen_frames)
         self._note_move()
 
-    def expect_jolt(self) -> None:
+    def expect_camera_shift(self) -> None:
         """For a frame in which it is not known whether the picture has moved."""
-        self._tracker.expect_jolt()
+        self._tracker.expect_shift()
         self._note_move()
 
     def _note_move(self) -> None:
@@ -74,11 +75,11 @@ class PartCounter:
 
     def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> FrameCount:
         """`index` jumps over lost frames. `time_s` is only copied into records."""
-        return self.follow(Detections(*group_circles(circles)), index, time_s)
+        return self.update(group_circles(circles), index, time_s)
 
-    def follow(self, things: Detections, index: int, time_s: float = 0.0) -> FrameCount:
-        """As `step`, for things that need not be round."""
-        update = self._tracker.update(things.sightings, self._moment(index, time_s))
+    def update(self, found: Detections, index: int, time_s: float = 0.0) -> FrameCount:
+        """As `step`, for objects that need not be round."""
+        update = self._tracker.update(found.objects, self._moment(index, time_s))
         line = self._line()
         parts = [(track, track.identity) for track in self._tracker.tracks if track.identity and self._is_part(track)]
         due = list(filter(self._is_part, update.given_up))
@@ -88,25 +89,25 @@ class PartCounter:
         records = _record(due)
         ids = [_part_id(track) for track in update.owners]
         markings: dict[Track, list[Circle]] = {}
-        for track, sighting in zip(update.owners, things.sightings, strict=True):
+        for track, detection in zip(update.owners, found.objects, strict=True):
             if track.host and not track.identity:
-                markings.setdefault(track.host, []).extend(sighting.rims)
+                markings.setdefault(track.host, []).extend(detection.rims)
         in_view = [
             _in_view(track, identity, markings.get(track, []))
             for track, identity in parts
-            if not track.misses or (track.misses <= track.hits and self._view.depth(track.place) >= 0)
+            if not track.misses or (track.misses <= track.hits and self._view.depth(track.position) >= 0)
         ]
         outlines = [
-            Contour(part_id, sighting.outline)
-            for part_id, sighting in zip(ids, things.sightings, strict=True)
-            if part_id and sighting.outline is not None
+            Contour(part_id, detection.outline)
+            for part_id, detection in zip(ids, found.objects, strict=True)
+            if part_id and detection.outline is not None
         ]
-        track_ids = [None if number is None else ids[number] for number in things.numbers]
+        track_ids = [None if number is None else ids[number] for number in found.numbers]
         return FrameCount(
             track_ids, in_view, records, line.ends(self._view) if line else None, outlines, update.machinery
         )
 
-    def finish(self) -> list[PartRecord]:
+    def finish(self) -> list[Part]:
         """The records of all parts that have none yet."""
         return _record(list(filter(self._is_part, [*self._tracker.absent.waiting(), *self._tracker.tracks])))
 
@@ -132,27 +133,27 @@ class PartCounter:
         if track.misses or track.detour or not self._has_crossed(track, identity, line):
             return False
         settling_px = min(SETTLING_RADII * track.radius, 0.15 * self._view.diagonal)
-        if abs(track.place - track.origin) >= settling_px:
+        if abs(track.position - track.origin) >= settling_px:
             return True
         return len(track.whole_views) >= WHOLE_VIEWS_WANTED and self._view.holds(track.origin, 2 * track.radius)
 
     def _crossed_unseen(self, track: Track, line: Line) -> bool:
         """It left the view beyond the line, which it passed in lost frames, briefly hidden or cut by the border."""
-        left = self._view.depth(track.place) < 0 and track.hidden <= MAX_HIDDEN_TO_CROSS
+        left = self._view.depth(track.position) < 0 and track.hidden <= MAX_HIDDEN_TO_CROSS
         identity = track.identity
         return left and identity is not None and not identity.recorded and self._has_crossed(track, identity, line)
 
     def _has_crossed(self, track: Track, identity: Identity, line: Line) -> bool:
         if identity.came_from is None:
-            if abs(track.seen_place - track.origin) < LEAST_TRAVEL_RADII * track.radius:
+            if abs(track.seen_position - track.origin) < LEAST_TRAVEL_RADII * track.radius:
                 return False
             identity.came_from = self._came_from(track)
-        identity.crossed = identity.crossed or line.divides(identity.came_from, track.place)
+        identity.crossed = identity.crossed or line.divides(identity.came_from, track.position)
         return identity.crossed
 
     def _came_from(self, track: Track) -> complex:
         """A part may pass the line before it is first seen: in lost frames, or while the border cuts it."""
-        velocity = (track.seen_place - track.origin) / (track.seen.frame - track.born.frame)
+        velocity = (track.seen_position - track.origin) / (track.seen.frame - track.born.frame)
         if not track.born.gap or dot(velocity, track.first_velocity) <= 0:
             return track.origin
         before = track.origin - velocity * (track.born.gap + LATE_FRAMES)
@@ -165,9 +166,11 @@ def _in_view(track: Track, identity: Identity, markings: list[Circle]) -> PartIn
     rims = () if track.misses else track.last.rims
     if rims and markings:
         rims = sorted([*rims, *markings], key=lambda rim: -rim.radius)
-    place, seen = track.place, not track.misses
+    position, seen = track.position, not track.misses
     outline = track.last.outline if seen else None
-    return PartInView(identity.part_id, place.real, place.imag, track.radius, identity.counted, rims, seen, outline)
+    return PartInView(
+        identity.part_id, position.real, position.imag, track.radius, identity.counted, rims, seen, outline
+    )
 
 
 def _part_id(track: Track) -> int | None:
@@ -175,62 +178,67 @@ def _part_id(track: Track) -> int | None:
     return identity.part_id if identity else None
 
 
-def _record(tracks: Sequence[Track]) -> list[PartRecord]:
+def _record(tracks: Sequence[Track]) -> list[Part]:
     """The only place where records are made, and it makes none twice."""
     records = []
     for track in tracks:
-        identity, place = track.identity, track.seen_place - track.carried
+        identity, position = track.identity, track.seen_position - track.carried
         if identity is None or identity.recorded:
             continue
         identity.recorded = True
         outer, inner, views = track.diameters()
         index, time_s, _ = track.seen
         records.append(
-            PartRecord(identity.part_id, index, time_s, place.real, place.imag, outer, inner, identity.crossed, views)
+            Part(identity.part_id, index, time_s, position.real, position.imag, outer, inner, identity.crossed, views)
         )
     return records
 
 
-# MERGED The parts of one picture, which has no history to tell parts from their markings.
-class StillCount(NamedTuple):
-    track_ids: list[int | None]  # for each circle
-    in_view: list[PartInView]
-    records: list[PartRecord]
-    outlines: list[Contour]
+class StillCounter(PartCounter):
+    """The parts of one picture, which has no history to tell parts from their markings. All are taken to have crossed.
+
+    `part_px` gives the usual diameter of a part, if that is known. A much smaller circle on a round face is a marking.
+    """
+
+    def __init__(self, region: Region | None, width: int, height: int, part_px: Callable[[], float | None]) -> None:
+        super().__init__(CountingSettings(region=region), width, height)
+        self._part_px = part_px
+
+    def update(self, found: Detections, index: int, time_s: float = 0.0) -> FrameCount:
+        """Parts are numbered from the top down."""
+        detections, marking_px = found.objects, MARKING_SHARE * (self._part_px() or 0)
+        hosts = {n: host for n, host in _hosts(detections).items() if 2 * detections[n].radius < marking_px}
+        order = sorted(
+            (number for number in range(len(detections)) if number not in hosts),
+            key=lambda number: (detections[number].position.imag, detections[number].position.real),
+        )
+        ids = {number: part_id for part_id, number in enumerate(order, 1)}
+        rims = {number: list(detections[number].rims) for number in order}
+        for guest, host in hosts.items():
+            ids[guest] = ids[host]
+            rims[host] += detections[guest].rims
+        count = FrameCount([None if number is None else ids[number] for number in found.numbers], [], [], None, [], [])
+        for part_id, number in enumerate(order, 1):
+            obj = detections[number]
+            x, y, own = obj.position.real, obj.position.imag, sorted(rims[number], key=lambda rim: -rim.radius)
+            outer, inner, views = combine([read_rims(obj)])
+            count.in_view.append(PartInView(part_id, x, y, obj.radius, True, own, True, obj.outline))
+            count.parts.append(Part(part_id, index, time_s, x, y, outer, inner, True, views))
+            if obj.outline is not None:
+                count.outlines.append(Contour(part_id, obj.outline))
+        return count
 
 
-def count_still(things: Detections, marking_px: float) -> StillCount:
-    """Parts are numbered from the top down. A circle on a round face, and under `marking_px` across, belongs to it."""
-    sightings = things.sightings
-    hosts = {n: host for n, host in _hosts(sightings).items() if 2 * sightings[n].radius < marking_px}
-    order = sorted(
-        (number for number in range(len(sightings)) if number not in hosts),
-        key=lambda number: (sightings[number].place.imag, sightings[number].place.real),
+def _hosts(detections: list[Detection]) -> dict[int, int]:
+    """For each round object that lies within a larger one, the outermost of those."""
+    rounds = [number for number, detection in enumerate(detections) if detection.outline is None]
+    rounds.sort(key=lambda number: -detections[number].radius)
+    positions, radii = (
+        np.array([detections[n].position for n in rounds]),
+        np.array([detections[n].radius for n in rounds]),
     )
-    ids = {number: part_id for part_id, number in enumerate(order, 1)}
-    rims = {number: list(sightings[number].rims) for number in order}
-    for guest, host in hosts.items():
-        ids[guest] = ids[host]
-        rims[host] += sightings[guest].rims
-    count = StillCount([None if number is None else ids[number] for number in things.numbers], [], [], [])
-    for part_id, number in enumerate(order, 1):
-        thing = sightings[number]
-        x, y, own = thing.place.real, thing.place.imag, sorted(rims[number], key=lambda rim: -rim.radius)
-        outer, inner, views = combine([read_rims(thing)])
-        count.in_view.append(PartInView(part_id, x, y, thing.radius, True, own, True, thing.outline))
-        count.records.append(PartRecord(part_id, 0, 0.0, x, y, outer, inner, True, views))
-        if thing.outline is not None:
-            count.outlines.append(Contour(part_id, thing.outline))
-    return count
-
-
-def _hosts(sightings: list[Detection]) -> dict[int, int]:
-    """For each round thing that lies within a larger one, the outermost of those."""
-    rounds = [number for number, sighting in enumerate(sightings) if sighting.outline is None]
-    rounds.sort(key=lambda number: -sightings[number].radius)
-    places, radii = np.array([sightings[n].place for n in rounds]), np.array([sightings[n].radius for n in rounds])
     hosts: dict[int, int] = {}
-    for i, j in zip(*close_indices(places, radii, places), strict=True):
-        if i < j and rounds[i] not in hosts and lies_within(abs(places[i] - places[j]), radii[j], radii[i]):
+    for i, j in zip(*close_indices(positions, radii, positions), strict=True):
+        if i < j and rounds[i] not in hosts and lies_within(abs(positions[i] - positions[j]), radii[j], radii[i]):
             hosts.setdefault(rounds[j], rounds[i])
     return hosts

@@ -1,4 +1,4 @@
-"""Pairs tracks with sightings in rounds, from the surest evidence to the weakest. In each, the nearest go first."""
+"""Pairs tracks with detections in rounds, from the surest evidence to the weakest. In each, the nearest go first."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,31 +11,34 @@ from lastream.geometry import Bounds, close_pairs
 from lastream.tracking.belt_motion import BeltMotion
 from lastream.tracking.track import Track, alike, slack_px
 
-SPLIT_FRAMES = 3  # more in pieces than in one, after which the pieces are things of their own
-PROVEN_VIEWS = 2  # whole ones, after which a track is a thing of its own
+SPLIT_FRAMES = 3  # more in pieces than in one, after which the pieces are objects of their own
+PROVEN_VIEWS = 2  # whole ones, after which a track is an object of its own
 
 
-SHRUNK = 0.8  # of its radius; a thing that the border cuts to less no longer shows where its centre is
+SHRUNK = 0.8  # of its radius; an object that the border cuts to less no longer shows where its centre is
 
 Test = Callable[[Track, Detection, float], bool]
 
 
-# MERGED Follows things that are not round. Their size and centre change as they enter, touch, or pass under something.
+# MERGED Follows objects that are not round. Their size and centre change as they enter, touch, or pass under something.
 class Overlap(NamedTuple):
-    """Tracks and sightings that cover the same place."""
+    """Tracks and detections that cover the same place."""
 
     tracks: list[Track]
-    numbers: list[int]  # of the sightings
+    numbers: list[int]  # of the detections
 
 
-def find_overlaps(expected: dict[Track, complex], sightings: dict[int, Detection]) -> list[Overlap]:
+def find_overlaps(expected: dict[Track, complex], detections: dict[int, Detection]) -> list[Overlap]:
     """The groups that are linked by one holding the centre of another, where either is not round."""
-    tracks, numbers = list(expected), list(sightings)
-    reach = max(sighting.radius for sighting in sightings.values())
-    reaches, places = [track.radius + reach for track in tracks], [sighting.place for sighting in sightings.values()]
+    tracks, numbers = list(expected), list(detections)
+    reach = max(detection.radius for detection in detections.values())
+    reaches, positions = (
+        [track.radius + reach for track in tracks],
+        [detection.position for detection in detections.values()],
+    )
     groups: list[tuple[set[int], set[int]]] = []
-    for i, j in close_pairs(list(expected.values()), reaches, places):
-        if _overlap(tracks[i], expected[tracks[i]], sightings[numbers[j]]):
+    for i, j in close_pairs(list(expected.values()), reaches, positions):
+        if _overlap(tracks[i], expected[tracks[i]], detections[numbers[j]]):
             linked = [group for group in groups if i in group[0] or j in group[1]]
             groups = [group for group in groups if group not in linked]
             groups.append(({i}.union(*(g[0] for g in linked)), {j}.union(*(g[1] for g in linked))))
@@ -43,7 +46,7 @@ def find_overlaps(expected: dict[Track, complex], sightings: dict[int, Detection
 
 
 def distinct(tracks: list[Track], expected: dict[Track, complex]) -> list[Track]:
-    """Of tracks that cover one place, those that are things of their own. There is at least one."""
+    """Of tracks that cover one place, those that are objects of their own. There is at least one."""
     ranked = sorted(
         tracks, key=lambda track: (_is_recorded(track), track.identity is not None, track.radius), reverse=True
     )
@@ -56,7 +59,7 @@ def distinct(tracks: list[Track], expected: dict[Track, complex]) -> list[Track]
 
 
 def has_come_apart(track: Track, pieces: Sequence[Detection]) -> bool:
-    """Call it once a frame. Things that came in as one are parted, unless they already have their record."""
+    """Call it once a frame. Objects that came in as one are parted, unless they already have their record."""
     is_split = sum(not piece.cut for piece in pieces) > 1
     track.split_frames = max(track.split_frames + (1 if is_split else -1), 0)
     return is_split and track.split_frames >= SPLIT_FRAMES and not _is_recorded(track)
@@ -79,65 +82,65 @@ def united(pieces: Sequence[Detection]) -> Detection:
     return outlined(outline, rims, any(piece.cut for piece in pieces), all(piece.faint for piece in pieces))
 
 
-def carried(track: Track, place: complex, cut: bool) -> Detection:
+def carried(track: Track, position: complex, cut: bool) -> Detection:
     """A track's last shape at the place where it must be, for a blob that shows more than it, or less."""
-    step = place - track.last.place
+    step = position - track.last.position
     outline = _border(track.last) + np.array([step.real, step.imag], np.float32)
-    return Detection(place, track.radius, (), outline, cut, track.last.faint)
+    return Detection(position, track.radius, (), outline, cut, track.last.faint)
 
 
-def _overlap(track: Track, place: complex, sighting: Detection) -> bool:
-    if track.is_round and sighting.outline is None:
+def _overlap(track: Track, position: complex, detection: Detection) -> bool:
+    if track.is_round and detection.outline is None:
         return False
-    return _holds(sighting, place) or _holds(track.last, sighting.place - place + track.last.place)
+    return _holds(detection, position) or _holds(track.last, detection.position - position + track.last.position)
 
 
-def _holds(sighting: Detection, place: complex) -> bool:
-    if abs(place - sighting.place) > sighting.radius:
+def _holds(detection: Detection, position: complex) -> bool:
+    if abs(position - detection.position) > detection.radius:
         return False
-    if sighting.outline is None:
+    if detection.outline is None:
         return True
-    depth = cv2.pointPolygonTest(cv2.convexHull(sighting.outline), (place.real, place.imag), True)
-    return depth >= -(2 + 0.1 * sighting.radius)
+    depth = cv2.pointPolygonTest(cv2.convexHull(detection.outline), (position.real, position.imag), True)
+    return depth >= -(2 + 0.1 * detection.radius)
 
 
-def _border(sighting: Detection) -> np.ndarray:
-    if sighting.outline is not None:
-        return sighting.outline
-    places = sighting.place + sighting.radius * np.exp(2j * np.pi * np.arange(24) / 24)
-    return np.column_stack([places.real, places.imag]).astype(np.float32)
+def _border(detection: Detection) -> np.ndarray:
+    if detection.outline is not None:
+        return detection.outline
+    positions = detection.position + detection.radius * np.exp(2j * np.pi * np.arange(24) / 24)
+    return np.column_stack([positions.real, positions.imag]).astype(np.float32)
 
 
 class Matching:
     """The pairs of one frame."""
 
-    def __init__(self, tracks: Sequence[Track], sightings: Sequence[Detection]) -> None:
-        self._sightings = sightings
-        self.owners: dict[int, Track] = {}  # by the number of the sighting
+    def __init__(self, tracks: Sequence[Track], detections: Sequence[Detection]) -> None:
+        self._detections = detections
+        self.owners: dict[int, Track] = {}  # by the number of the detection
         self.seen: dict[Track, Detection] = {}
         self.fused: list[Track] = []  # that proved to be pieces of others
         self.free_tracks = list(tracks)
-        self.free_numbers = list(range(len(sightings)))
+        self.free_numbers = list(range(len(detections)))
 
     @property
-    def free_sightings(self) -> list[Detection]:
-        return [self._sightings[number] for number in self.free_numbers]
+    def free_detections(self) -> list[Detection]:
+        return [self._detections[number] for number in self.free_numbers]
 
     def pair_standing(self) -> None:
         """Set aside what has never moved, so that round machinery cannot outvote the parts on the belt."""
         standing = [track for track in self.free_tracks if not track.moved and track.hits > 1]
         self._round(standing, [t.origin for t in standing], [t.still_px for t in standing], _resembles)
 
-    def pair_moving(self, travel: BeltMotion, gap: int, view: Bounds) -> None:
-        expected = {track: track.predict(travel.shift, gap) for track in self.free_tracks}
-        if all(track.is_round for track in expected) and all(s.outline is None for s in self._sightings):
+    def pair_moving(self, motion: BeltMotion, gap: int, view: Bounds) -> None:
+        expected = {track: track.predict(motion.shift, gap) for track in self.free_tracks}
+        if all(track.is_round for track in expected) and all(s.outline is None for s in self._detections):
             self._pair_expected(expected, _same_part)
         else:
             self._pair_expected(expected, _same_round_part)
             self._pair_overlapping(expected)
             self._pair_expected(expected, _same_part)
         if self.free_tracks and self.free_numbers:
-            self._pair_strays(travel, gap, view)
+            self._pair_strays(motion, gap, view)
 
     def _pair_expected(self, expected: dict[Track, complex], allowed: Test) -> None:
         tracks = self.free_tracks
@@ -146,7 +149,7 @@ class Matching:
     def _pair_overlapping(self, expected: dict[Track, complex]) -> None:
         if not (self.free_tracks and self.free_numbers):
             return
-        free = {number: self._sightings[number] for number in self.free_numbers}
+        free = {number: self._detections[number] for number in self.free_numbers}
         for overlap in find_overlaps({track: expected[track] for track in self.free_tracks}, free):
             keepers = distinct(overlap.tracks, expected)
             self.fused += [track for track in overlap.tracks if track not in keepers]
@@ -157,78 +160,78 @@ class Matching:
         self.free_tracks = [track for track in self.free_tracks if track not in self.seen and track not in self.fused]
         self.free_numbers = [number for number in self.free_numbers if number not in self.owners]
 
-    def _unite(self, track: Track, numbers: list[int], place: complex) -> None:
-        """One thing, perhaps in pieces. Round things are never pieces: each that is left over starts a track."""
-        pieces = [number for number in numbers if self._sightings[number].outline is not None]
-        pieces = pieces or [min(numbers, key=lambda number: abs(self._sightings[number].place - place))]
-        if has_come_apart(track, [self._sightings[number] for number in pieces]):
-            pieces = [max(pieces, key=lambda number: self._sightings[number].radius)]
+    def _unite(self, track: Track, numbers: list[int], position: complex) -> None:
+        """One object, perhaps in pieces. Round objects are never pieces: each that is left over starts a track."""
+        pieces = [number for number in numbers if self._detections[number].outline is not None]
+        pieces = pieces or [min(numbers, key=lambda number: abs(self._detections[number].position - position))]
+        if has_come_apart(track, [self._detections[number] for number in pieces]):
+            pieces = [max(pieces, key=lambda number: self._detections[number].radius)]
             track.whole_views.clear()
-        whole = united([self._sightings[number] for number in pieces])
+        whole = united([self._detections[number] for number in pieces])
         leaving = whole.cut and track.whole_views and whole.radius < SHRUNK * track.radius
-        self.seen[track] = carried(track, place, cut=True) if leaving else whole
+        self.seen[track] = carried(track, position, cut=True) if leaving else whole
         self.owners.update(dict.fromkeys(pieces, track))
 
     def _share(self, overlap: Overlap, expected: dict[Track, complex]) -> None:
-        """Things that have been seen apart stay apart when they touch."""
+        """Objects that have been seen apart stay apart when they touch."""
         for number in overlap.numbers:
-            sighting = self._sightings[number]
-            nearest = min(overlap.tracks, key=lambda track: abs(expected[track] - sighting.place))
+            detection = self._detections[number]
+            nearest = min(overlap.tracks, key=lambda track: abs(expected[track] - detection.position))
             self.owners[number] = nearest
-            if alike(sighting.radius, nearest.radius):
-                self.seen[nearest] = sighting
-        cut = any(self._sightings[number].cut for number in overlap.numbers)
+            if alike(detection.radius, nearest.radius):
+                self.seen[nearest] = detection
+        cut = any(self._detections[number].cut for number in overlap.numbers)
         for track in overlap.tracks:
             if track not in self.seen:
                 self.seen[track] = carried(track, expected[track], cut)
 
-    def _pair_strays(self, travel: BeltMotion, gap: int, view: Bounds) -> None:
+    def _pair_strays(self, motion: BeltMotion, gap: int, view: Bounds) -> None:
         # A part that has just begun, or just ceased, to move with the belt.
         tracks = self.free_tracks
-        on_belt = [track.place - track.detour + travel.shift for track in tracks]
+        on_belt = [track.position - track.detour + motion.shift for track in tracks]
         self._round(tracks, on_belt, [track.radius for track in tracks], _resembles)
         tracks = [track for track in self.free_tracks if not track.misses]
-        self._round(tracks, [t.place + t.velocity * gap for t in tracks], [t.radius for t in tracks], _resembles)
+        self._round(tracks, [t.position + t.velocity * gap for t in tracks], [t.radius for t in tracks], _resembles)
 
-        def jumped(track: Track, sighting: Detection, _: float) -> bool:
-            return alike(sighting.radius, track.radius) and view.holds(sighting.place, sighting.radius)
+        def jumped(track: Track, detection: Detection, _: float) -> bool:
+            return alike(detection.radius, track.radius) and view.holds(detection.position, detection.radius)
 
         # A part that was struck or pushed. On a running belt it is far likelier to be hidden, beside a new one.
         tracks = [
             track
             for track in self.free_tracks
-            if not (track.misses or (track.riding and travel.firm)) and view.holds(track.place, track.radius)
+            if not (track.misses or (track.riding and motion.firm)) and view.holds(track.position, track.radius)
         ]
         reaches = [3 * track.radius + 0.5 * abs(track.velocity) for track in tracks]
-        self._round(tracks, [track.place + track.velocity * gap for track in tracks], reaches, jumped)
+        self._round(tracks, [track.position + track.velocity * gap for track in tracks], reaches, jumped)
 
-    def _round(self, tracks: list[Track], places: list[complex], reaches: list[float], allowed: Test) -> None:
+    def _round(self, tracks: list[Track], positions: list[complex], reaches: list[float], allowed: Test) -> None:
         if not tracks or not self.free_numbers:
             return
-        numbers, sightings = self.free_numbers, self.free_sightings
+        numbers, detections = self.free_numbers, self.free_detections
         offers = []
-        for i, j in close_pairs(places, reaches, [s.place for s in sightings]):
-            track, sighting = tracks[i], sightings[j]
-            distance = abs(sighting.place - places[i])
-            if allowed(track, sighting, distance):
-                offers.append((track.identity is None, distance + abs(sighting.radius - track.radius), i, numbers[j]))
+        for i, j in close_pairs(positions, reaches, [s.position for s in detections]):
+            track, detection = tracks[i], detections[j]
+            distance = abs(detection.position - positions[i])
+            if allowed(track, detection, distance):
+                offers.append((track.identity is None, distance + abs(detection.radius - track.radius), i, numbers[j]))
         taken = set()
         for _, _, i, number in sorted(offers):
             if tracks[i] not in taken and number not in self.owners:
                 taken.add(tracks[i])
-                self.owners[number], self.seen[tracks[i]] = tracks[i], self._sightings[number]
+                self.owners[number], self.seen[tracks[i]] = tracks[i], self._detections[number]
         self.free_tracks = [track for track in self.free_tracks if track not in taken]
         self.free_numbers = [number for number in numbers if number not in self.owners]
 
 
-def _resembles(track: Track, sighting: Detection, _: float) -> bool:
-    return track.resembles(sighting.radius, sighting.least_radius)
+def _resembles(track: Track, detection: Detection, _: float) -> bool:
+    return track.resembles(detection.radius, detection.least_radius)
 
 
-def _same_round_part(track: Track, sighting: Detection, distance: float) -> bool:
-    return track.is_round and sighting.outline is None and _same_part(track, sighting, distance)
+def _same_round_part(track: Track, detection: Detection, distance: float) -> bool:
+    return track.is_round and detection.outline is None and _same_part(track, detection, distance)
 
 
-def _same_part(track: Track, sighting: Detection, distance: float) -> bool:
+def _same_part(track: Track, detection: Detection, distance: float) -> bool:
     """The same size, or another rim round the same centre."""
-    return distance <= centring_px(min(track.radius, sighting.radius)) or _resembles(track, sighting, distance)
+    return distance <= centring_px(min(track.radius, detection.radius)) or _resembles(track, detection, distance)

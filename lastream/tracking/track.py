@@ -1,4 +1,4 @@
-"""What is known of one thing over time."""
+"""What is known of one object over time."""
 
 from collections import deque
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from lastream.geometry import Bounds
 RIM_SHARE = 0.15  # of the views; a larger circle that is seen less often is not the part's rim
 BORE_SHARE = 0.3  # stricter, as markings on a solid face come and go
 SCORE_SHARE = 0.85  # of a rim's best score; views below it are partly hidden
-OUTLINE_SCORE = -1.0  # marks a view in which the thing was not round
+OUTLINE_SCORE = -1.0  # marks a view in which the object was not round
 
 # The radius and score of each rim in one view. Plain tuples, because the garbage collector soon stops visiting them:
 # with named ones, its pauses grew tenfold at 1,000 parts in view.
@@ -22,7 +22,7 @@ Rims = tuple[tuple[float, float], ...]
 VIEWS_KEPT = 32
 FEW_VIEWS = 8
 SIZE_TOLERANCE = 0.15
-CREDIT_TO_CONFIRM = 3.0  # a sighting earns 1
+CREDIT_TO_CONFIRM = 3.0  # a detection earns 1
 MISS_COST = 0.5
 OUTRUN_FRAMES = 4  # at the least, so that one false shift makes no machinery of a part
 
@@ -39,10 +39,10 @@ class _Reading(NamedTuple):
     score: float
 
 
-def read_rims(sighting: Detection) -> Rims:
-    if sighting.outline is not None:
-        return ((sighting.radius, OUTLINE_SCORE),)
-    return tuple([(rim.radius, rim.score) for rim in sighting.rims]) or ((sighting.radius, 1.0),)
+def read_rims(detection: Detection) -> Rims:
+    if detection.outline is not None:
+        return ((detection.radius, OUTLINE_SCORE),)
+    return tuple([(rim.radius, rim.score) for rim in detection.rims]) or ((detection.radius, 1.0),)
 
 
 def combine(views: Collection[Rims]) -> Diameters:
@@ -101,18 +101,18 @@ def alike(radius: float, other: float, tolerance: float = SIZE_TOLERANCE) -> boo
 
 
 def slack_px(radius: float) -> float:
-    """How far a thing may be from where the belt should have put it, and still be riding the belt."""
+    """How far an object may be from where the belt should have put it, and still be riding the belt."""
     return 2 + 0.25 * radius
 
 
 @dataclass(slots=True, eq=False)
 class Track:
-    """A chain of sightings. It is a part once it has an identity."""
+    """A chain of detections. It is a part once it has an identity."""
 
     origin: complex
     born: Moment
-    place: complex  # now: as seen, or else as predicted
-    seen_place: complex
+    position: complex  # now: as seen, or else as predicted
+    seen_position: complex
     seen: Moment
     radius: float
     least_radius: float  # of the smallest rim, which may be all that a frame shows
@@ -125,13 +125,13 @@ class Track:
     credit: float = 1.0
     steady: bool = False  # its last step continued the one before, which a chain of chance specks does not
     riding: bool = True  # its last step was the belt's
-    detour: complex = 0j  # by how much its last sighting left the belt's course; it may have been of something else
+    detour: complex = 0j  # by how much its last detection left the belt's course; it may have been of something else
     moved: bool = False  # it has left its origin
     fixed: bool = False  # it has never moved, though the belt has
     outrun: complex = 0j  # how far the belt was seen to go while it had not moved
     carried: complex = 0j  # how far the picture has moved since it was seen
-    jolted: bool = False  # it was machinery when the picture last moved, and has not been seen since
-    jumped: bool = False  # its last sighting was put down to a jolt
+    shifted: bool = False  # it was machinery when the picture last moved, and has not been seen since
+    jumped: bool = False  # its last detection was put down to a camera shift
     identity: Identity | None = None
     host: "Track | None" = None  # the part on whose face it lies
     host_distance: float = 0.0  # from the host's centre, when they met
@@ -141,10 +141,10 @@ class Track:
     cut_views: deque[Rims] = field(default_factory=lambda: deque(maxlen=VIEWS_KEPT))
 
     @classmethod
-    def begin(cls, sighting: Detection, now: Moment, view: Bounds) -> "Track":
-        place = sighting.place
-        track = cls(place, now, place, place, now, sighting.radius, sighting.least_radius, sighting)
-        track._keep(sighting, view)
+    def begin(cls, detection: Detection, now: Moment, view: Bounds) -> "Track":
+        position = detection.position
+        track = cls(position, now, position, position, now, detection.radius, detection.least_radius, detection)
+        track._keep(detection, view)
         return track
 
     @property
@@ -185,71 +185,71 @@ class Track:
 
     def predict(self, belt_shift: complex, gap: int) -> complex:
         if self.fixed:
-            return self.place
-        return self.place + (belt_shift if self.riding else self.velocity * gap)
+            return self.position
+        return self.position + (belt_shift if self.riding else self.velocity * gap)
 
-    def see(self, sighting: Detection, now: Moment, belt_shift: complex, view: Bounds) -> None:
-        place, frames = sighting.place, now.frame - self.seen.frame
-        self.jumped = self.jolted and abs(place - self.origin) > self.still_px
-        if self.jolted:  # a bump also turns the picture a little
-            self.origin = self.place = self.seen_place = place
-        self.carried, self.jolted = 0j, False
-        step, slack = place - self.seen_place, slack_px(self.radius)
-        off_course = place - self.place - belt_shift
+    def see(self, detection: Detection, now: Moment, belt_shift: complex, view: Bounds) -> None:
+        position, frames = detection.position, now.frame - self.seen.frame
+        self.jumped = self.shifted and abs(position - self.origin) > self.still_px
+        if self.shifted:  # a bump also turns the picture a little
+            self.origin = self.position = self.seen_position = position
+        self.carried, self.shifted = 0j, False
+        step, slack = position - self.seen_position, slack_px(self.radius)
+        off_course = position - self.position - belt_shift
         was_riding = self.riding
-        if not sighting.cut:  # the centre of an outline that the border cuts lags behind the belt
+        if not detection.cut:  # the centre of an outline that the border cuts lags behind the belt
             self.riding = min(abs(off_course), abs(off_course + self.detour)) <= slack
         self.detour = off_course if self.identity and was_riding and not (self.riding or self.fixed) else 0j
         self.steady = abs(step - self.velocity * frames) <= 2 * slack + 0.15 * abs(step)
         self.velocity = step / frames
         if self.hits == 1:
             self.first_velocity = self.velocity
-        self.moved = self.moved or abs(place - self.origin) > self.still_px
+        self.moved = self.moved or abs(position - self.origin) > self.still_px
         self.fixed = not self.moved and (self.fixed or abs(belt_shift) > 0.5 * self.still_px)
-        self.place = self.seen_place = place
+        self.position = self.seen_position = position
         self.seen = now
         self.hits += 1
         self.credit += 1
         self.misses = self.hidden = 0
-        self._keep(sighting, view)
-        self._resize(sighting)
-        self.last = sighting
+        self._keep(detection, view)
+        self._resize(detection)
+        self.last = detection
 
     def move(self, step: complex) -> None:
         """The picture has moved."""
         self.origin += step
-        self.place += step
-        self.seen_place += step
+        self.position += step
+        self.seen_position += step
         self.carried += step
-        self.jolted = self.machinery
+        self.shifted = self.machinery
         if self.identity and self.identity.came_from is not None:
             self.identity.came_from += step
 
     def stand(self, belt_shift: complex) -> None:
         self.outrun += belt_shift / max(abs(belt_shift) / (self.still_px + 2), 1)
 
-    def _resize(self, sighting: Detection) -> None:
-        if sighting.cut:
-            self.radius = max(self.radius, sighting.radius)
-        elif sighting.outline is not None or not self.is_round:
-            self.radius, self.least_radius = sighting.radius, sighting.least_radius
-        elif alike(sighting.radius, self.radius):
-            self.radius = sighting.radius
-            if len(sighting.rims) > 1:
-                self.least_radius = sighting.least_radius
+    def _resize(self, detection: Detection) -> None:
+        if detection.cut:
+            self.radius = max(self.radius, detection.radius)
+        elif detection.outline is not None or not self.is_round:
+            self.radius, self.least_radius = detection.radius, detection.least_radius
+        elif alike(detection.radius, self.radius):
+            self.radius = detection.radius
+            if len(detection.rims) > 1:
+                self.least_radius = detection.least_radius
         else:
             outer, inner, _ = self.diameters()
             self.radius, self.least_radius = outer / 2, (inner or outer) / 2
 
     def miss(self, belt_shift: complex, gap: int, view: Bounds) -> None:
         if self.detour:
-            self.place, self.riding, self.detour = self.place - self.detour, True, 0j
-        self.place = self.predict(belt_shift, gap)
+            self.position, self.riding, self.detour = self.position - self.detour, True, 0j
+        self.position = self.predict(belt_shift, gap)
         self.misses += 1
-        self.hidden += view.holds(self.place, self.radius)
+        self.hidden += view.holds(self.position, self.radius)
         self.credit = max(self.credit - MISS_COST, 0)
         if not self.riding:
-            self.velocity *= 0.8  # a thing that moves by itself soon turns or stops
+            self.velocity *= 0.8  # an object that moves by itself soon turns or stops
 
     def succeed(self, earlier: "Track") -> None:
         """Go on as the part that an earlier track was."""
@@ -258,8 +258,8 @@ class Track:
         self.hits += earlier.hits
         self.whole_views.extend(earlier.whole_views)
 
-    def _keep(self, sighting: Detection, view: Bounds) -> None:
-        whole = view.holds(sighting.place, max(sighting.radius, self.radius))
-        if sighting.outline is not None:
-            whole = not sighting.cut
-        (self.whole_views if whole else self.cut_views).append(read_rims(sighting))
+    def _keep(self, detection: Detection, view: Bounds) -> None:
+        whole = view.holds(detection.position, max(detection.radius, self.radius))
+        if detection.outline is not None:
+            whole = not detection.cut
+        (self.whole_views if whole else self.cut_views).append(read_rims(detection))

@@ -6,19 +6,18 @@ from typing import Annotated, NamedTuple, Self
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from lastream.errors import ConfigError
 from lastream.geometry import Bounds, Line
+from lastream.settings import Settings
 
 Coordinate = Annotated[float, Field(ge=-100_000, le=100_000)]
 
 
 # MERGED Where parts are looked for, and where they are counted.
-class Region(BaseModel):
+class Region(Settings):
     """A rectangle of the image, from its top left pixel."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     x_px: int = Field(ge=0)
     y_px: int = Field(ge=0)
@@ -26,10 +25,8 @@ class Region(BaseModel):
     height_px: int = Field(ge=16)
 
 
-class CountingLine(BaseModel):
+class CountingLine(Settings):
     """An endless straight line: upright at `x_px`, level at `y_px`, or through the two points of `through_px`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     x_px: Coordinate | None = None
     y_px: Coordinate | None = None
@@ -44,10 +41,8 @@ class CountingLine(BaseModel):
         return self
 
 
-class CountingSettings(BaseModel):
+class CountingSettings(Settings):
     """Both are in pixels of the whole image."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     region: Region | None = None  # None is the whole image
     line: CountingLine | None = None  # None is the middle of the region, across the direction of travel
@@ -103,11 +98,11 @@ class BeltEdges(NamedTuple):
         """Clockwise from level, from -90 to 90."""
         return (math.degrees(cmath.phase(self.along)) + 90) % 180 - 90
 
-    def width_px(self, place: complex) -> float:
-        return self.first.distance(place) + self.second.distance(place)
+    def width_px(self, position: complex) -> float:
+        return self.first.distance(position) + self.second.distance(position)
 
-    def holds(self, place: complex) -> bool:
-        return self.first.distance(place) >= 0 and self.second.distance(place) >= 0
+    def holds(self, position: complex) -> bool:
+        return self.first.distance(position) >= 0 and self.second.distance(position) >= 0
 
     def beside(self, width: int, height: int) -> np.ndarray:
         """A mask, in an image of this size, of the pixels beyond either edge."""

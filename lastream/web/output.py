@@ -34,7 +34,7 @@ class LivePicture:
 
     def of(self, report: FrameReport | None) -> bytes:
         if report and report.result.frame.index != self._frame:
-            top = HEADER_HEIGHT + tally_height(report.tally)
+            top = HEADER_HEIGHT + tally_height(report.result.totals)
             self._jpeg = jpeg_of(self._overlay.draw(report)[top:-FOOTER_HEIGHT], OVERLAY_QUALITY)
             self._frame = report.result.frame.index
         return self._jpeg

@@ -25,7 +25,7 @@ from tornado.web import Application, HTTPError, RequestHandler
 from lastream.config.outputs import WebSettings
 from lastream.errors import OutputError
 from lastream.outputs.health import Fault, Health
-from lastream.part import Reason
+from lastream.verdict import Reason
 from lastream.web.state import LATENCY_BOUNDS_MS, PageState
 
 MAX_CONNECTIONS = 128
@@ -240,13 +240,15 @@ class Metrics(Collector):
 
     def _parts(self) -> Iterator[Metric]:
         ledger, tally = self._ledger, self._ledger.tally
-        yield CounterMetricFamily("lastream_parts", "Parts that crossed the line.", ledger.counted)
-        yield CounterMetricFamily("lastream_uncrossed_parts", "Parts seen that never crossed it.", ledger.uncrossed)
+        yield CounterMetricFamily("lastream_parts", "Parts that crossed the line.", tally.counted)
+        yield CounterMetricFamily("lastream_uncrossed_parts", "Parts seen that never crossed it.", tally.uncrossed)
         if ledger.recipe:
             yield GaugeMetricFamily("lastream_recipe", "The number of the recipe in force, from 1.", ledger.recipe)
             yield _counters("lastream_verdicts", "verdict", tally.verdicts)
             # A series that began at 1 would hide its first part from increase().
-            yield _counters("lastream_reasons", "reason", {name: tally.reasons.get(name, 0) for name in Reason})
+            yield _counters(
+                "lastream_reasons", "reason", {**dict.fromkeys(sorted(Reason.declared), 0), **tally.reasons}
+            )
         if tally.classes:
             yield _counters("lastream_classes", "class", tally.classes)
 

@@ -11,11 +11,13 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
+from lastream.imaging.levels import to_8_bits
 from lastream.inspection.recipe import QuantityLimits, Recipe
 from lastream.outputs.health import BLINDING, Fault, Health
 from lastream.outputs.output import FrameReport, Message, PartReport, RecipeChange
 from lastream.outputs.run_tables import PLACES
-from lastream.part import JudgedPart, PartRecord, Tally, Verdict
+from lastream.part import COUNTED_COLUMNS, Part, Tally
+from lastream.verdict import Verdict
 
 PARTS = 100
 OUTER, INNER = "outer_diameter", "inner_diameter"
@@ -48,13 +50,12 @@ class Charts:
         self.change_recipe(1, recipe)
 
     def change_recipe(self, number: int, recipe: Recipe | None) -> None:
-        self._checks[number] = {check.quantity: check for check in recipe.checks()} if recipe else {}
+        self._checks[number] = {each.quantity.name: each for each in recipe.quantity_limits()} if recipe else {}
         if len(self._checks) > PARTS:
             del self._checks[min(self._checks)]
 
-    def add(self, part: PartRecord) -> None:
-        verdict, recipe = (part.verdict, part.recipe) if isinstance(part, JudgedPart) else (None, 1)
-        self._points.append(_Point(part.part_id, verdict, recipe, _sizes(part)))
+    def add(self, part: Part) -> None:
+        self._points.append(_Point(part.id, part.verdict, part.recipe, _sizes(part)))
 
     def view(self) -> dict[str, object]:
         """In columns, oldest first. The bore has a chart only while the recipe limits it."""
@@ -77,8 +78,8 @@ class Charts:
         }
 
 
-def _sizes(part: PartRecord) -> dict[tuple[str, str], float]:
-    if not isinstance(part, JudgedPart):
+def _sizes(part: Part) -> dict[tuple[str, str], float]:
+    if part.columns == COUNTED_COLUMNS:  # it was not gauged
         return {(OUTER, "px"): round(part.outer_diameter_px, PLACES["px"])}
     measured = {"px": part.measurement.px, "mm": part.measurement.mm} if part.measurement else {}
     return {
@@ -96,9 +97,7 @@ def thumbnail(crop: np.ndarray) -> bytes:
         crop = cv2.resize(
             crop, (max(round(columns * scale), 1), max(round(rows * scale), 1)), None, 0, 0, cv2.INTER_AREA
         )
-    if crop.dtype != np.uint8:  # cameras fill 10, 12 or 16 bits
-        crop = cv2.convertScaleAbs(crop, alpha=255 / (2 ** max(int(crop.max()).bit_length(), 8) - 1))
-    return jpeg_of(crop, THUMBNAIL_QUALITY)
+    return jpeg_of(to_8_bits(crop), THUMBNAIL_QUALITY)
 
 
 def jpeg_of(image: np.ndarray, quality: int) -> bytes:
@@ -108,7 +107,7 @@ def jpeg_of(image: np.ndarray, quality: int) -> bytes:
 # MERGED The latest parts that did not pass.
 @dataclass(slots=True)
 class _RecentReject:
-    part: JudgedPart
+    part: Part
     unix_s: float
     jpeg: bytes | None = None  # made when a viewer is first told of the part
 
@@ -118,8 +117,8 @@ class Rejects:
         self._latest: deque[_RecentReject] = deque(maxlen=KEPT)
         self.pictures: dict[int, bytes] = {}  # by part, as of the last view. Replaced whole, so any thread may read it.
 
-    def add(self, part: PartRecord, age_s: float) -> None:
-        if isinstance(part, JudgedPart) and part.verdict not in (None, Verdict.PASS):
+    def add(self, part: Part, age_s: float) -> None:
+        if part.verdict not in (None, Verdict.PASS):
             self._latest.appendleft(_RecentReject(part, time() - age_s))
 
     def view(self) -> list[dict[str, object]]:
@@ -127,10 +126,10 @@ class Rejects:
         for reject in self._latest:
             if reject.jpeg is None and reject.part.crop is not None and reject.part.crop.size:
                 reject.jpeg = thumbnail(reject.part.crop)
-        self.pictures = {reject.part.part_id: reject.jpeg for reject in self._latest if reject.jpeg}
+        self.pictures = {reject.part.id: reject.jpeg for reject in self._latest if reject.jpeg}
         return [
             {
-                "id": reject.part.part_id,
+                "id": reject.part.id,
                 "verdict": reject.part.verdict,
                 "reasons": reject.part.reasons,
                 "detail": reject.part.detail,
@@ -146,15 +145,14 @@ class Rejects:
 class PageState:
     """The processing thread calls `note`, and the output's thread `settle`. Any thread may read the totals."""
 
-    def __init__(self, tally: Tally | None, recipe: Recipe | None) -> None:
+    def __init__(self, tally: Tally, recipe: Recipe | None) -> None:
         self.latest: FrameReport | None = None
         self.frame_s: float | None = None  # when the latest frame came, by `monotonic`
         self.part_s: float | None = None
         self.latency_counts = [0] * (len(LATENCY_BOUNDS_MS) + 1)
         self.latency_sum_ms = 0.0
-        self.counted = self.uncrossed = 0
-        self.tally = tally or Tally({})
-        self.recipe = 1 if recipe else None
+        self.tally = tally
+        self.recipe = 1 if tally.verdicts else None
         self.charts, self.rejects = Charts(recipe), Rejects()
         self._unsettled: deque[PartReport | RecipeChange] = deque()
 
@@ -168,22 +166,20 @@ class PageState:
             self._unsettled.append(message)
 
     def settle(self) -> None:
-        crossed = []
+        parts = []
         for _ in range(len(self._unsettled)):
             message = self._unsettled.popleft()
             if isinstance(message, RecipeChange):
                 self.recipe = message.number
                 self.charts.change_recipe(message.number, message.recipe)
-            elif message.record.crossed:
+                continue
+            parts.append(message.part)
+            if message.part.crossed:
                 age_s = (perf_counter_ns() - message.made_ns) / 1e9
                 self.part_s = monotonic() - age_s
-                self.charts.add(message.record)
-                self.rejects.add(message.record, age_s)
-                crossed.append(message.record)
-            else:
-                self.uncrossed += 1
-        self.counted += len(crossed)
-        self.tally = self.tally.plus(crossed)
+                self.charts.add(message.part)
+                self.rejects.add(message.part, age_s)
+        self.tally = self.tally.plus(parts)
 
 
 # MERGED What the page is told in each update.
@@ -195,8 +191,8 @@ def figures(ledger: PageState, health: Health, ended: bool) -> dict[str, object]
     return {
         "state": state,
         "faults": faults,
-        "counted": ledger.counted,
-        "uncrossed": ledger.uncrossed,
+        "counted": ledger.tally.counted,
+        "uncrossed": ledger.tally.uncrossed,
         "verdicts": ledger.tally.verdicts,
         "reasons": list(ledger.tally.reasons.items()),  # pairs, as JavaScript would reorder names that are numbers
         "classes": list(ledger.tally.classes.items()),

@@ -29,8 +29,10 @@ def assert_exact(cli, folder):
 
 @pytest.mark.parametrize("colour", [False, True])
 def test_a_live_run_that_dropped_frames_replays_exactly(cli, record, tmp_path, monkeypatch, colour):
-    step, steps = Pipeline.answer, iter(range(10**6))
-    monkeypatch.setattr(Pipeline, "answer", lambda *both: time.sleep(0.06 * (next(steps) == 9)) or step(*both))
+    step, steps = Pipeline.step, iter(range(10**6))
+    monkeypatch.setattr(
+        Pipeline, "step", lambda *both, **how: time.sleep(0.06 * (next(steps) == 9)) or step(*both, **how)
+    )
     assert cli("run", sim(frames=50, colour=colour), *record, "--out", "run").status == 0
     assert manifest(tmp_path / "run")["totals"]["dropped"] > 0
     assert_exact(cli, tmp_path / "run")

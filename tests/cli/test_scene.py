@@ -1,8 +1,8 @@
 import cv2
 
 from lastream.config import parse_config
+from lastream.config.job import Job
 from lastream.outputs.health import Fault
-from lastream.pipeline import Job
 from lastream.sources import open_source
 from lastream.station.run import Run, RunOptions
 from tests.monitoring.plant import Plant

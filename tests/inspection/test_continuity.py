@@ -4,7 +4,7 @@ import pytest
 
 from lastream.config import load_config
 from lastream.frame import Frame
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt
 from tests.runs import ROOT
 
@@ -20,9 +20,9 @@ def verdicts_after_the_break(frozen, lost, logo_after):
     )
     shown = [(before, n, n) for n in range(BREAK)] + [(before, BREAK - 1, BREAK + n) for n in range(frozen)]
     shown += [(after, n, n + frozen) for n in range(BREAK + lost, FRAMES)]
-    pipeline, verdicts = Job(config).pipeline(), []
+    pipeline, verdicts = Pipeline(config), []
     for position, (belt, moment, index) in enumerate(shown):
-        records = pipeline.step(Frame(belt.render(moment), index, index / 60)).records
+        records = pipeline.step(Frame(belt.render(moment), index, index / 60)).parts
         verdicts += [record.verdict for record in records if record.crossed and position >= BREAK + frozen]
     assert len(verdicts) >= 5
     return set(verdicts)

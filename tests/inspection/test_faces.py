@@ -10,10 +10,10 @@ import lastream
 from lastream import Circle
 from lastream.config import load_config
 from lastream.errors import ConfigError, InputError
+from lastream.frame import Frame
 from lastream.imaging.template import MEASURES
 from lastream.inspection.check import PartView
-from lastream.inspection.checks import examiners_for
-from lastream.inspection.recipe import Recipe
+from lastream.inspection.recipe import Recipe, Rules
 from lastream.part import PartInView
 from lastream.recognition.face import likeness
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart, SimulatedPart
@@ -94,7 +94,7 @@ def test_a_liner_has_no_angle_and_does_not_drown_a_logo():
 )
 def test_a_useless_picture_is_refused(picture, cause):
     with pytest.raises(ConfigError, match=rf"part\.face\.picture, good\.png, .*{cause}"):
-        examiners_for(Recipe(face={"picture": Picture.of(picture, "good.png")}), None)
+        Rules(Recipe(face={"picture": Picture.of(picture, "good.png")}))
     with pytest.raises(InputError, match=cause):
         lastream.FaceCheck(picture)
 
@@ -116,11 +116,11 @@ def test_the_histogram_finds_a_mottle_too_faint_to_mark():
 
 
 def test_what_cannot_be_seen_is_unknown():
-    face, surface = examiners_for(Recipe(face={"picture": Picture.of(washer())}, surface={}), None)
+    face, surface = Rules(Recipe(face={"picture": Picture.of(washer())}, surface={})).checks
 
-    def findings(examiner, image, gap):
+    def findings(check, image, gap):
         other = PartInView(2, 60.3 + 80 + gap, 59.6, 40, False)
-        seen = examiner.examine(PartView(image, PartInView(1, 60.3, 59.6, 40, False, RIMS), [other], True, None))
+        seen = check.examine(PartView(Frame(image), PartInView(1, 60.3, 59.6, 40, False, RIMS), [other]))
         return [finding[:2] for finding in seen.findings]
 
     assert findings(face, washer(), 0) == findings(surface, washer(), 0) == []

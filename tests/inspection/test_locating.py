@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from lastream.config import load_config
+from lastream.config.job import Job
 from lastream.errors import ConfigError
 from lastream.frame import Frame
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt
 from tests.outlines import angle_error
 from tests.runs import ROOT
@@ -20,13 +21,13 @@ SMALL = {"width_px": 480, "height_px": 360, "frames": 200, "speed_px_per_frame":
 def judged(name, **options):
     """Each record with its cells and the part that it is of."""
     config = load_config(ROOT / f"config/{name}.yaml")
-    belt, pipeline = Belt(config.simulator.model_copy(update=SMALL | options)), Job(config).pipeline()
+    belt, pipeline = Belt(config.simulator.model_copy(update=SMALL | options)), Pipeline(config)
     for index in range(belt.settings.frames):
-        for record in pipeline.step(Frame(belt.render(index), index, index / 60)).records:
+        for record in pipeline.step(Frame(belt.render(index), index, index / 60)).parts:
             placed = min(
                 belt.placed(record.frame), key=lambda each: math.hypot(each.x - record.x_px, each.y - record.y_px)
             )
-            yield record, record.observations[0].cells, placed.part
+            yield record, record.values, placed.part
 
 
 def test_bolts_pass_with_their_angle_and_other_things_fail():
@@ -43,7 +44,7 @@ def test_bolts_pass_with_their_angle_and_other_things_fail():
 
 def test_a_cap_with_something_on_it_is_recognised_but_never_passes():
     seen = {(part.fault, cells["recognised"], record.verdict) for record, cells, part in judged("landmarks")}
-    assert seen == {("", "true", "PASS"), ("stain", "true", "UNKNOWN"), ("no_logo", "false", "FAIL")}
+    assert seen == {("", True, "PASS"), ("stain", True, "UNKNOWN"), ("no_logo", False, "FAIL")}
 
 
 @pytest.mark.parametrize("key", ["outline", "landmarks"])
@@ -53,9 +54,9 @@ def test_a_covered_bolt_is_found_and_does_not_pass(tmp_path, key):
     (tmp_path / "job.yaml").write_text(f"part: {{round: false, {key}: {{picture: bolt.png}}}}")
     job, image = Job(load_config(tmp_path / "job.yaml")), np.full((300, 400, 3), np.median(picture), np.uint8)
     image[100:201, 100:201] = picture
-    assert [record.verdict for record in job.pipeline().still(image).records] == ["PASS"]
+    assert [record.verdict for record in Pipeline(job).inspect(image).parts] == ["PASS"]
     image[125:175, 85:130] = 130
-    (record,) = job.pipeline().still(image).records
+    (record,) = Pipeline(job).inspect(image).parts
     assert (record.verdict, record.reasons) == ("UNKNOWN", ("hidden",))
     assert record.observations[0].marks
 
@@ -65,4 +66,4 @@ def test_a_useless_picture_is_named(tmp_path, key):
     cv2.imwrite(str(tmp_path / "blank.png"), np.zeros((50, 50), np.uint8))
     (tmp_path / "job.yaml").write_text(f"part: {{{key}: {{picture: blank.png}}}}")
     with pytest.raises(ConfigError, match=f"part.{key} cannot be taught from blank.png: no part"):
-        Job(load_config(tmp_path / "job.yaml")).pipeline()
+        Pipeline(load_config(tmp_path / "job.yaml"))

@@ -9,9 +9,10 @@ from lastream import detect
 from lastream.calibration.model import Calibration
 from lastream.detection.detections import group_circles
 from lastream.errors import ConfigError
+from lastream.frame import Frame
 from lastream.inspection.inspector import Inspector
-from lastream.inspection.recipe import Recipe
-from lastream.part import PartInView, PartRecord
+from lastream.inspection.recipe import Recipe, Rules
+from lastream.part import Part, PartInView
 from tests.parts import OVAL_RING, WASHER, flawed, minus, plus, slit, spot
 from tests.scenes import canvas, disc, expose, paint, polygon, ring
 
@@ -21,7 +22,7 @@ RECIPE = Recipe(
     bore_offset_px={"max": 0.8},
     rim_defect_px={"max": 1.0},
 )
-RECORD = PartRecord(1, 0, 0.0, 80, 80, 80, 40, crossed=True)
+RECORD = Part(1, 0, 0.0, 80, 80, 80, 40, crossed=True)
 
 
 def picture(shape, **camera):
@@ -29,20 +30,31 @@ def picture(shape, **camera):
 
 
 def things(image):
-    sightings = sorted(group_circles(detect(image))[0], key=lambda sighting: sighting.place.real)
-    return [PartInView(i, s.place.real, s.place.imag, s.radius, False, s.rims) for i, s in enumerate(sightings, 1)]
+    sightings = sorted(group_circles(detect(image))[0], key=lambda sighting: sighting.position.real)
+    return [
+        PartInView(i, s.position.real, s.position.imag, s.radius, False, s.rims) for i, s in enumerate(sightings, 1)
+    ]
 
 
-def judge(image, recipe=RECIPE):
-    return Inspector(recipe, None).judge_still(image, things(image))[0]
+def show(inspector, image, due=(), in_view=None):
+    """One frame. Gives the verdicts of the records that are due."""
+    inspector.measure(Frame(image), in_view or things(image), due)
+    inspector.check(due)
+    judged = inspector.judge(due)
+    inspector.run_deferred(None)
+    return judged
+
+
+def judge(image, recipe=RECIPE, calibration=None, in_view=None):
+    return show(Inspector(Rules(recipe, calibration)), image, [RECORD], in_view)[0]
 
 
 def watch(images, record=RECORD):
-    inspector = Inspector(RECIPE, None)
+    inspector = Inspector(Rules(RECIPE))
     for image in images:
-        inspector.observe(image, things(image))
-        inspector.study(None)
-    return inspector.judge(record)
+        show(inspector, image)
+    inspector.measure_again([record])
+    return inspector.judge([record])[0]
 
 
 @pytest.mark.parametrize(
@@ -85,8 +97,7 @@ def test_clipping_cannot_make_an_undersize_part_pass():
     recipe = Recipe(outer_diameter_mm={"min": 79.6, "max": 80.4})
 
     def verdict(image, edge_offset_px=0.0):
-        (part,) = Inspector(recipe, Calibration.from_scale(1, edge_offset_px)).judge_still(image, things(image))
-        return part
+        return judge(image, recipe, Calibration.from_scale(1, edge_offset_px))
 
     small, good = (expose(paint(canvas(size=(160, 160)), 80, 80, ring(r, 20), 350)) for r in (39.55, 40))
     assert 79.6 < verdict(small).outer_diameter_px < 80.4
@@ -115,9 +126,7 @@ def test_a_bore_where_none_should_be():
 
 def test_the_round_bore_of_a_nut_is_not_the_part():
     image = picture(minus(polygon(45, 6, 0), disc(20)))
-    (part,) = Inspector(Recipe(rim_defect_px={"max": 1}), None).judge_still(
-        image, [things(image)[0]._replace(radius=45)]
-    )
+    part = judge(image, Recipe(rim_defect_px={"max": 1}), in_view=[things(image)[0]._replace(radius=45)])
     assert (part.verdict, part.reasons, part.measurement) == ("FAIL", ("not_round",), None)
 
 
@@ -133,12 +142,11 @@ def test_a_flaw_that_only_the_last_view_shows_stops_a_pass(last):
 
 
 def test_a_thing_that_is_not_round_cannot_inherit_a_washers_views():
-    inspector, image = Inspector(RECIPE, None), picture(WASHER)
+    inspector, image = Inspector(Rules(RECIPE)), picture(WASHER)
     for _ in range(12):
-        inspector.observe(image, things(image))
-        inspector.study(None)
-    inspector.observe(picture(polygon(40, 4, 0)), [PartInView(1, 80, 80, 40, True)])
-    assert inspector.judge(RECORD).verdict == "UNKNOWN"
+        show(inspector, image)
+    (part,) = show(inspector, picture(polygon(40, 4, 0)), [RECORD], [PartInView(1, 80, 80, 40, True)])
+    assert part.verdict == "UNKNOWN"
 
 
 def test_a_part_that_did_not_cross_or_was_never_whole_does_not_pass():
@@ -148,4 +156,4 @@ def test_a_part_that_did_not_cross_or_was_never_whole_does_not_pass():
 
 def test_millimetres_need_a_calibration():
     with pytest.raises(ConfigError, match=r"part\.roundness_mm needs a calibration"):
-        Inspector(Recipe(roundness_mm={"max": 1}), None)
+        Rules(Recipe(roundness_mm={"max": 1}))

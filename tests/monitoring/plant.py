@@ -6,9 +6,8 @@ import math
 import cv2
 import numpy as np
 
-from lastream.config import parse_config
 from lastream.frame import Frame
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources.images import Picture
 
@@ -65,9 +64,9 @@ def _add_machinery(view, covered):
 
 def run(images, **sections):
     """Every frame's result, all records, and the notices with their frames."""
-    steps = Job(parse_config(sections, "test")).pipeline()
+    steps = Pipeline(sections)
     results = [steps.step(Frame(image, index, index / 60)) for index, image in enumerate(images)]
-    records = [record for result in results for record in result.records] + steps.finish()
+    records = [record for result in results for record in result.parts] + steps.finish()
     notices = [(r.frame.index, *notice) for r in results if r.scene for notice in r.scene.notices]
     return results, records, notices
 

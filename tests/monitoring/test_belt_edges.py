@@ -7,7 +7,7 @@ import pytest
 from lastream.config import parse_config
 from lastream.imaging import lines
 from lastream.monitoring.belt_edges import find_belt
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from tests.monitoring.plant import BELT_PX, MIDDLE, RECIPE, Plant, kinds, run
 from tests.runs import belt
 
@@ -94,6 +94,6 @@ def test_lines_across_the_travel_are_given_up():
 
 def test_a_still_is_held_to_its_belt():
     image = Plant(angle_deg=10).picture(20, stray=True)
-    every, on_belt = (Job(parse_config(keys, "test")).pipeline().still(image) for keys in ({}, {"belt": FIND}))
-    inside = [r for r in every.records if on_belt.scene.belt.holds(complex(r.x_px, r.y_px))]
-    assert 0 < len(on_belt.records) == len(inside) < len(every.records)
+    every, on_belt = (Pipeline(parse_config(keys, "test")).inspect(image) for keys in ({}, {"belt": FIND}))
+    inside = [r for r in every.parts if on_belt.scene.belt.holds(complex(r.x_px, r.y_px))]
+    assert 0 < len(on_belt.parts) == len(inside) < len(every.parts)

@@ -1,14 +1,13 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from lastream.measurement.quantities import Defect, Measurement, Optics
+from lastream.measurement.readings import Defect, Measurement, Optics
 from lastream.outputs import display as panels
 from lastream.outputs.display import Display
 from lastream.overlay import style
-from lastream.part import JudgedPart, PartInView, Reason, Tally, Verdict
+from lastream.part import Part, PartInView, Tally
 from lastream.tracking.zone import Region
+from lastream.verdict import Reason, Verdict
 from tests.runs import report
 
 
@@ -76,10 +75,10 @@ def judged_picture(verdict, *reasons):
     """Of a part at (300, 300) whose worst place is on its right."""
     measurement = Measurement({}, None, Optics(1, 0, 100, 0), Defect("burr", "outer", 50, 0, 2))
     place = (7, 0, 0.0, 300, 300, 100, None, True)
-    judged = JudgedPart(*place, verdict=verdict, reasons=reasons, measurement=measurement)
-    part = {"track_ids": [7], "in_view": [PartInView(7, 300, 300, 50, True)], "verdicts": {7: judged}}
-    seen = report(np.zeros((600, 800), np.uint8), circles=[(300, 300, 50)], **part)
-    return Display("").draw(replace(seen, tally=Tally()))[-panels.FOOTER_HEIGHT - 600 : -panels.FOOTER_HEIGHT]
+    judged = Part(*place, verdict=verdict, reasons=reasons, measurement=measurement)
+    part = {"track_ids": [7], "in_view": [PartInView(7, 300, 300, 50, True)], "judged": {7: judged}}
+    seen = report(np.zeros((600, 800), np.uint8), circles=[(300, 300, 50)], totals=Tally.empty(True), **part)
+    return Display("").draw(seen)[-panels.FOOTER_HEIGHT - 600 : -panels.FOOTER_HEIGHT]
 
 
 @pytest.mark.parametrize("verdict", Verdict)
@@ -89,6 +88,8 @@ def test_a_part_has_the_colour_of_its_verdict_alone(verdict):
 
 
 def test_a_defect_is_ringed_only_if_the_part_failed_for_it():
-    rows, columns = np.nonzero((judged_picture(Verdict.FAIL, Reason.ROUNDNESS, Reason.BURR) == style.INK).all(axis=2))
+    rows, columns = np.nonzero(
+        (judged_picture(Verdict.FAIL, Reason.declared["roundness"], Reason.declared["burr"]) == style.INK).all(axis=2)
+    )
     assert (columns.mean(), rows.mean()) == pytest.approx((350, 300), abs=1)
-    assert share_of(judged_picture(Verdict.FAIL, Reason.ROUNDNESS), style.INK) == 0
+    assert share_of(judged_picture(Verdict.FAIL, Reason.declared["roundness"]), style.INK) == 0

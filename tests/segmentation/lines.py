@@ -6,9 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.config import parse_config
 from lastream.frame import Frame
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from tests.scenes import canvas, expose, paint, polygon, ring
 
 WIDTH, HEIGHT = 480, 320
@@ -71,14 +70,14 @@ def _lay(image, x, y, cover, level):
 
 
 def pipeline(**sections):
-    return Job(parse_config({"part": RECIPE} | sections, "test")).pipeline()
+    return Pipeline({"part": RECIPE} | sections)
 
 
 def run(images, **sections):
     """Every frame's result, and all records."""
     steps = pipeline(**sections)
     results = [steps.step(Frame(image, index, index / 60)) for index, image in enumerate(images)]
-    return results, [record for result in results for record in result.records] + steps.finish()
+    return results, [record for result in results for record in result.parts] + steps.finish()
 
 
 def one_each(records, things, travels=(0,)):

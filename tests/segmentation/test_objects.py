@@ -31,7 +31,7 @@ def upstream(things):
 
 
 def still(things, **scene):
-    return pipeline().still(next(pictures(things, [0], **scene)))
+    return pipeline().inspect(next(pictures(things, [0], **scene)))
 
 
 @pytest.mark.parametrize("name", ODD)
@@ -45,31 +45,31 @@ def test_an_odd_thing_gets_one_verdict_at_the_line(name):
 @pytest.mark.parametrize("name", ODD)
 def test_an_odd_thing_gets_one_verdict_in_a_still(name):
     things = [GOOD, *ODD[name]]
-    assert passed(one_each(still(things).records, things))[:2] == [True, False]
+    assert passed(one_each(still(things).parts, things))[:2] == [True, False]
 
 
 def test_a_part_that_fills_most_of_a_still_is_one_thing():
     image = cv2.GaussianBlur(cv2.circle(np.full((300, 300), 60, np.uint8), (150, 150), 140, 200, -1), (0, 0), 1)
-    assert [round(record.outer_diameter_px, -1) for record in pipeline().still(image).records] == [280]
+    assert [round(record.outer_diameter_px, -1) for record in pipeline().inspect(image).parts] == [280]
 
 
 def test_small_washers_that_touch_a_bolt_stay_apart_from_it():
     things = [GOOD, Thing(bar(90, 14), 250, 200), Thing(ring(16, 8), 250, 223)]
-    one_each(still(things).records, things)
+    one_each(still(things).parts, things)
 
 
 @pytest.mark.parametrize(("belt", "level"), [(110, 220), (200, 40)])
 @pytest.mark.parametrize("shadow", [(5, 4), (-11, 7)])
 def test_hard_shadows_are_not_things(belt, level, shadow):
     things = [Thing(WASHER, 90, 70, level), Thing(BOLT, 200, 190, level), Thing(WASHER, 80, 230, level)]
-    one_each(still(things, belt=belt, shadow=shadow).records, things)
+    one_each(still(things, belt=belt, shadow=shadow).parts, things)
     things = upstream(things)
     one_each(run(pictures(things, STEADY, belt, shadow=shadow))[1], things, STEADY)
 
 
 def test_a_grey_chip_near_a_part_is_not_its_shadow():
     things = [Thing(WASHER, 200, 150, 30), Thing(bar(8, 14), 235, 150, 130)]
-    one_each(still(things, belt=200).records, things)
+    one_each(still(things, belt=200).parts, things)
 
 
 def test_machinery_texture_and_specks_get_no_record():
@@ -127,11 +127,11 @@ def test_a_bolt_keeps_its_id_and_its_outline():
 def test_the_least_size_and_contrast_can_be_set():
     image = next(pictures([GOOD, Thing(bar(14, 8), 200, 190), Thing(BOLT, 350, 190, 86)], [0], grain=1))
     settings = ({}, {"min_size_px": 25}, {"min_contrast_levels": 9})
-    assert [len(pipeline(objects=objects).still(image).records) for objects in settings] == [2, 1, 3]
+    assert [len(pipeline(objects=objects).inspect(image).parts) for objects in settings] == [2, 1, 3]
 
 
 def test_without_a_recipe_only_circles_are_parts():
-    assert len(pipeline(part=None).still(next(pictures([GOOD, *ODD["bolt"]], [0]))).records) == 1
+    assert len(pipeline(part=None).inspect(next(pictures([GOOD, *ODD["bolt"]], [0]))).parts) == 1
 
 
 @pytest.mark.parametrize("kind", ["colour", "12 bit", "read-only"])
@@ -142,5 +142,5 @@ def test_other_images_give_the_same_things_and_compile_nothing(kind):
     image = {"colour": cv2.merge([grey] * 3), "12 bit": grey.astype(np.uint16) << 4, "read-only": grey}[kind]
     image.flags.writeable = kind != "read-only"
     compiled = jit.signature_count()
-    one_each(pipeline().still(image).records, things)
+    one_each(pipeline().inspect(image).parts, things)
     assert jit.signature_count() == compiled

@@ -4,13 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.calibration.model import Calibration
-from lastream.detector import Detector
+from lastream.calibration.model import Calibration, CameraModel
 from lastream.errors import ConfigError
 from lastream.frame import Frame
 from lastream.geometry import Circle, Roi
 from lastream.imaging.rectification import Rectification
-from lastream.inspection.inspector import Inspector
 from lastream.inspection.recipe import Recipe
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
@@ -27,7 +25,9 @@ def tilted(tilt_deg, **more):
     settings = BeltSettings(**sizes, tilt_deg=tilt_deg, camera_distance_mm=170, **more)
     corners = WINDOW.points(0, 1)
     on_belt_mm = np.array([Projection(settings).on_top(*corner) for corner in corners]) * settings.mm_per_px
-    return Belt(settings), Calibration(cv2.findHomography(corners, on_belt_mm)[0])
+    return Belt(settings), CameraModel(
+        width_px=640, height_px=400, to_plane=cv2.findHomography(corners, on_belt_mm)[0].tolist()
+    )
 
 
 def test_a_view_section_counts_ovals_in_a_region():
@@ -48,20 +48,20 @@ def test_a_view_section_counts_ovals_in_a_region():
 def test_a_calibration_alone_undoes_a_tilt(tilt_deg, direction_deg):
     flow = {"frames": 80, "speed_px_per_frame": 22, "start_fill": 0, "end_empty": True, "exposure": 0.05}
     mix = {"bad_share": 0.3, "faults": ("bolt", "broken"), "parts_in_view": 10}
-    belt, calibration = tilted(tilt_deg, tilt_direction_deg=direction_deg, **flow, **mix)
+    belt, camera = tilted(tilt_deg, tilt_direction_deg=direction_deg, **flow, **mix)
     recipe = Recipe.model_validate({"outer_diameter_mm": {"min": 14.9, "max": 15.1}, "rim_defect_mm": {"max": 0.3}})
-    pipeline = Pipeline(Detector(), inspector=Inspector(recipe, calibration))
-    records = [r for index in range(80) for r in pipeline.step(Frame(belt.render(index), index, 0.0)).records]
+    pipeline = Pipeline({"part": recipe, "calibration": {"camera": camera}})
+    records = [r for index in range(80) for r in pipeline.step(Frame(belt.render(index), index, 0.0)).parts]
     assert len(records + pipeline.finish()) == len(belt.parts) > 5
     assert sum(record.verdict == "PASS" for record in records) == sum(not part.fault for part in belt.parts)
 
 
 def test_a_slight_tilt_is_not_warped():
-    assert Rectification.from_plane(WINDOW, tilted(10)[1].to_mm) is None
+    assert Rectification.from_plane(WINDOW, Calibration.from_model(tilted(10)[1]).to_mm) is None
 
 
 def test_an_oval_is_a_circle_on_the_belt():
-    calibration = tilted(30)[1]
+    calibration = Calibration.from_model(tilted(30)[1])
     stretch = Rectification.from_plane(WINDOW, calibration.to_mm)
     (circle,) = stretch.circles_to_image([Circle(200, 120, 30)])
     outline = stretch.oval(circle)

@@ -4,11 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.detector import Detector
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources import open_source
-from lastream.tracking.zone import CountingSettings
 
 FRAMES = 150
 BELT = BeltSettings(
@@ -49,7 +47,7 @@ class Stream:
 def test_wrong_timestamps_leave_the_count_unchanged(monkeypatch, kind):
     belt = Belt(BELT)
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Stream(belt, STAMPS[kind]))
-    source, pipeline = open_source("rtsp://127.0.0.1/belt"), Pipeline(Detector(), CountingSettings())
-    records = [record for _ in range(FRAMES) for record in pipeline.step(source.read()).records] + pipeline.finish()
+    source, pipeline = open_source("rtsp://127.0.0.1/belt"), Pipeline()
+    records = [record for _ in range(FRAMES) for record in pipeline.step(source.read()).parts] + pipeline.finish()
     assert len(records) == len(belt.parts) > 5
     assert all(record.crossed for record in records)

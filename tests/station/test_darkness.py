@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+from lastream.frame import Frame
 from lastream.sources import SourceSettings
 from lastream.station.watchdog import Darkness
 from tests.runs import belt
 
 
-def is_dark(image, white=None):
-    return Darkness(SourceSettings().dark_level_percent).is_dark(image, white)
+def is_dark(image, white=0):
+    return Darkness(SourceSettings().dark_level_percent).is_dark(Frame(image, white_level=white))
 
 
 def field(level, noise, bits=8, shape=(480, 640)):
@@ -24,7 +25,7 @@ def test_a_capped_lens_and_a_dark_belt_at_each_depth(bits, level, noise, dark):
 @pytest.mark.parametrize("bits", [10, 12, 16])
 def test_an_unknown_depth_is_learnt_while_there_is_light(bits):
     darkness = Darkness(3)
-    assert [darkness.is_dark(field(level, 1, bits), None) for level in (120, 3, 12)] == [False, True, False]
+    assert [darkness.is_dark(Frame(field(level, 1, bits))) for level in (120, 3, 12)] == [False, True, False]
 
 
 def test_hot_pixels_and_a_caption_are_no_light():

@@ -6,10 +6,11 @@ import threading
 import pytest
 
 from lastream.config import Config
+from lastream.config.job import Job
 from lastream.detector import warm_up
 from lastream.files import RecordFile
 from lastream.outputs.health import Fault
-from lastream.pipeline import Job, Pipeline
+from lastream.pipeline import Pipeline
 from lastream.sources import open_source
 from lastream.station.run import Run, RunOptions
 from tests.runs import sim, wait_until
@@ -30,12 +31,12 @@ def health(tmp_path):
 def held(monkeypatch, owner, name):
     """Makes a method wait until the event is set."""
     moving, method = threading.Event(), getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *arguments: moving.wait() and method(*arguments))
+    monkeypatch.setattr(owner, name, lambda *given, **how: moving.wait() and method(*given, **how))
     return moving
 
 
 def test_processing_that_hangs_drops_ready(health, monkeypatch):
-    moving = held(monkeypatch, Pipeline, "answer")
+    moving = held(monkeypatch, Pipeline, "step")
     wait_until(lambda: not health.ready)
     assert list(health.faults()) == [Fault.STUCK]
     moving.set()

@@ -4,11 +4,12 @@ import time
 import pytest
 
 from lastream.config import Config
+from lastream.config.job import Job
 from lastream.config.outputs import RecordSettings
 from lastream.detector import warm_up
 from lastream.errors import SourceError
 from lastream.files import RecordFile
-from lastream.pipeline import Job, Pipeline
+from lastream.pipeline import Pipeline
 from lastream.sources import open_source
 from lastream.sources.simulated import SimulatedSource
 from lastream.station.run import Run, RunOptions
@@ -50,8 +51,8 @@ def test_results_go_on_while_every_write_is_stalled(tmp_path, monkeypatch):
 
 
 def test_a_slow_step_shows_as_drops_and_its_latency_includes_the_wait(tmp_path, monkeypatch):
-    step = Pipeline.answer
-    monkeypatch.setattr(Pipeline, "answer", lambda self, frame: time.sleep(0.1) or step(self, frame))
+    step = Pipeline.step
+    monkeypatch.setattr(Pipeline, "step", lambda *both, **how: time.sleep(0.1) or step(*both, **how))
     totals = complete(prepare(tmp_path, sim(frames=30)).station)
     rows = table(tmp_path / "frames.csv")
     assert totals.dropped == sum(int(row["dropped_before"]) for row in rows) == 30 - len(rows) > 0

@@ -69,4 +69,4 @@ def assert_one_record_each(belt, records, diameter_px=0.4):
     assert keys
     assert keys == Counter(part.key for part in belt.parts)
     assert [record for record in records if not record.crossed] == []
-    assert len({record.part_id for record in records}) == len(records)
+    assert len({record.id for record in records}) == len(records)

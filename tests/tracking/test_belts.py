@@ -28,7 +28,7 @@ def count(belt, loss=0.0, misses=0.0, specks=0.0):
     counter = PartCounter(CountingSettings(), belt.settings.width_px, belt.settings.height_px)
     records = []
     for index in kept_frames(belt, rng, loss):
-        records += counter.step(spoiled(belt, index, rng, misses, specks), index).records
+        records += counter.step(spoiled(belt, index, rng, misses, specks), index).parts
     return records + counter.finish()
 
 

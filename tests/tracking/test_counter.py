@@ -27,7 +27,7 @@ def run(frames, **settings):
     """The records, and each frame's outcome. A frame of None is lost."""
     counter = PartCounter(CountingSettings(**settings), 640, 480)
     counts = [counter.step(whole(circles), i, i / 60) for i, circles in enumerate(frames) if circles is not None]
-    return [record for count in counts for record in count.records] + counter.finish(), counts
+    return [record for count in counts for record in count.parts] + counter.finish(), counts
 
 
 def crossings(frames, **settings):
@@ -47,7 +47,7 @@ def test_a_part_is_recorded_in_the_frame_in_which_it_crosses_the_middle():
     (record,), counts = run([washer(x) for x in path(5, 700)])
     assert (record.frame, record.time_s, record.x_px, record.y_px) == (32, 32 / 60, 325, 240)
     assert (record.outer_diameter_px, record.inner_diameter_px, record.crossed) == (60, 30, True)
-    assert counts[32].records == [record]
+    assert counts[32].parts == [record]
     assert [counts[i].in_view[0].counted for i in (31, 32)] == [False, True]
     assert counts[0].line is None
     assert counts[32].line == ((319.5, 0), (319.5, 479))
@@ -115,7 +115,7 @@ def test_a_part_that_lands_beyond_the_line_is_recorded_as_it_leaves():
     (record,), counts = run([washer(x) if x > 400 else [] for x in path(0, 900)])
     assert not record.crossed
     assert record.x_px == 620
-    assert any(count.records for count in counts[:70])
+    assert any(count.parts for count in counts[:70])
 
 
 def test_a_part_that_is_taken_off_before_the_line_has_not_crossed():
@@ -197,7 +197,7 @@ def test_a_flange_whose_bolt_holes_enter_first_is_one_part():
 
     (record,), counts = run([flange(x) for x in path(-100, 800, step=6)])
     assert (record.outer_diameter_px, record.crossed) == (180, True)
-    assert counts[70].track_ids == [record.part_id] * 5
+    assert counts[70].track_ids == [record.id] * 5
     leader = [flange(x) + washer(x + 300, 60) + washer(x + 600, 420) for x in path(-700, 400, -300, 800, step=6)]
     assert crossings(leader) == [True] * 3
 
@@ -254,7 +254,7 @@ def test_nothing_is_kept_of_parts_that_have_long_gone():
     counter, alive, counted = PartCounter(CountingSettings(), 640, 480), [], 0
     for index in range(2001):
         circles = [Circle(x, 240, 15) for x in range(index * 40 % 100, 640, 100)]
-        counted += sum(record.crossed for record in counter.step(circles, index).records)
+        counted += sum(record.crossed for record in counter.step(circles, index).parts)
         if index in (500, 2000):
             alive.append(tracks_alive())
     assert counted == 800

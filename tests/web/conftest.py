@@ -5,10 +5,11 @@ from http.client import HTTPConnection
 import pytest
 
 from lastream.config import load_config
-from lastream.pipeline import Job
+from lastream.config.job import Job
+from lastream.runner import prepare_run
 from lastream.sources import open_source
 from lastream.station.kernels import GAUGING, warm_up
-from lastream.station.run import Run, RunOptions
+from lastream.station.run import RunOptions
 from tests.peers import free_port
 
 
@@ -22,7 +23,7 @@ class Line:
         config = load_config(self.job)
         warm_up(["la", GAUGING])
         self.source = open_source(str(source), config.source, config.simulator)
-        self.run = Run(
+        self.run = prepare_run(
             self.source, Job(config), RunOptions(out=folder / "run", config_file=self.job, web_port=self.port)
         )
         self.station, self.parts_csv = self.run.station, folder / "run" / "parts.csv"

@@ -125,8 +125,8 @@ def test_faults_never_look_like_an_empty_belt(page, open_line, monkeypatch):
     reach(page, "fault")
     assert texts(page, "#state, #causes") == ["Fault: still counting", f"lighting: {MARKUP}"]
 
-    moving, answer = threading.Event(), Pipeline.answer
-    monkeypatch.setattr(Pipeline, "answer", lambda *arguments: moving.wait(30) and answer(*arguments))
+    moving, answer = threading.Event(), Pipeline.step
+    monkeypatch.setattr(Pipeline, "step", lambda *both, **how: moving.wait(30) and answer(*both, **how))
     reach(page, "blind")
     assert page.inner_text("#state") == "Stuck: not counting"
     moving.set()

@@ -12,8 +12,9 @@ from time import perf_counter
 import numpy as np
 
 from lastream.config import Config, load_config
+from lastream.config.job import Job
 from lastream.frame import Frame
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.result import STAGES
 from lastream.simulation.belt import Belt, BeltSettings
 
@@ -24,7 +25,7 @@ TARGET_RATIO = 2.5
 
 def run_round(job: Job, frames: list[Frame]) -> np.ndarray:
     """For each frame its whole time, that of each stage, and that of the work after the result."""
-    pipeline, rows = job.pipeline(), []
+    pipeline, rows = Pipeline(job), []
     for frame in frames:
         start = perf_counter()
         result = pipeline.step(frame)

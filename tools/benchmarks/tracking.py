@@ -48,7 +48,7 @@ def by_crowding() -> None:
 def over_a_long_run(parts: int) -> None:
     counted, reported, costs = 0, 0, []
     for cost, count in timed_counts(100, 120):
-        counted += sum(record.crossed for record in count.records)
+        counted += sum(record.crossed for record in count.parts)
         costs.append(cost)
         if counted >= (reported + 1) * parts / REPORTS:
             memory_mb = psutil.Process().memory_info().rss / 1e6

@@ -9,9 +9,8 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 
-from lastream.config import load_config
 from lastream.outputs.display import draw_still
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import BeltSettings, PlacedPart, SimulatedPart
 from lastream.simulation.camera import Camera
 from lastream.station.stills import inspect_still
@@ -37,8 +36,8 @@ def figure(name: str, faults: list[str]) -> None:
     with TemporaryDirectory() as folder:
         path = Path(folder) / "washers.png"
         cv2.imwrite(str(path), row(faults, PITCH_PX * len(faults), 190))
-        still = inspect_still(path, Job(load_config(ROOT / "config/stamped-washers.yaml")))
-    overlay = draw_still(still.image, still.result, None, path.name)
+        still = inspect_still(path, Pipeline(ROOT / "config/stamped-washers.yaml"))
+    overlay = draw_still(still, path.name)
     cv2.imwrite(str(ROOT / f"docs/analysis/{name}.jpg"), overlay, [cv2.IMWRITE_JPEG_QUALITY, 80])
 
 

@@ -7,7 +7,7 @@ import cv2
 
 from lastream.config import load_config
 from lastream.outputs.display import draw_still
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt
 
 ROOT = Path(__file__).parents[2]
@@ -26,7 +26,7 @@ def draw(example: str, name: str) -> None:
         return has_all and apart and all(60 < each.x < 740 and 85 < each.y < 345 for each in placed)
 
     image = belt.render(next(filter(is_clear, range(100, 10**6))))
-    overlay = draw_still(image, Job(config).pipeline().still(image), None, example)
+    overlay = draw_still(Pipeline(config).inspect(image), example)
     cv2.imwrite(str(ROOT / "docs/analysis" / name), overlay, [cv2.IMWRITE_JPEG_QUALITY, 75])
 
 

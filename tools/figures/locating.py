@@ -8,7 +8,7 @@ import numpy as np
 from lastream.config import load_config
 from lastream.imaging.crop import as_points
 from lastream.outputs.display import draw_still
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
 
 ROOT = Path(__file__).parents[2]
@@ -35,7 +35,7 @@ def figure(name: str, seed: int) -> None:
             [-14, -30 - 40j, -62, -38 + 30j]
         )
         cv2.fillPoly(image, [as_points(corners).astype(np.int32)], 120, cv2.LINE_AA)
-    overlay = draw_still(image, Job(config).pipeline().still(image), None, f"{name}.yaml")
+    overlay = draw_still(Pipeline(config).inspect(image), f"{name}.yaml")
     cv2.imwrite(str(ROOT / f"docs/analysis/{name}.jpg"), overlay, [cv2.IMWRITE_JPEG_QUALITY, 85])
 
 

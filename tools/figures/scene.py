@@ -14,7 +14,7 @@ from lastream.frame import Frame
 from lastream.outputs import display as panels
 from lastream.outputs.display import Display
 from lastream.outputs.output import DisplayStamp, FrameReport
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.simulation.camera import SIDE_PX, FiducialPlate
 
@@ -49,7 +49,7 @@ def write_examples() -> None:
 
 def draw(example: str, last: int, images: Iterable[np.ndarray] | None = None) -> None:
     config = load_config(ROOT / "config" / f"{example}.yaml")
-    pipeline, images = Job(config).pipeline(), images or map(Belt(config.simulator).render, range(last + 1))
+    pipeline, images = Pipeline(config), images or map(Belt(config.simulator).render, range(last + 1))
     for index, image in zip(range(last + 1), images, strict=False):
         result = pipeline.step(Frame(image, index, index / 60))
     overlay = Display(example).draw(FrameReport(result, 0, 0, DisplayStamp(0)))[panels.HEADER_HEIGHT :]

@@ -14,9 +14,9 @@ from lastream.calibration.board import Heights, Pattern, calibrate_from_board
 from lastream.calibration.file import CalibrationSettings
 from lastream.calibration.model import Calibration, CameraModel
 from lastream.config import Config
+from lastream.config.job import Job
 from lastream.frame import Frame
-from lastream.part import JudgedPart
-from lastream.pipeline import Job
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart
 from lastream.simulation.boards import Pose, PrintedBoard
 from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
@@ -56,21 +56,21 @@ def with_master(settings: BeltSettings, base: CameraModel) -> CameraModel:
 def errors_px(settings: BeltSettings, calibration: CalibrationSettings, frames: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows of outer and inner error: of parts that crossed the line, and of single views anywhere in the field."""
     job, belt = Job(Config(calibration=calibration)), Belt(settings)
-    pipeline = job.pipeline()
+    pipeline = Pipeline(job)
     streamed, single = [], []
     for index in range(frames):
-        records = pipeline.step(Frame(belt.render(index), index, index / settings.fps)).records
+        records = pipeline.step(Frame(belt.render(index), index, index / settings.fps)).parts
         streamed += [_error(record, belt.placed(index), settings) for record in records if record.crossed]
     for index in range(200, 200 * (STILLS + 1), 200):
-        records = job.pipeline().still(belt.render(index)).records
-        measured = (record for record in records if isinstance(record, JudgedPart) and record.measurement)
+        records = Pipeline(job).inspect(belt.render(index)).parts
+        measured = (record for record in records if record.measurement)
         single += [_error(record, belt.placed(index), settings) for record in measured]
     return np.array(streamed), np.array(single)
 
 
 def _error(record: object, placed: list[PlacedPart], settings: BeltSettings) -> list[float]:
     """NaN for what was not measured, so that it shows in the figures."""
-    if not (isinstance(record, JudgedPart) and record.measurement):
+    if not (record.measurement):
         return [math.nan, math.nan]
     part = min(placed, key=lambda one: math.hypot(one.x - record.x_px, one.y - record.y_px)).part
     sizes = record.measurement.mm

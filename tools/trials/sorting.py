@@ -17,9 +17,9 @@ import cv2
 
 from lastream.config import Config
 from lastream.frame import Frame
-from lastream.part import JudgedPart
-from lastream.pipeline import Job
-from lastream.recognition.classifier import UNKNOWN, Classifier, IdentifySettings, Model
+from lastream.part import UNKNOWN_CLASS, Part
+from lastream.pipeline import Pipeline
+from lastream.recognition.classifier import Classifier, IdentifySettings, Model
 from lastream.recognition.features import Features
 from lastream.recognition.training import train
 from lastream.simulation.belt import Belt, BeltSettings
@@ -43,30 +43,32 @@ def write_examples(folder: Path, count: int = 30, **options: object) -> None:
             cv2.imwrite(str(folder / name / f"{index:02}.png"), belt.render(index)[:, x - 64 : x + 64])
 
 
-def sorted_parts(model: Model, belt: Belt) -> Iterator[tuple[str, JudgedPart]]:
+def sorted_parts(model: Model, belt: Belt) -> Iterator[tuple[str, Part]]:
     """Each part that crosses the line, after what it truly is."""
-    pipeline = Job(Config(identify=IdentifySettings(model=model))).pipeline()
+    pipeline = Pipeline(Config(identify=IdentifySettings(model=model)))
     for index in range(belt.settings.frames or 10**9):
-        for record in pipeline.step(Frame(belt.render(index), index, index / 60)).records:
-            if record.crossed and isinstance(record, JudgedPart):
+        for record in pipeline.step(Frame(belt.render(index), index, index / 60)).parts:
+            if record.crossed:
                 place = (record.x_px, record.y_px)
                 nearest = min(belt.placed(record.frame), key=lambda placed: math.dist(placed[1:], place))
                 yield nearest.part.fault or "washer", record
 
 
-def answer(classifier: Classifier, part: JudgedPart) -> str:
-    cells = {name.removesuffix("_px"): value for name, value in part.observations[0].cells.items()}
+def answer(classifier: Classifier, part: Part) -> str:
+    cells = {name.removesuffix("_px"): value for name, value in part.observations[0].values.items()}
     if "area" not in cells:
-        return UNKNOWN
+        return UNKNOWN_CLASS
     return classifier.classify(Features(*(float(cells[name]) for name in Features._fields))).name
 
 
 def report(method: str, counts: Mapping[tuple[str, str], int]) -> None:
     taught = sum(count for (truth, _), count in counts.items() if truth in TAUGHT)
     right, plates = sum(counts.get((name, name), 0) for name in TAUGHT), sum(counts.values()) - taught
-    wrong = {pair: count for pair, count in counts.items() if pair[1] != (pair[0] if pair[0] in TAUGHT else UNKNOWN)}
+    wrong = {
+        pair: count for pair, count in counts.items() if pair[1] != (pair[0] if pair[0] in TAUGHT else UNKNOWN_CLASS)
+    }
     print(f"{method}: {right} of {taught} right ({right / taught:.2%});", end=" ")
-    print(f"{counts.get(('plate', UNKNOWN), 0)} of {plates} plates unknown; wrong: {wrong or 'none'}")
+    print(f"{counts.get(('plate', UNKNOWN_CLASS), 0)} of {plates} plates unknown; wrong: {wrong or 'none'}")
 
 
 def main() -> None:

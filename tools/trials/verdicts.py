@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from lastream.config import load_config
+from lastream.config.job import Job
 from lastream.frame import Frame
-from lastream.part import JudgedPart
-from lastream.pipeline import Job
+from lastream.part import Part
+from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings, SimulatedPart
 
 RECIPE = Path(__file__).parents[2] / "config" / "washer.yaml"
@@ -35,11 +36,11 @@ def draw_belt(seed: int) -> Belt:
     return Belt(BeltSettings(seed=seed, frames=400, start_fill=0, end_empty=True, **fixed, **varied))
 
 
-def judge_belt(belt: Belt, job: Job) -> list[tuple[SimulatedPart, JudgedPart]]:
+def judge_belt(belt: Belt, job: Job) -> list[tuple[SimulatedPart, Part]]:
     """Each verdict with the part that lay nearest to it."""
-    pipeline, settings = job.pipeline(), belt.settings
+    pipeline, settings = Pipeline(job), belt.settings
     frames = (Frame(belt.render(index), index, index / settings.fps, 0) for index in range(settings.frames))
-    records = [record for frame in frames for record in pipeline.step(frame).records] + pipeline.finish()
+    records = [record for frame in frames for record in pipeline.step(frame).parts] + pipeline.finish()
     return [
         (min(belt.placed(r.frame), key=lambda at: math.hypot(at.x - r.x_px, at.y - r.y_px)).part, r) for r in records
     ]

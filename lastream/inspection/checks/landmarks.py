@@ -2,43 +2,48 @@
 
 from functools import partial
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from lastream.inspection.check import PartView, is_oversize, may_be_covered, own_match, teach
-from lastream.part import Finding, Observation, Reason, Verdict
+from lastream.inspection.check import Check, CheckContext, PartView
+from lastream.inspection.checks.locating import is_oversize, may_be_covered, own_match, teach
+from lastream.part import Observation
 from lastream.recognition.landmarks import TaughtLandmarks
+from lastream.settings import Settings
 from lastream.sources.images import Picture
+from lastream.verdict import HIDDEN, Finding, Reason, Verdict
+
+UNRECOGNISED = Reason.declare("unrecognised", 20)
 
 
-# MERGED The recipe's `outline` and `landmarks`. They are apart from the tools, which load only when they are set.
-class LandmarkSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class LandmarkSettings(Settings):
     picture: Picture
     min_share: float = Field(default=0.4, gt=0, le=1)  # of the templates, to be recognised; never fewer than three
 
 
-class LandmarkExaminer:
+class LandmarkCheck(Check):
+    keys = {"landmarks": LandmarkSettings}
+    needs_round = False
     columns = ("recognised", "landmarks_found", "visible_share")
 
-    def __init__(self, settings: LandmarkSettings) -> None:
+    def __init__(self, context: CheckContext) -> None:
+        settings = context.recipe["landmarks"]
         learn = partial(TaughtLandmarks, min_share=settings.min_share)
         self._taught = teach("landmarks", settings.picture, learn)
 
-    def examine(self, specimen: PartView) -> Observation:
-        part, taught = specimen.part, self._taught
-        match = own_match(specimen, taught)
+    def examine(self, view: PartView) -> Observation:
+        part, taught = view.part, self._taught
+        match = own_match(view, taught)
         if match is None:
-            verdict = Verdict.UNKNOWN if may_be_covered(specimen, taught.radius_px) else Verdict.FAIL
-            finding = Finding(verdict, Reason.UNRECOGNISED, "too few of its landmarks lie at the taught distances")
-            return Observation({"recognised": "false"}, [finding], "not recognised")
+            verdict = Verdict.UNKNOWN if may_be_covered(view, taught.radius_px) else Verdict.FAIL
+            finding = Finding(verdict, UNRECOGNISED, "too few of its landmarks lie at the taught distances")
+            return Observation({"recognised": False}, [finding], "not recognised")
         count = f"{match.found} of {taught.templates}"
         findings = []
-        if not match.complete or is_oversize(specimen, taught.radius_px):
+        if not match.complete or is_oversize(view, taught.radius_px):
             detail = f"recognised by {count} landmarks, but some of it is hidden or unlike its picture"
-            findings.append(Finding(Verdict.UNKNOWN, Reason.HIDDEN, detail))
+            findings.append(Finding(Verdict.UNKNOWN, HIDDEN, detail))
         return Observation(
-            {"recognised": "true", "landmarks_found": str(match.found), "visible_share": match.visible},
+            {"recognised": True, "landmarks_found": int(match.found), "visible_share": match.visible},
             findings,
             f"recognised, {count}",
             [box - (part.x, part.y) for box in match.boxes],

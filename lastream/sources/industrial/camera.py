@@ -150,7 +150,7 @@ class IndustrialSource(Source):
             arrived_ns = time.perf_counter_ns()  # before decoding, which is part of the latency
             if (image := self._format.decode(grab)) is not None:
                 numbering.tick(grab.frame_id, grab.stamp_s, arrived_ns / 1e9)
-                return Frame(image, numbering.index, numbering.time_s, arrived_ns)
+                return Frame(image, numbering.index, numbering.time_s, arrived_ns, white_level=self.white_level)
             numbering.incomplete += 1
         raise SourceError("it sends only incomplete frames. Check the cable and the packet size, or lower the rate")
 

@@ -7,10 +7,10 @@ from lastream.config.outputs import PlantSettings
 from lastream.outputs import output as announcer
 from lastream.outputs.health import Health
 from lastream.outputs.output import PartReport
-from lastream.outputs.run_tables import part_columns
-from lastream.part import JudgedPart, Reason, Verdict
+from lastream.part import Part, part_columns
 from lastream.station.run import opening_plant
 from lastream.station.worker import Worker
+from lastream.verdict import Reason, Verdict
 from tests.peers import Mosquitto
 
 
@@ -26,8 +26,12 @@ class Feed:
 
     def send(self, *numbers, stored=True, age_s=0.0):
         for number in numbers:
-            judged = {"verdict": Verdict.PASS} if number % 2 else {"verdict": Verdict.FAIL, "reasons": (Reason.BURR,)}
-            part = JudgedPart(number, number, 0.0, -1.5, 20.0, 40.0, None, True, **judged)
+            judged = (
+                {"verdict": Verdict.PASS}
+                if number % 2
+                else {"verdict": Verdict.FAIL, "reasons": (Reason.declared["burr"],)}
+            )
+            part = Part(number, number, 0.0, -1.5, 20.0, 40.0, None, True, **judged)
             report = PartReport(part, time.perf_counter_ns() - round(age_s * 1e9))
             if stored:
                 report.stored.set()

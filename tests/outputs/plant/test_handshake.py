@@ -4,8 +4,10 @@ import random
 
 import pytest
 
-from lastream.outputs.registers import FAULT_BITS, LARGEST, REASON_CODES, Flag, PlcResult, ResultQueue
-from lastream.part import Reason, Verdict
+import lastream.config.job  # noqa: F401 - it declares every reason
+from lastream.outputs.health import Fault
+from lastream.outputs.registers import FAULT_BITS, LARGEST, Flag, PlcResult, ResultQueue
+from lastream.verdict import Reason, Verdict
 from tests.runs import ROOT
 
 MS = 1_000_000
@@ -53,8 +55,8 @@ def test_accept_is_live_and_the_verdict_is_not():
     views = [queue.view(ms * MS, ready).shown for ms, ready in [(100, True), (100, False), (101, True)]]
     assert [shown.flags for shown in views] == [Flag.ACCEPT | Flag.CROSSED, Flag.CROSSED, Flag.LATE | Flag.CROSSED]
     assert take(queue, 150 * MS).result.verdict is Verdict.PASS
-    counts = queue.view(0, True).counts
-    assert (queue.take_mishaps().late, counts.late, counts.passed) == ([(1, 150)], 1, 1)
+    shown = queue.view(0, True)
+    assert (queue.take_mishaps().late, shown.late, shown.tally.verdicts["PASS"]) == ([(1, 150)], 1, 1)
 
 
 @pytest.mark.parametrize("verdict", [Verdict.FAIL, Verdict.UNKNOWN, None])
@@ -65,8 +67,8 @@ def test_only_a_pass_is_accepted(verdict):
 def test_a_part_that_never_crossed_is_neither_accepted_nor_counted_nor_logged_as_late():
     queue = queue_of(1, 2, crossed=False)
     assert (take(queue).flags, take(queue, 500 * MS).flags) == (0, Flag.LATE)
-    counts = queue.view(0, True).counts
-    assert (counts.uncrossed, counts.counted, counts.passed, counts.late) == (2, 0, 0, 0)
+    shown = queue.view(0, True)
+    assert (shown.tally.uncrossed, shown.tally.counted, shown.tally.verdicts["PASS"], shown.late) == (2, 0, 0, 0)
 
 
 def test_overflow_loses_the_newest_and_lasts_until_the_queue_is_empty():
@@ -86,6 +88,9 @@ def test_overflow_loses_the_newest_and_lasts_until_the_queue_is_empty():
 
 def test_every_reason_and_fault_fits_its_register_and_has_the_documented_number():
     manual = (ROOT / "docs/plc.md").read_text()
-    assert len(Reason) < 32 and len(FAULT_BITS) <= 16
-    numbers = [*REASON_CODES.items(), *((fault, bit.bit_length() - 1) for fault, bit in FAULT_BITS.items())]
+    assert FAULT_BITS.keys() == set(Fault) and max(FAULT_BITS.values()) < 1 << 16
+    numbers = [
+        *((reason, reason.code) for reason in Reason.declared.values()),
+        *((fault, bit.bit_length() - 1) for fault, bit in FAULT_BITS.items()),
+    ]
     assert [name for name, number in numbers if f"{number} `{name}`" not in manual] == []

@@ -9,7 +9,7 @@ import pytest
 
 from lastream.config import load_config
 from lastream.errors import ConfigError
-from lastream.part import Reason
+from lastream.verdict import Reason
 from tests.peers import Mbpoll, free_port, listens, needs
 from tests.runs import manifest, sim, table, wait_until
 
@@ -38,7 +38,7 @@ def take(plc, taken, delay_s=0.0):
 
 
 def assert_registers_match(read, row):
-    codes = [list(Reason).index(name) + 1 for name in row["reasons"].split()]
+    codes = [Reason.declared[name].code for name in row["reasons"].split()]
     lengths = {name: int(row[name].replace(".", "") or 0) for name in read if name.endswith(("_px", "_mm"))}
     assert lengths.items() <= read.items()
     assert (f"{read['run']:08x}-{read['part_id']}", read["frame"]) == (row["uid"][16:], int(row["frame"]))

@@ -1,0 +1,68 @@
+"""A configuration that is known to be usable."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from lastream.calibration.file import load_calibration
+from lastream.config import load_config, parse_config
+from lastream.config.sections import Config
+from lastream.errors import ConfigError, InputError
+from lastream.inspection.check import CheckFunction, FunctionCheck
+from lastream.inspection.recipe import Recipe, Rules
+from lastream.part import COUNTED_COLUMNS, Tally
+
+
+class Job:
+    """It raises ConfigError for all that can be known without a picture, before any kernel or camera is waited for."""
+
+    def __init__(self, config: Config, checks: Iterable[CheckFunction] = (), always_gauge: bool = False) -> None:
+        # With the calibration file read in, a run's folder no longer depends on that file.
+        self.config = config.model_copy(update={"calibration": config.calibration.resolved(Path())})
+        self.calibration = load_calibration(self.config.calibration)
+        self.own_checks = [FunctionCheck(function) for function in _functions(checks)]
+        self.judges = config.part is not None or bool(self.own_checks)
+        self.gauges = always_gauge or self.judges or config.identify.wanted or self.calibration is not None
+        self.segments = self.judges or config.identify.wanted  # objects that are not round are of interest too
+        if config.objects.min_size_mm and not self.calibration:
+            raise ConfigError("objects.min_size_mm needs a calibration. Add that section, or give min_size_px.")
+        self.rules = self.rules_for(config.part) if self.gauges else None
+        self.columns = self.rules.columns if self.rules else COUNTED_COLUMNS  # of parts.csv
+        model = config.identify.model
+        self.tally = Tally.empty(self.judges, model.names if model else ())  # as it is before the first part
+
+    @classmethod
+    def of(cls, job: "JobSpec", checks: Iterable[CheckFunction] = ()) -> "Job":
+        if isinstance(job, Job):
+            return cls(job.config, checks) if checks else job
+        if isinstance(job, str | os.PathLike):
+            return cls(load_config(Path(job)), checks)
+        if isinstance(job, Mapping | Config | None):
+            return cls(parse_config(job or {}, "The job"), checks)
+        raise InputError(f"A job is the path of a YAML file, a dict of its sections or None, not {type(job).__name__}.")
+
+    def rules_for(self, recipe: Recipe | None) -> Rules:
+        return Rules(recipe, self.calibration, self.config.identify, self.own_checks)
+
+    def recipe_from(self, config: Config) -> Recipe:
+        """The recipe of a configuration that is this one in all else. Raises ConfigError."""
+        job = Job(config)
+        new = job.config
+        if not (self.judges and new.part):
+            raise ConfigError("A part section can be changed, but only a restart can add or remove it.")
+        if changed := [name for name, keys in new if name != "part" and keys != getattr(self.config, name)]:
+            raise ConfigError(f"Only part can change in a run, but {' and '.join(changed)} changed. Restart for that.")
+        if added := [column for column in job.columns if column not in self.columns]:
+            raise ConfigError(f"It adds the column {added[0]} to parts.csv. Restart for that.")
+        return new.part
+
+
+JobSpec = str | os.PathLike[str] | Mapping[str, Any] | Config | Job | None
+
+
+def _functions(checks: Iterable[CheckFunction]) -> list[CheckFunction]:
+    functions = list(checks) if isinstance(checks, Iterable) else None
+    if functions is None or not all(map(callable, functions)):
+        raise InputError(f"checks must be a list of functions, as in checks=[is_bright], not {checks!r}.")
+    return functions

@@ -1,0 +1,65 @@
+"""What the checks that locate a taught shape share: is a match this part, and is all of the part in sight?"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from lastream.errors import ConfigError, InputError
+from lastream.inspection.check import PartView
+from lastream.sources.images import Picture
+
+_LARGER = 1.15  # times the taught radius; an object beyond that has something lying on it or against it
+_SLACK_PX = 3
+
+
+class Placed(Protocol):
+    @property
+    def x(self) -> float: ...
+
+    @property
+    def y(self) -> float: ...
+
+
+AnyMatch = TypeVar("AnyMatch", bound=Placed, covariant=True)
+
+
+class Locator(Protocol[AnyMatch]):
+    @property
+    def radius_px(self) -> float: ...
+
+    def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float, /) -> Iterable[AnyMatch]: ...
+
+
+AnyLocator = TypeVar("AnyLocator", bound=Locator)
+
+
+def teach(key: str, picture: Picture, learn: Callable[[np.ndarray], AnyLocator]) -> AnyLocator:
+    """Raises ConfigError. It also searches once, as the first search is the slowest."""
+    image = picture.image
+    try:
+        taught = learn(image)
+    except InputError as error:
+        raise ConfigError(f"part.{key} cannot be taught from {picture.name}: {error}.") from None
+    next(iter(taught.find_near(image, 0, 0, max(image.shape))), None)
+    return taught
+
+
+def own_match(view: PartView, taught: Locator[AnyMatch]) -> AnyMatch | None:
+    """The best that is not a neighbour's. A cover makes a thing larger or smaller than the part in it."""
+    part, radius = view.part, taught.radius_px
+    reach_px = min(max(part.radius + 0.3 * radius, 1.3 * radius), 3 * radius) + 4
+    for match in taught.find_near(view.frame.image, part.x, part.y, reach_px):
+        own, *others = (math.hypot(match.x - each.x, match.y - each.y) for each in (part, *view.neighbours))
+        if own <= min([part.radius, *others]):
+            return match
+    return None
+
+
+def is_oversize(view: PartView, taught_radius_px: float) -> bool:
+    return view.part.radius > _LARGER * taught_radius_px + _SLACK_PX
+
+
+def may_be_covered(view: PartView, taught_radius_px: float) -> bool:
+    return bool(view.neighbours) or is_oversize(view, taught_radius_px)

@@ -1,0 +1,97 @@
+"""What a quantity is, and the readings that the gauge gives of a part."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from lastream.measurement.fit import RimFit
+from lastream.verdict import Reason
+
+
+class Reading(NamedTuple):
+    value: float
+    sigma: float  # its standard uncertainty
+
+    def scaled(self, factor: float) -> "Reading":
+        return Reading(self.value * factor, self.sigma * factor)
+
+
+class Defect(NamedTuple):
+    """The worst place on a rim."""
+
+    kind: Literal["burr", "chip", "gap"]
+    rim: Literal["outer", "inner"]
+    dx_px: float  # from the part's centre in the image
+    dy_px: float
+    height_px: float
+
+
+class FittedRims(NamedTuple):
+    """What quantities are worked out from."""
+
+    fits: Sequence[RimFit]  # the outer rim, then the bore if there is one
+    defect: Defect
+
+    @property
+    def outer(self) -> RimFit:
+        return self.fits[0]
+
+    @property
+    def bore(self) -> RimFit:
+        return self.fits[1]
+
+    @property
+    def point_sigma(self) -> float:
+        return max(fit.point_sigma for fit in self.fits)
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    """A length that is measured on every round part. Its recipe keys, columns, teaching and report follow from this."""
+
+    name: str
+    meaning: str  # for the comment in a taught recipe
+    measure: Callable[[FittedRims], Reading]  # in pixels
+    reason: Reason | None  # why a part beyond its limits fails; None leaves that to the kind of the defect
+    limited: Literal["both", "max", "min"]  # the sides that matter: "both" for a size, "max" for a flaw
+    of_bore: bool = False  # only a part with a bore has it
+    local: bool = False  # one small flaw can decide it
+
+    units = ("mm", "px")
+
+    @property
+    def is_flaw(self) -> bool:
+        """Ideally it is 0. A shift of the whole edge, as from clipping, does not change it."""
+        return self.limited == "max"
+
+
+class Optics(NamedTuple):
+    """How well the camera shows the outer rim."""
+
+    blur_px: float  # standard deviation of the edge's spread, in the direction where it is least
+    smear_px: float  # length of the motion blur that would explain the rest, in the direction where it is most
+    contrast_levels: float  # between the part and the ground, of 255
+    clipped: float  # share of the rim with black or white clipping beside it
+
+    @property
+    def worst_blur_px(self) -> float:
+        return (self.blur_px**2 + self.smear_px**2 / 12) ** 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """One part, from one view or from all its good ones. A quantity that the part does not have is absent."""
+
+    px: dict[str, Reading]  # by the name of the quantity
+    mm_per_px: float | None  # at the part; None without a calibration
+    optics: Optics
+    defect: Defect
+    hidden: float = 0.0  # share of the rims that could not be seen
+    touched: bool = False  # another part touches it, which blurs the rim there
+    views: int = 1
+    has_edge_offset: bool = False  # from a master part, which takes out the bias of gamma and clipping
+    mm: dict[str, Reading] = field(init=False)
+
+    def __post_init__(self) -> None:
+        scale = self.mm_per_px
+        object.__setattr__(self, "mm", {name: size.scaled(scale) for name, size in self.px.items()} if scale else {})

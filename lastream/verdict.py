@@ -1,0 +1,50 @@
+"""Verdicts, and the reasons why a part does not pass."""
+
+from enum import StrEnum
+from typing import ClassVar, NamedTuple, Self
+
+MOST_CODES = 32  # the PLC gets a part's reasons as the bits of one double word
+
+
+class Verdict(StrEnum):
+    PASS = "PASS"
+    FAIL = "FAIL"
+    UNKNOWN = "UNKNOWN"
+
+
+class Reason(str):
+    """Equal to its text, and with a code for the PLC. Users store both, so neither ever changes.
+
+    A check or a quantity declares its reasons in its own file. docs/plc.md lists them all.
+    """
+
+    declared: ClassVar[dict[str, "Reason"]] = {}
+    code: int
+
+    def __new__(cls, text: str, code: int) -> Self:
+        reason = super().__new__(cls, text)
+        reason.code = code
+        return reason
+
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        return Reason, (str(self), self.code)
+
+    @classmethod
+    def declare(cls, text: str, code: int) -> "Reason":
+        if not 0 < code <= MOST_CODES or any(text == each or code == each.code for each in cls.declared.values()):
+            raise ValueError(f"the reason {text} needs a name of its own, and a free code from 1 to {MOST_CODES}")
+        return cls.declared.setdefault(text, cls(text, code))
+
+
+class Finding(NamedTuple):
+    """Something that stands between a part and a PASS."""
+
+    verdict: Verdict  # FAIL or UNKNOWN
+    reason: Reason
+    detail: str  # for a person, with the value and the limit
+
+
+# Any check may give these, with UNKNOWN.
+NEAR_LIMIT = Reason.declare("near_limit", 11)
+HIDDEN = Reason.declare("hidden", 12)
+CLIPPED = Reason.declare("clipped", 15)

@@ -1,0 +1,88 @@
+"""The part of the image in which objects are looked for, and the way between its pixels and the image's."""
+
+import numpy as np
+
+from lastream.config.job import Job
+from lastream.detection.detections import Detection, Detections, outlined
+from lastream.geometry import Circle, Roi
+from lastream.imaging.rectification import Rectification
+from lastream.part import Contour
+from lastream.tracking.zone import BeltEdges, Region
+
+LEAST_SIDE_PX = 16
+BORDER_CELLS = 2  # an outline this near the region's border is cut by it
+
+
+class Viewport:
+    """The job's region, or the whole image, rectified so that parts in an oblique view look round.
+
+    Raises ConfigError if the calibration does not fit images of this size.
+    """
+
+    def __init__(self, job: Job, size: tuple[int, int]) -> None:
+        self.size, self.region = size, job.config.counting.region
+        self._job = job
+        self._home = self.roi = Roi(*dict(self.region).values()) if self.region else Roi(0, 0, *size)
+        self.rectification = self._rectification()
+
+    def rectify(self, image: np.ndarray) -> np.ndarray:
+        """The picture in which circles and objects are looked for."""
+        return self.rectification.apply(image)
+
+    def to_image(self, circles: list[Circle], found: Detections, cell_px: int) -> tuple[list[Circle], Detections]:
+        """From the picture's pixels to the image's. Outlines were traced in cells of this size."""
+        if not self.rectification.moves_points:
+            return circles, found
+        moved = [self._detection_to_image(detection, BORDER_CELLS * cell_px) for detection in found.objects]
+        return self.rectification.circles_to_image(circles), found._replace(objects=moved)
+
+    def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
+        """In an oblique view, the outline of each round object."""
+        if not self.rectification.oblique:
+            return []
+        ids = dict(zip(found.numbers, track_ids, strict=True))
+        rounds = ((n, detection) for n, detection in enumerate(found.objects) if detection.outline is None)
+        return [Contour(ids[n], self.rectification.oval(detection.rims[0])) for n, detection in rounds]
+
+    def beside(self, belt: BeltEdges | None) -> np.ndarray | None:
+        """A mask of the picture's pixels that lie beyond the belt's edges."""
+        left, top, width, height = self.roi
+        return self.rectify(belt.beside(left + width, top + height)) if belt else None
+
+    def move(self, step: complex, from_home: complex) -> complex:
+        """Follow a camera that has moved by `step`. Gives how far the scene has moved within the picture."""
+        left, width = _moved_span(self._home.left, self._home.width, round(from_home.real), self.size[0])
+        top, height = _moved_span(self._home.top, self._home.height, round(from_home.imag), self.size[1])
+        before, middle = self.rectification, self.roi.points(0.5)
+        self.roi = Roi(left, top, width, height)
+        self.region = self.region and Region(x_px=left, y_px=top, width_px=width, height_px=height)
+        self.rectification = self._rectification()
+        now = self.rectification.points_from_image(np.add(middle, (step.real, step.imag)))
+        return complex(*(now - before.points_from_image(middle))[0])
+
+    def _rectification(self) -> Rectification:
+        """A calibration that shows a steep tilt is more exact than the `view` section."""
+        calibration = self._job.calibration
+        if calibration and not calibration.uniform:
+            calibration.check_size(*self.size)
+            if rectification := Rectification.from_plane(self.roi, calibration.to_mm):
+                return rectification
+        return Rectification.from_settings(self.roi, self._job.config.view)
+
+    def _detection_to_image(self, detection: Detection, border_px: float) -> Detection:
+        rims = self.rectification.circles_to_image(list(detection.rims))
+        if detection.outline is None:
+            return detection._replace(position=complex(rims[0].x, rims[0].y), rims=rims)
+        outline = self.rectification.points_to_image(detection.outline)
+        first, *_, last = self.roi.points(0, 1)
+        # In a rectified picture the region's border runs through the inside, where the segmenter cannot see it.
+        meets_border = self.rectification.oblique and min((outline - first).min(), (last - outline).min()) < border_px
+        return outlined(outline, rims, detection.cut or bool(meets_border), detection.faint)
+
+
+def _moved_span(start: int, length: int, shift: int, limit: int) -> tuple[int, int]:
+    """Cut to the image. A span from border to border stays so."""
+    if length == limit:
+        return start, length
+    first = min(max(start + shift, 0), limit - LEAST_SIDE_PX)
+    return first, max(min(start + shift + length, limit) - first, LEAST_SIDE_PX)

@@ -1,0 +1,56 @@
+"""The files beside this one were written by lastream 0.1.0, from simulated pictures. They must open for good."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import lastream
+from lastream.outputs.table_reader import read_table
+from tests.runs import table
+from tests.scenes import canvas, expose, paint, ring
+
+HERE = Path(__file__).parent
+
+
+def test_a_run_replays_with_the_same_verdicts_and_sizes(cli, tmp_path):
+    _, out, _ = cli("replay", HERE / "run", "--fast", "--out", "again")
+    before, now = list(read_table(HERE / "run", "parts.csv")), table(tmp_path / "again/parts.csv")
+    assert "Changes  none in 4 verdicts" in out
+    assert [row["verdict"] for row in now] == ["PASS", "FAIL", "PASS", "UNKNOWN"]
+    assert set(before[0]) <= set(now[0])
+    sizes = ([float(row["outer_diameter_mm"]) for row in rows] for rows in (before, now))
+    assert next(sizes) == pytest.approx(next(sizes), abs=0.01)
+
+
+def test_a_run_is_reported(cli, tmp_path):
+    pytest.importorskip("pandas")
+    status, out, _ = cli("report", HERE / "run", "--out", "report.html")
+    assert (status, out.startswith("3 parts in 1 run, yield 66.")) == (0, True)
+    assert "chip" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def picture(shape):
+    return expose(paint(canvas(size=(72, 160)), 80.3, 35.6, shape))
+
+
+def test_a_calibration_gives_millimetres():
+    (part,) = (
+        lastream.Pipeline({"calibration": {"file": str(HERE / "camera.yaml")}}).inspect(picture(ring(20, 10))).parts
+    )
+    assert part.values["outer_diameter_mm"] == pytest.approx(10, abs=0.02)
+
+
+def test_a_taught_recipe_judges():
+    pipeline = lastream.Pipeline(HERE / "taught.yaml")
+    (good,), (large,) = (pipeline.inspect(picture(ring(radius, 10))).parts for radius in (20, 21))
+    assert (good.verdict, large.verdict, large.reasons[0]) == ("PASS", "FAIL", "outer_diameter")
+
+
+def test_a_class_model_sorts():
+    image = np.full((120, 240), 50, np.uint8)
+    cv2.circle(image, (60, 60), 20, 190, -1, cv2.LINE_AA)
+    cv2.rectangle(image, (140, 53), (200, 67), 190, -1)
+    parts = lastream.Pipeline({"identify": {"model": HERE / "model.json"}}).inspect(image).parts
+    assert [part.class_name for part in sorted(parts, key=lambda part: part.x_px)] == ["disc", "bar"]
