@@ -21,7 +21,6 @@ ALL_PAIRS_LIMIT = 10_000  # up to this many pairs, comparing them all is faster 
 BORDER_PX = 3.0  # a rim nearer than this to the border may go undetected
 
 
-# MERGED Shapes in image coordinates: x runs right, y down, and pixel centres are at integers.
 class Circle(NamedTuple):
     """A measured circle, in pixels."""
 
@@ -60,7 +59,6 @@ class Roi(NamedTuple):
         return grid * (self.width - 1, self.height - 1) + (self.left, self.top)
 
 
-# MERGED Plane geometry on places held as complex numbers.
 def dot(a: complex, b: complex) -> float:
     return a.real * b.real + a.imag * b.imag
 

@@ -93,8 +93,8 @@ class Pipeline:
         frame = self._admit(frame)
         viewport, monitor = self._viewport, self._monitor
         if monitor:
-            self._follow_camera(monitor.glance(frame.image), monitor)
-            if monitor.adrift:
+            self._follow_camera(monitor.check_for_bump(frame.image), monitor)
+            if monitor.fiducial_unseen:
                 self._counter.expect_camera_shift()
 
         # Detect: Canny's edges, then the automaton, warm-started from the last frame's circles.

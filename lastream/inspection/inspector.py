@@ -22,7 +22,7 @@ from lastream.part import Part, PartInView
 Value = TypeVar("Value")
 Case = tuple[PartInView, PartState]
 
-_CROP_FRAMES = 6
+_CROP_FRAMES = 6  # how often a crop is renewed, in case the part is recorded only after it has gone
 _LEAST_VIEWS = 2  # parts with fewer come first
 _MOST_GAUGINGS, _MOST_EXAMINATIONS = 3, 2  # in a frame, beside those of parts that are about to cross
 _SETTLED_FRAMES = 2  # wholly in view, by which a part's rims and outline have all been found
@@ -86,7 +86,7 @@ class Inspector:
             if not part.seen or part.id in self._judged:
                 continue
             state = self._update_state(part)
-            if state.crop is None or (self._frames + part.id) % _CROP_FRAMES == 0:  # it may be recorded once gone
+            if state.crop is None or (self._frames + part.id) % _CROP_FRAMES == 0:
                 state.crop = _crop(self._frame.image, part)
             if line:
                 state.approach(_distance(part, line))
@@ -96,10 +96,10 @@ class Inspector:
                 waiting.append((part, state))
         examined = [each for each in waiting if self._can_examine(*each) and not self._neighbours(each[0])]
         measured = [(part, state) for part, state in waiting if state.wants_views and self._is_measurable(part)]
-        self._take_turns(examined, sorted(measured, key=lambda each: (each[1].measurements, each[0].id)), is_busy)
+        self._take_turns(examined, sorted(measured, key=lambda each: (each[1].gaugings, each[0].id)), is_busy)
 
     def _prepare(self, part: PartInView, state: PartState) -> bool:
-        """Says whether there was anything to do."""
+        """Finish the work on a part that is about to cross. Returns whether any was left."""
         examines = self._can_examine(part, state)
         measures = self._is_measurable(part) and not state.is_fresh(self._frames + 1)
         if examines:
@@ -110,13 +110,12 @@ class Inspector:
         return examines or measures
 
     def _take_turns(self, examined: list[Case], measured: list[Case], is_busy: bool) -> None:
-        """One job in a frame, so that the next frame does not wait. There are more for parts that lack the time."""
-        examinations = [each for each in examined if each[1].is_pressed][:_MOST_EXAMINATIONS]
-        gaugings = [each for each in measured if each[1].is_pressed and each[1].measurements < _LEAST_VIEWS][
-            :_MOST_GAUGINGS
-        ]
+        """Do one gauging or one check, so that the next frame does not wait, or a few if parts are near the line."""
+        examinations = [(part, state) for part, state in examined if state.is_urgent][:_MOST_EXAMINATIONS]
+        few_views = [(part, state) for part, state in measured if state.gaugings < _LEAST_VIEWS]
+        gaugings = [(part, state) for part, state in few_views if state.is_urgent][:_MOST_GAUGINGS]
         if not (is_busy or examinations or gaugings):
-            if examined and not (measured and measured[0][1].measurements < _LEAST_VIEWS):
+            if examined and not few_views:
                 examinations = examined[:1]
             else:
                 gaugings = measured[:1]
@@ -181,7 +180,7 @@ def _distance(part: PartInView, line: tuple[Point, Point]) -> float:
 
 
 def _shows_whole(image: np.ndarray, part: PartInView) -> bool:
-    """A long thing may lie along the border although the circle round it does not fit."""
+    """A long object may lie along the border although the circle round it does not fit."""
     if part.outline is None:
         return is_whole(image.shape, part.x, part.y, part.radius)
     return all(is_whole(image.shape, x, y, _NEAR_PX) for x, y in (part.outline.min(0), part.outline.max(0)))

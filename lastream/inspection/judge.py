@@ -26,7 +26,7 @@ NOT_CROSSED = Finding(Verdict.UNKNOWN, Reason.declare("not_crossed", 14), "it di
 
 
 def judge_measurement(part: Measurement, recipe: Recipe) -> list[Finding]:
-    """All that stands between a part and a PASS."""
+    """Every reason why the measurement does not pass."""
     findings = [*_gap_or_wrong_bore(part, recipe)]
     if part.hidden < _MOSTLY_SEEN:
         limited = [each for each in recipe.quantity_limits() if each.quantity.name in part.px]

@@ -20,54 +20,56 @@ RESUMED_PX = 1.0
 
 
 VIEWS_WANTED = 6
-FRESH_FRAMES = 2  # a view this recent stands for one at the line
-DUE_STEPS = 1.5  # belts do not run evenly
-PRESSED_STEPS = 20
+FRESH_FRAMES = 2  # a measurement this recent is as good as one at the line
+DUE_STEPS = 1.5  # frames of travel from the line; more than 1, since belts do not run evenly
+URGENT_STEPS = 20  # frames of travel from the line, within which a part may get more than its turn
 UNIDENTIFIED = (Observation({"class": UNKNOWN_CLASS}),)  # it was gone before it could be looked at
 
 
-# MERGED Whether a track has surely been one part all along.
-# MERGED Among like parts, tracking can take one for another after a time in which they were not seen. A picture that
-# MERGED freezes
-# MERGED is such a time, and looks like a belt that stands.
 class Continuity:
+    """Whether a track has surely been one part all along.
+
+    The tracker can take one of several like parts for another after a time in which it did not see them. A frozen
+    picture is such a time, and looks like a belt that stands and then moves on.
+    """
+
     def __init__(self) -> None:
         self._last: tuple[complex, int] | None = None
         self._still_frames = 0
         self._stands_at: complex | None = None
 
-    def is_broken_by(self, place: complex, index: int) -> bool:
-        """Give it each sighting, with the source's index of the frame."""
-        (last_place, last_index), self._last = self._last or (place, index), (place, index)
-        self._still_frames = self._still_frames + 1 if abs(place - last_place) < STANDING_PX else 0
-        resumed = self._stands_at is not None and abs(place - self._stands_at) > RESUMED_PX
+    def is_broken_by(self, position: complex, index: int) -> bool:
+        """Give it each position at which the part is seen, with the source's index of the frame."""
+        (last_position, last_index), self._last = self._last or (position, index), (position, index)
+        self._still_frames = self._still_frames + 1 if abs(position - last_position) < STANDING_PX else 0
+        resumed = self._stands_at is not None and abs(position - self._stands_at) > RESUMED_PX
         if resumed:
             self._stands_at, self._still_frames = None, 0
         elif self._stands_at is None and self._still_frames >= STANDING_FRAMES:
-            self._stands_at = place
+            self._stands_at = position
         return resumed or index - last_index - 1 > MOST_UNSEEN_FRAMES
 
 
 class PartState:
     def __init__(self, rules: Rules, recipe_number: int) -> None:
         self.rules, self._recipe_number = rules, recipe_number  # those in force when it appeared
-        self.measurements = 0
+        self.gaugings = 0  # attempts, including those that found no clear edge
         self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
         self.is_round_now = True
         self.crop: np.ndarray | None = None
         self.wants_views = True
         self.is_due = False  # it may cross the line in the next frame
-        self.is_pressed = True  # it has few frames left before the line, or there is no line yet
+        self.is_urgent = True  # it has few frames left before the line, or there is no line yet
         self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
         self._last_view: int | None = None  # the number of its frame
         self._observations: list[Observation] = []  # in the order of the checks
         self._examined_whole = True
-        self._course = Continuity()
+        self._continuity = Continuity()
         self._distance_px: float | None = None
         self._prepared: tuple[Measurement, list[Finding]] | None = None
 
     def add(self, view: Measurement | None, frame: int) -> None:
-        self.measurements += 1
+        self.gaugings += 1
         if view:
             self._views.append(view)
             self._last_view, self._prepared = frame, None
@@ -82,9 +84,9 @@ class PartState:
         self._observations.append(self.rules.checks[len(self._observations)].examine(view))
         self._examined_whole &= view.whole
 
-    def follow(self, place: complex, index: int) -> None:
-        """What was found in what may have been another part must be found again."""
-        if self._course.is_broken_by(place, index):
+    def follow(self, position: complex, index: int) -> None:
+        """If the track may have jumped to another part, the checks must look again."""
+        if self._continuity.is_broken_by(position, index):
             self._observations, self._examined_whole = [], True
 
     def is_fresh(self, frame: int) -> bool:
@@ -95,10 +97,10 @@ class PartState:
         step = 0.0 if self._distance_px is None else self._distance_px - distance_px
         self._distance_px = distance_px
         self.is_due = distance_px <= DUE_STEPS * step
-        self.is_pressed = distance_px <= PRESSED_STEPS * abs(step)
+        self.is_urgent = distance_px <= URGENT_STEPS * abs(step)
 
     def prepare(self) -> tuple[Measurement, list[Finding]] | None:
-        """What the views so far come to, if there are any."""
+        """The measurement and findings from the views so far, if there are any."""
         if self._views and not self._prepared:
             measurement = combine(self._views)
             self._prepared = measurement, self._findings(measurement, self.rules.recipe) if self.rules.recipe else []
@@ -114,7 +116,7 @@ class PartState:
         observations = tuple(self._observations) or (UNIDENTIFIED if rules.identify.model else ())
         kept = self.crop if rules.identify.keep_pictures else None
         added: dict[str, Any] = {"measurement": measurement, "observations": observations, "crop": kept}
-        if measurement:  # in place of the tracker's diameters, so that the record shows the values that were judged
+        if measurement:  # in position of the tracker's diameters, so that the record shows the values that were judged
             outer, bore = measurement.px["outer_diameter"], measurement.px.get("inner_diameter")
             added.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
         if rules.recipe:
@@ -128,11 +130,8 @@ class PartState:
         """The last view has a veto. After a freeze or a collision, the earlier ones may be of another part."""
         if findings := judge_measurement(measurement, recipe):
             return findings
-        return (
-            [CHANGED]
-            if any(found.verdict is Verdict.FAIL for found in judge_measurement(self._views[-1], recipe))
-            else []
-        )
+        of_last_view = judge_measurement(self._views[-1], recipe)
+        return [CHANGED] if any(finding.verdict is Verdict.FAIL for finding in of_last_view) else []
 
     def _findings_of_checks(self) -> list[Finding]:
         findings = [finding for observation in self._observations for finding in observation.findings]

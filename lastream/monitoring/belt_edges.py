@@ -48,7 +48,7 @@ def find_belt(image: np.ndarray) -> BeltEdges | None:
 
 
 def _as_edge(line: StraightLine, levels: np.ndarray, view: Bounds) -> Line | None:
-    """The line, facing the middle, if it runs through most of the picture and parts two different surfaces."""
+    """The line, facing the middle, if it runs through most of the picture and divides two different surfaces."""
     normal = cmath.rect(1, math.radians(line.angle_deg))
     edge = Line(line.distance_px * normal, normal)
     ends = edge.ends(view)

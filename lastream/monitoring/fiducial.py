@@ -68,7 +68,7 @@ class FiducialMark(NamedTuple):
 
 
 class FiducialTracker:
-    """For each frame call `glance` before its parts are looked for, and `check` afterwards."""
+    """For each frame call `check_for_bump` before its parts are looked for, and `check` afterwards."""
 
     def __init__(self, settings: FiducialSettings, picture: np.ndarray, notices: list[Notice]) -> None:
         self.alarm: str | None = None
@@ -79,7 +79,7 @@ class FiducialTracker:
         self._coarse = self._reduced(self._template)
         self._home = self._position = complex(*settings.at_px) if settings.at_px else None
         self._candidate: complex | None = None
-        self._kept: np.ndarray | None = None  # its pixels when last matched; None while it is not seen
+        self._last_pixels: np.ndarray | None = None  # its pixels when last matched; None while it is not seen
         self._box, self._tolerance = (slice(0), slice(0)), 0.0
         self._unseen = self._frames = self._still = self._untold = 0
         self._told = 0j
@@ -90,22 +90,22 @@ class FiducialTracker:
         if self._position is None or self._home is None:
             return None
         size = complex(self._width, self._height)
-        return FiducialMark(self._position, size, self._position - self._home, self._kept is not None)
+        return FiducialMark(self._position, size, self._position - self._home, self._last_pixels is not None)
 
-    def glance(self, image: np.ndarray) -> CameraShift | None:
-        """Microseconds, unless the mark's pixels have just changed. A jump must be known before parts are tracked."""
-        if self._kept is None:
+    def check_for_bump(self, image: np.ndarray) -> CameraShift | None:
+        """A jump must be known before parts are tracked. This takes microseconds while the mark's pixels stay alike."""
+        if self._last_pixels is None:
             return None
         pixels = image[self._box]
-        alike = (pixels.shape, pixels.dtype) == (self._kept.shape, self._kept.dtype)
-        return None if alike and cv2.norm(pixels, self._kept) <= self._tolerance else self._follow(image)
+        alike = (pixels.shape, pixels.dtype) == (self._last_pixels.shape, self._last_pixels.dtype)
+        return None if alike and cv2.norm(pixels, self._last_pixels) <= self._tolerance else self._follow(image)
 
     def check(self, image: np.ndarray) -> CameraShift | None:
         """Follows a slow creep, and looks for a mark that is not seen."""
         if self._height > image.shape[0] or self._width > image.shape[1]:
             raise ConfigError(f"fiducial.picture is larger than the {image.shape[1]}x{image.shape[0]} image.")
         self._frames += 1
-        if self._kept is None:
+        if self._last_pixels is None:
             bump = self._recover(image)
         else:
             bump = self._follow(image) if self._frames % CHECK_FRAMES == 0 else None
@@ -115,7 +115,7 @@ class FiducialTracker:
     def _follow(self, image: np.ndarray) -> CameraShift | None:
         found = self._near(image, self._position or 0j)
         if found is None:
-            self._kept = None
+            self._last_pixels = None
             return None
         return self._accept(image, found, 0)
 
@@ -142,7 +142,7 @@ class FiducialTracker:
 
     def _accept(self, image: np.ndarray, found: complex, unseen_frames: int) -> CameraShift | None:
         self._box = self._box_round(found, 0)
-        self._kept = kept = image[self._box].copy()
+        self._last_pixels = kept = image[self._box].copy()
         # Half of what a shift by two pixels would change, in the direction in which that is least.
         self._tolerance = 0.5 * min(cv2.norm(kept[2:], kept[:-2]), cv2.norm(kept[:, 2:], kept[:, :-2]))
         if self._position is None:
@@ -182,7 +182,7 @@ class FiducialTracker:
         return self._exact(image, rough, NEAR_PX + scale // 2)
 
     def _exact(self, image: np.ndarray, position: complex, reach: int) -> complex | None:
-        """A best match at the end of the reach is only the slope of one beyond it."""
+        """A best match on the border of the search is refused, as the true peak may lie beyond it."""
         rows, columns = self._box_round(position, reach)
         if not self._fits(image[rows, columns]):
             return None

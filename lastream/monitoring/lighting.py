@@ -1,4 +1,4 @@
-"""Matches the histogram of the bare scene against that of a reference, and raises an alarm while they differ."""
+"""Matches the histogram of the background against that of a reference, and raises an alarm while they differ."""
 
 import math
 from collections.abc import Iterable
@@ -22,8 +22,8 @@ REFERENCE_SIDE_PX = 320
 
 CELLS = (64, 40)  # across and down
 SAMPLES = 3  # along each side of a cell
-LOOK_FRAMES = 6
-MOST_LESSONS = 20
+CHECK_FRAMES = 6
+MOST_SAMPLES = 20  # frames from which the reference is learned
 COVER_RADII = 1.15
 LEAST_CELLS = 64
 LEAST_LEVEL = 16.0  # of 255; it keeps noise on a black belt from counting as drift
@@ -80,13 +80,13 @@ class LightingMonitor:
         self._settings, self._notices = settings, notices
         self._picture = settings.reference.image if settings.reference else None
         self._reference = None if self._picture is None else _cells(self._picture)
-        self._lessons: list[np.ndarray] = []
-        self._frames = self._contrary_frames = 0
+        self._samples: list[np.ndarray] = []
+        self._frames = self._frames_against_alarm = 0
 
     def is_due(self) -> bool:
         """Call it once for each frame."""
         self._frames += 1
-        return self._frames % LOOK_FRAMES == 2
+        return self._frames % CHECK_FRAMES == 2
 
     def check(self, frame: Frame, objects: Iterable[tuple[float, float, float]], shift: complex) -> None:
         """`objects` are x, y and radius of what lies on the belt. `shift` is how far the picture is from its home."""
@@ -94,7 +94,7 @@ class LightingMonitor:
         if self._picture is not None and self._picture.itemsize != image.itemsize:
             bits = f"{8 * self._picture.itemsize} bits a channel, but the frames have {8 * image.itemsize}"
             raise ConfigError(f"lighting.reference has {bits}. Use a frame as the camera gives it.")
-        cells = _bare_cells(image, objects, shift)
+        cells = _background_cells(image, objects, shift)
         if self._reference is None:
             self._learn(cells)
         elif drift := _compare(cells, self._reference, frame.white_level):
@@ -102,21 +102,21 @@ class LightingMonitor:
             self._judge(drift)
 
     def _learn(self, cells: np.ndarray) -> None:
-        """Each cell's median over the looks in which nothing lay on it."""
-        if len(self._lessons) * self._settings.learn_frames <= MOST_LESSONS * self._frames:
-            self._lessons.append(cells)
+        """Each cell's median over the samples in which nothing lay on it."""
+        if len(self._samples) * self._settings.learn_frames <= MOST_SAMPLES * self._frames:
+            self._samples.append(cells)
         if self._frames >= self._settings.learn_frames:
-            ordered = np.sort(self._lessons, axis=0)  # NaN goes last
+            ordered = np.sort(self._samples, axis=0)  # NaN goes last
             middle = np.isfinite(ordered).sum(axis=0, keepdims=True) // 2
-            self._reference, self._lessons = np.take_along_axis(ordered, middle, axis=0)[0], []
+            self._reference, self._samples = np.take_along_axis(ordered, middle, axis=0)[0], []
 
     def _judge(self, drift: Drift) -> None:
         limit = self._settings.max_drift_percent
         contrary = drift.distance_percent < CLEAR_SHARE * limit if self.alarm else drift.distance_percent > limit
-        self._contrary_frames = self._contrary_frames + LOOK_FRAMES if contrary else 0
-        if self._contrary_frames <= self._settings.hold_frames:
+        self._frames_against_alarm = self._frames_against_alarm + CHECK_FRAMES if contrary else 0
+        if self._frames_against_alarm <= self._settings.hold_frames:
             return
-        self._contrary_frames = 0
+        self._frames_against_alarm = 0
         if self.alarm:
             self.alarm = None
             message = f"The lighting is back within {math.ceil(drift.distance_percent)} % of its reference."
@@ -135,7 +135,7 @@ def _cells(image: np.ndarray) -> np.ndarray:
     return cv2.resize(grey_levels(samples, white_level=255), CELLS, interpolation=cv2.INTER_AREA)
 
 
-def _bare_cells(image: np.ndarray, objects: Iterable[tuple[float, float, float]], shift: complex) -> np.ndarray:
+def _background_cells(image: np.ndarray, objects: Iterable[tuple[float, float, float]], shift: complex) -> np.ndarray:
     """Each cell at its home, and NaN where it is covered or out of view."""
     cells, across, down = _cells(image), CELLS[0] / image.shape[1], CELLS[1] / image.shape[0]
     covered = np.zeros(cells.shape, np.uint8)

@@ -1,4 +1,4 @@
-"""The scene's tools for one stream, and when each of them looks."""
+"""Runs the monitors that a job asks for, each in its turn. Times are in frames, as no decision reads a clock."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,11 +17,10 @@ from lastream.part import PartInView
 from lastream.tracking.zone import BeltEdges
 
 BELT_FRAMES = (1, 30, 120, 600)  # the later ones are for a camera that starts dark, or edges that were covered
-ASTRAY = math.sin(math.radians(30))
+ASTRAY = math.sin(math.radians(30))  # parts that travel at a greater angle to the edges show them to be wrong
 ASTRAY_FRAMES = 10
 
 
-# MERGED What the scene's tools tell the rest of the product.
 class SceneState(NamedTuple):
     belt: BeltEdges | None
     belt_missing: bool  # it was looked for in vain
@@ -31,11 +30,8 @@ class SceneState(NamedTuple):
     notices: tuple[Notice, ...]  # since the last frame
 
 
-# MERGED The sections `belt`, `fiducial` and `lighting`. Times are in frames, as no decision reads a clock.
-
-
 class SceneMonitor:
-    """What it learns after a frame is told with the next."""
+    """For one stream. What it finds after a frame's result is reported with the next result."""
 
     def __init__(self, belt: EdgeSettings, fiducial: FiducialSettings, lighting: LightingSettings) -> None:
         self.belt: BeltEdges | None = None
@@ -50,7 +46,7 @@ class SceneMonitor:
             find_belt(np.tri(64, dtype=np.uint8) * np.uint8(200))  # the first call is slow
 
     @property
-    def adrift(self) -> bool:
+    def fiducial_unseen(self) -> bool:
         """The fiducial is out of sight, so the picture may have moved."""
         mark = self._fiducial.mark if self._fiducial else None
         return mark is not None and not mark.seen
@@ -65,8 +61,8 @@ class SceneMonitor:
         alarms = {name: cause for name, cause in causes if cause}
         return SceneState(self.belt, self._belt_missing, fiducial.mark if fiducial else None, percent, alarms, notices)
 
-    def glance(self, image: np.ndarray) -> CameraShift | None:
-        return self._moved(self._fiducial.glance(image)) if self._fiducial else None
+    def check_for_bump(self, image: np.ndarray) -> CameraShift | None:
+        return self._moved(self._fiducial.check_for_bump(image)) if self._fiducial else None
 
     def on_belt(self, found: Detections) -> Detections:
         """Without what has its centre beside the belt, and without the fiducial itself."""

@@ -15,7 +15,7 @@ SPANNING = 0.9  # of the view's width or height
 
 
 SAMPLES = 600
-LEARNING_RATE = 0.35  # at each lesson
+LEARNING_RATE = 0.35  # at each update
 SHAKE_CELLS = 2  # machinery may move this far in the picture
 MACHINERY_PLAY = 0.25  # metal glints and clips, so it follows a change of exposure only to within this share
 VERGE_SHARE = 0.04  # of the view's shorter side: beside the rails, where the belt's edge wanders and throws shadows
@@ -24,7 +24,6 @@ PEDESTAL = 16.0  # added before levels are divided, so that noise on a black bel
 MOST_GAIN = 1.8
 
 
-# MERGED What the scene would look like with nothing on the belt, judged from one picture.
 class EmptyScene(NamedTuple):
     planes: np.ndarray  # float32
     machinery: np.ndarray  # a mask
@@ -41,9 +40,9 @@ def estimate_background(planes: np.ndarray, covered: np.ndarray) -> EmptyScene:
     belt = (cv2.dilate(unlike | covered, square(3)) == 0).astype(np.float32)
     reach = (max(min(belt.shape) // 8, 1) | 1,) * 2
     weight = cv2.blur(belt, reach) + 0.05
-    bare = lighting + np.array([cv2.blur(plane * belt, reach) / weight for plane in picture - lighting])
+    empty = lighting + np.array([cv2.blur(plane * belt, reach) / weight for plane in picture - lighting])
     machinery = cv2.dilate(_spanning(unlike & (covered == 0)), square(3)) & (covered == 0)
-    return EmptyScene(np.where(machinery, picture, bare.clip(0, 255)), machinery)
+    return EmptyScene(np.where(machinery, picture, empty.clip(0, 255)), machinery)
 
 
 def spans(width: int, height: int, shape: tuple[int, ...], share: float = SPANNING) -> bool:
@@ -84,7 +83,6 @@ def _spanning(mask: np.ndarray) -> np.ndarray:
     return wide.take(np.asarray(labels, np.intp))
 
 
-# MERGED Remembers the empty belt and the machinery round it, and says how far each cell of a frame departs from them.
 class DifferenceImage(NamedTuple):
     """One frame against the background, in levels of 255 and in the colour that differs most."""
 
@@ -98,7 +96,7 @@ class BackgroundModel:
     """It learns only where nothing lies, so objects on a stopped belt never fade into it."""
 
     def __init__(self, planes: np.ndarray, covered: np.ndarray) -> None:
-        self._bare, self._machinery = estimate_background(planes, covered)
+        self._model, self._machinery = estimate_background(planes, covered)
         verge = cv2.dilate(self._machinery, square(2 * round(VERGE_SHARE * min(covered.shape)) + 1))
         self._allowance = verge * np.uint8(VERGE_LEVELS)
         self._spots = np.random.default_rng(0).integers(covered.size, size=SAMPLES)
@@ -108,7 +106,7 @@ class BackgroundModel:
 
     def follow_exposure(self, planes: np.ndarray) -> bool:
         """Call it for each new frame. False after a change too great to follow, as when the lamp is switched on."""
-        if planes.shape != self._bare.shape:
+        if planes.shape != self._model.shape:
             return False
         self._tones = self._read_tones(planes)
         self._gain = _middle(self._tones / self._expected)
@@ -129,17 +127,17 @@ class BackgroundModel:
         """Follow the lighting in the frame last compared, but for the cells that objects have `taken`."""
         taken = cv2.dilate(taken, square(2 * SHAKE_CELLS + 3))
         free = cv2.compare(taken, 0, cv2.CMP_EQ)  # type: ignore[call-overload]
-        self._bare *= self._gain
-        self._bare += PEDESTAL * (self._gain - 1)
+        self._model *= self._gain
+        self._model += PEDESTAL * (self._gain - 1)
         self._gain = 1.0
-        for plane, bare in zip(planes, self._bare, strict=True):
-            cv2.accumulateWeighted(plane, bare, LEARNING_RATE, free)
+        for plane, model in zip(planes, self._model, strict=True):
+            cv2.accumulateWeighted(plane, model, LEARNING_RATE, free)
         self._prepare(taken)
 
     def adopt(self, planes: np.ndarray, mask: np.ndarray, machinery: bool) -> None:
         """Take the masked cells for background from now on."""
         inside = mask > 0
-        self._bare[:, inside] = (planes[:, inside] + PEDESTAL) / self._gain - PEDESTAL
+        self._model[:, inside] = (planes[:, inside] + PEDESTAL) / self._gain - PEDESTAL
         self._machinery[inside] = machinery
         self._set_limits()
 
@@ -150,7 +148,7 @@ class BackgroundModel:
         def moved(plane: np.ndarray) -> np.ndarray:
             return cv2.warpAffine(plane, matrix, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
 
-        self._bare = np.array([moved(plane) for plane in self._bare])
+        self._model = np.array([moved(plane) for plane in self._model])
         self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
         self._prepare(np.zeros_like(self._machinery))
 
@@ -161,8 +159,8 @@ class BackgroundModel:
         """Choose the cells by which exposure and noise are judged."""
         free = self._spots[(taken.reshape(-1)[self._spots] | self._machinery.reshape(-1)[self._spots]) == 0]
         spots = free if len(free) >= SAMPLES // 20 else self._spots
-        self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._bare))
-        self._expected = self._bare.reshape(-1)[self._probes] + np.float32(PEDESTAL)
+        self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._model))
+        self._expected = self._model.reshape(-1)[self._probes] + np.float32(PEDESTAL)
         self._level = _middle(self._expected.copy()) - PEDESTAL
         self._set_limits()
 
@@ -170,7 +168,7 @@ class BackgroundModel:
         """A cell is ground if it looks like any ground within reach of a shake, or of the belt's wandering."""
         reach, lows, highs = square(2 * SHAKE_CELLS + 1), [], []
         near = cv2.dilate(self._machinery, reach) if cv2.countNonZero(self._machinery) else None
-        for plane in self._bare:
+        for plane in self._model:
             tone = cv2.convertScaleAbs(plane)
             low, high = cv2.erode(tone, square(3)), cv2.dilate(tone, square(3))
             if near is not None:

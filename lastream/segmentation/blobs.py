@@ -20,7 +20,6 @@ HAIRLINE_CELLS = 0.75  # between the centres of the cells on its two sides
 ADJACENT_CELLS = 3.0
 
 
-# MERGED Parts objects that touch at a corner.
 def split_at_necks(border: np.ndarray) -> list[np.ndarray]:
     """The borders of the bodies within a blob's border, or that border itself if there is only one body."""
     left, top, width, height = cv2.boundingRect(border)
@@ -42,7 +41,6 @@ def _border(mask: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
     return max(contours, key=len).reshape(-1, 2)
 
 
-# MERGED Cuts the cells that depart from the background into blobs, and sets aside those that are only belt or light.
 class Blob(NamedTuple):
     border: np.ndarray  # int32, (n, 2): the column and row of each cell on it
     radius_cells: float  # of the circle round it

@@ -1,4 +1,7 @@
-"""Objects are segmented in a small copy of the image, whose pixels are called cells. These are its grid and kernels."""
+"""Objects are segmented in a small copy of the image, whose pixels are called cells.
+
+The kernels here take circles as rows of x, y and radius, in cells.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +23,6 @@ MOST_CELLS = 320_000
 CELLS_ACROSS_LEAST = 1.5  # across the least object
 
 
-# MERGED Kernels on planes of cells. Circles come as rows of x, y and radius, in cells.
 @kernel
 def measure_difference(
     planes: np.ndarray, low: np.ndarray, high: np.ndarray, contrast: np.ndarray, darker: np.ndarray
@@ -138,7 +140,6 @@ def _stays_dark(darker: np.ndarray, start: complex, way: complex, length: float,
     return True
 
 
-# MERGED Objects are looked for in a small copy of the image, whose pixels are called cells.
 class Grid:
     """Square cells whose side is a power of two, as halving is by far the fastest way to average pixels."""
 

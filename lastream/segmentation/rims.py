@@ -27,7 +27,6 @@ SHADOW_CONTRAST_SHARE = 0.8  # of the parts' own
 STUDIES_REMEMBERED = 64
 
 
-# MERGED Says what each circle of a frame is: the edge of a round object, an arc of something else, or a shadow's edge.
 class OuterRims(NamedTuple):
     """The outer rim of each round detection."""
 
@@ -88,7 +87,6 @@ def _is_overlaid(rim: Circle, others: Sequence[Circle]) -> bool:
     return any(o.score > rim.score and abs(complex(o.x - rim.x, o.y - rim.y)) < o.radius for o in others)
 
 
-# MERGED What the parts in a scene are like, from which follow the least size and the least contrast of an object.
 class PartStatistics:
     """What is not given is learnt from the round objects seen lately."""
 

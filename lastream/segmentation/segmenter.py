@@ -37,11 +37,10 @@ OUTSIDE_CELLS = 2.5
 
 
 SHADOW_RADII = 1.6
-# The parts are studied, and the background is learnt, once in this many frames. They take turns, to keep frames even.
+# The parts are studied, and the background is learned, once in this many frames. They take turns, to keep frames even.
 ROUND_FRAMES = 6
 
 
-# MERGED Decides which circles are parts in their own right, and which are features of something that is not round.
 def without_fringes(blobs: list[Blob], discs: np.ndarray, grid: Grid) -> list[Blob]:
     """`discs` are in cells."""
     if not (blobs and len(discs)):
@@ -101,7 +100,6 @@ def as_detection(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], gr
     return outlined(outline, held, cut, faint)
 
 
-# MERGED From a frame and its circles to the objects in it.
 class Segmenter:
     """For the frames of one stream, in order, or for one still.
 
@@ -126,7 +124,7 @@ class Segmenter:
         self._beside: np.ndarray | None = None
         self._lag_cells = 0j
         self._frames = 0
-        self._lesson: Callable[[], None] | None = None
+        self._deferred: Callable[[], None] | None = None
 
     @property
     def part_px(self) -> float | None:
@@ -144,7 +142,7 @@ class Segmenter:
         if self._frames == 0:
             statistics.study(rims, difference.contrast)
         elif self._frames % ROUND_FRAMES == 0:
-            self._lesson = partial(statistics.study, rims, difference.contrast)
+            self._deferred = partial(statistics.study, rims, difference.contrast)
         threshold = statistics.threshold(difference.noise)
         scene = Foreground(
             planes, difference.contrast, difference.darker, threshold, statistics.least_px / self._grid.cell_px
@@ -156,16 +154,16 @@ class Segmenter:
         if changed is not None:
             background.adopt(planes, changed, machinery=False)
         if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
-            self._lesson = partial(self._learn_background, background, scene, rims.cells[is_disc])
+            self._deferred = partial(self._learn_background, background, scene, rims.cells[is_disc])
         self._frames += 1
         detections, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
         return Detections(detections, [renumbered[number or 0] for number in numbers])
 
     def run_deferred(self) -> None:
         """Learn from the last frame. The next `segment` does so if nobody has."""
-        lesson, self._lesson = self._lesson, None
-        if lesson:
-            lesson()
+        deferred, self._deferred = self._deferred, None
+        if deferred:
+            deferred()
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
         """These objects of the last frame have proved to be machinery."""
@@ -259,7 +257,6 @@ def _exercise_kernels() -> None:
     Segmenter(64, 64).segment(image, [])
 
 
-# MERGED What is large enough to be an object.
 class ObjectSettings(Settings):
     """The `objects` section. An object's size is the diameter of the circle round it."""
 

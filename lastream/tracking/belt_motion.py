@@ -26,9 +26,6 @@ LONE_SIZE_TOLERANCE = 0.03
 LONGEST_STEP = 1 / 3  # of the diagonal, for a belt whose speed is not yet known
 
 
-# MERGED Finds the one shift that best carries the last frame's objects onto this frame's.
-# MERGED A shift is judged by what contradicts it, not by how many objects it pairs: on evenly spaced parts the smallest
-# MERGED shift always pairs the most. Where several shifts fit, the belt's past decides.
 class Fit(NamedTuple):
     """A shift on trial."""
 
@@ -48,7 +45,11 @@ class Fit(NamedTuple):
 
 
 class ShiftSearch:
-    """The search in one frame. Neither list may be empty."""
+    """Finds the one shift that best carries the last frame's objects onto this frame's. Neither list may be empty.
+
+    A shift is judged by what contradicts it, not by how many objects it pairs: on evenly spaced parts the smallest
+    shift always pairs the most. Where several shifts fit, the belt's past decides.
+    """
 
     def __init__(self, tracks: Sequence[Track], detections: Sequence[Detection], view: Bounds) -> None:
         self._tracks, self._detections, self._view = tracks, detections, view
@@ -146,7 +147,6 @@ def _surprise(shift: complex | np.ndarray, expected: complex) -> np.ndarray:
     return np.minimum(np.abs(shift - expected), np.minimum(stop, reverse))
 
 
-# MERGED The belt's motion, as told by the objects on it.
 class BeltMotion:
     """Where nothing shows the belt's motion, it is taken to go on as before."""
 

@@ -20,7 +20,6 @@ SHRUNK = 0.8  # of its radius; an object that the border cuts to less no longer 
 Test = Callable[[Track, Detection, float], bool]
 
 
-# MERGED Follows objects that are not round. Their size and centre change as they enter, touch, or pass under something.
 class Overlap(NamedTuple):
     """Tracks and detections that cover the same place."""
 

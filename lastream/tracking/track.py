@@ -27,7 +27,6 @@ MISS_COST = 0.5
 OUTRUN_FRAMES = 4  # at the least, so that one false shift makes no machinery of a part
 
 
-# MERGED A part's diameters from many views, in some of which a rim is missing, false or badly measured.
 class Diameters(NamedTuple):
     outer_px: float
     inner_px: float | None

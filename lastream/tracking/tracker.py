@@ -26,9 +26,8 @@ FAINT_TRAVEL = 0.08  # of the view's diagonal
 MAX_STRAY_RADII = 8.0  # how far from its track a part that moves by itself is still recognised
 
 
-# MERGED Circles that lie within a part's face, such as bolt holes and stamped figures, belong to that part.
 def find_hosts(tracks: Sequence[Track]) -> None:
-    """Give each unconfirmed track the largest track that it lies within, if there is one."""
+    """Give each unconfirmed track the largest track that it lies within, as bolt holes and stamps belong to a part."""
     guests = [track for track in tracks if track.identity is None and not track.loose]
     if not guests:
         return
@@ -76,7 +75,6 @@ def _lodge(guest: Track, host: Track | None) -> None:
     guest.host = None if guest.loose else host
 
 
-# MERGED Remembers parts that are out of sight by their place on the belt, so that one that comes back is not new.
 class _Absence(NamedTuple):
     track: Track
     belt_position: complex
@@ -84,7 +82,10 @@ class _Absence(NamedTuple):
 
 
 class AbsentParts:
-    """A part without a record waits here until it can no longer be expected to cross the line."""
+    """Remembers parts that are out of sight by their position on the belt, so that one that comes back is not new.
+
+    A part without a record waits here until it can no longer be expected to cross the line.
+    """
 
     def __init__(self, view: Bounds, motion: BeltMotion) -> None:
         self._view, self._motion = view, motion

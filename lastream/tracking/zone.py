@@ -15,7 +15,6 @@ from lastream.settings import Settings
 Coordinate = Annotated[float, Field(ge=-100_000, le=100_000)]
 
 
-# MERGED Where parts are looked for, and where they are counted.
 class Region(Settings):
     """A rectangle of the image, from its top left pixel."""
 
@@ -48,7 +47,6 @@ class CountingSettings(Settings):
     line: CountingLine | None = None  # None is the middle of the region, across the direction of travel
 
 
-# MERGED The view and the counting line that a configuration means for an image of a given size.
 def resolve_view(region: Region | None, width: int, height: int) -> Bounds:
     if region is None:
         return Bounds.of(0, 0, width, height)
@@ -80,7 +78,6 @@ def resolve_line(settings: CountingLine, view: Bounds) -> Line:
     return line
 
 
-# MERGED The strip of the picture that the belt takes up.
 class BeltEdges(NamedTuple):
     """Two lines whose normals point into the belt. They need not be parallel, as perspective makes them converge."""
 

@@ -1,0 +1,66 @@
+"""The check and the quantity of docs/architecture.md, each added to a copy of the package as that page says."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import cv2
+import pytest
+import yaml
+
+from tests.parts import WASHER, minus
+from tests.runs import ROOT, table
+from tests.scenes import canvas, expose, oval, paint
+
+CHECK, QUANTITY = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def extended(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("extended")
+    package = shutil.copytree(ROOT / "lastream", folder / "lastream", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def add_line(file, after, line):
+        before, found, rest = (package / file).read_text("utf-8").rpartition(after)
+        assert found
+        (package / file).write_text(f"{before}{found}{line}\n{rest}", "utf-8")
+
+    (package / "inspection/checks/brightness.py").write_text(CHECK)
+    add_line("inspection/checks/__init__.py", 'Check",\n', '"brightness:BrightnessCheck",')
+    (package / "measurement/ovality.py").write_text(QUANTITY)
+    add_line("measurement/quantities.py", "import math\n", "from lastream.measurement.ovality import OVALITY")
+    add_line("measurement/quantities.py", "for quantity in (\n", "OVALITY,")
+
+    def run(*arguments):
+        command, env = [sys.executable, "-m", "lastream", *arguments], os.environ | {"PYTHONPATH": str(folder)}
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+
+    for name, shape, level in (("good", WASHER, 190), ("dark", WASHER, 130), ("oval", ovalled(), 190)):
+        cv2.imwrite(str(folder / f"{name}.png"), expose(paint(canvas(size=(160, 160)), 80.3, 79.6, shape, level)))
+    return folder, run
+
+
+def ovalled():
+    return minus(oval(41, 39, 0.5), oval(20, 20, 0))
+
+
+def test_they_have_keys_columns_and_reasons(extended):
+    folder, run = extended
+    (folder / "job.yaml").write_text("part: {brightness: {min_level: 150}, ovality_px: {max: 1}}")
+    run("inspect", "good.png", "dark.png", "oval.png", "--config", "job.yaml", "--out", "out")
+    good, dark, oval = table(folder / "out/parts.csv")
+    assert [(row["verdict"], row["reasons"]) for row in (good, dark, oval)] == [
+        ("PASS", ""),
+        ("FAIL", "dark"),
+        ("FAIL", "ovality"),
+    ]
+    assert (float(dark["brightness"]), float(oval["ovality_px"])) == pytest.approx((130, 4), abs=0.5)
+
+
+def test_the_quantity_is_taught(extended):
+    folder, run = extended
+    run("teach", "good.png", "--out", "taught.yaml")
+    assert 0 < yaml.safe_load((folder / "taught.yaml").read_text())["part"]["ovality_px"]["max"] < 4
