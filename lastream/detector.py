@@ -1,4 +1,4 @@
-"""The Python interface: `detect` for a still, `Detector` for a stream."""
+"""The circle detector: `detect` for one image, `Detector` for a stream, and `approximate` for other curves."""
 
 import math
 import threading
@@ -33,6 +33,8 @@ _loaded: set[str] = set()
 
 
 class DetectorSettings(Settings):
+    """The `detector` section of a job."""
+
     method: Method = "la"
     min_radius_px: float = Field(default=8, ge=LEAST_RADIUS)
     max_radius_px: float | None = Field(default=None, ge=LEAST_RADIUS)
@@ -86,17 +88,20 @@ class Detector:
     def reset(self) -> None:
         """Forget earlier frames, as at a cut to another scene."""
         self._memory = HintMemory()
-        self._index, self._turn = -1, 0
+        self._index, self._warm_frame = -1, 0
         self._size: tuple[int, ...] | None = None
 
     def detect(self, image: np.ndarray, frame_index: int | None = None) -> list[Circle]:
-        """The circles in a frame, best first. Where frames can be lost, give `frame_index`: hints then move further."""
+        """The circles in a frame, best first.
+
+        Give `frame_index` if frames can be lost, so that the last circles are looked for correspondingly further on.
+        """
         start = perf_counter()
         index = self._index + 1 if frame_index is None else int(frame_index)
         size = getattr(image, "shape", ())[:2]
         if self._warm_start and size == self._size:
-            self._turn += 1
-            rims = self._finder.find(image, index, self._memory.predict(max(index - self._index, 1)), self._turn)
+            self._warm_frame += 1
+            rims = self._finder.find(image, index, self._memory.predict(max(index - self._index, 1)), self._warm_frame)
         else:
             rims = self._finder.find(image, index, NO_HINTS)
             self.reset()
@@ -141,7 +146,7 @@ def approximate(
 
 
 def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") -> None:
-    """Load a method's kernels, so that none compiles in mid-stream. `on_compile` is called first if not cached."""
+    """Load a method's kernels now, so that none compiles in mid-stream. `on_compile` is called if one must compile."""
     method = _checked_method(method, METHODS)
     with _loading:
         if method not in _loaded:
@@ -152,7 +157,7 @@ def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") ->
 def _make_finder(method: str, min_radius: float, max_radius: float | None, seed: int) -> "Finder | ClassicFinder":
     if method == "la":
         return Finder(min_radius, max_radius, seed)
-    from lastream.detection.classic.finder import ClassicFinder  # here, to keep it out of the default's start
+    from lastream.detection.classic.finder import ClassicFinder  # imported late, so that `la` starts sooner
 
     return ClassicFinder(method, min_radius, max_radius, seed)
 

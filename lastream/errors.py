@@ -4,7 +4,6 @@ from importlib import import_module
 from types import ModuleType
 
 
-# MERGED Errors that users can act on. The command line prints their message without a traceback.
 class LastreamError(Exception):
     """The message names the cause and, where it can, the remedy."""
 
@@ -25,9 +24,8 @@ class OutputError(LastreamError):
     """A result that cannot be written."""
 
 
-# MERGED Libraries that only some users need, each behind an extra of the package.
 def require(module: str, extra: str) -> ModuleType:
-    """The imported module. Raises LastreamError with the command that installs the extra."""
+    """Import an optional library. Raises LastreamError with the command that installs the extra which has it."""
     try:
         return import_module(module)
     except ImportError as error:

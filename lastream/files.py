@@ -12,10 +12,9 @@ import numpy as np
 
 from lastream.errors import OutputError
 
-DROP_BYTES = 500_000
+DROP_BYTES = 500_000  # a file grows by this much between requests to drop it from the page cache
 
 
-# MERGED Files that stay readable whatever happens to the process or the disk.
 class RecordFile:
     """A new file that grows by whole records. Nothing is buffered, so a kill loses nothing that was appended."""
 
@@ -38,7 +37,7 @@ class RecordFile:
         self.size += sum(len(chunk) for chunk in chunks)
 
     def drop_from_cache(self) -> None:
-        """Start writing the file to the disk, and free the memory of what has got there. It does not wait."""
+        """Ask the system to write the file out and drop it from the page cache. This does not wait."""
         if self.size >= self._dropped_at + DROP_BYTES and hasattr(os, "posix_fadvise"):
             self._dropped_at = self.size
             with suppress(OSError):  # only advice
@@ -68,13 +67,13 @@ def free_mb(folder: Path) -> float:
 
 
 def require_free_space(folder: Path, min_free_mb: float) -> None:
-    """Pictures stop before the disk is full, which leaves room for the tables."""
+    """Raise OutputError if the disk is nearly full. Saving pictures stops early, to leave room for the tables."""
     if (free := free_mb(folder)) < min_free_mb:
         raise OutputError(f"the disk has {int(free):,} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
 
 
 def save_png(folder: Path, stem: str, image: np.ndarray) -> Path:
-    """Under the first name of STEM.png, STEM-2.png and so on that is free."""
+    """Save under the first free name of STEM.png, STEM-2.png and so on."""
     path, attempt = folder / f"{stem}.png", 1
     while path.exists():
         attempt += 1
@@ -84,9 +83,8 @@ def save_png(folder: Path, stem: str, image: np.ndarray) -> Path:
     return path
 
 
-# MERGED The files that `teach` and `train` write. An existing one is replaced only on request, and then all or nothing.
 def check_writable(path: Path, overwrite: bool, noun: str = "recipe") -> None:
-    """Refuse now, rather than after the parts have gone by."""
+    """Raise OutputError if `write_user_file` would, so that a command can fail before it does its work."""
     try:
         if path.is_dir():
             raise OutputError(f"Cannot write the {noun} to {path}: it is a folder. Give a file's name with --out.")
@@ -98,7 +96,7 @@ def check_writable(path: Path, overwrite: bool, noun: str = "recipe") -> None:
 
 
 def write_user_file(path: Path, content: str | bytes, overwrite: bool, noun: str = "recipe") -> None:
-    """For what `teach`, `train` and `calibrate` make. An existing file is replaced only on request."""
+    """Write what `teach`, `train` or `calibrate` made, atomically. An existing file is replaced only on request."""
     check_writable(path, overwrite, noun)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

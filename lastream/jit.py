@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached."""
+"""Numba decorators and their cache: `kernel` for what Python calls, and `step`, `inline` and `glue` below it."""
 
 import hashlib
 import shutil
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numba
 import platformdirs
 
-# Kernels cast to keep arithmetic narrow, and to keep a constant from compiling a function once more. In compiled
-# code these are plain numbers, so that is what the type checker is told.
+# Kernels cast to keep arithmetic narrow, and because Numba compiles a function again for each literal
+# argument. In compiled code these are plain numbers, so that is what the type checker is told.
 if TYPE_CHECKING:
     boolean = bool
     float32 = float
@@ -68,7 +68,7 @@ def inline(function: Function) -> Function:
 
 
 def glue(function: Function) -> Function:
-    """A step that joins large steps, merged into its one caller before it is compiled.
+    """A step that only calls large steps. It is merged into its one caller before that is compiled.
 
     Numba optimises a function's callees again in every function above them, so each layer would add seconds.
     """
@@ -84,8 +84,8 @@ def signature_count() -> int:
 def cache_folder() -> Path | None:
     """A folder named after the kernels' sources, or None where the user's cache cannot be written.
 
-    Numba notices a change only in a kernel's own file, and would run stale code after a change to a step. Each
-    package has a folder within this one, named after its own sources, so that a change there spares the detector.
+    Numba notices a change only in a kernel's own file, and would run stale code after a change to a step. Each package
+    has a subfolder named after its own sources, so that a change there does not recompile the detector.
     """
     folder = platformdirs.user_cache_path("lastream") / f"kernels-{_sources_digest(*_SHARED_STEPS)}"
     try:
@@ -97,7 +97,7 @@ def cache_folder() -> Path | None:
 
 
 def load(exercise: Callable[[], None], on_compile: Callable[[], None] | None = None) -> None:
-    """Call `exercise`, which runs kernels once. `on_compile` is told if they are not in the cache."""
+    """Load kernels by calling `exercise`, which runs each once. `on_compile` is called if one is not in the cache."""
     pending = [on_compile] if on_compile else []
 
     class Announcer(numba.core.event.Listener):
@@ -111,7 +111,7 @@ def load(exercise: Callable[[], None], on_compile: Callable[[], None] | None = N
     with numba.core.event.install_listener("numba:compile", Announcer()):
         try:
             exercise()
-        except Exception:  # a cache file cut short fails in many ways; any other error comes again below
+        except Exception:  # a truncated cache file fails in many ways; any other error is raised again below
             _abandon_cache()
             exercise()
 

@@ -10,18 +10,18 @@ from time import perf_counter
 
 import cv2
 
-LONGEST_S = 0.010  # of each claim
-MOST_SHARE = 0.5  # of the time; a processing thread that is busier would starve the outputs
-MEMORY = 0.95
-
-
+MAX_WAIT_S = 0.010  # other threads wait no longer than this from the start of a claim
+MAX_CLAIMED_SHARE = 0.5  # of the time; beyond it claims are ignored, or the outputs would starve
+SHARE_MEMORY = 0.95  # the weight of earlier frames in that share
 SWITCH_INTERVAL_S = 0.001  # by default a thread may keep the GIL for 5 ms, which is the whole latency budget
 
 
-# MERGED While a live frame waits for its result, other threads stand aside.
-# MERGED The processing thread lets go of the GIL a hundred times in a frame. Each time, a thread that wants it may
-# MERGED take it.
 class RightOfWay:
+    """Lets the processing thread ask other threads to pause while it works on a live frame.
+
+    It releases the GIL about a hundred times in a frame, and would have to wait each time that another took it.
+    """
+
     def __init__(self) -> None:
         self._free = Event()
         self._free.set()
@@ -30,9 +30,9 @@ class RightOfWay:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """For the processing thread."""
+        """The processing thread holds this while it works on a frame."""
         self._claimed_s = perf_counter()
-        if self._share < MOST_SHARE:
+        if self._share < MAX_CLAIMED_SHARE:
             self._free.clear()
         try:
             yield
@@ -40,23 +40,23 @@ class RightOfWay:
             self._free.set()
             now_s = perf_counter()
             share = (now_s - self._claimed_s) / max(now_s - self._released_s, 1e-6)
-            self._share, self._released_s = share + MEMORY * (self._share - share), now_s
+            self._share, self._released_s = share + SHARE_MEMORY * (self._share - share), now_s
 
     def stand_aside(self) -> None:
-        """For any other thread, between short steps of its work."""
+        """Wait while there is a claim. Other threads call this between short steps of their work."""
         if not self._free.is_set():
-            self._free.wait(self._claimed_s + LONGEST_S - perf_counter())
+            self._free.wait(self._claimed_s + MAX_WAIT_S - perf_counter())
 
 
-_of_the_gil = RightOfWay()  # one for the process, as there is one GIL
-claim, stand_aside = _of_the_gil.claim, _of_the_gil.stand_aside
+_right_of_way = RightOfWay()  # one for the process, as there is one GIL
+claim, stand_aside = _right_of_way.claim, _right_of_way.stand_aside
 
 
-# MERGED Settings that keep other work out of the processing thread's way.
-# MERGED Workers keep their normal share of time: one that the system starves while it holds the GIL holds up the
-# MERGED results too.
 def spare_the_core() -> None:
-    """For an output's thread, on Linux: when it wakes, it waits for a core rather than take the processing thread's."""
+    """On Linux, make the calling thread wait for a core when it wakes, instead of preempting the processing thread.
+
+    Its priority stays normal: a thread that is starved while it holds the GIL would delay the results too.
+    """
     if hasattr(os, "SCHED_BATCH"):
         with suppress(OSError):  # a sandbox may forbid it
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -64,7 +64,7 @@ def spare_the_core() -> None:
 
 @contextmanager
 def low_latency() -> Iterator[None]:
-    """Enter this after the imports and the warm-up."""
+    """Set up the interpreter and OpenCV for short delays. Enter this after the imports and the warm-up."""
     interval, threads = sys.getswitchinterval(), cv2.getNumThreads()
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     # OpenCV's pool would let a worker's resize take every core.

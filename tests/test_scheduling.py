@@ -1,7 +1,7 @@
 import threading
 import time
 
-from lastream import scheduling as right_of_way
+from lastream import scheduling
 from lastream.scheduling import RightOfWay
 
 
@@ -17,7 +17,7 @@ def goes_on(thread, within_s=10):
 
 
 def test_others_wait_for_the_result(monkeypatch):
-    monkeypatch.setattr(right_of_way, "LONGEST_S", 60)
+    monkeypatch.setattr(scheduling, "MAX_WAIT_S", 60)
     way = RightOfWay()
     with way.claim():
         other = standing_aside(way)
@@ -32,7 +32,7 @@ def test_a_frame_that_hangs_does_not_hold_up_the_outputs():
 
 
 def test_a_processing_thread_that_is_never_idle_loses_its_right(monkeypatch):
-    monkeypatch.setattr(right_of_way, "LONGEST_S", 60)
+    monkeypatch.setattr(scheduling, "MAX_WAIT_S", 60)
     way = RightOfWay()
     for _ in range(50):
         with way.claim():

@@ -8,33 +8,37 @@ from lastream.imaging.pyramid import Level, strongest_gradient
 from lastream.jit import Record, glue, inline, step
 
 Triple = tuple[float, float, float]  # x, y, radius
-_FACING = 0.95  # cosine between a walk and the gradient of the edge at which it stops
-_STRIDE = 0.7  # pixels; a longer one slips through diagonal lines too often
-
-
 NO_HINT = -1
-_MIN_SPAN = 6  # points
-_MIN_TURN, _SURE_TURN = 0.3, 1.8  # radians; a flatter arc is no use, and a rounder one fixes its circle alone
-_MIN_RADIAL = 0.92  # cosine between a point's gradient and its radius
 
 ACTION = np.dtype(
     [
-        *((name, np.float64) for name in ("x", "y", "radius", "strength", "prior")),  # in the pixels of its level
-        *((name, np.int64) for name in ("level", "hint", "seed_x", "seed_y", "hits", "trials", "draws")),
+        *((name, np.float64) for name in ("x", "y", "radius")),  # in the pixels of its level
+        ("strength", np.float64),  # of the gradient at its seed
+        ("prior", np.float64),  # its starting weight in the automaton
+        ("level", np.int64),
+        ("hint", np.int64),  # which hint it came from, or NO_HINT
+        *((name, np.int64) for name in ("seed_x", "seed_y")),  # the edge pixel in the middle of its arc
+        *((name, np.int64) for name in ("hits", "trials", "draws")),  # points on an edge, points tested, rewards
     ],
     align=True,
 )
 
+# Making actions. An arc's turn is the angle that it spans, in radians.
+_MIN_SPAN = 6  # points
+_MIN_TURN, _SURE_TURN = 0.3, 1.8  # a flatter arc is no use, and a rounder one determines its circle alone
+_MIN_RADIAL = 0.92  # cosine between a point's gradient and its radius
+_MIN_FACING = 0.95  # cosine between a walk's direction and the gradient of the edge at which it stops
+_WALK_STEP_PX = 0.7  # a longer step slips through diagonal lines too often
 
-POINTS = 8
-_PHASES = 32
+# The reward.
+POINTS = 8  # tested in one draw
+_MIN_RADIAL_SQUARED = _MIN_RADIAL**2
+_PHASES = 32  # angles at which they can start
 _ANGLES = 2 * np.pi * np.arange(POINTS * _PHASES) / (POINTS * _PHASES)
 _COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
-_MIN_RADIAL_SQUARED = 0.92**2
-_HINT_SLACK = 2.5  # pixels by which a hint's predicted motion may be out
+_HINT_SLACK_PX = 2.5  # a hint is also tested this far inside and outside, since its predicted position may be off
 
 
-# MERGED Circles through three edge points.
 @inline
 def circle_through(ax: float, ay: float, bx: float, by: float, cx: float, cy: float) -> Triple:
     """Eqs. 4 to 6, with the first point as the origin. Collinear points give an infinite radius."""
@@ -47,8 +51,130 @@ def circle_through(ax: float, ay: float, bx: float, by: float, cx: float, cy: fl
     return ax + x, ay + y, np.sqrt(x * x + y * y)
 
 
+@inline
+def set_action(action: Record, circle: Triple, level: int, prior: float, hint: int) -> None:
+    action.x, action.y, action.radius = circle
+    action.level, action.prior, action.hint = level, prior, hint
+    action.hits, action.trials, action.draws = 0, 0, 0
+
+
+@glue
+def propose_actions(edges: EdgeLevel, scan: Record, points: np.ndarray, actions: np.ndarray) -> int:
+    """Link the edges in the scan's rows into chains, fill `actions` from them, and give the number of actions."""
+    count = 0
+    for y in range(scan.top, scan.bottom):
+        x = next_seed(edges.marks[y], 0)
+        while x >= 0:
+            first, end = trace_chain(edges, x, y, points)
+            scan.edge_points += end - first
+            if end - first >= _MIN_SPAN:
+                count += _from_chain(edges, scan, points[first:end], actions[count:])
+            x = next_seed(edges.marks[y], x)
+    return count
+
+
 @step
-def bridge(edges: EdgeLevel, point: Record, rough: Triple, min_radius: float, max_radius: float) -> tuple[bool, Triple]:
+def sample_rim(image: Level, action: Record, rng: np.ndarray) -> tuple[int, int]:
+    """The reward: Eq. 8 on a few evenly spaced points of the rim, from a random start.
+
+    Gives the number of points on an edge that faces the centre, and the number that lie in the image.
+    """
+    _, height, width = image.planes.shape
+    threshold = 0.7 * weak_threshold(image)  # a point may lie a pixel off the ridge
+    phase = int(uniform(rng) * _PHASES)
+    looks = 1 if action.hint == NO_HINT else 3
+    hits, trials = 0, 0
+    for i in range(phase, POINTS * _PHASES, _PHASES):
+        for look in range(looks):
+            radius = action.radius + _HINT_SLACK_PX * (look if look < 2 else -1)
+            x, y = int(action.x + radius * _COS[i] + 0.5), int(action.y + radius * _SIN[i] + 0.5)
+            if not (1 <= x < width - 1 and 1 <= y < height - 1):
+                break
+            trials += look == 0
+            if _is_radial_edge(strongest_gradient(image, x, y), _COS[i], _SIN[i], threshold):
+                hits += 1
+                break
+    return hits, trials
+
+
+@glue
+def _from_chain(edges: EdgeLevel, scan: Record, chain: np.ndarray, actions: np.ndarray) -> int:
+    """Try ever shorter, half-overlapping arcs of a chain. Skip those whose middle is already part of an action."""
+    count, span = 0, chain.size
+    while span >= _MIN_SPAN:
+        steps = -(-2 * (chain.size - span) // span)
+        for i in range(steps + 1):
+            first = (chain.size - span) * i // max(steps, 1)
+            arc = chain[first : first + span]
+            if count < actions.size and not arc[span // 2].used and _from_arc(edges, scan, arc, actions[count]):
+                count += 1
+                _mark_used(arc)
+        span = span * 3 // 5
+    return count
+
+
+@inline
+def _mark_used(arc: np.ndarray) -> None:
+    for i in range(arc.size):
+        arc[i].used = True
+
+
+@step
+def _from_arc(edges: EdgeLevel, scan: Record, arc: np.ndarray, action: Record) -> bool:
+    """Make an action of an arc's ends and middle or, if the arc is short, of its middle and edges across from it."""
+    inset = arc.size // 8  # ends bend into whatever stopped the chain, and those of a loop meet
+    a, b, c = arc[inset], arc[arc.size // 2], arc[arc.size - 1 - inset]
+    if not _bends_like_a_circle(a, b, c):
+        return False
+    circle = circle_through(*sub_pixel(edges, a), *sub_pixel(edges, b), *sub_pixel(edges, c))
+    turn = arc.size / circle[2]
+    if turn < _MIN_TURN or not _follows(arc[inset : arc.size - inset], circle):
+        return False
+    if turn < _SURE_TURN:
+        found, completed = _complete_across(edges, b, circle, scan.min_radius, scan.max_radius)
+        if found:
+            circle, turn = completed, _SURE_TURN
+        elif turn < scan.min_unaided_turn:
+            return False
+    if not scan.min_radius <= circle[2] <= scan.max_radius:
+        return False
+    set_action(action, circle, scan.level, min(turn, 2 * np.pi) * arc.size, NO_HINT)
+    action.strength = strongest_gradient(edges.image, int(b.x), int(b.y))[2]
+    action.seed_x, action.seed_y = b.x, b.y
+    return True
+
+
+@inline
+def _bends_like_a_circle(a: Record, b: Record, c: Record) -> bool:
+    """Both halves must bend the same way, each evenly. This drops most arcs before any costlier arithmetic."""
+    first, second = a.nx * b.ny - a.ny * b.nx, b.nx * c.ny - b.ny * c.nx
+    return (first * second > 0.006) & _is_even(a, b) & _is_even(b, c)
+
+
+@inline
+def _is_even(a: Record, b: Record) -> bool:
+    """On a circle, a chord is perpendicular to the sum of the normals at its ends."""
+    dx, dy = b.x - a.x, b.y - a.y
+    return abs(dx * (a.nx + b.nx) + dy * (a.ny + b.ny)) < 1.2 + 0.2 * (abs(dx) + abs(dy))
+
+
+@inline
+def _follows(arc: np.ndarray, circle: Triple) -> bool:
+    """Whether five points of the arc lie on the circle, with gradients along its radii."""
+    x, y, radius = circle
+    for quarter in range(5):
+        point = arc[(arc.size - 1) * quarter // 4]
+        dx, dy = point.x - x, point.y - y
+        distance = np.sqrt(dx * dx + dy * dy)
+        if abs(distance - radius) > 1 + 0.04 * radius or abs(dx * point.nx + dy * point.ny) < _MIN_RADIAL * distance:
+            return False
+    return True
+
+
+@step
+def _complete_across(
+    edges: EdgeLevel, point: Record, rough: Triple, min_radius: float, max_radius: float
+) -> tuple[bool, Triple]:
     """The circle through a point of a short arc, the edge opposite it, and an edge a third of the way round.
 
     This finds rims that neighbours or markings break into pieces, each too short to show the radius.
@@ -71,7 +197,7 @@ def bridge(edges: EdgeLevel, point: Record, rough: Triple, min_radius: float, ma
 
 @step
 def _walk(edges: EdgeLevel, x: float, y: float, dx: float, dy: float, start: float, end: float) -> float:
-    """How far along a line the first edge that faces it lies, or 0."""
+    """The distance along a line to the first edge that faces it, or 0 if there is none."""
     height, width = edges.marks.shape
     distance = start
     while distance < end:
@@ -80,129 +206,10 @@ def _walk(edges: EdgeLevel, x: float, y: float, dx: float, dy: float, start: flo
             break
         if edges.marks[row, column]:
             nx, ny = unit_gradient(edges, column, row)
-            if abs(nx * dx + ny * dy) > _FACING:
+            if abs(nx * dx + ny * dy) > _MIN_FACING:
                 return (column - x) * dx + (row - y) * dy
-        distance += _STRIDE
+        distance += _WALK_STEP_PX
     return 0.0
-
-
-# MERGED Actions: circles through three points of the edges.
-@inline
-def set_action(action: Record, circle: tuple[float, float, float], level: int, prior: float, hint: int) -> None:
-    action.x, action.y, action.radius = circle
-    action.level, action.prior, action.hint = level, prior, hint
-    action.hits, action.trials, action.draws = 0, 0, 0
-
-
-@glue
-def propose_actions(edges: EdgeLevel, band: Record, points: np.ndarray, actions: np.ndarray) -> int:
-    """Link the edges of a band of rows and fill `actions` from the chains. Gives their number."""
-    count = 0
-    for y in range(band.top, band.bottom):
-        x = next_seed(edges.marks[y], 0)
-        while x >= 0:
-            first, end = trace_chain(edges, x, y, points)
-            band.edge_points += end - first
-            if end - first >= _MIN_SPAN:
-                count += _from_chain(edges, band, points[first:end], actions[count:])
-            x = next_seed(edges.marks[y], x)
-    return count
-
-
-@glue
-def _from_chain(edges: EdgeLevel, band: Record, chain: np.ndarray, actions: np.ndarray) -> int:
-    """Try ever shorter spans, half overlapping, but none whose middle a longer arc already explains."""
-    count, span = 0, chain.size
-    while span >= _MIN_SPAN:
-        steps = -(-2 * (chain.size - span) // span)
-        for i in range(steps + 1):
-            first = (chain.size - span) * i // max(steps, 1)
-            arc = chain[first : first + span]
-            if count < actions.size and not arc[span // 2].spent and _from_arc(edges, band, arc, actions[count]):
-                count += 1
-                _spend(arc)
-        span = span * 3 // 5
-    return count
-
-
-@inline
-def _spend(arc: np.ndarray) -> None:
-    for i in range(arc.size):
-        arc[i].spent = True
-
-
-@step
-def _from_arc(edges: EdgeLevel, band: Record, arc: np.ndarray, action: Record) -> bool:
-    """Make an action of an arc's ends and middle or, if the arc is short, of its middle and edges across from it."""
-    inset = arc.size // 8  # ends bend into whatever stopped the chain, and those of a loop meet
-    a, b, c = arc[inset], arc[arc.size // 2], arc[arc.size - 1 - inset]
-    if not _bends_like_a_circle(a, b, c):
-        return False
-    circle = circle_through(*sub_pixel(edges, a), *sub_pixel(edges, b), *sub_pixel(edges, c))
-    turn = arc.size / circle[2]
-    if turn < _MIN_TURN or not _follows(arc[inset : arc.size - inset], circle):
-        return False
-    if turn < _SURE_TURN:
-        found, bridged = bridge(edges, b, circle, band.min_radius, band.max_radius)
-        if found:
-            circle, turn = bridged, _SURE_TURN
-        elif turn < band.lone_turn:
-            return False
-    if not band.min_radius <= circle[2] <= band.max_radius:
-        return False
-    set_action(action, circle, band.level, min(turn, 2 * np.pi) * arc.size, NO_HINT)
-    action.strength = strongest_gradient(edges.image, int(b.x), int(b.y))[2]
-    action.seed_x, action.seed_y = b.x, b.y
-    return True
-
-
-@inline
-def _follows(arc: np.ndarray, circle: tuple[float, float, float]) -> bool:
-    """Five points of the arc lie on the circle, with gradients along its radii."""
-    x, y, radius = circle
-    for quarter in range(5):
-        point = arc[(arc.size - 1) * quarter // 4]
-        dx, dy = point.x - x, point.y - y
-        distance = np.sqrt(dx * dx + dy * dy)
-        if abs(distance - radius) > 1 + 0.04 * radius or abs(dx * point.nx + dy * point.ny) < _MIN_RADIAL * distance:
-            return False
-    return True
-
-
-@inline
-def _bends_like_a_circle(a: Record, b: Record, c: Record) -> bool:
-    """Both halves must bend the same way, each evenly. This drops most arcs before any costlier arithmetic."""
-    first, second = a.nx * b.ny - a.ny * b.nx, b.nx * c.ny - b.ny * c.nx
-    return (first * second > 0.006) & _is_even(a, b) & _is_even(b, c)
-
-
-@inline
-def _is_even(a: Record, b: Record) -> bool:
-    """On a circle, a chord is square to the sum of the normals at its ends."""
-    dx, dy = b.x - a.x, b.y - a.y
-    return abs(dx * (a.nx + b.nx) + dy * (a.ny + b.ny)) < 1.2 + 0.2 * (abs(dx) + abs(dy))
-
-
-# MERGED The environment's answer to an action: Eq. 8 on a few random points of its rim, with edge direction.
-@step
-def sample_rim(image: Level, action: Record, rng: np.ndarray) -> tuple[int, int]:
-    """Test evenly spaced points from a random start. Gives the points on an edge, and those in the image."""
-    _, height, width = image.planes.shape
-    threshold = 0.7 * weak_threshold(image)  # a point may lie a pixel off the ridge
-    phase = int(uniform(rng) * _PHASES)
-    looks = 1 if action.hint == NO_HINT else 3
-    hits, trials = 0, 0
-    for i in range(phase, POINTS * _PHASES, _PHASES):
-        for look in range(looks):
-            radius = action.radius + _HINT_SLACK * (look if look < 2 else -1)
-            x, y = int(action.x + radius * _COS[i] + 0.5), int(action.y + radius * _SIN[i] + 0.5)
-            if not (1 <= x < width - 1 and 1 <= y < height - 1):
-                break
-            trials += look == 0
-            if _is_radial_edge(strongest_gradient(image, x, y), _COS[i], _SIN[i], threshold):
-                hits += 1
-                break
-    return hits, trials
 
 
 @inline

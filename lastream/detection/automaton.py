@@ -3,33 +3,17 @@
 Eq. 1 scales every other action alike, so probabilities are kept as weights that need not sum to one, and a reward
 changes a single weight. The weights are the leaves of a binary tree of sums: a draw or an update takes O(log n).
 `tree` has a length of 2n for a power of two n. Element 1 is the total, and action i is element n + i.
+
+Random numbers come from SplitMix64. Its whole state is the one element of `rng`, so kernels can carry it along.
 """
 
 import numpy as np
 
 from lastream.jit import inline, int64, step, uint64
 
-_MASK = (1 << 64) - 1
-_INCREMENT = uint64(0x9E3779B97F4A7C15)
-
-
-_RESCALE_ABOVE = 1e150
-
-
-# MERGED Random numbers for kernels: SplitMix64, whose whole state is one array element.
-def initial_state(seed: int, frame_index: int) -> int:
-    """Each frame has a stream of its own, so that a replay draws the same numbers."""
-    return (seed * 0xD1342543DE82EF95 + frame_index * 0xA0761D6478BD642F) & _MASK
-
-
-@inline
-def uniform(rng: np.ndarray) -> float:
-    """A number from 0 up to, but not including, 1."""
-    rng[0] += _INCREMENT
-    z = rng[0]
-    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
-    return int64((z ^ (z >> uint64(31))) >> uint64(11)) * 2.0**-53
+_RESCALE_ABOVE = 1e150  # rewards only add weight, so the weights are scaled down before they overflow
+_MASK_64 = (1 << 64) - 1
+_SPLITMIX_INCREMENT = uint64(0x9E3779B97F4A7C15)
 
 
 @inline
@@ -89,3 +73,18 @@ def set_weight(tree: np.ndarray, action: int, weight: float) -> None:
     while node > 1:
         node >>= 1
         tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+def initial_state(seed: int, frame_index: int) -> int:
+    """The first value of `rng`. It depends only on the seed and the frame, so a replay draws the same numbers."""
+    return (seed * 0xD1342543DE82EF95 + frame_index * 0xA0761D6478BD642F) & _MASK_64
+
+
+@inline
+def uniform(rng: np.ndarray) -> float:
+    """A number from 0 up to, but not including, 1."""
+    rng[0] += _SPLITMIX_INCREMENT
+    z = rng[0]
+    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return int64((z ^ (z >> uint64(31))) >> uint64(11)) * 2.0**-53

@@ -1,4 +1,7 @@
-"""From a rough circle to a sub-pixel rim: rays find its edge, and a robust fit finds its shape."""
+"""From a rough circle to a sub-pixel rim, at one level of the pyramid: `capture`, then `measure`, then `polish`.
+
+Rays find the edge, and a robust geometric fit finds the circle, or slight oval, through those points.
+"""
 
 import numpy as np
 
@@ -7,13 +10,32 @@ from lastream.imaging.pyramid import Level
 from lastream.imaging.rays import MAX_RAYS, MIN_RAYS, RAYS, SLOPES, cast_rays, oval_offset, set_directions
 from lastream.jit import Record, float32, glue, inline, int64, step
 
-_TERMS = 5  # radius, x, y, and the two of the oval
-RIGID = 1e6  # a stiffness that allows no oval
+# Capturing and measuring. Lengths are in the pixels of the rim's level.
+_CAPTURE_RAYS = 32
+_MAX_MOVES = 5
+_SETTLED_PX = 0.7  # a capture ends when the outline moves less
+_MIN_SUPPORT = 0.24  # of the rays; with less, a capture is given up
+_CAPTURE_SPREAD, _MEASURE_SPREAD = 4.5, 1.5  # see `cast_rays`
+_MAX_NOISE = 40.0
+_MAX_LEAN = float32(0.65)  # an edge at a greater angle to the outline is not trusted at all
+_MIN_RADIUS, _MAX_OVALITY = 2.0, 0.3  # beyond these a fit has diverged
+_TOLERANCE_PX, _TOLERANCE_SHARE, _MAX_TOLERANCE_PX = 0.65, 0.025, 1.5
+_USUAL_OVALITY = 0.09  # standard deviation of the prior on ovality, with a whole rim counted as one measurement
+_ENOUGH_FOR_OVAL = 0.5  # of the rays; on a shorter arc, ovality cannot be told from an error of the centre
 
-# Scratch for the fit.
-FIT = np.dtype(
+# Polishing.
+_TOLERABLE_ECHO = float32(0.12)  # an opposite slope on a ray, as a share of the edge's own, that halves its weight
+_OVAL_COVERAGE, _OVAL_SCATTERS = 0.85, 3.0  # ovality is kept if most of the rim is seen, or it far exceeds the scatter
+_LEAST_OVAL = 0.015
+_TUKEY_EFFICIENCY = 1.15  # weighting hides some of the scatter
+_INDEPENDENT_PX = 2.5  # rays closer than this share their noise
+
+# The fit.
+_TERMS = 5  # radius, x, y, oval_cos and oval_sin
+RIGID = 1e6  # a stiffness that allows no oval
+_FIT = np.dtype(
     [
-        ("trust", float32, MAX_RAYS),  # in a ray's edge, before its residual is known
+        ("trust", float32, MAX_RAYS),  # the weight of a ray's edge before its residual is known
         ("weight", float32, MAX_RAYS),
         ("residual", float32, MAX_RAYS),  # positive where the edge lies outside the outline
         *((name, float32, MAX_RAYS) for name in ("cos", "sin")),  # from the outline's centre to the edge
@@ -22,40 +44,150 @@ FIT = np.dtype(
     align=True,
 )
 
-
-_CAPTURE_RAYS = 32
-_MAX_MOVES = 5
-_SETTLED = 0.7  # pixels
-_MIN_SUPPORT = 0.24  # of the rays; with less, a capture is given up
-_MAX_NOISE = 40.0
-_MAX_LEAN = float32(0.65)
-_MIN_RADIUS, _MAX_OVALITY = 2.0, 0.3  # beyond these a fit has run away
-_TOLERANCE_PX, _TOLERANCE_SHARE, _MAX_TOLERANCE_PX = 0.65, 0.025, 1.5
-_CAPTURE_SPREAD, _MEASURE_SPREAD = 4.5, 1.5
-_USUAL_OVALITY = 0.09  # the prior on it, as a standard deviation, if a whole rim were one measurement
-_ENOUGH_FOR_OVAL = 0.5  # of the rays; on a shorter arc, an oval can stand in for any error of the centre
-
-# Scratch for measuring one rim. `on_rim` says which rays met it, and `purity` how free of neighbours each edge is.
 _PROBE = np.dtype(
     [
         ("rays", RAYS),
-        ("fit", FIT),
-        ("on_rim", np.uint8, MAX_RAYS),
-        ("purity", float32, MAX_RAYS),
-        ("profile", np.float64, SLOPES),
+        ("fit", _FIT),
+        ("on_rim", np.uint8, MAX_RAYS),  # 1 for the rays that support the rim
+        ("purity", float32, MAX_RAYS),  # 1 for an edge with no opposite edge close by, and less with one
+        ("profile", np.float64, SLOPES),  # the slope across the rim, summed over its rays
     ],
     align=True,
 )
 
 
-_TOLERABLE_ECHO = float32(0.12)  # of an edge's own slope
-_OVAL_COVERAGE, _OVAL_SCATTERS = 0.85, 3.0  # an oval is believed on most of a rim, or if it far exceeds the scatter
-_LEAST_OVAL = 0.015
-_TUKEY_EFFICIENCY = 1.15  # weighting hides some of the scatter
-_INDEPENDENT_PX = 2.5  # rays closer than this share their noise
+def make_probe() -> np.ndarray:
+    """Scratch space for measuring one rim at a time."""
+    probe = np.zeros(1, _PROBE)
+    set_directions(probe["rays"])
+    return probe
 
 
-# MERGED A robust geometric fit of a circle, or a slight oval, to the edges that rays met.
+@glue
+def capture(image: Level, rim: Record, probe: Record) -> bool:
+    """Move a rough outline onto the edges near it, using few rays. False if too few rays find one."""
+    n = int64(_CAPTURE_RAYS)
+    for _ in range(_MAX_MOVES):
+        radius, oval = rim.radius, ovality(rim)
+        _find_edges(image, rim, n, _CAPTURE_SPREAD, probe)
+        support = 0.0
+        for cutoff in (4.0, 2.0):
+            update_residuals(rim, n, probe.rays, probe.fit)
+            support, scatter = update_weights(n, cutoff, probe.fit)
+            fit_step(rim, n, _stiffness(rim, n, scatter), probe.fit)
+        if support < _MIN_SUPPORT * n or not _is_sane(rim):
+            return False
+        moved = abs(rim.x - rim.origin_x) + abs(rim.y - rim.origin_y) + abs(rim.radius - radius)
+        if moved + abs(ovality(rim) - oval) * radius < _SETTLED_PX:
+            break
+    return True
+
+
+@glue
+def measure(image: Level, rim: Record, probe: Record) -> bool:
+    """Fit the captured rim closely, on `rim.rays` rays, which stay in `probe`."""
+    _find_edges(image, rim, rim.rays, _MEASURE_SPREAD, probe)
+    cutoff = 1.5 * rim_tolerance(rim)
+    for attempt in range(3):
+        update_residuals(rim, rim.rays, probe.rays, probe.fit)
+        support, scatter = update_weights(rim.rays, cutoff, probe.fit)
+        is_short = attempt > 0 and support < _ENOUGH_FOR_OVAL * rim.rays
+        stiffness = RIGID if is_short else _stiffness(rim, rim.rays, scatter)
+        if fit_step(rim, rim.rays, stiffness, probe.fit) < 0.1 and support > 0.8 * rim.rays:
+            break
+    update_residuals(rim, rim.rays, probe.rays, probe.fit)
+    return _is_sane(rim)
+
+
+@step
+def polish(rim: Record, probe: Record) -> None:
+    """Fit a rim once more on its cleanest rays, and set its scatter and the uncertainty of its radius."""
+    n, rays, fit = rim.rays, probe.rays, probe.fit
+    _trust_clean_edges(rim, probe)
+    widest = 1.5 * rim_tolerance(rim)
+    support, scatter = update_weights(n, widest, fit)
+    is_oval = rim.coverage > _OVAL_COVERAGE or ovality(rim) > max(_OVAL_SCATTERS * scatter / rim.radius, _LEAST_OVAL)
+    for _ in range(5):
+        change = fit_step(rim, n, 1e-3 * support if is_oval else RIGID, fit)
+        update_residuals(rim, n, rays, fit)
+        before = scatter
+        support, scatter = update_weights(n, widest if change > 0.2 else min(max(5 * scatter, 0.25), widest), fit)
+        if change < 0.02 and scatter > 0.8 * before:
+            break
+    rim.scatter = scatter * np.sqrt(support / max(support - 4, 1))
+    overlap = max(1.0, _INDEPENDENT_PX * n / (2 * np.pi * rim.radius))
+    rim.radius_sigma = _TUKEY_EFFICIENCY * rim.scatter * np.sqrt(radius_variance(fit) * overlap)
+
+
+@inline
+def ray_count(radius: float, spacing: float) -> int:
+    """The power of two that puts rays about `spacing` pixels apart."""
+    n = MIN_RAYS
+    while n < MAX_RAYS and 1.4 * n * spacing < 2 * np.pi * radius:
+        n *= 2
+    return n
+
+
+@inline
+def rim_tolerance(rim: Record) -> float:
+    """How far an edge may lie from the outline and still belong to it."""
+    return min(_TOLERANCE_PX + _TOLERANCE_SHARE * rim.radius, _MAX_TOLERANCE_PX)
+
+
+@step
+def _find_edges(image: Level, rim: Record, n: int, spread: float, probe: Record) -> None:
+    """Cast the rays, decide how far to trust each, and update the rim's polarity from them."""
+    rays, trust = probe.rays, probe.fit.trust
+    cast_rays(image, rim, n, spread, rays)
+    strength, lean = rays.strength, rays.lean
+    noise = min(image.noise, _MAX_NOISE)
+    floor = float32(max(noise, min(2.5 * noise, 0.25 * rim.strength)))  # weak edges by a strong rim are noise
+    for i in range(n):
+        alignment = float32(1) - lean[i] * lean[i] / (_MAX_LEAN * _MAX_LEAN)
+        trust[i] = alignment * float32((alignment > 0) & (strength[i] > floor))
+    for c in range(image.planes.shape[0]):
+        total = float32(0)
+        for i in range(n):
+            total += trust[i] * rays.edge_slopes[c, i]
+        rim.polarity[c] = total / n
+
+
+@inline
+def _stiffness(rim: Record, n: int, scatter: float) -> float:
+    """How strongly to pull the fit towards a circle: more for a ragged arc, where an oval would only fit the noise."""
+    return n * (max(scatter, 0.1) / (_USUAL_OVALITY * rim.radius)) ** 2
+
+
+@inline
+def _is_sane(rim: Record) -> bool:
+    return _MIN_RADIUS < rim.radius < 1e5 and ovality(rim) < _MAX_OVALITY
+
+
+@inline
+def _trust_clean_edges(rim: Record, probe: Record) -> None:
+    """An opposite slope close by, as where two parts touch, pushes an edge away. Such rays count for little."""
+    n, accord, trust = rim.rays, probe.rays.accord, probe.fit.trust
+    own, echo = probe.rays.merit, probe.fit.weight
+    for i in range(n):
+        own[i], echo[i] = float32(1e-3), float32(0)
+    for k in range(SLOPES):
+        row = accord[k * n :]
+        for i in range(n):
+            slope, highest, lowest = row[i], own[i], echo[i]
+            own[i], echo[i] = slope if slope > highest else highest, -slope if -slope > lowest else lowest
+    noise_share, total, count = float32(2 / rim.contrast), float32(1e-9), float32(0)
+    for i in range(n):
+        excess = (echo[i] / own[i] - noise_share) / _TOLERABLE_ECHO
+        excess = excess if excess > 0 else float32(0)
+        excess = excess if excess < 8 else float32(8)
+        probe.purity[i] = float32(1) / (float32(1) + excess * excess)
+        trust[i] *= float32(probe.on_rim[i]) * probe.purity[i]
+        total += trust[i]
+        count += trust[i] * trust[i]
+    for i in range(n):
+        trust[i] *= total / (count + float32(1e-12))  # the sum is now the effective number of rays
+
+
 @step
 def update_residuals(outline: Record, n: int, rays: Record, fit: Record) -> None:
     """Distances from the outline to the edges of its last rays."""
@@ -74,7 +206,7 @@ def update_residuals(outline: Record, n: int, rays: Record, fit: Record) -> None
 
 
 @step
-def weigh(n: int, cutoff: float, fit: Record) -> tuple[float, float]:
+def update_weights(n: int, cutoff: float, fit: Record) -> tuple[float, float]:
     """Tukey's biweight. Gives the total weight and the weighted root mean square of the residuals."""
     trust, weight, residual = fit.trust, fit.weight, fit.residual
     scale, total, squares = float32(1 / cutoff**2), float32(1e-6), float32(0)
@@ -88,7 +220,7 @@ def weigh(n: int, cutoff: float, fit: Record) -> tuple[float, float]:
 
 
 @step
-def improve(outline: Record, n: int, stiffness: float, fit: Record) -> float:
+def fit_step(outline: Record, n: int, stiffness: float, fit: Record) -> float:
     """One Gauss-Newton step. `stiffness` pulls the oval towards a circle, as that many rays would.
 
     Gives the size of the step.
@@ -135,7 +267,7 @@ def _normal_equations(n: int, fit: Record) -> None:
 
 @inline
 def _set_row(row: np.ndarray, a: float, b: float, c: float, d: float, e: float, right_side: float) -> None:
-    """The coefficients come doubled."""
+    """Fill a row of the normal equations. The five coefficients are passed in at twice their value."""
     row[0], row[1], row[2], row[3], row[4], row[5] = a / 2, b / 2, c / 2, d / 2, e / 2, right_side
 
 
@@ -152,135 +284,3 @@ def _eliminate(fit: Record) -> None:
         for column in range(row):
             system[row, _TERMS] -= system[row, column] * system[column, _TERMS]
         system[row, _TERMS] /= system[row, row]
-
-
-# MERGED From a rough circle to a sub-pixel rim, at one level of the pyramid.
-def make_probe() -> np.ndarray:
-    probe = np.zeros(1, _PROBE)
-    set_directions(probe["rays"])
-    return probe
-
-
-@glue
-def capture(image: Level, rim: Record, probe: Record) -> bool:
-    """Pull the outline onto the edges within reach, with few rays. False if there is nothing to hold on to."""
-    n = int64(_CAPTURE_RAYS)
-    for _ in range(_MAX_MOVES):
-        radius, oval = rim.radius, ovality(rim)
-        _look(image, rim, n, _CAPTURE_SPREAD, probe)
-        support = 0.0
-        for cutoff in (4.0, 2.0):
-            update_residuals(rim, n, probe.rays, probe.fit)
-            support, scatter = weigh(n, cutoff, probe.fit)
-            improve(rim, n, _stiffness(rim, n, scatter), probe.fit)
-        if support < _MIN_SUPPORT * n or not _is_sane(rim):
-            return False
-        moved = abs(rim.x - rim.origin_x) + abs(rim.y - rim.origin_y) + abs(rim.radius - radius)
-        if moved + abs(ovality(rim) - oval) * radius < _SETTLED:
-            break
-    return True
-
-
-@glue
-def measure(image: Level, rim: Record, probe: Record) -> bool:
-    """Fit the captured rim closely, on `rim.rays` rays, which stay in `probe`."""
-    _look(image, rim, rim.rays, _MEASURE_SPREAD, probe)
-    cutoff = 1.5 * rim_tolerance(rim)
-    for attempt in range(3):
-        update_residuals(rim, rim.rays, probe.rays, probe.fit)
-        support, scatter = weigh(rim.rays, cutoff, probe.fit)
-        is_short = attempt > 0 and support < _ENOUGH_FOR_OVAL * rim.rays
-        stiffness = RIGID if is_short else _stiffness(rim, rim.rays, scatter)
-        if improve(rim, rim.rays, stiffness, probe.fit) < 0.1 and support > 0.8 * rim.rays:
-            break
-    update_residuals(rim, rim.rays, probe.rays, probe.fit)
-    return _is_sane(rim)
-
-
-@inline
-def ray_count(radius: float, spacing: float) -> int:
-    """The power of two that puts rays about `spacing` pixels apart."""
-    n = MIN_RAYS
-    while n < MAX_RAYS and 1.4 * n * spacing < 2 * np.pi * radius:
-        n *= 2
-    return n
-
-
-@inline
-def rim_tolerance(rim: Record) -> float:
-    """How far an edge may lie from the outline and still belong to it."""
-    return min(_TOLERANCE_PX + _TOLERANCE_SHARE * rim.radius, _MAX_TOLERANCE_PX)
-
-
-@inline
-def _stiffness(rim: Record, n: int, scatter: float) -> float:
-    """A precise arc may bend the outline into an oval. A ragged one, which an oval would merely excuse, may not."""
-    return n * (max(scatter, 0.1) / (_USUAL_OVALITY * rim.radius)) ** 2
-
-
-@inline
-def _is_sane(rim: Record) -> bool:
-    return _MIN_RADIUS < rim.radius < 1e5 and ovality(rim) < _MAX_OVALITY
-
-
-@step
-def _look(image: Level, rim: Record, n: int, spread: float, probe: Record) -> None:
-    """Cast the rays, decide how far to trust each, and learn the rim's polarity from them."""
-    rays, trust = probe.rays, probe.fit.trust
-    cast_rays(image, rim, n, spread, rays)
-    strength, lean = rays.strength, rays.lean
-    noise = min(image.noise, _MAX_NOISE)
-    floor = float32(max(noise, min(2.5 * noise, 0.25 * rim.strength)))  # beside a strong rim, a weak edge is chance
-    for i in range(n):
-        squareness = float32(1) - lean[i] * lean[i] / (_MAX_LEAN * _MAX_LEAN)
-        trust[i] = squareness * float32((squareness > 0) & (strength[i] > floor))
-    for c in range(image.planes.shape[0]):
-        total = float32(0)
-        for i in range(n):
-            total += trust[i] * rays.edge_slopes[c, i]
-        rim.polarity[c] = total / n
-
-
-# MERGED The last fit of an accepted rim, on its most trustworthy rays, and the uncertainty that follows from it.
-@step
-def polish(rim: Record, probe: Record) -> None:
-    n, rays, fit = rim.rays, probe.rays, probe.fit
-    _trust_clean_edges(rim, probe)
-    widest = 1.5 * rim_tolerance(rim)
-    support, scatter = weigh(n, widest, fit)
-    is_oval = rim.coverage > _OVAL_COVERAGE or ovality(rim) > max(_OVAL_SCATTERS * scatter / rim.radius, _LEAST_OVAL)
-    for _ in range(5):
-        change = improve(rim, n, 1e-3 * support if is_oval else RIGID, fit)
-        update_residuals(rim, n, rays, fit)
-        before = scatter
-        support, scatter = weigh(n, widest if change > 0.2 else min(max(5 * scatter, 0.25), widest), fit)
-        if change < 0.02 and scatter > 0.8 * before:
-            break
-    rim.scatter = scatter * np.sqrt(support / max(support - 4, 1))
-    overlap = max(1.0, _INDEPENDENT_PX * n / (2 * np.pi * rim.radius))
-    rim.radius_sigma = _TUKEY_EFFICIENCY * rim.scatter * np.sqrt(radius_variance(fit) * overlap)
-
-
-@inline
-def _trust_clean_edges(rim: Record, probe: Record) -> None:
-    """An opposite slope close by, as where two parts touch, pushes an edge away. Such rays count for little."""
-    n, accord, trust = rim.rays, probe.rays.accord, probe.fit.trust
-    own, echo = probe.rays.merit, probe.fit.weight
-    for i in range(n):
-        own[i], echo[i] = float32(1e-3), float32(0)
-    for k in range(SLOPES):
-        row = accord[k * n :]
-        for i in range(n):
-            slope, highest, lowest = row[i], own[i], echo[i]
-            own[i], echo[i] = slope if slope > highest else highest, -slope if -slope > lowest else lowest
-    noise_share, total, count = float32(2 / rim.contrast), float32(1e-9), float32(0)
-    for i in range(n):
-        excess = (echo[i] / own[i] - noise_share) / _TOLERABLE_ECHO
-        excess = excess if excess > 0 else float32(0)
-        excess = excess if excess < 8 else float32(8)
-        probe.purity[i] = float32(1) / (float32(1) + excess * excess)
-        trust[i] *= float32(probe.on_rim[i]) * probe.purity[i]
-        total += trust[i]
-        count += trust[i] * trust[i]
-    for i in range(n):
-        trust[i] *= total / (count + float32(1e-12))  # the sum is now the number of rays that really count

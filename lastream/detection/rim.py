@@ -1,4 +1,4 @@
-"""The record of one measured rim."""
+"""The record of one measured circle inside the kernels, and its conversion to a `Circle`."""
 
 from operator import attrgetter
 
@@ -17,10 +17,10 @@ _MEASURES = (
     "scatter",  # of the edge points about the outline
     "coverage",  # share of the whole rim that lies in continuous, well-aligned arcs
     "visible",  # share of the rim in the image
-    "astray",  # share on which the edge goes on, but off the outline
+    "off_outline",  # share of the rim where a similar edge runs beside the outline instead of on it
     "lean",  # root mean square tangent of the edges' angle to the outline
     "contrast",  # edge strength over the image's noise
-    "evidence",  # for a circle; see validation
+    "evidence",  # positive for a circle; see verification.py
 )
 
 # Lengths are in full-resolution pixels once a rim is stored, and in those of its level while it is measured.
@@ -31,17 +31,17 @@ RIM = np.dtype(
         ("seen", np.uint64),  # as Circle.seen
         ("level", np.int64),  # where in the pyramid it was measured
         ("hint", np.int64),  # which hint it came from, or NO_HINT
-        ("rays", np.int64),
-        ("age", np.int64),  # frames for which it has been followed
+        ("rays", np.int64),  # how many it was measured on
+        ("age", np.int64),  # frames for which it has been found again as a hint
     ],
     align=True,
 )
-CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?"], strict=True)), align=True)
+_CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?"], strict=True)), align=True)
 
 
 def as_circles(rims: np.ndarray) -> list[Circle]:
-    """Best first."""
-    rows = np.empty(rims.size, CIRCLE)
+    """The rims as `Circle` values, best score first."""
+    rows = np.empty(rims.size, _CIRCLE)
     _export(rims, rows)
     return sorted(map(Circle._make, rows.tolist()), key=attrgetter("score"), reverse=True)
 

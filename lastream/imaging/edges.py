@@ -1,4 +1,8 @@
-"""Canny's edge detector, with thresholds from the image's own noise, and its edge pixels linked into smooth chains."""
+"""Canny's edge detector, with thresholds from the image's own noise.
+
+`EdgeMarker` marks the thinned ridges of the gradient as weak or strong. Hysteresis happens in `trace_chain`, which
+links the marks into smooth chains, starting from strong ones.
+"""
 
 from typing import NamedTuple
 
@@ -19,31 +23,29 @@ from lastream.imaging.pyramid import (
 )
 from lastream.jit import Record, float32, inline, int16, kernel, step, uint8, uint16, uint64
 
-WEAK, STRONG = 1, 2  # marks in the edge map; 0 is no edge, or a masked one
+_WEAK, _STRONG, _LINKED = 1, 2, 4  # marks in the edge map: 0 is no edge, or a masked one, and linked is in a chain
 _WEAK_RATIO, _STRONG_RATIO = 2.2, 3.6  # times the noise; pure noise exceeds them in 3.5 % and 0.01 % of pixels
-_MAX_WEAK, _MAX_STRONG = 90.0, 160.0  # where outlines fill the view, the median is no longer noise
+_MAX_WEAK, _MAX_STRONG = 90.0, 160.0  # where outlines fill the image, the median gradient is no longer noise
 
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
-
-
-LINKED = 4  # the mark of a pixel that is in a chain
-MAX_ARM = 4096  # points on either side of a chain's seed
+_MAX_ARM = 4096  # points on either side of a chain's seed
 _MIN_AGREEMENT = 0.72  # cosine between the gradients of neighbours; a sharper turn is a corner
-_ANY_STRONG = uint64(0x0101010101010101 * STRONG)
+_ANY_STRONG = uint64(0x0101010101010101 * _STRONG)  # tests eight marks at once
 _DX = (1, 1, 0, -1, -1, -1, 0, 1)
 _DY = (0, 1, 1, 1, 0, -1, -1, -1)
 
-# n is the unit normal. Whoever reads a chain may mark points as spent.
-POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("spent", np.bool_)], align=True)
+# A point of a chain. (nx, ny) is its unit normal, and `used` is for the chain's reader to set.
+_POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("used", np.bool_)], align=True)
+_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-# MERGED Canny's gradient and thinning, with thresholds from the image's own noise. Hysteresis is done on chains.
-class EdgeRows(NamedTuple):
-    """The last three rows of gradients, which stay in the processor's nearest cache."""
-
-    gx: np.ndarray
-    gy: np.ndarray
-    strength: np.ndarray
+def edge_map(image: np.ndarray) -> np.ndarray:
+    """255 on the full-resolution edges that the detector works from, and 0 elsewhere."""
+    planes = PlaneMaker()(image)
+    _, height, width = planes.shape
+    pyramid, marker = PyramidMaker(planes.shape, 1)(planes), EdgeMarker(0, height, width)
+    marker.mark(pyramid, 0, height)
+    _link_all(pyramid, marker.marks, chain_points())
+    return (marker.marks[:, :width] == _LINKED) * np.uint8(255)
 
 
 class EdgeMarker:
@@ -52,10 +54,10 @@ class EdgeMarker:
     def __init__(self, level: int, height: int, width: int) -> None:
         self.marks = np.zeros((height, (width + VECTOR + 7) // 8 * 8), uint8)  # padded to vectors and 64-bit words
         self._level, self._height, self._width = level, height, width
-        self._rows = [EdgeRows(*np.zeros((3, 3, width + VECTOR), int16)) for _ in range(2)]
+        self._rows = [_GradientRows(*np.zeros((3, 3, width + VECTOR), int16)) for _ in range(2)]
 
     def mark(self, pyramid: Pyramid, top: int, bottom: int) -> tuple[int, int]:
-        """Mark the edges of rows top to bottom - 1. Gives those of the rows that can hold edges."""
+        """Mark the edges of rows top to bottom - 1. Gives that range, less the rows too near the border."""
         top, bottom = max(top, 2), min(bottom, self._height - 2)
         if top >= bottom or self._width < 5:
             return 0, 0
@@ -64,8 +66,23 @@ class EdgeMarker:
             _mark_rows(pyramid, self._level, start, end, self._rows[half], self.marks)
 
         in_halves(work, top, bottom, (bottom - top) * self._width * len(pyramid.levels[0]))
-        self.marks[top - 1] = self.marks[bottom] = 0  # chains must not wander into what an earlier frame left
+        self.marks[top - 1] = self.marks[bottom] = 0  # keeps chains out of an earlier frame's marks
         return top, bottom
+
+
+class EdgeLevel(NamedTuple):
+    """One level of a pyramid with its edge map."""
+
+    image: Level
+    marks: np.ndarray
+
+
+class _GradientRows(NamedTuple):
+    """The last three rows of gradients, which stay in the processor's nearest cache."""
+
+    gx: np.ndarray
+    gy: np.ndarray
+    strength: np.ndarray
 
 
 @inline
@@ -73,8 +90,21 @@ def weak_threshold(image: Level) -> float:
     return min(_WEAK_RATIO * image.noise, _MAX_WEAK)
 
 
+@step
+def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float, top: int, bottom: int) -> None:
+    """Erase the edges between two radii, in rows top to bottom - 1."""
+    width = marks.shape[1]
+    for row in range(max(top, int(y - outer) + 1), min(bottom, int(y + outer) + 1)):
+        rise = (row - y) ** 2
+        far = np.sqrt(max(outer * outer - rise, 0.0))
+        near = np.sqrt(max(max(inner, 0.0) ** 2 - rise, 0.0))
+        for start, end in ((x - far, x - near), (x + near, x + far)):
+            for column in range(max(0, int(start + 1)), min(width, int(end + 1))):
+                marks[row, column] = 0
+
+
 @kernel
-def _mark_rows(pyramid: Pyramid, level: int, top: int, bottom: int, rows: EdgeRows, marks: np.ndarray) -> None:
+def _mark_rows(pyramid: Pyramid, level: int, top: int, bottom: int, rows: _GradientRows, marks: np.ndarray) -> None:
     """Mark the ridges of the gradient in rows top to bottom - 1, which lie two or more inside the image."""
     image = level_of(pyramid, level)
     pixels, (planes, height, width) = image.planes.reshape(-1), image.planes.shape
@@ -101,7 +131,7 @@ def _mark_rows(pyramid: Pyramid, level: int, top: int, bottom: int, rows: EdgeRo
 
 
 @inline
-def _luma_gradients(source: Rows, count: int, out: Rows) -> None:
+def _luma_gradients(source: _Rows, count: int, out: _Rows) -> None:
     """Element i of the outputs belongs to column i + 1."""
     (above, row, below), (gx, gy, power) = source, out
     for i in range(count):
@@ -110,7 +140,7 @@ def _luma_gradients(source: Rows, count: int, out: Rows) -> None:
 
 
 @inline
-def _keep_stronger(source: Rows, count: int, gain: int16, out: Rows) -> None:
+def _keep_stronger(source: _Rows, count: int, gain: int16, out: _Rows) -> None:
     (above, row, below), (gx, gy, power) = source, out
     for i in range(count):
         x, y = sobel(above, row, below, i)
@@ -122,7 +152,7 @@ def _keep_stronger(source: Rows, count: int, gain: int16, out: Rows) -> None:
 
 
 @inline
-def _thin(around: Rows, gx: np.ndarray, gy: np.ndarray, weak: int16, strong: int16, marks: np.ndarray) -> None:
+def _thin(around: _Rows, gx: np.ndarray, gy: np.ndarray, weak: int16, strong: int16, marks: np.ndarray) -> None:
     """Keep pixels that beat both neighbours along the axis nearer to the gradient: lines come out one pixel thin."""
     above, row, below = around
     for i in range(marks.size):
@@ -134,39 +164,19 @@ def _thin(around: Rows, gx: np.ndarray, gy: np.ndarray, weak: int16, strong: int
         marks[i] = uint8(is_ridge & (centre > weak)) + uint8(is_ridge & (centre > strong))
 
 
-@step
-def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float, top: int, bottom: int) -> None:
-    """Erase the edges between two radii, in rows top to bottom - 1."""
-    width = marks.shape[1]
-    for row in range(max(top, int(y - outer) + 1), min(bottom, int(y + outer) + 1)):
-        rise = (row - y) ** 2
-        far = np.sqrt(max(outer * outer - rise, 0.0))
-        near = np.sqrt(max(max(inner, 0.0) ** 2 - rise, 0.0))
-        for start, end in ((x - far, x - near), (x + near, x + far)):
-            for column in range(max(0, int(start + 1)), min(width, int(end + 1))):
-                marks[row, column] = 0
-
-
-# MERGED Edge pixels linked into chains that turn smoothly.
-class EdgeLevel(NamedTuple):
-    """One level of a pyramid with its edge map."""
-
-    image: Level
-    marks: np.ndarray
-
-
 def chain_points() -> np.ndarray:
-    return np.zeros(2 * MAX_ARM + 1, POINT)
+    """The buffer that `trace_chain` fills."""
+    return np.zeros(2 * _MAX_ARM + 1, _POINT)
 
 
 @inline
 def next_seed(row: np.ndarray, start: int) -> int:
-    """The first strong, unlinked edge of a row from `start` on, or -1. Empty stretches go by 8 pixels at a time."""
+    """The first strong, unlinked edge of a row from `start` on, or -1. It tests 8 pixels at a time."""
     words = row.view(np.uint64)
     for word in range(start >> 3, words.size):
         if words[word] & _ANY_STRONG:
             for x in range(8 * word, 8 * word + 8):
-                if row[x] == STRONG:
+                if row[x] == _STRONG:
                     return x
     return -1
 
@@ -174,38 +184,38 @@ def next_seed(row: np.ndarray, start: int) -> int:
 @step
 def trace_chain(edges: EdgeLevel, x: int, y: int, points: np.ndarray) -> tuple[int, int]:
     """Follow weak and strong edges both ways from a seed. The chain is points[first:end]."""
-    edges.marks[y, x] = LINKED
+    edges.marks[y, x] = _LINKED
     nx, ny = unit_gradient(edges, x, y)
-    _store(points[MAX_ARM], x, y, nx, ny)
-    ends = (MAX_ARM, MAX_ARM)
-    for way in (-1, 1):
-        ends = (ends[1], _follow(edges, points, way))
+    _store(points[_MAX_ARM], x, y, nx, ny)
+    ends = (_MAX_ARM, _MAX_ARM)
+    for direction in (-1, 1):
+        ends = (ends[1], _follow(edges, points, direction))
     return ends[0], ends[1] + 1
 
 
 @inline
-def _follow(edges: EdgeLevel, points: np.ndarray, way: int) -> int:
+def _follow(edges: EdgeLevel, points: np.ndarray, direction: int) -> int:
     """Walk from the seed until the edge ends or turns a corner. Gives the index of the last point."""
-    last = MAX_ARM
-    while 0 < last < 2 * MAX_ARM and _extend(edges, points[last], way, points[last + way]):
-        last += way
+    last = _MAX_ARM
+    while 0 < last < 2 * _MAX_ARM and _extend(edges, points[last], direction, points[last + direction]):
+        last += direction
     return last
 
 
 @inline
-def _extend(edges: EdgeLevel, here: Record, way: int, following: Record) -> bool:
-    tx, ty = -way * here.ny, way * here.nx
+def _extend(edges: EdgeLevel, here: Record, direction: int, following: Record) -> bool:
+    tx, ty = -direction * here.ny, direction * here.nx
     ahead = _octant(tx, ty)
     side = 1 if _DX[ahead] * ty > _DY[ahead] * tx else -1
     for turn in (0, side, -side):
         heading = (ahead + turn) & 7
         x, y = int(here.x) + _DX[heading], int(here.y) + _DY[heading]
-        if edges.marks[y, x] & (WEAK | STRONG):
+        if edges.marks[y, x] & (_WEAK | _STRONG):
             nx, ny = unit_gradient(edges, x, y)
             agreement = nx * here.nx + ny * here.ny
             if abs(agreement) > _MIN_AGREEMENT:
                 sign = 1 if agreement > 0 else -1  # it flips where another colour plane takes over
-                edges.marks[y, x] = LINKED
+                edges.marks[y, x] = _LINKED
                 _store(following, x, y, sign * nx, sign * ny)
                 return True
     return False
@@ -231,7 +241,7 @@ def unit_gradient(edges: EdgeLevel, x: int, y: int) -> tuple[float, float]:
 
 @inline
 def _store(point: Record, x: int, y: int, nx: float, ny: float) -> None:
-    point.x, point.y, point.nx, point.ny, point.spent = x, y, nx, ny, False
+    point.x, point.y, point.nx, point.ny, point.used = x, y, nx, ny, False
 
 
 @step
@@ -245,17 +255,6 @@ def sub_pixel(edges: EdgeLevel, point: Record) -> tuple[float, float]:
     after = strongest_gradient(edges.image, x + dx, y + dy)[2]
     shift = 0.5 * (after - before) / max(2 * centre - before - after, 1)
     return x + dx * shift, y + dy * shift
-
-
-# MERGED Canny's edges of a whole image, as a picture.
-def edge_map(image: np.ndarray) -> np.ndarray:
-    """255 on the full-resolution edges that the detector works from, and 0 elsewhere."""
-    planes = PlaneMaker()(image)
-    _, height, width = planes.shape
-    pyramid, marker = PyramidMaker(planes.shape, 1)(planes), EdgeMarker(0, height, width)
-    marker.mark(pyramid, 0, height)
-    _link_all(pyramid, marker.marks, chain_points())
-    return (marker.marks[:, :width] == LINKED) * np.uint8(255)
 
 
 @kernel

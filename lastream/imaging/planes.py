@@ -1,4 +1,7 @@
-"""From any image that OpenCV gives to 8-bit planes: luma alone, or luma and two of chroma."""
+"""Checks an image and turns it into 8-bit planes: luma alone, or luma and two of chroma.
+
+`in_halves` shares the pixel work of a large frame between two threads, here and in the steps that follow.
+"""
 
 import os
 from collections.abc import Callable
@@ -11,39 +14,13 @@ import numpy as np
 from lastream.errors import InputError
 from lastream.jit import inline, int16, kernel, uint8, uint16
 
-MIN_PIXELS = 1_000_000  # waking a thread costs about as much as a tenth of this many pixels
-
-
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
+MIN_SPLIT_PIXELS = 1_000_000  # waking a second thread costs about as much as a tenth of this many pixels
+_STRETCH_LOW, _STRETCH_SPAN = 20, 215  # the margins to 0 and 255 keep noise and thin lines from clipping
 _IMPULSE_STEP = 48  # grey levels by which a speck stands out from all four neighbours
-_IMPULSE_SHARE = 0.004  # of the pixels; fewer specks than this leave the edges whole
+_IMPULSE_SHARE = 0.004  # of the pixels; fewer specks than this do not break up the edges
 _IMPULSE_SAMPLES = 1000
-
-
-# MERGED Splits the pixel work of a large frame between two threads. The result is the same as from one.
-def in_halves(work: Callable[[int, int, int], object], start: int, end: int, pixels: int) -> None:
-    """Call work(start, end, half) once, or for each half of the range at the same time. It must release the GIL."""
-    if pixels < MIN_PIXELS or _cores() < 2:
-        work(start, end, 0)
-        return
-    middle = (start + end) // 2
-    other = _helper(os.getpid()).submit(work, middle, end, 1)
-    work(start, middle, 0)
-    if other.cancel():  # the other core is busy, and waiting for it would be slower
-        work(middle, end, 1)
-    else:
-        other.result()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _helper(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork does not inherit threads."""
-    return ThreadPoolExecutor(1, "lastream-pixels")
 
 
 def check_image(image: np.ndarray) -> None:
@@ -63,7 +40,7 @@ def check_image(image: np.ndarray) -> None:
 
 
 class PlaneMaker:
-    """Converts images, and reuses its buffer: a result lasts until the next call."""
+    """Converts images to planes. It reuses its buffer, so a result is valid until the next call."""
 
     def __init__(self) -> None:
         self._colour = np.empty((3, 0, 0), np.uint8)
@@ -72,7 +49,7 @@ class PlaneMaker:
         """Read-only planes of shape (1 or 3, height, width)."""
         check_image(image)
         if image.itemsize == 2:
-            image = _stretch_to_8_bits(image)
+            image = _contrast_stretch(image)
         planes = read_only(self._split(image))
         if _impulse_share(planes) > _IMPULSE_SHARE:
             return read_only(np.stack([_despeckle(plane) for plane in planes]))
@@ -102,19 +79,50 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _stretch_to_8_bits(image: np.ndarray) -> np.ndarray:
-    """Spread the levels that are in use over 8 bits, whether the sensor fills 10, 12 or 16."""
+@inline
+def sample_stride(height: int, width: int, samples: int) -> int:
+    """The pitch of a grid of about that many pixels; odd, so that it does not lock onto JPEG blocks."""
+    return int(np.sqrt(height * width / samples)) | 1
+
+
+def in_halves(work: Callable[[int, int, int], object], start: int, end: int, pixels: int) -> None:
+    """Call work(start, end, half) once or, for many pixels, for both halves of the range at the same time.
+
+    The result is the same either way. `work` must release the GIL.
+    """
+    if pixels < MIN_SPLIT_PIXELS or _cores() < 2:
+        work(start, end, 0)
+        return
+    middle = (start + end) // 2
+    other = _second_thread(os.getpid()).submit(work, middle, end, 1)
+    work(start, middle, 0)
+    if other.cancel():  # the other core is busy, and waiting for it would be slower
+        work(middle, end, 1)
+    else:
+        other.result()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _second_thread(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork does not inherit threads."""
+    return ThreadPoolExecutor(1, "lastream-pixels")
+
+
+def _contrast_stretch(image: np.ndarray) -> np.ndarray:
+    """Map the range from this 16-bit image's darkest to its brightest area onto 8 bits, with a gain of at most 1.
+
+    Unlike `levels.to_8_bits`, it uses no white level: it keeps faint edges, but its levels differ from image to image,
+    so they say nothing about brightness.
+    """
     image = np.ascontiguousarray(image[..., :3] if image.ndim == 3 else image, np.uint16)
     without_hot_pixels = cv2.medianBlur(np.ascontiguousarray(image[::2, ::2]), 3)
     low, high = float(without_hot_pixels.min()), float(without_hot_pixels.max())
-    gain = min(1.0, 215 / max(high - low, 1))  # the margin keeps noise and thin lines from clipping
-    return cv2.addWeighted(image, gain, image, 0, 20 - gain * low, dtype=cv2.CV_8U)
-
-
-def _despeckle(plane: np.ndarray) -> np.ndarray:
-    """Replace specks alone, since a median of every pixel would move curved edges."""
-    median = cv2.medianBlur(plane, 3)
-    return np.where(cv2.absdiff(plane, median) > _IMPULSE_STEP // 2, median, plane)
+    gain = min(1.0, _STRETCH_SPAN / max(high - low, 1))
+    return cv2.addWeighted(image, gain, image, 0, _STRETCH_LOW - gain * low, dtype=cv2.CV_8U)
 
 
 @kernel
@@ -129,12 +137,6 @@ def _luma_and_chroma(bgr: np.ndarray, planes: np.ndarray, start: int) -> bool:
         blue[x] = 128 + (int16(71 * (int16(b) - int16(level)) + 64) >> 7)
         colour = uint8(colour | (b ^ g) | (r ^ g))
     return colour != 0
-
-
-@inline
-def sample_stride(height: int, width: int, samples: int) -> int:
-    """The pitch of a grid of about that many pixels; odd, so that it does not lock onto JPEG blocks."""
-    return int(np.sqrt(height * width / samples)) | 1
 
 
 @kernel
@@ -152,3 +154,9 @@ def _impulse_share(planes: np.ndarray) -> float:
             specks += apart > max(_IMPULSE_STEP, 2 * (int16(high) - int16(low)))
             samples += 1
     return specks / max(samples, _IMPULSE_SAMPLES // 2)
+
+
+def _despeckle(plane: np.ndarray) -> np.ndarray:
+    """Replace only the specks, since a median of every pixel would move curved edges."""
+    median = cv2.medianBlur(plane, 3)
+    return np.where(cv2.absdiff(plane, median) > _IMPULSE_STEP // 2, median, plane)

@@ -8,15 +8,15 @@ from lastream.imaging.planes import in_halves, read_only, sample_stride
 from lastream.jit import inline, int16, kernel, step, uint8, uint16, uint64
 
 LEVELS = 7
-MIN_SIDE = 20  # a smaller level holds no circle worth a search
-VECTOR = 32  # pixels in one turn of a vectorised loop, at most
+MIN_SIDE = 20  # a smaller level is not worth searching
+VECTOR = 32  # pixels in one iteration of a vectorised loop, at most
 GAIN_UNIT = 4  # gains are whole multiples of a quarter, which keeps Canny in 16-bit integers
 _MAX_GAIN = 4 * GAIN_UNIT
-_STRIP = 1 << LEVELS  # rows that halve into whole rows at every level
+_STRIP_ROWS = 1 << LEVELS  # this many halve into whole rows at every level
 _NOISE_SAMPLES = 400
 _NOISE_BINS = 256
-_NOISE_CYCLE = 3
-_LEAST_NOISE = 5.0  # rounding to 8 bits, and compression, leave edges this strong on plain ground
+_NOISE_CYCLE = 3  # in a stream, each level's noise is measured once in this many frames
+_LEAST_NOISE = 5.0  # rounding to 8 bits, and compression, leave edges this strong on a plain background
 _LEAST_CHROMA_NOISE = 2.5  # chroma has half the range of luma
 
 
@@ -25,7 +25,7 @@ class Pyramid(NamedTuple):
 
     levels: tuple[np.ndarray, ...]  # LEVELS arrays of (planes, height, width); those not in use are empty
     noise: np.ndarray  # (LEVELS,) median strength of the luma gradient
-    gains: np.ndarray  # (LEVELS, 3) what makes each plane's noise equal to that, in GAIN_UNITs
+    gains: np.ndarray  # (LEVELS, 3) the factor that makes each plane's noise equal to that, in GAIN_UNITs
 
 
 class Level(NamedTuple):
@@ -49,15 +49,15 @@ class PyramidMaker:
         self._noise, self._gains = np.ones(LEVELS), np.ones((LEVELS, 3), int16)
         self._histogram = np.empty(_NOISE_BINS, np.int32)
 
-    def __call__(self, planes: np.ndarray, turn: int | None = None) -> Pyramid:
-        """With `turn`, which counts the frames of a stream, the levels take turns to have their noise measured."""
+    def __call__(self, planes: np.ndarray, warm_frame: int | None = None) -> Pyramid:
+        """With `warm_frame`, a count of a stream's frames, the levels take turns to have their noise measured."""
         pyramid = Pyramid((planes, *self._views), self._noise, self._gains)
 
         def work(start: int, end: int, half: int) -> None:
-            _shrink(pyramid, self._halves, self.depth, start * _STRIP, end * _STRIP)
+            _shrink(pyramid, self._halves, self.depth, start * _STRIP_ROWS, end * _STRIP_ROWS)
 
-        in_halves(work, 0, -(-planes.shape[1] // _STRIP), planes.size // 2)
-        first, pitch = (0, 1) if turn is None else (turn % _NOISE_CYCLE, _NOISE_CYCLE)
+        in_halves(work, 0, -(-planes.shape[1] // _STRIP_ROWS), planes.size // 2)
+        first, pitch = (0, 1) if warm_frame is None else (warm_frame % _NOISE_CYCLE, _NOISE_CYCLE)
         _measure_noise(pyramid, first, self.depth, pitch, self._histogram)
         return pyramid
 
@@ -81,7 +81,7 @@ def from_level(coordinate: float, level: int) -> float:
 
 @inline
 def whole_vectors(count: int) -> int:
-    """Running on into the next row is cheaper than the scalar loop that would finish this one."""
+    """Round up to whole vectors: overrunning into the next row is cheaper than finishing with a scalar loop."""
     return (count + VECTOR - 1) // VECTOR * VECTOR
 
 
@@ -123,10 +123,10 @@ def strongest_gradient(image: Level, x: int, y: int) -> tuple[int, int, int]:
 @kernel
 def _shrink(pyramid: Pyramid, halves: tuple[np.ndarray, ...], depth: int, top: int, bottom: int) -> None:
     """Fill the coarser levels from full-resolution rows top to bottom - 1, in strips that stay in the cache."""
-    for strip in range(top, bottom, _STRIP):
+    for strip in range(top, bottom, _STRIP_ROWS):
         for level in range(1, depth):
             finer, coarser = pyramid.levels[level - 1], halves[level - 1]
-            first, end = strip >> level, (strip + _STRIP) >> level
+            first, end = strip >> level, (strip + _STRIP_ROWS) >> level
             for c in range(finer.shape[0]):
                 _halve(finer[c][2 * first : 2 * end], coarser[c][first:end])
 

@@ -11,10 +11,10 @@ from lastream.jit import Record, float32, glue, inline, int32, step, uint16, uin
 MIN_RAYS, MAX_RAYS = 16, 256  # counts are powers of two
 REACH = 3  # an edge is looked for this far to either side of the outline
 SLOPES = 2 * REACH + 3  # a peak needs its two neighbours
-SAMPLES = SLOPES + 4  # and a slope two more samples on either side
+SAMPLES = SLOPES + 4  # a slope needs two more samples on either side
 FILTER_VARIANCE = 5 / 6  # of the slope filter (-1, -2, 0, 2, 1), which blurs along the ray only
 _SIDESTEP = float32(1.75)  # distance along the rim of the two samples that give an edge's direction
-_WRONG_POLARITY = float32(0.4)  # an edge of the other polarity must be this much stronger to be chosen
+_WRONG_POLARITY = float32(0.4)  # the weight of an edge of the other polarity
 
 # radius(t) = radius + oval_cos * cos(2t) + oval_sin * sin(2t). The polarity is the outward slope in each plane.
 OUTLINE_FIELDS = [
@@ -25,7 +25,7 @@ OUTLINE_FIELDS = [
 ]
 
 # Scratch for casting rays, and the edge that each ray met. It is one record because a tuple of this many arrays
-# would be copied at every call, at a cost like that of the work.
+# would be copied at every call, which would cost about as much as the work itself.
 RAYS = np.dtype(
     [
         *((name, float32, 2 * MAX_RAYS) for name in ("cos", "sin")),  # those of n rays are elements n to 2n - 1
@@ -35,10 +35,10 @@ RAYS = np.dtype(
         ("power", float32, SLOPES * MAX_RAYS),  # strength over all planes
         ("accord", float32, SLOPES * MAX_RAYS),  # positive where the slope has the outline's polarity
         ("peak", uint32, MAX_RAYS),  # which slope was chosen
-        ("merit", float32, MAX_RAYS),
+        ("merit", float32, MAX_RAYS),  # its score
         ("visible", float32, MAX_RAYS),  # 1 where the ray lies in the image
         ("expected", float32, MAX_RAYS),  # the outline's radius
-        ("distance", float32, MAX_RAYS),  # the edge's
+        ("distance", float32, MAX_RAYS),  # from the centre to the edge
         ("strength", float32, MAX_RAYS),  # 0 where there is no edge
         ("lean", float32, MAX_RAYS),  # tangent of the angle between the edge's normal and the outline's
         ("edge_slopes", float32, (3, MAX_RAYS)),
@@ -51,7 +51,7 @@ _COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
 
 
 def set_directions(rays: np.ndarray) -> None:
-    """Make new RAYS ready for use."""
+    """Fill in the directions of a new RAYS record."""
     rays["cos"], rays["sin"] = _COS, _SIN
 
 
@@ -76,7 +76,7 @@ def cast_rays(image: Level, outline: Record, n: int, spread: float, rays: Record
         _interpolate(image.planes[c], SAMPLES * n, rays)
         _add_slopes(c, float32(image.gains[c] / GAIN_UNIT), float32(outline.polarity[c]), n, rays)
     _choose_peaks(n, spread, float32(outline.strength), rays)
-    _place_edges(count, n, rays)
+    _interpolate_peaks(count, n, rays)
     _aim_sideways(outline, n, rays)
     _locate(2 * n, height, width, rays)
     for c in range(count):
@@ -104,7 +104,7 @@ def _aim(outline: Record, n: int, height: int, width: int, rays: Record) -> None
 
 @step
 def _locate(count: int, height: int, width: int, rays: Record) -> None:
-    """Turn places into pixel addresses and fractions. Places outside the image move to its border."""
+    """Turn positions into pixel addresses and fractions. Those outside the image move to its border."""
     xs, ys, address = rays.xs, rays.ys, rays.address
     right, bottom = float32(width - 1.01), float32(height - 1.01)
     for i in range(count):
@@ -147,8 +147,8 @@ def _add_slopes(plane: int, gain: float32, polarity: float32, n: int, rays: Reco
 
 
 @step
-def _choose_peaks(n: int, spread: float, ample: float32, rays: Record) -> None:
-    """Strength beyond `ample` counts for little, or markings near a faint rim would capture it."""
+def _choose_peaks(n: int, spread: float, enough: float32, rays: Record) -> None:
+    """Choose one edge on each ray. Strength beyond `enough` adds little, or nearby markings would beat a faint rim."""
     power, merit, peak = rays.power, rays.merit, rays.peak
     for i in range(SLOPES * n):
         power[i] = np.sqrt(power[i])
@@ -159,15 +159,15 @@ def _choose_peaks(n: int, spread: float, ample: float32, rays: Record) -> None:
         nearness = float32(1 / (1 + ((k - SLOPES // 2) / spread) ** 2))
         for i in range(n):
             is_peak = (centre[i] > inner[i]) & (centre[i] >= outer[i])
-            strength = centre[i] / (centre[i] + ample)
+            strength = centre[i] / (centre[i] + enough)
             value = strength * (nearness if accord[i] >= 0 else nearness * _WRONG_POLARITY) * float32(is_peak)
             best, chosen = merit[i], peak[i]
             merit[i], peak[i] = value if value > best else best, chosen + uint32(value > best) * uint32(k - chosen)
 
 
 @step
-def _place_edges(planes: int, n: int, rays: Record) -> None:
-    """A parabola through each peak and its neighbours."""
+def _interpolate_peaks(planes: int, n: int, rays: Record) -> None:
+    """Locate each edge between samples, by a parabola through its peak and the two neighbours."""
     pitch, inner, centre, outer = uint64(n), rays.distance, rays.strength, rays.lean
     for i in range(n):
         at = rays.peak[i] * pitch + uint64(i)

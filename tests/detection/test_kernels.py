@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from lastream.detection import automaton
-from lastream.detection import refinement as fit
+from lastream.detection import automaton, refinement
 from lastream.detection.actions import ACTION, circle_through
-from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
 
 
@@ -59,15 +57,15 @@ def test_three_points_give_their_circle():
 def fit_circle(rims, probes, n):
     rim, probe = rims[0], probes[0]
     for _ in range(10):
-        fit.update_residuals(rim, n, probe.rays, probe.fit)
-        fit.weigh(n, 1e3, probe.fit)
-        fit.improve(rim, n, fit.RIGID, probe.fit)
-    return rim.x, rim.y, rim.radius, fit.radius_variance(probe.fit)
+        refinement.update_residuals(rim, n, probe.rays, probe.fit)
+        refinement.update_weights(n, 1e3, probe.fit)
+        refinement.fit_step(rim, n, refinement.RIGID, probe.fit)
+    return rim.x, rim.y, rim.radius, refinement.radius_variance(probe.fit)
 
 
 def test_the_fit_is_geometric_least_squares():
     n, used = 64, 40
-    rims, probes, angles = np.zeros(1, RIM), make_probe(), 2 * np.pi * (np.arange(used) + 0.5) / n
+    rims, probes, angles = np.zeros(1, RIM), refinement.make_probe(), 2 * np.pi * (np.arange(used) + 0.5) / n
     distances = 30 + 1.5 * np.cos(angles) + np.random.default_rng(0).normal(0, 0.2, used)
     rims["radius"], probes["rays"]["distance"][0, :used], probes["fit"]["trust"][0, :used] = 29, distances, 1
     points = distances * np.exp(1j * angles)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lastream import Detector, detect
-from lastream.imaging import planes as second_core
+from lastream.imaging import planes
 from lastream.simulation.belt import Belt, BeltSettings
 from tests.scenes import assert_found, canvas, disc, expose, paint, ring
 
@@ -41,10 +41,10 @@ def test_every_whole_rim_is_found_in_every_frame(changes):
 @pytest.mark.parametrize(("radius", "y"), [(5, 30), (9, 80), (30, 160), (90, 120)])
 @pytest.mark.parametrize("grain", [0, 14])
 def test_a_part_that_lands_is_found_by_its_third_frame(first, radius, y, grain):
-    ground = (
+    background = (
         canvas() + np.kron(np.random.default_rng(0).laplace(0, 1, (80, 80)) ** 3, np.ones((3, 4))).clip(-2, 2) * grain
     )
-    empty, landed = expose(ground), expose(paint(ground, 160, y, disc(radius), 220))
+    empty, landed = expose(background), expose(paint(background, 160, y, disc(radius), 220))
     detector = Detector(min_radius=min(radius - 1, 8))
     for _ in range(first):
         assert detector.detect(empty) == []
@@ -79,11 +79,11 @@ def test_two_cores_give_what_one_gives(monkeypatch):
     belt = Belt(BeltSettings(width_px=701, height_px=517, colour=True, start_fill=1))
 
     def run(least_pixels):
-        monkeypatch.setattr(second_core, "MIN_PIXELS", least_pixels)
+        monkeypatch.setattr(planes, "MIN_SPLIT_PIXELS", least_pixels)
         detector = Detector()
         return [detector.detect(belt.render(index)) for index in range(8)]
 
-    monkeypatch.setattr(second_core, "_cores", lambda: 2)
+    monkeypatch.setattr(planes, "_cores", lambda: 2)
     shared = run(0)
     assert all(shared)
     assert shared == run(np.inf)

@@ -28,32 +28,32 @@ RANKING_DRAWS = 2
 
 @step
 def _test_in_order(
-    pyramid: Pyramid, hints: np.ndarray, order: np.ndarray, marks: np.ndarray, arena: Workspace, sample: bool
+    pyramid: Pyramid, hints: np.ndarray, order: np.ndarray, marks: np.ndarray, workspace: Workspace, sample: bool
 ) -> None:
     """Sample each action until the automaton's own tests accept or reject it, then measure the accepted."""
     for index in order:
-        action = arena.actions[index]
+        action = workspace.actions[index]
         if is_masked(action, marks):
             continue
         while sample and action.draws < MAX_DRAWS and not (action.draws and (is_hopeless(action) or is_clear(action))):
-            try_action(pyramid, action, arena)
+            try_action(pyramid, action, workspace)
         if not (sample and is_hopeless(action)):
-            accept(pyramid, action, hints, marks, arena)
+            accept(pyramid, action, hints, marks, workspace)
 
 
 @numba.njit
 def fixed_order(
-    pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, arena: Workspace, sample: bool, rank: bool
+    pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, workspace: Workspace, sample: bool, rank: bool
 ) -> None:
     """Go through the actions by prior or, with `rank`, by the result of a few samples of each."""
     merit = np.empty(count)
     for index in range(count):
-        action = arena.actions[index]
+        action = workspace.actions[index]
         for _ in range(RANKING_DRAWS * rank):
             if not (action.draws and is_hopeless(action)):
-                try_action(pyramid, action, arena)
+                try_action(pyramid, action, workspace)
         merit[index] = action.hits / max(action.trials, 1) if rank else action.prior
-    _test_in_order(pyramid, hints, np.argsort(-merit), marks, arena, sample)
+    _test_in_order(pyramid, hints, np.argsort(-merit), marks, workspace, sample)
 
 
 SEARCHES: dict[str, Callable[..., None]] = {
@@ -101,11 +101,11 @@ TALLY = np.zeros(2)
 
 
 def counted(method: Callable[..., None]) -> Callable[..., None]:
-    def run_search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, arena: Workspace) -> None:
-        for name in ("rewards", "inquiries", "hints_held", "slip_x", "slip_y"):
-            arena.state[name] = 0
-        method(pyramid, hints, count, marks, arena)
-        TALLY[:] += arena.state["rewards"][0], arena.state["inquiries"][0]
+    def run_search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, workspace: Workspace) -> None:
+        for name in ("rewards", "verifications", "hints_verified", "prediction_error_x", "prediction_error_y"):
+            workspace.state[name] = 0
+        method(pyramid, hints, count, marks, workspace)
+        TALLY[:] += workspace.state["rewards"][0], workspace.state["verifications"][0]
 
     return run_search
 

@@ -12,7 +12,7 @@ GROUND, INK = 215, 50
 
 
 class Canvas:
-    """Shapes are drawn from their distance functions, so that their true places are known to a fraction of a pixel."""
+    """Shapes are drawn from their distance functions, so that their true positions are known exactly."""
 
     def __init__(self, width: int, height: int, rng: np.random.Generator) -> None:
         self.pixels = np.full((height, width), GROUND, np.float32)
@@ -60,41 +60,41 @@ class Canvas:
 
         self.paint(x, y, long, distance, level)
 
-    def places(self, columns: int, rows: int, least: float, most: float) -> list[Truth]:
-        """A random place and size in each cell of a grid, in random order."""
+    def positions(self, columns: int, rows: int, least: float, most: float) -> list[Truth]:
+        """A random position and size in each cell of a grid, in random order."""
         cell = np.array(self.pixels.shape[::-1]) / (columns, rows)
-        places = []
+        positions = []
         for index in self.rng.permutation(columns * rows):
             size = self.rng.uniform(least, most)
             x, y = cell * (index % columns, index // columns) + self.rng.uniform(size + 6, cell - size - 6)
-            places.append((float(x), float(y), size))
-        return places
+            positions.append((float(x), float(y), size))
+        return positions
 
 
 def one_circle(canvas: Canvas) -> None:
-    canvas.disc(*canvas.places(1, 1, 30, 80)[0])
+    canvas.disc(*canvas.positions(1, 1, 30, 80)[0])
 
 
 def imperfect_circle(canvas: Canvas) -> None:
-    canvas.wavy(*canvas.places(1, 1, 40, 75)[0], {2: 0.03})
+    canvas.wavy(*canvas.positions(1, 1, 40, 75)[0], {2: 0.03})
 
 
 def shapes(canvas: Canvas) -> None:
-    circle, (x, y, size), *others = canvas.places(3, 2, 40, 65)
+    circle, (x, y, size), *others = canvas.positions(3, 2, 40, 65)
     canvas.disc(*circle)
     canvas.ellipse(x, y, size, 0.5 * size)
-    for place, sides in zip(others, (3, 4, 4, 5), strict=True):
-        canvas.polygon(*place, sides)
+    for position, sides in zip(others, (3, 4, 4, 5), strict=True):
+        canvas.polygon(*position, sides)
 
 
 def several_circles(canvas: Canvas) -> None:
-    for place in canvas.places(3, 2, 25, 65)[:4]:
-        canvas.disc(*place, canvas.rng.uniform(30, 130))
+    for position in canvas.positions(3, 2, 25, 65)[:4]:
+        canvas.disc(*position, canvas.rng.uniform(30, 130))
 
 
 def occluded_arcs(canvas: Canvas) -> None:
     """A square hides a part of one disc, and only a half to two thirds of the other is drawn."""
-    (x, y, radius), (cut_x, cut_y, cut_radius) = canvas.places(2, 1, 50, 80)
+    (x, y, radius), (cut_x, cut_y, cut_radius) = canvas.positions(2, 1, 50, 80)
     way = np.exp(1j * canvas.rng.uniform(0, 2 * np.pi))
     canvas.disc(x, y, radius)
     canvas.polygon(x + radius * way.real, y + radius * way.imag, 0.9 * radius, 4, 130)
@@ -108,14 +108,14 @@ def occluded_arcs(canvas: Canvas) -> None:
 
 
 def hand_drawn(canvas: Canvas) -> None:
-    circle, *others = canvas.places(3, 1, 45, 70)
+    circle, *others = canvas.positions(3, 1, 45, 70)
     canvas.wavy(*circle, {2: 0.025, 3: 0.015, 5: 0.008}, stroke=3)
-    for place, sides in zip(others, (3, 4), strict=True):
-        canvas.polygon(*place, sides)
+    for position, sides in zip(others, (3, 4), strict=True):
+        canvas.polygon(*position, sides)
 
 
 def clutter(canvas: Canvas) -> None:
-    """A disc on a heap of other things, in uneven light: a stand-in for a photograph."""
+    """A disc on a heap of other objects, in uneven light: a stand-in for a photograph."""
     height, width = canvas.pixels.shape
     rng = canvas.rng
     for _ in range(40):
@@ -124,7 +124,7 @@ def clutter(canvas: Canvas) -> None:
             canvas.ellipse(x, y, size, 0.35 * size, level)
         else:
             canvas.polygon(x, y, size, rng.integers(3, 5), level)
-    canvas.disc(*canvas.places(1, 1, 70, 130)[0])
+    canvas.disc(*canvas.positions(1, 1, 70, 130)[0])
     canvas.pixels += cv2.GaussianBlur(rng.normal(0, 25, (height, width)), (0, 0), 2)
     canvas.pixels *= cv2.resize(rng.uniform(0.7, 1, (3, 4)), (width, height), interpolation=cv2.INTER_CUBIC)
 

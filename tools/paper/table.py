@@ -72,9 +72,9 @@ def main() -> None:
     missed = []
     for name, kind in KINDS.items():
         scenes = [render(kind, seed) for seed in range(arguments.runs)]
-        for place, method in enumerate(arguments.methods):
+        for number, method in enumerate(arguments.methods):
             runs = [measure(method, *scene, seed) for seed, scene in enumerate(scenes)]
-            print(row("" if place else name, method, runs), flush=True)
+            print(row("" if number else name, method, runs), flush=True)
             if method == "la" and kind.true_circles:
                 missed += shortfalls(name, runs)
     sys.exit("\n".join(missed) or None)

@@ -13,46 +13,46 @@ MUTATION = 0.10  # for each bit
 ELITE = 2
 GENERATIONS = 200
 _MAX_POINTS = 1 << 17  # three indices must fit the 53 bits of one random number
-_BREEDING_COST = 60
+_BREEDING_COST = 60  # in units of the budget
 
 INDIVIDUAL = np.dtype([("genes", np.int64), ("fitness", np.float64)])
 
 
-def search(scene: Problem) -> Triple | None:
+def search(problem: Problem) -> Triple | None:
     """The fittest circle after the last generation, or None if none touches an edge."""
-    stride = -(-scene.x.size // _MAX_POINTS)
-    scene = scene._replace(x=scene.x[::stride].copy(), y=scene.y[::stride].copy())
+    stride = -(-problem.x.size // _MAX_POINTS)
+    problem = problem._replace(x=problem.x[::stride].copy(), y=problem.y[::stride].copy())
     wheel = np.zeros(tree_length.py_func(POPULATION))  # type: ignore[attr-defined]
-    bits = (scene.x.size - 1).bit_length()
-    fitness, circle = _evolve(scene, bits, np.zeros((2, POPULATION), INDIVIDUAL), wheel)
+    bits = (problem.x.size - 1).bit_length()
+    fitness, circle = _evolve(problem, bits, np.zeros((2, POPULATION), INDIVIDUAL), wheel)
     return circle if fitness > 0 else None
 
 
 @kernel
-def _evolve(scene: Problem, bits: int, generations: np.ndarray, wheel: np.ndarray) -> tuple[float, Triple]:
+def _evolve(problem: Problem, bits: int, generations: np.ndarray, wheel: np.ndarray) -> tuple[float, Triple]:
     parents, children = generations[0], generations[1]
     for i in range(POPULATION):
-        parents[i].genes = random_below(scene.rng, 1 << 3 * bits)
+        parents[i].genes = random_below(problem.rng, 1 << 3 * bits)
     for _ in range(GENERATIONS):
-        _rate(scene, bits, parents)
-        breed(parents, children, 3 * bits, wheel, scene.rng)
+        _set_fitness(problem, bits, parents)
+        breed(parents, children, 3 * bits, wheel, problem.rng)
         parents, children = children, parents
-        scene.budget[0] -= POPULATION * _BREEDING_COST
-    return parents[0].fitness, _decode(scene, bits, parents[0].genes)  # the elite come first
+        problem.budget[0] -= POPULATION * _BREEDING_COST
+    return parents[0].fitness, _decode(problem, bits, parents[0].genes)  # the elite come first
 
 
 @step
-def _rate(scene: Problem, bits: int, population: np.ndarray) -> None:
+def _set_fitness(problem: Problem, bits: int, population: np.ndarray) -> None:
     for i in range(population.size):
-        circle = _decode(scene, bits, population[i].genes)
-        population[i].fitness = sampled_match(scene, circle) if in_range(scene, circle[2]) else 0.0
+        circle = _decode(problem, bits, population[i].genes)
+        population[i].fitness = sampled_match(problem, circle) if in_range(problem, circle[2]) else 0.0
 
 
 @inline
-def _decode(scene: Problem, bits: int, genes: int) -> Triple:
+def _decode(problem: Problem, bits: int, genes: int) -> Triple:
     """An index past the end of the edge vector wraps round."""
-    mask, count = (1 << bits) - 1, scene.x.size
-    return circle_of(scene, (genes & mask) % count, (genes >> bits & mask) % count, (genes >> 2 * bits) % count)
+    mask, count = (1 << bits) - 1, problem.x.size
+    return circle_of(problem, (genes & mask) % count, (genes >> bits & mask) % count, (genes >> 2 * bits) % count)
 
 
 @kernel

@@ -1,8 +1,9 @@
-"""The published detector: steps 3 to 10 of section 3.4, with the early stop of section 3.3.
+"""The published detector: section 3.4, with the early stop of section 3.3.
 
-Eq. 1 leaves the uniform start as an equal share of every action's probability. So slot 0 of the automaton holds
-that share for all actions together, and an action drawn from it gets a slot for what its rewards add. An action
-drawn twice has two slots, which add up. The draws have the same distribution as with every action listed.
+The actions are never listed. Eq. 1 leaves every action an equal share of the uniform start, so slot 0 of the automaton
+holds that share for all of them together. A draw from it picks random triplets until one is an action, which then gets
+a slot for what its rewards add. An action drawn twice has two slots, which add up. The draws have the same distribution
+as with every action listed.
 """
 
 import numpy as np
@@ -15,77 +16,21 @@ from lastream.jit import Record, kernel, step
 SAMPLE_SHARE = 0.05
 _COUNT_UP_TO = 200_000  # triplets; with more, the number of actions is estimated
 _POLL_ACTIONS, _POLL_TRIPLETS = 1000, 1_000_000  # the estimate ends at either; the first gives an error of 3 %
-
-
-THETA = 0.003
+THETA = 0.003  # the learning rate of Eq. 1
 ERROR_LIMIT = 0.1  # of 1 - beta, for the early stop
-_SETTLED = 1 - 1e-6  # at this probability, more cycles would all but never change the winner
+_SETTLED = 1 - 1e-6  # at this probability, more cycles would almost never change the winner
 _MAX_CYCLES = 1_000_000
 _MAX_SLOTS = 1 << 16
-_CYCLE_COST = 40
+_CYCLE_COST = 40  # in units of the budget
 _UNIFORM = 0  # the slot of the uniform share
 
 _SLOT = np.dtype([(name, np.float64) for name in ("x", "y", "radius", "beta")] + [("triplet", np.int64)])
 _PROGRESS = np.dtype([(name, np.int64) for name in ("cycles", "slots", "winner")])
 
 
-# MERGED Steps 1 and 2 of section 3.4: the sample of edge points, and the actions that its triplets make.
-# MERGED The actions are never listed. A uniform draw among them is a uniform draw among all triplets, repeated until it
-# MERGED meets one that step 2 keeps.
-def sample_points(scene: Problem, least: int = 0) -> Problem:
-    """Step 1: the same edges, with a random 5 % of them as the edge vector, or `least` if that is more."""
-    order, count = np.arange(scene.x.size), max(round(SAMPLE_SHARE * scene.x.size), min(least, scene.x.size))
-    _shuffle_front(order, count, scene.rng)
-    return scene._replace(x=scene.x[order[:count]], y=scene.y[order[:count]])
-
-
-@kernel
-def _shuffle_front(order: np.ndarray, count: int, rng: np.ndarray) -> None:
-    for i in range(count):
-        j = i + random_below(rng, order.size - i)
-        order[i], order[j] = order[j], order[i]
-
-
-@kernel
-def count_actions(sample: Problem) -> int:
-    """n_c."""
-    n = sample.x.size
-    triplets = n * (n - 1.0) * (n - 2.0) / 6
-    actions = 0
-    if triplets <= _COUNT_UP_TO:
-        for k in range(n):
-            for j in range(k):
-                for i in range(j):
-                    actions += is_action(sample, i, j, k)
-        return actions
-    polled = 0
-    while actions < _POLL_ACTIONS and polled < _POLL_TRIPLETS:
-        i, j, k = random_triplet(sample.rng, n)
-        actions += is_action(sample, i, j, k)
-        polled += 1
-    return int(min(triplets * actions / polled, 1e18))
-
-
-@step
-def is_action(sample: Problem, i: int, j: int, k: int) -> bool:
-    """Step 2, for i < j < k. Of the triplets that give the very same circle, the first stands for all."""
-    if not in_range(sample, circle_of(sample, i, j, k)[2]):
-        return False
-    x, y = sample.x, sample.y
-    ux, uy, vx, vy = np.int64(x[j] - x[i]), np.int64(y[j] - y[i]), np.int64(x[k] - x[i]), np.int64(y[k] - y[i])
-    u2, v2 = ux * ux + uy * uy, vx * vx + vy * vy
-    a, b, c = ux * vy - uy * vx, v2 * uy - u2 * vy, u2 * vx - v2 * ux
-    on_circle = 0
-    for other in range(k):
-        dx, dy = np.int64(x[other] - x[i]), np.int64(y[other] - y[i])
-        on_circle += a * (dx * dx + dy * dy) + b * dx + c * dy == 0  # in whole numbers, so exact
-    sample.budget[0] -= k
-    return on_circle == 2  # i and j themselves
-
-
-def search(scene: Problem, least_points: int = 0) -> Triple | None:
-    """The best circle of the scene, or None if there is no action."""
-    automaton = Automaton(sample_points(scene, least_points))
+def search(problem: Problem, least_points: int = 0) -> Triple | None:
+    """The best circle, or None if there is no action."""
+    automaton = Automaton(sample_points(problem, least_points))
     automaton.learn(automaton.max_cycles)
     return automaton.solution()
 
@@ -129,6 +74,57 @@ class Automaton:
         return float(best["x"]), float(best["y"]), float(best["radius"])
 
 
+def sample_points(problem: Problem, least: int = 0) -> Problem:
+    """Step 1: the same edges, with a random 5 % of them as the edge vector, or `least` if that is more."""
+    order, count = np.arange(problem.x.size), max(round(SAMPLE_SHARE * problem.x.size), min(least, problem.x.size))
+    _shuffle_front(order, count, problem.rng)
+    return problem._replace(x=problem.x[order[:count]], y=problem.y[order[:count]])
+
+
+@kernel
+def count_actions(sample: Problem) -> int:
+    """The number of actions, n_c. It is estimated if there are too many triplets to count."""
+    n = sample.x.size
+    triplets = n * (n - 1.0) * (n - 2.0) / 6
+    actions = 0
+    if triplets <= _COUNT_UP_TO:
+        for k in range(n):
+            for j in range(k):
+                for i in range(j):
+                    actions += _is_action(sample, i, j, k)
+        return actions
+    polled = 0
+    while actions < _POLL_ACTIONS and polled < _POLL_TRIPLETS:
+        i, j, k = random_triplet(sample.rng, n)
+        actions += _is_action(sample, i, j, k)
+        polled += 1
+    return int(min(triplets * actions / polled, 1e18))
+
+
+@kernel
+def _shuffle_front(order: np.ndarray, count: int, rng: np.ndarray) -> None:
+    for i in range(count):
+        j = i + random_below(rng, order.size - i)
+        order[i], order[j] = order[j], order[i]
+
+
+@step
+def _is_action(sample: Problem, i: int, j: int, k: int) -> bool:
+    """Step 2, for i < j < k. Of the triplets that give the very same circle, the first stands for all."""
+    if not in_range(sample, circle_of(sample, i, j, k)[2]):
+        return False
+    x, y = sample.x, sample.y
+    ux, uy, vx, vy = np.int64(x[j] - x[i]), np.int64(y[j] - y[i]), np.int64(x[k] - x[i]), np.int64(y[k] - y[i])
+    u2, v2 = ux * ux + uy * uy, vx * vx + vy * vy
+    a, b, c = ux * vy - uy * vx, v2 * uy - u2 * vy, u2 * vx - v2 * ux
+    on_circle = 0
+    for other in range(k):
+        dx, dy = np.int64(x[other] - x[i]), np.int64(y[other] - y[i])
+        on_circle += a * (dx * dx + dy * dy) + b * dx + c * dy == 0  # in whole numbers, so exact
+    sample.budget[0] -= k
+    return on_circle == 2  # i and j themselves
+
+
 @kernel
 def _learn(sample: Problem, tree: np.ndarray, slots: np.ndarray, state: np.ndarray, until_cycle: int) -> None:
     progress = state[0]
@@ -154,7 +150,7 @@ def _draw_action(sample: Problem, slot: Record) -> bool:
     count = sample.x.size
     while sample.budget[0] > 0:
         i, j, k = random_triplet(sample.rng, count)
-        if is_action(sample, i, j, k):
+        if _is_action(sample, i, j, k):
             circle = circle_of(sample, i, j, k)
             slot.x, slot.y, slot.radius = circle
             slot.beta, slot.triplet = beta(sample, circle), (i * count + j) * count + k

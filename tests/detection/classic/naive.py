@@ -19,11 +19,13 @@ def circle(p1, p2, p3):
     return x, y, (x - x1) ** 2 + (y - y1) ** 2
 
 
-def actions(scene):
+def actions(problem):
     """Steps 1 and 2, listed."""
-    circles = {circle(*triplet) for triplet in combinations(zip(scene.x.tolist(), scene.y.tolist(), strict=True), 3)}
+    circles = {
+        circle(*triplet) for triplet in combinations(zip(problem.x.tolist(), problem.y.tolist(), strict=True), 3)
+    }
     circles = sorted((float(x), float(y), math.sqrt(square)) for x, y, square in circles - {None})
-    return [found for found in circles if scene.min_radius <= found[2] <= scene.max_radius]
+    return [found for found in circles if problem.min_radius <= found[2] <= problem.max_radius]
 
 
 def nearest(value):

@@ -8,8 +8,7 @@ import pytest
 from numba import njit
 from scipy import stats
 
-from lastream.detection.classic import genetic, paper
-from lastream.detection.classic import hough as irht
+from lastream.detection.classic import genetic, hough, paper
 from lastream.detection.classic.paper import count_actions, sample_points
 from lastream.detection.classic.problem import (
     TEST_POINTS,
@@ -42,18 +41,18 @@ def random_circles(count):
 
 
 def test_beta_is_eq_8_on_the_midpoint_circle():
-    scene = speckled(0.4)
+    problem = speckled(0.4)
     assert len(naive.midpoint_pixels(0, 0, 10)) == 56  # as in the paper's Fig. 3
     for circle in random_circles(300):
-        assert beta(scene, circle) == pytest.approx(naive.match(scene.edges, naive.midpoint_pixels(*circle)))
+        assert beta(problem, circle) == pytest.approx(naive.match(problem.edges, naive.midpoint_pixels(*circle)))
 
 
 def test_fitness_is_eq_8_on_the_points_of_eq_10():
-    scene, fitness = speckled(0.4), njit(lambda scene, circle: sampled_match(scene, circle))
+    problem, fitness = speckled(0.4), njit(lambda problem, circle: sampled_match(problem, circle))
     angles = [2 * math.pi * i / TEST_POINTS for i in range(TEST_POINTS)]
     for x, y, r in random_circles(100):
         pixels = [(naive.nearest(x + r * math.cos(a)), naive.nearest(y + r * math.sin(a))) for a in angles]
-        assert fitness(scene, (x, y, r)) == pytest.approx(naive.match(scene.edges, pixels))
+        assert fitness(problem, (x, y, r)) == pytest.approx(naive.match(problem.edges, pixels))
 
 
 def test_all_triplets_are_equally_likely():
@@ -64,22 +63,22 @@ def test_all_triplets_are_equally_likely():
 
 
 def test_the_sample_is_a_random_twentieth_of_the_edge_points():
-    scene = speckled(0.4)
-    sample = sample_points(scene)
-    assert len(set(zip(sample.x, sample.y, strict=True))) == sample.x.size == round(scene.x.size / 20)
-    assert scene.edges[sample.y, sample.x].all()
-    assert stats.ks_2samp(sample.y, scene.y).pvalue > 0.001
+    problem = speckled(0.4)
+    sample = sample_points(problem)
+    assert len(set(zip(sample.x, sample.y, strict=True))) == sample.x.size == round(problem.x.size / 20)
+    assert problem.edges[sample.y, sample.x].all()
+    assert stats.ks_2samp(sample.y, problem.y).pvalue > 0.001
 
 
-@pytest.mark.parametrize("scene", [speckled(0.006), speckled(0.4, (7, 9))], ids=["sparse", "many circles repeated"])
-def test_the_actions_counted_are_the_distinct_circles_in_range(scene):
-    assert count_actions(scene) == len(naive.actions(scene)) > 100
+@pytest.mark.parametrize("problem", [speckled(0.006), speckled(0.4, (7, 9))], ids=["sparse", "many circles repeated"])
+def test_the_actions_counted_are_the_distinct_circles_in_range(problem):
+    assert count_actions(problem) == len(naive.actions(problem)) > 100
 
 
 def test_the_count_of_very_many_actions_is_estimated():
-    scene = speckled(0.027)
-    assert math.comb(scene.x.size, 3) > 200_000
-    assert count_actions(scene) == pytest.approx(len(naive.actions(scene)), rel=0.1)
+    problem = speckled(0.027)
+    assert math.comb(problem.x.size, 3) > 200_000
+    assert count_actions(problem) == pytest.approx(len(naive.actions(problem)), rel=0.1)
 
 
 def test_lazy_drawing_learns_as_the_listed_automaton_does():
@@ -113,10 +112,10 @@ def test_a_close_match_ends_the_search_early():
 
 def test_masking_goes_on_past_a_broken_circle_and_ends_below_the_threshold():
     dotted = {(x, y) for x, y in naive.midpoint_pixels(50, 50, 45) if (x // 5 + y // 5) % 2}
-    scene = drawn(dotted, naive.midpoint_pixels(50, 50, 30), naive.midpoint_pixels(50, 50, 15))
+    problem = drawn(dotted, naive.midpoint_pixels(50, 50, 30), naive.midpoint_pixels(50, 50, 15))
     answers = iter([(50.0, 50.0, 45.0), (50.0, 50.0, 30.0), (50.0, 50.0, 30.0), (50.0, 50.0, 15.0)])
-    assert [circle[:4] for circle in find_in_turn(scene, lambda _: next(answers))] == [(50, 50, 30, 1)]
-    assert np.count_nonzero(scene.edges) == len(naive.midpoint_pixels(50, 50, 15))
+    assert [circle[:4] for circle in find_in_turn(problem, lambda _: next(answers))] == [(50, 50, 30, 1)]
+    assert np.count_nonzero(problem.edges) == len(naive.midpoint_pixels(50, 50, 15))
 
 
 def test_arcs_may_cross_the_zero_angle_and_short_ones_are_dropped():
@@ -151,12 +150,12 @@ def test_the_peak_is_the_mean_of_the_fullest_cell():
     votes = np.vstack([rng.uniform((-20, -20, 8), (20, 20, 40), (3000, 3)), rng.normal((-7, 3, 21), 0.7, (40, 3))])
     cells = defaultdict(list)
     for vote in votes:
-        cells[tuple(vote // irht.CELL_PX)].append(vote)
-    assert irht.peak(votes, np.zeros(4096, irht.CELL)) == pytest.approx(np.mean(max(cells.values(), key=len), axis=0))
+        cells[tuple(vote // hough.CELL_PX)].append(vote)
+    assert hough.peak(votes, np.zeros(4096, hough.CELL)) == pytest.approx(np.mean(max(cells.values(), key=len), axis=0))
 
 
 def test_the_region_of_interest_is_a_ring_as_wide_as_the_deviations():
-    scene = drawn(*(naive.midpoint_pixels(50, 50, radius) for radius in (21, 24, 36, 39)))
-    region = irht.region_of_interest(scene, (50, 50, 30), np.array([3, 4, 2]))
+    problem = drawn(*(naive.midpoint_pixels(50, 50, radius) for radius in (21, 24, 36, 39)))
+    region = hough.region_of_interest(problem, (50, 50, 30), np.array([3, 4, 2]))
     ring = naive.midpoint_pixels(50, 50, 24) | naive.midpoint_pixels(50, 50, 36)
     assert set(zip(region.x, region.y, strict=True)) == ring

@@ -7,7 +7,7 @@ import pytest
 
 import lastream
 from lastream import jit
-from lastream.detection.classic import problem as scene
+from lastream.detection.classic import problem
 from lastream.detector import DetectorSettings, edge_map
 from lastream.errors import InputError
 from tests.runs import manifest, sim, table
@@ -24,7 +24,7 @@ def picture(discs=DISCS, shape=(180, 360)):
     return cv2.GaussianBlur(image, (0, 0), 0.8)
 
 
-def places(circles):
+def positions(circles):
     return np.array(sorted(circle[:3] for circle in circles))
 
 
@@ -32,13 +32,13 @@ def places(circles):
 def test_finds_the_discs_and_not_the_triangle(method):
     for seed in range(5):
         circles = lastream.detect(picture(), seed=seed, method=method)
-        assert places(circles) == pytest.approx(np.array(DISCS), abs=1.5)
+        assert positions(circles) == pytest.approx(np.array(DISCS), abs=1.5)
         assert all(type(c) is lastream.Circle and c.score > 0.9 and c.arcs and not c.warm for c in circles)
 
 
 @each_method
 def test_keeps_to_the_range_of_radii(method):
-    assert places(lastream.detect(picture(), 40, 50, method=method)) == pytest.approx(np.array(DISCS[:1]), abs=1.5)
+    assert positions(lastream.detect(picture(), 40, 50, method=method)) == pytest.approx(np.array(DISCS[:1]), abs=1.5)
 
 
 @pytest.mark.parametrize("method", ["paper", "ga", "irht"])
@@ -77,14 +77,14 @@ def test_warming_up_hough_alone_loads_all_that_it_needs(tmp_path):
 def test_the_search_ends_when_its_budget_is_spent(method, monkeypatch):
     image = picture([(x, y, 25) for x in (40, 110, 180) for y in (40, 110)])[:, :240]
     assert len(lastream.detect(image, max_radius=30, method=method)) == 6
-    monkeypatch.setattr(scene, "BUDGET", 300_000)
+    monkeypatch.setattr(problem, "BUDGET", 300_000)
     assert len(lastream.detect(image, max_radius=30, method=method)) < 4
 
 
 def test_hough_finds_a_circle_in_an_image_that_it_shrinks():
     disc = (700.2, 500.7, 300.4)
     circles = lastream.detect(picture([disc], (1000, 1200)), 100, method="hough")
-    assert places(circles) == pytest.approx(np.array([disc]), abs=2)
+    assert positions(circles) == pytest.approx(np.array([disc]), abs=2)
 
 
 def test_hough_finds_hundreds_of_circles_among_its_false_ones():
