@@ -1,4 +1,4 @@
-"""A conveyor seen from above. Each frame depends only on the settings and its index."""
+"""A conveyor seen from above: how it moves and what lies on it. A frame depends only on the settings and its index."""
 
 import math
 from bisect import bisect_right
@@ -11,150 +11,18 @@ import numpy as np
 
 from lastream.errors import InputError
 from lastream.geometry import Circle
-from lastream.simulation.camera import CLEARANCE_PX, Camera, ProjectingCamera, Projection
+from lastream.simulation.camera import FIDUCIAL_CLEARANCE_PX, Camera, ProjectingCamera, Projection
 from lastream.simulation.part import PlacedPart, SimulatedPart
 from lastream.simulation.settings import FAULTS, BeltSettings, Phase
 
-RIPPLE_BOUND = 1.5**0.5  # two uniform offsets of this bound differ by a standard deviation of 1
+__all__ = ["FAULTS", "Belt", "BeltSettings", "Phase", "PlacedPart", "SimulatedPart"]
 
-
+RIPPLE_BOUND = 1.5**0.5  # the difference of two uniform offsets within this bound has a standard deviation of 1
 BROKEN_DEPTHS = (0.4, 1.2)  # how far the break lies inside the rim, in radii
-
-
 GAP_PX = 6.0  # between scattered parts
 MARGIN_PX = 4.0  # between a part and the border, as it passes the middle of the view
 TRIES_PER_PART = 30
 METALS_BGR = ((205, 200, 195), (95, 185, 220), (110, 150, 225), (215, 205, 170))  # steel, brass, copper, zinc
-
-
-__all__ = ["FAULTS", "Belt", "BeltSettings", "Phase", "PlacedPart", "SimulatedPart"]
-
-
-# MERGED How far the belt has travelled in each frame, in closed form, so that any frame can be made alone.
-class Drive:
-    """The belt's motor."""
-
-    def __init__(self, settings: BeltSettings) -> None:
-        self._settings = settings
-        self._phases = settings.profile or (Phase(frames=1),)
-        self._starts = [0, *accumulate(phase.frames for phase in self._phases)]
-        self._covered = [0.0, *accumulate(phase.frames * phase.speed for phase in self._phases)]
-
-    def speed(self, index: int) -> float:
-        """Pixels a frame, without ripple or shaking."""
-        return self._phases[self._phase_number(index)].speed * self._settings.speed_px_per_frame
-
-    def travel(self, index: int) -> float:
-        """Pixels along the belt's direction since frame 0."""
-        cycles, within = divmod(index, self._starts[-1])
-        number = self._phase_number(index)
-        phase = self._phases[number]
-        steps = cycles * self._covered[-1] + self._covered[number] + (within - self._starts[number]) * phase.speed
-        wobble = phase.shake_px + RIPPLE_BOUND * self._settings.speed_ripple * abs(self.speed(index))
-        chance = Random(f"{self._settings.seed} {index}").uniform(-1, 1)
-        return steps * self._settings.speed_px_per_frame + wobble * chance
-
-    def _phase_number(self, index: int) -> int:
-        return bisect_right(self._starts, index % self._starts[-1]) - 1
-
-
-# MERGED Making a share of the parts bad.
-def spoil(part: SimulatedPart, settings: BeltSettings) -> SimulatedPart:
-    """The part, or a bad one in its place. It has its own seed, so the good parts stay as they were."""
-    if not settings.bad_share:
-        return part
-    rng = np.random.default_rng([settings.seed, *part.key, 2])
-    if rng.random() >= settings.bad_share:
-        return part
-    kinds = settings.possible_faults
-    fault = kinds[rng.integers(len(kinds))]
-    size = rng.uniform(settings.min_fault_px, settings.max_fault_px)
-    outer, inner = part.outer_radius_px, part.inner_radius_px
-    if fault == "broken":
-        size = outer * rng.uniform(*BROKEN_DEPTHS)
-    outer += {"oversize": size / 2, "undersize": -size / 2}.get(fault, 0.0)
-    inner += {"wide_bore": size / 2, "tight_bore": -size / 2, "no_bore": -inner}.get(fault, 0.0)
-    return part._replace(
-        outer_radius_px=max(outer, 0.5),
-        inner_radius_px=max(inner, 0.0),
-        fault=fault,
-        fault_px=size,
-        fault_rad=rng.uniform(0, math.tau),
-    )
-
-
-# MERGED Where the parts lie on the belt.
-# MERGED The belt is cut into sections, each filled from its own seed when it is needed, so an endless belt takes no
-# MERGED memory.
-# MERGED A place on the belt is `behind_px` back from the belt's head and `across_px` from its centre line.
-class Layout:
-    """The parts of a belt whose view is `length_px` long, in a strip `width_px` wide."""
-
-    def __init__(self, settings: BeltSettings, length_px: float, width_px: float) -> None:
-        self._settings = settings
-        self._view_length = length_px
-        self._half_width = max(width_px - settings.footprint_px, 0) / 2
-        even_pitch = settings.pitch_px or 1.5 * settings.footprint_px
-        # A section holds a few dozen parts at most, so that filling one never delays a frame.
-        crowded_length = max(length_px * 24 / max(settings.parts_in_view, 24), 3 * settings.footprint_px)
-        self._length = even_pitch if settings.layout == "even" else crowded_length
-        self._section = lru_cache(maxsize=int(length_px / self._length) + 8)(self._fill)
-
-    def between(self, start_px: float, end_px: float) -> list[SimulatedPart]:
-        """The parts whose centres lie between two distances behind the head."""
-        sections = range(max(math.floor(start_px / self._length), 0), math.floor(end_px / self._length) + 1)
-        return [part for number in sections for part in self._section(number) if start_px <= part.behind_px <= end_px]
-
-    def _fill(self, section: int) -> list[SimulatedPart]:
-        settings = self._settings
-        rng = np.random.default_rng([settings.seed, section])
-        parts = []
-        for number, (behind, across, radius) in enumerate(
-            self._row(rng) if settings.layout == "even" else self._scatter(rng)
-        ):
-            shade = rng.uniform(0.85, 1.0)
-            bgr = tuple(shade * level for level in METALS_BGR[rng.integers(len(METALS_BGR))])
-            bgr = bgr if settings.mixed_metals else METALS_BGR[0]
-            lands = rng.random() < settings.landing_share
-            lands_at = -rng.uniform(0.15, 0.35) * self._view_length if lands else -math.inf
-            behind += section * self._length
-            parts.append(
-                SimulatedPart((section, number), behind, across, radius, radius * settings.bore_ratio, bgr, lands_at)
-            )
-        if settings.logo:  # with a seed of its own, so that the parts lie as they would without
-            angles = np.random.default_rng([settings.seed, section, 0, 3]).uniform(0, math.tau, len(parts)).tolist()
-            parts = [part._replace(logo_rad=angle) for part, angle in zip(parts, angles, strict=True)]
-        return [spoil(part, settings) for part in parts]
-
-    def _radius(self, rng: np.random.Generator) -> float:
-        return rng.uniform(self._settings.min_diameter_px, self._settings.max_diameter_px) / 2
-
-    def _row(self, rng: np.random.Generator) -> list[tuple[float, float, float]]:
-        diameter = self._settings.footprint_px
-        lanes = min(self._settings.lanes, int(2 * self._half_width / diameter) + 1)
-        spacing = min(self._length, 2 * self._half_width / max(lanes - 1, 1))
-        return [(diameter / 2, (lane - (lanes - 1) / 2) * spacing, self._radius(rng)) for lane in range(lanes)]
-
-    def _scatter(self, rng: np.random.Generator) -> list[tuple[float, float, float]]:
-        touching = self._settings.layout == "touching"
-        gap = 0.0 if touching else GAP_PX + 2 * self._settings.growth_px
-        wanted = int(self._settings.parts_in_view * self._length / self._view_length + rng.random())
-        placed: list[tuple[float, float, float]] = []
-        for _ in range(wanted * TRIES_PER_PART):
-            radius = self._radius(rng)
-            if touching and len(placed) % 4:  # clusters of four
-                behind, across, other_radius = placed[-1]
-                angle = rng.uniform(0, math.tau)
-                behind += (radius + other_radius) * math.cos(angle)
-                across += (radius + other_radius) * math.sin(angle)
-            else:
-                behind, across = rng.uniform(0, self._length), rng.uniform(-self._half_width, self._half_width)
-            inside = radius + gap / 2 <= behind <= self._length - radius - gap / 2 and abs(across) <= self._half_width
-            if inside and all(math.hypot(behind - b, across - a) >= radius + r + gap - 1e-9 for b, a, r in placed):
-                placed.append((behind, across, radius))
-                if len(placed) == wanted:
-                    break
-        return placed
 
 
 class Belt:
@@ -175,8 +43,8 @@ class Belt:
         length = float(2 * outer @ np.abs([self._cos, self._sin]))
         self._reach = length / 2 + settings.footprint_px  # from the middle; nothing farther can show
         self._head_at_start = settings.start_fill * 2 * self._reach - self._reach
-        self._drive = Drive(settings)
-        self._layout = Layout(settings, length, self._loaded_width(*(2 * inner).tolist()))
+        self._drive = _Drive(settings)
+        self._layout = _Layout(settings, length, self._loaded_width(*(2 * inner).tolist()))
         self._camera: Camera | None = None
         self._tail = math.inf
         if settings.end_empty and settings.frames:
@@ -205,7 +73,7 @@ class Belt:
         head, bump = self._head(index), self.settings.bump_at(index)
         reach = self._reach + math.hypot(*bump)
         near = self._layout.between(head - reach, min(head + reach, self._tail))
-        landed = (self._place(part, head, bump) for part in near if head - part.behind_px >= part.lands_at_px)
+        landed = (self._locate(part, head, bump) for part in near if head - part.behind_px >= part.lands_at_px)
         return [placed for placed in landed if self._shows(placed.x, placed.y, self._extent(placed))]
 
     @property
@@ -219,7 +87,7 @@ class Belt:
         """How far the belt's head is past the middle of the view."""
         return self._head_at_start + self._drive.travel(index)
 
-    def _place(self, part: SimulatedPart, head: float, bump_px: tuple[float, float]) -> PlacedPart:
+    def _locate(self, part: SimulatedPart, head: float, bump_px: tuple[float, float]) -> PlacedPart:
         along = head - part.behind_px
         x = along * self._cos - part.across_px * self._sin + bump_px[0]
         y = along * self._sin + part.across_px * self._cos + bump_px[1]
@@ -257,5 +125,130 @@ class Belt:
         width = diameter + min((side - diameter - 2 * MARGIN_PX) / abs(share) for side, share in sides if share)
         if mark := self.settings.fiducial_px:
             x, y = mark[0] - (self.settings.width_px - 1) / 2, mark[1] - (self.settings.height_px - 1) / 2
-            width = min(width, 2 * (abs(y * self._cos - x * self._sin) - CLEARANCE_PX))
+            width = min(width, 2 * (abs(y * self._cos - x * self._sin) - FIDUCIAL_CLEARANCE_PX))
         return width
+
+
+class _Drive:
+    """How far the belt has moved in each frame. It is in closed form, so that any frame can be made alone."""
+
+    def __init__(self, settings: BeltSettings) -> None:
+        self._settings = settings
+        self._phases = settings.profile or (Phase(frames=1),)
+        self._starts = [0, *accumulate(phase.frames for phase in self._phases)]
+        self._covered = [0.0, *accumulate(phase.frames * phase.speed for phase in self._phases)]
+
+    def speed(self, index: int) -> float:
+        """Pixels a frame, without ripple or shaking."""
+        return self._phases[self._phase_number(index)].speed * self._settings.speed_px_per_frame
+
+    def travel(self, index: int) -> float:
+        """Pixels along the belt's direction since frame 0."""
+        cycles, within = divmod(index, self._starts[-1])
+        number = self._phase_number(index)
+        phase = self._phases[number]
+        steps = cycles * self._covered[-1] + self._covered[number] + (within - self._starts[number]) * phase.speed
+        wobble = phase.shake_px + RIPPLE_BOUND * self._settings.speed_ripple * abs(self.speed(index))
+        jitter = Random(f"{self._settings.seed} {index}").uniform(-1, 1)
+        return steps * self._settings.speed_px_per_frame + wobble * jitter
+
+    def _phase_number(self, index: int) -> int:
+        return bisect_right(self._starts, index % self._starts[-1]) - 1
+
+
+class _Layout:
+    """Where the parts lie on a belt whose view is `length_px` long, in a strip `width_px` wide.
+
+    The belt is cut into sections, each filled from its own seed when it is needed, so an endless belt takes no more
+    memory than a short one. Distances along it are counted back from its head, where the first parts lie.
+    """
+
+    def __init__(self, settings: BeltSettings, length_px: float, width_px: float) -> None:
+        self._settings = settings
+        self._view_length = length_px
+        self._half_width = max(width_px - settings.footprint_px, 0) / 2
+        even_pitch = settings.pitch_px or 1.5 * settings.footprint_px
+        # A section holds a few dozen parts at most, so that filling one never delays a frame.
+        crowded_length = max(length_px * 24 / max(settings.parts_in_view, 24), 3 * settings.footprint_px)
+        self._length = even_pitch if settings.layout == "even" else crowded_length
+        self._section = lru_cache(maxsize=int(length_px / self._length) + 8)(self._fill)
+
+    def between(self, start_px: float, end_px: float) -> list[SimulatedPart]:
+        """The parts whose centres lie between two distances behind the head."""
+        sections = range(max(math.floor(start_px / self._length), 0), math.floor(end_px / self._length) + 1)
+        return [part for number in sections for part in self._section(number) if start_px <= part.behind_px <= end_px]
+
+    def _fill(self, section: int) -> list[SimulatedPart]:
+        settings = self._settings
+        rng = np.random.default_rng([settings.seed, section])
+        parts = []
+        for number, (behind, across, radius) in enumerate(
+            self._row(rng) if settings.layout == "even" else self._scatter(rng)
+        ):
+            shade = rng.uniform(0.85, 1.0)
+            bgr = tuple(shade * level for level in METALS_BGR[rng.integers(len(METALS_BGR))])
+            bgr = bgr if settings.mixed_metals else METALS_BGR[0]
+            lands = rng.random() < settings.landing_share
+            lands_at = -rng.uniform(0.15, 0.35) * self._view_length if lands else -math.inf
+            behind += section * self._length
+            parts.append(
+                SimulatedPart((section, number), behind, across, radius, radius * settings.bore_ratio, bgr, lands_at)
+            )
+        if settings.logo:  # with a seed of its own, so that the parts lie as they would without
+            angles = np.random.default_rng([settings.seed, section, 0, 3]).uniform(0, math.tau, len(parts)).tolist()
+            parts = [part._replace(logo_rad=angle) for part, angle in zip(parts, angles, strict=True)]
+        return [_maybe_faulty(part, settings) for part in parts]
+
+    def _radius(self, rng: np.random.Generator) -> float:
+        return rng.uniform(self._settings.min_diameter_px, self._settings.max_diameter_px) / 2
+
+    def _row(self, rng: np.random.Generator) -> list[tuple[float, float, float]]:
+        diameter = self._settings.footprint_px
+        lanes = min(self._settings.lanes, int(2 * self._half_width / diameter) + 1)
+        spacing = min(self._length, 2 * self._half_width / max(lanes - 1, 1))
+        return [(diameter / 2, (lane - (lanes - 1) / 2) * spacing, self._radius(rng)) for lane in range(lanes)]
+
+    def _scatter(self, rng: np.random.Generator) -> list[tuple[float, float, float]]:
+        touching = self._settings.layout == "touching"
+        gap = 0.0 if touching else GAP_PX + 2 * self._settings.growth_px
+        wanted = int(self._settings.parts_in_view * self._length / self._view_length + rng.random())
+        placed: list[tuple[float, float, float]] = []
+        for _ in range(wanted * TRIES_PER_PART):
+            radius = self._radius(rng)
+            if touching and len(placed) % 4:  # clusters of four
+                behind, across, other_radius = placed[-1]
+                angle = rng.uniform(0, math.tau)
+                behind += (radius + other_radius) * math.cos(angle)
+                across += (radius + other_radius) * math.sin(angle)
+            else:
+                behind, across = rng.uniform(0, self._length), rng.uniform(-self._half_width, self._half_width)
+            inside = radius + gap / 2 <= behind <= self._length - radius - gap / 2 and abs(across) <= self._half_width
+            if inside and all(math.hypot(behind - b, across - a) >= radius + r + gap - 1e-9 for b, a, r in placed):
+                placed.append((behind, across, radius))
+                if len(placed) == wanted:
+                    break
+        return placed
+
+
+def _maybe_faulty(part: SimulatedPart, settings: BeltSettings) -> SimulatedPart:
+    """The part, or for a share of parts a faulty one. Faults have their own seed, so they do not move other parts."""
+    if not settings.bad_share:
+        return part
+    rng = np.random.default_rng([settings.seed, *part.key, 2])
+    if rng.random() >= settings.bad_share:
+        return part
+    kinds = settings.possible_faults
+    fault = kinds[rng.integers(len(kinds))]
+    size = rng.uniform(settings.min_fault_px, settings.max_fault_px)
+    outer, inner = part.outer_radius_px, part.inner_radius_px
+    if fault == "broken":
+        size = outer * rng.uniform(*BROKEN_DEPTHS)
+    outer += {"oversize": size / 2, "undersize": -size / 2}.get(fault, 0.0)
+    inner += {"wide_bore": size / 2, "tight_bore": -size / 2, "no_bore": -inner}.get(fault, 0.0)
+    return part._replace(
+        outer_radius_px=max(outer, 0.5),
+        inner_radius_px=max(inner, 0.0),
+        fault=fault,
+        fault_px=size,
+        fault_rad=rng.uniform(0, math.tau),
+    )

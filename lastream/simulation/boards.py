@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lastream.simulation.camera import Projection, leaning
-from lastream.simulation.sensor import FINE, gather, refine, respond
+from lastream.simulation.camera import Projection, tilt_rotation
+from lastream.simulation.sensor import FINE, downsample, respond, upsample
 from lastream.simulation.settings import BeltSettings
 
-INK, PAPER, GROUND = 30.0, 200.0, 60.0
+INK, PAPER, BACKGROUND = 30.0, 200.0, 60.0
 DOT_RADIUS = 0.25  # pitches
 PAPER_MARGIN = 1.7  # pitches beyond the outermost points
 
@@ -27,7 +27,8 @@ class Pose(NamedTuple):
     @property
     def axes(self) -> np.ndarray:
         cos, sin = math.cos(math.radians(self.turn_deg)), math.sin(math.radians(self.turn_deg))
-        return leaning(self.lean_deg, self.lean_direction_deg) @ np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+        turn = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+        return tilt_rotation(self.lean_deg, self.lean_direction_deg) @ turn
 
 
 class PrintedBoard(NamedTuple):
@@ -48,7 +49,7 @@ class PrintedBoard(NamedTuple):
         u, v = (
             (mm / self.pitch_mm).astype(np.float32) for mm in Projection(settings).to_plane(x, y, pose[:3], pose.axes)
         )
-        light = gather(self._light(u, v), settings.blur_px)
+        light = downsample(self._light(u, v), settings.blur_px)
         light += settings.noise_levels * np.random.default_rng([settings.seed, index, 3]).standard_normal(light.shape)
         return np.rint(respond(light, settings)).astype(np.uint8)
 
@@ -71,9 +72,9 @@ class PrintedBoard(NamedTuple):
         return bool(np.all((outermost > 0) & (outermost < (settings.width_px, settings.height_px))))
 
     def _light(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        """On the fine grid, from each pixel's place in pitches. An edge is shaded over one sample, as its area is."""
-        per_u, per_v = (refine(FINE / np.maximum(np.hypot(*np.gradient(w)), 1e-9)) for w in (u, v))
-        u, v = refine(u), refine(v)
+        """On the fine grid, from each pixel's position in pitches. A sample on an edge is shaded by its area."""
+        per_u, per_v = (upsample(FINE / np.maximum(np.hypot(*np.gradient(w)), 1e-9)) for w in (u, v))
+        u, v = upsample(u), upsample(v)
         inside_u, inside_v = (self.columns - 1) / 2 - np.abs(u), (self.rows - 1) / 2 - np.abs(v)
 
         def within(margin: float) -> np.ndarray:
@@ -86,7 +87,7 @@ class PrintedBoard(NamedTuple):
             ink = _shade(depth * np.sqrt(per_u * per_v)) * within(0.5)
         else:
             ink = (0.5 + 2 * _stripes(u, per_u) * _stripes(v, per_v)) * within(1)
-        return GROUND + (PAPER - GROUND) * within(PAPER_MARGIN) + (INK - PAPER) * ink
+        return BACKGROUND + (PAPER - BACKGROUND) * within(PAPER_MARGIN) + (INK - PAPER) * ink
 
 
 def _shade(depth: np.ndarray) -> np.ndarray:

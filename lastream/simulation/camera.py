@@ -8,60 +8,35 @@ import cv2
 import numpy as np
 
 from lastream.simulation.part import PlacedPart, SimulatedPart, depth_px, is_marked, reflectance
-from lastream.simulation.sensor import FINE, Sensor, Sprite, blur, gather, refine
+from lastream.simulation.sensor import FINE, Sensor, Sprite, blur, downsample, upsample
 from lastream.simulation.settings import BeltSettings
 
-SIDE_PX = 48
-CLEARANCE_PX = 40  # from its centre to the nearest part
+BACKGROUND_PERIOD_PX = 512
+BACKGROUND_GRAIN_PX = 1.5
+BACKGROUND_BGR = (58.0, 66.0, 46.0)
+LUMA_BGR = (0.114, 0.587, 0.299)
+TABLE_STEPS = 8192  # in the table that inverts the lens's distortion
+
+FIDUCIAL_SIDE_PX = 48
+FIDUCIAL_CLEARANCE_PX = 40  # from its centre to the nearest part
 PLATE_LEVEL, MARK_LEVEL = 30, 210
 BARS_PX = ((-16, -3, 16, 3), (-3, -16, 3, 16), (8, -16, 16, -8))  # left, top, right, bottom
 
-
-GROUND_PERIOD_PX = 512
-GROUND_GRAIN_PX = 1.5
-GROUND_BGR = (58.0, 66.0, 46.0)
-LUMA_BGR = (0.114, 0.587, 0.299)
-
-Layers = list[np.ndarray]  # where a part is; if its face has marks, also the light that it gives back
-
-
-TABLE_STEPS = 8192
-
-
+Layers = list[np.ndarray]  # how much of each sample a part covers and, if its face has marks, that times reflectance
 Patch = tuple[slice, slice]
 
 
-# MERGED A mark that is fixed beside the belt: a cross and a block on a dark plate, with nothing round in it.
-class FiducialPlate:
-    def __init__(self, blur_px: float) -> None:
-        self._half = half = FINE * SIDE_PX // 2
-        plate = np.full((2 * half + 1, 2 * half + 1), PLATE_LEVEL, np.float32)
-        for left, top, right, bottom in half + FINE * np.array(BARS_PX):
-            plate[top : bottom + 1, left : right + 1] = MARK_LEVEL
-        self._plate = blur(plate, blur_px, cv2.BORDER_REPLICATE)
-
-    def paint(self, image: np.ndarray, x: float, y: float) -> None:
-        """With its centre at (x, y), as far as it is in the image."""
-        left, top = (max(round(at) - SIDE_PX // 2, 0) for at in (x, y))
-        patch = image[top : max(round(y) + SIDE_PX // 2 + 1, 0), left : max(round(x) + SIDE_PX // 2 + 1, 0)]
-        if patch.size:
-            to_plate = np.array([[FINE, 0.0, self._half + FINE * (left - x)], [0, FINE, self._half + FINE * (top - y)]])
-            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            size = (patch.shape[1], patch.shape[0])
-            plate = np.rint(cv2.warpAffine(self._plate, to_plate, size, None, flags, cv2.BORDER_REPLICATE))
-            patch[:] = plate[..., None] if image.ndim == 3 else plate
-
-
-# MERGED Turns parts at known places into an image: ground, lens blur and motion blur.
-# MERGED Whatever is costly is made once: the ground, the noise, and a fine sprite of each part while it is in view.
 class Camera:
-    """Looks straight down through a perfect lens. Not for sharing between threads: it keeps the last sprites."""
+    """Looks straight down through a perfect lens. Use it from one thread at a time.
+
+    What is costly is made once: the background, the noise, and a sprite of each part while it is in view.
+    """
 
     def __init__(self, settings: BeltSettings) -> None:
         self._settings = settings
         self._shape = (settings.height_px, settings.width_px, *((3,) if settings.colour else ()))
         rng = np.random.default_rng([settings.seed, 0, 1])
-        self._ground = self._make_ground(rng)
+        self._background = self._make_background(rng)
         self._sensor = Sensor(settings, self._shape, rng)
         self._sprites: dict[SimulatedPart, Sprite] = {}
         self._fiducial = FiducialPlate(settings.blur_px)
@@ -70,7 +45,7 @@ class Camera:
         self, index: int, parts: Sequence[PlacedPart], belt_px: tuple[float, float], smear_px: tuple[float, float]
     ) -> np.ndarray:
         """A new 8-bit image. The belt has moved by `belt_px` in all, and by `smear_px` during this exposure."""
-        left, top = (-round(moved) % GROUND_PERIOD_PX for moved in belt_px)
+        left, top = (-round(moved) % BACKGROUND_PERIOD_PX for moved in belt_px)
         image = self._paint_belt(parts, left, top, _smear_kernel(*smear_px))
         if mark := self._settings.fiducial_px:
             self._fiducial.paint(image, *np.add(mark, self._settings.bump_at(index)).tolist())
@@ -81,23 +56,23 @@ class Camera:
     def _levels(self, bgr: Sequence[float]) -> list[float]:
         return list(bgr) if self._settings.colour else [sum(w * level for w, level in zip(LUMA_BGR, bgr, strict=True))]
 
-    def _make_ground(self, rng: np.random.Generator) -> np.ndarray:
+    def _make_background(self, rng: np.random.Generator) -> np.ndarray:
         """A tile that joins itself seamlessly, repeated to one period more than the view."""
-        period, pad = GROUND_PERIOD_PX, 16
+        period, pad = BACKGROUND_PERIOD_PX, 16
         white = np.pad(rng.standard_normal((period, period), np.float32), pad, mode="wrap")
-        grain = cv2.GaussianBlur(white, (0, 0), GROUND_GRAIN_PX)[pad:-pad, pad:-pad, None]
-        tile = self._levels(GROUND_BGR) + grain * (self._settings.texture_levels / grain.std())
+        grain = cv2.GaussianBlur(white, (0, 0), BACKGROUND_GRAIN_PX)[pad:-pad, pad:-pad, None]
+        tile = self._levels(BACKGROUND_BGR) + grain * (self._settings.texture_levels / grain.std())
         tile = np.clip(np.rint(tile), 0, 255).astype(np.uint8)
         size = (max(side, period) for side in self._shape[:2])
         return np.pad(tile, (*((0, side) for side in size), (0, 0)), mode="wrap")
 
     def _paint_belt(self, parts: Sequence[PlacedPart], left: int, top: int, smear: np.ndarray | None) -> np.ndarray:
-        """The ground from this corner, with the parts on it."""
-        image = self._ground[top : top + self._shape[0], left : left + self._shape[1]].copy()
+        """The background from (left, top) of its tile, with the parts on it."""
+        image = self._background[top : top + self._shape[0], left : left + self._shape[1]].copy()
         self._sprites = {part: self._sprites.get(part) or self._sprite(part) for part, _, _ in parts}
         for part, x, y in parts:
             self._sprites[part].smear(smear)
-            self._sprites[part].paint(image, x, y, self._ground, (left, top))
+            self._sprites[part].paint(image, x, y, self._background, (left, top))
         return image.reshape(self._shape)
 
     def _sprite(self, part: SimulatedPart) -> Sprite:
@@ -113,41 +88,28 @@ class Camera:
         return [solid, solid * reflectance(part, len(solid))] if is_marked(part) else [solid]
 
 
-@lru_cache(maxsize=8)
-def _smear_kernel(dx: float, dy: float) -> np.ndarray | None:
-    """A centred line from -(dx, dy)/2 to +(dx, dy)/2, or None where it is too short to show."""
-    length = math.hypot(dx, dy)
-    if length < 0.25:
-        return None
-    samples = math.ceil(4 * length)
-    along = (np.arange(samples) + 0.5) / samples - 0.5
-
-    def weights(extent: float) -> np.ndarray:
-        reach = math.ceil(abs(extent) / 2 - 1e-9)
-        return np.maximum(1 - np.abs(np.arange(-reach, reach + 1)[:, None] - along * extent), 0)
-
-    return (weights(dy) @ weights(dx).T / samples).astype(np.float32)
-
-
-# MERGED Where the camera looks: a tilted pinhole behind a distorting lens.
-# MERGED It shares neither code nor its model of distortion with the calibration, so that it can test it. Places are in
-# MERGED millimetres from the point of the belt on the lens's axis: x and y run as in the image, and heights upwards.
 class Projection:
+    """A tilted pinhole camera behind a distorting lens.
+
+    It shares neither code nor its model of distortion with the calibration, so that it can test it. Positions are in
+    millimetres from the point of the belt on the lens's axis: x and y run as in the image, and heights upwards.
+    """
+
     def __init__(self, settings: BeltSettings) -> None:
         self._settings = settings
         self._focal_px = settings.camera_distance_mm / settings.mm_per_px
         self._corner_px = math.hypot(settings.width_px, settings.height_px) / 2
         self._centre = np.array([settings.width_px - 1, settings.height_px - 1]) / 2 + settings.lens_offset_px
         # The camera's axes in the belt's frame, whose z runs down.
-        self._axes = leaning(settings.tilt_deg, settings.tilt_direction_deg)
-        self._eye = -settings.camera_distance_mm * self._axes[:, 2]
+        self._axes = tilt_rotation(settings.tilt_deg, settings.tilt_direction_deg)
+        self._lens_mm = -settings.camera_distance_mm * self._axes[:, 2]
         turning = math.sqrt(-1 / (3 * settings.distortion)) if settings.distortion < 0 else math.inf
         self._seen_px = np.linspace(0, min(turning, 4) * self._corner_px, TABLE_STEPS)
         self._ideal_px = self._seen_px * self._spread(self._seen_px**2)
 
     def to_image(self, points_mm: np.ndarray) -> np.ndarray:
         """Points (n, 3), as x, y and height, to pixels (n, 2)."""
-        local = (points_mm * (1, 1, -1) - self._eye) @ self._axes
+        local = (points_mm * (1, 1, -1) - self._lens_mm) @ self._axes
         ideal = self._focal_px * local[:, :2] / np.maximum(local[:, 2:], 1e-6)
         seen = np.interp(np.hypot(*ideal.T), self._ideal_px, self._seen_px)
         return self._centre + ideal / self._spread(seen**2)[:, None]
@@ -160,12 +122,12 @@ class Projection:
         dx, dy = x - self._centre[0], y - self._centre[1]
         spread = self._spread(dx * dx + dy * dy)
         ray = [(row[0] * dx + row[1] * dy) * spread + row[2] * self._focal_px for row in axes.T @ self._axes]
-        eye = (self._eye - np.multiply(origin_mm, (1, 1, -1))) @ axes
-        length = -eye[2] / ray[2]
-        return eye[0] + length * ray[0], eye[1] + length * ray[1]
+        lens = (self._lens_mm - np.multiply(origin_mm, (1, 1, -1))) @ axes
+        length = -lens[2] / ray[2]
+        return lens[0] + length * ray[0], lens[1] + length * ray[1]
 
     def on_top(self, x: float, y: float) -> tuple[float, float]:
-        """The place on the parts' top face that a pixel sees, in the belt's pixels."""
+        """The position on the parts' top face that a pixel sees, in the belt's pixels."""
         across, down = self.to_plane(np.array(x), np.array(y), (0, 0, self._settings.part_height_mm))
         return float(across) / self._settings.mm_per_px, float(down) / self._settings.mm_per_px
 
@@ -174,7 +136,7 @@ class Projection:
         rim = (complex(x, y) + radius * np.exp(1j * math.tau * np.arange(points) / points)) * self._settings.mm_per_px
         return self.to_image(np.column_stack([rim.real, rim.imag, np.full(points, self._settings.part_height_mm)]))
 
-    def level_map(self, height_mm: float) -> np.ndarray:
+    def position_map(self, height_mm: float) -> np.ndarray:
         """Two planes: the x and the y that each pixel sees at this height, in the belt's pixels."""
         settings = self._settings
         y, x = np.ogrid[: settings.height_px, : settings.width_px]
@@ -193,35 +155,28 @@ class Projection:
         return 1 + self._settings.distortion / self._corner_px**2 * squares_px
 
 
-def leaning(tilt_deg: float, direction_deg: float) -> np.ndarray:
-    """The rotation that leans the z axis towards a direction, with no twist about it."""
-    tilt = math.radians(tilt_deg)
-    x, y = math.cos(math.radians(direction_deg)), math.sin(math.radians(direction_deg))
-    cross = np.array([[0, 0, x], [0, 0, y], [-x, -y, 0]])
-    return np.eye(3) + math.sin(tilt) * cross + (1 - math.cos(tilt)) * cross @ cross
-
-
-# MERGED The simulated camera, tilted or with a lens that distorts.
 class ProjectingCamera(Camera):
     """Looks through a Projection. It is slower, as each part is blurred anew in each frame, after its distortion."""
 
     def __init__(self, settings: BeltSettings, projection: Projection) -> None:
         super().__init__(settings)
         self._projection = projection
-        self._sees_top = projection.level_map(settings.part_height_mm)
+        self._top_map = projection.position_map(settings.part_height_mm)
         # Wrapped once here, as wrapping in `remap` is several times as slow.
-        self._sees_belt = projection.level_map(0) % GROUND_PERIOD_PX
+        self._belt_map = projection.position_map(0) % BACKGROUND_PERIOD_PX
         self._silhouettes: dict[SimulatedPart, Layers] = {}
 
     def _paint_belt(self, parts: Sequence[PlacedPart], left: int, top: int, smear: np.ndarray | None) -> np.ndarray:
-        across, down = self._sees_belt
-        ground = cv2.remap(self._ground[top:, left:], across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-        image = ground.copy()
+        across, down = self._belt_map
+        background = cv2.remap(
+            self._background[top:, left:], across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )
+        image = background.copy()
         self._silhouettes = {part: self._silhouettes.get(part) or self._silhouette(part, 1) for part, _, _ in parts}
         for placed in parts:
             patch, cover = self._cover(placed, smear)
             if cover[0].size:
-                self._paint(image[patch], ground[patch], cover, placed.part)
+                self._paint(image[patch], background[patch], cover, placed.part)
         return image
 
     def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, Layers]:
@@ -232,11 +187,11 @@ class ProjectingCamera(Camera):
         margin = 4 * settings.blur_px + 3 + (0 if smear is None else max(smear.shape) // 2)
         corners = np.concatenate([outline.min(axis=0) - margin, outline.max(axis=0) + margin + 1])
         patch = self._patch(*corners.astype(int).tolist())
-        sees = self._sees_top[:, *patch]
-        if not sees.size:
-            return patch, [sees]
-        across, down = (refine(FINE * (sees[axis] - at) + len(layers[0]) // 2) for axis, at in enumerate((x, y)))
-        layers = [gather(cv2.remap(layer, across, down, cv2.INTER_LINEAR), settings.blur_px) for layer in layers]
+        on_top = self._top_map[:, *patch]
+        if not on_top.size:
+            return patch, [on_top]
+        across, down = (upsample(FINE * (on_top[axis] - at) + len(layers[0]) // 2) for axis, at in enumerate((x, y)))
+        layers = [downsample(cv2.remap(layer, across, down, cv2.INTER_LINEAR), settings.blur_px) for layer in layers]
         if smear is not None:
             layers = [cv2.filter2D(layer, -1, smear, borderType=cv2.BORDER_REPLICATE) for layer in layers]
         return patch, layers
@@ -246,10 +201,58 @@ class ProjectingCamera(Camera):
         top, left = max(top, 0), max(left, 0)
         return slice(top, max(min(bottom, self._shape[0]), top)), slice(left, max(min(right, self._shape[1]), left))
 
-    def _paint(self, image: np.ndarray, ground: np.ndarray, cover: Layers, part: SimulatedPart) -> None:
-        """Each part adds its contrast to the ground's, which stays right where the blur of two parts overlaps."""
+    def _paint(self, image: np.ndarray, background: np.ndarray, cover: Layers, part: SimulatedPart) -> None:
+        """The blend that `Sprite.paint` explains, for layers that are already in the image's pixels."""
         levels = self._levels(part.bgr)
         lit = cv2.merge([cover[-1] * level for level in levels])
-        lit -= cv2.merge([cover[0]] * len(levels)) * ground
+        lit -= cv2.merge([cover[0]] * len(levels)) * background
         lit += image
         image[:] = cv2.convertScaleAbs(lit)
+
+
+class FiducialPlate:
+    """A mark that is fixed beside the belt: a cross and a block on a dark plate, with nothing round in it."""
+
+    def __init__(self, blur_px: float) -> None:
+        self._half = half = FINE * FIDUCIAL_SIDE_PX // 2
+        plate = np.full((2 * half + 1, 2 * half + 1), PLATE_LEVEL, np.float32)
+        for left, top, right, bottom in half + FINE * np.array(BARS_PX):
+            plate[top : bottom + 1, left : right + 1] = MARK_LEVEL
+        self._plate = blur(plate, blur_px, cv2.BORDER_REPLICATE)
+
+    def paint(self, image: np.ndarray, x: float, y: float) -> None:
+        """Paint it with its centre at (x, y), as far as it is in the image."""
+        left, top = (max(round(at) - FIDUCIAL_SIDE_PX // 2, 0) for at in (x, y))
+        patch = image[
+            top : max(round(y) + FIDUCIAL_SIDE_PX // 2 + 1, 0), left : max(round(x) + FIDUCIAL_SIDE_PX // 2 + 1, 0)
+        ]
+        if patch.size:
+            to_plate = np.array([[FINE, 0.0, self._half + FINE * (left - x)], [0, FINE, self._half + FINE * (top - y)]])
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            size = (patch.shape[1], patch.shape[0])
+            plate = np.rint(cv2.warpAffine(self._plate, to_plate, size, None, flags, cv2.BORDER_REPLICATE))
+            patch[:] = plate[..., None] if image.ndim == 3 else plate
+
+
+def tilt_rotation(tilt_deg: float, direction_deg: float) -> np.ndarray:
+    """The rotation that leans the z axis towards a direction, with no twist about it."""
+    tilt = math.radians(tilt_deg)
+    x, y = math.cos(math.radians(direction_deg)), math.sin(math.radians(direction_deg))
+    cross = np.array([[0, 0, x], [0, 0, y], [-x, -y, 0]])
+    return np.eye(3) + math.sin(tilt) * cross + (1 - math.cos(tilt)) * cross @ cross
+
+
+@lru_cache(maxsize=8)
+def _smear_kernel(dx: float, dy: float) -> np.ndarray | None:
+    """A centred line from -(dx, dy)/2 to +(dx, dy)/2, or None where it is too short to show."""
+    length = math.hypot(dx, dy)
+    if length < 0.25:
+        return None
+    samples = math.ceil(4 * length)
+    along = (np.arange(samples) + 0.5) / samples - 0.5
+
+    def weights(extent: float) -> np.ndarray:
+        reach = math.ceil(abs(extent) / 2 - 1e-9)
+        return np.maximum(1 - np.abs(np.arange(-reach, reach + 1)[:, None] - along * extent), 0)
+
+    return (weights(dy) @ weights(dx).T / samples).astype(np.float32)

@@ -1,4 +1,7 @@
-"""An object on the simulated belt: its size, outline and print. Lengths are in pixels of a square-on camera."""
+"""An object on the simulated belt: its size, outline and print.
+
+Lengths are in pixels as a square-on camera would see them at belt level.
+"""
 
 import math
 from typing import NamedTuple
@@ -9,10 +12,7 @@ import numpy as np
 from lastream.simulation.sensor import FINE
 
 FOREIGN = ("nut", "bolt", "plate")
-
-
 NUT_BORE = 0.45  # of the radius to its corners
-
 
 # Each letter is one stroke, in a box from -1 to 1 with y down.
 LETTERS: dict[str, list[tuple[float, float]]] = {
@@ -24,27 +24,26 @@ LETTERS: dict[str, list[tuple[float, float]]] = {
     "V": [(-1, -1), (0, 1), (1, -1)],
 }
 LOGO, WRONG_LOGO = "LF74", "LZ7V"
-INK = 0.45
+INK = 0.45  # this and the next two are reflectances
 STAIN = 0.65
 SCRATCH = 0.6
 SCRATCH_WIDTH_PX = 1.3
 SUBPIXEL_BITS = 4
 
 
-# MERGED A thing on the simulated belt. Its lengths are in pixels as a square-on camera would see them at belt level.
 class SimulatedPart(NamedTuple):
     """A washer or, with an inner radius of 0, a disc. The radii are the true ones, with any fault of size."""
 
-    key: tuple[int, int]  # its section, and its number there
-    behind_px: float
-    across_px: float
-    outer_radius_px: float  # of a foreign thing, the circle round it
+    key: tuple[int, int]  # its section of the belt, and its number there
+    behind_px: float  # back from the belt's head
+    across_px: float  # from the belt's centre line
+    outer_radius_px: float  # of a foreign object, the circle round it
     inner_radius_px: float
     bgr: tuple[float, ...]
-    lands_at_px: float  # it is absent before this place along the view, counted from the middle
+    lands_at_px: float  # it drops onto the belt this far past the middle of the view, and is absent before
     fault: str = ""  # a settings.Fault; empty for a good part
     fault_px: float = 0.0  # how far it departs from a good part; docs/simulator.md defines it for each fault
-    fault_rad: float = 0.0  # where on the rim the fault is, or how the thing lies; from +x towards +y
+    fault_rad: float = 0.0  # where on the rim the fault is, or how the object lies; from +x towards +y
     logo_rad: float | None = None  # how far its logo is turned, if the belt's parts have one
 
     @property
@@ -54,7 +53,7 @@ class SimulatedPart(NamedTuple):
 
     @property
     def rims(self) -> list[tuple[float, float, float]]:
-        """Its circles as (dx, dy, radius), the outer first. Ovals, broken pieces and foreign things have none."""
+        """Its circles as (dx, dy, radius), the outer first. Ovals, broken pieces and foreign objects have none."""
         if self.fault in ("oval", "broken", *FOREIGN):
             return []
         offset = self.fault_px if self.fault == "eccentric" else 0.0
@@ -70,10 +69,12 @@ class PlacedPart(NamedTuple):
     y: float
 
 
-# MERGED The outline of each kind of thing, as depth: how far a point lies inside the material, negative outside.
-# MERGED Intersection is then a minimum and union a maximum. The fault lies along +x here.
 def depth_px(part: SimulatedPart, dx: np.ndarray, dy: np.ndarray, fault_width_px: float) -> np.ndarray:
-    """At offsets from the part's centre, which broadcast against each other."""
+    """The outline, as how far each point lies inside the material, or negative outside.
+
+    The offsets are from the part's centre, and broadcast against each other. In this form an intersection of shapes is
+    a minimum, and a union a maximum. The helpers below get coordinates in which the fault lies along +x.
+    """
     if not part.fault:
         return _ring(part, np.sqrt(dx * dx + dy * dy))
     cos, sin = math.cos(part.fault_rad), math.sin(part.fault_rad)
@@ -113,7 +114,7 @@ def _blemished(part: SimulatedPart, x: np.ndarray, y: np.ndarray, width_px: floa
     blemish = _ellipse(x - radius, y, part.fault_px, width_px / 2)
     if part.fault.endswith("chip"):
         return np.minimum(_ring(part, distance), -blemish)
-    beyond_mid_wall = distance - (part.outer_radius_px + part.inner_radius_px) / 2  # lest it pierce a thin wall
+    beyond_mid_wall = distance - (part.outer_radius_px + part.inner_radius_px) / 2  # so as not to pierce a thin wall
     return np.maximum(_ring(part, distance), np.minimum(blemish, -beyond_mid_wall if inner else beyond_mid_wall))
 
 
@@ -138,22 +139,21 @@ def _ellipse(x: np.ndarray, y: np.ndarray, a: float, b: float) -> np.ndarray:
     return (1 - level) / slope
 
 
-# MERGED What is on a part's face, as the share of the bare metal's light that each point gives back.
 def is_marked(part: SimulatedPart) -> bool:
     return part.fault in ("stain", "scratch") or _has_logo(part)
 
 
 def reflectance(part: SimulatedPart, side: int) -> np.ndarray:
-    """On a square of the fine grid, centred on the part."""
+    """The brightness of the part's face relative to unmarked metal, on a square of the fine grid centred on it."""
     face = np.ones((side, side), np.float32)
     if _has_logo(part):
         face *= _drawn(side, _logo(part), 0.06 * part.outer_radius_px, INK)
-    place = np.exp(1j * part.fault_rad) * (part.outer_radius_px + part.inner_radius_px) / 2
+    position = np.exp(1j * part.fault_rad) * (part.outer_radius_px + part.inner_radius_px) / 2
     if part.fault == "stain":
-        face *= _drawn(side, [np.array([place, place])], 2 * part.fault_px, STAIN)
+        face *= _drawn(side, [np.array([position, position])], 2 * part.fault_px, STAIN)
     if part.fault == "scratch":
         reach = 2.5 * part.fault_px * np.exp(1j * (part.fault_rad + 1.1))  # slanting across the wall
-        face *= _drawn(side, [np.array([place - reach, place + reach])], SCRATCH_WIDTH_PX, SCRATCH)
+        face *= _drawn(side, [np.array([position - reach, position + reach])], SCRATCH_WIDTH_PX, SCRATCH)
     return face
 
 

@@ -1,4 +1,7 @@
-"""From light to grey levels: blur, the pixel's area, noise, clipping and gamma."""
+"""From light to grey levels: blur, the area of a pixel, noise, clipping and gamma.
+
+Shapes are drawn on a fine grid of FINE x FINE samples to a pixel. A `Sprite` paints such a drawing at any position.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,11 +17,12 @@ FINE = 3  # samples for each pixel, along each axis; odd, so that a pixel's box 
 NOISE_OFFSETS = 262_139  # a prime, so that the noise repeats only after this many frames
 NOISE_STRIDE = 100_003
 
-
 Corners = tuple[int, int, int, int]
 
 
 class Sensor:
+    """Adds noise, then applies the gain and gamma."""
+
     def __init__(self, settings: BeltSettings, shape: tuple[int, ...], rng: np.random.Generator) -> None:
         noise = np.rint(settings.noise_levels * rng.standard_normal(math.prod(shape) + NOISE_OFFSETS, np.float32))
         # Two unsigned banks, because saturating 8-bit sums are several times as fast as mixed ones.
@@ -39,25 +43,27 @@ def respond(light: np.ndarray, settings: BeltSettings) -> np.ndarray:
 
 
 def blur(fine: np.ndarray, blur_px: float, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
-    """What a pixel centred on each fine sample would gather."""
+    """Blur by the lens and by the area of a pixel, as if a pixel were centred on each fine sample."""
     lens = cv2.getGaussianKernel(2 * math.ceil(4 * FINE * blur_px) + 1, FINE * blur_px).ravel()
     kernel = np.convolve(lens, np.full(FINE, 1 / FINE))
     return cv2.sepFilter2D(fine, -1, kernel, kernel, borderType=border)
 
 
-def refine(smooth: np.ndarray) -> np.ndarray:
-    """A smooth function of the pixels, on the fine grid."""
+def upsample(smooth: np.ndarray) -> np.ndarray:
+    """From pixels to the fine grid, for a smooth function."""
     return cv2.resize(smooth, None, fx=FINE, fy=FINE, interpolation=cv2.INTER_LINEAR)
 
 
-def gather(fine: np.ndarray, blur_px: float) -> np.ndarray:
+def downsample(fine: np.ndarray, blur_px: float) -> np.ndarray:
     """From the fine grid to pixels."""
     return blur(fine, blur_px, cv2.BORDER_REPLICATE)[FINE // 2 :: FINE, FINE // 2 :: FINE].copy()
 
 
-# MERGED A part's picture on the fine grid, which can be painted on the belt at any offset.
 class Sprite:
-    """Pixels are FINE samples apart, so the samples are sorted by phase, and each phase is a picture in pixels."""
+    """A part's picture on the fine grid, which can be painted on the belt at any sub-pixel position.
+
+    Pixels are FINE samples apart, so the samples are sorted by phase, and each phase is a picture in pixels.
+    """
 
     def __init__(self, layers: Sequence[np.ndarray], levels: Sequence[float]) -> None:
         """The layers are square, and centred on their middle sample. `levels` has one entry for each channel."""
@@ -80,43 +86,45 @@ class Sprite:
             stacked = wider.reshape(-1, wider.shape[-1])  # the margins keep the phases apart
             self._phases = cv2.filter2D(stacked, -1, kernel, borderType=cv2.BORDER_CONSTANT).reshape(wider.shape)
 
-    def paint(self, image: np.ndarray, x: float, y: float, ground: np.ndarray, corner: tuple[int, int]) -> None:
-        """Both arrays are contiguous, with an axis for channels. The image shows the ground from its (left, top)."""
-        _paint(image, ground, corner, self._phases, self._levels, float(x), float(y))
+    def paint(self, image: np.ndarray, x: float, y: float, background: np.ndarray, corner: tuple[int, int]) -> None:
+        """Add the part's difference from the background, which stays right where the blur of two parts overlaps.
+
+        Both arrays are contiguous, with an axis for channels. The image shows the background from `corner` on.
+        """
+        _paint(image, background, corner, self._phases, self._levels, float(x), float(y))
 
 
 @kernel
 def _paint(
     image: np.ndarray,
-    ground: np.ndarray,
+    background: np.ndarray,
     corner: tuple[int, int],
     phases: np.ndarray,
     levels: np.ndarray,
     x: float,
     y: float,
 ) -> None:
-    """Each part adds its contrast to the ground's, which stays right where the blur of two parts overlaps."""
     side, samples = phases.shape[-1], phases.reshape(-1)
     left, top = round(x) + 1 - side // 2, round(y) + 1 - side // 2
-    across, down = FINE * (1 + round(x) - x), FINE * (1 + round(y) - y)  # the first pixel's place on the fine grid
-    starts, shares = _starts(int(across), int(down), side), (float32(across % 1), float32(down % 1))
+    across, down = FINE * (1 + round(x) - x), FINE * (1 + round(y) - y)  # the first pixel, on the fine grid
+    starts, fractions = _starts(int(across), int(down), side), (float32(across % 1), float32(down % 1))
     to_light = samples.size - samples.size // len(phases)
     first, end = max(left, 0), min(left + side - 2, image.shape[1])
     for row in range(max(top, 0), min(top + side - 2, image.shape[0])):
-        pixels, bare = image[row, first:], ground[corner[1] + row, corner[0] + first :]
+        pixels, behind = image[row, first:], background[corner[1] + row, corner[0] + first :]
         for n in range(end - first):
-            place = (row - top) * side + first - left + n
-            cover = _between(samples, starts, shares, place)
+            offset = (row - top) * side + first - left + n
+            cover = _interpolate(samples, starts, fractions, offset)
             if cover > 0:
-                light = _between(samples, starts, shares, place + to_light)
+                light = _interpolate(samples, starts, fractions, offset + to_light)
                 for channel in range(len(levels)):
-                    level = pixels[n, channel] + light * levels[channel] - cover * bare[n, channel]
+                    level = pixels[n, channel] + light * levels[channel] - cover * behind[n, channel]
                     pixels[n, channel] = uint8(min(abs(level) + 0.5, 255))
 
 
 @inline
 def _starts(x: int, y: int, side: int) -> Corners:
-    """Where the four samples round a place are in a layer."""
+    """Where the four samples round a position are in a layer."""
     return _start(x, y, side), _start(x + 1, y, side), _start(x, y + 1, side), _start(x + 1, y + 1, side)
 
 
@@ -126,11 +134,11 @@ def _start(x: int, y: int, side: int) -> int:
 
 
 @inline
-def _between(samples: np.ndarray, starts: Corners, shares: tuple[float, float], place: int) -> float:
-    a, b = samples[uint64(starts[0] + place)], samples[uint64(starts[1] + place)]
-    c, d = samples[uint64(starts[2] + place)], samples[uint64(starts[3] + place)]
-    above, below = a + shares[0] * (b - a), c + shares[0] * (d - c)
-    return above + shares[1] * (below - above)
+def _interpolate(samples: np.ndarray, starts: Corners, fractions: tuple[float, float], offset: int) -> float:
+    a, b = samples[uint64(starts[0] + offset)], samples[uint64(starts[1] + offset)]
+    c, d = samples[uint64(starts[2] + offset)], samples[uint64(starts[3] + offset)]
+    above, below = a + fractions[0] * (b - a), c + fractions[0] * (d - c)
+    return above + fractions[1] * (below - above)
 
 
 @cache

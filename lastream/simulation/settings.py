@@ -23,7 +23,7 @@ Offset = Annotated[float, Field(ge=-8192, le=8192)]
 
 
 class Phase(Settings):
-    """A stretch of the belt's speed profile."""
+    """One phase of the belt's speed profile."""
 
     frames: int = Field(ge=1, le=1_000_000)
     speed: float = Field(default=1.0, ge=-10, le=10)  # times the belt's speed: 0 stands, below 0 reverses
@@ -80,8 +80,8 @@ class BeltSettings(Settings):
     gamma: float = Field(default=1.0, ge=0.2, le=5)  # grey levels go as light to the power of 1 / gamma
 
     fiducial_px: tuple[Offset, Offset] | None = None  # the centre of a fixed mark, which the parts keep clear of
-    bump_frame: int | None = Field(default=None, ge=0)  # from this frame on the camera is out of place
-    bump_px: tuple[Offset, Offset] = (12.0, -9.0)  # how far that moves all that it sees
+    bump_frame: int | None = Field(default=None, ge=0)  # from this frame on the camera has been bumped
+    bump_px: tuple[Offset, Offset] = (12.0, -9.0)  # how far that shifts the image
     drift_gain: float = Field(default=1.0, ge=0, le=20)  # the light drifts evenly to this many times what it was
     drift_start_frame: int = Field(default=0, ge=0)
     drift_frames: int = Field(default=300, ge=1)

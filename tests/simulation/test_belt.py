@@ -15,12 +15,12 @@ def make(**settings):
     return Belt(BeltSettings(**{**SMALL, **settings}))
 
 
-def places(belt, index):
+def positions(belt, index):
     return {part.key: complex(x, y) for part, x, y in belt.placed(index)}
 
 
 def step(belt, index):
-    before, after = places(belt, index - 1), places(belt, index)
+    before, after = positions(belt, index - 1), positions(belt, index)
     return next(after[key] - before[key] for key in after if key in before)
 
 
@@ -97,7 +97,7 @@ def test_a_belt_with_empty_ends_shows_all_its_parts_whole_and_no_others(directio
 def test_landing_parts_first_show_well_inside_the_view():
     belt, first_x = make(landing_share=1, start_fill=0), {}
     for index in range(100):
-        first_x = {key: place.real for key, place in places(belt, index).items()} | first_x
+        first_x = {key: position.real for key, position in positions(belt, index).items()} | first_x
     assert first_x
     assert all(45 < x < 125 for x in first_x.values())
 

@@ -16,7 +16,7 @@ from lastream.outputs.display import Display
 from lastream.outputs.output import DisplayStamp, FrameReport
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
-from lastream.simulation.camera import SIDE_PX, FiducialPlate
+from lastream.simulation.camera import FIDUCIAL_SIDE_PX, FiducialPlate
 
 ROOT = Path(__file__).parents[2]
 CLIP_SIZE, CLIP_FRAMES = (640, 360), 130
@@ -37,8 +37,8 @@ def slanted_belt() -> Iterator[np.ndarray]:
 
 
 def write_examples() -> None:
-    mark = np.zeros((SIDE_PX + 1, SIDE_PX + 1), np.uint8)
-    FiducialPlate(BeltSettings().blur_px).paint(mark, SIDE_PX / 2, SIDE_PX / 2)
+    mark = np.zeros((FIDUCIAL_SIDE_PX + 1, FIDUCIAL_SIDE_PX + 1), np.uint8)
+    FiducialPlate(BeltSettings().blur_px).paint(mark, FIDUCIAL_SIDE_PX / 2, FIDUCIAL_SIDE_PX / 2)
     cv2.imwrite(str(ROOT / "config/examples/fiducial.png"), mark)
     path, codec = ROOT / "config/examples/slanted-belt.mp4", cv2.VideoWriter.fourcc(*"mp4v")
     clip = cv2.VideoWriter(str(path), codec, 30, CLIP_SIZE, isColor=False)
