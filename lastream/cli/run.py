@@ -86,11 +86,11 @@ def demo(
 def cameras() -> None:
     """List the USB, GenICam and Basler cameras, each with the SOURCE that opens it."""
     require_opencv()
-    from lastream.sources.opening import Listed, list_cameras
+    from lastream.sources.opening import ListedCamera, list_cameras
 
     found, hints = list_cameras()
     if found:
-        width = max(len(camera.source) for camera in [*found, Listed("SOURCE", "")])
+        width = max(len(camera.source) for camera in [*found, ListedCamera("SOURCE", "")])
         say(f"{'SOURCE':{width}}  Camera", "bold")
         for source, model, obstacle in found:
             say(f"{source:{width}}  {model}" + (f" (cannot be opened now: {obstacle})" if obstacle else ""))

@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from lastream.errors import ConfigError, LastreamError
+from lastream.errors import ConfigError
 from lastream.frame import Frame, white_level_of
 from lastream.imaging.histogram import histogram, histogram_distance, histogram_features
 from lastream.imaging.levels import grey_levels
 from lastream.monitoring import Notice
 from lastream.settings import Settings
-from lastream.sources.images import Picture, beside_configuration, read_image
+from lastream.sources.images import Picture, read_configured_image
 
 REFERENCE_SIDE_PX = 320
 
@@ -45,13 +45,9 @@ class LightingSettings(Settings):
         """A frame of any size will do, as only a sample of its pixels is kept."""
         if not isinstance(given, str | Path):
             return given
-        path = beside_configuration(given, info)
-        try:
-            image = read_image(path)
-        except LastreamError as error:
-            raise ValueError(str(error).rstrip(".")) from None
+        image, name = read_configured_image(given, info)
         step = -(-max(image.shape[:2]) // REFERENCE_SIDE_PX)
-        return Picture.of(image[::step, ::step], path.name)
+        return Picture.of(image[::step, ::step], name)
 
     @model_validator(mode="after")
     def _is_watched(self) -> Self:

@@ -1,4 +1,4 @@
-"""USB cameras, and Linux's video devices."""
+"""USB cameras through OpenCV, and listing and diagnosing video devices on Linux."""
 
 import errno
 import math
@@ -17,6 +17,9 @@ from lastream.sources.images import decode_image
 from lastream.sources.opencv import LiveVideoSource, configure_opencv, fourcc_text
 from lastream.sources.source import INDUSTRIAL_ONLY, SourceSettings
 
+LINUX = sys.platform == "linux"
+
+# Finding Linux video devices, and why one cannot be used.
 DEVICES = Path("/sys/class/video4linux")
 STABLE_NAMES = Path("/dev/v4l/by-id")
 VIDIOC_REQBUFS = 0xC0145608
@@ -34,8 +37,7 @@ CAUSES = {
     errno.EINVAL: "this device gives no images. A USB camera has a second one for metadata: try the number before it",
 }
 
-
-LINUX = sys.platform == "linux"
+# Setting a camera up.
 V4L2_MANUAL_EXPOSURE = 1
 V4L2_EXPOSURE_UNIT_MS = 0.1
 GREY_TYPES: dict[str, np.dtype] = {"GREY": np.dtype("u1"), "Y16": np.dtype("<u2")}
@@ -45,44 +47,8 @@ RATE_CHECK_FRAMES = 30
 DELIVERED_RATE_TOLERANCE = 0.15
 
 
-# MERGED Linux video devices: why one cannot be used, which OpenCV does not say, and how to find it again.
-def why_unusable(device: str) -> str | None:
-    """Asking for no buffers changes nothing, but fails if another program is streaming."""
-    if sys.platform != "linux":
-        return None
-    import fcntl
-
-    try:
-        descriptor = os.open(device, os.O_RDWR | os.O_NONBLOCK)
-        try:
-            fcntl.ioctl(descriptor, VIDIOC_REQBUFS, NO_CAPTURE_BUFFERS)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        return CAUSES.get(error.errno or 0, error.strerror)
-    return None
-
-
-def stable_path(device: str) -> str:
-    """A path that follows this camera when it comes back under another number, if udev has made one."""
-    links = (link for link in sorted(STABLE_NAMES.glob("*")) if link.resolve() == Path(device).resolve())
-    return device if Path(device).is_symlink() else str(next(links, device))
-
-
-def video_devices() -> list[tuple[str, str, str | None]]:
-    """Each camera's device, its name, and why it cannot be used just now. Devices for metadata are left out."""
-    found = []
-    for entry in sorted(DEVICES.glob("video*"), key=lambda entry: (len(entry.name), entry.name)):
-        device = f"/dev/{entry.name}"
-        if (obstacle := why_unusable(device)) not in (CAUSES[errno.EINVAL], CAUSES[errno.ENOTTY]):
-            with suppress(OSError):  # unplugged meanwhile
-                found.append((device, (entry / "name").read_text(errors="replace").strip(), obstacle))
-    return found
-
-
-# MERGED USB cameras.
 class CameraSource(LiveVideoSource):
-    """Sets what the settings ask for, reads it back, and tells of each one that the camera ignored."""
+    """A USB camera. It applies the settings, reads them back, and reports each one that the camera ignored."""
 
     noisy = True
     backlog_frames = 5
@@ -91,7 +57,7 @@ class CameraSource(LiveVideoSource):
         if LINUX and isinstance(device, int):
             device = f"/dev/video{device}"
         configure_opencv()
-        self._device = stable_path(device) if isinstance(device, str) else device
+        self._device = _stable_path(device) if isinstance(device, str) else device
         capture = cv2.VideoCapture(self._device, cv2.CAP_V4L2 if LINUX else cv2.CAP_ANY)
         super().__init__(name or f"camera {device}", settings, capture)
         self._rate_checked = settings.fps is None
@@ -111,7 +77,7 @@ class CameraSource(LiveVideoSource):
         return CameraSource(self._device, self.settings, self.name)
 
     def _set_up(self) -> bool:
-        """Whether the camera then gives a frame."""
+        """Apply the settings. True if the camera then gives a frame."""
         capture, settings = self._capture, self.settings
         self._set_mode(settings.pixel_format)
         if settings.pixel_format is None and self._ignored(self._read_mode()):
@@ -213,6 +179,43 @@ class CameraSource(LiveVideoSource):
 
     def _loss_message(self) -> str:
         return f"{self.name} stopped giving frames. It may have been unplugged."
+
+
+def video_devices() -> list[tuple[str, str, str | None]]:
+    """Each camera's device, its name, and why it cannot be used just now. Devices for metadata are left out."""
+    found = []
+    for entry in sorted(DEVICES.glob("video*"), key=lambda entry: (len(entry.name), entry.name)):
+        device = f"/dev/{entry.name}"
+        if (obstacle := why_unusable(device)) not in (CAUSES[errno.EINVAL], CAUSES[errno.ENOTTY]):
+            with suppress(OSError):  # unplugged meanwhile
+                found.append((device, (entry / "name").read_text(errors="replace").strip(), obstacle))
+    return found
+
+
+def why_unusable(device: str) -> str | None:
+    """Why a Linux video device cannot be used, which OpenCV does not say. None if no cause is found.
+
+    It asks the driver for zero buffers, which changes nothing but fails if another program is streaming.
+    """
+    if sys.platform != "linux":
+        return None
+    import fcntl
+
+    try:
+        descriptor = os.open(device, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            fcntl.ioctl(descriptor, VIDIOC_REQBUFS, NO_CAPTURE_BUFFERS)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return CAUSES.get(error.errno or 0, error.strerror)
+    return None
+
+
+def _stable_path(device: str) -> str:
+    """A path that follows this camera when it comes back under another number, if udev has made one."""
+    links = (link for link in sorted(STABLE_NAMES.glob("*")) if link.resolve() == Path(device).resolve())
+    return device if Path(device).is_symlink() else str(next(links, device))
 
 
 def _agrees(key: str, wanted: float | str, actual: float | str) -> bool:

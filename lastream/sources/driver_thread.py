@@ -1,4 +1,4 @@
-"""Threads that call a driver, which may not return."""
+"""Threads that call a driver, which may never return."""
 
 import os
 import sys
@@ -14,9 +14,9 @@ class DriverThread(threading.Thread):
 
 
 def exit_if_a_driver_hangs(status: int) -> None:
-    """A program's last call, with its files closed. It ends the process at once if a driver has not returned.
+    """End the process at once if a driver has not returned. Call this last, after closing all files.
 
-    If OpenCV returns to Python while the interpreter is shutting down, the process aborts.
+    Otherwise the process aborts if OpenCV returns to Python while the interpreter is shutting down.
     """
     if any(isinstance(thread, DriverThread) for thread in threading.enumerate()):
         sys.stdout.flush()

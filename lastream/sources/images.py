@@ -13,24 +13,21 @@ import cv2
 import numpy as np
 from pydantic import ValidationInfo, model_validator
 
-from lastream.errors import LastreamError, SourceError
+from lastream.errors import SourceError
 from lastream.frame import Frame, white_level_of
 from lastream.settings import Settings
 from lastream.sources.opencv import configure_opencv
 from lastream.sources.source import Source, SourceSettings
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"})
-DEPTH_SAMPLES = 12  # frames of a 16-bit folder that are read ahead
+DEPTH_SAMPLES = 12  # frames of a 16-bit folder that are read ahead to find its white level
 MAX_FILE_BYTES = 1 << 30
 JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 PNG_START = b"\x89PNG\r\n\x1a\n"
 PNG_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"eXIf"}
+MAX_SIDE_PX = 1024  # of a Picture
 
 
-MAX_SIDE_PX = 1024
-
-
-# MERGED Still images from files.
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     """A grey or BGR image of 8 or 16 bits, turned as its EXIF data says. Raises SourceError with the cause."""
     configure_opencv()
@@ -66,35 +63,8 @@ def decode_image(data: bytes) -> np.ndarray:
     return image
 
 
-def _checked_png(data: bytes) -> bytes:
-    """Only the chunks that decide the pixels, checked. libpng prints to stderr about damage and odd profiles."""
-    view, place = memoryview(data), len(PNG_START)
-    chunks = [view[:place]]
-    while True:
-        end = place + 12 + int.from_bytes(view[place : place + 4])
-        if end > len(data):
-            raise SourceError("it is truncated")
-        kind = data[place + 4 : place + 8]
-        if kind in PNG_CHUNKS:
-            if zlib.crc32(view[place + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]):
-                raise SourceError("it is damaged")
-            chunks.append(view[place:end])
-        if kind == b"IEND":
-            return b"".join(chunks)
-        place = end
-
-
-def _jpeg_ends(data: bytes) -> bool:
-    """Steps over the header's segments first, as a thumbnail among them has an end mark of its own."""
-    place = len(JPEG_START)
-    while data[place : place + 1] == b"\xff" and data[place : place + 2] not in (JPEG_SCAN, b"\xff\xff"):
-        place += 2 + int.from_bytes(data[place + 2 : place + 4])
-    return data.rfind(JPEG_END, place) >= 0
-
-
-# MERGED A folder of images as a stream.
 class FolderSource(Source):
-    """Frames in natural order: 1, 2, 10. One that cannot be read is reported, and the index jumps over it."""
+    """A folder of images in natural order: 1, 2, 10. An unreadable one is reported, and the index jumps over it."""
 
     def __init__(self, folder: Path, settings: SourceSettings) -> None:
         super().__init__(str(folder), settings)
@@ -124,15 +94,6 @@ class FolderSource(Source):
         return None
 
 
-def _white_level_of_files(paths: list[Path]) -> int:
-    """From frames all through the stream, as the first may show only a dark, empty belt."""
-    white_level = 0
-    for path in paths[:: -(-len(paths) // DEPTH_SAMPLES)]:
-        with suppress(SourceError):  # reported when its turn comes
-            white_level = max(white_level, white_level_of(read_image(path)))
-    return white_level
-
-
 def list_images(folder: Path) -> list[Path]:
     try:
         # Hidden files include the ._ companions that macOS leaves beside each image.
@@ -144,20 +105,8 @@ def list_images(folder: Path) -> list[Path]:
     return sorted(paths, key=_natural_order)
 
 
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    pieces = re.split(r"(\d+)", path.stem.casefold())
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path.name
-
-
-# MERGED A picture that a configuration names. It is read at once and stored with the run, so a replay needs no file.
-def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
-    """A path in a configuration is relative to that file's folder, which the loader gives as context."""
-    folder = (info.context or {}).get("folder", Path())
-    return folder / (Path(file).expanduser() if str(file).startswith(("~/", "~\\")) else Path(file))
-
-
 class Picture(Settings):
-    """In a configuration, the path of an image file."""
+    """An image that a job names by its path. It is read at once and stored with the run, so a replay needs no file."""
 
     name: str
     png_base64: str
@@ -178,8 +127,59 @@ class Picture(Settings):
     def _read(cls, given: object, info: ValidationInfo) -> object:
         if not isinstance(given, str | Path):
             return given
-        path = beside_configuration(given, info)
-        try:
-            return dict(cls.of(read_image(path), path.name))
-        except LastreamError as error:
-            raise ValueError(str(error).rstrip(".")) from None
+        return dict(cls.of(*read_configured_image(given, info)))
+
+
+def read_configured_image(file: str | Path, info: ValidationInfo) -> tuple[np.ndarray, str]:
+    """For a validator: the image that a job names, and the file's name. Raises ValueError, which pydantic reports."""
+    path = beside_configuration(file, info)
+    try:
+        return read_image(path), path.name
+    except SourceError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
+    """A path in a configuration is relative to that file's folder, which the loader gives as context."""
+    folder = (info.context or {}).get("folder", Path())
+    return folder / (Path(file).expanduser() if str(file).startswith(("~/", "~\\")) else Path(file))
+
+
+def _checked_png(data: bytes) -> bytes:
+    """Only the chunks that decide the pixels, checked. libpng prints to stderr about damage and odd profiles."""
+    view, offset = memoryview(data), len(PNG_START)
+    chunks = [view[:offset]]
+    while True:
+        end = offset + 12 + int.from_bytes(view[offset : offset + 4])
+        if end > len(data):
+            raise SourceError("it is truncated")
+        kind = data[offset + 4 : offset + 8]
+        if kind in PNG_CHUNKS:
+            if zlib.crc32(view[offset + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]):
+                raise SourceError("it is damaged")
+            chunks.append(view[offset:end])
+        if kind == b"IEND":
+            return b"".join(chunks)
+        offset = end
+
+
+def _jpeg_ends(data: bytes) -> bool:
+    """Steps over the header's segments first, as a thumbnail among them has an end mark of its own."""
+    offset = len(JPEG_START)
+    while data[offset : offset + 1] == b"\xff" and data[offset : offset + 2] not in (JPEG_SCAN, b"\xff\xff"):
+        offset += 2 + int.from_bytes(data[offset + 2 : offset + 4])
+    return data.rfind(JPEG_END, offset) >= 0
+
+
+def _white_level_of_files(paths: list[Path]) -> int:
+    """From frames all through the stream, as the first may show only a dark, empty belt."""
+    white_level = 0
+    for path in paths[:: -(-len(paths) // DEPTH_SAMPLES)]:
+        with suppress(SourceError):  # reported when its turn comes
+            white_level = max(white_level, white_level_of(read_image(path)))
+    return white_level
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    pieces = re.split(r"(\d+)", path.stem.casefold())
+    return [int(piece) if number % 2 else piece for number, piece in enumerate(pieces)], path.name

@@ -15,21 +15,15 @@ from lastream.frame import Frame
 from lastream.sources.source import Source, SourceSettings
 
 LOG_LEVEL_SILENT = 0
-
-
-WINDOW = 15  # intervals from which the frame period is taken
-LEAST_INTERVALS = 4
-JITTER = 0.25  # of a period
-STEADY_SHARE = 0.8
-LONGEST_GAP_S = 30.0  # a longer step is a clock that was set, not frames that were lost
-
-
 MOST_INCOMPLETE_FRAMES = 30  # in a row, before the source counts as lost
 
+RECENT_INTERVALS, LEAST_INTERVALS = 15, 4  # the frame period is the median of this many
+JITTER, STEADY_SHARE = 0.25, 0.8  # it is steady if this share of them lie within a quarter of it
+LONGEST_GAP_S = 30.0  # a longer step means that the clock was set, not that frames were lost
 
-# MERGED Process-wide options of OpenCV's video and image readers.
+
 def configure_opencv() -> None:
-    """Call before opening anything. The sources name each fault themselves."""
+    """Set OpenCV's process-wide options before opening anything. Its logs are off: the sources report faults."""
     # Not left to the environment: both logs quote stream addresses, passwords included.
     log: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.10 has setLogLevel at its top level
     log.setLogLevel(LOG_LEVEL_SILENT)
@@ -45,9 +39,8 @@ def fourcc_text(code: float) -> str:
     return int(code).to_bytes(4, "little").decode("latin-1") if 0 < code < 2**32 else ""
 
 
-# MERGED One plane for grey pictures that a decoder delivers as three.
 class GreyFilter:
-    """Gives one plane for as long as all three are equal, and colour for good from the first frame where not."""
+    """Reduces grey frames that a decoder delivers in colour to one plane. After one true colour frame, it stops."""
 
     def __init__(self) -> None:
         self._grey: bool | None = None
@@ -62,18 +55,18 @@ class GreyFilter:
         return blue if self._grey else image
 
 
-# MERGED Frame indices and times from a live source's own timestamps, which may be wrong.
 class FrameClock:
-    """Counts frames, and the ones that a gap in otherwise steady timestamps shows to be lost.
+    """Frame indices and times from a source's own timestamps, which may be wrong.
 
-    OpenCV does not pass on the driver's frame numbers. Zero, repeated, backward or uneven stamps count no loss.
+    OpenCV does not pass on the driver's frame numbers, so lost frames are inferred from a gap in otherwise steady
+    timestamps. Zero, repeated, backward or uneven stamps count no loss.
     """
 
     def __init__(self) -> None:
         self.index = -1
         self.time_s = 0.0
         self._stamp_s: float | None = None
-        self._intervals: deque[float] = deque(maxlen=WINDOW)
+        self._intervals: deque[float] = deque(maxlen=RECENT_INTERVALS)
 
     @property
     def period_s(self) -> float | None:
@@ -100,8 +93,9 @@ class FrameClock:
         return int(interval_s / period + JITTER) - 1 if period and interval_s > period else 0
 
 
-# MERGED What cameras and streams that OpenCV reads have in common.
 class LiveVideoSource(Source):
+    """The base of the cameras and streams that OpenCV reads."""
+
     live = True
     reuses_buffer = False  # OpenCV has made a copy already
     backlog_frames = 0  # the most that can queue up between opening and the first read
@@ -128,7 +122,7 @@ class LiveVideoSource(Source):
         self._capture.release()
 
     def _skip_backlog(self) -> None:
-        """A frame that is there without a wait is an old one."""
+        """Drop the frames that arrive without a wait, since those are old."""
         for _ in range(self.backlog_frames):
             start = time.perf_counter()
             if not self._capture.grab():

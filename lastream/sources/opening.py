@@ -1,4 +1,4 @@
-"""From what the user typed to an open source, and the list of the cameras that can be opened."""
+"""Opens the source that the user named, and lists the cameras that could be opened."""
 
 import os
 import re
@@ -28,10 +28,9 @@ DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {
     **dict.fromkeys(SDKS, IndustrialSource),
 }
 KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://..., genicam:, pylon: or sim:"
-DIAGNOSIS_S = 3.0  # beyond the time allowed for opening, in which a source finds out why it failed
+DIAGNOSIS_S = 3.0  # extra time after the open timeout, for a source to find out why it failed
 
 
-# MERGED From what the user typed to an open source.
 def open_source(
     spec: str | int | os.PathLike[str], settings: SourceSettings | None = None, belt: BeltSettings | None = None
 ) -> Source:
@@ -65,6 +64,34 @@ def open_source(
     return _open_path(spec, settings)
 
 
+class ListedCamera(NamedTuple):
+    source: str  # what to type
+    model: str
+    obstacle: str | None = None  # why it cannot be used just now
+
+
+def list_cameras() -> tuple[list[ListedCamera], list[str]]:
+    """The cameras, and a sentence on each kind that could not be searched for in full."""
+    cameras: list[ListedCamera] = []
+    hints = []
+    if sys.platform == "linux":
+        cameras += [ListedCamera(*device) for device in video_devices()]
+    elif hasattr(cv2.videoio_registry, "enumerateDevices"):
+        cameras += _opencv_cameras()
+    else:
+        hints.append("Listing USB cameras needs OpenCV 5.1 here. Try 0, 1 and so on as the SOURCE.")
+    for scheme, discover in SDKS.items():
+        try:
+            discovery = discover()
+        except LastreamError as error:
+            hints.append(f"{scheme}: cameras were not searched for. {error}")
+            continue
+        models = {camera.serial: camera.model for camera in discovery.cameras}
+        cameras += [ListedCamera(f"{scheme}:{serial}", model) for serial, model in sorted(models.items())]
+        hints += discovery.problems
+    return cameras, hints
+
+
 def _is_device(spec: str) -> bool:
     try:
         return spec.startswith(("/dev/video", "/dev/v4l/")) or Path(spec).is_char_device()
@@ -90,7 +117,7 @@ def _open_path(spec: str, settings: SourceSettings) -> Source:
 
 
 def _open_device(connect: Callable[[], Source], name: str, settings: SourceSettings) -> Source:
-    """On another thread, so that Ctrl-C and the time limit work while a driver or the network hangs."""
+    """Connect on another thread, so that Ctrl-C and the time limit work while a driver or the network hangs."""
     opened: Future[Source] = Future()
 
     def attempt() -> None:
@@ -106,37 +133,8 @@ def _open_device(connect: Callable[[], Source], name: str, settings: SourceSetti
         raise SourceError(f"Cannot open {name}: no answer within {settings.open_timeout_s:g} s.") from None
 
 
-# MERGED Every camera that can be opened, and what stands in the way of finding more.
-class Listed(NamedTuple):
-    source: str  # what to type
-    model: str
-    obstacle: str | None = None
-
-
-def list_cameras() -> tuple[list[Listed], list[str]]:
-    """The cameras, and a sentence on each kind that could not be searched for in full."""
-    cameras: list[Listed] = []
-    hints = []
-    if sys.platform == "linux":
-        cameras += [Listed(*device) for device in video_devices()]
-    elif hasattr(cv2.videoio_registry, "enumerateDevices"):
-        cameras += _opencv_cameras()
-    else:
-        hints.append("Listing USB cameras needs OpenCV 5.1 here. Try 0, 1 and so on as the SOURCE.")
-    for scheme, discover in SDKS.items():
-        try:
-            discovery = discover()
-        except LastreamError as error:
-            hints.append(f"{scheme}: cameras were not searched for. {error}")
-            continue
-        models = {camera.serial: camera.model for camera in discovery.cameras}
-        cameras += [Listed(f"{scheme}:{serial}", model) for serial, model in sorted(models.items())]
-        hints += discovery.problems
-    return cameras, hints
-
-
-def _opencv_cameras() -> Iterator[Listed]:
+def _opencv_cameras() -> Iterator[ListedCamera]:
     """Each backend numbers the cameras in its own way, and a bare number opens through the first."""
     configure_opencv()
     devices = cv2.videoio_registry.enumerateDevices()
-    return (Listed(str(d.cam_idx), d.cam_name) for d in devices if d.backend == devices[0].backend)
+    return (ListedCamera(str(d.cam_idx), d.cam_name) for d in devices if d.backend == devices[0].backend)

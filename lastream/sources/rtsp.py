@@ -14,7 +14,7 @@ DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322}
 CAMERA_ONLY = {"width_px", "height_px", "fps", "pixel_format", "exposure_ms"}
 PROBE_TIMEOUT_S = 1.0
 MALFORMED = "the address is not rtsp://[USER:PASSWORD@]HOST[:PORT]/PATH. In a password, write / # ? as %2F %23 %3F"
-TURNED_AWAY = "the user name or password is wrong, or the server has no stream at this path"
+REFUSED = "the user name or password is wrong, or the server has no stream at this path"
 ANSWERS = {
     b"401": "the server asks for a user name and password: rtsp://USER:PASSWORD@HOST/PATH",
     b"403": "the server forbids access",
@@ -80,7 +80,7 @@ def _why_unreachable(address: str) -> str:
     try:
         with socket.create_connection(endpoint, PROBE_TIMEOUT_S) as connection:
             if parts.scheme == "rtsps":  # nothing is sent in the clear to a port that expects TLS
-                return TURNED_AWAY
+                return REFUSED
             connection.sendall(f"DESCRIBE {target} RTSP/1.0\r\nCSeq: 1\r\nAccept: application/sdp\r\n\r\n".encode())
             answer = connection.recv(64)
     except (socket.gaierror, UnicodeError):
@@ -93,5 +93,5 @@ def _why_unreachable(address: str) -> str:
         return "what answers on this port is not an RTSP server"
     status = answer[9:12]
     if status == b"401" and parts.username:
-        return TURNED_AWAY
+        return REFUSED
     return ANSWERS.get(status, f"the server answers with status {status.decode(errors='replace')}")

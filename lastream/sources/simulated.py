@@ -13,7 +13,7 @@ from lastream.simulation.sensor import exercise_kernels
 from lastream.sources.source import Source, SourceSettings
 
 QUEUED_FRAMES = 4  # as in a camera's driver: a reader that falls further behind loses frames
-RENDER_SHARE = 0.55  # of a period; the time before it is left to whoever works on the last frame
+RENDER_SHARE = 0.55  # rendering starts this share of a period early; the rest is left for the last frame
 
 
 class SimulatedSource(Source):
@@ -43,7 +43,7 @@ class SimulatedSource(Source):
         return Frame(image, index, index / self.fps, time.perf_counter_ns())
 
     def reopen(self) -> "SimulatedSource":
-        """The same belt, which has moved on meanwhile."""
+        """The same belt, which has moved on in the meantime."""
         source = SimulatedSource(self._belt_settings, self.settings, self.live, self.name)
         source._next, source._start_s = self._next, self._start_s
         return source

@@ -1,4 +1,4 @@
-"""What every source of frames offers, and the settings that they share."""
+"""What every source of frames offers, the settings that they share, and naming a source without its password."""
 
 import re
 import warnings
@@ -12,17 +12,15 @@ from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.settings import Settings
 
-# Of a file, "truncated" and "skipped" are certain damage; "gaps" may be how it was recorded.
 EventKind = Literal[
     "setting ignored", "notice", "lost", "stalled", "frozen", "dark", "waiting", "recovered",
     "truncated", "skipped", "gaps",
 ]  # fmt: skip
-DEFAULT_FPS = 30.0  # of a source that does not say
-DAMAGE = ("truncated", "skipped")
+DAMAGE = ("truncated", "skipped")  # these prove that a file is damaged; it may have been recorded with "gaps"
+DEFAULT_FPS = 30.0  # of a source that does not report its rate
 FeatureName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,127}$")]
 FeatureValue = Annotated[str, Field(pattern=r"^[ -~]{1,256}$")]
 INDUSTRIAL_ONLY = ("offset_x_px", "offset_y_px", "gain_db", "trigger", "features")
-
 
 # Some cameras take their credentials in the path: /user=admin_password=1234_channel=1
 SECRET_VALUE = re.compile(r"((?:pass\w{0,6}|pwd|psw|token|key|auth|secret)=).*", re.IGNORECASE | re.DOTALL)
@@ -31,7 +29,7 @@ SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/+")
 
 
 class SourceSettings(Settings):
-    """A camera setting that is None is left to the camera."""
+    """The `source` section of a job. A camera setting that is None is left as the camera has it."""
 
     width_px: int | None = Field(default=None, ge=1, le=16384)
     height_px: int | None = Field(default=None, ge=1, le=16384)
@@ -77,9 +75,9 @@ class Source(ABC):
     noisy = False  # images carry sensor noise, so two equal ones are the same exposure
     reuses_buffer = True  # a live image's memory may be filled again, so the capture must copy it
     fps = DEFAULT_FPS
-    white_level = 0  # of its frames, where it can tell
+    white_level = 0  # of its frames, or 0 if it does not know
     answered_s: float | None = None  # time.perf_counter() when a silent camera last showed that it is there
-    unwanted = False  # any thread may set this, to make a read that is waiting return None if it can
+    unwanted = False  # any thread may set this to cancel a waiting read, which then returns None if it can
     frame_count: int | None = None  # for a video, only what its header claims
 
     def __init__(self, name: str, settings: SourceSettings) -> None:
@@ -97,7 +95,7 @@ class Source(ABC):
         An incomplete frame is left out, and the index jumps over it.
         """
 
-    def close(self) -> None:  # noqa: B027 - not every source holds something
+    def close(self) -> None:  # noqa: B027 - not every source has anything to release
         """Release the device or file. It may be called twice."""
 
     def reopen(self) -> "Source":
@@ -105,10 +103,11 @@ class Source(ABC):
         raise SourceError(f"{self.name} cannot be reopened.")
 
     def tell(self, kind: EventKind, message: str) -> None:
+        """Queue an event for `take_events`."""
         self._events.append(SourceEvent(kind, message))
 
     def take_events(self) -> list[SourceEvent]:
-        """What the source has had to tell since the last call."""
+        """The events since the last call."""
         events, self._events = self._events, []
         return events
 
@@ -139,9 +138,8 @@ class Source(ABC):
         self.close()
 
 
-# MERGED Stream addresses without their secrets.
 def is_address(spec: str) -> bool:
-    """Also true of a mistyped address, which must not be quoted as if it were a file's name."""
+    """Whether it looks like a network address, even a mistyped one, and so may hold a password."""
     return bool(SCHEME.match(spec) or re.match(r"[^/\\]{2,}[:/].*:.*@|[^/\\:]{2,}:.*@", spec))
 
 

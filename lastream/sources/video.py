@@ -1,4 +1,4 @@
-"""Video files."""
+"""Video files, and telling whether one is truncated or damaged."""
 
 import time
 from pathlib import Path
@@ -12,64 +12,11 @@ from lastream.frame import Frame
 from lastream.sources.opencv import FrameClock, GreyFilter, configure_opencv, fourcc_text
 from lastream.sources.source import Source, SourceSettings
 
-MATROSKA = b"\x1a\x45\xdf\xa3"
-
-
+MATROSKA = b"\x1a\x45\xdf\xa3"  # the first bytes of such a file
 GREY_FORMATS = {"Y800", "Y1\x00\x10"}  # FFmpeg's tags for 8 and 16 bit grey
 TEXT_CODECS = {"ansi", "bint"}  # FFmpeg draws a text file as a film of a terminal
 MOST_DAMAGED_FRAMES = 300  # in a row; OpenCV fails alike on a damaged frame and at the end
 LEAST_SHARE_READ = 0.9  # of the header's frame count, which may be an estimate
-
-
-# MERGED Whether a video file is as long as its container says. A frame count cannot tell: it is often an estimate.
-def is_cut_short(path: Path) -> bool:
-    """True for an AVI, MP4, MOV, Matroska or WebM file that ends before its last part does."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        head = file.read(12)
-        if head.startswith(b"RIFF"):
-            return _riff_end(file, size) > size
-        if head[4:8] == b"ftyp":
-            return _mp4_end(file, size) > size
-        return head.startswith(MATROSKA) and _matroska_end(file) > size
-
-
-def _number(file: BinaryIO, place: int, length: int, order: Literal["big", "little"] = "big") -> int:
-    file.seek(place)
-    return int.from_bytes(file.read(length), order)
-
-
-def _riff_end(file: BinaryIO, size: int) -> int:
-    end = 0
-    while end < size and _number(file, end, 4) == int.from_bytes(b"RIFF"):
-        end += 8 + _number(file, end + 4, 4, "little")
-    return end
-
-
-def _mp4_end(file: BinaryIO, size: int) -> int:
-    end = 0
-    while end + 8 <= size:
-        length = _number(file, end, 4)
-        if not file.read(4).isalnum():  # not a box: some phones append data of their own
-            break
-        length = _number(file, end + 8, 8) if length == 1 else length
-        if length < 8:  # the last box may run to the end of the file
-            break
-        end += length
-    return end
-
-
-def _matroska_end(file: BinaryIO) -> int:
-    """The end of the second element, the segment; 0 where it was streamed and has no length."""
-    end = 0
-    for _ in range(2):
-        width = 9 - _number(file, end + 4, 1).bit_length()
-        unknown = (1 << 7 * width) - 1
-        length = _number(file, end + 4, width) & unknown
-        if length == unknown:
-            return 0
-        end += 4 + width + length
-    return end
 
 
 class VideoSource(Source):
@@ -132,7 +79,7 @@ class VideoSource(Source):
         read, expected = self._index + 1, self.frame_count or 0
         # At a variable rate the count is far out, but the last frame's time still reaches the stated length.
         ends_early = max(read, self._time_s * self.fps + 1) < LEAST_SHARE_READ * expected - self.fps
-        has_gaps = self._clock.index > self._index  # FFmpeg steps over damage without a word
+        has_gaps = self._clock.index > self._index  # FFmpeg skips damage silently
         if self._cut_short:
             of = f" of about {expected}" if expected > read else ""
             self.tell("truncated", f"The video {self.name} is truncated: it ends after {read}{of} frames.")
@@ -152,7 +99,7 @@ def _text_path(path: Path) -> str:
 def _check_file(path: Path) -> bool:
     """Whether the file is cut short. Raises the system's reason if it cannot be read at all."""
     try:
-        return is_cut_short(path)
+        return _is_cut_short(path)
     except OSError as error:
         raise SourceError(f"Cannot read the video {path}: {error.strerror}.") from None
 
@@ -163,3 +110,56 @@ def _why_unreadable(path: Path, cut_short: bool) -> str:
     if cut_short:
         return "it is truncated, and no frame can be read from what is left"
     return "it is not a video, was never finished by its recorder, or uses a codec that OpenCV lacks"
+
+
+def _is_cut_short(path: Path) -> bool:
+    """True for an AVI, MP4, MOV, Matroska or WebM file that is shorter than its container says.
+
+    The frame count cannot tell this, since it is often an estimate.
+    """
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(12)
+        if head.startswith(b"RIFF"):
+            return _riff_end(file, size) > size
+        if head[4:8] == b"ftyp":
+            return _mp4_end(file, size) > size
+        return head.startswith(MATROSKA) and _matroska_end(file) > size
+
+
+def _number(file: BinaryIO, offset: int, length: int, order: Literal["big", "little"] = "big") -> int:
+    file.seek(offset)
+    return int.from_bytes(file.read(length), order)
+
+
+def _riff_end(file: BinaryIO, size: int) -> int:
+    end = 0
+    while end < size and _number(file, end, 4) == int.from_bytes(b"RIFF"):
+        end += 8 + _number(file, end + 4, 4, "little")
+    return end
+
+
+def _mp4_end(file: BinaryIO, size: int) -> int:
+    end = 0
+    while end + 8 <= size:
+        length = _number(file, end, 4)
+        if not file.read(4).isalnum():  # not a box: some phones append data of their own
+            break
+        length = _number(file, end + 8, 8) if length == 1 else length
+        if length < 8:  # the last box may run to the end of the file
+            break
+        end += length
+    return end
+
+
+def _matroska_end(file: BinaryIO) -> int:
+    """The end of the second element, the segment; 0 where it was streamed and has no length."""
+    end = 0
+    for _ in range(2):
+        width = 9 - _number(file, end + 4, 1).bit_length()
+        unknown = (1 << 7 * width) - 1
+        length = _number(file, end + 4, width) & unknown
+        if length == unknown:
+            return 0
+        end += 4 + width + length
+    return end

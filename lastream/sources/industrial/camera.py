@@ -6,54 +6,31 @@ from collections.abc import Callable
 from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.sources.industrial import features, gentl, pylon
-from lastream.sources.industrial.device import SUPPORTED, Device, Discovery, Found, Grab, PixelFormat, pixel_format
+from lastream.sources.industrial.device import (
+    SUPPORTED,
+    Device,
+    Discovery,
+    FoundCamera,
+    Grab,
+    PixelFormat,
+    pixel_format,
+)
 from lastream.sources.industrial.features import RATE, plan, read_back
 from lastream.sources.opencv import MOST_INCOMPLETE_FRAMES
 from lastream.sources.source import Source, SourceSettings
 
-SHORT_IDS = 1 << 16  # GigE Vision counts from 1 to 65535, and then from 1 again
-LONGEST_GAP = SHORT_IDS // 2  # a longer step is a counter that was reset
-CLOCK_SLACK_S = 1.0  # a camera's clock that gains more than this on ours between two frames was set
-
-
 SDKS: dict[str, Callable[[], Discovery]] = {"genicam": gentl.discover, "pylon": pylon.discover}  # named as their extras
-WAIT_S = 0.1
+WAIT_S = 0.1  # for one grab; between grabs a read can be cancelled
 PRESENCE_S = 0.4  # a silent camera is asked this often whether it is still there
 RATE_TOLERANCE = 0.02
 
-
-# MERGED Frame indices and times from a camera's frame IDs and timestamps.
-class Numbering:
-    """Without IDs only incomplete frames count as lost. Without timestamps, the time of arrival is used."""
-
-    def __init__(self) -> None:
-        self.index = -1
-        self.time_s = 0.0
-        self.incomplete = 0  # since the last whole frame; their own IDs cannot be trusted
-        self._id: int | None = None
-        self._stamp_s: float | None = None
-        self._arrived_s: float | None = None
-
-    def tick(self, frame_id: int | None, stamp_s: float | None, arrived_s: float) -> None:
-        """Move on to this whole frame."""
-        self.index += max(self._step_to(frame_id), 1 + self.incomplete)
-        if self._arrived_s is not None:
-            waited_s = arrived_s - self._arrived_s
-            stamped_s = stamp_s - self._stamp_s if stamp_s and self._stamp_s else 0.0
-            self.time_s += stamped_s if 0 < stamped_s < waited_s + CLOCK_SLACK_S else waited_s
-        self._id, self._stamp_s, self._arrived_s, self.incomplete = frame_id, stamp_s, arrived_s, 0
-
-    def _step_to(self, frame_id: int | None) -> int:
-        if frame_id is None or self._id is None:
-            return 1
-        step = frame_id - self._id
-        if step < 0 and self._id < SHORT_IDS:
-            step += SHORT_IDS - (frame_id > 0)
-        return step if 0 < step <= LONGEST_GAP else 1
+SHORT_IDS = 1 << 16  # GigE Vision counts from 1 to 65535, and then from 1 again
+LONGEST_GAP = SHORT_IDS // 2  # a longer step means that the counter was reset
+CLOCK_SLACK_S = 1.0  # if the camera's clock gains more than this on ours between two frames, it was set
 
 
 class IndustrialSource(Source):
-    """Its name holds the serial even if the user gave none, so reopening never takes another camera."""
+    """A GenICam camera. Its name holds the serial even if the user gave none, so it never reopens another camera."""
 
     live = True
     noisy = True
@@ -63,7 +40,7 @@ class IndustrialSource(Source):
         scheme, _, serial = (word.strip() for word in spec.partition(":"))
         scheme = scheme.lower()
         super().__init__(f"{scheme}:{serial}", settings)
-        self._numbering = Numbering()
+        self._numbering = FrameNumbering()
         self._started = self._closed = False
         self._trigger_due_s: float | None = None  # set if the camera waits for our own trigger
         try:
@@ -181,11 +158,43 @@ class IndustrialSource(Source):
         return min(WAIT_S, self._trigger_due_s - now)
 
 
-def _open_any(ways: list[Found]) -> Device:
+class FrameNumbering:
+    """Frame indices and times from a camera's frame IDs and timestamps.
+
+    Without IDs, only incomplete frames count as lost. Without timestamps, the time of arrival is used.
+    """
+
+    def __init__(self) -> None:
+        self.index = -1
+        self.time_s = 0.0
+        self.incomplete = 0  # since the last whole frame; their own IDs cannot be trusted
+        self._id: int | None = None
+        self._stamp_s: float | None = None
+        self._arrived_s: float | None = None
+
+    def tick(self, frame_id: int | None, stamp_s: float | None, arrived_s: float) -> None:
+        """Move on to this whole frame."""
+        self.index += max(self._step_to(frame_id), 1 + self.incomplete)
+        if self._arrived_s is not None:
+            waited_s = arrived_s - self._arrived_s
+            stamped_s = stamp_s - self._stamp_s if stamp_s and self._stamp_s else 0.0
+            self.time_s += stamped_s if 0 < stamped_s < waited_s + CLOCK_SLACK_S else waited_s
+        self._id, self._stamp_s, self._arrived_s, self.incomplete = frame_id, stamp_s, arrived_s, 0
+
+    def _step_to(self, frame_id: int | None) -> int:
+        if frame_id is None or self._id is None:
+            return 1
+        step = frame_id - self._id
+        if step < 0 and self._id < SHORT_IDS:
+            step += SHORT_IDS - (frame_id > 0)
+        return step if 0 < step <= LONGEST_GAP else 1
+
+
+def _open_any(candidates: list[FoundCamera]) -> Device:
     """Several producers may see one camera, and a vendor's own may refuse another vendor's."""
-    for way in ways:
+    for candidate in candidates:
         try:
-            return way.open()
+            return candidate.open()
         except SourceError as error:
             reason = error
     raise SourceError(f"{reason}. Is another program using it?")

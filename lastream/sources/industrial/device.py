@@ -1,4 +1,4 @@
-"""What the two SDKs are reduced to. Every method raises SourceError with the SDK's reason."""
+"""The interface that both SDKs are adapted to, and the decoding of a camera's buffers."""
 
 import re
 from abc import ABC, abstractmethod
@@ -15,15 +15,8 @@ from lastream.errors import SourceError
 BUFFERS = 8
 
 Kind = Literal["integer", "float", "boolean", "enumeration", "string", "command"]
-KINDS: dict[int, Kind] = {
-    2: "integer",
-    3: "boolean",
-    4: "command",
-    5: "float",
-    6: "string",
-    9: "enumeration",
-}  # GenApi's
-
+# By GenApi's numbers for its interface types.
+KINDS: dict[int, Kind] = {2: "integer", 3: "boolean", 4: "command", 5: "float", 6: "string", 9: "enumeration"}
 
 # "Packed" after RGB is GigE Vision's old word for interleaved. After Mono or Bayer it means packed bits.
 FORMAT = re.compile(r"(MONO|BAYER(?:RG|GR|GB|BG))(8|10|12|14|16)|(RGBA?|BGRA?)(8|10|12|14|16)(?:PACKED)?")
@@ -55,6 +48,8 @@ class Feature:
 
 
 class Grab(NamedTuple):
+    """One buffer from the camera."""
+
     data: bytes | memoryview | None  # None if the frame is incomplete; valid until the next grab
     width_px: int = 0
     height_px: int = 0
@@ -64,7 +59,7 @@ class Grab(NamedTuple):
 
 
 class Device(ABC):
-    """An open camera."""
+    """An open camera. Every method raises SourceError with the SDK's reason."""
 
     @abstractmethod
     def names(self) -> list[str]: ...
@@ -110,7 +105,7 @@ class Device(ABC):
         return float(self.get(name)) if name and self.readable(name) else None
 
 
-class Found(NamedTuple):
+class FoundCamera(NamedTuple):
     serial: str
     model: str
     open: Callable[[], Device]
@@ -118,13 +113,13 @@ class Found(NamedTuple):
 
 @dataclass(slots=True)
 class Discovery:
-    cameras: list[Found] = field(default_factory=list)
+    cameras: list[FoundCamera] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # why there may be more
 
 
 @contextmanager
 def plain_errors(*kinds: type[Exception]) -> Iterator[None]:
-    """An SDK's exception as a SourceError, without the place in the SDK's own source."""
+    """An SDK's exception as a SourceError, without the SDK's own file and line."""
     try:
         yield
     except kinds as error:
@@ -132,9 +127,10 @@ def plain_errors(*kinds: type[Exception]) -> Iterator[None]:
         raise SourceError(" ".join(reason.split()).rstrip(".") or type(error).__name__) from None
 
 
-# MERGED From a camera's buffer to a grey or BGR image, by the format's name in GenICam's naming convention.
 @dataclass(frozen=True, slots=True)
 class PixelFormat:
+    """Turns a camera's buffers into grey or BGR images."""
+
     bits: int
     samples: int
     conversion: int | None
@@ -154,6 +150,6 @@ class PixelFormat:
 
 
 def pixel_format(name: str) -> PixelFormat | None:
-    """None if it is not supported."""
+    """The format of this GenICam name, or None if it is not supported."""
     match = FORMAT.fullmatch(name.upper())
     return PixelFormat(int(match[2] or match[4]), *LAYOUTS[match[1] or match[3]]) if match else None

@@ -1,4 +1,4 @@
-"""The settings as writes to GenICam's standard features, and what the camera made of them."""
+"""Writes the source's settings to a camera's GenICam features, and reads back what the camera made of them."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,7 @@ from lastream.sources.industrial.device import Device, Feature
 from lastream.sources.source import SourceSettings
 
 TOLERANCE = 0.005  # relative; a sensor rounds an exposure to whole lines
-TRUTH = {"true": "1", "on": "1", "yes": "1", "1": "1", "false": "0", "off": "0", "no": "0", "0": "0"}
-
+BOOLEANS = {"true": "1", "on": "1", "yes": "1", "1": "1", "false": "0", "off": "0", "no": "0", "0": "0"}
 
 RATE = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
 RESULTING_RATE = (
@@ -31,8 +30,8 @@ NUMBERS: dict[str, tuple[tuple[str, ...], float]] = {
     "gain_db": (("Gain", "GainAbs"), 1),
     "fps": (RATE, 1),
 }
-# What would lock, limit or override a setting.
-CLEARING = {
+# What is written before a setting, since it could otherwise lock, limit or override it.
+PREREQUISITES = {
     "width_px": {"OffsetX": "0"},
     "height_px": {"OffsetY": "0"},
     "exposure_ms": {"ExposureMode": "Timed", "ExposureAuto": "Off"},
@@ -48,19 +47,42 @@ PLAIN_STREAM = {"AcquisitionMode": "Continuous", "ImageCompressionMode": "Off", 
 FRAME_TRIGGERS = ("FrameStart", "ExposureStart", "FrameBurstStart", "AcquisitionStart")
 
 
-# MERGED Writing features whose values are text, and finding out what became of them.
 class Write(NamedTuple):
+    """One value for one feature, as text."""
+
     names: tuple[str, ...]  # the first that the camera has is written
     value: str
-    asked: str | None = None  # the user's words; None only clears the way for another write, and may fail
+    asked: str | None = None  # as the user wrote it; None for a prerequisite of another write, which may fail
     scale: float = 1.0  # the camera's units in one of the user's
 
 
 Group = Sequence[Write]  # a selector applies to the rest of its group
 
 
+def plan(device: Device, settings: SourceSettings) -> list[Group]:
+    """The writes for these settings, in order.
+
+    Named features come first, as they may load a user set or bin the sensor. The rate is last, as all else limits it.
+    """
+    named = [
+        [Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in settings.features
+    ]
+    given = {name for group in settings.features for name in group}
+    writes = [Write((name,), value) for name, value in PLAIN_STREAM.items() if name not in given]
+    if wanted := settings.pixel_format:
+        writes.append(Write(("PixelFormat",), wanted, f"pixel_format: {wanted}"))
+    writes += _trigger_writes(device, settings.trigger)
+    for key, (names, scale) in NUMBERS.items():
+        if (number := getattr(settings, key)) is not None:
+            writes += [Write((name,), value) for name, value in PREREQUISITES.get(key, {}).items() if name not in given]
+            writes.append(Write(names, repr(number * scale), f"{key}: {number:g}", scale))
+    # So that TriggerActivation and its like mean the frame's trigger, unless they select another.
+    selection = [Write(("TriggerSelector",), name) for name in _frame_triggers(device)[:1]]
+    return [selection, *named, writes]
+
+
 def apply(device: Device, groups: Sequence[Group]) -> list[str]:
-    """Returns a sentence, without its subject, on each write that did not have its effect.
+    """Make the writes. Gives a complaint, to follow the camera's name, for each that did not have its effect.
 
     Features lock and limit each other in ways that differ by vendor, so a second pass follows if the first falls short.
     """
@@ -72,6 +94,15 @@ def apply(device: Device, groups: Sequence[Group]) -> list[str]:
         if not complaints:
             break
     return complaints
+
+
+def read_back(device: Device) -> dict[str, float | str]:
+    """The camera's state, under the names of the settings."""
+    state: dict[str, float | str] = {"pixel_format": device.get("PixelFormat"), "trigger": _trigger_source(device)}
+    for key, (names, scale) in NUMBERS.items():
+        if (number := device.number(*(RESULTING_RATE if key == "fps" else ()), *names)) is not None:
+            state[key] = int(number) if key.endswith("_px") else round(number / scale, 4)
+    return state
 
 
 def _write_group(device: Device, group: Group, refusals: dict[Write, str], first_pass: bool) -> None:
@@ -146,7 +177,7 @@ def _parse(feature: Feature, value: str) -> str:
         return value
     if feature.kind in ("integer", "float"):
         return repr(_number(value))
-    spellings = {choice.lower(): choice for choice in feature.choices} if feature.kind == "enumeration" else TRUTH
+    spellings = {choice.lower(): choice for choice in feature.choices} if feature.kind == "enumeration" else BOOLEANS
     if value.lower() not in spellings:
         raise SourceError(f"the choices are {', '.join(feature.choices or ('true', 'false'))}")
     return spellings[value.lower()]
@@ -183,34 +214,6 @@ def _agrees(feature: Feature, wanted: str, actual: str) -> bool:
         return False
 
 
-# MERGED The settings as writes to GenICam's standard features, and the camera's state in the settings' names.
-def plan(device: Device, settings: SourceSettings) -> list[Group]:
-    """Named features first, as they may load a user set or bin the sensor. The rate last, as all else limits it."""
-    named = [
-        [Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in settings.features
-    ]
-    users = {name for group in settings.features for name in group}
-    writes = [Write((name,), value) for name, value in PLAIN_STREAM.items() if name not in users]
-    if wanted := settings.pixel_format:
-        writes.append(Write(("PixelFormat",), wanted, f"pixel_format: {wanted}"))
-    writes += _trigger_writes(device, settings.trigger)
-    for key, (names, scale) in NUMBERS.items():
-        if (number := getattr(settings, key)) is not None:
-            writes += [Write((name,), value) for name, value in CLEARING.get(key, {}).items() if name not in users]
-            writes.append(Write(names, repr(number * scale), f"{key}: {number:g}", scale))
-    # So that TriggerActivation and its like mean the frame's trigger, unless they select another.
-    selection = [Write(("TriggerSelector",), name) for name in _frame_triggers(device)[:1]]
-    return [selection, *named, writes]
-
-
-def read_back(device: Device) -> dict[str, float | str]:
-    state: dict[str, float | str] = {"pixel_format": device.get("PixelFormat"), "trigger": _trigger_source(device)}
-    for key, (names, scale) in NUMBERS.items():
-        if (number := device.number(*(RESULTING_RATE if key == "fps" else ()), *names)) is not None:
-            state[key] = int(number) if key.endswith("_px") else round(number / scale, 4)
-    return state
-
-
 def _frame_triggers(device: Device) -> list[str]:
     """Those of the camera's triggers that hold back frames."""
     selector = device.describe("TriggerSelector")
@@ -228,7 +231,7 @@ def _trigger_writes(device: Device, source: str | None) -> list[Write]:
     choice = Write(("TriggerSource",), source, f"trigger: {source}")
     sources = device.describe("TriggerSource")
     if not sources or source.lower() not in map(str.lower, sources.choices):
-        return [choice]  # for its complaint; the camera must not be left waiting on some other input
+        return [choice]  # only to report the error: the camera must not be left waiting on another input
     return [*writes, choice, Write(("TriggerMode",), "On", choice.asked)]
 
 

@@ -14,12 +14,19 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from lastream.errors import SourceError, require
-from lastream.sources.industrial.device import BUFFERS, KINDS, Device, Discovery, Feature, Found, Grab, plain_errors
+from lastream.sources.industrial.device import (
+    BUFFERS,
+    KINDS,
+    Device,
+    Discovery,
+    Feature,
+    FoundCamera,
+    Grab,
+    plain_errors,
+)
 
 POLL_S = 0.001
-ENDLESS = -1
-
-
+ENDLESS = -1  # as a number of frames to acquire
 SEARCH_PATH = "GENICAM_GENTL64_PATH"
 DISCOVERY_MS = 500
 
@@ -27,69 +34,63 @@ _lock = threading.Lock()
 _interfaces: dict[tuple[Path, str], Any] = {}  # GenTL lets a process open each only once
 
 
-# MERGED A camera's own description of its features, as a GenApi node map.
-def load_nodes(gentl: Any, genapi: Any, port: Any) -> tuple[Any, Any]:
-    """The node map, and its link to the port, which the caller must keep alive."""
-
-    class Link(genapi.AbstractPort):
-        # An exception cannot cross GenApi's C++, so a failure is kept for the caller to raise.
-        failure: Exception | None = None
-
-        def get_access_mode(self) -> int:
-            return genapi.EAccessMode.RW
-
-        def read(self, address: int, size: int) -> bytes:
-            try:
-                return port.read(address, size)[1]
-            except gentl.GenericException as error:
-                self.failure = error
-                return bytes(size)
-
-        def write(self, address: int, data: bytes) -> None:
-            try:
-                port.write(address, data)
-            except gentl.GenericException as error:
-                self.failure = error
-
-    nodes, link = genapi.NodeMap(), Link()
-    nodes.load_xml_from_string(read_description(port))
-    nodes.connect(link, port.name)
-    return nodes, link
+def discover() -> Discovery:
+    gentl, genapi = require("genicam.gentl", "genicam"), require("genicam.genapi", "genicam")
+    discovery, files = Discovery(), _producer_files()
+    if not files:
+        remedy = "Install the GenTL producer of the camera's vendor, and put the folder of its .cti file there."
+        discovery.problems.append(f"{SEARCH_PATH} names no GenTL producer. {remedy}")
+    for file in files:
+        try:
+            with _lock, plain_errors(gentl.GenericException):
+                for info in _devices(gentl, file):
+                    serial = _optional(gentl, info, "serial_number") or info.id_
+                    model = " ".join(_optional(gentl, info, key) or "" for key in ("vendor", "model"))
+                    discovery.cameras.append(
+                        FoundCamera(serial.strip(), model, partial(_GenTLDevice, gentl, genapi, info))
+                    )
+        except SourceError as error:
+            discovery.problems.append(f"The producer {file} cannot be used: {error}.")
+    return discovery
 
 
-def read_description(port: Any) -> str:
-    """From `local:NAME;ADDRESS;LENGTH` in the camera or from `file:PATH`, zipped or not. Nothing is downloaded."""
-    urls = [urlsplit(info.url) for info in port.url_info_list]
-    url = next((url for url in urls if url.scheme in ("local", "file")), None)
-    if url is None:
-        raise SourceError("the description of its features is neither in the camera nor in a file")
-    try:
-        if url.scheme == "local":
-            address, length = (int(number, 16) for number in url.path.split(";")[1:3])
-            data = port.read(address, length)[1]
-        else:
-            data = Path(url2pathname(url.path)).read_bytes()
-        if data.startswith(b"PK"):
-            with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                data = archive.read(next(name for name in archive.namelist() if name.lower().endswith(".xml")))
-    except (OSError, ValueError, StopIteration, zipfile.BadZipFile) as error:
-        raise SourceError(f"the description of its features cannot be read: {error}") from None
-    return data.rstrip(b"\0").decode("utf-8-sig", "replace")
+def _producer_files() -> list[Path]:
+    entries = [Path(entry) for entry in os.environ.get(SEARCH_PATH, "").split(os.pathsep) if entry]
+    files = (file for entry in entries for file in ([entry] if entry.suffix == ".cti" else sorted(entry.glob("*.cti"))))
+    return list(dict.fromkeys(file.resolve() for file in files))
 
 
-# MERGED Any vendor's camera, through its GenTL producer.
-def optional(gentl: Any, module: Any, name: str) -> Any:
-    """GenTL leaves most facts about a device or a buffer to the producer's choice."""
-    try:
-        return getattr(module, name)
-    except gentl.GenericException:
-        return None
+@cache
+def _system(gentl: Any, file: Path) -> Any:
+    """Kept for the life of the process, as a producer cannot be unloaded while a read hangs in it."""
+    producer = gentl.GenTLProducer.create_producer()
+    producer.open(str(file))
+    system = producer.create_system()
+    system.open()
+    return system
 
 
-class GenTLDevice(Device):
+def _devices(gentl: Any, file: Path) -> list[Any]:
+    system, devices = _system(gentl, file), []
+    system.update_interface_info_list(DISCOVERY_MS)
+    for info in system.interface_info_list:
+        key = file, info.id_
+        try:
+            if key not in _interfaces:
+                interface = info.create_interface()
+                interface.open()
+                _interfaces[key] = interface
+            _interfaces[key].update_device_info_list(DISCOVERY_MS)
+            devices += _interfaces[key].device_info_list
+        except gentl.GenericException:  # a network port that is down must not hide the cameras on the others
+            _interfaces.pop(key, None)
+    return devices
+
+
+class _GenTLDevice(Device):
     def __init__(self, gentl: Any, genapi: Any, info: Any) -> None:
         self._gentl, self._genapi = gentl, genapi
-        self._optional = partial(optional, gentl)
+        self._optional = partial(_optional, gentl)
         self._undo = ExitStack()
         self._link: Any = None
         self._held: Any = None  # the last grab's buffer
@@ -98,7 +99,7 @@ class GenTLDevice(Device):
                 self._device = info.create_device()
                 self._device.open(gentl.DEVICE_ACCESS_FLAGS_LIST.DEVICE_ACCESS_EXCLUSIVE)
                 self._on_close(self._device.close)
-                self._nodes, self._link = load_nodes(gentl, genapi, self._device.remote_port)
+                self._nodes, self._link = _load_nodes(gentl, genapi, self._device.remote_port)
                 self._on_close(self._nodes.disconnect)
         except SourceError:
             self.close()
@@ -186,16 +187,16 @@ class GenTLDevice(Device):
         self._on_close(stream.flush_buffer_queue, gentl.ACQ_QUEUE_TYPE_LIST.ACQ_QUEUE_ALL_DISCARD)
 
     def _contents(self, buffer: Any) -> Grab:
-        fact = partial(self._optional, buffer)
-        width, height = fact("width") or self._size[0], fact("height") or self._size[1]
-        if not buffer.is_complete() or 0 < (fact("delivered_image_height") or 0) < height:
+        info = partial(self._optional, buffer)
+        width, height = info("width") or self._size[0], info("height") or self._size[1]
+        if not buffer.is_complete() or 0 < (info("delivered_image_height") or 0) < height:
             return Grab(None)
         # Beyond what was filled lies an earlier frame.
-        data = memoryview(buffer.raw_buffer)[fact("image_offset") or 0 : fact("size_filled") or None]
-        stamp_s = (fact("timestamp_ns") or 0) / 1e9
+        data = memoryview(buffer.raw_buffer)[info("image_offset") or 0 : info("size_filled") or None]
+        stamp_s = (info("timestamp_ns") or 0) / 1e9
         if not stamp_s and self._ticks_per_s:
-            stamp_s = (fact("timestamp") or 0) / self._ticks_per_s
-        return Grab(data, width, height, fact("padding_x") or 0, fact("frame_id"), stamp_s)
+            stamp_s = (info("timestamp") or 0) / self._ticks_per_s
+        return Grab(data, width, height, info("padding_x") or 0, info("frame_id"), stamp_s)
 
     def _on_close(self, step: Callable[..., object], *arguments: object) -> None:
         """Steps run last first, and each is tried although the camera may be gone."""
@@ -217,53 +218,61 @@ class GenTLDevice(Device):
                     raise failure
 
 
-# MERGED Finding cameras through the GenTL producers that vendors install.
-def discover() -> Discovery:
-    gentl, genapi = require("genicam.gentl", "genicam"), require("genicam.genapi", "genicam")
-    discovery, files = Discovery(), _producer_files()
-    if not files:
-        remedy = "Install the GenTL producer of the camera's vendor, and put the folder of its .cti file there."
-        discovery.problems.append(f"{SEARCH_PATH} names no GenTL producer. {remedy}")
-    for file in files:
-        try:
-            with _lock, plain_errors(gentl.GenericException):
-                for info in _devices(gentl, file):
-                    serial = optional(gentl, info, "serial_number") or info.id_
-                    model = " ".join(optional(gentl, info, key) or "" for key in ("vendor", "model"))
-                    discovery.cameras.append(Found(serial.strip(), model, partial(GenTLDevice, gentl, genapi, info)))
-        except SourceError as error:
-            discovery.problems.append(f"The producer {file} cannot be used: {error}.")
-    return discovery
+def _load_nodes(gentl: Any, genapi: Any, port: Any) -> tuple[Any, Any]:
+    """The camera's features as a GenApi node map, and its link to the port, which the caller must keep alive."""
+
+    class Link(genapi.AbstractPort):
+        # An exception cannot cross GenApi's C++, so a failure is kept for the caller to raise.
+        failure: Exception | None = None
+
+        def get_access_mode(self) -> int:
+            return genapi.EAccessMode.RW
+
+        def read(self, address: int, size: int) -> bytes:
+            try:
+                return port.read(address, size)[1]
+            except gentl.GenericException as error:
+                self.failure = error
+                return bytes(size)
+
+        def write(self, address: int, data: bytes) -> None:
+            try:
+                port.write(address, data)
+            except gentl.GenericException as error:
+                self.failure = error
+
+    nodes, link = genapi.NodeMap(), Link()
+    nodes.load_xml_from_string(read_description(port))
+    nodes.connect(link, port.name)
+    return nodes, link
 
 
-def _producer_files() -> list[Path]:
-    entries = [Path(entry) for entry in os.environ.get(SEARCH_PATH, "").split(os.pathsep) if entry]
-    files = (file for entry in entries for file in ([entry] if entry.suffix == ".cti" else sorted(entry.glob("*.cti"))))
-    return list(dict.fromkeys(file.resolve() for file in files))
+def read_description(port: Any) -> str:
+    """The XML that describes the features, zipped or not, from the camera or a file. Nothing is downloaded.
+
+    Its address is `local:NAME;ADDRESS;LENGTH` or `file:PATH`.
+    """
+    urls = [urlsplit(info.url) for info in port.url_info_list]
+    url = next((url for url in urls if url.scheme in ("local", "file")), None)
+    if url is None:
+        raise SourceError("the description of its features is neither in the camera nor in a file")
+    try:
+        if url.scheme == "local":
+            address, length = (int(number, 16) for number in url.path.split(";")[1:3])
+            data = port.read(address, length)[1]
+        else:
+            data = Path(url2pathname(url.path)).read_bytes()
+        if data.startswith(b"PK"):
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                data = archive.read(next(name for name in archive.namelist() if name.lower().endswith(".xml")))
+    except (OSError, ValueError, StopIteration, zipfile.BadZipFile) as error:
+        raise SourceError(f"the description of its features cannot be read: {error}") from None
+    return data.rstrip(b"\0").decode("utf-8-sig", "replace")
 
 
-@cache
-def _system(gentl: Any, file: Path) -> Any:
-    """Kept for the life of the process, as a producer cannot be unloaded while a read hangs in it."""
-    producer = gentl.GenTLProducer.create_producer()
-    producer.open(str(file))
-    system = producer.create_system()
-    system.open()
-    return system
-
-
-def _devices(gentl: Any, file: Path) -> list[Any]:
-    system, devices = _system(gentl, file), []
-    system.update_interface_info_list(DISCOVERY_MS)
-    for info in system.interface_info_list:
-        key = file, info.id_
-        try:
-            if key not in _interfaces:
-                interface = info.create_interface()
-                interface.open()
-                _interfaces[key] = interface
-            _interfaces[key].update_device_info_list(DISCOVERY_MS)
-            devices += _interfaces[key].device_info_list
-        except gentl.GenericException:  # a network port that is down must not hide the cameras on the others
-            _interfaces.pop(key, None)
-    return devices
+def _optional(gentl: Any, module: Any, name: str) -> Any:
+    """An attribute of a device or a buffer, or None. GenTL lets a producer leave most of them out."""
+    try:
+        return getattr(module, name)
+    except gentl.GenericException:
+        return None

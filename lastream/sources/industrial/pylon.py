@@ -5,27 +5,33 @@ from functools import partial
 from typing import Any
 
 from lastream.errors import SourceError, require
-from lastream.sources.industrial.device import BUFFERS, KINDS, Device, Discovery, Feature, Found, Grab, plain_errors
+from lastream.sources.industrial.device import (
+    BUFFERS,
+    KINDS,
+    Device,
+    Discovery,
+    Feature,
+    FoundCamera,
+    Grab,
+    plain_errors,
+)
 
 NO_ID = 2**64 - 1
-USUAL_TICKS_PER_S = 1e9  # only GigE cameras say, and only theirs differ
+USUAL_TICKS_PER_S = 1e9  # only GigE cameras have another rate, and they report it
 
 
 def discover() -> Discovery:
     pylon, genicam = require("pypylon.pylon", "pylon"), require("pypylon.genicam", "pylon")
     with plain_errors(genicam.GenericException):
         infos = pylon.TlFactory.GetInstance().EnumerateDevices()
-    return Discovery(
-        [
-            Found(
-                i.GetSerialNumber(), f"{i.GetVendorName()} {i.GetModelName()}", partial(PylonDevice, pylon, genicam, i)
-            )
-            for i in infos
-        ]
-    )
+    discovery = Discovery()
+    for info in infos:
+        serial, model = info.GetSerialNumber(), f"{info.GetVendorName()} {info.GetModelName()}"
+        discovery.cameras.append(FoundCamera(serial, model, partial(_PylonDevice, pylon, genicam, info)))
+    return discovery
 
 
-class PylonDevice(Device):
+class _PylonDevice(Device):
     def __init__(self, pylon: Any, genicam: Any, info: Any) -> None:
         self._pylon, self._genicam = pylon, genicam
         self._errors = partial(plain_errors, genicam.GenericException)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lastream.errors import SourceError
-from lastream.sources.industrial.camera import Numbering
+from lastream.sources.industrial.camera import FrameNumbering
 from lastream.sources.industrial.device import Grab, pixel_format
 from lastream.sources.industrial.gentl import read_description
 
@@ -63,7 +63,7 @@ def test_other_formats_are_unsupported(name):
     ],
 )
 def test_ids_reveal_lost_frames(ids, indices):
-    numbering = Numbering()
+    numbering = FrameNumbering()
     assert [numbering.tick(number, None, 0.0) or numbering.index for number in ids] == indices
 
 
@@ -72,7 +72,7 @@ def test_ids_reveal_lost_frames(ids, indices):
     [([50, 50.02, 50.06], [0, 0.02, 0.06]), ([0, 0, None], [0, 0.1, 0.2]), ([50, 3, 9000], [0, 0.1, 0.2])],
 )
 def test_time_is_the_cameras_where_it_makes_sense(stamps, times):
-    numbering = Numbering()
+    numbering = FrameNumbering()
     seen = [numbering.tick(n, stamp, 7 + n / 10) or numbering.time_s for n, stamp in enumerate(stamps)]
     assert seen == pytest.approx(times)
 
