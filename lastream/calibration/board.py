@@ -1,4 +1,4 @@
-"""Calibrating from pictures of a board, and judging whether they were good enough."""
+"""Calibrates from pictures of a chessboard or dot grid: finds its points, fits them, and judges the result."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -7,24 +7,24 @@ import cv2
 import numpy as np
 
 from lastream.calibration.lens_fit import LEAST_LEANS, BoardView, LensFit, Size, fit_camera, fit_flat
-from lastream.calibration.outcome import CalibrationResult, HeldOutError, checked_model
+from lastream.calibration.model import CalibrationResult, HeldOutError, checked_model
 from lastream.errors import InputError
 
-LEAST_SIDE = 3
+LEAST_SIDE = 3  # points along a side of the smallest board
 CORNER_REACH = 0.2  # pitches from a corner into each of its squares
-DOT_WINDOW = 0.48  # pitches round a dot, within which its light is weighed
-
+DOT_REACH = 0.48  # pitches round a dot, within which its centroid is taken
 
 LEAST_COVER, GOOD_COVER, GOOD_BELT_COVER = 0.2, 0.6, 0.1  # shares of the image
-GOOD_MISFIT_PX, MAX_MISFIT_PX = 0.5, 1.5  # RMS, in any one picture
+GOOD_RESIDUAL_PX, MAX_RESIDUAL_PX = 0.5, 1.5  # RMS, in any one picture
 GOOD_VIEWS = 6
-DISTANCES_AGREE = 0.05
+DISTANCES_AGREE = 0.05  # relative; a camera distance that differs more from the fitted one gives a warning
 LEAN_IT = f"Add {GOOD_VIEWS} or more pictures with the board leaning 20 to 40 degrees, each a different way"
 SPREAD_IT = "Add pictures with the board in each corner of the image, or use a larger board."
 
 
-# MERGED Finding a printed chessboard or dot grid in a picture.
 class Pattern(NamedTuple):
+    """A printed board."""
+
     kind: Literal["chessboard", "dots"]
     columns: int  # of inner corners, or of dots
     rows: int
@@ -40,107 +40,6 @@ class Pattern(NamedTuple):
         return np.mgrid[: self.rows, : self.columns][::-1].reshape(2, -1).T
 
 
-def find_pattern(image: np.ndarray, pattern: Pattern) -> np.ndarray:
-    """The points (n, 2) in the order of `pattern.grid`. Raises InputError, which says what was seen instead."""
-    grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-    if grey.dtype != np.uint8:  # 10 and 12 bit cameras fill only the low bits
-        grey = cv2.convertScaleAbs(grey, alpha=255 / max(int(grey.max()), 1))
-    if min(grey.shape) < 32:
-        raise InputError("it is too small to show a board")
-    cv2.setRNGSeed(0)  # the searches draw random numbers
-    return _chessboard(grey, pattern) if pattern.kind == "chessboard" else _dots(grey, pattern)
-
-
-def _chessboard(grey: np.ndarray, pattern: Pattern) -> np.ndarray:
-    """The search may grow past the size asked for, as it would otherwise settle for a piece of a larger board."""
-    wanted = (pattern.columns, pattern.rows)
-    for least in (wanted, (LEAST_SIDE, LEAST_SIDE)):
-        found, corners, kinds = cv2.findChessboardCornersSBWithMeta(grey, least, cv2.CALIB_CB_LARGER)
-        if found:
-            break
-    else:
-        raise InputError("no chessboard shows")
-    corners = corners.reshape(*kinds.shape[:2], 2)
-    if sorted(corners.shape[:2]) != sorted(wanted):
-        corners = _trimmed(grey, corners)
-    if corners.shape[1::-1] != wanted:
-        corners = corners.transpose(1, 0, 2)
-    if corners.shape[1::-1] != wanted:
-        raise InputError(f"it shows {max(corners.shape[:2])}x{min(corners.shape[:2])} inner corners")
-    return _refine_corners(grey, corners)
-
-
-def _trimmed(grey: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    """The search can take the board's border for one more row. At a true corner, opposite squares are alike."""
-    down, across = np.gradient(corners, axis=(0, 1))
-    turns = ((1, 1), (-1, -1), (1, -1), (-1, 1))
-    places = ((corners + CORNER_REACH * (i * down + j * across)).astype(np.float32) for i, j in turns)
-    a, b, c, d = (cv2.remap(grey, at[..., 0], at[..., 1], cv2.INTER_LINEAR).astype(float) for at in places)
-    contrast = np.maximum(np.minimum(a, b) - np.maximum(c, d), np.minimum(c, d) - np.maximum(a, b))
-    rows, columns = (np.median(contrast, axis=axis) >= np.median(contrast) / 2 for axis in (1, 0))
-    rows[1:-1] = columns[1:-1] = True
-    return corners[rows][:, columns]
-
-
-def _refine_corners(grey: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    half = int(np.clip(0.3 * _least_step(corners), 2, 15))
-    until = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-4)
-    start = np.ascontiguousarray(corners, np.float32).reshape(-1, 1, 2)
-    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), max(half / 6, 0.7))
-    return cv2.cornerSubPix(smooth, start, (half, half), (-1, -1), until).reshape(-1, 2).astype(float)
-
-
-def _dots(grey: np.ndarray, pattern: Pattern) -> np.ndarray:
-    """Dark dots on a light ground, or the reverse."""
-    parameters = cv2.SimpleBlobDetector.Params()
-    parameters.minArea, parameters.maxArea = 12, grey.size / (pattern.columns * pattern.rows)
-    parameters.minDistBetweenBlobs, parameters.minThreshold = 4, 20
-    detector = cv2.SimpleBlobDetector.create(parameters)
-    most = 0
-    for dark in (grey, 255 - grey):
-        blobs = np.array([blob.pt for blob in detector.detect(dark)]).reshape(-1, 2)
-        most = max(most, len(blobs))
-        if not len(pattern.grid) <= len(blobs) <= len(pattern.grid) * 2 + 50:  # the search is slow among many
-            continue
-        found, centres = cv2.findCirclesGrid(
-            dark, pattern[1:3], flags=cv2.CALIB_CB_SYMMETRIC_GRID, blobDetector=detector
-        )
-        if found and _is_whole_grid(centres.reshape(pattern.rows, pattern.columns, 2), blobs):
-            return _weigh_dots(dark, centres.reshape(pattern.rows, pattern.columns, 2).astype(float))
-    raise InputError(f"it shows {most} dots, not a square grid of {len(pattern.grid)}" if most else "no dots show")
-
-
-def _is_whole_grid(centres: np.ndarray, blobs: np.ndarray) -> bool:
-    """A piece of a larger grid could be taken along its diagonals, which would give a wrong scale."""
-    near = 0.25 * _least_step(centres)
-    for lines in (centres, centres[::-1], centres.transpose(1, 0, 2), centres.transpose(1, 0, 2)[::-1]):
-        for expected in (2 * lines[0] - lines[1], (lines[0, 1:] + lines[1, :-1]) / 2):
-            if np.mean(np.linalg.norm(expected[:, None] - blobs, axis=2).min(axis=1) < near) > 0.5:
-                return False
-    return True
-
-
-def _weigh_dots(dark: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Centroids of the dots' shade. Levels near the ink's and the paper's count as those, which evens out the light."""
-    steps = np.stack(np.gradient(centres, axis=(0, 1)), axis=-1).reshape(-1, 2, 2)
-    weighed = []
-    for centre, step in zip(centres.reshape(-1, 2), steps, strict=True):
-        reach = DOT_WINDOW * np.linalg.norm(step, axis=1)
-        left, top = np.maximum(centre - reach, 0).astype(int)
-        patch = dark[top : int(centre[1] + reach[1]) + 2, left : int(centre[0] + reach[0]) + 2]
-        places = np.indices(patch.shape)[::-1].reshape(2, -1).T + np.array([left, top])
-        inside = np.linalg.norm((places - centre) @ np.linalg.inv(step).T, axis=1) < DOT_WINDOW
-        levels = patch.ravel()[inside].astype(float)
-        ink, paper = np.percentile(levels, (1, 90))
-        shade = np.clip((paper - levels) / max(paper - ink, 1), 0.15, 0.85) - 0.15
-        weighed.append(shade @ places[inside] / shade.sum() if shade.any() else centre)
-    return np.array(weighed)
-
-
-def _least_step(points: np.ndarray) -> float:
-    return min(float(np.linalg.norm(np.diff(points, axis=axis), axis=2).min()) for axis in (0, 1))
-
-
 class Heights(NamedTuple):
     part_mm: float = 0.0  # of the parts' top face above the belt
     board_mm: float = 0.0  # of the printed face of the board that lies on the belt
@@ -152,9 +51,9 @@ def calibrate_from_board(
 ) -> CalibrationResult:
     """From named pictures, in the first of which the board lies on the belt. Raises InputError."""
     views, size_px, warnings = _find_views(pictures, pattern)
-    outcome = calibrate_from_views(views, size_px, heights)
-    facts = {"Board": f"{pattern}, {pattern.pitch_mm:g} mm apart", **outcome.facts}
-    return outcome._replace(facts=facts, warnings=warnings + outcome.warnings)
+    result = calibrate_from_views(views, size_px, heights)
+    facts = {"Board": f"{pattern}, {pattern.pitch_mm:g} mm apart", **result.facts}
+    return result._replace(facts=facts, warnings=warnings + result.warnings)
 
 
 def calibrate_from_views(views: Sequence[BoardView], size_px: Size, heights: Heights) -> CalibrationResult:
@@ -162,8 +61,8 @@ def calibrate_from_views(views: Sequence[BoardView], size_px: Size, heights: Hei
     if cover < LEAST_COVER:
         raise InputError(f"The board covers only {cover:.0%} of the image, too little to show the lens. {SPREAD_IT}")
     fit = _fit(views, size_px, with_k3=cover >= GOOD_COVER)
-    misfits = [_rms(misfit) for misfit in fit.misfits_px(views)]
-    warnings = _judge_misfits(views, misfits) + _judge_views(views, fit, cover)
+    residuals = [_rms(residual) for residual in fit.residuals_px(views)]
+    warnings = _judge_residuals(views, residuals) + _judge_views(views, fit, cover)
     if fit.distortion.folds:
         raise InputError(f"The fitted distortion folds over in the corners of the image, so it is wrong. {SPREAD_IT}")
     distance_mm, about_distance, doubts = _distance(fit, heights, len(views))
@@ -171,7 +70,7 @@ def calibrate_from_views(views: Sequence[BoardView], size_px: Size, heights: Hei
     levels = {"part_height_mm": heights.part_mm, "plane_height_mm": heights.board_mm, "camera_distance_mm": distance_mm}
     facts = {
         "Pictures": f"{len(views)}, covering {cover:.0%} of the image; on the belt: {views[0].name}",
-        "Fit": f"{_rms(np.vstack(fit.misfits_px(views))):.3f} px RMS",
+        "Fit": f"{_rms(np.vstack(fit.residuals_px(views))):.3f} px RMS",
         "Lens": _describe_lens(fit),
         "Camera": about_distance,
     }
@@ -208,7 +107,7 @@ def _finding_advice(pattern: Pattern) -> str:
 
 
 def _fit(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFit:
-    """The third radial term runs wild beyond the points, so it is dropped if it makes the model fold."""
+    """The third radial term can diverge beyond the points, so it is dropped if it makes the model fold."""
     fit = fit_camera(views, size_px, with_k3) or fit_flat(views, size_px, with_k3)
     return _fit(views, size_px, with_k3=False) if with_k3 and fit.distortion.folds else fit
 
@@ -217,22 +116,22 @@ def _held_out_error(views: Sequence[BoardView], fit: LensFit) -> HeldOutError:
     """The same model is fitted to every other point, like the black squares of a chessboard, and tried on the rest."""
     board = views[0].board_mm
     black = np.sum([np.unique(along, return_inverse=True)[1] for along in board.T], axis=0) % 2 == 0
-    given, kept_back = [view.only(black) for view in views], [view.only(~black) for view in views]
+    given, held_out = [view.only(black) for view in views], [view.only(~black) for view in views]
     with_k3 = bool(fit.lens.k3)
-    trial = fit_camera(given, fit.size_px, with_k3) if fit.stance else None
-    misfits = (trial or fit_flat(given, fit.size_px, with_k3)).misfits_mm(kept_back)
-    return HeldOutError.from_errors(np.hypot(*np.vstack(misfits).T), "board points")
+    trial = fit_camera(given, fit.size_px, with_k3) if fit.pose else None
+    residuals = (trial or fit_flat(given, fit.size_px, with_k3)).residuals_mm(held_out)
+    return HeldOutError.from_errors(np.hypot(*np.vstack(residuals).T), "board points")
 
 
-def _judge_misfits(views: Sequence[BoardView], misfits_px: Sequence[float]) -> list[str]:
-    worst = int(np.argmax(misfits_px))
+def _judge_residuals(views: Sequence[BoardView], residuals_px: Sequence[float]) -> list[str]:
+    worst = int(np.argmax(residuals_px))
     message = (
-        f"The points of {views[worst].name} lie {misfits_px[worst]:.2f} px RMS from the fit. Take it again or leave "
+        f"The points of {views[worst].name} lie {residuals_px[worst]:.2f} px RMS from the fit. Take it again or leave "
         "it out. The board must be flat and still, and the focus and zoom the same in every picture."
     )
-    if not misfits_px[worst] <= MAX_MISFIT_PX:
+    if not residuals_px[worst] <= MAX_RESIDUAL_PX:
         raise InputError(message)
-    return [message] if misfits_px[worst] > GOOD_MISFIT_PX else []
+    return [message] if residuals_px[worst] > GOOD_RESIDUAL_PX else []
 
 
 def _judge_views(views: Sequence[BoardView], fit: LensFit, cover: float) -> list[str]:
@@ -243,7 +142,7 @@ def _judge_views(views: Sequence[BoardView], fit: LensFit, cover: float) -> list
         warnings.append(
             f"On the belt the board covers only {on_belt:.0%} of the image. A larger one fixes tilt better."
         )
-    if fit.stance and len(views) < GOOD_VIEWS:
+    if fit.pose and len(views) < GOOD_VIEWS:
         warnings.append(f"{len(views)} pictures are few, so the lens is known only roughly. {LEAN_IT}.")
     return warnings
 
@@ -251,10 +150,10 @@ def _judge_views(views: Sequence[BoardView], fit: LensFit, cover: float) -> list
 def _distance(fit: LensFit, heights: Heights, view_count: int) -> tuple[float | None, str, list[str]]:
     """The camera's height above the belt, the same in words, and any warning about it."""
     given = heights.camera_mm
-    if fit.stance:
-        found = fit.stance.distance_mm + heights.board_mm
-        words = f"{found:.1f} +- {fit.stance.distance_sigma_mm:.2f} mm above the belt"
-        words += f", tilted {fit.stance.tilt_deg:.1f} degrees"
+    if fit.pose:
+        found = fit.pose.distance_mm + heights.board_mm
+        words = f"{found:.1f} +- {fit.pose.distance_sigma_mm:.2f} mm above the belt"
+        words += f", tilted {fit.pose.tilt_deg:.1f} degrees"
         if given is None or abs(given - found) <= DISTANCES_AGREE * found:
             return found, words, []
         doubt = f"The pictures put the camera {found:.0f} mm above the belt, not {given:g} mm, and theirs is used."
@@ -275,7 +174,7 @@ def _distance(fit: LensFit, heights: Heights, view_count: int) -> tuple[float | 
 def _describe_lens(fit: LensFit) -> str:
     corners = np.array([(x, y) for x in (0, fit.size_px[0] - 1) for y in (0, fit.size_px[1] - 1)], float)
     moved = np.hypot(*(fit.distortion.undo(corners) - corners).T).max()
-    focal = f"focal length {fit.lens.fx_px:.1f} px; " if fit.stance else ""
+    focal = f"focal length {fit.lens.fx_px:.1f} px; " if fit.pose else ""
     return f"{focal}distortion moves a corner by up to {moved:.1f} px"
 
 
@@ -287,3 +186,104 @@ def _cover(views: Sequence[BoardView], size_px: Size) -> float:
 
 def _rms(offsets: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.sum(offsets**2, axis=1))))
+
+
+def find_pattern(image: np.ndarray, pattern: Pattern) -> np.ndarray:
+    """The points (n, 2) in the order of `pattern.grid`. Raises InputError, which says what was seen instead."""
+    grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+    if grey.dtype != np.uint8:  # 10 and 12 bit cameras fill only the low bits
+        grey = cv2.convertScaleAbs(grey, alpha=255 / max(int(grey.max()), 1))
+    if min(grey.shape) < 32:
+        raise InputError("it is too small to show a board")
+    cv2.setRNGSeed(0)  # the searches draw random numbers
+    return _chessboard(grey, pattern) if pattern.kind == "chessboard" else _dots(grey, pattern)
+
+
+def _chessboard(grey: np.ndarray, pattern: Pattern) -> np.ndarray:
+    """The search may grow past the size asked for, as it would otherwise settle for a piece of a larger board."""
+    wanted = (pattern.columns, pattern.rows)
+    for least in (wanted, (LEAST_SIDE, LEAST_SIDE)):
+        found, corners, kinds = cv2.findChessboardCornersSBWithMeta(grey, least, cv2.CALIB_CB_LARGER)
+        if found:
+            break
+    else:
+        raise InputError("no chessboard shows")
+    corners = corners.reshape(*kinds.shape[:2], 2)
+    if sorted(corners.shape[:2]) != sorted(wanted):
+        corners = _trimmed(grey, corners)
+    if corners.shape[1::-1] != wanted:
+        corners = corners.transpose(1, 0, 2)
+    if corners.shape[1::-1] != wanted:
+        raise InputError(f"it shows {max(corners.shape[:2])}x{min(corners.shape[:2])} inner corners")
+    return _refine_corners(grey, corners)
+
+
+def _trimmed(grey: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """The search can take the board's border for one more row. At a true corner, opposite squares are alike."""
+    down, across = np.gradient(corners, axis=(0, 1))
+    diagonals = ((1, 1), (-1, -1), (1, -1), (-1, 1))
+    positions = ((corners + CORNER_REACH * (i * down + j * across)).astype(np.float32) for i, j in diagonals)
+    a, b, c, d = (cv2.remap(grey, at[..., 0], at[..., 1], cv2.INTER_LINEAR).astype(float) for at in positions)
+    contrast = np.maximum(np.minimum(a, b) - np.maximum(c, d), np.minimum(c, d) - np.maximum(a, b))
+    rows, columns = (np.median(contrast, axis=axis) >= np.median(contrast) / 2 for axis in (1, 0))
+    rows[1:-1] = columns[1:-1] = True
+    return corners[rows][:, columns]
+
+
+def _refine_corners(grey: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    half = int(np.clip(0.3 * _least_step(corners), 2, 15))
+    criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-4)
+    start = np.ascontiguousarray(corners, np.float32).reshape(-1, 1, 2)
+    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), max(half / 6, 0.7))
+    return cv2.cornerSubPix(smooth, start, (half, half), (-1, -1), criteria).reshape(-1, 2).astype(float)
+
+
+def _dots(grey: np.ndarray, pattern: Pattern) -> np.ndarray:
+    """Dark dots on a light background, or the reverse."""
+    parameters = cv2.SimpleBlobDetector.Params()
+    parameters.minArea, parameters.maxArea = 12, grey.size / (pattern.columns * pattern.rows)
+    parameters.minDistBetweenBlobs, parameters.minThreshold = 4, 20
+    detector = cv2.SimpleBlobDetector.create(parameters)
+    most = 0
+    for dark in (grey, 255 - grey):
+        blobs = np.array([blob.pt for blob in detector.detect(dark)]).reshape(-1, 2)
+        most = max(most, len(blobs))
+        if not len(pattern.grid) <= len(blobs) <= len(pattern.grid) * 2 + 50:  # the search is slow among many
+            continue
+        found, centres = cv2.findCirclesGrid(
+            dark, pattern[1:3], flags=cv2.CALIB_CB_SYMMETRIC_GRID, blobDetector=detector
+        )
+        if found and _is_whole_grid(centres.reshape(pattern.rows, pattern.columns, 2), blobs):
+            return _dot_centroids(dark, centres.reshape(pattern.rows, pattern.columns, 2).astype(float))
+    raise InputError(f"it shows {most} dots, not a square grid of {len(pattern.grid)}" if most else "no dots show")
+
+
+def _is_whole_grid(centres: np.ndarray, blobs: np.ndarray) -> bool:
+    """A piece of a larger grid could be taken along its diagonals, which would give a wrong scale."""
+    near = 0.25 * _least_step(centres)
+    for lines in (centres, centres[::-1], centres.transpose(1, 0, 2), centres.transpose(1, 0, 2)[::-1]):
+        for expected in (2 * lines[0] - lines[1], (lines[0, 1:] + lines[1, :-1]) / 2):
+            if np.mean(np.linalg.norm(expected[:, None] - blobs, axis=2).min(axis=1) < near) > 0.5:
+                return False
+    return True
+
+
+def _dot_centroids(dark: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Centroids of the dots' shade. Levels near the ink's and the paper's count as those, which evens out the light."""
+    steps = np.stack(np.gradient(centres, axis=(0, 1)), axis=-1).reshape(-1, 2, 2)
+    centroids = []
+    for centre, step in zip(centres.reshape(-1, 2), steps, strict=True):
+        reach = DOT_REACH * np.linalg.norm(step, axis=1)
+        left, top = np.maximum(centre - reach, 0).astype(int)
+        patch = dark[top : int(centre[1] + reach[1]) + 2, left : int(centre[0] + reach[0]) + 2]
+        positions = np.indices(patch.shape)[::-1].reshape(2, -1).T + np.array([left, top])
+        inside = np.linalg.norm((positions - centre) @ np.linalg.inv(step).T, axis=1) < DOT_REACH
+        levels = patch.ravel()[inside].astype(float)
+        ink, paper = np.percentile(levels, (1, 90))
+        shade = np.clip((paper - levels) / max(paper - ink, 1), 0.15, 0.85) - 0.15
+        centroids.append(shade @ positions[inside] / shade.sum() if shade.any() else centre)
+    return np.array(centroids)
+
+
+def _least_step(points: np.ndarray) -> float:
+    return min(float(np.linalg.norm(np.diff(points, axis=axis), axis=2).min()) for axis in (0, 1))

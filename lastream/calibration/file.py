@@ -1,13 +1,21 @@
 """The calibration file, which is commented YAML with a version, and the `calibration` section that names it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import yaml
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
-from lastream.calibration.model import MAX_EDGE_OFFSET_PX, MAX_LENGTH_MM, Calibration, CameraModel, Distortion
+from lastream.calibration.model import (
+    MAX_EDGE_OFFSET_PX,
+    MAX_LENGTH_MM,
+    Calibration,
+    CameraModel,
+    Distortion,
+    describe_problem,
+)
 from lastream.errors import ConfigError
 from lastream.files import write_user_file
 from lastream.settings import Settings
@@ -16,31 +24,64 @@ VERSION_KEY, VERSION = "calibration_format", 1
 MAX_CHARACTERS = 100_000
 MAX_VALUES = 200
 REMEDY = "Make one with `lastream calibrate`."
-
-
 OVERRIDES = {"part_height_mm", "camera_distance_mm", "edge_offset_px"}
 
 
-# MERGED The calibration file: commented YAML with a version.
+class CalibrationSettings(Settings):
+    """The `calibration` section of a job. With none of `mm_per_px`, `file` and `camera`, sizes stay in pixels."""
+
+    mm_per_px: float | None = Field(default=None, ge=1e-6, le=1000)  # at the parts' top face
+    file: str | None = Field(default=None, min_length=1)  # from `lastream calibrate`; relative to the configuration
+    camera: CameraModel | None = None  # a file's content, as a run stores it; the two keys above take precedence
+    # Each of these replaces the file's value.
+    part_height_mm: float | None = Field(default=None, ge=0, le=MAX_LENGTH_MM)
+    camera_distance_mm: float | None = Field(default=None, gt=0, le=MAX_LENGTH_MM)
+    edge_offset_px: float | None = Field(default=None, ge=-MAX_EDGE_OFFSET_PX, le=MAX_EDGE_OFFSET_PX)
+
+    @field_validator("file", mode="before")
+    @classmethod
+    def _path_as_text(cls, file: object) -> object:
+        return os.fspath(file) if isinstance(file, os.PathLike) else file
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.mm_per_px and self.file:
+            raise ValueError("give mm_per_px or file, not both")
+        if self.mm_per_px and (self.part_height_mm or self.camera_distance_mm):
+            raise ValueError(
+                "mm_per_px is the scale at the parts' top face, so part_height_mm and camera_distance_mm have no "
+                "effect. Remove them, or give a file from `lastream calibrate`"
+            )
+        if self._overrides and not (self.mm_per_px or self.file or self.camera):
+            raise ValueError(f"{' and '.join(self._overrides)} cannot be used without mm_per_px or file")
+        return self
+
+    def resolved(self, base: Path) -> "CalibrationSettings":
+        """The same calibration with its file read in, so that a run can store it whole. Raises ConfigError."""
+        if self.file is None:
+            return self
+        return CalibrationSettings(camera=read_model(base / Path(self.file).expanduser()), **self._overrides)
+
+    @property
+    def _overrides(self) -> dict[str, Any]:
+        return self.model_dump(include=OVERRIDES, exclude_none=True)
 
 
-def write_model(path: Path, model: CameraModel, remarks: Sequence[str] = (), overwrite: bool = False) -> None:
-    """All or nothing. The remarks head the file, as comments. Raises OutputError."""
-    write_user_file(path, _as_text(model, remarks), overwrite, "calibration")
-
-
-def _as_text(model: CameraModel, remarks: Sequence[str]) -> str:
-    printable = ("".join(letter if letter.isprintable() else "?" for letter in remark) for remark in remarks)
-    lines = [*(f"# {remark}".rstrip() for remark in printable), f"{VERSION_KEY}: {VERSION}"]
-    for key, value in model.model_dump(mode="json").items():
-        if description := CameraModel.model_fields[key].description:
-            lines += ["", f"# {description}"]
-        lines.append(yaml.safe_dump({key: value}, sort_keys=False, default_flow_style=_style(value)).rstrip())
-    return "\n".join(lines) + "\n"
+def load_calibration(settings: CalibrationSettings, base: Path = Path()) -> Calibration | None:
+    """`base` is the folder that a relative `file` is in. Raises ConfigError."""
+    if settings.mm_per_px:
+        return Calibration.from_scale(settings.mm_per_px, settings.edge_offset_px or 0.0)
+    camera = settings.resolved(base).camera
+    if camera is None:
+        return None
+    try:
+        return Calibration.from_model(CameraModel.model_validate(camera.model_dump() | settings._overrides))
+    except ValidationError as error:
+        raise ConfigError(f"In calibration, {describe_problem(error)}.") from None
 
 
 def read_model(path: Path) -> CameraModel:
-    """Raises ConfigError."""
+    """Read and check a calibration file. Raises ConfigError."""
     fields = _parse(path)
     if not isinstance(fields, dict) or VERSION_KEY not in fields:
         raise ConfigError(f"{path} is not a calibration file: it has no {VERSION_KEY}. {REMEDY}")
@@ -52,21 +93,25 @@ def read_model(path: Path) -> CameraModel:
     try:
         model = CameraModel.model_validate(fields)
     except ValidationError as error:
-        raise ConfigError(f"In the calibration {path}, {describe(error)}.") from None
+        raise ConfigError(f"In the calibration {path}, {describe_problem(error)}.") from None
     if model.lens and Distortion(model.lens, model.width_px, model.height_px).folds:
         raise ConfigError(f"In the calibration {path}, the lens's distortion folds over inside the image. {REMEDY}")
     return model
 
 
-def describe(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    key, value = ".".join(map(str, problem["loc"])), str(problem["input"])[:80]
-    if problem["type"] == "value_error":
-        return str(problem["ctx"]["error"])
-    if problem["type"] in ("missing", "extra_forbidden"):
-        return f"{key} is {'missing' if problem['type'] == 'missing' else 'an unknown key'}"
-    comma = ". Write numbers with a decimal point" if problem["type"] == "float_parsing" and "," in value else ""
-    return f"{key} is {value}, but {problem['msg'].partition(', unable to')[0].removeprefix('Input ')}{comma}"
+def write_model(path: Path, model: CameraModel, remarks: Sequence[str] = (), overwrite: bool = False) -> None:
+    """Write the file atomically, with the remarks as comments at its top. Raises OutputError."""
+    write_user_file(path, _as_text(model, remarks), overwrite, "calibration")
+
+
+def _as_text(model: CameraModel, remarks: Sequence[str]) -> str:
+    printable = ("".join(letter if letter.isprintable() else "?" for letter in remark) for remark in remarks)
+    lines = [*(f"# {remark}".rstrip() for remark in printable), f"{VERSION_KEY}: {VERSION}"]
+    for key, value in model.model_dump(mode="json").items():
+        if description := CameraModel.model_fields[key].description:
+            lines += ["", f"# {description}"]
+        lines.append(yaml.safe_dump({key: value}, sort_keys=False, default_flow_style=_style(value)).rstrip())
+    return "\n".join(lines) + "\n"
 
 
 def _style(value: object) -> bool | None:
@@ -105,52 +150,3 @@ def _plain(node: yaml.Node, path: Path, seen: list[yaml.Node]) -> object:
             raise ConfigError(f"In the calibration {path}, {twice[0]} is given twice. Give it once.")
         return {key: _plain(value, path, seen) for key, (_, value) in zip(keys, node.value, strict=True)}
     return None if node.tag.endswith(":null") else node.value
-
-
-# MERGED The `calibration` section of the configuration.
-class CalibrationSettings(Settings):
-    """With none of `mm_per_px`, `file` and `camera`, sizes stay in pixels."""
-
-    mm_per_px: float | None = Field(default=None, ge=1e-6, le=1000)  # at the parts' top face
-    file: str | None = Field(default=None, min_length=1)  # from `lastream calibrate`; relative to the configuration
-    camera: CameraModel | None = None  # a file's content, as a run stores it; the two keys above take precedence
-    # Each of these replaces the file's value.
-    part_height_mm: float | None = Field(default=None, ge=0, le=MAX_LENGTH_MM)
-    camera_distance_mm: float | None = Field(default=None, gt=0, le=MAX_LENGTH_MM)
-    edge_offset_px: float | None = Field(default=None, ge=-MAX_EDGE_OFFSET_PX, le=MAX_EDGE_OFFSET_PX)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.mm_per_px and self.file:
-            raise ValueError("give mm_per_px or file, not both")
-        if self.mm_per_px and (self.part_height_mm or self.camera_distance_mm):
-            raise ValueError(
-                "mm_per_px is the scale at the parts' top face, so part_height_mm and camera_distance_mm have no "
-                "effect. Remove them, or give a file from `lastream calibrate`"
-            )
-        if self._overrides and not (self.mm_per_px or self.file or self.camera):
-            raise ValueError(f"{' and '.join(self._overrides)} cannot be used without mm_per_px or file")
-        return self
-
-    def resolved(self, base: Path) -> "CalibrationSettings":
-        """The same calibration with its file read in, so that a run can store it whole. Raises ConfigError."""
-        if self.file is None:
-            return self
-        return CalibrationSettings(camera=read_model(base / Path(self.file).expanduser()), **self._overrides)
-
-    @property
-    def _overrides(self) -> dict:
-        return self.model_dump(include=OVERRIDES, exclude_none=True)
-
-
-def load_calibration(settings: CalibrationSettings, base: Path = Path()) -> Calibration | None:
-    """`base` is the folder that a relative `file` is in. Raises ConfigError."""
-    if settings.mm_per_px:
-        return Calibration.from_scale(settings.mm_per_px, settings.edge_offset_px or 0.0)
-    camera = settings.resolved(base).camera
-    if camera is None:
-        return None
-    try:
-        return Calibration.from_model(CameraModel.model_validate(camera.model_dump() | settings._overrides))
-    except ValidationError as error:
-        raise ConfigError(f"In calibration, {describe(error)}.") from None

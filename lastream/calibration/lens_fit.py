@@ -13,8 +13,8 @@ from lastream.calibration.model import Calibration, Distortion, Lens, project
 LEAST_LEANS = 3
 LEAN_APART_DEG = 10.0
 MAX_FOCAL_SIGMA = 0.02  # as a share of the focal length
-UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-10)
-CENTRE_PULL = 0.02  # pixels of misfit for each pixel that the lens's axis lies from the middle
+STOP_CRITERIA = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-10)
+CENTRE_PULL = 0.02  # residual added for each pixel that the lens's axis lies from the middle
 
 Size = tuple[int, int]
 
@@ -30,8 +30,8 @@ class BoardView(NamedTuple):
         return BoardView(self.name, self.board_mm[chosen], self.image_px[chosen])
 
 
-class Stance(NamedTuple):
-    """How the camera stands to the board of the first view."""
+class CameraPose(NamedTuple):
+    """Where the camera is, relative to the board of the first view."""
 
     distance_mm: float
     distance_sigma_mm: float
@@ -42,20 +42,24 @@ class LensFit(NamedTuple):
     lens: Lens
     size_px: Size
     to_boards: list[np.ndarray]  # for each view, from undistorted pixels to millimetres
-    stance: Stance | None  # None if the views cannot give the focal length, which is then only a unit
+    pose: CameraPose | None  # None if the views cannot give the focal length, which is then only a unit
 
     @property
     def distortion(self) -> Distortion:
         return Distortion(self.lens, *self.size_px)
 
-    def misfits_px(self, views: Sequence[BoardView]) -> list[np.ndarray]:
+    def residuals_px(self, views: Sequence[BoardView]) -> list[np.ndarray]:
         """For each view, (n, 2) from where its points were seen to where the fit puts them."""
-        return [seen.to_px(view.board_mm) - view.image_px for seen, view in zip(self._each(), views, strict=True)]
+        return [
+            each.to_px(view.board_mm) - view.image_px for each, view in zip(self._calibrations(), views, strict=True)
+        ]
 
-    def misfits_mm(self, views: Sequence[BoardView]) -> list[np.ndarray]:
-        return [seen.to_mm(view.image_px) - view.board_mm for seen, view in zip(self._each(), views, strict=True)]
+    def residuals_mm(self, views: Sequence[BoardView]) -> list[np.ndarray]:
+        return [
+            each.to_mm(view.image_px) - view.board_mm for each, view in zip(self._calibrations(), views, strict=True)
+        ]
 
-    def _each(self) -> list[Calibration]:
+    def _calibrations(self) -> list[Calibration]:
         distortion = self.distortion
         return [Calibration(to_board, distortion) for to_board in self.to_boards]
 
@@ -68,23 +72,23 @@ def fit_camera(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> Lens
     images = [view.image_px.astype(np.float32) for view in views]
     flags = 0 if with_k3 else cv2.CALIB_FIX_K3
     try:
-        _, matrix, bends, turns, shifts, sigmas, *_ = cv2.calibrateCameraExtended(
-            boards, images, size_px, np.eye(3), np.zeros(5), flags=flags, criteria=UNTIL
+        _, matrix, coefficients, rotation_vectors, translations, sigmas, *_ = cv2.calibrateCameraExtended(
+            boards, images, size_px, np.eye(3), np.zeros(5), flags=flags, criteria=STOP_CRITERIA
         )
     except cv2.error:  # views that are all square on can make its equations singular
         return None
-    rotations = [cv2.Rodrigues(turn)[0] for turn in turns]
+    rotations = [cv2.Rodrigues(vector)[0] for vector in rotation_vectors]
     (fx, _, cx), (_, fy, cy) = matrix[:2].tolist()
     focal_sigma = float(sigmas.ravel()[0] / fx)
     if not (0 < focal_sigma < MAX_FOCAL_SIGMA and fy > 0) or _count_leans(rotations) < LEAST_LEANS:
         return None
-    k1, k2, p1, p2, k3 = bends.ravel()[:5].tolist()
+    k1, k2, p1, p2, k3 = coefficients.ravel()[:5].tolist()
     lens = Lens(fx_px=fx, fy_px=fy, cx_px=cx, cy_px=cy, k1=k1, k2=k2, p1=p1, p2=p2, k3=k3)
-    to_images = (matrix @ np.column_stack([r[:, :2], t.ravel()]) for r, t in zip(rotations, shifts, strict=True))
+    to_images = (matrix @ np.column_stack([r[:, :2], t.ravel()]) for r, t in zip(rotations, translations, strict=True))
     normal = rotations[0][:, 2]
-    distance = abs(float(normal @ shifts[0].ravel()))
-    stance = Stance(distance, distance * focal_sigma, math.degrees(math.acos(min(abs(normal[2]), 1))))
-    return LensFit(lens, size_px, [_inverse(to_image) for to_image in to_images], stance)
+    distance = abs(float(normal @ translations[0].ravel()))
+    pose = CameraPose(distance, distance * focal_sigma, math.degrees(math.acos(min(abs(normal[2]), 1))))
+    return LensFit(lens, size_px, [_inverse(to_image) for to_image in to_images], pose)
 
 
 def fit_flat(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFit:
@@ -98,11 +102,11 @@ def fit_flat(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFi
         to_images = (_homography(view.board_mm, distortion.undo(view.image_px)) for view in views)
         return LensFit(lens, size_px, [_inverse(to_image) for to_image in to_images], None)
 
-    def misfits(guess: np.ndarray) -> np.ndarray:
-        """The pull settles the axis of a lens with too little distortion to show it."""
-        return np.vstack([*candidate(guess).misfits_px(views), CENTRE_PULL * unit * guess[:2]]).ravel()
+    def residuals(guess: np.ndarray) -> np.ndarray:
+        """The last row pulls the axis to the middle, in case there is too little distortion to locate it."""
+        return np.vstack([*candidate(guess).residuals_px(views), CENTRE_PULL * unit * guess[:2]]).ravel()
 
-    return candidate(least_squares(misfits, np.zeros(5 if with_k3 else 4), max_nfev=50).x)
+    return candidate(least_squares(residuals, np.zeros(5 if with_k3 else 4), max_nfev=50).x)
 
 
 def _homography(source: np.ndarray, target: np.ndarray) -> np.ndarray:

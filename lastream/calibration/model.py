@@ -1,13 +1,14 @@
-"""What a calibration knows of the camera, and the mapping from pixels to millimetres that follows."""
+"""The model of a calibrated camera, how accurate it is, and the mapping from pixels to millimetres that it gives."""
 
 import math
-from typing import Self
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from lastream.errors import ConfigError
+from lastream.errors import ConfigError, InputError
 from lastream.settings import Settings
 
 Row = tuple[float, float, float]
@@ -16,15 +17,11 @@ Matrix = tuple[Row, Row, Row]
 MAX_EDGE_OFFSET_PX = 5.0
 MAX_LENGTH_MM = 100_000.0
 
-
-TABLE_STEPS = 4096
+TABLE_STEPS = 4096  # in the table that undoes radial distortion
 TABLE_REACH = 2.5  # times the distance to the farthest corner
+CROSS_PX = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])  # the middles of a pixel's sides
 
 
-CROSS_PX = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])
-
-
-# MERGED What a calibration knows of the camera. The descriptions become the comments of its file.
 class Lens(Settings):
     """OpenCV's pinhole camera, with radial and tangential distortion."""
 
@@ -48,6 +45,8 @@ class Lens(Settings):
 
 
 class CameraModel(Settings):
+    """What a calibration file holds. The descriptions become its comments."""
+
     width_px: int = Field(ge=1, le=100_000, description="Images of any other size are refused.")
     height_px: int = Field(ge=1, le=100_000)
     part_height_mm: float = Field(
@@ -73,7 +72,7 @@ class CameraModel(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        height_scale(self.camera_distance_mm, self.plane_height_mm, self.part_height_mm)
+        _height_scale(self.camera_distance_mm, self.plane_height_mm, self.part_height_mm)
         corners = np.array([(x, y, 1) for x in (0, self.width_px) for y in (0, self.height_px)])
         depths = corners @ self.to_plane[2]
         if np.linalg.det(self.to_plane) == 0 or depths.min() * depths.max() <= 0:
@@ -81,27 +80,11 @@ class CameraModel(Settings):
         return self
 
 
-def height_scale(distance_mm: float | None, plane_mm: float, part_mm: float) -> float:
-    """What a length in the calibrated plane is multiplied by at the part's height. Raises ValueError.
-
-    Parallel planes are similar figures about the lens, so this holds at any tilt.
-    """
-    if distance_mm is None:
-        if part_mm != plane_mm:
-            raise ValueError(
-                f"the parts are {part_mm:g} mm high, but the calibration holds only at {plane_mm:g} mm above the belt, "
-                "as the camera's distance is not known. Measure it from the lens down to the belt and give it as "
-                "camera_distance_mm"
-            )
-        return 1.0
-    if (highest := max(plane_mm, part_mm)) >= distance_mm:
-        raise ValueError(f"a height of {highest:g} mm is not below the camera, {distance_mm:.0f} mm above the belt")
-    return (distance_mm - part_mm) / (distance_mm - plane_mm)
-
-
-# MERGED Applying and undoing a lens's distortion. Points are complex numbers inside, which halves the NumPy calls.
 class Distortion:
-    """Between pixels as the camera gives them and as a perfect lens would. Arrays are (n, 2)."""
+    """Converts between pixels as the camera gives them and as a perfect lens would.
+
+    Arrays are (n, 2). Inside, points are complex numbers, which halves the NumPy calls.
+    """
 
     def __init__(self, lens: Lens, width_px: int, height_px: int) -> None:
         self._lens = lens
@@ -149,7 +132,6 @@ class Distortion:
         return centred.view(np.float64).reshape(-1, 2)
 
 
-# MERGED A calibration in use.
 class Calibration:
     """Maps image points to the plane of the parts' top face. Only lengths there have meaning, not the origin.
 
@@ -168,7 +150,7 @@ class Calibration:
         self.size_px = size_px  # width and height; None fits any image
         self._to_plane, self._to_image, self._distortion = to_plane, np.linalg.inv(to_plane), distortion
         scale = float(to_plane[0, 0])
-        self.uniform = distortion is None and np.array_equal(to_plane, np.diag([scale, scale, 1]))  # a mere scale
+        self.uniform = distortion is None and np.array_equal(to_plane, np.diag([scale, scale, 1]))  # only a scale
         self._scale = abs(scale)
 
     @classmethod
@@ -178,7 +160,7 @@ class Calibration:
     @classmethod
     def from_model(cls, model: CameraModel) -> "Calibration":
         size = (model.width_px, model.height_px)
-        scale = height_scale(model.camera_distance_mm, model.plane_height_mm, model.part_height_mm)
+        scale = _height_scale(model.camera_distance_mm, model.plane_height_mm, model.part_height_mm)
         distortion = Distortion(model.lens, *size) if model.lens else None
         return cls(np.diag([scale, scale, 1.0]) @ model.to_plane, distortion, model.edge_offset_px, size)
 
@@ -207,7 +189,79 @@ class Calibration:
             )
 
 
+class HeldOutError(NamedTuple):
+    """The error of a trial fit on data that was held out of it."""
+
+    rms_mm: float
+    max_mm: float
+    number: int
+    of: str  # what was counted
+
+    @classmethod
+    def from_errors(cls, errors_mm: np.ndarray, of: str) -> "HeldOutError":
+        return cls(float(np.sqrt(np.mean(errors_mm**2))), float(np.abs(errors_mm).max()), len(errors_mm), of)
+
+    def __str__(self) -> str:
+        sizes = f"{self.rms_mm:.4f} mm RMS, {self.max_mm:.4f} mm at most"
+        return f"{sizes}, on {self.number:,} {self.of} that were not fitted"
+
+
+class CalibrationResult(NamedTuple):
+    """What calibrating from a board or a master part gives."""
+
+    model: CameraModel
+    error: HeldOutError
+    facts: dict[str, str]  # for a person, under short titles
+    warnings: list[str]
+
+    def summary(self) -> list[str]:
+        model = self.model
+        scale = Calibration.from_model(model).mm_per_px((model.width_px - 1) / 2, (model.height_px - 1) / 2)
+        where = f"in the middle of {model.width_px}x{model.height_px} px, for parts {model.part_height_mm:g} mm high"
+        facts = self.facts | {"Scale": f"{scale:.6g} mm/px {where}", "Error": str(self.error)}
+        return [f"{title:9}{fact}" for title, fact in facts.items()]
+
+
+def checked_model(fields: Mapping[str, object]) -> CameraModel:
+    """A model from its fields. Raises InputError, which names the command line's options."""
+    try:
+        return CameraModel.model_validate(fields)
+    except ValidationError as error:
+        cause = describe_problem(error).replace("camera_distance_mm", "--camera-distance-mm")
+        raise InputError(f"Cannot calibrate: {cause}.") from None
+
+
+def describe_problem(error: ValidationError) -> str:
+    """The first problem, as a clause for a message."""
+    problem = error.errors()[0]
+    key, value = ".".join(map(str, problem["loc"])), str(problem["input"])[:80]
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    if problem["type"] in ("missing", "extra_forbidden"):
+        return f"{key} is {'missing' if problem['type'] == 'missing' else 'an unknown key'}"
+    comma = ". Write numbers with a decimal point" if problem["type"] == "float_parsing" and "," in value else ""
+    return f"{key} is {value}, but {problem['msg'].partition(', unable to')[0].removeprefix('Input ')}{comma}"
+
+
 def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     if not len(points):
         return np.empty((0, 2))
     return cv2.perspectiveTransform(np.asarray(points, np.float64)[None], homography)[0]
+
+
+def _height_scale(distance_mm: float | None, plane_mm: float, part_mm: float) -> float:
+    """What a length in the calibrated plane is multiplied by at the part's height. Raises ValueError.
+
+    Parallel planes are similar figures about the lens, so this holds at any tilt.
+    """
+    if distance_mm is None:
+        if part_mm != plane_mm:
+            raise ValueError(
+                f"the parts are {part_mm:g} mm high, but the calibration holds only at {plane_mm:g} mm above the belt, "
+                "as the camera's distance is not known. Measure it from the lens down to the belt and give it as "
+                "camera_distance_mm"
+            )
+        return 1.0
+    if (highest := max(plane_mm, part_mm)) >= distance_mm:
+        raise ValueError(f"a height of {highest:g} mm is not below the camera, {distance_mm:.0f} mm above the belt")
+    return (distance_mm - part_mm) / (distance_mm - plane_mm)

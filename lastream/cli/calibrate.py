@@ -17,7 +17,7 @@ from lastream.errors import InputError, SourceError
 if TYPE_CHECKING:
     import numpy as np
 
-    from lastream.calibration.outcome import CalibrationResult
+    from lastream.calibration.model import CalibrationResult
     from lastream.config import Config
 
 MAX_PICTURES = 100

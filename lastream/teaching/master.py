@@ -7,8 +7,14 @@ import cv2
 import numpy as np
 
 from lastream.calibration.file import CalibrationSettings
-from lastream.calibration.model import MAX_EDGE_OFFSET_PX, Calibration, CameraModel
-from lastream.calibration.outcome import CalibrationResult, HeldOutError, checked_model
+from lastream.calibration.model import (
+    MAX_EDGE_OFFSET_PX,
+    Calibration,
+    CalibrationResult,
+    CameraModel,
+    HeldOutError,
+    checked_model,
+)
 from lastream.config import Config
 from lastream.detection.detections import group_circles
 from lastream.errors import InputError

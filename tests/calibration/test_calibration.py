@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
+from lastream import Pipeline
 from lastream.calibration.board import Heights, Pattern, calibrate_from_views, find_pattern
 from lastream.calibration.file import CalibrationSettings, load_calibration, read_model, write_model
 from lastream.calibration.lens_fit import BoardView
@@ -115,3 +116,9 @@ def test_a_height_needs_the_cameras_distance():
         load_calibration(CalibrationSettings(camera=flat, part_height_mm=30))
     raised = load_calibration(CalibrationSettings(camera=flat, part_height_mm=30, camera_distance_mm=300))
     assert raised.mm_per_px(50, 50) == pytest.approx(0.9 * Calibration.from_model(flat).mm_per_px(50, 50))
+
+
+def test_a_job_may_name_the_file_by_a_path(tmp_path):
+    write_model(tmp_path / "camera.yaml", MODEL)
+    pipeline = Pipeline({"calibration": {"file": tmp_path / "camera.yaml"}})
+    assert pipeline.config.calibration.camera == MODEL
