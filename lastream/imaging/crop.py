@@ -1,63 +1,91 @@
-"""A piece of an image in grey, shrunk so that the work on a large part is bounded. Places are complex: x + iy."""
+"""Rectangles cut from an image, and shrunk so that the work on a large part is bounded. Positions are x + iy."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 
-TILE_PX = 384  # shrunk pixels, without the overlap
+_TILE_PX = 384  # in shrunk pixels, without the overlap
+
+Box = tuple[slice, slice]  # rows and columns; neither starts below 0
+_Positions = TypeVar("_Positions", complex, np.ndarray)
 
 
 class Crop(NamedTuple):
-    grey: np.ndarray  # float32, in the image's own levels
-    origin: complex  # where its pixel (0, 0) lies in the image
-    shrink: int
+    """Pixels, and where in the image they come from.
 
-    def to_image(self, place: complex) -> complex:
-        return self.origin + place * self.shrink
+    >>> crop = Crop.of(np.zeros((100, 200), np.uint8), np.s_[10:51, 20:61]).shrunk(4)
+    >>> crop.pixels.shape, crop.to_image(1 + 0j)
+    ((10, 10), (25.5+11.5j))
+    """
+
+    pixels: np.ndarray
+    origin: complex  # the position in the image of the centre of pixel (0, 0)
+    shrink: int = 1  # how many of the image's pixels make the side of one of these
+
+    @classmethod
+    def of(cls, image: np.ndarray, box: Box = np.s_[0:, 0:]) -> "Crop":
+        """The pixels are not copied."""
+        return cls(image[box], complex(box[1].start, box[0].start))
+
+    def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Crop":
+        return Crop(convert(self.pixels), self.origin, self.shrink)
+
+    def shrunk(self, factor: int) -> "Crop":
+        """Average blocks of this side, of which at least one must fit. Leftover rows and columns are dropped."""
+        if factor == 1:
+            return self
+        height, width = self.pixels.shape[0] // factor, self.pixels.shape[1] // factor
+        blocks = self.pixels[: height * factor, : width * factor]
+        pixels = cv2.resize(blocks, (width, height), interpolation=cv2.INTER_AREA)
+        return Crop(pixels, self.to_image((factor - 1) / 2 * (1 + 1j)), self.shrink * factor)
+
+    def to_image(self, positions: _Positions) -> _Positions:
+        return self.origin + positions * self.shrink
+
+    def from_image(self, positions: _Positions) -> _Positions:
+        return (positions - self.origin) / self.shrink
 
 
-def crop_of(image: np.ndarray, shrink: int, left: int = 0, top: int = 0, side: int | None = None) -> Crop:
-    """A square as far as the image goes, or all of it."""
-    right, bottom = (None, None) if side is None else (max(left + side, 0), max(top + side, 0))
-    left, top = max(left, 0), max(top, 0)
-    piece = image[top:bottom, left:right]
-    height, width = piece.shape[0] // shrink, piece.shape[1] // shrink
-    origin = complex(left, top) + (shrink - 1) / 2 * (1 + 1j)
-    if not height or not width:
-        return Crop(np.zeros((1, 1), np.float32), origin, shrink)
-    piece = np.ascontiguousarray(piece[: height * shrink, : width * shrink], image.dtype.newbyteorder("="))
-    if piece.ndim == 3 and piece.shape[2] > 1:
-        piece = cv2.cvtColor(piece, cv2.COLOR_BGR2GRAY)
-    if shrink > 1:
-        piece = cv2.resize(piece, (width, height), interpolation=cv2.INTER_AREA)
-    return Crop(piece.reshape(height, width).astype(np.float32), origin, shrink)
+def crop_box(shape: tuple[int, ...], x: float, y: float, reach_px: float) -> Box:
+    """The rows and columns within reach of a position, as far as an image of this shape goes."""
+    rows, columns = (
+        slice(min(max(int(middle - reach_px), 0), side), max(min(int(middle + reach_px) + 2, side), 0))
+        for middle, side in ((y, shape[0]), (x, shape[1]))
+    )
+    return rows, columns
 
 
-def crop_round(image: np.ndarray, shrink: int, centre: complex, reach_px: float) -> Crop:
-    return crop_of(image, shrink, int(centre.real - reach_px), int(centre.imag - reach_px), int(2 * reach_px) + 2)
+def distance_to_border(shape: tuple[int, ...], x: float, y: float) -> float:
+    """From a position to the nearest outermost row or column of an image of this shape."""
+    return min(x, y, shape[1] - 1 - x, shape[0] - 1 - y)
 
 
-def tiles(image: np.ndarray, shrink: int, overlap_px: float) -> Iterator[Crop]:
-    """Whatever is no larger than the overlap lies whole in at least one."""
-    step, overlap = TILE_PX * shrink, int(overlap_px)
+def grey_crop(image: np.ndarray, shrink: int, box: Box = np.s_[0:, 0:]) -> Crop:
+    """One float32 plane in the image's own levels. A box that misses the image gives one black pixel."""
+    crop = Crop.of(image, box)
+    if min(crop.pixels.shape[:2]) < shrink:
+        return Crop(np.zeros((1, 1), np.float32), crop.origin, shrink)
+    return crop.converted(_grey).shrunk(shrink).converted(lambda grey: grey.astype(np.float32))
+
+
+def grey_crop_around(image: np.ndarray, shrink: int, x: float, y: float, reach_px: float) -> Crop:
+    return grey_crop(image, shrink, _square(int(x - reach_px), int(y - reach_px), int(2 * reach_px) + 2))
+
+
+def grey_tiles(image: np.ndarray, shrink: int, overlap_px: float) -> Iterator[Crop]:
+    """Crops that cover the image. An object no larger than the overlap lies wholly in at least one."""
+    step, overlap = _TILE_PX * shrink, int(overlap_px)
     for top in range(0, max(image.shape[0] - overlap, 1), step):
         for left in range(0, max(image.shape[1] - overlap, 1), step):
-            yield crop_of(image, shrink, left, top, step + overlap)
+            yield grey_crop(image, shrink, _square(left, top, step + overlap))
 
 
-def sample(plane: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Interpolated values at a 2-D array of places. The border is repeated outwards, so it is no edge."""
-    pairs = np.ascontiguousarray(places, np.complex64).view(np.float32).reshape(*places.shape, 2)
-    return cv2.remap(plane, pairs, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+def _square(left: int, top: int, side: int) -> Box:
+    return slice(max(top, 0), max(top + side, 0)), slice(max(left, 0), max(left + side, 0))
 
 
-def places_of(mask: np.ndarray) -> np.ndarray:
-    rows, columns = np.divmod(np.flatnonzero(mask), mask.shape[1])
-    return columns + 1j * rows
-
-
-def as_points(places: np.ndarray) -> np.ndarray:
-    """As (n, 2): x and y."""
-    return np.stack([places.real, places.imag], -1)
+def _grey(pixels: np.ndarray) -> np.ndarray:
+    pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY) if pixels[0, 0].size > 1 else pixels.reshape(pixels.shape[:2])

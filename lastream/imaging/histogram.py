@@ -7,7 +7,7 @@ import numpy as np
 from lastream.errors import InputError
 from lastream.imaging.levels import grey_levels
 
-LEVELS = 256
+_LEVELS = 256
 
 
 class HistogramFeatures(NamedTuple):
@@ -19,7 +19,10 @@ class HistogramFeatures(NamedTuple):
 
 
 def histogram(image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-    """The share of the pixels at each of 256 grey levels, to which 16 bits are scaled. A mask's zeros are left out."""
+    """The share of the pixels at each of 256 grey levels. Pixels where the mask is 0 are left out.
+
+    A 16-bit image is scaled by its own white level, so pass a crop through `grey_levels` with its frame's level first.
+    """
     levels = image if image.dtype == np.uint8 and image.ndim == 2 else grey_levels(image)
     if mask is not None and mask.shape != levels.shape:
         raise InputError(f"The mask's shape is {mask.shape}, but the image's is {levels.shape}.")
@@ -27,12 +30,12 @@ def histogram(image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
     if not chosen.size:
         raise InputError("A histogram needs at least one pixel, but the image or its mask is empty.")
     if chosen.dtype != np.uint8:
-        chosen = np.clip(np.rint(chosen), 0, LEVELS - 1).astype(np.uint8)
-    return np.bincount(chosen, minlength=LEVELS) / chosen.size
+        chosen = np.clip(np.rint(chosen), 0, _LEVELS - 1).astype(np.uint8)
+    return np.bincount(chosen, minlength=_LEVELS) / chosen.size
 
 
 def histogram_features(shares: np.ndarray) -> HistogramFeatures:
-    """Of a `histogram`. Skewness and kurtosis are 0 where all pixels are alike."""
+    """The moments and energy of a `histogram`. Skewness and kurtosis are 0 where all pixels are alike."""
     levels = np.arange(len(shares))
     mean = float(shares @ levels)
     variance, third, fourth = (float(shares @ (levels - mean) ** power) for power in (2, 3, 4))
@@ -43,7 +46,7 @@ def histogram_features(shares: np.ndarray) -> HistogramFeatures:
 def histogram_distance(first: np.ndarray, second: np.ndarray) -> float:
     """How many grey levels the pixels must change on average to turn one `histogram` into the other.
 
-    This is the absolute difference of the cumulative histograms. That of the histograms themselves is at its greatest
-    as soon as two narrow peaks part, however little.
+    This is the earth mover's distance: the absolute difference of the cumulative histograms. Comparing the histograms
+    bin by bin would give the greatest distance as soon as two narrow peaks separate, however little.
     """
     return float(np.abs(np.cumsum(first - second)).sum())

@@ -1,4 +1,8 @@
-"""Pixels of any depth on the scale of 0 to 255. A white level of 0 is decided from the image itself."""
+"""Converts pixels of any depth to the scale of 0 to 255.
+
+A white level of 0 is decided from the image itself. That suits a whole picture but not a crop, which would come out
+brighter the darker it is. For a crop, pass the level of its frame.
+"""
 
 import cv2
 import numpy as np
@@ -24,7 +28,7 @@ def grey_levels(image: np.ndarray, white_level: int = 0) -> np.ndarray:
 
 
 def to_8_bits(image: np.ndarray, white_level: int = 0) -> np.ndarray:
-    """An 8-bit image is given back as it is."""
+    """As uint8. An 8-bit image is returned as it is, not copied."""
     if image.itemsize == 1:
         return image
     scale = 255 / (white_level or white_level_of(image))

@@ -1,4 +1,4 @@
-"""An oblique view, in which round parts look oval, and the stretch that makes them round again."""
+"""Rectifies an oblique view, in which round parts look oval, so that they are round again."""
 
 import math
 from collections.abc import Callable
@@ -9,12 +9,12 @@ from pydantic import Field
 
 from lastream.errors import ConfigError
 from lastream.geometry import SECTORS, Circle, Roi
+from lastream.imaging.sampling import as_points, directions
 from lastream.settings import Settings
 
-ROUND_ENOUGH = 0.85  # short axis over long; the detector finds such an oval as it is, which spares the warp
-MOST_GROWTH = 12  # of the picture's area
-_TURNS = 2 * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS
-_UNIT_CIRCLE = np.column_stack([np.cos(_TURNS), np.sin(_TURNS)])
+_ROUND_ENOUGH = 0.85  # short axis over long; the detector finds such an oval as it is, which spares the warp
+_MOST_GROWTH = 12  # the rectified picture may have this many times the region's area
+_UNIT_CIRCLE = as_points(directions(SECTORS, 0.5))
 
 
 class ViewSettings(Settings):
@@ -25,58 +25,60 @@ class ViewSettings(Settings):
 
 
 class Rectification:
-    """Between a window of the image and the picture in which circles are looked for.
+    """The map between a region of the image and the rectified picture in which circles are looked for.
 
-    `rounding` is a homography that makes ovals round. In the image a circle has the area of its oval, unless it is
-    to `keep_radius`.
+    Args:
+        roi: The region.
+        rounding: A homography that makes ovals round, or None if the view is square-on.
+        keep_radius: A circle that is mapped back to the image keeps its radius. Otherwise it gets its oval's area.
     """
 
-    def __init__(self, window: Roi, rounding: np.ndarray | None = None, keep_radius: bool = False) -> None:
-        self.window, self.oblique = window, rounding is not None
-        self.moves_points = bool(self.oblique or window.left or window.top)
+    def __init__(self, roi: Roi, rounding: np.ndarray | None = None, keep_radius: bool = False) -> None:
+        self.roi, self.oblique = roi, rounding is not None
+        self.moves_points = bool(self.oblique or roi.left or roi.top)
         self._keep_radius = keep_radius or not self.oblique
         rounding = np.eye(3) if rounding is None else rounding
-        corners = _project(rounding, window.points(0, 1))
+        corners = _project(rounding, roi.points(0, 1))
         self.width, self.height = (int(side) + 1 for side in np.ptp(corners, axis=0).round())
-        if self.width * self.height > MOST_GROWTH * window.width * window.height:
+        if self.width * self.height > _MOST_GROWTH * roi.width * roi.height:
             raise ConfigError("The view is too oblique to follow as a whole. Set counting.region to the belt alone.")
         self._forward = _shift(*-corners.min(axis=0)) @ rounding
         self._back = np.linalg.inv(self._forward)
 
     @classmethod
-    def from_settings(cls, window: Roi, settings: ViewSettings) -> "Rectification":
+    def from_settings(cls, roi: Roi, settings: ViewSettings) -> "Rectification":
         """Lengths along the ovals' long axis are kept, so a circle's radius is half of that axis."""
         if settings.oval_ratio == 1:
-            return cls(window)
+            return cls(roi)
         angle = math.radians(settings.oval_angle_deg)
         short = np.array([-math.sin(angle), math.cos(angle), 0])
-        return cls(window, np.eye(3) + (1 / settings.oval_ratio - 1) * np.outer(short, short), keep_radius=True)
+        return cls(roi, np.eye(3) + (1 / settings.oval_ratio - 1) * np.outer(short, short), keep_radius=True)
 
     @classmethod
-    def from_plane(cls, window: Roi, to_plane: Callable[[np.ndarray], np.ndarray]) -> "Rectification | None":
+    def from_plane(cls, roi: Roi, to_plane: Callable[[np.ndarray], np.ndarray]) -> "Rectification | None":
         """From a map of pixels onto the belt. None if parts are round enough as they are.
 
-        At the window's middle, areas are kept and nothing is turned.
+        At the region's middle, areas are kept and nothing is turned.
         """
-        places = window.points(0.1, 0.3, 0.5, 0.7, 0.9)
-        homography = cv2.findHomography(places, to_plane(places))[0]
-        if homography is None:  # the window is a single row or column
+        points = roi.points(0.1, 0.3, 0.5, 0.7, 0.9)
+        homography = cv2.findHomography(points, to_plane(points))[0]
+        if homography is None:  # the region is a single row or column
             return None
-        turn, axes, turn_back = np.linalg.svd([_jacobian(homography, place) for place in places])
-        if (axes[:, 1] / axes[:, 0]).min() >= ROUND_ENOUGH:
+        rotation, axes, rotation_back = np.linalg.svd([_jacobian(homography, point) for point in points])
+        if (axes[:, 1] / axes[:, 0]).min() >= _ROUND_ENOUGH:
             return None
-        middle, upright = len(places) // 2, np.eye(3)
-        upright[:2, :2] = (turn[middle] @ turn_back[middle]).T / math.sqrt(axes[middle].prod())
-        return cls(window, upright @ homography)
+        middle, upright = len(points) // 2, np.eye(3)
+        upright[:2, :2] = (rotation[middle] @ rotation_back[middle]).T / math.sqrt(axes[middle].prod())
+        return cls(roi, upright @ homography)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        left, top, width, height = self.window
-        window = image[top : top + height, left : left + width]
-        return self._warp(window, cv2.BORDER_REPLICATE) if self.oblique else window
+        left, top, width, height = self.roi
+        crop = image[top : top + height, left : left + width]
+        return self._warp(crop, cv2.BORDER_REPLICATE) if self.oblique else crop
 
     def shown(self) -> np.ndarray | None:
-        """A mask of the picture's pixels that come from the window, unless all do. The rest repeat its border."""
-        whole = np.full((self.window.height, self.window.width), 255, np.uint8)
+        """A mask of the picture's pixels that come from the region, or None if all do. The rest repeat its border."""
+        whole = np.full((self.roi.height, self.roi.width), 255, np.uint8)
         return self._warp(whole, cv2.BORDER_CONSTANT) if self.oblique else None
 
     def points_to_image(self, points: np.ndarray) -> np.ndarray:
@@ -99,9 +101,9 @@ class Rectification:
         radius = circle.radius if self._keep_radius else circle.radius / _scales(self._back, centre)[0]
         return self.points_to_image(centre + radius * _UNIT_CIRCLE).astype(np.float32)
 
-    def _warp(self, window: np.ndarray, border: int) -> np.ndarray:
-        matrix = self._forward @ _shift(self.window.left, self.window.top)
-        return cv2.warpPerspective(window, matrix, (self.width, self.height), borderMode=border)
+    def _warp(self, crop: np.ndarray, border: int) -> np.ndarray:
+        matrix = self._forward @ _shift(self.roi.left, self.roi.top)
+        return cv2.warpPerspective(crop, matrix, (self.width, self.height), borderMode=border)
 
 
 def _shift(x: float, y: float) -> np.ndarray:
@@ -112,11 +114,11 @@ def _project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     return cv2.perspectiveTransform(points[None], homography)[0]
 
 
-def _jacobian(homography: np.ndarray, place: np.ndarray) -> np.ndarray:
-    here, *beside = _project(homography, np.add(place, [(0, 0), (1, 0), (0, 1)]))
+def _jacobian(homography: np.ndarray, point: np.ndarray) -> np.ndarray:
+    here, *beside = _project(homography, np.add(point, [(0, 0), (1, 0), (0, 1)]))
     return (np.array(beside) - here).T
 
 
-def _scales(homography: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The root of the factor by which areas grow at each place."""
-    return np.sqrt(np.abs(np.linalg.det(homography) / (places @ homography[2, :2] + homography[2, 2]) ** 3))
+def _scales(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The square root of the factor by which areas grow at each point."""
+    return np.sqrt(np.abs(np.linalg.det(homography) / (points @ homography[2, :2] + homography[2, 2]) ** 3))

@@ -12,7 +12,7 @@ import numpy as np
 
 from lastream.frame import Frame
 from lastream.geometry import circle_points
-from lastream.measurement.tracing import crop_box
+from lastream.imaging.crop import crop_box
 from lastream.part import Observation, PartInView
 from lastream.recognition.classifier import IdentifySettings
 from lastream.recognition.face_view import RoundPart

@@ -7,7 +7,7 @@ import numpy as np
 from lastream.measurement.readings import FittedRims, Quantity, Reading
 from lastream.verdict import Reason
 
-DIFFERENCE = 1.4  # the uncertainty of a difference of two values, over that of one
+_DIFFERENCE = 1.4  # the uncertainty of a difference of two values, over that of one
 
 
 def _outer_diameter(rims: FittedRims) -> Reading:
@@ -20,11 +20,11 @@ def _inner_diameter(rims: FittedRims) -> Reading:
 
 def _bore_offset(rims: FittedRims) -> Reading:
     outer, bore = rims.outer, rims.bore
-    return Reading(abs(bore.centre - outer.centre), DIFFERENCE * math.hypot(outer.radius_sigma, bore.radius_sigma))
+    return Reading(abs(bore.centre - outer.centre), _DIFFERENCE * math.hypot(outer.radius_sigma, bore.radius_sigma))
 
 
 def _roundness(rims: FittedRims) -> Reading:
-    return Reading(max(fit.roundness for fit in rims.fits), DIFFERENCE * rims.point_sigma)
+    return Reading(max(fit.roundness for fit in rims.fits), _DIFFERENCE * rims.point_sigma)
 
 
 def _least_wall(rims: FittedRims) -> Reading:
@@ -33,7 +33,7 @@ def _least_wall(rims: FittedRims) -> Reading:
     angles = np.angle(outer_spokes)
     order = np.argsort(angles)
     reach = np.interp(np.angle(inner_spokes), angles[order], np.abs(outer_spokes)[order])
-    return Reading(float((reach - np.abs(inner_spokes)).min()), DIFFERENCE * rims.point_sigma)
+    return Reading(float((reach - np.abs(inner_spokes)).min()), _DIFFERENCE * rims.point_sigma)
 
 
 def _rim_defect(rims: FittedRims) -> Reading:

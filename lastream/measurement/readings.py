@@ -17,7 +17,7 @@ class Reading(NamedTuple):
 
 
 class Defect(NamedTuple):
-    """The worst place on a rim."""
+    """The worst defect on a part's rims."""
 
     kind: Literal["burr", "chip", "gap"]
     rim: Literal["outer", "inner"]
@@ -27,7 +27,7 @@ class Defect(NamedTuple):
 
 
 class FittedRims(NamedTuple):
-    """What quantities are worked out from."""
+    """The fits of a part's rims, from which each quantity is worked out."""
 
     fits: Sequence[RimFit]  # the outer rim, then the bore if there is one
     defect: Defect
@@ -70,7 +70,7 @@ class Optics(NamedTuple):
 
     blur_px: float  # standard deviation of the edge's spread, in the direction where it is least
     smear_px: float  # length of the motion blur that would explain the rest, in the direction where it is most
-    contrast_levels: float  # between the part and the ground, of 255
+    contrast_levels: float  # between the part and the background, of 255
     clipped: float  # share of the rim with black or white clipping beside it
 
     @property

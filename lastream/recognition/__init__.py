@@ -1,1 +1,1 @@
-"""What a thing is, where it is and how it lies. Nothing here judges; `lastream.inspection` does."""
+"""What an object is, where it is and how it is turned. Verdicts are left to `lastream.inspection`."""

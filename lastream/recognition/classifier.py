@@ -1,4 +1,7 @@
-"""The class model that `lastream train` writes, and the nearest-mean and Bayes classifiers that use it."""
+"""The class model that `lastream train` writes, and the nearest-mean and Bayes classifiers that use it.
+
+Each class is a normal density over the features. The `identify` section, which names the model, is here too.
+"""
 
 import json
 import os
@@ -16,7 +19,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from scipy.special import chdtri, softmax
 
 from lastream.errors import InputError
 from lastream.part import UNKNOWN_CLASS
@@ -26,11 +28,11 @@ from lastream.sources.images import beside_configuration
 
 FORMAT, VERSION = "lastream-classes", 1
 MAX_CLASSES = 100
-MAX_NAME = 80
+_MAX_NAME = 80
 MAX_FILE_BYTES = 2_000_000
 
-# The least standard deviation granted to each feature, since a belt's focus and light are never quite the examples'.
-# It is a share of the value, but for the LINEAR ones.
+# The least standard deviation of each feature, since the focus and light on a belt are never quite those of the
+# examples. It is a share of the value, except for the LINEAR features.
 LEAST_SPREAD = {
     "area": 0.02, "optical_density": 0.05, "length": 0.01, "width": 0.012, "perimeter": 0.012, "box_length": 0.012,
     "box_width": 0.012, "rectangularity": 0.012, "aspect_ratio": 0.012, "elongation": 0.01, "circularity": 0.015,
@@ -38,22 +40,18 @@ LEAST_SPREAD = {
 }  # fmt: skip
 LINEAR = ("holes", "hole_share")  # the others are taken as logarithms, so that a spread is a share
 DEFAULT_FEATURES = ("length", "circularity", "elongation", "rectangularity", "hole_share")
+_STRAY_SHARE = 1e-5  # this share of a normal class lies beyond the bound, and so comes out as unknown
+
 Statistic = Annotated[float, Field(ge=-1e4, le=1e4)]
-
-
 Method = Literal["bayes", "nearest_mean"]
 
 
-STRAY_SHARE = 1e-5  # of a normal class lies beyond its bound
-
-
-# MERGED What `lastream train` learns, and its file.
 def class_name(text: str) -> str:
-    """Composed, since macOS stores a folder's accents apart from their letters."""
+    """The name in Unicode's composed form, since macOS stores a folder's accents apart from their letters."""
     name = unicodedata.normalize("NFC", text).strip()
-    if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+    if not (0 < len(name) <= _MAX_NAME and name.isprintable()):
         raise ValueError(
-            f"a class's name must be 1 to {MAX_NAME} printable characters, which {text[:MAX_NAME]!r} is not"
+            f"a class's name must be 1 to {_MAX_NAME} printable characters, which {text[:_MAX_NAME]!r} is not"
         )
     return name
 
@@ -73,10 +71,12 @@ class TaughtClass(Settings):
     name: ClassName
     examples: int = Field(ge=2, le=1_000_000)
     mean: tuple[Statistic, ...]
-    covariance: tuple[tuple[Statistic, ...], ...]  # of the examples, as they were
+    covariance: tuple[tuple[Statistic, ...], ...]  # of the examples themselves; see `expected_covariance`
 
 
 class Model(Settings):
+    """What `lastream train` learns, as its JSON file holds it."""
+
     format: Literal["lastream-classes"]
     format_version: int = Field(ge=VERSION, le=VERSION)
     features: Annotated[tuple[str, ...], AfterValidator(check_features)]
@@ -104,7 +104,7 @@ class Model(Settings):
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Raises InputError with the cause."""
+    """Read a model's file. Raises InputError with the cause."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -128,9 +128,10 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"the model {path} is damaged: {': '.join(filter(None, what))}") from None
 
 
-# MERGED The `identify` section.
 class IdentifySettings(Settings):
-    model: Model | None = None  # in a file, a path; it is read at once and stored with the run
+    """The `identify` section."""
+
+    model: Model | None = None  # a job file gives its path; it is read at once and stored with the run
     classifier: Method = "bayes"
     priors: dict[ClassName, Annotated[float, Field(ge=1e-9, le=1e9)]] = Field(default={})  # in any proportion
     describe: bool = False  # give the features' columns even with no model
@@ -154,36 +155,22 @@ class IdentifySettings(Settings):
         return self
 
 
-# MERGED Nearest-mean and Bayes maximum-likelihood classifiers, with a normal density for each class.
 class Classification(NamedTuple):
     name: str  # or "unknown"
     distance: float  # from that class, or else the nearest, in its standard deviations (Mahalanobis)
     probabilities: Mapping[str, float]  # of each class, by Bayes' rule
 
 
-def coordinates(features: Features, names: Sequence[str]) -> np.ndarray:
-    """A thing's place in the feature space."""
-    values = features._asdict()
-    return np.array([values[name] if name in LINEAR else np.log(max(values[name], 1e-9)) for name in names], float)
-
-
-def expected_covariance(taught: TaughtClass, features: Sequence[str]) -> np.ndarray:
-    """Of parts yet to come. Few examples show too little spread, and correlations that are only chance.
-
-    So correlations are shrunk, and the spread is widened to that of Student's prediction. The least spread then
-    keeps it invertible where a feature never varied.
-    """
-    seen, count = np.array(taught.covariance), taught.examples
-    shrinkage = len(features) / (count + len(features))
-    shrunk = (1 - shrinkage) * seen + shrinkage * np.diag(np.diag(seen))
-    widening = (1 + 1 / count) * (count - 1) / max(count - 3, 1)
-    return widening * shrunk + np.diag([LEAST_SPREAD[name] ** 2 for name in features])
-
-
 class Classifier:
-    """Chooses among the classes that a thing could belong to. With none, it is "unknown". Raises InputError.
+    """Gives an object the best of the classes that it is near enough to, or else "unknown". Raises InputError.
 
-    >>> Classifier("parts.json").classify(describe(image)[0].features).name
+    >>> from lastream.recognition.features import describe
+    >>> from lastream.recognition.training import fit
+    >>> def bar(length_px):
+    ...     return describe(np.pad(np.full((20, length_px), 200, np.uint8), 20))[0].features
+    >>> model = fit({"short": [bar(39), bar(40), bar(41)], "long": [bar(78), bar(80), bar(82)]})
+    >>> [Classifier(model).classify(bar(length_px)).name for length_px in (40, 81, 200)]
+    ['short', 'long', 'unknown']
     """
 
     def __init__(
@@ -192,6 +179,8 @@ class Classifier:
         method: Method = "bayes",
         priors: Mapping[str, float] | None = None,
     ) -> None:
+        from scipy.special import chdtri  # slow to load, and every start imports this module for its settings
+
         self.model = model = model if isinstance(model, Model) else load_model(model)
         try:
             settings = IdentifySettings(model=model, classifier=method, priors=dict(priors or {}))
@@ -205,22 +194,42 @@ class Classifier:
         self._log_volumes = np.linalg.slogdet(covariances)[1]
         self._log_priors = np.log([settings.priors.get(name, 1.0) for name in model.names])
         self._pooled_variances = covariances.diagonal(axis1=1, axis2=2).mean(axis=0)
-        self.bound = float(np.sqrt(chdtri(len(model.features), STRAY_SHARE)))
+        self.bound = float(np.sqrt(chdtri(len(model.features), _STRAY_SHARE)))
 
     def classify(self, features: Features) -> Classification:
         offsets = coordinates(features, self.model.features) - self._means
         distances = self.distances(features)
-        scores = self._log_priors - (distances**2 + self._log_volumes) / 2  # log of P(x | C) P(C), but for a constant
-        probabilities = dict(zip(self.model.names, softmax(scores).tolist(), strict=True))
+        scores = self._log_priors - (distances**2 + self._log_volumes) / 2  # log of P(x | C) P(C), up to a constant
+        odds = np.exp(scores - scores.max())
+        probabilities = dict(zip(self.model.names, (odds / odds.sum()).tolist(), strict=True))
         possible = distances <= self.bound
         if not possible.any():
             return Classification(UNKNOWN_CLASS, float(distances.min()), probabilities)
-        if self._method == "nearest_mean":  # one scale for all classes, lest a feature's unit decide
+        if self._method == "nearest_mean":  # one scale for all classes, so that a feature's unit does not decide
             scores = self._log_priors - (offsets**2 / self._pooled_variances).sum(axis=1) / 2
         best = int(np.where(possible, scores, -np.inf).argmax())
         return Classification(self.model.names[best], float(distances[best]), probabilities)
 
     def distances(self, features: Features) -> np.ndarray:
-        """From each class, in its own standard deviations."""
+        """The distance from each class, in that class's standard deviations."""
         offsets = coordinates(features, self.model.features) - self._means
         return np.sqrt(np.einsum("ci,cij,cj->c", offsets, self._inverses, offsets))
+
+
+def coordinates(features: Features, names: Sequence[str]) -> np.ndarray:
+    """An object's position in the feature space."""
+    values = features._asdict()
+    return np.array([values[name] if name in LINEAR else np.log(max(values[name], 1e-9)) for name in names], float)
+
+
+def expected_covariance(taught: TaughtClass, features: Sequence[str]) -> np.ndarray:
+    """The covariance to expect of new parts of a class.
+
+    Few examples show too little spread, and correlations that are mere coincidence. So correlations are shrunk, and the
+    spread is widened to that of Student's prediction. The least spread keeps it invertible if a feature never varied.
+    """
+    seen, count = np.array(taught.covariance), taught.examples
+    shrinkage = len(features) / (count + len(features))
+    shrunk = (1 - shrinkage) * seen + shrinkage * np.diag(np.diag(seen))
+    widening = (1 + 1 / count) * (count - 1) / max(count - 3, 1)
+    return widening * shrunk + np.diag([LEAST_SPREAD[name] ** 2 for name in features])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 import cv2
@@ -13,16 +14,18 @@ from lastream.detection.rim import as_circles
 from lastream.errors import InputError
 from lastream.frame import white_level_of
 from lastream.geometry import Circle
+from lastream.imaging.crop import Crop, crop_box, distance_to_border
 from lastream.imaging.levels import grey_levels
+from lastream.measurement.material import RimContrast, find_bore
 
-LEAST_RADIUS_PX = 12
-MARGIN_PX, MARGIN_SHARE = 3.0, 0.06  # the greater is left out along a rim, where the belt blurs into the face
-LEAST_WALL_PX = 2  # between those margins
-CONCENTRIC = 0.2  # of the outer radius
-LIKE_THE_BELT = 0.25  # of the contrast between face and belt
-RIVAL = 0.7  # of the largest part's radius
-LEAST_SCORE = 0.6
-PADDING_PX = 8  # round a picture, which may be cropped right up to the rim
+_LEAST_RADIUS_PX = 12
+MARGIN_PX, _MARGIN_SHARE = 3.0, 0.06  # the greater is left out along a rim, where the belt blurs into the face
+_LEAST_WALL_PX = 2  # between those margins
+_CONCENTRIC = 0.2  # a bore's centre is within this share of the outer radius from the part's
+_SECOND_PART = 0.7  # a circle beside the part with this share of its radius is another part
+_SMALL_RADIUS_PX = 25  # in a larger part, levels are read further from the edges, in proportion
+_LEAST_SCORE = 0.6  # of a circle in a picture
+_PADDING_PX = 8  # round a picture, which may be cropped right up to the rim
 
 
 class FaceView(NamedTuple):
@@ -33,16 +36,18 @@ class FaceView(NamedTuple):
 
     @property
     def brightness(self) -> float:
-        return float(self.levels[self.mask].mean()) + 1  # with a level added, so that black is flat too
+        return float(self.levels[self.mask].mean()) + 1  # one level is added, so that a black face does not divide by 0
 
     def smoothed(self, sigma_px: float) -> np.ndarray:
-        """The levels over their mean, with nothing of the belt blurred in. It is 1 away from the face."""
+        """The smoothed levels over their mean, with none of the belt blurred in. Off the face they are 1."""
         weights = self.mask.astype(np.float32)
         light, share = (cv2.GaussianBlur(each, (0, 0), sigma_px) for each in ((self.levels + 1) * weights, weights))
         return (light / self.brightness + 1e-3) / (share + 1e-3)
 
 
 class RoundPart(NamedTuple):
+    """Where a round part lies in an image."""
+
     image: np.ndarray
     rim: Circle
     bore: Circle | None
@@ -52,49 +57,57 @@ class RoundPart(NamedTuple):
     def of(
         cls, image: np.ndarray, rims: Sequence[Circle] = (), has_bore: bool | None = None, white_level: int = 0
     ) -> Self:
-        return cls.within(image, rims, has_bore, white_level) if rims else cls.in_picture(image, has_bore)
+        """The part with these circles or, with none, the one part that the image shows."""
+        return cls.within(image, rims, has_bore, white_level) if rims else cls.in_picture(image, has_bore, white_level)
 
     @classmethod
     def within(
         cls, image: np.ndarray, rims: Sequence[Circle], has_bore: bool | None = None, white_level: int = 0
     ) -> Self:
-        """From its circles, the outer first. Unless told, one is a bore if the belt shows in it, and else a liner."""
+        """From its circles, the outer first.
+
+        A bore is not checked, so an inner circle is one only if the belt shows through it; otherwise it may be a liner.
+        With `has_bore`, the smallest is the bore if the belt shows through none.
+        """
         rim = rims[0]
-        inner = [each for each in rims[1:] if math.dist(each[:2], rim[:2]) < CONCENTRIC * rim.radius]
-        bores = [each for each in inner if _shows_belt(image, rim, each)] if has_bore is not False else []
-        bores = bores or (inner[-1:] if has_bore else [])
-        return cls(image, rim, bores[0] if bores else None, white_level or white_level_of(image))
+        inner = [each for each in rims[1:] if math.dist(each[:2], rim[:2]) < _CONCENTRIC * rim.radius]
+        bore = None
+        if inner and has_bore is not False:
+            bore = _open_bore(image, [rim, *inner]) or (inner[-1] if has_bore else None)
+        return cls(image, rim, bore, white_level or white_level_of(image))
 
     @classmethod
-    def in_picture(cls, picture: np.ndarray, has_bore: bool | None = None) -> Self:
+    def in_picture(cls, picture: np.ndarray, has_bore: bool | None = None, white_level: int = 0) -> Self:
         """The one round part that a picture shows whole."""
         if picture.dtype not in (np.uint8, np.uint16) or not grey_levels(picture).any():
             raise InputError("it must be an image of 8 or 16 bits, and not all black")
-        circles = _whole_circles(picture, PADDING_PX)
-        if circles and _room(picture, circles[0]) > circles[0].radius + MARGIN_PX:
-            circles = _whole_circles(picture, 0)  # as in a frame, without the padding's own edges
-        if not circles or circles[0].radius < LEAST_RADIUS_PX:
-            raise InputError(f"it shows no whole round part of at least {2 * LEAST_RADIUS_PX} px across")
+        circles = _whole_circles(picture, _PADDING_PX)
+        if circles and distance_to_border(picture.shape, *circles[0][:2]) > circles[0].radius + MARGIN_PX:
+            circles = _whole_circles(picture, 0)  # it has room, so spare it the padding's own edges
+        if not circles or circles[0].radius < _LEAST_RADIUS_PX:
+            raise InputError(f"it shows no whole round part of at least {2 * _LEAST_RADIUS_PX} px across")
         rim = circles[0]
-        if any(math.dist(each[:2], rim[:2]) > rim.radius and each.radius > RIVAL * rim.radius for each in circles):
+        if any(
+            math.dist(each[:2], rim[:2]) > rim.radius and each.radius > _SECOND_PART * rim.radius for each in circles
+        ):
             raise InputError("it shows several parts. Crop it to one that is good")
-        return cls.within(picture, circles, has_bore)
+        return cls.within(picture, circles, has_bore, white_level)
 
     @property
     def rims(self) -> list[Circle]:
         return [self.rim, self.bore] if self.bore else [self.rim]
 
     def span(self, radius_px: int) -> tuple[float, float]:
-        """From and to which radius a view of this size shows the face."""
+        """The least and greatest radius at which a view of this size shows the face."""
         scale = radius_px / self.rim.radius
-        margin = max(MARGIN_PX, MARGIN_PX * scale, MARGIN_SHARE * radius_px)
+        margin = max(MARGIN_PX, MARGIN_PX * scale, _MARGIN_SHARE * radius_px)
         inner, outer = self.bore.radius * scale + margin if self.bore else 0.0, radius_px - margin
-        if outer - inner < LEAST_WALL_PX:
+        if outer - inner < _LEAST_WALL_PX:
             raise InputError("too little of the face is clear of its rims")
         return inner, outer
 
     def view(self, radius_px: int) -> FaceView:
-        """Scaled so that the rim has this radius."""
+        """The face, scaled so that the rim has this radius."""
         inner, outer = self.span(radius_px)
         offsets = np.arange(-radius_px, radius_px + 1, dtype=np.float32)
         mask = offsets**2 + offsets[:, None] ** 2 <= outer**2
@@ -106,43 +119,31 @@ class RoundPart(NamedTuple):
     def _resampled(self, radius_px: int) -> np.ndarray:
         x, y, radius = self.rim[:3]
         step = radius / radius_px
-        left, top = (max(int(at - radius) - 1, 0) for at in (x, y))
-        crop = self.image[top : int(y + radius) + 3, left : int(x + radius) + 3]
         # Whole blocks are averaged first, as interpolation alone would skip pixels, and thin lines with them.
-        block = max(int(step + 0.25), 1)
-        crop = grey_levels(
-            cv2.resize(crop, None, fx=1 / block, fy=1 / block, interpolation=cv2.INTER_AREA), self.white_level
-        )
-        origin = (np.array([x - left, y - top]) - radius + 0.5) / block - 0.5
-        to_crop, side = np.column_stack([np.eye(2) * step / block, origin]), 2 * radius_px + 1
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(crop, to_crop, (side, side), None, flags, cv2.BORDER_REPLICATE)
+        crop = Crop.of(self.image, crop_box(self.image.shape, x, y, radius + 1)).shrunk(max(int(step + 0.25), 1))
+        corner = crop.from_image(complex(x - radius, y - radius))
+        to_crop, side = np.column_stack([np.eye(2) * step / crop.shrink, (corner.real, corner.imag)]), 2 * radius_px + 1
+        levels, flags = grey_levels(crop.pixels, self.white_level), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(levels, to_crop, (side, side), None, flags, cv2.BORDER_REPLICATE)
 
 
 def _whole_circles(picture: np.ndarray, pad: int) -> list[Circle]:
-    """Largest first."""
+    """The circles that lie wholly in the picture, largest first."""
     belt = np.median([picture[y, x] for y in (0, -1) for x in (0, -1)], axis=0)
     padded = cv2.copyMakeBorder(picture, pad, pad, pad, pad, cv2.BORDER_CONSTANT, value=np.ravel(belt).tolist())
     found: list[Circle] = []
     jit.load(lambda: found.extend(as_circles(Finder(4.0, None, 0).find(padded, 0, NO_HINTS))))
-    circles = (each._replace(x=each.x - pad, y=each.y - pad) for each in found if each.score >= LEAST_SCORE)
-    whole = (each for each in circles if _room(picture, each) >= (1 - MARGIN_SHARE) * each.radius)
+    circles = (each._replace(x=each.x - pad, y=each.y - pad) for each in found if each.score >= _LEAST_SCORE)
+    whole = (
+        each
+        for each in circles
+        if distance_to_border(picture.shape, each.x, each.y) >= (1 - _MARGIN_SHARE) * each.radius
+    )
     return sorted(whole, key=lambda each: -each.radius)
 
 
-def _room(image: np.ndarray, circle: Circle) -> float:
-    """From its centre to the nearest border."""
-    return min(circle.x, circle.y, image.shape[1] - 1 - circle.x, image.shape[0] - 1 - circle.y)
-
-
-def _shows_belt(image: np.ndarray, rim: Circle, inner: Circle) -> bool:
-    def level(circle: Circle, radius: float) -> float:
-        points = complex(circle.x, circle.y) + radius * np.exp(1j * np.linspace(0, math.tau, 32, endpoint=False))
-        samples = image[
-            np.clip(points.imag, 0, image.shape[0] - 1).astype(int),
-            np.clip(points.real, 0, image.shape[1] - 1).astype(int),
-        ]
-        return float(np.median(grey_levels(samples[None], 255)))
-
-    belt, face = level(rim, 1.1 * rim.radius + 2), level(rim, (rim.radius + inner.radius) / 2)
-    return abs(level(inner, 0.6 * inner.radius) - belt) < LIKE_THE_BELT * abs(face - belt)
+def _open_bore(image: np.ndarray, rims: Sequence[Circle]) -> Circle | None:
+    """The largest inner circle through which the belt shows."""
+    shrink = max(rims[0].radius / _SMALL_RADIUS_PX, 1)
+    contrast = RimContrast.of(image, rims, shrink)
+    return find_bore(rims, partial(contrast.level_on, image), shrink, see_through=True) if contrast else None

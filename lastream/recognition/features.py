@@ -1,4 +1,4 @@
-"""Numbers for a thing's size and shape that do not depend on how it lies."""
+"""Features of an object's size and shape that do not depend on its position or rotation."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 
 from lastream.frame import white_level_of
+from lastream.imaging.planes import check_image
 from lastream.segmentation.silhouette import Silhouette, isolate, rough_outlines
 
-SPECK = 0.04  # of the largest thing's area
-LENGTHS = ("length", "width", "perimeter", "box_length", "box_width")
+_SPECK = 0.04  # an object with less than this share of the largest one's area is ignored
+_LENGTHS = ("length", "width", "perimeter", "box_length", "box_width")
 
 
 class Features(NamedTuple):
@@ -30,12 +31,12 @@ class Features(NamedTuple):
     hole_share: float  # of the area within the outer edge
 
     def columns(self, mm_per_px: float | None = None) -> dict[str, float]:
-        """By their names in parts.csv and in a recipe."""
+        """The features by their names in parts.csv and in a recipe."""
         values = self._asdict()
-        cells = {f"{name}_px" if name in ("area", *LENGTHS) else name: value for name, value in values.items()}
+        cells = {f"{name}_px" if name in ("area", *_LENGTHS) else name: value for name, value in values.items()}
         if mm_per_px:
             cells["area_mm2"] = self.area * mm_per_px**2
-            cells |= {f"{name}_mm": values[name] * mm_per_px for name in LENGTHS}
+            cells |= {f"{name}_mm": values[name] * mm_per_px for name in _LENGTHS}
         return cells
 
 
@@ -48,6 +49,32 @@ class DescribedObject(NamedTuple):
 
 def column_names(in_mm: bool) -> tuple[str, ...]:
     return tuple(Features(*[0.0] * len(Features._fields)).columns(float(in_mm)))
+
+
+def describe(image: np.ndarray, white_level: int = 0) -> list[DescribedObject]:
+    """The objects that lie wholly in a picture with a plain background, largest first. Raises InputError.
+
+    `white_level` scales `optical_density` for a 16-bit image, as in `Frame`. By default it is decided from the image.
+
+    >>> bar = cv2.rectangle(np.zeros((100, 200), np.uint8), (50, 40), (149, 59), 200, -1)
+    >>> [round(found.features.box_length) for found in describe(bar)]
+    [100]
+    """
+    check_image(image)
+    white_level = white_level_of(image, white_level)
+    whole, cut = rough_outlines(image, white_level)
+    areas = [cv2.contourArea(outline.astype(np.float32)) for outline in whole]
+    whole = [outline for outline, area in zip(whole, areas, strict=True) if area >= _SPECK * areas[0]]
+    outlines, objects = [*whole, *cut], []
+    boxes = np.array([(outline.min(axis=0), outline.max(axis=0)) for outline in outlines])
+    for rough, (low, high) in zip(whole, boxes, strict=False):
+        near = np.flatnonzero(np.maximum(boxes[:, 0] - high, low - boxes[:, 1]).max(axis=1) < (high - low).max())
+        if silhouette := isolate(
+            image, rough, [outlines[n] for n in near if outlines[n] is not rough], white_level=white_level
+        ):
+            x, y = cv2.minAreaRect(silhouette.outline)[0]
+            objects.append(DescribedObject(x, y, measure(silhouette), silhouette))
+    return objects
 
 
 def measure(silhouette: Silhouette) -> Features:
@@ -73,31 +100,8 @@ def measure(silhouette: Silhouette) -> Features:
     )
 
 
-def describe(image: np.ndarray) -> list[DescribedObject]:
-    """The things that lie wholly in a picture with a plain ground, largest first. Raises InputError.
-
-    >>> bar = cv2.rectangle(np.zeros((100, 200), np.uint8), (50, 40), (149, 59), 200, -1)
-    >>> [round(found.features.box_length) for found in describe(bar)]
-    [100]
-    """
-    whole, cut = rough_outlines(image)
-    areas = [cv2.contourArea(outline.astype(np.float32)) for outline in whole]
-    whole = [outline for outline, area in zip(whole, areas, strict=True) if area >= SPECK * areas[0]]
-    white_level = white_level_of(image)
-    everything, things = [*whole, *cut], []
-    boxes = np.array([(outline.min(axis=0), outline.max(axis=0)) for outline in everything])
-    for rough, (low, high) in zip(whole, boxes, strict=False):
-        near = np.flatnonzero(np.maximum(boxes[:, 0] - high, low - boxes[:, 1]).max(axis=1) < (high - low).max())
-        if silhouette := isolate(
-            image, rough, [everything[n] for n in near if everything[n] is not rough], white_level=white_level
-        ):
-            x, y = cv2.minAreaRect(silhouette.outline)[0]
-            things.append(DescribedObject(x, y, measure(silhouette), silhouette))
-    return things
-
-
 def _extents(outline: np.ndarray) -> tuple[float, float]:
-    """The greatest is between two corners of the hull, and the least is across one of its sides."""
+    """The greatest extent, between two corners of the hull, and the least, across one of its sides."""
     x, y = cv2.convexHull(outline).reshape(-1, 2).T
     dx, dy = x[:, None] - x, y[:, None] - y
     side_x, side_y = np.roll(x, 1) - x, np.roll(y, 1) - y

@@ -1,4 +1,4 @@
-"""Stains and scratches: a face's histogram against a good one's, and the places where the two faces differ."""
+"""Stains and scratches: a face's histogram against a good one's, and the areas where the two faces differ."""
 
 from functools import cache
 from typing import NamedTuple
@@ -14,18 +14,19 @@ from lastream.recognition.face_view import FaceView, RoundPart
 from lastream.settings import Settings
 from lastream.sources.images import Picture
 
-MAX_RADIUS_PX = 96  # larger parts are reduced to this, which bounds the time
-SMOOTHING_PX = 0.6
-SLACK_PX = 0.4  # how far an edge of the print may be out of place
-FIT_PIXELS = 2000
-MEAN_LEVEL = 100  # both faces are brought to it, so that a level is one per cent
-ELONGATION = 2.5  # of a scratch
-MAX_BLEMISHES = 8
-WHITE, BLACK = 254, 8
+_MAX_RADIUS_PX = 96  # larger parts are reduced to this, which bounds the time
+_SMOOTHING_PX = 0.6
+_SLACK_PX = 0.4  # how far an edge of the print may be from where it should be
+_FIT_PIXELS = 2000  # the lighting is fitted to at most this many
+_MEAN_LEVEL = 100  # both faces are brought to it, so that a level is one per cent
+_ELONGATION = 2.5  # a scratch is at least this many times as long as it is wide
+_MAX_BLEMISHES = 8
+_WHITE, _BLACK = 254, 8  # levels from the first up, and under the second, are clipped
 
 
-# MERGED The keys `part.face` and `part.surface`.
 class SurfaceSettings(Settings):
+    """The key `part.surface`."""
+
     picture: Picture | None = None  # None is that of `face`; with neither, the face must be plain
     min_contrast_percent: float = Field(default=10.0, ge=1, le=100)  # of the face's brightness
     min_area_px: float = Field(default=4.0, gt=0)
@@ -47,7 +48,7 @@ class SurfaceResult(NamedTuple):
 
 
 class SurfaceCheck:
-    """Finds what a picture of one good part does not have. With no picture, the face must be plain."""
+    """Finds marks that a picture of one good part does not have. With no picture, the face must be plain."""
 
     def __init__(
         self, good: np.ndarray | None = None, has_bore: bool | None = None, rings_only: bool = False, **limits: float
@@ -58,22 +59,24 @@ class SurfaceCheck:
         self._good_view = cache(self._good_at)
 
     def check(self, image: np.ndarray, *rims: Circle, white_level: int = 0) -> SurfaceResult:
-        """Of the part with these circles, the outer first. With none, the image must show just one part."""
+        """Check the part with these circles, the outer first. With none, the image must show just one part."""
         good = self.good
-        part = good.alike(image, rims, white_level) if good else RoundPart.of(image, rims, self._has_bore, white_level)
-        radius = good.common_radius(part, MAX_RADIUS_PX) if good else min(round(part.rim.radius), MAX_RADIUS_PX)
+        part = (
+            good.part_in(image, rims, white_level) if good else RoundPart.of(image, rims, self._has_bore, white_level)
+        )
+        radius = good.common_radius(part, _MAX_RADIUS_PX) if good else min(round(part.rim.radius), _MAX_RADIUS_PX)
         view = part.view(radius)
-        shares, seen = histogram(view.levels, view.mask), view.smoothed(SMOOTHING_PX)
+        shares, seen = histogram(view.levels, view.mask), view.smoothed(_SMOOTHING_PX)
         expected, mask = self._expected(part, view)
         expected = _fitted(expected, seen, mask)
-        distance = histogram_distance(*(histogram(MEAN_LEVEL * each, mask) for each in (seen, expected)))
-        blemishes = self._blemishes(_departure(seen, expected) * mask, part.rim)
-        clipped = bool(shares[WHITE:].sum() + shares[:BLACK].sum() > 0.5)
+        distance = histogram_distance(*(histogram(_MEAN_LEVEL * each, mask) for each in (seen, expected)))
+        blemishes = self._blemishes(_difference_image(seen, expected) * mask, part.rim)
+        clipped = bool(shares[_WHITE:].sum() + shares[:_BLACK].sum() > 0.5)
         clean = not (blemishes or clipped) and distance <= self._limits.max_histogram_distance_percent
         return SurfaceResult(histogram_features(shares), distance, blemishes, clipped, clean)
 
     def _expected(self, part: RoundPart, view: FaceView) -> tuple[np.ndarray, np.ndarray]:
-        """The good face laid over this one, and where both show."""
+        """The good face laid over this one, and a mask of where both show."""
         if self.good is None or not self.good.has_features:
             return np.ones_like(view.levels), view.mask
         radius, match = len(view.mask) // 2, self.good.match(part)
@@ -84,19 +87,19 @@ class SurfaceCheck:
     def _good_at(self, radius_px: int) -> tuple[np.ndarray, np.ndarray]:
         assert self.good
         view = self.good.part.view(radius_px)
-        return view.smoothed(SMOOTHING_PX), view.mask.astype(np.uint8)
+        return view.smoothed(_SMOOTHING_PX), view.mask.astype(np.uint8)
 
-    def _blemishes(self, departure: np.ndarray, rim: Circle) -> list[Blemish]:
-        radius, contrast = len(departure) // 2, self._limits.min_contrast_percent / 100
+    def _blemishes(self, difference: np.ndarray, rim: Circle) -> list[Blemish]:
+        radius, contrast = len(difference) // 2, self._limits.min_contrast_percent / 100
         step = rim.radius / radius
-        _, labels, stats, _ = cv2.connectedComponentsWithStats((departure > contrast).astype(np.uint8))
+        _, labels, stats, _ = cv2.connectedComponentsWithStats((difference > contrast).astype(np.uint8))
         areas = stats[1:, cv2.CC_STAT_AREA] * step**2
         blemishes = []
-        for index in np.argsort(-areas, kind="stable")[:MAX_BLEMISHES]:
+        for index in np.argsort(-areas, kind="stable")[:_MAX_BLEMISHES]:
             if areas[index] >= self._limits.min_area_px:
                 hull = cv2.convexHull(cv2.findNonZero((labels == index + 1).astype(np.uint8)))
                 width, length = sorted(side + 1 for side in cv2.minAreaRect(hull)[1])
-                kind = "scratch" if length >= ELONGATION * width else "stain"
+                kind = "scratch" if length >= _ELONGATION * width else "stain"
                 outline = (_grown(hull.reshape(-1, 2)) - radius) * step + rim[:2]
                 blemishes.append(Blemish(kind, float(areas[index]), outline))
         return blemishes
@@ -108,19 +111,19 @@ def _fitted(good: np.ndarray, seen: np.ndarray, mask: np.ndarray) -> np.ndarray:
     softening = cv2.GaussianBlur(good, (0, 0), 1.5) - good
     terms = np.stack([good, good * ramp, good * ramp[:, None], softening]).reshape(4, -1)
     chosen = np.flatnonzero(mask)
-    chosen = chosen[:: len(chosen) // FIT_PIXELS + 1]
+    chosen = chosen[:: len(chosen) // _FIT_PIXELS + 1]
     known, wanted = terms[:, chosen], seen.ravel()[chosen]
     weights, ridge = np.ones_like(wanted), 1e-3 * np.eye(4, dtype=np.float32)
-    for _ in range(3):  # each round gives less weight to what does not fit, lest a stain pass for shading
+    for _ in range(3):  # each round gives less weight to what does not fit, so that a stain is not taken for shading
         factors = np.linalg.solve((known * weights) @ known.T + ridge, (known * weights) @ wanted)
         weights = 1 / (1 + np.square((factors @ known - wanted) / 0.05))
     return (factors @ terms).reshape(good.shape)
 
 
-def _departure(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def _difference_image(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """How much darker or brighter each pixel is than a slight shift of the print would explain."""
     near = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
-    low, high = (expected + SLACK_PX * (extreme(expected, near) - expected) for extreme in (cv2.erode, cv2.dilate))
+    low, high = (expected + _SLACK_PX * (extreme(expected, near) - expected) for extreme in (cv2.erode, cv2.dilate))
     return np.maximum(low - seen, seen - high)
 
 

@@ -1,34 +1,30 @@
-"""Isolates a thing from the ground it lies on, to a fraction of a pixel. Its edge is where half its contrast is."""
+"""Segments objects from a plain background, to a fraction of a pixel.
+
+The background is a plane fitted to the pixels round the object. The difference image is each pixel's distance in colour
+from that plane, and the object's edge lies where the difference is half the object's own.
+"""
 
 import math
 from collections.abc import Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from lastream.errors import InputError
 from lastream.frame import white_level_of
-from lastream.imaging.crop import crop_of
+from lastream.imaging.crop import Crop
 from lastream.imaging.levels import float_levels
 from lastream.imaging.planes import check_image
+from lastream.imaging.sampling import quick_median, quick_quantile, sample
 
-MAX_SIDE_PX = 320  # a larger window is averaged down, which bounds the work
-SLACK_PX = 5  # by which a rough outline may be wrong
-SMOOTHING_PX = 0.7  # rounds off the pixels' steps, which would lengthen a slanting edge
-LEAST_HOLE = 0.005  # of the area; a smaller one is a glint
-LEAST_PIXELS = 12
-NOISE_FACTOR = 3  # a thing differs from the ground by this many times the ground's usual scatter
-SEARCH_SIDE_PX = 1024
-_SLACK = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * SLACK_PX + 1,) * 2)
-
-
-WORKING_RADIUS_PX = 64  # a larger part is shrunk to this, unless it is too thin for that
-MARGIN_PX = 3
-_LEAST_RADIUS_PX = 10
-_LEAST_HOLE_PX2 = 12
-_ADVICE = "Crop it to one whole part, with a margin of plain belt all round"
+MAX_SIDE_PX = 320  # a larger crop of one object is shrunk, which bounds the work
+_SEARCH_SIDE_PX = 1024  # the same for a whole picture
+_SLACK_PX = 5  # by which a rough outline may be wrong
+_SLACK = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * _SLACK_PX + 1,) * 2)
+_SMOOTHING_PX = 0.7  # rounds off the pixels' steps, which would lengthen a slanting edge
+_LEAST_HOLE = 0.005  # of the area; a smaller one is a glint
+_LEAST_PIXELS = 12
+_NOISE_FACTOR = 3  # the level of an edge must be this many times the background's median difference
 
 
 class Silhouette(NamedTuple):
@@ -37,136 +33,148 @@ class Silhouette(NamedTuple):
     outline: np.ndarray
     holes: Sequence[np.ndarray]
     level: float  # its mean grey, of 255
-    free: bool  # False if it had to be parted from something else, so that some of its edge is a guess
+    free: bool  # False if it had to be cut from something else, so that some of its edge is a guess
 
 
-class _ColourCrop(NamedTuple):
-    pixels: np.ndarray  # float32, (rows, columns, channels), in levels of 255
-    origin: np.ndarray  # of its first pixel's centre
-    step: int
+class Foreground(NamedTuple):
+    """What stands out from the background, in the pixels that were segmented."""
 
-    def mask(self, polygons: Sequence[np.ndarray]) -> np.ndarray:
-        mask = np.zeros(self.pixels.shape[:2], np.uint8)
-        for polygon in polygons:
-            cv2.fillPoly(mask, [np.rint((polygon - self.origin) / self.step).astype(np.int32)], 1)
-        return mask
+    difference: np.ndarray  # the difference image
+    mask: np.ndarray  # where the difference is above Otsu's threshold
+    edge_level: float  # half the foreground's difference, taken clear of its blurred edge
 
 
 def isolate(
     image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] = (), joined: bool = False, white_level: int = 0
 ) -> Silhouette | None:
-    """The thing within a rough outline, or None if nothing there stands out. `others` are its neighbours' outlines.
+    """The object within a rough outline, or None if nothing there stands out. `others` are its neighbours' outlines.
 
-    With `joined`, it is not parted from those that it touches.
+    With `joined`, it is not cut from the neighbours that it touches.
     """
     extent = np.vstack([rough, *others]) if joined else rough
     low, high = extent.min(axis=0), extent.max(axis=0)
-    margin = SLACK_PX + 3 + 0.08 * float((high - low).max())
-    window = _cut(image, low - margin, high + margin, MAX_SIDE_PX, white_level or white_level_of(image))
-    if window is None:
+    margin = _SLACK_PX + 3 + 0.08 * float((high - low).max())
+    crop = _crop(image, low - margin, high + margin, MAX_SIDE_PX, white_level or white_level_of(image))
+    if crop is None:
         return None
-    own, foreign = window.mask([rough]), window.mask(others)
+    own, foreign = _filled(crop, [rough]), _filled(crop, others)
     near, foreign = cv2.dilate(own, _SLACK), cv2.dilate(foreign, _SLACK) if others else foreign
-    bare = (near == 0) & (foreign == 0)
-    if bare.sum() < LEAST_PIXELS:  # a picture cropped close
-        bare = _frame(bare.shape)
-    contrast = _contrast(window.pixels, bare)
-    half = _half_level(contrast, near > 0, bare)
-    if half is None:
+    background = (near == 0) & (foreign == 0)
+    if background.sum() < _LEAST_PIXELS:  # the picture is cropped close to the object
+        background = border_mask(background.shape)
+    if (foreground := segment(crop.pixels, background, near > 0)) is None:
         return None
-    solid = _main_piece(contrast > half, own)
-    free = (joined or not (solid & (foreign > near)).any()) and not solid[_frame(solid.shape)].any()
+    solid = _main_piece(foreground.difference > foreground.edge_level, own)
+    free = (joined or not (solid & (foreign > near)).any()) and not solid[border_mask(solid.shape)].any()
     if not free:
         unlisted = (solid & (near == 0)).view(np.uint8)  # such as a neighbour that is only now coming into view
         foreign = np.maximum(foreign, cv2.dilate(unlisted, _SLACK, iterations=2))
         solid = _main_piece(solid & (near > 0) & (own >= foreign), own)
-    if solid.sum() < LEAST_PIXELS:
+    if solid.sum() < _LEAST_PIXELS:
         return None
-    outline, *holes = (_onto_edge(border, contrast, half) * window.step + window.origin for border in _borders(solid))
-    means = cv2.mean(window.pixels, solid.view(np.uint8))[: window.pixels.shape[2]]
+    outline, *holes = (_onto_edge(border, foreground) * crop.shrink + _origin(crop) for border in _borders(solid))
+    means = cv2.mean(crop.pixels, solid.view(np.uint8))[: crop.pixels.shape[2]]
     level = means[0] if len(means) == 1 else float(np.dot(means, (0.114, 0.587, 0.299)))
     return Silhouette(outline, holes, level, free)
 
 
-def rough_outlines(image: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The things on a plain ground, largest first: those wholly in the picture, and those that its border cuts."""
+def rough_outlines(image: np.ndarray, white_level: int = 0) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The objects in a picture, largest first: those that lie wholly in it, and those that its border cuts."""
     check_image(image)
-    window = _cut(image, np.zeros(2), np.array(image.shape[1::-1]), SEARCH_SIDE_PX, white_level_of(image))
-    if window is None:
+    size = np.array(image.shape[1::-1])
+    if (crop := _crop(image, np.zeros(2), size, _SEARCH_SIDE_PX, white_level or white_level_of(image))) is None:
         return [], []
-    frame = _frame(window.pixels.shape[:2])
-    contrast = _contrast(window.pixels, frame)
-    half = _half_level(contrast, np.ones_like(frame), frame)
-    if half is None:
+    border = border_mask(crop.pixels.shape[:2])
+    if (foreground := segment(crop.pixels, border)) is None:
         return [], []
-    borders = cv2.findContours((contrast > half).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    solid = foreground.difference > foreground.edge_level
+    contours = cv2.findContours(solid.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     whole: list[np.ndarray] = []
     cut: list[np.ndarray] = []
-    for border in sorted(borders, key=cv2.contourArea, reverse=True):
-        points = border.reshape(-1, 2).astype(int)
-        if cv2.contourArea(border) >= 2 * LEAST_PIXELS:
-            (cut if frame[points[:, 1], points[:, 0]].any() else whole).append(points * window.step + window.origin)
+    for contour in sorted(contours, key=cv2.contourArea, reverse=True):
+        points = contour.reshape(-1, 2).astype(int)
+        if cv2.contourArea(contour) >= 2 * _LEAST_PIXELS:
+            (cut if border[points[:, 1], points[:, 0]].any() else whole).append(points * crop.shrink + _origin(crop))
     return whole, cut
 
 
-def _cut(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int, white_level: int) -> _ColourCrop | None:
+def segment(
+    pixels: np.ndarray, background: np.ndarray, region: np.ndarray | None = None, smoothing_px: float = _SMOOTHING_PX
+) -> Foreground | None:
+    """None if nothing stands out from the background's own noise.
+
+    Args:
+        pixels: Float32, (rows, columns, channels), in levels of 255.
+        background: A mask of pixels, most of which show the background.
+        region: A mask of where the foreground may be; by default anywhere.
+        smoothing_px: The standard deviation with which the difference image is blurred.
+    """
+    difference = _difference_image(pixels, background, smoothing_px)
+    region = np.ones_like(background) if region is None else region
+    values = difference[region]
+    if not len(values) or (top := float(values.max())) < 1e-2:
+        return None
+    threshold = cv2.threshold((values * (255 / top)).astype(np.uint8), 0, 255, cv2.THRESH_OTSU)[0] * top / 255
+    mask = (difference > threshold) & region
+    core = cv2.erode(mask.view(np.uint8), np.ones((5, 5), np.uint8))
+    if 5 * cv2.countNonZero(core) > np.count_nonzero(mask):
+        edge_level = quick_median(difference[core > 0]) / 2
+    else:  # too thin to have a flat top
+        edge_level = float(quick_quantile(difference[mask], 0.9)) / 2
+    stands_out = edge_level > _NOISE_FACTOR * quick_median(difference[background])
+    return Foreground(difference, mask, edge_level) if stands_out else None
+
+
+def border_mask(shape: tuple[int, ...]) -> np.ndarray:
+    """True on the outermost rows and columns."""
+    mask = np.ones(shape, bool)
+    mask[1:-1, 1:-1] = False
+    return mask
+
+
+def _crop(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int, white_level: int) -> Crop | None:
+    """The pixels between two corners, as `segment` takes them. None if there are too few."""
     left, top = (max(math.floor(value), 0) for value in low)
     right, bottom = (max(math.ceil(value) + 1, 0) for value in high)
-    part = image[top:bottom, left:right]
-    step = max(math.ceil(max(part.shape[:2]) / max_side), 1)
-    rows, columns = part.shape[0] // step, part.shape[1] // step
-    if min(rows, columns) < 5:
+    crop = Crop.of(image, np.s_[top:bottom, left:right])
+    shrink = max(math.ceil(max(crop.pixels.shape[:2]) / max_side), 1)
+    if min(crop.pixels.shape[:2]) < 5 * shrink:
         return None
-    if step > 1:
-        part = cv2.resize(part[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_AREA)
-    pixels = float_levels(np.atleast_3d(part)[..., :3], white_level)
-    return _ColourCrop(pixels, np.array([left, top], np.float32) + (step - 1) / 2, step)
+    return crop.shrunk(shrink).converted(lambda pixels: float_levels(np.atleast_3d(pixels)[..., :3], white_level))
 
 
-def _frame(shape: tuple[int, ...]) -> np.ndarray:
-    frame = np.ones(shape, bool)
-    frame[1:-1, 1:-1] = False
-    return frame
+def _origin(crop: Crop) -> np.ndarray:
+    """As a float32 point, so that polygons stay float32."""
+    return np.array([crop.origin.real, crop.origin.imag], np.float32)
 
 
-def _contrast(pixels: np.ndarray, bare: np.ndarray) -> np.ndarray:
-    """Each pixel's distance in colour from the ground: a plane through those bare pixels that are like the rest."""
-    places = np.flatnonzero(bare)
-    y, x = np.divmod(places[:: len(places) // 300 + 1], bare.shape[1])
+def _filled(crop: Crop, polygons: Sequence[np.ndarray]) -> np.ndarray:
+    """A mask of the crop's pixels that lie within polygons of the image."""
+    mask = np.zeros(crop.pixels.shape[:2], np.uint8)
+    for polygon in polygons:
+        cv2.fillPoly(mask, [np.rint((polygon - _origin(crop)) / crop.shrink).astype(np.int32)], 1)
+    return mask
+
+
+def _difference_image(pixels: np.ndarray, background: np.ndarray, smoothing_px: float) -> np.ndarray:
+    """Each pixel's distance in colour from a plane that is fitted to the background's pixels, less their outliers."""
+    indices = np.flatnonzero(background)
+    y, x = np.divmod(indices[:: len(indices) // 300 + 1], background.shape[1])
     samples = pixels[y, x]
-    off = np.abs(samples - np.sort(samples, axis=0)[len(samples) // 2]).sum(axis=1)
-    usual = off <= 4 * _middle(off)
+    deviations = np.abs(samples - quick_quantile(samples)).sum(axis=1)
+    inliers = deviations <= 4 * quick_median(deviations)
     terms = np.column_stack([np.ones(len(x)), x, y])
-    base, across, down = np.linalg.lstsq(terms[usual], samples[usual], rcond=None)[0].astype(np.float32)
-    rows, columns = (np.arange(side, dtype=np.float32) for side in bare.shape)
-    squares = np.zeros(bare.shape, np.float32)
+    base, across, down = np.linalg.lstsq(terms[inliers], samples[inliers], rcond=None)[0].astype(np.float32)
+    rows, columns = (np.arange(side, dtype=np.float32) for side in background.shape)
+    squares = np.zeros(background.shape, np.float32)
     for channel in range(pixels.shape[2]):
         step = pixels[..., channel] - (base[channel] + across[channel] * columns) - down[channel] * rows[:, None]
-        squares += cv2.GaussianBlur(step, (5, 5), SMOOTHING_PX) ** 2
+        squares += cv2.GaussianBlur(step, (5, 5), smoothing_px) ** 2
     return np.sqrt(squares)
 
 
-def _half_level(contrast: np.ndarray, region: np.ndarray, bare: np.ndarray) -> float | None:
-    """Half the thing's contrast, taken clear of its blurred edge. None if that is lost in the ground's own scatter."""
-    values = contrast[region]
-    if not len(values) or (top := float(values.max())) < 1e-2:
-        return None
-    split = cv2.threshold((values * (255 / top)).astype(np.uint8), 0, 255, cv2.THRESH_OTSU)[0] * top / 255
-    strong = ((contrast > split) & region).view(np.uint8)
-    core = cv2.erode(strong, np.ones((5, 5), np.uint8))
-    if 5 * cv2.countNonZero(core) > cv2.countNonZero(strong):
-        half = _middle(contrast[core > 0]) / 2
-    else:  # too thin to have a flat top
-        half = _middle(contrast[strong > 0], 0.9) / 2
-    return half if half > NOISE_FACTOR * _middle(contrast[bare]) else None
-
-
-def _middle(values: np.ndarray, share: float = 0.5) -> float:
-    """NumPy's median takes several times as long on so few values."""
-    return float(np.sort(values)[int(share * len(values))])
-
-
 def _main_piece(solid: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The connected piece of `solid` that overlaps `own` most."""
     count, labels = cv2.connectedComponents(solid.view(np.uint8))
     if count == 2 and own[solid].any():
         return solid
@@ -175,91 +183,22 @@ def _main_piece(solid: np.ndarray, own: np.ndarray) -> np.ndarray:
 
 
 def _borders(solid: np.ndarray) -> list[np.ndarray]:
-    """The outer one first."""
+    """The outer border, then that of each hole."""
     borders = cv2.findContours(solid.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
     outer, *holes = sorted(borders, key=cv2.contourArea, reverse=True)
-    least = max(LEAST_HOLE * cv2.contourArea(outer), LEAST_PIXELS)
+    least = max(_LEAST_HOLE * cv2.contourArea(outer), _LEAST_PIXELS)
     return [outer, *(hole for hole in holes if cv2.contourArea(hole) >= least)]
 
 
-def _onto_edge(border: np.ndarray, contrast: np.ndarray, half: float) -> np.ndarray:
-    """Move each border pixel down the slope to where the contrast is `half`."""
+def _onto_edge(border: np.ndarray, foreground: Foreground) -> np.ndarray:
+    """Move each border pixel down the slope of the difference image, to where that has the edge's level."""
+    difference, _, level = foreground
     points = border.reshape(-1, 2).astype(np.float32)
-
-    def at(offset: np.ndarray | tuple[int, int]) -> np.ndarray:
-        places = (points + offset).astype(np.float32)[None]
-        return cv2.remap(contrast, places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)[0]
-
-    outward = np.column_stack([at((-1, 0)) - at((1, 0)), at((0, -1)) - at((0, 1))])
+    positions = points.view(np.complex64).T
+    here, left, right, above, below = sample(difference, positions + np.array([[0], [-1], [1], [-1j], [1j]]))
+    outward = np.column_stack([left - right, above - below])
     outward /= np.maximum(np.hypot(*outward.T), 1e-9)[:, None]
-    here, beyond = at((0, 0)), at(outward)
-    reach = np.where(beyond < 1.2 * half, (here - half) / np.maximum(here - beyond, 1e-9), 0)  # none along a cut
+    (beyond,) = sample(difference, positions + outward.view(np.complex64).T)
+    reach = np.where(beyond < 1.2 * level, (here - level) / np.maximum(here - beyond, 1e-9), 0)  # a cut has no slope
     edge = points + outward * np.clip(reach, 0, 1.2)[:, None]
     return ((np.roll(edge, 1, axis=0) + 2 * edge + np.roll(edge, -1, axis=0)) / 4).astype(np.float32)
-
-
-# MERGED The one part in a teaching picture, told from the plain ground round it.
-class Prototype(NamedTuple):
-    """Lengths are in shrunk pixels."""
-
-    grey: np.ndarray
-    shrink: int
-    material: np.ndarray  # uint8: 1 in the part, 0 in its holes and round it
-    borders: list[np.ndarray]  # the places along the outer border, then along each hole's
-    centre: complex  # the centroid of all that the outer border encloses
-    radius: float  # from there to its farthest point
-    ground: float  # the belt's level
-    contrast: float  # the part's level less the belt's
-
-
-def prototype_of(picture: np.ndarray) -> Prototype:
-    check_image(picture)
-    full = _isolate(crop_of(picture, 1).grey, 1)
-    half_thickness = cv2.distanceTransform(full.material, cv2.DIST_L2, 3).max()
-    shrink = min(math.ceil(full.radius / WORKING_RADIUS_PX), int(half_thickness / 3))
-    if shrink <= 1:
-        return full
-    padded = np.pad(full.grey, MARGIN_PX * shrink, "edge")  # margins shrink too
-    return _isolate(crop_of(padded, shrink).grey, shrink)
-
-
-def _isolate(grey: np.ndarray, shrink: int) -> Prototype:
-    smooth = cv2.GaussianBlur(grey, (5, 5), 0.9)
-    frame = np.concatenate([smooth[0], smooth[-1], smooth[:, 0], smooth[:, -1]])
-    ground = float(np.median(frame))
-    apart = np.abs(smooth - ground)
-    levels = cv2.convertScaleAbs(apart, alpha=255 / max(float(apart.max()), 1e-6))
-    mask = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[1]
-    contrast = float(np.median(smooth[mask > 0])) - ground if mask.any() else 0.0
-    if abs(contrast) <= max(6 * float(np.median(np.abs(frame - ground))), 2):
-        raise InputError(f"no part stands out from the ground in the picture. {_ADVICE}")
-    borders = _prototype_borders(mask, apart < abs(contrast) / 4)
-    moments = cv2.moments(borders[0])
-    places = [border[:, 0] @ np.array([1, 1j]) for border in borders]
-    centre = complex(moments["m10"], moments["m01"]) / max(moments["m00"], 1e-9)
-    radius = float(np.abs(places[0] - centre).max())
-    if radius < _LEAST_RADIUS_PX or not moments["m00"]:
-        raise InputError(f"the part in the picture is too small: it must be at least {2 * _LEAST_RADIUS_PX} px long")
-    material = cv2.drawContours(np.zeros_like(mask), borders, -1, 1, cv2.FILLED)
-    return Prototype(grey, shrink, material, places, centre, radius, ground, contrast)
-
-
-def _prototype_borders(mask: np.ndarray, like_ground: np.ndarray) -> list[np.ndarray]:
-    contours, links = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
-    parents, areas = links[0, :, 3], np.array([cv2.contourArea(contour) for contour in contours])
-    outer = int(areas.argmax())
-    x, y, width, height = cv2.boundingRect(contours[outer])
-    if min(x, y, mask.shape[1] - x - width, mask.shape[0] - y - height) < MARGIN_PX - 1:
-        raise InputError(f"the part touches the picture's border. {_ADVICE}")
-    for other in np.flatnonzero((parents < 0) & (areas > areas[outer] / 2)).tolist():
-        if cv2.pointPolygonTest(contours[outer], contours[other][0, 0].tolist(), False) < 0:
-            raise InputError(f"the picture shows more than one part. {_ADVICE}")
-    holes = compress(contours, (parents == outer) & (areas >= _LEAST_HOLE_PX2))
-    return [contours[outer], *(hole for hole in holes if _shows_ground(hole, like_ground))]
-
-
-def _shows_ground(hole: np.ndarray, like_ground: np.ndarray) -> bool:
-    """Print and shading are no holes."""
-    inside = cv2.drawContours(np.zeros(like_ground.shape, np.uint8), [hole], -1, 1, cv2.FILLED)
-    within = like_ground[cv2.erode(inside, np.ones((3, 3), np.uint8)) > 0]
-    return bool(within.sum() > len(within) / 2)

@@ -47,6 +47,11 @@ def test_a_blank_scores_nothing_only_when_centred():
     assert best_match(blank, template).score == best_match(template, blank[:5, :5]).score == 0
 
 
+def test_a_deep_template_is_scaled_to_an_8_bit_image():
+    image = np.random.default_rng(0).integers(0, 256, (16, 20), np.uint8)
+    assert score_map(image, image[2:9, 3:9].astype(np.uint16) * 257, "absolute")[2, 3] == pytest.approx(0, abs=0.01)
+
+
 def test_bad_arguments_are_named():
     with pytest.raises(InputError, match="does not fit"):
         score_map(np.zeros((4, 9)), np.zeros((5, 5)))

@@ -16,6 +16,7 @@ from lastream.inspection.check import PartView
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.part import PartInView
 from lastream.recognition.face import likeness
+from lastream.recognition.face_view import RoundPart
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart, SimulatedPart
 from lastream.simulation.camera import Camera
 from lastream.sources.images import Picture
@@ -81,6 +82,16 @@ def test_a_liner_has_no_angle_and_does_not_drown_a_logo():
     assert liner.check(plain).fault == "blank"
     printed = lastream.FaceCheck(lined(washer(bore=0)))
     assert printed.check(lined(plain)).fault
+
+
+def test_only_a_circle_that_shows_the_belt_is_left_out_as_a_bore():
+    disc = washer("no_logo", bore=0)
+    black_liner = cv2.circle(disc.copy(), (60, 60), 20, 0, -1)
+    printed_ring = cv2.circle(disc.copy(), (60, 60), 17, int(disc[0, 0]), 6)
+    bores = [RoundPart.within(image, RIMS).bore for image in (washer(), disc, black_liner, printed_ring)]
+    assert bores == [RIMS[1], None, None, None]
+    assert RoundPart.within(black_liner, RIMS, has_bore=True).bore == RIMS[1]
+    assert RoundPart.within(washer(), RIMS, has_bore=False).bore is None
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from tests.scenes import canvas, disc, expose, paint, ring
 X, Y = 80.3, 79.6
 
 
-def scene(shape, ground=70, level=190):
-    return paint(canvas(ground, (160, 260)), X, Y, shape, level)
+def scene(shape, background=70, level=190):
+    return paint(canvas(background, (160, 260)), X, Y, shape, level)
 
 
 def measure(image, neighbours=()):

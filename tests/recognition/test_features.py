@@ -67,20 +67,20 @@ def test_a_plate_measures_the_same_at_every_angle():
     ids=["backlit", "12 bit", "colour", "alpha", "uneven light", "cropped close"],
 )
 def test_the_kind_of_picture_does_not_matter(changed):
-    (thing,) = describe(changed(plate(30)))
-    assert thing.features.area == pytest.approx(describe(plate(30))[0].features.area, rel=0.005)
+    (found,) = describe(changed(plate(30)))
+    assert found.features.area == pytest.approx(describe(plate(30))[0].features.area, rel=0.005)
 
 
 def test_a_large_part_is_measured_in_the_images_own_pixels():
-    (thing,) = describe(plate(30, scale=10))
-    assert (thing.x, thing.y, thing.features.box_length) == pytest.approx((637, 637, 800), abs=1)
+    (found,) = describe(plate(30, scale=10))
+    assert (found.x, found.y, found.features.box_length) == pytest.approx((637, 637, 800), abs=1)
 
 
 def test_a_coarse_outline_gives_what_the_picture_alone_does():
     image = plate(30)
-    (thing,) = describe(image)
-    coarse = np.rint(thing.silhouette.outline[::9] / 4) * 4
-    assert measure(isolate(image, coarse)) == pytest.approx(thing.features, rel=0.003)
+    (found,) = describe(image)
+    coarse = np.rint(found.silhouette.outline[::9] / 4) * 4
+    assert measure(isolate(image, coarse)) == pytest.approx(found.features, rel=0.003)
 
 
 @pytest.mark.parametrize("listed", [True, False])
@@ -95,6 +95,6 @@ def test_a_disc_is_parted_from_one_that_it_touches(listed):
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 900), (90, 90)])
-def test_bare_ground_shows_nothing(shape):
+def test_a_plain_background_shows_nothing(shape):
     assert describe(np.zeros(shape, np.uint8)) == []
     assert describe(np.random.default_rng(0).normal(90, 8, shape).astype(np.uint8)) == []

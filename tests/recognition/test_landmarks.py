@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import least_squares
 
 from lastream import LastreamError, TaughtLandmarks
-from lastream.recognition import landmarks as patches
+from lastream.recognition import landmarks
 from tests.outlines import MARKS, SHAPES, angle_error, posed, printed, scene, washer
 
 
@@ -18,29 +18,31 @@ def rng():
 
 def test_correlations_match_pearsons_at_each_turn(rng):
     image = rng.uniform(0, 255, (40, 40)).astype(np.float32)
-    seen, taught = (patches.rings_at(image, np.array([place]), 6) for place in (12 + 15j, 25 + 22j))
-    expected = [np.corrcoef(seen.ravel(), np.roll(taught, turn, 2).ravel())[0, 1] for turn in range(patches.TURNS)]
-    assert patches.correlations(seen, patches.at_every_turn(taught))[0, 0] == pytest.approx(expected, abs=1e-5)
+    seen, taught = (landmarks.rings_at(image, np.array([position]), 6) for position in (12 + 15j, 25 + 22j))
+    expected = [np.corrcoef(seen.ravel(), np.roll(taught, turn, 2).ravel())[0, 1] for turn in range(landmarks.TURNS)]
+    assert landmarks.correlations(seen, landmarks.at_every_turn(taught))[0, 0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_rigid_fit_matches_a_general_solver(rng):
     taught, noise = rng.normal(0, 20, (2, 6, 2)) @ [1, 1j]
-    places = 5 - 3j + np.exp(0.7j) * taught + noise / 20
-    fit = least_squares(lambda p: (p[0] + 1j * p[1] + np.exp(1j * p[2]) * taught - places).view(float), [0, 0, 0]).x
-    assert patches.rigid_fit(taught, places) == pytest.approx((fit[0] + 1j * fit[1], np.exp(1j * fit[2])), abs=1e-4)
+    positions = 5 - 3j + np.exp(0.7j) * taught + noise / 20
+    fit = least_squares(lambda p: (p[0] + 1j * p[1] + np.exp(1j * p[2]) * taught - positions).view(float), [0, 0, 0]).x
+    assert landmarks.rigid_fit(taught, positions) == pytest.approx(
+        (fit[0] + 1j * fit[1], np.exp(1j * fit[2])), abs=1e-4
+    )
 
 
 def test_the_consistent_ones_are_those_that_trying_all_subsets_gives(rng):
     taught = rng.normal(0, 20, (7, 2)) @ [1, 1j]
-    places = taught * 1j + [0, 9, 0, 0, -8j, 0, 0]
+    positions = taught * 1j + [0, 9, 0, 0, -8j, 0, 0]
 
     def agrees(subset):
         return all(
-            abs(abs(places[a] - places[b]) - abs(taught[a] - taught[b])) <= 1 for a, b in combinations(subset, 2)
+            abs(abs(positions[a] - positions[b]) - abs(taught[a] - taught[b])) <= 1 for a, b in combinations(subset, 2)
         )
 
     largest = next(subset for size in range(7, 0, -1) for subset in combinations(range(7), size) if agrees(subset))
-    assert tuple(np.flatnonzero(patches.consistent(places, taught, 1))) == largest == (0, 2, 3, 5, 6)
+    assert tuple(np.flatnonzero(landmarks.consistent(positions, taught, 1))) == largest == (0, 2, 3, 5, 6)
 
 
 @pytest.mark.parametrize(("shape", "symmetry"), [(printed, 1), (SHAPES["nut"], 6)])

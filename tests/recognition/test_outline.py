@@ -22,13 +22,16 @@ def test_the_accumulator_matches_the_textbooks_loop_over_turns(rng):
         for span in ((-20, 20), (0, 60))
     )
     entries = {}
-    for place, normal in zip(*table, strict=True):
-        entries.setdefault(round(cmath.phase(normal) / step) % TURNS, []).append(cmath.polar(-place))
+    for position, normal in zip(*table, strict=True):
+        entries.setdefault(round(cmath.phase(normal) / step) % TURNS, []).append(cmath.polar(-position))
     expected = np.zeros((21, 21, TURNS), int)
-    for place, normal in zip(*edges, strict=True):
+    for position, normal in zip(*edges, strict=True):
         for turn in range(TURNS):
             for r, beta in entries.get((round(cmath.phase(normal) / step) - turn) % TURNS, []):
-                x, y = place.real + r * math.cos(beta + turn * step), place.imag + r * math.sin(beta + turn * step)
+                x, y = (
+                    position.real + r * math.cos(beta + turn * step),
+                    position.imag + r * math.sin(beta + turn * step),
+                )
                 if 0 <= x < 63 and 0 <= y < 63:
                     expected[int(y / 3), int(x / 3), turn] += 1
     assert expected.sum() > 300
@@ -93,6 +96,11 @@ def test_another_outline_is_never_complete(rng, taught, other):
     outline = TaughtOutline(scene(taught, rng))
     assert outline.find(posed(taught, rng)[0])[0].complete
     assert not any(match.complete for _ in range(3) for match in outline.find(posed(other, rng)[0]))
+
+
+def test_a_picture_in_uneven_light_can_teach(rng):
+    picture = (scene(SHAPES["bolt"], rng) * 0.6 + np.linspace(0, 80, 128)).astype(np.uint8)
+    assert TaughtOutline(picture).find(posed(SHAPES["bolt"], rng)[0])[0].complete
 
 
 def test_holes_can_be_left_out(rng):

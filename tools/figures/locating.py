@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.config import load_config
-from lastream.imaging.crop import as_points
+from lastream.imaging.sampling import as_points
 from lastream.outputs.display import draw_still
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings

@@ -1,4 +1,4 @@
-"""How well taught outlines are located under a cover: python -m tools.outline_trial [POSES] [RADIUS_PX]"""
+"""How well taught outlines are located under a cover: python -m tools.trials.outlines [POSES] [RADIUS_PX]"""
 
 import sys
 import time

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from lastream.errors import ConfigError, InputError
+from lastream.imaging.sampling import as_points
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.part import Observation
 from lastream.recognition.face import FaceCheck, FaceSettings
@@ -15,8 +16,7 @@ from lastream.recognition.face_view import MARGIN_PX
 from lastream.sources.images import Picture
 from lastream.verdict import HIDDEN, Finding, Reason, Verdict
 
-POINTER = np.array([-1.02j, -0.09 - 1.2j, 0.09 - 1.2j])  # at the top of the good picture, in radii
-
+_POINTER = np.array([-1.02j, -0.09 - 1.2j, 0.09 - 1.2j])  # a mark at the good picture's top, in radii
 
 FACE = Reason.declare("face", 21)
 
@@ -30,7 +30,7 @@ class FaceMatchCheck(Check):
         with naming_picture("part.face.picture", settings.picture):
             picture = settings.picture.image
             self._check = FaceCheck(picture, settings.measure, settings.min_score, settings.rings_only, has_bore)
-            self._check.check(picture, *self._check.good.part.rims)  # the first is slow
+            self._check.check(picture, *self._check.good.part.rims)  # a warm-up, as the first check is slow
 
     def examine(self, view: PartView) -> Observation:
         try:
@@ -44,14 +44,15 @@ class FaceMatchCheck(Check):
         if angle is not None and not fault:
             values["face_angle_deg"] = round(float(angle), 1) % 360
             caption += f" at {round(angle) % 360} deg"
-            pointer = POINTER * view.part.rims[0].radius * np.exp(1j * math.radians(angle))
-            marks.append(np.column_stack([pointer.real, pointer.imag]))
+            pointer = _POINTER * view.part.rims[0].radius * np.exp(1j * math.radians(angle))
+            marks.append(as_points(pointer))
         detail = f"the face is {fault}: it scores {score:.2f}, and the least allowed is {self._check.min_score:g}"
         return Observation(values, [Finding(Verdict.FAIL, FACE, detail)] if fault else [], caption, marks)
 
 
 @contextmanager
 def naming_picture(key: str, picture: Picture | None) -> Iterator[None]:
+    """Turn an InputError into a ConfigError that names the key and its picture."""
     try:
         yield
     except InputError as error:
@@ -59,7 +60,7 @@ def naming_picture(key: str, picture: Picture | None) -> Iterator[None]:
 
 
 def require_face_in_sight(view: PartView) -> None:
-    """A neighbour may touch the part, but not lie over its face."""
+    """Raise InputError unless the whole face shows. A neighbour may touch the part, but not lie over it."""
     part = view.part
     if not (view.whole and part.is_round):
         raise InputError("no whole round rim was seen")

@@ -1,4 +1,4 @@
-"""Describes each thing, gives it a class, and holds both against the recipe."""
+"""Measures each object's features, gives it a class, and checks both against the recipe."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,51 +20,17 @@ from lastream.segmentation.silhouette import MAX_SIDE_PX, Silhouette, isolate
 from lastream.settings import Settings
 from lastream.verdict import HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
-EDGE_DOUBT_PX = 0.15  # how far a whole edge may be from where it was found
-CORNERS_PX = 2.5  # blur rounds off two right-angled corners by this much between them
-DISC = 0.078  # with a greater circularity there are no corners
-
+_EDGE_ERROR_PX = 0.15  # how far a whole edge may be from where it was found
+_CORNERS_PX = 2.5  # blur rounds off two right-angled corners by this much between them
+_DISC_CIRCULARITY = 0.078  # with a greater circularity there are no corners
+_SURE = 0.99  # a part passes only if it is this likely to be of a class that may pass
 
 SHAPE = Reason.declare("shape", 16)
 WRONG_CLASS = Reason.declare("wrong_class", 17)
 UNTAUGHT_CLASS = Reason.declare("unknown_class", 18)
 
-SURE = 0.99  # a part passes only if it is this likely to be of a class that may
-UNSEEN = Finding(Verdict.UNKNOWN, HIDDEN, "its outline could not be told from the belt")
-TOUCHED = Finding(Verdict.UNKNOWN, HIDDEN, "it touches something, so its shape is in doubt")
-
-
-# MERGED A thing's features against `part.shape`. As in gauging, a value too near a limit neither passes nor fails.
-def beyond_limits(features: Features, mm_per_px: float | None, shape: Mapping[str, Limits]) -> Iterator[Finding]:
-    coarseness = max(1.0, 2 * features.length / MAX_SIDE_PX)  # a large thing is averaged down
-    values, doubts = features.columns(mm_per_px), _doubts(features, coarseness * EDGE_DOUBT_PX).columns(mm_per_px)
-    roundings = _roundings(features, coarseness * CORNERS_PX).columns(mm_per_px)
-    for name, limits in shape.items():
-        value = values[name]
-        least, most = value - doubts[name], value + doubts[name] + roundings[name]
-        verdict, reading = limits.verdict(least, most), f"{name} {value:.5g}"
-        if verdict is Verdict.FAIL:
-            yield Finding(verdict, SHAPE, f"{reading} is {limits.nearest(value)}")
-        elif verdict is Verdict.UNKNOWN:
-            yield Finding(verdict, NEAR_LIMIT, f"{reading} may be {limits.nearest(value)}")
-
-
-def _doubts(features: Features, edge_px: float) -> Features:
-    """By how much each feature may be wrong."""
-    across, area = 2 * edge_px, edge_px * features.perimeter
-    share = across / features.width
-    ratios = {name: share * value for name, value in features._asdict().items()}
-    lengths = dict.fromkeys(("length", "width", "box_length", "box_width"), across)
-    return Features(**ratios | lengths | {"area": area, "perimeter": np.pi * across, "holes": 0})
-
-
-def _roundings(features: Features, corners_px: float) -> Features:
-    """By how much more a size may read short, where it runs from corner to corner."""
-    none = Features(*[0.0] * len(features))
-    if features.circularity > DISC:
-        return none
-    spans_corners = features.length - features.box_length < 1
-    return none._replace(length=corners_px, perimeter=2 * corners_px, box_length=corners_px * spans_corners)
+_UNSEEN = Finding(Verdict.UNKNOWN, HIDDEN, "its outline could not be told from the belt")
+_TOUCHED = Finding(Verdict.UNKNOWN, HIDDEN, "it touches something, so its shape is in doubt")
 
 
 class _ShapeRules(Settings):
@@ -116,15 +82,16 @@ class IdentityCheck(Check):
             *(("class", "class_probability", "class_distance", "piece_of") if model else ()),
             *column_names(context.calibrated),
         )
-        self._check()
-        sample = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 16, 200, -1)  # NumPy loads some parts on first use
+        self._validate_recipe()
+        # A warm-up, since NumPy loads some of its modules on first use.
+        sample = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 16, 200, -1)
         self.examine(PartView(Frame(sample), PartInView(0, 32, 32, 16, False), mm_per_px=1.0))
 
     def examine(self, view: PartView) -> Observation:
         frame, part, others = view.frame, view.part, [other.polygon for other in view.neighbours]
         silhouette = isolate(frame.image, part.polygon, others, white_level=frame.white_level) if view.whole else None
         if silhouette is None:
-            findings = [UNSEEN] if self._judges and (self._classifier or self._limits) else []
+            findings = [_UNSEEN] if self._judges and (self._classifier or self._limits) else []
             return (
                 Observation({"class": UNKNOWN_CLASS}, findings, UNKNOWN_CLASS)
                 if self._classifier
@@ -140,7 +107,7 @@ class IdentityCheck(Check):
         features = measure(silhouette)
         values = features.columns(view.mm_per_px)
         cells: dict[str, float | str] = {name: float(value) for name, value in values.items()}
-        findings = list(beyond_limits(features, view.mm_per_px, self._limits))
+        findings = list(_beyond_limits(features, view.mm_per_px, self._limits))
         unit = "mm" if view.mm_per_px else "px"
         caption = f"{values[f'box_length_{unit}']:.1f} x {values[f'box_width_{unit}']:.1f} {unit}"
         if self._classifier:
@@ -151,11 +118,11 @@ class IdentityCheck(Check):
                 cells["class_probability"] = identity.probabilities[identity.name]
             findings[:0] = self._against_class(identity) if self._judges else ()
         if not silhouette.free and (findings or self._limits):
-            findings = [TOUCHED]
+            findings = [_TOUCHED]
         box = cv2.boxPoints(cv2.minAreaRect(silhouette.outline)) - (view.part.x, view.part.y)
         return Observation(cells, findings, caption, [] if self._classifier and not self._limits else [box])
 
-    def _check(self) -> None:
+    def _validate_recipe(self) -> None:
         if in_mm := [name for name in self._limits if name not in self.columns]:
             remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
             raise ConfigError(f"part.shape.{in_mm[0]} needs a calibration: {remedy}.")
@@ -171,27 +138,63 @@ class IdentityCheck(Check):
             detail = f"it is like no taught class: {identity.distance:.0f} standard deviations from the nearest"
             yield Finding(Verdict.FAIL, UNTAUGHT_CLASS, detail)
         elif self._passing:
-            chance = sum(identity.probabilities[name] for name in set(self._passing))
+            probability = sum(identity.probabilities[name] for name in set(self._passing))
             wanted = " or ".join(self._passing)
-            if identity.name not in self._passing and chance <= 1 - SURE:
+            if identity.name not in self._passing and probability <= 1 - _SURE:
                 yield Finding(Verdict.FAIL, WRONG_CLASS, f"its class is {identity.name}, not {wanted}")
-            elif identity.name not in self._passing or chance < SURE:
-                yield Finding(Verdict.UNKNOWN, NEAR_LIMIT, f"it is {chance:.0%} likely to be {wanted}")
+            elif identity.name not in self._passing or probability < _SURE:
+                yield Finding(Verdict.UNKNOWN, NEAR_LIMIT, f"it is {probability:.0%} likely to be {wanted}")
 
     def _rejoined(self, view: PartView) -> tuple[Silhouette, PartInView] | None:
-        """The eye of a rod looks like a ring that touches a bar, and only the model can say that they are one.
+        """Touching objects as one whole, and its largest piece, if the whole is of a taught class but not the piece.
 
-        Gives the whole and its largest piece, if the whole is of a taught class and that piece alone is not.
+        The eye of a rod looks like a ring that touches a bar, and only the model can say that they are one part.
         """
-        frame, things = view.frame, [view.part, *view.neighbours]
+        frame, objects = view.frame, [view.part, *view.neighbours]
         isolated = partial(isolate, frame.image, white_level=frame.white_level)
         whole = isolated(view.part.polygon, [other.polygon for other in view.neighbours], joined=True)
         if not (whole and whole.free and self._is_taught(whole)):
             return None
-        pieces = [thing for thing in things if cv2.pointPolygonTest(whole.outline, (thing.x, thing.y), False) > 0]
+        pieces = [each for each in objects if cv2.pointPolygonTest(whole.outline, (each.x, each.y), False) > 0]
         main = max([view.part, *pieces], key=lambda piece: (piece.radius, piece.id))
-        alone = isolated(main.polygon, [other.polygon for other in things if other is not main])
+        alone = isolated(main.polygon, [other.polygon for other in objects if other is not main])
         return None if alone and self._is_taught(alone) else (whole, main)
 
     def _is_taught(self, silhouette: Silhouette) -> bool:
         return self._classifier is not None and self._classifier.classify(measure(silhouette)).name != UNKNOWN_CLASS
+
+
+def _beyond_limits(features: Features, mm_per_px: float | None, shape: Mapping[str, Limits]) -> Iterator[Finding]:
+    """Check features against `part.shape`. As in gauging, a value too near a limit neither passes nor fails."""
+    coarseness = max(1.0, 2 * features.length / MAX_SIDE_PX)  # a large object was shrunk before it was measured
+    values, uncertainties = (
+        features.columns(mm_per_px),
+        _uncertainties(features, coarseness * _EDGE_ERROR_PX).columns(mm_per_px),
+    )
+    roundings = _roundings(features, coarseness * _CORNERS_PX).columns(mm_per_px)
+    for name, limits in shape.items():
+        value = values[name]
+        least, most = value - uncertainties[name], value + uncertainties[name] + roundings[name]
+        verdict, reading = limits.verdict(least, most), f"{name} {value:.5g}"
+        if verdict is Verdict.FAIL:
+            yield Finding(verdict, SHAPE, f"{reading} is {limits.nearest(value)}")
+        elif verdict is Verdict.UNKNOWN:
+            yield Finding(verdict, NEAR_LIMIT, f"{reading} may be {limits.nearest(value)}")
+
+
+def _uncertainties(features: Features, edge_px: float) -> Features:
+    """By how much each feature may be wrong."""
+    across, area = 2 * edge_px, edge_px * features.perimeter
+    share = across / features.width
+    ratios = {name: share * value for name, value in features._asdict().items()}
+    lengths = dict.fromkeys(("length", "width", "box_length", "box_width"), across)
+    return Features(**ratios | lengths | {"area": area, "perimeter": np.pi * across, "holes": 0})
+
+
+def _roundings(features: Features, corners_px: float) -> Features:
+    """How much further a size may read short because blur has rounded the corners at its ends."""
+    none = Features(*[0.0] * len(features))
+    if features.circularity > _DISC_CIRCULARITY:
+        return none
+    spans_corners = features.length - features.box_length < 1
+    return none._replace(length=corners_px, perimeter=2 * corners_px, box_length=corners_px * spans_corners)

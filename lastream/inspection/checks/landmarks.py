@@ -16,6 +16,8 @@ UNRECOGNISED = Reason.declare("unrecognised", 20)
 
 
 class LandmarkSettings(Settings):
+    """The key `part.landmarks`."""
+
     picture: Picture
     min_share: float = Field(default=0.4, gt=0, le=1)  # of the templates, to be recognised; never fewer than three
 

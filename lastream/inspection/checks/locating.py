@@ -14,7 +14,7 @@ _LARGER = 1.15  # times the taught radius; an object beyond that has something l
 _SLACK_PX = 3
 
 
-class Placed(Protocol):
+class _Positioned(Protocol):
     @property
     def x(self) -> float: ...
 
@@ -22,21 +22,21 @@ class Placed(Protocol):
     def y(self) -> float: ...
 
 
-AnyMatch = TypeVar("AnyMatch", bound=Placed, covariant=True)
+_Match = TypeVar("_Match", bound=_Positioned, covariant=True)
 
 
-class Locator(Protocol[AnyMatch]):
+class _Locator(Protocol[_Match]):
     @property
     def radius_px(self) -> float: ...
 
-    def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float, /) -> Iterable[AnyMatch]: ...
+    def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float, /) -> Iterable[_Match]: ...
 
 
-AnyLocator = TypeVar("AnyLocator", bound=Locator)
+_AnyLocator = TypeVar("_AnyLocator", bound=_Locator)
 
 
-def teach(key: str, picture: Picture, learn: Callable[[np.ndarray], AnyLocator]) -> AnyLocator:
-    """Raises ConfigError. It also searches once, as the first search is the slowest."""
+def teach(key: str, picture: Picture, learn: Callable[[np.ndarray], _AnyLocator]) -> _AnyLocator:
+    """Learn from the picture, and search it once, as the first search is the slowest. Raises ConfigError."""
     image = picture.image
     try:
         taught = learn(image)
@@ -46,8 +46,11 @@ def teach(key: str, picture: Picture, learn: Callable[[np.ndarray], AnyLocator])
     return taught
 
 
-def own_match(view: PartView, taught: Locator[AnyMatch]) -> AnyMatch | None:
-    """The best that is not a neighbour's. A cover makes a thing larger or smaller than the part in it."""
+def own_match(view: PartView, taught: _Locator[_Match]) -> _Match | None:
+    """The best match that is nearer to this part than to a neighbour.
+
+    The search reaches beyond the detected object, since a cover makes that larger or smaller than the part itself.
+    """
     part, radius = view.part, taught.radius_px
     reach_px = min(max(part.radius + 0.3 * radius, 1.3 * radius), 3 * radius) + 4
     for match in taught.find_near(view.frame.image, part.x, part.y, reach_px):

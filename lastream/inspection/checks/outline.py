@@ -16,8 +16,10 @@ OUTLINE = Reason.declare("outline", 19)
 
 
 class OutlineSettings(Settings):
+    """The key `part.outline`."""
+
     picture: Picture
-    min_share: float = Field(default=0.6, ge=0.3, le=1)  # of the outline, to be located; to pass it needs all
+    min_share: float = Field(default=0.6, ge=0.3, le=1)  # of the outline, to be located; passing needs all of it
     tolerance_px: float | None = Field(default=None, gt=0)  # None is 1 for each 64 px of radius, rounded up
     holes: bool = True  # false heeds the outer border alone
 

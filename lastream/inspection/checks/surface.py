@@ -10,13 +10,13 @@ from lastream.part import Observation
 from lastream.recognition.surface import SurfaceCheck, SurfaceResult, SurfaceSettings
 from lastream.verdict import CLIPPED, Finding, Reason, Verdict
 
-FEATURE_COLUMNS = tuple(f"surface_{name}" for name in HistogramFeatures._fields)
+_FEATURE_COLUMNS = tuple(f"surface_{name}" for name in HistogramFeatures._fields)
 BLEMISHES = {"stain": Reason.declare("stain", 22), "scratch": Reason.declare("scratch", 23)}
 
 
 class BlemishCheck(Check):
     keys = {"surface": SurfaceSettings}
-    columns = (*FEATURE_COLUMNS, "surface_distance_percent", "blemish_area_px")
+    columns = (*_FEATURE_COLUMNS, "surface_distance_percent", "blemish_area_px")
 
     def __init__(self, context: CheckContext) -> None:
         settings, face, has_bore = context.recipe["surface"], context.recipe["face"], context.has_bore
@@ -27,7 +27,7 @@ class BlemishCheck(Check):
             limits = settings.model_dump(exclude={"picture"})
             self._check = SurfaceCheck(picture.image if picture else None, has_bore, rings_only, **limits)
             if good := self._check.good:
-                self._check.check(good.part.image, *good.part.rims)  # the first is slow
+                self._check.check(good.part.image, *good.part.rims)  # a warm-up, as the first check is slow
 
     def examine(self, view: PartView) -> Observation:
         try:
