@@ -43,6 +43,7 @@ _CONVINCING = 0.85  # a peak with this share of the R-table on edges is verified
 _LEAST_CONTRAST = 0.5  # of the taught contrast; anything fainter is a pattern or a shadow
 _LEAST_STEEPNESS = 0.3  # of the taught steepness, for an edge to vote
 _LEAST_HOLD = 2.0  # this many matched points must face each way, or the outline could slide
+_NEAR_MISS = 0.8  # a turn with this share of the lead that it needs is scored again once it is refined
 _LEAST_HOLE = 4  # samples, each of 4 px^2
 
 
@@ -144,9 +145,12 @@ class TaughtOutline:
         has_angle = False
         if self.symmetry:
             scores = self._sweep.scores(gradient, pose)
-            has_angle = self._sweep.lead(scores, self.symmetry) >= self._least_lead
+            lead = self._sweep.lead(scores, self.symmetry)
             if scores.max() > scores[0] + min(1, self._least_lead / 2):
                 pose = refine(gradient, self._outline, self._sweep.turned(pose, int(scores.argmax())), (3, 2, 1))
+                if _NEAR_MISS * self._least_lead <= lead < self._least_lead:  # its best turn may lie between two steps
+                    lead = self._sweep.lead(self._sweep.scores(gradient, pose), self.symmetry)
+            has_angle = lead >= self._least_lead
         pose = refine(gradient, self._outline, pose, (1.5, 0.6))
         if is_partial:  # a cover's edge may run close beside the outline
             pose = refine(gradient, self._outline, pose, (0.6, 0.4, 0.3, 0.3))
