@@ -1,4 +1,4 @@
-"""The course of a batch: what is left, in which order, and what became of each."""
+"""A batch and its folder: which recordings are left, in which order they run, and the summary of their outcomes."""
 
 import os
 import re
@@ -16,10 +16,11 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from lastream.batch.recordings import Recording, look_at
-from lastream.batch.task import Outcome, Status, Task, failure, measure, perform
+from lastream.batch.recordings import Recording, fingerprint
+from lastream.batch.task import Outcome, Status, Task, count_pixels, failure, run_task
 from lastream.batch.workers import Pending, Workers
 from lastream.errors import LastreamError, OutputError
+from lastream.files import write_atomically
 from lastream.outputs import run_folder
 from lastream.outputs.table import Row, csv_text, decimal, literal
 from lastream.verdict import Verdict
@@ -29,51 +30,18 @@ COLUMNS = ("source", "folder", "status", "frames", "counted", "uncrossed", *Verd
 # What a spreadsheet would turn into a number or a date, as it would 0012, 1e5 and 2026-03-01.
 NUMERIC = re.compile(r"\s*\d[\d\s.,:/eE+-]*")
 
-
 RECEIPT = "batch.json"
-OWN = ".lastream-batch"  # holds the lock and the unfinished runs
+OWN_FOLDER = ".lastream-batch"  # holds the lock and the unfinished runs
 SUPERSEDED = "superseded"
-WORKSPACE = re.compile(r"unfinished-[0-9a-f]{16}")
+STAGING_NAME = re.compile(r"unfinished-[0-9a-f]{16}")
 MAX_STEM = 50  # characters, so that a name stays under 255 bytes
-
 
 POLL_S = 0.05
 
 
-# MERGED summary.csv: one row for each input of the latest call.
-def check_summary_is_ours(out: Path) -> None:
-    if not os.path.lexists(out / SUMMARY_FILE):
-        return
-    with (out / SUMMARY_FILE).open(encoding="utf-8-sig", errors="replace") as file:
-        if not file.readline(1000).startswith(",".join(COLUMNS)):
-            raise OutputError(f"{out / SUMMARY_FILE} is not as a batch wrote it. Move it away, or give another --out.")
-
-
-def write_summary(out: Path, workspace: Path, outcomes: Mapping[str, Outcome]) -> None:
-    """All or nothing. Excel reads the accents in file names only after a byte order mark."""
-    classes = list(dict.fromkeys(name for outcome in outcomes.values() for name in outcome.classes))
-    header = (*COLUMNS, *(f"class_{name}" for name in classes))
-    rows = (_row(given, outcome, classes) for given, outcome in outcomes.items())
-    (workspace / SUMMARY_FILE).write_bytes(csv_text([header, *rows]).encode("utf-8-sig", "backslashreplace"))
-    (workspace / SUMMARY_FILE).replace(out / SUMMARY_FILE)
-
-
-def _row(given: str, outcome: Outcome, classes: list[str]) -> Row:
-    return (
-        *(_text(given), _text(outcome.folder), outcome.status, outcome.frames, outcome.counted, outcome.uncrossed),
-        *map(outcome.verdicts.get, Verdict),
-        *(decimal(outcome.seconds, 1), _text(outcome.message)),
-        *map(outcome.classes.get, classes),
-    )
-
-
-def _text(text: str) -> str:
-    text = text.replace("\r", "\\r")  # the writer would leave it unquoted
-    return f"'{text}" if NUMERIC.fullmatch(text) else literal(text)
-
-
-# MERGED A batch's folder. A run appears in it by one rename, with a receipt of what it was made from.
 class Receipt(BaseModel):
+    """batch.json in a run's folder: what the run was made from, so that a later call can keep it."""
+
     format_version: Literal[1] = 1
     source: str  # quoted, as a path need not be UTF-8
     state: str
@@ -82,30 +50,13 @@ class Receipt(BaseModel):
     outcome: Outcome
 
 
-@contextmanager
-def claiming(out: Path) -> Iterator["BatchFolder"]:
-    """Raises OutputError if the folder cannot be written, or another batch has it. A kill frees the lock."""
-    run_folder.check_unused(out, [run_folder.MANIFEST])
-    try:
-        check_summary_is_ours(out)
-        (out / OWN).mkdir(parents=True, exist_ok=True)
-        with FileLock(out / OWN / "lock", blocking=False):
-            _remove_unfinished(out)
-            try:
-                yield BatchFolder(out)
-            finally:
-                _remove_unfinished(out)
-    except Timeout:
-        raise OutputError(f"Another batch is working in {out}. Wait for it, or give another --out.") from None
-    except OSError as error:
-        raise run_folder.unwritable(out, error) from error
-
-
 class BatchFolder:
+    """A run is made in the staging folder, and appears beside the others by one rename, with its receipt."""
+
     def __init__(self, out: Path) -> None:
         self.path = out
-        self.workspace = out.absolute() / OWN / f"unfinished-{secrets.token_hex(8)}"
-        self.workspace.mkdir()
+        self.staging = out.absolute() / OWN_FOLDER / f"unfinished-{secrets.token_hex(8)}"
+        self.staging.mkdir()
         self._names: dict[str, str] = {}
         self._runs: dict[str, list[tuple[Path, Receipt]]] = {}
         for path in sorted(out.glob(f"*/{RECEIPT}")):
@@ -122,7 +73,7 @@ class BatchFolder:
         return None
 
     def make_room(self, recordings: Sequence[Recording]) -> int:
-        """Choose their folders' names. Outdated runs are set aside whole, with all that was added; returns how many."""
+        """Choose their folders' names. Outdated runs are set aside whole, with any added files. Returns how many."""
         outdated = [folder for recording in recordings for folder, _ in self._runs.pop(_source(recording), ())]
         for folder in outdated:
             (self.path / SUPERSEDED).mkdir(exist_ok=True)
@@ -138,7 +89,7 @@ class BatchFolder:
         return len(outdated)
 
     def publish(self, recording: Recording, outcome: Outcome) -> Outcome:
-        draft, name = self.workspace / outcome.folder, self._names[recording.identity]
+        draft, name = self.staging / outcome.folder, self._names[recording.identity]
         if os.path.lexists(self.path / name):  # someone has made it since
             name = _free_name(name, _names_in(self.path))
         outcome = outcome.model_copy(update={"folder": name, "message": _encodable(outcome.message)})
@@ -149,39 +100,23 @@ class BatchFolder:
         return outcome
 
 
-def _source(recording: Recording) -> str:
-    return Path(recording.identity).as_uri()
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _sizes(folder: Path) -> dict[str, int]:
-    return {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
-
-
-def _stem(path: Path) -> str:
-    """A name that any file system takes, and that is not hidden."""
-    name = Path(os.path.normpath(path)).name if path.is_dir() else path.stem
-    return re.sub(r'[\x00-\x1f<>:"\\|?*\ud800-\udfff]', "_", name)[:MAX_STEM].strip(". ") or "recording"
-
-
-def _names_in(folder: Path) -> set[str]:
-    return {path.name.casefold() for path in folder.iterdir()}
-
-
-def _free_name(name: str, taken: set[str]) -> str:
-    candidates = chain([name], (f"{name}-{number}" for number in count(2)))
-    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
-
-
-def _remove_unfinished(out: Path) -> None:
-    for path in (out / OWN).glob("*"):
-        if WORKSPACE.fullmatch(path.name):
-            with suppress(OSError):
-                # The rename stops a cluster's workers even if they are making files faster than these are removed.
-                shutil.rmtree(path.rename(path.with_name(f"unfinished-{secrets.token_hex(8)}")))
+@contextmanager
+def claiming(out: Path) -> Iterator[BatchFolder]:
+    """Lock the folder. Raises OutputError if it cannot be written, or another batch has it. A kill frees the lock."""
+    run_folder.check_unused(out, [run_folder.MANIFEST])
+    try:
+        _check_summary_is_ours(out)
+        (out / OWN_FOLDER).mkdir(parents=True, exist_ok=True)
+        with FileLock(out / OWN_FOLDER / "lock", blocking=False):
+            _remove_unfinished(out)
+            try:
+                yield BatchFolder(out)
+            finally:
+                _remove_unfinished(out)
+    except Timeout:
+        raise OutputError(f"Another batch is working in {out}. Wait for it, or give another --out.") from None
+    except OSError as error:
+        raise run_folder.unwritable(out, error) from error
 
 
 class Batch:
@@ -193,36 +128,36 @@ class Batch:
         self.outcomes |= {given: failure(cause) for given, cause in refused.items()}
         self.outcomes |= {each.given: found for each in recordings if (found := folder.current(each))}
         self.left = [each for each in recordings if self.outcomes[each.given].status == Status.LEFT]
-        self._tasks = [Task(recording, folder.workspace, number) for number, recording in enumerate(self.left)]
+        self._tasks = [Task(recording, folder.staging, number) for number, recording in enumerate(self.left)]
         self._pixels = [0] * len(self._tasks)
         self._running: dict[int, Pending] = {}
         self._shares = [0.0] * len(self._tasks)
 
     def begin(self) -> int:
-        """From here on the folder shows nothing outdated, even after a kill. Returns how many runs were set aside."""
+        """Move outdated runs aside first, so that none is left even after a kill. Returns how many."""
         self.save_summary()
         return self._folder.make_room(self.left)
 
     def save_summary(self) -> None:
-        write_summary(self._folder.path, self._folder.workspace, self.outcomes)
+        _write_summary(self._folder.path, self.outcomes)
 
     def run(self, workers: Workers) -> Iterator[list[str]]:
         """Yields many times a second, with the inputs that have just ended. Leave the loop to stop."""
-        for number, pending in enumerate([workers.submit(partial(measure, task)) for task in self._tasks]):
+        for number, pending in enumerate([workers.submit(partial(count_pixels, task)) for task in self._tasks]):
             while not pending.done():
                 yield []
                 _wait(workers)
             self._pixels[number] = 0 if isinstance(pixels := _result(pending, workers), Outcome) else pixels
         # The longest go first, so that no worker is left with one when the others have finished.
         for task in sorted(self._tasks, key=lambda task: -self._pixels[task.number]):
-            self._running[task.number] = workers.submit(partial(perform, task))
+            self._running[task.number] = workers.submit(partial(run_task, task))
         while self._running:
             _wait(workers)
             ended = [number for number, pending in self._running.items() if pending.done()]
             yield [self._settle(number, _result(self._running.pop(number), workers)) for number in ended]
 
     def share_done(self) -> float:
-        for path in self._folder.workspace.glob("*.progress"):
+        for path in self._folder.staging.glob("*.progress"):
             number = int(path.stem)
             self._shares[number] = max(self._shares[number], self._tasks[number].share_done())
         done = sum(share * pixels for share, pixels in zip(self._shares, self._pixels, strict=True))
@@ -253,6 +188,72 @@ def _result(pending: Pending, workers: Workers) -> Any:  # noqa: ANN401 - the ca
 
 def _has_changed(recording: Recording) -> bool:
     try:
-        return look_at(recording.path)[0] != recording.state
+        return fingerprint(recording.path)[0] != recording.state
     except LastreamError:
         return True
+
+
+def _source(recording: Recording) -> str:
+    return Path(recording.identity).as_uri()
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
+
+
+def _stem(path: Path) -> str:
+    """A name that any file system takes, and that is not hidden."""
+    name = Path(os.path.normpath(path)).name if path.is_dir() else path.stem
+    return re.sub(r'[\x00-\x1f<>:"\\|?*\ud800-\udfff]', "_", name)[:MAX_STEM].strip(". ") or "recording"
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {path.name.casefold() for path in folder.iterdir()}
+
+
+def _free_name(name: str, taken: set[str]) -> str:
+    candidates = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
+
+
+def _remove_unfinished(out: Path) -> None:
+    for path in (out / OWN_FOLDER).glob("*"):
+        if STAGING_NAME.fullmatch(path.name):
+            with suppress(OSError):
+                # The rename stops a cluster's workers even if they are making files faster than these are removed.
+                shutil.rmtree(path.rename(path.with_name(f"unfinished-{secrets.token_hex(8)}")))
+
+
+def _check_summary_is_ours(out: Path) -> None:
+    if not os.path.lexists(out / SUMMARY_FILE):
+        return
+    with (out / SUMMARY_FILE).open(encoding="utf-8-sig", errors="replace") as file:
+        if not file.readline(1000).startswith(",".join(COLUMNS)):
+            raise OutputError(f"{out / SUMMARY_FILE} is not as a batch wrote it. Move it away, or give another --out.")
+
+
+def _write_summary(out: Path, outcomes: Mapping[str, Outcome]) -> None:
+    """summary.csv, with a row for each input of the latest call."""
+    classes = list(dict.fromkeys(name for outcome in outcomes.values() for name in outcome.classes))
+    header = (*COLUMNS, *(f"class_{name}" for name in classes))
+    rows = (_row(given, outcome, classes) for given, outcome in outcomes.items())
+    # Excel reads the accents in file names only after a byte order mark.
+    write_atomically(out / SUMMARY_FILE, csv_text([header, *rows]).encode("utf-8-sig", "backslashreplace"))
+
+
+def _row(given: str, outcome: Outcome, classes: list[str]) -> Row:
+    return (
+        *(_text(given), _text(outcome.folder), outcome.status, outcome.frames, outcome.counted, outcome.uncrossed),
+        *map(outcome.verdicts.get, Verdict),
+        *(decimal(outcome.seconds, 1), _text(outcome.message)),
+        *map(outcome.classes.get, classes),
+    )
+
+
+def _text(text: str) -> str:
+    text = text.replace("\r", "\\r")  # the writer would leave it unquoted
+    return f"'{text}" if NUMERIC.fullmatch(text) else literal(text)

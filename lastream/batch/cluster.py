@@ -22,13 +22,13 @@ _processes = Processes()  # used only within a Dask worker
 
 
 class Cluster:
-    def __init__(self, address: str, workspace: Path) -> None:
+    def __init__(self, address: str, staging: Path) -> None:
         """Raises LastreamError unless there are workers, all of which can do the work."""
         distributed = require("distributed", "dask")
         for log in ("distributed", "distributed.client"):  # each fault is named here, without a traceback
             logging.getLogger(log).setLevel(logging.CRITICAL)
         self._name = f"the Dask scheduler at {safe_name(address)}"
-        self._workspace, self._numbers = workspace, count()
+        self._staging, self._numbers = staging, count()
         try:
             self._client = distributed.Client(address, timeout=CONNECT_S, set_as_default=False)
         except Exception as error:  # a wrong address fails in many ways
@@ -43,7 +43,7 @@ class Cluster:
 
     def submit(self, function: Callable[[], object]) -> Pending:
         number = next(self._numbers)
-        key = f"lastream-{self._workspace.name}-{number}"
+        key = f"lastream-{self._staging.name}-{number}"
         self._check_connection()
         return self._client.submit(partial(_call, function), key=key, priority=-number)
 
@@ -76,15 +76,15 @@ class Cluster:
         except OSError:
             raise self._lost() from None
         try:
-            answers = self._client.run(_look, str(self._workspace))
+            answers = self._client.run(_probe_worker, str(self._staging))
         except Exception as error:
             raise LastreamError(f"A worker of {self._name} cannot run lastream ({error}). Install it there.") from None
-        for worker, (version, sees) in answers.items():
+        for worker, (version, can_write) in answers.items():
             if version != __version__:
                 raise LastreamError(f"The worker {worker} has lastream {version}, and this is {__version__}.")
-            if not sees:
+            if not can_write:
                 raise LastreamError(
-                    f"The worker {worker} cannot see or cannot write to {self._workspace.parents[1]}. "
+                    f"The worker {worker} cannot see or cannot write to {self._staging.parents[1]}. "
                     "Every worker needs that folder and the recordings at the same paths as here."
                 )
 
@@ -107,6 +107,6 @@ def _end_idle() -> None:
     _processes.end_idle()
 
 
-def _look(workspace: str) -> tuple[str, bool]:
-    """The workspace has a random name, so another folder at the same path does not pass for it."""
-    return __version__, os.access(workspace, os.W_OK)
+def _probe_worker(staging: str) -> tuple[str, bool]:
+    """The worker's version, and whether it can write to the staging folder, whose name is random."""
+    return __version__, os.access(staging, os.W_OK)

@@ -10,7 +10,7 @@ from pathlib import Path
 from lastream import __version__
 from lastream.config import Config, load_config
 from lastream.config.job import Job
-from lastream.config.outputs import PlantSettings, StorageSettings
+from lastream.config.sections import PlantSettings, StorageSettings
 from lastream.errors import InputError, LastreamError
 from lastream.outputs import run_folder
 from lastream.outputs.recording import segments
@@ -68,7 +68,7 @@ def is_run(path: Path) -> bool:
     return os.path.isfile(path / run_folder.MANIFEST)  # noqa: PTH113 - Path's raises for a name that is too long
 
 
-def look_at(path: Path) -> tuple[str, int]:
+def fingerprint(path: Path) -> tuple[str, int]:
     """A digest that changes with any of the recording's files, and their size. Raises LastreamError.
 
     The time of the last change of status catches a copy that keeps its size and date, without reading the archive.
@@ -92,13 +92,13 @@ def _recording(given: str, config_file: Path | None, plain: Callable[[], BatchSe
     if not given:
         raise InputError("The name is empty.")
     path = Path(given).absolute()
-    state, size = look_at(path)
+    state, size = fingerprint(path)
     settings = _settings(load_config(config_file, read_run(path)[1])) if is_run(path) else plain()
     return Recording(given, path, os.path.realpath(path), settings, state, size)
 
 
 def _settings(config: Config) -> BatchSettings:
-    """The plant must not hear of old parts, and a batch deletes nothing to meet a quota."""
+    """A batch sends no old parts to the PLC or the broker, and deletes nothing to meet a quota."""
     job = Job(config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()}))
     digest = _digest(__version__ + job.config.model_dump_json())
     return BatchSettings(job.config, digest, tuple(kernel_groups(config.detector.method, job.gauges)))

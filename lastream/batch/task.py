@@ -1,4 +1,4 @@
-"""One recording, as a worker process runs it."""
+"""One recording, as a worker process runs it on a core of its own, and its outcome."""
 
 import os
 import secrets
@@ -13,7 +13,7 @@ import platformdirs
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
-from lastream.batch.recordings import Recording, is_run, look_at
+from lastream.batch.recordings import Recording, fingerprint, is_run
 from lastream.config.job import Job
 from lastream.errors import InputError, LastreamError, OutputError, SourceError
 from lastream.outputs.run_folder import read_run
@@ -24,10 +24,9 @@ from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
 
 PROGRESS_S = 0.5
-DOUBTS = ("gaps",)  # events that leave a recording done, but not without a word
+WARNING_EVENTS = ("gaps",)  # the recording is still done, but they go into its message
 
 
-# MERGED What became of a recording.
 class Status(StrEnum):
     DONE = "done"
     DAMAGED = "damaged"  # it has results, but only for what could be read
@@ -53,14 +52,60 @@ def failure(message: str) -> Outcome:
     return Outcome(status=Status.FAILED, message=message)
 
 
-# MERGED A core for each worker, so that its decoding, processing and writing threads leave the others' cores alone.
+@dataclass(frozen=True, slots=True)
+class Task:
+    recording: Recording
+    staging: Path  # the batch removes it when it ends, which stops the workers wherever they are
+    number: int
+
+    @property
+    def progress_file(self) -> Path:
+        return self.staging / f"{self.number}.progress"
+
+    def share_done(self) -> float:
+        try:
+            return float(self.progress_file.read_text())
+        except (OSError, ValueError):  # not begun, or in mid-write
+            return 0.0
+
+
+def count_pixels(task: Task) -> int:
+    """The pixels of all its frames, as a measure of the work. File sizes differ a hundredfold between codecs."""
+    try:
+        with _open(task.recording) as source:
+            frame = source.read()
+    except LastreamError:  # `run_task` will say why
+        return 0
+    if frame is None or not source.frame_count:
+        return task.recording.size
+    return source.frame_count * frame.image.shape[0] * frame.image.shape[1]
+
+
+def run_task(task: Task) -> Outcome:
+    """Each attempt has a new folder, as a worker that was given up may still be writing."""
+    try:
+        _check_paths(task)
+        load_kernels(task.recording.settings.kernels, lambda _: None)
+        folder = task.staging / secrets.token_hex(8)
+        folder.mkdir()
+        with one_core():
+            return _run(task, folder)
+    except LastreamError as error:
+        return failure(str(error))
+    except OSError as error:
+        return failure(f"Cannot use {error.filename or task.staging}: {error.strerror}.")
+
+
 def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """Keep this thread, and those it starts, to a core that no other worker of any batch has. With none free, roam."""
+    """Keep this thread, and those it starts, to a core that no other worker of any batch has, if one is free.
+
+    Its decoding, processing and writing threads then leave the other workers' cores alone.
+    """
     cores = usable_cores()
     locks = platformdirs.user_cache_path("lastream") / "cores"
     first = os.getppid() % len(cores)  # batches that cannot see each other's locks should not all begin at core 0
@@ -74,56 +119,12 @@ def one_core() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
-    recording: Recording
-    workspace: Path  # the batch removes it when it ends, which stops the workers wherever they are
-    number: int
-
-    @property
-    def progress_file(self) -> Path:
-        return self.workspace / f"{self.number}.progress"
-
-    def share_done(self) -> float:
-        try:
-            return float(self.progress_file.read_text())
-        except (OSError, ValueError):  # not begun, or in mid-write
-            return 0.0
-
-
-def measure(task: Task) -> int:
-    """The pixels of all its frames. Bytes would mislead, as codecs differ a hundredfold."""
-    try:
-        with _open(task.recording) as source:
-            frame = source.read()
-    except LastreamError:  # `perform` will say why
-        return 0
-    if frame is None or not source.frame_count:
-        return task.recording.size
-    return source.frame_count * frame.image.shape[0] * frame.image.shape[1]
-
-
-def perform(task: Task) -> Outcome:
-    """Each attempt has a new folder, as a worker that was given up may still be writing."""
-    try:
-        _check_sight(task)
-        load_kernels(task.recording.settings.kernels, lambda _: None)
-        folder = task.workspace / secrets.token_hex(8)
-        folder.mkdir()
-        with one_core():
-            return _run(task, folder)
-    except LastreamError as error:
-        return failure(str(error))
-    except OSError as error:
-        return failure(f"Cannot use {error.filename or task.workspace}: {error.strerror}.")
-
-
-def _check_sight(task: Task) -> None:
+def _check_paths(task: Task) -> None:
     worker, path = f"The worker on {socket.gethostname()}", task.recording.path
-    if not task.workspace.is_dir():
-        raise InputError(f"{worker} cannot see {task.workspace}. Workers need the folder of results at the same path.")
+    if not task.staging.is_dir():
+        raise InputError(f"{worker} cannot see {task.staging}. Workers need the folder of results at the same path.")
     try:
-        _, size = look_at(path)
+        _, size = fingerprint(path)
     except LastreamError as error:
         raise InputError(f"{worker} cannot see the recording, which it needs at the same path. {error}") from None
     if size != task.recording.size:
@@ -147,40 +148,40 @@ def _run(task: Task, folder: Path) -> Outcome:
         run = Run(source, Job(task.recording.settings.config), _options(task.recording, folder))
         run.station.start()
         try:
-            doubts = _attend(run.station, task, source.frame_count)
+            warnings = _attend(run.station, task, source.frame_count)
         finally:
             totals = run.station.finish()
     if isinstance(source, RecordedSource):
         if source.frame_count is None:
-            doubts.append("The run was killed or is still going, so its recording may end early.")
+            warnings.append("The run was killed or is still going, so its recording may end early.")
         elif totals.frames < source.frame_count:
             gaps = f"The recording has only {totals.frames:,} of the run's {source.frame_count:,} frames."
             run.station.error = run.station.error or SourceError(gaps)
     if isinstance(source, RecordedSource) and (checks := read_run(task.recording.path)[0].checks):
-        doubts.append(f"The run also judged by the Python checks {', '.join(checks)}, which this batch lacks.")
+        warnings.append(f"The run also judged by the Python checks {', '.join(checks)}, which this batch lacks.")
     run.save_totals(totals)
-    return _outcome(folder, totals, run.station.error, doubts)
+    return _outcome(folder, totals, run.station.error, warnings)
 
 
 def _attend(station: Station, task: Task, frame_count: int | None) -> list[str]:
-    """Raises OSError once the workspace is gone."""
-    doubts: list[str] = []
+    """Write the progress until the run ends, and give its warnings. Raises OSError if the staging folder goes."""
+    warnings: list[str] = []
     ended = False
     while not ended:
         ended = station.done.wait(PROGRESS_S)
-        doubts += [event.message for event in station.take_events() if event.kind in DOUBTS]
+        warnings += [event.message for event in station.take_events() if event.kind in WARNING_EVENTS]
         task.progress_file.write_text(str(min(station.latency.count / frame_count, 1) if frame_count else 0))
-    return doubts
+    return warnings
 
 
-def _outcome(folder: Path, totals: Summary, error: Exception | None, doubts: list[str]) -> Outcome:
+def _outcome(folder: Path, totals: Summary, error: Exception | None, warnings: list[str]) -> Outcome:
     if failed := [output.name for output in totals.outputs if output.failed]:
         raise OutputError(f"Not everything could be saved: {', '.join(failed)}. Is the disk full?")
     if error and not isinstance(error, SourceError):
         raise error
     return Outcome(
         status=Status.DAMAGED if error else Status.DONE,
-        message=" ".join([str(error), *doubts] if error else doubts),
+        message=" ".join([str(error), *warnings] if error else warnings),
         folder=folder.name,
         frames=totals.frames,
         counted=totals.counted,

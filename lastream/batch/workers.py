@@ -1,4 +1,8 @@
-"""Where calls run. This machine's cores are the default."""
+"""Worker processes, which start once and take one call after another.
+
+A decoder that crashes takes only its own process with it. That holds on a cluster too, where each thread of a Dask
+worker calls one of these. They are plain subprocesses, as a Dask worker may not use multiprocessing.
+"""
 
 import os
 import pickle
@@ -14,22 +18,50 @@ from typing import Any, Protocol, TypeVar
 
 from lastream.errors import LastreamError
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 SERVE = "from lastream.batch.workers import serve; serve()"
 THREAD_POOLS = ("OPENCV_FOR_THREADS_NUM", "OPENCV_FFMPEG_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
 
-# MERGED Worker processes, which start once and take one call after another.
-# MERGED A decoder that crashes takes only its own process with it. That holds on a cluster too, where each thread of
-# MERGED a Dask
-# MERGED worker calls one of these. They are not multiprocessing's, which a Dask worker may not start.
+class Pending(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Any: ...  # noqa: ANN401 - the call's own
+
+
+class Workers(Protocol):
+    def submit(self, function: Callable[[], object]) -> Pending:
+        """Calls begin in the order in which they were submitted."""
+
+    def check(self) -> None:
+        """Raises LastreamError if no call can end any more."""
+
+    def close(self) -> None: ...
+
+
+class LocalWorkers:
+    def __init__(self, count: int) -> None:
+        self._threads, self._processes = ThreadPoolExecutor(count, "batch"), Processes()
+
+    def submit(self, function: Callable[[], object]) -> Pending:
+        return self._threads.submit(self._processes.call, function)
+
+    def check(self) -> None:
+        """A process that dies is replaced."""
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._processes.close()
+        self._threads.shutdown()
+
+
 class WorkerError(LastreamError):
     """A call that gave no result."""
 
 
 class Processes:
-    """As many as there are threads that call at once."""
+    """A pool with a process for each thread that calls at the same time."""
 
     def __init__(self) -> None:
         self._idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
@@ -37,8 +69,8 @@ class Processes:
         self._lock = threading.Lock()
         self._closed = False
 
-    def call(self, function: Callable[[], Result]) -> Result:
-        """Raises WorkerError. A process may die through no fault of the call, which therefore gets a second one."""
+    def call(self, function: Callable[[], Returned]) -> Returned:
+        """Raises WorkerError. A process may die for other reasons than the call, so the call is tried twice."""
         for _ in range(2):
             process = self._take()
             try:
@@ -90,7 +122,7 @@ class Processes:
             self._all.discard(process)
 
 
-def _exchange(process: "subprocess.Popen[bytes]", function: Callable[[], Result]) -> tuple[Result, str]:
+def _exchange(process: "subprocess.Popen[bytes]", function: Callable[[], Returned]) -> tuple[Returned, str]:
     assert process.stdin and process.stdout
     pickle.dump(function, process.stdin)
     process.stdin.flush()
@@ -126,35 +158,3 @@ def serve() -> None:
         with suppress(BrokenPipeError):
             answers.write(pickle.dumps(answer))
             answers.flush()
-
-
-class Pending(Protocol):
-    def done(self) -> bool: ...
-
-    def result(self) -> Any: ...  # noqa: ANN401 - the call's own
-
-
-class Workers(Protocol):
-    def submit(self, function: Callable[[], object]) -> Pending:
-        """Calls begin in the order in which they were submitted."""
-
-    def check(self) -> None:
-        """Raises LastreamError if no call can end any more."""
-
-    def close(self) -> None: ...
-
-
-class LocalWorkers:
-    def __init__(self, count: int) -> None:
-        self._threads, self._processes = ThreadPoolExecutor(count, "batch"), Processes()
-
-    def submit(self, function: Callable[[], object]) -> Pending:
-        return self._threads.submit(self._processes.call, function)
-
-    def check(self) -> None:
-        """A process that dies is replaced."""
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        self._processes.close()
-        self._threads.shutdown()

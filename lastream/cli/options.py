@@ -28,11 +28,9 @@ WebPort = Annotated[
 ]
 MaxFrames = Annotated[int | None, typer.Option("--max-frames", metavar="N", min=1, help="Stop after N frames.")]
 
-
 SYSTEM_LIBRARIES = "On Debian or Ubuntu: sudo apt-get install libgl1 libglib2.0-0"
 
 
-# MERGED Loading the heavy libraries, and saying why if that is slow or fails.
 def require_opencv() -> None:
     """Call this before importing anything that needs OpenCV."""
     try:
@@ -55,7 +53,6 @@ def get_ready(want_window: bool, method: str = "la", gauging: bool = False) -> b
     return probe is not None and probe.result() is None
 
 
-# MERGED Signals during a run. A signal is only noted, so it cannot break into a write.
 @dataclass(slots=True)
 class Requests:
     stop: bool = False
@@ -64,7 +61,7 @@ class Requests:
 
 @contextmanager
 def noting_signals() -> Iterator[Requests]:
-    """A hang-up that `nohup` has silenced stays silent."""
+    """Signals are only noted, so none can break into a write. A hang-up that `nohup` has silenced stays silent."""
     requests = Requests()
     meanings = {signal.SIGINT: "stop", signal.SIGTERM: "stop"}
     if hasattr(signal, "SIGHUP"):

@@ -27,7 +27,7 @@ def replay(
     from lastream.cli.watching import run_to_end
     from lastream.config import load_config
     from lastream.config.job import Job
-    from lastream.config.outputs import StorageSettings
+    from lastream.config.sections import StorageSettings
     from lastream.outputs.run_folder import check_unused, read_run
     from lastream.replay.comparison import CHANGES_FILE, check_tables, compare, late_start, write_changes
     from lastream.replay.recording import RecordedSource, as_replay_of

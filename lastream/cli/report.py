@@ -42,4 +42,4 @@ def report(
     page.write(out, shift, studies_of(list(shift.measured.series.values()), subgroup, masters))
     totals = shift.totals
     judged = f", yield {page.percent(totals.verdicts['PASS'], totals.judged)}" if totals.judged else ""
-    say(f"{counted(totals.crossed, 'part')} in {counted(len(shift.lines), 'run')}{judged}. The report is {out}")
+    say(f"{counted(totals.tally.counted, 'part')} in {counted(len(shift.lines), 'run')}{judged}. The report is {out}")

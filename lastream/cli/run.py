@@ -1,28 +1,20 @@
-"""`lastream run`, `lastream demo` and `lastream cameras`."""
+"""`lastream run`, `lastream inspect` for stills, and `lastream cameras`, which lists the sources to run on."""
 
-from typing import TYPE_CHECKING, Annotated
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
-from lastream.cli.terminal import note, say
-
-if TYPE_CHECKING:
-    pass
-
+from lastream.cli.terminal import complain, note, say
+from lastream.errors import LastreamError
 
 SOURCES = (
     "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"
 )
 
 
-HEADLESS_FRAMES = 480
-
-
-# MERGED Telling the user where the live page is.
-
-
-# MERGED `lastream run`.
 def run(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCES)],
     config: ConfigFile = None,
@@ -54,35 +46,42 @@ def run(
     finished.raise_failure(summary)
 
 
-# MERGED `lastream demo`.
-def demo(
+def inspect(
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="PNG, JPEG, TIFF, BMP, PNM or WebP files.")],
+    config: ConfigFile = None,
     out: Out = None,
-    no_display: NoDisplay = False,
-    record: Record = False,
-    max_frames: MaxFrames = None,
-    web: WebPort = None,
 ) -> None:
-    """Inspect washers on a simulated belt, with nothing to set up. With no window or page it ends after 8 s."""
+    """Find and measure the parts in still images, each on its own. With a recipe, judge them too."""
     require_opencv()
-    from lastream.cli.demo_job import demo_config, score
-    from lastream.cli.summary import print_score
-    from lastream.cli.watching import run_to_end
+    from lastream.cli.summary import print_still, print_tally
+    from lastream.config import load_config
     from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
-    from lastream.simulation.belt import Belt
-    from lastream.sources import open_source
-    from lastream.station.run import RunOptions
+    from lastream.pipeline import Pipeline
+    from lastream.station.stills import StillsRun, inspect_still
 
+    job = Job(load_config(config))
     check_unused(out)
-    with_window = get_ready(not no_display, gauging=True)
-    config = demo_config(None if with_window or web else HEADLESS_FRAMES)
-    job, options = Job(config), RunOptions("demo", out, record, max_frames=max_frames, web_port=web)
-    run, totals = run_to_end(open_source("sim:", belt=config.simulator), job, options, with_window)
-    run.raise_failure(totals)
-    print_score(score(run.folder, Belt(config.simulator), totals.ended == "end of source"))
+    get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
+    pipeline, failures = Pipeline(job), 0
+    with closing(StillsRun(job, out)) as run:
+        for path in images:
+            try:
+                result = inspect_still(path, pipeline)
+            except LastreamError as error:
+                failures += 1
+                complain(str(error))
+            else:
+                run.add(path, result)
+                print_still(path, result)
+    if run.folder:
+        print_tally(run.tally)
+        say(f"Results  {run.folder}")
+    if failures and len(images) > 1:
+        complain(f"{failures:,} of {len(images):,} images could not be inspected.")
+    raise typer.Exit(1 if failures else 0)
 
 
-# MERGED `lastream cameras`.
 def cameras() -> None:
     """List the USB, GenICam and Basler cameras, each with the SOURCE that opens it."""
     require_opencv()

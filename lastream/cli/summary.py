@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from lastream.cli.demo_job import Score
 from lastream.cli.terminal import counted, say
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.run_tables import PartRows
@@ -49,14 +48,6 @@ def print_tally(tally: Tally, remark: str = "") -> None:
         say(f"Reasons  {tally.reasons_text()}")
 
 
-def print_score(score: Score) -> None:
-    good = f"{score.good[Verdict.PASS]:,} of {counted(score.good.total(), 'good part')}"
-    bad = f"{score.bad[Verdict.PASS]:,} of {counted(score.bad.total(), 'bad one')}"
-    say(f"Truth    {good} passed, and {bad}, by the simulator's own list", "bold green" if score.sound else "bold red")
-    if score.missed or score.extra:
-        say(f"         {counted(score.missed, 'part')} with no verdict, {counted(score.extra, 'verdict')} too many")
-
-
 def print_still(path: Path, result: Result) -> None:
     """If there are too many parts to list, those that did not pass come first."""
     parts = result.parts
@@ -84,30 +75,6 @@ def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
         say(f"{'' if number else 'Recipe':9}{key} was {was}, is {is_now}")
 
 
-def print_verdict_changes(found: VerdictChanges, table: Path) -> None:
-    if not found.changes:
-        say(f"Changes  none in {counted(found.compared, 'verdict')}")
-        return
-    kinds = Counter(f"{change.was} to {change.now}" for change in found.changes)
-    by_kind = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
-    say(f"Changes  {len(found.changes):,} of {counted(found.compared, 'verdict')}: {by_kind}; all in {table}", "bold")
-    for change in found.changes[:LISTED_CHANGES]:
-        why = change.detail or (change.reasons_before and f"it had {change.reasons_before}")
-        noun = "new part" if change.was == NO_RECORD else "part"
-        say(f"         {noun} {change.part_id}, frame {change.frame}: {change.was} -> {change.now}  {why}".rstrip())
-    if len(found.changes) > LISTED_CHANGES:
-        say(f"         and {len(found.changes) - LISTED_CHANGES:,} more")
-
-
-def _print_rotated(comparison: Comparison) -> None:
-    if start := comparison.late_start:
-        say(f"Rotated  the raw frames before frame {start} are gone, so parts are matched by place", "yellow")
-        say("         Results can differ for that reason alone, most of all for the parts then in view.")
-    for name, frame in comparison.rotated.items():
-        lacking = "is gone" if frame == math.inf else f"is whole only from frame {frame}"
-        say(f"Rotated  {name} {lacking}", "yellow")
-
-
 def print_comparison(comparison: Comparison, changes_table: Path) -> None:
     _print_rotated(comparison)
     if comparison.gaps:
@@ -121,7 +88,7 @@ def print_comparison(comparison: Comparison, changes_table: Path) -> None:
     _print_differences("Circles ", "frame", comparison.frames)
     _print_differences("Records ", "part", comparison.parts, with_examples=not comparison.verdicts.changes)
     if comparison.verdicts.compared:
-        print_verdict_changes(comparison.verdicts, changes_table)
+        _print_verdict_changes(comparison.verdicts, changes_table)
     if comparison.same:
         say("The replay gives the same circles and parts as the run.", "bold green")
     elif comparison.frames.compared and not comparison.differs:
@@ -130,6 +97,15 @@ def print_comparison(comparison: Comparison, changes_table: Path) -> None:
         say("The replay differs from the run.", "bold red")
     else:
         say("There was no frame to compare.", "bold red")
+
+
+def _print_rotated(comparison: Comparison) -> None:
+    if start := comparison.late_start:
+        say(f"Rotated  the raw frames before frame {start} are gone, so parts are matched by place", "yellow")
+        say("         Results can differ for that reason alone, most of all for the parts then in view.")
+    for name, frame in comparison.rotated.items():
+        lacking = "is gone" if frame == math.inf else f"is whole only from frame {frame}"
+        say(f"Rotated  {name} {lacking}", "yellow")
 
 
 def _print_differences(title: str, noun: str, differences: Differences, with_examples: bool = True) -> None:
@@ -141,3 +117,18 @@ def _print_differences(title: str, noun: str, differences: Differences, with_exa
     )
     for example in differences.examples if with_examples else ():
         say(f"         {example}")
+
+
+def _print_verdict_changes(found: VerdictChanges, table: Path) -> None:
+    if not found.changes:
+        say(f"Changes  none in {counted(found.compared, 'verdict')}")
+        return
+    kinds = Counter(f"{change.was} to {change.now}" for change in found.changes)
+    by_kind = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+    say(f"Changes  {len(found.changes):,} of {counted(found.compared, 'verdict')}: {by_kind}; all in {table}", "bold")
+    for change in found.changes[:LISTED_CHANGES]:
+        why = change.detail or (change.reasons_before and f"it had {change.reasons_before}")
+        noun = "new part" if change.was == NO_RECORD else "part"
+        say(f"         {noun} {change.part_id}, frame {change.frame}: {change.was} -> {change.now}  {why}".rstrip())
+    if len(found.changes) > LISTED_CHANGES:
+        say(f"         and {len(found.changes) - LISTED_CHANGES:,} more")

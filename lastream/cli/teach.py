@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, get_ready, require_opencv
+from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, get_ready, noting_signals, require_opencv
 from lastream.cli.terminal import complain, counted, note, say
 from lastream.errors import LastreamError, OutputError
 
@@ -21,13 +21,11 @@ SOURCES = "A camera, a video, rtsp://..., sim:, a still image or a folder of sti
 LIVE_PARTS, MOST_PARTS = 100, 100_000
 PARTS = f"Stop after N parts; by default {LIVE_PARTS} from a live source, and all of a file."
 
-
 EXAMPLES = "A folder with a folder of pictures for each class. Each picture shows one part."
 FEATURES = "The features to use, with commas between; by default length and four of shape."
 LISTED = 20
 
 
-# MERGED `lastream teach`.
 def teach(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCES)],
     config: ConfigFile = None,
@@ -43,8 +41,7 @@ def teach(
     from lastream.config import load_config
     from lastream.files import check_writable, write_user_file
     from lastream.sources import safe_name
-    from lastream.teaching.job_file import job_text
-    from lastream.teaching.lesson import learn
+    from lastream.teaching.lesson import job_text, learn
     from lastream.teaching.samples import still_paths, teaching_job
 
     settings = load_config(config)
@@ -95,7 +92,6 @@ def _from_stills(paths: list[Path], job: "Job", wanted: int) -> tuple[list["Samp
 def _from_stream(
     spec: str, job: "Job", wanted: int | None, max_frames: int | None, snapshots: Path | None
 ) -> tuple[list["Sample"], Exception | None]:
-    from lastream.cli.options import noting_signals
     from lastream.cli.watching import watch
     from lastream.pipeline import Pipeline
     from lastream.sources import open_source
@@ -115,7 +111,7 @@ def _from_stream(
 
 
 def _print_lesson(lesson: "Lesson") -> None:
-    from lastream.teaching.job_file import limit_text, seen_text, stray_lines
+    from lastream.teaching.lesson import limit_text, seen_text, stray_lines
 
     left_out = f", and {len(lesson.strays):,} left out as unlike them" if lesson.strays else ""
     say(f"Parts    {lesson.used:,} used{left_out}", "bold")
@@ -129,7 +125,6 @@ def _print_lesson(lesson: "Lesson") -> None:
         say(f"Warning  {warning}", "yellow")
 
 
-# MERGED `lastream train`.
 def train(
     examples: Annotated[Path, typer.Argument(metavar="EXAMPLES", help=EXAMPLES)],
     out: Annotated[Path, typer.Option("--out", metavar="MODEL", help="The JSON file to write.")] = Path("parts.json"),

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from rich.console import Console
 
+REDRAW_S = 0.25  # of a progress bar or a status line
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

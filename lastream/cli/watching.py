@@ -14,7 +14,7 @@ from rich.text import Text
 
 from lastream.cli.options import noting_signals
 from lastream.cli.summary import print_summary
-from lastream.cli.terminal import note, notices, warn
+from lastream.cli.terminal import REDRAW_S, note, notices, warn
 from lastream.cli.window import Window
 from lastream.config.job import Job
 from lastream.runner import POLL_S, attend_to_end, prepare_run
@@ -22,12 +22,73 @@ from lastream.sources import Source
 from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
 
-REDRAW_S = 0.25
 FIRST_LOG_S, LONGEST_LOG_S = 2.0, 60.0  # the interval doubles, so that a run of months does not fill a log
 
 
-# MERGED The status line of a live source, or the progress bar of a file. In a log it is a plain line now and then.
-class StatusLine:
+def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Summary]:
+    """Run and show a station, and print its summary. It closes the source. Call `raise_failure` afterwards."""
+    with noting_signals() as requests:
+        run = prepare_run(source, job, options)
+        if page := options.page(job):
+            reach = "this machine only" if ip_address(page.host).is_loopback else "anyone who can reach this machine"
+            note(f"The live page is at {page.url} for {reach}.")
+        note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
+        snapshots = run.folder / "snapshots" if with_window else None
+
+        def should_stop() -> bool:
+            if requests.reload:
+                requests.reload = False
+                run.reload()
+            return requests.stop
+
+        summary = watch(run.station, source, options.max_frames, snapshots, should_stop, run.save_totals)
+        print_summary(summary, run.folder)
+    return run, summary
+
+
+def watch(
+    station: Station,
+    source: Source,
+    max_frames: int | None,
+    snapshots: Path | None,
+    should_stop: Callable[[], bool],
+    on_end: Callable[[Summary], None] = lambda summary: None,
+) -> Summary:
+    """Start the station, show it until it ends, and finish it. With a folder for `snapshots` there is a window."""
+    limits = () if station.live else (source.frame_count, max_frames)
+    with ExitStack() as showing:
+        status = showing.enter_context(closing(_StatusLine(station, min(filter(None, limits), default=None))))
+        window = showing.enter_context(closing(Window(station, source.name, snapshots))) if snapshots else None
+        if window:  # it is slow to open, so that comes before the first frame
+            window.refresh()
+
+        def attend() -> bool:
+            if station.done.is_set() or should_stop() or (window and window.quit):
+                showing.close()  # now, as the outputs may take seconds to finish
+                return True
+            _show_events(station, window)
+            status.refresh()
+            if window:
+                window.refresh()
+            else:
+                station.done.wait(POLL_S)
+            return False
+
+        summary = attend_to_end(station, attend, on_end)
+    _show_events(station, None)
+    return summary
+
+
+def _show_events(station: Station, window: Window | None) -> None:
+    for event in station.take_events():
+        (note if event.is_good_news else warn)(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
+        if window:
+            window.notify(event.message)
+
+
+class _StatusLine:
+    """The status of a live source, or the progress bar of a file. In a log it is a plain line now and then."""
+
     def __init__(self, station: Station, frame_count: int | None) -> None:
         """Without a `frame_count` there is no bar."""
         self._station, self._frame_count = station, frame_count
@@ -76,64 +137,3 @@ class StatusLine:
         share = min(frames / self._frame_count, 1.0)
         left_s = (monotonic() - self._started_s) * (1 - share) / share
         return f"{share:.0%} | {left_s:.0f} s left | {counts}"
-
-
-def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Summary]:
-    """Takes over the source. Call the run's `raise_failure` afterwards."""
-    with noting_signals() as requests:
-        run = prepare_run(source, job, options)
-        if page := options.page(job):
-            reach = "this machine only" if ip_address(page.host).is_loopback else "anyone who can reach this machine"
-            note(f"The live page is at {page.url} for {reach}.")
-        note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
-        snapshots = run.folder / "snapshots" if with_window else None
-
-        def should_stop() -> bool:
-            if requests.reload:
-                requests.reload = False
-                run.reload()
-            return requests.stop
-
-        summary = watch(run.station, source, options.max_frames, snapshots, should_stop, run.save_totals)
-        print_summary(summary, run.folder)
-    return run, summary
-
-
-def watch(
-    station: Station,
-    source: Source,
-    max_frames: int | None,
-    snapshots: Path | None,
-    should_stop: Callable[[], bool],
-    on_end: Callable[[Summary], None] = lambda summary: None,
-) -> Summary:
-    """Start the station, show it until it ends, and finish it. With a folder for `snapshots` there is a window."""
-    limits = () if station.live else (source.frame_count, max_frames)
-    with ExitStack() as showing:
-        status = showing.enter_context(closing(StatusLine(station, min(filter(None, limits), default=None))))
-        window = showing.enter_context(closing(Window(station, source.name, snapshots))) if snapshots else None
-        if window:  # it is slow to open, so that comes before the first frame
-            window.refresh()
-
-        def attend() -> bool:
-            if station.done.is_set() or should_stop() or (window and window.quit):
-                showing.close()  # now, as the outputs may take seconds to finish
-                return True
-            _show_events(station, window)
-            status.refresh()
-            if window:
-                window.refresh()
-            else:
-                station.done.wait(POLL_S)
-            return False
-
-        summary = attend_to_end(station, attend, on_end)
-    _show_events(station, None)
-    return summary
-
-
-def _show_events(station: Station, window: Window | None) -> None:
-    for event in station.take_events():
-        (note if event.is_good_news else warn)(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
-        if window:
-            window.notify(event.message)

@@ -43,13 +43,13 @@ class Window:
     def __init__(self, station: Station, title: str, snapshots: Path) -> None:
         self.quit = False
         self._station, self._snapshots = station, snapshots
-        self._overlay = Display(title, KEYS)
+        self._display = Display(title, KEYS)
         self._paused = self._edges = self._was_visible = False
         self._held: FrameReport | None = None
         self._drawn: FrameReport | None = None
         self._notice, self._notice_until_s = "", 0.0
         self._shown: tuple[object, ...] = ()
-        self._canvas = np.empty((0, 0, 3), np.uint8)
+        self._overlay = np.empty((0, 0, 3), np.uint8)
         self._next_s = monotonic()
         cv2.namedWindow(NAME, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO | cv2.WINDOW_GUI_NORMAL)
 
@@ -75,13 +75,13 @@ class Window:
         if state == self._shown:
             return
         picture = edge_map(report.result.frame.image) if report and self._edges else None
-        canvas = self._overlay.draw(report, picture, fault, notice)
-        cv2.imshow(NAME, canvas)
-        if canvas.shape != self._canvas.shape:
-            cv2.resizeWindow(NAME, canvas.shape[1], canvas.shape[0])
+        overlay = self._display.draw(report, picture, fault, notice)
+        cv2.imshow(NAME, overlay)
+        if overlay.shape != self._overlay.shape:
+            cv2.resizeWindow(NAME, overlay.shape[1], overlay.shape[0])
         if report and not self._paused:
             report.stamp.mark_drawn()
-        self._shown, self._drawn, self._canvas = state, report, canvas
+        self._shown, self._drawn, self._overlay = state, report, overlay
 
     def _current_notice(self) -> str:
         notices = [self._notice] if monotonic() < self._notice_until_s and not self._station.fault else []
@@ -122,7 +122,7 @@ class Window:
         stem = f"frame-{report.result.frame.index:06}"
         try:
             self._snapshots.mkdir(exist_ok=True)
-            path = save_png(self._snapshots, f"{stem}-overlay", self._canvas)
+            path = save_png(self._snapshots, f"{stem}-overlay", self._overlay)
             save_png(self._snapshots, stem, report.result.frame.image)
         except OSError as error:
             self._station.tell(Event("output failed", f"The snapshot cannot be written: {error.strerror}."))

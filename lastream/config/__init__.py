@@ -5,16 +5,17 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from lastream.config.document import Document, Place, describe, dotted, located
+from lastream.config.document import Document, KeyPath, describe, dotted, located
 from lastream.config.sections import Config
 from lastream.errors import ConfigError
 from lastream.inspection.checks import CHECKS
 from lastream.inspection.recipe import Recipe
+from lastream.settings import path_in_job
 
 __all__ = ["Config", "load_config", "parse_config"]
 
 MAX_PROBLEMS = 10
-RECIPE_PLACES = {("part", key) for key in Recipe.model_fields}
+RECIPE_KEYS = {("part", key) for key in Recipe.model_fields}
 WANTED = {"min": "a number", "max": "a number"}
 
 
@@ -34,22 +35,32 @@ def load_config(path: Path | None, base: Config | None = None) -> Config:
         sections[name] = sections.get(name, {}) | given if merge else given
     config = parse_config(sections, str(path), document.lines, path.parent)
     if mqtt := config.outputs.mqtt:
-        mqtt = mqtt.with_files(lambda file: str(path.parent.absolute() / _expanded(file)))
+        mqtt = mqtt.with_files(lambda file: str(path_in_job(path.parent.absolute(), file)))
         config = config.model_copy(update={"outputs": config.outputs.model_copy(update={"mqtt": mqtt})})
     if file := config.calibration.file:
-        beside = config.calibration.model_copy(update={"file": str(path.parent / _expanded(file))})
+        beside = config.calibration.model_copy(update={"file": str(path_in_job(path.parent, file))})
         return config.model_copy(update={"calibration": beside})
     return config
 
 
+def parse_config(
+    sections: object, origin: str, lines: Mapping[KeyPath, int] | None = None, folder: Path = Path()
+) -> Config:
+    try:
+        return Config.model_validate(sections, context={"folder": folder})
+    except ValidationError as error:
+        problems = [located(origin, problem["loc"], lines or {}) + describe(problem) for problem in error.errors()]
+        raise ConfigError("\n".join(problems[:MAX_PROBLEMS])) from None
+
+
 def _refuse_blank_limits(document: Document, path: Path) -> None:
     """A check whose keys were left blank, commented out or lost their indent would stop judging in silence."""
-    for place in document.blanks:
+    for key_path in document.blanks:
         # An odd key, as from `0,25`, has a better message of its own.
-        if place[:2] in RECIPE_PLACES and str(place[-1]).isidentifier():
-            wanted = WANTED.get(str(place[-1])) or _wanted_by_check(str(place[-1]))
-            where = located(str(path), place, document.lines)
-            raise ConfigError(f"{where}{dotted(place)} is empty. Give it {wanted}, or remove it.")
+        if key_path[:2] in RECIPE_KEYS and str(key_path[-1]).isidentifier():
+            wanted = WANTED.get(str(key_path[-1])) or _wanted_by_check(str(key_path[-1]))
+            where = located(str(path), key_path, document.lines)
+            raise ConfigError(f"{where}{dotted(key_path)} is empty. Give it {wanted}, or remove it.")
 
 
 def _wanted_by_check(key: str) -> str:
@@ -60,20 +71,6 @@ def _wanted_by_check(key: str) -> str:
     return "{}" if fields and any(field.default is not None for field in fields.values()) else "a value"
 
 
-def _expanded(file: str) -> Path:
-    return Path(file).expanduser() if file.startswith(("~/", "~\\")) else Path(file)
-
-
 def _stands_alone(section: str, keys: Mapping[str, object]) -> bool:
-    """A new recipe or calibration inherits nothing, or it would judge a replay otherwise than a live run."""
+    """A new recipe or calibration inherits nothing, or it would judge a replay differently from a live run."""
     return section == "part" or (section == "calibration" and bool(keys.get("file") or keys.get("mm_per_px")))
-
-
-def parse_config(
-    sections: object, origin: str, lines: Mapping[Place, int] | None = None, folder: Path = Path()
-) -> Config:
-    try:
-        return Config.model_validate(sections, context={"folder": folder})
-    except ValidationError as error:
-        problems = [located(origin, problem["loc"], lines or {}) + describe(problem) for problem in error.errors()]
-        raise ConfigError("\n".join(problems[:MAX_PROBLEMS])) from None

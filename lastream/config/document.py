@@ -13,87 +13,24 @@ from lastream.config.sections import Config
 from lastream.errors import ConfigError
 from lastream.sources import safe_name
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 SECRET_KEY = re.compile(r"pass|secret|token", re.IGNORECASE)
-
 
 MAX_CHARACTERS = 100_000
 MAX_VALUES = 20_000  # with aliases expanded
 
 
-# MERGED What is wrong with a setting, in words that name the key, the value and what is allowed.
-def describe(problem: ErrorDetails) -> str:
-    place, kind = problem["loc"], problem["type"]
-    key, value = dotted(place), shown(place, problem["input"])
-    if kind == "extra_forbidden":
-        allowed = _keys_at(place[:-1])
-        hint = _hint(str(place[-1]), allowed)
-        return f"unknown key {key} (set to {value}).{hint} The keys here are {', '.join(allowed)}."
-    if kind == "missing":
-        return f"{key} is missing from {value}."
-    if kind == "model_type":
-        keys = ", ".join(_keys_at(place))
-        space = " Put a plain space after the colon." if re.match(r"\w+:(?![ /])", str(problem["input"])) else ""
-        return f"{key} is {value}, but must hold `key: value` lines with the keys {keys}.{space}"
-    if kind == "value_error":
-        return f"in {key}, {problem['ctx']['error']}."
-    if kind == "bool_parsing":
-        return f"{key} is {value}, but should be true or false."
-    allowed_text = problem["msg"].partition(", unable to")[0].replace("valid integer", "whole number")
-    comma = " Write numbers with a decimal point and no commas." if re.fullmatch(r"-?[\d.]+,[\d,.]+", value) else ""
-    return f"{key} is {value}, but {re.sub(r'^[A-Z][a-z]+ (?=should)', '', allowed_text)}.{comma}"
-
-
-def _hint(key: str, allowed: list[str]) -> str:
-    if allowed == ["min", "max"] and key.lower() in ("nominal", "tolerance", "tol", "target"):
-        return " Write 20 +/- 0.1 as {min: 19.9, max: 20.1}."
-    if key.isdecimal():
-        return " Is it the rest of a number? Write numbers with a decimal point."
-    if ":" in key:
-        return " Put a plain space after the colon."
-    homes = [name for name in Config.model_fields if key in _keys_at((name,))]
-    close = [] if homes else get_close_matches(key.lower(), allowed, n=1)
-    return f" It belongs under {' or '.join(homes)}." if homes else f" Did you mean {close[0]}?" if close else ""
-
-
-def _keys_at(place: Place) -> list[str]:
-    model: Any = Config
-    for name in place:
-        if isinstance(name, str):
-            annotation = model.model_fields[name].annotation
-            options = (annotation, *get_args(annotation))
-            model = next(option for option in options if hasattr(option, "model_fields"))
-    return list(model.model_fields)
-
-
-def located(origin: str, place: Place, lines: Mapping[Place, int]) -> str:
-    known = [lines[place[:length]] for length in range(1, len(place) + 1) if place[:length] in lines]
-    return f"{origin}, line {known[-1]}: " if known else f"{origin}: "
-
-
-def dotted(place: Place) -> str:
-    return ".".join(map(str, place)) or "the configuration"
-
-
-def shown(place: Place, value: object) -> str:
-    if value is None or value == "":
-        return "empty"
-    text = str(value).replace("'", "")
-    if SECRET_KEY.search(dotted(place)) or (isinstance(value, dict | list) and SECRET_KEY.search(text)):
-        return "***"
-    text = " ".join(map(safe_name, text.split()))
-    return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-# MERGED A configuration file's values, and the line on which each stands.
 class Document:
-    """Values stay text until their setting gives them a type. YAML would read 010 as 8, and `yes` as the number 1."""
+    """A job file's values, and the line on which each stands.
+
+    Values stay text until their setting gives them a type. YAML would read 010 as 8, and `yes` as the number 1.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.lines: dict[Place, int] = {}
-        self.blanks: list[Place] = []  # with no value at all, not even `null`
+        self.lines: dict[KeyPath, int] = {}
+        self.blanks: list[KeyPath] = []  # with no value at all, not even `null`
         try:
             root = yaml.compose(self._read(), yaml.SafeLoader)
             sections = self._value(root, ()) if root else None
@@ -118,32 +55,96 @@ class Document:
             raise ConfigError(f"{self._path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
         return text
 
-    def _value(self, node: yaml.Node, place: Place) -> object:
-        self.lines.setdefault(place, node.start_mark.line + 1)
+    def _value(self, node: yaml.Node, key_path: KeyPath) -> object:
+        self.lines.setdefault(key_path, node.start_mark.line + 1)
         if len(self.lines) > MAX_VALUES:
             raise ConfigError(f"{self._path} has more than the limit of {MAX_VALUES:,} values.")
         if isinstance(node, yaml.SequenceNode):
-            return [self._value(item, (*place, index)) for index, item in enumerate(node.value)]
+            return [self._value(item, (*key_path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, place)
+            return self._mapping(node, key_path)
         if not node.value:
-            self.blanks.append(place)
+            self.blanks.append(key_path)
         return None if node.tag.endswith(":null") else node.value
 
-    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, object]:
+    def _mapping(self, node: yaml.MappingNode, key_path: KeyPath) -> dict[str, object]:
         mapping: dict[str, object] = {}
         for key_node, value_node in node.value:
             key, line = key_node.value, key_node.start_mark.line + 1
             if not isinstance(key, str):
                 raise ConfigError(f"{self._path}, line {line}: a key must be a name.")
-            here = (*place, key)
+            here = (*key_path, key)
             first_line = self.lines.setdefault(here, line)
             value = self._value(value_node, here)
             if key in mapping:
-                both = f"as {shown(here, mapping[key])} on line {first_line} and as {shown(here, value)} here"
+                both = f"as {_shown(here, mapping[key])} on line {first_line} and as {_shown(here, value)} here"
                 raise ConfigError(f"{self._path}, line {line}: {dotted(here)} is given twice, {both}. Give it once.")
             mapping[key] = value
         return mapping
+
+
+def describe(problem: ErrorDetails) -> str:
+    """What is wrong with a setting, in words that name the key, the value and what is allowed."""
+    key_path, kind = problem["loc"], problem["type"]
+    key, value = dotted(key_path), _shown(key_path, problem["input"])
+    if kind == "extra_forbidden":
+        allowed = _keys_at(key_path[:-1])
+        hint = _hint(str(key_path[-1]), allowed)
+        return f"unknown key {key} (set to {value}).{hint} The keys here are {', '.join(allowed)}."
+    if kind == "missing":
+        return f"{key} is missing from {value}."
+    if kind == "model_type":
+        keys = ", ".join(_keys_at(key_path))
+        space = " Put a plain space after the colon." if re.match(r"\w+:(?![ /])", str(problem["input"])) else ""
+        return f"{key} is {value}, but must hold `key: value` lines with the keys {keys}.{space}"
+    if kind == "value_error":
+        return f"in {key}, {problem['ctx']['error']}."
+    if kind == "bool_parsing":
+        return f"{key} is {value}, but should be true or false."
+    allowed_text = problem["msg"].partition(", unable to")[0].replace("valid integer", "whole number")
+    comma = " Write numbers with a decimal point and no commas." if re.fullmatch(r"-?[\d.]+,[\d,.]+", value) else ""
+    return f"{key} is {value}, but {re.sub(r'^[A-Z][a-z]+ (?=should)', '', allowed_text)}.{comma}"
+
+
+def located(origin: str, key_path: KeyPath, lines: Mapping[KeyPath, int]) -> str:
+    known = [lines[key_path[:length]] for length in range(1, len(key_path) + 1) if key_path[:length] in lines]
+    return f"{origin}, line {known[-1]}: " if known else f"{origin}: "
+
+
+def dotted(key_path: KeyPath) -> str:
+    return ".".join(map(str, key_path)) or "the configuration"
+
+
+def _shown(key_path: KeyPath, value: object) -> str:
+    if value is None or value == "":
+        return "empty"
+    text = str(value).replace("'", "")
+    if SECRET_KEY.search(dotted(key_path)) or (isinstance(value, dict | list) and SECRET_KEY.search(text)):
+        return "***"
+    text = " ".join(map(safe_name, text.split()))
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _hint(key: str, allowed: list[str]) -> str:
+    if allowed == ["min", "max"] and key.lower() in ("nominal", "tolerance", "tol", "target"):
+        return " Write 20 +/- 0.1 as {min: 19.9, max: 20.1}."
+    if key.isdecimal():
+        return " Is it the rest of a number? Write numbers with a decimal point."
+    if ":" in key:
+        return " Put a plain space after the colon."
+    homes = [name for name in Config.model_fields if key in _keys_at((name,))]
+    close = [] if homes else get_close_matches(key.lower(), allowed, n=1)
+    return f" It belongs under {' or '.join(homes)}." if homes else f" Did you mean {close[0]}?" if close else ""
+
+
+def _keys_at(key_path: KeyPath) -> list[str]:
+    model: Any = Config
+    for name in key_path:
+        if isinstance(name, str):
+            annotation = model.model_fields[name].annotation
+            options = (annotation, *get_args(annotation))
+            model = next(option for option in options if hasattr(option, "model_fields"))
+    return list(model.model_fields)
 
 
 def _describe_syntax(path: Path, error: yaml.YAMLError) -> str:

@@ -15,7 +15,7 @@ from lastream.part import COUNTED_COLUMNS, Tally
 
 
 class Job:
-    """It raises ConfigError for all that can be known without a picture, before any kernel or camera is waited for."""
+    """Raises ConfigError for every mistake that shows without a picture, before a kernel loads or a camera opens."""
 
     def __init__(self, config: Config, checks: Iterable[CheckFunction] = (), always_gauge: bool = False) -> None:
         # With the calibration file read in, a run's folder no longer depends on that file.
@@ -46,7 +46,7 @@ class Job:
         return Rules(recipe, self.calibration, self.config.identify, self.own_checks)
 
     def recipe_from(self, config: Config) -> Recipe:
-        """The recipe of a configuration that is this one in all else. Raises ConfigError."""
+        """The recipe of a reloaded configuration, in which nothing else may have changed. Raises ConfigError."""
         job = Job(config)
         new = job.config
         if not (self.judges and new.part):

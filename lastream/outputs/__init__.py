@@ -1,1 +1,1 @@
-"""Where results go. Each destination has a file, which says what it does when it falls behind."""
+"""Where results go. Each output says what it does when it falls behind."""

@@ -1,7 +1,7 @@
-"""A lossless picture of each part that did not pass, and with `identify.keep_pictures` of the others.
+"""Lossless crops of the parts that did not pass, or of all with `identify.keep_pictures`, and their thumbnails.
 
-A crop that cannot be written waits in the queue and is tried again. Crops that do not fit in the queue are counted,
-and the run then ends with an error.
+A crop that cannot be written waits in the queue and is tried again. Crops that do not fit in the queue are counted, and
+the run then ends with an error.
 """
 
 import os
@@ -14,6 +14,7 @@ import numpy as np
 
 from lastream.errors import OutputError
 from lastream.files import free_mb, write_atomically
+from lastream.imaging.levels import to_8_bits
 from lastream.outputs.output import Event, Message, Output, PartReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.part import REJECTS_FOLDER, Part
@@ -32,7 +33,7 @@ class CropFile(NamedTuple):
 
 
 def save_crop(run_folder: Path, crop: CropFile, storage: Storage = NO_QUOTA) -> None:
-    """All or nothing, so that a failed write can be tried again."""
+    """The write is atomic, so that a failed write can be tried again."""
     path = run_folder / crop.name
     path.parent.mkdir(exist_ok=True)
     png = cv2.imencode(".png", crop.image)[1].tobytes()
@@ -68,3 +69,16 @@ class Crops(Output[CropFile]):
             self._tell(Event("output failed", f"{item.name} is not the part's crop: that file was there already."))
         else:
             save_crop(self._folder, item, self._storage)
+
+
+def thumbnail(crop: np.ndarray, side_px: int, quality: int) -> bytes:
+    """An 8-bit JPEG, shrunk if either side is longer than `side_px`."""
+    image = to_8_bits(crop)
+    if (scale := side_px / max(image.shape[:2])) < 1:
+        size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    return jpeg_of(image, quality)
+
+
+def jpeg_of(image: np.ndarray, quality: int) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()

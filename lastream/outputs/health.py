@@ -1,4 +1,4 @@
-"""Whether the station can be trusted just now. Faults are asked for, not stored, so none can go stale."""
+"""Whether the station can be trusted just now. Faults are polled, not stored, so none can go stale."""
 
 from collections.abc import Callable
 from enum import StrEnum

@@ -13,7 +13,7 @@ from pymodbus.constants import ExcCodes
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from lastream.config.outputs import ModbusSettings
+from lastream.config.sections import ModbusSettings
 from lastream.errors import OutputError
 from lastream.outputs import registers
 from lastream.outputs.health import BLINDING, Fault, Health
@@ -25,19 +25,103 @@ ANY_UNIT = 0
 
 Read = Callable[[range], Sequence[int]]  # given the addresses that were asked for, all registers from STATION to END
 
-
 STORE_WAIT_S = 0.05
 LOG_EVERY_S = 5.0  # late and lost parts are gathered, so that a PLC in trouble cannot flood the log
 OVERFLOW = "The PLC has left the queue of results full. Results were lost, and none is accepted until it is empty."
 
 
-# MERGED pymodbus on a thread of its own. Registers are worked out for each request, so none can go stale.
-# With no handler at all, its complaints about clients would go to the terminal, hex dumps and all.
+# With no handler at all, pymodbus's complaints about clients would go to the terminal.
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
 
 
-class ModbusServer:
-    """Listens from its making until `close`. Raises OutputError if it cannot."""
+class ModbusOutput(Announcer):
+    name = "modbus"
+    unit = "results"
+
+    def __init__(self, settings: ModbusSettings, health: Health, run: int) -> None:
+        self.store_wait_s = min(STORE_WAIT_S, settings.max_age_ms / 4000)  # a stalled disk must not make results late
+        self._settings, self._health, self._run = settings, health, run
+        self._queue = ResultQueue(run, settings.queue_results, settings.max_age_ms)
+        self._tell: Callable[[Event], None] = lambda event: None
+        self._ending = self._told_of_overflow = False
+        self._next_log_s = 0.0
+        self._server = _ModbusServer(settings.host, settings.port, self._read, self._acknowledge)
+        health.watch(Fault.OVERFLOW, lambda: OVERFLOW if self._queue.overflowed else None)
+
+    def start(self, tell: Callable[[Event], None]) -> None:
+        self._tell = tell
+
+    def announce(self, report: PartReport) -> None:
+        self._queue.add(registers.result_of(report.part, report.captured_ns))
+        self.idle()
+
+    def idle(self) -> None:
+        self._log_overflow()
+        if monotonic() >= self._next_log_s and self._log_mishaps():
+            self._next_log_s = monotonic() + LOG_EVERY_S
+
+    def close(self) -> None:
+        self._ending = True
+        linger(lambda: len(self._queue))
+        self._server.close()
+        self._log_overflow()
+        self._log_mishaps()
+        if left := self._queue.part_ids():
+            self._tell(Event("results lost", f"The run ended before the PLC acknowledged {_parts(left)}."))
+        if lost := self._queue.lost + len(left):
+            raise LateLossError("the PLC did not acknowledge them; they are in parts.csv", lost)
+
+    def _read(self, asked: range) -> Sequence[int]:
+        faults = list(self._health.faults())
+        ready = self._health.running and BLINDING.isdisjoint(faults)  # from the very faults that this read shows
+        snapshot = self._queue.snapshot(perf_counter_ns(), ready, reads_sequence=registers.RESULT + 1 in asked)
+        status = StatusBits(
+            ready * StatusBits.READY | bool(faults) * StatusBits.FAULT | self._ending * StatusBits.ENDING
+        )
+        station = registers.station_block(status, faults, self._health.frames, self._run, snapshot.waiting)
+        return registers.words(
+            station,
+            registers.result_block(snapshot.shown),
+            registers.totals_block(snapshot.tally, snapshot.late, snapshot.lost),
+        )
+
+    def _acknowledge(self, sequence: int) -> None:
+        self._queue.acknowledge(sequence, perf_counter_ns())
+
+    def _log_overflow(self) -> None:
+        if self._queue.overflowed != self._told_of_overflow:
+            self._told_of_overflow = not self._told_of_overflow
+            recovered = Event("output recovered", "The PLC has emptied the queue of results.")
+            self._tell(Event("overflow", OVERFLOW) if self._told_of_overflow else recovered)
+
+    def _log_mishaps(self) -> bool:
+        late, lost = self._queue.take_mishaps()
+        if late:
+            ids, ages_ms = zip(*late, strict=True)
+            how = f"up to {max(ages_ms):,.0f} ms after capture, where {self._settings.max_age_ms:g} ms is in time"
+            self._tell(Event("late", f"The PLC acknowledged {_parts(ids)} late: {how}."))
+        if lost:
+            self._tell(Event("results lost", f"The PLC's queue had no room for {_parts(lost)}."))
+        return bool(late or lost)
+
+
+def _parts(ids: Iterable[int]) -> str:
+    """Such as "parts 3-7, 9"."""
+    spans: list[list[int]] = []
+    for number in sorted(ids):
+        if spans and number == spans[-1][1] + 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    text = ", ".join(f"{first}-{last}" if first != last else str(first) for first, last in spans)
+    return f"part {text}" if text.isdecimal() else f"parts {text}"
+
+
+class _ModbusServer:
+    """pymodbus on a thread of its own, listening until `close`. Raises OutputError if it cannot.
+
+    The registers are worked out for each request, so none can go stale.
+    """
 
     def __init__(self, host: str, port: int, read: Read, acknowledge: Callable[[int], None]) -> None:
         self._address, self._read, self._acknowledge = (host, port), read, acknowledge
@@ -72,7 +156,7 @@ class ModbusServer:
             return ExcCodes.ILLEGAL_FUNCTION
         if written is None:
             registers[STATION:END] = self._read(range(address, address + count))
-        elif (address, count) == (ACKNOWLEDGE, 2):  # half a number could join half of an old one
+        elif (address, count) == (ACKNOWLEDGE, 2):  # both words at once, or they might be of different numbers
             self._acknowledge(written[0] << 16 | written[1])
         else:
             return ExcCodes.ILLEGAL_ADDRESS
@@ -87,84 +171,3 @@ def _cannot_listen(host: str, port: int) -> OutputError:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
     return OutputError(f"Cannot serve Modbus on {host} port {port}: {cause}. Check outputs.modbus.host and .port.")
-
-
-class ModbusOutput(Announcer):
-    name = "modbus"
-    unit = "results"
-
-    def __init__(self, settings: ModbusSettings, health: Health, run: int) -> None:
-        self.store_wait_s = min(STORE_WAIT_S, settings.max_age_ms / 4000)  # a stalled disk must not make results late
-        self._settings, self._health, self._run = settings, health, run
-        self._queue = ResultQueue(run, settings.queue_results, settings.max_age_ms)
-        self._tell: Callable[[Event], None] = lambda event: None
-        self._ending = self._told_of_overflow = False
-        self._next_log_s = 0.0
-        self._server = ModbusServer(settings.host, settings.port, self._read, self._acknowledge)
-        health.watch(Fault.OVERFLOW, lambda: OVERFLOW if self._queue.overflowed else None)
-
-    def start(self, tell: Callable[[Event], None]) -> None:
-        self._tell = tell
-
-    def announce(self, report: PartReport) -> None:
-        self._queue.add(registers.result_of(report.part, report.captured_ns))
-        self.idle()
-
-    def idle(self) -> None:
-        self._log_overflow()
-        if monotonic() >= self._next_log_s and self._log_mishaps():
-            self._next_log_s = monotonic() + LOG_EVERY_S
-
-    def close(self) -> None:
-        self._ending = True
-        linger(lambda: len(self._queue))
-        self._server.close()
-        self._log_overflow()
-        self._log_mishaps()
-        if left := self._queue.part_ids():
-            self._tell(Event("results lost", f"The run ended before the PLC acknowledged {_parts(left)}."))
-        if lost := self._queue.lost + len(left):
-            raise LateLossError("the PLC did not acknowledge them; they are in parts.csv", lost)
-
-    def _read(self, asked: range) -> Sequence[int]:
-        faults = list(self._health.faults())
-        ready = self._health.running and BLINDING.isdisjoint(faults)  # from the very faults that this read shows
-        view = self._queue.view(perf_counter_ns(), ready, reads_sequence=registers.RESULT + 1 in asked)
-        status = StatusBits(
-            ready * StatusBits.READY | bool(faults) * StatusBits.FAULT | self._ending * StatusBits.ENDING
-        )
-        station = registers.station_block(status, faults, self._health.frames, self._run, view.waiting)
-        return registers.words(
-            station, registers.result_block(view.shown), registers.totals_block(view.tally, view.late, view.lost)
-        )
-
-    def _acknowledge(self, sequence: int) -> None:
-        self._queue.acknowledge(sequence, perf_counter_ns())
-
-    def _log_overflow(self) -> None:
-        if self._queue.overflowed != self._told_of_overflow:
-            self._told_of_overflow = not self._told_of_overflow
-            recovered = Event("output recovered", "The PLC has emptied the queue of results.")
-            self._tell(Event("overflow", OVERFLOW) if self._told_of_overflow else recovered)
-
-    def _log_mishaps(self) -> bool:
-        late, lost = self._queue.take_mishaps()
-        if late:
-            ids, ages_ms = zip(*late, strict=True)
-            how = f"up to {max(ages_ms):,.0f} ms after capture, where {self._settings.max_age_ms:g} ms is in time"
-            self._tell(Event("late", f"The PLC acknowledged {_parts(ids)} late: {how}."))
-        if lost:
-            self._tell(Event("results lost", f"The PLC's queue had no room for {_parts(lost)}."))
-        return bool(late or lost)
-
-
-def _parts(ids: Iterable[int]) -> str:
-    """Such as "parts 3-7, 9"."""
-    spans: list[list[int]] = []
-    for number in sorted(ids):
-        if spans and number == spans[-1][1] + 1:
-            spans[-1][1] = number
-        else:
-            spans.append([number, number])
-    text = ", ".join(f"{first}-{last}" if first != last else str(first) for first, last in spans)
-    return f"part {text}" if text.isdecimal() else f"parts {text}"

@@ -1,4 +1,4 @@
-"""Parts and status for a broker. While it is away parts wait in a bounded backlog, and nothing else waits at all."""
+"""Publishes parts and status as the JSON of docs/mqtt.md. While the broker is away, parts wait in a bounded backlog."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
-from lastream.config.outputs import KEY_PASSWORD, PASSWORD, USERNAME, MqttSettings
+from lastream.config.sections import KEY_PASSWORD, PASSWORD, USERNAME, MqttSettings
 from lastream.errors import ConfigError, OutputError
 from lastream.outputs.health import Fault, Health
 from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, linger
@@ -29,78 +29,134 @@ from lastream.outputs.table import Guarded, Number
 from lastream.part import Tally
 
 FORMAT_VERSION = 1
-# In version 1, the whole numbers and booleans that checks add are text.
+# Only these columns get those JSON types. In format version 1, the checks' whole numbers and booleans are text.
 BOOLEANS, INTEGERS = ("crossed",), ("part_id", "frame", "views", "recipe")
 
 State = Literal["running", "stopped", "lost"]
 
-
 KEEPALIVE_S = 5
 BAD_CREDENTIALS = ("Bad user name or password", "Not authorized")
 
-
-WINDOW = 50  # messages on their way at once
+MOST_IN_FLIGHT = 50  # messages that are sent but not yet acknowledged
 POLL_S = 0.05
 RETRY_S = 1.0
 STATUS_EVERY_S = 5.0
 GOODBYE_S = 1.0
 
 
-# MERGED Messages that the broker has not acknowledged. Any thread may call.
-class Backlog:
-    """Beyond `capacity` the oldest that wait are lost. Those that are on their way do not count against it."""
+class MqttOutput(Announcer):
+    name = "mqtt"
+    unit = "parts"
+    store_wait_s = 0.5
 
-    def __init__(self, capacity: int) -> None:
-        self.lost = 0
-        self._capacity = capacity
-        self._waiting: deque[bytes] = deque()
-        self._sent: dict[int, bytes] = {}  # by ticket, in order
-        self._tickets = 0
-        self._lock = threading.Lock()
+    def __init__(self, settings: MqttSettings, health: Health, rows: PartRows, run_id: str) -> None:
+        """Raises ConfigError. Nothing is sent before `connect`."""
+        self._settings, self._health, self._rows, self._run_id = settings, health, rows, run_id
+        self._access = load_access(settings)
+        self._broker = "The MQTT broker at {} port {}".format(*settings.address)
+        self._backlog = _Backlog(settings.backlog_parts)
+        self._tally = Tally.empty(judging=True)
+        self._trouble: str | None = None
+        self._told: set[str] = set()  # in this outage
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._stay_connected, name="mqtt link", daemon=True)
+        health.watch(Fault.BROKER, lambda: self._trouble)
 
-    def __len__(self) -> int:
-        with self._lock:
-            return len(self._waiting) + len(self._sent)
+    def start(self, tell: Callable[[Event], None]) -> None:
+        self._tell = tell
 
-    def add(self, payload: bytes) -> None:
-        with self._lock:
-            self._waiting.append(payload)
-            self._trim()
+    def connect(self) -> None:
+        """Call this once the station is whole, as a failure is logged at once."""
+        self._thread.start()
 
-    def lend(self, window: int) -> tuple[int, bytes] | None:
-        """The next message with a ticket for `settle`, unless `window` are on their way already."""
-        with self._lock:
-            if not self._waiting or len(self._sent) >= window:
-                return None
-            self._tickets += 1
-            self._sent[self._tickets] = self._waiting.popleft()
-            return self._tickets, self._sent[self._tickets]
+    def announce(self, report: PartReport) -> None:
+        self._tally, lost = self._tally.plus([report.part]), self._backlog.lost
+        self._backlog.add(part_payload(report, self._rows))
+        if self._backlog.lost > lost:
+            full = f"The MQTT backlog is full at {self._settings.backlog_parts:,} parts"
+            self._tell_once("output behind", f"{full}, so the oldest will not be sent. They are in parts.csv.")
 
-    def settle(self, ticket: int) -> None:
-        with self._lock:
-            del self._sent[ticket]
+    def close(self) -> None:
+        if self._thread.is_alive():
+            linger(lambda: len(self._backlog))
+            self._stop.set()
+            self._thread.join(GOODBYE_S + 0.5)  # it may be waiting for a host that does not answer
+        if lost := self._backlog.lost + len(self._backlog):
+            raise LateLossError("the broker did not take them; they are in parts.csv", lost)
 
-    def recall(self) -> None:
-        """The connection has gone, so what was on its way is first in line again."""
-        with self._lock:
-            self._waiting.extendleft(reversed(self._sent.values()))
-            self._sent.clear()
-            self._trim()
+    def _stay_connected(self) -> None:
+        client_id = self._settings.client_id or f"lastream{self._run_id[-8:]}"
+        will = _status_payload("lost", self._run_id)
+        while True:
+            try:
+                with closing(_Link(self._settings, self._access, client_id, will)) as link:
+                    link.connect()
+                    self._note_connection()
+                    self._serve(link)
+                    self._leave(link)
+            except Exception as error:  # even a defect must not end this thread in silence
+                self._backlog.recall()
+                cause = str(error) if isinstance(error, OutputError) else repr(error)
+                self._trouble = f"{self._broker} cannot be used: {cause}{'' if cause.endswith('?') else '.'}"
+                self._tell_once("broker lost", f"{self._trouble} Parts wait for it.")
+            if self._stop.wait(RETRY_S):
+                return
 
-    def _trim(self) -> None:
-        while len(self._waiting) > self._capacity:
-            self._waiting.popleft()
-            self.lost += 1
+    def _serve(self, link: "_Link") -> None:
+        published, due_s = None, 0.0
+        while not self._stop.is_set():
+            health = (self._health.running, list(self._health.faults()))
+            if health != published or monotonic() >= due_s:
+                published, due_s = health, monotonic() + STATUS_EVERY_S
+                link.publish("status", self._status("running"), retain=True)
+            while message := self._backlog.lend(MOST_IN_FLIGHT):
+                ticket, payload = message
+                link.publish("parts", payload, then=partial(self._backlog.settle, ticket))
+            link.exchange(POLL_S)
+
+    def _leave(self, link: "_Link") -> None:
+        link.publish("status", self._status("stopped"), retain=True)
+        deadline_s = monotonic() + GOODBYE_S
+        while not link.settled and monotonic() < deadline_s:
+            link.exchange(POLL_S)
+        if link.settled:
+            link.say_goodbye()
+
+    def _status(self, state: State) -> bytes:
+        health, tally = self._health, self._tally
+        return _status_payload(
+            state,
+            self._run_id,
+            ready=state == "running" and health.ready,
+            faults=health.faults(),
+            frames=health.frames,
+            counted=tally.counted,
+            uncrossed=tally.uncrossed,
+            verdicts=tally.verdicts,
+            backlog=len(self._backlog),
+            lost=self._backlog.lost,
+        )
+
+    def _note_connection(self) -> None:
+        if self._trouble:
+            counts = f"Parts waiting: {len(self._backlog):,}; lost in this run: {self._backlog.lost:,}."
+            self._tell(Event("output recovered", f"{self._broker} is connected. {counts}"))
+        self._trouble = None
+        self._told.clear()
+
+    def _tell_once(self, kind: str, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            self._tell(Event(kind, message))
 
 
-# MERGED The JSON of docs/mqtt.md.
 def part_payload(report: PartReport, rows: PartRows) -> bytes:
     cells = zip(rows.columns, rows.cells(report.part), strict=True)
     captured = datetime.now(UTC) - timedelta(microseconds=(perf_counter_ns() - report.captured_ns) // 1000)
     return _encode({column: _typed(column, cell) for column, cell in cells} | {"captured_utc": _text(captured)})
 
 
-def status_payload(state: State, run_id: str, ready: bool = False, **details: object) -> bytes:
+def _status_payload(state: State, run_id: str, ready: bool = False, **details: object) -> bytes:
     # A last will is written long before it is sent, so its time would mislead.
     when = {} if state == "lost" else {"time_utc": _text(datetime.now(UTC))}
     return _encode({"state": state, "ready": ready, "run_id": run_id, **when, **details})
@@ -126,7 +182,55 @@ def _encode(fields: dict[str, object]) -> bytes:
     return json.dumps({"format_version": FORMAT_VERSION, **fields}, separators=(",", ":")).encode()
 
 
-# MERGED Credentials and certificates, checked before a run starts.
+class _Backlog:
+    """Messages that the broker has not acknowledged. Any thread may call.
+
+    Beyond `capacity` the oldest that wait are lost. Those that are in flight do not count against it.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.lost = 0
+        self._capacity = capacity
+        self._waiting: deque[bytes] = deque()
+        self._sent: dict[int, bytes] = {}  # by ticket, in order
+        self._tickets = 0
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        with self._lock:
+            return len(self._waiting) + len(self._sent)
+
+    def add(self, payload: bytes) -> None:
+        with self._lock:
+            self._waiting.append(payload)
+            self._trim()
+
+    def lend(self, most_in_flight: int) -> tuple[int, bytes] | None:
+        """The next message with a ticket for `settle`, unless `most_in_flight` are unacknowledged already."""
+        with self._lock:
+            if not self._waiting or len(self._sent) >= most_in_flight:
+                return None
+            self._tickets += 1
+            self._sent[self._tickets] = self._waiting.popleft()
+            return self._tickets, self._sent[self._tickets]
+
+    def settle(self, ticket: int) -> None:
+        with self._lock:
+            del self._sent[ticket]
+
+    def recall(self) -> None:
+        """The connection has gone, so what was on its way is first in line again."""
+        with self._lock:
+            self._waiting.extendleft(reversed(self._sent.values()))
+            self._sent.clear()
+            self._trim()
+
+    def _trim(self) -> None:
+        while len(self._waiting) > self._capacity:
+            self._waiting.popleft()
+            self.lost += 1
+
+
 @dataclass(frozen=True, slots=True)
 class Access:
     username: str | None = field(repr=False)
@@ -135,7 +239,7 @@ class Access:
 
 
 def load_access(settings: MqttSettings) -> Access:
-    """Raises ConfigError."""
+    """The credentials and certificates, checked before a run starts. Raises ConfigError."""
     username, password = _secret(USERNAME), _secret(PASSWORD)
     if password and not username:
         raise ConfigError(f"{PASSWORD} is set, but {USERNAME} is not. MQTT needs both.")
@@ -186,10 +290,11 @@ def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
     return context
 
 
-# MERGED One connection to the broker, used by one thread.
-# MERGED paho's own thread and reconnection are left unused: they can send a new message ahead of those being repeated.
-class Link:
-    """Its methods raise OutputError, with the cause, once the connection is of no more use."""
+class _Link:
+    """One connection to the broker, used by one thread. Its methods raise OutputError once it is of no more use.
+
+    paho's own thread and reconnection are not used, as they can send a new message ahead of those being repeated.
+    """
 
     def __init__(self, settings: MqttSettings, access: Access, client_id: str, will: bytes) -> None:
         self._settings = settings
@@ -263,109 +368,3 @@ class Link:
     def _on_publish(self, _client: Client, _data: object, mid: int, *_: object) -> None:
         if then := self._awaited.pop(mid, None):
             then()
-
-
-class MqttOutput(Announcer):
-    name = "mqtt"
-    unit = "parts"
-    store_wait_s = 0.5
-
-    def __init__(self, settings: MqttSettings, health: Health, rows: PartRows, run_id: str) -> None:
-        """Raises ConfigError. Nothing is sent before `connect`."""
-        self._settings, self._health, self._rows, self._run_id = settings, health, rows, run_id
-        self._access = load_access(settings)
-        self._broker = "The MQTT broker at {} port {}".format(*settings.address)
-        self._backlog = Backlog(settings.backlog_parts)
-        self._tally = Tally.empty(judging=True)
-        self._trouble: str | None = None
-        self._told: set[str] = set()  # in this outage
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._stay_connected, name="mqtt link", daemon=True)
-        health.watch(Fault.BROKER, lambda: self._trouble)
-
-    def start(self, tell: Callable[[Event], None]) -> None:
-        self._tell = tell
-
-    def connect(self) -> None:
-        """Call this once the station is whole, as a failure is logged at once."""
-        self._thread.start()
-
-    def announce(self, report: PartReport) -> None:
-        self._tally, lost = self._tally.plus([report.part]), self._backlog.lost
-        self._backlog.add(part_payload(report, self._rows))
-        if self._backlog.lost > lost:
-            full = f"The MQTT backlog is full at {self._settings.backlog_parts:,} parts"
-            self._tell_once("output behind", f"{full}, so the oldest will not be sent. They are in parts.csv.")
-
-    def close(self) -> None:
-        if self._thread.is_alive():
-            linger(lambda: len(self._backlog))
-            self._stop.set()
-            self._thread.join(GOODBYE_S + 0.5)  # it may be waiting for a host that does not answer
-        if lost := self._backlog.lost + len(self._backlog):
-            raise LateLossError("the broker did not take them; they are in parts.csv", lost)
-
-    def _stay_connected(self) -> None:
-        client_id = self._settings.client_id or f"lastream{self._run_id[-8:]}"
-        will = status_payload("lost", self._run_id)
-        while True:
-            try:
-                with closing(Link(self._settings, self._access, client_id, will)) as link:
-                    link.connect()
-                    self._note_connection()
-                    self._serve(link)
-                    self._leave(link)
-            except Exception as error:  # even a defect must not end this thread in silence
-                self._backlog.recall()
-                cause = str(error) if isinstance(error, OutputError) else repr(error)
-                self._trouble = f"{self._broker} cannot be used: {cause}{'' if cause.endswith('?') else '.'}"
-                self._tell_once("broker lost", f"{self._trouble} Parts wait for it.")
-            if self._stop.wait(RETRY_S):
-                return
-
-    def _serve(self, link: Link) -> None:
-        published, due_s = None, 0.0
-        while not self._stop.is_set():
-            health = (self._health.running, list(self._health.faults()))
-            if health != published or monotonic() >= due_s:
-                published, due_s = health, monotonic() + STATUS_EVERY_S
-                link.publish("status", self._status("running"), retain=True)
-            while message := self._backlog.lend(WINDOW):
-                ticket, payload = message
-                link.publish("parts", payload, then=partial(self._backlog.settle, ticket))
-            link.exchange(POLL_S)
-
-    def _leave(self, link: Link) -> None:
-        link.publish("status", self._status("stopped"), retain=True)
-        deadline_s = monotonic() + GOODBYE_S
-        while not link.settled and monotonic() < deadline_s:
-            link.exchange(POLL_S)
-        if link.settled:
-            link.say_goodbye()
-
-    def _status(self, state: State) -> bytes:
-        health, tally = self._health, self._tally
-        return status_payload(
-            state,
-            self._run_id,
-            ready=state == "running" and health.ready,
-            faults=health.faults(),
-            frames=health.frames,
-            counted=tally.counted,
-            uncrossed=tally.uncrossed,
-            verdicts=tally.verdicts,
-            backlog=len(self._backlog),
-            lost=self._backlog.lost,
-        )
-
-    def _note_connection(self) -> None:
-        if self._trouble:
-            counts = f"Parts waiting: {len(self._backlog):,}; lost in this run: {self._backlog.lost:,}."
-            self._tell(Event("output recovered", f"{self._broker} is connected. {counts}"))
-        self._trouble = None
-        self._told.clear()
-
-    def _tell_once(self, kind: str, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            self._tell(Event(kind, message))

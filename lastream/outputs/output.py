@@ -17,7 +17,6 @@ from lastream.result import Result
 
 Item = TypeVar("Item")
 
-
 GOOD_NEWS = (
     "recovered",
     "output recovered",
@@ -28,13 +27,12 @@ GOOD_NEWS = (
     "lighting recovered",
 )
 LINGER_S = 2.0  # at the end of a run, for a peer that takes nothing
-LONGEST_LINGER_S = 7.0  # for one that takes, but slowly; within the worker's patience
+LONGEST_LINGER_S = 7.0  # for one that takes parts slowly; less than worker.PATIENCE_S
 
 
-# MERGED What the processing thread tells the outputs.
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Something that a person should know of: a fault of the source or of an output, or its end."""
+    """Something that a person should know of, such as a fault or a recovery."""
 
     kind: str
     message: str
@@ -49,7 +47,7 @@ class Event:
 
 @dataclass(slots=True)
 class DisplayStamp:
-    """Set by whichever output first draws the frame, and read by the table of frames."""
+    """When a frame was first drawn. The output that draws it sets this, and frames.csv logs it."""
 
     captured_ns: int
     display_ms: float | None = None
@@ -84,7 +82,7 @@ class PartReport:
     def wait_until_stored(self, limit_s: float) -> bool:
         """Call this before announcing a part, so that a kill cannot lose one that others know of.
 
-        The limit counts from the record's making, so a disk in trouble delays no part by more than that.
+        The limit counts from when the report was made, so a stalled disk delays no part by more than that.
         """
         return self.stored.wait(max(limit_s - (perf_counter_ns() - self.made_ns) / 1e9, 0.0))
 
@@ -100,7 +98,7 @@ Message = FrameReport | PartReport | RecipeChange | Event
 
 
 class LateLossError(OutputError):
-    """From a destination that buffers: `count` items, which it had accepted earlier, were lost."""
+    """From an output that buffers: `count` items, which it had accepted earlier, were lost."""
 
     def __init__(self, message: str, count: int) -> None:
         super().__init__(message)
@@ -108,16 +106,16 @@ class LateLossError(OutputError):
 
 
 class Output(ABC, Generic[Item]):
-    """Somewhere that results go. To add one, subclass this and give it to `lastream.run`, or list it in `station.run`.
+    """Receives results. To add one, subclass this and give it to `lastream.run`, or list it in station/run.py.
 
-    `pick` and `size` run on the thread that publishes and must not block. The rest run on the destination's own
+    `pick` and `size` run on the thread that publishes and must not block. The rest run on the output's own
     thread. They raise OSError or OutputError on failure, which is reported; later items are still offered.
     """
 
     name = "output"  # in messages
     unit = "items"  # what an item is, in messages
     capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
-    batch = 1  # its thread is woken for this many items, or after IDLE_S; waking is costly to the publisher
+    batch = 1  # its thread is woken for this many items, or after worker.IDLE_S; waking is costly to the publisher
     keeps_failed = False  # if `write` fails, offer the same item again rather than count it lost
     holds_source = True  # a file source waits for it, rather than run ahead
     fault: Fault | None = Fault.DISK  # what the station has while writes fail or stall
@@ -146,9 +144,11 @@ class Output(ABC, Generic[Item]):
         return ""
 
 
-# MERGED What the outputs that tell other machines of parts have in common.
 class Announcer(Output[PartReport]):
-    """A part waits here only for its row in parts.csv. The bounded queue for the peer is the subclass's."""
+    """An output that tells others of each part, once parts.csv has its row.
+
+    Its queue has no bound, as that is all a part waits for here. A subclass keeps its own bounded queue for its peer.
+    """
 
     capacity = math.inf
     holds_source = False

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
-from lastream.config.outputs import StorageSettings
+from lastream.config.sections import StorageSettings
 from lastream.errors import OutputError
 from lastream.files import free_mb
 from lastream.outputs.output import Event, Message, Output
@@ -37,20 +37,20 @@ from lastream.outputs.run_folder import SEGMENTED, check_unused, parent_of, unwr
 
 VIDEO_SHARE, LOG_SHARE = 0.05, 0.01  # of the quota, for one segment
 LARGEST_LOG_BYTES = 50e6  # a spreadsheet still opens it
-HEADROOM = 0.02  # of the quota, for what the records and the ledger grow between two looks
-BATCH = 16
+HEADROOM = 0.02  # of the quota, for what the records and the ledger grow between two calls of `tend`
+BATCH = 16  # files that are looked up at once for deletion
 AUDITED, AUDITED_AT_START = 4, 500  # files of each kind
 
-
-REPEAT_S = 3600.0
-
+REPEAT_S = 3600.0  # between warnings
 
 JOURNAL_BYTES = (32e3, 2e6)  # the least and the most
 
 
-# MERGED Making room before a file is made. An open file counts at the size that it may reach.
 class Quota(Storage):
-    """For the outputs' threads, never the processing thread: any call may wait for the disk."""
+    """Makes room before a file is made. An open file counts at the size that it may reach.
+
+    Any call may wait for the disk, so it is for the outputs' threads and never the processing thread.
+    """
 
     def __init__(self, parent: Path, ledger: Ledger, limit_bytes: float) -> None:
         self.limit_bytes = limit_bytes
@@ -59,7 +59,7 @@ class Quota(Storage):
         self._folder, self._run, self._run_id = parent, b"", ""
         self._open: dict[Path, tuple[Entry, int]] = {}  # with what each counts for
         self._made: dict[Path, os.stat_result] = {}  # while a file is open, no other can get its inode
-        self._released: deque[tuple[Path, os.stat_result | None]] = deque()  # not yet so in the ledger
+        self._released: deque[tuple[Path, os.stat_result | None]] = deque()  # still open in the ledger
         self._audited = dict.fromkeys(Kind, 0)
         for entry in ledger.unfinished():
             if whole := recovered(parent, entry):
@@ -112,7 +112,7 @@ class Quota(Storage):
             return notice if fits else self._why_over()
 
     def finish(self) -> str | None:
-        """Once the outputs are closed."""
+        """Call this once the outputs are closed."""
         try:
             for path in [path for path, (entry, _) in self._open.items() if entry.kind == Kind.RECORD]:
                 self.release(path)
@@ -155,7 +155,7 @@ class Quota(Storage):
             self._open[path] = entry, max(counted, cost(size))
 
     def _audit(self, count: int) -> None:
-        """A few files at a time, round and round, so that what a user took away stops counting."""
+        """Check the next few files of each kind, so that those which a user removed stop counting."""
         for kind in Kind:
             entries = self._ledger.oldest(kind, count, self._audited[kind])
             self._audited[kind] = entries[-1].id if len(entries) == count else 0
@@ -210,8 +210,26 @@ class Quota(Storage):
         )
 
 
-# MERGED The quota's own thread. It queues nothing, and must be the last output to close.
+def open_quota(out: Path | None, settings: StorageSettings, source_name: str) -> Quota | None:
+    """The quota for a run into `out` and those beside it. An unnamed station is known by its computer and source."""
+    if (limit_bytes := settings.quota_bytes) is None:
+        return None
+    check_unused(out, SEGMENTED)
+    parent = parent_of(out)
+    unnamed = hashlib.sha256(os.fsencode(f"{socket.gethostname()} {source_name}")).hexdigest()[:16]
+    journal_bytes = min(max(LOG_SHARE * limit_bytes, JOURNAL_BYTES[0]), JOURNAL_BYTES[1])
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        parent = parent.resolve()
+        ledger = Ledger(parent / f".lastream-{settings.station or unnamed}.sqlite", journal_bytes)
+        return Quota(parent, ledger, limit_bytes)
+    except OSError as error:
+        raise unwritable(parent, error) from error
+
+
 class QuotaKeeper(Output[None]):
+    """Gives the quota a thread of its own. It queues nothing, and must be the last output to close."""
+
     name = "the quota's list"
 
     def __init__(self, quota: Quota) -> None:
@@ -237,21 +255,3 @@ class QuotaKeeper(Output[None]):
         if trouble and monotonic() >= self._warned_s + REPEAT_S:
             self._warned_s = monotonic()
             self._tell(Event("quota", trouble))
-
-
-# MERGED Finding a station's quota.
-def open_quota(out: Path | None, settings: StorageSettings, source_name: str) -> Quota | None:
-    """For a run into `out`, and those beside it. A station without a name is known by its computer and its source."""
-    if (limit_bytes := settings.quota_bytes) is None:
-        return None
-    check_unused(out, SEGMENTED)
-    parent = parent_of(out)
-    unnamed = hashlib.sha256(os.fsencode(f"{socket.gethostname()} {source_name}")).hexdigest()[:16]
-    journal_bytes = min(max(LOG_SHARE * limit_bytes, JOURNAL_BYTES[0]), JOURNAL_BYTES[1])
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        parent = parent.resolve()
-        ledger = Ledger(parent / f".lastream-{settings.station or unnamed}.sqlite", journal_bytes)
-        return Quota(parent, ledger, limit_bytes)
-    except OSError as error:
-        raise unwritable(parent, error) from error

@@ -1,4 +1,8 @@
-"""The list of the files that a station wrote, and the proof that a file is still one of them."""
+"""The list of the files that a station wrote, and the test that a file is still one of them. In doubt it is not.
+
+A finished file is known by its size and modification time, to the nanosecond. One that a kill left unfinished is known
+by its run's id and a digest of some early bytes. Inode numbers would not do, as they are soon reused.
+"""
 
 import hashlib
 import math
@@ -9,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from lastream.errors import InputError, OutputError
 from lastream.outputs.run_folder import read_manifest
@@ -22,14 +26,12 @@ REMEDIES = {
     **dict.fromkeys(("SQLITE_NOTADB", "SQLITE_CORRUPT"), "Delete it to start anew; earlier runs then stay for good."),
 }
 
-
 BLOCK_BYTES = 4096
-MARK_END, MARK_BYTES = 16_384, 4096  # beyond an AVI's header, which is written again at the end
+MARK_END, MARK_BYTES = 16_384, 4096  # the digest skips an AVI's header, which is written again at the end
 
 
-# MERGED What an output tells of its files.
 class Kind(IntEnum):
-    """In the order in which they are deleted. The numbers are stored."""
+    """Kinds of file, in the order in which they are deleted. The numbers are stored."""
 
     VIDEO = 0
     LOG = 1
@@ -38,8 +40,14 @@ class Kind(IntEnum):
     RECORD = 4  # counted, but never deleted
 
 
+class OpenFile(Protocol):
+    path: Path
+
+    def close(self) -> None: ...
+
+
 class Storage:
-    """This one has no quota, so it notes nothing and deletes nothing."""
+    """What an output tells the quota of its files. This base class has no quota, so it deletes nothing."""
 
     def segment_bytes(self, kind: Kind) -> float:
         """The size at which a file must be ended, so that it can be deleted."""
@@ -54,12 +62,17 @@ class Storage:
     def release(self, path: Path) -> None:
         """The file is finished, or could not be made. This never raises."""
 
+    def close_file(self, file: OpenFile | None) -> None:
+        """Close a claimed file, if there is one, and release it even if closing fails."""
+        if file:
+            try:
+                file.close()
+            finally:
+                self.release(file.path)
+
 
 NO_QUOTA = Storage()
 
-
-# MERGED The list of the files that one station wrote, over all its runs.
-# MERGED It is SQLite, so it survives a kill or a power cut, takes no memory, and no step reads all of it.
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE files (
@@ -95,7 +108,10 @@ class Entry(NamedTuple):
 
 
 class Ledger:
-    """One process holds it, until it ends or dies. One thread at a time may use it. Failures are OutputError."""
+    """The files of all of a station's runs, in SQLite, so the list survives a power cut and takes no memory.
+
+    One process holds it, until it ends or dies. One thread at a time may use it. Failures are OutputError.
+    """
 
     def __init__(self, path: Path, journal_bytes: float) -> None:
         self._path = path
@@ -171,13 +187,8 @@ class Ledger:
             raise OutputError(f"The quota's list of files, {self._path}: {error}. {remedy}".rstrip()) from error
 
 
-# MERGED Whether the file under a name is still the one that the station wrote. In doubt it is not.
-# MERGED A finished file is known by its size and modification time, to the nanosecond. One that a kill left
-# MERGED unfinished is
-# MERGED known by its run's identity and a digest of some early bytes. Inode numbers would not do: they are soon used
-# MERGED again.
 def cost(size: float) -> int:
-    """A file takes whole blocks."""
+    """The bytes that a file takes on the disk, in whole blocks."""
     return -int(-size // BLOCK_BYTES) * BLOCK_BYTES
 
 
@@ -198,7 +209,7 @@ def size_of(path: Path) -> int:
 
 
 def mark_of(head: bytes) -> tuple[int, bytes]:
-    """How far the mark reaches, and the mark."""
+    """A digest that identifies an unfinished file, after the offset at which the digested bytes end."""
     head = head[:MARK_END]
     return len(head), hashlib.blake2b(head[-MARK_BYTES:], digest_size=16).digest()
 

@@ -1,4 +1,7 @@
-"""What `--record` saves: the exact frames, and a video of the overlay. A full queue loses frames and counts them."""
+"""What `--record` saves: the exact frames, which can be read back, and a video of the overlay.
+
+A full queue loses frames and counts them.
+"""
 
 import io
 import math
@@ -14,7 +17,7 @@ import cv2
 import numpy as np
 from numpy.lib import format as npy
 
-from lastream.config.outputs import RecordSettings
+from lastream.config.sections import RecordSettings
 from lastream.errors import OutputError
 from lastream.files import require_free_space
 from lastream.frame import Frame
@@ -26,24 +29,23 @@ from lastream.scheduling import stand_aside
 from lastream.sources.opencv import configure_opencv
 
 RAW_FOLDER = "raw"
-SUFFIX = ".frames"
+RAW_SUFFIX = ".frames"
 STAMP = np.dtype([("index", "<i8"), ("time_s", "<f8"), ("dropped_before", "<i8")])
 
-
 OVERLAY_FOLDER = "overlay"
-QUALITY = 80
+JPEG_QUALITY = 80
 BUFFERED_BYTES = 2_000_000  # more than FFmpeg holds back before it writes
 HEADER_BYTES, FRAME_BYTES = 6000, 26  # what an AVI adds to its JPEGs
 QUEUE_SHARE = 0.25  # of record.queue_mb
 
 
-# MERGED The exact frames of a run, and reading them back. A full queue loses frames and counts them.
-# MERGED A segment is NumPy .npy arrays end to end: for each frame a stamp, then the image. Nothing is compressed,
-# MERGED because no
-# MERGED lossless codec in OpenCV keeps up with noisy colour frames at 60 fps beside the detector, and none takes
-# MERGED every depth
-# MERGED and size.
 class RawFrames(Output[Frame]):
+    """A segment is NumPy .npy arrays end to end: for each frame a stamp, then the image.
+
+    Nothing is compressed: no lossless codec in OpenCV keeps up with noisy colour frames at 60 fps beside the detector,
+    and none takes every depth and size.
+    """
+
     name = "raw frames"
     unit = "frames"
 
@@ -66,8 +68,8 @@ class RawFrames(Output[Frame]):
         stamp = np.array((item.index, item.time_s, item.dropped_before), STAMP)
         image = np.ascontiguousarray(item.image)
         head = _header(stamp) + stamp.tobytes() + _header(image)
-        self._segments.append(lambda: self._folder / f"{item.index:010}{SUFFIX}", head, image.data.cast("B"))
-        if file := self._segments.file:  # taking fresh pages for the cache costs more than the copy itself
+        self._segments.append(lambda: self._folder / f"{item.index:010}{RAW_SUFFIX}", head, image.data.cast("B"))
+        if file := self._segments.file:  # growing the system's page cache costs more than the copy itself
             file.drop_from_cache()
 
     def close(self) -> None:
@@ -75,7 +77,8 @@ class RawFrames(Output[Frame]):
 
 
 def segments(run_folder: Path) -> list[Path]:
-    return sorted((run_folder / RAW_FOLDER).glob("[0-9]" * 10 + SUFFIX))
+    """The files of a run's raw frames, oldest first."""
+    return sorted((run_folder / RAW_FOLDER).glob("[0-9]" * 10 + RAW_SUFFIX))
 
 
 def read_segment(path: Path) -> Iterator[Frame]:
@@ -95,7 +98,7 @@ def _header(array: np.ndarray) -> bytes:
 
 
 def _read_array(file: BinaryIO) -> np.ndarray:
-    """Unlike np.load, this believes a header only as far as the file is long."""
+    """Unlike np.load, this refuses a header that claims more data than the file has."""
     try:
         npy.read_magic(file)
         shape, _, dtype = npy.read_array_header_1_0(file)
@@ -106,9 +109,9 @@ def _read_array(file: BinaryIO) -> np.ndarray:
     return np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
 
 
-# MERGED A video of the overlay, as Motion JPEG in AVI, which survives a kill. A full queue loses frames and counts
-# MERGED them.
 class OverlayVideo(Output[FrameReport]):
+    """Motion JPEG in AVI, which stays playable after a kill."""
+
     name = "overlay video"
     unit = "frames"
 
@@ -120,11 +123,11 @@ class OverlayVideo(Output[FrameReport]):
         self._fps, self._storage = fps / settings.overlay_every, storage
         self._turns = cycle(range(settings.overlay_every))
         self._limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
-        self._overlay = Display(title)
+        self._display = Display(title)
         configure_opencv()
         self._folder = run_folder.absolute() / OVERLAY_FOLDER  # FFmpeg would take a relative "a:b/" for a protocol
         self._folder.mkdir()
-        self._segment: _Segment | None = None
+        self._segment: _VideoSegment | None = None
 
     def pick(self, message: Message) -> FrameReport | None:
         return message if isinstance(message, FrameReport) and next(self._turns) == 0 else None
@@ -134,9 +137,9 @@ class OverlayVideo(Output[FrameReport]):
 
     def write(self, item: FrameReport) -> None:
         require_free_space(self._folder, self._settings.min_free_mb)
-        picture = self._overlay.draw(item)
+        picture = self._display.draw(item)
         item.stamp.mark_drawn()
-        _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])
+        _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
         stand_aside()
         if self._segment and not self._segment.takes(picture.shape, self._limit_bytes - jpeg.size):
             self.close()
@@ -145,17 +148,13 @@ class OverlayVideo(Output[FrameReport]):
 
     def close(self) -> None:
         segment, self._segment = self._segment, None
-        if segment:
-            try:
-                segment.close()
-            finally:
-                self._storage.release(segment.path)
+        self._storage.close_file(segment)
 
-    def _begin(self, frame: int, shape: tuple[int, ...], first_bytes: int) -> "_Segment":
+    def _begin(self, frame: int, shape: tuple[int, ...], first_bytes: int) -> "_VideoSegment":
         path = self._folder / f"{frame:010}.avi"
         self._storage.claim(path, Kind.VIDEO, max(self._limit_bytes, HEADER_BYTES + first_bytes), b"RIFF")
         try:
-            segment = _Segment(path, shape, self._fps)
+            segment = _VideoSegment(path, shape, self._fps)
         except OutputError:
             self._storage.release(path)
             raise
@@ -163,8 +162,8 @@ class OverlayVideo(Output[FrameReport]):
         return segment
 
 
-class _Segment:
-    """FFmpeg only packs the JPEGs, as its own encoder takes twice as long. Its failures show in the file's size."""
+class _VideoSegment:
+    """FFmpeg only packs the JPEGs, as its own encoder takes twice as long. A failure shows only in the file's size."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], fps: float) -> None:
         self.path, self._shape = path, shape

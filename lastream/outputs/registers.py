@@ -1,4 +1,7 @@
-"""The register map of docs/plc.md. Each field is one or two registers, with the high word first."""
+"""The register map of docs/plc.md, and the queue of results that the PLC takes by a handshake.
+
+Each field is one or two registers, with the high word first.
+"""
 
 import math
 import struct
@@ -9,7 +12,7 @@ from enum import IntFlag
 from typing import NamedTuple
 
 from lastream.outputs.health import Fault
-from lastream.outputs.run_tables import PLACES, PartRows
+from lastream.outputs.run_tables import DECIMALS, PartRows
 from lastream.part import Part, PartKind, Tally
 from lastream.verdict import Reason, Verdict
 
@@ -61,7 +64,7 @@ class PlcResult(NamedTuple):
     lengths: tuple[int, ...] = (0,) * 6
 
 
-class Shown(NamedTuple):
+class ShownResult(NamedTuple):
     """The oldest result, at the moment of a read."""
 
     sequence: int
@@ -71,9 +74,9 @@ class Shown(NamedTuple):
 
 
 def result_of(part: Part, captured_ns: int) -> PlcResult:
-    """Lengths are the digits of parts.csv without the point."""
+    """Lengths are whole numbers: the digits in parts.csv without the decimal point."""
     cells = zip(_LENGTHS.columns, _LENGTHS.cells(part), strict=True)
-    lengths = tuple(_scaled(str(cell), PLACES[column[-2:]]) for column, cell in cells)
+    lengths = tuple(_scaled(str(cell), DECIMALS[column[-2:]]) for column, cell in cells)
     result = PlcResult(part.id, part.frame, captured_ns, part.crossed, lengths=lengths)
     if part.verdict:
         return result._replace(verdict=part.verdict, reasons=part.reasons, recipe=part.recipe)
@@ -84,7 +87,7 @@ def station_block(status: StatusBits, faults: list[Fault], frames: int, run: int
     return _STATION.pack(MAP_VERSION, status, sum(map(FAULT_BITS.__getitem__, faults)), frames & 0xFFFF, run, waiting)
 
 
-def result_block(shown: Shown | None) -> bytes:
+def result_block(shown: ShownResult | None) -> bytes:
     if shown is None:
         return bytes(_RESULT.size)
     result = shown.result
@@ -113,12 +116,11 @@ def words(station: bytes, result: bytes, totals: bytes) -> tuple[int, ...]:
     return _WORDS.unpack(station + result + totals)
 
 
-def _scaled(cell: str, places: int) -> int:
+def _scaled(cell: str, decimals: int) -> int:
     value = float(cell or 0)
-    return max(-LARGEST, min(round(value * 10**places), LARGEST)) if math.isfinite(value) else 0
+    return max(-LARGEST, min(round(value * 10**decimals), LARGEST)) if math.isfinite(value) else 0
 
 
-# MERGED The queue of results and its handshake. Time is passed in, and any thread may call.
 @dataclass(slots=True)
 class _QueuedResult:
     sequence: int
@@ -128,7 +130,7 @@ class _QueuedResult:
 
 
 class QueueSnapshot(NamedTuple):
-    shown: Shown | None
+    shown: ShownResult | None
     waiting: int
     tally: Tally
     late: int
@@ -141,9 +143,10 @@ class Mishaps(NamedTuple):
 
 
 class ResultQueue:
-    """Only its own acknowledgement removes a result, so the one on show never changes under the PLC.
+    """The results that the PLC has not acknowledged. Time is passed in, and any thread may call.
 
-    Sequence numbers start from the run's random number, so that one from an earlier run does not fit this one.
+    Only its own acknowledgement removes a result, so the one on show never changes under the PLC. Sequence numbers
+    start from the run's random number, so that one from an earlier run does not fit this one.
     """
 
     def __init__(self, run: int, capacity: int, max_age_ms: float) -> None:
@@ -173,7 +176,7 @@ class ResultQueue:
                 self._entries.append(_QueuedResult(self._sequence, result, self._last_was_lost))
             self._last_was_lost = is_full
 
-    def view(self, now_ns: int, ready: bool, reads_sequence: bool = True) -> QueueSnapshot:
+    def snapshot(self, now_ns: int, ready: bool, reads_sequence: bool = True) -> QueueSnapshot:
         with self._lock:
             shown = None
             if self._entries:
@@ -187,7 +190,7 @@ class ResultQueue:
             if not (self._entries and self._entries[0].sequence == sequence and self._entries[0].was_read):
                 return
             shown = self._show(self._entries.popleft(), now_ns, ready=False)
-            # A part that never crossed is recorded once it has gone, so it is old through no one's fault.
+            # A part that never crossed is recorded only once it has gone, so its age does not count as late.
             if Flag.LATE in shown.flags and shown.result.crossed:
                 self.late += 1
                 self._mishaps.late.append((shown.result.part_id, shown.age_ms))
@@ -202,10 +205,10 @@ class ResultQueue:
         with self._lock:
             return [entry.result.part_id for entry in self._entries]
 
-    def _show(self, entry: _QueuedResult, now_ns: int, ready: bool) -> Shown:
+    def _show(self, entry: _QueuedResult, now_ns: int, ready: bool) -> ShownResult:
         result = entry.result
         age_ms = (now_ns - result.captured_ns) / 1e6
         late = age_ms > self._max_age_ms
         accept = result.verdict is Verdict.PASS and result.crossed and ready and not (late or self.overflowed)
         flags = accept * Flag.ACCEPT | result.crossed * Flag.CROSSED | late * Flag.LATE
-        return Shown(entry.sequence, Flag(flags | entry.after_loss * Flag.AFTER_LOSS), age_ms, result)
+        return ShownResult(entry.sequence, Flag(flags | entry.after_loss * Flag.AFTER_LOSS), age_ms, result)

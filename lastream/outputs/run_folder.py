@@ -38,11 +38,9 @@ RESULTS = (
 SEGMENTED = ("frames", "circles", "events")  # folders that a run with a quota has too
 MAX_MANIFEST_BYTES = 10_000_000
 
+SYNC_INTERVAL_S = 1.0
 
-INTERVAL_S = 1.0
 
-
-# MERGED Making a folder for results, and its run.json.
 def check_unused(folder: Path | None, names: Sequence[str] = RESULTS) -> None:
     """Refuse early, and without making anything, a folder that already has results."""
     try:
@@ -76,8 +74,36 @@ def unwritable(folder: Path | None, error: OSError) -> OutputError:
     return OutputError(f"Cannot write to {folder}: {error.strerror or error}. Give another folder with --out.")
 
 
+def new_run_id() -> str:
+    """The random end keeps it unique where the clock is reset at every boot."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+
+
+def opening_fields(source_name: str, config: Config, **about_source: object) -> dict[str, object]:
+    """What run.json holds from the start of a run."""
+    return {
+        "version": __version__,
+        "source": source_name,
+        **about_source,
+        "started_utc": _now(),
+        "seed": config.detector.seed,
+        "config": config.model_dump(mode="json"),
+    }
+
+
+def tally_fields(tally: Tally) -> dict[str, Any]:
+    """Verdicts, reasons and classes are left out of a run that only counts."""
+    fields = asdict(tally)
+    unused = () if tally.verdicts or tally.classes else ("verdicts", "reasons", "classes")
+    return {name: value for name, value in fields.items() if name not in unused}
+
+
+def add_totals(folder: Path, opening: dict[str, object], totals: dict[str, object]) -> None:
+    write_manifest(folder, opening | {"ended_utc": _now(), "totals": totals}, replace=True)
+
+
 def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = False) -> None:
-    """The first write claims the folder, even against a second process. A later one is all or nothing."""
+    """The first write fails if another process has claimed the folder. A later one is atomic."""
     text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
     try:
         if replace:
@@ -106,62 +132,6 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _new_folder(name: str) -> Path:
-    DEFAULT_PARENT.mkdir(exist_ok=True)
-    attempts = count(2)
-    folder = DEFAULT_PARENT / name
-    while True:
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            folder = DEFAULT_PARENT / f"{name}-{next(attempts)}"
-        else:
-            return folder
-
-
-# MERGED Gets the records from the system's cache onto the disk, so that a power cut loses about a second of them.
-# MERGED It has a thread of its own, as a sync can take long and a part is announced only once its row is written.
-class DiskSync(Output[None]):
-    name = "the disk's copy of the records"
-    fault = None  # a slow sync holds up nothing
-
-    def __init__(self, folder: Path, names: Sequence[str]) -> None:
-        self._synced_sizes = {folder / name: -1 for name in names}
-        self._new_folders = [folder, folder.resolve().parent] if os.name == "posix" else []
-        self._due_s = 0.0
-
-    def pick(self, message: Message) -> None:
-        return None
-
-    def write(self, item: None) -> None:
-        """Nothing is picked."""
-
-    def idle(self) -> None:
-        if monotonic() >= self._due_s:
-            self._due_s = monotonic() + INTERVAL_S
-            self._sync_changes()
-
-    def close(self) -> None:
-        self._sync_changes()
-
-    def _sync_changes(self) -> None:
-        for path, synced_size in self._synced_sizes.items():
-            if (size := path.stat().st_size) != synced_size:
-                _sync(path, os.O_WRONLY)
-                self._synced_sizes[path] = size
-        while self._new_folders:
-            _sync(self._new_folders.pop(), os.O_RDONLY)
-
-
-def _sync(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-# MERGED What run.json says of a run, and reading that back.
 class PastRun(BaseModel):
     """What a replay needs of a run.json."""
 
@@ -188,31 +158,62 @@ def read_run(folder: Path) -> tuple[PastRun, Config]:
     return past, parse_config(past.config, str(origin))
 
 
-def new_run_id() -> str:
-    """The random end keeps it unique where the clock is reset at every boot."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+class DiskSync(Output[None]):
+    """Flushes the records to the disk, so that a power cut loses about a second of them.
+
+    It is an output for the sake of its own thread: a sync can take long, and must not hold up the rows of parts.csv.
+    """
+
+    name = "the disk's copy of the records"
+    fault = None  # a slow sync holds up nothing
+
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self._synced_sizes = {folder / name: -1 for name in names}
+        self._new_folders = [folder, folder.resolve().parent] if os.name == "posix" else []
+        self._due_s = 0.0
+
+    def pick(self, message: Message) -> None:
+        return None
+
+    def write(self, item: None) -> None:
+        """Nothing is picked."""
+
+    def idle(self) -> None:
+        if monotonic() >= self._due_s:
+            self._due_s = monotonic() + SYNC_INTERVAL_S
+            self._sync_changes()
+
+    def close(self) -> None:
+        self._sync_changes()
+
+    def _sync_changes(self) -> None:
+        for path, synced_size in self._synced_sizes.items():
+            if (size := path.stat().st_size) != synced_size:
+                _sync(path, os.O_WRONLY)
+                self._synced_sizes[path] = size
+        while self._new_folders:
+            _sync(self._new_folders.pop(), os.O_RDONLY)
 
 
-def opening_fields(source_name: str, config: Config, **about_source: object) -> dict[str, object]:
-    return {
-        "version": __version__,
-        "source": source_name,
-        **about_source,
-        "started_utc": _now(),
-        "seed": config.detector.seed,
-        "config": config.model_dump(mode="json"),
-    }
+def _new_folder(name: str) -> Path:
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    attempts = count(2)
+    folder = DEFAULT_PARENT / name
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            folder = DEFAULT_PARENT / f"{name}-{next(attempts)}"
+        else:
+            return folder
 
 
-def tally_fields(tally: Tally) -> dict[str, Any]:
-    """Verdicts, reasons and classes are left out of a run that only counts."""
-    fields = asdict(tally)
-    unused = () if tally.verdicts or tally.classes else ("verdicts", "reasons", "classes")
-    return {name: value for name, value in fields.items() if name not in unused}
-
-
-def add_totals(folder: Path, opening: dict[str, object], totals: dict[str, object]) -> None:
-    write_manifest(folder, opening | {"ended_utc": _now(), "totals": totals}, replace=True)
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _now() -> str:

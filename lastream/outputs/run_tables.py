@@ -19,21 +19,16 @@ from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, liter
 from lastream.part import Part
 from lastream.result import STAGES
 
-PLACES = {"mm": 5, "px": 4}  # decimal places, by unit
-COLUMN_PLACES = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}
-
+DECIMALS = {"mm": 5, "px": 4}  # by unit
+COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}
 
 HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
-
 
 RECIPES_FILE = "recipes.csv"
 
 
-# MERGED A part as a row of parts.csv, for runs and for stills.
-
-
 class PartRows:
-    """With a `run_id`, each row ends with an identity that no other run gives."""
+    """A part as a row of parts.csv. With a `run_id`, each row ends with a `uid` that no other run gives."""
 
     def __init__(self, columns: Sequence[str], run_id: str | None = None) -> None:
         self.columns = (*columns, "uid") if run_id else tuple(columns)
@@ -53,11 +48,12 @@ def _cell(column: str, value: float | str | None) -> str:
         return boolean(value)
     if isinstance(value, int | str):
         return literal(value) if isinstance(value, str) else str(value)
-    return decimal(value, COLUMN_PLACES.get(column) or PLACES.get(column.rpartition("_")[2], 4))
+    return decimal(value, COLUMN_DECIMALS.get(column) or DECIMALS.get(column.rpartition("_")[2], 4))
 
 
-# MERGED parts.csv. Its queue has no bound, and records that are still unwritten at the end are printed for the user.
 class PartsTable(Table[tuple[Row, threading.Event]]):
+    """Its queue has no bound, and rows that are still unwritten at the end are printed for the user."""
+
     name = "parts.csv"
     unit = "part records"
     capacity = math.inf
@@ -67,7 +63,7 @@ class PartsTable(Table[tuple[Row, threading.Event]]):
         super().__init__(folder)
 
     def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
-        """The row rather than the record, whose crop must not wait in a queue that has no bound."""
+        """Only the row is queued, as a part's crop must not pile up in a queue that has no bound."""
         return (self._rows.cells(message.part), message.stored) if isinstance(message, PartReport) else None
 
     def write(self, item: tuple[Row, threading.Event]) -> None:
@@ -79,38 +75,37 @@ class PartsTable(Table[tuple[Row, threading.Event]]):
         return csv_text([self.columns, *(row for row, _ in items)]) if items else ""
 
 
-# MERGED circles.csv. When it falls behind it queues 200,000 rows, then counts the frames whose rows it loses.
-class FrameCircles(NamedTuple):
+class _FrameCircles(NamedTuple):
     frame: int
     circles: list[Circle]
     track_ids: list[int | None]
 
 
-class CirclesTable(Table[FrameCircles]):
+class CirclesTable(Table[_FrameCircles]):
+    """When it falls behind it queues 200,000 rows, then counts the frames whose rows it loses."""
+
     name = "circles.csv"
     unit = "frames"
     batch = 8
     capacity = 200_000
     columns = ("frame", "track_id", "x_px", "y_px", "radius_px", "score", "warm")
 
-    def pick(self, message: Message) -> FrameCircles | None:
+    def pick(self, message: Message) -> _FrameCircles | None:
         if not isinstance(message, FrameReport) or not message.result.circles:
             return None
-        return FrameCircles(message.result.frame.index, message.result.circles, message.result.track_ids)
+        return _FrameCircles(message.result.frame.index, message.result.circles, message.result.track_ids)
 
-    def size(self, item: FrameCircles) -> int:
+    def size(self, item: _FrameCircles) -> int:
         return len(item.circles)
 
-    def write(self, item: FrameCircles) -> None:
+    def write(self, item: _FrameCircles) -> None:
         self.append(
             (item.frame, track_id, *map(decimal, (c.x, c.y, c.radius, c.score)), boolean(c.warm))
             for c, track_id in zip(item.circles, item.track_ids, strict=True)
         )
 
 
-# MERGED frames.csv, the latency log. When it falls behind it queues ten minutes of rows at 60 fps, then counts its
-# MERGED losses.
-class FrameRow(NamedTuple):
+class _FrameRow(NamedTuple):
     frame: int
     time_s: float
     dropped_before: int
@@ -127,7 +122,9 @@ class FrameRow(NamedTuple):
         return (self.frame, decimal(self.time_s, 6), self.dropped_before, *timings, *counts)
 
 
-class FramesTable(Table[FrameRow]):
+class FramesTable(Table[_FrameRow]):
+    """The latency log. When it falls behind it queues ten minutes of rows at 60 fps, then counts its losses."""
+
     name = "frames.csv"
     unit = "rows"
     capacity = 36_000
@@ -140,18 +137,18 @@ class FramesTable(Table[FrameRow]):
 
     def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
         super().__init__(folder, storage)
-        self._held: deque[FrameRow] = deque()
+        self._held: deque[_FrameRow] = deque()
 
-    def pick(self, message: Message) -> FrameRow | None:
+    def pick(self, message: Message) -> _FrameRow | None:
         if not isinstance(message, FrameReport):
             return None
         result, frame = message.result, message.result.frame
         timings = (message.wait_ms, result.process_ms, *map(result.stage_ms.get, STAGES), message.latency_ms)
         counts = (len(result.circles), len(result.in_view), result.totals.counted)
         due_ns = perf_counter_ns() + HOLD_NS
-        return FrameRow(frame.index, frame.time_s, frame.dropped_before, timings, message.stamp, *counts, due_ns)
+        return _FrameRow(frame.index, frame.time_s, frame.dropped_before, timings, message.stamp, *counts, due_ns)
 
-    def write(self, item: FrameRow) -> None:
+    def write(self, item: _FrameRow) -> None:
         self.idle()
         self._held.append(item)
 
@@ -167,8 +164,9 @@ class FramesTable(Table[FrameRow]):
             super().close()
 
 
-# MERGED events.csv, the log of faults. When it falls behind it queues 4,096 events, then counts its losses.
 class EventsTable(Table[Event]):
+    """The log of faults. When it falls behind it queues 4,096 events, then counts its losses."""
+
     name = "events.csv"
     unit = "events"
     kind = Kind.EVENTS
@@ -182,8 +180,9 @@ class EventsTable(Table[Event]):
         self.append([(time_utc, item.frame, item.kind, decimal(item.blind_s, 3), literal(item.message))])
 
 
-# MERGED recipes.csv: the recipes that were loaded while the run went on, which a replay loads at the same frames.
 class RecipesTable(Table[RecipeChange]):
+    """The recipes that were loaded during the run, which a replay loads at the same frames."""
+
     name = RECIPES_FILE
     unit = "recipes"
     columns = ("recipe", "frame", "part")

@@ -1,7 +1,7 @@
-"""A CSV file that is written as the run goes.
+"""CSV tables that are written as the run goes, their cells, and files that are split into segments under a quota.
 
-A row that cannot be written waits in the queue and is tried again. Rows that do not fit in the queue are counted,
-and the run then ends with an error.
+A row that cannot be written waits in the queue and is tried again. Rows that do not fit in the queue are counted, and
+the run then ends with an error.
 """
 
 import csv
@@ -18,80 +18,6 @@ from lastream.outputs.output import Item, Output
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 
 Row = Sequence[object]
-
-
-# MERGED A file that is written as a series of files, so that the oldest can be deleted.
-class Segments:
-    """Each starts with `header`, and holds as many whole records as fit in `limit_bytes`, but at least one."""
-
-    def __init__(self, storage: Storage, kind: Kind, limit_bytes: float, header: bytes = b"") -> None:
-        self._storage, self._kind, self._limit_bytes, self._header = storage, kind, limit_bytes, header
-        self.file: RecordFile | None = None
-
-    def append(self, next_path: Callable[[], Path], head: bytes, *rest: memoryview) -> None:
-        """Write one record, or on failure nothing. `next_path` is asked only if a new file is due."""
-        size = len(head) + sum(map(len, rest))
-        if self.file and self.file.size + size <= self._limit_bytes:
-            self.file.append(head, *rest)
-        else:
-            self.close()
-            self._begin(next_path(), max(self._limit_bytes, len(self._header) + size), self._header + head, *rest)
-
-    def close(self) -> None:
-        file, self.file = self.file, None
-        if file:
-            try:
-                file.close()
-            finally:
-                self._storage.release(file.path)
-
-    def _begin(self, path: Path, most_bytes: float, head: bytes, *rest: memoryview) -> None:
-        self._storage.claim(path, self._kind, most_bytes, head)
-        file = None
-        try:
-            file = RecordFile(path)
-            self._storage.opened(path)
-            file.append(head, *rest)
-        except OSError:
-            if file:  # a full disk must not fill with empty files
-                with suppress(OSError):
-                    file.close()
-                    path.unlink()
-            self._storage.release(path)
-            raise
-        self.file = file
-
-
-def csv_text(rows: Iterable[Row]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
-class Number(str):
-    """A cell that holds a decimal number, as opposed to a user's text that only looks like one."""
-
-
-class Guarded(str):
-    """A user's text behind the apostrophe that only a spreadsheet needs."""
-
-
-def decimal(value: float | None, places: int = 4) -> str:
-    return "" if value is None else Number(f"{value:.{places}f}")
-
-
-def boolean(value: bool) -> str:
-    return "true" if value else "false"
-
-
-def literal(text: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    return Guarded(f"'{text}") if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def segment_folder(run_folder: Path, name: str) -> Path:
-    """Under a quota, frames.csv is frames/00000001.csv and so on."""
-    return run_folder / name.removesuffix(".csv")
 
 
 class Table(Output[Item]):
@@ -118,8 +44,80 @@ class Table(Output[Item]):
         self._file.close()
 
 
+def csv_text(rows: Iterable[Row]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+class Number(str):
+    """A cell that holds a decimal number, as opposed to a user's text that only looks like one."""
+
+
+class Guarded(str):
+    """A user's text behind the apostrophe that only a spreadsheet needs."""
+
+
+def decimal(value: float | None, decimals: int = 4) -> str:
+    return "" if value is None else Number(f"{value:.{decimals}f}")
+
+
+def boolean(value: bool) -> str:
+    return "true" if value else "false"
+
+
+def literal(text: str) -> str:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    return Guarded(f"'{text}") if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def segment_folder(run_folder: Path, name: str) -> Path:
+    """Under a quota, frames.csv is frames/00000001.csv and so on."""
+    return run_folder / name.removesuffix(".csv")
+
+
+class Segments:
+    """A file that is written as a series of files, so that the oldest can be deleted.
+
+    Each starts with `header`, and holds as many whole records as fit in `limit_bytes`, but at least one.
+    """
+
+    def __init__(self, storage: Storage, kind: Kind, limit_bytes: float, header: bytes = b"") -> None:
+        self._storage, self._kind, self._limit_bytes, self._header = storage, kind, limit_bytes, header
+        self.file: RecordFile | None = None
+
+    def append(self, next_path: Callable[[], Path], head: bytes, *rest: memoryview) -> None:
+        """Write one record, or on failure nothing. `next_path` is asked only if a new file is due."""
+        size = len(head) + sum(map(len, rest))
+        if self.file and self.file.size + size <= self._limit_bytes:
+            self.file.append(head, *rest)
+        else:
+            self.close()
+            self._begin(next_path(), max(self._limit_bytes, len(self._header) + size), self._header + head, *rest)
+
+    def close(self) -> None:
+        file, self.file = self.file, None
+        self._storage.close_file(file)
+
+    def _begin(self, path: Path, most_bytes: float, head: bytes, *rest: memoryview) -> None:
+        self._storage.claim(path, self._kind, most_bytes, head)
+        file = None
+        try:
+            file = RecordFile(path)
+            self._storage.opened(path)
+            file.append(head, *rest)
+        except OSError:
+            if file:  # a full disk must not fill with empty files
+                with suppress(OSError):
+                    file.close()
+                    path.unlink()
+            self._storage.release(path)
+            raise
+        self.file = file
+
+
 class _TableSegments:
-    """They are numbered without a break, so a reader can tell that one is gone."""
+    """A table's segments, numbered without a break so that a reader can tell if one is gone."""
 
     def __init__(self, folder: Path, segments: Segments) -> None:
         self._folder, self._segments = folder, segments

@@ -18,8 +18,7 @@ from lastream.scheduling import stand_aside
 from lastream.tracking.zone import Region
 
 HALF_WIDTH = 1.0  # of the coloured line
-EDGE_WIDTH = 1.0  # of the dark line outside it, which is for pale ground
-
+EDGE_WIDTH = 1.0  # of the dark line outside it, which shows on a pale background
 
 SHIFT = 4  # OpenCV draws to a sixteenth of a pixel
 LABEL_HEIGHT = 10
@@ -27,53 +26,8 @@ TAG_HEIGHT = LABEL_HEIGHT + 6
 MIN_LABELLED_RADIUS = 7  # on the screen; labels on smaller parts would hide the picture
 
 
-# MERGED Smooth circles with a dark edge, all in one call: OpenCV takes three calls for each, and four times as long.
-def draw_rings(sheet: np.ndarray, box: tuple[int, int, int, int], rings: Sequence[tuple[float, ...]]) -> None:
-    """Each ring is x, y, radius, blue, green and red, in the box (left, top, width, height) of a contiguous sheet."""
-    _draw(sheet, box, np.array(rings, float).reshape(-1, 6), style.PANEL)
-
-
-@kernel
-def _draw(sheet: np.ndarray, box: tuple[int, int, int, int], rings: np.ndarray, dark: style.Colour) -> None:
-    left, top, width, height = box
-    for ring in rings:
-        x, y = ring[0], ring[1]
-        inner, outer = max(ring[2] - HALF_WIDTH - 0.5, 0.0), ring[2] + HALF_WIDTH + EDGE_WIDTH + 0.5
-        for row in range(max(math.ceil(y - outer), 0), min(math.floor(y + outer) + 1, height)):
-            near, far = _half_chord(inner, row - y), _half_chord(outer, row - y)
-            for start, end in ((x - far, x - near), (x + near, x + far)):
-                for column in range(max(math.ceil(start), 0), min(math.ceil(end), width)):
-                    beyond = math.sqrt((column - x) ** 2 + (row - y) ** 2) - ring[2]
-                    _shade(sheet[top + row, left + column], beyond, ring[3:], dark)
-
-
-@inline
-def _half_chord(radius: float, offset: float) -> float:
-    return math.sqrt(max(radius * radius - offset * offset, 0.0))
-
-
-@inline
-def _shade(pixel: np.ndarray, beyond: float, colour: np.ndarray, dark: style.Colour) -> None:
-    line = _share(beyond, -HALF_WIDTH, HALF_WIDTH)
-    edge = _share(beyond, HALF_WIDTH, HALF_WIDTH + EDGE_WIDTH)
-    for channel in range(3):
-        pixel[channel] = uint8((1 - line - edge) * pixel[channel] + line * colour[channel] + edge * dark[channel] + 0.5)
-
-
-@inline
-def _share(middle: float, start: float, end: float) -> float:
-    """How much of a pixel lies between two radii."""
-    return max(min(middle + 0.5, end) - max(middle - 0.5, start), 0.0)
-
-
-@cache
-def exercise_kernels() -> None:
-    draw_rings(np.zeros((8, 8, 3), np.uint8), (0, 0, 8, 8), [(4, 4, 2, *style.INK)])
-
-
-# MERGED What is drawn on the picture itself: circles, outlines, labels, the region and the counting line.
 class Canvas(NamedTuple):
-    """The picture on the screen, and its size relative to the frame."""
+    """Where a frame is drawn: a box on a larger image, the sheet, and its scale relative to the frame."""
 
     sheet: np.ndarray
     box: tuple[int, int, int, int]  # the picture's left, top, width and height on the sheet
@@ -105,63 +59,120 @@ class Canvas(NamedTuple):
         """Scaling is about the image's corner, which is half a pixel from the first pixel's centre."""
         return (x + 0.5) * self.scale_x - 0.5, (y + 0.5) * self.scale_y - 0.5
 
-    def fixed(self, x: float, y: float) -> tuple[int, int]:
+    def to_fixed_point(self, x: float, y: float) -> tuple[int, int]:
+        """A screen position for the OpenCV calls that take SHIFT."""
         x, y = self.to_screen(x, y)
         return round(x * 2**SHIFT), round(y * 2**SHIFT)
 
 
-def draw_line(view: Canvas, line: tuple[Point, Point]) -> None:
-    cv2.line(view.pixels, view.fixed(*line[0]), view.fixed(*line[1]), style.LINE, 2, cv2.LINE_AA, SHIFT)
+def draw_region(canvas: Canvas, region: Region) -> None:
+    """Dim what lies outside the region."""
+    left, right = (round(x * canvas.scale_x) for x in (region.x_px, region.x_px + region.width_px))
+    top, bottom = (round(y * canvas.scale_y) for y in (region.y_px, region.y_px + region.height_px))
+    band = canvas.pixels[top:bottom]
+    for outside in (canvas.pixels[:top], canvas.pixels[bottom:], band[:, :left], band[:, right:]):
+        outside >>= 1
+    cv2.rectangle(canvas.pixels, (left, top), (right - 1, bottom - 1), style.MUTED, 1)
 
 
-def draw_outline(view: Canvas, points: np.ndarray, colour: Colour, thickness: int = 2) -> None:
+def draw_line(canvas: Canvas, line: tuple[Point, Point]) -> None:
+    cv2.line(
+        canvas.pixels,
+        canvas.to_fixed_point(*line[0]),
+        canvas.to_fixed_point(*line[1]),
+        style.LINE,
+        2,
+        cv2.LINE_AA,
+        SHIFT,
+    )
+
+
+def draw_outline(canvas: Canvas, points: np.ndarray, colour: Colour, thickness: int = 2) -> None:
     stand_aside()
-    fixed = np.rint(((points + 0.5) * (view.scale_x, view.scale_y) - 0.5) * 2**SHIFT).astype(np.int32)
-    cv2.polylines(view.pixels, [fixed], True, colour, thickness, cv2.LINE_8, SHIFT)
+    corners = np.rint(((points + 0.5) * (canvas.scale_x, canvas.scale_y) - 0.5) * 2**SHIFT).astype(np.int32)
+    cv2.polylines(canvas.pixels, [corners], True, colour, thickness, cv2.LINE_8, SHIFT)
 
 
-def draw_circles(view: Canvas, circles: Iterable[tuple[Circle, Colour]]) -> None:
+def draw_circles(canvas: Canvas, circles: Iterable[tuple[Circle, Colour]]) -> None:
     stand_aside()
-    rings = [(*view.to_screen(circle.x, circle.y), circle.radius * view.scale_x, *colour) for circle, colour in circles]
-    draw_rings(view.sheet, view.box, rings)
+    rings = [
+        (*canvas.to_screen(circle.x, circle.y), circle.radius * canvas.scale_x, *colour) for circle, colour in circles
+    ]
+    _draw_rings(canvas.sheet, canvas.box, rings)
 
 
-def draw_label(view: Canvas, circle: Circle, text: str, colour: Colour, solid: bool) -> None:
+def draw_label(canvas: Canvas, circle: Circle, text: str, colour: Colour, solid: bool) -> None:
     """In the middle of a part that has room, otherwise above it."""
-    radius = circle.radius * view.scale_x
+    radius = circle.radius * canvas.scale_x
     if radius < MIN_LABELLED_RADIUS:
         return
-    x, y = view.to_screen(circle.x, circle.y)
+    x, y = canvas.to_screen(circle.x, circle.y)
     if radius < style.text_width(text, LABEL_HEIGHT) + 8:
         y -= radius + TAG_HEIGHT // 2 + 3
-    draw_tag(view, text, x, y, colour, solid)
+    draw_tag(canvas, text, x, y, colour, solid)
 
 
-def draw_tag(view: Canvas, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
-    """Centred on a place of the screen, but kept within the picture."""
+def draw_tag(canvas: Canvas, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
+    """Centred on a point of the screen, but kept within the picture."""
     stand_aside()
-    rows, columns = view.pixels.shape[:2]
+    rows, columns = canvas.pixels.shape[:2]
     tag = _tag(text, colour, solid)[:rows, :columns]
     height, width = tag.shape[:2]
     left = min(max(round(x) - width // 2, 0), columns - width)
     top = min(max(round(y) - height // 2, 0), rows - height)
-    view.pixels[top : top + height, left : left + width] = tag
+    canvas.pixels[top : top + height, left : left + width] = tag
 
 
 @lru_cache(maxsize=1024)
 def _tag(text: str, colour: Colour, solid: bool) -> np.ndarray:
     """A part keeps its tag for many frames, and lettering is slow."""
-    ground, ink = (colour, style.PANEL) if solid else (style.PANEL, colour)
-    tag = np.full((TAG_HEIGHT, style.text_width(text, LABEL_HEIGHT) // 2 * 2 + 8, 3), ground, np.uint8)
+    background, ink = (colour, style.PANEL) if solid else (style.PANEL, colour)
+    tag = np.full((TAG_HEIGHT, style.text_width(text, LABEL_HEIGHT) // 2 * 2 + 8, 3), background, np.uint8)
     style.put_text(tag, text, 4, (TAG_HEIGHT + LABEL_HEIGHT) // 2, LABEL_HEIGHT, ink)
     return tag
 
 
-def draw_region(view: Canvas, region: Region) -> None:
-    """Dim what is not looked at."""
-    left, right = (round(x * view.scale_x) for x in (region.x_px, region.x_px + region.width_px))
-    top, bottom = (round(y * view.scale_y) for y in (region.y_px, region.y_px + region.height_px))
-    band = view.pixels[top:bottom]
-    for outside in (view.pixels[:top], view.pixels[bottom:], band[:, :left], band[:, right:]):
-        outside >>= 1
-    cv2.rectangle(view.pixels, (left, top), (right - 1, bottom - 1), style.MUTED, 1)
+@cache
+def exercise_kernels() -> None:
+    _draw_rings(np.zeros((8, 8, 3), np.uint8), (0, 0, 8, 8), [(4, 4, 2, *style.INK)])
+
+
+def _draw_rings(sheet: np.ndarray, box: tuple[int, int, int, int], rings: Sequence[tuple[float, ...]]) -> None:
+    """Anti-aliased circles with a dark edge, all in one call. OpenCV takes four times as long.
+
+    Each ring is x, y, radius, blue, green and red, in the box (left, top, width, height) of a contiguous sheet.
+    """
+    _paint_rings(sheet, box, np.array(rings, float).reshape(-1, 6), style.PANEL)
+
+
+@kernel
+def _paint_rings(sheet: np.ndarray, box: tuple[int, int, int, int], rings: np.ndarray, dark: style.Colour) -> None:
+    left, top, width, height = box
+    for ring in rings:
+        x, y = ring[0], ring[1]
+        inner, outer = max(ring[2] - HALF_WIDTH - 0.5, 0.0), ring[2] + HALF_WIDTH + EDGE_WIDTH + 0.5
+        for row in range(max(math.ceil(y - outer), 0), min(math.floor(y + outer) + 1, height)):
+            near, far = _half_chord(inner, row - y), _half_chord(outer, row - y)
+            for start, end in ((x - far, x - near), (x + near, x + far)):
+                for column in range(max(math.ceil(start), 0), min(math.ceil(end), width)):
+                    beyond = math.sqrt((column - x) ** 2 + (row - y) ** 2) - ring[2]
+                    _shade(sheet[top + row, left + column], beyond, ring[3:], dark)
+
+
+@inline
+def _half_chord(radius: float, offset: float) -> float:
+    return math.sqrt(max(radius * radius - offset * offset, 0.0))
+
+
+@inline
+def _shade(pixel: np.ndarray, beyond: float, colour: np.ndarray, dark: style.Colour) -> None:
+    line = _coverage(beyond, -HALF_WIDTH, HALF_WIDTH)
+    edge = _coverage(beyond, HALF_WIDTH, HALF_WIDTH + EDGE_WIDTH)
+    for channel in range(3):
+        pixel[channel] = uint8((1 - line - edge) * pixel[channel] + line * colour[channel] + edge * dark[channel] + 0.5)
+
+
+@inline
+def _coverage(middle: float, start: float, end: float) -> float:
+    """How much of a pixel lies between two radii."""
+    return max(min(middle + 0.5, end) - max(middle - 0.5, start), 0.0)

@@ -1,4 +1,4 @@
-"""Colours (BGR) and lettering. States differ in shape too, for those who confuse the colours."""
+"""Colours (BGR) and lettering. Verdicts differ in shape too, for people who are colour-blind."""
 
 from functools import cache, lru_cache
 
@@ -11,7 +11,7 @@ from lastream.verdict import Verdict
 Colour = tuple[int, int, int]
 
 PANEL: Colour = (34, 28, 24)
-WELL: Colour = (52, 44, 38)
+WELL: Colour = (52, 44, 38)  # a box within a panel
 INK: Colour = (244, 242, 240)
 MUTED: Colour = (176, 166, 158)
 WAITING: Colour = (255, 200, 60)
@@ -29,11 +29,11 @@ def text_width(text: str, height: int) -> int:
     return cv2.getTextSize(text, FONT, *_font(height))[0][0]
 
 
-def put_text(canvas: np.ndarray, text: str, x: int, baseline: int, height: int, colour: Colour) -> None:
+def put_text(image: np.ndarray, text: str, x: int, baseline: int, height: int, colour: Colour) -> None:
     """`height` is that of a capital letter."""
     stand_aside()
     scale, thickness = _font(height)
-    cv2.putText(canvas, text, (x, baseline), FONT, scale, colour, thickness, cv2.LINE_AA)
+    cv2.putText(image, text, (x, baseline), FONT, scale, colour, thickness, cv2.LINE_AA)
 
 
 @lru_cache(maxsize=64)
@@ -47,8 +47,8 @@ def shortened(text: str, height: int, width: int) -> str:
     return short
 
 
-def fill(canvas: np.ndarray, left: int, top: int, right: int, bottom: int, colour: Colour) -> None:
-    cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, cv2.FILLED)
+def fill(image: np.ndarray, left: int, top: int, right: int, bottom: int, colour: Colour) -> None:
+    cv2.rectangle(image, (left, top), (right - 1, bottom - 1), colour, cv2.FILLED)
 
 
 @cache

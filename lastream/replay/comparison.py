@@ -1,4 +1,7 @@
-"""How the tables of a replay differ from those of its run. Tables are read as streams, so length costs no memory."""
+"""How the tables of a replay differ from those of its run, and which verdicts changed.
+
+Tables are read as streams, so their length costs no memory.
+"""
 
 import math
 from collections import defaultdict
@@ -15,26 +18,24 @@ from lastream.outputs.table import csv_text
 from lastream.outputs.table_reader import has_rotated, read_table, whole_from
 
 PartRow = Mapping[str, str]
+Row = dict[str, str]
 
 NO_VERDICT, NO_RECORD = "no verdict", "not seen"
-SAME_PLACE = ("frame", "x_px", "y_px")
-NEAR_FRAMES = (0, -1, 1)  # a centre that is found otherwise may cross the line a frame apart
-
-
-Row = dict[str, str]
+POSITION_COLUMNS = ("frame", "x_px", "y_px")
+NEAR_FRAMES = (0, -1, 1)  # a slightly different centre may cross the line a frame apart
 
 EXAMPLES = 5
 NAMED_COLUMNS = 4
-WORDY = ("detail", "crop")
-NUMBERED = ("part_id", "track_id", "uid", "crop")  # by the count of all parts since the start
+NAMED_LAST = ("detail", "crop")
+NUMBERED = ("part_id", "track_id", "uid", "crop")  # these depend on how many parts came before
 KEYS = {"frames.csv": "frame", "circles.csv": "frame", "parts.csv": "part_id"}
-
 
 CHANGES_FILE = "changes.csv"
 
 
-# MERGED The verdicts in which a replay differs from its run.
 class Change(NamedTuple):
+    """A verdict in which a replay differs from its run, as a row of changes.csv."""
+
     part_id: str  # in the run, or in the replay for a part that the run did not see
     frame: str
     x_px: str
@@ -59,9 +60,85 @@ class VerdictChanges:
         self.compared += 1
         was, is_now = ((row.get("verdict") or NO_VERDICT) if row else NO_RECORD for row in (before, now))
         if was != is_now:
-            where = [(before or now).get(name) or "" for name in ("part_id", *SAME_PLACE)]
+            where = [(before or now).get(name) or "" for name in ("part_id", *POSITION_COLUMNS)]
             why = [before.get("reasons") or "", *(now.get(name) or "" for name in ("reasons", "detail", "part_id"))]
             self.changes.append(Change._make([*where, was, is_now, *why]))
+
+
+@dataclass
+class Differences:
+    compared: int = 0
+    differing: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, label: str, difference: str | None) -> None:
+        self.compared += 1
+        if difference:
+            self.differing += 1
+            if len(self.examples) < EXAMPLES:
+                self.examples.append(f"{label}: {difference}")
+
+
+@dataclass
+class Comparison:
+    frames: Differences = field(default_factory=Differences)  # the circles of each frame
+    parts: Differences = field(default_factory=Differences)
+    verdicts: VerdictChanges = field(default_factory=VerdictChanges)
+    missing_frames: int = 0  # processed by the run, but not in its recording
+    gaps: list[tuple[int, int]] = field(default_factory=list)  # the first and last frame of each gap
+    unlogged_frames: int = 0  # in the recording, but not in the run's tables
+    late_start: int = 0  # the first recorded frame, if the start of the recording is gone
+    rotated: dict[str, float] = field(default_factory=dict)  # tables that are whole only from this frame on
+
+    @property
+    def same(self) -> bool:
+        return self.frames.compared > 0 and not (self.differs or self.missing_frames or self.late_start or self.rotated)
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.frames.differing or self.parts.differing or self.verdicts.changes)
+
+
+def check_tables(run: Path) -> None:
+    """Raises InputError now, rather than after a long replay, if a table is missing or is not ours."""
+    for name in KEYS:
+        next(_rows(run, name), None)
+
+
+def late_start(run: Path) -> int:
+    """The first recorded frame if the run had earlier ones, else 0. A replay then numbers its parts differently."""
+    recorded = next((int(path.stem) for path in segments(run)), 0)
+    logged = next((int(row["frame"]) for row in _rows(run, "frames.csv")), recorded)
+    return recorded if has_rotated(run, "frames.csv") or logged < recorded else 0
+
+
+def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool, start: int = 0) -> Comparison:
+    """If either was cut off (the run killed, the replay stopped), only what both got to is compared.
+
+    `start` is the run's `late_start`.
+    """
+    rotated = {name: whole_from(run, name) for name in ("frames.csv", "circles.csv") if has_rotated(run, name)}
+    comparison = Comparison(late_start=start, rotated=rotated)
+    _compare_frames(comparison, run, replay, run_ended, replay_ended)
+    whole = run_ended and replay_ended
+    try:
+        pairs = _part_pairs(run, replay, whole, start)
+        if start:
+            pairs = (tuple(row and _unnumbered(row) for row in pair) for pair in pairs)
+        _compare_parts(comparison.parts, pairs)
+        comparison.verdicts = verdict_changes(_part_pairs(run, replay, whole, start))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{run / 'parts.csv'} is not as lastream wrote it: a part's place cannot be read.") from error
+    return comparison
+
+
+def write_changes(folder: Path, changes: Sequence[Change]) -> None:
+    """changes.csv, which is written once, at the end. Raises OutputError."""
+    try:
+        with (folder / CHANGES_FILE).open("xb") as file:
+            file.write(csv_text([Change._fields, *changes]).encode())
+    except OSError as error:
+        raise unwritable(folder, error) from error
 
 
 def verdict_changes(pairs: Iterable[tuple[PartRow | None, ...]]) -> VerdictChanges:
@@ -75,10 +152,10 @@ def verdict_changes(pairs: Iterable[tuple[PartRow | None, ...]]) -> VerdictChang
     for pair in pairs:
         for row, unmatched in zip(pair, (only_before, only_now), strict=True):
             if row:
-                place = tuple(map(row.get, SAME_PLACE))
-                unmatched[place] = row
-                if place in only_before and place in only_now:
-                    found.add(only_before.pop(place), only_now.pop(place))
+                position = tuple(map(row.get, POSITION_COLUMNS))
+                unmatched[position] = row
+                if position in only_before and position in only_now:
+                    found.add(only_before.pop(position), only_now.pop(position))
     for before, now in _match_the_rest(only_before.values(), only_now.values()):
         found.add(before, now)
     found.changes.sort(key=lambda change: (int(change.frame), int(change.part_id)))
@@ -107,75 +184,8 @@ def _match_the_rest(before: Iterable[PartRow], now: Iterable[PartRow]) -> Iterat
 
 def _overlap(one: PartRow, other: PartRow) -> bool:
     """Whether the centre of each is within the other."""
-    places = [(float(row["x_px"]), float(row["y_px"])) for row in (one, other)]
-    return 2 * math.dist(*places) < min(float(row["outer_diameter_px"]) for row in (one, other))
-
-
-@dataclass
-class Differences:
-    compared: int = 0
-    differing: int = 0
-    examples: list[str] = field(default_factory=list)
-
-    def add(self, label: str, difference: str | None) -> None:
-        self.compared += 1
-        if difference:
-            self.differing += 1
-            if len(self.examples) < EXAMPLES:
-                self.examples.append(f"{label}: {difference}")
-
-
-@dataclass
-class Comparison:
-    frames: Differences = field(default_factory=Differences)  # the circles of each frame
-    parts: Differences = field(default_factory=Differences)
-    verdicts: VerdictChanges = field(default_factory=VerdictChanges)
-    missing_frames: int = 0  # processed by the run, but not in its recording
-    gaps: list[tuple[int, int]] = field(default_factory=list)  # the first and last frame of each stretch of them
-    unlogged_frames: int = 0  # in the recording, but not in the run's tables
-    late_start: int = 0  # the first recorded frame, if the start of the recording is gone
-    rotated: dict[str, float] = field(default_factory=dict)  # tables that are whole only from this frame on
-
-    @property
-    def same(self) -> bool:
-        return self.frames.compared > 0 and not (self.differs or self.missing_frames or self.late_start or self.rotated)
-
-    @property
-    def differs(self) -> bool:
-        return bool(self.frames.differing or self.parts.differing or self.verdicts.changes)
-
-
-def check_tables(run: Path) -> None:
-    """Raises InputError now, rather than after a long replay, if a table is missing or is not ours."""
-    for name in KEYS:
-        next(_rows(run, name), None)
-
-
-def late_start(run: Path) -> int:
-    """The first recorded frame if the run had earlier ones, else 0. A replay then numbers its parts otherwise."""
-    recorded = next((int(path.stem) for path in segments(run)), 0)
-    logged = next((int(row["frame"]) for row in _rows(run, "frames.csv")), recorded)
-    return recorded if has_rotated(run, "frames.csv") or logged < recorded else 0
-
-
-def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool, start: int = 0) -> Comparison:
-    """If either was cut off (the run killed, the replay stopped), only what both got to is compared.
-
-    `start` is the run's `late_start`.
-    """
-    rotated = {name: whole_from(run, name) for name in ("frames.csv", "circles.csv") if has_rotated(run, name)}
-    comparison = Comparison(late_start=start, rotated=rotated)
-    _compare_frames(comparison, run, replay, run_ended, replay_ended)
-    whole = run_ended and replay_ended
-    try:
-        pairs = _part_pairs(run, replay, whole, start)
-        if start:
-            pairs = (tuple(row and _unnumbered(row) for row in pair) for pair in pairs)
-        _compare_parts(comparison.parts, pairs)
-        comparison.verdicts = verdict_changes(_part_pairs(run, replay, whole, start))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{run / 'parts.csv'} is not as lastream wrote it: a part's place cannot be read.") from error
-    return comparison
+    centres = [(float(row["x_px"]), float(row["y_px"])) for row in (one, other)]
+    return 2 * math.dist(*centres) < min(float(row["outer_diameter_px"]) for row in (one, other))
 
 
 def _compare_frames(comparison: Comparison, run: Path, replay: Path, run_ended: bool, replay_ended: bool) -> None:
@@ -220,7 +230,7 @@ def _compare_parts(found: Differences, pairs: Iterator[tuple[Row | None, ...]]) 
     for before, now in pairs:
         for row, unmatched in ((before, only_before), (now, only_now)):
             if row:
-                part_id = row.get("part_id") or _place(row)
+                part_id = row.get("part_id") or _position_text(row)
                 unmatched[part_id] = row
                 if part_id in only_before and part_id in only_now:
                     found.add(f"part {part_id}", _row_difference(only_before.pop(part_id), only_now.pop(part_id)))
@@ -229,7 +239,7 @@ def _compare_parts(found: Differences, pairs: Iterator[tuple[Row | None, ...]]) 
             found.add(f"part {part_id}", f"only in the {where}")
 
 
-def _place(part: Row) -> str:
+def _position_text(part: Row) -> str:
     return f"at x {float(part['x_px']):.0f}, y {float(part['y_px']):.0f} in frame {part['frame']}"
 
 
@@ -245,7 +255,7 @@ def _circles_difference(before: list[Row], now: list[Row]) -> str | None:
 
 def _row_difference(before: Row, now: Row) -> str | None:
     changed = [name for name in before if name in now and before[name] != now[name]]
-    changed.sort(key=lambda name: name in WORDY)
+    changed.sort(key=lambda name: name in NAMED_LAST)
     told = [f"{name} was {before[name] or 'empty'}, is {now[name] or 'empty'}" for name in changed[:NAMED_COLUMNS]]
     more = [f"and {len(changed) - NAMED_COLUMNS} more"] if len(changed) > NAMED_COLUMNS else []
     return "; ".join(told + more) or None
@@ -277,13 +287,3 @@ class _ByFrame:
 
 def _rows(folder: Path, name: str) -> Iterator[Row]:
     return read_table(folder, name, KEYS[name])
-
-
-# MERGED changes.csv: the verdicts that a replay changed. It is written once, at the end; a failure raises.
-def write_changes(folder: Path, changes: Sequence[Change]) -> None:
-
-    try:
-        with (folder / CHANGES_FILE).open("xb") as file:
-            file.write(csv_text([Change._fields, *changes]).encode())
-    except OSError as error:
-        raise unwritable(folder, error) from error

@@ -19,9 +19,8 @@ from lastream.station.run import RunOptions
 LATEST_S = 0.5  # after a longer hold-up, such as a pause, go on from now rather than hurry to catch up
 
 
-# MERGED The raw frames of an earlier run, as a source.
 class RecordedSource(Source):
-    """Every frame, with its recorded index and time. Pacing only ever waits, since a dropped frame would differ."""
+    """Every frame, with its recorded index and time. None is dropped to keep pace, as that would change results."""
 
     def __init__(self, folder: Path, past: PastRun, paced: bool) -> None:
         super().__init__(f"replay of {folder}", SourceSettings())
@@ -61,9 +60,8 @@ class RecordedSource(Source):
                 self.tell("skipped", f"Cannot read all of {path}: {getattr(error, 'strerror', None) or error}.")
 
 
-# MERGED What a replay takes over from its run.
 def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
-    """The same identities, unless the recording's start has rotated away, and the same reloads of the same recipe."""
+    """Options that repeat the run's reloads of its recipe, and its parts' uids unless its first frames are gone."""
     past, recorded = read_run(run)
     changes = read_recipe_changes(run) if config.part == recorded.part else []
     return replace(options, parts_of=past.run_id if past.live and not late_start(run) else None, recipe_changes=changes)

@@ -9,151 +9,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import pandas as pd
 
-from lastream.errors import LastreamError
-from lastream.imaging.levels import to_8_bits
 from lastream.outputs.table_reader import has_rotated, unguarded
+from lastream.part import PartKind, Tally
 from lastream.reports import blind
 from lastream.reports.period import Period
 from lastream.reports.runs import Columns, RunFolder, find_runs, read_chunks, read_parts
 from lastream.reports.study import SeriesSet, optional_columns, tolerances
-from lastream.sources.images import read_image
-from lastream.verdict import Verdict
 
-NAMES = ("time_s", "dropped_before", "latency_ms")
-COLUMNS = Columns(NAMES, (), named=NAMES, filled=NAMES)
-
+FRAME_NUMBERS = ("time_s", "dropped_before", "latency_ms")
+FRAME_COLUMNS = Columns(FRAME_NUMBERS, (), named=FRAME_NUMBERS, filled=FRAME_NUMBERS)
 
 NO_REASON = "no reason given"
-
-
-SHOWN = 6  # for each reason
+REJECTED = ("FAIL", "UNKNOWN")
+SHOWN = 6  # pictures for each reason
 TRIED = 60  # of a run's latest for each reason, as some may have lost their pictures
-SIDE_PX = 200
-
 
 DRIFT_S = 3600.0  # by which a camera's clock, and so its parts' times, may have run ahead of the computer's
-
-
-# MERGED Latency and drops from the logs of frames, exactly, in memory that does not grow with their length.
-class Timing:
-    def __init__(self) -> None:
-        self.frames = self.dropped = 0
-        self._counts = pd.Series(dtype="float64")  # of each latency; the log has whole microseconds, so they repeat
-
-    def add(self, run: RunFolder, period: Period) -> tuple[float, float] | None:
-        """Returns the moments of the first and last frames in the log, in the period or not."""
-        first_s, last_s = math.inf, -math.inf
-        for chunk in read_chunks(run.path, "frames.csv", COLUMNS, ended=run.manifest.totals is not None):
-            moments_s = run.start_s + chunk["time_s"].to_numpy()
-            first_s, last_s = moments_s.min(initial=first_s), moments_s.max(initial=last_s)
-            held = chunk[period.holds(moments_s)]
-            self.frames += len(held)
-            self.dropped += int(held["dropped_before"].sum())
-            self._counts = self._counts.add(held["latency_ms"].value_counts(), fill_value=0)
-        return (first_s, last_s) if first_s <= last_s else None
-
-    def percentile(self, per_mille: int) -> float:
-        """By nearest rank: the least latency that this share of the frames did not exceed."""
-        counts, rank = self._counts.sort_index(), -(-self.frames * per_mille // 1000)
-        return float(counts.index[np.searchsorted(counts.cumsum().to_numpy(), rank)])
-
-
-# MERGED Counts that add up. Every row of parts.csv is in one line of each breakdown that concerns it.
-@dataclass
-class Totals:
-    """All but `uncrossed` are of the parts that crossed the line."""
-
-    uncrossed: int = 0
-    verdicts: Counter[str] = field(default_factory=Counter)  # "" is no verdict
-    gravest: Counter[tuple[str, str]] = field(default_factory=Counter)  # by a reject's first reason, and its verdict
-    mentions: Counter[str] = field(default_factory=Counter)  # a reject is under each of its reasons
-    classes: Counter[str] = field(default_factory=Counter)  # "" is no class
-    pieces: int = 0  # of other parts, and so in no class
-
-    def add(self, parts: pd.DataFrame) -> None:
-        crossed = parts[parts["crossed"]]
-        self.uncrossed += len(parts) - len(crossed)
-        for (verdict, reasons), count in crossed.groupby(["verdict", "reasons"], observed=True).size().items():
-            self.verdicts[verdict] += count
-            if verdict in (Verdict.FAIL, Verdict.UNKNOWN):
-                self.gravest[gravest(reasons), verdict] += count
-                self.mentions.update(dict.fromkeys(reasons.split() or [NO_REASON], count))
-        whole = crossed["piece_of"] == 0
-        self.pieces += int((~whole).sum())
-        self.classes += Counter(crossed["class"][whole].value_counts().to_dict())
-
-    @property
-    def crossed(self) -> int:
-        return self.verdicts.total()
-
-    @property
-    def judged(self) -> int:
-        return self.crossed - self.verdicts[""]
-
-    @property
-    def rejects(self) -> int:
-        return self.gravest.total()
-
-    def reasons(self) -> list[tuple[str, int, int, int]]:
-        """Each reason with the FAIL and UNKNOWN parts whose gravest it is, and all that have it. Commonest first."""
-        rows = [
-            (name, self.gravest[name, "FAIL"], self.gravest[name, "UNKNOWN"], n) for name, n in self.mentions.items()
-        ]
-        return sorted(rows, key=lambda row: (-row[1] - row[2], -row[3], row[0]))
-
-
-def gravest(reasons: str) -> str:
-    return reasons.partition(" ")[0] or NO_REASON
-
-
-# MERGED The latest few rejects of each reason, with their pictures.
-class Reject(NamedTuple):
-    at_s: float
-    origin: str  # the run, or the still image
-    part_id: int
-    verdict: str
-    detail: str
-    crop: Path | None
-
-
-class Gallery:
-    def __init__(self) -> None:
-        self.by_reason: dict[str, list[Reject]] = defaultdict(list)
-
-    def add(self, run: RunFolder, parts: pd.DataFrame) -> None:
-        rejects = parts[parts["crossed"] & parts["verdict"].isin(["FAIL", "UNKNOWN"])]
-        for part in rejects.groupby("reasons", observed=True).tail(TRIED).itertuples():
-            origin = Path(unguarded(part.source)).name or run.path.resolve().name
-            about = (origin, int(part.part_id), part.verdict, unguarded(part.detail))
-            self.by_reason[gravest(part.reasons)].append(Reject(part.at_s, *about, _crop(run.path, part.crop)))
-        for found in self.by_reason.values():
-            found.sort(key=lambda reject: (reject.crop is not None, reject[:3]), reverse=True)
-            del found[SHOWN:]
-
-
-def thumbnail(crop: Path | None) -> bytes | None:
-    """A small JPEG; None if the crop is gone or damaged."""
-    if crop is None:
-        return None
-    try:
-        image = read_image(crop)
-    except LastreamError:
-        return None
-    image = to_8_bits(image)
-    if (shrink := SIDE_PX / max(image.shape[:2])) < 1:
-        size = [max(round(side * shrink), 1) for side in image.shape[1::-1]]
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
-
-
-def _crop(run: Path, name: str) -> Path | None:
-    """A report is passed around, so it takes no picture from outside the run."""
-    path = Path(os.path.realpath(run / name))
-    return path if path.is_relative_to(run.resolve()) and os.path.isfile(path) else None  # noqa: PTH113 (never raises)
 
 
 class RunLine(NamedTuple):
@@ -254,7 +128,113 @@ class Shift:
                 )
         if len({line.run.station for line in self.lines} - {""}) > 1:
             self.notes.append("These runs are of several stations. Time with no run is time when none of them ran.")
-        if not self.totals.crossed + self.totals.uncrossed:
+        if not self.totals.tally.counted + self.totals.tally.uncrossed:
             first, last = (self.period.text(run.start_s) for run in (self.runs[0], self.runs[-1]))
             began = first if first == last else f"between {first} and {last}"
             self.notes.append(f"There are no parts in this range of time. The runs began {began}.")
+
+
+@dataclass
+class Totals:
+    """The tally of all runs, and what the report needs besides to make each of its tables add up."""
+
+    tally: Tally = field(default_factory=Tally)
+    gravest: Counter[tuple[str, str]] = field(default_factory=Counter)  # rejects, by first reason and verdict
+    pieces: int = 0  # counted pieces of other parts, which are in no class
+
+    def add(self, parts: pd.DataFrame) -> None:
+        keys = ["crossed", "verdict", "reasons", "class", parts["piece_of"] != 0]
+        kinds = Counter[PartKind]()
+        for (crossed, verdict, text, name, is_piece), count in parts.groupby(keys, observed=True).size().items():
+            reasons = _reasons(text) if verdict in REJECTED else ()
+            kinds[PartKind(crossed, verdict, reasons, None if is_piece else name)] += count
+            if crossed and reasons:
+                self.gravest[reasons[0], verdict] += count
+            if crossed and is_piece:
+                self.pieces += count
+        self.tally = self.tally.plus_kinds(kinds)
+
+    @property
+    def verdicts(self) -> Counter[str]:
+        return Counter(self.tally.verdicts)
+
+    @property
+    def judged(self) -> int:
+        return self.verdicts.total()
+
+    @property
+    def rejects(self) -> int:
+        return self.gravest.total()
+
+    def classes(self) -> list[tuple[str, int]]:
+        """Commonest first. The parts with no class are under an empty name."""
+        classes = {"": self.tally.counted - self.pieces - sum(self.tally.classes.values()), **self.tally.classes}
+        return sorted((pair for pair in classes.items() if pair[1]), key=lambda pair: (-pair[1], pair[0]))
+
+    def reasons(self) -> list[tuple[str, int, int, int]]:
+        """Each reason with the FAIL and UNKNOWN parts whose gravest it is, and all that have it. Commonest first."""
+        mentions = self.tally.reasons.items()
+        rows = [(name, self.gravest[name, "FAIL"], self.gravest[name, "UNKNOWN"], count) for name, count in mentions]
+        return sorted(rows, key=lambda row: (-row[1] - row[2], -row[3], row[0]))
+
+
+class Reject(NamedTuple):
+    at_s: float
+    origin: str  # the run, or the still image
+    part_id: int
+    verdict: str
+    detail: str
+    crop: Path | None
+
+
+class Gallery:
+    """The latest few rejects of each reason, with their pictures."""
+
+    def __init__(self) -> None:
+        self.by_reason: dict[str, list[Reject]] = defaultdict(list)
+
+    def add(self, run: RunFolder, parts: pd.DataFrame) -> None:
+        rejects = parts[parts["crossed"] & parts["verdict"].isin(REJECTED)]
+        for part in rejects.groupby("reasons", observed=True).tail(TRIED).itertuples():
+            origin = Path(unguarded(part.source)).name or run.path.resolve().name
+            about = (origin, int(part.part_id), part.verdict, unguarded(part.detail))
+            self.by_reason[_reasons(part.reasons)[0]].append(Reject(part.at_s, *about, _crop(run.path, part.crop)))
+        for found in self.by_reason.values():
+            found.sort(key=lambda reject: (reject.crop is not None, reject[:3]), reverse=True)
+            del found[SHOWN:]
+
+
+class Timing:
+    """Exact latency and drops from the logs of frames, in memory that does not grow with their length."""
+
+    def __init__(self) -> None:
+        self.frames = self.dropped = 0
+        self._counts = pd.Series(dtype="float64")  # of each latency; the log has whole microseconds, so they repeat
+
+    def add(self, run: RunFolder, period: Period) -> tuple[float, float] | None:
+        """Returns the moments of the first and last frames in the log, in the period or not."""
+        first_s, last_s = math.inf, -math.inf
+        for chunk in read_chunks(run.path, "frames.csv", FRAME_COLUMNS, ended=run.manifest.totals is not None):
+            moments_s = run.start_s + chunk["time_s"].to_numpy()
+            first_s, last_s = moments_s.min(initial=first_s), moments_s.max(initial=last_s)
+            held = chunk[period.holds(moments_s)]
+            self.frames += len(held)
+            self.dropped += int(held["dropped_before"].sum())
+            self._counts = self._counts.add(held["latency_ms"].value_counts(), fill_value=0)
+        return (first_s, last_s) if first_s <= last_s else None
+
+    def percentile(self, per_mille: int) -> float:
+        """By nearest rank: the least latency that this share of the frames did not exceed."""
+        counts, rank = self._counts.sort_index(), -(-self.frames * per_mille // 1000)
+        return float(counts.index[np.searchsorted(counts.cumsum().to_numpy(), rank)])
+
+
+def _reasons(cell: str) -> tuple[str, ...]:
+    """A reject's reasons, each once, the gravest first."""
+    return tuple(dict.fromkeys(cell.split())) or (NO_REASON,)
+
+
+def _crop(run: Path, name: str) -> Path | None:
+    """A report is passed around, so it takes no picture from outside the run."""
+    path = Path(os.path.realpath(run / name))
+    return path if path.is_relative_to(run.resolve()) and os.path.isfile(path) else None  # noqa: PTH113 (never raises)

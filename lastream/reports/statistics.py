@@ -69,9 +69,9 @@ def c4(size: int) -> float:
     return math.sqrt(2 / (size - 1)) * math.exp(math.lgamma(size / 2) - math.lgamma((size - 1) / 2))
 
 
-def subgroups(stretches: Sequence[np.ndarray], size: int) -> np.ndarray:
-    """Rows of consecutive values. None spans two stretches, and what is left over at the end of each is not used."""
-    return np.concatenate([values[: len(values) // size * size].reshape(-1, size) for values in stretches])
+def subgroups(sequences: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """Rows of consecutive values. None spans two sequences, and what is left over at the end of each is not used."""
+    return np.concatenate([values[: len(values) // size * size].reshape(-1, size) for values in sequences])
 
 
 def control_chart(groups: np.ndarray) -> ControlChart | None:

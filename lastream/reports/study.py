@@ -16,11 +16,9 @@ from lastream.reports.statistics import ControlChart, Index, Tolerance
 
 DIAMETERS = ("outer_diameter", "inner_diameter")
 
-
 SIGNAL_SHARE = 0.02  # of subgroups; chance alone puts about 0.7 % beyond the limits of two charts
 
 
-# MERGED Measured values, kept apart wherever they may not be pooled.
 class Setup(NamedTuple):
     """Values are pooled only where all of this is the same. Recipes and calibrations are numbered by content."""
 
@@ -35,27 +33,14 @@ class Series:
     setup: Setup
     column: str
     tolerance: Tolerance
-    stretches: list[np.ndarray] = field(default_factory=list)  # one for each run, and each recipe loaded in it
+    sequences: list[np.ndarray] = field(default_factory=list)  # one for each run, and each recipe loaded in it
     moments_s: list[np.ndarray] = field(default_factory=list)
     unmeasured: int = 0
 
 
-def tolerances(recipe: Recipe | None) -> dict[str, Tolerance]:
-    """By column. A minimum of 0 is no limit, as nothing can be under it, and a count of holes is no measurement."""
-    if recipe is None:
-        return {}
-    limits = {each.key: each.limits for each in recipe.quantity_limits()}
-    limits |= recipe.shape.limits() if recipe.shape else {}
-    return {name: Tolerance(limit.min or None, limit.max) for name, limit in limits.items() if name != "holes"}
-
-
-def optional_columns(limited: Iterable[str]) -> list[str]:
-    """The diameters, which are charted where nothing has limits, and whatever tells a rough size from a gauged one."""
-    diameters = [f"{name}_{unit}" for name in DIAMETERS for unit in ("mm", "px")]
-    return [*diameters, *(_sigma(column) for column in {"outer_diameter_px", *limited} if "diameter_px" in column)]
-
-
 class SeriesSet:
+    """The measured values of all runs, kept apart wherever they may not be pooled."""
+
     def __init__(self) -> None:
         self.series: dict[tuple[Setup, str], Series] = {}
         self._recipes: dict[str, int] = {}
@@ -72,7 +57,7 @@ class SeriesSet:
             recipe_number = _number(self._recipes, recipe.model_dump_json()) if recipe else 0
             setup = Setup(run.station, _number(self._calibrations, run.calibration), recipe_number)
             if limited := tolerances(recipe):
-                # Not by class: the worst parts are of class `unknown`, and an index without them would flatter.
+                # Not by class: the worst parts are of class `unknown`, and an index without them would look too good.
                 self._extend(setup, judged, limited)
                 continue
             for class_name, alike in judged.groupby("class", observed=True):
@@ -82,36 +67,15 @@ class SeriesSet:
         for column, tolerance in columns.items():
             series = self.series.setdefault((setup, column), Series(setup, column, tolerance))
             measured = _measured(parts, column)
-            series.stretches.append(parts[column].to_numpy()[measured])
+            series.sequences.append(parts[column].to_numpy()[measured])
             series.moments_s.append(parts["at_s"].to_numpy()[measured])
             series.unmeasured += int((~measured).sum())
 
 
-def _number(known: dict[str, int], content: str) -> int:
-    return known.setdefault(content, len(known) + 1)
-
-
-def _unlimited(parts: pd.DataFrame) -> dict[str, Tolerance]:
-    """The diameters, in millimetres if there are any."""
-    for unit in ("mm", "px"):
-        columns = [f"{name}_{unit}" for name in DIAMETERS]
-        if present := [column for column in columns if column in parts and _measured(parts, column).any()]:
-            return dict.fromkeys(present, Tolerance())
-    return {}
-
-
-def _measured(parts: pd.DataFrame, column: str) -> np.ndarray:
-    """A thing that could not be gauged has the tracker's rough size, and no uncertainty."""
-    return parts[parts.columns.intersection([column, _sigma(column)])].notna().all(axis=1).to_numpy()
-
-
-def _sigma(column: str) -> str:
-    return "{}_sigma_{}".format(*column.rpartition("_")[::2])
-
-
-# MERGED What one series says of the process or, for a master part, of the gauge.
 @dataclass(frozen=True, slots=True)
 class Study:
+    """What one series says of the process or, for a master part, of the gauge."""
+
     series: Series
     values: np.ndarray
     mean: float
@@ -146,6 +110,17 @@ class Study:
         return found
 
 
+def studies_of(all_series: Sequence[Series], subgroup: int, masters: Mapping[str, float]) -> list[Study]:
+    """With masters only their columns are studied, since passes of one part say nothing of the process."""
+    measured = [series for series in all_series if any(map(len, series.sequences))]
+    columns = dict.fromkeys(series.column for series in measured)
+    if absent := [column for column in masters if column not in columns]:
+        have = f"Give --master COLUMN=SIZE for one of: {', '.join(columns)}." if columns else "Nothing was measured."
+        raise InputError(f"These parts have no {absent[0]} with limits to compare with the master. {have}")
+    chosen = [series for series in measured if not masters or series.column in masters]
+    return [_study(series, subgroup, masters.get(series.column)) for series in chosen]
+
+
 def parse_masters(given: Sequence[str]) -> dict[str, float]:
     """True sizes by column, from `outer_diameter_mm=20.003`. A bare number is that column's."""
     sizes: dict[str, float] = {}
@@ -163,21 +138,25 @@ def parse_masters(given: Sequence[str]) -> dict[str, float]:
     return sizes
 
 
-def studies_of(all_series: Sequence[Series], subgroup: int, masters: Mapping[str, float]) -> list[Study]:
-    """With masters only their columns are studied, since passes of one part say nothing of the process."""
-    measured = [series for series in all_series if any(map(len, series.stretches))]
-    columns = dict.fromkeys(series.column for series in measured)
-    if absent := [column for column in masters if column not in columns]:
-        have = f"Give --master COLUMN=SIZE for one of: {', '.join(columns)}." if columns else "Nothing was measured."
-        raise InputError(f"These parts have no {absent[0]} with limits to compare with the master. {have}")
-    chosen = [series for series in measured if not masters or series.column in masters]
-    return [_study(series, subgroup, masters.get(series.column)) for series in chosen]
+def tolerances(recipe: Recipe | None) -> dict[str, Tolerance]:
+    """By column. A minimum of 0 is no limit, as nothing can be under it, and a count of holes is no measurement."""
+    if recipe is None:
+        return {}
+    limits = {each.key: each.limits for each in recipe.quantity_limits()}
+    limits |= recipe.shape.limits() if recipe.shape else {}
+    return {name: Tolerance(limit.min or None, limit.max) for name, limit in limits.items() if name != "holes"}
+
+
+def optional_columns(limited: Iterable[str]) -> list[str]:
+    """The diameters, which are charted where nothing has limits, and whatever tells a rough size from a gauged one."""
+    diameters = [f"{name}_{unit}" for name in DIAMETERS for unit in ("mm", "px")]
+    return [*diameters, *(_sigma(column) for column in {"outer_diameter_px", *limited} if "diameter_px" in column)]
 
 
 def _study(series: Series, subgroup: int, true_size: float | None) -> Study:
-    values = np.concatenate(series.stretches)
+    values = np.concatenate(series.sequences)
     mean, sigma, tolerance = float(values.mean()), statistics.deviation(values), series.tolerance
-    groups = statistics.subgroups(series.stretches, subgroup)
+    groups = statistics.subgroups(series.sequences, subgroup)
     chart = statistics.control_chart(groups)
     if true_size is None:
         cp, cpk = statistics.process_indices(mean, chart.sigma if chart else math.nan, groups.size, tolerance)
@@ -188,3 +167,25 @@ def _study(series: Series, subgroup: int, true_size: float | None) -> Study:
         indices = {"Cg": cg, "Cgk": cgk}
     moments_s = statistics.subgroups(series.moments_s, subgroup)[:, 0].copy()
     return Study(series, values, mean, sigma, chart, moments_s, indices, true_size)
+
+
+def _number(known: dict[str, int], content: str) -> int:
+    return known.setdefault(content, len(known) + 1)
+
+
+def _unlimited(parts: pd.DataFrame) -> dict[str, Tolerance]:
+    """The diameters, in millimetres if there are any."""
+    for unit in ("mm", "px"):
+        columns = [f"{name}_{unit}" for name in DIAMETERS]
+        if present := [column for column in columns if column in parts and _measured(parts, column).any()]:
+            return dict.fromkeys(present, Tolerance())
+    return {}
+
+
+def _measured(parts: pd.DataFrame, column: str) -> np.ndarray:
+    """Which rows were gauged. An object that was not has the tracker's rough size, and no uncertainty."""
+    return parts[parts.columns.intersection([column, _sigma(column)])].notna().all(axis=1).to_numpy()
+
+
+def _sigma(column: str) -> str:
+    return "{}_sigma_{}".format(*column.rpartition("_")[::2])

@@ -15,7 +15,7 @@ from pydantic import ValidationInfo, model_validator
 
 from lastream.errors import LastreamError, SourceError
 from lastream.frame import Frame, white_level_of
-from lastream.settings import Settings
+from lastream.settings import Settings, path_in_job
 from lastream.sources.opencv import configure_opencv
 from lastream.sources.source import Source, SourceSettings
 
@@ -153,7 +153,7 @@ def _natural_order(path: Path) -> tuple[list[int | str], str]:
 def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
     """A path in a configuration is relative to that file's folder, which the loader gives as context."""
     folder = (info.context or {}).get("folder", Path())
-    return folder / (Path(file).expanduser() if str(file).startswith(("~/", "~\\")) else Path(file))
+    return path_in_job(folder, file)
 
 
 class Picture(Settings):

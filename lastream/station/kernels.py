@@ -24,20 +24,8 @@ def kernel_groups(method: str, gauging: bool) -> list[str]:
     return [method, DRAWING, *[GAUGING] * gauging]
 
 
-def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
-    for group in groups:
-        if group == GAUGING:
-            warm_up_gauge(on_compile)
-            warm_up_segmenter(on_compile)
-        elif group == DRAWING:
-            jit.load(canvas.exercise_kernels, on_compile)
-            jit.load(sensor.exercise_kernels, on_compile)
-        else:
-            detector.warm_up(on_compile, group)
-
-
 def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
-    """Other processes compile, side by side, and this one loads the result from the cache, as every later one will.
+    """Load the kernels from the cache. If they are not there, other processes compile them first, side by side.
 
     That keeps the compiler's memory out of the run. Of several that start at once, one compiles and the rest wait.
     """
@@ -52,8 +40,20 @@ def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
             if _loads_from_cache(groups):
                 return
             with ThreadPoolExecutor() as pool:
-                pool.map(_compile_apart, groups)
+                pool.map(_compile_in_subprocess, groups)
         warm_up(groups)  # if that failed, this compiles or shows why it cannot
+
+
+def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
+    for group in groups:
+        if group == GAUGING:
+            warm_up_gauge(on_compile)
+            warm_up_segmenter(on_compile)
+        elif group == DRAWING:
+            jit.load(canvas.exercise_kernels, on_compile)
+            jit.load(sensor.exercise_kernels, on_compile)
+        else:
+            detector.warm_up(on_compile, group)
 
 
 def _loads_from_cache(groups: Sequence[str]) -> bool:
@@ -67,5 +67,5 @@ def _loads_from_cache(groups: Sequence[str]) -> bool:
     return True
 
 
-def _compile_apart(group: str) -> None:
+def _compile_in_subprocess(group: str) -> None:
     subprocess.run([sys.executable, "-P", "-c", COMPILE, group], capture_output=True, check=False)

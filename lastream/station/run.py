@@ -1,4 +1,4 @@
-"""A stream, its pipeline and its outputs."""
+"""Builds a station from a source and a job: its run folder, its pipeline and its outputs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,7 +8,7 @@ from typing import Any
 
 from lastream.config import load_config
 from lastream.config.job import Job
-from lastream.config.outputs import PlantSettings, WebSettings
+from lastream.config.sections import PlantSettings, WebSettings
 from lastream.errors import ConfigError, OutputError, require
 from lastream.outputs import run_folder
 from lastream.outputs.crops import Crops
@@ -24,51 +24,21 @@ from lastream.sources import Source
 from lastream.station.station import Station, Summary
 
 
-# MERGED The outputs that talk to other machines.
-@contextmanager
-def opening_plant(
-    settings: PlantSettings, health: Health, columns: Sequence[str], run_id: str
-) -> Iterator[list[Output[Any]]]:
-    """Make the run's folder and its station within this block. If that fails, the plant hears nothing.
-
-    Raises LastreamError, before the block, for a missing extra or certificate, or a port in use.
-    """
-    outputs: list[Output[Any]] = []
-    with ExitStack() as undo:
-        if settings.modbus:
-            require("pymodbus", "modbus")
-            from lastream.outputs.modbus import ModbusOutput
-
-            outputs.append(ModbusOutput(settings.modbus, health, run=int(run_id[-8:], 16)))
-            undo.callback(outputs[-1].close)
-        if settings.mqtt:
-            require("paho.mqtt", "mqtt")
-            from lastream.outputs.mqtt import MqttOutput
-
-            mqtt = MqttOutput(settings.mqtt, health, PartRows(columns, run_id), run_id)
-            outputs.append(mqtt)
-        yield outputs
-        undo.pop_all()
-    if settings.mqtt:
-        mqtt.connect()
-
-
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    label: str = "run"  # ends the name of a new folder; only a "run" talks to the plant
+    label: str = "run"  # ends the name of a new folder; only a "run" has PLC and MQTT outputs
     out: Path | None = None
     record: bool = False
     realtime: bool = False
     max_frames: int | None = None
     config_file: Path | None = None  # from which the recipe can be loaded again
-    # For a replay, which sees the same parts under the same recipes as its run.
-    parts_of: str | None = None
-    recipe_changes: Sequence[RecipeChange] = ()
+    parts_of: str | None = None  # for a replay: the id of the original run, which the parts' uids keep
+    recipe_changes: Sequence[RecipeChange] = ()  # for a replay: those of the original run
     web_port: int | None = None  # in place of the configuration's
     run_id: str = field(default_factory=new_run_id)
 
     def plant(self, job: Job) -> PlantSettings:
-        """A replay has its run's `outputs` section, but the plant must not hear of those parts again."""
+        """The outputs to other machines. A replay has none, as they must not get the same parts again."""
         return job.config.outputs if self.label == "run" else PlantSettings()
 
     def page(self, job: Job) -> WebSettings | None:
@@ -90,7 +60,7 @@ class Run:
         self._job, self._config_file = job, options.config_file
         pipeline, health, live = Pipeline(job), health or Health(), source.live or options.realtime
         run_id = options.run_id
-        # A file's table depends on the file alone, so that two runs of it can be compared.
+        # Parts from a file get no run id, so that two runs of that file give the same table.
         rows = PartRows(job.columns, run_id if live else options.parts_of)
         quota = open_quota(options.out, job.config.storage, source.name)
         with opening_plant(options.plant(job), health, job.columns, run_id) as plant:
@@ -140,10 +110,38 @@ class Run:
             raise OutputError(f"Not everything was saved: {', '.join(output.name for output in failed)}.{causes}")
 
 
+@contextmanager
+def opening_plant(
+    settings: PlantSettings, health: Health, columns: Sequence[str], run_id: str
+) -> Iterator[list[Output[Any]]]:
+    """Open the PLC and MQTT outputs. They publish nothing unless the block, which makes the station, succeeds.
+
+    Raises LastreamError, before the block, for a missing extra or certificate, or a port in use.
+    """
+    outputs: list[Output[Any]] = []
+    with ExitStack() as undo:
+        if settings.modbus:
+            require("pymodbus", "modbus")
+            from lastream.outputs.modbus import ModbusOutput
+
+            outputs.append(ModbusOutput(settings.modbus, health, run=int(run_id[-8:], 16)))
+            undo.callback(outputs[-1].close)
+        if settings.mqtt:
+            require("paho.mqtt", "mqtt")
+            from lastream.outputs.mqtt import MqttOutput
+
+            mqtt = MqttOutput(settings.mqtt, health, PartRows(columns, run_id), run_id)
+            outputs.append(mqtt)
+        yield outputs
+        undo.pop_all()
+    if settings.mqtt:
+        mqtt.connect()
+
+
 def _folder_outputs(
     folder: Path, source: Source, job: Job, options: RunOptions, rows: PartRows, quota: Quota | None
 ) -> list[Output[Any]]:
-    """In the order in which they close. The log of events is late, to hear of the others' troubles."""
+    """The outputs that write to the folder, in closing order. events.csv comes late, to log the others' failures."""
     record, storage = job.config.record, quota or NO_QUOTA
     records = [run_folder.MANIFEST, PartsTable.name, *[RecipesTable.name] * job.judges]
     if quota:

@@ -26,10 +26,9 @@ from lastream.sources.source import DAMAGE
 from lastream.station.capture import Capture
 from lastream.station.worker import Delivery, Worker
 
-FLOOR_MS = 0.01
-STEP = 1.005  # each bin is 0.5 % wider than the last, which bounds the error of a percentile
+FIRST_BIN_MS = 0.01  # the upper edge of the latency histogram's first bin
+BIN_RATIO = 1.005  # each bin is 0.5 % wider than the last, which bounds the error of a percentile
 BINS = 4000  # up to about an hour
-
 
 Ending = Literal["end of source", "frame limit", "stopped", "error"]
 
@@ -37,62 +36,12 @@ POLL_S = 0.05
 TRACE_FRAMES = 240
 RATE_FRAMES = 60
 UNSHOWN_EVENTS = 1000
-CAPTURE_TIMES = 256  # a record names a recent frame, unless its part has long been gone
-
-
-# MERGED Pausing and stepping the processing of a file.
-class Pause:
-    def __init__(self) -> None:
-        self.resumed_ns = 0  # a frame's wait is counted from here at the earliest, as a pause is no latency
-        self._changed = Condition()
-        self._allowed: int | None = None  # frames that may still pass; None while not paused
-
-    def set(self, paused: bool) -> None:
-        with self._changed:
-            self._allowed, self.resumed_ns = 0 if paused else None, perf_counter_ns()
-            self._changed.notify_all()
-
-    def step(self) -> None:
-        with self._changed:
-            self._allowed, self.resumed_ns = (self._allowed or 0) + 1, perf_counter_ns()
-            self._changed.notify_all()
-
-    def wait(self, timeout_s: float) -> bool:
-        """Whether a frame may pass."""
-        with self._changed:
-            return self._changed.wait_for(lambda: self._allowed != 0, timeout_s)
-
-    def passed(self) -> None:
-        with self._changed:
-            if self._allowed:
-                self._allowed -= 1
-
-
-# MERGED Percentiles of latency over a run of any length, in fixed memory.
-class LatencyHistogram:
-    """One thread adds; any thread reads."""
-
-    def __init__(self) -> None:
-        self._bins = [0] * BINS
-        self.count = 0
-        self.max_ms = 0.0
-
-    def add(self, latency_ms: float) -> None:
-        place = math.ceil(math.log(max(latency_ms, FLOOR_MS) / FLOOR_MS, STEP))
-        self._bins[min(place, BINS - 1)] += 1
-        self.count += 1
-        self.max_ms = max(self.max_ms, latency_ms)
-
-    def percentile(self, percent: float) -> float:
-        """The upper edge of the bin, so the figure never flatters. 0 before the first sample."""
-        rank = math.ceil(self.count * percent / 100)
-        place = bisect_left(list(accumulate(self._bins)), rank)
-        return min(FLOOR_MS * STEP**place, self.max_ms)
+CAPTURE_TIMES = 256  # frames whose capture times are kept, to give each part's result its age
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary(Tally):
-    """How a run went: its totals of parts, and the following."""
+    """How a run went: its totals of parts, its frames and latency, and what each output wrote and lost."""
 
     ended: Ending
     duration_s: float
@@ -119,10 +68,10 @@ class Station:
         max_frames: int | None = None,
         health: Health | None = None,
     ) -> None:
-        self.live = source.live or realtime  # frames do not wait for us
+        self.live = source.live or realtime  # frames are dropped if processing falls behind
         self.latest: FrameReport | None = None
         self.latency = LatencyHistogram()
-        self.error: Exception | None = None  # why the results are not whole; look after `finish`
+        self.error: Exception | None = None  # why the results are incomplete; read it after `finish`
         self.health = health or Health()
         self.pause = Pause()
         self.done = threading.Event()
@@ -137,7 +86,7 @@ class Station:
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
         self._recipes: deque[tuple[int, Recipe]] = deque()
         self._triggered = source.triggered
-        self._workers: list[Worker[Any]] = []  # a output may tell of something as soon as it starts
+        self._workers: list[Worker[Any]] = []  # an output may tell of something as soon as it starts
         self._workers = [Worker(output, self.tell, hold_source=not self.live) for output in outputs]
         self._capture = Capture(source, realtime, self._on_source_event)
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
@@ -277,3 +226,53 @@ class Station:
         elif event.kind in DAMAGE and self._is_file:
             self.error = self.error or event.damage_error()
         self.tell(Event(event.kind, event.message, blind_s=event.blind_s))
+
+
+class Pause:
+    """Pauses the processing of a file, and lets it go on frame by frame."""
+
+    def __init__(self) -> None:
+        self.resumed_ns = 0  # a frame's wait is counted from here at the earliest, as a pause is no latency
+        self._changed = Condition()
+        self._allowed: int | None = None  # frames that may still pass; None while not paused
+
+    def set(self, paused: bool) -> None:
+        with self._changed:
+            self._allowed, self.resumed_ns = 0 if paused else None, perf_counter_ns()
+            self._changed.notify_all()
+
+    def step(self) -> None:
+        with self._changed:
+            self._allowed, self.resumed_ns = (self._allowed or 0) + 1, perf_counter_ns()
+            self._changed.notify_all()
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether a frame may pass."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self._allowed != 0, timeout_s)
+
+    def passed(self) -> None:
+        with self._changed:
+            if self._allowed:
+                self._allowed -= 1
+
+
+class LatencyHistogram:
+    """Percentiles of latency over a run of any length, in fixed memory. One thread adds; any thread reads."""
+
+    def __init__(self) -> None:
+        self._bins = [0] * BINS
+        self.count = 0
+        self.max_ms = 0.0
+
+    def add(self, latency_ms: float) -> None:
+        index = math.ceil(math.log(max(latency_ms, FIRST_BIN_MS) / FIRST_BIN_MS, BIN_RATIO))
+        self._bins[min(index, BINS - 1)] += 1
+        self.count += 1
+        self.max_ms = max(self.max_ms, latency_ms)
+
+    def percentile(self, percent: float) -> float:
+        """The upper edge of the bin, so it never understates. 0 before the first sample."""
+        rank = math.ceil(self.count * percent / 100)
+        index = bisect_left(list(accumulate(self._bins)), rank)
+        return min(FIRST_BIN_MS * BIN_RATIO**index, self.max_ms)

@@ -21,10 +21,48 @@ CIRCLE_COLUMNS = ("source", "part_id", "x_px", "y_px", "radius_px", "score")
 MAX_STEM = 50  # characters, so that a file's name stays under 255 bytes
 
 
-# MERGED The results for still images: two tables, overlays and crops. Nothing is queued; a failure raises.
+def inspect_still(path: Path, pipeline: Pipeline) -> Result:
+    frame = Frame(read_image(path))
+    try:
+        return pipeline.inspect(frame)
+    except LastreamError as error:
+        raise InputError(f"Cannot inspect {path}: {error}") from None
 
 
-class StillsFolder:
+class StillsRun:
+    """The run folder of `lastream inspect`. It is made when the first image has been inspected."""
+
+    def __init__(self, job: Job, out: Path | None) -> None:
+        self.folder: Path | None = None
+        self.tally = job.tally
+        self._job, self._out = job, out
+        self._manifest = opening_fields("still images", job.config)
+        self._stills: _StillsFolder | None = None
+        self._images = 0
+
+    def add(self, path: Path, result: Result) -> None:
+        try:
+            if self._stills is None:
+                self.folder = run_folder.create(self._out, "inspect")
+                run_folder.write_manifest(self.folder, self._manifest)
+                self._stills = _StillsFolder(self.folder, self._job.columns)
+            self._stills.add(path, result)
+        except OSError as error:
+            raise run_folder.unwritable(self.folder, error) from error
+        self._images += 1
+        self.tally = self.tally.plus(result.parts)
+
+    def close(self) -> None:
+        if self._stills and self.folder:
+            self._stills.close()
+            totals = {"frames": self._images, **tally_fields(self.tally)}
+            del totals["uncrossed"]
+            add_totals(self.folder, self._manifest, totals)
+
+
+class _StillsFolder:
+    """Writes each result at once, with no queue, so a failure raises."""
+
     def __init__(self, folder: Path, columns: Sequence[str]) -> None:
         self._folder, self._rows = folder, PartRows(columns)
         (folder / "overlay").mkdir()
@@ -55,43 +93,3 @@ def _circle_rows(result: Result) -> list[Row]:
 
 def _encoded(source: str, rows: Iterable[Row]) -> bytes:
     return csv_text((source, *row) for row in rows).encode(errors="backslashreplace")
-
-
-# MERGED Still images, each through a pipeline of its own.
-def inspect_still(path: Path, pipeline: Pipeline) -> Result:
-    frame = Frame(read_image(path))
-    try:
-        return pipeline.inspect(frame)
-    except LastreamError as error:
-        raise InputError(f"Cannot inspect {path}: {error}") from None
-
-
-class StillsRun:
-    """The folder is made for the first image that could be read."""
-
-    def __init__(self, job: Job, out: Path | None) -> None:
-        self.folder: Path | None = None
-        self.tally = job.tally
-        self._job, self._out = job, out
-        self._manifest = opening_fields("still images", job.config)
-        self._stills: StillsFolder | None = None
-        self._images = 0
-
-    def add(self, path: Path, result: Result) -> None:
-        try:
-            if self._stills is None:
-                self.folder = run_folder.create(self._out, "inspect")
-                run_folder.write_manifest(self.folder, self._manifest)
-                self._stills = StillsFolder(self.folder, self._job.columns)
-            self._stills.add(path, result)
-        except OSError as error:
-            raise run_folder.unwritable(self.folder, error) from error
-        self._images += 1
-        self.tally = self.tally.plus(result.parts)
-
-    def close(self) -> None:
-        if self._stills and self.folder:
-            self._stills.close()
-            totals = {"frames": self._images, **tally_fields(self.tally)}
-            del totals["uncrossed"]
-            add_totals(self.folder, self._manifest, totals)

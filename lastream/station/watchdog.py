@@ -1,4 +1,7 @@
-"""Keeping a live source alive: notice that it is lost, stalled, frozen or dark, and open it again."""
+"""Keeps a live source alive: notices that it is lost, stalled, frozen or dark, and opens it again.
+
+Its frames reach the processing thread through a `Handover`, which holds only the newest.
+"""
 
 import time
 from collections.abc import Callable
@@ -14,16 +17,6 @@ from lastream.sources import Source, SourceEvent
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.opening import DIAGNOSIS_S
 
-SAMPLES = 128  # along each side, at most
-PATCH = 4  # samples along each side; their mean takes out noise
-GLANCE = 3  # samples along each side that settle a well-lit frame
-BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
-CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
-
-
-SAMPLE_STEP = 9973  # noise shows in the first few of these samples, so only a repeat pays for the full comparison
-
-
 POLL_S = 0.05
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.1, 1.0
 CLOSE_WAIT_S = 0.3
@@ -31,15 +24,74 @@ LEAST_PERIODS = 3  # a slow camera is not stalled, frozen or dark between its fr
 LEAST_ANSWER_S = 2.0  # a triggered camera is asked only a few times a second
 MOST_HUNG_READERS = 32  # each keeps a thread and a driver's buffers for good
 
+# For the tests of darkness and of repeats.
+SAMPLES = 128  # along each side, at most
+PATCH = 4  # samples along each side; their mean takes out noise
+QUICK_SAMPLES = 3  # along each side; if all of these are bright, the frame is not dark
+BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
+CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
+SAMPLE_STEP = 9973  # every so many values are compared first, so that only a likely repeat is compared in full
 
-# MERGED One attempt to read a live source, on a thread that can be left behind if its driver hangs.
-class Connection:
-    """Only its own thread touches the source, closing included: a driver may crash if closed during a read."""
+
+class Handover:
+    """Passes one frame from the capture thread to the processing thread.
+
+    Every frame that is never taken counts in the next one's `dropped_before`.
+    """
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self._changed = Condition()
+        self._frame: Frame | None = None
+        self._last_index = -1
+        self._closed = False
+
+    @property
+    def finished(self) -> bool:
+        with self._changed:
+            return self._closed and self._frame is None
+
+    def overwrite(self, frame: Frame) -> None:
+        """For live frames: the newest wins."""
+        with self._changed:
+            if not self._closed:
+                self._frame = frame
+                self._changed.notify_all()
+
+    def put(self, frame: Frame) -> None:
+        """For files: wait for room. Latency counts from then, as reading ahead is no delay."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._frame is None or self._closed)
+            self.overwrite(replace(frame, captured_ns=time.perf_counter_ns()))
+
+    def take(self, timeout_s: float | None) -> Frame | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._frame is not None or self._closed, timeout_s)
+            frame, self._frame = self._frame, None
+            if frame is None:
+                return None
+            self._changed.notify_all()
+            missed, self._last_index = max(0, frame.index - self._last_index - 1), frame.index
+            self.dropped += missed
+        return frame if missed == frame.dropped_before else replace(frame, dropped_before=missed)
+
+    def close(self) -> None:
+        """No more frames come. The one that is here can still be taken."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+
+class _Connection:
+    """One attempt to read a live source, on a thread that can be left behind if its driver hangs.
+
+    Only that thread touches the source, closing included: a driver may crash if closed during a read.
+    """
 
     def __init__(
         self,
         connect: Callable[[], Source],
-        on_frame: Callable[["Connection", Frame], None],
+        on_frame: Callable[["_Connection", Frame], None],
         on_event: Callable[[SourceEvent], None],
     ) -> None:
         self.heard_s = time.perf_counter()  # when the source last did anything
@@ -68,7 +120,7 @@ class Connection:
     def _run(
         self,
         connect: Callable[[], Source],
-        on_frame: Callable[["Connection", Frame], None],
+        on_frame: Callable[["_Connection", Frame], None],
         on_event: Callable[[SourceEvent], None],
     ) -> None:
         source = None
@@ -91,96 +143,6 @@ class Connection:
             self.done.set()
             if source is not None:
                 source.close()
-
-
-# MERGED Telling a camera that gets no light from one that watches an empty dark belt.
-class Darkness:
-    """A frame is dark if half of its patches are below the level, and none is much above it."""
-
-    def __init__(self, level_percent: float) -> None:
-        self._share = level_percent / 100
-        self._white_level = 0
-
-    def is_dark(self, frame: Frame) -> bool:
-        image = frame.image
-        self._white_level = frame.white_level or white_level_of(_sample(image, SAMPLES // PATCH), self._white_level)
-        level = self._share * self._white_level
-        margin = int(CAPTION_SHARE * image.shape[0])
-        image = image[margin : image.shape[0] - margin]
-        if min(_sample(image, GLANCE).flat) > BRIGHTEST_SHARE * level:
-            return False
-        samples = cv2.medianBlur(np.ascontiguousarray(_sample(image, SAMPLES)), 3).astype(np.float32)  # no hot pixels
-        size = max(samples.shape[1] // PATCH, 1), max(samples.shape[0] // PATCH, 1)
-        patches = cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
-        # Any one colour will do: under a red lamp the others stay black.
-        patches = patches.max(axis=2) if patches.ndim == 3 else patches
-        return bool(patches.max() <= BRIGHTEST_SHARE * level and np.median(patches) <= level)
-
-
-def _sample(image: np.ndarray, most: int) -> np.ndarray:
-    down, across = (-(-side // most) for side in image.shape[:2])
-    return image[down // 2 :: down, across // 2 :: across]
-
-
-# MERGED Telling a camera that repeats its last frame from one that watches a still scene.
-def is_repeat(frame: Frame, last: Frame, noisy: bool) -> bool:
-    """Equal pixels are a repeat if sensor noise should have changed them, or if the source's clock stood still too.
-
-    A video codec removes the noise of a still scene, and so does clipping to plain black or white.
-    """
-    image, before = frame.image, last.image
-    if image.shape != before.shape or any(image.item(n) != before.item(n) for n in range(0, image.size, SAMPLE_STEP)):
-        return False
-    if not np.array_equal(image, before):
-        return False
-    return frame.time_s <= last.time_s or (noisy and frame.image.min() != frame.image.max())
-
-
-# MERGED The place where the capture thread leaves one frame for the processing thread.
-class Handover:
-    """Holds one frame. Every frame that is never taken shows in the next one's `dropped_before`."""
-
-    def __init__(self) -> None:
-        self.dropped = 0
-        self._changed = Condition()
-        self._frame: Frame | None = None
-        self._last_index = -1
-        self._closed = False
-
-    @property
-    def finished(self) -> bool:
-        with self._changed:
-            return self._closed and self._frame is None
-
-    def overwrite(self, frame: Frame) -> None:
-        """For live frames: the newest wins."""
-        with self._changed:
-            if not self._closed:
-                self._frame = frame
-                self._changed.notify_all()
-
-    def put(self, frame: Frame) -> None:
-        """For files: wait for room. The frame arrives when there is some, as reading ahead is no delay."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._frame is None or self._closed)
-            self.overwrite(replace(frame, captured_ns=time.perf_counter_ns()))
-
-    def take(self, timeout_s: float | None) -> Frame | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._frame is not None or self._closed, timeout_s)
-            frame, self._frame = self._frame, None
-            if frame is None:
-                return None
-            self._changed.notify_all()
-            missed, self._last_index = max(0, frame.index - self._last_index - 1), frame.index
-            self.dropped += missed
-        return frame if missed == frame.dropped_before else replace(frame, dropped_before=missed)
-
-    def close(self) -> None:
-        """No more frames come. The one that is here can still be taken."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
 
 
 class Watchdog:
@@ -208,9 +170,9 @@ class Watchdog:
     def run(self) -> None:
         """Until the source ends or the capture is stopped."""
         connect: Callable[[], Source] = lambda: self._source  # noqa: E731
-        hung: list[Connection] = []
+        hung: list[_Connection] = []
         while True:
-            connection = Connection(connect, self._on_frame, self._tell_once)
+            connection = _Connection(connect, self._on_frame, self._tell_once)
             try:
                 connection.thread.start()
                 fault = self._watch(connection)
@@ -232,7 +194,7 @@ class Watchdog:
         """The time since the last good frame, or since a triggered camera that has gone last answered."""
         return now_s - max(self._fresh_ns / 1e9, 0.0 if self._needs_image else self._answered_s)
 
-    def _watch(self, connection: Connection) -> SourceEvent | None:
+    def _watch(self, connection: _Connection) -> SourceEvent | None:
         """Wait for a fault; None if the source ended or the capture was stopped."""
         flowing_since_s = time.perf_counter()
         while not connection.done.wait(POLL_S):
@@ -249,14 +211,14 @@ class Watchdog:
             raise connection.failure
         return None
 
-    def _note_answer(self, connection: Connection) -> None:
+    def _note_answer(self, connection: _Connection) -> None:
         """A triggered camera is back once it is armed: the line may send no trigger until the station is ready."""
         if connection.armed and not self._needs_image and not connection.done.is_set():
             if self.fault and connection.answered_s:
                 self._end_fault(connection.answered_s)
             self._answered_s = connection.answered_s or self._answered_s
 
-    def _stalled(self, connection: Connection) -> SourceEvent | None:
+    def _stalled(self, connection: _Connection) -> SourceEvent | None:
         name, settings, now = self._source.name, self._source.settings, time.perf_counter()
         stall_s = self._at_least_some_periods(settings.stall_timeout_s)
         first_s = max(stall_s, settings.open_timeout_s + (DIAGNOSIS_S if self.fault else 0))
@@ -278,7 +240,7 @@ class Watchdog:
         level = f"its image is below source.dark_level_percent ({settings.dark_level_percent:g})"
         return SourceEvent("dark", f"{self._source.name} is dark: {level}. Check the light, the lens and the exposure.")
 
-    def _frozen(self, connection: Connection, flowing_since_s: float) -> SourceEvent | None:
+    def _frozen(self, connection: _Connection, flowing_since_s: float) -> SourceEvent | None:
         limit_s = self._source.settings.freeze_timeout_s
         same_s = connection.heard_s - max(self._fresh_ns / 1e9, flowing_since_s)
         if self._repeating and limit_s and same_s > self._at_least_some_periods(limit_s):
@@ -288,7 +250,7 @@ class Watchdog:
     def _at_least_some_periods(self, limit_s: float) -> float:
         return max(limit_s, LEAST_PERIODS / self._source.fps)
 
-    def _give_up(self, connection: Connection) -> None:
+    def _give_up(self, connection: _Connection) -> None:
         with self._lock:
             connection.abandon()
             self._offset, self._dark_frames = None, 0
@@ -311,13 +273,13 @@ class Watchdog:
                 self._report(SourceEvent("waiting", f"{reason} Still trying."))
 
     def _tell_once(self, event: SourceEvent) -> None:
-        """Each connection finds the same ignored settings."""
+        """Each new connection warns of the same ignored settings, so repeats are dropped."""
         with self._lock:
             if event.message not in self._told:
                 self._told.add(event.message)
                 self._report(event)
 
-    def _on_frame(self, connection: Connection, frame: Frame) -> None:
+    def _on_frame(self, connection: _Connection, frame: Frame) -> None:
         with self._lock:
             if connection.abandoned:
                 return
@@ -326,8 +288,8 @@ class Watchdog:
             if seen and not connection.frames:  # the clocks of two connections cannot be compared
                 seen = replace(seen, time_s=frame.time_s)
             dark = self._count_dark(frame)
-            self._repeating = watched and not dark and seen is not None and is_repeat(frame, seen, self._source.noisy)
-            # Repeats would show a belt that stands and then leaps, so one part could inherit another's good views.
+            self._repeating = watched and not dark and seen is not None and _is_repeat(frame, seen, self._source.noisy)
+            # Repeats are dropped: the belt would seem to stand and then leap, and a track could jump to another part.
             if self._repeating or (dark and self.fault):
                 return
             index_offset, time_offset_s = self._offset = self._offset or self._offset_after_gap(frame)
@@ -360,3 +322,48 @@ class Watchdog:
         self.fault, self._retry_s, self._needs_image = None, FIRST_RETRY_S, False
         message = f"{self._source.name} is back after {blind_s:.1f} s. Parts that passed meanwhile were not seen."
         self._report(SourceEvent("recovered", message, blind_s))
+
+
+class Darkness:
+    """Tells a camera that gets no light from one that watches an empty dark belt.
+
+    A frame is dark if half of its patches are below the level, and none is much above it.
+    """
+
+    def __init__(self, level_percent: float) -> None:
+        self._share = level_percent / 100
+        self._white_level = 0
+
+    def is_dark(self, frame: Frame) -> bool:
+        image = frame.image
+        self._white_level = frame.white_level or white_level_of(_sample(image, SAMPLES // PATCH), self._white_level)
+        level = self._share * self._white_level
+        margin = int(CAPTION_SHARE * image.shape[0])
+        image = image[margin : image.shape[0] - margin]
+        if min(_sample(image, QUICK_SAMPLES).flat) > BRIGHTEST_SHARE * level:
+            return False
+        samples = cv2.medianBlur(np.ascontiguousarray(_sample(image, SAMPLES)), 3).astype(np.float32)  # no hot pixels
+        size = max(samples.shape[1] // PATCH, 1), max(samples.shape[0] // PATCH, 1)
+        patches = cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
+        # Any one colour will do: under a red lamp the others stay black.
+        patches = patches.max(axis=2) if patches.ndim == 3 else patches
+        return bool(patches.max() <= BRIGHTEST_SHARE * level and np.median(patches) <= level)
+
+
+def _sample(image: np.ndarray, most: int) -> np.ndarray:
+    down, across = (-(-side // most) for side in image.shape[:2])
+    return image[down // 2 :: down, across // 2 :: across]
+
+
+def _is_repeat(frame: Frame, last: Frame, noisy: bool) -> bool:
+    """Tells a camera that repeats its last frame from one that watches a still scene.
+
+    Equal pixels are a repeat if sensor noise should have changed them, or if the source's clock stood still too. A
+    video codec removes the noise of a still scene, and so does clipping to plain black or white.
+    """
+    image, before = frame.image, last.image
+    if image.shape != before.shape or any(image.item(n) != before.item(n) for n in range(0, image.size, SAMPLE_STEP)):
+        return False
+    if not np.array_equal(image, before):
+        return False
+    return frame.time_s <= last.time_s or (noisy and frame.image.min() != frame.image.max())

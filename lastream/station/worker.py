@@ -13,9 +13,9 @@ from lastream.scheduling import spare_the_core, stand_aside
 
 IDLE_S = 0.25
 QUIET_S = 30.0  # a trouble that keeps coming back is reported no more often than this
-PATIENCE_S = 10.0  # at the end of a run, for a output that makes no progress
+PATIENCE_S = 10.0  # at the end of a run, for an output that makes no progress
 STALL_S = 1.0  # a write that takes longer is a fault
-READ_AHEAD = 16  # items that a file source may run ahead of a output
+READ_AHEAD = 16  # items that a file source may run ahead of an output
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Delivery:
     written: int
     lost: int
     error: str | None  # the last failure, if there was one
-    failed: bool  # as opposed to a video that merely fell behind
+    failed: bool  # False for a video that only fell behind
     rescued: str = ""
 
 
@@ -92,9 +92,9 @@ class Worker(Generic[Item]):
             self._error = f"a write did not return within {PATIENCE_S:g} s"
         with self._changed:
             left = list(self._queue)
-        target, lost = self._output, self._lost + len(left)
-        failed = not self._closed or (lost > 0 and (self._error is not None or target.keeps_failed))
-        return Delivery(target.name, target.unit, self._written, lost, self._error, failed, target.rescue(left))
+        output, lost = self._output, self._lost + len(left)
+        failed = not self._closed or (lost > 0 and (self._error is not None or output.keeps_failed))
+        return Delivery(output.name, output.unit, self._written, lost, self._error, failed, output.rescue(left))
 
     def _has_room(self, size: int) -> bool:
         return not self._queue or self._load + size <= self._output.capacity

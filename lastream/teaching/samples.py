@@ -22,7 +22,6 @@ from lastream.station.stills import inspect_still
 
 MAD_TO_SIGMA = 1.4826
 
-
 STRAY_SIGMAS = 6.0
 LEAST_STRAY_PX = 0.4  # from the median; anything nearer is alike, however well the rest agree
 FLAW_FACTOR = 3.0  # times the median
@@ -31,7 +30,6 @@ GROSS_SHARE = 0.03  # of the diameter
 KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
 
 
-# MERGED The parts that were shown, and their statistics.
 class Sample(NamedTuple):
     name: str  # how a person would find the part again
     measurement: Measurement
@@ -44,7 +42,7 @@ class SampleSeries(NamedTuple):
     values: np.ndarray
     sigmas: np.ndarray
     unit: str
-    pixel: float  # the length of one, in that unit
+    pixel: float  # a pixel's length in that unit
 
     @classmethod
     def of(cls, samples: Sequence[Sample], quantity: str) -> "SampleSeries":
@@ -59,27 +57,72 @@ class SampleSeries(NamedTuple):
         return float(np.median(self.values))
 
     @property
-    def places(self) -> int:
+    def decimals(self) -> int:
         """Decimal places that resolve a twentieth of a pixel."""
         return max(int(np.ceil(-np.log10(self.pixel / 20))), 0)
 
     def text(self, value: float) -> str:
-        return f"{value:.{self.places}f}"
+        return f"{value:.{self.decimals}f}"
 
 
-def robust_sigma(values: np.ndarray) -> float:
-    """A standard deviation that a few wild values do not move."""
-    return MAD_TO_SIGMA * float(np.median(np.abs(values - np.median(values))))
-
-
-# MERGED Keeps bad parts and other sizes out of a lesson, where they would widen the limits.
 class Stray(NamedTuple):
     name: str
     why: str
 
 
+class Samples(Output[Part]):
+    """Collects the parts that `teach` watches. The queue has no bound, as teaching ends at a number of parts."""
+
+    name = "taught parts"
+    unit = "parts"
+    capacity = math.inf
+
+    def __init__(self, wanted: int) -> None:
+        self._wanted = wanted
+        self._crossed: list[Sample] = []
+        self._uncrossed: deque[Sample] = deque(maxlen=wanted)
+
+    @property
+    def enough(self) -> bool:
+        return len(self._crossed) >= self._wanted
+
+    @property
+    def samples(self) -> list[Sample]:
+        """The parts that crossed, as others may belong to the machine. If none crossed, all that were seen."""
+        return self._crossed or list(self._uncrossed)
+
+    def pick(self, message: Message) -> Part | None:
+        return message.part if isinstance(message, PartReport) else None
+
+    def write(self, item: Part) -> None:
+        if item.measurement and not self.enough:
+            sample = Sample(f"part {item.id} (frame {item.frame})", item.measurement)
+            (self._crossed if item.crossed else self._uncrossed).append(sample)
+
+
+def teaching_job(config: Config) -> Job:
+    """A job that measures but does not judge, whatever recipe the configuration has."""
+    return Job(config.model_copy(update={"part": None}), always_gauge=True)
+
+
+def still_paths(source: str) -> list[Path]:
+    """The images that a source names, or none if it is a stream. As in `run`, a bare number is a camera."""
+    path = Path(source)
+    if source.isdecimal() or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
+        return []
+    return list_images(path) if path.is_dir() else [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
+
+
+def still_samples(path: Path, pipeline: Pipeline) -> list[Sample]:
+    return [
+        Sample(f"part {part.id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", part.measurement)
+        for part in inspect_still(path, pipeline).parts
+        if part.measurement
+    ]
+
+
 def quantities_of(bore: bool | None) -> list[Quantity]:
-    """Those that are taught for a part with or without a bore."""
+    """The quantities that are taught for a part with or without a bore."""
     return [quantity for quantity in QUANTITIES.values() if bore or not quantity.of_bore]
 
 
@@ -96,14 +139,20 @@ def check_one_size(samples: Sequence[Sample], bore: bool) -> None:
 
 
 def set_strays_aside(samples: Sequence[Sample], bore: bool | None) -> tuple[list[Sample], list[Stray]]:
+    """Split the samples into the alike and the outliers, which would widen the limits."""
     why = {sample.name: flaw for sample in samples if (flaw := _plain_flaw(sample.measurement, bore))}
-    # A stray is explained by its size if it can be, and else by a defect before the flaws that follow from one.
+    # The first reason found is kept: sizes come first, then a defect, then the flaws that a defect also causes.
     sizes_and_flaws = (each for each in quantities_of(bore) if each.limited != "min")
     for quantity in sorted(sizes_and_flaws, key=lambda each: (each.is_flaw, each.reason is not None)):
         for stray in _strays(SampleSeries.of(samples, quantity.name), quantity):
             why.setdefault(*stray)
     strays = [Stray(sample.name, why[sample.name]) for sample in samples if sample.name in why]
     return [sample for sample in samples if sample.name not in why], strays
+
+
+def robust_sigma(values: np.ndarray) -> float:
+    """A standard deviation that a few wild values do not move."""
+    return MAD_TO_SIGMA * float(np.median(np.abs(values - np.median(values))))
 
 
 def _plain_flaw(part: Measurement, bore: bool | None) -> str:
@@ -143,53 +192,3 @@ def _two_groups(series: SampleSeries) -> tuple[np.ndarray, np.ndarray] | None:
     spread = robust_sigma(np.concatenate((small - np.median(small), large - np.median(large))))
     apart = gaps.max() > max(STRAY_SIGMAS * spread, _least_difference(series, QUANTITIES["outer_diameter"]))
     return (small, large) if apart else None
-
-
-# MERGED The parts that `teach` watches, kept in memory. The queue has no bound, as teaching ends at a number of parts.
-class Samples(Output[Part]):
-    name = "taught parts"
-    unit = "parts"
-    capacity = math.inf
-
-    def __init__(self, wanted: int) -> None:
-        self._wanted = wanted
-        self._crossed: list[Sample] = []
-        self._uncrossed: deque[Sample] = deque(maxlen=wanted)
-
-    @property
-    def enough(self) -> bool:
-        return len(self._crossed) >= self._wanted
-
-    @property
-    def samples(self) -> list[Sample]:
-        """Where a belt runs, what never crosses the line may be a bolt of the machine. Without a belt it is all."""
-        return self._crossed or list(self._uncrossed)
-
-    def pick(self, message: Message) -> Part | None:
-        return message.part if isinstance(message, PartReport) else None
-
-    def write(self, item: Part) -> None:
-        if item.measurement and not self.enough:
-            sample = Sample(f"part {item.id} (frame {item.frame})", item.measurement)
-            (self._crossed if item.crossed else self._uncrossed).append(sample)
-
-
-def teaching_job(config: Config) -> Job:
-    """It measures but does not judge, whatever recipe the configuration has."""
-    return Job(config.model_copy(update={"part": None}), always_gauge=True)
-
-
-def still_paths(source: str) -> list[Path]:
-    """The images that a source names, or none if it is a stream. As in `run`, a bare number is a camera."""
-    path = Path(source)
-    if source.isdecimal() or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
-        return []
-    return list_images(path) if path.is_dir() else [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
-
-
-def still_samples(path: Path, pipeline: Pipeline) -> list[Sample]:
-    return [
-        Sample(f"part {part.id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", part.measurement)
-        for part in inspect_still(path, pipeline).parts
-        if part.measurement
-    ]

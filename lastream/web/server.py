@@ -22,7 +22,7 @@ from tornado.httpserver import HTTPServer
 from tornado.iostream import IOStream
 from tornado.web import Application, HTTPError, RequestHandler
 
-from lastream.config.outputs import WebSettings
+from lastream.config.sections import WebSettings
 from lastream.errors import OutputError
 from lastream.outputs.health import Fault, Health
 from lastream.verdict import Reason
@@ -31,7 +31,6 @@ from lastream.web.state import LATENCY_BOUNDS_MS, PageState
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 65_536
 IDLE_S = 120.0
-
 
 FILES = {
     "/": ("index.html", "text/html"),
@@ -44,13 +43,41 @@ POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action
 FOREIGN = "This page answers to localhost only. To reach it by another name, set outputs.web.host.\n"
 
 
-# MERGED Tornado on a thread of its own, which sleeps while nobody asks.
-# With no handler at all, its complaints about clients would go to the terminal.
+# With no handler at all, Tornado's complaints about clients would go to the terminal.
 logging.getLogger("tornado.general").addHandler(logging.NullHandler())
 
 
+class Feed:
+    """Where viewers wait for the next update. Nothing is queued, so a slow viewer just gets fewer.
+
+    It is for the server's thread, though any thread may read `waiting` and `asked_s`.
+    """
+
+    def __init__(self) -> None:
+        self.waiting: set[asyncio.Future[bytes]] = set()
+        self.asked_s = -math.inf
+        self._last: bytes | None = None  # once the run has ended
+
+    def next(self) -> asyncio.Future[bytes]:
+        """Cancel it if the viewer leaves."""
+        self.asked_s = monotonic()
+        update: asyncio.Future[bytes] = asyncio.Future()
+        if self._last:
+            update.set_result(self._last)
+        else:
+            self.waiting.add(update)
+            update.add_done_callback(self.waiting.discard)
+        return update
+
+    def publish(self, body: bytes, is_last: bool) -> None:
+        self._last = body if is_last else None
+        for update in self.waiting:
+            if not update.done():
+                update.set_result(body)
+
+
 class WebServer:
-    """Listens from its making until `close`. Raises OutputError if it cannot."""
+    """Tornado on a thread of its own, listening until `close`. Raises OutputError if it cannot."""
 
     def __init__(self, settings: WebSettings, application: Application) -> None:
         serving = self._serve(_listen(settings.host, settings.port), application, started := Future[None]())
@@ -59,7 +86,7 @@ class WebServer:
         started.result()
 
     def call(self, action: Callable[..., object], *arguments: object) -> None:
-        """From any thread, on the server's."""
+        """Run an action on the server's thread. Any thread may call this."""
         self._loop.call_soon_threadsafe(action, *arguments)
 
     def close(self) -> None:
@@ -112,37 +139,10 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-# MERGED Where viewers wait for the next update. Nothing is queued for anyone, so a slow viewer simply gets fewer.
-class Feed:
-    """For the server's thread, though any thread may read `waiting` and `asked_s`."""
-
-    def __init__(self) -> None:
-        self.waiting: set[asyncio.Future[bytes]] = set()
-        self.asked_s = -math.inf
-        self._last: bytes | None = None  # once the run has ended
-
-    def next(self) -> asyncio.Future[bytes]:
-        """Cancel it if the viewer leaves."""
-        self.asked_s = monotonic()
-        update: asyncio.Future[bytes] = asyncio.Future()
-        if self._last:
-            update.set_result(self._last)
-        else:
-            self.waiting.add(update)
-            update.add_done_callback(self.waiting.discard)
-        return update
-
-    def publish(self, body: bytes, is_last: bool) -> None:
-        self._last = body if is_last else None
-        for update in self.waiting:
-            if not update.done():
-                update.set_result(body)
-
-
-# MERGED What is served. Every answer comes from memory, and no request names a file.
 def application(
     feed: Feed, metrics: Collector, picture: Callable[[int], bytes | None], on_loopback: bool
 ) -> Application:
+    """The routes. Every answer comes from memory, and no request names a file."""
     folder = files(__package__) / "page"
     page = [(path, _File, {"body": (folder / name).read_bytes(), "kind": kind}) for path, (name, kind) in FILES.items()]
     routes = [("/live", _Live), (r"/rejects/([0-9]{1,12})\.jpg", _RejectHandler), ("/metrics", _MetricsHandler), *page]
@@ -152,7 +152,7 @@ def application(
 
 class _Handler(RequestHandler):
     def prepare(self) -> None:
-        """A site elsewhere can point its own name at 127.0.0.1, and so read the page through a visitor's browser."""
+        """Refuse other host names, which stops DNS rebinding: a site that points its own name at 127.0.0.1."""
         if self.settings["on_loopback"] and not _is_loopback(self.request.host_name):
             self.set_status(403)
             self.answer(FOREIGN.encode(), "text/plain")
@@ -210,10 +210,11 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-# MERGED The run's totals and the station's health for Prometheus, worked out at each scrape.
 class Metrics(Collector):
-    def __init__(self, ledger: PageState, health: Health) -> None:
-        self._ledger, self._health = ledger, health
+    """The run's totals and the station's health for Prometheus, worked out at each scrape."""
+
+    def __init__(self, state: PageState, health: Health) -> None:
+        self._state, self._health = state, health
 
     def collect(self) -> Iterator[Metric]:
         yield from self._station()
@@ -229,21 +230,21 @@ class Metrics(Collector):
         yield family
 
     def _frames(self) -> Iterator[Metric]:
-        ledger = self._ledger
-        dropped = ledger.latest.dropped if ledger.latest else 0
-        within = list(accumulate(ledger.latency_counts))
+        state = self._state
+        dropped = state.latest.dropped if state.latest else 0
+        within = list(accumulate(state.latency_counts))
         bounds = [*(str(bound / 1e3) for bound in LATENCY_BOUNDS_MS), "+Inf"]
         yield CounterMetricFamily("lastream_frames", "Frames processed.", within[-1])
         yield CounterMetricFamily("lastream_dropped_frames", "Frames that were never processed.", dropped)
-        buckets, sum_s = list(zip(bounds, within, strict=True)), ledger.latency_sum_ms / 1e3
+        buckets, sum_s = list(zip(bounds, within, strict=True)), state.latency_sum_ms / 1e3
         yield HistogramMetricFamily("lastream_latency_seconds", "From capture to result.", buckets, sum_s)
 
     def _parts(self) -> Iterator[Metric]:
-        ledger, tally = self._ledger, self._ledger.tally
+        state, tally = self._state, self._state.tally
         yield CounterMetricFamily("lastream_parts", "Parts that crossed the line.", tally.counted)
         yield CounterMetricFamily("lastream_uncrossed_parts", "Parts seen that never crossed it.", tally.uncrossed)
-        if ledger.recipe:
-            yield GaugeMetricFamily("lastream_recipe", "The number of the recipe in force, from 1.", ledger.recipe)
+        if state.recipe:
+            yield GaugeMetricFamily("lastream_recipe", "The number of the recipe in force, from 1.", state.recipe)
             yield _counters("lastream_verdicts", "verdict", tally.verdicts)
             # A series that began at 1 would hide its first part from increase().
             yield _counters(

@@ -8,140 +8,26 @@ from dataclasses import dataclass
 from time import monotonic, perf_counter_ns, time
 from typing import Literal, NamedTuple
 
-import cv2
-import numpy as np
-
-from lastream.imaging.levels import to_8_bits
 from lastream.inspection.recipe import QuantityLimits, Recipe
+from lastream.outputs.crops import thumbnail
 from lastream.outputs.health import BLINDING, Fault, Health
 from lastream.outputs.output import FrameReport, Message, PartReport, RecipeChange
-from lastream.outputs.run_tables import PLACES
+from lastream.outputs.run_tables import DECIMALS
 from lastream.part import COUNTED_COLUMNS, Part, Tally
 from lastream.verdict import Verdict
 
-PARTS = 100
+CHARTED_PARTS = 100
 OUTER, INNER = "outer_diameter", "inner_diameter"
-
 
 THUMBNAIL_PX, THUMBNAIL_QUALITY = 320, 90
 
-
-KEPT = 8
-
+KEPT_REJECTS = 8
 
 LATENCY_BOUNDS_MS = (1, 2, 3, 4, 5, 7.5, 10, 15, 25, 50, 100, 250, 1000)
 
-
-State = Literal["starting", "running", "fault", "blind", "stopping", "ended"]
-
-
-# MERGED The latest parts' diameters, and the limits by which each was judged.
-class _Point(NamedTuple):
-    part_id: int
-    verdict: str | None
-    recipe: int
-    sizes: dict[tuple[str, str], float]  # by quantity and unit, as in parts.csv
+PageStatus = Literal["starting", "running", "fault", "blind", "stopping", "ended"]
 
 
-class Charts:
-    def __init__(self, recipe: Recipe | None) -> None:
-        self._points: deque[_Point] = deque(maxlen=PARTS)
-        self._checks: dict[int, dict[str, QuantityLimits]] = {}  # by recipe, the newest last
-        self.change_recipe(1, recipe)
-
-    def change_recipe(self, number: int, recipe: Recipe | None) -> None:
-        self._checks[number] = {each.quantity.name: each for each in recipe.quantity_limits()} if recipe else {}
-        if len(self._checks) > PARTS:
-            del self._checks[min(self._checks)]
-
-    def add(self, part: Part) -> None:
-        self._points.append(_Point(part.id, part.verdict, part.recipe, _sizes(part)))
-
-    def view(self) -> dict[str, object]:
-        """In columns, oldest first. The bore has a chart only while the recipe limits it."""
-        newest = self._checks[max(self._checks)]
-        return {
-            "ids": [point.part_id for point in self._points],
-            "verdicts": [point.verdict for point in self._points],
-            "recipes": [point.recipe for point in self._points],
-            "charts": [self._chart(name, newest.get(name)) for name in (OUTER, *[INNER] * (INNER in newest))],
-        }
-
-    def _chart(self, quantity: str, newest: QuantityLimits | None) -> dict[str, object]:
-        unit = newest.unit if newest else "mm" if any((quantity, "mm") in p.sizes for p in self._points) else "px"
-        checks = ((number, of_recipe.get(quantity)) for number, of_recipe in self._checks.items())
-        return {
-            "quantity": quantity,
-            "unit": unit,
-            "values": [point.sizes.get((quantity, unit)) for point in self._points],
-            "limits": {n: (check.limits.min, check.limits.max) for n, check in checks if check and check.unit == unit},
-        }
-
-
-def _sizes(part: Part) -> dict[tuple[str, str], float]:
-    if part.columns == COUNTED_COLUMNS:  # it was not gauged
-        return {(OUTER, "px"): round(part.outer_diameter_px, PLACES["px"])}
-    measured = {"px": part.measurement.px, "mm": part.measurement.mm} if part.measurement else {}
-    return {
-        (name, unit): round(float(sizes[name].value), PLACES[unit])
-        for unit, sizes in measured.items()
-        for name in (OUTER, INNER)
-        if name in sizes and math.isfinite(sizes[name].value)
-    }
-
-
-# MERGED JPEGs for the page.
-def thumbnail(crop: np.ndarray) -> bytes:
-    rows, columns = crop.shape[:2]
-    if (scale := THUMBNAIL_PX / max(rows, columns)) < 1:
-        crop = cv2.resize(
-            crop, (max(round(columns * scale), 1), max(round(rows * scale), 1)), None, 0, 0, cv2.INTER_AREA
-        )
-    return jpeg_of(to_8_bits(crop), THUMBNAIL_QUALITY)
-
-
-def jpeg_of(image: np.ndarray, quality: int) -> bytes:
-    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
-
-
-# MERGED The latest parts that did not pass.
-@dataclass(slots=True)
-class _RecentReject:
-    part: Part
-    unix_s: float
-    jpeg: bytes | None = None  # made when a viewer is first told of the part
-
-
-class Rejects:
-    def __init__(self) -> None:
-        self._latest: deque[_RecentReject] = deque(maxlen=KEPT)
-        self.pictures: dict[int, bytes] = {}  # by part, as of the last view. Replaced whole, so any thread may read it.
-
-    def add(self, part: Part, age_s: float) -> None:
-        if part.verdict not in (None, Verdict.PASS):
-            self._latest.appendleft(_RecentReject(part, time() - age_s))
-
-    def view(self) -> list[dict[str, object]]:
-        """Newest first."""
-        for reject in self._latest:
-            if reject.jpeg is None and reject.part.crop is not None and reject.part.crop.size:
-                reject.jpeg = thumbnail(reject.part.crop)
-        self.pictures = {reject.part.id: reject.jpeg for reject in self._latest if reject.jpeg}
-        return [
-            {
-                "id": reject.part.id,
-                "verdict": reject.part.verdict,
-                "reasons": reject.part.reasons,
-                "detail": reject.part.detail,
-                "class": reject.part.class_name,
-                "unix_s": round(reject.unix_s, 1),
-                "has_picture": reject.jpeg is not None,
-            }
-            for reject in self._latest
-        ]
-
-
-# MERGED What the page and the metrics know of a run, in fixed memory.
 class PageState:
     """The processing thread calls `note`, and the output's thread `settle`. Any thread may read the totals."""
 
@@ -153,11 +39,11 @@ class PageState:
         self.latency_sum_ms = 0.0
         self.tally = tally
         self.recipe = 1 if tally.verdicts else None
-        self.charts, self.rejects = Charts(recipe), Rejects()
+        self.charts, self.rejects = _Charts(recipe), _Rejects()
         self._unsettled: deque[PartReport | RecipeChange] = deque()
 
     def note(self, message: Message) -> None:
-        """Wakes no thread, and leaves all that can wait to `settle`."""
+        """Quick, and wakes no thread: it leaves all that can wait to `settle`."""
         if isinstance(message, FrameReport):
             self.frame_s, self.latest = monotonic(), message
             self.latency_counts[bisect_left(LATENCY_BOUNDS_MS, message.latency_ms)] += 1
@@ -182,31 +68,30 @@ class PageState:
         self.tally = self.tally.plus(parts)
 
 
-# MERGED What the page is told in each update.
-def figures(ledger: PageState, health: Health, ended: bool) -> dict[str, object]:
-    """The counts always stand. What describes the present is left out unless the station sees."""
+def figures(state: PageState, health: Health, ended: bool) -> dict[str, object]:
+    """The JSON of one update. The totals are always there, but the live figures only while frames come."""
     faults = {} if ended else health.faults()
-    state = "ended" if ended else _state(health, faults)
-    report = ledger.latest
+    status = "ended" if ended else _status(health, faults)
+    report = state.latest
     return {
-        "state": state,
+        "state": status,
         "faults": faults,
-        "counted": ledger.tally.counted,
-        "uncrossed": ledger.tally.uncrossed,
-        "verdicts": ledger.tally.verdicts,
-        "reasons": list(ledger.tally.reasons.items()),  # pairs, as JavaScript would reorder names that are numbers
-        "classes": list(ledger.tally.classes.items()),
-        "recipe": ledger.recipe,
+        "counted": state.tally.counted,
+        "uncrossed": state.tally.uncrossed,
+        "verdicts": state.tally.verdicts,
+        "reasons": list(state.tally.reasons.items()),  # pairs, as JavaScript would reorder names that are numbers
+        "classes": list(state.tally.classes.items()),
+        "recipe": state.recipe,
         "dropped": report.dropped if report else 0,
-        "frame_age_s": _age_s(ledger.frame_s),
-        "part_age_s": _age_s(ledger.part_s),
-        "now": _present(report) if report and state in ("running", "fault") else None,
-        "parts": ledger.charts.view(),
-        "rejects": ledger.rejects.view(),
+        "frame_age_s": _age_s(state.frame_s),
+        "part_age_s": _age_s(state.part_s),
+        "now": _present(report) if report and status in ("running", "fault") else None,
+        "parts": state.charts.as_json(),
+        "rejects": state.rejects.as_json(),
     }
 
 
-def _state(health: Health, faults: Collection[Fault]) -> State:
+def _status(health: Health, faults: Collection[Fault]) -> PageStatus:
     if not BLINDING.isdisjoint(faults):
         return "blind"
     if not health.running:
@@ -222,3 +107,97 @@ def _present(report: FrameReport) -> dict[str, float]:
 
 def _age_s(then_s: float | None) -> float | None:
     return None if then_s is None else round(monotonic() - then_s, 1)
+
+
+class _Point(NamedTuple):
+    part_id: int
+    verdict: str | None
+    recipe: int
+    sizes: dict[tuple[str, str], float]  # by quantity and unit, as in parts.csv
+
+
+class _Charts:
+    """The latest parts' diameters, and the limits by which each was judged."""
+
+    def __init__(self, recipe: Recipe | None) -> None:
+        self._points: deque[_Point] = deque(maxlen=CHARTED_PARTS)
+        self._limits: dict[int, dict[str, QuantityLimits]] = {}  # by recipe, the newest last
+        self.change_recipe(1, recipe)
+
+    def change_recipe(self, number: int, recipe: Recipe | None) -> None:
+        self._limits[number] = {each.quantity.name: each for each in recipe.quantity_limits()} if recipe else {}
+        if len(self._limits) > CHARTED_PARTS:
+            del self._limits[min(self._limits)]
+
+    def add(self, part: Part) -> None:
+        self._points.append(_Point(part.id, part.verdict, part.recipe, _sizes(part)))
+
+    def as_json(self) -> dict[str, object]:
+        """In columns, oldest first. The bore has a chart only while the recipe limits it."""
+        newest = self._limits[max(self._limits)]
+        return {
+            "ids": [point.part_id for point in self._points],
+            "verdicts": [point.verdict for point in self._points],
+            "recipes": [point.recipe for point in self._points],
+            "charts": [self._chart(name, newest.get(name)) for name in (OUTER, *[INNER] * (INNER in newest))],
+        }
+
+    def _chart(self, quantity: str, newest: QuantityLimits | None) -> dict[str, object]:
+        unit = newest.unit if newest else "mm" if any((quantity, "mm") in p.sizes for p in self._points) else "px"
+        by_recipe = ((number, of_recipe.get(quantity)) for number, of_recipe in self._limits.items())
+        return {
+            "quantity": quantity,
+            "unit": unit,
+            "values": [point.sizes.get((quantity, unit)) for point in self._points],
+            "limits": {n: (each.limits.min, each.limits.max) for n, each in by_recipe if each and each.unit == unit},
+        }
+
+
+def _sizes(part: Part) -> dict[tuple[str, str], float]:
+    if part.columns == COUNTED_COLUMNS:  # it was not gauged
+        return {(OUTER, "px"): round(part.outer_diameter_px, DECIMALS["px"])}
+    measured = {"px": part.measurement.px, "mm": part.measurement.mm} if part.measurement else {}
+    return {
+        (name, unit): round(float(sizes[name].value), DECIMALS[unit])
+        for unit, sizes in measured.items()
+        for name in (OUTER, INNER)
+        if name in sizes and math.isfinite(sizes[name].value)
+    }
+
+
+@dataclass(slots=True)
+class _RecentReject:
+    part: Part
+    unix_s: float
+    jpeg: bytes | None = None  # made when a viewer is first told of the part
+
+
+class _Rejects:
+    """The latest parts that did not pass."""
+
+    def __init__(self) -> None:
+        self._latest: deque[_RecentReject] = deque(maxlen=KEPT_REJECTS)
+        self.pictures: dict[int, bytes] = {}  # by part, as of `as_json`; replaced whole, so any thread may read it
+
+    def add(self, part: Part, age_s: float) -> None:
+        if part.verdict not in (None, Verdict.PASS):
+            self._latest.appendleft(_RecentReject(part, time() - age_s))
+
+    def as_json(self) -> list[dict[str, object]]:
+        """Newest first."""
+        for reject in self._latest:
+            if reject.jpeg is None and reject.part.crop is not None and reject.part.crop.size:
+                reject.jpeg = thumbnail(reject.part.crop, THUMBNAIL_PX, THUMBNAIL_QUALITY)
+        self.pictures = {reject.part.id: reject.jpeg for reject in self._latest if reject.jpeg}
+        return [
+            {
+                "id": reject.part.id,
+                "verdict": reject.part.verdict,
+                "reasons": reject.part.reasons,
+                "detail": reject.part.detail,
+                "class": reject.part.class_name,
+                "unix_s": round(reject.unix_s, 1),
+                "has_picture": reject.jpeg is not None,
+            }
+            for reject in self._latest
+        ]

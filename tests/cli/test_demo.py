@@ -2,8 +2,8 @@ import csv
 from functools import partial
 
 from lastream import sources
-from lastream.cli import run as demo
-from lastream.cli.demo_job import demo_config, score
+from lastream.cli import demo
+from lastream.cli.demo import demo_config, score
 from lastream.config import load_config
 from lastream.simulation.belt import Belt
 from tests.runs import ROOT, belt, manifest

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.outputs import display as panels
+from lastream.outputs.display import FOOTER_HEIGHT, HEADER_HEIGHT
 from tests.runs import belt, line_count, manifest, sim, wait_until
 
 pytestmark = pytest.mark.skipif(
@@ -60,7 +60,7 @@ class Desk:
 
 
 def black_share(overlay):
-    return (overlay[panels.HEADER_HEIGHT : -panels.FOOTER_HEIGHT] == 0).mean()
+    return (overlay[HEADER_HEIGHT:-FOOTER_HEIGHT] == 0).mean()
 
 
 def test_pausing_a_live_source_holds_the_picture_but_not_the_count(spawn, display, tmp_path):

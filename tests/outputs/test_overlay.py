@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from lastream.measurement.readings import Defect, Measurement, Optics
-from lastream.outputs import display as panels
-from lastream.outputs.display import Display
+from lastream.outputs.display import FOOTER_HEIGHT, HEADER_HEIGHT, Display
 from lastream.overlay import style
 from lastream.part import Part, PartInView, Tally
 from lastream.tracking.zone import Region
@@ -12,7 +11,7 @@ from tests.runs import report
 
 
 def body(canvas):
-    return canvas[panels.HEADER_HEIGHT : -panels.FOOTER_HEIGHT]
+    return canvas[HEADER_HEIGHT:-FOOTER_HEIGHT]
 
 
 def share_of(canvas, colour):
@@ -78,7 +77,7 @@ def judged_picture(verdict, *reasons):
     judged = Part(*place, verdict=verdict, reasons=reasons, measurement=measurement)
     part = {"track_ids": [7], "in_view": [PartInView(7, 300, 300, 50, True)], "judged": {7: judged}}
     seen = report(np.zeros((600, 800), np.uint8), circles=[(300, 300, 50)], totals=Tally.empty(True), **part)
-    return Display("").draw(seen)[-panels.FOOTER_HEIGHT - 600 : -panels.FOOTER_HEIGHT]
+    return Display("").draw(seen)[-FOOTER_HEIGHT - 600 : -FOOTER_HEIGHT]
 
 
 @pytest.mark.parametrize("verdict", Verdict)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from lastream.config.outputs import StorageSettings
+from lastream.config.sections import StorageSettings
 from lastream.errors import OutputError
 from lastream.files import RecordFile
 from lastream.outputs.quota import open_quota

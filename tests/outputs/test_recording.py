@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.config.outputs import RecordSettings
+from lastream.config.sections import RecordSettings
 from lastream.errors import OutputError
 from lastream.outputs.recording import OverlayVideo, RawFrames, read_segment, segments
 from tests.runs import report

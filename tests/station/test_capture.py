@@ -8,9 +8,8 @@ import pytest
 from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.sources import Source, SourceSettings, open_source
-from lastream.station import capture as playback
 from lastream.station import watchdog
-from lastream.station.capture import Capture
+from lastream.station.capture import Capture, Pace
 from tests.runs import sim
 
 PATIENCE_S = 20
@@ -140,8 +139,8 @@ def test_a_file_in_real_time_does_not(start):
     [([5, 5.1, 5.5], [0, 0.1, 0.5]), ([0, 0, 0], [0, 0.04, 0.08]), ([3, 2, 9000], [0, 0.04, 0.08])],
 )
 def test_pace_follows_timestamps_only_where_they_make_sense(monkeypatch, times, due):
-    monkeypatch.setattr(playback.time, "perf_counter", lambda: 7.0)
-    pace = playback.Pace(25)
+    monkeypatch.setattr(time, "perf_counter", lambda: 7.0)
+    pace = Pace(25)
     assert [pace.wait_s(time_s) for time_s in times] == pytest.approx(due)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.config.outputs import RecordSettings
+from lastream.config.sections import RecordSettings
 from lastream.detector import warm_up
 from lastream.errors import SourceError
 from lastream.files import RecordFile

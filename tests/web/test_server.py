@@ -12,8 +12,9 @@ import numpy as np
 import psutil
 import pytest
 
+from lastream.outputs.crops import thumbnail
 from lastream.outputs.display import Display
-from lastream.web.state import thumbnail
+from lastream.web.state import THUMBNAIL_PX, THUMBNAIL_QUALITY
 from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, sim, table, wait_until
 
@@ -139,5 +140,7 @@ def test_a_missing_extra_is_an_error_before_any_folder(cli, tmp_path, monkeypatc
 
 
 def test_a_large_12_bit_crop_becomes_a_small_bright_thumbnail():
-    picture = cv2.imdecode(np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16)), np.uint8), 0)
+    picture = cv2.imdecode(
+        np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16), THUMBNAIL_PX, THUMBNAIL_QUALITY), np.uint8), 0
+    )
     assert picture.shape == (160, 320) and picture.min() > 240

@@ -11,8 +11,7 @@ import numpy as np
 
 from lastream.config import load_config
 from lastream.frame import Frame
-from lastream.outputs import display as panels
-from lastream.outputs.display import Display
+from lastream.outputs.display import HEADER_HEIGHT, Display
 from lastream.outputs.output import DisplayStamp, FrameReport
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
@@ -52,7 +51,7 @@ def draw(example: str, last: int, images: Iterable[np.ndarray] | None = None) ->
     pipeline, images = Pipeline(config), images or map(Belt(config.simulator).render, range(last + 1))
     for index, image in zip(range(last + 1), images, strict=False):
         result = pipeline.step(Frame(image, index, index / 60))
-    overlay = Display(example).draw(FrameReport(result, 0, 0, DisplayStamp(0)))[panels.HEADER_HEIGHT :]
+    overlay = Display(example).draw(FrameReport(result, 0, 0, DisplayStamp(0)))[HEADER_HEIGHT:]
     scale = 800 / overlay.shape[1]
     small = cv2.resize(overlay, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     cv2.imwrite(str(ROOT / "docs/analysis" / f"{example}.jpg"), small, [cv2.IMWRITE_JPEG_QUALITY, 80])

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from lastream.config.outputs import PlantSettings
-from lastream.outputs import output as announcer
+from lastream.config.sections import PlantSettings
+from lastream.outputs import output
 from lastream.outputs.health import Health
 from lastream.outputs.output import PartReport
 from lastream.part import Part, part_columns
@@ -44,7 +44,7 @@ class Feed:
 
 @pytest.fixture
 def feed(monkeypatch):
-    monkeypatch.setattr(announcer, "LINGER_S", 0.3)
+    monkeypatch.setattr(output, "LINGER_S", 0.3)
     with ExitStack() as stack:
 
         def start(**outputs):

@@ -21,7 +21,7 @@ def queue_of(*numbers, run=0, capacity=8, verdict=Verdict.PASS, crossed=True):
 
 
 def take(queue, now_ns=0):
-    shown = queue.view(now_ns, True).shown
+    shown = queue.snapshot(now_ns, True).shown
     queue.acknowledge(shown.sequence, now_ns)
     return shown
 
@@ -32,7 +32,7 @@ def test_stale_repeated_and_early_acknowledgements_drop_nothing(run):
     while len(queue):
         if taken:
             queue.acknowledge(taken[-1].sequence % LARGEST + 1, 0)  # the right number, but not yet read
-        shown = queue.view(0, True).shown
+        shown = queue.snapshot(0, True).shown
         old = [rng.choice(taken).sequence, taken[-1].sequence] if taken else []
         for wrong in (0, shown.sequence + 1, shown.sequence ^ 0x10000, *old):
             queue.acknowledge(wrong, 0)
@@ -44,7 +44,7 @@ def test_stale_repeated_and_early_acknowledgements_drop_nothing(run):
 
 def test_an_acknowledgement_from_before_a_restart_fits_nothing():
     before, queue = queue_of(1, 2, 3, run=0x1234ABCD), queue_of(1, 2, 3, run=0x9876ABCD)
-    queue.view(0, True)
+    queue.snapshot(0, True)
     for _ in range(3):
         queue.acknowledge(take(before).sequence, 0)
     assert len(queue) == 3
@@ -52,10 +52,10 @@ def test_an_acknowledgement_from_before_a_restart_fits_nothing():
 
 def test_accept_is_live_and_the_verdict_is_not():
     queue = queue_of(1)
-    views = [queue.view(ms * MS, ready).shown for ms, ready in [(100, True), (100, False), (101, True)]]
+    views = [queue.snapshot(ms * MS, ready).shown for ms, ready in [(100, True), (100, False), (101, True)]]
     assert [shown.flags for shown in views] == [Flag.ACCEPT | Flag.CROSSED, Flag.CROSSED, Flag.LATE | Flag.CROSSED]
     assert take(queue, 150 * MS).result.verdict is Verdict.PASS
-    shown = queue.view(0, True)
+    shown = queue.snapshot(0, True)
     assert (queue.take_mishaps().late, shown.late, shown.tally.verdicts["PASS"]) == ([(1, 150)], 1, 1)
 
 
@@ -67,7 +67,7 @@ def test_only_a_pass_is_accepted(verdict):
 def test_a_part_that_never_crossed_is_neither_accepted_nor_counted_nor_logged_as_late():
     queue = queue_of(1, 2, crossed=False)
     assert (take(queue).flags, take(queue, 500 * MS).flags) == (0, Flag.LATE)
-    shown = queue.view(0, True)
+    shown = queue.snapshot(0, True)
     assert (shown.tally.uncrossed, shown.tally.counted, shown.tally.verdicts["PASS"], shown.late) == (2, 0, 0, 0)
 
 
