@@ -7,11 +7,14 @@ import re
 import shutil
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib.util import find_spec
 
 import pytest
 
+import lastream
+from lastream.config.sections import PlantSettings
 from tests.runs import wait_until
 
 PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])  # where Debian keeps mosquitto
@@ -106,3 +109,27 @@ class Mosquitto(ExitStack):
         process = self.enter_context(subprocess.Popen(list(map(str, command)), stdout=out, stderr=subprocess.DEVNULL))
         self.callback(process.kill)
         return process
+
+
+needs_plant = needs("mbpoll", "mosquitto", "mosquitto_sub", modules=["pymodbus", "paho"])
+
+
+def told_the_plant(folder, source, config, checks=()):
+    """Runs a job that records one part. Gives the PLC's registers as the run ends, and the broker's two messages."""
+    plc = Mbpoll(free_port())
+
+    def take_the_last_result():
+        words = wait_until(lambda: (read := plc.words()) and read[3] & 4 and read)  # the status bit ENDING
+        plc.acknowledge(plc.read()["sequence"])
+        return words
+
+    with Mosquitto(folder) as broker, pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as pool:
+        patch.setattr("lastream.outputs.output.LINGER_S", 60)
+        broker.start()
+        broker.subscribe()
+        mqtt, modbus = {"port": broker.port, "topic": "line1"}, {"port": plc.port, "max_age_ms": 3_600_000}
+        config = config.model_copy(update={"outputs": PlantSettings(mqtt=mqtt, modbus=modbus)})
+        taken = pool.submit(take_the_last_result)
+        lastream.run(source, config, checks=checks, out=folder / "run")
+        (part,) = wait_until(broker.parts)
+        return taken.result(), part, broker.status()

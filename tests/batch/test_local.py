@@ -22,7 +22,7 @@ def in_process(monkeypatch):
     performed = []
 
     def submit(_, function):
-        if function.func.__name__ == "perform":
+        if function.func.__name__ == "run_task":
             performed.append(function.args[0].recording.given)
         future = Future()
         future.set_result(function())

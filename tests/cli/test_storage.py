@@ -33,6 +33,12 @@ def test_a_quota_changes_no_result_and_replay_names_what_is_gone(cli, tmp_path):
         assert list(read_table(run, name)) == table(tmp_path / "plain" / name)
     assert all((run / row["crop"]).exists() for row in table(run / "parts.csv"))
 
+    # Where the kept frames start depends on how the two recording threads shared the quota. A replay needs a few
+    # frames to place its line, so it would record a part that crosses at once elsewhere: start clear of those.
+    assert int(segments(run)[0].stem) > 0
+    crossings = [int(row["frame"]) for row in table(run / "parts.csv") if row["crossed"] == "true"]
+    while any(0 <= frame - int(segments(run)[0].stem) < 8 for frame in crossings):
+        segments(run)[0].unlink()
     kept, first = sorted(run.rglob("*")), int(segments(run)[0].stem)
     status, out, _ = cli("replay", run, "--fast", "--out", "runs/again")
     assert (status, f"raw frames before frame {first} are gone" in out, "none in" in out) == (3, True, True)

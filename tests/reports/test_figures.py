@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
+import lastream
 from tests.reports.folders import RECIPE, at, make_run, needs_report, sized, write_table
+from tests.runs import sim
 
 pytestmark = needs_report
 
@@ -117,3 +119,16 @@ def test_blind_time_is_faults_and_the_time_between_runs(report, tmp_path):
     assert "camera lost, not ended when the run was last heard of 3.0 s" in text
     assert "Camera faults: 13.0 s. No run: 39.0 s." in report("line", "--from", at(15), "--to", at(150))
     assert "Camera faults: 0.0 s. No run: 20.0 s." in report("line", "--from", at(105), "--to", at(125))
+
+
+def test_a_run_with_only_a_python_check_has_its_yield_reasons_and_pictures(report, tmp_path):
+    def is_odd(view):
+        return None if view.part.id % 2 else "Tâche_A"
+
+    summary = lastream.run(sim(paced=False, frames=120, end_empty=True), checks=[is_odd], out=tmp_path / "run")
+    passed, failed, counted = summary.verdicts["PASS"], summary.reasons["Tâche_A"], summary.counted
+    text = report(summary.folder)
+    assert f"PASS {passed} FAIL {failed} UNKNOWN 0 Counted {counted}" in text
+    assert f"Tâche_A {failed} 0 {failed} 100.00 % {failed}" in text
+    assert "Tâche_A FAIL, #2 in run" in text and "Picture rotated away" not in text
+    assert f"UTC {counted} {passed} A part's time" in text  # the run's own line

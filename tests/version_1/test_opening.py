@@ -1,5 +1,7 @@
 """The files beside this one were written by lastream 0.1.0, from simulated pictures. They must open for good."""
 
+import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -7,7 +9,10 @@ import numpy as np
 import pytest
 
 import lastream
+from lastream.config import load_config
 from lastream.outputs.table_reader import read_table
+from tests.batch.archive import video
+from tests.peers import needs_plant, told_the_plant
 from tests.runs import table
 from tests.scenes import canvas, expose, paint, ring
 
@@ -54,3 +59,43 @@ def test_a_class_model_sorts():
     cv2.rectangle(image, (140, 53), (200, 67), 190, -1)
     parts = lastream.Pipeline({"identify": {"model": HERE / "model.json"}}).inspect(image).parts
     assert [part.class_name for part in sorted(parts, key=lambda part: part.x_px)] == ["disc", "bar"]
+
+
+def stored(name):
+    return json.loads((HERE / name).read_text(encoding="utf-8"))
+
+
+def types(value):
+    return {key: types(each) for key, each in value.items()} if isinstance(value, dict) else type(value)
+
+
+@needs_plant
+def test_the_plant_is_told_the_same_of_the_same_part(tmp_path):
+    words, part, status = told_the_plant(tmp_path, "sim:paced=false", load_config(HERE / "plant.yaml"))
+    assert (types(part), types(status)) == (types(stored("mqtt_part.json")), types(stored("mqtt_status.json")))
+    assert (part["verdict"], part["reasons"]) == ("FAIL", stored("mqtt_part.json")["reasons"])
+    now, before = np.array(words), np.array(stored("registers.json"))
+    of_this_run, lengths = [6, 7, 10, 11, 18, 19], range(24, 36)  # the run's number, the sequence number and the age
+    assert np.delete(now, [*of_this_run, *lengths]).tolist() == np.delete(before, [*of_this_run, *lengths]).tolist()
+    joined = (each[lengths].reshape(-1, 2) @ (1 << 16, 1) for each in (now, before))
+    assert next(joined) == pytest.approx(next(joined), rel=1e-3)  # the last digits may differ between processors
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_batch_adds_to_its_folder_and_sets_an_outdated_run_aside_whole(cli, tmp_path):
+    out = shutil.copytree(HERE / "batch", tmp_path / "out")
+    recording = video(tmp_path / "monday.avi", frames=5)
+    assert cli("batch", recording, "--out", out, "--workers", 1).status == 0
+    assert contents(out / "monday") == contents(HERE / "batch/monday")
+    (row,) = table(out / "summary.csv")
+    assert (list(row), row["folder"] != "monday") == (list(table(HERE / "batch/summary.csv")[0]), True)
+
+    shutil.rmtree(out / row["folder"])
+    receipt = stored("batch/monday/batch.json") | {"source": recording.resolve().as_uri()}
+    (out / "monday/batch.json").write_text(json.dumps(receipt))  # as if it were of that recording, since changed
+    before = contents(out / "monday")
+    assert cli("batch", recording, "--out", out, "--workers", 1).status == 0
+    assert contents(out / "superseded/monday") == before

@@ -16,7 +16,7 @@ from tests.peers import free_port
 class Line:
     """A run with a page, in this process. It has not started yet."""
 
-    def __init__(self, folder, source, job, port):
+    def __init__(self, folder, source, job, port, checks):
         self.port, self.job = port or free_port(), folder / "job.yaml"
         self.url = f"http://127.0.0.1:{self.port}/"
         self.job.write_text(job, encoding="utf-8")
@@ -24,7 +24,7 @@ class Line:
         warm_up(["la", GAUGING])
         self.source = open_source(str(source), config.source, config.simulator)
         self.run = prepare_run(
-            self.source, Job(config), RunOptions(out=folder / "run", config_file=self.job, web_port=self.port)
+            self.source, Job(config, checks), RunOptions(out=folder / "run", config_file=self.job, web_port=self.port)
         )
         self.station, self.parts_csv = self.run.station, folder / "run" / "parts.csv"
         self._started, self.totals = False, None
@@ -53,8 +53,8 @@ class Line:
 def open_line(tmp_path):
     with ExitStack() as stack:
 
-        def opened(source, job="", port=None):
-            line = Line(tmp_path, source, job, port)
+        def opened(source, job="", port=None, checks=()):
+            line = Line(tmp_path, source, job, port, checks)
             stack.callback(line.finish)
             return line
 

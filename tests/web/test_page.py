@@ -156,3 +156,13 @@ def test_a_killed_station_shows_as_such_and_the_page_follows_the_next(page, spaw
     open_line(sim(), port=port).start()
     reach(page, "running")
     assert page.inner_text("#run") != first
+
+
+def test_a_run_with_only_a_python_check_shows_its_verdicts_and_its_word(page, open_line):
+    line = open_line(sim(frames=120, **WASHERS), checks=[lambda view: None if view.part.id % 2 else "Tâche bleue"])
+    rows = watch_to_the_end(page, line)
+    failed = sum(row["verdict"] == "FAIL" for row in rows)
+    assert [page.inner_text(name) for name in ("#PASS", "#FAIL")] == [str(len(rows) - failed), str(failed)]
+    assert page.is_visible("#yield") and page.is_visible("#rejects li img")
+    assert listed(page, "reasons") == {"Tâche bleue": failed}
+    assert charted(page) == {row["part_id"]: float(row["outer_diameter_px"]) for row in rows}

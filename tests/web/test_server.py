@@ -144,3 +144,14 @@ def test_a_large_12_bit_crop_becomes_a_small_bright_thumbnail():
         np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16), THUMBNAIL_PX, THUMBNAIL_QUALITY), np.uint8), 0
     )
     assert picture.shape == (160, 320) and picture.min() > 240
+
+
+@needs("promtool")
+def test_metrics_count_the_reasons_of_a_python_check(open_line):
+    line = open_line(sim(frames=90, paced=False), checks=[lambda view: "Tâche"]).start()
+    assert line.station.done.wait(60)
+    counted = line.figures()["counted"]
+    subprocess.run(["promtool", "check", "metrics"], input=line.request("/metrics")[1], check=True)
+    found = samples(line)
+    assert found['lastream_reasons_total{reason="Tâche"}'] == found['lastream_verdicts_total{verdict="FAIL"}']
+    assert found["lastream_parts_total"] == found['lastream_verdicts_total{verdict="FAIL"}'] == counted > 0

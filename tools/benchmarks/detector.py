@@ -40,7 +40,7 @@ class Stream(NamedTuple):
     radii: Radii
 
 
-class Result(NamedTuple):
+class Round(NamedTuple):
     ms: float
     found: list[Circles]
 
@@ -109,7 +109,7 @@ def cores(count: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def run_round(find: Finder, frames: list[np.ndarray]) -> Result:
+def run_round(find: Finder, frames: list[np.ndarray]) -> Round:
     found, seconds = [], []
     for frame in frames:
         start = time.perf_counter()
@@ -117,11 +117,11 @@ def run_round(find: Finder, frames: list[np.ndarray]) -> Result:
         seconds.append(time.perf_counter() - start)
         if len(seconds) > UNTIMED and sum(seconds) > SLOW_ROUND_S:
             break
-    return Result(1e3 * float(np.mean(seconds[UNTIMED:])), found)
+    return Round(1e3 * float(np.mean(seconds[UNTIMED:])), found)
 
 
-def race(stream: Stream) -> dict[str, Result]:
-    results: dict[str, list[Result]] = {}
+def race(stream: Stream) -> dict[str, Round]:
+    results: dict[str, list[Round]] = {}
     for _ in range(ROUNDS):
         for name, make in contenders(stream).items():
             with cores(2 if name == TWO_CORES else 1):
@@ -129,7 +129,7 @@ def race(stream: Stream) -> dict[str, Result]:
     return {name: min(rounds, key=lambda result: result.ms) for name, rounds in results.items()}
 
 
-def quality(result: Result, stream: Stream) -> str:
+def quality(result: Round, stream: Stream) -> str:
     """F1 and RMS radius error where the truth is known; otherwise the mean number of circles."""
     if stream.truth is None:
         return f"{np.mean([len(circles) for circles in result.found]):.1f} found"

@@ -50,7 +50,7 @@ def edcircles(radii: Radii, gradient_threshold: int) -> Finder:
 
 
 def contours(radii: Radii, level: int = 120) -> Finder:
-    """A fixed threshold, findContours and an ellipse for each outline: it needs separate parts on plain ground."""
+    """A fixed threshold, findContours and an ellipse for each outline: it needs separate parts on a plain belt."""
 
     def find(image: np.ndarray) -> list[tuple[float, float, float]]:
         binary = cv2.threshold(grey(image), level, 255, cv2.THRESH_BINARY)[1]

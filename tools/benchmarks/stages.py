@@ -36,7 +36,7 @@ def run_round(job: Job, frames: list[Frame]) -> np.ndarray:
 
 def race(jobs: dict[str, Job], colour: bool) -> dict[str, np.ndarray]:
     belt = Belt(BeltSettings(min_diameter_px=80, max_diameter_px=80, bad_share=0.1, start_fill=1, colour=colour))
-    frames = [Frame(belt.render(index), index, index / 60, 0) for index in range(FRAMES)]
+    frames = [Frame(belt.render(index), index, index / 60) for index in range(FRAMES)]
     rounds = [{name: run_round(job, frames) for name, job in jobs.items()} for _ in range(ROUNDS)]
     return {name: min((times[name] for times in rounds), key=lambda ms: ms[:, 0].mean()) for name in jobs}
 

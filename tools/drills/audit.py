@@ -56,8 +56,8 @@ def against_truth(run: Path) -> Counter[str]:
     """Records by what the simulator had there: "good PASS", "bad FAIL", "nothing UNKNOWN", "repeated PASS"..."""
     belt, found, seen = Belt(BELT.model_copy(update={"seed": int(run.name)})), Counter[str](), set()
     for row in parts_of(run):
-        place = float(row["x_px"]), float(row["y_px"])
-        near = [p.part for p in belt.placed(int(row["frame"])) if math.dist(place, (p.x, p.y)) < p.part.reach_px]
+        position = float(row["x_px"]), float(row["y_px"])
+        near = [p.part for p in belt.placed(int(row["frame"])) if math.dist(position, (p.x, p.y)) < p.part.reach_px]
         truth = "nothing" if not near else "bad" if near[0].fault else "good"
         if near and row["verdict"] == "PASS":
             truth = "repeated" if near[0].key in seen else truth

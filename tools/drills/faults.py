@@ -171,7 +171,8 @@ def main() -> int:
     if args.inner:
         return bool(drill(args.kills, args.seed))
     private = ["unshare", "--map-root-user", "--mount", "--net"]
-    return subprocess.run([*private, sys.executable, "-u", *sys.argv, "--inner"], check=False).returncode
+    again = ["-u", "-m", "tools.drills.faults", *sys.argv[1:], "--inner"]
+    return subprocess.run([*private, sys.executable, *again], check=False).returncode
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from lastream.outputs.health import Fault
 from lastream.simulation.belt import BeltSettings
 from tools.plc import Plc
 
+STATION = Path(__file__).absolute().with_name("station.py")  # run by its path, as it works in another folder
 DISK_MB, QUOTA_MB = 120, 40
 MQTT_PORT, MODBUS_PORT = 1883, 5020  # free, as the drill has a network of its own
 BELT = BeltSettings(
@@ -69,17 +70,8 @@ class Rig:
         """A new run, on a belt of its own."""
         seed = len(self.runs)
         self.runs.append(self.disk / str(seed))
-        command = (
-            "run",
-            f"sim:seed={seed}",
-            "--config",
-            "job.yaml",
-            "--out",
-            self.runs[-1],
-            "--record",
-            "--no-display",
-        )
-        return self._spawn("station.log", sys.executable, Path(__file__).absolute().with_stem("station"), *command)
+        options = ("--config", "job.yaml", "--out", self.runs[-1], "--record", "--no-display")
+        return self._spawn("station.log", sys.executable, STATION, "run", f"sim:seed={seed}", *options)
 
     def set_camera(self, state: str) -> None:
         (self.folder / "camera.new").write_text(state)

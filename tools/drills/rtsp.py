@@ -122,7 +122,8 @@ def main() -> int:
     if args.inner:
         return bool(run_checks(str(Path(mediamtx).absolute())))
     # In a child, to see all that the C libraries print as well.
-    child = subprocess.run([sys.executable, *sys.argv, "--inner"], capture_output=True, text=True)
+    again = [sys.executable, "-m", "tools.drills.rtsp", *sys.argv[1:], "--inner"]
+    child = subprocess.run(again, capture_output=True, text=True)
     print(child.stdout + child.stderr, end="")
     checks = Checks()
     checks.expect(PASSWORD not in child.stdout + child.stderr, "the password is nowhere in the output")

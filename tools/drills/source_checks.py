@@ -1,4 +1,4 @@
-"""What check_rtsp.py and check_v4l2.py share: a capture whose frames and events can be waited for."""
+"""What the drills share: a count of failed checks, and a capture whose frames and events can be waited for."""
 
 import time
 from collections.abc import Callable

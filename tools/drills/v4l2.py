@@ -18,7 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent
+ROOT = Path(__file__).resolve().parents[2]
 MODULES = ("virtio_pci", "9pnet_virtio", "9p", "vivid")
 VIVID_OPTIONS = "node_types=0x20001 num_inputs=1 input_types=0"  # a webcam, with its metadata device
 PASSED = "guest exit status 0"
@@ -46,7 +46,7 @@ def modules_in_order(kernel: Path) -> dict[str, bytes]:
 
 def shared_folders() -> list[Path]:
     needed = {Path(folder).resolve() for folder in ("/usr", "/etc/alternatives", sys.base_prefix, sys.prefix)}
-    needed.add(TOOLS.parent)
+    needed.add(ROOT)
     return sorted(folder for folder in needed if not needed.intersection(folder.parents))
 
 
@@ -59,8 +59,8 @@ def init_script(modules: list[str], folders: list[Path]) -> str:
             f"mkdir -p {folder}",
             f"mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 host{number} {folder}",
         ]
-    lines += ["ln -s usr/lib /lib", "ln -s usr/lib64 /lib64"]
-    lines += [shlex.join([sys.executable, "-B", str(TOOLS / "v4l2_guest.py")]) + " 2>/tmp/stderr", "status=$?"]
+    lines += ["ln -s usr/lib /lib", "ln -s usr/lib64 /lib64", f"cd {shlex.quote(str(ROOT))}"]
+    lines += [shlex.join([sys.executable, "-B", "-m", "tools.drills.v4l2_guest"]) + " 2>/tmp/stderr", "status=$?"]
     lines += ["if [ -s /tmp/stderr ]; then echo FAIL stderr is not empty:; cat /tmp/stderr; status=1; fi"]
     return "\n".join([*lines, "echo guest exit status $status", "poweroff -f", ""])
 

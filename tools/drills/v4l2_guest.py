@@ -1,4 +1,4 @@
-"""The checks that check_v4l2.py runs inside its guest, as root, where /dev/video0 is vivid."""
+"""The checks that v4l2.py runs inside its guest, as root, where /dev/video0 is vivid."""
 
 import fcntl
 import os

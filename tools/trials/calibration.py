@@ -16,6 +16,7 @@ from lastream.calibration.model import Calibration, CameraModel
 from lastream.config import Config
 from lastream.config.job import Job
 from lastream.frame import Frame
+from lastream.part import Part
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart
 from lastream.simulation.boards import Pose, PrintedBoard
@@ -68,9 +69,9 @@ def errors_px(settings: BeltSettings, calibration: CalibrationSettings, frames: 
     return np.array(streamed), np.array(single)
 
 
-def _error(record: object, placed: list[PlacedPart], settings: BeltSettings) -> list[float]:
+def _error(record: Part, placed: list[PlacedPart], settings: BeltSettings) -> list[float]:
     """NaN for what was not measured, so that it shows in the figures."""
-    if not (record.measurement):
+    if not record.measurement:
         return [math.nan, math.nan]
     part = min(placed, key=lambda one: math.hypot(one.x - record.x_px, one.y - record.y_px)).part
     sizes = record.measurement.mm

@@ -1,4 +1,4 @@
-"""How well parts are recognised under a cover: python -m tools.landmark_trial [POSES] [RADIUS_PX]"""
+"""How well parts are recognised under a cover: python -m tools.trials.landmarks [POSES] [RADIUS_PX]"""
 
 import sys
 import time

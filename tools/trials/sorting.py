@@ -47,11 +47,11 @@ def sorted_parts(model: Model, belt: Belt) -> Iterator[tuple[str, Part]]:
     """Each part that crosses the line, after what it truly is."""
     pipeline = Pipeline(Config(identify=IdentifySettings(model=model)))
     for index in range(belt.settings.frames or 10**9):
-        for record in pipeline.step(Frame(belt.render(index), index, index / 60)).parts:
-            if record.crossed:
-                place = (record.x_px, record.y_px)
-                nearest = min(belt.placed(record.frame), key=lambda placed: math.dist(placed[1:], place))
-                yield nearest.part.fault or "washer", record
+        for part in pipeline.step(Frame(belt.render(index), index, index / 60)).parts:
+            if part.crossed:
+                position = (part.x_px, part.y_px)
+                nearest = min(belt.placed(part.frame), key=lambda placed: math.dist(placed[1:], position))
+                yield nearest.part.fault or "washer", part
 
 
 def answer(classifier: Classifier, part: Part) -> str:

@@ -39,7 +39,7 @@ def draw_belt(seed: int) -> Belt:
 def judge_belt(belt: Belt, job: Job) -> list[tuple[SimulatedPart, Part]]:
     """Each verdict with the part that lay nearest to it."""
     pipeline, settings = Pipeline(job), belt.settings
-    frames = (Frame(belt.render(index), index, index / settings.fps, 0) for index in range(settings.frames))
+    frames = (Frame(belt.render(index), index, index / settings.fps) for index in range(settings.frames))
     records = [record for frame in frames for record in pipeline.step(frame).parts] + pipeline.finish()
     return [
         (min(belt.placed(r.frame), key=lambda at: math.hypot(at.x - r.x_px, at.y - r.y_px)).part, r) for r in records

@@ -7,13 +7,12 @@ import time
 
 import pytest
 
-from lastream.config import load_config
+from lastream.config import Config, load_config
 from lastream.errors import ConfigError
 from lastream.verdict import Reason
-from tests.peers import Mbpoll, free_port, listens, needs
+from tests.peers import Mbpoll, free_port, listens, needs_plant, told_the_plant
 from tests.runs import manifest, sim, table, wait_until
 
-with_peers = needs("mbpoll", "mosquitto", "mosquitto_sub", modules=["pymodbus", "paho"])
 BELT = sim(min_diameter_px=48, max_diameter_px=48, bad_share=0.4, min_fault_px=3, max_fault_px=4)
 RECIPE = "calibration: {mm_per_px: 0.25}\npart: {outer_diameter_mm: {min: 11.7, max: 12.3}, rim_defect_mm: {max: 0.4}}"
 MAX_AGE_MS = 400
@@ -57,7 +56,7 @@ def assert_message_matches(part, row):
         assert part[column] == wanted, column
 
 
-@with_peers
+@needs_plant
 def test_both_peers_get_every_part_through_late_acknowledgements_and_a_broker_restart(spawn, job, broker, tmp_path):
     plc, taken = Mbpoll(free_port()), []
     broker.start()
@@ -94,7 +93,7 @@ def test_both_peers_get_every_part_through_late_acknowledgements_and_a_broker_re
     assert broker.status()["state"] == "stopped"
 
 
-@with_peers
+@needs_plant
 def test_a_killed_station_leaves_its_last_will_and_no_password(spawn, job, broker, tmp_path):
     broker.start()
     config = job(f"mqtt: {{port: {broker.port}, topic: line1}}", "")
@@ -108,7 +107,7 @@ def test_a_killed_station_leaves_its_last_will_and_no_password(spawn, job, broke
     assert "hunter2" not in "".join([*process.communicate(), *written])
 
 
-@with_peers
+@needs_plant
 def test_with_no_peer_a_run_is_whole_and_says_so_and_other_commands_leave_the_plant_alone(
     cli, job, tmp_path, monkeypatch
 ):
@@ -129,7 +128,7 @@ def test_with_no_peer_a_run_is_whole_and_says_so_and_other_commands_leave_the_pl
             listener.accept()
 
 
-@with_peers
+@needs_plant
 def test_a_port_in_use_or_a_bad_certificate_stops_the_run_before_it_has_a_folder(cli, job, tmp_path):
     port = free_port()
     with socket.create_server(("127.0.0.1", port)):
@@ -174,3 +173,13 @@ def test_a_wrong_setting_is_named(job, outputs, words):
 def test_a_certificate_is_found_beside_the_configuration(job, tmp_path):
     mqtt = load_config(job("mqtt: {ca_file: ca.pem}")[1]).outputs.mqtt
     assert (mqtt.ca_file, mqtt.address) == (str(tmp_path / "ca.pem"), ("127.0.0.1", 8883))
+
+
+@needs_plant
+def test_the_reason_of_a_python_check_is_code_24_for_the_plc_and_its_word_for_the_broker(tmp_path):
+    one_part = sim(paced=False, frames=75, parts_in_view=1, end_empty=True)
+    words, part, status = told_the_plant(tmp_path, one_part, Config(), [lambda view: "404"])
+    assert words[12:18] == [2, 2, 24, 1, 1 << 7, 0]  # crossed but not accepted, FAIL, the code, recipe 1, and bit 23
+    assert words[40:48] == [0, 1, 0, 0, 0, 1, 0, 0]  # counted, PASS, FAIL and UNKNOWN
+    assert (part["verdict"], part["reasons"], part["crop"]) == ("FAIL", "404", "rejects/000001-FAIL-404.png")
+    assert status["verdicts"] == {"PASS": 0, "FAIL": 1, "UNKNOWN": 0}
