@@ -144,8 +144,8 @@ class Totals:
 
     def add(self, parts: pd.DataFrame) -> None:
         keys = ["crossed", "verdict", "reasons", "class", parts["piece_of"] != 0]
-        kinds = Counter[PartKind]()
-        for (crossed, verdict, text, name, is_piece), count in parts.groupby(keys, observed=True).size().items():
+        sizes, kinds = parts.groupby(keys, observed=True, sort=False).size(), Counter[PartKind]()
+        for (crossed, verdict, text, name, is_piece), count in sizes.items():
             reasons = _reasons(text) if verdict in REJECTED else ()
             kinds[PartKind(crossed, verdict, reasons, None if is_piece else name)] += count
             if crossed and reasons:
