@@ -12,8 +12,9 @@ import numpy as np
 import psutil
 import pytest
 
+from lastream.outputs.crops import thumbnail
 from lastream.outputs.display import Display
-from lastream.web.state import thumbnail
+from lastream.web.state import THUMBNAIL_PX, THUMBNAIL_QUALITY
 from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, sim, table, wait_until
 
@@ -139,5 +140,18 @@ def test_a_missing_extra_is_an_error_before_any_folder(cli, tmp_path, monkeypatc
 
 
 def test_a_large_12_bit_crop_becomes_a_small_bright_thumbnail():
-    picture = cv2.imdecode(np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16)), np.uint8), 0)
+    picture = cv2.imdecode(
+        np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16), THUMBNAIL_PX, THUMBNAIL_QUALITY), np.uint8), 0
+    )
     assert picture.shape == (160, 320) and picture.min() > 240
+
+
+@needs("promtool")
+def test_metrics_count_the_reasons_of_a_python_check(open_line):
+    line = open_line(sim(frames=90, paced=False), checks=[lambda view: "Tâche"]).start()
+    assert line.station.done.wait(60)
+    counted = line.figures()["counted"]
+    subprocess.run(["promtool", "check", "metrics"], input=line.request("/metrics")[1], check=True)
+    found = samples(line)
+    assert found['lastream_reasons_total{reason="Tâche"}'] == found['lastream_verdicts_total{verdict="FAIL"}']
+    assert found["lastream_parts_total"] == found['lastream_verdicts_total{verdict="FAIL"}'] == counted > 0
