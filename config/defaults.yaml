@@ -82,7 +82,7 @@ identify:
   model: null             # from `lastream train`; gives each part a class
   classifier: bayes       # or nearest_mean
   priors: {}              # how common each class is, such as {nut: 2, bolt: 1}; empty is equal
-  describe: false         # give each thing's area, length and other features, even with no model
+  describe: false         # give each object's area, length and other features, even with no model
   keep_pictures: false    # save a picture of each part, to train on
 
 objects:                  # applies with a recipe, or with identify

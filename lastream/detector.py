@@ -20,7 +20,7 @@ from lastream.imaging.edges import edge_map
 from lastream.settings import Settings
 
 if TYPE_CHECKING:
-    from lastream.detection.classic.finder import ClassicFinder
+    from lastream.detection.classic import ClassicFinder
 
 __all__ = ["METHODS", "STAGES", "Detector", "DetectorSettings", "approximate", "detect", "edge_map", "warm_up"]
 
@@ -134,7 +134,7 @@ def approximate(
     They come in the order found, and the `arcs` of each are the part of the curve that it stands for. `method` is
     "paper", "ga" or "irht". Without `max_radius`, a radius is at most half the image's longer side.
     """
-    from lastream.detection.classic.finder import SEARCHES, approximate_edges
+    from lastream.detection.classic import SEARCHES, approximate_edges
     from lastream.detection.classic.problem import make_problem
 
     _check_arguments(min_radius, max_radius, seed)
@@ -157,7 +157,7 @@ def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") ->
 def _make_finder(method: str, min_radius: float, max_radius: float | None, seed: int) -> "Finder | ClassicFinder":
     if method == "la":
         return Finder(min_radius, max_radius, seed)
-    from lastream.detection.classic.finder import ClassicFinder  # imported late, so that `la` starts sooner
+    from lastream.detection.classic import ClassicFinder  # imported late, so that `la` starts sooner
 
     return ClassicFinder(method, min_radius, max_radius, seed)
 

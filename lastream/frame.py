@@ -1,8 +1,14 @@
-"""One image from a source, with its position in the stream and its white level."""
+"""One image from a source, with its position in the stream, and what its white level is.
+
+The functions here bring pixels of any depth to the scale of 0 to 255. Given no white level, they decide it themselves.
+"""
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
+
+from lastream.errors import InputError
 
 LEAST_DEEP_BITS = 10
 
@@ -44,3 +50,27 @@ def white_level_of(image: np.ndarray, known: int = 0) -> int:
         return known
     bits = max(brightest.bit_length(), LEAST_DEEP_BITS)
     return (1 << bits + bits % 2) - 1
+
+
+def float_levels(image: np.ndarray, white_level: int = 0) -> np.ndarray:
+    """As float32, with every channel. Floats are taken to be on that scale already."""
+    levels = image.astype(np.float32)
+    if image.dtype.kind == "u" and image.itemsize > 1:
+        levels /= (white_level or white_level_of(image)) / 255
+    return levels
+
+
+def grey_levels(image: np.ndarray, white_level: int = 0) -> np.ndarray:
+    """One float32 plane from grey or BGR."""
+    if not image.size or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"An image must be grey or BGR and not empty, but its shape is {image.shape}.")
+    levels = float_levels(image, white_level)
+    return cv2.cvtColor(levels, cv2.COLOR_BGR2GRAY) if levels[0, 0].size > 1 else levels.reshape(levels.shape[:2])
+
+
+def to_8_bits(image: np.ndarray, white_level: int = 0) -> np.ndarray:
+    """As uint8. An 8-bit image is returned as it is, not copied."""
+    if image.itemsize == 1:
+        return image
+    scale = 255 / (white_level or white_level_of(image))
+    return cv2.convertScaleAbs(image.astype(np.uint16, copy=False), alpha=scale).reshape(image.shape)

@@ -100,7 +100,7 @@ def load(exercise: Callable[[], None], on_compile: Callable[[], None] | None = N
     """Load kernels by calling `exercise`, which runs each once. `on_compile` is called if one is not in the cache."""
     pending = [on_compile] if on_compile else []
 
-    class Announcer(numba.core.event.Listener):
+    class CompileListener(numba.core.event.Listener):
         def on_start(self, event: object) -> None:
             while pending:
                 pending.pop()()
@@ -108,7 +108,7 @@ def load(exercise: Callable[[], None], on_compile: Callable[[], None] | None = N
         def on_end(self, event: object) -> None:
             pass
 
-    with numba.core.event.install_listener("numba:compile", Announcer()):
+    with numba.core.event.install_listener("numba:compile", CompileListener()):
         try:
             exercise()
         except Exception:  # a truncated cache file fails in many ways; any other error is raised again below

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.errors import InputError
-from lastream.imaging.levels import grey_levels
+from lastream.frame import grey_levels
 
 _LEVELS = 256
 

@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.errors import InputError
-from lastream.frame import white_level_of
-from lastream.imaging.levels import grey_levels
+from lastream.frame import grey_levels, white_level_of
 
 Measure = Literal["euclidean", "absolute", "correlation", "normalised"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)

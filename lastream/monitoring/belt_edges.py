@@ -7,8 +7,8 @@ from itertools import combinations
 import cv2
 import numpy as np
 
+from lastream.frame import grey_levels
 from lastream.geometry import Bounds, Line, dot
-from lastream.imaging.levels import grey_levels
 from lastream.imaging.lines import StraightLine, find_lines
 from lastream.imaging.planes import check_image
 from lastream.settings import Settings

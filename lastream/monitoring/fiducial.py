@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from lastream.errors import ConfigError
-from lastream.imaging.levels import grey_levels
+from lastream.frame import grey_levels
 from lastream.imaging.template import Match, best_match
 from lastream.monitoring import Notice
 from lastream.settings import Settings

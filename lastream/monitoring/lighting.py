@@ -10,9 +10,8 @@ import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from lastream.errors import ConfigError
-from lastream.frame import Frame, white_level_of
+from lastream.frame import Frame, grey_levels, white_level_of
 from lastream.imaging.histogram import histogram, histogram_distance, histogram_features
-from lastream.imaging.levels import grey_levels
 from lastream.monitoring import Notice
 from lastream.settings import Settings
 from lastream.sources.images import Picture, read_configured_image

@@ -14,7 +14,7 @@ import numpy as np
 
 from lastream.errors import OutputError
 from lastream.files import free_mb, write_atomically
-from lastream.imaging.levels import to_8_bits
+from lastream.frame import to_8_bits
 from lastream.outputs.output import Event, Message, Output, PartReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.part import REJECTS_FOLDER, Part

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.frame import Frame
+from lastream.frame import Frame, to_8_bits
 from lastream.geometry import Circle, Point
-from lastream.imaging.levels import to_8_bits
 from lastream.jit import inline, kernel, uint8
 from lastream.overlay import style
 from lastream.overlay.style import Colour

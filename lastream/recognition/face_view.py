@@ -12,10 +12,9 @@ from lastream import jit
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.rim import as_circles
 from lastream.errors import InputError
-from lastream.frame import white_level_of
+from lastream.frame import grey_levels, white_level_of
 from lastream.geometry import Circle
 from lastream.imaging.crop import Crop, crop_box, distance_to_border
-from lastream.imaging.levels import grey_levels
 from lastream.measurement.material import RimContrast, find_bore
 
 _LEAST_RADIUS_PX = 12

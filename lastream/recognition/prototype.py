@@ -55,7 +55,7 @@ def _segmented(grey: np.ndarray, shrink: int) -> Prototype:
     background = float(np.median(smooth[border]))
     contrast = float(np.median(smooth[foreground.mask])) - background if foreground else 0.0
     if foreground is None or abs(contrast) <= _LEAST_CONTRAST:
-        raise InputError(f"no part stands out from the ground in the picture. {_ADVICE}")
+        raise InputError(f"no part stands out from the background in the picture. {_ADVICE}")
     contours = _contours(foreground.mask.view(np.uint8), foreground.difference < abs(contrast) / 4)
     moments = cv2.moments(contours[0])
     borders = [as_positions(contour[:, 0]) for contour in contours]

@@ -157,7 +157,7 @@ def _example_in(path: Path) -> Example:
     if not objects and rough_outlines(image, white_level)[1]:
         raise InputError("its border cuts the part, or something that touches the part")
     if not objects:
-        raise InputError("no part stands out from the ground")
+        raise InputError("no part stands out from the background")
     return Example(path, objects[0].features, white_level)
 
 
@@ -212,7 +212,7 @@ def _strays(trials: list[Trial], classes: Mapping[str, list[Example]]) -> list[T
 
 def _warnings(model: Model, trials: list[Trial], left_out: set[Path]) -> Iterator[str]:
     if len(model.classes) == 1:
-        yield f"There is one class, so each thing will be {model.names[0]} or {UNKNOWN_CLASS}."
+        yield f"There is one class, so each object will be {model.names[0]} or {UNKNOWN_CLASS}."
     if few := [
         f"{taught.name} has {taught.examples}" for taught in model.classes if taught.examples < _ENOUGH_EXAMPLES
     ]:
@@ -220,7 +220,7 @@ def _warnings(model: Model, trials: list[Trial], left_out: set[Path]) -> Iterato
     for axis, feature in enumerate(model.features):
         means = [taught.mean[axis] for taught in model.classes]
         if np.ptp(means) < 1e-6 and all(taught.covariance[axis][axis] < 1e-12 for taught in model.classes):
-            yield f"{feature} never varies. It parts no classes, but a thing that differs in it is {UNKNOWN_CLASS}."
+            yield f"{feature} never varies. It separates no classes, but an object that differs in it is {UNKNOWN_CLASS}."
     wrong = [trial for trial in trials if trial.answers["bayes"] != trial.truth and trial.example.path not in left_out]
     for trial in wrong[:_NAMED]:
         yield f"{trial.example.path} was taken for {trial.answers['bayes']}."

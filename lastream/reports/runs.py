@@ -33,7 +33,7 @@ LONGEST_RUN_S = 1e9
 class Manifest(BaseModel):
     """What a report needs of a run.json."""
 
-    class Totals(BaseModel):
+    class StoredTotals(BaseModel):
         counted: int
         uncrossed: int = 0
         blind_s: float = 0.0
@@ -51,7 +51,7 @@ class Manifest(BaseModel):
     started_utc: AwareDatetime
     ended_utc: AwareDatetime | None = None
     config: Sections
-    totals: Totals | None = None  # None if the run was killed, or is still going
+    totals: StoredTotals | None = None  # None if the run was killed, or is still going
 
 
 @dataclass(frozen=True, slots=True)

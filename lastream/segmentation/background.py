@@ -165,7 +165,7 @@ class BackgroundModel:
         self._set_limits()
 
     def _set_limits(self) -> None:
-        """A cell is ground if it looks like any ground within reach of a shake, or of the belt's wandering."""
+        """A cell is background if it looks like any background within reach of a shake, or of the belt's wandering."""
         reach, lows, highs = square(2 * SHAKE_CELLS + 1), [], []
         near = cv2.dilate(self._machinery, reach) if cv2.countNonZero(self._machinery) else None
         for plane in self._model:

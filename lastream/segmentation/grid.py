@@ -10,8 +10,8 @@ from functools import cache
 import cv2
 import numpy as np
 
+from lastream.frame import to_8_bits
 from lastream.geometry import SECTORS, Circle
-from lastream.imaging.levels import to_8_bits
 from lastream.jit import inline, kernel, uint8
 
 RING_STEP = 2  # sectors

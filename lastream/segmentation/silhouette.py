@@ -11,9 +11,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.frame import white_level_of
+from lastream.frame import float_levels, white_level_of
 from lastream.imaging.crop import Crop
-from lastream.imaging.levels import float_levels
 from lastream.imaging.planes import check_image
 from lastream.imaging.sampling import quick_median, quick_quantile, sample
 
@@ -36,7 +35,7 @@ class Silhouette(NamedTuple):
     free: bool  # False if it had to be cut from something else, so that some of its edge is a guess
 
 
-class Foreground(NamedTuple):
+class Segmented(NamedTuple):
     """What stands out from the background, in the pixels that were segmented."""
 
     difference: np.ndarray  # the difference image
@@ -100,7 +99,7 @@ def rough_outlines(image: np.ndarray, white_level: int = 0) -> tuple[list[np.nda
 
 def segment(
     pixels: np.ndarray, background: np.ndarray, region: np.ndarray | None = None, smoothing_px: float = _SMOOTHING_PX
-) -> Foreground | None:
+) -> Segmented | None:
     """None if nothing stands out from the background's own noise.
 
     Args:
@@ -122,7 +121,7 @@ def segment(
     else:  # too thin to have a flat top
         edge_level = float(quick_quantile(difference[mask], 0.9)) / 2
     stands_out = edge_level > _NOISE_FACTOR * quick_median(difference[background])
-    return Foreground(difference, mask, edge_level) if stands_out else None
+    return Segmented(difference, mask, edge_level) if stands_out else None
 
 
 def border_mask(shape: tuple[int, ...]) -> np.ndarray:
@@ -190,7 +189,7 @@ def _borders(solid: np.ndarray) -> list[np.ndarray]:
     return [outer, *(hole for hole in holes if cv2.contourArea(hole) >= least)]
 
 
-def _onto_edge(border: np.ndarray, foreground: Foreground) -> np.ndarray:
+def _onto_edge(border: np.ndarray, foreground: Segmented) -> np.ndarray:
     """Move each border pixel down the slope of the difference image, to where that has the edge's level."""
     difference, _, level = foreground
     points = border.reshape(-1, 2).astype(np.float32)

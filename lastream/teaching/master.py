@@ -148,7 +148,7 @@ def _alike(views: Sequence[MasterView]) -> list[MasterView]:
     if alike.mean() < _LEAST_ALIKE_SHARE:
         diameters = [view.measurement.px["outer_diameter"].value for view in views]
         raise InputError(
-            f"Round things from {min(diameters):.1f} to {max(diameters):.1f} px across show, so it is not clear which "
+            f"Round objects from {min(diameters):.1f} to {max(diameters):.1f} px across show, so it is not clear which "
             "is the master. Leave only it in view, or set counting.region or the detector's radii in a --config. "
             "If that is one part in different places, the view is distorted: start with `lastream calibrate board`."
         )

@@ -33,7 +33,7 @@ class Diameters(NamedTuple):
     views: int  # that gave the outer one
 
 
-class _Reading(NamedTuple):
+class _RimSample(NamedTuple):
     radius: float
     score: float
 
@@ -50,7 +50,7 @@ def combine(views: Collection[Rims]) -> Diameters:
     if 2 * len(outlines) > len(views):
         return Diameters(2 * median(outlines), None, len(outlines))
     views = [view for view in views if view[0][1] != OUTLINE_SCORE]
-    rims = _split_into_rims(sorted(_Reading(*rim) for view in views for rim in view))
+    rims = _split_into_rims(sorted(_RimSample(*rim) for view in views for rim in view))
     enough = min(RIM_SHARE * len(views), max(map(len, rims)))
     *smaller, outer = (rim for rim in rims if len(rim) >= enough)
     bore = next((rim for rim in smaller if len(rim) >= BORE_SHARE * len(views)), None)
@@ -58,7 +58,7 @@ def combine(views: Collection[Rims]) -> Diameters:
     return Diameters(2 * median(outer_radii), 2 * median(_well_seen(bore)) if bore else None, len(outer_radii))
 
 
-def _split_into_rims(readings: list[_Reading]) -> list[list[_Reading]]:
+def _split_into_rims(readings: list[_RimSample]) -> list[list[_RimSample]]:
     """A gap in the sorted radii divides two rims."""
     rims = [[readings[0]]]
     for reading in readings[1:]:
@@ -68,7 +68,7 @@ def _split_into_rims(readings: list[_Reading]) -> list[list[_Reading]]:
     return rims
 
 
-def _well_seen(rim: list[_Reading]) -> list[float]:
+def _well_seen(rim: list[_RimSample]) -> list[float]:
     least = SCORE_SHARE * max(reading.score for reading in rim)
     return [reading.radius for reading in rim if reading.score >= least]
 

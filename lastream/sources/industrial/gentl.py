@@ -221,7 +221,7 @@ class _GenTLDevice(Device):
 def _load_nodes(gentl: Any, genapi: Any, port: Any) -> tuple[Any, Any]:
     """The camera's features as a GenApi node map, and its link to the port, which the caller must keep alive."""
 
-    class Link(genapi.AbstractPort):
+    class NodeMapPort(genapi.AbstractPort):
         # An exception cannot cross GenApi's C++, so a failure is kept for the caller to raise.
         failure: Exception | None = None
 
@@ -241,7 +241,7 @@ def _load_nodes(gentl: Any, genapi: Any, port: Any) -> tuple[Any, Any]:
             except gentl.GenericException as error:
                 self.failure = error
 
-    nodes, link = genapi.NodeMap(), Link()
+    nodes, link = genapi.NodeMap(), NodeMapPort()
     nodes.load_xml_from_string(read_description(port))
     nodes.connect(link, port.name)
     return nodes, link
