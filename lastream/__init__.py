@@ -32,35 +32,11 @@ if TYPE_CHECKING:
 
 __version__ = version("lastream")
 __all__ = [
-    "Circle",
-    "Classifier",
-    "Detector",
-    "Event",
-    "FaceCheck",
-    "Frame",
-    "FrameReport",
-    "LastreamError",
-    "Output",
-    "Part",
-    "PartReport",
-    "PartView",
-    "Pipeline",
-    "Result",
-    "Summary",
-    "SurfaceCheck",
-    "TaughtLandmarks",
-    "TaughtOutline",
-    "Verdict",
-    "approximate",
-    "describe",
-    "detect",
-    "find_belt",
-    "find_lines",
-    "lighting_drift",
-    "open_source",
-    "run",
-    "train",
-]
+    "Circle", "Classifier", "Detector", "Event", "FaceCheck", "Frame", "FrameReport", "LastreamError", "Output",
+    "Part", "PartReport", "PartView", "Pipeline", "Result", "Summary", "SurfaceCheck", "TaughtLandmarks",
+    "TaughtOutline", "Verdict", "approximate", "describe", "detect", "find_belt", "find_lines", "lighting_drift",
+    "open_source", "run", "train",
+]  # fmt: skip
 
 _MODULES = {
     "detector": ("Detector", "approximate", "detect"),

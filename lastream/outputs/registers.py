@@ -17,7 +17,7 @@ from lastream.part import Part, PartKind, Tally
 from lastream.verdict import Reason, Verdict
 
 MAP_VERSION = 1
-ACKNOWLEDGE, STATION, RESULT, TOTALS, END = 0, 2, 10, 40, 54  # where each block starts
+ACKNOWLEDGE, STATION, RESULT, END = 0, 2, 10, 54  # where each block starts; the totals follow the result
 LARGEST = 2**31 - 1  # so that a PLC may keep any count in a signed DINT
 
 VERDICT_CODES = {None: 0, Verdict.PASS: 1, Verdict.FAIL: 2, Verdict.UNKNOWN: 3}

@@ -220,7 +220,7 @@ def _warnings(model: Model, trials: list[Trial], left_out: set[Path]) -> Iterato
     for axis, feature in enumerate(model.features):
         means = [taught.mean[axis] for taught in model.classes]
         if np.ptp(means) < 1e-6 and all(taught.covariance[axis][axis] < 1e-12 for taught in model.classes):
-            yield f"{feature} never varies. It separates no classes, but an object that differs in it is {UNKNOWN_CLASS}."
+            yield f"{feature} never varies. It separates no classes, but whatever differs in it is {UNKNOWN_CLASS}."
     wrong = [trial for trial in trials if trial.answers["bayes"] != trial.truth and trial.example.path not in left_out]
     for trial in wrong[:_NAMED]:
         yield f"{trial.example.path} was taken for {trial.answers['bayes']}."
