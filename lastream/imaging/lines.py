@@ -9,7 +9,7 @@ import numpy as np
 from lastream.frame import grey_levels
 
 _ANGLES = 360  # the whole turn, so that the two sides of a stripe do not add up
-_SPREAD = 6  # a point votes this many bins to each side of its gradient's direction, which is noisy
+SPREAD = 6  # a point votes this many bins to each side of its gradient's direction, which is noisy
 _CANNY_LEVELS = (8, 16)  # of a 3x3 Sobel, after smoothing
 _NEAR_PX = 1.5
 _ALIGNED = math.cos(math.radians(20))
@@ -59,7 +59,7 @@ def _vote(positions: np.ndarray, angles: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _cells(positions: np.ndarray, angles: np.ndarray, reach: int) -> np.ndarray:
-    bins = (np.rint(angles * _ANGLES / math.tau).astype(int)[:, None] + np.arange(-_SPREAD, _SPREAD + 1)) % _ANGLES
+    bins = (np.rint(angles * _ANGLES / math.tau).astype(int)[:, None] + np.arange(-SPREAD, SPREAD + 1)) % _ANGLES
     turns = np.arange(_ANGLES) * math.tau / _ANGLES
     distances = positions.real[:, None] * np.cos(turns)[bins] + positions.imag[:, None] * np.sin(turns)[bins]
     return (bins * (2 * reach + 1) + np.rint(distances).astype(int) + reach).ravel()
