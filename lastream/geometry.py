@@ -31,6 +31,18 @@ class Circle(NamedTuple):
     radius_sigma: float = 0.0  # standard uncertainty of the radius
     seen: int = WHOLE_RIM  # bit i is set where sector i was seen; sectors run from +x towards +y
     warm: bool = False  # found from a circle of an earlier frame
+    oval: complex = 0j  # half the difference of the half-axes, at twice the long one's angle; 0 but for an oval part
+
+    @property
+    def half_axes(self) -> tuple[float, float]:
+        """The long one, then the short one. The radius is their mean."""
+        return self.radius + abs(self.oval), self.radius - abs(self.oval)
+
+    def outline(self, count: int = SECTORS) -> np.ndarray:
+        """As a polygon of shape (count, 2)."""
+        around = np.exp(2j * np.pi * np.arange(count) / count)
+        points = complex(self.x, self.y) + self.radius * around + self.oval * around.conjugate()
+        return np.column_stack([points.real, points.imag])
 
     @property
     def arcs(self) -> list[tuple[float, float]]:

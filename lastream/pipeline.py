@@ -26,7 +26,8 @@ from lastream.part import Part
 from lastream.result import Result
 from lastream.segmentation.segmenter import Segmenter, warm_up_segmenter
 from lastream.sources.source import DEFAULT_FPS
-from lastream.tracking.counter import PartCounter, StillCounter
+from lastream.tracking.counter import PartCounter
+from lastream.tracking.stills import StillCounter
 from lastream.viewport import Viewport
 
 SAME_SIZE = 0.1  # after a change to a recipe whose parts differ by more, the background is learned again

@@ -3,7 +3,16 @@
 import numpy as np
 
 from lastream.detection.automaton import uniform
-from lastream.imaging.edges import EdgeLevel, next_seed, sub_pixel, trace_chain, unit_gradient, weak_threshold
+from lastream.imaging.edges import (
+    Chains,
+    EdgeLevel,
+    keep_chain,
+    next_seed,
+    sub_pixel,
+    trace_chain,
+    unit_gradient,
+    weak_threshold,
+)
 from lastream.imaging.pyramid import Level, strongest_gradient
 from lastream.jit import Record, glue, inline, step
 
@@ -59,7 +68,7 @@ def set_action(action: Record, circle: Triple, level: int, prior: float, hint: i
 
 
 @glue
-def propose_actions(edges: EdgeLevel, scan: Record, points: np.ndarray, actions: np.ndarray) -> int:
+def propose_actions(edges: EdgeLevel, scan: Record, points: np.ndarray, kept: Chains, actions: np.ndarray) -> int:
     """Link the edges in the scan's rows into chains, fill `actions` from them, and give the number of actions."""
     count = 0
     for y in range(scan.top, scan.bottom):
@@ -68,6 +77,7 @@ def propose_actions(edges: EdgeLevel, scan: Record, points: np.ndarray, actions:
             first, end = trace_chain(edges, x, y, points)
             scan.edge_points += end - first
             if end - first >= _MIN_SPAN:
+                keep_chain(kept, points[first:end], scan.level)
                 count += _from_chain(edges, scan, points[first:end], actions[count:])
             x = next_seed(edges.marks[y], x)
     return count

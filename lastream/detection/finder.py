@@ -16,13 +16,14 @@ from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
 from lastream.detection.search import STATE, Workspace, mask_rim, search
 from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims
-from lastream.imaging.edges import EdgeLevel, EdgeMarker, chain_points
+from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, make_chains
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
 from lastream.jit import kernel
 
 NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
+_PIXELS_PER_EDGE = 10  # and for one point of a chain in this many
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
 # Which rows are scanned in a warm frame.
@@ -65,6 +66,9 @@ class _ScanBand(NamedTuple):
 class Finder:
     """Finds circles in images of any size. One thread uses it at a time."""
 
+    pyramid: Pyramid  # of the last image
+    chains: Chains  # its edges that no circle explained when they were scanned
+
     def __init__(self, min_radius: float, max_radius: float | None, seed: int) -> None:
         self._radii = (min_radius, max_radius or math.inf)
         self._seed = seed
@@ -81,13 +85,14 @@ class Finder:
         planes = self._planes(image)
         if planes.shape != self._shape:
             self._allocate(planes.shape)
-        pyramid, workspace = self._pyramid(planes, warm_frame), self._workspace
+        self.pyramid = pyramid = self._make_pyramid(planes, warm_frame)
+        workspace, self.chains.filled[0] = self._workspace, 0
         workspace.rng[0] = initial_state(self._seed, frame_index)
         self.search_s = 0.0
         hints = hints[: workspace.actions.size]
         self._search(pyramid, hints, _begin_with_hints(hints, workspace.accepted, workspace.actions), 0)
         for band in self._bands(warm_frame):
-            count = self._scanners[band.level].scan(pyramid, band, workspace.accepted, workspace.actions)
+            count = self._scanners[band.level].scan(pyramid, band, workspace, self.chains)
             self._search(pyramid, hints, count, band.level)
         return workspace.accepted.rims[: compact(workspace.accepted)]
 
@@ -107,9 +112,10 @@ class Finder:
     def _allocate(self, shape: tuple[int, ...]) -> None:
         _, height, width = self._shape = shape
         low, high = self._radii[0], min(self._radii[1], max(height, width))
-        self._pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high, 10) / 10)) + 1)))
-        self._scanners = [_Scanner(level, height, width, low, high) for level in range(self._pyramid.depth)]
+        self._make_pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high, 10) / 10)) + 1)))
+        self._scanners = [_Scanner(level, height, width, low, high) for level in range(self._make_pyramid.depth)]
         capacity = height * width // _PIXELS_PER_CIRCLE + 64
+        self.chains = make_chains(height * width // _PIXELS_PER_EDGE + 1024)
         state = np.zeros(1, STATE)
         state["min_radius"], state["max_radius"] = low * (1 - _SIZE_SLACK), high * (1 + _SIZE_SLACK)
         self._workspace = Workspace(
@@ -178,13 +184,15 @@ class _Scanner:
         """Edge points that no known circle explained in recent scans, for each pixel."""
         return self._density[0]
 
-    def scan(self, pyramid: Pyramid, band: _ScanBand, accepted: AcceptedRims, actions: np.ndarray) -> int:
-        """Run Canny on a band, erase the known circles' edges, and fill `actions` from the rest. Gives their number."""
+    def scan(self, pyramid: Pyramid, band: _ScanBand, workspace: Workspace, kept: Chains) -> int:
+        """Run Canny on a band, erase the known circles' edges, and make actions of the rest. Gives their number."""
         top, bottom = self._marker.mark(pyramid, band.top, band.bottom)
         if top == bottom:
             return 0
         band = _ScanBand(band.level, top, bottom, band.thorough, band.skip_interiors)
-        return _propose(pyramid, band, self._scan, self.marks, self._points, accepted, actions)
+        return _propose(
+            pyramid, band, self._scan, self.marks, self._points, kept, workspace.accepted, workspace.actions
+        )
 
 
 @kernel
@@ -194,6 +202,7 @@ def _propose(
     scans: np.ndarray,
     marks: np.ndarray,
     points: np.ndarray,
+    kept: Chains,
     accepted: AcceptedRims,
     actions: np.ndarray,
 ) -> int:
@@ -204,7 +213,7 @@ def _propose(
     for rim in accepted.rims[: accepted.filled[0]]:
         with_interior = (rim.age >= _SETTLED_FRAMES) & (rim.radius < largest_skipped)
         mask_rim(rim, marks, scan.level, (scan.top, scan.bottom), with_interior)
-    count = propose_actions(EdgeLevel(image, marks), scan, points, actions)
+    count = propose_actions(EdgeLevel(image, marks), scan, points, kept, actions)
     density = scan.edge_points / ((scan.bottom - scan.top) * image.planes.shape[2])
     scan.edge_density = density + (0.0 if band.thorough else _DENSITY_MEMORY * (scan.edge_density - density))
     return count

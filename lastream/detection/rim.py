@@ -36,7 +36,7 @@ RIM = np.dtype(
     ],
     align=True,
 )
-_CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?"], strict=True)), align=True)
+_CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?", "c16"], strict=True)), align=True)
 
 
 def as_circles(rims: np.ndarray) -> list[Circle]:
@@ -52,7 +52,7 @@ def _export(rims: np.ndarray, circles: np.ndarray) -> None:
         rim, circle = rims[i], circles[i]
         circle.x, circle.y, circle.radius = rim.x, rim.y, rim.radius + rim.correction
         circle.score, circle.radius_sigma = min(rim.coverage, 1.0), rim.radius_sigma
-        circle.seen, circle.warm = rim.seen, rim.hint >= 0
+        circle.seen, circle.warm, circle.oval = rim.seen, rim.hint >= 0, 0j
 
 
 @inline

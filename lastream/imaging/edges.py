@@ -35,6 +35,7 @@ _DY = (0, 1, 1, 1, 0, -1, -1, -1)
 
 # A point of a chain. (nx, ny) is its unit normal, and `used` is for the chain's reader to set.
 _POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("used", np.bool_)], align=True)
+_SPAN = np.dtype([(name, np.int64) for name in ("level", "first", "end")])
 _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -162,6 +163,32 @@ def _thin(around: _Rows, gx: np.ndarray, gy: np.ndarray, weak: int16, strong: in
         peak_down = (centre > above[i + 1]) & (centre >= below[i + 1])
         is_ridge = (sideways & peak_across) | (~sideways & peak_down)
         marks[i] = uint8(is_ridge & (centre > weak)) + uint8(is_ridge & (centre > strong))
+
+
+class Chains(NamedTuple):
+    """The chains that were traced in one frame, kept so that ovals can be sought in them too."""
+
+    points: np.ndarray
+    spans: np.ndarray  # for each chain: its level, and the range of its points
+    filled: np.ndarray  # one element: the number of chains
+
+
+def make_chains(capacity: int) -> Chains:
+    """With room for this many points."""
+    return Chains(np.zeros(capacity, _POINT), np.zeros(capacity // 4, _SPAN), np.zeros(1, np.int64))
+
+
+@inline
+def keep_chain(chains: Chains, chain: np.ndarray, level: int) -> None:
+    """A chain that does not fit is dropped."""
+    count = chains.filled[0]
+    first = chains.spans[count - 1].end if count else 0
+    if count < chains.spans.size and first + chain.size <= chains.points.size:
+        for i in range(chain.size):
+            chains.points[first + i] = chain[i]
+        span = chains.spans[count]
+        span.level, span.first, span.end = level, first, first + chain.size
+        chains.filled[0] += 1
 
 
 def chain_points() -> np.ndarray:

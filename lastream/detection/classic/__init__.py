@@ -48,6 +48,6 @@ def approximate_edges(problem: Problem, count: int, method: str) -> list[Circle]
 def _as_rims(circles: list[Circle]) -> np.ndarray:
     rims = np.zeros(len(circles), RIM)
     for rim, circle in zip(rims, circles, strict=True):
-        rim["x"], rim["y"], rim["radius"], rim["coverage"], rim["radius_sigma"], rim["seen"], _ = circle
+        rim["x"], rim["y"], rim["radius"], rim["coverage"], rim["radius_sigma"], rim["seen"] = circle[:6]
     rims["hint"] = NO_HINT
     return rims
