@@ -28,7 +28,7 @@ def find_lines(image: np.ndarray, min_length_px: float = 40) -> list[StraightLin
     """The straight edges of a grey or BGR image, longest first. Gaps in an edge do not matter."""
     positions, directions = _edge_points(image)
     reach = math.ceil(math.hypot(*image.shape[:2]))
-    votes = _vote(positions, np.angle(directions), reach)
+    votes = vote(positions, np.angle(directions), reach)
     lines: list[StraightLine] = []
     for _ in range(_MOST_PEAKS):
         angle, distance = divmod(int(votes.argmax()), votes.shape[1])
@@ -52,7 +52,7 @@ def _edge_points(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x + 1j * y, gradients / np.abs(gradients)
 
 
-def _vote(positions: np.ndarray, angles: np.ndarray, reach: int) -> np.ndarray:
+def vote(positions: np.ndarray, angles: np.ndarray, reach: int) -> np.ndarray:
     """The accumulator, indexed by [angle, distance + reach]."""
     votes = np.bincount(_cells(positions, angles, reach), minlength=_ANGLES * (2 * reach + 1))
     return votes.astype(np.int32).reshape(_ANGLES, -1)
