@@ -231,7 +231,7 @@ def fit_step(outline: Record, n: int, stiffness: float, fit: Record) -> float:
         system[term, term] += stiffness if term >= 3 else 1e-3
     system[3, _TERMS] -= stiffness * outline.oval_cos
     system[4, _TERMS] -= stiffness * outline.oval_sin
-    _eliminate(fit)
+    eliminate(system)
     change = system[:, _TERMS]
     outline.radius += change[0]
     outline.x += change[1]
@@ -272,9 +272,8 @@ def _set_row(row: np.ndarray, a: float, b: float, c: float, d: float, e: float, 
 
 
 @step
-def _eliminate(fit: Record) -> None:
+def eliminate(system: np.ndarray) -> None:
     """Solve in place, from the last unknown up, which leaves the inverse variance of the first at [0, 0]."""
-    system = fit.system
     for pivot in range(_TERMS - 1, 0, -1):
         for row in range(pivot):
             factor = system[row, pivot] / system[pivot, pivot]

@@ -1,0 +1,272 @@
+"""What the station has learned of its part: its size, its shape and its look.
+
+The look is a normal distribution of tone on each of two rings of the face. Set against the tones of the background, it
+gives each pixel the odds of being a part's.
+"""
+
+import cmath
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from lastream.detection.automaton import uniform
+from lastream.imaging.pyramid import Level, Pyramid, from_level, level_of
+from lastream.jit import Record, inline, kernel
+from lastream.ovals.ellipse import AROUND, RAYS, at_level, holds, level_for, spoke
+from lastream.settings import Settings
+
+RING_RADII = (0.35, 0.72)
+INNER, OUTER = 0, 1
+MAX_ODDS = 2.5  # as a logarithm
+
+_PEDESTAL = 24.0  # added to luma, so that noise on a black belt is no change of tone
+_LOG_LUMA = np.log(np.arange(256) + _PEDESTAL)
+_BINS, _REACH = 9, 4.05  # along each axis of tone, out to this many standard deviations
+_BACKGROUND_SAMPLES = 1200
+_RAREST_BACKGROUND = 2e-4  # the share assumed for a bin that no sample fell into
+_BIN_SHARES = np.exp(-0.5 * np.linspace(-1, 1, 2 * _BINS + 1)[1::2] ** 2 * _REACH**2 / 1.3)  # a little wider than normal
+_BIN_SHARES /= _BIN_SHARES.sum()
+
+_VIEWS_KEPT = 192
+_SAME_SIZE = 0.25  # views whose log radii differ by less are of one kind of part
+_TAUGHT_VIEWS = 24  # a taught model weighs as much as this many
+# Parts may differ by this much more than those seen, and by more while few have been seen.
+_RADIUS_SLACK, _OVAL_SLACK, _TONE_SLACK = 0.06, 0.04, np.array([0.1, 0.01, 0.01])
+_NOVICE_RADIUS, _NOVICE_OVAL, _NOVICE_TONE = 1, 4, 4
+
+# One part in one frame. A tone is log luma, then the two chromas over luma, which shading changes little.
+VIEW = np.dtype(
+    [
+        *((name, np.complex128) for name in ("centre", "oval")),
+        ("radius", np.float64),
+        ("key", np.int64),  # of its track
+        ("tone", np.float64, (2, 3)),  # the mean on each ring
+        ("products", np.float64, (2, 3, 3)),  # the second moments
+    ],
+    align=True,
+)
+MODEL = np.dtype(
+    [
+        ("oval", np.complex128),
+        *((name, np.float64) for name in ("radius", "radius_sigma", "oval_sigma")),  # the radius is 0 until it is known
+        ("tone", np.float64, (2, 3)),
+        ("whitening", np.float64, (2, 3, 3)),
+        ("odds", np.float32, (2, _BINS**3)),
+    ],
+    align=True,
+)
+
+_Triple = tuple[float, float, float]
+_Spread = Annotated[float, Field(ge=0, le=10_000)]
+
+
+class PartModelSettings(Settings):
+    """The `part_model` section, which `lastream teach` writes. Spreads are standard deviations."""
+
+    format_version: Annotated[Literal[1, "1"], Field(description="Of this section.")] = 1
+    parts: int = Field(ge=1, description="How many parts it was learned from.")
+    radius_px: float = Field(ge=3, le=32_000, description="The mean of the two half-axes.")
+    radius_spread_px: _Spread = 0.0
+    oval_ratio: float = Field(default=1.0, ge=0.29, le=1, description="The short axis over the long one, on average.")
+    oval_angle_deg: float = Field(default=0.0, ge=-180, le=180)
+    oval_spread_px: _Spread = 0.0
+    tones: tuple[_Triple, _Triple] = Field(description="The look of the middle of the face, and of a ring near its rim.")
+    tone_covariances: tuple[tuple[_Triple, _Triple, _Triple], tuple[_Triple, _Triple, _Triple]]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        covariances = np.array(self.tone_covariances)
+        least = np.linalg.eigvalsh(covariances + np.diag(_TONE_SLACK**2) / 2).min()
+        if least <= 0 or max(np.abs(covariances).max(), np.abs(self.tones).max()) > 100:
+            raise ValueError("the tones are not as `lastream teach` wrote them. Teach again, or remove the section")
+        return self
+
+    @property
+    def oval(self) -> complex:
+        size = self.radius_px * (1 - self.oval_ratio) / (1 + self.oval_ratio)
+        return cmath.rect(size, 2 * math.radians(self.oval_angle_deg))
+
+
+class PartModel:
+    """Learns from the latest views of parts. With a taught model, only parts of about its size count."""
+
+    def __init__(self, taught: PartModelSettings | None = None) -> None:
+        self.record = np.zeros(1, MODEL)  # for the kernels
+        self.views_seen = 0
+        self._taught = taught
+        self._views = np.zeros(_VIEWS_KEPT, VIEW)
+        self._learned: _Statistics | None = None
+        self._tone = np.zeros(3)
+        self._estimate()
+
+    @property
+    def is_known(self) -> bool:
+        return self._learned is not None
+
+    @property
+    def settings(self) -> PartModelSettings | None:
+        """What a job needs to start from this model."""
+        return self._learned.as_settings() if self._learned else None
+
+    def add_views(self, pyramid: Pyramid, views: np.ndarray) -> None:
+        """`views` give the shapes and keys of whole parts in this picture. Their looks are read here."""
+        views = views[:_VIEWS_KEPT]
+        _read_looks(pyramid, views, self._tone)
+        self._views[(self.views_seen + np.arange(len(views))) % _VIEWS_KEPT] = views
+        self.views_seen += len(views)
+        self._estimate()
+
+    def compare_with_background(self, pyramid: Pyramid, found: np.ndarray, rng: np.ndarray) -> None:
+        """Work out the odds anew. `found` are the ellipses in this picture, which are no background."""
+        if self._learned:
+            _set_odds(pyramid, found, self.record, rng, self._tone)
+
+    def _estimate(self) -> None:
+        views = self._views[: self.views_seen]
+        if not (len(views) or self._taught):
+            return
+        sizes = np.log(views["radius"])
+        if self._taught:
+            views = views[np.abs(sizes - math.log(self._taught.radius_px)) < 2 * _SAME_SIZE]
+        else:  # the size that covers the most area, so that crumbs and holes do not outvote the parts
+            alike = np.abs(sizes[:, None] - sizes) < _SAME_SIZE
+            views = views[alike[(alike @ views["radius"] ** 2).argmax()]]
+        self._learned = learned = _Statistics(views, self._taught)
+        radius, parts, record = learned.radius, learned.parts, self.record[0]
+        record["radius"], record["oval"], record["tone"] = radius, learned.oval, learned.tones
+        radius_slack, oval_slack = _RADIUS_SLACK * radius, _OVAL_SLACK * radius
+        record["radius_sigma"] = math.sqrt(learned.radius_variance + radius_slack**2 * (1 + _NOVICE_RADIUS / parts))
+        record["oval_sigma"] = math.sqrt(learned.oval_variance + oval_slack**2 * (1 + _NOVICE_OVAL / parts))
+        covariances = learned.tone_covariances + np.diag(_TONE_SLACK**2) * (1 + _NOVICE_TONE / parts)
+        record["whitening"] = np.linalg.inv(np.linalg.cholesky(covariances))
+
+
+class _Statistics:
+    """Of some views, pooled with a taught model."""
+
+    def __init__(self, views: np.ndarray, taught: PartModelSettings | None) -> None:
+        radii, ovals = views["radius"], views["oval"]
+        sums = [radii.sum(), radii @ radii, ovals.sum(), np.vdot(ovals, ovals).real]
+        sums += [views["tone"].sum(axis=0), views["products"].sum(axis=0)]
+        count, self.parts = len(views), len(set(views["key"].tolist()))
+        if taught:
+            weight, tones = min(2 * taught.parts, _TAUGHT_VIEWS), np.array(taught.tones)
+            moments = [taught.radius_px, taught.radius_px**2 + taught.radius_spread_px**2]
+            moments += [taught.oval, abs(taught.oval) ** 2 + 2 * taught.oval_spread_px**2]  # type: ignore[list-item]
+            moments += [tones, taught.tone_covariances + _outer(tones)]  # type: ignore[list-item]
+            sums = [total + weight * moment for total, moment in zip(sums, moments, strict=True)]
+            count, self.parts = count + weight, self.parts + taught.parts
+        self.radius, radius_square, self.oval, oval_square, self.tones, products = (total / count for total in sums)
+        self.radius_variance = max(radius_square - self.radius**2, 0.0)
+        self.oval_variance = max(oval_square - abs(self.oval) ** 2, 0.0) / 2  # of each of its two components
+        self.tone_covariances = products - _outer(self.tones)
+
+    def as_settings(self) -> PartModelSettings:
+        return PartModelSettings(
+            parts=self.parts,
+            radius_px=round(self.radius, 2),
+            radius_spread_px=round(math.sqrt(self.radius_variance), 2),
+            oval_ratio=round((self.radius - abs(self.oval)) / (self.radius + abs(self.oval)), 3),
+            oval_angle_deg=round(math.degrees(cmath.phase(self.oval)) / 2, 1),
+            oval_spread_px=round(math.sqrt(self.oval_variance), 2),
+            tones=(self.tones.round(4) + 0.0).tolist(),
+            tone_covariances=(self.tone_covariances.round(6) + 0.0).tolist(),
+        )
+
+
+def _outer(tones: np.ndarray) -> np.ndarray:
+    return tones[:, :, None] * tones[:, None, :]
+
+
+@inline
+def fits_model(ellipse: Record, model: Record) -> bool:
+    """Whether it has the size and shape of the learned part."""
+    has_size = abs(ellipse.radius - model.radius) < 3 * model.radius_sigma
+    return has_size and abs(ellipse.oval - model.oval) < 3.5 * model.oval_sigma
+
+
+@inline
+def set_tone(tone: np.ndarray, luma: float, red: float, blue: float) -> None:
+    scale = 1 / (luma + _PEDESTAL)
+    tone[0], tone[1], tone[2] = _LOG_LUMA[int(luma + 0.5)], (red - 128) * scale, (blue - 128) * scale
+
+
+@inline
+def read_tone(image: Level, position: complex, tone: np.ndarray) -> None:
+    """Of the pixel nearest to a position in the level."""
+    planes, height, width = image.planes.shape
+    row, column = min(max(int(position.imag + 0.5), 0), height - 1), min(max(int(position.real + 0.5), 0), width - 1)
+    red = float(image.planes[1, row, column]) if planes > 1 else 128.0
+    blue = float(image.planes[2, row, column]) if planes > 1 else 128.0
+    set_tone(tone, float(image.planes[0, row, column]), red, blue)
+
+
+@inline
+def log_odds(model: Record, ring: int, tone: np.ndarray) -> float:
+    """That a pixel of this tone lies on that ring of a part, rather than on the background."""
+    index = _bin_of(model, ring, tone)
+    return model.odds[ring, index] if index >= 0 else -MAX_ODDS
+
+
+@inline
+def _bin_of(model: Record, ring: int, tone: np.ndarray) -> int:
+    """-1 for a tone that is far from the part's."""
+    index = 0
+    for axis in range(3):
+        sigmas = 0.0
+        for other in range(axis + 1):
+            sigmas += model.whitening[ring, axis, other] * (tone[other] - model.tone[ring, other])
+        if not abs(sigmas) < _REACH:
+            return -1
+        index = index * _BINS + min(int((sigmas + _REACH) * (_BINS / (2 * _REACH))), _BINS - 1)
+    return index
+
+
+@kernel
+def _read_looks(pyramid: Pyramid, views: np.ndarray, tone: np.ndarray) -> None:
+    for view in views:
+        level = level_for(pyramid, view.radius)
+        for ring in range(2):
+            for i in range(RAYS):
+                position = view.centre + RING_RADII[ring] * spoke(view, AROUND[i])
+                read_tone(level_of(pyramid, level), at_level(position, level), tone)
+                for a in range(3):
+                    view.tone[ring, a] += tone[a] / RAYS
+                    for b in range(3):
+                        view.products[ring, a, b] += tone[a] * tone[b] / RAYS
+
+
+@kernel
+def _set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.ndarray, tone: np.ndarray) -> None:
+    """Count random pixels of the background in the model's bins, and set each count against a part's share of it."""
+    model = models[0]
+    level = level_for(pyramid, model.radius)
+    image, counts, samples = level_of(pyramid, level), model.odds, 1e-6
+    planes, height, width = image.planes.shape
+    for index in range(_BINS**3):
+        counts[INNER, index] = counts[OUTER, index] = 0.0
+    for _ in range(_BACKGROUND_SAMPLES):
+        x, y = (width - 1) * uniform(rng), (height - 1) * uniform(rng)
+        if not _is_covered(found, complex(from_level(x, level), from_level(y, level))):
+            read_tone(image, complex(x, y), tone)
+            samples += 1
+            for ring in range(2):
+                if (index := _bin_of(model, ring, tone)) >= 0:
+                    counts[ring, index] += 1
+    for index in range(_BINS**3):
+        share = _BIN_SHARES[index // _BINS**2]
+        if planes > 1:
+            share *= _BIN_SHARES[index // _BINS % _BINS] * _BIN_SHARES[index % _BINS]
+        for ring in range(2):
+            odds = share / (counts[ring, index] / samples + _RAREST_BACKGROUND)
+            counts[ring, index] = min(max(np.log(odds), -MAX_ODDS), MAX_ODDS)
+
+
+@inline
+def _is_covered(found: np.ndarray, position: complex) -> bool:
+    for ellipse in found:  # noqa: SIM110 - Numba has no generators
+        if abs(position.real - ellipse.centre.real) < 2 * ellipse.radius and holds(ellipse, position, 1.0):
+            return True
+    return False

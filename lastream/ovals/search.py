@@ -1,0 +1,236 @@
+"""The search for ovals: the automaton chooses among the actions, and only its winners are fitted and judged."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.detection import automaton
+from lastream.imaging.edges import Chains
+from lastream.imaging.pyramid import Pyramid
+from lastream.jit import Record, inline, kernel, step
+from lastream.ovals.actions import POINTS, propose_from_edges, propose_from_look, sample_outline, set_action
+from lastream.ovals.ellipse import AROUND, RAYS, Prior, holds, is_sane, spoke
+from lastream.ovals.fit import fit_ellipse
+from lastream.ovals.part_model import fits_model
+
+CELL_PX = 4  # of the map of crisp circles
+SUPPRESSED = -1.0  # the evidence of an ellipse that a better one has replaced
+
+# The automaton.
+_RATE, _WINNING_PROBABILITY, _MAX_DRAWS = 0.6, 0.6, 4
+_MIN_REWARD, _MIN_MODEL_REWARD = 0.6, 0.45
+_HINT_PRIOR = 1e4
+_HINT_SIGMA = 0.04  # of the radius: how much a part's size and shape change from one frame to the next
+
+# The coverage that an ellipse needs. docs/learning.md says what these were set on.
+_NEEDED, _NEEDED_BY_LESSER = 0.74, 0.86  # on its edges alone; the second if it is smaller than the learned part
+_PER_HIDDEN, _PER_LOBE, _FREE_LOBES, _HINT_CREDIT = 0.4, 0.5, 0.5, 0.15
+_MODEL_NEEDED, _MODEL_LEAST = 0.66, 0.3  # with the size and shape of the learned part
+_MODEL_PER_HIDDEN, _MODEL_FREE_LOBES, _MODEL_HINT_CREDIT = 0.3, 0.8, 0.2
+_PER_ODDS_INSIDE, _PER_ODDS_OUTSIDE, _PER_SQUARE_SIGMA = -0.07, 0.03, 0.02
+_MIN_VISIBLE = 0.4
+
+# Non-maximum suppression.
+_CRISP = 0.8  # a circle with this coverage is not tried as an ellipse
+_BETTER = 0.1  # an ellipse replaces a circle if it has this much more
+_CORE = 0.6  # of the radius; an action with its centre that far within a part is that part
+_MAX_OVERLAP = 0.3
+_FEATURE, _DISH = 0.6, 0.2  # an ellipse within one that is this much larger is a feature of it, or a part in a dish
+
+
+class OvalWorkspace(NamedTuple):
+    """The memory that a search works in. It is allocated once, since kernels allocate nothing."""
+
+    actions: np.ndarray
+    found: np.ndarray  # the frame's circles, then the ellipses that are accepted
+    crisp: np.ndarray  # for each cell, the radius of the largest crisp circle whose core covers it
+    tree: np.ndarray
+    rng: np.ndarray
+    probe: np.ndarray
+
+
+@kernel
+def search(
+    pyramid: Pyramid,
+    chains: Chains,
+    circles: np.ndarray,
+    hints: np.ndarray,
+    models: np.ndarray,
+    limits: tuple[float, float, int],
+    workspace: OvalWorkspace,
+) -> int:
+    """Fill `workspace.found`, and give the number of entries.
+
+    `circles` has rows of x, y, radius and score, and `hints` of centre, radius and oval. `limits` are the least long
+    half-axis, the greatest radius, and the most fits beyond those of the hints.
+    """
+    model, probe, actions = models[0], workspace.probe[0], workspace.actions
+    count = _start(pyramid, circles, hints, model, workspace)
+    count += propose_from_edges(chains, model, actions[count:], probe)
+    if model.radius:
+        count += propose_from_look(pyramid, model, actions[count:], workspace.rng, probe)
+    tree, filled, fits_left = workspace.tree[: automaton.tree_length(count)], len(circles), limits[2]
+    automaton.set_priors(tree, actions[:count])
+    while automaton.has_actions(tree):
+        chosen = automaton.select(tree, workspace.rng)
+        action = actions[chosen]
+        is_open = action.is_hint or (fits_left > 0 and 0.8 * limits[0] < action.radius + abs(action.oval))
+        if not is_open or _is_explained(action, workspace.found[len(circles) : filled], workspace.crisp):
+            automaton.set_weight(tree, chosen, 0.0)
+        elif action.is_hint or _has_won(pyramid, tree, chosen, model, workspace):
+            automaton.set_weight(tree, chosen, 0.0)
+            fits_left -= not action.is_hint
+            if fit_ellipse(pyramid, action, _prior(action, model), model, probe):
+                action.evidence = _evidence(action, model)
+                has_size = limits[0] <= action.radius + abs(action.oval) and action.radius <= limits[1]
+                if action.evidence > 0 and has_size and filled < workspace.found.size:
+                    filled += _accept(action, workspace.found[: filled + 1], len(circles), model)
+    return filled
+
+
+@step
+def _start(pyramid: Pyramid, circles: np.ndarray, hints: np.ndarray, model: Record, workspace: OvalWorkspace) -> int:
+    """Enter the circles. Make actions of those that may be arcs of an oval, and of the hints, and give their number."""
+    _, height, width = pyramid.levels[0].shape
+    crisp, actions, count = workspace.crisp, workspace.actions, 0
+    for row in crisp:
+        for column in range(row.size):
+            row[column] = 0
+    for n in range(len(circles)):
+        circle, outside = workspace.found[n], 0
+        circle.centre, circle.radius, circle.oval = complex(circles[n, 0], circles[n, 1]), circles[n, 2], 0j
+        for i in range(RAYS):
+            at = circle.centre + (circle.radius + 2) * AROUND[i]
+            outside += not (0 <= at.real <= width - 1 and 0 <= at.imag <= height - 1)
+        circle.visible, circle.evidence = 1 - outside / RAYS, 0.0
+        circle.coverage = circles[n, 3] / max(circle.visible, 1e-6)
+        if circle.coverage >= _CRISP:
+            _paint_core(circle, crisp)
+        elif count < actions.size:
+            set_action(actions[count], circle.centre, circle.radius, 0j, 2 * np.pi * circle.coverage, model)
+            count += 1
+    for n in range(min(len(hints), actions.size - count)):
+        set_action(actions[count], hints[n, 0], hints[n, 1].real, hints[n, 2], _HINT_PRIOR, model)
+        actions[count].is_hint = True
+        count += is_sane(actions[count])
+    return count
+
+
+@inline
+def _paint_core(circle: Record, crisp: np.ndarray) -> None:
+    x, y, reach = circle.centre.real / CELL_PX, circle.centre.imag / CELL_PX, _CORE * circle.radius / CELL_PX
+    radius = min(int(circle.radius + 0.5), 30_000)
+    for row in range(max(int(y - reach), 0), min(int(y + reach) + 1, crisp.shape[0])):
+        half = np.sqrt(max(reach**2 - (row + 0.5 - y) ** 2, 0.0))
+        for column in range(max(int(x - half), 0), min(int(x + half) + 1, crisp.shape[1])):
+            crisp[row, column] = max(crisp[row, column], radius)
+
+
+@inline
+def _is_explained(action: Record, ovals: np.ndarray, crisp: np.ndarray) -> bool:
+    row = min(max(int(action.centre.imag / CELL_PX), 0), crisp.shape[0] - 1)
+    radius = crisp[row, min(max(int(action.centre.real / CELL_PX), 0), crisp.shape[1] - 1)]
+    if _belongs_to(action, radius):
+        return True
+    for oval in ovals[: 0 if action.is_hint else ovals.size]:
+        if oval.evidence > 0 and holds(oval, action.centre, _CORE) and _belongs_to(action, oval.radius):
+            return True
+    return False
+
+
+@inline
+def _belongs_to(ellipse: Record, radius: float) -> bool:
+    """Whether an ellipse that lies on a part of this radius is that part, or a feature of it."""
+    return (_FEATURE if ellipse.by_model else _DISH) * radius < ellipse.radius < 1.3 * radius
+
+
+@step
+def _has_won(pyramid: Pyramid, tree: np.ndarray, chosen: int, model: Record, workspace: OvalWorkspace) -> bool:
+    """Draw the action's reward once more. One that falls well short is retired."""
+    action = workspace.actions[chosen]
+    hits, trials = sample_outline(pyramid, action, model, workspace.rng, workspace.probe[0])
+    action.hits, action.trials, action.draws = action.hits + hits, action.trials + trials, action.draws + 1
+    margin = action.hits - (_MIN_MODEL_REWARD if action.by_model else _MIN_REWARD) * action.trials
+    if margin < -1.5 or trials < _MIN_VISIBLE * POINTS - 1:
+        automaton.set_weight(tree, chosen, 0.0)
+        return False
+    automaton.reinforce(tree, chosen, _RATE, hits / POINTS)
+    return action.draws >= _MAX_DRAWS or (margin >= 1 and automaton.probability(tree, chosen) > _WINNING_PROBABILITY)
+
+
+@inline
+def _prior(action: Record, model: Record) -> Prior:
+    """What the fit expects: the learned part or else the action itself, and a hint's last shape too."""
+    radius, radius_sigma, oval, oval_sigma = action.radius, 0.3 * action.radius, action.oval, 0.2 * action.radius
+    if action.by_model:
+        radius, radius_sigma, oval, oval_sigma = model.radius, 0.7 * model.radius_sigma, model.oval, 0.7 * model.oval_sigma
+    if not action.is_hint:
+        return radius, radius_sigma, oval, oval_sigma
+    sigma = _HINT_SIGMA * action.radius
+    to_radius, to_oval = sigma**2 / (sigma**2 + radius_sigma**2), sigma**2 / (sigma**2 + oval_sigma**2)
+    radius, oval = action.radius + to_radius * (radius - action.radius), action.oval + to_oval * (oval - action.oval)
+    return radius, sigma * np.sqrt(1 - to_radius), oval, sigma * np.sqrt(1 - to_oval)
+
+
+@step
+def _evidence(ellipse: Record, model: Record) -> float:
+    """Its coverage less what it needs. The model can only lower that for what is like the part."""
+    if ellipse.visible < _MIN_VISIBLE:
+        return SUPPRESSED
+    hidden = 1 - ellipse.visible
+    needed = _NEEDED_BY_LESSER if ellipse.radius < model.radius else _NEEDED
+    needed += _PER_HIDDEN * hidden + _PER_LOBE * max(ellipse.lobes - _FREE_LOBES, 0) - _HINT_CREDIT * ellipse.is_hint
+    ellipse.by_model = fits_model(ellipse, model)
+    if ellipse.by_model:
+        unlike = ((ellipse.radius - model.radius) / model.radius_sigma) ** 2
+        unlike += (abs(ellipse.oval - model.oval) / model.oval_sigma) ** 2 / 2
+        as_part = (
+            _MODEL_NEEDED
+            + _MODEL_PER_HIDDEN * hidden
+            + _PER_LOBE * max(ellipse.lobes - _MODEL_FREE_LOBES, 0)
+            + _PER_ODDS_INSIDE * ellipse.odds_inside
+            + _PER_ODDS_OUTSIDE * ellipse.odds_outside
+            + _PER_SQUARE_SIGMA * unlike
+            - _MODEL_HINT_CREDIT * ellipse.is_hint
+        )
+        needed = min(needed, max(as_part, _MODEL_LEAST))
+    return ellipse.coverage - needed
+
+
+@step
+def _accept(ellipse: Record, found: np.ndarray, circles: int, model: Record) -> bool:
+    """Put it in the last place of `found` unless a better account of the same part is there, and suppress worse ones."""
+    for suppress in (False, True):
+        for n in range(found.size - 1):
+            other = found[n]
+            if other.evidence == SUPPRESSED or not _overlap(ellipse, other):
+                continue
+            other.by_model = fits_model(other, model)
+            if other.radius < _FEATURE * ellipse.radius:  # a circle there may be its bore
+                is_same, wins = n >= circles and _belongs_to(other, ellipse.radius), True
+            elif ellipse.radius < _FEATURE * other.radius:
+                is_same, wins = _belongs_to(ellipse, other.radius), False
+            elif n < circles:
+                is_same, wins = True, other.coverage < min(_CRISP, ellipse.coverage - _BETTER)
+            else:
+                is_same, wins = True, ellipse.evidence > other.evidence
+            if is_same and not wins:
+                return False
+            if is_same and suppress:
+                other.evidence = SUPPRESSED
+    found[found.size - 1] = ellipse
+    return True
+
+
+@step
+def _overlap(a: Record, b: Record) -> bool:
+    """Whether much of either lies within the other."""
+    apart = a.centre - b.centre
+    if apart.real**2 + apart.imag**2 > (1.6 * (a.radius + b.radius)) ** 2:
+        return False
+    a_in_b = b_in_a = 0
+    for i in range(0, RAYS, 2):
+        radii = 0.5 if i % 4 else 0.87  # two rings that each stand for half of the area
+        a_in_b += holds(b, a.centre + radii * spoke(a, AROUND[i]), 1.0)
+        b_in_a += holds(a, b.centre + radii * spoke(b, AROUND[i]), 1.0)
+    return max(a_in_b, b_in_a) > _MAX_OVERLAP * RAYS / 2
