@@ -11,13 +11,16 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from lastream import jit
+from lastream.detection.detections import group_rows
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.hints import HintMemory
-from lastream.detection.rim import as_circles
+from lastream.detection.rim import RIM, as_circles, as_rows, best_first
 from lastream.errors import InputError
-from lastream.geometry import Circle
+from lastream.geometry import Bounds, Circle
 from lastream.imaging.edges import edge_map
+from lastream.imaging.planes import check_image
 from lastream.settings import Settings
+from lastream.tracking.hints import Hints
+from lastream.tracking.tracker import Tracker, exercise_kernels
 
 if TYPE_CHECKING:
     from lastream.detection.classic import ClassicFinder
@@ -87,7 +90,8 @@ class Detector:
 
     def reset(self) -> None:
         """Forget earlier frames, as at a cut to another scene."""
-        self._memory = HintMemory()
+        self._hints, self._rims = Hints(), np.zeros(0, RIM)
+        self._tracker: Tracker | None = None
         self._index, self._warm_frame = -1, 0
         self._size: tuple[int, ...] | None = None
 
@@ -96,22 +100,55 @@ class Detector:
 
         Give `frame_index` if frames can be lost, so that the last circles are looked for correspondingly further on.
         """
-        start = perf_counter()
+        start, tracker = perf_counter(), self._tracker
         index = self._index + 1 if frame_index is None else int(frame_index)
-        size = getattr(image, "shape", ())[:2]
-        if self._warm_start and size == self._size:
-            self._warm_frame += 1
-            rims = self._finder.find(image, index, self._memory.predict(max(index - self._index, 1)), self._warm_frame)
+        if tracker and getattr(image, "shape", ())[:2] == self._size:
+            check_image(image)
+            predictions = tracker.predict((tracker.index or 0) + max(index - self._index, 1), image)
+            rims = self._find(image, index, self._hints.place(predictions, 0j))
         else:
+            rims, tracker = self._find(image, index, None), None
+        circles = as_rows(rims)
+        if self._warm_start:
+            if tracker is None:
+                tracker = self._tracker = Tracker(Bounds.of(0, 0, image.shape[1], image.shape[0]))
+                tracker.predict(0, image)
+            detections, numbers = group_rows(circles)
+            self._hints.keep(rims, tracker.update(detections)[numbers])
+        found = best_first(circles)
+        self._note_time(start)
+        return found
+
+    def search(self, image: np.ndarray, index: int, predictions: np.ndarray, belt_step: complex) -> list[Circle]:
+        """As `detect`, for a caller that runs the tracker itself. It calls `follow` once that has been updated."""
+        start, is_warm = perf_counter(), self._warm_start and image.shape[:2] == self._size
+        rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
+        circles = as_rows(rims)
+        self._rims, self._order = rims, np.argsort(-circles["score"], kind="stable")
+        found = best_first(circles)
+        self._note_time(start)
+        return found
+
+    def follow(self, rows: np.ndarray) -> None:
+        """`rows` begins with the tracker's row for each circle that `search` gave."""
+        if self._warm_start and len(rows) >= len(self._rims):
+            of_rims = np.empty(len(self._rims), np.int64)
+            of_rims[self._order] = rows[: len(of_rims)]
+            self._hints.keep(self._rims, of_rims)
+
+    def _find(self, image: np.ndarray, index: int, hints: np.ndarray | None) -> np.ndarray:
+        if hints is None:
             rims = self._finder.find(image, index, NO_HINTS)
             self.reset()
-        if self._warm_start:
-            self._memory.learn(rims)
-        self._index, self._size = index, size
-        circles = as_circles(rims)
+        else:
+            self._warm_frame += 1
+            rims = self._finder.find(image, index, hints, self._warm_frame)
+        self._index, self._size = index, image.shape[:2]
+        return rims
+
+    def _note_time(self, start_s: float) -> None:
         search_ms = 1e3 * self._finder.search_s
-        self.stage_ms = {"edges": 1e3 * (perf_counter() - start) - search_ms, "search": search_ms}
-        return circles
+        self.stage_ms = {"edges": 1e3 * (perf_counter() - start_s) - search_ms, "search": search_ms}
 
 
 def detect(
@@ -167,13 +204,8 @@ def _exercise_kernels(method: str) -> None:
     image = np.zeros((64, 64, 3), np.uint8)
     image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
     finder = _make_finder(method, 8.0, None, 0)
-    if method == "la":
-        memory = HintMemory()
-        rims = finder.find(image, 0, memory.predict(1))
-        memory.learn(rims)
-    else:
-        rims = finder.find(image, 0, NO_HINTS)
-    as_circles(rims)
+    as_circles(finder.find(image, 0, NO_HINTS))
+    exercise_kernels()
     edge_map(image)
 
 

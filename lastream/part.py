@@ -92,6 +92,7 @@ class Part:
     observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
     columns: tuple[str, ...] = field(default=COUNTED_COLUMNS, compare=False, repr=False)  # of its job
+    in_doubt: bool = field(default=False, repr=False)  # its track may have been of several parts
 
     @property
     def values(self) -> dict[str, Any]:

@@ -22,11 +22,12 @@ from lastream.inspection.inspector import Inspector, warm_up_gauge
 from lastream.inspection.recipe import Recipe
 from lastream.monitoring.fiducial import CameraShift
 from lastream.monitoring.monitor import SceneMonitor
+from lastream.notices import NoticeBoard
 from lastream.part import Part
-from lastream.result import Result
+from lastream.result import STAGES, Result
 from lastream.segmentation.segmenter import Segmenter, warm_up_segmenter
 from lastream.sources.source import DEFAULT_FPS
-from lastream.tracking.counter import PartCounter
+from lastream.tracking.counter import PartCounter, warm_up_counter
 from lastream.tracking.stills import StillCounter
 from lastream.viewport import Viewport
 
@@ -60,10 +61,16 @@ class Pipeline:
         self._job = Job.of(job, checks)
         self.config = self._job.config
         self._rules = self._job.rules
+        warm_up_counter()
         if self._job.gauges:
             warm_up_gauge()
             warm_up_segmenter()
         self._reset()
+
+    @property
+    def glimpses(self) -> int:
+        """Whole round objects of this stream that were seen too briefly to become parts."""
+        return int(self._counter.tracker.scene["glimpses"]) if self._last_frame else 0
 
     def _reset(self, is_still: bool = False) -> None:
         """Forget every frame."""
@@ -72,11 +79,12 @@ class Pipeline:
         self._is_still, self._finished = is_still, False
         self._last_frame: Frame | None = None
         self._pending: Result | None = None
+        self._board = NoticeBoard()
         self._detector = Detector.from_settings(config.detector)
         self._segmenter: Segmenter | None = None
         self._inspector = Inspector(self._rules) if self._rules else None
         monitors = config.belt.find or config.fiducial.picture or config.lighting.watch
-        self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting) if monitors else None
+        self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting, self._board) if monitors else None
 
     def step(self, frame: Frame | np.ndarray, *, defer: bool = False) -> Result:
         """Process the next frame of the stream.
@@ -98,9 +106,14 @@ class Pipeline:
             if monitor.fiducial_unseen:
                 self._counter.expect_camera_shift()
 
-        # Detect: Canny's edges, then the automaton, warm-started from the last frame's circles.
+        # Predict: where each object that is being followed should be now.
+        predictions, belt_step = self._counter.predict(frame.index, frame.image), self._counter.tracker.belt_step
+        predictions, belt_step = viewport.to_picture(predictions, belt_step)
+        timer.lap("track")
+
+        # Detect: Canny's edges, then the automaton, warm-started from the predictions.
         picture = viewport.rectify(frame.image)
-        circles = self._detector.detect(picture, frame.index)
+        circles = self._detector.search(picture, frame.index, predictions, belt_step)
         timer.lap_in_parts(self._detector.stage_ms)
 
         # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
@@ -113,6 +126,7 @@ class Pipeline:
 
         # Track: objects keep their identity from frame to frame, and get their one record at the counting line.
         count = self._counter.update(detections, frame.index, frame.time_s)
+        self._detector.follow(self._counter.rows)
         if segmenter and count.machinery:
             segmenter.ignore([viewport.rectification.points_from_image(outline) for outline in count.machinery])
         timer.lap("track")
@@ -126,6 +140,8 @@ class Pipeline:
         self.totals = self.totals.plus(parts)
         timer.lap("gauge")
 
+        scene = monitor.report() if monitor else None
+        notices, alarms = self._board.take()
         self._pending = result = Result(
             frame=frame,
             circles=circles,
@@ -137,7 +153,9 @@ class Pipeline:
             outlines=count.outlines + viewport.ovals(detections, count.track_ids),
             line=count.line,
             region=viewport.region,
-            scene=monitor.report() if monitor else None,
+            scene=scene,
+            notices=notices,
+            alarms=alarms,
             stage_ms=timer.stage_ms,
             process_ms=timer.total_ms,
         )
@@ -227,7 +245,7 @@ class Pipeline:
         self._counter = (
             StillCounter(counting.region, *size, lambda: self._segmenter.part_px if self._segmenter else None)
             if self._is_still
-            else PartCounter(counting, *size, record_fixed=not self._job.segments)
+            else PartCounter(counting, *size, record_fixed=not self._job.segments, board=self._board)
         )
         self._viewport = Viewport(self._job, size)
         self._renew_segmenter()
@@ -274,7 +292,7 @@ class Pipeline:
 
 class _StageTimer:
     def __init__(self) -> None:
-        self.stage_ms: dict[str, float] = {}
+        self.stage_ms = dict.fromkeys(STAGES, 0.0)
         self._started_s = self._last_s = perf_counter()
 
     @property
@@ -283,7 +301,7 @@ class _StageTimer:
 
     def lap(self, stage: str) -> None:
         last_s, self._last_s = self._last_s, perf_counter()
-        self.stage_ms[stage] = 1e3 * (self._last_s - last_s)
+        self.stage_ms[stage] += 1e3 * (self._last_s - last_s)
 
     def lap_in_parts(self, stage_ms: dict[str, float]) -> None:
         """For a stage that has timed its own parts."""

@@ -8,6 +8,7 @@ import numpy as np
 from lastream.frame import Frame
 from lastream.geometry import Circle, Point
 from lastream.monitoring.monitor import SceneState
+from lastream.notices import Notice
 from lastream.overlay.annotations import draw_outlines, draw_parts, draw_scene, part_colours
 from lastream.overlay.canvas import Canvas, draw_line, draw_region
 from lastream.part import Contour, Part, PartInView, Tally
@@ -31,6 +32,8 @@ class Result:
     line: tuple[Point, Point] | None = None  # the counting line; None while the direction of travel is unknown
     region: Region | None = None
     scene: SceneState | None = None  # None unless the job watches the belt's edges, a fiducial or the lighting
+    notices: Sequence[Notice] = ()  # what a person should be told, each once
+    alarms: Mapping[str, str] = field(default_factory=dict)  # the cause of each that stands, by the name of its fault
     stage_ms: Mapping[str, float] = field(default_factory=dict)  # keyed by STAGES
     process_ms: float = 0.0
 

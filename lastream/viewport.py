@@ -29,12 +29,26 @@ class Viewport:
         """The picture in which circles and objects are looked for."""
         return self.rectification.apply(image)
 
+    def to_picture(self, predictions: np.ndarray, belt_step: complex) -> tuple[np.ndarray, complex]:
+        """The tracker's predictions and the belt's step, from the image's pixels to the picture's."""
+        if not self.rectification.moves_points:
+            return predictions, belt_step
+        middle, count = complex(*self.roi.points(0.5)[0]), len(predictions)
+        places = np.concatenate([predictions["centre"], predictions["seen_at"], [middle, middle + belt_step]])
+        points = self.rectification.points_from_image(places.view(float).reshape(-1, 2))
+        places, moved = points[:, 0] + 1j * points[:, 1], predictions.copy()
+        moved["centre"], moved["seen_at"] = places[:count], places[count:-2]
+        if count and self.rectification.oblique:
+            units = self.rectification.circles_to_image([Circle(x, y, 1.0) for x, y in points[:count].tolist()])
+            moved["radius"] /= [unit.radius for unit in units]
+        return moved, complex(places[-1] - places[-2])
+
     def to_image(self, circles: list[Circle], found: Detections, cell_px: int) -> tuple[list[Circle], Detections]:
         """From the picture's pixels to the image's. Outlines were traced in cells of this size."""
         if not self.rectification.moves_points:
             return circles, found
         moved = [self._detection_to_image(detection, BORDER_CELLS * cell_px) for detection in found.objects]
-        return self.rectification.circles_to_image(circles), found._replace(objects=moved)
+        return self.rectification.circles_to_image(circles), Detections(moved, found.numbers)
 
     def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
         """In an oblique view, the outline of each round object."""

@@ -22,6 +22,9 @@ def print_summary(totals: Summary, folder: Path) -> None:
     uncrossed = f", and {totals.uncrossed:,} seen that never crossed the line" if totals.uncrossed else ""
     rate = f"{totals.duration_s:.1f} s ({totals.frames / max(totals.duration_s, 1e-3):.1f} fps)"
     say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")
+    if totals.glimpses and not totals.counted:
+        seen = counted(totals.glimpses, "round object")
+        say(f"         {seen} showed too briefly to be followed: raise the frame rate or lengthen the view", "yellow")
     print_tally(totals, f"; the {totals.uncrossed:,} that never crossed did not pass" if uncrossed else "")
     say(f"Frames   {totals.frames:,} in {rate}, {totals.dropped:,} dropped; {totals.ended}")
     if totals.frames:

@@ -1,14 +1,32 @@
 """Turns a frame's circles into objects with a place and a size. Concentric circles are one object."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from lastream.geometry import Circle, close_pairs
+from lastream.detection.rim import CIRCLE
+from lastream.geometry import Circle
+from lastream.jit import Record, inline, kernel, step
 
 OVERHANG = 1.25  # a circle is within another if it ends inside this many of the other's radii
+RIMS_KEPT = 4  # of an object with more, a row holds the two largest and the two smallest
+OUTLINE_SCORE = -1.0  # in a row, the score of the one rim of an object that is not round
+
+DETECTION = np.dtype(
+    [
+        ("centre", np.complex128),
+        ("oval", np.complex128),  # as Circle.oval
+        ("radius", np.float64),
+        ("least_radius", np.float64),  # of its smallest rim
+        ("sigma", np.float64),  # standard uncertainty of its place and radius
+        ("rim_radii", np.float32, RIMS_KEPT),  # largest first, then zeros
+        ("rim_scores", np.float32, RIMS_KEPT),
+        *((name, np.bool_) for name in ("is_round", "cut", "faint")),
+    ],
+    align=True,
+)
 
 
 class Detection(NamedTuple):
@@ -26,17 +44,76 @@ class Detection(NamedTuple):
         return self.rims[-1].radius if self.rims and self.outline is None else self.radius
 
 
-class Detections(NamedTuple):
-    """All that one frame shows."""
+class Detections:
+    """All that one frame shows: as `rows` for the kernels, and as `objects`. Each is made when it is first asked for.
 
-    objects: list[Detection]
-    numbers: Sequence[int | None]  # for each circle, its detection; None for a speck
+    `numbers` gives for each circle the number of its detection, or None for a speck.
+    """
+
+    def __init__(self, objects: list[Detection], numbers: Sequence[int | None]) -> None:
+        self.numbers = numbers
+        self._objects: list[Detection] | None = objects
+        self._rows: np.ndarray | None = None
+        self._circles: Sequence[Circle] = ()
+
+    @classmethod
+    def of_circles(cls, circles: Sequence[Circle], rows: np.ndarray, numbers: list[int]) -> "Detections":
+        found = cls([], numbers)
+        found._objects, found._rows, found._circles = None, rows, circles
+        return found
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.objects, self.numbers))
+
+    @property
+    def rows(self) -> np.ndarray:
+        """An array of DETECTION."""
+        if self._rows is None:
+            self._rows = np.array([as_row(detection) for detection in self.objects], DETECTION)
+        return self._rows
+
+    @property
+    def objects(self) -> list[Detection]:
+        if self._objects is None:
+            self._objects = [Detection(complex(rims[0].x, rims[0].y), rims[0].radius, rims) for rims in self.rims]
+        return self._objects
+
+    @property
+    def rims(self) -> Sequence[Sequence[Circle]]:
+        """Of each object, largest first."""
+        if self._objects is not None:
+            return [detection.rims for detection in self._objects]
+        rims: dict[int | None, list[Circle]] = {number: [] for number in range(len(self.rows))}
+        for circle, number in zip(self._circles, self.numbers, strict=True):
+            own = rims[number]
+            own.append(circle)
+            if len(own) > 1 and own[-2].radius < circle.radius:
+                own.sort(key=lambda rim: -rim.radius)
+        return list(rims.values())
+
+    @property
+    def has_outlines(self) -> bool:
+        return any(detection.outline is not None for detection in self._objects or ())
 
     def only(self, wanted: Callable[[Detection], bool]) -> "Detections":
         """The circles of the others become specks."""
         kept = [number for number, detection in enumerate(self.objects) if wanted(detection)]
+        if len(kept) == len(self.objects):
+            return self
         renumbered: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
         return Detections([self.objects[number] for number in kept], [renumbered.get(n) for n in self.numbers])
+
+
+def as_row(detection: Detection) -> tuple[Any, ...]:
+    """The fields of DETECTION."""
+    position, radius, rims, outline, cut, faint = detection[:6]
+    oval, sigma, radii, scores = 0j, 0.0, [radius], [1.0 if outline is None else OUTLINE_SCORE]
+    if rims and outline is None:
+        kept = rims if len(rims) <= RIMS_KEPT else [*rims[:2], *rims[-2:]]
+        oval, sigma = rims[0].oval, rims[0].radius_sigma
+        radii, scores = [rim.radius for rim in kept], [rim.score for rim in kept]
+    rest = [0.0] * (RIMS_KEPT - len(radii))
+    return position, oval, radius, radii[-1], sigma, radii + rest, scores + rest, outline is None, cut, faint
 
 
 def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Detection:
@@ -56,24 +133,92 @@ def lies_within(distance: float, radius: float, outer_radius: float) -> bool:
     return distance + radius <= OVERHANG * outer_radius
 
 
+centring = inline(centring_px)  # the same for kernels
+is_within = inline(lies_within)
+
+
 def group_circles(circles: Sequence[Circle]) -> Detections:
-    """The detections, and for each circle the number of its detection."""
-    positions = [complex(circle.x, circle.y) for circle in circles]
-    radii = [circle.radius for circle in circles]
-    outer_of = {
-        i: j
-        for i, j in close_pairs(positions, [centring_px(radius) for radius in radii], positions)
-        if (radii[j], i) > (radii[i], j) and lies_within(abs(positions[i] - positions[j]), radii[i], radii[j])
-    }
-    rims: list[list[Circle]] = []
-    detections: list[Detection] = []
-    numbers = [0] * len(circles)
-    for i in sorted(range(len(circles)), key=radii.__getitem__, reverse=True):
-        if i in outer_of:
-            numbers[i] = numbers[outer_of[i]]
-            rims[numbers[i]].append(circles[i])
+    """The objects, largest first, and for each circle the number of its object."""
+    rows, numbers = group_rows(np.fromiter(circles, CIRCLE, len(circles)))
+    return Detections.of_circles(circles, rows, numbers.tolist())
+
+
+def group_rows(circles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `group_circles`, from an array of CIRCLE to one of DETECTION."""
+    count = len(circles)
+    rows, indices = np.zeros(count, DETECTION), np.empty((3, count), np.int64)
+    return rows[: _group(circles, rows, indices, np.empty(count))], indices[0]
+
+
+@kernel
+def _group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
+    numbers, by_size, by_x = indices[0], indices[1], indices[2]
+    for i in range(circles.size):
+        numbers[i], by_size[i], keys[i] = -1, i, -circles[i].radius
+    sort_together(keys, by_size, circles.size)
+    for i in range(circles.size):
+        by_x[i], keys[i] = i, circles[i].x
+    sort_together(keys, by_x, circles.size)
+    count = 0
+    for i in by_size:
+        circle = circles[i]
+        centre, reach = complex(circle.x, circle.y), centring(circle.radius - abs(circle.oval))
+        for k in range(first_from(keys, circles.size, circle.x - reach), circles.size):
+            if keys[k] > circle.x + reach:
+                break
+            outer = circles[by_x[k]]
+            if numbers[by_x[k]] >= 0 and by_x[k] != i:
+                distance = length(complex(outer.x, outer.y) - centre)
+                if distance <= reach and is_within(distance, circle.radius, outer.radius):
+                    numbers[i] = numbers[by_x[k]]
+        if numbers[i] < 0:
+            row, numbers[i] = rows[count], count
+            row.centre, row.radius, row.oval, row.sigma = centre, circle.radius, circle.oval, circle.radius_sigma
+            row.is_round = True
+            count += 1
+        _add_rim(rows[numbers[i]], circle)
+    return count
+
+
+@inline
+def _add_rim(row: Record, circle: Record) -> None:
+    slot = 0
+    while slot < RIMS_KEPT and row.rim_radii[slot] > 0:
+        slot += 1
+    if slot == RIMS_KEPT:
+        slot -= 1
+        row.rim_radii[slot - 1], row.rim_scores[slot - 1] = row.rim_radii[slot], row.rim_scores[slot]
+    row.rim_radii[slot], row.rim_scores[slot], row.least_radius = circle.radius, circle.score, circle.radius
+
+
+@inline
+def length(vector: complex) -> float:
+    """Several times as fast as abs, which guards against overflow."""
+    return np.sqrt(vector.real * vector.real + vector.imag * vector.imag)
+
+
+@step
+def sort_together(keys: np.ndarray, values: np.ndarray, count: int) -> None:
+    """Shell's sort of the first `count` keys, in place. Each value stays with its key."""
+    gap = count
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 8 else 1
+        for i in range(gap, count):
+            key, value, j = keys[i], values[i], i
+            while j >= gap and keys[j - gap] > key:
+                keys[j], values[j] = keys[j - gap], values[j - gap]
+                j -= gap
+            keys[j], values[j] = key, value
+
+
+@inline
+def first_from(keys: np.ndarray, count: int, least: float) -> int:
+    """Where the first `count` keys, which are sorted, reach `least`."""
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) // 2
+        if keys[middle] < least:
+            low = middle + 1
         else:
-            numbers[i] = len(detections)
-            rims.append([circles[i]])
-            detections.append(Detection(positions[i], radii[i], rims[-1]))
-    return Detections(detections, numbers)
+            high = middle
+    return low

@@ -36,14 +36,23 @@ RIM = np.dtype(
     ],
     align=True,
 )
-_CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?", "c16"], strict=True)), align=True)
+CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?", "c16"], strict=True)), align=True)
 
 
 def as_circles(rims: np.ndarray) -> list[Circle]:
     """The rims as `Circle` values, best score first."""
-    rows = np.empty(rims.size, _CIRCLE)
-    _export(rims, rows)
+    return best_first(as_rows(rims))
+
+
+def best_first(rows: np.ndarray) -> list[Circle]:
     return sorted(map(Circle._make, rows.tolist()), key=attrgetter("score"), reverse=True)
+
+
+def as_rows(rims: np.ndarray) -> np.ndarray:
+    """The rims as an array of CIRCLE, in their own order."""
+    rows = np.empty(rims.size, CIRCLE)
+    _export(rims, rows)
+    return rows
 
 
 @kernel

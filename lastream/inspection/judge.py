@@ -21,6 +21,7 @@ NOT_ROUND = Finding(
     Verdict.FAIL, Reason.declare("not_round", 1), "it is not a round part of a size that the detector looks for"
 )
 NEVER_WHOLE = Finding(Verdict.UNKNOWN, HIDDEN, "it was never wholly in view with a clear edge")
+IN_DOUBT = Finding(Verdict.UNKNOWN, HIDDEN, "it could not be followed surely, so its views may be of other parts")
 CHANGED = Finding(Verdict.UNKNOWN, NEAR_LIMIT, "it looked good at first, but not at the line")
 NOT_CROSSED = Finding(Verdict.UNKNOWN, Reason.declare("not_crossed", 14), "it did not cross the line")
 

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from lastream.inspection.check import PartView
-from lastream.inspection.judge import CHANGED, NEVER_WHOLE, NOT_CROSSED, NOT_ROUND, conclude, judge_measurement
+from lastream.inspection.judge import (
+    CHANGED,
+    IN_DOUBT,
+    NEVER_WHOLE,
+    NOT_CROSSED,
+    NOT_ROUND,
+    conclude,
+    judge_measurement,
+)
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.measurement.gauge import combine, is_clear
 from lastream.measurement.readings import Measurement
@@ -121,6 +129,7 @@ class PartState:
             added.update(outer_diameter_px=outer.value, inner_diameter_px=bore and bore.value, views=measurement.views)
         if rules.recipe:
             findings = [*(findings if rules.recipe.round else ()), *self._findings_of_checks()]
+            findings += [IN_DOUBT] * part.in_doubt
             verdict, reasons, detail = conclude(findings if part.crossed else [*findings, NOT_CROSSED])
             added.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self._recipe_number)
             added.update(crop=kept if verdict is Verdict.PASS else self.crop)

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from lastream.errors import ConfigError
 from lastream.frame import grey_levels
 from lastream.imaging.template import Match, best_match
-from lastream.monitoring import Notice
+from lastream.notices import Notice
 from lastream.settings import Settings
 from lastream.sources.images import Picture
 

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from lastream.errors import ConfigError
 from lastream.frame import Frame, grey_levels, white_level_of
 from lastream.imaging.histogram import histogram, histogram_distance, histogram_features
-from lastream.monitoring import Notice
+from lastream.notices import Notice
 from lastream.settings import Settings
 from lastream.sources.images import Picture, read_configured_image
 

@@ -9,10 +9,10 @@ import numpy as np
 from lastream.detection.detections import Detections
 from lastream.frame import Frame
 from lastream.geometry import Bounds, Circle, Roi, sideways
-from lastream.monitoring import Notice
 from lastream.monitoring.belt_edges import EdgeSettings, find_belt
 from lastream.monitoring.fiducial import CameraShift, FiducialMark, FiducialSettings, FiducialTracker
 from lastream.monitoring.lighting import LightingMonitor, LightingSettings
+from lastream.notices import Notice, NoticeBoard
 from lastream.part import PartInView
 from lastream.tracking.zone import BeltEdges
 
@@ -27,16 +27,17 @@ class SceneState(NamedTuple):
     fiducial: FiducialMark | None
     drift_percent: float | None  # of the lighting; below 0 is darker
     alarms: Mapping[str, str]  # the cause of each, by the name of its fault
-    notices: tuple[Notice, ...]  # since the last frame
 
 
 class SceneMonitor:
     """For one stream. What it finds after a frame's result is reported with the next result."""
 
-    def __init__(self, belt: EdgeSettings, fiducial: FiducialSettings, lighting: LightingSettings) -> None:
+    def __init__(
+        self, belt: EdgeSettings, fiducial: FiducialSettings, lighting: LightingSettings, board: NoticeBoard
+    ) -> None:
         self.belt: BeltEdges | None = None
         self.shift = 0j  # of the picture from its home
-        self._notices: list[Notice] = []
+        self._board, self._notices = board, board.notices
         picture = fiducial.picture
         self._fiducial = FiducialTracker(fiducial, picture.image, self._notices) if picture else None
         self._lighting = LightingMonitor(lighting, self._notices) if lighting.watch else None
@@ -52,14 +53,15 @@ class SceneMonitor:
         return mark is not None and not mark.seen
 
     def report(self) -> SceneState:
-        """Each notice is given once."""
-        fiducial, lighting, notices = self._fiducial, self._lighting, tuple(self._notices)
-        self._notices.clear()
+        """Call it once a frame. It also puts the alarms that stand on the board."""
+        fiducial, lighting = self._fiducial, self._lighting
         causes = (("fiducial", fiducial and fiducial.alarm), ("lighting", lighting and lighting.alarm))
         drift = lighting.drift if lighting else None
         percent = math.copysign(drift.distance_percent, drift.mean_percent) if drift else None
         alarms = {name: cause for name, cause in causes if cause}
-        return SceneState(self.belt, self._belt_missing, fiducial.mark if fiducial else None, percent, alarms, notices)
+        for fault, cause in alarms.items():
+            self._board.alarm(fault, cause)
+        return SceneState(self.belt, self._belt_missing, fiducial.mark if fiducial else None, percent, alarms)
 
     def check_for_bump(self, image: np.ndarray) -> CameraShift | None:
         return self._moved(self._fiducial.check_for_bump(image)) if self._fiducial else None

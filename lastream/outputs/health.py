@@ -17,9 +17,10 @@ class Fault(StrEnum):
     BROKER = "broker"
     FIDUCIAL = "fiducial"  # it stays lost, so a bump would go unnoticed
     LIGHTING = "lighting"  # it has drifted from its reference
+    TRACKING = "tracking"  # parts pass that cannot be followed or counted
 
 
-BLINDING = frozenset({Fault.CAMERA, Fault.STUCK})  # with any other fault, parts still get verdicts
+BLINDING = frozenset({Fault.CAMERA, Fault.STUCK, Fault.TRACKING})  # with any other fault, parts still get verdicts
 
 Probe = Callable[[], str | None]  # what is wrong, or None. Any thread may call it, so it must not block.
 

@@ -29,6 +29,7 @@ FAULT_BITS = {
     Fault.BROKER: 1 << 4,
     Fault.FIDUCIAL: 1 << 5,
     Fault.LIGHTING: 1 << 6,
+    Fault.TRACKING: 1 << 7,
 }
 
 _LENGTHS = PartRows(

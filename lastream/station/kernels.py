@@ -10,9 +10,10 @@ from lastream.inspection.inspector import warm_up_gauge
 from lastream.overlay import canvas
 from lastream.segmentation.segmenter import warm_up_segmenter
 from lastream.simulation import sensor
+from lastream.tracking.counter import warm_up_counter
 
 COMPILE = "import sys; from lastream.station.kernels import warm_up; warm_up(sys.argv[1:])"
-GAUGING, DRAWING = "gauging", "drawing"
+GAUGING, DRAWING, TRACKING = "gauging", "drawing", "tracking"
 
 
 class _NotCachedError(BaseException):
@@ -20,8 +21,8 @@ class _NotCachedError(BaseException):
 
 
 def kernel_groups(method: str, gauging: bool) -> list[str]:
-    """A group of kernels is a detector's method, GAUGING, or DRAWING for the overlay and the simulator."""
-    return [method, DRAWING, *[GAUGING] * gauging]
+    """A group of kernels is a detector's method, TRACKING, GAUGING, or DRAWING for the overlay and the simulator."""
+    return [method, TRACKING, DRAWING, *[GAUGING] * gauging]
 
 
 def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
@@ -49,6 +50,8 @@ def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None)
         if group == GAUGING:
             warm_up_gauge(on_compile)
             warm_up_segmenter(on_compile)
+        elif group == TRACKING:
+            warm_up_counter(on_compile)
         elif group == DRAWING:
             jit.load(canvas.exercise_kernels, on_compile)
             jit.load(sensor.exercise_kernels, on_compile)

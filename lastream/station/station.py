@@ -54,6 +54,7 @@ class Summary(Tally):
     blind_s: float
     outputs: tuple[Delivery, ...]
     folder: Path | None = None
+    glimpses: int = 0  # whole round objects that were seen too briefly to become parts
 
 
 class Station:
@@ -91,8 +92,8 @@ class Station:
         self._capture = Capture(source, realtime, self._on_source_event)
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
         self.health.watch(Fault.CAMERA, lambda: self.fault)
-        for fault in (Fault.FIDUCIAL, Fault.LIGHTING):
-            self.health.watch(fault, partial(self._scene_alarm, fault))
+        for fault in (Fault.FIDUCIAL, Fault.LIGHTING, Fault.TRACKING):
+            self.health.watch(fault, partial(self._alarm, fault))
         for output, worker in zip(outputs, self._workers, strict=True):
             if output.fault:
                 self.health.watch(output.fault, worker.trouble)
@@ -142,6 +143,7 @@ class Station:
             latency_max_ms=round(self.latency.max_ms, 3),
             source_faults=self._source_faults,
             blind_s=round(self._blind_s + still_blind_s, 3),
+            glimpses=self._pipeline.glimpses,
             outputs=tuple(worker.close() for worker in self._workers),
         )
 
@@ -197,12 +199,11 @@ class Station:
             self._pipeline.run_deferred()
         finally:  # only now, as drawing the overlay at the same time would make both three times as slow
             self._publish(report)
-        for notice in result.scene.notices if result.scene else ():
+        for notice in result.notices:
             self.tell(Event(notice.kind, notice.message))
 
-    def _scene_alarm(self, fault: Fault) -> str | None:
-        scene = self.latest.result.scene if self.latest else None
-        return scene.alarms.get(fault) if scene else None
+    def _alarm(self, fault: Fault) -> str | None:
+        return self.latest.result.alarms.get(fault) if self.latest else None
 
     def _adopt(self, recipe: Recipe, frame: Frame) -> None:
         number = self._pipeline.change_recipe(recipe)

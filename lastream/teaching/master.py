@@ -134,7 +134,7 @@ def calibrate_from_master(
 
 
 def _clear_views(image: np.ndarray, circles: Sequence[Circle], gauge: Gauge, white_level: int) -> Iterator[MasterView]:
-    parts = group_circles(circles)[0]
+    parts = group_circles(circles).objects
     for part in parts:
         neighbours = [Neighbour(other.position, other.radius) for other in parts if other is not part]
         measurement = gauge.measure(image, part.rims, neighbours, white_level)

@@ -1,23 +1,48 @@
-"""Decides when each part gets its one record, and whether it crossed the counting line."""
+"""Gives each part its one record, and says so when parts pass that cannot be counted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from lastream import jit
 from lastream.detection.detections import Detections, group_circles
-from lastream.errors import InputError
-from lastream.geometry import Bounds, Circle, Line, Point, dot
+from lastream.geometry import Bounds, Circle, Line, Point
+from lastream.notices import NoticeBoard
 from lastream.part import Contour, Part, PartInView
-from lastream.tracking.track import Identity, Moment, Track
+from lastream.tracking.crossing import COUNTING, NEVER, SHOWN, keep_views, review
+from lastream.tracking.diameters import VIEWS_SHAPE, diameters
+from lastream.tracking.identities import Identities
+from lastream.tracking.outlines import Outlines
+from lastream.tracking.track import CONFIRMED, GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
 from lastream.tracking.tracker import Tracker
 from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
 
-LEAST_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed it
-LATE_FRAMES = 2  # a part may be in view for this long before it is first detected
-MAX_HIDDEN_TO_CROSS = 15  # frames; a part that was hidden for longer and never seen again may have been taken off
-WHOLE_VIEWS_WANTED = 3
-SETTLING_RADII = 3.0  # of travel from the border, by which a rim shows round a bore that was seen first
+CAPACITY = 4000  # parts that are remembered after they were given up
+ALARM_FRAMES = 120  # for which the station is not ready after a part that it could not follow
+SUSPICION_TO_WARN = 6.0  # sightings of like objects that became no parts; each new part takes three away
+UNCROSSED_TO_WARN = 3  # parts in a row that travel and leave without crossing the line
+
+FAULT = "tracking"
+TOO_FAST = (
+    "Parts pass that are seen in too few frames to be followed, and are not counted. "
+    "Raise the frame rate, lengthen the view or slow the belt."
+)
+AMBIGUOUS = (
+    "The parts are alike and evenly spaced and the belt shows no texture, so its speed is in doubt: the count may be "
+    "wrong, and no part passes. Start on an empty or standing belt, leave a gap in the row, or mark the belt."
+)
+FROZEN = (
+    "The picture stood still while the belt went on, so parts may have passed unseen. "
+    "Check the camera, its cable and whatever records or relays its pictures."
+)
+LINE_MISSED = (
+    "Parts travel through the view without being seen to cross the counting line, and are not counted. "
+    "Lay counting.line across their path, where they show well on both sides of it."
+)
+
+FOLLOWED = np.dtype([("key", np.int64), ("row", np.int64), ("travelled_px", np.float64), ("confirmed", np.bool_)])
 
 
 class FrameCount(NamedTuple):
@@ -32,45 +57,49 @@ class FrameCount(NamedTuple):
 
 
 class PartCounter:
-    """Counts the parts in one stream of images of one size. Raises ConfigError if the settings do not fit it."""
+    """Counts the parts in one stream of images of one size. Raises ConfigError if the settings do not fit it.
 
-    def __init__(self, settings: CountingSettings, width: int, height: int, record_fixed: bool = True) -> None:
-        self._record_fixed = record_fixed  # round objects that stand in the first frame and never follow the belt
-        self._view = resolve_view(settings.region, width, height)
-        self._set_line = resolve_line(settings.line, self._view) if settings.line else None
-        self._tracker = Tracker(self._view)
-        self._last_index: int | None = None
-        self._middle = self._view.centre  # through which the line runs unless it is set
+    `record_fixed` is for round objects that stand in the first frame and never follow the belt.
+    """
+
+    def __init__(
+        self,
+        settings: CountingSettings,
+        width: int,
+        height: int,
+        record_fixed: bool = True,
+        board: NoticeBoard | None = None,
+    ) -> None:
+        view = resolve_view(settings.region, width, height)
+        self.tracker, self.board = Tracker(view), board or NoticeBoard()
+        self.rows = np.zeros(0, np.int64)  # for each circle of the last frame, its row in the tracker's tracks, or NONE
+        self._identities, self._outlines = Identities(self.tracker), Outlines(self.tracker)
+        self._counting = np.array([(0, 0, NEVER, record_fixed)], COUNTING)
+        self._set_line = resolve_line(settings.line, view) if settings.line else None
+        self._middle = view.centre  # through which the line runs unless it is set
         self._along: complex | None = None  # the belt's direction by its edges
-        self._moved_after: int | None = None  # the last frame before the picture first moved
+        self._line: Line | None = None
+        self._line_ends: tuple[Point, Point] | None = None
+        self._views, self._due, self._shown = np.zeros((0, *VIEWS_SHAPE), np.float32), self.rows, np.zeros(0, SHOWN)
+        self._is_predicted = False
+        self._glimpses = self._uncrossed_run = 0
 
     @property
     def heading(self) -> complex | None:
-        return self._tracker.motion.heading
+        return complex(self.tracker.scene["heading"]) or None
 
-    def keep_to(self, belt: BeltEdges | None) -> None:
-        """Forget what lies outside it, and lay the line across it."""
-        self._along = belt.along if belt else None
-        if belt:
-            self._tracker.keep_to(belt)
+    @property
+    def followed(self) -> np.ndarray:
+        """For each circle of the last frame, its track as FOLLOWED. The key of a speck is 0, and its row NONE."""
+        tracks, followed = self.tracker.tracks, np.empty(len(self.rows), FOLLOWED)
+        followed["row"], followed["confirmed"] = self.rows, tracks["state"][self.rows] == CONFIRMED
+        followed["key"], followed["travelled_px"] = tracks["key"][self.rows], tracks["travelled_px"][self.rows]
+        return followed
 
-    def move(self, step: complex, view: Bounds, unseen_frames: int) -> None:
-        """The line moves with the picture. So do the parts, unless they were seen to jump in the `unseen_frames`."""
-        self._view, self._middle = view, self._middle + step
-        self._set_line = self._set_line and self._set_line.moved(step)
-        self._tracker.move(0j if unseen_frames else step, view)
-        if unseen_frames:
-            self._tracker.excuse(step, (self._last_index or 0) - unseen_frames)
-        self._note_move()
-
-    def expect_camera_shift(self) -> None:
-        """For a frame in which it is not known whether the picture has moved."""
-        self._tracker.expect_shift()
-        self._note_move()
-
-    def _note_move(self) -> None:
-        if self._moved_after is None:
-            self._moved_after = self._last_index
+    def predict(self, index: int, image: np.ndarray | None = None) -> np.ndarray:
+        """Begin a frame, as `Tracker.predict` does. Nobody may write to the image until the next frame has ended."""
+        predictions, self._is_predicted = self.tracker.predict(index, image, keep_image=True), True
+        return predictions
 
     def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> FrameCount:
         """`index` jumps over lost frames. `time_s` is only copied into records."""
@@ -78,116 +107,165 @@ class PartCounter:
 
     def update(self, found: Detections, index: int, time_s: float = 0.0) -> FrameCount:
         """As `step`, for objects that need not be round."""
-        update = self._tracker.update(found.objects, self._moment(index, time_s))
-        line = self._line()
-        parts = [(track, track.identity) for track in self._tracker.tracks if track.identity and self._is_part(track)]
-        due = list(filter(self._is_part, update.given_up))
-        if line:
-            due += [track for track, identity in parts if not identity.recorded and self._is_due(track, identity, line)]
-            due += [track for track in update.lost if self._crossed_unseen(track, line)]
-        records = _record(due)
-        ids = [_part_id(track) for track in update.owners]
-        markings: dict[Track, list[Circle]] = {}
-        for track, detection in zip(update.owners, found.objects, strict=True):
-            if track.host and not track.identity:
-                markings.setdefault(track.host, []).extend(detection.rims)
-        in_view = [
-            _in_view(track, identity, markings.get(track, []))
-            for track, identity in parts
-            if not track.misses or (track.misses <= track.hits and self._view.depth(track.position) >= 0)
-        ]
+        if not self._is_predicted:
+            self.predict(index)
+        self._is_predicted, tracker = False, self.tracker
+        has_outlines = bool(self._outlines.shapes) or found.has_outlines
+        regroup = partial(self._outlines.regroup, found.objects) if has_outlines else None
+        owners = tracker.update(found.rows, time_s, regroup)
+        fixed = self._drop_machinery() if has_outlines else []
+        self._make_room()
+        keep_views(tracker.scenes, tracker.tracks, tracker.found, self._views)
+        if tracker.newcomers:
+            self._identities.name_newcomers(self._views)
+        records, shown = self._review(is_last=False)
+        self._warn(records)
+
+        tracks, rows = tracker.tracks, [*owners.tolist(), NONE]  # NONE is the tracker's blank row, of no part
+        self.rows = np.array([rows[NONE if number is None else number] for number in found.numbers], np.int64)
+        ids, rims = tracks["part_id"][owners].tolist(), found.rims
+        markings: dict[int, list[Circle]] = {}
+        for number in [number for number, part_id in enumerate(ids) if not part_id]:
+            if (host := int(tracks[rows[number]]["host"])) != NONE:
+                ids[number] = int(tracks[host]["part_id"])
+                markings.setdefault(host, []).extend(rims[number])
+        in_view = self._in_view(shown, rims, markings, has_outlines)
+        shapes = zip(ids, found.objects, strict=True) if has_outlines else ()
         outlines = [
-            Contour(part_id, detection.outline)
-            for part_id, detection in zip(ids, found.objects, strict=True)
-            if part_id and detection.outline is not None
+            Contour(part_id, shape.outline) for part_id, shape in shapes if part_id and shape.outline is not None
         ]
-        track_ids = [None if number is None else ids[number] for number in found.numbers]
-        return FrameCount(
-            track_ids, in_view, records, line.ends(self._view) if line else None, outlines, update.machinery
-        )
+        track_ids = [None if number is None else ids[number] or None for number in found.numbers]
+        return FrameCount(track_ids, in_view, records, self._line_ends, outlines, fixed)
 
     def finish(self) -> list[Part]:
         """The records of all parts that have none yet."""
-        return _record(list(filter(self._is_part, [*self._tracker.absent.waiting(), *self._tracker.tracks])))
+        self._make_room()
+        return self._review(is_last=True)[0]
 
-    def _is_part(self, track: Track) -> bool:
-        if track.machinery and self._moved_after is not None and track.born.frame > self._moved_after:
-            return False  # a bump has brought it into view
-        bumped_away = track.carried and not track.moved
-        return self._record_fixed or track.born.gap > 0 or not (track.machinery or bumped_away)
+    def keep_to(self, belt: BeltEdges | None) -> None:
+        """Forget what lies outside it, and lay the line across it."""
+        self._along = belt.along if belt else None
+        for track in self.tracker.used if belt else ():
+            if belt and track["state"] >= TENTATIVE and not belt.holds(track["centre"]):
+                track["state"] = UNUSED
 
-    def _moment(self, index: int, time_s: float) -> Moment:
-        last, self._last_index = self._last_index, index
-        if last is not None and index <= last:
-            self._last_index = last
-            raise InputError(f"frame {index} came after frame {last}: frame indices must increase")
-        return Moment(index, time_s, 0 if last is None else index - last)
-
-    def _line(self) -> Line | None:
-        heading = self._along or self.heading
-        return self._set_line or (Line(self._middle, heading) if heading else None)
-
-    def _is_due(self, track: Track, identity: Identity, line: Line) -> bool:
-        """It is seen across the line. Near the border it may first go on a little, to be measured whole."""
-        if track.misses or track.detour or not self._has_crossed(track, identity, line):
-            return False
-        settling_px = min(SETTLING_RADII * track.radius, 0.15 * self._view.diagonal)
-        if abs(track.position - track.origin) >= settling_px:
-            return True
-        return len(track.whole_views) >= WHOLE_VIEWS_WANTED and self._view.holds(track.origin, 2 * track.radius)
-
-    def _crossed_unseen(self, track: Track, line: Line) -> bool:
-        """It left the view beyond the line, which it passed in lost frames, briefly hidden or cut by the border."""
-        left = self._view.depth(track.position) < 0 and track.hidden <= MAX_HIDDEN_TO_CROSS
-        identity = track.identity
-        return left and identity is not None and not identity.recorded and self._has_crossed(track, identity, line)
-
-    def _has_crossed(self, track: Track, identity: Identity, line: Line) -> bool:
-        if identity.came_from is None:
-            if abs(track.seen_position - track.origin) < LEAST_TRAVEL_RADII * track.radius:
-                return False
-            identity.came_from = self._came_from(track)
-        identity.crossed = identity.crossed or line.divides(identity.came_from, track.position)
-        return identity.crossed
-
-    def _came_from(self, track: Track) -> complex:
-        """A part may pass the line before it is first seen: in lost frames, or while the border cuts it."""
-        velocity = (track.seen_position - track.origin) / (track.seen.frame - track.born.frame)
-        if not track.born.gap or dot(velocity, track.first_velocity) <= 0:
-            return track.origin
-        before = track.origin - velocity * (track.born.gap + LATE_FRAMES)
-        if self._view.holds(before, track.radius):
-            return track.origin - velocity * (track.born.gap - 1)
-        return before - velocity / abs(velocity) * self._view.diagonal
-
-
-def _in_view(track: Track, identity: Identity, markings: list[Circle]) -> PartInView:
-    rims = () if track.misses else track.last.rims
-    if rims and markings:
-        rims = sorted([*rims, *markings], key=lambda rim: -rim.radius)
-    position, seen = track.position, not track.misses
-    outline = track.last.outline if seen else None
-    return PartInView(
-        identity.part_id, position.real, position.imag, track.radius, identity.counted, rims, seen, outline
-    )
-
-
-def _part_id(track: Track) -> int | None:
-    identity = track.identity or (track.host and track.host.identity)
-    return identity.part_id if identity else None
-
-
-def _record(tracks: Sequence[Track]) -> list[Part]:
-    """The only place where records are made, and it makes none twice."""
-    records = []
-    for track in tracks:
-        identity, position = track.identity, track.seen_position - track.carried
-        if identity is None or identity.recorded:
-            continue
-        identity.recorded = True
-        outer, inner, views = track.diameters()
-        index, time_s, _ = track.seen
-        records.append(
-            Part(identity.part_id, index, time_s, position.real, position.imag, outer, inner, identity.crossed, views)
+    def move(self, step: complex, view: Bounds, unseen_frames: int) -> None:
+        """The line moves with the picture. So do the parts, unless they were seen to jump in the `unseen_frames`."""
+        self._middle, self._set_line, self._line = (
+            self._middle + step,
+            self._set_line and self._set_line.moved(step),
+            None,
         )
-    return records
+        self.tracker.set_view(view)
+        tracks = self.tracker.used
+        for name in () if unseen_frames else ("origin", "centre", "seen_at", "came_from", "shifted"):
+            tracks[name] += step
+        tracks["excuses"] = machinery(tracks)
+        if unseen_frames:
+            self._excuse(step, (self.tracker.index or 0) - unseen_frames)
+        self._note_move()
+
+    def expect_camera_shift(self) -> None:
+        """The picture may have moved unnoticed. Machinery may jump once; what goes on moving is a part after all."""
+        tracks = self.tracker.used
+        tracks["excuses"] = machinery(tracks) & (tracks["excuses"] >= 0)
+        self._note_move()
+
+    def _excuse(self, step: complex, since_frame: int) -> None:
+        """The picture moved unnoticed after that frame. What made only that step has stood still."""
+        for track in self.tracker.used:
+            if track["state"] < TENTATIVE or track["recorded"] or abs(track["velocity"]) >= 1:
+                continue
+            if not track["is_round"] and track["born_frame"] > since_frame:
+                track["state"] = UNUSED  # machinery that no longer fits the background
+            elif abs(track["centre"] - track["origin"] - step) <= still_px(track["radius"]) + 2:
+                track["origin"], track["mode"] = track["centre"], STANDING
+
+    def _note_move(self) -> None:
+        if self.tracker.index is not None:
+            self._counting["moved_after"] = min(self._counting["moved_after"][0], self.tracker.index)
+
+    def _drop_machinery(self) -> list[np.ndarray]:
+        """End the tracks of outlines that have proved not to ride the belt, and give those outlines."""
+        self._outlines.remember()
+        tracks = self.tracker.used
+        rows = np.flatnonzero(machinery(tracks) & ~tracks["is_round"])
+        tracks["state"][rows], tracks["part_id"][rows] = UNUSED, 0
+        shapes = (self._outlines.shapes[key] for key in tracks["key"][rows].tolist())
+        return [shape.outline for shape in shapes if shape.outline is not None]
+
+    def _make_room(self) -> None:
+        tracks = self.tracker.tracks
+        if (more := len(tracks) - len(self._views)) > 0:
+            self._views = np.concatenate([self._views, np.zeros((more, *VIEWS_SHAPE), np.float32)])
+            self._due, self._shown = np.zeros(len(tracks), np.int64), np.zeros(len(tracks), SHOWN)
+        if self.tracker.newcomers and self.tracker.scene["rows"] > CAPACITY:
+            rows = np.flatnonzero(tracks["state"] == GIVEN_UP)
+            if len(rows) > CAPACITY:
+                tracks["state"][rows[np.argsort(tracks["seen_frame"][rows], kind="stable")[:-CAPACITY]]] = UNUSED
+
+    def _review(self, is_last: bool) -> tuple[list[Part], np.ndarray]:
+        """The records that are due, and the parts in view as SHOWN."""
+        tracker, heading = self.tracker, self._along or self.heading
+        line = self._set_line or (Line(self._middle, heading) if heading else None)
+        if line != self._line:
+            self._line, self._line_ends = line, line.ends(tracker.view) if line else None
+            self._counting["point"], self._counting["normal"] = line or (0, 0)
+        due, shown = review(tracker.scenes, tracker.tracks, self._counting, self._due, self._shown, is_last)
+        records = sorted(map(self._record, self._due[:due].tolist()), key=lambda part: part.id) if due else []
+        return records, self._shown[:shown]
+
+    def _record(self, row: int) -> Part:
+        track = self.tracker.tracks[row]
+        part_id, frame, time_s, crossed, in_doubt = (
+            track[name].item() for name in ("part_id", "seen_frame", "seen_s", "crossed", "in_doubt")
+        )
+        place = complex(track["seen_at"] - track["shifted"])
+        outer, inner, views = diameters(self._views[row], track["whole_views"], track["cut_views"])
+        if crossed or (
+            track["state"] == GIVEN_UP and track["travelled_px"] > 2 * track["radius"] and track["born_gap"]
+        ):
+            self._uncrossed_run = 0 if crossed else self._uncrossed_run + 1
+        return Part(part_id, frame, time_s, place.real, place.imag, outer, inner, crossed, views, in_doubt=in_doubt)
+
+    def _warn(self, records: list[Part]) -> None:
+        scene, board = self.tracker.scene, self.board
+        if self._glimpses != (glimpses := scene["glimpses"]):
+            self._glimpses = glimpses
+            if scene["suspicion"] >= SUSPICION_TO_WARN:
+                board.warn("parts not followed", TOO_FAST, FAULT, ALARM_FRAMES)
+        if self.tracker.was_frozen:
+            board.warn("picture jumped", FROZEN, FAULT, ALARM_FRAMES)
+        if records and scene["ambiguous"]:
+            board.warn("speed in doubt", AMBIGUOUS, FAULT, ALARM_FRAMES)
+        if records and self._uncrossed_run >= UNCROSSED_TO_WARN:
+            self._uncrossed_run = 0
+            board.warn("line not crossed", LINE_MISSED)
+
+    def _in_view(
+        self, shown: np.ndarray, rims: Sequence[Sequence[Circle]], markings: dict[int, list[Circle]], has_outlines: bool
+    ) -> list[PartInView]:
+        in_view = []
+        for part_id, row, number, x, y, radius, counted in sorted(shown.tolist()):
+            own: Sequence[Circle] = ()
+            outline = None
+            if number >= 0 and has_outlines:
+                own, outline = self._outlines.detection(number)[2:4]
+            elif number >= 0:
+                own = rims[number]
+            if own and row in markings:
+                own = sorted([*own, *markings[row]], key=lambda rim: -rim.radius)
+            if own and own[0].oval:
+                radius = max(radius, own[0].half_axes[0])
+            in_view.append(PartInView(part_id, x, y, radius, counted, own, number >= 0, outline))
+        return in_view
+
+
+def warm_up_counter(on_compile: Callable[[], None] | None = None) -> None:
+    """Load the kernels, so that none compiles in mid-stream."""
+    jit.load(_exercise_kernels, on_compile)
+
+
+@cache
+def _exercise_kernels() -> None:
+    PartCounter(CountingSettings(), 64, 64).step([], 0)

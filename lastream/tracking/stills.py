@@ -8,7 +8,7 @@ from lastream.detection.detections import Detection, Detections, lies_within
 from lastream.geometry import close_indices
 from lastream.part import Contour, Part, PartInView
 from lastream.tracking.counter import FrameCount, PartCounter
-from lastream.tracking.track import combine, read_rims
+from lastream.tracking.diameters import combine, read_rims
 from lastream.tracking.zone import CountingSettings, Region
 
 MARKING_SHARE = 0.8  # of the part's diameter; in a still, a smaller circle on a round face is a marking on it

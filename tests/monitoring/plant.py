@@ -67,7 +67,7 @@ def run(images, **sections):
     steps = Pipeline(sections)
     results = [steps.step(Frame(image, index, index / 60)) for index, image in enumerate(images)]
     records = [record for result in results for record in result.parts] + steps.finish()
-    notices = [(r.frame.index, *notice) for r in results if r.scene for notice in r.scene.notices]
+    notices = [(r.frame.index, *notice) for r in results for notice in r.notices]
     return results, records, notices
 
 

@@ -1,6 +1,5 @@
 """Single situations, scripted circle by circle, in a 640x480 view."""
 
-import gc
 import math
 from itertools import pairwise
 
@@ -11,7 +10,6 @@ from pydantic import ValidationError
 from lastream.errors import ConfigError, InputError
 from lastream.geometry import Circle
 from lastream.tracking.counter import PartCounter
-from lastream.tracking.track import Track
 from lastream.tracking.zone import CountingSettings
 
 
@@ -247,15 +245,11 @@ def test_balls_that_roll_and_bounce_in_all_directions_keep_their_identities():
 
 
 def test_nothing_is_kept_of_parts_that_have_long_gone():
-    def tracks_alive():
-        gc.collect()
-        return sum(isinstance(thing, Track) for thing in gc.get_objects())
-
     counter, alive, counted = PartCounter(CountingSettings(), 640, 480), [], 0
     for index in range(2001):
         circles = [Circle(x, 240, 15) for x in range(index * 40 % 100, 640, 100)]
         counted += sum(record.crossed for record in counter.step(circles, index).parts)
         if index in (500, 2000):
-            alive.append(tracks_alive())
+            alive.append((np.count_nonzero(counter.tracker.tracks["state"]), len(counter.tracker.tracks)))
     assert counted == 800
     assert alive[0] == alive[1]

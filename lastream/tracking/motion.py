@@ -1,0 +1,315 @@
+"""Finds how far the belt has gone since the last frame: the pace along the motion field, and a shift of the picture.
+
+A motion is judged by what contradicts it, not by how many objects it pairs: on evenly spaced parts the smallest step
+always pairs the most. Where several fit, the belt's past decides.
+"""
+
+import numpy as np
+
+from lastream.detection.detections import first_from, length, sort_together
+from lastream.jit import Record, glue, inline, kernel, step
+from lastream.tracking.field import flow_at
+from lastream.tracking.track import (
+    CONFIRMED,
+    NONE,
+    STANDING,
+    TENTATIVE,
+    across,
+    along,
+    holds,
+    is_machinery,
+    noise,
+    resembles,
+    slack,
+    still,
+)
+
+TIE = 0.3  # doubts that differ by less cannot be told apart, as misses and specks add to them
+FIRST_TIE = 0.22  # for a belt with no past, where one contradiction must outweigh the preference for short steps
+HOPELESS = 0.7
+PROBES, PROPOSALS = 6, 10  # tracks that propose motions, and how many each does
+MOST_FITS = 2 + PROBES * PROPOSALS  # with the expected one, and room to swap two
+SAMPLE = 31  # pairs of which a median is taken
+LONE_SIZE_TOLERANCE = 0.03
+LONGEST_STEP = 0.45  # of the diagonal, for a belt whose speed is not yet known
+PROOF_FRAMES = 5  # in a row with only one motion that fits, after which the belt's past is trusted
+LONGEST_REPEAT = 5  # a picture that stays the same for longer shows a belt that stands
+REPEAT_MEMORY = 100  # frames for which a source that has repeated a picture is believed to do so
+
+Frame = tuple[Record, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""The scene, the tracks, the detections, their notes, and their x and numbers from left to right."""
+
+
+@kernel
+def find_motion(
+    scenes: np.ndarray,
+    tracks: np.ndarray,
+    detections: np.ndarray,
+    notes: np.ndarray,
+    reals: np.ndarray,
+    whole: np.ndarray,
+    fits: np.ndarray,
+    looks_repeated: bool,
+) -> int:
+    """Put the likeliest motion into fits[0], and those that fit as well after it. Gives their number.
+
+    `reals` and `whole` have two rows. The first is left holding the detections from left to right.
+    """
+    scene = scenes[0]
+    frame = (scene, tracks, detections, notes, reals[0], whole[0])
+    scratch = (reals[1], whole[1])
+    witnesses, standing = _choose_witnesses(frame)
+    usual = fits[0]
+    scene.steps, scene.fits = scene.gap, 1
+    scene.repeats = scene.repeats + 1 if looks_repeated else 0
+    if 0 < scene.repeats <= LONGEST_REPEAT and scene.gap == 1:
+        _try(frame, scratch, usual, 0.0, 0j)
+        if _is_repeat(scene, tracks, usual, standing):
+            scene.steps, usual.pace, usual.shift = 0, 0.0, 0j
+            return 1
+    _try(frame, scratch, usual, scene.pace, 0j)
+    is_proven = scene.clear_frames >= PROOF_FRAMES
+    if witnesses and not (is_proven and _is_plain(usual)):
+        scene.fits = _rank(frame, fits, _search(frame, scratch, fits), is_proven)
+    if not is_proven:
+        has_rival = scene.fits > 1
+        scene.clear_frames = 0 if has_rival else scene.clear_frames + (fits[0].proven + standing > 0)
+        scene.ambiguous = (scene.ambiguous or has_rival) and scene.clear_frames < PROOF_FRAMES
+    return scene.fits
+
+
+@inline
+def nearest(frame: Frame, track: Record, place: complex, reach: float) -> int:
+    """The number of the witness that is like a track and nearest to a place, or NONE."""
+    _, _, detections, notes, xs, numbers = frame
+    best = NONE
+    for k in range(first_from(xs, detections.size, place.real - reach), detections.size):
+        if xs[k] > place.real + reach:
+            break
+        detection = detections[numbers[k]]
+        distance = length(detection.centre - place)
+        if distance <= reach and notes[numbers[k]].is_witness and resembles(track, detection):
+            best, reach = numbers[k], distance
+    return best
+
+
+@glue
+def _choose_witnesses(frame: Frame) -> tuple[int, int]:
+    """Set aside what has never moved, so that machinery cannot outvote the parts. Gives the numbers of both kinds."""
+    scene, tracks, detections, notes, xs, numbers = frame
+    for j in range(detections.size):
+        notes[j].owner, notes[j].mark, notes[j].is_witness = NONE, NONE, True
+        xs[j], numbers[j] = detections[j].centre.real, j
+    sort_together(xs, numbers, detections.size)
+    standing = uncut = uncut_found = 0
+    for i in range(scene.rows):
+        track = tracks[i]
+        track.detection, track.is_witness = NONE, track.state >= TENTATIVE
+        if track.is_witness and track.mode == STANDING and track.hits > 1:
+            j = nearest(frame, track, track.origin, still(track.radius) + 2 * track.sigma)
+            track.is_witness = j == NONE and length(track.outrun) <= still(track.radius)
+            if j != NONE:
+                notes[j].is_witness = False
+                standing += not is_machinery(track)
+        uncut += track.is_witness and not track.cut
+    for j in range(detections.size):
+        uncut_found += notes[j].is_witness and not detections[j].cut
+    # The centre of an outline that the border cuts lags behind the belt, so it is a last resort.
+    keeps_cut, witnesses = uncut == 0 or uncut_found == 0, 0
+    for j in range(detections.size):
+        notes[j].is_witness &= keeps_cut or not detections[j].cut
+    for i in range(scene.rows):
+        tracks[i].is_witness &= keeps_cut or not tracks[i].cut
+        witnesses += tracks[i].is_witness
+    return witnesses, standing * (witnesses == 0)
+
+
+@inline
+def _is_repeat(scene: Record, tracks: np.ndarray, fit: Record, standing: int) -> bool:
+    """Whether the objects bear out a picture that looks like the last."""
+    if fit.fresh == 0:
+        return fit.vanished == 0 and (standing > 0 or scene.frame - scene.repeated_frame < REPEAT_MEMORY)
+    if 4 * fit.vanished > fit.pairs or length(fit.step) > 0.5 + tracks[fit.row].sigma:
+        return False
+    scene.repeated_frame = scene.frame
+    return True
+
+
+@inline
+def _is_plain(usual: Record) -> bool:
+    """Whether the expected motion needs no rival. Among young tracks it may rest on one false pair."""
+    return usual.pairs > usual.vanished and (usual.proven > 0 or usual.pairs > usual.appeared)
+
+
+@step
+def _try(frame: Frame, scratch: tuple[np.ndarray, np.ndarray], fit: Record, pace: float, shift: complex) -> None:
+    """Centre a guess on the pairs that it gives, and count what speaks for and against it."""
+    scene, tracks, detections, notes, _, _ = frame
+    values, pairs = scratch[0], scratch[1][SAMPLE:]
+    fit.pace, fit.shift, count = pace, shift, 0
+    for i in range(scene.rows):
+        track = tracks[i]
+        if track.is_witness and count < SAMPLE:
+            travel = pace * track.flow + shift
+            reach = 2 * (slack(track.radius) + track.sigma) + 0.05 * length(travel)
+            j = nearest(frame, track, track.centre - track.detour + travel, reach)
+            if j != NONE:
+                pairs[2 * count], pairs[2 * count + 1] = i, j
+                count += 1
+    for unknown in range(3 if count else 0):  # the pace, then the shift in x and in y
+        for k in range(count):
+            track = tracks[pairs[2 * k]]
+            error = (
+                detections[pairs[2 * k + 1]].centre - track.centre + track.detour - fit.pace * track.flow - fit.shift
+            )
+            square = along(track.flow, track.flow)
+            lead = along(error, track.flow) / square if square > 0.25 + along(error, error) / 4 else 0.0
+            values[k] = lead if unknown == 0 else error.real if unknown == 1 else error.imag
+        sort_together(values, scratch[1], count)
+        median = 0.5 * (values[(count - 1) // 2] + values[count // 2])
+        fit.pace += median if unknown == 0 else 0.0
+        fit.shift += complex(median if unknown == 1 else 0.0, median if unknown == 2 else 0.0)
+    fit.pairs = fit.fresh = fit.proven = fit.vanished = fit.appeared = 0
+    total = 0j
+    for i in range(scene.rows):
+        track = tracks[i]
+        if track.is_witness:
+            travel = fit.pace * track.flow + fit.shift
+            place = track.centre - track.detour + travel
+            j = nearest(frame, track, place, slack(track.radius) + 2 * track.sigma)
+            if j == NONE:
+                fit.vanished += track.misses == 0 and holds(scene, place, track.radius)
+            elif notes[j].mark == NONE:
+                notes[j].mark, fit.row, fit.number = i, i, j
+                fit.pairs += 1
+                fit.fresh += track.misses == 0
+                fit.proven += track.state == CONFIRMED
+                total += travel
+    for j in range(detections.size):
+        if notes[j].is_witness and notes[j].mark == NONE:
+            place = detections[j].centre
+            fit.appeared += holds(scene, place - fit.pace * flow_at(scene, place) - fit.shift, detections[j].radius)
+        notes[j].mark = NONE
+    against = fit.vanished + fit.appeared
+    fit.doubt, fit.step = (against + 0.5) / (fit.pairs + against + 1), total * (1 / max(fit.pairs, 1))
+    if fit.pairs == 0:
+        fit.pace, fit.shift = pace, shift
+
+
+@inline
+def _surprise(scene: Record, flow: complex, travel: complex) -> float:
+    """Belts mostly go on as before; less often they stop or start, and least often they reverse at once."""
+    cruise = scene.cruise * flow
+    change = min(length(travel), length(travel - cruise)) + 0.15 * length(cruise)
+    return min(length(travel - scene.pace * flow), change, length(travel + cruise) + 0.25 * length(cruise))
+
+
+@glue
+def _search(frame: Frame, scratch: tuple[np.ndarray, np.ndarray], fits: np.ndarray) -> int:
+    """Try the least surprising steps from a few tracks to detections of their size. Gives the number of fits."""
+    scene, tracks, detections, notes, _, _ = frame
+    trusted = witnesses = 0
+    for i in range(scene.rows):
+        witnesses += tracks[i].is_witness
+        trusted += tracks[i].is_witness and tracks[i].misses == 0
+    count, seen, stride = 1, 0, ((trusted if witnesses > PROBES and trusted else witnesses) + PROBES - 1) // PROBES
+    for i in range(scene.rows):
+        track = tracks[i]
+        if not track.is_witness or (witnesses > PROBES and trusted and track.misses):
+            continue
+        seen += 1
+        last = -1.0
+        for _ in range(PROPOSALS if seen % stride == 0 else 0):
+            least, travel = np.inf, 0j
+            for j in range(detections.size):
+                if notes[j].is_witness and resembles(track, detections[j]):
+                    offset = detections[j].centre - track.centre + track.detour
+                    surprise = _surprise(scene, track.flow, offset) + 1e-9 * j
+                    if last < surprise < least:
+                        least, travel = surprise, offset
+            last = least
+            if least == np.inf or count == fits.size - 1:
+                break
+            if _is_new(fits, count, track, travel):
+                pace, size = 0.0, length(track.flow)
+                if 4 * size > length(travel) and across(travel, track.flow) <= slack(track.radius):
+                    pace = along(travel, track.flow) / size**2
+                elif scene.heading != 0:
+                    pace = scene.pace
+                fit = fits[count]
+                _try(frame, scratch, fit, pace, travel - pace * track.flow)
+                if fit.pairs and fit.doubt <= HOPELESS and _is_credible(frame, fit):
+                    paired = tracks[fit.row]
+                    count += _is_new(fits, count, paired, fit.pace * paired.flow + fit.shift)
+    return count
+
+
+@step
+def _is_new(fits: np.ndarray, count: int, track: Record, travel: complex) -> bool:
+    for k in range(count):
+        if fits[k].pairs and length(fits[k].pace * track.flow + fits[k].shift - travel) <= slack(track.radius):
+            return False
+    return True
+
+
+@inline
+def _is_credible(frame: Frame, fit: Record) -> bool:
+    """Any two like objects give a step, so a lone pair must agree with what the belt has done so far."""
+    scene, track, detection = frame[0], frame[1][fit.row], frame[2][fit.number]
+    size, tolerance = length(fit.step), LONE_SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
+    if fit.pairs > 1:
+        return True
+    if track.whole_views and abs(detection.radius - track.radius) > tolerance + (0.3 if track.is_round else 2.0):
+        return False
+    if scene.heading == 0:
+        return size <= LONGEST_STEP * scene.diagonal * scene.gap
+    if across(fit.step, track.flow) > slack(track.radius) + 0.05 * size:
+        return False
+    if track.state == CONFIRMED:
+        return size <= 2 * (track.radius + length(track.flow) * (1 + track.guessed / scene.gap))
+    return size <= LONGEST_STEP * scene.diagonal * scene.gap and along(fit.step, track.flow) * scene.cruise > 0
+
+
+@glue
+def _rank(frame: Frame, fits: np.ndarray, count: int, is_proven: bool) -> int:
+    """Of the fits with the least doubt, bring the least surprising to the front, and its rivals behind it."""
+    scene, tracks = frame[0], frame[1]
+    usual, least, fullest = fits[0], fits[0].doubt, 0
+    for k in range(1, count):
+        least = min(least, fits[k].doubt)
+    # Everything may have left during lost frames. Only a pattern that fits in one way shows that it has not.
+    if scene.heading != 0 and usual.pairs + usual.vanished + usual.appeared == 0:
+        patterns = 0
+        for k in range(1, count):
+            if fits[k].pairs > 1:
+                patterns, fullest = patterns + 1, k
+        if patterns == 1 and fits[fullest].pairs >= 3 and fits[fullest].doubt <= TIE:
+            fits[0] = fits[fullest]
+        return 1
+    limit = least + (TIE if is_proven else FIRST_TIE)
+    for k in range(count):
+        if fits[k].doubt <= limit and (fits[k].pairs > fits[fullest].pairs or fits[fullest].doubt > limit):
+            fullest = k
+    best = NONE
+    for k in range(count):
+        fit = fits[k]
+        if fit.pairs and fit.doubt <= limit:
+            track = tracks[fit.row]
+            # A fit with half the pairs of the fullest is chance, unless they differ as repeats along the belt would.
+            is_repeat = across(fit.step - fits[fullest].step, fit.step) <= slack(track.radius)
+            if 2 * fit.pairs > fits[fullest].pairs or is_repeat:
+                fit.surprise = _surprise(scene, track.flow, fit.pace * track.flow + fit.shift)
+                if best == NONE or fit.surprise < fits[best].surprise:
+                    best = k
+    if best == NONE:
+        return 1
+    fits[fits.size - 1] = fits[0]
+    fits[0] = fits[best]
+    fits[best] = fits[fits.size - 1]
+    chosen, rivals = fits[0], 1
+    for k in range(1, count if length(chosen.step) > still(tracks[chosen.row].radius) / 2 else 0):
+        excess = fits[k].vanished + fits[k].appeared - chosen.vanished - chosen.appeared
+        if fits[k].pairs >= max(2, chosen.pairs / 2) and excess <= 0.1 * chosen.pairs and fits[k].doubt <= TIE:
+            fits[rivals] = fits[k]
+            rivals += 1
+    return rivals
