@@ -1,5 +1,6 @@
 """A conveyor seen from above: how it moves and what lies on it. A frame depends only on the settings and its index."""
 
+import cmath
 import math
 from bisect import bisect_right
 from functools import lru_cache
@@ -12,13 +13,14 @@ import numpy as np
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.simulation.camera import FIDUCIAL_CLEARANCE_PX, Camera, ProjectingCamera, Projection
-from lastream.simulation.part import PlacedPart, SimulatedPart
+from lastream.simulation.part import PlacedPart, Shape, SimulatedPart
 from lastream.simulation.settings import FAULTS, BeltSettings, Phase
 
 __all__ = ["FAULTS", "Belt", "BeltSettings", "Phase", "PlacedPart", "SimulatedPart"]
 
 RIPPLE_BOUND = 1.5**0.5  # the difference of two uniform offsets within this bound has a standard deviation of 1
 BROKEN_DEPTHS = (0.4, 1.2)  # how far the break lies inside the rim, in radii
+RAGGED_WAVES = range(3, 14)  # round the rim
 GAP_PX = 6.0  # between scattered parts
 MARGIN_PX = 4.0  # between a part and the border, as it passes the middle of the view
 TRIES_PER_PART = 30
@@ -64,9 +66,10 @@ class Belt:
         """Every rim and bore that reaches into the frame, those cut by the border included.
 
         Through a lens or at a tilt they are not quite round, and each is given as the circle of its centroid and area.
+        Oval parts have their `oval` too, and a ragged or toothed rim is given at its mean radius.
         """
         circles = (self._circle(placed, *rim) for placed in self.placed(index) for rim in placed.part.rims)
-        return [circle for circle in circles if self._shows(circle.x, circle.y, circle.radius)]
+        return [circle for circle in circles if self._shows(circle.x, circle.y, circle.half_axes[0])]
 
     def placed(self, index: int) -> list[PlacedPart]:
         """The parts that reach into the frame, with their centres."""
@@ -96,10 +99,18 @@ class Belt:
         return PlacedPart(part, (self.settings.width_px - 1) / 2 + x, (self.settings.height_px - 1) / 2 + y)
 
     def _circle(self, placed: PlacedPart, dx: float, dy: float, radius: float) -> Circle:
+        oval, shape = 0j, placed.part.shape
+        if shape:
+            oval = cmath.rect(radius * (1 - shape.oval_ratio) / 2, 2 * shape.turn_rad)
+            radius -= abs(oval)
         if self._projection is None:
-            return Circle(placed.x + dx, placed.y + dy, radius)
+            return Circle(placed.x + dx, placed.y + dy, radius, oval=oval)
         x, y = self._projection.on_top(placed.x, placed.y)
-        outline = self._projection.outline(x + dx, y + dy, radius)
+        outline = self._projection.outline(x + dx, y + dy, radius, oval=oval)
+        if oval:  # the terms of `Circle.outline`, whose phase the view has turned
+            terms = np.fft.fft(outline @ (1, 1j)) / len(outline)
+            centre, forward, backward = terms[[0, 1, -1]].tolist()
+            return Circle(centre.real, centre.imag, abs(forward), oval=backward * forward / abs(forward))
         moments = cv2.moments(outline.astype(np.float32))
         area, unit_area = moments["m00"], len(outline) / 2 * math.sin(math.tau / len(outline))  # both of polygons
         if not area:
@@ -188,6 +199,7 @@ class _Layout:
             shade = rng.uniform(0.85, 1.0)
             bgr = tuple(shade * level for level in METALS_BGR[rng.integers(len(METALS_BGR))])
             bgr = bgr if settings.mixed_metals else METALS_BGR[0]
+            bgr = tuple(settings.part_gain * level for level in bgr)
             lands = rng.random() < settings.landing_share
             lands_at = -rng.uniform(0.15, 0.35) * self._view_length if lands else -math.inf
             behind += section * self._length
@@ -197,7 +209,7 @@ class _Layout:
         if settings.logo:  # with a seed of its own, so that the parts lie as they would without
             angles = np.random.default_rng([settings.seed, section, 0, 3]).uniform(0, math.tau, len(parts)).tolist()
             parts = [part._replace(logo_rad=angle) for part, angle in zip(parts, angles, strict=True)]
-        return [_maybe_faulty(part, settings) for part in parts]
+        return [_maybe_faulty(_shaped(part, settings), settings) for part in parts]
 
     def _radius(self, rng: np.random.Generator) -> float:
         return rng.uniform(self._settings.min_diameter_px, self._settings.max_diameter_px) / 2
@@ -228,6 +240,20 @@ class _Layout:
                 if len(placed) == wanted:
                     break
         return placed
+
+
+def _shaped(part: SimulatedPart, settings: BeltSettings) -> SimulatedPart:
+    """The part as an oval, or with a ragged or toothed rim. Shapes have their own seed too."""
+    if settings.round_parts:
+        return part
+    rng = np.random.default_rng([settings.seed, *part.key, 4])
+    turn = rng.uniform(0, math.tau) if settings.oval_angle_deg is None else math.radians(settings.oval_angle_deg)
+    waves = [(settings.teeth, settings.tooth_share, 0.0)] if settings.teeth else []
+    if settings.ragged_share:
+        depths = rng.random(len(RAGGED_WAVES)) / RAGGED_WAVES
+        depths *= settings.ragged_share / depths.sum()
+        waves += zip(RAGGED_WAVES, depths.tolist(), rng.uniform(0, math.tau, len(depths)).tolist(), strict=True)
+    return part._replace(shape=Shape(settings.oval_ratio, turn, tuple(waves)))
 
 
 def _maybe_faulty(part: SimulatedPart, settings: BeltSettings) -> SimulatedPart:

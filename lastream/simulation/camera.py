@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from lastream.simulation.part import PlacedPart, SimulatedPart, depth_px, is_marked, reflectance
 from lastream.simulation.sensor import FINE, Sensor, Sprite, blur, downsample, upsample
 from lastream.simulation.settings import BeltSettings
+from lastream.simulation.surface import Surface
 
 BACKGROUND_PERIOD_PX = 512
 BACKGROUND_GRAIN_PX = 1.5
@@ -45,8 +46,7 @@ class Camera:
         self, index: int, parts: Sequence[PlacedPart], belt_px: tuple[float, float], smear_px: tuple[float, float]
     ) -> np.ndarray:
         """A new 8-bit image. The belt has moved by `belt_px` in all, and by `smear_px` during this exposure."""
-        left, top = (-round(moved) % BACKGROUND_PERIOD_PX for moved in belt_px)
-        image = self._paint_belt(parts, left, top, _smear_kernel(*smear_px))
+        image = self._paint_belt(parts, belt_px, _smear_kernel(*smear_px))
         if mark := self._settings.fiducial_px:
             self._fiducial.paint(image, *np.add(mark, self._settings.bump_at(index)).tolist())
         if (light := self._settings.light_at(index)) != 1:
@@ -61,18 +61,33 @@ class Camera:
         period, pad = BACKGROUND_PERIOD_PX, 16
         white = np.pad(rng.standard_normal((period, period), np.float32), pad, mode="wrap")
         grain = cv2.GaussianBlur(white, (0, 0), BACKGROUND_GRAIN_PX)[pad:-pad, pad:-pad, None]
-        tile = self._levels(BACKGROUND_BGR) + grain * (self._settings.texture_levels / grain.std())
+        tile = np.multiply(self._levels(BACKGROUND_BGR), self._settings.belt_gain)
+        tile = tile + grain * (self._settings.texture_levels / grain.std())
         tile = np.clip(np.rint(tile), 0, 255).astype(np.uint8)
         size = (max(side, period) for side in self._shape[:2])
         return np.pad(tile, (*((0, side) for side in size), (0, 0)), mode="wrap")
 
-    def _paint_belt(self, parts: Sequence[PlacedPart], left: int, top: int, smear: np.ndarray | None) -> np.ndarray:
-        """The background from (left, top) of its tile, with the parts on it."""
-        image = self._background[top : top + self._shape[0], left : left + self._shape[1]].copy()
+    @cached_property
+    def _surface(self) -> Surface | None:
+        settings = self._settings
+        return Surface(settings, self._belt_positions()) if settings.pattern or settings.oil_spots else None
+
+    def _belt_positions(self) -> np.ndarray:
+        return np.indices(self._shape[:2])[::-1]
+
+    def _paint_belt(
+        self, parts: Sequence[PlacedPart], belt_px: tuple[float, float], smear: np.ndarray | None
+    ) -> np.ndarray:
+        """The belt with the parts on it."""
+        background, (left, top) = self._background, _tile_corner(belt_px)
+        image = background[top : top + self._shape[0], left : left + self._shape[1]].copy()
+        if self._surface:
+            background, left, top = self._surface.shade(image, belt_px), 0, 0
+            image = background.copy()
         self._sprites = {part: self._sprites.get(part) or self._sprite(part) for part, _, _ in parts}
         for part, x, y in parts:
             self._sprites[part].smear(smear)
-            self._sprites[part].paint(image, x, y, self._background, (left, top))
+            self._sprites[part].paint(image, x, y, background, (left, top))
         return image.reshape(self._shape)
 
     def _sprite(self, part: SimulatedPart) -> Sprite:
@@ -131,9 +146,10 @@ class Projection:
         across, down = self.to_plane(np.array(x), np.array(y), (0, 0, self._settings.part_height_mm))
         return float(across) / self._settings.mm_per_px, float(down) / self._settings.mm_per_px
 
-    def outline(self, x: float, y: float, radius: float, points: int = 32) -> np.ndarray:
+    def outline(self, x: float, y: float, radius: float, points: int = 32, oval: complex = 0j) -> np.ndarray:
         """Image points (n, 2) round a circle on the parts' top face, which is given in the belt's pixels."""
-        rim = (complex(x, y) + radius * np.exp(1j * math.tau * np.arange(points) / points)) * self._settings.mm_per_px
+        around = np.exp(1j * math.tau * np.arange(points) / points)
+        rim = (complex(x, y) + radius * around + oval * around.conjugate()) * self._settings.mm_per_px
         return self.to_image(np.column_stack([rim.real, rim.imag, np.full(points, self._settings.part_height_mm)]))
 
     def position_map(self, height_mm: float) -> np.ndarray:
@@ -166,11 +182,18 @@ class ProjectingCamera(Camera):
         self._belt_map = projection.position_map(0) % BACKGROUND_PERIOD_PX
         self._silhouettes: dict[SimulatedPart, Layers] = {}
 
-    def _paint_belt(self, parts: Sequence[PlacedPart], left: int, top: int, smear: np.ndarray | None) -> np.ndarray:
-        across, down = self._belt_map
+    def _belt_positions(self) -> np.ndarray:
+        return self._projection.position_map(0)
+
+    def _paint_belt(
+        self, parts: Sequence[PlacedPart], belt_px: tuple[float, float], smear: np.ndarray | None
+    ) -> np.ndarray:
+        (across, down), (left, top) = self._belt_map, _tile_corner(belt_px)
         background = cv2.remap(
             self._background[top:, left:], across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
         )
+        if self._surface:
+            background = self._surface.shade(background, belt_px)
         image = background.copy()
         self._silhouettes = {part: self._silhouettes.get(part) or self._silhouette(part, 1) for part, _, _ in parts}
         for placed in parts:
@@ -240,6 +263,10 @@ def tilt_rotation(tilt_deg: float, direction_deg: float) -> np.ndarray:
     x, y = math.cos(math.radians(direction_deg)), math.sin(math.radians(direction_deg))
     cross = np.array([[0, 0, x], [0, 0, y], [-x, -y, 0]])
     return np.eye(3) + math.sin(tilt) * cross + (1 - math.cos(tilt)) * cross @ cross
+
+
+def _tile_corner(belt_px: tuple[float, float]) -> list[int]:
+    return [-round(moved) % BACKGROUND_PERIOD_PX for moved in belt_px]
 
 
 @lru_cache(maxsize=8)

@@ -31,6 +31,19 @@ SCRATCH_WIDTH_PX = 1.3
 SUBPIXEL_BITS = 4
 
 
+class Shape(NamedTuple):
+    """How a good part departs from a circle. It stays within the circle of its outer radius."""
+
+    oval_ratio: float
+    turn_rad: float  # of the long axis and the first tooth
+    waves: tuple[tuple[int, float, float], ...]  # in the outer rim: how many, their depth in radii, and their phase
+
+    @property
+    def mean_share(self) -> float:
+        """The outer rim's mean radius over its greatest, before it is squeezed into an oval."""
+        return 1 - sum(depth for _, depth, _ in self.waves) / 2
+
+
 class SimulatedPart(NamedTuple):
     """A washer or, with an inner radius of 0, a disc. The radii are the true ones, with any fault of size."""
 
@@ -45,6 +58,7 @@ class SimulatedPart(NamedTuple):
     fault_px: float = 0.0  # how far it departs from a good part; docs/simulator.md defines it for each fault
     fault_rad: float = 0.0  # where on the rim the fault is, or how the object lies; from +x towards +y
     logo_rad: float | None = None  # how far its logo is turned, if the belt's parts have one
+    shape: Shape | None = None  # None is round
 
     @property
     def reach_px(self) -> float:
@@ -58,7 +72,8 @@ class SimulatedPart(NamedTuple):
             return []
         offset = self.fault_px if self.fault == "eccentric" else 0.0
         bore = (offset * math.cos(self.fault_rad), offset * math.sin(self.fault_rad), self.inner_radius_px)
-        return [(0.0, 0.0, self.outer_radius_px), *([bore] if self.inner_radius_px else [])]
+        outer = self.outer_radius_px * (self.shape.mean_share if self.shape else 1)
+        return [(0.0, 0.0, outer), *([bore] if self.inner_radius_px else [])]
 
 
 class PlacedPart(NamedTuple):
@@ -75,6 +90,8 @@ def depth_px(part: SimulatedPart, dx: np.ndarray, dy: np.ndarray, fault_width_px
     The offsets are from the part's centre, and broadcast against each other. In this form an intersection of shapes is
     a minimum, and a union a maximum. The helpers below get coordinates in which the fault lies along +x.
     """
+    if part.shape and part.fault not in FOREIGN:
+        return _shaped(part, part.shape, dx, dy, fault_width_px)
     if not part.fault:
         return _ring(part, np.sqrt(dx * dx + dy * dy))
     cos, sin = math.cos(part.fault_rad), math.sin(part.fault_rad)
@@ -84,6 +101,16 @@ def depth_px(part: SimulatedPart, dx: np.ndarray, dy: np.ndarray, fault_width_px
     if part.fault in ("burr", "chip", "inner_burr", "inner_chip"):
         return _blemished(part, x, y, fault_width_px)
     return _misshapen(part, x, y)
+
+
+def _shaped(part: SimulatedPart, shape: Shape, dx: np.ndarray, dy: np.ndarray, fault_width_px: float) -> np.ndarray:
+    """The round part with waves cut into its outer rim, and then squeezed."""
+    turn = np.exp(1j * shape.turn_rad)
+    own = (dx + 1j * dy) / turn
+    own = own.real + 1j * own.imag / shape.oval_ratio
+    depth = depth_px(part._replace(shape=None), (own * turn).real, (own * turn).imag, fault_width_px)
+    cut = sum(share * (1 - np.cos(count * np.angle(own) + phase)) / 2 for count, share, phase in shape.waves)
+    return np.minimum(depth, part.outer_radius_px * (1 - cut) - np.abs(own))
 
 
 def _ring(part: SimulatedPart, distance: np.ndarray) -> np.ndarray:

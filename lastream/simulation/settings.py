@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from lastream.settings import Settings
 
 MAX_PIXELS = 32_000_000
-MAX_RAY_DEG = 75  # from the vertical
+MAX_RAY_DEG = 82  # from the vertical
 
 Fault = Literal[
     "oversize", "undersize", "tight_bore", "wide_bore", "no_bore", "eccentric", "oval",
@@ -19,6 +19,7 @@ LOGO_FAULTS: tuple[Fault, ...] = ("no_logo", "wrong_logo", "mirrored_logo")
 FACE_FAULTS: tuple[Fault, ...] = (*LOGO_FAULTS, "stain", "scratch")
 FAULTS: tuple[Fault, ...] = tuple(fault for fault in get_args(Fault) if fault not in FACE_FAULTS)  # those of shape
 BORE_FAULTS = ("tight_bore", "wide_bore", "no_bore", "eccentric", "inner_burr", "inner_chip")
+Pattern = Literal["round_holes", "square_holes", "links", "mesh", "rods", "lacing"]
 Offset = Annotated[float, Field(ge=-8192, le=8192)]
 
 
@@ -51,10 +52,24 @@ class BeltSettings(Settings):
     min_diameter_px: float = Field(default=64.0, ge=4, le=1000)
     max_diameter_px: float = Field(default=92.0, ge=4, le=1000)
     bore_ratio: float = Field(default=0.5, ge=0, le=0.95)  # 0 makes discs
+    oval_ratio: float = Field(default=1.0, ge=0.2, le=1)  # the short axis over the long one, which is the diameter
+    oval_angle_deg: float | None = Field(default=None, ge=-360, le=360)  # of the long axis; None is random
+    ragged_share: float = Field(default=0.0, ge=0, le=0.5)  # of the radius: how far the outer rim wanders inwards
+    teeth: int = Field(default=0, ge=0, le=500)
+    tooth_share: float = Field(default=0.12, gt=0, le=0.5)  # of the radius: the depth of the gaps between teeth
     logo: bool = False  # printed on each part, at a random angle
     landing_share: float = Field(default=0.0, ge=0, le=1)  # these drop onto the belt in view, before its middle
     start_fill: float = Field(default=0.4, ge=0, le=1)  # the share of the view that the parts have reached in frame 0
     end_empty: bool = False  # load only parts that have left the view by the last frame
+
+    pattern: Pattern | None = None  # rides with the belt
+    pattern_pitch_px: float = Field(default=48.0, ge=4, le=500)
+    pattern_share: float = Field(default=0.4, gt=0, lt=1)  # of the pitch: the width of a hole, a rod or a clip
+    pattern_angle_deg: float = Field(default=0.0, ge=-360, le=360)  # from the belt's direction
+    pattern_gain: float = Field(default=0.25, ge=0, le=10)  # its brightness over the belt's
+    oil_spots: int = Field(default=0, ge=0, le=100)  # in view, on average
+    belt_gain: float = Field(default=1.0, ge=0, le=4)  # multiplies the belt's brightness
+    part_gain: float = Field(default=1.0, ge=0, le=1)  # and this the parts'
 
     bad_share: float = Field(default=0.0, ge=0, le=1)
     faults: tuple[Fault, ...] = Field(default=FAULTS, min_length=1, max_length=1000)  # each entry is equally likely
@@ -65,7 +80,7 @@ class BeltSettings(Settings):
     mm_per_px: float = Field(default=0.25, ge=1e-4, le=100)  # on the belt, on the lens's axis
     camera_distance_mm: float = Field(default=300.0, ge=1, le=100_000)  # from the lens to the belt, along that axis
     part_height_mm: float = Field(default=0.0, ge=0)
-    tilt_deg: float = Field(default=0.0, ge=-60, le=60)
+    tilt_deg: float = Field(default=0.0, ge=-70, le=70)
     tilt_direction_deg: float = Field(default=90.0, ge=-360, le=360)  # the side of the image that is farther away
     distortion: float = Field(default=0.0, ge=-0.1, le=0.5)  # how much more a corner takes in; above 0 is barrel
     lens_offset_px: tuple[float, float] = (0.0, 0.0)  # of the lens's axis from the middle of the image
@@ -96,6 +111,10 @@ class BeltSettings(Settings):
     def square_on(self) -> bool:
         """Whether the image's pixels are the belt's own."""
         return not (self.tilt_deg or self.distortion or self.part_height_mm or any(self.lens_offset_px))
+
+    @property
+    def round_parts(self) -> bool:
+        return self.oval_ratio == 1 and not (self.ragged_share or self.teeth)
 
     @property
     def possible_faults(self) -> tuple[Fault, ...]:

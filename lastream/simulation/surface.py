@@ -1,0 +1,99 @@
+"""What rides with the simulated belt and is no part: its holes, links, mesh, rods or lacing, and spots of oil."""
+
+import math
+
+import cv2
+import numpy as np
+
+from lastream.simulation.settings import BeltSettings
+
+SAMPLES_PER_PX = 2
+LACING_PITCHES = 16  # from one laced joint to the next
+OIL_PERIOD_PX = 1536
+OIL_RADII_PX = (8.0, 30.0)
+OIL_REFLECTANCE = 0.6
+OIL_EDGE_PX = 3.0  # sigma: oil soaks in, so its edge is soft
+
+
+class Surface:
+    """Shades the plain belt. `positions` holds the x and the y that each pixel sees, in the belt's pixels."""
+
+    def __init__(self, settings: BeltSettings, positions: np.ndarray) -> None:
+        self._layers = []
+        if settings.pattern:
+            turn = math.radians(settings.direction_deg + settings.pattern_angle_deg)
+            self._layers.append(_Layer(*_pattern_tile(settings), turn, positions))
+        if settings.oil_spots:
+            self._layers.append(_Layer(*_oil_tile(settings), 0.0, positions))
+
+    def shade(self, plain: np.ndarray, belt_px: tuple[float, float]) -> np.ndarray:
+        """A new 8-bit image of the belt when it has moved by `belt_px`."""
+        shaded, channels = plain, np.atleast_3d(plain).shape[2]
+        for layer in self._layers:
+            shaded = cv2.multiply(shaded, cv2.merge([layer.seen(complex(*belt_px))] * channels), dtype=cv2.CV_8U)
+        return shaded.reshape(plain.shape)
+
+
+class _Layer:
+    """A tile of reflectances that covers the belt, turned by `turn_rad`."""
+
+    def __init__(
+        self, tile: np.ndarray, period_px: tuple[float, float], turn_rad: float, positions: np.ndarray
+    ) -> None:
+        self._period_px, self._unturn = period_px, np.exp(-1j * turn_rad)
+        self._scales = [samples / period for samples, period in zip(tile.shape[::-1], period_px, strict=True)]
+        self._tiles = np.pad(tile, [(0, side + 2) for side in tile.shape], mode="wrap")
+        self._maps = [each.astype(np.float32) for each in self._in_tile(positions[0] + 1j * positions[1])]
+
+    def seen(self, moved_px: complex) -> np.ndarray:
+        across, down = (
+            each + float(by) for each, by in zip(self._maps, self._in_tile(np.array(-moved_px)), strict=True)
+        )
+        return cv2.remap(self._tiles, across, down, cv2.INTER_LINEAR)
+
+    def _in_tile(self, points: np.ndarray) -> list[np.ndarray]:
+        turned = points * self._unturn
+        axes = zip((turned.real, turned.imag), self._period_px, self._scales, strict=True)
+        return [along % period * scale for along, period, scale in axes]
+
+
+def _pattern_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, float]]:
+    """One period of the pattern, with x along the belt, and its size."""
+    pitch = settings.pattern_pitch_px
+    period = (pitch * (LACING_PITCHES if settings.pattern == "lacing" else 1), pitch)
+    across, down = (np.linspace(0, side, round(SAMPLES_PER_PX * side), endpoint=False) for side in period)
+    x, y, half = across - period[0] / 2, down[:, None] - pitch / 2, settings.pattern_share * pitch / 2
+    line = half / 4  # half the width of a gap or a wire
+    match settings.pattern:
+        case "round_holes":
+            depth = half - np.hypot(x, y)
+        case "square_holes":
+            depth = half - np.maximum(np.abs(x), np.abs(y))
+        case "links":  # the gap between two modules steps to and fro round their knuckles
+            knuckles = np.minimum(line - np.abs(np.abs(y) - pitch / 4), pitch / 8 + line - np.abs(x))
+            depth = np.maximum(line - np.abs(x - np.where(np.abs(y) < pitch / 4, pitch / 8, -pitch / 8)), knuckles)
+        case "mesh":  # wires that cross in diamonds
+            depth = line - np.abs(np.abs(x) + np.abs(y) - pitch / 2) / math.sqrt(2)
+        case "rods":
+            depth = half - np.abs(x) + 0 * y
+        case _:  # a row of clips across the belt
+            depth = np.minimum(pitch / 2 - np.abs(x), half - np.abs(y))
+    cover = _blurred(np.clip(SAMPLES_PER_PX * depth + 0.5, 0, 1), SAMPLES_PER_PX * math.hypot(settings.blur_px, 0.3))
+    return 1 + (settings.pattern_gain - 1) * cover, period
+
+
+def _oil_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, float]]:
+    """Each spot is a few drops that have run together."""
+    rng, cover = np.random.default_rng([settings.seed, 0, 5]), np.zeros((OIL_PERIOD_PX,) * 2, np.uint8)
+    for _ in range(round(settings.oil_spots * cover.size / (settings.width_px * settings.height_px))):
+        radius = rng.uniform(*OIL_RADII_PX)
+        centre = rng.uniform(2 * radius, OIL_PERIOD_PX - 2 * radius, 2)
+        for _ in range(3):
+            x, y = np.rint(centre + rng.uniform(-0.6, 0.6, 2) * radius).astype(int).tolist()
+            cv2.circle(cover, (x, y), round(radius * rng.uniform(0.5, 1)), 1, -1)
+    return 1 + (OIL_REFLECTANCE - 1) * _blurred(cover, OIL_EDGE_PX), (OIL_PERIOD_PX, OIL_PERIOD_PX)
+
+
+def _blurred(tile: np.ndarray, sigma: float) -> np.ndarray:
+    pad = math.ceil(4 * sigma)
+    return cv2.GaussianBlur(np.pad(tile.astype(np.float32), pad, mode="wrap"), (0, 0), sigma)[pad:-pad, pad:-pad]
