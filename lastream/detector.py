@@ -13,11 +13,12 @@ from pydantic import Field, field_validator, model_validator
 from lastream import jit
 from lastream.detection.detections import group_rows
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.rim import RIM, as_circles, as_rows, best_first
+from lastream.detection.rim import RIM, as_rows, best_first
 from lastream.errors import InputError
 from lastream.geometry import Bounds, Circle
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
+from lastream.ovals.finder import OvalFinder
 from lastream.settings import Settings
 from lastream.tracking.hints import Hints
 from lastream.tracking.tracker import Tracker, exercise_kernels
@@ -119,22 +120,33 @@ class Detector:
         self._note_time(start)
         return found
 
-    def search(self, image: np.ndarray, index: int, predictions: np.ndarray, belt_step: complex) -> list[Circle]:
-        """As `detect`, for a caller that runs the tracker itself. It calls `follow` once that has been updated."""
+    def search(
+        self, image: np.ndarray, index: int, predictions: np.ndarray, belt_step: complex, ovals: OvalFinder
+    ) -> list[Circle]:
+        """As `detect`, with the ovals after the circles, for a caller that runs the tracker itself.
+
+        It calls `follow` once that has been updated.
+        """
         start, is_warm = perf_counter(), self._warm_start and image.shape[:2] == self._size
         rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
         circles = as_rows(rims)
         self._rims, self._order = rims, np.argsort(-circles["score"], kind="stable")
-        found = best_first(circles)
+        circles, found = circles[self._order], list[Circle]()
+        if isinstance(finder := self._finder, Finder):
+            searching_from = perf_counter()
+            found, stands = ovals.find(finder.pyramid, finder.chains, circles, predictions if is_warm else None, index)
+            if stands is not None:
+                circles, self._order = circles[stands], self._order[stands]
+            finder.search_s += perf_counter() - searching_from
+        found = best_first(circles) + found
         self._note_time(start)
         return found
 
     def follow(self, rows: np.ndarray) -> None:
         """`rows` begins with the tracker's row for each circle that `search` gave."""
-        if self._warm_start and len(rows) >= len(self._rims):
-            of_rims = np.empty(len(self._rims), np.int64)
-            of_rims[self._order] = rows[: len(of_rims)]
-            self._hints.keep(self._rims, of_rims)
+        if self._warm_start and len(rows) >= len(self._order):
+            as_found = np.argsort(self._order)
+            self._hints.keep(self._rims[self._order[as_found]], rows[as_found])
 
     def _find(self, image: np.ndarray, index: int, hints: np.ndarray | None) -> np.ndarray:
         if hints is None:
@@ -204,7 +216,7 @@ def _exercise_kernels(method: str) -> None:
     image = np.zeros((64, 64, 3), np.uint8)
     image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
     finder = _make_finder(method, 8.0, None, 0)
-    as_circles(finder.find(image, 0, NO_HINTS))
+    as_rows(finder.find(image, 0, NO_HINTS))
     exercise_kernels()
     edge_map(image)
 

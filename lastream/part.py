@@ -14,6 +14,7 @@ from lastream.verdict import Finding, Reason, Verdict
 
 UNKNOWN_CLASS = "unknown"  # of a part that is like no taught class
 ROUND_REACH = 1.3  # how far a round part may reach, in radii of its outer rim
+ROUND_OVAL = 0.135  # of the radius: the most oval that the gauge can follow
 REJECTS_FOLDER, PICTURES_FOLDER = "rejects", "pictures"
 
 # The columns of parts.csv. A job's checks add their own after these.
@@ -46,12 +47,17 @@ class PartInView(NamedTuple):
 
     @property
     def is_round(self) -> bool:
-        """Its largest circle is its outer rim, and not a feature of something larger."""
-        return bool(self.rims) and self.radius <= ROUND_REACH * self.rims[0].radius
+        """Its largest rim is its outer one, and not a feature of something larger. Nor is it plainly oval."""
+        if not self.rims:
+            return False
+        outer = self.rims[0]
+        return self.radius <= ROUND_REACH * outer.radius and abs(outer.oval) <= ROUND_OVAL * outer.radius
 
     @property
     def polygon(self) -> np.ndarray:
         """Its rough outline, (n, 2), whether or not it is round."""
+        if self.outline is None and self.rims and self.rims[0].oval:
+            return self.rims[0].outline(48)
         return circle_points(self.x, self.y, self.radius, 48) if self.outline is None else self.outline
 
 

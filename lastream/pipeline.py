@@ -23,6 +23,8 @@ from lastream.inspection.recipe import Recipe
 from lastream.monitoring.fiducial import CameraShift
 from lastream.monitoring.monitor import SceneMonitor
 from lastream.notices import NoticeBoard
+from lastream.ovals.finder import OvalFinder, warm_up_ovals
+from lastream.ovals.part_model import PartModelSettings
 from lastream.part import Part
 from lastream.result import STAGES, Result
 from lastream.segmentation.segmenter import Segmenter, warm_up_segmenter
@@ -62,6 +64,7 @@ class Pipeline:
         self.config = self._job.config
         self._rules = self._job.rules
         warm_up_counter()
+        warm_up_ovals()
         if self._job.gauges:
             warm_up_gauge()
             warm_up_segmenter()
@@ -72,6 +75,11 @@ class Pipeline:
         """Whole round objects of this stream that were seen too briefly to become parts."""
         return int(self._counter.tracker.scene["glimpses"]) if self._last_frame else 0
 
+    @property
+    def part_model(self) -> PartModelSettings | None:
+        """What this stream has taught of its part, as a job's `part_model` section. None until a part has moved."""
+        return self._ovals.model.settings
+
     def _reset(self, is_still: bool = False) -> None:
         """Forget every frame."""
         config = self.config
@@ -81,6 +89,8 @@ class Pipeline:
         self._pending: Result | None = None
         self._board = NoticeBoard()
         self._detector = Detector.from_settings(config.detector)
+        wanted = config.detector
+        self._ovals = OvalFinder(wanted.min_radius_px, wanted.max_radius_px, wanted.seed, config.part_model)
         self._segmenter: Segmenter | None = None
         self._inspector = Inspector(self._rules) if self._rules else None
         monitors = config.belt.find or config.fiducial.picture or config.lighting.watch
@@ -111,9 +121,9 @@ class Pipeline:
         predictions, belt_step = viewport.to_picture(predictions, belt_step)
         timer.lap("track")
 
-        # Detect: Canny's edges, then the automaton, warm-started from the predictions.
+        # Detect: Canny's edges, then the automaton, warm-started from the predictions. Circles first, then ovals.
         picture = viewport.rectify(frame.image)
-        circles = self._detector.search(picture, frame.index, predictions, belt_step)
+        circles = self._detector.search(picture, frame.index, predictions, belt_step, self._ovals)
         timer.lap_in_parts(self._detector.stage_ms)
 
         # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
@@ -168,6 +178,7 @@ class Pipeline:
         result, self._pending = self._pending, None
         if result is None:
             return
+        self._ovals.learn(self._counter.tracker.tracks, self._counter.rows)
         if self._segmenter:
             self._segmenter.run_deferred()
         if monitor := self._monitor:

@@ -17,6 +17,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.monitoring.belt_edges import EdgeSettings
 from lastream.monitoring.fiducial import FiducialSettings
 from lastream.monitoring.lighting import LightingSettings
+from lastream.ovals.part_model import PartModelSettings
 from lastream.recognition.classifier import IdentifySettings
 from lastream.segmentation.segmenter import ObjectSettings
 from lastream.settings import Settings
@@ -179,6 +180,7 @@ class Config(Settings):
     lighting: LightingSettings = LightingSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     part: Recipe | None = None  # None gives no verdicts
+    part_model: PartModelSettings | None = None  # None is learned in each run
     identify: IdentifySettings = IdentifySettings()
     objects: ObjectSettings = ObjectSettings()
     record: RecordSettings = RecordSettings()

@@ -8,13 +8,11 @@ import numpy as np
 from pydantic import Field
 
 from lastream.errors import ConfigError
-from lastream.geometry import SECTORS, Circle, Roi
-from lastream.imaging.sampling import as_points, directions
+from lastream.geometry import Circle, Roi
 from lastream.settings import Settings
 
 _ROUND_ENOUGH = 0.85  # short axis over long; the detector finds such an oval as it is, which spares the warp
 _MOST_GROWTH = 12  # the rectified picture may have this many times the region's area
-_UNIT_CIRCLE = as_points(directions(SECTORS, 0.5))
 
 
 class ViewSettings(Settings):
@@ -93,13 +91,17 @@ class Rectification:
         centres = np.array([circle[:2] for circle in circles], float)
         scales = np.ones(len(circles)) if self._keep_radius else _scales(self._back, centres)
         moved = zip(circles, self.points_to_image(centres).tolist(), scales.tolist(), strict=True)
-        return [Circle(x, y, scale * circle.radius, *circle[3:]) for circle, (x, y), scale in moved]
+        return [
+            Circle(x, y, scale * c.radius, c.score, c.radius_sigma, c.seen, c.warm, scale * c.oval)
+            for c, (x, y), scale in moved
+        ]
 
     def oval(self, circle: Circle) -> np.ndarray:
         """The outline of a circle that `circles_to_image` gave."""
         centre = self.points_from_image(np.array([circle[:2]], float))
         radius = circle.radius if self._keep_radius else circle.radius / _scales(self._back, centre)[0]
-        return self.points_to_image(centre + radius * _UNIT_CIRCLE).astype(np.float32)
+        shape = Circle(centre[0, 0], centre[0, 1], radius, oval=circle.oval * radius / circle.radius)
+        return self.points_to_image(shape.outline()).astype(np.float32)
 
     def _warp(self, crop: np.ndarray, border: int) -> np.ndarray:
         matrix = self._forward @ _shift(self.roi.left, self.roi.top)

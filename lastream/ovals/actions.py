@@ -11,7 +11,21 @@ from lastream.detection.refinement import eliminate
 from lastream.imaging.edges import Chains
 from lastream.imaging.pyramid import Pyramid, from_level, level_of, strongest_gradient
 from lastream.jit import Record, inline, step
-from lastream.ovals.ellipse import AROUND, RAYS, Prior, add_row, at_level, is_sane, level_for, misfit, normal, quiet_level, set_row, spoke, start_system
+from lastream.ovals.ellipse import (
+    AROUND,
+    RAYS,
+    Prior,
+    add_row,
+    at_level,
+    is_sane,
+    level_for,
+    misfit,
+    normal,
+    quiet_level,
+    set_row,
+    spoke,
+    start_system,
+)
 from lastream.ovals.fit import WEAK_RATIO
 from lastream.ovals.part_model import OUTER, RING_RADII, fits_model, log_odds, read_tone
 

@@ -8,7 +8,21 @@ import numpy as np
 from lastream.detection.refinement import eliminate
 from lastream.imaging.pyramid import GAIN_UNIT, Level, Pyramid
 from lastream.jit import Record, float32, inline, step, uint64
-from lastream.ovals.ellipse import AROUND, RAYS, Prior, add_row, at_level, is_sane, level_for, misfit, normal, quiet_level, set_row, spoke, start_system
+from lastream.ovals.ellipse import (
+    AROUND,
+    RAYS,
+    Prior,
+    add_row,
+    at_level,
+    is_sane,
+    level_for,
+    misfit,
+    normal,
+    quiet_level,
+    set_row,
+    spoke,
+    start_system,
+)
 from lastream.ovals.part_model import INNER, OUTER, RING_RADII, log_odds, read_tone, set_tone
 
 WEAK_RATIO = 2.2  # an edge is this many times as strong as the noise, as in Canny's weak threshold
@@ -129,7 +143,10 @@ def _judge_edge(image: Level, i: int, k: int, ellipse: Record, model: Record, pr
     lean = abs(sideways) / probe.power[k] ** 2 * _PITCH * RAYS / (2 * np.pi)
     merit = (1.0 if leaving > 0 else _INWARD_STEP) / (1 + (lean / _MAX_LEAN) ** 2)
     if ellipse.by_model:
-        inside, outside = _odds_of_sample(planes, i, k - 2, model, probe), _odds_of_sample(planes, i, k + 2, model, probe)
+        inside, outside = (
+            _odds_of_sample(planes, i, k - 2, model, probe),
+            _odds_of_sample(planes, i, k + 2, model, probe),
+        )
         merit *= np.exp(_PER_ODDS_INSIDE * inside + _PER_ODDS_OUTSIDE * outside)
     return lean, merit
 

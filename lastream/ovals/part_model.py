@@ -9,6 +9,7 @@ import math
 from typing import Annotated, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from lastream.detection.automaton import uniform
@@ -26,7 +27,9 @@ _LOG_LUMA = np.log(np.arange(256) + _PEDESTAL)
 _BINS, _REACH = 9, 4.05  # along each axis of tone, out to this many standard deviations
 _BACKGROUND_SAMPLES = 1200
 _RAREST_BACKGROUND = 2e-4  # the share assumed for a bin that no sample fell into
-_BIN_SHARES = np.exp(-0.5 * np.linspace(-1, 1, 2 * _BINS + 1)[1::2] ** 2 * _REACH**2 / 1.3)  # a little wider than normal
+_BIN_SHARES = np.exp(
+    -0.5 * np.linspace(-1, 1, 2 * _BINS + 1)[1::2] ** 2 * _REACH**2 / 1.3
+)  # a little wider than normal
 _BIN_SHARES /= _BIN_SHARES.sum()
 
 _VIEWS_KEPT = 192
@@ -72,7 +75,9 @@ class PartModelSettings(Settings):
     oval_ratio: float = Field(default=1.0, ge=0.29, le=1, description="The short axis over the long one, on average.")
     oval_angle_deg: float = Field(default=0.0, ge=-180, le=180)
     oval_spread_px: _Spread = 0.0
-    tones: tuple[_Triple, _Triple] = Field(description="The look of the middle of the face, and of a ring near its rim.")
+    tones: tuple[_Triple, _Triple] = Field(
+        description="The look of the middle of the face, and of a ring near its rim."
+    )
     tone_covariances: tuple[tuple[_Triple, _Triple, _Triple], tuple[_Triple, _Triple, _Triple]]
 
     @model_validator(mode="after")
@@ -100,10 +105,6 @@ class PartModel:
         self._learned: _Statistics | None = None
         self._tone = np.zeros(3)
         self._estimate()
-
-    @property
-    def is_known(self) -> bool:
-        return self._learned is not None
 
     @property
     def settings(self) -> PartModelSettings | None:
@@ -174,6 +175,13 @@ class _Statistics:
             tones=(self.tones.round(4) + 0.0).tolist(),
             tone_covariances=(self.tone_covariances.round(6) + 0.0).tolist(),
         )
+
+
+def views_of(centres: ArrayLike, radii: ArrayLike, ovals: ArrayLike, keys: np.ndarray) -> np.ndarray:
+    """For `PartModel.add_views`."""
+    views = np.zeros(len(keys), VIEW)
+    views["centre"], views["radius"], views["oval"], views["key"] = centres, radii, ovals, keys
+    return views
 
 
 def _outer(tones: np.ndarray) -> np.ndarray:
@@ -253,8 +261,9 @@ def _set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.n
             read_tone(image, complex(x, y), tone)
             samples += 1
             for ring in range(2):
-                if (index := _bin_of(model, ring, tone)) >= 0:
-                    counts[ring, index] += 1
+                place = _bin_of(model, ring, tone)
+                if place >= 0:
+                    counts[ring, place] += 1
     for index in range(_BINS**3):
         share = _BIN_SHARES[index // _BINS**2]
         if planes > 1:
@@ -266,7 +275,7 @@ def _set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.n
 
 @inline
 def _is_covered(found: np.ndarray, position: complex) -> bool:
-    for ellipse in found:  # noqa: SIM110 - Numba has no generators
+    for ellipse in found:
         if abs(position.real - ellipse.centre.real) < 2 * ellipse.radius and holds(ellipse, position, 1.0):
             return True
     return False

@@ -20,6 +20,7 @@ SUPPRESSED = -1.0  # the evidence of an ellipse that a better one has replaced
 _RATE, _WINNING_PROBABILITY, _MAX_DRAWS = 0.6, 0.6, 4
 _MIN_REWARD, _MIN_MODEL_REWARD = 0.6, 0.45
 _HINT_PRIOR = 1e4
+_MAX_MISSES = 8  # frames for which a part that was not found is still a hint
 _HINT_SIGMA = 0.04  # of the radius: how much a part's size and shape change from one frame to the next
 
 # The coverage that an ellipse needs. docs/learning.md says what these were set on.
@@ -61,8 +62,8 @@ def search(
 ) -> int:
     """Fill `workspace.found`, and give the number of entries.
 
-    `circles` has rows of x, y, radius and score, and `hints` of centre, radius and oval. `limits` are the least long
-    half-axis, the greatest radius, and the most fits beyond those of the hints.
+    `circles` is an array of CIRCLE, and `hints` of the tracker's predictions. `limits` are the least long half-axis,
+    the greatest radius, and the most fits beyond those of the hints.
     """
     model, probe, actions = models[0], workspace.probe[0], workspace.actions
     count = _start(pyramid, circles, hints, model, workspace)
@@ -98,21 +99,22 @@ def _start(pyramid: Pyramid, circles: np.ndarray, hints: np.ndarray, model: Reco
             row[column] = 0
     for n in range(len(circles)):
         circle, outside = workspace.found[n], 0
-        circle.centre, circle.radius, circle.oval = complex(circles[n, 0], circles[n, 1]), circles[n, 2], 0j
+        circle.centre, circle.radius, circle.oval = complex(circles[n].x, circles[n].y), circles[n].radius, 0j
         for i in range(RAYS):
             at = circle.centre + (circle.radius + 2) * AROUND[i]
             outside += not (0 <= at.real <= width - 1 and 0 <= at.imag <= height - 1)
         circle.visible, circle.evidence = 1 - outside / RAYS, 0.0
-        circle.coverage = circles[n, 3] / max(circle.visible, 1e-6)
+        circle.coverage = circles[n].score / max(circle.visible, 1e-6)
         if circle.coverage >= _CRISP:
             _paint_core(circle, crisp)
         elif count < actions.size:
             set_action(actions[count], circle.centre, circle.radius, 0j, 2 * np.pi * circle.coverage, model)
             count += 1
-    for n in range(min(len(hints), actions.size - count)):
-        set_action(actions[count], hints[n, 0], hints[n, 1].real, hints[n, 2], _HINT_PRIOR, model)
-        actions[count].is_hint = True
-        count += is_sane(actions[count])
+    for hint in hints:
+        if hint.is_round and hint.misses <= _MAX_MISSES and count < actions.size:
+            set_action(actions[count], hint.centre, hint.radius, hint.oval, _HINT_PRIOR, model)
+            actions[count].is_hint = True
+            count += is_sane(actions[count])
     return count
 
 
@@ -163,7 +165,12 @@ def _prior(action: Record, model: Record) -> Prior:
     """What the fit expects: the learned part or else the action itself, and a hint's last shape too."""
     radius, radius_sigma, oval, oval_sigma = action.radius, 0.3 * action.radius, action.oval, 0.2 * action.radius
     if action.by_model:
-        radius, radius_sigma, oval, oval_sigma = model.radius, 0.7 * model.radius_sigma, model.oval, 0.7 * model.oval_sigma
+        radius, radius_sigma, oval, oval_sigma = (
+            model.radius,
+            0.7 * model.radius_sigma,
+            model.oval,
+            0.7 * model.oval_sigma,
+        )
     if not action.is_hint:
         return radius, radius_sigma, oval, oval_sigma
     sigma = _HINT_SIGMA * action.radius
@@ -199,7 +206,7 @@ def _evidence(ellipse: Record, model: Record) -> float:
 
 @step
 def _accept(ellipse: Record, found: np.ndarray, circles: int, model: Record) -> bool:
-    """Put it in the last place of `found` unless a better account of the same part is there, and suppress worse ones."""
+    """Put it last in `found` unless a better account of the same part is there, and suppress worse ones."""
     for suppress in (False, True):
         for n in range(found.size - 1):
             other = found[n]

@@ -59,7 +59,11 @@ def draw_outlines(
 
     outlined = {outline.part_id for outline in outlines} - {None}
     pairs = zip(circles, track_ids, strict=True)
-    draw_circles(canvas, ((circle, colour_of(part_id)) for circle, part_id in pairs if part_id not in outlined))
+    rims = [(circle, colour_of(part_id)) for circle, part_id in pairs if part_id not in outlined]
+    draw_circles(canvas, (rim for rim in rims if not rim[0].oval))
+    for circle, colour in rims:
+        if circle.oval:
+            draw_outline(canvas, circle.outline(), colour)
     for outline in outlines:
         draw_outline(canvas, outline.points, colour_of(outline.part_id))
 

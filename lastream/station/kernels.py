@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from lastream import detector, jit
 from lastream.inspection.inspector import warm_up_gauge
+from lastream.ovals.finder import warm_up_ovals
 from lastream.overlay import canvas
 from lastream.segmentation.segmenter import warm_up_segmenter
 from lastream.simulation import sensor
 from lastream.tracking.counter import warm_up_counter
 
 COMPILE = "import sys; from lastream.station.kernels import warm_up; warm_up(sys.argv[1:])"
-GAUGING, DRAWING, TRACKING = "gauging", "drawing", "tracking"
+GAUGING, DRAWING, TRACKING, OVALS = "gauging", "drawing", "tracking", "ovals"
 
 
 class _NotCachedError(BaseException):
@@ -21,8 +22,8 @@ class _NotCachedError(BaseException):
 
 
 def kernel_groups(method: str, gauging: bool) -> list[str]:
-    """A group of kernels is a detector's method, TRACKING, GAUGING, or DRAWING for the overlay and the simulator."""
-    return [method, TRACKING, DRAWING, *[GAUGING] * gauging]
+    """Each group compiles on its own. One is the detector's method. DRAWING is the overlay and the simulator."""
+    return [method, TRACKING, OVALS, DRAWING, *[GAUGING] * gauging]
 
 
 def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
@@ -52,6 +53,8 @@ def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None)
             warm_up_segmenter(on_compile)
         elif group == TRACKING:
             warm_up_counter(on_compile)
+        elif group == OVALS:
+            warm_up_ovals(on_compile)
         elif group == DRAWING:
             jit.load(canvas.exercise_kernels, on_compile)
             jit.load(sensor.exercise_kernels, on_compile)

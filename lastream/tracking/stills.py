@@ -42,7 +42,8 @@ class StillCounter(PartCounter):
             obj = detections[number]
             x, y, own = obj.position.real, obj.position.imag, sorted(rims[number], key=lambda rim: -rim.radius)
             outer, inner, views = combine([read_rims(obj)])
-            count.in_view.append(PartInView(part_id, x, y, obj.radius, True, own, True, obj.outline))
+            reach = max(obj.radius, own[0].half_axes[0]) if own and own[0].oval else obj.radius
+            count.in_view.append(PartInView(part_id, x, y, reach, True, own, True, obj.outline))
             count.parts.append(Part(part_id, index, time_s, x, y, outer, inner, True, views))
             if obj.outline is not None:
                 count.outlines.append(Contour(part_id, obj.outline))
