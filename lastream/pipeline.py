@@ -24,7 +24,7 @@ from lastream.monitoring.fiducial import CameraShift
 from lastream.monitoring.monitor import SceneMonitor
 from lastream.notices import NoticeBoard
 from lastream.ovals.finder import OvalFinder, warm_up_ovals
-from lastream.ovals.part_model import PartModelSettings
+from lastream.ovals.part_model import PartModel, PartModelSettings
 from lastream.part import Part
 from lastream.result import STAGES, Result
 from lastream.segmentation.segmenter import Segmenter, warm_up_segmenter
@@ -33,7 +33,7 @@ from lastream.tracking.counter import PartCounter, warm_up_counter
 from lastream.tracking.stills import StillCounter
 from lastream.viewport import Viewport
 
-SAME_SIZE = 0.1  # after a change to a recipe whose parts differ by more, the background is learned again
+SAME_SIZE = 0.1  # after a change to a recipe whose parts differ by more, the belt and the part are learned again
 HINT_PX = 3  # after a longer jump of the camera, the last frame's circles would mislead the detector
 
 
@@ -224,6 +224,7 @@ class Pipeline:
             old_px, new_px = (rules.part_px(*self._viewport.size) or 0 for rules in (old, self._rules))
             if abs(new_px - old_px) > SAME_SIZE * old_px:
                 self._renew_segmenter()
+                self._ovals.model = PartModel()
         return self._inspector.change_rules(self._rules)
 
     def _admit(self, given: Frame | np.ndarray) -> Frame:

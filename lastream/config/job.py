@@ -46,12 +46,17 @@ class Job:
         return Rules(recipe, self.calibration, self.config.identify, self.own_checks)
 
     def recipe_from(self, config: Config) -> Recipe:
-        """The recipe of a reloaded configuration, in which nothing else may have changed. Raises ConfigError."""
+        """The recipe of a reloaded configuration, in which nothing else may have changed. Raises ConfigError.
+
+        The part's model may differ too, as `teach` writes both. A running pipeline learns a new part's by itself.
+        """
         job = Job(config)
         new = job.config
         if not (self.judges and new.part):
             raise ConfigError("A part section can be changed, but only a restart can add or remove it.")
-        if changed := [name for name, keys in new if name != "part" and keys != getattr(self.config, name)]:
+        if changed := [
+            name for name, keys in new if name not in ("part", "part_model") and keys != getattr(self.config, name)
+        ]:
             raise ConfigError(f"Only part can change in a run, but {' and '.join(changed)} changed. Restart for that.")
         if added := [column for column in job.columns if column not in self.columns]:
             raise ConfigError(f"It adds the column {added[0]} to parts.csv. Restart for that.")

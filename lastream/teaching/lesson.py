@@ -236,13 +236,18 @@ def _motion(optics: Optics) -> OpticsAdvice:
     )
 
 
-def job_text(lesson: Lesson, source_name: str, config: Config, out: Path) -> str:
-    """The recipe, then the settings that it was taught with: a run takes one file, and the limits depend on them."""
-    when = f"{datetime.now():%Y-%m-%d %H:%M}"
-    text = _recipe_text(
-        lesson, f"Taught by lastream {__version__} on {when}, from {source_name}. Parts used: {lesson.used:,}."
-    )
-    sections = config.model_dump(mode="json", exclude_unset=True, exclude={"part"})
+def job_text(lesson: Lesson | None, source_name: str, config: Config, out: Path) -> str:
+    """The recipe if there is one, the part's model, and then the settings that they were taught with.
+
+    A run takes one file, and the limits depend on those settings.
+    """
+    origin = f"Taught by lastream {__version__} on {datetime.now():%Y-%m-%d %H:%M}, from {source_name}."
+    text = _recipe_text(lesson, f"{origin} Parts used: {lesson.used:,}.") if lesson else _comment(origin) + "\n"
+    if config.part_model:
+        section = {"part_model": config.part_model.model_dump(mode="json")}
+        text += "\n# The part's size, shape and look, by which it is found. Teach again rather than edit these.\n"
+        text += yaml.safe_dump(section, sort_keys=False, default_flow_style=None)
+    sections = config.model_dump(mode="json", exclude_unset=True, exclude={"part", "part_model"})
     if config.calibration.file:
         sections["calibration"]["file"] = _as_seen_from(out.parent, Path(config.calibration.file))
     if sections := {name: keys for name, keys in sections.items() if keys}:

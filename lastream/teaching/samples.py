@@ -15,10 +15,9 @@ from lastream.errors import InputError
 from lastream.measurement.quantities import QUANTITIES
 from lastream.measurement.readings import Measurement, Quantity
 from lastream.outputs.output import Message, Output, PartReport
+from lastream.ovals.part_model import PartModelSettings
 from lastream.part import Part
-from lastream.pipeline import Pipeline
 from lastream.sources.images import IMAGE_SUFFIXES, list_images
-from lastream.station.stills import inspect_still
 
 MAD_TO_SIGMA = 1.4826
 
@@ -28,6 +27,7 @@ FLAW_FACTOR = 3.0  # times the median
 SURE_COUNT = 8  # with fewer parts a spread can be tiny by chance, so only a gross difference counts
 GROSS_SHARE = 0.03  # of the diameter
 KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
+EXAMPLE_SHARE = 0.25  # by which a part may differ from the example in size, as a logarithm
 
 
 class Sample(NamedTuple):
@@ -71,20 +71,29 @@ class Stray(NamedTuple):
 
 
 class Samples(Output[Part]):
-    """Collects the parts that `teach` watches. The queue has no bound, as teaching ends at a number of parts."""
+    """Collects the parts that `teach` is shown: with an example, only those of about its size.
+
+    The queue has no bound, as teaching ends at a number of parts.
+    """
 
     name = "taught parts"
     unit = "parts"
     capacity = math.inf
 
-    def __init__(self, wanted: int) -> None:
-        self._wanted = wanted
+    def __init__(self, wanted: int, example: PartModelSettings | None = None) -> None:
+        self._wanted, self._example = wanted, example
         self._crossed: list[Sample] = []
         self._uncrossed: deque[Sample] = deque(maxlen=wanted)
+        self._whole = self._ungauged = 0  # parts that crossed and were measured all round, and those that were not
 
     @property
     def enough(self) -> bool:
-        return len(self._crossed) >= self._wanted
+        return max(len(self._crossed), self.mostly_ungauged) >= self._wanted
+
+    @property
+    def mostly_ungauged(self) -> int:
+        """How many parts crossed that were not measured all round, or 0 if a fair share were."""
+        return self._ungauged if self._whole < KIND_SHARE * (self._whole + self._ungauged) else 0
 
     @property
     def samples(self) -> list[Sample]:
@@ -95,9 +104,17 @@ class Samples(Output[Part]):
         return message.part if isinstance(message, PartReport) else None
 
     def write(self, item: Part) -> None:
-        if item.measurement and not self.enough:
-            sample = Sample(f"part {item.id} (frame {item.frame})", item.measurement)
-            (self._crossed if item.crossed else self._uncrossed).append(sample)
+        self.add(item, f"part {item.id} (frame {item.frame})")
+
+    def add(self, part: Part, name: str) -> None:
+        sizes = (part.outer_diameter_px or 1) / (2 * self._example.radius_px) if self._example else 1
+        if self.enough or abs(math.log(sizes)) > EXAMPLE_SHARE:
+            return
+        is_whole = part.measurement is not None and not part.measurement.hidden
+        self._whole += part.crossed and is_whole
+        self._ungauged += part.crossed and not is_whole
+        if part.measurement:
+            (self._crossed if part.crossed else self._uncrossed).append(Sample(name, part.measurement))
 
 
 def teaching_job(config: Config) -> Job:
@@ -111,14 +128,6 @@ def still_paths(source: str) -> list[Path]:
     if source.isdecimal() or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
         return []
     return list_images(path) if path.is_dir() else [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
-
-
-def still_samples(path: Path, pipeline: Pipeline) -> list[Sample]:
-    return [
-        Sample(f"part {part.id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", part.measurement)
-        for part in inspect_still(path, pipeline).parts
-        if part.measurement
-    ]
 
 
 def quantities_of(bore: bool | None) -> list[Quantity]:

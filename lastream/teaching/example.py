@@ -1,0 +1,127 @@
+"""`teach --example`: from a box round one part to a first model of it."""
+
+import itertools
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from lastream.config import Config
+from lastream.config.job import Job
+from lastream.detection.finder import NO_HINTS, Finder
+from lastream.detection.rim import as_rows, best_first
+from lastream.detector import LEAST_RADIUS
+from lastream.errors import InputError
+from lastream.geometry import Circle
+from lastream.imaging.pyramid import Pyramid
+from lastream.ovals.ellipse import AROUND, MAX_OVAL
+from lastream.ovals.finder import OvalFinder
+from lastream.ovals.part_model import PartModel, PartModelSettings, views_of
+from lastream.sources import open_source
+from lastream.sources.images import read_image
+from lastream.viewport import Viewport
+
+LEAST_SIDE_PX = 8
+BOX_SPREAD = 0.12  # of the radius: how far a part's size and shape may be from those of the ellipse in its box
+MIN_OVERLAP = 0.5  # of the box and the part's own, as intersection over union
+LEAST_RADIUS_SHARE = 0.7  # of the example's radius; the detector must look for parts this small
+
+
+class Example(NamedTuple):
+    """A box round one part, in the image's pixels."""
+
+    frame: int
+    left: float
+    top: float
+    width: float
+    height: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """
+        >>> Example.parse("12: 40, 30, 64, 48.5")
+        Example(frame=12, left=40.0, top=30.0, width=64.0, height=48.5)
+        """
+        number = r"\s*(-?\d{1,6}(?:\.\d+)?)\s*"
+        if not (match := re.fullmatch(rf"\s*(\d{{1,9}})\s*:{number},{number},{number},{number}", text, re.ASCII)):
+            raise InputError(
+                f"--example must be FRAME:X,Y,WIDTH,HEIGHT, as in 120:340,200,64,48, not '{text[:60]}'. "
+                "Frames count from 0, and X and Y are the box's top left corner in pixels."
+            )
+        example = cls(int(match[1]), *map(float, match.groups()[1:]))
+        if min(example.width, example.height) < LEAST_SIDE_PX:
+            raise InputError(f"The box of --example must be at least {LEAST_SIDE_PX} px wide and high.")
+        if abs(example.ellipse.oval) >= MAX_OVAL * example.ellipse.radius:
+            raise InputError("The box of --example is too long and thin for a round or oval part. Box one part.")
+        return example
+
+    @property
+    def ellipse(self) -> Circle:
+        x, y = self.left + self.width / 2, self.top + self.height / 2
+        return Circle(x, y, (self.width + self.height) / 4, oval=(self.width - self.height) / 4)
+
+    def read(self, source: str, stills: list[Path], config: Config) -> np.ndarray:
+        """Its image. Stills are numbered like frames."""
+        if stills and self.frame < len(stills):
+            return read_image(stills[self.frame])
+        count = len(stills)
+        if not stills:
+            with open_source(source, config.source, config.simulator) as frames:
+                for count, frame in zip(itertools.count(1), frames):  # noqa: B007 - for the error
+                    if frame.index >= self.frame:
+                        return frame.image
+        raise InputError(f"--example names frame {self.frame:,}, but there are only {count:,}, counted from 0.")
+
+
+def with_example(config: Config, example: Example, image: np.ndarray) -> tuple[Config, bool]:
+    """The configuration with a model of the example, and whether an outline was found that fills its box."""
+    viewport = Viewport(Job(config), (image.shape[1], image.shape[0]))
+    boxed = _in_picture(example.ellipse, viewport)
+    least, detector = max(math.floor(LEAST_RADIUS_SHARE * boxed.radius), LEAST_RADIUS), config.detector
+    if least < detector.min_radius_px and "min_radius_px" not in detector.model_fields_set:
+        detector = detector.model_copy(update={"min_radius_px": least})
+    radii = detector.min_radius_px, detector.max_radius_px
+    if not (radii[0] <= boxed.half_axes[0] and boxed.radius <= (radii[1] or math.inf)):
+        raise InputError(
+            f"The example has a radius of {boxed.radius:.0f} px, which detector.min_radius_px or max_radius_px "
+            "rules out. Remove them from the configuration."
+        )
+    finder = Finder(*radii, detector.seed)
+    circles = as_rows(finder.find(viewport.rectify(image), 0, NO_HINTS))
+    spreads = dict.fromkeys(("radius_spread_px", "oval_spread_px"), BOX_SPREAD * boxed.radius)
+    loose = _model_of(boxed, finder.pyramid).model_copy(update=spreads)
+    ovals, _ = OvalFinder(*radii, detector.seed, loose).find(finder.pyramid, finder.chains, circles, None, 0)
+    best = max([*best_first(circles), *ovals], key=lambda found: _overlap(found, boxed), default=None)
+    is_found = best is not None and _overlap(best, boxed) >= MIN_OVERLAP
+    model = _model_of(best, finder.pyramid) if best and is_found else loose
+    return config.model_copy(update={"detector": detector, "part_model": model}), is_found
+
+
+def _in_picture(ellipse: Circle, viewport: Viewport) -> Circle:
+    """Raises InputError if its centre lies outside the region."""
+    left, top, width, height = viewport.roi
+    if not (left <= ellipse.x < left + width and top <= ellipse.y < top + height) or ellipse.radius > max(
+        width, height
+    ):
+        where = "counting.region" if viewport.region else f"the {width}x{height} image"
+        raise InputError(f"The box of --example lies outside {where}. Give its top left corner, width and height.")
+    outline = complex(ellipse.x, ellipse.y) + ellipse.radius * AROUND + ellipse.oval * AROUND.conj()
+    points = viewport.rectification.points_from_image(outline.view(float).reshape(-1, 2)) @ [1, 1j]
+    centre, turned, oval = points.mean(), (points * AROUND.conj()).mean(), (points * AROUND).mean()
+    return Circle(centre.real, centre.imag, abs(turned), oval=oval * turned / abs(turned))
+
+
+def _model_of(part: Circle, pyramid: Pyramid) -> PartModelSettings:
+    model = PartModel()
+    model.add_views(pyramid, views_of(complex(part.x, part.y), part.radius, part.oval, np.ones(1, int)))
+    assert model.settings
+    return model.settings
+
+
+def _overlap(a: Circle, b: Circle) -> float:
+    """Of their boxes, as intersection over union."""
+    lows, highs = (np.array([side(each.outline(), axis=0) for each in (a, b)]) for side in (np.min, np.max))
+    shared = np.maximum(highs.min(axis=0) - lows.max(axis=0), 0).prod()
+    return float(shared / ((highs - lows).prod(axis=1).sum() - shared))
