@@ -72,11 +72,8 @@ def assign(
 ) -> int:
     """Make the pairs that are beyond dispute. Gives the number of offers that are left at the front of `offers`."""
     scene, fit, count = scenes[0], fits[0], 0
-    is_running = fit.pairs > 0 and length(fit.step) > 0.05 * tracks[fit.row].radius * scene.gap
-    if fit.pairs and scene.steps:
-        scene.firm = is_running and (fit.proven > max(2 * fit.vanished, 1) or scene.rode_through > 1)
-    elif scene.steps:
-        scene.firm &= scene.rode_through > 1
+    if scene.steps:
+        _note_firmness(scene, tracks, fit)
     for i in range(scene.rows):
         track = tracks[i]
         if track.state < TENTATIVE or track.detection != NONE:
@@ -94,6 +91,22 @@ def assign(
                 _value(scene, track, detections[j], fit, offer)
                 count += offer.worth > 0
     return _settle(tracks, notes, offers, count, reals[1])
+
+
+@inline
+def _note_firmness(scene: Record, tracks: np.ndarray, fit: Record) -> None:
+    """It is a belt if it has carried parts through the view, or carries most of them steadily one way."""
+    is_belt = scene.rode_through > 1
+    if fit.pairs == 0:
+        scene.firm &= is_belt
+        return
+    radius, is_straight = (
+        tracks[fit.row].radius,
+        across(fit.step, scene.run) < 0.5 * along(fit.step, scene.run) / length(scene.run),
+    )
+    scene.run = scene.run + fit.step if is_straight else fit.step
+    is_belt |= fit.proven > max(2 * fit.vanished, 1) and length(scene.run) > radius
+    scene.firm = is_belt and length(fit.step) > 0.05 * radius * scene.gap
 
 
 @inline

@@ -50,7 +50,8 @@ def flow_at(scene: Record, place: complex) -> complex:
 def follow_pace(scene: Record, fit: Record) -> float:
     """Take over the motion that was found in this frame. Gives the pace that it has in the field as that now is."""
     top, pace, shift = length(velocity_at(scene, scene.anchor)), fit.pace, fit.shift / scene.gap
-    if length(shift) > 0.5 * top and length(shift) > 0.25 * length(fit.step) / scene.gap:  # a motion of another kind
+    usual = top * abs(scene.cruise) if scene.heading != 0 else 0.0
+    if length(shift) > max(0.5 * usual, 0.25 * length(fit.step) / scene.gap):  # a motion of another kind
         _scale(scene, pace)
         scene.field[0] += shift
         for k in range(TERMS):

@@ -18,6 +18,8 @@ from lastream.tracking.track import (
     STANDING,
     TENTATIVE,
     UNUSED,
+    across,
+    along,
     depth,
     holds,
     noise,
@@ -109,6 +111,11 @@ def correct(
     if lessons:
         scene.anchor = places * (1 / lessons)
     _begin_tracks(scene, tracks, detections, notes)
+    return _change_states(scene, tracks)
+
+
+@glue
+def _change_states(scene: Record, tracks: np.ndarray) -> int:
     newcomers = 0
     for i in range(scene.rows):
         if tracks[i].state == TENTATIVE:
@@ -175,7 +182,9 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
     travel, elapsed = found - track.seen_at, track.unseen + steps
     tolerance = slack(track.radius) + 2 * sigma + SCATTER * length(travel)
     # A motion that was found from this pair alone is no evidence for it, unless it only changed the pace.
-    is_own_fit = fit.pairs == 1 and track.is_witness and length(fit.shift) > tolerance
+    own = elapsed * track.velocity
+    is_onward = across(travel, own) <= tolerance and 1 / 3 < along(travel, own) / along(own, own) < 3
+    is_own_fit = fit.pairs == 1 and track.is_witness and not is_onward
     is_on_course = off_own <= tolerance + SCATTER * length(travel) or (off_belt <= tolerance and not is_own_fit)
     was_riding, measured = track.mode == RIDING, 2 * detection.sigma**2 + 1e-6
     if track.mode == STANDING and length(found - track.origin) <= still(track.radius) + 2 * sigma:
@@ -276,11 +285,11 @@ def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
     if best != NONE:
         host = tracks[best]
         distance = length(host.centre - guest.centre)
+        has_moved = abs(distance - guest.host_distance) > guest.radius + slack(guest.radius)
         if best != guest.host:
             guest.host_distance = distance
-        elif guest.misses + host.misses == 0 and host.radius > 2 * guest.radius:
-            if abs(distance - guest.host_distance) > guest.radius + slack(guest.radius):
-                guest.host_distance, best = -1.0, NONE
+        elif has_moved and guest.misses + host.misses == 0 and host.radius > 2 * guest.radius:
+            guest.host_distance, best = -1.0, NONE
     guest.host = best
 
 

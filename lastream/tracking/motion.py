@@ -8,7 +8,7 @@ import numpy as np
 
 from lastream.detection.detections import first_from, length, sort_together
 from lastream.jit import Record, glue, inline, kernel, step
-from lastream.tracking.field import flow_at
+from lastream.tracking.field import SCATTER, flow_at
 from lastream.tracking.track import (
     CONFIRMED,
     NONE,
@@ -38,6 +38,7 @@ REPEAT_MEMORY = 100  # frames for which a source that has repeated a picture is 
 
 Frame = tuple[Record, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """The scene, the tracks, the detections, their notes, and their x and numbers from left to right."""
+Scratch = tuple[np.ndarray, np.ndarray]
 
 
 @kernel
@@ -70,11 +71,12 @@ def find_motion(
     _try(frame, scratch, usual, scene.pace, 0j)
     is_proven = scene.clear_frames >= PROOF_FRAMES
     if witnesses and not (is_proven and _is_plain(usual)):
-        scene.fits = _rank(frame, fits, _search(frame, scratch, fits), is_proven)
+        scene.fits = _rank(scene, tracks, fits, _search(frame, scratch, fits), is_proven)
     if not is_proven:
         has_rival = scene.fits > 1
         scene.clear_frames = 0 if has_rival else scene.clear_frames + (fits[0].proven + standing > 0)
-        scene.ambiguous = (scene.ambiguous or has_rival) and scene.clear_frames < PROOF_FRAMES
+        scene.rival_frames += has_rival
+        scene.ambiguous = scene.rival_frames > 1 and scene.clear_frames < PROOF_FRAMES
     return scene.fits
 
 
@@ -98,7 +100,7 @@ def _choose_witnesses(frame: Frame) -> tuple[int, int]:
     """Set aside what has never moved, so that machinery cannot outvote the parts. Gives the numbers of both kinds."""
     scene, tracks, detections, notes, xs, numbers = frame
     for j in range(detections.size):
-        notes[j].owner, notes[j].mark, notes[j].is_witness = NONE, NONE, True
+        notes[j].owner, notes[j].is_witness = NONE, True
         xs[j], numbers[j] = detections[j].centre.real, j
     sort_together(xs, numbers, detections.size)
     standing = uncut = uncut_found = 0
@@ -142,16 +144,24 @@ def _is_plain(usual: Record) -> bool:
 
 
 @step
-def _try(frame: Frame, scratch: tuple[np.ndarray, np.ndarray], fit: Record, pace: float, shift: complex) -> None:
+def _try(frame: Frame, scratch: Scratch, fit: Record, pace: float, shift: complex) -> None:
     """Centre a guess on the pairs that it gives, and count what speaks for and against it."""
-    scene, tracks, detections, notes, _, _ = frame
-    values, pairs = scratch[0], scratch[1][SAMPLE:]
-    fit.pace, fit.shift, count = pace, shift, 0
+    fit.pace, fit.shift = pace, shift
+    _centre(frame, scratch, fit)
+    _weigh(frame, fit)
+    if fit.pairs == 0:
+        fit.pace, fit.shift = pace, shift
+
+
+@glue
+def _centre(frame: Frame, scratch: Scratch, fit: Record) -> None:
+    scene, tracks, detections = frame[0], frame[1], frame[2]
+    values, pairs, count = scratch[0], scratch[1][SAMPLE:], 0
     for i in range(scene.rows):
         track = tracks[i]
         if track.is_witness and count < SAMPLE:
-            travel = pace * track.flow + shift
-            reach = 2 * (slack(track.radius) + track.sigma) + 0.05 * length(travel)
+            travel = fit.pace * track.flow + fit.shift
+            reach = 2 * (slack(track.radius) + track.sigma) + SCATTER * length(travel)
             j = nearest(frame, track, track.centre - track.detour + travel, reach)
             if j != NONE:
                 pairs[2 * count], pairs[2 * count + 1] = i, j
@@ -159,16 +169,19 @@ def _try(frame: Frame, scratch: tuple[np.ndarray, np.ndarray], fit: Record, pace
     for unknown in range(3 if count else 0):  # the pace, then the shift in x and in y
         for k in range(count):
             track = tracks[pairs[2 * k]]
-            error = (
-                detections[pairs[2 * k + 1]].centre - track.centre + track.detour - fit.pace * track.flow - fit.shift
-            )
-            square = along(track.flow, track.flow)
-            lead = along(error, track.flow) / square if square > 0.25 + along(error, error) / 4 else 0.0
+            travel = detections[pairs[2 * k + 1]].centre - track.centre + track.detour
+            error, square = travel - fit.pace * track.flow - fit.shift, along(track.flow, track.flow)
+            lead = along(error, track.flow) / square if 4 * square > 1 + along(error, error) else 0.0
             values[k] = lead if unknown == 0 else error.real if unknown == 1 else error.imag
         sort_together(values, scratch[1], count)
         median = 0.5 * (values[(count - 1) // 2] + values[count // 2])
         fit.pace += median if unknown == 0 else 0.0
         fit.shift += complex(median if unknown == 1 else 0.0, median if unknown == 2 else 0.0)
+
+
+@glue
+def _weigh(frame: Frame, fit: Record) -> None:
+    scene, tracks, detections, notes, _, _ = frame
     fit.pairs = fit.fresh = fit.proven = fit.vanished = fit.appeared = 0
     total = 0j
     for i in range(scene.rows):
@@ -179,21 +192,19 @@ def _try(frame: Frame, scratch: tuple[np.ndarray, np.ndarray], fit: Record, pace
             j = nearest(frame, track, place, slack(track.radius) + 2 * track.sigma)
             if j == NONE:
                 fit.vanished += track.misses == 0 and holds(scene, place, track.radius)
-            elif notes[j].mark == NONE:
-                notes[j].mark, fit.row, fit.number = i, i, j
+            elif not notes[j].is_paired:
+                notes[j].is_paired, fit.row, fit.number = True, i, j
                 fit.pairs += 1
                 fit.fresh += track.misses == 0
                 fit.proven += track.state == CONFIRMED
                 total += travel
     for j in range(detections.size):
-        if notes[j].is_witness and notes[j].mark == NONE:
+        if notes[j].is_witness and not notes[j].is_paired:
             place = detections[j].centre
             fit.appeared += holds(scene, place - fit.pace * flow_at(scene, place) - fit.shift, detections[j].radius)
-        notes[j].mark = NONE
+        notes[j].is_paired = False
     against = fit.vanished + fit.appeared
     fit.doubt, fit.step = (against + 0.5) / (fit.pairs + against + 1), total * (1 / max(fit.pairs, 1))
-    if fit.pairs == 0:
-        fit.pace, fit.shift = pace, shift
 
 
 @inline
@@ -205,43 +216,52 @@ def _surprise(scene: Record, flow: complex, travel: complex) -> float:
 
 
 @glue
-def _search(frame: Frame, scratch: tuple[np.ndarray, np.ndarray], fits: np.ndarray) -> int:
+def _search(frame: Frame, scratch: Scratch, fits: np.ndarray) -> int:
     """Try the least surprising steps from a few tracks to detections of their size. Gives the number of fits."""
-    scene, tracks, detections, notes, _, _ = frame
-    trusted = witnesses = 0
+    scene, tracks = frame[0], frame[1]
+    fresh = witnesses = 0
     for i in range(scene.rows):
         witnesses += tracks[i].is_witness
-        trusted += tracks[i].is_witness and tracks[i].misses == 0
-    count, seen, stride = 1, 0, ((trusted if witnesses > PROBES and trusted else witnesses) + PROBES - 1) // PROBES
+        fresh += tracks[i].is_witness and tracks[i].misses == 0
+    only_fresh = witnesses > PROBES and fresh > 0
+    count, seen, stride = 1, 0, ((fresh if only_fresh else witnesses) + PROBES - 1) // PROBES
     for i in range(scene.rows):
-        track = tracks[i]
-        if not track.is_witness or (witnesses > PROBES and trusted and track.misses):
-            continue
-        seen += 1
-        last = -1.0
-        for _ in range(PROPOSALS if seen % stride == 0 else 0):
-            least, travel = np.inf, 0j
-            for j in range(detections.size):
-                if notes[j].is_witness and resembles(track, detections[j]):
-                    offset = detections[j].centre - track.centre + track.detour
-                    surprise = _surprise(scene, track.flow, offset) + 1e-9 * j
-                    if last < surprise < least:
-                        least, travel = surprise, offset
-            last = least
-            if least == np.inf or count == fits.size - 1:
+        track, surprise = tracks[i], -1.0
+        is_probe = track.is_witness and not (only_fresh and track.misses > 0)
+        seen += is_probe
+        for _ in range(PROPOSALS if is_probe and seen % stride == 0 else 0):
+            surprise, travel = _next_step(frame, track, surprise)
+            if surprise == np.inf:
                 break
             if _is_new(fits, count, track, travel):
-                pace, size = 0.0, length(track.flow)
-                if 4 * size > length(travel) and across(travel, track.flow) <= slack(track.radius):
-                    pace = along(travel, track.flow) / size**2
-                elif scene.heading != 0:
-                    pace = scene.pace
-                fit = fits[count]
+                fit, pace = fits[count], _pace_of(scene, track, travel)
                 _try(frame, scratch, fit, pace, travel - pace * track.flow)
-                if fit.pairs and fit.doubt <= HOPELESS and _is_credible(frame, fit):
-                    paired = tracks[fit.row]
-                    count += _is_new(fits, count, paired, fit.pace * paired.flow + fit.shift)
+                if fit.pairs and fit.doubt <= HOPELESS and _is_credible(frame, fit, fits[0]):
+                    count += _is_new(fits, count, tracks[fit.row], fit.pace * tracks[fit.row].flow + fit.shift)
     return count
+
+
+@inline
+def _next_step(frame: Frame, track: Record, last: float) -> tuple[float, complex]:
+    """The step to a like detection whose surprise is the next above `last`, with that surprise."""
+    scene, _, detections, notes, _, _ = frame
+    least, best = np.inf, 0j
+    for j in range(detections.size):
+        if notes[j].is_witness and resembles(track, detections[j]):
+            travel = detections[j].centre - track.centre + track.detour
+            surprise = _surprise(scene, track.flow, travel) + 1e-9 * j
+            if last < surprise < least:
+                least, best = surprise, travel
+    return least, best
+
+
+@inline
+def _pace_of(scene: Record, track: Record, travel: complex) -> float:
+    """A step along the field is a change of pace. Any other is a shift."""
+    size = length(track.flow)
+    if 4 * size > length(travel) and across(travel, track.flow) <= slack(track.radius):
+        return along(travel, track.flow) / size**2
+    return scene.pace if scene.heading != 0 else 0.0
 
 
 @step
@@ -253,54 +273,30 @@ def _is_new(fits: np.ndarray, count: int, track: Record, travel: complex) -> boo
 
 
 @inline
-def _is_credible(frame: Frame, fit: Record) -> bool:
+def _is_credible(frame: Frame, fit: Record, usual: Record) -> bool:
     """Any two like objects give a step, so a lone pair must agree with what the belt has done so far."""
-    scene, track, detection = frame[0], frame[1][fit.row], frame[2][fit.number]
-    size, tolerance = length(fit.step), LONE_SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
     if fit.pairs > 1:
         return True
-    if track.whole_views and abs(detection.radius - track.radius) > tolerance + (0.3 if track.is_round else 2.0):
+    scene, track, detection = frame[0], frame[1][fit.row], frame[2][fit.number]
+    size, tolerance = length(fit.step), LONE_SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
+    is_other = abs(detection.radius - track.radius) > tolerance + (0.0 if track.is_round else slack(0.0))
+    if usual.proven or (is_other and not (track.cut or detection.cut)):
         return False
-    if scene.heading == 0:
-        return size <= LONGEST_STEP * scene.diagonal * scene.gap
-    if across(fit.step, track.flow) > slack(track.radius) + 0.05 * size:
+    if scene.heading != 0 and across(fit.step, track.flow) > slack(track.radius) + SCATTER * size:
         return False
-    if track.state == CONFIRMED:
+    if track.state == CONFIRMED and track.mode != STANDING:
         return size <= 2 * (track.radius + length(track.flow) * (1 + track.guessed / scene.gap))
-    return size <= LONGEST_STEP * scene.diagonal * scene.gap and along(fit.step, track.flow) * scene.cruise > 0
+    is_onward = scene.heading == 0 or along(fit.step, track.flow) * scene.cruise > 0
+    return is_onward and size <= LONGEST_STEP * scene.diagonal * scene.gap
 
 
 @glue
-def _rank(frame: Frame, fits: np.ndarray, count: int, is_proven: bool) -> int:
-    """Of the fits with the least doubt, bring the least surprising to the front, and its rivals behind it."""
-    scene, tracks = frame[0], frame[1]
-    usual, least, fullest = fits[0], fits[0].doubt, 0
-    for k in range(1, count):
-        least = min(least, fits[k].doubt)
-    # Everything may have left during lost frames. Only a pattern that fits in one way shows that it has not.
-    if scene.heading != 0 and usual.pairs + usual.vanished + usual.appeared == 0:
-        patterns = 0
-        for k in range(1, count):
-            if fits[k].pairs > 1:
-                patterns, fullest = patterns + 1, k
-        if patterns == 1 and fits[fullest].pairs >= 3 and fits[fullest].doubt <= TIE:
-            fits[0] = fits[fullest]
-        return 1
-    limit = least + (TIE if is_proven else FIRST_TIE)
-    for k in range(count):
-        if fits[k].doubt <= limit and (fits[k].pairs > fits[fullest].pairs or fits[fullest].doubt > limit):
-            fullest = k
-    best = NONE
-    for k in range(count):
-        fit = fits[k]
-        if fit.pairs and fit.doubt <= limit:
-            track = tracks[fit.row]
-            # A fit with half the pairs of the fullest is chance, unless they differ as repeats along the belt would.
-            is_repeat = across(fit.step - fits[fullest].step, fit.step) <= slack(track.radius)
-            if 2 * fit.pairs > fits[fullest].pairs or is_repeat:
-                fit.surprise = _surprise(scene, track.flow, fit.pace * track.flow + fit.shift)
-                if best == NONE or fit.surprise < fits[best].surprise:
-                    best = k
+def _rank(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, is_proven: bool) -> int:
+    """Bring the likeliest fit to the front, and its rivals behind it. Gives the number of those."""
+    if scene.heading != 0 and fits[0].pairs + fits[0].vanished + fits[0].appeared == 0:
+        best = _only_pattern(fits, count)
+    else:
+        best = _likeliest(scene, tracks, fits, count, TIE if is_proven else FIRST_TIE)
     if best == NONE:
         return 1
     fits[fits.size - 1] = fits[0]
@@ -313,3 +309,34 @@ def _rank(frame: Frame, fits: np.ndarray, count: int, is_proven: bool) -> int:
             fits[rivals] = fits[k]
             rivals += 1
     return rivals
+
+
+@inline
+def _only_pattern(fits: np.ndarray, count: int) -> int:
+    """Everything may have left during lost frames. Only a pattern that fits in one way shows that it has not."""
+    patterns = last = 0
+    for k in range(1, count):
+        if fits[k].pairs > 1:
+            patterns, last = patterns + 1, k
+    return last if patterns == 1 and fits[last].pairs >= 3 and fits[last].doubt <= TIE else NONE
+
+
+@inline
+def _likeliest(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, tie: float) -> int:
+    """Of the fits with the least doubt, the least surprising."""
+    limit, fullest, best, least = 1.0 + tie, 0, NONE, np.inf
+    for k in range(count):
+        limit = min(limit, fits[k].doubt + tie)
+    for k in range(count):
+        if fits[k].doubt <= limit and (fits[k].pairs > fits[fullest].pairs or fits[fullest].doubt > limit):
+            fullest = k
+    for k in range(count):
+        fit = fits[k]
+        if fit.pairs and fit.doubt <= limit:
+            track = tracks[fit.row]
+            # A fit with half the pairs of the fullest is chance, unless they differ as repeats along the belt would.
+            is_repeat = across(fit.step - fits[fullest].step, fit.step) <= slack(track.radius)
+            surprise = _surprise(scene, track.flow, fit.pace * track.flow + fit.shift)
+            if surprise < least and (is_repeat or 2 * fit.pairs > fits[fullest].pairs):
+                best, least = k, surprise
+    return best

@@ -81,8 +81,10 @@ SCENE = np.dtype(
         ("anchor", np.complex128),  # where parts were last seen to ride
         ("heading", np.complex128),  # a unit step in the main direction of travel, or 0
         *_fields(np.complex128, "leg axis net"),  # sums from which the heading comes
+        ("run", np.complex128),  # the travel since the motion last changed its direction
         ("rode_through", np.int64),  # parts that the field has carried out of the view
         ("clear_frames", np.int64),  # in a row in which only one motion fitted; it stops once the speed is proven
+        ("rival_frames", np.int64),  # before that, in which several did
         ("ambiguous", np.bool_),  # the speed is not proven, and the parts' pattern fits several
         *_fields(np.int64, "repeats repeated_frame"),  # repeated pictures in a row, and the last that parts bore out
         # This frame.
@@ -103,7 +105,7 @@ FIT = np.dtype(
     [
         ("shift", np.complex128),
         ("step", np.complex128),  # the mean of its pairs
-        *_fields(np.float64, "pace doubt surprise"),
+        *_fields(np.float64, "pace doubt"),
         *_fields(np.int64, "pairs fresh proven"),  # the pairs whose tracks were seen in the last frame, or are parts
         *_fields(np.int64, "vanished appeared"),  # objects that it says were lost in plain view, or came from nowhere
         *_fields(np.int64, "row number"),  # of one pair
@@ -113,7 +115,7 @@ FIT = np.dtype(
 OFFER = np.dtype([*_fields(np.int64, "row number"), ("worth", np.float64), ("is_echo", np.bool_)], align=True)
 
 # What is noted of each detection while a frame is worked on.
-NOTE = np.dtype([*_fields(np.int64, "owner mark"), ("is_witness", np.bool_)], align=True)
+NOTE = np.dtype([("owner", np.int64), *_fields(np.bool_, "is_witness is_paired")], align=True)
 
 
 @inline

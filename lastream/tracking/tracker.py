@@ -116,7 +116,7 @@ class Tracker:
         if best is None:
             self._texture_due = scene["frame"] + TEXTURE_FRAMES
             return
-        if best and scene["ambiguous"]:
+        if best and scene["rival_frames"] > 1 and scene["clear_frames"] < PROOF_FRAMES:
             self._doubt_parts()
         self.fits[0] = self.fits[best]
         scene["clear_frames"], scene["ambiguous"] = PROOF_FRAMES, False
