@@ -1,5 +1,6 @@
 """The background model: the empty belt and the machinery round it, and how each frame differs from them."""
 
+from lastream.segmentation.repeats import Repeats
 from functools import reduce
 from typing import NamedTuple
 
@@ -89,7 +90,8 @@ class DifferenceImage(NamedTuple):
     contrast: np.ndarray  # lighter or darker
     darker: np.ndarray
     noise: float  # standard deviation of the empty belt: its texture and the sensor's noise
-    level: float  # of the empty belt
+    level: float  # of the empty belt, in its brightest colour
+    belt: np.ndarray  # its planes, as they were last learned
 
 
 class BackgroundModel:
@@ -121,7 +123,7 @@ class BackgroundModel:
             low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
         contrast, darker = np.zeros((2, *planes.shape[1:]), np.uint8)
         measure_difference(planes, low, high, contrast, darker)
-        return DifferenceImage(contrast, darker, noise, gain * self._level + offset)
+        return DifferenceImage(contrast, darker, noise, gain * self._level + offset, self._model)
 
     def learn(self, planes: np.ndarray, taken: np.ndarray) -> None:
         """Follow the lighting in the frame last compared, but for the cells that objects have `taken`."""
@@ -141,16 +143,29 @@ class BackgroundModel:
         self._machinery[inside] = machinery
         self._set_limits()
 
-    def move(self, step_cells: complex) -> None:
-        """The picture has moved. What comes into view is taken to continue what was at the border."""
-        matrix, size = np.array([[1, 0, step_cells.real], [0, 1, step_cells.imag]]), self._machinery.shape[::-1]
+    def move(self, step_cells: complex | np.ndarray) -> None:
+        """The picture has moved, evenly or by a step for each cell. What comes into view continues the border."""
+        rows, columns = np.indices(self._machinery.shape)
+        x, y = (columns - np.real(step_cells)).astype(np.float32), (rows - np.imag(step_cells)).astype(np.float32)
 
-        def moved(plane: np.ndarray) -> np.ndarray:
-            return cv2.warpAffine(plane, matrix, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+        def moved(plane: np.ndarray, interpolation: int = cv2.INTER_NEAREST) -> np.ndarray:
+            return cv2.remap(plane, x, y, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
-        self._model = np.array([moved(plane) for plane in self._model])
+        self._model = np.array([moved(plane, cv2.INTER_LINEAR) for plane in self._model])
         self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
         self._prepare(np.zeros_like(self._machinery))
+
+    def follow_drift(self, planes: np.ndarray, covered: np.ndarray) -> None:
+        """Move with a camera that sways, by the edges of the machinery. `covered` masks the parts."""
+        near = cv2.dilate(self._machinery, square(2 * SHAKE_CELLS + 1)) > covered
+        if not near.any():
+            return
+        before, now = ((each.mean(axis=0, dtype=np.float32) + PEDESTAL) / self._expected.mean() for each in (self._model, planes))
+        repeats = Repeats(before, near, now / np.float32(self._gain))
+        rows, columns = np.indices(near.shape)
+        steps = repeats.fit(repeats.even(0), np.ones(4), flat=True).at(columns + 1j * rows)
+        if SHAKE_CELLS / 2 < np.abs(steps[near]).max() < 4 * SHAKE_CELLS:
+            self.move(steps)
 
     def _read_tones(self, planes: np.ndarray) -> np.ndarray:
         return planes.take(self._probes) + np.float32(PEDESTAL)
@@ -161,7 +176,7 @@ class BackgroundModel:
         spots = free if len(free) >= SAMPLES // 20 else self._spots
         self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._model))
         self._expected = self._model.reshape(-1)[self._probes] + np.float32(PEDESTAL)
-        self._level = _middle(self._expected.copy()) - PEDESTAL
+        self._level = max(_middle(self._expected[n :: len(self._model)].copy()) for n in range(len(self._model))) - PEDESTAL
         self._set_limits()
 
     def _set_limits(self) -> None:

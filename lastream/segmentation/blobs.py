@@ -1,5 +1,6 @@
 """Cuts the foreground into blobs, and sets aside those that are only belt or light."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import cv2
@@ -7,12 +8,12 @@ import numpy as np
 
 from lastream.segmentation.background import spans
 from lastream.segmentation.grid import count_steps, square
+from lastream.segmentation.shading import SHARP_SHARE, Shading
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
 BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
 
 
-SHARP_SHARE = 0.25  # of an object's border shows an edge, even if it is smeared by motion
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
 SEAM_SPAN = 0.6  # of the view, for a faint band
 FAINT = 2.0  # thresholds
@@ -62,6 +63,8 @@ class Foreground(NamedTuple):
     darker: np.ndarray  # the contrast of what is darker than the background
     threshold: float
     least_cells: float  # across the least object
+    belt: np.ndarray  # the planes of the background
+    shading: Shading
 
 
 def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
@@ -73,7 +76,7 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndar
     objects, changed = [], None
     for blob in _trace(mask, scene.least_cells):
         is_soft = _is_soft(blob, scene)
-        if not (is_soft or _is_seam(blob, mask, scene)):
+        if not (is_soft or _is_seam(blob, mask, scene) or _is_shading(blob, scene)):
             objects.append(blob)
             continue
         inside = fill([blob.border], mask.shape) & mask
@@ -115,8 +118,16 @@ def _bodies(blob: Blob) -> list[Blob]:
 
 
 def _is_soft(blob: Blob, scene: Foreground) -> bool:
-    """The picture has no edge along it: it is light, a stain, or the place of something that has gone."""
+    """The picture has no edge along it: it is light, or the place of something that has gone."""
     return count_steps(scene.planes, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
+
+
+def _is_shading(blob: Blob, scene: Foreground) -> bool:
+    left, top, width, height = cv2.boundingRect(blob.border)
+    rows, columns = slice(top, top + height), slice(left, left + width)
+    inside = (fill([blob.border - (left, top)], (height, width)) > 0) & (scene.contrast[rows, columns] > scene.threshold)
+    tones, belt = (planes[:, rows, columns][:, inside] for planes in (scene.planes, scene.belt))
+    return scene.shading.explains(blob.border, tones, belt, scene.threshold)
 
 
 def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
@@ -137,7 +148,7 @@ def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
     # The opening takes off the band's own edges, whose tone lies between its and the belt's.
     mask = cv2.morphologyEx((unlike & cells).astype(np.uint8), cv2.MORPH_OPEN, square(2))
     blobs = _trace(mask, scene.least_cells)
-    return [blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene))]
+    return [blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
 
 
 def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
@@ -176,3 +187,18 @@ def _are_adjacent(a: Blob, b: Blob) -> bool:
     if np.abs(a.border[0] - b.border[0]).max() > 2 * (a.radius_cells + b.radius_cells) + ADJACENT_CELLS:
         return False
     return any(cv2.pointPolygonTest(b.border, p, True) >= -ADJACENT_CELLS for p in a.border[::2].tolist())
+
+
+def join_across(blobs: list[Blob], erased: np.ndarray, reach: int, alike: np.ndarray) -> list[Blob]:
+    """An object of the pattern's tone is cut where marks were erased. `alike` masks the cells of that tone."""
+    is_piece = [2 * np.count_nonzero(alike[blob.border[:, 1], blob.border[:, 0]]) > len(blob.border) for blob in blobs]
+    pieces = list(compress(blobs, is_piece))
+    if len(pieces) < 2:
+        return blobs
+    mask = fill([piece.border for piece in pieces], erased.shape)
+    labels = cv2.connectedComponents(mask | cv2.dilate(mask, square(2 * reach + 1)) & erased)[1]
+    groups: dict[int, list[np.ndarray]] = {}
+    for piece in pieces:
+        groups.setdefault(labels[piece.border[0, 1], piece.border[0, 0]], []).append(piece.border)
+    joined = [cv2.convexHull(np.vstack(group)).reshape(-1, 2) if len(group) > 1 else group[0] for group in groups.values()]
+    return [blob for blob, piece in zip(blobs, is_piece, strict=True) if not piece] + [Blob.of(each) for each in joined]

@@ -1,6 +1,6 @@
 """Objects are segmented in a small copy of the image, whose pixels are called cells.
 
-The kernels here take circles as rows of x, y and radius, in cells.
+The kernels here take circles as rows of x, y, radius and the two parts of `Circle.oval`, in cells.
 """
 
 import math
@@ -44,7 +44,8 @@ def read_rings(plane: np.ndarray, circles: np.ndarray, offset: float, readings: 
     for n in range(len(circles)):
         x, y, radius = circles[n, 0] + 0.5, circles[n, 1] + 0.5, circles[n, 2] + offset
         for k in range(len(RING)):
-            row, column = int(y + radius * RING[k].imag), int(x + radius * RING[k].real)
+            spoke = radius * RING[k] + complex(circles[n, 3], circles[n, 4]) * RING[k].conjugate()
+            row, column = int(y + spoke.imag), int(x + spoke.real)
             readings[n, k] = plane[min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)]
 
 
@@ -53,8 +54,10 @@ def fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: fl
     rows, columns = mask.shape
     for n in range(len(circles)):
         x, y, reach = circles[n, 0], circles[n, 1], scale * circles[n, 2] + margin
-        for row in range(*_span(y, reach, rows)):
-            for column in range(*_span(x, math.sqrt(max(reach**2 - (row - y) ** 2, 0.0)), columns)):
+        oval = scale * complex(circles[n, 3], circles[n, 4])
+        for row in range(*_span(y, abs(reach - oval), rows)):
+            middle, half = _chord(reach, oval, row - y)
+            for column in range(*_span(x + middle, half, columns)):
                 mask[row, column] = level
 
 
@@ -84,12 +87,14 @@ def clear_shadows(
     least, deepest = levels
     for n in range(len(circles)):
         x, y, radius = circles[n, 0], circles[n, 1], circles[n, 2]
-        reach = scale * radius + margin
-        for row in range(*_span(y, reach, rows)):
-            for column in range(*_span(x, math.sqrt(max(reach**2 - (row - y) ** 2, 0.0)), columns)):
+        reach, oval = scale * radius + margin, complex(circles[n, 3], circles[n, 4])
+        for row in range(*_span(y, abs(reach - scale * oval), rows)):
+            middle, half = _chord(reach, scale * oval, row - y)
+            for column in range(*_span(x + middle, half, columns)):
                 if mask[row, column] and least < darker[row, column] <= deepest:
                     way = complex(x - column, y - row)
-                    if _stays_dark(darker, complex(column, row), way, abs(way) - radius - margin, least / 2):
+                    rim = (radius**2 - abs(oval) ** 2) * abs(way) / abs(radius * way - oval * way.conjugate())
+                    if _stays_dark(darker, complex(column, row), way, abs(way) - rim - margin, least / 2):
                         mask[row, column] = 0
 
 
@@ -109,6 +114,14 @@ def count_steps(planes: np.ndarray, border: np.ndarray, least: float) -> int:
 @inline
 def _span(middle: float, reach: float, size: int) -> tuple[int, int]:
     return max(math.ceil(middle - reach), 0), min(math.floor(middle + reach) + 1, size)
+
+
+@inline
+def _chord(radius: float, oval: complex, down: float) -> tuple[float, float]:
+    """The middle and the half-length of an oval's level chord, this far below its centre."""
+    height = abs(radius - oval)
+    half = (radius**2 - abs(oval) ** 2) * math.sqrt(max(height**2 - down**2, 0.0))
+    return 2 * radius * oval.imag * down / height**2, half / height**2
 
 
 @inline
@@ -170,9 +183,10 @@ class Grid:
         return ((cells + 0.5) * self.cell_px - 0.5).astype(np.float32)
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
-        """Rows of x, y and radius, as `paint` and `rings` take them."""
+        """As `paint` and `rings` take them."""
         side, offset = self.cell_px, (self.cell_px - 1) / 2
-        return np.array([(c.x - offset, c.y - offset, c.radius) for c in circles], float).reshape(-1, 3) / side
+        rows = [(c.x - offset, c.y - offset, c.radius, c.oval.real, c.oval.imag) for c in circles]
+        return np.array(rows, float).reshape(-1, 5) / side
 
     def paint(self, mask: np.ndarray, circles: np.ndarray, level: int, scale: float = 1.0) -> None:
         """Fill the circles, enlarged by `scale`, with the cells that their edges blur into."""
@@ -183,6 +197,10 @@ class Grid:
         readings = np.empty((len(circles), len(RING)), np.uint8)
         read_rings(plane, circles, offset_cells, readings)
         return readings
+
+    def centres(self, plane: np.ndarray, circles: np.ndarray) -> np.ndarray:
+        """The cell at the centre of each circle."""
+        return self.rings(plane, circles * (1, 1, 0, 0, 0), 0.0)[:, 0]
 
 
 @cache

@@ -14,6 +14,7 @@ SIZE_TOLERANCE = 0.2  # within which a circle has the part's size
 WHOLE_SCORE = 0.7
 INSIDE_CELLS = -0.75  # where a rim's material is read
 SHADE_SHARE = 0.7  # of the arc that was seen
+FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its ovality
 
 
 LEAST_SHARE = 0.15  # of the part's diameter
@@ -31,13 +32,19 @@ class OuterRims(NamedTuple):
     """The outer rim of each round detection."""
 
     circles: list[Circle]
-    cells: np.ndarray  # the same as rows of x, y and radius, in cells
+    cells: np.ndarray  # the same, as `Grid.circles_in_cells` gives them
     inside: np.ndarray  # a row for each: the contrast just inside it, sorted
 
     @classmethod
-    def read(cls, circles: list[Circle], grid: Grid, contrast: np.ndarray) -> "OuterRims":
+    def read(cls, circles: list[Circle], grid: Grid, contrast: np.ndarray, erased: np.ndarray | None) -> "OuterRims":
+        """Where the belt's pattern was `erased`, a part of the same tone went with it, so the rest of the rim speaks."""
         cells = grid.circles_in_cells(circles)
         inside = grid.rings(contrast, cells, INSIDE_CELLS)
+        if erased is not None:
+            unknown = grid.rings(erased, cells, INSIDE_CELLS) > 0
+            known = np.sort(np.where(unknown, 0, inside))
+            middle = known[np.arange(len(known)), (unknown.sum(axis=1) + known.shape[1] - 1) // 2]
+            inside = np.where(unknown, middle[:, None], inside)
         inside.sort()
         return cls(circles, cells, inside)
 

@@ -14,9 +14,10 @@ from lastream.detection.detections import Detection, Detections, group_circles, 
 from lastream.errors import ConfigError
 from lastream.geometry import Circle
 from lastream.segmentation.background import BackgroundModel
-from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint
+from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint, join_across
 from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
 from lastream.segmentation.rims import (
+    FRINGE_RADII,
     LEAST_SHARE,
     WHOLE_SCORE,
     OuterRims,
@@ -27,9 +28,10 @@ from lastream.segmentation.rims import (
     is_convincing,
     seen_positions,
 )
+from lastream.segmentation.shading import Shading
+from lastream.segmentation.surface import BeltSurface
 from lastream.settings import Settings
 
-FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its ovality
 SURROUNDED = 0.55  # share of a rim
 TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
 REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
@@ -120,11 +122,13 @@ class Segmenter:
         self.statistics = PartStatistics(self._grid, part_px, least_px, least_contrast)
         self._shown = None if shown is None else above(self._grid.reduce(shown)[0], 254)
         self._background: BackgroundModel | None = None
+        self._surface = BeltSurface(self._grid, part_px)
         self._planes = np.empty((1, 0, 0), np.uint8)
         self._beside: np.ndarray | None = None
         self._lag_cells = 0j
         self._frames = 0
         self._deferred: Callable[[], None] | None = None
+        self._survey: Callable[[], None] | None = None
 
     @property
     def part_px(self) -> float | None:
@@ -133,37 +137,52 @@ class Segmenter:
 
     def segment(self, image: np.ndarray, circles: Sequence[Circle], white_level: int = 255) -> Detections:
         self.run_deferred()
-        rounds, numbers = group_circles(circles)
-        outer, statistics = [detection.rims[0] for detection in rounds], self.statistics
-        self._planes = planes = self._grid.reduce(image, white_level)
-        background = self._background_for(planes, outer)
+        seen, surface, statistics = self._grid.reduce(image, white_level), self._surface, self.statistics
+        plain = surface.erase(seen, circles)
+        if self._background is None or not self._background.follow_exposure(plain.planes):
+            plain = surface.start(seen, circles)
+            self._background = self._new_background(plain.planes, plain.circles)
+        background, self._planes = self._background, plain.planes
+        planes, (rounds, numbers) = plain.planes, group_circles(plain.circles)
+        outer = [detection.rims[0] for detection in rounds]
         difference = background.compare(planes)
-        rims = OuterRims.read(outer, self._grid, difference.contrast)
+        if plain.erased is not None:  # what was painted in is a guess
+            for plane in (difference.contrast, difference.darker):
+                cv2.subtract(plane, plain.erased, plane)
+        rims = OuterRims.read(outer, self._grid, difference.contrast, plain.erased)
         if self._frames == 0:
             statistics.study(rims, difference.contrast)
         elif self._frames % ROUND_FRAMES == 0:
             self._deferred = partial(statistics.study, rims, difference.contrast)
         threshold = statistics.threshold(difference.noise)
-        scene = Foreground(
-            planes, difference.contrast, difference.darker, threshold, statistics.least_px / self._grid.cell_px
-        )
         shade = threshold, statistics.deepest_shadow(difference.level)  # a shadow is darker by between these levels
         shadows = find_shadows(rims, self._grid, difference.darker, shade)
         is_disc = [disc and n not in shadows for n, disc in enumerate(find_discs(rims, threshold, statistics.part_px))]
-        blobs, changed = self._blobs_beside(rims, is_disc, scene, shade)
+        shading = Shading(image, white_level, self._grid, rims.cells[is_disc], plain.erased)
+        least_cells = statistics.least_px / self.cell_px
+        scene = Foreground(planes, difference.contrast, difference.darker, threshold, least_cells, difference.belt, shading)
+        blobs, changed = self._blobs_beside(rims, is_disc, scene, shade, plain.erased)
+        for pattern, erased in zip(surface.patterns, plain.erased_by, strict=True):
+            is_dark = cv2.compare(difference.darker, difference.contrast, cv2.CMP_EQ)
+            blobs = join_across(blobs, erased, pattern.half_width_cells + 1, ~is_dark if pattern.light else is_dark)
+        if plain.erased is not None:  # the belt's marks may line up to form a circle with nothing in it
+            shadows += [n for n, contrast in enumerate(rims.contrasts()) if contrast <= threshold / 2]
         if changed is not None:
             background.adopt(planes, changed, machinery=False)
         if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
-            self._deferred = partial(self._learn_background, background, scene, rims.cells[is_disc])
+            self._deferred = partial(self._learn_background, background, scene, rims.cells[is_disc], bool(blobs))
         self._frames += 1
         detections, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
-        return Detections(detections, [renumbered[number or 0] for number in numbers])
+        if surface.is_due(len(detections) - sum(has_size(rim.radius, statistics.part_px) for rim in outer)):
+            self._survey = partial(self._survey_belt, seen, circles)
+        return Detections(detections, plain.spread([renumbered[number or 0] for number in numbers]))
 
     def run_deferred(self) -> None:
         """Learn from the last frame. The next `segment` does so if nobody has."""
         deferred, self._deferred = self._deferred, None
-        if deferred:
-            deferred()
+        survey, self._survey = self._survey, None
+        for work in filter(None, (deferred, survey)):
+            work()
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
         """These objects of the last frame have proved to be machinery."""
@@ -183,26 +202,34 @@ class Segmenter:
         """Judge the background anew from the next frame. `beside` masks the pixels that are known not to be belt."""
         self._background, self._beside = None, beside
 
-    def _learn_background(self, background: BackgroundModel, scene: Foreground, discs: np.ndarray) -> None:
-        taken = above(scene.contrast, scene.threshold)
-        self._grid.paint(taken, discs, 255)
-        background.learn(scene.planes, taken)
+    def _learn_background(self, background: BackgroundModel, scene: Foreground, discs: np.ndarray, has_blobs: bool) -> None:
+        covered = np.zeros(self._grid.shape, np.uint8)
+        self._grid.paint(covered, discs, 255)
+        if has_blobs:  # they may be machinery that has drifted in the picture
+            background.follow_drift(scene.planes, covered)
+        background.learn(scene.planes, above(scene.contrast, scene.threshold) | covered)
 
-    def _background_for(self, planes: np.ndarray, rims: list[Circle]) -> BackgroundModel:
-        if self._background is None or not self._background.follow_exposure(planes):
-            grid, part_px = self._grid, self.statistics.part_px
-            widest = max(0.6 * (part_px or 0), 0.25 * grid.cell_px * min(grid.shape))
-            parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
-            covered = np.zeros(grid.shape, np.uint8)
-            grid.paint(covered, grid.circles_in_cells(parts), 1)
-            beside = None if self._beside is None else above(grid.reduce(self._beside)[0], 0)
-            self._background, self._frames = BackgroundModel(planes, covered if beside is None else covered | beside), 0
-            if beside is not None:
-                self._background.adopt(planes, cv2.dilate(beside, square(3)), machinery=True)
-        return self._background
+    def _survey_belt(self, planes: np.ndarray, circles: Sequence[Circle]) -> None:
+        if self._surface.survey(planes, circles) and len(self._surface.patterns) == 1:
+            # The background has taken some of the pattern for machinery, and the rest for noise.
+            plain = self._surface.erase(planes, circles)
+            self._background = self._new_background(plain.planes, plain.circles)
+
+    def _new_background(self, planes: np.ndarray, circles: Sequence[Circle]) -> BackgroundModel:
+        grid, part_px = self._grid, self.statistics.part_px
+        widest = max(0.6 * (part_px or 0), 0.25 * grid.cell_px * min(grid.shape))
+        rims = (detection.rims[0] for detection in group_circles(circles).objects)
+        parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
+        covered = np.zeros(grid.shape, np.uint8)
+        grid.paint(covered, grid.circles_in_cells(parts), 1)
+        beside = None if self._beside is None else above(grid.reduce(self._beside)[0], 0)
+        background, self._frames = BackgroundModel(planes, covered if beside is None else covered | beside), 0
+        if beside is not None:
+            background.adopt(planes, cv2.dilate(beside, square(3)), machinery=True)
+        return background
 
     def _blobs_beside(
-        self, rims: OuterRims, is_disc: list[bool], scene: Foreground, shade: tuple[float, float]
+        self, rims: OuterRims, is_disc: list[bool], scene: Foreground, shade: tuple[float, float], erased: np.ndarray | None
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round objects and their shadows are taken away."""
         grid, discs = self._grid, rims.cells[is_disc]
@@ -213,7 +240,8 @@ class Segmenter:
         if not cv2.countNonZero(mask):
             return [], None
         parts = discs[[has_size(rim.radius, self.statistics.part_px) for rim in compress(rims.circles, is_disc)]]
-        clear_shadows(mask, scene.darker, parts, SHADOW_RADII, grid.blur_cells, shade)
+        darker = scene.darker if erased is None else scene.darker | erased  # a shadow goes on across a mark
+        clear_shadows(mask, darker, parts, SHADOW_RADII, grid.blur_cells, shade)
         clear_valleys(mask, scene.contrast)
         blobs, changed = find_blobs(mask, scene)
         return without_fringes(blobs, discs, grid), changed
@@ -255,6 +283,8 @@ def _exercise_kernels() -> None:
     image = np.zeros((64, 64), np.uint8)
     image[20:30, 20:40] = 200
     Segmenter(64, 64).segment(image, [])
+    image[:, ::8] = 100
+    Segmenter(64, 64, 20.0).segment(image, [])
 
 
 class ObjectSettings(Settings):

@@ -77,7 +77,7 @@ def _pattern_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, floa
         case "rods":
             depth = half - np.abs(x) + 0 * y
         case _:  # a row of clips across the belt
-            depth = np.minimum(pitch / 2 - np.abs(x), half - np.abs(y))
+            depth = np.minimum(pitch - np.abs(x), half - np.abs(y))
     cover = _blurred(np.clip(SAMPLES_PER_PX * depth + 0.5, 0, 1), SAMPLES_PER_PX * math.hypot(settings.blur_px, 0.3))
     return 1 + (settings.pattern_gain - 1) * cover, period
 

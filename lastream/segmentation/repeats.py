@@ -1,0 +1,169 @@
+"""Finds the steps by which a picture repeats itself.
+
+In perspective, or through a lens, a step differs from place to place, so it is a quadratic function of the place.
+Autocorrelation gives it at the middle of the pattern, and Lucas and Kanade's alignment carries it outwards from there.
+Places and steps are complex numbers, in cells.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+LEAST_CORRELATION = 0.35  # of a pattern with itself one step on; clutter stays under 0.25
+RIVAL_SHARE = 0.75  # of the best step's correlation; with less, a step fits only some of the pattern
+WINDOW_SHARE = 0.3  # of the view's shorter side: the sigma of the window within which a step is taken to be even
+CANDIDATES = 4
+SAMPLES, LEAST_SAMPLES = 2000, 50
+GROWTH = np.repeat(np.geomspace(0.06, 1, 7), 2)  # the share of the samples, from the middle out, in each round of a fit
+STIFFNESS = 0.05  # holds a step even where the picture does not say otherwise, as along rods
+
+
+class Step(NamedTuple):
+    """From each place to its next copy."""
+
+    terms: np.ndarray  # complex weights of 1, x, y, x², xy and y²
+    middle: complex
+    scale: float  # x and y count from the middle, in this many cells
+
+    @property
+    def usual(self) -> complex:
+        return complex(self.terms[0])
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        x, y = (places.real - self.middle.real) / self.scale, (places.imag - self.middle.imag) / self.scale
+        a, b, c, d, e, f = self.terms.astype(np.complex64)
+        return np.asarray(a + x * (b + d * x + e * y) + y * (c + f * y))
+
+    def walk(self, places: np.ndarray, count: int) -> dict[int, np.ndarray]:
+        """The copies of the places, by their number of steps, up to `count` each way."""
+        copies = {0: places}
+        for n in range(count):
+            copies[n + 1] = copies[n] + self.at(copies[n])
+            copies[-n - 1] = copies[-n] - self.at(copies[-n] - self.at(copies[-n] - self.at(copies[-n])))
+        return copies
+
+
+class Repeats:
+    """Of a picture in which the pattern is 1 and the rest 0. Only the `visible` cells count.
+
+    Given a `later` picture, `fit` finds the step from this one to that.
+    """
+
+    def __init__(self, picture: np.ndarray, visible: np.ndarray, later: np.ndarray | None = None) -> None:
+        self._picture, self._visible = picture, visible.astype(np.float32)
+        layers = _layers(picture, self._visible)
+        slope = cv2.magnitude(*layers[1:3]) * self._visible
+        self._layers = cv2.merge(layers)
+        rows, columns = np.nonzero(slope >= 0.3 * slope.max())
+        chosen = np.random.default_rng(0).permutation(len(rows))[:SAMPLES]
+        places = (columns[chosen] + 1j * rows[chosen]).astype(np.complex64)
+        self._middle = complex(np.median(places.real), np.median(places.imag))
+        self._places = places[np.abs(places - self._middle).argsort(kind="stable")]
+        self._tones = self._read(self._places)[0]
+        if later is not None:
+            self._layers = cv2.merge(_layers(later, self._visible))
+
+    def find(self) -> list[Step]:
+        """None, the one step of a row or of rods, or the two of a lattice. The shorter comes first."""
+        steps = [self.fit(self.even(peak), GROWTH) for peak in self._peaks()]
+        scores = [self._correlation(step) for step in steps]
+        import os
+        if os.environ.get("DBG"): print([(complex(np.round(s.usual,1)),round(c,2)) for s,c in zip(steps,scores)])
+        least = max(LEAST_CORRELATION, RIVAL_SHARE * max(scores, default=0))
+        good = [step for step, score in zip(steps, scores, strict=True) if score >= least and abs(step.usual) >= 2]
+        return good[:1] + [step for step in good[1:] if _are_askew(step.usual, good[0].usual)][:1]
+
+    def even(self, shift: complex) -> Step:
+        """A step that is the same everywhere."""
+        return Step(np.array([shift, 0, 0, 0, 0, 0], complex), self._middle, max(self._picture.shape) / 2)
+
+    def fit(self, step: Step, shares: np.ndarray = GROWTH[-2:], flat: bool = False) -> Step:
+        """The step, aligned with this picture. A `flat` one only shifts, turns and stretches it."""
+        offsets = (self._places - step.middle) / step.scale
+        x, y = offsets.real, offsets.imag
+        basis = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y]) * np.repeat([1, not flat], 3)
+        tones, stiffness = self._tones, STIFFNESS * np.tile([0, 0.2, 0.2, 1, 1, 1], 2)
+        for share in shares:
+            count = max(round(share * len(x)), min(len(x), LEAST_SAMPLES))
+            places = self._places[:count]
+            tone, across, down, visible = self._read(places + step.at(places))
+            errors = tones[:count] - tone
+            weights = visible / (1 + (errors / 0.25) ** 2)
+            slopes = np.hstack([basis[:count] * across[:, None], basis[:count] * down[:, None]])
+            weighted = slopes.T * weights
+            normal = weighted @ slopes + np.diag(stiffness + STIFFNESS)
+            pull = stiffness * np.concatenate([step.terms.real, step.terms.imag]) / max(abs(step.usual), 1)
+            change = np.linalg.solve(normal, weighted @ errors - pull)
+            step = step._replace(terms=step.terms + change[:6] + 1j * change[6:])
+        return step
+
+    def holds(self, step: Step) -> bool:
+        return self._correlation(step) >= LEAST_CORRELATION
+
+    def _read(self, places: np.ndarray) -> np.ndarray:
+        """Rows of the tone, its two slopes and whether it is visible."""
+        where = places.astype(np.complex64).view(np.float32).reshape(1, -1, 2)
+        return cv2.remap(self._layers, where[..., 0], where[..., 1], cv2.INTER_LINEAR)[0].T
+
+    def _correlation(self, step: Step) -> float:
+        """Over the cells round the pattern's edges, so that a plain belt beside it adds nothing."""
+        jitter = np.random.default_rng(0).uniform(-0.5, 0.5, (len(self._places), 2)) @ (1, 1j)
+        places = self._places + abs(step.usual) * jitter
+        here, there = self._read(places), self._read(places + step.at(places))
+        both = here[3] * there[3] > 0.5
+        if np.count_nonzero(both) < min(LEAST_SAMPLES, len(both) / 2):
+            return 0.0
+        a, b = (tones[both] - tones[both].mean() for tones in (here[0], there[0]))
+        return float(a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-6))
+
+    def _peaks(self) -> list[complex]:
+        """The shortest shifts at which the autocorrelation peaks: one of each direction before any second."""
+        correlation = self._autocorrelation()
+        reach = len(correlation) // 2
+        shifts = np.arange(-reach, reach + 1) + 1j * np.arange(-reach, reach + 1)[:, None]
+        ranked = correlation - (0.1 / reach * np.abs(shifts)).astype(np.float32)  # on a ridge, the nearest point peaks
+        is_peak = (ranked == cv2.dilate(ranked, np.ones((3, 3), np.uint8))) & (correlation > LEAST_CORRELATION)
+        is_peak &= (shifts.imag > 0) | (shifts.imag == 0) & (shifts.real > 0)
+        # Halfway to a true repeat, the picture is unlike itself.
+        rows, columns = is_peak.nonzero()
+        along = np.linspace(0, 1, 9)[:, None]
+        between = correlation[tuple(np.rint(reach + along * (each - reach)).astype(int) for each in (rows, columns))]
+        scores = correlation[rows, columns]
+        real = scores - between.min(axis=0) > LEAST_CORRELATION / 2
+        peaks = shifts[rows, columns][real & (scores >= RIVAL_SHARE**2 * scores[real].max(initial=0))]
+        nearest = sorted(peaks.tolist(), key=abs)[: 4 * CANDIDATES]
+        novel = [peak for n, peak in enumerate(nearest) if all(_are_askew(peak, other) for other in nearest[:n])]
+        return sorted([*novel, *(peak for peak in nearest if peak not in novel)][:CANDIDATES], key=abs)
+
+    def _autocorrelation(self) -> np.ndarray:
+        """Round the middle, with no shift at the centre of the square that it gives."""
+        rows, columns = self._picture.shape
+        sigma, reach = WINDOW_SHARE * min(rows, columns), min(rows, columns) // 3
+        across, down = (
+            np.exp(-0.5 * ((np.arange(side, dtype=np.float32) - middle) / sigma) ** 2)
+            for side, middle in ((columns, self._middle.real), (rows, self._middle.imag))
+        )
+        weights = self._visible * across * down[:, None] + np.float32(1e-6)
+        varying = weights * (self._picture - (weights * self._picture).sum() / weights.sum())
+        products, overlaps = (_shifted_products(each, reach) for each in (varying, weights))
+        covariance = products / np.maximum(overlaps, 0.03 * overlaps[reach, reach])
+        return np.asarray(covariance / max(covariance[reach, reach], 1e-9))
+
+
+def _layers(picture: np.ndarray, visible: np.ndarray) -> list[np.ndarray]:
+    smooth = cv2.GaussianBlur(picture, (0, 0), 0.8)
+    return [smooth, *(cv2.Sobel(smooth, -1, dx, 1 - dx, scale=1 / 8) for dx in (1, 0)), visible]
+
+
+def _shifted_products(plane: np.ndarray, reach: int) -> np.ndarray:
+    padded = np.zeros([cv2.getOptimalDFTSize(side + reach) for side in plane.shape], np.float32)
+    padded[: plane.shape[0], : plane.shape[1]] = plane
+    spectrum = cv2.dft(padded)
+    products = cv2.idft(cv2.mulSpectrums(spectrum, spectrum, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)
+    near = np.arange(-reach, reach + 1)
+    return products[np.ix_(near, near)]
+
+
+def _are_askew(a: complex, b: complex) -> bool:
+    return abs((a * b.conjugate()).imag) > 0.3 * abs(a) * abs(b)

@@ -1,0 +1,64 @@
+"""Tells shadows, stains and glare from objects: they keep the belt's hue, and their edges are softer than a part's."""
+
+from functools import cached_property
+import cv2
+import numpy as np
+
+from lastream.segmentation.grid import RING, Grid, square
+from lastream.segmentation.rims import SHADOW_DEPTH
+
+SOFT_PX = 5.0  # the least width of a soft edge; that of a sharp picture is about 3
+SOFTER = 1.6  # times the width of the parts' own edges
+SHARP_SHARE = 0.25  # of an object's border is sharp, even if the rest is smeared by motion
+HUE_PLAY = 0.12  # the share of the light by which two colours may differ under one shadow
+PROFILE_PX = np.arange(-12, 13)
+LEAST_PROFILES = 4
+
+
+class Shading:
+    """Of one frame. `discs` are its round objects in cells, and `erased` masks where the belt's pattern was."""
+
+    def __init__(self, image: np.ndarray, white_level: int, grid: Grid, discs: np.ndarray, erased: np.ndarray | None) -> None:
+        self._image, self._scale, self._grid, self._discs, self._erased = image, 255 / white_level, grid, discs, erased
+
+    def explains(self, border: np.ndarray, tones: np.ndarray, belt: np.ndarray, threshold: float) -> bool:
+        """For a blob's border, and rows of its tones and of the empty belt's there, one for each plane."""
+        gains = (tones + threshold) / (belt + threshold)
+        lowest, highest = gains.min(axis=0), gains.max(axis=0)
+        like_light = (lowest > 1 - SHADOW_DEPTH) & (highest < 1 / (1 - SHADOW_DEPTH)) & (highest - lowest < HUE_PLAY)
+        if like_light.mean() < 1 - HUE_PLAY:
+            return False
+        places = border @ (1, 1j)
+        along = np.roll(places, 2) - np.roll(places, -2)
+        widths = self._edge_widths(places, 1j * along / (np.abs(along) + 1e-9), threshold, self._other_edges)
+        return len(widths) >= LEAST_PROFILES and bool(np.quantile(widths, SHARP_SHARE) > self._soft_px)
+
+    @cached_property
+    def _other_edges(self) -> np.ndarray:
+        mask = np.zeros(self._grid.shape, np.uint8) if self._erased is None else cv2.dilate(self._erased, square(3))
+        self._grid.paint(mask, self._discs, 255)
+        return mask
+
+    @cached_property
+    def _soft_px(self) -> float:
+        """A camera that is out of focus makes every edge soft."""
+        x, y, radius, real, imaginary = self._discs.T[..., None]
+        places = x + 1j * y + radius * RING + (real + 1j * imaginary) * RING.conjugate()
+        widths = self._edge_widths(places.ravel(), np.tile(RING, len(places)), 0.0, None)
+        return max(SOFT_PX, SOFTER * float(np.quantile(widths, SHARP_SHARE))) if len(widths) else 1.25 * SOFT_PX
+
+    def _edge_widths(self, places: np.ndarray, normals: np.ndarray, least: float, others: np.ndarray | None) -> np.ndarray:
+        """The height of the step at each place over its steepest slope, in pixels. Cells are too coarse to show it."""
+        if not len(places):
+            return np.empty(0)
+        stride = len(places) // 256 + 1
+        cells = places[::stride, None] + normals[::stride, None] * PROFILE_PX / self._grid.cell_px
+        x, y = self._grid.to_px(cells.real), self._grid.to_px(cells.imag)
+        profiles = np.atleast_3d(cv2.remap(self._image, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE))
+        profiles = self._scale * profiles[..., :3].mean(axis=2)
+        slopes = (profiles[:, 2:] - profiles[:, :-2]) / 2
+        if others is not None:
+            where = (each[:, 1:-1].astype(np.float32) for each in (cells.real, cells.imag))
+            slopes *= cv2.remap(others, *where, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE) == 0
+        heights = np.ptp(slopes.cumsum(axis=1), axis=1)
+        return np.asarray(heights / (np.abs(slopes).max(axis=1) + 1e-9))[heights > least / 2]
