@@ -1,5 +1,9 @@
 """The background model: the empty belt and the machinery round it, and how each frame differs from them."""
 
+import math
+from collections import deque
+from statistics import median
+from lastream.segmentation.rims import LEAST_CONTRAST, NOISE_SIGMAS, STUDIES_REMEMBERED
 from lastream.segmentation.repeats import Repeats
 from functools import reduce
 from typing import NamedTuple
@@ -23,6 +27,7 @@ VERGE_SHARE = 0.04  # of the view's shorter side: beside the rails, where the be
 VERGE_LEVELS = 32
 PEDESTAL = 16.0  # added before levels are divided, so that noise on a black belt is no change of exposure
 MOST_GAIN = 1.8
+NOISE_PLAY = 1.5  # the noise is at most this many times what it has been lately
 
 
 class EmptyScene(NamedTuple):
@@ -42,6 +47,8 @@ def estimate_background(planes: np.ndarray, covered: np.ndarray) -> EmptyScene:
     reach = (max(min(belt.shape) // 8, 1) | 1,) * 2
     weight = cv2.blur(belt, reach) + 0.05
     empty = lighting + np.array([cv2.blur(plane * belt, reach) / weight for plane in picture - lighting])
+    # Under uneven light the tolerance is wide, and a rail may show only against the belt just beside it.
+    unlike |= cv2.blur(np.abs(picture - empty).max(axis=0), (3, 3)) > BELT_LEVELS
     machinery = cv2.dilate(_spanning(unlike & (covered == 0)), square(3)) & (covered == 0)
     return EmptyScene(np.where(machinery, picture, empty.clip(0, 255)), machinery)
 
@@ -103,6 +110,8 @@ class BackgroundModel:
         self._allowance = verge * np.uint8(VERGE_LEVELS)
         self._spots = np.random.default_rng(0).integers(covered.size, size=SAMPLES)
         self._gain = 1.0
+        self._noise, self._most_noise = 0.0, math.inf
+        self._noises: deque[float] = deque(maxlen=STUDIES_REMEMBERED)
         self._prepare(covered)
         self._tones = self._read_tones(planes)
 
@@ -117,24 +126,27 @@ class BackgroundModel:
     def compare(self, planes: np.ndarray) -> DifferenceImage:
         """For the frame that it was made from, or whose exposure it last followed."""
         gain, offset = self._gain, PEDESTAL * (self._gain - 1)
-        noise = 1.48 * _middle(np.abs(self._tones - gain * self._expected))
+        # A crowd of parts and shadows may cover most of the probes, and must not pass for a rougher belt.
+        noise = self._noise = min(1.48 * _middle(np.abs(self._tones - gain * self._expected)), self._most_noise)
         low, high = self._low, self._high
         if abs(gain - 1) > 0.02:
             low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
         contrast, darker = np.zeros((2, *planes.shape[1:]), np.uint8)
         measure_difference(planes, low, high, contrast, darker)
-        return DifferenceImage(contrast, darker, noise, gain * self._level + offset, self._model)
+        return DifferenceImage(contrast, darker, noise, gain * self._level + offset, self._belt)
 
-    def learn(self, planes: np.ndarray, taken: np.ndarray) -> None:
-        """Follow the lighting in the frame last compared, but for the cells that objects have `taken`."""
+    def learn(self, planes: np.ndarray, taken: np.ndarray, erased: np.ndarray | None) -> None:
+        """Follow the lighting in the frame last compared, but for cells that objects have `taken` or that were `erased`."""
         taken = cv2.dilate(taken, square(2 * SHAKE_CELLS + 3))
-        free = cv2.compare(taken, 0, cv2.CMP_EQ)  # type: ignore[call-overload]
+        free = cv2.compare(taken if erased is None else taken | erased, 0, cv2.CMP_EQ)  # type: ignore[call-overload]
         self._model *= self._gain
         self._model += PEDESTAL * (self._gain - 1)
         self._gain = 1.0
         for plane, model in zip(planes, self._model, strict=True):
             cv2.accumulateWeighted(plane, model, LEARNING_RATE, free)
         self._prepare(taken)
+        self._noises.append(self._noise)
+        self._most_noise = NOISE_PLAY * max(median(self._noises), LEAST_CONTRAST / NOISE_SIGMAS)
 
     def adopt(self, planes: np.ndarray, mask: np.ndarray, machinery: bool) -> None:
         """Take the masked cells for background from now on."""
@@ -143,29 +155,17 @@ class BackgroundModel:
         self._machinery[inside] = machinery
         self._set_limits()
 
-    def move(self, step_cells: complex | np.ndarray) -> None:
-        """The picture has moved, evenly or by a step for each cell. What comes into view continues the border."""
-        rows, columns = np.indices(self._machinery.shape)
-        x, y = (columns - np.real(step_cells)).astype(np.float32), (rows - np.imag(step_cells)).astype(np.float32)
+    def move(self, step_cells: complex) -> None:
+        """The picture has moved. What comes into view is taken to continue what was at the border."""
+        matrix, size = np.array([[1, 0, step_cells.real], [0, 1, step_cells.imag]]), self._machinery.shape[::-1]
 
-        def moved(plane: np.ndarray, interpolation: int = cv2.INTER_NEAREST) -> np.ndarray:
-            return cv2.remap(plane, x, y, interpolation, borderMode=cv2.BORDER_REPLICATE)
+        def moved(plane: np.ndarray) -> np.ndarray:
+            return cv2.warpAffine(plane, matrix, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
 
-        self._model = np.array([moved(plane, cv2.INTER_LINEAR) for plane in self._model])
+        self._model = np.array([moved(plane) for plane in self._model])
         self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
         self._prepare(np.zeros_like(self._machinery))
 
-    def follow_drift(self, planes: np.ndarray, covered: np.ndarray) -> None:
-        """Move with a camera that sways, by the edges of the machinery. `covered` masks the parts."""
-        near = cv2.dilate(self._machinery, square(2 * SHAKE_CELLS + 1)) > covered
-        if not near.any():
-            return
-        before, now = ((each.mean(axis=0, dtype=np.float32) + PEDESTAL) / self._expected.mean() for each in (self._model, planes))
-        repeats = Repeats(before, near, now / np.float32(self._gain))
-        rows, columns = np.indices(near.shape)
-        steps = repeats.fit(repeats.even(0), np.ones(4), flat=True).at(columns + 1j * rows)
-        if SHAKE_CELLS / 2 < np.abs(steps[near]).max() < 4 * SHAKE_CELLS:
-            self.move(steps)
 
     def _read_tones(self, planes: np.ndarray) -> np.ndarray:
         return planes.take(self._probes) + np.float32(PEDESTAL)
@@ -183,8 +183,8 @@ class BackgroundModel:
         """A cell is background if it looks like any background within reach of a shake, or of the belt's wandering."""
         reach, lows, highs = square(2 * SHAKE_CELLS + 1), [], []
         near = cv2.dilate(self._machinery, reach) if cv2.countNonZero(self._machinery) else None
-        for plane in self._model:
-            tone = cv2.convertScaleAbs(plane)
+        self._belt = np.array([cv2.convertScaleAbs(plane) for plane in self._model])
+        for tone in self._belt:
             low, high = cv2.erode(tone, square(3)), cv2.dilate(tone, square(3))
             if near is not None:
                 cv2.copyTo(cv2.convertScaleAbs(cv2.dilate(tone, reach), alpha=1 + MACHINERY_PLAY), near, high)

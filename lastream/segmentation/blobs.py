@@ -1,6 +1,5 @@
 """Cuts the foreground into blobs, and sets aside those that are only belt or light."""
 
-from itertools import compress
 from typing import NamedTuple
 
 import cv2
@@ -50,6 +49,18 @@ class Blob(NamedTuple):
     def of(cls, border: np.ndarray) -> "Blob":
         return cls(border, cv2.minEnclosingCircle(border)[1])
 
+    @classmethod
+    def round(cls, pieces: list["Blob"]) -> "Blob":
+        """Their convex hull."""
+        return cls.of(cv2.convexHull(np.vstack([piece.border for piece in pieces])).reshape(-1, 2))
+
+    def inside(self, scene: "Foreground") -> tuple[tuple[slice, slice], np.ndarray]:
+        """The box round it, and in that a mask of its cells that stand out."""
+        left, top, width, height = cv2.boundingRect(self.border)
+        box = slice(top, top + height), slice(left, left + width)
+        within = fill([self.border - (left, top)], (height, width)) > 0
+        return box, within & (scene.contrast[box] > scene.threshold)
+
     def is_cut(self, shape: tuple[int, ...]) -> bool:
         left, top, width, height = cv2.boundingRect(self.border)
         return min(left, top, shape[1] - left - width, shape[0] - top - height) == 0
@@ -75,8 +86,8 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndar
     """The blobs that are objects, and a mask of the cells that show the background to have changed, if any do."""
     objects, changed = [], None
     for blob in _trace(mask, scene.least_cells):
-        is_soft = _is_soft(blob, scene)
-        if not (is_soft or _is_seam(blob, mask, scene) or _is_shading(blob, scene)):
+        is_soft = _is_soft(blob, scene) or _is_shading(blob, scene)
+        if not (is_soft or _is_seam(blob, mask, scene)):
             objects.append(blob)
             continue
         inside = fill([blob.border], mask.shape) & mask
@@ -119,14 +130,12 @@ def _bodies(blob: Blob) -> list[Blob]:
 
 def _is_soft(blob: Blob, scene: Foreground) -> bool:
     """The picture has no edge along it: it is light, or the place of something that has gone."""
-    return count_steps(scene.planes, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
+    return count_steps(scene.planes, scene.belt, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
 
 
 def _is_shading(blob: Blob, scene: Foreground) -> bool:
-    left, top, width, height = cv2.boundingRect(blob.border)
-    rows, columns = slice(top, top + height), slice(left, left + width)
-    inside = (fill([blob.border - (left, top)], (height, width)) > 0) & (scene.contrast[rows, columns] > scene.threshold)
-    tones, belt = (planes[:, rows, columns][:, inside] for planes in (scene.planes, scene.belt))
+    box, inside = blob.inside(scene)
+    tones, belt = (planes[:, *box][:, inside] for planes in (scene.planes, scene.belt))
     return scene.shading.explains(blob.border, tones, belt, scene.threshold)
 
 
@@ -179,7 +188,7 @@ def _join_tones(blobs: list[Blob], scene: Foreground) -> list[Blob]:
         if number is None:
             alone.append(blob)
         else:
-            light[number] = Blob.of(cv2.convexHull(np.vstack([light[number].border, blob.border])).reshape(-1, 2))
+            light[number] = Blob.round([light[number], blob])
     return light + alone
 
 
@@ -189,16 +198,5 @@ def _are_adjacent(a: Blob, b: Blob) -> bool:
     return any(cv2.pointPolygonTest(b.border, p, True) >= -ADJACENT_CELLS for p in a.border[::2].tolist())
 
 
-def join_across(blobs: list[Blob], erased: np.ndarray, reach: int, alike: np.ndarray) -> list[Blob]:
-    """An object of the pattern's tone is cut where marks were erased. `alike` masks the cells of that tone."""
-    is_piece = [2 * np.count_nonzero(alike[blob.border[:, 1], blob.border[:, 0]]) > len(blob.border) for blob in blobs]
-    pieces = list(compress(blobs, is_piece))
-    if len(pieces) < 2:
-        return blobs
-    mask = fill([piece.border for piece in pieces], erased.shape)
-    labels = cv2.connectedComponents(mask | cv2.dilate(mask, square(2 * reach + 1)) & erased)[1]
-    groups: dict[int, list[np.ndarray]] = {}
-    for piece in pieces:
-        groups.setdefault(labels[piece.border[0, 1], piece.border[0, 0]], []).append(piece.border)
-    joined = [cv2.convexHull(np.vstack(group)).reshape(-1, 2) if len(group) > 1 else group[0] for group in groups.values()]
-    return [blob for blob, piece in zip(blobs, is_piece, strict=True) if not piece] + [Blob.of(each) for each in joined]
+
+

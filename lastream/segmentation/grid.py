@@ -99,15 +99,20 @@ def clear_shadows(
 
 
 @kernel
-def count_steps(planes: np.ndarray, border: np.ndarray, least: float) -> int:
-    """How many cells of a border, as rows of x and y, have a step of at least this height round them in some plane."""
+def count_steps(planes: np.ndarray, belt: np.ndarray, border: np.ndarray, least: float) -> int:
+    """How many cells of a border, as rows of x and y, have a step round them that is this much higher than the belt's.
+
+    The belt's own may lie a cell further off, as when the camera sways.
+    """
     count = 0
     for n in range(len(border)):
         for plane in range(len(planes)):
-            lowest, highest = _range_round(planes[plane], border[n, 1], border[n, 0])
+            lowest, highest = _range_round(planes[plane], border[n, 1], border[n, 0], 1)
             if highest - lowest >= least:
-                count += 1
-                break
+                low, high = _range_round(belt[plane], border[n, 1], border[n, 0], 2)
+                if highest - lowest - (high - low) >= least:
+                    count += 1
+                    break
     return count
 
 
@@ -129,16 +134,16 @@ def _is_valley(contrast: np.ndarray, row: int, column: int) -> bool:
     bank = 2 * contrast[row, column]
     for down in (0, -1, 1):
         for across in (0, -1, 1):
-            if _range_round(contrast, row + down, column + across)[1] <= bank:
+            if _range_round(contrast, row + down, column + across, 1)[1] <= bank:
                 return False
     return True
 
 
 @inline
-def _range_round(plane: np.ndarray, row: int, column: int) -> tuple[int, int]:
+def _range_round(plane: np.ndarray, row: int, column: int, reach: int) -> tuple[int, int]:
     lowest, highest = 255, 0
-    for i in range(max(row - 1, 0), min(row + 2, plane.shape[0])):
-        for j in range(max(column - 1, 0), min(column + 2, plane.shape[1])):
+    for i in range(max(row - reach, 0), min(row + reach + 1, plane.shape[0])):
+        for j in range(max(column - reach, 0), min(column + reach + 1, plane.shape[1])):
             lowest, highest = min(lowest, plane[i, j]), max(highest, plane[i, j])
     return lowest, highest
 

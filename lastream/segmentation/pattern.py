@@ -38,14 +38,16 @@ class Relief(NamedTuple):
     covered: np.ndarray  # a mask of the parts
 
     @classmethod
-    def of(cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int) -> "Relief":
+    def of(cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None) -> "Relief":
         """By closing with a square. Parts are dimmed to `level` first, or the gaps between light ones would be marks."""
-        levels = cv2.copyTo(cv2.threshold(tones, level, 0, cv2.THRESH_TRUNC)[1], covered, tones.copy())
-        levels = cv2.dilate(levels, square(side))
+        dimmed = cv2.copyTo(cv2.threshold(tones, level, 0, cv2.THRESH_TRUNC)[1], covered, tones.copy())
+        levels = cv2.dilate(dimmed, square(side))
         if side < min(tones.shape):  # a square that the border cuts would fit into a mark there
             half = side // 2
             levels[:half] = levels[-half:] = levels[:, :half] = levels[:, -half:] = 255
         levels = cv2.erode(levels, square(side))
+        if line is not None:
+            levels = cv2.min(levels, cv2.morphologyEx(dimmed, cv2.MORPH_CLOSE, line))
         return cls(tones, levels, cv2.subtract(levels, tones), covered)
 
 
@@ -130,12 +132,14 @@ class Pattern:
         self._side = 2 * self.half_width_cells + 3  # whatever is thicker than this is no mark
         # In a row of close marks the nearest copies are passed over, or an object would be its own copy.
         self._stride = 1 if len(steps) > 1 else math.ceil(widest_cells / 2 / abs(steps[0].usual))
+        # A rail that runs beside a row of marks repeats too, but it does not alternate.
+        self._line = _line(steps[0].usual) if len(steps) == 1 and abs(steps[0].usual) > self._side / 2 else None
         self._copies = self._find_copies()
 
     def erase(self, planes: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The planes without the marks, and the state of each cell. `covered` masks the parts."""
         planes, marks = ~planes if self.light else planes.copy(), self._marks
-        relief = Relief.of(grey(planes), covered, marks.level, self._side)
+        relief = Relief.of(grey(planes), covered, marks.level, self._side, self._line)
         grain = round(max(LEAST_CONTRAST, GRAIN_SHARE * marks.depth))
         states, fills = np.zeros((2, *covered.shape), np.uint8)
         poll_copies(relief, cv2.dilate(relief.depths, square(3)), self._copies, grain, states, fills)
@@ -176,3 +180,12 @@ def grey(planes: np.ndarray) -> np.ndarray:
     return cv2.addWeighted(cv2.addWeighted(planes[0], 0.5, planes[2], 0.5, 0), 2 / 3, planes[1], 1 / 3, 0)
 
 
+
+
+def _line(half: complex) -> np.ndarray:
+    """A structuring element that reaches this far each way."""
+    reach = round(abs(half))
+    points = np.linspace(-1, 1, 2 * reach + 1) * half
+    element = np.zeros((2 * reach + 1, 2 * reach + 1), np.uint8)
+    element[reach + np.rint(points.imag).astype(int), reach + np.rint(points.real).astype(int)] = 1
+    return element

@@ -45,12 +45,9 @@ class Step(NamedTuple):
 
 
 class Repeats:
-    """Of a picture in which the pattern is 1 and the rest 0. Only the `visible` cells count.
+    """Of a picture in which the pattern is 1 and the rest 0. Only the `visible` cells count."""
 
-    Given a `later` picture, `fit` finds the step from this one to that.
-    """
-
-    def __init__(self, picture: np.ndarray, visible: np.ndarray, later: np.ndarray | None = None) -> None:
+    def __init__(self, picture: np.ndarray, visible: np.ndarray) -> None:
         self._picture, self._visible = picture, visible.astype(np.float32)
         layers = _layers(picture, self._visible)
         slope = cv2.magnitude(*layers[1:3]) * self._visible
@@ -61,12 +58,11 @@ class Repeats:
         self._middle = complex(np.median(places.real), np.median(places.imag))
         self._places = places[np.abs(places - self._middle).argsort(kind="stable")]
         self._tones = self._read(self._places)[0]
-        if later is not None:
-            self._layers = cv2.merge(_layers(later, self._visible))
 
     def find(self) -> list[Step]:
         """None, the one step of a row or of rods, or the two of a lattice. The shorter comes first."""
-        steps = [self.fit(self.even(peak), GROWTH) for peak in self._peaks()]
+        scale = max(self._picture.shape) / 2
+        steps = [self.fit(Step(np.array([peak, 0, 0, 0, 0, 0]), self._middle, scale), GROWTH) for peak in self._peaks()]
         scores = [self._correlation(step) for step in steps]
         import os
         if os.environ.get("DBG"): print([(complex(np.round(s.usual,1)),round(c,2)) for s,c in zip(steps,scores)])
@@ -74,15 +70,12 @@ class Repeats:
         good = [step for step, score in zip(steps, scores, strict=True) if score >= least and abs(step.usual) >= 2]
         return good[:1] + [step for step in good[1:] if _are_askew(step.usual, good[0].usual)][:1]
 
-    def even(self, shift: complex) -> Step:
-        """A step that is the same everywhere."""
-        return Step(np.array([shift, 0, 0, 0, 0, 0], complex), self._middle, max(self._picture.shape) / 2)
 
-    def fit(self, step: Step, shares: np.ndarray = GROWTH[-2:], flat: bool = False) -> Step:
-        """The step, aligned with this picture. A `flat` one only shifts, turns and stretches it."""
+    def fit(self, step: Step, shares: np.ndarray = GROWTH[-2:]) -> Step:
+        """The step, aligned with this picture."""
         offsets = (self._places - step.middle) / step.scale
         x, y = offsets.real, offsets.imag
-        basis = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y]) * np.repeat([1, not flat], 3)
+        basis = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
         tones, stiffness = self._tones, STIFFNESS * np.tile([0, 0.2, 0.2, 1, 1, 1], 2)
         for share in shares:
             count = max(round(share * len(x)), min(len(x), LEAST_SAMPLES))

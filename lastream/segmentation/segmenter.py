@@ -14,7 +14,7 @@ from lastream.detection.detections import Detection, Detections, group_circles, 
 from lastream.errors import ConfigError
 from lastream.geometry import Circle
 from lastream.segmentation.background import BackgroundModel
-from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint, join_across
+from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint
 from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
 from lastream.segmentation.rims import (
     FRINGE_RADII,
@@ -28,6 +28,7 @@ from lastream.segmentation.rims import (
     is_convincing,
     seen_positions,
 )
+from lastream.segmentation.pieces import mend
 from lastream.segmentation.shading import Shading
 from lastream.segmentation.surface import BeltSurface
 from lastream.settings import Settings
@@ -163,14 +164,13 @@ class Segmenter:
         scene = Foreground(planes, difference.contrast, difference.darker, threshold, least_cells, difference.belt, shading)
         blobs, changed = self._blobs_beside(rims, is_disc, scene, shade, plain.erased)
         for pattern, erased in zip(surface.patterns, plain.erased_by, strict=True):
-            is_dark = cv2.compare(difference.darker, difference.contrast, cv2.CMP_EQ)
-            blobs = join_across(blobs, erased, pattern.half_width_cells + 1, ~is_dark if pattern.light else is_dark)
+            blobs = mend(blobs, scene, pattern, erased)
         if plain.erased is not None:  # the belt's marks may line up to form a circle with nothing in it
-            shadows += [n for n, contrast in enumerate(rims.contrasts()) if contrast <= threshold / 2]
-        if changed is not None:
-            background.adopt(planes, changed, machinery=False)
+            lined = (self._grid.rings(plain.erased, rims.cells, 1.0) > 0).mean(axis=1) > SURROUNDED
+            shadows += np.flatnonzero(lined & (np.array(rims.contrasts()) <= threshold / 2)).tolist()
         if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
-            self._deferred = partial(self._learn_background, background, scene, rims.cells[is_disc], bool(blobs))
+            is_part = [disc or has_size(rim.radius, statistics.part_px) for disc, rim in zip(is_disc, outer, strict=True)]
+            self._deferred = partial(self._learn_background, background, scene, rims.cells[is_part], changed, plain.erased)
         self._frames += 1
         detections, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
         if surface.is_due(len(detections) - sum(has_size(rim.radius, statistics.part_px) for rim in outer)):
@@ -202,12 +202,11 @@ class Segmenter:
         """Judge the background anew from the next frame. `beside` masks the pixels that are known not to be belt."""
         self._background, self._beside = None, beside
 
-    def _learn_background(self, background: BackgroundModel, scene: Foreground, discs: np.ndarray, has_blobs: bool) -> None:
+    def _learn_background(self, background: BackgroundModel, scene: Foreground, discs: np.ndarray, changed: np.ndarray | None, erased: np.ndarray | None) -> None:
         covered = np.zeros(self._grid.shape, np.uint8)
         self._grid.paint(covered, discs, 255)
-        if has_blobs:  # they may be machinery that has drifted in the picture
-            background.follow_drift(scene.planes, covered)
-        background.learn(scene.planes, above(scene.contrast, scene.threshold) | covered)
+        taken = above(scene.contrast, scene.threshold)
+        background.learn(scene.planes, (taken if changed is None else taken & ~cv2.dilate(changed, square(3))) | covered, erased)
 
     def _survey_belt(self, planes: np.ndarray, circles: Sequence[Circle]) -> None:
         if self._surface.survey(planes, circles) and len(self._surface.patterns) == 1:

@@ -31,7 +31,10 @@ class Shading:
         places = border @ (1, 1j)
         along = np.roll(places, 2) - np.roll(places, -2)
         widths = self._edge_widths(places, 1j * along / (np.abs(along) + 1e-9), threshold, self._other_edges)
-        return len(widths) >= LEAST_PROFILES and bool(np.quantile(widths, SHARP_SHARE) > self._soft_px)
+        if len(widths) >= LEAST_PROFILES:
+            return bool(np.quantile(widths, SHARP_SHARE) > self._soft_px)
+        # It has no edge of its own. A close pattern may hide an object's; between parts, it is their shadow.
+        return self._erased is None or cv2.dilate(self._erased, square(5))[border[:, 1], border[:, 0]].mean() < 255 * (1 - SHARP_SHARE)
 
     @cached_property
     def _other_edges(self) -> np.ndarray:
@@ -45,7 +48,7 @@ class Shading:
         x, y, radius, real, imaginary = self._discs.T[..., None]
         places = x + 1j * y + radius * RING + (real + 1j * imaginary) * RING.conjugate()
         widths = self._edge_widths(places.ravel(), np.tile(RING, len(places)), 0.0, None)
-        return max(SOFT_PX, SOFTER * float(np.quantile(widths, SHARP_SHARE))) if len(widths) else 1.25 * SOFT_PX
+        return max(SOFT_PX, SOFTER * float(np.quantile(widths, 0.1))) if len(widths) else 1.25 * SOFT_PX
 
     def _edge_widths(self, places: np.ndarray, normals: np.ndarray, least: float, others: np.ndarray | None) -> np.ndarray:
         """The height of the step at each place over its steepest slope, in pixels. Cells are too coarse to show it."""
@@ -61,4 +64,4 @@ class Shading:
             where = (each[:, 1:-1].astype(np.float32) for each in (cells.real, cells.imag))
             slopes *= cv2.remap(others, *where, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE) == 0
         heights = np.ptp(slopes.cumsum(axis=1), axis=1)
-        return np.asarray(heights / (np.abs(slopes).max(axis=1) + 1e-9))[heights > least / 2]
+        return np.asarray(heights / (np.abs(slopes).max(axis=1) + 1e-9))[heights > least]

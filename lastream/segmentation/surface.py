@@ -159,12 +159,12 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
     for _, light, marks in sorted(candidates, key=lambda candidate: candidate[0]):
         if steps := Repeats(marks.picture, marks.visible).find():
             pattern = Pattern(steps, light, marks, widest)
-            if _is_belt(pattern, marks, scene, from_start):
+            if _is_belt(pattern, marks, scene, from_start, only_lacing=erased is not None and not from_start):
                 return pattern
     return None
 
 
-def _is_belt(pattern: Pattern, marks: Marks, scene: Scene, from_start: bool) -> bool:
+def _is_belt(pattern: Pattern, marks: Marks, scene: Scene, from_start: bool, only_lacing: bool) -> bool:
     """Parts must lie over the marks. Failing that, they must be lacing, or have covered the whole belt all along."""
     grid, covered = scene.grid, scene.covered()
     states = pattern.erase(scene.planes, covered)[1]
@@ -176,7 +176,7 @@ def _is_belt(pattern: Pattern, marks: Marks, scene: Scene, from_start: bool) -> 
     beside = grid.rings(shown, scene.parts, grid.blur_cells + 0.75) > 0
     import os
     if os.environ.get("DBG"): print("light",pattern.light,[complex(np.round(s.usual,1)) for s in pattern.steps],"lain",np.count_nonzero(under & beside),len(boxes),marks.depth)
-    if np.count_nonzero((under & beside).any(axis=1)) > 1 or np.count_nonzero(under & beside) > FEW:
+    if not only_lacing and (np.count_nonzero((under & beside).any(axis=1)) > 1 or np.count_nonzero(under & beside) > FEW):
         return True
 
     step, widest = pattern.steps[0].usual, WIDEST_MARK * scene.part_px / grid.cell_px
@@ -184,7 +184,7 @@ def _is_belt(pattern: Pattern, marks: Marks, scene: Scene, from_start: bool) -> 
     points = cv2.findNonZero(shown).reshape(-1, 2)
     span = np.ptp(points @ (step.real, step.imag)) / abs(step) + abs(step)
     # Clips are longer than their pitch, which no round or square part can be.
-    if 1.25 * abs(step) < length <= widest + 1 and span >= WHOLE_BELT * min(grid.shape):
+    if 1.25 * abs(step) < length <= widest + 1 and min(span, 2 * abs(step) * len(boxes)) >= WHOLE_BELT * min(grid.shape):
         return True
 
     tones = grey(scene.planes)
