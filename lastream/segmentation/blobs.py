@@ -7,12 +7,12 @@ import numpy as np
 
 from lastream.segmentation.background import spans
 from lastream.segmentation.grid import count_steps, square
+from lastream.segmentation.shading import SHARP_SHARE, Shading
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
 BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
 
 
-SHARP_SHARE = 0.25  # of an object's border shows an edge, even if it is smeared by motion
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
 SEAM_SPAN = 0.6  # of the view, for a faint band
 FAINT = 2.0  # thresholds
@@ -49,6 +49,18 @@ class Blob(NamedTuple):
     def of(cls, border: np.ndarray) -> "Blob":
         return cls(border, cv2.minEnclosingCircle(border)[1])
 
+    @classmethod
+    def round(cls, pieces: list["Blob"]) -> "Blob":
+        """Their convex hull."""
+        return cls.of(cv2.convexHull(np.vstack([piece.border for piece in pieces])).reshape(-1, 2))
+
+    def inside(self, scene: "Foreground") -> tuple[tuple[slice, slice], np.ndarray]:
+        """The box round it, and in that a mask of its cells that stand out."""
+        left, top, width, height = cv2.boundingRect(self.border)
+        box = slice(top, top + height), slice(left, left + width)
+        within = fill([self.border - (left, top)], (height, width)) > 0
+        return box, within & (scene.contrast[box] > scene.threshold)
+
     def is_cut(self, shape: tuple[int, ...]) -> bool:
         left, top, width, height = cv2.boundingRect(self.border)
         return min(left, top, shape[1] - left - width, shape[0] - top - height) == 0
@@ -62,6 +74,8 @@ class Foreground(NamedTuple):
     darker: np.ndarray  # the contrast of what is darker than the background
     threshold: float
     least_cells: float  # across the least object
+    belt: np.ndarray  # the planes of the background
+    shading: Shading
 
 
 def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
@@ -72,7 +86,7 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndar
     """The blobs that are objects, and a mask of the cells that show the background to have changed, if any do."""
     objects, changed = [], None
     for blob in _trace(mask, scene.least_cells):
-        is_soft = _is_soft(blob, scene)
+        is_soft = _is_soft(blob, scene) or _is_shading(blob, scene)
         if not (is_soft or _is_seam(blob, mask, scene)):
             objects.append(blob)
             continue
@@ -115,8 +129,14 @@ def _bodies(blob: Blob) -> list[Blob]:
 
 
 def _is_soft(blob: Blob, scene: Foreground) -> bool:
-    """The picture has no edge along it: it is light, a stain, or the place of something that has gone."""
-    return count_steps(scene.planes, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
+    """The picture has no edge along it: it is light, or the place of something that has gone."""
+    return count_steps(scene.planes, scene.belt, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
+
+
+def _is_shading(blob: Blob, scene: Foreground) -> bool:
+    box, inside = blob.inside(scene)
+    tones, belt = (planes[:, *box][:, inside] for planes in (scene.planes, scene.belt))
+    return scene.shading.explains(blob.border, tones, belt, scene.threshold)
 
 
 def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
@@ -137,7 +157,7 @@ def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
     # The opening takes off the band's own edges, whose tone lies between its and the belt's.
     mask = cv2.morphologyEx((unlike & cells).astype(np.uint8), cv2.MORPH_OPEN, square(2))
     blobs = _trace(mask, scene.least_cells)
-    return [blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene))]
+    return [blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
 
 
 def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
@@ -168,7 +188,7 @@ def _join_tones(blobs: list[Blob], scene: Foreground) -> list[Blob]:
         if number is None:
             alone.append(blob)
         else:
-            light[number] = Blob.of(cv2.convexHull(np.vstack([light[number].border, blob.border])).reshape(-1, 2))
+            light[number] = Blob.round([light[number], blob])
     return light + alone
 
 
@@ -176,3 +196,7 @@ def _are_adjacent(a: Blob, b: Blob) -> bool:
     if np.abs(a.border[0] - b.border[0]).max() > 2 * (a.radius_cells + b.radius_cells) + ADJACENT_CELLS:
         return False
     return any(cv2.pointPolygonTest(b.border, p, True) >= -ADJACENT_CELLS for p in a.border[::2].tolist())
+
+
+
+

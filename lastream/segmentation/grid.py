@@ -1,6 +1,6 @@
 """Objects are segmented in a small copy of the image, whose pixels are called cells.
 
-The kernels here take circles as rows of x, y and radius, in cells.
+The kernels here take circles as rows of x, y, radius and the two parts of `Circle.oval`, in cells.
 """
 
 import math
@@ -44,7 +44,8 @@ def read_rings(plane: np.ndarray, circles: np.ndarray, offset: float, readings: 
     for n in range(len(circles)):
         x, y, radius = circles[n, 0] + 0.5, circles[n, 1] + 0.5, circles[n, 2] + offset
         for k in range(len(RING)):
-            row, column = int(y + radius * RING[k].imag), int(x + radius * RING[k].real)
+            spoke = radius * RING[k] + complex(circles[n, 3], circles[n, 4]) * RING[k].conjugate()
+            row, column = int(y + spoke.imag), int(x + spoke.real)
             readings[n, k] = plane[min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)]
 
 
@@ -53,8 +54,10 @@ def fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: fl
     rows, columns = mask.shape
     for n in range(len(circles)):
         x, y, reach = circles[n, 0], circles[n, 1], scale * circles[n, 2] + margin
-        for row in range(*_span(y, reach, rows)):
-            for column in range(*_span(x, math.sqrt(max(reach**2 - (row - y) ** 2, 0.0)), columns)):
+        oval = scale * complex(circles[n, 3], circles[n, 4])
+        for row in range(*_span(y, abs(reach - oval), rows)):
+            middle, half = _chord(reach, oval, row - y)
+            for column in range(*_span(x + middle, half, columns)):
                 mask[row, column] = level
 
 
@@ -84,25 +87,32 @@ def clear_shadows(
     least, deepest = levels
     for n in range(len(circles)):
         x, y, radius = circles[n, 0], circles[n, 1], circles[n, 2]
-        reach = scale * radius + margin
-        for row in range(*_span(y, reach, rows)):
-            for column in range(*_span(x, math.sqrt(max(reach**2 - (row - y) ** 2, 0.0)), columns)):
+        reach, oval = scale * radius + margin, complex(circles[n, 3], circles[n, 4])
+        for row in range(*_span(y, abs(reach - scale * oval), rows)):
+            middle, half = _chord(reach, scale * oval, row - y)
+            for column in range(*_span(x + middle, half, columns)):
                 if mask[row, column] and least < darker[row, column] <= deepest:
                     way = complex(x - column, y - row)
-                    if _stays_dark(darker, complex(column, row), way, abs(way) - radius - margin, least / 2):
+                    rim = (radius**2 - abs(oval) ** 2) * abs(way) / abs(radius * way - oval * way.conjugate())
+                    if _stays_dark(darker, complex(column, row), way, abs(way) - rim - margin, least / 2):
                         mask[row, column] = 0
 
 
 @kernel
-def count_steps(planes: np.ndarray, border: np.ndarray, least: float) -> int:
-    """How many cells of a border, as rows of x and y, have a step of at least this height round them in some plane."""
+def count_steps(planes: np.ndarray, belt: np.ndarray, border: np.ndarray, least: float) -> int:
+    """How many cells of a border, as rows of x and y, have a step round them that is this much higher than the belt's.
+
+    The belt's own may lie a cell further off, as when the camera sways.
+    """
     count = 0
     for n in range(len(border)):
         for plane in range(len(planes)):
-            lowest, highest = _range_round(planes[plane], border[n, 1], border[n, 0])
+            lowest, highest = _range_round(planes[plane], border[n, 1], border[n, 0], 1)
             if highest - lowest >= least:
-                count += 1
-                break
+                low, high = _range_round(belt[plane], border[n, 1], border[n, 0], 2)
+                if highest - lowest - (high - low) >= least:
+                    count += 1
+                    break
     return count
 
 
@@ -112,20 +122,28 @@ def _span(middle: float, reach: float, size: int) -> tuple[int, int]:
 
 
 @inline
+def _chord(radius: float, oval: complex, down: float) -> tuple[float, float]:
+    """The middle and the half-length of an oval's level chord, this far below its centre."""
+    height = abs(radius - oval)
+    half = (radius**2 - abs(oval) ** 2) * math.sqrt(max(height**2 - down**2, 0.0))
+    return 2 * radius * oval.imag * down / height**2, half / height**2
+
+
+@inline
 def _is_valley(contrast: np.ndarray, row: int, column: int) -> bool:
     bank = 2 * contrast[row, column]
     for down in (0, -1, 1):
         for across in (0, -1, 1):
-            if _range_round(contrast, row + down, column + across)[1] <= bank:
+            if _range_round(contrast, row + down, column + across, 1)[1] <= bank:
                 return False
     return True
 
 
 @inline
-def _range_round(plane: np.ndarray, row: int, column: int) -> tuple[int, int]:
+def _range_round(plane: np.ndarray, row: int, column: int, reach: int) -> tuple[int, int]:
     lowest, highest = 255, 0
-    for i in range(max(row - 1, 0), min(row + 2, plane.shape[0])):
-        for j in range(max(column - 1, 0), min(column + 2, plane.shape[1])):
+    for i in range(max(row - reach, 0), min(row + reach + 1, plane.shape[0])):
+        for j in range(max(column - reach, 0), min(column + reach + 1, plane.shape[1])):
             lowest, highest = min(lowest, plane[i, j]), max(highest, plane[i, j])
     return lowest, highest
 
@@ -170,9 +188,10 @@ class Grid:
         return ((cells + 0.5) * self.cell_px - 0.5).astype(np.float32)
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
-        """Rows of x, y and radius, as `paint` and `rings` take them."""
+        """As `paint` and `rings` take them."""
         side, offset = self.cell_px, (self.cell_px - 1) / 2
-        return np.array([(c.x - offset, c.y - offset, c.radius) for c in circles], float).reshape(-1, 3) / side
+        rows = [(c.x - offset, c.y - offset, c.radius, c.oval.real, c.oval.imag) for c in circles]
+        return np.array(rows, float).reshape(-1, 5) / side
 
     def paint(self, mask: np.ndarray, circles: np.ndarray, level: int, scale: float = 1.0) -> None:
         """Fill the circles, enlarged by `scale`, with the cells that their edges blur into."""
@@ -183,6 +202,10 @@ class Grid:
         readings = np.empty((len(circles), len(RING)), np.uint8)
         read_rings(plane, circles, offset_cells, readings)
         return readings
+
+    def centres(self, plane: np.ndarray, circles: np.ndarray) -> np.ndarray:
+        """The cell at the centre of each circle."""
+        return self.rings(plane, circles * (1, 1, 0, 0, 0), 0.0)[:, 0]
 
 
 @cache
