@@ -4,6 +4,7 @@ import numpy as np
 
 from lastream.detection.automaton import uniform
 from lastream.imaging.edges import (
+    TILE,
     Chains,
     EdgeLevel,
     keep_chain,
@@ -26,8 +27,10 @@ ACTION = np.dtype(
         ("prior", np.float64),  # its starting weight in the automaton
         ("level", np.int64),
         ("hint", np.int64),  # which hint it came from, or NO_HINT
+        ("tile", np.int64),  # or which tile
         *((name, np.int64) for name in ("seed_x", "seed_y")),  # the edge pixel in the middle of its arc
         *((name, np.int64) for name in ("hits", "trials", "draws")),  # points on an edge, points tested, rewards
+        ("is_relocated", np.bool_),  # a hint that failed where it was predicted
     ],
     align=True,
 )
@@ -64,23 +67,42 @@ def circle_through(ax: float, ay: float, bx: float, by: float, cx: float, cy: fl
 def set_action(action: Record, circle: Triple, level: int, prior: float, hint: int) -> None:
     action.x, action.y, action.radius = circle
     action.level, action.prior, action.hint = level, prior, hint
-    action.hits, action.trials, action.draws = 0, 0, 0
+    action.hits, action.trials, action.draws, action.is_relocated = 0, 0, 0, False
 
 
 @glue
-def propose_actions(edges: EdgeLevel, scan: Record, points: np.ndarray, kept: Chains, actions: np.ndarray) -> int:
-    """Link the edges in the scan's rows into chains, fill `actions` from them, and give the number of actions."""
-    count = 0
-    for y in range(scan.top, scan.bottom):
-        x = next_seed(edges.marks[y], 0)
-        while x >= 0:
-            first, end = trace_chain(edges, x, y, points)
-            scan.edge_points += end - first
-            if end - first >= _MIN_SPAN:
-                keep_chain(kept, points[first:end], scan.level)
-                count += _from_chain(edges, scan, points[first:end], actions[count:])
-            x = next_seed(edges.marks[y], x)
+def propose_actions(
+    edges: EdgeLevel, scan: Record, tiles: np.ndarray, points: np.ndarray, kept: Chains, actions: np.ndarray
+) -> int:
+    """Link the edges that begin in the drawn tiles into chains, fill `actions` from them, and give their number."""
+    count, columns = 0, scan.columns
+    for top in range(0, edges.marks.shape[0], TILE):
+        first_tile = scan.first_tile + top // TILE * columns
+        left, right = _drawn_range(tiles[first_tile : first_tile + columns])
+        for y in range(top, min(top + TILE, edges.marks.shape[0]) if left < right else top):
+            x = next_seed(edges.marks[y], left, right)
+            while x >= 0:
+                scan.tile = first_tile + x // TILE
+                if tiles[scan.tile].drawn:
+                    first, end = trace_chain(edges, x, y, points)
+                    tiles[scan.tile].refused += end - first
+                    if end - first >= _MIN_SPAN:
+                        keep_chain(kept, points[first:end], scan.level)
+                        count += _from_chain(edges, scan, points[first:end], actions[count:])
+                else:
+                    x = (x // TILE + 1) * TILE
+                x = next_seed(edges.marks[y], x, right)
     return count
+
+
+@inline
+def _drawn_range(row: np.ndarray) -> tuple[int, int]:
+    """The columns of pixels from the first drawn tile of a row to the end of its last."""
+    left, right = row.size, 0
+    for column in range(row.size):
+        if row[column].drawn:
+            left, right = min(left, column), column + 1
+    return left * TILE, right * TILE
 
 
 @step
@@ -150,7 +172,7 @@ def _from_arc(edges: EdgeLevel, scan: Record, arc: np.ndarray, action: Record) -
         return False
     set_action(action, circle, scan.level, min(turn, 2 * np.pi) * arc.size, NO_HINT)
     action.strength = strongest_gradient(edges.image, int(b.x), int(b.y))[2]
-    action.seed_x, action.seed_y = b.x, b.y
+    action.seed_x, action.seed_y, action.tile = b.x, b.y, scan.tile
     return True
 
 

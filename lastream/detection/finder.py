@@ -1,66 +1,53 @@
 """Finds the circles of one image: first among the hints, then among the edges that no known circle explains.
 
 `Finder` is the checked wrapper round the kernels, and owns their memory. A first frame is scanned whole. After that the
-hints carry the known circles, and the scan for new ones is spread over three frames.
+hints carry the known circles, and the attention chooses the tiles that are scanned for new ones.
 """
 
 import math
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 
 from lastream.detection.actions import ACTION, propose_actions, set_action
+from lastream.detection.attention import Attention
 from lastream.detection.automaton import initial_state
 from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
 from lastream.detection.search import STATE, Workspace, mask_rim, search
 from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims
-from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, make_chains
+from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, make_chains, mask_ellipse
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
 from lastream.jit import kernel
 
 NO_HINTS = np.zeros(0, RIM)
+ELLIPSE = np.dtype([("x", np.float64), ("y", np.float64), ("radius", np.float64), ("oval", np.complex128)])  # as Circle
+_NO_ELLIPSES = np.zeros(0, ELLIPSE)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
 _PIXELS_PER_EDGE = 10  # and for one point of a chain in this many
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
-# Which rows are scanned in a warm frame.
-_CYCLE = 3  # frames over which the scan for new circles is spread
-_FINE_RADIUS = 8  # smaller circles show only at full resolution
-_SWEEP = 24  # if no such circle is wanted, full resolution is covered in this many cycles
-_BUSY_EDGES = 1 / 120  # the background is busy above this many unexplained edge points for each pixel
-_DENSITY_MEMORY = 0.7  # the weight of earlier scans in that figure
-_OVERLAP_ROWS = 4
-
-# Which edges become actions.
-_UNAIDED_TURN, _THOROUGH_UNAIDED_TURN = 1.3, 0.7
+_UNAIDED_TURN = 0.7  # radians; a flatter arc needs edges across from it to become an action
 _LEAST_RADIUS = (0.0, 3.5, 7.0)  # of an action at full, half and coarser resolution
-_SETTLED_FRAMES = 6  # on a busy background, the interior of a circle known for this long is not scanned
-_MAX_SKIPPED_RADIUS = 0.2  # of the image's shorter side; a larger circle may be a tray on which parts land
 
-# What `propose_actions` is told about one level, and what it reports.
+_OVAL_RADII = (10, 40)  # an oval part is rewarded at the levels where its radius lies in this range
+_OVAL_SLACK = 0.12  # of its radius; edges this near to a known ellipse are its own
+
+_MAX_UNDERSIZED = 32  # in one frame
+_UNDERSIZED_SHARE = 0.6  # of the least radius; a smaller circle is not just under it
+_UNDERSIZED_FRAMES, _SAME_SIZE = 100, 0.05  # one is lasting if its size, to this share, was seen in so many frames before
+
+# What `propose_actions` is told about one level.
 _SCAN = np.dtype(
     [
-        *((name, np.int64) for name in ("level", "top", "bottom")),  # rows top to bottom - 1
+        *((name, np.int64) for name in ("level", "first_tile", "columns")),  # the last two locate its tiles
+        ("tile", np.int64),  # in which the present chain began
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of actions
-        ("min_unaided_turn", np.float64),  # radians; a flatter arc needs edges across from it to become an action
-        ("edge_points", np.int64),  # linked in the last scan
-        ("edge_density", np.float64),  # edge points for each pixel, averaged over recent scans
+        ("min_unaided_turn", np.float64),
     ],
     align=True,
 )
-
-
-class _ScanBand(NamedTuple):
-    """Rows top to bottom - 1 of one level, to be scanned for new circles."""
-
-    level: int
-    top: int
-    bottom: int
-    thorough: bool = False  # make actions of flatter arcs too
-    skip_interiors: bool = False  # leave out the markings on parts that have long been known
 
 
 class Finder:
@@ -68,6 +55,7 @@ class Finder:
 
     pyramid: Pyramid  # of the last image
     chains: Chains  # its edges that no circle explained when they were scanned
+    attention: Attention
 
     def __init__(self, min_radius: float, max_radius: float | None, seed: int) -> None:
         self._radii = (min_radius, max_radius or math.inf)
@@ -75,33 +63,72 @@ class Finder:
         self._planes = PlaneMaker()
         self._shape: tuple[int, ...] = ()
         self.search_s = 0.0  # time spent searching the last image; the rest went on edges
+        self.undersized = np.zeros((0, 3))  # x, y and radius of its lasting circles that were just under min_radius
+        self._undersized_seen: dict[int, int] = {}  # for each class of size, the last frame that had one
 
-    def find(self, image: np.ndarray, frame_index: int, hints: np.ndarray, warm_frame: int | None = None) -> np.ndarray:
+    def find(
+        self,
+        image: np.ndarray,
+        frame_index: int,
+        hints: np.ndarray,
+        warm_frame: int | None = None,
+        known: np.ndarray = _NO_ELLIPSES,
+    ) -> np.ndarray:
         """The rims found. The array is valid until the next call.
 
-        `warm_frame` counts the frames since the stream was last scanned whole, and chooses the rows that are scanned
-        this time. Without it, all are.
+        `warm_frame` counts the frames since the stream was last scanned whole. Without it, this frame is, and what was
+        learned is forgotten. Hints are rims from earlier calls, moved on. The edges of the `known` ellipses, an array
+        of ELLIPSE, give neither chains nor new circles.
         """
         planes = self._planes(image)
         if planes.shape != self._shape:
             self._allocate(planes.shape)
         self.pyramid = pyramid = self._make_pyramid(planes, warm_frame)
-        workspace, self.chains.filled[0] = self._workspace, 0
+        workspace, self.chains.filled[0], self._undersized_count[0] = self._workspace, 0, 0
         workspace.rng[0] = initial_state(self._seed, frame_index)
         self.search_s = 0.0
         hints = hints[: workspace.actions.size]
         self._search(pyramid, hints, _begin_with_hints(hints, workspace.accepted, workspace.actions), 0)
-        for band in self._bands(warm_frame):
-            count = self._scanners[band.level].scan(pyramid, band, workspace, self.chains)
-            self._search(pyramid, hints, count, band.level)
-        return workspace.accepted.rims[: compact(workspace.accepted)]
+        for level in self._choose_tiles(hints, warm_frame):
+            self._search(pyramid, hints, self._scanners[level].scan(pyramid, known, workspace, self.chains), level)
+        rims = workspace.accepted.rims[: compact(workspace.accepted)]
+        self.attention.learn(rims)
+        self._report_undersized(warm_frame)
+        return rims
 
-    def _bands(self, warm_frame: int | None) -> list[_ScanBand]:
-        height, depth = self._shape[1], len(self._scanners)
+    def reward(self, x: float, y: float, radius: float) -> None:
+        """Look more often where an oval part was first found, and at its scale. Call it once for each lasting part."""
+        coarsest = min(max(int(math.log2(max(radius / _OVAL_RADII[0], 1))), 0), len(self._scanners) - 1)
+        if coarsest > 1 and radius / 2 ** (coarsest - 1) <= _OVAL_RADII[1]:
+            self.attention.reward(x, y, radius, coarsest - 1)
+        self.attention.reward(x, y, radius, coarsest)
+
+    def _choose_tiles(self, hints: np.ndarray, warm_frame: int | None) -> list[int]:
+        """Draw this frame's tiles, and give the levels that have any, in the order in which they are searched.
+
+        In a warm frame full resolution comes last, so that it is rewarded only for what cheaper levels do not show.
+        """
+        levels = range(len(self._scanners))
         if warm_frame is None:
-            return _full_scan(height, depth)
-        density = self._scanners[min(1, depth - 1)].edge_density
-        return _warm_scan(height, depth, warm_frame, self._radii[0], density)
+            self.attention.reset()
+            return list(levels)
+        accepted = self._workspace.accepted
+        counts = self.attention.draw(hints, accepted.rims[: accepted.filled[0]], self._workspace.rng)
+        return [level for level in (*levels[1:], 0) if counts[level]]
+
+    def _report_undersized(self, warm_frame: int | None) -> None:
+        """Such circles are not followed, so it is their size that must recur. Chance circles seldom do."""
+        seen, now = self._undersized_seen, warm_frame or 0
+        if warm_frame is None:
+            seen.clear()
+        self.undersized = found = self._workspace.undersized[: self._undersized_count[0]]
+        if len(found):
+            found = found[found[:, 2] >= _UNDERSIZED_SHARE * self._radii[0]]
+            sizes = [round(math.log(radius) / _SAME_SIZE) for radius in found[:, 2].tolist()]
+            last = [max(seen.get(size + step, -math.inf) for step in (-1, 0, 1)) for size in sizes]
+            self.undersized = found[now - np.array(last) <= _UNDERSIZED_FRAMES]
+            seen.update(dict.fromkeys(sizes, now))
+
 
     def _search(self, pyramid: Pyramid, hints: np.ndarray, count: int, level: int) -> None:
         if count:
@@ -112,20 +139,26 @@ class Finder:
     def _allocate(self, shape: tuple[int, ...]) -> None:
         _, height, width = self._shape = shape
         low, high = self._radii[0], min(self._radii[1], max(height, width))
-        self._make_pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high, 10) / 10)) + 1)))
-        self._scanners = [_Scanner(level, height, width, low, high) for level in range(self._make_pyramid.depth)]
+        self._make_pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high / _LEAST_RADIUS[-1], 1))) + 1)))
+        self.attention = Attention(shape, self._make_pyramid.depth, low)
+        self._scanners = [
+            _Scanner(level, self.attention, (height, width), (low, high)) for level in range(self._make_pyramid.depth)
+        ]
         capacity = height * width // _PIXELS_PER_CIRCLE + 64
         self.chains = make_chains(height * width // _PIXELS_PER_EDGE + 1024)
         state = np.zeros(1, STATE)
         state["min_radius"], state["max_radius"] = low * (1 - _SIZE_SLACK), high * (1 + _SIZE_SLACK)
+        self._undersized_count = state["undersized"]
         self._workspace = Workspace(
             state=state,
             actions=np.zeros(2 * capacity, ACTION),
             tree=np.zeros(2 << (2 * capacity).bit_length()),
             rng=np.zeros(1, np.uint64),
-            trials=np.zeros(3, RIM),
+            trials=np.zeros(4, RIM),
             probe=make_probe(),
             accepted=make_accepted_rims(height, width, capacity),
+            tiles=self.attention.tiles,
+            undersized=np.zeros((_MAX_UNDERSIZED, 3)),
         )
 
 
@@ -140,80 +173,52 @@ def _begin_with_hints(hints: np.ndarray, accepted: AcceptedRims, actions: np.nda
     return hints.size
 
 
-def _full_scan(height: int, depth: int) -> list[_ScanBand]:
-    return [_ScanBand(level, 0, height >> level, thorough=True) for level in range(depth)]
 
 
-def _warm_scan(height: int, depth: int, warm_frame: int, min_radius: float, edge_density: float) -> list[_ScanBand]:
-    """The bands for one warm frame. On a plain background, half resolution is cheap enough to scan whole."""
-    bands = []
-    if min_radius < _FINE_RADIUS or depth == 1:
-        bands.append(_next_band(0, height, warm_frame, _CYCLE, False))
-    elif warm_frame % _CYCLE == _CYCLE - 1:
-        bands.append(_next_band(0, height, warm_frame // _CYCLE, _SWEEP, False))
-    is_busy = edge_density > _BUSY_EDGES
-    if depth > 1:
-        bands.append(_next_band(1, height >> 1, warm_frame, _CYCLE if is_busy else 1, is_busy))
-    coarse = range(2 + warm_frame % _CYCLE, depth, _CYCLE)
-    return bands + [_ScanBand(level, 0, height >> level, skip_interiors=is_busy) for level in coarse]
 
 
-def _next_band(level: int, height: int, counter: int, count: int, skip_interiors: bool) -> _ScanBand:
-    """One of `count` overlapping bands. They take turns as `counter` rises."""
-    number = counter % count
-    top, bottom = height * number // count - _OVERLAP_ROWS, height * (number + 1) // count + _OVERLAP_ROWS
-    return _ScanBand(level, top, bottom, skip_interiors=skip_interiors)
 
 
 class _Scanner:
     """Makes actions from the edges of one level."""
 
-    def __init__(self, level: int, height: int, width: int, min_radius: float, max_radius: float) -> None:
-        self._marker = EdgeMarker(level, height >> level, width >> level)
+    def __init__(self, level: int, attention: Attention, size: tuple[int, int], radii: tuple[float, float]) -> None:
+        self._marker = EdgeMarker(level, size[0] >> level, size[1] >> level)
         self.marks = self._marker.marks
+        self._drawn = attention.grids[level]["drawn"]
         self._points = chain_points()
-        self._scan = np.zeros(1, _SCAN)
-        self._scan["level"] = level
+        self._scan = scan = np.zeros(1, _SCAN)
+        scan["level"], scan["min_unaided_turn"] = level, _UNAIDED_TURN
+        scan["first_tile"], scan["columns"] = sum(grid.size for grid in attention.grids[:level]), self._drawn.shape[1]
         # Three points give a rough radius, so actions may lie well outside the wanted range.
-        self._scan["min_radius"] = max(0.75 * min_radius / 2**level, _LEAST_RADIUS[min(level, 2)])
-        self._scan["max_radius"] = 1.3 * max_radius / 2**level
-        self._density = self._scan["edge_density"]
+        scan["min_radius"] = max(0.75 * radii[0] / 2**level, _LEAST_RADIUS[min(level, 2)])
+        scan["max_radius"] = 1.3 * radii[1] / 2**level
 
-    @property
-    def edge_density(self) -> float:
-        """Edge points that no known circle explained in recent scans, for each pixel."""
-        return self._density[0]
-
-    def scan(self, pyramid: Pyramid, band: _ScanBand, workspace: Workspace, kept: Chains) -> int:
-        """Run Canny on a band, erase the known circles' edges, and make actions of the rest. Gives their number."""
-        top, bottom = self._marker.mark(pyramid, band.top, band.bottom)
-        if top == bottom:
-            return 0
-        band = _ScanBand(band.level, top, bottom, band.thorough, band.skip_interiors)
-        return _propose(
-            pyramid, band, self._scan, self.marks, self._points, kept, workspace.accepted, workspace.actions
-        )
+    def scan(self, pyramid: Pyramid, known: np.ndarray, workspace: Workspace, kept: Chains) -> int:
+        """Run Canny on the drawn tiles, erase the known edges, and make actions of the rest. Gives their number."""
+        self._marker.mark(pyramid, self._drawn.copy())
+        return _propose(pyramid, self._scan, self.marks, known, self._points, kept, workspace)
 
 
 @kernel
 def _propose(
     pyramid: Pyramid,
-    band: _ScanBand,
     scans: np.ndarray,
     marks: np.ndarray,
+    known: np.ndarray,
     points: np.ndarray,
     kept: Chains,
-    accepted: AcceptedRims,
-    actions: np.ndarray,
+    workspace: Workspace,
 ) -> int:
-    scan, image = scans[0], level_of(pyramid, band.level)
-    scan.top, scan.bottom, scan.edge_points = band.top, band.bottom, 0
-    scan.min_unaided_turn = _THOROUGH_UNAIDED_TURN if band.thorough else _UNAIDED_TURN
-    largest_skipped = _MAX_SKIPPED_RADIUS * (min(image.planes.shape[1:]) << scan.level) * band.skip_interiors
-    for rim in accepted.rims[: accepted.filled[0]]:
-        with_interior = (rim.age >= _SETTLED_FRAMES) & (rim.radius < largest_skipped)
-        mask_rim(rim, marks, scan.level, (scan.top, scan.bottom), with_interior)
-    count = propose_actions(EdgeLevel(image, marks), scan, points, kept, actions)
-    density = scan.edge_points / ((scan.bottom - scan.top) * image.planes.shape[2])
-    scan.edge_density = density + (0.0 if band.thorough else _DENSITY_MEMORY * (scan.edge_density - density))
-    return count
+    scan, level = scans[0], scans[0].level
+    for rim in workspace.accepted.rims[: workspace.accepted.filled[0]]:
+        mask_rim(rim, marks, level)
+    for ellipse in known:
+        radius, oval = ellipse.radius / (1 << level), ellipse.oval / (1 << level)
+        if abs(oval) < radius:
+            x, y = to_level(ellipse.x, level), to_level(ellipse.y, level)
+            mask_ellipse(marks, x, y, radius, oval, 1 + _OVAL_SLACK * radius)
+    edges = EdgeLevel(level_of(pyramid, level), marks)
+    return propose_actions(edges, scan, workspace.tiles, points, kept, workspace.actions)
+
+

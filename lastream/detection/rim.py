@@ -33,6 +33,9 @@ RIM = np.dtype(
         ("hint", np.int64),  # which hint it came from, or NO_HINT
         ("rays", np.int64),  # how many it was measured on
         ("age", np.int64),  # frames for which it has been found again as a hint
+        ("frame", np.int64),  # in which it was measured, by the attention's count
+        *((name, np.float64) for name in ("found_x", "found_y")),  # where it was first found, at full resolution
+        ("found_level", np.int64),  # and by the scan of which level, until that has been rewarded
     ],
     align=True,
 )

@@ -6,12 +6,14 @@ import numpy as np
 
 from lastream.detection import automaton
 from lastream.detection.actions import NO_HINT, POINTS, sample_rim
+from lastream.detection.attention import DRAW_WORK, VERIFY_WORK
+from lastream.detection.relocation import relocate
 from lastream.detection.rim import ovality, rescale
 from lastream.detection.suppression import AcceptedRims, add_rim, rim_width
 from lastream.detection.verification import BEST, REVIEW_FRAMES, TRIAL, verify
 from lastream.imaging.edges import mask_ring
-from lastream.imaging.pyramid import Pyramid, level_of, to_level
-from lastream.jit import Record, boolean, glue, inline, int64, kernel, step
+from lastream.imaging.pyramid import Pyramid, from_level, level_of, to_level
+from lastream.jit import Record, glue, inline, int64, kernel, step
 
 _RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
@@ -19,6 +21,7 @@ _MIN_MEAN_REWARD = 0.4  # that of the shortest arc worth measuring; the paper's 
 _RETIRE_MARGIN = 2.0  # an action is retired when it is this many hits short of that mean
 _WIN_MARGIN = 3.0  # it can win only when it is this many hits above that mean
 MAX_DRAWS = 24  # an action that is drawn this often without being retired wins anyway
+_WHOLE_REWARD = 0.7  # an action with this mean reward looks whole
 _INITIAL_SCATTER_PX = 0.1  # assumed until a new rim has been measured
 
 STATE = np.dtype(
@@ -26,6 +29,7 @@ STATE = np.dtype(
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of the circles wanted
         *((name, np.float64) for name in ("prediction_error_x", "prediction_error_y")),  # mean over the verified hints
         ("hints_verified", np.int64),
+        ("undersized", np.int64),  # rows filled in `Workspace.undersized`
         *((name, np.int64) for name in ("rewards", "verifications")),  # counted for benchmarks
     ],
     align=True,
@@ -39,9 +43,11 @@ class Workspace(NamedTuple):
     actions: np.ndarray
     tree: np.ndarray  # the automaton's weights
     rng: np.ndarray
-    trials: np.ndarray  # the three rims that `verify` works on
+    trials: np.ndarray  # the four rims that `verify` works on
     probe: np.ndarray  # scratch space for measuring one rim
     accepted: AcceptedRims
+    tiles: np.ndarray  # of the attention, which are charged for the work that gives no circle
+    undersized: np.ndarray  # x, y and radius of circles that were too small
 
 
 @kernel
@@ -61,14 +67,24 @@ def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, w
             automaton.set_weight(tree, chosen, 0.0)
             continue
         reward = try_action(pyramid, action, workspace)
-        if is_hopeless(action):
+        is_circle = False
+        if not is_hopeless(action):
+            automaton.reinforce(tree, chosen, _RATE, reward)
+            has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and is_clear(action)
+            if not (has_won or action.draws >= MAX_DRAWS):
+                continue
+            is_circle = accept(pyramid, action, hints, marks, workspace)
+        if is_circle or not _try_nearby(pyramid, action, hints):
             automaton.set_weight(tree, chosen, 0.0)
-            continue
-        automaton.reinforce(tree, chosen, _RATE, reward)
-        has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and is_clear(action)
-        if has_won or action.draws >= MAX_DRAWS:
-            automaton.set_weight(tree, chosen, 0.0)
-            accept(pyramid, action, hints, marks, workspace)
+
+
+@inline
+def _try_nearby(pyramid: Pyramid, action: Record, hints: np.ndarray) -> bool:
+    """Give a failed hint one more try, if a place nearby matches it."""
+    if action.hint == NO_HINT or action.is_relocated:
+        return False
+    action.hits, action.trials, action.draws, action.is_relocated = 0, 0, 0, True
+    return relocate(pyramid, hints[action.hint], action)
 
 
 @inline
@@ -79,7 +95,14 @@ def try_action(pyramid: Pyramid, action: Record, workspace: Workspace) -> float:
     action.trials += trials
     action.draws += 1
     workspace.state[0].rewards += 1
+    _charge(action, DRAW_WORK, workspace)
     return hits / max(trials, POINTS // 2)
+
+
+@inline
+def _charge(action: Record, work: float, workspace: Workspace) -> None:
+    if action.hint == NO_HINT:
+        workspace.tiles[action.tile].refused += work
 
 
 @inline
@@ -100,7 +123,7 @@ def is_clear(action: Record) -> bool:
 
 
 @glue
-def accept(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, workspace: Workspace) -> None:
+def accept(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, workspace: Workspace) -> bool:
     """Verify a winner. If it is a circle, mask its edges, and add it to the accepted rims if its size is wanted.
 
     If it is one side of a thin wall, the other side is verified next.
@@ -109,19 +132,36 @@ def accept(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarra
     _start_trial(action, hints, state, workspace.trials)
     for side in range(2):
         state.verifications += 1
-        if not verify(pyramid, workspace.trials, workspace.probe[0]):
-            break
+        is_captured = side == 0 and action.hint != NO_HINT and not action.is_relocated
+        looks_whole = side == 0 and action.hint == NO_HINT and action.hits >= _WHOLE_REWARD * action.trials
+        if not verify(pyramid, workspace.trials, workspace.probe[0], is_captured, looks_whole):
+            _charge(action, VERIFY_WORK, workspace)
+            return side == 1
         _start_other_side(workspace.trials)
         rescale(best, best.level, int64(0))
-        if best.hint == NO_HINT:
-            rows = (int64(0), marks.shape[0] * (action.hint == NO_HINT))  # none for a hint, which has no edge map
-            mask_rim(best, marks, action.level, rows, boolean(False))
-        else:
+        if action.hint == NO_HINT:  # a hint has no edge map
+            mask_rim(best, marks, action.level)
+        elif best.hint != NO_HINT:
             _update_prediction_error(best.x - hints[action.hint].x, best.y - hints[action.hint].y, state)
-        if state.min_radius <= best.radius + best.correction <= state.max_radius:
-            add_rim(workspace.accepted, best)
+        _keep(action, best, workspace)
         if side == 1 or best.wall == 0 or best.age % REVIEW_FRAMES != 0:
             break
+    return True
+
+
+@step
+def _keep(action: Record, rim: Record, workspace: Workspace) -> None:
+    """Add a verified rim to the accepted ones if its size is wanted. Otherwise it is clutter."""
+    state, radius = workspace.state[0], rim.radius + rim.correction
+    if state.min_radius <= radius <= state.max_radius:
+        add_rim(workspace.accepted, rim)
+        _charge(action, -2 * np.pi * radius / (1 << action.level), workspace)  # its edge points were no waste
+        return
+    _charge(action, VERIFY_WORK, workspace)
+    if radius < state.min_radius and state.undersized < len(workspace.undersized):
+        row = workspace.undersized[state.undersized]
+        row[0], row[1], row[2] = rim.x, rim.y, radius
+        state.undersized += 1
 
 
 @step
@@ -131,12 +171,13 @@ def _start_trial(action: Record, hints: np.ndarray, state: Record, trials: np.nd
     if action.hint == NO_HINT:
         trial.oval_cos, trial.oval_sin, trial.age = 0.0, 0.0, 0
         trial.level, trial.strength = action.level, action.strength
-        trial.scatter = _INITIAL_SCATTER_PX
+        trial.scatter, trial.found_level = _INITIAL_SCATTER_PX, action.level
+        trial.found_x, trial.found_y = from_level(action.x, action.level), from_level(action.y, action.level)
         trial.polarity[0] = trial.polarity[1] = trial.polarity[2] = 0.0
     else:
         trials[TRIAL] = hints[action.hint]
         rescale(trial, int64(0), trial.level)
-        trial.age, scale = trial.age + 1, 1 / (1 << trial.level)
+        trial.age, scale = trial.age + 1, 0.0 if action.is_relocated else 1 / (1 << trial.level)
     trial.x = action.x + scale * state.prediction_error_x
     trial.y = action.y + scale * state.prediction_error_y
     trial.radius, trial.hint = action.radius, action.hint
@@ -161,9 +202,8 @@ def _update_prediction_error(dx: float, dy: float, state: Record) -> None:
 
 
 @step
-def mask_rim(rim: Record, marks: np.ndarray, level: int, rows: tuple[int, int], with_interior: bool) -> None:
-    """Erase a circle's edges from some rows of a level's edge map, and optionally all the edges inside it."""
+def mask_rim(rim: Record, marks: np.ndarray, level: int) -> None:
+    """Erase a circle's edges from a level's edge map."""
     radius = (rim.radius + rim.correction) / (1 << level)
     width = max(rim_width(rim) / (1 << level), 1.3) + min(ovality(rim) * radius, 2.0)
-    inner = 0.0 if with_interior else radius - width
-    mask_ring(marks, to_level(rim.x, level), to_level(rim.y, level), inner, radius + width, rows[0], rows[1])
+    mask_ring(marks, to_level(rim.x, level), to_level(rim.y, level), radius - width, radius + width)

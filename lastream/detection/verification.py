@@ -8,6 +8,7 @@ and thin walls.
 import numpy as np
 
 from lastream.detection.actions import NO_HINT
+from lastream.detection.hard_rims import has_faint_side, has_teeth
 from lastream.detection.refinement import (
     capture,
     fit_step,
@@ -20,11 +21,11 @@ from lastream.detection.refinement import (
 )
 from lastream.detection.rim import ovality, rescale
 from lastream.geometry import SECTORS
-from lastream.imaging.pyramid import Level, Pyramid, level_of
+from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
 from lastream.imaging.rays import FILTER_VARIANCE, SLOPES
-from lastream.jit import Record, float32, glue, inline, step, uint64
+from lastream.jit import Record, boolean, float32, glue, inline, step, uint64
 
-TRIAL, BEST, _SPARE = 0, 1, 2  # the three rims that `verify` works on
+TRIAL, BEST, _SPARE, _START = range(4)  # the four rims that `verify` works on
 
 # Choosing the level and the number of rays. Lengths are in the pixels of the rim's level.
 REVIEW_FRAMES = 8  # how often to check whether a hint would be measured better at another level
@@ -51,6 +52,7 @@ _TYPICAL_LEAN, _PER_LOG_LEAN = 0.15, 0.19
 _TYPICAL_CONTRAST, _PER_LOG_CONTRAST = 12.0, -0.025
 _PER_OFF_OUTLINE = 0.35
 _BORDER_ALLOWANCE = 0.6  # this share of the rim beyond the image's border does not count as missing
+_FAINT_SIDE_CREDIT = 0.3  # about the share of a rim that its faint side adds
 _HINT_CREDIT = 0.08  # a circle that was there a frame ago needs less, or it would flicker at the limit
 
 # Shape rejection.
@@ -72,34 +74,68 @@ _MAX_PUSH = 0.6  # pixels; the limit of the correction for a wall's other side
 
 
 @glue
-def verify(pyramid: Pyramid, rims: np.ndarray, probe: Record) -> bool:
+def verify(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool, looks_whole: bool) -> bool:
     """Whether rims[TRIAL], given in the pixels of its level, is a circle. If so, rims[BEST] is its measurement.
 
-    A coarse level ignores texture and small flaws, while a fine one measures better. So the rim moves to finer levels
-    for as long as it passes there, or to coarser ones if it is blurred.
+    A rim that `looks_whole` but fails may be toothed. It is tried again at a level too coarse to show teeth. That level
+    would hide a polygon's corners too, so a finer one must then show the teeth.
+    """
+    rims[_START] = rims[TRIAL]
+    as_toothed = boolean(False)
+    while not _verify_over_levels(pyramid, rims, probe, is_captured, as_toothed):
+        rims[TRIAL] = rims[_START]
+        if as_toothed or not (looks_whole and _move_above_teeth(pyramid, rims[TRIAL])):
+            return False
+        as_toothed = True
+    if not as_toothed:
+        return True
+    rims[_SPARE] = rims[BEST]
+    finer = rims[_SPARE]
+    while finer.level > 0 and finer.radius < 2 * _MIN_JUDGED_RADIUS:
+        _move_to_level(finer, finer.level - 1)
+        if has_teeth(level_of(pyramid, finer.level), finer, probe):
+            return True
+    return False
+
+
+@inline
+def _move_above_teeth(pyramid: Pyramid, rim: Record) -> bool:
+    """Move a rim to the level at which it is just too small to be judged. False if that level has its own action."""
+    if not 0.5 * _MIN_JUDGED_RADIUS < rim.radius < 1.5 * _MIN_JUDGED_RADIUS:
+        return False
+    if rim.radius > _MIN_JUDGED_RADIUS and has_level(pyramid, rim.level + 1):
+        _move_to_level(rim, rim.level + 1)
+    return rim.level > 0
+
+
+@glue
+def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool, as_toothed: bool) -> bool:
+    """A coarse level ignores texture and small flaws, while a fine one measures better.
+
+    So the rim moves to finer levels for as long as it passes there, or to coarser ones if it is blurred.
     """
     rim, is_circle, direction = rims[TRIAL], False, 0
-    is_captured = rim.hint != NO_HINT
+    needs_capture = not is_captured
     while True:
         image = level_of(pyramid, rim.level)
-        may_judge = direction > 0 or rim.hint != NO_HINT or _is_large_enough(pyramid, rim)
-        if not (is_captured or capture(image, rim, probe)):
+        may_judge = as_toothed or direction > 0 or rim.hint != NO_HINT or _is_large_enough(pyramid, rim)
+        if needs_capture and not capture(image, rim, probe):
             return is_circle
         if may_judge:
             passes = _verify_at_level(image, rim, probe) and (
                 not is_circle or rim.coverage > 0.85 * rims[BEST].coverage
             )
-            if rim.evidence > -_DOUBTFUL and rim.age == 0 and _is_other_shape(rims, probe):
+            if rim.evidence > -_DOUBTFUL and rim.age == 0 and not as_toothed and _is_other_shape(rims, probe):
                 return False
             if passes:
                 rims[BEST] = rim
                 is_circle = True
             next_direction = _better_level(pyramid, rim, passes)
-            if next_direction in (0, -direction) or (direction != 0 and not passes):
+            if as_toothed or next_direction in (0, -direction) or (direction != 0 and not passes):
                 return is_circle
             direction = next_direction
         _move_to_level(rim, rim.level + (direction if may_judge else -1))
-        is_captured = is_circle
+        needs_capture = not is_circle
 
 
 @glue
@@ -115,6 +151,8 @@ def _verify_at_level(image: Level, rim: Record, probe: Record) -> bool:
             continue
         _trace_arcs(rim, image.noise, probe)
         rim.evidence = _evidence(rim)
+        if -_FAINT_SIDE_CREDIT < rim.evidence <= 0 and has_faint_side(rim, probe):
+            rim.evidence += _FAINT_SIDE_CREDIT
         if rim.evidence < -_DOUBTFUL:
             return False
         polish(rim, probe)
@@ -144,8 +182,7 @@ def _is_precise_hint(rim: Record) -> bool:
 @inline
 def _better_level(pyramid: Pyramid, rim: Record, passes: bool) -> int:
     """-1 for a finer level, 1 for a coarser one, 0 to stay."""
-    has_coarser = rim.level + 1 < len(pyramid.levels) and pyramid.levels[rim.level + 1].size > 0
-    has_coarser &= rim.radius > 1.5 * _MIN_JUDGED_RADIUS
+    has_coarser = has_level(pyramid, rim.level + 1) and rim.radius > 1.5 * _MIN_JUDGED_RADIUS
     if not passes:  # a near miss is tried at another level
         return 0 if rim.evidence < -_NEAR_MISS else -1 if rim.level > 0 else int(has_coarser and rim.hint != NO_HINT)
     if rim.age % REVIEW_FRAMES != 0:

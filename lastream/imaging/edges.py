@@ -21,11 +21,14 @@ from lastream.imaging.pyramid import (
     strongest_gradient,
     whole_vectors,
 )
-from lastream.jit import Record, float32, inline, int16, kernel, step, uint8, uint16, uint64
+from lastream.jit import Record, float32, glue, inline, int16, kernel, step, uint8, uint16, uint64
 
 _WEAK, _STRONG, _LINKED = 1, 2, 4  # marks in the edge map: 0 is no edge, or a masked one, and linked is in a chain
 _WEAK_RATIO, _STRONG_RATIO = 2.2, 3.6  # times the noise; pure noise exceeds them in 3.5 % and 0.01 % of pixels
 _MAX_WEAK, _MAX_STRONG = 90.0, 160.0  # where outlines fill the image, the median gradient is no longer noise
+
+TILE = 64  # a stream is scanned in squares of this side, in the pixels of their level
+_BLOCK = TILE // 2  # Canny runs this far beyond them, so that their chains run on; a multiple of VECTOR
 
 _MAX_ARM = 4096  # points on either side of a chain's seed
 _MIN_AGREEMENT = 0.72  # cosine between the gradients of neighbours; a sharper turn is a corner
@@ -44,7 +47,7 @@ def edge_map(image: np.ndarray) -> np.ndarray:
     planes = PlaneMaker()(image)
     _, height, width = planes.shape
     pyramid, marker = PyramidMaker(planes.shape, 1)(planes), EdgeMarker(0, height, width)
-    marker.mark(pyramid, 0, height)
+    marker.mark(pyramid)
     _link_all(pyramid, marker.marks, chain_points())
     return (marker.marks[:, :width] == _LINKED) * np.uint8(255)
 
@@ -56,19 +59,19 @@ class EdgeMarker:
         self.marks = np.zeros((height, (width + VECTOR + 7) // 8 * 8), uint8)  # padded to vectors and 64-bit words
         self._level, self._height, self._width = level, height, width
         self._rows = [_GradientRows(*np.zeros((3, 3, width + VECTOR), int16)) for _ in range(2)]
+        self._blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)  # True where there are marks
+        self._all_tiles = np.ones((-(-height // TILE), -(-width // TILE)), np.bool_)
 
-    def mark(self, pyramid: Pyramid, top: int, bottom: int) -> tuple[int, int]:
-        """Mark the edges of rows top to bottom - 1. Gives that range, less the rows too near the border."""
-        top, bottom = max(top, 2), min(bottom, self._height - 2)
-        if top >= bottom or self._width < 5:
-            return 0, 0
+    def mark(self, pyramid: Pyramid, tiles: np.ndarray | None = None) -> None:
+        """Mark the edges in and round the tiles that are True, or in all, and erase the rest."""
+        if min(self._height, self._width) < 5:
+            return
+        wanted = self._all_tiles if tiles is None else tiles
 
         def work(start: int, end: int, half: int) -> None:
-            _mark_rows(pyramid, self._level, start, end, self._rows[half], self.marks)
+            _mark_blocks(pyramid, self._level, start, end, wanted, self._blocks, self._rows[half], self.marks)
 
-        in_halves(work, top, bottom, (bottom - top) * self._width * len(pyramid.levels[0]))
-        self.marks[top - 1] = self.marks[bottom] = 0  # keeps chains out of an earlier frame's marks
-        return top, bottom
+        in_halves(work, 0, len(self._blocks), np.count_nonzero(wanted) * TILE**2 * len(pyramid.levels[0]))
 
 
 class EdgeLevel(NamedTuple):
@@ -92,10 +95,10 @@ def weak_threshold(image: Level) -> float:
 
 
 @step
-def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float, top: int, bottom: int) -> None:
-    """Erase the edges between two radii, in rows top to bottom - 1."""
-    width = marks.shape[1]
-    for row in range(max(top, int(y - outer) + 1), min(bottom, int(y + outer) + 1)):
+def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float) -> None:
+    """Erase the edges between two radii."""
+    height, width = marks.shape
+    for row in range(max(0, int(y - outer) + 1), min(height, int(y + outer) + 1)):
         rise = (row - y) ** 2
         far = np.sqrt(max(outer * outer - rise, 0.0))
         near = np.sqrt(max(max(inner, 0.0) ** 2 - rise, 0.0))
@@ -104,10 +107,66 @@ def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float,
                 marks[row, column] = 0
 
 
+@step
+def mask_ellipse(marks: np.ndarray, x: float, y: float, radius: float, oval: complex, width: float) -> None:
+    """Erase the edges within about `width` of an ellipse, which is given as a `Circle` gives it."""
+    across = (radius - oval.real) ** 2 + oval.imag**2  # the square of its half height
+    area = radius**2 - oval.real**2 - oval.imag**2  # the product of its half-axes
+    outer, inner = across * (1 + width / radius) ** 2, across * max(1 - width / radius, 0.0) ** 2
+    for row in range(max(0, int(y - np.sqrt(outer)) + 1), min(marks.shape[0], int(y + np.sqrt(outer)) + 1)):
+        middle = x + 2 * radius * oval.imag * (row - y) / across
+        far = area / across * np.sqrt(max(outer - (row - y) ** 2, 0.0))
+        near = area / across * np.sqrt(max(inner - (row - y) ** 2, 0.0))
+        for start, end in ((middle - far, middle - near), (middle + near, middle + far)):
+            for column in range(max(0, int(start + 1)), min(marks.shape[1], int(end + 1))):
+                marks[row, column] = 0
+
+
 @kernel
-def _mark_rows(pyramid: Pyramid, level: int, top: int, bottom: int, rows: _GradientRows, marks: np.ndarray) -> None:
-    """Mark the ridges of the gradient in rows top to bottom - 1, which lie two or more inside the image."""
+def _mark_blocks(
+    pyramid: Pyramid,
+    level: int,
+    first: int,
+    end: int,
+    tiles: np.ndarray,
+    blocks: np.ndarray,
+    rows: _GradientRows,
+    marks: np.ndarray,
+) -> None:
+    """Bring rows of blocks up to date. Marks begin two pixels inside the image, and so do the columns of blocks."""
     image = level_of(pyramid, level)
+    _, height, width = image.planes.shape
+    for row in range(first, end):
+        top, bottom, start = max(row * _BLOCK, 2), min((row + 1) * _BLOCK, height - 2), 0
+        for column in range(blocks.shape[1] + 1):
+            left = column * _BLOCK
+            if column < blocks.shape[1] and _touches_tile(tiles, row, column):
+                blocks[row, column] = True
+                continue
+            if start < min(left, width - 4) and top < bottom:
+                _mark_rows(image, (top, bottom), (start, min(left, width - 4)), rows, marks)
+            start = left + _BLOCK
+            if column < blocks.shape[1] and blocks[row, column]:
+                blocks[row, column] = False
+                for y in range(top, bottom):
+                    stale = marks[y, left + 2 : start + 2]
+                    for x in range(stale.size):
+                        stale[x] = 0
+
+
+@inline
+def _touches_tile(tiles: np.ndarray, row: int, column: int) -> bool:
+    above, below = max(row - 1, 0) // 2, min((row + 1) // 2, tiles.shape[0] - 1)
+    left, right = max(column - 1, 0) // 2, min((column + 1) // 2, tiles.shape[1] - 1)
+    return tiles[above, left] | tiles[above, right] | tiles[below, left] | tiles[below, right]
+
+
+@glue
+def _mark_rows(
+    image: Level, down: tuple[int, int], across: tuple[int, int], rows: _GradientRows, marks: np.ndarray
+) -> None:
+    """Mark the ridges of the gradient in a range of rows, and in the columns two further on than `across`."""
+    (top, bottom), (left, right) = down, across
     pixels, (planes, height, width) = image.planes.reshape(-1), image.planes.shape
     weak = int16(weak_threshold(image))
     strong = int16(min(_STRONG_RATIO * image.noise, _MAX_STRONG))
@@ -115,19 +174,18 @@ def _mark_rows(pyramid: Pyramid, level: int, top: int, bottom: int, rows: _Gradi
         new, middle, old = y % 3, (y + 2) % 3, (y + 1) % 3
         out = (rows.gx[new], rows.gy[new], rows.strength[new])
         for c in range(planes):
-            start = (c * height + y) * width
+            start = (c * height + y) * width + left
             source = (pixels[start - width :], pixels[start:], pixels[start + width :])
-            count = min(whole_vectors(width - 2), source[2].size - 2)
+            count = min(whole_vectors(right - left + 2), source[2].size - 2)
             if c == 0:
                 _luma_gradients(source, count, out)
             else:
                 _keep_stronger(source, count, image.gains[c], out)
         if y > top:
             around = (rows.strength[old], rows.strength[middle], rows.strength[new])
-            _thin(
-                around, rows.gx[middle], rows.gy[middle], weak, strong, marks[y - 1, 2 : 2 + whole_vectors(width - 4)]
-            )
-            for x in range(width - 2, marks.shape[1]):
+            row = marks[y - 1, left + 2 : left + 2 + whole_vectors(right - left)]
+            _thin(around, rows.gx[middle], rows.gy[middle], weak, strong, row)
+            for x in range(right + 2, left + 2 + row.size):
                 marks[y - 1, x] = 0
 
 
@@ -197,10 +255,10 @@ def chain_points() -> np.ndarray:
 
 
 @inline
-def next_seed(row: np.ndarray, start: int) -> int:
-    """The first strong, unlinked edge of a row from `start` on, or -1. It tests 8 pixels at a time."""
+def next_seed(row: np.ndarray, start: int, end: int) -> int:
+    """The first strong, unlinked edge of a row from `start` to `end`, or -1. It tests 8 pixels at a time."""
     words = row.view(np.uint64)
-    for word in range(start >> 3, words.size):
+    for word in range(start >> 3, min(end >> 3, words.size)):
         if words[word] & _ANY_STRONG:
             for x in range(8 * word, 8 * word + 8):
                 if row[x] == _STRONG:
@@ -288,7 +346,7 @@ def sub_pixel(edges: EdgeLevel, point: Record) -> tuple[float, float]:
 def _link_all(pyramid: Pyramid, marks: np.ndarray, points: np.ndarray) -> None:
     edges = EdgeLevel(level_of(pyramid, 0), marks)
     for y in range(marks.shape[0]):
-        x = next_seed(marks[y], 0)
+        x = next_seed(marks[y], 0, marks.shape[1])
         while x >= 0:
             trace_chain(edges, x, y, points)
-            x = next_seed(marks[y], x)
+            x = next_seed(marks[y], x, marks.shape[1])

@@ -69,6 +69,11 @@ def level_of(pyramid: Pyramid, level: int) -> Level:
 
 
 @inline
+def has_level(pyramid: Pyramid, level: int) -> bool:
+    return level < LEVELS and pyramid.levels[level].size > 0
+
+
+@inline
 def to_level(coordinate: float, level: int) -> float:
     """A full-resolution x or y, in the pixels of a level."""
     return (coordinate + 0.5) / (1 << level) - 0.5

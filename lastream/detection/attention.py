@@ -1,0 +1,223 @@
+"""The automaton that learns across frames: where, and at what scale, to look for new circles.
+
+Its actions are the tiles of the pyramid's levels. A circle that proves lasting rewards the tiles where it was first
+found, by L_RI. Each tile also remembers its clutter: the work that it took lately without giving a circle. A warm frame
+draws tiles by probability for their cost until its budget is spent, and a floor limits how long any tile waits.
+
+Work is counted, never timed, so that a replay is exact. Its unit is the linking of one edge point.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from lastream.detection import automaton
+from lastream.detection.rim import RIM
+from lastream.imaging.edges import TILE
+from lastream.jit import Record, inline, kernel, step
+
+NO_LEVEL = -1  # where a circle that earns no reward was found
+
+# The work of each step, from timings on real clips.
+DRAW_WORK, VERIFY_WORK = 3.0, 120.0
+_PIXEL_WORK = 1 / 160  # Canny on one pixel of one plane
+
+# Learning.
+BUDGET = 0.1  # for each frame, as a share of the clutter of all tiles
+RATE = 0.1  # theta of Eq. 1
+_LASTING_FRAMES = 2  # a circle is lasting once it has been found again this often
+_PRIOR_SHARE = 0.1  # of the draws' probability stays with the prior, whatever is learned
+_SCALE_SHARE = 0.25  # of a reward goes to the whole level, since the next part may be as large but elsewhere
+_UPSTREAM_PX = 16  # the rest goes to the tiles that come this near to the circle, in the pixels of their level
+_CLUTTER_RATE = 0.3  # the weight of the last scan in a tile's clutter
+
+# The floor, in frames between scans. A plain tile waits its level's patience, and a cluttered one longer.
+_PATIENCE, _SPARE_PATIENCE = 3, 72
+_FINE_RADIUS = 8  # smaller circles show only at full resolution; if none is wanted, that level is spare
+_PLAIN_CLUTTER = 100.0  # a tile with this much waits twice as long
+_LONGEST_WAIT = 12
+_CLEAR_RADIUS = 12  # a lost circle is sought at the coarsest level at which it is this large
+
+TILE_STATE = np.dtype(
+    [
+        *((name, np.int64) for name in ("level", "row", "column")),
+        *((name, np.int64) for name in ("patience", "waited")),  # frames
+        *((name, np.float64) for name in ("initial", "probability")),  # that the next lasting circle is found here
+        ("canny_work", np.float64),
+        ("refused", np.float64),  # work in this frame that gave no circle
+        ("clutter", np.float64),  # the running mean of that over its scans
+        ("prior", np.float64),  # its weight in this frame's draws
+        ("drawn", np.bool_),
+        ("is_revisited", np.bool_),  # a hint has failed in it
+    ],
+    align=True,
+)
+
+
+class Attention:
+    """Chooses the tiles that each frame of a stream scans.
+
+    `budget` and `rate` are there for the ablation: with a rate of 0, the probabilities stay as they began.
+    """
+
+    def __init__(self, shape: tuple[int, ...], depth: int, min_radius: float) -> None:
+        planes, height, width = shape
+        self.budget, self.rate = BUDGET, RATE
+        sizes = [(-(-(height >> level) // TILE), -(-(width >> level) // TILE)) for level in range(depth)]
+        ends = np.cumsum([rows * columns for rows, columns in sizes])
+        self.tiles = np.zeros(ends[-1], TILE_STATE)
+        self.grids = [part.reshape(size) for part, size in zip(np.split(self.tiles, ends[:-1]), sizes, strict=True)]
+        for level, grid in enumerate(self.grids):
+            is_spare = level == 0 and depth > 1 and min_radius >= _FINE_RADIUS
+            grid["level"], (grid["row"], grid["column"]) = level, np.indices(grid.shape)
+            # Half resolution shows most parts, and is cheap enough to scan whole where the belt is plain.
+            grid["patience"] = _SPARE_PATIENCE if is_spare else 1 if level == 1 else _PATIENCE
+            grid["initial"] = 1 / grid.size
+        self.tiles["initial"] /= depth
+        self.tiles["canny_work"] = planes * TILE**2 * _PIXEL_WORK
+        self._fresh = self.tiles.copy()
+        self._fresh["probability"], self._fresh["drawn"] = self.tiles["initial"], True
+        self._tree = np.zeros(2 << self.tiles.size.bit_length())
+        self._balance = np.zeros(1)  # work that earlier frames overspent, as a negative number
+        self._counts = np.zeros(depth, np.int64)
+        self._has_held = np.zeros(0, np.bool_)
+        self.reset()
+        _load_kernels()
+
+    def reset(self) -> None:
+        """Forget what was learned, and draw every tile."""
+        self.tiles.view(np.uint8)[:] = self._fresh.view(np.uint8)
+        self._balance[0] = self._frame = 0
+
+    def draw(self, hints: np.ndarray, verified: np.ndarray, rng: np.ndarray) -> list[int]:
+        """Set `drawn` on this frame's tiles, and give their number at each level. `verified` are the hints' rims."""
+        if self._has_held.size < hints.size:
+            self._has_held = np.zeros(2 * hints.size, np.bool_)
+        _revisit_lost(self.tiles, hints, verified, self._frame, self._has_held)
+        _draw(self.tiles, self.budget, self._balance, self._tree, rng, self._counts)
+        self._frame += 1
+        return self._counts.tolist()
+
+
+    def revisit(self, x: float, y: float, reach: float, level: int) -> None:
+        """Have the next frame scan a level's tiles round a place, which is given in full-resolution pixels."""
+        _revisit(self.tiles, float(x), float(y), float(reach), level)
+
+    def learn(self, rims: np.ndarray) -> None:
+        """Take in a frame's outcome: the clutter of its tiles, and the rims that have now proved lasting."""
+        _learn(self.tiles, rims, self.rate, self._frame)
+
+    def reward(self, x: float, y: float, radius: float, level: int) -> None:
+        """Reward a level's tiles round a circle, which is given in full-resolution pixels."""
+        _reward(self.tiles, float(x), float(y), float(radius), level, self.rate)
+
+
+@cache
+def _load_kernels() -> None:
+    """Run those that a first frame does not, so that none compiles in mid-stream."""
+    tiles, rims = np.zeros(0, TILE_STATE), np.zeros(0, RIM)
+    _revisit_lost(tiles, rims, rims, 0, np.zeros(0, np.bool_))
+    _revisit(tiles, 0.0, 0.0, 0.0, 0)
+    _draw(tiles, 0.0, np.zeros(1), np.zeros(2), np.zeros(1, np.uint64), np.zeros(0, np.int64))
+    _reward(tiles, 0.0, 0.0, 0.0, 0, 0.0)
+
+
+@kernel
+def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, verified: np.ndarray, frame: int, has_held: np.ndarray) -> None:
+    """Make the tiles due in which a circle of the last frame is missing. One seen only once may have moved far."""
+    for i in range(hints.size):
+        has_held[i] = False
+    for rim in verified:
+        if rim.hint >= 0:
+            has_held[rim.hint] = True
+    for i in range(hints.size):
+        hint = hints[i]
+        if hint.frame == frame and not has_held[i]:
+            level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
+            _revisit(tiles, hint.x, hint.y, hint.radius * (hint.age == 0), max(level, hint.found_level))
+
+
+@kernel
+def _revisit(tiles: np.ndarray, x: float, y: float, reach: float, level: int) -> None:
+    for tile in tiles:
+        if tile.level == level and _is_near(tile, x, y, reach):
+            tile.is_revisited = True
+
+
+@kernel
+def _draw(
+    tiles: np.ndarray, budget: float, balance: np.ndarray, tree: np.ndarray, rng: np.ndarray, counts: np.ndarray
+) -> None:
+    """Take the tiles that are due, then draw others while the budget lasts.
+
+    The frames for which new parts go unseen in a tile grow with the square of its wait, so its weight does too.
+    """
+    balance[0] = min(balance[0], 0.0)
+    for tile in tiles:
+        tile.waited += 1
+        tile.drawn, tile.is_revisited = tile.is_revisited or tile.waited >= _longest_wait(tile), False
+        probability = _PRIOR_SHARE * tile.initial + (1 - _PRIOR_SHARE) * tile.probability
+        tile.prior = 0.0 if tile.drawn else probability * tile.waited**2 / _cost(tile)
+        balance[0] += budget * tile.clutter
+    automaton.set_priors(tree, tiles)
+    while balance[0] > 0 and automaton.has_actions(tree):
+        chosen = automaton.select(tree, rng)
+        automaton.set_weight(tree, chosen, 0.0)
+        tiles[chosen].drawn = True
+        balance[0] -= _cost(tiles[chosen])
+    for level in range(counts.size):
+        counts[level] = 0
+    for tile in tiles:
+        counts[tile.level] += tile.drawn
+
+
+@step
+def _cost(tile: Record) -> float:
+    """Of a tile on its own. With its margin, Canny runs on four times its area."""
+    return 4 * tile.canny_work + tile.clutter
+
+
+@step
+def _longest_wait(tile: Record) -> int:
+    return max(tile.patience, min(tile.patience * (1 + int(tile.clutter / _PLAIN_CLUTTER)), _LONGEST_WAIT))
+
+
+@kernel
+def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None:
+    is_cold = frame == 0
+    for tile in tiles:
+        if tile.drawn:
+            tile.clutter += _CLUTTER_RATE * (max(tile.refused, 0.0) - tile.clutter)
+            # After a whole scan the rows of full resolution fall due in turn, since all at once would make a slow frame.
+            tile.waited = 5 * tile.row % tile.patience if is_cold and tile.level == 0 else 0
+        tile.refused = 0.0
+    for rim in rims:
+        rim.frame = frame
+        if is_cold or (rim.age == 0 and rim.hint >= 0):  # it was there all along, or replaced a known duplicate
+            rim.found_level = NO_LEVEL
+        if rim.age >= _LASTING_FRAMES and rim.found_level != NO_LEVEL:
+            _reward(tiles, rim.found_x, rim.found_y, rim.radius, rim.found_level, rate)
+            rim.found_level = NO_LEVEL
+
+
+@kernel
+def _reward(tiles: np.ndarray, x: float, y: float, radius: float, level: int, rate: float) -> None:
+    """Eq. 1, with the gain shared among the tiles near the circle and, less so, the rest of their level.
+
+    Parts are found in the first tile that they reach of those scanned. So rewards for the neighbours move the search
+    upstream, to where parts come into view.
+    """
+    near, alike, reach = 0, 0, radius + _UPSTREAM_PX * (1 << level)
+    for tile in tiles:
+        alike += tile.level == level
+        near += tile.level == level and _is_near(tile, x, y, reach)
+    if near:
+        for tile in tiles:
+            share = _SCALE_SHARE / alike + (1 - _SCALE_SHARE) * _is_near(tile, x, y, reach) / near
+            tile.probability += rate * (share * (tile.level == level) - tile.probability)
+
+
+@inline
+def _is_near(tile: Record, x: float, y: float, reach: float) -> bool:
+    side = TILE << tile.level
+    return max(abs((tile.column + 0.5) * side - x), abs((tile.row + 0.5) * side - y)) <= reach + 0.5 * side

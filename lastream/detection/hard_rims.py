@@ -1,0 +1,89 @@
+"""Evidence for two kinds of rim that unbroken arcs do not show: toothed ones, and those lit from one side.
+
+The constants were set on drawn caps, gears and holes, against drawn polygons and textures.
+"""
+
+import numpy as np
+
+from lastream.imaging.pyramid import Level
+from lastream.imaging.rays import SLOPES, cast_rays
+from lastream.jit import Record, float32, glue, inline, int64, step, uint64
+
+_TOOTH_RAYS = 128
+_FEWEST_TEETH, _MOST_TEETH = 12, 60  # with fewer it is a polygon or a star, and with more the rim passes as it is
+_TOOTH_SPREAD = 4.5  # see `cast_rays`
+_MIN_TOOTH_LEAN = 0.1  # the amplitude of their wave; the grid of pixels makes less
+_MIN_TOOTH_SHARE = 0.3  # of the variance of the edges' lean; noise puts 0.07 in its strongest wave
+
+_SIDE = 0.3  # a ray is on one side of a rim if its cosine to that side's direction exceeds this
+_MIN_CRISP_SHARE = 0.85  # of the rays on the strong side must support the rim
+_MAX_FAINT = 0.4  # of the strong side's slope; a stronger edge that gives no support is another shape's
+_MIN_STEADINESS = 1.5  # the faint side's mean slope over its standard deviation
+_MAX_SHOULDER = 0.4  # of that slope may remain three pixels away, or it is shading and no edge
+
+
+@glue
+def has_teeth(image: Level, rim: Record, probe: Record) -> bool:
+    """Whether the edges along a rim lean to and fro in one even wave, of more lobes than a polygon has."""
+    cast_rays(image, rim, int64(_TOOTH_RAYS), _TOOTH_SPREAD, probe.rays)
+    return _has_tooth_wave(probe)
+
+
+@step
+def _has_tooth_wave(probe: Record) -> bool:
+    n, rays, lean = _TOOTH_RAYS, probe.rays, probe.fit.residual
+    squares = float32(0)
+    for i in range(n):
+        lean[i] = min(max(rays.lean[i], float32(-1)), float32(1))
+        squares += lean[i] * lean[i]
+    teeth, most = 0, 0.0
+    for lobes in range(2, _MOST_TEETH + 1):
+        real, imaginary = float32(0), float32(0)
+        for i in range(n):
+            at = uint64(n + (lobes * i & (n - 1)))
+            real += lean[i] * rays.cos[at]
+            imaginary += lean[i] * rays.sin[at]
+        power = (real * real + imaginary * imaginary) * (2 / n) ** 2
+        if power > most:
+            teeth, most = lobes, power
+    return teeth >= _FEWEST_TEETH and most > max(_MIN_TOOTH_LEAN**2, 2 * _MIN_TOOTH_SHARE * squares / n)
+
+
+@step
+def has_faint_side(rim: Record, probe: Record) -> bool:
+    """Whether a rim is crisp on one side, and on the other too faint for single rays but clear in their mean.
+
+    A hole that is lit from one side looks so: its shadow is a crescent, and its lit floor is much like the surface.
+    """
+    n, rays = rim.rays, probe.rays
+    towards_x, towards_y = 0.0, 0.0
+    for i in range(n):
+        towards_x += probe.on_rim[i] * rays.strength[i] * rays.cos[n + i]
+        towards_y += probe.on_rim[i] * rays.strength[i] * rays.sin[n + i]
+    length, facing = np.sqrt(towards_x**2 + towards_y**2) + 1e-9, probe.purity
+    near, crisp, strong = 0, 0, 0.0
+    for i in range(n):
+        cosine = (towards_x * rays.cos[n + i] + towards_y * rays.sin[n + i]) / length
+        facing[i] = cosine < -_SIDE
+        if cosine > _SIDE:
+            near, crisp = near + 1, crisp + int64(probe.on_rim[i])
+            strong += abs(rays.edge_slopes[0, i])
+    if near == 0 or crisp < _MIN_CRISP_SHARE * near or rim.visible < 1:
+        return False
+    for k in range(SLOPES // 2 - 1, SLOPES // 2 + 2):
+        slope, deviation = _mean_slope(k, n, facing, rays)
+        if _MIN_STEADINESS * deviation < abs(slope) < _MAX_FAINT * strong / near:
+            inside, outside = _mean_slope(k - 3, n, facing, rays)[0], _mean_slope(k + 3, n, facing, rays)[0]
+            if max(inside / slope, outside / slope) < _MAX_SHOULDER:
+                return True
+    return False
+
+
+@inline
+def _mean_slope(k: int, n: int, weights: np.ndarray, rays: Record) -> tuple[float, float]:
+    """The weighted mean and standard deviation of luma's slope k over the rays."""
+    count, total, squares = 1e-9, 0.0, 0.0
+    for i in range(n):
+        slope = rays.slopes[0, k * n + i]
+        count, total, squares = count + weights[i], total + weights[i] * slope, squares + weights[i] * slope * slope
+    return total / count, np.sqrt(max(squares / count - (total / count) ** 2, 0.0))
