@@ -31,6 +31,7 @@ ACTION = np.dtype(
         *((name, np.int64) for name in ("seed_x", "seed_y")),  # the edge pixel in the middle of its arc
         *((name, np.int64) for name in ("hits", "trials", "draws")),  # points on an edge, points tested, rewards
         ("is_relocated", np.bool_),  # a hint that failed where it was predicted
+        ("is_seen", np.bool_),  # a hint whose rim is evidently there, whether or not it is reported
     ],
     align=True,
 )
@@ -67,7 +68,8 @@ def circle_through(ax: float, ay: float, bx: float, by: float, cx: float, cy: fl
 def set_action(action: Record, circle: Triple, level: int, prior: float, hint: int) -> None:
     action.x, action.y, action.radius = circle
     action.level, action.prior, action.hint = level, prior, hint
-    action.hits, action.trials, action.draws, action.is_relocated = 0, 0, 0, False
+    action.hits, action.trials, action.draws = 0, 0, 0
+    action.is_relocated = action.is_seen = False
 
 
 @glue

@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 
 from lastream.detection import automaton
+from lastream.detection.actions import ACTION
 from lastream.detection.rim import RIM
 from lastream.imaging.edges import TILE
 from lastream.jit import Record, inline, kernel, step
@@ -24,11 +25,11 @@ _PIXEL_WORK = 1 / 160  # Canny on one pixel of one plane
 
 # Learning.
 BUDGET = 0.1  # for each frame, as a share of the clutter of all tiles
-RATE = 0.1  # theta of Eq. 1
-_LASTING_FRAMES = 2  # a circle is lasting once it has been found again this often
+RATE = 0.05  # theta of Eq. 1
+_REWARD_AGES = (2, 4, 8, 16, 32)  # a circle found early lasts longer, and so earns more than one found as it leaves
 _PRIOR_SHARE = 0.1  # of the draws' probability stays with the prior, whatever is learned
 _SCALE_SHARE = 0.25  # of a reward goes to the whole level, since the next part may be as large but elsewhere
-_UPSTREAM_PX = 16  # the rest goes to the tiles that come this near to the circle, in the pixels of their level
+_UPSTREAM_PX = 16  # the rest goes to the tiles this far round a place this far upstream, in the pixels of their level
 _CLUTTER_RATE = 0.3  # the weight of the last scan in a tile's clutter
 
 # The floor, in frames between scans. A plain tile waits its level's patience, and a cluttered one longer.
@@ -80,22 +81,20 @@ class Attention:
         self._tree = np.zeros(2 << self.tiles.size.bit_length())
         self._balance = np.zeros(1)  # work that earlier frames overspent, as a negative number
         self._counts = np.zeros(depth, np.int64)
-        self._has_held = np.zeros(0, np.bool_)
+        self.frame = 0  # counts the frames since the last whole scan
         self.reset()
         _load_kernels()
 
     def reset(self) -> None:
         """Forget what was learned, and draw every tile."""
         self.tiles.view(np.uint8)[:] = self._fresh.view(np.uint8)
-        self._balance[0] = self._frame = 0
+        self._balance[0] = self.frame = 0
 
-    def draw(self, hints: np.ndarray, verified: np.ndarray, rng: np.ndarray) -> list[int]:
-        """Set `drawn` on this frame's tiles, and give their number at each level. `verified` are the hints' rims."""
-        if self._has_held.size < hints.size:
-            self._has_held = np.zeros(2 * hints.size, np.bool_)
-        _revisit_lost(self.tiles, hints, verified, self._frame, self._has_held)
+    def draw(self, hints: np.ndarray, actions: np.ndarray, rng: np.ndarray) -> list[int]:
+        """Set `drawn` on this frame's tiles, and give their number at each level. `actions` are those of the hints."""
+        _revisit_lost(self.tiles, hints, actions, self.frame)
         _draw(self.tiles, self.budget, self._balance, self._tree, rng, self._counts)
-        self._frame += 1
+        self.frame += 1
         return self._counts.tolist()
 
 
@@ -105,7 +104,7 @@ class Attention:
 
     def learn(self, rims: np.ndarray) -> None:
         """Take in a frame's outcome: the clutter of its tiles, and the rims that have now proved lasting."""
-        _learn(self.tiles, rims, self.rate, self._frame)
+        _learn(self.tiles, rims, self.rate, self.frame)
 
     def reward(self, x: float, y: float, radius: float, level: int) -> None:
         """Reward a level's tiles round a circle, which is given in full-resolution pixels."""
@@ -116,23 +115,18 @@ class Attention:
 def _load_kernels() -> None:
     """Run those that a first frame does not, so that none compiles in mid-stream."""
     tiles, rims = np.zeros(0, TILE_STATE), np.zeros(0, RIM)
-    _revisit_lost(tiles, rims, rims, 0, np.zeros(0, np.bool_))
+    _revisit_lost(tiles, rims, np.zeros(0, ACTION), 0)
     _revisit(tiles, 0.0, 0.0, 0.0, 0)
     _draw(tiles, 0.0, np.zeros(1), np.zeros(2), np.zeros(1, np.uint64), np.zeros(0, np.int64))
     _reward(tiles, 0.0, 0.0, 0.0, 0, 0.0)
 
 
 @kernel
-def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, verified: np.ndarray, frame: int, has_held: np.ndarray) -> None:
+def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, actions: np.ndarray, last_frame: int) -> None:
     """Make the tiles due in which a circle of the last frame is missing. One seen only once may have moved far."""
     for i in range(hints.size):
-        has_held[i] = False
-    for rim in verified:
-        if rim.hint >= 0:
-            has_held[rim.hint] = True
-    for i in range(hints.size):
         hint = hints[i]
-        if hint.frame == frame and not has_held[i]:
+        if hint.frame == last_frame and not actions[i].is_seen:
             level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
             _revisit(tiles, hint.x, hint.y, hint.radius * (hint.age == 0), max(level, hint.found_level))
 
@@ -195,9 +189,10 @@ def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None
         rim.frame = frame
         if is_cold or (rim.age == 0 and rim.hint >= 0):  # it was there all along, or replaced a known duplicate
             rim.found_level = NO_LEVEL
-        if rim.age >= _LASTING_FRAMES and rim.found_level != NO_LEVEL:
-            _reward(tiles, rim.found_x, rim.found_y, rim.radius, rim.found_level, rate)
-            rim.found_level = NO_LEVEL
+        if rim.found_level != NO_LEVEL and rim.age in _REWARD_AGES:
+            dx, dy = rim.x - rim.found_x, rim.y - rim.found_y
+            back = _UPSTREAM_PX * (1 << rim.found_level) / max(np.sqrt(dx * dx + dy * dy), rim.age)
+            _reward(tiles, rim.found_x - back * dx, rim.found_y - back * dy, rim.radius, rim.found_level, rate)
 
 
 @kernel

@@ -86,7 +86,7 @@ class Finder:
         self.pyramid = pyramid = self._make_pyramid(planes, warm_frame)
         workspace, self.chains.filled[0], self._undersized_count[0] = self._workspace, 0, 0
         workspace.rng[0] = initial_state(self._seed, frame_index)
-        self.search_s = 0.0
+        self._last_frame[0], self.search_s = self.attention.frame, 0.0
         hints = hints[: workspace.actions.size]
         self._search(pyramid, hints, _begin_with_hints(hints, workspace.accepted, workspace.actions), 0)
         for level in self._choose_tiles(hints, warm_frame):
@@ -112,8 +112,7 @@ class Finder:
         if warm_frame is None:
             self.attention.reset()
             return list(levels)
-        accepted = self._workspace.accepted
-        counts = self.attention.draw(hints, accepted.rims[: accepted.filled[0]], self._workspace.rng)
+        counts = self.attention.draw(hints, self._workspace.actions, self._workspace.rng)
         return [level for level in (*levels[1:], 0) if counts[level]]
 
     def _report_undersized(self, warm_frame: int | None) -> None:
@@ -148,7 +147,7 @@ class Finder:
         self.chains = make_chains(height * width // _PIXELS_PER_EDGE + 1024)
         state = np.zeros(1, STATE)
         state["min_radius"], state["max_radius"] = low * (1 - _SIZE_SLACK), high * (1 + _SIZE_SLACK)
-        self._undersized_count = state["undersized"]
+        self._undersized_count, self._last_frame = state["undersized"], state["last_frame"]
         self._workspace = Workspace(
             state=state,
             actions=np.zeros(2 * capacity, ACTION),

@@ -18,6 +18,7 @@ _MIN_SUPPORT = 0.24  # of the rays; with less, a capture is given up
 _CAPTURE_SPREAD, _MEASURE_SPREAD = 4.5, 1.5  # see `cast_rays`
 _MAX_NOISE = 40.0
 _MAX_LEAN = float32(0.65)  # an edge at a greater angle to the outline is not trusted at all
+_TOOTHED_LEAN = float32(0.4)  # the flanks of teeth lean, so only this share of their lean counts
 _MIN_RADIUS, _MAX_OVALITY = 2.0, 0.3  # beyond these a fit has diverged
 _TOLERANCE_PX, _TOLERANCE_SHARE, _MAX_TOLERANCE_PX = 0.65, 0.025, 1.5
 _USUAL_OVALITY = 0.09  # standard deviation of the prior on ovality, with a whole rim counted as one measurement
@@ -142,6 +143,8 @@ def _find_edges(image: Level, rim: Record, n: int, spread: float, probe: Record)
     strength, lean = rays.strength, rays.lean
     noise = min(image.noise, _MAX_NOISE)
     floor = float32(max(noise, min(2.5 * noise, 0.25 * rim.strength)))  # weak edges by a strong rim are noise
+    for i in range(n if rim.is_toothed else 0):
+        lean[i] *= _TOOTHED_LEAN
     for i in range(n):
         alignment = float32(1) - lean[i] * lean[i] / (_MAX_LEAN * _MAX_LEAN)
         trust[i] = alignment * float32((alignment > 0) & (strength[i] > floor))

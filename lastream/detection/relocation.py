@@ -13,7 +13,7 @@ _COS, _SIN = np.cos(2 * np.pi * np.arange(_POINTS) / _POINTS), np.sin(2 * np.pi 
 _LEAST_RADIUS = 6.0  # the search runs at the coarsest level at which the rim is this large
 _REACH = 0.8  # of the radius; a neighbour's centre lies at least two radii away
 _PITCH_PX = 1.5  # between the places tried, which is about half the width of an edge
-_MIN_MATCH = 0.4
+_MIN_MATCH, _SURE_MATCH = 0.4, 0.7
 
 
 @step
@@ -40,6 +40,7 @@ def relocate(pyramid: Pyramid, hint: Record, action: Record) -> bool:
                     best, best_dx, best_dy = match, dx, dy
     action.x += best_dx * (1 << level) / (1 << action.level)
     action.y += best_dy * (1 << level) / (1 << action.level)
+    action.is_seen = best > _SURE_MATCH
     return best > _MIN_MATCH
 
 

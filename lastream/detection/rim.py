@@ -28,6 +28,7 @@ RIM = np.dtype(
     [
         *OUTLINE_FIELDS,
         *((name, np.float64) for name in _MEASURES),
+        ("is_toothed", np.bool_),  # measured through the middle of its teeth, at a level that blurs them
         ("seen", np.uint64),  # as Circle.seen
         ("level", np.int64),  # where in the pyramid it was measured
         ("hint", np.int64),  # which hint it came from, or NO_HINT
@@ -35,7 +36,7 @@ RIM = np.dtype(
         ("age", np.int64),  # frames for which it has been found again as a hint
         ("frame", np.int64),  # in which it was measured, by the attention's count
         *((name, np.float64) for name in ("found_x", "found_y")),  # where it was first found, at full resolution
-        ("found_level", np.int64),  # and by the scan of which level, until that has been rewarded
+        ("found_level", np.int64),  # and by the scan of which level, or NO_LEVEL if that earns no reward
     ],
     align=True,
 )

@@ -29,6 +29,7 @@ STATE = np.dtype(
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of the circles wanted
         *((name, np.float64) for name in ("prediction_error_x", "prediction_error_y")),  # mean over the verified hints
         ("hints_verified", np.int64),
+        ("last_frame", np.int64),  # as RIM.frame
         ("undersized", np.int64),  # rows filled in `Workspace.undersized`
         *((name, np.int64) for name in ("rewards", "verifications")),  # counted for benchmarks
     ],
@@ -74,14 +75,14 @@ def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, w
             if not (has_won or action.draws >= MAX_DRAWS):
                 continue
             is_circle = accept(pyramid, action, hints, marks, workspace)
-        if is_circle or not _try_nearby(pyramid, action, hints):
+        if is_circle or not _try_nearby(pyramid, action, hints, state):
             automaton.set_weight(tree, chosen, 0.0)
 
 
 @inline
-def _try_nearby(pyramid: Pyramid, action: Record, hints: np.ndarray) -> bool:
-    """Give a failed hint one more try, if a place nearby matches it."""
-    if action.hint == NO_HINT or action.is_relocated:
+def _try_nearby(pyramid: Pyramid, action: Record, hints: np.ndarray, state: Record) -> bool:
+    """Give a circle of the last frame one more try, if a place nearby matches it."""
+    if action.hint == NO_HINT or action.is_relocated or hints[action.hint].frame != state.last_frame:
         return False
     action.hits, action.trials, action.draws, action.is_relocated = 0, 0, 0, True
     return relocate(pyramid, hints[action.hint], action)
@@ -143,6 +144,7 @@ def accept(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarra
             mask_rim(best, marks, action.level)
         elif best.hint != NO_HINT:
             _update_prediction_error(best.x - hints[action.hint].x, best.y - hints[action.hint].y, state)
+            action.is_seen = abs(best.radius - hints[action.hint].radius) < rim_width(best)  # not a concentric rim
         _keep(action, best, workspace)
         if side == 1 or best.wall == 0 or best.age % REVIEW_FRAMES != 0:
             break
@@ -169,7 +171,7 @@ def _start_trial(action: Record, hints: np.ndarray, state: Record, trials: np.nd
     """Fill trials[TRIAL] from an action. A hint also brings its shape and polarity from the last frame."""
     trial, scale = trials[TRIAL], 0.0
     if action.hint == NO_HINT:
-        trial.oval_cos, trial.oval_sin, trial.age = 0.0, 0.0, 0
+        trial.oval_cos, trial.oval_sin, trial.age, trial.is_toothed = 0.0, 0.0, 0, False
         trial.level, trial.strength = action.level, action.strength
         trial.scatter, trial.found_level = _INITIAL_SCATTER_PX, action.level
         trial.found_x, trial.found_y = from_level(action.x, action.level), from_level(action.y, action.level)

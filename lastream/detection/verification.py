@@ -23,7 +23,7 @@ from lastream.detection.rim import ovality, rescale
 from lastream.geometry import SECTORS
 from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
 from lastream.imaging.rays import FILTER_VARIANCE, SLOPES
-from lastream.jit import Record, boolean, float32, glue, inline, step, uint64
+from lastream.jit import Record, float32, glue, inline, step, uint64
 
 TRIAL, BEST, _SPARE, _START = range(4)  # the four rims that `verify` works on
 
@@ -52,7 +52,7 @@ _TYPICAL_LEAN, _PER_LOG_LEAN = 0.15, 0.19
 _TYPICAL_CONTRAST, _PER_LOG_CONTRAST = 12.0, -0.025
 _PER_OFF_OUTLINE = 0.35
 _BORDER_ALLOWANCE = 0.6  # this share of the rim beyond the image's border does not count as missing
-_FAINT_SIDE_CREDIT = 0.3  # about the share of a rim that its faint side adds
+_FAINT_SIDE_SHARE = 0.3  # about the share of a rim that its faint side adds
 _HINT_CREDIT = 0.08  # a circle that was there a frame ago needs less, or it would flicker at the limit
 
 # Shape rejection.
@@ -81,13 +81,12 @@ def verify(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool,
     would hide a polygon's corners too, so a finer one must then show the teeth.
     """
     rims[_START] = rims[TRIAL]
-    as_toothed = boolean(False)
-    while not _verify_over_levels(pyramid, rims, probe, is_captured, as_toothed):
-        rims[TRIAL] = rims[_START]
-        if as_toothed or not (looks_whole and _move_above_teeth(pyramid, rims[TRIAL])):
+    while not _verify_over_levels(pyramid, rims, probe, is_captured):
+        if rims[TRIAL].is_toothed or not (looks_whole and _move_above_teeth(pyramid, rims[_START])):
             return False
-        as_toothed = True
-    if not as_toothed:
+        rims[TRIAL] = rims[_START]
+        rims[TRIAL].is_toothed = True
+    if not rims[BEST].is_toothed or rims[BEST].hint != NO_HINT:
         return True
     rims[_SPARE] = rims[BEST]
     finer = rims[_SPARE]
@@ -109,7 +108,7 @@ def _move_above_teeth(pyramid: Pyramid, rim: Record) -> bool:
 
 
 @glue
-def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool, as_toothed: bool) -> bool:
+def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool) -> bool:
     """A coarse level ignores texture and small flaws, while a fine one measures better.
 
     So the rim moves to finer levels for as long as it passes there, or to coarser ones if it is blurred.
@@ -118,20 +117,20 @@ def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_ca
     needs_capture = not is_captured
     while True:
         image = level_of(pyramid, rim.level)
-        may_judge = as_toothed or direction > 0 or rim.hint != NO_HINT or _is_large_enough(pyramid, rim)
+        may_judge = rim.is_toothed or direction > 0 or rim.hint != NO_HINT or _is_large_enough(pyramid, rim)
         if needs_capture and not capture(image, rim, probe):
             return is_circle
         if may_judge:
             passes = _verify_at_level(image, rim, probe) and (
                 not is_circle or rim.coverage > 0.85 * rims[BEST].coverage
             )
-            if rim.evidence > -_DOUBTFUL and rim.age == 0 and not as_toothed and _is_other_shape(rims, probe):
+            if rim.evidence > -_DOUBTFUL and rim.age == 0 and not rim.is_toothed and _is_other_shape(rims, probe):
                 return False
             if passes:
                 rims[BEST] = rim
                 is_circle = True
             next_direction = _better_level(pyramid, rim, passes)
-            if as_toothed or next_direction in (0, -direction) or (direction != 0 and not passes):
+            if rim.is_toothed or next_direction in (0, -direction) or (direction != 0 and not passes):
                 return is_circle
             direction = next_direction
         _move_to_level(rim, rim.level + (direction if may_judge else -1))
@@ -151,8 +150,8 @@ def _verify_at_level(image: Level, rim: Record, probe: Record) -> bool:
             continue
         _trace_arcs(rim, image.noise, probe)
         rim.evidence = _evidence(rim)
-        if -_FAINT_SIDE_CREDIT < rim.evidence <= 0 and has_faint_side(rim, probe):
-            rim.evidence += _FAINT_SIDE_CREDIT
+        if -_FAINT_SIDE_SHARE < rim.evidence <= 0 and rim.contrast > _CLEAR_CONTRAST and has_faint_side(rim, probe):
+            rim.evidence = 0.1 * _DOUBTFUL  # it passes, but only on all its rays, and yields to any plainer rim
         if rim.evidence < -_DOUBTFUL:
             return False
         polish(rim, probe)
