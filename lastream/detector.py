@@ -81,6 +81,7 @@ class Detector:
         method = _checked_method(method, METHODS)
         warm_up(method=method)
         self._finder = _make_finder(method, float(min_radius), max_radius and float(max_radius), int(seed))
+        self.finder = self._finder if isinstance(self._finder, Finder) else None  # the automaton's
         self._warm_start = warm_start and method == "la"
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # of the last frame
         self.reset()
@@ -132,7 +133,7 @@ class Detector:
         circles = as_rows(rims)
         self._rims, self._order = rims, np.argsort(-circles["score"], kind="stable")
         circles, found = circles[self._order], list[Circle]()
-        if isinstance(finder := self._finder, Finder):
+        if finder := self.finder:
             searching_from = perf_counter()
             found, stands = ovals.find(finder.pyramid, finder.chains, circles, predictions if is_warm else None, index)
             if stands is not None:

@@ -178,7 +178,8 @@ class Pipeline:
         result, self._pending = self._pending, None
         if result is None:
             return
-        self._ovals.learn(self._counter.tracker.tracks, self._counter.rows)
+        if finder := self._detector.finder:
+            self._ovals.learn(self._counter.tracker.tracks, self._counter.rows, finder.reward)
         if self._segmenter:
             self._segmenter.run_deferred()
         if monitor := self._monitor:

@@ -68,17 +68,20 @@ class OvalFinder:
         stands = stands[: len(circles)]
         return _as_circles(self._found[np.count_nonzero(stands) :]), stands
 
-    def learn(self, tracks: np.ndarray, rows: np.ndarray) -> None:
-        """From the last frame, which need not wait for this. `rows` gives the track of each circle, then oval."""
+    def learn(self, tracks: np.ndarray, rows: np.ndarray, reward: Callable[[float, float, float], None]) -> None:
+        """From the last frame, which need not wait for this. `rows` gives the track of each circle, then oval.
+
+        `reward` is told the place and radius at which each oval that has proved to be a part was first found.
+        """
         self._rest_frames -= 1
-        if self._rest_frames > 0 or not self._shape:
+        if self._rest_frames > 0:
             return
-        if len(views := self._travelling(tracks[rows[: len(self._found)]])):
+        if len(views := self._travelling(tracks[rows[: len(self._found)]], reward)):
             self.model.add_views(self._pyramid, views)
         self.model.compare_with_background(self._pyramid, self._found, self._workspace.rng)
         self._rest_frames = min(self.model.views_seen // _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES)
 
-    def _travelling(self, tracks: np.ndarray) -> np.ndarray:
+    def _travelling(self, tracks: np.ndarray, reward: Callable[[float, float, float], None]) -> np.ndarray:
         """A view of each confirmed part that is due to teach, and was seen well."""
         found, keys, radii = self._found, tracks["key"].tolist(), tracks["radius"]
         self._taught_at_px = {key: self._taught_at_px[key] for key in keys if key in self._taught_at_px}
@@ -87,6 +90,9 @@ class OvalFinder:
         teaches &= (tracks["state"] == CONFIRMED) & tracks["is_round"]
         teaches &= np.abs(found["radius"] - radii) < SIZE_TOLERANCE * radii  # and so it is not the bore
         teaches &= (found["visible"] >= _MIN_VISIBLE) & (found["coverage"] >= _MIN_COVERAGE)
+        for n in np.flatnonzero(teaches & np.isinf(last) & (found["oval"] != 0)):
+            origin = found["centre"][n] + tracks["origin"][n] - tracks["seen_at"][n]
+            reward(origin.real, origin.imag, radii[n])
         tracks, found = tracks[teaches], found[teaches]
         self._taught_at_px.update(tracks[["key", "travelled_px"]].tolist())
         return views_of(found["centre"], found["radius"], found["oval"], tracks["key"])
