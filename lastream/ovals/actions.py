@@ -45,7 +45,7 @@ _SLACK = 0.12  # of the radius; an edge is also looked for this far inside and o
 @inline
 def set_action(action: Record, centre: complex, radius: float, oval: complex, prior: float, model: Record) -> None:
     action.centre, action.radius, action.oval, action.prior = centre, radius, oval, prior
-    action.hits, action.trials, action.draws, action.is_hint = 0, 0, 0, False
+    action.hits, action.trials, action.draws, action.is_hint, action.is_doubted = 0, 0, 0, False, False
     action.by_model = fits_model(action, model)
 
 

@@ -103,6 +103,7 @@ class OvalFinder:
         self._workspace = OvalWorkspace(
             actions=np.zeros(capacity, ELLIPSE),
             found=np.zeros(3 * capacity, ELLIPSE),
+            trial=np.zeros(1, ELLIPSE),
             crisp=np.zeros((height // CELL_PX + 1, width // CELL_PX + 1), np.int16),
             tree=np.zeros(2 << capacity.bit_length()),
             rng=np.zeros(1, np.uint64),

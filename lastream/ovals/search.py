@@ -7,7 +7,7 @@ import numpy as np
 from lastream.detection import automaton
 from lastream.imaging.edges import Chains
 from lastream.imaging.pyramid import Pyramid
-from lastream.jit import Record, inline, kernel, step
+from lastream.jit import Record, glue, inline, kernel, step
 from lastream.ovals.actions import POINTS, propose_from_edges, propose_from_look, sample_outline, set_action
 from lastream.ovals.ellipse import AROUND, RAYS, Prior, holds, is_sane, spoke
 from lastream.ovals.fit import fit_ellipse
@@ -21,10 +21,12 @@ _RATE, _WINNING_PROBABILITY, _MAX_DRAWS = 0.6, 0.6, 4
 _MIN_REWARD, _MIN_MODEL_REWARD = 0.6, 0.45
 _HINT_PRIOR = 1e4
 _MAX_MISSES = 8  # frames for which a part that was not found is still a hint
+_SHIFTS, _SHIFT = 6, 0.4  # actions round a doubted hint, and their distance from it in radii
+_FIRM = 0.55
 _HINT_SIGMA = 0.04  # of the radius: how much a part's size and shape change from one frame to the next
 
 # The coverage that an ellipse needs. docs/learning.md says what these were set on.
-_NEEDED, _NEEDED_BY_LESSER = 0.74, 0.86  # on its edges alone; the second if it is smaller than the learned part
+_NEEDED, _NEEDED_BY_LESSER = 0.74, 0.86  # on its edges alone; the second if smaller than the part, or of other tones
 _PER_HIDDEN, _PER_LOBE, _FREE_LOBES, _HINT_CREDIT = 0.4, 0.5, 0.5, 0.15
 _MODEL_NEEDED, _MODEL_LEAST = 0.66, 0.3  # with the size and shape of the learned part
 _MODEL_PER_HIDDEN, _MODEL_FREE_LOBES, _MODEL_HINT_CREDIT = 0.3, 0.8, 0.2
@@ -44,6 +46,7 @@ class OvalWorkspace(NamedTuple):
 
     actions: np.ndarray
     found: np.ndarray  # the frame's circles, then the ellipses that are accepted
+    trial: np.ndarray  # the one that is being fitted
     crisp: np.ndarray  # for each cell, the radius of the largest crisp circle whose core covers it
     tree: np.ndarray
     rng: np.ndarray
@@ -66,55 +69,110 @@ def search(
     the greatest radius, and the most fits beyond those of the hints.
     """
     model, probe, actions = models[0], workspace.probe[0], workspace.actions
-    count = _start(pyramid, circles, hints, model, workspace)
-    count += propose_from_edges(chains, model, actions[count:], probe)
-    if model.radius:
-        count += propose_from_look(pyramid, model, actions[count:], workspace.rng, probe)
-    tree, filled, fits_left = workspace.tree[: automaton.tree_length(count)], len(circles), limits[2]
+    _enter_circles(pyramid, circles, workspace)
+    count, filled = _propose_hints(hints, model, workspace), len(circles)
+    for are_hints in (True, False):
+        filled = _run_automaton(pyramid, count, (len(circles), filled), model, limits, workspace)
+        if are_hints:
+            count = _propose_near_hints(count, model, actions)
+            count += _propose_circles(workspace.found[: len(circles)], model, actions[count:])
+            count += propose_from_edges(chains, model, actions[count:], probe)
+            if model.radius:
+                count += propose_from_look(pyramid, model, actions[count:], workspace.rng, probe)
+    return filled
+
+
+@glue
+def _run_automaton(
+    pyramid: Pyramid,
+    count: int,
+    entries: tuple[int, int],
+    model: Record,
+    limits: tuple[float, float, int],
+    workspace: OvalWorkspace,
+) -> int:
+    """Until no action is left. `entries` are the numbers of circles and of all entries; gives the latter anew."""
+    (circles, filled), fits_left = entries, limits[2]
+    actions, tree = workspace.actions, workspace.tree[: automaton.tree_length(count)]
     automaton.set_priors(tree, actions[:count])
     while automaton.has_actions(tree):
         chosen = automaton.select(tree, workspace.rng)
         action = actions[chosen]
         is_open = action.is_hint or (fits_left > 0 and 0.8 * limits[0] < action.radius + abs(action.oval))
-        if not is_open or _is_explained(action, workspace.found[len(circles) : filled], workspace.crisp):
+        if not is_open or _is_explained(action, workspace.found[circles:filled], workspace.crisp):
             automaton.set_weight(tree, chosen, 0.0)
         elif action.is_hint or _has_won(pyramid, tree, chosen, model, workspace):
             automaton.set_weight(tree, chosen, 0.0)
-            fits_left -= not action.is_hint
-            if fit_ellipse(pyramid, action, _prior(action, model), model, probe):
-                action.evidence = _evidence(action, model)
-                has_size = limits[0] <= action.radius + abs(action.oval) and action.radius <= limits[1]
-                if action.evidence > 0 and has_size and filled < workspace.found.size:
-                    filled += _accept(action, workspace.found[: filled + 1], len(circles), model)
+            fits_left -= not (action.is_hint or action.is_doubted)
+            trial = workspace.trial
+            trial[0] = action
+            if fit_ellipse(pyramid, trial[0], _prior(action, model), model, workspace.probe[0]):
+                fit = trial[0]
+                fit.evidence = _evidence(fit, model)
+                has_size = limits[0] <= fit.radius + abs(fit.oval) and fit.radius <= limits[1]
+                if fit.evidence > 0 and has_size and filled < workspace.found.size:
+                    filled += _accept(fit, workspace.found[: filled + 1], circles, model)
+                    action.is_doubted &= fit.coverage < (_FIRM if action.draws else _CRISP)
     return filled
 
 
 @step
-def _start(pyramid: Pyramid, circles: np.ndarray, hints: np.ndarray, model: Record, workspace: OvalWorkspace) -> int:
-    """Enter the circles. Make actions of those that may be arcs of an oval, and of the hints, and give their number."""
+def _enter_circles(pyramid: Pyramid, circles: np.ndarray, workspace: OvalWorkspace) -> None:
     _, height, width = pyramid.levels[0].shape
-    crisp, actions, count = workspace.crisp, workspace.actions, 0
-    for row in crisp:
+    for row in workspace.crisp:
         for column in range(row.size):
             row[column] = 0
     for n in range(len(circles)):
         circle, outside = workspace.found[n], 0
         circle.centre, circle.radius, circle.oval = complex(circles[n].x, circles[n].y), circles[n].radius, 0j
-        for i in range(RAYS):
-            at = circle.centre + (circle.radius + 2) * AROUND[i]
-            outside += not (0 <= at.real <= width - 1 and 0 <= at.imag <= height - 1)
+        if min(circles[n].x, circles[n].y, width - circles[n].x, height - circles[n].y) < circle.radius + 3:
+            for i in range(RAYS):
+                at = circle.centre + (circle.radius + 2) * AROUND[i]
+                outside += not (0 <= at.real <= width - 1 and 0 <= at.imag <= height - 1)
         circle.visible, circle.evidence = 1 - outside / RAYS, 0.0
         circle.coverage = circles[n].score / max(circle.visible, 1e-6)
         if circle.coverage >= _CRISP:
-            _paint_core(circle, crisp)
-        elif count < actions.size:
+            _paint_core(circle, workspace.crisp)
+
+
+@step
+def _propose_hints(hints: np.ndarray, model: Record, workspace: OvalWorkspace) -> int:
+    """Make an action of each round object that the tracker predicts where no crisp circle was found."""
+    actions, count = workspace.actions, 0
+    for hint in hints:
+        if hint.is_round and hint.misses <= _MAX_MISSES and count < actions.size // (2 + _SHIFTS):
+            action = actions[count]
+            set_action(action, hint.centre, hint.radius, hint.oval, _HINT_PRIOR, model)
+            action.is_hint, action.is_doubted = True, hint.misses <= 1 and hint.oval != 0
+            action.draws = hint.confirmed
+            count += is_sane(action) and not _is_explained(action, actions[:0], workspace.crisp)
+    return count
+
+
+@step
+def _propose_near_hints(hints: int, model: Record, actions: np.ndarray) -> int:
+    """Replace the hints by actions round those that fitted poorly: the belt may have jerked, or the fit have stuck."""
+    count = hints
+    for hint in actions[:hints]:
+        for n in range(1 + _SHIFTS if hint.is_doubted else 0):
+            centre = hint.centre + (_SHIFT * spoke(hint, AROUND[n * RAYS // _SHIFTS - 1]) if n else 0j)
+            radius = model.radius if hint.by_model else hint.radius
+            set_action(actions[count], centre, radius, hint.oval * (radius / hint.radius), 2 * np.pi, model)
+            actions[count].is_doubted = True
+            count += 1
+    for hint in actions[:hints]:
+        hint.prior = 0.0
+    return count
+
+
+@step
+def _propose_circles(circles: np.ndarray, model: Record, actions: np.ndarray) -> int:
+    """A circle that is not crisp may be an arc of an oval."""
+    count = 0
+    for circle in circles:
+        if circle.coverage < _CRISP and count < actions.size:
             set_action(actions[count], circle.centre, circle.radius, 0j, 2 * np.pi * circle.coverage, model)
             count += 1
-    for hint in hints:
-        if hint.is_round and hint.misses <= _MAX_MISSES and count < actions.size:
-            set_action(actions[count], hint.centre, hint.radius, hint.oval, _HINT_PRIOR, model)
-            actions[count].is_hint = True
-            count += is_sane(actions[count])
     return count
 
 
@@ -135,7 +193,8 @@ def _is_explained(action: Record, ovals: np.ndarray, crisp: np.ndarray) -> bool:
     if _belongs_to(action, radius):
         return True
     for oval in ovals[: 0 if action.is_hint else ovals.size]:
-        if oval.evidence > 0 and holds(oval, action.centre, _CORE) and _belongs_to(action, oval.radius):
+        stands = oval.evidence > 0 and not (action.is_doubted and oval.is_hint and oval.coverage < _CRISP)
+        if stands and holds(oval, action.centre, _CORE) and _belongs_to(action, oval.radius):
             return True
     return False
 
@@ -185,10 +244,11 @@ def _evidence(ellipse: Record, model: Record) -> float:
     if ellipse.visible < _MIN_VISIBLE:
         return SUPPRESSED
     hidden = 1 - ellipse.visible
-    needed = _NEEDED_BY_LESSER if ellipse.radius < model.radius else _NEEDED
+    has_look = not model.radius or ellipse.odds_inside > 0  # which a part's shadow lacks
+    needed = _NEEDED if has_look and ellipse.radius >= model.radius else _NEEDED_BY_LESSER
     needed += _PER_HIDDEN * hidden + _PER_LOBE * max(ellipse.lobes - _FREE_LOBES, 0) - _HINT_CREDIT * ellipse.is_hint
     ellipse.by_model = fits_model(ellipse, model)
-    if ellipse.by_model:
+    if ellipse.by_model and has_look:
         unlike = ((ellipse.radius - model.radius) / model.radius_sigma) ** 2
         unlike += (abs(ellipse.oval - model.oval) / model.oval_sigma) ** 2 / 2
         as_part = (
@@ -220,13 +280,19 @@ def _accept(ellipse: Record, found: np.ndarray, circles: int, model: Record) -> 
             elif n < circles:
                 is_same, wins = True, other.coverage < min(_CRISP, ellipse.coverage - _BETTER)
             else:
-                is_same, wins = True, ellipse.evidence > other.evidence
+                is_same, wins = True, _merit(ellipse) > _merit(other)
             if is_same and not wins:
                 return False
             if is_same and suppress:
                 other.evidence = SUPPRESSED
     found[found.size - 1] = ellipse
     return True
+
+
+@inline
+def _merit(ellipse: Record) -> float:
+    """Between two accounts of one part, having been predicted counts for little."""
+    return ellipse.evidence - _HINT_CREDIT * ellipse.is_hint
 
 
 @step
