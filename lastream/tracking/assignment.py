@@ -105,7 +105,9 @@ def _note_firmness(scene: Record, tracks: np.ndarray, fit: Record) -> None:
         across(fit.step, scene.run) < 0.5 * along(fit.step, scene.run) / length(scene.run),
     )
     scene.run = scene.run + fit.step if is_straight else fit.step
-    is_belt |= fit.proven > max(2 * fit.vanished, 1) and length(scene.run) > radius
+    is_belt |= (
+        fit.proven > max(2 * fit.vanished, 1) and length(scene.run) > radius and 4 * fit.spread < length(fit.step)
+    )
     scene.firm = is_belt and length(fit.step) > 0.05 * radius * scene.gap
 
 

@@ -54,8 +54,7 @@ def follow_pace(scene: Record, fit: Record) -> float:
     if length(shift) > max(0.5 * usual, 0.25 * length(fit.step) / scene.gap):  # a motion of another kind
         _scale(scene, pace)
         scene.field[0] += shift
-        for k in range(TERMS):
-            scene.field_covariance[k, k] += (FIRST_SPREAD * length(shift)) ** 2
+        loosen(scene, FIRST_SPREAD * length(shift))
         scene.pace = scene.cruise = 1.0
         return 1.0
     is_steady = abs(pace - scene.pace) <= STEADY * abs(pace)
@@ -65,9 +64,15 @@ def follow_pace(scene: Record, fit: Record) -> float:
     excess = max(abs(scene.pace), 1.0)
     _scale(scene, excess)
     scene.pace, scene.cruise = scene.pace / excess, scene.cruise / excess
-    for k in range(TERMS):
-        scene.field_covariance[k, k] += (DRIFT * top * pace) ** 2
+    loosen(scene, DRIFT * top * pace)
     return pace / excess
+
+
+@step
+def loosen(scene: Record, spread: float) -> None:
+    """Let each term be less certain by this standard deviation."""
+    for k in range(TERMS):
+        scene.field_covariance[k, k] += spread * spread
 
 
 @step
@@ -79,8 +84,11 @@ def _scale(scene: Record, factor: float) -> None:
 
 
 @step
-def observe(scene: Record, start: complex, end: complex, time: float, sigma: float, scratch: np.ndarray) -> None:
-    """Learn from one part's step, which took `time` at full pace. The farther off it is, the less it counts."""
+def observe(scene: Record, start: complex, end: complex, time: float, sigma: float, scratch: np.ndarray) -> float:
+    """Learn from one part's step, which took `time` at full pace. The farther off it is, the less it counts.
+
+    Gives by how much the field erred beyond what noise explains, in pixels a frame.
+    """
     middle, covariance = 0.5 * (start + end), scene.field_covariance
     terms, error = _terms(scene, middle), end - start - time * velocity_at(scene, middle)
     variance = 0.1 + sigma**2 + (SCATTER * length(end - start)) ** 2 + along(error, error)
@@ -93,6 +101,7 @@ def observe(scene: Record, start: complex, end: complex, time: float, sigma: flo
         scene.field[k] += error * (scratch[k] / variance)
         for m in range(TERMS):
             covariance[k, m] -= scratch[k] * scratch[m] / variance
+    return max(length(error) - 0.3 - 1.5 * sigma, 0.0) / scene.gap
 
 
 @step

@@ -112,10 +112,10 @@ class Identities:
         return min(strayed, key=distances.__getitem__, default=None)
 
     def _may_stray(self, old: np.void, track: np.void) -> bool:
-        """On a running belt a part stays in its place, and one that has been pushed is never found upstream."""
+        """On a belt or dial a part stays in its place, and one that has been pushed is never found upstream."""
         scene = self._tracker.scene
         if not scene["firm"]:
-            return True
+            return old["mode"] != RIDING or old["escorted_px"] < MAX_STRAY_RADII * old["radius"] / 2
         return old["mode"] == FREE and dot(track["origin"] - old["seen_at"], old["flow"] * scene["pace"]) >= 0
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from lastream.detection.detections import is_within, length
 from lastream.jit import Record, glue, inline, kernel, step
 from lastream.tracking.assignment import free_variance, ridden_to, rolled_to
-from lastream.tracking.field import SCATTER, add_to_heading, flow_at, follow_pace, observe
-from lastream.tracking.motion import LONGEST_REPEAT, PROOF_FRAMES, SAMPLE
+from lastream.tracking.field import SCATTER, add_to_heading, flow_at, follow_pace, loosen, observe
+from lastream.tracking.motion import LONGEST_REPEAT, SAMPLE, is_repeating
 from lastream.tracking.track import (
     CONFIRMED,
     FREE,
@@ -28,9 +28,8 @@ from lastream.tracking.track import (
 )
 
 CREDIT_TO_CONFIRM = 3.0  # a detection on course earns 1
-MISS_COST = 0.4
+MISS_COST = 0.3  # a tentative track ends when it has no credit left
 MAX_MISSES = 20  # after these a part is lost
-MAX_SPECK_MISSES = 3  # for an object that was seen once
 FAINT_TRAVEL = 0.08  # of the view's diagonal
 SOUND_SCORE = 0.8  # a rim as whole as this is seldom a speck
 SUSPICION_MEMORY = 2000  # frames
@@ -57,7 +56,7 @@ def predict(scenes: np.ndarray, tracks: np.ndarray, out: np.ndarray, frame: int,
     """Begin a frame, and fill `out` with the live tracks in the order of their rows. Gives their number."""
     scene, count = scenes[0], 0
     scene.frame, scene.gap = frame, gap
-    time = 0 if looks_repeated and scene.repeats < LONGEST_REPEAT and gap == 1 else 1
+    time = 0 if looks_repeated and scene.repeats < LONGEST_REPEAT and gap == 1 and is_repeating(scene) else 1
     outside = flow_at(scene, scene.anchor)
     scene.belt_step = time * scene.pace * outside
     for i in range(scene.rows):
@@ -94,7 +93,7 @@ def correct(
     scene.time_s = time_s
     scene.belt_step = fit.pace * flow_at(scene, scene.anchor) + fit.shift
     time = _follow_belt(scene, fit)
-    lessons, places = 0, 0j
+    lessons, places, misfit = 0, 0j, 0.0
     for i in range(scene.rows):
         track = tracks[i]
         if track.state == UNUSED:
@@ -105,11 +104,12 @@ def correct(
         detection, start = detections[track.detection], track.centre
         is_fresh = track.misses == 0 and track.detour == 0 and track.is_witness and not (track.cut or detection.cut)
         if scene.steps and _see(scene, track, detection, fit) and is_fresh and lessons < SAMPLE:
-            observe(scene, start, detection.centre, time, noise(track, detection), reals[1])
+            misfit += observe(scene, start, detection.centre, time, noise(track, detection), reals[1])
             lessons, places = lessons + 1, places + start
         _take_looks(scene, track, detection)
     if lessons:
         scene.anchor = places * (1 / lessons)
+        loosen(scene, misfit / lessons)  # the more parts leave the field, the likelier it is to be wrong
     _begin_tracks(scene, tracks, detections, notes)
     return _change_states(scene, tracks)
 
@@ -158,7 +158,7 @@ def _carry(scene: Record, track: Record, fit: Record) -> None:
     elif track.mode != STANDING or length(track.outrun) <= still(track.radius):
         travel = ridden_to(track, fit) - track.centre
         track.centre += travel
-        track.centre_variance += (SCATTER * length(travel)) ** 2 * (1 + track.misses)
+        track.centre_variance += (2 * SCATTER * length(travel)) ** 2 * (1 + 2 * track.misses)  # its errors add up
     track.guessed += scene.steps * (fit.pairs == 0)
     track.unseen += scene.steps
     if track.state >= TENTATIVE:
@@ -209,11 +209,25 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
         track.centre, track.velocity = found + (1 - gain) * (ridden - found), travel * (1 / elapsed)
         track.centre_variance, track.covariance = gain * measured, measured / elapsed
         track.velocity_variance = 2 * measured / elapsed**2
-    left_belt = was_riding and track.state == CONFIRMED and scene.firm and off_belt > tolerance
+    left_belt = was_riding and track.state == CONFIRMED and off_belt > tolerance
     track.detour = found - ridden if left_belt and track.mode == FREE else 0j
-    track.credit = track.credit + 1 if is_on_course else min(track.credit + 1, CREDIT_TO_CONFIRM - 1)
+    if track.state == TENTATIVE and track.hits > 1 and not is_on_course:
+        _restart(scene, track, found)
+    track.escorted_px += length(travel) * (track.mode == RIDING and fit.proven > 1)
+    track.credit += 1
     track.hits += 1
     return is_on_course and track.mode != STANDING
+
+
+@inline
+def _restart(scene: Record, track: Record, found: complex) -> None:
+    """All but the last frame's detection may have been of specks."""
+    _note_glimpse(scene, track)
+    if track.misses:
+        track.origin, track.born_frame, track.credit = found, scene.frame, 0.0
+    else:
+        track.origin, track.born_frame, track.credit = track.seen_at, track.seen_frame, 1.0
+    track.travelled_px, track.whole_views, track.cut_views = 0.0, 0, 0
 
 
 @step
@@ -303,7 +317,7 @@ def _change_state(scene: Record, tracks: np.ndarray, row: int) -> None:
         return
     has_left = depth(scene, track.centre) < -track.radius
     has_ended = has_left or track.hidden > MAX_MISSES
-    if not has_ended and track.misses > (MAX_MISSES if track.hits > 1 else MAX_SPECK_MISSES):
+    if not has_ended and (track.misses > MAX_MISSES or (track.state == TENTATIVE and track.credit == 0)):
         # A part whose rim the border cuts lives on while its markings show, or they would become parts.
         has_ended = True
         for i in range(scene.rows if track.part_id else 0):
@@ -311,7 +325,7 @@ def _change_state(scene: Record, tracks: np.ndarray, row: int) -> None:
     if has_ended:
         if track.state == CONFIRMED:
             scene.rode_through += has_left and track.mode == RIDING
-        elif track.whole_views and track.score >= SOUND_SCORE and track.host == NONE and not track.faint:
+        else:
             _note_glimpse(scene, track)
         track.state = LOST if track.part_id else UNUSED
 
@@ -320,7 +334,7 @@ def _change_state(scene: Record, tracks: np.ndarray, row: int) -> None:
 def _is_fleeting(scene: Record, track: Record) -> bool:
     """The belt is so fast that it could have been seen whole in no frame but those that showed it."""
     travel = scene.pace * flow_at(scene, track.seen_at) * (1 / max(scene.gap, 1))
-    if (scene.clear_frames < PROOF_FRAMES and scene.heading == 0) or length(travel) < 2 * track.radius:
+    if scene.heading == 0 or length(travel) < 2 * track.radius:
         return False
     return not (holds(scene, track.origin - travel, track.radius) or holds(scene, track.seen_at + travel, track.radius))
 
@@ -335,13 +349,15 @@ def _is_convincing(scene: Record, track: Record) -> bool:
         return False
     if track.credit >= CREDIT_TO_CONFIRM:
         return True
-    return track.hits == 2 and track.mode == RIDING and scene.firm and _is_fleeting(scene, track)
+    return track.credit == 2 and track.hits == 2 and track.mode == RIDING and _is_fleeting(scene, track)
 
 
-@inline
+@step
 def _note_glimpse(scene: Record, track: Record) -> None:
     """Specks differ in size. Sound circles of one size that keep coming and going are parts that were not followed."""
+    if track.whole_views == 0 or track.score < SOUND_SCORE or track.host != NONE or track.faint:
+        return
     if abs(track.radius - scene.glimpse_radius) > SIZE_TOLERANCE * track.radius:
         scene.suspicion *= 0.5
     scene.glimpses, scene.glimpse_radius = scene.glimpses + 1, track.radius
-    scene.suspicion += min(track.hits, 2) + 2 * CREDIT_TO_CONFIRM * _is_fleeting(scene, track)
+    scene.suspicion += 1 + 2 * CREDIT_TO_CONFIRM * _is_fleeting(scene, track)

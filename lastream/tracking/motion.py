@@ -76,6 +76,8 @@ def find_motion(
         has_rival = scene.fits > 1
         scene.clear_frames = 0 if has_rival else scene.clear_frames + (fits[0].proven + standing > 0)
         scene.rival_frames += has_rival
+        if scene.rival_frames == 0 and fits[0].proven:
+            scene.clear_frames = PROOF_FRAMES
         scene.ambiguous = scene.rival_frames > 1 and scene.clear_frames < PROOF_FRAMES
     return scene.fits
 
@@ -130,17 +132,22 @@ def _choose_witnesses(frame: Frame) -> tuple[int, int]:
 def _is_repeat(scene: Record, tracks: np.ndarray, fit: Record, standing: int) -> bool:
     """Whether the objects bear out a picture that looks like the last."""
     if fit.fresh == 0:
-        return fit.vanished == 0 and (standing > 0 or scene.frame - scene.repeated_frame < REPEAT_MEMORY)
-    if 4 * fit.vanished > fit.pairs or length(fit.step) > 0.5 + tracks[fit.row].sigma:
+        return fit.vanished == 0 and (standing > 0 or is_repeating(scene))
+    if length(fit.step) > 0.5 + tracks[fit.row].sigma:
         return False
     scene.repeated_frame = scene.frame
-    return True
+    return 2 * fit.vanished <= fit.pairs
+
+
+@inline
+def is_repeating(scene: Record) -> bool:
+    return scene.frame - scene.repeated_frame < REPEAT_MEMORY
 
 
 @inline
 def _is_plain(usual: Record) -> bool:
     """Whether the expected motion needs no rival. Among young tracks it may rest on one false pair."""
-    return usual.pairs > usual.vanished and (usual.proven > 0 or usual.pairs > usual.appeared)
+    return usual.pairs >= usual.vanished and (usual.proven > 0 or usual.pairs > usual.appeared)
 
 
 @step
@@ -174,7 +181,7 @@ def _centre(frame: Frame, scratch: Scratch, fit: Record) -> None:
             lead = along(error, track.flow) / square if 4 * square > 1 + along(error, error) else 0.0
             values[k] = lead if unknown == 0 else error.real if unknown == 1 else error.imag
         sort_together(values, scratch[1], count)
-        median = 0.5 * (values[(count - 1) // 2] + values[count // 2])
+        median = min(max(0.0, values[(count - 1) // 2]), values[count // 2])  # of two, no compromise that fits neither
         fit.pace += median if unknown == 0 else 0.0
         fit.shift += complex(median if unknown == 1 else 0.0, median if unknown == 2 else 0.0)
 
@@ -183,7 +190,7 @@ def _centre(frame: Frame, scratch: Scratch, fit: Record) -> None:
 def _weigh(frame: Frame, fit: Record) -> None:
     scene, tracks, detections, notes, _, _ = frame
     fit.pairs = fit.fresh = fit.proven = fit.vanished = fit.appeared = 0
-    total = 0j
+    total, squares = 0j, 0.0
     for i in range(scene.rows):
         track = tracks[i]
         if track.is_witness:
@@ -197,7 +204,7 @@ def _weigh(frame: Frame, fit: Record) -> None:
                 fit.pairs += 1
                 fit.fresh += track.misses == 0
                 fit.proven += track.state == CONFIRMED
-                total += travel
+                total, squares = total + travel, squares + along(travel, travel)
     for j in range(detections.size):
         if notes[j].is_witness and not notes[j].is_paired:
             place = detections[j].centre
@@ -205,6 +212,7 @@ def _weigh(frame: Frame, fit: Record) -> None:
         notes[j].is_paired = False
     against = fit.vanished + fit.appeared
     fit.doubt, fit.step = (against + 0.5) / (fit.pairs + against + 1), total * (1 / max(fit.pairs, 1))
+    fit.spread = np.sqrt(max(squares / max(fit.pairs, 1) - along(fit.step, fit.step), 0.0))
 
 
 @inline
@@ -285,9 +293,15 @@ def _is_credible(frame: Frame, fit: Record, usual: Record) -> bool:
     if scene.heading != 0 and across(fit.step, track.flow) > slack(track.radius) + SCATTER * size:
         return False
     if track.state == CONFIRMED and track.mode != STANDING:
-        return size <= 2 * (track.radius + length(track.flow) * (1 + track.guessed / scene.gap))
+        return size <= _longest_step(scene, track)
     is_onward = scene.heading == 0 or along(fit.step, track.flow) * scene.cruise > 0
-    return is_onward and size <= LONGEST_STEP * scene.diagonal * scene.gap
+    return size <= (LONGEST_STEP * scene.diagonal * scene.gap if is_onward else _longest_step(scene, track))
+
+
+@inline
+def _longest_step(scene: Record, track: Record) -> float:
+    """That a belt which is known may be expected to make, with what may have been guessed wrong of this track."""
+    return 2 * (track.radius + length(track.flow) * (1 + track.guessed / scene.gap))
 
 
 @glue
@@ -324,8 +338,10 @@ def _only_pattern(fits: np.ndarray, count: int) -> int:
 @inline
 def _likeliest(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, tie: float) -> int:
     """Of the fits with the least doubt, the least surprising."""
-    limit, fullest, best, least = 1.0 + tie, 0, NONE, np.inf
+    limit, fullest, best, least = np.inf, 0, NONE, np.inf
     for k in range(count):
+        # A step far beyond the belt's top speed needs far better evidence.
+        fits[k].doubt += tie * (scene.heading != 0 and length(fits[k].step) > _longest_step(scene, tracks[fits[k].row]))
         limit = min(limit, fits[k].doubt + tie)
     for k in range(count):
         if fits[k].doubt <= limit and (fits[k].pairs > fits[fullest].pairs or fits[fullest].doubt > limit):

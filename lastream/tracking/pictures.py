@@ -1,5 +1,6 @@
 """What the pictures themselves say of motion: that one repeats the last, and how far the belt's texture has gone."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import cv2
@@ -9,6 +10,7 @@ from lastream.frame import grey_levels
 
 SAMPLES = 48  # along each side of the picture
 REPEAT_SHARE = 0.1  # of the usual change, as a sum of squares; set on compressed video with repeated pictures
+CHANGES_KEPT = 18  # enough for three new pictures among repeats that have not been noticed
 TEXTURE_SIDE_PX = 640  # a larger picture is reduced to about this
 LEAST_CORRELATION, LEAST_SIGMAS = 0.1, 8.0  # by which the texture must favour one step over all others
 
@@ -19,7 +21,8 @@ class RepeatFinder:
     def __init__(self) -> None:
         self._last = np.zeros(0)
         self._change = 0.0
-        self._changes = (0.0, 0.0)  # the lesser of two is the usual one, so that one flash does not count
+        self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
+        self._usual = 0.0
 
     def looks_repeated(self, image: np.ndarray) -> bool:
         last = self._last
@@ -27,14 +30,15 @@ class RepeatFinder:
         if sample.shape != last.shape or sample.dtype != last.dtype:
             return False
         self._change = change = cv2.norm(sample, last, cv2.NORM_L2SQR)
-        if change < REPEAT_SHARE * (min(self._changes) or max(self._changes)):
+        if change < REPEAT_SHARE * self._usual:
             return True
         self.was_no_repeat()
         return False
 
     def was_no_repeat(self) -> None:
         """Things moved in the last picture, however little it changed."""
-        self._changes = (self._changes[1], self._change)
+        self._changes.append(self._change)
+        self._usual = sorted(self._changes)[-3:][0]  # the third largest, as a flash makes two
 
 
 def step_of_texture(before: np.ndarray, after: np.ndarray, found: np.ndarray, steps: Sequence[complex]) -> int | None:

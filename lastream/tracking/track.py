@@ -48,6 +48,7 @@ TRACK = np.dtype(
         ("outrun", np.complex128),  # how far the belt was seen to go while it stood
         ("shifted", np.complex128),  # how far the camera has moved the picture since it was seen
         *_fields(np.float64, "credit travelled_px seen_s"),
+        ("escorted_px", np.float64),  # how far it has ridden together with other parts
         *_fields(np.int64, "born_frame born_gap seen_frame hits misses whole_views cut_views"),
         ("unseen", np.int64),  # time steps since it was seen, with those of lost frames
         ("hidden", np.int64),  # the misses in which it should have been wholly in view
@@ -105,6 +106,7 @@ FIT = np.dtype(
     [
         ("shift", np.complex128),
         ("step", np.complex128),  # the mean of its pairs
+        ("spread", np.float64),  # of their steps about that
         *_fields(np.float64, "pace doubt"),
         *_fields(np.int64, "pairs fresh proven"),  # the pairs whose tracks were seen in the last frame, or are parts
         *_fields(np.int64, "vanished appeared"),  # objects that it says were lost in plain view, or came from nowhere

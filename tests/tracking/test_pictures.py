@@ -1,0 +1,80 @@
+"""What only the pictures can tell, and what is said when nothing can."""
+
+import cv2
+import numpy as np
+import pytest
+
+import lastream
+from lastream.outputs.health import BLINDING, Fault
+from lastream.outputs.table_reader import read_table
+from tests.segmentation.lines import WASHER, Thing, pictures, run
+
+
+def washers(count, pitch, first=-40):
+    return [Thing(WASHER, first - pitch * n, (90, 220)[n % 2] + 3 * n) for n in range(count)]
+
+
+def shots(things, travels, **scene):
+    """Things beyond the view are left out."""
+    for index, travel in enumerate(travels):
+        near = [thing for thing in things if -60 < thing.x + travel < 540]
+        *_, image = pictures(near, [travel] * (1 + index % 3), **scene)  # each with other noise than the last
+        yield image
+
+
+def kinds(results):
+    return [notice.kind for result in results for notice in result.notices]
+
+
+@pytest.mark.parametrize("noise", [0, 0.4], ids=["exactly", "nearly"])
+def test_a_repeated_picture_is_no_time_step(noise):
+    rng, images = np.random.default_rng(0), list(shots(washers(6, 130), range(0, 1300, 55)))
+    cv2.circle(images[8], (400, 290), 12, 220, -1, cv2.LINE_AA)  # a speck, however often its picture comes
+    repeated = [image for image in images for _ in range(rng.integers(3, 5))]
+    results, records = run(np.rint(rng.normal(image, noise)).astype(np.uint8) for image in repeated)
+    assert [(record.crossed, record.verdict) for record in records] == [(True, "PASS")] * 6
+    assert kinds(results) == []
+    assert np.mean([circle.warm for result in results for circle in result.circles]) > 0.85
+
+
+def even_row(grain):
+    things = [Thing(WASHER, 440 - 70 * n, 160) for n in range(30)]
+    return run(shots(things, range(0, 63 * 20, 63), grain=grain))
+
+
+def test_the_belts_texture_tells_the_speed_of_an_even_row():
+    results, records = even_row(grain=4)
+    assert [record.verdict for record in records if record.crossed] == ["PASS"] * 17
+    assert kinds(results) == []
+
+
+def test_an_even_row_on_a_plain_belt_is_warned_of_and_does_not_pass():
+    results, records = even_row(grain=0)
+    assert {record.verdict for record in records} == {"UNKNOWN"}
+    assert kinds(results) == ["speed in doubt"]
+    assert "mark the belt" in results[-1].alarms[Fault.TRACKING]
+    assert Fault.TRACKING in BLINDING
+
+
+def test_a_picture_that_freezes_while_the_belt_runs_is_warned_of_and_a_belt_that_stops_is_not():
+    images = list(shots(washers(9, 130), range(0, 1700, 20)))
+    frozen, _ = run(images[:25] + images[24:25] * 30 + images[55:])
+    assert [(result.frame.index, *kinds([result])) for result in frozen if result.notices] == [(55, "picture jumped")]
+    assert [bool(frozen[index].alarms) for index in (54, 55, 56)] == [False, True, True]
+    stopped, records = run(images[:25] + images[24:25] * 30 + images[25:])
+    assert (kinds(stopped), [record.verdict for record in records]) == ([], ["PASS"] * 9)
+
+
+def test_parts_that_are_seen_once_raise_one_warning_and_a_fault_that_clears(tmp_path):
+    images = [*shots(washers(12, 470, first=200), range(0, 470 * 12, 470))]
+    images = [image for shot in images for image in (shot, *shots([], [0, 1]))]
+    results, records = run(images + images[-2:] * 70)
+    assert (records, kinds(results)) == ([], ["parts not followed"])
+    assert "frame rate" in results[len(images)].alarms[Fault.TRACKING]
+    assert results[-1].alarms == {}
+
+    for number, image in enumerate(images):
+        cv2.imwrite(str(tmp_path / f"{number:03}.png"), image)
+    summary = lastream.run(tmp_path, out=tmp_path / "run")
+    assert (summary.counted, summary.glimpses > 6) == (0, True)
+    assert [row["kind"] for row in read_table(summary.folder, "events.csv")] == ["parts not followed"]
