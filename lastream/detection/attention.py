@@ -97,7 +97,6 @@ class Attention:
         self.frame += 1
         return self._counts.tolist()
 
-
     def revisit(self, x: float, y: float, reach: float, level: int) -> None:
         """Have the next frame scan a level's tiles round a place, which is given in full-resolution pixels."""
         _revisit(self.tiles, float(x), float(y), float(reach), level)

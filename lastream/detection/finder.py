@@ -36,7 +36,10 @@ _OVAL_SLACK = 0.12  # of its radius; edges this near to a known ellipse are its 
 
 _MAX_UNDERSIZED = 32  # in one frame
 _UNDERSIZED_SHARE = 0.6  # of the least radius; a smaller circle is not just under it
-_UNDERSIZED_FRAMES, _SAME_SIZE = 100, 0.05  # one is lasting if its size, to this share, was seen in so many frames before
+_UNDERSIZED_FRAMES, _SAME_SIZE = (
+    100,
+    0.05,
+)  # one is lasting if its size, to this share, was seen in so many frames before
 
 # What `propose_actions` is told about one level.
 _SCAN = np.dtype(
@@ -128,7 +131,6 @@ class Finder:
             self.undersized = found[now - np.array(last) <= _UNDERSIZED_FRAMES]
             seen.update(dict.fromkeys(sizes, now))
 
-
     def _search(self, pyramid: Pyramid, hints: np.ndarray, count: int, level: int) -> None:
         if count:
             start = perf_counter()
@@ -138,7 +140,9 @@ class Finder:
     def _allocate(self, shape: tuple[int, ...]) -> None:
         _, height, width = self._shape = shape
         low, high = self._radii[0], min(self._radii[1], max(height, width))
-        self._make_pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high / _LEAST_RADIUS[-1], 1))) + 1)))
+        self._make_pyramid = PyramidMaker(
+            shape, max(2, min(LEVELS, int(math.log2(max(high / _LEAST_RADIUS[-1], 1))) + 1))
+        )
         self.attention = Attention(shape, self._make_pyramid.depth, low)
         self._scanners = [
             _Scanner(level, self.attention, (height, width), (low, high)) for level in range(self._make_pyramid.depth)
@@ -170,12 +174,6 @@ def _begin_with_hints(hints: np.ndarray, accepted: AcceptedRims, actions: np.nda
         circle = (to_level(hint.x, hint.level), to_level(hint.y, hint.level), hint.radius / (1 << hint.level))
         set_action(actions[i], circle, hint.level, hint.coverage, i)
     return hints.size
-
-
-
-
-
-
 
 
 class _Scanner:
@@ -219,5 +217,3 @@ def _propose(
             mask_ellipse(marks, x, y, radius, oval, 1 + _OVAL_SLACK * radius)
     edges = EdgeLevel(level_of(pyramid, level), marks)
     return propose_actions(edges, scan, workspace.tiles, points, kept, workspace.actions)
-
-

@@ -29,6 +29,7 @@ ELLIPSE = np.dtype(
         ("prior", np.float64),
         *((name, np.int64) for name in ("hits", "trials", "draws")),  # points on an edge, points tested, rewards
         ("is_hint", np.bool_),  # the tracker predicted it
+        ("is_confirmed", np.bool_),  # and knows it to be a part
         ("is_doubted", np.bool_),  # a hint that has not fitted well, or an action that may take its place
         ("by_model", np.bool_),  # it has the size and shape of the learned part
     ],

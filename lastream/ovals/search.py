@@ -22,7 +22,7 @@ _MIN_REWARD, _MIN_MODEL_REWARD = 0.6, 0.45
 _HINT_PRIOR = 1e4
 _MAX_MISSES = 8  # frames for which a part that was not found is still a hint
 _SHIFTS, _SHIFT = 6, 0.4  # actions round a doubted hint, and their distance from it in radii
-_FIRM = 0.55
+_FIRM = 0.55  # the coverage above which a confirmed part's hint is not doubted
 _HINT_SIGMA = 0.04  # of the radius: how much a part's size and shape change from one frame to the next
 
 # The coverage that an ellipse needs. docs/learning.md says what these were set on.
@@ -38,6 +38,7 @@ _CRISP = 0.8  # a circle with this coverage is not tried as an ellipse
 _BETTER = 0.1  # an ellipse replaces a circle if it has this much more
 _CORE = 0.6  # of the radius; an action with its centre that far within a part is that part
 _MAX_OVERLAP = 0.3
+_SHADOW_ODDS = 1.5  # of two that overlap less, one with so much lower log odds is the other's shadow
 _FEATURE, _DISH = 0.6, 0.2  # an ellipse within one that is this much larger is a feature of it, or a part in a dish
 
 
@@ -112,7 +113,7 @@ def _run_automaton(
                 has_size = limits[0] <= fit.radius + abs(fit.oval) and fit.radius <= limits[1]
                 if fit.evidence > 0 and has_size and filled < workspace.found.size:
                     filled += _accept(fit, workspace.found[: filled + 1], circles, model)
-                    action.is_doubted &= fit.coverage < (_FIRM if action.draws else _CRISP)
+                    action.is_doubted &= fit.coverage < (_FIRM if action.is_confirmed else _CRISP)
     return filled
 
 
@@ -144,7 +145,7 @@ def _propose_hints(hints: np.ndarray, model: Record, workspace: OvalWorkspace) -
             action = actions[count]
             set_action(action, hint.centre, hint.radius, hint.oval, _HINT_PRIOR, model)
             action.is_hint, action.is_doubted = True, hint.misses <= 1 and hint.oval != 0
-            action.draws = hint.confirmed
+            action.is_confirmed = hint.confirmed
             count += is_sane(action) and not _is_explained(action, actions[:0], workspace.crisp)
     return count
 
@@ -270,10 +271,14 @@ def _accept(ellipse: Record, found: np.ndarray, circles: int, model: Record) -> 
     for suppress in (False, True):
         for n in range(found.size - 1):
             other = found[n]
-            if other.evidence == SUPPRESSED or not _overlap(ellipse, other):
+            overlap = 0.0 if other.evidence == SUPPRESSED else _overlap(ellipse, other)
+            more_like = ellipse.odds_inside - other.odds_inside if n >= circles and model.radius else 0.0
+            if overlap <= (_MAX_OVERLAP if abs(more_like) < _SHADOW_ODDS else 0.0):
                 continue
             other.by_model = fits_model(other, model)
-            if other.radius < _FEATURE * ellipse.radius:  # a circle there may be its bore
+            if overlap <= _MAX_OVERLAP:
+                is_same, wins = True, more_like > 0
+            elif other.radius < _FEATURE * ellipse.radius:  # a circle there may be its bore
                 is_same, wins = n >= circles and _belongs_to(other, ellipse.radius), True
             elif ellipse.radius < _FEATURE * other.radius:
                 is_same, wins = _belongs_to(ellipse, other.radius), False
@@ -296,14 +301,14 @@ def _merit(ellipse: Record) -> float:
 
 
 @step
-def _overlap(a: Record, b: Record) -> bool:
-    """Whether much of either lies within the other."""
+def _overlap(a: Record, b: Record) -> float:
+    """The greater of the shares of each that lie within the other."""
     apart = a.centre - b.centre
     if apart.real**2 + apart.imag**2 > (1.6 * (a.radius + b.radius)) ** 2:
-        return False
+        return 0.0
     a_in_b = b_in_a = 0
     for i in range(0, RAYS, 2):
         radii = 0.5 if i % 4 else 0.87  # two rings that each stand for half of the area
         a_in_b += holds(b, a.centre + radii * spoke(a, AROUND[i]), 1.0)
         b_in_a += holds(a, b.centre + radii * spoke(b, AROUND[i]), 1.0)
-    return max(a_in_b, b_in_a) > _MAX_OVERLAP * RAYS / 2
+    return max(a_in_b, b_in_a) / (RAYS / 2)

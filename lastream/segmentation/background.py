@@ -2,16 +2,15 @@
 
 import math
 from collections import deque
-from statistics import median
-from lastream.segmentation.rims import LEAST_CONTRAST, NOISE_SIGMAS, STUDIES_REMEMBERED
-from lastream.segmentation.repeats import Repeats
 from functools import reduce
+from statistics import median
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from lastream.segmentation.grid import measure_difference, square
+from lastream.segmentation.rims import LEAST_CONTRAST, NOISE_SIGMAS, STUDIES_REMEMBERED
 
 FIT_SAMPLES = 2500
 FIT_ROUNDS = 6
@@ -166,7 +165,6 @@ class BackgroundModel:
         self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
         self._prepare(np.zeros_like(self._machinery))
 
-
     def _read_tones(self, planes: np.ndarray) -> np.ndarray:
         return planes.take(self._probes) + np.float32(PEDESTAL)
 
@@ -176,7 +174,9 @@ class BackgroundModel:
         spots = free if len(free) >= SAMPLES // 20 else self._spots
         self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._model))
         self._expected = self._model.reshape(-1)[self._probes] + np.float32(PEDESTAL)
-        self._level = max(_middle(self._expected[n :: len(self._model)].copy()) for n in range(len(self._model))) - PEDESTAL
+        self._level = (
+            max(_middle(self._expected[n :: len(self._model)].copy()) for n in range(len(self._model))) - PEDESTAL
+        )
         self._set_limits()
 
     def _set_limits(self) -> None:

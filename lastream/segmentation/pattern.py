@@ -38,7 +38,9 @@ class Relief(NamedTuple):
     covered: np.ndarray  # a mask of the parts
 
     @classmethod
-    def of(cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None) -> "Relief":
+    def of(
+        cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None
+    ) -> "Relief":
         """By closing with a square. Parts are dimmed to `level` first, or the gaps between light ones would be marks."""
         dimmed = cv2.copyTo(cv2.threshold(tones, level, 0, cv2.THRESH_TRUNC)[1], covered, tones.copy())
         levels = cv2.dilate(dimmed, square(side))
@@ -116,7 +118,9 @@ class Marks(NamedTuple):
         grain = min(float(np.median(depths[::3, ::3])), depth / 2)
         picture = ((depths - np.float32(grain)) / np.float32(depth - grain)).clip(0, 1)
         beside = np.flatnonzero((cv2.dilate(deep.view(np.uint8), square(5)) > deep) & visible)[::7]
-        belt = np.median(planes.reshape(len(planes), -1)[:, beside], axis=1) + 1 if len(beside) else np.ones(len(planes))
+        belt = (
+            np.median(planes.reshape(len(planes), -1)[:, beside], axis=1) + 1 if len(beside) else np.ones(len(planes))
+        )
         return cls(picture, visible, depth, level, belt / belt.mean())
 
 
@@ -178,8 +182,6 @@ def grey(planes: np.ndarray) -> np.ndarray:
     if len(planes) == 1:
         return planes[0].copy()
     return cv2.addWeighted(cv2.addWeighted(planes[0], 0.5, planes[2], 0.5, 0), 2 / 3, planes[1], 1 / 3, 0)
-
-
 
 
 def _line(half: complex) -> np.ndarray:

@@ -16,6 +16,7 @@ from lastream.geometry import Circle
 from lastream.segmentation.background import BackgroundModel
 from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint
 from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
+from lastream.segmentation.pieces import mend
 from lastream.segmentation.rims import (
     FRINGE_RADII,
     LEAST_SHARE,
@@ -28,7 +29,6 @@ from lastream.segmentation.rims import (
     is_convincing,
     seen_positions,
 )
-from lastream.segmentation.pieces import mend
 from lastream.segmentation.shading import Shading
 from lastream.segmentation.surface import BeltSurface
 from lastream.settings import Settings
@@ -161,7 +161,9 @@ class Segmenter:
         is_disc = [disc and n not in shadows for n, disc in enumerate(find_discs(rims, threshold, statistics.part_px))]
         shading = Shading(image, white_level, self._grid, rims.cells[is_disc], plain.erased)
         least_cells = statistics.least_px / self.cell_px
-        scene = Foreground(planes, difference.contrast, difference.darker, threshold, least_cells, difference.belt, shading)
+        scene = Foreground(
+            planes, difference.contrast, difference.darker, threshold, least_cells, difference.belt, shading
+        )
         blobs, changed = self._blobs_beside(rims, is_disc, scene, shade, plain.erased)
         for pattern, erased in zip(surface.patterns, plain.erased_by, strict=True):
             blobs = mend(blobs, scene, pattern, erased)
@@ -169,8 +171,12 @@ class Segmenter:
             lined = (self._grid.rings(plain.erased, rims.cells, 1.0) > 0).mean(axis=1) > SURROUNDED
             shadows += np.flatnonzero(lined & (np.array(rims.contrasts()) <= threshold / 2)).tolist()
         if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
-            is_part = [disc or has_size(rim.radius, statistics.part_px) for disc, rim in zip(is_disc, outer, strict=True)]
-            self._deferred = partial(self._learn_background, background, scene, rims.cells[is_part], changed, plain.erased)
+            is_part = [
+                disc or has_size(rim.radius, statistics.part_px) for disc, rim in zip(is_disc, outer, strict=True)
+            ]
+            self._deferred = partial(
+                self._learn_background, background, scene, rims.cells[is_part], changed, plain.erased
+            )
         self._frames += 1
         detections, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
         if surface.is_due(len(detections) - sum(has_size(rim.radius, statistics.part_px) for rim in outer)):
@@ -202,11 +208,20 @@ class Segmenter:
         """Judge the background anew from the next frame. `beside` masks the pixels that are known not to be belt."""
         self._background, self._beside = None, beside
 
-    def _learn_background(self, background: BackgroundModel, scene: Foreground, discs: np.ndarray, changed: np.ndarray | None, erased: np.ndarray | None) -> None:
+    def _learn_background(
+        self,
+        background: BackgroundModel,
+        scene: Foreground,
+        discs: np.ndarray,
+        changed: np.ndarray | None,
+        erased: np.ndarray | None,
+    ) -> None:
         covered = np.zeros(self._grid.shape, np.uint8)
         self._grid.paint(covered, discs, 255)
         taken = above(scene.contrast, scene.threshold)
-        background.learn(scene.planes, (taken if changed is None else taken & ~cv2.dilate(changed, square(3))) | covered, erased)
+        background.learn(
+            scene.planes, (taken if changed is None else taken & ~cv2.dilate(changed, square(3))) | covered, erased
+        )
 
     def _survey_belt(self, planes: np.ndarray, circles: Sequence[Circle]) -> None:
         if self._surface.survey(planes, circles) and len(self._surface.patterns) == 1:
@@ -228,7 +243,12 @@ class Segmenter:
         return background
 
     def _blobs_beside(
-        self, rims: OuterRims, is_disc: list[bool], scene: Foreground, shade: tuple[float, float], erased: np.ndarray | None
+        self,
+        rims: OuterRims,
+        is_disc: list[bool],
+        scene: Foreground,
+        shade: tuple[float, float],
+        erased: np.ndarray | None,
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round objects and their shadows are taken away."""
         grid, discs = self._grid, rims.cells[is_disc]

@@ -3,8 +3,8 @@
 Parts in rows repeat too, so it takes more than repeating for marks to be the belt's: see `_is_belt`.
 """
 
-from functools import reduce
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import cv2
@@ -155,7 +155,11 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
         if marks := Marks.of(planes, hidden, widest):
             # The belt between dark marks is a light pattern too. Of the two tones, the commoner is the belt's.
             sunk = (marks.level - np.median(grey(planes)[marks.visible])) / marks.depth
-            candidates += [(sunk, light, marks)] if sunk <= MOST_COVER and (erased is None or marks.depth >= USUAL_CONTRAST) else []
+            candidates += (
+                [(sunk, light, marks)]
+                if sunk <= MOST_COVER and (erased is None or marks.depth >= USUAL_CONTRAST)
+                else []
+            )
     for _, light, marks in sorted(candidates, key=lambda candidate: candidate[0]):
         if steps := Repeats(marks.picture, marks.visible).find():
             pattern = Pattern(steps, light, marks, widest)
@@ -175,8 +179,20 @@ def _is_belt(pattern: Pattern, marks: Marks, scene: Scene, from_start: bool, onl
     under = grid.rings(states, scene.parts, -1.0) & EXACT > 0
     beside = grid.rings(shown, scene.parts, grid.blur_cells + 0.75) > 0
     import os
-    if os.environ.get("DBG"): print("light",pattern.light,[complex(np.round(s.usual,1)) for s in pattern.steps],"lain",np.count_nonzero(under & beside),len(boxes),marks.depth)
-    if not only_lacing and (np.count_nonzero((under & beside).any(axis=1)) > 1 or np.count_nonzero(under & beside) > FEW):
+
+    if os.environ.get("DBG"):
+        print(
+            "light",
+            pattern.light,
+            [complex(np.round(s.usual, 1)) for s in pattern.steps],
+            "lain",
+            np.count_nonzero(under & beside),
+            len(boxes),
+            marks.depth,
+        )
+    if not only_lacing and (
+        np.count_nonzero((under & beside).any(axis=1)) > 1 or np.count_nonzero(under & beside) > FEW
+    ):
         return True
 
     step, widest = pattern.steps[0].usual, WIDEST_MARK * scene.part_px / grid.cell_px
@@ -184,13 +200,17 @@ def _is_belt(pattern: Pattern, marks: Marks, scene: Scene, from_start: bool, onl
     points = cv2.findNonZero(shown).reshape(-1, 2)
     span = np.ptp(points @ (step.real, step.imag)) / abs(step) + abs(step)
     # Clips are longer than their pitch, which no round or square part can be.
-    if 1.25 * abs(step) < length <= widest + 1 and min(span, 2 * abs(step) * len(boxes)) >= WHOLE_BELT * min(grid.shape):
+    if 1.25 * abs(step) < length <= widest + 1 and min(span, 2 * abs(step) * len(boxes)) >= WHOLE_BELT * min(
+        grid.shape
+    ):
         return True
 
     tones = grey(scene.planes)
     level = 255 - marks.level if pattern.light else marks.level
     belt = (np.abs(tones - np.float32(level)) <= marks.depth / 4) | (shown > 0)
-    reached = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(points), 1), square(round(abs(step)) | 1))
+    reached = cv2.dilate(
+        cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(points), 1), square(round(abs(step)) | 1)
+    )
     if not from_start or reached[belt].mean() < WHOLE_BELT:
         return False
     rounds = grid.circles_in_cells([circle for circle in scene.circles if circle.score >= WHOLE_SCORE])
