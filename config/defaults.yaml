@@ -30,7 +30,7 @@ counting:
   region: null            # the whole image; or {x_px: 0, y_px: 80, width_px: 1280, height_px: 560}
   line: null              # the middle, across the travel; or {x_px: 640}, {y_px: 360}, {through_px: [[0, 0], [90, 40]]}
 
-view:                     # for a camera that looks at the belt obliquely
+view:                     # for parts that look too flat to be found as ovals
   oval_ratio: 1           # a round part's short axis in the picture, over its long one
   oval_angle_deg: 0       # of the long axis, clockwise from level
 
@@ -77,6 +77,8 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   surface: {picture: null, min_contrast_percent: 10, min_area_px: 4, max_histogram_distance_percent: 4}
 #   outline: {picture: examples/bolt.png, min_share: 0.6, tolerance_px: null, holes: true}
 #   landmarks: {picture: examples/bolt.png, min_share: 0.4}
+
+# `lastream teach` also writes the section part_model: the part's size, shape and look.
 
 identify:
   model: null             # from `lastream train`; gives each part a class

@@ -22,6 +22,7 @@ from lastream.inspection.inspector import Inspector, warm_up_gauge
 from lastream.inspection.recipe import Recipe
 from lastream.monitoring.fiducial import CameraShift
 from lastream.monitoring.monitor import SceneMonitor
+from lastream.monitoring.undersized import UndersizedWatch
 from lastream.notices import NoticeBoard
 from lastream.ovals.finder import OvalFinder, warm_up_ovals
 from lastream.ovals.part_model import PartModel, PartModelSettings
@@ -90,7 +91,8 @@ class Pipeline:
         self._board = NoticeBoard()
         self._detector = Detector.from_settings(config.detector)
         wanted = config.detector
-        self._ovals = OvalFinder(wanted.min_radius_px, wanted.max_radius_px, wanted.seed, config.part_model)
+        self._ovals = OvalFinder(wanted.min_radius_px, wanted.max_radius_px, wanted.seed, config.part_model, is_still)
+        self._undersized = UndersizedWatch(self._board)
         self._segmenter: Segmenter | None = None
         self._inspector = Inspector(self._rules) if self._rules else None
         monitors = config.belt.find or config.fiducial.picture or config.lighting.watch
@@ -180,6 +182,8 @@ class Pipeline:
             return
         if finder := self._detector.finder:
             self._ovals.learn(self._counter.tracker.tracks, self._counter.rows, finder.reward)
+            if not (self.totals.counted or self._segmenter):
+                self._undersized.check(finder.undersized)
         if self._segmenter:
             self._segmenter.run_deferred()
         if monitor := self._monitor:

@@ -25,6 +25,8 @@ def print_summary(totals: Summary, folder: Path) -> None:
     if totals.glimpses and not totals.counted:
         seen = counted(totals.glimpses, "round object")
         say(f"         {seen} showed too briefly to be followed: raise the frame rate or lengthen the view", "yellow")
+    elif totals.frames and not (totals.counted or totals.uncrossed):
+        say("         If parts did pass, point at one with `lastream teach --example`.", "yellow")
     print_tally(totals, f"; the {totals.uncrossed:,} that never crossed did not pass" if uncrossed else "")
     say(f"Frames   {totals.frames:,} in {rate}, {totals.dropped:,} dropped; {totals.ended}")
     if totals.frames:

@@ -16,14 +16,14 @@ from lastream.imaging.pyramid import Pyramid, PyramidMaker
 from lastream.ovals.ellipse import ELLIPSE
 from lastream.ovals.fit import PROBE
 from lastream.ovals.part_model import PartModel, PartModelSettings, views_of
-from lastream.ovals.search import CELL_PX, SUPPRESSED, OvalWorkspace, search
+from lastream.ovals.search import CELL_PX, SUPPRESSED, Limits, OvalWorkspace, search
 from lastream.tracking.lifecycle import PREDICTION
 from lastream.tracking.track import CONFIRMED, SIZE_TOLERANCE
 
 RADIUS_SIGMA = 0.03  # of an oval's radius
 
 _PIXELS_PER_ACTION = 200
-_FITS, _STILL_FITS = 32, 2000  # in one picture, beyond those of the hints
+_WARM_FITS, _COLD_FITS = 32, 2000  # in one picture, beyond those of the hints
 _NO_PREDICTIONS = np.zeros(0, PREDICTION)
 # A part teaches once it has travelled, which machinery does not, and again each time it has gone a good way further.
 _FIRST_TRAVEL_RADII, _NEXT_TRAVEL_RADII = 0.3, 1.5
@@ -37,10 +37,11 @@ class OvalFinder:
     _pyramid: Pyramid  # of the last frame
 
     def __init__(
-        self, min_radius: float, max_radius: float | None, seed: int, taught: PartModelSettings | None = None
+        self, min_radius: float, max_radius: float | None, seed: int, taught: PartModelSettings | None, is_still: bool
     ) -> None:
         self.model = PartModel(taught)
-        self._radii, self._seed = (float(min_radius), float(max_radius or math.inf)), seed
+        self._warm = Limits(float(min_radius), float(max_radius or math.inf), _WARM_FITS, is_still)
+        self._cold, self._seed = self._warm._replace(fits=_COLD_FITS), seed
         self._shape: tuple[int, ...] = ()
         self._found = np.zeros(0, ELLIPSE)
         self._taught_at_px: dict[int, float] = {}  # by track: how far it had travelled when it last taught
@@ -51,15 +52,15 @@ class OvalFinder:
     ) -> tuple[list[Circle], np.ndarray | None]:
         """The ovals, and a mask of the circles that stand, or None if all do.
 
-        `circles` is an array of CIRCLE. `predictions` are the tracker's, and None for a picture on its own.
+        `circles` is an array of CIRCLE. `predictions` are the tracker's, and None for a cold search.
         """
         self._pyramid = pyramid
         if pyramid.levels[0].shape[1:] != self._shape:
             self._allocate(pyramid)
-        workspace, fits = self._workspace, _STILL_FITS if predictions is None else _FITS
+        workspace, limits = self._workspace, self._cold if predictions is None else self._warm
         workspace.rng[0] = initial_state(self._seed, index)
         hints = _NO_PREDICTIONS if predictions is None else predictions
-        count = search(pyramid, chains, circles, hints, self.model.record, (*self._radii, fits), workspace)
+        count = search(pyramid, chains, circles, hints, self.model.record, limits, workspace)
         self._found = workspace.found[:count]
         if count <= len(circles):
             return [], None
@@ -130,4 +131,4 @@ def _exercise_kernels() -> None:
     planes = PlaneMaker()(np.zeros((64, 64), np.uint8))
     pyramid, model = PyramidMaker(planes.shape, 2)(planes, None), PartModel()
     model.add_views(pyramid, views_of(32 + 32j, 20.0, 0j, np.ones(1, int)))
-    OvalFinder(8, None, 0, model.settings).find(pyramid, make_chains(1), np.zeros(0, CIRCLE), None, 0)
+    OvalFinder(8, None, 0, model.settings, False).find(pyramid, make_chains(1), np.zeros(0, CIRCLE), None, 0)

@@ -27,10 +27,8 @@ _LOG_LUMA = np.log(np.arange(256) + _PEDESTAL)
 _BINS, _REACH = 9, 4.05  # along each axis of tone, out to this many standard deviations
 _BACKGROUND_SAMPLES = 1200
 _RAREST_BACKGROUND = 2e-4  # the share assumed for a bin that no sample fell into
-_BIN_SHARES = np.exp(
-    -0.5 * np.linspace(-1, 1, 2 * _BINS + 1)[1::2] ** 2 * _REACH**2 / 1.3
-)  # a little wider than normal
-_BIN_SHARES /= _BIN_SHARES.sum()
+_BIN_MIDDLES = _REACH * np.linspace(-1, 1, 2 * _BINS + 1)[1::2]
+_WIDE_VARIANCE = 1.3
 
 _VIEWS_KEPT = 192
 _SAME_SIZE = 0.25  # views whose log radii differ by less are of one kind of part
@@ -56,6 +54,7 @@ MODEL = np.dtype(
         *((name, np.float64) for name in ("radius", "radius_sigma", "oval_sigma")),  # the radius is 0 until it is known
         ("tone", np.float64, (2, 3)),
         ("whitening", np.float64, (2, 3, 3)),
+        ("shares", np.float64, (2, 3, _BINS)),  # of a part's pixels, along each axis
         ("odds", np.float32, (2, _BINS**3)),
     ],
     align=True,
@@ -141,7 +140,12 @@ class PartModel:
         record["radius_sigma"] = math.sqrt(learned.radius_variance + radius_slack**2 * (1 + _NOVICE_RADIUS / parts))
         record["oval_sigma"] = math.sqrt(learned.oval_variance + oval_slack**2 * (1 + _NOVICE_OVAL / parts))
         covariances = learned.tone_covariances + np.diag(_TONE_SLACK**2) * (1 + _NOVICE_TONE / parts)
-        record["whitening"] = np.linalg.inv(np.linalg.cholesky(covariances))
+        record["whitening"] = whitening = np.linalg.inv(np.linalg.cholesky(covariances))
+        # As wide as parts may be, and as peaked as they were. Without the peak, the parts that are not yet found in a
+        # picture would outweigh the model in their own bins.
+        seen = np.einsum("rab,rbc,rac->ra", whitening, learned.tone_covariances, whitening).clip(0.01)
+        shares = np.exp(-0.5 * _BIN_MIDDLES**2 / np.stack([seen, np.full_like(seen, _WIDE_VARIANCE)])[..., None])
+        record["shares"] = (shares / shares.sum(axis=-1, keepdims=True)).max(axis=0)
 
 
 class _Statistics:
@@ -265,10 +269,10 @@ def _set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.n
                 if place >= 0:
                     counts[ring, place] += 1
     for index in range(_BINS**3):
-        share = _BIN_SHARES[index // _BINS**2]
-        if planes > 1:
-            share *= _BIN_SHARES[index // _BINS % _BINS] * _BIN_SHARES[index % _BINS]
         for ring in range(2):
+            share = model.shares[ring, 0, index // _BINS**2]
+            if planes > 1:
+                share *= model.shares[ring, 1, index // _BINS % _BINS] * model.shares[ring, 2, index % _BINS]
             odds = share / (counts[ring, index] / samples + _RAREST_BACKGROUND)
             counts[ring, index] = min(max(np.log(odds), -MAX_ODDS), MAX_ODDS)
 

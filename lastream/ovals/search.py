@@ -25,8 +25,8 @@ _SHIFTS, _SHIFT = 6, 0.4  # actions round a doubted hint, and their distance fro
 _FIRM = 0.55  # the coverage above which a confirmed part's hint is not doubted
 _HINT_SIGMA = 0.04  # of the radius: how much a part's size and shape change from one frame to the next
 
-# The coverage that an ellipse needs. docs/learning.md says what these were set on.
-_NEEDED, _NEEDED_BY_LESSER = 0.74, 0.86  # on its edges alone; the second if smaller than the part, or of other tones
+# The coverage that an ellipse needs. docs/learning.md explains them.
+_NEEDED, _NEEDED_IN_DOUBT = 0.74, 0.86  # on its edges alone; the second in a still, or if it is unlike the part
 _PER_HIDDEN, _PER_LOBE, _FREE_LOBES, _HINT_CREDIT = 0.4, 0.5, 0.5, 0.15
 _MODEL_NEEDED, _MODEL_LEAST = 0.66, 0.3  # with the size and shape of the learned part
 _MODEL_PER_HIDDEN, _MODEL_FREE_LOBES, _MODEL_HINT_CREDIT = 0.3, 0.8, 0.2
@@ -40,6 +40,13 @@ _CORE = 0.6  # of the radius; an action with its centre that far within a part i
 _MAX_OVERLAP = 0.3
 _SHADOW_ODDS = 1.5  # of two that overlap less, one with so much lower log odds is the other's shadow
 _FEATURE, _DISH = 0.6, 0.2  # an ellipse within one that is this much larger is a feature of it, or a part in a dish
+
+
+class Limits(NamedTuple):
+    least_half_axis: float  # the long one
+    greatest_radius: float
+    fits: int  # beyond those of the hints
+    is_still: bool  # no later frame will show whether an oval is a part
 
 
 class OvalWorkspace(NamedTuple):
@@ -61,13 +68,12 @@ def search(
     circles: np.ndarray,
     hints: np.ndarray,
     models: np.ndarray,
-    limits: tuple[float, float, int],
+    limits: Limits,
     workspace: OvalWorkspace,
 ) -> int:
     """Fill `workspace.found`, and give the number of entries.
 
-    `circles` is an array of CIRCLE, and `hints` of the tracker's predictions. `limits` are the least long half-axis,
-    the greatest radius, and the most fits beyond those of the hints.
+    `circles` is an array of CIRCLE, and `hints` of the tracker's predictions.
     """
     model, probe, actions = models[0], workspace.probe[0], workspace.actions
     _enter_circles(pyramid, circles, workspace)
@@ -89,17 +95,17 @@ def _run_automaton(
     count: int,
     entries: tuple[int, int],
     model: Record,
-    limits: tuple[float, float, int],
+    limits: Limits,
     workspace: OvalWorkspace,
 ) -> int:
     """Until no action is left. `entries` are the numbers of circles and of all entries; gives the latter anew."""
-    (circles, filled), fits_left = entries, limits[2]
+    (circles, filled), fits_left = entries, limits.fits
     actions, tree = workspace.actions, workspace.tree[: automaton.tree_length(count)]
     automaton.set_priors(tree, actions[:count])
     while automaton.has_actions(tree):
         chosen = automaton.select(tree, workspace.rng)
         action = actions[chosen]
-        is_open = action.is_hint or (fits_left > 0 and 0.8 * limits[0] < action.radius + abs(action.oval))
+        is_open = action.is_hint or (fits_left > 0 and 0.8 * limits.least_half_axis < action.radius + abs(action.oval))
         if not is_open or _is_explained(action, workspace.found[circles:filled], workspace.crisp):
             automaton.set_weight(tree, chosen, 0.0)
         elif action.is_hint or _has_won(pyramid, tree, chosen, model, workspace):
@@ -109,8 +115,8 @@ def _run_automaton(
             trial[0] = action
             if fit_ellipse(pyramid, trial[0], _prior(action, model), model, workspace.probe[0]):
                 fit = trial[0]
-                fit.evidence = _evidence(fit, model)
-                has_size = limits[0] <= fit.radius + abs(fit.oval) and fit.radius <= limits[1]
+                fit.evidence = _evidence(fit, model, limits.is_still)
+                has_size = limits.least_half_axis <= fit.radius + abs(fit.oval) and fit.radius <= limits.greatest_radius
                 if fit.evidence > 0 and has_size and filled < workspace.found.size:
                     filled += _accept(fit, workspace.found[: filled + 1], circles, model)
                     action.is_doubted &= fit.coverage < (_FIRM if action.is_confirmed else _CRISP)
@@ -240,13 +246,13 @@ def _prior(action: Record, model: Record) -> Prior:
 
 
 @step
-def _evidence(ellipse: Record, model: Record) -> float:
+def _evidence(ellipse: Record, model: Record, is_still: bool) -> float:
     """Its coverage less what it needs. The model can only lower that for what is like the part."""
     if ellipse.visible < _MIN_VISIBLE:
         return SUPPRESSED
     hidden = 1 - ellipse.visible
     has_look = not model.radius or ellipse.odds_inside > 0  # which a part's shadow lacks
-    needed = _NEEDED if has_look and ellipse.radius >= model.radius else _NEEDED_BY_LESSER
+    needed = _NEEDED if has_look and ellipse.radius >= model.radius and not is_still else _NEEDED_IN_DOUBT
     needed += _PER_HIDDEN * hidden + _PER_LOBE * max(ellipse.lobes - _FREE_LOBES, 0) - _HINT_CREDIT * ellipse.is_hint
     ellipse.by_model = fits_model(ellipse, model)
     if ellipse.by_model and has_look:

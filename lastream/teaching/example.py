@@ -92,7 +92,7 @@ def with_example(config: Config, example: Example, image: np.ndarray) -> tuple[C
     circles = as_rows(finder.find(viewport.rectify(image), 0, NO_HINTS))
     spreads = dict.fromkeys(("radius_spread_px", "oval_spread_px"), BOX_SPREAD * boxed.radius)
     loose = _model_of(boxed, finder.pyramid).model_copy(update=spreads)
-    ovals, _ = OvalFinder(*radii, detector.seed, loose).find(finder.pyramid, finder.chains, circles, None, 0)
+    ovals, _ = OvalFinder(*radii, detector.seed, loose, True).find(finder.pyramid, finder.chains, circles, None, 0)
     best = max([*best_first(circles), *ovals], key=lambda found: _overlap(found, boxed), default=None)
     is_found = best is not None and _overlap(best, boxed) >= MIN_OVERLAP
     model = _model_of(best, finder.pyramid) if best and is_found else loose
