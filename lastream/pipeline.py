@@ -11,7 +11,6 @@ from time import perf_counter
 import numpy as np
 
 from lastream.config.job import Job, JobSpec
-from lastream.detection.detections import group_circles
 from lastream.detector import Detector
 from lastream.errors import ConfigError, InputError
 from lastream.frame import Frame, white_level_of
@@ -24,6 +23,7 @@ from lastream.monitoring.fiducial import CameraShift
 from lastream.monitoring.monitor import SceneMonitor
 from lastream.part import Part
 from lastream.result import Result
+from lastream.segmentation.holes import HoleFilter, warm_up_patterns
 from lastream.segmentation.segmenter import Segmenter, warm_up_segmenter
 from lastream.sources.source import DEFAULT_FPS
 from lastream.tracking.counter import PartCounter
@@ -63,6 +63,7 @@ class Pipeline:
         if self._job.gauges:
             warm_up_gauge()
             warm_up_segmenter()
+        warm_up_patterns()
         self._reset()
 
     def _reset(self, is_still: bool = False) -> None:
@@ -74,6 +75,7 @@ class Pipeline:
         self._pending: Result | None = None
         self._detector = Detector.from_settings(config.detector)
         self._segmenter: Segmenter | None = None
+        self._hole_filter = HoleFilter()
         self._inspector = Inspector(self._rules) if self._rules else None
         monitors = config.belt.find or config.fiducial.picture or config.lighting.watch
         self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting) if monitors else None
@@ -105,7 +107,7 @@ class Pipeline:
 
         # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
         segmenter = self._segmenter
-        detections = segmenter.segment(picture, circles, frame.white_level) if segmenter else group_circles(circles)
+        detections = (segmenter or self._hole_filter).segment(picture, circles, frame.white_level)
         circles, detections = viewport.to_image(circles, detections, segmenter.cell_px if segmenter else 1)
         if monitor:
             detections = monitor.on_belt(detections)
@@ -225,7 +227,7 @@ class Pipeline:
     def _start(self, first: Frame, size: tuple[int, int]) -> None:
         counting = self.config.counting
         self._counter = (
-            StillCounter(counting.region, *size, lambda: self._segmenter.part_px if self._segmenter else None)
+            StillCounter(counting.region, first, self._rules.part_px(*size) if self._rules else None)
             if self._is_still
             else PartCounter(counting, *size, record_fixed=not self._job.segments)
         )

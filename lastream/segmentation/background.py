@@ -2,16 +2,15 @@
 
 import math
 from collections import deque
-from statistics import median
-from lastream.segmentation.rims import LEAST_CONTRAST, NOISE_SIGMAS, STUDIES_REMEMBERED
-from lastream.segmentation.repeats import Repeats
 from functools import reduce
+from statistics import median
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from lastream.segmentation.grid import measure_difference, square
+from lastream.segmentation.rims import LEAST_CONTRAST, NOISE_SIGMAS, STUDIES_REMEMBERED
 
 FIT_SAMPLES = 2500
 FIT_ROUNDS = 6
@@ -123,8 +122,8 @@ class BackgroundModel:
         self._gain = _middle(self._tones / self._expected)
         return 1 / MOST_GAIN < self._gain < MOST_GAIN
 
-    def compare(self, planes: np.ndarray) -> DifferenceImage:
-        """For the frame that it was made from, or whose exposure it last followed."""
+    def compare(self, planes: np.ndarray, erased: np.ndarray | None) -> DifferenceImage:
+        """For the frame that it was made from, or whose exposure it last followed. `erased` cells show nothing."""
         gain, offset = self._gain, PEDESTAL * (self._gain - 1)
         # A crowd of parts and shadows may cover most of the probes, and must not pass for a rougher belt.
         noise = self._noise = min(1.48 * _middle(np.abs(self._tones - gain * self._expected)), self._most_noise)
@@ -133,10 +132,12 @@ class BackgroundModel:
             low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
         contrast, darker = np.zeros((2, *planes.shape[1:]), np.uint8)
         measure_difference(planes, low, high, contrast, darker)
+        if erased is not None:
+            contrast, darker = cv2.subtract(contrast, erased), cv2.subtract(darker, erased)
         return DifferenceImage(contrast, darker, noise, gain * self._level + offset, self._belt)
 
     def learn(self, planes: np.ndarray, taken: np.ndarray, erased: np.ndarray | None) -> None:
-        """Follow the lighting in the frame last compared, but for cells that objects have `taken` or that were `erased`."""
+        """Follow the lighting in the frame last compared, but for cells that are `taken` by objects or `erased`."""
         taken = cv2.dilate(taken, square(2 * SHAKE_CELLS + 3))
         free = cv2.compare(taken if erased is None else taken | erased, 0, cv2.CMP_EQ)  # type: ignore[call-overload]
         self._model *= self._gain
@@ -148,11 +149,11 @@ class BackgroundModel:
         self._noises.append(self._noise)
         self._most_noise = NOISE_PLAY * max(median(self._noises), LEAST_CONTRAST / NOISE_SIGMAS)
 
-    def adopt(self, planes: np.ndarray, mask: np.ndarray, machinery: bool) -> None:
-        """Take the masked cells for background from now on."""
+    def adopt(self, planes: np.ndarray, mask: np.ndarray) -> None:
+        """Take the masked cells for machinery from now on."""
         inside = mask > 0
         self._model[:, inside] = (planes[:, inside] + PEDESTAL) / self._gain - PEDESTAL
-        self._machinery[inside] = machinery
+        self._machinery[inside] = 1
         self._set_limits()
 
     def move(self, step_cells: complex) -> None:
@@ -166,7 +167,6 @@ class BackgroundModel:
         self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
         self._prepare(np.zeros_like(self._machinery))
 
-
     def _read_tones(self, planes: np.ndarray) -> np.ndarray:
         return planes.take(self._probes) + np.float32(PEDESTAL)
 
@@ -176,7 +176,9 @@ class BackgroundModel:
         spots = free if len(free) >= SAMPLES // 20 else self._spots
         self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._model))
         self._expected = self._model.reshape(-1)[self._probes] + np.float32(PEDESTAL)
-        self._level = max(_middle(self._expected[n :: len(self._model)].copy()) for n in range(len(self._model))) - PEDESTAL
+        self._level = (
+            max(_middle(self._expected[n :: len(self._model)].copy()) for n in range(len(self._model))) - PEDESTAL
+        )
         self._set_limits()
 
     def _set_limits(self) -> None:

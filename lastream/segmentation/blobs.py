@@ -130,7 +130,9 @@ def _bodies(blob: Blob) -> list[Blob]:
 
 def _is_soft(blob: Blob, scene: Foreground) -> bool:
     """The picture has no edge along it: it is light, or the place of something that has gone."""
-    return count_steps(scene.planes, scene.belt, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(blob.border)
+    return count_steps(scene.planes, scene.belt, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(
+        blob.border
+    )
 
 
 def _is_shading(blob: Blob, scene: Foreground) -> bool:
@@ -157,7 +159,9 @@ def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
     # The opening takes off the band's own edges, whose tone lies between its and the belt's.
     mask = cv2.morphologyEx((unlike & cells).astype(np.uint8), cv2.MORPH_OPEN, square(2))
     blobs = _trace(mask, scene.least_cells)
-    return [blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
+    return [
+        blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene) or _is_shading(blob, scene))
+    ]
 
 
 def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
@@ -196,7 +200,3 @@ def _are_adjacent(a: Blob, b: Blob) -> bool:
     if np.abs(a.border[0] - b.border[0]).max() > 2 * (a.radius_cells + b.radius_cells) + ADJACENT_CELLS:
         return False
     return any(cv2.pointPolygonTest(b.border, p, True) >= -ADJACENT_CELLS for p in a.border[::2].tolist())
-
-
-
-

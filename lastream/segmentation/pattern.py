@@ -20,6 +20,7 @@ BLOCK = 4  # the cells in a square of this side share their steps
 VOTERS = 8  # the nearest copies that are in view
 QUORUM = 0.45  # of them must show a mark, as objects may hide the others
 DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
+LEAST_CELLS = 32  # with fewer in marks there is no pattern
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
 
 # A cell's state is a sum of these.
@@ -38,8 +39,13 @@ class Relief(NamedTuple):
     covered: np.ndarray  # a mask of the parts
 
     @classmethod
-    def of(cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None) -> "Relief":
-        """By closing with a square. Parts are dimmed to `level` first, or the gaps between light ones would be marks."""
+    def of(
+        cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None
+    ) -> "Relief":
+        """By closing with a square, and with the `line` if that fills less.
+
+        Parts are dimmed to `level` first, or the gaps between light ones would be marks.
+        """
         dimmed = cv2.copyTo(cv2.threshold(tones, level, 0, cv2.THRESH_TRUNC)[1], covered, tones.copy())
         levels = cv2.dilate(dimmed, square(side))
         if side < min(tones.shape):  # a square that the border cuts would fit into a mark there
@@ -110,13 +116,15 @@ class Marks(NamedTuple):
         relief, visible = Relief.of(grey(planes), hidden, 0, side), hidden == 0
         depths = relief.depths * visible
         deep = depths > max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * LEAST_CONTRAST)
-        if np.count_nonzero(deep) < VOTERS**2 // 2:
+        if np.count_nonzero(deep) < LEAST_CELLS:
             return None
         depth, level = float(np.median(depths[deep])), float(np.median(relief.levels[deep]))
         grain = min(float(np.median(depths[::3, ::3])), depth / 2)
         picture = ((depths - np.float32(grain)) / np.float32(depth - grain)).clip(0, 1)
         beside = np.flatnonzero((cv2.dilate(deep.view(np.uint8), square(5)) > deep) & visible)[::7]
-        belt = np.median(planes.reshape(len(planes), -1)[:, beside], axis=1) + 1 if len(beside) else np.ones(len(planes))
+        belt = (
+            np.median(planes.reshape(len(planes), -1)[:, beside], axis=1) + 1 if len(beside) else np.ones(len(planes))
+        )
         return cls(picture, visible, depth, level, belt / belt.mean())
 
 
@@ -160,6 +168,7 @@ class Pattern:
                 self.steps, self._marks = steps, self._marks._replace(level=marks.level)
                 self._copies = self._find_copies()
 
+    @np.errstate(over="ignore", invalid="ignore")  # far outside the view, a step means nothing
     def _find_copies(self) -> np.ndarray:
         """The nearest come first."""
         first, *second = self.steps
@@ -178,8 +187,6 @@ def grey(planes: np.ndarray) -> np.ndarray:
     if len(planes) == 1:
         return planes[0].copy()
     return cv2.addWeighted(cv2.addWeighted(planes[0], 0.5, planes[2], 0.5, 0), 2 / 3, planes[1], 1 / 3, 0)
-
-
 
 
 def _line(half: complex) -> np.ndarray:

@@ -64,12 +64,9 @@ class Repeats:
         scale = max(self._picture.shape) / 2
         steps = [self.fit(Step(np.array([peak, 0, 0, 0, 0, 0]), self._middle, scale), GROWTH) for peak in self._peaks()]
         scores = [self._correlation(step) for step in steps]
-        import os
-        if os.environ.get("DBG"): print([(complex(np.round(s.usual,1)),round(c,2)) for s,c in zip(steps,scores)])
         least = max(LEAST_CORRELATION, RIVAL_SHARE * max(scores, default=0))
         good = [step for step, score in zip(steps, scores, strict=True) if score >= least and abs(step.usual) >= 2]
         return good[:1] + [step for step in good[1:] if _are_askew(step.usual, good[0].usual)][:1]
-
 
     def fit(self, step: Step, shares: np.ndarray = GROWTH[-2:]) -> Step:
         """The step, aligned with this picture."""

@@ -37,7 +37,7 @@ class OuterRims(NamedTuple):
 
     @classmethod
     def read(cls, circles: list[Circle], grid: Grid, contrast: np.ndarray, erased: np.ndarray | None) -> "OuterRims":
-        """Where the belt's pattern was `erased`, a part of the same tone went with it, so the rest of the rim speaks."""
+        """A part of the pattern's tone was `erased` where it lay over a mark, so the rest of its rim stands in."""
         cells = grid.circles_in_cells(circles)
         inside = grid.rings(contrast, cells, INSIDE_CELLS)
         if erased is not None:
@@ -83,6 +83,14 @@ def find_shadows(rims: OuterRims, grid: Grid, darker: np.ndarray, levels: tuple[
             if np.count_nonzero((shade > levels[0] / 2) & (shade <= levels[1])) > SHADE_SHARE * len(shade):
                 shadows.append(n)
     return shadows
+
+
+def find_figments(rims: OuterRims, grid: Grid, erased: np.ndarray | None, threshold: float) -> list[int]:
+    """The numbers of the circles that the belt's marks line, with nothing in them: the gaps in a mesh, for one."""
+    if erased is None:
+        return []
+    is_lined = (grid.rings(erased, rims.cells, 1.0) > 0).mean(axis=1) > SHADE_SHARE
+    return [n for n, contrast in enumerate(rims.contrasts()) if is_lined[n] and contrast <= threshold / 2]
 
 
 def seen_positions(rim: Circle) -> list[bool]:

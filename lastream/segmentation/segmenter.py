@@ -16,6 +16,8 @@ from lastream.geometry import Circle
 from lastream.segmentation.background import BackgroundModel
 from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint
 from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
+from lastream.segmentation.holes import warm_up_patterns
+from lastream.segmentation.pieces import mend
 from lastream.segmentation.rims import (
     FRINGE_RADII,
     LEAST_SHARE,
@@ -23,14 +25,14 @@ from lastream.segmentation.rims import (
     OuterRims,
     PartStatistics,
     find_discs,
+    find_figments,
     find_shadows,
     has_size,
     is_convincing,
     seen_positions,
 )
-from lastream.segmentation.pieces import mend
 from lastream.segmentation.shading import Shading
-from lastream.segmentation.surface import BeltSurface
+from lastream.segmentation.surface import BeltSurface, PlainFrame, count_small
 from lastream.settings import Settings
 
 SURROUNDED = 0.55  # share of a rim
@@ -128,67 +130,50 @@ class Segmenter:
         self._beside: np.ndarray | None = None
         self._lag_cells = 0j
         self._frames = 0
-        self._deferred: Callable[[], None] | None = None
-        self._survey: Callable[[], None] | None = None
-
-    @property
-    def part_px(self) -> float | None:
-        """The usual diameter of a part, if it is known."""
-        return self.statistics.part_px
+        self._deferred: list[Callable[[], None]] = []
 
     def segment(self, image: np.ndarray, circles: Sequence[Circle], white_level: int = 255) -> Detections:
         self.run_deferred()
-        seen, surface, statistics = self._grid.reduce(image, white_level), self._surface, self.statistics
+        grid, surface, statistics = self._grid, self._surface, self.statistics
+        seen = grid.reduce(image, white_level)
         plain = surface.erase(seen, circles)
         if self._background is None or not self._background.follow_exposure(plain.planes):
             plain = surface.start(seen, circles)
-            self._background = self._new_background(plain.planes, plain.circles)
-        background, self._planes = self._background, plain.planes
-        planes, (rounds, numbers) = plain.planes, group_circles(plain.circles)
-        outer = [detection.rims[0] for detection in rounds]
-        difference = background.compare(planes)
-        if plain.erased is not None:  # what was painted in is a guess
-            for plane in (difference.contrast, difference.darker):
-                cv2.subtract(plane, plain.erased, plane)
-        rims = OuterRims.read(outer, self._grid, difference.contrast, plain.erased)
+            self._background = self._new_background(plain)
+        self._planes, (rounds, numbers) = plain.planes, group_circles(plain.circles)
+        contrast, darker, noise, level, belt = self._background.compare(plain.planes, plain.erased)
+        rims = OuterRims.read([detection.rims[0] for detection in rounds], grid, contrast, plain.erased)
         if self._frames == 0:
-            statistics.study(rims, difference.contrast)
-        elif self._frames % ROUND_FRAMES == 0:
-            self._deferred = partial(statistics.study, rims, difference.contrast)
-        threshold = statistics.threshold(difference.noise)
-        shade = threshold, statistics.deepest_shadow(difference.level)  # a shadow is darker by between these levels
-        shadows = find_shadows(rims, self._grid, difference.darker, shade)
-        is_disc = [disc and n not in shadows for n, disc in enumerate(find_discs(rims, threshold, statistics.part_px))]
-        shading = Shading(image, white_level, self._grid, rims.cells[is_disc], plain.erased)
-        least_cells = statistics.least_px / self.cell_px
-        scene = Foreground(planes, difference.contrast, difference.darker, threshold, least_cells, difference.belt, shading)
-        blobs, changed = self._blobs_beside(rims, is_disc, scene, shade, plain.erased)
-        for pattern, erased in zip(surface.patterns, plain.erased_by, strict=True):
-            blobs = mend(blobs, scene, pattern, erased)
-        if plain.erased is not None:  # the belt's marks may line up to form a circle with nothing in it
-            lined = (self._grid.rings(plain.erased, rims.cells, 1.0) > 0).mean(axis=1) > SURROUNDED
-            shadows += np.flatnonzero(lined & (np.array(rims.contrasts()) <= threshold / 2)).tolist()
+            statistics.study(rims, contrast)
+        threshold, part_px = statistics.threshold(noise), statistics.part_px
+        shade = threshold, statistics.deepest_shadow(level)  # a shadow is darker by between these levels
+        hollow = find_shadows(rims, grid, darker, shade) + find_figments(rims, grid, plain.erased, threshold)
+        is_disc = [disc and n not in hollow for n, disc in enumerate(find_discs(rims, threshold, part_px))]
+        shading = Shading(image, white_level, grid, rims.cells[is_disc], plain.erased)
+        scene = Foreground(plain.planes, contrast, darker, threshold, statistics.least_px / grid.cell_px, belt, shading)
+        blobs, changed = self._blobs_beside(rims, is_disc, scene, shade, plain)
+        detections, renumbered = self._assemble(rounds, rims, is_disc, hollow, blobs, scene)
+
         if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
-            is_part = [disc or has_size(rim.radius, statistics.part_px) for disc, rim in zip(is_disc, outer, strict=True)]
-            self._deferred = partial(self._learn_background, background, scene, rims.cells[is_part], changed, plain.erased)
+            self._deferred.append(partial(self._learn, self._background, scene, rims, is_disc, changed, plain.erased))
+        elif self._frames and self._frames % ROUND_FRAMES == 0:
+            self._deferred.append(partial(statistics.study, rims, contrast))
         self._frames += 1
-        detections, renumbered = self._assemble(rounds, rims, is_disc, shadows, blobs, scene)
-        if surface.is_due(len(detections) - sum(has_size(rim.radius, statistics.part_px) for rim in outer)):
-            self._survey = partial(self._survey_belt, seen, circles)
+        if surface.is_due(len(blobs) + count_small(rims.circles, part_px)):
+            self._deferred.append(partial(self._survey_belt, seen, circles))
         return Detections(detections, plain.spread([renumbered[number or 0] for number in numbers]))
 
     def run_deferred(self) -> None:
         """Learn from the last frame. The next `segment` does so if nobody has."""
-        deferred, self._deferred = self._deferred, None
-        survey, self._survey = self._survey, None
-        for work in filter(None, (deferred, survey)):
+        deferred, self._deferred = self._deferred, []
+        for work in deferred:
             work()
 
     def ignore(self, outlines: Sequence[np.ndarray]) -> None:
         """These objects of the last frame have proved to be machinery."""
         if self._background and outlines:
             borders = [self._grid.to_cells(outline).round().astype(np.int32) for outline in outlines]
-            self._background.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)), machinery=True)
+            self._background.adopt(self._planes, cv2.dilate(fill(borders, self._grid.shape), square(3)))
 
     def move(self, step_px: complex) -> None:
         """The picture has moved. The background follows by whole cells, so that it does not blur."""
@@ -202,36 +187,53 @@ class Segmenter:
         """Judge the background anew from the next frame. `beside` masks the pixels that are known not to be belt."""
         self._background, self._beside = None, beside
 
-    def _learn_background(self, background: BackgroundModel, scene: Foreground, discs: np.ndarray, changed: np.ndarray | None, erased: np.ndarray | None) -> None:
-        covered = np.zeros(self._grid.shape, np.uint8)
-        self._grid.paint(covered, discs, 255)
+    def _learn(
+        self,
+        background: BackgroundModel,
+        scene: Foreground,
+        rims: OuterRims,
+        is_disc: list[bool],
+        changed: np.ndarray | None,
+        erased: np.ndarray | None,
+    ) -> None:
+        """Cells that have `changed` only by the light are learned slowly, since that may be a passing shadow."""
         taken = above(scene.contrast, scene.threshold)
-        background.learn(scene.planes, (taken if changed is None else taken & ~cv2.dilate(changed, square(3))) | covered, erased)
+        if changed is not None:
+            taken = cv2.subtract(taken, cv2.dilate(changed, square(3)))
+        has_part_size = [has_size(rim.radius, self.statistics.part_px) for rim in rims.circles]
+        self._grid.paint(taken, rims.cells[np.logical_or(is_disc, has_part_size)], 255)
+        background.learn(scene.planes, taken, erased)
 
     def _survey_belt(self, planes: np.ndarray, circles: Sequence[Circle]) -> None:
         if self._surface.survey(planes, circles) and len(self._surface.patterns) == 1:
             # The background has taken some of the pattern for machinery, and the rest for noise.
-            plain = self._surface.erase(planes, circles)
-            self._background = self._new_background(plain.planes, plain.circles)
+            self._background = self._new_background(self._surface.erase(planes, circles))
 
-    def _new_background(self, planes: np.ndarray, circles: Sequence[Circle]) -> BackgroundModel:
-        grid, part_px = self._grid, self.statistics.part_px
+    def _new_background(self, plain: PlainFrame) -> BackgroundModel:
+        grid, planes, part_px = self._grid, plain.planes, self.statistics.part_px
         widest = max(0.6 * (part_px or 0), 0.25 * grid.cell_px * min(grid.shape))
-        rims = (detection.rims[0] for detection in group_circles(circles).objects)
+        rims = (detection.rims[0] for detection in group_circles(plain.circles).objects)
         parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
         covered = np.zeros(grid.shape, np.uint8)
         grid.paint(covered, grid.circles_in_cells(parts), 1)
         beside = None if self._beside is None else above(grid.reduce(self._beside)[0], 0)
         background, self._frames = BackgroundModel(planes, covered if beside is None else covered | beside), 0
         if beside is not None:
-            background.adopt(planes, cv2.dilate(beside, square(3)), machinery=True)
+            background.adopt(planes, cv2.dilate(beside, square(3)))
         return background
 
     def _blobs_beside(
-        self, rims: OuterRims, is_disc: list[bool], scene: Foreground, shade: tuple[float, float], erased: np.ndarray | None
+        self,
+        rims: OuterRims,
+        is_disc: list[bool],
+        scene: Foreground,
+        shade: tuple[float, float],
+        plain: PlainFrame,
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round objects and their shadows are taken away."""
         grid, discs = self._grid, rims.cells[is_disc]
+        # An oval is rough, so its rim may lie this much further out.
+        discs[:, 2] += [rim.radius_sigma / grid.cell_px if rim.oval else 0 for rim in compress(rims.circles, is_disc)]
         mask = above(scene.contrast, scene.threshold)
         grid.paint(mask, discs, 0)
         if self._shown is not None:
@@ -239,18 +241,21 @@ class Segmenter:
         if not cv2.countNonZero(mask):
             return [], None
         parts = discs[[has_size(rim.radius, self.statistics.part_px) for rim in compress(rims.circles, is_disc)]]
-        darker = scene.darker if erased is None else scene.darker | erased  # a shadow goes on across a mark
+        darker = scene.darker if plain.erased is None else scene.darker | plain.erased  # a shadow goes on over a mark
         clear_shadows(mask, darker, parts, SHADOW_RADII, grid.blur_cells, shade)
         clear_valleys(mask, scene.contrast)
         blobs, changed = find_blobs(mask, scene)
-        return without_fringes(blobs, discs, grid), changed
+        blobs = without_fringes(blobs, discs, grid)
+        for pattern, erased in zip(self._surface.patterns, plain.erased_by, strict=True):
+            blobs = mend(blobs, scene, pattern, erased)
+        return blobs, changed
 
     def _assemble(
         self,
         rounds: list[Detection],
         rims: OuterRims,
         is_disc: list[bool],
-        shadows: list[int],
+        hollow: list[int],
         blobs: list[Blob],
         scene: Foreground,
     ) -> Detections:
@@ -266,7 +271,7 @@ class Segmenter:
         for n, (detection, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
             # A convincing circle is an object however faint it is.
             is_object = is_convincing(rim, self.statistics.part_px) and 2 * rim.radius >= least_px
-            if is_object and n not in holders and n not in shadows:
+            if is_object and n not in holders and n not in hollow:
                 numbers[n] = len(detections)
                 detections.append(detection)
         return Detections(detections, numbers)
@@ -274,6 +279,7 @@ class Segmenter:
 
 def warm_up_segmenter(on_compile: Callable[[], None] | None = None) -> None:
     """Load the kernels, so that none compiles in mid-stream."""
+    warm_up_patterns(on_compile)
     jit.load(_exercise_kernels, on_compile)
 
 
@@ -282,8 +288,6 @@ def _exercise_kernels() -> None:
     image = np.zeros((64, 64), np.uint8)
     image[20:30, 20:40] = 200
     Segmenter(64, 64).segment(image, [])
-    image[:, ::8] = 100
-    Segmenter(64, 64, 20.0).segment(image, [])
 
 
 class ObjectSettings(Settings):

@@ -1,6 +1,7 @@
 """Tells shadows, stains and glare from objects: they keep the belt's hue, and their edges are softer than a part's."""
 
 from functools import cached_property
+
 import cv2
 import numpy as np
 
@@ -18,11 +19,15 @@ LEAST_PROFILES = 4
 class Shading:
     """Of one frame. `discs` are its round objects in cells, and `erased` masks where the belt's pattern was."""
 
-    def __init__(self, image: np.ndarray, white_level: int, grid: Grid, discs: np.ndarray, erased: np.ndarray | None) -> None:
+    def __init__(
+        self, image: np.ndarray, white_level: int, grid: Grid, discs: np.ndarray, erased: np.ndarray | None
+    ) -> None:
         self._image, self._scale, self._grid, self._discs, self._erased = image, 255 / white_level, grid, discs, erased
 
     def explains(self, border: np.ndarray, tones: np.ndarray, belt: np.ndarray, threshold: float) -> bool:
-        """For a blob's border, and rows of its tones and of the empty belt's there, one for each plane."""
+        """Whether a blob is only shading. `tones` and `belt` have a row for each plane: its cells, and the belt's."""
+        if not tones.size:
+            return False
         gains = (tones + threshold) / (belt + threshold)
         lowest, highest = gains.min(axis=0), gains.max(axis=0)
         like_light = (lowest > 1 - SHADOW_DEPTH) & (highest < 1 / (1 - SHADOW_DEPTH)) & (highest - lowest < HUE_PLAY)
@@ -34,7 +39,9 @@ class Shading:
         if len(widths) >= LEAST_PROFILES:
             return bool(np.quantile(widths, SHARP_SHARE) > self._soft_px)
         # It has no edge of its own. A close pattern may hide an object's; between parts, it is their shadow.
-        return self._erased is None or cv2.dilate(self._erased, square(5))[border[:, 1], border[:, 0]].mean() < 255 * (1 - SHARP_SHARE)
+        return self._erased is None or cv2.dilate(self._erased, square(5))[border[:, 1], border[:, 0]].mean() < 255 * (
+            1 - SHARP_SHARE
+        )
 
     @cached_property
     def _other_edges(self) -> np.ndarray:
@@ -48,9 +55,11 @@ class Shading:
         x, y, radius, real, imaginary = self._discs.T[..., None]
         places = x + 1j * y + radius * RING + (real + 1j * imaginary) * RING.conjugate()
         widths = self._edge_widths(places.ravel(), np.tile(RING, len(places)), 0.0, None)
-        return max(SOFT_PX, SOFTER * float(np.quantile(widths, 0.1))) if len(widths) else 1.25 * SOFT_PX
+        return max(SOFT_PX, SOFTER * float(np.quantile(widths, SHARP_SHARE / 2))) if len(widths) else 1.25 * SOFT_PX
 
-    def _edge_widths(self, places: np.ndarray, normals: np.ndarray, least: float, others: np.ndarray | None) -> np.ndarray:
+    def _edge_widths(
+        self, places: np.ndarray, normals: np.ndarray, least: float, others: np.ndarray | None
+    ) -> np.ndarray:
         """The height of the step at each place over its steepest slope, in pixels. Cells are too coarse to show it."""
         if not len(places):
             return np.empty(0)
@@ -61,7 +70,7 @@ class Shading:
         profiles = self._scale * profiles[..., :3].mean(axis=2)
         slopes = (profiles[:, 2:] - profiles[:, :-2]) / 2
         if others is not None:
-            where = (each[:, 1:-1].astype(np.float32) for each in (cells.real, cells.imag))
-            slopes *= cv2.remap(others, *where, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE) == 0
+            x, y = (each[:, 1:-1].astype(np.float32) for each in (cells.real, cells.imag))
+            slopes *= cv2.remap(others, x, y, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE) == 0
         heights = np.ptp(slopes.cumsum(axis=1), axis=1)
         return np.asarray(heights / (np.abs(slopes).max(axis=1) + 1e-9))[heights > least]

@@ -1,10 +1,10 @@
 """Learns which patterns the belt has, and takes them out of a frame and its circles.
 
-Parts in rows repeat too, so it takes more than repeating for marks to be the belt's: see `_is_belt`.
+Parts in rows repeat too, so it takes more than repeating for marks to be the belt's: see `_Evidence`.
 """
 
-from functools import reduce
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import cv2
@@ -21,8 +21,10 @@ WIDEST_MARK = 0.6  # of the part's diameter
 MOST_PATTERNS = 2  # such as holes and lacing, or the gaps between rods and the glints on them
 MOST_COVER = 0.6  # the share of the belt that its marks may take up
 WHOLE_BELT = 0.85  # the share of the belt that a pattern reaches over
-SURVEY_FRAMES = 64
+SURVEY_FRAMES = 64  # at the most, from one survey to the next
 FEW = 4  # crossings of a rim, or loose circles, that chance may give
+MANY = 8  # objects unlike the parts, which may be the marks of a pattern
+HOLE_SHARE = 0.75  # of a hole's inside is where a mark is expected; a part may hide as much
 
 
 class Scene(NamedTuple):
@@ -49,7 +51,7 @@ class PlainFrame(NamedTuple):
     erased_by: Sequence[np.ndarray] = ()  # a mask for each pattern
     erased: np.ndarray | None = None  # by any
 
-    def spread(self, numbers: list[int | None]) -> list[int | None]:
+    def spread(self, numbers: Sequence[int | None]) -> Sequence[int | None]:
         """From a number for each circle that is left to one for each of the frame's, with None for the holes."""
         left = iter(numbers)
         return [None if hole else next(left) for hole in self.is_hole] if self.is_hole else numbers
@@ -60,7 +62,7 @@ class BeltSurface:
 
     def __init__(self, grid: Grid, part_px: float | None) -> None:
         self.patterns: list[Pattern] = []
-        self._grid, self._part_px = grid, part_px
+        self.grid, self._part_px = grid, part_px
         self._waited = self._strays = 0
         self._wait = SURVEY_FRAMES
         self._largest_px = 0.0
@@ -89,10 +91,10 @@ class BeltSurface:
         That is at once when many appear, as when lacing comes into view, and less and less often while they stay.
         """
         self._waited += 1
-        is_sudden = strays > 1.5 * self._strays + 2 * FEW
+        is_sudden = strays > 1.5 * self._strays + MANY
         if is_sudden:
             self._wait = 1
-        elif self._waited < self._wait or not (self.patterns or strays > 2 * FEW):
+        elif self._waited < self._wait or not (self.patterns or strays > MANY):
             self._strays = self._strays if strays > FEW else 0
             return False
         self._waited, self._wait, self._strays = 0, min(2 * self._wait, SURVEY_FRAMES), strays
@@ -103,7 +105,7 @@ class BeltSurface:
         scene = self._scene(planes, circles)
         for pattern in self.patterns:
             pattern.follow(planes, scene.covered(FRINGE_RADII))
-        return self._strays > 2 * FEW and self._search(scene, from_start=False)
+        return self._strays > MANY and self._search(scene, from_start=False)
 
     def _search(self, scene: Scene, from_start: bool) -> bool:
         known = len(self.patterns)
@@ -117,7 +119,7 @@ class BeltSurface:
 
     def _scene(self, planes: np.ndarray, circles: Sequence[Circle]) -> Scene:
         """With no size given, the part is the largest whole circle lately."""
-        view_px = self._grid.cell_px * min(self._grid.shape)
+        view_px = self.grid.cell_px * min(self.grid.shape)
         if not (self._part_px or self.patterns):
             whole = (2 * circle.radius for circle in circles if circle.score >= WHOLE_SCORE)
             self._largest_px = max((diameter for diameter in whole if diameter < view_px / 2), default=view_px / 8)
@@ -125,7 +127,13 @@ class BeltSurface:
         large = (circle for circle in circles if 2 * circle.radius > WIDEST_MARK * part_px)
         widest = max(part_px, view_px / 4)  # a larger circle may be a window
         parts = [circle for circle in large if circle.radius <= widest and is_convincing(circle, part_px)]
-        return Scene(self._grid, planes, circles, part_px, self._grid.circles_in_cells(parts))
+        return Scene(self.grid, planes, circles, part_px, self.grid.circles_in_cells(parts))
+
+
+def count_small(rims: Sequence[Circle], part_px: float | None) -> int:
+    """How many are small enough to be holes. With no size given, the part is the largest."""
+    widest = WIDEST_MARK * (part_px / 2 if part_px else max((rim.radius for rim in rims), default=0))
+    return sum(rim.radius <= widest for rim in rims)
 
 
 def _find_holes(scene: Scene, state: np.ndarray) -> list[bool]:
@@ -133,7 +141,7 @@ def _find_holes(scene: Scene, state: np.ndarray) -> list[bool]:
     grid = scene.grid
     cells = grid.circles_in_cells(scene.circles)
     inside = np.hstack([grid.rings(state, cells * (1, 1, share, share, share), 0.0) for share in (0.35, 0.7)])
-    holes = ((inside & EXPECTED > 0).mean(axis=1) > 1 - 1 / FEW) & ((inside & SHOWN > 0).mean(axis=1) > 1 / FEW)
+    holes = ((inside & EXPECTED > 0).mean(axis=1) > HOLE_SHARE) & ((inside & SHOWN > 0).mean(axis=1) > 1 - HOLE_SHARE)
     holes &= 2 * cells[:, 2] * grid.cell_px <= WIDEST_MARK * scene.part_px
     # A part's only bore may be no wider than a mark, and lie just over one.
     positions, radii = cells[:, 0] + 1j * cells[:, 1], cells[:, 2]
@@ -145,58 +153,83 @@ def _find_holes(scene: Scene, state: np.ndarray) -> list[bool]:
 
 
 def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> Pattern | None:
+    """`erased` masks the patterns that are known, whose remains must not be taken for another."""
     widest = max(round(WIDEST_MARK * scene.part_px / scene.grid.cell_px), 3) | 1
     hidden = scene.covered(FRINGE_RADII)  # with their shadows, which repeat as they do
     if erased is not None:
         hidden |= cv2.dilate(erased, square(3))
-    candidates = []
-    for light in (False, True):
-        planes = ~scene.planes if light else scene.planes
-        if marks := Marks.of(planes, hidden, widest):
-            # The belt between dark marks is a light pattern too. Of the two tones, the commoner is the belt's.
-            sunk = (marks.level - np.median(grey(planes)[marks.visible])) / marks.depth
-            candidates += [(sunk, light, marks)] if sunk <= MOST_COVER and (erased is None or marks.depth >= USUAL_CONTRAST) else []
-    for _, light, marks in sorted(candidates, key=lambda candidate: candidate[0]):
-        if steps := Repeats(marks.picture, marks.visible).find():
-            pattern = Pattern(steps, light, marks, widest)
-            if _is_belt(pattern, marks, scene, from_start, only_lacing=erased is not None and not from_start):
-                return pattern
+    for light, marks in _find_marks(scene.planes, hidden, widest):
+        if erased is not None and marks.depth < USUAL_CONTRAST:
+            continue
+        steps = Repeats(marks.picture, marks.visible).find()
+        if len(steps) == 1 and len(scene.parts) and erased is None:  # a crowd's fringes may hide the second step
+            closer = Marks.of(~scene.planes if light else scene.planes, scene.covered(), widest)
+            steps = max(steps, Repeats(closer.picture, closer.visible).find() if closer else [], key=len)
+        if not steps:
+            continue
+        pattern = Pattern(steps, light, marks, widest)
+        evidence = _Evidence(pattern, marks, scene)
+        if evidence.is_lacing() or (from_start and evidence.covers_belt()):
+            return pattern
+        if (from_start or erased is None) and evidence.is_under_parts():
+            return pattern
     return None
 
 
-def _is_belt(pattern: Pattern, marks: Marks, scene: Scene, from_start: bool, only_lacing: bool) -> bool:
-    """Parts must lie over the marks. Failing that, they must be lacing, or have covered the whole belt all along."""
-    grid, covered = scene.grid, scene.covered()
-    states = pattern.erase(scene.planes, covered)[1]
-    shown = ((states == EXPECTED | EXACT | SHOWN | ERASED) > covered).view(np.uint8)
-    boxes = cv2.connectedComponentsWithStats(shown)[2][1:]
-    if not len(boxes):
-        return False
-    under = grid.rings(states, scene.parts, -1.0) & EXACT > 0
-    beside = grid.rings(shown, scene.parts, grid.blur_cells + 0.75) > 0
-    import os
-    if os.environ.get("DBG"): print("light",pattern.light,[complex(np.round(s.usual,1)) for s in pattern.steps],"lain",np.count_nonzero(under & beside),len(boxes),marks.depth)
-    if not only_lacing and (np.count_nonzero((under & beside).any(axis=1)) > 1 or np.count_nonzero(under & beside) > FEW):
-        return True
+def _find_marks(planes: np.ndarray, hidden: np.ndarray, widest: int) -> list[tuple[bool, Marks]]:
+    """The dark and the light ones, each with whether it is light. The likelier comes first.
 
-    step, widest = pattern.steps[0].usual, WIDEST_MARK * scene.part_px / grid.cell_px
-    length = float(np.median(np.repeat(boxes[:, 2:4].max(axis=1), boxes[:, 4])))  # of a usual mark
-    points = cv2.findNonZero(shown).reshape(-1, 2)
-    span = np.ptp(points @ (step.real, step.imag)) / abs(step) + abs(step)
-    # Clips are longer than their pitch, which no round or square part can be.
-    if 1.25 * abs(step) < length <= widest + 1 and min(span, 2 * abs(step) * len(boxes)) >= WHOLE_BELT * min(grid.shape):
-        return True
+    The belt between dark marks is a light pattern too. Of the two tones, the commoner is the belt's.
+    """
+    found = []
+    for light, picture in ((False, planes), (True, ~planes)):
+        if marks := Marks.of(picture, hidden, widest):
+            found.append(((marks.level - np.median(grey(picture)[marks.visible])) / marks.depth, light, marks))
+    return [(light, marks) for cover, light, marks in sorted(found, key=lambda each: each[0]) if cover <= MOST_COVER]
 
-    tones = grey(scene.planes)
-    level = 255 - marks.level if pattern.light else marks.level
-    belt = (np.abs(tones - np.float32(level)) <= marks.depth / 4) | (shown > 0)
-    reached = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(points), 1), square(round(abs(step)) | 1))
-    if not from_start or reached[belt].mean() < WHOLE_BELT:
-        return False
-    rounds = grid.circles_in_cells([circle for circle in scene.circles if circle.score >= WHOLE_SCORE])
-    holes = shown * np.uint8(not pattern.light)
-    if np.count_nonzero(grid.centres(holes | covered, rounds) == 0) > max(FEW, len(rounds) / 2):
-        return False  # they are the gaps between small round parts, or those parts themselves
-    if length > min(grid.shape) / 2:  # all of a piece, as no loose parts are
-        return 2 * pattern.half_width_cells <= widest / 2
-    return length <= widest + 1 and not pattern.light
+
+class _Evidence:
+    """That marks which repeat are the belt's, and no loose objects. Any one of the three kinds is enough."""
+
+    def __init__(self, pattern: Pattern, marks: Marks, scene: Scene) -> None:
+        self._pattern, self._marks, self._scene, self._covered = pattern, marks, scene, scene.covered()
+        self._states = pattern.erase(scene.planes, self._covered)[1]
+        self._shown = ((self._states == EXPECTED | EXACT | SHOWN | ERASED) > self._covered).view(np.uint8)
+        self._points = np.argwhere(self._shown)[:, ::-1].astype(np.int32)
+        boxes = cv2.connectedComponentsWithStats(self._shown)[2][1:]
+        self._count, self._step = len(boxes), pattern.steps[0].usual
+        self._length = float(np.median(np.repeat(boxes[:, 2:4].max(axis=1), boxes[:, 4]))) if len(boxes) else 0.0
+        self._widest = WIDEST_MARK * scene.part_px / scene.grid.cell_px + 1
+
+    def is_under_parts(self) -> bool:
+        """Marks run up to the rims of parts and, by their copies, go on beneath."""
+        grid, parts = self._scene.grid, self._scene.parts
+        under = grid.rings(self._states, parts, -1.0) & EXACT > 0
+        crossings = under & (grid.rings(self._shown, parts, grid.blur_cells + 0.75) > 0)
+        return bool(crossings.any(axis=1).sum() > 1 or crossings.sum() > FEW)
+
+    def is_lacing(self) -> bool:
+        """A row from edge to edge of clips that are longer than their pitch, as no round or square parts can be."""
+        pitch = abs(self._step)
+        if not 1.25 * pitch < self._length <= self._widest:
+            return False
+        span = np.ptp(self._points @ (self._step.real, self._step.imag)) / pitch + pitch
+        return bool(min(span, 2 * pitch * self._count) >= WHOLE_BELT * min(self._shown.shape))
+
+    def covers_belt(self) -> bool:
+        """No plain belt is left beside the marks, and they are small dark holes, or thin and all of a piece."""
+        scene, pattern, shown = self._scene, self._pattern, self._shown
+        if self._count == 0:
+            return False
+        level = 255 - self._marks.level if pattern.light else self._marks.level
+        belt = (np.abs(grey(scene.planes) - np.float32(level)) <= self._marks.depth / 4) | (shown > 0)
+        hull = cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(self._points), 1)
+        if cv2.dilate(hull, square(round(abs(self._step)) | 1))[belt].mean() < WHOLE_BELT:
+            return False
+        rounds = scene.grid.circles_in_cells([circle for circle in scene.circles if circle.score >= WHOLE_SCORE])
+        explained = self._covered if pattern.light else self._covered | shown
+        if np.count_nonzero(scene.grid.centres(explained, rounds) == 0) > max(FEW, len(rounds) / 2):
+            return False  # the marks are small round parts, or the gaps between them
+        if self._length > min(shown.shape) / 2:
+            return 4 * pattern.half_width_cells <= self._widest
+        return self._length <= self._widest and not pattern.light

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from lastream import detector, jit
 from lastream.inspection.inspector import warm_up_gauge
 from lastream.overlay import canvas
+from lastream.segmentation.holes import warm_up_patterns
 from lastream.segmentation.segmenter import warm_up_segmenter
 from lastream.simulation import sensor
 
@@ -54,6 +55,7 @@ def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None)
             jit.load(sensor.exercise_kernels, on_compile)
         else:
             detector.warm_up(on_compile, group)
+            warm_up_patterns(on_compile)
 
 
 def _loads_from_cache(groups: Sequence[str]) -> bool:

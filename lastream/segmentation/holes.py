@@ -1,0 +1,53 @@
+"""Without a recipe only circles are objects, but those that are the belt's holes are still none."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from lastream import jit
+from lastream.detection.detections import Detections, group_circles
+from lastream.geometry import Circle
+from lastream.segmentation.grid import Grid
+from lastream.segmentation.surface import MANY, BeltSurface, count_small
+
+
+class HoleFilter:
+    """With no part size to go by, small circles are holes only once larger ones are seen to lie over them."""
+
+    def __init__(self) -> None:
+        self._surface: BeltSurface | None = None
+        self._size: tuple[int, ...] = ()
+
+    def segment(self, image: np.ndarray, circles: Sequence[Circle], white_level: int = 255) -> Detections:
+        """As `Segmenter.segment`. While the belt shows no pattern, it seldom looks at the image."""
+        if self._surface is None or image.shape[:2] != self._size:
+            self._size = height, width = image.shape[:2]
+            self._surface = BeltSurface(Grid(width, height, None), None)
+        surface = self._surface
+        if surface.patterns:
+            planes = surface.grid.reduce(image, white_level)
+            if surface.is_due(0):
+                surface.survey(planes, circles)
+        else:
+            found = group_circles(circles)
+            rims = [obj.rims[0] for obj in found.objects] if len(found.objects) > MANY else []
+            if not surface.is_due(count_small(rims, None)):
+                return found
+            planes = surface.grid.reduce(image, white_level)
+            surface.survey(planes, circles)
+        plain = surface.erase(planes, circles)
+        objects, numbers = group_circles(plain.circles)
+        return Detections(objects, plain.spread(numbers))
+
+
+def warm_up_patterns(on_compile: Callable[[], None] | None = None) -> None:
+    """Load the kernels, so that none compiles in mid-stream."""
+    jit.load(_exercise_kernels, on_compile)
+
+
+@cache
+def _exercise_kernels() -> None:
+    planes = np.full((1, 64, 64), 200, np.uint8)
+    planes[..., ::8] = 100
+    BeltSurface(Grid(64, 64, None), 20.0).start(planes, [Circle(32.0, 32.0, 10.0)])

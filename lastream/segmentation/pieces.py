@@ -1,0 +1,47 @@
+"""What erasing a pattern leaves behind: slivers of its marks, and objects of their tone cut into pieces."""
+
+import cv2
+import numpy as np
+
+from lastream.segmentation.blobs import FAINT, Blob, Foreground, fill
+from lastream.segmentation.grid import square
+from lastream.segmentation.pattern import Pattern
+
+
+def mend(blobs: list[Blob], scene: Foreground, pattern: Pattern, erased: np.ndarray) -> list[Blob]:
+    """The objects that the blobs stand for. `erased` masks the cells of this pattern's marks."""
+    if not blobs:
+        return blobs
+    reach = pattern.half_width_cells + 1
+    near = cv2.dilate(erased, square(3))
+    whole: list[Blob] = []
+    pieces: list[Blob] = []
+    for blob in blobs:
+        # A camera's sharpening leaves a faint halo beside each mark, and the ribs between them glint.
+        if not (_is_thin(blob, scene) and np.median(_along(blob, scene.contrast)) < FAINT * scene.threshold):
+            is_dark = 2 * np.count_nonzero(_along(blob, scene.darker) > scene.threshold) > len(blob.border)
+            (pieces if is_dark != pattern.light and _along(blob, near).any() else whole).append(blob)
+    joined = _join_across(pieces, erased, reach)
+    return whole + [blob for blob in joined if blob.radius_cells > reach or not _is_thin(blob, scene)]
+
+
+def _along(blob: Blob, plane: np.ndarray) -> np.ndarray:
+    return np.asarray(plane[blob.border[:, 1], blob.border[:, 0]])
+
+
+def _is_thin(blob: Blob, scene: Foreground) -> bool:
+    """It is nowhere three cells wide."""
+    inside = blob.inside(scene)[1].view(np.uint8)
+    return not cv2.erode(inside, square(3), borderType=cv2.BORDER_CONSTANT, borderValue=0).any()
+
+
+def _join_across(pieces: list[Blob], erased: np.ndarray, reach: int) -> list[Blob]:
+    """Pieces are one object if only an erased mark lies between them."""
+    if len(pieces) < 2:
+        return pieces
+    mask = fill([piece.border for piece in pieces], erased.shape)
+    labels = cv2.connectedComponents(mask | cv2.dilate(mask, square(2 * reach + 1)) & erased)[1]
+    groups: dict[int, list[Blob]] = {}
+    for piece in pieces:
+        groups.setdefault(_along(piece, labels)[0], []).append(piece)
+    return [group[0] if len(group) == 1 else Blob.round(group) for group in groups.values()]
