@@ -5,8 +5,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.geometry import Circle
 from lastream.segmentation.background import spans
 from lastream.segmentation.grid import count_steps, square
+from lastream.segmentation.rims import OuterRims, has_size
 from lastream.segmentation.shading import SHARP_SHARE, Shading
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
@@ -100,6 +102,17 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndar
     return _join_tones(bodies, scene), changed
 
 
+def find_stains(rims: OuterRims, scene: Foreground, part_px: float | None) -> list[int]:
+    """The numbers of the circles that are only a round stain or patch of light."""
+    stains, last = [], np.subtract(scene.contrast.shape[::-1], 1)
+    for n, rim in enumerate(rims.circles):
+        if part_px and not has_size(rim.radius, part_px):
+            x, y, radius, *oval = rims.cells[n].tolist()
+            border = Circle(x, y, radius, oval=complex(*oval)).outline().round().clip(0, last).astype(np.int32)
+            stains += [n] if _is_shading(Blob(border, radius), scene, needs_edge=True) else []
+    return stains
+
+
 def is_faint(blob: Blob, scene: Foreground) -> bool:
     """Of little contrast, or a hairline, as a glint or the belt's edge may be."""
     if cv2.contourArea(blob.border) < HAIRLINE_CELLS * len(blob.border) / 2:
@@ -135,10 +148,10 @@ def _is_soft(blob: Blob, scene: Foreground) -> bool:
     )
 
 
-def _is_shading(blob: Blob, scene: Foreground) -> bool:
+def _is_shading(blob: Blob, scene: Foreground, needs_edge: bool = False) -> bool:
     box, inside = blob.inside(scene)
     tones, belt = (planes[:, *box][:, inside] for planes in (scene.planes, scene.belt))
-    return scene.shading.explains(blob.border, tones, belt, scene.threshold)
+    return scene.shading.explains(blob.border, tones, belt, scene.threshold, needs_edge)
 
 
 def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:

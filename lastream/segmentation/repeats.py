@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-LEAST_CORRELATION = 0.35  # of a pattern with itself one step on; clutter stays under 0.25
+LEAST_CORRELATION = 0.5  # of a pattern with itself one step on; a heap of nuts reaches 0.4
 RIVAL_SHARE = 0.75  # of the best step's correlation; with less, a step fits only some of the pattern
 WINDOW_SHARE = 0.3  # of the view's shorter side: the sigma of the window within which a step is taken to be even
 CANDIDATES = 4
@@ -60,12 +60,14 @@ class Repeats:
         self._tones = self._read(self._places)[0]
 
     def find(self) -> list[Step]:
-        """None, the one step of a row or of rods, or the two of a lattice. The shorter comes first."""
+        """None, the one step of marks in rows, or the two of a lattice or of rods."""
         scale = max(self._picture.shape) / 2
-        steps = [self.fit(Step(np.array([peak, 0, 0, 0, 0, 0]), self._middle, scale), GROWTH) for peak in self._peaks()]
-        scores = [self._correlation(step) for step in steps]
+        peaks = self._peaks()
+        peaks += [1j * peak for peak in peaks[:1]]  # along rods every shift fits, so none is a peak
+        steps = [self.fit(Step(np.array([peak, 0, 0, 0, 0, 0]), self._middle, scale), GROWTH) for peak in peaks]
+        scores = [self._correlation(step) if abs(step.usual) >= 2 else 0 for step in steps]
         least = max(LEAST_CORRELATION, RIVAL_SHARE * max(scores, default=0))
-        good = [step for step, score in zip(steps, scores, strict=True) if score >= least and abs(step.usual) >= 2]
+        good = [step for step, score in zip(steps, scores, strict=True) if score >= least]
         return good[:1] + [step for step in good[1:] if _are_askew(step.usual, good[0].usual)][:1]
 
     def fit(self, step: Step, shares: np.ndarray = GROWTH[-2:]) -> Step:
@@ -113,14 +115,14 @@ class Repeats:
         reach = len(correlation) // 2
         shifts = np.arange(-reach, reach + 1) + 1j * np.arange(-reach, reach + 1)[:, None]
         ranked = correlation - (0.1 / reach * np.abs(shifts)).astype(np.float32)  # on a ridge, the nearest point peaks
-        is_peak = (ranked == cv2.dilate(ranked, np.ones((3, 3), np.uint8))) & (correlation > LEAST_CORRELATION)
+        is_peak = (ranked == cv2.dilate(ranked, np.ones((3, 3), np.uint8))) & (correlation > LEAST_CORRELATION / 2)
         is_peak &= (shifts.imag > 0) | (shifts.imag == 0) & (shifts.real > 0)
         # Halfway to a true repeat, the picture is unlike itself.
         rows, columns = is_peak.nonzero()
         along = np.linspace(0, 1, 9)[:, None]
         between = correlation[tuple(np.rint(reach + along * (each - reach)).astype(int) for each in (rows, columns))]
         scores = correlation[rows, columns]
-        real = scores - between.min(axis=0) > LEAST_CORRELATION / 2
+        real = scores - between.min(axis=0) > LEAST_CORRELATION / 3
         peaks = shifts[rows, columns][real & (scores >= RIVAL_SHARE**2 * scores[real].max(initial=0))]
         nearest = sorted(peaks.tolist(), key=abs)[: 4 * CANDIDATES]
         novel = [peak for n, peak in enumerate(nearest) if all(_are_askew(peak, other) for other in nearest[:n])]

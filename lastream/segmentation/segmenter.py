@@ -14,7 +14,7 @@ from lastream.detection.detections import Detection, Detections, group_circles, 
 from lastream.errors import ConfigError
 from lastream.geometry import Circle
 from lastream.segmentation.background import BackgroundModel
-from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, is_faint
+from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, find_stains, is_faint
 from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
 from lastream.segmentation.holes import warm_up_patterns
 from lastream.segmentation.pieces import mend
@@ -148,9 +148,11 @@ class Segmenter:
         threshold, part_px = statistics.threshold(noise), statistics.part_px
         shade = threshold, statistics.deepest_shadow(level)  # a shadow is darker by between these levels
         hollow = find_shadows(rims, grid, darker, shade) + find_figments(rims, grid, plain.erased, threshold)
-        is_disc = [disc and n not in hollow for n, disc in enumerate(find_discs(rims, threshold, part_px))]
-        shading = Shading(image, white_level, grid, rims.cells[is_disc], plain.erased)
+        shading = Shading(image, white_level, grid, rims, part_px, plain.erased)
         scene = Foreground(plain.planes, contrast, darker, threshold, statistics.least_px / grid.cell_px, belt, shading)
+        hollow += find_stains(rims, scene, part_px)
+        is_disc = [disc and n not in hollow for n, disc in enumerate(find_discs(rims, threshold, part_px))]
+        shading.cut_out(rims.cells[is_disc])
         blobs, changed = self._blobs_beside(rims, is_disc, scene, shade, plain)
         detections, renumbered = self._assemble(rounds, rims, is_disc, hollow, blobs, scene)
 

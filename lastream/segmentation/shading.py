@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.segmentation.grid import RING, Grid, square
-from lastream.segmentation.rims import SHADOW_DEPTH
+from lastream.segmentation.rims import SHADOW_DEPTH, USUAL_CONTRAST, OuterRims, has_size
 
 SOFT_PX = 5.0  # the least width of a soft edge; that of a sharp picture is about 3
 SOFTER = 1.6  # times the width of the parts' own edges
@@ -17,15 +17,33 @@ LEAST_PROFILES = 4
 
 
 class Shading:
-    """Of one frame. `discs` are its round objects in cells, and `erased` masks where the belt's pattern was."""
+    """Of one frame. `erased` masks where the belt's pattern was."""
 
     def __init__(
-        self, image: np.ndarray, white_level: int, grid: Grid, discs: np.ndarray, erased: np.ndarray | None
+        self,
+        image: np.ndarray,
+        white_level: int,
+        grid: Grid,
+        rims: OuterRims,
+        part_px: float | None,
+        erased: np.ndarray | None,
     ) -> None:
-        self._image, self._scale, self._grid, self._discs, self._erased = image, 255 / white_level, grid, discs, erased
+        self._image, self._scale, self._grid = image, 255 / white_level, grid
+        self._rims, self._part_px, self._erased = rims, part_px, erased
+        self._discs: np.ndarray | None = None
+        self._others: np.ndarray | None = None
 
-    def explains(self, border: np.ndarray, tones: np.ndarray, belt: np.ndarray, threshold: float) -> bool:
-        """Whether a blob is only shading. `tones` and `belt` have a row for each plane: its cells, and the belt's."""
+    def cut_out(self, discs: np.ndarray) -> None:
+        """The edges of these round objects are no blob's own. Until this is called, that holds for the parts alone."""
+        self._discs, self._others = discs, None
+
+    def explains(
+        self, border: np.ndarray, tones: np.ndarray, belt: np.ndarray, threshold: float, needs_edge: bool
+    ) -> bool:
+        """Whether a blob is only shading. `tones` and `belt` have a row for each plane: its cells, and the belt's.
+
+        With `needs_edge`, a soft edge must show. Without, it is enough that no sharp one does.
+        """
         if not tones.size:
             return False
         gains = (tones + threshold) / (belt + threshold)
@@ -35,27 +53,34 @@ class Shading:
             return False
         places = border @ (1, 1j)
         along = np.roll(places, 2) - np.roll(places, -2)
-        widths = self._edge_widths(places, 1j * along / (np.abs(along) + 1e-9), threshold, self._other_edges)
+        widths = self._edge_widths(places, 1j * along / (np.abs(along) + 1e-9), threshold, self._other_edges())
         if len(widths) >= LEAST_PROFILES:
             return bool(np.quantile(widths, SHARP_SHARE) > self._soft_px)
+        if needs_edge:
+            return False
         # It has no edge of its own. A close pattern may hide an object's; between parts, it is their shadow.
         return self._erased is None or cv2.dilate(self._erased, square(5))[border[:, 1], border[:, 0]].mean() < 255 * (
             1 - SHARP_SHARE
         )
 
-    @cached_property
     def _other_edges(self) -> np.ndarray:
-        mask = np.zeros(self._grid.shape, np.uint8) if self._erased is None else cv2.dilate(self._erased, square(3))
-        self._grid.paint(mask, self._discs, 255)
-        return mask
+        if self._others is None:
+            erased = self._erased
+            self._others = np.zeros(self._grid.shape, np.uint8) if erased is None else cv2.dilate(erased, square(3))
+            self._grid.paint(self._others, self._parts if self._discs is None else self._discs, 255)
+        return self._others
+
+    @cached_property
+    def _parts(self) -> np.ndarray:
+        return self._rims.cells[[has_size(rim.radius, self._part_px) for rim in self._rims.circles]]
 
     @cached_property
     def _soft_px(self) -> float:
         """A camera that is out of focus makes every edge soft."""
-        x, y, radius, real, imaginary = self._discs.T[..., None]
+        x, y, radius, real, imaginary = self._parts.T[..., None]
         places = x + 1j * y + radius * RING + (real + 1j * imaginary) * RING.conjugate()
-        widths = self._edge_widths(places.ravel(), np.tile(RING, len(places)), 0.0, None)
-        return max(SOFT_PX, SOFTER * float(np.quantile(widths, SHARP_SHARE / 2))) if len(widths) else 1.25 * SOFT_PX
+        widths = self._edge_widths(places.ravel(), np.tile(RING, len(places)), USUAL_CONTRAST, None)
+        return max(SOFT_PX, SOFTER * float(np.quantile(widths, SHARP_SHARE / 2))) if len(widths) else SOFT_PX
 
     def _edge_widths(
         self, places: np.ndarray, normals: np.ndarray, least: float, others: np.ndarray | None
@@ -63,6 +88,7 @@ class Shading:
         """The height of the step at each place over its steepest slope, in pixels. Cells are too coarse to show it."""
         if not len(places):
             return np.empty(0)
+        rows, columns = self._image.shape[:2]
         stride = len(places) // 256 + 1
         cells = places[::stride, None] + normals[::stride, None] * PROFILE_PX / self._grid.cell_px
         x, y = self._grid.to_px(cells.real), self._grid.to_px(cells.imag)
@@ -70,7 +96,8 @@ class Shading:
         profiles = self._scale * profiles[..., :3].mean(axis=2)
         slopes = (profiles[:, 2:] - profiles[:, :-2]) / 2
         if others is not None:
-            x, y = (each[:, 1:-1].astype(np.float32) for each in (cells.real, cells.imag))
-            slopes *= cv2.remap(others, x, y, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE) == 0
+            across, down = (each[:, 1:-1].astype(np.float32) for each in (cells.real, cells.imag))
+            slopes *= cv2.remap(others, across, down, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE) == 0
+        slopes[((x < 0) | (y < 0) | (x > columns - 1) | (y > rows - 1)).any(axis=1)] = 0  # the border cuts these short
         heights = np.ptp(slopes.cumsum(axis=1), axis=1)
         return np.asarray(heights / (np.abs(slopes).max(axis=1) + 1e-9))[heights > least]

@@ -19,7 +19,7 @@ from lastream.segmentation.rims import FRINGE_RADII, USUAL_CONTRAST, WHOLE_SCORE
 
 WIDEST_MARK = 0.6  # of the part's diameter
 MOST_PATTERNS = 2  # such as holes and lacing, or the gaps between rods and the glints on them
-MOST_COVER = 0.6  # the share of the belt that its marks may take up
+MOST_COVER = 0.8  # the usual tone lies no further than this from the belt's towards the marks'
 WHOLE_BELT = 0.85  # the share of the belt that a pattern reaches over
 SURVEY_FRAMES = 64  # at the most, from one survey to the next
 FEW = 4  # crossings of a rim, or loose circles, that chance may give
@@ -206,25 +206,19 @@ class _Evidence:
         grid, parts = self._scene.grid, self._scene.parts
         under = grid.rings(self._states, parts, -1.0) & EXACT > 0
         crossings = under & (grid.rings(self._shown, parts, grid.blur_cells + 0.75) > 0)
-        return bool(crossings.any(axis=1).sum() > 1 or crossings.sum() > FEW)
+        if crossings.any(axis=1).sum() <= 1 and crossings.sum() <= FEW:
+            return False
+        # Parts may lie on a run of bolts too, but that is narrow, and its marks are long.
+        return self._reach() >= WHOLE_BELT / 2 or (self._length <= self._widest and self._spans_view())
 
     def is_lacing(self) -> bool:
         """A row from edge to edge of clips that are longer than their pitch, as no round or square parts can be."""
-        pitch = abs(self._step)
-        if not 1.25 * pitch < self._length <= self._widest:
-            return False
-        span = np.ptp(self._points @ (self._step.real, self._step.imag)) / pitch + pitch
-        return bool(min(span, 2 * pitch * self._count) >= WHOLE_BELT * min(self._shown.shape))
+        return 1.25 * abs(self._step) < self._length <= self._widest and self._spans_view()
 
     def covers_belt(self) -> bool:
         """No plain belt is left beside the marks, and they are small dark holes, or thin and all of a piece."""
         scene, pattern, shown = self._scene, self._pattern, self._shown
-        if self._count == 0:
-            return False
-        level = 255 - self._marks.level if pattern.light else self._marks.level
-        belt = (np.abs(grey(scene.planes) - np.float32(level)) <= self._marks.depth / 4) | (shown > 0)
-        hull = cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(self._points), 1)
-        if cv2.dilate(hull, square(round(abs(self._step)) | 1))[belt].mean() < WHOLE_BELT:
+        if self._count == 0 or self._reach() < WHOLE_BELT:
             return False
         rounds = scene.grid.circles_in_cells([circle for circle in scene.circles if circle.score >= WHOLE_SCORE])
         explained = self._covered if pattern.light else self._covered | shown
@@ -233,3 +227,16 @@ class _Evidence:
         if self._length > min(shown.shape) / 2:
             return 4 * pattern.half_width_cells <= self._widest
         return self._length <= self._widest and not pattern.light
+
+    def _spans_view(self) -> bool:
+        pitch = abs(self._step)
+        span = np.ptp(self._points @ (self._step.real, self._step.imag)) / pitch + pitch
+        return bool(min(span, 2 * pitch * self._count) >= WHOLE_BELT * min(self._shown.shape))
+
+    def _reach(self) -> float:
+        """The share of the belt that lies among the marks."""
+        marks, shown = self._marks, self._shown
+        level = 255 - marks.level if self._pattern.light else marks.level
+        belt = (np.abs(grey(self._scene.planes) - np.float32(level)) <= marks.depth / 4) | (shown > 0)
+        hull = cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(self._points), 1)
+        return float(cv2.dilate(hull, square(round(abs(self._step)) | 1))[belt].mean())

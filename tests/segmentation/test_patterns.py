@@ -30,7 +30,6 @@ BELTS = {
     "bright mesh": {"pattern": "mesh", "pattern_gain": 2, "belt_gain": 1, "direction_deg": 200},
     "rods": {"pattern": "rods", "direction_deg": 100},
     "lacing": {"pattern": "lacing", "pattern_pitch_px": 14, "pattern_gain": 1.8},
-    "oil": {"oil_spots": 3},
     "fading light": {"pattern": "round_holes", "drift_gain": 0.6, "drift_frames": 60},
 }
 
@@ -61,6 +60,17 @@ def test_each_object_in_a_still_of_one_gets_one_record(name):
     assert all(found.count(part.key) == 1 for part, x, y in belt.placed(0) if 30 < x < 530 and 30 < y < 310)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_oil_spots_get_no_record(seed):
+    sizes = {
+        "min_diameter_px": 100,
+        "max_diameter_px": 100,
+    }  # a round spot of the part's own size would be taken for one
+    belt = Belt(BeltSettings(**LINE | sizes | {"oil_spots": 3, "parts_in_view": 3, "bad_share": 0, "seed": seed}))
+    records = stream(belt, {"part": {"outer_diameter_px": {"min": 97, "max": 103}}})
+    assert sorted(owners(belt, records), key=str) == sorted((part.key for part in belt.parts), key=str)
+
+
 def perforated():
     return np.tile(paint(canvas(190, (32, 32)), 16, 16, disc(6), 30), (10, 15))
 
@@ -80,7 +90,7 @@ def test_a_small_part_among_holes_of_its_size_and_tone_gets_a_record():
 
 def test_holes_are_not_counted_without_a_recipe_once_parts_lie_over_them():
     belt = Belt(
-        BeltSettings(**LINE | {"pattern": "round_holes", "pattern_share": 0.5, "bad_share": 0, "start_fill": 1})
+        BeltSettings(**LINE | {"pattern": "round_holes", "pattern_share": 0.5, "bad_share": 0, "start_fill": 0.5})
     )
     Pipeline()
     compiled = jit.signature_count()
