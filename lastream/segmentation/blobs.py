@@ -8,7 +8,7 @@ import numpy as np
 from lastream.geometry import Circle
 from lastream.segmentation.background import spans
 from lastream.segmentation.grid import count_steps, square
-from lastream.segmentation.rims import OuterRims, has_size
+from lastream.segmentation.rims import WHOLE_SCORE, OuterRims, has_size
 from lastream.segmentation.shading import SHARP_SHARE, Shading
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
@@ -104,9 +104,9 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndar
 
 def find_stains(rims: OuterRims, scene: Foreground, part_px: float | None) -> list[int]:
     """The numbers of the circles that are only a round stain or patch of light."""
-    stains, last = [], np.subtract(scene.contrast.shape[::-1], 1)
+    stains, last = [], (scene.contrast.shape[1] - 1, scene.contrast.shape[0] - 1)
     for n, rim in enumerate(rims.circles):
-        if part_px and not has_size(rim.radius, part_px):
+        if part_px and rim.score >= WHOLE_SCORE and not has_size(rim.radius, part_px):
             x, y, radius, *oval = rims.cells[n].tolist()
             border = Circle(x, y, radius, oval=complex(*oval)).outline().round().clip(0, last).astype(np.int32)
             stains += [n] if _is_shading(Blob(border, radius), scene, needs_edge=True) else []
@@ -149,6 +149,9 @@ def _is_soft(blob: Blob, scene: Foreground) -> bool:
 
 
 def _is_shading(blob: Blob, scene: Foreground, needs_edge: bool = False) -> bool:
+    left, top, width, height = cv2.boundingRect(blob.border)
+    if scene.contrast[top : top + height, left : left + width].max() > scene.belt[:, top, left].max():
+        return False  # as for most objects, which spares the look at their edges
     box, inside = blob.inside(scene)
     tones, belt = (planes[:, *box][:, inside] for planes in (scene.planes, scene.belt))
     return scene.shading.explains(blob.border, tones, belt, scene.threshold, needs_edge)

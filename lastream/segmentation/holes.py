@@ -9,7 +9,9 @@ from lastream import jit
 from lastream.detection.detections import Detections, group_circles
 from lastream.geometry import Circle
 from lastream.segmentation.grid import Grid
-from lastream.segmentation.surface import MANY, BeltSurface, count_small
+from lastream.segmentation.surface import BeltSurface, count_small
+
+GLANCE_FRAMES = 4  # until there is a pattern, the circles' sizes are compared once in this many
 
 
 class HoleFilter:
@@ -18,6 +20,7 @@ class HoleFilter:
     def __init__(self) -> None:
         self._surface: BeltSurface | None = None
         self._size: tuple[int, ...] = ()
+        self._frames = 0
 
     def segment(self, image: np.ndarray, circles: Sequence[Circle], white_level: int = 255) -> Detections:
         """As `Segmenter.segment`. While the belt shows no pattern, it seldom looks at the image."""
@@ -31,8 +34,9 @@ class HoleFilter:
                 surface.survey(planes, circles)
         else:
             found = group_circles(circles)
-            rims = [obj.rims[0] for obj in found.objects] if len(found.objects) > MANY else []
-            if not surface.is_due(count_small(rims, None)):
+            self._frames += 1
+            is_turn = self._frames % GLANCE_FRAMES == 1
+            if not (is_turn and surface.is_due(count_small([obj.rims[0] for obj in found.objects], None))):
                 return found
             planes = surface.grid.reduce(image, white_level)
             surface.survey(planes, circles)

@@ -159,7 +159,8 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
     if erased is not None:
         hidden |= cv2.dilate(erased, square(3))
     for light, marks in _find_marks(scene.planes, hidden, widest):
-        if erased is not None and marks.depth < USUAL_CONTRAST:
+        # Faint marks, such as a rubber belt's knurl, are left alone until they turn up as objects.
+        if (from_start or erased is not None) and marks.depth * marks.tint.max() < USUAL_CONTRAST:
             continue
         steps = Repeats(marks.picture, marks.visible).find()
         if len(steps) == 1 and len(scene.parts) and erased is None:  # a crowd's fringes may hide the second step
