@@ -234,8 +234,9 @@ class Segmenter:
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round objects and their shadows are taken away."""
         grid, discs = self._grid, rims.cells[is_disc]
-        # An oval is rough, so its rim may lie this much further out.
-        discs[:, 2] += [rim.radius_sigma / grid.cell_px if rim.oval else 0 for rim in compress(rims.circles, is_disc)]
+        for n, rim in enumerate(compress(rims.circles, is_disc)):
+            if rim.oval:  # it is rough, so its rim may lie this much further out
+                discs[n, 2] += rim.radius_sigma / grid.cell_px
         mask = above(scene.contrast, scene.threshold)
         grid.paint(mask, discs, 0)
         if self._shown is not None:

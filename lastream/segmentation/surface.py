@@ -21,6 +21,7 @@ WIDEST_MARK = 0.6  # of the part's diameter
 MOST_PATTERNS = 2  # such as holes and lacing, or the gaps between rods and the glints on them
 MOST_COVER = 0.8  # the usual tone lies no further than this from the belt's towards the marks'
 WHOLE_BELT = 0.85  # the share of the belt that a pattern reaches over
+TEXTURE_EDGES = 0.25  # to a cell
 SURVEY_FRAMES = 64  # at the most, from one survey to the next
 FEW = 4  # crossings of a rim, or loose circles, that chance may give
 MANY = 8  # objects unlike the parts, which may be the marks of a pattern
@@ -159,7 +160,7 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
     if erased is not None:
         hidden |= cv2.dilate(erased, square(3))
     for light, marks in _find_marks(scene.planes, hidden, widest):
-        # Faint marks, such as a rubber belt's knurl, are left alone until they turn up as objects.
+        # Faint marks are left alone until they turn up as objects.
         if (from_start or erased is not None) and marks.depth * marks.tint.max() < USUAL_CONTRAST:
             continue
         steps = Repeats(marks.picture, marks.visible).find()
@@ -184,9 +185,18 @@ def _find_marks(planes: np.ndarray, hidden: np.ndarray, widest: int) -> list[tup
     """
     found = []
     for light, picture in ((False, planes), (True, ~planes)):
-        if marks := Marks.of(picture, hidden, widest):
+        if (marks := Marks.of(picture, hidden, widest)) and not _is_texture(marks, picture):
             found.append(((marks.level - np.median(grey(picture)[marks.visible])) / marks.depth, light, marks))
     return [(light, marks) for cover, light, marks in sorted(found, key=lambda each: each[0]) if cover <= MOST_COVER]
+
+
+def _is_texture(marks: Marks, planes: np.ndarray) -> bool:
+    """Marks all over, so fine that a few cells average them out, as on knurled rubber. The threshold allows for those."""
+    deep = marks.picture > 0.5
+    if max((deep[1:] != deep[:-1]).mean(), (deep[:, 1:] != deep[:, :-1]).mean()) < TEXTURE_EDGES:
+        return False
+    steps = cv2.morphologyEx(cv2.blur(grey(planes), (3, 3)), cv2.MORPH_GRADIENT, square(5))
+    return bool(np.median(steps) < USUAL_CONTRAST / 2)
 
 
 class _Evidence:
