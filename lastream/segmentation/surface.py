@@ -191,7 +191,7 @@ def _find_marks(planes: np.ndarray, hidden: np.ndarray, widest: int) -> list[tup
 
 
 def _is_texture(marks: Marks, planes: np.ndarray) -> bool:
-    """Marks all over, so fine that a few cells average them out, as on knurled rubber. The threshold allows for those."""
+    """Marks all over, so fine that a few cells average them out, as on knurled rubber. They count as noise."""
     deep = marks.picture > 0.5
     if max((deep[1:] != deep[:-1]).mean(), (deep[:, 1:] != deep[:, :-1]).mean()) < TEXTURE_EDGES:
         return False

@@ -159,3 +159,12 @@ def test_an_oval_is_a_disc_of_its_own_shape(oval):
     beside = complex(200, 150) + 1j * np.sqrt(oval / abs(oval) + 0j) * 47  # within the circle round it
     cv2.circle(image, (round(beside.real), round(beside.imag)), 8, 200, -1)
     assert sorted(obj.outline is None for obj in Segmenter(480, 320, 80).segment(image, [rim]).objects) == [False, True]
+
+
+@pytest.mark.parametrize("size", [(16, 16), (17, 300), (300, 40)])
+@pytest.mark.parametrize("kind", ["blank", "noise", "stripes"])
+def test_any_picture_can_be_searched_for_a_pattern(size, kind):
+    image = np.random.default_rng(0).integers(256 if kind == "noise" else 1, size=size, dtype=np.uint8)
+    if kind == "stripes":
+        image[:, np.arange(size[1]) % 6 > 1] = 200
+    assert not any(part.verdict == "PASS" for part in Pipeline(JOB).inspect(image).parts)
