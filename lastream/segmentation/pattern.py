@@ -20,6 +20,7 @@ BLOCK = 4  # the cells in a square of this side share their steps
 VOTERS = 8  # the nearest copies that are in view
 QUORUM = 0.45  # of them must show a mark, as objects may hide the others
 DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
+LEAST_CELLS = 32  # with fewer in marks there is no pattern
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
 
 # A cell's state is a sum of these.
@@ -41,7 +42,10 @@ class Relief(NamedTuple):
     def of(
         cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None
     ) -> "Relief":
-        """By closing with a square. Parts are dimmed to `level` first, or the gaps between light ones would be marks."""
+        """By closing with a square, and with the `line` if that fills less.
+
+        Parts are dimmed to `level` first, or the gaps between light ones would be marks.
+        """
         dimmed = cv2.copyTo(cv2.threshold(tones, level, 0, cv2.THRESH_TRUNC)[1], covered, tones.copy())
         levels = cv2.dilate(dimmed, square(side))
         if side < min(tones.shape):  # a square that the border cuts would fit into a mark there
@@ -112,7 +116,7 @@ class Marks(NamedTuple):
         relief, visible = Relief.of(grey(planes), hidden, 0, side), hidden == 0
         depths = relief.depths * visible
         deep = depths > max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * LEAST_CONTRAST)
-        if np.count_nonzero(deep) < VOTERS**2 // 2:
+        if np.count_nonzero(deep) < LEAST_CELLS:
             return None
         depth, level = float(np.median(depths[deep])), float(np.median(relief.levels[deep]))
         grain = min(float(np.median(depths[::3, ::3])), depth / 2)
@@ -164,6 +168,7 @@ class Pattern:
                 self.steps, self._marks = steps, self._marks._replace(level=marks.level)
                 self._copies = self._find_copies()
 
+    @np.errstate(over="ignore", invalid="ignore")  # far outside the view, a step means nothing
     def _find_copies(self) -> np.ndarray:
         """The nearest come first."""
         first, *second = self.steps
