@@ -11,15 +11,13 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from lastream import jit
-from lastream.detection.detections import group_rows
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.rim import RIM, as_circles, as_rows, best_first
+from lastream.detection.rim import RIM, as_circles
 from lastream.errors import InputError
 from lastream.geometry import Bounds, Circle
 from lastream.imaging.edges import edge_map
-from lastream.imaging.planes import check_image
 from lastream.settings import Settings
-from lastream.tracking.hints import Hints
+from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.tracker import Tracker, exercise_kernels
 
 if TYPE_CHECKING:
@@ -82,6 +80,7 @@ class Detector:
         self._finder = _make_finder(method, float(min_radius), max_radius and float(max_radius), int(seed))
         self._warm_start = warm_start and method == "la"
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # of the last frame
+        self._sightings = Sightings()
         self.reset()
 
     @classmethod
@@ -103,19 +102,16 @@ class Detector:
         start, tracker = perf_counter(), self._tracker
         index = self._index + 1 if frame_index is None else int(frame_index)
         if tracker and getattr(image, "shape", ())[:2] == self._size:
-            check_image(image)
-            predictions = tracker.predict((tracker.index or 0) + max(index - self._index, 1), image)
+            predictions = tracker.predict((tracker.index or 0) + max(index - self._index, 1))
             rims = self._find(image, index, self._hints.place(predictions, 0j))
         else:
             rims, tracker = self._find(image, index, None), None
-        circles = as_rows(rims)
+        found = self._sightings.read(rims)
         if self._warm_start:
             if tracker is None:
                 tracker = self._tracker = Tracker(Bounds.of(0, 0, image.shape[1], image.shape[0]))
-                tracker.predict(0, image)
-            detections, numbers = group_rows(circles)
-            self._hints.keep(rims, tracker.update(detections)[numbers])
-        found = best_first(circles)
+                tracker.predict(0)
+            self._hints.keep(rims, self._sightings.numbers, tracker.update(self._sightings.detections))
         self._note_time(start)
         return found
 
@@ -123,18 +119,14 @@ class Detector:
         """As `detect`, for a caller that runs the tracker itself. It calls `follow` once that has been updated."""
         start, is_warm = perf_counter(), self._warm_start and image.shape[:2] == self._size
         rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
-        circles = as_rows(rims)
-        self._rims, self._order = rims, np.argsort(-circles["score"], kind="stable")
-        found = best_first(circles)
+        self._rims, found = rims, self._sightings.read(rims)
         self._note_time(start)
         return found
 
     def follow(self, rows: np.ndarray) -> None:
         """`rows` begins with the tracker's row for each circle that `search` gave."""
         if self._warm_start and len(rows) >= len(self._rims):
-            of_rims = np.empty(len(self._rims), np.int64)
-            of_rims[self._order] = rows[: len(of_rims)]
-            self._hints.keep(self._rims, of_rims)
+            self._hints.keep(self._rims, self._sightings.places, rows)
 
     def _find(self, image: np.ndarray, index: int, hints: np.ndarray | None) -> np.ndarray:
         if hints is None:

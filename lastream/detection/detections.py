@@ -139,20 +139,16 @@ is_within = inline(lies_within)
 
 def group_circles(circles: Sequence[Circle]) -> Detections:
     """The objects, largest first, and for each circle the number of its object."""
-    rows, numbers = group_rows(np.fromiter(circles, CIRCLE, len(circles)))
-    return Detections.of_circles(circles, rows, numbers.tolist())
-
-
-def group_rows(circles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `group_circles`, from an array of CIRCLE to one of DETECTION."""
     count = len(circles)
     rows, indices = np.zeros(count, DETECTION), np.empty((3, count), np.int64)
-    return rows[: _group(circles, rows, indices, np.empty(count))], indices[0]
+    rows = rows[: group(np.fromiter(circles, CIRCLE, count), rows, indices, np.empty(count))]
+    return Detections.of_circles(circles, rows, indices[0].tolist())
 
 
 @kernel
-def _group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
-    numbers, by_size, by_x = indices[0], indices[1], indices[2]
+def group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
+    """From CIRCLE to blank rows of DETECTION, whose number it gives. indices[0] gets the row of each circle."""
+    numbers, by_size, by_x = indices[0], indices[1, : circles.size], indices[2]
     for i in range(circles.size):
         numbers[i], by_size[i], keys[i] = -1, i, -circles[i].radius
     sort_together(keys, by_size, circles.size)

@@ -41,22 +41,13 @@ CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?", "c16"], stri
 
 def as_circles(rims: np.ndarray) -> list[Circle]:
     """The rims as `Circle` values, best score first."""
-    return best_first(as_rows(rims))
-
-
-def best_first(rows: np.ndarray) -> list[Circle]:
+    rows = np.empty(rims.size, CIRCLE)
+    export(rims, rows)
     return sorted(map(Circle._make, rows.tolist()), key=attrgetter("score"), reverse=True)
 
 
-def as_rows(rims: np.ndarray) -> np.ndarray:
-    """The rims as an array of CIRCLE, in their own order."""
-    rows = np.empty(rims.size, CIRCLE)
-    _export(rims, rows)
-    return rows
-
-
 @kernel
-def _export(rims: np.ndarray, circles: np.ndarray) -> None:
+def export(rims: np.ndarray, circles: np.ndarray) -> None:
     for i in range(circles.size):
         rim, circle = rims[i], circles[i]
         circle.x, circle.y, circle.radius = rim.x, rim.y, rim.radius + rim.correction

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lastream.detection.detections import centring, first_from, length
-from lastream.jit import Record, glue, inline, kernel, step
+from lastream.jit import Record, glue, inline, step
 from lastream.tracking.track import (
     CONFIRMED,
     ECHO,
@@ -59,7 +59,7 @@ def free_variance(track: Record, steps: int) -> tuple[float, float, float]:
     return centre, track.covariance + steps * velocity, velocity
 
 
-@kernel
+@step
 def assign(
     scenes: np.ndarray,
     tracks: np.ndarray,

@@ -12,6 +12,7 @@ from lastream.tracking.track import (
     STANDING,
     TENTATIVE,
     UNUSED,
+    across,
     along,
     depth,
     holds,
@@ -72,7 +73,7 @@ def review(
         elif track.state == LOST:
             is_due = track.recorded or _has_crossed_unseen(scene, counting, track) or is_far or _is_over(scene, track)
             track.state = GIVEN_UP if is_due else LOST
-        elif is_far:
+        elif is_far or _has_turned(track):
             track.state = UNUSED
         if not _is_part(counting, track):
             continue
@@ -87,6 +88,12 @@ def review(
             part.counted = track.crossed and track.recorded
             shown_count += 1
     return due_count, shown_count
+
+
+@inline
+def _has_turned(track: Record) -> bool:
+    """It vanished in plain view, and its place has since gone round a bend: a dial brings back the nest, refilled."""
+    return track.hidden > MAX_HIDDEN_TO_CROSS and 2 * across(track.flow, track.seen_flow) > length(track.flow)
 
 
 @inline

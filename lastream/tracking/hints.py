@@ -3,15 +3,41 @@
 A hint only says where to look first, so a wrong one costs time but does not put a circle in the result.
 """
 
+from functools import partial
+
 import numpy as np
 
-from lastream.detection.rim import RIM
+from lastream.detection.detections import DETECTION, group
+from lastream.detection.rim import CIRCLE, RIM, export
+from lastream.geometry import Circle
 from lastream.jit import kernel
 from lastream.tracking.track import NONE
 
 MAX_MISSES = 5  # frames for which a rim that was not found is still looked for
 
+_as_circle = partial(tuple.__new__, Circle)
 _ANCHOR = np.dtype([("row", np.int64), ("key", np.int64), ("offset", np.complex128), ("misses", np.int64)], align=True)
+
+
+class Sightings:
+    """A frame's rims as circles and as objects, in arrays that are used again for the next frame."""
+
+    def __init__(self) -> None:
+        self._allocate(64)
+
+    def read(self, rims: np.ndarray) -> list[Circle]:
+        """Gives the circles, best first."""
+        if rims.size > self._keys.size:
+            self._allocate(2 * rims.size)
+        count = _read(rims, self._circles, self._rows, self._indices, self._keys)
+        self.detections = self._rows[:count]
+        return list(map(_as_circle, self._best_first[: rims.size].tolist()))
+
+    def _allocate(self, size: int) -> None:
+        self._circles, self._rows = np.zeros((2, size), CIRCLE), np.zeros(size + 1, DETECTION)
+        self._indices, self._keys = np.zeros((4, size), np.int64), np.zeros(size)
+        self._best_first = self._circles[1]
+        self.numbers, self.places = self._indices[0], self._indices[3]  # of each rim: in the detections and circles
 
 
 class Hints:
@@ -26,11 +52,27 @@ class Hints:
         self._count = _place(self._rims, self._anchors, self._count, predictions, belt_step)
         return self._rims[: self._count]
 
-    def keep(self, found: np.ndarray, rows: np.ndarray) -> None:
-        """Take in the rims that were found, each with the row of its track or NONE."""
+    def keep(self, found: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
+        """Take in the rims that were found, with the number of each in `rows`, which gives its track or NONE."""
         if self._rims.size < (needed := self._count + found.size):
             self._rims, self._anchors = np.resize(self._rims, 2 * needed), np.resize(self._anchors, 2 * needed)
-        self._count = _keep(self._rims, self._anchors, self._count, found, rows)
+        self._count = _keep(self._rims, self._anchors, self._count, found, numbers, rows)
+
+
+@kernel
+def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
+    own, order = circles[0, : rims.size], indices[1]
+    export(rims, own)
+    for i in range(rims.size):
+        rows[i] = rows[rows.size - 1]  # which is blank
+        place = i  # an insertion sort, as equal scores must keep their order
+        while place and own[order[place - 1]].score < own[i].score:
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = i
+    for place in range(rims.size):
+        circles[1, place], indices[3, order[place]] = own[order[place]], place
+    return group(own, rows, indices, keys)
 
 
 @kernel
@@ -58,7 +100,9 @@ def _place(rims: np.ndarray, anchors: np.ndarray, count: int, predictions: np.nd
 
 
 @kernel
-def _keep(rims: np.ndarray, anchors: np.ndarray, count: int, found: np.ndarray, rows: np.ndarray) -> int:
+def _keep(
+    rims: np.ndarray, anchors: np.ndarray, count: int, found: np.ndarray, numbers: np.ndarray, rows: np.ndarray
+) -> int:
     """The rims found come first, and then the hints that were missed lately."""
     for i in range(found.size):
         if 0 <= found[i].hint < count:
@@ -72,5 +116,5 @@ def _keep(rims: np.ndarray, anchors: np.ndarray, count: int, found: np.ndarray, 
     for i in range(missed - 1, -1, -1):
         rims[found.size + i], anchors[found.size + i] = rims[i], anchors[i]
     for i in range(found.size):
-        rims[i], anchors[i].row, anchors[i].misses = found[i], rows[i], 0
+        rims[i], anchors[i].row, anchors[i].misses = found[i], rows[numbers[i]], 0
     return found.size + missed

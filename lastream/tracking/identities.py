@@ -137,12 +137,6 @@ def _resembles(old: np.void, new: np.void) -> bool:
 def _is_same(old: np.void, new: np.void, distance: float) -> bool:
     if old["guessed"] and not old["hidden"] and dot(new["velocity"], old["velocity"]) > 0:
         return False  # a part that left cannot come in again heading the same way, whatever was guessed
-    if (
-        old["mode"] == RIDING
-        and old["recorded"]
-        and sideways(new["velocity"], old["velocity"]) > 1 + abs(new["velocity"]) / 2
-    ):
-        return False  # it was taken off a dial, and its nest has come round with another
     if not new["whole_views"] and new["radius"] < old["radius"]:  # the border cuts it, so its size is unknown
         return distance <= old["radius"]
     return distance <= new["radius"] and _resembles(old, new)

@@ -52,8 +52,10 @@ PREDICTION = np.dtype(
 
 
 @kernel
-def predict(scenes: np.ndarray, tracks: np.ndarray, out: np.ndarray, frame: int, gap: int, looks_repeated: bool) -> int:
-    """Begin a frame, and fill `out` with the live tracks in the order of their rows. Gives their number."""
+def predict(
+    scenes: np.ndarray, tracks: np.ndarray, out: np.ndarray, frame: int, gap: int, looks_repeated: bool
+) -> tuple[int, int]:
+    """Begin a frame: fill `out` with the live tracks, by row. Gives their number, and that of the rows used."""
     scene, count = scenes[0], 0
     scene.frame, scene.gap = frame, gap
     time = 0 if looks_repeated and scene.repeats < LONGEST_REPEAT and gap == 1 and is_repeating(scene) else 1
@@ -75,10 +77,10 @@ def predict(scenes: np.ndarray, tracks: np.ndarray, out: np.ndarray, frame: int,
             row.travelled_px, row.misses, row.is_round = track.travelled_px, track.misses, track.is_round
             row.confirmed = track.state == CONFIRMED
             count += 1
-    return count
+    return count, scene.rows
 
 
-@kernel
+@step
 def correct(
     scenes: np.ndarray,
     tracks: np.ndarray,
@@ -109,7 +111,9 @@ def correct(
         _take_looks(scene, track, detection)
     if lessons:
         scene.anchor = places * (1 / lessons)
-        loosen(scene, misfit / lessons)  # the more parts leave the field, the likelier it is to be wrong
+        loosen(
+            scene, misfit / lessons * (lessons > 1)
+        )  # the more parts leave the field, the likelier it is to be wrong
     _begin_tracks(scene, tracks, detections, notes)
     return _change_states(scene, tracks)
 
@@ -214,6 +218,7 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
     if track.state == TENTATIVE and track.hits > 1 and not is_on_course:
         _restart(scene, track, found)
     track.escorted_px += length(travel) * (track.mode == RIDING and fit.proven > 1)
+    track.seen_flow = track.flow
     track.credit += 1
     track.hits += 1
     return is_on_course and track.mode != STANDING

@@ -7,7 +7,7 @@ always pairs the most. Where several fit, the belt's past decides.
 import numpy as np
 
 from lastream.detection.detections import first_from, length, sort_together
-from lastream.jit import Record, glue, inline, kernel, step
+from lastream.jit import Record, glue, inline, step
 from lastream.tracking.field import SCATTER, flow_at
 from lastream.tracking.track import (
     CONFIRMED,
@@ -41,7 +41,7 @@ Frame = tuple[Record, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray
 Scratch = tuple[np.ndarray, np.ndarray]
 
 
-@kernel
+@step
 def find_motion(
     scenes: np.ndarray,
     tracks: np.ndarray,
@@ -307,7 +307,7 @@ def _longest_step(scene: Record, track: Record) -> float:
 @glue
 def _rank(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, is_proven: bool) -> int:
     """Bring the likeliest fit to the front, and its rivals behind it. Gives the number of those."""
-    if scene.heading != 0 and fits[0].pairs + fits[0].vanished + fits[0].appeared == 0:
+    if scene.gap > 1 and scene.heading != 0 and fits[0].pairs + fits[0].vanished + fits[0].appeared == 0:
         best = _only_pattern(fits, count)
     else:
         best = _likeliest(scene, tracks, fits, count, TIE if is_proven else FIRST_TIE)

@@ -44,7 +44,7 @@ TRACK = np.dtype(
         ("oval", np.complex128),
         *_fields(np.bool_, "is_round cut faint is_whole"),
         # Its past.
-        *_fields(np.complex128, "origin seen_at"),
+        *_fields(np.complex128, "origin seen_at seen_flow"),
         ("outrun", np.complex128),  # how far the belt was seen to go while it stood
         ("shifted", np.complex128),  # how far the camera has moved the picture since it was seen
         *_fields(np.float64, "credit travelled_px seen_s"),

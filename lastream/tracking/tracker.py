@@ -8,12 +8,13 @@ from functools import cache
 
 import numpy as np
 
-from lastream.detection.detections import DETECTION, group_rows
-from lastream.detection.rim import CIRCLE, RIM
+from lastream.detection.detections import group_circles
+from lastream.detection.rim import RIM
 from lastream.errors import InputError
 from lastream.geometry import Bounds
+from lastream.jit import kernel
 from lastream.tracking.assignment import assign, settle_disputes, solver
-from lastream.tracking.hints import Hints
+from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.lifecycle import PREDICTION, correct, predict
 from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
 from lastream.tracking.pictures import RepeatFinder, step_of_texture
@@ -23,6 +24,7 @@ OFFERS_EACH = 16  # for each row
 TEXTURE_FRAMES = 30  # a belt that showed no texture is looked at again after these
 JUMP_STEPS = 3  # after a picture that stood, a longer step shows that the belt did not
 
+MOTION, ASSIGN, CORRECT = range(3)  # the stages of an update
 Regroup = Callable[[np.ndarray], np.ndarray]
 
 
@@ -74,38 +76,38 @@ class Tracker:
         self._gap, self.index = 0 if self.index is None else int(index - self.index), int(index)
         self._looks_repeated = image is not None and self._repeats.looks_repeated(image)
         self._images = (self._images[1], image if keep_image else None)
-        count = predict(self.scenes, self.tracks, self._predictions, self.index, self._gap, self._looks_repeated)
+        count, self._rows = predict(
+            self.scenes, self.tracks, self._predictions, self.index, self._gap, self._looks_repeated
+        )
         return self._predictions[:count]
 
     def update(self, found: np.ndarray, time_s: float = 0.0, regroup: Regroup | None = None) -> np.ndarray:
-        """End the frame with an array of DETECTION. Gives the row of each one's track.
+        """End the frame with an array of DETECTION. Gives the row of each one's track, until the next update.
 
         `regroup` may make pairs of its own, and change the detections, once the belt's motion is known.
         """
-        if (needed := int(self.scene["rows"]) + 2 * len(found)) >= len(self.tracks):
+        if (needed := self._rows + 2 * len(found)) >= len(self.tracks):
             self._grow(2 * needed)
-        self.was_frozen = False
-        if self._find_motion(found) > 1:
-            self._ask_texture(found)
-        if self._looks_repeated or self._still_frames:
-            self._watch_standstill(found)
-        count = len(found)
-        self.found = regroup(found) if regroup else found
-        self._pair(found)
-        self.newcomers = correct(
-            self.scenes, self.tracks, self.found, self.notes, self._reals, self.fits, float(time_s)
-        )
-        return self._owners[:count]
+        self.was_frozen, self.found, self._time_s = False, found, float(time_s)
+        is_plain = not (regroup or self._looks_repeated or self._still_frames)
+        stage, count = self._advance(found, MOTION, CORRECT if is_plain else MOTION)
+        if stage == MOTION:
+            if count > 1:
+                self._ask_texture(found)
+            if self._looks_repeated or self._still_frames:
+                self._watch_standstill(found)
+            self.found = regroup(found) if regroup else found
+            stage, count = self._advance(found, ASSIGN, CORRECT if self.found is found else ASSIGN)
+        if stage == ASSIGN:
+            if count:
+                settle_disputes(self.tracks, self.notes, self._offers[:count])
+            stage, count = self._advance(self.found, CORRECT, CORRECT)
+        self.newcomers = count
+        return self._whole[0, : len(found)]
 
-    def _find_motion(self, found: np.ndarray) -> int:
-        return find_motion(
-            self.scenes, self.tracks, found, self.notes, self._reals, self._whole, self.fits, self._looks_repeated
-        )
-
-    def _pair(self, found: np.ndarray) -> None:
-        left = assign(self.scenes, self.tracks, found, self.notes, self._reals, self._whole, self.fits, self._offers)
-        if left:
-            settle_disputes(self.tracks, self.notes, self._offers[:left])
+    def _advance(self, found: np.ndarray, first: int, last: int) -> tuple[int, int]:
+        work = (self.notes, self._reals, self._whole, self.fits, self._offers)
+        return _advance(self.scenes, self.tracks, found, *work, first, last, self._looks_repeated, self._time_s)
 
     def _ask_texture(self, found: np.ndarray) -> None:
         """Several motions fit the parts, as they are alike and evenly spaced."""
@@ -140,7 +142,7 @@ class Tracker:
             self.was_frozen, scene["pace"] = True, scene["cruise"]
             self._doubt_parts()
             predict(self.scenes, self.tracks, self._predictions, int(scene["frame"]), self._gap + stood, False)
-            self._find_motion(found)
+            self._advance(found, MOTION, MOTION)
 
     def _doubt_parts(self) -> None:
         self.tracks["in_doubt"] |= self.tracks["state"] >= TENTATIVE
@@ -148,14 +150,46 @@ class Tracker:
     def _grow(self, rows: int) -> None:
         self.tracks = np.concatenate([self.tracks, np.zeros(rows - len(self.tracks), TRACK)])
         self.notes, self._predictions = np.zeros(rows, NOTE), np.zeros(rows, PREDICTION)
-        self._owners, self._offers = self.notes["owner"], np.zeros(OFFERS_EACH * rows, OFFER)
+        self._offers = np.zeros(OFFERS_EACH * rows, OFFER)
         self._reals, self._whole = np.zeros((2, 2 * rows + SAMPLE)), np.zeros((2, rows + 3 * SAMPLE), np.int64)
+
+
+@kernel
+def _advance(
+    scenes: np.ndarray,
+    tracks: np.ndarray,
+    found: np.ndarray,
+    notes: np.ndarray,
+    reals: np.ndarray,
+    whole: np.ndarray,
+    fits: np.ndarray,
+    offers: np.ndarray,
+    first: int,
+    last: int,
+    looks_repeated: bool,
+    time_s: float,
+) -> tuple[int, int]:
+    """Run the stages from `first` to `last`, or until one leaves a choice open. Gives that stage and its result."""
+    if first == MOTION:
+        count = find_motion(scenes, tracks, found, notes, reals, whole, fits, looks_repeated)
+        if count > 1 or last == MOTION:
+            return MOTION, count
+    if first <= ASSIGN:
+        count = assign(scenes, tracks, found, notes, reals, whole, fits, offers)
+        if count > 0 or last == ASSIGN:
+            return ASSIGN, count
+    count = correct(scenes, tracks, found, notes, reals, fits, time_s)
+    for j in range(found.size):
+        whole[0, j] = notes[j].owner
+    return CORRECT, count
 
 
 @cache
 def exercise_kernels() -> None:
     tracker, hints = Tracker(Bounds.of(0, 0, 64, 64)), Hints()
     hints.place(tracker.predict(0), 0j)
-    tracker.update(np.zeros(0, DETECTION))
-    hints.keep(np.zeros(0, RIM), group_rows(np.zeros(0, CIRCLE))[1])
+    sightings = Sightings()
+    sightings.read(np.zeros(0, RIM))
+    hints.keep(np.zeros(0, RIM), sightings.numbers, tracker.update(sightings.detections))
+    group_circles([])
     solver()
