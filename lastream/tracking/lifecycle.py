@@ -140,8 +140,8 @@ def _follow_belt(scene: Record, fit: Record) -> float:
     if scene.steps == 0:
         return 0.0
     if fit.fresh == 0:  # after a blind spell a step also mends the guesses made in it, so it is not a speed
-        if scene.heading == 0 and scene.clear_frames == 0 and fit.pairs == 0:
-            scene.pace *= 0.5  # it may have come from two specks
+        if scene.heading == 0 and fit.pairs == 0 and length(scene.run) < 1.5 * length(flow_at(scene, scene.anchor)):
+            scene.pace *= 0.5  # a motion that has made only one step may have come from specks or jitter
         return scene.pace * scene.gap
     if fit.proven:
         add_to_heading(scene, fit.step)

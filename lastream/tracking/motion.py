@@ -293,7 +293,10 @@ def _is_credible(frame: Frame, fit: Record, usual: Record) -> bool:
     if scene.heading != 0 and across(fit.step, track.flow) > slack(track.radius) + SCATTER * size:
         return False
     if track.state == CONFIRMED and track.mode != STANDING:
-        return size <= _longest_step(scene, track)
+        # Farther upstream than one step of a belt that has reversed, it is the next part.
+        upstream = -along(detection.centre - track.seen_at, track.flow) * np.sign(scene.cruise) * (scene.heading != 0)
+        flow = length(track.flow)
+        return size <= _longest_step(scene, track) and upstream <= flow * (flow + slack(track.radius))
     is_onward = scene.heading == 0 or along(fit.step, track.flow) * scene.cruise > 0
     return size <= (LONGEST_STEP * scene.diagonal * scene.gap if is_onward else _longest_step(scene, track))
 

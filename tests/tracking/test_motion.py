@@ -136,6 +136,12 @@ def test_the_identity_of_a_part_that_is_taken_off_does_not_pass_to_the_next():
     assert_exact(follow(map(parts, range(0, 900, 10)), np.random.default_rng(0)), 3)
 
 
+@pytest.mark.parametrize("pitch", [660, 700, 740])
+def test_a_part_that_has_just_left_is_not_found_again_where_the_next_comes_in(pitch):
+    frames = [{n: (complex(x - n * pitch, 240), 60) for n in range(5)} for x in range(0, 4000, 60)]
+    assert_exact(follow(frames, np.random.default_rng(0)), 5)
+
+
 def test_a_part_that_is_first_found_just_past_the_line_has_crossed_it():
     frames = [{0: (complex(x, 240), 25)} if x > 320 else {} for x in range(5, 900, 10)]
     assert_exact(follow(frames, np.random.default_rng(0)), 1)

@@ -23,7 +23,9 @@ const share = (part, all) => (all ? `${(Math.floor((1000 * part) / all) / 10).to
 export function show(figures, picture) {
   const causes = Object.entries(figures.faults).map(([name, cause]) => `${name}: ${cause}`);
   showState(figures.state, figures.state === "ended" ? [`Final figures, as of ${clock(Date.now())}.`] : causes);
-  if (figures.state === "blind" && !figures.faults.camera) put("state", "Stuck: not counting");
+  if (figures.state === "blind" && !figures.faults.camera) {
+    put("state", figures.faults.stuck ? "Stuck: not counting" : "Parts not followed: count in doubt");
+  }
   showCounts(figures);
   showPicture(figures, picture);
   showPresent(figures.frame_age_s > OLD_PICTURE_S ? null : figures.now);
