@@ -212,8 +212,8 @@ class PartCounter:
             self._line, self._line_ends = line, line.ends(tracker.view) if line else None
             self._counting["point"], self._counting["normal"] = line or (0, 0)
         due, shown = review(tracker.scenes, tracker.tracks, self._counting, self._due, self._shown, is_last)
-        records = sorted(map(self._record, self._due[:due].tolist()), key=lambda part: part.id) if due else []
-        return records, self._shown[:shown]
+        rows = sorted(self._due[:due].tolist(), key=lambda row: tracker.tracks[row]["key"])  # as they came into view
+        return [self._record(row) for row in rows], self._shown[:shown]
 
     def _record(self, row: int) -> Part:
         track = self.tracker.tracks[row]
