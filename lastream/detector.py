@@ -11,16 +11,14 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from lastream import jit
-from lastream.detection.detections import group_rows
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.rim import RIM, as_rows, best_first
+from lastream.detection.rim import RIM, as_circles
 from lastream.errors import InputError
 from lastream.geometry import Bounds, Circle
 from lastream.imaging.edges import edge_map
-from lastream.imaging.planes import check_image
 from lastream.ovals.finder import OvalFinder
 from lastream.settings import Settings
-from lastream.tracking.hints import Hints
+from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.tracker import Tracker, exercise_kernels
 
 if TYPE_CHECKING:
@@ -84,6 +82,7 @@ class Detector:
         self.finder = self._finder if isinstance(self._finder, Finder) else None  # the automaton's
         self._warm_start = warm_start and method == "la"
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # of the last frame
+        self._sightings = Sightings()
         self.reset()
 
     @classmethod
@@ -105,19 +104,16 @@ class Detector:
         start, tracker = perf_counter(), self._tracker
         index = self._index + 1 if frame_index is None else int(frame_index)
         if tracker and getattr(image, "shape", ())[:2] == self._size:
-            check_image(image)
-            predictions = tracker.predict((tracker.index or 0) + max(index - self._index, 1), image)
+            predictions = tracker.predict((tracker.index or 0) + max(index - self._index, 1))
             rims = self._find(image, index, self._hints.place(predictions, 0j))
         else:
             rims, tracker = self._find(image, index, None), None
-        circles = as_rows(rims)
+        found = self._sightings.read(rims)
         if self._warm_start:
             if tracker is None:
                 tracker = self._tracker = Tracker(Bounds.of(0, 0, image.shape[1], image.shape[0]))
-                tracker.predict(0, image)
-            detections, numbers = group_rows(circles)
-            self._hints.keep(rims, tracker.update(detections)[numbers])
-        found = best_first(circles)
+                tracker.predict(0)
+            self._hints.keep(rims, self._sightings.numbers, tracker.update(self._sightings.detections))
         self._note_time(start)
         return found
 
@@ -130,24 +126,24 @@ class Detector:
         """
         start, is_warm = perf_counter(), self._warm_start and image.shape[:2] == self._size
         rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
-        circles = as_rows(rims)
-        self._rims, self._order = rims, np.argsort(-circles["score"], kind="stable")
-        circles, found = circles[self._order], list[Circle]()
+        sightings = self._sightings
+        found = sightings.read(rims)
         if finder := self.finder:
-            searching_from = perf_counter()
-            found, stands = ovals.find(finder.pyramid, finder.chains, circles, predictions if is_warm else None, index)
+            ovals_from, hints = perf_counter(), predictions if is_warm else None
+            others, stands = ovals.find(finder.pyramid, finder.chains, sightings.circles, hints, index)
             if stands is not None:
-                circles, self._order = circles[stands], self._order[stands]
-            finder.search_s += perf_counter() - searching_from
-        found = best_first(circles) + found
+                rims = rims[stands[sightings.places[: rims.size]]]
+                found = sightings.read(rims)
+            found += others
+            finder.search_s += perf_counter() - ovals_from
+        self._rims = rims
         self._note_time(start)
         return found
 
     def follow(self, rows: np.ndarray) -> None:
         """`rows` begins with the tracker's row for each circle that `search` gave."""
-        if self._warm_start and len(rows) >= len(self._order):
-            as_found = np.argsort(self._order)
-            self._hints.keep(self._rims[self._order[as_found]], rows[as_found])
+        if self._warm_start and len(rows) >= len(self._rims):
+            self._hints.keep(self._rims, self._sightings.places, rows)
 
     def _find(self, image: np.ndarray, index: int, hints: np.ndarray | None) -> np.ndarray:
         if hints is None:

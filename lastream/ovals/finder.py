@@ -67,7 +67,7 @@ class OvalFinder:
         stands = self._found["evidence"] != SUPPRESSED
         self._found = self._found[stands]
         stands = stands[: len(circles)]
-        return _as_circles(self._found[np.count_nonzero(stands) :]), stands
+        return _as_circles(self._found[np.count_nonzero(stands) :]), None if stands.all() else stands
 
     def learn(self, tracks: np.ndarray, rows: np.ndarray, reward: Callable[[float, float, float], None]) -> None:
         """From the last frame, which need not wait for this. `rows` gives the track of each circle, then oval.

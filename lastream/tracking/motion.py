@@ -7,7 +7,7 @@ always pairs the most. Where several fit, the belt's past decides.
 import numpy as np
 
 from lastream.detection.detections import first_from, length, sort_together
-from lastream.jit import Record, glue, inline, kernel, step
+from lastream.jit import Record, glue, inline, step
 from lastream.tracking.field import SCATTER, flow_at
 from lastream.tracking.track import (
     CONFIRMED,
@@ -41,7 +41,7 @@ Frame = tuple[Record, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray
 Scratch = tuple[np.ndarray, np.ndarray]
 
 
-@kernel
+@step
 def find_motion(
     scenes: np.ndarray,
     tracks: np.ndarray,
@@ -293,7 +293,10 @@ def _is_credible(frame: Frame, fit: Record, usual: Record) -> bool:
     if scene.heading != 0 and across(fit.step, track.flow) > slack(track.radius) + SCATTER * size:
         return False
     if track.state == CONFIRMED and track.mode != STANDING:
-        return size <= _longest_step(scene, track)
+        # Farther upstream than one step of a belt that has reversed, it is the next part.
+        upstream = -along(detection.centre - track.seen_at, track.flow) * np.sign(scene.cruise) * (scene.heading != 0)
+        flow = length(track.flow)
+        return size <= _longest_step(scene, track) and upstream <= flow * (flow + slack(track.radius))
     is_onward = scene.heading == 0 or along(fit.step, track.flow) * scene.cruise > 0
     return size <= (LONGEST_STEP * scene.diagonal * scene.gap if is_onward else _longest_step(scene, track))
 
@@ -307,7 +310,7 @@ def _longest_step(scene: Record, track: Record) -> float:
 @glue
 def _rank(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, is_proven: bool) -> int:
     """Bring the likeliest fit to the front, and its rivals behind it. Gives the number of those."""
-    if scene.heading != 0 and fits[0].pairs + fits[0].vanished + fits[0].appeared == 0:
+    if scene.gap > 1 and scene.heading != 0 and fits[0].pairs + fits[0].vanished + fits[0].appeared == 0:
         best = _only_pattern(fits, count)
     else:
         best = _likeliest(scene, tracks, fits, count, TIE if is_proven else FIRST_TIE)
