@@ -43,6 +43,11 @@ def polygon(radius, sides, turn):
     return depth
 
 
+def toothed(radius, teeth, depth):
+    """`depth` is half a tooth's height, as a share of the radius."""
+    return lambda dx, dy: radius * (1 + depth * np.cos(teeth * np.arctan2(dy, dx) + 1)) - np.hypot(dx, dy)
+
+
 def expose(image, blur=0.8, noise=2.0, seed=0):
     noisy = cv2.GaussianBlur(image, (0, 0), blur) + np.random.default_rng(seed).normal(0, noise, image.shape)
     return np.clip(np.rint(noisy), 0, 255).astype(np.uint8)

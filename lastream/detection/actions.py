@@ -39,6 +39,7 @@ ACTION = np.dtype(
 # Making actions. An arc's turn is the angle that it spans, in radians.
 _MIN_SPAN = 6  # points
 _MIN_TURN, _SURE_TURN = 0.3, 1.8  # a flatter arc is no use, and a rounder one determines its circle alone
+_UNAIDED_TURN = 0.7  # a flatter arc needs edges across from it to become an action
 _MIN_RADIAL = 0.92  # cosine between a point's gradient and its radius
 _MIN_FACING = 0.95  # cosine between a walk's direction and the gradient of the edge at which it stops
 _WALK_STEP_PX = 0.7  # a longer step slips through diagonal lines too often
@@ -168,7 +169,7 @@ def _from_arc(edges: EdgeLevel, scan: Record, arc: np.ndarray, action: Record) -
         found, completed = _complete_across(edges, b, circle, scan.min_radius, scan.max_radius)
         if found:
             circle, turn = completed, _SURE_TURN
-        elif turn < scan.min_unaided_turn:
+        elif turn < _UNAIDED_TURN:
             return False
     if not scan.min_radius <= circle[2] <= scan.max_radius:
         return False

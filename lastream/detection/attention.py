@@ -1,8 +1,9 @@
 """The automaton that learns across frames: where, and at what scale, to look for new circles.
 
 Its actions are the tiles of the pyramid's levels. A circle that proves lasting rewards the tiles where it was first
-found, by L_RI. Each tile also remembers its clutter: the work that it took lately without giving a circle. A warm frame
-draws tiles by probability for their cost until its budget is spent, and a floor limits how long any tile waits.
+found, by L_RI. Each tile also remembers its clutter: the work that it took lately without giving a circle, and whether
+its picture has changed since. A warm frame draws tiles by probability for their cost until its budget is spent, and a
+floor limits how long any tile waits.
 
 Work is counted, never timed, so that a replay is exact. Its unit is the linking of one edge point.
 """
@@ -15,7 +16,9 @@ from lastream.detection import automaton
 from lastream.detection.actions import ACTION
 from lastream.detection.rim import RIM
 from lastream.imaging.edges import TILE
-from lastream.jit import Record, inline, kernel, step
+from lastream.imaging.planes import read_only
+from lastream.imaging.pyramid import Pyramid
+from lastream.jit import Record, inline, int64, kernel, step
 
 NO_LEVEL = -1  # where a circle that earns no reward was found
 
@@ -23,14 +26,20 @@ NO_LEVEL = -1  # where a circle that earns no reward was found
 DRAW_WORK, VERIFY_WORK = 3.0, 120.0
 _PIXEL_WORK = 1 / 160  # Canny on one pixel of one plane
 
-# Learning.
-BUDGET = 0.1  # for each frame, as a share of the clutter of all tiles
+# Learning. These and the constants below were set on real clips, panned photographs and simulated belts together.
+BUDGET = 0.05  # for each frame, as a share of the clutter of all tiles
 RATE = 0.05  # theta of Eq. 1
 _REWARD_AGES = (2, 4, 8, 16, 32)  # a circle found early lasts longer, and so earns more than one found as it leaves
 _PRIOR_SHARE = 0.1  # of the draws' probability stays with the prior, whatever is learned
+_SPARE_PRIOR = 0.2  # that of a spare level, against 1 for each of the others
 _SCALE_SHARE = 0.25  # of a reward goes to the whole level, since the next part may be as large but elsewhere
 _UPSTREAM_PX = 16  # the rest goes to the tiles this far round a place this far upstream, in the pixels of their level
 _CLUTTER_RATE = 0.3  # the weight of the last scan in a tile's clutter
+
+# Still clutter.
+_CHANGE_LEVEL = 3  # pictures are compared at this resolution
+_CHANGE_STEP = 8  # grey levels; noise and compression stay below it there
+_STILL_WEIGHT = 0.05  # of a still tile in the draws and in the budget; not 0, since noise decides doubtful circles
 
 # The floor, in frames between scans. A plain tile waits its level's patience, and a cluttered one longer.
 _PATIENCE, _SPARE_PATIENCE = 3, 72
@@ -49,6 +58,7 @@ TILE_STATE = np.dtype(
         ("clutter", np.float64),  # the running mean of that over its scans
         ("prior", np.float64),  # its weight in this frame's draws
         ("drawn", np.bool_),
+        ("has_changed", np.bool_),  # since it was last scanned
         ("is_revisited", np.bool_),  # a hint has failed in it
     ],
     align=True,
@@ -73,11 +83,15 @@ class Attention:
             grid["level"], (grid["row"], grid["column"]) = level, np.indices(grid.shape)
             # Half resolution shows most parts, and is cheap enough to scan whole where the belt is plain.
             grid["patience"] = _SPARE_PATIENCE if is_spare else 1 if level == 1 else _PATIENCE
-            grid["initial"] = 1 / grid.size
-        self.tiles["initial"] /= depth
+            grid["initial"] = (_SPARE_PRIOR if is_spare else 1.0) / grid.size
+        self.tiles["initial"] /= self.tiles["initial"].sum()
         self.tiles["canny_work"] = planes * TILE**2 * _PIXEL_WORK
         self._fresh = self.tiles.copy()
         self._fresh["probability"], self._fresh["drawn"] = self.tiles["initial"], True
+        self._layout = np.array(
+            [(end - rows * columns, columns, end) for end, (rows, columns) in zip(ends, sizes, strict=True)]
+        )
+        self._picture = np.zeros((planes, height >> _CHANGE_LEVEL, width >> _CHANGE_LEVEL), np.uint8)
         self._tree = np.zeros(2 << self.tiles.size.bit_length())
         self._balance = np.zeros(1)  # work that earlier frames overspent, as a negative number
         self._counts = np.zeros(depth, np.int64)
@@ -88,7 +102,12 @@ class Attention:
     def reset(self) -> None:
         """Forget what was learned, and draw every tile."""
         self.tiles.view(np.uint8)[:] = self._fresh.view(np.uint8)
-        self._balance[0] = self.frame = 0
+        self._picture[:] = self._balance[0] = self.frame = 0
+
+    def notice_changes(self, pyramid: Pyramid) -> None:
+        """Mark the tiles whose picture has changed. A still one can only show what was refused there before."""
+        level = min(_CHANGE_LEVEL, len(self.grids) - 1)
+        _notice_changes(pyramid.levels[level], level, self._picture, self.tiles, self._layout)
 
     def draw(self, hints: np.ndarray, actions: np.ndarray, rng: np.ndarray) -> list[int]:
         """Set `drawn` on this frame's tiles, and give their number at each level. `actions` are those of the hints."""
@@ -96,7 +115,6 @@ class Attention:
         _draw(self.tiles, self.budget, self._balance, self._tree, rng, self._counts)
         self.frame += 1
         return self._counts.tolist()
-
 
     def revisit(self, x: float, y: float, reach: float, level: int) -> None:
         """Have the next frame scan a level's tiles round a place, which is given in full-resolution pixels."""
@@ -107,8 +125,8 @@ class Attention:
         _learn(self.tiles, rims, self.rate, self.frame)
 
     def reward(self, x: float, y: float, radius: float, level: int) -> None:
-        """Reward a level's tiles round a circle, which is given in full-resolution pixels."""
-        _reward(self.tiles, float(x), float(y), float(radius), level, self.rate)
+        """Reward a level's tiles round a circle, given at full resolution, as much as a long-lived rim does."""
+        _reward(self.tiles, float(x), float(y), float(radius), level, 1 - (1 - self.rate) ** len(_REWARD_AGES))
 
 
 @cache
@@ -116,9 +134,59 @@ def _load_kernels() -> None:
     """Run those that a first frame does not, so that none compiles in mid-stream."""
     tiles, rims = np.zeros(0, TILE_STATE), np.zeros(0, RIM)
     _revisit_lost(tiles, rims, np.zeros(0, ACTION), 0)
+    picture = np.zeros((1, 0, 0), np.uint8)
+    _notice_changes(read_only(picture), 0, picture, tiles, np.zeros((1, 3), np.int64))
     _revisit(tiles, 0.0, 0.0, 0.0, 0)
     _draw(tiles, 0.0, np.zeros(1), np.zeros(2), np.zeros(1, np.uint64), np.zeros(0, np.int64))
     _reward(tiles, 0.0, 0.0, 0.0, 0, 0.0)
+
+
+@kernel
+def _notice_changes(planes: np.ndarray, level: int, picture: np.ndarray, tiles: np.ndarray, layout: np.ndarray) -> None:
+    """Compare each full-resolution tile with `picture`, which has it as it was when it last changed.
+
+    `layout` gives each level's first tile, number of columns and end.
+    """
+    side, pitch = TILE >> _CHANGE_LEVEL, 1 << (_CHANGE_LEVEL - level)
+    for tile in tiles:
+        if tile.level > 0:
+            break
+        matters = False
+        for above in range(len(layout)):
+            other = tiles[_tile_above(tile, above, layout)]
+            matters |= other.clutter >= _PLAIN_CLUTTER and not other.has_changed
+        if not matters:
+            continue
+        rows = (tile.row * side, min((tile.row + 1) * side, picture.shape[1]))
+        columns = (tile.column * side, min((tile.column + 1) * side, picture.shape[2]))
+        if _take_if_changed(planes, pitch, rows, columns, picture):
+            for above in range(len(layout)):
+                tiles[_tile_above(tile, above, layout)].has_changed = True
+
+
+@inline
+def _tile_above(tile: Record, level: int, layout: np.ndarray) -> int:
+    """The tile of a level that holds a full-resolution one, or is next to it where halving dropped the last pixels."""
+    first, columns, end = layout[level, 0], layout[level, 1], layout[level, 2]
+    return (
+        first + min(tile.row >> level, (end - first) // columns - 1) * columns + min(tile.column >> level, columns - 1)
+    )
+
+
+@inline
+def _take_if_changed(
+    planes: np.ndarray, pitch: int, rows: tuple[int, int], columns: tuple[int, int], picture: np.ndarray
+) -> bool:
+    most = 0
+    for c in range(picture.shape[0]):
+        for y in range(*rows):
+            for x in range(*columns):
+                most = max(most, abs(int64(planes[c, y * pitch, x * pitch]) - int64(picture[c, y, x])))
+    for c in range(picture.shape[0] if most > _CHANGE_STEP else 0):
+        for y in range(*rows):
+            for x in range(*columns):
+                picture[c, y, x] = planes[c, y * pitch, x * pitch]
+    return most > _CHANGE_STEP
 
 
 @kernel
@@ -151,8 +219,9 @@ def _draw(
         tile.waited += 1
         tile.drawn, tile.is_revisited = tile.is_revisited or tile.waited >= _longest_wait(tile), False
         probability = _PRIOR_SHARE * tile.initial + (1 - _PRIOR_SHARE) * tile.probability
-        tile.prior = 0.0 if tile.drawn else probability * tile.waited**2 / _cost(tile)
-        balance[0] += budget * tile.clutter
+        weight = _STILL_WEIGHT if _is_still(tile) else 1.0
+        tile.prior = 0.0 if tile.drawn else weight * probability * tile.waited**2 / _cost(tile)
+        balance[0] += budget * weight * tile.clutter
     automaton.set_priors(tree, tiles)
     while balance[0] > 0 and automaton.has_actions(tree):
         chosen = automaton.select(tree, rng)
@@ -172,7 +241,14 @@ def _cost(tile: Record) -> float:
 
 
 @step
+def _is_still(tile: Record) -> bool:
+    return tile.clutter >= _PLAIN_CLUTTER and not tile.has_changed
+
+
+@step
 def _longest_wait(tile: Record) -> int:
+    if _is_still(tile):
+        return _SPARE_PATIENCE
     return max(tile.patience, min(tile.patience * (1 + int(tile.clutter / _PLAIN_CLUTTER)), _LONGEST_WAIT))
 
 
@@ -181,8 +257,9 @@ def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None
     is_cold = frame == 0
     for tile in tiles:
         if tile.drawn:
+            tile.has_changed = False
             tile.clutter += _CLUTTER_RATE * (max(tile.refused, 0.0) - tile.clutter)
-            # After a whole scan the rows of full resolution fall due in turn, since all at once would make a slow frame.
+            # After a whole scan the rows of full resolution fall due in turn, as all at once would make a slow frame.
             tile.waited = 5 * tile.row % tile.patience if is_cold and tile.level == 0 else 0
         tile.refused = 0.0
     for rim in rims:

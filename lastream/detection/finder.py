@@ -28,15 +28,18 @@ _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixe
 _PIXELS_PER_EDGE = 10  # and for one point of a chain in this many
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
-_UNAIDED_TURN = 0.7  # radians; a flatter arc needs edges across from it to become an action
-_LEAST_RADIUS = (0.0, 3.5, 7.0)  # of an action at full, half and coarser resolution
+_LEAST_RADIUS = (0.0, 3.5, 4.5)  # of an action at full, half and coarser resolution
+_COARSEST_RADIUS = 5.5  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 
-_OVAL_RADII = (10, 40)  # an oval part is rewarded at the levels where its radius lies in this range
+_OVAL_RADIUS = 10  # an oval is found at levels where its radius is from this to four times this
 _OVAL_SLACK = 0.12  # of its radius; edges this near to a known ellipse are its own
 
 _MAX_UNDERSIZED = 32  # in one frame
 _UNDERSIZED_SHARE = 0.6  # of the least radius; a smaller circle is not just under it
-_UNDERSIZED_FRAMES, _SAME_SIZE = 100, 0.05  # one is lasting if its size, to this share, was seen in so many frames before
+_UNDERSIZED_FRAMES, _SAME_SIZE = (
+    100,
+    0.05,
+)  # one is lasting if its size, to this share, was seen in so many frames before
 
 # What `propose_actions` is told about one level.
 _SCAN = np.dtype(
@@ -44,7 +47,6 @@ _SCAN = np.dtype(
         *((name, np.int64) for name in ("level", "first_tile", "columns")),  # the last two locate its tiles
         ("tile", np.int64),  # in which the present chain began
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of actions
-        ("min_unaided_turn", np.float64),
     ],
     align=True,
 )
@@ -87,6 +89,7 @@ class Finder:
         workspace, self.chains.filled[0], self._undersized_count[0] = self._workspace, 0, 0
         workspace.rng[0] = initial_state(self._seed, frame_index)
         self._last_frame[0], self.search_s = self.attention.frame, 0.0
+        known = np.array(known, ELLIPSE) if len(known) else _NO_ELLIPSES
         hints = hints[: workspace.actions.size]
         self._search(pyramid, hints, _begin_with_hints(hints, workspace.accepted, workspace.actions), 0)
         for level in self._choose_tiles(hints, warm_frame):
@@ -98,10 +101,18 @@ class Finder:
 
     def reward(self, x: float, y: float, radius: float) -> None:
         """Look more often where an oval part was first found, and at its scale. Call it once for each lasting part."""
-        coarsest = min(max(int(math.log2(max(radius / _OVAL_RADII[0], 1))), 0), len(self._scanners) - 1)
-        if coarsest > 1 and radius / 2 ** (coarsest - 1) <= _OVAL_RADII[1]:
-            self.attention.reward(x, y, radius, coarsest - 1)
-        self.attention.reward(x, y, radius, coarsest)
+        for level in self._oval_levels(radius):
+            self.attention.reward(x, y, radius, level)
+
+    def revisit(self, x: float, y: float, radius: float) -> None:
+        """Have the next frame scan round an oval that has just been seen for the first time, or lost."""
+        for level in self._oval_levels(radius):
+            self.attention.revisit(x, y, 2 * radius, level)
+
+    def _oval_levels(self, radius: float) -> range:
+        """The two coarsest at which it is large enough, but not full resolution if another will do."""
+        coarsest = min(int(math.log2(max(radius / _OVAL_RADIUS, 1))), len(self._scanners) - 1)
+        return range(max(coarsest - 1, min(coarsest, 1)), coarsest + 1)
 
     def _choose_tiles(self, hints: np.ndarray, warm_frame: int | None) -> list[int]:
         """Draw this frame's tiles, and give the levels that have any, in the order in which they are searched.
@@ -112,6 +123,7 @@ class Finder:
         if warm_frame is None:
             self.attention.reset()
             return list(levels)
+        self.attention.notice_changes(self.pyramid)
         counts = self.attention.draw(hints, self._workspace.actions, self._workspace.rng)
         return [level for level in (*levels[1:], 0) if counts[level]]
 
@@ -128,7 +140,6 @@ class Finder:
             self.undersized = found[now - np.array(last) <= _UNDERSIZED_FRAMES]
             seen.update(dict.fromkeys(sizes, now))
 
-
     def _search(self, pyramid: Pyramid, hints: np.ndarray, count: int, level: int) -> None:
         if count:
             start = perf_counter()
@@ -138,7 +149,8 @@ class Finder:
     def _allocate(self, shape: tuple[int, ...]) -> None:
         _, height, width = self._shape = shape
         low, high = self._radii[0], min(self._radii[1], max(height, width))
-        self._make_pyramid = PyramidMaker(shape, max(2, min(LEVELS, int(math.log2(max(high / _LEAST_RADIUS[-1], 1))) + 1)))
+        depth = int(math.log2(max(high / _COARSEST_RADIUS, 2))) + 1
+        self._make_pyramid = PyramidMaker(shape, min(LEVELS, depth))
         self.attention = Attention(shape, self._make_pyramid.depth, low)
         self._scanners = [
             _Scanner(level, self.attention, (height, width), (low, high)) for level in range(self._make_pyramid.depth)
@@ -172,12 +184,6 @@ def _begin_with_hints(hints: np.ndarray, accepted: AcceptedRims, actions: np.nda
     return hints.size
 
 
-
-
-
-
-
-
 class _Scanner:
     """Makes actions from the edges of one level."""
 
@@ -187,7 +193,7 @@ class _Scanner:
         self._drawn = attention.grids[level]["drawn"]
         self._points = chain_points()
         self._scan = scan = np.zeros(1, _SCAN)
-        scan["level"], scan["min_unaided_turn"] = level, _UNAIDED_TURN
+        scan["level"] = level
         scan["first_tile"], scan["columns"] = sum(grid.size for grid in attention.grids[:level]), self._drawn.shape[1]
         # Three points give a rough radius, so actions may lie well outside the wanted range.
         scan["min_radius"] = max(0.75 * radii[0] / 2**level, _LEAST_RADIUS[min(level, 2)])
@@ -219,5 +225,3 @@ def _propose(
             mask_ellipse(marks, x, y, radius, oval, 1 + _OVAL_SLACK * radius)
     edges = EdgeLevel(level_of(pyramid, level), marks)
     return propose_actions(edges, scan, workspace.tiles, points, kept, workspace.actions)
-
-

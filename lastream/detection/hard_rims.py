@@ -12,8 +12,8 @@ from lastream.jit import Record, float32, glue, inline, int64, step, uint64
 _TOOTH_RAYS = 128
 _FEWEST_TEETH, _MOST_TEETH = 12, 60  # with fewer it is a polygon or a star, and with more the rim passes as it is
 _TOOTH_SPREAD = 4.5  # see `cast_rays`
-_MIN_TOOTH_LEAN = 0.1  # the amplitude of their wave; the grid of pixels makes less
-_MIN_TOOTH_SHARE = 0.3  # of the variance of the edges' lean; noise puts 0.07 in its strongest wave
+_MIN_TOOTH_WAVE = 0.1  # its amplitude, as a tangent or in pixels; the grid of pixels makes less
+_MIN_TOOTH_SHARE = 0.3  # of the variance along the rim must lie in that wave
 
 _SIDE = 0.3  # a ray is on one side of a rim if its cosine to that side's direction exceeds this
 _MIN_CRISP_SHARE = 0.85  # of the rays on the strong side must support the rim
@@ -24,29 +24,34 @@ _MAX_SHOULDER = 0.4  # of that slope may remain three pixels away, or it is shad
 
 @glue
 def has_teeth(image: Level, rim: Record, probe: Record) -> bool:
-    """Whether the edges along a rim lean to and fro in one even wave, of more lobes than a polygon has."""
+    """Whether the edges along a rim lean, or go in and out, in one even wave, of more lobes than a polygon has."""
     cast_rays(image, rim, int64(_TOOTH_RAYS), _TOOTH_SPREAD, probe.rays)
-    return _has_tooth_wave(probe)
+    n, rays, wave = _TOOTH_RAYS, probe.rays, probe.fit.residual
+    for i in range(n):
+        wave[i] = min(max(rays.lean[i], float32(-1)), float32(1))
+    if _is_tooth_wave(wave, rays):
+        return True
+    for i in range(n):  # lean is taken from two points on the rim, and is blind to teeth just that far apart
+        wave[i] = rays.distance[i] - rays.expected[i]
+    return _is_tooth_wave(wave, rays)
 
 
 @step
-def _has_tooth_wave(probe: Record) -> bool:
-    n, rays, lean = _TOOTH_RAYS, probe.rays, probe.fit.residual
-    squares = float32(0)
+def _is_tooth_wave(wave: np.ndarray, rays: Record) -> bool:
+    n, squares = _TOOTH_RAYS, float32(0)
     for i in range(n):
-        lean[i] = min(max(rays.lean[i], float32(-1)), float32(1))
-        squares += lean[i] * lean[i]
+        squares += wave[i] * wave[i]
     teeth, most = 0, 0.0
     for lobes in range(2, _MOST_TEETH + 1):
         real, imaginary = float32(0), float32(0)
         for i in range(n):
             at = uint64(n + (lobes * i & (n - 1)))
-            real += lean[i] * rays.cos[at]
-            imaginary += lean[i] * rays.sin[at]
+            real += wave[i] * rays.cos[at]
+            imaginary += wave[i] * rays.sin[at]
         power = (real * real + imaginary * imaginary) * (2 / n) ** 2
         if power > most:
             teeth, most = lobes, power
-    return teeth >= _FEWEST_TEETH and most > max(_MIN_TOOTH_LEAN**2, 2 * _MIN_TOOTH_SHARE * squares / n)
+    return teeth >= _FEWEST_TEETH and most > max(_MIN_TOOTH_WAVE**2, 2 * _MIN_TOOTH_SHARE * squares / n)
 
 
 @step

@@ -153,10 +153,9 @@ def accept(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarra
 
 @step
 def _keep(action: Record, rim: Record, workspace: Workspace) -> None:
-    """Add a verified rim to the accepted ones if its size is wanted. Otherwise it is clutter."""
+    """Add a verified rim to the accepted ones if it is new and its size is wanted. Otherwise it is clutter."""
     state, radius = workspace.state[0], rim.radius + rim.correction
-    if state.min_radius <= radius <= state.max_radius:
-        add_rim(workspace.accepted, rim)
+    if state.min_radius <= radius <= state.max_radius and add_rim(workspace.accepted, rim):
         _charge(action, -2 * np.pi * radius / (1 << action.level), workspace)  # its edge points were no waste
         return
     _charge(action, VERIFY_WORK, workspace)
@@ -191,6 +190,7 @@ def _start_other_side(trials: np.ndarray) -> None:
     trials[TRIAL] = trials[BEST]
     trial = trials[TRIAL]
     trial.radius, trial.hint, trial.age = trial.radius + trial.wall, NO_HINT, 0
+    trial.is_toothed = False
     for plane in range(3):
         trial.polarity[plane] = -trial.polarity[plane]
 

@@ -54,16 +54,17 @@ def clear(accepted: AcceptedRims) -> None:
 
 
 @step
-def add_rim(accepted: AcceptedRims, rim: Record) -> None:
-    """Add a rim unless a duplicate is about as good. It replaces worse duplicates, and takes over their hint."""
+def add_rim(accepted: AcceptedRims, rim: Record) -> bool:
+    """Add a rim, or give False if a duplicate is about as good. It replaces worse ones, and takes over their hint."""
     if accepted.filled[0] == accepted.rims.size or _match_duplicates(accepted, rim, boolean(False)):
-        return
+        return False
     _match_duplicates(accepted, rim, boolean(True))
     index, row, column = accepted.filled[0], *_cell(accepted, rim.x, rim.y)
     accepted.rims[index] = rim
     accepted.next_in_cell[index] = accepted.first_in_cell[row, column]
     accepted.first_in_cell[row, column] = index
     accepted.filled[0] += 1
+    return True
 
 
 @kernel

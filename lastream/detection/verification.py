@@ -30,6 +30,7 @@ TRIAL, BEST, _SPARE, _START = range(4)  # the four rims that `verify` works on
 # Choosing the level and the number of rays. Lengths are in the pixels of the rim's level.
 REVIEW_FRAMES = 8  # how often to check whether a hint would be measured better at another level
 _MIN_JUDGED_RADIUS = 11.0  # at a coarse level, a smaller hexagon looks round
+_MIN_PLAIN_RADIUS = 7.0  # from quarter resolution on, a smaller rim is left to finer levels unless it is toothed
 _MIN_NOISY_RADIUS, _MIN_FINER_CONTRAST = 5.0, 3.0  # the limit instead, if the next finer level has less contrast
 _SHARP, _BLURRED = 0.95, 1.7  # with less blur a finer level measures better, and with more a coarser one
 _FEWEST_RAYS = 32
@@ -80,6 +81,11 @@ def verify(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool,
     A rim that `looks_whole` but fails may be toothed. It is tried again at a level too coarse to show teeth. That level
     would hide a polygon's corners too, so a finer one must then show the teeth.
     """
+    trial = rims[TRIAL]
+    if trial.hint == NO_HINT and trial.level >= 2 and trial.radius < _MIN_PLAIN_RADIUS:
+        if not looks_whole:
+            return False
+        trial.is_toothed = True
     rims[_START] = rims[TRIAL]
     while not _verify_over_levels(pyramid, rims, probe, is_captured):
         if rims[TRIAL].is_toothed or not (looks_whole and _move_above_teeth(pyramid, rims[_START])):
@@ -100,7 +106,7 @@ def verify(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool,
 @inline
 def _move_above_teeth(pyramid: Pyramid, rim: Record) -> bool:
     """Move a rim to the level at which it is just too small to be judged. False if that level has its own action."""
-    if not 0.5 * _MIN_JUDGED_RADIUS < rim.radius < 1.5 * _MIN_JUDGED_RADIUS:
+    if not _MIN_NOISY_RADIUS < rim.radius < 1.5 * _MIN_JUDGED_RADIUS:
         return False
     if rim.radius > _MIN_JUDGED_RADIUS and has_level(pyramid, rim.level + 1):
         _move_to_level(rim, rim.level + 1)

@@ -71,7 +71,7 @@ class EdgeMarker:
         def work(start: int, end: int, half: int) -> None:
             _mark_blocks(pyramid, self._level, start, end, wanted, self._blocks, self._rows[half], self.marks)
 
-        in_halves(work, 0, len(self._blocks), np.count_nonzero(wanted) * TILE**2 * len(pyramid.levels[0]))
+        in_halves(work, 0, len(self._blocks), int(np.count_nonzero(wanted)) * TILE**2 * len(pyramid.levels[0]))
 
 
 class EdgeLevel(NamedTuple):

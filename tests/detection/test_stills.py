@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lastream import detect
-from tests.scenes import assert_found, canvas, disc, expose, grid_of_discs, oval, paint, polygon, ring
+from tests.scenes import assert_found, canvas, disc, expose, grid_of_discs, oval, paint, polygon, ring, toothed
 
 X, Y = 160.3, 119.6
 
@@ -130,6 +130,32 @@ def test_a_slight_oval_gives_its_mean_radius(ratio):
 def test_polygons_and_long_ellipses_are_not_circles(size):
     shapes = [polygon(size, sides, 0.3) for sides in range(3, 9)] + [oval(size, size * q, 0.3) for q in (0.4, 0.6, 0.7)]
     assert [detect(expose(paint(canvas(), X, Y, shape))) for shape in shapes] == [[]] * len(shapes)
+
+
+@pytest.mark.parametrize("radius", [20, 28, 40, 56, 80])
+@pytest.mark.parametrize(("teeth", "depth"), [(21, 0.05), (14, 0.05), (24, 0.07)])
+def test_a_toothed_rim_is_a_circle_through_the_middle_of_its_teeth(radius, teeth, depth):
+    scene = paint(canvas(size=(330, 330)), X, 170, toothed(radius, teeth, depth), 150)
+    image = expose(paint(scene, X, 170, disc(0.45 * radius), 230))
+    truth = [(X, 170, radius), (X, 170, 0.45 * radius)]
+    assert_found(detect(image), truth, 0.02 * radius)
+    assert_found(detect(image, max_radius=1.15 * radius), truth, 0.02 * radius)
+
+
+@pytest.mark.parametrize("radius", [20, 40, 80])
+def test_a_few_lobes_are_not_teeth(radius):
+    scenes = [paint(canvas(size=(330, 330)), X, 170, toothed(radius, lobes, 0.08)) for lobes in (5, 6, 8)]
+    assert [detect(expose(scene), min_radius=0.6 * radius) for scene in scenes] == [[]] * 3
+
+
+@pytest.mark.parametrize("radius", [10, 14, 20])
+@pytest.mark.parametrize("light", [0.4, 2.0, 3.3, 5.0])
+def test_a_hole_lit_from_one_side(radius, light):
+    shift = 0.35 * radius * np.exp(1j * light)
+    floor = lambda dx, dy: np.minimum(disc(radius)(dx, dy), disc(radius)(dx - shift.real, dy - shift.imag))  # noqa: E731
+    shadow = lambda dx, dy: np.minimum(disc(radius)(dx, dy), -disc(radius)(dx - shift.real, dy - shift.imag))  # noqa: E731
+    scene = paint(paint(canvas(130), X, Y, floor, 121), X, Y, shadow, 35)
+    assert_found(detect(expose(scene, noise=3.5)), [(X, Y, radius)], 0.8)
 
 
 @pytest.mark.parametrize("grain", [0.1, 1, 2, 5])

@@ -40,7 +40,7 @@ def test_marks_are_the_ridges_of_the_strongest_gradient(shape):
     planes = smooth_noise(shape)
     pyramid, marker = PyramidMaker(shape, 1)(planes), EdgeMarker(0, *shape[1:])
     pyramid.noise[0], pyramid.gains[0] = 10, (GAIN_UNIT, 6, 9)
-    marker.mark(pyramid, 0, shape[1])
+    marker.mark(pyramid)
 
     gx, gy = (np.abs([cv2.Sobel(plane, cv2.CV_16S, d, 1 - d) for plane in planes]) for d in (1, 0))
     power = (np.maximum(gx, gy) + 3 * np.minimum(gx, gy) // 8) * pyramid.gains[0, : shape[0], None, None] // GAIN_UNIT

@@ -1,8 +1,9 @@
 """What the warm start and the automaton's learning earn. Run it on an otherwise idle machine.
 
-    uv run python -m tools.benchmarks.ablation [PHOTOGRAPH]...
+    uv run python -m tools.benchmarks.ablation [PHOTOGRAPH | VIDEO[:MIN_RADIUS]]...
 
-Every search gets the same actions, rewards, measurement and masking. Only the choice of the next action differs.
+Videos give the table of learning across frames; see across_frames.py. Otherwise it is of learning within one:
+every search gets the same actions, rewards, measurement and masking, and only the choice of the next action differs.
 Figures are means for a frame, and times are from the best of three rounds. The scenes are simulated; photographs
 given as arguments make one more, for which there is no truth to score against.
 """
@@ -20,6 +21,7 @@ from lastream.detection import finder, search
 from lastream.detection.search import MAX_DRAWS, Workspace, accept, is_clear, is_hopeless, is_masked, try_action
 from lastream.imaging.pyramid import Pyramid
 from lastream.jit import step
+from tools.benchmarks import across_frames
 from tools.benchmarks.detector import Stream, simulate
 from tools.benchmarks.scoring import Score
 
@@ -111,6 +113,9 @@ def counted(method: Callable[..., None]) -> Callable[..., None]:
 
 
 def main() -> None:
+    if videos := [path for path in sys.argv[1:] if not cv2.haveImageReader(path)]:
+        across_frames.report(videos)
+        return
     print("| Scene | Start | Search | Rewards | Measurements | Search ms | Frame ms | Result |\n" + "|---" * 8 + "|")
     for stream, starts in streams():
         for warm in starts:

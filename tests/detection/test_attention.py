@@ -1,0 +1,149 @@
+"""Learning across frames: where the scan goes, and what it must never lose."""
+
+import cv2
+import numpy as np
+import pytest
+
+from lastream import Circle, Detector, detect, jit
+from lastream.detection.attention import Attention
+from lastream.detection.finder import ELLIPSE, NO_HINTS, Finder
+from lastream.imaging.edges import TILE, EdgeMarker
+from lastream.imaging.planes import PlaneMaker
+from lastream.imaging.pyramid import PyramidMaker
+from tests.scenes import assert_found, canvas, disc, expose, oval, paint, toothed
+
+
+def swarf(size=(300, 500), seed=0):
+    """Straight scratches, which make every tile busy but give no circle."""
+    image, rng = np.full(size, 70, np.uint8), np.random.default_rng(seed)
+    for x, y, dx, dy in rng.uniform((0, 0, -20, -20), (*size[::-1], 20, 20), (size[0] * size[1] // 350, 4)).astype(int):
+        cv2.line(image, (x, y), (x + dx, y + dy), 130, 2, cv2.LINE_AA)
+    return image
+
+
+def with_discs(image, circles, level=230):
+    image = image.copy()
+    for x, y, radius in circles:
+        cv2.circle(image, (round(16 * x), round(16 * y)), round(16 * radius), level, -1, cv2.LINE_AA, 4)
+    return image
+
+
+def has(circles, x, y, radius):
+    return any(np.abs(np.subtract(circle[:3], (x, y, radius))).max() < 1.5 for circle in circles)
+
+
+def test_a_reward_follows_equation_1():
+    attention = Attention((1, 512, 512), 3, 8)
+    before = attention.tiles["probability"].copy()
+    attention.reward(200, 320, 20, 1)
+    after, level = attention.tiles["probability"], attention.tiles["level"]
+    assert after.sum() == pytest.approx(1)
+    assert np.ptp(after[level != 1] / before[level != 1]) == pytest.approx(0)
+    assert attention.grids[1]["probability"][2, 1] == after.max() > 5 * before[level == 1].max() / 2
+
+
+def test_tiles_get_the_marks_that_the_whole_level_would():
+    planes = PlaneMaker()(expose(swarf((203, 331)).astype(float)))
+    pyramid, whole, tiled = PyramidMaker(planes.shape, 1)(planes), EdgeMarker(0, 203, 331), EdgeMarker(0, 203, 331)
+    whole.mark(pyramid)
+    for seed in range(6):
+        tiles = np.random.default_rng(seed).random((4, 6)) < 0.2
+        tiled.mark(pyramid, tiles)
+        blocks = cv2.dilate(np.kron(tiles, np.ones((2, 2))).astype(np.uint8), np.ones((3, 3)))
+        wanted = np.roll(np.kron(blocks, np.ones((TILE // 2, TILE // 2), np.uint8)), 2, axis=1)
+        assert np.array_equal(tiled.marks[:, :331], whole.marks[:, :331] * wanted[:203, :331])
+
+
+def test_parts_are_found_sooner_where_earlier_ones_came_into_view(monkeypatch):
+    belt = swarf((300, 1500))
+
+    def misses():
+        detector, missed = Detector(), 0
+        for index in range(160):
+            parts = [(6 * (index - start) + 14, 100, 11) for start in range(0, index + 1, 7) if index - start < 70]
+            found = detector.detect(expose(with_discs(np.roll(belt, 6 * index, 1)[:, :500], parts), seed=index))
+            missed += sum(not has(found, *part) for part in parts if index > 50)
+        return missed
+
+    learning = misses()
+    monkeypatch.setattr("lastream.detection.attention.RATE", 0.0)
+    assert learning < 0.5 * misses()
+
+
+@pytest.mark.parametrize(("speed", "frames"), [(0, 3), (5, 12)])
+@pytest.mark.parametrize("place", [(60, 50), (255, 130), (440, 250)])
+def test_a_part_that_lands_in_clutter_is_found_within_the_floor(speed, frames, place):
+    belt, detector = swarf(), Detector()
+    for index in range(30 + frames):
+        parts = [(*place, 22)] * (index >= 30)
+        found = detector.detect(expose(with_discs(np.roll(belt, speed * index, 1), parts), seed=index))
+    assert has(found, *place, 22)
+
+
+def test_still_clutter_is_scanned_less_than_moving_clutter():
+    def chains(speed):
+        belt, finder, total = swarf(), Finder(8, None, 0), 0
+        for index in range(60):
+            finder.find(expose(np.roll(belt, speed * index, 1), seed=index), index, NO_HINTS, index or None)
+            total += finder.chains.filled[0] * (index > 20)
+        return total
+
+    assert 0 < chains(0) < 0.4 * chains(5)
+
+
+def test_small_ringed_beads_that_jostle_are_found_warm_as_they_are_cold():
+    rng, ground, detector, cold, warm = np.random.default_rng(0), swarf((200, 300)), Detector(), 0, 0
+    x, y = np.mgrid[20:440:36, 25:190:36].reshape(2, -1)
+    radii, phases = rng.uniform(9, 13, x.size), rng.uniform(0, 6.3, (2, x.size))
+    for index in range(30):
+        beads = np.c_[x - 5 * index + 4 * np.sin(phases[0] + index), y + 4 * np.sin(phases[1] + 1.2 * index), radii]
+        image = with_discs(with_discs(with_discs(ground, beads), beads * (1, 1, 0.6), 40), beads * (1, 1, 0.3))
+        image = cv2.imdecode(cv2.imencode(".jpg", expose(image, seed=index), [cv2.IMWRITE_JPEG_QUALITY, 60])[1], 0)
+        found = detector.detect(image)
+        truth = [circle for circle in detect(image) if circle.radius < circle.x < 300 - circle.radius]
+        cold, warm = cold + len(truth), warm + sum(has(found, *circle[:3]) for circle in truth)
+    assert cold > 1000
+    assert warm > 0.97 * cold
+
+
+def test_a_toothed_rim_is_followed_as_a_hint():
+    detector, scene = Detector(), paint(canvas(), 70, 120, toothed(40, 21, 0.05))
+    for index in range(20):
+        found = detector.detect(expose(np.roll(scene, 5 * index, 1), seed=index))
+        assert_found(found, [(70 + 5 * index, 120, 40)], 0.8)
+        assert found[0].warm or index == 0
+
+
+@pytest.mark.parametrize("turn", [0, 0.6, 2.2])
+def test_a_known_ellipse_gives_no_chains(turn):
+    image, finder = expose(paint(canvas(), 160, 120, oval(70, 35, turn))), Finder(8, None, 0)
+    known = Circle(160, 120, 52.5, oval=17.5 * np.exp(2j * turn))
+
+    def points(*ellipses):
+        finder.find(image, 0, NO_HINTS, known=np.array([(*c[:3], c.oval) for c in ellipses], ELLIPSE))
+        spans = finder.chains.spans[: finder.chains.filled[0]]
+        return (spans["end"] - spans["first"]).sum()
+
+    assert points(known) < 0.05 * points() < 0.1 * points(known._replace(oval=-known.oval))
+
+
+def test_an_oval_is_rewarded_and_revisited_at_its_place_and_scale():
+    finder, image = Finder(8, None, 0), swarf((512, 512))
+    finder.find(image, 0, NO_HINTS)
+    compiled = jit.signature_count()
+    finder.reward(400, 100, 50)
+    finder.revisit(400, 100, 50)
+    finder.find(image, 1, NO_HINTS, 1)
+    for level, place in ((1, (0, 3)), (2, (0, 1))):
+        grid = finder.attention.grids[level]
+        assert grid[place]["drawn"]
+        assert grid[place]["probability"] > 2 * grid[-1, 0]["probability"]
+    assert jit.signature_count() == compiled
+
+
+def test_lasting_circles_just_under_the_least_radius_are_reported_apart():
+    finder, scene = Finder(20, None, 0), paint(paint(canvas(), 100, 120, disc(17)), 220, 120, disc(30))
+    for index in range(3):
+        assert len(finder.find(expose(scene, seed=index), index, NO_HINTS, index or None)) == 1
+        assert len(finder.undersized) == (index > 0)
+    assert finder.undersized[0] == pytest.approx((100, 120, 17), abs=0.2)
