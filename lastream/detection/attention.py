@@ -18,7 +18,7 @@ from lastream.detection.rim import RIM
 from lastream.imaging.edges import TILE
 from lastream.imaging.planes import read_only
 from lastream.imaging.pyramid import Pyramid
-from lastream.jit import Record, inline, int64, kernel, step
+from lastream.jit import Record, inline, int64, kernel
 
 NO_LEVEL = -1  # where a circle that earns no reward was found
 
@@ -27,7 +27,7 @@ DRAW_WORK, VERIFY_WORK = 3.0, 120.0
 _PIXEL_WORK = 1 / 160  # Canny on one pixel of one plane
 
 # Learning. These and the constants below were set on real clips, panned photographs and simulated belts together.
-BUDGET = 0.05  # for each frame, as a share of the clutter of all tiles
+BUDGET = 0.05  # for each frame, as a share of all the clutter beyond what plain tiles have
 RATE = 0.05  # theta of Eq. 1
 _REWARD_AGES = (2, 4, 8, 16, 32)  # a circle found early lasts longer, and so earns more than one found as it leaves
 _PRIOR_SHARE = 0.1  # of the draws' probability stays with the prior, whatever is learned
@@ -89,7 +89,7 @@ class Attention:
         self._fresh = self.tiles.copy()
         self._fresh["probability"], self._fresh["drawn"] = self.tiles["initial"], True
         self._layout = np.array(
-            [(end - rows * columns, columns, end) for end, (rows, columns) in zip(ends, sizes, strict=True)]
+            [(end - rows * columns, rows, columns) for end, (rows, columns) in zip(ends, sizes, strict=True)]
         )
         self._picture = np.zeros((planes, height >> _CHANGE_LEVEL, width >> _CHANGE_LEVEL), np.uint8)
         self._tree = np.zeros(2 << self.tiles.size.bit_length())
@@ -145,16 +145,13 @@ def _load_kernels() -> None:
 def _notice_changes(planes: np.ndarray, level: int, picture: np.ndarray, tiles: np.ndarray, layout: np.ndarray) -> None:
     """Compare each full-resolution tile with `picture`, which has it as it was when it last changed.
 
-    `layout` gives each level's first tile, number of columns and end.
+    `layout` gives each level's first tile, rows and columns.
     """
     side, pitch = TILE >> _CHANGE_LEVEL, 1 << (_CHANGE_LEVEL - level)
-    for tile in tiles:
-        if tile.level > 0:
-            break
+    for tile in tiles[: layout[0, 0] + layout[0, 1] * layout[0, 2]]:
         matters = False
         for above in range(len(layout)):
-            other = tiles[_tile_above(tile, above, layout)]
-            matters |= other.clutter >= _PLAIN_CLUTTER and not other.has_changed
+            matters |= _is_still(tiles[_tile_above(tile, above, layout)])
         if not matters:
             continue
         rows = (tile.row * side, min((tile.row + 1) * side, picture.shape[1]))
@@ -167,10 +164,8 @@ def _notice_changes(planes: np.ndarray, level: int, picture: np.ndarray, tiles: 
 @inline
 def _tile_above(tile: Record, level: int, layout: np.ndarray) -> int:
     """The tile of a level that holds a full-resolution one, or is next to it where halving dropped the last pixels."""
-    first, columns, end = layout[level, 0], layout[level, 1], layout[level, 2]
-    return (
-        first + min(tile.row >> level, (end - first) // columns - 1) * columns + min(tile.column >> level, columns - 1)
-    )
+    first, rows, columns = layout[level, 0], layout[level, 1], layout[level, 2]
+    return first + min(tile.row >> level, rows - 1) * columns + min(tile.column >> level, columns - 1)
 
 
 @inline
@@ -221,8 +216,9 @@ def _draw(
         probability = _PRIOR_SHARE * tile.initial + (1 - _PRIOR_SHARE) * tile.probability
         weight = _STILL_WEIGHT if _is_still(tile) else 1.0
         tile.prior = 0.0 if tile.drawn else weight * probability * tile.waited**2 / _cost(tile)
-        balance[0] += budget * weight * tile.clutter
-    automaton.set_priors(tree, tiles)
+        balance[0] += budget * weight * max(tile.clutter - _PLAIN_CLUTTER, 0.0)
+    if balance[0] > 0:
+        automaton.set_priors(tree, tiles)
     while balance[0] > 0 and automaton.has_actions(tree):
         chosen = automaton.select(tree, rng)
         automaton.set_weight(tree, chosen, 0.0)
@@ -234,18 +230,18 @@ def _draw(
         counts[tile.level] += tile.drawn
 
 
-@step
+@inline
 def _cost(tile: Record) -> float:
     """Of a tile on its own. With its margin, Canny runs on four times its area."""
     return 4 * tile.canny_work + tile.clutter
 
 
-@step
+@inline
 def _is_still(tile: Record) -> bool:
     return tile.clutter >= _PLAIN_CLUTTER and not tile.has_changed
 
 
-@step
+@inline
 def _longest_wait(tile: Record) -> int:
     if _is_still(tile):
         return _SPARE_PATIENCE

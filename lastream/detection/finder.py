@@ -15,8 +15,8 @@ from lastream.detection.automaton import initial_state
 from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
 from lastream.detection.search import STATE, Workspace, mask_rim, search
-from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims
-from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, make_chains, mask_ellipse
+from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims, rim_width
+from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, has_marks, make_chains, mask_ellipse
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
 from lastream.jit import kernel
@@ -29,7 +29,7 @@ _PIXELS_PER_EDGE = 10  # and for one point of a chain in this many
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
 _LEAST_RADIUS = (0.0, 3.5, 4.5)  # of an action at full, half and coarser resolution
-_COARSEST_RADIUS = 5.5  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
+_COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 
 _OVAL_RADIUS = 10  # an oval is found at levels where its radius is from this to four times this
 _OVAL_SLACK = 0.12  # of its radius; edges this near to a known ellipse are its own
@@ -202,7 +202,19 @@ class _Scanner:
     def scan(self, pyramid: Pyramid, known: np.ndarray, workspace: Workspace, kept: Chains) -> int:
         """Run Canny on the drawn tiles, erase the known edges, and make actions of the rest. Gives their number."""
         self._marker.mark(pyramid, self._drawn.copy())
-        return _propose(pyramid, self._scan, self.marks, known, self._points, kept, workspace)
+        rims = workspace.accepted.rims[: workspace.accepted.filled[0]]
+        return _propose(
+            pyramid,
+            self._scan,
+            self.marks,
+            self._marker.blocks,
+            known,
+            self._points,
+            kept,
+            rims,
+            workspace.tiles,
+            workspace.actions,
+        )
 
 
 @kernel
@@ -210,18 +222,23 @@ def _propose(
     pyramid: Pyramid,
     scans: np.ndarray,
     marks: np.ndarray,
+    blocks: np.ndarray,
     known: np.ndarray,
     points: np.ndarray,
     kept: Chains,
-    workspace: Workspace,
+    rims: np.ndarray,
+    tiles: np.ndarray,
+    actions: np.ndarray,
 ) -> int:
     scan, level = scans[0], scans[0].level
-    for rim in workspace.accepted.rims[: workspace.accepted.filled[0]]:
-        mask_rim(rim, marks, level)
+    for rim in rims:
+        reach = (rim.radius + abs(rim.correction) + rim_width(rim)) / (1 << level) + 4  # beyond the widest mask
+        if has_marks(blocks, to_level(rim.x, level), to_level(rim.y, level), reach):
+            mask_rim(rim, marks, level)
     for ellipse in known:
         radius, oval = ellipse.radius / (1 << level), ellipse.oval / (1 << level)
         if abs(oval) < radius:
             x, y = to_level(ellipse.x, level), to_level(ellipse.y, level)
             mask_ellipse(marks, x, y, radius, oval, 1 + _OVAL_SLACK * radius)
     edges = EdgeLevel(level_of(pyramid, level), marks)
-    return propose_actions(edges, scan, workspace.tiles, points, kept, workspace.actions)
+    return propose_actions(edges, scan, tiles, points, kept, actions)

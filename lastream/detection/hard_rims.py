@@ -5,6 +5,7 @@ The constants were set on drawn caps, gears and holes, against drawn polygons an
 
 import numpy as np
 
+from lastream.detection.refinement import RIGID, fit_step, update_residuals, update_weights
 from lastream.imaging.pyramid import Level
 from lastream.imaging.rays import SLOPES, cast_rays
 from lastream.jit import Record, float32, glue, inline, int64, step, uint64
@@ -17,6 +18,7 @@ _MIN_TOOTH_SHARE = 0.3  # of the variance along the rim must lie in that wave
 
 _SIDE = 0.3  # a ray is on one side of a rim if its cosine to that side's direction exceeds this
 _MIN_CRISP_SHARE = 0.85  # of the rays on the strong side must support the rim
+_FAINT_REACH = 2  # pixels to either side of the outline within which the faint side is sought
 _MAX_FAINT = 0.4  # of the strong side's slope; a stronger edge that gives no support is another shape's
 _MIN_STEADINESS = 1.5  # the faint side's mean slope over its standard deviation
 _MAX_SHOULDER = 0.4  # of that slope may remain three pixels away, or it is shading and no edge
@@ -55,10 +57,11 @@ def _is_tooth_wave(wave: np.ndarray, rays: Record) -> bool:
 
 
 @step
-def has_faint_side(rim: Record, probe: Record) -> bool:
+def add_faint_side(rim: Record, probe: Record) -> bool:
     """Whether a rim is crisp on one side, and on the other too faint for single rays but clear in their mean.
 
     A hole that is lit from one side looks so: its shadow is a crescent, and its lit floor is much like the surface.
+    The rim is then fitted to both sides.
     """
     n, rays = rim.rays, probe.rays
     towards_x, towards_y = 0.0, 0.0
@@ -75,13 +78,41 @@ def has_faint_side(rim: Record, probe: Record) -> bool:
             strong += abs(rays.edge_slopes[0, i])
     if near == 0 or crisp < _MIN_CRISP_SHARE * near or rim.visible < 1:
         return False
-    for k in range(SLOPES // 2 - 1, SLOPES // 2 + 2):
-        slope, deviation = _mean_slope(k, n, facing, rays)
-        if _MIN_STEADINESS * deviation < abs(slope) < _MAX_FAINT * strong / near:
-            inside, outside = _mean_slope(k - 3, n, facing, rays)[0], _mean_slope(k + 3, n, facing, rays)[0]
-            if max(inside / slope, outside / slope) < _MAX_SHOULDER:
-                return True
-    return False
+    return _find_faint_edge(rim, _MAX_FAINT * strong / near, facing, probe)
+
+
+@inline
+def _find_faint_edge(rim: Record, strongest: float, facing: np.ndarray, probe: Record) -> bool:
+    n, rays = rim.rays, probe.rays
+    peak, slope, deviation = 0, 0.0, 0.0
+    for k in range(SLOPES // 2 - _FAINT_REACH, SLOPES // 2 + _FAINT_REACH + 1):
+        mean, spread = _mean_slope(k, n, facing, rays)
+        if abs(mean) > abs(slope):
+            peak, slope, deviation = k, mean, spread
+    if not _MIN_STEADINESS * deviation < abs(slope) < strongest:
+        return False
+    for k in (peak - 3, peak + 3):
+        if 0 <= k < SLOPES and _mean_slope(k, n, facing, rays)[0] / slope > _MAX_SHOULDER:
+            return False
+    inner, outer = _mean_slope(peak - 1, n, facing, rays)[0] / slope, _mean_slope(peak + 1, n, facing, rays)[0] / slope
+    if max(inner, outer) >= 1:
+        return False
+    _fit_to_faint_side(rim, peak - SLOPES // 2 + 0.5 * (outer - inner) / (2 - inner - outer), facing, probe)
+    return True
+
+
+@inline
+def _fit_to_faint_side(rim: Record, offset: float, facing: np.ndarray, probe: Record) -> None:
+    """Give the faint side's rays their mean edge. A crescent alone is too thin at its tips to show the radius well."""
+    n, rays, fit = rim.rays, probe.rays, probe.fit
+    for i in range(n):
+        if facing[i]:
+            rays.distance[i], probe.on_rim[i] = rays.expected[i] + offset, True
+        fit.trust[i] = probe.on_rim[i]
+    update_residuals(rim, n, rays, fit)
+    update_weights(n, float(2 * _FAINT_REACH), fit)
+    fit_step(rim, n, float(RIGID), fit)
+    update_residuals(rim, n, rays, fit)
 
 
 @inline

@@ -8,7 +8,7 @@ and thin walls.
 import numpy as np
 
 from lastream.detection.actions import NO_HINT
-from lastream.detection.hard_rims import has_faint_side, has_teeth
+from lastream.detection.hard_rims import add_faint_side, has_teeth
 from lastream.detection.refinement import (
     capture,
     fit_step,
@@ -54,6 +54,7 @@ _TYPICAL_CONTRAST, _PER_LOG_CONTRAST = 12.0, -0.025
 _PER_OFF_OUTLINE = 0.35
 _BORDER_ALLOWANCE = 0.6  # this share of the rim beyond the image's border does not count as missing
 _FAINT_SIDE_SHARE = 0.3  # about the share of a rim that its faint side adds
+_FAINT_SIDE_SIGMA = 0.3  # the least uncertainty of such a rim's radius
 _HINT_CREDIT = 0.08  # a circle that was there a frame ago needs less, or it would flicker at the limit
 
 # Shape rejection.
@@ -156,11 +157,14 @@ def _verify_at_level(image: Level, rim: Record, probe: Record) -> bool:
             continue
         _trace_arcs(rim, image.noise, probe)
         rim.evidence = _evidence(rim)
-        if -_FAINT_SIDE_SHARE < rim.evidence <= 0 and rim.contrast > _CLEAR_CONTRAST and has_faint_side(rim, probe):
+        is_strong_miss = -_FAINT_SIDE_SHARE < rim.evidence <= 0 and rim.contrast > _CLEAR_CONTRAST
+        has_faint_side = is_strong_miss and add_faint_side(rim, probe)
+        if has_faint_side:
             rim.evidence = 0.1 * _DOUBTFUL  # it passes, but only on all its rays, and yields to any plainer rim
         if rim.evidence < -_DOUBTFUL:
             return False
         polish(rim, probe)
+        rim.radius_sigma = max(rim.radius_sigma, _FAINT_SIDE_SIGMA * has_faint_side)
         is_noisy = rim.radius_sigma > _WANTED_SIGMA and rim.contrast < _CLEAR_CONTRAST
         is_doubtful = rim.evidence < (_DOUBTFUL if rim.hint == NO_HINT else 0.0)
         if rim.rays >= most or not (is_noisy or is_doubtful):

@@ -21,7 +21,7 @@ from lastream.imaging.pyramid import (
     strongest_gradient,
     whole_vectors,
 )
-from lastream.jit import Record, float32, glue, inline, int16, kernel, step, uint8, uint16, uint64
+from lastream.jit import Record, float32, glue, inline, int16, int64, kernel, step, uint8, uint16, uint64
 
 _WEAK, _STRONG, _LINKED = 1, 2, 4  # marks in the edge map: 0 is no edge, or a masked one, and linked is in a chain
 _WEAK_RATIO, _STRONG_RATIO = 2.2, 3.6  # times the noise; pure noise exceeds them in 3.5 % and 0.01 % of pixels
@@ -59,7 +59,7 @@ class EdgeMarker:
         self.marks = np.zeros((height, (width + VECTOR + 7) // 8 * 8), uint8)  # padded to vectors and 64-bit words
         self._level, self._height, self._width = level, height, width
         self._rows = [_GradientRows(*np.zeros((3, 3, width + VECTOR), int16)) for _ in range(2)]
-        self._blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)  # True where there are marks
+        self.blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)  # True where there are marks
         self._all_tiles = np.ones((-(-height // TILE), -(-width // TILE)), np.bool_)
 
     def mark(self, pyramid: Pyramid, tiles: np.ndarray | None = None) -> None:
@@ -69,9 +69,9 @@ class EdgeMarker:
         wanted = self._all_tiles if tiles is None else tiles
 
         def work(start: int, end: int, half: int) -> None:
-            _mark_blocks(pyramid, self._level, start, end, wanted, self._blocks, self._rows[half], self.marks)
+            _mark_blocks(pyramid, self._level, start, end, wanted, self.blocks, self._rows[half], self.marks)
 
-        in_halves(work, 0, len(self._blocks), int(np.count_nonzero(wanted)) * TILE**2 * len(pyramid.levels[0]))
+        in_halves(work, 0, len(self.blocks), int(np.count_nonzero(wanted)) * TILE**2 * len(pyramid.levels[0]))
 
 
 class EdgeLevel(NamedTuple):
@@ -92,6 +92,16 @@ class _GradientRows(NamedTuple):
 @inline
 def weak_threshold(image: Level) -> float:
     return min(_WEAK_RATIO * image.noise, _MAX_WEAK)
+
+
+@inline
+def has_marks(blocks: np.ndarray, x: float, y: float, reach: float) -> bool:
+    """Whether any of an `EdgeMarker`'s blocks within reach of a place is marked."""
+    for row in range(max(int(y - reach) // _BLOCK, 0), min(int(y + reach) // _BLOCK + 1, blocks.shape[0])):
+        for column in range(max(int(x - reach - 2) // _BLOCK, 0), min(int(x + reach) // _BLOCK + 1, blocks.shape[1])):
+            if blocks[row, column]:
+                return True
+    return False
 
 
 @step
@@ -256,9 +266,16 @@ def chain_points() -> np.ndarray:
 
 @inline
 def next_seed(row: np.ndarray, start: int, end: int) -> int:
-    """The first strong, unlinked edge of a row from `start` to `end`, or -1. It tests 8 pixels at a time."""
+    """The first strong, unlinked edge of a row from `start` to `end`, or -1. It tests 32 pixels at a time."""
     words = row.view(np.uint64)
-    for word in range(start >> 3, min(end >> 3, words.size)):
+    first, last = uint64(start >> 3), uint64(min(end >> 3, words.size))
+    one, two, three, four = uint64(1), uint64(2), uint64(3), uint64(4)
+    while (
+        first + four <= last
+        and not (words[first] | words[first + one] | words[first + two] | words[first + three]) & _ANY_STRONG
+    ):
+        first += four
+    for word in range(int64(first), int64(last)):
         if words[word] & _ANY_STRONG:
             for x in range(8 * word, 8 * word + 8):
                 if row[x] == _STRONG:

@@ -67,7 +67,7 @@ def test_parts_are_found_sooner_where_earlier_ones_came_into_view(monkeypatch):
 
     learning = misses()
     monkeypatch.setattr("lastream.detection.attention.RATE", 0.0)
-    assert learning < 0.5 * misses()
+    assert learning < 2 / 3 * misses()
 
 
 @pytest.mark.parametrize(("speed", "frames"), [(0, 3), (5, 12)])

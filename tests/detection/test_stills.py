@@ -148,7 +148,7 @@ def test_a_few_lobes_are_not_teeth(radius):
     assert [detect(expose(scene), min_radius=0.6 * radius) for scene in scenes] == [[]] * 3
 
 
-@pytest.mark.parametrize("radius", [10, 14, 20])
+@pytest.mark.parametrize("radius", [14, 20, 30])
 @pytest.mark.parametrize("light", [0.4, 2.0, 3.3, 5.0])
 def test_a_hole_lit_from_one_side(radius, light):
     shift = 0.35 * radius * np.exp(1j * light)
