@@ -45,7 +45,8 @@ _STILL_WEIGHT = 0.05  # of a still tile in the draws and in the budget; not 0, s
 _PATIENCE, _SPARE_PATIENCE = 3, 72
 _FINE_RADIUS = 8  # smaller circles show only at full resolution; if none is wanted, that level is spare
 _PLAIN_CLUTTER = 100.0  # a tile with this much waits twice as long
-_LONGEST_WAIT = 12
+_LONGEST_WAIT = 12  # at full resolution; it halves with each level, since those cost less, down to _PATIENCE
+_EARNED_SCANS = 8  # in each frame, beyond the budget, shared out by the probability that rewards have added
 _CLEAR_RADIUS = 12  # a lost circle is sought at the coarsest level at which it is this large
 
 TILE_STATE = np.dtype(
@@ -66,10 +67,7 @@ TILE_STATE = np.dtype(
 
 
 class Attention:
-    """Chooses the tiles that each frame of a stream scans.
-
-    `budget` and `rate` are there for the ablation: with a rate of 0, the probabilities stay as they began.
-    """
+    """Chooses the tiles that each frame of a stream scans."""
 
     def __init__(self, shape: tuple[int, ...], depth: int, min_radius: float) -> None:
         planes, height, width = shape
@@ -245,7 +243,9 @@ def _is_still(tile: Record) -> bool:
 def _longest_wait(tile: Record) -> int:
     if _is_still(tile):
         return _SPARE_PATIENCE
-    return max(tile.patience, min(tile.patience * (1 + int(tile.clutter / _PLAIN_CLUTTER)), _LONGEST_WAIT))
+    longest = max(_LONGEST_WAIT >> tile.level, _PATIENCE, tile.patience)
+    earned = _EARNED_SCANS * max(tile.probability - tile.initial, 1e-6)
+    return min(tile.patience * (1 + int(tile.clutter / _PLAIN_CLUTTER)), longest, int(1 / earned) + 1)
 
 
 @kernel

@@ -70,7 +70,7 @@ def test_parts_are_found_sooner_where_earlier_ones_came_into_view(monkeypatch):
     assert learning < 2 / 3 * misses()
 
 
-@pytest.mark.parametrize(("speed", "frames"), [(0, 3), (5, 12)])
+@pytest.mark.parametrize(("speed", "frames"), [(0, 3), (5, 6)])
 @pytest.mark.parametrize("place", [(60, 50), (255, 130), (440, 250)])
 def test_a_part_that_lands_in_clutter_is_found_within_the_floor(speed, frames, place):
     belt, detector = swarf(), Detector()

@@ -11,6 +11,7 @@ given as arguments make one more, for which there is no truth to score against.
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import cv2
 import numba
@@ -113,7 +114,7 @@ def counted(method: Callable[..., None]) -> Callable[..., None]:
 
 
 def main() -> None:
-    if videos := [path for path in sys.argv[1:] if not cv2.haveImageReader(path)]:
+    if videos := [path for path in sys.argv[1:] if not (Path(path).exists() and cv2.haveImageReader(path))]:
         across_frames.report(videos)
         return
     print("| Scene | Start | Search | Rewards | Measurements | Search ms | Frame ms | Result |\n" + "|---" * 8 + "|")

@@ -18,7 +18,7 @@ from lastream.imaging import planes
 from lastream.imaging.pyramid import Pyramid
 
 MOST_FRAMES, LASTING_FRAMES, SEEDS = 600, 5, range(3)
-BUDGETS = (0.0, 0.05, 0.15, 0.4)
+BUDGETS = (0.0, 0.08, 0.25)
 BUSY_CLUTTER = 50  # mean of the half-resolution tiles, above which the fixed schedule scans a third of them
 
 Outcome = tuple[float, float]  # ms for a frame, and % missed
@@ -105,8 +105,8 @@ def report(videos: list[str]) -> None:
     }
     print(f"| ms / % missed | Lasting circles | Cold ms | {' | '.join(cases)} |\n" + "|---" * (len(cases) + 3) + "|")
     for video in videos:
-        path, _, radius = (video, "", "8") if Path(video).exists() else video.rpartition(":")
-        frames, cold = read(path or video), lastream.Detector(float(radius) if path else 8, warm_start=False)
+        path, radius = (video, "8") if Path(video).exists() or ":" not in video else video.rsplit(":", 1)
+        frames, cold = read(path), lastream.Detector(float(radius), warm_start=False)
         start = time.process_time()
         found = [as_rows(cold.detect(frame)) for frame in frames]
         cold_ms, truth = 1e3 * (time.process_time() - start) / len(frames), lasting(found)
