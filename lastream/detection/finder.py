@@ -15,8 +15,8 @@ from lastream.detection.automaton import initial_state
 from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
 from lastream.detection.search import STATE, Workspace, mask_rim, search
-from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims
-from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, make_chains, mask_ellipse
+from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims, rim_width
+from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, has_marks, make_chains, mask_ellipse
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
 from lastream.jit import kernel
@@ -28,10 +28,10 @@ _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixe
 _PIXELS_PER_EDGE = 10  # and for one point of a chain in this many
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
-_UNAIDED_TURN = 0.7  # radians; a flatter arc needs edges across from it to become an action
-_LEAST_RADIUS = (0.0, 3.5, 7.0)  # of an action at full, half and coarser resolution
+_LEAST_RADIUS = (0.0, 3.5, 4.5)  # of an action at full, half and coarser resolution
+_COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 
-_OVAL_RADII = (10, 40)  # an oval part is rewarded at the levels where its radius lies in this range
+_OVAL_RADIUS = 10  # an oval is found at levels where its radius is from this to four times this
 _OVAL_SLACK = 0.12  # of its radius; edges this near to a known ellipse are its own
 
 _MAX_UNDERSIZED = 32  # in one frame
@@ -47,7 +47,6 @@ _SCAN = np.dtype(
         *((name, np.int64) for name in ("level", "first_tile", "columns")),  # the last two locate its tiles
         ("tile", np.int64),  # in which the present chain began
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of actions
-        ("min_unaided_turn", np.float64),
     ],
     align=True,
 )
@@ -90,6 +89,7 @@ class Finder:
         workspace, self.chains.filled[0], self._undersized_count[0] = self._workspace, 0, 0
         workspace.rng[0] = initial_state(self._seed, frame_index)
         self._last_frame[0], self.search_s = self.attention.frame, 0.0
+        known = np.array(known, ELLIPSE) if len(known) else _NO_ELLIPSES
         hints = hints[: workspace.actions.size]
         self._search(pyramid, hints, _begin_with_hints(hints, workspace.accepted, workspace.actions), 0)
         for level in self._choose_tiles(hints, warm_frame):
@@ -101,10 +101,18 @@ class Finder:
 
     def reward(self, x: float, y: float, radius: float) -> None:
         """Look more often where an oval part was first found, and at its scale. Call it once for each lasting part."""
-        coarsest = min(max(int(math.log2(max(radius / _OVAL_RADII[0], 1))), 0), len(self._scanners) - 1)
-        if coarsest > 1 and radius / 2 ** (coarsest - 1) <= _OVAL_RADII[1]:
-            self.attention.reward(x, y, radius, coarsest - 1)
-        self.attention.reward(x, y, radius, coarsest)
+        for level in self._oval_levels(radius):
+            self.attention.reward(x, y, radius, level)
+
+    def revisit(self, x: float, y: float, radius: float) -> None:
+        """Have the next frame scan round an oval that has just been seen for the first time, or lost."""
+        for level in self._oval_levels(radius):
+            self.attention.revisit(x, y, 2 * radius, level)
+
+    def _oval_levels(self, radius: float) -> range:
+        """The two coarsest at which it is large enough, but not full resolution if another will do."""
+        coarsest = min(int(math.log2(max(radius / _OVAL_RADIUS, 1))), len(self._scanners) - 1)
+        return range(max(coarsest - 1, min(coarsest, 1)), coarsest + 1)
 
     def _choose_tiles(self, hints: np.ndarray, warm_frame: int | None) -> list[int]:
         """Draw this frame's tiles, and give the levels that have any, in the order in which they are searched.
@@ -115,6 +123,7 @@ class Finder:
         if warm_frame is None:
             self.attention.reset()
             return list(levels)
+        self.attention.notice_changes(self.pyramid)
         counts = self.attention.draw(hints, self._workspace.actions, self._workspace.rng)
         return [level for level in (*levels[1:], 0) if counts[level]]
 
@@ -140,9 +149,8 @@ class Finder:
     def _allocate(self, shape: tuple[int, ...]) -> None:
         _, height, width = self._shape = shape
         low, high = self._radii[0], min(self._radii[1], max(height, width))
-        self._make_pyramid = PyramidMaker(
-            shape, max(2, min(LEVELS, int(math.log2(max(high / _LEAST_RADIUS[-1], 1))) + 1))
-        )
+        depth = int(math.log2(max(high / _COARSEST_RADIUS, 2))) + 1
+        self._make_pyramid = PyramidMaker(shape, min(LEVELS, depth))
         self.attention = Attention(shape, self._make_pyramid.depth, low)
         self._scanners = [
             _Scanner(level, self.attention, (height, width), (low, high)) for level in range(self._make_pyramid.depth)
@@ -185,7 +193,7 @@ class _Scanner:
         self._drawn = attention.grids[level]["drawn"]
         self._points = chain_points()
         self._scan = scan = np.zeros(1, _SCAN)
-        scan["level"], scan["min_unaided_turn"] = level, _UNAIDED_TURN
+        scan["level"] = level
         scan["first_tile"], scan["columns"] = sum(grid.size for grid in attention.grids[:level]), self._drawn.shape[1]
         # Three points give a rough radius, so actions may lie well outside the wanted range.
         scan["min_radius"] = max(0.75 * radii[0] / 2**level, _LEAST_RADIUS[min(level, 2)])
@@ -194,7 +202,19 @@ class _Scanner:
     def scan(self, pyramid: Pyramid, known: np.ndarray, workspace: Workspace, kept: Chains) -> int:
         """Run Canny on the drawn tiles, erase the known edges, and make actions of the rest. Gives their number."""
         self._marker.mark(pyramid, self._drawn.copy())
-        return _propose(pyramid, self._scan, self.marks, known, self._points, kept, workspace)
+        rims = workspace.accepted.rims[: workspace.accepted.filled[0]]
+        return _propose(
+            pyramid,
+            self._scan,
+            self.marks,
+            self._marker.blocks,
+            known,
+            self._points,
+            kept,
+            rims,
+            workspace.tiles,
+            workspace.actions,
+        )
 
 
 @kernel
@@ -202,18 +222,23 @@ def _propose(
     pyramid: Pyramid,
     scans: np.ndarray,
     marks: np.ndarray,
+    blocks: np.ndarray,
     known: np.ndarray,
     points: np.ndarray,
     kept: Chains,
-    workspace: Workspace,
+    rims: np.ndarray,
+    tiles: np.ndarray,
+    actions: np.ndarray,
 ) -> int:
     scan, level = scans[0], scans[0].level
-    for rim in workspace.accepted.rims[: workspace.accepted.filled[0]]:
-        mask_rim(rim, marks, level)
+    for rim in rims:
+        reach = (rim.radius + abs(rim.correction) + rim_width(rim)) / (1 << level) + 4  # beyond the widest mask
+        if has_marks(blocks, to_level(rim.x, level), to_level(rim.y, level), reach):
+            mask_rim(rim, marks, level)
     for ellipse in known:
         radius, oval = ellipse.radius / (1 << level), ellipse.oval / (1 << level)
         if abs(oval) < radius:
             x, y = to_level(ellipse.x, level), to_level(ellipse.y, level)
             mask_ellipse(marks, x, y, radius, oval, 1 + _OVAL_SLACK * radius)
     edges = EdgeLevel(level_of(pyramid, level), marks)
-    return propose_actions(edges, scan, workspace.tiles, points, kept, workspace.actions)
+    return propose_actions(edges, scan, tiles, points, kept, actions)
