@@ -134,6 +134,9 @@ class Detector:
             if stands is not None:
                 rims = rims[stands[sightings.places[: rims.size]]]
                 found = sightings.read(rims)
+            for oval in others:
+                if not oval.warm:  # its speed is not known yet, so its hint may miss it
+                    finder.revisit(oval.x, oval.y, oval.radius)
             found += others
             finder.search_s += perf_counter() - ovals_from
         self._rims = rims
@@ -213,7 +216,7 @@ def _exercise_kernels(method: str) -> None:
     image = np.zeros((64, 64, 3), np.uint8)
     image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
     finder = _make_finder(method, 8.0, None, 0)
-    as_rows(finder.find(image, 0, NO_HINTS))
+    as_circles(finder.find(image, 0, NO_HINTS))
     exercise_kernels()
     edge_map(image)
 

@@ -16,14 +16,12 @@ from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
 from lastream.detection.search import STATE, Workspace, mask_rim, search
 from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims, rim_width
-from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, has_marks, make_chains, mask_ellipse
+from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, has_marks, make_chains
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
 from lastream.jit import kernel
 
 NO_HINTS = np.zeros(0, RIM)
-ELLIPSE = np.dtype([("x", np.float64), ("y", np.float64), ("radius", np.float64), ("oval", np.complex128)])  # as Circle
-_NO_ELLIPSES = np.zeros(0, ELLIPSE)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
 _PIXELS_PER_EDGE = 10  # and for one point of a chain in this many
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
@@ -32,14 +30,11 @@ _LEAST_RADIUS = (0.0, 3.5, 4.5)  # of an action at full, half and coarser resolu
 _COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 
 _OVAL_RADIUS = 10  # an oval is found at levels where its radius is from this to four times this
-_OVAL_SLACK = 0.12  # of its radius; edges this near to a known ellipse are its own
 
 _MAX_UNDERSIZED = 32  # in one frame
 _UNDERSIZED_SHARE = 0.6  # of the least radius; a smaller circle is not just under it
-_UNDERSIZED_FRAMES, _SAME_SIZE = (
-    100,
-    0.05,
-)  # one is lasting if its size, to this share, was seen in so many frames before
+_SAME_SIZE = 0.05  # as a share
+_UNDERSIZED_FRAMES = 100  # one is lasting if its size was seen in so many frames before
 
 # What `propose_actions` is told about one level.
 _SCAN = np.dtype(
@@ -68,19 +63,11 @@ class Finder:
         self.undersized = np.zeros((0, 3))  # x, y and radius of its lasting circles that were just under min_radius
         self._undersized_seen: dict[int, int] = {}  # for each class of size, the last frame that had one
 
-    def find(
-        self,
-        image: np.ndarray,
-        frame_index: int,
-        hints: np.ndarray,
-        warm_frame: int | None = None,
-        known: np.ndarray = _NO_ELLIPSES,
-    ) -> np.ndarray:
+    def find(self, image: np.ndarray, frame_index: int, hints: np.ndarray, warm_frame: int | None = None) -> np.ndarray:
         """The rims found. The array is valid until the next call.
 
         `warm_frame` counts the frames since the stream was last scanned whole. Without it, this frame is, and what was
-        learned is forgotten. Hints are rims from earlier calls, moved on. The edges of the `known` ellipses, an array
-        of ELLIPSE, give neither chains nor new circles.
+        learned is forgotten. Hints are rims from earlier calls, moved on.
         """
         planes = self._planes(image)
         if planes.shape != self._shape:
@@ -89,11 +76,10 @@ class Finder:
         workspace, self.chains.filled[0], self._undersized_count[0] = self._workspace, 0, 0
         workspace.rng[0] = initial_state(self._seed, frame_index)
         self._last_frame[0], self.search_s = self.attention.frame, 0.0
-        known = np.array(known, ELLIPSE) if len(known) else _NO_ELLIPSES
         hints = hints[: workspace.actions.size]
         self._search(pyramid, hints, _begin_with_hints(hints, workspace.accepted, workspace.actions), 0)
         for level in self._choose_tiles(hints, warm_frame):
-            self._search(pyramid, hints, self._scanners[level].scan(pyramid, known, workspace, self.chains), level)
+            self._search(pyramid, hints, self._scanners[level].scan(pyramid, workspace, self.chains), level)
         rims = workspace.accepted.rims[: compact(workspace.accepted)]
         self.attention.learn(rims)
         self._report_undersized(warm_frame)
@@ -199,7 +185,7 @@ class _Scanner:
         scan["min_radius"] = max(0.75 * radii[0] / 2**level, _LEAST_RADIUS[min(level, 2)])
         scan["max_radius"] = 1.3 * radii[1] / 2**level
 
-    def scan(self, pyramid: Pyramid, known: np.ndarray, workspace: Workspace, kept: Chains) -> int:
+    def scan(self, pyramid: Pyramid, workspace: Workspace, kept: Chains) -> int:
         """Run Canny on the drawn tiles, erase the known edges, and make actions of the rest. Gives their number."""
         self._marker.mark(pyramid, self._drawn.copy())
         rims = workspace.accepted.rims[: workspace.accepted.filled[0]]
@@ -208,7 +194,6 @@ class _Scanner:
             self._scan,
             self.marks,
             self._marker.blocks,
-            known,
             self._points,
             kept,
             rims,
@@ -223,7 +208,6 @@ def _propose(
     scans: np.ndarray,
     marks: np.ndarray,
     blocks: np.ndarray,
-    known: np.ndarray,
     points: np.ndarray,
     kept: Chains,
     rims: np.ndarray,
@@ -235,10 +219,5 @@ def _propose(
         reach = (rim.radius + abs(rim.correction) + rim_width(rim)) / (1 << level) + 4  # beyond the widest mask
         if has_marks(blocks, to_level(rim.x, level), to_level(rim.y, level), reach):
             mask_rim(rim, marks, level)
-    for ellipse in known:
-        radius, oval = ellipse.radius / (1 << level), ellipse.oval / (1 << level)
-        if abs(oval) < radius:
-            x, y = to_level(ellipse.x, level), to_level(ellipse.y, level)
-            mask_ellipse(marks, x, y, radius, oval, 1 + _OVAL_SLACK * radius)
     edges = EdgeLevel(level_of(pyramid, level), marks)
     return propose_actions(edges, scan, tiles, points, kept, actions)

@@ -117,21 +117,6 @@ def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float)
                 marks[row, column] = 0
 
 
-@step
-def mask_ellipse(marks: np.ndarray, x: float, y: float, radius: float, oval: complex, width: float) -> None:
-    """Erase the edges within about `width` of an ellipse, which is given as a `Circle` gives it."""
-    across = (radius - oval.real) ** 2 + oval.imag**2  # the square of its half height
-    area = radius**2 - oval.real**2 - oval.imag**2  # the product of its half-axes
-    outer, inner = across * (1 + width / radius) ** 2, across * max(1 - width / radius, 0.0) ** 2
-    for row in range(max(0, int(y - np.sqrt(outer)) + 1), min(marks.shape[0], int(y + np.sqrt(outer)) + 1)):
-        middle = x + 2 * radius * oval.imag * (row - y) / across
-        far = area / across * np.sqrt(max(outer - (row - y) ** 2, 0.0))
-        near = area / across * np.sqrt(max(inner - (row - y) ** 2, 0.0))
-        for start, end in ((middle - far, middle - near), (middle + near, middle + far)):
-            for column in range(max(0, int(start + 1)), min(marks.shape[1], int(end + 1))):
-                marks[row, column] = 0
-
-
 @kernel
 def _mark_blocks(
     pyramid: Pyramid,

@@ -11,7 +11,6 @@ import numpy as np
 from lastream.config import Config
 from lastream.config.job import Job
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.rim import as_rows, best_first
 from lastream.detector import LEAST_RADIUS
 from lastream.errors import InputError
 from lastream.geometry import Circle
@@ -21,6 +20,7 @@ from lastream.ovals.finder import OvalFinder
 from lastream.ovals.part_model import PartModel, PartModelSettings, views_of
 from lastream.sources import open_source
 from lastream.sources.images import read_image
+from lastream.tracking.hints import Sightings
 from lastream.viewport import Viewport
 
 LEAST_SIDE_PX = 8
@@ -89,11 +89,14 @@ def with_example(config: Config, example: Example, image: np.ndarray) -> tuple[C
             "rules out. Remove them from the configuration."
         )
     finder = Finder(*radii, detector.seed)
-    circles = as_rows(finder.find(viewport.rectify(image), 0, NO_HINTS))
+    sightings = Sightings()
+    circles = sightings.read(finder.find(viewport.rectify(image), 0, NO_HINTS))
     spreads = dict.fromkeys(("radius_spread_px", "oval_spread_px"), BOX_SPREAD * boxed.radius)
     loose = _model_of(boxed, finder.pyramid).model_copy(update=spreads)
-    ovals, _ = OvalFinder(*radii, detector.seed, loose, True).find(finder.pyramid, finder.chains, circles, None, 0)
-    best = max([*best_first(circles), *ovals], key=lambda found: _overlap(found, boxed), default=None)
+    ovals, _ = OvalFinder(*radii, detector.seed, loose, True).find(
+        finder.pyramid, finder.chains, sightings.circles, None, 0
+    )
+    best = max([*circles, *ovals], key=lambda found: _overlap(found, boxed), default=None)
     is_found = best is not None and _overlap(best, boxed) >= MIN_OVERLAP
     model = _model_of(best, finder.pyramid) if best and is_found else loose
     return config.model_copy(update={"detector": detector, "part_model": model}), is_found

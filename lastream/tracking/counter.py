@@ -15,7 +15,7 @@ from lastream.tracking.crossing import COUNTING, NEVER, SHOWN, keep_views, revie
 from lastream.tracking.diameters import VIEWS_SHAPE, diameters
 from lastream.tracking.identities import Identities
 from lastream.tracking.outlines import Outlines
-from lastream.tracking.track import CONFIRMED, GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
+from lastream.tracking.track import GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
 from lastream.tracking.tracker import Tracker
 from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
 
@@ -41,8 +41,6 @@ LINE_MISSED = (
     "Parts travel through the view without being seen to cross the counting line, and are not counted. "
     "Lay counting.line across their path, where they show well on both sides of it."
 )
-
-FOLLOWED = np.dtype([("key", np.int64), ("row", np.int64), ("travelled_px", np.float64), ("confirmed", np.bool_)])
 
 
 class FrameCount(NamedTuple):
@@ -87,14 +85,6 @@ class PartCounter:
     @property
     def heading(self) -> complex | None:
         return complex(self.tracker.scene["heading"]) or None
-
-    @property
-    def followed(self) -> np.ndarray:
-        """For each circle of the last frame, its track as FOLLOWED. The key of a speck is 0, and its row NONE."""
-        tracks, followed = self.tracker.tracks, np.empty(len(self.rows), FOLLOWED)
-        followed["row"], followed["confirmed"] = self.rows, tracks["state"][self.rows] == CONFIRMED
-        followed["key"], followed["travelled_px"] = tracks["key"][self.rows], tracks["travelled_px"][self.rows]
-        return followed
 
     def predict(self, index: int, image: np.ndarray | None = None) -> np.ndarray:
         """Begin a frame, as `Tracker.predict` does. Nobody may write to the image until the next frame has ended."""

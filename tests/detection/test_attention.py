@@ -4,13 +4,13 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream import Circle, Detector, detect, jit
+from lastream import Detector, detect, jit
 from lastream.detection.attention import Attention
-from lastream.detection.finder import ELLIPSE, NO_HINTS, Finder
+from lastream.detection.finder import NO_HINTS, Finder
 from lastream.imaging.edges import TILE, EdgeMarker
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import PyramidMaker
-from tests.scenes import assert_found, canvas, disc, expose, oval, paint, toothed
+from tests.scenes import assert_found, canvas, disc, expose, paint, toothed
 
 
 def swarf(size=(300, 500), seed=0):
@@ -112,19 +112,6 @@ def test_a_toothed_rim_is_followed_as_a_hint():
         found = detector.detect(expose(np.roll(scene, 5 * index, 1), seed=index))
         assert_found(found, [(70 + 5 * index, 120, 40)], 0.8)
         assert found[0].warm or index == 0
-
-
-@pytest.mark.parametrize("turn", [0, 0.6, 2.2])
-def test_a_known_ellipse_gives_no_chains(turn):
-    image, finder = expose(paint(canvas(), 160, 120, oval(70, 35, turn))), Finder(8, None, 0)
-    known = Circle(160, 120, 52.5, oval=17.5 * np.exp(2j * turn))
-
-    def points(*ellipses):
-        finder.find(image, 0, NO_HINTS, known=np.array([(*c[:3], c.oval) for c in ellipses], ELLIPSE))
-        spans = finder.chains.spans[: finder.chains.filled[0]]
-        return (spans["end"] - spans["first"]).sum()
-
-    assert points(known) < 0.05 * points() < 0.1 * points(known._replace(oval=-known.oval))
 
 
 def test_an_oval_is_rewarded_and_revisited_at_its_place_and_scale():

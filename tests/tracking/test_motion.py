@@ -159,11 +159,11 @@ def test_predictions_cover_tentative_and_unseen_tracks():
         circles = [Circle(100 + 10 * index, 100, 20), Circle(100 + 10 * index, 300, 30, oval=8j)][: 1 + (index < 5)]
         count = counter.step(circles + [Circle(40, 200, 12)] * (index == 5), index)
         assert index != 4 or sorted(part.radius for part in count.in_view) == [20, 38]
-    followed, predictions = counter.followed, np.sort(counter.predict(6), order="radius")
+    followed = counter.tracker.tracks[counter.rows]
+    predictions = np.sort(counter.predict(6), order="radius")
     assert predictions["centre"] == pytest.approx([50 + 200j, 160 + 100j, 160 + 300j], abs=0.1)
     assert predictions[["confirmed", "misses", "oval"]].tolist() == [(False, 0, 0), (True, 0, 0), (True, 1, 8j)]
     assert followed["key"].tolist() == predictions["key"][[1, 0]].tolist()
-    assert followed["confirmed"].tolist() == [True, False]
     assert followed["travelled_px"] == pytest.approx([50, 0], abs=0.1)
 
 
