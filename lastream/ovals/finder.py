@@ -27,7 +27,9 @@ _WARM_FITS, _COLD_FITS = 32, 2000  # in one picture, beyond those of the hints
 _NO_PREDICTIONS = np.zeros(0, PREDICTION)
 # A part teaches once it has travelled, which machinery does not, and again each time it has gone a good way further.
 _FIRST_TRAVEL_RADII, _NEXT_TRAVEL_RADII = 0.3, 1.5
-_MIN_VISIBLE, _MIN_COVERAGE = 0.9, 0.5
+_MIN_VISIBLE, _FAIR = 0.9, 0.5  # the second is a coverage
+_CLEAN, _CLEAN_LOBES = 0.8, 0.35  # only such an outline teaches a new size, or a belt's square holes would soon do so
+_VIEWS_AT_ONCE = 4  # the largest, so that a crowd of small things does not push the parts out of the model
 _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES = 4, 24  # the model is renewed less often as it settles
 
 
@@ -90,7 +92,13 @@ class OvalFinder:
         teaches = tracks["travelled_px"] > np.maximum(_FIRST_TRAVEL_RADII * radii, last + _NEXT_TRAVEL_RADII * radii)
         teaches &= (tracks["state"] == CONFIRMED) & tracks["is_round"]
         teaches &= np.abs(found["radius"] - radii) < SIZE_TOLERANCE * radii  # and so it is not the bore
-        teaches &= (found["visible"] >= _MIN_VISIBLE) & (found["coverage"] >= _MIN_COVERAGE)
+        model = self.model.record[0]
+        is_alike = (np.abs(found["radius"] - model["radius"]) < 3 * model["radius_sigma"]) & (
+            found["coverage"] >= _FAIR
+        )
+        is_clean = (found["coverage"] >= _CLEAN) & (found["lobes"] <= _CLEAN_LOBES)
+        teaches &= (found["visible"] >= _MIN_VISIBLE) & (is_alike | is_clean)
+        teaches[np.argsort(-radii * teaches, kind="stable")[_VIEWS_AT_ONCE:]] = False
         for n in np.flatnonzero(teaches & np.isinf(last) & (found["oval"] != 0)):
             origin = found["centre"][n] + tracks["origin"][n] - tracks["seen_at"][n]
             reward(origin.real, origin.imag, radii[n])

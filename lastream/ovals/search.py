@@ -136,7 +136,7 @@ def _enter_circles(pyramid: Pyramid, circles: np.ndarray, workspace: OvalWorkspa
             for i in range(RAYS):
                 at = circle.centre + (circle.radius + 2) * AROUND[i]
                 outside += not (0 <= at.real <= width - 1 and 0 <= at.imag <= height - 1)
-        circle.visible, circle.evidence = 1 - outside / RAYS, 0.0
+        circle.visible, circle.evidence, circle.lobes = 1 - outside / RAYS, 0.0, 0.0
         circle.coverage = circles[n].score / max(circle.visible, 1e-6)
         if circle.coverage >= _CRISP:
             _paint_core(circle, workspace.crisp)
