@@ -132,6 +132,7 @@ def _from_chain(chain: np.ndarray, level: int, aided: bool, model: Record, actio
             if turn >= (_MIN_AIDED_TURN if aided else _MIN_TURN) and _fit_arc(arc, level, prior, actions[count], probe):
                 action = actions[count]
                 set_action(action, action.centre, action.radius, action.oval, turn * length / action.radius, model)
+                action.by_model &= aided  # an arc that needs no aid is found whatever its tones
                 if action.by_model or not aided:
                     count += 1
                     for point in arc:

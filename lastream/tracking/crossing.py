@@ -118,7 +118,9 @@ def _is_seen_across(scene: Record, counting: Record, track: Record) -> bool:
 def _has_crossed_unseen(scene: Record, counting: Record, track: Record) -> bool:
     """It left the view beyond the line, which it passed in lost frames, briefly hidden or cut by the border."""
     has_left = depth(scene, track.centre) < 0 and track.hidden <= MAX_HIDDEN_TO_CROSS
-    return track.crossed or (has_left and _has_crossed(scene, counting, track, track.centre))
+    unseen = track.centre - track.seen_at  # a guess, which counts only if it goes on roughly as the part was seen to
+    is_onward = across(unseen, track.seen_at - track.origin) <= 0.7 * length(unseen)
+    return track.crossed or (has_left and is_onward and _has_crossed(scene, counting, track, track.centre))
 
 
 @step
@@ -146,7 +148,7 @@ def _came_from(scene: Record, track: Record) -> complex:
     direction = velocity * (1 / length(velocity))
     before = track.origin - velocity * (track.born_gap + LATE_FRAMES)
     if not holds(scene, before, track.radius):
-        return before - direction * scene.diagonal
+        return before - direction * (3 * track.radius)  # wholly outside; further back it would cross the line elsewhere
     return before
 
 

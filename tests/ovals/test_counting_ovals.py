@@ -90,6 +90,12 @@ def test_a_model_finds_parts_whose_outline_alone_would_not_do():
     assert [(part.x_px, part.y_px) for part in taught.inspect(poor).parts] == [pytest.approx((160, 80), abs=2)]
 
 
+def test_a_model_does_not_hide_parts_of_another_tone():
+    model = count(belt(**OVALS))[0].part_model
+    dark = belt(**OVALS, belt_gain=3, part_gain=0.3)
+    assert len(count(dark, LINE | {"part_model": model.model_dump()})[1]) == len(dark.parts)
+
+
 def test_an_oval_does_not_pass_for_a_round_part():
     source = belt(**OVALS)
     parts = count(source, LINE | {"part": {"outer_diameter_px": {"min": 30, "max": 70}}})[1]

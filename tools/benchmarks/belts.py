@@ -2,7 +2,7 @@
 
     uv run python -m tools.benchmarks.belts VIDEO:LINE_X:COUNT...
 
-The first table has the count for each recording as it is and in changed forms, each with a seed of its own. The second has
+The first table has the count for each recording as it is and in changed forms, each with its own seed. The second has
 the mean error of the count over those forms, and the milliseconds for a frame, with parts of the learning turned off.
 """
 
