@@ -47,6 +47,7 @@ _FINE_RADIUS = 8  # smaller circles show only at full resolution; if none is wan
 _PLAIN_CLUTTER = 100.0  # a tile with this much waits twice as long
 _LONGEST_WAIT = 12  # at full resolution; it halves with each level, since those cost less, down to _PATIENCE
 _EARNED_SCANS = 8  # in each frame, beyond the budget, shared out by the probability that rewards have added
+_SETTLED_AGE = 3  # frames; a younger circle may be chance
 _CLEAR_RADIUS = 12  # a lost circle is sought at the coarsest level at which it is this large
 
 TILE_STATE = np.dtype(
@@ -185,11 +186,17 @@ def _take_if_changed(
 @kernel
 def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, actions: np.ndarray, last_frame: int) -> None:
     """Make the tiles due in which a circle of the last frame is missing. One seen only once may have moved far."""
+    lost = kept = 0
     for i in range(hints.size):
         hint = hints[i]
+        if hint.frame == last_frame and hint.age >= _SETTLED_AGE:
+            lost, kept = lost + (not actions[i].is_seen), kept + actions[i].is_seen
         if hint.frame == last_frame and not actions[i].is_seen:
             level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
             _revisit(tiles, hint.x, hint.y, hint.radius * (hint.age == 0), max(level, hint.found_level))
+    if lost > 1 + kept:  # the belt or the camera has jumped, and the parts may be anywhere
+        for tile in tiles:
+            tile.is_revisited |= tile.level > 0
 
 
 @kernel

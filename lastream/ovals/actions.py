@@ -56,7 +56,7 @@ def propose_from_edges(chains: Chains, model: Record, actions: np.ndarray, probe
     for span in chains.spans[: chains.filled[0]]:
         chain = chains.points[span.first : span.end]
         for aided in (False, True):
-            if not aided or model.radius >= (_LEAST_LEVEL_RADIUS + 1) << span.level:
+            if not aided or (model.is_needed and model.radius >= (_LEAST_LEVEL_RADIUS + 1) << span.level):
                 count += _from_chain(chain, span.level, aided, model, actions[count:], probe)
     return count
 

@@ -104,7 +104,9 @@ class OvalFinder:
             reward(origin.real, origin.imag, radii[n])
         tracks, found = tracks[teaches], found[teaches]
         self._taught_at_px.update(tracks[["key", "travelled_px"]].tolist())
-        return views_of(found["centre"], found["radius"], found["oval"], tracks["key"])
+        views = views_of(found["centre"], found["radius"], found["oval"], tracks["key"])
+        views["is_crisp"] = (found["oval"] == 0) & (found["coverage"] >= _CLEAN)
+        return views
 
     def _allocate(self, pyramid: Pyramid) -> None:
         height, width = self._shape = pyramid.levels[0].shape[1:]

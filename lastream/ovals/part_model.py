@@ -32,6 +32,7 @@ _WIDE_VARIANCE = 1.3
 
 _VIEWS_KEPT = 192
 _SAME_SIZE = 0.25  # views whose log radii differ by less are of one kind of part
+_ALL_CRISP = 0.9  # among parts that are so often crisp circles, a poor outline is something else
 _TAUGHT_VIEWS = 24  # a taught model weighs as much as this many
 # Parts may differ by this much more than those seen, and by more while few have been seen.
 _RADIUS_SLACK, _OVAL_SLACK, _TONE_SLACK = 0.06, 0.04, np.array([0.1, 0.01, 0.01])
@@ -43,6 +44,7 @@ VIEW = np.dtype(
         *((name, np.complex128) for name in ("centre", "oval")),
         ("radius", np.float64),
         ("key", np.int64),  # of its track
+        ("is_crisp", np.bool_),  # the search for circles saw it well
         ("tone", np.float64, (2, 3)),  # the mean on each ring
         ("products", np.float64, (2, 3, 3)),  # the second moments
     ],
@@ -52,6 +54,7 @@ MODEL = np.dtype(
     [
         ("oval", np.complex128),
         *((name, np.float64) for name in ("radius", "radius_sigma", "oval_sigma")),  # the radius is 0 until it is known
+        ("is_needed", np.bool_),  # the parts are not all crisp circles
         ("tone", np.float64, (2, 3)),
         ("whitening", np.float64, (2, 3, 3)),
         ("shares", np.float64, (2, 3, _BINS)),  # of a part's pixels, along each axis
@@ -74,6 +77,7 @@ class PartModelSettings(Settings):
     oval_ratio: float = Field(default=1.0, ge=0.29, le=1, description="The short axis over the long one, on average.")
     oval_angle_deg: float = Field(default=0.0, ge=-180, le=180)
     oval_spread_px: _Spread = 0.0
+    crisp_share: float = Field(default=0.0, ge=0, le=1, description="Of the views: those that were crisp circles.")
     tones: tuple[_Triple, _Triple] = Field(
         description="The look of the middle of the face, and of a ring near its rim."
     )
@@ -136,6 +140,7 @@ class PartModel:
         self._learned = learned = _Statistics(views, self._taught)
         radius, parts, record = learned.radius, learned.parts, self.record[0]
         record["radius"], record["oval"], record["tone"] = radius, learned.oval, learned.tones
+        record["is_needed"] = learned.crisp_share < _ALL_CRISP
         radius_slack, oval_slack = _RADIUS_SLACK * radius, _OVAL_SLACK * radius
         record["radius_sigma"] = math.sqrt(learned.radius_variance + radius_slack**2 * (1 + _NOVICE_RADIUS / parts))
         record["oval_sigma"] = math.sqrt(learned.oval_variance + oval_slack**2 * (1 + _NOVICE_OVAL / parts))
@@ -154,16 +159,17 @@ class _Statistics:
     def __init__(self, views: np.ndarray, taught: PartModelSettings | None) -> None:
         radii, ovals = views["radius"], views["oval"]
         sums = [radii.sum(), radii @ radii, ovals.sum(), np.vdot(ovals, ovals).real]
-        sums += [views["tone"].sum(axis=0), views["products"].sum(axis=0)]
+        sums += [views["tone"].sum(axis=0), views["products"].sum(axis=0), views["is_crisp"].sum()]
         count, self.parts = len(views), len(set(views["key"].tolist()))
         if taught:
             weight, tones = min(2 * taught.parts, _TAUGHT_VIEWS), np.array(taught.tones)
             moments = [taught.radius_px, taught.radius_px**2 + taught.radius_spread_px**2]
             moments += [taught.oval, abs(taught.oval) ** 2 + 2 * taught.oval_spread_px**2]  # type: ignore[list-item]
-            moments += [tones, taught.tone_covariances + _outer(tones)]  # type: ignore[list-item]
+            moments += [tones, taught.tone_covariances + _outer(tones), taught.crisp_share]  # type: ignore[list-item]
             sums = [total + weight * moment for total, moment in zip(sums, moments, strict=True)]
             count, self.parts = count + weight, self.parts + taught.parts
-        self.radius, radius_square, self.oval, oval_square, self.tones, products = (total / count for total in sums)
+        means = (total / count for total in sums)
+        self.radius, radius_square, self.oval, oval_square, self.tones, products, self.crisp_share = means
         self.radius_variance = max(radius_square - self.radius**2, 0.0)
         self.oval_variance = max(oval_square - abs(self.oval) ** 2, 0.0) / 2  # of each of its two components
         self.tone_covariances = products - _outer(self.tones)
@@ -176,6 +182,7 @@ class _Statistics:
             oval_ratio=round((self.radius - abs(self.oval)) / (self.radius + abs(self.oval)), 3),
             oval_angle_deg=round(math.degrees(cmath.phase(self.oval)) / 2, 1),
             oval_spread_px=round(math.sqrt(self.oval_variance), 2),
+            crisp_share=round(self.crisp_share, 2),
             tones=(self.tones.round(4) + 0.0).tolist(),
             tone_covariances=(self.tone_covariances.round(6) + 0.0).tolist(),
         )
@@ -194,8 +201,8 @@ def _outer(tones: np.ndarray) -> np.ndarray:
 
 @inline
 def fits_model(ellipse: Record, model: Record) -> bool:
-    """Whether it has the size and shape of the learned part."""
-    has_size = abs(ellipse.radius - model.radius) < 3 * model.radius_sigma
+    """Whether it has the size and shape of the learned part, and that part needs the model to be found."""
+    has_size = model.is_needed and abs(ellipse.radius - model.radius) < 3 * model.radius_sigma
     return has_size and abs(ellipse.oval - model.oval) < 3.5 * model.oval_sigma
 
 

@@ -36,6 +36,7 @@ _MIN_VISIBLE = 0.4
 # Non-maximum suppression.
 _CRISP = 0.8  # a circle with this coverage is not tried as an ellipse
 _BETTER = 0.1  # an ellipse replaces a circle if it has this much more
+_SAME_CIRCLE = 0.06  # and differs by this share of the radius; the circle is the more exact
 _CORE = 0.6  # of the radius; an action with its centre that far within a part is that part
 _MAX_OVERLAP = 0.3
 _SHADOW_ODDS = 1.5  # of two that overlap less, one with so much lower log odds is the other's shadow
@@ -84,7 +85,7 @@ def search(
             count = _propose_near_hints(count, model, actions)
             count += _propose_circles(workspace.found[: len(circles)], model, actions[count:])
             count += propose_from_edges(chains, model, actions[count:], probe)
-            if model.radius:
+            if model.is_needed:
                 count += propose_from_look(pyramid, model, actions[count:], workspace.rng, probe)
     return filled
 
@@ -289,7 +290,9 @@ def _accept(ellipse: Record, found: np.ndarray, circles: int, model: Record) -> 
             elif ellipse.radius < _FEATURE * other.radius:
                 is_same, wins = _belongs_to(ellipse, other.radius), False
             elif n < circles:
-                is_same, wins = True, other.coverage < min(_CRISP, ellipse.coverage - _BETTER)
+                change = abs(ellipse.centre - other.centre) + abs(ellipse.radius - other.radius) + abs(ellipse.oval)
+                is_new = change > _SAME_CIRCLE * other.radius
+                is_same, wins = True, is_new and other.coverage < min(_CRISP, ellipse.coverage - _BETTER)
             else:
                 is_same, wins = True, _merit(ellipse) > _merit(other)
             if is_same and not wins:

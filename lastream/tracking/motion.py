@@ -288,7 +288,10 @@ def _is_credible(frame: Frame, fit: Record, usual: Record) -> bool:
     scene, track, detection = frame[0], frame[1][fit.row], frame[2][fit.number]
     size, tolerance = length(fit.step), LONE_SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
     is_other = abs(detection.radius - track.radius) > tolerance + (0.0 if track.is_round else slack(0.0))
-    if usual.proven or (is_other and not (track.cut or detection.cut)):
+    is_cut = track.cut or detection.cut  # all slivers at the border look alike, so they show no long step
+    if usual.proven or (
+        size > 2 * detection.radius + slack(track.radius) and scene.heading == 0 if is_cut else is_other
+    ):
         return False
     if scene.heading != 0 and across(fit.step, track.flow) > slack(track.radius) + SCATTER * size:
         return False

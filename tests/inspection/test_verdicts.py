@@ -30,7 +30,7 @@ def picture(shape, **camera):
 
 
 def things(image):
-    sightings = sorted(group_circles(detect(image))[0], key=lambda sighting: sighting.position.real)
+    sightings = sorted(group_circles(detect(image)).objects, key=lambda sighting: sighting.position.real)
     return [
         PartInView(i, s.position.real, s.position.imag, s.radius, False, s.rims) for i, s in enumerate(sightings, 1)
     ]
