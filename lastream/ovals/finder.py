@@ -24,6 +24,7 @@ RADIUS_SIGMA = 0.03  # of an oval's radius
 
 _PIXELS_PER_ACTION = 200
 _WARM_FITS, _COLD_FITS = 32, 2000  # in one picture, beyond those of the hints
+_QUIET_FRAMES = 3  # among crisp circles, one frame in so many is searched, at random so as not to beat with the scan
 _NO_PREDICTIONS = np.zeros(0, PREDICTION)
 # A part teaches once it has travelled, which machinery does not, and again each time it has gone a good way further.
 _FIRST_TRAVEL_RADII, _NEXT_TRAVEL_RADII = 0.3, 1.5
@@ -48,6 +49,7 @@ class OvalFinder:
         self._found = np.zeros(0, ELLIPSE)
         self._taught_at_px: dict[int, float] = {}  # by track: how far it had travelled when it last taught
         self._rest_frames = 0
+        self._has_ovals = self._is_skipped = False  # of the last frame
 
     def find(
         self, pyramid: Pyramid, chains: Chains, circles: np.ndarray, predictions: np.ndarray | None, index: int
@@ -60,11 +62,17 @@ class OvalFinder:
         if pyramid.levels[0].shape[1:] != self._shape:
             self._allocate(pyramid)
         workspace, limits = self._workspace, self._cold if predictions is None else self._warm
-        workspace.rng[0] = initial_state(self._seed, index)
+        workspace.rng[0] = state = initial_state(self._seed, index)
+        model = self.model.record[0]
+        is_quiet = predictions is not None and model["radius"] and not (model["is_needed"] or self._has_ovals)
+        self._is_skipped = bool(is_quiet and int(state) % _QUIET_FRAMES)
+        if self._is_skipped:
+            return [], None
         hints = _NO_PREDICTIONS if predictions is None else predictions
         count = search(pyramid, chains, circles, hints, self.model.record, limits, workspace)
         self._found = workspace.found[:count]
-        if count <= len(circles):
+        self._has_ovals = count > len(circles)
+        if not self._has_ovals:
             return [], None
         stands = self._found["evidence"] != SUPPRESSED
         self._found = self._found[stands]
@@ -77,7 +85,7 @@ class OvalFinder:
         `reward` is told the place and radius at which each oval that has proved to be a part was first found.
         """
         self._rest_frames -= 1
-        if self._rest_frames > 0:
+        if self._rest_frames > 0 or self._is_skipped:
             return
         if len(views := self._travelling(tracks[rows[: len(self._found)]], reward)):
             self.model.add_views(self._pyramid, views)
