@@ -44,11 +44,11 @@ def teach(
     from lastream.config import load_config
     from lastream.files import check_writable, write_user_file
     from lastream.sources import safe_name
-    from lastream.teaching.example import Example, with_example
+    from lastream.teaching.example import BoxedPart, with_example
     from lastream.teaching.lesson import job_text
     from lastream.teaching.samples import still_paths, teaching_job
 
-    boxed = None if example is None else Example.parse(example)
+    boxed = None if example is None else BoxedPart.parse(example)
     settings = load_config(config).model_copy(update={"part": None, "part_model": None})
     teaching_job(settings)  # its mistakes show before anything loads
     check_writable(out, overwrite)

@@ -16,7 +16,7 @@ from lastream.imaging.pyramid import Pyramid, PyramidMaker
 from lastream.ovals.ellipse import ELLIPSE
 from lastream.ovals.fit import PROBE
 from lastream.ovals.part_model import PartModel, PartModelSettings, views_of
-from lastream.ovals.search import CELL_PX, SUPPRESSED, Limits, OvalWorkspace, search
+from lastream.ovals.search import CELL_PX, SUPPRESSED, OvalWorkspace, SearchBounds, search
 from lastream.tracking.lifecycle import PREDICTION
 from lastream.tracking.track import CONFIRMED, SIZE_TOLERANCE
 
@@ -43,7 +43,7 @@ class OvalFinder:
         self, min_radius: float, max_radius: float | None, seed: int, taught: PartModelSettings | None, is_still: bool
     ) -> None:
         self.model = PartModel(taught)
-        self._warm = Limits(float(min_radius), float(max_radius or math.inf), _WARM_FITS, is_still)
+        self._warm = SearchBounds(float(min_radius), float(max_radius or math.inf), _WARM_FITS, is_still)
         self._cold, self._seed = self._warm._replace(fits=_COLD_FITS), seed
         self._shape: tuple[int, ...] = ()
         self._found = np.zeros(0, ELLIPSE)

@@ -43,7 +43,7 @@ _SHADOW_ODDS = 1.5  # of two that overlap less, one with so much lower log odds 
 _FEATURE, _DISH = 0.6, 0.2  # an ellipse within one that is this much larger is a feature of it, or a part in a dish
 
 
-class Limits(NamedTuple):
+class SearchBounds(NamedTuple):
     least_half_axis: float  # the long one
     greatest_radius: float
     fits: int  # beyond those of the hints
@@ -69,7 +69,7 @@ def search(
     circles: np.ndarray,
     hints: np.ndarray,
     models: np.ndarray,
-    limits: Limits,
+    limits: SearchBounds,
     workspace: OvalWorkspace,
 ) -> int:
     """Fill `workspace.found`, and give the number of entries.
@@ -96,7 +96,7 @@ def _run_automaton(
     count: int,
     entries: tuple[int, int],
     model: Record,
-    limits: Limits,
+    limits: SearchBounds,
     workspace: OvalWorkspace,
 ) -> int:
     """Until no action is left. `entries` are the numbers of circles and of all entries; gives the latter anew."""

@@ -128,7 +128,7 @@ class Marks(NamedTuple):
         return cls(picture, visible, depth, level, belt / belt.mean())
 
 
-class Pattern:
+class BeltPattern:
     """Marks that repeat by one or two steps. They are darker than the belt, or else all `light`."""
 
     def __init__(self, steps: list[Step], light: bool, marks: Marks, widest_cells: int) -> None:

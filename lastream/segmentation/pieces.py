@@ -5,10 +5,10 @@ import numpy as np
 
 from lastream.segmentation.blobs import FAINT, Blob, Foreground, fill
 from lastream.segmentation.grid import square
-from lastream.segmentation.pattern import Pattern
+from lastream.segmentation.pattern import BeltPattern
 
 
-def mend(blobs: list[Blob], scene: Foreground, pattern: Pattern, erased: np.ndarray) -> list[Blob]:
+def mend(blobs: list[Blob], scene: Foreground, pattern: BeltPattern, erased: np.ndarray) -> list[Blob]:
     """The objects that the blobs stand for. `erased` masks the cells of this pattern's marks."""
     if not blobs:
         return blobs

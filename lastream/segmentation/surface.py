@@ -13,7 +13,7 @@ import numpy as np
 from lastream.detection.detections import centring_px
 from lastream.geometry import Circle
 from lastream.segmentation.grid import Grid, square
-from lastream.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, Marks, Pattern, grey
+from lastream.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, Marks, grey
 from lastream.segmentation.repeats import Repeats
 from lastream.segmentation.rims import FRINGE_RADII, USUAL_CONTRAST, WHOLE_SCORE, is_convincing
 
@@ -62,7 +62,7 @@ class BeltSurface:
     """The patterns of one belt. `part_px` is the good part's diameter, if that is known."""
 
     def __init__(self, grid: Grid, part_px: float | None) -> None:
-        self.patterns: list[Pattern] = []
+        self.patterns: list[BeltPattern] = []
         self.grid, self._part_px = grid, part_px
         self._waited = self._strays = 0
         self._wait = SURVEY_FRAMES
@@ -153,7 +153,7 @@ def _find_holes(scene: Scene, state: np.ndarray) -> list[bool]:
     return list(holes.tolist())
 
 
-def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> Pattern | None:
+def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> BeltPattern | None:
     """`erased` masks the patterns that are known, whose remains must not be taken for another."""
     widest = max(round(WIDEST_MARK * scene.part_px / scene.grid.cell_px), 3) | 1
     hidden = scene.covered(FRINGE_RADII)  # with their shadows, which repeat as they do
@@ -169,7 +169,7 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
             steps = max(steps, Repeats(closer.picture, closer.visible).find() if closer else [], key=len)
         if not steps:
             continue
-        pattern = Pattern(steps, light, marks, widest)
+        pattern = BeltPattern(steps, light, marks, widest)
         evidence = _Evidence(pattern, marks, scene)
         if evidence.is_lacing() or (from_start and evidence.covers_belt()):
             return pattern
@@ -202,7 +202,7 @@ def _is_texture(marks: Marks, planes: np.ndarray) -> bool:
 class _Evidence:
     """That marks which repeat are the belt's, and no loose objects. Any one of the three kinds is enough."""
 
-    def __init__(self, pattern: Pattern, marks: Marks, scene: Scene) -> None:
+    def __init__(self, pattern: BeltPattern, marks: Marks, scene: Scene) -> None:
         self._pattern, self._marks, self._scene, self._covered = pattern, marks, scene, scene.covered()
         self._states = pattern.erase(scene.planes, self._covered)[1]
         self._shown = ((self._states == EXPECTED | EXACT | SHOWN | ERASED) > self._covered).view(np.uint8)

@@ -29,7 +29,7 @@ MIN_OVERLAP = 0.5  # of the box and the part's own, as intersection over union
 LEAST_RADIUS_SHARE = 0.7  # of the example's radius; the detector must look for parts this small
 
 
-class Example(NamedTuple):
+class BoxedPart(NamedTuple):
     """A box round one part, in the image's pixels."""
 
     frame: int
@@ -41,8 +41,8 @@ class Example(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         """
-        >>> Example.parse("12: 40, 30, 64, 48.5")
-        Example(frame=12, left=40.0, top=30.0, width=64.0, height=48.5)
+        >>> BoxedPart.parse("12: 40, 30, 64, 48.5")
+        BoxedPart(frame=12, left=40.0, top=30.0, width=64.0, height=48.5)
         """
         number = r"\s*(-?\d{1,6}(?:\.\d+)?)\s*"
         if not (match := re.fullmatch(rf"\s*(\d{{1,9}})\s*:{number},{number},{number},{number}", text, re.ASCII)):
@@ -75,7 +75,7 @@ class Example(NamedTuple):
         raise InputError(f"--example names frame {self.frame:,}, but there are only {count:,}, counted from 0.")
 
 
-def with_example(config: Config, example: Example, image: np.ndarray) -> tuple[Config, bool]:
+def with_example(config: Config, example: BoxedPart, image: np.ndarray) -> tuple[Config, bool]:
     """The configuration with a model of the example, and whether an outline was found that fills its box."""
     viewport = Viewport(Job(config), (image.shape[1], image.shape[0]))
     boxed = _in_picture(example.ellipse, viewport)
