@@ -279,7 +279,7 @@ class Pipeline:
         self._segmenter = Segmenter(
             viewport.rectification.width,
             viewport.rectification.height,
-            self._rules.part_px(*viewport.size),
+            self._rules.diameters_px(*viewport.size),
             objects.least_px(mm_per_px),
             objects.min_contrast_levels,
             viewport.rectification.shown(),

@@ -118,10 +118,15 @@ class Rules:
         self.checks: list[Check] = [*(check(context) for check in CHECKS if check.is_wanted(context)), *own_checks]
         self.columns = part_columns(True, (column for check in self.checks for column in check.columns))
 
-    def part_px(self, width: int, height: int) -> float | None:
-        """The least diameter of a good part in the middle of such an image, or else the greatest, if it is limited."""
+    def diameters_px(self, width: int, height: int) -> tuple[float, float] | None:
+        """The least and greatest of a good part in the middle of such an image. One limit alone stands for both."""
         for quantity, unit, limits in self.recipe.quantity_limits() if self.recipe else ():
             if quantity.name == "outer_diameter":
                 scale = self.calibration.mm_per_px(width / 2, height / 2) if self.calibration and unit == "mm" else 1
-                return (limits.min or limits.max or 0) / scale or None
+                least, greatest = limits.min or limits.max, limits.max or limits.min
+                return (least / scale, greatest / scale) if least and greatest else None
         return None
+
+    def part_px(self, width: int, height: int) -> float | None:
+        """The first of `diameters_px`."""
+        return (self.diameters_px(width, height) or (None,))[0]

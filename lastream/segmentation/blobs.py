@@ -63,6 +63,13 @@ class Blob(NamedTuple):
         within = fill([self.border - (left, top)], (height, width)) > 0
         return box, within & (scene.contrast[box] > scene.threshold)
 
+    def along(self, plane: np.ndarray) -> np.ndarray:
+        """The cells of a plane that lie on its border."""
+        return np.asarray(plane[self.border[:, 1], self.border[:, 0]])
+
+    def is_dark(self, scene: "Foreground") -> bool:
+        return bool(np.mean(self.along(scene.darker) > scene.threshold) > 0.5)
+
     def is_cut(self, shape: tuple[int, ...]) -> bool:
         left, top, width, height = cv2.boundingRect(self.border)
         return min(left, top, shape[1] - left - width, shape[0] - top - height) == 0
@@ -200,8 +207,7 @@ def _join_tones(blobs: list[Blob], scene: Foreground) -> list[Blob]:
     light: list[Blob] = []
     dark: list[Blob] = []
     for blob in blobs:
-        is_dark = np.count_nonzero(scene.darker[blob.border[:, 1], blob.border[:, 0]] > scene.threshold)
-        (dark if 2 * is_dark > len(blob.border) else light).append(blob)
+        (dark if blob.is_dark(scene) else light).append(blob)
     alone = []
     for blob in dark:
         number = next((n for n, other in enumerate(light) if _are_adjacent(blob, other)), None)

@@ -18,15 +18,10 @@ def mend(blobs: list[Blob], scene: Foreground, pattern: BeltPattern, erased: np.
     pieces: list[Blob] = []
     for blob in blobs:
         # A camera's sharpening leaves a faint halo beside each mark, and the ribs between them glint.
-        if not (_is_thin(blob, scene) and np.median(_along(blob, scene.contrast)) < FAINT * scene.threshold):
-            is_dark = 2 * np.count_nonzero(_along(blob, scene.darker) > scene.threshold) > len(blob.border)
-            (pieces if is_dark != pattern.light and _along(blob, near).any() else whole).append(blob)
+        if not (_is_thin(blob, scene) and np.median(blob.along(scene.contrast)) < FAINT * scene.threshold):
+            (pieces if blob.is_dark(scene) != pattern.light and blob.along(near).any() else whole).append(blob)
     joined = _join_across(pieces, erased, reach)
     return whole + [blob for blob in joined if blob.radius_cells > reach or not _is_thin(blob, scene)]
-
-
-def _along(blob: Blob, plane: np.ndarray) -> np.ndarray:
-    return np.asarray(plane[blob.border[:, 1], blob.border[:, 0]])
 
 
 def _is_thin(blob: Blob, scene: Foreground) -> bool:
@@ -43,5 +38,5 @@ def _join_across(pieces: list[Blob], erased: np.ndarray, reach: int) -> list[Blo
     labels = cv2.connectedComponents(mask | cv2.dilate(mask, square(2 * reach + 1)) & erased)[1]
     groups: dict[int, list[Blob]] = {}
     for piece in pieces:
-        groups.setdefault(_along(piece, labels)[0], []).append(piece)
+        groups.setdefault(piece.along(labels)[0], []).append(piece)
     return [group[0] if len(group) == 1 else Blob.round(group) for group in groups.values()]

@@ -1,5 +1,6 @@
 """Which circles are the edges of round objects, and the size and contrast of the parts that they show."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from statistics import median
@@ -62,6 +63,11 @@ def is_convincing(rim: Circle, part_px: float | None) -> bool:
     return rim.score >= WHOLE_SCORE or has_size(rim.radius, part_px)
 
 
+def is_rough_part(rim: Circle, part_px: float | None) -> bool:
+    """An oval was accepted on its whole outline and its look, which say more than the difference image can."""
+    return bool(rim.oval) and has_size(rim.radius, part_px)
+
+
 def find_discs(rims: OuterRims, threshold: float, part_px: float | None) -> list[bool]:
     """Whether each circle describes an object, so that all within it is accounted for.
 
@@ -69,7 +75,8 @@ def find_discs(rims: OuterRims, threshold: float, part_px: float | None) -> list
     in empty belt, and whatever lies there.
     """
     return [
-        some > threshold if rim.score >= WHOLE_SCORE else most > threshold and has_size(rim.radius, part_px)
+        is_rough_part(rim, part_px)
+        or (some > threshold if rim.score >= WHOLE_SCORE else most > threshold and has_size(rim.radius, part_px))
         for rim, some, most in zip(rims.circles, rims.contrasts(0.25), rims.contrasts(0.8), strict=True)
     ]
 
@@ -105,12 +112,16 @@ def _is_overlaid(rim: Circle, others: Sequence[Circle]) -> bool:
 class PartStatistics:
     """What is not given is learnt from the round objects seen lately."""
 
-    def __init__(self, grid: Grid, part_px: float | None, least_px: float | None, least_contrast: float | None) -> None:
-        self._grid = grid
-        self._set_part_px, self._set_least_px, self._set_contrast = part_px, least_px, least_contrast
+    def __init__(
+        self, grid: Grid, diameters_px: tuple[float, float] | None, least_px: float | None, least_contrast: float | None
+    ) -> None:
+        self._grid, self._set_contrast = grid, least_contrast
+        self._range_px = diameters_px or (0.0, math.inf)
+        self._set_least_px = least_px or LEAST_SHARE * self._range_px[0]
         self._sizes: deque[float] = deque(maxlen=STUDIES_REMEMBERED)
         self._contrasts: deque[float] = deque(maxlen=STUDIES_REMEMBERED)
-        self.part_px, self._part_contrast = part_px, 255.0
+        self.part_px = math.sqrt(math.prod(diameters_px)) if diameters_px else None
+        self._part_contrast = 255.0
 
     @property
     def least_px(self) -> float:
@@ -133,8 +144,8 @@ class PartStatistics:
             for rim, inside, beside in zip(rims.circles, rims.contrasts(), besides, strict=True)
             if rim.score >= WHOLE_SCORE and inside > max(LEAST_CONTRAST, 2 * beside)
         ]
-        if whole and not self._set_part_px:
-            self._sizes.append(2 * _typical_radius([radius for radius, _ in whole]))
+        if radii := [radius for radius, _ in whole if self._range_px[0] <= 2 * radius <= self._range_px[1]]:
+            self._sizes.append(2 * _typical_radius(radii))
             self.part_px = median(self._sizes)
         if of_parts := [inside for radius, inside in whole if has_size(radius, self.part_px)]:
             self._contrasts.append(median(of_parts))

@@ -29,6 +29,7 @@ from lastream.segmentation.rims import (
     find_shadows,
     has_size,
     is_convincing,
+    is_rough_part,
     seen_positions,
 )
 from lastream.segmentation.shading import Shading
@@ -39,9 +40,8 @@ SURROUNDED = 0.55  # share of a rim
 TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
 REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
 OUTSIDE_CELLS = 2.5
-
-
 SHADOW_RADII = 1.6
+CREVICE_RADII, CREVICE_SHARE = 2.0, 0.9  # set on a recording of heaped eggs
 # The parts are studied, and the background is learned, once in this many frames. They take turns, to keep frames even.
 ROUND_FRAMES = 6
 
@@ -52,7 +52,16 @@ def without_fringes(blobs: list[Blob], discs: np.ndarray, grid: Grid) -> list[Bl
         return blobs
     fringe = np.zeros(grid.shape, np.uint8)
     grid.paint(fringe, discs, 1, FRINGE_RADII)
-    return [blob for blob in blobs if not fringe[blob.border[:, 1], blob.border[:, 0]].all()]
+    return [blob for blob in blobs if not blob.along(fringe).all()]
+
+
+def without_crevices(blobs: list[Blob], ovals: np.ndarray, grid: Grid, scene: Foreground) -> list[Blob]:
+    """Oval parts are tall. The shade between them may be of any depth, and takes the hue that they throw back."""
+    if not (blobs and len(ovals)):
+        return blobs
+    reach = np.zeros(grid.shape, np.uint8)
+    grid.paint(reach, ovals, 1, CREVICE_RADII)
+    return [blob for blob in blobs if not (blob.is_dark(scene) and blob.along(reach).mean() >= CREVICE_SHARE)]
 
 
 def find_holders(
@@ -67,6 +76,8 @@ def find_holders(
         cv2.fillPoly(labels, [blobs[number].border], label)
     beyond, within = (grid.rings(labels, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
     for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
+        if is_rough_part(rims.circles[n], part_px):
+            continue
         label, share = _best_holder(rims.circles[n], is_disc[n], beyond[n].tolist(), within[n].tolist())
         if label and share > _share_needed(rims.circles[n], blobs[by_size[label - 1]], grid, part_px):
             holders[n] = by_size[label - 1]
@@ -108,21 +119,22 @@ def as_detection(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], gr
 class Segmenter:
     """For the frames of one stream, in order, or for one still.
 
-    `part_px` is the good part's diameter. `shown` masks the pixels that show the scene, if some are only padding.
+    `diameters_px` are a good part's least and greatest. `shown` masks the pixels that are no padding.
     """
 
     def __init__(
         self,
         width: int,
         height: int,
-        part_px: float | None = None,
+        diameters_px: tuple[float, float] | None = None,
         least_px: float | None = None,
         least_contrast: float | None = None,
         shown: np.ndarray | None = None,
     ) -> None:
+        part_px = diameters_px[0] if diameters_px else None
         self._grid = Grid(width, height, least_px or (part_px and LEAST_SHARE * part_px))
         self.cell_px = self._grid.cell_px
-        self.statistics = PartStatistics(self._grid, part_px, least_px, least_contrast)
+        self.statistics = PartStatistics(self._grid, diameters_px, least_px, least_contrast)
         self._shown = None if shown is None else above(self._grid.reduce(shown)[0], 254)
         self._background: BackgroundModel | None = None
         self._surface = BeltSurface(self._grid, part_px)
@@ -248,7 +260,7 @@ class Segmenter:
         clear_shadows(mask, darker, parts, SHADOW_RADII, grid.blur_cells, shade)
         clear_valleys(mask, scene.contrast)
         blobs, changed = find_blobs(mask, scene)
-        blobs = without_fringes(blobs, discs, grid)
+        blobs = without_crevices(without_fringes(blobs, discs, grid), parts[parts[:, 3:].any(axis=1)], grid, scene)
         for pattern, erased in zip(self._surface.patterns, plain.erased_by, strict=True):
             blobs = mend(blobs, scene, pattern, erased)
         return blobs, changed

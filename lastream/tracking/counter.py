@@ -22,7 +22,8 @@ from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, re
 CAPACITY = 4000  # parts that are remembered after they were given up
 ALARM_FRAMES = 120  # for which the station is not ready after a part that it could not follow
 SUSPICION_TO_WARN = 6.0  # sightings of like objects that became no parts; each new part takes three away
-UNCROSSED_TO_WARN = 3  # parts in a row that travel and leave without crossing the line
+UNCROSSED_TO_WARN = 3  # parts that travel and leave without crossing the line
+CROSSED_TO_EXCUSE = 20  # parts that cross take one of those away
 
 FAULT = "tracking"
 TOO_FAST = (
@@ -39,7 +40,8 @@ FROZEN = (
 )
 LINE_MISSED = (
     "Parts travel through the view without being seen to cross the counting line, and are not counted. "
-    "Lay counting.line across their path, where they show well on both sides of it."
+    "Lay counting.line across their path, where they stand out from the belt on both sides of it, and leave "
+    "other paths out with counting.region."
 )
 
 
@@ -80,7 +82,7 @@ class PartCounter:
         self._line_ends: tuple[Point, Point] | None = None
         self._views, self._due, self._shown = np.zeros((0, *VIEWS_SHAPE), np.float32), self.rows, np.zeros(0, SHOWN)
         self._is_predicted = False
-        self._glimpses = self._uncrossed_run = 0
+        self._glimpses, self._uncrossed = 0, 0.0
 
     @property
     def heading(self) -> complex | None:
@@ -215,7 +217,7 @@ class PartCounter:
         if crossed or (
             track["state"] == GIVEN_UP and track["travelled_px"] > 2 * track["radius"] and track["born_gap"]
         ):
-            self._uncrossed_run = 0 if crossed else self._uncrossed_run + 1
+            self._uncrossed = max(self._uncrossed - 1 / CROSSED_TO_EXCUSE, 0) if crossed else self._uncrossed + 1
         return Part(part_id, frame, time_s, place.real, place.imag, outer, inner, crossed, views, in_doubt=in_doubt)
 
     def _warn(self, records: list[Part]) -> None:
@@ -228,8 +230,8 @@ class PartCounter:
             board.warn("picture jumped", FROZEN, FAULT, ALARM_FRAMES)
         if records and scene["ambiguous"]:
             board.warn("speed in doubt", AMBIGUOUS, FAULT, ALARM_FRAMES)
-        if records and self._uncrossed_run >= UNCROSSED_TO_WARN:
-            self._uncrossed_run = 0
+        if records and self._uncrossed >= UNCROSSED_TO_WARN:
+            self._uncrossed = 0
             board.warn("line not crossed", LINE_MISSED)
 
     def _in_view(

@@ -12,6 +12,7 @@ from lastream.tracking.tracker import Tracker
 
 SPLIT_FRAMES = 3  # more in pieces than in one, after which the pieces are objects of their own
 PROVEN_VIEWS = 2  # whole ones, after which a track is an object of its own
+RIM_FRAMES = 6  # for which a missed oval is waited for
 SHRUNK = 0.8  # of its radius; an object that the border cuts to less no longer shows where its centre is
 
 
@@ -106,6 +107,9 @@ class Outlines:
         track, objects = self._tracker.tracks[row], self._objects
         pieces = [number for number in numbers if objects[number].outline is not None]
         pieces = pieces or [min(numbers, key=lambda number: abs(objects[number].position - self._expected[row]))]
+        if objects[pieces[0]].outline is not None and self._awaits_rim(row):
+            self._tracker.notes["owner"][pieces] = row
+            return
         is_split = sum(not objects[number].cut for number in pieces) > 1
         track["split_frames"] = max(track["split_frames"] + (1 if is_split else -1), 0)
         if is_split and track["split_frames"] >= SPLIT_FRAMES and not track["recorded"]:
@@ -125,11 +129,17 @@ class Outlines:
         for number in numbers:
             nearest = min(rows, key=lambda row: abs(self._expected[row] - objects[number].position))
             self._tracker.notes["owner"][number] = nearest
-            if alike(objects[number].radius, tracks[nearest]["radius"]):
+            is_stand_in = objects[number].outline is not None and self._awaits_rim(nearest)
+            if alike(objects[number].radius, tracks[nearest]["radius"]) and not is_stand_in:
                 tracks[nearest]["detection"] = number
         for row in rows:
-            if tracks[row]["detection"] == NONE:
+            if tracks[row]["detection"] == NONE and not self._awaits_rim(row):
                 self._give(row, self._carried(row, any(objects[number].cut for number in numbers)))
+
+    def _awaits_rim(self, row: int) -> bool:
+        """An oval that is missed leaves a blob. If its track took that shape, it would no longer be a hint."""
+        track = self._tracker.tracks[row]
+        return bool(track["is_round"] and track["oval"] and track["misses"] < RIM_FRAMES)
 
     def _carried(self, row: int, cut: bool) -> Detection:
         """A track's last shape at the place where it must be, for a blob that shows more than it, or less."""

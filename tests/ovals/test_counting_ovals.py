@@ -157,3 +157,19 @@ def test_parts_just_under_the_least_radius_are_told_of_if_they_travel(speed, war
             cv2.circle(image, ((53 * number + speed * index) % 320, 25 + 22 * number), 6, 200, -1, cv2.LINE_AA)
         messages += [notice.message for notice in pipeline.step(cv2.GaussianBlur(image, (0, 0), 0.8)).notices]
     assert any("detector.min_radius_px to" in message for message in messages) == warns
+
+
+@pytest.mark.parametrize(("patch", "spare"), [((20, 30, 55), 0), ((250, 250, 250), 1)], ids=["shade", "object"])
+def test_with_a_recipe_each_oval_of_a_heap_has_its_record_and_the_shade_none(patch, spare):
+    def picture(x):
+        image = np.full((260, 480, 3), 150, np.uint8)
+        centres = [(x, 92), (x, 168), (x + 72, 130)]
+        cv2.fillPoly(image, [np.array(centres)], patch)
+        for centre in centres:
+            cv2.ellipse(image, (centre, (70, 52), 0), (70, 110, 190), -1, cv2.LINE_AA)
+        return cv2.GaussianBlur(image, (0, 0), 1)
+
+    pipeline = lastream.Pipeline(LINE | {"part": {"outer_diameter_px": {"min": 40, "max": 85}}})
+    parts = [part for x in range(-120, 520, 6) for part in pipeline.step(picture(x)).parts] + pipeline.finish()
+    ovals = [part for part in parts if part.crossed and abs(part.outer_diameter_px - 61) < 4]
+    assert (sorted(round(part.y_px) for part in ovals), len(parts)) == ([92, 130, 168], 3 + spare)

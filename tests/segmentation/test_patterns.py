@@ -158,7 +158,10 @@ def test_an_oval_is_a_disc_of_its_own_shape(oval):
     assert painted.sum() < 1.25 * inside.sum()
     beside = complex(200, 150) + 1j * np.sqrt(oval / abs(oval) + 0j) * 47  # within the circle round it
     cv2.circle(image, (round(beside.real), round(beside.imag)), 8, 200, -1)
-    assert sorted(obj.outline is None for obj in Segmenter(480, 320, 80).segment(image, [rim]).objects) == [False, True]
+    assert sorted(obj.outline is None for obj in Segmenter(480, 320, (80, 80)).segment(image, [rim]).objects) == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("size", [(16, 16), (17, 300), (300, 40)])
