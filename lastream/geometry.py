@@ -33,6 +33,21 @@ class Circle(NamedTuple):
     warm: bool = False  # found from a circle of an earlier frame
     oval: complex = 0j  # half the difference of the half-axes, at twice the long one's angle; 0 but for an oval part
 
+    @classmethod
+    def like(cls, polygon: np.ndarray) -> "Circle":
+        """The ellipse with the centroid and the second moments of a polygon, (n, 2)."""
+        mean = polygon.mean(axis=0, dtype=float) @ (1, 1j)
+        a = polygon @ (1, 1j) - mean
+        b = np.roll(a, -1)
+        weights = (a.conj() * b).imag  # twice the area of each triangle from the mean
+        weights = weights / weights.sum() if abs(weights.sum()) > 1 else np.full(len(a), 1 / len(a))
+        centre = weights @ (a + b) / 3
+        spread = weights @ (abs(a) ** 2 + abs(b) ** 2 + (a.conj() * b).real) / 6 - abs(centre) ** 2
+        stretch = weights @ (a * a + b * b + a * b) / 6 - centre**2
+        long, short = (np.sqrt(2 * max(spread + sign * abs(stretch), 0.5)) for sign in (1, -1))
+        oval = complex(stretch / abs(stretch) * (long - short) / 2) if stretch else 0j
+        return cls(float((mean + centre).real), float((mean + centre).imag), float(long + short) / 2, oval=oval)
+
     @property
     def half_axes(self) -> tuple[float, float]:
         """The long one, then the short one. The radius is their mean."""

@@ -15,7 +15,7 @@ from lastream.verdict import Finding, Reason, Verdict
 UNKNOWN_CLASS = "unknown"  # of a part that is like no taught class
 ROUND_REACH = 1.3  # how far a round part may reach, in radii of its outer rim
 ROUND_OVAL = 0.135  # of the radius: the most oval that the gauge can follow
-REJECTS_FOLDER, PICTURES_FOLDER = "rejects", "pictures"
+REJECTS_FOLDER, PICTURES_FOLDER, MARKED_FOLDER = "rejects", "pictures", "marked"
 
 # The columns of parts.csv. A job's checks add their own after these.
 COUNTED_COLUMNS = (
@@ -53,6 +53,18 @@ class PartInView(NamedTuple):
         outer = self.rims[0]
         return self.radius <= ROUND_REACH * outer.radius and abs(outer.oval) <= ROUND_OVAL * outer.radius
 
+    def moved(self, step: complex) -> "PartInView":
+        rims = [rim._replace(x=rim.x + step.real, y=rim.y + step.imag) for rim in self.rims]
+        outline = None if self.outline is None else self.outline + np.array([step.real, step.imag], np.float32)
+        return self._replace(x=self.x + step.real, y=self.y + step.imag, rims=rims, outline=outline)
+
+    @property
+    def ellipse(self) -> Circle:
+        """Its outer rim or, if that does not describe it, the ellipse with the same moments as its outline."""
+        if self.rims and (self.outline is None or (self.is_round and not self.rims[0].oval)):
+            return self.rims[0]
+        return Circle.like(self.polygon)
+
     @property
     def polygon(self) -> np.ndarray:
         """Its rough outline, (n, 2), whether or not it is round."""
@@ -75,6 +87,7 @@ class Observation(NamedTuple):
     findings: Sequence[Finding] = ()
     caption: str = ""  # for the overlay
     marks: Sequence[np.ndarray] = ()  # polygons (n, 2) for the overlay, from the part's centre, since it moves on
+    marked: np.ndarray | None = None  # the crop that was examined, with the marks drawn on it
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +127,11 @@ class Part:
     def piece_of(self) -> int | None:
         """The part that it belongs to, where one object was tracked as two."""
         return self._observed("piece_of")
+
+    @property
+    def marked(self) -> np.ndarray | None:
+        """Its crop in 8-bit colour, with the places marked that are unlike a good part's, if there are any."""
+        return next((seen.marked for seen in self.observations if seen.marked is not None), None)
 
     def crop_name(self, prefix: str = "") -> str | None:
         """Where a run folder keeps its crop, if it has one."""

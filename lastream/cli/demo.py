@@ -3,18 +3,21 @@
 import csv
 import math
 from collections import Counter
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lastream.cli.options import MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
-from lastream.cli.terminal import counted, say
+from lastream.cli.terminal import counted, note, say
 from lastream.verdict import Verdict
 
 if TYPE_CHECKING:
+    from lastream.appearance.file import AppearanceFile
     from lastream.config import Config
     from lastream.simulation.belt import Belt, SimulatedPart
 
 HEADLESS_FRAMES = 480
+TAUGHT_PARTS, FACE_MARKS = 60, ("stain", "scratch")
 MM_PER_PX, DIAMETER_MM = 0.25, 20
 RECIPE = {
     "outer_diameter_mm": {"min": 19.8, "max": 20.2},
@@ -55,6 +58,7 @@ def demo(
 
     check_unused(out)
     with_window = get_ready(not no_display, gauging=True)
+    note(f"Learning the look of {TAUGHT_PARTS} good washers. Sizes are held to a drawing's limits.")
     config = demo_config(None if with_window or web else HEADLESS_FRAMES)
     job, options = Job(config), RunOptions("demo", out, record, max_frames=max_frames, web_port=web)
     run, totals = run_to_end(open_source("sim:", belt=config.simulator), job, options, with_window)
@@ -65,13 +69,33 @@ def demo(
 def demo_config(frames: int | None) -> "Config":
     """Every fault is well beyond the recipe's limits, so each part has one right verdict."""
     from lastream.config import parse_config
+    from lastream.simulation.settings import FAULTS
 
     diameter_px = DIAMETER_MM / MM_PER_PX
     belt = {"seed": 6, "colour": True, "parts_in_view": 14, "frames": frames, "end_empty": frames is not None}
     washers = {"mm_per_px": MM_PER_PX, "min_diameter_px": diameter_px, "max_diameter_px": diameter_px}
-    faults = {"bad_share": 0.25, "min_fault_px": 3, "max_fault_px": 5}
-    sections = {"simulator": belt | washers | faults, "calibration": {"mm_per_px": MM_PER_PX}, "part": RECIPE}
-    return parse_config(sections, "the demo")
+    faults = {"bad_share": 0.25, "min_fault_px": 3, "max_fault_px": 5, "faults": [*FAULTS, *3 * FACE_MARKS]}
+    sections = {"simulator": belt | washers | faults, "calibration": {"mm_per_px": MM_PER_PX}}
+    look = _learn_look(parse_config({"simulator": belt | washers | {"frames": None, "end_empty": False}}, "the demo"))
+    return parse_config(sections | {"part": RECIPE | {"appearance": {"model": look}}}, "the demo")
+
+
+def _learn_look(config: "Config") -> "AppearanceFile":
+    """As `teach` does, from pictures of other belts that carry only good washers."""
+    from lastream.appearance.file import AppearanceFile
+    from lastream.appearance.training import train
+    from lastream.inspection.checks.appearance import specimen_of
+    from lastream.pipeline import Pipeline
+    from lastream.simulation.belt import Belt
+    from lastream.teaching.samples import Samples
+
+    seen, seeds = Samples(config, TAUGHT_PARTS), count(config.simulator.seed + 1)
+    pipeline = Pipeline(seen.job)
+    while not seen.enough:
+        belt = Belt(config.simulator.model_copy(update={"seed": next(seeds), "start_fill": 1.0}))
+        for part in pipeline.inspect(belt.render(0)).parts:
+            seen.add(part, "")
+    return AppearanceFile.of(train([specimen_of(sample.view) for sample in seen.samples if sample.view]).model)
 
 
 def score(folder: Path, belt: "Belt", to_the_end: bool) -> Score:

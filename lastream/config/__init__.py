@@ -1,6 +1,6 @@
 """Loading the configuration file, which is one YAML mapping."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -19,10 +19,10 @@ RECIPE_KEYS = {("part", key) for key in Recipe.model_fields}
 WANTED = {"min": "a number", "max": "a number"}
 
 
-def load_config(path: Path | None, base: Config | None = None) -> Config:
+def load_config(path: Path | None, base: Config | None = None, without: Sequence[str] = ()) -> Config:
     """The file's keys in place of those of `base`, or of the defaults. Raises ConfigError.
 
-    A path in the file is relative to the file's folder.
+    A path in the file is relative to the file's folder. The sections in `without` are not read.
     """
     if path is None:
         return base or Config()
@@ -30,6 +30,8 @@ def load_config(path: Path | None, base: Config | None = None) -> Config:
     _refuse_blank_limits(document, path)
     sections = base.model_dump(exclude_unset=True) if base else {}
     for name, keys in document.sections.items():
+        if name in without:
+            continue
         given = {} if keys is None else keys  # a section whose keys are all commented out
         merge = isinstance(given, dict) and not _stands_alone(name, given)
         sections[name] = sections.get(name, {}) | given if merge else given

@@ -9,7 +9,7 @@ from lastream.calibration.file import load_calibration
 from lastream.config import load_config, parse_config
 from lastream.config.sections import Config
 from lastream.errors import ConfigError, InputError
-from lastream.inspection.check import CheckFunction, FunctionCheck
+from lastream.inspection.check import Check, CheckFunction, FunctionCheck
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.part import COUNTED_COLUMNS, Tally
 
@@ -17,14 +17,22 @@ from lastream.part import COUNTED_COLUMNS, Tally
 class Job:
     """Raises ConfigError for every mistake that shows without a picture, before a kernel loads or a camera opens."""
 
-    def __init__(self, config: Config, checks: Iterable[CheckFunction] = (), always_gauge: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        checks: Iterable[CheckFunction] = (),
+        collector: Check | None = None,
+        all_objects: bool = False,
+    ) -> None:
+        """A `collector` gets a view of each part and judges none. `all_objects` adds those that are not round."""
+        self._collectors = [collector] if collector else []
         # With the calibration file read in, a run's folder no longer depends on that file.
         self.config = config.model_copy(update={"calibration": config.calibration.resolved(Path())})
         self.calibration = load_calibration(self.config.calibration)
         self.own_checks = [FunctionCheck(function) for function in _functions(checks)]
         self.judges = config.part is not None or bool(self.own_checks)
-        self.gauges = always_gauge or self.judges or config.identify.wanted or self.calibration is not None
-        self.segments = self.judges or config.identify.wanted  # objects that are not round are of interest too
+        self.gauges = bool(collector) or self.judges or config.identify.wanted or self.calibration is not None
+        self.segments = all_objects or self.judges or config.identify.wanted
         if config.objects.min_size_mm and not self.calibration:
             raise ConfigError("objects.min_size_mm needs a calibration. Add that section, or give min_size_px.")
         self.rules = self.rules_for(config.part) if self.gauges else None
@@ -43,7 +51,7 @@ class Job:
         raise InputError(f"A job is the path of a YAML file, a dict of its sections or None, not {type(job).__name__}.")
 
     def rules_for(self, recipe: Recipe | None) -> Rules:
-        return Rules(recipe, self.calibration, self.config.identify, self.own_checks)
+        return Rules(recipe, self.calibration, self.config.identify, self.own_checks, self._collectors)
 
     def recipe_from(self, config: Config) -> Recipe:
         """The recipe of a reloaded configuration, in which nothing else may have changed. Raises ConfigError.

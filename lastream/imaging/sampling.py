@@ -21,10 +21,10 @@ def polar_grid(radii: np.ndarray, count: int) -> np.ndarray:
     return np.outer(radii, directions(count))
 
 
-def sample(plane: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Bilinear samples at a 2-D array of positions. The border is repeated outwards, so that it makes no edge."""
+def sample(plane: np.ndarray, positions: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
+    """Samples at a 2-D array of positions. The border is repeated outwards, so that it makes no edge."""
     pairs = np.ascontiguousarray(positions, np.complex64).view(np.float32).reshape(*positions.shape, 2)
-    return cv2.remap(plane, pairs, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.remap(plane, pairs, None, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
 
 def pixels_on_circle(image: np.ndarray, centre: complex, radius_px: float | np.ndarray) -> np.ndarray:

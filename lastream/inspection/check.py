@@ -3,15 +3,17 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import cv2
 import numpy as np
 
+from lastream.appearance.unwrap import PartPicture
+from lastream.calibration.model import Calibration
 from lastream.frame import Frame
-from lastream.geometry import circle_points
+from lastream.geometry import Circle, circle_points
 from lastream.imaging.crop import crop_box
 from lastream.part import Observation, PartInView
 from lastream.recognition.classifier import IdentifySettings
@@ -20,6 +22,7 @@ from lastream.segmentation.silhouette import isolate
 from lastream.verdict import Finding, Reason, Verdict
 
 EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
+KEPT_RADII = 1.4  # no check looks further from a part's centre
 MAX_REASON_LETTERS = 48  # so that a crop's name stays under 255 bytes
 MAX_DETAIL_LETTERS = 200
 
@@ -37,6 +40,20 @@ class PartView:
     whole: bool = True  # the image's border does not cut it; if it does, the part is `hidden` whatever is found
     mm_per_px: float | None = None  # at the part; None without a calibration
     has_bore: bool | None = None  # None unless the recipe says
+    origin: complex = 0j  # where the frame's first pixel is in the camera's picture
+
+    def cut_out(self) -> "PartView":
+        """With a copy of only the pixels near the part, so that it can be kept."""
+        frame, part = self.frame, self.part
+        rows, columns = crop_box(frame.image.shape, part.x, part.y, KEPT_RADII * part.radius + 8)
+        step = -complex(columns.start, rows.start)
+        return replace(
+            self,
+            frame=replace(frame, image=frame.image[rows, columns].copy()),
+            part=part.moved(step),
+            neighbours=[other.moved(step) for other in self.neighbours],
+            origin=self.origin - step,
+        )
 
     @cached_property
     def image(self) -> np.ndarray:
@@ -60,6 +77,11 @@ class PartView:
         clear = cv2.erode(mask, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * EDGE_PX + 1,) * 2))
         return (clear if clear.any() else mask) > 0  # a thin ring has nothing but edge
 
+    @cached_property
+    def pose(self) -> Circle:
+        """The circle or ellipse about which its rings are concentric."""
+        return PartPicture(self.frame.image, self.frame.white_level, self.part.ellipse).centred()
+
     @property
     def _box(self) -> tuple[slice, slice]:
         return part_box(self.frame.image, self.part)
@@ -75,8 +97,12 @@ class CheckContext(NamedTuple):
 
     recipe: Mapping[str, Any]  # the `part` section by key; empty if parts are not judged
     has_bore: bool | None
-    calibrated: bool
+    calibration: Calibration | None
     identify: IdentifySettings
+
+    @property
+    def calibrated(self) -> bool:
+        return self.calibration is not None
 
 
 class Check(ABC):
@@ -88,6 +114,7 @@ class Check(ABC):
     keys: ClassVar[Mapping[str, Any]] = {}  # what it adds to the `part` section, each with the type of its settings
     needs_round: ClassVar[bool] = True  # False if it can judge any shape, so that a recipe need not ask for a circle
     columns: tuple[str, ...] = ()  # what it adds to parts.csv
+    part_px: float | None = None  # a good part's diameter, if it knows that
 
     def __init__(self, context: CheckContext) -> None:  # noqa: B027 - not every check has settings
         """Called before the first frame. Raises ConfigError for settings that cannot be used."""

@@ -76,7 +76,8 @@ class Inspector:
         judged = [self._state_of(part.id).judge(part) for part in due]
         for part in judged:
             self._states.pop(part.id, None)
-            _remember(self._judged, part.id, replace(part, crop=None))
+            observations = [seen._replace(marked=None) for seen in part.observations]
+            _remember(self._judged, part.id, replace(part, crop=None, observations=observations))
         return judged
 
     def run_deferred(self, line: tuple[Point, Point] | None) -> None:
@@ -205,4 +206,5 @@ def warm_up_gauge(on_compile: Callable[[], None] | None = None) -> None:
 
 @cache
 def _exercise_kernels() -> None:
-    Gauge().measure(cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 20, 200, -1), [Circle(32, 32, 20)])
+    image, rim = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 20, 200, -1), Circle(32, 32, 20)
+    Gauge().measure(image, [rim])

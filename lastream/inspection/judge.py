@@ -8,7 +8,6 @@ from lastream.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdi
 
 _DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
 _FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance
-_CONTACT_PX = 2.5  # a flaw of this height can hide where two parts touch
 _CLIPPED, _CLIPPING_PX = 0.9, 1.2  # with this share of a rim clipped, a size may be wrong by this much
 _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
 
@@ -93,4 +92,4 @@ def _unseen_px(quantity: Quantity, part: Measurement) -> float:
         return 0.0
     flaw = part.px["rim_defect"].value
     flattened = flaw * min(_FLATTENING * part.optics.worst_blur_px**2, 1.0)
-    return max(flattened, _CONTACT_PX - flaw if part.touched else 0.0)
+    return max(flattened, part.contact_px - flaw)

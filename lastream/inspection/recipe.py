@@ -104,6 +104,7 @@ class Rules:
         calibration: Calibration | None = None,
         identify: IdentifySettings | None = None,
         own_checks: Sequence[FunctionCheck] = (),
+        collectors: Sequence[Check] = (),
     ) -> None:
         """Raises ConfigError."""
         self.recipe = recipe = recipe or (Recipe() if own_checks else None)
@@ -114,8 +115,9 @@ class Rules:
             raise ConfigError(f"part.{in_mm[0]} needs a calibration: {remedy}.")
         self.has_bore = (recipe.needs_bore or recipe.bore) if recipe else None
         self.gauge = Gauge(calibration, expect_bore=bool(self.has_bore))
-        context = CheckContext(dict(recipe or ()), self.has_bore, calibration is not None, self.identify)
-        self.checks: list[Check] = [*(check(context) for check in CHECKS if check.is_wanted(context)), *own_checks]
+        context = CheckContext(dict(recipe or ()), self.has_bore, calibration, self.identify)
+        wanted = (check(context) for check in CHECKS if check.is_wanted(context))
+        self.checks: list[Check] = [*wanted, *own_checks, *collectors]
         self.columns = part_columns(True, (column for check in self.checks for column in check.columns))
 
     def diameters_px(self, width: int, height: int) -> tuple[float, float] | None:
@@ -125,7 +127,7 @@ class Rules:
                 scale = self.calibration.mm_per_px(width / 2, height / 2) if self.calibration and unit == "mm" else 1
                 least, greatest = limits.min or limits.max, limits.max or limits.min
                 return (least / scale, greatest / scale) if least and greatest else None
-        return None
+        return next(((check.part_px, check.part_px) for check in self.checks if check.part_px), None)
 
     def part_px(self, width: int, height: int) -> float | None:
         """The first of `diameters_px`."""

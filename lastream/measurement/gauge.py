@@ -57,8 +57,9 @@ class Gauge:
         sizes = {name: quantity.measure(fits) for name, quantity in QUANTITIES.items() if bore or not quantity.of_bore}
         least, most = trace.blur_px
         optics = Optics(least, math.sqrt(12 * (most**2 - least**2)), patch.contrast_levels, patch.clipped)
-        hidden = max(np.count_nonzero(~(t.found | t.gap | t.touched)) / len(t.found) for t, _, _ in fitted)
-        return Measurement(sizes, scale, optics, defect, hidden, bool(trace.touched.any()), 1, bool(self._edge_offset))
+        hidden = max(np.count_nonzero(~(t.found | t.gap | t.touched | t.faded)) / len(t.found) for t, _, _ in fitted)
+        touched = bool(trace.touched.any())
+        return Measurement(sizes, scale, optics, defect, hidden, touched, 1, bool(self._edge_offset), trace.contact_px)
 
     def _fit(self, trace: RimTrace, circle: Circle, is_bore: bool, is_thin: bool, scale: float | None) -> _Rim:
         points, centre = trace.points, trace.centre
@@ -91,7 +92,8 @@ def combine(views: Sequence[Measurement]) -> Measurement:
         sizes[name] = _pool(readings, QUANTITIES[name].local)
     typical = min(good, key=lambda view: abs(view.px["rim_defect"].value - sizes["rim_defect"].value))
     optics = Optics(*map(median, zip(*(view.optics for view in good), strict=True)))
-    return replace(typical, px=sizes, mm_per_px=scale, optics=optics, views=len(good))
+    contact_px = median(view.contact_px for view in good)
+    return replace(typical, contact_px=contact_px, px=sizes, mm_per_px=scale, optics=optics, views=len(good))
 
 
 def is_clear(view: Measurement) -> bool:

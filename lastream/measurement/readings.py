@@ -90,6 +90,7 @@ class Measurement:
     touched: bool = False  # another part touches it, which blurs the rim there
     views: int = 1
     has_edge_offset: bool = False  # from a master part, which takes out the bias of gamma and clipping
+    contact_px: float = 0.0  # the height of a flaw that may lie where another part touches it
     mm: dict[str, Reading] = field(init=False)
 
     def __post_init__(self) -> None:

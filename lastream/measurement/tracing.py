@@ -12,7 +12,7 @@ import numpy as np
 
 from lastream.geometry import Circle
 from lastream.imaging.rays import FILTER_VARIANCE
-from lastream.imaging.sampling import directions
+from lastream.imaging.sampling import directions, sample
 from lastream.jit import Record, inline, kernel, step
 from lastream.measurement.fit import HARMONICS, TERMS, circular_form, fit_form
 from lastream.measurement.material import Patch
@@ -31,8 +31,13 @@ _NO_MATERIAL = 0.5  # a ray with no edge and a lower level than this has found a
 _PLAIN_BACKGROUND = 0.15  # with less beside an edge no neighbour is there, although a fragment's circle may say so
 _CRACK_DEPTH, _CRACK_SCATTERS = 0.3, 7.0  # the least dip of the material at a crack, in levels and in its own scatter
 _ASIDE = 5  # a crack is compared with the material this many rays to either side
-_CONTACT_PX, _OVERLAP_PX = 3.0, 1.0  # a neighbour this near disturbs an edge, and one this far over it hides it
-_DISTURBED_PX = 0.7  # an edge this far from the form, beside a neighbour that is not round, is taken to be covered
+_CONTACT, _OVERLAP_PX = 3.0, 1.0  # a neighbour this near disturbs an edge, and one this far over it hides it
+_CONTACT_SHARE = 0.05  # of its radius, if that is more, as a large part shows its side
+_SLIT_REACH, _SLIT_SAMPLES, _BLIND_CONTACT = 4.0, 24, 2.5  # the last may hide where the slit cannot be measured
+_TRACE = 0.35  # of the least slope of an edge
+_SIDE_STEP = 0.4  # between rays that are four apart
+_LONGEST_LOST, _MOST_LOST = 20 / 360, 40 / 360  # of the rim: at a stretch, and in all
+_DISTURBED = 0.7  # an edge this far from the form, beside a neighbour that is not round, is taken to be covered
 # Motion blur flattens the slope's peak more than its variance would. For a smear of twice this many standard deviations
 # of the blur, the peak looks like that of a Gaussian with this many times the variance.
 _SMEAR_HALVES = np.linspace(1e-3, 4, 80)
@@ -44,6 +49,7 @@ _RAY = np.dtype(
         ("radius", np.float64),  # of the edge
         ("strength", np.float64),  # the edge's slope, or 0 if the ray met none
         ("flatness", np.float64),  # the product of the slopes beside the peak, over its square: 0 sharp, 1 flat
+        ("trace", np.float64),  # the steepest slope either way just at the form, however faint
         *((name, np.float64) for name in ("within", "beyond")),  # the levels a little inside and outside the form
     ]
 )
@@ -64,7 +70,9 @@ class RimTrace(NamedTuple):
     points: np.ndarray  # on the form where no edge was found
     found: np.ndarray
     gap: np.ndarray  # no edge, since the material is missing
-    touched: np.ndarray  # no reliable edge, since a neighbour touches; any other ray without an edge is hidden
+    touched: np.ndarray  # no reliable edge, since a neighbour touches
+    faded: np.ndarray  # too faint an edge to measure; any other ray without an edge is hidden
+    contact_px: float  # the height of the flaw that may lie where a neighbour touches
     blur_px: tuple[float, float]  # in the directions where it is least and most
 
 
@@ -116,14 +124,21 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
     found = (rays["strength"] > 0) & ~cracked
     gap = cracked | (~found & (material < _NO_MATERIAL))
     along = crop.shrink * directions(len(rays))
-    touched = covered = np.zeros(len(rays), bool)
+    touched = covered = faded = np.zeros(len(rays), bool)
+    contact_px = 0.0
     if neighbours:
-        touched, covered = _near_neighbours(centre + rays["expected"] * along, rays, neighbours) & ~(
-            found & (abs(background) < _PLAIN_BACKGROUND)
-        )
+        is_plain = found & (abs(background) < _PLAIN_BACKGROUND)
+        on_form = centre + rays["expected"] * along
+        touched, covered, contact_px = _near_neighbours(patch, on_form, rays, is_plain, neighbours)
         found, gap = found & ~(touched | covered), gap & ~(touched | covered)
-    points = centre + np.where(found, rays["radius"], rays["expected"]) * along
-    return RimTrace(centre, points, found, gap, touched & ~covered, _blur(rays, found, crop.shrink))
+    if (unseen := ~(found | touched | covered | cracked)).any():
+        faded = _faded(rays, unseen, least)
+        gap = gap & ~faded
+    points, blur_px = (
+        centre + np.where(found, rays["radius"], rays["expected"]) * along,
+        _blur(rays, found, crop.shrink),
+    )
+    return RimTrace(centre, points, found, gap, touched & ~covered, faded, contact_px, blur_px)
 
 
 @lru_cache(256)
@@ -135,18 +150,60 @@ def _fan(count: int) -> tuple[np.ndarray, np.ndarray]:
     return rays, np.column_stack([np.ones(count), *waves])
 
 
-def _near_neighbours(positions: np.ndarray, rays: np.ndarray, neighbours: Sequence[Neighbour]) -> np.ndarray:
-    """Two rows: the rays that a neighbour may touch, and those that it may cover."""
-    touched, covered = marks = np.zeros((2, len(positions)), bool)
+def _near_neighbours(
+    patch: Patch, on_form: np.ndarray, rays: np.ndarray, is_plain: np.ndarray, neighbours: Sequence[Neighbour]
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The rays that a neighbour may touch, those that it may cover, and how high a flaw a contact may hide."""
+    touched, covered = np.zeros((2, len(rays)), bool)
+    contact_px, shrink = 0.0, patch.crop.shrink
     for neighbour in neighbours:
-        clearance = np.abs(positions - neighbour.position) - neighbour.radius
-        if neighbour.is_round:
-            is_overlap = clearance.min() < -_OVERLAP_PX - 0.02 * neighbour.radius
-            (covered if is_overlap else touched)[clearance < _CONTACT_PX] = True
-        else:
-            disturbed = (rays["strength"] == 0) | (np.abs(rays["radius"] - rays["expected"]) > _DISTURBED_PX)
-            covered |= (clearance < _CONTACT_PX) & disturbed
-    return marks
+        clearance = np.abs(on_form - neighbour.position) - neighbour.radius
+        near = (clearance < max(_CONTACT * shrink, _CONTACT_SHARE * neighbour.radius)) & ~is_plain
+        if not neighbour.is_round:
+            covered |= near & ((rays["strength"] == 0) | (np.abs(rays["radius"] - rays["expected"]) > _DISTURBED))
+        elif -clearance.min() > _OVERLAP_PX + _CONTACT_SHARE * neighbour.radius:
+            covered |= near
+        elif near.any():
+            touched |= near
+            error_px = _slit_error(patch, on_form[near], clearance[near], neighbour.position)
+            contact_px = max(contact_px, error_px, -float(clearance.min()))
+    return touched, covered, contact_px
+
+
+def _slit_error(patch: Patch, on_form: np.ndarray, clearance: np.ndarray, neighbour: complex) -> float:
+    """How much wider or narrower the slit between two parts is than their forms leave.
+
+    Blur hides its edges, but keeps the sum of the material that is missing across it.
+    """
+    crop, widths = patch.crop, clearance.clip(0)
+    lengths = widths + 2 * _SLIT_REACH * crop.shrink
+    distances = lengths[:, None] * np.linspace(0, 1, _SLIT_SAMPLES) - _SLIT_REACH * crop.shrink
+    across = (neighbour - on_form) / np.abs(neighbour - on_form)
+    levels = sample(crop.pixels, crop.from_image(on_form[:, None] + across[:, None] * distances))
+    own, other = np.median(levels[:, [0, -1]], axis=0)
+    if min(own, other) < _NO_MATERIAL:  # the neighbour has much the belt's tone
+        return _BLIND_CONTACT * crop.shrink
+    missing = 1 - (levels / np.where(distances < widths[:, None] / 2, own, other)).clip(0)
+    errors = lengths * np.trapezoid(missing) / (_SLIT_SAMPLES - 1) - widths
+    return float(np.abs(np.convolve(errors, np.full(3, 1 / 3), "same")).max())
+
+
+def _faded(rays: np.ndarray, unseen: np.ndarray, least: float) -> np.ndarray:
+    """Of the rays that met no edge, those where the rim only takes on the tone of what lies beside it.
+
+    It then leaves a trace, or is lost for a few degrees. A gap or a cover has sides, at which the levels jump.
+    """
+    count = len(rays)
+    steps = np.maximum(*(np.abs(np.roll(rays[side], 2) - np.roll(rays[side], -2)) for side in ("within", "beyond")))
+    lost = unseen & (rays["trace"] < _TRACE * least)
+    if lost.all() or np.count_nonzero(lost) > _MOST_LOST * count:
+        return np.zeros(count, bool)
+    faded, start = unseen.copy(), int(unseen.argmin())
+    bounds = np.flatnonzero(np.diff(np.roll(unseen, -start), append=False)) + 1 + start
+    for first, end in bounds.reshape(-1, 2).tolist() if not unseen.all() else [(0, count)]:
+        run, sides = np.arange(first, end) % count, np.arange(first - _BESIDE, end + _BESIDE) % count
+        faded[run] = steps[sides].max() < _SIDE_STEP and np.count_nonzero(lost[run]) <= _LONGEST_LOST * count
+    return faded
 
 
 def _blur(rays: np.ndarray, found: np.ndarray, shrink: int) -> tuple[float, float]:
@@ -177,6 +234,7 @@ def _find_edges(
         for k in range(2, 2 * half - 1):
             slopes[k] = (samples[k - 2] - samples[k + 2] + 2 * (samples[k - 1] - samples[k + 1])) / 8
         ray.within, ray.beyond = samples[half - _BESIDE], samples[half + _BESIDE]
+        ray.trace = max(abs(slopes[half - 1]), abs(slopes[half]), abs(slopes[half + 1]))
         _locate_edge(slopes, half, reach, least, ray)
 
 

@@ -17,7 +17,7 @@ from lastream.files import free_mb, write_atomically
 from lastream.frame import to_8_bits
 from lastream.outputs.output import Event, Message, Output, PartReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
-from lastream.part import REJECTS_FOLDER, Part
+from lastream.part import MARKED_FOLDER, REJECTS_FOLDER, Part
 
 RESERVE_MB = 20  # of the disk, left to the tables
 
@@ -25,18 +25,24 @@ RESERVE_MB = 20  # of the disk, left to the tables
 class CropFile(NamedTuple):
     name: str
     image: np.ndarray
+    marked: np.ndarray | None = None  # kept under the same name in a folder of its own, so that the crop stays clean
 
     @classmethod
     def of(cls, part: Part, prefix: str = "") -> "CropFile | None":
         name = part.crop_name(prefix)
-        return cls(name, part.crop) if name and part.crop is not None else None
+        return cls(name, part.crop, part.marked) if name and part.crop is not None else None
 
 
 def save_crop(run_folder: Path, crop: CropFile, storage: Storage = NO_QUOTA) -> None:
-    """The write is atomic, so that a failed write can be tried again."""
-    path = run_folder / crop.name
+    """The writes are atomic, so that a failed one can be tried again."""
+    if crop.marked is not None:
+        _save(run_folder / MARKED_FOLDER / Path(crop.name).name, crop.marked, storage)
+    _save(run_folder / crop.name, crop.image, storage)
+
+
+def _save(path: Path, image: np.ndarray, storage: Storage) -> None:
     path.parent.mkdir(exist_ok=True)
-    png = cv2.imencode(".png", crop.image)[1].tobytes()
+    png = cv2.imencode(".png", image)[1].tobytes()
     storage.claim(path, Kind.CROP, len(png), png)
     try:
         write_atomically(path, png)
@@ -60,7 +66,7 @@ class Crops(Output[CropFile]):
         return CropFile.of(message.part) if isinstance(message, PartReport) else None
 
     def size(self, item: CropFile) -> int:
-        return item.image.nbytes
+        return item.image.nbytes + (0 if item.marked is None else item.marked.nbytes)
 
     def write(self, item: CropFile) -> None:
         if free_mb(self._folder) < RESERVE_MB:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from functools import reduce
 from statistics import median
 from typing import NamedTuple
@@ -52,8 +53,14 @@ def estimate_background(planes: np.ndarray, covered: np.ndarray) -> EmptyScene:
     return EmptyScene(np.where(machinery, picture, empty.clip(0, 255)), machinery)
 
 
-def spans(width: int, height: int, shape: tuple[int, ...], share: float = SPANNING) -> bool:
-    return width >= share * shape[1] or height >= share * shape[0]
+def spans(box: Sequence[int], shape: tuple[int, ...], share: float = SPANNING) -> bool:
+    """Whether a box runs across the view as a rail or a seam does. A part that nearly fills the view does not."""
+    left, top, width, height = box
+    is_compact = (
+        2 * min(width, height) > max(width, height)
+        and min(left, top, shape[1] - left - width, shape[0] - top - height) > 0
+    )
+    return not is_compact and (width >= share * shape[1] or height >= share * shape[0])
 
 
 def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, float]:
@@ -85,7 +92,7 @@ def _commonest(tones: np.ndarray) -> np.ndarray:
 
 def _spanning(mask: np.ndarray) -> np.ndarray:
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(mask)
-    wide = np.array([spans(width, height, mask.shape) for _, _, width, height, _ in boxes.tolist()], np.uint8)
+    wide = np.array([spans(box[:4], mask.shape) for box in boxes.tolist()], np.uint8)
     wide[0] = 0
     return wide.take(np.asarray(labels, np.intp))
 

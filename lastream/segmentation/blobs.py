@@ -166,10 +166,10 @@ def _is_shading(blob: Blob, scene: Foreground, needs_edge: bool = False) -> bool
 
 def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
     """A band from edge to edge of the view, or a faint one across most of it."""
-    _, _, width, height = cv2.boundingRect(blob.border)
-    if not spans(width, height, mask.shape, SEAM_SPAN):
+    box = cv2.boundingRect(blob.border)
+    if not spans(box, mask.shape, SEAM_SPAN):
         return False
-    if spans(width, height, mask.shape, 1.0) and cv2.contourArea(blob.border) < 0.15 * mask.size:
+    if spans(box, mask.shape, 1.0) and cv2.contourArea(blob.border) < 0.15 * mask.size:
         return True
     return bool(np.median(scene.contrast[fill([blob.border], mask.shape) & mask > 0]) < FAINT * scene.threshold)
 

@@ -34,6 +34,7 @@ class OuterRims(NamedTuple):
 
     circles: list[Circle]
     cells: np.ndarray  # the same, as `Grid.circles_in_cells` gives them
+    reaches: np.ndarray  # and with each oval widened, as it is rough and its rim may lie further out
     inside: np.ndarray  # a row for each: the contrast just inside it, sorted
 
     @classmethod
@@ -47,7 +48,9 @@ class OuterRims(NamedTuple):
             middle = known[np.arange(len(known)), (unknown.sum(axis=1) + known.shape[1] - 1) // 2]
             inside = np.where(unknown, middle[:, None], inside)
         inside.sort()
-        return cls(circles, cells, inside)
+        reaches = cells.copy()
+        reaches[:, 2] += [circle.radius_sigma / grid.cell_px if circle.oval else 0.0 for circle in circles]
+        return cls(circles, cells, reaches, inside)
 
     def contrasts(self, share: float = 0.25) -> list[int]:
         """For each, the contrast that this share of its length reaches."""
@@ -63,20 +66,16 @@ def is_convincing(rim: Circle, part_px: float | None) -> bool:
     return rim.score >= WHOLE_SCORE or has_size(rim.radius, part_px)
 
 
-def is_rough_part(rim: Circle, part_px: float | None) -> bool:
-    """An oval was accepted on its whole outline and its look, which say more than the difference image can."""
-    return bool(rim.oval) and has_size(rim.radius, part_px)
-
-
 def find_discs(rims: OuterRims, threshold: float, part_px: float | None) -> list[bool]:
     """Whether each circle describes an object, so that all within it is accounted for.
 
     A round window does not, as there is background inside its rim. Nor does the arc of a fragment: its circle takes
-    in empty belt, and whatever lies there.
+    in empty belt, and whatever lies there. A whole rim or an oval of the part's size does, even with the belt's tone.
     """
     return [
-        is_rough_part(rim, part_px)
-        or (some > threshold if rim.score >= WHOLE_SCORE else most > threshold and has_size(rim.radius, part_px))
+        (bool(rim.oval) or rim.score >= WHOLE_SCORE or most > threshold)
+        if has_size(rim.radius, part_px)
+        else rim.score >= WHOLE_SCORE and some > threshold
         for rim, some, most in zip(rims.circles, rims.contrasts(0.25), rims.contrasts(0.8), strict=True)
     ]
 

@@ -1,5 +1,6 @@
 """From a frame and its circles to the objects in it."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import compress
@@ -29,7 +30,6 @@ from lastream.segmentation.rims import (
     find_shadows,
     has_size,
     is_convincing,
-    is_rough_part,
     seen_positions,
 )
 from lastream.segmentation.shading import Shading
@@ -74,10 +74,8 @@ def find_holders(
     by_size = sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells)[:255]
     for label, number in enumerate(by_size, 1):
         cv2.fillPoly(labels, [blobs[number].border], label)
-    beyond, within = (grid.rings(labels, rims.cells, cells) for cells in (OUTSIDE_CELLS, -1.0))
+    beyond, within = grid.rings(labels, rims.reaches, OUTSIDE_CELLS), grid.rings(labels, rims.cells, -1.0)
     for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
-        if is_rough_part(rims.circles[n], part_px):
-            continue
         label, share = _best_holder(rims.circles[n], is_disc[n], beyond[n].tolist(), within[n].tolist())
         if label and share > _share_needed(rims.circles[n], blobs[by_size[label - 1]], grid, part_px):
             holders[n] = by_size[label - 1]
@@ -87,6 +85,8 @@ def find_holders(
 def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) -> float:
     """How much of a rim a blob must lie along, for the two to be one object."""
     blob_radius_px = blob.radius_cells * grid.cell_px
+    if rim.oval and has_size(rim.radius, part_px):  # a blob is the rest of a ragged part, or else a heap's remains
+        return TOUCHING if blob_radius_px < FRINGE_RADII * rim.half_axes[0] else math.inf
     is_lesser = rim.radius < blob_radius_px and not has_size(rim.radius, part_px)
     if rim.score >= WHOLE_SCORE:
         return TOUCHING if is_lesser else SURROUNDED
@@ -245,10 +245,7 @@ class Segmenter:
         plain: PlainFrame,
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round objects and their shadows are taken away."""
-        grid, discs = self._grid, rims.cells[is_disc]
-        for n, rim in enumerate(compress(rims.circles, is_disc)):
-            if rim.oval:  # it is rough, so its rim may lie this much further out
-                discs[n, 2] += rim.radius_sigma / grid.cell_px
+        grid, discs = self._grid, rims.reaches[is_disc]
         mask = above(scene.contrast, scene.threshold)
         grid.paint(mask, discs, 0)
         if self._shown is not None:

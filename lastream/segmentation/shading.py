@@ -12,6 +12,7 @@ SOFT_PX = 5.0  # the least width of a soft edge; that of a sharp picture is abou
 SOFTER = 1.6  # times the width of the parts' own edges
 SHARP_SHARE = 0.25  # of an object's border is sharp, even if the rest is smeared by motion
 HUE_PLAY = 0.12  # the share of the light by which two colours may differ under one shadow
+GLARE_PLAY = 0.25
 PROFILE_PX = np.arange(-12, 13)
 LEAST_PROFILES = 4
 
@@ -49,6 +50,8 @@ class Shading:
         gains = (tones + threshold) / (belt + threshold)
         lowest, highest = gains.min(axis=0), gains.max(axis=0)
         like_light = (lowest > 1 - SHADOW_DEPTH) & (highest < 1 / (1 - SHADOW_DEPTH)) & (highest - lowest < HUE_PLAY)
+        added = tones.astype(int) - belt  # glare adds the lamp's white to the belt's own colour
+        like_light |= (added.min(axis=0) > 0) & (np.ptp(added, axis=0) < GLARE_PLAY * (added.max(axis=0) + threshold))
         if like_light.mean() < 1 - HUE_PLAY:
             return False
         places = border @ (1, 1j)

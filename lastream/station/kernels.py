@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from lastream import detector, jit
+from lastream.appearance.training import warm_up_appearance
 from lastream.inspection.inspector import warm_up_gauge
 from lastream.ovals.finder import warm_up_ovals
 from lastream.overlay import canvas
@@ -52,6 +53,7 @@ def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None)
         if group == GAUGING:
             warm_up_gauge(on_compile)
             warm_up_segmenter(on_compile)
+            warm_up_appearance(on_compile)
         elif group == TRACKING:
             warm_up_counter(on_compile)
         elif group == OVALS:

@@ -1,193 +1,324 @@
-"""From measured parts to a recipe and its commented job file, with advice on how well the camera shows them."""
+"""From the parts that were shown to a recipe, which is then tried on parts that it was not fitted to."""
 
 import math
-import os
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import yaml
-from scipy.special import stdtrit
 
-from lastream import __version__
-from lastream.config import Config
+from lastream.appearance.file import AppearanceFile
+from lastream.appearance.training import FOLDS, Training, train
+from lastream.calibration.model import Calibration
 from lastream.errors import InputError
-from lastream.inspection.judge import judge_measurement
-from lastream.inspection.limits import Limits
-from lastream.inspection.recipe import Recipe
-from lastream.measurement.quantities import QUANTITIES
-from lastream.measurement.readings import Optics, Quantity
-from lastream.teaching.samples import (
-    Sample,
-    SampleSeries,
-    Stray,
-    check_one_size,
-    quantities_of,
-    robust_sigma,
-    set_strays_aside,
-)
-
-MISS_PROBABILITY = 1e-4  # that a good part lies beyond one limit, if sizes are normally distributed
-MOST_SIGMAS = 8.0  # for very few parts, where the exact factor would pass anything
-TRUSTED_COUNT = 5  # with fewer parts, their spread says little
-ASSUMED_SPREAD = 0.002  # of the diameter, in that case
-LEAST_REACH_PX = 0.2  # edges move this much with the light and across the picture
-LEAST_FLAW_PX = 0.5
-FLAW_HEADROOM = 1.5  # times the worst seen, as flaws have a long tail
-GUARD_HEADROOM = 1.5  # a later part may have fewer views, and so a wider guard band
-
-
-# For the advice on the picture.
-SHARP_PX = 1.5
-STILL_PX = 2.0  # of smear, which is as much as 0.6 px of blur
-STILL_BLURS = 2.0  # a smear of fewer times the blur adds little to it, and cannot be told from noise
-AIMED_SMEAR_PX = 1.0
-CLEAR_LEVELS = 40
-UNCLIPPED_SHARE = 0.1
+from lastream.geometry import Circle
+from lastream.inspection.checks.appearance import MOST_COVERED, specimen_of
+from lastream.inspection.judge import NEVER_WHOLE, NOT_ROUND, judge_measurement
+from lastream.inspection.recipe import Recipe, Rules
+from lastream.measurement.readings import Reading
+from lastream.teaching.features import Survey, teach_features
+from lastream.teaching.limits import Taught, as_keys, prediction_factor, quantities_of, teach_limits, teach_rims
+from lastream.teaching.optics import OpticsAdvice, assess_optics
+from lastream.teaching.samples import Sample, sort_by_size
+from lastream.teaching.series import Series, robust_sigma
+from lastream.verdict import Finding
 
 ENOUGH_PARTS = 20
 BORE_AGREEMENT = 0.8  # this share of the parts must agree on having one, or not, for it to be judged
-MOST_STRAYS = 1 / 3
+MOST_STRAYS, MANY_STRAYS = 1 / 2, 1 / 3
+MOST_UNGAUGED = 0.05  # of the good parts; with more, the rims are left to the appearance
+MOST_FEATURE_REJECTS = 0.02  # of the good parts; a feature that is found less surely is left to the appearance
 WIDE_SPREAD = 0.03  # of the diameter
-BLUR_HEADROOM = 1.5
-LEAST_BLUR_LIMIT_PX = 2.0
-
-COMMENT_WIDTH = 118
-NAMED_STRAYS = 10
-CAUTION = (
-    "These limits say what the parts shown were like, not what the drawing allows. "
-    "Put the drawing's in their place where you have them."
-)
+LEAST_OVAL_SPREAD, OVAL_HEADROOM = 0.01, 0.03
+POSE_STEP = 0.01  # of the diameter: how finely the pose gives it
+ROUGH_STRAY_SIGMAS = 10.0  # the sizes of rough parts have long tails
+NOT_ROUND_STRAY = "it is not round"
+LEAST_TO_PROVE = 5
+BELOW_BAD = 0.95  # of a bad part's score, where the limit goes if it must be lowered
+LEAST_KEPT = 0.9  # of the good parts must still pass then
 
 
-class TaughtLimits(NamedTuple):
-    quantity: Quantity
-    limits: Limits
-    seen: SampleSeries
+class Stray(NamedTuple):
+    name: str
+    why: str
+
+
+class Proof(NamedTuple):
+    """How the recipe does on parts that it was not fitted to."""
+
+    scores: np.ndarray  # of each good part, by an appearance model that had not seen it
+    held_back: np.ndarray  # whether limits that had not seen it did not pass it
+    bad: int = 0  # strays and pictures of bad parts that were tried
+    escapes: Sequence[str] = ()  # those that pass
 
     @property
-    def key(self) -> str:
-        return f"{self.quantity.name}_{self.seen.unit}"
+    def passed(self) -> int:
+        return int(np.count_nonzero((self.scores <= 1) & ~self.held_back))
 
-
-class OpticsAdvice(NamedTuple):
-    topic: str
-    figure: str
-    advice: str  # empty if all is well
-
-    def __str__(self) -> str:
-        return f"{self.figure}. {self.advice}" if self.advice else f"{self.figure}: good"
+    @property
+    def lines(self) -> list[str]:
+        lines, count = [], len(self.scores)
+        if count >= LEAST_TO_PROVE:
+            share = f"expect about {100 * self.passed // count} % of good parts to pass"
+            lines.append(f"{self.passed:,} of {count:,} good parts passed when left out of the fit: {share}.")
+        if self.bad:
+            lines.append(f"{self.bad - len(self.escapes):,} of {self.bad:,} bad parts and strays were rejected.")
+        return lines + [f"ESCAPE: {escape}." for escape in self.escapes]
 
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
     used: int  # parts from which the limits come
-    taught: list[TaughtLimits]
-    bore: bool | None
-    max_blur_px: float
+    taught: list[Taught]
+    model: AppearanceFile
     strays: list[Stray]
+    proof: Proof
     optics: list[OpticsAdvice]
     warnings: list[str]
 
     @property
     def recipe(self) -> Recipe:
-        limits = {taught.key: taught.limits for taught in self.taught}
-        return Recipe.model_validate(limits | {"bore": self.bore, "max_blur_px": self.max_blur_px})
+        keys = as_keys(self.taught)
+        return Recipe.model_validate(keys | {"appearance": keys.get("appearance", {}) | {"model": self.model}})
+
+    def below(self, scores: Sequence[float]) -> "Lesson":
+        """With the limit of the appearance lowered under as many of these scores as the good parts allow."""
+        floor = np.quantile(self.proof.scores, LEAST_KEPT, method="higher")
+        factor = min((BELOW_BAD * score for score in scores if floor <= BELOW_BAD * score < 1), default=1.0)
+        if factor == 1 or len(self.proof.scores) < LEAST_TO_PROVE:
+            return self
+        lowered = AppearanceFile.of(self.model.model().stricter(factor))
+        return replace(self, model=lowered, proof=self.proof._replace(scores=self.proof.scores / factor))
+
+    def having_tried(self, bad: int, escapes: Sequence[str]) -> "Lesson":
+        proof = self.proof
+        return replace(self, proof=proof._replace(bad=proof.bad + bad, escapes=[*proof.escapes, *escapes]))
 
 
-def learn(samples: Sequence[Sample]) -> Lesson:
-    """Raises InputError if no recipe could be trusted. Each sample needs a name of its own."""
-    whole = [sample for sample in samples if not sample.measurement.hidden]
-    if not whole:
+def learn(samples: Sequence[Sample], calibration: Calibration | None = None) -> Lesson:
+    """Raises InputError if no recipe could be trusted."""
+    if not samples:
         raise InputError(
             "No round part was seen whole, so there is nothing to learn. "
             "See what the camera shows with `lastream run` or `lastream inspect`."
         )
-    with_bore = len(SampleSeries.of(whole, "inner_diameter").values)
-    agreed = max(with_bore, len(whole) - with_bore) >= BORE_AGREEMENT * len(whole)
-    bore = 2 * with_bore > len(whole) if agreed else None
-    check_one_size(whole, bool(bore))
-    good, strays = set_strays_aside(whole, bore)
-    if len(strays) > MOST_STRAYS * len(whole):
-        raise InputError(
-            f"{len(strays):,} of the {len(whole):,} parts are unlike the rest, such as {': '.join(strays[0])}. "
-            "Teach with good parts of one kind."
+    parts, others, crumbs = sort_by_size(samples)
+    _require_one_kind(parts, others)
+    teacher = _Teacher(parts, calibration)
+    why = teacher.why | {sample: f"it is {sample.diameter_px:.0f} px across, unlike the parts" for sample in others}
+    strays = [Stray(sample.name, why[sample]) for sample in samples if sample in why]
+    if len(teacher.why) > MOST_STRAYS * len(parts):
+        raise _too_many(strays, len(samples) - len(crumbs))
+    taught, proof = teacher.teach_and_prove()
+    optics = assess_optics(measured) if (measured := [s.measurement for s in teacher.good if s.measurement]) else []
+    warnings = [*teacher.warnings(), *_poor_picture(optics)]
+    model = AppearanceFile.of(teacher.training.model)
+    lesson = Lesson(len(teacher.good), taught, model, strays, proof, optics, warnings)
+    passing = _passing(list(why), lesson, calibration)
+    # A part that only looked odd among a few others, and is like the good ones in the end, is no stray.
+    why = {sample: text for sample, text in why.items() if not (sample in passing and sample in teacher.odd_looking)}
+    if passing := {sample: score for sample, score in passing.items() if sample in why}:
+        lesson = lesson.below(list(passing.values()))
+        passing = _passing(list(passing), lesson, calibration)
+    lesson = replace(lesson, strays=[Stray(sample.name, why[sample]) for sample in samples if sample in why])
+    return lesson.having_tried(len(why), [f"{sample.name} was left out, but passes" for sample in passing])
+
+
+def _require_one_kind(parts: Sequence[Sample], others: Sequence[Sample]) -> None:
+    if rounds := [sample for sample in others if sample.is_round]:
+        Series.of("outer diameter", [(s, Reading(s.diameter_px, 0)) for s in (*parts, *rounds)]).require_one_size()
+    if len(others) >= len(parts):
+        stray = Stray(
+            others[0].name, f"it is {others[0].diameter_px:.0f} px across, against {parts[0].diameter_px:.0f}"
         )
-    series = {quantity.name: SampleSeries.of(good, quantity.name) for quantity in quantities_of(bore)}
-    outer, flaw = series["outer_diameter"], float(series["rim_defect"].values.max())
-    taught = [
-        _teach_limits(QUANTITIES[name], seen, outer.median, flaw, Recipe().guard_sigmas)
-        for name, seen in series.items()
-    ]
-    lesson = Lesson(len(good), taught, bore, _blur_limit(good), strays, _assess_optics(good), [])
-    warnings = _warnings(outer, len(samples) - len(whole), with_bore if bore is None else 0)
-    return replace(lesson, warnings=[*warnings, *_trial(lesson.recipe, good), *_poor_picture(lesson.optics)])
+        raise _too_many([stray] * len(others), len(parts) + len(others))
 
 
-def _teach_limits(
-    quantity: Quantity, series: SampleSeries, diameter: float, flaw: float, guard_sigmas: float
-) -> TaughtLimits:
-    """Limits that the parts shown, and others like them, pass with the guard band to spare.
-
-    Strays must be gone from the series. `diameter` and `flaw`, the worst rim defect, are in the series' unit.
-    """
-    values, count = series.values, len(series.values)
-    spread = float(values.std(ddof=1)) if count > 1 else 0.0
-    if count < TRUSTED_COUNT:
-        spread = max(spread, ASSUMED_SPREAD * diameter)
-    reach = max(_prediction_factor(count) * spread, LEAST_REACH_PX * series.pixel)
-    guard = guard_sigmas * GUARD_HEADROOM * float(np.quantile(series.sigmas, 0.9))
-    if quantity.local:
-        guard += FLAW_HEADROOM * flaw  # judging allows that blur may have flattened a flaw to half its height
-    low = min(series.median - reach - guard, (values - guard_sigmas * series.sigmas).min())
-    high = max(series.median + reach + guard, (values + guard_sigmas * series.sigmas).max())
-    if quantity.is_flaw:
-        high = max(high, FLAW_HEADROOM * values.max() + guard, LEAST_FLAW_PX * series.pixel + guard)
-    steps = 10**series.decimals
-    limits = Limits(
-        min=None if quantity.is_flaw else max(math.floor(low * steps) / steps, 0.0),
-        max=None if quantity.limited == "min" else math.ceil(high * steps) / steps,
+def _too_many(strays: Sequence[Stray], count: int) -> InputError:
+    return InputError(
+        f"{len(strays):,} of the {count:,} parts are unlike the rest, such as {': '.join(strays[0])}. "
+        "Teach with good parts of one kind."
     )
-    return TaughtLimits(quantity, limits, series)
 
 
-def _prediction_factor(count: int) -> float:
-    """How many of the sample's standard deviations hold one more part. Student's t allows for having seen few."""
-    if count < 2:
-        return MOST_SIGMAS
-    return min(float(stdtrit(count - 1, 1 - MISS_PROBABILITY)) * math.sqrt(1 + 1 / count), MOST_SIGMAS)
+class _Teacher:
+    """Sorts parts of about one size into the good and the strays, and fits recipes to the good."""
+
+    training: Training
+
+    def __init__(self, parts: Sequence[Sample], calibration: Calibration | None) -> None:
+        self._parts, self._calibration = parts, calibration
+        self.why: dict[Sample, str] = {}  # of each stray
+        self.odd_looking: set[Sample] = set()
+        self._poses: dict[Sample, Circle] = {}
+        self._overlapped: set[Sample] = set()
+        rounds = [sample for sample in parts if sample.is_round]
+        is_circle = sum(sample.is_gauged for sample in rounds) > len(parts) / 2
+        unlike = {sample: NOT_ROUND_STRAY for sample in parts if is_circle and not sample.is_round}
+        unlike |= self._train([sample for sample in parts if sample.view and sample not in unlike])
+        alike = [sample for sample in parts if sample not in unlike and sample not in self._overlapped]
+        ungauged = sum(not sample.is_gauged for sample in alike)
+        self.is_gauged = ungauged <= max(MOST_UNGAUGED * len(alike), 1) and ungauged < len(alike) / 2
+        self.bore: bool | None = None
+        self._sort_by_rims() if self.is_gauged else self._sort_by_pose()
+        fit_for_look = [s for s in self._poses if s not in self.why and s not in unlike and s not in self._overlapped]
+        self.why = unlike | self.why
+        if fit_for_look and len(fit_for_look) < len(self._poses.keys() - unlike):
+            self.why = self._train(fit_for_look) | self.why
+        self._clear = [sample for sample in parts if sample not in self.why and sample not in self._overlapped]
+        self.good = [s for s in self._clear if (s.is_gauged if self.is_gauged else s in self._poses)]
+        if not self.good:
+            raise InputError("No part was seen clear of the others, so there is nothing to learn. Lay them apart.")
+        self._surveys = {s: Survey.of(s, s.view, calibration) for s in self.good if s.view}
+
+    def teach_and_prove(self) -> tuple[list[Taught], Proof]:
+        """Each good part is judged by limits that were fitted to the others."""
+        tried = [sample for sample in self._clear if sample in self._scores]
+        folds = FOLDS if len(self.good) >= LEAST_TO_PROVE else 1
+        taught, doubts = self._fit(self.good), []
+        for fold in range(folds):
+            held_out = tried[fold::folds]
+            known = [sample for sample in self.good if sample not in held_out]
+            limits = self._fit(known) if folds > 1 and known else taught
+            limits = [each for each in limits if each.section in {"", *(own.section for own in taught)}]
+            doubts += self._doubts(held_out, limits)
+        unsure = {
+            key
+            for key in set().union(*doubts)
+            if key and sum(key in own for own in doubts) > MOST_FEATURE_REJECTS * len(tried)
+        }
+        order = [sample for fold in range(folds) for sample in tried[fold::folds]]
+        scores = np.array([self._scores[sample] for sample in order])
+        proof = Proof(scores, np.array([bool(own - unsure) for own in doubts], bool))
+        return [each for each in taught if each.section not in unsure], proof
+
+    def warnings(self) -> Iterator[str]:
+        if (count := len(self.good)) < ENOUGH_PARTS:
+            remedy = f"The limits are a guess; show {ENOUGH_PARTS} or more."
+            yield f"Too few parts to know how good ones vary: {count}. {remedy}"
+        if len(self.why) > MANY_STRAYS * len(self._parts):
+            yield "Over a third of the parts are unlike the rest, and will be rejected. Is this one kind of part?"
+        sizes = Series.gauged(self.good, "outer_diameter") if self.is_gauged else self._diameters(self.good)
+        if robust_sigma(sizes.values) > WIDE_SPREAD * sizes.median:
+            span = f"{sizes.text(sizes.values.min())} to {sizes.text(sizes.values.max())} {sizes.unit}"
+            yield f"Diameters range from {span}, so the limits are wide. Is this one kind of part, seen squarely?"
+        if not self.is_gauged:
+            yield "The rims are too rough, toothed or faint to gauge. Their look and mean size are judged."
+        elif self.bore is None:
+            bores = len(Series.gauged(self.good, "inner_diameter").values)
+            yield f"Only {bores:,} of the parts show a bore, so it is not judged. If all have one, add contrast."
+        if hidden := len(self._parts) - len(self.why) - count:
+            yield (
+                f"Left out, as part of the rim could not be seen: {hidden:,}."
+                if self.is_gauged
+                else f"Left out: {hidden:,}."
+            )
+
+    def _train(self, samples: Sequence[Sample]) -> dict[Sample, str]:
+        """Gives the strays."""
+        specimens = [specimen_of(sample.view, _bore_share(sample)) for sample in samples if sample.view]
+        self.training = training = train(specimens)
+        self._scores = dict(zip(samples, training.scores.tolist(), strict=True))
+        self._poses |= {sample: each.pose for sample, each in zip(samples, training.unwrapped, strict=True)}
+        self._overlapped |= {
+            s for s, each in zip(samples, training.unwrapped, strict=True) if each.covered > MOST_COVERED
+        }
+        strays = [sample for sample, is_stray in zip(samples, training.is_stray, strict=True) if is_stray]
+        self.odd_looking.update(strays)
+        return {sample: f"its appearance scores {self._scores[sample]:.2f}" for sample in strays}
+
+    def _sort_by_rims(self) -> None:
+        whole = [s for s in self._parts if s.measurement and not s.measurement.hidden]
+        bored = set(Series.gauged(whole, "inner_diameter").samples)
+        if max(len(bored), len(whole) - len(bored)) >= BORE_AGREEMENT * len(whole):
+            self.bore = 2 * len(bored) > len(whole)
+        self.why = {sample: NOT_ROUND_STRAY for sample in self._parts if not sample.is_round}
+        for sample in whole:
+            if sample.measurement and sample.measurement.defect.kind == "gap":
+                self.why[sample] = f"a gap in the {sample.measurement.defect.rim} rim"
+            elif self.bore is not None and self.bore != (sample in bored):
+                self.why[sample] = "no bore" if self.bore else "a bore"
+        # The first reason found is kept: sizes come first, then a defect, then the flaws that a defect also causes.
+        sizes_and_flaws = (each for each in quantities_of(self.bore) if each.limited != "min")
+        for quantity in sorted(sizes_and_flaws, key=lambda each: (each.is_flaw, each.reason is not None)):
+            series = Series.gauged(whole, quantity.name)
+            if not quantity.is_flaw:
+                series.require_one_size()
+            self.why = dict(series.strays(quantity.is_flaw)) | self.why
+
+    def _sort_by_pose(self) -> None:
+        series = self._diameters(list(self._poses))
+        series.require_one_size()
+        self.why = dict(series.strays(sigmas=ROUGH_STRAY_SIGMAS))
+
+    def _diameters(self, samples: Sequence[Sample]) -> Series:
+        return Series.of(
+            "mean diameter", [(s, Reading(2 * self._poses[s].radius, 0)) for s in samples if s in self._poses]
+        )
+
+    def _fit(self, good: Sequence[Sample]) -> list[Taught]:
+        strays, surveys = list(self.why), [self._surveys[sample] for sample in good if sample in self._surveys]
+        if self.is_gauged:
+            taught = list(teach_rims(good, strays, self.bore))
+            names = ("outer_diameter", "inner_diameter")[: 1 + bool(self.bore)]
+            rims = [float(np.median([s.measurement.px[name].value for s in good if s.measurement])) for name in names]
+        else:
+            taught, rims = list(self._teach_shape(good, strays)), [2 * self.training.model.form.radius_px]
+        return taught + (teach_features(surveys, rims) if surveys else [])
+
+    def _teach_shape(self, good: Sequence[Sample], strays: Sequence[Sample]) -> Iterator[Taught]:
+        yield Taught("round", False, "The rim is not gauged, so it need not be a circle")
+        meaning, outside = "The mean of the long and the short axis", self._diameters(strays).values
+        sizes = self._diameters(good)
+        yield teach_limits("appearance.diameter", meaning, sizes, headroom=POSE_STEP * sizes.median, strays=outside)
+        ratios = np.array([short / long for long, short in (self._poses[sample].half_axes for sample in good)])
+        reach = prediction_factor(len(good)) * max(float(ratios.std()), LEAST_OVAL_SPREAD)
+        least = math.floor(100 * min(np.median(ratios) - reach, ratios.min() - OVAL_HEADROOM)) / 100
+        seen = f"{ratios.min():.2f} to {ratios.max():.2f}"
+        yield Taught("appearance.min_oval_ratio", max(least, 0.1), "The short axis over the long one", seen)
+
+    def _doubts(self, samples: Sequence[Sample], taught: Sequence[Taught]) -> list[set[str]]:
+        """For each part the features whose limits do not pass it, and "" if those on its size and rims do not."""
+        keys = as_keys(taught)
+        shape = keys.pop("appearance", {})
+        rules, doubts = Rules(Recipe.model_validate(keys), self._calibration), []
+        for sample in samples:
+            views = [sample.view] if sample.view else []
+            own = {
+                key for check in rules.checks for view in views if check.examine(view).findings for key in check.keys
+            }
+            if self.is_gauged:
+                fails = bool(_judge_rims(sample, rules))
+            else:
+                (long, short), (size,) = self._poses[sample].half_axes, self._diameters([sample]).values
+                limits = shape["diameter_mm" if sample.mm_per_px else "diameter_px"]
+                fails = not limits["min"] <= size <= limits["max"] or short < shape["min_oval_ratio"] * long
+            doubts.append(own | {""} if fails else own)
+        return doubts
 
 
-def _blur_limit(samples: Sequence[Sample]) -> float:
-    worst = max(sample.measurement.optics.worst_blur_px for sample in samples)
-    return math.ceil(10 * max(BLUR_HEADROOM * worst, LEAST_BLUR_LIMIT_PX)) / 10
+def _bore_share(sample: Sample) -> float:
+    sizes = sample.measurement.px if sample.measurement else {}
+    return sizes["inner_diameter"].value / sizes["outer_diameter"].value if "inner_diameter" in sizes else 0.0
 
 
-def _warnings(outer: SampleSeries, hidden: int, unjudged_bores: int) -> Iterator[str]:
-    if (count := len(outer.values)) < ENOUGH_PARTS:
-        yield f"Too few parts to know how good ones vary: {count}. The limits are a guess; show {ENOUGH_PARTS} or more."
-    if robust_sigma(outer.values) > WIDE_SPREAD * outer.median:
-        sizes = f"{outer.text(outer.values.min())} to {outer.text(outer.values.max())} {outer.unit}"
-        yield f"Diameters range from {sizes}, so the limits are wide. Is this one kind of part, seen squarely?"
-    if unjudged_bores:
-        yield f"Only {unjudged_bores:,} of the parts show a bore, so it is not judged. If all have one, add contrast."
-    if hidden:
-        yield f"Left out, as part of the rim could not be seen: {hidden:,}."
+def _judge_rims(sample: Sample, rules: Rules) -> list[Finding]:
+    if not (rules.recipe and rules.recipe.round):
+        return []
+    if sample.measurement is None:
+        return [NEVER_WHOLE if sample.is_round else NOT_ROUND]
+    return judge_measurement(sample.measurement, rules.recipe)
 
 
-def _trial(recipe: Recipe, good: Sequence[Sample]) -> Iterator[str]:
-    """Warn of parts that their own recipe would not pass. Widening the limits for them would let real flaws pass."""
-    doubted = [
-        (sample.name, findings[0].detail)
-        for sample in good
-        if (findings := judge_measurement(sample.measurement, recipe))
-    ]
-    if doubted:
-        yield f"This recipe would not pass {len(doubted):,} of the parts used, such as {': '.join(doubted[0])}."
+def _passing(samples: Sequence[Sample], lesson: Lesson, calibration: Calibration | None) -> Mapping[Sample, float]:
+    """Those that the recipe passes, with their appearance scores."""
+    rules, passing = Rules(lesson.recipe, calibration), {}
+    for sample in samples:
+        if sample.view and not _judge_rims(sample, rules):
+            seen = [check.examine(sample.view) for check in rules.checks]
+            if not any(each.findings for each in seen):
+                passing[sample] = float(seen[-1].values["appearance_score"])
+    return passing
 
 
 def _poor_picture(optics: Sequence[OpticsAdvice]) -> Iterator[str]:
@@ -196,107 +327,3 @@ def _poor_picture(optics: Sequence[OpticsAdvice]) -> Iterator[str]:
             f"The picture is poor ({', '.join(topics)}), which widens or shifts the limits, so bad parts may pass. "
             "Improve it and teach again."
         )
-
-
-def _assess_optics(samples: Sequence[Sample]) -> list[OpticsAdvice]:
-    """Advice from the median part. Clipping uses the mean, as a bright patch of the view may touch only a few."""
-    table = np.array([sample.measurement.optics for sample in samples], float)
-    usual = Optics(*np.median(table, axis=0))._replace(clipped=float(Optics(*table.mean(axis=0)).clipped))
-    return [_focus(usual), _clipping(usual), _contrast(usual), _motion(usual)]
-
-
-def _focus(optics: Optics) -> OpticsAdvice:
-    advice = "Focus on the parts' top face, or close the aperture: blur hides small defects."
-    figure = f"edges are blurred by {optics.blur_px:.1f} px"
-    return OpticsAdvice("Focus", figure, advice if optics.blur_px > SHARP_PX else "")
-
-
-def _clipping(optics: Optics) -> OpticsAdvice:
-    advice = (
-        "Clipping moves edges. If it is white, shorten the exposure or dim the light; "
-        "if black, raise the camera's black level or lower its contrast."
-    )
-    figure = f"{optics.clipped:.0%} of the rims lie beside pure white or black"
-    return OpticsAdvice("Clipping", figure, advice if optics.clipped > UNCLIPPED_SHARE else "")
-
-
-def _contrast(optics: Optics) -> OpticsAdvice:
-    advice = "Add light, or use a belt of another shade or a backlight: faint edges are uncertain."
-    figure = f"parts differ from the background by {abs(optics.contrast_levels):.0f} of 255 levels"
-    return OpticsAdvice("Contrast", figure, advice if abs(optics.contrast_levels) < CLEAR_LEVELS else "")
-
-
-def _motion(optics: Optics) -> OpticsAdvice:
-    figure = f"parts are smeared over {optics.smear_px:.1f} px"
-    if optics.smear_px <= max(STILL_PX, STILL_BLURS * optics.blur_px):
-        return OpticsAdvice("Motion", figure, "")
-    share = AIMED_SMEAR_PX / optics.smear_px
-    return OpticsAdvice(
-        "Motion", figure, f"Cut source.exposure_ms to {share:.0%} of what it is and add light, or slow the belt."
-    )
-
-
-def job_text(lesson: Lesson | None, source_name: str, config: Config, out: Path) -> str:
-    """The recipe if there is one, the part's model, and then the settings that they were taught with.
-
-    A run takes one file, and the limits depend on those settings.
-    """
-    origin = f"Taught by lastream {__version__} on {datetime.now():%Y-%m-%d %H:%M}, from {source_name}."
-    text = _recipe_text(lesson, f"{origin} Parts used: {lesson.used:,}.") if lesson else _comment(origin) + "\n"
-    if config.part_model:
-        section = {"part_model": config.part_model.model_dump(mode="json")}
-        text += "\n# The part's size, shape and look, by which it is found. Teach again rather than edit these.\n"
-        text += yaml.safe_dump(section, sort_keys=False, default_flow_style=None)
-    sections = config.model_dump(mode="json", exclude_unset=True, exclude={"part", "part_model"})
-    if config.calibration.file:
-        sections["calibration"]["file"] = _as_seen_from(out.parent, Path(config.calibration.file))
-    if sections := {name: keys for name, keys in sections.items() if keys}:
-        text += "\n# The settings with which the parts were measured.\n" + yaml.safe_dump(sections, sort_keys=False)
-    return text
-
-
-def limit_text(taught: TaughtLimits) -> str:
-    bounds = taught.limits.model_dump(exclude_none=True)
-    return f"{taught.key}: {{{', '.join(f'{side}: {taught.seen.text(value)}' for side, value in bounds.items())}}}"
-
-
-def seen_text(taught: TaughtLimits) -> str:
-    seen = taught.seen
-    return f"{seen.text(seen.values.min())} to {seen.text(seen.values.max())}, median {seen.text(seen.median)}"
-
-
-def stray_lines(lesson: Lesson) -> list[str]:
-    lines = [f"Left out {stray.name}: {stray.why}." for stray in lesson.strays[:NAMED_STRAYS]]
-    more = len(lesson.strays) - len(lines)
-    return [*lines, f"Left out {more:,} more that are unlike the rest."] if more else lines
-
-
-def _recipe_text(lesson: Lesson, origin: str) -> str:
-    """The commented `part` section. `origin` is its first comment: where the parts came from, and when."""
-    remarks = [origin, CAUTION, *(f"WARNING: {warning}" for warning in lesson.warnings), *stray_lines(lesson)]
-    remarks += [f"{finding.topic}: {finding}" for finding in lesson.optics]
-    lines = [*map(_comment, remarks), "", "part:"]
-    for taught in lesson.taught:
-        lines += [
-            f"  # {taught.quantity.meaning}. Seen: {seen_text(taught)}.",
-            f"  {limit_text(taught)}",
-        ]
-    if lesson.bore is not None:
-        lines += ["  # Whether the part has a bore.", f"  bore: {str(lesson.bore).lower()}"]
-    lines += ["  # A part with softer edges than this does not pass.", f"  max_blur_px: {lesson.max_blur_px}"]
-    return "\n".join(lines) + "\n"
-
-
-def _comment(remark: str) -> str:
-    """A file's name may hold anything, such as a line break."""
-    printable = "".join(letter if letter.isprintable() else "?" for letter in remark)
-    return textwrap.fill(
-        printable, COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ", break_long_words=False
-    )
-
-
-def _as_seen_from(folder: Path, file: Path) -> str:
-    try:
-        return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
-    except ValueError:  # on another drive
-        return str(file.resolve())

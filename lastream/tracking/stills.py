@@ -1,12 +1,16 @@
 """The parts of one picture on its own."""
 
-from lastream.detection.detections import Detections
+import cv2
+
+from lastream.detection.detections import Detection, Detections
 from lastream.frame import Frame
 from lastream.part import Contour, Part, PartInView
 from lastream.tracking.counter import FrameCount, PartCounter
 from lastream.tracking.diameters import combine, read_rims
 from lastream.tracking.markings import find_markings
 from lastream.tracking.zone import CountingSettings, Region
+
+RAIL_LENGTH = 5  # times its width
 
 
 class StillCounter(PartCounter):
@@ -18,6 +22,7 @@ class StillCounter(PartCounter):
 
     def update(self, found: Detections, index: int, time_s: float = 0.0) -> FrameCount:
         """Parts are numbered from the top down."""
+        found = found.only(lambda obj: not self._is_border(obj))
         detections = found.objects
         hosts = find_markings(detections, self._frame, self._part_px)
         order = sorted(
@@ -40,3 +45,13 @@ class StillCounter(PartCounter):
             if obj.outline is not None:
                 count.outlines.append(Contour(part_id, obj.outline))
         return count
+
+    def _is_border(self, obj: Detection) -> bool:
+        """A rail that the picture's edge only grazes, or light that falls off there."""
+        if obj.outline is None or not obj.cut:
+            return False
+        left, top, width, height = cv2.boundingRect(obj.outline)
+        rows, columns = self._frame.image.shape[:2]
+        start, side, breadth = (left, columns, width) if width < height else (top, rows, height)
+        is_along_edge = min(start, side - start - breadth) < breadth
+        return obj.faint or (is_along_edge and max(width, height) > RAIL_LENGTH * breadth)

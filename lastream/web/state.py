@@ -187,7 +187,8 @@ class _Rejects:
         """Newest first."""
         for reject in self._latest:
             if reject.jpeg is None and reject.part.crop is not None and reject.part.crop.size:
-                reject.jpeg = thumbnail(reject.part.crop, THUMBNAIL_PX, THUMBNAIL_QUALITY)
+                marked = reject.part.marked
+                reject.jpeg = thumbnail(reject.part.crop if marked is None else marked, THUMBNAIL_PX, THUMBNAIL_QUALITY)
         self.pictures = {reject.part.id: reject.jpeg for reject in self._latest if reject.jpeg}
         return [
             {

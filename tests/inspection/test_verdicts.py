@@ -109,9 +109,23 @@ def test_clipping_cannot_make_an_undersize_part_pass():
 
 def test_a_touching_part_passes_only_if_no_flaw_that_matters_could_hide_there():
     image = picture(plus(WASHER, spot(40, 80, 0)))
-    assert judge(image).reasons == ("hidden",)
-    assert judge(image, Recipe(rim_defect_px={"max": 4})).verdict == "PASS"
+    assert judge(image).verdict == "PASS"
+    for kind, apart in [("chip", 80), ("chip", 81), ("burr", 81.5), ("burr", 82.5)]:
+        height = apart - 80 if kind == "burr" else 1.5
+        assert judge(picture(plus(flawed(kind, "outer", height, 0), spot(40, apart, 0)))).verdict != "PASS", (
+            kind,
+            apart,
+        )
     assert judge(picture(plus(WASHER, spot(40, 70, 0))), Recipe(rim_defect_px={"max": 4})).reasons == ("hidden",)
+
+
+@pytest.mark.parametrize(("degrees", "verdict"), [(5, "PASS"), (12, "PASS"), (90, "FAIL")])
+def test_a_rim_may_fade_into_the_belt_for_a_few_degrees(degrees, verdict):
+    y, x = np.mgrid[:160, :260]
+    away = np.abs(np.degrees(np.angle(x - 80.3 + 1j * (y - 79.6))) - 60)
+    belt, part = canvas(size=(160, 260)), paint(canvas(size=(160, 260)), 80.3, 79.6, disc(40))
+    image = expose(belt + (part - belt) * np.clip((away - degrees / 2) / 25, 0, 1))
+    assert judge(image, Recipe(outer_diameter_px={"min": 79, "max": 81})).verdict == verdict
 
 
 def test_an_oval_ring_fails_only_on_roundness():

@@ -11,7 +11,12 @@ CHECKS: tuple[type[Check], ...] = tuple(
         "identity:IdentityCheck",
         "outline:OutlineCheck",
         "landmarks:LandmarkCheck",
+        "holes:HoleCheck",
+        "holes:BallCheck",
+        "teeth:ToothCheck",
+        "rings:RingCheck",
         "face:FaceMatchCheck",
         "surface:BlemishCheck",
+        "appearance:AppearanceCheck",
     )
 )

@@ -1,0 +1,1 @@
+"""What good parts look like: learned from them alone, and held against each part. See docs/appearance.md."""

@@ -1,0 +1,117 @@
+"""Whether each part looks like the good ones that `lastream teach` was shown."""
+
+from typing import Self
+
+import cv2
+import numpy as np
+from pydantic import Field, model_validator
+
+from lastream.appearance.features import BLUE, RED
+from lastream.appearance.file import AppearanceFile
+from lastream.appearance.model import Comparison, Specimen
+from lastream.appearance.training import warm_up_appearance
+from lastream.errors import ConfigError
+from lastream.frame import to_8_bits
+from lastream.inspection.check import Check, CheckContext, PartView, part_box
+from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
+from lastream.inspection.limits import Limits
+from lastream.measurement.quantities import QUANTITIES
+from lastream.measurement.readings import Reading
+from lastream.part import Observation
+from lastream.verdict import HIDDEN, Finding, Reason, Verdict
+
+APPEARANCE = Reason.declare("appearance", 26)
+MOST_COVERED = 0.005  # of the face
+
+_NEIGHBOUR_SHARE = 0.5  # of the part's radius; anything smaller beside it may be a piece of it, and is not left out
+_COLOURED, _COLOURED_LEVELS = 0.15, 8  # the least chroma of a taught part, in root levels, and of a picture
+_MARK = (0, 0, 255)
+
+
+class AppearanceSettings(LengthSettings):
+    """The key `part.appearance`."""
+
+    model: AppearanceFile
+    model_id: str | None = None  # the model with which the recipe was proved
+    max_score: float = Field(default=1.0, gt=0, le=100)
+    diameter_mm: Limits | None = None  # the mean of the long and the short axis, for parts that cannot be gauged
+    diameter_px: Limits | None = None
+    min_oval_ratio: float | None = Field(default=None, gt=0, lt=1)  # the short axis over the long one
+
+    @model_validator(mode="after")
+    def _belong_together(self) -> Self:
+        if self.model_id not in (None, self.model.id):
+            raise ValueError(
+                f"the model is {self.model.id}, but this recipe was taught with {self.model_id}. "
+                "Restore that model, or teach again"
+            )
+        return self
+
+
+class AppearanceCheck(Check):
+    keys = {"appearance": AppearanceSettings}
+    needs_round = False
+
+    def __init__(self, context: CheckContext) -> None:
+        self._settings = settings = context.recipe["appearance"]
+        self._model = model = settings.model.model()
+        self._diameters, self.part_px = Length.all_of(context, "appearance", "diameter"), 2 * model.form.radius_px
+        self._needs_colour = np.abs(model.memory.mean[..., [RED, BLUE]]).max() > _COLOURED
+        self._size_columns = length_columns(context, "appearance_diameter") if self._diameters else ()
+        self.columns = ("appearance_score", "appearance_x_px", "appearance_y_px", *self._size_columns)
+        warm_up_appearance()
+
+    def examine(self, view: PartView) -> Observation:
+        self._require_same_camera(view.frame.image)
+        limit, centre = self._settings.max_score, (view.part.x, view.part.y)
+        found = self._model.compare(specimen_of(view), limit)
+        values = {"appearance_score": round(found.score, 3)}
+        values |= dict.fromkeys(self._size_columns, in_column(2 * found.pose.radius, view))
+        if found.covered > MOST_COVERED:
+            return Observation(values, [Finding(Verdict.UNKNOWN, HIDDEN, "another part overlaps it")])
+        findings = self._judge_shape(found, view)
+        if found.score <= limit:
+            return Observation(values, findings)
+        values |= {"appearance_x_px": round(found.worst.real - centre[0], 1)}
+        values |= {"appearance_y_px": round(found.worst.imag - centre[1], 1)}
+        detail = f"it is unlike the good parts: it scores {found.score:.2f}, and the most allowed is {limit:g}"
+        findings.append(Finding(Verdict.FAIL, APPEARANCE, detail))
+        return Observation(values, findings, "", [mark - centre for mark in found.marks], _marked(view, found.marks))
+
+    def _judge_shape(self, found: Comparison, view: PartView) -> list[Finding]:
+        """Unwrapping hides the size and the ovality from the model."""
+        size, reason = Reading(2 * found.pose.radius, 0.0), QUANTITIES["outer_diameter"].reason
+        assert reason
+        findings = [finding for each in self._diameters for finding in each.judge(size, view, reason, "mean diameter")]
+        (long, short), least = found.pose.half_axes, self._settings.min_oval_ratio
+        if least and short < least * long:
+            detail = f"its short axis is {short / long:.2f} of its long one, under {least:g}"
+            findings.append(Finding(Verdict.FAIL, Reason.declared["roundness"], detail))
+        return findings
+
+    def _require_same_camera(self, image: np.ndarray) -> None:
+        is_grey = image[0, 0].size == 1
+        if is_grey and self._needs_colour:
+            raise ConfigError("part.appearance was taught in colour, but these pictures are grey. Teach again on them.")
+        if (
+            self._model.channels == 1
+            and not is_grey
+            and np.ptp(to_8_bits(image[::16, ::16, :3]), axis=2).mean() > _COLOURED_LEVELS
+        ):
+            raise ConfigError(
+                "part.appearance was taught in grey, but these pictures are in colour. Teach again on them."
+            )
+
+
+def specimen_of(view: PartView, bore: float = 0.0) -> Specimen:
+    rough = view.part.ellipse
+    others = [other.polygon for other in view.neighbours if other.radius >= _NEIGHBOUR_SHARE * rough.radius]
+    return Specimen(view.frame.image, view.frame.white_level, rough, others, bore)
+
+
+def _marked(view: PartView, marks: list[np.ndarray]) -> np.ndarray:
+    rows, columns = part_box(view.frame.image, view.part)
+    pixels = np.atleast_3d(to_8_bits(view.image, view.frame.white_level))[..., :3]
+    picture = np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))).copy()
+    polygons = [np.rint(mark - (columns.start, rows.start)).astype(np.int32) for mark in marks]
+    return cv2.polylines(picture, polygons, True, _MARK, 1 + len(picture) // 250, cv2.LINE_AA)

@@ -1,0 +1,109 @@
+"""Whether each part has its pattern of holes, or of balls: their number, size, pitch circle and positions."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from lastream.calibration.model import Calibration
+from lastream.geometry import Circle, circle_points
+from lastream.inspection.check import Check, CheckContext, PartView
+from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
+from lastream.inspection.limits import Limits
+from lastream.measurement.features import fit_pattern, holes_among
+from lastream.part import Observation
+from lastream.verdict import Finding, Reason, Verdict
+
+HOLES = Reason.declare("holes", 27)
+FEATURE = Reason.declare("feature", 28)  # balls, teeth and rings share this code
+
+
+class PatternSettings(LengthSettings):
+    """The keys `part.holes` and `part.balls`."""
+
+    count: int = Field(ge=1, le=200)
+    diameter_mm: Limits | None = None  # of each
+    diameter_px: Limits | None = None
+    pitch_circle_mm: Limits | None = None  # its diameter; circles that lie well off it are no part of the pattern
+    pitch_circle_px: Limits | None = None
+    position_mm: Limits | None = None  # as on a drawing: the diameter of a zone round each true place
+    position_px: Limits | None = None
+    angles_deg: tuple[float, ...] = ()  # of each, if they are not evenly spaced
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.angles_deg and len({angle % 360 for angle in self.angles_deg}) != self.count:
+            raise ValueError(f"count is {self.count}, so angles_deg must give that many different angles")
+        if (position := self.position_mm or self.position_px) and position.max is None:
+            raise ValueError("position has only min, so the worst parts would pass. Give max")
+        return self
+
+
+class HoleCheck(Check):
+    keys = {"holes": PatternSettings}
+    needs_round = False
+    noun: ClassVar[str] = "hole"
+    reason: ClassVar[Reason] = HOLES
+
+    def __init__(self, context: CheckContext) -> None:
+        noun, key = self.noun, f"{self.noun}s"
+        self._settings, self._calibration = context.recipe[key], context.calibration
+        self._diameter, self._pitch, self._position = (
+            Length.all_of(context, key, name) for name in ("diameter", "pitch_circle", "position")
+        )
+        names = ("least_diameter", "greatest_diameter", "pitch_circle", "position")
+        self.columns = (f"{noun}_count", *length_columns(context, *(f"{noun}_{name}" for name in names)))
+
+    def examine(self, view: PartView) -> Observation:
+        noun, reason, wanted = self.noun, self.reason, self._settings.count
+        holes, spokes = self._members(view)
+        values: dict[str, float] = {self.columns[0]: len(holes)}
+        if len(holes) != wanted:
+            finding = Finding(Verdict.FAIL, reason, f"{len(holes)} of {wanted} {noun}s were found")
+            return Observation(values, [finding], marks=[_mark(hole, view) for hole in holes])
+        pattern = fit_pattern(holes, spokes, [angle % 360 for angle in self._settings.angles_deg])
+        lengths = (min(pattern.diameters), max(pattern.diameters), pattern.pitch_circle, pattern.position)
+        values |= {name: in_column(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)}
+        cases = [
+            (self._diameter, size, f"{noun} diameter", [hole])
+            for size, hole in zip(pattern.diameters, holes, strict=True)
+        ]
+        cases += [(self._pitch, pattern.pitch_circle, "pitch circle", holes)]
+        cases += [(self._position, pattern.position, f"{noun} position", [holes[pattern.worst]])]
+        findings, marks = [], []
+        for limited, reading, label, concerned in cases:
+            if found := [finding for each in limited for finding in each.judge(reading, view, reason, label)]:
+                findings += found
+                marks += [_mark(hole, view) for hole in concerned]
+        return Observation(values, findings, marks=marks)
+
+    def _members(self, view: PartView) -> tuple[list[Circle], np.ndarray]:
+        radius = next((sum(each.range_px(view)) / 4 for each in self._diameter), None)
+        holes, spokes = holes_of(view, self._calibration, radius)
+        if self._pitch:
+            low, high = self._pitch[0].range_px(view)
+            radii = np.array([hole.radius for hole in holes])
+            is_on = (np.abs(spokes) > low / 2 - radii) & (np.abs(spokes) < high / 2 + radii)
+            return [hole for hole, on in zip(holes, is_on, strict=True) if on], spokes[is_on]
+        return holes, spokes
+
+
+class BallCheck(HoleCheck):
+    keys = {"balls": PatternSettings}
+    noun, reason = "ball", Reason("balls", FEATURE.code)
+
+
+def holes_of(
+    view: PartView, calibration: Calibration | None, radius_px: float | None = None
+) -> tuple[list[Circle], np.ndarray]:
+    """The circles off a part's centre, and the spoke to each in pixels of the scale at that centre."""
+    rim = view.part.ellipse
+    holes = holes_among(view.part.rims, complex(rim.x, rim.y), radius_px)
+    points = np.array([each[:2] for each in (rim, *holes)], float)
+    if calibration and view.mm_per_px:
+        points = calibration.to_mm(points + np.array([view.origin.real, view.origin.imag])) / view.mm_per_px
+    return holes, (points[1:] - points[0]) @ np.array([1, 1j])
+
+
+def _mark(hole: Circle, view: PartView) -> np.ndarray:
+    return circle_points(hole.x - view.part.x, hole.y - view.part.y, hole.radius + 3, 24)

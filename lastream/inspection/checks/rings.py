@@ -1,0 +1,56 @@
+"""Whether each part has its concentric rings, such as a shoulder, a groove or a liner, at the right diameters."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from lastream.appearance.training import warm_up_appearance
+from lastream.geometry import circle_points
+from lastream.inspection.check import Check, CheckContext, PartView
+from lastream.inspection.checks.holes import FEATURE
+from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
+from lastream.inspection.limits import Limits
+from lastream.measurement.features import RadialProfile
+from lastream.part import Observation
+from lastream.verdict import Finding, Reason, Verdict
+
+RINGS = Reason("rings", FEATURE.code)
+SOUGHT_PX = 4.0  # beyond its limits, in diameter
+
+_Each = Annotated[tuple[Limits, ...], Field(max_length=20)]
+
+
+class RingSettings(LengthSettings):
+    """The key `part.rings`."""
+
+    diameters_mm: _Each = ()
+    diameters_px: _Each = ()
+
+    @model_validator(mode="after")
+    def _has_rings(self) -> Self:
+        if not (rings := self.diameters_mm or self.diameters_px) or not all(ring.min and ring.max for ring in rings):
+            raise ValueError("give diameters_mm or diameters_px: a list with min and max for each ring")
+        return self
+
+
+class RingCheck(Check):
+    keys = {"rings": RingSettings}
+    needs_round = False
+
+    def __init__(self, context: CheckContext) -> None:
+        warm_up_appearance()  # for the pose
+        self._rings = Length.all_of(context, "rings", "diameters")
+        self.columns = length_columns(context, *(f"ring_{n + 1}_diameter" for n in range(len(self._rings))))
+
+    def examine(self, view: PartView) -> Observation:
+        profile, values, findings, marks = RadialProfile.of(view.frame, view.pose), {}, [], []
+        for number, (column, ring) in enumerate(zip(self.columns, self._rings, strict=True), 1):
+            low, high = ring.range_px(view)
+            if reading := profile.ring_between(low - SOUGHT_PX, high + SOUGHT_PX):
+                values[column] = in_column(reading.value, view)
+                found = list(ring.judge(reading, view, RINGS, f"the diameter of ring {number},"))
+            else:
+                found = [Finding(Verdict.FAIL, RINGS, f"ring {number} was not found near its limits")]
+            findings += found
+            marks += [circle_points(0, 0, (low + high) / 4)] if found else []
+        return Observation(values, findings, marks=marks)

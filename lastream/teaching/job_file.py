@@ -1,0 +1,89 @@
+"""The commented job file that `teach` writes."""
+
+import os
+import textwrap
+from datetime import datetime
+from pathlib import Path
+
+import yaml
+
+from lastream import __version__
+from lastream.appearance.file import SUFFIX
+from lastream.config import Config
+from lastream.teaching.lesson import Lesson
+from lastream.teaching.limits import Taught
+
+COMMENT_WIDTH = 118
+NAMED_STRAYS = 10
+CAUTION = (
+    "These limits say what the parts shown were like, not what the drawing allows. "
+    "Put the drawing's in their place where you have them."
+)
+
+
+def model_path(out: Path) -> Path:
+    """Where the appearance model of this job goes."""
+    return out.with_name(out.stem + SUFFIX)
+
+
+def job_text(lesson: Lesson | None, source_name: str, config: Config, out: Path) -> str:
+    """The recipe if there is one, the part's model, and then the settings that they were taught with.
+
+    A run takes one file, and the limits depend on those settings.
+    """
+    origin = f"Taught by lastream {__version__} on {datetime.now():%Y-%m-%d %H:%M}, from {source_name}."
+    text = _recipe_text(lesson, f"{origin} Parts used: {lesson.used:,}.", out) if lesson else _comment(origin) + "\n"
+    if config.part_model:
+        section = {"part_model": config.part_model.model_dump(mode="json")}
+        text += "\n# The part's size, shape and look, by which it is found. Teach again rather than edit these.\n"
+        text += yaml.safe_dump(section, sort_keys=False, default_flow_style=None)
+    sections = config.model_dump(mode="json", exclude_unset=True, exclude={"part", "part_model"})
+    if config.calibration.file:
+        sections["calibration"]["file"] = _as_seen_from(out.parent, Path(config.calibration.file))
+    if sections := {name: keys for name, keys in sections.items() if keys}:
+        text += "\n# The settings with which the parts were measured.\n" + yaml.safe_dump(sections, sort_keys=False)
+    return text
+
+
+def stray_lines(lesson: Lesson) -> list[str]:
+    lines = [f"Left out {stray.name}: {stray.why}." for stray in lesson.strays[:NAMED_STRAYS]]
+    more = len(lesson.strays) - len(lines)
+    return [*lines, f"Left out {more:,} more that are unlike the rest."] if more else lines
+
+
+def _recipe_text(lesson: Lesson, origin: str, out: Path) -> str:
+    """The commented `part` section. `origin` is its first comment: where the parts came from, and when."""
+    remarks = [origin, CAUTION, *lesson.proof.lines, *(f"WARNING: {warning}" for warning in lesson.warnings)]
+    remarks += [*stray_lines(lesson), *(f"{finding.topic}: {finding}" for finding in lesson.optics)]
+    look = [
+        Taught("appearance.model", model_path(out).name, "What good parts look like. Keep that file beside this one"),
+        Taught("appearance.model_id", lesson.model.id, "Another model is refused"),
+        Taught("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
+    ]
+    sections: dict[str, list[Taught]] = {"": []}
+    for taught in (*(each for each in lesson.taught if each.section != "appearance"), *look):
+        sections.setdefault(taught.section, []).append(taught)
+    sections["appearance"] += [each for each in lesson.taught if each.section == "appearance"]
+    lines = [*map(_comment, remarks), "", "part:"]
+    for section, entries in sections.items():
+        indent = "    " if section else "  "
+        lines += [f"  {section}:"] if section else []
+        for taught in entries:
+            seen = f" Seen: {taught.seen}." if taught.seen else ""
+            lines += [f"{indent}# {taught.meaning}.{seen}", f"{indent}{taught.key.split('.')[-1]}: {taught.text}"]
+    return "\n".join(lines) + "\n"
+
+
+def _comment(remark: str) -> str:
+    """A file's name may hold anything, such as a line break."""
+    printable = "".join(letter if letter.isprintable() else "?" for letter in remark)
+    return textwrap.fill(
+        printable, COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ", break_long_words=False
+    )
+
+
+def _as_seen_from(folder: Path, file: Path) -> str:
+    try:
+        return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return str(file.resolve())

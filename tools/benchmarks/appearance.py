@@ -1,0 +1,116 @@
+"""`teach` with no configuration on sets of real pictures, beside PatchCore. Run it on an otherwise idle machine.
+
+    uv run --with torch --with safetensors --with huggingface_hub python -m tools.benchmarks.appearance SET...
+
+A set is a folder with `teach`, `good` and `bad`, each of pictures of one part. Scoring is timed on one thread.
+PatchCore (Roth et al., 2022) has layers 2 and 3 of a ResNet-18 at 224 px, and keeps 5 % of the taught patches.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from scipy.stats import mannwhitneyu
+from torch.nn import functional
+
+import lastream
+from lastream.config import load_config
+from lastream.config.job import Job
+from lastream.teaching.job_file import model_path
+from lastream.teaching.samples import gather_stills, sort_by_size
+from tools.benchmarks.belts import table
+
+ROUNDS, TIMED = 3, 40
+IMAGENET_MEAN, IMAGENET_SPREAD = np.array([123.7, 116.3, 103.5]), np.array([58.4, 57.1, 57.4])
+
+
+class PatchCore:
+    def __init__(self, images: Sequence[np.ndarray]) -> None:
+        self._weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+        patches = torch.cat([self._patches(image) for image in images])
+        projected = patches @ torch.randn(patches.shape[1], 64, generator=torch.Generator().manual_seed(0))
+        lengths, gaps, kept = projected.square().sum(1), torch.full([len(patches)], torch.inf), [0]
+        for _ in range(len(patches) // 20 - 1):
+            gaps = torch.minimum(
+                gaps, torch.addmv(lengths + lengths[kept[-1]], projected, projected[kept[-1]], alpha=-2)
+            )
+            kept.append(int(gaps.argmax()))
+        self._memory = patches[kept]
+
+    def score(self, image: np.ndarray) -> float:
+        return float(torch.cdist(self._patches(image), self._memory).amin(1).max())
+
+    def _layer(self, x: torch.Tensor, convolution: str, normalisation: str, stride: int = 1) -> torch.Tensor:
+        weights = self._weights[convolution + ".weight"]
+        statistics = [
+            self._weights[f"{normalisation}.{key}"] for key in ("running_mean", "running_var", "weight", "bias")
+        ]
+        return functional.batch_norm(functional.conv2d(x, weights, None, stride, weights.shape[2] // 2), *statistics)
+
+    def _patches(self, image: np.ndarray) -> torch.Tensor:
+        small = cv2.cvtColor(cv2.resize(image, (224, 224), interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB)
+        x = torch.tensor((small - IMAGENET_MEAN) / IMAGENET_SPREAD, dtype=torch.float32).movedim(2, 0).unsqueeze(0)
+        x, maps = functional.max_pool2d(self._layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1), []
+        for name in (f"layer{stage}.{block}." for stage in (1, 2, 3) for block in (0, 1)):
+            halves = name + "downsample.0.weight" in self._weights
+            shortcut = self._layer(x, name + "downsample.0", name + "downsample.1", 2) if halves else x
+            inner = self._layer(x, name + "conv1", name + "bn1", 1 + halves).relu()
+            x = (shortcut + self._layer(inner, name + "conv2", name + "bn2")).relu()
+            if name in ("layer2.1.", "layer3.1."):
+                maps.append(functional.interpolate(functional.avg_pool2d(x, 3, 1, 1), 28))
+        return torch.cat(maps, 1).reshape(-1, 28 * 28).T
+
+
+def auroc(good: Sequence[float], bad: Sequence[float]) -> str:
+    return f"{mannwhitneyu(bad, good).statistic / len(good) / len(bad):.3f}"
+
+
+def mean_ms(work: Callable[[Any], object], items: Sequence[Any]) -> float:
+    start = time.perf_counter()
+    for item in items:
+        work(item)
+    return 1e3 * (time.perf_counter() - start) / len(items)
+
+
+def measure(folder: Path, job_file: Path) -> list[str]:
+    paths = {kind: sorted((folder / kind).iterdir()) for kind in ("teach", "good", "bad")}
+    images = {kind: [cv2.imread(str(path)) for path in own] for kind, own in paths.items()}
+    start, command = time.perf_counter(), [sys.executable, "-m", "lastream", "teach", folder / "teach"]
+    subprocess.run([*command, "--out", job_file, "--overwrite"], check=True, capture_output=True)
+    teach_s, pipeline, peer = time.perf_counter() - start, lastream.Pipeline(job_file), PatchCore(images["teach"])
+    good, bad = ([pipeline.inspect(image).parts for image in images[kind]] for kind in ("good", "bad"))
+    passed = [f"{sum({p.verdict for p in parts} == {'PASS'} for parts in each)} of {len(each)}" for each in (good, bad)]
+    scores = [
+        [max((p.values["appearance_score"] for p in parts), default=np.inf) for parts in each] for each in (good, bad)
+    ]
+    config = load_config(job_file)
+    check = Job(config).rules_for(config.part).checks[-1]
+    views = [sample.view for sample in sort_by_size(gather_stills(paths["good"][:TIMED], config, TIMED)[0])[0]]
+    times = [(mean_ms(check.examine, views), mean_ms(peer.score, images["good"][:TIMED])) for _ in range(ROUNDS)]
+    own_ms, peer_ms = np.min(times, axis=0)
+    areas = auroc(*scores), auroc(*([peer.score(image) for image in images[kind]] for kind in ("good", "bad")))
+    costs = f"{own_ms:.2f} / {peer_ms:.0f}", f"{peer_ms / own_ms:.0f}", f"{teach_s:.1f}"
+    size_mb = model_path(job_file).stat().st_size / 1e6
+    return [folder.name, str(len(paths["teach"])), *passed, " / ".join(areas), *costs, f"{size_mb:.2f}"]
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [measure(Path(folder), Path(scratch) / "job.yaml") for folder in sys.argv[1:]]
+    columns = ["Set", "Taught", "Good passed", "Bad passed", "AUROC, ours / PatchCore", "ms a part", "Times as fast"]
+    print(table([*columns, "Teaching, s", "Model, MB"], rows))
+
+
+if __name__ == "__main__":
+    main()
