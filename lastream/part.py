@@ -130,7 +130,7 @@ class Part:
 
     @property
     def marked(self) -> np.ndarray | None:
-        """Its crop in 8-bit colour, with the places marked that are unlike a good part's, if there are any."""
+        """Its crop in 8-bit colour, with the places marked at which a check found fault, if one did."""
         return next((seen.marked for seen in self.observations if seen.marked is not None), None)
 
     def crop_name(self, prefix: str = "") -> str | None:

@@ -26,6 +26,7 @@ _LIGHT_HARMONICS = 3  # the light falls from fixed sides, so these say nothing o
 _FINE_ANGLES = 1024
 _AREAS = np.arange(1, PATTERN_SHAPE[0] + 1, dtype=np.float32)[:, None]
 _FACE_AREAS = (np.arange(ROWS - 3) + 0.5) * 2 / (ROWS - 3) ** 2  # of the rows that are clear of the rim
+_EVEN = np.full(COLUMNS, 1 / COLUMNS, np.float32)
 _HARMONICS = np.arange(PATTERN_SHAPE[1] // 2 + 1)
 
 
@@ -34,6 +35,8 @@ class Look(NamedTuple):
 
     cells: np.ndarray  # (CHANNELS, ROWS, COLUMNS)
     spectrum: np.ndarray  # of each ring of its pattern, which is its luma less shading and the ring's mean
+    tones: np.ndarray  # the mean luma of each row of cells
+    colour: np.ndarray  # of the whole face: its luma and two chromas
 
     @classmethod
     def of(cls, rings: np.ndarray) -> "Look":
@@ -48,19 +51,10 @@ class Look(NamedTuple):
             _add_texture(blurred[n], scale, row, cells[TEXTURE][4 * n : 4 * n + 4])
         half = cv2.resize(blurred[1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         pattern = half - cv2.GaussianBlur(half, (_WRAP + 1,) * 2, _SHADING, None, _SHADING, cv2.BORDER_REPLICATE)
-        spectrum = np.fft.rfft(pattern[:, _WRAP // 2 : -_WRAP // 2]).astype(np.complex64)
+        spectrum = np.fft.rfft(pattern[:, _WRAP // 2 : -_WRAP // 2])
         spectrum[:, 0] = 0
-        return cls(cells, spectrum)
-
-    @property
-    def tones(self) -> np.ndarray:
-        """The mean luma of each row of cells."""
-        return np.asarray(self.cells[LUMA].mean(axis=1))
-
-    @property
-    def colour(self) -> np.ndarray:
-        """Of the whole face: its luma and two chromas."""
-        return np.asarray(self.cells[:RIPPLE, : len(_FACE_AREAS)].mean(axis=2) @ _FACE_AREAS)
+        means = cells[:RIPPLE] @ _EVEN
+        return cls(cells, spectrum, means[LUMA], means[:, : len(_FACE_AREAS)] @ _FACE_AREAS)
 
     def turn_from(self, usual: np.ndarray) -> np.ndarray:
         """The factors that turn the `usual` spectrum to this part's angle."""
@@ -81,7 +75,7 @@ class Look(NamedTuple):
 @kernel
 def _add_tones(rings: np.ndarray, root: np.ndarray, luma: np.ndarray, row: np.ndarray, cells: np.ndarray) -> None:
     """Fill `luma`, with its ends wrapped, and the first four channels."""
-    share, last = float32(1 / CELL**2), rings.shape[2] - 1
+    share, last = float32(1 / CELL**2), min(rings.shape[2] - 1, 2)
     for i in range(RINGS):
         mean = float32(0)
         for j in range(ANGLES):

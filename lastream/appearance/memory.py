@@ -27,7 +27,7 @@ _TRUST = np.append(_AREAS[:-1] ** 0.1, 0.5)
 
 class Departure(NamedTuple):
     distance: float  # in standard deviations of good cells
-    cells: np.ndarray  # the worst, and all that are beyond the limit, as rows of ring and column, worst first
+    cells: np.ndarray  # the numbers of the worst, and of all that are beyond the limit, worst first
 
 
 class Memory(NamedTuple):
@@ -62,7 +62,7 @@ class Memory(NamedTuple):
         if ignored is not None:
             bounds[ignored.ravel()] = 0
         distance, count = _find_worst(memory, cells, np.argsort(-bounds), float(limit), squares, bounds, worst)
-        return Departure(distance, np.column_stack(np.divmod(worst[:count], COLUMNS)))
+        return Departure(distance, worst[:count])
 
 
 def _by_ring(parts: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The learned look of a good part, and its verdict on one part."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,12 +45,13 @@ class Form(NamedTuple):
     white_level: int  # of 16-bit pictures, as a dark one may seem to have fewer bits
 
     def picture(self, specimen: Specimen) -> PartPicture:
-        return PartPicture(specimen.image, max(specimen.white_level, self.white_level), specimen.rough, self.radius_px)
+        white_level = max(specimen.white_level, self.white_level)
+        return PartPicture(specimen.image, white_level, specimen.rough, self.radius_px, specimen.others)
 
     def unwrap(self, specimen: Specimen, rescale: bool = True) -> Unwrapped:
         picture = self.picture(specimen)
         pose = picture.scaled_to(picture.centred(), self.profile) if rescale else picture.centred()
-        rings, covered = picture.unwrap(pose, specimen.others)
+        rings, covered = picture.unwrap(pose)
         if covered is None:
             return Unwrapped(pose, Look.of(rings), None, 0.0)
         ignored = np.asarray(covered.reshape(ROWS, CELL, COLUMNS, CELL).any(axis=(1, 3)))
@@ -60,8 +62,7 @@ class Comparison(NamedTuple):
     score: float  # 1 at the limit
     pose: Circle
     covered: float
-    worst: complex  # the place that is least like a good part's
-    marks: list[np.ndarray]  # polygons round what is beyond the limit
+    marks: list[np.ndarray]  # polygons round what is beyond the limit, the worst first
 
 
 class AppearanceModel(NamedTuple):
@@ -97,11 +98,12 @@ class AppearanceModel(NamedTuple):
         """A tint all over may be slight in each cell, so the colour of the whole face has a limit of its own."""
         pose, look = part.pose, part.look
         distance, cells = self.memory.departure(self.features(look), part.ignored, max_score * self.limit)
-        score, tint = distance / self.limit, float(np.linalg.norm(self.colours - self.colour(look), axis=1).min())
-        if tint > max(score, max_score):
-            return Comparison(tint, pose, part.covered, complex(pose.x, pose.y), [_whole(pose)])
-        worst, marks = complex(_places(pose, cells[:1] + 0.5).sum()), _marks(pose, cells) if score > max_score else []
-        return Comparison(max(score, tint), pose, part.covered, worst, marks)
+        apart = self.colours - self.colour(look)
+        score, tint = distance / self.limit, math.sqrt(np.einsum("nc,nc->n", apart, apart).min())
+        if max(score, tint) <= max_score:
+            return Comparison(max(score, tint), pose, part.covered, [])
+        marks = [_whole(pose)] if tint > score else _marks(pose, np.column_stack(np.divmod(cells, COLUMNS)))
+        return Comparison(max(score, tint), pose, part.covered, marks)
 
 
 def gain_of(look: Look, usual_tones: np.ndarray) -> float:

@@ -19,7 +19,7 @@ FOLDS = 4
 _PASSING = 0.98  # of good parts, if their distances are log-normal with the tail that was seen
 _MOST_SIGMAS, _LEAST_SPREAD = 3.0, 0.1  # of the log distance
 _LEAST_LIMIT = 3.8  # a smaller distance is within what no camera repeats
-_STRAY_SIGMAS, _STRAY_FACE, _STRAY = 3.0, 1.4, 1.7
+_STRAY_SIGMAS, _STRAY_FACE, _STRAY, _STRAY_SCORE = 3.0, 1.4, 1.7, 1.5
 _LEAST_TINT = np.array([0.6, 0.4, 0.4])  # in root levels: a tenth more light, or about 8 levels of one colour
 _TINT_HEADROOM, _PARTS_FOR_A_TAIL = 1.5, 20
 _LEAST_TO_SCREEN = 4
@@ -40,23 +40,17 @@ class Training(NamedTuple):
 def train(specimens: Sequence[Specimen]) -> Training:
     form = _learn_form(specimens)
     unwrapped = [form.unwrap(specimen) for specimen in specimens]
-    spectrum, tones, features = _describe([each.look for each in unwrapped])
-    held_out, is_stray = _held_out(features, unwrapped), np.zeros(len(specimens), bool)
-    if len(specimens) >= _LEAST_TO_SCREEN:
-        bore = float(np.median([specimen.bore for specimen in specimens]))
-        is_stray = _stand_out(_face_distances(features, unwrapped, bore), _STRAY_FACE) | _stand_out(held_out, _STRAY)
-    good = [each for each, stray in zip(unwrapped, is_stray, strict=True) if not stray]
-    if is_stray.any():
-        spectrum, tones, features = _describe([each.look for each in good])
-        held_out = _held_out(features, good)
-    colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good])
-    channels = min(3, *(np.atleast_3d(specimen.image).shape[2] for specimen in specimens))
-    limit = _limit(held_out)
-    model = AppearanceModel(form, spectrum, tones, Memory.of(features), limit, len(good), channels, colours, units)
-    scores = np.zeros(len(specimens))
-    scores[~is_stray] = np.maximum(held_out / limit, tints)
-    scores[is_stray] = [model.compare(specimens[n]).score for n in np.flatnonzero(is_stray).tolist()]
-    return Training(model, unwrapped, scores, is_stray)
+    training, features, held_out = _fit(specimens, form, unwrapped, np.zeros(len(specimens), bool))
+    if len(specimens) < _LEAST_TO_SCREEN:
+        return training
+    bore = float(np.median([specimen.bore for specimen in specimens]))
+    suspects = _stand_out(_face_distances(features, unwrapped, bore), _STRAY_FACE) | _stand_out(held_out, _STRAY)
+    if not suspects.any():
+        return training
+    # One that the others' model only just rejects is more likely a rare good part, which the model should know.
+    without = _fit(specimens, form, unwrapped, suspects)[0]
+    is_stray = suspects & (without.scores > _STRAY_SCORE)
+    return without if np.array_equal(is_stray, suspects) else _fit(specimens, form, unwrapped, is_stray)[0]
 
 
 def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceModel:
@@ -65,6 +59,22 @@ def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceM
     memory = model.memory.extended(np.stack([model.features(look) for look in looks]), _ADDED_SCORE * model.limit)
     colours = np.vstack([model.colours, *map(model.colour, looks)])
     return model._replace(memory=memory, colours=colours, parts=model.parts + len(specimens))
+
+
+def _fit(
+    specimens: Sequence[Specimen], form: Form, unwrapped: list[Unwrapped], is_stray: np.ndarray
+) -> tuple[Training, np.ndarray, np.ndarray]:
+    """Also gives the features of the good parts, and their distances when they are left out."""
+    good = [each for each, stray in zip(unwrapped, is_stray, strict=True) if not stray]
+    spectrum, tones, features = _describe([each.look for each in good])
+    held_out = _held_out(features, good)
+    colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good])
+    channels, limit = min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)), _limit(held_out)
+    model = AppearanceModel(form, spectrum, tones, Memory.of(features), limit, len(good), channels, colours, units)
+    scores = np.zeros(len(specimens))
+    scores[~is_stray] = np.maximum(held_out / limit, tints)
+    scores[is_stray] = [model.compare(specimens[n]).score for n in np.flatnonzero(is_stray).tolist()]
+    return Training(model, unwrapped, scores, is_stray), features, held_out
 
 
 def _learn_form(specimens: Sequence[Specimen]) -> Form:
@@ -155,7 +165,7 @@ def warm_up_appearance(on_compile: Callable[[], None] | None = None) -> None:
 
 @cache
 def _exercise_kernels() -> None:
-    specimen = Specimen(np.zeros((64, 64), np.uint8), 255, Circle(32, 32, 20))
+    specimen = Specimen(np.zeros((64, 64), np.uint8), 255, Circle(32, 32, 20), [Circle(72, 32, 20).outline()])
     look = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255).unwrap(specimen).look
     features = look.features(look.spectrum, 1.0)
     Memory.of(features[None]).departure(features)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lastream.appearance.unwrap import PartPicture
 from lastream.calibration.model import Calibration
-from lastream.frame import Frame
+from lastream.frame import Frame, to_8_bits
 from lastream.geometry import Circle, circle_points
 from lastream.imaging.crop import crop_box
 from lastream.part import Observation, PartInView
@@ -23,6 +23,7 @@ from lastream.verdict import Finding, Reason, Verdict
 
 EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
 KEPT_RADII = 1.4  # no check looks further from a part's centre
+MARK_COLOUR = (0, 0, 255)
 MAX_REASON_LETTERS = 48  # so that a crop's name stays under 255 bytes
 MAX_DETAIL_LETTERS = 200
 
@@ -41,6 +42,15 @@ class PartView:
     mm_per_px: float | None = None  # at the part; None without a calibration
     has_bore: bool | None = None  # None unless the recipe says
     origin: complex = 0j  # where the frame's first pixel is in the camera's picture
+
+    def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
+        """Its crop in 8-bit colour, with polygons drawn on it that are given from its centre."""
+        (rows, columns), part = self._box, self.part
+        pixels = np.atleast_3d(to_8_bits(self.image, self.frame.white_level))[..., :3]
+        picture = np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))).copy()
+        centre = np.array([part.x - columns.start, part.y - rows.start])
+        polygons = [np.rint(mark + centre).astype(np.int32) for mark in marks]
+        return cv2.polylines(picture, polygons, True, MARK_COLOUR, 1 + len(picture) // 250, cv2.LINE_AA)
 
     def cut_out(self) -> "PartView":
         """With a copy of only the pixels near the part, so that it can be kept."""
@@ -80,7 +90,12 @@ class PartView:
     @cached_property
     def pose(self) -> Circle:
         """The circle or ellipse about which its rings are concentric."""
-        return PartPicture(self.frame.image, self.frame.white_level, self.part.ellipse).centred()
+        return PartPicture(self.frame.image, self.frame.white_level, self.part.ellipse, None, self.others).centred()
+
+    @property
+    def others(self) -> list[np.ndarray]:
+        """The polygons of the parts beside it. Anything much smaller may be a piece of it, and is not among them."""
+        return [other.polygon for other in self.neighbours if 2 * other.radius >= self.part.radius]
 
     @property
     def _box(self) -> tuple[slice, slice]:

@@ -51,7 +51,8 @@ class Length(NamedTuple):
     def judge(self, reading_px: Reading, view: PartView, reason: Reason, label: str) -> Iterator[Finding]:
         value, sigma = reading_px.scaled(self._scale(view))
         guard, limit = self.guard_sigmas * sigma, self.limits.nearest(value)
-        verdict, text = self.limits.verdict(value - guard, value + guard), f"{label} {value:.3f} +/- {guard:.3f}"
+        verdict, text = self.limits.verdict(value - guard, value + guard), f"{label} {value:.3f}"
+        text += f" +/- {guard:.3f}" if guard else ""
         if verdict is Verdict.FAIL:
             yield Finding(verdict, reason, f"{text} {self.unit} is {limit}")
         elif verdict is Verdict.UNKNOWN:

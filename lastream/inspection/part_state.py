@@ -89,7 +89,10 @@ class PartState:
         return len(self.rules.checks) - len(self._observations)
 
     def examine_next(self, view: PartView) -> None:
-        self._observations.append(self.rules.checks[len(self._observations)].examine(view))
+        seen = self.rules.checks[len(self._observations)].examine(view)
+        if seen.findings and seen.marks:
+            seen = seen._replace(marked=view.marked(seen.marks))
+        self._observations.append(seen)
         self._examined_whole &= view.whole
 
     def follow(self, position: complex, index: int) -> None:

@@ -280,9 +280,12 @@ class Segmenter:
             discs = [rims.circles[n] for n in held if is_disc[n]]
             detections.append(as_detection(blob, circles, discs, self._grid, is_faint(blob, scene)))
         numbers, least_px = [holders.get(n) for n in range(len(rounds))], self.statistics.least_px
+        parts = [rim for rim in compress(rims.circles, is_disc) if has_size(rim.radius, self.statistics.part_px)]
         for n, (detection, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
-            # A convincing circle is an object however faint it is.
-            is_object = is_convincing(rim, self.statistics.part_px) and 2 * rim.radius >= least_px
+            # A convincing circle is an object however faint it is. On a part it is a marking, however small.
+            is_object = is_convincing(rim, self.statistics.part_px) and (
+                2 * rim.radius >= least_px or any(math.dist(rim[:2], on[:2]) + rim.radius < on.radius for on in parts)
+            )
             if is_object and n not in holders and n not in hollow:
                 numbers[n] = len(detections)
                 detections.append(detection)

@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import cv2
 import numpy as np
 from pydantic import Field, model_validator
 
@@ -12,7 +11,7 @@ from lastream.appearance.model import Comparison, Specimen
 from lastream.appearance.training import warm_up_appearance
 from lastream.errors import ConfigError
 from lastream.frame import to_8_bits
-from lastream.inspection.check import Check, CheckContext, PartView, part_box
+from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.quantities import QUANTITIES
@@ -23,9 +22,8 @@ from lastream.verdict import HIDDEN, Finding, Reason, Verdict
 APPEARANCE = Reason.declare("appearance", 26)
 MOST_COVERED = 0.005  # of the face
 
-_NEIGHBOUR_SHARE = 0.5  # of the part's radius; anything smaller beside it may be a piece of it, and is not left out
 _COLOURED, _COLOURED_LEVELS = 0.15, 8  # the least chroma of a taught part, in root levels, and of a picture
-_MARK = (0, 0, 255)
+_PLACE_COLUMNS = ("appearance_dx_px", "appearance_dy_px")  # of the worst mark, from the part's centre
 
 
 class AppearanceSettings(LengthSettings):
@@ -58,7 +56,7 @@ class AppearanceCheck(Check):
         self._diameters, self.part_px = Length.all_of(context, "appearance", "diameter"), 2 * model.form.radius_px
         self._needs_colour = np.abs(model.memory.mean[..., [RED, BLUE]]).max() > _COLOURED
         self._size_columns = length_columns(context, "appearance_diameter") if self._diameters else ()
-        self.columns = ("appearance_score", "appearance_x_px", "appearance_y_px", *self._size_columns)
+        self.columns = ("appearance_score", *_PLACE_COLUMNS, *self._size_columns)
         warm_up_appearance()
 
     def examine(self, view: PartView) -> Observation:
@@ -67,16 +65,18 @@ class AppearanceCheck(Check):
         found = self._model.compare(specimen_of(view), limit)
         values = {"appearance_score": round(found.score, 3)}
         values |= dict.fromkeys(self._size_columns, in_column(2 * found.pose.radius, view))
+        if not view.whole:
+            return Observation(values)
         if found.covered > MOST_COVERED:
             return Observation(values, [Finding(Verdict.UNKNOWN, HIDDEN, "another part overlaps it")])
         findings = self._judge_shape(found, view)
         if found.score <= limit:
             return Observation(values, findings)
-        values |= {"appearance_x_px": round(found.worst.real - centre[0], 1)}
-        values |= {"appearance_y_px": round(found.worst.imag - centre[1], 1)}
+        marks = [mark - centre for mark in found.marks]
+        values |= dict(zip(_PLACE_COLUMNS, marks[0].mean(axis=0).round(1).tolist(), strict=True))
         detail = f"it is unlike the good parts: it scores {found.score:.2f}, and the most allowed is {limit:g}"
         findings.append(Finding(Verdict.FAIL, APPEARANCE, detail))
-        return Observation(values, findings, "", [mark - centre for mark in found.marks], _marked(view, found.marks))
+        return Observation(values, findings, "", marks)
 
     def _judge_shape(self, found: Comparison, view: PartView) -> list[Finding]:
         """Unwrapping hides the size and the ovality from the model."""
@@ -104,14 +104,4 @@ class AppearanceCheck(Check):
 
 
 def specimen_of(view: PartView, bore: float = 0.0) -> Specimen:
-    rough = view.part.ellipse
-    others = [other.polygon for other in view.neighbours if other.radius >= _NEIGHBOUR_SHARE * rough.radius]
-    return Specimen(view.frame.image, view.frame.white_level, rough, others, bore)
-
-
-def _marked(view: PartView, marks: list[np.ndarray]) -> np.ndarray:
-    rows, columns = part_box(view.frame.image, view.part)
-    pixels = np.atleast_3d(to_8_bits(view.image, view.frame.white_level))[..., :3]
-    picture = np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))).copy()
-    polygons = [np.rint(mark - (columns.start, rows.start)).astype(np.int32) for mark in marks]
-    return cv2.polylines(picture, polygons, True, _MARK, 1 + len(picture) // 250, cv2.LINE_AA)
+    return Specimen(view.frame.image, view.frame.white_level, view.part.ellipse, view.others, bore)

@@ -1,0 +1,133 @@
+"""What good parts look like, learned from them alone."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+import pytest
+
+import lastream
+from lastream.appearance.features import CHANNELS, COLUMNS, ROWS
+from lastream.appearance.memory import Memory
+from lastream.errors import ConfigError
+from lastream.geometry import Circle
+from tests.parts import spot
+from tests.teaching.drawn import BELT, SIDE, WHITE, biscuit, cap, judged, picture, tablet, teach
+
+
+@cache
+def lesson_of(draw):
+    return teach([picture(draw, seed) for seed in range(20)])
+
+
+@pytest.mark.parametrize(
+    ("draw", "faults"),
+    [(tablet, ["speck", "stain", "tint"]), (cap, ["stroke", "mirrored"]), (biscuit, ["bitten"])],
+)
+def test_good_parts_pass_at_any_turn_and_anything_else_fails(draw, faults):
+    lesson = lesson_of(draw)
+    good = judged(lesson, [picture(draw, seed) for seed in range(100, 112)])
+    assert [part.verdict for part in good] == ["PASS"] * 12
+    assert all(0 < part.values["appearance_score"] < 1 for part in good)
+    for fault in faults:
+        for part in judged(lesson, [picture(draw, seed, fault) for seed in range(200, 203)]):
+            assert (part.verdict, "appearance" in part.reasons) == ("FAIL", True), fault
+            assert part.values["appearance_score"] > 1
+
+
+def test_a_rough_part_is_held_to_its_mean_size():
+    lesson = lesson_of(biscuit)
+    assert not lesson.recipe.round
+    assert "outer_diameter" in judged(lesson, [picture(biscuit, 1, "small")])[0].reasons
+
+
+def test_the_defect_is_marked_where_it_is_and_the_crop_stays_clean():
+    (part,) = judged(lesson_of(tablet), [image := picture(tablet, 5, "stain")])
+    rows, columns = np.nonzero(cv2.blur(image[..., 2].astype(float) - image[..., 0], (3, 3)) > 40)
+    place = part.x_px + part.values["appearance_dx_px"], part.y_px + part.values["appearance_dy_px"]
+    assert place == pytest.approx((columns.mean(), rows.mean()), abs=4)
+    drawn = np.argwhere((part.marked != part.crop).any(axis=2)) - np.array(part.crop.shape[:2]) / 2
+    assert drawn.mean(axis=0) == pytest.approx((rows.mean() - part.y_px, columns.mean() - part.x_px), abs=5)
+
+
+@pytest.mark.parametrize(("light", "verdict"), [(0.88, "PASS"), (1.12, "PASS"), (0.6, "FAIL")])
+def test_the_light_may_drift(light, verdict):
+    assert judged(lesson_of(cap), [picture(cap, 300, light=light)])[0].verdict == verdict
+
+
+def test_a_few_bad_parts_among_the_good_are_named_and_not_learned():
+    lesson = teach([picture(tablet, seed, "speck" if seed in (3, 8, 14) else "") for seed in range(24)])
+    assert ([stray.name for stray in lesson.strays], lesson.proof.bad, lesson.proof.escapes) == (
+        ["3", "8", "14"],
+        3,
+        [],
+    )
+    assert judged(lesson, [picture(tablet, 99, "speck")])[0].verdict == "FAIL"
+
+
+def test_a_part_that_was_taught_alone_passes_with_others_that_touch_it():
+    def row(fault):
+        return [(spot(50, 100, 0), WHITE), (spot(50, 100, 2), WHITE), *tablet(fault)]
+
+    pipeline = lastream.Pipeline({"part": lesson_of(tablet).recipe})
+    for fault, verdict in [("", "PASS"), ("stain", "FAIL")]:
+        image = cv2.copyMakeBorder(picture(row, 7, fault), *[20] * 4, cv2.BORDER_REPLICATE)
+        middle = min(pipeline.inspect(image).parts, key=lambda p: abs(p.x_px - 130) + abs(p.y_px - 130))
+        assert middle.verdict == verdict, middle.detail
+
+
+@pytest.mark.parametrize("depth", [1, 16, 257], ids=["8 bits", "12 bits", "16 bits"])
+def test_grey_pictures_of_any_depth(depth):
+    def grey(seed, fault=""):
+        image = cv2.cvtColor(picture(cap, seed, fault), cv2.COLOR_BGR2GRAY)
+        return image if depth == 1 else image.astype(np.uint16) * depth
+
+    lesson = teach([grey(seed) for seed in range(12)])
+    assert [part.verdict for part in judged(lesson, [grey(50), grey(51, "stroke")])] == ["PASS", "FAIL"]
+    with pytest.raises(ConfigError, match="taught in grey"):
+        judged(lesson, [picture(cap, 1)])
+
+
+def test_a_model_taught_in_colour_refuses_grey_pictures():
+    with pytest.raises(ConfigError, match="taught in colour"):
+        judged(lesson_of(cap), [picture(cap, 1)[..., 2].copy()])
+
+
+def test_one_part_is_enough_to_reject_another_colour():
+    lesson = teach([picture(cap, 0)])
+    assert [part.verdict for part in judged(lesson, [picture(cap, 0), picture(cap, 0)[..., ::-1].copy()])] == [
+        "PASS",
+        "FAIL",
+    ]
+
+
+def test_glare_and_a_rail_at_the_border_of_a_still_get_no_record():
+    image = np.full((SIDE, 2 * SIDE, 3), (50, BELT + 25, 45), np.float32)
+    y, x = np.mgrid[:SIDE, : 2 * SIDE]
+    image += 70 * np.exp(-((x - 330) ** 2) / 500 - (y - 100) ** 2 / 1800)[..., None]
+    image[40:170, :9] = 190
+    cv2.circle(image, (120, 110), 40, WHITE, -1)
+    image = cv2.GaussianBlur(image, (0, 0), 0.8).astype(np.uint8)
+    parts = lastream.Pipeline({"part": {"outer_diameter_px": {"min": 78, "max": 83}}}).inspect(image).parts
+    assert [round(part.x_px) for part in parts] == [120]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_pruned_search_finds_what_a_full_one_does(seed):
+    rng = np.random.default_rng(seed)
+    parts = rng.standard_t(4, (7, ROWS, COLUMNS, CHANNELS)).astype(np.float32)
+    memory, ignored = Memory.of(parts[1:]), rng.random((ROWS, COLUMNS)) < 0.2 * seed
+    known = memory.cells.transpose(0, 1, 3, 2).reshape(ROWS, 1, -1, CHANNELS)
+    cells = ((parts[0] - memory.mean) @ memory.whitening)[:, :, None]
+    distances = (np.linalg.norm(cells - known, axis=3).min(axis=2) * ~ignored).ravel()
+    order = np.argsort(-distances)
+    areas = np.diff(np.minimum(np.cumsum((order // COLUMNS + 0.5) / ROWS), 4), prepend=0)
+    found = memory.departure(parts[0], ignored, distances[order[30]] + 1e-4)
+    assert found.distance == pytest.approx(areas @ distances[order] / 4, rel=1e-4)
+    assert found.cells[:30].tolist() == order[:30].tolist()
+
+
+def test_an_outline_gives_the_ellipse_with_its_moments():
+    oval = Circle(50, 60, 30, oval=4 + 3j)
+    like = Circle.like(oval.outline(400)[::-1])
+    assert (*like[:3], like.oval) == pytest.approx((50, 60, 30, 4 + 3j), abs=0.01)
