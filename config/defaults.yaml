@@ -73,6 +73,11 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   bore: null            # whether the part has one; null is true if a limit needs it
 #   max_blur_px: null
 #   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass
+#   appearance: {model: examples/disc.appearance.json, max_score: 1}   # `lastream teach` writes the model
+#   holes: {count: 6, diameter_mm: {min: 2.9, max: 3.1}, pitch_circle_mm: {min: 14.8, max: 15.2}, position_mm: {max: 0.2}}
+#   balls: {count: 8}     # with the keys of holes
+#   teeth: {count: 24, tip_diameter_mm: {min: 19.8, max: 20.2}, root_diameter_mm: {min: 17, max: 18}}
+#   rings: {diameters_mm: [{min: 11.9, max: 12.1}]}
 #   face: {picture: examples/stamped-washer.png, measure: normalised, min_score: null, rings_only: false}
 #   surface: {picture: null, min_contrast_percent: 10, min_area_px: 4, max_histogram_distance_percent: 4}
 #   outline: {picture: examples/bolt.png, min_share: 0.6, tolerance_px: null, holes: true}

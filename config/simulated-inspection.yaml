@@ -1,4 +1,4 @@
-# Washers of 20 by 10 mm on a simulated belt, a quarter of them bad, as in `lastream demo`.
+# Washers of 20 by 10 mm on a simulated belt, a quarter of them bad, as in `lastream demo` but with clean faces.
 #   lastream run sim: --config config/simulated-inspection.yaml
 
 simulator:

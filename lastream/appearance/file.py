@@ -33,8 +33,8 @@ _ARRAYS = {  # the type and the shape of each
 class AppearanceFile(Settings):
     """A job names it by its path. It is read at once and stored with the run, so a replay needs no file."""
 
-    kind: Literal["lastream appearance model"] = "lastream appearance model"
-    format_version: Literal[1] = 1
+    kind: Literal["lastream appearance model"]
+    format_version: Literal[1]
     id: str = Field(max_length=64)  # stays the same when parts are added
     parts: int = Field(ge=1)
     limit: float = Field(gt=0)
@@ -51,7 +51,8 @@ class AppearanceFile(Settings):
         limit, radius_px = round(model.limit, 4), round(model.form.radius_px, 3)
         checksum = _checksum(arrays, limit, radius_px)
         return cls.model_construct(
-            **{name: cls.model_fields[name].default for name in ("kind", "format_version")},
+            kind="lastream appearance model",
+            format_version=1,
             id=model_id or f"m{checksum[:8]}",
             parts=model.parts,
             limit=limit,
@@ -92,7 +93,7 @@ class AppearanceFile(Settings):
         except OSError as error:
             raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
         except ValidationError as error:
-            if any(problem["loc"] == ("format_version",) for problem in error.errors()):
+            if any(each["loc"] == ("format_version",) and each["type"] != "missing" for each in error.errors()):
                 raise ValueError(f"{path} is of a later format. Upgrade lastream, or teach again") from None
             raise ValueError(f"{path} is damaged, or is no appearance model. {_REMEDY}") from None
 

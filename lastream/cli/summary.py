@@ -14,6 +14,7 @@ from lastream.station.station import Summary
 from lastream.verdict import Verdict
 
 NAMED_GAPS = 20
+SHOWN_LETTERS = 120  # of a setting, which may hold a picture or a model
 LISTED_PARTS = 30
 LISTED_CHANGES = 50
 
@@ -77,6 +78,7 @@ def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     for number, key in enumerate(changed):
         was, is_now = (str(keys.get(key, "not set")).replace("'", "") for keys in (old, new))
+        was, is_now = (text if len(text) <= SHOWN_LETTERS else f"{text[:SHOWN_LETTERS]}..." for text in (was, is_now))
         say(f"{'' if number else 'Recipe':9}{key} was {was}, is {is_now}")
 
 

@@ -31,5 +31,8 @@ def test_the_score_notices_a_wrong_pass_a_double_and_a_missed_part(tmp_path):
     assert (found.bad, found.extra, found.missed, found.sound) == ({"PASS": 1}, 1, len(source.parts) - 1, False)
 
 
-def test_the_shipped_example_is_the_demos_job():
-    assert load_config(ROOT / "config/simulated-inspection.yaml") == demo_config(demo.HEADLESS_FRAMES)
+def test_the_shipped_example_is_the_demos_job_less_its_look():
+    shipped, own = load_config(ROOT / "config/simulated-inspection.yaml"), demo_config(demo.HEADLESS_FRAMES)
+    differences = {"part": {"appearance"}, "simulator": {"faults"}}
+    assert shipped.model_dump(exclude=differences) == own.model_dump(exclude=differences)
+    assert own.part.appearance.model.parts >= 50

@@ -12,6 +12,7 @@ from lastream.appearance.memory import Memory
 from lastream.errors import ConfigError
 from lastream.geometry import Circle
 from tests.parts import spot
+from tests.runs import ROOT
 from tests.teaching.drawn import BELT, SIDE, WHITE, biscuit, cap, judged, picture, tablet, teach
 
 
@@ -131,3 +132,9 @@ def test_an_outline_gives_the_ellipse_with_its_moments():
     oval = Circle(50, 60, 30, oval=4 + 3j)
     like = Circle.like(oval.outline(400)[::-1])
     assert (*like[:3], like.oval) == pytest.approx((50, 60, 30, 4 + 3j), abs=0.01)
+
+
+def test_a_model_of_format_version_1_scores_as_it_did():
+    pipeline = lastream.Pipeline({"part": {"appearance": {"model": ROOT / "config/examples/disc.appearance.json"}}})
+    parts = [pipeline.inspect(picture(tablet, 1, fault)).parts[0] for fault in ("", "speck", "tint")]
+    assert [part.values["appearance_score"] for part in parts] == pytest.approx([0.929, 16.135, 6.681], rel=0.05)
