@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lastream.geometry import Circle, circle_points
-from lastream.measurement.quantities import QUANTITIES
+from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import Measurement, Quantity
 from lastream.verdict import Finding, Reason, Verdict
 
@@ -26,6 +26,7 @@ GAUGED_COLUMNS = (
     *("verdict", "reasons", "detail", "crop", "recipe"),
     *(f"{name}{sigma}_{unit}" for unit in Quantity.units for name in QUANTITIES for sigma in ("", "_sigma")),
     *("defect", "defect_x_px", "defect_y_px", "hidden", "blur_px", "smear_px"),
+    *(f"{name}_{end}_{unit}" for unit in Quantity.units for name in DIAMETERS for end in ("least", "greatest")),
 )
 
 
@@ -161,6 +162,12 @@ class Part:
         for unit, readings in (("px", measurement.px), ("mm", measurement.mm)):
             for name, reading in readings.items():
                 numbers[f"{name}_{unit}"], numbers[f"{name}_sigma_{unit}"] = reading
+            for name, (below, above) in measurement.two_point.items() if readings else ():
+                mean, scale = readings[name].value, measurement.mm_per_px or 1 if unit == "mm" else 1
+                numbers[f"{name}_least_{unit}"], numbers[f"{name}_greatest_{unit}"] = (
+                    mean - scale * below,
+                    mean + scale * above,
+                )
         values: dict[str, float | str] = {name: float(number) for name, number in numbers.items()}
         return values | {"defect": f"{defect.rim} {defect.kind}"}
 

@@ -147,8 +147,9 @@ class Pipeline:
 
         # Measure, check and judge the parts that were recorded.
         parts = count.parts
+        marks = viewport.marks(segmenter.patterns[0], segmenter.cell_px) if segmenter and segmenter.patterns else None
         if self._inspector:
-            self._inspector.measure(frame, count.in_view, parts)
+            self._inspector.measure(frame, count.in_view, parts, marks)
             self._inspector.check(parts)
             parts = self._inspector.judge(parts)
         self.totals = self.totals.plus(parts)
@@ -168,6 +169,7 @@ class Pipeline:
             line=count.line,
             region=viewport.region,
             scene=scene,
+            belt_marks=marks,
             notices=notices,
             alarms=alarms,
             stage_ms=timer.stage_ms,

@@ -7,6 +7,7 @@ import numpy as np
 
 from lastream.frame import Frame
 from lastream.geometry import Circle, Point
+from lastream.measurement.material import BeltMarks
 from lastream.monitoring.monitor import SceneState
 from lastream.notices import Notice
 from lastream.overlay.annotations import draw_outlines, draw_parts, draw_scene, part_colours
@@ -31,6 +32,7 @@ class Result:
     outlines: Sequence[Contour] = field(default=(), repr=False)  # of the objects that no circle describes
     line: tuple[Point, Point] | None = None  # the counting line; None while the direction of travel is unknown
     region: Region | None = None
+    belt_marks: BeltMarks | None = field(default=None, repr=False)
     scene: SceneState | None = None  # None unless the job watches the belt's edges, a fiducial or the lighting
     notices: Sequence[Notice] = ()  # what a person should be told, each once
     alarms: Mapping[str, str] = field(default_factory=dict)  # the cause of each that stands, by the name of its fault

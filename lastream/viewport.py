@@ -6,7 +6,10 @@ from lastream.config.job import Job
 from lastream.detection.detections import Detection, Detections, outlined
 from lastream.geometry import Circle, Roi
 from lastream.imaging.rectification import Rectification
+from lastream.imaging.sampling import as_points
+from lastream.measurement.material import BeltMarks
 from lastream.part import Contour
+from lastream.segmentation.pattern import BeltPattern
 from lastream.tracking.zone import BeltEdges, Region
 
 LEAST_SIDE_PX = 16
@@ -49,6 +52,16 @@ class Viewport:
             return circles, found
         moved = [self._detection_to_image(detection, BORDER_CELLS * cell_px) for detection in found.objects]
         return self.rectification.circles_to_image(circles), Detections(moved, found.numbers)
+
+    def marks(self, pattern: BeltPattern, cell_px: int) -> BeltMarks:
+        """From the picture's cells to the image."""
+        (on_marks, colour), rectification = pattern.predictor(), self.rectification
+
+        def cover(positions: np.ndarray) -> np.ndarray:
+            points = rectification.points_from_image(as_points(positions).reshape(-1, 2))
+            return on_marks((points + 0.5) / cell_px - 0.5).reshape(positions.shape)
+
+        return BeltMarks(cover, colour)
 
     def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
         """In an oblique view, the outline of each round object."""

@@ -20,9 +20,10 @@ from lastream.errors import ConfigError
 from lastream.files import write_user_file
 from lastream.settings import Settings
 
-VERSION_KEY, VERSION = "calibration_format", 1
+VERSION_KEY, VERSION = "calibration_format", 2
+NEW_IN_VERSION_2 = ("sigma_px", "masters_px", "outer_bias", "bore_bias")
 MAX_CHARACTERS = 100_000
-MAX_VALUES = 200
+MAX_VALUES = 400
 REMEDY = "Make one with `lastream calibrate`."
 OVERRIDES = {"part_height_mm", "camera_distance_mm", "edge_offset_px"}
 
@@ -74,8 +75,11 @@ def load_calibration(settings: CalibrationSettings, base: Path = Path()) -> Cali
     camera = settings.resolved(base).camera
     if camera is None:
         return None
+    fields = camera.model_dump() | settings._overrides
+    if any(fields[key] != getattr(camera, key) for key in OVERRIDES):
+        fields["masters_px"] = None  # their bias was learned with the file's own values
     try:
-        return Calibration.from_model(CameraModel.model_validate(camera.model_dump() | settings._overrides))
+        return Calibration.from_model(CameraModel.model_validate(fields))
     except ValidationError as error:
         raise ConfigError(f"In calibration, {describe_problem(error)}.") from None
 
@@ -85,10 +89,11 @@ def read_model(path: Path) -> CameraModel:
     fields = _parse(path)
     if not isinstance(fields, dict) or VERSION_KEY not in fields:
         raise ConfigError(f"{path} is not a calibration file: it has no {VERSION_KEY}. {REMEDY}")
-    if (version := fields.pop(VERSION_KEY)) != str(VERSION):
-        raise ConfigError(f"{path} has format {version}, but this lastream reads format {VERSION}. {REMEDY}")
+    if (version := fields.pop(VERSION_KEY)) not in ("1", str(VERSION)):
+        raise ConfigError(f"{path} has format {version}, but this lastream reads up to {VERSION}. {REMEDY}")
     # The file is written whole, so a missing key means damage, and its default would measure wrongly.
-    if missing := [key for key in CameraModel.model_fields if key not in fields]:
+    optional = NEW_IN_VERSION_2 if version == "1" else ()
+    if missing := [key for key in CameraModel.model_fields if key not in (*fields, *optional)]:
         raise ConfigError(f"The calibration {path} is incomplete: it lacks {', '.join(missing)}. {REMEDY}")
     try:
         model = CameraModel.model_validate(fields)
@@ -115,8 +120,9 @@ def _as_text(model: CameraModel, remarks: Sequence[str]) -> str:
 
 
 def _style(value: object) -> bool | None:
-    """A matrix is written a row to a line."""
-    return None if isinstance(value, list) else False
+    """A matrix is written a row to a line, and weights as one row."""
+    has_list = isinstance(value, dict) and "weights" in value
+    return None if isinstance(value, list) or has_list else False
 
 
 def _parse(path: Path) -> object:

@@ -15,6 +15,7 @@ Row = tuple[float, float, float]
 Matrix = tuple[Row, Row, Row]
 
 MAX_EDGE_OFFSET_PX = 5.0
+BIAS_TERMS = 49
 MAX_LENGTH_MM = 100_000.0
 
 TABLE_STEPS = 4096  # in the table that undoes radial distortion
@@ -44,6 +45,16 @@ class Lens(Settings):
         return np.array([self.k1, self.k2, self.p1, self.p2, self.k3])
 
 
+class RimBias(Settings):
+    """How far a rim's edge points appear from the true rim, as masters showed it."""
+
+    weights: tuple[float, ...] = Field(min_length=BIAS_TERMS, max_length=BIAS_TERMS)  # see measurement.walls
+    scatter_px: float = Field(gt=0)  # of a point that is left, where no wall shows
+    wall_scatter: float = Field(ge=0)  # and what each pixel of wall adds to that
+    sigma_px: float = Field(default=0.0, ge=0)  # of a diameter, on masters that were left out
+    oval_px: float = Field(default=0.0, ge=0)  # how far their two-point sizes lay from their mean
+
+
 class CameraModel(Settings):
     """What a calibration file holds. The descriptions become its comments."""
 
@@ -69,6 +80,12 @@ class CameraModel(Settings):
     )
     lens: Lens | None = Field(default=None, description="In OpenCV's terms. If null, distortion is not corrected.")
     to_plane: Matrix = Field(description="The homography from undistorted pixels to millimetres in that plane.")
+    sigma_px: float = Field(default=0.0, ge=0, le=100, description="The uncertainty that it adds to a diameter.")
+    masters_px: tuple[float, float, float, float] | None = Field(
+        default=None, description="Left, top, right and bottom of where masters lay. There the two biases hold."
+    )
+    outer_bias: RimBias | None = Field(default=None, description="What the wall and the light add to the outer rim.")
+    bore_bias: RimBias | None = Field(default=None, description="And to the bore.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -144,14 +161,18 @@ class Calibration:
         to_plane: np.ndarray,
         distortion: Distortion | None = None,
         edge_offset_px: float = 0.0,
-        size_px: tuple[int, int] | None = None,
+        model: CameraModel | None = None,
     ) -> None:
+        self.model, self.sigma_px = model, model.sigma_px if model else 0.0
         self.edge_offset_px = edge_offset_px  # positive where the part looks too large
-        self.size_px = size_px  # width and height; None fits any image
+        self.size_px = (model.width_px, model.height_px) if model else None  # None fits any image
         self._to_plane, self._to_image, self._distortion = to_plane, np.linalg.inv(to_plane), distortion
         scale = float(to_plane[0, 0])
         self.uniform = distortion is None and np.array_equal(to_plane, np.diag([scale, scale, 1]))  # only a scale
         self._scale = abs(scale)
+        distance = model and model.camera_distance_mm
+        self._parallax = model.part_height_mm / distance if model and distance else 0.0
+        self._foot_mm = complex(*project(to_plane, _below_camera(model))[0]) if model and self._parallax else 0j
 
     @classmethod
     def from_scale(cls, mm_per_px: float, edge_offset_px: float = 0.0) -> "Calibration":
@@ -162,7 +183,7 @@ class Calibration:
         size = (model.width_px, model.height_px)
         scale = _height_scale(model.camera_distance_mm, model.plane_height_mm, model.part_height_mm)
         distortion = Distortion(model.lens, *size) if model.lens else None
-        return cls(np.diag([scale, scale, 1.0]) @ model.to_plane, distortion, model.edge_offset_px, size)
+        return cls(np.diag([scale, scale, 1.0]) @ model.to_plane, distortion, model.edge_offset_px, model)
 
     def to_mm(self, points: np.ndarray) -> np.ndarray:
         """Image pixels (n, 2) to millimetres (n, 2). The edge offset is not applied: only gauging knows its side."""
@@ -179,6 +200,16 @@ class Calibration:
             return self._scale
         left, right, top, bottom = (complex(*point) for point in self.to_mm(np.add(CROSS_PX, (x, y))).tolist())
         return math.sqrt(abs(((right - left).conjugate() * (bottom - top)).imag))
+
+    def wall_steps_mm(self, places_mm: np.ndarray) -> np.ndarray:
+        """From points of the top face, as complex numbers, to where the belt straight below each appears."""
+        return (self._foot_mm - places_mm) * self._parallax
+
+    def bias_at(self, x: float, y: float, is_bore: bool) -> RimBias | None:
+        """None where no master lay."""
+        if not (self.model and (box := self.model.masters_px) and box[0] <= x <= box[2] and box[1] <= y <= box[3]):
+            return None
+        return self.model.bore_bias if is_bore else self.model.outer_bias
 
     def check_size(self, width: int, height: int) -> None:
         if self.size_px not in (None, (width, height)):
@@ -247,6 +278,14 @@ def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     if not len(points):
         return np.empty((0, 2))
     return cv2.perspectiveTransform(np.asarray(points, np.float64)[None], homography)[0]
+
+
+def _below_camera(model: CameraModel) -> np.ndarray:
+    """The undistorted pixel, (1, 2), that looks straight down. Without a lens's model the camera is taken to do so."""
+    if model.lens is None:
+        return np.array([[model.width_px - 1, model.height_px - 1]]) / 2
+    x, y, depth = model.lens.matrix @ model.lens.matrix.T @ model.to_plane[2]  # the pole of the belt's horizon
+    return np.array([[x, y]]) / depth
 
 
 def _height_scale(distance_mm: float | None, plane_mm: float, part_mm: float) -> float:

@@ -16,6 +16,7 @@ from lastream.inspection.check import PartView, part_box
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
 from lastream.measurement.gauge import Gauge, is_whole
+from lastream.measurement.material import BeltMarks
 from lastream.measurement.tracing import Neighbour
 from lastream.part import Part, PartInView
 
@@ -38,6 +39,7 @@ class Inspector:
         self._states: dict[int, PartState] = {}
         self._judged: dict[int, Part] = {}
         self._frame = Frame(np.zeros((0, 0), np.uint8))
+        self._marks: BeltMarks | None = None
         self._frames = 0  # observed so far; unlike the frame's index, it does not jump over lost frames
         self._in_view: dict[int, PartInView] = {}
 
@@ -50,11 +52,14 @@ class Inspector:
     def judged_in_view(self) -> Mapping[int, Part]:
         return {number: self._judged[number] for number in self._in_view if number in self._judged}
 
-    def measure(self, frame: Frame, in_view: Sequence[PartInView], due: Sequence[Part]) -> None:
+    def measure(
+        self, frame: Frame, in_view: Sequence[PartInView], due: Sequence[Part], marks: BeltMarks | None = None
+    ) -> None:
         """Take in a frame, and gauge the parts that are `due` a verdict, unless they have a fresh measurement."""
         if self.rules.calibration:
             self.rules.calibration.check_size(frame.image.shape[1], frame.image.shape[0])
         self._frame, self._frames, self._in_view = frame, self._frames + 1, {part.id: part for part in in_view}
+        self._marks = marks
         self.measure_again(due)
 
     def measure_again(self, due: Sequence[Part]) -> None:
@@ -172,7 +177,9 @@ class Inspector:
             for other in self._neighbours(part)
         ]
         frame = self._frame
-        state.add(state.rules.gauge.measure(frame.image, part.rims, neighbours, frame.white_level), self._frames)
+        state.add(
+            state.rules.gauge.measure(frame.image, part.rims, neighbours, frame.white_level, self._marks), self._frames
+        )
 
 
 def _distance(part: PartInView, line: tuple[Point, Point]) -> float:

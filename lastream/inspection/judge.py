@@ -14,6 +14,7 @@ _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
 
 NO_BORE = Reason.declare("no_bore", 4)
 DEFECTS = {kind: Reason.declare(kind, code) for kind, code in (("burr", 8), ("chip", 9), ("gap", 10))}
+BLOCKED = Reason.declare("blocked", 29)
 BLURRED = Reason.declare("blurred", 13)
 
 NOT_ROUND = Finding(
@@ -22,6 +23,7 @@ NOT_ROUND = Finding(
 NEVER_WHOLE = Finding(Verdict.UNKNOWN, HIDDEN, "it was never wholly in view with a clear edge")
 IN_DOUBT = Finding(Verdict.UNKNOWN, HIDDEN, "it could not be followed surely, so its views may be of other parts")
 CHANGED = Finding(Verdict.UNKNOWN, NEAR_LIMIT, "it looked good at first, but not at the line")
+COVERED = Finding(Verdict.UNKNOWN, HIDDEN, "it looked good at first, but was not seen whole at the line")
 NOT_CROSSED = Finding(Verdict.UNKNOWN, Reason.declare("not_crossed", 14), "it did not cross the line")
 
 
@@ -50,6 +52,8 @@ def _gap_or_wrong_bore(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
         yield Finding(Verdict.FAIL, DEFECTS["gap"], f"the {part.defect.rim} rim has a gap")
     elif recipe.needs_bore and not has_bore:
         yield Finding(Verdict.UNKNOWN if part.hidden else Verdict.FAIL, NO_BORE, "no round bore was found")
+    elif recipe.needs_bore and part.blocked:
+        yield Finding(Verdict.FAIL, BLOCKED, "something lies in the bore")
     elif recipe.bore is False and has_bore:
         yield Finding(Verdict.FAIL, Reason.declared["inner_diameter"], "it has a bore, and should have none")
 
@@ -66,14 +70,17 @@ def _against_limits(limited: QuantityLimits, part: Measurement, guard_sigmas: fl
     (quantity, unit, limits), name = limited, limited.quantity.name
     if part.defect.kind == "gap" and quantity.local:
         return None  # the gap has been named, and is no number to compare
-    scale = part.mm_per_px if unit == "mm" and part.mm_per_px else 1.0
+    scale = {"mm": part.mm_per_px or 1.0, "percent": 100 / part.px["outer_diameter"].value}.get(unit, 1.0)
     value, sigma = part.px[name].scaled(scale)
     guard, unseen = guard_sigmas * sigma, scale * _unseen_px(quantity, part)
     # Limits in pixels were set on such pictures, and share their bias.
     is_biased = unit == "mm" and not quantity.is_flaw and part.optics.clipped >= _CLIPPED and not part.has_edge_offset
     margin = guard + unseen + is_biased * scale * _CLIPPING_PX
-    if limits.verdict(value - margin, value + margin) is Verdict.PASS:
+    below, above = part.two_point.get(name, (0.0, 0.0))
+    least, greatest = value - scale * below, value + scale * above
+    if limits.verdict(least - margin, greatest + margin) is Verdict.PASS:
         return None
+    value = limits.worse(least, greatest)
     limit, reason = limits.nearest(value), quantity.reason or DEFECTS[part.defect.kind]
     reading = f"{reason.replace('_', ' ')} {value:.3f} +/- {guard:.3f} {unit}"
     if limits.verdict(value - guard, value + guard) is Verdict.FAIL:

@@ -9,9 +9,28 @@ from lastream.settings import Settings
 from lastream.verdict import Verdict
 
 
+class _Toleranced(Settings):
+    nominal: float = Field(ge=0)
+    tolerance: float = Field(ge=0)  # to either side
+
+
 class Limits(Settings):
     min: float | None = Field(default=None, ge=0)
     max: float | None = Field(default=None, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_nominal(cls, keys: object) -> object:
+        if not (isinstance(keys, dict) and keys.keys() & _Toleranced.model_fields.keys()):
+            return keys
+        if keys.keys() & {"min", "max"}:
+            raise ValueError("give min and max, or nominal and tolerance, not both")
+        given = _Toleranced.model_validate(keys)
+        # Rounded, so that 20 less 0.1 is the 19.9 that a person would write.
+        return {
+            "min": max(round(given.nominal - given.tolerance, 9), 0),
+            "max": round(given.nominal + given.tolerance, 9),
+        }
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -27,6 +46,11 @@ class Limits(Settings):
         if low <= least and most <= high:
             return Verdict.PASS
         return Verdict.FAIL if most < low or least > high else Verdict.UNKNOWN
+
+    def worse(self, least: float, most: float) -> float:
+        """The one that lies nearer to its limit, or further beyond it."""
+        low, high = self._range
+        return least if least - low < high - most else most
 
     def nearest(self, value: float) -> str:
         """The limit that a value breaks or comes near, as in "under 19.9"."""

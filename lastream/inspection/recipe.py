@@ -17,7 +17,9 @@ from lastream.part import part_columns
 from lastream.recognition.classifier import IdentifySettings
 from lastream.settings import Settings
 
-_LIMIT_KEYS = {f"{name}_{unit}": Limits for name in QUANTITIES for unit in Quantity.units}
+# A flaw may also be limited as a share of the outer diameter, for a recipe that serves parts of any size.
+_UNITS = {name: (*Quantity.units, *["percent"] * quantity.is_flaw) for name, quantity in QUANTITIES.items()}
+_LIMIT_KEYS = {f"{name}_{unit}": Limits for name, units in _UNITS.items() for unit in units}
 _CHECK_KEYS = {key: kind for check in CHECKS for key, kind in check.keys.items()}
 _ROUND_KEYS = tuple(key for check in CHECKS if check.needs_round for key in check.keys)
 _FIELDS: dict[str, Any] = {key: (kind | None, None) for key, kind in (_LIMIT_KEYS | _CHECK_KEYS).items()}
@@ -40,6 +42,7 @@ class Recipe(_DeclaredKeys):
 
     round: bool = True  # false lets a part that is no circle pass on the other checks
     bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
+    flexible: bool = False  # it may lie oval, so its diameters are those of circles with its circumferences
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
 
@@ -49,14 +52,14 @@ class Recipe(_DeclaredKeys):
         """A recipe that says what shape a part has, and gauges no rim, does not also ask for a circle."""
         if not isinstance(keys, dict) or not any(keys.get(key) for key in _CHECK_KEYS if key not in _ROUND_KEYS):
             return keys
-        gauged = any(key in keys for key in (*_LIMIT_KEYS, *_ROUND_KEYS, "bore", "max_blur_px"))
+        gauged = any(key in keys for key in (*_LIMIT_KEYS, *_ROUND_KEYS, "bore", "flexible", "max_blur_px"))
         return keys if gauged else {"round": False, **keys}
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
         for name in QUANTITIES:
-            if getattr(self, f"{name}_mm") and getattr(self, f"{name}_px"):
-                raise ValueError(f"give {name}_mm or {name}_px, not both")
+            if len(keys := [key for unit in _UNITS[name] if getattr(self, key := f"{name}_{unit}")]) > 1:
+                raise ValueError(f"give {keys[0]} or {keys[1]}, not both")
         if self.bore is False and self.needs_bore:
             raise ValueError("bore is false, but a limit concerns the bore")
         return self
@@ -64,7 +67,7 @@ class Recipe(_DeclaredKeys):
     @model_validator(mode="after")
     def _limits_make_sense(self) -> Self:
         for each in self.quantity_limits():
-            key, limits, outer = each.key, each.limits, getattr(self, f"outer_diameter_{each.unit}")
+            key, limits, outer = each.key, each.limits, getattr(self, f"outer_diameter_{each.unit}", None)
             if each.quantity.is_flaw and limits.max is None:
                 raise ValueError(f"{key} has only min: {limits.min:g}, so the worst parts would pass. Give max")
             if each.quantity.name == "inner_diameter" and outer and outer.max and (limits.min or 0) >= outer.max:
@@ -90,7 +93,7 @@ class Recipe(_DeclaredKeys):
 
     def quantity_limits(self) -> Iterator[QuantityLimits]:
         for name, quantity in QUANTITIES.items():
-            for unit in quantity.units:
+            for unit in _UNITS[name]:
                 if limits := getattr(self, f"{name}_{unit}"):
                     yield QuantityLimits(quantity, unit, limits)
 
@@ -114,7 +117,7 @@ class Rules:
             remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
             raise ConfigError(f"part.{in_mm[0]} needs a calibration: {remedy}.")
         self.has_bore = (recipe.needs_bore or recipe.bore) if recipe else None
-        self.gauge = Gauge(calibration, expect_bore=bool(self.has_bore))
+        self.gauge = Gauge(calibration, bool(self.has_bore), bool(recipe and recipe.flexible))
         context = CheckContext(dict(recipe or ()), self.has_bore, calibration, self.identify)
         wanted = (check(context) for check in CHECKS if check.is_wanted(context))
         self.checks: list[Check] = [*wanted, *own_checks, *collectors]

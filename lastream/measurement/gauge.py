@@ -12,15 +12,19 @@ from lastream.calibration.model import Calibration
 from lastream.frame import white_level_of
 from lastream.geometry import Circle
 from lastream.imaging.crop import distance_to_border
-from lastream.measurement.fit import RimFit, fit_rim
-from lastream.measurement.material import find_bore
-from lastream.measurement.quantities import QUANTITIES
+from lastream.imaging.sampling import as_points, as_positions, directions, sample
+from lastream.measurement.bore import is_blocked
+from lastream.measurement.fit import FLEXIBLE_HARMONICS, HARMONICS, RimFit, fit_rim
+from lastream.measurement.material import BeltMarks, Patch, find_bore
+from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import Defect, FittedRims, Measurement, Optics, Reading
 from lastream.measurement.tracing import Neighbour, RimTrace, trace_outer_rim, trace_rim
+from lastream.measurement.walls import PROFILE_PX, RimEdges, correct
 
 _BORDER_PX = 3  # a rim nearer to the image's border is not wholly in view
 _THIN_WALL_PX = 6.0  # in the patch's pixels; across a thinner wall, the blur of each rim reaches the other
 _BIAS_PX = 0.015  # what averaging cannot remove: the pixel grid, and the error of the blur correction
+_NOISE_SPREAD = 1.5
 _SOFTER = 1.3  # a view with more than this many times the blur of the sharpest is left out
 
 
@@ -30,48 +34,119 @@ class _Rim(NamedTuple):
     is_bore: bool
 
 
+class TracedPart(NamedTuple):
+    """All that one picture shows of a part's rims, before any calibration."""
+
+    patch: Patch
+    circles: Sequence[Circle]  # the outer rim, then the bore if there is one
+    traces: Sequence[RimTrace]
+    marks: BeltMarks | None
+
+
 class Gauge:
     """Measures round parts. Unless a bore is expected, an inner circle is one only if the background shows in it."""
 
-    def __init__(self, calibration: Calibration | None = None, expect_bore: bool = False) -> None:
-        self._calibration = calibration
-        self._expect_bore = expect_bore
+    def __init__(
+        self, calibration: Calibration | None = None, expect_bore: bool = False, flexible: bool = False
+    ) -> None:
+        self._calibration, self._expect_bore, self._flexible = calibration, expect_bore, flexible
         self._edge_offset = calibration.edge_offset_px if calibration else 0.0
 
     def measure(
-        self, image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour] = (), white_level: int = 0
+        self,
+        image: np.ndarray,
+        rims: Sequence[Circle],
+        neighbours: Sequence[Neighbour] = (),
+        white_level: int = 0,
+        marks: BeltMarks | None = None,
     ) -> Measurement | None:
         """`rims` are the part's circles, largest first. None if it is not wholly in view or has no clear edge."""
+        part = self.trace(image, rims, neighbours, white_level, marks)
+        return part and self.fit(part)
+
+    def trace(
+        self,
+        image: np.ndarray,
+        rims: Sequence[Circle],
+        neighbours: Sequence[Neighbour] = (),
+        white_level: int = 0,
+        marks: BeltMarks | None = None,
+    ) -> TracedPart | None:
         rim, white_level = rims[0], white_level or white_level_of(image)
-        if not is_whole(image.shape, *rim[:3]) or not (seen := trace_outer_rim(image, rims, neighbours, white_level)):
+        seen = is_whole(image.shape, *rim[:3]) and trace_outer_rim(image, rims, neighbours, white_level, marks)
+        if not seen:
             return None
         patch, trace = seen
-        scale = self._calibration.mm_per_px(rim.x, rim.y) if self._calibration else None
-        bore = find_bore(rims, patch.level_on, patch.crop.shrink, expected=self._expect_bore)
-        is_thin = bore is not None and rim.radius - bore.radius < _THIN_WALL_PX * patch.crop.shrink
-        fitted = [self._fit(trace, rim, False, is_thin, scale)]
-        if bore:
-            fitted.append(self._fit(trace_rim(patch, bore, True, neighbours), bore, True, is_thin, scale))
-        defect = _worst_defect(fitted, complex(rim.x, rim.y))
-        fits = FittedRims([each.fit for each in fitted], defect)
-        sizes = {name: quantity.measure(fits) for name, quantity in QUANTITIES.items() if bore or not quantity.of_bore}
-        least, most = trace.blur_px
-        optics = Optics(least, math.sqrt(12 * (most**2 - least**2)), patch.contrast_levels, patch.clipped)
-        hidden = max(np.count_nonzero(~(t.found | t.gap | t.touched | t.faded)) / len(t.found) for t, _, _ in fitted)
-        touched = bool(trace.touched.any())
-        return Measurement(sizes, scale, optics, defect, hidden, touched, 1, bool(self._edge_offset), trace.contact_px)
+        if bore := find_bore(rims, patch.level_on, patch.crop.shrink, expected=self._expect_bore):
+            return TracedPart(patch, (rim, bore), (trace, trace_rim(patch, bore, True, neighbours)), marks)
+        return TracedPart(patch, (rim,), (trace,), marks)
 
-    def _fit(self, trace: RimTrace, circle: Circle, is_bore: bool, is_thin: bool, scale: float | None) -> _Rim:
-        points, centre = trace.points, trace.centre
-        if scale and self._calibration and not self._calibration.uniform:
-            in_mm = self._calibration.to_mm(np.append(points, centre).view(float).reshape(-1, 2))
-            rectified = np.ascontiguousarray(in_mm).view(complex)[:, 0] / scale
-            points, centre = rectified[:-1], rectified[-1]
-        growth = math.hypot(*trace.blur_px) ** 2 / (4 * circle.radius)  # blur draws a curved edge inwards
-        if is_thin:  # blur also pushes the two rims apart, and the detector's radius allows for that
-            growth = circle.radius - fit_rim(trace.points, trace.found, trace.centre).radius
-        growth += self._edge_offset if is_bore else -self._edge_offset
-        return _Rim(trace, fit_rim(points, trace.found, centre, float(growth)), is_bore)
+    def fit(self, part: TracedPart) -> Measurement:
+        (rim, *bores), patch, trace, calibration = part.circles, part.patch, part.traces[0], self._calibration
+        fitted, floors, wall_px = [], [], 0.0
+        for n, own in enumerate(part.traces):
+            bias = calibration.bias_at(rim.x, rim.y, bool(n)) if calibration else None
+            edges = self.edges(part, bool(n), with_profiles=bias is not None)
+            points, trust, sigma_px, oval_px = correct(edges, bias)
+            fit = fit_rim(points, edges.found, edges.centre, trust, FLEXIBLE_HARMONICS if self._flexible else HARMONICS)
+            floors.append(sigma_px if bias or not calibration else math.hypot(sigma_px, calibration.sigma_px))
+            fitted.append(_Rim(own, self._sized(fit, floors[-1], oval_px), bool(n)))
+            wall_px = float(edges.walls.max())
+        defect = _worst_defect(fitted, complex(rim.x, rim.y))
+        fits, (least, most) = FittedRims([each.fit for each in fitted], defect), trace.blur_px
+        quantities = [quantity for quantity in QUANTITIES.values() if bores or not quantity.of_bore]
+        return Measurement(
+            px={quantity.name: quantity.measure(fits) for quantity in quantities},
+            mm_per_px=calibration.mm_per_px(rim.x, rim.y) if calibration else None,
+            optics=Optics(least, math.sqrt(12 * (most**2 - least**2)), patch.contrast_levels, patch.clipped),
+            defect=defect,
+            hidden=max(np.count_nonzero(~(t.found | t.gap | t.touched | t.faded)) / len(t.found) for t in part.traces),
+            touched=bool(trace.touched.any()),
+            has_edge_offset=bool(self._edge_offset),
+            contact_px=trace.contact_px,
+            blocked=any(is_blocked(patch, bore, wall_px, part.marks) for bore in bores),
+            two_point={name: each.fit.two_point for name, each in zip(DIAMETERS, fitted, strict=False)},
+            least_sigma_px=dict(zip(DIAMETERS, floors, strict=False)),
+        )
+
+    def edges(self, part: TracedPart, is_bore: bool, with_profiles: bool = True) -> RimEdges:
+        """A rim's edge points, corrected for the lens, the tilt, the blur and the edge offset."""
+        trace, circle, crop, calibration = (
+            part.traces[is_bore],
+            part.circles[is_bore],
+            part.patch.crop,
+            self._calibration,
+        )
+        points, centre, outwards, (x, y) = trace.points, trace.centre, 1 - 2 * is_bore, part.circles[0][:2]
+        growth = math.hypot(*part.traces[0].blur_px) ** 2 / (4 * circle.radius)  # blur draws a curved edge inwards
+        if len(part.circles) > 1 and part.circles[0].radius - part.circles[1].radius < _THIN_WALL_PX * crop.shrink:
+            # Blur also pushes the two rims apart, and the detector's radius allows for that.
+            growth = circle.radius - fit_rim(points, trace.found, centre).radius
+        units, walls, place = directions(len(points)), np.zeros(len(points)), 0j
+        along = points[:, None] + units[:, None] * (outwards * crop.shrink * PROFILE_PX) if with_profiles else None
+        if calibration and (calibration.model or not calibration.uniform):
+            scale, (width, height) = calibration.mm_per_px(x, y), calibration.size_px or (1, 1)
+            in_mm = as_positions(calibration.to_mm(as_points(np.append(points, centre))))
+            points, centre, place = (
+                in_mm[:-1] / scale,
+                in_mm[-1] / scale,
+                complex(2 * x - width, 2 * y - height) / width,
+            )
+            units = (points - centre) / np.abs(points - centre)
+            walls = np.maximum((calibration.wall_steps_mm(in_mm[:-1]) / units).real * (outwards / scale), 0)
+        profiles = np.zeros((0, 0)) if along is None else sample(crop.pixels, crop.from_image(along))
+        points = points + (growth - outwards * self._edge_offset) * units
+        tones = part.patch.belt_level / 255, part.patch.lighter_levels / 255, part.patch.clipped
+        return RimEdges(points, trace.found, centre, outwards * units, walls, place, profiles, tones)
+
+    def _sized(self, fit: RimFit, floor_px: float, oval_px: float) -> RimFit:
+        """A flexible part has the size of a circle with its circumference. Noise spreads the sizes of any other."""
+        fit = fit._replace(radius_sigma=max(fit.radius_sigma, floor_px / 2))
+        if self._flexible:
+            return fit._replace(radius=fit.circumference / (2 * math.pi), two_point=(0.0, 0.0))
+        noise = _NOISE_SPREAD * max(oval_px, fit.point_sigma)
+        below, above = (math.sqrt(max(side**2 - noise**2, 0)) for side in fit.two_point)
+        return fit._replace(two_point=(below, above))
 
 
 def is_whole(shape: tuple[int, ...], x: float, y: float, radius: float) -> bool:
@@ -89,11 +164,25 @@ def combine(views: Sequence[Measurement]) -> Measurement:
     sizes = {}
     for name in good[-1].px:
         readings = [view.px[name].scaled((view.mm_per_px or 1) / (scale or 1)) for view in good]
-        sizes[name] = _pool(readings, QUANTITIES[name].local)
+        sizes[name] = _pool(readings, QUANTITIES[name].local, median(view.least_sigma_px.get(name, 0) for view in good))
     typical = min(good, key=lambda view: abs(view.px["rim_defect"].value - sizes["rim_defect"].value))
     optics = Optics(*map(median, zip(*(view.optics for view in good), strict=True)))
     contact_px = median(view.contact_px for view in good)
-    return replace(typical, contact_px=contact_px, px=sizes, mm_per_px=scale, optics=optics, views=len(good))
+    two_point = {
+        name: (median(view.two_point[name][0] for view in good), median(view.two_point[name][1] for view in good))
+        for name in typical.two_point
+    }
+    blocked = 2 * sum(view.blocked for view in good) >= len(good)
+    return replace(
+        typical,
+        contact_px=contact_px,
+        two_point=two_point,
+        blocked=blocked,
+        px=sizes,
+        mm_per_px=scale,
+        optics=optics,
+        views=len(good),
+    )
 
 
 def is_clear(view: Measurement) -> bool:
@@ -132,10 +221,13 @@ def _good_views(views: Sequence[Measurement]) -> list[Measurement]:
     return [view for view in shown if view.optics.worst_blur_px <= _SOFTER * sharpest + 0.2]
 
 
-def _pool(readings: Sequence[Reading], is_extreme: bool) -> Reading:
-    """Noise biases a largest or least value, so more views do not narrow the uncertainty of an extreme."""
+def _pool(readings: Sequence[Reading], is_extreme: bool, least_sigma: float) -> Reading:
+    """Noise biases a largest or least value, so more views do not narrow the uncertainty of an extreme.
+
+    Nor do they narrow `least_sigma`, which is the calibration's.
+    """
     count, value = len(readings), median(reading.value for reading in readings)
     own = median(reading.sigma for reading in readings)
     spread = math.sqrt(sum((reading.value - value) ** 2 for reading in readings) / max(count - 1, 1))
     averaging = 1.0 if is_extreme or count < 3 else math.sqrt(count) / 1.25  # a median is that much less efficient
-    return Reading(value, math.hypot(max(own, spread) / averaging, _BIAS_PX))
+    return Reading(value, max(math.hypot(max(own, spread) / averaging, _BIAS_PX), least_sigma))

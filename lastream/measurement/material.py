@@ -60,23 +60,37 @@ class RimContrast(NamedTuple):
         return float(share) if share and (np.ptp(inside, axis=0).any() or np.ptp(outside, axis=0).any()) else 0.0
 
 
+class BeltMarks(NamedTuple):
+    """Where the belt's pattern has a mark, whether or not a part hides it."""
+
+    cover: Callable[[np.ndarray], np.ndarray]  # from complex positions in the image to a mask
+    colour: np.ndarray  # a level of 255 for each channel
+
+
 class Patch(NamedTuple):
     """The material levels of a part and its surroundings, in which the gauge traces its rims."""
 
     crop: Crop
     contrast_levels: float  # between material and background, of 255
     clipped: float  # the share of the samples beside the rim that are black or white
+    lighter_levels: float  # by how much the material is lighter than the background, of 255
+    belt_level: float
+    marks: BeltMarks | None  # the belt's, if they have much the material's tone
 
     @classmethod
-    def of(cls, image: np.ndarray, rims: Sequence[Circle], shrink: int, white_level: int) -> "Patch | None":
+    def of(
+        cls, image: np.ndarray, rims: Sequence[Circle], shrink: int, white_level: int, marks: BeltMarks | None = None
+    ) -> "Patch | None":
         """None if the two sides of the outer rim look the same."""
         if (contrast := RimContrast.of(image, rims, shrink)) is None:
             return None
         x, y, radius = rims[0][:3]
         crop = Crop.of(image, crop_box(image.shape, x, y, 1.3 * radius + 10 * shrink))
         crop = crop.converted(lambda pixels: pixels.astype(np.float32)).shrunk(shrink)
-        contrast_levels = float(np.abs(contrast.step).max()) * 255 / white_level
-        return cls(crop.converted(contrast.material_levels), contrast_levels, contrast.clipped_share(white_level))
+        step, belt = (levels[:3] * (255 / white_level) for levels in (contrast.step, contrast.background))
+        marks = marks if marks and (marks.colour - belt) @ step > _LIKE_BACKGROUND * (step @ step) else None
+        levels = float(np.abs(step).max()), contrast.clipped_share(white_level), float(step.mean()), float(belt.mean())
+        return cls(crop.converted(contrast.material_levels), *levels, marks)
 
     def level_on(self, centre: complex, radius_px: float) -> float:
         """The median material level on a circle, which is given in the image's pixels."""

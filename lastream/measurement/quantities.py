@@ -7,6 +7,8 @@ import numpy as np
 from lastream.measurement.readings import FittedRims, Quantity, Reading
 from lastream.verdict import Reason
 
+DIAMETERS = ("outer_diameter", "inner_diameter")
+_OFF_CENTRE = Reason.declare("bore_offset", 5)
 _DIFFERENCE = 1.4  # the uncertainty of a difference of two values, over that of one
 
 
@@ -21,6 +23,10 @@ def _inner_diameter(rims: FittedRims) -> Reading:
 def _bore_offset(rims: FittedRims) -> Reading:
     outer, bore = rims.outer, rims.bore
     return Reading(abs(bore.centre - outer.centre), _DIFFERENCE * math.hypot(outer.radius_sigma, bore.radius_sigma))
+
+
+def _concentricity(rims: FittedRims) -> Reading:
+    return _bore_offset(rims).scaled(2)
 
 
 def _roundness(rims: FittedRims) -> Reading:
@@ -59,13 +65,13 @@ QUANTITIES = {
             "bore_offset",
             "Between the centres of the bore and the rim",
             _bore_offset,
-            Reason.declare("bore_offset", 5),
+            _OFF_CENTRE,
             "max",
             of_bore=True,
         ),
         Quantity(
             "roundness",
-            "How far the rim departs from a circle; remove it for soft parts that may lie oval",
+            "The narrowest ring that holds the rim; for soft parts, put `flexible: true` in its place",
             _roundness,
             Reason.declare("roundness", 6),
             "max",
@@ -81,5 +87,14 @@ QUANTITIES = {
             local=True,
         ),
         Quantity("rim_defect", "The height of a local burr, chip or gap", _rim_defect, None, "max", local=True),
+        Quantity(
+            "concentricity",
+            "As on a drawing: twice the bore's offset",
+            _concentricity,
+            _OFF_CENTRE,
+            "max",
+            of_bore=True,
+            taught=False,
+        ),
     )
 }

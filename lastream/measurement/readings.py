@@ -56,6 +56,7 @@ class Quantity:
     limited: Literal["both", "max", "min"]  # the sides that matter: "both" for a size, "max" for a flaw
     of_bore: bool = False  # only a part with a bore has it
     local: bool = False  # one small flaw can decide it
+    taught: bool = True  # false for one that says the same as another
 
     units = ("mm", "px")
 
@@ -91,6 +92,9 @@ class Measurement:
     views: int = 1
     has_edge_offset: bool = False  # from a master part, which takes out the bias of gamma and clipping
     contact_px: float = 0.0  # the height of a flaw that may lie where another part touches it
+    blocked: bool = False  # something lies in its bore
+    two_point: dict[str, tuple[float, float]] = field(default_factory=dict)  # for each diameter, as in RimFit
+    least_sigma_px: dict[str, float] = field(default_factory=dict)  # the share of each that no averaging removes
     mm: dict[str, Reading] = field(init=False)
 
     def __post_init__(self) -> None:

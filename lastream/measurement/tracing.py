@@ -5,7 +5,7 @@ Unlike the detector, this keeps edges that stray far from the circle, because th
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from lastream.imaging.rays import FILTER_VARIANCE
 from lastream.imaging.sampling import directions, sample
 from lastream.jit import Record, inline, kernel, step
 from lastream.measurement.fit import HARMONICS, TERMS, circular_form, fit_form
-from lastream.measurement.material import Patch
+from lastream.measurement.marks import lost_on_marks, runs_of
+from lastream.measurement.material import BeltMarks, Patch
 
 # Lengths are in the patch's pixels unless they end in _PX, and levels are material levels.
 _MAX_BLUR = 1.9  # a softer rim is traced on a smaller patch
@@ -24,6 +25,7 @@ _FIRST_RAYS = 48  # these find the form, along which the full set of rays is the
 _LEAST_REACH, _MAX_REACH, _REACH_SHARE = 5, 40, 0.17  # how far from the form an edge is sought; a share of the radius
 _MARGIN = 3  # samples beyond the reach, for the slope filter and the peak's neighbours
 _NEAR = 3.0  # an edge this far from the expected radius counts for half
+_NEAR_BORE, _BORE_SHARE = 12.0, 0.45  # for a bore's first rays, as the detector may have taken a shadow for its rim
 _BESIDE = 3  # the levels are read this far to either side of the expected radius
 _LEAST_SLOPE = 0.02  # in levels a pixel
 _WEAK = 0.35  # a ray with less than this share of the rim's usual slope has met no edge
@@ -77,11 +79,15 @@ class RimTrace(NamedTuple):
 
 
 def trace_outer_rim(
-    image: np.ndarray, rims: Sequence[Circle], neighbours: Sequence[Neighbour], white_level: int
+    image: np.ndarray,
+    rims: Sequence[Circle],
+    neighbours: Sequence[Neighbour],
+    white_level: int,
+    marks: BeltMarks | None = None,
 ) -> tuple[Patch, RimTrace] | None:
     """Trace it on a patch whose resolution suits its blur. None if the part does not differ from the background."""
     rim, shrink = rims[0], 1
-    while patch := Patch.of(image, rims, shrink, white_level):
+    while patch := Patch.of(image, rims, shrink, white_level, marks):
         trace = trace_rim(patch, rim, False, neighbours)
         if trace.blur_px[0] < _MAX_BLUR * shrink or rim.radius < 2 * shrink * _LEAST_RADIUS:
             return patch, trace
@@ -97,19 +103,30 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
     reach = min(max(_LEAST_REACH, int(_REACH_SHARE * radius)), _MAX_REACH)
     workspace = np.zeros((2, 2 * (_MAX_REACH + _MARGIN) + 1))
 
-    def cast(count: int, form: np.ndarray, least: float) -> np.ndarray:
+    def cast(count: int, form: np.ndarray, least: float, plane: np.ndarray = plane, wide: bool = False) -> np.ndarray:
         rays, basis = _fan(count)
         rays = rays.view(np.uint8).copy().view(_RAY)  # as bytes, because NumPy copies records slowly, field by field
         rays["expected"] = basis @ form
-        _find_edges(plane, origin.real, origin.imag, reach, least, rays, workspace)
+        own_reach, near = (
+            (min(max(reach, int(_BORE_SHARE * radius)), _MAX_REACH), _NEAR_BORE) if wide else (reach, _NEAR)
+        )
+        _find_edges(plane, origin.real, origin.imag, own_reach, (least, near), rays, workspace)
         return rays
 
     form = circular_form(radius)
-    first = cast(_FIRST_RAYS, form, _LEAST_SLOPE)
+    first = cast(_FIRST_RAYS, form, _LEAST_SLOPE, wide=is_bore)
     least = max(_WEAK * np.sort(first["strength"])[_FIRST_RAYS * 2 // 3], _LEAST_SLOPE)
+    usable = first["strength"] > least
+    if is_bore and usable.any():
+        form[0] = np.median(first["radius"][usable])
+        form[1:3] = 2 * ((first["radius"] - form[0]) * usable * directions(_FIRST_RAYS)).view(float).reshape(
+            -1, 2
+        ).mean(axis=0)
+    if patch.marks:
+        usable &= ~patch.marks.cover(centre + rim.radius * directions(_FIRST_RAYS))
     fit_form(
         first["radius"] * directions(_FIRST_RAYS),
-        first["strength"] > least,
+        usable,
         form,
         np.empty(_FIRST_RAYS),
         np.empty((2, TERMS)),
@@ -125,15 +142,22 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
     gap = cracked | (~found & (material < _NO_MATERIAL))
     along = crop.shrink * directions(len(rays))
     touched = covered = faded = np.zeros(len(rays), bool)
-    contact_px = 0.0
+    contact_px, marked = 0.0, faded
+    on_form = centre + rays["expected"] * along
+    if patch.marks:
+        rising = partial(cast, len(rays), form, _LEAST_SLOPE, 1 - plane)
+        marked = lost_on_marks(patch.marks, on_form, -along if is_bore else along, rays, rising, is_bore)
+        cracked &= ~marked
+        found = (rays["strength"] > 0) & ~(cracked | marked)
+        gap &= ~(found | marked)
     if neighbours:
         is_plain = found & (abs(background) < _PLAIN_BACKGROUND)
-        on_form = centre + rays["expected"] * along
         touched, covered, contact_px = _near_neighbours(patch, on_form, rays, is_plain, neighbours)
         found, gap = found & ~(touched | covered), gap & ~(touched | covered)
-    if (unseen := ~(found | touched | covered | cracked)).any():
+    if (unseen := ~(found | touched | covered | cracked | marked)).any():
         faded = _faded(rays, unseen, least)
         gap = gap & ~faded
+    faded = faded | marked
     points, blur_px = (
         centre + np.where(found, rays["radius"], rays["expected"]) * along,
         _blur(rays, found, crop.shrink),
@@ -198,10 +222,9 @@ def _faded(rays: np.ndarray, unseen: np.ndarray, least: float) -> np.ndarray:
     lost = unseen & (rays["trace"] < _TRACE * least)
     if lost.all() or np.count_nonzero(lost) > _MOST_LOST * count:
         return np.zeros(count, bool)
-    faded, start = unseen.copy(), int(unseen.argmin())
-    bounds = np.flatnonzero(np.diff(np.roll(unseen, -start), append=False)) + 1 + start
-    for first, end in bounds.reshape(-1, 2).tolist() if not unseen.all() else [(0, count)]:
-        run, sides = np.arange(first, end) % count, np.arange(first - _BESIDE, end + _BESIDE) % count
+    faded = unseen.copy()
+    for run in runs_of(unseen):
+        sides = np.arange(run[0] - _BESIDE, run[0] + len(run) + _BESIDE) % count
         faded[run] = steps[sides].max() < _SIDE_STEP and np.count_nonzero(lost[run]) <= _LONGEST_LOST * count
     return faded
 
@@ -222,9 +245,15 @@ def _blur(rays: np.ndarray, found: np.ndarray, shrink: int) -> tuple[float, floa
 
 @kernel
 def _find_edges(
-    plane: np.ndarray, x: float, y: float, reach: int, least: float, rays: np.ndarray, workspace: np.ndarray
+    plane: np.ndarray,
+    x: float,
+    y: float,
+    reach: int,
+    wanted: tuple[float, float],
+    rays: np.ndarray,
+    workspace: np.ndarray,
 ) -> None:
-    """On each ray, find the edge at which the plane falls outwards. Slopes under `least` are no edge."""
+    """On each ray, find the edge at which the plane falls outwards. `wanted` are its least slope and `_NEAR`."""
     half = reach + _MARGIN
     samples, slopes = workspace[0], workspace[1]
     for ray in rays:
@@ -235,7 +264,7 @@ def _find_edges(
             slopes[k] = (samples[k - 2] - samples[k + 2] + 2 * (samples[k - 1] - samples[k + 1])) / 8
         ray.within, ray.beyond = samples[half - _BESIDE], samples[half + _BESIDE]
         ray.trace = max(abs(slopes[half - 1]), abs(slopes[half]), abs(slopes[half + 1]))
-        _locate_edge(slopes, half, reach, least, ray)
+        _locate_edge(slopes, half, reach, wanted, ray)
 
 
 @inline
@@ -248,11 +277,11 @@ def _bilinear(plane: np.ndarray, x: float, y: float) -> float:
 
 
 @step
-def _locate_edge(slopes: np.ndarray, half: int, reach: int, least: float, ray: Record) -> None:
-    best, best_merit = 0, 0.0
+def _locate_edge(slopes: np.ndarray, half: int, reach: int, wanted: tuple[float, float], ray: Record) -> None:
+    (least, near), best, best_merit = wanted, 0, 0.0
     for k in range(half - reach, half + reach + 1):
         if slopes[k] > least and slopes[k] > slopes[k - 1] and slopes[k] >= slopes[k + 1]:
-            merit = slopes[k] / (1 + abs(k - half) / _NEAR)
+            merit = slopes[k] / (1 + abs(k - half) / near)
             if merit > best_merit:
                 best, best_merit = k, merit
     ray.radius, ray.strength, ray.flatness = ray.expected, 0.0, 0.0

@@ -6,6 +6,7 @@ A light pattern is handled as a dark one in the negative picture.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
@@ -21,6 +22,8 @@ VOTERS = 8  # the nearest copies that are in view
 QUORUM = 0.45  # of them must show a mark, as objects may hide the others
 DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
 LEAST_CELLS = 32  # with fewer in marks there is no pattern
+EDGE_SHARE = 0.25  # of its depth, at the edge of a mark
+MOST_POINTS = 32_000  # OpenCV remaps no more rows at once
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
 
 # A cell's state is a sum of these.
@@ -131,6 +134,8 @@ class Marks(NamedTuple):
 class BeltPattern:
     """Marks that repeat by one or two steps. They are darker than the belt, or else all `light`."""
 
+    _relief: Relief  # of the frame last erased
+
     def __init__(self, steps: list[Step], light: bool, marks: Marks, widest_cells: int) -> None:
         self.steps, self.light, self._marks = steps, light, marks
         rows, columns = (np.arange(0, side, BLOCK) + (BLOCK - 1) / 2 for side in marks.picture.shape)
@@ -148,6 +153,7 @@ class BeltPattern:
         """The planes without the marks, and the state of each cell. `covered` masks the parts."""
         planes, marks = ~planes if self.light else planes.copy(), self._marks
         relief = Relief.of(grey(planes), covered, marks.level, self._side, self._line)
+        self._relief = relief
         grain = round(max(LEAST_CONTRAST, GRAIN_SHARE * marks.depth))
         states, fills = np.zeros((2, *covered.shape), np.uint8)
         poll_copies(relief, cv2.dilate(relief.depths, square(3)), self._copies, grain, states, fills)
@@ -158,6 +164,24 @@ class BeltPattern:
         for plane, share in zip(planes, marks.tint.tolist(), strict=True):
             cv2.copyTo(cv2.convertScaleAbs(fills, alpha=share), erased, plane)
         return ~planes if self.light else planes, states + erased * np.uint8(ERASED)
+
+    def predictor(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
+        """For the frame last erased: whether points (n, 2) in cells lie on a mark, hidden or not; its colour."""
+        relief, copies, marks = self._relief, self._copies[:, :, : 2 * VOTERS], self._marks
+
+        def on_marks(points: np.ndarray) -> np.ndarray:
+            if len(points) > MOST_POINTS:
+                return np.concatenate([on_marks(points[:MOST_POINTS]), on_marks(points[MOST_POINTS:])])
+            columns, rows = (points // BLOCK).astype(int).T
+            own = copies[rows.clip(0, len(copies) - 1), columns.clip(0, copies.shape[1] - 1)]
+            places = (points[:, None] + own).astype(np.float32)
+            depths = cv2.remap(relief.depths, places, None, cv2.INTER_LINEAR)
+            shown = cv2.remap(relief.covered, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, 1) == 0
+            votes = np.count_nonzero(shown & (depths > EDGE_SHARE * marks.depth), axis=1)
+            return np.asarray(votes >= np.maximum(QUORUM * np.count_nonzero(shown, axis=1), 1))
+
+        colour = (marks.level - marks.depth) * marks.tint
+        return on_marks, 255 - colour if self.light else colour
 
     def follow(self, planes: np.ndarray, hidden: np.ndarray) -> None:
         """Keep up with the light, and with a camera that turns or comes nearer."""

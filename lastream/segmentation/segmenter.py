@@ -18,6 +18,7 @@ from lastream.segmentation.background import BackgroundModel
 from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, find_stains, is_faint
 from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
 from lastream.segmentation.holes import warm_up_patterns
+from lastream.segmentation.pattern import BeltPattern
 from lastream.segmentation.pieces import mend
 from lastream.segmentation.rims import (
     FRINGE_RADII,
@@ -176,6 +177,10 @@ class Segmenter:
         if surface.is_due(len(blobs) + count_small(rims.circles, part_px)):
             self._deferred.append(partial(self._survey_belt, seen, circles))
         return Detections(detections, plain.spread([renumbered[number or 0] for number in numbers]))
+
+    @property
+    def patterns(self) -> Sequence[BeltPattern]:
+        return self._surface.patterns
 
     def run_deferred(self) -> None:
         """Learn from the last frame. The next `segment` does so if nobody has."""

@@ -61,7 +61,7 @@ def as_keys(taught: Sequence[Taught]) -> dict[str, Any]:
 
 def quantities_of(bore: bool | None) -> list[Quantity]:
     """The quantities that are taught for a part with or without a bore."""
-    return [quantity for quantity in QUANTITIES.values() if bore or not quantity.of_bore]
+    return [quantity for quantity in QUANTITIES.values() if quantity.taught and (bore or not quantity.of_bore)]
 
 
 def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | None) -> Iterator[Taught]:
@@ -72,7 +72,7 @@ def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | No
     for quantity in quantities_of(bore):
         # Judging allows that blur may have flattened a flaw to half its height.
         headroom = FLAW_HEADROOM * flaw if quantity.local else 0.0
-        series, outside = Series.gauged(good, quantity.name), Series.gauged(strays, quantity.name).values
+        series, outside = Series.two_point(good, quantity.name), Series.two_point(strays, quantity.name).values
         yield teach_limits(quantity.name, quantity.meaning, series, quantity.limited, diameter, headroom, outside)
     if bore is not None:
         yield Taught("bore", bore, "Whether the part has a bore")

@@ -22,16 +22,20 @@ from lastream.config import Config
 from lastream.detection.detections import group_circles
 from lastream.errors import InputError
 from lastream.frame import white_level_of
-from lastream.geometry import Circle
 from lastream.imaging.sampling import as_points, as_positions
+from lastream.inspection.recipe import Recipe
 from lastream.measurement.fit import fit_rim
-from lastream.measurement.gauge import Gauge, is_clear
+from lastream.measurement.gauge import Gauge, TracedPart, is_clear
 from lastream.measurement.readings import Measurement
-from lastream.measurement.tracing import Neighbour, RimTrace, trace_outer_rim
+from lastream.measurement.tracing import Neighbour, RimTrace
 from lastream.pipeline import Pipeline
+from lastream.result import Result
 from lastream.segmentation.segmenter import ObjectSettings
+from lastream.teaching.edge_bias import LEAST_PLACES, learn_bias, spread_out
+from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS
 
 _ALIKE, _LEAST_ALIKE_SHARE = 0.03, 0.8  # this share of the views must be that near to the median diameter
+BIAS_REACH = 1.0  # in radii: how far beyond the outermost masters their bias is taken to hold
 _MAX_VIEWS = 2000
 _GOOD_RESCALE, _MAX_RESCALE = 0.003, 0.03  # how far the master may disagree with the base calibration
 _GOOD_OFFSET_PX = 1.0
@@ -57,14 +61,14 @@ class _Correction(NamedTuple):
 
 class MasterView(NamedTuple):
     measurement: Measurement
-    trace: RimTrace  # of the outer rim
+    traced: TracedPart
 
 
 def starting_model(master: Master, size_px: tuple[int, int], base: CameraModel | None) -> CameraModel:
     """The model to measure the master through: `base` without its offset, or else one millimetre to the pixel."""
     if base:
         Calibration.from_model(base).check_size(*size_px)
-        fields = base.model_dump() | {"edge_offset_px": 0.0}
+        fields = base.model_dump(exclude={"edge_offset_px", "masters_px", "outer_bias", "bore_bias"})
     else:
         fields = {"width_px": size_px[0], "height_px": size_px[1], "to_plane": np.eye(3).tolist()}
         fields["plane_height_mm"] = master.height_mm or 0.0
@@ -72,19 +76,28 @@ def starting_model(master: Master, size_px: tuple[int, int], base: CameraModel |
     return checked_model(fields | {key: value for key, value in given.items() if value is not None})
 
 
-def circle_finder(config: Config, camera: CameraModel) -> Callable[[np.ndarray], list[Circle]]:
-    """Finds circles as a run would: within the region, and with a steep tilt undone.
+def circle_finder(config: Config, camera: CameraModel) -> Callable[[np.ndarray], Result]:
+    """Finds circles as a run would: within the region, with a steep tilt undone, and less the belt's own pattern.
 
     The configuration's own calibration and recipe are ignored.
     """
     sections = {"calibration": CalibrationSettings(camera=camera), "part": None, "objects": ObjectSettings()}
-    pipeline = Pipeline(config.model_copy(update=sections))
-    return lambda image: pipeline.inspect(image).circles
+    config = config.model_copy(update=sections)
+    pipelines = [Pipeline(config)]
+
+    def find(image: np.ndarray) -> Result:
+        if len(pipelines) == 1 and (circles := pipelines[0].inspect(image).circles):
+            # The pattern is told from the master by the master's size.
+            size = {"outer_diameter_px": {"min": 2 * max(circle.radius for circle in circles)}}
+            pipelines.append(Pipeline(config.model_copy(update={"part": Recipe.model_validate(size)})))
+        return pipelines[-1].inspect(image)
+
+    return find
 
 
 def find_master(
     images: Iterable[np.ndarray],
-    detect: Callable[[np.ndarray], list[Circle]],
+    detect: Callable[[np.ndarray], Result],
     calibration: Calibration,
     with_bore: bool,
 ) -> list[MasterView]:
@@ -117,11 +130,16 @@ def calibrate_from_master(
     warnings = _judge_correction(correction, views, master, has_base)
     to_plane = np.diag([correction.scale, correction.scale, 1]) @ start.to_plane
     model = checked_model(start.model_dump() | {"to_plane": to_plane.tolist(), "edge_offset_px": correction.offset_px})
+    mm_per_px = Calibration.from_model(model).mm_per_px(*views[0].traced.circles[0][:2])
     if len(views) > 1:
         errors = _errors_mm(views[1::2], master, _solve(views[::2], master, has_base))
         error = HeldOutError.from_errors(errors, "diameters")
+        model = model.model_copy(update={"sigma_px": round(max(error.rms_mm / mm_per_px, start.sigma_px), 4)})
     else:
-        error = HeldOutError.from_errors(_rim_errors_mm(views[0].trace, Calibration.from_model(model)), "rim points")
+        rim_errors = _rim_errors_mm(views[0].traced.traces[0], Calibration.from_model(model))
+        error = HeldOutError.from_errors(rim_errors, "rim points")
+    if biased := _with_biases(model, views, master):
+        model, error = biased[0], HeldOutError.from_errors(biased[1], "diameters")
     bore = f", bore {master.inner_mm:g} mm" if master.inner_mm else ""
     facts = {"Master": f"{master.outer_mm:g} mm{bore}, in {len(views):,} {'views' if len(views) > 1 else 'view'}"}
     if has_base and master.inner_mm:
@@ -130,16 +148,54 @@ def calibrate_from_master(
         facts["Edges"] = f"offset {correction.offset_px:+.3f} px; above 0, parts looked too large"
     else:
         facts["Edges"] = "one diameter cannot tell an edge offset from the scale, so only sizes near it are exact"
-    return CalibrationResult(model, error, facts, warnings + _judge_views(views, master, correction, start))
+    sigma_px = max(bias.sigma_px for bias in (model.outer_bias, model.bore_bias) if bias) if biased else model.sigma_px
+    if len(views) > 1:
+        facts["Holds"] = f"a tolerance of +/- {LEAST_TOLERANCE_SIGMAS * sigma_px * mm_per_px:.2g} mm or wider"
+    if not biased and model.camera_distance_mm and model.part_height_mm:
+        warnings.append(
+            "The master was seen in too few places to show how its side wall looks, so sizes far from the middle of "
+            f"the view are less certain. Show it in {LEAST_PLACES} or more places all over the view."
+        )
+    if biased and sigma_px > _GOOD_SPREAD_PX:
+        warnings.append(f"Sizes are uncertain by {sigma_px:.2f} px under this light. {BETTER_LIGHT}")
+    return CalibrationResult(
+        model, error, facts, warnings + _judge_views(views, master, correction, start, bool(biased))
+    )
 
 
-def _clear_views(image: np.ndarray, circles: Sequence[Circle], gauge: Gauge, white_level: int) -> Iterator[MasterView]:
-    parts = group_circles(circles).objects
+def _clear_views(image: np.ndarray, found: Result, gauge: Gauge, white_level: int) -> Iterator[MasterView]:
+    owned = [
+        circle for circle, owner in zip(found.circles, found.track_ids, strict=True) if owner or not found.belt_marks
+    ]
+    parts = group_circles(owned).objects
     for part in parts:
         neighbours = [Neighbour(other.position, other.radius) for other in parts if other is not part]
-        measurement = gauge.measure(image, part.rims, neighbours, white_level)
-        if measurement and is_clear(measurement) and (seen := trace_outer_rim(image, part.rims, (), white_level)):
-            yield MasterView(measurement, seen[1])
+        traced = gauge.trace(image, part.rims, neighbours, white_level, found.belt_marks)
+        if traced and is_clear(measurement := gauge.fit(traced)):
+            yield MasterView(measurement, traced)
+
+
+def _with_biases(
+    model: CameraModel, views: Sequence[MasterView], master: Master
+) -> tuple[CameraModel, np.ndarray] | None:
+    """Also gives the errors of the diameters in millimetres. None unless the masters lay in enough places."""
+    rims = [view.traced.circles[0] for view in views]
+    chosen = spread_out(np.array([complex(rim.x, rim.y) for rim in rims]), rims[0].radius)
+    if len(chosen) < LEAST_PLACES:
+        return None
+    calibration, places = Calibration.from_model(model), np.array([rims[n][:2] for n in chosen])
+    gauge, scales = Gauge(calibration), np.array([calibration.mm_per_px(*place) for place in places])
+    reach = BIAS_REACH * rims[0].radius
+    box = np.concatenate([places.min(axis=0) - reach, places.max(axis=0) + reach]).round(1)
+    fields: dict[str, object] = {"masters_px": box.tolist()}
+    errors, centres = [], None
+    for key, true_mm in (("outer_bias", master.outer_mm), ("bore_bias", master.inner_mm)):
+        if true_mm:
+            edges = [gauge.edges(views[n].traced, key == "bore_bias") for n in chosen]
+            fields[key], fits = learn_bias(edges, true_mm / 2 / scales, centres)
+            errors.append(2 * np.array([fit.radius for fit in fits]) * scales - true_mm)
+            centres = [fit.centre for fit in fits]
+    return checked_model(model.model_dump() | fields), np.concatenate(errors)
 
 
 def _alike(views: Sequence[MasterView]) -> list[MasterView]:
@@ -213,20 +269,24 @@ def _judge_correction(
     return warnings
 
 
-def _judge_views(views: Sequence[MasterView], master: Master, correction: _Correction, start: CameraModel) -> list[str]:
+def _judge_views(
+    views: Sequence[MasterView], master: Master, correction: _Correction, start: CameraModel, has_bias: bool
+) -> list[str]:
+    """A bias that was learned covers what the wall does to the master's size and form."""
     diameter_px = float(np.median([view.measurement.px["outer_diameter"].value for view in views]))
     roundness_px = float(np.median([view.measurement.px["roundness"].value for view in views]))
     spread_px = float(np.std(_errors_mm(views, master._replace(inner_mm=None), correction)))
     spread_px *= diameter_px / master.outer_mm
     remedy = "Has the camera moved since the board's pictures?" if start.lens else _USE_A_BOARD
     warnings = []
-    if roundness_px > max(_GOOD_ROUNDNESS_PX, _GOOD_ROUNDNESS_SHARE * diameter_px):
+    has_wall = has_bias and bool(start.camera_distance_mm and start.part_height_mm)
+    if not has_wall and roundness_px > max(_GOOD_ROUNDNESS_PX, _GOOD_ROUNDNESS_SHARE * diameter_px):
         warnings.append(f"The master looks {roundness_px:.2f} px out of round: it is, or the view is askew. {remedy}")
     if np.median([view.measurement.optics.clipped for view in views]) > _GOOD_CLIPPED:
         warnings.append(
             "The picture clips beside the master's rim, so sizes hold only for parts and light just as bright. "
             "Shorten the exposure until nothing clips, and calibrate again."
         )
-    if spread_px > _GOOD_SPREAD_PX:
+    if not has_wall and spread_px > _GOOD_SPREAD_PX:
         warnings.append(f"The master's diameter varies by {spread_px:.2f} px RMS from view to view. {remedy}")
     return warnings

@@ -7,6 +7,12 @@ import numpy as np
 
 from lastream.measurement.readings import Measurement, Optics
 
+LEAST_TOLERANCE_SIGMAS = 5  # the guard band takes three, and the error itself up to two
+BETTER_LIGHT = (
+    "Light the parts from all round or from behind, turn the camera's gamma off, "
+    "or use a longer lens from further away."
+)
+
 SHARP_PX = 1.5
 STILL_PX = 2.0  # of smear, which is as much as 0.6 px of blur
 STILL_BLURS = 2.0  # a smear of fewer times the blur adds little to it, and cannot be told from noise

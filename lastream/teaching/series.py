@@ -40,6 +40,17 @@ class Series(NamedTuple):
         readings = [(s, s.measurement.px[quantity]) for s in samples if s.measurement and quantity in s.measurement.px]
         return cls.of(quantity.replace("_", " "), readings)
 
+    @classmethod
+    def two_point(cls, samples: Sequence[Sample], quantity: str) -> "Series":
+        """As `gauged`, but a diameter has two readings: the least and the greatest across the part."""
+        readings = [
+            (sample, Reading(reading.value + offset, reading.sigma))
+            for sample in samples
+            if (part := sample.measurement) and (reading := part.px.get(quantity))
+            for offset in np.multiply(part.two_point.get(quantity, 0), (-1, 1)).tolist()
+        ]
+        return cls.of(quantity.replace("_", " "), readings)
+
     @property
     def median(self) -> float:
         return float(np.median(self.values))
