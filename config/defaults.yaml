@@ -62,8 +62,9 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 # The recipe. Without this section there are no verdicts. Each limit is in _mm or _px, with min, max or both.
 # part:
 #   outer_diameter_mm: {min: 19.9, max: 20.1}
-#   inner_diameter_mm: {min: 9.9, max: 10.1}
+#   inner_diameter_mm: {nominal: 10, tolerance: 0.1}
 #   bore_offset_mm: {max: 0.2}
+#   concentricity_mm: {max: 0.4}   # twice the offset, as on a drawing
 #   roundness_mm: {max: 0.3}
 #   least_wall_mm: {min: 4.6}
 #   rim_defect_mm: {max: 0.25}
@@ -71,6 +72,7 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   class: [washer]       # the classes of identify.model that may pass
 #   round: true           # false for nuts, keys and the like, which are not gauged
 #   bore: null            # whether the part has one; null is true if a limit needs it
+#   flexible: false       # true sizes it by its circumference, as for O-rings
 #   max_blur_px: null
 #   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass
 #   appearance: {model: examples/disc.appearance.json, max_score: 1}   # `lastream teach` writes the model

@@ -196,6 +196,8 @@ class Pipeline:
             monitor.check_lighting(result.frame, result.circles, result.in_view)
         if self._inspector:
             self._inspector.run_deferred(result.line)
+            for part_id in self._inspector.find_substitutes():
+                self._counter.renew(part_id)
 
     def finish(self) -> list[Part]:
         """End the stream, and give the records of the parts that have none yet. A later step starts a new stream."""

@@ -40,9 +40,9 @@ def test_the_reference_example_names_every_key_but_the_simulators():
 def test_the_reference_examples_recipe_names_every_limit_once_uncommented(load):
     text = re.sub(r"(?m)^# (?=part:|  \w+:)", "", (ROOT / "config/defaults.yaml").read_text())
     text = text.replace("examples/", f"{ROOT.as_posix()}/config/examples/")
-    assert load(text).part.model_fields_set == {key for key in Recipe.model_fields if not key.endswith("_px")} | {
-        "max_blur_px"
-    }
+    assert load(text).part.model_fields_set == {
+        key for key in Recipe.model_fields if not key.endswith(("_px", "_percent"))
+    } | {"max_blur_px"}
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "detector:\n  # seed: 1\n"])

@@ -15,8 +15,9 @@ from lastream.geometry import Circle, Point, sideways
 from lastream.inspection.check import PartView, part_box
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
-from lastream.measurement.gauge import Gauge, is_whole
+from lastream.measurement.gauge import Gauge, is_another, is_clear, is_whole
 from lastream.measurement.material import BeltMarks
+from lastream.measurement.readings import Measurement
 from lastream.measurement.tracing import Neighbour
 from lastream.part import Part, PartInView
 
@@ -39,6 +40,7 @@ class Inspector:
         self._states: dict[int, PartState] = {}
         self._judged: dict[int, Part] = {}
         self._frame = Frame(np.zeros((0, 0), np.uint8))
+        self._returning: set[int] = set()  # parts that have their records, and have come back into view
         self._marks: BeltMarks | None = None
         self._frames = 0  # observed so far; unlike the frame's index, it does not jump over lost frames
         self._in_view: dict[int, PartInView] = {}
@@ -58,6 +60,7 @@ class Inspector:
         """Take in a frame, and gauge the parts that are `due` a verdict, unless they have a fresh measurement."""
         if self.rules.calibration:
             self.rules.calibration.check_size(frame.image.shape[1], frame.image.shape[0])
+        self._returning |= {part.id for part in in_view if part.id not in self._in_view and part.id in self._judged}
         self._frame, self._frames, self._in_view = frame, self._frames + 1, {part.id: part for part in in_view}
         self._marks = marks
         self.measure_again(due)
@@ -67,8 +70,12 @@ class Inspector:
         for part in self._visible(due):
             state = self._update_state(part)
             state.crop = _crop(self._frame.image, part)
-            if self._is_measurable(part) and not state.is_fresh(self._frames):
+            if (can_be_gauged := self._is_measurable(part)) and not state.is_fresh(self._frames):
                 self._gauge(part, state)
+            if is_whole(self._frame.image.shape, part.x, part.y, part.radius):
+                state.reach_line(self._frame, part, can_be_gauged)
+            else:  # the line lies at the border, so its last whole view must do
+                state.is_seen_at_line = True
 
     def check(self, due: Sequence[Part]) -> None:
         """Run the checks that these parts have not had yet."""
@@ -103,6 +110,17 @@ class Inspector:
         examined = [each for each in waiting if self._can_examine(*each) and not self._neighbours(each[0])]
         measured = [(part, state) for part, state in waiting if state.wants_views and self._is_measurable(part)]
         self._take_turns(examined, sorted(measured, key=lambda each: (each[1].gaugings, each[0].id)), is_busy)
+
+    def find_substitutes(self) -> list[int]:
+        """Of the recorded parts that have come back into view, those that prove to be other parts."""
+        substitutes = []
+        self._returning &= self._in_view.keys()
+        for part in (self._in_view[number] for number in sorted(self._returning)):
+            before = self._judged[part.id].measurement if part.id in self._judged else None
+            if before and self._is_measurable(part) and (now := self._measurement(part, self.rules)) and is_clear(now):
+                self._returning.remove(part.id)
+                substitutes += [part.id] * is_another(now, before)
+        return substitutes
 
     def _prepare(self, part: PartInView, state: PartState) -> bool:
         """Finish the work on a part that is about to cross. Returns whether any was left."""
@@ -170,6 +188,9 @@ class Inspector:
             state.examine_next(view)
 
     def _gauge(self, part: PartInView, state: PartState) -> None:
+        state.add(self._measurement(part, state.rules), self._frames)
+
+    def _measurement(self, part: PartInView, rules: Rules) -> Measurement | None:
         neighbours = [
             Neighbour(complex(*other.rims[0][:2]), other.rims[0].radius)
             if other.is_round
@@ -177,9 +198,7 @@ class Inspector:
             for other in self._neighbours(part)
         ]
         frame = self._frame
-        state.add(
-            state.rules.gauge.measure(frame.image, part.rims, neighbours, frame.white_level, self._marks), self._frames
-        )
+        return rules.gauge.measure(frame.image, part.rims, neighbours, frame.white_level, self._marks)
 
 
 def _distance(part: PartInView, line: tuple[Point, Point]) -> float:

@@ -4,11 +4,15 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 
+from lastream.frame import Frame, grey_levels
+from lastream.imaging.sampling import sample
 from lastream.inspection.check import PartView
 from lastream.inspection.judge import (
     CHANGED,
+    COVERED,
     IN_DOUBT,
     NEVER_WHOLE,
     NOT_CROSSED,
@@ -19,7 +23,7 @@ from lastream.inspection.judge import (
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.measurement.gauge import combine, is_clear
 from lastream.measurement.readings import Measurement
-from lastream.part import UNKNOWN_CLASS, Observation, Part
+from lastream.part import UNKNOWN_CLASS, Observation, Part, PartInView
 from lastream.verdict import Finding, Verdict
 
 MOST_UNSEEN_FRAMES = 3
@@ -31,6 +35,9 @@ VIEWS_WANTED = 6
 FRESH_FRAMES = 2  # a measurement this recent is as good as one at the line
 DUE_STEPS = 1.5  # frames of travel from the line; more than 1, since belts do not run evenly
 URGENT_STEPS = 20  # frames of travel from the line, within which a part may get more than its turn
+CHANGED_LEVELS = 24.0  # in one cell of a thumbnail
+_ACROSS = np.linspace(-0.7, 0.7, 24)  # in radii
+_THUMBNAIL_GRID = _ACROSS + 1j * _ACROSS[:, None]
 UNIDENTIFIED = (Observation({"class": UNKNOWN_CLASS}),)  # it was gone before it could be looked at
 
 
@@ -69,6 +76,9 @@ class PartState:
         self.is_due = False  # it may cross the line in the next frame
         self.is_urgent = True  # it has few frames left before the line, or there is no line yet
         self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
+        self._was_clear = False  # at the last attempt
+        self.is_seen_at_line = False
+        self._thumbnail: np.ndarray | None = None  # as the checks saw it
         self._last_view: int | None = None  # the number of its frame
         self._observations: list[Observation] = []  # in the order of the checks
         self._examined_whole = True
@@ -78,6 +88,7 @@ class PartState:
 
     def add(self, view: Measurement | None, frame: int) -> None:
         self.gaugings += 1
+        self._was_clear = view is not None and not view.hidden
         if view:
             self._views.append(view)
             self._last_view, self._prepared = frame, None
@@ -89,6 +100,8 @@ class PartState:
         return len(self.rules.checks) - len(self._observations)
 
     def examine_next(self, view: PartView) -> None:
+        if not self._observations:
+            self._thumbnail = _thumbnail(view.frame, view.part)
         seen = self.rules.checks[len(self._observations)].examine(view)
         if seen.findings and seen.marks:
             seen = seen._replace(marked=view.marked(seen.marks))
@@ -99,6 +112,14 @@ class PartState:
         """If the track may have jumped to another part, the checks must look again."""
         if self._continuity.is_broken_by(position, index):
             self._observations, self._examined_whole = [], True
+
+    def reach_line(self, frame: Frame, part: PartInView, can_be_gauged: bool) -> None:
+        """A PASS rests on the part as it is here: if it no longer looks as the checks saw it, they look again."""
+        self.is_seen_at_line = self._was_clear or not (can_be_gauged and self.rules.recipe and self.rules.recipe.round)
+        if self._observations and self._thumbnail is not None:
+            now = _thumbnail(frame, part)
+            if np.abs(now - self._thumbnail * (now.mean() / (self._thumbnail.mean() + 1e-6))).max() > CHANGED_LEVELS:
+                self._observations, self._examined_whole = [], True
 
     def is_fresh(self, frame: int) -> bool:
         return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES
@@ -133,6 +154,7 @@ class PartState:
         if rules.recipe:
             findings = [*(findings if rules.recipe.round else ()), *self._findings_of_checks()]
             findings += [IN_DOUBT] * part.in_doubt
+            findings += [COVERED] * (part.crossed and not (findings or self.is_seen_at_line))
             verdict, reasons, detail = conclude(findings if part.crossed else [*findings, NOT_CROSSED])
             added.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self._recipe_number)
             added.update(crop=kept if verdict is Verdict.PASS else self.crop)
@@ -149,3 +171,9 @@ class PartState:
         findings = [finding for observation in self._observations for finding in observation.findings]
         # What was found in a part that the border cuts proves nothing either way.
         return findings if self._examined_whole and not self.unexamined else [NEVER_WHOLE]
+
+
+def _thumbnail(frame: Frame, part: PartInView) -> np.ndarray:
+    """Of the square within its circle, in a few cells."""
+    pixels = sample(frame.image, complex(part.x, part.y) + part.radius * _THUMBNAIL_GRID)
+    return cv2.resize(grey_levels(pixels, frame.white_level), None, fx=1 / 3, fy=1 / 3, interpolation=cv2.INTER_AREA)

@@ -15,7 +15,7 @@ from lastream.imaging.crop import distance_to_border
 from lastream.imaging.sampling import as_points, as_positions, directions, sample
 from lastream.measurement.bore import is_blocked
 from lastream.measurement.fit import FLEXIBLE_HARMONICS, HARMONICS, RimFit, fit_rim
-from lastream.measurement.material import BeltMarks, Patch, find_bore
+from lastream.measurement.material import BeltMarks, Patch, find_bore, guess_bore
 from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import Defect, FittedRims, Measurement, Optics, Reading
 from lastream.measurement.tracing import Neighbour, RimTrace, trace_outer_rim, trace_rim
@@ -25,6 +25,8 @@ _BORDER_PX = 3  # a rim nearer to the image's border is not wholly in view
 _THIN_WALL_PX = 6.0  # in the patch's pixels; across a thinner wall, the blur of each rim reaches the other
 _BIAS_PX = 0.015  # what averaging cannot remove: the pixel grid, and the error of the blur correction
 _NOISE_SPREAD = 1.5
+_SAME_PART_PX, _SAME_PART = 0.4, 0.005  # the second of the diameter
+_ROUND_BORE = 0.08  # of its radius; a hexagon has 0.15
 _SOFTER = 1.3  # a view with more than this many times the blur of the sharpest is left out
 
 
@@ -79,6 +81,13 @@ class Gauge:
         patch, trace = seen
         if bore := find_bore(rims, patch.level_on, patch.crop.shrink, expected=self._expect_bore):
             return TracedPart(patch, (rim, bore), (trace, trace_rim(patch, bore, True, neighbours)), marks)
+        if self._expect_bore and (bore := guess_bore(patch, rim)):
+            inner = trace_rim(patch, bore, True, neighbours)
+            if (
+                inner.found.all()
+                and fit_rim(inner.points, inner.found, inner.centre).roundness < _ROUND_BORE * bore.radius
+            ):
+                return TracedPart(patch, (rim, bore), (trace, inner), marks)
         return TracedPart(patch, (rim,), (trace,), marks)
 
     def fit(self, part: TracedPart) -> Measurement:
@@ -188,6 +197,19 @@ def combine(views: Sequence[Measurement]) -> Measurement:
 def is_clear(view: Measurement) -> bool:
     """Whether nothing hides or touches the part's rims."""
     return not (view.hidden or view.touched)
+
+
+def is_another(view: Measurement, part: Measurement) -> bool:
+    """Whether a view cannot be of this part. Sizes may differ a little by the place and the light."""
+    if view.px.keys() != part.px.keys() or view.blocked != part.blocked:
+        return True
+    scale, play = (
+        (view.mm_per_px or 1) / (part.mm_per_px or 1),
+        _SAME_PART_PX + _SAME_PART * part.px["outer_diameter"].value,
+    )
+    return any(
+        abs(scale * view.px[name].value - reading.value) > play + 6 * reading.sigma for name, reading in part.px.items()
+    )
 
 
 def _worst_defect(fitted: Sequence[_Rim], centre: complex) -> Defect:

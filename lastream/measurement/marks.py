@@ -13,6 +13,7 @@ from lastream.measurement.material import BeltMarks
 _BLUR_PX = 2.0  # a mark this near to the rim disturbs its edge
 _BULGE, _FLAW = 0.5, 1.5  # heights above the form
 _EXPLAINED = 0.3  # of a bulge must lie on a mark
+_SLACK_RAYS = 1
 _OWN_TONE = 1.06  # a material level above this is beyond the part's own
 _MOST_FAINT_SLOPE, _LEAST_STEP_RAYS = 0.1, 9
 
@@ -46,7 +47,8 @@ def lost_on_marks(
     for run in runs_of(beside | bulges):
         own = run[bulges[run]]
         if len(own) and beside[run].any() and (on_mark[own].mean() >= _EXPLAINED or beyond[own].max() > _OWN_TONE):
-            lost[run] = True
+            evidence = on_mark[run] | beside[run] | (beyond[run] > _OWN_TONE)
+            lost[run] = np.convolve(evidence, np.ones(2 * _SLACK_RAYS + 1))[_SLACK_RAYS:-_SLACK_RAYS] > 0
             steps = own[
                 (rising["strength"][own] > 0)
                 & (rising["strength"][own] < _MOST_FAINT_SLOPE)

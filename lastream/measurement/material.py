@@ -20,6 +20,7 @@ _LEAST_CONTRAST = 2.0  # in the image's own levels, whatever its depth
 _BESIDE_RIM_PX, _BESIDE_BORE_PX = 2.5, 3  # how far to either side of an edge the levels are read
 _OPEN, _RECESSED = 0.35, 0.75  # the highest material level just inside a bore, and inside one that is expected
 _LEAST_BORE_STEP = 0.25  # in material level, across the edge of a bore
+_LEAST_BORE_PX = 3
 _LIKE_BACKGROUND = 0.25  # a material level this near to 0
 
 
@@ -128,6 +129,17 @@ def find_bore(
         ):
             return circle
     return None
+
+
+def guess_bore(patch: Patch, rim: Circle) -> Circle | None:
+    """Where the background gives way to material round the part's centre, for a bore that the detector has missed."""
+    centre, inner, outer = complex(rim.x, rim.y), 0.0, rim.radius - _BESIDE_RIM_PX * patch.crop.shrink
+    if patch.level_on(centre, 1.0) > _OPEN:
+        return None
+    while outer - inner > 1:
+        middle = (inner + outer) / 2
+        inner, outer = (middle, outer) if patch.level_on(centre, middle) < 0.5 else (inner, middle)
+    return Circle(rim.x, rim.y, (inner + outer) / 2) if inner >= _LEAST_BORE_PX else None
 
 
 def _median_colour(pixels: np.ndarray) -> np.ndarray:

@@ -161,8 +161,9 @@ class _FaceTemplate:
         # logo's overall patch of ink would outweigh its letters.
         self._aspects: list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]]
         self._aspects = [(np.asarray, self._whole), (_without_rings, self._turning)]
-        if (detail := _detail(self._whole)).std() > least:
-            self._aspects.append((_detail, detail))
+        self._fine = detail if (detail := _detail(self._whole)).std() > least else None
+        if self._fine is not None:
+            self._aspects.append((_detail, self._fine))
         self.has_features = self.turns or rings > _LEAST_RING_CONTRAST
 
     def match(self, part: RoundPart, measure: Measure = "normalised", mirrored: bool = False) -> FaceMatch:
@@ -189,13 +190,24 @@ class _FaceTemplate:
         return rows - (self._lighting @ rows.ravel() @ self._lighting).reshape(rows.shape)
 
     def _best_turn(self, whole: np.ndarray, measure: Measure) -> tuple[float, float]:
-        """The score of the worst aspect at the best angle, and that angle."""
-        turning = _without_rings(whole)
+        """The score of the worst aspect at the best angle, and that angle.
+
+        Broad shades are print, which turns, or a shadow, which does not. Fine print is tried both ways.
+        """
+        tries = [self._turned(_without_rings(whole), self._turning, whole, measure)]
+        if self._fine is not None:
+            tries.append(self._turned(_detail(whole), self._fine, whole, measure))
+        return max(tries)
+
+    def _turned(
+        self, turning: np.ndarray, good: np.ndarray, whole: np.ndarray, measure: Measure
+    ) -> tuple[float, float]:
+        """With the share `turning` of the face turned back to match `good`, and the rest left as it lies."""
         twice = np.hstack([turning[:, -_WRAP:], turning, turning, turning[:, :_WRAP]])
-        columns = best_match(twice, self._turning, measure, centred=False).x - (_ANGLES - 1) / 2 - _WRAP
+        columns = best_match(twice, good, measure, centred=False).x - (_ANGLES - 1) / 2 - _WRAP
         first, share = math.floor(columns), columns % 1
-        back = (1 - share) * np.roll(whole, -first, axis=1) + share * np.roll(whole, -first - 1, axis=1)
-        score = min(likeness(aspect(back), good, measure) for aspect, good in self._aspects)
+        back = (1 - share) * np.roll(turning, -first, axis=1) + share * np.roll(turning, -first - 1, axis=1)
+        score = min(likeness(aspect(whole - turning + back), own, measure) for aspect, own in self._aspects)
         return score, columns * 360 / _ANGLES % 360
 
     def _shift(self, flat: np.ndarray, angle_deg: float) -> tuple[float, float]:

@@ -16,7 +16,7 @@ import numpy as np
 from lastream.errors import InputError
 from lastream.imaging.crop import Crop, grey_crop_around, grey_tiles
 from lastream.imaging.planes import check_image
-from lastream.imaging.sampling import as_points, as_positions, polar_grid, quick_median, sample
+from lastream.imaging.sampling import as_points, as_positions, polar_grid, quick_median, quick_quantile, sample
 from lastream.imaging.template import best_match
 from lastream.recognition.prototype import prototype_of
 
@@ -31,6 +31,11 @@ _SEARCH_PX = 3  # how far from its expected position a template is sought
 # The most corners, occurrences and constellations that are tried: near one part, and in a tile of a whole image.
 _LIMITS_NEAR, _LIMITS_A_TILE = (40, 120, 3), (600, 1500, 200)
 _DIFFERS = 0.25  # a pixel is unlike the picture if it is off by this share of the part's contrast
+_FAINTLY_DIFFERS, _FAINT_SCATTERS = (
+    0.06,
+    5.0,
+)  # a patch of the plain face needs only this share, if it is above the grain
+_LEAST_PLAIN_SAMPLES = 30
 _LEAST_BLOT_PX2 = 8  # with this area unlike the picture, a part is not complete
 
 
@@ -92,6 +97,10 @@ class TaughtLandmarks:
         near, far = (cv2.dilate(self._body.astype(np.uint8), np.ones((side, side), np.uint8)) for side in (5, 7))
         self._beside = far > near
         self._levels = (sample(smooth, part.centre + self._grid) - part.background)[self._body] / part.contrast
+        taught = sample(smooth, part.centre + self._grid) / abs(part.contrast)
+        is_level = cv2.morphologyEx(taught, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) < _DIFFERS / 2
+        self._plain = is_level[self._body] & (self._levels > 0.5)
+        self._slopes = np.column_stack([np.ones(len(self._levels)), as_points(self._grid[self._body])])
         self._brighter = math.copysign(1, part.contrast)
 
     def find(self, image: np.ndarray) -> list[LandmarkMatch]:
@@ -174,7 +183,22 @@ class TaughtLandmarks:
         if gain * self._brighter <= 0:
             return np.ones(len(levels), bool), False
         is_overlaid = (np.abs((square[self._beside] - y0) / gain + x0) > _DIFFERS).mean() > 0.05
-        return np.abs((levels - y0) / gain + x0 - self._levels) > _DIFFERS, bool(is_overlaid)
+        differences = (levels - y0) / gain + x0 - self._levels
+        return (np.abs(differences) > _DIFFERS) | self._faint_cover(differences), bool(is_overlaid)
+
+    def _faint_cover(self, differences: np.ndarray) -> np.ndarray:
+        """The samples of the plain face that lie in a patch of another shade. A slope of the light is no patch."""
+        plain, terms = self._plain, self._slopes
+        if np.count_nonzero(plain) < _LEAST_PLAIN_SAMPLES:
+            return np.zeros(len(differences), bool)
+        usual = plain
+        for _ in range(3):
+            misfits = differences - terms @ np.linalg.lstsq(terms[usual], differences[usual])[0]
+            usual = plain & (np.abs(misfits) <= quick_quantile(np.abs(misfits[plain]), 0.6))
+        least = max(_FAINTLY_DIFFERS, _FAINT_SCATTERS * quick_median(np.abs(misfits[plain])))
+        square = np.zeros(self._body.shape, np.uint8)
+        square[self._body] = plain & (np.abs(misfits) > least)
+        return np.asarray(cv2.morphologyEx(square, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))[self._body] > 0)
 
 
 def _corners(smooth: np.ndarray, most: int, apart_px: float, mask: np.ndarray | None = None) -> np.ndarray:

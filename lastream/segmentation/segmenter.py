@@ -41,6 +41,7 @@ SURROUNDED = 0.55  # share of a rim
 TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
 REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
 OUTSIDE_CELLS = 2.5
+WHISKER_CELLS = 1.0  # the most mean width, between the centres of the cells on its two sides
 SHADOW_RADII = 1.6
 CREVICE_RADII, CREVICE_SHARE = 2.0, 0.9  # set on a recording of heaped eggs
 # The parts are studied, and the background is learned, once in this many frames. They take turns, to keep frames even.
@@ -80,7 +81,20 @@ def find_holders(
         label, share = _best_holder(rims.circles[n], is_disc[n], beyond[n].tolist(), within[n].tolist())
         if label and share > _share_needed(rims.circles[n], blobs[by_size[label - 1]], grid, part_px):
             holders[n] = by_size[label - 1]
+    for number, blob in enumerate(blobs):
+        holders = dict.fromkeys(_rims_under(blob, rims.cells, is_disc, grid), number) | holders
     return holders
+
+
+def _rims_under(blob: Blob, rims: np.ndarray, is_disc: Sequence[bool], grid: Grid) -> list[int]:
+    """The disc that a whisker stands on, if it is one. A ring of samples would miss something so thin."""
+    if cv2.contourArea(blob.border) > WHISKER_CELLS * 2 * blob.radius_cells:
+        return []
+    heights = np.abs((blob.border @ (1, 1j)) - (rims[:, :1] + 1j * rims[:, 1:2])) - rims[:, 2:3]
+    foot, tip = heights.min(axis=1), heights.max(axis=1)
+    # It leads away from the rim, as a glint along the rim or a scratch that passes by does not.
+    stands = (foot > 0) & (foot < grid.blur_cells + 1.5) & (tip - foot > blob.radius_cells) & np.array(is_disc, bool)
+    return list(np.flatnonzero(stands)[:1].tolist())
 
 
 def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) -> float:

@@ -16,6 +16,8 @@ BACKGROUND_PERIOD_PX = 512
 BACKGROUND_GRAIN_PX = 1.5
 BACKGROUND_BGR = (58.0, 66.0, 46.0)
 LUMA_BGR = (0.114, 0.587, 0.299)
+PENUMBRA_PX = 1.5
+SLICE_PX = 3.0  # between the slices of which a side wall is drawn
 TABLE_STEPS = 8192  # in the table that inverts the lens's distortion
 
 FIDUCIAL_SIDE_PX = 48
@@ -194,13 +196,24 @@ class ProjectingCamera(Camera):
         )
         if self._surface:
             background = self._surface.shade(background, belt_px)
-        image = background.copy()
         self._silhouettes = {part: self._silhouettes.get(part) or self._silhouette(part, 1) for part, _, _ in parts}
-        for placed in parts:
-            patch, cover = self._cover(placed, smear)
-            if cover[0].size:
-                self._paint(image[patch], background[patch], cover, placed.part)
+        covers = [(placed, *self._cover(placed, smear)) for placed in parts]
+        covers = [each for each in covers if each[2][0].size]
+        for _, patch, cover in covers if any(self._settings.shadow_px) else ():
+            self._cast_shadow(background, patch, cover[0])
+        image = background.copy()
+        for placed, patch, cover in covers:
+            self._paint(image[patch], background[patch], cover, placed.part)
         return image
+
+    def _cast_shadow(self, belt: np.ndarray, patch: Patch, cover: np.ndarray) -> None:
+        """The part's outline, swept along the belt. The patch has room for that."""
+        (dx, dy), shadow = self._settings.shadow_px, cover
+        for share in np.linspace(0, 1, math.ceil(math.hypot(dx, dy) / 2) + 1)[1:]:
+            move = np.array([[1, 0, share * dx], [0, 1, share * dy]])
+            shadow = np.maximum(shadow, cv2.warpAffine(cover, move, cover.shape[::-1]))
+        light = 1 - (1 - self._settings.shadow_gain) * cv2.GaussianBlur(shadow, (0, 0), PENUMBRA_PX)
+        belt[patch] = np.rint(belt[patch] * (light[..., None] if belt.ndim == 3 else light))
 
     def _cover(self, placed: PlacedPart, smear: np.ndarray | None) -> tuple[Patch, Layers]:
         """The pixels that a part touches, and its share of each."""
@@ -208,16 +221,42 @@ class ProjectingCamera(Camera):
         x, y = self._projection.on_top(placed.x, placed.y)
         outline = self._projection.outline(x, y, placed.part.reach_px)
         margin = 4 * settings.blur_px + 3 + (0 if smear is None else max(smear.shape) // 2)
+        if any(settings.shadow_px):
+            margin += math.hypot(*settings.shadow_px) + 2 * PENUMBRA_PX
+        step = np.zeros(2)  # from the top of the wall to its foot, as the top face's plane sees it
+        if settings.wall_gain is not None:
+            below = self._projection.to_image(np.array([[x * settings.mm_per_px, y * settings.mm_per_px, 0.0]]))[0]
+            step = np.subtract(self._projection.on_top(*below), (x, y))
+            margin += 2 * math.hypot(*step)
         corners = np.concatenate([outline.min(axis=0) - margin, outline.max(axis=0) + margin + 1])
         patch = self._patch(*corners.astype(int).tolist())
         on_top = self._top_map[:, *patch]
         if not on_top.size:
             return patch, [on_top]
         across, down = (upsample(FINE * (on_top[axis] - at) + len(layers[0]) // 2) for axis, at in enumerate((x, y)))
-        layers = [downsample(cv2.remap(layer, across, down, cv2.INTER_LINEAR), settings.blur_px) for layer in layers]
+        fine = [cv2.remap(layer, across, down, cv2.INTER_LINEAR) for layer in layers]
+        if settings.wall_gain is not None:
+            solid = self._solid(layers[0], fine[0], across, down, step)
+            fine = [solid, fine[-1] + settings.wall_gain * (solid - fine[0])]
+        layers = [downsample(layer, settings.blur_px) for layer in fine]
         if smear is not None:
             layers = [cv2.filter2D(layer, -1, smear, borderType=cv2.BORDER_REPLICATE) for layer in layers]
         return patch, layers
+
+    def _solid(
+        self, outline: np.ndarray, top: np.ndarray, across: np.ndarray, down: np.ndarray, step: np.ndarray
+    ) -> np.ndarray:
+        """What the part covers from its top to its foot. A lower slice lies aside, and is smaller."""
+        settings, middle, solid = self._settings, len(outline) // 2, top
+        recession = settings.part_height_mm / (settings.camera_distance_mm - settings.part_height_mm)
+        for share in np.linspace(0, 1, math.ceil(math.hypot(*step) / SLICE_PX) + 2)[1:].tolist():
+            scale = 1 + share * recession
+            x, y = (
+                scale * (plane - (middle + FINE * share * at)) + middle
+                for plane, at in zip((across, down), step.tolist(), strict=True)
+            )
+            solid = np.maximum(solid, cv2.remap(outline, x, y, cv2.INTER_LINEAR))
+        return solid
 
     def _patch(self, left: int, top: int, right: int, bottom: int) -> Patch:
         """A box, cut to the image. It is empty if it lies outside."""

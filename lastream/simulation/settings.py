@@ -80,6 +80,11 @@ class BeltSettings(Settings):
     mm_per_px: float = Field(default=0.25, ge=1e-4, le=100)  # on the belt, on the lens's axis
     camera_distance_mm: float = Field(default=300.0, ge=1, le=100_000)  # from the lens to the belt, along that axis
     part_height_mm: float = Field(default=0.0, ge=0)
+    wall_gain: float | None = Field(
+        default=None, ge=0, le=2
+    )  # the side wall's brightness over the face's; None shows none
+    shadow_px: tuple[Offset, Offset] = (0.0, 0.0)  # how far each part's shadow reaches
+    shadow_gain: float = Field(default=0.6, ge=0, le=1)  # the share of the light that is left in it
     tilt_deg: float = Field(default=0.0, ge=-70, le=70)
     tilt_direction_deg: float = Field(default=90.0, ge=-360, le=360)  # the side of the image that is farther away
     distortion: float = Field(default=0.0, ge=-0.1, le=0.5)  # how much more a corner takes in; above 0 is barrel
@@ -110,7 +115,9 @@ class BeltSettings(Settings):
     @property
     def square_on(self) -> bool:
         """Whether the image's pixels are the belt's own."""
-        return not (self.tilt_deg or self.distortion or self.part_height_mm or any(self.lens_offset_px))
+        return not (
+            self.tilt_deg or self.distortion or self.part_height_mm or any((*self.lens_offset_px, *self.shadow_px))
+        )
 
     @property
     def round_parts(self) -> bool:
@@ -148,6 +155,8 @@ class BeltSettings(Settings):
         offset, corner = math.hypot(*self.lens_offset_px), math.hypot(self.width_px, self.height_px) / 2
         if offset > (limit := min(self.width_px, self.height_px) / 10):
             raise ValueError(f"lens_offset_px must be at most {limit:g} px long, a tenth of the shorter side")
+        if math.hypot(*self.shadow_px) > self.max_diameter_px:
+            raise ValueError("shadow_px must be no longer than max_diameter_px")
         if self.part_height_mm > self.camera_distance_mm / 4:
             raise ValueError(f"part_height_mm ({self.part_height_mm:g}) must be at most camera_distance_mm / 4")
         field_mm = (corner + offset) * (1 + self.distortion) * self.mm_per_px

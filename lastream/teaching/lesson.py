@@ -18,7 +18,7 @@ from lastream.inspection.recipe import Recipe, Rules
 from lastream.measurement.readings import Reading
 from lastream.teaching.features import Survey, teach_features
 from lastream.teaching.limits import Taught, as_keys, prediction_factor, quantities_of, teach_limits, teach_rims
-from lastream.teaching.optics import OpticsAdvice, assess_optics
+from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX, OpticsAdvice, assess_optics
 from lastream.teaching.samples import Sample, sort_by_size
 from lastream.teaching.series import Series, robust_sigma
 from lastream.verdict import Finding
@@ -202,6 +202,9 @@ class _Teacher:
         if robust_sigma(sizes.values) > WIDE_SPREAD * sizes.median:
             span = f"{sizes.text(sizes.values.min())} to {sizes.text(sizes.values.max())} {sizes.unit}"
             yield f"Diameters range from {span}, so the limits are wide. Is this one kind of part, seen squarely?"
+        if self.is_gauged and (sigma := float(np.median(sizes.sigmas))) > UNCERTAIN_PX * sizes.pixel:
+            tolerance = f"+/- {sizes.text(LEAST_TOLERANCE_SIGMAS * sigma)} {sizes.unit}"
+            yield f"This picture holds no tolerance under {tolerance} on the diameter. {BETTER_LIGHT}"
         if not self.is_gauged:
             yield "The rims are too rough, toothed or faint to gauge. Their look and mean size are judged."
         elif self.bore is None:
@@ -232,10 +235,16 @@ class _Teacher:
         bored = set(Series.gauged(whole, "inner_diameter").samples)
         if max(len(bored), len(whole) - len(bored)) >= BORE_AGREEMENT * len(whole):
             self.bore = 2 * len(bored) > len(whole)
+        if sum(bool(sample.measurement and sample.measurement.blocked) for sample in bored) > (
+            1 - BORE_AGREEMENT
+        ) * len(bored):
+            self.bore = None  # something belongs in it, such as a hub or a mesh
         self.why = {sample: NOT_ROUND_STRAY for sample in self._parts if not sample.is_round}
         for sample in whole:
             if sample.measurement and sample.measurement.defect.kind == "gap":
                 self.why[sample] = f"a gap in the {sample.measurement.defect.rim} rim"
+            elif self.bore and sample.measurement and sample.measurement.blocked:
+                self.why[sample] = "something in its bore"
             elif self.bore is not None and self.bore != (sample in bored):
                 self.why[sample] = "no bore" if self.bore else "a bore"
         # The first reason found is kept: sizes come first, then a defect, then the flaws that a defect also causes.

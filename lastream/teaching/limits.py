@@ -22,6 +22,7 @@ LEAST_REACH_PX = 0.2  # edges move this much with the light and across the pictu
 LEAST_FLAW_PX = 0.5
 FLAW_HEADROOM = 1.5  # times the worst seen, as flaws have a long tail
 GUARD_HEADROOM = 1.5  # a later part may have fewer views, and so a wider guard band
+MOST_HEADROOM_PX = 0.015  # an uncertainty that is larger is mostly the calibration's, whatever the views
 BLUR_HEADROOM = 1.5
 LEAST_BLUR_LIMIT_PX = 2.0
 CLEAR_SPREADS = 1.0  # beyond every good part; a value that is nearer is not what made its part a stray
@@ -106,7 +107,8 @@ def teach_limits(
     if count < TRUSTED_COUNT:
         spread = max(spread, ASSUMED_SPREAD * (diameter or series.median))
     reach = max(prediction_factor(count) * spread, LEAST_REACH_PX * series.pixel)
-    guard = GUARD_SIGMAS * GUARD_HEADROOM * float(np.quantile(series.sigmas, 0.9)) + headroom
+    sigma = float(np.quantile(series.sigmas, 0.9))
+    guard = GUARD_SIGMAS * min(GUARD_HEADROOM * sigma, sigma + MOST_HEADROOM_PX * series.pixel) + headroom
     least, most = (values - GUARD_SIGMAS * series.sigmas).min(), (values + GUARD_SIGMAS * series.sigmas).max()
     low, high = min(series.median - reach - guard, least), max(series.median + reach + guard, most)
     if is_flaw:

@@ -32,7 +32,7 @@ from lastream.pipeline import Pipeline
 from lastream.result import Result
 from lastream.segmentation.segmenter import ObjectSettings
 from lastream.teaching.edge_bias import LEAST_PLACES, learn_bias, spread_out
-from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS
+from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX
 
 _ALIKE, _LEAST_ALIKE_SHARE = 0.03, 0.8  # this share of the views must be that near to the median diameter
 BIAS_REACH = 1.0  # in radii: how far beyond the outermost masters their bias is taken to hold
@@ -156,7 +156,7 @@ def calibrate_from_master(
             "The master was seen in too few places to show how its side wall looks, so sizes far from the middle of "
             f"the view are less certain. Show it in {LEAST_PLACES} or more places all over the view."
         )
-    if biased and sigma_px > _GOOD_SPREAD_PX:
+    if biased and sigma_px > UNCERTAIN_PX:
         warnings.append(f"Sizes are uncertain by {sigma_px:.2f} px under this light. {BETTER_LIGHT}")
     return CalibrationResult(
         model, error, facts, warnings + _judge_views(views, master, correction, start, bool(biased))

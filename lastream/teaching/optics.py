@@ -7,6 +7,7 @@ import numpy as np
 
 from lastream.measurement.readings import Measurement, Optics
 
+UNCERTAIN_PX = 0.08  # of a diameter
 LEAST_TOLERANCE_SIGMAS = 5  # the guard band takes three, and the error itself up to two
 BETTER_LIGHT = (
     "Light the parts from all round or from behind, turn the camera's gamma off, "

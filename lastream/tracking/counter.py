@@ -134,6 +134,12 @@ class PartCounter:
         self._make_room()
         return self._review(is_last=True)[0]
 
+    def renew(self, part_id: int) -> None:
+        """The track of this part is of another, which gets an identity and a record of its own."""
+        for track in self.tracker.used:
+            if track["part_id"] == part_id:
+                track["part_id"], track["recorded"], track["crossed"] = 0, False, False
+
     def keep_to(self, belt: BeltEdges | None) -> None:
         """Forget what lies outside it, and lay the line across it."""
         self._along = belt.along if belt else None
