@@ -126,8 +126,8 @@ def _shown(key_path: KeyPath, value: object) -> str:
 
 
 def _hint(key: str, allowed: list[str]) -> str:
-    if allowed == ["min", "max"] and key.lower() in ("nominal", "tolerance", "tol", "target"):
-        return " Write 20 +/- 0.1 as {min: 19.9, max: 20.1}."
+    if allowed == ["min", "max"] and key.lower() in ("tol", "target", "plus", "minus"):
+        return " Write 20 +/- 0.1 as {nominal: 20, tolerance: 0.1}."
     if key.isdecimal():
         return " Is it the rest of a number? Write numbers with a decimal point."
     if ":" in key:

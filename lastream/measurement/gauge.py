@@ -113,7 +113,7 @@ class Gauge:
             touched=bool(trace.touched.any()),
             has_edge_offset=bool(self._edge_offset),
             contact_px=trace.contact_px,
-            blocked=any(is_blocked(patch, bore, wall_px, part.marks) for bore in bores),
+            blocked=any(is_blocked(patch, _inscribed(inner), wall_px, part.marks) for inner in part.traces[1:]),
             two_point={name: each.fit.two_point for name, each in zip(DIAMETERS, fitted, strict=False)},
             least_sigma_px=dict(zip(DIAMETERS, floors, strict=False)),
         )
@@ -210,6 +210,12 @@ def is_another(view: Measurement, part: Measurement) -> bool:
     return any(
         abs(scale * view.px[name].value - reading.value) > play + 6 * reading.sigma for name, reading in part.px.items()
     )
+
+
+def _inscribed(bore: RimTrace) -> Circle:
+    """The circle within a bore that may be oval. A burr has its own limit, and does not narrow it."""
+    radii = np.sort(np.abs(bore.points - bore.centre))
+    return Circle(bore.centre.real, bore.centre.imag, float(radii[len(radii) // 10]))
 
 
 def _worst_defect(fitted: Sequence[_Rim], centre: complex) -> Defect:

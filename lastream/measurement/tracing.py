@@ -27,8 +27,10 @@ _MARGIN = 3  # samples beyond the reach, for the slope filter and the peak's nei
 _NEAR = 3.0  # an edge this far from the expected radius counts for half
 _NEAR_BORE, _BORE_SHARE = 12.0, 0.45  # for a bore's first rays, as the detector may have taken a shadow for its rim
 _BESIDE = 3  # the levels are read this far to either side of the expected radius
+_BEHIND = 2  # and the material this far behind an edge
 _LEAST_SLOPE = 0.02  # in levels a pixel
 _WEAK = 0.35  # a ray with less than this share of the rim's usual slope has met no edge
+_IN_SHADOW = 0.5  # an edge may be this much weaker still, if the ray meets a shadow's edge too
 _NO_MATERIAL = 0.5  # a ray with no edge and a lower level than this has found a gap
 _PLAIN_BACKGROUND = 0.15  # with less beside an edge no neighbour is there, although a fragment's circle may say so
 _CRACK_DEPTH, _CRACK_SCATTERS = 0.3, 7.0  # the least dip of the material at a crack, in levels and in its own scatter
@@ -110,7 +112,7 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
         own_reach, near = (
             (min(max(reach, int(_BORE_SHARE * radius)), _MAX_REACH), _NEAR_BORE) if wide else (reach, _NEAR)
         )
-        _find_edges(plane, origin.real, origin.imag, own_reach, (least, near), rays, workspace)
+        _find_edges(plane, origin.real, origin.imag, own_reach, (least, near, is_bore), rays, workspace)
         return rays
 
     form = circular_form(radius)
@@ -249,11 +251,11 @@ def _find_edges(
     x: float,
     y: float,
     reach: int,
-    wanted: tuple[float, float],
+    wanted: tuple[float, float, bool],
     rays: np.ndarray,
     workspace: np.ndarray,
 ) -> None:
-    """On each ray, find the edge at which the plane falls outwards. `wanted` are its least slope and `_NEAR`."""
+    """On each ray, find the edge at which the plane falls outwards. `wanted`: least slope, `_NEAR`, is it a bore."""
     half = reach + _MARGIN
     samples, slopes = workspace[0], workspace[1]
     for ray in rays:
@@ -264,7 +266,7 @@ def _find_edges(
             slopes[k] = (samples[k - 2] - samples[k + 2] + 2 * (samples[k - 1] - samples[k + 1])) / 8
         ray.within, ray.beyond = samples[half - _BESIDE], samples[half + _BESIDE]
         ray.trace = max(abs(slopes[half - 1]), abs(slopes[half]), abs(slopes[half + 1]))
-        _locate_edge(slopes, half, reach, wanted, ray)
+        _locate_edge(workspace, half, reach, wanted, ray)
 
 
 @inline
@@ -277,15 +279,19 @@ def _bilinear(plane: np.ndarray, x: float, y: float) -> float:
 
 
 @step
-def _locate_edge(slopes: np.ndarray, half: int, reach: int, wanted: tuple[float, float], ray: Record) -> None:
-    (least, near), best, best_merit = wanted, 0, 0.0
+def _locate_edge(workspace: np.ndarray, half: int, reach: int, wanted: tuple[float, float, bool], ray: Record) -> None:
+    """The steepest edge near the form that has the material behind it. A shadow's edge may be steeper, but has not."""
+    (least, near, is_bore), samples, slopes, best, best_merit = wanted, workspace[0], workspace[1], 0, 0.0
+    steepest = 0.0
     for k in range(half - reach, half + reach + 1):
-        if slopes[k] > least and slopes[k] > slopes[k - 1] and slopes[k] >= slopes[k + 1]:
-            merit = slopes[k] / (1 + abs(k - half) / near)
+        if slopes[k] > _IN_SHADOW * least and slopes[k] > slopes[k - 1] and slopes[k] >= slopes[k + 1]:
+            steepest = max(steepest, slopes[k])
+            behind = 1 - samples[k + _BEHIND] if is_bore else samples[k - _BEHIND]
+            merit = slopes[k] * min(max(behind, _NO_MATERIAL), 1.0) ** 2 / (1 + abs(k - half) / near)
             if merit > best_merit:
                 best, best_merit = k, merit
     ray.radius, ray.strength, ray.flatness = ray.expected, 0.0, 0.0
-    if best:
+    if steepest > least:
         before, peak, after = slopes[best - 1], slopes[best], slopes[best + 1]
         ray.radius += best - half + 0.5 * (after - before) / (2 * peak - before - after)
         ray.strength, ray.flatness = peak, max(before, 0.0) * max(after, 0.0) / (peak * peak)

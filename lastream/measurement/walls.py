@@ -4,6 +4,7 @@ Off the camera's axis a part shows its wall on the side that faces the axis, and
 An edge there lies anywhere from the top of the wall, if that is dark, to its foot, if it is lit like the face.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ PROFILE_PX = np.arange(-5.0, 7.0)  # along a ray from its edge, out of the mater
 _MOST_BIAS_PX = 1.5  # beside the wall's own width
 _THIN_WALL_PX = 0.7  # a wall that is narrower only blurs the edge
 _NO_WALL_PX = 0.05
-_DISTRUST_PER_PX = 4.0  # of wall, where no masters have shown its tone: a ray counts half at the inverse of this
+_NOISE_MISFIT, _DISTRUST = 1.5, 3.0
 _DOUBT_PER_PX, _MOST_DOUBT_PX, _DOUBT_PER_MISFIT = 0.06, 0.06, 0.7  # set on ray-traced washers
 
 
@@ -57,10 +58,13 @@ def correct(edges: RimEdges, bias: RimBias | None) -> Correction:
     terms = np.column_stack([np.ones(len(units)), units.real, units.imag, walls - walls.mean()])[usable]
     prior = np.diag([1e-9, 1e-9, 1e-9, 0.05])
     weights = np.linalg.solve(terms.T @ terms + prior, terms.T @ outwards[usable] + prior[3] / 2)
-    misfit = float(np.std(outwards[usable] - terms @ weights)) if usable.any() else widest
+    squares = (outwards[usable] - terms @ weights) ** 2
+    misfit = math.sqrt(squares.mean()) if usable.any() else widest
     doubt = min(_DOUBT_PER_PX * widest, _MOST_DOUBT_PX) + _DOUBT_PER_MISFIT * min(misfit, widest)
+    # The less of the misfit is the noise of single points, the more the wall's tone changes along it.
+    unevenness = math.sqrt(max((misfit / max(fit.point_sigma, 1e-3)) ** 2 - _NOISE_MISFIT**2, 0))
     shift = min(max(weights[3], 0.0), 1.0) * walls
-    return Correction(edges.points - shift * units, trust_of(walls, _DISTRUST_PER_PX), doubt, 0.0)
+    return Correction(edges.points - shift * units, trust_of(walls, _DISTRUST * unevenness / widest), doubt, 0.0)
 
 
 def trust_of(walls: np.ndarray, per_px: float) -> np.ndarray:

@@ -33,6 +33,9 @@ _ANGLES, _RING_STEP_PX = 144, 1.5  # of the polar grid
 _WRAP = 2  # columns past a full turn, so that a peak at either end has both neighbours
 _DETAIL_ANGLES = 11  # a feature narrower than this many columns is detail
 _MAX_SHIFT_PX, _LEAST_SHIFT_PX = 3, 0.4  # a print that is off centre by between these is matched again, shifted
+_SHADE_SIGMA, _SHADE_ROUNDS = 0.07, 4  # the first of the diameter
+_LEFT_OF_STROKES = 0.5  # of their contrast, once the shade is taken out
+_LEAST_SHADOW, _SAME_SHADOW = 0.5, 0.6  # a share of the pattern's contrast, and a likeness
 
 # A good face has an angle if its pattern's contrast, as root mean square, is above all of these three.
 _LEAST_FEATURE_CONTRAST = 0.025  # a share of the brightness
@@ -139,9 +142,9 @@ class GoodFace:
 
 
 class _FaceTemplate:
-    """A good face at one size, unrolled."""
+    """A good face at one size, unrolled, and divided by the `light` that fell on it."""
 
-    def __init__(self, good: RoundPart, radius_px: int, rings_only: bool = False) -> None:
+    def __init__(self, good: RoundPart, radius_px: int, rings_only: bool, light: np.ndarray | float = 1.0) -> None:
         self._radius_px = radius_px
         inner, outer = good.span(radius_px)
         radii = np.linspace(max(inner, 0.5), outer, round((outer - inner) / _RING_STEP_PX) + 1)[:, None]
@@ -151,23 +154,37 @@ class _FaceTemplate:
         lighting = np.stack([np.ones(points.shape, np.float32), points.real, points.imag]) * self._weights
         self._lighting = lighting.reshape(3, -1) / np.linalg.norm(lighting.reshape(3, -1), axis=1, keepdims=True)
         view = good.view(radius_px)
-        self._flat = view.smoothed(_SMOOTHING_PX)
+        self._flat = view.smoothed(_SMOOTHING_PX) / light
         self._whole = self._unrolled(self._flat)
         self._turning = _without_rings(self._whole)
         rings, turning = float((self._whole - self._turning).std()), float(self._turning.std())
         least = max(_LEAST_FEATURE_CONTRAST, _ABOVE_NOISE * _noise(view), _ROUND_ERROR * rings)
+        least *= 1 if np.isscalar(light) else _LEFT_OF_STROKES
         self.turns = not rings_only and turning > least
         # The score is the worst of several aspects. Rings match at any angle and would outweigh a logo, and the
         # logo's overall patch of ink would outweigh its letters.
         self._aspects: list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]]
         self._aspects = [(np.asarray, self._whole), (_without_rings, self._turning)]
-        self._fine = detail if (detail := _detail(self._whole)).std() > least else None
-        if self._fine is not None:
-            self._aspects.append((_detail, self._fine))
+        if (detail := _detail(self._whole)).std() > least:
+            self._aspects.append((_detail, detail))
         self.has_features = self.turns or rings > _LEAST_RING_CONTRAST
+        shade = _shade(self._flat, view.mask)
+        self._shade_rows, self._unshaded = _without_rings(self._unrolled(shade)), None
+        if self.turns and np.isscalar(light) and self._shade_rows.std() > _LEAST_SHADOW * turning:
+            unshaded = _FaceTemplate(good, radius_px, rings_only, shade)
+            self._unshaded = unshaded if unshaded.turns else None
 
     def match(self, part: RoundPart, measure: Measure = "normalised", mirrored: bool = False) -> FaceMatch:
-        flat = part.view(self._radius_px).smoothed(_SMOOTHING_PX)
+        """Broad shades that lie just as they do on the good face are a shadow, and finer print gives the angle."""
+        view = part.view(self._radius_px)
+        flat = view.smoothed(_SMOOTHING_PX)
+        if self._unshaded:
+            shade = _shade(flat, view.mask)
+            if likeness(_without_rings(self._unrolled(shade)), self._shade_rows, "correlation") > _SAME_SHADOW:
+                return self._unshaded._match(flat / shade, measure, mirrored)
+        return self._match(flat, measure, mirrored)
+
+    def _match(self, flat: np.ndarray, measure: Measure, mirrored: bool) -> FaceMatch:
         flat = cv2.flip(flat, 1) if mirrored else flat
         whole = self._unrolled(flat)
         if not self.turns:
@@ -190,21 +207,10 @@ class _FaceTemplate:
         return rows - (self._lighting @ rows.ravel() @ self._lighting).reshape(rows.shape)
 
     def _best_turn(self, whole: np.ndarray, measure: Measure) -> tuple[float, float]:
-        """The score of the worst aspect at the best angle, and that angle.
-
-        Broad shades are print, which turns, or a shadow, which does not. Fine print is tried both ways.
-        """
-        tries = [self._turned(_without_rings(whole), self._turning, whole, measure)]
-        if self._fine is not None:
-            tries.append(self._turned(_detail(whole), self._fine, whole, measure))
-        return max(tries)
-
-    def _turned(
-        self, turning: np.ndarray, good: np.ndarray, whole: np.ndarray, measure: Measure
-    ) -> tuple[float, float]:
-        """With the share `turning` of the face turned back to match `good`, and the rest left as it lies."""
+        """The score of the worst aspect at the best angle, and that angle."""
+        turning = _without_rings(whole)
         twice = np.hstack([turning[:, -_WRAP:], turning, turning, turning[:, :_WRAP]])
-        columns = best_match(twice, good, measure, centred=False).x - (_ANGLES - 1) / 2 - _WRAP
+        columns = best_match(twice, self._turning, measure, centred=False).x - (_ANGLES - 1) / 2 - _WRAP
         first, share = math.floor(columns), columns % 1
         back = (1 - share) * np.roll(turning, -first, axis=1) + share * np.roll(turning, -first - 1, axis=1)
         score = min(likeness(aspect(whole - turning + back), own, measure) for aspect, own in self._aspects)
@@ -238,6 +244,15 @@ def turned(square: np.ndarray, angle_deg: float, shift_px: tuple[float, float] =
     move = cv2.getRotationMatrix2D((middle, middle), -angle_deg, 1)
     move[:, 2] = move[:, 2] + np.array(shift_px)
     return cv2.warpAffine(square, move, (len(square), len(square)), borderMode=cv2.BORDER_REPLICATE)
+
+
+def _shade(flat: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The face without its strokes. Each round adds what blurring has left out, so curved shadows are followed too."""
+    weights, sigma_px = mask.astype(np.float32), _SHADE_SIGMA * len(flat)
+    shade, share = np.ones_like(flat), cv2.GaussianBlur(weights, (0, 0), sigma_px) + 1e-4
+    for _ in range(_SHADE_ROUNDS):
+        shade += cv2.GaussianBlur((flat - shade) * weights, (0, 0), sigma_px) / share
+    return np.where(mask, shade.clip(0.05), flat)
 
 
 def _without_rings(rows: np.ndarray) -> np.ndarray:

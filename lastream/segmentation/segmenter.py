@@ -41,7 +41,7 @@ SURROUNDED = 0.55  # share of a rim
 TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
 REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
 OUTSIDE_CELLS = 2.5
-WHISKER_CELLS = 1.0  # the most mean width, between the centres of the cells on its two sides
+WHISKER_CELLS = 2.5  # the most mean width, between the centres of the cells on its two sides
 SHADOW_RADII = 1.6
 CREVICE_RADII, CREVICE_SHARE = 2.0, 0.9  # set on a recording of heaped eggs
 # The parts are studied, and the background is learned, once in this many frames. They take turns, to keep frames even.

@@ -92,8 +92,8 @@ def test_a_file_reads_back_however_an_editor_saves_it(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("calibration_format: 1", "calibration_format: 2", "format 2"),
-        ("calibration_format: 1", "", "not a calibration file"),
+        ("calibration_format: 2", "calibration_format: 3", "format 3"),
+        ("calibration_format: 2", "", "not a calibration file"),
         ("part_height_mm: 0.0", "part_height_mm: 1,5", "decimal point"),
         ("part_height_mm: 0.0", "part_height_mm: 300", "not below the camera"),
         ("edge_offset_px: 0.0", "", "lacks edge_offset_px"),

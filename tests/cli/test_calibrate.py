@@ -111,7 +111,7 @@ def test_a_file_is_replaced_only_when_asked(cli, tmp_path, pictures):
     status, _, err = cli(*PART, "master/0.png")
     assert (status, "--overwrite" in err, (tmp_path / "camera.yaml").read_text()) == (1, True, "mine")
     assert cli(*PART, "master/0.png", "--overwrite").status == 0
-    assert "calibration_format: 1" in (tmp_path / "camera.yaml").read_text()
+    assert "calibration_format: 2" in (tmp_path / "camera.yaml").read_text()
 
 
 def test_another_resolution_is_refused(cli, tmp_path, pictures):
