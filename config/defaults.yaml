@@ -8,11 +8,14 @@ source:
   fps: null               # also the rate of a folder of frames
   pixel_format: null      # a FOURCC, such as MJPG or GREY; or a GenICam name, such as Mono12
   exposure_ms: null
-  offset_x_px: null       # these five are for genicam: and pylon: cameras
+  offset_x_px: null       # these six are for genicam: and pylon: cameras
   offset_y_px: null
   gain_db: null
   trigger: null           # off, or an input such as Line1
   features: {}            # any others by name, such as {Gamma: 1}
+  stream_features: {}     # those of the driver
+  trigger_delay_ms: null  # from a trigger by the PLC, a key or the page, to its picture
+  trigger_timeout_ms: 1000  # after that, a trigger with no picture is UNKNOWN
   open_timeout_s: 10
   stall_timeout_s: 2      # no frame for this long is a fault, and the source is reopened
   freeze_timeout_s: 2     # so is one image repeated for this long; null turns that off
@@ -27,6 +30,9 @@ detector:
   seed: 0
 
 counting:
+  mode: line              # or triggered: one picture for each trigger, judged on its own
+  expect_parts: null      # in a triggered picture; null is one or more
+  carrier: false          # true if a pack, tray or nest shows in it
   region: null            # the whole image; or {x_px: 0, y_px: 80, width_px: 1280, height_px: 560}
   line: null              # the middle, across the travel; or {x_px: 640}, {y_px: 360}, {through_px: [[0, 0], [90, 40]]}
 
@@ -84,6 +90,7 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   surface: {picture: null, min_contrast_percent: 10, min_area_px: 4, max_histogram_distance_percent: 4}
 #   outline: {picture: examples/bolt.png, min_share: 0.6, tolerance_px: null, holes: true}
 #   landmarks: {picture: examples/bolt.png, min_share: 0.4}
+#   products: {}          # several sizes, each with these keys; see docs/jobs.md
 
 # `lastream teach` also writes the section part_model: the part's size, shape and look.
 

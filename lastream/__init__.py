@@ -1,9 +1,11 @@
 """Find, count, measure and judge circular parts in images and camera streams. docs/python.md is the guide."""
 
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from lastream.environment import set_opencv_options
 from lastream.errors import LastreamError
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from lastream.inspection.check import PartView
     from lastream.monitoring.belt_edges import find_belt
     from lastream.monitoring.lighting import lighting_drift
-    from lastream.outputs.output import Event, FrameReport, Output, PartReport
+    from lastream.outputs.output import Event, FrameReport, Output, PartReport, TriggerReport
     from lastream.part import Part
     from lastream.pipeline import Pipeline
     from lastream.recognition.classifier import Classifier
@@ -28,14 +30,18 @@ if TYPE_CHECKING:
     from lastream.runner import run
     from lastream.sources import open_source
     from lastream.station.station import Summary
+    from lastream.trigger import Trigger
     from lastream.verdict import Verdict
+
+if sys.platform == "win32":
+    set_opencv_options()
 
 __version__ = version("lastream")
 __all__ = [
     "Circle", "Classifier", "Detector", "Event", "FaceCheck", "Frame", "FrameReport", "LastreamError", "Output",
     "Part", "PartReport", "PartView", "Pipeline", "Result", "Summary", "SurfaceCheck", "TaughtLandmarks",
-    "TaughtOutline", "Verdict", "approximate", "describe", "detect", "find_belt", "find_lines", "lighting_drift",
-    "open_source", "run", "train",
+    "TaughtOutline", "Trigger", "TriggerReport", "Verdict", "approximate", "describe", "detect", "find_belt",
+    "find_lines", "lighting_drift", "open_source", "run", "train",
 ]  # fmt: skip
 
 _MODULES = {
@@ -46,7 +52,7 @@ _MODULES = {
     "inspection.check": ("PartView",),
     "monitoring.belt_edges": ("find_belt",),
     "monitoring.lighting": ("lighting_drift",),
-    "outputs.output": ("Event", "FrameReport", "Output", "PartReport"),
+    "outputs.output": ("Event", "FrameReport", "Output", "PartReport", "TriggerReport"),
     "part": ("Part",),
     "pipeline": ("Pipeline",),
     "recognition.classifier": ("Classifier",),
@@ -60,6 +66,7 @@ _MODULES = {
     "runner": ("run",),
     "sources": ("open_source",),
     "station.station": ("Summary",),
+    "trigger": ("Trigger",),
     "verdict": ("Verdict",),
 }
 

@@ -30,6 +30,7 @@ Method = Literal["la", "paper", "ga", "irht", "hough"]
 METHODS: tuple[str, ...] = get_args(Method)
 STAGES = ("edges", "search")
 LEAST_RADIUS = 3
+WHOLE_COVERAGE = 0.95
 _loading = threading.RLock()
 _loaded: set[str] = set()
 
@@ -118,14 +119,19 @@ class Detector:
         return found
 
     def search(
-        self, image: np.ndarray, index: int, predictions: np.ndarray, belt_step: complex, ovals: OvalFinder
+        self, image: np.ndarray, index: int, predictions: np.ndarray | None, belt_step: complex, ovals: OvalFinder
     ) -> list[Circle]:
         """As `detect`, with the ovals after the circles, for a caller that runs the tracker itself.
 
-        It calls `follow` once that has been updated.
+        It calls `follow` once that has been updated. Without `predictions` the last picture's circles are tried
+        where they were, and then all of this one is searched.
         """
         start, is_warm = perf_counter(), self._warm_start and image.shape[:2] == self._size
-        rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
+        if predictions is None and is_warm:
+            rims = self._find_still(image, index)
+        else:
+            hints = self._hints.place(predictions, belt_step) if is_warm and predictions is not None else None
+            rims = self._find(image, index, hints)
         sightings = self._sightings
         found = sightings.read(rims)
         if finder := self.finder:
@@ -147,6 +153,12 @@ class Detector:
         """`rows` begins with the tracker's row for each circle that `search` gave."""
         if self._warm_start and len(rows) >= len(self._rims):
             self._hints.keep(self._rims, self._sightings.places, rows)
+
+    def _find_still(self, image: np.ndarray, index: int) -> np.ndarray:
+        """A hint may settle on a lesser circle near its part, so only whole rims are given, and taken from one."""
+        rims = self._finder.find(image, index, self._rims[self._rims["coverage"] >= WHOLE_COVERAGE])
+        is_doubtful = (rims["hint"] >= 0) & (rims["coverage"] < WHOLE_COVERAGE)
+        return self._finder.find(image, index, NO_HINTS) if is_doubtful.any() else rims
 
     def _find(self, image: np.ndarray, index: int, hints: np.ndarray | None) -> np.ndarray:
         if hints is None:

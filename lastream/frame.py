@@ -4,6 +4,7 @@ The functions here bring pixels of any depth to the scale of 0 to 255. Given no 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,6 +12,24 @@ import numpy as np
 from lastream.errors import InputError
 
 LEAST_DEEP_BITS = 10
+
+
+class TriggerRequest(NamedTuple):
+    """A PLC, a key or the page has asked for a picture."""
+
+    at_ns: int  # time.perf_counter_ns()
+    number: int = 0  # the PLC's own for it
+
+
+@dataclass(frozen=True, slots=True)
+class MissedPicture:
+    """Takes the place of a trigger's frame, so that later results do not slip by one."""
+
+    index: int
+    time_s: float
+    cause: str
+    captured_ns: int = 0  # when it was given up
+    request: TriggerRequest | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +46,7 @@ class Frame:
     captured_ns: int = 0  # time.perf_counter_ns() when the image arrived, from which latency is counted
     dropped_before: int = 0  # frames lost since the previous frame that was delivered
     white_level: int = 0
+    request: TriggerRequest | None = None
 
     def __post_init__(self) -> None:
         if getattr(self.image, "itemsize", None) == 1:

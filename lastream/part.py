@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +108,7 @@ class Part:
     reasons: tuple[Reason, ...] = ()  # the gravest first
     detail: str = ""  # the same for a person, with values and limits
     recipe: int = 1  # which of the run's recipes judged it
+    job: int = 0  # the number of its job, in a folder of jobs
     measurement: Measurement | None = field(default=None, repr=False)  # None unless it was gauged, round and whole
     observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
@@ -144,6 +145,7 @@ class Part:
 
     def values_of(self, columns: Iterable[str]) -> dict[str, Any]:
         known: dict[str, Any] = {"part_id": self.id, "frame": self.frame, "crossed": self.crossed, "views": self.views}
+        known.update({"job": self.job, "recipe": self.recipe} if self.job else {})
         for name in ("time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px"):
             known[name] = None if (number := getattr(self, name)) is None else float(number)
         if self.verdict:
@@ -220,6 +222,10 @@ class Tally:
                     totals[str(name)] += count
         commonest = sorted(reasons.items(), key=lambda pair: (-pair[1], pair[0]))
         return Tally(counted, uncrossed, dict(verdicts), dict(commonest), dict(classes))
+
+    def going_on_as(self, empty: "Tally") -> "Tally":
+        """With the verdicts and classes of another job too."""
+        return replace(self, verdicts={**empty.verdicts, **self.verdicts}, classes={**empty.classes, **self.classes})
 
     def classes_text(self) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in self.classes.items())

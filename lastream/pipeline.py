@@ -11,10 +11,11 @@ from time import perf_counter
 import numpy as np
 
 from lastream.config.job import Job, JobSpec
+from lastream.detection.detections import Detections
 from lastream.detector import Detector
 from lastream.errors import ConfigError, InputError
-from lastream.frame import Frame, white_level_of
-from lastream.geometry import Bounds
+from lastream.frame import Frame, MissedPicture, white_level_of
+from lastream.geometry import Bounds, Circle
 from lastream.imaging.planes import check_image
 from lastream.inspection.check import CheckFunction
 from lastream.inspection.inspector import Inspector, warm_up_gauge
@@ -25,13 +26,15 @@ from lastream.monitoring.undersized import UndersizedWatch
 from lastream.notices import NoticeBoard
 from lastream.ovals.finder import OvalFinder, warm_up_ovals
 from lastream.ovals.part_model import PartModel, PartModelSettings
-from lastream.part import Part
+from lastream.part import Part, Tally
 from lastream.result import STAGES, Result
+from lastream.segmentation.carrier import parts_in_carrier
 from lastream.segmentation.holes import HoleFilter, warm_up_patterns
 from lastream.segmentation.segmenter import Segmenter, warm_up_segmenter
 from lastream.sources.source import DEFAULT_FPS
 from lastream.tracking.counter import PartCounter, warm_up_counter
 from lastream.tracking.stills import StillCounter
+from lastream.trigger import Trigger
 from lastream.viewport import Viewport
 
 SAME_SIZE = 0.1  # after a change to a recipe whose parts differ by more, the belt and the part are learned again
@@ -61,9 +64,11 @@ class Pipeline:
     _counter: PartCounter
 
     def __init__(self, job: JobSpec = None, checks: Iterable[CheckFunction] = ()) -> None:
-        self._job = Job.of(job, checks)
-        self.config = self._job.config
-        self._rules = self._job.rules
+        self.recipe_number = 1  # of the recipe in force
+        self._take(Job.of(job, checks))
+
+    def _take(self, job: Job) -> None:
+        self._job, self.config, self._rules = job, job.config, job.rules
         warm_up_counter()
         warm_up_ovals()
         if self._job.gauges:
@@ -85,8 +90,10 @@ class Pipeline:
     def _reset(self, is_still: bool = False) -> None:
         """Forget every frame."""
         config = self.config
-        self.totals = self._job.tally
-        self._is_still, self._finished = is_still, False
+        self.totals, self._first_id = self._job.tally, 1
+        self.triggers = Tally.empty(judging=self._job.is_triggered)  # the totals of the pictures, in triggered mode
+        self._is_still = is_still = is_still or self._job.is_triggered
+        self._finished = False
         self._last_frame: Frame | None = None
         self._pending: Result | None = None
         self._board = NoticeBoard()
@@ -96,7 +103,7 @@ class Pipeline:
         self._undersized = UndersizedWatch(self._board)
         self._segmenter: Segmenter | None = None
         self._hole_filter = HoleFilter()
-        self._inspector = Inspector(self._rules) if self._rules else None
+        self._inspector = Inspector(self._rules, self.recipe_number) if self._rules else None
         monitors = config.belt.find or config.fiducial.picture or config.lighting.watch
         self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting, self._board) if monitors else None
 
@@ -121,8 +128,7 @@ class Pipeline:
                 self._counter.expect_camera_shift()
 
         # Predict: where each object that is being followed should be now.
-        predictions, belt_step = self._counter.predict(frame.index, frame.image), self._counter.tracker.belt_step
-        predictions, belt_step = viewport.to_picture(predictions, belt_step)
+        predictions, belt_step = self._predict(frame)
         timer.lap("track")
 
         # Detect: Canny's edges, then the automaton, warm-started from the predictions. Circles first, then ovals.
@@ -131,8 +137,7 @@ class Pipeline:
         timer.lap_in_parts(self._detector.stage_ms)
 
         # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
-        segmenter = self._segmenter
-        detections = (segmenter or self._hole_filter).segment(picture, circles, frame.white_level)
+        detections, segmenter = self._segment(picture, circles, frame.white_level), self._segmenter
         circles, detections = viewport.to_image(circles, detections, segmenter.cell_px if segmenter else 1)
         if monitor:
             detections = monitor.on_belt(detections)
@@ -152,7 +157,8 @@ class Pipeline:
             self._inspector.measure(frame, count.in_view, parts, marks)
             self._inspector.check(parts)
             parts = self._inspector.judge(parts)
-        self.totals = self.totals.plus(parts)
+        parts = self._total(parts)
+        trigger = self._judge_picture(frame, parts) if self._job.is_triggered else None
         timer.lap("gauge")
 
         scene = monitor.report() if monitor else None
@@ -164,6 +170,7 @@ class Pipeline:
             in_view=count.in_view,
             parts=parts,
             totals=self.totals,
+            trigger=trigger,
             judged=self._inspector.judged_in_view if self._inspector else {},
             outlines=count.outlines + viewport.ovals(detections, count.track_ids),
             line=count.line,
@@ -184,7 +191,7 @@ class Pipeline:
         result, self._pending = self._pending, None
         if result is None:
             return
-        if finder := self._detector.finder:
+        if (finder := self._detector.finder) and not self._is_still:
             self._ovals.learn(self._counter.tracker.tracks, self._counter.rows, finder.reward)
             if not (self.totals.counted or self._segmenter):
                 self._undersized.check(finder.undersized)
@@ -209,8 +216,13 @@ class Pipeline:
             self._inspector.measure_again(parts)
             self._inspector.check(parts)
             parts = self._inspector.judge(parts)
-        self.totals = self.totals.plus(parts)
-        return parts
+        return self._total(parts)
+
+    def miss(self, picture: MissedPicture) -> Trigger:
+        """The result of a trigger that had no picture."""
+        trigger = Trigger.missed(picture, self.recipe_number, self._job.number)
+        self.triggers = self.triggers.plus_kinds({trigger.kind: 1})
+        return trigger
 
     def inspect(self, image: Frame | np.ndarray) -> Result:
         """Process one picture on its own, which leaves the stream as it was. Every part in it is recorded.
@@ -236,7 +248,57 @@ class Pipeline:
             if abs(new_px - old_px) > SAME_SIZE * old_px:
                 self._renew_segmenter()
                 self._ovals.model = PartModel()
-        return self._inspector.change_rules(self._rules)
+        self.recipe_number += 1
+        self._inspector.change_rules(self._rules, self.recipe_number)
+        self.totals = self.totals.going_on_as(Tally.empty(True, list(recipe.products)))
+        return self.recipe_number
+
+    def change_job(self, job: JobSpec) -> list[Part]:
+        """End the stream as `finish` does, and go on with another job. Totals and ids go on too."""
+        new, left_over = Job.of(job), self.finish()
+        totals, triggers = self.totals, self.triggers
+        first_id = self._counter.next_id if self._last_frame else self._first_id
+        self.recipe_number += 1
+        self._take(new)
+        self.totals, self.triggers, self._first_id = totals.going_on_as(new.tally), triggers, first_id
+        return left_over
+
+    def class_number(self, part: Part) -> int:
+        """The place of its product or class in the job, from 1. It is 0 for a part that is of none."""
+        rules, model = self._rules, self.config.identify.model
+        names = list(model.names) if model else [product.product for product in rules.products] if rules else []
+        return names.index(part.class_name) + 1 if part.class_name in names else 0
+
+    def _predict(self, frame: Frame) -> tuple[np.ndarray | None, complex]:
+        """In the picture's pixels. Nothing is followed from one still to the next."""
+        counter = self._counter
+        if isinstance(counter, StillCounter):
+            counter.frame, counter.part_px = frame, self._rules.part_px(*self._viewport.size) if self._rules else None
+            return None, 0j
+        return self._viewport.to_picture(counter.predict(frame.index, frame.image), counter.tracker.belt_step)
+
+    def _segment(self, picture: np.ndarray, circles: list[Circle], white_level: int) -> Detections:
+        if self.config.counting.carrier:
+            return parts_in_carrier(circles, self._rules.diameters_px(*self._viewport.size) if self._rules else None)
+        found = (self._segmenter or self._hole_filter).segment(picture, circles, white_level)
+        # An earlier picture's background saves time, but must not be why this one is rejected.
+        may_be_scene = self._is_still and found.has_outlines and any(each.cut or each.faint for each in found.objects)
+        if may_be_scene and self._segmenter and self._segmenter.is_seasoned:
+            self._renew_segmenter()
+            return self._segmenter.segment(picture, circles, white_level)
+        return found
+
+    def _total(self, parts: list[Part]) -> list[Part]:
+        if self._job.number:
+            parts = [replace(part, job=self._job.number, recipe=self.recipe_number) for part in parts]
+        self.totals = self.totals.plus(parts)
+        return parts
+
+    def _judge_picture(self, frame: Frame, parts: list[Part]) -> Trigger:
+        whole, expected = [part for part in parts if not part.piece_of], self.config.counting.expect_parts
+        trigger = Trigger.of(frame, whole, expected, self.recipe_number, self._job.number)
+        self.triggers = self.triggers.plus_kinds({trigger.kind: 1})
+        return trigger
 
     def _admit(self, given: Frame | np.ndarray) -> Frame:
         """The frame with its white level decided, once it is known to fit the stream."""
@@ -266,9 +328,9 @@ class Pipeline:
     def _start(self, first: Frame, size: tuple[int, int]) -> None:
         counting = self.config.counting
         self._counter = (
-            StillCounter(counting.region, first, self._rules.part_px(*size) if self._rules else None)
+            StillCounter(counting.region, first, None, self._first_id)
             if self._is_still
-            else PartCounter(counting, *size, record_fixed=not self._job.segments, board=self._board)
+            else PartCounter(counting, *size, not self._job.segments, self._board, self._first_id)
         )
         self._viewport = Viewport(self._job, size)
         self._renew_segmenter()

@@ -10,10 +10,11 @@ from lastream.geometry import Circle, Point
 from lastream.measurement.material import BeltMarks
 from lastream.monitoring.monitor import SceneState
 from lastream.notices import Notice
-from lastream.overlay.annotations import draw_outlines, draw_parts, draw_scene, part_colours
+from lastream.overlay.annotations import draw_outlines, draw_parts, draw_scene, draw_trigger, part_colours
 from lastream.overlay.canvas import Canvas, draw_line, draw_region
 from lastream.part import Contour, Part, PartInView, Tally
 from lastream.tracking.zone import Region
+from lastream.trigger import Trigger
 
 STAGES = ("edges", "search", "objects", "track", "gauge")
 
@@ -28,6 +29,7 @@ class Result:
     in_view: list[PartInView]
     parts: list[Part]  # those that this frame recorded
     totals: Tally = field(default_factory=Tally)  # of the stream so far
+    trigger: Trigger | None = None  # in triggered mode: the picture's own verdict
     judged: Mapping[int, Part] = field(default_factory=dict, repr=False)  # the gauged records of the parts in view
     outlines: Sequence[Contour] = field(default=(), repr=False)  # of the objects that no circle describes
     line: tuple[Point, Point] | None = None  # the counting line; None while the direction of travel is unknown
@@ -55,3 +57,5 @@ class Result:
         colours = part_colours(self.in_view, self.judged, judging=bool(self.totals.verdicts))
         draw_outlines(canvas, self.circles, self.track_ids, self.outlines, colours)
         draw_parts(canvas, self.in_view, self.judged, colours)
+        if self.trigger:
+            draw_trigger(canvas, self.trigger)

@@ -9,9 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lastream.config.folder import JobFolder
 from lastream.config.job import Job, JobSpec
 from lastream.errors import InputError, require
 from lastream.inspection.check import CheckFunction
+from lastream.outputs.controls import Controls
 from lastream.outputs.health import Health
 from lastream.outputs.output import Event, Output, PartCallback
 from lastream.outputs.run_folder import check_unused
@@ -30,6 +32,7 @@ def run(
     source: str | int | os.PathLike[str] | Source,
     job: JobSpec = None,
     *,
+    jobs: str | os.PathLike[str] | None = None,
     checks: Iterable[CheckFunction] = (),
     on_part: Callable[[Part], object] | None = None,
     on_event: Callable[[Event], object] | None = None,
@@ -45,6 +48,7 @@ def run(
     Args:
         source: As for `open_source`, or an open source. It is closed afterwards.
         job, checks: As for `Pipeline`. The job's PLC, MQTT and web outputs are served too.
+        jobs: A folder of numbered jobs, as for `--jobs`. `job` is then the path of the station's own file, or None.
         on_part: Gets each part in order, on a thread of its own, so it delays no verdict.
         on_event: Gets each fault and recovery, on the calling thread. By default they go to the log "lastream".
         outputs: More outputs, each on a thread of its own.
@@ -65,9 +69,13 @@ def run(
         raise InputError(f"max_frames must be None or a whole number, 1 or more, not {max_frames!r}.")
     if not (on_part is None or callable(on_part)):
         raise InputError(f"on_part must be a function, not {on_part!r}.")
-    job, options = Job.of(job, checks), RunOptions("run", Path(out) if out else None, record, realtime, max_frames)
+    if jobs and not isinstance(job, str | os.PathLike | None):
+        raise InputError("With jobs, job must be the path of the station's own file, or None.")
+    folder = JobFolder(Path(jobs), Path(job) if isinstance(job, str | os.PathLike) else None, checks) if jobs else None
+    job = folder.start() if folder else Job.of(job, checks)
+    options = RunOptions("run", Path(out) if out else None, record, realtime, max_frames, jobs=folder)
     check_unused(options.out)
-    load_kernels(kernel_groups(job.config.detector.method, job.gauges), _log.info)
+    load_kernels(kernel_groups(job.config.detector.method, job.gauges or bool(folder)), _log.info)
     if not isinstance(source, Source):
         source = open_source(source, job.config.source, job.config.simulator)
     started = prepare_run(source, job, options, [*outputs, *([PartCallback(on_part)] if on_part else [])])
@@ -86,7 +94,7 @@ def run(
 
 def prepare_run(source: Source, job: Job, options: RunOptions, outputs: Iterable[Output[Any]] = ()) -> Run:
     """A run with its folder, and its live page if it has one. It takes over the source, and closes it on failure."""
-    health, outputs = Health(), list(outputs)
+    health, controls, outputs = Health(), Controls(), list(outputs)
     with ExitStack() as undo:
         undo.callback(source.close)
         if settings := options.page(job):
@@ -98,7 +106,7 @@ def prepare_run(source: Source, job: Job, options: RunOptions, outputs: Iterable
             page = WebOutput(settings, health, PageState(job.tally, job.config.part), options.run_id, source.name)
             undo.callback(page.close)
             outputs.insert(0, page)
-        prepared = Run(source, job, options, outputs, health)
+        prepared = Run(source, job, options, outputs, health, controls)
         undo.pop_all()
     return prepared
 

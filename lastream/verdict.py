@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
-MOST_CODES = 32  # the PLC gets a part's reasons as the bits of one double word
+MOST_CODES = 64  # the PLC gets a part's reasons as the bits of two double words
 
 
 class Verdict(StrEnum):
@@ -42,6 +42,14 @@ class Finding(NamedTuple):
     verdict: Verdict  # FAIL or UNKNOWN
     reason: Reason
     detail: str  # for a person, with the value and the limit
+
+
+def conclude(findings: list[Finding]) -> tuple[Verdict, tuple[Reason, ...], str]:
+    """The verdict, its reasons and their detail. A part that fails is not also given the reasons for doubt."""
+    grave = [finding for finding in findings if finding.verdict is Verdict.FAIL] or findings
+    details = dict.fromkeys(finding.detail for finding in grave)
+    reasons = tuple(dict.fromkeys(finding.reason for finding in grave))
+    return grave[0].verdict if grave else Verdict.PASS, reasons, "; ".join(details)
 
 
 # Any check may give these, with UNKNOWN.

@@ -48,7 +48,7 @@ class Mbpoll:
         return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=20)
 
     def words(self, *options):
-        found = re.findall(r"(?m)^\[\d+\]:\s+(\d+)", self.request("-r", 0, "-c", 54, *options).stdout)
+        found = re.findall(r"(?m)^\[\d+\]:\s+(\d+)", self.request("-r", 0, "-c", 64, *options).stdout)
         return list(map(int, found))
 
     def read(self):
@@ -59,9 +59,15 @@ class Mbpoll:
         long |= {"y_px": 26, "outer_diameter_px": 28, "inner_diameter_px": 30, "outer_diameter_mm": 32}
         long |= {"inner_diameter_mm": 34, "counted": 40, "PASS": 42, "FAIL": 44, "UNKNOWN": 46, "uncrossed": 48}
         long |= {"late": 50, "lost": 52}
+        short |= {"job_in_force": 54, "job_state": 56, "refusal": 57, "trigger": 60, "job": 61, "parts": 62}
+        long |= {"encoder": 38}
         joined = {name: words[at] << 16 | words[at + 1] for name, at in long.items()}
         signed = {name: value - (value >> 31 << 32) for name, value in joined.items() if name != "run"}
         return {name: words[at] for name, at in short.items()} | joined | signed
+
+    def command(self, register, value):
+        """Gives whether the station took it."""
+        return self.request("-r", register, values=[value]).returncode == 0
 
     def acknowledge(self, sequence):
         assert self.request("-r", 0, "-t", "4:int", values=[sequence]).returncode == 0
@@ -86,9 +92,9 @@ class Mosquitto(ExitStack):
         self.process.terminate()
         self.process.wait()
 
-    def subscribe(self, *options):
+    def subscribe(self, *options, leaf="parts"):
         """The first call makes the session, so that nothing can be published before it exists."""
-        command = [*self._subscriber("line1/parts"), "-q", 1, "-c", "-i", "listener", *options]
+        command = [*self._subscriber(f"line1/{leaf}"), "-q", 1, "-c", "-i", "listener", *options]
         subprocess.run([*map(str, command), "-E"], check=True, timeout=20)
         self._spawn(command, self.enter_context(self._heard.open("w")))
 
@@ -119,7 +125,7 @@ def told_the_plant(folder, source, config, checks=()):
     plc = Mbpoll(free_port())
 
     def take_the_last_result():
-        words = wait_until(lambda: (read := plc.words()) and read[3] & 4 and read)  # the status bit ENDING
+        words = wait_until(lambda: (read := plc.words()) and read[3] & 4 and read[:54])  # the status bit ENDING
         plc.acknowledge(plc.read()["sequence"])
         return words
 

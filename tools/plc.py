@@ -1,6 +1,6 @@
 """A stand-in for a PLC. It takes a station's results by the handshake of docs/plc.md, and prints them as CSV.
 
-    uv run python tools/plc.py [--port 5020] [--scan-ms 10] [--ack-delay-ms 0] [--once]
+    uv run python tools/plc.py [--port 5020] [--scan-ms 10] [--ack-delay-ms 0] [--once] [--job N] [--trigger-ms MS]
 
 It outlasts restarts of the station, and like a real PLC it shares no code with it. From another tool:
 
@@ -22,11 +22,15 @@ from typing import NamedTuple, Self
 from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ModbusException
 
-MAP = struct.Struct(">4x4HIH2xI4H4I6i8x7I")
+MAP = struct.Struct(">4x4HIH2xI4H4I6i2I7I4H4x4H")
+PAIRS = (6, 10, *range(16, 54, 2))
+ENCODER, JOB, RESET = 100, 103, 104
+JOB_STATES = ("", "changing", "taken", "refused")
 MAP_VERSION = 1
 VERDICTS = ("", "PASS", "FAIL", "UNKNOWN")
 RECONNECT_S = 0.05
 COLUMNS = ("run", "sequence", "part_id", "frame", "verdict", "reason", "accept", "crossed", "late", "age_ms")
+COLUMNS += ("trigger", "job", "encoder")
 LENGTHS = ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")
 
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
@@ -56,6 +60,8 @@ class Reading(NamedTuple):
     inner_diameter_px: int
     outer_diameter_mm: int
     inner_diameter_mm: int
+    high_reasons: int
+    encoder: int
     counted: int
     passed: int
     failed: int
@@ -63,6 +69,14 @@ class Reading(NamedTuple):
     uncrossed: int
     late_total: int
     lost_total: int
+    job_in_force: int
+    job_asked: int
+    job_state: int
+    job_refusal: int
+    trigger: int
+    job: int
+    parts: int
+    product: int
 
     ready = property(lambda self: bool(self.status & 1))
     accept = property(lambda self: bool(self.flags & 1))
@@ -88,6 +102,7 @@ class Plc:
         scan_ms: float = 10.0,
         ack_delay_ms: float = 0.0,
         on_result: Callable[[Reading], None] | None = None,
+        low_first: bool = False,
     ) -> None:
         self.taken: list[Reading] = []
         self.latest: Reading | None = None  # None while the station does not answer
@@ -95,10 +110,11 @@ class Plc:
         self._client = ModbusTcpClient(host, port=port, timeout=1, retries=0)
         self._scan_s, self._ack_delay_s = scan_ms / 1000, ack_delay_ms / 1000
         self._on_result = on_result or self.taken.append
-        self._last_taken = (0, 0)
+        self._last_taken, self._order, self.triggers = (0, 0), -1 if low_first else 1, 0
         self._thread = threading.Thread(target=self.poll, name="plc", daemon=True)
 
     def __enter__(self) -> Self:
+        self._client.connect()  # or a command could race the first scan to do so
         self._thread.start()
         return self
 
@@ -128,14 +144,54 @@ class Plc:
             self._last_taken = (reading.run, reading.sequence)
             self._on_result(reading)
             self.stop.wait(self._ack_delay_s)
-        self._client.write_registers(0, list(divmod(reading.sequence, 0x10000)))
+        self._client.write_registers(0, self._pair(reading.sequence))
         return True
+
+    def trigger(self, encoder: int = 0) -> int:
+        """Gives the trigger's number. Like the two commands below, it raises ModbusException if it is refused."""
+        self.triggers += 1
+        self._command(ENCODER, *self._pair(encoder), number := self.triggers % 32_767 + 1)
+        return number
+
+    def select(self, job: int) -> Reading:
+        """Gives the reading that has the station's answer."""
+        self._command(JOB, 0)
+        self._command(JOB, job)
+        while JOB_STATES[(reading := self._read()).job_state] == "changing":
+            self.stop.wait(self._scan_s)
+        return reading
+
+    def reset_totals(self) -> None:
+        self._command(RESET, 0)
+        self._command(RESET, 1)
+
+    def _command(self, address: int, *words: int) -> None:
+        if self._client.write_registers(address, list(words)).isError():
+            raise ModbusException(f"the station refused register {address}. Is outputs.modbus.allow_commands set?")
+
+    def _pair(self, value: int) -> list[int]:
+        return list(divmod(value & 0xFFFF_FFFF, 0x10000))[:: self._order]
 
     def _read(self) -> Reading:
         words = self._client.read_holding_registers(0, count=MAP.size // 2).registers
         if len(words) != MAP.size // 2 or words[2] != MAP_VERSION:
             raise SystemExit(f"That server does not have version {MAP_VERSION} of lastream's register map.")
+        for first in PAIRS:
+            words[first : first + 2] = words[first : first + 2][:: self._order]
         return Reading(*MAP.unpack(struct.pack(f">{len(words)}H", *words)))
+
+
+def command(plc: Plc, job: int | None, trigger_ms: float | None) -> None:
+    """Once the station is ready, select the job and then go on triggering."""
+    while not plc.stop.wait((trigger_ms or 100) / 1000):
+        try:
+            if job and plc.latest and plc.latest.ready:
+                answer, job = plc.select(job), None
+                print(f"Job {answer.job_asked}: {JOB_STATES[answer.job_state]}", file=sys.stderr)
+            elif trigger_ms and plc.latest and plc.latest.ready:
+                plc.trigger()
+        except (ModbusException, OSError) as error:
+            print(error, file=sys.stderr)
 
 
 def main() -> None:
@@ -145,12 +201,24 @@ def main() -> None:
     parser.add_argument("--scan-ms", type=float, default=10.0, help="between reads while there is no result")
     parser.add_argument("--ack-delay-ms", type=float, default=0.0, help="before each acknowledgement")
     parser.add_argument("--once", action="store_true", help="end when the station does")
+    parser.add_argument("--low-first", action="store_true", help="for a station with word_order: low_first")
+    parser.add_argument("--job", type=int, help="select this job first")
+    parser.add_argument("--trigger-ms", type=float, help="trigger the station this often")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     table = csv.DictWriter(sys.stdout, (*COLUMNS, *LENGTHS), lineterminator="\n")
-    plc = Plc(options.port, options.host, options.scan_ms, options.ack_delay_ms, lambda got: table.writerow(got.row()))
+    plc = Plc(
+        options.port,
+        options.host,
+        options.scan_ms,
+        options.ack_delay_ms,
+        lambda got: table.writerow(got.row()),
+        options.low_first,
+    )
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     table.writeheader()
+    if options.job or options.trigger_ms:
+        threading.Thread(target=command, args=(plc, options.job, options.trigger_ms), daemon=True).start()
     plc.poll(options.once)
 
 

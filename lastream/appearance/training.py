@@ -1,7 +1,7 @@
 """Learns an appearance model from good parts, and sets its limit by those that were left out of the fit."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +20,14 @@ _PASSING = 0.98  # of good parts, if their distances are log-normal with the tai
 _MOST_SIGMAS, _LEAST_SPREAD = 3.0, 0.1  # of the log distance
 _LEAST_LIMIT = 3.8  # a smaller distance is within what no camera repeats
 _STRAY_SIGMAS, _STRAY_FACE, _STRAY, _STRAY_SCORE = 3.0, 1.4, 1.7, 1.5
+_STRAY_SCORE_IN_PACK = 3.0  # set on one blister pack
 _LEAST_TINT = np.array([0.6, 0.4, 0.4])  # in root levels: a tenth more light, or about 8 levels of one colour
 _TINT_HEADROOM, _PARTS_FOR_A_TAIL = 1.5, 20
 _LEAST_TO_SCREEN = 4
 _RIM_BLUR = 0.06  # in radii
 _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
 _ADDED_SCORE = 0.6  # at most, for a part that has been added
-_Z90, _MAD_TO_SIGMA = 1.2816, 1.4826
+_Z90, _Z95, _MAD_TO_SIGMA = 1.2816, 1.6449, 1.4826
 _HEAVIEST_TAIL = 2.0  # times the spread of the bulk; a heavier one is bad parts that were not told from the good
 
 
@@ -37,10 +38,12 @@ class Training(NamedTuple):
     is_stray: np.ndarray  # it is so unlike the others that it was left out
 
 
-def train(specimens: Sequence[Specimen]) -> Training:
+def train(specimens: Sequence[Specimen], in_pack: int = 1) -> Training:
+    """`in_pack` parts pass or fail together. Its pockets glint and blur the rims, so a stray must stand out more."""
+    fit = partial(_fit, passing=_PASSING ** (1 / in_pack))
     form = _learn_form(specimens)
     unwrapped = [form.unwrap(specimen) for specimen in specimens]
-    training, features, held_out = _fit(specimens, form, unwrapped, np.zeros(len(specimens), bool))
+    training, features, held_out = fit(specimens, form, unwrapped, np.zeros(len(specimens), bool))
     if len(specimens) < _LEAST_TO_SCREEN:
         return training
     bore = float(np.median([specimen.bore for specimen in specimens]))
@@ -48,9 +51,9 @@ def train(specimens: Sequence[Specimen]) -> Training:
     if not suspects.any():
         return training
     # One that the others' model only just rejects is more likely a rare good part, which the model should know.
-    without = _fit(specimens, form, unwrapped, suspects)[0]
-    is_stray = suspects & (without.scores > _STRAY_SCORE)
-    return without if np.array_equal(is_stray, suspects) else _fit(specimens, form, unwrapped, is_stray)[0]
+    without = fit(specimens, form, unwrapped, suspects)[0]
+    is_stray = suspects & (without.scores > (_STRAY_SCORE if in_pack == 1 else _STRAY_SCORE_IN_PACK))
+    return without if np.array_equal(is_stray, suspects) else fit(specimens, form, unwrapped, is_stray)[0]
 
 
 def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceModel:
@@ -62,14 +65,14 @@ def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceM
 
 
 def _fit(
-    specimens: Sequence[Specimen], form: Form, unwrapped: list[Unwrapped], is_stray: np.ndarray
+    specimens: Sequence[Specimen], form: Form, unwrapped: list[Unwrapped], is_stray: np.ndarray, passing: float
 ) -> tuple[Training, np.ndarray, np.ndarray]:
     """Also gives the features of the good parts, and their distances when they are left out."""
     good = [each for each, stray in zip(unwrapped, is_stray, strict=True) if not stray]
     spectrum, tones, features = _describe([each.look for each in good])
     held_out = _held_out(features, good)
     colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good])
-    channels, limit = min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)), _limit(held_out)
+    channels, limit = min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)), _limit(held_out, passing)
     model = AppearanceModel(form, spectrum, tones, Memory.of(features), limit, len(good), channels, colours, units)
     scores = np.zeros(len(specimens))
     scores[~is_stray] = np.maximum(held_out / limit, tints)
@@ -147,14 +150,16 @@ def _held_out(features: np.ndarray, parts: Sequence[Unwrapped]) -> np.ndarray:
     return distances
 
 
-def _limit(distances: np.ndarray) -> float:
+def _limit(distances: np.ndarray, passing: float) -> float:
     """By the tail and not by the worst, which one odd part would decide."""
     from scipy.special import stdtrit  # here, as only teaching needs it
 
     logs = np.log(distances.clip(1e-3))
     middle, high = np.quantile(logs, [0.5, 0.9])
     spread = min((high - middle) / _Z90, _HEAVIEST_TAIL * _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
-    sigmas = min(float(stdtrit(max(len(distances) - 1, 1), _PASSING)), _MOST_SIGMAS)
+    if passing > _PASSING:  # in a pack the tail is heavy with good parts
+        spread = (spread + max(spread, (float(np.quantile(logs, 0.95)) - middle) / _Z95)) / 2
+    sigmas = min(float(stdtrit(max(len(distances) - 1, 1), passing)), _MOST_SIGMAS)
     return max(float(np.exp(middle + sigmas * max(spread, _LEAST_SPREAD))), _LEAST_LIMIT)
 
 

@@ -16,6 +16,7 @@ from lastream.outputs import run_folder
 from lastream.outputs.recording import segments
 from lastream.outputs.run_folder import read_run
 from lastream.outputs.run_tables import RECIPES_FILE
+from lastream.replay.recording import is_run
 from lastream.sources.images import list_images
 from lastream.sources.opening import DEVICE_SCHEMES
 from lastream.sources.source import is_address, safe_name
@@ -62,10 +63,6 @@ def survey(inputs: Sequence[str], config_file: Path | None) -> tuple[list[Record
         except LastreamError as error:
             refused[given] = str(error)
     return recordings, refused
-
-
-def is_run(path: Path) -> bool:
-    return os.path.isfile(path / run_folder.MANIFEST)  # noqa: PTH113 - Path's raises for a name that is too long
 
 
 def fingerprint(path: Path) -> tuple[str, int]:

@@ -13,11 +13,11 @@ import platformdirs
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
-from lastream.batch.recordings import Recording, fingerprint, is_run
+from lastream.batch.recordings import Recording, fingerprint
 from lastream.config.job import Job
 from lastream.errors import InputError, LastreamError, OutputError, SourceError
 from lastream.outputs.run_folder import read_run
-from lastream.replay.recording import RecordedSource, as_replay_of
+from lastream.replay.recording import RecordedSource, as_replay_of, is_run
 from lastream.sources import Source, open_source
 from lastream.station.kernels import load_kernels
 from lastream.station.run import Run, RunOptions
@@ -145,7 +145,8 @@ def _options(recording: Recording, folder: Path) -> RunOptions:
 
 def _run(task: Task, folder: Path) -> Outcome:
     with _open(task.recording) as source:
-        run = Run(source, Job(task.recording.settings.config), _options(task.recording, folder))
+        number = read_run(task.recording.path)[0].job if isinstance(source, RecordedSource) else 0
+        run = Run(source, Job(task.recording.settings.config, number=number), _options(task.recording, folder))
         run.station.start()
         try:
             warnings = _attend(run.station, task, source.frame_count)

@@ -15,7 +15,7 @@ Row = tuple[float, float, float]
 Matrix = tuple[Row, Row, Row]
 
 MAX_EDGE_OFFSET_PX = 5.0
-BIAS_TERMS = 49
+BIAS_TERMS = 47
 MAX_LENGTH_MM = 100_000.0
 
 TABLE_STEPS = 4096  # in the table that undoes radial distortion

@@ -35,7 +35,8 @@ def replay(
 
     past, recorded_settings = read_run(run)
     settings = load_config(config, recorded_settings)
-    job = Job(settings.model_copy(update={"storage": StorageSettings()}))  # a replay deletes nothing
+    keeping_all = settings.model_copy(update={"storage": StorageSettings()})
+    job = Job(keeping_all, number=past.job, name=past.job_name)
     source = RecordedSource(run, past, paced=not fast)
     check_tables(run)
     check_unused(out)
@@ -44,7 +45,7 @@ def replay(
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
     if past.checks:
         note(f"The run also judged by the Python checks {', '.join(past.checks)}, which this replay lacks.")
-    with_window = get_ready(not no_display, settings.detector.method, job.gauges)
+    with_window = get_ready(not no_display, settings.detector.method, job.gauges or bool(past.job))
     again, totals = run_to_end(source, job, options, with_window)
     run_ended, replay_ended = past.totals is not None, totals.ended == "end of source"
     if not (run_ended and replay_ended):

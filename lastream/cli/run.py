@@ -8,11 +8,13 @@ import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
 from lastream.cli.terminal import complain, note, say
-from lastream.errors import LastreamError
+from lastream.errors import InputError, LastreamError
 
 SOURCES = (
     "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"
 )
+JOBS = "Numbered jobs, among which a PLC or the page chooses. --config then holds what they share."
+FIRST_JOB = "Of those, the one to start with; by default the last that was chosen."
 
 
 def run(
@@ -26,22 +28,28 @@ def run(
     ] = False,
     max_frames: MaxFrames = None,
     web: WebPort = None,
+    jobs: Annotated[Path | None, typer.Option("--jobs", metavar="FOLDER", help=JOBS)] = None,
+    first_job: Annotated[int | None, typer.Option("--job", metavar="N", min=1, help=FIRST_JOB)] = None,
 ) -> None:
     """Count the circular parts in a camera stream or a video. With a recipe, gauge and judge them too."""
     require_opencv()
     from lastream.cli.watching import run_to_end
     from lastream.config import load_config
+    from lastream.config.folder import JobFolder
     from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
     from lastream.sources import open_source
     from lastream.station.run import RunOptions
 
-    settings = load_config(config)
-    job = Job(settings)
+    if first_job and not jobs:
+        raise InputError("--job chooses among --jobs. Give a single job's file with --config.")
+    folder = JobFolder(jobs, config) if jobs else None
     check_unused(out)
-    with_window = get_ready(not no_display, settings.detector.method, job.gauges)
+    job = folder.start(first_job) if folder else Job(load_config(config))
+    settings = job.config
+    with_window = get_ready(not no_display, settings.detector.method, job.gauges or bool(folder))
     opened = open_source(source, settings.source, settings.simulator)
-    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web)
+    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, jobs=folder)
     finished, summary = run_to_end(opened, job, options, with_window)
     finished.raise_failure(summary)
 

@@ -22,6 +22,9 @@ LISTED_CHANGES = 50
 def print_summary(totals: Summary, folder: Path) -> None:
     uncrossed = f", and {totals.uncrossed:,} seen that never crossed the line" if totals.uncrossed else ""
     rate = f"{totals.duration_s:.1f} s ({totals.frames / max(totals.duration_s, 1e-3):.1f} fps)"
+    if triggers := totals.triggers:
+        reasons = f"; {triggers.reasons_text()}" if triggers.reasons else ""
+        say(f"Triggers {triggers.counted:,}: {triggers.verdicts_text()}{reasons}", "bold")
     say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")
     if totals.glimpses and not totals.counted:
         seen = counted(totals.glimpses, "round object")
@@ -71,6 +74,8 @@ def print_still(path: Path, result: Result) -> None:
         say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + name + verdict).rstrip())
     if len(parts) > LISTED_PARTS:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
+    if trigger := result.trigger:
+        say(f"  The picture: {trigger.verdict}  {trigger.detail}".rstrip(), "bold")
 
 
 def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
@@ -94,6 +99,8 @@ def print_comparison(comparison: Comparison, changes_table: Path) -> None:
         say(f"Extra    the run's tables lack {counted(comparison.unlogged_frames, 'recorded frame')}", "yellow")
     _print_differences("Circles ", "frame", comparison.frames)
     _print_differences("Records ", "part", comparison.parts, with_examples=not comparison.verdicts.changes)
+    if comparison.triggers.compared:
+        _print_differences("Triggers", "trigger", comparison.triggers)
     if comparison.verdicts.compared:
         _print_verdict_changes(comparison.verdicts, changes_table)
     if comparison.same:

@@ -1,8 +1,8 @@
 """`lastream teach`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 import typer
 
@@ -11,17 +11,27 @@ from lastream.cli.terminal import complain, counted, note, say
 from lastream.errors import InputError, LastreamError, OutputError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from lastream.config import Config
     from lastream.ovals.part_model import PartModelSettings
+    from lastream.pipeline import Pipeline
+    from lastream.station.stills import Still
+    from lastream.teaching.example import BoxedPart
     from lastream.teaching.lesson import Lesson
-    from lastream.teaching.samples import Sample
+    from lastream.teaching.products import Lessons
+    from lastream.teaching.samples import Sample, Samples
+    from lastream.teaching.triggered import Pictures
+
+_Collector = TypeVar("_Collector", "Samples", "Pictures")
 
 
-SOURCES = "A camera, a video, rtsp://..., sim:, a still image or a folder of stills"
+SOURCES = "A camera, a video, rtsp://..., sim:, a recorded run, a still image or a folder of stills"
 LIVE_PARTS, MOST_PARTS = 100, 100_000
 PARTS = f"Stop after N parts; by default {LIVE_PARTS} from a live source, and all of a file."
 EXAMPLE = "Point at the part: a frame, from 0, and the top left corner, width and height of a box round one."
 BAD = "Pictures of bad parts, which the recipe must reject."
+PRODUCTS = "Teach a product for each size of part that is shown."
 ADD = "Add these good parts, such as rejects that proved good, to the appearance model of --config."
 
 
@@ -34,6 +44,7 @@ def teach(
     stream: Annotated[bool, typer.Option("--stream", help="Take a folder for a belt's frames, not stills.")] = False,
     example: Annotated[str | None, typer.Option("--example", metavar="FRAME:X,Y,W,H", help=EXAMPLE)] = None,
     bad: Annotated[Path | None, typer.Option("--bad", metavar="FOLDER", help=BAD)] = None,
+    products: Annotated[bool, typer.Option("--products", help=PRODUCTS)] = False,
     add: Annotated[bool, typer.Option("--add", help=ADD)] = False,
     no_display: NoDisplay = False,
     max_frames: MaxFrames = None,
@@ -43,49 +54,70 @@ def teach(
     from lastream.config.job import Job
     from lastream.files import check_writable
     from lastream.sources import safe_name
-    from lastream.teaching.example import BoxedPart, with_example
+    from lastream.teaching.example import BoxedPart
     from lastream.teaching.job_file import model_path
+    from lastream.teaching.products import learn_job
     from lastream.teaching.samples import still_paths
     from lastream.teaching.trial import bad_pictures, try_bad_parts
+    from lastream.teaching.triggered import with_layout
 
     boxed, bad_paths = None if example is None else BoxedPart.parse(example), bad_pictures(bad) if bad else []
-    stills = [] if stream else still_paths(source)[:max_frames]
+    paths = [] if stream else still_paths(source)[:max_frames]
     if add:
-        _add(source, stills, config, bad_paths)
+        _add(source, paths, config, bad_paths)
         return
-    settings = _settings_of(config)
-    Job(settings)  # its mistakes show before anything loads
+    stills: Sequence[Still] = paths
+    if boxed and products:
+        raise InputError("--example points at one size of part, and --products takes all. Give one of them.")
+    settings = _settings_of(config, source)
+    is_triggered = Job(settings).is_triggered  # its mistakes show before anything loads
     check_writable(out, overwrite)
     check_writable(model_path(out), overwrite, "model")
     with_window = get_ready(not (no_display or stills), settings.detector.method, gauging=True)
+    watching, failure = _Watching(source, parts, max_frames, out.parent if with_window else None), None
+    if is_triggered and not stills:
+        stills, failure = _triggered_pictures(watching, settings)
     if boxed:
-        settings, is_found = with_example(settings, boxed, boxed.read(source, stills, settings))
-        if not is_found:
-            note("No outline was found that fills the example's box, so the box itself stands for the part.")
+        settings = _with_example(settings, boxed, boxed.read(source, stills, settings))
+    settings = with_layout(settings, stills, products) if is_triggered else settings
     if stills:
-        shown = _from_stills(stills, settings, parts or MOST_PARTS)
+        shown = _from_stills(stills, settings, parts or MOST_PARTS, products)
     else:
-        shown = _from_stream(source, settings, not boxed, parts, max_frames, out.parent if with_window else None)
-    if shown.failure and not shown.samples:
-        raise shown.failure
-    settings = settings.model_copy(update={"part_model": shown.model})
-    lesson = _learn(shown, settings, boxed is not None, is_stream=not stills)
-    if lesson and bad_paths:
-        lesson = try_bad_parts(lesson, settings, bad_paths)
-    _print(lesson, shown.model)
-    _write(lesson, safe_name(source), settings, out, overwrite)
-    if shown.failure:
-        raise shown.failure
-    if bad_paths and not lesson:
+        shown = _from_stream(watching, settings, not boxed)
+    if (failure := failure or shown.failure) and not shown.samples:
+        raise failure
+    settings = settings.model_copy(update={"part_model": None if products else shown.model})
+    lessons, why_not = learn_job(shown.samples, settings, boxed is not None, not stills, products)
+    if lessons and bad_paths:
+        lessons = try_bad_parts(lessons, settings, bad_paths)
+    _print(lessons, why_not, settings)
+    _write(lessons, safe_name(source), settings, out, overwrite)
+    if failure:
+        raise failure
+    if bad_paths and not lessons:
         raise LastreamError("This job only counts, so it does not reject the bad parts.")
-    _refuse_escapes(lesson.proof.escapes if lesson else ())
+    _refuse_escapes([escape for lesson in lessons.values() for escape in lesson.proof.escapes])
 
 
-def _settings_of(job_file: Path | None) -> "Config":
+def _with_example(settings: "Config", boxed: "BoxedPart", image: "np.ndarray") -> "Config":
+    from lastream.teaching.example import with_example
+
+    settings, is_found = with_example(settings, boxed, image)
+    if not is_found:
+        note("No outline was found that fills the example's box, so the box itself stands for the part.")
+    return settings
+
+
+def _settings_of(job_file: Path | None, source: str) -> "Config":
     """Less what teaching replaces. The model in a job that only counts stays, as it says which objects are the part."""
-    from lastream.config import load_config
+    from lastream.config import load_config, parse_config
     from lastream.config.document import Document
+    from lastream.outputs.run_folder import read_run
+    from lastream.replay.recording import is_run
 
+    if job_file is None and is_run(source):
+        sections = read_run(Path(source))[1].model_dump(exclude_defaults=True, exclude={"part", "part_model"})
+        return parse_config(sections, source)
     judges = job_file is not None and "part" in Document(job_file).sections
     return load_config(job_file, without=("part", "part_model") if judges else ())
 
@@ -96,99 +128,111 @@ class _Shown(NamedTuple):
     failure: Exception | None
 
 
-def _learn(shown: _Shown, settings: "Config", has_example: bool, is_stream: bool) -> "Lesson | None":
-    """None for parts that can be counted but not judged."""
-    from lastream.config.job import Job
-    from lastream.teaching.lesson import learn
-    from lastream.teaching.samples import KIND_SHARE
+class _Watching(NamedTuple):
+    spec: str
+    parts: int | None
+    max_frames: int | None
+    snapshots: Path | None
 
-    if has_example and not shown.samples:
-        raise InputError("No part like the example was seen. Check that its box fits one whole part in that frame.")
-    is_rough = is_stream and sum(sample.is_gauged for sample in shown.samples) < KIND_SHARE * len(shown.samples)
-    if is_rough and has_example:
-        why_not = (
-            "The parts are too oval or ragged to gauge. To judge their look, teach again with this job as --config."
-        )
-    else:
-        try:
-            return learn(shown.samples, Job(settings).calibration)
-        except InputError as error:
-            if not (has_example or (is_rough and shown.model)):
-                raise
-            why_not = str(error)
-    say(f"Limits   none, so this job counts parts and judges none. {why_not}", "yellow")
-    return None
+    def until_enough(
+        self, settings: "Config", collector: "Callable[[int], _Collector]"
+    ) -> "tuple[_Collector, Pipeline, Exception | None]":
+        """`collector` makes the output that keeps what is seen, given the number of parts that are wanted."""
+        from lastream.cli.watching import watch
+        from lastream.pipeline import Pipeline
+        from lastream.replay.recording import open_source_or_run
+        from lastream.station.station import Station
+
+        source = open_source_or_run(self.spec, settings)
+        wanted = self.parts or (LIVE_PARTS if source.live or self.spec.lower().startswith("sim:") else MOST_PARTS)
+        seen = collector(wanted)
+        pipeline = Pipeline(seen.job)
+        station = Station(source, pipeline, [seen], max_frames=self.max_frames)
+        if station.takes_triggers and not self.snapshots:
+            source.close()
+            raise InputError("With no window, nothing can trigger this camera. Teach from a run made with --record.")
+        goal = counted(wanted, "good part") if wanted < MOST_PARTS else "good parts"
+        with noting_signals() as requests:
+            keys = f"{' or q' if self.snapshots else ''}.{' The key t takes a picture.' * station.takes_triggers}"
+            note(f"Watching {source.name} for {goal}. To finish sooner, press Ctrl-C{keys}")
+            watch(station, source, self.max_frames, self.snapshots, lambda: requests.stop or seen.enough)
+        return seen, pipeline, station.error
 
 
-def _from_stills(paths: list[Path], settings: "Config", wanted: int) -> _Shown:
+def _triggered_pictures(watching: _Watching, settings: "Config") -> tuple[Sequence["Still"], Exception | None]:
+    from lastream.teaching.triggered import Pictures
+
+    seen, _, failure = watching.until_enough(settings, lambda wanted: Pictures(settings, wanted))
+    if not seen.stills:
+        raise failure or InputError("No picture was triggered, so there is nothing to learn.")
+    return seen.stills, failure
+
+
+def _from_stills(paths: Sequence["Still"], settings: "Config", wanted: int, several: bool) -> _Shown:
     from lastream.teaching.samples import gather_stills
 
-    if len(paths) > 1:
+    if len(paths) > 1 and settings.counting.mode == "line":
         note(f"Reading {len(paths):,} stills, each on its own. If they are a belt's frames, add --stream.")
-    samples, errors = gather_stills(paths, settings, wanted)
+    samples, errors = gather_stills(paths, settings, wanted, several)
     for error in errors:
         complain(str(error))
     failure = LastreamError(f"{len(errors):,} of {counted(len(paths), 'image')} could not be used.")
     return _Shown(samples, settings.part_model, failure if errors else None)
 
 
-def _from_stream(
-    spec: str, settings: "Config", all_objects: bool, wanted: int | None, max_frames: int | None, snapshots: Path | None
-) -> _Shown:
-    from lastream.cli.watching import watch
-    from lastream.pipeline import Pipeline
-    from lastream.sources import open_source
-    from lastream.station.station import Station
+def _from_stream(watching: _Watching, settings: "Config", all_objects: bool) -> _Shown:
     from lastream.teaching.samples import Samples
 
-    source = open_source(spec, settings.source, settings.simulator)
-    wanted = wanted or (LIVE_PARTS if source.live or spec.lower().startswith("sim:") else MOST_PARTS)
-    seen = Samples(settings, wanted, all_objects)
-    pipeline = Pipeline(seen.job)
-    station = Station(source, pipeline, [seen], max_frames=max_frames)
-    goal = counted(wanted, "good part") if wanted < MOST_PARTS else "good parts"
-    with noting_signals() as requests:
-        note(f"Watching {source.name} for {goal}. To finish sooner, press Ctrl-C{' or q' if snapshots else ''}.")
-        watch(station, source, max_frames, snapshots, lambda: requests.stop or seen.enough)
-    return _Shown(seen.samples, pipeline.part_model, station.error)
+    seen, pipeline, failure = watching.until_enough(settings, lambda wanted: Samples(settings, wanted, all_objects))
+    return _Shown(seen.samples, pipeline.part_model, failure)
 
 
-def _print(lesson: "Lesson | None", model: "PartModelSettings | None") -> None:
-    from lastream.teaching.job_file import stray_lines
-
-    if lesson:
-        left_out = f", and {len(lesson.strays):,} left out as unlike them" if lesson.strays else ""
-        say(f"Parts    {lesson.used:,} used{left_out}", "bold")
-        for line in stray_lines(lesson):
-            say(f"         {line}", "yellow")
-        for number, taught in enumerate(lesson.taught):
-            seen = f" seen {taught.seen}" if taught.seen else ""
-            say(f"{'' if number else 'Limits':9}{f'{taught.key}: {taught.text}':48}{seen}".rstrip())
-        for number, line in enumerate(lesson.proof.lines):
-            say(f"{'' if number else 'Proof':9}{line}", "red" if line.startswith("ESCAPE") else None)
-        for finding in lesson.optics:
-            say(f"{finding.topic:9}{finding}", "yellow" if finding.advice else None)
-        for warning in lesson.warnings:
-            say(f"Warning  {warning}", "yellow")
-    if model:
+def _print(lessons: "Lessons", why_not: str, settings: "Config") -> None:
+    if why_not:
+        say(f"Limits   none, so this job counts parts and judges none. {why_not}", "yellow")
+    for name, lesson in lessons.items():
+        if name:
+            say(f"Product  {name}", "bold")
+        _print_lesson(lesson)
+    if count := settings.counting.expect_parts:
+        say(f"Picture  {counted(count, 'part')}{', in a carrier that is not judged' * settings.counting.carrier}")
+    if model := settings.part_model:
         long_px = 4 * model.radius_px / (1 + model.oval_ratio)
         say(f"Model    {long_px:.0f} by {long_px * model.oval_ratio:.0f} px, from {counted(model.parts, 'part')}")
 
 
-def _write(lesson: "Lesson | None", source_name: str, settings: "Config", out: Path, overwrite: bool) -> None:
+def _print_lesson(lesson: "Lesson") -> None:
+    from lastream.teaching.job_file import stray_lines
+
+    left_out = f", and {len(lesson.strays):,} left out as unlike them" if lesson.strays else ""
+    say(f"Parts    {lesson.used:,} used{left_out}", "bold")
+    for line in stray_lines(lesson):
+        say(f"         {line}", "yellow")
+    for number, taught in enumerate(lesson.taught):
+        seen = f" seen {taught.seen}" if taught.seen else ""
+        say(f"{'' if number else 'Limits':9}{f'{taught.key}: {taught.text}':48}{seen}".rstrip())
+    for number, line in enumerate(lesson.proof.lines):
+        say(f"{'' if number else 'Proof':9}{line}", "red" if line.startswith("ESCAPE") else None)
+    for finding in lesson.optics:
+        say(f"{finding.topic:9}{finding}", "yellow" if finding.advice else None)
+    for warning in lesson.warnings:
+        say(f"Warning  {warning}", "yellow")
+
+
+def _write(lessons: "Lessons", source_name: str, settings: "Config", out: Path, overwrite: bool) -> None:
     from lastream.files import write_user_file
     from lastream.teaching.job_file import job_text, model_path
 
-    text = job_text(lesson, source_name, settings, out)
+    text = job_text(lessons, source_name, settings, out)
     try:
-        if lesson:
-            write_user_file(model_path(out), lesson.model.text(), overwrite, "model")
-            say(f"Look     {model_path(out)}; keep it beside the recipe")
+        for name, lesson in lessons.items():
+            write_user_file(model_path(out, name), lesson.model.text(), overwrite, "model")
+            say(f"Look     {model_path(out, name)}; keep it beside the recipe")
         write_user_file(out, text, overwrite)
     except OutputError:
         say(f"This is the recipe. Keep it:\n{text}")
         raise
-    say(f"{'Recipe' if lesson else 'Job':9}{out}; give it to `run` or `inspect` with --config", "bold")
+    say(f"{'Recipe' if lessons else 'Job':9}{out}; give it to `run` or `inspect` with --config", "bold")
 
 
 def _refuse_escapes(escapes: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """The main thread during a run: the window, the status line, signals and the closing summary."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from ipaddress import ip_address
@@ -17,6 +18,7 @@ from lastream.cli.summary import print_summary
 from lastream.cli.terminal import REDRAW_S, note, notices, warn
 from lastream.cli.window import Window
 from lastream.config.job import Job
+from lastream.config.sections import WEB_SECRET
 from lastream.runner import POLL_S, attend_to_end, prepare_run
 from lastream.sources import Source
 from lastream.station.run import Run, RunOptions
@@ -33,6 +35,10 @@ def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool)
             reach = "this machine only" if ip_address(page.host).is_loopback else "anyone who can reach this machine"
             note(f"The live page is at {page.url} for {reach}.")
         note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
+        plant = options.plant(job)
+        has_commands = any(output and output.allow_commands for output in (plant.modbus, plant.web))
+        if run.station.takes_triggers and not (with_window or has_commands or os.environ.get(WEB_SECRET)):
+            warn("Nothing can trigger this station. Set source.trigger to an input, or outputs.modbus.allow_commands.")
         snapshots = run.folder / "snapshots" if with_window else None
 
         def should_stop() -> bool:
@@ -128,8 +134,10 @@ class _StatusLine:
         if fault := self._station.fault:
             return f"NO PICTURE, NOT COUNTING: {fault}"
         if report is None:
-            return "Waiting for the first frame"
+            return "Waiting for the first trigger" if self._station.health.ready else "Waiting for the first frame"
         parts = report.result.totals.verdicts_text() or f"counted {report.result.totals.counted:,}"
+        if trigger := report.result.trigger:
+            parts = f"trigger {trigger.frame:,}: {trigger.verdict} | {parts}"
         faults = "".join(f"FAULT: {fault} | " for fault in self._station.health.faults())
         counts = f"{faults}{parts} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
         if not self._frame_count:

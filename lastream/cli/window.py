@@ -43,7 +43,7 @@ class Window:
     def __init__(self, station: Station, title: str, snapshots: Path) -> None:
         self.quit = False
         self._station, self._snapshots = station, snapshots
-        self._display = Display(title, KEYS)
+        self._display = Display(title, "[t] trigger   " * station.takes_triggers + KEYS)
         self._paused = self._edges = self._was_visible = False
         self._held: FrameReport | None = None
         self._drawn: FrameReport | None = None
@@ -97,6 +97,8 @@ class Window:
             self._pause(not self._paused)
         elif key in ("n", "."):
             self._step()
+        elif key == "t":
+            self._station.trigger()
         elif key == "e":
             self._edges = not self._edges
         elif key == "s":

@@ -140,6 +140,8 @@ def _hint(key: str, allowed: list[str]) -> str:
 def _keys_at(key_path: KeyPath) -> list[str]:
     model: Any = Config
     for name in key_path:
+        if name == "products" and key_path[0] == "part":  # each has the keys of the section itself
+            return _keys_at(("part", *key_path[3:]))
         if isinstance(name, str):
             annotation = model.model_fields[name].annotation
             options = (annotation, *get_args(annotation))

@@ -23,8 +23,12 @@ class Job:
         checks: Iterable[CheckFunction] = (),
         collector: Check | None = None,
         all_objects: bool = False,
+        number: int = 0,
+        name: str = "",
     ) -> None:
         """A `collector` gets a view of each part and judges none. `all_objects` adds those that are not round."""
+        self.number, self.name = number, name  # in a folder of jobs
+        self.is_triggered = config.counting.mode == "triggered"
         self._collectors = [collector] if collector else []
         # With the calibration file read in, a run's folder no longer depends on that file.
         self.config = config.model_copy(update={"calibration": config.calibration.resolved(Path())})
@@ -32,18 +36,19 @@ class Job:
         self.own_checks = [FunctionCheck(function) for function in _functions(checks)]
         self.judges = config.part is not None or bool(self.own_checks)
         self.gauges = bool(collector) or self.judges or config.identify.wanted or self.calibration is not None
-        self.segments = all_objects or self.judges or config.identify.wanted
+        self.segments = (all_objects or self.judges or config.identify.wanted) and not config.counting.carrier
         if config.objects.min_size_mm and not self.calibration:
             raise ConfigError("objects.min_size_mm needs a calibration. Add that section, or give min_size_px.")
         self.rules = self.rules_for(config.part) if self.gauges else None
         self.columns = self.rules.columns if self.rules else COUNTED_COLUMNS  # of parts.csv
         model = config.identify.model
-        self.tally = Tally.empty(self.judges, model.names if model else ())  # as it is before the first part
+        classes = model.names if model else list(config.part.products if config.part else ())
+        self.tally = Tally.empty(self.judges, classes)  # as it is before the first part
 
     @classmethod
     def of(cls, job: "JobSpec", checks: Iterable[CheckFunction] = ()) -> "Job":
         if isinstance(job, Job):
-            return cls(job.config, checks) if checks else job
+            return cls(job.config, checks, number=job.number, name=job.name) if checks else job
         if isinstance(job, str | os.PathLike):
             return cls(load_config(Path(job)), checks)
         if isinstance(job, Mapping | Config | None):

@@ -6,7 +6,7 @@ All of it is stored in run.json, so no key holds a secret.
 import re
 from collections.abc import Callable
 from ipaddress import ip_address
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -26,6 +26,7 @@ from lastream.sources import SourceSettings
 from lastream.tracking.zone import CountingSettings
 
 USERNAME, PASSWORD, KEY_PASSWORD = "LASTREAM_MQTT_USERNAME", "LASTREAM_MQTT_PASSWORD", "LASTREAM_MQTT_KEY_PASSWORD"
+WEB_SECRET = "LASTREAM_WEB_SECRET"
 PLAIN_PORT, TLS_PORT = 1883, 8883
 FILES = ("ca_file", "cert_file", "key_file")
 MAX_NAME = 200
@@ -83,6 +84,8 @@ class ModbusSettings(Settings):
     port: int = Field(default=5020, ge=1, le=65535)
     max_age_ms: float = Field(default=250.0, gt=0, le=3_600_000)  # from capture; an older result is not accepted
     queue_results: int = Field(default=256, ge=1, le=30_000)
+    word_order: Literal["high_first", "low_first"] = "high_first"  # in every pair of registers
+    allow_commands: bool = False  # whether the PLC may trigger, choose a job, reset the totals and write its encoder
 
 
 class MqttSettings(Settings):
@@ -153,6 +156,7 @@ class MqttSettings(Settings):
 class WebSettings(Settings):
     host: OwnAddress = "127.0.0.1"  # the page has no login, so other machines are let in only on request
     port: int = Field(default=8080, ge=1, le=65535)
+    allow_commands: bool = False  # whether the page may trigger and choose a job; off loopback it needs a secret too
 
     @property
     def url(self) -> str:

@@ -35,8 +35,8 @@ _NEAR_PX = 6
 class Inspector:
     """For each frame call `measure`, `check` and `judge`, and then `run_deferred` once the result is out."""
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules, self._recipe_number = rules, 1
+    def __init__(self, rules: Rules, recipe_number: int = 1) -> None:
+        self.rules, self._recipe_number = rules, recipe_number
         self._states: dict[int, PartState] = {}
         self._judged: dict[int, Part] = {}
         self._frame = Frame(np.zeros((0, 0), np.uint8))
@@ -45,10 +45,9 @@ class Inspector:
         self._frames = 0  # observed so far; unlike the frame's index, it does not jump over lost frames
         self._in_view: dict[int, PartInView] = {}
 
-    def change_rules(self, rules: Rules) -> int:
-        """They judge the parts that appear from now on. Gives the number of their recipe, counted from 1."""
-        self.rules, self._recipe_number = rules, self._recipe_number + 1
-        return self._recipe_number
+    def change_rules(self, rules: Rules, recipe_number: int) -> None:
+        """They judge the parts that appear from now on."""
+        self.rules, self._recipe_number = rules, recipe_number
 
     @property
     def judged_in_view(self) -> Mapping[int, Part]:
@@ -117,7 +116,12 @@ class Inspector:
         self._returning &= self._in_view.keys()
         for part in (self._in_view[number] for number in sorted(self._returning)):
             before = self._judged[part.id].measurement if part.id in self._judged else None
-            if before and self._is_measurable(part) and (now := self._measurement(part, self.rules)) and is_clear(now):
+            if (
+                before
+                and self._is_measurable(part)
+                and (now := self._measurement(part, self._rules_of(part)))
+                and is_clear(now)
+            ):
                 self._returning.remove(part.id)
                 substitutes += [part.id] * is_another(now, before)
         return substitutes
@@ -156,12 +160,20 @@ class Inspector:
 
     def _update_state(self, part: PartInView) -> PartState:
         state = self._state_of(part.id)
-        state.follow(complex(part.x, part.y), self._frame.index)
         if is_whole(self._frame.image.shape, part.x, part.y, part.radius):
+            if state.of_job.products:
+                rules, is_alike = state.of_job.product_of(part)
+                if rules is not state.rules:  # nothing that another product's rules saw may count
+                    state = self._states[part.id] = PartState(state.of_job, state.recipe_number, rules)
+                state.is_like_product = is_alike
             state.frames_round += part.is_round
             state.frames_not_round += not part.is_round
             state.is_round_now = part.is_round
+        state.follow(complex(part.x, part.y), self._frame.index)
         return state
+
+    def _rules_of(self, part: PartInView) -> Rules:
+        return self.rules.product_of(part)[0] if self.rules.products else self.rules
 
     def _is_measurable(self, part: PartInView) -> bool:
         return part.is_round and is_whole(self._frame.image.shape, *part.rims[0][:3])

@@ -38,14 +38,6 @@ def judge_measurement(part: Measurement, recipe: Recipe) -> list[Finding]:
     return [*findings, *_poor_view(part, recipe)]
 
 
-def conclude(findings: list[Finding]) -> tuple[Verdict, tuple[Reason, ...], str]:
-    """The verdict, its reasons and their detail. A part that fails is not also given the reasons for doubt."""
-    grave = [finding for finding in findings if finding.verdict is Verdict.FAIL] or findings
-    details = dict.fromkeys(finding.detail for finding in grave)
-    reasons = tuple(dict.fromkeys(finding.reason for finding in grave))
-    return grave[0].verdict if grave else Verdict.PASS, reasons, "; ".join(details)
-
-
 def _gap_or_wrong_bore(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
     has_bore = "inner_diameter" in part.px
     if part.defect.kind == "gap":

@@ -17,14 +17,13 @@ from lastream.inspection.judge import (
     NEVER_WHOLE,
     NOT_CROSSED,
     NOT_ROUND,
-    conclude,
     judge_measurement,
 )
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.measurement.gauge import combine, is_clear
 from lastream.measurement.readings import Measurement
 from lastream.part import UNKNOWN_CLASS, Observation, Part, PartInView
-from lastream.verdict import Finding, Verdict
+from lastream.verdict import Finding, Verdict, conclude
 
 MOST_UNSEEN_FRAMES = 3
 STANDING_PX, STANDING_FRAMES = 0.1, 3
@@ -66,8 +65,10 @@ class Continuity:
 
 
 class PartState:
-    def __init__(self, rules: Rules, recipe_number: int) -> None:
-        self.rules, self._recipe_number = rules, recipe_number  # those in force when it appeared
+    def __init__(self, of_job: Rules, recipe_number: int, rules: Rules | None = None) -> None:
+        self.of_job, self.recipe_number = of_job, recipe_number  # those in force when it appeared
+        self.rules = rules or next(iter(of_job.products), of_job)  # those of its product
+        self.is_like_product = False
         self.gaugings = 0  # attempts, including those that found no clear edge
         self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
         self.is_round_now = True
@@ -146,6 +147,9 @@ class PartState:
         if not (findings or self.is_round_now):
             findings = [CHANGED]
         observations = tuple(self._observations) or (UNIDENTIFIED if rules.identify.model else ())
+        if rules.product:
+            name = rules.product if self.is_like_product else UNKNOWN_CLASS
+            observations = (Observation({"class": name}), *observations)
         kept = self.crop if rules.identify.keep_pictures else None
         added: dict[str, Any] = {"measurement": measurement, "observations": observations, "crop": kept}
         if measurement:  # in position of the tracker's diameters, so that the record shows the values that were judged
@@ -156,13 +160,13 @@ class PartState:
             findings += [IN_DOUBT] * part.in_doubt
             findings += [COVERED] * (part.crossed and not (findings or self.is_seen_at_line))
             verdict, reasons, detail = conclude(findings if part.crossed else [*findings, NOT_CROSSED])
-            added.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self._recipe_number)
+            added.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.recipe_number)
             added.update(crop=kept if verdict is Verdict.PASS else self.crop)
-        return replace(part, columns=rules.columns, **added)
+        return replace(part, columns=self.of_job.columns, **added)
 
     def _findings(self, measurement: Measurement, recipe: Recipe) -> list[Finding]:
         """The last view has a veto. After a freeze or a collision, the earlier ones may be of another part."""
-        if findings := judge_measurement(measurement, recipe):
+        if (findings := judge_measurement(measurement, recipe)) or len(self._views) == 1:
             return findings
         of_last_view = judge_measurement(self._views[-1], recipe)
         return [CHANGED] if any(finding.verdict is Verdict.FAIL for finding in of_last_view) else []

@@ -1,6 +1,8 @@
 """What a good part is: the `part` section of a job. Most of its keys come from the quantities and the checks."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple, Self
 
 from pydantic import Field, create_model, model_validator
@@ -11,11 +13,12 @@ from lastream.inspection.check import Check, CheckContext, FunctionCheck
 from lastream.inspection.checks import CHECKS
 from lastream.inspection.limits import Limits
 from lastream.measurement.gauge import Gauge
-from lastream.measurement.quantities import QUANTITIES
+from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import Quantity
-from lastream.part import part_columns
-from lastream.recognition.classifier import IdentifySettings
+from lastream.part import UNKNOWN_CLASS, PartInView, part_columns
+from lastream.recognition.classifier import ClassName, IdentifySettings
 from lastream.settings import Settings
+from lastream.verdict import Verdict
 
 # A flaw may also be limited as a share of the outer diameter, for a recipe that serves parts of any size.
 _UNITS = {name: (*Quantity.units, *["percent"] * quantity.is_flaw) for name, quantity in QUANTITIES.items()}
@@ -24,6 +27,9 @@ _CHECK_KEYS = {key: kind for check in CHECKS for key, kind in check.keys.items()
 _ROUND_KEYS = tuple(key for check in CHECKS if check.needs_round for key in check.keys)
 _FIELDS: dict[str, Any] = {key: (kind | None, None) for key, kind in (_LIMIT_KEYS | _CHECK_KEYS).items()}
 _DeclaredKeys: Any = create_model("_DeclaredKeys", __base__=Settings, **_FIELDS)
+
+MOST_PRODUCTS = 32
+LIKE_PRODUCT = 0.1  # a part whose size differs from every product's by a greater share is of none
 
 
 class QuantityLimits(NamedTuple):
@@ -36,6 +42,16 @@ class QuantityLimits(NamedTuple):
         """In the recipe, and the column in parts.csv."""
         return f"{self.quantity.name}_{self.unit}"
 
+    def overlaps(self, other: "QuantityLimits | None") -> bool:
+        if other is None or other.unit != self.unit:
+            return True
+        return self.limits.verdict(other.limits.min or 0, other.limits.max or math.inf) is not Verdict.FAIL
+
+    def beyond_px(self, size_px: float, mm_per_px: float) -> float:
+        """How far a size lies outside the limits."""
+        scale, limits = mm_per_px if self.unit == "mm" else 1, self.limits
+        return max((limits.min or 0) / scale - size_px, size_px - (limits.max or math.inf) / scale, 0)
+
 
 class Recipe(_DeclaredKeys):
     """A quantity with no limit is measured but not judged."""
@@ -45,6 +61,29 @@ class Recipe(_DeclaredKeys):
     flexible: bool = False  # it may lie oval, so its diameters are those of circles with its circumferences
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
+    products: dict[ClassName, "Recipe"] = Field(default={}, max_length=MOST_PRODUCTS)  # told apart by their sizes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shared_by_products(cls, keys: object) -> object:
+        """The keys beside `products` hold for each of them."""
+        if not (isinstance(keys, dict) and keys.get("products") and isinstance(keys["products"], dict)):
+            return keys
+        shared = {key: value for key, value in keys.items() if key != "products" and key in cls.model_fields}
+        products = {name: shared | own if isinstance(own, dict) else own for name, own in keys["products"].items()}
+        return {key: value for key, value in keys.items() if key not in shared} | {"products": products}
+
+    @model_validator(mode="after")
+    def _products_differ(self) -> Self:
+        for name, product in self.products.items():
+            if name == UNKNOWN_CLASS or product.products:
+                raise ValueError(f"the product {name} needs another name, or holds products itself")
+            if not ((size := product.sizes.get("outer_diameter")) and size.limits.min and size.limits.max):
+                raise ValueError(f"the product {name} needs a min and a max for its outer diameter")
+        for (name, one), (other_name, other) in combinations(self.products.items(), 2):
+            if all(size.overlaps(other.sizes.get(key)) for key, size in one.sizes.items()):
+                raise ValueError(f"the products {name} and {other_name} must differ in a diameter, in the same unit")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -85,7 +124,16 @@ class Recipe(_DeclaredKeys):
 
     @property
     def judges_something(self) -> bool:
-        return self.needs_bore or any(getattr(self, key) for key in _FIELDS)
+        return self.needs_bore or bool(self.products) or any(getattr(self, key) for key in _FIELDS)
+
+    @property
+    def sizes(self) -> dict[str, QuantityLimits]:
+        """The limits on its diameters. A rough part has those of its appearance."""
+        rough = {unit: getattr(self.appearance, f"diameter_{unit}", None) for unit in Quantity.units}
+        sizes = [QuantityLimits(QUANTITIES[DIAMETERS[0]], unit, limits) for unit, limits in rough.items() if limits]
+        return {
+            each.quantity.name: each for each in (*sizes, *self.quantity_limits()) if each.quantity.name in DIAMETERS
+        }
 
     @property
     def needs_bore(self) -> bool:
@@ -108,8 +156,10 @@ class Rules:
         identify: IdentifySettings | None = None,
         own_checks: Sequence[FunctionCheck] = (),
         collectors: Sequence[Check] = (),
+        product: str = "",
     ) -> None:
         """Raises ConfigError."""
+        self.product = product
         self.recipe = recipe = recipe or (Recipe() if own_checks else None)
         self.calibration, self.identify = calibration, identify or IdentifySettings()
         in_mm = [each.key for each in recipe.quantity_limits() if each.unit == "mm"] if recipe else []
@@ -121,10 +171,32 @@ class Rules:
         context = CheckContext(dict(recipe or ()), self.has_bore, calibration, self.identify)
         wanted = (check(context) for check in CHECKS if check.is_wanted(context))
         self.checks: list[Check] = [*wanted, *own_checks, *collectors]
-        self.columns = part_columns(True, (column for check in self.checks for column in check.columns))
+        named = recipe.products.items() if recipe else ()
+        self.products = [Rules(own, calibration, identify, own_checks, collectors, name) for name, own in named]
+        self._sizes = recipe.sizes if recipe else {}
+        if self.products and self.identify.model:
+            raise ConfigError("part.products and identify.model both give each part its class. Keep one of them.")
+        columns = [column for check in self.checks for column in check.columns]
+        columns += [column for own in self.products for column in own.columns]
+        self.columns: tuple[str, ...] = part_columns(True, [*["class"] * bool(product), *columns])
+
+    def product_of(self, part: PartInView) -> tuple["Rules", bool]:
+        """The product whose sizes are nearest to the part's, and whether they are near."""
+        scale, diameter = self.calibration.mm_per_px(part.x, part.y) if self.calibration else 1, 2 * part.ellipse.radius
+
+        def misfit(product: Rules) -> tuple[float, float]:
+            outer, bore = (product._sizes.get(name) for name in DIAMETERS)
+            bores = [bore.beyond_px(2 * rim.radius, scale) for rim in part.rims[1:]] if bore else []
+            beyond = outer.beyond_px(diameter, scale) if outer else 0
+            return beyond + min(bores, default=0), beyond
+
+        nearest = min(self.products, key=misfit)
+        return nearest, misfit(nearest)[1] <= LIKE_PRODUCT * diameter
 
     def diameters_px(self, width: int, height: int) -> tuple[float, float] | None:
         """The least and greatest of a good part in the middle of such an image. One limit alone stands for both."""
+        if sizes := [size for product in self.products for size in product.diameters_px(width, height) or ()]:
+            return min(sizes), max(sizes)
         for quantity, unit, limits in self.recipe.quantity_limits() if self.recipe else ():
             if quantity.name == "outer_diameter":
                 scale = self.calibration.mm_per_px(width / 2, height / 2) if self.calibration and unit == "mm" else 1

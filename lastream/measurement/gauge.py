@@ -28,6 +28,7 @@ _NOISE_SPREAD = 1.5
 _SAME_PART_PX, _SAME_PART = 0.4, 0.005  # the second of the diameter
 _ROUND_BORE = 0.08  # of its radius; a hexagon has 0.15
 _SOFTER = 1.3  # a view with more than this many times the blur of the sharpest is left out
+_WIDER_WALL, _SLIGHT_WALL_PX = 1.25, 0.3  # the same for the side wall, which is widest at the view's border
 
 
 class _Rim(NamedTuple):
@@ -114,6 +115,7 @@ class Gauge:
             has_edge_offset=bool(self._edge_offset),
             contact_px=trace.contact_px,
             blocked=any(is_blocked(patch, _inscribed(inner), wall_px, part.marks) for inner in part.traces[1:]),
+            wall_px=wall_px,
             two_point={name: each.fit.two_point for name, each in zip(DIAMETERS, fitted, strict=False)},
             least_sigma_px=dict(zip(DIAMETERS, floors, strict=False)),
         )
@@ -168,7 +170,11 @@ def combine(views: Sequence[Measurement]) -> Measurement:
 
     Views that disagree widen the uncertainty, so that a doubtful part cannot pass.
     """
-    good = _good_views(views)
+    good = _good_views(views) if len(views) > 1 else views
+    if len(good) == 1:
+        floors = good[0].least_sigma_px
+        own = {n: Reading(r.value, max(math.hypot(r.sigma, _BIAS_PX), floors.get(n, 0))) for n, r in good[0].px.items()}
+        return replace(good[0], px=own, views=1)
     scale = good[-1].mm_per_px
     sizes = {}
     for name in good[-1].px:
@@ -240,11 +246,13 @@ def _worst_on(rim: _Rim, centre: complex, depth: float) -> Defect:
 
 
 def _good_views(views: Sequence[Measurement]) -> list[Measurement]:
-    """Those that agree with most on whether there is a bore, show the most of the part, and are nearly the sharpest."""
+    """Those that agree with most on having a bore, show the most of the part and little wall, and are sharp."""
     has_bore = 2 * sum("inner_diameter" in view.px for view in views) >= len(views)
     alike = [view for view in views if ("inner_diameter" in view.px) == has_bore]
     clearest = min((view.hidden > 0, view.touched) for view in alike)
     shown = [view for view in alike if (view.hidden > 0, view.touched) == clearest]
+    most_wall_px = _WIDER_WALL * min(view.wall_px for view in shown) + _SLIGHT_WALL_PX
+    shown = [view for view in shown if view.wall_px <= most_wall_px]
     sharpest = min(view.optics.worst_blur_px for view in shown)
     return [view for view in shown if view.optics.worst_blur_px <= _SOFTER * sharpest + 0.2]
 

@@ -93,6 +93,7 @@ class Measurement:
     has_edge_offset: bool = False  # from a master part, which takes out the bias of gamma and clipping
     contact_px: float = 0.0  # the height of a flaw that may lie where another part touches it
     blocked: bool = False  # something lies in its bore
+    wall_px: float = 0.0  # the most that shows of a side wall
     two_point: dict[str, tuple[float, float]] = field(default_factory=dict)  # for each diameter, as in RimFit
     least_sigma_px: dict[str, float] = field(default_factory=dict)  # the share of each that no averaging removes
     mm: dict[str, Reading] = field(init=False)

@@ -85,6 +85,4 @@ def describe(edges: RimEdges) -> np.ndarray:
     face, beyond = profiles[:, :1], profiles[:, -2:].mean(axis=1, keepdims=True)
     shape = ((profiles[:, 1:-2] - beyond) / np.maximum(face - beyond, 0.3)).clip(-0.5, 1.5)
     of_walls = walls * sides, walls**2 * sides[:, :3], np.minimum(walls, _THIN_WALL_PX) * sides[:, :3]
-    return np.hstack(
-        [sides, places, waves[:, 4:], *of_walls, face, beyond, levels, levels[:, 2:3] ** 2, shape, walls * shape]
-    )
+    return np.hstack([sides, places, waves[:, 4:], *of_walls, levels, levels[:, 2:3] ** 2, shape, walls * shape])

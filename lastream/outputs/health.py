@@ -1,6 +1,6 @@
 """Whether the station can be trusted just now. Faults are polled, not stored, so none can go stale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from time import monotonic
 
@@ -30,6 +30,7 @@ class Health:
 
     def __init__(self) -> None:
         self.running = False  # frames are coming, or a triggered camera is armed
+        self.changing = False  # its job, so that it sees nothing for a moment
         self.frames = 0  # processed so far
         self._awake_s = monotonic()
         self._probes: list[tuple[Fault, Probe]] = [(Fault.STUCK, self._stuck)]
@@ -47,7 +48,10 @@ class Health:
     @property
     def ready(self) -> bool:
         """A part that crosses the line now will be seen."""
-        return self.running and BLINDING.isdisjoint(self.faults())
+        return self.is_ready_with(self.faults())
+
+    def is_ready_with(self, faults: Iterable[Fault]) -> bool:
+        return self.running and not self.changing and BLINDING.isdisjoint(faults)
 
     def _stuck(self) -> str | None:
         stuck = self.running and monotonic() - self._awake_s > STUCK_S

@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from time import monotonic, perf_counter_ns
@@ -16,15 +17,30 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 from lastream.config.sections import ModbusSettings
 from lastream.errors import OutputError
 from lastream.outputs import registers
-from lastream.outputs.health import BLINDING, Fault, Health
-from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, linger
-from lastream.outputs.registers import ACKNOWLEDGE, END, STATION, ResultQueue, StatusBits
+from lastream.outputs.controls import Controls
+from lastream.outputs.health import Fault, Health
+from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, TriggerReport, linger
+from lastream.outputs.registers import (
+    ACKNOWLEDGE,
+    COMMANDS_END,
+    ENCODER,
+    END,
+    JOB,
+    RESET,
+    STATION,
+    TRIGGER,
+    ResultQueue,
+    StatusBits,
+)
 
 REGISTER_FUNCTIONS = (3, 4, 6, 16, 23)
 ANY_UNIT = 0
 
 Read = Callable[[range], Sequence[int]]  # given the addresses that were asked for, all registers from STATION to END
+Write = Callable[[int, Sequence[int]], ExcCodes | None]  # given the first address and the values
 
+ADDRESSES = 65_536
+ENCODER_WRITES = 65_536  # that are remembered, to look up the count at a capture
 STORE_WAIT_S = 0.05
 LOG_EVERY_S = 5.0  # late and lost parts are gathered, so that a PLC in trouble cannot flood the log
 OVERFLOW = "The PLC has left the queue of results full. Results were lost, and none is accepted until it is empty."
@@ -38,21 +54,31 @@ class ModbusOutput(Announcer):
     name = "modbus"
     unit = "results"
 
-    def __init__(self, settings: ModbusSettings, health: Health, run: int) -> None:
+    def __init__(
+        self, settings: ModbusSettings, health: Health, run: int, controls: Controls, is_triggered: bool
+    ) -> None:
+        self.kinds, self._noun = ((TriggerReport,), "trigger") if is_triggered else ((PartReport,), "part")
+        self._controls, self._low_first = controls, settings.word_order == "low_first"
+        self._commands = dict.fromkeys((TRIGGER, JOB, RESET), 0)  # as they were last written
+        self._encoder: deque[tuple[int, int]] = deque(maxlen=ENCODER_WRITES)  # when it changed, and to what
+        self._encoder_lock = threading.Lock()
         self.store_wait_s = min(STORE_WAIT_S, settings.max_age_ms / 4000)  # a stalled disk must not make results late
         self._settings, self._health, self._run = settings, health, run
-        self._queue = ResultQueue(run, settings.queue_results, settings.max_age_ms)
+        self._queue = ResultQueue(run, settings.queue_results, settings.max_age_ms, is_triggered)
         self._tell: Callable[[Event], None] = lambda event: None
         self._ending = self._told_of_overflow = False
         self._next_log_s = 0.0
-        self._server = _ModbusServer(settings.host, settings.port, self._read, self._acknowledge)
+        self._server = _ModbusServer(settings.host, settings.port, self._read, self._write)
         health.watch(Fault.OVERFLOW, lambda: OVERFLOW if self._queue.overflowed else None)
 
     def start(self, tell: Callable[[Event], None]) -> None:
         self._tell = tell
 
-    def announce(self, report: PartReport) -> None:
-        self._queue.add(registers.result_of(report.part, report.captured_ns))
+    def announce(self, report: PartReport | TriggerReport) -> None:
+        at_ns = report.request.at_ns if isinstance(report, TriggerReport) and report.request else report.captured_ns
+        with self._encoder_lock:
+            encoder = next((count for since_ns, count in reversed(self._encoder) if since_ns <= at_ns), 0)
+        self._queue.add(registers.result_of(report, encoder))
         self.idle()
 
     def idle(self) -> None:
@@ -67,26 +93,55 @@ class ModbusOutput(Announcer):
         self._log_overflow()
         self._log_mishaps()
         if left := self._queue.part_ids():
-            self._tell(Event("results lost", f"The run ended before the PLC acknowledged {_parts(left)}."))
+            self._tell(Event("results lost", f"The run ended before the PLC acknowledged {_named(self._noun, left)}."))
         if lost := self._queue.lost + len(left):
-            raise LateLossError("the PLC did not acknowledge them; they are in parts.csv", lost)
+            raise LateLossError(f"the PLC did not acknowledge them; they are in {self._noun}s.csv", lost)
 
     def _read(self, asked: range) -> Sequence[int]:
         faults = list(self._health.faults())
-        ready = self._health.running and BLINDING.isdisjoint(faults)  # from the very faults that this read shows
-        snapshot = self._queue.snapshot(perf_counter_ns(), ready, reads_sequence=registers.RESULT + 1 in asked)
+        ready = self._health.is_ready_with(faults)  # from the very faults that this read shows
+        snapshot = self._queue.snapshot(
+            perf_counter_ns(), ready, reads_sequence=registers.RESULT + (not self._low_first) in asked
+        )
         status = StatusBits(
             ready * StatusBits.READY | bool(faults) * StatusBits.FAULT | self._ending * StatusBits.ENDING
         )
         station = registers.station_block(status, faults, self._health.frames, self._run, snapshot.waiting)
-        return registers.words(
-            station,
-            registers.result_block(snapshot.shown),
-            registers.totals_block(snapshot.tally, snapshot.late, snapshot.lost),
-        )
+        totals = registers.totals_block(snapshot.tally, snapshot.late, snapshot.lost)
+        jobs = registers.jobs_block(self._controls.job, snapshot.shown)
+        return registers.words(station + registers.result_block(snapshot.shown) + totals + jobs, self._low_first)
 
-    def _acknowledge(self, sequence: int) -> None:
-        self._queue.acknowledge(sequence, perf_counter_ns())
+    def _write(self, address: int, values: Sequence[int]) -> ExcCodes | None:
+        """A pair is written at once, or its words might be of different numbers."""
+        pair, end = sum(word << 16 * (n == self._low_first) for n, word in enumerate(values[:2])), address + len(values)
+        if (address, len(values)) == (ACKNOWLEDGE, 2):
+            self._queue.acknowledge(pair, perf_counter_ns())
+            return None
+        is_whole = address >= ENCODER and end <= COMMANDS_END and ENCODER + 1 not in (address, end)
+        if not (self._settings.allow_commands and is_whole):
+            return ExcCodes.ILLEGAL_ADDRESS
+        if address == ENCODER and not (self._encoder and self._encoder[-1][1] == pair):
+            with self._encoder_lock:
+                self._encoder.append((perf_counter_ns(), pair))
+        written = dict(enumerate(values, address))
+        for register in (RESET, JOB, TRIGGER):
+            # Only a change commands, so the PLC may write the same on every scan.
+            if (value := written.get(register, self._commands[register])) != self._commands[register]:
+                if value and not self._obey(register, value):
+                    return ExcCodes.ILLEGAL_VALUE
+                self._commands[register] = value
+        return None
+
+    def _obey(self, register: int, value: int) -> bool:
+        controls = self._controls
+        if register == TRIGGER:
+            return bool(controls.trigger and controls.trigger(value))
+        if register == RESET:
+            self._queue.reset_totals()
+            self._tell(Event("totals reset", "The PLC has reset its totals."))
+        elif controls.select:
+            controls.select(value)
+        return register == RESET or controls.select is not None
 
     def _log_overflow(self) -> None:
         if self._queue.overflowed != self._told_of_overflow:
@@ -99,13 +154,13 @@ class ModbusOutput(Announcer):
         if late:
             ids, ages_ms = zip(*late, strict=True)
             how = f"up to {max(ages_ms):,.0f} ms after capture, where {self._settings.max_age_ms:g} ms is in time"
-            self._tell(Event("late", f"The PLC acknowledged {_parts(ids)} late: {how}."))
+            self._tell(Event("late", f"The PLC acknowledged {_named(self._noun, ids)} late: {how}."))
         if lost:
-            self._tell(Event("results lost", f"The PLC's queue had no room for {_parts(lost)}."))
+            self._tell(Event("results lost", f"The PLC's queue had no room for {_named(self._noun, lost)}."))
         return bool(late or lost)
 
 
-def _parts(ids: Iterable[int]) -> str:
+def _named(noun: str, ids: Iterable[int]) -> str:
     """Such as "parts 3-7, 9"."""
     spans: list[list[int]] = []
     for number in sorted(ids):
@@ -114,7 +169,7 @@ def _parts(ids: Iterable[int]) -> str:
         else:
             spans.append([number, number])
     text = ", ".join(f"{first}-{last}" if first != last else str(first) for first, last in spans)
-    return f"part {text}" if text.isdecimal() else f"parts {text}"
+    return f"{noun} {text}" if text.isdecimal() else f"{noun}s {text}"
 
 
 class _ModbusServer:
@@ -123,8 +178,8 @@ class _ModbusServer:
     The registers are worked out for each request, so none can go stale.
     """
 
-    def __init__(self, host: str, port: int, read: Read, acknowledge: Callable[[int], None]) -> None:
-        self._address, self._read, self._acknowledge = (host, port), read, acknowledge
+    def __init__(self, host: str, port: int, read: Read, write: Write) -> None:
+        self._address, self._read, self._write = (host, port), read, write
         started: Future[Callable[[], object]] = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)), name="modbus", daemon=True)
         self._thread.start()
@@ -138,7 +193,7 @@ class _ModbusServer:
     async def _serve(self, started: Future[Callable[[], object]]) -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         try:
-            block = SimData(0, count=END, datatype=DataType.REGISTERS)
+            block = SimData(0, count=ADDRESSES, datatype=DataType.REGISTERS)
             server = ModbusTcpServer(SimDevice(ANY_UNIT, [block], action=self._answer), address=self._address)
             if not await server.listen():
                 raise _cannot_listen(*self._address)
@@ -154,12 +209,9 @@ class _ModbusServer:
     ) -> ExcCodes | None:
         if function not in REGISTER_FUNCTIONS:
             return ExcCodes.ILLEGAL_FUNCTION
-        if written is None:
-            registers[STATION:END] = self._read(range(address, address + count))
-        elif (address, count) == (ACKNOWLEDGE, 2):  # both words at once, or they might be of different numbers
-            self._acknowledge(written[0] << 16 | written[1])
-        else:
-            return ExcCodes.ILLEGAL_ADDRESS
+        if written is not None:
+            return self._write(address, written)
+        registers[STATION:END] = self._read(range(address, address + count))
         return None
 
 

@@ -6,7 +6,7 @@ import os
 import ssl
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -22,17 +22,19 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from lastream.config.sections import KEY_PASSWORD, PASSWORD, USERNAME, MqttSettings
 from lastream.errors import ConfigError, OutputError
+from lastream.outputs.controls import Controls
 from lastream.outputs.health import Fault, Health
-from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, linger
-from lastream.outputs.run_tables import PartRows
+from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, TriggerReport, linger
+from lastream.outputs.run_tables import PartRows, trigger_cells
 from lastream.outputs.table import Guarded, Number
 from lastream.part import Tally
 
 FORMAT_VERSION = 1
 # Only these columns get those JSON types. In format version 1, the checks' whole numbers and booleans are text.
-BOOLEANS, INTEGERS = ("crossed",), ("part_id", "frame", "views", "recipe")
+BOOLEANS, INTEGERS = ("crossed",), ("part_id", "frame", "views", "recipe", "job", "parts")
 
 State = Literal["running", "stopped", "lost"]
+Publication = tuple[str, bytes]  # the last level of its topic, and its payload
 
 KEEPALIVE_S = 5
 BAD_CREDENTIALS = ("Bad user name or password", "Not authorized")
@@ -48,10 +50,12 @@ class MqttOutput(Announcer):
     name = "mqtt"
     unit = "parts"
     store_wait_s = 0.5
+    kinds = (PartReport, TriggerReport)
 
-    def __init__(self, settings: MqttSettings, health: Health, rows: PartRows, run_id: str) -> None:
+    def __init__(self, settings: MqttSettings, health: Health, rows: PartRows, run_id: str, controls: Controls) -> None:
         """Raises ConfigError. Nothing is sent before `connect`."""
         self._settings, self._health, self._rows, self._run_id = settings, health, rows, run_id
+        self._controls = controls
         self._access = load_access(settings)
         self._broker = "The MQTT broker at {} port {}".format(*settings.address)
         self._backlog = _Backlog(settings.backlog_parts)
@@ -69,9 +73,14 @@ class MqttOutput(Announcer):
         """Call this once the station is whole, as a failure is logged at once."""
         self._thread.start()
 
-    def announce(self, report: PartReport) -> None:
-        self._tally, lost = self._tally.plus([report.part]), self._backlog.lost
-        self._backlog.add(part_payload(report, self._rows))
+    def announce(self, report: PartReport | TriggerReport) -> None:
+        lost = self._backlog.lost
+        if isinstance(report, PartReport):
+            self._tally = self._tally.plus([report.part])
+            self._backlog.add(("parts", part_payload(report, self._rows)))
+        else:
+            cells = trigger_cells(report.trigger) | {"uid": f"{self._run_id}-t{report.trigger.frame}"}
+            self._backlog.add(("triggers", _payload(cells.items(), report.captured_ns)))
         if self._backlog.lost > lost:
             full = f"The MQTT backlog is full at {self._settings.backlog_parts:,} parts"
             self._tell_once("output behind", f"{full}, so the oldest will not be sent. They are in parts.csv.")
@@ -105,13 +114,13 @@ class MqttOutput(Announcer):
     def _serve(self, link: "_Link") -> None:
         published, due_s = None, 0.0
         while not self._stop.is_set():
-            health = (self._health.running, list(self._health.faults()))
+            health = (self._health.ready, list(self._health.faults()), self._controls.job)
             if health != published or monotonic() >= due_s:
                 published, due_s = health, monotonic() + STATUS_EVERY_S
                 link.publish("status", self._status("running"), retain=True)
             while message := self._backlog.lend(MOST_IN_FLIGHT):
-                ticket, payload = message
-                link.publish("parts", payload, then=partial(self._backlog.settle, ticket))
+                ticket, (leaf, payload) = message
+                link.publish(leaf, payload, then=partial(self._backlog.settle, ticket))
             link.exchange(POLL_S)
 
     def _leave(self, link: "_Link") -> None:
@@ -123,7 +132,7 @@ class MqttOutput(Announcer):
             link.say_goodbye()
 
     def _status(self, state: State) -> bytes:
-        health, tally = self._health, self._tally
+        health, tally, job = self._health, self._tally, self._controls.job
         return _status_payload(
             state,
             self._run_id,
@@ -135,6 +144,7 @@ class MqttOutput(Announcer):
             verdicts=tally.verdicts,
             backlog=len(self._backlog),
             lost=self._backlog.lost,
+            **({"job": job.number, "job_name": job.name} if job.number else {}),
         )
 
     def _note_connection(self) -> None:
@@ -151,8 +161,11 @@ class MqttOutput(Announcer):
 
 
 def part_payload(report: PartReport, rows: PartRows) -> bytes:
-    cells = zip(rows.columns, rows.cells(report.part), strict=True)
-    captured = datetime.now(UTC) - timedelta(microseconds=(perf_counter_ns() - report.captured_ns) // 1000)
+    return _payload(zip(rows.columns, rows.cells(report.part), strict=True), report.captured_ns)
+
+
+def _payload(cells: Iterable[tuple[str, object]], captured_ns: int) -> bytes:
+    captured = datetime.now(UTC) - timedelta(microseconds=(perf_counter_ns() - captured_ns) // 1000)
     return _encode({column: _typed(column, cell) for column, cell in cells} | {"captured_utc": _text(captured)})
 
 
@@ -191,8 +204,8 @@ class _Backlog:
     def __init__(self, capacity: int) -> None:
         self.lost = 0
         self._capacity = capacity
-        self._waiting: deque[bytes] = deque()
-        self._sent: dict[int, bytes] = {}  # by ticket, in order
+        self._waiting: deque[Publication] = deque()
+        self._sent: dict[int, Publication] = {}  # by ticket, in order
         self._tickets = 0
         self._lock = threading.Lock()
 
@@ -200,12 +213,12 @@ class _Backlog:
         with self._lock:
             return len(self._waiting) + len(self._sent)
 
-    def add(self, payload: bytes) -> None:
+    def add(self, message: Publication) -> None:
         with self._lock:
-            self._waiting.append(payload)
+            self._waiting.append(message)
             self._trim()
 
-    def lend(self, most_in_flight: int) -> tuple[int, bytes] | None:
+    def lend(self, most_in_flight: int) -> tuple[int, Publication] | None:
         """The next message with a ticket for `settle`, unless `most_in_flight` are unacknowledged already."""
         with self._lock:
             if not self._waiting or len(self._sent) >= most_in_flight:

@@ -9,11 +9,14 @@ from datetime import UTC, datetime
 from time import monotonic, perf_counter_ns, sleep
 from typing import Generic, TypeVar
 
+from lastream.config.job import Job
 from lastream.errors import OutputError
+from lastream.frame import TriggerRequest
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault
 from lastream.part import Part
 from lastream.result import Result
+from lastream.trigger import Trigger
 
 Item = TypeVar("Item")
 
@@ -22,6 +25,8 @@ GOOD_NEWS = (
     "output recovered",
     "snapshot",
     "recipe",
+    "job",
+    "totals reset",
     "belt found",
     "fiducial found",
     "lighting recovered",
@@ -71,13 +76,9 @@ class FrameReport:
 
 
 @dataclass(frozen=True, slots=True)
-class PartReport:
-    """A part's one record."""
-
-    part: Part
-    captured_ns: int  # of the frame that the record names
-    stored: threading.Event = field(default_factory=threading.Event)  # set once parts.csv has its row
-    made_ns: int = field(default_factory=perf_counter_ns)
+class _Record:
+    stored: threading.Event = field(default_factory=threading.Event, kw_only=True)  # set once its table has its row
+    made_ns: int = field(default_factory=perf_counter_ns, kw_only=True)
 
     def wait_until_stored(self, limit_s: float) -> bool:
         """Call this before announcing a part, so that a kill cannot lose one that others know of.
@@ -88,13 +89,36 @@ class PartReport:
 
 
 @dataclass(frozen=True, slots=True)
+class PartReport(_Record):
+    """A part's one record."""
+
+    part: Part
+    captured_ns: int  # of the frame that the record names
+    class_number: int = 0  # of its product or class, from 1 in the job's order
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerReport(_Record):
+    """A trigger's one result. It follows the reports of its parts."""
+
+    trigger: Trigger
+    captured_ns: int
+    request: TriggerRequest | None = None
+    parts: tuple[PartReport, ...] = ()
+
+    def wait_until_stored(self, limit_s: float) -> bool:
+        return all(_Record.wait_until_stored(record, limit_s) for record in (*self.parts[-1:], self))
+
+
+@dataclass(frozen=True, slots=True)
 class RecipeChange:
     number: int  # the run's first recipe is 1
     frame: int  # parts first seen in this frame or later are judged by it
-    recipe: Recipe
+    recipe: Recipe | None
+    job: Job | None = None  # if all of it has changed
 
 
-Message = FrameReport | PartReport | RecipeChange | Event
+Message = FrameReport | PartReport | TriggerReport | RecipeChange | Event
 
 
 class LateLossError(OutputError):
@@ -144,8 +168,8 @@ class Output(ABC, Generic[Item]):
         return ""
 
 
-class Announcer(Output[PartReport]):
-    """An output that tells others of each part, once parts.csv has its row.
+class Announcer(Output[PartReport | TriggerReport]):
+    """An output that tells others of each part or trigger, once its table has its row.
 
     Its queue has no bound, as that is all a part waits for here. A subclass keeps its own bounded queue for its peer.
     """
@@ -154,16 +178,17 @@ class Announcer(Output[PartReport]):
     holds_source = False
     fault = None
     store_wait_s: float
+    kinds: tuple[type[PartReport | TriggerReport], ...] = (PartReport,)
 
-    def pick(self, message: Message) -> PartReport | None:
-        return message if isinstance(message, PartReport) else None
+    def pick(self, message: Message) -> PartReport | TriggerReport | None:
+        return message if isinstance(message, self.kinds) else None
 
-    def write(self, item: PartReport) -> None:
+    def write(self, item: PartReport | TriggerReport) -> None:
         item.wait_until_stored(self.store_wait_s)
         self.announce(item)
 
     @abstractmethod
-    def announce(self, report: PartReport) -> None:
+    def announce(self, report: PartReport | TriggerReport) -> None:
         """Must not wait for the peer."""
 
 
@@ -188,5 +213,6 @@ class PartCallback(Announcer):
     def __init__(self, function: Callable[[Part], object]) -> None:
         self._function = function
 
-    def announce(self, report: PartReport) -> None:
-        self._function(report.part)
+    def announce(self, report: PartReport | TriggerReport) -> None:
+        if isinstance(report, PartReport):
+            self._function(report.part)

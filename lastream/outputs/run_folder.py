@@ -30,6 +30,7 @@ RESULTS = (
     "parts.csv",
     "events.csv",
     "recipes.csv",
+    "triggers.csv",
     "raw",
     "overlay",
     "rejects",
@@ -143,6 +144,8 @@ class PastRun(BaseModel):
     live: bool = False
     white_level: int = Field(0, ge=0, le=65535)  # as its source stated it
     checks: list[str] = []  # the names of the Python functions that also judged its parts
+    job: int = Field(0, ge=0)  # with which it started, in a folder of jobs
+    job_name: str = ""
     source_fps: float = Field(30.0, gt=0, allow_inf_nan=False)
     config: dict[str, Any]
     totals: Counts | None = None  # None if the run was killed, or is still going

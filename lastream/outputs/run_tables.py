@@ -1,6 +1,7 @@
-"""The tables of a run: parts.csv, circles.csv, frames.csv, events.csv and recipes.csv."""
+"""The tables of a run: parts.csv, triggers.csv, circles.csv, frames.csv, events.csv and recipes.csv."""
 
 import csv
+import json
 import math
 import threading
 from collections import deque
@@ -9,13 +10,17 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import NamedTuple
 
+from lastream import trigger
+from lastream.config import parse_config
+from lastream.config.job import Job
 from lastream.errors import InputError
 from lastream.geometry import Circle
 from lastream.inspection.recipe import Recipe
-from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange
+from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
 from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, literal
+from lastream.outputs.table_reader import unguarded
 from lastream.part import Part
 from lastream.result import STAGES
 
@@ -24,7 +29,7 @@ COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2,
 
 HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
 
-RECIPES_FILE = "recipes.csv"
+RECIPES_FILE, TRIGGERS_FILE = "recipes.csv", "triggers.csv"
 
 
 class PartRows:
@@ -73,6 +78,23 @@ class PartsTable(Table[tuple[Row, threading.Event]]):
 
     def rescue(self, items: list[tuple[Row, threading.Event]]) -> str:
         return csv_text([self.columns, *(row for row, _ in items)]) if items else ""
+
+
+def trigger_cells(result: trigger.Trigger) -> dict[str, str]:
+    return {column: _cell(column, value) for column, value in result.values.items()}
+
+
+class TriggersTable(PartsTable):
+    name = TRIGGERS_FILE
+    unit = "trigger results"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, PartRows(trigger.COLUMNS))
+
+    def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
+        if not isinstance(message, TriggerReport):
+            return None
+        return list(trigger_cells(message.trigger).values()), message.stored
 
 
 class _FrameCircles(NamedTuple):
@@ -181,17 +203,19 @@ class EventsTable(Table[Event]):
 
 
 class RecipesTable(Table[RecipeChange]):
-    """The recipes that were loaded during the run, which a replay loads at the same frames."""
+    """The recipes and jobs that were loaded during the run, which a replay loads at the same frames."""
 
     name = RECIPES_FILE
     unit = "recipes"
-    columns = ("recipe", "frame", "part")
+    columns = ("recipe", "frame", "part", "job", "job_name", "config")
 
     def pick(self, message: Message) -> RecipeChange | None:
         return message if isinstance(message, RecipeChange) else None
 
     def write(self, item: RecipeChange) -> None:
-        self.append([(item.number, item.frame, item.recipe.model_dump_json(exclude_defaults=True))])
+        job, part = item.job, item.recipe.model_dump_json(exclude_defaults=True) if item.recipe else "null"
+        of_job = (job.number, literal(job.name), job.config.model_dump_json(exclude={"part"})) if job else ("",) * 3
+        self.append([(item.number, item.frame, part, *of_job)])
 
 
 def read_recipe_changes(run_folder: Path) -> list[RecipeChange]:
@@ -203,6 +227,16 @@ def read_recipe_changes(run_folder: Path) -> list[RecipeChange]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = list(csv.DictReader(file))
-        return [RecipeChange(int(r["recipe"]), int(r["frame"]), Recipe.model_validate_json(r["part"])) for r in rows]
+        return [_change_of(row, path) for row in rows]
     except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
         raise InputError(f"{path} is not as lastream wrote it: {str(error).splitlines()[0]}.") from error
+
+
+def _change_of(row: dict[str, str], path: Path) -> RecipeChange:
+    part, job = json.loads(row["part"]), None
+    if row.get("config"):
+        config = parse_config(json.loads(row["config"]) | {"part": part}, str(path))
+        job = Job(config, number=int(row["job"]), name=unguarded(row["job_name"]))
+    return RecipeChange(
+        int(row["recipe"]), int(row["frame"]), job.config.part if job else Recipe.model_validate(part), job
+    )

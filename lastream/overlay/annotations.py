@@ -23,10 +23,12 @@ from lastream.overlay.canvas import (
 )
 from lastream.part import Contour, Part, PartInView
 from lastream.tracking.zone import BeltEdges
+from lastream.trigger import Trigger
 from lastream.verdict import Verdict
 
 VERDICT_GAP_PX = 5  # on the screen, between a part and the box or diamond round it
 DEFECT_RING = 12
+TRIGGER_FRAME = 8
 SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 DIAMOND = np.array([(0, -1), (1, 0), (0, 1), (-1, 0)]) * math.sqrt(2)
 
@@ -101,6 +103,15 @@ def draw_scene(canvas: Canvas, scene: SceneState) -> None:
     rows, columns = canvas.pixels.shape[:2]
     for row, (text, colour) in enumerate(tags):
         draw_tag(canvas, text, columns, rows - (row + 0.5) * (TAG_HEIGHT + 2), colour, colour == ALARM)
+
+
+def draw_trigger(canvas: Canvas, trigger: Trigger) -> None:
+    """The picture is framed in its verdict's colour."""
+    (rows, columns), colour = canvas.pixels.shape[:2], style.VERDICTS[trigger.verdict]
+    cv2.rectangle(canvas.pixels, (0, 0), (columns - 1, rows - 1), colour, TRIGGER_FRAME)
+    reasons = ", ".join(trigger.reasons).replace("_", " ")
+    text = f"trigger {trigger.frame}: {trigger.verdict}  {reasons}".rstrip()
+    draw_tag(canvas, text, columns / 2, TRIGGER_FRAME + TAG_HEIGHT / 2, colour, solid=True)
 
 
 def _draw_verdict(canvas: Canvas, part: PartInView, judged: Part) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from lastream.errors import InputError
 from lastream.outputs.recording import segments
 from lastream.outputs.run_folder import unwritable
+from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.table import csv_text
 from lastream.outputs.table_reader import has_rotated, read_table, whole_from
 
@@ -83,6 +84,7 @@ class Differences:
 class Comparison:
     frames: Differences = field(default_factory=Differences)  # the circles of each frame
     parts: Differences = field(default_factory=Differences)
+    triggers: Differences = field(default_factory=Differences)
     verdicts: VerdictChanges = field(default_factory=VerdictChanges)
     missing_frames: int = 0  # processed by the run, but not in its recording
     gaps: list[tuple[int, int]] = field(default_factory=list)  # the first and last frame of each gap
@@ -96,7 +98,7 @@ class Comparison:
 
     @property
     def differs(self) -> bool:
-        return bool(self.frames.differing or self.parts.differing or self.verdicts.changes)
+        return bool(self.frames.differing or self.parts.differing or self.triggers.differing or self.verdicts.changes)
 
 
 def check_tables(run: Path) -> None:
@@ -121,6 +123,8 @@ def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool, start:
     comparison = Comparison(late_start=start, rotated=rotated)
     _compare_frames(comparison, run, replay, run_ended, replay_ended)
     whole = run_ended and replay_ended
+    if all((folder / TRIGGERS_FILE).exists() for folder in (run, replay)):
+        _compare_triggers(comparison.triggers, run, replay, start)
     try:
         pairs = _part_pairs(run, replay, whole, start)
         if start:
@@ -210,6 +214,14 @@ def _compare_frames(comparison: Comparison, run: Path, replay: Path, run_ended: 
         if run_ended or not circles[0].exhausted:
             comparison.frames.add(f"frame {frame}", _circles_difference(before, now))
     comparison.unlogged_frames = replayed.count_untaken()
+
+
+def _compare_triggers(found: Differences, run: Path, replay: Path, start: int) -> None:
+    """A detail names parts by their ids, and is in parts.csv too."""
+    replayed = _ByFrame(read_table(replay, TRIGGERS_FILE, "frame"))
+    for row in read_table(run, TRIGGERS_FILE, "frame"):
+        if int(row["frame"]) >= start and (again := replayed.take(int(row["frame"]))):
+            found.add(f"trigger {row['frame']}", _row_difference(row | {"detail": again[0]["detail"]}, again[0]))
 
 
 def _part_pairs(run: Path, replay: Path, whole: bool, start: int) -> Iterator[tuple[Row | None, ...]]:

@@ -1,18 +1,22 @@
 """The raw frames of an earlier run as a source, and what else a replay takes over from that run."""
 
+import os
 import time
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Generator, Iterator
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from lastream.config import Config
-from lastream.errors import SourceError
-from lastream.frame import Frame
+from lastream.errors import InputError, SourceError
+from lastream.frame import Frame, MissedPicture
 from lastream.outputs.recording import RAW_FOLDER, read_segment, segments
-from lastream.outputs.run_folder import PastRun, read_run
-from lastream.outputs.run_tables import read_recipe_changes
+from lastream.outputs.run_folder import MANIFEST, PastRun, read_run
+from lastream.outputs.run_tables import TRIGGERS_FILE, read_recipe_changes
+from lastream.outputs.table_reader import read_table, unguarded
 from lastream.replay.comparison import late_start
-from lastream.sources import Source, SourceSettings
+from lastream.sources import Source, SourceSettings, open_source
 from lastream.station.capture import Pace
 from lastream.station.run import RunOptions
 
@@ -32,6 +36,7 @@ class RecordedSource(Source):
         if not self._segments:
             raise SourceError(f"{folder} has no raw frames. Only a run made with --record can be replayed.")
         self._frames = self._read_all()
+        self._missed = deque(_missed_pictures(folder))
         self._pace = Pace(self.fps) if paced else None
         self._given_s = time.perf_counter()
 
@@ -43,6 +48,10 @@ class RecordedSource(Source):
             time.sleep(self._pace.wait_s(frame.time_s))
         self._given_s = time.perf_counter()
         return frame
+
+    def missed_before(self, index: float) -> list[MissedPicture]:
+        count = sum(1 for _ in takewhile(lambda missed: missed.index < index, self._missed))
+        return [self._missed.popleft() for _ in range(count)]
 
     def close(self) -> None:
         self._frames.close()
@@ -60,8 +69,30 @@ class RecordedSource(Source):
                 self.tell("skipped", f"Cannot read all of {path}: {getattr(error, 'strerror', None) or error}.")
 
 
+def is_run(spec: str | Path) -> bool:
+    """As in `open_source`, a bare number is a camera, but a `Path` is not."""
+    is_camera = isinstance(spec, str) and spec.isdecimal()
+    return not is_camera and os.path.isfile(Path(spec) / MANIFEST)  # noqa: PTH113 - it never raises
+
+
+def open_source_or_run(spec: str, config: Config) -> Source:
+    """As `open_source`, but a run's folder gives its recording."""
+    if is_run(spec):
+        return RecordedSource(Path(spec), read_run(Path(spec))[0], paced=False)
+    return open_source(spec, config.source, config.simulator)
+
+
+def _missed_pictures(run: Path) -> Iterator[MissedPicture]:
+    try:
+        for row in read_table(run, TRIGGERS_FILE, "frame") if (run / TRIGGERS_FILE).exists() else ():
+            if not row["parts"]:
+                yield MissedPicture(int(row["frame"]), float(row["time_s"]), unguarded(row["detail"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{run / TRIGGERS_FILE} is not as lastream wrote it: a row cannot be read.") from error
+
+
 def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
-    """Options that repeat the run's reloads of its recipe, and its parts' uids unless its first frames are gone."""
+    """Options that repeat the run's changes of recipe and job, and its parts' uids unless its first frames are gone."""
     past, recorded = read_run(run)
     changes = read_recipe_changes(run) if config.part == recorded.part else []
     return replace(options, parts_of=past.run_id if past.live and not late_start(run) else None, recipe_changes=changes)

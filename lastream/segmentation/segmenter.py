@@ -193,6 +193,11 @@ class Segmenter:
         return Detections(detections, plain.spread([renumbered[number or 0] for number in numbers]))
 
     @property
+    def is_seasoned(self) -> bool:
+        """Its background is from an earlier frame than the last."""
+        return self._frames > 1
+
+    @property
     def patterns(self) -> Sequence[BeltPattern]:
         return self._surface.patterns
 

@@ -87,12 +87,18 @@ class CameraSource(LiveVideoSource):
         self._format = str(self.read_back["pixel_format"])
         # Undecoded, so that a short frame shows, grey stays one plane and 16 bits stay 16.
         self._raw = LINUX and self._format in (*GREY_TYPES, *JPEG_FORMATS) and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-        for key, wanted in self._ignored(self.read_back).items():
-            self.tell("setting ignored", f"{self.name} ignored {key}: {wanted}; it uses {self.read_back[key]}.")
+        self._tell_ignored(self.read_back)
         for key in INDUSTRIAL_ONLY:
             if getattr(settings, key) not in (None, ()):
                 self.tell("setting ignored", f"{self.name} ignored {key}, which is for genicam: and pylon: cameras.")
         return capture.grab()
+
+    def _apply_exposure(self) -> None:
+        self._tell_ignored(self._set_exposure())
+
+    def _tell_ignored(self, actual: dict[str, float | str]) -> None:
+        for key, wanted in self._ignored(actual).items():
+            self.tell("setting ignored", f"{self.name} ignored {key}: {wanted}; it uses {actual[key]}.")
 
     def _set_mode(self, pixel_format: str | None) -> None:
         """In this order, as the sizes on offer depend on the format, and the rates on both."""
@@ -150,6 +156,8 @@ class CameraSource(LiveVideoSource):
     def _ignored(self, actual: dict[str, float | str]) -> dict[str, float | str]:
         """The settings that differ from what was read back."""
         asked = self.settings.model_dump(include=set(actual), exclude_none=True)
+        if not LINUX:  # Media Foundation gives back the format that it converts to, not the camera's
+            asked.pop("pixel_format", None)
         return {key: wanted for key, wanted in asked.items() if not _agrees(key, wanted, actual[key])}
 
     def _check_delivered_rate(self, frame: Frame) -> None:

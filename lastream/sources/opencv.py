@@ -1,6 +1,5 @@
 """What the sources that OpenCV reads share: its options, grey frames, timestamps and live reading."""
 
-import os
 import time
 from abc import abstractmethod
 from collections import deque
@@ -10,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from lastream.environment import set_opencv_options
 from lastream.errors import SourceError
 from lastream.frame import Frame
 from lastream.sources.source import Source, SourceSettings
@@ -24,14 +24,10 @@ LONGEST_GAP_S = 30.0  # a longer step means that the clock was set, not that fra
 
 def configure_opencv() -> None:
     """Set OpenCV's process-wide options before opening anything. Its logs are off: the sources report faults."""
-    # Not left to the environment: both logs quote stream addresses, passwords included.
+    # Not left to the environment: the log quotes stream addresses, passwords included.
     log: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.10 has setLogLevel at its top level
     log.setLogLevel(LOG_LEVEL_SILENT)
-    os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-    # Leave out a frame whose data is cut short, which the decoder would paint over. TCP loses no packets.
-    os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "fflags;+discardcorrupt|rtsp_flags;prefer_tcp")
-    # Otherwise a stream that is slow to open holds a lock that the recorder needs for its next file.
-    os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
+    set_opencv_options()
 
 
 def fourcc_text(code: float) -> str:

@@ -118,6 +118,8 @@ def _open_path(spec: str, settings: SourceSettings) -> Source:
 
 def _open_device(connect: Callable[[], Source], name: str, settings: SourceSettings) -> Source:
     """Connect on another thread, so that Ctrl-C and the time limit work while a driver or the network hangs."""
+    if sys.platform == "darwin" and name.startswith("camera"):  # only the main thread can ask for permission
+        return connect()
     opened: Future[Source] = Future()
 
     def attempt() -> None:

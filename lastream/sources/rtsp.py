@@ -24,6 +24,8 @@ ANSWERS = {
 
 
 class RtspSource(LiveVideoSource):
+    has_lag = True
+
     def __init__(self, address: str, settings: SourceSettings) -> None:
         scheme, _, rest = address.strip().partition(":")
         self._address = f"{scheme.lower()}:{rest}"

@@ -3,13 +3,14 @@
 import re
 import warnings
 from abc import ABC, abstractmethod
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, field_validator
 
 from lastream.errors import SourceError
-from lastream.frame import Frame
+from lastream.frame import Frame, MissedPicture
 from lastream.settings import Settings
 
 EventKind = Literal[
@@ -20,7 +21,8 @@ DAMAGE = ("truncated", "skipped")  # these prove that a file is damaged; it may 
 DEFAULT_FPS = 30.0  # of a source that does not report its rate
 FeatureName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,127}$")]
 FeatureValue = Annotated[str, Field(pattern=r"^[ -~]{1,256}$")]
-INDUSTRIAL_ONLY = ("offset_x_px", "offset_y_px", "gain_db", "trigger", "features")
+INDUSTRIAL_ONLY = ("offset_x_px", "offset_y_px", "gain_db", "trigger", "features", "stream_features")
+EXPOSURE_KEYS = ("exposure_ms", "gain_db")  # these can change while a camera runs
 
 # Some cameras take their credentials in the path: /user=admin_password=1234_channel=1
 SECRET_VALUE = re.compile(r"((?:pass\w{0,6}|pwd|psw|token|key|auth|secret)=).*", re.IGNORECASE | re.DOTALL)
@@ -41,13 +43,16 @@ class SourceSettings(Settings):
     gain_db: float | None = Field(default=None, ge=-100, le=100)
     trigger: FeatureName | None = None  # "off", or the input that starts each frame
     features: tuple[dict[FeatureName, FeatureValue], ...] = ()  # groups, so that a selector can be set many times
+    stream_features: tuple[dict[FeatureName, FeatureValue], ...] = ()  # of the driver, not the camera
+    trigger_delay_ms: float | None = Field(default=None, ge=0, le=60_000)  # from a PLC's, key's or page's trigger
+    trigger_timeout_ms: float = Field(default=1000.0, gt=0, le=600_000)  # from then to its picture
     open_timeout_s: float = Field(default=10.0, gt=0, le=600)
     stall_timeout_s: float = Field(default=2.0, gt=0, le=3600)
     freeze_timeout_s: float | None = Field(default=2.0, gt=0, le=3600)  # None: repeats are no fault
     dark_timeout_s: float | None = Field(default=2.0, gt=0, le=3600)  # None: darkness is no fault
     dark_level_percent: float = Field(default=3.0, ge=0, le=50)  # of white
 
-    @field_validator("features", mode="before")
+    @field_validator("features", "stream_features", mode="before")
     @classmethod
     def _one_group_needs_no_list(cls, features: object) -> object:
         if isinstance(features, str):
@@ -67,11 +72,23 @@ class SourceEvent:
         return SourceError(f"{self.message} The results cover only what could be read.")
 
 
+class Shutter(Protocol):
+    """What a camera in triggered mode asks and tells, on the thread that reads it."""
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether to take a picture now. Ask only once the last one has come or been missed."""
+
+    def miss(self, cause: str) -> None:
+        """A picture was taken, but cannot be used."""
+
+
 class Source(ABC):
     """Frames in order. One thread at a time uses a source, so it needs no locks."""
 
     live = False  # frames come whether or not they are read
     triggered = False  # it gives a frame only when asked from outside, so silence is no fault
+    on_request = False  # it takes a picture when its shutter says so
+    has_lag = False  # its frames arrive an unknown time after they were exposed
     noisy = False  # images carry sensor noise, so two equal ones are the same exposure
     reuses_buffer = True  # a live image's memory may be filled again, so the capture must copy it
     fps = DEFAULT_FPS
@@ -87,6 +104,7 @@ class Source(ABC):
         self._events: list[SourceEvent] = []
         self._exhausted = False
         self._damage: SourceError | None = None
+        self._wanted: tuple[SourceSettings, Future[None]] | None = None
 
     @abstractmethod
     def read(self) -> Frame | None:
@@ -101,6 +119,27 @@ class Source(ABC):
     def reopen(self) -> "Source":
         """A new connection to the same live source. It must not touch this one, whose read may never have returned."""
         raise SourceError(f"{self.name} cannot be reopened.")
+
+    def arm(self, shutter: Shutter) -> None:  # noqa: B027 - most cameras run freely
+        """For triggered mode, before the first read."""
+
+    def missed_before(self, index: float) -> list[MissedPicture]:
+        """For a recording: the triggers before this frame that had no picture, each given once."""
+        return []
+
+    def change_exposure(self, settings: SourceSettings) -> Future[None]:
+        """For any thread. It is done by the one that reads, in `follow_settings`."""
+        self._wanted = wanted = settings, Future[None]()
+        return wanted[1]
+
+    def follow_settings(self) -> None:
+        if wanted := self._wanted:
+            self.settings, self._wanted = wanted[0], None
+            self._apply_exposure()
+            wanted[1].set_result(None)
+
+    def _apply_exposure(self) -> None:  # noqa: B027 - only a camera has one
+        """Raises SourceError if the camera is lost."""
 
     def tell(self, kind: EventKind, message: str) -> None:
         """Queue an event for `take_events`."""

@@ -1,32 +1,44 @@
 """The capture thread: frames from any source, for the processing thread to take."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from threading import Event
 from time import perf_counter
 
-from lastream.frame import Frame
-from lastream.sources import Source, SourceEvent
+from lastream.frame import Frame, MissedPicture
+from lastream.sources import Source, SourceEvent, SourceSettings
 from lastream.sources.driver_thread import DriverThread
-from lastream.station.watchdog import Handover, Watchdog
+from lastream.sources.source import EXPOSURE_KEYS
+from lastream.station.handover import Handover
+from lastream.station.triggers import TriggerQueue
+from lastream.station.watchdog import Watchdog
 
 LONGEST_PAUSE_S = 10.0  # a longer step between two frames is taken for a wrong timestamp
 STOP_WAIT_S = 0.5
+EXPOSURE_WAIT_S = 2.0
+SETTLING_PERIODS = 4  # until a new exposure shows in the frames that arrive
 
 
 class Capture:
     """A live source keeps only its newest frame, and is reopened after a fault. A file loses none, unless `realtime`.
 
+    In `triggered` mode a live source's pictures queue, one for each trigger.
     The capture owns the source and closes it. `on_event` is called on the capture's threads, and must not block.
     """
 
     def __init__(
-        self, source: Source, realtime: bool = False, on_event: Callable[[SourceEvent], None] = lambda _: None
+        self,
+        source: Source,
+        realtime: bool = False,
+        on_event: Callable[[SourceEvent], None] = lambda _: None,
+        triggered: bool = False,
     ) -> None:
         self.error: Exception | None = None  # what ended the capture early; look when it has finished
         self._source, self._realtime, self._on_event = source, realtime, on_event
-        self._handover = Handover()
+        self.triggers = TriggerQueue(source) if triggered and (source.live or realtime) else None
+        self._handover = self.triggers or Handover()
         self._stopping = Event()
         self._watchdog = Watchdog(source, self._handover, on_event, self._stopping) if source.live else None
         self._thread = DriverThread(self._run, "watchdog" if source.live else "capture")
@@ -51,10 +63,30 @@ class Capture:
         """The sum of `dropped_before` so far: frames overwritten here, lost in the source, or missed in a fault."""
         return self._handover.dropped
 
+    @property
+    def is_armed(self) -> bool:
+        """It waits for triggers, and would see one."""
+        return bool(self._watchdog and self._watchdog.has_answered and (self.triggers or self._source.triggered))
+
+    @property
+    def is_drained(self) -> bool:
+        """Since `hold`, every earlier frame of a live source has been taken."""
+        return not (self._source.live or self._realtime) or self._handover.is_drained
+
+    def hold(self, held: bool) -> None:
+        """Leave out a live source's frames, or let them through again."""
+        self._handover.held = held
+
+    def change_exposure(self, settings: SourceSettings) -> None:
+        """Returns once new frames have it. Raises SourceError."""
+        if self._watchdog and any(getattr(settings, k) != getattr(self._source.settings, k) for k in EXPOSURE_KEYS):
+            self._watchdog.change_exposure(settings, max(EXPOSURE_WAIT_S, SETTLING_PERIODS / self._source.fps))
+            self._stopping.wait(0 if self._source.on_request else SETTLING_PERIODS / self._source.fps)
+
     def start(self) -> None:
         self._thread.start()
 
-    def get(self, timeout_s: float | None = None) -> Frame | None:
+    def get(self, timeout_s: float | None = None) -> Frame | MissedPicture | None:
         """The next frame; None if there is none in time, or the capture has finished."""
         return self._handover.take(timeout_s)
 
@@ -108,9 +140,11 @@ def _play(
             frame = source.read()
             for event in source.take_events():
                 report(event)
+            for missed in source.missed_before(frame.index if frame else math.inf):
+                handover.put(missed)
             if frame is None:
                 return
             if not realtime:
                 handover.put(frame)
             elif not stopping.wait(pace.wait_s(frame.time_s)):
-                handover.overwrite(replace(frame, captured_ns=time.perf_counter_ns()))
+                handover.offer(replace(frame, captured_ns=time.perf_counter_ns()))

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lastream.config import load_config
+from lastream.config.folder import JobFolder
 from lastream.config.job import Job
 from lastream.config.sections import PlantSettings, WebSettings
 from lastream.errors import ConfigError, OutputError, require
 from lastream.outputs import run_folder
+from lastream.outputs.controls import Controls
 from lastream.outputs.crops import Crops
 from lastream.outputs.health import Health
 from lastream.outputs.output import Event, Output, RecipeChange
@@ -18,9 +20,18 @@ from lastream.outputs.quota import Quota, QuotaKeeper, open_quota
 from lastream.outputs.quota_ledger import NO_QUOTA
 from lastream.outputs.recording import OverlayVideo, RawFrames
 from lastream.outputs.run_folder import DiskSync, add_totals, new_run_id, opening_fields, tally_fields
-from lastream.outputs.run_tables import CirclesTable, EventsTable, FramesTable, PartRows, PartsTable, RecipesTable
+from lastream.outputs.run_tables import (
+    CirclesTable,
+    EventsTable,
+    FramesTable,
+    PartRows,
+    PartsTable,
+    RecipesTable,
+    TriggersTable,
+)
 from lastream.pipeline import Pipeline
 from lastream.sources import Source
+from lastream.station.changeover import Changeover
 from lastream.station.station import Station, Summary
 
 
@@ -35,11 +46,19 @@ class RunOptions:
     parts_of: str | None = None  # for a replay: the id of the original run, which the parts' uids keep
     recipe_changes: Sequence[RecipeChange] = ()  # for a replay: those of the original run
     web_port: int | None = None  # in place of the configuration's
+    jobs: JobFolder | None = None  # which the run's first job has come from
     run_id: str = field(default_factory=new_run_id)
 
     def plant(self, job: Job) -> PlantSettings:
         """The outputs to other machines. A replay has none, as they must not get the same parts again."""
         return job.config.outputs if self.label == "run" else PlantSettings()
+
+    def columns(self, job: Job) -> tuple[str, ...]:
+        """Of parts.csv."""
+        if self.jobs:
+            return self.jobs.columns
+        later = [column for change in self.recipe_changes if change.job for column in change.job.columns]
+        return tuple(dict.fromkeys([*job.columns, *later, *["recipe", "job"] * bool(job.number)]))
 
     def page(self, job: Job) -> WebSettings | None:
         web = self.plant(job).web
@@ -56,30 +75,41 @@ class Run:
         options: RunOptions,
         more_outputs: Sequence[Output[Any]] = (),
         health: Health | None = None,
+        controls: Controls | None = None,
     ) -> None:
         self._job, self._config_file = job, options.config_file
         pipeline, health, live = Pipeline(job), health or Health(), source.live or options.realtime
-        run_id = options.run_id
+        run_id, columns = options.run_id, options.columns(job)
+        self.controls = controls = controls or Controls()
         # Parts from a file get no run id, so that two runs of that file give the same table.
-        rows = PartRows(job.columns, run_id if live else options.parts_of)
+        rows = PartRows(columns, run_id if live else options.parts_of)
         quota = open_quota(options.out, job.config.storage, source.name)
-        with opening_plant(options.plant(job), health, job.columns, run_id) as plant:
+        with opening_plant(options.plant(job), health, columns, run_id, controls, job.is_triggered) as plant:
             self.folder = run_folder.create(options.out, options.label)
             about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
             about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
+            about |= {"job": job.number, "job_name": job.name} if job.number else {}
             self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about)
             run_folder.write_manifest(self.folder, self._manifest)
             try:
                 outputs = _folder_outputs(self.folder, source, job, options, rows, quota)
             except OSError as error:
                 raise run_folder.unwritable(self.folder, error) from error
-            outputs[1:1] = [*plant, *more_outputs]  # straight after parts.csv, whose rows they wait for
+            waited_for = 1 + job.is_triggered
+            outputs[waited_for:waited_for] = [*plant, *more_outputs]  # straight after the tables of records
             self.station = Station(source, pipeline, outputs, options.realtime, options.max_frames, health)
-        for change in options.recipe_changes:
-            self.station.change_recipe(change.recipe, change.frame)
+        self.station.repeat(options.recipe_changes)
+        controls.trigger = self.station.trigger if self.station.takes_triggers else None
+        if options.jobs:
+            Changeover(self.station, source, options.jobs, job, controls)
+            for fault in options.jobs.faulty:
+                self.station.tell(Event("job refused", fault))
 
     def reload(self) -> None:
         """Read the configuration again and take its recipe. If anything is wrong with it, say so and go on."""
+        if self.controls.select:
+            self.controls.select(self.controls.job.number)
+            return
         try:
             if self._config_file is None:
                 raise ConfigError("The run was started without --config.")
@@ -94,6 +124,8 @@ class Run:
         fields = tally_fields(summary)
         fields["error"] = str(self.station.error) if self.station.error else None
         del fields["folder"]
+        if fields["triggers"] is None:
+            del fields["triggers"]
         for output in fields["outputs"]:
             del output["rescued"]
         try:
@@ -112,7 +144,7 @@ class Run:
 
 @contextmanager
 def opening_plant(
-    settings: PlantSettings, health: Health, columns: Sequence[str], run_id: str
+    settings: PlantSettings, health: Health, columns: Sequence[str], run_id: str, controls: Controls, is_triggered: bool
 ) -> Iterator[list[Output[Any]]]:
     """Open the PLC and MQTT outputs. They publish nothing unless the block, which makes the station, succeeds.
 
@@ -124,13 +156,13 @@ def opening_plant(
             require("pymodbus", "modbus")
             from lastream.outputs.modbus import ModbusOutput
 
-            outputs.append(ModbusOutput(settings.modbus, health, run=int(run_id[-8:], 16)))
+            outputs.append(ModbusOutput(settings.modbus, health, int(run_id[-8:], 16), controls, is_triggered))
             undo.callback(outputs[-1].close)
         if settings.mqtt:
             require("paho.mqtt", "mqtt")
             from lastream.outputs.mqtt import MqttOutput
 
-            mqtt = MqttOutput(settings.mqtt, health, PartRows(columns, run_id), run_id)
+            mqtt = MqttOutput(settings.mqtt, health, PartRows(columns, run_id), run_id, controls)
             outputs.append(mqtt)
         yield outputs
         undo.pop_all()
@@ -143,11 +175,14 @@ def _folder_outputs(
 ) -> list[Output[Any]]:
     """The outputs that write to the folder, in closing order. events.csv comes late, to log the others' failures."""
     record, storage = job.config.record, quota or NO_QUOTA
-    records = [run_folder.MANIFEST, PartsTable.name, *[RecipesTable.name] * job.judges]
+    judges = job.judges or bool(job.number)  # or a later job may
+    records = [run_folder.MANIFEST, PartsTable.name, *[RecipesTable.name] * judges]
+    records += [TriggersTable.name] * job.is_triggered
     if quota:
         quota.begin(folder, options.run_id, records)
-    outputs: list[Output[Any]] = [PartsTable(folder, rows), CirclesTable(folder, storage)]
-    if job.judges:
+    outputs: list[Output[Any]] = [PartsTable(folder, rows), *([TriggersTable(folder)] if job.is_triggered else [])]
+    outputs.append(CirclesTable(folder, storage))
+    if judges:
         outputs += [Crops(folder, storage), RecipesTable(folder)]
     elif job.config.identify.keep_pictures:
         outputs.append(Crops(folder, storage))

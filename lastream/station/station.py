@@ -5,25 +5,38 @@ import threading
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from threading import Condition
-from time import perf_counter, perf_counter_ns
+from time import perf_counter, perf_counter_ns, sleep
 from typing import Any, Literal
 
-from lastream.frame import Frame
+from lastream.config.job import Job
+from lastream.errors import SourceError
+from lastream.frame import Frame, MissedPicture
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault, Health
-from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, Output, PartReport, RecipeChange
+from lastream.outputs.output import (
+    DisplayStamp,
+    Event,
+    FrameReport,
+    Message,
+    Output,
+    PartReport,
+    RecipeChange,
+    TriggerReport,
+)
 from lastream.part import Part, Tally
 from lastream.pipeline import Pipeline
 from lastream.scheduling import claim
 from lastream.sources import Source, SourceEvent
 from lastream.sources.source import DAMAGE
 from lastream.station.capture import Capture
+from lastream.station.triggers import ENDED, LOST
 from lastream.station.worker import Delivery, Worker
 
 FIRST_BIN_MS = 0.01  # the upper edge of the latency histogram's first bin
@@ -32,7 +45,7 @@ BINS = 4000  # up to about an hour
 
 Ending = Literal["end of source", "frame limit", "stopped", "error"]
 
-POLL_S = 0.05
+POLL_S, DRAIN_S = 0.05, 0.005
 TRACE_FRAMES = 240
 RATE_FRAMES = 60
 UNSHOWN_EVENTS = 1000
@@ -54,6 +67,7 @@ class Summary(Tally):
     blind_s: float
     outputs: tuple[Delivery, ...]
     folder: Path | None = None
+    triggers: Tally | None = None  # in triggered mode: the totals of the pictures
     glimpses: int = 0  # whole round objects that were seen too briefly to become parts
 
 
@@ -85,11 +99,13 @@ class Station:
         self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
-        self._recipes: deque[tuple[int, Recipe]] = deque()
-        self._triggered = source.triggered
+        self._changes: deque[RecipeChange] = deque()
+        self._next_job: tuple[Job, Future[None]] | None = None
+        self._is_triggered = pipeline.config.counting.mode == "triggered"
+        self._next_index, self._last_time_s, self._last_missed = 0, 0.0, ""
+        self._capture = Capture(source, realtime, self._on_source_event, self._is_triggered)
         self._workers: list[Worker[Any]] = []  # an output may tell of something as soon as it starts
         self._workers = [Worker(output, self.tell, hold_source=not self.live) for output in outputs]
-        self._capture = Capture(source, realtime, self._on_source_event)
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
         self.health.watch(Fault.CAMERA, lambda: self.fault)
         for fault in (Fault.FIDUCIAL, Fault.LIGHTING, Fault.TRACKING):
@@ -103,14 +119,42 @@ class Station:
         """Why there are no images just now."""
         return self._capture.fault
 
+    @property
+    def takes_triggers(self) -> bool:
+        """Whether a PLC, a key or the page can trigger it."""
+        return bool(self._capture.triggers and self._capture.triggers.takes_requests)
+
+    def trigger(self, number: int = 0) -> bool:
+        """For any thread. Gives whether there will be a result."""
+        return bool(self._capture.triggers and self._capture.triggers.request(number))
+
     def start(self) -> None:
         self._started_s = perf_counter()
         self._thread.start()
         self._capture.start()
 
-    def change_recipe(self, recipe: Recipe, from_frame: int = 0) -> None:
+    def change_recipe(self, recipe: Recipe) -> None:
         """For any thread. It takes effect between two frames, and parts that are in view finish on the old one."""
-        self._recipes.append((from_frame, recipe))
+        self._changes.append(RecipeChange(0, 0, recipe))
+
+    def repeat(self, changes: Sequence[RecipeChange]) -> None:
+        """Make the changes of an earlier run, each at its frame."""
+        self._changes += changes
+
+    def hold(self, held: bool) -> None:
+        """For any thread. While it is held, a live station is not ready and judges no new picture."""
+        self.health.changing = held
+        self._capture.hold(held)
+
+    def change_job(self, job: Job) -> None:
+        """Call it while the station is held. It returns once the job is in force. Raises SourceError."""
+        while not (self._capture.is_drained or self.done.is_set()):
+            sleep(DRAIN_S)
+        self._capture.change_exposure(job.config.source)
+        self._next_job = _, taken = job, Future[None]()
+        while not taken.done():
+            if self.done.wait(DRAIN_S):
+                raise SourceError("The run has ended.")
 
     def tell(self, event: Event) -> None:
         """Log an event and keep it for `take_events`. For any thread; never blocks."""
@@ -143,6 +187,7 @@ class Station:
             latency_max_ms=round(self.latency.max_ms, 3),
             source_faults=self._source_faults,
             blind_s=round(self._blind_s + still_blind_s, 3),
+            triggers=self._pipeline.triggers if self._is_triggered else None,
             glimpses=self._pipeline.glimpses,
             outputs=tuple(worker.close() for worker in self._workers),
         )
@@ -153,6 +198,7 @@ class Station:
                 self._ended = self._process_frames()
             finally:
                 self.health.running = False
+                self._answer_the_rest()
                 self._record(self._pipeline.finish())
         except Exception as error:  # the main thread raises it, once the outputs are closed
             self._ended, self.error = "error", error
@@ -162,14 +208,17 @@ class Station:
     def _process_frames(self) -> Ending:
         while self.latency.count != self._max_frames:
             self.health.awake()
-            self.health.running = self._triggered or self.latest is not None
+            self.health.running = self.latest is not None or self._capture.is_armed
             if self._stopping:
                 return "stopped"
+            if self._next_job:
+                (job, taken), self._next_job = self._next_job, None
+                self._adopt(RecipeChange(0, 0, job.config.part, job), self._next_index)
+                taken.set_result(None)
             if not self.pause.wait(POLL_S):
                 continue
-            frame = self._capture.get(POLL_S)
-            if frame is not None:
-                self._process(frame)
+            if item := self._capture.get(POLL_S):
+                self._take(item)
                 self.pause.passed()
             elif self._capture.finished:
                 if self._capture.error:
@@ -177,16 +226,39 @@ class Station:
                 return "end of source"
         return "frame limit"
 
+    def _take(self, item: Frame | MissedPicture) -> None:
+        if self._is_triggered and self._is_file:  # a file that could not be read leaves a gap
+            for index in range(self._next_index, item.index):
+                self._miss(MissedPicture(index, self._last_time_s, LOST, item.captured_ns))
+        while self._changes and self._changes[0].frame <= item.index:
+            self._adopt(self._changes.popleft(), item.index)
+        self._next_index, self._last_time_s = item.index + 1, item.time_s
+        self._process(item) if isinstance(item, Frame) else self._miss(item)
+
+    def _miss(self, missed: MissedPicture) -> None:
+        self._publish(TriggerReport(self._pipeline.miss(missed), missed.captured_ns, missed.request))
+        if missed.cause != self._last_missed:  # triggers.csv has each of a run of them
+            self.tell(Event("picture missed", f"Trigger {missed.index} is UNKNOWN: {missed.cause}."))
+        self._last_missed = missed.cause
+
+    def _answer_the_rest(self) -> None:
+        """Triggers that still wait get their results too."""
+        if triggers := self._capture.triggers:
+            triggers.close()
+            while item := triggers.take(0):
+                cause = item.cause if isinstance(item, MissedPicture) else ENDED
+                self._miss(MissedPicture(item.index, item.time_s, cause, item.captured_ns, item.request))
+
     def _process(self, frame: Frame) -> None:
         captured_ns, begun_ns = max(frame.captured_ns, self.pause.resumed_ns), perf_counter_ns()
-        while self._recipes and self._recipes[0][0] <= frame.index:
-            self._adopt(self._recipes.popleft()[1], frame)
         self._captured_ns.append((frame.index, captured_ns))
         with claim() if self.live else nullcontext():
             result = self._pipeline.step(frame, defer=True)
             result_ns = perf_counter_ns()
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
-        self._record(result.parts)
+        parts, self._last_missed = self._record(result.parts), ""
+        if result.trigger:
+            self._publish(TriggerReport(result.trigger, captured_ns, frame.request, parts))
         self.latency.add(latency_ms)
         self._trace_ms.append(latency_ms)
         self._result_ns.append(result_ns)
@@ -205,15 +277,26 @@ class Station:
     def _alarm(self, fault: Fault) -> str | None:
         return self.latest.result.alarms.get(fault) if self.latest else None
 
-    def _adopt(self, recipe: Recipe, frame: Frame) -> None:
-        number = self._pipeline.change_recipe(recipe)
-        self._publish(RecipeChange(number, frame.index, recipe))
-        self.tell(Event("recipe", f"Recipe {number} judges the parts that appear from frame {frame.index} on."))
+    def _adopt(self, change: RecipeChange, index: int) -> None:
+        pipeline, job = self._pipeline, change.job
+        if job:
+            self._record(pipeline.finish())
+            pipeline.change_job(job)
+            event = Event("job", f"Job {job.number}, {job.name}, is in force from frame {index} on.")
+        else:
+            assert change.recipe
+            number = pipeline.change_recipe(change.recipe)
+            event = Event("recipe", f"Recipe {number} judges the parts that appear from frame {index} on.")
+        self._publish(RecipeChange(pipeline.recipe_number, index, change.recipe, job))
+        self.tell(event)
 
-    def _record(self, parts: list[Part]) -> None:
+    def _record(self, parts: list[Part]) -> tuple[PartReport, ...]:
+        reports = []
         for part in parts:
             times = (ns for index, ns in reversed(self._captured_ns) if index <= part.frame)
-            self._publish(PartReport(part, next(times, self._captured_ns[0][1])))
+            reports.append(PartReport(part, next(times, self._captured_ns[0][1]), self._pipeline.class_number(part)))
+            self._publish(reports[-1])
+        return tuple(reports)
 
     def _publish(self, message: Message) -> None:
         for worker in self._workers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lastream.config.job import Job
 from lastream.errors import InputError, LastreamError
@@ -21,12 +22,29 @@ CIRCLE_COLUMNS = ("source", "part_id", "x_px", "y_px", "radius_px", "score")
 MAX_STEM = 50  # characters, so that a file's name stays under 255 bytes
 
 
-def inspect_still(path: Path, pipeline: Pipeline) -> Result:
-    frame = Frame(read_image(path))
+class Snapshot(NamedTuple):
+    """A still that is in memory."""
+
+    name: str
+    frame: Frame
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Still = Path | Snapshot
+
+
+def frame_of(still: Still) -> Frame:
+    return Frame(read_image(still)) if isinstance(still, Path) else still.frame
+
+
+def inspect_still(still: Still, pipeline: Pipeline) -> Result:
+    frame = frame_of(still)
     try:
         return pipeline.inspect(frame)
     except LastreamError as error:
-        raise InputError(f"Cannot inspect {path}: {error}") from None
+        raise InputError(f"Cannot inspect {still}: {error}") from None
 
 
 class StillsRun:

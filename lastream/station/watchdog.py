@@ -1,21 +1,23 @@
 """Keeps a live source alive: notices that it is lost, stalled, frozen or dark, and opens it again.
 
-Its frames reach the processing thread through a `Handover`, which holds only the newest.
+Its frames reach the processing thread through a `Handover`.
 """
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from threading import Condition, Event, RLock
+from threading import Event, RLock
 
-import cv2
 import numpy as np
 
 from lastream.errors import SourceError
-from lastream.frame import Frame, white_level_of
-from lastream.sources import Source, SourceEvent
+from lastream.frame import Frame
+from lastream.sources import Source, SourceEvent, SourceSettings
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.opening import DIAGNOSIS_S
+from lastream.station.darkness import Darkness
+from lastream.station.handover import Handover
+from lastream.station.triggers import TriggerQueue
 
 POLL_S = 0.05
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.1, 1.0
@@ -24,62 +26,7 @@ LEAST_PERIODS = 3  # a slow camera is not stalled, frozen or dark between its fr
 LEAST_ANSWER_S = 2.0  # a triggered camera is asked only a few times a second
 MOST_HUNG_READERS = 32  # each keeps a thread and a driver's buffers for good
 
-# For the tests of darkness and of repeats.
-SAMPLES = 128  # along each side, at most
-PATCH = 4  # samples along each side; their mean takes out noise
-QUICK_SAMPLES = 3  # along each side; if all of these are bright, the frame is not dark
-BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
-CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
 SAMPLE_STEP = 9973  # every so many values are compared first, so that only a likely repeat is compared in full
-
-
-class Handover:
-    """Passes one frame from the capture thread to the processing thread.
-
-    Every frame that is never taken counts in the next one's `dropped_before`.
-    """
-
-    def __init__(self) -> None:
-        self.dropped = 0
-        self._changed = Condition()
-        self._frame: Frame | None = None
-        self._last_index = -1
-        self._closed = False
-
-    @property
-    def finished(self) -> bool:
-        with self._changed:
-            return self._closed and self._frame is None
-
-    def overwrite(self, frame: Frame) -> None:
-        """For live frames: the newest wins."""
-        with self._changed:
-            if not self._closed:
-                self._frame = frame
-                self._changed.notify_all()
-
-    def put(self, frame: Frame) -> None:
-        """For files: wait for room. Latency counts from then, as reading ahead is no delay."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._frame is None or self._closed)
-            self.overwrite(replace(frame, captured_ns=time.perf_counter_ns()))
-
-    def take(self, timeout_s: float | None) -> Frame | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._frame is not None or self._closed, timeout_s)
-            frame, self._frame = self._frame, None
-            if frame is None:
-                return None
-            self._changed.notify_all()
-            missed, self._last_index = max(0, frame.index - self._last_index - 1), frame.index
-            self.dropped += missed
-        return frame if missed == frame.dropped_before else replace(frame, dropped_before=missed)
-
-    def close(self) -> None:
-        """No more frames come. The one that is here can still be taken."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
 
 
 class _Connection:
@@ -99,23 +46,23 @@ class _Connection:
         self.failure: Exception | None = None
         self.done = Event()  # the source ended or failed
         self.abandoned = False
-        self._source: Source | None = None
+        self.source: Source | None = None
         self.thread = DriverThread(lambda: self._run(connect, on_frame, on_event), "capture")
 
     @property
     def answered_s(self) -> float | None:
         """When a source that waits for a trigger last showed that it is there, if it can tell."""
-        return self._source.answered_s if self._source else None
+        return self.source.answered_s if self.source else None
 
     @property
     def armed(self) -> bool:
         """The source is open and waits for triggers."""
-        return self._source is not None and self._source.triggered
+        return self.source is not None and self.source.triggered
 
     def abandon(self) -> None:
         self.abandoned = True
-        if self._source:
-            self._source.unwanted = True
+        if self.source:
+            self.source.unwanted = True
 
     def _run(
         self,
@@ -125,7 +72,7 @@ class _Connection:
     ) -> None:
         source = None
         try:
-            self._source = source = connect()
+            self.source = source = connect()
             self.heard_s = time.perf_counter()
             for event in source.take_events():  # a triggered camera's first frame may be hours away
                 on_event(event)
@@ -135,6 +82,7 @@ class _Connection:
                 image = frame.image.copy() if source.reuses_buffer else frame.image
                 on_frame(self, replace(frame, image=image, captured_ns=arrived_ns))
                 self.frames += 1
+                source.follow_settings()
                 for event in source.take_events():
                     on_event(event)
         except Exception as error:
@@ -166,13 +114,35 @@ class Watchdog:
         self._told: set[str] = set()
         self._told_in_fault: set[str] = set()
         self._retry_s = FIRST_RETRY_S
+        self._connection: _Connection | None = None
+        self._triggers = handover if isinstance(handover, TriggerQueue) else None
+        # In triggered mode each such picture is a part's own, and may look like the last or be dark.
+        self._judges_pictures = not (self._triggers and source.triggered)
+
+    @property
+    def has_answered(self) -> bool:
+        """A frame has come, or a triggered camera has been armed."""
+        return bool(self._last or self._answered_s)
+
+    def change_exposure(self, settings: SourceSettings, timeout_s: float) -> None:
+        """For any thread. Raises SourceError if the camera does not take it in time, and then keeps the old one."""
+        source = self._connection.source if self._connection else None
+        if source is None or self.fault:
+            raise SourceError(f"{self._source.name} is not there to take its exposure.")
+        before, self._source.settings = self._source.settings, settings  # for a later connection
+        try:
+            source.change_exposure(settings).result(timeout_s)
+        except TimeoutError:
+            self._source.settings = before
+            source.change_exposure(before)
+            raise SourceError(f"{self._source.name} did not take its exposure within {timeout_s:g} s.") from None
 
     def run(self) -> None:
         """Until the source ends or the capture is stopped."""
         connect: Callable[[], Source] = lambda: self._source  # noqa: E731
         hung: list[_Connection] = []
         while True:
-            connection = _Connection(connect, self._on_frame, self._tell_once)
+            self._connection = connection = _Connection(connect, self._on_frame, self._tell_once)
             try:
                 connection.thread.start()
                 fault = self._watch(connection)
@@ -188,7 +158,13 @@ class Watchdog:
             if len(hung) >= MOST_HUNG_READERS:
                 raise SourceError(f"{self._source.name} has hung {len(hung)} times and its driver does not let go.")
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
-            connect = self._source.reopen
+            connect = self._reopen
+
+    def _reopen(self) -> Source:
+        source = self._source.reopen()
+        if self._triggers:
+            source.arm(self._triggers)
+        return source
 
     def unseen_s(self, now_s: float) -> float:
         """The time since the last good frame, or since a triggered camera that has gone last answered."""
@@ -283,7 +259,7 @@ class Watchdog:
         with self._lock:
             if connection.abandoned:
                 return
-            watched = self._source.settings.freeze_timeout_s is not None
+            watched = self._judges_pictures and self._source.settings.freeze_timeout_s is not None
             seen, self._seen = self._seen, frame
             if seen and not connection.frames:  # the clocks of two connections cannot be compared
                 seen = replace(seen, time_s=frame.time_s)
@@ -294,14 +270,14 @@ class Watchdog:
                 return
             index_offset, time_offset_s = self._offset = self._offset or self._offset_after_gap(frame)
             self._last = frame = replace(frame, index=frame.index + index_offset, time_s=frame.time_s + time_offset_s)
-            self._handover.overwrite(frame)
+            self._handover.offer(frame)
             if self.fault:
                 self._end_fault(frame.captured_ns / 1e9)
             if not dark:
                 self._fresh_ns = frame.captured_ns
 
     def _count_dark(self, frame: Frame) -> bool:
-        watched = self._source.settings.dark_timeout_s is not None
+        watched = self._judges_pictures and self._source.settings.dark_timeout_s is not None
         dark = watched and self._darkness.is_dark(frame)
         if dark and not self._dark_frames:
             self._dark_since_s = frame.captured_ns / 1e9
@@ -322,37 +298,6 @@ class Watchdog:
         self.fault, self._retry_s, self._needs_image = None, FIRST_RETRY_S, False
         message = f"{self._source.name} is back after {blind_s:.1f} s. Parts that passed meanwhile were not seen."
         self._report(SourceEvent("recovered", message, blind_s))
-
-
-class Darkness:
-    """Tells a camera that gets no light from one that watches an empty dark belt.
-
-    A frame is dark if half of its patches are below the level, and none is much above it.
-    """
-
-    def __init__(self, level_percent: float) -> None:
-        self._share = level_percent / 100
-        self._white_level = 0
-
-    def is_dark(self, frame: Frame) -> bool:
-        image = frame.image
-        self._white_level = frame.white_level or white_level_of(_sample(image, SAMPLES // PATCH), self._white_level)
-        level = self._share * self._white_level
-        margin = int(CAPTION_SHARE * image.shape[0])
-        image = image[margin : image.shape[0] - margin]
-        if min(_sample(image, QUICK_SAMPLES).flat) > BRIGHTEST_SHARE * level:
-            return False
-        samples = cv2.medianBlur(np.ascontiguousarray(_sample(image, SAMPLES)), 3).astype(np.float32)  # no hot pixels
-        size = max(samples.shape[1] // PATCH, 1), max(samples.shape[0] // PATCH, 1)
-        patches = cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
-        # Any one colour will do: under a red lamp the others stay black.
-        patches = patches.max(axis=2) if patches.ndim == 3 else patches
-        return bool(patches.max() <= BRIGHTEST_SHARE * level and np.median(patches) <= level)
-
-
-def _sample(image: np.ndarray, most: int) -> np.ndarray:
-    down, across = (-(-side // most) for side in image.shape[:2])
-    return image[down // 2 :: down, across // 2 :: across]
 
 
 def _is_repeat(frame: Frame, last: Frame, noisy: bool) -> bool:

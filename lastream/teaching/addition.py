@@ -66,7 +66,7 @@ class Addition:
     def escapes(self, paths: Sequence[Path]) -> list[str]:
         look = self._recipe.appearance.model_copy(update={"model": self._after})
         config = self.config.model_copy(update={"part": self._recipe.model_copy(update={"appearance": look})})
-        return [text for _, text, _ in find_escapes(config, paths)]
+        return [escape.text for escape in find_escapes(config, paths)]
 
     def save(self) -> Path:
         """Gives the file that keeps the model as it was."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,8 +18,8 @@ from lastream.imaging.pyramid import Pyramid
 from lastream.ovals.ellipse import AROUND, MAX_OVAL
 from lastream.ovals.finder import OvalFinder
 from lastream.ovals.part_model import PartModel, PartModelSettings, views_of
-from lastream.sources import open_source
-from lastream.sources.images import read_image
+from lastream.replay.recording import open_source_or_run
+from lastream.station.stills import Still, frame_of
 from lastream.tracking.hints import Sightings
 from lastream.viewport import Viewport
 
@@ -62,13 +62,13 @@ class BoxedPart(NamedTuple):
         x, y = self.left + self.width / 2, self.top + self.height / 2
         return Circle(x, y, (self.width + self.height) / 4, oval=(self.width - self.height) / 4)
 
-    def read(self, source: str, stills: list[Path], config: Config) -> np.ndarray:
+    def read(self, source: str, stills: Sequence[Still], config: Config) -> np.ndarray:
         """Its image. Stills are numbered like frames."""
         if stills and self.frame < len(stills):
-            return read_image(stills[self.frame])
+            return frame_of(stills[self.frame]).image
         count = len(stills)
         if not stills:
-            with open_source(source, config.source, config.simulator) as frames:
+            with open_source_or_run(source, config) as frames:
                 for count, frame in zip(itertools.count(1), frames):  # noqa: B007 - for the error
                     if frame.index >= self.frame:
                         return frame.image

@@ -12,6 +12,7 @@ from lastream.appearance.file import SUFFIX
 from lastream.config import Config
 from lastream.teaching.lesson import Lesson
 from lastream.teaching.limits import Taught
+from lastream.teaching.products import Lessons
 
 COMMENT_WIDTH = 118
 NAMED_STRAYS = 10
@@ -21,18 +22,18 @@ CAUTION = (
 )
 
 
-def model_path(out: Path) -> Path:
-    """Where the appearance model of this job goes."""
-    return out.with_name(out.stem + SUFFIX)
+def model_path(out: Path, product: str = "") -> Path:
+    """Where the appearance model of this job, or of one of its products, goes."""
+    return out.with_name(out.stem + f".{product.replace(' ', '')}" * bool(product) + SUFFIX)
 
 
-def job_text(lesson: Lesson | None, source_name: str, config: Config, out: Path) -> str:
+def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> str:
     """The recipe if there is one, the part's model, and then the settings that they were taught with.
 
     A run takes one file, and the limits depend on those settings.
     """
     origin = f"Taught by lastream {__version__} on {datetime.now():%Y-%m-%d %H:%M}, from {source_name}."
-    text = _recipe_text(lesson, f"{origin} Parts used: {lesson.used:,}.", out) if lesson else _comment(origin) + "\n"
+    text = recipe_text(lessons, origin, out) if lessons else _comment(origin) + "\n"
     if config.part_model:
         section = {"part_model": config.part_model.model_dump(mode="json")}
         text += "\n# The part's size, shape and look, by which it is found. Teach again rather than edit these.\n"
@@ -51,12 +52,24 @@ def stray_lines(lesson: Lesson) -> list[str]:
     return [*lines, f"Left out {more:,} more that are unlike the rest."] if more else lines
 
 
-def _recipe_text(lesson: Lesson, origin: str, out: Path) -> str:
+def recipe_text(lessons: Lessons, origin: str, out: Path) -> str:
     """The commented `part` section. `origin` is its first comment: where the parts came from, and when."""
-    remarks = [origin, CAUTION, *lesson.proof.lines, *(f"WARNING: {warning}" for warning in lesson.warnings)]
-    remarks += [*stray_lines(lesson), *(f"{finding.topic}: {finding}" for finding in lesson.optics)]
+    remarks = [f"{origin} Parts used: {sum(lesson.used for lesson in lessons.values()):,}.", CAUTION]
+    lines = (
+        ["part:"] if "" in lessons else ["part:", "  products: # a name is the class of its parts, and may be changed"]
+    )
+    for name, lesson in lessons.items():
+        own = [*lesson.proof.lines, *(f"WARNING: {warning}" for warning in lesson.warnings), *stray_lines(lesson)]
+        own += [f"{finding.topic}: {finding}" for finding in lesson.optics]
+        remarks += [f"{name}: {remark}" for remark in own] if name else own
+        keys = _key_lines(lesson, model_path(out, name).name)
+        lines += [f"    {name}:", *(f"    {line}" for line in keys)] if name else keys
+    return "\n".join([*map(_comment, remarks), "", *lines]) + "\n"
+
+
+def _key_lines(lesson: Lesson, model_file: str) -> list[str]:
     look = [
-        Taught("appearance.model", model_path(out).name, "What good parts look like. Keep that file beside this one"),
+        Taught("appearance.model", model_file, "What good parts look like. Keep that file beside this one"),
         Taught("appearance.model_id", lesson.model.id, "Another model is refused"),
         Taught("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
     ]
@@ -64,14 +77,14 @@ def _recipe_text(lesson: Lesson, origin: str, out: Path) -> str:
     for taught in (*(each for each in lesson.taught if each.section != "appearance"), *look):
         sections.setdefault(taught.section, []).append(taught)
     sections["appearance"] += [each for each in lesson.taught if each.section == "appearance"]
-    lines = [*map(_comment, remarks), "", "part:"]
+    lines = []
     for section, entries in sections.items():
         indent = "    " if section else "  "
         lines += [f"  {section}:"] if section else []
         for taught in entries:
             seen = f" Seen: {taught.seen}." if taught.seen else ""
             lines += [f"{indent}# {taught.meaning}.{seen}", f"{indent}{taught.key.split('.')[-1]}: {taught.text}"]
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 def _comment(remark: str) -> str:

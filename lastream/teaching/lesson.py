@@ -95,7 +95,7 @@ class Lesson:
         return replace(self, proof=proof._replace(bad=proof.bad + bad, escapes=[*proof.escapes, *escapes]))
 
 
-def learn(samples: Sequence[Sample], calibration: Calibration | None = None) -> Lesson:
+def learn(samples: Sequence[Sample], calibration: Calibration | None = None, in_pack: int = 1) -> Lesson:
     """Raises InputError if no recipe could be trusted."""
     if not samples:
         raise InputError(
@@ -104,7 +104,7 @@ def learn(samples: Sequence[Sample], calibration: Calibration | None = None) -> 
         )
     parts, others, crumbs = sort_by_size(samples)
     _require_one_kind(parts, others)
-    teacher = _Teacher(parts, calibration)
+    teacher = _Teacher(parts, calibration, in_pack)
     why = teacher.why | {sample: f"it is {sample.diameter_px:.0f} px across, unlike the parts" for sample in others}
     strays = [Stray(sample.name, why[sample]) for sample in samples if sample in why]
     if len(teacher.why) > MOST_STRAYS * len(parts):
@@ -146,8 +146,8 @@ class _Teacher:
 
     training: Training
 
-    def __init__(self, parts: Sequence[Sample], calibration: Calibration | None) -> None:
-        self._parts, self._calibration = parts, calibration
+    def __init__(self, parts: Sequence[Sample], calibration: Calibration | None, in_pack: int) -> None:
+        self._parts, self._calibration, self._in_pack = parts, calibration, in_pack
         self.why: dict[Sample, str] = {}  # of each stray
         self.odd_looking: set[Sample] = set()
         self._poses: dict[Sample, Circle] = {}
@@ -220,7 +220,7 @@ class _Teacher:
     def _train(self, samples: Sequence[Sample]) -> dict[Sample, str]:
         """Gives the strays."""
         specimens = [specimen_of(sample.view, _bore_share(sample)) for sample in samples if sample.view]
-        self.training = training = train(specimens)
+        self.training = training = train(specimens, self._in_pack)
         self._scores = dict(zip(samples, training.scores.tolist(), strict=True))
         self._poses |= {sample: each.pose for sample, each in zip(samples, training.unwrapped, strict=True)}
         self._overlapped |= {

@@ -18,13 +18,16 @@ from lastream.measurement.readings import Measurement
 from lastream.outputs.output import Message, Output, PartReport
 from lastream.part import Observation, Part
 from lastream.pipeline import Pipeline
+from lastream.replay.recording import is_run
 from lastream.sources.images import IMAGE_SUFFIXES, list_images
-from lastream.station.stills import inspect_still
+from lastream.station.stills import Still, inspect_still
 
 KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
 SAME_SIZE = 0.25  # by which the parts of one kind may differ from their middle size, as a logarithm
 CRUMB_SHARE = 0.3  # of the part's diameter
 SIZED_BY_STILLS = 6
+SIZE_GAP, APART_SIGMAS = 0.012, 6.0  # between two products; the first as a logarithm
+LEAST_OF_A_SIZE, SIZE_SHARE = 3, 0.04
 MOST_VIEWS, MOST_VIEW_BYTES = 400, 1e9  # later parts teach only their rims
 
 
@@ -38,6 +41,12 @@ class Sample:
     measurement: Measurement | None
     view: PartView | None
     is_round: bool
+
+    @property
+    def size(self) -> float:
+        """Its diameter as exactly as it is known, in millimetres if there is a calibration."""
+        gauged = self.measurement.px["outer_diameter"].value if self.measurement else None
+        return (gauged or self.diameter_px) * (self.mm_per_px or 1)
 
     @property
     def is_gauged(self) -> bool:
@@ -102,19 +111,50 @@ class Samples(Output[Part]):
             self.enough = len(self._crossed) - len(sort_by_size(self._crossed)[2]) >= self._wanted
 
 
-def gather_stills(paths: Sequence[Path], config: Config, wanted: int) -> tuple[list[Sample], list[LastreamError]]:
+def gather_stills(
+    paths: Sequence[Still], config: Config, wanted: int, several: bool = False
+) -> tuple[list[Sample], list[LastreamError]]:
     """The objects in pictures, and why some pictures could not be used.
 
     A few pictures first tell the part's size, by which the objects in all of them are then told apart as in a run.
+    With `several`, there may be several sizes.
     """
-    if config.part is None and (first := _from_stills(paths[:: len(paths) // SIZED_BY_STILLS + 1], config, wanted)[0]):
-        diameters = [sample.diameter_px for sample in sort_by_size(first)[0]]
-        size = Recipe.model_validate({"outer_diameter_px": {"min": float(np.median(diameters))}})
-        config = config.model_copy(update={"part": size})
+    if config.part is None and (first := _from_stills(a_few(paths), config, wanted)[0]):
+        config = with_size(config, (find_sizes(first) if several else []) or sort_by_size(first)[:1])
     return _from_stills(paths, config, wanted)
 
 
-def _from_stills(paths: Sequence[Path], config: Config, wanted: int) -> tuple[list[Sample], list[LastreamError]]:
+def a_few(paths: Sequence[Still]) -> Sequence[Still]:
+    return paths[:: len(paths) // SIZED_BY_STILLS + 1]
+
+
+def with_size(config: Config, kinds: Sequence[Sequence[Sample]]) -> Config:
+    """With a recipe that only says how large the parts are."""
+    least, *others = sorted(float(np.median([sample.diameter_px for sample in kind])) for kind in kinds)
+    size = {"min": least, "max": others[-1] if others else None}
+    return config.model_copy(update={"part": Recipe.model_validate({"outer_diameter_px": size})})
+
+
+def find_sizes(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """The round parts, in groups that are clearly apart in size, smallest first. The odd ones join the nearest."""
+    rounds = sorted((sample for sample in samples if sample.is_round), key=lambda sample: sample.size)
+    sizes = np.log([sample.size for sample in rounds])
+    groups = np.split(sizes, np.flatnonzero(np.diff(sizes) > SIZE_GAP) + 1)
+    least = max(LEAST_OF_A_SIZE, SIZE_SHARE * len(rounds))
+    kinds: list[np.ndarray] = []
+    for group in (
+        group for group in groups if len(group) >= least and group[0] > sizes[-1] + math.log(CRUMB_SHARE / 2)
+    ):
+        if kinds and group.mean() - kinds[-1].mean() < APART_SIGMAS * max(group.std(), kinds[-1].std()):
+            group = np.concatenate([kinds.pop(), group])
+        kinds.append(group)
+    if not kinds:
+        return []
+    nearest = np.abs(np.log([[sample.size] for sample in samples]) - [np.median(kind) for kind in kinds]).argmin(axis=1)
+    return [[sample for sample, own in zip(samples, nearest, strict=True) if own == n] for n in range(len(kinds))]
+
+
+def _from_stills(paths: Sequence[Still], config: Config, wanted: int) -> tuple[list[Sample], list[LastreamError]]:
     seen, errors = Samples(config, wanted), []
     pipeline = Pipeline(seen.job)
     for path in paths:
@@ -142,6 +182,6 @@ def sort_by_size(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample],
 def still_paths(source: str) -> list[Path]:
     """The images that a source names, or none if it is a stream. As in `run`, a bare number is a camera."""
     path = Path(source)
-    if source.isdecimal() or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
+    if source.isdecimal() or is_run(source) or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
         return []
     return list_images(path) if path.is_dir() else [path] if path.suffix.lower() in IMAGE_SUFFIXES else []

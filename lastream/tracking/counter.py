@@ -69,11 +69,12 @@ class PartCounter:
         height: int,
         record_fixed: bool = True,
         board: NoticeBoard | None = None,
+        first_id: int = 1,
     ) -> None:
         view = resolve_view(settings.region, width, height)
         self.tracker, self.board = Tracker(view), board or NoticeBoard()
         self.rows = np.zeros(0, np.int64)  # for each circle of the last frame, its row in the tracker's tracks, or NONE
-        self._identities, self._outlines = Identities(self.tracker), Outlines(self.tracker)
+        self._identities, self._outlines = Identities(self.tracker, first_id), Outlines(self.tracker)
         self._counting = np.array([(0, 0, NEVER, record_fixed)], COUNTING)
         self._set_line = resolve_line(settings.line, view) if settings.line else None
         self._middle = view.centre  # through which the line runs unless it is set
@@ -87,6 +88,10 @@ class PartCounter:
     @property
     def heading(self) -> complex | None:
         return complex(self.tracker.scene["heading"]) or None
+
+    @property
+    def next_id(self) -> int:
+        return self._identities.next_id
 
     def predict(self, index: int, image: np.ndarray | None = None) -> np.ndarray:
         """Begin a frame, as `Tracker.predict` does. Nobody may write to the image until the next frame has ended."""

@@ -1,7 +1,5 @@
 """Says which physical part a newly confirmed track is: one that was known before, or a new one."""
 
-from itertools import count
-
 import numpy as np
 
 from lastream.detection.detections import OVERHANG
@@ -28,9 +26,9 @@ MAX_STRAY_RADII = 8.0  # how far from its track a part that moves by itself is s
 class Identities:
     """A part outlives its track: the identity moves to a new one when the part is found again."""
 
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: Tracker, first_id: int = 1) -> None:
         self._tracker = tracker
-        self._ids = count(1)
+        self.next_id = first_id
 
     def name_newcomers(self, views: np.ndarray) -> None:
         """`views` has those of each row, which follow the part."""
@@ -51,7 +49,7 @@ class Identities:
             if earlier is not None:
                 _succeed(track, tracks[earlier], views[row], views[earlier])
             elif not enclosed:
-                track["part_id"] = next(self._ids)
+                track["part_id"], self.next_id = self.next_id, self.next_id + 1
 
     def _take_over(self, track: np.void, enclosed: list[int], distances: np.ndarray) -> None:
         """A rim found after the markings within it is the part, once it has lasted: a brief one is false."""

@@ -2,11 +2,11 @@
 
 import cmath
 import math
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lastream.errors import ConfigError
 from lastream.geometry import Bounds, Line
@@ -41,10 +41,28 @@ class CountingLine(Settings):
 
 
 class CountingSettings(Settings):
-    """Both are in pixels of the whole image."""
+    """The region and the line are in pixels of the whole image."""
 
+    mode: Literal["line", "triggered"] = "line"
+    expect_parts: int | None = Field(default=None, ge=1, le=10_000)  # in a triggered picture; None is one or more
+    carrier: bool = False  # a pack, tray or nest shows, so only round objects of about the part's size are parts
     region: Region | None = None  # None is the whole image
     line: CountingLine | None = None  # None is the middle of the region, across the direction of travel
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _ignore_case(cls, mode: object) -> object:
+        return mode.lower() if isinstance(mode, str) else mode
+
+    @model_validator(mode="after")
+    def _fits_the_mode(self) -> Self:
+        if self.mode == "line" and (self.expect_parts or self.carrier):
+            raise ValueError("expect_parts and carrier need `mode: triggered`")
+        if self.mode == "triggered" and self.line:
+            raise ValueError("a triggered picture has no counting line. Remove `line`")
+        if self.carrier and not self.expect_parts:
+            raise ValueError("carrier needs expect_parts, as a broken part then shows only as one too few")
+        return self
 
 
 def resolve_view(region: Region | None, width: int, height: int) -> Bounds:

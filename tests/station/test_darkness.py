@@ -3,7 +3,7 @@ import pytest
 
 from lastream.frame import Frame
 from lastream.sources import SourceSettings
-from lastream.station.watchdog import Darkness
+from lastream.station.darkness import Darkness
 from tests.runs import belt
 
 

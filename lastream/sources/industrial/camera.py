@@ -12,17 +12,20 @@ from lastream.sources.industrial.device import (
     Discovery,
     FoundCamera,
     Grab,
+    NodeMap,
     PixelFormat,
     pixel_format,
 )
-from lastream.sources.industrial.features import RATE, plan, read_back
+from lastream.sources.industrial.features import RATE, read_back
 from lastream.sources.opencv import MOST_INCOMPLETE_FRAMES
-from lastream.sources.source import Source, SourceSettings
+from lastream.sources.source import Shutter, Source, SourceSettings
 
 SDKS: dict[str, Callable[[], Discovery]] = {"genicam": gentl.discover, "pylon": pylon.discover}  # named as their extras
 WAIT_S = 0.1  # for one grab; between grabs a read can be cancelled
 PRESENCE_S = 0.4  # a silent camera is asked this often whether it is still there
 RATE_TOLERANCE = 0.02
+TEST_PICTURES = 3
+NO_STREAM = "it answers, but sends no picture. Check the firewall, and the packet size against the network's MTU"
 
 SHORT_IDS = 1 << 16  # GigE Vision counts from 1 to 65535, and then from 1 again
 LONGEST_GAP = SHORT_IDS // 2  # a longer step means that the counter was reset
@@ -43,6 +46,7 @@ class IndustrialSource(Source):
         self._numbering = FrameNumbering()
         self._started = self._closed = False
         self._trigger_due_s: float | None = None  # set if the camera waits for our own trigger
+        self._shutter: Shutter | None = None
         try:
             self._device = self._open(scheme, serial)
             try:
@@ -57,6 +61,8 @@ class IndustrialSource(Source):
         try:
             if not self._started:  # not on opening, or old frames would queue up until the first read
                 self._device.start()
+                if self.triggered:
+                    self._test_stream()
                 self._started, self.answered_s = True, time.perf_counter()
             return self._next_whole_frame()
         except SourceError as error:
@@ -64,6 +70,11 @@ class IndustrialSource(Source):
 
     def reopen(self) -> "IndustrialSource":
         return IndustrialSource(self.name, self.settings)
+
+    def arm(self, shutter: Shutter) -> None:
+        self._shutter = shutter
+        if self._trigger_due_s is not None:
+            self.triggered, self.on_request, self._trigger_due_s = True, True, None
 
     def close(self) -> None:
         if not self._closed:
@@ -86,8 +97,12 @@ class IndustrialSource(Source):
         settings = self.settings
         if settings.pixel_format:
             self._decoder(settings.pixel_format)
-        for complaint in features.apply(self._device, plan(self._device, settings)):
-            self.tell("setting ignored", f"{self.name} {complaint}")
+        self._apply(self._device, features.plan(self._device, settings))
+        if self._device.stream:
+            self._apply(self._device.stream, features.plan_stream(settings))
+        elif settings.stream_features:
+            self.tell("setting ignored", f"{self.name} ignored stream_features: its driver has none.")
+        self._apply(self._device, features.plan_rate(self._device, settings))
         self.read_back = read_back(self._device)
         self._adopt_timing()
         self.read_back |= {
@@ -96,6 +111,35 @@ class IndustrialSource(Source):
         decoder = self._decoder(str(self.read_back["pixel_format"]))
         self.white_level = (1 << decoder.bits) - 1
         return decoder
+
+    def _apply(self, nodes: NodeMap, groups: list[features.Group]) -> None:
+        for complaint in features.apply(nodes, groups):
+            self.tell("setting ignored", f"{self.name} {complaint}")
+
+    def _apply_exposure(self) -> None:
+        self._apply(self._device, features.plan_exposure(self.settings))
+
+    def _test_stream(self) -> None:
+        """Silence is no fault in a triggered camera, so it must first show that its pictures get through."""
+        device, line = self._device, str(self.read_back["trigger"])
+        sources = device.describe("TriggerSource")
+        if not (sources and "Software" in sources.choices and (sources.writable or line == "Software")):
+            return
+        exposure_s, is_input = float(self.read_back.get("exposure_ms", 0)) / 1e3, line != "Software"
+        if is_input:
+            device.set("TriggerSource", "Software")
+        try:
+            for _ in range(TEST_PICTURES):
+                device.execute("TriggerSoftware")
+                if (grab := device.grab(exposure_s + 5 * WAIT_S)) and grab.data is not None:
+                    break
+            else:
+                raise SourceError(NO_STREAM)
+            while device.grab(exposure_s + WAIT_S):  # that picture may have been of a pulse on the input
+                pass
+        finally:
+            if is_input:
+                device.set("TriggerSource", line)
 
     def _decoder(self, name: str) -> PixelFormat:
         if decoder := pixel_format(name):
@@ -129,20 +173,29 @@ class IndustrialSource(Source):
                 numbering.tick(grab.frame_id, grab.stamp_s, arrived_ns / 1e9)
                 return Frame(image, numbering.index, numbering.time_s, arrived_ns, white_level=self.white_level)
             numbering.incomplete += 1
+            if self._shutter and self.triggered and not self.unwanted:
+                self._shutter.miss("its picture came incomplete")
         raise SourceError("it sends only incomplete frames. Check the cable and the packet size, or lower the rate")
 
     def _wait_for_buffer(self) -> Grab | None:
         """A watchdog gives up on silence sooner. The limit here is for commands that read without one."""
         since_s = asked_s = time.perf_counter()
         patience_s = 2 * max(self.settings.open_timeout_s, self.settings.stall_timeout_s, 3 / self.fps)
+        is_awaited = not self.triggered
         while not self.unwanted:
-            if grab := self._device.grab(self._send_trigger()):
+            self.follow_settings()
+            if self._shutter and self.on_request and not is_awaited:
+                if is_awaited := self._shutter.wait(WAIT_S):
+                    self._device.execute("TriggerSoftware")
+                    since_s = asked_s = self.answered_s = time.perf_counter()
+                    patience_s = max(self.settings.stall_timeout_s, 3 / self.fps)
+            elif grab := self._device.grab(self._send_trigger()):
                 return grab
             now = time.perf_counter()
             if now - asked_s > PRESENCE_S:
                 self._device.check_present()
                 self.answered_s = asked_s = now
-            if now - since_s > patience_s and not self.triggered:
+            if now - since_s > patience_s and is_awaited:
                 raise SourceError(f"it has given no frame for {patience_s:g} s")
         return None
 

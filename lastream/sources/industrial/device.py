@@ -58,8 +58,8 @@ class Grab(NamedTuple):
     stamp_s: float | None = None
 
 
-class Device(ABC):
-    """An open camera. Every method raises SourceError with the SDK's reason."""
+class NodeMap(ABC):
+    """GenICam features. Every method raises SourceError with the SDK's reason."""
 
     @abstractmethod
     def names(self) -> list[str]: ...
@@ -78,6 +78,24 @@ class Device(ABC):
     @abstractmethod
     def execute(self, name: str) -> None: ...
 
+    def readable(self, name: str) -> bool:
+        feature = self.describe(name)
+        return feature is not None and feature.readable
+
+    def first_of(self, *names: str) -> str | None:
+        """Vendors and generations name the same feature differently."""
+        return next((name for name in names if self.describe(name)), None)
+
+    def number(self, *names: str) -> float | None:
+        name = self.first_of(*names)
+        return float(self.get(name)) if name and self.readable(name) else None
+
+
+class Device(NodeMap):
+    """An open camera."""
+
+    stream: NodeMap | None = None  # the driver's own features for it
+
     @abstractmethod
     def start(self) -> None: ...
 
@@ -91,18 +109,6 @@ class Device(ABC):
 
     def check_present(self) -> None:
         self.get("Width")
-
-    def readable(self, name: str) -> bool:
-        feature = self.describe(name)
-        return feature is not None and feature.readable
-
-    def first_of(self, *names: str) -> str | None:
-        """Vendors and generations name the same feature differently."""
-        return next((name for name in names if self.describe(name)), None)
-
-    def number(self, *names: str) -> float | None:
-        name = self.first_of(*names)
-        return float(self.get(name)) if name and self.readable(name) else None
 
 
 class FoundCamera(NamedTuple):

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from lastream.errors import SourceError
-from lastream.sources.industrial.device import Device, Feature
-from lastream.sources.source import SourceSettings
+from lastream.sources.industrial.device import Feature, NodeMap
+from lastream.sources.source import EXPOSURE_KEYS, SourceSettings
 
 TOLERANCE = 0.005  # relative; a sensor rounds an exposure to whole lines
 BOOLEANS = {"true": "1", "on": "1", "yes": "1", "1": "1", "false": "0", "off": "0", "no": "0", "0": "0"}
@@ -43,6 +43,13 @@ PREREQUISITES = {
         "AcquisitionFrameRateEnabled": "true",
     },
 }
+NO_RATE = {
+    "AcquisitionFrameRateMode": "Off",
+    "AcquisitionFrameRateEnable": "false",
+    "AcquisitionFrameRateEnabled": "false",
+}
+NEGOTIATION = ("AutoPacketSize", "GVSPAdjustPacketSize")  # Basler's and Allied Vision's
+PACKET_SIZES = ("GevSCPSPacketSize", "GVSPPacketSize", "DeviceStreamChannelPacketSize")
 PLAIN_STREAM = {"AcquisitionMode": "Continuous", "ImageCompressionMode": "Off", "GenDCStreamingMode": "Off"}
 FRAME_TRIGGERS = ("FrameStart", "ExposureStart", "FrameBurstStart", "AcquisitionStart")
 
@@ -59,29 +66,53 @@ class Write(NamedTuple):
 Group = Sequence[Write]  # a selector applies to the rest of its group
 
 
-def plan(device: Device, settings: SourceSettings) -> list[Group]:
-    """The writes for these settings, in order.
-
-    Named features come first, as they may load a user set or bin the sensor. The rate is last, as all else limits it.
-    """
-    named = [
-        [Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in settings.features
-    ]
+def plan(device: NodeMap, settings: SourceSettings) -> list[Group]:
+    """The writes for these settings, but for the rate. Named ones come first, as they may load a user set."""
     given = {name for group in settings.features for name in group}
     writes = [Write((name,), value) for name, value in PLAIN_STREAM.items() if name not in given]
     if wanted := settings.pixel_format:
         writes.append(Write(("PixelFormat",), wanted, f"pixel_format: {wanted}"))
     writes += _trigger_writes(device, settings.trigger)
-    for key, (names, scale) in NUMBERS.items():
-        if (number := getattr(settings, key)) is not None:
-            writes += [Write((name,), value) for name, value in PREREQUISITES.get(key, {}).items() if name not in given]
-            writes.append(Write(names, repr(number * scale), f"{key}: {number:g}", scale))
+    writes += _number_writes(settings, [key for key in NUMBERS if key != "fps"])
     # So that TriggerActivation and its like mean the frame's trigger, unless they select another.
     selection = [Write(("TriggerSelector",), name) for name in _frame_triggers(device)[:1]]
-    return [selection, *named, writes]
+    return [selection, *_named(settings.features), writes]
 
 
-def apply(device: Device, groups: Sequence[Group]) -> list[str]:
+def plan_rate(device: NodeMap, settings: SourceSettings) -> list[Group]:
+    """This comes last, as all else limits the rate. With a trigger there is none: it would drop triggers in silence."""
+    if _trigger_source(device) == "off":
+        return [_number_writes(settings, ["fps"])]
+    given = {name for group in settings.features for name in group}
+    return [[Write((name,), value) for name, value in NO_RATE.items() if name not in given]]
+
+
+def plan_exposure(settings: SourceSettings) -> list[Group]:
+    return [_number_writes(settings, EXPOSURE_KEYS)]
+
+
+def plan_stream(settings: SourceSettings) -> list[Group]:
+    """A GigE camera's packets are made as large as the link carries, unless their size is given."""
+    given = {name for group in (*settings.features, *settings.stream_features) for name in group}
+    negotiation = [] if given & {*PACKET_SIZES, *NEGOTIATION} else [Write((name,), "true") for name in NEGOTIATION]
+    return [negotiation, *_named(settings.stream_features)]
+
+
+def _named(groups: Sequence[dict[str, str]]) -> list[Group]:
+    return [[Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in groups]
+
+
+def _number_writes(settings: SourceSettings, keys: Sequence[str]) -> list[Write]:
+    given, writes = {name for group in settings.features for name in group}, []
+    for key in keys:
+        if (number := getattr(settings, key)) is not None:
+            names, scale = NUMBERS[key]
+            writes += [Write((name,), value) for name, value in PREREQUISITES.get(key, {}).items() if name not in given]
+            writes.append(Write(names, repr(number * scale), f"{key}: {number:g}", scale))
+    return writes
+
+
+def apply(device: NodeMap, groups: Sequence[Group]) -> list[str]:
     """Make the writes. Gives a complaint, to follow the camera's name, for each that did not have its effect.
 
     Features lock and limit each other in ways that differ by vendor, so a second pass follows if the first falls short.
@@ -96,7 +127,7 @@ def apply(device: Device, groups: Sequence[Group]) -> list[str]:
     return complaints
 
 
-def read_back(device: Device) -> dict[str, float | str]:
+def read_back(device: NodeMap) -> dict[str, float | str]:
     """The camera's state, under the names of the settings."""
     state: dict[str, float | str] = {"pixel_format": device.get("PixelFormat"), "trigger": _trigger_source(device)}
     for key, (names, scale) in NUMBERS.items():
@@ -105,7 +136,7 @@ def read_back(device: Device) -> dict[str, float | str]:
     return state
 
 
-def _write_group(device: Device, group: Group, refusals: dict[Write, str], first_pass: bool) -> None:
+def _write_group(device: NodeMap, group: Group, refusals: dict[Write, str], first_pass: bool) -> None:
     for write in group:
         name, feature = _look_up(device, write)
         if feature and feature.kind == "command" and not first_pass and write not in refusals:
@@ -119,7 +150,7 @@ def _write_group(device: Device, group: Group, refusals: dict[Write, str], first
                 return
 
 
-def _check_group(device: Device, group: Group, refusals: dict[Write, str]) -> list[str]:
+def _check_group(device: NodeMap, group: Group, refusals: dict[Write, str]) -> list[str]:
     complaints: list[str] = []
     for write in group:
         name, feature = _look_up(device, write)
@@ -141,7 +172,7 @@ def _check_group(device: Device, group: Group, refusals: dict[Write, str]) -> li
     return complaints
 
 
-def _look_up(device: Device, write: Write) -> tuple[str, Feature | None]:
+def _look_up(device: NodeMap, write: Write) -> tuple[str, Feature | None]:
     name = device.first_of(*write.names) or write.names[0]
     return name, device.describe(name)
 
@@ -150,7 +181,7 @@ def _selects(write: Write, feature: Feature | None) -> bool:
     return write.asked is not None and (feature.selector if feature else write.names[0].lower().endswith("selector"))
 
 
-def _write(device: Device, name: str, feature: Feature | None, value: str) -> None:
+def _write(device: NodeMap, name: str, feature: Feature | None, value: str) -> None:
     if feature is None:
         raise SourceError(_why_missing(device, name))
     text = _parse(feature, value)
@@ -163,7 +194,7 @@ def _write(device: Device, name: str, feature: Feature | None, value: str) -> No
         raise SourceError(f"{name} is read-only, or locked by another feature")
 
 
-def _why_missing(device: Device, name: str) -> str:
+def _why_missing(device: NodeMap, name: str) -> str:
     known = {known.lower(): known for known in device.names()}
     if name in known.values():
         return f"{name} is not available with its other settings"
@@ -214,13 +245,13 @@ def _agrees(feature: Feature, wanted: str, actual: str) -> bool:
         return False
 
 
-def _frame_triggers(device: Device) -> list[str]:
+def _frame_triggers(device: NodeMap) -> list[str]:
     """Those of the camera's triggers that hold back frames."""
     selector = device.describe("TriggerSelector")
     return [name for name in FRAME_TRIGGERS if selector and name in selector.choices]
 
 
-def _trigger_writes(device: Device, source: str | None) -> list[Write]:
+def _trigger_writes(device: NodeMap, source: str | None) -> list[Write]:
     if source is None:
         return []
     writes = []
@@ -235,7 +266,7 @@ def _trigger_writes(device: Device, source: str | None) -> list[Write]:
     return [*writes, choice, Write(("TriggerMode",), "On", choice.asked)]
 
 
-def _trigger_source(device: Device) -> str:
+def _trigger_source(device: NodeMap) -> str:
     """The input that frames wait for, or "off". That trigger is left selected."""
     for name in _frame_triggers(device) or [""]:
         if name and device.get("TriggerSelector") != name:

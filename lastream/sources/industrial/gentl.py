@@ -22,6 +22,7 @@ from lastream.sources.industrial.device import (
     Feature,
     FoundCamera,
     Grab,
+    NodeMap,
     plain_errors,
 )
 
@@ -87,23 +88,16 @@ def _devices(gentl: Any, file: Path) -> list[Any]:
     return devices
 
 
-class _GenTLDevice(Device):
-    def __init__(self, gentl: Any, genapi: Any, info: Any) -> None:
+class _GenTLNodes(NodeMap):
+    def __init__(self, gentl: Any, genapi: Any) -> None:
         self._gentl, self._genapi = gentl, genapi
-        self._optional = partial(_optional, gentl)
-        self._undo = ExitStack()
         self._link: Any = None
-        self._held: Any = None  # the last grab's buffer
-        try:
-            with self._errors():
-                self._device = info.create_device()
-                self._device.open(gentl.DEVICE_ACCESS_FLAGS_LIST.DEVICE_ACCESS_EXCLUSIVE)
-                self._on_close(self._device.close)
-                self._nodes, self._link = _load_nodes(gentl, genapi, self._device.remote_port)
-                self._on_close(self._nodes.disconnect)
-        except SourceError:
-            self.close()
-            raise
+
+    def connect(self, port: Any) -> Callable[[], object]:
+        """Gives the way to disconnect."""
+        with self._errors():
+            self._nodes, self._link = _load_nodes(self._gentl, self._genapi, port)
+        return self._nodes.disconnect
 
     def names(self) -> list[str]:
         with self._errors():
@@ -136,15 +130,46 @@ class _GenTLDevice(Device):
         with self._errors():
             self._nodes.get_node(name).execute()
 
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        with plain_errors(self._gentl.GenericException, self._genapi.GenericException):
+            try:
+                yield
+            finally:
+                if self._link is not None and self._link.failure:
+                    failure, self._link.failure = self._link.failure, None
+                    raise failure
+
+
+class _GenTLDevice(_GenTLNodes, Device):
+    def __init__(self, gentl: Any, genapi: Any, info: Any) -> None:
+        super().__init__(gentl, genapi)
+        self._optional = partial(_optional, gentl)
+        self._undo = ExitStack()
+        self._held: Any = None  # the last grab's buffer
+        try:
+            with self._errors():
+                self._device = info.create_device()
+                self._device.open(gentl.DEVICE_ACCESS_FLAGS_LIST.DEVICE_ACCESS_EXCLUSIVE)
+                self._on_close(self._device.close)
+                self._on_close(self.connect(self._device.remote_port))
+                self._stream = self._device.create_data_stream()
+                self._stream.open(self._device.data_stream_ids[0])
+                self._on_close(self._stream.close)
+        except SourceError:
+            self.close()
+            raise
+        with suppress(SourceError), self._errors():  # a producer need not describe its stream
+            stream = _GenTLNodes(gentl, genapi)
+            self._on_close(stream.connect(self._stream.port))
+            self.stream = stream
+
     def start(self) -> None:
-        gentl = self._gentl
+        gentl, stream = self._gentl, self._stream
         with self._errors():
             self._size = int(self.get("Width")), int(self.get("Height"))
             self._ticks_per_s = self._optional(self._device, "timestamp_frequency")
             self._ticks_per_s = self._ticks_per_s or self.number("GevTimestampTickFrequency")
-            self._stream = stream = self._device.create_data_stream()
-            stream.open(self._device.data_stream_ids[0])
-            self._on_close(stream.close)
             self._announce_buffers()
             self._arrivals = gentl.EventManagerNewBuffer(stream.register_event(gentl.EVENT_TYPE_LIST.EVENT_NEW_BUFFER))
             self._on_close(self._arrivals.unregister_event)
@@ -179,7 +204,10 @@ class _GenTLDevice(Device):
 
     def _announce_buffers(self) -> None:
         gentl, stream = self._gentl, self._stream
-        size = self._optional(stream, "payload_size") or int(self.get("PayloadSize"))
+        size = 0
+        with suppress(gentl.GenericException):  # GenTL 1.6, 5.2.1: the stream's size holds only if it says so
+            size = stream.defines_payload_size() and stream.payload_size
+        size = size or int(self.get("PayloadSize"))
         for number in range(max(BUFFERS, self._optional(stream, "buffer_announce_min") or 0)):
             buffer = stream.announce_buffer(gentl.BufferToken(bytes(size), number))
             self._on_close(stream.revoke_buffer, buffer)
@@ -206,16 +234,6 @@ class _GenTLDevice(Device):
                 step(*arguments)
 
         self._undo.callback(attempt)
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        with plain_errors(self._gentl.GenericException, self._genapi.GenericException):
-            try:
-                yield
-            finally:
-                if self._link is not None and self._link.failure:
-                    failure, self._link.failure = self._link.failure, None
-                    raise failure
 
 
 def _load_nodes(gentl: Any, genapi: Any, port: Any) -> tuple[Any, Any]:

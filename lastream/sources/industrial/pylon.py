@@ -13,6 +13,7 @@ from lastream.sources.industrial.device import (
     Feature,
     FoundCamera,
     Grab,
+    NodeMap,
     plain_errors,
 )
 
@@ -31,18 +32,10 @@ def discover() -> Discovery:
     return discovery
 
 
-class _PylonDevice(Device):
-    def __init__(self, pylon: Any, genicam: Any, info: Any) -> None:
-        self._pylon, self._genicam = pylon, genicam
+class _PylonNodes(NodeMap):
+    def __init__(self, genicam: Any, nodes: Any) -> None:
+        self._genicam, self._nodes = genicam, nodes
         self._errors = partial(plain_errors, genicam.GenericException)
-        self._result: Any = None  # holds the last grab's buffer
-        self._ticks_per_s = USUAL_TICKS_PER_S
-        with self._errors():
-            self._camera = pylon.InstantCamera(pylon.TlFactory.GetInstance().CreateDevice(info))
-            # pylon's default configuration would turn off a trigger that is stored in the camera.
-            self._camera.RegisterConfiguration(None, pylon.RegistrationMode_ReplaceAll, pylon.Cleanup_None)
-            self._camera.Open()
-            self._nodes = self._camera.GetNodeMap()
 
     def names(self) -> list[str]:
         with self._errors():
@@ -73,6 +66,20 @@ class _PylonDevice(Device):
     def execute(self, name: str) -> None:
         with self._errors():
             self._nodes.GetNode(name).Execute()
+
+
+class _PylonDevice(_PylonNodes, Device):
+    def __init__(self, pylon: Any, genicam: Any, info: Any) -> None:
+        self._pylon = pylon
+        self._result: Any = None  # holds the last grab's buffer
+        self._ticks_per_s = USUAL_TICKS_PER_S
+        with plain_errors(genicam.GenericException):
+            self._camera = pylon.InstantCamera(pylon.TlFactory.GetInstance().CreateDevice(info))
+            # pylon's default configuration would turn off a trigger that is stored in the camera.
+            self._camera.RegisterConfiguration(None, pylon.RegistrationMode_ReplaceAll, pylon.Cleanup_None)
+            self._camera.Open()
+            super().__init__(genicam, self._camera.GetNodeMap())
+            self.stream = _PylonNodes(genicam, self._camera.GetStreamGrabberNodeMap())
 
     def start(self) -> None:
         self._ticks_per_s = self.number("GevTimestampTickFrequency") or USUAL_TICKS_PER_S

@@ -5,6 +5,7 @@ import pytest
 
 from lastream.config.sections import PlantSettings
 from lastream.outputs import output
+from lastream.outputs.controls import Controls
 from lastream.outputs.health import Health
 from lastream.outputs.output import PartReport
 from lastream.part import Part, part_columns
@@ -20,7 +21,9 @@ class Feed:
     def __init__(self, **outputs):
         self.health, self.events = Health(), []
         self.health.running, self.health._awake_s = True, float("inf")
-        with opening_plant(PlantSettings(**outputs), self.health, part_columns(True), "today-f000ffff") as opened:
+        with opening_plant(
+            PlantSettings(**outputs), self.health, part_columns(True), "today-f000ffff", Controls(), False
+        ) as opened:
             self.output = opened[0]
             self.worker = Worker(self.output, self.events.append, hold_source=True)
 

@@ -44,7 +44,7 @@ def test_only_a_whole_acknowledgement_can_be_written(station, plc):
     writes = [(0, 4, [high]), (1, 4, [low]), (0, 4, [high, low, 0]), (10, 4, [high, low]), (13, 4, [2]), (0, 0, [1])]
     for address, kind, values in writes:
         assert "Illegal" in plc.request("-r", address, "-t", kind, values=values).stderr
-    assert "Illegal" in plc.request("-r", 53, "-c", 2).stderr
+    assert "[64]: \t0" in plc.request("-r", 63, "-c", 2).stdout
     assert plc.read() | {"age_ms": 0} == before | {"age_ms": 0}
     assert before["x_px"] == -15000
 

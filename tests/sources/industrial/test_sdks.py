@@ -7,7 +7,10 @@ import pytest
 from tests.isolation import run_isolated
 
 
-@pytest.mark.parametrize(("package", "tests"), [("genicam", "isolated_gentl.py"), ("pypylon", "isolated_pylon.py")])
+@pytest.mark.parametrize(
+    ("package", "tests"),
+    [("genicam", "isolated_gentl.py"), ("pypylon", "isolated_pylon.py"), ("pypylon", "isolated_triggers.py")],
+)
 def test_against_the_emulator(package, tests, tmp_path):
     done = run_isolated(package, Path(__file__).with_name(tests), tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,43 @@
+"""What a PLC, a key or the page can ask of a station, and its answers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class JobState(IntEnum):
+    """The numbers are the PLC's."""
+
+    UNASKED = 0
+    CHANGING = 1
+    TAKEN = 2
+    REFUSED = 3
+
+
+class Refusal(IntEnum):
+    NONE = 0
+    NO_SUCH_JOB = 1
+    INVALID = 2
+    NEEDS_RESTART = 3
+    DOES_NOT_FIT = 4  # the camera's pictures
+    CAMERA = 5
+
+
+class JobStatus(NamedTuple):
+    number: int = 0  # of the job in force; 0 without a folder of jobs
+    name: str = ""
+    asked: int = 0  # the last number that was selected, which the rest is about
+    state: JobState = JobState.UNASKED
+    refusal: Refusal = Refusal.NONE
+    cause: str = ""
+
+
+@dataclass(slots=True)
+class Controls:
+    """Outputs get this before there is a station, which then fills it in. Any thread may call; none blocks."""
+
+    trigger: Callable[[int], bool] | None = None  # given the PLC's number; gives whether there will be a result
+    select: Callable[[int], None] | None = None
+    jobs: Mapping[int, str] = field(default_factory=dict)  # their names
+    job: JobStatus = field(default_factory=JobStatus)  # replaced whole

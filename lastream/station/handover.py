@@ -1,0 +1,68 @@
+"""How frames get from the capture thread to the processing thread."""
+
+import time
+from collections import deque
+from dataclasses import replace
+from threading import Condition
+
+from lastream.frame import Frame, MissedPicture
+
+
+class Handover:
+    """Holds one frame. Every frame that is never taken counts in the next one's `dropped_before`."""
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self.held = False  # while a job is changed, no live frame can be trusted
+        self._changed = Condition()
+        self._items: deque[Frame | MissedPicture] = deque()
+        self._last_index = -1
+        self._closed = False
+
+    @property
+    def finished(self) -> bool:
+        with self._changed:
+            return self._closed and not self._items
+
+    @property
+    def is_drained(self) -> bool:
+        """No live frame from before the hold is still to come."""
+        with self._changed:
+            return not any(isinstance(item, Frame) for item in self._items)
+
+    def offer(self, frame: Frame) -> None:
+        """For live frames: the newest wins."""
+        with self._changed:
+            if not (self._closed or self.held):
+                self._items.clear()
+                self._add(frame)
+
+    def put(self, item: Frame | MissedPicture) -> None:
+        """For files: wait for room. Latency counts from then, as reading ahead is no delay."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._items or self._closed)
+            if not self._closed:
+                self._add(replace(item, captured_ns=time.perf_counter_ns()))
+
+    def take(self, timeout_s: float | None) -> Frame | MissedPicture | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._items or self._closed, timeout_s)
+            if not self._items:
+                return None
+            item = self._items.popleft()
+            self._changed.notify_all()
+            missed, self._last_index = max(0, item.index - self._last_index - 1), item.index
+            self.dropped += missed + isinstance(item, MissedPicture)
+        if isinstance(item, Frame) and missed != item.dropped_before:
+            return replace(item, dropped_before=missed)
+        return item
+
+    def close(self) -> None:
+        """No more frames come. Those that are here can still be taken."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _add(self, item: Frame | MissedPicture) -> None:
+        self._items.append(item)
+        self._changed.notify_all()

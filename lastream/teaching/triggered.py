@@ -1,0 +1,84 @@
+"""Teaching in triggered mode: gathering the pictures, and learning what one of them holds."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from lastream.config import Config
+from lastream.config.job import Job
+from lastream.errors import LastreamError
+from lastream.outputs.output import FrameReport, Message, Output
+from lastream.pipeline import Pipeline
+from lastream.result import Result
+from lastream.station.stills import Snapshot, Still, inspect_still
+from lastream.teaching.samples import (
+    MOST_VIEW_BYTES,
+    MOST_VIEWS,
+    Sample,
+    Samples,
+    a_few,
+    find_sizes,
+    sort_by_size,
+    with_size,
+)
+
+AGREEMENT = 0.8  # of the pictures must hold as many parts, for that number to be expected
+LEAST_PICTURES = 10
+
+
+class Pictures(Output[Result]):
+    """Keeps a source's triggered pictures until they hold enough parts."""
+
+    name = "taught pictures"
+    unit = "pictures"
+    capacity = math.inf
+
+    def __init__(self, config: Config, wanted: int) -> None:
+        self.job, self._wanted = Job(config), wanted
+        self.stills: list[Snapshot] = []
+        self._parts = self._bytes = 0
+        self.enough = False
+
+    def pick(self, message: Message) -> Result | None:
+        return message.result if isinstance(message, FrameReport) and not self.enough else None
+
+    def write(self, item: Result) -> None:
+        if not self.enough:
+            self.stills.append(Snapshot(f"trigger {item.frame.index}", item.frame))
+            self._parts, self._bytes = self._parts + len(item.parts), self._bytes + item.frame.image.nbytes
+            has_parts = self._parts >= self._wanted and len(self.stills) >= min(LEAST_PICTURES, self._wanted)
+            self.enough = has_parts or self._bytes > MOST_VIEW_BYTES
+
+
+def with_layout(config: Config, stills: Sequence[Still], several: bool = False) -> Config:
+    """With `expect_parts` and `carrier` as the good pictures show them, unless the job gives them."""
+    counting, pictures = config.counting, [each for each in _objects(config, a_few(stills), all_objects=False) if each]
+    if not (rounds := [sample for picture in pictures for sample in picture]):
+        return config
+    kinds = (find_sizes(rounds) if several else []) or sort_by_size(rounds)[:1]
+    parts = {sample for kind in kinds for sample in kind}
+    ((count, agreeing),) = Counter(len(parts.intersection(picture)) for picture in pictures).most_common(1)
+    if not (count and (counting.expect_parts or agreeing >= AGREEMENT * len(pictures))):
+        return config
+    keys = {"expect_parts": counting.expect_parts or count}
+    if "carrier" not in counting.model_fields_set:
+        # Against a plain ground, looking for all objects finds just the parts.
+        found = _objects(with_size(config, kinds), a_few(stills), all_objects=True)
+        if 2 * sum(len(picture) != count or not all(s.is_round for s in picture) for picture in found) > len(found):
+            keys["carrier"] = True
+    return config.model_copy(update={"counting": counting.model_copy(update=keys)})
+
+
+def _objects(config: Config, stills: Sequence[Still], all_objects: bool) -> list[list[Sample]]:
+    """Those of each picture that can be used."""
+    seen, pictures = Samples(config, MOST_VIEWS * len(stills), all_objects), []
+    pipeline = Pipeline(seen.job)
+    for still in stills:
+        try:
+            parts, before = inspect_still(still, pipeline).parts, len(seen.samples)
+        except LastreamError:  # it is reported when all are read
+            continue
+        for part in parts:
+            seen.add(part, "")
+        pictures.append(seen.samples[before:])
+    return pictures

@@ -1,0 +1,97 @@
+"""A PLC triggers Basler's emulator and changes jobs. Each picture has its part in a place of its own."""
+
+import random
+from itertools import count
+
+import pytest
+
+from lastream.config.folder import JobFolder
+from lastream.errors import SourceError
+from lastream.sources import open_source
+from lastream.sources.industrial.pylon import _PylonDevice
+from tests.nests import TRIGGERED, nest, running, saved, sized
+from tests.peers import Mbpoll, free_port
+from tests.runs import table, wait_until
+from tests.sources.industrial.emulated import camera, told
+from tools.plc import Plc
+
+PLACES, TRIGGERS = 37, 1000
+RADII = {1: 40, 2: 30}  # of the good part, by job
+
+
+@pytest.fixture(autouse=True)
+def emulator(monkeypatch):
+    monkeypatch.setenv("PYLON_CAMEMU", "1")
+
+
+def radius_at(place):
+    return RADII[1 + place % 3 // 2]
+
+
+def test_every_trigger_has_one_result_which_is_its_own_pictures(cli, tmp_path):
+    folder = saved(tmp_path / "nests", [nest(radius_at(n), x=60 + 5 * n, seed=n) for n in range(PLACES)])
+    features = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(folder)}
+    source = {"width_px": 320, "height_px": 200, "trigger": "Software", "features": features}
+    mbpoll = Mbpoll(free_port())
+    station = {"source": source | {"trigger_timeout_ms": 30_000}, "record": {"min_free_mb": 0, "overlay": False}}
+    station["outputs"] = {"modbus": {"port": mbpoll.port, "allow_commands": True, "queue_results": TRIGGERS}}
+    (tmp_path / "station.yaml").write_text(str(station | TRIGGERED))
+    for number, radius in RADII.items():
+        (tmp_path / f"{number}.yaml").write_text(str({"part": sized(radius), "source": {"exposure_ms": number}}))
+    jobs, rng, plc = JobFolder(tmp_path, tmp_path / "station.yaml"), random.Random(0), Plc(mbpoll.port)
+    job, sent, numbers = jobs.start(), [], count(1)
+    opened = open_source("pylon:", job.config.source)
+
+    with running(opened, job, tmp_path / "run", jobs=jobs, record=True), plc:
+        for turn in range(10):
+            in_force = 1 + turn % 2
+            assert mbpoll.command(103, in_force)
+            wait_until(lambda n=in_force: (read := mbpoll.read())["job_state"] == 2 and read["job_in_force"] == n)
+            assert opened._device.number("ExposureTime", "ExposureTimeAbs") == 1000 * in_force
+            plc._ack_delay_s = 0.3 * (turn % 3 == 1)
+            for step in range(TRIGGERS // 10):
+                sent.append((number := next(numbers), in_force))
+                if step < 25:
+                    assert mbpoll.command(102, number)
+                else:  # a burst, faster than the camera and the station
+                    plc._ack_delay_s = 0
+                    plc._command(102, number)
+                if step % 50 == 10:
+                    wait_until(lambda: mbpoll.read()["counted"] == len(sent))
+                    opened._device.set("ForceFailedBufferCount", str(rng.randint(1, 3)))
+                    opened._device.execute("ForceFailedBuffer")
+            wait_until(lambda: len(plc.taken) == len(sent))
+
+    rows = table(tmp_path / "run/triggers.csv")
+    assert [(result.trigger, result.job) for result in plc.taken] == sent
+    assert [(int(row["frame"]), row["verdict"]) for row in rows] == [(r.frame, r.verdict) for r in plc.taken]
+    assert [result.frame for result in plc.taken] == list(range(TRIGGERS))
+    seen = [result for result in plc.taken if result.parts]
+    assert 20 <= TRIGGERS - len(seen) <= 60 and {r.verdict for r in plc.taken if not r.parts} == {"UNKNOWN"}
+    for result in seen:
+        place = (result.frame + 1) % PLACES  # the first picture went to the test of the stream
+        assert result.x_px / 1e4 == pytest.approx(60 + 5 * place, abs=0.3)
+        assert result.verdict == ("PASS" if radius_at(place) == RADII[result.job] else "FAIL")
+    assert any(r.late for r in seen) and not any(r.accept and (r.late or r.verdict != "PASS") for r in plc.taken)
+    assert cli("replay", "run", "--fast", "--out", "again").status == 0
+    assert table(tmp_path / "again/triggers.csv") == rows
+
+
+def test_with_a_trigger_the_rate_is_not_limited():
+    with camera("pylon:", fps=5) as source:
+        assert source._device.get("AcquisitionFrameRateEnable") == "True"
+    with camera("pylon:", fps=5, trigger="Line1", features={"AcquisitionFrameRate": "5"}) as source:
+        assert source._device.get("AcquisitionFrameRateEnable") == "False"
+
+
+def test_a_triggered_camera_whose_stream_is_blocked_is_lost(monkeypatch):
+    monkeypatch.setattr(_PylonDevice, "grab", lambda *_: None)
+    with camera("pylon:", trigger="Line1") as source:
+        with pytest.raises(SourceError, match="firewall"):
+            source.read()
+        assert source._device.get("TriggerSource") == "Line1"
+
+
+def test_the_streams_own_features_are_reached():
+    with camera("pylon:", stream_features={"MaxNumBuffer": "12", "Nonesuch": "1"}) as source:
+        assert source._device.stream.get("MaxNumBuffer") == "12" and "no feature Nonesuch" in told(source)[0]
