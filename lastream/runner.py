@@ -103,10 +103,13 @@ def prepare_run(source: Source, job: Job, options: RunOptions, outputs: Iterable
             from lastream.web.output import WebOutput
             from lastream.web.state import PageState
 
-            page = WebOutput(settings, health, PageState(job.tally, job.config.part), options.run_id, source.name)
+            state = PageState(job.tally, job.config.part, job.is_triggered)
+            page = WebOutput(settings, health, controls, state, options.run_id, source.name)
             undo.callback(page.close)
             outputs.insert(0, page)
         prepared = Run(source, job, options, outputs, health, controls)
+        if settings:
+            state.rejects.folder = prepared.folder
         undo.pop_all()
     return prepared
 

@@ -41,7 +41,7 @@ class CalibrationSettings(Settings):
 
     @field_validator("file", mode="before")
     @classmethod
-    def _path_as_text(cls, file: object) -> object:
+    def _pathmodel_text(cls, file: object) -> object:
         return os.fspath(file) if isinstance(file, os.PathLike) else file
 
     @model_validator(mode="after")
@@ -106,10 +106,10 @@ def read_model(path: Path) -> CameraModel:
 
 def write_model(path: Path, model: CameraModel, remarks: Sequence[str] = (), overwrite: bool = False) -> None:
     """Write the file atomically, with the remarks as comments at its top. Raises OutputError."""
-    write_user_file(path, _as_text(model, remarks), overwrite, "calibration")
+    write_user_file(path, model_text(model, remarks), overwrite, "calibration")
 
 
-def _as_text(model: CameraModel, remarks: Sequence[str]) -> str:
+def model_text(model: CameraModel, remarks: Sequence[str]) -> str:
     printable = ("".join(letter if letter.isprintable() else "?" for letter in remark) for remark in remarks)
     lines = [*(f"# {remark}".rstrip() for remark in printable), f"{VERSION_KEY}: {VERSION}"]
     for key, value in model.model_dump(mode="json").items():

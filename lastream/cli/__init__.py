@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from lastream import __version__
-from lastream.cli import batch, calibrate, demo, replay, report, run, teach, train
+from lastream.cli import batch, calibrate, demo, replay, report, run, setup, teach, train
 from lastream.cli.terminal import complain
 from lastream.errors import LastreamError
 
 # A pretty traceback would show local variables, and an address among them may hold a password.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, run.run, replay.replay, run.inspect, teach.teach, train.train, run.cameras):
+for command in (demo.demo, setup.setup, run.run, replay.replay, run.inspect, teach.teach, train.train, run.cameras):
     app.command()(command)
 app.command()(report.report)
 app.command()(batch.batch)

@@ -12,7 +12,7 @@ from lastream.inspection.checks import CHECKS
 from lastream.inspection.recipe import Recipe
 from lastream.settings import path_in_job
 
-__all__ = ["Config", "load_config", "parse_config"]
+__all__ = ["Config", "config_of", "load_config", "parse_config"]
 
 MAX_PROBLEMS = 10
 RECIPE_KEYS = {("part", key) for key in Recipe.model_fields}
@@ -24,9 +24,11 @@ def load_config(path: Path | None, base: Config | None = None, without: Sequence
 
     A path in the file is relative to the file's folder. The sections in `without` are not read.
     """
-    if path is None:
-        return base or Config()
-    document = Document(path)
+    return config_of(Document(path), base, without) if path else base or Config()
+
+
+def config_of(document: Document, base: Config | None = None, without: Sequence[str] = ()) -> Config:
+    path = document.path
     _refuse_blank_limits(document, path)
     sections = base.model_dump(exclude_unset=True) if base else {}
     for name, keys in document.sections.items():

@@ -27,12 +27,14 @@ class Document:
     Values stay text until their setting gives them a type. YAML would read 010 as 8, and `yes` as the number 1.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """With `text`, the file is not read."""
+        self.path = path
+        self.text = self._read() if text is None else text
         self.lines: dict[KeyPath, int] = {}
         self.blanks: list[KeyPath] = []  # with no value at all, not even `null`
         try:
-            root = yaml.compose(self._read(), yaml.SafeLoader)
+            root = yaml.compose(self.text, yaml.SafeLoader)
             sections = self._value(root, ()) if root else None
         except yaml.YAMLError as error:
             raise ConfigError(_describe_syntax(path, error)) from None
@@ -45,20 +47,20 @@ class Document:
 
     def _read(self) -> str:
         try:
-            with self._path.open(encoding="utf-8-sig") as file:
+            with self.path.open(encoding="utf-8-sig") as file:
                 text = file.read(MAX_CHARACTERS + 1)
         except OSError as error:
-            raise ConfigError(f"Cannot read the configuration {self._path}: {error.strerror}.") from None
+            raise ConfigError(f"Cannot read the configuration {self.path}: {error.strerror}.") from None
         except UnicodeError:
-            raise ConfigError(f"{self._path} is not UTF-8 text. Save it as UTF-8.") from None
+            raise ConfigError(f"{self.path} is not UTF-8 text. Save it as UTF-8.") from None
         if len(text) > MAX_CHARACTERS:
-            raise ConfigError(f"{self._path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
+            raise ConfigError(f"{self.path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
         return text
 
     def _value(self, node: yaml.Node, key_path: KeyPath) -> object:
         self.lines.setdefault(key_path, node.start_mark.line + 1)
         if len(self.lines) > MAX_VALUES:
-            raise ConfigError(f"{self._path} has more than the limit of {MAX_VALUES:,} values.")
+            raise ConfigError(f"{self.path} has more than the limit of {MAX_VALUES:,} values.")
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*key_path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -72,13 +74,13 @@ class Document:
         for key_node, value_node in node.value:
             key, line = key_node.value, key_node.start_mark.line + 1
             if not isinstance(key, str):
-                raise ConfigError(f"{self._path}, line {line}: a key must be a name.")
+                raise ConfigError(f"{self.path}, line {line}: a key must be a name.")
             here = (*key_path, key)
             first_line = self.lines.setdefault(here, line)
             value = self._value(value_node, here)
             if key in mapping:
                 both = f"as {_shown(here, mapping[key])} on line {first_line} and as {_shown(here, value)} here"
-                raise ConfigError(f"{self._path}, line {line}: {dotted(here)} is given twice, {both}. Give it once.")
+                raise ConfigError(f"{self.path}, line {line}: {dotted(here)} is given twice, {both}. Give it once.")
             mapping[key] = value
         return mapping
 

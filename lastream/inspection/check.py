@@ -45,12 +45,7 @@ class PartView:
 
     def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
         """Its crop in 8-bit colour, with polygons drawn on it that are given from its centre."""
-        (rows, columns), part = self._box, self.part
-        pixels = np.atleast_3d(to_8_bits(self.image, self.frame.white_level))[..., :3]
-        picture = np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))).copy()
-        centre = np.array([part.x - columns.start, part.y - rows.start])
-        polygons = [np.rint(mark + centre).astype(np.int32) for mark in marks]
-        return cv2.polylines(picture, polygons, True, MARK_COLOUR, 1 + len(picture) // 250, cv2.LINE_AA)
+        return PartCrop.of(self.frame, self.part).marked(marks)
 
     def cut_out(self) -> "PartView":
         """With a copy of only the pixels near the part, so that it can be kept."""
@@ -100,6 +95,26 @@ class PartView:
     @property
     def _box(self) -> tuple[slice, slice]:
         return part_box(self.frame.image, self.part)
+
+
+class PartCrop(NamedTuple):
+    """A copy of the pixels round a part."""
+
+    pixels: np.ndarray
+    centre: tuple[float, float]  # of the part, in them
+    white_level: int
+
+    @classmethod
+    def of(cls, frame: Frame, part: PartInView) -> "PartCrop":
+        rows, columns = box = part_box(frame.image, part)
+        return cls(frame.image[box].copy(), (part.x - columns.start, part.y - rows.start), frame.white_level)
+
+    def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
+        """In 8-bit colour, with polygons drawn on it that are given from the part's centre."""
+        pixels = np.atleast_3d(to_8_bits(self.pixels, self.white_level))[..., :3]
+        picture = np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))).copy()
+        polygons = [np.rint(mark + self.centre).astype(np.int32) for mark in marks]
+        return cv2.polylines(picture, polygons, True, MARK_COLOUR, 1 + len(picture) // 250, cv2.LINE_AA)
 
 
 def part_box(image: np.ndarray, part: PartInView) -> tuple[slice, slice]:

@@ -12,7 +12,7 @@ import numpy as np
 from lastream import jit
 from lastream.frame import Frame
 from lastream.geometry import Circle, Point, sideways
-from lastream.inspection.check import PartView, part_box
+from lastream.inspection.check import PartCrop, PartView
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
 from lastream.measurement.gauge import Gauge, is_another, is_clear, is_whole
@@ -68,7 +68,7 @@ class Inspector:
         """As `measure`, in the last frame, for the parts that are left when a stream ends."""
         for part in self._visible(due):
             state = self._update_state(part)
-            state.crop = _crop(self._frame.image, part)
+            state.crop = PartCrop.of(self._frame, part)
             if (can_be_gauged := self._is_measurable(part)) and not state.is_fresh(self._frames):
                 self._gauge(part, state)
             if is_whole(self._frame.image.shape, part.x, part.y, part.radius):
@@ -99,7 +99,7 @@ class Inspector:
                 continue
             state = self._update_state(part)
             if state.crop is None or (self._frames + part.id) % _CROP_FRAMES == 0:
-                state.crop = _crop(self._frame.image, part)
+                state.crop = PartCrop.of(self._frame, part)
             if line:
                 state.approach(_distance(part, line))
             if state.is_due:
@@ -223,11 +223,6 @@ def _shows_whole(image: np.ndarray, part: PartInView) -> bool:
     if part.outline is None:
         return is_whole(image.shape, part.x, part.y, part.radius)
     return all(is_whole(image.shape, x, y, _NEAR_PX) for x, y in (part.outline.min(0), part.outline.max(0)))
-
-
-def _crop(image: np.ndarray, part: PartInView) -> np.ndarray | None:
-    crop = image[part_box(image, part)]
-    return crop.copy() if crop.size else None
 
 
 def _remember(table: dict[int, Value], number: int, value: Value) -> Value:

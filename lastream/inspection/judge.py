@@ -1,7 +1,10 @@
 """A measurement against a recipe. PASS needs every limit met beyond doubt; FAIL needs one broken beyond doubt."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+import numpy as np
+
+from lastream.geometry import circle_points
 from lastream.inspection.recipe import QuantityLimits, Recipe
 from lastream.measurement.readings import Measurement, Quantity
 from lastream.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
@@ -9,6 +12,7 @@ from lastream.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdi
 _DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
 _FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance
 _CLIPPED, _CLIPPING_PX = 0.9, 1.2  # with this share of a rim clipped, a size may be wrong by this much
+_MARK_PX, _MARK_SHARE, _BESIDE_RIM_PX = 8, 0.2, 3
 _MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
 
 
@@ -36,6 +40,19 @@ def judge_measurement(part: Measurement, recipe: Recipe) -> list[Finding]:
         limited.sort(key=lambda each: each.quantity.local and each.quantity.reason is not None)
         findings += [finding for each in limited if (finding := _against_limits(each, part, recipe.guard_sigmas))]
     return [*findings, *_poor_view(part, recipe)]
+
+
+def rim_marks(part: Measurement, reasons: Collection[str]) -> list[np.ndarray]:
+    """Polygons from the part's centre: round the defect, or just clear of each rim that a reason concerns."""
+    outer, defect = part.px["outer_diameter"].value / 2, part.defect
+    if not DEFECTS.keys().isdisjoint(reasons):
+        return [circle_points(defect.dx_px, defect.dy_px, max(_MARK_PX, _MARK_SHARE * outer))]
+    radii = [outer + _BESIDE_RIM_PX] * bool({"outer_diameter", "roundness", "least_wall"} & {*reasons})
+    if (bore := part.px.get("inner_diameter")) and {"inner_diameter", "bore_offset", "least_wall", BLOCKED} & {
+        *reasons
+    }:
+        radii.append(max(bore.value / 2 - _BESIDE_RIM_PX, 1))
+    return [circle_points(0, 0, radius) for radius in radii]
 
 
 def _gap_or_wrong_bore(part: Measurement, recipe: Recipe) -> Iterator[Finding]:

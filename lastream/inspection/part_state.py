@@ -9,7 +9,7 @@ import numpy as np
 
 from lastream.frame import Frame, grey_levels
 from lastream.imaging.sampling import sample
-from lastream.inspection.check import PartView
+from lastream.inspection.check import PartCrop, PartView
 from lastream.inspection.judge import (
     CHANGED,
     COVERED,
@@ -18,6 +18,7 @@ from lastream.inspection.judge import (
     NOT_CROSSED,
     NOT_ROUND,
     judge_measurement,
+    rim_marks,
 )
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.measurement.gauge import combine, is_clear
@@ -72,7 +73,7 @@ class PartState:
         self.gaugings = 0  # attempts, including those that found no clear edge
         self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
         self.is_round_now = True
-        self.crop: np.ndarray | None = None
+        self.crop: PartCrop | None = None
         self.wants_views = True
         self.is_due = False  # it may cross the line in the next frame
         self.is_urgent = True  # it has few frames left before the line, or there is no line yet
@@ -150,7 +151,8 @@ class PartState:
         if rules.product:
             name = rules.product if self.is_like_product else UNKNOWN_CLASS
             observations = (Observation({"class": name}), *observations)
-        kept = self.crop if rules.identify.keep_pictures else None
+        crop = self.crop.pixels if self.crop and self.crop.pixels.size else None
+        kept = crop if rules.identify.keep_pictures else None
         added: dict[str, Any] = {"measurement": measurement, "observations": observations, "crop": kept}
         if measurement:  # in position of the tracker's diameters, so that the record shows the values that were judged
             outer, bore = measurement.px["outer_diameter"], measurement.px.get("inner_diameter")
@@ -161,7 +163,9 @@ class PartState:
             findings += [COVERED] * (part.crossed and not (findings or self.is_seen_at_line))
             verdict, reasons, detail = conclude(findings if part.crossed else [*findings, NOT_CROSSED])
             added.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.recipe_number)
-            added.update(crop=kept if verdict is Verdict.PASS else self.crop)
+            added.update(crop=kept if verdict is Verdict.PASS else crop)
+            if self.crop and crop is not None and measurement and (marks := rim_marks(measurement, reasons)):
+                added.update(observations=(*observations, Observation({}, marked=self.crop.marked(marks))))
         return replace(part, columns=self.of_job.columns, **added)
 
     def _findings(self, measurement: Measurement, recipe: Recipe) -> list[Finding]:

@@ -4,6 +4,7 @@ A crop that cannot be written waits in the queue and is tried again. Crops that 
 the run then ends with an error.
 """
 
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,10 +16,11 @@ import numpy as np
 from lastream.errors import OutputError
 from lastream.files import free_mb, write_atomically
 from lastream.frame import to_8_bits
-from lastream.outputs.output import Event, Message, Output, PartReport
+from lastream.outputs.output import Event, Message, Output, PartReport, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.part import MARKED_FOLDER, REJECTS_FOLDER, Part
 
+WHOLE_PICTURE_PX = 640  # a trigger's picture is shrunk to this, so that a run of empty nests can be kept up with
 RESERVE_MB = 20  # of the disk, left to the tables
 
 
@@ -26,6 +28,7 @@ class CropFile(NamedTuple):
     name: str
     image: np.ndarray
     marked: np.ndarray | None = None  # kept under the same name in a folder of its own, so that the crop stays clean
+    most_side_px: float = math.inf
 
     @classmethod
     def of(cls, part: Part, prefix: str = "") -> "CropFile | None":
@@ -37,7 +40,7 @@ def save_crop(run_folder: Path, crop: CropFile, storage: Storage = NO_QUOTA) -> 
     """The writes are atomic, so that a failed one can be tried again."""
     if crop.marked is not None:
         _save(run_folder / MARKED_FOLDER / Path(crop.name).name, crop.marked, storage)
-    _save(run_folder / crop.name, crop.image, storage)
+    _save(run_folder / crop.name, shrunk(crop.image, crop.most_side_px), storage)
 
 
 def _save(path: Path, image: np.ndarray, storage: Storage) -> None:
@@ -63,6 +66,8 @@ class Crops(Output[CropFile]):
         self._tell = tell
 
     def pick(self, message: Message) -> CropFile | None:
+        if isinstance(message, TriggerReport) and message.image is not None:
+            return CropFile(message.picture_name, message.image, most_side_px=WHOLE_PICTURE_PX)
         return CropFile.of(message.part) if isinstance(message, PartReport) else None
 
     def size(self, item: CropFile) -> int:
@@ -79,11 +84,14 @@ class Crops(Output[CropFile]):
 
 def thumbnail(crop: np.ndarray, side_px: int, quality: int) -> bytes:
     """An 8-bit JPEG, shrunk if either side is longer than `side_px`."""
-    image = to_8_bits(crop)
-    if (scale := side_px / max(image.shape[:2])) < 1:
-        size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    return jpeg_of(image, quality)
+    return jpeg_of(shrunk(to_8_bits(crop), side_px), quality)
+
+
+def shrunk(image: np.ndarray, side_px: float) -> np.ndarray:
+    if (scale := side_px / max(image.shape[:2])) >= 1:
+        return image
+    size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
 def jpeg_of(image: np.ndarray, quality: int) -> bytes:

@@ -31,6 +31,7 @@ class Health:
     def __init__(self) -> None:
         self.running = False  # frames are coming, or a triggered camera is armed
         self.changing = False  # its job, so that it sees nothing for a moment
+        self.error = ""  # that ended the run
         self.frames = 0  # processed so far
         self._awake_s = monotonic()
         self._probes: list[tuple[Fault, Probe]] = [(Fault.STUCK, self._stuck)]

@@ -9,12 +9,14 @@ from datetime import UTC, datetime
 from time import monotonic, perf_counter_ns, sleep
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from lastream.config.job import Job
 from lastream.errors import OutputError
 from lastream.frame import TriggerRequest
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault
-from lastream.part import Part
+from lastream.part import REJECTS_FOLDER, Part
 from lastream.result import Result
 from lastream.trigger import Trigger
 
@@ -105,6 +107,13 @@ class TriggerReport(_Record):
     captured_ns: int
     request: TriggerRequest | None = None
     parts: tuple[PartReport, ...] = ()
+    image: np.ndarray | None = None  # the picture, if it lacks parts or has too many
+
+    @property
+    def picture_name(self) -> str:
+        """Where a run folder keeps that."""
+        trigger = self.trigger
+        return f"{REJECTS_FOLDER}/trigger-{trigger.frame:06}-{trigger.verdict}-{trigger.reasons[0]}.png"
 
     def wait_until_stored(self, limit_s: float) -> bool:
         return all(_Record.wait_until_stored(record, limit_s) for record in (*self.parts[-1:], self))

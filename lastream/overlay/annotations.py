@@ -14,7 +14,6 @@ from lastream.overlay import style
 from lastream.overlay.canvas import (
     LABEL_HEIGHT,
     SHIFT,
-    TAG_HEIGHT,
     Canvas,
     draw_circles,
     draw_label,
@@ -36,6 +35,7 @@ CAPTION_GAP = 7  # on the screen, between a part and the first caption below it
 CAPTION_WIDTH = 220
 
 MAX_LABELS = 300
+MOST_LABELS_BESIDE = 8  # among more parts, a label that does not fit within its part would cover another
 
 SCENE = (255, 200, 80)
 ALARM = (60, 60, 255)
@@ -80,12 +80,15 @@ def draw_parts(
     verdicts = {part.id: part.verdict for part in judged.values() if part.verdict}
     # Rejects come last, so that they are on top and are labelled however many parts there are.
     by_urgency = sorted(in_view, key=lambda part: verdicts.get(part.id) in (Verdict.FAIL, Verdict.UNKNOWN))
+    is_crowded = len(in_view) > MOST_LABELS_BESIDE
     for part in by_urgency[-MAX_LABELS:]:
-        if part.id in verdicts:
-            _draw_verdict(canvas, part, judged[part.id])
-        else:
-            colour = colours[part.id]
-            draw_label(canvas, Circle(part.x, part.y, part.radius), str(part.id), colour, colour == style.COUNTED)
+        if verdicts.get(part.id, Verdict.PASS) is not Verdict.PASS:
+            _draw_reject(canvas, part, judged[part.id])
+            continue
+        colour, size = colours[part.id], _size_text(part, judged.get(part.id))
+        title = f"{part.id} {verdicts[part.id]}" if part.id in verdicts else str(part.id)
+        texts = (f"{title}: {size}", size, size.partition(" ")[0]) if size else (title,)
+        draw_label(canvas, Circle(part.x, part.y, part.radius), texts, colour, colour == style.COUNTED, is_crowded)
 
 
 def draw_scene(canvas: Canvas, scene: SceneState) -> None:
@@ -102,7 +105,7 @@ def draw_scene(canvas: Canvas, scene: SceneState) -> None:
         tags.append((f"lighting {round(scene.drift_percent):+d} %", ALARM if "lighting" in scene.alarms else SCENE))
     rows, columns = canvas.pixels.shape[:2]
     for row, (text, colour) in enumerate(tags):
-        draw_tag(canvas, text, columns, rows - (row + 0.5) * (TAG_HEIGHT + 2), colour, colour == ALARM)
+        draw_tag(canvas, text, columns, rows - (row + 0.5) * (canvas.tag_height + 2), colour, colour == ALARM)
 
 
 def draw_trigger(canvas: Canvas, trigger: Trigger) -> None:
@@ -111,26 +114,32 @@ def draw_trigger(canvas: Canvas, trigger: Trigger) -> None:
     cv2.rectangle(canvas.pixels, (0, 0), (columns - 1, rows - 1), colour, TRIGGER_FRAME)
     reasons = ", ".join(trigger.reasons).replace("_", " ")
     text = f"trigger {trigger.frame}: {trigger.verdict}  {reasons}".rstrip()
-    draw_tag(canvas, text, columns / 2, TRIGGER_FRAME + TAG_HEIGHT / 2, colour, solid=True)
+    draw_tag(canvas, text, columns / 2, TRIGGER_FRAME + canvas.tag_height / 2, colour, solid=True)
 
 
-def _draw_verdict(canvas: Canvas, part: PartInView, judged: Part) -> None:
+def _size_text(part: PartInView, judged: Part | None) -> str:
+    """Its outer diameter: as it was gauged or, once it is counted, as it is seen."""
+    if judged and judged.measurement and (in_mm := judged.measurement.mm.get("outer_diameter")):
+        return f"{in_mm.value:.2f} mm"
+    if judged and judged.measurement:
+        return f"{judged.outer_diameter_px:.1f} px"
+    return f"{2 * part.rims[0].radius:.0f} px" if part.counted and part.is_round else ""
+
+
+def _draw_reject(canvas: Canvas, part: PartInView, judged: Part) -> None:
     """Each verdict has its word, colour and shape: FAIL is boxed, and UNKNOWN is in a diamond.
 
     A reject's label stands clear of the part, so that it hides no defect.
     """
     assert judged.verdict
-    colour, title = style.VERDICTS[judged.verdict], f"{part.id} {judged.verdict}"
-    if judged.verdict is Verdict.PASS:
-        draw_label(canvas, Circle(part.x, part.y, part.radius), title, colour, solid=True)
-        return
+    colour, title = style.VERDICTS[judged.verdict], f"{part.id} {judged.verdict} {_size_text(part, judged)}".rstrip()
     (x, y), reach = canvas.to_screen(part.x, part.y), part.radius * canvas.scale_x + VERDICT_GAP_PX
     corners = (x, y) + reach * (SQUARE if judged.verdict is Verdict.FAIL else DIAMOND)
-    cv2.polylines(canvas.pixels, [np.rint(corners).astype(np.int32)], True, colour, 2)
+    cv2.polylines(canvas.pixels, [np.rint(corners).astype(np.int32)], True, colour, 2 * canvas.zoom)
     if judged.measurement and DEFECTS.keys() & judged.reasons:
         defect = judged.measurement.defect
         _draw_defect(canvas, part.x + defect.dx_px, part.y + defect.dy_px)
-    step = TAG_HEIGHT
+    step = canvas.tag_height
     captions = sum(bool(observation.caption) for observation in judged.observations)  # which stand below it
     top = y - reach - 1.5 * step if y - reach >= 2 * step else y + reach + (captions + 0.5) * step
     draw_tag(canvas, title, x, top, colour, solid=True)
@@ -147,14 +156,20 @@ def _reasons(judged: Part) -> str:
 def _draw_defect(canvas: Canvas, x: float, y: float) -> None:
     for colour, thickness in ((style.PANEL, 3), (style.INK, 2)):
         cv2.circle(
-            canvas.pixels, canvas.to_fixed_point(x, y), DEFECT_RING << SHIFT, colour, thickness, cv2.LINE_AA, SHIFT
+            canvas.pixels,
+            canvas.to_fixed_point(x, y),
+            canvas.zoom * DEFECT_RING << SHIFT,
+            colour,
+            canvas.zoom * thickness,
+            cv2.LINE_AA,
+            SHIFT,
         )
 
 
 def _draw_observations(canvas: Canvas, part: PartInView, judged: Part) -> None:
     """The checks' marks and captions. They move with the part once it has been judged."""
     x, y = canvas.to_screen(part.x, part.y + part.radius)
-    y += CAPTION_GAP + TAG_HEIGHT / 2
+    y += CAPTION_GAP + canvas.tag_height / 2
     for observation in judged.observations:
         colour = style.FAULT if observation.findings else style.INK
         for points in observation.marks:
@@ -164,7 +179,7 @@ def _draw_observations(canvas: Canvas, part: PartInView, judged: Part) -> None:
         if observation.caption:
             caption = style.shortened(observation.caption, LABEL_HEIGHT, CAPTION_WIDTH)
             draw_tag(canvas, caption, x, y, style.INK, solid=False)
-            y += TAG_HEIGHT
+            y += canvas.tag_height
 
 
 def _draw_belt(canvas: Canvas, belt: BeltEdges) -> None:
@@ -192,4 +207,4 @@ def _draw_fiducial(canvas: Canvas, mark: FiducialMark) -> None:
     cv2.rectangle(canvas.pixels, *corners, colour, 2, cv2.LINE_8, SHIFT)
     x, y = canvas.to_screen(mark.position.real, last.imag)
     text = f"{round(mark.shift.real):+d}, {round(mark.shift.imag):+d} px" if mark.seen else "not seen"
-    draw_tag(canvas, text, x, y + TAG_HEIGHT, colour, False)
+    draw_tag(canvas, text, x, y + canvas.tag_height, colour, False)

@@ -22,7 +22,7 @@ EDGE_WIDTH = 1.0  # of the dark line outside it, which shows on a pale backgroun
 SHIFT = 4  # OpenCV draws to a sixteenth of a pixel
 LABEL_HEIGHT = 10
 TAG_HEIGHT = LABEL_HEIGHT + 6
-MIN_LABELLED_RADIUS = 7  # on the screen; labels on smaller parts would hide the picture
+SCREEN_PX = 1300
 
 
 class Canvas(NamedTuple):
@@ -53,6 +53,15 @@ class Canvas(NamedTuple):
     def pixels(self) -> np.ndarray:
         left, top, width, height = self.box
         return self.sheet[top : top + height, left : left + width]
+
+    @property
+    def zoom(self) -> int:
+        """Lettering grows with a picture that is larger than a screen."""
+        return max(round(max(self.box[2:]) / SCREEN_PX), 1)
+
+    @property
+    def tag_height(self) -> int:
+        return TAG_HEIGHT * self.zoom
 
     def to_screen(self, x: float, y: float) -> tuple[float, float]:
         """Scaling is about the image's corner, which is half a pixel from the first pixel's centre."""
@@ -100,22 +109,25 @@ def draw_circles(canvas: Canvas, circles: Iterable[tuple[Circle, Colour]]) -> No
     _draw_rings(canvas.sheet, canvas.box, rings)
 
 
-def draw_label(canvas: Canvas, circle: Circle, text: str, colour: Colour, solid: bool) -> None:
-    """In the middle of a part that has room, otherwise above it."""
-    radius = circle.radius * canvas.scale_x
-    if radius < MIN_LABELLED_RADIUS:
-        return
-    x, y = canvas.to_screen(circle.x, circle.y)
-    if radius < style.text_width(text, LABEL_HEIGHT) + 8:
-        y -= radius + TAG_HEIGHT // 2 + 3
-    draw_tag(canvas, text, x, y, colour, solid)
+def draw_label(
+    canvas: Canvas, circle: Circle, texts: Sequence[str], colour: Colour, solid: bool, crowded: bool
+) -> None:
+    """The first of the texts that fits within the part. If none does, one stands above it, unless it is crowded."""
+    radius, (x, y) = circle.radius * canvas.scale_x, canvas.to_screen(circle.x, circle.y)
+    half_height = canvas.tag_height / 2
+    for text in texts:
+        if math.hypot(_tag(text, colour, solid, canvas.zoom).shape[1] / 2, half_height) < radius - 2:
+            draw_tag(canvas, text, x, y, colour, solid)
+            return
+    if not crowded:
+        draw_tag(canvas, texts[0], x, y - radius - half_height - 3, colour, solid)
 
 
 def draw_tag(canvas: Canvas, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
     """Centred on a point of the screen, but kept within the picture."""
     stand_aside()
     rows, columns = canvas.pixels.shape[:2]
-    tag = _tag(text, colour, solid)[:rows, :columns]
+    tag = _tag(text, colour, solid, canvas.zoom)[:rows, :columns]
     height, width = tag.shape[:2]
     left = min(max(round(x) - width // 2, 0), columns - width)
     top = min(max(round(y) - height // 2, 0), rows - height)
@@ -123,11 +135,12 @@ def draw_tag(canvas: Canvas, text: str, x: float, y: float, colour: Colour, soli
 
 
 @lru_cache(maxsize=1024)
-def _tag(text: str, colour: Colour, solid: bool) -> np.ndarray:
+def _tag(text: str, colour: Colour, solid: bool, zoom: int) -> np.ndarray:
     """A part keeps its tag for many frames, and lettering is slow."""
     background, ink = (colour, style.PANEL) if solid else (style.PANEL, colour)
-    tag = np.full((TAG_HEIGHT, style.text_width(text, LABEL_HEIGHT) // 2 * 2 + 8, 3), background, np.uint8)
-    style.put_text(tag, text, 4, (TAG_HEIGHT + LABEL_HEIGHT) // 2, LABEL_HEIGHT, ink)
+    width = style.text_width(text, zoom * LABEL_HEIGHT) // 2 * 2 + 8 * zoom
+    tag = np.full((zoom * TAG_HEIGHT, width, 3), background, np.uint8)
+    style.put_text(tag, text, 4 * zoom, zoom * (TAG_HEIGHT + LABEL_HEIGHT) // 2, zoom * LABEL_HEIGHT, ink)
     return tag
 
 

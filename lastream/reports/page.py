@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 import time
 from collections.abc import Sequence
 from decimal import ROUND_FLOOR, Decimal
@@ -71,6 +72,7 @@ def _render(shift: Shift, studies: Sequence[Study]) -> str:
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     templates.filters |= {"n": "{:,}".format, "when": shift.period.text, "duration": _duration, "size": _size}
     templates.filters |= {"index": _index, "percent": percent, "uri": _uri, "thumbnail": _thumbnail}
+    templates.filters["heading"] = lambda caution: re.split(r":| \(", caution)[0].lower()
     drawn = sorted(studies, key=lambda study: -len(study.values))[:MOST_CHARTS]
     figures = {id(study): draw_charts(study, shift.period) for study in drawn}
     setups = [study.series.setup for study in studies]
@@ -155,6 +157,10 @@ def _histogram(axes: Axes, study: Study) -> None:
         if x is not None:
             axes.axvline(x, color=colour, linestyle="--", linewidth=1)
             axes.text(x, 1.01, name, color=colour, ha="center", transform=axes.get_xaxis_transform())
+    least, most = study.series.tolerance
+    outside = study.values[(study.values < (least or -math.inf)) | (study.values > (most or math.inf))]
+    places = np.unique(np.round((outside.clip(low, high) - low) / (high - low) * BINS)) / BINS * (high - low) + low
+    axes.plot(places, np.full(len(places), 0.04 * counts.max()), "x", color=ALARM, markersize=5, clip_on=False)
     hidden = len(study.values) - counts.sum()
     axes.set(xlabel=study.series.column + (f" ({hidden:,} beyond this axis)" if hidden else ""), ylabel="parts")
     axes.xaxis.set_major_locator(MaxNLocator(5))
@@ -184,6 +190,9 @@ def _control(axes: Axes, points: np.ndarray, lines: tuple[float, float, float], 
         axes.plot(
             starts, np.add.reduceat(points, starts) / np.diff(starts, append=len(points)), color=INK, linewidth=0.6
         )
+        for extremes in (least, greatest):
+            out = beyond(extremes, lines)
+            axes.plot(starts[out], extremes[out], "x", color=ALARM, markersize=4)
     for line, dashes in zip(lines, ("--", "-", "--"), strict=True):
         axes.axhline(line, color=GUIDE, linestyle=dashes, linewidth=0.7)
     axes.set(ylabel=name, xlim=(-0.02 * len(points), 1.02 * (len(points) - 1)))

@@ -26,7 +26,7 @@ REMEDY = "Use the file that lastream wrote, or save it as CSV in UTF-8 with comm
 DEPTH = 3  # of folders under a given one
 REPLAY, STILLS = "replay of ", "still images"  # as `source` in run.json
 
-TEXTS = ("source", "crossed", "verdict", "reasons", "detail", "crop", "class")
+TEXTS = ("source", "crossed", "verdict", "reasons", "detail", "crop", "class", "defect")
 LONGEST_RUN_S = 1e9
 
 
@@ -47,6 +47,7 @@ class Manifest(BaseModel):
     source: str
     run_id: str | None = None
     live: bool = False
+    job: int = 0  # with which it started, in a folder of jobs
     checks: list[str] = []  # the names of the Python functions that judged its parts
     started_utc: AwareDatetime
     ended_utc: AwareDatetime | None = None
@@ -89,11 +90,11 @@ class RunFolder:
         """By their numbers in parts.csv."""
         first, path = self.manifest.config.part, self.path / "recipes.csv"
         columns = Columns(["recipe"], ["part"], named=["recipe", "part"], filled=["recipe"])
-        recipes = {1: first} if first else {}
+        recipes = {1: first or Recipe()} if first or self.manifest.job else {}
         for chunk in read_chunks(self.path, path.name, columns, ended=self.manifest.totals is not None):
             for number, part in zip(chunk["recipe"], chunk["part"], strict=True):
                 try:
-                    recipes[int(number)] = Recipe.model_validate_json(str(part))
+                    recipes[int(number)] = Recipe() if part == "null" else Recipe.model_validate_json(str(part))
                 except ValidationError as error:
                     raise unreadable(path, f"recipe {number:.0f}: {error.errors()[0]['msg']}") from None
         return recipes

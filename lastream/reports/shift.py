@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from lastream.inspection.judge import DEFECTS
+from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.table_reader import has_rotated, unguarded
-from lastream.part import PartKind, Tally
+from lastream.part import MARKED_FOLDER, PartKind, Tally
 from lastream.reports import blind
 from lastream.reports.period import Period
 from lastream.reports.runs import Columns, RunFolder, find_runs, read_chunks, read_parts
@@ -21,6 +23,7 @@ from lastream.reports.study import SeriesSet, optional_columns, tolerances
 
 FRAME_NUMBERS = ("time_s", "dropped_before", "latency_ms")
 FRAME_COLUMNS = Columns(FRAME_NUMBERS, (), named=FRAME_NUMBERS, filled=FRAME_NUMBERS)
+TRIGGER_COLUMNS = Columns(["time_s"], ["verdict", "reasons"], ["time_s", "verdict", "reasons"], ["time_s"])
 
 NO_REASON = "no reason given"
 REJECTED = ("FAIL", "UNKNOWN")
@@ -44,6 +47,7 @@ class Shift:
         self.notes: list[str] = []
         self.lines: list[RunLine] = []
         self.totals, self.gallery, self.measured, self.timing = Totals(), Gallery(), SeriesSet(), Timing()
+        self.triggers = Tally()
         self.faults: list[blind.Spell] = []
         self.events: list[blind.LoggedEvent] = []  # all but the camera's faults
         self.runs = find_runs(given, self.notes)
@@ -90,6 +94,7 @@ class Shift:
         self._note_on_logs(run, logged)
         parts = parts[self.period.holds(parts["at_s"].to_numpy())]
         self.totals.add(parts)
+        self._add_triggers(run)
         self.gallery.add(run, parts)
         self.measured.add(run, recipes, parts, self.notes)
         self.faults += blind.within(blind.fault_spells(run, events, last_frame_s, run.ended_s or end_s), self.period)
@@ -97,6 +102,13 @@ class Shift:
         self.events += [e for e in events if e.kind not in blind.OF_A_FAULT and start_s <= e.at_s < stop_s]
         passed = parts["crossed"] & (parts["verdict"] == "PASS")
         self.lines.append(RunLine(run, end_s, int(parts["crossed"].sum()), int(passed.sum())))
+
+    def _add_triggers(self, run: RunFolder) -> None:
+        for chunk in read_chunks(run.path, TRIGGERS_FILE, TRIGGER_COLUMNS, ended=run.manifest.totals is not None):
+            held = chunk[self.period.holds(run.start_s + chunk["time_s"].to_numpy())].fillna("")
+            sizes = held.groupby(["verdict", "reasons"]).size().items()
+            kinds = {PartKind(True, verdict, tuple(reasons.split())): count for (verdict, reasons), count in sizes}
+            self.triggers = self.triggers.plus_kinds(kinds)
 
     def _note_on_run(self, run: RunFolder, parts: pd.DataFrame, end_s: float) -> None:
         if (totals := run.manifest.totals) is None:
@@ -197,8 +209,11 @@ class Gallery:
         rejects = parts[parts["crossed"] & parts["verdict"].isin(REJECTED)]
         for part in rejects.groupby("reasons", observed=True).tail(TRIED).itertuples():
             origin = Path(unguarded(part.source)).name or run.path.resolve().name
-            about = (origin, int(part.part_id), part.verdict, unguarded(part.detail))
-            self.by_reason[_reasons(part.reasons)[0]].append(Reject(part.at_s, *about, _crop(run.path, part.crop)))
+            reasons, rim = _reasons(part.reasons), part.defect.partition(" ")[0]
+            where = f"On the {rim} rim: " if rim and DEFECTS.keys() & reasons else ""
+            about = (origin, int(part.part_id), part.verdict, where + unguarded(part.detail))
+            crop = _crop(run.path, f"{MARKED_FOLDER}/{Path(part.crop).name}") or _crop(run.path, part.crop)
+            self.by_reason[reasons[0]].append(Reject(part.at_s, *about, crop))
         for found in self.by_reason.values():
             found.sort(key=lambda reject: (reject.crop is not None, reject[:3]), reverse=True)
             del found[SHOWN:]

@@ -56,6 +56,10 @@ class SeriesSet:
                 continue
             recipe_number = _number(self._recipes, recipe.model_dump_json()) if recipe else 0
             setup = Setup(run.station, _number(self._calibrations, run.calibration), recipe_number)
+            if recipe and recipe.products:
+                for name, product in recipe.products.items():
+                    self._extend(setup._replace(class_name=name), judged[judged["class"] == name], tolerances(product))
+                continue
             if limited := tolerances(recipe):
                 # Not by class: the worst parts are of class `unknown`, and an index without them would look too good.
                 self._extend(setup, judged, limited)
@@ -142,7 +146,9 @@ def tolerances(recipe: Recipe | None) -> dict[str, Tolerance]:
     """By column. A minimum of 0 is no limit, as nothing can be under it, and a count of holes is no measurement."""
     if recipe is None:
         return {}
-    limits = {each.key: each.limits for each in recipe.quantity_limits()}
+    if recipe.products:
+        return {name: limit for product in recipe.products.values() for name, limit in tolerances(product).items()}
+    limits = {each.key: each.limits for each in recipe.quantity_limits() if each.unit != "percent"}
     limits |= recipe.shape.limits() if recipe.shape else {}
     return {name: Tolerance(limit.min or None, limit.max) for name, limit in limits.items() if name != "holes"}
 

@@ -46,6 +46,7 @@ class RunOptions:
     parts_of: str | None = None  # for a replay: the id of the original run, which the parts' uids keep
     recipe_changes: Sequence[RecipeChange] = ()  # for a replay: those of the original run
     web_port: int | None = None  # in place of the configuration's
+    web_host: str | None = None
     jobs: JobFolder | None = None  # which the run's first job has come from
     run_id: str = field(default_factory=new_run_id)
 
@@ -62,7 +63,8 @@ class RunOptions:
 
     def page(self, job: Job) -> WebSettings | None:
         web = self.plant(job).web
-        return (web or WebSettings()).model_copy(update={"port": self.web_port}) if self.web_port else web
+        given = {key: value for key, value in (("port", self.web_port), ("host", self.web_host)) if value}
+        return (web or WebSettings()).model_copy(update=given) if given else web
 
 
 class Run:
@@ -175,7 +177,7 @@ def _folder_outputs(
 ) -> list[Output[Any]]:
     """The outputs that write to the folder, in closing order. events.csv comes late, to log the others' failures."""
     record, storage = job.config.record, quota or NO_QUOTA
-    judges = job.judges or bool(job.number)  # or a later job may
+    judges = job.judges or job.is_triggered or bool(job.number)  # or a later job may
     records = [run_folder.MANIFEST, PartsTable.name, *[RecipesTable.name] * judges]
     records += [TriggersTable.name] * job.is_triggered
     if quota:

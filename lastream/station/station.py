@@ -38,6 +38,7 @@ from lastream.sources.source import DAMAGE
 from lastream.station.capture import Capture
 from lastream.station.triggers import ENDED, LOST
 from lastream.station.worker import Delivery, Worker
+from lastream.trigger import EMPTY, PART_COUNT
 
 FIRST_BIN_MS = 0.01  # the upper edge of the latency histogram's first bin
 BIN_RATIO = 1.005  # each bin is 0.5 % wider than the last, which bounds the error of a percentile
@@ -202,6 +203,7 @@ class Station:
                 self._record(self._pipeline.finish())
         except Exception as error:  # the main thread raises it, once the outputs are closed
             self._ended, self.error = "error", error
+            self.health.error = str(error)
         finally:
             self.done.set()
 
@@ -258,7 +260,8 @@ class Station:
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
         parts, self._last_missed = self._record(result.parts), ""
         if result.trigger:
-            self._publish(TriggerReport(result.trigger, captured_ns, frame.request, parts))
+            image = None if {EMPTY, PART_COUNT}.isdisjoint(result.trigger.reasons) else frame.image
+            self._publish(TriggerReport(result.trigger, captured_ns, frame.request, parts, image))
         self.latency.add(latency_ms)
         self._trace_ms.append(latency_ms)
         self._result_ns.append(result_ns)

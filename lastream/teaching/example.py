@@ -50,12 +50,14 @@ class BoxedPart(NamedTuple):
                 f"--example must be FRAME:X,Y,WIDTH,HEIGHT, as in 120:340,200,64,48, not '{text[:60]}'. "
                 "Frames count from 0, and X and Y are the box's top left corner in pixels."
             )
-        example = cls(int(match[1]), *map(float, match.groups()[1:]))
-        if min(example.width, example.height) < LEAST_SIDE_PX:
+        return cls(int(match[1]), *map(float, match.groups()[1:])).checked()
+
+    def checked(self) -> Self:
+        if min(self.width, self.height) < LEAST_SIDE_PX:
             raise InputError(f"The box of --example must be at least {LEAST_SIDE_PX} px wide and high.")
-        if abs(example.ellipse.oval) >= MAX_OVAL * example.ellipse.radius:
+        if abs(self.ellipse.oval) >= MAX_OVAL * self.ellipse.radius:
             raise InputError("The box of --example is too long and thin for a round or oval part. Box one part.")
-        return example
+        return self
 
     @property
     def ellipse(self) -> Circle:

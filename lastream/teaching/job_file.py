@@ -10,11 +10,12 @@ import yaml
 from lastream import __version__
 from lastream.appearance.file import SUFFIX
 from lastream.config import Config
+from lastream.ovals.part_model import PartModelSettings
 from lastream.teaching.lesson import Lesson
 from lastream.teaching.limits import Taught
 from lastream.teaching.products import Lessons
 
-COMMENT_WIDTH = 118
+COMMENT_WIDTH = 116
 NAMED_STRAYS = 10
 CAUTION = (
     "These limits say what the parts shown were like, not what the drawing allows. "
@@ -32,12 +33,10 @@ def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> s
 
     A run takes one file, and the limits depend on those settings.
     """
-    origin = f"Taught by lastream {__version__} on {datetime.now():%Y-%m-%d %H:%M}, from {source_name}."
-    text = recipe_text(lessons, origin, out) if lessons else _comment(origin) + "\n"
+    origin = origin_of(source_name)
+    text = recipe_section(lessons, origin, out) if lessons else _comment(origin) + "\n"
     if config.part_model:
-        section = {"part_model": config.part_model.model_dump(mode="json")}
-        text += "\n# The part's size, shape and look, by which it is found. Teach again rather than edit these.\n"
-        text += yaml.safe_dump(section, sort_keys=False, default_flow_style=None)
+        text += "\n" + model_section(config.part_model)
     sections = config.model_dump(mode="json", exclude_unset=True, exclude={"part", "part_model"})
     if config.calibration.file:
         sections["calibration"]["file"] = _as_seen_from(out.parent, Path(config.calibration.file))
@@ -46,13 +45,24 @@ def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> s
     return text
 
 
+def origin_of(source_name: str) -> str:
+    return f"Taught by lastream {__version__} on {datetime.now():%Y-%m-%d %H:%M}, from {source_name}."
+
+
+def model_section(model: PartModelSettings) -> str:
+    text = yaml.safe_dump({"part_model": model.model_dump(mode="json")}, sort_keys=False, default_flow_style=None)
+    return text.replace(
+        "\n", "  # its size, shape and look, by which it is found. Teach again rather than edit these.\n", 1
+    )
+
+
 def stray_lines(lesson: Lesson) -> list[str]:
     lines = [f"Left out {stray.name}: {stray.why}." for stray in lesson.strays[:NAMED_STRAYS]]
     more = len(lesson.strays) - len(lines)
     return [*lines, f"Left out {more:,} more that are unlike the rest."] if more else lines
 
 
-def recipe_text(lessons: Lessons, origin: str, out: Path) -> str:
+def recipe_section(lessons: Lessons, origin: str, out: Path) -> str:
     """The commented `part` section. `origin` is its first comment: where the parts came from, and when."""
     remarks = [f"{origin} Parts used: {sum(lesson.used for lesson in lessons.values()):,}.", CAUTION]
     lines = (
@@ -64,7 +74,8 @@ def recipe_text(lessons: Lessons, origin: str, out: Path) -> str:
         remarks += [f"{name}: {remark}" for remark in own] if name else own
         keys = _key_lines(lesson, model_path(out, name).name)
         lines += [f"    {name}:", *(f"    {line}" for line in keys)] if name else keys
-    return "\n".join([*map(_comment, remarks), "", *lines]) + "\n"
+    comments = textwrap.indent("\n".join(map(_comment, remarks)), "  ")  # within it, so that they go when it does
+    return "\n".join([lines[0], comments, "", *lines[1:]]) + "\n"
 
 
 def _key_lines(lesson: Lesson, model_file: str) -> list[str]:

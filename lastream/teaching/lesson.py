@@ -46,7 +46,8 @@ class Stray(NamedTuple):
 class Proof(NamedTuple):
     """How the recipe does on parts that it was not fitted to."""
 
-    scores: np.ndarray  # of each good part, by an appearance model that had not seen it
+    samples: Sequence[Sample]  # the good parts that were tried
+    scores: np.ndarray  # of each, by an appearance model that had not seen it
     held_back: np.ndarray  # whether limits that had not seen it did not pass it
     bad: int = 0  # strays and pictures of bad parts that were tried
     escapes: Sequence[str] = ()  # those that pass
@@ -95,8 +96,10 @@ class Lesson:
         return replace(self, proof=proof._replace(bad=proof.bad + bad, escapes=[*proof.escapes, *escapes]))
 
 
-def learn(samples: Sequence[Sample], calibration: Calibration | None = None, in_pack: int = 1) -> Lesson:
-    """Raises InputError if no recipe could be trusted."""
+def learn(
+    samples: Sequence[Sample], calibration: Calibration | None = None, in_pack: int = 1, bad: Sequence[Sample] = ()
+) -> Lesson:
+    """`bad` parts must be rejected, as strays must. Raises InputError if no recipe could be trusted."""
     if not samples:
         raise InputError(
             "No round part was seen whole, so there is nothing to learn. "
@@ -114,6 +117,7 @@ def learn(samples: Sequence[Sample], calibration: Calibration | None = None, in_
     warnings = [*teacher.warnings(), *_poor_picture(optics)]
     model = AppearanceFile.of(teacher.training.model)
     lesson = Lesson(len(teacher.good), taught, model, strays, proof, optics, warnings)
+    why, samples = why | dict.fromkeys(bad, "it was shown as bad"), [*samples, *bad]
     passing = _passing(list(why), lesson, calibration)
     # A part that only looked odd among a few others, and is like the good ones in the end, is no stray.
     why = {sample: text for sample, text in why.items() if not (sample in passing and sample in teacher.odd_looking)}
@@ -189,7 +193,7 @@ class _Teacher:
         }
         order = [sample for fold in range(folds) for sample in tried[fold::folds]]
         scores = np.array([self._scores[sample] for sample in order])
-        proof = Proof(scores, np.array([bool(own - unsure) for own in doubts], bool))
+        proof = Proof(order, scores, np.array([bool(own - unsure) for own in doubts], bool))
         return [each for each in taught if each.section not in unsure], proof
 
     def warnings(self) -> Iterator[str]:
@@ -297,7 +301,7 @@ class _Teacher:
                 key for check in rules.checks for view in views if check.examine(view).findings for key in check.keys
             }
             if self.is_gauged:
-                fails = bool(_judge_rims(sample, rules))
+                fails = bool(judge_rims(sample, rules))
             else:
                 (long, short), (size,) = self._poses[sample].half_axes, self._diameters([sample]).values
                 limits = shape["diameter_mm" if sample.mm_per_px else "diameter_px"]
@@ -311,7 +315,7 @@ def _bore_share(sample: Sample) -> float:
     return sizes["inner_diameter"].value / sizes["outer_diameter"].value if "inner_diameter" in sizes else 0.0
 
 
-def _judge_rims(sample: Sample, rules: Rules) -> list[Finding]:
+def judge_rims(sample: Sample, rules: Rules) -> list[Finding]:
     if not (rules.recipe and rules.recipe.round):
         return []
     if sample.measurement is None:
@@ -323,7 +327,7 @@ def _passing(samples: Sequence[Sample], lesson: Lesson, calibration: Calibration
     """Those that the recipe passes, with their appearance scores."""
     rules, passing = Rules(lesson.recipe, calibration), {}
     for sample in samples:
-        if sample.view and not _judge_rims(sample, rules):
+        if sample.view and not judge_rims(sample, rules):
             seen = [check.examine(sample.view) for check in rules.checks]
             if not any(each.findings for each in seen):
                 passing[sample] = float(seen[-1].values["appearance_score"])

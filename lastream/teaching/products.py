@@ -17,7 +17,12 @@ TOO_ROUGH = "The parts are too oval or ragged to gauge. To judge their look, tea
 
 
 def learn_job(
-    samples: Sequence[Sample], config: Config, has_example: bool, is_stream: bool, several: bool = False
+    samples: Sequence[Sample],
+    config: Config,
+    has_example: bool,
+    is_stream: bool,
+    several: bool = False,
+    bad: Sequence[Sample] = (),
 ) -> tuple[Lessons, str]:
     """The lessons or, for parts that can be counted but not judged, none and why. Raises InputError."""
     if has_example and not samples:
@@ -26,19 +31,19 @@ def learn_job(
     if is_rough and has_example:
         return {}, TOO_ROUGH
     try:
-        return _learn_products(samples, config, several), ""
+        return _learn_products(samples, config, several, bad), ""
     except InputError as error:
         if not (has_example or (is_rough and config.part_model)):
             raise
         return {}, str(error)
 
 
-def _learn_products(samples: Sequence[Sample], config: Config, several: bool) -> Lessons:
+def _learn_products(samples: Sequence[Sample], config: Config, several: bool, bad: Sequence[Sample]) -> Lessons:
     """Raises InputError. Where one product was meant and several show, that names them."""
     kinds, calibration, counting = find_sizes(samples), Job(config).calibration, config.counting
     in_pack = (counting.carrier and counting.expect_parts) or 1
     if several and len(kinds) > 1:
-        lessons = {_name(kind): learn(kind, calibration, in_pack) for kind in kinds}
+        lessons = {_name(kind): learn(kind, calibration, in_pack, bad) for kind in kinds}
         try:
             recipe_of(lessons)
         except ValueError:
@@ -47,7 +52,7 @@ def _learn_products(samples: Sequence[Sample], config: Config, several: bool) ->
             ) from None
         return lessons
     try:
-        return {"": learn(samples, calibration, in_pack)}
+        return {"": learn(samples, calibration, in_pack, bad)}
     except InputError as error:
         if len(kinds) < 2:
             raise

@@ -62,9 +62,12 @@ def with_layout(config: Config, stills: Sequence[Still], several: bool = False) 
         return config
     keys = {"expect_parts": counting.expect_parts or count}
     if "carrier" not in counting.model_fields_set:
-        # Against a plain ground, looking for all objects finds just the parts.
-        found = _objects(with_size(config, kinds), a_few(stills), all_objects=True)
-        if 2 * sum(len(picture) != count or not all(s.is_round for s in picture) for picture in found) > len(found):
+        # Against a plain ground, looking for all objects finds just the parts. More round ones are other parts,
+        # unless the user has pointed at the part.
+        unfiltered = with_size(config, kinds).model_copy(update={"part_model": None})
+        found, most = _objects(unfiltered, a_few(stills), all_objects=True), count if config.part_model else math.inf
+        is_plain = [count <= len(picture) <= most and all(each.is_round for each in picture) for picture in found]
+        if 2 * sum(is_plain) < len(found):
             keys["carrier"] = True
     return config.model_copy(update={"counting": counting.model_copy(update=keys)})
 

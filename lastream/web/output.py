@@ -5,18 +5,28 @@ Python takes the GIL from the processing thread.
 """
 
 import json
-from ipaddress import ip_address
+import os
+from importlib.resources import files
 from time import monotonic, sleep
 
-from lastream.config.sections import WebSettings
-from lastream.outputs.crops import jpeg_of
+import cv2
+import numpy as np
+
+from lastream.config.sections import WEB_SECRET, WebSettings
+from lastream.frame import grey_levels
+from lastream.outputs.controls import Controls
+from lastream.outputs.crops import jpeg_of, thumbnail
 from lastream.outputs.display import FOOTER_HEIGHT, HEADER_HEIGHT, Display, tally_height
 from lastream.outputs.health import Health
 from lastream.outputs.output import FrameReport, Message, Output
-from lastream.web.server import Feed, Metrics, WebServer, application
+from lastream.web.metrics import Metrics
+from lastream.web.routes import ROUTES, Feed
+from lastream.web.server import WebServer, application
 from lastream.web.state import PageState, figures
 
 OVERLAY_QUALITY = 70
+SMALL_PX, SMALL_QUALITY, SLOW_LINK_S = 480, 45, 30.0  # the last: for how long one is expected to ask again
+STILL_S, MOVED_LEVELS, MOTION_CELLS = 3.0, 6.0, (64, 36)
 
 PERIOD_S = 0.2
 TIGHT_FPS = 35  # above this, an update is made in one gap between frames and sent in the next
@@ -30,16 +40,21 @@ class WebOutput(Output[FrameReport]):
     holds_source = False
     fault = None
 
-    def __init__(self, settings: WebSettings, health: Health, state: PageState, run_id: str, source: str) -> None:
+    def __init__(
+        self, settings: WebSettings, health: Health, controls: Controls, state: PageState, run_id: str, source: str
+    ) -> None:
         """Raises OutputError if it cannot listen. `source` is shown, so it must hold no password."""
-        self._health, self._state = health, state
+        self._health, self._controls, self._state = health, controls, state
+        self._allow_commands = settings.allow_commands or bool(os.environ.get(WEB_SECRET, "").strip())
         self._about = {"run": run_id, "source": source}
         self._picture, self._feed = _LivePicture(), Feed()
         self._due_s = 0.0
         self._busy = False
-        self._unsent: bytes | None = None
-        on_loopback = ip_address(settings.host).is_loopback
-        routes = application(self._feed, Metrics(state, health), lambda n: state.rejects.pictures.get(n), on_loopback)
+        self._unsent: tuple[bytes, bytes] | None = None
+        shared = {"feed": self._feed, "metrics": Metrics(state, health), "rejects": state.rejects, "controls": controls}
+        routes = application(
+            settings, ROUTES, files(__package__) / "page", allow_commands=self._allow_commands, **shared
+        )
         self._server = WebServer(settings, routes)
 
     def pick(self, message: Message) -> FrameReport | None:
@@ -77,15 +92,20 @@ class WebOutput(Output[FrameReport]):
                 sleep(GOODBYE_S)
         finally:
             self._server.close()
+            self._state.rejects.close()
 
-    def _update(self, report: FrameReport | None, ended: bool = False) -> bytes:
+    def _update(self, report: FrameReport | None, ended: bool = False) -> tuple[bytes, bytes]:
         """One line of JSON, then the picture, so that the two always belong together."""
         self._due_s = monotonic() + PERIOD_S
         self._state.settle()
-        line = json.dumps(self._about | figures(self._state, self._health, ended), separators=(",", ":"))
-        return b"\n".join((line.encode(), self._picture.of(report)))
+        jpegs = self._picture.of(report, with_small=monotonic() < self._feed.small_asked_s + SLOW_LINK_S)
+        controls, may = self._controls, self._allow_commands and not ended
+        more: dict[str, object] = {"job": controls.job._asdict(), "jobs": list(controls.jobs.items()) if may else []}
+        more |= {"can_trigger": may and bool(controls.trigger), "is_still": self._picture.is_still}
+        line = json.dumps(self._about | more | figures(self._state, self._health, ended), separators=(",", ":"))
+        return line.encode() + b"\n" + jpegs[0], line.encode() + b"\n" + jpegs[1]
 
-    def _send(self, update: bytes, is_last: bool = False) -> None:
+    def _send(self, update: tuple[bytes, bytes], is_last: bool = False) -> None:
         self._unsent = None
         self._server.call(self._feed.publish, update, is_last)
 
@@ -96,11 +116,29 @@ class _LivePicture:
     def __init__(self) -> None:
         self._display = Display("")
         self._frame: int | None = None
-        self._jpeg = b""
+        self._jpegs = b"", b""
+        self._cells: np.ndarray | None = None  # the picture in a few cells, when it last moved
+        self._moved_s = self._seen_s = 0.0
 
-    def of(self, report: FrameReport | None) -> bytes:
+    @property
+    def is_still(self) -> bool:
+        return self._seen_s - self._moved_s > STILL_S
+
+    def of(self, report: FrameReport | None, with_small: bool) -> tuple[bytes, bytes]:
+        """As it is, and for a slow link."""
         if report and report.result.frame.index != self._frame:
             top = HEADER_HEIGHT + tally_height(report.result.totals)
-            self._jpeg = jpeg_of(self._display.draw(report)[top:-FOOTER_HEIGHT], OVERLAY_QUALITY)
+            picture = self._display.draw(report)[top:-FOOTER_HEIGHT]
+            jpeg = jpeg_of(picture, OVERLAY_QUALITY)
+            self._jpegs = jpeg, thumbnail(picture, SMALL_PX, SMALL_QUALITY) if with_small else jpeg
             self._frame = report.result.frame.index
-        return self._jpeg
+            if not report.result.trigger:
+                self._watch_for_motion(report)
+        return self._jpegs
+
+    def _watch_for_motion(self, report: FrameReport) -> None:
+        frame, self._seen_s = report.result.frame, monotonic()
+        samples = cv2.resize(frame.image, [4 * side for side in MOTION_CELLS], interpolation=cv2.INTER_NEAREST)
+        cells = cv2.resize(grey_levels(samples, frame.white_level), MOTION_CELLS, interpolation=cv2.INTER_AREA)
+        if self._cells is None or np.abs(cells - self._cells).max() > MOVED_LEVELS:
+            self._cells, self._moved_s = cells, self._seen_s

@@ -1,37 +1,32 @@
-"""What the page and the metrics know of a run, in fixed memory: totals, charts and the latest rejects."""
+"""What the page and the metrics know of a run, in fixed memory: totals and charts."""
 
 import math
 from bisect import bisect_left
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection
-from dataclasses import dataclass
 from time import monotonic, perf_counter_ns, time
 from typing import Literal, NamedTuple
 
 from lastream.inspection.recipe import QuantityLimits, Recipe
-from lastream.outputs.crops import thumbnail
 from lastream.outputs.health import BLINDING, Fault, Health
-from lastream.outputs.output import FrameReport, Message, PartReport, RecipeChange
+from lastream.outputs.output import FrameReport, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.run_tables import DECIMALS
-from lastream.part import COUNTED_COLUMNS, Part, Tally
-from lastream.verdict import Verdict
+from lastream.part import COUNTED_COLUMNS, UNKNOWN_CLASS, Part, Tally
+from lastream.web.rejects import Rejects
 
-CHARTED_PARTS = 100
+CHARTED_PARTS, CHARTED_CLASSES = 100, 4
 OUTER, INNER = "outer_diameter", "inner_diameter"
-
-THUMBNAIL_PX, THUMBNAIL_QUALITY = 320, 90
-
-KEPT_REJECTS = 8
 
 LATENCY_BOUNDS_MS = (1, 2, 3, 4, 5, 7.5, 10, 15, 25, 50, 100, 250, 1000)
 
-PageStatus = Literal["starting", "running", "fault", "blind", "stopping", "ended"]
+PageStatus = Literal["starting", "running", "fault", "blind", "changing", "stopping", "ended"]
 
 
 class PageState:
     """The processing thread calls `note`, and the output's thread `settle`. Any thread may read the totals."""
 
-    def __init__(self, tally: Tally, recipe: Recipe | None) -> None:
+    def __init__(self, tally: Tally, recipe: Recipe | None, is_triggered: bool = False) -> None:
+        self.triggers = Tally.empty(judging=True) if is_triggered else None
         self.latest: FrameReport | None = None
         self.frame_s: float | None = None  # when the latest frame came, by `monotonic`
         self.part_s: float | None = None
@@ -39,8 +34,8 @@ class PageState:
         self.latency_sum_ms = 0.0
         self.tally = tally
         self.recipe = 1 if tally.verdicts else None
-        self.charts, self.rejects = _Charts(recipe), _Rejects()
-        self._unsettled: deque[PartReport | RecipeChange] = deque()
+        self.charts, self.rejects = _Charts(recipe), Rejects()
+        self._unsettled: deque[PartReport | TriggerReport | RecipeChange] = deque()
 
     def note(self, message: Message) -> None:
         """Quick, and wakes no thread: it leaves all that can wait to `settle`."""
@@ -48,7 +43,7 @@ class PageState:
             self.frame_s, self.latest = monotonic(), message
             self.latency_counts[bisect_left(LATENCY_BOUNDS_MS, message.latency_ms)] += 1
             self.latency_sum_ms += message.latency_ms
-        elif isinstance(message, PartReport | RecipeChange):
+        elif isinstance(message, PartReport | TriggerReport | RecipeChange):
             self._unsettled.append(message)
 
     def settle(self) -> None:
@@ -58,13 +53,18 @@ class PageState:
             if isinstance(message, RecipeChange):
                 self.recipe = message.number
                 self.charts.change_recipe(message.number, message.recipe)
+                self.tally = self.tally.going_on_as(message.job.tally) if message.job else self.tally
                 continue
-            parts.append(message.part)
-            if message.part.crossed:
-                age_s = (perf_counter_ns() - message.made_ns) / 1e9
+            age_s = (perf_counter_ns() - message.made_ns) / 1e9
+            if isinstance(message, TriggerReport):
+                self.triggers = self.triggers and self.triggers.plus_kinds({message.trigger.kind: 1})
+            else:
+                parts.append(message.part)
+                if not message.part.crossed:
+                    continue
                 self.part_s = monotonic() - age_s
                 self.charts.add(message.part)
-                self.rejects.add(message.part, age_s)
+            self.rejects.add(message, time() - age_s)
         self.tally = self.tally.plus(parts)
 
 
@@ -72,14 +72,16 @@ def figures(state: PageState, health: Health, ended: bool) -> dict[str, object]:
     """The JSON of one update. The totals are always there, but the live figures only while frames come."""
     faults = {} if ended else health.faults()
     status = "ended" if ended else _status(health, faults)
-    report = state.latest
+    report, tally = state.latest, state.triggers or state.tally
     return {
+        "error": health.error,
+        "triggered": state.triggers is not None,
         "state": status,
         "faults": faults,
-        "counted": state.tally.counted,
+        "counted": tally.counted,
         "uncrossed": state.tally.uncrossed,
-        "verdicts": state.tally.verdicts,
-        "reasons": list(state.tally.reasons.items()),  # pairs, as JavaScript would reorder names that are numbers
+        "verdicts": tally.verdicts,
+        "reasons": list(tally.reasons.items()),  # pairs, as JavaScript would reorder names that are numbers
         "classes": list(state.tally.classes.items()),
         "recipe": state.recipe,
         "dropped": report.dropped if report else 0,
@@ -87,13 +89,15 @@ def figures(state: PageState, health: Health, ended: bool) -> dict[str, object]:
         "part_age_s": _age_s(state.part_s),
         "now": _present(report) if report and status in ("running", "fault") else None,
         "parts": state.charts.as_json(),
-        "rejects": state.rejects.as_json(),
+        "rejects": state.rejects.latest(),
     }
 
 
 def _status(health: Health, faults: Collection[Fault]) -> PageStatus:
     if not BLINDING.isdisjoint(faults):
         return "blind"
+    if health.changing:
+        return "changing"
     if not health.running:
         return "stopping" if health.frames > 1 else "starting"  # `running` is set only after the first frame
     return "fault" if faults else "running"
@@ -113,6 +117,7 @@ class _Point(NamedTuple):
     part_id: int
     verdict: str | None
     recipe: int
+    class_name: str
     sizes: dict[tuple[str, str], float]  # by quantity and unit, as in parts.csv
 
 
@@ -121,35 +126,44 @@ class _Charts:
 
     def __init__(self, recipe: Recipe | None) -> None:
         self._points: deque[_Point] = deque(maxlen=CHARTED_PARTS)
-        self._limits: dict[int, dict[str, QuantityLimits]] = {}  # by recipe, the newest last
+        self._limits: dict[int, dict[tuple[str, str], QuantityLimits]] = {}  # by recipe, then product and quantity
         self.change_recipe(1, recipe)
 
     def change_recipe(self, number: int, recipe: Recipe | None) -> None:
-        self._limits[number] = {each.quantity.name: each for each in recipe.quantity_limits()} if recipe else {}
+        products = (recipe.products or {"": recipe}) if recipe else {}
+        self._limits[number] = {(name, key): each for name, own in products.items() for key, each in own.sizes.items()}
         if len(self._limits) > CHARTED_PARTS:
             del self._limits[min(self._limits)]
 
     def add(self, part: Part) -> None:
-        self._points.append(_Point(part.id, part.verdict, part.recipe, _sizes(part)))
+        self._points.append(_Point(part.id, part.verdict, part.recipe, part.class_name or "", _sizes(part)))
 
     def as_json(self) -> dict[str, object]:
-        """In columns, oldest first. The bore has a chart only while the recipe limits it."""
-        newest = self._limits[max(self._limits)]
-        return {
-            "ids": [point.part_id for point in self._points],
-            "verdicts": [point.verdict for point in self._points],
-            "recipes": [point.recipe for point in self._points],
-            "charts": [self._chart(name, newest.get(name)) for name in (OUTER, *[INNER] * (INNER in newest))],
-        }
+        """Each of the commonest classes has its charts. The bore has one only while the recipe limits it."""
+        counts = Counter(point.class_name for point in self._points if point.class_name != UNKNOWN_CLASS)
+        names = sorted(name for name, _ in counts.most_common(CHARTED_CLASSES)) or [""]
+        charts = [self._chart(name, OUTER) for name in names]
+        charts += [self._chart(name, INNER) for name in names if self._limits_of(max(self._limits), name, INNER)]
+        return {"verdicts": [point.verdict for point in self._points], "charts": charts[:CHARTED_CLASSES]}
 
-    def _chart(self, quantity: str, newest: QuantityLimits | None) -> dict[str, object]:
-        unit = newest.unit if newest else "mm" if any((quantity, "mm") in p.sizes for p in self._points) else "px"
-        by_recipe = ((number, of_recipe.get(quantity)) for number, of_recipe in self._limits.items())
+    def _limits_of(self, recipe: int, class_name: str, quantity: str) -> QuantityLimits | None:
+        return self._limits[recipe].get((class_name, quantity)) or self._limits[recipe].get(("", quantity))
+
+    def _chart(self, class_name: str, quantity: str) -> dict[str, object]:
+        """In columns, oldest first."""
+        points = [point for point in self._points if point.class_name == class_name]
+        by_recipe = {number: self._limits_of(number, class_name, quantity) for number in self._limits}
+        newest = by_recipe[max(by_recipe)]
+        unit = newest.unit if newest else "mm" if any((quantity, "mm") in point.sizes for point in points) else "px"
         return {
             "quantity": quantity,
+            "class": class_name,
             "unit": unit,
-            "values": [point.sizes.get((quantity, unit)) for point in self._points],
-            "limits": {n: (each.limits.min, each.limits.max) for n, each in by_recipe if each and each.unit == unit},
+            "ids": [point.part_id for point in points],
+            "verdicts": [point.verdict for point in points],
+            "recipes": [point.recipe for point in points],
+            "values": [point.sizes.get((quantity, unit)) for point in points],
+            "limits": {n: (own.limits.min, own.limits.max) for n, own in by_recipe.items() if own and own.unit == unit},
         }
 
 
@@ -163,42 +177,3 @@ def _sizes(part: Part) -> dict[tuple[str, str], float]:
         for name in (OUTER, INNER)
         if name in sizes and math.isfinite(sizes[name].value)
     }
-
-
-@dataclass(slots=True)
-class _RecentReject:
-    part: Part
-    unix_s: float
-    jpeg: bytes | None = None  # made when a viewer is first told of the part
-
-
-class _Rejects:
-    """The latest parts that did not pass."""
-
-    def __init__(self) -> None:
-        self._latest: deque[_RecentReject] = deque(maxlen=KEPT_REJECTS)
-        self.pictures: dict[int, bytes] = {}  # by part, as of `as_json`; replaced whole, so any thread may read it
-
-    def add(self, part: Part, age_s: float) -> None:
-        if part.verdict not in (None, Verdict.PASS):
-            self._latest.appendleft(_RecentReject(part, time() - age_s))
-
-    def as_json(self) -> list[dict[str, object]]:
-        """Newest first."""
-        for reject in self._latest:
-            if reject.jpeg is None and reject.part.crop is not None and reject.part.crop.size:
-                marked = reject.part.marked
-                reject.jpeg = thumbnail(reject.part.crop if marked is None else marked, THUMBNAIL_PX, THUMBNAIL_QUALITY)
-        self.pictures = {reject.part.id: reject.jpeg for reject in self._latest if reject.jpeg}
-        return [
-            {
-                "id": reject.part.id,
-                "verdict": reject.part.verdict,
-                "reasons": reject.part.reasons,
-                "detail": reject.part.detail,
-                "class": reject.part.class_name,
-                "unix_s": round(reject.unix_s, 1),
-                "has_picture": reject.jpeg is not None,
-            }
-            for reject in self._latest
-        ]

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from tests.browser import browser, needs_browser, page  # noqa: F401
+from tests.nests import TRIGGERED, nest, saved
+from tests.nests import sized as nest_sized
 from tests.reports.folders import make_run, needs_report, sized
 from tests.runs import sim, table
 
@@ -60,6 +62,11 @@ def test_the_numbers_match_the_tables_of_a_real_run(cli, show, tmp_path):
     latencies = sorted(float(frame["latency_ms"]) for frame in table(tmp_path / "run/frames.csv"))
     timing = dict(zip(*rows(shown, "#timing"), strict=True))
     assert (timing["Frames processed"], timing["p99"]) == ("500", f"{latencies[494]:.2f} ms")
+    assert rows(shown, "#capability")[1][-1] == figures["Ppk"]
+    assert shown.locator("#capability").bounding_box()["y"] < shown.locator("#totals").bounding_box()["y"]
+    assert "On the outer rim" in "".join(shown.locator("figcaption").all_inner_texts())
+    shown.set_viewport_size({"width": 360, "height": 740})
+    assert shown.evaluate("document.documentElement.scrollWidth") == 360
     assert shown.pdf().startswith(b"%PDF")
 
 
@@ -93,3 +100,18 @@ def test_pictures_are_bounded_and_may_be_deep_gone_or_damaged(show, tmp_path):
     picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE)
     assert picture.shape == (100, 200)
     assert picture[50, ::66].tolist() == pytest.approx([0, 85, 170, 255], abs=5)
+
+
+def test_triggers_are_totalled_beside_their_parts(cli, show, tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        str(TRIGGERED | {"part": {"products": {"a": nest_sized(30), "b": nest_sized(40)}}})
+    )
+    folder = saved(tmp_path / "nests", [nest(40), nest(), nest(30), nest(40, 40)])
+    assert cli("run", folder, "--config", "job.yaml", "--out", "run").status == 0
+    shown = show("run")
+    counts = dict(rows(shown, "#triggers"))
+    assert [counts[name] for name in ("PASS", "FAIL", "with empty", "with part_count")] == ["2", "2", "1", "1"]
+    assert [row[:2] for row in rows(shown, "#capability")[1::2]] == [
+        ["outer_diameter_px (a)", "1"],
+        ["outer_diameter_px (b)", "3"],
+    ]

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 
 import cv2
+import numpy as np
 import pytest
 
 from lastream.errors import SourceError
@@ -50,7 +51,7 @@ def watch_to_the_end(page, line):
 
 
 def charted(page):
-    pairs = (title.removeprefix("Part ").split(": ") for title in texts(page, "#outer_diameter title"))
+    pairs = (title.removeprefix("Part ").split(": ") for title in texts(page, ".outer_diameter title"))
     return {part: float(value) for part, value in pairs}
 
 
@@ -66,7 +67,7 @@ def test_the_numbers_are_those_of_parts_csv(page, open_line):
     assert charted(page) == {
         row["part_id"]: float(row["outer_diameter_mm"]) for row in rows if row["outer_diameter_mm"]
     }
-    assert texts(page, "#outer_diameter text.limit") == ["11.7", "12.3"]
+    assert texts(page, ".outer_diameter text.limit") == ["11.7", "12.3"]
     rejects = [row for row in reversed(rows) if row["verdict"] != "PASS"][:8]
     for card, row in zip(texts(page, "#rejects li"), rejects, strict=True):
         assert card.startswith(f"{row['verdict']} {row['reasons'].split()[0].replace('_', ' ')}")
@@ -109,7 +110,7 @@ def test_limits_follow_a_reload_and_a_doubtful_part_is_no_pass(page, open_line):
     line.job.write_text(RECIPE.replace("12.3", "12.0"))  # the parts' very size
     line.run.reload()
     page.wait_for_selector("#rejects li.UNKNOWN")
-    assert texts(page, "#outer_diameter text.limit") == ["11.7", "12"]
+    assert texts(page, ".outer_diameter text.limit") == ["11.7", "12"]
     assert page.get_attribute("path.limit", "d").count("M") == 3  # the lower limit, and the upper before and after
     assert page.inner_text("#run").endswith("recipe 2")
     assert page.locator("path.part.UNKNOWN").count() and page.inner_text("#yield") != "100.0%"
@@ -166,3 +167,82 @@ def test_a_run_with_only_a_python_check_shows_its_verdicts_and_its_word(page, op
     assert page.is_visible("#yield") and page.is_visible("#rejects li img")
     assert listed(page, "reasons") == {"Tâche bleue": failed}
     assert charted(page) == {row["part_id"]: float(row["outer_diameter_px"]) for row in rows}
+
+
+def test_rejects_can_be_held_filtered_gone_back_through_and_enlarged(page, open_line):
+    faults = {"bad_share": 1, "faults": ["burr", "oversize"], "min_fault_px": 4, "max_fault_px": 5, "parts_in_view": 8}
+    line = open_line(sim(**WASHERS | faults), RECIPE).start()
+    page.goto(line.url)
+    wait_until(lambda: line.figures()["counted"] > 34)
+    page.click("#hold")
+    page.wait_for_selector("#older")
+    first, counted = texts(page, "#rejects li"), line.figures()["counted"]
+    wait_until(lambda: line.figures()["counted"] > counted + 2)
+    assert texts(page, "#rejects li") == first and len(first) == 24
+    page.click("#older")
+    page.wait_for_selector("#older", state="hidden")
+    oldest = next(row for row in table(line.parts_csv) if row["crossed"] == "true")
+    assert f"Part {oldest['part_id']} " in texts(page, "#rejects li")[-1]
+    page.select_option("#reason", "burr")
+    wait_until(lambda: all("outer rim" in card for card in texts(page, "#rejects li")))
+    page.locator("#rejects li").last.click()
+    assert "is over 0.4" in page.inner_text("#large") and page.locator("#large img").bounding_box()["width"] > 500
+    picture = cv2.imdecode(np.frombuffer(line.request("/" + page.get_attribute("#large img", "src"))[1], np.uint8), 1)
+    assert (picture[..., 2].astype(int) - picture[..., 1] > 60).sum() > 20  # the red ring
+
+
+@pytest.mark.parametrize(("width", "height"), [(1280, 720), (1920, 1080), (3840, 2160), (360, 740)])
+def test_a_wall_needs_no_scrolling_and_a_phone_shows_rejects_early(page, open_line, width, height):
+    line = open_line(sim(frames=150, paced=False, bad_share=0.7, min_fault_px=3, **WASHERS), RECIPE)
+    page.set_viewport_size({"width": width, "height": height})
+    watch_to_the_end(page, line)
+    card = page.locator("#rejects li").first.bounding_box()
+    assert card["y"] + card["height"] < height and page.evaluate("document.documentElement.scrollWidth") == width
+    assert width < 1000 or page.evaluate("document.documentElement.scrollHeight") == height
+
+
+def test_a_stopped_belt_and_an_error_are_named_and_an_end_expires(page, open_line, monkeypatch):
+    line = open_line(sim(speed_px_per_frame=0, start_fill=1)).start()
+    page.clock.install()
+    page.goto(line.url)
+    reach(page, "still")
+    monkeypatch.setattr(Pipeline, "run_deferred", lambda _: 1 / 0)
+    line.station.done.wait(60)
+    line.finish()
+    reach(page, "failed")
+    assert "division by zero" in page.inner_text("#causes")
+    page.clock.fast_forward(20_000)
+    reach(page, "offline")
+    assert "no other has begun. division by zero" in page.inner_text("#causes")
+
+
+def test_a_slow_link_gets_smaller_pictures_and_no_alarm(page, open_line):
+    line = open_line(sim(noise_levels=8)).start()
+    page.goto(line.url)
+    reach(page, "running")
+    link = {"offline": False, "latency": 0, "downloadThroughput": 20_000, "uploadThroughput": 20_000}
+    noting = "() => (window.alarm ||= document.body.dataset.state === 'offline')"
+    page.evaluate(f"new MutationObserver({noting}).observe(document.body, {{attributes: true}})")
+    page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", link)
+    wait_until(lambda: page.evaluate("picture.width") == 480)
+    assert not page.evaluate("window.alarm")
+
+
+def test_each_product_has_its_named_chart(page, open_line):
+    products = {
+        name: {"outer_diameter_px": {"nominal": size, "tolerance": 2.5}} for name, size in ((MARKUP, 43), ("big", 49))
+    }
+    watch_to_the_end(page, open_line(sim(frames=200, paced=False), json.dumps({"part": {"products": products}})))
+    assert texts(page, "#charts h2 span:first-child") == [f"{name}: Outer diameter, px" for name in products]
+    assert texts(page, "#charts text.limit") == ["40.5", "45.5", "46.5", "51.5"]
+
+
+def test_the_page_triggers_and_lists_a_picture_with_too_few_parts(page, open_line):
+    line = open_line(
+        sim(), "counting: {mode: triggered, expect_parts: 50}\noutputs: {web: {allow_commands: true}}"
+    ).start()
+    page.goto(line.url)
+    reach(page, "running")
+    page.click("#trigger")
+    page.wait_for_selector("#rejects li:has-text('where 50 belong') img")
+    assert texts(page, "#what, #counted, #FAIL") == ["Triggers", "1", "1"]

@@ -14,7 +14,7 @@ import pytest
 
 from lastream.outputs.crops import thumbnail
 from lastream.outputs.display import Display
-from lastream.web.state import THUMBNAIL_PX, THUMBNAIL_QUALITY
+from lastream.web.rejects import QUALITY, THUMBNAIL_PX
 from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, sim, table, wait_until
 
@@ -102,10 +102,11 @@ def test_stalled_viewers_hold_up_nothing_and_make_way(open_line, monkeypatch):
 
 
 def test_the_stand_in_viewer_follows_a_run_to_its_end(open_line):
-    from lastream.web.server import FILES
     from tools.benchmarks import viewer
 
-    assert set(viewer.FILES) == set(FILES)
+    assert set(viewer.FILES) == {
+        f"/{file.name}".removesuffix("index.html") for file in (ROOT / "lastream/web/page").iterdir()
+    }
     line = open_line(sim(**BELT), RECIPE).start()
     wait_until(lambda: line.figures()["rejects"])
     with subprocess.Popen([sys.executable, viewer.__file__, str(line.port)], stdout=subprocess.PIPE) as process:
@@ -141,7 +142,7 @@ def test_a_missing_extra_is_an_error_before_any_folder(cli, tmp_path, monkeypatc
 
 def test_a_large_12_bit_crop_becomes_a_small_bright_thumbnail():
     picture = cv2.imdecode(
-        np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16), THUMBNAIL_PX, THUMBNAIL_QUALITY), np.uint8), 0
+        np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16), THUMBNAIL_PX, QUALITY), np.uint8), 0
     )
     assert picture.shape == (160, 320) and picture.min() > 240
 
@@ -155,3 +156,35 @@ def test_metrics_count_the_reasons_of_a_python_check(open_line):
     found = samples(line)
     assert found['lastream_reasons_total{reason="Tâche"}'] == found['lastream_verdicts_total{verdict="FAIL"}']
     assert found["lastream_parts_total"] == found['lastream_verdicts_total{verdict="FAIL"}'] == counted > 0
+
+
+@pytest.mark.parametrize(
+    ("web", "secret", "headers", "status"),
+    [
+        ("{}", "", {"X-Lastream": "-"}, 403),
+        ("{allow_commands: true}", "", {}, 403),
+        ("{allow_commands: true}", "", {"X-Lastream": "-", "Origin": "http://example.test"}, 403),
+        ("{allow_commands: true}", "", {"X-Lastream": "-"}, 200),
+        ("{}", "twelve letters", {"X-Lastream": "a guess"}, 401),
+        ("{}", "twelve letters", {"X-Lastream": "twelve%20letters"}, 200),
+    ],
+)
+def test_the_page_is_read_only_unless_commands_are_allowed(open_line, monkeypatch, web, secret, headers, status):
+    monkeypatch.setenv("LASTREAM_WEB_SECRET", secret)
+    line = open_line(sim(), f"counting: {{mode: triggered}}\noutputs: {{web: {web}}}").start()
+    assert line.request("/trigger", "POST", **headers)[0] == status
+    line.finish()
+    assert line.totals.triggers.counted == (status == 200)
+
+
+def test_off_loopback_commands_need_a_secret(open_line, monkeypatch):
+    monkeypatch.delenv("LASTREAM_WEB_SECRET", raising=False)
+    from lastream.web import server
+
+    listen = server._listen
+    monkeypatch.setattr(server, "_listen", lambda host, port: listen("127.0.0.1", port))
+    line = open_line(
+        sim(), "counting: {mode: triggered}\noutputs: {web: {host: 0.0.0.0, allow_commands: true}}"
+    ).start()
+    status, why = line.request("/trigger", "POST", **{"X-Lastream": "-"})
+    assert status == 403 and b"needs a secret" in why

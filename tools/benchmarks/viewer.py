@@ -9,7 +9,7 @@ import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 
-FILES = ("/", "/page.css", "/page.js", "/show.js", "/chart.js")
+FILES = ("/", "/page.css", "/page.js", "/show.js", "/chart.js", "/rejects.js", "/elements.js")
 RETRY_S = 1.0
 
 
@@ -22,7 +22,7 @@ def watch(connection: HTTPConnection) -> None:
     """Until the run ends."""
     for path in FILES:
         fetch(connection, path)
-    shown: set[int] = set()
+    shown: set[str] = set()
     while True:
         update = fetch(connection, "/live")
         figures = json.loads(update.partition(b"\n")[0])

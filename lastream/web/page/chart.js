@@ -1,4 +1,6 @@
 // One diameter of the latest parts, oldest on the left, each between the limits that judged it.
+import { shape } from "./elements.js";
+
 const LEAST_SLOTS = 30;
 const MARGIN_PX = 10;
 const SHAPES = {
@@ -9,7 +11,8 @@ const SHAPES = {
   below: "m-5 -4l5 8l5 -8z",
 };
 
-export function drawChart(svg, { values, limits }, parts, recipe) {
+export function drawChart(svg, parts, recipe) {
+  const { values, limits } = parts;
   const { width, height } = svg.getBoundingClientRect();
   const right = width - 4 * parseFloat(getComputedStyle(svg).fontSize);
   const inForce = (limits[recipe] ?? []).filter((limit) => limit !== null);
@@ -62,11 +65,4 @@ function rangeOf(values, limits, inForce) {
   }
   const margin = Math.max(0.1 * (high - low), 0.0005 * high, 0.001);
   return [low - margin, high + margin];
-}
-
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
 }

@@ -1,11 +1,16 @@
-// Puts an update on the page. Whatever comes from the station is set as text, never as markup.
+// Puts an update on the page.
 import { drawChart } from "./chart.js";
+import { byId, element, fill, guarded, put, shape, whole, words } from "./elements.js";
+import { showRejects } from "./rejects.js";
 
 const NONE = "–";
 const OLD_PICTURE_S = 1.5;
 const HEADLINES = {
   starting: "Starting: not counting yet",
   running: "Running",
+  still: "Running, but nothing is moving",
+  changing: "Changing job: not counting",
+  failed: "Run ended with an error: not counting",
   fault: "Fault: still counting",
   blind: "No picture: not counting",
   stopping: "Stopping: not counting",
@@ -13,31 +18,37 @@ const HEADLINES = {
   offline: "No answer from the station",
 };
 
-const byId = (id) => document.getElementById(id);
-const whole = (number) => number.toLocaleString("en-US");
-const words = (name) => name.replaceAll("_", " ");
+const [CHANGING, REFUSED] = [1, 3];
+
 const clock = (unixMs) => new Date(unixMs).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 // Rounded down, so that 100 % means every part.
 const share = (part, all) => (all ? `${(Math.floor((1000 * part) / all) / 10).toFixed(1)}%` : NONE);
 
-export function show(figures, picture) {
-  const causes = Object.entries(figures.faults).map(([name, cause]) => `${name}: ${cause}`);
-  showState(figures.state, figures.state === "ended" ? [`Final figures, as of ${clock(Date.now())}.`] : causes);
-  if (figures.state === "blind" && !figures.faults.camera) {
-    put("state", figures.faults.stuck ? "Stuck: not counting" : "Parts not followed: count in doubt");
+export function show(figures, picture, delayS) {
+  const { state, faults, error, job } = figures;
+  const causes = Object.entries(faults).map(([name, cause]) => `${name}: ${cause}`);
+  if (job.state === REFUSED) causes.push(`Job ${job.asked} was refused. ${job.cause}`);
+  if (delayS) causes.push(`The link is slow: this is ${Math.round(delayS)} s old.`);
+  if (state === "ended") showState(error ? "failed" : "ended", [error, `Final figures, as of ${clock(Date.now())}.`]);
+  else showState(state === "running" && figures.is_still ? "still" : state, [...causes, refusal]);
+  if (state === "blind" && !faults.camera) {
+    put("state", faults.stuck ? "Stuck: not counting" : "Parts not followed: count in doubt");
   }
   showCounts(figures);
   showPicture(figures, picture);
   showPresent(figures.frame_age_s > OLD_PICTURE_S ? null : figures.now);
   showCharts(figures);
   showRejects(figures);
+  showCommands(figures);
   put("source", figures.source);
-  put("run", `Run ${figures.run}${figures.recipe ? `, recipe ${figures.recipe}` : ", no recipe"}`);
+  const recipe = figures.recipe ? `recipe ${figures.recipe}` : "no recipe";
+  put("run", `Run ${figures.run}, ${job.number ? `job ${job.name}, ` : ""}${recipe}`);
 }
 
-export function showSilence(sinceMs) {
-  const old = sinceMs ? `These figures are from ${clock(sinceMs)}. ` : "";
-  showState("offline", [`${old}The station may be down, or the network.`]);
+export function showSilence(latest, sinceMs) {
+  const old = latest ? `These figures are from ${clock(sinceMs)}.` : "";
+  const cause = latest?.state === "ended" ? `The run ended, and no other has begun. ${latest.error}` : "";
+  showState("offline", [`${old} ${cause || "The station may be down, or the network."}`.trim()]);
   showPresent(null);
   put("veil", "Not live");
   put("last-part", "");
@@ -47,16 +58,17 @@ function showState(state, causes) {
   document.body.dataset.state = state;
   document.title = `${HEADLINES[state]} · lastream`;
   put("state", HEADLINES[state]);
-  fill("causes", causes, (cause) => element("p", cause));
+  fill("causes", causes.filter(Boolean), (cause) => element("p", cause));
 }
 
-function showCounts({ counted, uncrossed, dropped, verdicts, classes, reasons, recipe, parts, part_age_s, now }) {
+function showCounts({ counted, uncrossed, dropped, verdicts, classes, reasons, triggered, parts, part_age_s, now }) {
   for (const [id, count] of Object.entries({ counted, uncrossed, dropped, ...verdicts })) put(id, whole(count));
-  for (const part of document.querySelectorAll(".judged")) part.hidden = !recipe;
+  for (const part of document.querySelectorAll(".judged")) part.hidden = !("PASS" in verdicts);
+  put("what", triggered ? "Triggers" : "Counted");
   put("last-part", !now ? "" : part_age_s === null ? "no part yet" : `last part ${ago(part_age_s)}`);
   put("yield", share(verdicts.PASS, counted));
   const [passed, recent] = [parts.verdicts.filter((verdict) => verdict === "PASS").length, parts.verdicts.length];
-  put("recent-yield", counted > recent ? `${share(passed, recent)} of the last ${recent}` : "of those counted");
+  put("recent-yield", counted > recent && !triggered ? `${share(passed, recent)} of the last ${recent}` : "of those counted");
   showList("classes", classes);
   showList("reasons", reasons.map(([name, count]) => [words(name), count]));
 }
@@ -66,11 +78,11 @@ function showList(id, counts) {
   fill(id, counts, ([name, count]) => element("div", element("dt", name), element("dd", whole(count))));
 }
 
-function showPicture({ now, frame_age_s }, picture) {
+function showPicture({ now, frame_age_s, triggered }, picture) {
   const canvas = byId("picture");
   [canvas.width, canvas.height] = [picture?.width ?? 1280, picture?.height ?? 720]; // this also clears it
   if (picture) canvas.getContext("2d").drawImage(picture, 0, 0);
-  const old = frame_age_s > OLD_PICTURE_S ? `Last picture ${ago(frame_age_s)}` : "";
+  const old = frame_age_s > OLD_PICTURE_S && !triggered ? `Last picture ${ago(frame_age_s)}` : "";
   put("veil", picture ? old || (now ? "" : "Not live") : "No picture yet");
 }
 
@@ -86,63 +98,42 @@ let charted = null;
 function showCharts(figures) {
   charted = figures;
   const { parts, recipe } = figures;
-  fill("charts", parts.charts.map((chart) => chart.quantity), (quantity) => {
-    const figure = element("figure", element("h2"), document.createElementNS("http://www.w3.org/2000/svg", "svg"));
-    figure.id = quantity;
-    return figure;
+  fill("charts", parts.charts.map((chart) => [chart.quantity, chart.class]), ([quantity]) => {
+    return Object.assign(element("figure", element("h2"), shape("svg", {})), { className: quantity });
   });
-  for (const chart of parts.charts) {
-    const [title, svg] = byId(chart.quantity).children;
+  for (const [place, chart] of parts.charts.entries()) {
+    const [title, svg] = byId("charts").children[place].children;
     const newest = chart.values.findLast((value) => value !== null);
-    const name = `${chart.quantity === "outer_diameter" ? "Outer" : "Inner"} diameter, ${chart.unit}`;
+    const name = `${chart.class && `${chart.class}: `}${chart.quantity === "outer_diameter" ? "Outer" : "Inner"} diameter, ${chart.unit}`;
     const last = newest === undefined ? "none measured" : `latest ${newest.toFixed(chart.unit === "mm" ? 3 : 2)}`;
     title.replaceChildren(element("span", name), element("span", last));
-    drawChart(svg, chart, parts, recipe);
+    drawChart(svg, chart, recipe);
   }
 }
 
 addEventListener("resize", () => charted && showCharts(charted));
 
-function showRejects({ run, rejects }) {
-  // A card is kept for as long as it is listed, so that its picture is fetched once.
-  const list = byId("rejects");
-  const old = new Map([...list.children].map((card) => [card.dataset.key, card]));
-  const cards = rejects.map((reject) => old.get(`${run}-${reject.id}`) ?? rejectCard(run, reject));
-  if (cards.length !== old.size || cards[0] !== list.children[0]) list.replaceChildren(...cards);
+function showCommands({ job, jobs, can_trigger }) {
+  byId("trigger").hidden = !can_trigger;
+  byId("jobs").hidden = !jobs.length;
+  fill("jobs", jobs, ([number, name]) => Object.assign(element("option", name), { value: number }));
+  if (job.state !== CHANGING && document.activeElement !== byId("jobs")) byId("jobs").value = job.number;
 }
 
-function rejectCard(run, reject) {
-  const verdict = element("p", element("b", reject.verdict), ` ${reject.reasons.map(words).join(", ")}`);
-  const about = [`Part ${reject.id}`, reject.class, new Date(1000 * reject.unix_s).toLocaleTimeString()];
-  const lines = [reject.detail, about.filter(Boolean).join(" · ")].map((line) => element("small", line));
-  const card = element("li", element("div", verdict, ...lines));
-  if (reject.has_picture) {
-    card.prepend(Object.assign(new Image(), { alt: `Part ${reject.id}`, src: `rejects/${reject.id}.jpg?run=${run}` }));
-  }
-  card.className = reject.verdict;
-  card.dataset.key = `${run}-${reject.id}`;
-  return card;
+let refusal = "";
+
+function command(path) {
+  refusal = "";
+  guarded(path, { method: "POST" }).catch((error) => (refusal = error.message));
 }
+
+byId("trigger").onclick = () => command("trigger");
+byId("jobs").onchange = ({ target }) => {
+  command(`job/${target.value}`);
+  target.blur();
+};
 
 function ago(seconds) {
   if (seconds < 2) return "just now";
   return seconds < 120 ? `${Math.floor(seconds)} s ago` : `${whole(Math.floor(seconds / 60))} min ago`;
-}
-
-function put(id, text) {
-  const target = byId(id);
-  if (target.textContent !== text) target.textContent = text;
-  target.style.setProperty("--letters", text.length); // a long figure shrinks to fit
-}
-
-function fill(id, items, make) {
-  const [target, content] = [byId(id), JSON.stringify(items)];
-  if (target.filledWith !== content) target.replaceChildren(...items.map(make));
-  target.filledWith = content;
-}
-
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
 }

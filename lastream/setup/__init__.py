@@ -1,0 +1,1 @@
+"""Setting a station up in the browser."""

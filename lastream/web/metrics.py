@@ -1,0 +1,67 @@
+"""The metrics for Prometheus."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from lastream.outputs.health import Fault, Health
+from lastream.verdict import Reason
+from lastream.web.state import LATENCY_BOUNDS_MS, PageState
+
+
+class Metrics(Collector):
+    """The run's totals and the station's health for Prometheus, worked out at each scrape."""
+
+    def __init__(self, state: PageState, health: Health) -> None:
+        self._state, self._health = state, health
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._station()
+        yield from self._frames()
+        yield from self._parts()
+
+    def _station(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("lastream_ready", "1 if a part that crosses the line now is seen.", self._health.ready)
+        family = GaugeMetricFamily("lastream_fault", "1 while the station has this fault.", labels=["fault"])
+        present = self._health.faults()
+        for fault in Fault:
+            family.add_metric([fault], fault in present)
+        yield family
+
+    def _frames(self) -> Iterator[Metric]:
+        state = self._state
+        dropped = state.latest.dropped if state.latest else 0
+        within = list(accumulate(state.latency_counts))
+        bounds = [*(str(bound / 1e3) for bound in LATENCY_BOUNDS_MS), "+Inf"]
+        yield CounterMetricFamily("lastream_frames", "Frames processed.", within[-1])
+        yield CounterMetricFamily("lastream_dropped_frames", "Frames that were never processed.", dropped)
+        buckets, sum_s = list(zip(bounds, within, strict=True)), state.latency_sum_ms / 1e3
+        yield HistogramMetricFamily("lastream_latency_seconds", "From capture to result.", buckets, sum_s)
+
+    def _parts(self) -> Iterator[Metric]:
+        state, tally = self._state, self._state.tally
+        yield CounterMetricFamily("lastream_parts", "Parts that crossed the line.", tally.counted)
+        yield CounterMetricFamily("lastream_uncrossed_parts", "Parts seen that never crossed it.", tally.uncrossed)
+        if state.recipe:
+            yield GaugeMetricFamily("lastream_recipe", "The number of the recipe in force, from 1.", state.recipe)
+            yield _counters("lastream_verdicts", "verdict", tally.verdicts)
+            # A series that began at 1 would hide its first part from increase().
+            yield _counters(
+                "lastream_reasons", "reason", {**dict.fromkeys(sorted(Reason.declared), 0), **tally.reasons}
+            )
+        if state.triggers:
+            family = CounterMetricFamily("lastream_triggers", "Triggers, by verdict.", labels=["verdict"])
+            for verdict, count in state.triggers.verdicts.items():
+                family.add_metric([verdict], count)
+            yield family
+        if tally.classes:
+            yield _counters("lastream_classes", "class", tally.classes)
+
+
+def _counters(name: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(name, f"Parts that crossed the line, by {label}.", labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
+    return family
