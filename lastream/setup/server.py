@@ -129,7 +129,7 @@ class SetupServer:
             "exposure": config.source.model_dump(include={"exposure_ms", "gain_db"}),
             "counting": config.counting.model_dump(mode="json"),
             "plc": modbus and modbus.model_dump(),
-            "said": steps.said,
+            "said": {step: [for_the_page(line) for line in lines] for step, lines in steps.said.items()},
             "piles": {name: len(pile) for name, pile in steps.piles.items()},
             "gallery": gallery,
             "is_stale": steps.is_stale,
@@ -144,7 +144,10 @@ def in_words(error: LastreamError | ValidationError) -> str:
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
         return f"{' '.join(map(str, problem['loc'])).replace('_', ' ')}: {problem['msg']}."
-    text = str(error)
+    return for_the_page(str(error))
+
+
+def for_the_page(text: str) -> str:
     for option, words in OPTIONS.items():
         text = text.replace(option, words)
     return text

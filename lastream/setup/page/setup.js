@@ -120,7 +120,8 @@ function showTeaching() {
   });
   const tried = state.yield;
   const expected = tried && `${tried.passed} of the ${tried.of} good parts would pass: ${Math.floor((100 * tried.passed) / tried.of)} %. Drag a limit, or type the drawing's.`;
-  put("yield", expected || (state.limits.length ? "Show good parts in step 5 to see their values here." : "There are no limits yet. Step 5 teaches them."));
+  const noLimits = state.gallery.length ? "This job only counts, so it has no limits." : "There are no limits yet. Step 5 teaches them.";
+  put("yield", expected || (state.limits.length ? "Show good parts in step 5 to see their values here." : noLimits));
 }
 
 function showSaving(job, trial, isStills) {
