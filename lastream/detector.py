@@ -2,6 +2,7 @@
 
 import math
 import threading
+import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
 from time import perf_counter
@@ -14,8 +15,10 @@ from lastream import jit
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.rim import RIM, as_circles
 from lastream.errors import InputError
+from lastream.frame import mask_as_picture
 from lastream.geometry import Bounds, Circle
 from lastream.imaging.edges import edge_map
+from lastream.imaging.planes import check_image
 from lastream.ovals.finder import OvalFinder
 from lastream.settings import Settings
 from lastream.tracking.hints import Hints, Sightings
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = ["METHODS", "STAGES", "Detector", "DetectorSettings", "approximate", "detect", "edge_map", "warm_up"]
 
 Method = Literal["la", "paper", "ga", "irht", "hough"]
+GAVE_UP = "The search ran out of its budget of work, so circles may be missing. Use the default method, `la`."
 METHODS: tuple[str, ...] = get_args(Method)
 STAGES = ("edges", "search")
 LEAST_RADIUS = 3
@@ -90,9 +94,22 @@ class Detector:
     def from_settings(cls, settings: DetectorSettings) -> Self:
         return cls(settings.min_radius_px, settings.max_radius_px, settings.warm_start, settings.seed, settings.method)
 
+    @property
+    def gave_up(self) -> bool:
+        """Whether the search of the last frame ended before it was done."""
+        return not isinstance(self._finder, Finder) and self._finder.gave_up
+
+    @property
+    def ovalities(self) -> np.ndarray:
+        """Of the last search: `Circle.oval` over the radius, which a slightly oval rim has too, for each whole one."""
+        rims = self._rims[self._rims["coverage"] >= WHOLE_COVERAGE]
+        of_ovals = [oval.oval / oval.radius for oval in self._ovals]
+        return np.append((rims["oval_cos"] + 1j * rims["oval_sin"]) / rims["radius"], of_ovals)
+
     def reset(self) -> None:
         """Forget earlier frames, as at a cut to another scene."""
         self._hints, self._rims = Hints(), np.zeros(0, RIM)
+        self._ovals: list[Circle] = []
         self._tracker: Tracker | None = None
         self._index, self._warm_frame = -1, 0
         self._size: tuple[int, ...] | None = None
@@ -110,6 +127,8 @@ class Detector:
         else:
             rims, tracker = self._find(image, index, None), None
         found = self._sightings.read(rims)
+        if self.gave_up:
+            warnings.warn(GAVE_UP, stacklevel=2)
         if self._warm_start:
             if tracker is None:
                 tracker = self._tracker = Tracker(Bounds.of(0, 0, image.shape[1], image.shape[0]))
@@ -145,7 +164,7 @@ class Detector:
                     finder.revisit(oval.x, oval.y, oval.radius)
             found += others
             finder.search_s += perf_counter() - ovals_from
-        self._rims = rims
+        self._rims, self._ovals = rims, found[rims.size :]
         self._note_time(start)
         return found
 
@@ -179,7 +198,9 @@ def detect(
     image: np.ndarray, min_radius: float = 8, max_radius: float | None = None, seed: int = 0, method: str = "la"
 ) -> list[Circle]:
     """The circles in one image: grey, BGR or BGRA, 8 or 16 bit. The same image and seed give the same list."""
-    return Detector(min_radius, max_radius, warm_start=False, seed=seed, method=method).detect(image)
+    detector = Detector(min_radius, max_radius, warm_start=False, seed=seed, method=method)
+    check_image(image)
+    return detector.detect(mask_as_picture(image))
 
 
 def approximate(

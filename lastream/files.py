@@ -1,10 +1,14 @@
 """Writing files so that they stay readable whatever happens to the process or the disk."""
 
+import ctypes
 import os
 import shutil
+import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -13,15 +17,18 @@ import numpy as np
 from lastream.errors import OutputError
 
 DROP_BYTES = 500_000  # a file grows by this much between requests to drop it from the page cache
+RESERVE_STEP_BYTES, KEEP_SIZE = 65_536, 1  # the last is Linux's FALLOC_FL_KEEP_SIZE
 
 
 class RecordFile:
     """A new file that grows by whole records. Nothing is buffered, so a kill loses nothing that was appended."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reserve_bytes: int = 0) -> None:
+        """On Linux, so much of the disk is kept for it beyond its end, so that it can grow when the disk is full."""
         self._file = path.open("xb", buffering=0)
         self.path, self.size = path, 0
-        self._dropped_at = 0
+        self._dropped_at = self._reserved_to = 0
+        self._reserve_bytes = reserve_bytes if sys.platform == "linux" else 0
 
     def append(self, *chunks: bytes | memoryview) -> None:
         """Write all of the chunks or, if that fails, none."""
@@ -33,8 +40,13 @@ class RecordFile:
             with suppress(OSError):
                 self._file.seek(self.size)
                 self._file.truncate()
+            self._reserved_to = self.size
             raise
         self.size += sum(len(chunk) for chunk in chunks)
+        while self._reserve_bytes and self._reserved_to < self.size + self._reserve_bytes:
+            if _fallocate()(self._file.fileno(), KEEP_SIZE, self._reserved_to, RESERVE_STEP_BYTES):
+                break  # the disk is full, or cannot reserve
+            self._reserved_to += RESERVE_STEP_BYTES
 
     def drop_from_cache(self) -> None:
         """Ask the system to write the file out and drop it from the page cache. This does not wait."""
@@ -44,7 +56,22 @@ class RecordFile:
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
+        if self._reserved_to and not self._file.closed:
+            free_reserve(self._file.fileno())
         self._file.close()
+
+
+def free_reserve(file: Path | int) -> None:
+    with suppress(OSError):
+        os.truncate(file, os.stat(file).st_size)  # noqa: PTH116 - it may be a descriptor
+
+
+@cache
+def _fallocate() -> Callable[[int, int, int, int], int]:
+    """Python has only posix_fallocate, which would fill the file's end with zeros."""
+    function = ctypes.CDLL(None).fallocate64
+    function.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
+    return function
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from lastream.errors import InputError
 
 LEAST_DEEP_BITS = 10
+MOST_MASK_SPECKS = 0.25  # for each pixel of its rarer value
 
 
 class TriggerRequest(NamedTuple):
@@ -94,3 +95,17 @@ def to_8_bits(image: np.ndarray, white_level: int = 0) -> np.ndarray:
         return image
     scale = 255 / (white_level or white_level_of(image))
     return cv2.convertScaleAbs(image.astype(np.uint16, copy=False), alpha=scale).reshape(image.shape)
+
+
+def mask_as_picture(image: np.ndarray) -> np.ndarray:
+    """A mask of 0s and 1s becomes black and white. Any other image, a dark one's noise included, is given back.
+
+    >>> int(mask_as_picture(np.tri(20, dtype=np.uint8)).max()), int(mask_as_picture(np.eye(20, dtype=np.uint8)).max())
+    (255, 1)
+    """
+    if image.max() != 1:
+        return image
+    mask = image.astype(np.uint8)
+    smooth = cv2.medianBlur(mask, 3)
+    specks, ones = np.count_nonzero(smooth != mask.reshape(smooth.shape)), np.count_nonzero(mask)
+    return 255 * mask if specks < MOST_MASK_SPECKS * min(ones, mask.size - ones) else image

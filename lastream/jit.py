@@ -1,8 +1,9 @@
 """Numba decorators and their cache: `kernel` for what Python calls, and `step`, `inline` and `glue` below it."""
 
 import hashlib
-import shutil
+import pickle
 import tempfile
+import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core.caching import IndexDataCacheFile
 
 # Kernels cast to keep arithmetic narrow, and because Numba compiles a function again for each literal
 # argument. In compiled code these are plain numbers, so that is what the type checker is told.
@@ -54,6 +56,8 @@ def kernel(function: Function) -> Function:
         _kernels.append(numba.njit(cache=folder is not None, **_OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = users_folder
+    if folder:
+        _kernels[-1]._cache._cache_file.__class__ = _CheckedFiles
     return cast(Function, _kernels[-1])
 
 
@@ -109,19 +113,35 @@ def load(exercise: Callable[[], None], on_compile: Callable[[], None] | None = N
             pass
 
     with numba.core.event.install_listener("numba:compile", CompileListener()):
+        exercise()
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """Numba's cache files, with a checksum: damaged machine code loads without an error, and then crashes.
+
+    Numba takes OSError for a missing entry, and compiles it again.
+    """
+
+    def _save_data(self, name: str, data: object) -> None:
+        pickled = self._dump(data)
+        with self._open_for_write(self._data_path(name)) as file:
+            file.write(zlib.crc32(pickled).to_bytes(4) + pickled)
+
+    def _load_data(self, name: str) -> Any:  # noqa: ANN401
+        stored = Path(self._data_path(name)).read_bytes()
+        if len(stored) <= 4 or zlib.crc32(stored[4:]).to_bytes(4) != stored[:4]:
+            raise OSError(f"{name} is damaged")
+        return pickle.loads(stored[4:])
+
+    def _save_index(self, overloads: object) -> None:
+        self._save_data(self._index_name, (self._source_stamp, overloads))
+
+    def _load_index(self) -> dict[object, str]:
         try:
-            exercise()
-        except Exception:  # a truncated cache file fails in many ways; any other error is raised again below
-            _abandon_cache()
-            exercise()
-
-
-def _abandon_cache() -> None:
-    """Compile without the cache in this process, and let the next one start a new cache."""
-    for compiled in _kernels:
-        compiled._cache.disable()
-    if folder := cache_folder():
-        shutil.rmtree(folder, ignore_errors=True)
+            stamp, overloads = self._load_data(self._index_name)
+        except OSError:
+            return {}
+        return overloads if stamp == self._source_stamp else {}
 
 
 @cache

@@ -12,9 +12,9 @@ import numpy as np
 
 from lastream.config.job import Job, JobSpec
 from lastream.detection.detections import Detections
-from lastream.detector import Detector
+from lastream.detector import GAVE_UP, Detector
 from lastream.errors import ConfigError, InputError
-from lastream.frame import Frame, MissedPicture, white_level_of
+from lastream.frame import Frame, MissedPicture, mask_as_picture, white_level_of
 from lastream.geometry import Bounds, Circle
 from lastream.imaging.planes import check_image
 from lastream.inspection.check import CheckFunction
@@ -22,6 +22,7 @@ from lastream.inspection.inspector import Inspector, warm_up_gauge
 from lastream.inspection.recipe import Recipe
 from lastream.monitoring.fiducial import CameraShift
 from lastream.monitoring.monitor import SceneMonitor
+from lastream.monitoring.squashed import SquashWatch
 from lastream.monitoring.undersized import UndersizedWatch
 from lastream.notices import NoticeBoard
 from lastream.ovals.finder import OvalFinder, warm_up_ovals
@@ -101,6 +102,7 @@ class Pipeline:
         wanted = config.detector
         self._ovals = OvalFinder(wanted.min_radius_px, wanted.max_radius_px, wanted.seed, config.part_model, is_still)
         self._undersized = UndersizedWatch(self._board)
+        self._squash = SquashWatch(self._board)
         self._segmenter: Segmenter | None = None
         self._hole_filter = HoleFilter()
         self._inspector = Inspector(self._rules, self.recipe_number) if self._rules else None
@@ -134,6 +136,8 @@ class Pipeline:
         # Detect: Canny's edges, then the automaton, warm-started from the predictions. Circles first, then ovals.
         picture = viewport.rectify(frame.image)
         circles = self._detector.search(picture, frame.index, predictions, belt_step, self._ovals)
+        if self._detector.gave_up:
+            self._board.warn("search given up", GAVE_UP, "tracking")
         timer.lap_in_parts(self._detector.stage_ms)
 
         # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
@@ -195,6 +199,8 @@ class Pipeline:
             self._ovals.learn(self._counter.tracker.tracks, self._counter.rows, finder.reward)
             if not (self.totals.counted or self._segmenter):
                 self._undersized.check(finder.undersized)
+            if result.parts and not self._job.calibration:
+                self._squash.check(self._detector.ovalities)
         if self._segmenter:
             self._segmenter.run_deferred()
         if monitor := self._monitor:
@@ -234,6 +240,9 @@ class Pipeline:
         >>> [(str(part.verdict), part.reasons) for part in lastream.Pipeline(checks=[is_bright]).inspect(image).parts]
         [('FAIL', ('too_dark',))]
         """
+        if not isinstance(image, Frame):
+            check_image(image)
+            image = mask_as_picture(image)
         still = copy.copy(self)
         still._reset(is_still=True)
         return _without_pieces(still.step(image, defer=True), self._job)

@@ -23,6 +23,7 @@ from lastream.sources import Source, open_source
 from lastream.station.kernels import kernel_groups, load_kernels
 from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
+from lastream.station.systemd import Supervisor
 
 POLL_S = 0.1
 _log = logging.getLogger("lastream")
@@ -119,12 +120,15 @@ def attend_to_end(station: Station, attend: Callable[[], bool], on_end: Callable
 
     Whatever happens, the station is finished and `on_end` is called.
     """
+    supervisor = Supervisor(station.health)
     with low_latency():
         station.start()
         try:
+            supervisor.notify("READY=1")
             while not attend():
-                pass
+                supervisor.ping()
         finally:
+            supervisor.notify("STOPPING=1")
             summary = station.finish()
             on_end(summary)
     return summary

@@ -32,11 +32,11 @@ def start(tmp_path):
 
 def test_only_the_first_start_compiles_and_a_damaged_cache_is_replaced(start, tmp_path):
     assert [start(), start()] == [["compiling", "42"], ["42"]]
-    for path in (tmp_path / "cache").rglob("*.nb?"):
-        path.write_bytes(path.read_bytes()[:40])
-    assert start() == ["compiling", "42"]
-    start()
-    assert start() == ["42"]
+    damages = [("*.nb?", lambda data: data[:40]), ("*.nbi", lambda data: bytes(4))]
+    for pattern, damage in [*damages, ("*.nbc", lambda data: data[:200] + bytes(300) + data[500:])]:
+        for path in (tmp_path / "cache").rglob(pattern):
+            path.write_bytes(damage(path.read_bytes()))
+        assert [start(), start()] == [["compiling", "42"], ["42"]]
 
 
 def test_it_starts_where_no_cache_can_be_written(start, tmp_path):

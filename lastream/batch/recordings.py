@@ -13,9 +13,9 @@ from lastream.config.job import Job
 from lastream.config.sections import PlantSettings, StorageSettings
 from lastream.errors import InputError, LastreamError
 from lastream.outputs import run_folder
-from lastream.outputs.recording import segments
 from lastream.outputs.run_folder import read_run
 from lastream.outputs.run_tables import RECIPES_FILE
+from lastream.outputs.segments import segments
 from lastream.replay.recording import is_run
 from lastream.sources.images import list_images
 from lastream.sources.opening import DEVICE_SCHEMES

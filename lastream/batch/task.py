@@ -3,7 +3,7 @@
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,6 +14,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
 from lastream.batch.recordings import Recording, fingerprint
+from lastream.batch.workers import giving_up_if_stalled
 from lastream.config.job import Job
 from lastream.errors import InputError, LastreamError, OutputError, SourceError
 from lastream.outputs.run_folder import read_run
@@ -24,6 +25,7 @@ from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
 
 PROGRESS_S = 0.5
+STALL_TIMEOUTS = 3  # of source.open_timeout_s, after which a recording that gives no frame is given up
 WARNING_EVENTS = ("gaps",)  # the recording is still done, but they go into its message
 
 
@@ -62,6 +64,10 @@ class Task:
     def progress_file(self) -> Path:
         return self.staging / f"{self.number}.progress"
 
+    @property
+    def patience_s(self) -> float:
+        return STALL_TIMEOUTS * self.recording.settings.config.source.open_timeout_s
+
     def share_done(self) -> float:
         try:
             return float(self.progress_file.read_text())
@@ -72,7 +78,7 @@ class Task:
 def count_pixels(task: Task) -> int:
     """The pixels of all its frames, as a measure of the work. File sizes differ a hundredfold between codecs."""
     try:
-        with _open(task.recording) as source:
+        with giving_up_if_stalled(task.patience_s), _open(task.recording) as source:
             frame = source.read()
     except LastreamError:  # `run_task` will say why
         return 0
@@ -84,7 +90,8 @@ def count_pixels(task: Task) -> int:
 def run_task(task: Task) -> Outcome:
     """Each attempt has a new folder, as a worker that was given up may still be writing."""
     try:
-        _check_paths(task)
+        with giving_up_if_stalled(task.patience_s):
+            _check_paths(task)
         load_kernels(task.recording.settings.kernels, lambda _: None)
         folder = task.staging / secrets.token_hex(8)
         folder.mkdir()
@@ -144,12 +151,13 @@ def _options(recording: Recording, folder: Path) -> RunOptions:
 
 
 def _run(task: Task, folder: Path) -> Outcome:
-    with _open(task.recording) as source:
+    with giving_up_if_stalled(task.patience_s) as moved, _open(task.recording) as source:
+        moved()
         number = read_run(task.recording.path)[0].job if isinstance(source, RecordedSource) else 0
         run = Run(source, Job(task.recording.settings.config, number=number), _options(task.recording, folder))
         run.station.start()
         try:
-            warnings = _attend(run.station, task, source.frame_count)
+            warnings = _attend(run.station, task, source.frame_count, moved)
         finally:
             totals = run.station.finish()
     if isinstance(source, RecordedSource):
@@ -164,12 +172,15 @@ def _run(task: Task, folder: Path) -> Outcome:
     return _outcome(folder, totals, run.station.error, warnings)
 
 
-def _attend(station: Station, task: Task, frame_count: int | None) -> list[str]:
+def _attend(station: Station, task: Task, frame_count: int | None, moved: Callable[[], None]) -> list[str]:
     """Write the progress until the run ends, and give its warnings. Raises OSError if the staging folder goes."""
     warnings: list[str] = []
-    ended = False
+    ended, frames = False, 0
     while not ended:
         ended = station.done.wait(PROGRESS_S)
+        if ended or station.latency.count > frames:
+            frames = station.latency.count
+            moved()
         warnings += [event.message for event in station.take_events() if event.kind in WARNING_EVENTS]
         task.progress_file.write_text(str(min(station.latency.count / frame_count, 1) if frame_count else 0))
     return warnings

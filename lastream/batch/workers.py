@@ -10,9 +10,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
@@ -21,6 +21,7 @@ from lastream.errors import LastreamError
 Returned = TypeVar("Returned")
 
 SERVE = "from lastream.batch.workers import serve; serve()"
+STALLED = 75  # the exit status of a worker that gives up
 THREAD_POOLS = ("OPENCV_FOR_THREADS_NUM", "OPENCV_FFMPEG_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
 
@@ -77,6 +78,8 @@ class Processes:
                 result, error = _exchange(process, function)
             except (OSError, EOFError, pickle.UnpicklingError):
                 self._end(process)
+                if process.returncode == STALLED:
+                    raise WorkerError("Reading it did not return. Is its disk or network share in trouble?") from None
                 continue
             if error:  # whatever it left behind must not touch the next recording
                 self._end(process)
@@ -133,6 +136,24 @@ def _cause(status: int) -> str:
     if status >= 0:
         return f"exit status {status}"
     return f"signal {-status}, {signal.strsignal(-status)}" + "; is memory short?" * (-status == signal.SIGKILL)
+
+
+@contextmanager
+def giving_up_if_stalled(patience_s: float) -> Iterator[Callable[[], None]]:
+    """In a worker: ends the process, as no thread can be freed from a read, unless what it gives is called in time."""
+    moved, ended = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(patience_s):
+            if not moved.is_set():
+                os._exit(STALLED)
+            moved.clear()
+
+    threading.Thread(target=watch, name="stall watch", daemon=True).start()
+    try:
+        yield moved.set
+    finally:
+        ended.set()
 
 
 def serve() -> None:

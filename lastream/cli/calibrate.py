@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from lastream.calibration.model import CalibrationResult
     from lastream.config import Config
+    from lastream.sources.images import ImageFile
 
 MAX_PICTURES = 100
 MAX_MM = 100_000
@@ -127,34 +128,23 @@ def _sides(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _picture_paths(given: list[Path]) -> list[Path]:
-    """With folders opened, and each picture once."""
-    from lastream.sources.images import IMAGE_SUFFIXES
+def _picture_paths(given: list[Path]) -> list["ImageFile"]:
+    """With folders and stacks opened, and each picture once."""
+    from lastream.sources.images import pictures_in
 
-    paths: dict[Path, Path] = {}
-    for path in given:
-        try:
-            inside = [path]
-            if path.is_dir():
-                inside = sorted(p for p in path.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.name[0] != ".")
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        if not inside:
-            raise InputError(f"The folder {path} holds no pictures.")
-        for picture in inside:
-            paths.setdefault(picture.resolve(), picture)
-    if len(paths) > MAX_PICTURES:
-        raise InputError(f"{len(paths):,} pictures are more than the limit of {MAX_PICTURES}. About 15 are enough.")
-    return list(paths.values())
+    pictures = list(dict.fromkeys(picture for path in given for picture in pictures_in(path.resolve())))
+    if len(pictures) > MAX_PICTURES:
+        raise InputError(f"{len(pictures):,} pictures are more than the limit of {MAX_PICTURES}. About 15 are enough.")
+    return pictures
 
 
 def _images(sources: list[str], settings: "Config", max_frames: int | None) -> Iterator["np.ndarray"]:
     from lastream.sources import open_source
-    from lastream.sources.images import IMAGE_SUFFIXES, read_image
+    from lastream.sources.images import IMAGE_SUFFIXES, pictures_in, read_image
     from lastream.sources.source import is_address
 
     if all(Path(spec).suffix.lower() in IMAGE_SUFFIXES and not is_address(spec) for spec in sources):
-        yield from map(read_image, sources[:max_frames])
+        yield from map(read_image, [each for spec in sources for each in pictures_in(Path(spec))][:max_frames])
         return
     if len(sources) > 1:
         raise InputError("Give either pictures, or one camera, video or folder.")

@@ -73,8 +73,11 @@ def noting_signals() -> Iterator[Requests]:
         setattr(requests, meanings[signal.Signals(number)], True)
 
     previous = {number: signal.signal(number, note) for number in meanings}
+    blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, meanings) if hasattr(signal, "SIGUSR1") else None
     try:
         yield requests
     finally:
+        if blocked:
+            signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -23,13 +23,13 @@ def replay(
 ) -> None:
     """Run a recording again and say what differs, verdicts included. The exit status is 3 if anything does."""
     require_opencv()
-    from lastream.cli.summary import print_comparison, print_recipe_changes
+    from lastream.cli.summary import print_comparison, print_recipe_changes, print_verdict_changes
     from lastream.cli.watching import run_to_end
     from lastream.config import load_config
     from lastream.config.job import Job
     from lastream.config.sections import StorageSettings
     from lastream.outputs.run_folder import check_unused, read_run
-    from lastream.replay.comparison import CHANGES_FILE, check_tables, compare, late_start, write_changes
+    from lastream.replay.comparison import CHANGES_FILE, check_tables, compare, compare_clips, late_start, write_changes
     from lastream.replay.recording import RecordedSource, as_replay_of
     from lastream.station.run import RunOptions
 
@@ -51,11 +51,18 @@ def replay(
     if not (run_ended and replay_ended):
         cause = "The replay ended early" if run_ended else "The run was killed, or is still going"
         note(f"{cause}, so only what both got to is compared.")
-    comparison = compare(run, again.folder, run_ended, replay_ended, start)
     print_recipe_changes(recorded_settings.part, settings.part)
-    print_comparison(comparison, again.folder / CHANGES_FILE)
-    if comparison.verdicts.changes:
-        write_changes(again.folder, comparison.verdicts.changes)
+    if past.around_s:
+        note("The run kept only the seconds round its rejects and faults, so only their verdicts are compared.")
+        verdicts = compare_clips(run, again.folder, 0 if job.is_triggered else past.around_s)
+        print_verdict_changes(verdicts, again.folder / CHANGES_FILE)
+        is_same = not verdicts.changes
+    else:
+        comparison = compare(run, again.folder, run_ended, replay_ended, start)
+        print_comparison(comparison, again.folder / CHANGES_FILE)
+        verdicts, is_same = comparison.verdicts, comparison.same
+    if verdicts.changes:
+        write_changes(again.folder, verdicts.changes)
     again.raise_failure(totals)
-    if not comparison.same:
+    if not is_same:
         raise typer.Exit(DIFFERS)

@@ -13,6 +13,7 @@ from lastream.errors import InputError, LastreamError
 SOURCES = (
     "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"
 )
+IMAGES = "PNG, JPEG, TIFF, BMP, PNM or WebP files, or folders of them."
 JOBS = "Numbered jobs, among which a PLC or the page chooses. --config then holds what they share."
 FIRST_JOB = "Of those, the one to start with; by default the last that was chosen."
 
@@ -55,7 +56,7 @@ def run(
 
 
 def inspect(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="PNG, JPEG, TIFF, BMP, PNM or WebP files.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help=IMAGES)],
     config: ConfigFile = None,
     out: Out = None,
 ) -> None:
@@ -66,14 +67,16 @@ def inspect(
     from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
     from lastream.pipeline import Pipeline
+    from lastream.sources.images import pictures_in
     from lastream.station.stills import StillsRun, inspect_still
 
     job = Job(load_config(config))
     check_unused(out)
+    pictures = [picture for path in images for picture in pictures_in(path)]
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
     pipeline, failures = Pipeline(job), 0
     with closing(StillsRun(job, out)) as run:
-        for path in images:
+        for path in pictures:
             try:
                 result = inspect_still(path, pipeline)
             except LastreamError as error:
@@ -85,8 +88,8 @@ def inspect(
     if run.folder:
         print_tally(run.tally)
         say(f"Results  {run.folder}")
-    if failures and len(images) > 1:
-        complain(f"{failures:,} of {len(images):,} images could not be inspected.")
+    if failures and len(pictures) > 1:
+        complain(f"{failures:,} of {len(pictures):,} images could not be inspected.")
     raise typer.Exit(1 if failures else 0)
 
 

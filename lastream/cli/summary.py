@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from lastream.cli.terminal import counted, say
+from lastream.cli.terminal import counted, say, warn
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.run_tables import PartRows
 from lastream.part import Tally
 from lastream.replay.comparison import NO_RECORD, Comparison, Differences, VerdictChanges
 from lastream.result import Result
+from lastream.sources.images import ImageFile
 from lastream.station.station import Summary
 from lastream.verdict import Verdict
 
@@ -25,7 +26,11 @@ def print_summary(totals: Summary, folder: Path) -> None:
     if triggers := totals.triggers:
         reasons = f"; {triggers.reasons_text()}" if triggers.reasons else ""
         say(f"Triggers {triggers.counted:,}: {triggers.verdicts_text()}{reasons}", "bold")
-    say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")
+    if uncrossed and not totals.counted:
+        say(f"Parts    {totals.uncrossed:,} seen, but 0 counted, as none crossed the line", "bold")
+        say("         For parts that lie still, use `lastream inspect` on a picture, or `counting: {mode: triggered}`.")
+    else:
+        say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")
     if totals.glimpses and not totals.counted:
         seen = counted(totals.glimpses, "round object")
         say(f"         {seen} showed too briefly to be followed: raise the frame rate or lengthen the view", "yellow")
@@ -57,7 +62,7 @@ def print_tally(tally: Tally, remark: str = "") -> None:
         say(f"Reasons  {tally.reasons_text()}")
 
 
-def print_still(path: Path, result: Result) -> None:
+def print_still(path: ImageFile, result: Result) -> None:
     """If there are too many parts to list, those that did not pass come first."""
     parts = result.parts
     say(f"{path}: {counted(len(parts), 'part')}, {counted(len(result.circles), 'circle')}", "bold")
@@ -76,6 +81,8 @@ def print_still(path: Path, result: Result) -> None:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
     if trigger := result.trigger:
         say(f"  The picture: {trigger.verdict}  {trigger.detail}".rstrip(), "bold")
+    for notice in result.notices:
+        warn(f"{path}: {notice.message}")
 
 
 def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
@@ -102,7 +109,7 @@ def print_comparison(comparison: Comparison, changes_table: Path) -> None:
     if comparison.triggers.compared:
         _print_differences("Triggers", "trigger", comparison.triggers)
     if comparison.verdicts.compared:
-        _print_verdict_changes(comparison.verdicts, changes_table)
+        print_verdict_changes(comparison.verdicts, changes_table)
     if comparison.same:
         say("The replay gives the same circles and parts as the run.", "bold green")
     elif comparison.frames.compared and not comparison.differs:
@@ -133,7 +140,7 @@ def _print_differences(title: str, noun: str, differences: Differences, with_exa
         say(f"         {example}")
 
 
-def _print_verdict_changes(found: VerdictChanges, table: Path) -> None:
+def print_verdict_changes(found: VerdictChanges, table: Path) -> None:
     if not found.changes:
         say(f"Changes  none in {counted(found.compared, 'verdict')}")
         return

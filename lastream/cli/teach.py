@@ -243,7 +243,7 @@ def _refuse_escapes(escapes: Sequence[str]) -> None:
         )
 
 
-def _add(source: str, stills: list[Path], job_file: Path | None, bad_paths: list[Path]) -> None:
+def _add(source: str, stills: Sequence["Still"], job_file: Path | None, bad_paths: Sequence["Still"]) -> None:
     from lastream.teaching.addition import Addition
 
     if job_file is None:

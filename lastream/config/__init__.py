@@ -24,7 +24,12 @@ def load_config(path: Path | None, base: Config | None = None, without: Sequence
 
     A path in the file is relative to the file's folder. The sections in `without` are not read.
     """
-    return config_of(Document(path), base, without) if path else base or Config()
+    if not path:
+        return base or Config()
+    document = Document(path)
+    if document.is_empty:  # as after a failed copy or save, when parts would go unjudged in silence
+        raise ConfigError(f"{path} is empty, so it holds no job. For the defaults, give no file.")
+    return config_of(document, base, without)
 
 
 def config_of(document: Document, base: Config | None = None, without: Sequence[str] = ()) -> Config:

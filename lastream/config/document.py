@@ -44,6 +44,7 @@ class Document:
             names = ", ".join(Config.model_fields)
             raise ConfigError(f"{path} must be a YAML mapping, with `key: value` lines under the sections {names}.")
         self.sections: dict[str, Any] = sections or {}
+        self.is_empty = sections is None  # but for comments
 
     def _read(self) -> str:
         try:

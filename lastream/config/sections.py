@@ -38,6 +38,7 @@ class RecordSettings(Settings):
 
     raw: bool = True  # the exact frames, which a replay needs
     overlay: bool = True  # a video of what the window shows
+    around_s: float | None = Field(default=None, gt=0, le=60)  # keep only so long before and after a reject or fault
     overlay_every: int = Field(default=1, ge=1, le=1000)  # frames; the video keeps one in so many
     queue_mb: float = Field(default=128.0, gt=0, le=64_000)  # frames that may wait for the disk
     segment_mb: float = Field(default=500.0, gt=0, le=2000)

@@ -18,6 +18,8 @@ MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
 MIN_SPLIT_PIXELS = 1_000_000  # waking a second thread costs about as much as a tenth of this many pixels
 _STRETCH_LOW, _STRETCH_SPAN = 20, 215  # the margins to 0 and 255 keep noise and thin lines from clipping
+_GLINT_RATIO, _GLINT_SHARE = 12, 0.5  # of its brightness and of its area to those of the rest
+_GROUND_SAMPLES, _STANDING_OUT = 2000, 12  # the last in median deviations from the ground
 _IMPULSE_STEP = 48  # grey levels by which a speck stands out from all four neighbours
 _IMPULSE_SHARE = 0.004  # of the pixels; fewer specks than this do not break up the edges
 _IMPULSE_SAMPLES = 1000
@@ -115,14 +117,28 @@ def _second_thread(process: int) -> ThreadPoolExecutor:
 def _contrast_stretch(image: np.ndarray) -> np.ndarray:
     """Map the range from this 16-bit image's darkest to its brightest area onto 8 bits, with a gain of at most 1.
 
-    Unlike `levels.to_8_bits`, it uses no white level: it keeps faint edges, but its levels differ from image to image,
+    Unlike `frame.to_8_bits`, it uses no white level: it keeps faint edges, but its levels differ from image to image,
     so they say nothing about brightness.
     """
     image = np.ascontiguousarray(image[..., :3] if image.ndim == 3 else image, np.uint16)
     without_hot_pixels = cv2.medianBlur(np.ascontiguousarray(image[::2, ::2]), 3)
     low, high = float(without_hot_pixels.min()), float(without_hot_pixels.max())
-    gain = min(1.0, _STRETCH_SPAN / max(high - low, 1))
+    gain = min(1.0, _STRETCH_SPAN / max(_top_without_glints(without_hot_pixels, low, high) - low, 1))
     return cv2.addWeighted(image, gain, image, 0, _STRETCH_LOW - gain * low, dtype=cv2.CV_8U)
+
+
+def _top_without_glints(image: np.ndarray, low: float, high: float) -> float:
+    """Glints are far brighter than the rest of what stands out from the ground, and cover much less."""
+    stride = int(np.sqrt(image.shape[0] * image.shape[1] / _GROUND_SAMPLES)) | 1
+    samples, limit = image[::stride, ::stride], low + (high - low) / _GLINT_RATIO
+    ground = float(np.median(samples))
+    if ground >= limit:
+        return high
+    spread = max(float(np.median(np.abs(samples - ground))), 1.0)
+    is_glint = (image > limit).view(np.uint8)
+    rest = image[cv2.dilate(is_glint, np.ones((7, 7), np.uint8)).reshape(image.shape) == 0]
+    standing_out = np.count_nonzero(np.abs(rest - np.float32(ground)) > _STANDING_OUT * spread)
+    return float(rest.max()) if np.count_nonzero(is_glint) < _GLINT_SHARE * standing_out else high
 
 
 @kernel

@@ -42,6 +42,11 @@ class Health:
     def awake(self) -> None:
         self._awake_s = monotonic()
 
+    @property
+    def is_awake(self) -> bool:
+        """Processing has moved of late, with or without frames."""
+        return monotonic() - self._awake_s <= STUCK_S
+
     def faults(self) -> dict[Fault, str]:
         """Each present fault, with its cause."""
         return {fault: cause for fault, probe in reversed(self._probes) if (cause := probe())}
@@ -55,5 +60,5 @@ class Health:
         return self.running and not self.changing and BLINDING.isdisjoint(faults)
 
     def _stuck(self) -> str | None:
-        stuck = self.running and monotonic() - self._awake_s > STUCK_S
+        stuck = self.running and not self.is_awake
         return f"Processing has not moved for over {STUCK_S:g} s." if stuck else None

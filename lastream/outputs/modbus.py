@@ -41,7 +41,7 @@ Write = Callable[[int, Sequence[int]], ExcCodes | None]  # given the first addre
 
 ADDRESSES = 65_536
 ENCODER_WRITES = 65_536  # that are remembered, to look up the count at a capture
-STORE_WAIT_S = 0.05
+LONGEST_STORE_WAIT_S = 1.0
 LOG_EVERY_S = 5.0  # late and lost parts are gathered, so that a PLC in trouble cannot flood the log
 OVERFLOW = "The PLC has left the queue of results full. Results were lost, and none is accepted until it is empty."
 
@@ -62,7 +62,7 @@ class ModbusOutput(Announcer):
         self._commands = dict.fromkeys((TRIGGER, JOB, RESET), 0)  # as they were last written
         self._encoder: deque[tuple[int, int]] = deque(maxlen=ENCODER_WRITES)  # when it changed, and to what
         self._encoder_lock = threading.Lock()
-        self.store_wait_s = min(STORE_WAIT_S, settings.max_age_ms / 4000)  # a stalled disk must not make results late
+        self.store_wait_s = min(settings.max_age_ms / 2000, LONGEST_STORE_WAIT_S)  # so that it is not also late
         self._settings, self._health, self._run = settings, health, run
         self._queue = ResultQueue(run, settings.queue_results, settings.max_age_ms, is_triggered)
         self._tell: Callable[[Event], None] = lambda event: None

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from time import monotonic, perf_counter_ns, sleep
@@ -82,12 +82,17 @@ class _Record:
     stored: threading.Event = field(default_factory=threading.Event, kw_only=True)  # set once its table has its row
     made_ns: int = field(default_factory=perf_counter_ns, kw_only=True)
 
+    @property
+    def rows(self) -> tuple[threading.Event, ...]:
+        """It is on record once all of these are set."""
+        return (self.stored,)
+
     def wait_until_stored(self, limit_s: float) -> bool:
         """Call this before announcing a part, so that a kill cannot lose one that others know of.
 
         The limit counts from when the report was made, so a stalled disk delays no part by more than that.
         """
-        return self.stored.wait(max(limit_s - (perf_counter_ns() - self.made_ns) / 1e9, 0.0))
+        return all(row.wait(max(limit_s - (perf_counter_ns() - self.made_ns) / 1e9, 0.0)) for row in self.rows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +120,9 @@ class TriggerReport(_Record):
         trigger = self.trigger
         return f"{REJECTS_FOLDER}/trigger-{trigger.frame:06}-{trigger.verdict}-{trigger.reasons[0]}.png"
 
-    def wait_until_stored(self, limit_s: float) -> bool:
-        return all(_Record.wait_until_stored(record, limit_s) for record in (*self.parts[-1:], self))
+    @property
+    def rows(self) -> tuple[threading.Event, ...]:
+        return tuple(record.stored for record in (*self.parts[-1:], self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +165,10 @@ class Output(ABC, Generic[Item]):
     @abstractmethod
     def pick(self, message: Message) -> Item | None:
         """What to queue for a message, or None. Keep only what is needed, as a report holds a whole image."""
+
+    def pick_all(self, message: Message) -> Sequence[Item]:
+        """For an output that holds items back, and then queues several at once."""
+        return () if (item := self.pick(message)) is None else (item,)
 
     def size(self, item: Item) -> int:
         return 1

@@ -14,7 +14,7 @@ from time import monotonic
 
 from lastream.config.sections import StorageSettings
 from lastream.errors import OutputError
-from lastream.files import free_mb
+from lastream.files import free_mb, free_reserve
 from lastream.outputs.output import Event, Message, Output
 from lastream.outputs.quota_ledger import (
     MARK_END,
@@ -63,6 +63,8 @@ class Quota(Storage):
         self._audited = dict.fromkeys(Kind, 0)
         for entry in ledger.unfinished():
             if whole := recovered(parent, entry):
+                if entry.kind == Kind.RECORD:  # its run was killed
+                    free_reserve(path_of(parent, entry))
                 ledger.update(whole)
             else:
                 ledger.forget([entry])

@@ -1,74 +1,108 @@
-"""What `--record` saves: the exact frames, which can be read back, and a video of the overlay.
+"""What `--record` saves: the exact frames, and a video of the overlay. A full queue loses frames and counts them."""
 
-A full queue loses frames and counts them.
-"""
-
-import io
 import math
-import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
-from tokenize import TokenError
-from typing import BinaryIO
 
 import cv2
 import numpy as np
-from numpy.lib import format as npy
 
 from lastream.config.sections import RecordSettings
 from lastream.errors import OutputError
 from lastream.files import require_free_space
-from lastream.frame import Frame
 from lastream.outputs.display import Display
-from lastream.outputs.output import FrameReport, LateLossError, Message, Output
+from lastream.outputs.output import Event, FrameReport, LateLossError, Message, Output, PartReport, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.outputs.segments import RAW_FOLDER, RAW_SUFFIX, pack
 from lastream.outputs.table import Segments
 from lastream.scheduling import stand_aside
 from lastream.sources.opencv import configure_opencv
-
-RAW_FOLDER = "raw"
-RAW_SUFFIX = ".frames"
-STAMP = np.dtype([("index", "<i8"), ("time_s", "<f8"), ("dropped_before", "<i8")])
 
 OVERLAY_FOLDER = "overlay"
 JPEG_QUALITY = 80
 BUFFERED_BYTES = 2_000_000  # more than FFmpeg holds back before it writes
 HEADER_BYTES, FRAME_BYTES = 6000, 26  # what an AVI adds to its JPEGs
 QUEUE_SHARE = 0.25  # of record.queue_mb
+MOST_HELD_BYTES = 1e9  # of the frames before a reject that may yet come
+NO_TROUBLE = (
+    "notice",
+    "setting ignored",
+    "output behind",
+    "output failed",
+    "quota",
+    "clock set",
+    "parts look oval",
+)  # in the picture
 
 
-class RawFrames(Output[Frame]):
-    """A segment is NumPy .npy arrays end to end: for each frame a stamp, then the image.
+class _Recorder(Output[FrameReport]):
+    """Takes every frame or, with `record.around_s`, holds the latest until a reject or a fault asks for them."""
 
-    Nothing is compressed: no lossless codec in OpenCV keeps up with noisy colour frames at 60 fps beside the detector,
-    and none takes every depth and size.
-    """
-
-    name = "raw frames"
     unit = "frames"
 
-    def __init__(self, run_folder: Path, settings: RecordSettings, storage: Storage = NO_QUOTA) -> None:
-        self.capacity = settings.queue_mb * 1e6
+    def __init__(self, settings: RecordSettings, queue_share: float) -> None:
         self._settings = settings
+        self.capacity = self._queue_bytes = queue_share * settings.queue_mb * 1e6
+        self._held: deque[FrameReport] = deque()
+        self._until_s, self._is_troubled = -math.inf, False
+
+    def pick(self, message: Message) -> FrameReport | None:
+        return message if isinstance(message, FrameReport) else None
+
+    def pick_all(self, message: Message) -> Sequence[FrameReport]:
+        if not (around_s := self._settings.around_s):
+            return super().pick_all(message)
+        if _is_trouble(message):
+            held, self._held, self._is_troubled = self._held, deque(), True
+            # They are in memory already, so they need no room in the queue.
+            self.capacity = max(self.capacity, self._queue_bytes + sum(map(self.size, held)))
+            return held
+        if not (report := self.pick(message)):
+            return ()
+        now_s = report.result.frame.time_s
+        if self._is_troubled:  # from the next frame, which after a camera's fault may be much later
+            self._until_s, self._is_troubled = now_s + around_s, False
+        if now_s <= self._until_s:
+            return (report,)
+        held = self._held
+        held.append(report)
+        while held and (
+            held[0].result.frame.time_s < now_s - around_s or len(held) * self.size(report) > MOST_HELD_BYTES
+        ):
+            held.popleft()
+        return ()
+
+    def size(self, item: FrameReport) -> int:
+        return item.result.frame.image.nbytes
+
+
+def _is_trouble(message: Message) -> bool:
+    if isinstance(message, PartReport):
+        return message.part.crossed and bool(message.part.reasons)
+    if isinstance(message, TriggerReport):
+        return bool(message.trigger.reasons)
+    return isinstance(message, Event) and not message.is_good_news and message.kind not in NO_TROUBLE
+
+
+class RawFrames(_Recorder):
+    name = "raw frames"
+
+    def __init__(self, run_folder: Path, settings: RecordSettings, storage: Storage = NO_QUOTA) -> None:
+        super().__init__(settings, 1.0)
         self._folder = run_folder / RAW_FOLDER
         self._folder.mkdir()
         limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
         self._segments = Segments(storage, Kind.VIDEO, limit_bytes)
 
-    def pick(self, message: Message) -> Frame | None:
-        return message.result.frame if isinstance(message, FrameReport) else None
-
-    def size(self, item: Frame) -> int:
-        return item.image.nbytes
-
-    def write(self, item: Frame) -> None:
+    def write(self, item: FrameReport) -> None:
         require_free_space(self._folder, self._settings.min_free_mb)
-        stamp = np.array((item.index, item.time_s, item.dropped_before), STAMP)
-        image = np.ascontiguousarray(item.image)
-        head = _header(stamp) + stamp.tobytes() + _header(image)
-        self._segments.append(lambda: self._folder / f"{item.index:010}{RAW_SUFFIX}", head, image.data.cast("B"))
+        frame = item.result.frame
+        record = pack(frame)
+        stand_aside()
+        self._segments.append(lambda: self._folder / f"{frame.index:010}{RAW_SUFFIX}", *record)
         if file := self._segments.file:  # growing the system's page cache costs more than the copy itself
             file.drop_from_cache()
 
@@ -76,50 +110,15 @@ class RawFrames(Output[Frame]):
         self._segments.close()
 
 
-def segments(run_folder: Path) -> list[Path]:
-    """The files of a run's raw frames, oldest first."""
-    return sorted((run_folder / RAW_FOLDER).glob("[0-9]" * 10 + RAW_SUFFIX))
-
-
-def read_segment(path: Path) -> Iterator[Frame]:
-    """Raises ValueError, after the whole frames, if the file is cut short or damaged."""
-    with path.open("rb") as file:
-        while file.peek(1):
-            stamp, image = _read_array(file), _read_array(file)
-            if stamp.dtype != STAMP or stamp.shape or image.ndim not in (2, 3):
-                raise ValueError("it holds something other than a frame")
-            yield Frame(image, int(stamp["index"]), float(stamp["time_s"]), 0, int(stamp["dropped_before"]))
-
-
-def _header(array: np.ndarray) -> bytes:
-    header = io.BytesIO()
-    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
-    return header.getvalue()
-
-
-def _read_array(file: BinaryIO) -> np.ndarray:
-    """Unlike np.load, this refuses a header that claims more data than the file has."""
-    try:
-        npy.read_magic(file)
-        shape, _, dtype = npy.read_array_header_1_0(file)
-    except (ValueError, SyntaxError, TokenError) as error:
-        raise ValueError("a frame's header is cut short or damaged") from error
-    if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
-        raise ValueError("its last frame is cut short")
-    return np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
-
-
-class OverlayVideo(Output[FrameReport]):
+class OverlayVideo(_Recorder):
     """Motion JPEG in AVI, which stays playable after a kill."""
 
     name = "overlay video"
-    unit = "frames"
 
     def __init__(
         self, run_folder: Path, settings: RecordSettings, fps: float, title: str, storage: Storage = NO_QUOTA
     ) -> None:
-        self.capacity = QUEUE_SHARE * settings.queue_mb * 1e6
-        self._settings = settings
+        super().__init__(settings, QUEUE_SHARE)
         self._fps, self._storage = fps / settings.overlay_every, storage
         self._turns = cycle(range(settings.overlay_every))
         self._limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
@@ -131,9 +130,6 @@ class OverlayVideo(Output[FrameReport]):
 
     def pick(self, message: Message) -> FrameReport | None:
         return message if isinstance(message, FrameReport) and next(self._turns) == 0 else None
-
-    def size(self, item: FrameReport) -> int:
-        return item.result.frame.image.nbytes
 
     def write(self, item: FrameReport) -> None:
         require_free_space(self._folder, self._settings.min_free_mb)

@@ -56,6 +56,7 @@ class Flag(IntFlag):
     CROSSED = 2
     LATE = 4
     AFTER_LOSS = 8
+    UNRECORDED = 16
 
 
 class PlcResult(NamedTuple):
@@ -74,6 +75,7 @@ class PlcResult(NamedTuple):
     job: int = 0
     parts: int = 0
     class_number: int = 0
+    rows: tuple[threading.Event, ...] = ()  # each is set once a table has one of its rows
 
 
 class ShownResult(NamedTuple):
@@ -95,6 +97,7 @@ def result_of(report: PartReport | TriggerReport, encoder: int) -> PlcResult:
             **{name: getattr(trigger, name) for name in ("frame", "verdict", "reasons", "recipe", "job")},
             captured_ns=report.captured_ns,
             parts=trigger.parts or 0,
+            rows=report.rows,
             trigger=report.request.number if report.request else 0,
         )
     part = report.part
@@ -102,7 +105,7 @@ def result_of(report: PartReport | TriggerReport, encoder: int) -> PlcResult:
     lengths = tuple(_scaled(str(cell), DECIMALS[column[-2:]]) for column, cell in cells)
     result = PlcResult(part.id, part.frame, report.captured_ns, part.crossed, part.verdict, part.reasons)
     result = result._replace(recipe=part.recipe if part.verdict else 0, lengths=lengths, encoder=encoder)
-    return result._replace(job=part.job, parts=1, class_number=report.class_number)
+    return result._replace(job=part.job, parts=1, class_number=report.class_number, rows=report.rows)
 
 
 def station_block(status: StatusBits, faults: list[Fault], frames: int, run: int, waiting: int) -> bytes:
@@ -251,6 +254,8 @@ class ResultQueue:
         result = entry.result
         age_ms = (now_ns - result.captured_ns) / 1e6
         late = age_ms > self._max_age_ms
-        accept = result.verdict is Verdict.PASS and result.crossed and ready and not (late or self.overflowed)
-        flags = accept * Flag.ACCEPT | result.crossed * Flag.CROSSED | late * Flag.LATE
+        unrecorded = not all(row.is_set() for row in result.rows)
+        is_good = result.verdict is Verdict.PASS and result.crossed
+        accept = is_good and ready and not (late or unrecorded or self.overflowed)
+        flags = accept * Flag.ACCEPT | result.crossed * Flag.CROSSED | late * Flag.LATE | unrecorded * Flag.UNRECORDED
         return ShownResult(entry.sequence, Flag(flags | entry.after_loss * Flag.AFTER_LOSS), age_ms, result)

@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from lastream import __version__
 from lastream.config import Config, parse_config
@@ -20,7 +20,8 @@ from lastream.files import write_atomically
 from lastream.outputs.output import Message, Output
 from lastream.part import Tally
 
-FORMAT_VERSION = 1  # of the folder as a whole: run.json, the tables and the raw frames
+# Of the folder as a whole. Only its raw frames differ in version 2, so a folder without any is still version 1.
+FORMAT_VERSION, PACKED_VERSION = 1, 2
 MANIFEST = "run.json"
 DEFAULT_PARENT = Path("recordings")
 RESULTS = (
@@ -114,7 +115,7 @@ def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = F
                 file.write(text)
     except OSError as error:
         if replace:
-            raise OutputError(f"Cannot add the totals to {folder / MANIFEST}: {error.strerror}.") from error
+            raise OutputError(f"Cannot update {folder / MANIFEST}: {error.strerror}.") from error
         raise unwritable(folder, error) from error
 
 
@@ -128,8 +129,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, but this lastream reads version {FORMAT_VERSION}.")
+    if version not in (FORMAT_VERSION, PACKED_VERSION):
+        raise InputError(f"{path} has format version {version}, but this lastream reads up to {PACKED_VERSION}.")
     return manifest
 
 
@@ -138,6 +139,7 @@ class PastRun(BaseModel):
 
     class Counts(BaseModel):
         frames: int = Field(ge=0)
+        recorded_frames: int | None = Field(None, ge=0)  # with record.around_s: those that it was to keep
 
     version: str
     run_id: str | None = Field(None, pattern=r"^[\w-]{1,64}$")
@@ -149,6 +151,14 @@ class PastRun(BaseModel):
     source_fps: float = Field(30.0, gt=0, allow_inf_nan=False)
     config: dict[str, Any]
     totals: Counts | None = None  # None if the run was killed, or is still going
+    around_s: float | None = Field(None, validation_alias=AliasPath("config", "record", "around_s"))
+
+    @property
+    def recorded_frames(self) -> int | None:
+        """What a whole recording of it holds."""
+        if self.totals is None:
+            return None
+        return self.totals.recorded_frames if self.around_s else self.totals.frames
 
 
 def read_run(folder: Path) -> tuple[PastRun, Config]:

@@ -62,6 +62,7 @@ class PartsTable(Table[tuple[Row, threading.Event]]):
     name = "parts.csv"
     unit = "part records"
     capacity = math.inf
+    reserve_bytes = 2_000_000  # some 5,000 rows
 
     def __init__(self, folder: Path, rows: PartRows) -> None:
         self.columns, self._rows = rows.columns, rows

@@ -26,12 +26,13 @@ class Table(Output[Item]):
     columns: tuple[str, ...]
     kind = Kind.LOG
     keeps_failed = True
+    reserve_bytes = 0
 
     def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
         header, limit_bytes = _encoded([self.columns]), storage.segment_bytes(self.kind)
         self._file: RecordFile | _TableSegments
         if limit_bytes == math.inf:
-            self._file = RecordFile(folder / self.name)
+            self._file = RecordFile(folder / self.name, self.reserve_bytes)
             self._file.append(header)
         else:
             segments = Segments(storage, self.kind, limit_bytes, header)

@@ -29,7 +29,7 @@ from lastream.recognition.classifier import (
 )
 from lastream.recognition.features import Features, describe
 from lastream.segmentation.silhouette import rough_outlines
-from lastream.sources.images import IMAGE_SUFFIXES, read_image
+from lastream.sources.images import IMAGE_SUFFIXES, ImageFile, pictures_in, read_image
 
 _LAYOUT = "It needs a folder of pictures for each class, such as examples/nut/1.png and examples/bolt/1.png."
 _SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")  # files and folders that systems leave about
@@ -40,7 +40,7 @@ _NAMED = 10  # the most files that a message lists
 
 
 class Example(NamedTuple):
-    path: Path
+    path: ImageFile
     features: Features
     white_level: int  # the level by which `optical_density` was scaled
 
@@ -113,7 +113,9 @@ def _read_examples(folder: Path) -> _Examples:
         f"{entry}: it is in no class's folder." for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES
     )
     for name, class_folder in folders.items():
-        for path in _entries(class_folder):
+        for path in (
+            each for file in _entries(class_folder) for each in (pictures_in(file) if file.is_file() else [file])
+        ):
             try:
                 examples.classes[name].append(_example_in(path))
             except SourceError as error:
@@ -146,8 +148,8 @@ def _class_folders(folders: list[Path]) -> dict[str, Path]:
     return named
 
 
-def _example_in(path: Path) -> Example:
-    if not path.is_file() or path.suffix.lower() not in IMAGE_SUFFIXES:
+def _example_in(path: ImageFile) -> Example:
+    if isinstance(path, Path) and not (path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES):
         raise InputError("it is not a PNG, JPEG, TIFF, BMP, PNM or WebP file")
     image = read_image(path)
     white_level = white_level_of(image)
@@ -210,7 +212,7 @@ def _strays(trials: list[Trial], classes: Mapping[str, list[Example]]) -> list[T
     return [trial for trial in trials if trial.stray and trial.truth in rare]
 
 
-def _warnings(model: Model, trials: list[Trial], left_out: set[Path]) -> Iterator[str]:
+def _warnings(model: Model, trials: list[Trial], left_out: set[ImageFile]) -> Iterator[str]:
     if len(model.classes) == 1:
         yield f"There is one class, so each object will be {model.names[0]} or {UNKNOWN_CLASS}."
     if few := [

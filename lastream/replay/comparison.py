@@ -4,6 +4,7 @@ Tables are read as streams, so their length costs no memory.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastream.errors import InputError
-from lastream.outputs.recording import segments
 from lastream.outputs.run_folder import unwritable
 from lastream.outputs.run_tables import TRIGGERS_FILE
+from lastream.outputs.segments import segments
 from lastream.outputs.table import csv_text
 from lastream.outputs.table_reader import has_rotated, read_table, whole_from
 
@@ -24,6 +25,7 @@ Row = dict[str, str]
 NO_VERDICT, NO_RECORD = "no verdict", "not seen"
 POSITION_COLUMNS = ("frame", "x_px", "y_px")
 NEAR_FRAMES = (0, -1, 1)  # a slightly different centre may cross the line a frame apart
+CUT_SHARE = 0.5  # of record.around_s, which is left out at each end of a clip
 
 EXAMPLES = 5
 NAMED_COLUMNS = 4
@@ -134,6 +136,26 @@ def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool, start:
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{run / 'parts.csv'} is not as lastream wrote it: a part's place cannot be read.") from error
     return comparison
+
+
+def compare_clips(run: Path, replay: Path, around_s: float) -> VerdictChanges:
+    """For a recording of only the seconds round rejects and faults.
+
+    A clip lacks what came before and after it. So only verdicts are compared, and not those near a cut.
+    """
+    replayed, margin_s, settled = _ByFrame(_rows(replay, "frames.csv")), CUT_SHARE * around_s, set[int]()
+    try:
+        clips = groupby(_rows(run, "frames.csv"), lambda row: bool(replayed.take(int(row["frame"]))))
+        for is_kept, rows in clips:
+            if is_kept:
+                frames, times_s = zip(*((int(row["frame"]), float(row["time_s"])) for row in rows), strict=True)
+                first, end = bisect_left(times_s, times_s[0] + margin_s), bisect_right(times_s, times_s[-1] - margin_s)
+                settled.update(frames[first:end])
+        tables = (_rows(folder, "parts.csv") for folder in (run, replay))
+        parts = ((row for row in rows if row["crossed"] == "true" and int(row["frame"]) in settled) for rows in tables)
+        return verdict_changes(zip_longest(*parts))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"The tables of {run} are not as lastream wrote them: a row cannot be read.") from error
 
 
 def write_changes(folder: Path, changes: Sequence[Change]) -> None:

@@ -11,9 +11,9 @@ from pathlib import Path
 from lastream.config import Config
 from lastream.errors import InputError, SourceError
 from lastream.frame import Frame, MissedPicture
-from lastream.outputs.recording import RAW_FOLDER, read_segment, segments
 from lastream.outputs.run_folder import MANIFEST, PastRun, read_run
 from lastream.outputs.run_tables import TRIGGERS_FILE, read_recipe_changes
+from lastream.outputs.segments import RAW_FOLDER, read_segment, segments
 from lastream.outputs.table_reader import read_table, unguarded
 from lastream.replay.comparison import late_start
 from lastream.sources import Source, SourceSettings, open_source
@@ -29,8 +29,10 @@ class RecordedSource(Source):
     def __init__(self, folder: Path, past: PastRun, paced: bool) -> None:
         super().__init__(f"replay of {folder}", SourceSettings())
         self.fps, self.white_level = past.source_fps, past.white_level
-        self.frame_count = past.totals.frames if past.totals else None
+        self.frame_count = past.recorded_frames
         self._segments = segments(folder)
+        if not self._segments and past.around_s and self.frame_count == 0:
+            raise SourceError(f"{folder} kept frames only round rejects and faults, and had none.")
         if not self._segments and (folder / RAW_FOLDER).is_dir():
             raise SourceError(f"The raw frames that --record kept in {folder} have rotated away, or been deleted.")
         if not self._segments:
@@ -95,4 +97,5 @@ def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
     """Options that repeat the run's changes of recipe and job, and its parts' uids unless its first frames are gone."""
     past, recorded = read_run(run)
     changes = read_recipe_changes(run) if config.part == recorded.part else []
-    return replace(options, parts_of=past.run_id if past.live and not late_start(run) else None, recipe_changes=changes)
+    has_same_ids = past.live and not (past.around_s or late_start(run))
+    return replace(options, parts_of=past.run_id if has_same_ids else None, recipe_changes=changes)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from lastream.outputs.clock import CLOCK_SET
 from lastream.outputs.table_reader import has_rotated, unguarded
 from lastream.reports.period import Period
 from lastream.reports.runs import Columns, RunFolder, read_chunks, unreadable
@@ -42,6 +43,11 @@ def read_events(run: RunFolder) -> list[LoggedEvent]:
             except ValueError:
                 raise unreadable(run.path / "events.csv", f"it has '{row.time_utc}' for a time_utc") from None
             events.append(LoggedEvent(at_s, row.kind, unguarded(row.message), row.blind_s))
+    # Like the parts, events from before the clock was set are dated by the new time.
+    steps_s, later_s = list(run.manifest.clock_steps_s), 0.0
+    for number, event in reversed(list(enumerate(events))):
+        events[number] = event._replace(at_s=event.at_s + later_s)
+        later_s += steps_s.pop() if event.kind == CLOCK_SET and steps_s else 0.0
     return events
 
 

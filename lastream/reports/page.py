@@ -40,6 +40,8 @@ THUMBNAIL_PX, THUMBNAIL_QUALITY = 200, 88
 
 def check_replaceable(path: Path) -> None:
     """Only an earlier report may be replaced."""
+    if path.suffix.lower() not in (".html", ".htm", ""):
+        raise OutputError(f"A report is an HTML page, so {path} must end in .html. For a PDF, print it from a browser.")
     check_writable(path, overwrite=True, noun="report")
     try:
         if not path.exists() and not path.is_symlink():

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError
 
 from lastream.errors import InputError
 from lastream.inspection.recipe import Recipe
@@ -51,6 +51,7 @@ class Manifest(BaseModel):
     checks: list[str] = []  # the names of the Python functions that judged its parts
     started_utc: AwareDatetime
     ended_utc: AwareDatetime | None = None
+    clock_steps_s: list[FiniteFloat] = []  # by which the clock was set during the run
     config: Sections
     totals: StoredTotals | None = None  # None if the run was killed, or is still going
 

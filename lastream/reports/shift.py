@@ -251,5 +251,5 @@ def _reasons(cell: str) -> tuple[str, ...]:
 
 def _crop(run: Path, name: str) -> Path | None:
     """A report is passed around, so it takes no picture from outside the run."""
-    path = Path(os.path.realpath(run / name))
+    path = Path(os.path.realpath(run / name.replace("\0", "")))  # a damaged table may hold one
     return path if path.is_relative_to(run.resolve()) and os.path.isfile(path) else None  # noqa: PTH113 (never raises)

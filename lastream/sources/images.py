@@ -1,97 +1,71 @@
-"""Image files: one still, a folder of frames, or a picture that a job names."""
+"""Image files, read as a viewer shows them, and the pictures that a job names."""
 
 import base64
+import io
+import logging
+import mmap
 import os
 import re
-import time
-import zlib
-from contextlib import suppress
-from dataclasses import replace
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
+import imagecodecs
 import numpy as np
+from PIL.ExifTags import Base as Tag
+from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 from pydantic import ValidationInfo, model_validator
 
 from lastream.errors import SourceError
-from lastream.frame import Frame, white_level_of
+from lastream.frame import mask_as_picture
 from lastream.settings import Settings, path_in_job
 from lastream.sources.opencv import configure_opencv
-from lastream.sources.source import Source, SourceSettings
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"})
-DEPTH_SAMPLES = 12  # frames of a 16-bit folder that are read ahead to find its white level
-MAX_FILE_BYTES = 1 << 30
-JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
-PNG_START = b"\x89PNG\r\n\x1a\n"
-PNG_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"eXIf"}
+STACK_SUFFIXES = (".tif", ".tiff")
+IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".webp", *STACK_SUFFIXES})
+MAX_FILE_BYTES, MAX_PNG_PIXELS = 1 << 30, 250_000_000
 MAX_SIDE_PX = 1024  # of a Picture
+UNREADABLE = "it is truncated or damaged, or is not a PNG, JPEG, TIFF, BMP, PNM or WebP image"
+TOO_LARGE = "its header is damaged or gives too large a size"
+THUMBNAIL = 1  # a bit of TIFF's NewSubfileType
+# For each EXIF orientation: whether rows and columns change places, and then the direction of each.
+TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+
+# With no handler at all, their remarks on odd colour profiles and tags would go to the terminal.
+for _library in ("imagecodecs", "PIL"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """A grey or BGR image of 8 or 16 bits, turned as its EXIF data says. Raises SourceError with the cause."""
-    configure_opencv()
-    try:
-        # Read here, not by imread: it gives no cause, and on Windows it fails on accents.
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
-            raise SourceError(f"Cannot read the image {path}: it is larger than the limit of 1 GiB.")
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise SourceError(f"Cannot read the image {path}: {error.strerror}.") from None
-    try:
-        return decode_image(data)
-    except SourceError as error:
-        raise SourceError(f"Cannot read the image {path}: {error}.") from None
+class Page(NamedTuple):
+    """One picture of a TIFF that has several."""
+
+    path: Path
+    number: int  # from 1
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.name}, page {self.number}"
+
+    @property
+    def stem(self) -> str:
+        return f"{self.path.stem}-page-{self.number}"
+
+    def __str__(self) -> str:
+        return f"{self.path}, page {self.number}"
 
 
-def decode_image(data: bytes) -> np.ndarray:
-    """The image in the bytes of a file, or of a camera's MJPG frame."""
-    if not data:
-        raise SourceError("the file is empty")
-    if data.startswith(PNG_START):
-        data = _checked_png(data)
-    elif data.startswith(JPEG_START) and not _jpeg_ends(data):  # libjpeg may fill the missing part with grey
-        raise SourceError("it is truncated")
-    try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-    except cv2.error:
-        raise SourceError("its header is damaged or gives too large a size") from None
-    if image is None:
-        raise SourceError("it is damaged, or is not a PNG, JPEG, TIFF, BMP, PNM or WebP image")
-    if image.dtype not in (np.uint8, np.uint16):
-        raise SourceError(f"its pixels are {image.dtype}; save it with unsigned 8 or 16 bit pixels")
-    return image
+ImageFile = Path | Page
 
 
-class FolderSource(Source):
-    """A folder of images in natural order: 1, 2, 10. An unreadable one is reported, and the index jumps over it."""
-
-    def __init__(self, folder: Path, settings: SourceSettings) -> None:
-        super().__init__(str(folder), settings)
-        paths = list_images(folder)
-        self.fps = settings.fps or self.fps
-        self.frame_count = len(paths)
-        self._remaining = enumerate(paths)
-        self._first = self._next_readable()
-        if self._first is None:
-            raise SourceError(f"No image in the folder {folder} can be read. {self.take_events()[0].message}")
-        if self._first.image.itemsize > 1:
-            self.white_level = white_level_of(self._first.image, _white_level_of_files(paths))
-            self._first = replace(self._first, white_level=self.white_level)
-
-    def read(self) -> Frame | None:
-        first, self._first = self._first, None
-        return first or self._next_readable()
-
-    def _next_readable(self) -> Frame | None:
-        for index, path in self._remaining:
-            try:
-                return Frame(
-                    read_image(path), index, index / self.fps, time.perf_counter_ns(), white_level=self.white_level
-                )
-            except SourceError as error:
-                self.tell("skipped", str(error))
-        return None
+def pictures_in(path: Path) -> list[ImageFile]:
+    """Every picture of a folder or a file, in order. One that is damaged is listed, so that reading it says why."""
+    if os.path.isdir(path):  # noqa: PTH112 - it never raises
+        return [picture for file in list_images(path) for picture in _pages_of(file)]
+    return _pages_of(path)
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -103,6 +77,39 @@ def list_images(folder: Path) -> list[Path]:
     if not paths:
         raise SourceError(f"The folder {folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
     return sorted(paths, key=_natural_order)
+
+
+def read_image(file: str | os.PathLike[str] | Page) -> np.ndarray:
+    """A grey or BGR image of 8 or 16 bits. Raises SourceError with the cause."""
+    configure_opencv()
+    try:
+        # Read here, not by imread: it gives no cause, and on Windows it fails on accents.
+        if isinstance(file, Page):
+            with file.path.open("rb") as stack, mmap.mmap(stack.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return _as_shown(_decode_page(data, file.number))
+        if Path(file).stat().st_size > MAX_FILE_BYTES:
+            raise SourceError("it is larger than the limit of 1 GiB")
+        return decode_image(Path(file).read_bytes())
+    except (OSError, SourceError) as error:
+        raise SourceError(f"Cannot read the image {file}: {getattr(error, 'strerror', error)}.") from None
+
+
+def decode_image(data: bytes) -> np.ndarray:
+    """The one image in the bytes of a file, or of a camera's MJPG frame."""
+    if not data:
+        raise SourceError("the file is empty")
+    if imagecodecs.png_check(data):
+        return _as_shown(_decode_png(data))
+    if imagecodecs.tiff_check(data):
+        if len(numbers := _page_numbers(io.BytesIO(data))) > 1:
+            raise SourceError(f"it has {len(numbers):,} pages, where one picture is wanted")
+        return _as_shown(_decode_page(data, numbers[0]))
+    is_jpeg = data.startswith(b"\xff\xd8")  # it has no alpha, and only with these flags does OpenCV turn it
+    with _decoding():
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR if is_jpeg else cv2.IMREAD_UNCHANGED)
+    if image is None:
+        raise SourceError(UNREADABLE)
+    return image if is_jpeg else _as_shown(image)
 
 
 class Picture(Settings):
@@ -145,39 +152,78 @@ def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
     return path_in_job(folder, file)
 
 
-def _checked_png(data: bytes) -> bytes:
-    """Only the chunks that decide the pixels, checked. libpng prints to stderr about damage and odd profiles."""
-    view, offset = memoryview(data), len(PNG_START)
-    chunks = [view[:offset]]
-    while True:
-        end = offset + 12 + int.from_bytes(view[offset : offset + 4])
-        if end > len(data):
-            raise SourceError("it is truncated")
-        kind = data[offset + 4 : offset + 8]
-        if kind in PNG_CHUNKS:
-            if zlib.crc32(view[offset + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]):
-                raise SourceError("it is damaged")
-            chunks.append(view[offset:end])
-        if kind == b"IEND":
-            return b"".join(chunks)
-        offset = end
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (cv2.error, MemoryError):
+        raise SourceError(TOO_LARGE) from None
+    except (OSError, SyntaxError, ValueError, RuntimeError):
+        raise SourceError(UNREADABLE) from None
 
 
-def _jpeg_ends(data: bytes) -> bool:
-    """Steps over the header's segments first, as a thumbnail among them has an end mark of its own."""
-    offset = len(JPEG_START)
-    while data[offset : offset + 1] == b"\xff" and data[offset : offset + 2] not in (JPEG_SCAN, b"\xff\xff"):
-        offset += 2 + int.from_bytes(data[offset + 2 : offset + 4])
-    return data.rfind(JPEG_END, offset) >= 0
+def _decode_png(data: bytes) -> np.ndarray:
+    """Not by OpenCV, whose libpng prints to the terminal."""
+    with _decoding():
+        header = PngImageFile(io.BytesIO(data))
+        if header.width * header.height > MAX_PNG_PIXELS:
+            raise SourceError(TOO_LARGE)
+        if header.is_animated:
+            raise SourceError("it is an animation; save its frames as a video, a folder or a TIFF")
+        orientation = header.getexif().get(Tag.Orientation, 1) if "exif" in header.info else 1
+        image = imagecodecs.png_decode(data)
+    swap, down, across = TURNS.get(orientation, (0, 1, 1))
+    image = np.ascontiguousarray(image.swapaxes(0, swap)[::down, ::across])
+    planes = image.shape[2] if image.ndim == 3 else 1
+    return image if planes < 3 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR if planes == 3 else cv2.COLOR_RGBA2BGRA)
 
 
-def _white_level_of_files(paths: list[Path]) -> int:
-    """From frames all through the stream, as the first may show only a dark, empty belt."""
-    white_level = 0
-    for path in paths[:: -(-len(paths) // DEPTH_SAMPLES)]:
-        with suppress(SourceError):  # reported when its turn comes
-            white_level = max(white_level, white_level_of(read_image(path)))
-    return white_level
+def _decode_page(data: bytes | mmap.mmap, number: int) -> np.ndarray:
+    with _decoding():
+        _, pages = cv2.imdecodemulti(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED, None, (number - 1, number))
+    if not pages:
+        raise SourceError(UNREADABLE)
+    return pages[0]
+
+
+def _pages_of(path: Path) -> list[ImageFile]:
+    numbers = _page_numbers(path) if path.suffix.lower() in STACK_SUFFIXES else [1]
+    return [Page(path, number) for number in numbers] if len(numbers) > 1 else [path]
+
+
+def _page_numbers(file: Path | io.BytesIO) -> list[int]:
+    """Thumbnails are left out. A page whose header cannot be read is the last."""
+    numbers, number = [], 1
+    try:
+        with warnings.catch_warnings(action="error", category=UserWarning), TiffImageFile(file) as stack:
+            while True:
+                numbers += [] if stack.tag_v2.get(Tag.NewSubfileType, 0) & THUMBNAIL else [number]
+                number += 1
+                stack.seek(number - 1)
+    except EOFError:
+        return numbers or [1]
+    except Exception:  # Pillow raises whatever a damaged tag leads to
+        return [*numbers, number]
+
+
+def _as_shown(image: np.ndarray) -> np.ndarray:
+    if image.dtype not in (np.uint8, np.uint16):
+        raise SourceError(f"its pixels are {image.dtype}; save it with unsigned 8 or 16 bit pixels")
+    if image.ndim == 3 and image.shape[2] in (2, 4):
+        image = _on_a_ground(image[..., :-1] if image.shape[2] == 4 else image[..., 0], image[..., -1])
+    return mask_as_picture(image)
+
+
+def _on_a_ground(image: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """What is transparent becomes white, black or grey: whichever the rest stands out from most."""
+    most, white = int(alpha.max()), np.iinfo(image.dtype).max
+    if alpha.min() == most:
+        return np.ascontiguousarray(image)
+    solid = image[alpha > most // 2].astype(np.float32)
+    solid = solid.reshape(len(solid), -1)[:: len(solid) // 10_000 + 1]
+    ground = max((white, 0, white // 2), key=lambda level: np.percentile(np.abs(solid - level).max(axis=1), 5))
+    cover = (alpha / np.float32(most)).reshape(*alpha.shape, *[1] * (image.ndim - 2))
+    return np.rint(ground + cover * (image - np.float32(ground))).astype(image.dtype)
 
 
 def _natural_order(path: Path) -> tuple[list[int | str], str]:

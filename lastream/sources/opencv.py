@@ -1,4 +1,4 @@
-"""What the sources that OpenCV reads share: its options, grey frames, timestamps and live reading."""
+"""What the sources that OpenCV reads share: its options, timestamps and live reading."""
 
 import time
 from abc import abstractmethod
@@ -33,22 +33,6 @@ def configure_opencv() -> None:
 def fourcc_text(code: float) -> str:
     """The four characters of a format code, or nothing where the backend has none."""
     return int(code).to_bytes(4, "little").decode("latin-1") if 0 < code < 2**32 else ""
-
-
-class GreyFilter:
-    """Reduces grey frames that a decoder delivers in colour to one plane. After one true colour frame, it stops."""
-
-    def __init__(self) -> None:
-        self._grey: bool | None = None
-
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        if image.ndim == 2 or self._grey is False:
-            return image
-        blue, green, red = cv2.split(image)
-        # A blank first frame says nothing: colour videos often fade in from black.
-        blank_start = self._grey is None and blue.min() == blue.max()
-        self._grey = not blank_start and np.array_equal(blue, green) and np.array_equal(blue, red)
-        return blue if self._grey else image
 
 
 class FrameClock:

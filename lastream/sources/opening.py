@@ -14,7 +14,8 @@ from lastream.errors import LastreamError, SourceError
 from lastream.simulation.belt import BeltSettings
 from lastream.sources.camera import CameraSource, video_devices
 from lastream.sources.driver_thread import DriverThread
-from lastream.sources.images import IMAGE_SUFFIXES, FolderSource
+from lastream.sources.folder import FolderSource
+from lastream.sources.images import IMAGE_SUFFIXES, pictures_in
 from lastream.sources.industrial.camera import SDKS, IndustrialSource
 from lastream.sources.opencv import configure_opencv
 from lastream.sources.rtsp import RtspSource
@@ -108,9 +109,11 @@ def _open_path(spec: str, settings: SourceSettings) -> Source:
             raise SourceError(f"Cannot open {safe_name(spec)}: a source is {KINDS}") from None
         raise SourceError(f"Cannot open '{spec}': {error.strerror}. A source is {KINDS}") from None
     if path.is_dir():
-        return FolderSource(path, settings)
+        return FolderSource(path, pictures_in(path), settings)
     if not path.is_file():
         raise SourceError(f"Cannot open {spec}: it is a pipe or a socket, and a source is {KINDS}")
+    if len(pages := pictures_in(path)) > 1:
+        return FolderSource(path, pages, settings)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         raise SourceError(f"{spec} is a still image. Use `lastream inspect` for it, or give its folder as the source.")
     return VideoSource(path, settings)

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from lastream.errors import SourceError
-from lastream.sources.opencv import GreyFilter, LiveVideoSource, configure_opencv
+from lastream.sources.opencv import LiveVideoSource, configure_opencv
+from lastream.sources.presentation import Presentation
 from lastream.sources.source import SourceSettings, safe_name
 
 DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322}
@@ -38,7 +39,7 @@ class RtspSource(LiveVideoSource):
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.fps = rate if 0 < rate <= 1000 else self.fps  # a stream without a rate reports its 90 kHz clock
         self.backlog_frames = round(5 * self.fps)  # FFmpeg keeps what it read to learn the format
-        self._to_grey = GreyFilter()
+        self._present = Presentation(self._capture, False, self)
         if unused := settings.model_dump(include=CAMERA_ONLY, exclude_none=True):
             self.tell("setting ignored", f"RTSP cannot set {', '.join(unused)}: use the camera's own set-up page.")
 
@@ -46,7 +47,7 @@ class RtspSource(LiveVideoSource):
         return RtspSource(self._address, self.settings)
 
     def _convert(self, data: np.ndarray) -> np.ndarray:
-        return self._to_grey(data)
+        return self._present(data)
 
     def _loss_message(self) -> str:
         return f"The stream {self.name} ended or broke off."

@@ -1,47 +1,49 @@
-"""Video files, and telling whether one is truncated or damaged."""
+"""Video files, read as a player shows them. What could not be read is reported."""
 
 import time
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from lastream.errors import SourceError
 from lastream.frame import Frame
-from lastream.sources.opencv import FrameClock, GreyFilter, configure_opencv, fourcc_text
+from lastream.sources.opencv import FrameClock, configure_opencv, fourcc_text
+from lastream.sources.presentation import Presentation
 from lastream.sources.source import Source, SourceSettings
 
-MATROSKA = b"\x1a\x45\xdf\xa3"  # the first bytes of such a file
-GREY_FORMATS = {"Y800", "Y1\x00\x10"}  # FFmpeg's tags for 8 and 16 bit grey
+GREY_8, GREY_16 = "Y800", "Y1\x00\x10"  # FFmpeg's tags
 TEXT_CODECS = {"ansi", "bint"}  # FFmpeg draws a text file as a film of a terminal
 MOST_DAMAGED_FRAMES = 300  # in a row; OpenCV fails alike on a damaged frame and at the end
 LEAST_SHARE_READ = 0.9  # of the header's frame count, which may be an estimate
+MOST_FPS = 10_000
 
 
 class VideoSource(Source):
-    """Every readable frame, in order. What could not be read is reported."""
+    """Every readable frame, in order."""
 
     def __init__(self, path: Path, settings: SourceSettings) -> None:
         super().__init__(str(path), settings)
-        self._cut_short = _check_file(path)
+        self._header = header = _read_header(path)
         configure_opencv()
         # Absolute, or FFmpeg takes a name such as 12:30.mkv for a protocol.
         self._capture = capture = cv2.VideoCapture(_text_path(path.absolute()), cv2.CAP_FFMPEG)
         rate, count = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        self.fps = rate if 0 < rate <= 10_000 else settings.fps or self.fps
         self.frame_count = int(count) if 0 < count < 2**31 else None
-        if fourcc_text(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) in GREY_FORMATS:
+        rates = (rate,) if self.frame_count else (settings.fps, header.fps, rate)  # FFmpeg gives a bare stream 25
+        self.fps = next((fps for fps in (*rates, settings.fps) if fps and 0 < fps <= MOST_FPS), self.fps)
+        pixels = fourcc_text(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT))
+        if pixels == GREY_16 or (pixels == GREY_8 and not header.is_interlaced):  # or OpenCV shifts one field
             capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-        self._to_grey = GreyFilter()
+        self._present = Presentation(capture, header.is_interlaced, self)
         self._clock = FrameClock()  # only to find gaps: a file's frames are numbered as they come
-        self._counts_exactly = path.suffix.lower() == ".avi"
         self._index, self._time_s, self._start_s, self._ended = -1, 0.0, 0.0, False
         is_text = fourcc_text(capture.get(cv2.CAP_PROP_FOURCC)) in TEXT_CODECS
         self._first = None if is_text else self._next_readable()
         if self._first is None:
             self.close()
-            raise SourceError(f"Cannot read the video {path}: {_why_unreadable(path, self._cut_short)}.")
+            raise SourceError(f"Cannot read the video {path}: {_why_unreadable(path, header.overruns)}.")
 
     def read(self) -> Frame | None:
         first, self._first = self._first, None
@@ -67,25 +69,53 @@ class VideoSource(Source):
         return None
 
     def _frame(self, image: np.ndarray, damaged: int) -> Frame:
+        """A bare stream has no stamps, and nor have the last B-frames of an AVI. Those follow at the nominal rate."""
         stamp_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3
         if self._index < 0:
             self._start_s = stamp_s
+        elif stamp_s - self._start_s > self._time_s:
+            self._time_s = stamp_s - self._start_s
+        else:
+            self._time_s += (1 + damaged) / self.fps
         self._clock.tick(stamp_s)
         self._index += 1 + damaged
-        self._time_s = stamp_s - self._start_s
-        return Frame(self._to_grey(image), self._index, self._time_s, time.perf_counter_ns())
+        return Frame(self._present(image), self._index, self._time_s, time.perf_counter_ns())
 
     def _report_missing(self) -> None:
-        read, expected = self._index + 1, self.frame_count or 0
+        read, expected, header = self._index + 1, self.frame_count or 0, self._header
         # At a variable rate the count is far out, but the last frame's time still reaches the stated length.
-        ends_early = max(read, self._time_s * self.fps + 1) < LEAST_SHARE_READ * expected - self.fps
+        reached = max(read, round(self._time_s * self.fps) + 1)
         has_gaps = self._clock.index > self._index  # FFmpeg skips damage silently
-        if self._cut_short:
+        # A streamed file, or one with a phone's own data at its end, overruns too, but lacks no frame.
+        if header.overruns and (reached < expected or (header.is_avi and read != expected)):
             of = f" of about {expected}" if expected > read else ""
             self.tell("truncated", f"The video {self.name} is truncated: it ends after {read}{of} frames.")
-        elif read < expected and (self._counts_exactly or has_gaps or ends_early):
+        elif read < expected and (header.is_avi or has_gaps or reached < LEAST_SHARE_READ * expected - self.fps):
             found = f"{read} frames could be read, and its header suggests {expected}"
             self.tell("gaps", f"The video {self.name} may be damaged, or was recorded with gaps: {found}.")
+
+
+class _Header(NamedTuple):
+    """What a file says about itself and OpenCV does not pass on."""
+
+    overruns: bool  # its container goes on past the end of the file
+    is_avi: bool  # so its count of frames is exact
+    is_interlaced: bool
+    fps: float
+
+
+def _read_header(path: Path) -> _Header:
+    from pymediainfo import MediaInfo  # here, to keep it out of a camera's start
+
+    try:
+        path.open("rb").close()  # for the system's reason
+        alone = {"File_TestContinuousFileNames": "0"}  # or 1.h264 would be joined to 2.h264
+        media = MediaInfo.parse(_text_path(path.absolute()), encoding_errors="replace", mediainfo_options=alone)
+    except OSError as error:
+        raise SourceError(f"Cannot read the video {path}: {error.strerror}.") from None
+    whole, video = media.general_tracks[0], (media.video_tracks or media.general_tracks)[0]
+    is_interlaced = video.scan_type not in (None, "Progressive")
+    return _Header(whole.istruncated == "Yes", whole.format == "AVI", is_interlaced, float(video.frame_rate or 0))
 
 
 def _text_path(path: Path) -> str:
@@ -96,70 +126,9 @@ def _text_path(path: Path) -> str:
         raise SourceError(f"Cannot read the video {str(path)!a}: its name is not UTF-8. Rename it.") from None
 
 
-def _check_file(path: Path) -> bool:
-    """Whether the file is cut short. Raises the system's reason if it cannot be read at all."""
-    try:
-        return _is_cut_short(path)
-    except OSError as error:
-        raise SourceError(f"Cannot read the video {path}: {error.strerror}.") from None
-
-
 def _why_unreadable(path: Path, cut_short: bool) -> str:
     if path.stat().st_size == 0:
         return "the file is empty"
     if cut_short:
         return "it is truncated, and no frame can be read from what is left"
     return "it is not a video, was never finished by its recorder, or uses a codec that OpenCV lacks"
-
-
-def _is_cut_short(path: Path) -> bool:
-    """True for an AVI, MP4, MOV, Matroska or WebM file that is shorter than its container says.
-
-    The frame count cannot tell this, since it is often an estimate.
-    """
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        head = file.read(12)
-        if head.startswith(b"RIFF"):
-            return _riff_end(file, size) > size
-        if head[4:8] == b"ftyp":
-            return _mp4_end(file, size) > size
-        return head.startswith(MATROSKA) and _matroska_end(file) > size
-
-
-def _number(file: BinaryIO, offset: int, length: int, order: Literal["big", "little"] = "big") -> int:
-    file.seek(offset)
-    return int.from_bytes(file.read(length), order)
-
-
-def _riff_end(file: BinaryIO, size: int) -> int:
-    end = 0
-    while end < size and _number(file, end, 4) == int.from_bytes(b"RIFF"):
-        end += 8 + _number(file, end + 4, 4, "little")
-    return end
-
-
-def _mp4_end(file: BinaryIO, size: int) -> int:
-    end = 0
-    while end + 8 <= size:
-        length = _number(file, end, 4)
-        if not file.read(4).isalnum():  # not a box: some phones append data of their own
-            break
-        length = _number(file, end + 8, 8) if length == 1 else length
-        if length < 8:  # the last box may run to the end of the file
-            break
-        end += length
-    return end
-
-
-def _matroska_end(file: BinaryIO) -> int:
-    """The end of the second element, the segment; 0 where it was streamed and has no length."""
-    end = 0
-    for _ in range(2):
-        width = 9 - _number(file, end + 4, 1).bit_length()
-        unknown = (1 << 7 * width) - 1
-        length = _number(file, end + 4, width) & unknown
-        if length == unknown:
-            return 0
-        end += 4 + width + length
-    return end

@@ -20,7 +20,7 @@ GAUGING, DRAWING, TRACKING, OVALS = "gauging", "drawing", "tracking", "ovals"
 
 
 class _NotCachedError(BaseException):
-    """Not an Exception, which the loader would take for a damaged cache."""
+    """Not an Exception, which Numba would turn into one of its own."""
 
 
 def kernel_groups(method: str, gauging: bool) -> list[str]:

@@ -12,6 +12,7 @@ from lastream.config.job import Job
 from lastream.config.sections import PlantSettings, WebSettings
 from lastream.errors import ConfigError, OutputError, require
 from lastream.outputs import run_folder
+from lastream.outputs.clock import ClockWatch
 from lastream.outputs.controls import Controls
 from lastream.outputs.crops import Crops
 from lastream.outputs.health import Health
@@ -91,14 +92,15 @@ class Run:
             about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
             about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
             about |= {"job": job.number, "job_name": job.name} if job.number else {}
+            about |= {"format_version": run_folder.PACKED_VERSION} if options.record and job.config.record.raw else {}
             self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about)
             run_folder.write_manifest(self.folder, self._manifest)
             try:
                 outputs = _folder_outputs(self.folder, source, job, options, rows, quota)
             except OSError as error:
                 raise run_folder.unwritable(self.folder, error) from error
-            waited_for = 1 + job.is_triggered
-            outputs[waited_for:waited_for] = [*plant, *more_outputs]  # straight after the tables of records
+            waited_for = 1 + job.is_triggered  # the tables of records, which stay first
+            outputs[waited_for:waited_for] = [*plant, *more_outputs, ClockWatch(self.folder, self._manifest)]
             self.station = Station(source, pipeline, outputs, options.realtime, options.max_frames, health)
         self.station.repeat(options.recipe_changes)
         controls.trigger = self.station.trigger if self.station.takes_triggers else None
@@ -130,6 +132,8 @@ class Run:
             del fields["triggers"]
         for output in fields["outputs"]:
             del output["rescued"]
+            if output["name"] == RawFrames.name and self._job.config.record.around_s:
+                fields["recorded_frames"] = output["written"] + output["lost"]
         try:
             add_totals(self.folder, self._manifest, fields)
         except OutputError as error:

@@ -16,7 +16,7 @@ from lastream.outputs.run_tables import PartRows
 from lastream.outputs.table import Row, csv_text, decimal, literal
 from lastream.pipeline import Pipeline
 from lastream.result import Result
-from lastream.sources.images import read_image
+from lastream.sources.images import ImageFile, read_image
 
 CIRCLE_COLUMNS = ("source", "part_id", "x_px", "y_px", "radius_px", "score")
 MAX_STEM = 50  # characters, so that a file's name stays under 255 bytes
@@ -32,11 +32,11 @@ class Snapshot(NamedTuple):
         return self.name
 
 
-Still = Path | Snapshot
+Still = ImageFile | Snapshot
 
 
 def frame_of(still: Still) -> Frame:
-    return Frame(read_image(still)) if isinstance(still, Path) else still.frame
+    return still.frame if isinstance(still, Snapshot) else Frame(read_image(still))
 
 
 def inspect_still(still: Still, pipeline: Pipeline) -> Result:
@@ -58,7 +58,7 @@ class StillsRun:
         self._stills: _StillsFolder | None = None
         self._images = 0
 
-    def add(self, path: Path, result: Result) -> None:
+    def add(self, path: ImageFile, result: Result) -> None:
         try:
             if self._stills is None:
                 self.folder = run_folder.create(self._out, "inspect")
@@ -89,7 +89,7 @@ class _StillsFolder:
         self._circles.append(csv_text([CIRCLE_COLUMNS]).encode("utf-8-sig"))
         self._parts.append(csv_text([("source", *self._rows.columns)]).encode("utf-8-sig"))
 
-    def add(self, path: Path, result: Result) -> None:
+    def add(self, path: ImageFile, result: Result) -> None:
         source = literal(str(path))
         # Two images may share a name, but their overlays do not.
         prefix = save_png(self._folder / "overlay", path.stem[:MAX_STEM], draw_still(result, path.name)).stem + "-"

@@ -58,22 +58,23 @@ class Worker(Generic[Item]):
         return f"{self._output.name} cannot be written: {self._error}" if self._last_failed else None
 
     def send(self, message: Message) -> None:
-        item = self._output.pick(message)
-        if item is None:
-            return
-        size = self._output.size(item)
-        with self._changed:
-            # Events come from workers too, which must never wait for one another.
-            while self._hold_source and not isinstance(message, Event) and self._is_busy(size):
-                self._changed.wait()
-            if self._has_room(size):
+        lost = 0
+        with self._changed:  # picking too, so that the items of two threads keep their order
+            for item in self._output.pick_all(message):
+                size = self._output.size(item)
+                # Events come from workers too, which must never wait for one another.
+                while self._hold_source and not isinstance(message, Event) and self._is_busy(size):
+                    self._changed.wait()
+                if not self._has_room(size):
+                    lost += 1
+                    continue
                 self._queue.append(item)
                 self._load += size
                 if len(self._queue) >= self._output.batch:
                     self._changed.notify_all()
-                return
-            self._lost += 1
-        self._report("output behind", f"cannot keep up, so {self._output.unit} are being lost")
+            self._lost += lost
+        if lost:
+            self._report("output behind", f"cannot keep up, so {self._output.unit} are being lost")
 
     def release_source(self) -> None:
         """Stop making the publisher wait, so that a stalled disk cannot prevent the end of a run."""

@@ -13,6 +13,7 @@ from lastream.errors import InputError
 from lastream.files import check_writable, write_user_file
 from lastream.inspection.checks.appearance import AppearanceCheck, specimen_of
 from lastream.settings import path_in_job
+from lastream.station.stills import Still
 from lastream.teaching.samples import MOST_VIEWS, SAME_SIZE, gather_stills
 from lastream.teaching.trial import find_escapes
 
@@ -34,7 +35,7 @@ class Addition:
         self._after = self._before
         check_writable(self.path, True, "model")
 
-    def add(self, paths: Sequence[Path]) -> list[str]:
+    def add(self, paths: Sequence[Still]) -> list[str]:
         """Gives remarks on what was not added. The pictures may be crops, so no region or calibration applies."""
         model, remarks = self._before.model(), []
         check = next(
@@ -63,7 +64,7 @@ class Addition:
             raise InputError("The model is full. Teach afresh, with these parts among the good ones.")
         return remarks
 
-    def escapes(self, paths: Sequence[Path]) -> list[str]:
+    def escapes(self, paths: Sequence[Still]) -> list[str]:
         look = self._recipe.appearance.model_copy(update={"model": self._after})
         config = self.config.model_copy(update={"part": self._recipe.model_copy(update={"appearance": look})})
         return [escape.text for escape in find_escapes(config, paths)]

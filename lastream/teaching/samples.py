@@ -19,7 +19,7 @@ from lastream.outputs.output import Message, Output, PartReport
 from lastream.part import Observation, Part
 from lastream.pipeline import Pipeline
 from lastream.replay.recording import is_run
-from lastream.sources.images import IMAGE_SUFFIXES, list_images
+from lastream.sources.images import IMAGE_SUFFIXES, ImageFile, pictures_in
 from lastream.station.stills import Still, inspect_still
 
 KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
@@ -179,9 +179,9 @@ def sort_by_size(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample],
     return parts, others, crumbs
 
 
-def still_paths(source: str) -> list[Path]:
+def still_paths(source: str) -> list[ImageFile]:
     """The images that a source names, or none if it is a stream. As in `run`, a bare number is a camera."""
     path = Path(source)
     if source.isdecimal() or is_run(source) or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
         return []
-    return list_images(path) if path.is_dir() else [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
+    return pictures_in(path) if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES else []

@@ -13,7 +13,7 @@ from lastream.teaching.samples import still_paths
 from lastream.verdict import Verdict
 
 
-def bad_pictures(path: Path) -> list[Path]:
+def bad_pictures(path: Path) -> Sequence[Still]:
     if not (paths := still_paths(str(path.absolute()))):
         raise InputError(f"--bad takes a folder of pictures of bad parts, or one picture. {path} is neither.")
     return paths

@@ -11,6 +11,7 @@ import pytest
 from lastream.batch.task import one_core, usable_cores
 from lastream.batch.workers import LocalWorkers
 from tests.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
+from tests.nests import saved
 from tests.runs import belt, manifest, sim, table, wait_until
 
 OUT = Path("out")
@@ -165,3 +166,12 @@ def test_a_worker_keeps_to_one_core_for_a_run(tmp_path, monkeypatch):
     with one_core():
         assert len(usable_cores()) == 1
     assert usable_cores() == cores
+
+
+def test_a_recording_whose_read_never_returns_fails_alone(cli):
+    Path("job.yaml").write_text("source: {open_timeout_s: 0.7}")
+    saved(Path("stuck"), [belt().render(index) for index in range(3)])
+    os.mkfifo("stuck/0003.png")
+    status, _, _ = cli("batch", "stuck", video(Path("a/cam.avi")), "--config", "job.yaml", "--out", OUT)
+    assert (status, statuses(OUT)) == (1, {"stuck": "failed", "a/cam.avi": "done"})
+    assert "did not return" in table(OUT / "summary.csv")[0]["message"]

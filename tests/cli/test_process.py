@@ -10,7 +10,7 @@ from contextlib import suppress
 import cv2
 import pytest
 
-from lastream.outputs.recording import segments
+from lastream.outputs.segments import segments
 from tests.runs import ROOT, belt, line_count, manifest, sim, table, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and terminals")

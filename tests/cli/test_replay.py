@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.outputs.recording import read_segment, segments
+from lastream.outputs.segments import read_segment, segments
 from lastream.pipeline import Pipeline
 from tests.runs import belt, manifest, sim, table
 
@@ -15,7 +15,7 @@ SAME = "same circles and parts"
 @pytest.fixture
 def run(cli, tmp_path):
     """A recording in segments of five frames."""
-    (tmp_path / "job.yaml").write_text("record: {segment_mb: .33, overlay: false, min_free_mb: 0}\ndetector: {seed: 7}")
+    (tmp_path / "job.yaml").write_text("record: {segment_mb: .18, overlay: false, min_free_mb: 0}\ndetector: {seed: 7}")
     assert cli("run", sim(frames=50, paced=False), "--record", "--config", "job.yaml", "--out", "run").status == 0
     return tmp_path / "run"
 
@@ -92,7 +92,7 @@ def test_a_damaged_segment_is_named_and_the_rest_is_replayed(cli, run):
     [
         (lambda run: (run / "run.json").unlink(), "not a run folder"),
         (lambda run: (run / "run.json").write_text("{"), "damaged"),
-        (lambda run: (run / "run.json").write_text(json.dumps({"format_version": 2})), "format version 2"),
+        (lambda run: (run / "run.json").write_text(json.dumps({"format_version": 3})), "format version 3"),
         (lambda run: [path.unlink() for path in segments(run)], "--record"),
         (lambda run: (run / "parts.csv").write_text("part_id;frame\n"), "no column 'part_id'"),
     ],
@@ -101,3 +101,24 @@ def test_a_folder_that_cannot_be_replayed_says_why(cli, run, damage, cause):
     damage(run)
     status, _, err = cli("replay", run, "--out", "again")
     assert (status, cause in err, (run.parent / "again").exists()) == (1, True, False)
+
+
+def test_the_seconds_round_rejects_replay_and_teach(cli, tmp_path):
+    limits = "part: {outer_diameter_px: {min: 47, max: 49}, rim_defect_px: {max: %s}}\n"
+    (tmp_path / "job.yaml").write_text(limits % 1.5 + "record: {around_s: 0.8, min_free_mb: 0, overlay_every: 20}")
+    (tmp_path / "loose.yaml").write_text("part: {outer_diameter_px: {min: 30, max: 70}}")
+    washers = {"min_diameter_px": 48, "max_diameter_px": 48, "speed_px_per_frame": 8, "min_fault_px": 3}
+    source = sim(**washers, frames=1500, bad_share=0.04, paced=False)
+    assert cli("run", source, "--record", "--config", "job.yaml", "--out", "run").status == 0
+    rejects = [int(row["frame"]) for row in table("run/parts.csv") if row["reasons"] and row["crossed"] == "true"]
+    kept = [frame.index for path in segments(tmp_path / "run") for frame in read_segment(path)]
+    assert len(rejects) > 2 and kept == sorted(set(kept)) and len(kept) < 900
+    assert {frame + step for frame in rejects for step in range(-40, 40)} & set(range(1500)) <= set(kept)
+
+    status, out, _ = cli("replay", "run", "--fast", "--out", "again")
+    assert (status, "Changes  none" in out) == (0, True)
+    assert set(rejects) <= {int(row["frame"]) for row in table("again/parts.csv") if row["reasons"]}
+    status, out, _ = cli("replay", "run", "--fast", "--config", "loose.yaml")
+    assert (status, "FAIL to PASS" in out) == (3, True)
+    assert " used, and " in cli("teach", "run", "--out", "taught.yaml").out
+    assert Pipeline("taught.yaml").config.part.outer_diameter_px.max == pytest.approx(48, abs=1)

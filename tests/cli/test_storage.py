@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from lastream.outputs.recording import segments
+from lastream.outputs.segments import segments
 from lastream.outputs.table_reader import has_rotated, read_table, whole_from
 from tests.runs import ROOT, line_count, manifest, sim, table, wait_until
 

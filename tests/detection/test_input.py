@@ -1,12 +1,14 @@
 """Every form of image gives the same circles, and bad input is named."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastream import Detector, LastreamError, detect, jit
+from lastream import Detector, LastreamError, Pipeline, detect, jit
 from tests.scenes import assert_found, canvas, disc, expose, paint
 
 TRUTH = [(160.3, 119.6, 40)]
@@ -17,6 +19,11 @@ GREY = expose(SCENE)
 def hot_pixel(image):
     image[10, 10] = 65535
     return image
+
+
+def glinting(image, level):
+    image[8:20, 8:20] = level
+    return cv2.GaussianBlur(image, (3, 3), 0.5)
 
 
 FORMS = {
@@ -30,6 +37,8 @@ FORMS = {
     "16 bit": GREY.astype(np.uint16) * 257,
     "16 bit, big-endian": (GREY.astype(np.uint16) * 200).astype(">u2"),
     "16 bit, BGRA": cv2.cvtColor(GREY.astype(np.uint16) * 16, cv2.COLOR_GRAY2BGRA),
+    "16 bit, with a glint": glinting(GREY.astype(np.uint16) * 4, 65535),
+    "16 bit, dark on light, with a glint": glinting(np.dstack([2000 - GREY.astype(np.uint16) * 4] * 3), 41_000),
     "16 bit, faint, with a hot pixel": hot_pixel(GREY.astype(np.uint16) + 30_000),
 }
 
@@ -41,6 +50,27 @@ def test_every_form_gives_the_circle_and_compiles_nothing(form):
     for index in range(4):
         assert_found(detector.detect(FORMS[form], np.int32(index)), TRUTH, 0.03)
     assert jit.signature_count() == signatures
+
+
+def test_a_small_bright_part_on_an_uneven_dark_ground_is_no_glint():
+    image = paint(canvas(0), 100, 100, disc(10), 40_000) + np.linspace(100, 1500, 320, dtype=np.float32)
+    assert_found(detect(cv2.GaussianBlur(image, (0, 0), 0.8).astype(np.uint16)), [(100, 100, 10)], 0.1)
+
+
+def test_a_mask_of_ones_is_a_picture():
+    mask = (SCENE > 130).astype(np.uint8)
+    assert_found(detect(mask), TRUTH, 0.2)
+    assert len(Pipeline().inspect(mask).parts) == 1
+
+
+def test_a_method_that_spends_its_budget_says_so(cli, monkeypatch):
+    cv2.imwrite("a.png", GREY)
+    Path("job.yaml").write_text("detector: {method: paper}")
+    assert "Warning" not in cli("inspect", "a.png", "--config", "job.yaml").err
+    monkeypatch.setattr("lastream.detection.classic.problem.BUDGET", 10)
+    assert "Warning: a.png: The search ran out" in cli("inspect", "a.png", "--config", "job.yaml").err
+    with pytest.warns(UserWarning, match="budget"):
+        detect(GREY, method="paper")
 
 
 @pytest.mark.parametrize("level", [0, 255])

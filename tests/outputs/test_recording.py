@@ -4,7 +4,9 @@ import pytest
 
 from lastream.config.sections import RecordSettings
 from lastream.errors import OutputError
-from lastream.outputs.recording import OverlayVideo, RawFrames, read_segment, segments
+from lastream.outputs.output import Event
+from lastream.outputs.recording import OverlayVideo, RawFrames
+from lastream.outputs.segments import read_segment, segments
 from tests.runs import report
 
 ANY_DISK = RecordSettings(min_free_mb=0)
@@ -31,12 +33,22 @@ def test_raw_frames_of_every_kind_come_back_exactly_across_segments(tmp_path):
         np.testing.assert_array_equal(frame.image, image, strict=True)
 
 
-def test_numpy_alone_reads_a_segment(tmp_path):
-    record(RawFrames(tmp_path, ANY_DISK), [noise((5, 7)), noise((6, 7))])
-    with segments(tmp_path)[0].open("rb") as file:
-        _, _, stamp, image = (np.load(file) for _ in range(4))
-    assert stamp["index"] == 3
-    np.testing.assert_array_equal(image, noise((6, 7)))
+@pytest.mark.parametrize(
+    ("planes", "dtype", "level"), [((), np.uint8, 90), ((3,), np.uint8, 90), ((), np.uint16, 1024)]
+)
+def test_a_noisy_picture_packs_to_under_three_fifths(tmp_path, planes, dtype, level):
+    image = np.random.default_rng(0).normal(level, 2.0 * dtype().itemsize ** 3, (240, 320, *planes)).astype(dtype)
+    record(RawFrames(tmp_path, ANY_DISK), [image])
+    assert segments(tmp_path)[0].stat().st_size < 0.6 * image.nbytes
+
+
+def test_only_the_frames_round_a_fault_are_kept(tmp_path):
+    output, image = RawFrames(tmp_path, RecordSettings(around_s=0.101)), noise((5, 7))
+    messages = [report(image, index) for index in (*range(40), *range(500, 540))]
+    messages[40:40] = [Event("stalled", "")]
+    messages[10:10] = [Event("recipe", ""), Event("output behind", "")]
+    kept = [item.result.frame.index for message in messages for item in output.pick_all(message)]
+    assert kept == [*range(33, 40), *range(500, 507)]
 
 
 def test_a_segment_cut_anywhere_gives_its_whole_frames_and_then_an_error(tmp_path):

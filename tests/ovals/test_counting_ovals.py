@@ -173,3 +173,11 @@ def test_with_a_recipe_each_oval_of_a_heap_has_its_record_and_the_shade_none(pat
     parts = [part for x in range(-120, 520, 6) for part in pipeline.step(picture(x)).parts] + pipeline.finish()
     ovals = [part for part in parts if part.crossed and abs(part.outer_diameter_px - 61) < 4]
     assert (sorted(round(part.y_px) for part in ovals), len(parts)) == ([92, 130, 168], 3 + spare)
+
+
+@pytest.mark.parametrize(("width", "said"), [(320, []), (240, ["higher than wide"]), (350, ["wider than high"])])
+def test_round_parts_that_all_look_squashed_are_told_of_once(width, said):
+    pipeline, washers = lastream.Pipeline(), belt(speed_px_per_frame=8)
+    results = [pipeline.step(cv2.resize(washers.render(index), (width, 200))) for index in range(120)]
+    told = [notice.message for result in results for notice in result.notices]
+    assert len(told) == len(said) and all(words in message for words, message in zip(said, told, strict=True))

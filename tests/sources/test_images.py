@@ -3,10 +3,11 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 from lastream.errors import SourceError
 from lastream.sources import SourceSettings, open_source
-from lastream.sources.images import read_image
+from lastream.sources.images import pictures_in, read_image
 
 PICTURE = np.random.default_rng(0).integers(0, 255, (40, 60, 3), np.uint8)
 
@@ -40,6 +41,65 @@ def test_depth_and_planes_are_kept(tmp_path, suffix, image):
 
 def test_alpha_is_dropped(tmp_path):
     assert np.array_equal(read_image(save(tmp_path / "a.png", cv2.cvtColor(PICTURE, cv2.COLOR_BGR2BGRA))), PICTURE)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode"), [(".png", "RGBA"), (".png", "LA"), (".png", "P"), (".tif", "RGBA"), (".webp", "RGBA")]
+)
+@pytest.mark.parametrize("levels", [(0, 0), (255, 255), (0, 255)])
+def test_parts_stand_out_from_a_transparent_ground(tmp_path, suffix, mode, levels):
+    image = np.full((20, 40, 4), levels[0], np.uint8)
+    image[:, 20:], image[..., 3] = levels[1], 0
+    image[5:15, 5:15, 3] = image[5:15, 25:35, 3] = 255
+    Image.fromarray(image).convert(mode).save(path := tmp_path / f"a{suffix}", lossless=True)
+    read = read_image(path).astype(int)
+    assert np.ptp(read[:5]) == 0 and all(np.abs(read[10, x] - read[0, 0]).max() > 120 for x in (10, 30))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_is_turned_as_its_tag_says(tmp_path, suffix, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(PICTURE).save(path := tmp_path / f"a{suffix}", exif=exif)
+    with Image.open(path) as stored:
+        assert np.abs(read_image(path)[..., ::-1] - np.asarray(ImageOps.exif_transpose(stored), int)).mean() < 1
+
+
+def test_a_mask_of_ones_is_black_and_white_but_dark_noise_is_not(tmp_path):
+    assert read_image(save(tmp_path / "a.png", np.tri(40, dtype=np.uint16))).max() == 255
+    assert read_image(save(tmp_path / "a.png", PICTURE[..., 0] // 200)).max() == 1
+
+
+def stack(path, count):
+    pages = [Image.fromarray(PICTURE[..., 0] + np.uint16(300 * number)) for number in range(count)]
+    pages[0].save(path, save_all=True, append_images=pages[1:])
+    return path
+
+
+def test_every_page_of_a_stack_is_a_frame_alone_or_in_a_folder(tmp_path):
+    path = stack(tmp_path / "1.TIF", 3)
+    stack(tmp_path / "2.tiff", 2)
+    for source, numbers in ((path, [0, 1, 2]), (tmp_path, [0, 1, 2, 0, 1])):
+        frames = list(open_source(source))
+        assert np.array_equal([f.image for f in frames], [PICTURE[..., 0] + np.uint16(300 * n) for n in numbers])
+    with pytest.raises(SourceError, match="3 pages"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("share", [0.45, 0.51, 0.6, 0.9])
+def test_a_stack_that_is_cut_short_is_an_error(tmp_path, share):
+    path = stack(tmp_path / "a.tif", 4)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(SourceError, match=r"page \d: it is truncated"):
+        list(open_source(path))
+
+
+def test_a_thumbnail_is_no_page(tmp_path):
+    small = Image.fromarray(PICTURE[:8, :8])
+    small.encoderinfo = {"tiffinfo": {254: 1}}
+    Image.fromarray(PICTURE).save(path := tmp_path / "a.tif", save_all=True, append_images=[small])
+    assert pictures_in(path) == [path] and read_image(path).shape == PICTURE.shape
 
 
 def test_a_png_with_a_bad_colour_profile_is_read_in_silence(tmp_path):

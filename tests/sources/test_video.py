@@ -2,8 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
+from lastream import detect
 from lastream.errors import SourceError
 from lastream.sources import open_source
+from tests.scenes import assert_found, canvas, disc, expose, paint
 
 PATTERN = "-f lavfi -i testsrc2=size=160x120:rate=30:duration=2"
 
@@ -118,6 +120,81 @@ def test_a_variable_rate_is_no_damage(tmp_path, ffmpeg, name):
 def test_sound_that_outlasts_the_picture_is_not_called_certain_damage(tmp_path, ffmpeg):
     frames, events = read_all(ffmpeg(f"{PATTERN} -f lavfi -i sine=duration=5", tmp_path / "a.mkv"))
     assert len(frames) == 60 and {event.kind for event in events} <= {"gaps"}
+
+
+def test_a_streamed_file_and_a_phones_trailer_are_no_damage(tmp_path, ffmpeg):
+    phone = ffmpeg(PATTERN, tmp_path / "a.mp4")
+    phone.write_bytes(phone.read_bytes() + b"some data that a phone has added")
+    for path in (phone, ffmpeg(f"{PATTERN} -c:v ffv1 -live 1", tmp_path / "a.mkv")):
+        frames, events = read_all(path)
+        assert len(frames) == 60 and not events
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.avi", "libx264"), ("a.avi", "mpeg4"), ("a.h264", "libx264"), ("a.m2v", "mpeg2video")]
+)
+def test_times_rise_steadily_where_frames_have_no_stamp(tmp_path, ffmpeg, name, codec):
+    frames, _ = read_all(ffmpeg(f"{PATTERN} -c:v {codec} -bf 3", tmp_path / name))
+    assert np.diff([frame.time_s for frame in frames]) == pytest.approx([1 / 30] * 59, rel=0.03)
+
+
+def film(ffmpeg, path, images, options):
+    height, width = images[0].shape
+    pixels = "gray" if images[0].itemsize == 1 else "gray16le"
+    return ffmpeg(f"-f rawvideo -pix_fmt {pixels} -s {width}x{height} -i - {options}", path, np.array(images).tobytes())
+
+
+def moving_disc(x):
+    return expose(paint(canvas(size=(120, 200)), x, 50, disc(20)), seed=round(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "turn"), [("a.mp4", 150, 0), ("a.mp4", 184, 90), ("a.mkv", 226, 0), ("a.mov", 100, 270)]
+)
+def test_pixels_that_are_not_square_are_read_as_a_player_shows_them(tmp_path, ffmpeg, name, width, turn):
+    stored = film(
+        ffmpeg, tmp_path / name, [moving_disc(60)] * 2, f"-vf setsar=1,scale={width}:120 -c:v libx264 -crf 10"
+    )
+    path = ffmpeg(f"-i {stored} -c copy -metadata:s:v rotate={turn}", tmp_path / f"turned-{name}")
+    shown = cv2.imread(str(ffmpeg(f"-i {path} -frames:v 1 -s {'120x200' if turn else '200x120'}", tmp_path / "a.png")))
+    frames, events = read_all(path)
+    (wanted,), (found,) = detect(shown), detect(frames[1].image)
+    assert found[:3] == pytest.approx((wanted.x, wanted.y, 20), abs=0.2)
+    assert [event.kind for event in events] == ["notice"]
+
+
+@pytest.mark.parametrize("speed", [3, 16])
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "libx264 -crf 12"), ("a.mpg", "mpeg2video -q 2"), ("a.mkv", "ffv1")]
+)
+def test_an_interlaced_frame_shows_one_moment(tmp_path, ffmpeg, name, codec, speed):
+    images = [moving_disc(40 + speed * step) for step in range(6)]
+    for step, image in enumerate(images):
+        image[1::2] = moving_disc(40 + speed * (step + 0.5))[1::2]
+    frames, _ = read_all(film(ffmpeg, tmp_path / name, images, f"-vf setfield=tff -flags +ildct+ilme -c:v {codec}"))
+    for step, frame in enumerate(frames):
+        assert_found(detect(frame.image), [(40 + speed * (step + 0.5), 50, 20)], 0.15)
+    assert len(frames) == 6
+
+
+def test_fields_are_told_apart_without_a_flag(tmp_path, ffmpeg):
+    image = moving_disc(40)
+    image[1::2] = moving_disc(46)[1::2]
+    frames, events = read_all(film(ffmpeg, tmp_path / "a.avi", [image] * 2, "-c:v mjpeg -q 2"))
+    assert_found(detect(frames[1].image), [(46, 50, 20)], 0.15)
+    assert "interlaced" in events[0].message
+
+
+def test_grey_video_that_is_only_flagged_as_interlaced_has_no_row_shifted(tmp_path, ffmpeg):
+    images, flagged = (
+        [moving_disc(40 + 9 * step)[:, :197] for step in range(4)],
+        "-vf setfield=tff -field_order tt -c:v ffv1",
+    )
+    frames, events = read_all(film(ffmpeg, tmp_path / "a.mkv", images, flagged))
+    assert np.array_equal([frame.image for frame in frames], images) and not events
+    frames, _ = read_all(film(ffmpeg, tmp_path / "a.mkv", [image * np.uint16(200) for image in images], flagged))
+    assert frames[0].image.dtype == np.uint16
+    assert_found(detect(frames[0].image), [(40, 50, 20)], 0.1)
 
 
 def test_unreadable_videos_name_the_cause(tmp_path, ffmpeg):

@@ -19,7 +19,7 @@ class Line:
     def __init__(self, folder, source, job, port, checks):
         self.port, self.job = port or free_port(), folder / "job.yaml"
         self.url = f"http://127.0.0.1:{self.port}/"
-        self.job.write_text(job, encoding="utf-8")
+        self.job.write_text(job or "{}", encoding="utf-8")
         config = load_config(self.job)
         warm_up(["la", GAUGING])
         self.source = open_source(str(source), config.source, config.simulator)

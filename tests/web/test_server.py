@@ -39,7 +39,7 @@ def test_metrics_are_valid_and_agree_with_the_tables(open_line, tmp_path):
     model = (ROOT / "config/examples/fasteners.json").read_text().replace('"nut"', r'"a \"b\" \\ <é>"')
     (tmp_path / "model.json").write_text(model, encoding="utf-8")
     line = open_line(sim(frames=120, **BELT), RECIPE + "\nidentify: {model: model.json}")
-    assert samples(line)["lastream_ready"] == 0
+    assert samples(line)["lastream_ready"] == samples(line)['lastream_classes_total{class="washer"}'] == 0
     line.start()
     wait_until(lambda: samples(line)["lastream_ready"])
     line.station.done.wait(60)

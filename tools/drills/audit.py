@@ -9,8 +9,8 @@ from pathlib import Path
 import cv2
 
 from lastream.errors import InputError
-from lastream.outputs.recording import read_segment, segments
 from lastream.outputs.run_folder import read_manifest
+from lastream.outputs.segments import read_segment, segments
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt
 from tools.drills.rig import BELT, Rig

@@ -36,6 +36,11 @@ JOB = {
     "storage": {"quota_mb": QUOTA_MB, "station": "drill"},
     "outputs": {"mqtt": {"port": MQTT_PORT, "topic": "drill"}, "modbus": {"port": MODBUS_PORT}},
 }
+TRIGGERED = {  # one washer stands in the middle of each picture
+    "simulator": JOB["simulator"] | {"layout": "even", "pitch_px": 400, "speed_px_per_frame": 400, "exposure": 0},
+    "counting": {"mode": "triggered", "expect_parts": 1},
+    "outputs": JOB["outputs"] | {"modbus": {"port": MODBUS_PORT, "allow_commands": True}},
+}
 
 
 def wait_for(condition: Callable[[], object], patience_s: float = 15.0) -> float | None:
@@ -59,6 +64,7 @@ class Rig:
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_MB}m", "drill", self.disk], check=True)
         stack.callback(subprocess.run, ["umount", self.disk])
         (folder / "job.yaml").write_text(yaml.safe_dump(JOB))
+        (folder / "triggered.yaml").write_text(yaml.safe_dump(JOB | TRIGGERED))
         (folder / "broker.conf").write_text(f"listener {MQTT_PORT} 127.0.0.1\nallow_anonymous true\nuser root\n")
         self.set_camera("well")
         self._spawn("broker.log", "mosquitto", "-c", "broker.conf")
@@ -66,11 +72,18 @@ class Rig:
         self._spawn("heard.log", "mosquitto_sub", "-h", "127.0.0.1", "-t", "drill/#", "-q", "1", "-v")
         self.plc = stack.enter_context(Plc(MODBUS_PORT))
 
-    def start(self) -> subprocess.Popen:
+    def start(self, triggered: bool = False) -> subprocess.Popen:
         """A new run, on a belt of its own."""
         seed = len(self.runs)
         self.runs.append(self.disk / str(seed))
-        options = ("--config", "job.yaml", "--out", self.runs[-1], "--record", "--no-display")
+        options = (
+            "--config",
+            "triggered.yaml" if triggered else "job.yaml",
+            "--out",
+            self.runs[-1],
+            "--record",
+            "--no-display",
+        )
         return self._spawn("station.log", sys.executable, STATION, "run", f"sim:seed={seed}", *options)
 
     def set_camera(self, state: str) -> None:

@@ -27,6 +27,7 @@ class ClassicFinder:
     def __init__(self, method: str, min_radius: float, max_radius: float | None, seed: int) -> None:
         self._method, self._radii, self._seed = method, (min_radius, max_radius), seed
         self.search_s = 0.0  # time spent searching the last image; the rest went on edges
+        self.gave_up = False  # on that image, as its budget was spent
 
     def find(self, image: np.ndarray, frame_index: int, hints: np.ndarray, warm_frame: int | None = None) -> np.ndarray:
         problem = make_problem(edge_map(image), *self._radii, self._seed, frame_index)
@@ -35,7 +36,7 @@ class ClassicFinder:
             circles = hough.find_with_opencv(problem)
         else:
             circles = list(find_in_turn(problem, SEARCHES[self._method]))
-        self.search_s = perf_counter() - start
+        self.search_s, self.gave_up = perf_counter() - start, bool(problem.budget[0] <= 0)
         return _as_rims(circles)
 
 

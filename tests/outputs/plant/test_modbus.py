@@ -10,7 +10,7 @@ from tests.runs import wait_until
 
 pytestmark = needs("mbpoll", modules=["pymodbus"])
 READY, FAULT, ENDING = 1, 2, 4
-ACCEPT, CROSSED, LATE = 1, 2, 4
+ACCEPT, CROSSED, LATE, UNRECORDED = 1, 2, 4, 16
 
 
 @pytest.fixture
@@ -80,15 +80,20 @@ def test_missing_acknowledgements_are_a_fault_from_which_the_plc_recovers(statio
     assert station.said("output recovered")
 
 
-def test_a_result_waits_for_its_row_but_not_for_a_stalled_disk(station, plc):
+def test_a_result_waits_for_its_row_and_is_not_accepted_without_it(station, plc):
     station.output.store_wait_s, usual_s = 60, station.output.store_wait_s
     report = station.send(1, stored=False)
     assert [plc.read()["sequence"] for _ in range(3)] == [0, 0, 0]
     report.stored.set()
     result(plc, waiting=1)
     station.output.store_wait_s = usual_s
-    station.send(2, stored=False)
-    result(plc, waiting=2)
+    station.send(2)
+    plc.acknowledge(result(plc, waiting=2, flags=ACCEPT | CROSSED)["sequence"])
+    report = station.send(3, stored=False)
+    plc.acknowledge(result(plc, waiting=2)["sequence"])
+    result(plc, part_id=3, verdict=1, flags=CROSSED | UNRECORDED)
+    report.stored.set()
+    result(plc, part_id=3, flags=ACCEPT | CROSSED)
 
 
 def test_at_the_end_the_plc_may_take_what_is_left_and_the_rest_is_named(station, plc, monkeypatch):

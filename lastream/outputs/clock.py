@@ -1,0 +1,56 @@
+"""Keeps a run's date right when the computer's clock is set while it runs, as by NTP after a boot."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from lastream.outputs.output import Event, Message, Output
+from lastream.outputs.run_folder import write_manifest
+
+CLOCK_SET = "clock set"
+LEAST_STEP_S = 1.0
+
+
+class ClockWatch(Output[None]):
+    """Parts are dated from the run's start, so moving that with the clock dates all of them by the newest time."""
+
+    name = "the run's date"
+    fault = None
+
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        """It changes `manifest`, which the run's totals are later added to."""
+        self._folder, self._manifest = folder, manifest
+        self._offset_s = time.time() - time.monotonic()
+        self._is_saved = True
+
+    def start(self, tell: Callable[[Event], None]) -> None:
+        self._tell = tell
+
+    def pick(self, message: Message) -> None:
+        return None
+
+    def write(self, item: None) -> None:
+        """Nothing is picked."""
+
+    def idle(self) -> None:
+        self._follow()
+        if not self._is_saved:  # on a full disk, it is tried again
+            write_manifest(self._folder, self._manifest, replace=True)
+            self._is_saved = True
+
+    def close(self) -> None:
+        self._follow()
+
+    def _follow(self) -> None:
+        before_s, wall_s, after_s = time.monotonic(), time.time(), time.monotonic()
+        step_s = wall_s - after_s - self._offset_s
+        if abs(step_s) < LEAST_STEP_S + after_s - before_s:  # this thread may be held up between the readings
+            return
+        self._offset_s, self._is_saved = self._offset_s + step_s, False
+        started = datetime.fromisoformat(self._manifest["started_utc"]) + timedelta(seconds=step_s)
+        self._manifest["started_utc"] = started.isoformat(timespec="milliseconds")
+        self._manifest.setdefault("clock_steps_s", []).append(round(step_s, 3))
+        moved = f"{'forward' if step_s > 0 else 'back'} by {timedelta(seconds=round(abs(step_s)))}"
+        self._tell(Event(CLOCK_SET, f"The clock was set {moved}. The whole run is now dated by the new time."))

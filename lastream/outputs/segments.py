@@ -1,0 +1,110 @@
+"""The files of a run's raw frames: NumPy .npy arrays end to end, for each frame a stamp and then its pixels.
+
+In version 1 the pixels are the image. In version 2 they are packed without loss, and the stamp gives their shape.
+"""
+
+import io
+import math
+import os
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import cv2
+import imagecodecs
+import numpy as np
+from numpy.lib import format as npy
+
+from lastream.frame import Frame
+
+RAW_FOLDER = "raw"
+RAW_SUFFIX = ".frames"
+STAMP_1 = np.dtype([("index", "<i8"), ("time_s", "<f8"), ("dropped_before", "<i8")])
+# The checksum is of the rest of the stamp and the packed pixels.
+STAMP_2 = np.dtype([*STAMP_1.descr, ("shape", "<u4", 3), ("pixel_bytes", "u1"), ("crc32", "<u4")])
+MOST_BYTES = 1 << 31  # of a frame
+ZSTD_LEVEL = 1  # the quickest that still codes noise by its entropy
+DAMAGED = "a frame is damaged"
+
+
+def segments(run_folder: Path) -> list[Path]:
+    """The files of a run's raw frames, oldest first."""
+    return sorted((run_folder / RAW_FOLDER).glob("[0-9]" * 10 + RAW_SUFFIX))
+
+
+def pack(frame: Frame) -> tuple[bytes, memoryview]:
+    """A frame's record, in two pieces.
+
+    Each row becomes its difference from the one above. The bytes of a pixel then go into planes, each of which has
+    statistics of its own, and Zstandard packs them.
+    """
+    image = frame.image
+    steps = np.empty(image.shape, image.dtype.newbyteorder("<"))
+    steps[0] = image[0]
+    np.subtract(image[1:], image[:-1], out=steps[1:])
+    if image.itemsize == 2:
+        steps += 128  # a small step down then leaves the high byte at 0
+    planes = steps.view(np.uint8).reshape(*image.shape[:2], -1)
+    pixels = planes if planes.shape[2] == 1 else np.stack(cv2.split(planes))
+    packed = np.frombuffer(imagecodecs.zstd_encode(pixels, level=ZSTD_LEVEL), np.uint8)  # type: ignore[arg-type]
+    shape = (*image.shape, 0)[:3]
+    stamp = np.array((frame.index, frame.time_s, frame.dropped_before, shape, image.itemsize, 0), STAMP_2)
+    stamp["crc32"] = _checksum(stamp, packed)
+    return _header(stamp) + stamp.tobytes() + _header(packed), packed.data
+
+
+def read_segment(path: str | os.PathLike[str]) -> Iterator[Frame]:
+    """The frames of one file in a run's `raw/`. Raises ValueError, after the whole ones, if it is cut or damaged."""
+    with Path(path).open("rb") as file:
+        while file.peek(1):
+            stamp, pixels = _read_array(file), _read_array(file)
+            if stamp.shape or stamp.dtype not in (STAMP_1, STAMP_2):
+                raise ValueError("it holds something other than a frame, or is from a later lastream")
+            image = _unpacked(stamp, pixels) if stamp.dtype == STAMP_2 else pixels
+            if image.ndim not in (2, 3) or not math.isfinite(stamp["time_s"]):
+                raise ValueError(DAMAGED)
+            yield Frame(image, int(stamp["index"]), float(stamp["time_s"]), 0, int(stamp["dropped_before"]))
+
+
+def _unpacked(stamp: np.ndarray, packed: np.ndarray) -> np.ndarray:
+    shape, pixel_bytes = [int(side) for side in stamp["shape"] if side], int(stamp["pixel_bytes"])
+    size = math.prod(shape) * pixel_bytes
+    if stamp["crc32"] != _checksum(stamp, packed) or size > MOST_BYTES:
+        raise ValueError(DAMAGED)
+    try:
+        planes = np.frombuffer(imagecodecs.zstd_decode(packed.tobytes(), out=bytearray(size)), np.uint8).reshape(
+            -1, *shape[:2]
+        )
+    except imagecodecs.ZstdError as error:
+        raise ValueError(DAMAGED) from error
+    image = (planes[0] if len(planes) == 1 else cv2.merge(list(planes))).view(f"<u{pixel_bytes}").reshape(shape)
+    if pixel_bytes == 2:
+        image -= 128
+    return np.add.accumulate(image, 0, image.dtype, image)
+
+
+def _checksum(stamp: np.ndarray, packed: np.ndarray) -> int:
+    return zlib.crc32(packed.data, zlib.crc32(stamp.tobytes()[:-4]))
+
+
+def _header(array: np.ndarray) -> bytes:
+    header = io.BytesIO()
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
+    return header.getvalue()
+
+
+def _read_array(file: BinaryIO) -> np.ndarray:
+    """Unlike np.load, this refuses a header that claims more data than the file has."""
+    try:
+        with warnings.catch_warnings(action="error"):
+            npy.read_magic(file)
+            shape, _, dtype = npy.read_array_header_1_0(file)
+    except Exception as error:  # NumPy evaluates the header as Python, which fails in many ways
+        raise ValueError("a frame's header is cut short or damaged") from error
+    if min(shape, default=1) < 1 or dtype.hasobject:
+        raise ValueError(DAMAGED)
+    if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
+        raise ValueError("its last frame is cut short")
+    return np.fromfile(file, dtype, math.prod(shape)).reshape(shape)

@@ -1,0 +1,143 @@
+"""Every format, with bytes cut, zeroed and flipped, gives its data or a clear error, in bounded time and memory."""
+
+import faulthandler
+import shutil
+import subprocess
+import tracemalloc
+import warnings
+from contextlib import suppress
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lastream
+from lastream.appearance.file import AppearanceFile
+from lastream.config.job import Job
+from lastream.errors import LastreamError
+from lastream.frame import Frame
+from lastream.outputs.run_folder import read_run
+from lastream.outputs.run_tables import read_recipe_changes
+from lastream.outputs.segments import pack, read_segment
+from lastream.replay.comparison import compare
+from lastream.replay.recording import RecordedSource
+from lastream.sources.images import pictures_in, read_image
+from tests.peers import needs
+from tests.runs import ROOT
+from tests.teaching.drawn import picture, tablet, teach
+
+RELEASED = ROOT / "tests/version_1"
+MOST_S, MOST_BYTES = 300, 200e6  # for all the examples of one test; the first only catches a hang
+IMAGE = np.random.default_rng(0).integers(0, 255, (24, 32, 3), np.uint8)
+
+
+def each_damage(path, read, examples=60, within=None):
+    """`read` may raise only our own errors. `within` is how many of the first bytes may be hit."""
+    whole = path.read_bytes()
+    read()
+
+    @settings(max_examples=examples, derandomize=True, deadline=None, database=None)
+    @given(st.sampled_from(["cut", "zero", "flip"]), st.integers(0, 2**32))
+    def attempt(kind, seed):
+        rng, data = np.random.default_rng(seed), bytearray(whole)
+        at = int(rng.integers(min(within or len(data), len(data))))
+        end = min(at + 4 ** int(rng.integers(5)), len(data))
+        if kind == "flip":
+            data[at] ^= 1 << int(rng.integers(8))
+        else:
+            data[at:] = b"" if kind == "cut" else bytes(end - at) + data[end:]
+        path.write_bytes(data)
+        with suppress(LastreamError), warnings.catch_warnings(action="ignore"):
+            read()
+
+    faulthandler.dump_traceback_later(MOST_S, exit=True, file=2)
+    tracemalloc.start()
+    try:
+        attempt()
+        assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
+    finally:
+        tracemalloc.stop()
+        faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.fixture
+def files(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "files")
+
+
+def test_a_packed_segment_gives_only_exact_frames(tmp_path):
+    images = [IMAGE, IMAGE[..., 0] * np.uint16(16), IMAGE[..., 1] // 64]
+    (path := tmp_path / "a.frames").write_bytes(
+        b"".join(b"".join(pack(Frame(a, n, n / 8))) for n, a in enumerate(images))
+    )
+
+    def read():
+        frames = []
+        with suppress(ValueError):
+            frames.extend(read_segment(path))
+        for number, frame in enumerate(frames):
+            assert (frame.index, frame.time_s) == (number, number / 8) and np.array_equal(frame.image, images[number])
+
+    each_damage(path, read, 400)
+
+
+def test_a_segment_of_version_1(files):
+    run, past = files / "run", read_run(files / "run")[0]
+    each_damage(run / "raw/0000000000.frames", lambda: list(RecordedSource(run, past, paced=False)), 150, 400)
+
+
+@pytest.mark.parametrize("name", ["run.json", "parts.csv", "frames.csv", "circles.csv", "recipes.csv"])
+def test_a_run_for_a_replay(files, name):
+    run = files / "run"
+    each_damage(
+        run / name, lambda: (read_run(run), read_recipe_changes(run), compare(run, RELEASED / "run", True, True))
+    )
+
+
+@needs(modules=["pandas", "matplotlib", "jinja2"])
+@pytest.mark.parametrize("name", ["run.json", "parts.csv", "frames.csv", "events.csv", "recipes.csv"])
+def test_a_run_for_a_report(files, name):
+    from lastream.reports.period import Period
+    from lastream.reports.shift import Shift
+
+    each_damage(files / "run" / name, lambda: Shift([files / "run"], Period.parse(None, None, "UTC")), 30)
+
+
+@pytest.mark.parametrize(
+    ("name", "job"),
+    [("taught.yaml",) * 2, ("camera.yaml", "taught.yaml"), ("model.json", "sort.yaml")],
+)
+def test_a_job_and_the_files_that_it_names(files, name, job):
+    (files / "sort.yaml").write_text("identify: {model: model.json}")
+    each_damage(files / name, lambda: Job.of(files / job))
+
+
+def test_an_appearance_model_loads_whole_or_not_at_all(tmp_path):
+    model = teach([picture(tablet, seed) for seed in range(12)]).recipe.appearance.model
+    (path := tmp_path / "look.json").write_text(model.text())
+
+    def read():
+        loaded: AppearanceFile = Job.of({"part": {"appearance": {"model": str(path)}}}).config.part.appearance.model
+        assert loaded.arrays == model.arrays
+
+    each_damage(path, read, 30)
+    path.write_text(model.text())
+    each_damage(path, read, 60, 600)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.bmp", "a.ppm", "a.webp", "a.tif"])
+def test_a_picture(tmp_path, name):
+    path = tmp_path / name
+    cv2.imwritemulti(str(path), [IMAGE] * 3) if name == "a.tif" else cv2.imwrite(str(path), IMAGE)
+    each_damage(path, lambda: [read_image(each) for each in pictures_in(path)], 100, None if name == "a.tif" else 200)
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize("options", ["-movflags faststart a.mp4", "-c:v ffv1 a.mkv", "-c:v mjpeg a.avi"])
+def test_the_header_of_a_video(tmp_path, options):
+    pattern = "ffmpeg -v error -f lavfi -i testsrc2=size=64x48:rate=30:duration=0.3"
+    subprocess.run([*pattern.split(), *options.split()], cwd=tmp_path, check=True)
+    path = tmp_path / options.split()[-1]
+    each_damage(path, lambda: list(lastream.open_source(path)), 80, 900)
