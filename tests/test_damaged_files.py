@@ -23,13 +23,14 @@ from lastream.outputs.run_tables import read_recipe_changes
 from lastream.outputs.segments import pack, read_segment
 from lastream.replay.comparison import compare
 from lastream.replay.recording import RecordedSource
+from lastream.sources import SourceSettings
 from lastream.sources.images import pictures_in, read_image
 from tests.peers import needs
 from tests.runs import ROOT
 from tests.teaching.drawn import picture, tablet, teach
 
 RELEASED = ROOT / "tests/version_1"
-MOST_S, MOST_BYTES = 300, 200e6  # for all the examples of one test; the first only catches a hang
+MOST_S, MOST_BYTES = 120, 200e6  # for all the examples of one test; the first only catches a hang
 IMAGE = np.random.default_rng(0).integers(0, 255, (24, 32, 3), np.uint8)
 
 
@@ -140,4 +141,4 @@ def test_the_header_of_a_video(tmp_path, options):
     pattern = "ffmpeg -v error -f lavfi -i testsrc2=size=64x48:rate=30:duration=0.3"
     subprocess.run([*pattern.split(), *options.split()], cwd=tmp_path, check=True)
     path = tmp_path / options.split()[-1]
-    each_damage(path, lambda: list(lastream.open_source(path)), 80, 900)
+    each_damage(path, lambda: list(lastream.open_source(path, SourceSettings(open_timeout_s=1))), 50, 900)

@@ -62,7 +62,7 @@ class ModbusOutput(Announcer):
         self._commands = dict.fromkeys((TRIGGER, JOB, RESET), 0)  # as they were last written
         self._encoder: deque[tuple[int, int]] = deque(maxlen=ENCODER_WRITES)  # when it changed, and to what
         self._encoder_lock = threading.Lock()
-        self.store_wait_s = min(settings.max_age_ms / 2000, LONGEST_STORE_WAIT_S)  # so that it is not also late
+        self.store_wait_s = min(settings.max_age_ms / 3000, LONGEST_STORE_WAIT_S)  # so that it is not also late
         self._settings, self._health, self._run = settings, health, run
         self._queue = ResultQueue(run, settings.queue_results, settings.max_age_ms, is_triggered)
         self._tell: Callable[[Event], None] = lambda event: None

@@ -1,5 +1,8 @@
 """Video files, read as a player shows them. What could not be read is reported."""
 
+import json
+import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +21,11 @@ TEXT_CODECS = {"ansi", "bint"}  # FFmpeg draws a text file as a film of a termin
 MOST_DAMAGED_FRAMES = 300  # in a row; OpenCV fails alike on a damaged frame and at the end
 LEAST_SHARE_READ = 0.9  # of the header's frame count, which may be an estimate
 MOST_FPS = 10_000
+MEDIA_INFO = """
+import sys, pymediainfo
+alone = {"File_TestContinuousFileNames": "0"}  # or 1.h264 would be joined to 2.h264
+print(pymediainfo.MediaInfo.parse(sys.argv[1], encoding_errors="replace", mediainfo_options=alone).to_json())
+"""
 
 
 class VideoSource(Source):
@@ -25,7 +33,7 @@ class VideoSource(Source):
 
     def __init__(self, path: Path, settings: SourceSettings) -> None:
         super().__init__(str(path), settings)
-        self._header = header = _read_header(path)
+        self._header = header = _read_header(path, settings.open_timeout_s)
         configure_opencv()
         # Absolute, or FFmpeg takes a name such as 12:30.mkv for a protocol.
         self._capture = capture = cv2.VideoCapture(_text_path(path.absolute()), cv2.CAP_FFMPEG)
@@ -98,24 +106,26 @@ class VideoSource(Source):
 class _Header(NamedTuple):
     """What a file says about itself and OpenCV does not pass on."""
 
-    overruns: bool  # its container goes on past the end of the file
-    is_avi: bool  # so its count of frames is exact
-    is_interlaced: bool
-    fps: float
+    overruns: bool = False  # its container goes on past the end of the file
+    is_avi: bool = False  # so its count of frames is exact
+    is_interlaced: bool = False
+    fps: float = 0.0
 
 
-def _read_header(path: Path) -> _Header:
-    from pymediainfo import MediaInfo  # here, to keep it out of a camera's start
-
+def _read_header(path: Path, timeout_s: float) -> _Header:
+    """By MediaInfo, in a process of its own, as some damaged headers keep it going for ever. Then nothing is known."""
     try:
-        path.open("rb").close()  # for the system's reason
-        alone = {"File_TestContinuousFileNames": "0"}  # or 1.h264 would be joined to 2.h264
-        media = MediaInfo.parse(_text_path(path.absolute()), encoding_errors="replace", mediainfo_options=alone)
+        path.open("rb").close()
+        command = [sys.executable, "-P", "-c", MEDIA_INFO, _text_path(path.absolute())]
+        answer = subprocess.run(command, capture_output=True, timeout=timeout_s, check=True).stdout
     except OSError as error:
         raise SourceError(f"Cannot read the video {path}: {error.strerror}.") from None
-    whole, video = media.general_tracks[0], (media.video_tracks or media.general_tracks)[0]
-    is_interlaced = video.scan_type not in (None, "Progressive")
-    return _Header(whole.istruncated == "Yes", whole.format == "AVI", is_interlaced, float(video.frame_rate or 0))
+    except subprocess.SubprocessError:
+        return _Header()
+    tracks = {track["track_type"]: track for track in reversed(json.loads(answer)["tracks"])}
+    whole, video = tracks.get("General", {}), tracks.get("Video", {})
+    is_interlaced, fps = video.get("scan_type", "Progressive") != "Progressive", float(video.get("frame_rate", 0))
+    return _Header(whole.get("istruncated") == "Yes", whole.get("format") == "AVI", is_interlaced, fps)
 
 
 def _text_path(path: Path) -> str:

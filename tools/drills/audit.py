@@ -3,17 +3,17 @@
 import csv
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
 
 from lastream.errors import InputError
-from lastream.outputs.run_folder import read_manifest
+from lastream.outputs.run_folder import read_manifest, read_run
 from lastream.outputs.segments import read_segment, segments
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt
-from tools.drills.rig import BELT, Rig
+from tools.drills.rig import Rig
 
 
 def damaged_files(run: Path) -> Iterator[str]:
@@ -43,23 +43,38 @@ def parts_of(run: Path) -> list[dict[str, str]]:
     return list(read_table(run, "parts.csv")) if (run / "parts.csv").exists() else []
 
 
-def unrecorded(rig: Rig) -> list[str]:
-    """Parts that the PLC or the subscriber got, but that no parts.csv has with that verdict."""
-    rows = [row for run in rig.runs for row in parts_of(run)]
-    by_uid = {(row["uid"], row["verdict"]) for row in rows}
-    by_run = {(int(row["uid"].split("-")[1], 16), int(row["part_id"]), row["verdict"]) for row in rows}
-    lost = [part["uid"] for part in rig.heard("parts") if (part["uid"], part["verdict"]) not in by_uid]
-    return lost + [str(got.row()) for got in rig.plc.taken if (got.run, got.part_id, got.verdict) not in by_run]
+def unrecorded(rig: Rig, runs: Sequence[Path], only_accepted: bool) -> list[str]:
+    """What the PLC or the subscriber got from these runs, but their tables do not have with that verdict."""
+    lost = []
+    for run in filter(lambda run: (run / "parts.csv").exists(), runs):
+        run_id, parts = read_manifest(run)["run_id"], parts_of(run)
+        by_uid, key = {(row["uid"], row["verdict"]) for row in parts}, "part_id"
+        heard = [] if only_accepted else [part for part in rig.heard("parts") if part["uid"].startswith(run_id)]
+        lost += [part["uid"] for part in heard if (part["uid"], part["verdict"]) not in by_uid]
+        if (run / "triggers.csv").exists():
+            parts, key = list(read_table(run, "triggers.csv")), "frame"
+        rows = {(int(row[key]), row["verdict"]) for row in parts}
+        taken = [got for got in rig.plc.taken if got.run == int(run_id[-8:], 16) and (got.accept or not only_accepted)]
+        lost += [str(got.row()) for got in taken if (getattr(got, key), got.verdict) not in rows]
+    return lost
 
 
 def against_truth(run: Path) -> Counter[str]:
     """Records by what the simulator had there: "good PASS", "bad FAIL", "nothing UNKNOWN", "repeated PASS"..."""
-    belt, found, seen = Belt(BELT.model_copy(update={"seed": int(run.name)})), Counter[str](), set()
+    if not parts_of(run):
+        return Counter()
+    is_triggered = (run / "triggers.csv").exists()  # `frame` then counts triggers, and a part may be pictured twice
+    belt, found, seen = (
+        Belt(read_run(run)[1].simulator.model_copy(update={"seed": int(run.name)})),
+        Counter[str](),
+        set(),
+    )
     for row in parts_of(run):
         position = float(row["x_px"]), float(row["y_px"])
-        near = [p.part for p in belt.placed(int(row["frame"])) if math.dist(position, (p.x, p.y)) < p.part.reach_px]
+        index = round(float(row["time_s"]) * belt.settings.fps) if is_triggered else int(row["frame"])
+        near = [p.part for p in belt.placed(index) if math.dist(position, (p.x, p.y)) < p.part.reach_px]
         truth = "nothing" if not near else "bad" if near[0].fault else "good"
-        if near and row["verdict"] == "PASS":
+        if near and row["verdict"] == "PASS" and not is_triggered:
             truth = "repeated" if near[0].key in seen else truth
             seen.add(near[0].key)
         found[f"{truth} {row['verdict']}"] += 1

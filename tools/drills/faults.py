@@ -16,7 +16,8 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from itertools import product
 from pathlib import Path
 
 from lastream.outputs.health import Fault
@@ -32,6 +33,7 @@ LONGEST_LIFE_S = 4.0
 DURING_START_SHARE = 0.2  # of the kills come in the first moments of the run's folder
 HOLD_S = 4.0  # that each fault lasts once it is seen
 STALL_S = 2.0
+TRIGGER_S = 0.13
 BLINKS = ("frozen", "dark", "frozen", "stalled") * 10  # each too short to be reopened
 
 Trouble = Callable[[subprocess.Popen], AbstractContextManager[None]]
@@ -41,9 +43,9 @@ def seconds(time_s: float | None) -> str:
     return "NEVER" if time_s is None else f"{time_s:.2f} s"
 
 
-def start_until_ready(rig: Rig) -> subprocess.Popen:
+def start_until_ready(rig: Rig, triggered: bool = False) -> subprocess.Popen:
     wait_for(lambda: rig.plc.latest is None)
-    station = rig.start()
+    station = rig.start(triggered)
     wait_for(lambda: rig.shows(True) or station.poll() is not None, FIRST_START_S)
     if station.poll() is not None or rig.plc.latest is None:
         sys.exit(f"The station did not start:\n{(rig.folder / 'station.log').read_text()[-2000:]}")
@@ -76,6 +78,42 @@ def drill_kills(rig: Rig, checks: Checks, count: int, rng: random.Random) -> Non
     checks.expect(
         all(map(Path.exists, decoys)), f"{len(decoys)} files that a user put among the videos are still there"
     )
+
+
+def work(rig: Rig, triggered: bool, duration_s: float) -> None:
+    end_s = time.monotonic() + duration_s
+    while time.monotonic() < end_s:
+        if triggered:
+            rig.plc.trigger()
+        time.sleep(TRIGGER_S)
+
+
+def drill_kills_in_trouble(rig: Rig, checks: Checks, count: int, rng: random.Random) -> None:
+    """Each kind of disk in turn, on a belt and in triggered mode."""
+    troubles: dict[str, Trouble] = {
+        "a sound disk": lambda _: nullcontext(),
+        "a full disk": lambda _: rig.full_disk(),
+        "stalled writes": lambda station: rig.stalled_writes(station, STALL_S),
+    }
+    for triggered, (title, trouble) in product((False, True), troubles.items()):
+        first, before, meanwhile = len(rig.runs), len(rig.plc.taken), []
+        for _ in range(count):
+            station = start_until_ready(rig, triggered)
+            work(rig, triggered, 1.5)
+            with trouble(station):
+                taken = len(rig.plc.taken)
+                work(rig, triggered, rng.uniform(2, 2 * LONGEST_LIFE_S))
+                station.kill()
+                meanwhile += rig.plc.taken[taken:]
+            station.wait()
+        is_stalled, runs = title == "stalled writes", rig.runs[first:]
+        if is_stalled:
+            rig.stalled += runs
+        faults = [*unrecorded(rig, runs, is_stalled), *(path for run in runs for path in damaged_files(run))]
+        accepted = sum(got.accept for got in rig.plc.taken[before:])
+        goes_on = is_stalled or any(got.accept for got in meanwhile)
+        told = f"{count} kills with {title}{', triggered' * triggered}: all {accepted} accepted parts have their rows"
+        checks.expect(accepted and goes_on and not faults, f"{told} {faults or ''}")
 
 
 def drill_fault(rig: Rig, checks: Checks, title: str, fault: Fault, trouble: Trouble) -> None:
@@ -130,11 +168,12 @@ def drill_blinks(rig: Rig, checks: Checks, rng: random.Random) -> None:
 
 def check_records(rig: Rig, checks: Checks) -> None:
     uids = [row["uid"] for run in rig.runs for row in parts_of(run)]
-    heard, taken, lost = len(rig.heard("parts")), len(rig.plc.taken), unrecorded(rig)
+    lost = unrecorded(rig, [run for run in rig.runs if run not in rig.stalled], only_accepted=False)
+    heard, taken = len(rig.heard("parts")), len(rig.plc.taken)
     checks.expect(
         len(set(uids)) == len(uids), f"{len(uids)} records in {len(rig.runs)} runs, each with its own identity"
     )
-    announced = f"all {taken} results that the PLC took and all {heard} that came by MQTT are in parts.csv"
+    announced = f"of {taken} results at the PLC and {heard} by MQTT, only those of a stalled, killed run may lack rows"
     checks.expect(heard and taken and not lost, f"{announced} {lost or ''}")
     found = sum(map(against_truth, rig.runs), Counter[str]())
     false_passes = sum(count for name, count in found.items() if name.endswith("PASS") and name != "good PASS")
@@ -148,6 +187,7 @@ def drill(kills: int, seed: int) -> int:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         rig = Rig(Path(folder).resolve(), stack)
         drill_kills(rig, checks, kills, random.Random(seed))
+        drill_kills_in_trouble(rig, checks, max(kills // 15, 1), random.Random(seed))
         drill_fault(rig, checks, "full disk", Fault.DISK, lambda _: rig.full_disk())
         drill_fault(rig, checks, "stalled writes", Fault.DISK, lambda station: rig.stalled_writes(station, STALL_S))
         for state in ("lost", "stalled", "frozen", "dark"):

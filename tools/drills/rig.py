@@ -36,8 +36,11 @@ JOB = {
     "storage": {"quota_mb": QUOTA_MB, "station": "drill"},
     "outputs": {"mqtt": {"port": MQTT_PORT, "topic": "drill"}, "modbus": {"port": MODBUS_PORT}},
 }
-TRIGGERED = {  # one washer stands in the middle of each picture
-    "simulator": JOB["simulator"] | {"layout": "even", "pitch_px": 400, "speed_px_per_frame": 400, "exposure": 0},
+NESTS = BELT.model_copy(
+    update={"layout": "even", "pitch_px": 480, "speed_px_per_frame": 120, "start_fill": 1, "exposure": 0}
+)
+TRIGGERED = {  # most pictures have one washer
+    "simulator": NESTS.model_dump(mode="json", exclude_unset=True),
     "counting": {"mode": "triggered", "expect_parts": 1},
     "outputs": JOB["outputs"] | {"modbus": {"port": MODBUS_PORT, "allow_commands": True}},
 }
@@ -59,6 +62,7 @@ class Rig:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self.disk, self._stack = folder, folder / "disk", stack
         self.runs: list[Path] = []
+        self.stalled: list[Path] = []  # those that were killed while their writes hung
         self.disk.mkdir()
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_MB}m", "drill", self.disk], check=True)
@@ -122,8 +126,7 @@ class Rig:
         try:
             yield
         finally:
-            tracer.terminate()
-            tracer.wait()
+            _end(tracer)  # asked politely, it waits for ever for a station that was killed in a delayed call
 
     @contextmanager
     def camera_fault(self, state: str) -> Iterator[None]:
