@@ -7,8 +7,9 @@ import mmap
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ import cv2
 import imagecodecs
 import numpy as np
 from PIL.ExifTags import Base as Tag
+from PIL.ImageFile import ImageFile as OpenedImage
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from pydantic import ValidationInfo, model_validator
@@ -27,10 +30,12 @@ from lastream.sources.opencv import configure_opencv
 
 STACK_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".webp", *STACK_SUFFIXES})
-MAX_FILE_BYTES, MAX_PNG_PIXELS = 1 << 30, 250_000_000
+MAX_FILE_BYTES, MAX_PIXELS = 1 << 30, 250_000_000
 MAX_SIDE_PX = 1024  # of a Picture
 UNREADABLE = "it is truncated or damaged, or is not a PNG, JPEG, TIFF, BMP, PNM or WebP image"
 TOO_LARGE = "its header is damaged or gives too large a size"
+JPEG_START = b"\xff\xd8"
+READ_AHEAD_PIXELS = 32_000_000  # of a TIFF
 THUMBNAIL = 1  # a bit of TIFF's NewSubfileType
 # For each EXIF orientation: whether rows and columns change places, and then the direction of each.
 TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
@@ -45,6 +50,7 @@ class Page(NamedTuple):
 
     path: Path
     number: int  # from 1
+    pixels: int  # of the file's largest page
 
     @property
     def name(self) -> str:
@@ -85,8 +91,7 @@ def read_image(file: str | os.PathLike[str] | Page) -> np.ndarray:
     try:
         # Read here, not by imread: it gives no cause, and on Windows it fails on accents.
         if isinstance(file, Page):
-            with file.path.open("rb") as stack, mmap.mmap(stack.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _as_shown(_decode_page(data, file.number))
+            return _as_shown(_read_page(file))
         if Path(file).stat().st_size > MAX_FILE_BYTES:
             raise SourceError("it is larger than the limit of 1 GiB")
         return decode_image(Path(file).read_bytes())
@@ -101,15 +106,19 @@ def decode_image(data: bytes) -> np.ndarray:
     if imagecodecs.png_check(data):
         return _as_shown(_decode_png(data))
     if imagecodecs.tiff_check(data):
-        if len(numbers := _page_numbers(io.BytesIO(data))) > 1:
-            raise SourceError(f"it has {len(numbers):,} pages, where one picture is wanted")
-        return _as_shown(_decode_page(data, numbers[0]))
-    is_jpeg = data.startswith(b"\xff\xd8")  # it has no alpha, and only with these flags does OpenCV turn it
+        first, *others = _page_sizes(io.BytesIO(data))
+        if others:
+            raise SourceError(f"it has {1 + len(others):,} pages, where one picture is wanted")
+        if not (pages := _decode_pages(data, first, 1)):
+            raise SourceError(UNREADABLE)
+        return _as_shown(pages[0])
+    if data.startswith(JPEG_START):
+        return _decode_jpeg(data)
     with _decoding():
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR if is_jpeg else cv2.IMREAD_UNCHANGED)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if image is None:
         raise SourceError(UNREADABLE)
-    return image if is_jpeg else _as_shown(image)
+    return _as_shown(image)
 
 
 class Picture(Settings):
@@ -163,47 +172,81 @@ def _decoding() -> Iterator[None]:
 
 
 def _decode_png(data: bytes) -> np.ndarray:
-    """Not by OpenCV, whose libpng prints to the terminal."""
+    """Not by OpenCV, whose libpng prints to the terminal, nor by Pillow, which has no colour of 16 bits."""
     with _decoding():
-        header = PngImageFile(io.BytesIO(data))
-        if header.width * header.height > MAX_PNG_PIXELS:
-            raise SourceError(TOO_LARGE)
-        if header.is_animated:
+        header = _within_limit(PngImageFile(io.BytesIO(data)))
+        if getattr(header, "is_animated", False):
             raise SourceError("it is an animation; save its frames as a video, a folder or a TIFF")
-        orientation = header.getexif().get(Tag.Orientation, 1) if "exif" in header.info else 1
-        image = imagecodecs.png_decode(data)
-    swap, down, across = TURNS.get(orientation, (0, 1, 1))
-    image = np.ascontiguousarray(image.swapaxes(0, swap)[::down, ::across])
+        image = _turned(imagecodecs.png_decode(data), header)
     planes = image.shape[2] if image.ndim == 3 else 1
     return image if planes < 3 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR if planes == 3 else cv2.COLOR_RGBA2BGRA)
 
 
-def _decode_page(data: bytes | mmap.mmap, number: int) -> np.ndarray:
+def _decode_jpeg(data: bytes) -> np.ndarray:
+    """Not by OpenCV, some versions of which fill what is missing with grey."""
     with _decoding():
-        _, pages = cv2.imdecodemulti(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED, None, (number - 1, number))
-    if not pages:
+        opened = _within_limit(JpegImageFile(io.BytesIO(data)))
+        pixels = np.asarray(opened if opened.mode in ("L", "RGB") else opened.convert("RGB"))
+        return _turned(pixels.copy() if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), opened)
+
+
+def _within_limit(opened: OpenedImage) -> OpenedImage:
+    if opened.width * opened.height > MAX_PIXELS:
+        raise SourceError(TOO_LARGE)
+    return opened
+
+
+def _turned(image: np.ndarray, opened: OpenedImage) -> np.ndarray:
+    orientation = opened.getexif().get(Tag.Orientation, 1) if "exif" in opened.info else 1
+    swap, down, across = TURNS.get(orientation, (0, 1, 1))
+    return np.ascontiguousarray(image.swapaxes(0, swap)[::down, ::across])
+
+
+def _read_page(page: Page) -> np.ndarray:
+    """OpenCV goes through all the pages before the first that it is asked for, so it is asked for many at once."""
+    count, changed_ns = max(READ_AHEAD_PIXELS // max(page.pixels, 1), 1), page.path.stat().st_mtime_ns
+    place = (page.number - 1) % count
+    pages = _read_pages(page.path, changed_ns, page.number - place, count)[place:]
+    if not (pages := pages or _read_pages.__wrapped__(page.path, changed_ns, page.number, 1)):  # after a damaged one
         raise SourceError(UNREADABLE)
-    return pages[0]
+    return pages[0].copy()
+
+
+@lru_cache(1)
+def _read_pages(path: Path, changed_ns: int, first: int, count: int) -> Sequence[np.ndarray]:
+    with path.open("rb") as stack, mmap.mmap(stack.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return _decode_pages(data, first, count)
+
+
+def _decode_pages(data: bytes | mmap.mmap, first: int, count: int) -> Sequence[np.ndarray]:
+    """Fewer, if the file ends or is damaged."""
+    span = first - 1, first - 1 + count
+    try:
+        return cv2.imdecodemulti(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED, None, span)[1]
+    except cv2.error:
+        return ()
 
 
 def _pages_of(path: Path) -> list[ImageFile]:
-    numbers = _page_numbers(path) if path.suffix.lower() in STACK_SUFFIXES else [1]
-    return [Page(path, number) for number in numbers] if len(numbers) > 1 else [path]
+    sizes = _page_sizes(path) if path.suffix.lower() in STACK_SUFFIXES else {1: 0}
+    largest = max(sizes.values())
+    return [Page(path, number, largest) for number in sizes] if len(sizes) > 1 else [path]
 
 
-def _page_numbers(file: Path | io.BytesIO) -> list[int]:
-    """Thumbnails are left out. A page whose header cannot be read is the last."""
-    numbers, number = [], 1
+def _page_sizes(file: Path | io.BytesIO) -> dict[int, int]:
+    """In pixels, by number. Thumbnails are left out. A page whose header cannot be read is the last."""
+    sizes, number = {}, 1
     try:
         with warnings.catch_warnings(action="error", category=UserWarning), TiffImageFile(file) as stack:
             while True:
-                numbers += [] if stack.tag_v2.get(Tag.NewSubfileType, 0) & THUMBNAIL else [number]
+                if not stack.tag_v2.get(Tag.NewSubfileType, 0) & THUMBNAIL:
+                    sizes[number] = stack.width * stack.height
                 number += 1
                 stack.seek(number - 1)
     except EOFError:
-        return numbers or [1]
+        return sizes or {1: 0}
     except Exception:  # Pillow raises whatever a damaged tag leads to
-        return [*numbers, number]
+        return sizes | {number: 0}
 
 
 def _as_shown(image: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ GREY_8, GREY_16 = "Y800", "Y1\x00\x10"  # FFmpeg's tags
 TEXT_CODECS = {"ansi", "bint"}  # FFmpeg draws a text file as a film of a terminal
 MOST_DAMAGED_FRAMES = 300  # in a row; OpenCV fails alike on a damaged frame and at the end
 LEAST_SHARE_READ = 0.9  # of the header's frame count, which may be an estimate
-MOST_FPS = 10_000
+MOST_FPS, LONGEST_S = 10_000, 1e10
 MEDIA_INFO = """
 import sys, pymediainfo
 alone = {"File_TestContinuousFileNames": "0"}  # or 1.h264 would be joined to 2.h264
@@ -79,6 +79,7 @@ class VideoSource(Source):
     def _frame(self, image: np.ndarray, damaged: int) -> Frame:
         """A bare stream has no stamps, and nor have the last B-frames of an AVI. Those follow at the nominal rate."""
         stamp_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3
+        stamp_s = stamp_s if abs(stamp_s) < LONGEST_S else 0.0  # some versions of OpenCV pass on FFmpeg's "none"
         if self._index < 0:
             self._start_s = stamp_s
         elif stamp_s - self._start_s > self._time_s:

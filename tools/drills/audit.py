@@ -9,11 +9,11 @@ from pathlib import Path
 import cv2
 
 from lastream.errors import InputError
-from lastream.outputs.run_folder import read_manifest, read_run
+from lastream.outputs.run_folder import read_manifest
 from lastream.outputs.segments import read_segment, segments
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt
-from tools.drills.rig import Rig
+from tools.drills.rig import BELT, Rig
 
 
 def damaged_files(run: Path) -> Iterator[str]:
@@ -61,20 +61,18 @@ def unrecorded(rig: Rig, runs: Sequence[Path], only_accepted: bool) -> list[str]
 
 def against_truth(run: Path) -> Counter[str]:
     """Records by what the simulator had there: "good PASS", "bad FAIL", "nothing UNKNOWN", "repeated PASS"..."""
-    if not parts_of(run):
+    if (run / "triggers.csv").exists():  # `frame` then counts triggers, which does not say where the belt was
         return Counter()
-    is_triggered = (run / "triggers.csv").exists()  # `frame` then counts triggers, and a part may be pictured twice
     belt, found, seen = (
-        Belt(read_run(run)[1].simulator.model_copy(update={"seed": int(run.name)})),
+        Belt(BELT.model_copy(update={"seed": int(run.name)})),
         Counter[str](),
         set(),
     )
     for row in parts_of(run):
         position = float(row["x_px"]), float(row["y_px"])
-        index = round(float(row["time_s"]) * belt.settings.fps) if is_triggered else int(row["frame"])
-        near = [p.part for p in belt.placed(index) if math.dist(position, (p.x, p.y)) < p.part.reach_px]
+        near = [p.part for p in belt.placed(int(row["frame"])) if math.dist(position, (p.x, p.y)) < p.part.reach_px]
         truth = "nothing" if not near else "bad" if near[0].fault else "good"
-        if near and row["verdict"] == "PASS" and not is_triggered:
+        if near and row["verdict"] == "PASS":
             truth = "repeated" if near[0].key in seen else truth
             seen.add(near[0].key)
         found[f"{truth} {row['verdict']}"] += 1
