@@ -109,6 +109,7 @@ objects:                  # applies with a recipe, or with identify
 record:                   # applies with --record
   raw: true               # the exact frames, which `lastream replay` needs
   overlay: true           # a video of what the window shows
+  around_s: null          # keep only so many seconds before and after each reject and fault
   overlay_every: 1        # keep one frame of each so many in it
   queue_mb: 128           # frames that may wait for the disk
   segment_mb: 500

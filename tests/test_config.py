@@ -45,7 +45,7 @@ def test_the_reference_examples_recipe_names_every_limit_once_uncommented(load):
     } | {"max_blur_px"}
 
 
-@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "detector:\n  # seed: 1\n"])
+@pytest.mark.parametrize("text", ["{}", "---\n{}\n", "detector:\n  # seed: 1\n"])
 def test_every_key_has_a_default(load, text):
     assert load(text) == Config()
 

@@ -27,7 +27,7 @@ def print_summary(totals: Summary, folder: Path) -> None:
         reasons = f"; {triggers.reasons_text()}" if triggers.reasons else ""
         say(f"Triggers {triggers.counted:,}: {triggers.verdicts_text()}{reasons}", "bold")
     if uncrossed and not totals.counted:
-        say(f"Parts    {totals.uncrossed:,} seen, but 0 counted, as none crossed the line", "bold")
+        say(f"Parts    {totals.uncrossed:,} seen, but 0 counted, as they never crossed the line", "bold")
         say("         For parts that lie still, use `lastream inspect` on a picture, or `counting: {mode: triggered}`.")
     else:
         say(f"Parts    {totals.counted:,} counted{uncrossed}", "bold")

@@ -39,13 +39,13 @@ THUMBNAIL_PX, THUMBNAIL_QUALITY = 200, 88
 
 
 def check_replaceable(path: Path) -> None:
-    """Only an earlier report may be replaced."""
-    if path.suffix.lower() not in (".html", ".htm", ""):
-        raise OutputError(f"A report is an HTML page, so {path} must end in .html. For a PDF, print it from a browser.")
+    """Only an earlier report may be replaced, and a new one must not pass for another format."""
     check_writable(path, overwrite=True, noun="report")
     try:
         if not path.exists() and not path.is_symlink():
-            return
+            if path.suffix.lower() in (".html", ".htm", ""):
+                return
+            raise OutputError(f"A report is HTML, so {path} must end in .html. For a PDF, print it from a browser.")
         if path.is_file():
             with path.open("rb") as file:
                 if MARK in file.read(300):

@@ -23,7 +23,8 @@ def test_a_reload_is_checked_spares_parts_in_view_and_replays_exactly(spawn, tmp
         FITS.replace("49", "4"): "must be less than max",
         FITS.replace("_px", "_mm"): "needs a calibration",
         FITS + "\ndetector: {min_radius_px: 10}": "detector changed",
-        "": "only a restart",
+        "": "is empty",
+        "{}": "only a restart",
         TOO_TIGHT: "Recipe 2 judges",
     }
     for text, answer in attempts.items():

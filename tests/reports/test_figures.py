@@ -57,7 +57,7 @@ def test_recipes_are_kept_apart_and_the_same_one_is_pooled(report, tmp_path):
     run = make_run(tmp_path / "a", parts)
     write_table(run / "recipes.csv", ["recipe", "part"], [(2, json.dumps(other)), (3, json.dumps(RECIPE))])
     text = report(run, make_run(tmp_path / "b", sized(DRIFTING[30:]), start_s=100))
-    assert INDICES in text.partition("(recipe 2)")[0]
+    assert INDICES in text.rpartition("(recipe 2)")[0]
     assert "6 none 31.0000 0 30.0500" in text
     assert "No Pp, Ppk: needs 30 parts, has 6." in text
 

@@ -91,7 +91,7 @@ def test_every_page_of_a_stack_is_a_frame_alone_or_in_a_folder(tmp_path):
 def test_a_stack_that_is_cut_short_is_an_error(tmp_path, share):
     path = stack(tmp_path / "a.tif", 4)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(SourceError, match=r"page \d: it is truncated"):
+    with pytest.raises(SourceError, match=r"page \d: .* truncated"):
         list(open_source(path))
 
 

@@ -38,6 +38,9 @@ class Stream:
     def get(self, key):
         return self.stamps[self.index] * 1000 / 60 if key == cv2.CAP_PROP_POS_MSEC else 60
 
+    def set(self, key, value):
+        return False
+
     def retrieve(self):
         self.index += 1
         return True, self.belt.render(self.index - 1)

@@ -1,7 +1,7 @@
 """Capture-to-result latency of the real command, and its start-up times. Run it on an otherwise idle machine.
 
 A simulated 1280x720 belt is paced at 60 fps, with the overlay video and the raw frames recorded. The simulator
-renders in the same process, on the same cores. A minute of raw colour frames needs 10 GB in the temporary folder.
+renders in the same process, on the same cores. A minute of raw colour frames needs 5 GB in the temporary folder.
 Exits 1 if the grey run drops or loses a frame, miscounts, or has a p99 over 5 ms, or if a viewer gets under
 four updates a second.
 """
@@ -21,11 +21,13 @@ import numpy as np
 import psutil
 
 from lastream.config import load_config
+from lastream.outputs.segments import segments
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt, BeltSettings
 from tools.benchmarks.plant import Plant, free_port
 
 COMMAND = [sys.executable, "-m", "lastream"]
+REPLAY = ["--fast", "--no-display", "--out"]
 TARGET_P99_MS = 5.0
 QUOTA_GB = 3
 LEAST_UPDATES_A_SECOND = 4
@@ -120,18 +122,29 @@ def measure(colour: bool, options: argparse.Namespace) -> bool:
         viewed = [list(map(int, log.read_text().split())) for log in logs]
         totals = json.loads((out / "run.json").read_text())["totals"]
         rows = list(read_table(out, "frames.csv"))
+        raw_bytes = sum(path.stat().st_size for path in segments(out))
+        replayed = (
+            subprocess.run([*COMMAND, "replay", out, *REPLAY, folder / "again"], capture_output=True, check=False)
+            if options.replay
+            else None
+        )
         received = plant.received() if plant else {}
     lost = {output["name"]: output["lost"] for output in totals["outputs"] if output["lost"]}
     sent = len(Belt(BeltSettings(**belt)).parts)
     print(f"{'colour' if colour else 'grey'}: {totals['frames']} frames, {totals['dropped']} dropped")
     print(f"  lost by outputs: {lost or 'nothing'}; peak memory {rss_mb:.0f} MB")
     print(f"  parts: {totals['counted']} counted, {sent} passed the middle")
+    if not plant:  # whose quota deletes some
+        share = raw_bytes / (totals["frames"] * belt["width_px"] * belt["height_px"] * (3 if colour else 1))
+        print(f"  raw frames: {raw_bytes / 1e9:.2f} GB, {share:.1%} of their pixels")
+    if replayed:
+        print(f"  replay: {'differs' if replayed.returncode else 'exact'}")
     if received:
         print(f"  received of {totals['counted'] + totals['uncrossed']} records: {received}")
     watched = report_viewers(viewed, totals["duration_s"])
     for column in ("latency_ms", "wait_ms", "process_ms", "display_ms"):
         print(f"  {column}: {spread(rows, column)}")
-    whole = not (totals["dropped"] or lost) and totals["counted"] == sent
+    whole = not (totals["dropped"] or lost) and totals["counted"] == sent and not (replayed and replayed.returncode)
     return whole and watched and totals["latency_p99_ms"] <= TARGET_P99_MS
 
 
@@ -142,6 +155,7 @@ def main() -> int:
     parser.add_argument("--config", type=Path, help="a job for 20 mm washers at 0.25 mm a pixel; a tenth are bad")
     parser.add_argument("--plant", action="store_true", help="with a PLC, a broker and a disk quota")
     parser.add_argument("--viewers", type=int, metavar="N", help="serve the live page, to N stand-ins for browsers")
+    parser.add_argument("--replay", action="store_true", help="replay the recording too, which must be exact")
     parser.add_argument("--only", choices=["start-up", "grey", "colour"])
     parser.add_argument("--no-compile", action="store_true", help="leave out the first start")
     options = parser.parse_args()

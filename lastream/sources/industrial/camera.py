@@ -186,7 +186,7 @@ class IndustrialSource(Source):
             self.follow_settings()
             if self._shutter and self.on_request and not is_awaited:
                 if is_awaited := self._shutter.wait(WAIT_S):
-                    self._device.execute("TriggerSoftware")
+                    self._device.trigger()
                     since_s = asked_s = self.answered_s = time.perf_counter()
                     patience_s = max(self.settings.stall_timeout_s, 3 / self.fps)
             elif grab := self._device.grab(self._send_trigger()):
@@ -205,7 +205,7 @@ class IndustrialSource(Source):
             return WAIT_S
         now, period_s = time.perf_counter(), 1 / self.fps
         if now >= self._trigger_due_s:
-            self._device.execute("TriggerSoftware")
+            self._device.trigger()
             late = now - self._trigger_due_s > period_s
             self._trigger_due_s = (now if late else self._trigger_due_s) + period_s
         return min(WAIT_S, self._trigger_due_s - now)

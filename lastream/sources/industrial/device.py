@@ -107,6 +107,9 @@ class Device(NodeMap):
     def close(self) -> None:
         """Never raises, even if the camera is gone."""
 
+    def trigger(self) -> None:
+        self.execute("TriggerSoftware")
+
     def check_present(self) -> None:
         self.get("Width")
 

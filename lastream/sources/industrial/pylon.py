@@ -17,6 +17,7 @@ from lastream.sources.industrial.device import (
     plain_errors,
 )
 
+READY_MS = 500
 NO_ID = 2**64 - 1
 USUAL_TICKS_PER_S = 1e9  # only GigE cameras have another rate, and they report it
 
@@ -102,6 +103,13 @@ class _PylonDevice(_PylonNodes, Device):
             return Grab(
                 result.GetImageMemoryView().cast("B"), *shape, frame_id, result.GetTimeStamp() / self._ticks_per_s
             )
+
+    def trigger(self) -> None:
+        """A camera that has just given a picture may not be ready for the next, and would ignore the trigger."""
+        with self._errors():
+            if self._camera.CanWaitForFrameTriggerReady():
+                self._camera.WaitForFrameTriggerReady(READY_MS, self._pylon.TimeoutHandling_Return)
+        super().trigger()
 
     def check_present(self) -> None:
         self._raise_if_removed()

@@ -78,7 +78,8 @@ def test_the_search_ends_when_its_budget_is_spent(method, monkeypatch):
     image = picture([(x, y, 25) for x in (40, 110, 180) for y in (40, 110)])[:, :240]
     assert len(lastream.detect(image, max_radius=30, method=method)) == 6
     monkeypatch.setattr(problem, "BUDGET", 300_000)
-    assert len(lastream.detect(image, max_radius=30, method=method)) < 4
+    with pytest.warns(UserWarning, match="budget"):
+        assert len(lastream.detect(image, max_radius=30, method=method)) < 4
 
 
 def test_hough_finds_a_circle_in_an_image_that_it_shrinks():
