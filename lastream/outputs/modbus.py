@@ -32,6 +32,7 @@ from lastream.outputs.registers import (
     ResultQueue,
     StatusBits,
 )
+from lastream.scheduling import stand_aside
 
 REGISTER_FUNCTIONS = (3, 4, 6, 16, 23)
 ANY_UNIT = 0
@@ -98,6 +99,7 @@ class ModbusOutput(Announcer):
             raise LateLossError(f"the PLC did not acknowledge them; they are in {self._noun}s.csv", lost)
 
     def _read(self, asked: range) -> Sequence[int]:
+        stand_aside()  # a PLC that polls hard would otherwise delay the very result that it waits for
         faults = list(self._health.faults())
         ready = self._health.is_ready_with(faults)  # from the very faults that this read shows
         snapshot = self._queue.snapshot(
