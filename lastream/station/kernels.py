@@ -39,7 +39,7 @@ def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
     elif not _loads_from_cache(groups):
         from filelock import FileLock  # here, to keep it out of an ordinary start
 
-        tell("First start: compiling, which takes up to a minute. Later starts are quick.")
+        tell("First start: compiling, which takes a minute or so. Later starts are quick.")
         with FileLock(folder / "compiling.lock"):
             if _loads_from_cache(groups):
                 return
