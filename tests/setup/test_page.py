@@ -39,7 +39,8 @@ def test_from_nothing_to_a_running_job_that_rejects_the_bad_parts(page, spawn, t
     page.goto(f"http://127.0.0.1:{port}/")
     page.wait_for_selector("#meters li.good:has-text('Focus')")
 
-    page.click("text=2 Where")
+    at_once = "link => { link.click(); return document.body.dataset.step }"
+    assert page.locator("text=2 Where").evaluate(at_once) == "where"
     drag(page, on_screen(page, 260, 20), on_screen(page, 262, 280))
     page.wait_for_selector("#marks line[x1='260']", state="attached")
     page.click("text=3 Part")

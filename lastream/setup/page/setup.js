@@ -205,6 +205,13 @@ onDrag(
     if (tool === "click" && document.body.dataset.step === "part") send("click", { stop: stop(), x: to[0], y: to[1] });
   },
 );
+// A busy browser can send `hashchange` after the next click, which the last step's tool would then take.
+for (const link of all("nav a")) {
+  link.onclick = () => {
+    location.hash = link.hash;
+    showStep();
+  };
+}
 addEventListener("hashchange", showStep);
 showStep();
 follow();
