@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -235,3 +236,8 @@ class Tally:
 
     def reasons_text(self) -> str:
         return ", ".join(f"{reason} {count:,}" for reason, count in self.reasons.items())
+
+
+def marked_name(crop_name: str) -> str:
+    """Where a run folder keeps the copy of a crop that has its defects marked."""
+    return f"{MARKED_FOLDER}/{Path(crop_name).name}"

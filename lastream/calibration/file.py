@@ -41,7 +41,7 @@ class CalibrationSettings(Settings):
 
     @field_validator("file", mode="before")
     @classmethod
-    def _pathmodel_text(cls, file: object) -> object:
+    def _path_as_text(cls, file: object) -> object:
         return os.fspath(file) if isinstance(file, os.PathLike) else file
 
     @model_validator(mode="after")

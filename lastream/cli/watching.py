@@ -1,6 +1,5 @@
 """The main thread during a run: the window, the status line, signals and the closing summary."""
 
-import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from ipaddress import ip_address
@@ -18,7 +17,7 @@ from lastream.cli.summary import print_summary
 from lastream.cli.terminal import REDRAW_S, note, notices, warn
 from lastream.cli.window import Window
 from lastream.config.job import Job
-from lastream.config.sections import WEB_SECRET
+from lastream.config.sections import web_secret
 from lastream.runner import POLL_S, attend_to_end, prepare_run
 from lastream.sources import Source
 from lastream.station.run import Run, RunOptions
@@ -37,7 +36,7 @@ def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool)
         note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
         plant = options.plant(job)
         has_commands = any(output and output.allow_commands for output in (plant.modbus, plant.web))
-        if run.station.takes_triggers and not (with_window or has_commands or os.environ.get(WEB_SECRET)):
+        if run.station.takes_triggers and not (with_window or has_commands or web_secret()):
             warn("Nothing can trigger this station. Set source.trigger to an input, or outputs.modbus.allow_commands.")
         snapshots = run.folder / "snapshots" if with_window else None
 

@@ -3,6 +3,7 @@
 All of it is stored in run.json, so no key holds a secret.
 """
 
+import os
 import re
 from collections.abc import Callable
 from ipaddress import ip_address
@@ -202,3 +203,8 @@ class Config(Settings):
                 "or remove the section to count without verdicts"
             )
         return recipe
+
+
+def web_secret() -> str:
+    """Empty if there is none."""
+    return os.environ.get(WEB_SECRET, "").strip()

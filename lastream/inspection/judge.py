@@ -29,6 +29,8 @@ IN_DOUBT = Finding(Verdict.UNKNOWN, HIDDEN, "it could not be followed surely, so
 CHANGED = Finding(Verdict.UNKNOWN, NEAR_LIMIT, "it looked good at first, but not at the line")
 COVERED = Finding(Verdict.UNKNOWN, HIDDEN, "it looked good at first, but was not seen whole at the line")
 NOT_CROSSED = Finding(Verdict.UNKNOWN, Reason.declare("not_crossed", 14), "it did not cross the line")
+_OF_OUTER_RIM = {"outer_diameter", "roundness", "least_wall"}
+_OF_BORE = {"inner_diameter", "bore_offset", "least_wall", BLOCKED}
 
 
 def judge_measurement(part: Measurement, recipe: Recipe) -> list[Finding]:
@@ -47,10 +49,8 @@ def rim_marks(part: Measurement, reasons: Collection[str]) -> list[np.ndarray]:
     outer, defect = part.px["outer_diameter"].value / 2, part.defect
     if not DEFECTS.keys().isdisjoint(reasons):
         return [circle_points(defect.dx_px, defect.dy_px, max(_MARK_PX, _MARK_SHARE * outer))]
-    radii = [outer + _BESIDE_RIM_PX] * bool({"outer_diameter", "roundness", "least_wall"} & {*reasons})
-    if (bore := part.px.get("inner_diameter")) and {"inner_diameter", "bore_offset", "least_wall", BLOCKED} & {
-        *reasons
-    }:
+    radii = [] if _OF_OUTER_RIM.isdisjoint(reasons) else [outer + _BESIDE_RIM_PX]
+    if (bore := part.px.get("inner_diameter")) and not _OF_BORE.isdisjoint(reasons):
         radii.append(max(bore.value / 2 - _BESIDE_RIM_PX, 1))
     return [circle_points(0, 0, radius) for radius in radii]
 

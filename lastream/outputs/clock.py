@@ -1,19 +1,18 @@
 """Keeps a run's date right when the computer's clock is set while it runs, as by NTP after a boot."""
 
 import time
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from lastream.outputs.output import Event, Message, Output
+from lastream.outputs.output import Chore, Event
 from lastream.outputs.run_folder import write_manifest
 
 CLOCK_SET = "clock set"
 LEAST_STEP_S = 1.0
 
 
-class ClockWatch(Output[None]):
+class ClockWatch(Chore):
     """Parts are dated from the run's start, so moving that with the clock dates all of them by the newest time."""
 
     name = "the run's date"
@@ -24,15 +23,6 @@ class ClockWatch(Output[None]):
         self._folder, self._manifest = folder, manifest
         self._offset_s = time.time() - time.monotonic()
         self._is_saved = True
-
-    def start(self, tell: Callable[[Event], None]) -> None:
-        self._tell = tell
-
-    def pick(self, message: Message) -> None:
-        return None
-
-    def write(self, item: None) -> None:
-        """Nothing is picked."""
 
     def idle(self) -> None:
         self._follow()

@@ -18,7 +18,7 @@ from lastream.files import free_mb, write_atomically
 from lastream.frame import to_8_bits
 from lastream.outputs.output import Event, Message, Output, PartReport, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
-from lastream.part import MARKED_FOLDER, REJECTS_FOLDER, Part
+from lastream.part import REJECTS_FOLDER, Part, marked_name
 
 WHOLE_PICTURE_PX = 640  # a trigger's picture is shrunk to this, so that a run of empty nests can be kept up with
 RESERVE_MB = 20  # of the disk, left to the tables
@@ -39,7 +39,7 @@ class CropFile(NamedTuple):
 def save_crop(run_folder: Path, crop: CropFile, storage: Storage = NO_QUOTA) -> None:
     """The writes are atomic, so that a failed one can be tried again."""
     if crop.marked is not None:
-        _save(run_folder / MARKED_FOLDER / Path(crop.name).name, crop.marked, storage)
+        _save(run_folder / marked_name(crop.name), crop.marked, storage)
     _save(run_folder / crop.name, shrunk(crop.image, crop.most_side_px), storage)
 
 

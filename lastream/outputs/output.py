@@ -187,6 +187,19 @@ class Output(ABC, Generic[Item]):
         return ""
 
 
+class Chore(Output[None]):
+    """Work that needs a thread of its own, and takes no messages. It is done in `idle` and `close`."""
+
+    def start(self, tell: Callable[[Event], None]) -> None:
+        self._tell = tell
+
+    def pick(self, message: Message) -> None:
+        return None
+
+    def write(self, item: None) -> None:
+        """Nothing is picked."""
+
+
 class Announcer(Output[PartReport | TriggerReport]):
     """An output that tells others of each part or trigger, once its table has its row.
 

@@ -7,7 +7,6 @@ import os
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -15,7 +14,7 @@ from time import monotonic
 from lastream.config.sections import StorageSettings
 from lastream.errors import OutputError
 from lastream.files import free_mb, free_reserve
-from lastream.outputs.output import Event, Message, Output
+from lastream.outputs.output import Chore, Event
 from lastream.outputs.quota_ledger import (
     MARK_END,
     Entry,
@@ -229,7 +228,7 @@ def open_quota(out: Path | None, settings: StorageSettings, source_name: str) ->
         raise unwritable(parent, error) from error
 
 
-class QuotaKeeper(Output[None]):
+class QuotaKeeper(Chore):
     """Gives the quota a thread of its own. It queues nothing, and must be the last output to close."""
 
     name = "the quota's list"
@@ -237,15 +236,6 @@ class QuotaKeeper(Output[None]):
     def __init__(self, quota: Quota) -> None:
         self._quota = quota
         self._warned_s = -math.inf
-
-    def start(self, tell: Callable[[Event], None]) -> None:
-        self._tell = tell
-
-    def pick(self, message: Message) -> None:
-        return None
-
-    def write(self, item: None) -> None:
-        """Nothing is picked."""
 
     def idle(self) -> None:
         self._warn(self._quota.tend())

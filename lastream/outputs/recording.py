@@ -13,6 +13,7 @@ import numpy as np
 from lastream.config.sections import RecordSettings
 from lastream.errors import OutputError
 from lastream.files import require_free_space
+from lastream.outputs.clock import CLOCK_SET
 from lastream.outputs.display import Display
 from lastream.outputs.output import Event, FrameReport, LateLossError, Message, Output, PartReport, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
@@ -27,15 +28,8 @@ BUFFERED_BYTES = 2_000_000  # more than FFmpeg holds back before it writes
 HEADER_BYTES, FRAME_BYTES = 6000, 26  # what an AVI adds to its JPEGs
 QUEUE_SHARE = 0.25  # of record.queue_mb
 MOST_HELD_BYTES = 1e9  # of the frames before a reject that may yet come
-NO_TROUBLE = (
-    "notice",
-    "setting ignored",
-    "output behind",
-    "output failed",
-    "quota",
-    "clock set",
-    "parts look oval",
-)  # in the picture
+# Events that say nothing about what is in the picture.
+NO_TROUBLE = ("notice", "setting ignored", "output behind", "output failed", "quota", CLOCK_SET, "parts look oval")
 
 
 class _Recorder(Output[FrameReport]):

@@ -17,7 +17,7 @@ from lastream import __version__
 from lastream.config import Config, parse_config
 from lastream.errors import InputError, OutputError
 from lastream.files import write_atomically
-from lastream.outputs.output import Message, Output
+from lastream.outputs.output import Chore
 from lastream.part import Tally
 
 # Of the folder as a whole. Only its raw frames differ in version 2, so a folder without any is still version 1.
@@ -171,7 +171,7 @@ def read_run(folder: Path) -> tuple[PastRun, Config]:
     return past, parse_config(past.config, str(origin))
 
 
-class DiskSync(Output[None]):
+class DiskSync(Chore):
     """Flushes the records to the disk, so that a power cut loses about a second of them.
 
     It is an output for the sake of its own thread: a sync can take long, and must not hold up the rows of parts.csv.
@@ -184,12 +184,6 @@ class DiskSync(Output[None]):
         self._synced_sizes = {folder / name: -1 for name in names}
         self._new_folders = [folder, folder.resolve().parent] if os.name == "posix" else []
         self._due_s = 0.0
-
-    def pick(self, message: Message) -> None:
-        return None
-
-    def write(self, item: None) -> None:
-        """Nothing is picked."""
 
     def idle(self) -> None:
         if monotonic() >= self._due_s:

@@ -159,8 +159,7 @@ def _histogram(axes: Axes, study: Study) -> None:
         if x is not None:
             axes.axvline(x, color=colour, linestyle="--", linewidth=1)
             axes.text(x, 1.01, name, color=colour, ha="center", transform=axes.get_xaxis_transform())
-    least, most = study.series.tolerance
-    outside = study.values[(study.values < (least or -math.inf)) | (study.values > (most or math.inf))]
+    outside = study.values[study.series.tolerance.is_outside(study.values)]
     places = np.unique(np.round((outside.clip(low, high) - low) / (high - low) * BINS)) / BINS * (high - low) + low
     axes.plot(places, np.full(len(places), 0.04 * counts.max()), "x", color=ALARM, markersize=5, clip_on=False)
     hidden = len(study.values) - counts.sum()

@@ -15,7 +15,7 @@ import pandas as pd
 from lastream.inspection.judge import DEFECTS
 from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.table_reader import has_rotated, unguarded
-from lastream.part import MARKED_FOLDER, PartKind, Tally
+from lastream.part import PartKind, Tally, marked_name
 from lastream.reports import blind
 from lastream.reports.period import Period
 from lastream.reports.runs import Columns, RunFolder, find_runs, read_chunks, read_parts
@@ -212,7 +212,7 @@ class Gallery:
             reasons, rim = _reasons(part.reasons), part.defect.partition(" ")[0]
             where = f"On the {rim} rim: " if rim and DEFECTS.keys() & reasons else ""
             about = (origin, int(part.part_id), part.verdict, where + unguarded(part.detail))
-            crop = _crop(run.path, f"{MARKED_FOLDER}/{Path(part.crop).name}") or _crop(run.path, part.crop)
+            crop = _crop(run.path, marked_name(part.crop)) or _crop(run.path, part.crop)
             self.by_reason[reasons[0]].append(Reject(part.at_s, *about, crop))
         for found in self.by_reason.values():
             found.sort(key=lambda reject: (reject.crop is not None, reject[:3]), reverse=True)

@@ -22,8 +22,11 @@ class Tolerance(NamedTuple):
         return [limit for limit in self if limit is not None]
 
     def outside(self, values: np.ndarray) -> int:
+        return int(self.is_outside(values).sum())
+
+    def is_outside(self, values: np.ndarray) -> np.ndarray:
         low, high = -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
-        return int(((values < low) | (values > high)).sum())
+        return (values < low) | (values > high)
 
 
 class Index(NamedTuple):

@@ -25,12 +25,13 @@ from pydantic import ValidationInfo, model_validator
 
 from lastream.errors import SourceError
 from lastream.frame import mask_as_picture
+from lastream.imaging.planes import MAX_PIXELS
 from lastream.settings import Settings, path_in_job
 from lastream.sources.opencv import configure_opencv
 
 STACK_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".webp", *STACK_SUFFIXES})
-MAX_FILE_BYTES, MAX_PIXELS = 1 << 30, 250_000_000
+MAX_FILE_BYTES = 1 << 30
 MAX_SIDE_PX = 1024  # of a Picture
 UNREADABLE = "it is damaged or truncated, or is not a PNG, JPEG, TIFF, BMP, PNM or WebP image"
 TOO_LARGE = "its header is damaged or gives too large a size"

@@ -5,14 +5,13 @@ Python takes the GIL from the processing thread.
 """
 
 import json
-import os
 from importlib.resources import files
 from time import monotonic, sleep
 
 import cv2
 import numpy as np
 
-from lastream.config.sections import WEB_SECRET, WebSettings
+from lastream.config.sections import WebSettings, web_secret
 from lastream.frame import grey_levels
 from lastream.outputs.controls import Controls
 from lastream.outputs.crops import jpeg_of, thumbnail
@@ -45,7 +44,7 @@ class WebOutput(Output[FrameReport]):
     ) -> None:
         """Raises OutputError if it cannot listen. `source` is shown, so it must hold no password."""
         self._health, self._controls, self._state = health, controls, state
-        self._allow_commands = settings.allow_commands or bool(os.environ.get(WEB_SECRET, "").strip())
+        self._allow_commands = settings.allow_commands or bool(web_secret())
         self._about = {"run": run_id, "source": source}
         self._picture, self._feed = _LivePicture(), Feed()
         self._due_s = 0.0

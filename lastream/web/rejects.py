@@ -14,7 +14,7 @@ from lastream.errors import SourceError
 from lastream.inspection.judge import DEFECTS
 from lastream.outputs.crops import thumbnail
 from lastream.outputs.output import PartReport, TriggerReport
-from lastream.part import MARKED_FOLDER
+from lastream.part import marked_name
 from lastream.sources.images import read_image
 from lastream.trigger import EMPTY, NO_PICTURE, PART_COUNT
 
@@ -71,7 +71,7 @@ class Rejects:
         with self._lock:
             image = next((image for card, image in self._latest if card["id"] == key), None)
             (file,) = self._database.execute("SELECT file FROM rejects WHERE key = ?", (key,)).fetchone() or (None,)
-        for name in (f"{MARKED_FOLDER}/{Path(file).name}", file) if file else ():
+        for name in (marked_name(file), file) if file else ():
             if image is None and self.folder:
                 with suppress(SourceError):
                     image = read_image(self.folder / name)

@@ -19,7 +19,7 @@ from tornado.httpserver import HTTPServer
 from tornado.iostream import IOStream
 from tornado.web import Application, Finish, RequestHandler
 
-from lastream.config.sections import WEB_SECRET, WebSettings
+from lastream.config.sections import WEB_SECRET, WebSettings, web_secret
 from lastream.errors import ConfigError, OutputError
 
 MAX_CONNECTIONS = 128
@@ -100,7 +100,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def application(settings: WebSettings, routes: list[Any], folder: Traversable, **shared: object) -> Application:
     """With the folder's files, which are read now, so that no request names one. Raises ConfigError."""
-    secret = os.environ.get(WEB_SECRET, "").strip()
+    secret = web_secret()
     if 0 < len(secret) < LEAST_SECRET:
         raise ConfigError(f"{WEB_SECRET} must have at least {LEAST_SECRET} characters.")
     page = [

@@ -1,7 +1,6 @@
 """The manual's pictures of the set-up, the live page and the report. Needs Chromium: python -m tools.figures.pages"""
 
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -12,6 +11,8 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Page, sync_playwright
 
+from tests.peers import free_port, listens
+
 DOCS = Path(__file__).parents[2] / "docs"
 LASTREAM = [sys.executable, "-m", "lastream"]
 WASHERS = "sim:colour=true,min_diameter_px=80,max_diameter_px=80,parts_in_view=14,start_fill=1,frames=400,paced=false"
@@ -20,14 +21,10 @@ WASHERS = "sim:colour=true,min_diameter_px=80,max_diameter_px=80,parts_in_view=1
 @contextmanager
 def serving(page: Page, folder: str, *command: str) -> Iterator[None]:
     """The command's last word is its option for the port."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     process = subprocess.Popen([*LASTREAM, *command, str(port)], cwd=folder)
     try:
-        while process.poll() is None:
-            with socket.socket() as client:
-                if client.connect_ex(("127.0.0.1", port)) == 0:
-                    break
+        while process.poll() is None and not listens(port):
             time.sleep(0.2)
         page.goto(f"http://127.0.0.1:{port}/")
         yield
