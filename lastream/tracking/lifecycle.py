@@ -304,7 +304,8 @@ def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
     if best != NONE:
         host = tracks[best]
         distance = length(host.centre - guest.centre)
-        has_moved = abs(distance - guest.host_distance) > guest.radius + slack(guest.radius)
+        play = guest.radius + slack(guest.radius) + SCATTER * guest.travelled_px  # perspective shifts a raised marking
+        has_moved = abs(distance - guest.host_distance) > play
         if best != guest.host:
             guest.host_distance = distance
         elif has_moved and guest.misses + host.misses == 0 and host.radius > 2 * guest.radius:

@@ -200,6 +200,11 @@ def test_a_flange_whose_bolt_holes_enter_first_is_one_part():
     assert crossings(leader) == [True] * 3
 
 
+def test_a_marking_that_perspective_draws_off_its_place_is_no_part():
+    frames = [[Circle(x, 240, 100), Circle(x - 45 - x / 22, 240, 12)] for x in path(0, 640)]
+    assert crossings(frames) == [True]
+
+
 def test_parts_are_counted_within_a_round_window():
     frames = [[Circle(320, 240, 220), *(washer(x, 180) if 140 < x < 500 else [])] for x in path(0, 700) * 3]
     assert sorted(crossings(frames)) == [False, True, True, True]
