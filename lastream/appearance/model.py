@@ -58,7 +58,7 @@ class Form(NamedTuple):
         return Unwrapped(pose, Look.of(rings), ignored, float(_FACE_AREAS @ covered.mean(axis=1)))
 
 
-class Comparison(NamedTuple):
+class Likeness(NamedTuple):
     score: float  # 1 at the limit
     pose: Circle
     covered: float
@@ -79,7 +79,7 @@ class AppearanceModel(NamedTuple):
     def features(self, look: Look) -> np.ndarray:
         return look.features(self.spectrum, gain_of(look, self.tones))
 
-    def compare(self, specimen: Specimen, max_score: float = 1.0) -> Comparison:
+    def compare(self, specimen: Specimen, max_score: float = 1.0) -> Likeness:
         found = self._compare(self.form.unwrap(specimen), max_score)
         if found.score > max_score and abs(found.pose.radius / specimen.rough.radius - 1) > _DOUBTFUL_SCALE:
             # One ring may have been taken for the next.
@@ -94,16 +94,16 @@ class AppearanceModel(NamedTuple):
     def colour(self, look: Look) -> np.ndarray:
         return np.asarray(gain_of(look, self.tones) * look.colour / self.colour_units)
 
-    def _compare(self, part: Unwrapped, max_score: float) -> Comparison:
+    def _compare(self, part: Unwrapped, max_score: float) -> Likeness:
         """A tint all over may be slight in each cell, so the colour of the whole face has a limit of its own."""
         pose, look = part.pose, part.look
         distance, cells = self.memory.departure(self.features(look), part.ignored, max_score * self.limit)
         apart = self.colours - self.colour(look)
         score, tint = distance / self.limit, math.sqrt(np.einsum("nc,nc->n", apart, apart).min())
         if max(score, tint) <= max_score:
-            return Comparison(max(score, tint), pose, part.covered, [])
+            return Likeness(max(score, tint), pose, part.covered, [])
         marks = [_whole(pose)] if tint > score else _marks(pose, np.column_stack(np.divmod(cells, COLUMNS)))
-        return Comparison(max(score, tint), pose, part.covered, marks)
+        return Likeness(max(score, tint), pose, part.covered, marks)
 
 
 def gain_of(look: Look, usual_tones: np.ndarray) -> float:

@@ -31,14 +31,14 @@ _Z90, _Z95, _MAD_TO_SIGMA = 1.2816, 1.6449, 1.4826
 _HEAVIEST_TAIL = 2.0  # times the spread of the bulk; a heavier one is bad parts that were not told from the good
 
 
-class Training(NamedTuple):
+class AppearanceFit(NamedTuple):
     model: AppearanceModel
     unwrapped: list[Unwrapped]  # of each specimen
     scores: np.ndarray  # of each, by a memory that it had no part in
     is_stray: np.ndarray  # it is so unlike the others that it was left out
 
 
-def train(specimens: Sequence[Specimen], in_pack: int = 1) -> Training:
+def train(specimens: Sequence[Specimen], in_pack: int = 1) -> AppearanceFit:
     """`in_pack` parts pass or fail together. Its pockets glint and blur the rims, so a stray must stand out more."""
     fit = partial(_fit, passing=_PASSING ** (1 / in_pack))
     form = _learn_form(specimens)
@@ -66,7 +66,7 @@ def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceM
 
 def _fit(
     specimens: Sequence[Specimen], form: Form, unwrapped: list[Unwrapped], is_stray: np.ndarray, passing: float
-) -> tuple[Training, np.ndarray, np.ndarray]:
+) -> tuple[AppearanceFit, np.ndarray, np.ndarray]:
     """Also gives the features of the good parts, and their distances when they are left out."""
     good = [each for each, stray in zip(unwrapped, is_stray, strict=True) if not stray]
     spectrum, tones, features = _describe([each.look for each in good])
@@ -77,7 +77,7 @@ def _fit(
     scores = np.zeros(len(specimens))
     scores[~is_stray] = np.maximum(held_out / limit, tints)
     scores[is_stray] = [model.compare(specimens[n]).score for n in np.flatnonzero(is_stray).tolist()]
-    return Training(model, unwrapped, scores, is_stray), features, held_out
+    return AppearanceFit(model, unwrapped, scores, is_stray), features, held_out
 
 
 def _learn_form(specimens: Sequence[Specimen]) -> Form:

@@ -9,7 +9,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.setup.draft import KeyPath, product_path
 from lastream.teaching.lesson import Lesson, judge_rims
 from lastream.teaching.products import Lessons
-from lastream.teaching.series import Series
+from lastream.teaching.series import ReadingSeries
 
 
 class Limit(NamedTuple):
@@ -41,7 +41,7 @@ def expected_yield(config: Config, lessons: Lessons) -> dict[str, Any] | None:
 def _limits(product: str, recipe: Recipe, lesson: Lesson | None) -> Iterator[Limit]:
     path, prefix = product_path(product), f"{product}: " * bool(product)
     for each in recipe.quantity_limits():
-        series = Series.two_point(lesson.proof.samples if lesson else (), each.quantity.name)
+        series = ReadingSeries.two_point(lesson.proof.samples if lesson else (), each.quantity.name)
         values = series.values.round(5).tolist() if series.unit == each.unit else []
         yield Limit((*path, each.key), prefix + series.label, each.unit, each.limits.min, each.limits.max, values)
     if look := recipe.appearance:

@@ -16,7 +16,7 @@ from lastream.measurement.features import RadialProfile, Teeth, find_teeth, fit_
 from lastream.measurement.readings import Reading
 from lastream.teaching.limits import Taught, teach_limits
 from lastream.teaching.samples import Sample
-from lastream.teaching.series import Series, robust_sigma
+from lastream.teaching.series import ReadingSeries, robust_sigma
 
 AGREEMENT = 0.9  # of the parts must show a feature alike
 SAME_HOLE, SAME_PITCH = 0.15, 0.03  # shares of a hole's radius and the part's
@@ -60,7 +60,7 @@ def _agreed(counts: Sequence[int]) -> int:
 
 
 def _limits(key: str, meaning: str, readings: list[tuple[Sample, Reading]], limited: str = "both") -> Taught:
-    series = Series.of(key, readings)
+    series = ReadingSeries.of(key, readings)
     return teach_limits(key, meaning, series.without(dict(series.strays(limited == "max"))), limited)
 
 

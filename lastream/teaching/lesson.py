@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.appearance.file import AppearanceFile
-from lastream.appearance.training import FOLDS, Training, train
+from lastream.appearance.training import FOLDS, AppearanceFit, train
 from lastream.calibration.model import Calibration
 from lastream.errors import InputError
 from lastream.geometry import Circle
@@ -20,7 +20,7 @@ from lastream.teaching.features import Survey, teach_features
 from lastream.teaching.limits import Taught, as_keys, prediction_factor, quantities_of, teach_limits, teach_rims
 from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX, OpticsAdvice, assess_optics
 from lastream.teaching.samples import Sample, sort_by_size
-from lastream.teaching.series import Series, robust_sigma
+from lastream.teaching.series import ReadingSeries, robust_sigma
 from lastream.verdict import Finding
 
 ENOUGH_PARTS = 20
@@ -130,7 +130,9 @@ def learn(
 
 def _require_one_kind(parts: Sequence[Sample], others: Sequence[Sample]) -> None:
     if rounds := [sample for sample in others if sample.is_round]:
-        Series.of("outer diameter", [(s, Reading(s.diameter_px, 0)) for s in (*parts, *rounds)]).require_one_size()
+        ReadingSeries.of(
+            "outer diameter", [(s, Reading(s.diameter_px, 0)) for s in (*parts, *rounds)]
+        ).require_one_size()
     if len(others) >= len(parts):
         stray = Stray(
             others[0].name, f"it is {others[0].diameter_px:.0f} px across, against {parts[0].diameter_px:.0f}"
@@ -148,7 +150,7 @@ def _too_many(strays: Sequence[Stray], count: int) -> InputError:
 class _Teacher:
     """Sorts parts of about one size into the good and the strays, and fits recipes to the good."""
 
-    training: Training
+    training: AppearanceFit
 
     def __init__(self, parts: Sequence[Sample], calibration: Calibration | None, in_pack: int) -> None:
         self._parts, self._calibration, self._in_pack = parts, calibration, in_pack
@@ -202,7 +204,7 @@ class _Teacher:
             yield f"Too few parts to know how good ones vary: {count}. {remedy}"
         if len(self.why) > MANY_STRAYS * len(self._parts):
             yield "Over a third of the parts are unlike the rest, and will be rejected. Is this one kind of part?"
-        sizes = Series.gauged(self.good, "outer_diameter") if self.is_gauged else self._diameters(self.good)
+        sizes = ReadingSeries.gauged(self.good, "outer_diameter") if self.is_gauged else self._diameters(self.good)
         if robust_sigma(sizes.values) > WIDE_SPREAD * sizes.median:
             span = f"{sizes.text(sizes.values.min())} to {sizes.text(sizes.values.max())} {sizes.unit}"
             yield f"Diameters range from {span}, so the limits are wide. Is this one kind of part, seen squarely?"
@@ -212,7 +214,7 @@ class _Teacher:
         if not self.is_gauged:
             yield "The rims are too rough, toothed or faint to gauge. Their look and mean size are judged."
         elif self.bore is None:
-            bores = len(Series.gauged(self.good, "inner_diameter").values)
+            bores = len(ReadingSeries.gauged(self.good, "inner_diameter").values)
             yield f"Only {bores:,} of the parts show a bore, so it is not judged. If all have one, add contrast."
         if hidden := len(self._parts) - len(self.why) - count:
             yield (
@@ -236,7 +238,7 @@ class _Teacher:
 
     def _sort_by_rims(self) -> None:
         whole = [s for s in self._parts if s.measurement and not s.measurement.hidden]
-        bored = set(Series.gauged(whole, "inner_diameter").samples)
+        bored = set(ReadingSeries.gauged(whole, "inner_diameter").samples)
         if max(len(bored), len(whole) - len(bored)) >= BORE_AGREEMENT * len(whole):
             self.bore = 2 * len(bored) > len(whole)
         if sum(bool(sample.measurement and sample.measurement.blocked) for sample in bored) > (
@@ -254,7 +256,7 @@ class _Teacher:
         # The first reason found is kept: sizes come first, then a defect, then the flaws that a defect also causes.
         sizes_and_flaws = (each for each in quantities_of(self.bore) if each.limited != "min")
         for quantity in sorted(sizes_and_flaws, key=lambda each: (each.is_flaw, each.reason is not None)):
-            series = Series.gauged(whole, quantity.name)
+            series = ReadingSeries.gauged(whole, quantity.name)
             if not quantity.is_flaw:
                 series.require_one_size()
             self.why = dict(series.strays(quantity.is_flaw)) | self.why
@@ -264,8 +266,8 @@ class _Teacher:
         series.require_one_size()
         self.why = dict(series.strays(sigmas=ROUGH_STRAY_SIGMAS))
 
-    def _diameters(self, samples: Sequence[Sample]) -> Series:
-        return Series.of(
+    def _diameters(self, samples: Sequence[Sample]) -> ReadingSeries:
+        return ReadingSeries.of(
             "mean diameter", [(s, Reading(2 * self._poses[s].radius, 0)) for s in samples if s in self._poses]
         )
 

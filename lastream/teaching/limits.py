@@ -12,7 +12,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.measurement.quantities import QUANTITIES
 from lastream.measurement.readings import Quantity
 from lastream.teaching.samples import Sample
-from lastream.teaching.series import Series
+from lastream.teaching.series import ReadingSeries
 
 MISS_PROBABILITY = 1e-4  # that a good part lies beyond one limit, if sizes are normally distributed
 MOST_SIGMAS = 8.0  # for very few parts, where the exact factor would pass anything
@@ -67,13 +67,16 @@ def quantities_of(bore: bool | None) -> list[Quantity]:
 
 def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | None) -> Iterator[Taught]:
     """For parts that the gauge has measured all round."""
-    diameter, flaws = Series.gauged(good, "outer_diameter").median, Series.gauged(good, "rim_defect")
+    diameter, flaws = ReadingSeries.gauged(good, "outer_diameter").median, ReadingSeries.gauged(good, "rim_defect")
     contacts = [sample.measurement.contact_px for sample in good if sample.measurement]
     flaw = max(float(flaws.values.max()), flaws.pixel * float(np.quantile(contacts, 0.9)))
     for quantity in quantities_of(bore):
         # Judging allows that blur may have flattened a flaw to half its height.
         headroom = FLAW_HEADROOM * flaw if quantity.local else 0.0
-        series, outside = Series.two_point(good, quantity.name), Series.two_point(strays, quantity.name).values
+        series, outside = (
+            ReadingSeries.two_point(good, quantity.name),
+            ReadingSeries.two_point(strays, quantity.name).values,
+        )
         yield teach_limits(quantity.name, quantity.meaning, series, quantity.limited, diameter, headroom, outside)
     if bore is not None:
         yield Taught("bore", bore, "Whether the part has a bore")
@@ -85,7 +88,7 @@ def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | No
 def teach_limits(
     name: str,
     meaning: str,
-    series: Series,
+    series: ReadingSeries,
     limited: str = "both",
     diameter: float = 0.0,
     headroom: float = 0.0,

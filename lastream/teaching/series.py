@@ -17,7 +17,7 @@ SURE_COUNT = 8  # with fewer parts a spread can be tiny by chance, so only a gro
 GROSS_SHARE = 0.03  # of the diameter
 
 
-class Series(NamedTuple):
+class ReadingSeries(NamedTuple):
     """In millimetres if the parts are calibrated. A part may have several readings, or none."""
 
     label: str
@@ -28,7 +28,7 @@ class Series(NamedTuple):
     pixel: float  # a pixel's length in that unit
 
     @classmethod
-    def of(cls, label: str, readings_px: Sequence[tuple[Sample, Reading]]) -> "Series":
+    def of(cls, label: str, readings_px: Sequence[tuple[Sample, Reading]]) -> "ReadingSeries":
         pairs = [reading.scaled(sample.mm_per_px or 1) for sample, reading in readings_px]
         values, sigmas = np.array(pairs, float).reshape(-1, 2).T
         samples = [sample for sample, _ in readings_px]
@@ -36,12 +36,12 @@ class Series(NamedTuple):
         return cls(label, samples, values, sigmas, "mm" if scales else "px", float(np.median(scales or 1.0)))
 
     @classmethod
-    def gauged(cls, samples: Sequence[Sample], quantity: str) -> "Series":
+    def gauged(cls, samples: Sequence[Sample], quantity: str) -> "ReadingSeries":
         readings = [(s, s.measurement.px[quantity]) for s in samples if s.measurement and quantity in s.measurement.px]
         return cls.of(quantity.replace("_", " "), readings)
 
     @classmethod
-    def two_point(cls, samples: Sequence[Sample], quantity: str) -> "Series":
+    def two_point(cls, samples: Sequence[Sample], quantity: str) -> "ReadingSeries":
         """As `gauged`, but a diameter has two readings: the least and the greatest across the part."""
         readings = [
             (sample, Reading(reading.value + offset, reading.sigma))
@@ -67,7 +67,7 @@ class Series(NamedTuple):
     def text(self, value: float) -> str:
         return f"{value:.{self.decimals}f}"
 
-    def without(self, samples: Sequence[Sample] | dict[Sample, str]) -> "Series":
+    def without(self, samples: Sequence[Sample] | dict[Sample, str]) -> "ReadingSeries":
         kept = np.array([sample not in samples for sample in self.samples], bool)
         left = [sample for sample, is_kept in zip(self.samples, kept, strict=True) if is_kept]
         return self._replace(samples=left, values=self.values[kept], sigmas=self.sigmas[kept])

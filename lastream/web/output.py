@@ -19,7 +19,7 @@ from lastream.outputs.display import FOOTER_HEIGHT, HEADER_HEIGHT, Display, tall
 from lastream.outputs.health import Health
 from lastream.outputs.output import FrameReport, Message, Output
 from lastream.web.metrics import Metrics
-from lastream.web.routes import ROUTES, Feed
+from lastream.web.routes import ROUTES, Updates
 from lastream.web.server import WebServer, application
 from lastream.web.state import PageState, figures
 
@@ -46,7 +46,7 @@ class WebOutput(Output[FrameReport]):
         self._health, self._controls, self._state = health, controls, state
         self._allow_commands = settings.allow_commands or bool(web_secret())
         self._about = {"run": run_id, "source": source}
-        self._picture, self._feed = _LivePicture(), Feed()
+        self._picture, self._feed = _LivePicture(), Updates()
         self._due_s = 0.0
         self._busy = False
         self._unsent: tuple[bytes, bytes] | None = None

@@ -13,7 +13,7 @@ from lastream.web.rejects import Rejects
 from lastream.web.server import Handler
 
 
-class Feed:
+class Updates:
     """Where viewers wait for the next update. Nothing is queued, so a slow viewer just gets fewer.
 
     It is for the server's thread, though any thread may read `waiting`, `asked_s` and `small_asked_s`.

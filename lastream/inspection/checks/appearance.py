@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from lastream.appearance.features import BLUE, RED
 from lastream.appearance.file import AppearanceFile
-from lastream.appearance.model import Comparison, Specimen
+from lastream.appearance.model import Likeness, Specimen
 from lastream.appearance.training import warm_up_appearance
 from lastream.errors import ConfigError
 from lastream.frame import to_8_bits
@@ -78,7 +78,7 @@ class AppearanceCheck(Check):
         findings.append(Finding(Verdict.FAIL, APPEARANCE, detail))
         return Observation(values, findings, "", marks)
 
-    def _judge_shape(self, found: Comparison, view: PartView) -> list[Finding]:
+    def _judge_shape(self, found: Likeness, view: PartView) -> list[Finding]:
         """Unwrapping hides the size and the ovality from the model."""
         size, reason = Reading(2 * found.pose.radius, 0.0), QUANTITIES["outer_diameter"].reason
         assert reason
