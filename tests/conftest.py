@@ -14,6 +14,14 @@ class Outcome(NamedTuple):
     err: str
 
 
+@pytest.fixture(scope="session", autouse=True)
+def opencv_options():
+    """FFmpeg reads its options once, and any test may write a video before the product opens one."""
+    from lastream.sources.opencv import configure_opencv
+
+    configure_opencv()
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Runs a command in this process, in an empty folder and with no display."""

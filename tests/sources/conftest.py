@@ -4,13 +4,10 @@ import subprocess
 
 import pytest
 
-from lastream.sources.opencv import configure_opencv
-
 
 @pytest.fixture(autouse=True)
 def no_library_noise(capfd):
     """The sources name each fault themselves; OpenCV, FFmpeg and libpng must add nothing."""
-    configure_opencv()  # FFmpeg reads its options once, and a test may write a video first
     yield
     assert tuple(capfd.readouterr()) == ("", "")
 
