@@ -1,4 +1,4 @@
-"""Numba decorators and their cache: `kernel` for what Python calls, and `step`, `inline` and `glue` below it."""
+"""Numba decorators and their cache: `kernel` for what Python calls, and `step` and `inline` below it."""
 
 import hashlib
 import pickle
@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core.caching import IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 # Kernels cast to keep arithmetic narrow, and because Numba compiles a function again for each literal
 # argument. In compiled code these are plain numbers, so that is what the type checker is told.
@@ -42,7 +44,8 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_SHARED_STEPS = ("jit.py", "geometry.py", "imaging", "detection")  # all that a kernel may use outside its own package
+# All that a kernel may use outside its own package.
+_SHARED_STEPS = ("jit.py", "simd.py", "geometry.py", "imaging", "detection")
 _kernels: list[Any] = []
 
 
@@ -61,22 +64,16 @@ def kernel(function: Function) -> Function:
     return cast(Function, _kernels[-1])
 
 
-def step(function: Function) -> Function:
-    """Compile a function that only compiled code calls. It is cached as part of its callers."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+def step(function: Function, **options: bool) -> Function:
+    """Let kernels call a function. It is compiled and cached as part of them; to Python it stays what it was."""
+    compiled = numba.njit(pipeline_class=_StepCompiler, no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    vars(function).update(_numba_type_=compiled._numba_type_, compiled=compiled)  # the type refers to it only weakly
+    return function
 
 
 def inline(function: Function) -> Function:
-    """A step that is always merged into its caller, so that the loop around it can vectorise."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
-
-
-def glue(function: Function) -> Function:
-    """A step that only calls large steps. It is merged into its one caller before that is compiled.
-
-    Numba optimises a function's callees again in every function above them, so each layer would add seconds.
-    """
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+    """A step that is always merged into its caller, as one in an inner loop should be."""
+    return step(function, forceinline=True)
 
 
 def signature_count() -> int:
@@ -116,6 +113,26 @@ def load(exercise: Callable[[], None], on_compile: Callable[[], None] | None = N
         exercise()
 
 
+class _StepCompiler(Compiler):
+    """Stops at LLVM's code. Numba would make machine code of each step, and again in every step above it."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:  # noqa: ANN401
+        context, self.state.flags.no_compile = self.state.targetctx, True
+        self.state.library = _StepLibrary(context.codegen(), function.__qualname__)
+        result = super().compile_extra(function)
+        key = object().__sizeof__  # any new built-in method will do, where that of the machine code would stand
+        context.insert_user_function(key, result.fndesc, [result.library])
+        return result._replace(entry_point=key)
+
+
+class _StepLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
 class _CheckedFiles(IndexDataCacheFile):
     """Numba's cache files, with a checksum: damaged machine code loads without an error, and then crashes.
 
@@ -150,6 +167,6 @@ def _sources_digest(*names: str) -> str:
     for name in names:
         for path in [_PACKAGE / name] if name.endswith(".py") else sorted((_PACKAGE / name).rglob("*.py")):
             source = path.read_bytes()
-            if b"lastream.jit import" in source or path.stem == "geometry":
+            if b"lastream.jit import" in source or name.endswith(".py"):
                 digest.update(source)
     return digest.hexdigest()[:16]

@@ -6,16 +6,17 @@ from lastream.detection.automaton import uniform
 from lastream.imaging.edges import (
     TILE,
     Chains,
-    EdgeLevel,
+    EdgeMap,
     keep_chain,
     next_seed,
+    normal_of,
     sub_pixel,
     trace_chain,
-    unit_gradient,
     weak_threshold,
 )
-from lastream.imaging.pyramid import Level, strongest_gradient
-from lastream.jit import Record, glue, inline, step
+from lastream.imaging.pyramid import Level, strongest_gradients
+from lastream.jit import Record, float32, inline, int32, step, uint8, uint64
+from lastream.simd import LANES, bits, convert, count_bits, first_bit, full, gather, lane, load, ramp, where
 
 Triple = tuple[float, float, float]  # x, y, radius
 NO_HINT = -1
@@ -48,8 +49,8 @@ _WALK_STEP_PX = 0.7  # a longer step slips through diagonal lines too often
 POINTS = 8  # tested in one draw
 _MIN_RADIAL_SQUARED = _MIN_RADIAL**2
 _PHASES = 32  # angles at which they can start
-_ANGLES = 2 * np.pi * np.arange(POINTS * _PHASES) / (POINTS * _PHASES)
-_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
+_ANGLES = 2 * np.pi * (np.arange(_PHASES)[:, None] / _PHASES + np.arange(POINTS)) / POINTS
+_COS, _SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
 _HINT_SLACK_PX = 2.5  # a hint is also tested this far inside and outside, since its predicted position may be off
 
 
@@ -73,9 +74,9 @@ def set_action(action: Record, circle: Triple, level: int, prior: float, hint: i
     action.is_relocated = action.is_seen = False
 
 
-@glue
+@step
 def propose_actions(
-    edges: EdgeLevel, scan: Record, tiles: np.ndarray, points: np.ndarray, kept: Chains, actions: np.ndarray
+    image: Level, edges: EdgeMap, scan: Record, tiles: np.ndarray, points: np.ndarray, kept: Chains, actions: np.ndarray
 ) -> int:
     """Link the edges that begin in the drawn tiles into chains, fill `actions` from them, and give their number."""
     count, columns = 0, scan.columns
@@ -83,18 +84,18 @@ def propose_actions(
         first_tile = scan.first_tile + top // TILE * columns
         left, right = _drawn_range(tiles[first_tile : first_tile + columns])
         for y in range(top, min(top + TILE, edges.marks.shape[0]) if left < right else top):
-            x = next_seed(edges.marks[y], left, right)
+            x = next_seed(edges.marks, y, left, right)
             while x >= 0:
                 scan.tile = first_tile + x // TILE
                 if tiles[scan.tile].drawn:
-                    first, end = trace_chain(edges, x, y, points)
+                    first, end = trace_chain(edges.marks, x, y, points)
                     tiles[scan.tile].refused += end - first
                     if end - first >= _MIN_SPAN:
                         keep_chain(kept, points[first:end], scan.level)
-                        count += _from_chain(edges, scan, points[first:end], actions[count:])
+                        count += _from_chain(image, edges, scan, points[first:end], actions[count:])
                 else:
                     x = (x // TILE + 1) * TILE
-                x = next_seed(edges.marks[y], x, right)
+                x = next_seed(edges.marks, y, x, right)
     return count
 
 
@@ -116,24 +117,25 @@ def sample_rim(image: Level, action: Record, rng: np.ndarray) -> tuple[int, int]
     """
     _, height, width = image.planes.shape
     threshold = 0.7 * weak_threshold(image)  # a point may lie a pixel off the ridge
-    phase = int(uniform(rng) * _PHASES)
-    looks = 1 if action.hint == NO_HINT else 3
-    hits, trials = 0, 0
-    for i in range(phase, POINTS * _PHASES, _PHASES):
-        for look in range(looks):
-            radius = action.radius + _HINT_SLACK_PX * (look if look < 2 else -1)
-            x, y = int(action.x + radius * _COS[i] + 0.5), int(action.y + radius * _SIN[i] + 0.5)
-            if not (1 <= x < width - 1 and 1 <= y < height - 1):
-                break
-            trials += look == 0
-            if _is_radial_edge(strongest_gradient(image, x, y), _COS[i], _SIN[i], threshold):
-                hits += 1
-                break
-    return hits, trials
+    start = int(uniform(rng) * _PHASES) * POINTS
+    cos, sin = load(_COS, start, POINTS), load(_SIN, start, POINTS)
+    in_view, hits, trials = cos == cos, cos != cos, 0
+    for look in range(1 if action.hint == NO_HINT else 3):
+        radius = action.radius + _HINT_SLACK_PX * (look if look < 2 else -1)
+        x, y = action.x + 0.5 + radius * cos, action.y + 0.5 + radius * sin
+        in_view &= (x >= 1) & (x < width - 1) & (y >= 1) & (y < height - 1)
+        gx, gy, strength = strongest_gradients(image, convert(x, int32), convert(y, int32))
+        radial = convert(gx, float32) * cos + convert(gy, float32) * sin
+        is_radial = radial * radial > _MIN_RADIAL_SQUARED * convert(gx * gx + gy * gy, float32)
+        hits |= in_view & is_radial & (strength > threshold)
+        trials = max(trials, count_bits(bits(in_view)))
+        if count_bits(bits(hits)) == trials:
+            break
+    return count_bits(bits(hits)), trials
 
 
-@glue
-def _from_chain(edges: EdgeLevel, scan: Record, chain: np.ndarray, actions: np.ndarray) -> int:
+@step
+def _from_chain(image: Level, edges: EdgeMap, scan: Record, chain: np.ndarray, actions: np.ndarray) -> int:
     """Try ever shorter, half-overlapping arcs of a chain. Skip those whose middle is already part of an action."""
     count, span = 0, chain.size
     while span >= _MIN_SPAN:
@@ -142,6 +144,8 @@ def _from_chain(edges: EdgeLevel, scan: Record, chain: np.ndarray, actions: np.n
             first = (chain.size - span) * i // max(steps, 1)
             arc = chain[first : first + span]
             if count < actions.size and not arc[span // 2].used and _from_arc(edges, scan, arc, actions[count]):
+                x, y = full(actions[count].seed_x, int32, 1), full(actions[count].seed_y, int32, 1)
+                actions[count].strength = lane(strongest_gradients(image, x, y)[2], 0)
                 count += 1
                 _mark_used(arc)
         span = span * 3 // 5
@@ -154,8 +158,8 @@ def _mark_used(arc: np.ndarray) -> None:
         arc[i].used = True
 
 
-@step
-def _from_arc(edges: EdgeLevel, scan: Record, arc: np.ndarray, action: Record) -> bool:
+@inline
+def _from_arc(edges: EdgeMap, scan: Record, arc: np.ndarray, action: Record) -> bool:
     """Make an action of an arc's ends and middle or, if the arc is short, of its middle and edges across from it."""
     inset = arc.size // 8  # ends bend into whatever stopped the chain, and those of a loop meet
     a, b, c = arc[inset], arc[arc.size // 2], arc[arc.size - 1 - inset]
@@ -166,7 +170,7 @@ def _from_arc(edges: EdgeLevel, scan: Record, arc: np.ndarray, action: Record) -
     if turn < _MIN_TURN or not _follows(arc[inset : arc.size - inset], circle):
         return False
     if turn < _SURE_TURN:
-        found, completed = _complete_across(edges, b, circle, scan.min_radius, scan.max_radius)
+        found, completed = _complete_across(edges.marks, b, circle, scan.min_radius, scan.max_radius)
         if found:
             circle, turn = completed, _SURE_TURN
         elif turn < _UNAIDED_TURN:
@@ -174,7 +178,6 @@ def _from_arc(edges: EdgeLevel, scan: Record, arc: np.ndarray, action: Record) -
     if not scan.min_radius <= circle[2] <= scan.max_radius:
         return False
     set_action(action, circle, scan.level, min(turn, 2 * np.pi) * arc.size, NO_HINT)
-    action.strength = strongest_gradient(edges.image, int(b.x), int(b.y))[2]
     action.seed_x, action.seed_y, action.tile = b.x, b.y, scan.tile
     return True
 
@@ -208,7 +211,7 @@ def _follows(arc: np.ndarray, circle: Triple) -> bool:
 
 @step
 def _complete_across(
-    edges: EdgeLevel, point: Record, rough: Triple, min_radius: float, max_radius: float
+    marks: np.ndarray, point: Record, rough: Triple, min_radius: float, max_radius: float
 ) -> tuple[bool, Triple]:
     """The circle through a point of a short arc, the edge opposite it, and an edge a third of the way round.
 
@@ -217,13 +220,13 @@ def _complete_across(
     x, y = float(point.x), float(point.y)
     inward = 1.0 if (rough[0] - x) * point.nx + (rough[1] - y) * point.ny > 0 else -1.0
     nx, ny = inward * point.nx, inward * point.ny
-    diameter = _walk(edges, x, y, nx, ny, 2 * max(0.6 * rough[2], min_radius), 2 * min(2.2 * rough[2], max_radius))
+    diameter = _walk(marks, x, y, nx, ny, 2 * max(0.6 * rough[2], min_radius), 2 * min(2.2 * rough[2], max_radius))
     if diameter > 0:
         radius = diameter / 2
         middle_x, middle_y = x + radius * nx, y + radius * ny
         for side in (0.866, -0.866):
             ux, uy = 0.5 * nx - side * ny, 0.5 * ny + side * nx
-            reach = _walk(edges, middle_x, middle_y, ux, uy, 0.88 * radius - 1, 1.12 * radius + 1)
+            reach = _walk(marks, middle_x, middle_y, ux, uy, 0.88 * radius - 1, 1.12 * radius + 1)
             if reach > 0:
                 far_x, far_y = x + diameter * nx, y + diameter * ny
                 return True, circle_through(x, y, far_x, far_y, middle_x + reach * ux, middle_y + reach * uy)
@@ -231,23 +234,20 @@ def _complete_across(
 
 
 @step
-def _walk(edges: EdgeLevel, x: float, y: float, dx: float, dy: float, start: float, end: float) -> float:
+def _walk(marks: np.ndarray, x: float, y: float, dx: float, dy: float, start: float, end: float) -> float:
     """The distance along a line to the first edge that faces it, or 0 if there is none."""
-    height, width = edges.marks.shape
-    distance = start
-    while distance < end:
-        column, row = int(x + distance * dx + 0.5), int(y + distance * dy + 0.5)
-        if not (0 <= column < width and 0 <= row < height):
-            break
-        if edges.marks[row, column]:
-            nx, ny = unit_gradient(edges, column, row)
+    height, width = marks.shape
+    for first in range(0, int((end - start) / _WALK_STEP_PX) + 1, LANES):
+        distances = start + _WALK_STEP_PX * (first + ramp(float32, LANES))
+        columns, rows = convert(x + 0.5 + distances * dx, int32), convert(y + 0.5 + distances * dy, int32)
+        on_line = (distances < end) & (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
+        met = gather(marks, where(on_line, rows * width + columns, 0), uint8)  # the corner has no mark
+        lanes = bits(met > 0)
+        while lanes:
+            i, lanes = first_bit(lanes), lanes & lanes - uint64(1)
+            nx, ny = normal_of(lane(met, i))
             if abs(nx * dx + ny * dy) > _MIN_FACING:
-                return (column - x) * dx + (row - y) * dy
-        distance += _WALK_STEP_PX
+                return (lane(columns, i) - x) * dx + (lane(rows, i) - y) * dy
+        if not lane(on_line, LANES - 1):
+            break
     return 0.0
-
-
-@inline
-def _is_radial_edge(gradient: tuple[int, int, int], cos: float, sin: float, threshold: float) -> bool:
-    gx, gy, strength = gradient
-    return (strength > threshold) & ((gx * cos + gy * sin) ** 2 > _MIN_RADIAL_SQUARED * (gx * gx + gy * gy))

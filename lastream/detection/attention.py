@@ -18,7 +18,7 @@ from lastream.detection.rim import RIM
 from lastream.imaging.edges import TILE
 from lastream.imaging.planes import read_only
 from lastream.imaging.pyramid import Pyramid
-from lastream.jit import Record, inline, int64, kernel
+from lastream.jit import Record, inline, int64, kernel, step
 
 NO_LEVEL = -1  # where a circle that earns no reward was found
 
@@ -94,6 +94,7 @@ class Attention:
         self._tree = np.zeros(2 << self.tiles.size.bit_length())
         self._balance = np.zeros(1)  # work that earlier frames overspent, as a negative number
         self._counts = np.zeros(depth, np.int64)
+        self._memory = self.tiles, self._picture, self._layout, self._balance, self._tree, self._counts
         self.frame = 0  # counts the frames since the last whole scan
         self.reset()
         _load_kernels()
@@ -103,15 +104,10 @@ class Attention:
         self.tiles.view(np.uint8)[:] = self._fresh.view(np.uint8)
         self._picture[:] = self._balance[0] = self.frame = 0
 
-    def notice_changes(self, pyramid: Pyramid) -> None:
-        """Mark the tiles whose picture has changed. A still one can only show what was refused there before."""
-        level = min(_CHANGE_LEVEL, len(self.grids) - 1)
-        _notice_changes(pyramid.levels[level], level, self._picture, self.tiles, self._layout)
-
-    def draw(self, hints: np.ndarray, actions: np.ndarray, rng: np.ndarray) -> list[int]:
+    def draw(self, pyramid: Pyramid, hints: np.ndarray, actions: np.ndarray, rng: np.ndarray) -> list[int]:
         """Set `drawn` on this frame's tiles, and give their number at each level. `actions` are those of the hints."""
-        _revisit_lost(self.tiles, hints, actions, self.frame)
-        _draw(self.tiles, self.budget, self._balance, self._tree, rng, self._counts)
+        level = min(_CHANGE_LEVEL, len(self.grids) - 1)
+        _choose(pyramid.levels[level], level, hints, actions, self.frame, self.budget, rng, *self._memory)
         self.frame += 1
         return self._counts.tolist()
 
@@ -132,19 +128,40 @@ class Attention:
 def _load_kernels() -> None:
     """Run those that a first frame does not, so that none compiles in mid-stream."""
     tiles, rims = np.zeros(0, TILE_STATE), np.zeros(0, RIM)
-    _revisit_lost(tiles, rims, np.zeros(0, ACTION), 0)
-    picture = np.zeros((1, 0, 0), np.uint8)
-    _notice_changes(read_only(picture), 0, picture, tiles, np.zeros((1, 3), np.int64))
+    picture, reals, layout = np.zeros((1, 0, 0), np.uint8), np.zeros(2), np.zeros((1, 3), np.int64)
+    memory = tiles, picture, layout, reals, reals, np.zeros(0, np.int64)
+    _choose(read_only(picture), 0, rims, np.zeros(0, ACTION), 0, 0.0, np.zeros(1, np.uint64), *memory)
     _revisit(tiles, 0.0, 0.0, 0.0, 0)
-    _draw(tiles, 0.0, np.zeros(1), np.zeros(2), np.zeros(1, np.uint64), np.zeros(0, np.int64))
     _reward(tiles, 0.0, 0.0, 0.0, 0, 0.0)
 
 
 @kernel
-def _notice_changes(planes: np.ndarray, level: int, picture: np.ndarray, tiles: np.ndarray, layout: np.ndarray) -> None:
-    """Compare each full-resolution tile with `picture`, which has it as it was when it last changed.
+def _choose(
+    planes: np.ndarray,
+    level: int,
+    hints: np.ndarray,
+    actions: np.ndarray,
+    last_frame: int,
+    budget: float,
+    rng: np.ndarray,
+    tiles: np.ndarray,
+    picture: np.ndarray,
+    layout: np.ndarray,
+    balance: np.ndarray,
+    tree: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    _notice_changes(planes, level, picture, tiles, layout)
+    _revisit_lost(tiles, hints, actions, last_frame)
+    _draw(tiles, budget, balance, tree, rng, counts)
 
-    `layout` gives each level's first tile, rows and columns.
+
+@step
+def _notice_changes(planes: np.ndarray, level: int, picture: np.ndarray, tiles: np.ndarray, layout: np.ndarray) -> None:
+    """Mark the tiles whose picture has changed. A still one can only show what was refused there before.
+
+    `picture` has each full-resolution tile as it was when it last changed. `layout` gives each level's
+    first tile, rows and columns.
     """
     side, pitch = TILE >> _CHANGE_LEVEL, 1 << (_CHANGE_LEVEL - level)
     for tile in tiles[: layout[0, 0] + layout[0, 1] * layout[0, 2]]:
@@ -183,7 +200,7 @@ def _take_if_changed(
     return most > _CHANGE_STEP
 
 
-@kernel
+@step
 def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, actions: np.ndarray, last_frame: int) -> None:
     """Make the tiles due in which a circle of the last frame is missing. One seen only once may have moved far."""
     lost = kept = 0
@@ -206,7 +223,7 @@ def _revisit(tiles: np.ndarray, x: float, y: float, reach: float, level: int) ->
             tile.is_revisited = True
 
 
-@kernel
+@step
 def _draw(
     tiles: np.ndarray, budget: float, balance: np.ndarray, tree: np.ndarray, rng: np.ndarray, counts: np.ndarray
 ) -> None:

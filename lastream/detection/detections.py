@@ -124,17 +124,15 @@ def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool
     return Detection(complex(x, y), radius, own, outline, cut, faint)
 
 
+@inline
 def centring_px(smaller_radius: float) -> float:
     """How far apart the centres of two rims of one part may be."""
     return 2 + 0.4 * smaller_radius
 
 
+@inline
 def lies_within(distance: float, radius: float, outer_radius: float) -> bool:
     return distance + radius <= OVERHANG * outer_radius
-
-
-centring = inline(centring_px)  # the same for kernels
-is_within = inline(lies_within)
 
 
 def group_circles(circles: Sequence[Circle]) -> Detections:
@@ -158,14 +156,14 @@ def group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.n
     count = 0
     for i in by_size:
         circle = circles[i]
-        centre, reach = complex(circle.x, circle.y), centring(circle.radius - abs(circle.oval))
+        centre, reach = complex(circle.x, circle.y), centring_px(circle.radius - abs(circle.oval))
         for k in range(first_from(keys, circles.size, circle.x - reach), circles.size):
             if keys[k] > circle.x + reach:
                 break
             outer = circles[by_x[k]]
             if numbers[by_x[k]] >= 0 and by_x[k] != i:
                 distance = length(complex(outer.x, outer.y) - centre)
-                if distance <= reach and is_within(distance, circle.radius, outer.radius):
+                if distance <= reach and lies_within(distance, circle.radius, outer.radius):
                     numbers[i] = numbers[by_x[k]]
         if numbers[i] < 0:
             row, numbers[i] = rows[count], count

@@ -16,7 +16,7 @@ from lastream.detection.refinement import make_probe
 from lastream.detection.rim import RIM
 from lastream.detection.search import STATE, Workspace, mask_rim, search
 from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims, rim_width
-from lastream.imaging.edges import Chains, EdgeLevel, EdgeMarker, chain_points, has_marks, make_chains
+from lastream.imaging.edges import Chains, EdgeMap, chain_points, has_marks, make_chains, make_edge_map, mark_edges
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
 from lastream.jit import kernel
@@ -109,8 +109,7 @@ class Finder:
         if warm_frame is None:
             self.attention.reset()
             return list(levels)
-        self.attention.notice_changes(self.pyramid)
-        counts = self.attention.draw(hints, self._workspace.actions, self._workspace.rng)
+        counts = self.attention.draw(self.pyramid, hints, self._workspace.actions, self._workspace.rng)
         return [level for level in (*levels[1:], 0) if counts[level]]
 
     def _report_undersized(self, warm_frame: int | None) -> None:
@@ -174,31 +173,23 @@ class _Scanner:
     """Makes actions from the edges of one level."""
 
     def __init__(self, level: int, attention: Attention, size: tuple[int, int], radii: tuple[float, float]) -> None:
-        self._marker = EdgeMarker(level, size[0] >> level, size[1] >> level)
-        self.marks = self._marker.marks
-        self._drawn = attention.grids[level]["drawn"]
+        self._edges = make_edge_map(size[0] >> level, size[1] >> level)
+        self.marks = self._edges.marks
         self._points = chain_points()
         self._scan = scan = np.zeros(1, _SCAN)
         scan["level"] = level
-        scan["first_tile"], scan["columns"] = sum(grid.size for grid in attention.grids[:level]), self._drawn.shape[1]
+        scan["first_tile"], scan["columns"] = (
+            sum(grid.size for grid in attention.grids[:level]),
+            attention.grids[level].shape[1],
+        )
         # Three points give a rough radius, so actions may lie well outside the wanted range.
         scan["min_radius"] = max(0.75 * radii[0] / 2**level, _LEAST_RADIUS[min(level, 2)])
         scan["max_radius"] = 1.3 * radii[1] / 2**level
 
     def scan(self, pyramid: Pyramid, workspace: Workspace, kept: Chains) -> int:
         """Run Canny on the drawn tiles, erase the known edges, and make actions of the rest. Gives their number."""
-        self._marker.mark(pyramid, self._drawn.copy())
-        rims = workspace.accepted.rims[: workspace.accepted.filled[0]]
         return _propose(
-            pyramid,
-            self._scan,
-            self.marks,
-            self._marker.blocks,
-            self._points,
-            kept,
-            rims,
-            workspace.tiles,
-            workspace.actions,
+            pyramid, self._scan, self._edges, self._points, kept, workspace.accepted, workspace.tiles, workspace.actions
         )
 
 
@@ -206,18 +197,17 @@ class _Scanner:
 def _propose(
     pyramid: Pyramid,
     scans: np.ndarray,
-    marks: np.ndarray,
-    blocks: np.ndarray,
+    edges: EdgeMap,
     points: np.ndarray,
     kept: Chains,
-    rims: np.ndarray,
+    accepted: AcceptedRims,
     tiles: np.ndarray,
     actions: np.ndarray,
 ) -> int:
-    scan, level = scans[0], scans[0].level
-    for rim in rims:
+    scan, level, image = scans[0], scans[0].level, level_of(pyramid, scans[0].level)
+    mark_edges(image, tiles[scan.first_tile :], edges)
+    for rim in accepted.rims[: accepted.filled[0]]:
         reach = (rim.radius + abs(rim.correction) + rim_width(rim)) / (1 << level) + 4  # beyond the widest mask
-        if has_marks(blocks, to_level(rim.x, level), to_level(rim.y, level), reach):
-            mask_rim(rim, marks, level)
-    edges = EdgeLevel(level_of(pyramid, level), marks)
-    return propose_actions(edges, scan, tiles, points, kept, actions)
+        if has_marks(edges.blocks, to_level(rim.x, level), to_level(rim.y, level), reach):
+            mask_rim(rim, edges.marks, level)
+    return propose_actions(image, edges, scan, tiles, points, kept, actions)

@@ -8,7 +8,7 @@ import numpy as np
 from lastream.detection.refinement import RIGID, fit_step, update_residuals, update_weights
 from lastream.imaging.pyramid import Level
 from lastream.imaging.rays import SLOPES, cast_rays
-from lastream.jit import Record, float32, glue, inline, int64, step, uint64
+from lastream.jit import Record, float32, inline, int64, step, uint64
 
 _TOOTH_RAYS = 128
 _FEWEST_TEETH, _MOST_TEETH = 12, 60  # with fewer it is a polygon or a star, and with more the rim passes as it is
@@ -24,7 +24,7 @@ _MIN_STEADINESS = 1.5  # the faint side's mean slope over its standard deviation
 _MAX_SHOULDER = 0.4  # of that slope may remain three pixels away, or it is shading and no edge
 
 
-@glue
+@step
 def has_teeth(image: Level, rim: Record, probe: Record) -> bool:
     """Whether the edges along a rim lean, or go in and out, in one even wave, of more lobes than a polygon has."""
     cast_rays(image, rim, int64(_TOOTH_RAYS), _TOOTH_SPREAD, probe.rays)

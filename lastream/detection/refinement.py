@@ -7,8 +7,18 @@ import numpy as np
 
 from lastream.detection.rim import ovality
 from lastream.imaging.pyramid import Level
-from lastream.imaging.rays import MAX_RAYS, MIN_RAYS, RAYS, SLOPES, cast_rays, oval_offset, set_directions
-from lastream.jit import Record, float32, glue, inline, int64, step
+from lastream.imaging.rays import (
+    MAX_RAYS,
+    MIN_RAYS,
+    RAYS,
+    SLOPES,
+    cast_rays,
+    oval_offset,
+    ray_directions,
+    set_directions,
+)
+from lastream.jit import Record, float32, inline, int64, step
+from lastream.simd import LANES, Vector, full, load, scratch, sqrt, store, total, where
 
 # Capturing and measuring. Lengths are in the pixels of the rim's level.
 _CAPTURE_RAYS = 32
@@ -17,15 +27,15 @@ _SETTLED_PX = 0.7  # a capture ends when the outline moves less
 _MIN_SUPPORT = 0.24  # of the rays; with less, a capture is given up
 _CAPTURE_SPREAD, _MEASURE_SPREAD = 4.5, 1.5  # see `cast_rays`
 _MAX_NOISE = 40.0
-_MAX_LEAN = float32(0.65)  # an edge at a greater angle to the outline is not trusted at all
-_TOOTHED_LEAN = float32(0.4)  # the flanks of teeth lean, so only this share of their lean counts
+_MAX_LEAN = 0.65  # an edge at a greater angle to the outline is not trusted at all
+_TOOTHED_LEAN = 0.4  # the flanks of teeth lean, so only this share of their lean counts
 _MIN_RADIUS, _MAX_OVALITY = 2.0, 0.3  # beyond these a fit has diverged
 _TOLERANCE_PX, _TOLERANCE_SHARE, _MAX_TOLERANCE_PX = 0.65, 0.025, 1.5
 _USUAL_OVALITY = 0.09  # standard deviation of the prior on ovality, with a whole rim counted as one measurement
 _ENOUGH_FOR_OVAL = 0.5  # of the rays; on a shorter arc, ovality cannot be told from an error of the centre
 
 # Polishing.
-_TOLERABLE_ECHO = float32(0.12)  # an opposite slope on a ray, as a share of the edge's own, that halves its weight
+_TOLERABLE_ECHO = 0.12  # an opposite slope on a ray, as a share of the edge's own, that halves its weight
 _OVAL_COVERAGE, _OVAL_SCATTERS = 0.85, 3.0  # ovality is kept if most of the rim is seen, or it far exceeds the scatter
 _LEAST_OVAL = 0.015
 _TUKEY_EFFICIENCY = 1.15  # weighting hides some of the scatter
@@ -48,9 +58,9 @@ _FIT = np.dtype(
 _PROBE = np.dtype(
     [
         ("rays", RAYS),
-        ("fit", _FIT),
         ("on_rim", np.uint8, MAX_RAYS),  # 1 for the rays that support the rim
         ("purity", float32, MAX_RAYS),  # 1 for an edge with no opposite edge close by, and less with one
+        ("fit", _FIT),
         ("profile", np.float64, SLOPES),  # the slope across the rim, summed over its rays
     ],
     align=True,
@@ -59,12 +69,12 @@ _PROBE = np.dtype(
 
 def make_probe() -> np.ndarray:
     """Scratch space for measuring one rim at a time."""
-    probe = np.zeros(1, _PROBE)
+    probe = scratch((1,), _PROBE)
     set_directions(probe["rays"])
     return probe
 
 
-@glue
+@step
 def capture(image: Level, rim: Record, probe: Record) -> bool:
     """Move a rough outline onto the edges near it, using few rays. False if too few rays find one."""
     n = int64(_CAPTURE_RAYS)
@@ -84,7 +94,7 @@ def capture(image: Level, rim: Record, probe: Record) -> bool:
     return True
 
 
-@glue
+@step
 def measure(image: Level, rim: Record, probe: Record) -> bool:
     """Fit the captured rim closely, on `rim.rays` rays, which stay in `probe`."""
     _find_edges(image, rim, rim.rays, _MEASURE_SPREAD, probe)
@@ -140,19 +150,24 @@ def _find_edges(image: Level, rim: Record, n: int, spread: float, probe: Record)
     """Cast the rays, decide how far to trust each, and update the rim's polarity from them."""
     rays, trust = probe.rays, probe.fit.trust
     cast_rays(image, rim, n, spread, rays)
-    strength, lean = rays.strength, rays.lean
     noise = min(image.noise, _MAX_NOISE)
-    floor = float32(max(noise, min(2.5 * noise, 0.25 * rim.strength)))  # weak edges by a strong rim are noise
-    for i in range(n if rim.is_toothed else 0):
-        lean[i] *= _TOOTHED_LEAN
-    for i in range(n):
-        alignment = float32(1) - lean[i] * lean[i] / (_MAX_LEAN * _MAX_LEAN)
-        trust[i] = alignment * float32((alignment > 0) & (strength[i] > floor))
+    floor = max(noise, min(2.5 * noise, 0.25 * rim.strength))  # weak edges by a strong rim are noise
+    for i in range(0, n, LANES):
+        lean = load(rays.lean, i, LANES) * (_TOOTHED_LEAN if rim.is_toothed else 1.0)
+        alignment = 1 - lean * lean * (1 / _MAX_LEAN**2)
+        store(rays.lean, i, lean)
+        store(trust, i, where((alignment > 0) & (load(rays.strength, i, LANES) > floor), alignment, 0))
     for c in range(image.planes.shape[0]):
-        total = float32(0)
-        for i in range(n):
-            total += trust[i] * rays.edge_slopes[c, i]
-        rim.polarity[c] = total / n
+        rim.polarity[c] = dot(trust, rays.edge_slopes[c], int64(0), n) / n
+
+
+@inline
+def dot(weights: np.ndarray, values: np.ndarray, start: int, n: int) -> float:
+    """Of a weight for each of n rays with as many values from `start` on."""
+    sums = full(0, float32, LANES)
+    for i in range(0, n, LANES):
+        sums += load(weights, i, LANES) * load(values, start + i, LANES)
+    return total(sums)
 
 
 @inline
@@ -170,56 +185,53 @@ def _is_sane(rim: Record) -> bool:
 def _trust_clean_edges(rim: Record, probe: Record) -> None:
     """An opposite slope close by, as where two parts touch, pushes an edge away. Such rays count for little."""
     n, accord, trust = rim.rays, probe.rays.accord, probe.fit.trust
-    own, echo = probe.rays.merit, probe.fit.weight
-    for i in range(n):
-        own[i], echo[i] = float32(1e-3), float32(0)
-    for k in range(SLOPES):
-        row = accord[k * n :]
-        for i in range(n):
-            slope, highest, lowest = row[i], own[i], echo[i]
-            own[i], echo[i] = slope if slope > highest else highest, -slope if -slope > lowest else lowest
-    noise_share, total, count = float32(2 / rim.contrast), float32(1e-9), float32(0)
-    for i in range(n):
-        excess = (echo[i] / own[i] - noise_share) / _TOLERABLE_ECHO
-        excess = excess if excess > 0 else float32(0)
-        excess = excess if excess < 8 else float32(8)
-        probe.purity[i] = float32(1) / (float32(1) + excess * excess)
-        trust[i] *= float32(probe.on_rim[i]) * probe.purity[i]
-        total += trust[i]
-        count += trust[i] * trust[i]
-    for i in range(n):
-        trust[i] *= total / (count + float32(1e-12))  # the sum is now the effective number of rays
+    sums = squares = full(0, float32, LANES)
+    for i in range(0, n, LANES):
+        own, echo = full(1e-3, float32, LANES), full(0, float32, LANES)
+        for k in range(SLOPES):
+            slope = load(accord, k * n + i, LANES)
+            own, echo = max(slope, own), max(-slope, echo)
+        excess = min(max((echo / own - 2 / rim.contrast) * (1 / _TOLERABLE_ECHO), 0), 8)
+        purity = 1 / (1 + excess * excess)
+        weight = where(load(probe.on_rim, i, LANES) > 0, load(trust, i, LANES) * purity, 0)
+        store(probe.purity, i, purity)
+        store(trust, i, weight)
+        sums, squares = sums + weight, squares + weight * weight
+    scale = (total(sums) + 1e-9) / (total(squares) + 1e-12)
+    for i in range(0, n, LANES):
+        store(trust, i, scale * load(trust, i, LANES))  # the sum is now the effective number of rays
 
 
 @step
 def update_residuals(outline: Record, n: int, rays: Record, fit: Record) -> None:
     """Distances from the outline to the edges of its last rays."""
-    cos, sin, distance, residual = rays.cos[n:], rays.sin[n:], rays.distance, fit.residual
-    towards_x, towards_y = fit.cos, fit.sin
-    dx, dy = float32(outline.origin_x - outline.x), float32(outline.origin_y - outline.y)
-    radius = float32(outline.radius)
-    for i in range(n):
-        x, y = dx + distance[i] * cos[i], dy + distance[i] * sin[i]
-        residual[i] = np.sqrt(x * x + y * y + float32(1e-6))
-    for i in range(n):
-        towards_x[i] = (dx + distance[i] * cos[i]) / residual[i]
-        towards_y[i] = (dy + distance[i] * sin[i]) / residual[i]
-    for i in range(n):
-        residual[i] -= radius + oval_offset(outline, towards_x[i], towards_y[i])
+    for i in range(0, n, LANES):
+        (cos, sin), distance = ray_directions(rays, n, i), load(rays.distance, i, LANES)
+        x, y = outline.origin_x - outline.x + distance * cos, outline.origin_y - outline.y + distance * sin
+        length = sqrt(x * x + y * y + 1e-6)
+        store(fit.cos, i, x / length)
+        store(fit.sin, i, y / length)
+        store(fit.residual, i, length - (outline.radius + oval_offset(outline, x / length, y / length)))
 
 
 @step
 def update_weights(n: int, cutoff: float, fit: Record) -> tuple[float, float]:
-    """Tukey's biweight. Gives the total weight and the weighted root mean square of the residuals."""
-    trust, weight, residual = fit.trust, fit.weight, fit.residual
-    scale, total, squares = float32(1 / cutoff**2), float32(1e-6), float32(0)
-    for i in range(n):
-        square = residual[i] * residual[i]
-        closeness = float32(1) - square * scale
-        weight[i] = trust[i] * closeness * closeness * float32(closeness > 0)
-        total += weight[i]
-        squares += weight[i] * square
-    return float(total), float(np.sqrt(squares / total))
+    """Gives the total weight and the weighted root mean square of the residuals."""
+    sums = squares = full(0, float32, LANES)
+    for i in range(0, n, LANES):
+        residual = load(fit.residual, i, LANES)
+        weight = load(fit.trust, i, LANES) * biweight(residual, cutoff)
+        store(fit.weight, i, weight)
+        sums, squares = sums + weight, squares + weight * residual * residual
+    support = total(sums) + 1e-6
+    return support, np.sqrt(total(squares) / support)
+
+
+@inline
+def biweight(residual: Vector, cutoff: float) -> Vector:
+    """Tukey's."""
+    closeness = max(1 - residual * residual * (1 / cutoff**2), 0)
+    return closeness * closeness
 
 
 @step
@@ -253,13 +265,13 @@ def radius_variance(fit: Record) -> float:
 @step
 def _normal_equations(n: int, fit: Record) -> None:
     """The basis is 1, cos t, sin t, cos 2t, sin 2t, so every product is a sum of harmonics up to the fourth."""
-    w = c1 = s1 = c2 = s2 = c3 = s3 = c4 = s4 = e = ec1 = es1 = ec2 = es2 = float32(0)
-    for i in range(n):
-        weight, error, cos, sin = fit.weight[i], fit.weight[i] * fit.residual[i], fit.cos[i], fit.sin[i]
-        cos2, sin2 = cos * cos - sin * sin, float32(2) * cos * sin
+    w = c1 = s1 = c2 = s2 = c3 = s3 = c4 = s4 = e = ec1 = es1 = ec2 = es2 = full(0, float32, LANES)
+    for i in range(0, n, LANES):
+        weight, cos, sin = load(fit.weight, i, LANES), load(fit.cos, i, LANES), load(fit.sin, i, LANES)
+        error, cos2, sin2 = weight * load(fit.residual, i, LANES), cos * cos - sin * sin, 2 * cos * sin
         w, c1, s1, c2, s2 = w + weight, c1 + weight * cos, s1 + weight * sin, c2 + weight * cos2, s2 + weight * sin2
         c3, s3 = c3 + weight * (cos2 * cos - sin2 * sin), s3 + weight * (sin2 * cos + cos2 * sin)
-        c4, s4 = c4 + weight * (cos2 * cos2 - sin2 * sin2), s4 + weight * float32(2) * cos2 * sin2
+        c4, s4 = c4 + weight * (cos2 * cos2 - sin2 * sin2), s4 + weight * 2 * cos2 * sin2
         e, ec1, es1, ec2, es2 = e + error, ec1 + error * cos, es1 + error * sin, ec2 + error * cos2, es2 + error * sin2
     _set_row(fit.system[0], w + w, c1 + c1, s1 + s1, c2 + c2, s2 + s2, e)
     _set_row(fit.system[1], c1 + c1, w + c2, s2, c1 + c3, s1 + s3, ec1)
@@ -269,20 +281,25 @@ def _normal_equations(n: int, fit: Record) -> None:
 
 
 @inline
-def _set_row(row: np.ndarray, a: float, b: float, c: float, d: float, e: float, right_side: float) -> None:
+def _set_row(row: np.ndarray, a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, right_side: Vector) -> None:
     """Fill a row of the normal equations. The five coefficients are passed in at twice their value."""
-    row[0], row[1], row[2], row[3], row[4], row[5] = a / 2, b / 2, c / 2, d / 2, e / 2, right_side
+    row[0], row[1], row[2], row[3], row[4] = total(a) / 2, total(b) / 2, total(c) / 2, total(d) / 2, total(e) / 2
+    row[5] = total(right_side)
 
 
 @step
 def eliminate(system: np.ndarray) -> None:
     """Solve in place, from the last unknown up, which leaves the inverse variance of the first at [0, 0]."""
     for pivot in range(_TERMS - 1, 0, -1):
+        inverse = 1 / system[pivot, pivot]
+        for column in range(pivot):
+            system[pivot, column] *= inverse
+        system[pivot, _TERMS] *= inverse
         for row in range(pivot):
-            factor = system[row, pivot] / system[pivot, pivot]
-            for column in range(_TERMS + 1):
-                system[row, column] -= factor * system[pivot, column]
-    for row in range(_TERMS):
+            for column in range(pivot):
+                system[row, column] -= system[row, pivot] * system[pivot, column]
+            system[row, _TERMS] -= system[row, pivot] * system[pivot, _TERMS]
+    system[0, _TERMS] /= system[0, 0]
+    for row in range(1, _TERMS):
         for column in range(row):
             system[row, _TERMS] -= system[row, column] * system[column, _TERMS]
-        system[row, _TERMS] /= system[row, row]

@@ -6,10 +6,11 @@ This costs about as much as one verification, where a scan of the same place may
 import numpy as np
 
 from lastream.imaging.pyramid import GAIN_UNIT, Pyramid, has_level, sobel, to_level
-from lastream.jit import Record, inline, step
+from lastream.jit import Record, float32, inline, int32, step
+from lastream.simd import LANES, convert, load, total, where
 
-_POINTS = 16
-_COS, _SIN = np.cos(2 * np.pi * np.arange(_POINTS) / _POINTS), np.sin(2 * np.pi * np.arange(_POINTS) / _POINTS)
+_ANGLES = 2 * np.pi * np.arange(LANES, dtype=np.float32) / LANES
+_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
 _LEAST_RADIUS = 6.0  # the search runs at the coarsest level at which the rim is this large
 _REACH = 0.8  # of the radius; a neighbour's centre lies at least two radii away
 _PITCH_PX = 1.5  # between the places tried, which is about half the width of an edge
@@ -35,7 +36,7 @@ def relocate(pyramid: Pyramid, hint: Record, action: Record) -> bool:
         for column in range(-steps, steps + 1):
             if row * row + column * column <= steps * (steps + 1):
                 dx, dy = column * _PITCH_PX, row * _PITCH_PX
-                match = _match(planes[plane], x + dx, y + dy, radius, per_slope)
+                match = _match(planes, plane, x + dx, y + dy, radius, per_slope)
                 if match > best:
                     best, best_dx, best_dy = match, dx, dy
     action.x += best_dx * (1 << level) / (1 << action.level)
@@ -45,14 +46,13 @@ def relocate(pyramid: Pyramid, hint: Record, action: Record) -> bool:
 
 
 @inline
-def _match(plane: np.ndarray, x: float, y: float, radius: float, per_slope: float) -> float:
+def _match(planes: np.ndarray, plane: int, x: float, y: float, radius: float, per_slope: float) -> float:
     """The mean outward slope round a circle, as a share of the hint's. No point counts for more than 1."""
-    height, width = plane.shape
-    total = 0.0
-    for i in range(_POINTS):
-        column, row = int(x + radius * _COS[i] + 0.5), int(y + radius * _SIN[i] + 0.5)
-        if 1 <= column < width - 1 and 1 <= row < height - 1:
-            gx, gy = sobel(plane[row - 1], plane[row], plane[row + 1], column - 1)
-            along, across = per_slope * (gy * _COS[i] - gx * _SIN[i]), per_slope * (gx * _COS[i] + gy * _SIN[i])
-            total += min(max(across - abs(along), 0.0), 1.0)
-    return total / _POINTS
+    _, height, width = planes.shape
+    cos, sin = load(_COS, 0, LANES), load(_SIN, 0, LANES)
+    columns, rows = convert(x + 0.5 + radius * cos, int32), convert(y + 0.5 + radius * sin, int32)
+    column, row = min(max(columns, 1), width - 2), min(max(rows, 1), height - 2)
+    gradient = sobel(planes, (plane * height + row) * width + column)
+    gx, gy = per_slope * convert(gradient[0], float32), per_slope * convert(gradient[1], float32)
+    outward = min(max(gx * cos + gy * sin - abs(gy * cos - gx * sin), 0), 1)
+    return total(where((column == columns) & (row == rows), outward, 0)) / LANES

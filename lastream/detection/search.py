@@ -13,7 +13,7 @@ from lastream.detection.suppression import AcceptedRims, add_rim, rim_width
 from lastream.detection.verification import BEST, REVIEW_FRAMES, TRIAL, verify
 from lastream.imaging.edges import mask_ring
 from lastream.imaging.pyramid import Pyramid, from_level, level_of, to_level
-from lastream.jit import Record, glue, inline, int64, kernel, step
+from lastream.jit import Record, inline, int64, kernel, step
 
 _RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
@@ -123,7 +123,7 @@ def is_clear(action: Record) -> bool:
     return action.hits >= _MIN_MEAN_REWARD * action.trials + _WIN_MARGIN or action.hint != NO_HINT
 
 
-@glue
+@step
 def accept(pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, workspace: Workspace) -> bool:
     """Verify a winner. If it is a circle, mask its edges, and add it to the accepted rims if its size is wanted.
 

@@ -11,6 +11,7 @@ from lastream.detection.actions import NO_HINT
 from lastream.detection.hard_rims import add_faint_side, has_teeth
 from lastream.detection.refinement import (
     capture,
+    dot,
     fit_step,
     measure,
     polish,
@@ -23,7 +24,8 @@ from lastream.detection.rim import ovality, rescale
 from lastream.geometry import SECTORS
 from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
 from lastream.imaging.rays import FILTER_VARIANCE, SLOPES
-from lastream.jit import Record, float32, glue, inline, step, uint64
+from lastream.jit import Record, float32, inline, int32, step, uint8, uint64
+from lastream.simd import LANES, bits, convert, count_bits, full, gather, load, ramp, store, total, where
 
 TRIAL, BEST, _SPARE, _START = range(4)  # the four rims that `verify` works on
 
@@ -40,7 +42,7 @@ _DOUBTFUL = 0.08  # evidence this near to zero may depend on where the few rays 
 _NEAR_MISS = 0.2  # a rim whose evidence falls short by less is tried at another level
 
 # The arcs that support a rim.
-_MAX_LEAN = float32(0.42)  # tangent of 23 degrees
+_MAX_LEAN = 0.42  # tangent of 23 degrees
 _MIN_ARC_PX, _MIN_ARC_SHARE = 5.0, 1 / 40
 
 # The evidence for a circle. docs/detector.md says what these were set on.
@@ -75,7 +77,7 @@ _UNMIX_ITERATIONS = 15
 _MAX_PUSH = 0.6  # pixels; the limit of the correction for a wall's other side
 
 
-@glue
+@step
 def verify(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool, looks_whole: bool) -> bool:
     """Whether rims[TRIAL], given in the pixels of its level, is a circle. If so, rims[BEST] is its measurement.
 
@@ -114,7 +116,7 @@ def _move_above_teeth(pyramid: Pyramid, rim: Record) -> bool:
     return rim.level > 0
 
 
-@glue
+@step
 def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_captured: bool) -> bool:
     """A coarse level ignores texture and small flaws, while a fine one measures better.
 
@@ -144,7 +146,7 @@ def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_ca
         needs_capture = not is_circle
 
 
-@glue
+@step
 def _verify_at_level(image: Level, rim: Record, probe: Record) -> bool:
     """Measure and test a rim at its level. Repeat if the fit moved it, with more rays if it is doubtful or noisy."""
     most = ray_count(rim.radius, 1.0)
@@ -211,10 +213,9 @@ def _move_to_level(rim: Record, level: int) -> None:
 def _trace_arcs(rim: Record, noise: float, probe: Record) -> None:
     """Find which rays support the fitted rim (`probe.on_rim`), and set the rim's coverage and related measures."""
     n, on_rim, residual, trust = rim.rays, probe.on_rim, probe.fit.residual, probe.fit.trust
-    lean = probe.rays.lean
-    tolerance = float32(rim_tolerance(rim))
-    for i in range(n):
-        on_rim[i] = (trust[i] > 0) & (abs(residual[i]) < tolerance) & (abs(lean[i]) < _MAX_LEAN)
+    for i in range(0, n, LANES):
+        is_near = (load(trust, i, LANES) > 0) & (abs(load(residual, i, LANES)) < rim_tolerance(rim))
+        store(on_rim, i, convert(is_near & (abs(load(probe.rays.lean, i, LANES)) < _MAX_LEAN), uint8))
     shortest = max(2, int(n * max(_MIN_ARC_PX / (2 * np.pi * rim.radius), _MIN_ARC_SHARE) + 0.5))
     _drop_short_runs(on_rim[:n], shortest)
     rim.seen = _sectors(on_rim[:n])
@@ -242,35 +243,32 @@ def _drop_short_runs(on_rim: np.ndarray, shortest: int) -> None:
 
 @inline
 def _sectors(on_rim: np.ndarray) -> uint64:
-    seen = uint64(0)
-    for sector in range(SECTORS):
-        seen |= uint64(on_rim[uint64((2 * sector + 1) * on_rim.size) // uint64(2 * SECTORS)]) << uint64(sector)
-    return seen
+    middles = (2 * ramp(float32, SECTORS) + 1) * (on_rim.size / (2 * SECTORS))
+    return bits(gather(on_rim, convert(middles, int32), uint8) > 0)
 
 
 @step
 def _summarise(rim: Record, noise: float, probe: Record) -> None:
-    n, rays, on_rim = rim.rays, probe.rays, probe.on_rim
-    count, visible, strength, lean = float32(1e-6), float32(0), float32(0), float32(0)
-    for i in range(n):
-        on = float32(on_rim[i])
-        count += on
-        visible += rays.visible[i]
-        strength += on * rays.strength[i]
-        lean += on * rays.lean[i] * rays.lean[i]
-    rim.coverage, rim.visible = count / n, visible / n
-    rim.lean, rim.contrast = np.sqrt(lean / count), strength / count / noise
-    rim.strength = strength / count
-    rim.off_outline = _count_off_outline(n, float32(0.5) * strength / count, probe) / n
+    n, rays, count = rim.rays, probe.rays, 1e-6
+    visible = strengths = leans = full(0, float32, LANES)
+    for i in range(0, n, LANES):
+        on_rim, lean = load(probe.on_rim, i, LANES) > 0, load(rays.lean, i, LANES)
+        count += count_bits(bits(on_rim))
+        visible += load(rays.visible, i, LANES)
+        strengths += where(on_rim, load(rays.strength, i, LANES), 0)
+        leans += where(on_rim, lean * lean, 0)
+    rim.coverage, rim.visible, rim.strength = count / n, total(visible) / n, total(strengths) / count
+    rim.lean, rim.contrast = np.sqrt(total(leans) / count), rim.strength / noise
+    rim.off_outline = _count_off_outline(n, 0.5 * rim.strength, probe) / n
 
 
 @inline
-def _count_off_outline(n: int, strong: float32, probe: Record) -> int:
+def _count_off_outline(n: int, strong: float, probe: Record) -> int:
     """Count the rays on which an edge like the rim's runs beside the outline, a sign that the shape is not round."""
     rays, count = probe.rays, 0
-    for i in range(n):
-        alike = (rays.strength[i] > strong) & (rays.edge_accord[i] > 0)
-        count += alike & (abs(rays.lean[i]) < 0.8) & (probe.on_rim[i] == 0)
+    for i in range(0, n, LANES):
+        alike = (load(rays.strength, i, LANES) > strong) & (load(rays.edge_accord, i, LANES) > 0)
+        count += count_bits(bits(alike & (abs(load(rays.lean, i, LANES)) < 0.8) & (load(probe.on_rim, i, LANES) == 0)))
     return count
 
 
@@ -301,7 +299,7 @@ def _is_glow(rim: Record) -> bool:
     return rim.blur * (1 << rim.level) > _GLOW_PX and rim.blur > _GLOW_SHARE * rim.radius
 
 
-@glue
+@step
 def _is_other_shape(rims: np.ndarray, probe: Record) -> bool:
     """Shape rejection: a polygon or an ellipse can have enough coverage, but leaves a pattern in the residuals."""
     rims[_SPARE] = rims[TRIAL]
@@ -312,16 +310,16 @@ def _is_other_shape(rims: np.ndarray, probe: Record) -> bool:
 def _is_polygon(rim: Record, probe: Record) -> bool:
     """A polygon of k sides leaves a wave of k lobes in the residuals, with an amplitude of 2r / (k^2 - 1)."""
     n, residual, weight = rim.rays, probe.fit.residual, probe.fit.weight
-    total, squares = float32(1e-6), float32(1e-6)
+    support, squares = float32(1e-6), float32(1e-6)
     for i in range(n):
         weight[i] = float32(probe.rays.strength[i] > 0.5 * rim.strength) * probe.purity[i]
-        total += weight[i]
+        support += weight[i]
         squares += weight[i] * residual[i] * residual[i]
-    if total < 0.6 * n * rim.visible:
+    if support < 0.6 * n * rim.visible:
         return False
     for sides in range(_FEWEST_SIDES, _MOST_SIDES + 1):
-        least = max((_LEAST_LOBES * 2 * rim.radius / (sides * sides - 1)) ** 2, 2 * _DOMINANT * squares / total)
-        if least < 2 * squares / total and _wave_power(sides, n, probe) * (2 / total) ** 2 > least:
+        least = max((_LEAST_LOBES * 2 * rim.radius / (sides * sides - 1)) ** 2, 2 * _DOMINANT * squares / support)
+        if least < 2 * squares / support and _wave_power(sides, n, probe) * (2 / support) ** 2 > least:
             return True
     return False
 
@@ -378,10 +376,7 @@ def _mean_profile(rim: Record, planes: int, probe: Record) -> None:
     for k in range(SLOPES):
         profile[k] = 0
         for c in range(planes):
-            slopes, total = probe.rays.slopes[c, k * n :], float32(0)
-            for i in range(n):
-                total += slopes[i] * weight[i]
-            profile[k] += total * rim.polarity[c]
+            profile[k] += dot(weight, probe.rays.slopes[c], k * n, n) * rim.polarity[c]
 
 
 @inline

@@ -1,6 +1,6 @@
 """Canny's edge detector, with thresholds from the image's own noise.
 
-`EdgeMarker` marks the thinned ridges of the gradient as weak or strong. Hysteresis happens in `trace_chain`, which
+`mark_edges` marks the thinned ridges of the gradient as weak or strong. Hysteresis happens in `trace_chain`, which
 links the marks into smooth chains, starting from strong ones.
 """
 
@@ -8,85 +8,73 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.imaging.planes import PlaneMaker, in_halves
+from lastream.imaging.planes import RUN, PlaneMaker, load_run
 from lastream.imaging.pyramid import (
-    GAIN_UNIT,
-    VECTOR,
+    Gradients,
     Level,
     Pyramid,
     PyramidMaker,
     level_of,
-    sobel,
     strength,
-    strongest_gradient,
-    whole_vectors,
+    stronger,
 )
-from lastream.jit import Record, float32, glue, inline, int16, int64, kernel, step, uint8, uint16, uint64
+from lastream.jit import Record, float32, inline, int16, int32, int64, kernel, step, uint8, uint64
+from lastream.simd import Vector, bits, convert, first_bit, full, lane, load, pick, ramp, scratch, store, where
 
-_WEAK, _STRONG, _LINKED = 1, 2, 4  # marks in the edge map: 0 is no edge, or a masked one, and linked is in a chain
+# A mark in the edge map is one of these plus the direction of its gradient. 0 is no edge, or a masked one.
+_LINKED, _WEAK, _STRONG = 64, 128, 192
+_HALF_TURN = 64  # directions. Which way along it a gradient points is not kept, as it differs from plane to plane
 _WEAK_RATIO, _STRONG_RATIO = 2.2, 3.6  # times the noise; pure noise exceeds them in 3.5 % and 0.01 % of pixels
 _MAX_WEAK, _MAX_STRONG = 90.0, 160.0  # where outlines fill the image, the median gradient is no longer noise
 
 TILE = 64  # a stream is scanned in squares of this side, in the pixels of their level
-_BLOCK = TILE // 2  # Canny runs this far beyond them, so that their chains run on; a multiple of VECTOR
+_BLOCK = TILE // 2  # Canny runs this far beyond them, so that their chains run on
+_STRIP = RUN - 4  # columns that are marked at once; Sobel's filter and the thinning each use up two lanes
+_SEED_RUN = 64
+_SHIFT_UNIT = 1 / 128  # of a pixel
 
 _MAX_ARM = 4096  # points on either side of a chain's seed
-_MIN_AGREEMENT = 0.72  # cosine between the gradients of neighbours; a sharper turn is a corner
-_ANY_STRONG = uint64(0x0101010101010101 * _STRONG)  # tests eight marks at once
-_DX = (1, 1, 0, -1, -1, -1, 0, 1)
-_DY = (0, 1, 1, 1, 0, -1, -1, -1)
+_MAX_TURN = _HALF_TURN // 4 - 1  # between the gradients of neighbours; 45 degrees is a corner
+
+# Within each eighth of a turn, directions are evenly spaced in their tangent.
+_EIGHTH = np.arctan((np.arange(_HALF_TURN // 4) + 0.5) / (_HALF_TURN // 4))
+_ANGLES = np.concatenate([np.append(_EIGHTH, np.pi / 2 - _EIGHTH[::-1]) + k * np.pi / 2 for k in range(4)])
+_NORMALS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
+# For each direction of travel: the steps in x and y to the three neighbours ahead, the nearest first.
+_AHEAD = (np.round(_ANGLES / (np.pi / 4))[:, None] + (-1, 0, 1)) * (np.pi / 4)
+_AHEAD = np.take_along_axis(_AHEAD, np.abs(_AHEAD - _ANGLES[:, None]).argsort(), 1)
+_DX, _DY = (np.round(part(_AHEAD)).astype(np.int8) for part in (np.cos, np.sin))
 
 # A point of a chain. (nx, ny) is its unit normal, and `used` is for the chain's reader to set.
 _POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("used", np.bool_)], align=True)
 _SPAN = np.dtype([(name, np.int64) for name in ("level", "first", "end")])
-_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+_Rows = tuple[Vector, Vector, Vector, Vector]  # of the two rows above: the differences across, then the sums
 
 
 def edge_map(image: np.ndarray) -> np.ndarray:
     """255 on the full-resolution edges that the detector works from, and 0 elsewhere."""
     planes = PlaneMaker()(image)
     _, height, width = planes.shape
-    pyramid, marker = PyramidMaker(planes.shape, 1)(planes), EdgeMarker(0, height, width)
-    marker.mark(pyramid)
-    _link_all(pyramid, marker.marks, chain_points())
-    return (marker.marks[:, :width] == _LINKED) * np.uint8(255)
+    edges = make_edge_map(height, width)
+    _link_all(
+        PyramidMaker(planes.shape, 1)(planes), edges, np.ones(edges.blocks.size, [("drawn", np.bool_)]), chain_points()
+    )
+    return (edges.marks[:, :width] // _LINKED == 1) * np.uint8(255)
 
 
-class EdgeMarker:
-    """Keeps the edge map of one level of pyramids of one size."""
+class EdgeMap(NamedTuple):
+    """Of one level."""
 
-    def __init__(self, level: int, height: int, width: int) -> None:
-        self.marks = np.zeros((height, (width + VECTOR + 7) // 8 * 8), uint8)  # padded to vectors and 64-bit words
-        self._level, self._height, self._width = level, height, width
-        self._rows = [_GradientRows(*np.zeros((3, 3, width + VECTOR), int16)) for _ in range(2)]
-        self.blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)  # True where there are marks
-        self._all_tiles = np.ones((-(-height // TILE), -(-width // TILE)), np.bool_)
-
-    def mark(self, pyramid: Pyramid, tiles: np.ndarray | None = None) -> None:
-        """Mark the edges in and round the tiles that are True, or in all, and erase the rest."""
-        if min(self._height, self._width) < 5:
-            return
-        wanted = self._all_tiles if tiles is None else tiles
-
-        def work(start: int, end: int, half: int) -> None:
-            _mark_blocks(pyramid, self._level, start, end, wanted, self.blocks, self._rows[half], self.marks)
-
-        in_halves(work, 0, len(self.blocks), int(np.count_nonzero(wanted)) * TILE**2 * len(pyramid.levels[0]))
-
-
-class EdgeLevel(NamedTuple):
-    """One level of a pyramid with its edge map."""
-
-    image: Level
     marks: np.ndarray
+    shifts: np.ndarray  # at each mark: how far along the axis of thinning the gradient peaks, in _SHIFT_UNITs
+    blocks: np.ndarray  # True where there may be marks
+    strip: np.ndarray  # scratch space: rows of gx, of gy and of their strength
 
 
-class _GradientRows(NamedTuple):
-    """The last three rows of gradients, which stay in the processor's nearest cache."""
-
-    gx: np.ndarray
-    gy: np.ndarray
-    strength: np.ndarray
+def make_edge_map(height: int, width: int) -> EdgeMap:
+    blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)
+    marks = np.zeros((height, width + _SEED_RUN), np.uint8)  # with room for a vector after each row
+    return EdgeMap(marks, np.zeros(marks.shape, np.int8), blocks, scratch((3, _BLOCK + 4, RUN), np.int16))
 
 
 @inline
@@ -96,7 +84,7 @@ def weak_threshold(image: Level) -> float:
 
 @inline
 def has_marks(blocks: np.ndarray, x: float, y: float, reach: float) -> bool:
-    """Whether any of an `EdgeMarker`'s blocks within reach of a place is marked."""
+    """Whether any of an `EdgeMap`'s blocks within reach of a place is marked."""
     for row in range(max(int(y - reach) // _BLOCK, 0), min(int(y + reach) // _BLOCK + 1, blocks.shape[0])):
         for column in range(max(int(x - reach - 2) // _BLOCK, 0), min(int(x + reach) // _BLOCK + 1, blocks.shape[1])):
             if blocks[row, column]:
@@ -112,110 +100,110 @@ def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float)
         rise = (row - y) ** 2
         far = np.sqrt(max(outer * outer - rise, 0.0))
         near = np.sqrt(max(max(inner, 0.0) ** 2 - rise, 0.0))
-        for start, end in ((x - far, x - near), (x + near, x + far)):
-            for column in range(max(0, int(start + 1)), min(width, int(end + 1))):
-                marks[row, column] = 0
+        _erase(marks, row, max(0, int(x - far + 1)), min(width, int(x - near + 1)))
+        _erase(marks, row, max(0, int(x + near + 1)), min(width, int(x + far + 1)))
 
 
-@kernel
-def _mark_blocks(
-    pyramid: Pyramid,
-    level: int,
-    first: int,
-    end: int,
-    tiles: np.ndarray,
-    blocks: np.ndarray,
-    rows: _GradientRows,
-    marks: np.ndarray,
-) -> None:
-    """Bring rows of blocks up to date. Marks begin two pixels inside the image, and so do the columns of blocks."""
-    image = level_of(pyramid, level)
-    _, height, width = image.planes.shape
-    for row in range(first, end):
+@inline
+def _erase(marks: np.ndarray, row: int, start: int, end: int) -> None:
+    for column in range(start, end, RUN):
+        at = row * marks.shape[1] + column
+        store(marks, at, where(ramp(uint8, RUN) < min(end - column, RUN), 0, load(marks, at, RUN)))
+
+
+@step
+def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
+    """Mark the edges in and round the tiles that are `drawn`, and erase the rest. Tiles are records, row by row.
+
+    Marks begin two pixels inside the image, and so do the columns of blocks.
+    """
+    (marks, _, blocks, _), (_, height, width) = edges, image.planes.shape
+    for row in range(blocks.shape[0]):
         top, bottom, start = max(row * _BLOCK, 2), min((row + 1) * _BLOCK, height - 2), 0
         for column in range(blocks.shape[1] + 1):
             left = column * _BLOCK
-            if column < blocks.shape[1] and _touches_tile(tiles, row, column):
+            if column < blocks.shape[1] and _touches_tile(tiles, blocks.shape, row, column):
                 blocks[row, column] = True
                 continue
-            if start < min(left, width - 4) and top < bottom:
-                _mark_rows(image, (top, bottom), (start, min(left, width - 4)), rows, marks)
+            for strip in range(start, min(left, width - 4) if top < bottom else 0, _STRIP):
+                _mark_strip(image, (top, bottom), (strip, min(left, width - 4, strip + _STRIP)), edges)
             start = left + _BLOCK
             if column < blocks.shape[1] and blocks[row, column]:
                 blocks[row, column] = False
                 for y in range(top, bottom):
-                    stale = marks[y, left + 2 : start + 2]
-                    for x in range(stale.size):
-                        stale[x] = 0
+                    store(marks, y * marks.shape[1] + left + 2, full(0, uint8, _BLOCK))
 
 
 @inline
-def _touches_tile(tiles: np.ndarray, row: int, column: int) -> bool:
-    above, below = max(row - 1, 0) // 2, min((row + 1) // 2, tiles.shape[0] - 1)
-    left, right = max(column - 1, 0) // 2, min((column + 1) // 2, tiles.shape[1] - 1)
-    return tiles[above, left] | tiles[above, right] | tiles[below, left] | tiles[below, right]
+def _touches_tile(tiles: np.ndarray, blocks: tuple[int, int], row: int, column: int) -> bool:
+    columns = blocks[1] + 1 >> 1
+    above, below = (max(row - 1, 0) >> 1) * columns, (min(row + 1, blocks[0] - 1) >> 1) * columns
+    left, right = max(column - 1, 0) >> 1, min(column + 1, blocks[1] - 1) >> 1
+    return (
+        tiles[above + left].drawn | tiles[above + right].drawn | tiles[below + left].drawn | tiles[below + right].drawn
+    )
 
 
-@glue
-def _mark_rows(
-    image: Level, down: tuple[int, int], across: tuple[int, int], rows: _GradientRows, marks: np.ndarray
-) -> None:
-    """Mark the ridges of the gradient in a range of rows, and in the columns two further on than `across`."""
-    (top, bottom), (left, right) = down, across
-    pixels, (planes, height, width) = image.planes.reshape(-1), image.planes.shape
-    weak = int16(weak_threshold(image))
-    strong = int16(min(_STRONG_RATIO * image.noise, _MAX_STRONG))
-    for y in range(top - 1, bottom + 1):
-        new, middle, old = y % 3, (y + 2) % 3, (y + 1) % 3
-        out = (rows.gx[new], rows.gy[new], rows.strength[new])
-        for c in range(planes):
-            start = (c * height + y) * width + left
-            source = (pixels[start - width :], pixels[start:], pixels[start + width :])
-            count = min(whole_vectors(right - left + 2), source[2].size - 2)
-            if c == 0:
-                _luma_gradients(source, count, out)
-            else:
-                _keep_stronger(source, count, image.gains[c], out)
-        if y > top:
-            around = (rows.strength[old], rows.strength[middle], rows.strength[new])
-            row = marks[y - 1, left + 2 : left + 2 + whole_vectors(right - left)]
-            _thin(around, rows.gx[middle], rows.gy[middle], weak, strong, row)
-            for x in range(right + 2, left + 2 + row.size):
-                marks[y - 1, x] = 0
+@step
+def _mark_strip(image: Level, down: tuple[int, int], across: tuple[int, int], edges: EdgeMap) -> None:
+    """Mark the ridges of the gradient in a range of rows, and in the columns two further on than `across`.
 
-
-@inline
-def _luma_gradients(source: _Rows, count: int, out: _Rows) -> None:
-    """Element i of the outputs belongs to column i + 1."""
-    (above, row, below), (gx, gy, power) = source, out
-    for i in range(count):
-        x, y = sobel(above, row, below, i)
-        gx[i], gy[i], power[i] = x, y, strength(x, y)
+    A strip in which nothing is strong is left blank. That spares most of a plain belt the thinning.
+    """
+    (top, bottom), (left, right), (planes, height, width) = down, across, image.planes.shape
+    weak, strong = int(weak_threshold(image)), int(min(_STRONG_RATIO * image.noise, _MAX_STRONG))
+    marks, shifts, _, strip = edges
+    zero = most = full(0, int16, RUN)
+    for c in range(planes):
+        rows = zero, zero, zero, zero
+        for n in range(bottom - top + 4):  # row n of the strip belongs to row top + n - 3 of the image
+            rows, gx, gy = _next_row(rows, load_run(image.planes, (c * height + top - 2 + n) * width + left))
+            best = stronger(_gradients(strip, n), gx, gy, image.gains[c]) if c else (gx, gy, strength(gx, gy))
+            store(strip[0], n * RUN, best[0])
+            store(strip[1], n * RUN, best[1])
+            store(strip[2], n * RUN, best[2])
+            most = max(most, best[2]) if n > 1 else most
+    is_own = (ramp(int16, RUN) >= 2) & (ramp(int16, RUN) < 2 + right - left)
+    has_strong = bits(is_own & (most > strong)) != 0
+    for n in range(3, bottom - top + 3):
+        row, at = zero, (top + n - 3) * marks.shape[1] + left
+        if has_strong:
+            above, below = _gradients(strip, n - 1)[2], _gradients(strip, n + 1)[2]
+            row, shift = _thin(above, _gradients(strip, n), below, weak, strong)
+            store(shifts, at, where(is_own, convert(shift, np.int8), load(shifts, at, RUN)))
+        store(marks, at, where(is_own, convert(row, uint8), load(marks, at, RUN)))
 
 
 @inline
-def _keep_stronger(source: _Rows, count: int, gain: int16, out: _Rows) -> None:
-    (above, row, below), (gx, gy, power) = source, out
-    for i in range(count):
-        x, y = sobel(above, row, below, i)
-        scaled = int16(uint16(strength(x, y) * gain) // GAIN_UNIT)
-        old_x, old_y, old = gx[i], gy[i], power[i]
-        # Masks, since conditional stores of 16-bit values do not vectorise.
-        take = int16(-int16(scaled > old))
-        gx[i], gy[i], power[i] = (x & take) | (old_x & ~take), (y & take) | (old_y & ~take), max(scaled, old)
+def _gradients(strip: np.ndarray, row: int) -> Gradients:
+    return load(strip[0], row * RUN, RUN), load(strip[1], row * RUN, RUN), load(strip[2], row * RUN, RUN)
 
 
 @inline
-def _thin(around: _Rows, gx: np.ndarray, gy: np.ndarray, weak: int16, strong: int16, marks: np.ndarray) -> None:
-    """Keep pixels that beat both neighbours along the axis nearer to the gradient: lines come out one pixel thin."""
-    above, row, below = around
-    for i in range(marks.size):
-        x, y, centre = gx[i + 1], gy[i + 1], row[i + 1]
-        sideways = int16(max(x, int16(-x))) >= int16(max(y, int16(-y)))
-        peak_across = (centre > row[i]) & (centre >= row[i + 2])
-        peak_down = (centre > above[i + 1]) & (centre >= below[i + 1])
-        is_ridge = (sideways & peak_across) | (~sideways & peak_down)
-        marks[i] = uint8(is_ridge & (centre > weak)) + uint8(is_ridge & (centre > strong))
+def _next_row(rows: _Rows, pixels: Vector) -> tuple[_Rows, Vector, Vector]:
+    """Take in a row, and give Sobel's gradients in the one above it."""
+    before, after = pick(pixels, -1, 1), pick(pixels, 1, 1)
+    across, smooth = after - before, before + pixels + pixels + after
+    return (rows[1], across, rows[3], smooth), rows[0] + rows[1] + rows[1] + across, smooth - rows[2]
+
+
+@inline
+def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) -> tuple[Vector, Vector]:
+    """Keep pixels that beat both neighbours along the axis nearer to the gradient: lines come out one pixel thin.
+
+    Gives their marks and shifts.
+    """
+    gx, gy, power = row
+    sideways = abs(gx) >= abs(gy)
+    before, after = where(sideways, pick(power, -1, 1), above), where(sideways, pick(power, 1, 1), below)
+    is_ridge = (power > max(before, weak)) & (power >= after)
+    less, more = convert(min(abs(gx), abs(gy)), float32), convert(max(abs(gx), abs(gy)), float32)
+    tangent = convert(convert(less * (_HALF_TURN // 4) / (more + 0.01), int32), int16)
+    direction = where(sideways, tangent, _HALF_TURN // 2 - 1 - tangent)
+    direction = where((gx ^ gy) < 0, _HALF_TURN - 1 - direction, direction)
+    rise, bend = where(is_ridge, after - before, 0), max(power + power - before - after, 1)
+    shift = convert(0.5 / _SHIFT_UNIT * convert(rise, float32) / convert(bend, float32), int32)
+    return where(is_ridge, where(power > strong, direction + _STRONG, direction + _WEAK), 0), shift
 
 
 class Chains(NamedTuple):
@@ -250,105 +238,75 @@ def chain_points() -> np.ndarray:
 
 
 @inline
-def next_seed(row: np.ndarray, start: int, end: int) -> int:
-    """The first strong, unlinked edge of a row from `start` to `end`, or -1. It tests 32 pixels at a time."""
-    words = row.view(np.uint64)
-    first, last = uint64(start >> 3), uint64(min(end >> 3, words.size))
-    one, two, three, four = uint64(1), uint64(2), uint64(3), uint64(4)
-    while (
-        first + four <= last
-        and not (words[first] | words[first + one] | words[first + two] | words[first + three]) & _ANY_STRONG
-    ):
-        first += four
-    for word in range(int64(first), int64(last)):
-        if words[word] & _ANY_STRONG:
-            for x in range(8 * word, 8 * word + 8):
-                if row[x] == _STRONG:
-                    return x
+def next_seed(marks: np.ndarray, y: int, start: int, end: int) -> int:
+    """The first strong, unlinked edge of a row from `start` to `end`, or -1."""
+    end = min(end, marks.shape[1] - _SEED_RUN)
+    for x in range(start, end, _SEED_RUN):
+        seeds = bits(load(marks, y * marks.shape[1] + x, _SEED_RUN) >= _STRONG)
+        if seeds:
+            return x + first_bit(seeds) if x + first_bit(seeds) < end else -1
     return -1
 
 
 @step
-def trace_chain(edges: EdgeLevel, x: int, y: int, points: np.ndarray) -> tuple[int, int]:
+def trace_chain(marks: np.ndarray, x: int, y: int, points: np.ndarray) -> tuple[int, int]:
     """Follow weak and strong edges both ways from a seed. The chain is points[first:end]."""
-    edges.marks[y, x] = _LINKED
-    nx, ny = unit_gradient(edges, x, y)
-    _store(points[_MAX_ARM], x, y, nx, ny)
-    ends = (_MAX_ARM, _MAX_ARM)
-    for direction in (-1, 1):
-        ends = (ends[1], _follow(edges, points, direction))
-    return ends[0], ends[1] + 1
+    direction = int64(marks[y, x]) % _HALF_TURN
+    _link(marks, x, y, direction, points[_MAX_ARM])
+    first = _follow(marks, x, y, direction, points, int64(-1))
+    return first, _follow(marks, x, y, direction, points, int64(1)) + 1
 
 
 @inline
-def _follow(edges: EdgeLevel, points: np.ndarray, direction: int) -> int:
+def _follow(marks: np.ndarray, x: int, y: int, direction: int, points: np.ndarray, way: int) -> int:
     """Walk from the seed until the edge ends or turns a corner. Gives the index of the last point."""
-    last = _MAX_ARM
-    while 0 < last < 2 * _MAX_ARM and _extend(edges, points[last], direction, points[last + direction]):
-        last += direction
+    last, pitch = _MAX_ARM, marks.shape[1]
+    at = y * pitch + x
+    while 0 < last < 2 * _MAX_ARM:
+        heading = uint64(direction + way * (_HALF_TURN // 2) & 2 * _HALF_TURN - 1)
+        # Without a branch for each neighbour, as the processor could not foresee which it is.
+        chosen = turn = 0
+        for k in (2, 1, 0):
+            ahead = _DY[heading, k] * pitch + _DX[heading, k]
+            mark = int64(lane(load(marks, at + ahead, 1), 0))
+            own_turn = (mark - direction + _MAX_TURN & _HALF_TURN - 1) - _MAX_TURN
+            fits = -int64((mark >= _WEAK) & (own_turn <= _MAX_TURN))
+            chosen, turn = chosen ^ (chosen ^ ahead) & fits, turn ^ (turn ^ own_turn) & fits
+        if not chosen:
+            break
+        rise = (chosen > 1) - (chosen < -1)
+        x, y, at = x + chosen - rise * pitch, y + rise, at + chosen
+        direction, last = direction + turn & 2 * _HALF_TURN - 1, last + way
+        _link(marks, x, y, direction, points[uint64(last)])
     return last
 
 
 @inline
-def _extend(edges: EdgeLevel, here: Record, direction: int, following: Record) -> bool:
-    tx, ty = -direction * here.ny, direction * here.nx
-    ahead = _octant(tx, ty)
-    side = 1 if _DX[ahead] * ty > _DY[ahead] * tx else -1
-    for turn in (0, side, -side):
-        heading = (ahead + turn) & 7
-        x, y = int(here.x) + _DX[heading], int(here.y) + _DY[heading]
-        if edges.marks[y, x] & (_WEAK | _STRONG):
-            nx, ny = unit_gradient(edges, x, y)
-            agreement = nx * here.nx + ny * here.ny
-            if abs(agreement) > _MIN_AGREEMENT:
-                sign = 1 if agreement > 0 else -1  # it flips where another colour plane takes over
-                edges.marks[y, x] = _LINKED
-                _store(following, x, y, sign * nx, sign * ny)
-                return True
-    return False
+def _link(marks: np.ndarray, x: int, y: int, direction: int, point: Record) -> None:
+    marks[uint64(y), uint64(x)] = _LINKED + (direction & _HALF_TURN - 1)
+    point.x, point.y, point.used = x, y, False
+    point.nx, point.ny = _NORMALS[uint64(direction), 0], _NORMALS[uint64(direction), 1]
 
 
 @inline
-def _octant(x: float, y: float) -> int:
-    if abs(y) < 0.3827:  # sine of 22.5 degrees
-        return 0 if x > 0 else 4
-    if abs(x) < 0.3827:
-        return 2 if y > 0 else 6
-    if y > 0:
-        return 1 if x > 0 else 3
-    return 7 if x > 0 else 5
+def normal_of(mark: int) -> tuple[float, float]:
+    """The unit vector along an edge's gradient, or against it."""
+    return _NORMALS[mark % _HALF_TURN, 0], _NORMALS[mark % _HALF_TURN, 1]
 
 
 @inline
-def unit_gradient(edges: EdgeLevel, x: int, y: int) -> tuple[float, float]:
-    gx, gy, _ = strongest_gradient(edges.image, x, y)
-    scale = float32(1) / np.sqrt(float32(gx * gx + gy * gy))
-    return float32(gx) * scale, float32(gy) * scale
-
-
-@inline
-def _store(point: Record, x: int, y: int, nx: float, ny: float) -> None:
-    point.x, point.y, point.nx, point.ny, point.used = x, y, nx, ny, False
-
-
-@step
-def sub_pixel(edges: EdgeLevel, point: Record) -> tuple[float, float]:
-    """Where the gradient peaks, along the axis on which the edge was thinned."""
-    x, y = int(point.x), int(point.y)
-    dx = int(abs(point.nx) >= abs(point.ny))
-    dy = 1 - dx
-    before = strongest_gradient(edges.image, x - dx, y - dy)[2]
-    centre = strongest_gradient(edges.image, x, y)[2]
-    after = strongest_gradient(edges.image, x + dx, y + dy)[2]
-    shift = 0.5 * (after - before) / max(2 * centre - before - after, 1)
-    return x + dx * shift, y + dy * shift
+def sub_pixel(edges: EdgeMap, point: Record) -> tuple[float, float]:
+    """Where the gradient peaks."""
+    shift, sideways = _SHIFT_UNIT * edges.shifts[uint64(point.y), uint64(point.x)], abs(point.nx) >= abs(point.ny)
+    return point.x + sideways * shift, point.y + (not sideways) * shift
 
 
 @kernel
-def _link_all(pyramid: Pyramid, marks: np.ndarray, points: np.ndarray) -> None:
-    edges = EdgeLevel(level_of(pyramid, 0), marks)
-    for y in range(marks.shape[0]):
-        x = next_seed(marks[y], 0, marks.shape[1])
+def _link_all(pyramid: Pyramid, edges: EdgeMap, tiles: np.ndarray, points: np.ndarray) -> None:
+    mark_edges(level_of(pyramid, int64(0)), tiles, edges)
+    height, width = edges.marks.shape
+    for y in range(height):
+        x = next_seed(edges.marks, y, int64(0), width)
         while x >= 0:
-            trace_chain(edges, x, y, points)
-            x = next_seed(marks[y], x, marks.shape[1])
+            trace_chain(edges.marks, x, y, points)
+            x = next_seed(edges.marks, y, x, width)

@@ -1,28 +1,23 @@
-"""Checks an image and turns it into 8-bit planes: luma alone, or luma and two of chroma.
-
-`in_halves` shares the pixel work of a large frame between two threads, here and in the steps that follow.
-"""
-
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+"""Checks an image and turns it into 8-bit planes: luma alone, or luma and two of chroma."""
 
 import cv2
 import numpy as np
 
 from lastream.errors import InputError
-from lastream.jit import inline, int16, kernel, uint8, uint16
+from lastream.jit import inline, int16, int32, kernel, step, uint8
+from lastream.simd import Vector, bits, convert, count_bits, gather, load, pick, prefetch, ramp, store
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
-MIN_SPLIT_PIXELS = 1_000_000  # waking a second thread costs about as much as a tenth of this many pixels
+RUN = 32  # pixels in a vector of 16-bit lanes
+AHEAD = 4096  # bytes; the processor's own prefetching stops at each page
 _STRETCH_LOW, _STRETCH_SPAN = 20, 215  # the margins to 0 and 255 keep noise and thin lines from clipping
 _GLINT_RATIO, _GLINT_SHARE = 12, 0.5  # of its brightness and of its area to those of the rest
 _GROUND_SAMPLES, _STANDING_OUT = 2000, 12  # the last in median deviations from the ground
 _IMPULSE_STEP = 48  # grey levels by which a speck stands out from all four neighbours
 _IMPULSE_SHARE = 0.004  # of the pixels; fewer specks than this do not break up the edges
-_IMPULSE_SAMPLES = 1000
+_IMPULSE_RUNS = 60
+_BGR_RUN = 3 * RUN
 
 
 def check_image(image: np.ndarray) -> None:
@@ -64,14 +59,9 @@ class PlaneMaker:
         if image.shape[2] == 4:
             image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
         if self._colour.shape[1:] != (height, width):
-            self._colour = np.empty((3, height, width), np.uint8)
-        bgr, planes, has_colour = read_only(np.ascontiguousarray(image).ravel()), self._colour.reshape(3, -1), []
-
-        def work(start: int, end: int, half: int) -> None:
-            has_colour.append(_luma_and_chroma(bgr[3 * start : 3 * end], planes, start))
-
-        in_halves(work, 0, height * width, height * width)
-        return self._colour if any(has_colour) else self._colour[:1]
+            self._colour = np.zeros((3, height, width), np.uint8)
+        has_colour = _luma_and_chroma(read_only(np.ascontiguousarray(image)), self._colour)
+        return self._colour if has_colour else self._colour[:1]
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -87,31 +77,15 @@ def sample_stride(height: int, width: int, samples: int) -> int:
     return int(np.sqrt(height * width / samples)) | 1
 
 
-def in_halves(work: Callable[[int, int, int], object], start: int, end: int, pixels: int) -> None:
-    """Call work(start, end, half) once or, for many pixels, for both halves of the range at the same time.
-
-    The result is the same either way. `work` must release the GIL.
-    """
-    if pixels < MIN_SPLIT_PIXELS or _cores() < 2:
-        work(start, end, 0)
-        return
-    middle = (start + end) // 2
-    other = _second_thread(os.getpid()).submit(work, middle, end, 1)
-    work(start, middle, 0)
-    if other.cancel():  # the other core is busy, and waiting for it would be slower
-        work(middle, end, 1)
-    else:
-        other.result()
+@inline
+def load_run(pixels: np.ndarray, start: int) -> Vector:
+    """As int16. Beyond the array's end its last pixel stands in."""
+    return convert(load(pixels, start, RUN) if start + RUN <= pixels.size else _last_run(pixels, start), int16)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _second_thread(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork does not inherit threads."""
-    return ThreadPoolExecutor(1, "lastream-pixels")
+@step
+def _last_run(pixels: np.ndarray, start: int) -> Vector:
+    return gather(pixels, min(start + ramp(int32, RUN), pixels.size - 1), uint8)
 
 
 def _contrast_stretch(image: np.ndarray) -> np.ndarray:
@@ -129,7 +103,7 @@ def _contrast_stretch(image: np.ndarray) -> np.ndarray:
 
 def _top_without_glints(image: np.ndarray, low: float, high: float) -> float:
     """Glints are far brighter than the rest of what stands out from the ground, and cover much less."""
-    stride = int(np.sqrt(image.shape[0] * image.shape[1] / _GROUND_SAMPLES)) | 1
+    stride = sample_stride(image.shape[0], image.shape[1], _GROUND_SAMPLES)
     samples, limit = image[::stride, ::stride], low + (high - low) / _GLINT_RATIO
     ground = float(np.median(samples))
     if ground >= limit:
@@ -142,34 +116,37 @@ def _top_without_glints(image: np.ndarray, low: float, high: float) -> float:
 
 
 @kernel
-def _luma_and_chroma(bgr: np.ndarray, planes: np.ndarray, start: int) -> bool:
-    """Interleaved pixels to Y, Cr and Cb, from pixel `start` of the planes on. False if every pixel is grey."""
-    luma, red, blue, colour = planes[0, start:], planes[1, start:], planes[2, start:], uint8(0)
-    for x in range(bgr.size // 3):
-        b, g, r = bgr[3 * x], bgr[3 * x + 1], bgr[3 * x + 2]
-        level = uint16(uint16(29 * b + 150 * g + 77 * r + 128) >> 8)
-        luma[x] = level
-        red[x] = 128 + (int16(91 * (int16(r) - int16(level)) + 64) >> 7)
-        blue[x] = 128 + (int16(71 * (int16(b) - int16(level)) + 64) >> 7)
-        colour = uint8(colour | (b ^ g) | (r ^ g))
-    return colour != 0
+def _luma_and_chroma(bgr: np.ndarray, planes: np.ndarray) -> bool:
+    """Interleaved pixels to Y, Cr and Cb. False if every pixel is grey, or there are too few to hold a circle."""
+    count, coloured = bgr.size // 3, False
+    for next_start in range(0, count if count >= RUN else 0, RUN):
+        start = min(next_start, count - RUN)
+        prefetch(bgr, 3 * start + AHEAD)
+        prefetch(bgr, 3 * start + AHEAD + 48)
+        run = load(bgr, 3 * start, _BGR_RUN)
+        b, g, r = convert(pick(run, 0, 3), int16), convert(pick(run, 1, 3), int16), convert(pick(run, 2, 3), int16)
+        luma = (29 * b + 150 * g + 77 * r + 128) >> 8 & 255
+        store(planes, start, convert(luma, uint8))
+        store(planes, count + start, convert(128 + (91 * (r - luma) + 64 >> 7), uint8))
+        store(planes, 2 * count + start, convert(128 + (71 * (b - luma) + 64 >> 7), uint8))
+        coloured |= bits((b != g) | (r != g)) != 0
+    return coloured
 
 
 @kernel
 def _impulse_share(planes: np.ndarray) -> float:
     """The share of pixels that are lone specks: salt and pepper, or dead and hot pixels."""
-    luma = planes[0]
-    height, width = luma.shape
-    stride = sample_stride(height, width, _IMPULSE_SAMPLES)
-    specks, samples = 0, 0
-    for y in range(1, height - 1, stride):
-        for x in range(1, width - 1, stride):
-            low = min(luma[y, x - 1], luma[y, x + 1], luma[y - 1, x], luma[y + 1, x])
-            high = max(luma[y, x - 1], luma[y, x + 1], luma[y - 1, x], luma[y + 1, x])
-            apart = max(int16(luma[y, x]) - int16(high), int16(low) - int16(luma[y, x]))
-            specks += apart > max(_IMPULSE_STEP, 2 * (int16(high) - int16(low)))
-            samples += 1
-    return specks / max(samples, _IMPULSE_SAMPLES // 2)
+    _, height, width = planes.shape
+    inner, specks = (height - 2) * width - 2, 0
+    pitch = max(inner // _IMPULSE_RUNS, RUN)
+    if pitch > width:  # the golden section spreads the runs across the image too
+        pitch += int(0.618 * width) - pitch % width
+    for at in range(width + 1, width + inner - RUN, pitch):
+        left, own, right = load_run(planes, at - 1), load_run(planes, at), load_run(planes, at + 1)
+        above, below = load_run(planes, at - width), load_run(planes, at + width)
+        low, high = min(min(left, right), min(above, below)), max(max(left, right), max(above, below))
+        specks += count_bits(bits(max(own - high, low - own) > max(2 * (high - low), _IMPULSE_STEP)))
+    return specks / max(inner // pitch * RUN, _IMPULSE_RUNS * RUN // 4)
 
 
 def _despeckle(plane: np.ndarray) -> np.ndarray:

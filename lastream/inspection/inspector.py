@@ -239,5 +239,5 @@ def warm_up_gauge(on_compile: Callable[[], None] | None = None) -> None:
 
 @cache
 def _exercise_kernels() -> None:
-    image, rim = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 20, 200, -1), Circle(32, 32, 20)
-    Gauge().measure(image, [rim])
+    image = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 15, 200, 10)
+    Gauge().measure(image, [Circle(32.0, 32.0, 20.0), Circle(32.0, 32.0, 10.0)])

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.jit import inline, kernel, step
+from lastream.detection.refinement import biweight, dot
+from lastream.jit import float32, inline, int32, int64, kernel, step
+from lastream.simd import LANES, Vector, bits, first_bit, full, greatest, lane, load, ramp, sqrt, store, total, where
 
 HARMONICS = 3  # an offset centre, an oval and an egg
 FLEXIBLE_HARMONICS = 6  # as a soft ring may lie
@@ -25,152 +27,201 @@ class RimFit(NamedTuple):
     point_sigma: float  # of one smoothed point
     points: np.ndarray  # smoothed over three rays
     defects: np.ndarray  # outward distance from the smooth form; 0 where there was no edge
+    worst: int  # the ray with the greatest of those
     roundness: float  # the width of the narrowest ring that holds the points
     two_point: tuple[float, float]  # how far the least size across it lies below the mean, and the greatest above
     circumference: float  # of the form
+
+
+class Polar(NamedTuple):
+    """Points about an origin, as rows of one float32 block. The rows have room for whole vectors."""
+
+    lengths: np.ndarray
+    usable: np.ndarray  # 1 or 0
+    residuals: np.ndarray
+    spare: np.ndarray
+    waves: np.ndarray  # a row for each term of a form: 1, then the cosine and sine of each harmonic
+
+
+POLAR_ROWS = len(Polar._fields) - 1  # before the waves
+
+
+@inline
+def polar_of(block: np.ndarray) -> Polar:
+    return Polar(block[0], block[1], block[2], block[3], block[POLAR_ROWS:])
 
 
 def fit_rim(
     points: np.ndarray, found: np.ndarray, origin: complex, trust: np.ndarray | None = None, harmonics: int = HARMONICS
 ) -> RimFit:
     """Fit complex points, evenly spread round `origin`, where they are `found`. Each counts by its `trust`."""
-    spokes, count = points - origin, len(points)
-    lengths = np.abs(spokes)
-    form, residuals = circular_form(lengths.sum() / count, harmonics), np.empty(count)
-    scatter = fit_form(spokes, found, form, residuals, np.empty((2, len(form))))
-    share = max(int(np.count_nonzero(found)), 1) / count
+    count, form = len(points), np.zeros(2 * harmonics + 1)
+    block = np.zeros((POLAR_ROWS + len(form), -(-count // LANES) * LANES), np.float32)
+    scatter = _fit_points(np.ascontiguousarray(points), np.ascontiguousarray(found), complex(origin), form, block)
     if trust is not None:
-        scatter = _refit(spokes / lengths, found * trust, scatter, form, residuals)
-    defects = _smooth(residuals * found) * found
-    on_form = lengths - residuals
-    smoothed, centre = origin + spokes * ((on_form + defects) / lengths), origin + complex(form[1], form[2])
-    # A partial rim also fixes the centre less well: half a rim has 2.3 times the uncertainty, a quarter over 10 times.
-    radius_sigma = scatter * np.sqrt(_INDEPENDENT_RAYS / (share * count)) / share**1.3
-    # A flaw has a limit of its own, and is no part of a size.
-    sound = np.where(np.abs(defects) < max(_CUTOFF_SCATTERS * scatter, _LEAST_CUTOFF_PX), defects, 0)
-    below, above = _two_point_range(on_form + (sound if trust is None else sound * trust))
-    radius = form[0] + (form[1] ** 2 + form[2] ** 2) / (4 * form[0])  # about its own centre
-    ripple = sum(k * k * (form[2 * k - 1] ** 2 + form[2 * k] ** 2) for k in range(2, harmonics + 1))
-    sizes = _least_zone(smoothed - centre), (below, above), 2 * np.pi * (radius + ripple / (4 * radius))
-    return RimFit(centre, radius, float(radius_sigma), 0.85 * scatter, smoothed, defects, *sizes)
+        polar = polar_of(block[:, :count])
+        scatter, polar.spare[:] = _refit(polar, found * trust, scatter, form), trust
+    smoothed, defects = np.empty(count, complex), np.empty(count)
+    centre, radius, sigma, worst, sizes = _describe(block, form, complex(origin), scatter, smoothed, defects)
+    return RimFit(centre, radius, sigma, 0.85 * scatter, smoothed, defects, worst, *sizes)
 
 
-def _refit(units: np.ndarray, trust: np.ndarray, scatter: float, form: np.ndarray, residuals: np.ndarray) -> float:
+def _refit(polar: Polar, trust: np.ndarray, scatter: float, form: np.ndarray) -> float:
     """Change the form and its residuals, so that rays count by their trust. Gives the scatter of a trusted one."""
-    waves = np.cumprod(np.broadcast_to(units[:, None], (len(units), len(form) // 2)), axis=1).view(float)
-    terms, cutoff = np.column_stack([np.ones(len(units)), waves]), max(_CUTOFF_SCATTERS * scatter, _LEAST_CUTOFF_PX)
-    weights = trust * np.maximum(1 - trust * (residuals / cutoff) ** 2, 0) ** 2
-    normal, pull = (terms.T * weights) @ terms + 1e-6 * np.eye(len(form)), (weights * residuals) @ terms
+    terms, residuals = polar.waves.astype(float), polar.residuals
+    weights = trust * np.maximum(1 - trust * (residuals / _cutoff(scatter)) ** 2, 0) ** 2
+    normal, pull = (terms * weights) @ terms.T + 1e-6 * np.eye(len(form)), terms @ (weights * residuals)
     # What is trusted of a rim may be too little to tell its lobes from its size, so slight ones are drawn towards 0.
     lobes = np.maximum(np.abs(form + np.linalg.solve(normal, pull)) - _PLAIN_LOBE_PX, _USUAL_LOBE_PX)
     damping = _INDEPENDENT_RAYS * (scatter / lobes) ** 2 * (np.arange(len(form)) > 2)
     change = np.linalg.solve(normal + np.diag(damping), pull - damping * form)
     form += change
-    residuals -= terms @ change
+    residuals -= change @ terms
     return 1.15 * float(np.sqrt(weights @ residuals**2 / (weights.sum() + 1e-9)))
 
 
+@inline
+def _cutoff(scatter: float) -> float:
+    return max(_CUTOFF_SCATTERS * scatter, _LEAST_CUTOFF_PX)
+
+
+@inline
+def set_waves(waves: np.ndarray, first: int, cos: Vector, sin: Vector) -> None:
+    real, imaginary = full(1, float32, LANES), full(0, float32, LANES)
+    store(waves[0], first, real)
+    for term in range(1, len(waves), 2):
+        real, imaginary = real * cos - imaginary * sin, imaginary * cos + real * sin
+        store(waves[term], first, real)
+        store(waves[term + 1], first, imaginary)
+
+
+@inline
+def radii_of(form: np.ndarray, waves: np.ndarray, first: int) -> Vector:
+    radii = full(0, float32, LANES)
+    for term in range(len(form)):
+        radii += form[term] * load(waves[term], first, LANES)
+    return radii
+
+
+@step
+def fit_form(polar: Polar, count: int, form: np.ndarray) -> float:
+    """Fit `form`, which holds a first guess, to points that go once round the origin. Gives their scatter.
+
+    Evenly spread points make the harmonics orthogonal, so each round just adds the residuals' own harmonics. Tukey's
+    weights ignore outliers, with a cutoff that shrinks as the fit improves.
+    """
+    cutoff, scatter = 0.15 * form[0] + 1, 0.0
+    for _ in range(_ROUNDS):
+        weights = squares = full(0, float32, LANES)
+        for i in range(0, count, LANES):
+            errors = load(polar.lengths, i, LANES) - radii_of(form, polar.waves, i)
+            weight = load(polar.usable, i, LANES) * biweight(errors, cutoff)
+            weights, squares = weights + weight, squares + weight * errors * errors
+            store(polar.residuals, i, errors)
+            store(polar.spare, i, weight * errors)
+        scatter, wider, largest = np.sqrt(total(squares) / (total(weights) + 1e-9)), cutoff, 0.0
+        for term in range(len(form)):
+            move = dot(polar.spare, polar.waves[term], int64(0), count) * (2 if term else 1) / count
+            form[term], largest = form[term] + move, max(largest, abs(move))
+        cutoff = min(cutoff, _cutoff(scatter))
+        if largest < 0.003 and cutoff > 0.8 * wider:
+            break
+    return 1.15 * scatter  # the weights make the scatter look smaller than it is
+
+
 @kernel
+def _fit_points(points: np.ndarray, found: np.ndarray, origin: complex, form: np.ndarray, block: np.ndarray) -> float:
+    """Fill a blank block and form, and give the scatter. The spare row is left with a trust of 1."""
+    polar, count = polar_of(block), points.size
+    for i in range(count):
+        spoke = points[i] - origin
+        polar.waves[1, i], polar.waves[2, i], polar.usable[i] = spoke.real, spoke.imag, found[i]
+    for i in range(0, count, LANES):
+        x, y = load(polar.waves[1], i, LANES), load(polar.waves[2], i, LANES)
+        lengths = sqrt(x * x + y * y) + 1e-12
+        store(polar.lengths, i, lengths)
+        set_waves(polar.waves, i, x / lengths, y / lengths)
+        form[0] += total(lengths) / count
+    scatter = fit_form(polar, count, form)
+    for i in range(count):
+        polar.spare[i] = 1
+    return scatter
+
+
+@kernel
+def _describe(
+    block: np.ndarray, form: np.ndarray, origin: complex, scatter: float, smoothed: np.ndarray, defects: np.ndarray
+) -> tuple[complex, float, float, int, tuple[float, tuple[float, float], float]]:
+    """Fill the two arrays of a RimFit, and give its numbers. The spare row holds each ray's trust."""
+    (lengths, found, residuals, sizes, waves), count = polar_of(block), defects.size
+    shift, worst, seen = complex(form[1], form[2]), 0, 0.0
+    for i in range(count):
+        after = i + 1 if i + 1 < count else 0
+        before = i - 1 if i else count - 1
+        beside = residuals[before] * found[before] + residuals[after] * found[after]
+        defects[i] = defect = found[i] * (0.25 * beside + 0.5 * residuals[i])
+        on_form = lengths[i] - residuals[i]
+        spoke = complex(waves[1, i], waves[2, i]) * (on_form + defect)
+        smoothed[i], waves[1, i], waves[2, i] = origin + spoke, (spoke - shift).real, (spoke - shift).imag
+        # A flaw has a limit of its own, and is no part of a size.
+        sizes[i] = on_form + sizes[i] * defect * (abs(defect) < _cutoff(scatter))
+        worst, seen = i if abs(defect) > abs(defects[worst]) else worst, seen + found[i]
+    # A partial rim also fixes the centre less well: half a rim has 2.3 times the uncertainty, a quarter over 10 times.
+    sigma = scatter * np.sqrt(_INDEPENDENT_RAYS / max(seen, 1.0)) / (max(seen, 1.0) / count) ** 1.3
+    radius, ripple = form[0] + (form[1] ** 2 + form[2] ** 2) / (4 * form[0]), 0.0  # about its own centre
+    for k in range(2, len(form) // 2 + 1):
+        ripple += k * k * (form[2 * k - 1] ** 2 + form[2 * k] ** 2)
+    roundness, circumference = _least_zone(waves[1], waves[2], count), 2 * np.pi * (radius + ripple / (4 * radius))
+    return origin + shift, radius, sigma, worst, (roundness, _two_point_range(sizes[:count]), circumference)
+
+
+@inline
 def _two_point_range(radii: np.ndarray) -> tuple[float, float]:
     """Sizes across the rim, each averaged over an arc as wide as a caliper's jaw, against their mean."""
     half, jaw = len(radii) // 2, max(len(radii) // _JAWS, 1)
-    mean = total = 0.0
+    whole = arc = 0.0
     for i in range(half):
-        mean += (radii[i] + radii[i + half]) / half
-    for i in range(jaw):
-        total += radii[i] + radii[i + half]
-    least = greatest = total
+        whole += radii[i] + radii[i + half]
+        arc = whole if i < jaw else arc
+    least = most = arc
     for i in range(half):
-        ahead = (i + jaw) % half
-        total += radii[ahead] + radii[ahead + half] - radii[i] - radii[i + half]
-        least, greatest = min(least, total), max(greatest, total)
-    return mean - least / jaw, greatest / jaw - mean
+        ahead = i + jaw - half * (i + jaw >= half)
+        arc += (radii[ahead] - radii[i]) + (radii[ahead + half] - radii[i + half])
+        least, most = min(least, arc), max(most, arc)
+    return whole / half - least / jaw, most / jaw - whole / half
 
 
-@kernel
-def _least_zone(spokes: np.ndarray) -> float:
+@inline
+def _least_zone(xs: np.ndarray, ys: np.ndarray, count: int) -> float:
     """The zone's width is convex in its centre, so each step of the ellipsoid method cuts off where that cannot be."""
-    centre, best = 0j, np.inf
+    x, y, best = 0.0, 0.0, np.inf
     xx = xy = yy = 0.0  # the ellipse that holds the best centre
     for attempt in range(_ZONE_STEPS):
-        least, greatest, nearest, farthest = np.inf, 0.0, 0j, 0j
-        for spoke in spokes:
-            square = (spoke.real - centre.real) ** 2 + (spoke.imag - centre.imag) ** 2
-            if square < least:
-                least, nearest = square, spoke - centre
-            if square > greatest:
-                greatest, farthest = square, spoke - centre
-        least, greatest = np.sqrt(least), np.sqrt(greatest)
-        best = min(best, greatest - least)
+        slope_x = slope_y = width = 0.0
+        for sign in (-1.0, 1.0):
+            i = _extreme(xs, ys, count, x, y, sign)
+            distance = np.sqrt((xs[i] - x) ** 2 + (ys[i] - y) ** 2) + 1e-9
+            slope_x, slope_y = slope_x - sign * (xs[i] - x) / distance, slope_y - sign * (ys[i] - y) / distance
+            width += sign * distance
+        best = min(best, width)
         if attempt == 0:
             xx = yy = best * best
-        slope = nearest * (1 / (least + 1e-9)) - farthest * (1 / (greatest + 1e-9))
-        across, down = xx * slope.real + xy * slope.imag, xy * slope.real + yy * slope.imag
-        gain = across * slope.real + down * slope.imag
+        across, down = xx * slope_x + xy * slope_y, xy * slope_x + yy * slope_y
+        gain = across * slope_x + down * slope_y
         if not gain > 1e-8:
             break
-        centre -= complex(across, down) * (1 / (3 * np.sqrt(gain)))
+        x, y = x - across / (3 * np.sqrt(gain)), y - down / (3 * np.sqrt(gain))
         xx, xy, yy = xx - 2 / 3 * across**2 / gain, xy - 2 / 3 * across * down / gain, yy - 2 / 3 * down**2 / gain
         xx, xy, yy = 4 / 3 * xx, 4 / 3 * xy, 4 / 3 * yy
     return best
 
 
-def circular_form(radius: float, harmonics: int = HARMONICS) -> np.ndarray:
-    return np.array([radius] + [0.0] * (2 * harmonics))
-
-
-@kernel
-def fit_form(
-    points: np.ndarray, usable: np.ndarray, form: np.ndarray, residuals: np.ndarray, workspace: np.ndarray
-) -> float:
-    """Fit `form`, which holds a first guess, to complex points that go once round the origin. Gives their scatter.
-
-    Evenly spread points make the harmonics orthogonal, so each round just adds the residuals' own harmonics. Tukey's
-    weights ignore outliers, with a cutoff that shrinks as the fit improves. `workspace` has two rows like `form`.
-    """
-    basis, change = workspace[0], workspace[1]
-    cutoff, scatter = 0.15 * form[0] + 1, 0.0
-    for _ in range(_ROUNDS):
-        for term in range(len(form)):
-            change[term] = 0.0
-        total, squares = 1e-9, 0.0
-        for i in range(points.size):
-            distance = np.sqrt(points[i].real ** 2 + points[i].imag ** 2) + 1e-12
-            residuals[i] = error = distance - _radius_at(
-                form, points[i].real / distance, points[i].imag / distance, basis
-            )
-            weight = usable[i] * max(1 - (error / cutoff) ** 2, 0.0) ** 2
-            total, squares = total + weight, squares + weight * error * error
-            for term in range(len(form)):
-                change[term] += weight * error * basis[term]
-        scatter, wider = np.sqrt(squares / total), cutoff
-        cutoff = min(cutoff, max(_CUTOFF_SCATTERS * scatter, _LEAST_CUTOFF_PX))
-        if _advance(form, change, points.size) < 0.003 and cutoff > 0.8 * wider:
-            break
-    return 1.15 * scatter  # the weights make the scatter look smaller than it is
-
-
 @inline
-def _radius_at(form: np.ndarray, cos: float, sin: float, basis: np.ndarray) -> float:
-    radius, c, s = form[0], 1.0, 0.0
-    basis[0] = 1.0
-    for harmonic in range(len(form) // 2):
-        c, s = c * cos - s * sin, s * cos + c * sin
-        basis[2 * harmonic + 1], basis[2 * harmonic + 2] = c, s
-        radius += form[2 * harmonic + 1] * c + form[2 * harmonic + 2] * s
-    return radius
-
-
-@step
-def _advance(form: np.ndarray, change: np.ndarray, count: int) -> float:
-    largest = 0.0
-    for term in range(len(form)):
-        move = change[term] * (2 if term else 1) / count
-        form[term] += move
-        largest = max(largest, abs(move))
-    return largest
-
-
-def _smooth(values: np.ndarray) -> np.ndarray:
-    wrapped = np.concatenate((values[-1:], values, values[:1]))
-    return 0.25 * (wrapped[:-2] + wrapped[2:]) + 0.5 * values
+def _extreme(xs: np.ndarray, ys: np.ndarray, count: int, x: float, y: float, sign: float) -> int:
+    """The point furthest from a place or, with a sign of -1, nearest to it."""
+    best, chosen = full(-np.inf, float32, LANES), full(0, int32, LANES)
+    for i in range(0, count, LANES):
+        dx, dy, numbers = load(xs, i, LANES) - x, load(ys, i, LANES) - y, i + ramp(int32, LANES)
+        merit = where(numbers < count, sign * (dx * dx + dy * dy), -np.inf)
+        chosen, best = where(merit > best, numbers, chosen), max(merit, best)
+    return lane(chosen, first_bit(bits(best == greatest(best))))

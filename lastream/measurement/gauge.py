@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import mul
 from statistics import median
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ class Gauge:
         if not seen:
             return None
         patch, trace = seen
-        if bore := find_bore(rims, patch.level_on, patch.crop.shrink, expected=self._expect_bore):
+        if bore := find_bore(patch, rims, expected=self._expect_bore):
             return TracedPart(patch, (rim, bore), (trace, trace_rim(patch, bore, True, neighbours)), marks)
         if self._expect_bore and (bore := guess_bore(patch, rim)):
             inner = trace_rim(patch, bore, True, neighbours)
@@ -101,7 +102,7 @@ class Gauge:
             fit = fit_rim(points, edges.found, edges.centre, trust, FLEXIBLE_HARMONICS if self._flexible else HARMONICS)
             floors.append(sigma_px if bias or not calibration else math.hypot(sigma_px, calibration.sigma_px))
             fitted.append(_Rim(own, self._sized(fit, floors[-1], oval_px), bool(n)))
-            wall_px = float(edges.walls.max())
+            wall_px = edges.widest_px
         defect = _worst_defect(fitted, complex(rim.x, rim.y))
         fits, (least, most) = FittedRims([each.fit for each in fitted], defect), trace.blur_px
         quantities = [quantity for quantity in QUANTITIES.values() if bores or not quantity.of_bore]
@@ -110,8 +111,8 @@ class Gauge:
             mm_per_px=calibration.mm_per_px(rim.x, rim.y) if calibration else None,
             optics=Optics(least, math.sqrt(12 * (most**2 - least**2)), patch.contrast_levels, patch.clipped),
             defect=defect,
-            hidden=max(np.count_nonzero(~(t.found | t.gap | t.touched | t.faded)) / len(t.found) for t in part.traces),
-            touched=bool(trace.touched.any()),
+            hidden=max(trace.hidden, part.traces[-1].hidden),
+            touched=trace.is_touched,
             has_edge_offset=bool(self._edge_offset),
             contact_px=trace.contact_px,
             blocked=any(is_blocked(patch, _inscribed(inner), wall_px, part.marks) for inner in part.traces[1:]),
@@ -133,7 +134,7 @@ class Gauge:
         if len(part.circles) > 1 and part.circles[0].radius - part.circles[1].radius < _THIN_WALL_PX * crop.shrink:
             # Blur also pushes the two rims apart, and the detector's radius allows for that.
             growth = circle.radius - fit_rim(points, trace.found, centre).radius
-        units, walls, place = directions(len(points)), np.zeros(len(points)), 0j
+        units, walls, widest_px, place = directions(len(points)), np.zeros(len(points)), 0.0, 0j
         along = points[:, None] + units[:, None] * (outwards * crop.shrink * PROFILE_PX) if with_profiles else None
         if calibration and (calibration.model or not calibration.uniform):
             scale, (width, height) = calibration.mm_per_px(x, y), calibration.size_px or (1, 1)
@@ -145,19 +146,22 @@ class Gauge:
             )
             units = (points - centre) / np.abs(points - centre)
             walls = np.maximum((calibration.wall_steps_mm(in_mm[:-1]) / units).real * (outwards / scale), 0)
+            widest_px = float(walls.max())
         profiles = np.zeros((0, 0)) if along is None else sample(crop.pixels, crop.from_image(along))
         points = points + (growth - outwards * self._edge_offset) * units
         tones = part.patch.belt_level / 255, part.patch.lighter_levels / 255, part.patch.clipped
-        return RimEdges(points, trace.found, centre, outwards * units, walls, place, profiles, tones)
+        return RimEdges(
+            points, trace.found, centre, -units if is_bore else units, walls, widest_px, place, profiles, tones
+        )
 
     def _sized(self, fit: RimFit, floor_px: float, oval_px: float) -> RimFit:
         """A flexible part has the size of a circle with its circumference. Noise spreads the sizes of any other."""
-        fit = fit._replace(radius_sigma=max(fit.radius_sigma, floor_px / 2))
+        sigma = max(fit.radius_sigma, floor_px / 2)
         if self._flexible:
-            return fit._replace(radius=fit.circumference / (2 * math.pi), two_point=(0.0, 0.0))
-        noise = _NOISE_SPREAD * max(oval_px, fit.point_sigma)
-        below, above = (math.sqrt(max(side**2 - noise**2, 0)) for side in fit.two_point)
-        return fit._replace(two_point=(below, above))
+            return fit._replace(radius=fit.circumference / (2 * math.pi), radius_sigma=sigma, two_point=(0.0, 0.0))
+        noise, (below, above) = _NOISE_SPREAD * max(oval_px, fit.point_sigma), fit.two_point
+        two_point = math.sqrt(max(below**2 - noise**2, 0)), math.sqrt(max(above**2 - noise**2, 0))
+        return fit._replace(radius_sigma=sigma, two_point=two_point)
 
 
 def is_whole(shape: tuple[int, ...], x: float, y: float, radius: float) -> bool:
@@ -176,15 +180,17 @@ def combine(views: Sequence[Measurement]) -> Measurement:
         own = {n: Reading(r.value, max(math.hypot(r.sigma, _BIAS_PX), floors.get(n, 0))) for n, r in good[0].px.items()}
         return replace(good[0], px=own, views=1)
     scale = good[-1].mm_per_px
-    sizes = {}
-    for name in good[-1].px:
-        readings = [view.px[name].scaled((view.mm_per_px or 1) / (scale or 1)) for view in good]
-        sizes[name] = _pool(readings, QUANTITIES[name].local, median(view.least_sigma_px.get(name, 0) for view in good))
+    factors = [(view.mm_per_px or 1) / (scale or 1) for view in good]
+    floors = {name: median([view.least_sigma_px[name] for view in good]) for name in good[-1].least_sigma_px}
+    sizes = {
+        name: _pool([view.px[name] for view in good], factors, QUANTITIES[name].local, floors.get(name, 0))
+        for name in good[-1].px
+    }
     typical = min(good, key=lambda view: abs(view.px["rim_defect"].value - sizes["rim_defect"].value))
     optics = Optics(*map(median, zip(*(view.optics for view in good), strict=True)))
     contact_px = median(view.contact_px for view in good)
     two_point = {
-        name: (median(view.two_point[name][0] for view in good), median(view.two_point[name][1] for view in good))
+        name: (median([view.two_point[name][0] for view in good]), median([view.two_point[name][1] for view in good]))
         for name in typical.two_point
     }
     blocked = 2 * sum(view.blocked for view in good) >= len(good)
@@ -220,8 +226,7 @@ def is_another(view: Measurement, part: Measurement) -> bool:
 
 def _inscribed(bore: RimTrace) -> Circle:
     """The circle within a bore that may be oval. A burr has its own limit, and does not narrow it."""
-    radii = np.sort(np.abs(bore.points - bore.centre))
-    return Circle(bore.centre.real, bore.centre.imag, float(radii[len(radii) // 10]))
+    return Circle(bore.centre.real, bore.centre.imag, bore.narrow_px)
 
 
 def _worst_defect(fitted: Sequence[_Rim], centre: complex) -> Defect:
@@ -233,15 +238,15 @@ def _worst_defect(fitted: Sequence[_Rim], centre: complex) -> Defect:
 
 def _worst_on(rim: _Rim, centre: complex, depth: float) -> Defect:
     trace, fit, is_bore = rim
-    gaps = np.flatnonzero(trace.gap)
-    worst = gaps[len(gaps) // 2] if len(gaps) else np.abs(fit.defects).argmax()
-    offset, outwards = trace.points[worst] - centre, float(fit.defects[worst])
+    is_gap = trace.gap >= 0
+    worst = trace.gap if is_gap else fit.worst
+    offset, outwards = trace.points.item(worst) - centre, fit.defects.item(worst)
     return Defect(
-        "gap" if len(gaps) else "burr" if (outwards > 0) != is_bore else "chip",
+        "gap" if is_gap else "burr" if (outwards > 0) != is_bore else "chip",
         "inner" if is_bore else "outer",
         offset.real,
         offset.imag,
-        depth if len(gaps) else abs(outwards),
+        depth if is_gap else abs(outwards),
     )
 
 
@@ -257,13 +262,14 @@ def _good_views(views: Sequence[Measurement]) -> list[Measurement]:
     return [view for view in shown if view.optics.worst_blur_px <= _SOFTER * sharpest + 0.2]
 
 
-def _pool(readings: Sequence[Reading], is_extreme: bool, least_sigma: float) -> Reading:
+def _pool(readings: Sequence[Reading], factors: Sequence[float], is_extreme: bool, least_sigma: float) -> Reading:
     """Noise biases a largest or least value, so more views do not narrow the uncertainty of an extreme.
 
-    Nor do they narrow `least_sigma`, which is the calibration's.
+    Nor do they narrow `least_sigma`, which is the calibration's. `factors` bring the readings to one scale.
     """
-    count, value = len(readings), median(reading.value for reading in readings)
-    own = median(reading.sigma for reading in readings)
-    spread = math.sqrt(sum((reading.value - value) ** 2 for reading in readings) / max(count - 1, 1))
+    values, sigmas = zip(*readings, strict=True)
+    scaled, count = list(map(mul, values, factors)), len(readings)
+    value, own = median(scaled), median(map(mul, sigmas, factors))
+    spread = math.dist(scaled, [value] * count) / math.sqrt(max(count - 1, 1))
     averaging = 1.0 if is_extreme or count < 3 else math.sqrt(count) / 1.25  # a median is that much less efficient
     return Reading(value, max(math.hypot(max(own, spread) / averaging, _BIAS_PX), least_sigma))

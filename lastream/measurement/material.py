@@ -9,12 +9,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from lastream.geometry import Circle
 from lastream.imaging.crop import Crop, crop_box
-from lastream.imaging.sampling import pixels_on_circle, quick_median, quick_quantile
+from lastream.imaging.ranks import ranked
+from lastream.jit import float32, inline, int32, int64, kernel, uint64
+from lastream.simd import Vector, bits, convert, count_bits, gather, lane, load, pick, view
 
 _LEAST_CONTRAST = 2.0  # in the image's own levels, whatever its depth
 _BESIDE_RIM_PX, _BESIDE_BORE_PX = 2.5, 3  # how far to either side of an edge the levels are read
@@ -22,43 +23,9 @@ _OPEN, _RECESSED = 0.35, 0.75  # the highest material level just inside a bore, 
 _LEAST_BORE_STEP = 0.25  # in material level, across the edge of a bore
 _LEAST_BORE_PX = 3
 _LIKE_BACKGROUND = 0.25  # a material level this near to 0
-
-
-class RimContrast(NamedTuple):
-    """The colours on the two sides of a part's outer rim."""
-
-    inside: np.ndarray  # pixels just inside the rim
-    outside: np.ndarray
-    background: np.ndarray  # a level for each channel
-    step: np.ndarray  # from there to the material
-
-    @classmethod
-    def of(cls, image: np.ndarray, rims: Sequence[Circle], shrink: float = 1) -> "RimContrast | None":
-        """None if the two sides look the same. They are read `shrink` times as far from the rim as usual."""
-        rim, beside = rims[0], _BESIDE_RIM_PX * shrink
-        centre, wall = complex(rim.x, rim.y), rim.radius - rims[1].radius if len(rims) > 1 else rim.radius
-        radii = np.array([[rim.radius - min(beside, wall / 2)], [rim.radius + beside]])
-        inside, outside = pixels_on_circle(image, centre, radii)
-        background = _median_colour(outside)
-        step = _median_colour(inside) - background
-        return cls(inside, outside, background, step) if step @ step >= _LEAST_CONTRAST**2 else None
-
-    def material_levels(self, pixels: np.ndarray) -> np.ndarray:
-        """From float32 pixels of the image to one plane."""
-        step = self.step
-        return cv2.transform(pixels, np.array([[*step.tolist(), -self.background @ step]]) / float(step @ step))
-
-    def level_on(self, image: np.ndarray, centre: complex, radius_px: float) -> float:
-        """The median material level on a circle."""
-        pixels = pixels_on_circle(image, centre, radius_px).reshape(-1, len(self.step))
-        return quick_median((pixels - self.background) @ self.step) / float(self.step @ self.step)
-
-    def clipped_share(self, white_level: int) -> float:
-        """A picture with no noise on either side was drawn, not exposed, so its black and white are not clipped."""
-        inside, outside = self.inside, self.outside
-        clipped = (inside == 0) | (outside == 0) | (inside >= white_level) | (outside >= white_level)
-        share = np.count_nonzero(clipped) / inside.size
-        return float(share) if share and (np.ptp(inside, axis=0).any() or np.ptp(outside, axis=0).any()) else 0.0
+_POINTS = 32  # on a circle whose level is read
+_ANGLES = 2 * np.pi * (np.arange(_POINTS, dtype=np.float32) + 0.5) / _POINTS
+_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
 
 
 class BeltMarks(NamedTuple):
@@ -83,39 +50,41 @@ class Patch(NamedTuple):
         cls, image: np.ndarray, rims: Sequence[Circle], shrink: int, white_level: int, marks: BeltMarks | None = None
     ) -> "Patch | None":
         """None if the two sides of the outer rim look the same."""
-        if (contrast := RimContrast.of(image, rims, shrink)) is None:
-            return None
         x, y, radius = rims[0][:3]
         crop = Crop.of(image, crop_box(image.shape, x, y, 1.3 * radius + 10 * shrink))
-        crop = crop.converted(lambda pixels: pixels.astype(np.float32)).shrunk(shrink)
-        step, belt = (levels[:3] * (255 / white_level) for levels in (contrast.step, contrast.background))
+        pixels, origin, _ = Crop(crop.pixels.astype(np.float32, "C"), crop.origin).shrunk(shrink)
+        wall = (radius - rims[1].radius if len(rims) > 1 else radius) / shrink
+        radii = radius / shrink - min(_BESIDE_RIM_PX, wall / 2), radius / shrink + _BESIDE_RIM_PX
+        levels, colours = np.empty(pixels.shape[:2], np.float32), np.empty((2, min(pixels[0, 0].size, 3)))
+        clipped = _project(
+            pixels.reshape(-1), (complex(x, y) - origin) / shrink, radii, int(white_level), colours, levels
+        )
+        if clipped < 0:
+            return None
+        belt, step = colours
         marks = marks if marks and (marks.colour - belt) @ step > _LIKE_BACKGROUND * (step @ step) else None
-        levels = float(np.abs(step).max()), contrast.clipped_share(white_level), float(step.mean()), float(belt.mean())
-        return cls(crop.converted(contrast.material_levels), *levels, marks)
+        belt, step = colours.tolist()
+        tones = sum(step) / len(step), sum(belt) / len(belt)
+        return cls(Crop(levels, origin, shrink), max(map(abs, step)), clipped, *tones, marks)
 
     def level_on(self, centre: complex, radius_px: float) -> float:
         """The median material level on a circle, which is given in the image's pixels."""
         crop = self.crop
-        return quick_median(pixels_on_circle(crop.pixels, crop.from_image(centre), radius_px / crop.shrink))
+        return _level_on(crop.pixels, complex(crop.from_image(centre)), radius_px / crop.shrink)
 
 
 def find_bore(
-    rims: Sequence[Circle],
-    level_on: Callable[[complex, float], float],
-    shrink: float = 1,
-    *,
-    expected: bool = False,
-    see_through: bool = False,
+    patch: Patch, rims: Sequence[Circle], *, expected: bool = False, see_through: bool = False
 ) -> Circle | None:
     """The largest inner circle that encloses the part's centre, and at which the material ends.
 
     Args:
-        rims: The part's circles, largest first.
-        level_on: Gives the material level on the circle with a centre and a radius.
-        shrink: Levels are read this many times as far from an edge as usual.
+        patch: Of the part.
+        rims: Its circles, largest first.
         expected: The part should have a bore, so a recess counts although the background does not show in it.
         see_through: The background must show well inside the circle too, which rules out a dark liner or printed ring.
     """
+    shrink, level_on = patch.crop.shrink, patch.level_on
     rim, beside = rims[0], _BESIDE_BORE_PX * shrink
     for circle in rims[1:]:
         centre, radius, wall = complex(circle.x, circle.y), circle.radius, rim.radius - circle.radius
@@ -142,5 +111,67 @@ def guess_bore(patch: Patch, rim: Circle) -> Circle | None:
     return Circle(rim.x, rim.y, (inner + outer) / 2) if inner >= _LEAST_BORE_PX else None
 
 
-def _median_colour(pixels: np.ndarray) -> np.ndarray:
-    return np.atleast_1d(quick_quantile(pixels).astype(float))
+@inline
+def levels_at(levels: np.ndarray, x: Vector, y: Vector) -> Vector:
+    """Bilinear samples of a patch's pixels. Positions outside it move to its border."""
+    height, width = levels.shape
+    x, y = min(max(x, 0), width - 1.01), min(max(y, 0), height - 1.01)
+    column, row = convert(x, int32), convert(y, int32)
+    at, right = row * width + column, x - convert(column, float32)
+    top, bottom = _between(gather(levels, at, uint64), right), _between(gather(levels[1:], at, uint64), right)
+    return top + (y - convert(row, float32)) * (bottom - top)
+
+
+@inline
+def _between(pairs: Vector, share: Vector) -> Vector:
+    first, second = pick(view(pairs, float32), 0, 2), pick(view(pairs, float32), 1, 2)
+    return first + share * (second - first)
+
+
+@inline
+def _on_circle(shape: tuple[int, int], centre: complex, radius: float) -> Vector:
+    """The flat indices of the pixels nearest to its points."""
+    x, y = centre.real + 0.5 + radius * load(_COS, 0, _POINTS), centre.imag + 0.5 + radius * load(_SIN, 0, _POINTS)
+    return convert(min(max(y, 0), shape[0] - 1), int32) * shape[1] + convert(min(max(x, 0), shape[1] - 1), int32)
+
+
+@kernel
+def _level_on(levels: np.ndarray, centre: complex, radius: float) -> float:
+    return ranked(gather(levels, _on_circle(levels.shape, centre, radius), float32), int64(_POINTS // 2))
+
+
+@kernel
+def _project(
+    pixels: np.ndarray, centre: complex, radii: tuple[float, float], white: int, colours: np.ndarray, levels: np.ndarray
+) -> float:
+    """Fill `levels` from flat pixels, by the colours on two circles: just inside the rim and just outside it.
+
+    `colours` gets the background and the step from there to the material, in levels of 255. Gives the share of the
+    samples that are black or white, or -1 if the two sides look the same.
+    """
+    channels, used = pixels.size // levels.size, colours.shape[1]
+    inner, outer = _on_circle(levels.shape, centre, radii[0]), _on_circle(levels.shape, centre, radii[1])
+    squares, offset, clipped, has_noise = 0.0, 0.0, 0, False
+    for c in range(used):
+        inside, outside = gather(pixels, inner * channels + c, float32), gather(pixels, outer * channels + c, float32)
+        belt = ranked(outside, int64(_POINTS // 2))
+        step = ranked(inside, int64(_POINTS // 2)) - belt
+        colours[0, c], colours[1, c] = belt * 255 / white, step * 255 / white
+        squares, offset = squares + step * step, offset + belt * step
+        clipped += count_bits(bits((min(inside, outside) == 0) | (max(inside, outside) >= white)))
+        has_noise |= bits((inside != lane(inside, 0)) | (outside != lane(outside, 0))) != 0
+    if squares < _LEAST_CONTRAST**2:
+        return -1.0
+    flat, gain, black = levels.reshape(-1), white / 255 / squares, float32(offset / squares)
+    blue, green, red = (
+        float32(gain * colours[1, 0]),
+        float32(gain * colours[1, used // 2]),
+        float32(gain * colours[1, -1]),
+    )
+    for i in range(flat.size if used == 1 else 0):
+        flat[i] = blue * pixels[i] - black
+    for i in range(flat.size if used > 1 else 0):
+        at = uint64(i * channels)
+        flat[i] = blue * pixels[at] + green * pixels[at + uint64(1)] + red * pixels[at + uint64(2)] - black
+    # A picture with no noise on either side was drawn, not exposed, so its black and white are not clipped.
+    return has_noise * clipped / (used * _POINTS)

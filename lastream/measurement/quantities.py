@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from lastream.detection.detections import length
+from lastream.jit import kernel
 from lastream.measurement.readings import FittedRims, Quantity, Reading
 from lastream.verdict import Reason
 
@@ -34,12 +36,24 @@ def _roundness(rims: FittedRims) -> Reading:
 
 
 def _least_wall(rims: FittedRims) -> Reading:
-    """Along the outer rim's radii."""
-    inner_spokes, outer_spokes = rims.bore.points - rims.outer.centre, rims.outer.points - rims.outer.centre
-    angles = np.angle(outer_spokes)
-    order = np.argsort(angles)
-    reach = np.interp(np.angle(inner_spokes), angles[order], np.abs(outer_spokes)[order])
-    return Reading(float((reach - np.abs(inner_spokes)).min()), _DIFFERENCE * rims.point_sigma)
+    return Reading(_thinnest(rims.outer.points, rims.bore.points, rims.outer.centre), _DIFFERENCE * rims.point_sigma)
+
+
+@kernel
+def _thinnest(outer: np.ndarray, inner: np.ndarray, centre: complex) -> float:
+    """Along the radii through the inner points. Both rims go round the same way, so one walk pairs them."""
+    way, thinnest, n = np.sign(((outer[outer.size // 4] - centre) / (outer[0] - centre)).imag), np.inf, 0
+    for point in inner:
+        spoke = point - centre
+        for _ in range(outer.size):
+            after = n + 1 if n + 1 < outer.size else 0
+            a, b = outer[n] - centre, outer[after] - centre
+            past, short = way * (spoke * a.conjugate()).imag, way * (b * spoke.conjugate()).imag
+            if past >= 0 and short > 0:
+                thinnest = min(thinnest, (length(a) * short + length(b) * past) / (past + short) - length(spoke))
+                break
+            n = after
+    return thinnest
 
 
 def _rim_defect(rims: FittedRims) -> Reading:

@@ -42,7 +42,7 @@ class FittedRims(NamedTuple):
 
     @property
     def point_sigma(self) -> float:
-        return max(fit.point_sigma for fit in self.fits)
+        return max(self.fits[0].point_sigma, self.fits[-1].point_sigma)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,8 +96,9 @@ class Measurement:
     wall_px: float = 0.0  # the most that shows of a side wall
     two_point: dict[str, tuple[float, float]] = field(default_factory=dict)  # for each diameter, as in RimFit
     least_sigma_px: dict[str, float] = field(default_factory=dict)  # the share of each that no averaging removes
-    mm: dict[str, Reading] = field(init=False)
 
-    def __post_init__(self) -> None:
+    @property
+    def mm(self) -> dict[str, Reading]:
+        """As `px`. Empty without a calibration."""
         scale = self.mm_per_px
-        object.__setattr__(self, "mm", {name: size.scaled(scale) for name, size in self.px.items()} if scale else {})
+        return {name: size.scaled(scale) for name, size in self.px.items()} if scale else {}

@@ -1,43 +1,31 @@
-"""Traces one rim of a part in one frame: the edge on each ray, and why a ray has none.
-
-Unlike the detector, this keeps edges that stray far from the circle, because they are the defects.
-"""
+"""Traces one rim of a part in one frame: its points, and why a ray has none."""
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from lastream.detection.detections import first_from, length
 from lastream.geometry import Circle
+from lastream.imaging.ranks import quantile
 from lastream.imaging.rays import FILTER_VARIANCE
-from lastream.imaging.sampling import directions, sample
-from lastream.jit import Record, inline, kernel, step
-from lastream.measurement.fit import HARMONICS, TERMS, circular_form, fit_form
-from lastream.measurement.marks import lost_on_marks, runs_of
-from lastream.measurement.material import BeltMarks, Patch
+from lastream.imaging.sampling import directions
+from lastream.jit import Record, float32, inline, kernel
+from lastream.measurement.casting import BESIDE, FIRST_RAYS, NO_MATERIAL, Fan, Rays, rays_of
+from lastream.measurement.marks import lost_on_marks
+from lastream.measurement.material import BeltMarks, Patch, levels_at
+from lastream.simd import lane, ramp, total, where
 
 # Lengths are in the patch's pixels unless they end in _PX, and levels are material levels.
 _MAX_BLUR = 1.9  # a softer rim is traced on a smaller patch
 _LEAST_RADIUS = 10  # but a patch is not shrunk below this radius
-_FIRST_RAYS = 48  # these find the form, along which the full set of rays is then cast
-_LEAST_REACH, _MAX_REACH, _REACH_SHARE = 5, 40, 0.17  # how far from the form an edge is sought; a share of the radius
-_MARGIN = 3  # samples beyond the reach, for the slope filter and the peak's neighbours
-_NEAR = 3.0  # an edge this far from the expected radius counts for half
-_NEAR_BORE, _BORE_SHARE = 12.0, 0.45  # for a bore's first rays, as the detector may have taken a shadow for its rim
-_BESIDE = 3  # the levels are read this far to either side of the expected radius
-_BEHIND = 2  # and the material this far behind an edge
-_LEAST_SLOPE = 0.02  # in levels a pixel
-_WEAK = 0.35  # a ray with less than this share of the rim's usual slope has met no edge
-_IN_SHADOW = 0.5  # an edge may be this much weaker still, if the ray meets a shadow's edge too
-_NO_MATERIAL = 0.5  # a ray with no edge and a lower level than this has found a gap
 _PLAIN_BACKGROUND = 0.15  # with less beside an edge no neighbour is there, although a fragment's circle may say so
 _CRACK_DEPTH, _CRACK_SCATTERS = 0.3, 7.0  # the least dip of the material at a crack, in levels and in its own scatter
 _ASIDE = 5  # a crack is compared with the material this many rays to either side
 _CONTACT, _OVERLAP_PX = 3.0, 1.0  # a neighbour this near disturbs an edge, and one this far over it hides it
 _CONTACT_SHARE = 0.05  # of its radius, if that is more, as a large part shows its side
-_SLIT_REACH, _SLIT_SAMPLES, _BLIND_CONTACT = 4.0, 24, 2.5  # the last may hide where the slit cannot be measured
+_SLIT_REACH, _SLIT_SAMPLES, _BLIND_CONTACT = 4.0, 32, 2.5  # the last may hide where the slit cannot be measured
 _TRACE = 0.35  # of the least slope of an edge
 _SIDE_STEP = 0.4  # between rays that are four apart
 _LONGEST_LOST, _MOST_LOST = 20 / 360, 40 / 360  # of the rim: at a stretch, and in all
@@ -45,18 +33,19 @@ _DISTURBED = 0.7  # an edge this far from the form, beside a neighbour that is n
 # Motion blur flattens the slope's peak more than its variance would. For a smear of twice this many standard deviations
 # of the blur, the peak looks like that of a Gaussian with this many times the variance.
 _SMEAR_HALVES = np.linspace(1e-3, 4, 80)
-_SMEAR_FLATTENING = [math.erf(a / 2**0.5) * math.exp(a * a / 2) * (math.pi / 2) ** 0.5 / a for a in _SMEAR_HALVES]
-
-_RAY = np.dtype(
-    [
-        *((name, np.float64) for name in ("cos", "sin", "expected")),  # its direction, and the form's radius there
-        ("radius", np.float64),  # of the edge
-        ("strength", np.float64),  # the edge's slope, or 0 if the ray met none
-        ("flatness", np.float64),  # the product of the slopes beside the peak, over its square: 0 sharp, 1 flat
-        ("trace", np.float64),  # the steepest slope either way just at the form, however faint
-        *((name, np.float64) for name in ("within", "beyond")),  # the levels a little inside and outside the form
-    ]
+_SMEAR_FLATTENING = np.array(
+    [math.erf(a / 2**0.5) * math.exp(a * a / 2) * (math.pi / 2) ** 0.5 / a for a in _SMEAR_HALVES]
 )
+
+# What is known of a ray is a sum of these. One with none of them is hidden.
+_FOUND = 1
+_GAP = 2  # no edge, since the material is missing
+_TOUCHED = 4  # no reliable edge, since a neighbour touches
+_FADED = 8  # too faint an edge to measure, or on one of the belt's marks
+_COVERED = 16  # by a neighbour
+_UNSEEN = 32  # it met no edge, and why is still to be decided
+_NEIGHBOUR = np.dtype([("position", np.complex128), ("radius", np.float64), ("is_round", np.bool_)], align=True)
+_NONE_SKIPPED = np.zeros(FIRST_RAYS, bool)
 
 
 class Neighbour(NamedTuple):
@@ -73,9 +62,10 @@ class RimTrace(NamedTuple):
     centre: complex
     points: np.ndarray  # on the form where no edge was found
     found: np.ndarray
-    gap: np.ndarray  # no edge, since the material is missing
-    touched: np.ndarray  # no reliable edge, since a neighbour touches
-    faded: np.ndarray  # too faint an edge to measure; any other ray without an edge is hidden
+    gap: int  # a ray in the middle of those where the material is missing, or -1
+    hidden: float  # the share of the rays that could not be seen
+    is_touched: bool  # by a neighbour, which leaves no reliable edge there
+    narrow_px: float  # a tenth of the radii are less
     contact_px: float  # the height of the flaw that may lie where a neighbour touches
     blur_px: tuple[float, float]  # in the directions where it is least and most
 
@@ -99,212 +89,182 @@ def trace_outer_rim(
 
 def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Neighbour]) -> RimTrace:
     """A few rays find the rim's smooth form. Then a ray for each pixel of the rim looks for the edge near that form."""
-    crop = patch.crop
-    centre, radius = complex(rim.x, rim.y), rim.radius / crop.shrink
-    origin, plane = crop.from_image(centre), 1 - crop.pixels if is_bore else crop.pixels
-    reach = min(max(_LEAST_REACH, int(_REACH_SHARE * radius)), _MAX_REACH)
-    workspace = np.zeros((2, 2 * (_MAX_REACH + _MARGIN) + 1))
-
-    def cast(count: int, form: np.ndarray, least: float, plane: np.ndarray = plane, wide: bool = False) -> np.ndarray:
-        rays, basis = _fan(count)
-        rays = rays.view(np.uint8).copy().view(_RAY)  # as bytes, because NumPy copies records slowly, field by field
-        rays["expected"] = basis @ form
-        own_reach, near = (
-            (min(max(reach, int(_BORE_SHARE * radius)), _MAX_REACH), _NEAR_BORE) if wide else (reach, _NEAR)
-        )
-        _find_edges(plane, origin.real, origin.imag, own_reach, (least, near, is_bore), rays, workspace)
-        return rays
-
-    form = circular_form(radius)
-    first = cast(_FIRST_RAYS, form, _LEAST_SLOPE, wide=is_bore)
-    least = max(_WEAK * np.sort(first["strength"])[_FIRST_RAYS * 2 // 3], _LEAST_SLOPE)
-    usable = first["strength"] > least
-    if is_bore and usable.any():
-        form[0] = np.median(first["radius"][usable])
-        form[1:3] = 2 * ((first["radius"] - form[0]) * usable * directions(_FIRST_RAYS)).view(float).reshape(
-            -1, 2
-        ).mean(axis=0)
-    if patch.marks:
-        usable &= ~patch.marks.cover(centre + rim.radius * directions(_FIRST_RAYS))
-    fit_form(
-        first["radius"] * directions(_FIRST_RAYS),
-        usable,
-        form,
-        np.empty(_FIRST_RAYS),
-        np.empty((2, TERMS)),
+    crop, centre, marks = patch.crop, complex(rim.x, rim.y), patch.marks
+    origin, shrink = crop.from_image(centre), crop.shrink
+    skipped = marks.cover(centre + rim.radius * directions(FIRST_RAYS)) if marks else _NONE_SKIPPED
+    fan = Fan(crop.pixels, origin, rim.radius / shrink, is_bore, skipped)
+    count = fan.block.shape[1]
+    found = np.zeros(count, bool)
+    if marks:
+        rays, along = rays_of(fan.block), shrink * directions(count)
+        on_form = centre + rays.expected * along
+        found |= lost_on_marks(marks, on_form, -along if is_bore else along, rays, fan.rising, is_bore)
+    others = [(crop.from_image(each.position), each.radius / shrink, each.is_round) for each in neighbours]
+    points, work = np.empty(count, complex), np.empty((4, count), np.float32)
+    given = _Given(crop.pixels, origin, centre, shrink, is_bore, fan.least_slope, fan.waves)
+    return RimTrace(
+        centre, points, found, *_classify(given, fan.block, np.array(others, _NEIGHBOUR), work, points, found)
     )
-    rays = cast(max(_FIRST_RAYS, 8 * round(2 * np.pi * radius / 8)), form, least)
-
-    material, background = (
-        (1 - rays["beyond"], 1 - rays["within"]) if is_bore else (rays["within"].copy(), rays["beyond"])
-    )
-    cracked = np.empty(len(rays), bool)
-    _mark_cracks(rays, material, cracked)
-    found = (rays["strength"] > 0) & ~cracked
-    gap = cracked | (~found & (material < _NO_MATERIAL))
-    along = crop.shrink * directions(len(rays))
-    touched = covered = faded = np.zeros(len(rays), bool)
-    contact_px, marked = 0.0, faded
-    on_form = centre + rays["expected"] * along
-    if patch.marks:
-        rising = partial(cast, len(rays), form, _LEAST_SLOPE, 1 - plane)
-        marked = lost_on_marks(patch.marks, on_form, -along if is_bore else along, rays, rising, is_bore)
-        cracked &= ~marked
-        found = (rays["strength"] > 0) & ~(cracked | marked)
-        gap &= ~(found | marked)
-    if neighbours:
-        is_plain = found & (abs(background) < _PLAIN_BACKGROUND)
-        touched, covered, contact_px = _near_neighbours(patch, on_form, rays, is_plain, neighbours)
-        found, gap = found & ~(touched | covered), gap & ~(touched | covered)
-    if (unseen := ~(found | touched | covered | cracked | marked)).any():
-        faded = _faded(rays, unseen, least)
-        gap = gap & ~faded
-    faded = faded | marked
-    points, blur_px = (
-        centre + np.where(found, rays["radius"], rays["expected"]) * along,
-        _blur(rays, found, crop.shrink),
-    )
-    return RimTrace(centre, points, found, gap, touched & ~covered, faded, contact_px, blur_px)
 
 
-@lru_cache(256)
-def _fan(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Blank rays, and the matrix that turns a form into their radii."""
-    rays, along = np.zeros(count, _RAY), directions(count)
-    rays["cos"], rays["sin"] = along.real, along.imag
-    waves = [part for k in range(1, HARMONICS + 1) for part in ((along**k).real, (along**k).imag)]
-    return rays, np.column_stack([np.ones(count), *waves])
+class _Given(NamedTuple):
+    levels: np.ndarray
+    origin: complex  # the rim's centre in the patch
+    centre: complex  # and in the image
+    shrink: int
+    is_bore: bool
+    least_slope: float
+    waves: np.ndarray
 
 
-def _near_neighbours(
-    patch: Patch, on_form: np.ndarray, rays: np.ndarray, is_plain: np.ndarray, neighbours: Sequence[Neighbour]
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The rays that a neighbour may touch, those that it may cover, and how high a flaw a contact may hide."""
-    touched, covered = np.zeros((2, len(rays)), bool)
-    contact_px, shrink = 0.0, patch.crop.shrink
+@kernel
+def _classify(
+    given: _Given, block: np.ndarray, neighbours: np.ndarray, work: np.ndarray, points: np.ndarray, found: np.ndarray
+) -> tuple[int, float, bool, float, float, tuple[float, float]]:
+    """Fill the arrays of a RimTrace, and give the rest. `found` comes in with the rays that are lost on marks."""
+    rays, states, count, contact = rays_of(block), found.view(np.uint8), found.size, 0.0
+    _read_material(rays, given.is_bore, work[0], states)
     for neighbour in neighbours:
-        clearance = np.abs(on_form - neighbour.position) - neighbour.radius
-        near = (clearance < max(_CONTACT * shrink, _CONTACT_SHARE * neighbour.radius)) & ~is_plain
-        if not neighbour.is_round:
-            covered |= near & ((rays["strength"] == 0) | (np.abs(rays["radius"] - rays["expected"]) > _DISTURBED))
-        elif -clearance.min() > _OVERLAP_PX + _CONTACT_SHARE * neighbour.radius:
-            covered |= near
-        elif near.any():
-            touched |= near
-            error_px = _slit_error(patch, on_form[near], clearance[near], neighbour.position)
-            contact_px = max(contact_px, error_px, -float(clearance.min()))
-    return touched, covered, contact_px
+        contact = max(contact, _meet(given, rays, neighbour, work, states))
+    _decide_unseen(rays, given.least_slope, states)
+    gaps, hidden, is_touched, gap = 0, 0, False, -1
+    for state in states:
+        gaps, is_touched = gaps + (state == _GAP), is_touched | (state & (_TOUCHED | _COVERED) == _TOUCHED)
+        hidden += state == 0 or state & (_COVERED | _FADED) == _COVERED
+    passed = 0
+    for i in range(count):
+        gap, passed = i if states[i] == _GAP and passed == gaps // 2 else gap, passed + (states[i] == _GAP)
+        states[i] = is_found = states[i] & (_FOUND | _TOUCHED | _COVERED) == _FOUND
+        work[0, i] = radius = given.shrink * (rays.radius[i] if is_found else rays.expected[i])
+        points[i] = given.centre + radius * complex(given.waves[1, i], given.waves[2, i])
+    narrow, blur = quantile(work[0], count, 0.1), _blur(rays, given.waves, found)
+    return (
+        gap,
+        hidden / count,
+        is_touched,
+        narrow,
+        given.shrink * contact,
+        (given.shrink * blur[0], given.shrink * blur[1]),
+    )
 
 
-def _slit_error(patch: Patch, on_form: np.ndarray, clearance: np.ndarray, neighbour: complex) -> float:
+@inline
+def _read_material(rays: Rays, is_bore: bool, material: np.ndarray, states: np.ndarray) -> None:
+    """A cut narrower than the blur does not move the edge, but weakens it and lowers the level behind it."""
+    count, scatter = states.size, 0.0
+    for i in range(count):
+        material[i] = 1 - rays.beyond[i] if is_bore else rays.within[i]
+    for i in range(count):
+        scatter += min(abs(material[i] - material[i - _ASIDE]), _CRACK_DEPTH)
+    least_dip = max(_CRACK_DEPTH, _CRACK_SCATTERS * scatter / count)
+    for i in range(count):
+        before, after = i - _ASIDE, i + _ASIDE - count
+        is_cracked = (
+            min(material[before], material[after]) - material[i] > least_dip
+            and rays.strength[i] < (1 - _CRACK_DEPTH) * min(rays.strength[before], rays.strength[after])
+            and abs(rays.radius[i] - rays.expected[i]) < 1
+        )
+        no_edge = _UNSEEN + _GAP * (material[i] < NO_MATERIAL)
+        states[i] = _FADED if states[i] else _GAP if is_cracked else _FOUND if rays.strength[i] > 0 else no_edge
+
+
+@inline
+def _meet(given: _Given, rays: Rays, neighbour: Record, work: np.ndarray, states: np.ndarray) -> float:
+    """Mark the rays that a neighbour may touch or cover. Gives how high a flaw the contact may hide."""
+    clearance, least, play = work[0], np.inf, _CONTACT_SHARE * neighbour.radius
+    for i in range(states.size):
+        clearance[i] = length(neighbour.position - _on_form(given, rays, i)) - neighbour.radius
+        least = min(least, clearance[i])
+    is_over, near = -least > _OVERLAP_PX / given.shrink + play, 0
+    for i in range(states.size):
+        background = 1 - rays.within[i] if given.is_bore else rays.beyond[i]
+        if clearance[i] >= max(_CONTACT, play) or (states[i] & _FOUND and abs(background) < _PLAIN_BACKGROUND):
+            continue
+        if neighbour.is_round or rays.strength[i] == 0 or abs(rays.radius[i] - rays.expected[i]) > _DISTURBED:
+            is_touched = neighbour.is_round and not is_over
+            states[i] = states[i] & ~(_GAP | _UNSEEN) | (_TOUCHED if is_touched else _COVERED)
+            work[1, near], near = i, near + is_touched
+    return max(_slit_error(given, rays, neighbour.position, work, near), -least) if near else 0.0
+
+
+@inline
+def _on_form(given: _Given, rays: Rays, i: int) -> complex:
+    return given.origin + rays.expected[i] * complex(given.waves[1, i], given.waves[2, i])
+
+
+@inline
+def _slit_error(given: _Given, rays: Rays, neighbour: complex, work: np.ndarray, count: int) -> float:
     """How much wider or narrower the slit between two parts is than their forms leave.
 
-    Blur hides its edges, but keeps the sum of the material that is missing across it.
+    Blur hides its edges, but keeps the sum of the material that is missing across it. `work` has each ray's clearance,
+    and then the numbers of the `count` rays that cross the slit.
     """
-    crop, widths = patch.crop, clearance.clip(0)
-    lengths = widths + 2 * _SLIT_REACH * crop.shrink
-    distances = lengths[:, None] * np.linspace(0, 1, _SLIT_SAMPLES) - _SLIT_REACH * crop.shrink
-    across = (neighbour - on_form) / np.abs(neighbour - on_form)
-    levels = sample(crop.pixels, crop.from_image(on_form[:, None] + across[:, None] * distances))
-    own, other = np.median(levels[:, [0, -1]], axis=0)
-    if min(own, other) < _NO_MATERIAL:  # the neighbour has much the belt's tone
-        return _BLIND_CONTACT * crop.shrink
-    missing = 1 - (levels / np.where(distances < widths[:, None] / 2, own, other)).clip(0)
-    errors = lengths * np.trapezoid(missing) / (_SLIT_SAMPLES - 1) - widths
-    return float(np.abs(np.convolve(errors, np.full(3, 1 / 3), "same")).max())
+    shares, own, other, worst, recent = (
+        ramp(float32, _SLIT_SAMPLES) * (1 / (_SLIT_SAMPLES - 1)),
+        0.0,
+        0.0,
+        0.0,
+        (0.0, 0.0),
+    )
+    for are_levels_known in (False, True):
+        for n in range(count):
+            i = int(work[1, n])
+            start, width = _on_form(given, rays, i), max(work[0, i], 0.0)
+            across, span = (neighbour - start) * (1 / length(neighbour - start)), width + 2 * _SLIT_REACH
+            distances = span * shares - _SLIT_REACH
+            levels = levels_at(given.levels, start.real + across.real * distances, start.imag + across.imag * distances)
+            work[2, n], work[3, n] = lane(levels, 0), lane(levels, _SLIT_SAMPLES - 1)
+            if are_levels_known:
+                missing = 1 - max(levels / where(distances < width / 2, own, other), 0)
+                ends = (lane(missing, 0) + lane(missing, _SLIT_SAMPLES - 1)) / 2
+                error = span * (total(missing) - ends) / (_SLIT_SAMPLES - 1) - width
+                worst, recent = max(worst, abs(recent[0] + recent[1] + error) / 3), (recent[1], error)
+        own, other = quantile(work[2], count, 0.5), quantile(work[3], count, 0.5)
+        if min(own, other) < NO_MATERIAL:  # the neighbour has much the belt's tone
+            return _BLIND_CONTACT
+    return max(worst, abs(recent[0] + recent[1]) / 3)
 
 
-def _faded(rays: np.ndarray, unseen: np.ndarray, least: float) -> np.ndarray:
-    """Of the rays that met no edge, those where the rim only takes on the tone of what lies beside it.
+@inline
+def _decide_unseen(rays: Rays, least_slope: float, states: np.ndarray) -> None:
+    """Of the rays that met no edge, mark those where the rim only takes on the tone of what lies beside it.
 
     It then leaves a trace, or is lost for a few degrees. A gap or a cover has sides, at which the levels jump.
     """
-    count = len(rays)
-    steps = np.maximum(*(np.abs(np.roll(rays[side], 2) - np.roll(rays[side], -2)) for side in ("within", "beyond")))
-    lost = unseen & (rays["trace"] < _TRACE * least)
-    if lost.all() or np.count_nonzero(lost) > _MOST_LOST * count:
-        return np.zeros(count, bool)
-    faded = unseen.copy()
-    for run in runs_of(unseen):
-        sides = np.arange(run[0] - _BESIDE, run[0] + len(run) + _BESIDE) % count
-        faded[run] = steps[sides].max() < _SIDE_STEP and np.count_nonzero(lost[run]) <= _LONGEST_LOST * count
-    return faded
+    count, all_lost, start = states.size, 0, 0
+    for i in range(count):
+        all_lost += states[i] >= _UNSEEN and rays.trace[i] < _TRACE * least_slope
+        start = start if states[i] >= _UNSEEN else i + 1
+    run = lost = 0
+    for end in range(start - count, start + 1):  # negative indices go round the rim
+        if end < start and states[end] >= _UNSEEN:
+            run, lost = run + 1, lost + (rays.trace[end] < _TRACE * least_slope)
+            continue
+        fades = all_lost <= _MOST_LOST * count and lost <= _LONGEST_LOST * count
+        for i in range(end - run - BESIDE, end + BESIDE if run else end - run - BESIDE):
+            a, b = (i - 2) % count, (i + 2) % count
+            fades &= max(abs(rays.within[a] - rays.within[b]), abs(rays.beyond[a] - rays.beyond[b])) < _SIDE_STEP
+        for i in range(end - run, end):
+            states[i] = _FADED if fades else states[i] - _UNSEEN
+        run = lost = 0
 
 
-def _blur(rays: np.ndarray, found: np.ndarray, shrink: int) -> tuple[float, float]:
+@inline
+def _blur(rays: Rays, waves: np.ndarray, found: np.ndarray) -> tuple[float, float]:
     """The edge's standard deviation in the directions where it is least and most.
 
     A Gaussian slope of variance v has a flatness of exp(-1/v). Motion blur makes that vary twice round the rim.
     """
-    count = max(int(np.count_nonzero(found)), 1)
-    mean = float(rays["flatness"] @ found) / count
-    swing = 2 * abs(((rays["flatness"] - mean) * found) @ directions(len(rays)) ** 2) / count
-    low, high = (-1 / math.log(min(max(flatness, 0.05), 0.98)) for flatness in (mean - swing, mean + swing))
-    smear_variance = low * float(np.interp(high / low, _SMEAR_FLATTENING, _SMEAR_HALVES)) ** 2 / 3
+    count, mean, wave = 0, 0.0, 0j
+    for i in range(found.size):
+        count, mean = count + found[i], mean + found[i] * rays.flatness[i]
+    mean /= max(count, 1)
+    for i in range(found.size):
+        wave += found[i] * (rays.flatness[i] - mean) * complex(waves[3, i], waves[4, i])
+    swing = 2 * length(wave) / max(count, 1)
+    low, high = -1 / np.log(min(max(mean - swing, 0.05), 0.98)), -1 / np.log(min(max(mean + swing, 0.05), 0.98))
+    n = min(max(first_from(_SMEAR_FLATTENING, _SMEAR_HALVES.size, high / low), 1), _SMEAR_HALVES.size - 1)
+    share = min((high / low - _SMEAR_FLATTENING[n - 1]) / (_SMEAR_FLATTENING[n] - _SMEAR_FLATTENING[n - 1]), 1.0)
+    half = _SMEAR_HALVES[n - 1] + share * (_SMEAR_HALVES[n] - _SMEAR_HALVES[n - 1])
     least = max(low - FILTER_VARIANCE, 0.1)
-    return shrink * math.sqrt(least), shrink * math.sqrt(least + smear_variance)
-
-
-@kernel
-def _find_edges(
-    plane: np.ndarray,
-    x: float,
-    y: float,
-    reach: int,
-    wanted: tuple[float, float, bool],
-    rays: np.ndarray,
-    workspace: np.ndarray,
-) -> None:
-    """On each ray, find the edge at which the plane falls outwards. `wanted`: least slope, `_NEAR`, is it a bore."""
-    half = reach + _MARGIN
-    samples, slopes = workspace[0], workspace[1]
-    for ray in rays:
-        for k in range(2 * half + 1):
-            distance = max(ray.expected + k - half, 0.0)
-            samples[k] = _bilinear(plane, x + distance * ray.cos, y + distance * ray.sin)
-        for k in range(2, 2 * half - 1):
-            slopes[k] = (samples[k - 2] - samples[k + 2] + 2 * (samples[k - 1] - samples[k + 1])) / 8
-        ray.within, ray.beyond = samples[half - _BESIDE], samples[half + _BESIDE]
-        ray.trace = max(abs(slopes[half - 1]), abs(slopes[half]), abs(slopes[half + 1]))
-        _locate_edge(workspace, half, reach, wanted, ray)
-
-
-@inline
-def _bilinear(plane: np.ndarray, x: float, y: float) -> float:
-    x, y = min(max(x, 0.0), plane.shape[1] - 1.001), min(max(y, 0.0), plane.shape[0] - 1.001)
-    column, row = int(x), int(y)
-    top = plane[row, column] + (x - column) * (plane[row, column + 1] - plane[row, column])
-    bottom = plane[row + 1, column] + (x - column) * (plane[row + 1, column + 1] - plane[row + 1, column])
-    return top + (y - row) * (bottom - top)
-
-
-@step
-def _locate_edge(workspace: np.ndarray, half: int, reach: int, wanted: tuple[float, float, bool], ray: Record) -> None:
-    """The steepest edge near the form that has the material behind it. A shadow's edge may be steeper, but has not."""
-    (least, near, is_bore), samples, slopes, best, best_merit = wanted, workspace[0], workspace[1], 0, 0.0
-    steepest = 0.0
-    for k in range(half - reach, half + reach + 1):
-        if slopes[k] > _IN_SHADOW * least and slopes[k] > slopes[k - 1] and slopes[k] >= slopes[k + 1]:
-            steepest = max(steepest, slopes[k])
-            behind = 1 - samples[k + _BEHIND] if is_bore else samples[k - _BEHIND]
-            merit = slopes[k] * min(max(behind, _NO_MATERIAL), 1.0) ** 2 / (1 + abs(k - half) / near)
-            if merit > best_merit:
-                best, best_merit = k, merit
-    ray.radius, ray.strength, ray.flatness = ray.expected, 0.0, 0.0
-    if steepest > least:
-        before, peak, after = slopes[best - 1], slopes[best], slopes[best + 1]
-        ray.radius += best - half + 0.5 * (after - before) / (2 * peak - before - after)
-        ray.strength, ray.flatness = peak, max(before, 0.0) * max(after, 0.0) / (peak * peak)
-
-
-@kernel
-def _mark_cracks(rays: np.ndarray, material: np.ndarray, cracked: np.ndarray) -> None:
-    """A cut narrower than the blur does not move the edge, but weakens it and lowers the level behind it."""
-    count, scatter = rays.size, 0.0
-    for i in range(count):
-        scatter += min(abs(material[i] - material[i - _ASIDE]), _CRACK_DEPTH) / count
-    for i in range(count):
-        ray, before, after = rays[i], i - _ASIDE, (i + _ASIDE) % count
-        dips = min(material[before], material[after]) - material[i] > max(_CRACK_DEPTH, _CRACK_SCATTERS * scatter)
-        fades = ray.strength < (1 - _CRACK_DEPTH) * min(rays[before].strength, rays[after].strength)
-        cracked[i] = dips and fades and abs(ray.radius - ray.expected) < 1
+    return np.sqrt(least), np.sqrt(least + low * half**2 / 3)

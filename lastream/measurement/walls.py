@@ -29,6 +29,7 @@ class RimEdges(NamedTuple):
     centre: complex
     normals: np.ndarray  # out of the material
     walls: np.ndarray  # how wide the wall shows
+    widest_px: float  # the greatest of those
     place: complex  # of the part in the picture, from its middle and in half widths
     profiles: np.ndarray  # the material levels at PROFILE_PX
     tones: tuple[
@@ -45,7 +46,7 @@ class Correction(NamedTuple):
 
 def correct(edges: RimEdges, bias: RimBias | None) -> Correction:
     """By what masters have shown or, without them, by the share of the wall that makes the rim roundest."""
-    walls, widest = edges.walls, float(edges.walls.max())
+    walls, widest = edges.walls, edges.widest_px
     if bias:
         shift = (describe(edges) @ bias.weights).clip(-_MOST_BIAS_PX, walls + _MOST_BIAS_PX)
         trust = trust_of(walls, bias.wall_scatter / bias.scatter_px) if widest > _NO_WALL_PX else None

@@ -9,32 +9,36 @@ import numpy as np
 from lastream.detection.automaton import uniform
 from lastream.detection.refinement import eliminate
 from lastream.imaging.edges import Chains
-from lastream.imaging.pyramid import Pyramid, from_level, level_of, strongest_gradient
-from lastream.jit import Record, inline, step
+from lastream.imaging.pyramid import Pyramid, from_level, level_of, strongest_gradients
+from lastream.jit import Record, float32, inline, int32, int64, step
 from lastream.ovals.ellipse import (
     AROUND,
     RAYS,
     Prior,
-    add_row,
+    add_equations,
     at_level,
+    equations,
     is_sane,
     level_for,
-    misfit,
-    normal,
+    misfits,
+    normals,
     quiet_level,
-    set_row,
     spoke,
+    spokes,
     start_system,
 )
 from lastream.ovals.fit import WEAK_RATIO
-from lastream.ovals.part_model import OUTER, RING_RADII, fits_model, log_odds, read_tone
+from lastream.ovals.part_model import OUTER, RING_RADII, fits_model, log_odds, random_places, read_tones
+from lastream.simd import bits, convert, count_bits, full, lane, load, ramp, where
 
 POINTS = 8  # tested in one draw
 
 _MIN_SPAN, _MIN_TURN = 14, 1.8  # points and radians, for an arc to show an ellipse by itself
 _MIN_AIDED_SPAN, _MIN_AIDED_TURN = 6, 0.3  # and with the model
 _LEAST_LEVEL_RADIUS = 4
-_ARC_SAMPLES = 12
+_PHASES = AROUND.reshape(POINTS, -1).T  # a row for each set of points
+_COS, _SIN = _PHASES.real.astype(np.float32, order="C"), _PHASES.imag.astype(np.float32, order="C")
+_ARC_SAMPLES = 12  # or up to twice as many
 _EDGE_SIGMA_PX = 0.7  # in the pixels of the arc's level
 _PATCH_DRAWS = 256
 _PATCH_ODDS = 1.0  # a patch's mean log odds
@@ -62,56 +66,53 @@ def propose_from_edges(chains: Chains, model: Record, actions: np.ndarray, probe
 
 
 @step
-def propose_from_look(pyramid: Pyramid, model: Record, actions: np.ndarray, rng: np.ndarray, probe: Record) -> int:
+def propose_from_look(pyramid: Pyramid, model: Record, actions: np.ndarray, rng: np.ndarray) -> int:
     """Try random positions, and make an action of each whose surroundings have the part's tones."""
     level, count = level_for(pyramid, model.radius), 0
     image = level_of(pyramid, level)
-    _, height, width = image.planes.shape
-    for _ in range(_PATCH_DRAWS):
-        centre, surplus = complex(width * uniform(rng), height * uniform(rng)), 0.0
+    for _ in range(_PATCH_DRAWS // RAYS):
+        (x, y), surplus = random_places(image, rng), full(0, float32, RAYS)
         for i in range(0, RAYS, RAYS // POINTS):
-            read_tone(image, centre + spoke(model, AROUND[i]) * (0.6 / (1 << level)), probe.tone)
-            surplus += log_odds(model, OUTER, probe.tone) - _PATCH_ODDS
-            if surplus < -1.5:
-                break
-        if surplus > 0 and count < actions.size:
-            centre = complex(from_level(centre.real, level), from_level(centre.imag, level))
-            set_action(actions[count], centre, model.radius, model.oval, _PATCH_ODDS + surplus / POINTS, model)
-            actions[count].hits = actions[count].trials = 3 * POINTS  # its outline is too rough to test for edges
-            actions[count].draws = 3
-            count += 1
+            reach = spoke(model, AROUND[i]) * (0.6 / (1 << level))
+            odds = log_odds(model, int64(OUTER), read_tones(image, x + reach.real, y + reach.imag))
+            surplus = where(surplus < -1.5, surplus, surplus + odds - _PATCH_ODDS)
+        for i in range(RAYS):
+            if lane(surplus, i) > 0 and count < actions.size:
+                action, centre = actions[count], complex(from_level(lane(x, i), level), from_level(lane(y, i), level))
+                set_action(action, centre, model.radius, model.oval, _PATCH_ODDS + lane(surplus, i) / POINTS, model)
+                action.hits = action.trials = 3 * POINTS  # its outline is too rough to test for edges
+                action.draws = 3
+                count += 1
     return count
 
 
 @step
-def sample_outline(pyramid: Pyramid, action: Record, model: Record, rng: np.ndarray, probe: Record) -> tuple[int, int]:
+def sample_outline(pyramid: Pyramid, action: Record, model: Record, rng: np.ndarray) -> tuple[int, int]:
     """The reward: how many of a few points have an edge along the outline, and the part's tone inside it.
 
     Also gives how many of the points lie in the image.
     """
     level = level_for(pyramid, action.radius)
-    image, centre, hits, trials = quiet_level(pyramid, level), at_level(action.centre, level), 0, 0
+    image, centre = quiet_level(pyramid, level), at_level(action.centre, level)
     _, height, width = image.planes.shape
-    for i in range(int(uniform(rng) * (RAYS // POINTS)), RAYS, RAYS // POINTS):
-        reach, outward = spoke(action, AROUND[i]) * (1 / (1 << level)), normal(action, AROUND[i])
-        end = centre + (1 + _SLACK) * reach
-        if not (1 <= end.real < width - 2 and 1 <= end.imag < height - 2):
-            continue
-        trials += 1
-        if action.by_model:
-            read_tone(image, centre + RING_RADII[OUTER] * reach, probe.tone)
-            if log_odds(model, OUTER, probe.tone) < -_PATCH_ODDS:
-                continue
-        least = _MIN_ALIGNMENT * (outward.real**2 + outward.imag**2)
-        for radii in (1.0, 1 - _SLACK, 1 + _SLACK):
-            at = centre + radii * reach
-            x, y = min(max(int(at.real + 0.5), 1), width - 2), min(max(int(at.imag + 0.5), 1), height - 2)
-            gx, gy, strength = strongest_gradient(image, x, y)
-            is_along = (gx * outward.real + gy * outward.imag) ** 2 > least * (gx * gx + gy * gy)
-            if is_along and strength > WEAK_RATIO * image.noise:
-                hits += 1
-                break
-    return hits, trials
+    start = int(uniform(rng) * (RAYS // POINTS)) * POINTS
+    cos, sin = load(_COS, start, POINTS), load(_SIN, start, POINTS)
+    (across, down), (nx, ny) = spokes(action, cos, sin, 1 / (1 << level)), normals(action, cos, sin)
+    x, y = centre.real + (1 + _SLACK) * across, centre.imag + (1 + _SLACK) * down
+    may_hit = (x >= 1) & (x < width - 2) & (y >= 1) & (y < height - 2)
+    trials, hits = count_bits(bits(may_hit)), cos != cos
+    if action.by_model:
+        tones = read_tones(image, centre.real + RING_RADII[OUTER] * across, centre.imag + RING_RADII[OUTER] * down)
+        may_hit &= log_odds(model, int64(OUTER), tones) >= -_PATCH_ODDS
+    for radii in (1.0, 1 - _SLACK, 1 + _SLACK):
+        if not bits(may_hit & ~hits):
+            break
+        x, y = centre.real + 0.5 + radii * across, centre.imag + 0.5 + radii * down
+        gx, gy, strength = strongest_gradients(image, convert(x, int32), convert(y, int32))
+        along = convert(gx, float32) * nx + convert(gy, float32) * ny
+        is_along = along * along > _MIN_ALIGNMENT * (nx * nx + ny * ny) * convert(gx * gx + gy * gy, float32)
+        hits |= may_hit & is_along & (strength > WEAK_RATIO * image.noise)
+    return count_bits(bits(hits)), trials
 
 
 @step
@@ -156,19 +157,19 @@ def _fit_arc(arc: np.ndarray, level: int, prior: Prior, action: Record, probe: R
     """The tangent with normal n lies about radius + Re(conj(oval) n^2) from the centre, which is linear to fit."""
     a, middle, b = arc[arc.size // 4], arc[arc.size // 2], arc[3 * arc.size // 4]
     sign = 1.0 if (b.nx - a.nx) * (b.x - a.x) + (b.ny - a.ny) * (b.y - a.y) > 0 else -1.0  # so that normals face out
-    system, row, scale = probe.system, probe.row, float(1 << level)
+    system, scale, stride = probe.system, float(1 << level), max(1, arc.size // _ARC_SAMPLES)
+    count = -(-arc.size // stride)
+    for i in range(count):
+        point = arc[i * stride]
+        probe.arc[0, i], probe.arc[1, i] = sign * point.nx, sign * point.ny
+        probe.arc[2, i] = sign * scale * (point.nx * (point.x - middle.x) + point.ny * (point.y - middle.y))
+    is_used, nx, ny = ramp(int32, RAYS) < count, load(probe.arc, 0, RAYS), load(probe.arc, RAYS, RAYS)
+    rows = equations(nx, ny, nx, ny, load(probe.arc, 2 * RAYS, RAYS))
     start_system(system, prior, 1e-6)
-    for is_solved in (False, True):
-        for point in arc[:: max(1, arc.size // _ARC_SAMPLES)]:
-            outward = complex(sign * point.nx, sign * point.ny)
-            distance = outward.real * (point.x - middle.x) + outward.imag * (point.y - middle.y)
-            set_row(row, outward, outward, scale * distance)
-            if not is_solved:
-                add_row(system, row, 1 / (_EDGE_SIGMA_PX * scale) ** 2)
-            elif abs(misfit(row, system)) > scale + 0.1 * system[2, 5]:
-                return False
-        if not is_solved:
-            eliminate(system)
+    add_equations(system, rows, where(is_used, 1 / (_EDGE_SIGMA_PX * scale) ** 2, 0))
+    eliminate(system)
+    if bits(is_used & (abs(misfits(rows, system)) > scale + 0.1 * system[2, 5])):
+        return False
     action.centre = complex(from_level(middle.x, level) + system[0, 5], from_level(middle.y, level) + system[1, 5])
     action.radius, action.oval = system[2, 5], complex(system[3, 5], system[4, 5])
     return is_sane(action) and action.radius > _LEAST_LEVEL_RADIUS * scale

@@ -8,9 +8,11 @@ import numpy as np
 
 from lastream.imaging.pyramid import LEVELS, Level, Pyramid, level_of, to_level
 from lastream.jit import Record, inline, step
+from lastream.simd import Vector, load, total
 
 RAYS = 32
 AROUND = np.exp(2j * np.pi * (np.arange(RAYS) + 0.5) / RAYS)
+_COS, _SIN = AROUND.real.astype(np.float32), AROUND.imag.astype(np.float32)
 MAX_OVAL = 0.55  # of the radius: axes of 1 to 0.29
 _LEAST_LEVEL_RADIUS = 9  # an ellipse is read at the coarsest level at which it is this large
 
@@ -37,6 +39,7 @@ ELLIPSE = np.dtype(
 )
 
 Prior = tuple[float, float, complex, float]  # the expected radius and its sigma, then the same of the oval
+Equations = tuple[Vector, Vector, Vector, Vector, Vector, Vector]  # one in each lane
 
 
 @inline
@@ -46,17 +49,31 @@ def spoke(ellipse: Record, around: complex) -> complex:
 
 
 @inline
-def normal(ellipse: Record, around: complex) -> complex:
-    """At that spoke's end. Its dot product with a step is the step's share of the spoke."""
-    determinant = ellipse.radius**2 - ellipse.oval.real**2 - ellipse.oval.imag**2
-    return (ellipse.radius * around - ellipse.oval * around.conjugate()) * (1 / determinant)
+def all_around() -> tuple[Vector, Vector]:
+    """AROUND, as cosines and sines."""
+    return load(_COS, 0, RAYS), load(_SIN, 0, RAYS)
 
 
 @inline
-def holds(ellipse: Record, position: complex, scale: float) -> bool:
-    """Whether the position lies within the ellipse scaled by this much."""
-    radii = normal(ellipse, position - ellipse.centre)
-    return radii.real**2 + radii.imag**2 < scale * scale
+def spokes(ellipse: Record, x: Vector, y: Vector, scale: float) -> tuple[Vector, Vector]:
+    """As `spoke`, for many directions and times a scale."""
+    radius, oval = scale * ellipse.radius, scale * ellipse.oval
+    return (radius + oval.real) * x + oval.imag * y, oval.imag * x + (radius - oval.real) * y
+
+
+@inline
+def normals(ellipse: Record, x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """At those spokes' ends. The dot product of one with a step is the step's share of its spoke."""
+    scale = 1 / (ellipse.radius**2 - ellipse.oval.real**2 - ellipse.oval.imag**2)
+    radius, oval = scale * ellipse.radius, scale * ellipse.oval
+    return (radius - oval.real) * x - oval.imag * y, (radius + oval.real) * y - oval.imag * x
+
+
+@inline
+def holds(ellipse: Record, x: Vector, y: Vector, scale: float) -> Vector:
+    """Whether positions lie within the ellipse scaled by this much."""
+    across, down = normals(ellipse, x - ellipse.centre.real, y - ellipse.centre.imag)
+    return across * across + down * down < scale * scale
 
 
 @inline
@@ -88,19 +105,17 @@ def at_level(position: complex, level: int) -> complex:
 
 
 @inline
-def set_row(row: np.ndarray, outward: complex, around: complex, distance: float) -> None:
-    """One equation: how far x, y, the radius and the oval each move the outline along a normal, and how far it must."""
-    doubled = outward * around
-    row[0], row[1], row[2] = outward.real, outward.imag, (outward * around.conjugate()).real
-    row[3], row[4], row[5] = doubled.real, doubled.imag, distance
+def equations(nx: Vector, ny: Vector, cos: Vector, sin: Vector, distance: Vector) -> Equations:
+    """How far x, y, the radius and the oval each move the outline along some normals, and how far they must."""
+    return nx, ny, nx * cos + ny * sin, nx * cos - ny * sin, nx * sin + ny * cos, distance
 
 
 @inline
-def misfit(row: np.ndarray, system: np.ndarray) -> float:
-    """Of one equation, once the system is solved."""
-    error = row[5]
+def misfits(rows: Equations, system: np.ndarray) -> Vector:
+    """Once the system is solved."""
+    error = rows[5]
     for term in range(5):
-        error -= row[term] * system[term, 5]
+        error -= rows[term] * system[term, 5]
     return error
 
 
@@ -117,7 +132,7 @@ def start_system(system: np.ndarray, prior: Prior, damping: float) -> None:
 
 
 @inline
-def add_row(system: np.ndarray, row: np.ndarray, weight: float) -> None:
+def add_equations(system: np.ndarray, rows: Equations, weights: Vector) -> None:
     for i in range(5):
         for j in range(6):
-            system[i, j] += weight * row[i] * row[j]
+            system[i, j] = system[j, i] if j < i else system[i, j] + total(weights * rows[i] * rows[j])

@@ -17,6 +17,7 @@ from lastream.ovals.ellipse import ELLIPSE
 from lastream.ovals.fit import PROBE
 from lastream.ovals.part_model import PartModel, PartModelSettings, views_of
 from lastream.ovals.search import CELL_PX, SUPPRESSED, OvalWorkspace, SearchBounds, search
+from lastream.simd import scratch
 from lastream.tracking.lifecycle import PREDICTION
 from lastream.tracking.track import CONFIRMED, SIZE_TOLERANCE
 
@@ -126,7 +127,7 @@ class OvalFinder:
             crisp=np.zeros((height // CELL_PX + 1, width // CELL_PX + 1), np.int16),
             tree=np.zeros(2 << capacity.bit_length()),
             rng=np.zeros(1, np.uint64),
-            probe=np.zeros(1, PROBE),
+            probe=scratch((1,), PROBE),
         )
         self.model.compare_with_background(pyramid, self._found, self._workspace.rng)
 

@@ -14,18 +14,20 @@ from pydantic import Field, model_validator
 
 from lastream.detection.automaton import uniform
 from lastream.imaging.pyramid import Level, Pyramid, from_level, level_of
-from lastream.jit import Record, inline, kernel
-from lastream.ovals.ellipse import AROUND, RAYS, at_level, holds, level_for, spoke
+from lastream.jit import Record, float32, inline, int32, kernel, step, uint8
+from lastream.ovals.ellipse import RAYS, all_around, at_level, holds, level_for, spokes
 from lastream.settings import Settings
+from lastream.simd import Vector, bits, convert, count_bits, gather, lane, ramp, total, where
 
 RING_RADII = (0.35, 0.72)
 INNER, OUTER = 0, 1
 MAX_ODDS = 2.5  # as a logarithm
 
 _PEDESTAL = 24.0  # added to luma, so that noise on a black belt is no change of tone
-_LOG_LUMA = np.log(np.arange(256) + _PEDESTAL)
+_LOG_LUMA = np.log(np.arange(256) + _PEDESTAL).astype(np.float32)
 _BINS, _REACH = 9, 4.05  # along each axis of tone, out to this many standard deviations
-_BACKGROUND_SAMPLES = 1200
+_BACKGROUND_DRAWS = 38  # of RAYS pixels each
+_SCATTER = (0.7548776662, 0.5698402910)  # steps in x and y that cover a square evenly: Roberts' R2 sequence
 _RAREST_BACKGROUND = 2e-4  # the share assumed for a bin that no sample fell into
 _BIN_MIDDLES = _REACH * np.linspace(-1, 1, 2 * _BINS + 1)[1::2]
 _WIDE_VARIANCE = 1.3
@@ -63,6 +65,7 @@ MODEL = np.dtype(
     align=True,
 )
 
+Tones = tuple[Vector, Vector, Vector]
 _Triple = tuple[float, float, float]
 _Spread = Annotated[float, Field(ge=0, le=10_000)]
 
@@ -106,7 +109,6 @@ class PartModel:
         self._taught = taught
         self._views = np.zeros(_VIEWS_KEPT, VIEW)
         self._learned: _Statistics | None = None
-        self._tone = np.zeros(3)
         self._estimate()
 
     @property
@@ -117,7 +119,7 @@ class PartModel:
     def add_views(self, pyramid: Pyramid, views: np.ndarray) -> None:
         """`views` give the shapes and keys of whole parts in this picture. Their looks are read here."""
         views = views[:_VIEWS_KEPT]
-        _read_looks(pyramid, views, self._tone)
+        _read_looks(pyramid, views)
         self._views[(self.views_seen + np.arange(len(views))) % _VIEWS_KEPT] = views
         self.views_seen += len(views)
         self._estimate()
@@ -125,7 +127,7 @@ class PartModel:
     def compare_with_background(self, pyramid: Pyramid, found: np.ndarray, rng: np.ndarray) -> None:
         """Work out the odds anew. `found` are the ellipses in this picture, which are no background."""
         if self._learned:
-            _set_odds(pyramid, found, self.record, rng, self._tone)
+            _set_odds(pyramid, found, self.record, rng)
 
     def _estimate(self) -> None:
         views = self._views[: self.views_seen]
@@ -207,86 +209,93 @@ def fits_model(ellipse: Record, model: Record) -> bool:
 
 
 @inline
-def set_tone(tone: np.ndarray, luma: float, red: float, blue: float) -> None:
+def tones_of(luma: Vector, red: Vector, blue: Vector) -> Tones:
     scale = 1 / (luma + _PEDESTAL)
-    tone[0], tone[1], tone[2] = _LOG_LUMA[int(luma + 0.5)], (red - 128) * scale, (blue - 128) * scale
+    return gather(_LOG_LUMA, convert(luma + 0.5, int32), float32), (red - 128) * scale, (blue - 128) * scale
 
 
-@inline
-def read_tone(image: Level, position: complex, tone: np.ndarray) -> None:
-    """Of the pixel nearest to a position in the level."""
+@step
+def read_tones(image: Level, x: Vector, y: Vector) -> Tones:
+    """Of the pixels nearest to positions in the level."""
     planes, height, width = image.planes.shape
-    row, column = min(max(int(position.imag + 0.5), 0), height - 1), min(max(int(position.real + 0.5), 0), width - 1)
-    red = float(image.planes[1, row, column]) if planes > 1 else 128.0
-    blue = float(image.planes[2, row, column]) if planes > 1 else 128.0
-    set_tone(tone, float(image.planes[0, row, column]), red, blue)
+    at = convert(min(max(y + 0.5, 0), height - 1), int32) * width + convert(min(max(x + 0.5, 0), width - 1), int32)
+    luma = convert(gather(image.planes, at, uint8), float32)
+    red = blue = 0 * luma + 128
+    if planes > 1:
+        red, blue = (
+            convert(gather(image.planes[1], at, uint8), float32),
+            convert(gather(image.planes[2], at, uint8), float32),
+        )
+    return tones_of(luma, red, blue)
+
+
+@step
+def log_odds(model: Record, ring: int, tones: Tones) -> Vector:
+    """That pixels of these tones lie on that ring of a part, rather than on the background."""
+    bins = _bins_of(model, ring, tones)
+    return where(bins >= 0, gather(model.odds[ring], max(bins, 0), float32), -MAX_ODDS)
 
 
 @inline
-def log_odds(model: Record, ring: int, tone: np.ndarray) -> float:
-    """That a pixel of this tone lies on that ring of a part, rather than on the background."""
-    index = _bin_of(model, ring, tone)
-    return model.odds[ring, index] if index >= 0 else -MAX_ODDS
-
-
-@inline
-def _bin_of(model: Record, ring: int, tone: np.ndarray) -> int:
+def _bins_of(model: Record, ring: int, tones: Tones) -> Vector:
     """-1 for a tone that is far from the part's."""
-    index = 0
+    mean, whitening = model.tone[ring], model.whitening[ring]
+    a, b, c = tones[0] - mean[0], tones[1] - mean[1], tones[2] - mean[2]
+    bins, is_near = convert(0 * a, int32), a == a
     for axis in range(3):
-        sigmas = 0.0
-        for other in range(axis + 1):
-            sigmas += model.whitening[ring, axis, other] * (tone[other] - model.tone[ring, other])
-        if not abs(sigmas) < _REACH:
-            return -1
-        index = index * _BINS + min(int((sigmas + _REACH) * (_BINS / (2 * _REACH))), _BINS - 1)
-    return index
+        sigmas = whitening[axis, 0] * a + whitening[axis, 1] * b + whitening[axis, 2] * c
+        is_near &= abs(sigmas) < _REACH
+        bins = bins * _BINS + convert(min(max((sigmas + _REACH) * (_BINS / (2 * _REACH)), 0), _BINS - 1), int32)
+    return where(is_near, bins, -1)
+
+
+@inline
+def random_places(image: Level, rng: np.ndarray) -> tuple[Vector, Vector]:
+    """RAYS positions that are spread evenly over a level."""
+    x, y = uniform(rng) + _SCATTER[0] * ramp(float32, RAYS), uniform(rng) + _SCATTER[1] * ramp(float32, RAYS)
+    x, y = x - convert(convert(x, int32), float32), y - convert(convert(y, int32), float32)
+    return (image.planes.shape[2] - 1) * x, (image.planes.shape[1] - 1) * y
 
 
 @kernel
-def _read_looks(pyramid: Pyramid, views: np.ndarray, tone: np.ndarray) -> None:
+def _read_looks(pyramid: Pyramid, views: np.ndarray) -> None:
+    cos, sin = all_around()
     for view in views:
         level = level_for(pyramid, view.radius)
+        centre = at_level(view.centre, level)
         for ring in range(2):
-            for i in range(RAYS):
-                position = view.centre + RING_RADII[ring] * spoke(view, AROUND[i])
-                read_tone(level_of(pyramid, level), at_level(position, level), tone)
-                for a in range(3):
-                    view.tone[ring, a] += tone[a] / RAYS
-                    for b in range(3):
-                        view.products[ring, a, b] += tone[a] * tone[b] / RAYS
+            x, y = spokes(view, cos, sin, RING_RADII[ring] / (1 << level))
+            tones = read_tones(level_of(pyramid, level), centre.real + x, centre.imag + y)
+            for a in range(3):
+                tone = convert(tones[a], np.float64)
+                view.tone[ring, a] = total(tone) / RAYS
+                for b in range(3):
+                    view.products[ring, a, b] = total(tone * convert(tones[b], np.float64)) / RAYS
 
 
 @kernel
-def _set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.ndarray, tone: np.ndarray) -> None:
+def _set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.ndarray) -> None:
     """Count random pixels of the background in the model's bins, and set each count against a part's share of it."""
     model = models[0]
     level = level_for(pyramid, model.radius)
     image, counts, samples = level_of(pyramid, level), model.odds, 1e-6
-    planes, height, width = image.planes.shape
+    planes = image.planes.shape[0]
     for index in range(_BINS**3):
         counts[INNER, index] = counts[OUTER, index] = 0.0
-    for _ in range(_BACKGROUND_SAMPLES):
-        x, y = (width - 1) * uniform(rng), (height - 1) * uniform(rng)
-        if not _is_covered(found, complex(from_level(x, level), from_level(y, level))):
-            read_tone(image, complex(x, y), tone)
-            samples += 1
-            for ring in range(2):
-                place = _bin_of(model, ring, tone)
-                if place >= 0:
-                    counts[ring, place] += 1
+    for _ in range(_BACKGROUND_DRAWS):
+        x, y = random_places(image, rng)
+        is_free, tones = x == x, read_tones(image, x, y)
+        for ellipse in found:
+            is_free &= ~holds(ellipse, from_level(x, level), from_level(y, level), 1.0)
+        samples += count_bits(bits(is_free))
+        for ring in range(2):
+            bins = where(is_free, _bins_of(model, ring, tones), -1)
+            for i in range(RAYS):
+                counts[ring, max(lane(bins, i), 0)] += lane(bins, i) >= 0
     for index in range(_BINS**3):
         for ring in range(2):
             share = model.shares[ring, 0, index // _BINS**2]
             if planes > 1:
                 share *= model.shares[ring, 1, index // _BINS % _BINS] * model.shares[ring, 2, index % _BINS]
             odds = share / (counts[ring, index] / samples + _RAREST_BACKGROUND)
-            counts[ring, index] = min(max(np.log(odds), -MAX_ODDS), MAX_ODDS)
-
-
-@inline
-def _is_covered(found: np.ndarray, position: complex) -> bool:
-    for ellipse in found:
-        if abs(position.real - ellipse.centre.real) < 2 * ellipse.radius and holds(ellipse, position, 1.0):
-            return True
-    return False
+            counts[ring, index] = min(np.log(odds), MAX_ODDS) if odds > np.exp(-MAX_ODDS) else -MAX_ODDS

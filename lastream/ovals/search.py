@@ -7,11 +7,12 @@ import numpy as np
 from lastream.detection import automaton
 from lastream.imaging.edges import Chains
 from lastream.imaging.pyramid import Pyramid
-from lastream.jit import Record, glue, inline, kernel, step
+from lastream.jit import Record, inline, int32, kernel, step
 from lastream.ovals.actions import POINTS, propose_from_edges, propose_from_look, sample_outline, set_action
-from lastream.ovals.ellipse import AROUND, RAYS, Prior, holds, is_sane, spoke
+from lastream.ovals.ellipse import AROUND, RAYS, Prior, all_around, holds, is_sane, spoke, spokes
 from lastream.ovals.fit import fit_ellipse
 from lastream.ovals.part_model import fits_model
+from lastream.simd import LANES, bits, count_bits, pick, ramp, where
 
 CELL_PX = 4  # of the map of crisp circles
 SUPPRESSED = -1.0  # the evidence of an ellipse that a better one has replaced
@@ -86,11 +87,11 @@ def search(
             count += _propose_circles(workspace.found[: len(circles)], model, actions[count:])
             count += propose_from_edges(chains, model, actions[count:], probe)
             if model.is_needed:
-                count += propose_from_look(pyramid, model, actions[count:], workspace.rng, probe)
+                count += propose_from_look(pyramid, model, actions[count:], workspace.rng)
     return filled
 
 
-@glue
+@step
 def _run_automaton(
     pyramid: Pyramid,
     count: int,
@@ -202,7 +203,7 @@ def _is_explained(action: Record, ovals: np.ndarray, crisp: np.ndarray) -> bool:
         return True
     for oval in ovals[: 0 if action.is_hint else ovals.size]:
         stands = oval.evidence > 0 and not (action.is_doubted and oval.is_hint and oval.coverage < _CRISP)
-        if stands and holds(oval, action.centre, _CORE) and _belongs_to(action, oval.radius):
+        if stands and holds(oval, action.centre.real, action.centre.imag, _CORE) and _belongs_to(action, oval.radius):
             return True
     return False
 
@@ -217,7 +218,7 @@ def _belongs_to(ellipse: Record, radius: float) -> bool:
 def _has_won(pyramid: Pyramid, tree: np.ndarray, chosen: int, model: Record, workspace: OvalWorkspace) -> bool:
     """Draw the action's reward once more. One that falls well short is retired."""
     action = workspace.actions[chosen]
-    hits, trials = sample_outline(pyramid, action, model, workspace.rng, workspace.probe[0])
+    hits, trials = sample_outline(pyramid, action, model, workspace.rng)
     action.hits, action.trials, action.draws = action.hits + hits, action.trials + trials, action.draws + 1
     margin = action.hits - (_MIN_MODEL_REWARD if action.by_model else _MIN_REWARD) * action.trials
     if margin < -1.5 or trials < _MIN_VISIBLE * POINTS - 1:
@@ -315,9 +316,12 @@ def _overlap(a: Record, b: Record) -> float:
     apart = a.centre - b.centre
     if apart.real**2 + apart.imag**2 > (1.6 * (a.radius + b.radius)) ** 2:
         return 0.0
-    a_in_b = b_in_a = 0
-    for i in range(0, RAYS, 2):
-        radii = 0.5 if i % 4 else 0.87  # two rings that each stand for half of the area
-        a_in_b += holds(b, a.centre + radii * spoke(a, AROUND[i]), 1.0)
-        b_in_a += holds(a, b.centre + radii * spoke(b, AROUND[i]), 1.0)
-    return max(a_in_b, b_in_a) / (RAYS / 2)
+    return max(_share_within(a, b), _share_within(b, a))
+
+
+@inline
+def _share_within(ellipse: Record, other: Record) -> float:
+    cos, sin = all_around()
+    radii = where(ramp(int32, LANES) & 1 == 0, 0.87, 0.5)  # two rings that each stand for half of the area
+    x, y = spokes(ellipse, radii * pick(cos, 0, 2), radii * pick(sin, 0, 2), 1.0)
+    return count_bits(bits(holds(other, ellipse.centre.real + x, ellipse.centre.imag + y, 1.0))) / LANES

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple, Self
 
 import cv2
@@ -15,7 +14,7 @@ from lastream.errors import InputError
 from lastream.frame import grey_levels, white_level_of
 from lastream.geometry import Circle
 from lastream.imaging.crop import Crop, crop_box, distance_to_border
-from lastream.measurement.material import RimContrast, find_bore
+from lastream.measurement.material import Patch, find_bore
 
 _LEAST_RADIUS_PX = 12
 MARGIN_PX, _MARGIN_SHARE = 3.0, 0.06  # the greater is left out along a rim, where the belt blurs into the face
@@ -68,12 +67,12 @@ class RoundPart(NamedTuple):
         A bore is not checked, so an inner circle is one only if the belt shows through it; otherwise it may be a liner.
         With `has_bore`, the smallest is the bore if the belt shows through none.
         """
-        rim = rims[0]
+        rim, white_level = rims[0], white_level or white_level_of(image)
         inner = [each for each in rims[1:] if math.dist(each[:2], rim[:2]) < _CONCENTRIC * rim.radius]
         bore = None
         if inner and has_bore is not False:
-            bore = _open_bore(image, [rim, *inner]) or (inner[-1] if has_bore else None)
-        return cls(image, rim, bore, white_level or white_level_of(image))
+            bore = _open_bore(image, [rim, *inner], white_level) or (inner[-1] if has_bore else None)
+        return cls(image, rim, bore, white_level)
 
     @classmethod
     def in_picture(cls, picture: np.ndarray, has_bore: bool | None = None, white_level: int = 0) -> Self:
@@ -141,8 +140,7 @@ def _whole_circles(picture: np.ndarray, pad: int) -> list[Circle]:
     return sorted(whole, key=lambda each: -each.radius)
 
 
-def _open_bore(image: np.ndarray, rims: Sequence[Circle]) -> Circle | None:
+def _open_bore(image: np.ndarray, rims: Sequence[Circle], white_level: int) -> Circle | None:
     """The largest inner circle through which the belt shows."""
-    shrink = max(rims[0].radius / _SMALL_RADIUS_PX, 1)
-    contrast = RimContrast.of(image, rims, shrink)
-    return find_bore(rims, partial(contrast.level_on, image), shrink, see_through=True) if contrast else None
+    patch = Patch.of(image, rims, max(round(rims[0].radius / _SMALL_RADIUS_PX), 1), white_level)
+    return patch and find_bore(patch, rims, see_through=True)

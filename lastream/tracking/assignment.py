@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lastream.detection.detections import centring, first_from, length
-from lastream.jit import Record, glue, inline, step
+from lastream.detection.detections import centring_px, first_from, length
+from lastream.jit import Record, inline, step
 from lastream.tracking.track import (
     CONFIRMED,
     ECHO,
@@ -19,13 +19,13 @@ from lastream.tracking.track import (
     STANDING,
     TENTATIVE,
     across,
+    alike,
     along,
     holds,
-    is_alike,
     noise,
     resembles,
-    slack,
-    still,
+    slack_px,
+    still_px,
 )
 
 # The worth of a pair in the middle of a gate; at its edge it is half. One pair on course outweighs two that are not,
@@ -125,27 +125,27 @@ def _value(scene: Record, track: Record, detection: Record, fit: Record, offer: 
     travel, is_like = ridden - track.centre, resembles(track, detection)
     is_young, is_held = track.hits == 1, scene.firm and track.mode == RIDING and track.state == CONFIRMED
     if is_like:
-        riding = 2 * slack(radius) + min(GATE_SIGMAS * np.sqrt(track.centre_variance + sigma**2), radius)
+        riding = 2 * slack_px(radius) + min(GATE_SIGMAS * np.sqrt(track.centre_variance + sigma**2), radius)
         riding = max(riding, radius * (track.misses == 0))
-        free = 2 * slack(radius) + min(GATE_SIGMAS * np.sqrt(free_variance(track, steps)[0] + sigma**2), 2 * radius)
+        free = 2 * slack_px(radius) + min(GATE_SIGMAS * np.sqrt(free_variance(track, steps)[0] + sigma**2), 2 * radius)
     else:  # another rim round the same centre
-        riding = free = centring(min(radius, detection.radius))
+        riding = free = centring_px(min(radius, detection.radius))
     worth = _gate(ON_COURSE if mode == RIDING or is_young else CHANGED_COURSE, found - ridden, riding)
     if track.detour != 0:
         worth = max(worth, _gate(ON_COURSE, found - ridden + track.detour, riding))
     if mode == FREE or (track.misses <= 2 and not (is_young or is_held)):
         worth = max(worth, _gate(ON_COURSE if mode == FREE else CHANGED_COURSE, found - rolled, free))
     if mode == STANDING and not is_young:
-        worth = max(worth, _gate(ON_COURSE, found - track.seen_at, min(free, 2 * slack(radius) + 2 * sigma)))
+        worth = max(worth, _gate(ON_COURSE, found - track.seen_at, min(free, 2 * slack_px(radius) + 2 * sigma)))
     elif is_like and (is_young or track.misses == 0):
-        worth = max(worth, _gate(CHANGED_COURSE, found - track.seen_at, still(radius) + 2 * sigma))
+        worth = max(worth, _gate(CHANGED_COURSE, found - track.seen_at, still_px(radius) + 2 * sigma))
     offer.is_echo = False
-    if worth == 0 and steps and is_alike(detection.radius, radius):
+    if worth == 0 and steps and alike(detection.radius, radius):
         if is_held:
             behind = along(ridden - found, travel) / max(along(travel, travel), 1e-9)
             offer.is_echo = track.misses < 2 and 0.5 < behind < OLDEST_ECHO + 0.5
             lag = found - ridden + np.rint(behind) * travel
-            worth = _gate(ECHOED, lag, still(radius) + 2 * sigma) * offer.is_echo
+            worth = _gate(ECHOED, lag, still_px(radius) + 2 * sigma) * offer.is_echo
         elif track.misses == 0 and (is_young or (holds(scene, track.centre, radius) and holds(scene, found, radius))):
             # It was struck or pushed, or its speed is not yet known.
             start = ridden if is_young else rolled
@@ -159,7 +159,7 @@ def _value(scene: Record, track: Record, detection: Record, fit: Record, offer: 
     offer.worth = worth * likeness * (PART_BONUS if track.state == CONFIRMED else 1.0)
 
 
-@glue
+@step
 def _settle(tracks: np.ndarray, notes: np.ndarray, offers: np.ndarray, count: int, sums: np.ndarray) -> int:
     """A pair that is worth as much as all its competitors together is part of the best assignment."""
     before = count + 1

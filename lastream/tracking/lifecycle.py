@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lastream.detection.detections import is_within, length
-from lastream.jit import Record, glue, inline, kernel, step
+from lastream.detection.detections import length, lies_within
+from lastream.jit import Record, inline, kernel, step
 from lastream.tracking.assignment import free_variance, ridden_to, rolled_to
 from lastream.tracking.field import SCATTER, add_to_heading, flow_at, follow_pace, loosen, observe
 from lastream.tracking.motion import LONGEST_REPEAT, SAMPLE, is_repeating
@@ -23,8 +23,8 @@ from lastream.tracking.track import (
     depth,
     holds,
     noise,
-    slack,
-    still,
+    slack_px,
+    still_px,
 )
 
 CREDIT_TO_CONFIRM = 3.0  # a detection on course earns 1
@@ -118,7 +118,7 @@ def correct(
     return _change_states(scene, tracks)
 
 
-@glue
+@step
 def _change_states(scene: Record, tracks: np.ndarray) -> int:
     newcomers = 0
     for i in range(scene.rows):
@@ -159,7 +159,7 @@ def _carry(scene: Record, track: Record, fit: Record) -> None:
         track.centre = rolled_to(track, scene.steps)
         track.centre_variance, track.covariance, track.velocity_variance = free_variance(track, scene.steps)
         track.velocity *= 0.8  # an object that moves by itself soon turns or stops
-    elif track.mode != STANDING or length(track.outrun) <= still(track.radius):
+    elif track.mode != STANDING or length(track.outrun) <= still_px(track.radius):
         travel = ridden_to(track, fit) - track.centre
         track.centre += travel
         track.centre_variance += (2 * SCATTER * length(travel)) ** 2 * (1 + 2 * track.misses)  # its errors add up
@@ -175,7 +175,7 @@ def _carry(scene: Record, track: Record, fit: Record) -> None:
 def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
     """The Kalman filter's correction, under the way of moving that fits. Says whether it moved and was on course."""
     found, steps, sigma = detection.centre, scene.steps, noise(track, detection)
-    has_jumped = length(found - track.origin) > still(track.radius) + 2 * sigma
+    has_jumped = length(found - track.origin) > still_px(track.radius) + 2 * sigma
     if track.excuses > 0:  # a bump also turns the picture a little
         track.origin = track.centre = track.seen_at = found
     track.excuses = -1 if track.excuses > 0 and has_jumped else 0
@@ -184,17 +184,17 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
         ridden -= track.detour
     off_belt, off_own = length(found - ridden), length(found - rolled)
     travel, elapsed = found - track.seen_at, track.unseen + steps
-    tolerance = slack(track.radius) + 2 * sigma + SCATTER * length(travel)
+    tolerance = slack_px(track.radius) + 2 * sigma + SCATTER * length(travel)
     # A motion that was found from this pair alone is no evidence for it, unless it only changed the pace.
     own = elapsed * track.velocity
     is_onward = across(travel, own) <= tolerance and 1 / 3 < along(travel, own) / along(own, own) < 3
     is_own_fit = fit.pairs == 1 and track.is_witness and not is_onward
     is_on_course = off_own <= tolerance + SCATTER * length(travel) or (off_belt <= tolerance and not is_own_fit)
     was_riding, measured = track.mode == RIDING, 2 * detection.sigma**2 + 1e-6
-    if track.mode == STANDING and length(found - track.origin) <= still(track.radius) + 2 * sigma:
+    if track.mode == STANDING and length(found - track.origin) <= still_px(track.radius) + 2 * sigma:
         is_on_course = True
         if fit.pairs:
-            track.outrun += fit.step * (1 / max(length(fit.step) / (still(track.radius) + 2), 1.0))
+            track.outrun += fit.step * (1 / max(length(fit.step) / (still_px(track.radius) + 2), 1.0))
     elif detection.cut or track.cut:  # the centre of an outline that the border cuts lags behind the belt
         track.mode = FREE if track.mode == FREE else RIDING
         is_on_course |= min(off_belt, off_own) <= 2 * tolerance
@@ -266,7 +266,7 @@ def _take_looks(scene: Record, track: Record, detection: Record) -> None:
     track.cut_views += not track.is_whole
 
 
-@glue
+@step
 def _begin_tracks(scene: Record, tracks: np.ndarray, detections: np.ndarray, notes: np.ndarray) -> None:
     row = 0
     for j in range(detections.size):
@@ -286,7 +286,7 @@ def _begin_tracks(scene: Record, tracks: np.ndarray, detections: np.ndarray, not
         _take_looks(scene, track, detection)
 
 
-@glue
+@step
 def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
     """A circle belongs to the largest part that it lies within, as bolt holes and stamps do.
 
@@ -297,14 +297,15 @@ def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
         host = tracks[i]
         if host.state >= TENTATIVE and abs(host.centre.real - guest.centre.real) <= 2 * host.radius and host.is_round:
             can_host = host.part_id > 0 or (host.misses == 0 and host.radius > guest.radius)
-            if can_host and is_within(length(host.centre - guest.centre), guest.radius, host.radius):
+            if can_host and lies_within(length(host.centre - guest.centre), guest.radius, host.radius):
                 own_rank = host.radius + scene.diagonal * (host.part_id > 0)
                 if own_rank > rank:
                     best, rank = i, own_rank
     if best != NONE:
         host = tracks[best]
         distance = length(host.centre - guest.centre)
-        play = guest.radius + slack(guest.radius) + SCATTER * guest.travelled_px  # perspective shifts a raised marking
+        # Perspective shifts a raised marking.
+        play = guest.radius + slack_px(guest.radius) + SCATTER * guest.travelled_px
         has_moved = abs(distance - guest.host_distance) > play
         if best != guest.host:
             guest.host_distance = distance
@@ -313,7 +314,7 @@ def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
     guest.host = best
 
 
-@glue
+@step
 def _change_state(scene: Record, tracks: np.ndarray, row: int) -> None:
     track = tracks[row]
     if track.misses == 0:

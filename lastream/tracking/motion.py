@@ -7,7 +7,7 @@ always pairs the most. Where several fit, the belt's past decides.
 import numpy as np
 
 from lastream.detection.detections import first_from, length, sort_together
-from lastream.jit import Record, glue, inline, step
+from lastream.jit import Record, inline, step
 from lastream.tracking.field import SCATTER, flow_at
 from lastream.tracking.track import (
     CONFIRMED,
@@ -20,8 +20,8 @@ from lastream.tracking.track import (
     is_machinery,
     noise,
     resembles,
-    slack,
-    still,
+    slack_px,
+    still_px,
 )
 
 TIE = 0.3  # doubts that differ by less cannot be told apart, as misses and specks add to them
@@ -97,7 +97,7 @@ def nearest(frame: Frame, track: Record, place: complex, reach: float) -> int:
     return best
 
 
-@glue
+@step
 def _choose_witnesses(frame: Frame) -> tuple[int, int]:
     """Set aside what has never moved, so that machinery cannot outvote the parts. Gives the numbers of both kinds."""
     scene, tracks, detections, notes, xs, numbers = frame
@@ -110,8 +110,8 @@ def _choose_witnesses(frame: Frame) -> tuple[int, int]:
         track = tracks[i]
         track.detection, track.is_witness = NONE, track.state >= TENTATIVE
         if track.is_witness and track.mode == STANDING and track.hits > 1:
-            j = nearest(frame, track, track.origin, still(track.radius) + 2 * track.sigma)
-            track.is_witness = j == NONE and length(track.outrun) <= still(track.radius)
+            j = nearest(frame, track, track.origin, still_px(track.radius) + 2 * track.sigma)
+            track.is_witness = j == NONE and length(track.outrun) <= still_px(track.radius)
             if j != NONE:
                 notes[j].is_witness = False
                 standing += not is_machinery(track)
@@ -160,7 +160,7 @@ def _try(frame: Frame, scratch: Scratch, fit: Record, pace: float, shift: comple
         fit.pace, fit.shift = pace, shift
 
 
-@glue
+@step
 def _centre(frame: Frame, scratch: Scratch, fit: Record) -> None:
     scene, tracks, detections = frame[0], frame[1], frame[2]
     values, pairs, count = scratch[0], scratch[1][SAMPLE:], 0
@@ -168,7 +168,7 @@ def _centre(frame: Frame, scratch: Scratch, fit: Record) -> None:
         track = tracks[i]
         if track.is_witness and count < SAMPLE:
             travel = fit.pace * track.flow + fit.shift
-            reach = 2 * (slack(track.radius) + track.sigma) + SCATTER * length(travel)
+            reach = 2 * (slack_px(track.radius) + track.sigma) + SCATTER * length(travel)
             j = nearest(frame, track, track.centre - track.detour + travel, reach)
             if j != NONE:
                 pairs[2 * count], pairs[2 * count + 1] = i, j
@@ -186,7 +186,7 @@ def _centre(frame: Frame, scratch: Scratch, fit: Record) -> None:
         fit.shift += complex(median if unknown == 1 else 0.0, median if unknown == 2 else 0.0)
 
 
-@glue
+@step
 def _weigh(frame: Frame, fit: Record) -> None:
     scene, tracks, detections, notes, _, _ = frame
     fit.pairs = fit.fresh = fit.proven = fit.vanished = fit.appeared = 0
@@ -196,7 +196,7 @@ def _weigh(frame: Frame, fit: Record) -> None:
         if track.is_witness:
             travel = fit.pace * track.flow + fit.shift
             place = track.centre - track.detour + travel
-            j = nearest(frame, track, place, slack(track.radius) + 2 * track.sigma)
+            j = nearest(frame, track, place, slack_px(track.radius) + 2 * track.sigma)
             if j == NONE:
                 fit.vanished += track.misses == 0 and holds(scene, place, track.radius)
             elif not notes[j].is_paired:
@@ -223,7 +223,7 @@ def _surprise(scene: Record, flow: complex, travel: complex) -> float:
     return min(length(travel - scene.pace * flow), change, length(travel + cruise) + 0.25 * length(cruise))
 
 
-@glue
+@step
 def _search(frame: Frame, scratch: Scratch, fits: np.ndarray) -> int:
     """Try the least surprising steps from a few tracks to detections of their size. Gives the number of fits."""
     scene, tracks = frame[0], frame[1]
@@ -267,7 +267,7 @@ def _next_step(frame: Frame, track: Record, last: float) -> tuple[float, complex
 def _pace_of(scene: Record, track: Record, travel: complex) -> float:
     """A step along the field is a change of pace. Any other is a shift."""
     size = length(track.flow)
-    if 4 * size > length(travel) and across(travel, track.flow) <= slack(track.radius):
+    if 4 * size > length(travel) and across(travel, track.flow) <= slack_px(track.radius):
         return along(travel, track.flow) / size**2
     return scene.pace if scene.heading != 0 else 0.0
 
@@ -275,7 +275,7 @@ def _pace_of(scene: Record, track: Record, travel: complex) -> float:
 @step
 def _is_new(fits: np.ndarray, count: int, track: Record, travel: complex) -> bool:
     for k in range(count):
-        if fits[k].pairs and length(fits[k].pace * track.flow + fits[k].shift - travel) <= slack(track.radius):
+        if fits[k].pairs and length(fits[k].pace * track.flow + fits[k].shift - travel) <= slack_px(track.radius):
             return False
     return True
 
@@ -287,19 +287,19 @@ def _is_credible(frame: Frame, fit: Record, usual: Record) -> bool:
         return True
     scene, track, detection = frame[0], frame[1][fit.row], frame[2][fit.number]
     size, tolerance = length(fit.step), LONE_SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
-    is_other = abs(detection.radius - track.radius) > tolerance + (0.0 if track.is_round else slack(0.0))
+    is_other = abs(detection.radius - track.radius) > tolerance + (0.0 if track.is_round else slack_px(0.0))
     is_cut = track.cut or detection.cut  # all slivers at the border look alike, so they show no long step
     if usual.proven or (
-        size > 2 * detection.radius + slack(track.radius) and scene.heading == 0 if is_cut else is_other
+        size > 2 * detection.radius + slack_px(track.radius) and scene.heading == 0 if is_cut else is_other
     ):
         return False
-    if scene.heading != 0 and across(fit.step, track.flow) > slack(track.radius) + SCATTER * size:
+    if scene.heading != 0 and across(fit.step, track.flow) > slack_px(track.radius) + SCATTER * size:
         return False
     if track.state == CONFIRMED and track.mode != STANDING:
         # Farther upstream than one step of a belt that has reversed, it is the next part.
         upstream = -along(detection.centre - track.seen_at, track.flow) * np.sign(scene.cruise) * (scene.heading != 0)
         flow = length(track.flow)
-        return size <= _longest_step(scene, track) and upstream <= flow * (flow + slack(track.radius))
+        return size <= _longest_step(scene, track) and upstream <= flow * (flow + slack_px(track.radius))
     is_onward = scene.heading == 0 or along(fit.step, track.flow) * scene.cruise > 0
     return size <= (LONGEST_STEP * scene.diagonal * scene.gap if is_onward else _longest_step(scene, track))
 
@@ -310,7 +310,7 @@ def _longest_step(scene: Record, track: Record) -> float:
     return 2 * (track.radius + length(track.flow) * (1 + track.guessed / scene.gap))
 
 
-@glue
+@step
 def _rank(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, is_proven: bool) -> int:
     """Bring the likeliest fit to the front, and its rivals behind it. Gives the number of those."""
     if scene.gap > 1 and scene.heading != 0 and fits[0].pairs + fits[0].vanished + fits[0].appeared == 0:
@@ -323,7 +323,7 @@ def _rank(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, is_pr
     fits[0] = fits[best]
     fits[best] = fits[fits.size - 1]
     chosen, rivals = fits[0], 1
-    for k in range(1, count if length(chosen.step) > still(tracks[chosen.row].radius) / 2 else 0):
+    for k in range(1, count if length(chosen.step) > still_px(tracks[chosen.row].radius) / 2 else 0):
         excess = fits[k].vanished + fits[k].appeared - chosen.vanished - chosen.appeared
         if fits[k].pairs >= max(2, chosen.pairs / 2) and excess <= 0.1 * chosen.pairs and fits[k].doubt <= TIE:
             fits[rivals] = fits[k]
@@ -357,7 +357,7 @@ def _likeliest(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, 
         if fit.pairs and fit.doubt <= limit:
             track = tracks[fit.row]
             # A fit with half the pairs of the fullest is chance, unless they differ as repeats along the belt would.
-            is_repeat = across(fit.step - fits[fullest].step, fit.step) <= slack(track.radius)
+            is_repeat = across(fit.step - fits[fullest].step, fit.step) <= slack_px(track.radius)
             surprise = _surprise(scene, track.flow, fit.pace * track.flow + fit.shift)
             if surprise < least and (is_repeat or 2 * fit.pairs > fits[fullest].pairs):
                 best, least = k, surprise

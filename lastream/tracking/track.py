@@ -145,21 +145,21 @@ def holds(scene: Record, place: complex, radius: float) -> bool:
     return depth(scene, place) >= radius + BORDER_PX
 
 
+@inline
 def slack_px(radius: float) -> float:
     """How far an object may be from where the belt should have put it, and still be riding the belt."""
     return 2 + 0.25 * radius
 
 
+@inline
 def still_px(radius: float) -> float:
     """Within this distance of its origin an object has not moved."""
     return 1.5 + 0.05 * radius
 
 
+@inline
 def alike(radius: float, other: float) -> bool:
     return abs(radius - other) <= 1 + SIZE_TOLERANCE * other
-
-
-slack, still, is_alike = inline(slack_px), inline(still_px), inline(alike)  # the same for kernels
 
 
 @inline
@@ -173,15 +173,15 @@ def resembles(track: Record, detection: Record) -> bool:
     """Whether the rims agree, given that either side may lack its outer one."""
     return (
         abs(detection.radius - track.radius) <= 1 + SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
-        or is_alike(detection.radius, track.least_radius)
-        or is_alike(detection.least_radius, track.radius)
+        or alike(detection.radius, track.least_radius)
+        or alike(detection.least_radius, track.radius)
     )
 
 
 @inline
 def is_machinery(track: Record) -> bool:
     """It has stood while the belt went well past it."""
-    return track.mode == STANDING and length(track.outrun) >= OUTRUN_FRAMES * (still(track.radius) + 2)
+    return track.mode == STANDING and length(track.outrun) >= OUTRUN_FRAMES * (still_px(track.radius) + 2)
 
 
 def machinery(tracks: np.ndarray) -> np.ndarray:

@@ -7,9 +7,10 @@ import pytest
 from lastream import Detector, detect, jit
 from lastream.detection.attention import Attention
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.imaging.edges import TILE, EdgeMarker
+from lastream.imaging.edges import TILE, make_edge_map
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import PyramidMaker
+from tests.imaging.marks import mark
 from tests.scenes import assert_found, canvas, disc, expose, paint, toothed
 
 
@@ -44,14 +45,19 @@ def test_a_reward_follows_equation_1():
 
 def test_tiles_get_the_marks_that_the_whole_level_would():
     planes = PlaneMaker()(expose(swarf((203, 331)).astype(float)))
-    pyramid, whole, tiled = PyramidMaker(planes.shape, 1)(planes), EdgeMarker(0, 203, 331), EdgeMarker(0, 203, 331)
-    whole.mark(pyramid)
+    pyramid, whole, tiled = PyramidMaker(planes.shape, 1)(planes), make_edge_map(203, 331), make_edge_map(203, 331)
+    mark(pyramid, whole)
     for seed in range(6):
         tiles = np.random.default_rng(seed).random((4, 6)) < 0.2
-        tiled.mark(pyramid, tiles)
+        mark(pyramid, tiled, tiles)
         blocks = cv2.dilate(np.kron(tiles, np.ones((2, 2))).astype(np.uint8), np.ones((3, 3)))
         wanted = np.roll(np.kron(blocks, np.ones((TILE // 2, TILE // 2), np.uint8)), 2, axis=1)
-        assert np.array_equal(tiled.marks[:, :331], whole.marks[:, :331] * wanted[:203, :331])
+        found, expected = tiled.marks[:, :331], whole.marks[:, :331] * wanted[:203, :331]
+        # Weak edges are left out of strips with no strong one, and the strips begin where the tiles do.
+        differs = found != expected
+        assert (np.maximum(found, expected)[differs] // 64 == 2).all()
+        assert not np.minimum(found, expected)[differs].any()
+        assert not found[wanted[:203, :331] == 0].any()
 
 
 def test_parts_are_found_sooner_where_earlier_ones_came_into_view(monkeypatch):

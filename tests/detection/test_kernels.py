@@ -49,8 +49,8 @@ def test_selection_follows_the_probabilities_and_skips_a_retired_action():
 
 def test_three_points_give_their_circle():
     points = 7 - 3j + 20 * np.exp(1j * np.array([0.3, 1.1, 4.0]))
-    assert circle_through.py_func(*points.view(float)) == pytest.approx((7, -3, 20))
-    assert circle_through.py_func(0, 0, 1, 1, 5, 5)[2] == np.inf
+    assert circle_through(*points.view(float)) == pytest.approx((7, -3, 20))
+    assert circle_through(0, 0, 1, 1, 5, 5)[2] == np.inf
 
 
 @numba.njit

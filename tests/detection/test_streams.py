@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from lastream import Detector, detect
-from lastream.imaging import planes
 from lastream.simulation.belt import Belt, BeltSettings
 from tests.scenes import assert_found, canvas, disc, expose, paint, ring
 
@@ -73,17 +72,3 @@ def test_a_change_of_size_or_colour_is_survived():
     ):
         for _ in range(2):
             assert_found(detector.detect(image), [(100, 100, 40)], 0.06)
-
-
-def test_two_cores_give_what_one_gives(monkeypatch):
-    belt = Belt(BeltSettings(width_px=701, height_px=517, colour=True, start_fill=1))
-
-    def run(least_pixels):
-        monkeypatch.setattr(planes, "MIN_SPLIT_PIXELS", least_pixels)
-        detector = Detector()
-        return [detector.detect(belt.render(index)) for index in range(8)]
-
-    monkeypatch.setattr(planes, "_cores", lambda: 2)
-    shared = run(0)
-    assert all(shared)
-    assert shared == run(np.inf)

@@ -4,12 +4,13 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.imaging.edges import EdgeMarker, edge_map
+from lastream.imaging.edges import edge_map, make_edge_map, normal_of
 from lastream.imaging.planes import PlaneMaker, read_only
 from lastream.imaging.pyramid import GAIN_UNIT, PyramidMaker
+from tests.imaging.marks import mark
 from tests.scenes import canvas, disc, expose, paint
 
-SHAPES = [(1, 45, 97), (3, 301, 163), (3, 64, 64)]
+SHAPES = [(1, 45, 97), (3, 301, 163), (3, 64, 64), (1, 70, 41)]
 
 
 def smooth_noise(shape):
@@ -38,17 +39,22 @@ def test_each_level_is_the_mean_of_four_pixels(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_marks_are_the_ridges_of_the_strongest_gradient(shape):
     planes = smooth_noise(shape)
-    pyramid, marker = PyramidMaker(shape, 1)(planes), EdgeMarker(0, *shape[1:])
+    pyramid, edges = PyramidMaker(shape, 1)(planes), make_edge_map(*shape[1:])
     pyramid.noise[0], pyramid.gains[0] = 10, (GAIN_UNIT, 6, 9)
-    marker.mark(pyramid)
+    marks = mark(pyramid, edges)
 
-    gx, gy = (np.abs([cv2.Sobel(plane, cv2.CV_16S, d, 1 - d) for plane in planes]) for d in (1, 0))
+    signed = [np.array([cv2.Sobel(plane, cv2.CV_16S, d, 1 - d) for plane in planes]) for d in (1, 0)]
+    gx, gy = np.abs(signed)
     power = (np.maximum(gx, gy) + 3 * np.minimum(gx, gy) // 8) * pyramid.gains[0, : shape[0], None, None] // GAIN_UNIT
+    angles = np.take_along_axis(np.arctan2(signed[1], signed[0]), power.argmax(0)[None], 0)[0]
     sideways, power = np.take_along_axis(gx >= gy, power.argmax(0)[None], 0)[0], power.max(0)
     down, across = ((power > np.roll(power, 1, axis)) & (power >= np.roll(power, -1, axis)) for axis in (0, 1))
-    expected = np.where(sideways, across, down) * ((power > 22).astype(int) + (power > 36))
-    assert np.array_equal(marker.marks[:, : shape[2]], np.pad(expected[2:-2, 2:-2], 2))
-    assert not marker.marks[:, shape[2] :].any()
+    expected = np.pad((np.where(sideways, across, down) * (power > 22) * (2 + (power > 36)))[2:-2, 2:-2], 2)
+    assert np.array_equal(marks[:, : shape[2]] // 64, expected)
+    assert not marks[:, shape[2] :].any()
+    rows, columns = np.nonzero(expected)
+    normals = np.array([complex(*normal_of(each)) for each in marks[rows, columns]])
+    assert np.degrees(np.abs(np.angle((normals / np.exp(1j * angles[rows, columns])) ** 2)) / 2).max() < 2
 
 
 @pytest.mark.parametrize("noise", [0, 2, 8])

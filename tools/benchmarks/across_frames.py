@@ -4,7 +4,6 @@ The truth is what a cold search of every frame finds in five frames running, and
 Times are of a whole `Detector.detect` on one thread, and the least of three seeds. Misses are their mean.
 """
 
-import math
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -14,7 +13,6 @@ import numpy as np
 
 import lastream
 from lastream.detection import attention, finder
-from lastream.imaging import planes
 from lastream.imaging.pyramid import Pyramid
 
 MOST_FRAMES, LASTING_FRAMES, SEEDS = 600, 5, range(3)
@@ -35,7 +33,8 @@ class NoRewards(attention.Attention):
 class Uniform(NoRewards):
     """Treats the tiles of a level alike. It keeps only their mean clutter, which sets the budget and the floor."""
 
-    def notice_changes(self, pyramid: Pyramid) -> None:
+    def learn(self, rims: np.ndarray) -> None:
+        super().learn(rims)
         self.tiles["has_changed"] = True
         for grid in self.grids:
             grid["clutter"] = grid["clutter"].mean()
@@ -44,7 +43,7 @@ class Uniform(NoRewards):
 class FixedSchedule(Uniform):
     """Bands of rows in turn: a third of half resolution, coarser levels every third frame, full resolution slowly."""
 
-    def draw(self, hints: np.ndarray, actions: np.ndarray, rng: np.ndarray) -> list[int]:
+    def draw(self, pyramid: Pyramid, hints: np.ndarray, actions: np.ndarray, rng: np.ndarray) -> list[int]:
         self.frame += 1
         for level, grid in enumerate(self.grids):
             period = 3 if level == 1 and grid["clutter"][0, 0] > BUSY_CLUTTER else grid["patience"][0, 0]
@@ -96,7 +95,6 @@ def run(frames: list[np.ndarray], truth: list[np.ndarray], min_radius: float, se
 
 def report(videos: list[str]) -> None:
     cv2.setNumThreads(1)
-    planes.MIN_SPLIT_PIXELS = math.inf
     cases = {
         "Learning": (attention.Attention, attention.BUDGET),
         "No rewards": (NoRewards, attention.BUDGET),

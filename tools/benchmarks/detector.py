@@ -5,15 +5,13 @@
 
 Frames are simulated, unless they come from --video, and are in memory before timing starts. A time is the mean
 wall-clock milliseconds from frame to circles in the best of three alternating rounds. A stream's first two frames
-are not timed. Everything runs on one core, but for the column "warm, 2 cores".
+are not timed. Everything runs on one core.
 """
 
 import argparse
-import os
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +28,6 @@ from tools.benchmarks.scoring import Circles, Score
 ROUNDS, UNTIMED = 3, 2
 SLOW_ROUND_S = 1.0  # a peer's round ends after this long
 SIZES = [(640, 480), (1280, 720), (1280, 960), (1920, 1080), (2048, 1500), (4096, 3000)]
-TWO_CORES = "warm, 2 cores"
 
 
 class Stream(NamedTuple):
@@ -89,7 +86,6 @@ def contenders(stream: Stream) -> dict[str, Callable[[], Finder]]:
     thresholds = (80,) if stream.truth else (20, 36, 80)
     return {
         "warm": lambda: lastream.Detector(*radii).detect,
-        TWO_CORES: lambda: lastream.Detector(*radii).detect,
         "cold": lambda: lastream.Detector(*radii, warm_start=False).detect,
         **{f"EDCircles {level}": partial(peers.edcircles, radii, level) for level in thresholds},
         "Hough": partial(peers.hough, radii, alt=False),
@@ -97,16 +93,6 @@ def contenders(stream: Stream) -> dict[str, Callable[[], Finder]]:
         "contours": partial(peers.contours, radii),
         "Canny alone": lambda: peers.canny,
     }
-
-
-@contextmanager
-def cores(count: int) -> Iterator[None]:
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:count])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def run_round(find: Finder, frames: list[np.ndarray]) -> Round:
@@ -124,8 +110,7 @@ def race(stream: Stream) -> dict[str, Round]:
     results: dict[str, list[Round]] = {}
     for _ in range(ROUNDS):
         for name, make in contenders(stream).items():
-            with cores(2 if name == TWO_CORES else 1):
-                results.setdefault(name, []).append(run_round(make(), stream.frames))
+            results.setdefault(name, []).append(run_round(make(), stream.frames))
     return {name: min(rounds, key=lambda result: result.ms) for name, rounds in results.items()}
 
 
@@ -154,8 +139,9 @@ def print_table(title: str, streams: Iterator[Stream]) -> None:
         if row == 0:
             print(f"\n| {title}: ms (F1, RMS radius error in px) | {' | '.join(results)} | our MB |")
             print("|---" * (len(results) + 2) + "|")
-        plain = (TWO_CORES, "Canny alone")
-        cells = [f"{r.ms:.2f}" + ("" if name in plain else f" ({quality(r, stream)})") for name, r in results.items()]
+        cells = [
+            f"{r.ms:.2f}" + ("" if name == "Canny alone" else f" ({quality(r, stream)})") for name, r in results.items()
+        ]
         print(f"| {stream.name} | {' | '.join(cells)} | {peak_mb(stream):.1f} |", flush=True)
 
 
@@ -168,8 +154,6 @@ def main() -> None:
     if unknown := set(arguments.tables) - set(tables):
         parser.error(f"no such table: {', '.join(unknown)}")
     cv2.setNumThreads(1)
-    large = np.zeros((3000, 4096), np.uint8)
-    lastream.detect(large)  # starts the second thread while it may still use any core
     for name in arguments.tables or ([] if arguments.video else tables):
         print_table(name, tables[name]())
     print_table("videos", map(video, arguments.video))

@@ -22,7 +22,7 @@ def search(problem: Problem) -> Triple | None:
     """The fittest circle after the last generation, or None if none touches an edge."""
     stride = -(-problem.x.size // _MAX_POINTS)
     problem = problem._replace(x=problem.x[::stride].copy(), y=problem.y[::stride].copy())
-    wheel = np.zeros(tree_length.py_func(POPULATION))  # type: ignore[attr-defined]
+    wheel = np.zeros(tree_length(POPULATION))
     bits = (problem.x.size - 1).bit_length()
     fitness, circle = _evolve(problem, bits, np.zeros((2, POPULATION), INDIVIDUAL), wheel)
     return circle if fitness > 0 else None

@@ -43,7 +43,7 @@ class Automaton:
         self.action_count = count_actions(sample)
         self.max_cycles = min((self.action_count + 1) // 2, _MAX_CYCLES)  # k < n_c / 2
         self._slots = np.zeros(min(self.max_cycles + 1, _MAX_SLOTS), _SLOT)
-        self._tree = np.zeros(tree_length.py_func(self._slots.size))  # type: ignore[attr-defined]
+        self._tree = np.zeros(tree_length(self._slots.size))
         self._progress = np.array([(0, 1, _UNIFORM)], _PROGRESS)
 
     @property
