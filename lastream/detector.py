@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from lastream import jit
+from lastream.detection.detections import Detections, group_circles
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.rim import RIM, as_circles
 from lastream.errors import InputError
@@ -133,14 +134,14 @@ class Detector:
             if tracker is None:
                 tracker = self._tracker = Tracker(Bounds.of(0, 0, image.shape[1], image.shape[0]))
                 tracker.predict(0)
-            self._hints.keep(rims, self._sightings.numbers, tracker.update(self._sightings.detections))
+            self._hints.keep(rims, self._sightings.numbers, tracker.update(self._sightings.rows))
         self._note_time(start)
         return found
 
     def search(
         self, image: np.ndarray, index: int, predictions: np.ndarray | None, belt_step: complex, ovals: OvalFinder
-    ) -> list[Circle]:
-        """As `detect`, with the ovals after the circles, for a caller that runs the tracker itself.
+    ) -> tuple[list[Circle], Detections]:
+        """As `detect`, for a caller that runs the tracker itself. Gives the circles, then the ovals, and their objects.
 
         It calls `follow` once that has been updated. Without `predictions` the last picture's circles are tried
         where they were, and then all of this one is searched.
@@ -166,7 +167,7 @@ class Detector:
             finder.search_s += perf_counter() - ovals_from
         self._rims, self._ovals = rims, found[rims.size :]
         self._note_time(start)
-        return found
+        return found, group_circles(found) if self._ovals else sightings.grouped(found)
 
     def follow(self, rows: np.ndarray) -> None:
         """`rows` begins with the tracker's row for each circle that `search` gave."""

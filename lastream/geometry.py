@@ -3,7 +3,6 @@
 A position or a movement is often a complex number, x + iy.
 """
 
-from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ WHOLE_RIM = (1 << SECTORS) - 1
 Point = tuple[float, float]
 
 
-LOOP_LIMIT = 700  # up to this many pairs, a loop is faster than calling NumPy once in a frame
 ALL_PAIRS_LIMIT = 10_000  # up to this many pairs, comparing them all is faster than building trees
 BORDER_PX = 3.0  # a rim nearer than this to the border may go undetected
 
@@ -95,19 +93,8 @@ def sideways(step: complex, direction: complex) -> float:
     return abs((step / direction).imag * direction) if direction else abs(step)
 
 
-def close_pairs(a: Sequence[complex], reach: Sequence[float], b: Sequence[complex]) -> list[tuple[int, int]]:
-    """The indices (i, j), ordered by i, for which b[j] is within reach[i] of a[i]."""
-    if len(a) * len(b) <= LOOP_LIMIT:
-        positions = enumerate(zip(a, reach, strict=True))
-        return [
-            (i, j) for i, (position, most) in positions for j, other in enumerate(b) if abs(position - other) <= most
-        ]
-    rows, columns = close_indices(np.array(a, complex), np.array(reach), np.array(b, complex))
-    return list(zip(rows.tolist(), columns.tolist(), strict=True))
-
-
 def close_indices(a: np.ndarray, reach: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `close_pairs`, for arrays."""
+    """The indices i and j, ordered by i, for which b[j] is within reach[i] of a[i]."""
     if len(a) * len(b) <= ALL_PAIRS_LIMIT:
         rows, columns = (np.abs(a[:, None] - b) <= reach[:, None]).nonzero()
         return rows, columns

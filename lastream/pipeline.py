@@ -135,13 +135,13 @@ class Pipeline:
 
         # Detect: Canny's edges, then the automaton, warm-started from the predictions. Circles first, then ovals.
         picture = viewport.rectify(frame.image)
-        circles = self._detector.search(picture, frame.index, predictions, belt_step, self._ovals)
+        circles, rounds = self._detector.search(picture, frame.index, predictions, belt_step, self._ovals)
         if self._detector.gave_up:
             self._board.warn("search given up", GAVE_UP, "tracking")
         timer.lap_in_parts(self._detector.stage_ms)
 
         # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
-        detections, segmenter = self._segment(picture, circles, frame.white_level), self._segmenter
+        detections, segmenter = self._segment(picture, circles, rounds, frame.white_level), self._segmenter
         circles, detections = viewport.to_image(circles, detections, segmenter.cell_px if segmenter else 1)
         if monitor:
             detections = monitor.on_belt(detections)
@@ -199,7 +199,7 @@ class Pipeline:
             self._ovals.learn(self._counter.tracker.tracks, self._counter.rows, finder.reward)
             if not (self.totals.counted or self._segmenter):
                 self._undersized.check(finder.undersized)
-            if result.parts and not self._job.calibration:
+            if result.parts and not self._job.calibration and self._squash.is_due():
                 self._squash.check(self._detector.ovalities)
         if self._segmenter:
             self._segmenter.run_deferred()
@@ -286,15 +286,16 @@ class Pipeline:
             return None, 0j
         return self._viewport.to_picture(counter.predict(frame.index, frame.image), counter.tracker.belt_step)
 
-    def _segment(self, picture: np.ndarray, circles: list[Circle], white_level: int) -> Detections:
+    def _segment(self, picture: np.ndarray, circles: list[Circle], rounds: Detections, white_level: int) -> Detections:
         if self.config.counting.carrier:
             return parts_in_carrier(circles, self._rules.diameters_px(*self._viewport.size) if self._rules else None)
-        found = (self._segmenter or self._hole_filter).segment(picture, circles, white_level)
+        seen = picture, circles, rounds, white_level, finder.pyramid if (finder := self._detector.finder) else None
+        found = (self._segmenter or self._hole_filter).segment(*seen)
         # An earlier picture's background saves time, but must not be why this one is rejected.
-        may_be_scene = self._is_still and found.has_outlines and any(each.cut or each.faint for each in found.objects)
+        may_be_scene = self._is_still and any(each.cut or each.faint for each in found.special.values())
         if may_be_scene and self._segmenter and self._segmenter.is_seasoned:
             self._renew_segmenter()
-            return self._segmenter.segment(picture, circles, white_level)
+            return self._segmenter.segment(*seen)
         return found
 
     def _total(self, parts: list[Part]) -> list[Part]:

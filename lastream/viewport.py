@@ -50,8 +50,10 @@ class Viewport:
         """From the picture's pixels to the image's. Outlines were traced in cells of this size."""
         if not self.rectification.moves_points:
             return circles, found
-        moved = [self._detection_to_image(detection, BORDER_CELLS * cell_px) for detection in found.objects]
-        return self.rectification.circles_to_image(circles), Detections(moved, found.numbers)
+        in_image = self.rectification.circles_to_image(circles)
+        moved, border_px = dict(zip(circles, in_image, strict=True)), BORDER_CELLS * cell_px
+        objects = [self._to_image(each, [moved[rim] for rim in each.rims], border_px) for each in found.objects]
+        return in_image, Detections.of(objects, found.numbers)
 
     def marks(self, pattern: BeltPattern, cell_px: int) -> BeltMarks:
         """From the picture's cells to the image."""
@@ -96,10 +98,9 @@ class Viewport:
                 return rectification
         return Rectification.from_settings(self.roi, self._job.config.view)
 
-    def _detection_to_image(self, detection: Detection, border_px: float) -> Detection:
-        rims = self.rectification.circles_to_image(list(detection.rims))
+    def _to_image(self, detection: Detection, rims: list[Circle], border_px: float) -> Detection:
         if detection.outline is None:
-            return detection._replace(position=complex(rims[0].x, rims[0].y), rims=rims)
+            return Detection(complex(rims[0].x, rims[0].y), detection.radius, rims)
         outline = self.rectification.points_to_image(detection.outline)
         first, *_, last = self.roi.points(0, 1)
         # In a rectified picture the region's border runs through the inside, where the segmenter cannot see it.

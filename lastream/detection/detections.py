@@ -1,6 +1,6 @@
 """Turns a frame's circles into objects with a place and a size. Concentric circles are one object."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -21,6 +21,7 @@ DETECTION = np.dtype(
         ("radius", np.float64),
         ("least_radius", np.float64),  # of its smallest rim
         ("sigma", np.float64),  # standard uncertainty of its place and radius
+        ("seen", np.uint64),  # as Circle.seen
         ("rim_radii", np.float32, RIMS_KEPT),  # largest first, then zeros
         ("rim_scores", np.float32, RIMS_KEPT),
         *((name, np.bool_) for name in ("is_round", "cut", "faint")),
@@ -39,81 +40,76 @@ class Detection(NamedTuple):
     cut: bool = False  # the outline meets the border of the view
     faint: bool = False  # it stands out so little that it may be a glint
 
-    @property
-    def least_radius(self) -> float:
-        return self.rims[-1].radius if self.rims and self.outline is None else self.radius
-
 
 class Detections:
-    """All that one frame shows: as `rows` for the kernels, and as `objects`. Each is made when it is first asked for.
+    """All the objects of one frame. Indexing gives a `Detection`.
 
-    `numbers` gives for each circle the number of its detection, or None for a speck.
+    Attributes:
+        rows: An array of DETECTION, for the kernels.
+        rims: Those of each object, largest first.
+        numbers: For each of the frame's circles the number of its object, or None for a speck.
+        special: The objects that their rims alone do not describe, by number.
     """
 
-    def __init__(self, objects: list[Detection], numbers: Sequence[int | None]) -> None:
-        self.numbers = numbers
-        self._objects: list[Detection] | None = objects
-        self._rows: np.ndarray | None = None
-        self._circles: Sequence[Circle] = ()
+    def __init__(
+        self,
+        rows: np.ndarray,
+        rims: Sequence[Sequence[Circle]],
+        numbers: Sequence[int | None],
+        special: dict[int, Detection] | None = None,
+    ) -> None:
+        self.rows, self.rims, self.numbers, self.special = rows, rims, numbers, special or {}
+        self.outlines = {n: each.outline for n, each in self.special.items() if each.outline is not None}
 
     @classmethod
-    def of_circles(cls, circles: Sequence[Circle], rows: np.ndarray, numbers: list[int]) -> "Detections":
-        found = cls([], numbers)
-        found._objects, found._rows, found._circles = None, rows, circles
-        return found
+    def of(cls, objects: Sequence[Detection], numbers: Sequence[int | None]) -> "Detections":
+        rows = np.array([as_row(detection) for detection in objects], DETECTION)
+        return cls(rows, [detection.rims for detection in objects], numbers, dict(enumerate(objects)))
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.objects, self.numbers))
+    @classmethod
+    def of_groups(cls, circles: Sequence[Circle], rows: np.ndarray, indices: np.ndarray) -> "Detections":
+        """From what `group` has filled."""
+        numbers, by_size = indices[:2, : len(circles)].tolist()
+        rims: list[list[Circle]] = [[] for _ in range(len(rows))]
+        for i in by_size:
+            rims[numbers[i]].append(circles[i])
+        return cls(rows, rims, numbers)
 
-    @property
-    def rows(self) -> np.ndarray:
-        """An array of DETECTION."""
-        if self._rows is None:
-            self._rows = np.array([as_row(detection) for detection in self.objects], DETECTION)
-        return self._rows
+    def __len__(self) -> int:
+        return len(self.rims)
+
+    def __getitem__(self, number: int) -> Detection:
+        rims = self.rims[number]
+        return self.special.get(number) or Detection(complex(rims[0].x, rims[0].y), rims[0].radius, rims)
 
     @property
     def objects(self) -> list[Detection]:
-        if self._objects is None:
-            self._objects = [Detection(complex(rims[0].x, rims[0].y), rims[0].radius, rims) for rims in self.rims]
-        return self._objects
+        return [self[number] for number in range(len(self))]
 
-    @property
-    def rims(self) -> Sequence[Sequence[Circle]]:
-        """Of each object, largest first."""
-        if self._objects is not None:
-            return [detection.rims for detection in self._objects]
-        rims: dict[int | None, list[Circle]] = {number: [] for number in range(len(self.rows))}
-        for circle, number in zip(self._circles, self.numbers, strict=True):
-            own = rims[number]
-            own.append(circle)
-            if len(own) > 1 and own[-2].radius < circle.radius:
-                own.sort(key=lambda rim: -rim.radius)
-        return list(rims.values())
-
-    @property
-    def has_outlines(self) -> bool:
-        return any(detection.outline is not None for detection in self._objects or ())
+    def with_numbers(self, numbers: Sequence[int | None]) -> "Detections":
+        return Detections(self.rows, self.rims, numbers, self.special)
 
     def only(self, wanted: Callable[[Detection], bool]) -> "Detections":
         """The circles of the others become specks."""
-        kept = [number for number, detection in enumerate(self.objects) if wanted(detection)]
-        if len(kept) == len(self.objects):
+        kept = [number for number in range(len(self)) if wanted(self[number])]
+        if len(kept) == len(self):
             return self
         renumbered: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
-        return Detections([self.objects[number] for number in kept], [renumbered.get(n) for n in self.numbers])
+        special = {renumbered[n]: each for n, each in self.special.items() if n in renumbered}
+        numbers = [renumbered.get(n) for n in self.numbers]
+        return Detections(self.rows.take(kept), [self.rims[n] for n in kept], numbers, special)
 
 
 def as_row(detection: Detection) -> tuple[Any, ...]:
     """The fields of DETECTION."""
     position, radius, rims, outline, cut, faint = detection[:6]
-    oval, sigma, radii, scores = 0j, 0.0, [radius], [1.0 if outline is None else OUTLINE_SCORE]
+    oval, sigma, seen, radii, scores = 0j, 0.0, 0, [radius], [1.0 if outline is None else OUTLINE_SCORE]
     if rims and outline is None:
         kept = rims if len(rims) <= RIMS_KEPT else [*rims[:2], *rims[-2:]]
-        oval, sigma = rims[0].oval, rims[0].radius_sigma
+        oval, sigma, seen = rims[0].oval, rims[0].radius_sigma, rims[0].seen
         radii, scores = [rim.radius for rim in kept], [rim.score for rim in kept]
     rest = [0.0] * (RIMS_KEPT - len(radii))
-    return position, oval, radius, radii[-1], sigma, radii + rest, scores + rest, outline is None, cut, faint
+    return position, oval, radius, radii[-1], sigma, seen, radii + rest, scores + rest, outline is None, cut, faint
 
 
 def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Detection:
@@ -140,12 +136,15 @@ def group_circles(circles: Sequence[Circle]) -> Detections:
     count = len(circles)
     rows, indices = np.zeros(count, DETECTION), np.empty((3, count), np.int64)
     rows = rows[: group(np.fromiter(circles, CIRCLE, count), rows, indices, np.empty(count))]
-    return Detections.of_circles(circles, rows, indices[0].tolist())
+    return Detections.of_groups(circles, rows, indices)
 
 
 @kernel
 def group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
-    """From CIRCLE to blank rows of DETECTION, whose number it gives. indices[0] gets the row of each circle."""
+    """From CIRCLE to blank rows of DETECTION, whose number it gives.
+
+    indices[0] gets the row of each circle, and indices[1] the circles' numbers, largest first.
+    """
     numbers, by_size, by_x = indices[0], indices[1, : circles.size], indices[2]
     for i in range(circles.size):
         numbers[i], by_size[i], keys[i] = -1, i, -circles[i].radius
@@ -168,7 +167,7 @@ def group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.n
         if numbers[i] < 0:
             row, numbers[i] = rows[count], count
             row.centre, row.radius, row.oval, row.sigma = centre, circle.radius, circle.oval, circle.radius_sigma
-            row.is_round = True
+            row.is_round, row.seen = True, circle.seen
             count += 1
         _add_rim(rows[numbers[i]], circle)
     return count

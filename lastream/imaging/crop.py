@@ -50,11 +50,9 @@ class Crop(NamedTuple):
 
 def crop_box(shape: tuple[int, ...], x: float, y: float, reach_px: float) -> Box:
     """The rows and columns within reach of a position, as far as an image of this shape goes."""
-    rows, columns = (
-        slice(min(max(int(middle - reach_px), 0), side), max(min(int(middle + reach_px) + 2, side), 0))
-        for middle, side in ((y, shape[0]), (x, shape[1]))
-    )
-    return rows, columns
+    top, left = min(max(int(y - reach_px), 0), shape[0]), min(max(int(x - reach_px), 0), shape[1])
+    bottom, right = max(min(int(y + reach_px) + 2, shape[0]), 0), max(min(int(x + reach_px) + 2, shape[1]), 0)
+    return slice(top, bottom), slice(left, right)
 
 
 def distance_to_border(shape: tuple[int, ...], x: float, y: float) -> float:

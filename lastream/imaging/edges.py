@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.imaging.planes import RUN, PlaneMaker, load_run
+from lastream.imaging.planes import RUN, PlaneMaker, fill_run, load_run
 from lastream.imaging.pyramid import (
     Gradients,
     Level,
@@ -100,15 +100,8 @@ def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float)
         rise = (row - y) ** 2
         far = np.sqrt(max(outer * outer - rise, 0.0))
         near = np.sqrt(max(max(inner, 0.0) ** 2 - rise, 0.0))
-        _erase(marks, row, max(0, int(x - far + 1)), min(width, int(x - near + 1)))
-        _erase(marks, row, max(0, int(x + near + 1)), min(width, int(x + far + 1)))
-
-
-@inline
-def _erase(marks: np.ndarray, row: int, start: int, end: int) -> None:
-    for column in range(start, end, RUN):
-        at = row * marks.shape[1] + column
-        store(marks, at, where(ramp(uint8, RUN) < min(end - column, RUN), 0, load(marks, at, RUN)))
+        fill_run(marks, row, max(0, int(x - far + 1)), min(width, int(x - near + 1)), uint8(0))
+        fill_run(marks, row, max(0, int(x + near + 1)), min(width, int(x + far + 1)), uint8(0))
 
 
 @step

@@ -5,7 +5,7 @@ import numpy as np
 
 from lastream.errors import InputError
 from lastream.jit import inline, int16, int32, kernel, step, uint8
-from lastream.simd import Vector, bits, convert, count_bits, gather, load, pick, prefetch, ramp, store
+from lastream.simd import Vector, bits, convert, count_bits, gather, load, pick, prefetch, ramp, store, where
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
@@ -64,6 +64,13 @@ class PlaneMaker:
         return self._colour if has_colour else self._colour[:1]
 
 
+def bgr_planes(planes: np.ndarray) -> np.ndarray:
+    """New planes of blue, green and red from read-only ones of luma and chroma, to within a level or two."""
+    bgr = np.empty(planes.shape, np.uint8)
+    _to_bgr(planes, bgr)
+    return bgr
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     """Numba compiles again for a read-only array, so kernels get every image as one."""
     view = array.view()
@@ -81,6 +88,18 @@ def sample_stride(height: int, width: int, samples: int) -> int:
 def load_run(pixels: np.ndarray, start: int) -> Vector:
     """As int16. Beyond the array's end its last pixel stands in."""
     return convert(load(pixels, start, RUN) if start + RUN <= pixels.size else _last_run(pixels, start), int16)
+
+
+@inline
+def fill_run(pixels: np.ndarray, row: int, start: int, end: int, level: int) -> None:
+    """Set a range of a row's columns. A loop over single pixels would end where the processor cannot foresee."""
+    for column in range(start, end, RUN):
+        at = row * pixels.shape[1] + column
+        if at + RUN <= pixels.size:
+            store(pixels, at, where(ramp(uint8, RUN) < min(end - column, RUN), level, load(pixels, at, RUN)))
+        else:
+            for x in range(column, end):
+                pixels[row, x] = level
 
 
 @step
@@ -147,6 +166,16 @@ def _impulse_share(planes: np.ndarray) -> float:
         low, high = min(min(left, right), min(above, below)), max(max(left, right), max(above, below))
         specks += count_bits(bits(max(own - high, low - own) > max(2 * (high - low), _IMPULSE_STEP)))
     return specks / max(inner // pitch * RUN, _IMPULSE_RUNS * RUN // 4)
+
+
+@kernel
+def _to_bgr(planes: np.ndarray, bgr: np.ndarray) -> None:
+    count = planes.size // 3
+    for start in range(0, count, RUN):
+        at = min(start, count - RUN)
+        y, cr, cb = load_run(planes, at), load_run(planes, count + at) - 128, load_run(planes, 2 * count + at) - 128
+        for c, offset in enumerate((115 * cb + 32 >> 6, 32 - 46 * cr - 22 * cb >> 6, 90 * cr + 32 >> 6)):
+            store(bgr, c * count + at, convert(min(max(y + offset, 0), 255), uint8))
 
 
 def _despeckle(plane: np.ndarray) -> np.ndarray:

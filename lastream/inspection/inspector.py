@@ -1,9 +1,12 @@
 """Collects views of each part on its way to the line, and gives it a verdict there."""
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import islice
+from operator import attrgetter
 from typing import TypeVar
 
 import cv2
@@ -11,7 +14,7 @@ import numpy as np
 
 from lastream import jit
 from lastream.frame import Frame
-from lastream.geometry import Circle, Point, sideways
+from lastream.geometry import Circle, Point
 from lastream.inspection.check import PartCrop, PartView
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
@@ -27,9 +30,9 @@ Case = tuple[PartInView, PartState]
 _CROP_FRAMES = 6  # how often a crop is renewed, in case the part is recorded only after it has gone
 _LEAST_VIEWS = 2  # parts with fewer come first
 _MOST_GAUGINGS, _MOST_EXAMINATIONS = 3, 2  # in a frame, beside those of parts that are about to cross
-_SETTLED_FRAMES = 2  # wholly in view, by which a part's rims and outline have all been found
 _REMEMBERED = 5000  # parts; more than the tracker keeps waiting
 _NEAR_PX = 6
+_X, _RADIUS = attrgetter("x"), attrgetter("radius")
 
 
 class Inspector:
@@ -44,6 +47,8 @@ class Inspector:
         self._marks: BeltMarks | None = None
         self._frames = 0  # observed so far; unlike the frame's index, it does not jump over lost frames
         self._in_view: dict[int, PartInView] = {}
+        self._by_x: list[PartInView] = []  # the same, once neighbours are asked for
+        self._widest_px = 0.0
 
     def change_rules(self, rules: Rules, recipe_number: int) -> None:
         """They judge the parts that appear from now on."""
@@ -61,7 +66,7 @@ class Inspector:
             self.rules.calibration.check_size(frame.image.shape[1], frame.image.shape[0])
         self._returning |= {part.id for part in in_view if part.id not in self._in_view and part.id in self._judged}
         self._frame, self._frames, self._in_view = frame, self._frames + 1, {part.id: part for part in in_view}
-        self._marks = marks
+        self._marks, self._by_x = marks, []
         self.measure_again(due)
 
     def measure_again(self, due: Sequence[Part]) -> None:
@@ -69,10 +74,10 @@ class Inspector:
         for part in self._visible(due):
             state = self._update_state(part)
             state.crop = PartCrop.of(self._frame, part)
-            if (can_be_gauged := self._is_measurable(part)) and not state.is_fresh(self._frames):
+            if state.is_measurable and not state.is_fresh(self._frames):
                 self._gauge(part, state)
-            if is_whole(self._frame.image.shape, part.x, part.y, part.radius):
-                state.reach_line(self._frame, part, can_be_gauged)
+            if state.is_whole:
+                state.reach_line(self._frame, part)
             else:  # the line lies at the border, so its last whole view must do
                 state.is_seen_at_line = True
 
@@ -94,21 +99,22 @@ class Inspector:
     def run_deferred(self, line: tuple[Point, Point] | None) -> None:
         """Gauge and check parts on their way to the line, a few in each frame, so that little is left to do there."""
         waiting, is_busy = [], False
+        (x, y), normal = (line[0], _normal(line)) if line else ((0, 0), 0j)
         for part in self._in_view.values():
             if not part.seen or part.id in self._judged:
                 continue
             state = self._update_state(part)
             if state.crop is None or (self._frames + part.id) % _CROP_FRAMES == 0:
                 state.crop = PartCrop.of(self._frame, part)
-            if line:
-                state.approach(_distance(part, line))
+            if normal:
+                state.approach(abs((part.x - x) * normal.real + (part.y - y) * normal.imag))
             if state.is_due:
                 is_busy |= self._prepare(part, state)
             else:
                 waiting.append((part, state))
-        examined = [each for each in waiting if self._can_examine(*each) and not self._neighbours(each[0])]
-        measured = [(part, state) for part, state in waiting if state.wants_views and self._is_measurable(part)]
-        self._take_turns(examined, sorted(measured, key=lambda each: (each[1].gaugings, each[0].id)), is_busy)
+        examined = [each for each in waiting if each[1].can_be_examined]
+        measured = [each for each in waiting if each[1].is_measurable and each[1].wants_views]
+        self._take_turns(examined, sorted(measured, key=lambda each: each[1].gaugings), is_busy)
 
     def find_substitutes(self) -> list[int]:
         """Of the recorded parts that have come back into view, those that prove to be other parts."""
@@ -118,7 +124,8 @@ class Inspector:
             before = self._judged[part.id].measurement if part.id in self._judged else None
             if (
                 before
-                and self._is_measurable(part)
+                and part.is_round
+                and is_whole(self._frame.image.shape, *part.rims[0][:3])
                 and (now := self._measurement(part, self._rules_of(part)))
                 and is_clear(now)
             ):
@@ -128,8 +135,8 @@ class Inspector:
 
     def _prepare(self, part: PartInView, state: PartState) -> bool:
         """Finish the work on a part that is about to cross. Returns whether any was left."""
-        examines = self._can_examine(part, state)
-        measures = self._is_measurable(part) and not state.is_fresh(self._frames + 1)
+        examines = state.can_be_examined
+        measures = state.is_measurable and not state.is_fresh(self._frames + 1)
         if examines:
             self._examine(part, state, state.unexamined)
         if measures:
@@ -139,18 +146,20 @@ class Inspector:
 
     def _take_turns(self, examined: list[Case], measured: list[Case], is_busy: bool) -> None:
         """Do one gauging or one check, so that the next frame does not wait, or a few if parts are near the line."""
-        examinations = [(part, state) for part, state in examined if state.is_urgent][:_MOST_EXAMINATIONS]
+        examinations = self._apart([each for each in examined if each[1].is_urgent], _MOST_EXAMINATIONS)
         few_views = [(part, state) for part, state in measured if state.gaugings < _LEAST_VIEWS]
         gaugings = [(part, state) for part, state in few_views if state.is_urgent][:_MOST_GAUGINGS]
         if not (is_busy or examinations or gaugings):
-            if examined and not few_views:
-                examinations = examined[:1]
-            else:
-                gaugings = measured[:1]
+            examinations = [] if few_views else self._apart(examined, 1)
+            gaugings = [] if examinations else measured[:1]
         for part, state in examinations:
             self._examine(part, state, 1)
         for part, state in gaugings:
             self._gauge(part, state)
+
+    def _apart(self, cases: list[Case], count: int) -> list[Case]:
+        """The first few that have no neighbour."""
+        return list(islice((each for each in cases if not self._neighbours(each[0])), count))
 
     def _visible(self, due: Sequence[Part]) -> list[PartInView]:
         return [seen for part in due if (seen := self._in_view.get(part.id)) and seen.seen]
@@ -159,35 +168,34 @@ class Inspector:
         return self._states.get(part_id) or _remember(self._states, part_id, PartState(self.rules, self._recipe_number))
 
     def _update_state(self, part: PartInView) -> PartState:
-        state = self._state_of(part.id)
-        if is_whole(self._frame.image.shape, part.x, part.y, part.radius):
+        state, shape, is_round = self._state_of(part.id), self._frame.image.shape, part.is_round
+        if whole := is_whole(shape, part.x, part.y, part.radius):
             if state.of_job.products:
                 rules, is_alike = state.of_job.product_of(part)
                 if rules is not state.rules:  # nothing that another product's rules saw may count
                     state = self._states[part.id] = PartState(state.of_job, state.recipe_number, rules)
                 state.is_like_product = is_alike
-            state.frames_round += part.is_round
-            state.frames_not_round += not part.is_round
-            state.is_round_now = part.is_round
+            state.frames_round += is_round
+            state.frames_not_round += not is_round
+            state.is_round_now = is_round
+        state.is_whole, state.is_measurable = whole, is_round and is_whole(shape, *part.rims[0][:3])
         state.follow(complex(part.x, part.y), self._frame.index)
         return state
 
     def _rules_of(self, part: PartInView) -> Rules:
         return self.rules.product_of(part)[0] if self.rules.products else self.rules
 
-    def _is_measurable(self, part: PartInView) -> bool:
-        return part.is_round and is_whole(self._frame.image.shape, *part.rims[0][:3])
-
-    def _can_examine(self, part: PartInView, state: PartState) -> bool:
-        is_settled = state.frames_round + state.frames_not_round > _SETTLED_FRAMES
-        return bool(state.unexamined) and is_settled and is_whole(self._frame.image.shape, part.x, part.y, part.radius)
-
     def _neighbours(self, part: PartInView) -> list[PartInView]:
+        if not self._by_x:
+            self._by_x = sorted(self._in_view.values(), key=_X)
+            self._widest_px = max(map(_RADIUS, self._by_x))
+        reach = part.radius + self._widest_px + _NEAR_PX
+        first, end = (bisect(self._by_x, part.x + side, key=_X) for side in (-reach, reach))
         return [
             other
-            for other in self._in_view.values()
-            if other is not part
-            and math.hypot(other.x - part.x, other.y - part.y) < part.radius + other.radius + _NEAR_PX
+            for other in self._by_x[first:end]
+            if math.hypot(other.x - part.x, other.y - part.y) < part.radius + other.radius + _NEAR_PX
+            and other is not part
         ]
 
     def _examine(self, part: PartInView, state: PartState, count: int) -> None:
@@ -213,9 +221,9 @@ class Inspector:
         return rules.gauge.measure(frame.image, part.rims, neighbours, frame.white_level, self._marks)
 
 
-def _distance(part: PartInView, line: tuple[Point, Point]) -> float:
-    start, end = (complex(*point) for point in line)
-    return sideways(complex(part.x, part.y) - start, end - start)
+def _normal(line: tuple[Point, Point]) -> complex:
+    along = complex(*line[1]) - complex(*line[0])
+    return 1j * along / abs(along) if along else 0j
 
 
 def _shows_whole(image: np.ndarray, part: PartInView) -> bool:

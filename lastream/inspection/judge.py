@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from lastream.geometry import circle_points
-from lastream.inspection.recipe import QuantityLimits, Recipe
+from lastream.inspection.recipe import Criteria, QuantityLimits
 from lastream.measurement.readings import Measurement, Quantity
 from lastream.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
@@ -33,15 +33,13 @@ _OF_OUTER_RIM = {"outer_diameter", "roundness", "least_wall"}
 _OF_BORE = {"inner_diameter", "bore_offset", "least_wall", BLOCKED}
 
 
-def judge_measurement(part: Measurement, recipe: Recipe) -> list[Finding]:
+def judge_measurement(part: Measurement, criteria: Criteria) -> list[Finding]:
     """Every reason why the measurement does not pass."""
-    findings = [*_gap_or_wrong_bore(part, recipe)]
+    findings = [*_gap_or_wrong_bore(part, criteria)]
     if part.hidden < _MOSTLY_SEEN:
-        limited = [each for each in recipe.quantity_limits() if each.quantity.name in part.px]
-        # A burr or a chip also breaks the other local quantities, and is the better reason, so those come last.
-        limited.sort(key=lambda each: each.quantity.local and each.quantity.reason is not None)
-        findings += [finding for each in limited if (finding := _against_limits(each, part, recipe.guard_sigmas))]
-    return [*findings, *_poor_view(part, recipe)]
+        limited = (each for each in criteria.limits if each.quantity.name in part.px)
+        findings += [finding for each in limited if (finding := _against_limits(each, part, criteria.guard_sigmas))]
+    return [*findings, *_poor_view(part, criteria)]
 
 
 def rim_marks(part: Measurement, reasons: Collection[str]) -> list[np.ndarray]:
@@ -55,22 +53,22 @@ def rim_marks(part: Measurement, reasons: Collection[str]) -> list[np.ndarray]:
     return [circle_points(0, 0, radius) for radius in radii]
 
 
-def _gap_or_wrong_bore(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
+def _gap_or_wrong_bore(part: Measurement, criteria: Criteria) -> Iterator[Finding]:
     has_bore = "inner_diameter" in part.px
     if part.defect.kind == "gap":
         yield Finding(Verdict.FAIL, DEFECTS["gap"], f"the {part.defect.rim} rim has a gap")
-    elif recipe.needs_bore and not has_bore:
+    elif criteria.has_bore and not has_bore:
         yield Finding(Verdict.UNKNOWN if part.hidden else Verdict.FAIL, NO_BORE, "no round bore was found")
-    elif recipe.needs_bore and part.blocked:
+    elif criteria.has_bore and part.blocked:
         yield Finding(Verdict.FAIL, BLOCKED, "something lies in the bore")
-    elif recipe.bore is False and has_bore:
+    elif criteria.has_bore is False and has_bore:
         yield Finding(Verdict.FAIL, Reason.declared["inner_diameter"], "it has a bore, and should have none")
 
 
-def _poor_view(part: Measurement, recipe: Recipe) -> Iterator[Finding]:
+def _poor_view(part: Measurement, criteria: Criteria) -> Iterator[Finding]:
     if part.hidden:
         yield Finding(Verdict.UNKNOWN, HIDDEN, f"{max(part.hidden, 0.01):.0%} of a rim could not be seen")
-    limit = recipe.max_blur_px or max(_DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE * part.px["outer_diameter"].value)
+    limit = criteria.max_blur_px or max(_DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE * part.px["outer_diameter"].value)
     if part.optics.worst_blur_px > limit:
         yield Finding(Verdict.UNKNOWN, BLURRED, f"blur is {part.optics.worst_blur_px:.1f} px, over {limit:.1f}")
 

@@ -20,7 +20,7 @@ from lastream.inspection.judge import (
     judge_measurement,
     rim_marks,
 )
-from lastream.inspection.recipe import Recipe, Rules
+from lastream.inspection.recipe import Criteria, Rules
 from lastream.measurement.gauge import combine, is_clear
 from lastream.measurement.readings import Measurement
 from lastream.part import UNKNOWN_CLASS, Observation, Part, PartInView
@@ -32,6 +32,7 @@ RESUMED_PX = 1.0
 
 
 VIEWS_WANTED = 6
+SETTLED_FRAMES = 2  # wholly in view, by which a part's rims and outline have all been found
 FRESH_FRAMES = 2  # a measurement this recent is as good as one at the line
 DUE_STEPS = 1.5  # frames of travel from the line; more than 1, since belts do not run evenly
 URGENT_STEPS = 20  # frames of travel from the line, within which a part may get more than its turn
@@ -73,6 +74,7 @@ class PartState:
         self.gaugings = 0  # attempts, including those that found no clear edge
         self.frames_round = self.frames_not_round = 0  # of those in which it was wholly in view
         self.is_round_now = True
+        self.is_whole = self.is_measurable = False  # in this frame
         self.crop: PartCrop | None = None
         self.wants_views = True
         self.is_due = False  # it may cross the line in the next frame
@@ -101,6 +103,10 @@ class PartState:
         """How many checks have yet to see it."""
         return len(self.rules.checks) - len(self._observations)
 
+    @property
+    def can_be_examined(self) -> bool:
+        return self.is_whole and self.frames_round + self.frames_not_round > SETTLED_FRAMES and self.unexamined > 0
+
     def examine_next(self, view: PartView) -> None:
         if not self._observations:
             self._thumbnail = _thumbnail(view.frame, view.part)
@@ -112,12 +118,14 @@ class PartState:
 
     def follow(self, position: complex, index: int) -> None:
         """If the track may have jumped to another part, the checks must look again."""
-        if self._continuity.is_broken_by(position, index):
+        if self.rules.checks and self._continuity.is_broken_by(position, index):
             self._observations, self._examined_whole = [], True
 
-    def reach_line(self, frame: Frame, part: PartInView, can_be_gauged: bool) -> None:
+    def reach_line(self, frame: Frame, part: PartInView) -> None:
         """A PASS rests on the part as it is here: if it no longer looks as the checks saw it, they look again."""
-        self.is_seen_at_line = self._was_clear or not (can_be_gauged and self.rules.recipe and self.rules.recipe.round)
+        self.is_seen_at_line = self._was_clear or not (
+            self.is_measurable and self.rules.recipe and self.rules.recipe.round
+        )
         if self._observations and self._thumbnail is not None:
             now = _thumbnail(frame, part)
             if np.abs(now - self._thumbnail * (now.mean() / (self._thumbnail.mean() + 1e-6))).max() > CHANGED_LEVELS:
@@ -136,8 +144,8 @@ class PartState:
     def prepare(self) -> tuple[Measurement, list[Finding]] | None:
         """The measurement and findings from the views so far, if there are any."""
         if self._views and not self._prepared:
-            measurement = combine(self._views)
-            self._prepared = measurement, self._findings(measurement, self.rules.recipe) if self.rules.recipe else []
+            measurement, criteria = combine(self._views), self.rules.criteria
+            self._prepared = measurement, self._findings(measurement, criteria) if criteria else []
         return self._prepared
 
     def judge(self, part: Part) -> Part:
@@ -168,11 +176,11 @@ class PartState:
                 added.update(observations=(*observations, Observation({}, marked=self.crop.marked(marks))))
         return replace(part, columns=self.of_job.columns, **added)
 
-    def _findings(self, measurement: Measurement, recipe: Recipe) -> list[Finding]:
+    def _findings(self, measurement: Measurement, criteria: Criteria) -> list[Finding]:
         """The last view has a veto. After a freeze or a collision, the earlier ones may be of another part."""
-        if (findings := judge_measurement(measurement, recipe)) or len(self._views) == 1:
+        if (findings := judge_measurement(measurement, criteria)) or len(self._views) == 1:
             return findings
-        of_last_view = judge_measurement(self._views[-1], recipe)
+        of_last_view = judge_measurement(self._views[-1], criteria)
         return [CHANGED] if any(finding.verdict is Verdict.FAIL for finding in of_last_view) else []
 
     def _findings_of_checks(self) -> list[Finding]:

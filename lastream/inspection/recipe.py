@@ -146,6 +146,21 @@ class Recipe(_DeclaredKeys):
                     yield QuantityLimits(quantity, unit, limits)
 
 
+class Criteria(NamedTuple):
+    """What a measurement is judged by, read out of a recipe once."""
+
+    limits: Sequence[QuantityLimits]  # in the order of their findings
+    has_bore: bool | None
+    guard_sigmas: float
+    max_blur_px: float | None
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Criteria":
+        # A burr or a chip also breaks the other local quantities, and is the better reason, so those come last.
+        limits = sorted(recipe.quantity_limits(), key=lambda each: each.quantity.local and bool(each.quantity.reason))
+        return cls(limits, recipe.needs_bore or recipe.bore, recipe.guard_sigmas, recipe.max_blur_px)
+
+
 class Rules:
     """A recipe made ready to use: its gauge and its checks. Without a recipe, parts are measured and not judged."""
 
@@ -166,7 +181,8 @@ class Rules:
         if in_mm and not calibration:
             remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
             raise ConfigError(f"part.{in_mm[0]} needs a calibration: {remedy}.")
-        self.has_bore = (recipe.needs_bore or recipe.bore) if recipe else None
+        self.criteria = Criteria.of(recipe) if recipe else None
+        self.has_bore = self.criteria.has_bore if self.criteria else None
         self.gauge = Gauge(calibration, bool(self.has_bore), bool(recipe and recipe.flexible))
         context = CheckContext(dict(recipe or ()), self.has_bore, calibration, self.identify)
         wanted = (check(context) for check in CHECKS if check.is_wanted(context))

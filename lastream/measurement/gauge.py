@@ -12,7 +12,6 @@ import numpy as np
 from lastream.calibration.model import Calibration
 from lastream.frame import white_level_of
 from lastream.geometry import Circle
-from lastream.imaging.crop import distance_to_border
 from lastream.imaging.sampling import as_points, as_positions, directions, sample
 from lastream.measurement.bore import is_blocked
 from lastream.measurement.fit import FLEXIBLE_HARMONICS, HARMONICS, RimFit, fit_rim
@@ -166,7 +165,8 @@ class Gauge:
 
 def is_whole(shape: tuple[int, ...], x: float, y: float, radius: float) -> bool:
     """Whether a circle lies far enough inside an image of this shape to be measured."""
-    return distance_to_border(shape, x, y) >= radius + _BORDER_PX
+    margin = radius + _BORDER_PX
+    return margin <= x <= shape[1] - 1 - margin and margin <= y <= shape[0] - 1 - margin
 
 
 def combine(views: Sequence[Measurement]) -> Measurement:

@@ -10,16 +10,20 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.segmentation.grid import measure_difference, square
-from lastream.segmentation.rims import LEAST_CONTRAST, NOISE_SIGMAS, STUDIES_REMEMBERED
+from lastream.imaging.ranks import quantile
+from lastream.imaging.sampling import quick_median
+from lastream.jit import float32, kernel, uint8
+from lastream.segmentation.grid import square
+from lastream.segmentation.rims import LEAST_CONTRAST, NOISE_SIGMAS, STUDIES_REMEMBERED, Difference
 
+NOTHING_ERASED = np.zeros((0, 0), np.uint8)
 FIT_SAMPLES = 2500
 FIT_ROUNDS = 6
 BELT_LEVELS = 14.0  # a cell this near to the fitted lighting is belt, however even the belt is
 SPANNING = 0.9  # of the view's width or height
 
 
-SAMPLES = 600
+SAMPLES = 608  # whole vectors
 LEARNING_RATE = 0.35  # at each update
 SHAKE_CELLS = 2  # machinery may move this far in the picture
 MACHINERY_PLAY = 0.25  # metal glints and clips, so it follows a change of exposure only to within this share
@@ -50,7 +54,7 @@ def estimate_background(planes: np.ndarray, covered: np.ndarray) -> EmptyScene:
     # Under uneven light the tolerance is wide, and a rail may show only against the belt just beside it.
     unlike |= cv2.blur(np.abs(picture - empty).max(axis=0), (3, 3)) > BELT_LEVELS
     machinery = cv2.dilate(_spanning(unlike & (covered == 0)), square(3)) & (covered == 0)
-    return EmptyScene(np.where(machinery, picture, empty.clip(0, 255)), machinery)
+    return EmptyScene(np.where(machinery, picture, empty.clip(0, 255)).astype(np.float32), machinery)
 
 
 def spans(box: Sequence[int], shape: tuple[int, ...], share: float = SPANNING) -> bool:
@@ -97,16 +101,6 @@ def _spanning(mask: np.ndarray) -> np.ndarray:
     return wide.take(np.asarray(labels, np.intp))
 
 
-class DifferenceImage(NamedTuple):
-    """One frame against the background, in levels of 255 and in the colour that differs most."""
-
-    contrast: np.ndarray  # lighter or darker
-    darker: np.ndarray
-    noise: float  # standard deviation of the empty belt: its texture and the sensor's noise
-    level: float  # of the empty belt, in its brightest colour
-    belt: np.ndarray  # its planes, as they were last learned
-
-
 class BackgroundModel:
     """It learns only where nothing lies, so objects on a stopped belt never fade into it."""
 
@@ -119,39 +113,40 @@ class BackgroundModel:
         self._noise, self._most_noise = 0.0, math.inf
         self._noises: deque[float] = deque(maxlen=STUDIES_REMEMBERED)
         self._prepare(covered)
-        self._tones = self._read_tones(planes)
+        self._work = np.zeros(SAMPLES, np.float32)
+        self._spread = _exposure(planes, self._probes, self._expected, self._work)[1]
 
     def follow_exposure(self, planes: np.ndarray) -> bool:
         """Call it for each new frame. False after a change too great to follow, as when the lamp is switched on."""
         if planes.shape != self._model.shape:
             return False
-        self._tones = self._read_tones(planes)
-        self._gain = _middle(self._tones / self._expected)
+        self._gain, self._spread = _exposure(planes, self._probes, self._expected, self._work)
         return 1 / MOST_GAIN < self._gain < MOST_GAIN
 
-    def compare(self, planes: np.ndarray, erased: np.ndarray | None) -> DifferenceImage:
-        """For the frame that it was made from, or whose exposure it last followed. `erased` cells show nothing."""
+    def compare(self, planes: np.ndarray, erased: np.ndarray | None) -> tuple[Difference, float, float]:
+        """For the frame that it was made from, or whose exposure it last followed. `erased` cells show nothing.
+
+        Also gives the empty belt's noise, which includes its texture, and its level in its brightest colour.
+        """
         gain, offset = self._gain, PEDESTAL * (self._gain - 1)
         # A crowd of parts and shadows may cover most of the probes, and must not pass for a rougher belt.
-        noise = self._noise = min(1.48 * _middle(np.abs(self._tones - gain * self._expected)), self._most_noise)
+        noise = self._noise = min(1.48 * self._spread, self._most_noise)
         low, high = self._low, self._high
         if abs(gain - 1) > 0.02:
             low, high = (cv2.addWeighted(limit, gain, limit, 0, offset) for limit in (low, high))
-        contrast, darker = np.zeros((2, *planes.shape[1:]), np.uint8)
-        measure_difference(planes, low, high, contrast, darker)
+        contrast: np.ndarray = np.zeros(planes.shape[1:], np.uint8)
+        darker: np.ndarray = np.zeros(planes.shape[1:], np.uint8)
+        _measure_difference(planes, low, high, contrast, darker)
         if erased is not None:
             contrast, darker = cv2.subtract(contrast, erased), cv2.subtract(darker, erased)
-        return DifferenceImage(contrast, darker, noise, gain * self._level + offset, self._belt)
+        difference = Difference(contrast, darker, self._belt, NOTHING_ERASED if erased is None else erased)
+        return difference, noise, gain * self._level + offset
 
     def learn(self, planes: np.ndarray, taken: np.ndarray, erased: np.ndarray | None) -> None:
         """Follow the lighting in the frame last compared, but for cells that are `taken` by objects or `erased`."""
         taken = cv2.dilate(taken, square(2 * SHAKE_CELLS + 3))
-        free = cv2.compare(taken if erased is None else taken | erased, 0, cv2.CMP_EQ)  # type: ignore[call-overload]
-        self._model *= self._gain
-        self._model += PEDESTAL * (self._gain - 1)
+        _blend(planes, taken if erased is None else taken | erased, self._gain, self._model)
         self._gain = 1.0
-        for plane, model in zip(planes, self._model, strict=True):
-            cv2.accumulateWeighted(plane, model, LEARNING_RATE, free)
         self._prepare(taken)
         self._noises.append(self._noise)
         self._most_noise = NOISE_PLAY * max(median(self._noises), LEAST_CONTRAST / NOISE_SIGMAS)
@@ -174,9 +169,6 @@ class BackgroundModel:
         self._machinery, self._allowance = moved(self._machinery), moved(self._allowance)
         self._prepare(np.zeros_like(self._machinery))
 
-    def _read_tones(self, planes: np.ndarray) -> np.ndarray:
-        return planes.take(self._probes) + np.float32(PEDESTAL)
-
     def _prepare(self, taken: np.ndarray) -> None:
         """Choose the cells by which exposure and noise are judged."""
         free = self._spots[(taken.reshape(-1)[self._spots] | self._machinery.reshape(-1)[self._spots]) == 0]
@@ -184,7 +176,7 @@ class BackgroundModel:
         self._probes = spots + taken.size * (np.arange(len(spots)) % len(self._model))
         self._expected = self._model.reshape(-1)[self._probes] + np.float32(PEDESTAL)
         self._level = (
-            max(_middle(self._expected[n :: len(self._model)].copy()) for n in range(len(self._model))) - PEDESTAL
+            max(quick_median(self._expected[n :: len(self._model)]) for n in range(len(self._model))) - PEDESTAL
         )
         self._set_limits()
 
@@ -203,8 +195,38 @@ class BackgroundModel:
         self._low, self._high = np.concatenate(lows), np.concatenate(highs)
 
 
-def _middle(values: np.ndarray) -> float:
-    """The median, without the overhead of NumPy's. It reorders the values."""
-    half = len(values) // 2
-    values.partition(half)
-    return float(values[half])
+@kernel
+def _exposure(planes: np.ndarray, probes: np.ndarray, expected: np.ndarray, work: np.ndarray) -> tuple[float, float]:
+    """The median ratio of the probes to what is expected of them, and their median distance from that."""
+    tones = planes.reshape(-1)
+    for n in range(probes.size):
+        work[n] = (tones[probes[n]] + float32(PEDESTAL)) / expected[n]
+    gain = quantile(work, probes.size, 0.5)
+    for n in range(probes.size):
+        work[n] = abs(work[n] - gain) * expected[n]
+    return gain, quantile(work, probes.size, 0.5)
+
+
+@kernel
+def _measure_difference(
+    planes: np.ndarray, low: np.ndarray, high: np.ndarray, contrast: np.ndarray, darker: np.ndarray
+) -> None:
+    """Raise each cell's results to how far any plane lies outside its limits, and to how far below them."""
+    outside, below = contrast.reshape(-1), darker.reshape(-1)
+    for start in range(0, planes.size, outside.size):
+        tones, lows, highs = planes.reshape(-1)[start:], low.reshape(-1)[start:], high.reshape(-1)[start:]
+        for n in range(outside.size):
+            under, over = uint8(max(lows[n], tones[n]) - tones[n]), uint8(max(tones[n], highs[n]) - highs[n])
+            below[n] = max(below[n], under)
+            outside[n] = max(outside[n], max(under, over))
+
+
+@kernel
+def _blend(planes: np.ndarray, taken: np.ndarray, gain: float, model: np.ndarray) -> None:
+    """Bring the model to this exposure, and its free cells nearer to the planes."""
+    scale, offset, is_taken = float32(gain), float32(PEDESTAL * (gain - 1)), taken.reshape(-1)
+    for c in range(len(planes)):
+        tones, own = planes[c].reshape(-1), model[c].reshape(-1)
+        for n in range(own.size):
+            level = scale * own[n] + offset
+            own[n] = level + float32(LEARNING_RATE) * float32(is_taken[n] == 0) * (float32(tones[n]) - level)

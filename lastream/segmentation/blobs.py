@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 
 from lastream.geometry import Circle
+from lastream.jit import inline, kernel
 from lastream.segmentation.background import spans
-from lastream.segmentation.grid import count_steps, square
-from lastream.segmentation.rims import WHOLE_SCORE, OuterRims, has_size
+from lastream.segmentation.grid import peak_in, range_round, square
+from lastream.segmentation.rims import Difference, OuterRims, may_be_light
 from lastream.segmentation.shading import SHARP_SHARE, Shading
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
@@ -22,9 +23,9 @@ HAIRLINE_CELLS = 0.75  # between the centres of the cells on its two sides
 ADJACENT_CELLS = 3.0
 
 
-def split_at_necks(border: np.ndarray) -> list[np.ndarray]:
+def _split_at_necks(border: np.ndarray, box: tuple[int, int, int, int]) -> list[np.ndarray]:
     """The borders of the bodies within a blob's border, or that border itself if there is only one body."""
-    left, top, width, height = cv2.boundingRect(border)
+    left, top, width, height = box
     if max(width, height) < 4 * BODY_DEPTH:
         return [border]
     inside = np.zeros((height + 2, width + 2), np.uint8)
@@ -46,45 +47,75 @@ def _border(mask: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
 class Blob(NamedTuple):
     border: np.ndarray  # int32, (n, 2): the column and row of each cell on it
     radius_cells: float  # of the circle round it
+    box: tuple[int, int, int, int]  # left, top, width and height
+    area: float  # within the centres of the border's cells
+    peak: int  # the greatest contrast in the box
+    is_cut: bool  # by the border of the view
+    is_dark: bool
+    is_soft: bool  # the picture has no edge along it: it is light, or the place of something that has gone
+    may_be_light: bool
 
     @classmethod
-    def of(cls, border: np.ndarray) -> "Blob":
-        return cls(border, cv2.minEnclosingCircle(border)[1])
+    def of(cls, border: np.ndarray, scene: "Foreground") -> "Blob":
+        described = _describe(border, scene.planes, scene.difference, scene.threshold)
+        return cls(border, cv2.minEnclosingCircle(border)[1], *described)
 
     @classmethod
-    def round(cls, pieces: list["Blob"]) -> "Blob":
+    def round(cls, pieces: list["Blob"], scene: "Foreground") -> "Blob":
         """Their convex hull."""
-        return cls.of(cv2.convexHull(np.vstack([piece.border for piece in pieces])).reshape(-1, 2))
+        return cls.of(cv2.convexHull(np.vstack([piece.border for piece in pieces])).reshape(-1, 2), scene)
 
     def inside(self, scene: "Foreground") -> tuple[tuple[slice, slice], np.ndarray]:
         """The box round it, and in that a mask of its cells that stand out."""
-        left, top, width, height = cv2.boundingRect(self.border)
+        left, top, width, height = self.box
         box = slice(top, top + height), slice(left, left + width)
         within = fill([self.border - (left, top)], (height, width)) > 0
-        return box, within & (scene.contrast[box] > scene.threshold)
+        return box, within & (scene.difference.contrast[box] > scene.threshold)
 
     def along(self, plane: np.ndarray) -> np.ndarray:
         """The cells of a plane that lie on its border."""
         return np.asarray(plane[self.border[:, 1], self.border[:, 0]])
-
-    def is_dark(self, scene: "Foreground") -> bool:
-        return bool(np.mean(self.along(scene.darker) > scene.threshold) > 0.5)
-
-    def is_cut(self, shape: tuple[int, ...]) -> bool:
-        left, top, width, height = cv2.boundingRect(self.border)
-        return min(left, top, shape[1] - left - width, shape[0] - top - height) == 0
 
 
 class Foreground(NamedTuple):
     """One frame in cells."""
 
     planes: np.ndarray
-    contrast: np.ndarray  # with the background
-    darker: np.ndarray  # the contrast of what is darker than the background
+    difference: Difference
     threshold: float
     least_cells: float  # across the least object
-    belt: np.ndarray  # the planes of the background
     shading: Shading
+
+
+@kernel
+def _describe(
+    border: np.ndarray, planes: np.ndarray, difference: Difference, threshold: float
+) -> tuple[tuple[int, int, int, int], float, int, bool, bool, bool, bool]:
+    """The fields of a Blob after its radius."""
+    (rows, columns), count = difference.contrast.shape, len(border)
+    left, top, right, bottom, area, dark, sharp = columns, rows, 0, 0, 0, 0, 0
+    for n in range(count):
+        x, y = border[n, 0], border[n, 1]
+        left, top, right, bottom = min(left, x), min(top, y), max(right, x + 1), max(bottom, y + 1)
+        area += border[n - 1, 0] * y - border[n - 1, 1] * x
+        dark += difference.darker[y, x] > threshold
+        sharp += sharp < SHARP_SHARE * count and _has_step(planes, difference.belt, y, x, EDGE_SHARE * threshold)
+    box, is_cut = (left, top, right - left, bottom - top), min(left, top, columns - right, rows - bottom) == 0
+    peak = peak_in(difference.contrast, *box)
+    is_light = may_be_light(difference, peak, left, top)
+    return box, abs(area) / 2, peak, is_cut, 2 * dark > count, sharp < SHARP_SHARE * count, is_light
+
+
+@inline
+def _has_step(planes: np.ndarray, belt: np.ndarray, row: int, column: int, least: float) -> bool:
+    """One that is this much higher than the belt's own, which may lie a cell further off, as when the camera sways."""
+    for plane in range(len(planes)):
+        lowest, highest = range_round(planes[plane], row, column, 1)
+        if highest - lowest >= least:
+            low, high = range_round(belt[plane], row, column, 2)
+            if highest - lowest - (high - low) >= least:
+                return True
+    return False
 
 
 def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
@@ -94,8 +125,8 @@ def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
 def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndarray | None]:
     """The blobs that are objects, and a mask of the cells that show the background to have changed, if any do."""
     objects, changed = [], None
-    for blob in _trace(mask, scene.least_cells):
-        is_soft = _is_soft(blob, scene) or _is_shading(blob, scene)
+    for blob in _trace(mask, scene):
+        is_soft = blob.is_soft or _is_shading(blob, scene)
         if not (is_soft or _is_seam(blob, mask, scene)):
             objects.append(blob)
             continue
@@ -105,27 +136,23 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndar
         if is_soft:
             bare = cv2.subtract(inside, cv2.dilate(fill([obj.border for obj in on_it], mask.shape), square(5)))
             changed = bare if changed is None else cv2.bitwise_or(changed, bare)
-    bodies = [body for blob in _outermost(objects, mask.size) for body in _bodies(blob)]
+    bodies = [body for blob in _outermost(objects, mask.size) for body in _bodies(blob, scene)]
     return _join_tones(bodies, scene), changed
 
 
-def find_stains(rims: OuterRims, scene: Foreground, part_px: float | None) -> list[int]:
-    """The numbers of the circles that are only a round stain or patch of light."""
-    stains, last = [], (scene.contrast.shape[1] - 1, scene.contrast.shape[0] - 1)
-    for n, rim in enumerate(rims.circles):
-        if part_px and rim.score >= WHOLE_SCORE and not has_size(rim.radius, part_px):
-            x, y, radius, *oval = rims.cells[n].tolist()
-            border = Circle(x, y, radius, oval=complex(*oval)).outline().round().clip(0, last).astype(np.int32)
-            stains += [n] if _is_shading(Blob(border, radius), scene, needs_edge=True) else []
-    return stains
+def drop_stains(rims: OuterRims, scene: Foreground) -> None:
+    """Circles that are only a round stain or patch of light are no objects."""
+    last = scene.planes.shape[2] - 1, scene.planes.shape[1] - 1
+    for n in rims.kinds["may_be_stain"].nonzero()[0].tolist():
+        x, y, radius, *oval = rims.cells[n].tolist()
+        border = Circle(x, y, radius, oval=complex(*oval)).outline().round().clip(0, last).astype(np.int32)
+        if _is_shading(Blob.of(border, scene), scene, needs_edge=True):
+            rims.kinds["is_disc"][n] = rims.kinds["is_object"][n] = False
 
 
 def is_faint(blob: Blob, scene: Foreground) -> bool:
     """Of little contrast, or a hairline, as a glint or the belt's edge may be."""
-    if cv2.contourArea(blob.border) < HAIRLINE_CELLS * len(blob.border) / 2:
-        return True
-    x, y, width, height = cv2.boundingRect(blob.border)
-    return bool(scene.contrast[y : y + height, x : x + width].max() < FAINT * scene.threshold)
+    return blob.area < HAIRLINE_CELLS * len(blob.border) / 2 or blob.peak < FAINT * scene.threshold
 
 
 def fill(borders: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
@@ -135,43 +162,36 @@ def fill(borders: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     return mask
 
 
-def _trace(mask: np.ndarray, least_cells: float) -> list[Blob]:
+def _trace(mask: np.ndarray, scene: Foreground) -> list[Blob]:
     """Blobs within the holes of others count, or a frame of machinery would hide the whole belt."""
     contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-    outer = (c for c in contours if len(c) >= least_cells and cv2.contourArea(c, oriented=True) <= 0)
-    blobs = (Blob.of(contour.reshape(-1, 2)) for contour in outer)
-    return [blob for blob in blobs if 2 * blob.radius_cells + 0.5 >= least_cells]
+    outer = (c for c in contours if len(c) >= scene.least_cells and cv2.contourArea(c, oriented=True) <= 0)
+    blobs = (Blob.of(contour.reshape(-1, 2), scene) for contour in outer)
+    return [blob for blob in blobs if 2 * blob.radius_cells + 0.5 >= scene.least_cells]
 
 
-def _bodies(blob: Blob) -> list[Blob]:
-    borders = split_at_necks(blob.border)
-    return [Blob.of(border) for border in borders] if len(borders) > 1 else [blob]
-
-
-def _is_soft(blob: Blob, scene: Foreground) -> bool:
-    """The picture has no edge along it: it is light, or the place of something that has gone."""
-    return count_steps(scene.planes, scene.belt, blob.border, EDGE_SHARE * scene.threshold) < SHARP_SHARE * len(
-        blob.border
-    )
+def _bodies(blob: Blob, scene: Foreground) -> list[Blob]:
+    borders = _split_at_necks(blob.border, blob.box)
+    return [Blob.of(border, scene) for border in borders] if len(borders) > 1 else [blob]
 
 
 def _is_shading(blob: Blob, scene: Foreground, needs_edge: bool = False) -> bool:
-    left, top, width, height = cv2.boundingRect(blob.border)
-    if scene.contrast[top : top + height, left : left + width].max() > scene.belt[:, top, left].max():
-        return False  # as for most objects, which spares the look at their edges
+    if not blob.may_be_light:
+        return False
     box, inside = blob.inside(scene)
-    tones, belt = (planes[:, *box][:, inside] for planes in (scene.planes, scene.belt))
+    tones, belt = (planes[:, *box][:, inside] for planes in (scene.planes, scene.difference.belt))
     return scene.shading.explains(blob.border, tones, belt, scene.threshold, needs_edge)
 
 
 def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
     """A band from edge to edge of the view, or a faint one across most of it."""
-    box = cv2.boundingRect(blob.border)
-    if not spans(box, mask.shape, SEAM_SPAN):
+    if not spans(blob.box, mask.shape, SEAM_SPAN):
         return False
-    if spans(box, mask.shape, 1.0) and cv2.contourArea(blob.border) < 0.15 * mask.size:
+    if spans(blob.box, mask.shape, 1.0) and blob.area < 0.15 * mask.size:
         return True
-    return bool(np.median(scene.contrast[fill([blob.border], mask.shape) & mask > 0]) < FAINT * scene.threshold)
+    return bool(
+        np.median(scene.difference.contrast[fill([blob.border], mask.shape) & mask > 0]) < FAINT * scene.threshold
+    )
 
 
 def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
@@ -181,10 +201,8 @@ def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
     unlike = np.abs(scene.planes - tone[:, None, None]).max(axis=0) > scene.threshold
     # The opening takes off the band's own edges, whose tone lies between its and the belt's.
     mask = cv2.morphologyEx((unlike & cells).astype(np.uint8), cv2.MORPH_OPEN, square(2))
-    blobs = _trace(mask, scene.least_cells)
-    return [
-        blob for blob in blobs if not (_is_soft(blob, scene) or _is_seam(blob, mask, scene) or _is_shading(blob, scene))
-    ]
+    blobs = _trace(mask, scene)
+    return [blob for blob in blobs if not (blob.is_soft or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
 
 
 def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
@@ -195,7 +213,7 @@ def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
         point = blob.border[0].tolist()
         if not any(cv2.pointPolygonTest(host.border, point, False) > 0 for host in hosts):
             kept.append(blob)
-            if blob.radius_cells > 2 * ADJACENT_CELLS and cv2.contourArea(blob.border) < 0.25 * cells:
+            if blob.radius_cells > 2 * ADJACENT_CELLS and blob.area < 0.25 * cells:
                 hosts.append(blob)
     return kept
 
@@ -207,18 +225,20 @@ def _join_tones(blobs: list[Blob], scene: Foreground) -> list[Blob]:
     light: list[Blob] = []
     dark: list[Blob] = []
     for blob in blobs:
-        (dark if blob.is_dark(scene) else light).append(blob)
+        (dark if blob.is_dark else light).append(blob)
     alone = []
     for blob in dark:
         number = next((n for n, other in enumerate(light) if _are_adjacent(blob, other)), None)
         if number is None:
             alone.append(blob)
         else:
-            light[number] = Blob.round([light[number], blob])
+            light[number] = Blob.round([light[number], blob], scene)
     return light + alone
 
 
 def _are_adjacent(a: Blob, b: Blob) -> bool:
-    if np.abs(a.border[0] - b.border[0]).max() > 2 * (a.radius_cells + b.radius_cells) + ADJACENT_CELLS:
+    if any(
+        max(a.box[n] - b.box[n] - b.box[n + 2], b.box[n] - a.box[n] - a.box[n + 2]) >= ADJACENT_CELLS for n in (0, 1)
+    ):
         return False
     return any(cv2.pointPolygonTest(b.border, p, True) >= -ADJACENT_CELLS for p in a.border[::2].tolist())

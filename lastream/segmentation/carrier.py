@@ -16,6 +16,6 @@ def parts_in_carrier(circles: Sequence[Circle], diameters_px: tuple[float, float
     is_kept = [
         any(math.dist(each[:2], part[:2]) + each.radius <= part.radius + 1 for part in parts) for each in circles
     ]
-    objects, numbers = group_circles([each for each, kept in zip(circles, is_kept, strict=True) if kept])
-    left = iter(numbers)
-    return Detections(objects, [next(left) if kept else None for kept in is_kept])
+    found = group_circles([each for each, kept in zip(circles, is_kept, strict=True) if kept])
+    left = iter(found.numbers)
+    return found.with_numbers([next(left) if kept else None for kept in is_kept])

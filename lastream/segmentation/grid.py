@@ -6,156 +6,122 @@ The kernels here take circles as rows of x, y, radius and the two parts of `Circ
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from lastream.frame import to_8_bits
 from lastream.geometry import SECTORS, Circle
-from lastream.jit import inline, kernel, uint8
+from lastream.imaging.planes import RUN, bgr_planes, fill_run, load_run
+from lastream.imaging.pyramid import LEVELS, Pyramid
+from lastream.jit import float32, inline, int16, int32, kernel, step, uint8, uint64
+from lastream.simd import Vector, convert, full, gather, greatest, load, ramp, store, where
 
 RING_STEP = 2  # sectors
 RING = np.exp(2j * np.pi * (np.arange(0, SECTORS, RING_STEP) + 0.5) / SECTORS)
-
+RING_CELLS = len(RING)
+_COS, _SIN = RING.real.astype(np.float32), RING.imag.astype(np.float32)
 
 USUAL_CELLS = 80_000
 MOST_CELLS = 320_000
 CELLS_ACROSS_LEAST = 1.5  # across the least object
 
 
-@kernel
-def measure_difference(
-    planes: np.ndarray, low: np.ndarray, high: np.ndarray, contrast: np.ndarray, darker: np.ndarray
-) -> None:
-    """Raise each cell's results to how far any plane lies outside its limits, and to how far below them."""
-    outside, below = contrast.reshape(-1), darker.reshape(-1)
-    for start in range(0, planes.size, outside.size):
-        tones, lows, highs = planes.reshape(-1)[start:], low.reshape(-1)[start:], high.reshape(-1)[start:]
-        for n in range(outside.size):
-            under, over = uint8(max(lows[n], tones[n]) - tones[n]), uint8(max(tones[n], highs[n]) - highs[n])
-            below[n] = max(below[n], under)
-            outside[n] = max(outside[n], max(under, over))
+@step
+def ring_of(plane: np.ndarray, circle: np.ndarray, offset: float) -> Vector:
+    """The cells round a circle, `offset` outside it. Beyond the border the nearest cell stands in."""
+    (rows, columns), radius = plane.shape, circle[2] + offset
+    cos, sin = load(_COS, 0, RING_CELLS), load(_SIN, 0, RING_CELLS)
+    x = circle[0] + 0.5 + (radius + circle[3]) * cos + circle[4] * sin
+    y = circle[1] + 0.5 + (radius - circle[3]) * sin + circle[4] * cos
+    at = convert(min(max(y, 0), rows - 1), int32) * columns + convert(min(max(x, 0), columns - 1), int32)
+    return convert(gather(plane, at, uint8), float32)
 
 
 @kernel
-def read_rings(plane: np.ndarray, circles: np.ndarray, offset: float, readings: np.ndarray) -> None:
-    """The cells round each circle, `offset` outside it. Beyond the border the nearest cell stands in."""
-    rows, columns = plane.shape
+def _read_rings(plane: np.ndarray, circles: np.ndarray, offset: float, readings: np.ndarray) -> None:
     for n in range(len(circles)):
-        x, y, radius = circles[n, 0] + 0.5, circles[n, 1] + 0.5, circles[n, 2] + offset
-        for k in range(len(RING)):
-            spoke = radius * RING[k] + complex(circles[n, 3], circles[n, 4]) * RING[k].conjugate()
-            row, column = int(y + spoke.imag), int(x + spoke.real)
-            readings[n, k] = plane[min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)]
+        store(readings, n * RING_CELLS, convert(convert(ring_of(plane, circles[n], offset), int32), uint8))
+
+
+class Area(NamedTuple):
+    """A circle or an oval, ready to be gone through row by row."""
+
+    x: float
+    y: float
+    half_height: float
+    shear: float  # how far the middle of a row's chord moves with each row
+    width: float  # the half-length of the chord through the centre, over the half-height
+
+
+@inline
+def area_of(circle: np.ndarray, scale: float, margin: float) -> Area:
+    radius, real, imaginary = scale * circle[2] + margin, scale * circle[3], scale * circle[4]
+    square = (radius - real) ** 2 + imaginary**2
+    width = (radius**2 - real**2 - imaginary**2) / square
+    return Area(circle[0], circle[1], np.sqrt(square), 2 * radius * imaginary / square, width)
+
+
+@inline
+def rows_of(area: Area, rows: int) -> tuple[int, int]:
+    return max(math.ceil(area.y - area.half_height), 0), min(math.floor(area.y + area.half_height) + 1, rows)
+
+
+@inline
+def columns_of(area: Area, row: int, columns: int) -> tuple[int, int]:
+    middle = area.x + area.shear * (row - area.y)
+    half = area.width * np.sqrt(max(area.half_height**2 - (row - area.y) ** 2, 0.0))
+    return max(math.ceil(middle - half), 0), min(math.floor(middle + half) + 1, columns)
+
+
+@step
+def fill_area(mask: np.ndarray, area: Area, level: int) -> None:
+    top, bottom = rows_of(area, mask.shape[0])
+    for row in range(top, bottom):
+        left, right = columns_of(area, row, mask.shape[1])
+        fill_run(mask, row, left, right, level)
 
 
 @kernel
-def fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: float, level: int) -> None:
-    rows, columns = mask.shape
+def _fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: float, level: int) -> None:
     for n in range(len(circles)):
-        x, y, reach = circles[n, 0], circles[n, 1], scale * circles[n, 2] + margin
-        oval = scale * complex(circles[n, 3], circles[n, 4])
-        for row in range(*_span(y, abs(reach - oval), rows)):
-            middle, half = _chord(reach, oval, row - y)
-            for column in range(*_span(x + middle, half, columns)):
-                mask[row, column] = level
+        fill_area(mask, area_of(circles[n], scale, margin), uint8(level))
 
 
 @kernel
-def clear_valleys(mask: np.ndarray, contrast: np.ndarray) -> None:
-    """Clear the cells that a closing would more than double: the gaps between objects that nearly touch."""
-    rows, columns = mask.shape
-    for row in range(1, rows - 1):
-        line, marked = mask[row], 0
-        for column in range(columns):  # most rows are empty, and this loop vectorises
-            marked |= line[column]
-        if marked:
-            for column in range(1, columns - 1):
-                if line[column] and _is_valley(contrast, row, column):
-                    line[column] = 0
-
-
-@kernel
-def clear_shadows(
-    mask: np.ndarray, darker: np.ndarray, circles: np.ndarray, scale: float, margin: float, levels: tuple[float, float]
-) -> None:
-    """Clear the cells within `scale` radii that are darker by between two levels, all the way in to the circle.
-
-    A shadow hangs on its part. Something with empty belt between it and the part is an object of its own.
-    """
-    rows, columns = mask.shape
-    least, deepest = levels
-    for n in range(len(circles)):
-        x, y, radius = circles[n, 0], circles[n, 1], circles[n, 2]
-        reach, oval = scale * radius + margin, complex(circles[n, 3], circles[n, 4])
-        for row in range(*_span(y, abs(reach - scale * oval), rows)):
-            middle, half = _chord(reach, scale * oval, row - y)
-            for column in range(*_span(x + middle, half, columns)):
-                if mask[row, column] and least < darker[row, column] <= deepest:
-                    way = complex(x - column, y - row)
-                    rim = (radius**2 - abs(oval) ** 2) * abs(way) / abs(radius * way - oval * way.conjugate())
-                    if _stays_dark(darker, complex(column, row), way, abs(way) - rim - margin, least / 2):
-                        mask[row, column] = 0
-
-
-@kernel
-def count_steps(planes: np.ndarray, belt: np.ndarray, border: np.ndarray, least: float) -> int:
-    """How many cells of a border, as rows of x and y, have a step round them that is this much higher than the belt's.
-
-    The belt's own may lie a cell further off, as when the camera sways.
-    """
+def _count_covered(cells: np.ndarray, circles: np.ndarray, scale: float, margin: float, is_covered: np.ndarray) -> int:
     count = 0
-    for n in range(len(border)):
-        for plane in range(len(planes)):
-            lowest, highest = _range_round(planes[plane], border[n, 1], border[n, 0], 1)
-            if highest - lowest >= least:
-                low, high = _range_round(belt[plane], border[n, 1], border[n, 0], 2)
-                if highest - lowest - (high - low) >= least:
-                    count += 1
-                    break
+    for n in range(len(circles)):
+        area = area_of(circles[n], scale, margin)
+        if abs(cells[0, 1] - area.y) < area.half_height + len(cells):  # a border spans no more rows than it has cells
+            for i in range(len(cells)):
+                if abs(cells[i, 1] - area.y) <= area.half_height and not is_covered[i]:
+                    left, right = columns_of(area, cells[i, 1], 1 << 30)
+                    is_covered[i] = left <= cells[i, 0] < right
+                    count += is_covered[i]
     return count
 
 
 @inline
-def _span(middle: float, reach: float, size: int) -> tuple[int, int]:
-    return max(math.ceil(middle - reach), 0), min(math.floor(middle + reach) + 1, size)
-
-
-@inline
-def _chord(radius: float, oval: complex, down: float) -> tuple[float, float]:
-    """The middle and the half-length of an oval's level chord, this far below its centre."""
-    height = abs(radius - oval)
-    half = (radius**2 - abs(oval) ** 2) * math.sqrt(max(height**2 - down**2, 0.0))
-    return 2 * radius * oval.imag * down / height**2, half / height**2
-
-
-@inline
-def _is_valley(contrast: np.ndarray, row: int, column: int) -> bool:
-    bank = 2 * contrast[row, column]
-    for down in (0, -1, 1):
-        for across in (0, -1, 1):
-            if _range_round(contrast, row + down, column + across, 1)[1] <= bank:
-                return False
-    return True
-
-
-@inline
-def _range_round(plane: np.ndarray, row: int, column: int, reach: int) -> tuple[int, int]:
+def range_round(plane: np.ndarray, row: int, column: int, reach: int) -> tuple[int, int]:
+    """The least and the greatest level in a square."""
     lowest, highest = 255, 0
     for i in range(max(row - reach, 0), min(row + reach + 1, plane.shape[0])):
         for j in range(max(column - reach, 0), min(column + reach + 1, plane.shape[1])):
-            lowest, highest = min(lowest, plane[i, j]), max(highest, plane[i, j])
+            lowest, highest = min(lowest, plane[uint64(i), uint64(j)]), max(highest, plane[uint64(i), uint64(j)])
     return lowest, highest
 
 
-@inline
-def _stays_dark(darker: np.ndarray, start: complex, way: complex, length: float, least: float) -> bool:
-    for steps in range(1, int(length) + 1):
-        position = start + way * (steps / abs(way))
-        row, column = int(position.imag + 0.5), int(position.real + 0.5)
-        if 0 <= row < darker.shape[0] and 0 <= column < darker.shape[1] and darker[row, column] <= least:
-            return False
-    return True
+@step
+def peak_in(plane: np.ndarray, left: int, top: int, width: int, height: int) -> int:
+    """The greatest level in a box that lies within the plane."""
+    peak = full(0, int16, RUN)
+    for row in range(top, top + height):
+        for column in range(0, width, RUN):
+            own = load_run(plane, row * plane.shape[1] + left + column)
+            peak = where(ramp(int16, RUN) < min(width - column, RUN), max(own, peak), peak)
+    return greatest(peak)
 
 
 class Grid:
@@ -172,8 +138,14 @@ class Grid:
         coarser_will_do = least_px is None or 2 * self.cell_px * CELLS_ACROSS_LEAST <= least_px
         return pixels / self.cell_px**2 > (USUAL_CELLS if coarser_will_do else MOST_CELLS)
 
-    def reduce(self, image: np.ndarray, white_level: int = 255) -> np.ndarray:
-        """8-bit planes of shape (1 or 3, rows, columns)."""
+    def reduce(self, image: np.ndarray, white_level: int = 255, pyramid: Pyramid | None = None) -> np.ndarray:
+        """8-bit planes of shape (1 or 3, rows, columns). The detector's pyramid of the image saves going over it again.
+
+        That of a 16-bit image will not do, as its levels are stretched.
+        """
+        level = self.cell_px.bit_length() - 1
+        if pyramid and image.itemsize == 1 and 0 < level < LEVELS and (planes := pyramid.levels[level]).size:
+            return bgr_planes(planes) if len(planes) > 1 else planes.repeat(min(image[0, 0].size, 3), axis=0)
         rows, columns = self.shape
         small = image[: rows * self.cell_px, : columns * self.cell_px]
         while small.shape[0] > rows:
@@ -195,12 +167,16 @@ class Grid:
 
     def paint(self, mask: np.ndarray, circles: np.ndarray, level: int, scale: float = 1.0) -> None:
         """Fill the circles, enlarged by `scale`, with the cells that their edges blur into."""
-        fill_circles(mask, circles, scale, self.blur_cells, level)
+        _fill_circles(mask, circles, scale, self.blur_cells, level)
+
+    def covered_share(self, border: np.ndarray, circles: np.ndarray, scale: float) -> float:
+        """Of a border's cells, those that `paint` would fill."""
+        return _count_covered(border, circles, scale, self.blur_cells, np.zeros(len(border), bool)) / len(border)
 
     def rings(self, plane: np.ndarray, circles: np.ndarray, offset_cells: float) -> np.ndarray:
         """For each circle a row of the cells round it, that far outside."""
         readings = np.empty((len(circles), len(RING)), np.uint8)
-        read_rings(plane, circles, offset_cells, readings)
+        _read_rings(plane, circles, offset_cells, readings)
         return readings
 
     def centres(self, plane: np.ndarray, circles: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 from lastream import jit
 from lastream.detection.detections import Detections, group_circles
 from lastream.geometry import Circle
+from lastream.imaging.planes import bgr_planes, read_only
+from lastream.imaging.pyramid import Pyramid
 from lastream.segmentation.grid import Grid
 from lastream.segmentation.surface import BeltSurface, count_small
 
@@ -22,27 +24,33 @@ class HoleFilter:
         self._size: tuple[int, ...] = ()
         self._frames = 0
 
-    def segment(self, image: np.ndarray, circles: Sequence[Circle], white_level: int = 255) -> Detections:
+    def segment(
+        self,
+        image: np.ndarray,
+        circles: Sequence[Circle],
+        rounds: Detections,
+        white_level: int = 255,
+        pyramid: Pyramid | None = None,
+    ) -> Detections:
         """As `Segmenter.segment`. While the belt shows no pattern, it seldom looks at the image."""
         if self._surface is None or image.shape[:2] != self._size:
             self._size = height, width = image.shape[:2]
             self._surface = BeltSurface(Grid(width, height, None), None)
         surface = self._surface
         if surface.patterns:
-            planes = surface.grid.reduce(image, white_level)
+            planes = surface.grid.reduce(image, white_level, pyramid)
             if surface.is_due(0):
                 surface.survey(planes, circles)
         else:
-            found = group_circles(circles)
             self._frames += 1
             is_turn = self._frames % GLANCE_FRAMES == 1
-            if not (is_turn and surface.is_due(count_small([obj.rims[0] for obj in found.objects], None))):
-                return found
-            planes = surface.grid.reduce(image, white_level)
+            if not (is_turn and surface.is_due(count_small(rounds, None))):
+                return rounds
+            planes = surface.grid.reduce(image, white_level, pyramid)
             surface.survey(planes, circles)
         plain = surface.erase(planes, circles)
-        objects, numbers = group_circles(plain.circles)
-        return Detections(objects, plain.spread(numbers))
+        rounds = group_circles(plain.circles)
+        return rounds.with_numbers(plain.spread(rounds.numbers))
 
 
 def warm_up_patterns(on_compile: Callable[[], None] | None = None) -> None:
@@ -55,3 +63,4 @@ def _exercise_kernels() -> None:
     planes = np.full((1, 64, 64), 200, np.uint8)
     planes[..., ::8] = 100
     BeltSurface(Grid(64, 64, None), 20.0).start(planes, [Circle(32.0, 32.0, 10.0)])
+    bgr_planes(read_only(np.zeros((3, 8, 8), np.uint8)))

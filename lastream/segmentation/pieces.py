@@ -18,9 +18,9 @@ def mend(blobs: list[Blob], scene: Foreground, pattern: BeltPattern, erased: np.
     pieces: list[Blob] = []
     for blob in blobs:
         # A camera's sharpening leaves a faint halo beside each mark, and the ribs between them glint.
-        if not (_is_thin(blob, scene) and np.median(blob.along(scene.contrast)) < FAINT * scene.threshold):
-            (pieces if blob.is_dark(scene) != pattern.light and blob.along(near).any() else whole).append(blob)
-    joined = _join_across(pieces, erased, reach)
+        if not (_is_thin(blob, scene) and np.median(blob.along(scene.difference.contrast)) < FAINT * scene.threshold):
+            (pieces if blob.is_dark != pattern.light and blob.along(near).any() else whole).append(blob)
+    joined = _join_across(pieces, erased, reach, scene)
     return whole + [blob for blob in joined if blob.radius_cells > reach or not _is_thin(blob, scene)]
 
 
@@ -30,7 +30,7 @@ def _is_thin(blob: Blob, scene: Foreground) -> bool:
     return not cv2.erode(inside, square(3), borderType=cv2.BORDER_CONSTANT, borderValue=0).any()
 
 
-def _join_across(pieces: list[Blob], erased: np.ndarray, reach: int) -> list[Blob]:
+def _join_across(pieces: list[Blob], erased: np.ndarray, reach: int, scene: Foreground) -> list[Blob]:
     """Pieces are one object if only an erased mark lies between them."""
     if len(pieces) < 2:
         return pieces
@@ -39,4 +39,4 @@ def _join_across(pieces: list[Blob], erased: np.ndarray, reach: int) -> list[Blo
     groups: dict[int, list[Blob]] = {}
     for piece in pieces:
         groups.setdefault(piece.along(labels)[0], []).append(piece)
-    return [group[0] if len(group) == 1 else Blob.round(group) for group in groups.values()]
+    return [group[0] if len(group) == 1 else Blob.round(group, scene) for group in groups.values()]

@@ -1,15 +1,20 @@
 """Which circles are the edges of round objects, and the size and contrast of the parts that they show."""
 
 import math
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Sequence
+from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
-from lastream.geometry import SECTORS, Circle
-from lastream.segmentation.grid import RING_STEP, Grid
+from lastream.detection.detections import Detections, length
+from lastream.geometry import Circle
+from lastream.imaging.ranks import ranked
+from lastream.jit import Record, inline, int64, kernel, step, uint64
+from lastream.segmentation.grid import RING_CELLS, RING_STEP, Grid, peak_in, ring_of
+from lastream.simd import Vector, bits, count_bits, full, ramp, where
 
 SIZE_TOLERANCE = 0.2  # within which a circle has the part's size
 WHOLE_SCORE = 0.7
@@ -28,35 +33,55 @@ SHADOW_DEPTH = 0.6  # the share of the light that a shadow may take
 SHADOW_CONTRAST_SHARE = 0.8  # of the parts' own
 STUDIES_REMEMBERED = 64
 
+# What is decided of each round detection.
+_KIND = np.dtype(
+    [
+        ("has_size", np.bool_),  # the part's
+        ("is_disc", np.bool_),  # its circle describes an object, so that all within it is accounted for
+        ("is_object", np.bool_),  # on its own, unless a blob holds it
+        ("may_be_stain", np.bool_),
+    ]
+)
+
+
+class Levels(NamedTuple):
+    """What a frame's circles are judged by."""
+
+    threshold: float
+    deepest_shadow: float  # a shadow is darker by between these two levels
+    part_px: float  # 0 while it is not known
+    least_px: float  # of an object
+
+
+class Difference(NamedTuple):
+    """One frame against the background, in levels of 255 and in the colour that differs most."""
+
+    contrast: np.ndarray  # lighter or darker
+    darker: np.ndarray
+    belt: np.ndarray  # the background's planes, as they were last learned
+    erased: np.ndarray  # a mask of where the belt's pattern was; empty if it has none
+
 
 class OuterRims(NamedTuple):
     """The outer rim of each round detection."""
 
-    circles: list[Circle]
-    cells: np.ndarray  # the same, as `Grid.circles_in_cells` gives them
+    found: Detections
+    cells: np.ndarray  # as `Grid.circles_in_cells` gives them
     reaches: np.ndarray  # and with each oval widened, as it is rough and its rim may lie further out
-    inside: np.ndarray  # a row for each: the contrast just inside it, sorted
+    kinds: np.ndarray
 
     @classmethod
-    def read(cls, circles: list[Circle], grid: Grid, contrast: np.ndarray, erased: np.ndarray | None) -> "OuterRims":
-        """A part of the pattern's tone was `erased` where it lay over a mark, so the rest of its rim stands in."""
-        cells = grid.circles_in_cells(circles)
-        inside = grid.rings(contrast, cells, INSIDE_CELLS)
-        if erased is not None:
-            unknown = grid.rings(erased, cells, INSIDE_CELLS) > 0
-            known = np.sort(np.where(unknown, 0, inside))
-            middle = known[np.arange(len(known)), (unknown.sum(axis=1) + known.shape[1] - 1) // 2]
-            inside = np.where(unknown, middle[:, None], inside)
-        inside.sort()
-        reaches = cells.copy()
-        reaches[:, 2] += [circle.radius_sigma / grid.cell_px if circle.oval else 0.0 for circle in circles]
-        return cls(circles, cells, reaches, inside)
+    def read(cls, found: Detections, grid: Grid, planes: Difference, levels: Levels) -> "OuterRims":
+        count = len(found)
+        rims = cls(found, np.empty((count, 5)), np.empty((count, 5)), np.empty(count, _KIND))
+        _decide(found.rows, grid.cell_px, planes, levels, *rims[1:])
+        return rims
 
-    def contrasts(self, share: float = 0.25) -> list[int]:
-        """For each, the contrast that this share of its length reaches."""
-        return self.inside[:, int((1 - share) * self.inside.shape[1])].tolist()
+    def circle(self, number: int) -> Circle:
+        return self.found.rims[number][0]
 
 
+@inline
 def has_size(radius: float, part_px: float | None) -> bool:
     return part_px is not None and abs(2 * radius - part_px) <= SIZE_TOLERANCE * part_px
 
@@ -66,46 +91,119 @@ def is_convincing(rim: Circle, part_px: float | None) -> bool:
     return rim.score >= WHOLE_SCORE or has_size(rim.radius, part_px)
 
 
-def find_discs(rims: OuterRims, threshold: float, part_px: float | None) -> list[bool]:
-    """Whether each circle describes an object, so that all within it is accounted for.
+@inline
+def seen_cells(row: Record) -> Vector:
+    """Which cells of a ring lie on the arcs that were seen."""
+    return full(row.seen, uint64, RING_CELLS) >> RING_STEP * ramp(uint64, RING_CELLS) & 1 != 0
 
-    A round window does not, as there is background inside its rim. Nor does the arc of a fragment: its circle takes
-    in empty belt, and whatever lies there. A whole rim or an oval of the part's size does, even with the belt's tone.
+
+@step
+def _inside(planes: Difference, circle: np.ndarray) -> Vector:
+    """The contrast just inside a rim. Where a part of the pattern's tone lay over a mark, the rest stands in."""
+    inside = ring_of(planes.contrast, circle, INSIDE_CELLS)
+    if planes.erased.size:
+        unknown = ring_of(planes.erased, circle, INSIDE_CELLS) > 0
+        middle = ranked(where(unknown, 0, inside), (count_bits(bits(unknown)) + RING_CELLS - 1) // 2)
+        inside = where(unknown, middle, inside)
+    return inside
+
+
+@inline
+def _reaches(inside: Vector, level: float, share: float) -> bool:
+    """Whether this share of a ring exceeds a level."""
+    return count_bits(bits(inside > level)) >= share * RING_CELLS
+
+
+@kernel
+def _decide(
+    rows: np.ndarray,
+    cell_px: int,
+    planes: Difference,
+    levels: Levels,
+    cells: np.ndarray,
+    reaches: np.ndarray,
+    kinds: np.ndarray,
+) -> None:
+    """Fill the arrays of OuterRims.
+
+    A round window is no disc, as there is background inside its rim. Nor is the arc of a fragment: its circle takes in
+    empty belt, and whatever lies there. A whole rim or an oval of the part's size is one, even with the belt's tone.
     """
-    return [
-        (bool(rim.oval) or rim.score >= WHOLE_SCORE or most > threshold)
-        if has_size(rim.radius, part_px)
-        else rim.score >= WHOLE_SCORE and some > threshold
-        for rim, some, most in zip(rims.circles, rims.contrasts(0.25), rims.contrasts(0.8), strict=True)
-    ]
+    for n in range(rows.size):
+        row, kind, offset = rows[n], kinds[n], (cell_px - 1) / 2
+        for k, px in enumerate(
+            (row.centre.real - offset, row.centre.imag - offset, row.radius, row.oval.real, row.oval.imag)
+        ):
+            cells[n, k] = reaches[n, k] = px / cell_px
+        reaches[n, 2] += (row.oval != 0) * row.sigma / cell_px
+        inside, is_whole = _inside(planes, cells[n]), row.rim_scores[0] >= WHOLE_SCORE
+        kind.has_size = has_size(row.radius, levels.part_px)
+        if kind.has_size:
+            kind.is_disc = row.oval != 0 or is_whole or _reaches(inside, levels.threshold, 0.8)
+        else:
+            kind.is_disc = is_whole and _reaches(inside, levels.threshold, 0.25)
+        kind.is_object = is_whole or kind.has_size  # a convincing circle is an object however faint it is
+        kind.may_be_stain = is_whole and levels.part_px > 0 and not kind.has_size and _is_dim(planes, cells[n])
+        is_shadow = not is_whole and _is_shadow(rows, row, ring_of(planes.darker, cells[n], INSIDE_CELLS), levels)
+        if is_shadow or (_is_lined(planes, cells[n]) and not _reaches(inside, levels.threshold / 2, 0.25)):
+            kind.is_disc = kind.is_object = False
+    for n in range(rows.size):
+        if kinds[n].is_object and 2 * rows[n].radius < levels.least_px:
+            kinds[n].is_object = _is_marking(rows, kinds, rows[n])
 
 
-def find_shadows(rims: OuterRims, grid: Grid, darker: np.ndarray, levels: tuple[float, float]) -> list[int]:
-    """The numbers of the arcs that bound the shadow of a better circle, on which they lie for the most part."""
-    shadows = []
-    for n, rim in enumerate(rims.circles):
-        if rim.score < WHOLE_SCORE and _is_overlaid(rim, rims.circles):
-            shade = grid.rings(darker, rims.cells[n : n + 1], INSIDE_CELLS)[0, seen_positions(rim)]
-            if np.count_nonzero((shade > levels[0] / 2) & (shade <= levels[1])) > SHADE_SHARE * len(shade):
-                shadows.append(n)
-    return shadows
+@inline
+def _is_shadow(rows: np.ndarray, row: Record, darker: Vector, levels: Levels) -> bool:
+    """Whether an arc bounds the shadow of a better circle, on which it lies for the most part."""
+    seen, is_shade = seen_cells(row), (darker > levels.threshold / 2) & (darker <= levels.deepest_shadow)
+    if count_bits(bits(seen & is_shade)) > SHADE_SHARE * count_bits(bits(seen)):
+        for other in rows:
+            if other.rim_scores[0] > row.rim_scores[0] and length(other.centre - row.centre) < other.radius:
+                return True
+    return False
 
 
-def find_figments(rims: OuterRims, grid: Grid, erased: np.ndarray | None, threshold: float) -> list[int]:
-    """The numbers of the circles that the belt's marks line, with nothing in them: the gaps in a mesh, for one."""
-    if erased is None:
-        return []
-    is_lined = (grid.rings(erased, rims.cells, 1.0) > 0).mean(axis=1) > SHADE_SHARE
-    return [n for n, contrast in enumerate(rims.contrasts()) if is_lined[n] and contrast <= threshold / 2]
+@inline
+def _is_lined(planes: Difference, circle: np.ndarray) -> bool:
+    """By the belt's marks, as the gaps in a mesh are."""
+    return planes.erased.size > 0 and _reaches(ring_of(planes.erased, circle, 1.0), 0.0, SHADE_SHARE)
 
 
-def seen_positions(rim: Circle) -> list[bool]:
-    """Which places of a ring lie on the arcs that were seen."""
-    return [bool(rim.seen >> sector & 1) for sector in range(0, SECTORS, RING_STEP)]
+@inline
+def _is_dim(planes: Difference, circle: np.ndarray) -> bool:
+    (rows, columns), reach = planes.contrast.shape, circle[2] + length(complex(circle[3], circle[4]))
+    left, top = (
+        min(max(int(circle[0] - reach + 0.5), 0), columns - 1),
+        min(max(int(circle[1] - reach + 0.5), 0), rows - 1),
+    )
+    right, bottom = min(int(circle[0] + reach + 1.5), columns), min(int(circle[1] + reach + 1.5), rows)
+    return may_be_light(planes, peak_in(planes.contrast, left, top, right - left, bottom - top), left, top)
 
 
-def _is_overlaid(rim: Circle, others: Sequence[Circle]) -> bool:
-    return any(o.score > rim.score and abs(complex(o.x - rim.x, o.y - rim.y)) < o.radius for o in others)
+@inline
+def may_be_light(planes: Difference, contrast: int, column: int, row: int) -> bool:
+    """Shading changes the belt by no more than its own level. Most objects do, which spares the look at their edges."""
+    level = 0
+    for c in range(len(planes.belt)):
+        level = max(level, planes.belt[c, row, column])
+    return contrast <= level
+
+
+@inline
+def _is_marking(rows: np.ndarray, kinds: np.ndarray, row: Record) -> bool:
+    """On a part a circle is one, however small."""
+    for n in range(rows.size):
+        if kinds[n].is_disc and kinds[n].has_size and length(rows[n].centre - row.centre) + row.radius < rows[n].radius:
+            return True
+    return False
+
+
+@kernel
+def _read_sides(planes: Difference, cells: np.ndarray, sides: np.ndarray) -> None:
+    """For each rim: the contrast that a quarter of it reaches inside, and that which an eighth stays under outside."""
+    for n in range(len(cells)):
+        sides[n, 0] = ranked(_inside(planes, cells[n]), int64(RING_CELLS * 3 // 4))
+        sides[n, 1] = ranked(ring_of(planes.contrast, cells[n], 2.5), int64(RING_CELLS // 8))
 
 
 class PartStatistics:
@@ -127,20 +225,19 @@ class PartStatistics:
         by_view = LEAST_VIEW_SHARE * self._grid.cell_px * min(self._grid.shape)
         return self._set_least_px or (LEAST_SHARE * self.part_px if self.part_px else by_view)
 
-    def threshold(self, noise: float) -> float:
+    def levels(self, noise: float, belt_level: float) -> Levels:
         wanted = min(USUAL_CONTRAST, PART_CONTRAST_SHARE * self._part_contrast)
-        return float(self._set_contrast or max(wanted, LEAST_CONTRAST, NOISE_SIGMAS * noise))
+        threshold = float(self._set_contrast or max(wanted, LEAST_CONTRAST, NOISE_SIGMAS * noise))
+        deepest = min(SHADOW_DEPTH * belt_level, SHADOW_CONTRAST_SHARE * self._part_contrast)
+        return Levels(threshold, float(deepest), float(self.part_px or 0), float(self.least_px))
 
-    def deepest_shadow(self, belt_level: float) -> float:
-        return min(SHADOW_DEPTH * belt_level, SHADOW_CONTRAST_SHARE * self._part_contrast)
-
-    def study(self, rims: OuterRims, contrast: np.ndarray) -> None:
+    def study(self, rims: OuterRims, planes: Difference) -> None:
         """Learn from whole circles with empty belt beside them."""
-        outside = np.sort(self._grid.rings(contrast, rims.cells, 2.5))
-        besides = outside[:, outside.shape[1] // 8].tolist()
+        sides = np.empty((len(rims.cells), 2))
+        _read_sides(planes, rims.cells, sides)
         whole = [
             (rim.radius, inside)
-            for rim, inside, beside in zip(rims.circles, rims.contrasts(), besides, strict=True)
+            for (rim, *_), (inside, beside) in zip(rims.found.rims, sides.tolist(), strict=True)
             if rim.score >= WHOLE_SCORE and inside > max(LEAST_CONTRAST, 2 * beside)
         ]
         if radii := [radius for radius, _ in whole if self._range_px[0] <= 2 * radius <= self._range_px[1]]:
@@ -153,6 +250,6 @@ class PartStatistics:
 
 def _typical_radius(radii: list[float]) -> float:
     """The median by area, so that crumbs and markings do not outvote the parts."""
-    ordered = np.sort(radii)
-    areas = np.cumsum(ordered**2)
-    return float(ordered[np.searchsorted(areas, areas[-1] / 2)])
+    ordered = sorted(radii)
+    areas = list(accumulate(radius**2 for radius in ordered))
+    return ordered[bisect_left(areas, areas[-1] / 2)]

@@ -1,9 +1,7 @@
 """From a frame and its circles to the objects in it."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import compress
 from typing import Self
 
 import cv2
@@ -11,113 +9,40 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from lastream import jit
-from lastream.detection.detections import Detection, Detections, group_circles, outlined
+from lastream.detection.detections import DETECTION, Detection, Detections, as_row, group_circles, outlined
 from lastream.errors import ConfigError
 from lastream.geometry import Circle
+from lastream.imaging.pyramid import Pyramid
 from lastream.segmentation.background import BackgroundModel
-from lastream.segmentation.blobs import Blob, Foreground, above, fill, find_blobs, find_stains, is_faint
-from lastream.segmentation.grid import RING, Grid, clear_shadows, clear_valleys, square
+from lastream.segmentation.blobs import Blob, Foreground, above, drop_stains, fill, find_blobs, is_faint
+from lastream.segmentation.foreground import clear_foreground
+from lastream.segmentation.grid import RING, Grid, square
+from lastream.segmentation.holders import find_holders
 from lastream.segmentation.holes import warm_up_patterns
 from lastream.segmentation.pattern import BeltPattern
 from lastream.segmentation.pieces import mend
-from lastream.segmentation.rims import (
-    FRINGE_RADII,
-    LEAST_SHARE,
-    WHOLE_SCORE,
-    OuterRims,
-    PartStatistics,
-    find_discs,
-    find_figments,
-    find_shadows,
-    has_size,
-    is_convincing,
-    seen_positions,
-)
+from lastream.segmentation.rims import FRINGE_RADII, LEAST_SHARE, Levels, OuterRims, PartStatistics, is_convincing
 from lastream.segmentation.shading import Shading
 from lastream.segmentation.surface import BeltSurface, PlainFrame, count_small
 from lastream.settings import Settings
 
-SURROUNDED = 0.55  # share of a rim
-TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
-REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
-OUTSIDE_CELLS = 2.5
-WHISKER_CELLS = 2.5  # the most mean width, between the centres of the cells on its two sides
-SHADOW_RADII = 1.6
 CREVICE_RADII, CREVICE_SHARE = 2.0, 0.9  # set on a recording of heaped eggs
 # The parts are studied, and the background is learned, once in this many frames. They take turns, to keep frames even.
 ROUND_FRAMES = 6
 
 
-def without_fringes(blobs: list[Blob], discs: np.ndarray, grid: Grid) -> list[Blob]:
-    """`discs` are in cells."""
-    if not (blobs and len(discs)):
-        return blobs
-    fringe = np.zeros(grid.shape, np.uint8)
-    grid.paint(fringe, discs, 1, FRINGE_RADII)
-    return [blob for blob in blobs if not blob.along(fringe).all()]
+def without_surrounds(blobs: list[Blob], rims: OuterRims, grid: Grid) -> list[Blob]:
+    """Without the fringes of discs, and without the shade between oval parts.
 
-
-def without_crevices(blobs: list[Blob], ovals: np.ndarray, grid: Grid, scene: Foreground) -> list[Blob]:
-    """Oval parts are tall. The shade between them may be of any depth, and takes the hue that they throw back."""
-    if not (blobs and len(ovals)):
-        return blobs
-    reach = np.zeros(grid.shape, np.uint8)
-    grid.paint(reach, ovals, 1, CREVICE_RADII)
-    return [blob for blob in blobs if not (blob.is_dark(scene) and blob.along(reach).mean() >= CREVICE_SHARE)]
-
-
-def find_holders(
-    blobs: list[Blob], rims: OuterRims, is_disc: Sequence[bool], grid: Grid, part_px: float | None
-) -> dict[int, int]:
-    """The blob that each rim is a feature of, by their numbers, for the rims that are features."""
-    if not (blobs and rims.circles):
-        return {}
-    labels, holders = np.zeros(grid.shape, np.uint8), {}
-    by_size = sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells)[:255]
-    for label, number in enumerate(by_size, 1):
-        cv2.fillPoly(labels, [blobs[number].border], label)
-    beyond, within = grid.rings(labels, rims.reaches, OUTSIDE_CELLS), grid.rings(labels, rims.cells, -1.0)
-    for n in (beyond | within).any(axis=1).nonzero()[0].tolist():
-        label, share = _best_holder(rims.circles[n], is_disc[n], beyond[n].tolist(), within[n].tolist())
-        if label and share > _share_needed(rims.circles[n], blobs[by_size[label - 1]], grid, part_px):
-            holders[n] = by_size[label - 1]
-    for number, blob in enumerate(blobs):
-        holders = dict.fromkeys(_rims_under(blob, rims.cells, is_disc, grid), number) | holders
-    return holders
-
-
-def _rims_under(blob: Blob, rims: np.ndarray, is_disc: Sequence[bool], grid: Grid) -> list[int]:
-    """The disc that a whisker stands on, if it is one. A ring of samples would miss something so thin."""
-    if cv2.contourArea(blob.border) > WHISKER_CELLS * 2 * blob.radius_cells:
-        return []
-    heights = np.abs((blob.border @ (1, 1j)) - (rims[:, :1] + 1j * rims[:, 1:2])) - rims[:, 2:3]
-    foot, tip = heights.min(axis=1), heights.max(axis=1)
-    # It leads away from the rim, as a glint along the rim or a scratch that passes by does not.
-    stands = (foot > 0) & (foot < grid.blur_cells + 1.5) & (tip - foot > blob.radius_cells) & np.array(is_disc, bool)
-    return list(np.flatnonzero(stands)[:1].tolist())
-
-
-def _share_needed(rim: Circle, blob: Blob, grid: Grid, part_px: float | None) -> float:
-    """How much of a rim a blob must lie along, for the two to be one object."""
-    blob_radius_px = blob.radius_cells * grid.cell_px
-    if rim.oval and has_size(rim.radius, part_px):  # a blob is the rest of a ragged part, or else a heap's remains
-        return TOUCHING if blob_radius_px < FRINGE_RADII * rim.half_axes[0] else math.inf
-    is_lesser = rim.radius < blob_radius_px and not has_size(rim.radius, part_px)
-    if rim.score >= WHOLE_SCORE:
-        return TOUCHING if is_lesser else SURROUNDED
-    is_remainder = blob_radius_px < REMAINDER * rim.radius and not blob.is_cut(grid.shape)
-    return 0.0 if is_lesser or is_remainder else SURROUNDED
-
-
-def _best_holder(rim: Circle, is_disc: bool, beyond: list[int], within: list[int]) -> tuple[int, float]:
-    """The label that lies along most of a rim, and its share. A disc has been cut out, so only what is beyond tells."""
-    along = beyond if is_disc else [inner or outer for inner, outer in zip(within, beyond, strict=True)]
-    on_arcs = list(compress(along, seen_positions(rim))) or [0]
-    shares = {
-        label: max(on_arcs.count(label) / len(on_arcs), beyond.count(label) / len(beyond))
-        for label in {*along, *beyond} - {0}
-    }
-    return max(shares.items(), key=lambda item: item[1], default=(0, 0.0))
+    Those are tall, so that shade may be of any depth, and takes the hue that they throw back.
+    """
+    is_disc = rims.kinds["is_disc"]
+    discs = rims.reaches[is_disc]
+    blobs = [blob for blob in blobs if grid.covered_share(blob.border, discs, FRINGE_RADII) < 1]
+    if any(blob.is_dark for blob in blobs):
+        ovals = rims.reaches[is_disc & rims.kinds["has_size"] & (rims.found.rows["oval"] != 0)]
+        return [b for b in blobs if not b.is_dark or grid.covered_share(b.border, ovals, CREVICE_RADII) < CREVICE_SHARE]
+    return blobs
 
 
 def as_detection(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], grid: Grid, faint: bool) -> Detection:
@@ -127,8 +52,7 @@ def as_detection(blob: Blob, held: Sequence[Circle], discs: Sequence[Circle], gr
         positions = np.concatenate([complex(disc.x, disc.y) + disc.radius * RING for disc in protruding])
         whole = np.vstack([outline, np.column_stack([positions.real, positions.imag]).astype(np.float32)])
         outline = cv2.convexHull(whole).reshape(-1, 2)
-    cut = blob.is_cut(grid.shape)
-    return outlined(outline, held, cut, faint)
+    return outlined(outline, held, blob.is_cut, faint)
 
 
 class Segmenter:
@@ -159,38 +83,42 @@ class Segmenter:
         self._frames = 0
         self._deferred: list[Callable[[], None]] = []
 
-    def segment(self, image: np.ndarray, circles: Sequence[Circle], white_level: int = 255) -> Detections:
+    def segment(
+        self,
+        image: np.ndarray,
+        circles: Sequence[Circle],
+        rounds: Detections,
+        white_level: int = 255,
+        pyramid: Pyramid | None = None,
+    ) -> Detections:
+        """`rounds` are the circles' objects, and `pyramid` is the detector's."""
         self.run_deferred()
         grid, surface, statistics = self._grid, self._surface, self.statistics
-        seen = grid.reduce(image, white_level)
+        seen = grid.reduce(image, white_level, pyramid)
         plain = surface.erase(seen, circles)
         if self._background is None or not self._background.follow_exposure(plain.planes):
             plain = surface.start(seen, circles)
             self._background = self._new_background(plain)
-        self._planes, (rounds, numbers) = plain.planes, group_circles(plain.circles)
-        contrast, darker, noise, level, belt = self._background.compare(plain.planes, plain.erased)
-        rims = OuterRims.read([detection.rims[0] for detection in rounds], grid, contrast, plain.erased)
+        self._planes, rounds = plain.planes, group_circles(plain.circles) if any(plain.is_hole) else rounds
+        difference, noise, belt_level = self._background.compare(plain.planes, plain.erased)
         if self._frames == 0:
-            statistics.study(rims, contrast)
-        threshold, part_px = statistics.threshold(noise), statistics.part_px
-        shade = threshold, statistics.deepest_shadow(level)  # a shadow is darker by between these levels
-        hollow = find_shadows(rims, grid, darker, shade) + find_figments(rims, grid, plain.erased, threshold)
-        shading = Shading(image, white_level, grid, rims, part_px, plain.erased)
-        scene = Foreground(plain.planes, contrast, darker, threshold, statistics.least_px / grid.cell_px, belt, shading)
-        hollow += find_stains(rims, scene, part_px)
-        is_disc = [disc and n not in hollow for n, disc in enumerate(find_discs(rims, threshold, part_px))]
-        shading.cut_out(rims.cells[is_disc])
-        blobs, changed = self._blobs_beside(rims, is_disc, scene, shade, plain)
-        detections, renumbered = self._assemble(rounds, rims, is_disc, hollow, blobs, scene)
+            statistics.study(OuterRims.read(rounds, grid, difference, statistics.levels(noise, belt_level)), difference)
+        levels = statistics.levels(noise, belt_level)
+        rims = OuterRims.read(rounds, grid, difference, levels)
+        shading = Shading(image, white_level, grid, rims, plain.erased)
+        scene = Foreground(plain.planes, difference, levels.threshold, levels.least_px / grid.cell_px, shading)
+        drop_stains(rims, scene)
+        shading.cut_out_discs()
+        blobs, changed = self._blobs_beside(rims, scene, levels, plain)
 
         if self._frames % ROUND_FRAMES == ROUND_FRAMES // 2:
-            self._deferred.append(partial(self._learn, self._background, scene, rims, is_disc, changed, plain.erased))
+            self._deferred.append(partial(self._learn, self._background, scene, rims, changed, plain.erased))
         elif self._frames and self._frames % ROUND_FRAMES == 0:
-            self._deferred.append(partial(statistics.study, rims, contrast))
+            self._deferred.append(partial(statistics.study, rims, difference))
         self._frames += 1
-        if surface.is_due(len(blobs) + count_small(rims.circles, part_px)):
+        if surface.is_due(len(blobs) + count_small(rounds, statistics.part_px)):
             self._deferred.append(partial(self._survey_belt, seen, circles))
-        return Detections(detections, plain.spread([renumbered[number or 0] for number in numbers]))
+        return self._assemble(rims, blobs, scene, plain)
 
     @property
     def is_seasoned(self) -> bool:
@@ -230,16 +158,14 @@ class Segmenter:
         background: BackgroundModel,
         scene: Foreground,
         rims: OuterRims,
-        is_disc: list[bool],
         changed: np.ndarray | None,
         erased: np.ndarray | None,
     ) -> None:
         """Cells that have `changed` only by the light are learned slowly, since that may be a passing shadow."""
-        taken = above(scene.contrast, scene.threshold)
+        taken = above(scene.difference.contrast, scene.threshold)
         if changed is not None:
             taken = cv2.subtract(taken, cv2.dilate(changed, square(3)))
-        has_part_size = [has_size(rim.radius, self.statistics.part_px) for rim in rims.circles]
-        self._grid.paint(taken, rims.cells[np.logical_or(is_disc, has_part_size)], 255)
+        self._grid.paint(taken, rims.cells[rims.kinds["is_disc"] | rims.kinds["has_size"]], 255)
         background.learn(scene.planes, taken, erased)
 
     def _survey_belt(self, planes: np.ndarray, circles: Sequence[Circle]) -> None:
@@ -250,7 +176,7 @@ class Segmenter:
     def _new_background(self, plain: PlainFrame) -> BackgroundModel:
         grid, planes, part_px = self._grid, plain.planes, self.statistics.part_px
         widest = max(0.6 * (part_px or 0), 0.25 * grid.cell_px * min(grid.shape))
-        rims = (detection.rims[0] for detection in group_circles(plain.circles).objects)
+        rims = (own[0] for own in group_circles(plain.circles).rims)
         parts = [rim for rim in rims if rim.radius <= widest and is_convincing(rim, part_px)]
         covered = np.zeros(grid.shape, np.uint8)
         grid.paint(covered, grid.circles_in_cells(parts), 1)
@@ -261,59 +187,36 @@ class Segmenter:
         return background
 
     def _blobs_beside(
-        self,
-        rims: OuterRims,
-        is_disc: list[bool],
-        scene: Foreground,
-        shade: tuple[float, float],
-        plain: PlainFrame,
+        self, rims: OuterRims, scene: Foreground, levels: Levels, plain: PlainFrame
     ) -> tuple[list[Blob], np.ndarray | None]:
         """What is left when the round objects and their shadows are taken away."""
-        grid, discs = self._grid, rims.reaches[is_disc]
-        mask = above(scene.contrast, scene.threshold)
-        grid.paint(mask, discs, 0)
+        mask = above(scene.difference.contrast, scene.threshold)
         if self._shown is not None:
             mask &= self._shown
-        if not cv2.countNonZero(mask):
+        if not clear_foreground(mask, scene.difference, levels, rims.reaches, rims.kinds, self._grid.blur_cells):
             return [], None
-        parts = discs[[has_size(rim.radius, self.statistics.part_px) for rim in compress(rims.circles, is_disc)]]
-        darker = scene.darker if plain.erased is None else scene.darker | plain.erased  # a shadow goes on over a mark
-        clear_shadows(mask, darker, parts, SHADOW_RADII, grid.blur_cells, shade)
-        clear_valleys(mask, scene.contrast)
         blobs, changed = find_blobs(mask, scene)
-        blobs = without_crevices(without_fringes(blobs, discs, grid), parts[parts[:, 3:].any(axis=1)], grid, scene)
+        blobs = without_surrounds(blobs, rims, self._grid) if blobs else blobs
         for pattern, erased in zip(self._surface.patterns, plain.erased_by, strict=True):
             blobs = mend(blobs, scene, pattern, erased)
         return blobs, changed
 
-    def _assemble(
-        self,
-        rounds: list[Detection],
-        rims: OuterRims,
-        is_disc: list[bool],
-        hollow: list[int],
-        blobs: list[Blob],
-        scene: Foreground,
-    ) -> Detections:
-        """All the objects, and for each round detection the number of the object that it is or belongs to."""
-        holders = find_holders(blobs, rims, is_disc, self._grid, self.statistics.part_px)
-        detections = []
+    def _assemble(self, rims: OuterRims, blobs: list[Blob], scene: Foreground, plain: PlainFrame) -> Detections:
+        """The blobs, and then the round objects that none of them holds."""
+        rounds, kinds, holders = rims.found, rims.kinds, find_holders(blobs, rims, self._grid)
+        kept = [n for n in kinds["is_object"].nonzero()[0].tolist() if n not in holders]
+        rows, shapes = np.empty(len(blobs) + len(kept), DETECTION), {}
         for number, blob in enumerate(blobs):
             held = [n for n, holder in holders.items() if holder == number]
-            circles = [rim for n in held for rim in rounds[n].rims]
-            discs = [rims.circles[n] for n in held if is_disc[n]]
-            detections.append(as_detection(blob, circles, discs, self._grid, is_faint(blob, scene)))
-        numbers, least_px = [holders.get(n) for n in range(len(rounds))], self.statistics.least_px
-        parts = [rim for rim in compress(rims.circles, is_disc) if has_size(rim.radius, self.statistics.part_px)]
-        for n, (detection, rim) in enumerate(zip(rounds, rims.circles, strict=True)):
-            # A convincing circle is an object however faint it is. On a part it is a marking, however small.
-            is_object = is_convincing(rim, self.statistics.part_px) and (
-                2 * rim.radius >= least_px or any(math.dist(rim[:2], on[:2]) + rim.radius < on.radius for on in parts)
-            )
-            if is_object and n not in holders and n not in hollow:
-                numbers[n] = len(detections)
-                detections.append(detection)
-        return Detections(detections, numbers)
+            circles = [rim for n in held for rim in rounds.rims[n]]
+            discs = [rims.circle(n) for n in held if kinds["is_disc"][n]]
+            shapes[number] = shape = as_detection(blob, circles, discs, self._grid, is_faint(blob, scene))
+            rows[number] = as_row(shape)
+        rounds.rows.take(kept, out=rows[len(blobs) :], mode="clip")
+        renumbered: dict[int | None, int] = {n: number for number, n in enumerate(kept, len(blobs))}
+        renumbered.update(holders.items())
+        own_rims = [*(shape.rims for shape in shapes.values()), *(rounds.rims[n] for n in kept)]
+        return Detections(rows, own_rims, plain.spread([renumbered.get(n) for n in rounds.numbers]), shapes)
 
 
 def warm_up_segmenter(on_compile: Callable[[], None] | None = None) -> None:
@@ -325,8 +228,9 @@ def warm_up_segmenter(on_compile: Callable[[], None] | None = None) -> None:
 @cache
 def _exercise_kernels() -> None:
     image = np.zeros((64, 64), np.uint8)
-    image[20:30, 20:40] = 200
-    Segmenter(64, 64).segment(image, [])
+    image[20:22, 20:40], segmenter, circles = 200, Segmenter(64, 64), [Circle(50.0, 50.0, 8.0)]
+    for _ in range(ROUND_FRAMES):
+        segmenter.segment(image, circles, group_circles(circles))
 
 
 class ObjectSettings(Settings):

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.segmentation.grid import RING, Grid, square
-from lastream.segmentation.rims import SHADOW_DEPTH, USUAL_CONTRAST, OuterRims, has_size
+from lastream.segmentation.rims import SHADOW_DEPTH, USUAL_CONTRAST, OuterRims
 
 SOFT_PX = 5.0  # the least width of a soft edge; that of a sharp picture is about 3
 SOFTER = 1.6  # times the width of the parts' own edges
@@ -26,17 +26,15 @@ class Shading:
         white_level: int,
         grid: Grid,
         rims: OuterRims,
-        part_px: float | None,
         erased: np.ndarray | None,
     ) -> None:
         self._image, self._scale, self._grid = image, 255 / white_level, grid
-        self._rims, self._part_px, self._erased = rims, part_px, erased
-        self._discs: np.ndarray | None = None
+        self._rims, self._erased, self._cut_out = rims, erased, "has_size"
         self._others: np.ndarray | None = None
 
-    def cut_out(self, discs: np.ndarray) -> None:
-        """The edges of these round objects are no blob's own. Until this is called, that holds for the parts alone."""
-        self._discs, self._others = discs, None
+    def cut_out_discs(self) -> None:
+        """From now on no disc's edge is a blob's own. So far that has held for the parts alone."""
+        self._cut_out, self._others = "is_disc", None
 
     def explains(
         self, border: np.ndarray, tones: np.ndarray, belt: np.ndarray, threshold: float, needs_edge: bool
@@ -70,17 +68,13 @@ class Shading:
         if self._others is None:
             erased = self._erased
             self._others = np.zeros(self._grid.shape, np.uint8) if erased is None else cv2.dilate(erased, square(3))
-            self._grid.paint(self._others, self._parts if self._discs is None else self._discs, 255)
+            self._grid.paint(self._others, self._rims.cells[self._rims.kinds[self._cut_out]], 255)
         return self._others
-
-    @cached_property
-    def _parts(self) -> np.ndarray:
-        return self._rims.cells[[has_size(rim.radius, self._part_px) for rim in self._rims.circles]]
 
     @cached_property
     def _soft_px(self) -> float:
         """A camera that is out of focus makes every edge soft."""
-        x, y, radius, real, imaginary = self._parts.T[..., None]
+        x, y, radius, real, imaginary = self._rims.cells[self._rims.kinds["has_size"]].T[..., None]
         places = x + 1j * y + radius * RING + (real + 1j * imaginary) * RING.conjugate()
         widths = self._edge_widths(places.ravel(), np.tile(RING, len(places)), USUAL_CONTRAST, None)
         return max(SOFT_PX, SOFTER * float(np.quantile(widths, SHARP_SHARE / 2))) if len(widths) else SOFT_PX

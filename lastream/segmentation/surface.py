@@ -3,14 +3,16 @@
 Parts in rows repeat too, so it takes more than repeating for marks to be the belt's: see `_Evidence`.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import reduce
+from operator import neg
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from lastream.detection.detections import centring_px
+from lastream.detection.detections import Detections, centring_px
 from lastream.geometry import Circle
 from lastream.segmentation.grid import Grid, square
 from lastream.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, Marks, grey
@@ -131,10 +133,11 @@ class BeltSurface:
         return Scene(self.grid, planes, circles, part_px, self.grid.circles_in_cells(parts))
 
 
-def count_small(rims: Sequence[Circle], part_px: float | None) -> int:
+def count_small(rounds: Detections, part_px: float | None) -> int:
     """How many are small enough to be holes. With no size given, the part is the largest."""
-    widest = WIDEST_MARK * (part_px / 2 if part_px else max((rim.radius for rim in rims), default=0))
-    return sum(rim.radius <= widest for rim in rims)
+    radii = rounds.rows["radius"].tolist()  # the largest first
+    widest = WIDEST_MARK * (part_px / 2 if part_px else radii[0] if radii else 0)
+    return len(radii) - bisect_left(radii, -widest, key=neg)
 
 
 def _find_holes(scene: Scene, state: np.ndarray) -> list[bool]:

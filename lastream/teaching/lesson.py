@@ -318,11 +318,11 @@ def _bore_share(sample: Sample) -> float:
 
 
 def judge_rims(sample: Sample, rules: Rules) -> list[Finding]:
-    if not (rules.recipe and rules.recipe.round):
+    if not (rules.criteria and rules.recipe and rules.recipe.round):
         return []
     if sample.measurement is None:
         return [NEVER_WHOLE if sample.is_round else NOT_ROUND]
-    return judge_measurement(sample.measurement, rules.recipe)
+    return judge_measurement(sample.measurement, rules.criteria)
 
 
 def _passing(samples: Sequence[Sample], lesson: Lesson, calibration: Calibration | None) -> Mapping[Sample, float]:

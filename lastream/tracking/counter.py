@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream import jit
-from lastream.detection.detections import Detections, group_circles
+from lastream.detection.detections import Detections, group_circles, outlined
 from lastream.geometry import Bounds, Circle, Line, Point
 from lastream.notices import NoticeBoard
 from lastream.part import Contour, Part, PartInView
@@ -107,10 +107,10 @@ class PartCounter:
         if not self._is_predicted:
             self.predict(index)
         self._is_predicted, tracker = False, self.tracker
-        has_outlines = bool(self._outlines.shapes) or found.has_outlines
-        regroup = partial(self._outlines.regroup, found.objects) if has_outlines else None
+        has_outlines = bool(self._outlines.shapes or found.outlines)
+        regroup = partial(self._outlines.regroup, found) if has_outlines else None
         owners = tracker.update(found.rows, time_s, regroup)
-        fixed = self._drop_machinery() if has_outlines else []
+        fixed = self._outlines.remember() if has_outlines else []
         self._make_room()
         keep_views(tracker.scenes, tracker.tracks, tracker.found, self._views)
         if tracker.newcomers:
@@ -126,11 +126,8 @@ class PartCounter:
             if (host := int(tracks[rows[number]]["host"])) != NONE:
                 ids[number] = int(tracks[host]["part_id"])
                 markings.setdefault(host, []).extend(rims[number])
-        in_view = self._in_view(shown, rims, markings, has_outlines)
-        shapes = zip(ids, found.objects, strict=True) if has_outlines else ()
-        outlines = [
-            Contour(part_id, shape.outline) for part_id, shape in shapes if part_id and shape.outline is not None
-        ]
+        in_view = self._in_view(shown, found, markings)
+        outlines = [Contour(ids[number], outline) for number, outline in found.outlines.items() if ids[number]]
         track_ids = [None if number is None else ids[number] or None for number in found.numbers]
         return FrameCount(track_ids, in_view, records, self._line_ends, outlines, fixed)
 
@@ -188,15 +185,6 @@ class PartCounter:
         if self.tracker.index is not None:
             self._counting["moved_after"] = min(self._counting["moved_after"][0], self.tracker.index)
 
-    def _drop_machinery(self) -> list[np.ndarray]:
-        """End the tracks of outlines that have proved not to ride the belt, and give those outlines."""
-        self._outlines.remember()
-        tracks = self.tracker.used
-        rows = np.flatnonzero(machinery(tracks) & ~tracks["is_round"])
-        tracks["state"][rows], tracks["part_id"][rows] = UNUSED, 0
-        shapes = (self._outlines.shapes[key] for key in tracks["key"][rows].tolist())
-        return [shape.outline for shape in shapes if shape.outline is not None]
-
     def _make_room(self) -> None:
         tracks = self.tracker.tracks
         if (more := len(tracks) - len(self._views)) > 0:
@@ -245,22 +233,18 @@ class PartCounter:
             self._uncrossed = 0
             board.warn("line not crossed", LINE_MISSED)
 
-    def _in_view(
-        self, shown: np.ndarray, rims: Sequence[Sequence[Circle]], markings: dict[int, list[Circle]], has_outlines: bool
-    ) -> list[PartInView]:
-        in_view = []
+    def _in_view(self, shown: np.ndarray, found: Detections, markings: dict[int, list[Circle]]) -> list[PartInView]:
+        in_view, rims, outlines = [], found.rims, found.outlines
         for part_id, row, number, x, y, radius, counted in sorted(shown.tolist()):
-            own: Sequence[Circle] = ()
-            outline = None
-            if number >= 0 and has_outlines:
+            if number >= len(rims):
                 own, outline = self._outlines.detection(number)[2:4]
-            elif number >= 0:
-                own = rims[number]
+            else:
+                own, outline = rims[number] if number >= 0 else (), outlines.get(number)
             if own and row in markings:
                 own = sorted([*own, *markings[row]], key=lambda rim: -rim.radius)
             if own and own[0].oval:
                 radius = max(radius, own[0].half_axes[0])
-            in_view.append(PartInView(part_id, x, y, radius, counted, own, number >= 0, outline))
+            in_view.append(PartInView._make((part_id, x, y, radius, counted, own, number >= 0, outline)))
         return in_view
 
 
@@ -271,4 +255,6 @@ def warm_up_counter(on_compile: Callable[[], None] | None = None) -> None:
 
 @cache
 def _exercise_kernels() -> None:
-    PartCounter(CountingSettings(), 64, 64).step([], 0)
+    PartCounter(CountingSettings(), 64, 64).update(
+        Detections.of([outlined(np.ones((1, 2), np.float32), (), False, False)], []), 0
+    )

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from lastream.detection.detections import DETECTION, group
+from lastream.detection.detections import DETECTION, Detections, group
 from lastream.detection.rim import CIRCLE, RIM, export
 from lastream.geometry import Circle
 from lastream.jit import kernel
@@ -30,14 +30,18 @@ class Sightings:
         if rims.size > self._keys.size:
             self._allocate(2 * rims.size)
         count = _read(rims, self._circles, self._rows, self._indices, self._keys)
-        self.detections, self.circles = self._rows[:count], self._best_first[: rims.size]
+        self.rows, self.circles = self._rows[:count], self._best_first[: rims.size]
         return list(map(_as_circle, self.circles.tolist()))
+
+    def grouped(self, circles: list[Circle]) -> Detections:
+        """Give it what `read` gave."""
+        return Detections.of_groups(circles, self.rows, self._indices)
 
     def _allocate(self, size: int) -> None:
         self._circles, self._rows = np.zeros((2, size), CIRCLE), np.zeros(size + 1, DETECTION)
-        self._indices, self._keys = np.zeros((4, size), np.int64), np.zeros(size)
+        self._indices, self._keys = np.zeros((5, size), np.int64), np.zeros(size)
         self._best_first = self._circles[1]
-        self.numbers, self.places = self._indices[0], self._indices[3]  # of each rim: in the detections and circles
+        self.numbers, self.places = self._indices[4], self._indices[3]  # of each rim: in the rows and the circles
 
 
 class Hints:
@@ -72,7 +76,10 @@ def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.n
         order[place] = i
     for place in range(rims.size):
         circles[1, place], indices[3, order[place]] = own[order[place]], place
-    return group(own, rows, indices, keys)
+    count = group(circles[1, : rims.size], rows, indices, keys)
+    for i in range(rims.size):
+        indices[4, i] = indices[0, indices[3, i]]
+    return count
 
 
 @kernel

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from lastream.detection.detections import DETECTION, Detection, as_row, outlined
-from lastream.geometry import circle_points, close_pairs
-from lastream.tracking.track import FREE, NONE, STANDING, TENTATIVE, UNUSED, alike, slack_px, still_px
+from lastream.detection.detections import DETECTION, Detection, Detections, as_row, length, outlined
+from lastream.geometry import circle_points
+from lastream.jit import Record, inline, kernel
+from lastream.tracking.track import FREE, NONE, STANDING, TENTATIVE, UNUSED, alike, is_machinery, slack_px, still_px
 from lastream.tracking.tracker import Tracker
 
 SPLIT_FRAMES = 3  # more in pieces than in one, after which the pieces are objects of their own
@@ -22,66 +23,58 @@ class Outlines:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self.shapes: dict[int, Detection] = {}  # by the track's key
-        self._objects: list[Detection] = []  # this frame's, and after them those that were put together
-        self._expected: dict[int, complex] = {}  # by row
+        self._found = Detections.of([], [])
+        self._added: list[Detection] = []  # put together from this frame's, and numbered on from them
+        self._expected, self._pairs = np.zeros(0, complex), np.zeros((0, 3), np.int64)  # the first is by row
 
-    def regroup(self, objects: Sequence[Detection], found: np.ndarray) -> np.ndarray:
-        """Give each track that overlaps others, or pieces, one detection of its own. Gives all the detections."""
-        self._objects = list(objects)
-        tracks, fit = self._tracker.used, self._tracker.fits[0]
-        rows = np.flatnonzero(tracks["state"] >= TENTATIVE)
-        live = tracks[rows]
-        is_fixed = (live["mode"] == STANDING) & (np.abs(live["outrun"]) > still_px(0))
-        ridden = np.where(is_fixed, 0, fit["pace"] * live["flow"] + fit["shift"] - live["detour"])
-        steps = np.where(
-            (live["mode"] == FREE) & (live["detour"] == 0), live["velocity"] * self._tracker.scene["steps"], ridden
-        )
-        self._expected = dict(zip(rows.tolist(), (live["centre"] + steps).tolist(), strict=True))
-        for group, numbers in self._overlaps(live) if objects else ():
+    def regroup(self, found: Detections, rows: np.ndarray) -> np.ndarray:
+        """Give each track that overlaps others, or pieces, one detection of its own. Gives all the detections' rows."""
+        self._found, self._added, tracks = found, [], self._tracker.tracks
+        for group, numbers in self._overlaps():
             keepers = self._distinct(group)
-            tracks["state"][[row for row in group if row not in keepers]] = UNUSED
+            for row in group:
+                if row not in keepers:
+                    tracks["state"][row] = UNUSED
             if len(keepers) == 1:
                 self._unite(keepers[0], numbers)
             else:
                 self._share(keepers, numbers)
-        added = [as_row(detection) for detection in self._objects[len(objects) :]]
-        return np.concatenate([found, np.array(added, DETECTION)]) if added else found
+        if not self._added:
+            return rows
+        more = np.empty(len(rows) + len(self._added), DETECTION)
+        more[: len(rows)], more[len(rows) :] = rows, [as_row(detection) for detection in self._added]
+        return more
 
-    def remember(self) -> None:
-        """Call it after the tracker's update."""
-        tracks = self._tracker.used
-        shaped = tracks[(tracks["state"] >= TENTATIVE) & ~tracks["is_round"]]
-        pairs = zip(shaped["key"].tolist(), shaped["detection"].tolist(), strict=True)
-        self.shapes = {key: self._objects[number] if number >= 0 else self.shapes[key] for key, number in pairs}
+    def remember(self) -> list[np.ndarray]:
+        """Call it after the tracker's update. Gives the outlines that have proved to be machinery, and ends them."""
+        tracker = self._tracker
+        if len(self._pairs) < len(tracker.tracks):
+            self._pairs = np.zeros((len(tracker.tracks), 3), np.int64)
+        listed = self._pairs[: _list_shaped(tracker.scenes, tracker.tracks, self._pairs)].tolist()
+        self.shapes = {key: self.detection(number) if number >= 0 else self.shapes[key] for key, number, _ in listed}
+        return [outline for key, _, ends in listed if ends and (outline := self.shapes[key].outline) is not None]
 
     def detection(self, number: int) -> Detection:
-        return self._objects[number]
+        added = number - len(self._found)
+        return self._added[added] if added >= 0 else self._found[number]
 
-    def _overlaps(self, live: np.ndarray) -> list[tuple[list[int], list[int]]]:
+    def _overlaps(self) -> list[tuple[list[int], list[int]]]:
         """The rows and numbers that are linked by one holding the centre of another, where either is not round."""
-        rows, places, objects = list(self._expected), list(self._expected.values()), self._objects
-        radii, rounds, largest = live["radius"].tolist(), live["is_round"].tolist(), max(o.radius for o in objects)
-        origins = np.where((live["mode"] == STANDING) & (live["hits"] > 1), live["origin"], np.inf).tolist()
-        near = close_pairs(places, [radius + largest for radius in radii], [o.position for o in objects])
-        plain = [
-            (i, j)
-            for i, j in near
-            if (
-                abs(objects[j].position - places[i]) <= 2 * slack_px(radii[i])
-                if rounds[i] and objects[j].outline is None
-                else abs(objects[j].position - origins[i]) <= still_px(radii[i]) and alike(objects[j].radius, radii[i])
-            )
-        ]
-        plain_tracks, plain_objects = {i for i, _ in plain}, {j for _, j in plain}
+        tracker = self._tracker
+        if len(self._expected) < len(tracker.tracks):
+            self._expected = np.zeros(len(tracker.tracks), complex)
+        given = tracker.scenes, tracker.tracks, tracker.fits, self._found.rows, self._expected
+        while (count := _pair_near(*given, self._pairs)) > len(self._pairs):
+            self._pairs = np.zeros((2 * count, 3), np.int64)
         groups: list[tuple[set[int], set[int]]] = []
-        for i, j in near:
-            if i in plain_tracks or j in plain_objects or (rounds[i] and objects[j].outline is None):
-                continue
-            shape = self._shape(rows[i])
-            if _holds(objects[j], places[i]) or _holds(shape, objects[j].position - places[i] + shape.position):
-                linked = [group for group in groups if rows[i] in group[0] or j in group[1]]
-                groups = [group for group in groups if group not in linked]
-                groups.append(({rows[i]}.union(*(g[0] for g in linked)), {j}.union(*(g[1] for g in linked))))
+        for row, number, _ in self._pairs[:count].tolist():
+            seen, place, shape = self._found[number], self._expected.item(row), self._shape(row)
+            if _holds(seen, place) or _holds(shape, seen.position - place + shape.position):
+                rows, numbers = {row}, {number}
+                for linked in [group for group in groups if row in group[0] or number in group[1]]:
+                    groups.remove(linked)
+                    rows, numbers = rows | linked[0], numbers | linked[1]
+                groups.append((rows, numbers))
         return [(sorted(group), sorted(numbers)) for group, numbers in groups]
 
     def _shape(self, row: int) -> Detection:
@@ -104,17 +97,17 @@ class Outlines:
 
     def _unite(self, row: int, numbers: list[int]) -> None:
         """One object, perhaps in pieces. Round objects are never pieces: each that is left over starts a track."""
-        track, objects = self._tracker.tracks[row], self._objects
+        track, objects = self._tracker.tracks[row], self._found
         pieces = [number for number in numbers if objects[number].outline is not None]
         pieces = pieces or [min(numbers, key=lambda number: abs(objects[number].position - self._expected[row]))]
         if objects[pieces[0]].outline is not None and self._awaits_rim(row):
-            self._tracker.notes["owner"][pieces] = row
+            self._own(row, pieces)
             return
         is_split = sum(not objects[number].cut for number in pieces) > 1
         track["split_frames"] = max(track["split_frames"] + (1 if is_split else -1), 0)
         if is_split and track["split_frames"] >= SPLIT_FRAMES and not track["recorded"]:
             pieces, track["whole_views"] = [max(pieces, key=lambda number: objects[number].radius)], 0
-        self._tracker.notes["owner"][pieces] = row
+        self._own(row, pieces)
         whole = _united([objects[number] for number in pieces])
         if whole.cut and track["whole_views"] and whole.radius < SHRUNK * track["radius"]:
             self._give(row, self._carried(row, cut=True))
@@ -125,10 +118,10 @@ class Outlines:
 
     def _share(self, rows: list[int], numbers: list[int]) -> None:
         """Objects that have been seen apart stay apart when they touch."""
-        tracks, objects = self._tracker.tracks, self._objects
+        tracks, objects = self._tracker.tracks, self._found
         for number in numbers:
             nearest = min(rows, key=lambda row: abs(self._expected[row] - objects[number].position))
-            self._tracker.notes["owner"][number] = nearest
+            self._own(nearest, [number])
             is_stand_in = objects[number].outline is not None and self._awaits_rim(nearest)
             if alike(objects[number].radius, tracks[nearest]["radius"]) and not is_stand_in:
                 tracks[nearest]["detection"] = number
@@ -143,15 +136,78 @@ class Outlines:
 
     def _carried(self, row: int, cut: bool) -> Detection:
         """A track's last shape at the place where it must be, for a blob that shows more than it, or less."""
-        shape, place = self._shape(row), self._expected[row]
+        shape, place = self._shape(row), self._expected.item(row)
         step = place - shape.position
         outline = _border(shape) + np.array([step.real, step.imag], np.float32)
         return Detection(place, float(self._tracker.tracks[row]["radius"]), (), outline, cut, shape.faint)
 
     def _give(self, row: int, detection: Detection) -> None:
-        self._tracker.tracks[row]["detection"] = len(self._objects)
-        self._tracker.notes["owner"][len(self._objects)] = row
-        self._objects.append(detection)
+        self._tracker.tracks[row]["detection"] = number = len(self._found) + len(self._added)
+        self._own(row, [number])
+        self._added.append(detection)
+
+    def _own(self, row: int, numbers: list[int]) -> None:
+        owners = self._tracker.notes["owner"]
+        for number in numbers:
+            owners[number] = row
+
+
+@kernel
+def _pair_near(
+    scenes: np.ndarray, tracks: np.ndarray, fits: np.ndarray, found: np.ndarray, expected: np.ndarray, pairs: np.ndarray
+) -> int:
+    """Set where each track is expected, and list the rows and numbers that may overlap. Gives their count.
+
+    Either is not round, and neither has a plain partner. The count may exceed the room in `pairs`.
+    """
+    scene, fit, largest, outlines, count = scenes[0], fits[0], 0.0, 0, 0
+    for row in range(scene.rows):
+        track = tracks[row]
+        is_fixed = track.mode == STANDING and length(track.outrun) > still_px(0.0)
+        ridden = 0j if is_fixed else fit.pace * track.flow + fit.shift - track.detour
+        is_free = track.mode == FREE and track.detour == 0
+        expected[row] = track.centre + (track.velocity * scene.steps if is_free else ridden)
+    for number in range(found.size):
+        largest, outlines = max(largest, found[number].radius), outlines if found[number].is_round else number + 1
+    for row in range(scene.rows):
+        track = tracks[row]
+        for number in range(0 if track.state < TENTATIVE else outlines if track.is_round else found.size):
+            seen = found[number]
+            if (track.is_round and seen.is_round) or length(seen.centre - expected[row]) > track.radius + largest:
+                continue
+            has_partner = False
+            for other in found:
+                has_partner |= _is_plain_pair(track, expected[row], other, largest)
+            for other_row in range(scene.rows):
+                has_partner |= _is_plain_pair(tracks[other_row], expected[other_row], seen, largest)
+            if not has_partner and count < len(pairs):
+                pairs[count, 0], pairs[count, 1] = row, number
+            count += not has_partner
+    return count
+
+
+@inline
+def _is_plain_pair(track: Record, place: complex, seen: Record, largest: float) -> bool:
+    """Both are round and close, or the object stands where the track always has."""
+    if track.state < TENTATIVE or abs(seen.centre.real - place.real) > track.radius + largest:
+        return False
+    if track.is_round and seen.is_round:
+        return length(seen.centre - place) <= 2 * slack_px(track.radius)
+    stands = track.mode == STANDING and track.hits > 1 and length(seen.centre - track.origin) <= still_px(track.radius)
+    return stands and alike(seen.radius, track.radius)
+
+
+@kernel
+def _list_shaped(scenes: np.ndarray, tracks: np.ndarray, listed: np.ndarray) -> int:
+    """For each track that is not round: its key, its detection, and whether it ends here as machinery."""
+    count = 0
+    for track in tracks[: scenes[0].rows]:
+        if track.state >= TENTATIVE and not track.is_round:
+            listed[count, 0], listed[count, 1], listed[count, 2] = track.key, track.detection, is_machinery(track)
+            if is_machinery(track):
+                track.state, track.part_id = UNUSED, 0
+            count += 1
+    return count
 
 
 def _united(pieces: Sequence[Detection]) -> Detection:
@@ -163,12 +219,12 @@ def _united(pieces: Sequence[Detection]) -> Detection:
 
 
 def _holds(detection: Detection, position: complex) -> bool:
-    if abs(position - detection.position) > detection.radius:
+    distance, play = abs(position - detection.position), 2 + 0.1 * detection.radius
+    if distance > detection.radius:
         return False
-    if detection.outline is None:
+    if detection.outline is None or distance <= play:  # the centre of the circle round it lies within its hull
         return True
-    depth = cv2.pointPolygonTest(cv2.convexHull(detection.outline), (position.real, position.imag), True)
-    return depth >= -(2 + 0.1 * detection.radius)
+    return cv2.pointPolygonTest(cv2.convexHull(detection.outline), (position.real, position.imag), True) >= -play
 
 
 def _border(detection: Detection) -> np.ndarray:

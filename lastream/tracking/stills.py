@@ -6,7 +6,7 @@ from lastream.detection.detections import Detection, Detections
 from lastream.frame import Frame
 from lastream.part import Contour, Part, PartInView
 from lastream.tracking.counter import FrameCount, PartCounter
-from lastream.tracking.diameters import combine, read_rims
+from lastream.tracking.diameters import combine, view_of
 from lastream.tracking.markings import find_markings
 from lastream.tracking.zone import CountingSettings, Region
 
@@ -40,7 +40,7 @@ class StillCounter(PartCounter):
         for number in order:
             obj, part_id = detections[number], ids[number]
             x, y, own = obj.position.real, obj.position.imag, sorted(rims[number], key=lambda rim: -rim.radius)
-            outer, inner, views = combine([read_rims(obj)])
+            outer, inner, views = combine(view_of(found.rows[number]))
             reach = max(obj.radius, own[0].half_axes[0]) if own and own[0].oval else obj.radius
             count.in_view.append(PartInView(part_id, x, y, reach, True, own, True, obj.outline))
             count.parts.append(Part(part_id, index, time_s, x, y, outer, inner, True, views))

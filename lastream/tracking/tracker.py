@@ -190,6 +190,6 @@ def exercise_kernels() -> None:
     hints.place(tracker.predict(0), 0j)
     sightings = Sightings()
     sightings.read(np.zeros(0, RIM))
-    hints.keep(np.zeros(0, RIM), sightings.numbers, tracker.update(sightings.detections))
+    hints.keep(np.zeros(0, RIM), sightings.numbers, tracker.update(sightings.rows))
     group_circles([])
     solver()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from lastream import jit
+from lastream.detection.detections import group_circles
 from lastream.geometry import Circle
 from lastream.pipeline import Pipeline
 from lastream.segmentation.grid import Grid
@@ -158,7 +159,9 @@ def test_an_oval_is_a_disc_of_its_own_shape(oval):
     assert painted.sum() < 1.25 * inside.sum()
     beside = complex(200, 150) + 1j * np.sqrt(oval / abs(oval) + 0j) * 47  # within the circle round it
     cv2.circle(image, (round(beside.real), round(beside.imag)), 8, 200, -1)
-    assert sorted(obj.outline is None for obj in Segmenter(480, 320, (80, 80)).segment(image, [rim]).objects) == [
+    assert sorted(
+        obj.outline is None for obj in Segmenter(480, 320, (80, 80)).segment(image, [rim], group_circles([rim])).objects
+    ) == [
         False,
         True,
     ]
