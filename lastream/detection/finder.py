@@ -147,8 +147,8 @@ class Finder:
         self._undersized_count, self._last_frame = state["undersized"], state["last_frame"]
         self._workspace = Workspace(
             state=state,
-            actions=np.zeros(2 * capacity, ACTION),
-            tree=np.zeros(2 << (2 * capacity).bit_length()),
+            actions=np.empty(2 * capacity, ACTION),
+            tree=np.empty(2 << (2 * capacity).bit_length()),
             rng=np.zeros(1, np.uint64),
             trials=np.zeros(4, RIM),
             probe=make_probe(),

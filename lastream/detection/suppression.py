@@ -42,7 +42,7 @@ class AcceptedRims(NamedTuple):
 
 def make_accepted_rims(height: int, width: int, capacity: int) -> AcceptedRims:
     first_in_cell = np.full((height // _CELL_PX + 1, width // _CELL_PX + 1), _NONE, np.int32)
-    return AcceptedRims(np.zeros(capacity, RIM), np.zeros(1, np.int64), first_in_cell, np.zeros(capacity, np.int32))
+    return AcceptedRims(np.empty(capacity, RIM), np.zeros(1, np.int64), first_in_cell, np.zeros(capacity, np.int32))
 
 
 @inline

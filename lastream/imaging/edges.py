@@ -10,6 +10,7 @@ import numpy as np
 
 from lastream.imaging.planes import RUN, PlaneMaker, fill_run, load_run
 from lastream.imaging.pyramid import (
+    GAIN_UNIT,
     Gradients,
     Level,
     Pyramid,
@@ -30,7 +31,8 @@ _MAX_WEAK, _MAX_STRONG = 90.0, 160.0  # where outlines fill the image, the media
 TILE = 64  # a stream is scanned in squares of this side, in the pixels of their level
 _BLOCK = TILE // 2  # Canny runs this far beyond them, so that their chains run on
 _STRIP = RUN - 4  # columns that are marked at once; Sobel's filter and the thinning each use up two lanes
-_SEED_RUN = 64
+_WIDE_RUN = 64  # pixels in a vector of bytes
+_PER_ESTIMATE = 5.5  # a gradient's strength for each unit of its estimate, at the most
 _SHIFT_UNIT = 1 / 128  # of a pixel
 
 _MAX_ARM = 4096  # points on either side of a chain's seed
@@ -73,13 +75,18 @@ class EdgeMap(NamedTuple):
 
 def make_edge_map(height: int, width: int) -> EdgeMap:
     blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)
-    marks = np.zeros((height, width + _SEED_RUN), np.uint8)  # with room for a vector after each row
-    return EdgeMap(marks, np.zeros(marks.shape, np.int8), blocks, scratch((3, _BLOCK + 4, RUN), np.int16))
+    marks = np.zeros((height, width + _WIDE_RUN), np.uint8)  # with room for a vector after each row
+    return EdgeMap(marks, np.empty(marks.shape, np.int8), blocks, scratch((3, _BLOCK + 4, RUN), np.int16))
 
 
 @inline
 def weak_threshold(image: Level) -> float:
     return min(_WEAK_RATIO * image.noise, _MAX_WEAK)
+
+
+@inline
+def _strong_threshold(image: Level) -> float:
+    return min(_STRONG_RATIO * image.noise, _MAX_STRONG)
 
 
 @inline
@@ -113,18 +120,14 @@ def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
     (marks, _, blocks, _), (_, height, width) = edges, image.planes.shape
     for row in range(blocks.shape[0]):
         top, bottom, start = max(row * _BLOCK, 2), min((row + 1) * _BLOCK, height - 2), 0
-        for column in range(blocks.shape[1] + 1):
-            left = column * _BLOCK
-            if column < blocks.shape[1] and _touches_tile(tiles, blocks.shape, row, column):
-                blocks[row, column] = True
-                continue
-            for strip in range(start, min(left, width - 4) if top < bottom else 0, _STRIP):
-                _mark_strip(image, (top, bottom), (strip, min(left, width - 4, strip + _STRIP)), edges)
-            start = left + _BLOCK
-            if column < blocks.shape[1] and blocks[row, column]:
-                blocks[row, column] = False
-                for y in range(top, bottom):
-                    store(marks, y * marks.shape[1] + left + 2, full(0, uint8, _BLOCK))
+        for column in range(blocks.shape[1]):
+            for y in range(top, bottom if blocks[row, column] else top):
+                store(marks, y * marks.shape[1] + column * _BLOCK + 2, full(0, uint8, _BLOCK))
+            blocks[row, column] = False
+        for column in range(blocks.shape[1] + 1 if top < bottom else 0):
+            if column == blocks.shape[1] or not _touches_tile(tiles, blocks.shape, row, column):
+                _mark_run(image, (top, bottom), start, min(column * _BLOCK, width - 4), edges)
+                start = (column + 1) * _BLOCK
 
 
 @inline
@@ -137,16 +140,65 @@ def _touches_tile(tiles: np.ndarray, blocks: tuple[int, int], row: int, column: 
     )
 
 
-@step
-def _mark_strip(image: Level, down: tuple[int, int], across: tuple[int, int], edges: EdgeMap) -> None:
-    """Mark the ridges of the gradient in a range of rows, and in the columns two further on than `across`.
+@inline
+def _mark_run(image: Level, down: tuple[int, int], start: int, end: int, edges: EdgeMap) -> None:
+    """Mark a range of rows, in the columns two further on than `start` to `end`.
 
-    A strip in which nothing is strong is left blank. That spares most of a plain belt the thinning.
+    A strip in which nothing looks strong is left blank. That spares most of a plain belt the work.
     """
-    (top, bottom), (left, right), (planes, height, width) = down, across, image.planes.shape
-    weak, strong = int(weak_threshold(image)), int(min(_STRONG_RATIO * image.noise, _MAX_STRONG))
-    marks, shifts, _, strip = edges
-    zero = most = full(0, int16, RUN)
+    blocks = edges.blocks[down[0] // _BLOCK]
+    for first in range(start, end, 2 * _STRIP):
+        lanes = _strong_columns(image, down, first)
+        for left in range(first, min(first + 2 * _STRIP, end), _STRIP):
+            count = min(end - left, _STRIP)
+            if lanes >> uint64(left - first) & uint64((1 << count) - 1):
+                _mark_strip(image, down, left, count, edges)
+                blocks[left // _BLOCK] = blocks[(left + count - 1) // _BLOCK] = True
+
+
+@inline
+def _strong_columns(image: Level, down: tuple[int, int], left: int) -> uint64:
+    """A bit for each column from left + 2 on. Gradients are only estimated, in bytes, which is four times as quick."""
+    (planes, height, width), lanes = image.planes.shape, uint64(0)
+    if ((planes - 1) * height + down[1]) * width + left + 3 + _WIDE_RUN > image.planes.size:
+        return ~lanes
+    for c in range(planes):
+        at = (c * height + down[0] - 1) * width + left + 1
+        upper, middle, most = (
+            _three_loads(image.planes, at),
+            _three_loads(image.planes, at + width),
+            full(0, uint8, _WIDE_RUN),
+        )
+        for y in range(2, down[1] - down[0] + 2):
+            lower = _three_loads(image.planes, at + y * width)
+            gx = _apart(_mean(_mean(upper[0], lower[0]), middle[0]), _mean(_mean(upper[2], lower[2]), middle[2]))
+            gy = _apart(upper[1], lower[1])
+            upper, middle, most = middle, lower, max(most, _mean(max(gx, gy), _mean(gx, gy)))
+        lanes |= bits(most > _strong_threshold(image) * GAIN_UNIT / (_PER_ESTIMATE * image.gains[c]))
+    return lanes
+
+
+@inline
+def _three_loads(pixels: np.ndarray, at: int) -> tuple[Vector, Vector, Vector]:
+    """The pixels on the left, those in the middle smoothed across, and those on the right."""
+    left, right = load(pixels, at, _WIDE_RUN), load(pixels, at + 2, _WIDE_RUN)
+    return left, _mean(_mean(left, right), load(pixels, at + 1, _WIDE_RUN)), right
+
+
+@inline
+def _mean(a: Vector, b: Vector) -> Vector:
+    return convert(convert(a, int16) + convert(b, int16) + 1 >> 1, uint8)
+
+
+@inline
+def _apart(a: Vector, b: Vector) -> Vector:
+    return max(a, b) - min(a, b)
+
+
+@step
+def _mark_strip(image: Level, down: tuple[int, int], left: int, count: int, edges: EdgeMap) -> None:
+    (top, bottom), (planes, height, width), (marks, shifts, _, strip) = down, image.planes.shape, edges
+    zero = full(0, int16, RUN)
     for c in range(planes):
         rows = zero, zero, zero, zero
         for n in range(bottom - top + 4):  # row n of the strip belongs to row top + n - 3 of the image
@@ -155,15 +207,16 @@ def _mark_strip(image: Level, down: tuple[int, int], across: tuple[int, int], ed
             store(strip[0], n * RUN, best[0])
             store(strip[1], n * RUN, best[1])
             store(strip[2], n * RUN, best[2])
-            most = max(most, best[2]) if n > 1 else most
-    is_own = (ramp(int16, RUN) >= 2) & (ramp(int16, RUN) < 2 + right - left)
-    has_strong = bits(is_own & (most > strong)) != 0
+    is_own = (ramp(int16, RUN) >= 2) & (ramp(int16, RUN) < 2 + count)
+    weak, strong = int(weak_threshold(image)), int(_strong_threshold(image))
     for n in range(3, bottom - top + 3):
-        row, at = zero, (top + n - 3) * marks.shape[1] + left
-        if has_strong:
-            above, below = _gradients(strip, n - 1)[2], _gradients(strip, n + 1)[2]
-            row, shift = _thin(above, _gradients(strip, n), below, weak, strong)
-            store(shifts, at, where(is_own, convert(shift, np.int8), load(shifts, at, RUN)))
+        above, below, at = (
+            _gradients(strip, n - 1)[2],
+            _gradients(strip, n + 1)[2],
+            (top + n - 3) * marks.shape[1] + left,
+        )
+        row, shift = _thin(above, _gradients(strip, n), below, weak, strong)
+        store(shifts, at, where(is_own, convert(shift, np.int8), load(shifts, at, RUN)))
         store(marks, at, where(is_own, convert(row, uint8), load(marks, at, RUN)))
 
 
@@ -209,7 +262,7 @@ class Chains(NamedTuple):
 
 def make_chains(capacity: int) -> Chains:
     """With room for this many points."""
-    return Chains(np.zeros(capacity, _POINT), np.zeros(capacity // 4, _SPAN), np.zeros(1, np.int64))
+    return Chains(np.empty(capacity, _POINT), np.empty(capacity // 4, _SPAN), np.zeros(1, np.int64))
 
 
 @inline
@@ -227,15 +280,15 @@ def keep_chain(chains: Chains, chain: np.ndarray, level: int) -> None:
 
 def chain_points() -> np.ndarray:
     """The buffer that `trace_chain` fills."""
-    return np.zeros(2 * _MAX_ARM + 1, _POINT)
+    return np.empty(2 * _MAX_ARM + 1, _POINT)
 
 
 @inline
 def next_seed(marks: np.ndarray, y: int, start: int, end: int) -> int:
     """The first strong, unlinked edge of a row from `start` to `end`, or -1."""
-    end = min(end, marks.shape[1] - _SEED_RUN)
-    for x in range(start, end, _SEED_RUN):
-        seeds = bits(load(marks, y * marks.shape[1] + x, _SEED_RUN) >= _STRONG)
+    end = min(end, marks.shape[1] - _WIDE_RUN)
+    for x in range(start, end, _WIDE_RUN):
+        seeds = bits(load(marks, y * marks.shape[1] + x, _WIDE_RUN) >= _STRONG)
         if seeds:
             return x + first_bit(seeds) if x + first_bit(seeds) < end else -1
     return -1

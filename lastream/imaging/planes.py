@@ -5,7 +5,7 @@ import numpy as np
 
 from lastream.errors import InputError
 from lastream.jit import inline, int16, int32, kernel, step, uint8
-from lastream.simd import Vector, bits, convert, count_bits, gather, load, pick, prefetch, ramp, store, where
+from lastream.simd import Vector, bits, convert, count_bits, full, gather, load, pick, prefetch, ramp, store, where
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
@@ -56,10 +56,12 @@ class PlaneMaker:
         height, width = image.shape[:2]
         if image.size == height * width:
             return np.ascontiguousarray(image).reshape(1, height, width)
+        if height * width < RUN:  # too few pixels for a vector, and for a circle
+            return np.ascontiguousarray(image[None, ..., 1])
         if image.shape[2] == 4:
             image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
         if self._colour.shape[1:] != (height, width):
-            self._colour = np.zeros((3, height, width), np.uint8)
+            self._colour = np.empty((3, height, width), np.uint8)
         has_colour = _luma_and_chroma(read_only(np.ascontiguousarray(image)), self._colour)
         return self._colour if has_colour else self._colour[:1]
 
@@ -93,13 +95,14 @@ def load_run(pixels: np.ndarray, start: int) -> Vector:
 @inline
 def fill_run(pixels: np.ndarray, row: int, start: int, end: int, level: int) -> None:
     """Set a range of a row's columns. A loop over single pixels would end where the processor cannot foresee."""
-    for column in range(start, end, RUN):
-        at = row * pixels.shape[1] + column
-        if at + RUN <= pixels.size:
-            store(pixels, at, where(ramp(uint8, RUN) < min(end - column, RUN), level, load(pixels, at, RUN)))
-        else:
-            for x in range(column, end):
-                pixels[row, x] = level
+    first, last = row * pixels.shape[1] + start, row * pixels.shape[1] + end
+    while first < last and pixels.size >= RUN:
+        at = min(first, pixels.size - RUN)
+        is_own = ramp(uint8, RUN) - (first - at) < min(last - first, RUN)
+        store(pixels, at, where(is_own, level, load(pixels, at, RUN)))
+        first += RUN
+    for at in range(first, last if pixels.size < RUN else first):
+        store(pixels, at, full(level, uint8, 1))
 
 
 @step
@@ -136,9 +139,9 @@ def _top_without_glints(image: np.ndarray, low: float, high: float) -> float:
 
 @kernel
 def _luma_and_chroma(bgr: np.ndarray, planes: np.ndarray) -> bool:
-    """Interleaved pixels to Y, Cr and Cb. False if every pixel is grey, or there are too few to hold a circle."""
+    """Interleaved pixels to Y, Cr and Cb. False if every pixel is grey."""
     count, coloured = bgr.size // 3, False
-    for next_start in range(0, count if count >= RUN else 0, RUN):
+    for next_start in range(0, count, RUN):
         start = min(next_start, count - RUN)
         prefetch(bgr, 3 * start + AHEAD)
         prefetch(bgr, 3 * start + AHEAD + 48)

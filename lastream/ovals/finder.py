@@ -33,6 +33,7 @@ _MIN_VISIBLE, _FAIR = 0.9, 0.5  # the second is a coverage
 _CLEAN, _CLEAN_LOBES = 0.8, 0.35  # only such an outline teaches a new size, or a belt's square holes would soon do so
 _VIEWS_AT_ONCE = 4  # the largest, so that a crowd of small things does not push the parts out of the model
 _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES = 4, 24  # the model is renewed less often as it settles
+_CRISP_RESTS = 8  # and so many times less often while the circles need no model
 
 
 class OvalFinder:
@@ -49,7 +50,7 @@ class OvalFinder:
         self._shape: tuple[int, ...] = ()
         self._found = np.zeros(0, ELLIPSE)
         self._taught_at_px: dict[int, float] = {}  # by track: how far it had travelled when it last taught
-        self._rest_frames = 0
+        self._rested = 0  # frames since it last learned
         self._has_ovals = self._is_skipped = False  # of the last frame
 
     def find(
@@ -64,9 +65,8 @@ class OvalFinder:
             self._allocate(pyramid)
         workspace, limits = self._workspace, self._cold if predictions is None else self._warm
         workspace.rng[0] = state = initial_state(self._seed, index)
-        model = self.model.record[0]
-        is_quiet = predictions is not None and model["radius"] and not (model["is_needed"] or self._has_ovals)
-        self._is_skipped = bool(is_quiet and int(state) % _QUIET_FRAMES)
+        is_quiet = predictions is not None and not (self.model.is_needed or self._has_ovals)
+        self._is_skipped = bool(is_quiet and state % _QUIET_FRAMES)
         if self._is_skipped:
             return [], None
         hints = _NO_PREDICTIONS if predictions is None else predictions
@@ -85,13 +85,14 @@ class OvalFinder:
 
         `reward` is told the place and radius at which each oval that has proved to be a part was first found.
         """
-        self._rest_frames -= 1
-        if self._rest_frames > 0 or self._is_skipped:
+        self._rested += 1
+        model, rest = self.model, min(self.model.views_seen // _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES)
+        if self._is_skipped or self._rested < (rest if self._has_ovals or model.is_needed else _CRISP_RESTS * rest):
             return
-        if len(views := self._travelling(tracks[rows[: len(self._found)]], reward)):
-            self.model.add_views(self._pyramid, views)
-        self.model.compare_with_background(self._pyramid, self._found, self._workspace.rng)
-        self._rest_frames = min(self.model.views_seen // _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES)
+        if len(self._found) and len(views := self._travelling(tracks[rows[: len(self._found)]], reward)):
+            model.add_views(self._pyramid, views)
+        model.compare_with_background(self._pyramid, self._found, self._workspace.rng)
+        self._rested = 0
 
     def _travelling(self, tracks: np.ndarray, reward: Callable[[float, float, float], None]) -> np.ndarray:
         """A view of each confirmed part that is due to teach, and was seen well."""

@@ -106,6 +106,7 @@ class PartModel:
     def __init__(self, taught: PartModelSettings | None = None) -> None:
         self.record = np.zeros(1, MODEL)  # for the kernels
         self.views_seen = 0
+        self.is_needed = True  # until the parts have proved to be crisp circles
         self._taught = taught
         self._views = np.zeros(_VIEWS_KEPT, VIEW)
         self._learned: _Statistics | None = None
@@ -142,7 +143,7 @@ class PartModel:
         self._learned = learned = _Statistics(views, self._taught)
         radius, parts, record = learned.radius, learned.parts, self.record[0]
         record["radius"], record["oval"], record["tone"] = radius, learned.oval, learned.tones
-        record["is_needed"] = learned.crisp_share < _ALL_CRISP
+        record["is_needed"] = self.is_needed = learned.crisp_share < _ALL_CRISP
         radius_slack, oval_slack = _RADIUS_SLACK * radius, _OVAL_SLACK * radius
         record["radius_sigma"] = math.sqrt(learned.radius_variance + radius_slack**2 * (1 + _NOVICE_RADIUS / parts))
         record["oval_sigma"] = math.sqrt(learned.oval_variance + oval_slack**2 * (1 + _NOVICE_OVAL / parts))

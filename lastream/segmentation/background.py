@@ -69,22 +69,23 @@ def spans(box: Sequence[int], shape: tuple[int, ...], share: float = SPANNING) -
 
 def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, float]:
     """A quadratic surface for each plane, grown from the commonest tone, and how far the belt strays from it."""
-    y, x = np.meshgrid(*(np.linspace(-1, 1, side, dtype=np.float32) for side in covered.shape), indexing="ij")
-    terms = np.array([np.ones_like(x), x, y, x * x, x * y, y * y]).reshape(6, -1)
-    free = np.flatnonzero(covered == 0) if (covered == 0).mean() > 0.02 else np.arange(covered.size)
+    down, across = (np.linspace(-1, 1, side, dtype=np.float32) for side in covered.shape)
+    free = np.flatnonzero(covered == 0) if cv2.countNonZero(covered) < 0.98 * covered.size else np.arange(covered.size)
     chosen = np.random.default_rng(0).choice(free, min(FIT_SAMPLES, len(free)), replace=False)
-    basis, tones = terms[:, chosen].T, picture.reshape(len(picture), -1)[:, chosen].T
+    y, x = down[chosen // len(across)], across[chosen % len(across)]
+    basis, tones = np.array([np.ones_like(x), x, y, x * x, x * y, y * y], float).T, picture.reshape(len(picture), -1)[:, chosen].T
     weights = np.zeros((6, len(picture)))
     weights[0] = common = _commonest(tones)
     tolerance = BELT_LEVELS
     for _ in range(FIT_ROUNDS):
         errors = reduce(np.maximum, np.abs(tones - basis @ weights).T)
         near = errors <= max(tolerance, errors.min())
-        tolerance = max(BELT_LEVELS, 4 * float(np.median(errors[near])))
+        tolerance, fitted = max(BELT_LEVELS, 4 * quick_median(errors[near])), basis.T * near
         # The ridge keeps the surface level where no belt shows.
-        weights = np.linalg.solve(basis[near].T @ basis[near] + np.eye(6), basis[near].T @ (tones[near] - common))
+        weights = np.linalg.solve(fitted @ basis + np.eye(6), fitted @ (tones - common))
         weights[0] += common
-    return (weights.T.astype(np.float32) @ terms).reshape(picture.shape), tolerance
+    a, b, c, d, e, f = weights.astype(np.float32)[..., None, None]
+    return a + across * (b + d * across) + down[:, None] * (c + e * across + f * down[:, None]), tolerance
 
 
 def _commonest(tones: np.ndarray) -> np.ndarray:
@@ -95,6 +96,8 @@ def _commonest(tones: np.ndarray) -> np.ndarray:
 
 
 def _spanning(mask: np.ndarray) -> np.ndarray:
+    if not cv2.countNonZero(mask):
+        return mask
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(mask)
     wide = np.array([spans(box[:4], mask.shape) for box in boxes.tolist()], np.uint8)
     wide[0] = 0

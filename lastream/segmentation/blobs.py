@@ -14,7 +14,7 @@ from lastream.segmentation.shading import SHARP_SHARE, Shading
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
 BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
-
+NECK_CELLS, BODY_CELLS = 2, 8  # the border's cells across a neck are at most that far apart, and this many round it
 
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
 SEAM_SPAN = 0.6  # of the view, for a faint band
@@ -26,8 +26,6 @@ ADJACENT_CELLS = 3.0
 def _split_at_necks(border: np.ndarray, box: tuple[int, int, int, int]) -> list[np.ndarray]:
     """The borders of the bodies within a blob's border, or that border itself if there is only one body."""
     left, top, width, height = box
-    if max(width, height) < 4 * BODY_DEPTH:
-        return [border]
     inside = np.zeros((height + 2, width + 2), np.uint8)
     cv2.fillPoly(inside, [border], 1, offset=(1 - left, 1 - top))
     depth = cv2.distanceTransform(inside, cv2.DIST_L2, 3)
@@ -54,6 +52,7 @@ class Blob(NamedTuple):
     is_dark: bool
     is_soft: bool  # the picture has no edge along it: it is light, or the place of something that has gone
     may_be_light: bool
+    is_pinched: bool  # its border comes near itself, as at a neck
 
     @classmethod
     def of(cls, border: np.ndarray, scene: "Foreground") -> "Blob":
@@ -90,7 +89,7 @@ class Foreground(NamedTuple):
 @kernel
 def _describe(
     border: np.ndarray, planes: np.ndarray, difference: Difference, threshold: float
-) -> tuple[tuple[int, int, int, int], float, int, bool, bool, bool, bool]:
+) -> tuple[tuple[int, int, int, int], float, int, bool, bool, bool, bool, bool]:
     """The fields of a Blob after its radius."""
     (rows, columns), count = difference.contrast.shape, len(border)
     left, top, right, bottom, area, dark, sharp = columns, rows, 0, 0, 0, 0, 0
@@ -103,7 +102,19 @@ def _describe(
     box, is_cut = (left, top, right - left, bottom - top), min(left, top, columns - right, rows - bottom) == 0
     peak = peak_in(difference.contrast, *box)
     is_light = may_be_light(difference, peak, left, top)
-    return box, abs(area) / 2, peak, is_cut, 2 * dark > count, sharp < SHARP_SHARE * count, is_light
+    return box, abs(area) / 2, peak, is_cut, 2 * dark > count, sharp < SHARP_SHARE * count, is_light, _is_pinched(border)
+
+
+@inline
+def _is_pinched(border: np.ndarray) -> bool:
+    for n in range(len(border)):
+        other = n + BODY_CELLS
+        while other < min(len(border), len(border) + n - BODY_CELLS + 1):
+            apart = max(abs(border[other, 0] - border[n, 0]), abs(border[other, 1] - border[n, 1]))
+            if apart <= NECK_CELLS:
+                return True
+            other += apart - NECK_CELLS  # each step comes a cell nearer at the most
+    return False
 
 
 @inline
@@ -171,7 +182,8 @@ def _trace(mask: np.ndarray, scene: Foreground) -> list[Blob]:
 
 
 def _bodies(blob: Blob, scene: Foreground) -> list[Blob]:
-    borders = _split_at_necks(blob.border, blob.box)
+    may_split = blob.is_pinched and max(blob.box[2:]) >= 4 * BODY_DEPTH
+    borders = _split_at_necks(blob.border, blob.box) if may_split else []
     return [Blob.of(border, scene) for border in borders] if len(borders) > 1 else [blob]
 
 

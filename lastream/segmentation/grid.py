@@ -145,7 +145,7 @@ class Grid:
         """
         level = self.cell_px.bit_length() - 1
         if pyramid and image.itemsize == 1 and 0 < level < LEVELS and (planes := pyramid.levels[level]).size:
-            return bgr_planes(planes) if len(planes) > 1 else planes.repeat(min(image[0, 0].size, 3), axis=0)
+            return bgr_planes(planes) if len(planes) > 1 else np.concatenate([planes] * min(image[0, 0].size, 3))
         rows, columns = self.shape
         small = image[: rows * self.cell_px, : columns * self.cell_px]
         while small.shape[0] > rows:
@@ -157,7 +157,7 @@ class Grid:
         return (px + 0.5) / self.cell_px - 0.5
 
     def to_px(self, cells: np.ndarray) -> np.ndarray:
-        return ((cells + 0.5) * self.cell_px - 0.5).astype(np.float32)
+        return cells.astype(np.float32) * np.float32(self.cell_px) + np.float32((self.cell_px - 1) / 2)
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
         """As `paint` and `rings` take them."""

@@ -189,7 +189,7 @@ def _find_marks(planes: np.ndarray, hidden: np.ndarray, widest: int) -> list[tup
     found = []
     for light, picture in ((False, planes), (True, ~planes)):
         if (marks := Marks.of(picture, hidden, widest)) and not _is_texture(marks, picture):
-            found.append(((marks.level - np.median(grey(picture)[marks.visible])) / marks.depth, light, marks))
+            found.append(((marks.level - np.median(grey(picture)[marks.visible][::7])) / marks.depth, light, marks))
     return [(light, marks) for cover, light, marks in sorted(found, key=lambda each: each[0]) if cover <= MOST_COVER]
 
 

@@ -11,7 +11,7 @@ from lastream.detection.detections import DETECTION, Detections, group
 from lastream.detection.rim import CIRCLE, RIM, export
 from lastream.geometry import Circle
 from lastream.jit import kernel
-from lastream.tracking.track import NONE
+from lastream.tracking.track import NONE, grown
 
 MAX_MISSES = 5  # frames for which a rim that was not found is still looked for
 
@@ -59,7 +59,7 @@ class Hints:
     def keep(self, found: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
         """Take in the rims that were found, with the number of each in `rows`, which gives its track or NONE."""
         if self._rims.size < (needed := self._count + found.size):
-            self._rims, self._anchors = np.resize(self._rims, 2 * needed), np.resize(self._anchors, 2 * needed)
+            self._rims, self._anchors = grown(self._rims, 2 * needed + 32), grown(self._anchors, 2 * needed + 32)
         self._count = _keep(self._rims, self._anchors, self._count, found, numbers, rows)
 
 

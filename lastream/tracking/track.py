@@ -120,6 +120,13 @@ OFFER = np.dtype([*_fields(np.int64, "row number"), ("worth", np.float64), ("is_
 NOTE = np.dtype([("owner", np.int64), *_fields(np.bool_, "is_witness is_paired")], align=True)
 
 
+def grown(records: np.ndarray, size: int) -> np.ndarray:
+    """With blank ones added. They are copied as bytes, as NumPy would go field by field."""
+    more = np.zeros(size, records.dtype)
+    more.view(np.uint8)[: records.nbytes] = records.view(np.uint8)
+    return more
+
+
 @inline
 def along(a: complex, b: complex) -> float:
     return a.real * b.real + a.imag * b.imag

@@ -18,7 +18,7 @@ from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.lifecycle import PREDICTION, correct, predict
 from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
 from lastream.tracking.pictures import RepeatFinder, step_of_texture
-from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK
+from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK, grown
 
 OFFERS_EACH = 16  # for each row
 TEXTURE_FRAMES = 30  # a belt that showed no texture is looked at again after these
@@ -148,7 +148,7 @@ class Tracker:
         self.tracks["in_doubt"] |= self.tracks["state"] >= TENTATIVE
 
     def _grow(self, rows: int) -> None:
-        self.tracks = np.concatenate([self.tracks, np.zeros(rows - len(self.tracks), TRACK)])
+        self.tracks = grown(self.tracks, rows)
         self.notes, self._predictions = np.zeros(rows, NOTE), np.zeros(rows, PREDICTION)
         self._offers = np.zeros(OFFERS_EACH * rows, OFFER)
         self._reals, self._whole = np.zeros((2, 2 * rows + SAMPLE)), np.zeros((2, rows + 3 * SAMPLE), np.int64)
