@@ -28,6 +28,7 @@ Value = TypeVar("Value")
 Case = tuple[PartInView, PartState]
 
 _CROP_FRAMES = 6  # how often a crop is renewed, in case the part is recorded only after it has gone
+_CROWD = 200  # among more parts, one that is far from the line is attended to only that often
 _LEAST_VIEWS = 2  # parts with fewer come first
 _MOST_GAUGINGS, _MOST_EXAMINATIONS = 3, 2  # in a frame, beside those of parts that are about to cross
 _REMEMBERED = 5000  # parts; more than the tracker keeps waiting
@@ -98,16 +99,20 @@ class Inspector:
 
     def run_deferred(self, line: tuple[Point, Point] | None) -> None:
         """Gauge and check parts on their way to the line, a few in each frame, so that little is left to do there."""
-        waiting, is_busy = [], False
+        waiting, is_busy, is_crowd = [], False, len(self._in_view) > _CROWD
         (x, y), normal = (line[0], _normal(line)) if line else ((0, 0), 0j)
         for part in self._in_view.values():
             if not part.seen or part.id in self._judged:
                 continue
+            known, is_turn = self._states.get(part.id), (self._frames + part.id) % _CROP_FRAMES == 0
+            if is_crowd and known and not (is_turn or known.is_urgent):
+                known.follow(complex(part.x, part.y), self._frame.index)
+                continue
             state = self._update_state(part)
-            if state.crop is None or (self._frames + part.id) % _CROP_FRAMES == 0:
+            if state.crop is None or is_turn:
                 state.crop = PartCrop.of(self._frame, part)
             if normal:
-                state.approach(abs((part.x - x) * normal.real + (part.y - y) * normal.imag))
+                state.approach(abs((part.x - x) * normal.real + (part.y - y) * normal.imag), self._frames)
             if state.is_due:
                 is_busy |= self._prepare(part, state)
             else:

@@ -87,7 +87,7 @@ class PartState:
         self._observations: list[Observation] = []  # in the order of the checks
         self._examined_whole = True
         self._continuity = Continuity()
-        self._distance_px: float | None = None
+        self._approach: tuple[float, int] | None = None
         self._prepared: tuple[Measurement, list[Finding]] | None = None
 
     def add(self, view: Measurement | None, frame: int) -> None:
@@ -134,10 +134,13 @@ class PartState:
     def is_fresh(self, frame: int) -> bool:
         return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES
 
-    def approach(self, distance_px: float) -> None:
-        """Give its distance from the line in every frame."""
-        step = 0.0 if self._distance_px is None else self._distance_px - distance_px
-        self._distance_px = distance_px
+    def approach(self, distance_px: float, frame: int) -> None:
+        """Give its distance from the line."""
+        last, self._approach = self._approach, (distance_px, frame)
+        if last is None:
+            self.is_due, self.is_urgent = False, True  # its speed is not known yet
+            return
+        step = (last[0] - distance_px) / (frame - last[1])
         self.is_due = distance_px <= DUE_STEPS * step
         self.is_urgent = distance_px <= URGENT_STEPS * abs(step)
 

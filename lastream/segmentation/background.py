@@ -73,7 +73,10 @@ def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray,
     free = np.flatnonzero(covered == 0) if cv2.countNonZero(covered) < 0.98 * covered.size else np.arange(covered.size)
     chosen = np.random.default_rng(0).choice(free, min(FIT_SAMPLES, len(free)), replace=False)
     y, x = down[chosen // len(across)], across[chosen % len(across)]
-    basis, tones = np.array([np.ones_like(x), x, y, x * x, x * y, y * y], float).T, picture.reshape(len(picture), -1)[:, chosen].T
+    basis, tones = (
+        np.array([np.ones_like(x), x, y, x * x, x * y, y * y], float).T,
+        picture.reshape(len(picture), -1)[:, chosen].T,
+    )
     weights = np.zeros((6, len(picture)))
     weights[0] = common = _commonest(tones)
     tolerance = BELT_LEVELS

@@ -102,7 +102,16 @@ def _describe(
     box, is_cut = (left, top, right - left, bottom - top), min(left, top, columns - right, rows - bottom) == 0
     peak = peak_in(difference.contrast, *box)
     is_light = may_be_light(difference, peak, left, top)
-    return box, abs(area) / 2, peak, is_cut, 2 * dark > count, sharp < SHARP_SHARE * count, is_light, _is_pinched(border)
+    return (
+        box,
+        abs(area) / 2,
+        peak,
+        is_cut,
+        2 * dark > count,
+        sharp < SHARP_SHARE * count,
+        is_light,
+        _is_pinched(border),
+    )
 
 
 @inline

@@ -29,6 +29,7 @@ from lastream.settings import Settings
 CREVICE_RADII, CREVICE_SHARE = 2.0, 0.9  # set on a recording of heaped eggs
 # The parts are studied, and the background is learned, once in this many frames. They take turns, to keep frames even.
 ROUND_FRAMES = 6
+PARTS_PER_STRAY = 16  # a crowd always has some that the border cuts, which are no sign of a pattern
 
 
 def without_surrounds(blobs: list[Blob], rims: OuterRims, grid: Grid) -> list[Blob]:
@@ -116,7 +117,8 @@ class Segmenter:
         elif self._frames and self._frames % ROUND_FRAMES == 0:
             self._deferred.append(partial(statistics.study, rims, difference))
         self._frames += 1
-        if surface.is_due(len(blobs) + count_small(rounds, statistics.part_px)):
+        small = count_small(rounds, statistics.part_px)
+        if surface.is_due(len(blobs) + small - (len(rounds) - small) // PARTS_PER_STRAY):
             self._deferred.append(partial(self._survey_belt, seen, circles))
         return self._assemble(rims, blobs, scene, plain)
 

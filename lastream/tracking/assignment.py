@@ -80,7 +80,8 @@ def assign(
             continue
         place = ridden_to(track, fit)
         span = length(place - track.seen_at) + length(rolled_to(track, scene.steps) - track.seen_at)
-        reach = (OLDEST_ECHO if track.misses < 2 else 1) * span + length(track.detour) + 2 * JUMP_RADII * track.radius
+        echo = (OLDEST_ECHO + 0.5) * length(place - track.centre) * (track.misses < 2) + slack_px(track.radius)
+        reach = max(1.5 * span + length(track.detour) + JUMP_RADII * track.radius + 4, echo)  # beyond every gate
         for k in range(first_from(reals[0], detections.size, place.real - reach), detections.size):
             j = whole[0, k]
             if reals[0, k] > place.real + reach:

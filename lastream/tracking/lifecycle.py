@@ -111,9 +111,8 @@ def correct(
         _take_looks(scene, track, detection)
     if lessons:
         scene.anchor = places * (1 / lessons)
-        loosen(
-            scene, misfit / lessons * (lessons > 1)
-        )  # the more parts leave the field, the likelier it is to be wrong
+        # The more parts leave the field, the likelier it is to be wrong.
+        loosen(scene, misfit / lessons * (lessons > 1))
     _begin_tracks(scene, tracks, detections, notes)
     return _change_states(scene, tracks)
 
