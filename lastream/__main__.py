@@ -1,14 +1,22 @@
 """The program's entry. It is kept bare, so that the first thing done is to make a reload harmless."""
 
+import gc
 import signal
+
+# Between collections. With Python's 700, the imports would be walked again and again, as would a crowded frame's parts.
+GC_OBJECTS = 50_000
 
 
 def main() -> None:
     if hasattr(signal, "SIGUSR1"):  # it waits until a run is there to take it
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    gc.set_threshold(GC_OBJECTS)
     from lastream import cli
 
-    cli.main()
+    try:
+        cli.main()
+    finally:
+        gc.freeze()  # or the interpreter would walk all of Numba as it ends
 
 
 if __name__ == "__main__":

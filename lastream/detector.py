@@ -1,9 +1,9 @@
 """The circle detector: `detect` for one image, `Detector` for a stream, and `approximate` for other curves."""
 
 import math
-import threading
 import warnings
 from collections.abc import Callable
+from functools import cache
 from numbers import Integral, Real
 from time import perf_counter
 from typing import TYPE_CHECKING, Literal, Self, get_args
@@ -23,7 +23,7 @@ from lastream.imaging.planes import check_image
 from lastream.ovals.finder import OvalFinder
 from lastream.settings import Settings
 from lastream.tracking.hints import Hints, Sightings
-from lastream.tracking.tracker import Tracker, exercise_kernels
+from lastream.tracking.tracker import Tracker, exercise_tracker
 
 if TYPE_CHECKING:
     from lastream.detection.classic import ClassicFinder
@@ -36,8 +36,6 @@ METHODS: tuple[str, ...] = get_args(Method)
 STAGES = ("edges", "search")
 LEAST_RADIUS = 3
 WHOLE_COVERAGE = 0.95
-_loading = threading.RLock()
-_loaded: set[str] = set()
 
 
 class DetectorSettings(Settings):
@@ -83,7 +81,8 @@ class Detector:
     ) -> None:
         _check_arguments(min_radius, max_radius, seed)
         method = _checked_method(method, METHODS)
-        warm_up(method=method)
+        exercise_kernels(method)
+        exercise_tracker()
         self._finder = _make_finder(method, float(min_radius), max_radius and float(max_radius), int(seed))
         self.finder = self._finder if isinstance(self._finder, Finder) else None  # the automaton's
         self._warm_start = warm_start and method == "la"
@@ -231,10 +230,12 @@ def approximate(
 def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") -> None:
     """Load a method's kernels now, so that none compiles in mid-stream. `on_compile` is called if one must compile."""
     method = _checked_method(method, METHODS)
-    with _loading:
-        if method not in _loaded:
-            jit.load(lambda: _exercise_kernels(method), on_compile)
-            _loaded.add(method)
+
+    def exercise() -> None:
+        exercise_kernels(method)
+        exercise_tracker()
+
+    jit.load(exercise, on_compile)
 
 
 def _make_finder(method: str, min_radius: float, max_radius: float | None, seed: int) -> "Finder | ClassicFinder":
@@ -245,14 +246,13 @@ def _make_finder(method: str, min_radius: float, max_radius: float | None, seed:
     return ClassicFinder(method, min_radius, max_radius, seed)
 
 
-def _exercise_kernels(method: str) -> None:
+@cache
+def exercise_kernels(method: str) -> None:
+    """Run each kernel of a method once."""
     y, x = np.mgrid[:64, :64]
     image = np.zeros((64, 64, 3), np.uint8)
     image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
-    finder = _make_finder(method, 8.0, None, 0)
-    as_circles(finder.find(image, 0, NO_HINTS))
-    exercise_kernels()
-    edge_map(image)
+    as_circles(_make_finder(method, 8.0, None, 0).find(image, 0, NO_HINTS))
 
 
 def _checked_method(method: str, allowed: tuple[str, ...]) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core.caching import IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -60,7 +60,7 @@ def kernel(function: Function) -> Function:
     finally:
         numba.config.CACHE_DIR = users_folder
     if folder:
-        _kernels[-1]._cache._cache_file.__class__ = _CheckedFiles
+        _kernels[-1]._cache.__class__, _kernels[-1]._cache._cache_file.__class__ = _LeanCache, _CheckedFiles
     return cast(Function, _kernels[-1])
 
 
@@ -126,11 +126,27 @@ class _StepCompiler(Compiler):
 
 
 class _StepLibrary(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:  # noqa: ANN401
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:  # Numba sets up LLVM's passes for those too
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
     def _optimize_final_module(self) -> None:
         pass
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _LeanCache(FunctionCache):
+    """Numba would first import all that it can compile, SciPy too, which takes a third of a start."""
+
+    def load_overload(self, signature: object, context: object) -> object:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+        return None
 
 
 class _CheckedFiles(IndexDataCacheFile):

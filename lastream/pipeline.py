@@ -18,22 +18,22 @@ from lastream.frame import Frame, MissedPicture, mask_as_picture, white_level_of
 from lastream.geometry import Bounds, Circle
 from lastream.imaging.planes import check_image
 from lastream.inspection.check import CheckFunction
-from lastream.inspection.inspector import Inspector, warm_up_gauge
+from lastream.inspection.inspector import Inspector, exercise_gauge
 from lastream.inspection.recipe import Recipe
 from lastream.monitoring.fiducial import CameraShift
 from lastream.monitoring.monitor import SceneMonitor
 from lastream.monitoring.squashed import SquashWatch
 from lastream.monitoring.undersized import UndersizedWatch
 from lastream.notices import NoticeBoard
-from lastream.ovals.finder import OvalFinder, warm_up_ovals
+from lastream.ovals.finder import OvalFinder, exercise_ovals
 from lastream.ovals.part_model import PartModel, PartModelSettings
 from lastream.part import Part, Tally
-from lastream.result import STAGES, Result
+from lastream.result import DEFERRED_STAGES, STAGES, Result
 from lastream.segmentation.carrier import parts_in_carrier
-from lastream.segmentation.holes import HoleFilter, warm_up_patterns
-from lastream.segmentation.segmenter import Segmenter, warm_up_segmenter
+from lastream.segmentation.holes import HoleFilter, exercise_patterns
+from lastream.segmentation.segmenter import Segmenter, exercise_segmenter
 from lastream.sources.source import DEFAULT_FPS
-from lastream.tracking.counter import PartCounter, warm_up_counter
+from lastream.tracking.counter import PartCounter, exercise_counter
 from lastream.tracking.stills import StillCounter
 from lastream.trigger import Trigger
 from lastream.viewport import Viewport
@@ -70,12 +70,12 @@ class Pipeline:
 
     def _take(self, job: Job) -> None:
         self._job, self.config, self._rules = job, job.config, job.rules
-        warm_up_counter()
-        warm_up_ovals()
-        if self._job.gauges:
-            warm_up_gauge()
-            warm_up_segmenter()
-        warm_up_patterns()
+        exercise_counter()
+        exercise_ovals()
+        exercise_patterns()
+        if job.gauges:
+            exercise_gauge()
+            exercise_segmenter()
         self._reset()
 
     @property
@@ -121,7 +121,7 @@ class Pipeline:
             ConfigError: The region, the counting line or the calibration does not fit it.
         """
         self.run_deferred()
-        timer = _StageTimer()
+        timer = _StageTimer(STAGES)
         frame = self._admit(frame)
         viewport, monitor = self._viewport, self._monitor
         if monitor:
@@ -138,7 +138,8 @@ class Pipeline:
         circles, rounds = self._detector.search(picture, frame.index, predictions, belt_step, self._ovals)
         if self._detector.gave_up:
             self._board.warn("search given up", GAVE_UP, "tracking")
-        timer.lap_in_parts(self._detector.stage_ms)
+        timer.lap("edges")
+        timer.move(self._detector.stage_ms["search"], "edges", "search")
 
         # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
         detections, segmenter = self._segment(picture, circles, rounds, frame.white_level), self._segmenter
@@ -195,6 +196,7 @@ class Pipeline:
         result, self._pending = self._pending, None
         if result is None:
             return
+        timer = _StageTimer(DEFERRED_STAGES)
         if (finder := self._detector.finder) and not self._is_still:
             self._ovals.learn(self._counter.tracker.tracks, self._counter.rows, finder.reward)
             if not (self.totals.counted or self._segmenter):
@@ -207,10 +209,13 @@ class Pipeline:
             self._follow_camera(monitor.check_fiducial(result.frame.image), monitor)
             self._find_belt(result.frame, monitor)
             monitor.check_lighting(result.frame, result.circles, result.in_view)
+        timer.lap("learn")
         if self._inspector:
             self._inspector.run_deferred(result.line)
             for part_id in self._inspector.find_substitutes():
                 self._counter.renew(part_id)
+        timer.lap("gauge_ahead")
+        result.deferred_ms.update(timer.stage_ms)
 
     def finish(self) -> list[Part]:
         """End the stream, and give the records of the parts that have none yet. A later step starts a new stream."""
@@ -386,8 +391,8 @@ class Pipeline:
 
 
 class _StageTimer:
-    def __init__(self) -> None:
-        self.stage_ms = dict.fromkeys(STAGES, 0.0)
+    def __init__(self, stages: tuple[str, ...]) -> None:
+        self.stage_ms = dict.fromkeys(stages, 0.0)
         self._started_s = self._last_s = perf_counter()
 
     @property
@@ -398,10 +403,10 @@ class _StageTimer:
         last_s, self._last_s = self._last_s, perf_counter()
         self.stage_ms[stage] += 1e3 * (self._last_s - last_s)
 
-    def lap_in_parts(self, stage_ms: dict[str, float]) -> None:
-        """For a stage that has timed its own parts."""
-        self._last_s = perf_counter()
-        self.stage_ms.update(stage_ms)
+    def move(self, ms: float, stage: str, to: str) -> None:
+        """For a part of a lap that timed itself."""
+        self.stage_ms[stage] -= ms
+        self.stage_ms[to] += ms
 
 
 def _without_pieces(still: Result, job: Job) -> Result:

@@ -17,6 +17,7 @@ from lastream.tracking.zone import Region
 from lastream.trigger import Trigger
 
 STAGES = ("edges", "search", "objects", "track", "gauge")
+DEFERRED_STAGES = ("gauge_ahead", "learn")  # after the result: for parts on their way to the line, and of the scene
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,8 @@ class Result:
     notices: Sequence[Notice] = ()  # what a person should be told, each once
     alarms: Mapping[str, str] = field(default_factory=dict)  # the cause of each that stands, by the name of its fault
     stage_ms: Mapping[str, float] = field(default_factory=dict)  # keyed by STAGES
-    process_ms: float = 0.0
+    process_ms: float = 0.0  # their sum
+    deferred_ms: dict[str, float] = field(default_factory=dict)  # keyed by DEFERRED_STAGES, once that work is done
 
     def draw(self) -> np.ndarray:
         """A new 8-bit BGR image of the frame's size, with the circles, parts, verdicts and counting line on it."""

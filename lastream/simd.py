@@ -166,8 +166,10 @@ def _negative(code: _Code) -> _Value:
 
 
 def _absolute(code: _Code) -> _Value:
-    is_float = isinstance(code.result.dtype, types.Float)
-    return code.call("fabs") if is_float else code.apply(max, code.result.dtype, code.values[0], _negative(code))
+    dtype, vector = code.result.dtype, code.values[0]
+    if isinstance(dtype, types.Float):
+        return code.call("fabs")
+    return code.apply(max, dtype, vector, _negative(code)) if dtype.signed else vector
 
 
 for _name in (*_INSTRUCTIONS, *(f"i{name}" for name in _INSTRUCTIONS)):

@@ -1,12 +1,11 @@
 """Learns an appearance model from good parts, and sets its limit by those that were left out of the fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from lastream import jit
 from lastream.appearance.features import COLUMNS, ROWS, Look
 from lastream.appearance.memory import BLOCK, Memory
 from lastream.appearance.model import AppearanceModel, Form, Specimen, Unwrapped, gain_of
@@ -163,13 +162,9 @@ def _limit(distances: np.ndarray, passing: float) -> float:
     return max(float(np.exp(middle + sigmas * max(spread, _LEAST_SPREAD))), _LEAST_LIMIT)
 
 
-def warm_up_appearance(on_compile: Callable[[], None] | None = None) -> None:
-    """Load the kernels, so that none compiles in mid-stream."""
-    jit.load(_exercise_kernels, on_compile)
-
-
 @cache
-def _exercise_kernels() -> None:
+def exercise_appearance() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
     specimen = Specimen(np.zeros((64, 64), np.uint8), 255, Circle(32, 32, 20), [Circle(72, 32, 20).outline()])
     look = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255).unwrap(specimen).look
     features = look.features(look.spectrum, 1.0)

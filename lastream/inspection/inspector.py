@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -12,7 +12,6 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
-from lastream import jit
 from lastream.frame import Frame
 from lastream.geometry import Circle, Point
 from lastream.inspection.check import PartCrop, PartView
@@ -245,12 +244,8 @@ def _remember(table: dict[int, Value], number: int, value: Value) -> Value:
     return value
 
 
-def warm_up_gauge(on_compile: Callable[[], None] | None = None) -> None:
-    """Load gauging's kernels, so that none compiles in mid-stream."""
-    jit.load(_exercise_kernels, on_compile)
-
-
 @cache
-def _exercise_kernels() -> None:
+def exercise_gauge() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
     image = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 15, 200, 10)
     Gauge().measure(image, [Circle(32.0, 32.0, 20.0), Circle(32.0, 32.0, 10.0)])

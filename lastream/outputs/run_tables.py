@@ -22,7 +22,7 @@ from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
 from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, literal
 from lastream.outputs.table_reader import unguarded
 from lastream.part import Part
-from lastream.result import STAGES
+from lastream.result import DEFERRED_STAGES, STAGES
 
 DECIMALS = {"mm": 5, "px": 4}  # by unit
 COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}
@@ -122,10 +122,11 @@ class CirclesTable(Table[_FrameCircles]):
         return len(item.circles)
 
     def write(self, item: _FrameCircles) -> None:
-        self.append(
-            (item.frame, track_id, *map(decimal, (c.x, c.y, c.radius, c.score)), boolean(c.warm))
+        rows = [  # a crowded belt has thousands in a frame, and none of their cells needs quoting
+            f"{item.frame},{track_id or ''},{c.x:.4f},{c.y:.4f},{c.radius:.4f},{c.score:.4f},{boolean(c.warm)}\n"
             for c, track_id in zip(item.circles, item.track_ids, strict=True)
-        )
+        ]
+        self._file.append("".join(rows).encode())
 
 
 class _FrameRow(NamedTuple):
@@ -137,12 +138,13 @@ class _FrameRow(NamedTuple):
     circles: int
     parts_in_view: int
     counted: int
+    deferred_ms: tuple[float | None, ...]
     due_ns: int
 
     def cells(self) -> Row:
         timings = (decimal(ms, 3) for ms in (*self.timings_ms, self.stamp.display_ms))
         counts = (self.circles, self.parts_in_view, self.counted)
-        return (self.frame, decimal(self.time_s, 6), self.dropped_before, *timings, *counts)
+        return (self.frame, decimal(self.time_s, 6), self.dropped_before, *timings, *counts, *(decimal(ms, 3) for ms in self.deferred_ms))
 
 
 class FramesTable(Table[_FrameRow]):
@@ -156,6 +158,7 @@ class FramesTable(Table[_FrameRow]):
         *("frame", "time_s", "dropped_before", "wait_ms", "process_ms"),
         *(f"{stage}_ms" for stage in STAGES),
         *("latency_ms", "display_ms", "circles", "parts_in_view", "counted"),
+        *(f"{stage}_ms" for stage in DEFERRED_STAGES),
     )
 
     def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
@@ -168,8 +171,8 @@ class FramesTable(Table[_FrameRow]):
         result, frame = message.result, message.result.frame
         timings = (message.wait_ms, result.process_ms, *map(result.stage_ms.get, STAGES), message.latency_ms)
         counts = (len(result.circles), len(result.in_view), result.totals.counted)
-        due_ns = perf_counter_ns() + HOLD_NS
-        return _FrameRow(frame.index, frame.time_s, frame.dropped_before, timings, message.stamp, *counts, due_ns)
+        later = tuple(map(result.deferred_ms.get, DEFERRED_STAGES)), perf_counter_ns() + HOLD_NS
+        return _FrameRow(frame.index, frame.time_s, frame.dropped_before, timings, message.stamp, *counts, *later)
 
     def write(self, item: _FrameRow) -> None:
         self.idle()

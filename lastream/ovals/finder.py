@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from lastream import jit
 from lastream.detection.automaton import initial_state
 from lastream.detection.rim import CIRCLE
 from lastream.geometry import Circle
@@ -141,13 +140,9 @@ def _as_circles(ovals: np.ndarray) -> list[Circle]:
     ]
 
 
-def warm_up_ovals(on_compile: Callable[[], None] | None = None) -> None:
-    """Load the kernels, so that none compiles in mid-stream."""
-    jit.load(_exercise_kernels, on_compile)
-
-
 @cache
-def _exercise_kernels() -> None:
+def exercise_ovals() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
     planes = PlaneMaker()(np.zeros((64, 64), np.uint8))
     pyramid, model = PyramidMaker(planes.shape, 2)(planes, None), PartModel()
     model.add_views(pyramid, views_of(32 + 32j, 20.0, 0j, np.ones(1, int)))

@@ -1,11 +1,10 @@
 """Without a recipe only circles are objects, but those that are the belt's holes are still none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
-from lastream import jit
 from lastream.detection.detections import Detections, group_circles
 from lastream.geometry import Circle
 from lastream.imaging.planes import bgr_planes, read_only
@@ -53,13 +52,9 @@ class HoleFilter:
         return rounds.with_numbers(plain.spread(rounds.numbers))
 
 
-def warm_up_patterns(on_compile: Callable[[], None] | None = None) -> None:
-    """Load the kernels, so that none compiles in mid-stream."""
-    jit.load(_exercise_kernels, on_compile)
-
-
 @cache
-def _exercise_kernels() -> None:
+def exercise_patterns() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
     planes = np.full((1, 64, 64), 200, np.uint8)
     planes[..., ::8] = 100
     BeltSurface(Grid(64, 64, None), 20.0).start(planes, [Circle(32.0, 32.0, 10.0)])

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 from pydantic import Field, model_validator
 
-from lastream import jit
 from lastream.detection.detections import DETECTION, Detection, Detections, as_row, group_circles, outlined
 from lastream.errors import ConfigError
 from lastream.geometry import Circle
@@ -18,7 +17,6 @@ from lastream.segmentation.blobs import Blob, Foreground, above, drop_stains, fi
 from lastream.segmentation.foreground import clear_foreground
 from lastream.segmentation.grid import RING, Grid, square
 from lastream.segmentation.holders import find_holders
-from lastream.segmentation.holes import warm_up_patterns
 from lastream.segmentation.pattern import BeltPattern
 from lastream.segmentation.pieces import mend
 from lastream.segmentation.rims import FRINGE_RADII, LEAST_SHARE, Levels, OuterRims, PartStatistics, is_convincing
@@ -221,14 +219,9 @@ class Segmenter:
         return Detections(rows, own_rims, plain.spread([renumbered.get(n) for n in rounds.numbers]), shapes)
 
 
-def warm_up_segmenter(on_compile: Callable[[], None] | None = None) -> None:
-    """Load the kernels, so that none compiles in mid-stream."""
-    warm_up_patterns(on_compile)
-    jit.load(_exercise_kernels, on_compile)
-
-
 @cache
-def _exercise_kernels() -> None:
+def exercise_segmenter() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
     image = np.zeros((64, 64), np.uint8)
     image[20:22, 20:40], segmenter, circles = 200, Segmenter(64, 64), [Circle(50.0, 50.0, 8.0)]
     for _ in range(ROUND_FRAMES):

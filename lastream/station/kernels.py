@@ -1,22 +1,27 @@
 """Loading the compiled kernels, and compiling them if the cache lacks them."""
 
+import gc
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pkgutil import resolve_name
 
 from lastream import detector, jit
-from lastream.appearance.training import warm_up_appearance
-from lastream.inspection.inspector import warm_up_gauge
-from lastream.ovals.finder import warm_up_ovals
-from lastream.overlay import canvas
-from lastream.segmentation.holes import warm_up_patterns
-from lastream.segmentation.segmenter import warm_up_segmenter
-from lastream.simulation import sensor
-from lastream.tracking.counter import warm_up_counter
 
-COMPILE = "import sys; from lastream.station.kernels import warm_up; warm_up(sys.argv[1:])"
-GAUGING, DRAWING, TRACKING, OVALS = "gauging", "drawing", "tracking", "ovals"
+# Each group compiles on its own, by the functions that run its kernels once. The slowest come first.
+_GROUPS = {
+    "tracking": ["tracking.counter:exercise_counter", "segmentation.holes:exercise_patterns"],
+    "ovals": ["ovals.finder:exercise_ovals"],
+    "gauging": ["inspection.inspector:exercise_gauge"],
+    "segmenting": ["segmentation.segmenter:exercise_segmenter"],
+    "appearance": ["appearance.training:exercise_appearance"],
+    "drawing": ["overlay.canvas:exercise_kernels", "simulation.sensor:exercise_kernels"],
+}
+_FOR_GAUGING = ("gauging", "segmenting", "appearance")
+_COMPILE = "import sys; from lastream.station.kernels import compile_unclaimed; compile_unclaimed(sys.argv[1:])"
 
 
 class _NotCachedError(BaseException):
@@ -24,8 +29,8 @@ class _NotCachedError(BaseException):
 
 
 def kernel_groups(method: str, gauging: bool) -> list[str]:
-    """Each group compiles on its own. One is the detector's method. DRAWING is the overlay and the simulator."""
-    return [method, TRACKING, OVALS, DRAWING, *[GAUGING] * gauging]
+    """The first is the detector's method."""
+    return [method, *(group for group in _GROUPS if gauging or group not in _FOR_GAUGING)]
 
 
 def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
@@ -39,31 +44,39 @@ def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
     elif not _loads_from_cache(groups):
         from filelock import FileLock  # here, to keep it out of an ordinary start
 
-        tell("First start: compiling, which takes a minute or so. Later starts are quick.")
+        tell("First start: compiling, which takes about half a minute. Later starts are quick.")
         with FileLock(folder / "compiling.lock"):
             if _loads_from_cache(groups):
                 return
             with ThreadPoolExecutor() as pool:
-                pool.map(_compile_in_subprocess, groups)
+                pool.map(_compile_in_subprocess, [groups] * min(os.cpu_count() or 1, len(groups)))
         warm_up(groups)  # if that failed, this compiles or shows why it cannot
 
 
 def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
-    for group in groups:
-        if group == GAUGING:
-            warm_up_gauge(on_compile)
-            warm_up_segmenter(on_compile)
-            warm_up_appearance(on_compile)
-        elif group == TRACKING:
-            warm_up_counter(on_compile)
-        elif group == OVALS:
-            warm_up_ovals(on_compile)
-        elif group == DRAWING:
-            jit.load(canvas.exercise_kernels, on_compile)
-            jit.load(sensor.exercise_kernels, on_compile)
-        else:
-            detector.warm_up(on_compile, group)
-            warm_up_patterns(on_compile)
+    """Load the groups in this process. `on_compile` is called if one must compile."""
+
+    def exercise() -> None:
+        for group in groups:
+            if group not in _GROUPS:
+                detector.exercise_kernels(group)
+            for name in _GROUPS.get(group, ()):
+                resolve_name(f"lastream.{name}")()
+
+    jit.load(exercise, on_compile)
+
+
+def compile_unclaimed(groups: Sequence[str]) -> None:
+    """In a process of its own: compile each group that no other such process has taken."""
+    from filelock import FileLock, Timeout
+
+    gc.disable()  # the compiler's objects would be walked again and again, and the process soon ends
+    with ExitStack() as claims:
+        for group in groups:
+            with suppress(Timeout):
+                claims.enter_context(FileLock(f"{jit.cache_folder()}/{group}.lock", blocking=False))
+                warm_up([group])
+    os._exit(0)
 
 
 def _loads_from_cache(groups: Sequence[str]) -> bool:
@@ -77,5 +90,5 @@ def _loads_from_cache(groups: Sequence[str]) -> bool:
     return True
 
 
-def _compile_in_subprocess(group: str) -> None:
-    subprocess.run([sys.executable, "-P", "-c", COMPILE, group], capture_output=True, check=False)
+def _compile_in_subprocess(groups: Sequence[str]) -> None:
+    subprocess.run([sys.executable, "-P", "-c", _COMPILE, *groups], capture_output=True, check=False)

@@ -1,12 +1,11 @@
 """Gives each part its one record, and says so when parts pass that cannot be counted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from lastream import jit
 from lastream.detection.detections import Detections, group_circles, outlined
 from lastream.geometry import Bounds, Circle, Line, Point
 from lastream.notices import NoticeBoard
@@ -16,7 +15,7 @@ from lastream.tracking.diameters import VIEWS_SHAPE, diameters
 from lastream.tracking.identities import Identities
 from lastream.tracking.outlines import Outlines
 from lastream.tracking.track import GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
-from lastream.tracking.tracker import Tracker
+from lastream.tracking.tracker import Tracker, exercise_tracker
 from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
 
 CAPACITY = 4000  # parts that are remembered after they were given up
@@ -248,13 +247,10 @@ class PartCounter:
         return in_view
 
 
-def warm_up_counter(on_compile: Callable[[], None] | None = None) -> None:
-    """Load the kernels, so that none compiles in mid-stream."""
-    jit.load(_exercise_kernels, on_compile)
-
-
 @cache
-def _exercise_kernels() -> None:
+def exercise_counter() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
+    exercise_tracker()
     PartCounter(CountingSettings(), 64, 64).update(
         Detections.of([outlined(np.ones((1, 2), np.float32), (), False, False)], []), 0
     )

@@ -185,7 +185,7 @@ def _advance(
 
 
 @cache
-def exercise_kernels() -> None:
+def exercise_tracker() -> None:
     tracker, hints = Tracker(Bounds.of(0, 0, 64, 64)), Hints()
     hints.place(tracker.predict(0), 0j)
     sightings = Sightings()

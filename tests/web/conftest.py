@@ -8,7 +8,7 @@ from lastream.config import load_config
 from lastream.config.job import Job
 from lastream.runner import prepare_run
 from lastream.sources import open_source
-from lastream.station.kernels import GAUGING, warm_up
+from lastream.station.kernels import kernel_groups, warm_up
 from lastream.station.run import RunOptions
 from tests.peers import free_port
 
@@ -21,7 +21,7 @@ class Line:
         self.url = f"http://127.0.0.1:{self.port}/"
         self.job.write_text(job or "{}", encoding="utf-8")
         config = load_config(self.job)
-        warm_up(["la", GAUGING])
+        warm_up(kernel_groups("la", True))
         self.source = open_source(str(source), config.source, config.simulator)
         self.run = prepare_run(
             self.source, Job(config, checks), RunOptions(out=folder / "run", config_file=self.job, web_port=self.port)

@@ -16,6 +16,7 @@ import time
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import psutil
@@ -25,6 +26,7 @@ from lastream.outputs.segments import segments
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt, BeltSettings
 from tools.benchmarks.plant import Plant, free_port
+from tools.benchmarks.stages import RECIPE
 
 COMMAND = [sys.executable, "-m", "lastream"]
 REPLAY = ["--fast", "--no-display", "--out"]
@@ -33,25 +35,23 @@ QUOTA_GB = 3
 LEAST_UPDATES_A_SECOND = 4
 
 
-def first_result_s(env: dict[str, str]) -> float:
-    """From starting the command to the result of its first frame."""
+def first_result_s(env: dict[str, str], *options: object) -> float:
+    """From starting the command to the end of a run of one frame. Python keeps its bytecode, as for users."""
     with tempfile.TemporaryDirectory() as folder:
-        started = time.time()
-        arguments = ["demo", "--no-display", "--max-frames", "1", "--out", folder]
-        subprocess.run([*COMMAND, *arguments], env=os.environ | env, check=True, capture_output=True)
+        started, own = time.time(), os.environ | {"PYTHONDONTWRITEBYTECODE": "", **env}
+        arguments = map(str, ["run", "sim:", "--no-display", "--max-frames", 1, "--out", folder, *options])
+        subprocess.run([*COMMAND, *arguments], env=own, check=True, capture_output=True)
         about = json.loads(Path(folder, "run.json").read_text())
     return datetime.fromisoformat(about["ended_utc"]).timestamp() - started
 
 
 def print_start_up(with_compile: bool) -> None:
-    started = time.perf_counter()
-    subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
-    print(f"--help: {time.perf_counter() - started:.2f} s")
-    if with_compile:
-        with tempfile.TemporaryDirectory() as cache:
-            print(f"first start, compiling: {first_result_s({'XDG_CACHE_HOME': cache}):.1f} s to the first result")
-    first_result_s({})
-    print(f"later starts: {max(first_result_s({}) for _ in range(3)):.2f} s to the first result (worst of 3)")
+    for name, options in (("counting", ()), ("verdicts", ("--config", RECIPE))):
+        first_result_s({}, *options)
+        print(f"{name}: later starts take {median(first_result_s({}, *options) for _ in range(5)):.2f} s")
+        if with_compile:
+            with tempfile.TemporaryDirectory() as cache:
+                print(f"{name}: the first takes {first_result_s({'XDG_CACHE_HOME': cache}, *options):.1f} s")
 
 
 def peak_rss_mb(process: psutil.Popen) -> float:
@@ -74,6 +74,16 @@ def write_job(folder: Path, config: Path | None, plant: Plant | None) -> Path:
         sections |= {"outputs": plant.outputs, "storage": {"quota_gb": QUOTA_GB}}
     (folder / "job.yaml").write_text(json.dumps(sections))
     return folder / "job.yaml"
+
+
+def address(belt: dict[str, object]) -> str:
+    return "sim:" + ",".join(f"{key}={value}" for key, value in belt.items())
+
+
+def teach(source: str, folder: Path) -> Path:
+    command = [*COMMAND, "teach", f"{source},paced=false", "--no-display", "--out", str(folder / "taught.yaml")]
+    subprocess.run(command, check=True, capture_output=True)
+    return folder / "taught.yaml"
 
 
 def start_viewer(stack: ExitStack, port: int, log: Path) -> Path:
@@ -106,19 +116,21 @@ def run_station(arguments: list[object]) -> float:
 
 def measure(colour: bool, options: argparse.Namespace) -> bool:
     """Prints one run's figures, and gives whether they meet the target."""
-    belt = {"width_px": 1280, "height_px": 720, "fps": 60, "frames": round(60 * options.seconds), "colour": colour}
-    if options.config:
-        belt |= {"min_diameter_px": 80, "max_diameter_px": 80, "bad_share": 0.1}
-    source = "sim:" + ",".join(f"{key}={value}" for key, value in belt.items())
+    belt = {"width_px": options.width, "height_px": options.height, "fps": options.fps, "colour": colour}
+    belt |= {"min_diameter_px": 80, "max_diameter_px": 80} if options.config or options.taught else {}
+    belt |= dict(pair.split("=") for pair in options.belt)
+    good, belt = address(belt), belt | {"frames": round(options.fps * options.seconds)}
+    source = address(belt := belt | {"bad_share": 0.1 * bool(options.config or options.taught)})
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         plant = stack.enter_context(Plant(folder)) if options.plant else None
-        job, out = write_job(folder, options.config, plant), folder / "runs" / "run"
+        config = teach(good, folder) if options.taught else options.config
+        job, out = write_job(folder, config, plant), folder / "runs" / "run"
         headless = [] if options.window else ["--no-display"]
         port = free_port()
         web = [] if options.viewers is None else ["--web", port]
         logs = [start_viewer(stack, port, folder / f"viewer-{n}.log") for n in range(options.viewers or 0)]
-        rss_mb = run_station(["run", source, "--record", "--config", job, "--out", out, *headless, *web])
+        rss_mb = run_station(["run", source, *["--record"] * options.record, "--config", job, "--out", out, *headless, *web])
         viewed = [list(map(int, log.read_text().split())) for log in logs]
         totals = json.loads((out / "run.json").read_text())["totals"]
         rows = list(read_table(out, "frames.csv"))
@@ -134,7 +146,7 @@ def measure(colour: bool, options: argparse.Namespace) -> bool:
     print(f"{'colour' if colour else 'grey'}: {totals['frames']} frames, {totals['dropped']} dropped")
     print(f"  lost by outputs: {lost or 'nothing'}; peak memory {rss_mb:.0f} MB")
     print(f"  parts: {totals['counted']} counted, {sent} passed the middle")
-    if not plant:  # whose quota deletes some
+    if options.record and not plant:  # whose quota deletes some
         share = raw_bytes / (totals["frames"] * belt["width_px"] * belt["height_px"] * (3 if colour else 1))
         print(f"  raw frames: {raw_bytes / 1e9:.2f} GB, {share:.1%} of their pixels")
     if replayed:
@@ -142,7 +154,7 @@ def measure(colour: bool, options: argparse.Namespace) -> bool:
     if received:
         print(f"  received of {totals['counted'] + totals['uncrossed']} records: {received}")
     watched = report_viewers(viewed, totals["duration_s"])
-    for column in ("latency_ms", "wait_ms", "process_ms", "display_ms"):
+    for column in ("latency_ms", "wait_ms", "process_ms", "gauge_ahead_ms", "learn_ms", "display_ms"):
         print(f"  {column}: {spread(rows, column)}")
     whole = not (totals["dropped"] or lost) and totals["counted"] == sent and not (replayed and replayed.returncode)
     return whole and watched and totals["latency_p99_ms"] <= TARGET_P99_MS
@@ -151,6 +163,12 @@ def measure(colour: bool, options: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--fps", type=float, default=60)
+    parser.add_argument("--width", type=int, default=1280)
+    parser.add_argument("--height", type=int, default=720)
+    parser.add_argument("--belt", nargs="*", default=[], metavar="KEY=VALUE", help="more settings of the simulator")
+    parser.add_argument("--taught", action="store_true", help="teach a recipe on good parts first; a tenth are then bad")
+    parser.add_argument("--record", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--window", action="store_true", help="open the window as well; needs a display")
     parser.add_argument("--config", type=Path, help="a job for 20 mm washers at 0.25 mm a pixel; a tenth are bad")
     parser.add_argument("--plant", action="store_true", help="with a PLC, a broker and a disk quota")

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from lastream.appearance.features import BLUE, RED
 from lastream.appearance.file import AppearanceFile
 from lastream.appearance.model import Likeness, Specimen
-from lastream.appearance.training import warm_up_appearance
+from lastream.appearance.training import exercise_appearance
 from lastream.errors import ConfigError
 from lastream.frame import to_8_bits
 from lastream.inspection.check import Check, CheckContext, PartView
@@ -57,7 +57,7 @@ class AppearanceCheck(Check):
         self._needs_colour = np.abs(model.memory.mean[..., [RED, BLUE]]).max() > _COLOURED
         self._size_columns = length_columns(context, "appearance_diameter") if self._diameters else ()
         self.columns = ("appearance_score", *_PLACE_COLUMNS, *self._size_columns)
-        warm_up_appearance()
+        exercise_appearance()
 
     def examine(self, view: PartView) -> Observation:
         self._require_same_camera(view.frame.image)

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from lastream.appearance.training import warm_up_appearance
+from lastream.appearance.training import exercise_appearance
 from lastream.geometry import circle_points
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
@@ -38,7 +38,7 @@ class RingCheck(Check):
     needs_round = False
 
     def __init__(self, context: CheckContext) -> None:
-        warm_up_appearance()  # for the pose
+        exercise_appearance()  # for the pose
         self._rings = Length.all_of(context, "rings", "diameters")
         self.columns = length_columns(context, *(f"ring_{n + 1}_diameter" for n in range(len(self._rings))))
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from lastream.appearance.training import warm_up_appearance
+from lastream.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
@@ -30,7 +30,7 @@ class ToothCheck(Check):
     needs_round = False
 
     def __init__(self, context: CheckContext) -> None:
-        warm_up_appearance()  # for the pose
+        exercise_appearance()  # for the pose
         self._count = context.recipe["teeth"].count
         self._limits = [Length.all_of(context, "teeth", name) for name in CIRCLES]
         self.columns = ("tooth_count", *length_columns(context, *CIRCLES))
