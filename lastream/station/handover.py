@@ -7,9 +7,11 @@ from threading import Condition
 
 from lastream.frame import Frame, MissedPicture
 
+FRESH_NS = 12_000_000  # under a period at 60 fps. One slow frame then costs a faster camera none
+
 
 class Handover:
-    """Holds one frame. Every frame that is never taken counts in the next one's `dropped_before`."""
+    """Every frame that is never taken counts in the next one's `dropped_before`."""
 
     def __init__(self) -> None:
         self.dropped = 0
@@ -31,10 +33,11 @@ class Handover:
             return not any(isinstance(item, Frame) for item in self._items)
 
     def offer(self, frame: Frame) -> None:
-        """For live frames: the newest wins."""
+        """For live frames. It takes the place of all that wait, but for those that a fast camera has only just given."""
         with self._changed:
             if not (self._closed or self.held):
-                self._items.clear()
+                while self._items and not 0 < frame.captured_ns - self._items[0].captured_ns < FRESH_NS:
+                    self._items.popleft()
                 self._add(frame)
 
     def put(self, item: Frame | MissedPicture) -> None:

@@ -20,6 +20,7 @@ from statistics import median
 
 import numpy as np
 import psutil
+import yaml
 
 from lastream.config import load_config
 from lastream.outputs.segments import segments
@@ -69,10 +70,8 @@ def spread(rows: list[dict[str, str]], column: str) -> str:
 
 def write_job(folder: Path, config: Path | None, plant: Plant | None) -> Path:
     """The given job, with the plant's outputs and a quota if there is a plant."""
-    sections = load_config(config).model_dump(mode="json", exclude_unset=True)
-    if plant:
-        sections |= {"outputs": plant.outputs, "storage": {"quota_gb": QUOTA_GB}}
-    (folder / "job.yaml").write_text(json.dumps(sections))
+    sections = {"outputs": plant.outputs, "storage": {"quota_gb": QUOTA_GB}} if plant else {}
+    (folder / "job.yaml").write_text((config.read_text() if config else "") + yaml.safe_dump(sections) * bool(plant))
     return folder / "job.yaml"
 
 
