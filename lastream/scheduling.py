@@ -19,7 +19,7 @@ SWITCH_INTERVAL_S = 0.001  # by default a thread may keep the GIL for 5 ms, whic
 class RightOfWay:
     """Lets the processing thread ask other threads to pause while it works on a live frame.
 
-    It releases the GIL about a hundred times in a frame, and would have to wait each time that another took it.
+    Each kernel releases the GIL, and the thread would have to wait each time that another took it.
     """
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class RightOfWay:
             self._share, self._released_s = share + SHARE_MEMORY * (self._share - share), now_s
 
     def stand_aside(self) -> None:
-        """Wait while there is a claim. Other threads call this between short steps of their work."""
+        """Wait while there is a claim. Other threads call this before a piece of work."""
         if not self._free.is_set():
             self._free.wait(self._claimed_s + MAX_WAIT_S - perf_counter())
 

@@ -19,7 +19,6 @@ from lastream.outputs.output import Event, FrameReport, LateLossError, Message, 
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.segments import RAW_FOLDER, RAW_SUFFIX, pack
 from lastream.outputs.table import Segments
-from lastream.scheduling import stand_aside
 from lastream.sources.opencv import configure_opencv
 
 OVERLAY_FOLDER = "overlay"
@@ -96,7 +95,6 @@ class RawFrames(_Recorder):
         require_free_space(self._folder, self._settings.min_free_mb)
         frame = item.result.frame
         record = pack(frame)
-        stand_aside()
         self._segments.append(lambda: self._folder / f"{frame.index:010}{RAW_SUFFIX}", *record)
         if file := self._segments.file:  # growing the system's page cache costs more than the copy itself
             file.drop_from_cache()
@@ -131,7 +129,6 @@ class OverlayVideo(_Recorder):
         picture = self._display.draw(item)
         item.stamp.mark_drawn()
         _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
-        stand_aside()
         if self._segment and not self._segment.takes(picture.shape, self._limit_bytes - jpeg.size):
             self.close()
         self._segment = self._segment or self._begin(item.result.frame.index, picture.shape, jpeg.size)

@@ -13,7 +13,6 @@ from lastream.geometry import Circle, Point
 from lastream.jit import inline, kernel, uint8
 from lastream.overlay import style
 from lastream.overlay.style import Colour
-from lastream.scheduling import stand_aside
 from lastream.tracking.zone import Region
 
 HALF_WIDTH = 1.0  # of the coloured line
@@ -96,13 +95,11 @@ def draw_line(canvas: Canvas, line: tuple[Point, Point]) -> None:
 
 
 def draw_outline(canvas: Canvas, points: np.ndarray, colour: Colour, thickness: int = 2) -> None:
-    stand_aside()
     corners = np.rint(((points + 0.5) * (canvas.scale_x, canvas.scale_y) - 0.5) * 2**SHIFT).astype(np.int32)
     cv2.polylines(canvas.pixels, [corners], True, colour, thickness, cv2.LINE_8, SHIFT)
 
 
 def draw_circles(canvas: Canvas, circles: Iterable[tuple[Circle, Colour]]) -> None:
-    stand_aside()
     rings = [
         (*canvas.to_screen(circle.x, circle.y), circle.radius * canvas.scale_x, *colour) for circle, colour in circles
     ]
@@ -125,7 +122,6 @@ def draw_label(
 
 def draw_tag(canvas: Canvas, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
     """Centred on a point of the screen, but kept within the picture."""
-    stand_aside()
     rows, columns = canvas.pixels.shape[:2]
     tag = _tag(text, colour, solid, canvas.zoom)[:rows, :columns]
     height, width = tag.shape[:2]

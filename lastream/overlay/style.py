@@ -5,7 +5,6 @@ from functools import cache, lru_cache
 import cv2
 import numpy as np
 
-from lastream.scheduling import stand_aside
 from lastream.verdict import Verdict
 
 Colour = tuple[int, int, int]
@@ -31,7 +30,6 @@ def text_width(text: str, height: int) -> int:
 
 def put_text(image: np.ndarray, text: str, x: int, baseline: int, height: int, colour: Colour) -> None:
     """`height` is that of a capital letter."""
-    stand_aside()
     scale, thickness = _font(height)
     cv2.putText(image, text, (x, baseline), FONT, scale, colour, thickness, cv2.LINE_AA)
 
