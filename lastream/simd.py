@@ -205,6 +205,21 @@ def load_each(_: object, array: _Type, start: _Type, lanes: _Type) -> _Type:
 
 
 @_function_of_kernels
+def load_rows(_: object, array: _Type, start: _Type, pitch: _Type, side: _Type) -> _Type:
+    """A square of elements, row by row."""
+    count = side.literal_value
+    row, kind = VectorType(array.dtype, count), VectorType(array.dtype, count * count)
+
+    def write(code: _Code) -> _Value:
+        builder, (first, step) = code.builder, code.values[1:3]
+        places = code.pointers([builder.add(first, builder.mul(step, step.type(n))) for n in range(count)], start, row)
+        rows = [builder.load(place, align=1) for place in places]
+        return code.pack([builder.extract_element(each, _INDEX(n)) for each in rows for n in range(count)])
+
+    return kind(array, start, pitch, side), _lowering(write)
+
+
+@_function_of_kernels
 def store(_: object, array: _Type, start: _Type, vector: _Type) -> _Type:
     def write(code: _Code) -> None:
         code.builder.store(code.values[2], code.place(vector), align=1)

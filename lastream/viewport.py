@@ -6,7 +6,6 @@ from lastream.config.job import Job
 from lastream.detection.detections import Detection, Detections, outlined
 from lastream.geometry import Circle, Roi
 from lastream.imaging.rectification import Rectification
-from lastream.imaging.sampling import as_points
 from lastream.measurement.material import BeltMarks
 from lastream.part import Contour
 from lastream.segmentation.pattern import BeltPattern
@@ -60,7 +59,9 @@ class Viewport:
         (on_marks, colour), rectification = pattern.predictor(), self.rectification
 
         def cover(positions: np.ndarray) -> np.ndarray:
-            points = rectification.points_from_image(as_points(positions).reshape(-1, 2))
+            points = rectification.points_from_image(
+                np.ascontiguousarray(positions, complex).view(float).reshape(-1, 2)
+            )
             return on_marks((points + 0.5) / cell_px - 0.5).reshape(positions.shape)
 
         return BeltMarks(cover, colour)

@@ -1,5 +1,6 @@
 """`lastream run`, `lastream inspect` for stills, and `lastream cameras`, which lists the sources to run on."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -75,10 +76,13 @@ def inspect(
     pictures = [picture for path in images for picture in pictures_in(path)]
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
     pipeline, failures = Pipeline(job), 0
-    with closing(StillsRun(job, out)) as run:
-        for path in pictures:
+    # The next picture is inspected while the last is saved, as the two take about as long.
+    with closing(StillsRun(job, out)) as run, ThreadPoolExecutor(1) as ahead:
+        pending = [ahead.submit(inspect_still, path, pipeline) for path in pictures[:1]]
+        for number, path in enumerate(pictures, 1):
+            pending += [ahead.submit(inspect_still, each, pipeline) for each in pictures[number : number + 1]]
             try:
-                result = inspect_still(path, pipeline)
+                result = pending.pop(0).result()
             except LastreamError as error:
                 failures += 1
                 complain(str(error))

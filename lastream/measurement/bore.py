@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.geometry import Circle
+from lastream.imaging.sampling import quick_median, quick_quantile
 from lastream.measurement.material import BeltMarks, Patch
 
 _MARGIN = 2.5  # from the wall, in the patch's pixels
@@ -34,9 +35,9 @@ def is_blocked(patch: Patch, bore: Circle, wall_px: float, marks: BeltMarks | No
         is_like_mark = (lighter > 0) == (marks.colour.mean() > patch.belt_level)
         shown &= ~((cv2.dilate(on_marks, np.ones((5, 5), np.uint8)) > 0) & is_like_mark)
     # The belt just beside the rim may be in shadow, and that at the patch's border is mostly not.
-    lit = np.quantile(np.concatenate([crop.pixels[0], crop.pixels[-1]]) * patch.lighter_levels, 0.75).clip(0)
+    lit = max(float(quick_quantile(np.append(crop.pixels[0], crop.pixels[-1]) * patch.lighter_levels, 0.75)), 0)
     lighter -= lit
-    if shown.any() and np.median(lighter[shown]) > max(_PLUG, _PLUG_SHARE * (patch.belt_level + lit)):
+    if shown.any() and quick_median(lighter[shown]) > max(_PLUG, _PLUG_SHARE * (patch.belt_level + lit)):
         return True
     count, labels = cv2.connectedComponents(((lighter + lit < -_DARKER) & (inside > 0)).view(np.uint8))
     is_island = np.bincount(labels[ring], minlength=count) == 0

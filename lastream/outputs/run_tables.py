@@ -144,7 +144,14 @@ class _FrameRow(NamedTuple):
     def cells(self) -> Row:
         timings = (decimal(ms, 3) for ms in (*self.timings_ms, self.stamp.display_ms))
         counts = (self.circles, self.parts_in_view, self.counted)
-        return (self.frame, decimal(self.time_s, 6), self.dropped_before, *timings, *counts, *(decimal(ms, 3) for ms in self.deferred_ms))
+        return (
+            self.frame,
+            decimal(self.time_s, 6),
+            self.dropped_before,
+            *timings,
+            *counts,
+            *(decimal(ms, 3) for ms in self.deferred_ms),
+        )
 
 
 class FramesTable(Table[_FrameRow]):

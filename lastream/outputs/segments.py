@@ -9,6 +9,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -82,7 +83,9 @@ def _unpacked(stamp: np.ndarray, packed: np.ndarray) -> np.ndarray:
     image = (planes[0] if len(planes) == 1 else cv2.merge(list(planes))).view(f"<u{pixel_bytes}").reshape(shape)
     if pixel_bytes == 2:
         image -= 128
-    return np.add.accumulate(image, 0, image.dtype, image)
+    for above, row in pairwise(image):  # several times as fast as np.add.accumulate
+        row += above
+    return image
 
 
 def _checksum(stamp: np.ndarray, packed: np.ndarray) -> int:

@@ -6,11 +6,12 @@ import cv2
 import numpy as np
 
 from lastream.geometry import Circle
+from lastream.imaging.sampling import quick_median
 from lastream.jit import inline, kernel
 from lastream.segmentation.background import spans
 from lastream.segmentation.grid import peak_in, range_round, square
 from lastream.segmentation.rims import Difference, OuterRims, may_be_light
-from lastream.segmentation.shading import SHARP_SHARE, Shading
+from lastream.segmentation.shading import SHARP_SHARE, Shading, has_hue_of_light
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
 BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
@@ -151,11 +152,12 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndar
             objects.append(blob)
             continue
         inside = fill([blob.border], mask.shape) & mask
-        on_it = _standing_out(inside, scene)
+        on_it = _standing_out(blob, inside, scene)
         objects += on_it
         if is_soft:
-            bare = cv2.subtract(inside, cv2.dilate(fill([obj.border for obj in on_it], mask.shape), square(5)))
-            changed = bare if changed is None else cv2.bitwise_or(changed, bare)
+            if on_it:
+                inside = cv2.subtract(inside, cv2.dilate(fill([obj.border for obj in on_it], mask.shape), square(5)))
+            changed = inside if changed is None else cv2.bitwise_or(changed, inside)
     bodies = [body for blob in _outermost(objects, mask.size) for body in _bodies(blob, scene)]
     return _join_tones(bodies, scene), changed
 
@@ -199,9 +201,10 @@ def _bodies(blob: Blob, scene: Foreground) -> list[Blob]:
 def _is_shading(blob: Blob, scene: Foreground, needs_edge: bool = False) -> bool:
     if not blob.may_be_light:
         return False
-    box, inside = blob.inside(scene)
-    tones, belt = (planes[:, *box][:, inside] for planes in (scene.planes, scene.difference.belt))
-    return scene.shading.explains(blob.border, tones, belt, scene.threshold, needs_edge)
+    is_like_light = has_hue_of_light(
+        scene.planes, scene.difference.belt, blob.inside(scene)[1], *blob.box[:2], scene.threshold
+    )
+    return is_like_light and scene.shading.explains(blob.border, scene.threshold, needs_edge)
 
 
 def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
@@ -215,13 +218,18 @@ def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
     )
 
 
-def _standing_out(inside: np.ndarray, scene: Foreground) -> list[Blob]:
-    """The objects that lie on a seam or in a patch of light, or touch one."""
-    cells = inside > 0
-    tone = np.median(scene.planes[:, cells], axis=1)
-    unlike = np.abs(scene.planes - tone[:, None, None]).max(axis=0) > scene.threshold
+def _standing_out(patch: Blob, inside: np.ndarray, scene: Foreground) -> list[Blob]:
+    """The objects that lie on a seam or in a patch of light, or touch one. `inside` masks its cells."""
+    left, top, width, height = patch.box
+    box = np.s_[max(top - 1, 0) : top + height + 2, max(left - 1, 0) : left + width + 2]
+    cells, mask = inside[box] > 0, np.zeros(inside.shape, np.uint8)
+    unlike = np.zeros(cells.shape, bool)
+    for plane in scene.planes:
+        unlike |= np.abs(plane[box] - np.float32(quick_median(plane[box][cells]))) > scene.threshold
+    if np.count_nonzero(unlike & cells) < 4:
+        return []
     # The opening takes off the band's own edges, whose tone lies between its and the belt's.
-    mask = cv2.morphologyEx((unlike & cells).astype(np.uint8), cv2.MORPH_OPEN, square(2))
+    mask[box] = cv2.morphologyEx((unlike & cells).view(np.uint8), cv2.MORPH_OPEN, square(2))
     blobs = _trace(mask, scene)
     return [blob for blob in blobs if not (blob.is_soft or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
 

@@ -57,5 +57,7 @@ def exercise_patterns() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
     planes = np.full((1, 64, 64), 200, np.uint8)
     planes[..., ::8] = 100
-    BeltSurface(Grid(64, 64, None), 20.0).start(planes, [Circle(32.0, 32.0, 10.0)])
+    surface = BeltSurface(Grid(64, 64, None), 20.0)
+    surface.start(planes, [Circle(32.0, 32.0, 10.0)])
+    surface.patterns[0].predictor()[0](np.zeros((1, 2)))
     bgr_planes(read_only(np.zeros((3, 8, 8), np.uint8)))

@@ -12,10 +12,28 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.jit import inline, int32, kernel
+from lastream.jit import float32, inline, int16, int32, kernel, uint8, uint32, uint64
 from lastream.segmentation.grid import square
 from lastream.segmentation.repeats import Repeats, Step
 from lastream.segmentation.rims import LEAST_CONTRAST
+from lastream.simd import (
+    LANES,
+    Vector,
+    bits,
+    convert,
+    count_bits,
+    first_bit,
+    full,
+    gather,
+    lane,
+    load,
+    load_rows,
+    pick,
+    ramp,
+    store,
+    view,
+    where,
+)
 
 BLOCK = 4  # the cells in a square of this side share their steps
 VOTERS = 8  # the nearest copies that are in view
@@ -23,7 +41,6 @@ QUORUM = 0.45  # of them must show a mark, as objects may hide the others
 DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
 LEAST_CELLS = 32  # with fewer in marks there is no pattern
 EDGE_SHARE = 0.25  # of its depth, at the edge of a mark
-MOST_POINTS = 32_000  # OpenCV remaps no more rows at once
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
 
 # A cell's state is a sum of these.
@@ -60,49 +77,114 @@ class Relief(NamedTuple):
         return cls(tones, levels, cv2.subtract(levels, tones), covered)
 
 
-@kernel
-def poll_copies(
-    relief: Relief, nearby: np.ndarray, copies: np.ndarray, grain: int, states: np.ndarray, fills: np.ndarray
-) -> None:
-    """Set the state of each cell that is sunk or covered, and in `fills` the belt's level over it.
+def _packed(relief: Relief) -> np.ndarray:
+    """A word for each cell: its level, its depth, the greatest depth within a cell of it, and whether it is covered.
 
-    `nearby` holds the greatest depth within a cell of each place, and `copies` the shifts in x and y for each block.
+    A border of BLOCK covered cells saves the kernels their tests for the edge of the view.
     """
-    tones, levels, depths, covered = relief
-    rows, columns = tones.shape
-    for row in range(rows):
-        for column in range(columns):
-            if depths[row, column] < grain and not covered[row, column]:
-                continue
-            tone, own = int32(tones[row, column]), int32(levels[row, column])
-            shifts = copies[row // BLOCK, column // BLOCK]
-            voters = expected = exact = shown = ranked = 0
-            for n in range(len(shifts)):
-                i, j = row + shifts[n, 1], column + shifts[n, 0]
-                if voters < VOTERS and 0 <= i < rows and 0 <= j < columns and not covered[i, j]:
-                    voters += 1
-                    level = int32(levels[i, j])
-                    least = max(min(own, level) - tone, DEPTH_PLAY * grain)
-                    if DEPTH_PLAY * nearby[i, j] >= least:
-                        ranked = _insert(ranked, expected, level)
-                        expected += 1
-                        exact += DEPTH_PLAY * depths[i, j] >= least
-                        shown += DEPTH_PLAY * (level - tone) >= nearby[i, j]
-            needed = max(QUORUM * voters, min(voters, 2), 1)
-            if expected >= needed:
-                states[row, column] = EXPECTED + EXACT * (exact >= needed) + SHOWN * (shown >= needed)
-                # Between two light objects the closing is too high, so the copies' median bounds it.
-                fills[row, column] = min(own, ranked >> 8 * (expected // 2) & 255)
+    words = cv2.merge([relief.levels, relief.depths, cv2.dilate(relief.depths, square(3)), relief.covered])
+    return cv2.copyMakeBorder(words, BLOCK, BLOCK, BLOCK, BLOCK, cv2.BORDER_CONSTANT, value=(0, 0, 0, 1)).view(
+        np.uint32
+    )[..., 0]
 
 
 @inline
-def _insert(ranked: int, count: int, level: int) -> int:
-    """Up to eight levels are kept in order as the bytes of one number, since a kernel cannot allocate a list."""
-    at = 0
-    while at < count and ranked >> 8 * at & 255 < level:
-        at += 1
-    lower = ranked & (1 << 8 * at) - 1
-    return (ranked - lower) << 8 | level << 8 * at | lower
+def _unpacked(words: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    return (
+        convert(words & 255, int16),
+        convert(words >> 8 & 255, int16),
+        convert(words >> 16 & 255, int16),
+        words >> 24 > 0,
+    )
+
+
+@inline
+def _block_at(words: np.ndarray, row: int, column: int) -> Vector:
+    """The cells of a block, one in each lane. One that lies outside the view is of the border."""
+    rows, columns = words.shape
+    at = min(max(row + BLOCK, 0), rows - BLOCK) * columns + min(max(column + BLOCK, 0), columns - BLOCK)
+    return load_rows(words, at, columns, BLOCK)
+
+
+@kernel
+def poll_copies(
+    words: np.ndarray,
+    tones: np.ndarray,
+    copies: np.ndarray,
+    grain: int,
+    ranked: np.ndarray,
+    states: np.ndarray,
+    fills: np.ndarray,
+) -> None:
+    """Set the state of each cell that is sunk or covered, and in `fills` the belt's level over it.
+
+    `words` are `_packed`, and `copies` has the shifts in x and y for each block. `ranked` is scratch space.
+    """
+    rows, columns = tones.shape
+    down, across = ramp(int32, LANES) >> 2, ramp(int32, LANES) & 3
+    for row in range(0, rows, BLOCK):
+        for column in range(0, columns, BLOCK):
+            own, depth, _, covered = _unpacked(_block_at(words, row, column))
+            wanted = ((depth >= grain) | covered) & (row + down < rows) & (column + across < columns)
+            if not bits(wanted):
+                continue
+            at = where(wanted, (row + down) * columns + column + across, 0)
+            tone, shifts = convert(gather(tones, at, uint8), int16), copies[row // BLOCK, column // BLOCK]
+            voters = expected = exact = shown = full(0, int16, LANES)
+            for k in range(VOTERS):
+                store(ranked, k * LANES, full(255, int16, LANES))
+            for n in range(len(shifts)):
+                level, depth, nearby, covered = _unpacked(_block_at(words, row + shifts[n, 1], column + shifts[n, 0]))
+                votes, least = (voters < VOTERS) & ~covered, max(min(own, level) - tone, DEPTH_PLAY * grain)
+                agrees = votes & (DEPTH_PLAY * nearby >= least)
+                voters, expected = voters + convert(votes, int16), expected + convert(agrees, int16)
+                exact += convert(agrees & (DEPTH_PLAY * depth >= least), int16)
+                shown += convert(agrees & (DEPTH_PLAY * (level - tone) >= nearby), int16)
+                _insert(ranked, where(agrees, level, 255))
+                if not bits(wanted & (voters < VOTERS)):
+                    break
+            needed = max(convert(QUORUM * convert(voters, float32) + 0.999, int16), max(min(voters, 2), 1))
+            state = EXPECTED + EXACT * convert(exact >= needed, int16) + SHOWN * convert(shown >= needed, int16)
+            # Between two light objects the closing is too high, so the copies' median bounds it.
+            fill = min(own, gather(ranked, convert(expected >> 1, int32) * LANES + ramp(int32, LANES), int16))
+            lanes = bits(wanted & (expected >= needed))
+            while lanes:
+                i, lanes = first_bit(lanes), lanes & lanes - uint64(1)
+                cell = row + i // BLOCK, column + i % BLOCK
+                states[cell], fills[cell] = lane(state, i), lane(fill, i)
+
+
+@inline
+def _insert(ranked: np.ndarray, levels: Vector) -> None:
+    """Into rows that are in order in each lane. The greatest drops out."""
+    for k in range(VOTERS):
+        row = load(ranked, k * LANES, LANES)
+        store(ranked, k * LANES, min(row, levels))
+        levels = max(row, levels)
+
+
+@kernel
+def _find_marked(words: np.ndarray, copies: np.ndarray, points: np.ndarray, least: float, marked: np.ndarray) -> None:
+    """Whether the nearest copies of each point, as x and y in cells, are deeper than `least`."""
+    (rows, columns), last = words.shape, 2 * copies.shape[2] - 2
+    numbers = 2 * ramp(int32, LANES)
+    for n in range(len(points)):
+        row, column = (
+            int(min(max(points[n, 1] / BLOCK, 0), len(copies) - 1)),
+            int(min(max(points[n, 0] / BLOCK, 0), copies.shape[1] - 1)),
+        )
+        shifts = gather(copies[row, column], min(numbers, last), int32)
+        x = min(max(points[n, 0] + BLOCK + convert(shifts << 16 >> 16, float32), 0), columns - 2)
+        y = min(max(points[n, 1] + BLOCK + convert(shifts >> 16, float32), 0), rows - 2)
+        left, top = convert(x, int32), convert(y, int32)
+        right, down, at = x - convert(left, float32), y - convert(top, float32), top * columns + left
+        depth, nearest = full(0, float32, LANES), where(down < 0.5, at, at + columns) + convert(right >= 0.5, int32)
+        for offset, share in ((0, 1 - down), (columns, down)):
+            pairs = view(gather(words, at + offset, uint64), int32) >> 8 & 255
+            first, second = convert(pick(pairs, 0, 2), float32), convert(pick(pairs, 1, 2), float32)
+            depth += share * (first + right * (second - first))
+        shown = (numbers <= last) & (gather(words, nearest, uint32) >> 24 == 0)
+        marked[n] = count_bits(bits(shown & (depth > least))) >= max(QUORUM * count_bits(bits(shown)), 1)
 
 
 class Marks(NamedTuple):
@@ -134,7 +216,7 @@ class Marks(NamedTuple):
 class BeltPattern:
     """Marks that repeat by one or two steps. They are darker than the belt, or else all `light`."""
 
-    _relief: Relief  # of the frame last erased
+    _words: np.ndarray  # of the frame last erased
 
     def __init__(self, steps: list[Step], light: bool, marks: Marks, widest_cells: int) -> None:
         self.steps, self.light, self._marks = steps, light, marks
@@ -153,10 +235,10 @@ class BeltPattern:
         """The planes without the marks, and the state of each cell. `covered` masks the parts."""
         planes, marks = ~planes if self.light else planes.copy(), self._marks
         relief = Relief.of(grey(planes), covered, marks.level, self._side, self._line)
-        self._relief = relief
+        self._words = words = _packed(relief)
         grain = round(max(LEAST_CONTRAST, GRAIN_SHARE * marks.depth))
         states, fills = np.zeros((2, *covered.shape), np.uint8)
-        poll_copies(relief, cv2.dilate(relief.depths, square(3)), self._copies, grain, states, fills)
+        poll_copies(words, relief.tones, self._copies, grain, np.empty((VOTERS, LANES), np.int16), states, fills)
         # A sliver that is only near a mark is the mark's edge. Anything thicker is an object of the same tone.
         near = (states & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN) & (relief.depths >= grain)
         thick = cv2.dilate(cv2.erode(near.view(np.uint8), square(2)), square(2), anchor=(0, 0))
@@ -167,18 +249,12 @@ class BeltPattern:
 
     def predictor(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
         """For the frame last erased: whether points (n, 2) in cells lie on a mark, hidden or not; its colour."""
-        relief, copies, marks = self._relief, self._copies[:, :, : 2 * VOTERS], self._marks
+        words, copies, marks = self._words, self._copies, self._marks
 
         def on_marks(points: np.ndarray) -> np.ndarray:
-            if len(points) > MOST_POINTS:
-                return np.concatenate([on_marks(points[:MOST_POINTS]), on_marks(points[MOST_POINTS:])])
-            columns, rows = (points // BLOCK).astype(int).T
-            own = copies[rows.clip(0, len(copies) - 1), columns.clip(0, copies.shape[1] - 1)]
-            places = (points[:, None] + own).astype(np.float32)
-            depths = cv2.remap(relief.depths, places, None, cv2.INTER_LINEAR)
-            shown = cv2.remap(relief.covered, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, 1) == 0
-            votes = np.count_nonzero(shown & (depths > EDGE_SHARE * marks.depth), axis=1)
-            return np.asarray(votes >= np.maximum(QUORUM * np.count_nonzero(shown, axis=1), 1))
+            marked = np.empty(len(points), bool)
+            _find_marked(words, copies, np.ascontiguousarray(points, float), EDGE_SHARE * marks.depth, marked)
+            return marked
 
         colour = (marks.level - marks.depth) * marks.tint
         return on_marks, 255 - colour if self.light else colour

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from lastream.imaging.sampling import quick_median
 from lastream.segmentation.blobs import FAINT, Blob, Foreground, fill
 from lastream.segmentation.grid import square
 from lastream.segmentation.pattern import BeltPattern
@@ -18,7 +19,9 @@ def mend(blobs: list[Blob], scene: Foreground, pattern: BeltPattern, erased: np.
     pieces: list[Blob] = []
     for blob in blobs:
         # A camera's sharpening leaves a faint halo beside each mark, and the ribs between them glint.
-        if not (_is_thin(blob, scene) and np.median(blob.along(scene.difference.contrast)) < FAINT * scene.threshold):
+        if not (
+            _is_thin(blob, scene) and quick_median(blob.along(scene.difference.contrast)) < FAINT * scene.threshold
+        ):
             (pieces if blob.is_dark != pattern.light and blob.along(near).any() else whole).append(blob)
     joined = _join_across(pieces, erased, reach, scene)
     return whole + [blob for blob in joined if blob.radius_cells > reach or not _is_thin(blob, scene)]

@@ -222,8 +222,8 @@ class Segmenter:
 @cache
 def exercise_segmenter() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
-    image = np.zeros((64, 64), np.uint8)
-    image[20:22, 20:40], segmenter, circles = 200, Segmenter(64, 64), [Circle(50.0, 50.0, 8.0)]
+    image = np.full((64, 64), 100, np.uint8)
+    image[20:22, 20:40], segmenter, circles = 60, Segmenter(64, 64), [Circle(50.0, 50.0, 8.0)]
     for _ in range(ROUND_FRAMES):
         segmenter.segment(image, circles, group_circles(circles))
 

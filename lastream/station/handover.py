@@ -19,7 +19,7 @@ class Handover:
         self._changed = Condition()
         self._items: deque[Frame | MissedPicture] = deque()
         self._last_index = -1
-        self._closed = False
+        self._closed = self._is_behind = False
 
     @property
     def finished(self) -> bool:
@@ -33,11 +33,14 @@ class Handover:
             return not any(isinstance(item, Frame) for item in self._items)
 
     def offer(self, frame: Frame) -> None:
-        """For live frames. It takes the place of all that wait, but for those that a fast camera has only just given."""
+        """For live frames. The newest wins, unless those that wait have only just come from a fast camera."""
         with self._changed:
             if not (self._closed or self.held):
-                while self._items and not 0 < frame.captured_ns - self._items[0].captured_ns < FRESH_NS:
-                    self._items.popleft()
+                if self._items and (
+                    self._is_behind or not 0 < frame.captured_ns - self._items[0].captured_ns < FRESH_NS
+                ):
+                    self._items.clear()
+                    self._is_behind = True
                 self._add(frame)
 
     def put(self, item: Frame | MissedPicture) -> None:
@@ -52,7 +55,7 @@ class Handover:
             self._changed.wait_for(lambda: self._items or self._closed, timeout_s)
             if not self._items:
                 return None
-            item = self._items.popleft()
+            item, self._is_behind = self._items.popleft(), False
             self._changed.notify_all()
             missed, self._last_index = max(0, item.index - self._last_index - 1), item.index
             self.dropped += missed + isinstance(item, MissedPicture)

@@ -10,6 +10,7 @@ from lastream.frame import Frame
 from lastream.sources import Source, SourceSettings, open_source
 from lastream.station import watchdog
 from lastream.station.capture import Capture, Pace
+from lastream.station.handover import Handover
 from tests.runs import sim
 
 PATIENCE_S = 20
@@ -354,3 +355,11 @@ def test_stop_closes_the_source_whether_or_not_it_was_started(start):
     for capture in (start(running).capture, start(waiting).capture, Capture(unused)):
         capture.stop()
     wait_until(lambda: running.closed and waiting.closed and unused.closed)
+
+
+@pytest.mark.parametrize(("period_ms", "count", "taken"), [(4, 3, [0, 1, 2]), (4, 6, [5]), (17, 2, [1])])
+def test_one_slow_frame_costs_a_fast_camera_none_but_a_stall_leaves_the_newest(period_ms, count, taken):
+    handover = Handover()
+    for index in range(count):
+        handover.offer(Frame(np.zeros((1, 1), np.uint8), index, captured_ns=index * period_ms * 1_000_000))
+    assert [frame.index for frame in iter(lambda: handover.take(0), None)] == taken

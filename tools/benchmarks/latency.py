@@ -22,7 +22,6 @@ import numpy as np
 import psutil
 import yaml
 
-from lastream.config import load_config
 from lastream.outputs.segments import segments
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt, BeltSettings
@@ -129,7 +128,9 @@ def measure(colour: bool, options: argparse.Namespace) -> bool:
         port = free_port()
         web = [] if options.viewers is None else ["--web", port]
         logs = [start_viewer(stack, port, folder / f"viewer-{n}.log") for n in range(options.viewers or 0)]
-        rss_mb = run_station(["run", source, *["--record"] * options.record, "--config", job, "--out", out, *headless, *web])
+        rss_mb = run_station(
+            ["run", source, *["--record"] * options.record, "--config", job, "--out", out, *headless, *web]
+        )
         viewed = [list(map(int, log.read_text().split())) for log in logs]
         totals = json.loads((out / "run.json").read_text())["totals"]
         rows = list(read_table(out, "frames.csv"))
@@ -166,7 +167,9 @@ def main() -> int:
     parser.add_argument("--width", type=int, default=1280)
     parser.add_argument("--height", type=int, default=720)
     parser.add_argument("--belt", nargs="*", default=[], metavar="KEY=VALUE", help="more settings of the simulator")
-    parser.add_argument("--taught", action="store_true", help="teach a recipe on good parts first; a tenth are then bad")
+    parser.add_argument(
+        "--taught", action="store_true", help="teach a recipe on good parts first; a tenth are then bad"
+    )
     parser.add_argument("--record", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--window", action="store_true", help="open the window as well; needs a display")
     parser.add_argument("--config", type=Path, help="a job for 20 mm washers at 0.25 mm a pixel; a tenth are bad")
