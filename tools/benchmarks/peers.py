@@ -29,7 +29,7 @@ def hough(radii: Radii, alt: bool) -> Finder:
     return find
 
 
-def edcircles(radii: Radii, gradient_threshold: int) -> Finder:
+def edcircles(radii: Radii, gradient_threshold: int, roundness: float = _ROUND) -> Finder:
     """OpenCV's default threshold is 20. A higher one is faster, and loses faint rims."""
     if not hasattr(cv2, "ximgproc"):
         sys.exit("EDCircles needs OpenCV's contrib modules: uv run --with opencv-contrib-python-headless ...")
@@ -43,7 +43,7 @@ def edcircles(radii: Radii, gradient_threshold: int) -> Finder:
         table = np.zeros((0, 6)) if found is None else np.reshape(found, (-1, 6))
         axes = table[:, 3:5] + table[:, 2:3]  # a circle has no axes, and an ellipse no radius
         radius = axes.mean(axis=1)
-        keep = (axes.min(axis=1) >= _ROUND * axes.max(axis=1)) & (radius >= radii[0]) & (radius <= radii[1])
+        keep = (axes.min(axis=1) >= roundness * axes.max(axis=1)) & (radius >= radii[0]) & (radius <= radii[1])
         return np.column_stack([table[:, :2], radius])[keep]
 
     return find
@@ -60,6 +60,22 @@ def contours(radii: Radii, level: int = 120) -> Finder:
         return [circle for circle in circles if radii[0] <= circle[2] <= radii[1]]
 
     return find
+
+
+def tracked_count(images: Sequence[np.ndarray], line_x: float, radii: Radii, threshold: int, blur_px: int) -> int:
+    """The usual open-source counter: EDCircles' circles and ovals, ByteTrack, and supervision's line."""
+    import supervision  # these two are heavy, and only this peer needs them
+    from trackers import ByteTrackTracker
+
+    find, tracker, ends = edcircles(radii, threshold, 0.0), ByteTrackTracker(), (0, len(images[0]))
+    line = supervision.LineZone(*(supervision.Point(line_x, y) for y in ends), [supervision.Position.CENTER])
+    for image in images:
+        circles = np.asarray(find(cv2.GaussianBlur(grey(image), (blur_px, blur_px), 0)))
+        corners = np.hstack([circles[:, :2] - circles[:, 2:], circles[:, :2] + circles[:, 2:]])
+        boxes = supervision.Detections(corners, confidence=np.ones(len(circles)), class_id=np.zeros(len(circles), int))
+        tracks = tracker.update(boxes.with_nms(0.4))
+        line.trigger(tracks[tracks.tracker_id >= 0])
+    return abs(line.in_count - line.out_count)
 
 
 def canny(image: np.ndarray) -> list[list[float]]:
