@@ -35,6 +35,7 @@ _MIN_JUDGED_RADIUS = 11.0  # at a coarse level, a smaller hexagon looks round
 _MIN_PLAIN_RADIUS = 7.0  # from quarter resolution on, a smaller rim is left to finer levels unless it is toothed
 _MIN_NOISY_RADIUS, _MIN_FINER_CONTRAST = 5.0, 3.0  # the limit instead, if the next finer level has less contrast
 _SHARP, _BLURRED = 0.95, 1.7  # with less blur a finer level measures better, and with more a coarser one
+_GREY_SHARE = 0.5  # of an edge's slope in luma; less in chroma adds under an eighth to its strength
 _FEWEST_RAYS = 32
 _WANTED_SIGMA, _CLEAR_CONTRAST = 0.015, 8.0  # a less certain radius with less contrast is measured on more rays
 _MAX_MOVES, _SETTLED_PX = 3, 0.2  # rays cast from further off the centre smear the profile, so they are cast again
@@ -125,7 +126,7 @@ def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_ca
     rim, is_circle, direction = rims[TRIAL], False, 0
     needs_capture = not is_captured
     while True:
-        image = level_of(pyramid, rim.level)
+        image = _image_for(pyramid, rim)
         may_judge = rim.is_toothed or direction > 0 or rim.hint != NO_HINT or _is_large_enough(pyramid, rim)
         if needs_capture and not capture(image, rim, probe):
             return is_circle
@@ -144,6 +145,14 @@ def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_ca
             direction = next_direction
         _move_to_level(rim, rim.level + (direction if may_judge else -1))
         needs_capture = not is_circle
+
+
+@inline
+def _image_for(pyramid: Pyramid, rim: Record) -> Level:
+    """Between its reviews, a hint whose edge hardly shows in colour is measured in luma alone, at a third of the cost."""
+    image, chroma = level_of(pyramid, rim.level), rim.polarity[1] ** 2 + rim.polarity[2] ** 2
+    is_grey = rim.age % REVIEW_FRAMES != 0 and chroma < (_GREY_SHARE * rim.polarity[0]) ** 2
+    return Level(image.planes[: 1 if is_grey else 3], image.gains, image.noise)
 
 
 @step

@@ -198,6 +198,8 @@ class Marks(NamedTuple):
 
     @classmethod
     def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int) -> "Marks | None":
+        if min(hidden.shape) < 2 * BLOCK:
+            return None
         relief, visible = Relief.of(grey(planes), hidden, 0, side), hidden == 0
         depths = relief.depths * visible
         deep = depths > max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * LEAST_CONTRAST)

@@ -1,8 +1,10 @@
 """What the sources that OpenCV reads share: its options, timestamps and live reading."""
 
+import ctypes
 import time
 from abc import abstractmethod
 from collections import deque
+from contextlib import suppress
 from statistics import median
 from typing import Any
 
@@ -28,6 +30,9 @@ def configure_opencv() -> None:
     log: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.10 has setLogLevel at its top level
     log.setLogLevel(LOG_LEVEL_SILENT)
     set_opencv_options()
+    # A program that has already opened a video is past the options, so FFmpeg is told too, where it is linked in.
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(getattr(cv2, "_native", cv2).__file__).av_log_set_callback(None)
 
 
 def fourcc_text(code: float) -> str:

@@ -174,3 +174,10 @@ def test_any_picture_can_be_searched_for_a_pattern(size, kind):
     if kind == "stripes":
         image[:, np.arange(size[1]) % 6 > 1] = 200
     assert not any(part.verdict == "PASS" for part in Pipeline(JOB).inspect(image).parts)
+
+
+@pytest.mark.parametrize("shape", [(1, 333), (2, 67), (200, 2), (7, 90)])
+def test_a_sliver_of_a_striped_picture_has_no_pattern(shape):
+    image = np.random.default_rng(0).normal(60, 2, shape).astype(np.uint8)
+    image[:, ::8] = image[::8] = 200
+    assert pipeline().inspect(image).belt_marks is None

@@ -7,6 +7,7 @@ import socketserver
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -99,6 +100,21 @@ def test_the_libraries_own_logs_do_not_quote_the_password(closed_port):
     command = [sys.executable, "-c", program, f"rtsp://admin:hunter2@127.0.0.1:{closed_port}/main"]
     run = subprocess.run(command, env=os.environ | verbose, capture_output=True, text=True)
     assert "refused" in run.stderr and "hunter2" not in run.stdout + run.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="FFmpeg is a plug-in there")
+def test_ffmpeg_is_silent_in_a_program_that_has_opened_a_video_before(closed_port):
+    program = """if True:
+        import sys, cv2
+        cv2.VideoCapture("recordings/washers.mp4").read()
+        from lastream.sources.opencv import configure_opencv
+        configure_opencv()
+        cv2.VideoCapture(sys.argv[1], cv2.CAP_FFMPEG)
+    """
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("OPENCV_")}
+    command = [sys.executable, "-c", program, f"rtsp://127.0.0.1:{closed_port}/main"]
+    run = subprocess.run(command, env=plain, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
+    assert run.stdout + run.stderr == ""
 
 
 INTERRUPTED_WHILE_OPENING = """

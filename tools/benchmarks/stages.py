@@ -45,7 +45,9 @@ CASES = [
     Case("Verdicts, 12 parts", WASHERS, RECIPE, 6),
     Case("Verdicts, 70 parts", WASHERS | CROWD, RECIPE, 3),
     Case("Verdicts, 12 parts, colour", WASHERS | {"colour": True}, RECIPE, 3.5),
-    Case("Verdicts, 1,000 parts in 2560x1440", THOUSAND, {"part": {"outer_diameter_px": {"min": 35, "max": 41}}}, 0, 120),
+    Case(
+        "Verdicts, 1,000 parts in 2560x1440", THOUSAND, {"part": {"outer_diameter_px": {"min": 35, "max": 41}}}, 0, 120
+    ),
 ]
 
 
