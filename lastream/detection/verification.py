@@ -149,7 +149,7 @@ def _verify_over_levels(pyramid: Pyramid, rims: np.ndarray, probe: Record, is_ca
 
 @inline
 def _image_for(pyramid: Pyramid, rim: Record) -> Level:
-    """Between its reviews, a hint whose edge hardly shows in colour is measured in luma alone, at a third of the cost."""
+    """Between its reviews, a hint that hardly shows in colour is measured in luma alone, at a third of the cost."""
     image, chroma = level_of(pyramid, rim.level), rim.polarity[1] ** 2 + rim.polarity[2] ** 2
     is_grey = rim.age % REVIEW_FRAMES != 0 and chroma < (_GREY_SHARE * rim.polarity[0]) ** 2
     return Level(image.planes[: 1 if is_grey else 3], image.gains, image.noise)
