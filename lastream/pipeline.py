@@ -157,7 +157,9 @@ class Pipeline:
 
         # Measure, check and judge the parts that were recorded.
         parts = count.parts
-        marks = viewport.marks(segmenter.patterns[0], segmenter.cell_px) if segmenter and segmenter.patterns else None
+        marks = None
+        if segmenter and segmenter.patterns:
+            marks = viewport.marks(frame, segmenter.patterns[0], segmenter.cell_px)
         if self._inspector:
             self._inspector.measure(frame, count.in_view, parts, marks)
             self._inspector.check(parts)

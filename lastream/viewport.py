@@ -1,11 +1,14 @@
 """The part of the image in which objects are looked for, and the way between its pixels and the image's."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lastream.config.job import Job
 from lastream.detection.detections import Detection, Detections, outlined
+from lastream.frame import Frame
 from lastream.geometry import Circle, Roi
 from lastream.imaging.rectification import Rectification
+from lastream.imaging.sampling import as_positions
 from lastream.measurement.material import BeltMarks
 from lastream.part import Contour
 from lastream.segmentation.pattern import BeltPattern
@@ -54,17 +57,22 @@ class Viewport:
         objects = [self._to_image(each, [moved[rim] for rim in each.rims], border_px) for each in found.objects]
         return in_image, Detections.of(objects, found.numbers)
 
-    def marks(self, pattern: BeltPattern, cell_px: int) -> BeltMarks:
+    def marks(self, frame: Frame, pattern: BeltPattern, cell_px: int) -> BeltMarks:
         """From the picture's cells to the image."""
-        (on_marks, colour), rectification = pattern.predictor(), self.rectification
+        predictor, rectification = pattern.predictor(), self.rectification
+
+        def in_cells(positions: ArrayLike) -> np.ndarray:
+            points = np.ascontiguousarray(positions, complex).view(float).reshape(-1, 2)
+            return (rectification.points_from_image(points) + 0.5) / cell_px - 0.5
 
         def cover(positions: np.ndarray) -> np.ndarray:
-            points = rectification.points_from_image(
-                np.ascontiguousarray(positions, complex).view(float).reshape(-1, 2)
-            )
-            return on_marks((points + 0.5) / cell_px - 0.5).reshape(positions.shape)
+            return predictor.on_marks(in_cells(positions)).reshape(positions.shape)
 
-        return BeltMarks(cover, colour)
+        def copies(place: complex) -> np.ndarray:
+            points = (predictor.copies_of(in_cells(place)[0]) + 0.5) * cell_px - 0.5
+            return as_positions(rectification.points_to_image(points))
+
+        return BeltMarks(cover, copies, predictor.colour, frame)
 
     def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
         """In an oblique view, the outline of each round object."""

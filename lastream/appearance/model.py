@@ -27,7 +27,8 @@ class Specimen(NamedTuple):
     white_level: int
     rough: Circle  # where it was found
     others: Sequence[np.ndarray] = ()  # the polygons of parts that touch it
-    bore: float = 0.0  # its radius, as a share of the part's; only training uses it
+    bore: float = 0.0  # its radius, as a share of the part's
+    on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
 
 
 class Unwrapped(NamedTuple):
@@ -52,6 +53,8 @@ class Form(NamedTuple):
         picture = self.picture(specimen)
         pose = picture.scaled_to(picture.centred(), self.profile) if rescale else picture.centred()
         rings, covered = picture.unwrap(pose)
+        if specimen.on_marks is not None:
+            picture.erase_marks(rings, pose, specimen.on_marks, specimen.bore)
         if covered is None:
             return Unwrapped(pose, Look.of(rings), None, 0.0)
         ignored = np.asarray(covered.reshape(ROWS, CELL, COLUMNS, CELL).any(axis=(1, 3)))

@@ -32,6 +32,11 @@ _PRINT_ROUGHNESS = 60.0  # a ring with a larger mean square step along it crosse
 _LOG_SCALES, _SCALE_PRIOR = np.linspace(-0.2, 0.2, 41), 8.0
 _COVER_PX, _COVER_RADII = 2.0, 0.04  # how far beyond its outline a neighbour shows
 
+# The square round a part, in radii from its centre, on which the belt's marks are given.
+_SIDE, _SPAN = 49, 1.2
+SURROUNDINGS = np.linspace(-_SPAN, _SPAN, _SIDE) + 1j * np.linspace(-_SPAN, _SPAN, _SIDE)[:, None]
+_EDGE_RADII = 0.04  # how far a mark beside the material blurs into it
+
 
 class PartPicture:
     """The pixels round one part. `usual_radius` decides how far they are shrunk, so that all are shrunk alike.
@@ -93,6 +98,14 @@ class PartPicture:
         """Bytes of shape (RINGS, ANGLES, channels), and a mask of those that other parts cover."""
         grid = self._grid(pose, RHO, ANGLES)
         return self._painted_out(np.atleast_3d(sample(self._crop.pixels, grid)), grid)
+
+    def erase_marks(self, rings: np.ndarray, pose: Circle, on_marks: np.ndarray, bore: float) -> None:
+        """Paint the belt's marks out of the rings beyond the rim, and out of those in a bore of this share of it."""
+        rough, grid = self._rough, self._crop.to_image(self._grid(pose, RHO, ANGLES))
+        cells = ((grid - complex(rough.x, rough.y)) / rough.radius + _SPAN * (1 + 1j)) * ((_SIDE - 1) / (2 * _SPAN))
+        marked = sample(cv2.dilate(on_marks.view(np.uint8), np.ones((3, 3), np.uint8)), cells, cv2.INTER_NEAREST) > 0
+        marked[((bore and bore + _EDGE_RADII) < RHO) & (RHO < 1 - _EDGE_RADII)] = False
+        _paint_out(rings, marked)
 
     def _rings(self, pose: Circle) -> np.ndarray:
         grid = self._grid(pose, _PROFILE_RHO, _PROFILE_ANGLES)
@@ -157,14 +170,16 @@ def _lay_grid(
 @kernel
 def _paint_out(rings: np.ndarray, covered: np.ndarray) -> None:
     """Give the covered samples the mean colour of the rest of their ring, so that a neighbour leaves no edge."""
-    for i in range(len(rings)):
-        for channel in range(rings.shape[2]):
+    for channel in range(rings.shape[2]):
+        mean = -1
+        for i in range(len(rings) - 1, -1, -1):
             total = count = 0
             for j in range(rings.shape[1]):
                 total, count = total + rings[i, j, channel] * (not covered[i, j]), count + (not covered[i, j])
-            for j in range(rings.shape[1] if 0 < count < rings.shape[1] else 0):
+            mean = (total + count // 2) // count if count else mean  # or else that of the ring round it
+            for j in range(rings.shape[1] if mean >= 0 and count < rings.shape[1] else 0):
                 if covered[i, j]:
-                    rings[i, j, channel] = (total + count // 2) // count
+                    rings[i, j, channel] = mean
 
 
 @step

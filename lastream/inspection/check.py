@@ -42,6 +42,7 @@ class PartView:
     mm_per_px: float | None = None  # at the part; None without a calibration
     has_bore: bool | None = None  # None unless the recipe says
     origin: complex = 0j  # where the frame's first pixel is in the camera's picture
+    on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
 
     def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
         """Its crop in 8-bit colour, with polygons drawn on it that are given from its centre."""

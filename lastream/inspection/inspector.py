@@ -12,6 +12,7 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
+from lastream.appearance.unwrap import SURROUNDINGS
 from lastream.frame import Frame
 from lastream.geometry import Circle, Point
 from lastream.inspection.check import PartCrop, PartView
@@ -207,7 +208,8 @@ class Inspector:
             return
         calibration, whole = state.rules.calibration, _shows_whole(self._frame.image, part)
         scale = calibration.mm_per_px(part.x, part.y) if calibration else None
-        view = PartView(self._frame, part, self._neighbours(part), whole, scale, state.rules.has_bore)
+        on_marks = self._marks.cover(complex(part.x, part.y) + part.radius * SURROUNDINGS) if self._marks else None
+        view = PartView(self._frame, part, self._neighbours(part), whole, scale, state.rules.has_bore, 0j, on_marks)
         for _ in range(count):
             state.examine_next(view)
 

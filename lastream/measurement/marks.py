@@ -1,7 +1,8 @@
 """Tells a rim from the belt's own marks beneath it, where those have much the part's tone.
 
 A mark that peeps out looks like a burr, and one just beyond the rim draws the edge in. The pattern says where its marks
-are only to a few pixels, so whole stretches of the rim are judged, and not single rays.
+are only to a few pixels, so whole stretches of the rim are judged, and not single rays. A burr that adjoins a
+mark is told from it by a copy of that mark, laid exactly over it.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from lastream.measurement.casting import Rays
-from lastream.measurement.material import BeltMarks
+from lastream.measurement.material import BeltMarks, Patch
 
 _BLUR_PX = 2.0  # a mark this near to the rim disturbs its edge
 _BULGE, _FLAW = 0.5, 1.5  # heights above the form
@@ -17,6 +18,13 @@ _EXPLAINED = 0.3  # of a bulge must lie on a mark
 _SLACK_RAYS = 1
 _OWN_TONE = 1.06  # a material level above this is beyond the part's own
 _MOST_FAINT_SLOPE, _LEAST_STEP_RAYS = 0.1, 9
+# A mark is matched with its copies on these rings beyond the rim, and on some rays to either side of it.
+_AROUND_PX, _FLANK_RAYS = np.array([2.0, 4.0, 6.0, 8.0]), 4
+# The shifts that are tried, in whole pixels and then in thirds.
+_SEARCH = [(steps + 1j * steps[:, None]).ravel() for steps in (np.arange(-5.0, 6), np.arange(-1, 2) / 3)]
+_SHADOW_TO_SOLID = 0.3, 0.8  # material levels are clipped to this, as the copy lies in no part's shadow
+_TIP_PX = 0.75  # within a bulge's edge
+_MATCHING, _LACKING = 0.06, 0.65  # differences of material level; good parts reached 0.45 on three ray-traced belts
 
 
 def beside_marks(marks: BeltMarks, on_form: np.ndarray, outwards: np.ndarray) -> np.ndarray:
@@ -27,6 +35,7 @@ def beside_marks(marks: BeltMarks, on_form: np.ndarray, outwards: np.ndarray) ->
 
 def lost_on_marks(
     marks: BeltMarks,
+    patch: Patch,
     on_form: np.ndarray,
     outwards: np.ndarray,
     rays: Rays,
@@ -50,6 +59,12 @@ def lost_on_marks(
         if len(own) and beside[run].any() and (on_mark[own].mean() >= _EXPLAINED or beyond[own].max() > _OWN_TONE):
             evidence = on_mark[run] | beside[run] | (beyond[run] > _OWN_TONE)
             lost[run] = np.convolve(evidence, np.ones(2 * _SLACK_RAYS + 1))[_SLACK_RAYS:-_SLACK_RAYS] > 0
+            tall = own[(height[own] > _FLAW) & ~is_blank[own]]
+            if len(tall):
+                tips = on_form[tall] + (height[tall] - _TIP_PX) * outwards[tall]
+                wider = np.arange(run[0] - _FLANK_RAYS, run[0] + len(run) + _FLANK_RAYS, 2) % len(height)
+                around = (on_form[wider] + _AROUND_PX[:, None] * outwards[wider]).ravel()
+                lost[tall[_lacking_in_copies(marks, patch, around, tips)]] = False
             steps = own[
                 (rising.strength[own] > 0) & (rising.strength[own] < _MOST_FAINT_SLOPE) & (beyond[own] > _OWN_TONE)
             ]
@@ -62,6 +77,27 @@ def lost_on_marks(
                 rays.radius[flaws], rays.strength[flaws] = rays.expected[flaws] + offsets[is_flaw], 1.0
                 lost[flaws] = False
     return np.asarray(lost & (is_blank | (height > -_FLAW)))
+
+
+def _lacking_in_copies(marks: BeltMarks, patch: Patch, around: np.ndarray, tips: np.ndarray) -> np.ndarray:
+    """A mask of the `tips` that are bare belt in the copy that best matches them and the positions `around` them.
+
+    It is empty if none matches, as when parts hide them all.
+    """
+    positions, middle = np.append(tips, around), complex(around.mean())
+    own = patch.levels_in(marks.frame, positions[None])[0]
+    solid, least, lacking = own.clip(*_SHADOW_TO_SOLID), _MATCHING, np.zeros(len(tips), bool)
+    for shift in marks.copies(middle) - middle:
+        for shifts in _SEARCH:
+            levels = patch.levels_in(marks.frame, positions + (shift + shifts)[:, None])
+            misfits = np.abs(levels.clip(*_SHADOW_TO_SOLID) - solid).mean(axis=1)
+            best = misfits.argmin()
+            shift += shifts[best]
+        if misfits[best] < least:
+            least, lacking = misfits[best], (own - levels[best])[: len(tips)] > _LACKING
+            if least < _MATCHING / 2 and not lacking.any():
+                break
+    return lacking
 
 
 def _runs_of(mask: np.ndarray) -> Iterator[np.ndarray]:

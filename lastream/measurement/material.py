@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastream.frame import Frame
 from lastream.geometry import Circle
 from lastream.imaging.crop import Crop, crop_box
 from lastream.imaging.ranks import ranked
+from lastream.imaging.sampling import sample
 from lastream.jit import float32, inline, int32, int64, kernel, uint64
 from lastream.simd import Vector, bits, convert, count_bits, gather, lane, load, pick, view
 
@@ -32,17 +34,18 @@ class BeltMarks(NamedTuple):
     """Where the belt's pattern has a mark, whether or not a part hides it."""
 
     cover: Callable[[np.ndarray], np.ndarray]  # from complex positions in the image to a mask
+    copies: Callable[[complex], np.ndarray]  # of a place: where the belt looks the same, to a few pixels
     colour: np.ndarray  # a level of 255 for each channel
+    frame: Frame
 
 
 class Patch(NamedTuple):
     """The material levels of a part and its surroundings, in which the gauge traces its rims."""
 
     crop: Crop
-    contrast_levels: float  # between material and background, of 255
+    belt: list[float]  # a level of 255 for each channel
+    step: list[float]  # from there to the material
     clipped: float  # the share of the samples beside the rim that are black or white
-    lighter_levels: float  # by how much the material is lighter than the background, of 255
-    belt_level: float
     marks: BeltMarks | None  # the belt's, if they have much the material's tone
 
     @classmethod
@@ -63,9 +66,26 @@ class Patch(NamedTuple):
             return None
         belt, step = colours
         marks = marks if marks and (marks.colour - belt) @ step > _LIKE_BACKGROUND * (step @ step) else None
-        belt, step = colours.tolist()
-        tones = sum(step) / len(step), sum(belt) / len(belt)
-        return cls(Crop(levels, origin, shrink), max(map(abs, step)), clipped, *tones, marks)
+        return cls(Crop(levels, origin, shrink), belt.tolist(), step.tolist(), clipped, marks)
+
+    @property
+    def contrast_levels(self) -> float:
+        return max(map(abs, self.step))
+
+    @property
+    def lighter_levels(self) -> float:
+        """By how much the material is lighter than the background."""
+        return sum(self.step) / len(self.step)
+
+    @property
+    def belt_level(self) -> float:
+        return sum(self.belt) / len(self.belt)
+
+    def levels_in(self, frame: Frame, positions: np.ndarray) -> np.ndarray:
+        """The material levels at a 2-D array of positions anywhere in its frame."""
+        pixels = sample(frame.image, positions).reshape(*positions.shape, -1)[..., : len(self.step)]
+        weights = np.array(self.step, np.float32) / np.float32(np.dot(self.step, self.step))
+        return np.asarray(pixels @ (weights * (255 / frame.white_level)) - float(weights @ self.belt))
 
     def level_on(self, centre: complex, radius_px: float) -> float:
         """The median material level on a circle, which is given in the image's pixels."""

@@ -98,7 +98,7 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
     if marks:
         rays, along = rays_of(fan.block), shrink * directions(count)
         on_form = centre + rays.expected * along
-        found |= lost_on_marks(marks, on_form, -along if is_bore else along, rays, fan.rising, is_bore)
+        found |= lost_on_marks(marks, patch, on_form, -along if is_bore else along, rays, fan.rising, is_bore)
     others = [(crop.from_image(each.position), each.radius / shrink, each.is_round) for each in neighbours]
     points, work = np.empty(count, complex), np.empty((4, count), np.float32)
     given = _Given(crop.pixels, origin, centre, shrink, is_bore, fan.least_slope, fan.waves)

@@ -59,5 +59,5 @@ def exercise_patterns() -> None:
     planes[..., ::8] = 100
     surface = BeltSurface(Grid(64, 64, None), 20.0)
     surface.start(planes, [Circle(32.0, 32.0, 10.0)])
-    surface.patterns[0].predictor()[0](np.zeros((1, 2)))
+    surface.patterns[0].predictor().on_marks(np.zeros((1, 2)))
     bgr_planes(read_only(np.zeros((3, 8, 8), np.uint8)))

@@ -6,7 +6,6 @@ A light pattern is handled as a dark one in the negative picture.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
@@ -215,6 +214,28 @@ class Marks(NamedTuple):
         return cls(picture, visible, depth, level, belt / belt.mean())
 
 
+class Predictor(NamedTuple):
+    """What the copies say of the belt in one frame. Places are x and y in cells."""
+
+    words: np.ndarray
+    copies: np.ndarray
+    least_depth: float
+    colour: np.ndarray  # of the marks
+
+    def on_marks(self, points: np.ndarray) -> np.ndarray:
+        """Whether points (n, 2) lie on a mark, hidden or not."""
+        marked = np.empty(len(points), bool)
+        _find_marked(self.words, self.copies, np.ascontiguousarray(points, float), self.least_depth, marked)
+        return marked
+
+    def copies_of(self, point: np.ndarray) -> np.ndarray:
+        """Its nearest copies (n, 2) that are in view and under no part."""
+        column, row = (point // BLOCK).astype(int).clip(0, np.array(self.copies.shape[1::-1]) - 1)
+        points = point + self.copies[row, column]
+        columns, rows = (points + BLOCK + 0.5).astype(int).clip(0, np.array(self.words.shape[::-1]) - 1).T
+        return np.asarray(points[self.words[rows, columns] >> 24 == 0][:VOTERS])
+
+
 class BeltPattern:
     """Marks that repeat by one or two steps. They are darker than the belt, or else all `light`."""
 
@@ -249,17 +270,11 @@ class BeltPattern:
             cv2.copyTo(cv2.convertScaleAbs(fills, alpha=share), erased, plane)
         return ~planes if self.light else planes, states + erased * np.uint8(ERASED)
 
-    def predictor(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
-        """For the frame last erased: whether points (n, 2) in cells lie on a mark, hidden or not; its colour."""
-        words, copies, marks = self._words, self._copies, self._marks
-
-        def on_marks(points: np.ndarray) -> np.ndarray:
-            marked = np.empty(len(points), bool)
-            _find_marked(words, copies, np.ascontiguousarray(points, float), EDGE_SHARE * marks.depth, marked)
-            return marked
-
+    def predictor(self) -> "Predictor":
+        """For the frame last erased."""
+        marks = self._marks
         colour = (marks.level - marks.depth) * marks.tint
-        return on_marks, 255 - colour if self.light else colour
+        return Predictor(self._words, self._copies, EDGE_SHARE * marks.depth, 255 - colour if self.light else colour)
 
     def follow(self, planes: np.ndarray, hidden: np.ndarray) -> None:
         """Keep up with the light, and with a camera that turns or comes nearer."""

@@ -17,6 +17,7 @@ from lastream.inspection.limits import Limits
 from lastream.measurement.quantities import QUANTITIES
 from lastream.measurement.readings import Reading
 from lastream.part import Observation
+from lastream.recognition.face_view import RoundPart
 from lastream.verdict import HIDDEN, Finding, Reason, Verdict
 
 APPEARANCE = Reason.declare("appearance", 26)
@@ -104,4 +105,9 @@ class AppearanceCheck(Check):
 
 
 def specimen_of(view: PartView, bore: float = 0.0) -> Specimen:
-    return Specimen(view.frame.image, view.frame.white_level, view.part.ellipse, view.others, bore)
+    """Without `bore`, one is looked for only where the belt's marks may show through it."""
+    frame, part = view.frame, view.part
+    if not bore and view.on_marks is not None and part.is_round:
+        outer, *inner = RoundPart.within(frame.image, part.rims, view.has_bore, frame.white_level).rims
+        bore = inner[0].radius / outer.radius if inner else 0.0
+    return Specimen(frame.image, frame.white_level, part.ellipse, view.others, bore, view.on_marks)
