@@ -14,7 +14,7 @@ from pydantic import Field, field_validator, model_validator
 from lastream import jit
 from lastream.detection.detections import Detections, group_circles
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.rim import RIM, as_circles
+from lastream.detection.rim import RIM, WHOLE_COVERAGE, as_circles
 from lastream.errors import InputError
 from lastream.frame import mask_as_picture
 from lastream.geometry import Bounds, Circle
@@ -35,7 +35,6 @@ GAVE_UP = "The search ran out of its budget of work, so circles may be missing. 
 METHODS: tuple[str, ...] = get_args(Method)
 STAGES = ("edges", "search")
 LEAST_RADIUS = 3
-WHOLE_COVERAGE = 0.95
 
 
 class DetectorSettings(Settings):

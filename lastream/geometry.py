@@ -159,9 +159,6 @@ class Line(NamedTuple):
         """Positive on the side to which the normal points."""
         return dot(position - self.point, self.normal)
 
-    def divides(self, a: complex, b: complex) -> bool:
-        return (self.distance(a) >= 0) != (self.distance(b) >= 0)
-
     def moved(self, step: complex) -> "Line":
         return Line(self.point + step, self.normal)
 

@@ -47,7 +47,7 @@ _FINE_RADIUS = 8  # smaller circles show only at full resolution; if none is wan
 _PLAIN_CLUTTER = 100.0  # a tile with this much waits twice as long
 _LONGEST_WAIT = 12  # at full resolution; it halves with each level, since those cost less, down to _PATIENCE
 _EARNED_SCANS = 8  # in each frame, beyond the budget, shared out by the probability that rewards have added
-_SETTLED_AGE = 3  # frames; a younger circle may be chance
+SETTLED_AGE = 3  # frames; a younger circle may be chance
 _CLEAR_RADIUS = 12  # a lost circle is sought at the coarsest level at which it is this large
 
 TILE_STATE = np.dtype(
@@ -60,6 +60,7 @@ TILE_STATE = np.dtype(
         ("clutter", np.float64),  # the running mean of that over its scans
         ("prior", np.float64),  # its weight in this frame's draws
         ("drawn", np.bool_),
+        ("skimmed", np.bool_),  # it was scanned a frame ago, so this scan passes over the circles that it knows
         ("has_changed", np.bool_),  # since it was last scanned
         ("is_revisited", np.bool_),  # a hint has failed in it
     ],
@@ -153,7 +154,7 @@ def _choose(
 ) -> None:
     _notice_changes(planes, level, picture, tiles, layout)
     _revisit_lost(tiles, hints, actions, last_frame)
-    _draw(tiles, budget, balance, tree, rng, counts)
+    _draw(tiles, budget, balance, tree, rng, counts, last_frame)
 
 
 @step
@@ -206,7 +207,7 @@ def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, actions: np.ndarray, las
     lost = kept = 0
     for i in range(hints.size):
         hint = hints[i]
-        if hint.frame == last_frame and hint.age >= _SETTLED_AGE:
+        if hint.frame == last_frame and hint.age >= SETTLED_AGE:
             lost, kept = lost + (not actions[i].is_seen), kept + actions[i].is_seen
         if hint.frame == last_frame and not actions[i].is_seen:
             level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
@@ -225,7 +226,13 @@ def _revisit(tiles: np.ndarray, x: float, y: float, reach: float, level: int) ->
 
 @step
 def _draw(
-    tiles: np.ndarray, budget: float, balance: np.ndarray, tree: np.ndarray, rng: np.ndarray, counts: np.ndarray
+    tiles: np.ndarray,
+    budget: float,
+    balance: np.ndarray,
+    tree: np.ndarray,
+    rng: np.ndarray,
+    counts: np.ndarray,
+    frame: int,
 ) -> None:
     """Take the tiles that are due, then draw others while the budget lasts.
 
@@ -234,6 +241,7 @@ def _draw(
     balance[0] = min(balance[0], 0.0)
     for tile in tiles:
         tile.waited += 1
+        tile.skimmed = tile.waited == 1 and frame % _PATIENCE > 0 and not tile.is_revisited
         tile.drawn, tile.is_revisited = tile.is_revisited or tile.waited >= _longest_wait(tile), False
         probability = _PRIOR_SHARE * tile.initial + (1 - _PRIOR_SHARE) * tile.probability
         weight = _STILL_WEIGHT if _is_still(tile) else 1.0

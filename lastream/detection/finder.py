@@ -10,16 +10,25 @@ from time import perf_counter
 import numpy as np
 
 from lastream.detection.actions import ACTION, propose_actions, set_action
-from lastream.detection.attention import Attention
+from lastream.detection.attention import SETTLED_AGE, Attention
 from lastream.detection.automaton import initial_state
 from lastream.detection.refinement import make_probe
-from lastream.detection.rim import RIM
+from lastream.detection.rim import RIM, WHOLE_COVERAGE
 from lastream.detection.search import STATE, Workspace, mask_rim, search
 from lastream.detection.suppression import AcceptedRims, clear, compact, make_accepted_rims, rim_width
-from lastream.imaging.edges import Chains, EdgeMap, chain_points, has_marks, make_chains, make_edge_map, mark_edges
+from lastream.imaging.edges import (
+    Chains,
+    EdgeMap,
+    chain_points,
+    explain,
+    has_marks,
+    make_chains,
+    make_edge_map,
+    mark_edges,
+)
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
-from lastream.jit import kernel
+from lastream.jit import Record, inline, kernel
 
 NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
@@ -205,9 +214,18 @@ def _propose(
     actions: np.ndarray,
 ) -> int:
     scan, level, image = scans[0], scans[0].level, level_of(pyramid, scans[0].level)
-    mark_edges(image, tiles[scan.first_tile :], edges)
+    own = tiles[scan.first_tile :]
     for rim in accepted.rims[: accepted.filled[0]]:
-        reach = (rim.radius + abs(rim.correction) + rim_width(rim)) / (1 << level) + 4  # beyond the widest mask
-        if has_marks(edges.blocks, to_level(rim.x, level), to_level(rim.y, level), reach):
+        if rim.age >= SETTLED_AGE and rim.coverage >= WHOLE_COVERAGE:
+            explain(edges, own, to_level(rim.x, level), to_level(rim.y, level), _reach(rim, level))
+    mark_edges(image, own, edges)
+    for rim in accepted.rims[: accepted.filled[0]]:
+        if has_marks(edges.blocks, to_level(rim.x, level), to_level(rim.y, level), _reach(rim, level)):
             mask_rim(rim, edges.marks, level)
     return propose_actions(image, edges, scan, tiles, points, kept, actions)
+
+
+@inline
+def _reach(rim: Record, level: int) -> float:
+    """From its centre to beyond its widest mask, in the pixels of a level."""
+    return (rim.radius + abs(rim.correction) + rim_width(rim)) / (1 << level) + 4

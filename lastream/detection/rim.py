@@ -9,6 +9,8 @@ from lastream.imaging.pyramid import from_level, to_level
 from lastream.imaging.rays import OUTLINE_FIELDS
 from lastream.jit import Record, inline, kernel
 
+WHOLE_COVERAGE = 0.95
+
 _MEASURES = (
     "correction",  # added to the radius of the edge: for blur, and to reach the middle of a stroke
     "wall",  # signed distance to the other side of a thin wall, or 0

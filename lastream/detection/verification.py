@@ -65,7 +65,7 @@ _GLOW_PX, _GLOW_SHARE = 1.3, 0.26  # a highlight's blur exceeds both: full-resol
 _FEWEST_SIDES, _MOST_SIDES = 5, 10  # with fewer, too little of a polygon fits; with more, it is round for most uses
 _LEAST_LOBES = 0.45  # of a sharp polygon's amplitude, since blur rounds the corners
 _DOMINANT = 0.55  # share of the residuals' variance that the lobes must explain
-_WHOLE_COVERAGE = 0.8  # above this, the fit has already allowed for an oval
+_FITTED_COVERAGE = 0.8  # above this, the fit has already allowed for an oval
 _BETTER_FIT = 0.5  # an ellipse must cut the scatter to this share
 _NO_STIFFNESS = 1e-4
 
@@ -346,7 +346,7 @@ def _wave_power(lobes: int, n: int, probe: Record) -> float:
 @step
 def _is_part_of_ellipse(rim: Record, probe: Record) -> bool:
     """Refit a partial rim with no limit on its ovality, and see if that fits far better. Pass a copy: it changes."""
-    if rim.coverage > _WHOLE_COVERAGE:
+    if rim.coverage > _FITTED_COVERAGE:
         return False
     scatter = 0.0
     for _ in range(6):

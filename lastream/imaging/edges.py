@@ -70,13 +70,15 @@ class EdgeMap(NamedTuple):
     marks: np.ndarray
     shifts: np.ndarray  # at each mark: how far along the axis of thinning the gradient peaks, in _SHIFT_UNITs
     blocks: np.ndarray  # True where there may be marks
+    explained: np.ndarray  # for each row of blocks: 1 in the columns whose edges are no reason to mark a strip
     strip: np.ndarray  # scratch space: rows of gx, of gy and of their strength
 
 
 def make_edge_map(height: int, width: int) -> EdgeMap:
     blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)
     marks = np.zeros((height, width + _WIDE_RUN), np.uint8)  # with room for a vector after each row
-    return EdgeMap(marks, np.empty(marks.shape, np.int8), blocks, scratch((3, _BLOCK + 4, RUN), np.int16))
+    explained = np.zeros((len(blocks), marks.shape[1]), np.uint8)
+    return EdgeMap(marks, np.empty(marks.shape, np.int8), blocks, explained, scratch((3, _BLOCK + 4, RUN), np.int16))
 
 
 @inline
@@ -99,6 +101,17 @@ def has_marks(blocks: np.ndarray, x: float, y: float, reach: float) -> bool:
     return False
 
 
+@inline
+def explain(edges: EdgeMap, tiles: np.ndarray, x: float, y: float, reach: float) -> None:
+    """Have `mark_edges` pass over the square round a known circle, as far as it lies in tiles that are `skimmed`."""
+    rows, columns = edges.blocks.shape[0], edges.blocks.shape[1] + 1 >> 1
+    left, right = max(int(x - reach), 0), min(int(x + reach) + 1, edges.marks.shape[1] - _WIDE_RUN)
+    for row in range(max(int(y - reach) // _BLOCK, 0), min(int(y + reach) // _BLOCK + 1, rows)):
+        for column in range(left // TILE, (right + TILE - 1) // TILE):
+            if tiles[(row >> 1) * columns + column].skimmed:
+                fill_run(edges.explained, row, max(left, column * TILE), min(right, (column + 1) * TILE), uint8(1))
+
+
 @step
 def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float) -> None:
     """Erase the edges between two radii."""
@@ -115,9 +128,9 @@ def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float)
 def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
     """Mark the edges in and round the tiles that are `drawn`, and erase the rest. Tiles are records, row by row.
 
-    Marks begin two pixels inside the image, and so do the columns of blocks.
+    Marks begin two pixels inside the image, and so do the columns of blocks. What was `explained` is forgotten.
     """
-    (marks, _, blocks, _), (_, height, width) = edges, image.planes.shape
+    (marks, _, blocks, _, _), (_, height, width) = edges, image.planes.shape
     for row in range(blocks.shape[0]):
         top, bottom, start = max(row * _BLOCK, 2), min((row + 1) * _BLOCK, height - 2), 0
         for column in range(blocks.shape[1]):
@@ -128,6 +141,7 @@ def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
             if column == blocks.shape[1] or not _touches_tile(tiles, blocks.shape, row, column):
                 _mark_run(image, (top, bottom), start, min(column * _BLOCK, width - 4), edges)
                 start = (column + 1) * _BLOCK
+        fill_run(edges.explained, row, int64(0), width, uint8(0))
 
 
 @inline
@@ -148,7 +162,8 @@ def _mark_run(image: Level, down: tuple[int, int], start: int, end: int, edges: 
     """
     blocks = edges.blocks[down[0] // _BLOCK]
     for first in range(start, end, 2 * _STRIP):
-        lanes = _strong_columns(image, down, first)
+        is_new = load(edges.explained[down[0] // _BLOCK], first + 2, _WIDE_RUN) == 0
+        lanes = _strong_columns(image, down, first) & bits(is_new)
         for left in range(first, min(first + 2 * _STRIP, end), _STRIP):
             count = min(end - left, _STRIP)
             if lanes >> uint64(left - first) & uint64((1 << count) - 1):
@@ -197,7 +212,7 @@ def _apart(a: Vector, b: Vector) -> Vector:
 
 @step
 def _mark_strip(image: Level, down: tuple[int, int], left: int, count: int, edges: EdgeMap) -> None:
-    (top, bottom), (planes, height, width), (marks, shifts, _, strip) = down, image.planes.shape, edges
+    (top, bottom), (planes, height, width), (marks, shifts, _, _, strip) = down, image.planes.shape, edges
     zero = full(0, int16, RUN)
     for c in range(planes):
         rows = zero, zero, zero, zero

@@ -123,6 +123,11 @@ class Recipe(_DeclaredKeys):
         return self
 
     @property
+    def by_product(self) -> dict[str, "Recipe"]:
+        """Without products, it is its own, with an empty name."""
+        return self.products or {"": self}
+
+    @property
     def judges_something(self) -> bool:
         return self.needs_bore or bool(self.products) or any(getattr(self, key) for key in _FIELDS)
 

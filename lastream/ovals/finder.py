@@ -32,7 +32,7 @@ _MIN_VISIBLE, _FAIR = 0.9, 0.5  # the second is a coverage
 _CLEAN, _CLEAN_LOBES = 0.8, 0.35  # only such an outline teaches a new size, or a belt's square holes would soon do so
 _VIEWS_AT_ONCE = 4  # the largest, so that a crowd of small things does not push the parts out of the model
 _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES = 4, 24  # the model is renewed less often as it settles
-_CRISP_RESTS = 8  # and so many times less often while the circles need no model
+_CRISP_REST_FRAMES = 120  # while the circles need no model
 
 
 class OvalFinder:
@@ -86,7 +86,7 @@ class OvalFinder:
         """
         self._rested += 1
         model, rest = self.model, min(self.model.views_seen // _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES)
-        if self._is_skipped or self._rested < (rest if self._has_ovals or model.is_needed else _CRISP_RESTS * rest):
+        if self._is_skipped or self._rested < (rest if self._has_ovals or model.is_needed else _CRISP_REST_FRAMES):
             return
         if len(self._found) and len(views := self._travelling(tracks[rows[: len(self._found)]], reward)):
             model.add_views(self._pyramid, views)

@@ -22,7 +22,7 @@ class Limit(NamedTuple):
 
 
 def limits_of(config: Config, lessons: Lessons) -> list[Limit]:
-    products = (config.part.products or {"": config.part}) if config.part else {}
+    products = config.part.by_product if config.part else {}
     return [limit for name, recipe in products.items() for limit in _limits(name, recipe, lessons.get(name))]
 
 

@@ -130,7 +130,7 @@ class _Charts:
         self.change_recipe(1, recipe)
 
     def change_recipe(self, number: int, recipe: Recipe | None) -> None:
-        products = (recipe.products or {"": recipe}) if recipe else {}
+        products = recipe.by_product if recipe else {}
         self._limits[number] = {(name, key): each for name, own in products.items() for key, each in own.sizes.items()}
         if len(self._limits) > CHARTED_PARTS:
             del self._limits[min(self._limits)]

@@ -1,8 +1,8 @@
 """Capture-to-result latency of the real command, and its start-up times. Run it on an otherwise idle machine.
 
-A simulated 1280x720 belt is paced at 60 fps, with the overlay video and the raw frames recorded. The simulator
-renders in the same process, on the same cores. A minute of raw colour frames needs 5 GB in the temporary folder.
-Exits 1 if the grey run drops or loses a frame, miscounts, or has a p99 over 5 ms, or if a viewer gets under
+A simulated belt, by default of 1280x720 at 60 fps, is paced, with the overlay video and the raw frames recorded. The
+simulator renders in the same process, on the same cores. A minute of raw colour frames needs 5 GB in the temporary
+folder. Exits 1 if the grey run drops or loses a frame, miscounts, or has a p99 over 5 ms, or if a viewer gets under
 four updates a second.
 """
 
