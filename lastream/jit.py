@@ -5,7 +5,7 @@ import pickle
 import tempfile
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -62,6 +62,28 @@ def kernel(function: Function) -> Function:
     if folder:
         _kernels[-1]._cache.__class__, _kernels[-1]._cache._cache_file.__class__ = _LeanCache, _CheckedFiles
     return cast(Function, _kernels[-1])
+
+
+def fixed_kernel(function: Function) -> Function:
+    """A kernel that gets the same types in every call, as its caller owns the arrays. No kernel may call it.
+
+    Numba takes longer to work out the types of tuples and records than such a kernel takes to run, so only the first
+    call has that done. With bounds checks on, as in some of the tests, each call is held to those types.
+    """
+    compiled: Any = kernel(function)
+    types = entry = None
+
+    @wraps(function)
+    def call(*arguments: object) -> object:
+        nonlocal types, entry
+        if entry is None or numba.config.BOUNDSCHECK:
+            given = tuple(map(compiled.typeof_pyval, arguments))
+            if given != (types := types or given):
+                raise TypeError(f"{function.__name__} is fixed to {types}, but got {given}")
+            entry = entry or compiled.compile(types)
+        return entry(*arguments)
+
+    return cast(Function, call)
 
 
 def step(function: Function, **options: bool) -> Function:

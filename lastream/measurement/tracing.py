@@ -11,7 +11,7 @@ from lastream.geometry import Circle
 from lastream.imaging.ranks import quantile
 from lastream.imaging.rays import FILTER_VARIANCE
 from lastream.imaging.sampling import directions
-from lastream.jit import Record, float32, inline, kernel
+from lastream.jit import Record, fixed_kernel, float32, inline
 from lastream.measurement.casting import BESIDE, FIRST_RAYS, NO_MATERIAL, Fan, Rays, rays_of
 from lastream.measurement.marks import lost_on_marks
 from lastream.measurement.material import BeltMarks, Patch, levels_at
@@ -117,7 +117,7 @@ class _Given(NamedTuple):
     waves: np.ndarray
 
 
-@kernel
+@fixed_kernel
 def _classify(
     given: _Given, block: np.ndarray, neighbours: np.ndarray, work: np.ndarray, points: np.ndarray, found: np.ndarray
 ) -> tuple[int, float, bool, float, float, tuple[float, float]]:

@@ -7,7 +7,7 @@ import numpy as np
 from lastream.detection import automaton
 from lastream.imaging.edges import Chains
 from lastream.imaging.pyramid import Pyramid
-from lastream.jit import Record, inline, int32, kernel, step
+from lastream.jit import Record, fixed_kernel, inline, int32, step
 from lastream.ovals.actions import POINTS, propose_from_edges, propose_from_look, sample_outline, set_action
 from lastream.ovals.ellipse import AROUND, RAYS, Prior, all_around, holds, is_sane, spoke, spokes
 from lastream.ovals.fit import fit_ellipse
@@ -63,7 +63,7 @@ class OvalWorkspace(NamedTuple):
     probe: np.ndarray
 
 
-@kernel
+@fixed_kernel
 def search(
     pyramid: Pyramid,
     chains: Chains,

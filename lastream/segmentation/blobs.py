@@ -7,7 +7,7 @@ import numpy as np
 
 from lastream.geometry import Circle
 from lastream.imaging.sampling import quick_median
-from lastream.jit import inline, kernel
+from lastream.jit import fixed_kernel, inline
 from lastream.segmentation.background import spans
 from lastream.segmentation.grid import peak_in, range_round, square
 from lastream.segmentation.rims import Difference, OuterRims, may_be_light
@@ -87,7 +87,7 @@ class Foreground(NamedTuple):
     shading: Shading
 
 
-@kernel
+@fixed_kernel
 def _describe(
     border: np.ndarray, planes: np.ndarray, difference: Difference, threshold: float
 ) -> tuple[tuple[int, int, int, int], float, int, bool, bool, bool, bool, bool]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from lastream.detection.detections import length
 from lastream.imaging.planes import RUN, load_run
-from lastream.jit import inline, int16, kernel, uint8, uint64
+from lastream.jit import fixed_kernel, inline, int16, uint8, uint64
 from lastream.segmentation.grid import area_of, columns_of, fill_area, range_round, rows_of
 from lastream.segmentation.rims import Difference, Levels
 from lastream.simd import bits, first_bit, ramp
@@ -12,7 +12,7 @@ from lastream.simd import bits, first_bit, ramp
 SHADOW_RADII = 1.6
 
 
-@kernel
+@fixed_kernel
 def clear_foreground(
     mask: np.ndarray, planes: Difference, levels: Levels, circles: np.ndarray, kinds: np.ndarray, margin: float
 ) -> bool:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.geometry import Circle
-from lastream.jit import kernel
+from lastream.jit import fixed_kernel, kernel
 from lastream.segmentation.blobs import Blob
 from lastream.segmentation.grid import RING_CELLS, Grid, ring_of
 from lastream.segmentation.rims import FRINGE_RADII, WHOLE_SCORE, OuterRims, seen_cells
@@ -51,7 +51,7 @@ def _share_needed(rim: Circle, has_size: bool, blob: Blob, grid: Grid) -> float:
     return 0.0 if is_lesser or is_remainder else SURROUNDED
 
 
-@kernel
+@fixed_kernel
 def _claim(
     labels: np.ndarray, rows: np.ndarray, cells: np.ndarray, reaches: np.ndarray, kinds: np.ndarray, claims: np.ndarray
 ) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from lastream.detection.detections import Detections, length
 from lastream.geometry import Circle
 from lastream.imaging.ranks import ranked
-from lastream.jit import Record, inline, int64, kernel, step, uint64
+from lastream.jit import Record, fixed_kernel, inline, int64, kernel, step, uint64
 from lastream.segmentation.grid import RING_CELLS, RING_STEP, Grid, peak_in, ring_of
 from lastream.simd import Vector, bits, count_bits, full, ramp, where
 
@@ -114,7 +114,7 @@ def _reaches(inside: Vector, level: float, share: float) -> bool:
     return count_bits(bits(inside > level)) >= share * RING_CELLS
 
 
-@kernel
+@fixed_kernel
 def _decide(
     rows: np.ndarray,
     cell_px: int,

@@ -10,7 +10,7 @@ import numpy as np
 from lastream.detection.detections import DETECTION, Detections, group
 from lastream.detection.rim import CIRCLE, RIM, export
 from lastream.geometry import Circle
-from lastream.jit import kernel
+from lastream.jit import fixed_kernel
 from lastream.tracking.track import NONE, grown
 
 MAX_MISSES = 5  # frames for which a rim that was not found is still looked for
@@ -63,7 +63,7 @@ class Hints:
         self._count = _keep(self._rims, self._anchors, self._count, found, numbers, rows)
 
 
-@kernel
+@fixed_kernel
 def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
     own, order = circles[0, : rims.size], indices[1]
     export(rims, own)
@@ -82,7 +82,7 @@ def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.n
     return count
 
 
-@kernel
+@fixed_kernel
 def _place(rims: np.ndarray, anchors: np.ndarray, count: int, predictions: np.ndarray, belt_step: complex) -> int:
     kept = 0
     for i in range(count):
@@ -106,7 +106,7 @@ def _place(rims: np.ndarray, anchors: np.ndarray, count: int, predictions: np.nd
     return kept
 
 
-@kernel
+@fixed_kernel
 def _keep(
     rims: np.ndarray, anchors: np.ndarray, count: int, found: np.ndarray, numbers: np.ndarray, rows: np.ndarray
 ) -> int:

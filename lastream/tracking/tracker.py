@@ -12,7 +12,7 @@ from lastream.detection.detections import group_circles
 from lastream.detection.rim import RIM
 from lastream.errors import InputError
 from lastream.geometry import Bounds
-from lastream.jit import kernel
+from lastream.jit import fixed_kernel
 from lastream.tracking.assignment import assign, settle_disputes, solver
 from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.lifecycle import PREDICTION, correct, predict
@@ -154,7 +154,7 @@ class Tracker:
         self._reals, self._whole = np.zeros((2, 2 * rows + SAMPLE)), np.zeros((2, rows + 3 * SAMPLE), np.int64)
 
 
-@kernel
+@fixed_kernel
 def _advance(
     scenes: np.ndarray,
     tracks: np.ndarray,

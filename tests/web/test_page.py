@@ -109,10 +109,10 @@ def test_limits_follow_a_reload_and_a_doubtful_part_is_no_pass(page, open_line):
     page.wait_for_selector("path.part.PASS", state="attached")
     line.job.write_text(RECIPE.replace("12.3", "12.0"))  # the parts' very size
     line.run.reload()
+    page.wait_for_selector("#run:has-text('recipe 2')")
     page.wait_for_selector("#rejects li.UNKNOWN")
     assert texts(page, ".outer_diameter text.limit") == ["11.7", "12"]
     assert page.get_attribute("path.limit", "d").count("M") == 3  # the lower limit, and the upper before and after
-    assert page.inner_text("#run").endswith("recipe 2")
     assert page.locator("path.part.UNKNOWN").count() and page.inner_text("#yield") != "100.0%"
 
 
