@@ -1,5 +1,6 @@
 """Learns an appearance model from good parts, and sets its limit by those that were left out of the fit."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from lastream.geometry import Circle
 FOLDS = 4
 
 # These were set on bottle mouths, castings, biscuits and ray-traced washers.
-_PASSING = 0.98  # of good parts, if their distances are log-normal with the tail that was seen
+_PASSING = 0.976  # of good parts, if their distances are log-normal with the tail that was seen
 _MOST_SIGMAS, _LEAST_SPREAD = 3.0, 0.1  # of the log distance
 _LEAST_LIMIT = 3.8  # a smaller distance is within what no camera repeats
 _STRAY_SIGMAS, _STRAY_FACE, _STRAY, _STRAY_SCORE = 3.0, 1.4, 1.7, 1.5
@@ -27,6 +28,7 @@ _RIM_BLUR = 0.06  # in radii
 _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
 _ADDED_SCORE = 0.6  # at most, for a part that has been added
 _Z90, _Z95, _MAD_TO_SIGMA = 1.2816, 1.6449, 1.4826
+_TAIL_EFFICIENCY = 0.27  # a spread from the median and the 90th percentile has so many degrees of freedom for each part
 _HEAVIEST_TAIL = 2.0  # times the spread of the bulk; a heavier one is bad parts that were not told from the good
 
 
@@ -158,7 +160,9 @@ def _limit(distances: np.ndarray, passing: float) -> float:
     spread = min((high - middle) / _Z90, _HEAVIEST_TAIL * _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
     if passing > _PASSING:  # in a pack the tail is heavy with good parts
         spread = (spread + max(spread, (float(np.quantile(logs, 0.95)) - middle) / _Z95)) / 2
-    sigmas = min(float(stdtrit(max(len(distances) - 1, 1), passing)), _MOST_SIGMAS)
+    count = len(distances)
+    factor = float(stdtrit(max(_TAIL_EFFICIENCY * count, 1), passing)) * math.sqrt(1 + math.pi / 2 / count)
+    sigmas = min(factor, _MOST_SIGMAS)  # that of a prediction interval about a median
     return max(float(np.exp(middle + sigmas * max(spread, _LEAST_SPREAD))), _LEAST_LIMIT)
 
 

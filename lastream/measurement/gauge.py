@@ -15,6 +15,7 @@ from lastream.geometry import Circle
 from lastream.imaging.sampling import as_points, as_positions, directions, sample
 from lastream.measurement.bore import is_blocked
 from lastream.measurement.fit import FLEXIBLE_HARMONICS, HARMONICS, RimFit, fit_rim
+from lastream.measurement.marks import without_marks
 from lastream.measurement.material import BeltMarks, Patch, find_bore, guess_bore
 from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import Defect, FittedRims, Measurement, Optics, Reading
@@ -113,7 +114,7 @@ class Gauge:
             hidden=max(trace.hidden, part.traces[-1].hidden),
             touched=trace.is_touched,
             has_edge_offset=bool(self._edge_offset),
-            contact_px=trace.contact_px,
+            contact_px=max(trace.contact_px, part.traces[-1].contact_px),
             blocked=any(is_blocked(patch, _inscribed(inner), wall_px, part.marks) for inner in part.traces[1:]),
             wall_px=wall_px,
             two_point={name: each.fit.two_point for name, each in zip(DIAMETERS, fitted, strict=False)},
@@ -147,6 +148,7 @@ class Gauge:
             walls = np.maximum((calibration.wall_steps_mm(in_mm[:-1]) / units).real * (outwards / scale), 0)
             widest_px = float(walls.max())
         profiles = np.zeros((0, 0)) if along is None else sample(crop.pixels, crop.from_image(along))
+        profiles = without_marks(profiles) if part.patch.marks else profiles
         points = points + (growth - outwards * self._edge_offset) * units
         tones = part.patch.belt_level / 255, part.patch.lighter_levels / 255, part.patch.clipped
         return RimEdges(

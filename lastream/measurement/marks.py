@@ -12,7 +12,8 @@ import numpy as np
 from lastream.measurement.casting import Rays
 from lastream.measurement.material import BeltMarks, Patch
 
-_BLUR_PX = 2.0  # a mark this near to the rim disturbs its edge
+_BLUR_PX, _DRAWING_PX = 2.0, 3.5  # a mark this near to the rim merges with it; one this near draws its edge in
+_PEAK_FLANKS = 1.5  # a burr's hidden peak, over the flank that shows
 _BULGE, _FLAW = 0.5, 1.5  # heights above the form
 _EXPLAINED = 0.3  # of a bulge must lie on a mark
 _SLACK_RAYS = 1
@@ -27,10 +28,10 @@ _TIP_PX = 0.75  # within a bulge's edge
 _MATCHING, _LACKING = 0.06, 0.65  # differences of material level; good parts reached 0.45 on three ray-traced belts
 
 
-def beside_marks(marks: BeltMarks, on_form: np.ndarray, outwards: np.ndarray) -> np.ndarray:
-    """A mask of the rays. `outwards` are steps of a pixel out of the material."""
-    beside = marks.cover(on_form + np.array([[0.0], [_BLUR_PX]]) * outwards).any(axis=0)
-    return np.asarray(beside | np.roll(beside, 1) | np.roll(beside, -1))
+def _within(marks: BeltMarks, on_form: np.ndarray, outwards: np.ndarray, reach_px: float) -> np.ndarray:
+    """A mask of the rays that have a mark so near. `outwards` are steps of a pixel out of the material."""
+    near = marks.cover(on_form + np.array([[0.0], [reach_px]]) * outwards).any(axis=0)
+    return np.asarray(near | np.roll(near, 1) | np.roll(near, -1))
 
 
 def lost_on_marks(
@@ -41,24 +42,25 @@ def lost_on_marks(
     rays: Rays,
     cast_rising: Callable[[], Rays],
     is_bore: bool,
-) -> np.ndarray:
-    """A mask of the rays that a mark keeps from showing the rim.
+) -> tuple[np.ndarray, float]:
+    """A mask of the rays that a mark keeps from showing the rim, and how high a burr that runs into them may be.
 
     Over a mark, the part may still end in a faint step the other way, which `cast_rising` finds. Where that shows a
     flaw, it is written into `rays`.
     """
-    beside, sign = beside_marks(marks, on_form, outwards), -1 if is_bore else 1
-    if not beside.any():
-        return beside
+    near, sign = _within(marks, on_form, outwards, _DRAWING_PX), -1 if is_bore else 1
+    if not near.any():
+        return near, 0.0
+    beside = _within(marks, on_form, outwards, _BLUR_PX)
     height, is_blank = sign * (rays.radius - rays.expected), rays.strength == 0
     bulges, beyond = is_blank | (height > _BULGE), 1 - rays.within if is_bore else rays.beyond
     on_mark = marks.cover(on_form + np.where(is_blank, _BLUR_PX, height / 2) * outwards)
-    lost, rising = beside & ~bulges, cast_rising()
+    lost, rising = (near | beside) & ~bulges, cast_rising()
     for run in _runs_of(beside | bulges):
         own = run[bulges[run]]
         if len(own) and beside[run].any() and (on_mark[own].mean() >= _EXPLAINED or beyond[own].max() > _OWN_TONE):
             evidence = on_mark[run] | beside[run] | (beyond[run] > _OWN_TONE)
-            lost[run] = np.convolve(evidence, np.ones(2 * _SLACK_RAYS + 1))[_SLACK_RAYS:-_SLACK_RAYS] > 0
+            lost[run] |= np.convolve(evidence, np.ones(2 * _SLACK_RAYS + 1))[_SLACK_RAYS:-_SLACK_RAYS] > 0
             tall = own[(height[own] > _FLAW) & ~is_blank[own]]
             if len(tall):
                 tips = on_form[tall] + (height[tall] - _TIP_PX) * outwards[tall]
@@ -76,7 +78,16 @@ def lost_on_marks(
                 flaws = steps[is_flaw]
                 rays.radius[flaws], rays.strength[flaws] = rays.expected[flaws] + offsets[is_flaw], 1.0
                 lost[flaws] = False
-    return np.asarray(lost & (is_blank | (height > -_FLAW)))
+    lost &= is_blank | (height > -_FLAW)
+    flanks = height[~(lost | is_blank) & (np.roll(lost, 1) | np.roll(lost, -1)) & (height > _FLAW)]
+    return lost, _PEAK_FLANKS * float(flanks.max(initial=0))
+
+
+def without_marks(profiles: np.ndarray) -> np.ndarray:
+    """Material levels on rays out of the material. One that has fallen to the belt's rises again only on a mark."""
+    is_outside = np.arange(profiles.shape[1]) > profiles.shape[1] // 2
+    beyond = np.minimum.accumulate(np.where(is_outside, profiles, np.inf), axis=1)
+    return np.asarray(np.minimum(profiles, np.maximum(beyond, 0)))
 
 
 def _lacking_in_copies(marks: BeltMarks, patch: Patch, around: np.ndarray, tips: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ class Measurement:
     touched: bool = False  # another part touches it, which blurs the rim there
     views: int = 1
     has_edge_offset: bool = False  # from a master part, which takes out the bias of gamma and clipping
-    contact_px: float = 0.0  # the height of a flaw that may lie where another part touches it
+    contact_px: float = 0.0  # the height of a flaw that may lie where another part touches it, or over a mark
     blocked: bool = False  # something lies in its bore
     wall_px: float = 0.0  # the most that shows of a side wall
     two_point: dict[str, tuple[float, float]] = field(default_factory=dict)  # for each diameter, as in RimFit

@@ -66,7 +66,7 @@ class RimTrace(NamedTuple):
     hidden: float  # the share of the rays that could not be seen
     is_touched: bool  # by a neighbour, which leaves no reliable edge there
     narrow_px: float  # a tenth of the radii are less
-    contact_px: float  # the height of the flaw that may lie where a neighbour touches
+    contact_px: float  # the height of the flaw that may lie where a neighbour touches, or over a mark
     blur_px: tuple[float, float]  # in the directions where it is least and most
 
 
@@ -94,17 +94,19 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
     skipped = marks.cover(centre + rim.radius * directions(FIRST_RAYS)) if marks else _NONE_SKIPPED
     fan = Fan(crop.pixels, origin, rim.radius / shrink, is_bore, skipped)
     count = fan.block.shape[1]
-    found = np.zeros(count, bool)
+    found, under_marks = np.zeros(count, bool), 0.0
     if marks:
         rays, along = rays_of(fan.block), shrink * directions(count)
         on_form = centre + rays.expected * along
-        found |= lost_on_marks(marks, patch, on_form, -along if is_bore else along, rays, fan.rising, is_bore)
+        outwards = -along if is_bore else along
+        found, under_marks = lost_on_marks(marks, patch, on_form, outwards, rays, fan.rising, is_bore)
     others = [(crop.from_image(each.position), each.radius / shrink, each.is_round) for each in neighbours]
     points, work = np.empty(count, complex), np.empty((4, count), np.float32)
     given = _Given(crop.pixels, origin, centre, shrink, is_bore, fan.least_slope, fan.waves)
-    return RimTrace(
+    trace = RimTrace(
         centre, points, found, *_classify(given, fan.block, np.array(others, _NEIGHBOUR), work, points, found)
     )
+    return trace._replace(contact_px=max(trace.contact_px, shrink * under_marks)) if under_marks else trace
 
 
 class _Given(NamedTuple):

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from lastream.measurement.marks import without_marks
 from lastream.pipeline import Pipeline
 from tests.scenes import canvas, disc, expose, paint, ring
 from tests.teaching.drawn import teach
@@ -35,6 +36,20 @@ def test_a_burr_that_adjoins_a_hole_is_told_from_it(towards_hole, side):
     (good,), (bad,) = (Pipeline(JOB).inspect(picture(centre, spots)).parts for spots in ([], [burr]))
     assert good.verdict == "PASS", good.detail
     assert (bad.verdict, bad.reasons) == ("FAIL", ("burr",))
+
+
+@pytest.mark.parametrize("towards_hole", np.exp(1j * np.array([0.3, 2.0, 4.1])))
+def test_a_burr_whose_peak_lies_over_a_hole_does_not_pass_on_its_flank(towards_hole):
+    job = {"part": JOB["part"] | {"rim_defect_px": {"max": 2.8}}}
+    burr = (RADIUS * towards_hole * np.exp(0.21j), disc(3.5), METAL)
+    (part,) = Pipeline(job).inspect(picture(MIDDLE - (RADIUS + 3) * towards_hole, [burr])).parts
+    assert part.verdict != "PASS"
+
+
+def test_a_mark_beyond_the_rim_is_taken_out_of_a_profile_and_a_shadow_is_not():
+    edge = [1, 1, 1, 1, 0.9, 0.5, 0.1]
+    profiles = np.array([[*edge, 0, 0, 0.4, 1.1, 1.2], [*edge, -0.2, -0.3, -0.3, -0.1, 0]])
+    assert without_marks(profiles).tolist() == [[*edge, 0, 0, 0, 0, 0], profiles[1].tolist()]
 
 
 def test_a_hole_that_shows_in_the_bore_is_no_part_of_the_look():
