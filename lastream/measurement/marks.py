@@ -18,7 +18,8 @@ _BULGE, _FLAW = 0.5, 1.5  # heights above the form
 _EXPLAINED = 0.3  # of a bulge must lie on a mark
 _SLACK_RAYS = 1
 _OWN_TONE = 1.06  # a material level above this is beyond the part's own
-_MOST_FAINT_SLOPE, _LEAST_STEP_RAYS = 0.1, 9
+_MOST_FAINT_SLOPE, _LEAST_STEP_RAYS, _FLAW_RAYS = 0.1, 7, 3
+_STEP_PX = 1.5  # to either side of a faint step, where its levels are read
 # A mark is matched with its copies on these rings beyond the rim, and on some rays to either side of it.
 _AROUND_PX, _FLANK_RAYS = np.array([2.0, 4.0, 6.0, 8.0]), 4
 # The shifts that are tried, in whole pixels and then in thirds.
@@ -67,20 +68,33 @@ def lost_on_marks(
                 wider = np.arange(run[0] - _FLANK_RAYS, run[0] + len(run) + _FLANK_RAYS, 2) % len(height)
                 around = (on_form[wider] + _AROUND_PX[:, None] * outwards[wider]).ravel()
                 lost[tall[_lacking_in_copies(marks, patch, around, tips)]] = False
-            steps = own[
-                (rising.strength[own] > 0) & (rising.strength[own] < _MOST_FAINT_SLOPE) & (beyond[own] > _OWN_TONE)
-            ]
-            if len(steps) >= _LEAST_STEP_RAYS:
-                # The step lies at the top of a dark wall, so only its changes along the run tell.
-                offsets = rising.radius[steps] - rising.expected[steps]
-                offsets -= np.median(offsets)
-                is_flaw = np.convolve(np.abs(offsets) > _FLAW, [1, 1, 1], "same") == 3
-                flaws = steps[is_flaw]
-                rays.radius[flaws], rays.strength[flaws] = rays.expected[flaws] + offsets[is_flaw], 1.0
-                lost[flaws] = False
+            steps = run[lost[run] & (rising.strength[run] > 0) & (rising.strength[run] < _MOST_FAINT_SLOPE)]
+            heights = sign * (rising.radius - rising.expected)[steps]
+            is_flaw, heights = _flaws_in_steps(marks, patch, on_form[steps], outwards[steps], heights)
+            flaws = steps[is_flaw]
+            rays.radius[flaws], rays.strength[flaws] = rays.expected[flaws] + sign * heights[is_flaw], 1.0
+            lost[flaws], is_blank[flaws], height[flaws] = False, False, heights[is_flaw]
     lost &= is_blank | (height > -_FLAW)
     flanks = height[~(lost | is_blank) & (np.roll(lost, 1) | np.roll(lost, -1)) & (height > _FLAW)]
     return lost, _PEAK_FLANKS * float(flanks.max(initial=0))
+
+
+def _flaws_in_steps(
+    marks: BeltMarks, patch: Patch, on_form: np.ndarray, outwards: np.ndarray, heights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of a row of faint steps at these heights show a burr or a chip, and their heights above the usual one."""
+    if len(heights) < _FLAW_RAYS:
+        return np.zeros(len(heights), bool), heights
+    within, half_way, beyond = patch.levels_in(
+        marks.frame, on_form + np.array([heights - _STEP_PX, heights / 2, heights + _STEP_PX]) * outwards
+    )
+    is_step = (beyond > _OWN_TONE) & (np.minimum(within, half_way) > 2 - _OWN_TONE)  # with no belt before the mark
+    # A step may lie at the top of a dark wall, within the form. So a chip shows only against the others.
+    usual = min(float(np.quantile(heights[is_step], 0.6)), 0) if is_step.sum() >= _LEAST_STEP_RAYS else None
+    heights = heights - (usual or 0)
+    is_off = is_step & ((heights > _FLAW) | ((heights < -_FLAW) & (usual is not None)))
+    in_a_row = np.convolve(is_off, np.ones(_FLAW_RAYS), "same") == _FLAW_RAYS
+    return is_off & (np.convolve(in_a_row, np.ones(_FLAW_RAYS), "same") > 0), heights
 
 
 def without_marks(profiles: np.ndarray) -> np.ndarray:

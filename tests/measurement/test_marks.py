@@ -41,9 +41,18 @@ def test_a_burr_that_adjoins_a_hole_is_told_from_it(towards_hole, side):
 @pytest.mark.parametrize("towards_hole", np.exp(1j * np.array([0.3, 2.0, 4.1])))
 def test_a_burr_whose_peak_lies_over_a_hole_does_not_pass_on_its_flank(towards_hole):
     job = {"part": JOB["part"] | {"rim_defect_px": {"max": 2.8}}}
-    burr = (RADIUS * towards_hole * np.exp(0.21j), disc(3.5), METAL)
+    burr = (RADIUS * towards_hole * np.exp(0.2j), disc(3), METAL)
     (part,) = Pipeline(job).inspect(picture(MIDDLE - (RADIUS + 3) * towards_hole, [burr])).parts
     assert part.verdict != "PASS"
+
+
+@pytest.mark.parametrize("towards_hole", np.exp(1j * np.array([0.3, 2.0, 4.1])))
+@pytest.mark.parametrize(("kind", "level"), [("burr", METAL), ("chip", 52)])
+def test_a_flaw_over_a_hole_shows_in_the_faint_step(towards_hole, kind, level):
+    flaw = (RADIUS * towards_hole * np.exp(0.06j), disc(3), level)
+    (part,) = Pipeline(JOB).inspect(picture(MIDDLE - (RADIUS + 1) * towards_hole, [flaw])).parts
+    assert part.verdict != "PASS"
+    assert kind in part.detail
 
 
 def test_a_mark_beyond_the_rim_is_taken_out_of_a_profile_and_a_shadow_is_not():
