@@ -1,1 +1,1 @@
-"""What good parts look like: learned from them alone, and held against each part. See docs/appearance.md."""
+"""What good parts look like: learned from them alone, and held against each part. See docs/teaching.md."""

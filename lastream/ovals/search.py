@@ -26,7 +26,7 @@ _SHIFTS, _SHIFT = 6, 0.4  # actions round a doubted hint, and their distance fro
 _FIRM = 0.55  # the coverage above which a confirmed part's hint is not doubted
 _HINT_SIGMA = 0.04  # of the radius: how much a part's size and shape change from one frame to the next
 
-# The coverage that an ellipse needs. docs/learning.md explains them.
+# The coverage that an ellipse needs. These were set on three real belts and on the simulator.
 _NEEDED, _NEEDED_IN_DOUBT = 0.74, 0.86  # on its edges alone; the second in a still, or if it is unlike the part
 _PER_HIDDEN, _PER_LOBE, _FREE_LOBES, _HINT_CREDIT = 0.4, 0.5, 0.5, 0.15
 _MODEL_NEEDED, _MODEL_LEAST = 0.66, 0.3  # with the size and shape of the learned part

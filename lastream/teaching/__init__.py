@@ -1,1 +1,1 @@
-"""Learning from good parts: a recipe, or a calibration. docs/teaching.md gives the rules."""
+"""Learning from good parts: a recipe, or a calibration. docs/teaching.md is the guide."""
