@@ -110,7 +110,7 @@ record:                   # applies with --record
   raw: true               # the exact frames, which `lastream replay` needs
   overlay: true           # a video of what the window shows
   around_s: null          # keep only so many seconds before and after each reject and fault
-  overlay_every: null     # keep one frame of each so many in it; null keeps up to about 60 a second
+  overlay_every: null     # keep one frame of each so many in it; null keeps all up to 65 fps, and else about 30 a second
   queue_mb: 128           # frames that may wait for the disk
   segment_mb: 500
   min_free_mb: 1000       # recording pauses while the disk has less, to leave room for the tables

@@ -40,7 +40,7 @@ class RecordSettings(Settings):
     raw: bool = True  # the exact frames, which a replay needs
     overlay: bool = True  # a video of what the window shows
     around_s: float | None = Field(default=None, gt=0, le=60)  # keep only so long before and after a reject or fault
-    overlay_every: int | None = Field(default=None, ge=1, le=1000)  # frames; None keeps up to about 60 a second
+    overlay_every: int | None = Field(default=None, ge=1, le=1000)  # frames; None thins a fast camera to 30 fps
     queue_mb: float = Field(default=128.0, gt=0, le=64_000)  # frames that may wait for the disk
     segment_mb: float = Field(default=500.0, gt=0, le=2000)
     min_free_mb: float = Field(default=1000.0, ge=0)  # recording pauses while the disk has less

@@ -23,7 +23,8 @@ from lastream.sources.opencv import configure_opencv
 
 OVERLAY_FOLDER = "overlay"
 JPEG_QUALITY = 80
-MOST_OVERLAY_FPS = 65  # more could not be drawn and coded in time, nor watched
+# Drawing and coding an overlay outlasts the gap between the frames of a faster camera, and delays the next result.
+MOST_OVERLAY_FPS, THINNED_OVERLAY_FPS = 65, 30
 BUFFERED_BYTES = 2_000_000  # more than FFmpeg holds back before it writes
 HEADER_BYTES, FRAME_BYTES = 6000, 26  # what an AVI adds to its JPEGs
 QUEUE_SHARE = 0.25  # of record.queue_mb
@@ -112,7 +113,7 @@ class OverlayVideo(_Recorder):
         self, run_folder: Path, settings: RecordSettings, fps: float, title: str, storage: Storage = NO_QUOTA
     ) -> None:
         super().__init__(settings, QUEUE_SHARE)
-        every = settings.overlay_every or math.ceil(fps / MOST_OVERLAY_FPS)
+        every = settings.overlay_every or (1 if fps <= MOST_OVERLAY_FPS else round(fps / THINNED_OVERLAY_FPS))
         self._fps, self._storage, self._turns = fps / every, storage, cycle(range(every))
         self._limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
         self._display = Display(title)

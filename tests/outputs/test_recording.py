@@ -76,8 +76,9 @@ def test_the_overlay_video_takes_odd_grey_and_deep_frames_and_a_change_of_size(t
     assert middles == [pytest.approx([90] * 3, abs=3), pytest.approx([156] * 2, abs=3)]
 
 
-def test_the_overlay_video_can_keep_one_frame_in_several(tmp_path):
-    video = OverlayVideo(tmp_path, RecordSettings(overlay_every=3), 60, "")
+@pytest.mark.parametrize(("every", "fps"), [(3, 60), (None, 90)])
+def test_the_overlay_video_can_keep_one_frame_in_several(tmp_path, every, fps):
+    video = OverlayVideo(tmp_path, RecordSettings(overlay_every=every), fps, "")
     assert [index for index in range(7) if video.pick(report(noise((9, 9)), index))] == [0, 3, 6]
 
 
