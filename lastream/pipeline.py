@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -96,6 +97,7 @@ class Pipeline:
         self._is_still = is_still = is_still or self._job.is_triggered
         self._finished = False
         self._last_frame: Frame | None = None
+        self._searched: _Searched | None = None
         self._pending: Result | None = None
         self._board = NoticeBoard()
         self._detector = Detector.from_settings(config.detector)
@@ -133,24 +135,16 @@ class Pipeline:
         predictions, belt_step = self._predict(frame)
         timer.lap("track")
 
-        # Detect: Canny's edges, then the automaton, warm-started from the predictions. Circles first, then ovals.
-        picture = viewport.rectify(frame.image)
-        circles, rounds = self._detector.search(picture, frame.index, predictions, belt_step, self._ovals)
-        if self._detector.gave_up:
-            self._board.warn("search given up", GAVE_UP, "tracking")
-        timer.lap("edges")
-        timer.move(self._detector.stage_ms["search"], "edges", "search")
-
-        # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
-        detections, segmenter = self._segment(picture, circles, rounds, frame.white_level), self._segmenter
-        circles, detections = viewport.to_image(circles, detections, segmenter.cell_px if segmenter else 1)
-        if monitor:
-            detections = monitor.on_belt(detections)
-        timer.lap("objects")
+        # Detect and segment, unless the picture only repeats the last that was searched.
+        last = self._searched
+        if last is None or not self._counter.tracker.is_repeat(last.frame, frame):
+            self._searched = last = self._search(frame, predictions, belt_step, timer)
+        (_, circles, detections), segmenter = last, self._segmenter
 
         # Track: objects keep their identity from frame to frame, and get their one record at the counting line.
         count = self._counter.update(detections, frame.index, frame.time_s)
-        self._detector.follow(self._counter.rows)
+        if last.frame is frame:
+            self._detector.follow(self._counter.rows)
         if segmenter and count.machinery:
             segmenter.ignore([viewport.rectification.points_from_image(outline) for outline in count.machinery])
         timer.lap("track")
@@ -293,6 +287,25 @@ class Pipeline:
             return None, 0j
         return self._viewport.to_picture(counter.predict(frame.index, frame.image), counter.tracker.belt_step)
 
+    def _search(
+        self, frame: Frame, predictions: np.ndarray | None, belt_step: complex, timer: "_StageTimer"
+    ) -> "_Searched":
+        # Detect: Canny's edges, then the automaton, warm-started from the predictions. Circles first, then ovals.
+        picture = self._viewport.rectify(frame.image)
+        circles, rounds = self._detector.search(picture, frame.index, predictions, belt_step, self._ovals)
+        if self._detector.gave_up:
+            self._board.warn("search given up", GAVE_UP, "tracking")
+        timer.lap("edges")
+        timer.move(self._detector.stage_ms["search"], "edges", "search")
+
+        # Segment: concentric circles are one object. With a recipe, so is whatever else stands out from the belt.
+        detections, segmenter = self._segment(picture, circles, rounds, frame.white_level), self._segmenter
+        circles, detections = self._viewport.to_image(circles, detections, segmenter.cell_px if segmenter else 1)
+        if self._monitor:
+            detections = self._monitor.on_belt(detections)
+        timer.lap("objects")
+        return _Searched(frame, circles, detections)
+
     def _segment(self, picture: np.ndarray, circles: list[Circle], rounds: Detections, white_level: int) -> Detections:
         if self.config.counting.carrier:
             return parts_in_carrier(circles, self._rules.diameters_px(*self._viewport.size) if self._rules else None)
@@ -390,6 +403,12 @@ class Pipeline:
             self._renew_segmenter()
         elif self._segmenter:
             self._segmenter.move(within)
+
+
+class _Searched(NamedTuple):
+    frame: Frame
+    circles: list[Circle]
+    detections: Detections
 
 
 class _StageTimer:

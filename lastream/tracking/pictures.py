@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from lastream.frame import grey_levels
+from lastream.frame import Frame, grey_levels
 
 SAMPLES = 48  # along each side of the picture
 REPEAT_SHARE = 0.1  # of the usual change, as a sum of squares; set on compressed video with repeated pictures
+COPY_SHARE = 0.1  # of white
 CHANGES_KEPT = 18  # enough for three new pictures among repeats that have not been noticed
 TEXTURE_SIDE_PX = 640  # a larger picture is reduced to about this
 LEAST_CORRELATION, LEAST_SIGMAS = 0.1, 8.0  # by which the texture must favour one step over all others
@@ -39,6 +40,13 @@ class RepeatFinder:
         """Things moved in the last picture, however little it changed."""
         self._changes.append(self._change)
         self._usual = sorted(self._changes)[-3:][0]  # the third largest, as a flash makes two
+
+
+def is_copy(first: Frame, second: Frame) -> bool:
+    """Whether no pixel differs by more than compression makes it."""
+    if (first.image.shape, first.image.dtype) != (second.image.shape, second.image.dtype):
+        return False
+    return cv2.norm(first.image, second.image, cv2.NORM_INF) <= COPY_SHARE * second.white_level
 
 
 def step_of_texture(before: np.ndarray, after: np.ndarray, found: np.ndarray, steps: Sequence[complex]) -> int | None:

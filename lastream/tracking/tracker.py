@@ -11,13 +11,14 @@ import numpy as np
 from lastream.detection.detections import group_circles
 from lastream.detection.rim import RIM
 from lastream.errors import InputError
+from lastream.frame import Frame
 from lastream.geometry import Bounds
 from lastream.jit import fixed_kernel
 from lastream.tracking.assignment import assign, settle_disputes, solver
 from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.lifecycle import PREDICTION, correct, predict
 from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
-from lastream.tracking.pictures import RepeatFinder, step_of_texture
+from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
 from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK, grown
 
 OFFERS_EACH = 16  # for each row
@@ -80,6 +81,10 @@ class Tracker:
             self.scenes, self.tracks, self._predictions, self.index, self._gap, self._looks_repeated
         )
         return self._predictions[:count]
+
+    def is_repeat(self, searched: Frame, frame: Frame) -> bool:
+        """After `predict`: whether the frame is a copy of one just before. A belt that goes on standing is none."""
+        return self._looks_repeated and self._still_frames < LONGEST_REPEAT and is_copy(searched, frame)
 
     def update(self, found: np.ndarray, time_s: float = 0.0, regroup: Regroup | None = None) -> np.ndarray:
         """End the frame with an array of DETECTION. Gives the row of each one's track, until the next update.

@@ -1,5 +1,7 @@
 """What only the pictures can tell, and what is said when nothing can."""
 
+from itertools import pairwise
+
 import cv2
 import numpy as np
 import pytest
@@ -35,6 +37,13 @@ def test_a_repeated_picture_is_no_time_step(noise):
     assert [(record.crossed, record.verdict) for record in records] == [(True, "PASS")] * 6
     assert kinds(results) == []
     assert np.mean([circle.warm for result in results for circle in result.circles]) > 0.85
+
+
+def test_a_copy_is_not_searched_again_but_a_belt_that_stands_is():
+    images = list(shots(washers(6, 130), range(0, 550, 55)))
+    results, _ = run(images + [images[-1].copy() for _ in range(8)])
+    is_reused = [result.circles is before.circles for before, result in pairwise(results)]
+    assert is_reused == [False] * 9 + [True] * 5 + [False] * 3
 
 
 def even_row(grain):
