@@ -75,7 +75,7 @@ class OvalFinder:
         if not self._has_ovals:
             return [], None
         stands = self._found["evidence"] != SUPPRESSED
-        self._found = self._found[stands]
+        self._found = self._found.compress(stands)  # indexing would copy field by field
         stands = stands[: len(circles)]
         return _as_circles(self._found[np.count_nonzero(stands) :]), None if stands.all() else stands
 
@@ -88,7 +88,7 @@ class OvalFinder:
         model, rest = self.model, min(self.model.views_seen // _VIEWS_PER_FRAME_OF_REST, _LONGEST_REST_FRAMES)
         if self._is_skipped or self._rested < (rest if self._has_ovals or model.is_needed else _CRISP_REST_FRAMES):
             return
-        if len(self._found) and len(views := self._travelling(tracks[rows[: len(self._found)]], reward)):
+        if len(self._found) and len(views := self._travelling(tracks.take(rows[: len(self._found)]), reward)):
             model.add_views(self._pyramid, views)
         model.compare_with_background(self._pyramid, self._found, self._workspace.rng)
         self._rested = 0
@@ -111,7 +111,7 @@ class OvalFinder:
         for n in np.flatnonzero(teaches & np.isinf(last) & (found["oval"] != 0)):
             origin = found["centre"][n] + tracks["origin"][n] - tracks["seen_at"][n]
             reward(origin.real, origin.imag, radii[n])
-        tracks, found = tracks[teaches], found[teaches]
+        tracks, found = tracks.compress(teaches), found.compress(teaches)
         self._taught_at_px.update(tracks[["key", "travelled_px"]].tolist())
         views = views_of(found["centre"], found["radius"], found["oval"], tracks["key"])
         views["is_crisp"] = (found["oval"] == 0) & (found["coverage"] >= _CLEAN)

@@ -136,10 +136,10 @@ class PartModel:
             return
         sizes = np.log(views["radius"])
         if self._taught:
-            views = views[np.abs(sizes - math.log(self._taught.radius_px)) < 2 * _SAME_SIZE]
+            views = views.compress(np.abs(sizes - math.log(self._taught.radius_px)) < 2 * _SAME_SIZE)
         else:  # the size that covers the most area, so that crumbs and holes do not outvote the parts
             alike = np.abs(sizes[:, None] - sizes) < _SAME_SIZE
-            views = views[alike[(alike @ views["radius"] ** 2).argmax()]]
+            views = views.compress(alike[(alike @ views["radius"] ** 2).argmax()])
         self._learned = learned = _Statistics(views, self._taught)
         radius, parts, record = learned.radius, learned.parts, self.record[0]
         record["radius"], record["oval"], record["tone"] = radius, learned.oval, learned.tones
