@@ -4,7 +4,8 @@
         python -m tools.benchmarks.counters VIDEO:LINE_X:COUNT:MIN_RADIUS:MAX_RADIUS...
 
 lastream is told only the line. The peer is told the radii too, and gets whichever of eight settings counts best, the
-quickest if several do. Times are milliseconds a frame on one core, with the frames in memory.
+quickest if several do. Then the two take turns, and each is given its best round. Times are milliseconds a frame on one
+core, with the frames in memory.
 """
 
 import sys
@@ -12,11 +13,19 @@ from itertools import product
 from time import perf_counter
 
 import cv2
+import numpy as np
 
 import lastream
 from tools.benchmarks import belts, peers
 
-THRESHOLDS, BLURS_PX, ROUNDS = (10, 20, 36, 80), (1, 5), 3
+THRESHOLDS, BLURS_PX, ROUNDS = (10, 20, 36, 80), (1, 5), 5
+
+
+def peer(images: list[np.ndarray], line_x: int, radii: list[int], setting: tuple[int, int]) -> tuple[int, float]:
+    """The parts counted, and the mean milliseconds for a frame."""
+    start = perf_counter()
+    counted = peers.tracked_count(images, line_x, radii, *setting)
+    return counted, 1e3 * (perf_counter() - start) / len(images)
 
 
 def main() -> None:
@@ -24,13 +33,14 @@ def main() -> None:
     rows = []
     for path, *numbers in (word.rsplit(":", 4) for word in sys.argv[1:]):
         line_x, truth, *radii = map(int, numbers)
-        images, trials = [frame.image for frame in lastream.open_source(path)], []
-        for setting in product(THRESHOLDS, BLURS_PX):
-            start = perf_counter()
-            counted = peers.tracked_count(images, line_x, radii, *setting)
-            trials.append((abs(counted - truth), 1e3 * (perf_counter() - start) / len(images), counted))
-        _, peer_ms, peer_count = min(trials)
-        count, ms = min(belts.count(images, belts.FORMS["As it is"], line_x, 0, True) for _ in range(ROUNDS))
+        images = [frame.image for frame in lastream.open_source(path)]
+        trials = {setting: peer(images, line_x, radii, setting) for setting in product(THRESHOLDS, BLURS_PX)}
+        *_, best = min((abs(counted - truth), ms, setting) for setting, (counted, ms) in trials.items())
+        rounds = [
+            (belts.count(images, belts.FORMS["As it is"], line_x, 0, True), peer(images, line_x, radii, best))
+            for _ in range(ROUNDS)
+        ]
+        (count, ms), (peer_count, peer_ms) = map(min, zip(*rounds, strict=True))
         rows.append([path, *map(str, (truth, count, peer_count)), f"{ms:.2f}", f"{peer_ms:.2f}", f"{peer_ms / ms:.1f}"])
     print(belts.table(["Recording", "Parts", "Ours", "Peer", "Our ms", "Peer's ms", "Ratio"], rows))
 
