@@ -238,8 +238,8 @@ def _write(lessons: "Lessons", source_name: str, settings: "Config", out: Path, 
 def _refuse_escapes(escapes: Sequence[str]) -> None:
     if escapes:
         raise LastreamError(
-            f"The recipe does not reject {counted(len(escapes), 'bad part')}. "
-            "Light the defect better, bring the camera closer, or tighten a limit."
+            f"The recipe does not reject {counted(len(escapes), 'bad part')}. Look at each ESCAPE: one that is in fact "
+            "good does no harm. Otherwise light the defect better, bring the camera closer, or tighten a limit."
         )
 
 
