@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from numbers import Integral, Real
 from time import perf_counter
 from typing import TYPE_CHECKING, Literal, Self, get_args
@@ -80,8 +80,7 @@ class Detector:
     ) -> None:
         _check_arguments(min_radius, max_radius, seed)
         method = _checked_method(method, METHODS)
-        exercise_kernels(method)
-        exercise_tracker()
+        _exercise(method)
         self._finder = _make_finder(method, float(min_radius), max_radius and float(max_radius), int(seed))
         self.finder = self._finder if isinstance(self._finder, Finder) else None  # the automaton's
         self._warm_start = warm_start and method == "la"
@@ -228,13 +227,12 @@ def approximate(
 
 def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") -> None:
     """Load a method's kernels now, so that none compiles in mid-stream. `on_compile` is called if one must compile."""
-    method = _checked_method(method, METHODS)
+    jit.load(partial(_exercise, _checked_method(method, METHODS)), on_compile)
 
-    def exercise() -> None:
-        exercise_kernels(method)
-        exercise_tracker()
 
-    jit.load(exercise, on_compile)
+def _exercise(method: str) -> None:
+    exercise_kernels(method)
+    exercise_tracker()
 
 
 def _make_finder(method: str, min_radius: float, max_radius: float | None, seed: int) -> "Finder | ClassicFinder":

@@ -155,6 +155,12 @@ class Line(NamedTuple):
     point: complex
     normal: complex  # of length 1
 
+    @classmethod
+    def through(cls, first: Point, second: Point) -> "Line":
+        """The points must differ."""
+        a, b = complex(*first), complex(*second)
+        return cls(a, 1j * (b - a) / abs(b - a))
+
     def distance(self, position: complex) -> float:
         """Positive on the side to which the normal points."""
         return dot(position - self.point, self.normal)

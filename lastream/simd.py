@@ -248,18 +248,6 @@ def full(_: object, number: _Type, dtype: _Type, lanes: _Type) -> _Type:
 
 
 @_function_of_kernels
-def lanes_of(_: object, numbers: _Type, dtype: _Type) -> _Type:
-    """From a tuple."""
-    kind = VectorType(dtype.instance_type, len(numbers))
-
-    def write(code: _Code) -> _Value:
-        typed = zip(cgutils.unpack_tuple(code.builder, code.values[0]), numbers, strict=True)
-        return code.pack([code.context.cast(code.builder, *number, kind.dtype) for number in typed])
-
-    return kind(numbers, dtype), _lowering(write)
-
-
-@_function_of_kernels
 def lane(_: object, vector: _Type, index: _Type) -> _Type:
     return vector.dtype(vector, types.int32), _lowering(lambda code: code.builder.extract_element(*code.values))
 

@@ -8,7 +8,7 @@ from lastream.detection.detections import Detection, Detections, outlined
 from lastream.frame import Frame
 from lastream.geometry import Circle, Roi
 from lastream.imaging.rectification import Rectification
-from lastream.imaging.sampling import as_positions
+from lastream.imaging.sampling import as_points, as_positions
 from lastream.measurement.material import BeltMarks
 from lastream.part import Contour
 from lastream.segmentation.pattern import BeltPattern
@@ -62,7 +62,7 @@ class Viewport:
         predictor, rectification = pattern.predictor(), self.rectification
 
         def in_cells(positions: ArrayLike) -> np.ndarray:
-            points = np.ascontiguousarray(positions, complex).view(float).reshape(-1, 2)
+            points = as_points(np.asarray(positions, complex)).reshape(-1, 2)
             return (rectification.points_from_image(points) + 0.5) / cell_px - 0.5
 
         def cover(positions: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 
 from lastream.appearance.unwrap import SURROUNDINGS
 from lastream.frame import Frame
-from lastream.geometry import Circle, Point
+from lastream.geometry import Circle, Line, Point
 from lastream.inspection.check import PartCrop, PartView
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
@@ -97,10 +97,10 @@ class Inspector:
             _remember(self._judged, part.id, replace(part, crop=None, observations=observations))
         return judged
 
-    def run_deferred(self, line: tuple[Point, Point] | None) -> None:
+    def run_deferred(self, ends: tuple[Point, Point] | None) -> None:
         """Gauge and check parts on their way to the line, a few in each frame, so that little is left to do there."""
         waiting, is_busy, is_crowd = [], False, len(self._in_view) > _CROWD
-        (x, y), normal = (line[0], _normal(line)) if line else ((0, 0), 0j)
+        line = Line.through(*ends) if ends and ends[0] != ends[1] else None
         for part in self._in_view.values():
             if not part.seen or part.id in self._judged:
                 continue
@@ -111,8 +111,8 @@ class Inspector:
             state = self._update_state(part)
             if state.crop is None or is_turn:
                 state.crop = PartCrop.of(self._frame, part)
-            if normal:
-                state.approach(abs((part.x - x) * normal.real + (part.y - y) * normal.imag), self._frames)
+            if line:
+                state.approach(abs(line.distance(complex(part.x, part.y))), self._frames)
             if state.is_due:
                 is_busy |= self._prepare(part, state)
             else:
@@ -225,11 +225,6 @@ class Inspector:
         ]
         frame = self._frame
         return rules.gauge.measure(frame.image, part.rims, neighbours, frame.white_level, self._marks)
-
-
-def _normal(line: tuple[Point, Point]) -> complex:
-    along = complex(*line[1]) - complex(*line[0])
-    return 1j * along / abs(along) if along else 0j
 
 
 def _shows_whole(image: np.ndarray, part: PartInView) -> bool:

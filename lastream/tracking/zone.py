@@ -79,8 +79,7 @@ def resolve_view(region: Region | None, width: int, height: int) -> Bounds:
 
 def resolve_line(settings: CountingLine, view: Bounds) -> Line:
     if settings.through_px:
-        a, b = (complex(*point) for point in settings.through_px)
-        line = Line(a, 1j * (b - a) / abs(b - a))
+        line = Line.through(*settings.through_px)
     elif settings.x_px is not None:
         line = Line(complex(settings.x_px, 0), 1)
     else:
