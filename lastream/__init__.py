@@ -5,33 +5,33 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from lastream.environment import set_opencv_options
-from lastream.errors import LastreamError
+from lastream.system.environment import set_opencv_options
+from lastream.values.errors import LastreamError
 
 if TYPE_CHECKING:
+    from lastream.analysis.recognition.classifier import Classifier
+    from lastream.analysis.recognition.face import FaceCheck
+    from lastream.analysis.recognition.features import describe
+    from lastream.analysis.recognition.landmarks import TaughtLandmarks
+    from lastream.analysis.recognition.outline import TaughtOutline
+    from lastream.analysis.recognition.surface import SurfaceCheck
+    from lastream.analysis.recognition.training import train
     from lastream.detector import Detector, approximate, detect
-    from lastream.frame import Frame
-    from lastream.geometry import Circle
     from lastream.imaging.lines import find_lines
     from lastream.inspection.check import PartView
-    from lastream.monitoring.belt_edges import find_belt
-    from lastream.monitoring.lighting import lighting_drift
     from lastream.outputs.output import Event, FrameReport, Output, PartReport, TriggerReport
-    from lastream.part import Part
     from lastream.pipeline import Pipeline
-    from lastream.recognition.classifier import Classifier
-    from lastream.recognition.face import FaceCheck
-    from lastream.recognition.features import describe
-    from lastream.recognition.landmarks import TaughtLandmarks
-    from lastream.recognition.outline import TaughtOutline
-    from lastream.recognition.surface import SurfaceCheck
-    from lastream.recognition.training import train
-    from lastream.result import Result
-    from lastream.runner import run
+    from lastream.pipeline.result import Result
+    from lastream.scene.monitoring.belt_edges import find_belt
+    from lastream.scene.monitoring.lighting import lighting_drift
     from lastream.sources import open_source
+    from lastream.station.runner import run
     from lastream.station.station import Summary
-    from lastream.trigger import Trigger
-    from lastream.verdict import Verdict
+    from lastream.values.frame import Frame
+    from lastream.values.geometry import Circle
+    from lastream.values.part import Part
+    from lastream.values.trigger import Trigger
+    from lastream.values.verdict import Verdict
 
 if sys.platform == "win32":
     set_opencv_options()
@@ -46,28 +46,28 @@ __all__ = [
 
 _MODULES = {
     "detector": ("Detector", "approximate", "detect"),
-    "frame": ("Frame",),
-    "geometry": ("Circle",),
+    "values.frame": ("Frame",),
+    "values.geometry": ("Circle",),
     "imaging.lines": ("find_lines",),
     "inspection.check": ("PartView",),
-    "monitoring.belt_edges": ("find_belt",),
-    "monitoring.lighting": ("lighting_drift",),
+    "scene.monitoring.belt_edges": ("find_belt",),
+    "scene.monitoring.lighting": ("lighting_drift",),
     "outputs.output": ("Event", "FrameReport", "Output", "PartReport", "TriggerReport"),
-    "part": ("Part",),
+    "values.part": ("Part",),
     "pipeline": ("Pipeline",),
-    "recognition.classifier": ("Classifier",),
-    "recognition.face": ("FaceCheck",),
-    "recognition.features": ("describe",),
-    "recognition.landmarks": ("TaughtLandmarks",),
-    "recognition.outline": ("TaughtOutline",),
-    "recognition.surface": ("SurfaceCheck",),
-    "recognition.training": ("train",),
-    "result": ("Result",),
-    "runner": ("run",),
+    "analysis.recognition.classifier": ("Classifier",),
+    "analysis.recognition.face": ("FaceCheck",),
+    "analysis.recognition.features": ("describe",),
+    "analysis.recognition.landmarks": ("TaughtLandmarks",),
+    "analysis.recognition.outline": ("TaughtOutline",),
+    "analysis.recognition.surface": ("SurfaceCheck",),
+    "analysis.recognition.training": ("train",),
+    "pipeline.result": ("Result",),
+    "station.runner": ("run",),
     "sources": ("open_source",),
     "station.station": ("Summary",),
-    "trigger": ("Trigger",),
-    "verdict": ("Verdict",),
+    "values.trigger": ("Trigger",),
+    "values.verdict": ("Verdict",),
 }
 
 

@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from lastream import jit
 from lastream.detection.detections import Detections, group_circles
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.rim import RIM, WHOLE_COVERAGE, as_circles
-from lastream.errors import InputError
-from lastream.frame import mask_as_picture
-from lastream.geometry import Bounds, Circle
+from lastream.detection.ovals.finder import OvalFinder
+from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
-from lastream.ovals.finder import OvalFinder
-from lastream.settings import Settings
+from lastream.kernels import jit
 from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.tracker import Tracker, exercise_tracker
+from lastream.values.errors import InputError
+from lastream.values.frame import mask_as_picture
+from lastream.values.geometry import Bounds, Circle
+from lastream.values.settings import Settings
 
 if TYPE_CHECKING:
-    from lastream.detection.classic import ClassicFinder
+    from lastream.analysis.classic import ClassicFinder
 
 __all__ = ["METHODS", "STAGES", "Detector", "DetectorSettings", "approximate", "detect", "edge_map", "warm_up"]
 
@@ -34,7 +34,6 @@ Method = Literal["la", "paper", "ga", "irht", "hough"]
 GAVE_UP = "The search ran out of its budget of work, so circles may be missing. Use the default method, `la`."
 METHODS: tuple[str, ...] = get_args(Method)
 STAGES = ("edges", "search")
-LEAST_RADIUS = 3
 
 
 class DetectorSettings(Settings):
@@ -214,8 +213,8 @@ def approximate(
     They come in the order found, and the `arcs` of each are the part of the curve that it stands for. `method` is
     "paper", "ga" or "irht". Without `max_radius`, a radius is at most half the image's longer side.
     """
-    from lastream.detection.classic import SEARCHES, approximate_edges
-    from lastream.detection.classic.problem import make_problem
+    from lastream.analysis.classic import SEARCHES, approximate_edges
+    from lastream.analysis.classic.problem import make_problem
 
     _check_arguments(min_radius, max_radius, seed)
     if not (isinstance(count, Integral) and count >= 1):
@@ -238,7 +237,7 @@ def _exercise(method: str) -> None:
 def _make_finder(method: str, min_radius: float, max_radius: float | None, seed: int) -> "Finder | ClassicFinder":
     if method == "la":
         return Finder(min_radius, max_radius, seed)
-    from lastream.detection.classic import ClassicFinder  # imported late, so that `la` starts sooner
+    from lastream.analysis.classic import ClassicFinder  # imported late, so that `la` starts sooner
 
     return ClassicFinder(method, min_radius, max_radius, seed)
 

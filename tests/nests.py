@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import cv2
 
 from lastream.config.job import Job
-from lastream.runner import prepare_run
 from lastream.station.run import RunOptions
+from lastream.station.runner import prepare_run
 from tests.runs import wait_until
 from tests.scenes import canvas, expose, paint, ring
 

@@ -5,11 +5,11 @@ import json
 import time
 from pathlib import Path
 
-from lastream.frame import Frame
-from lastream.geometry import Circle
 from lastream.outputs.output import DisplayStamp, FrameReport
-from lastream.result import Result
+from lastream.pipeline.result import Result
 from lastream.simulation.belt import Belt, BeltSettings
+from lastream.values.frame import Frame
+from lastream.values.geometry import Circle
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"width_px": 320, "height_px": 200, "min_diameter_px": 40, "max_diameter_px": 52, "parts_in_view": 4}

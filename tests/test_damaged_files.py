@@ -14,22 +14,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lastream
-from lastream.appearance.file import AppearanceFile
 from lastream.config.job import Job
-from lastream.errors import LastreamError
-from lastream.frame import Frame
+from lastream.inspection.appearance.file import AppearanceFile
+from lastream.offline.replay.comparison import compare
+from lastream.offline.replay.recording import RecordedSource
 from lastream.outputs.run_folder import read_run
 from lastream.outputs.run_tables import read_recipe_changes
 from lastream.outputs.segments import pack, read_segment
-from lastream.replay.comparison import compare
-from lastream.replay.recording import RecordedSource
 from lastream.sources import SourceSettings
 from lastream.sources.images import pictures_in, read_image
+from lastream.values.errors import LastreamError
+from lastream.values.frame import Frame
 from tests.peers import needs
 from tests.runs import ROOT
 from tests.teaching.drawn import picture, tablet, teach
 
-RELEASED = ROOT / "tests/version_1"
+RELEASED = ROOT / "tests/stored/version_1"
 MOST_S, MOST_BYTES = 120, 200e6  # for all the examples of one test; the first only catches a hang
 IMAGE = np.random.default_rng(0).integers(0, 255, (24, 32, 3), np.uint8)
 
@@ -100,8 +100,8 @@ def test_a_run_for_a_replay(files, name):
 @needs(modules=["pandas", "matplotlib", "jinja2"])
 @pytest.mark.parametrize("name", ["run.json", "parts.csv", "frames.csv", "events.csv", "recipes.csv"])
 def test_a_run_for_a_report(files, name):
-    from lastream.reports.period import Period
-    from lastream.reports.shift import Shift
+    from lastream.offline.reports.period import Period
+    from lastream.offline.reports.shift import Shift
 
     each_damage(files / "run" / name, lambda: Shift([files / "run"], Period.parse(None, None, "UTC")), 30)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import lastream
-from lastream.overlay import style
+from lastream.pipeline.overlay import style
 from tests.parts import WASHER, minus
 from tests.runs import ROOT, belt, manifest, sim, table
 from tests.scenes import canvas, disc, expose, paint, polygon

@@ -8,7 +8,7 @@ import numpy as np
 
 from lastream.calibration.lens_fit import LEAST_LEANS, BoardView, LensFit, Size, fit_camera, fit_flat
 from lastream.calibration.model import CalibrationResult, HeldOutError, checked_model
-from lastream.errors import InputError
+from lastream.values.errors import InputError
 
 LEAST_SIDE = 3  # points along a side of the smallest board
 CORNER_REACH = 0.2  # pitches from a corner into each of its squares

@@ -16,9 +16,9 @@ from lastream.calibration.model import (
     Distortion,
     describe_problem,
 )
-from lastream.errors import ConfigError
-from lastream.files import write_user_file
-from lastream.settings import Settings
+from lastream.system.files import write_user_file
+from lastream.values.errors import ConfigError
+from lastream.values.settings import Settings
 
 VERSION_KEY, VERSION = "calibration_format", 2
 NEW_IN_VERSION_2 = ("sigma_px", "masters_px", "outer_bias", "bore_bias")

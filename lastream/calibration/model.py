@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
-from lastream.errors import ConfigError, InputError
-from lastream.settings import Settings
+from lastream.values.errors import ConfigError, InputError
+from lastream.values.settings import Settings
 
 Row = tuple[float, float, float]
 Matrix = tuple[Row, Row, Row]

@@ -8,7 +8,7 @@ import typer
 from lastream import __version__
 from lastream.cli import batch, calibrate, demo, replay, report, run, setup, teach, train
 from lastream.cli.terminal import complain
-from lastream.errors import LastreamError
+from lastream.values.errors import LastreamError
 
 # A pretty traceback would show local variables, and an address among them may hold a password.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -12,13 +12,13 @@ from rich.cells import cell_len
 
 from lastream.cli.options import ConfigFile, noting_signals, require_opencv
 from lastream.cli.terminal import REDRAW_S, complain, counted, note, notices, say, warn
-from lastream.errors import LastreamError
-from lastream.verdict import Verdict
+from lastream.values.errors import LastreamError
+from lastream.values.verdict import Verdict
 
 if TYPE_CHECKING:
-    from lastream.batch.batch import Batch
-    from lastream.batch.task import Outcome
-    from lastream.batch.workers import Workers
+    from lastream.offline.batch.batch import Batch
+    from lastream.offline.batch.task import Outcome
+    from lastream.offline.batch.workers import Workers
 
 RECORDINGS = "Videos, folders of frames, and run folders made with --record."
 TEXT_COLUMNS = 3  # the first of the closing table, which are flush left
@@ -41,8 +41,8 @@ def batch(
     if scheduler is not None and not scheduler.strip():
         raise typer.BadParameter("--scheduler is empty. Give it as tcp://HOST:PORT.")
     require_opencv()
-    from lastream.batch.batch import Batch, claiming
-    from lastream.batch.recordings import distinct, survey
+    from lastream.offline.batch.batch import Batch, claiming
+    from lastream.offline.batch.recordings import distinct, survey
 
     inputs = distinct(videos)
     if repeats := len(videos) - len(inputs):
@@ -62,10 +62,10 @@ def batch(
 
 
 def _start_workers(work: "Batch", count: int | None, scheduler: str | None, staging: Path) -> "Workers":
-    from lastream.batch.cluster import Cluster
-    from lastream.batch.task import usable_cores
-    from lastream.batch.workers import LocalWorkers
-    from lastream.station.kernels import load_kernels
+    from lastream.kernels.loading import load_kernels
+    from lastream.offline.batch.cluster import Cluster
+    from lastream.offline.batch.task import usable_cores
+    from lastream.offline.batch.workers import LocalWorkers
 
     if scheduler:
         note("Looking for the cluster's workers.")
@@ -75,7 +75,7 @@ def _start_workers(work: "Batch", count: int | None, scheduler: str | None, stag
 
 
 def _run(work: "Batch", workers: "Workers", out: Path) -> None:
-    from lastream.batch.batch import SUPERSEDED
+    from lastream.offline.batch.batch import SUPERSEDED
 
     with noting_signals() as requests, closing(_BatchProgress(work)) as progress:
         if outdated := work.begin():
@@ -121,8 +121,8 @@ class _BatchProgress:
 
 
 def _print_outcomes(outcomes: Mapping[str, "Outcome"], out: Path) -> None:
-    from lastream.batch.batch import SUMMARY_FILE
-    from lastream.batch.task import Status
+    from lastream.offline.batch.batch import SUMMARY_FILE
+    from lastream.offline.batch.task import Status
 
     verdicts = list(Verdict) if any(outcome.verdicts for outcome in outcomes.values()) else []
     numbers = [[each.frames, each.counted, *map(each.verdicts.get, verdicts)] for each in outcomes.values()]
@@ -141,7 +141,7 @@ def _print_outcomes(outcomes: Mapping[str, "Outcome"], out: Path) -> None:
 
 
 def _raise_unless_done(outcomes: Mapping[str, "Outcome"]) -> None:
-    from lastream.batch.task import Status
+    from lastream.offline.batch.task import Status
 
     counts = Counter(outcome.status for outcome in outcomes.values() if outcome.status != Status.DONE)
     if counts:

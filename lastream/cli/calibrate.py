@@ -12,7 +12,7 @@ import typer
 from lastream import __version__
 from lastream.cli.options import ConfigFile, get_ready, require_opencv
 from lastream.cli.terminal import note, say, warn
-from lastream.errors import InputError, SourceError
+from lastream.values.errors import InputError, SourceError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -66,8 +66,8 @@ def board(
     """From pictures of a chessboard or a dot grid. Corrects scale, lens distortion and tilt."""
     require_opencv()
     from lastream.calibration.board import Heights, Pattern, calibrate_from_board
-    from lastream.files import check_writable
     from lastream.sources.images import read_image
+    from lastream.system.files import check_writable
 
     if (chessboard is None) == (dots is None):
         raise InputError("Give either --chessboard or --dots, with its size, as in --chessboard 9x6.")
@@ -102,7 +102,7 @@ def part(
     from lastream.calibration.file import read_model
     from lastream.calibration.model import Calibration
     from lastream.config import load_config
-    from lastream.files import check_writable
+    from lastream.system.files import check_writable
     from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
 
     if inner_mm and inner_mm >= outer_mm:

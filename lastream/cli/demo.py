@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lastream.cli.options import MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
 from lastream.cli.terminal import counted, note, say
-from lastream.verdict import Verdict
+from lastream.values.verdict import Verdict
 
 if TYPE_CHECKING:
-    from lastream.appearance.file import AppearanceFile
     from lastream.config import Config
+    from lastream.inspection.appearance.file import AppearanceFile
     from lastream.simulation.belt import Belt, SimulatedPart
 
 HEADLESS_FRAMES = 480
@@ -82,8 +82,8 @@ def demo_config(frames: int | None) -> "Config":
 
 def _learn_look(config: "Config") -> "AppearanceFile":
     """As `teach` does, from pictures of other belts that carry only good washers."""
-    from lastream.appearance.file import AppearanceFile
-    from lastream.appearance.training import train
+    from lastream.inspection.appearance.file import AppearanceFile
+    from lastream.inspection.appearance.training import train
     from lastream.inspection.checks.appearance import specimen_of
     from lastream.pipeline import Pipeline
     from lastream.simulation.belt import Belt

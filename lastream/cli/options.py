@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from lastream.cli.terminal import note
-from lastream.errors import LastreamError
+from lastream.values.errors import LastreamError
 
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="A YAML configuration. Every key has a default.")
@@ -43,7 +43,7 @@ def require_opencv() -> None:
 def get_ready(want_window: bool, method: str = "la", gauging: bool = False) -> bool:
     """Load or compile the kernels, before any camera opens. Returns whether to open a window."""
     from lastream.cli.window import why_no_window
-    from lastream.station.kernels import kernel_groups, load_kernels
+    from lastream.kernels.loading import kernel_groups, load_kernels
 
     with ThreadPoolExecutor(1) as pool:
         probe = pool.submit(why_no_window) if want_window else None

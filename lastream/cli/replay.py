@@ -28,9 +28,16 @@ def replay(
     from lastream.config import load_config
     from lastream.config.job import Job
     from lastream.config.sections import StorageSettings
+    from lastream.offline.replay.comparison import (
+        CHANGES_FILE,
+        check_tables,
+        compare,
+        compare_clips,
+        late_start,
+        write_changes,
+    )
+    from lastream.offline.replay.recording import RecordedSource, as_replay_of
     from lastream.outputs.run_folder import check_unused, read_run
-    from lastream.replay.comparison import CHANGES_FILE, check_tables, compare, compare_clips, late_start, write_changes
-    from lastream.replay.recording import RecordedSource, as_replay_of
     from lastream.station.run import RunOptions
 
     past, recorded_settings = read_run(run)

@@ -7,7 +7,7 @@ import typer
 
 from lastream.cli.options import require_opencv
 from lastream.cli.terminal import counted, say, warn
-from lastream.errors import require
+from lastream.values.errors import require
 
 RUNS = "Run folders, or folders that hold them."
 OUT = "The page to write. Only an earlier report is replaced."
@@ -29,10 +29,10 @@ def report(
     require_opencv()
     for module in ("jinja2", "matplotlib", "pandas"):
         require(module, "report")
-    from lastream.reports import page
-    from lastream.reports.period import Period
-    from lastream.reports.shift import Shift
-    from lastream.reports.study import parse_masters, studies_of
+    from lastream.offline.reports import page
+    from lastream.offline.reports.period import Period
+    from lastream.offline.reports.shift import Shift
+    from lastream.offline.reports.study import parse_masters, studies_of
 
     period, masters = Period.parse(start, end, zone), parse_masters(master or [])
     page.check_replaceable(out)

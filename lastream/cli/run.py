@@ -9,7 +9,7 @@ import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
 from lastream.cli.terminal import complain, note, say
-from lastream.errors import InputError, LastreamError
+from lastream.values.errors import InputError, LastreamError
 
 SOURCES = (
     "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"

@@ -11,7 +11,7 @@ import typer
 
 from lastream.cli.options import get_ready, noting_signals, require_opencv
 from lastream.cli.terminal import note, say
-from lastream.errors import require
+from lastream.values.errors import require
 
 SOURCES = "A camera, a video, a recorded run, a folder of pictures, rtsp://... or sim:"
 JOB = "The job to open or to write. All files are saved in its folder."
@@ -35,13 +35,13 @@ def setup(
     from lastream.cli.watching import run_to_end
     from lastream.config import load_config, parse_config
     from lastream.config.job import Job
-    from lastream.files import check_writable
-    from lastream.replay.recording import open_source_or_run
-    from lastream.setup.draft import Draft
-    from lastream.setup.feed import open_feed
-    from lastream.setup.server import SetupServer
-    from lastream.setup.steps import Steps
+    from lastream.offline.replay.recording import open_source_or_run
     from lastream.station.run import RunOptions
+    from lastream.system.files import check_writable
+    from lastream.web.setup.draft import Draft
+    from lastream.web.setup.feed import open_feed
+    from lastream.web.setup.server import SetupServer
+    from lastream.web.setup.steps import Steps
 
     settings = parse_config({"outputs": {"web": {"host": host, "port": port}}}, "--host").outputs.web
     assert settings

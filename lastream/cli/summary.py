@@ -6,13 +6,13 @@ from pathlib import Path
 
 from lastream.cli.terminal import counted, say, warn
 from lastream.inspection.recipe import Recipe
+from lastream.offline.replay.comparison import NO_RECORD, Comparison, Differences, VerdictChanges
 from lastream.outputs.run_tables import PartRows
-from lastream.part import Tally
-from lastream.replay.comparison import NO_RECORD, Comparison, Differences, VerdictChanges
-from lastream.result import Result
+from lastream.pipeline.result import Result
 from lastream.sources.images import ImageFile
 from lastream.station.station import Summary
-from lastream.verdict import Verdict
+from lastream.values.part import Tally
+from lastream.values.verdict import Verdict
 
 NAMED_GAPS = 20
 SHOWN_LETTERS = 120  # of a setting, which may hold a picture or a model

@@ -8,13 +8,13 @@ import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, get_ready, noting_signals, require_opencv
 from lastream.cli.terminal import complain, counted, note, say
-from lastream.errors import InputError, LastreamError, OutputError
+from lastream.values.errors import InputError, LastreamError, OutputError
 
 if TYPE_CHECKING:
     import numpy as np
 
     from lastream.config import Config
-    from lastream.ovals.part_model import PartModelSettings
+    from lastream.detection.ovals.part_model import PartModelSettings
     from lastream.pipeline import Pipeline
     from lastream.station.stills import Still
     from lastream.teaching.example import BoxedPart
@@ -52,8 +52,8 @@ def teach(
     """Watch good parts and write a job that passes them and rejects anything else. Also judges the picture."""
     require_opencv()
     from lastream.config.job import Job
-    from lastream.files import check_writable
     from lastream.sources import safe_name
+    from lastream.system.files import check_writable
     from lastream.teaching.example import BoxedPart
     from lastream.teaching.job_file import model_path
     from lastream.teaching.products import learn_job
@@ -112,8 +112,8 @@ def _settings_of(job_file: Path | None, source: str) -> "Config":
     """Less what teaching replaces. The model in a job that only counts stays, as it says which objects are the part."""
     from lastream.config import load_config, parse_config
     from lastream.config.document import Document
+    from lastream.offline.replay.recording import is_run
     from lastream.outputs.run_folder import read_run
-    from lastream.replay.recording import is_run
 
     if job_file is None and is_run(source):
         sections = read_run(Path(source))[1].model_dump(exclude_defaults=True, exclude={"part", "part_model"})
@@ -139,8 +139,8 @@ class _Watching(NamedTuple):
     ) -> "tuple[_Collector, Pipeline, Exception | None]":
         """`collector` makes the output that keeps what is seen, given the number of parts that are wanted."""
         from lastream.cli.watching import watch
+        from lastream.offline.replay.recording import open_source_or_run
         from lastream.pipeline import Pipeline
-        from lastream.replay.recording import open_source_or_run
         from lastream.station.station import Station
 
         source = open_source_or_run(self.spec, settings)
@@ -220,7 +220,7 @@ def _print_lesson(lesson: "Lesson") -> None:
 
 
 def _write(lessons: "Lessons", source_name: str, settings: "Config", out: Path, overwrite: bool) -> None:
-    from lastream.files import write_user_file
+    from lastream.system.files import write_user_file
     from lastream.teaching.job_file import job_text, model_path
 
     text = job_text(lessons, source_name, settings, out)

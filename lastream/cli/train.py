@@ -7,11 +7,11 @@ import typer
 
 from lastream.cli.options import require_opencv
 from lastream.cli.terminal import counted, say
-from lastream.errors import OutputError
+from lastream.values.errors import OutputError
 
 if TYPE_CHECKING:
-    from lastream.recognition.classifier import Method
-    from lastream.recognition.training import Training
+    from lastream.analysis.recognition.classifier import Method
+    from lastream.analysis.recognition.training import Training
 
 EXAMPLES = "A folder with a folder of pictures for each class. Each picture shows one part."
 FEATURES = "The features to use, with commas between; by default length and four of shape."
@@ -28,9 +28,9 @@ def train(
     require_opencv()
     import cv2
 
-    from lastream.files import check_writable, write_user_file
-    from lastream.recognition import training
-    from lastream.recognition.classifier import DEFAULT_FEATURES
+    from lastream.analysis.recognition import training
+    from lastream.analysis.recognition.classifier import DEFAULT_FEATURES
+    from lastream.system.files import check_writable, write_user_file
     from lastream.teaching.feature_space import draw_feature_space
 
     check_writable(out, overwrite, "model")
@@ -63,7 +63,7 @@ def _print_training(trained: "Training") -> None:
 
 
 def _print_confusion(trained: "Training", method: "Method") -> None:
-    from lastream.part import UNKNOWN_CLASS
+    from lastream.values.part import UNKNOWN_CLASS
 
     counts, names = trained.confusion(method), (*trained.model.names, UNKNOWN_CLASS)
     first, widths = max(map(len, (*names, method))), [max(len(name), 5) + 2 for name in names]

@@ -18,9 +18,9 @@ from lastream.cli.terminal import REDRAW_S, note, notices, warn
 from lastream.cli.window import Window
 from lastream.config.job import Job
 from lastream.config.sections import web_secret
-from lastream.runner import POLL_S, attend_to_end, prepare_run
 from lastream.sources import Source
 from lastream.station.run import Run, RunOptions
+from lastream.station.runner import POLL_S, attend_to_end, prepare_run
 from lastream.station.station import Station, Summary
 
 FIRST_LOG_S, LONGEST_LOG_S = 2.0, 60.0  # the interval doubles, so that a run of months does not fill a log

@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 
 from lastream.detector import edge_map
-from lastream.files import save_png
 from lastream.outputs.display import Display
 from lastream.outputs.health import Fault
 from lastream.outputs.output import Event, FrameReport
 from lastream.station.station import Station
+from lastream.system.files import save_png
 
 NAME = "lastream"
 KEYS = "[space] pause   [n] step   [e] edges   [s] snapshot   [q] quit"

@@ -7,10 +7,10 @@ from pydantic import ValidationError
 
 from lastream.config.document import Document, KeyPath, describe, dotted, located
 from lastream.config.sections import Config
-from lastream.errors import ConfigError
 from lastream.inspection.checks import CHECKS
 from lastream.inspection.recipe import Recipe
-from lastream.settings import path_in_job
+from lastream.values.errors import ConfigError
+from lastream.values.settings import path_in_job
 
 __all__ = ["Config", "config_of", "load_config", "parse_config"]
 

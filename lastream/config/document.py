@@ -10,8 +10,8 @@ import yaml
 from pydantic_core import ErrorDetails
 
 from lastream.config.sections import Config
-from lastream.errors import ConfigError
 from lastream.sources import safe_name
+from lastream.values.errors import ConfigError
 
 KeyPath = tuple[str | int, ...]
 

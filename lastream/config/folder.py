@@ -7,10 +7,10 @@ from pathlib import Path
 
 from lastream.config import Config, load_config
 from lastream.config.job import Job
-from lastream.errors import ConfigError
-from lastream.files import write_atomically
 from lastream.inspection.check import CheckFunction
 from lastream.sources.source import EXPOSURE_KEYS
+from lastream.system.files import write_atomically
+from lastream.values.errors import ConfigError
 
 JOB_FILE = re.compile(r"([0-9]{1,9})(?![0-9]).*\.ya?ml", re.IGNORECASE | re.DOTALL)
 MOST_NUMBER = 32_767  # so that it fits a PLC's INT

@@ -8,10 +8,10 @@ from typing import Any
 from lastream.calibration.file import load_calibration
 from lastream.config import load_config, parse_config
 from lastream.config.sections import Config
-from lastream.errors import ConfigError, InputError
 from lastream.inspection.check import Check, CheckFunction, FunctionCheck
 from lastream.inspection.recipe import Recipe, Rules
-from lastream.part import COUNTED_COLUMNS, Tally
+from lastream.values.errors import ConfigError, InputError
+from lastream.values.part import COUNTED_COLUMNS, Tally
 
 
 class Job:

@@ -11,20 +11,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.calibration.file import CalibrationSettings
+from lastream.detection.ovals.part_model import PartModelSettings
 from lastream.detector import DetectorSettings
 from lastream.imaging.rectification import ViewSettings
 from lastream.inspection.recipe import Recipe
-from lastream.monitoring.belt_edges import EdgeSettings
-from lastream.monitoring.fiducial import FiducialSettings
-from lastream.monitoring.lighting import LightingSettings
-from lastream.ovals.part_model import PartModelSettings
-from lastream.recognition.classifier import IdentifySettings
-from lastream.segmentation.segmenter import ObjectSettings
-from lastream.settings import Settings
+from lastream.scene.monitoring.belt_edges import EdgeSettings
+from lastream.scene.monitoring.fiducial import FiducialSettings
+from lastream.scene.monitoring.lighting import LightingSettings
+from lastream.scene.segmentation.segmenter import ObjectSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings
 from lastream.tracking.zone import CountingSettings
+from lastream.values.settings import Settings
 
 USERNAME, PASSWORD, KEY_PASSWORD = "LASTREAM_MQTT_USERNAME", "LASTREAM_MQTT_PASSWORD", "LASTREAM_MQTT_KEY_PASSWORD"
 WEB_SECRET = "LASTREAM_WEB_SECRET"

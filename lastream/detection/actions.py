@@ -15,8 +15,8 @@ from lastream.imaging.edges import (
     weak_threshold,
 )
 from lastream.imaging.pyramid import Level, strongest_gradients
-from lastream.jit import Record, float32, inline, int32, step, uint8, uint64
-from lastream.simd import LANES, bits, convert, count_bits, first_bit, full, gather, lane, load, ramp, where
+from lastream.kernels.jit import Record, float32, inline, int32, step, uint8, uint64
+from lastream.kernels.simd import LANES, bits, convert, count_bits, first_bit, full, gather, lane, load, ramp, where
 
 Triple = tuple[float, float, float]  # x, y, radius
 NO_HINT = -1

@@ -18,7 +18,7 @@ from lastream.detection.rim import RIM
 from lastream.imaging.edges import TILE
 from lastream.imaging.planes import read_only
 from lastream.imaging.pyramid import Pyramid
-from lastream.jit import Record, fixed_kernel, inline, int64, kernel, step
+from lastream.kernels.jit import Record, fixed_kernel, inline, int64, kernel, step
 
 NO_LEVEL = -1  # where a circle that earns no reward was found
 

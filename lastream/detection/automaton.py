@@ -9,7 +9,7 @@ Random numbers come from SplitMix64. Its whole state is the one element of `rng`
 
 import numpy as np
 
-from lastream.jit import inline, int64, step, uint64
+from lastream.kernels.jit import inline, int64, step, uint64
 
 _RESCALE_ABOVE = 1e150  # rewards only add weight, so the weights are scaled down before they overflow
 _MASK_64 = (1 << 64) - 1

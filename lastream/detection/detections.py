@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from lastream.detection.rim import CIRCLE
-from lastream.geometry import Circle
-from lastream.jit import Record, inline, kernel, step
+from lastream.kernels.jit import Record, inline, kernel, step
+from lastream.values.geometry import Circle
 
 OVERHANG = 1.25  # a circle is within another if it ends inside this many of the other's radii
 RIMS_KEPT = 4  # of an object with more, a row holds the two largest and the two smallest
@@ -25,6 +25,23 @@ DETECTION = np.dtype(
         ("rim_radii", np.float32, RIMS_KEPT),  # largest first, then zeros
         ("rim_scores", np.float32, RIMS_KEPT),
         *((name, np.bool_) for name in ("is_round", "cut", "faint")),
+    ],
+    align=True,
+)
+
+# Where the tracker expects an object, which is where the detector starts its search.
+PREDICTION = np.dtype(
+    [
+        ("key", np.int64),  # stays the same for a track, and is never used again
+        ("row", np.int64),  # in Tracker.tracks
+        ("centre", np.complex128),  # predicted for this frame
+        ("seen_at", np.complex128),  # the centre of its last detection
+        ("oval", np.complex128),  # of its last detection, as Circle.oval
+        ("radius", np.float64),
+        ("travelled_px", np.float64),  # the farthest that it has been seen from where it began
+        ("misses", np.int64),  # frames since it was seen
+        ("is_round", np.bool_),
+        ("confirmed", np.bool_),
     ],
     align=True,
 )

@@ -28,7 +28,7 @@ from lastream.imaging.edges import (
 )
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
-from lastream.jit import Record, fixed_kernel, inline
+from lastream.kernels.jit import Record, fixed_kernel, inline
 
 NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels

@@ -8,7 +8,7 @@ import numpy as np
 from lastream.detection.refinement import RIGID, fit_step, update_residuals, update_weights
 from lastream.imaging.pyramid import Level
 from lastream.imaging.rays import SLOPES, cast_rays
-from lastream.jit import Record, float32, inline, int64, step, uint64
+from lastream.kernels.jit import Record, float32, inline, int64, step, uint64
 
 _TOOTH_RAYS = 128
 _FEWEST_TEETH, _MOST_TEETH = 12, 60  # with fewer it is a polygon or a star, and with more the rim passes as it is

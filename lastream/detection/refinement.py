@@ -17,8 +17,8 @@ from lastream.imaging.rays import (
     ray_directions,
     set_directions,
 )
-from lastream.jit import Record, float32, inline, int64, step
-from lastream.simd import LANES, Vector, full, load, scratch, sqrt, store, total, where
+from lastream.kernels.jit import Record, float32, inline, int64, step
+from lastream.kernels.simd import LANES, Vector, full, load, scratch, sqrt, store, total, where
 
 # Capturing and measuring. Lengths are in the pixels of the rim's level.
 _CAPTURE_RAYS = 32

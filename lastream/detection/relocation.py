@@ -6,8 +6,8 @@ This costs about as much as one verification, where a scan of the same place may
 import numpy as np
 
 from lastream.imaging.pyramid import GAIN_UNIT, Pyramid, has_level, sobel, to_level
-from lastream.jit import Record, float32, inline, int32, step
-from lastream.simd import LANES, convert, load, total, where
+from lastream.kernels.jit import Record, float32, inline, int32, step
+from lastream.kernels.simd import LANES, convert, load, total, where
 
 _ANGLES = 2 * np.pi * np.arange(LANES, dtype=np.float32) / LANES
 _COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)

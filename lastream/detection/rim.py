@@ -4,11 +4,12 @@ from operator import attrgetter
 
 import numpy as np
 
-from lastream.geometry import Circle
 from lastream.imaging.pyramid import from_level, to_level
 from lastream.imaging.rays import OUTLINE_FIELDS
-from lastream.jit import Record, inline, kernel
+from lastream.kernels.jit import Record, inline, kernel
+from lastream.values.geometry import Circle
 
+LEAST_RADIUS = 3  # in pixels: of any circle that can be looked for
 WHOLE_COVERAGE = 0.95
 
 _MEASURES = (

@@ -13,7 +13,7 @@ from lastream.detection.suppression import AcceptedRims, add_rim, rim_width
 from lastream.detection.verification import BEST, REVIEW_FRAMES, TRIAL, verify
 from lastream.imaging.edges import mask_ring
 from lastream.imaging.pyramid import Pyramid, from_level, level_of, to_level
-from lastream.jit import Record, fixed_kernel, inline, int64, step
+from lastream.kernels.jit import Record, fixed_kernel, inline, int64, step
 
 _RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.rim import RIM, ovality
-from lastream.geometry import SECTORS
 from lastream.imaging.rays import oval_offset
-from lastream.jit import Record, boolean, inline, kernel, step, uint64
+from lastream.kernels.jit import Record, boolean, inline, kernel, step, uint64
+from lastream.values.geometry import SECTORS
 
 _CELL_PX = 32
 _NONE = -1  # ends the list of a cell's rims

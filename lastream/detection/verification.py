@@ -21,11 +21,11 @@ from lastream.detection.refinement import (
     update_weights,
 )
 from lastream.detection.rim import ovality, rescale
-from lastream.geometry import SECTORS
 from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
 from lastream.imaging.rays import FILTER_VARIANCE, SLOPES
-from lastream.jit import Record, float32, inline, int32, step, uint8, uint64
-from lastream.simd import LANES, bits, convert, count_bits, full, gather, load, ramp, store, total, where
+from lastream.kernels.jit import Record, float32, inline, int32, step, uint8, uint64
+from lastream.kernels.simd import LANES, bits, convert, count_bits, full, gather, load, ramp, store, total, where
+from lastream.values.geometry import SECTORS
 
 TRIAL, BEST, _SPARE, _START = range(4)  # the four rims that `verify` works on
 

@@ -19,8 +19,8 @@ from lastream.imaging.pyramid import (
     strength,
     stronger,
 )
-from lastream.jit import Record, float32, inline, int16, int32, int64, kernel, step, uint8, uint64
-from lastream.simd import Vector, bits, convert, first_bit, full, lane, load, pick, ramp, scratch, store, where
+from lastream.kernels.jit import Record, float32, inline, int16, int32, int64, kernel, step, uint8, uint64
+from lastream.kernels.simd import Vector, bits, convert, first_bit, full, lane, load, pick, ramp, scratch, store, where
 
 # A mark in the edge map is one of these plus the direction of its gradient. 0 is no edge, or a masked one.
 _LINKED, _WEAK, _STRONG = 64, 128, 192

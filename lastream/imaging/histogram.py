@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.errors import InputError
-from lastream.frame import grey_levels
+from lastream.values.errors import InputError
+from lastream.values.frame import grey_levels
 
 _LEVELS = 256
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.frame import grey_levels
+from lastream.values.frame import grey_levels
 
 _ANGLES = 360  # the whole turn, so that the two sides of a stripe do not add up
 SPREAD = 6  # a point votes this many bins to each side of its gradient's direction, which is noisy

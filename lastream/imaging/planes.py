@@ -3,9 +3,22 @@
 import cv2
 import numpy as np
 
-from lastream.errors import InputError
-from lastream.jit import inline, int16, int32, kernel, step, uint8
-from lastream.simd import Vector, bits, convert, count_bits, full, gather, load, pick, prefetch, ramp, store, where
+from lastream.kernels.jit import inline, int16, int32, kernel, step, uint8
+from lastream.kernels.simd import (
+    Vector,
+    bits,
+    convert,
+    count_bits,
+    full,
+    gather,
+    load,
+    pick,
+    prefetch,
+    ramp,
+    store,
+    where,
+)
+from lastream.values.errors import InputError
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000

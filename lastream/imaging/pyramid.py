@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.imaging.planes import AHEAD, RUN, read_only, sample_stride
-from lastream.jit import fixed_kernel, inline, int16, int32, step, uint8, uint16
-from lastream.simd import LANES, Vector, convert, gather, lane, load, prefetch, ramp, store, view, where
+from lastream.kernels.jit import fixed_kernel, inline, int16, int32, step, uint8, uint16
+from lastream.kernels.simd import LANES, Vector, convert, gather, lane, load, prefetch, ramp, store, view, where
 
 LEVELS = 7
 MIN_SIDE = 20  # a smaller level is not worth searching

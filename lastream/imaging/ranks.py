@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lastream.jit import float32, int32, step
-from lastream.simd import LANES, Vector, bits, convert, count_bits, full, greatest, lane, load, ramp, where
+from lastream.kernels.jit import float32, int32, step
+from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, full, greatest, lane, load, ramp, where
 
 _HALVINGS = 14
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from lastream.imaging.pyramid import GAIN_UNIT, Level
 from lastream.imaging.spots import MAX_SPOTS, SPOTS, read_spots, set_spots
-from lastream.jit import Record, float32, inline, int32, int64, step
-from lastream.simd import LANES, Vector, convert, full, gather, load, ramp, sqrt, store, where
+from lastream.kernels.jit import Record, float32, inline, int32, int64, step
+from lastream.kernels.simd import LANES, Vector, convert, full, gather, load, ramp, sqrt, store, where
 
 MIN_RAYS, MAX_RAYS = 16, 256  # counts are powers of two
 REACH = 3  # an edge is looked for this far to either side of the outline

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from lastream.errors import ConfigError
-from lastream.geometry import Circle, Roi
-from lastream.settings import Settings
+from lastream.values.errors import ConfigError
+from lastream.values.geometry import Circle, Roi
+from lastream.values.settings import Settings
 
 _ROUND_ENOUGH = 0.85  # short axis over long; the detector finds such an oval as it is, which spares the warp
 _MOST_GROWTH = 12  # the rectified picture may have this many times the region's area

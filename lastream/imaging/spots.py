@@ -5,8 +5,8 @@ In two loops it is twice as fast as in one, because the addresses go through mem
 
 import numpy as np
 
-from lastream.jit import Record, float32, inline, int32, step, uint16, uint32
-from lastream.simd import LANES, Vector, convert, gather, load, load_each, store
+from lastream.kernels.jit import Record, float32, inline, int32, step, uint16, uint32
+from lastream.kernels.simd import LANES, Vector, convert, gather, load, load_each, store
 
 MAX_SPOTS = 512
 SPOTS = np.dtype(

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, get_args
 import cv2
 import numpy as np
 
-from lastream.errors import InputError
-from lastream.frame import grey_levels, white_level_of
+from lastream.values.errors import InputError
+from lastream.values.frame import grey_levels, white_level_of
 
 Measure = Literal["euclidean", "absolute", "correlation", "normalised"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)

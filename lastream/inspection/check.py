@@ -10,16 +10,16 @@ from typing import Any, ClassVar, NamedTuple
 import cv2
 import numpy as np
 
-from lastream.appearance.unwrap import PartPicture
+from lastream.analysis.recognition.classifier import IdentifySettings
+from lastream.analysis.recognition.face_view import RoundPart
 from lastream.calibration.model import Calibration
-from lastream.frame import Frame, to_8_bits
-from lastream.geometry import Circle, circle_points
 from lastream.imaging.crop import crop_box
-from lastream.part import Observation, PartInView
-from lastream.recognition.classifier import IdentifySettings
-from lastream.recognition.face_view import RoundPart
-from lastream.segmentation.silhouette import isolate
-from lastream.verdict import Finding, Reason, Verdict
+from lastream.inspection.appearance.unwrap import PartPicture
+from lastream.scene.segmentation.silhouette import isolate
+from lastream.values.frame import Frame, to_8_bits
+from lastream.values.geometry import Circle, circle_points
+from lastream.values.part import Observation, PartInView
+from lastream.values.verdict import Finding, Reason, Verdict
 
 EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
 KEPT_RADII = 1.4  # no check looks further from a part's centre

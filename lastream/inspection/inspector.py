@@ -12,17 +12,17 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
-from lastream.appearance.unwrap import SURROUNDINGS
-from lastream.frame import Frame
-from lastream.geometry import Circle, Line, Point
+from lastream.inspection.appearance.unwrap import SURROUNDINGS
 from lastream.inspection.check import PartCrop, PartView
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
 from lastream.measurement.gauge import Gauge, is_another, is_clear, is_whole
 from lastream.measurement.material import BeltMarks
-from lastream.measurement.readings import Measurement
 from lastream.measurement.tracing import Neighbour
-from lastream.part import Part, PartInView
+from lastream.values.frame import Frame
+from lastream.values.geometry import Circle, Line, Point
+from lastream.values.measurement import Measurement
+from lastream.values.part import Part, PartInView
 
 Value = TypeVar("Value")
 Case = tuple[PartInView, PartState]

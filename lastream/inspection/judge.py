@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from lastream.geometry import circle_points
 from lastream.inspection.recipe import Criteria, QuantityLimits
-from lastream.measurement.readings import Measurement, Quantity
-from lastream.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
+from lastream.measurement.readings import Quantity
+from lastream.values.geometry import circle_points
+from lastream.values.measurement import Measurement
+from lastream.values.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
 _DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
 _FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance

@@ -5,12 +5,12 @@ from typing import NamedTuple, Self
 
 from pydantic import model_validator
 
-from lastream.errors import ConfigError
 from lastream.inspection.check import CheckContext, PartView
 from lastream.inspection.limits import Limits
-from lastream.measurement.readings import Reading
-from lastream.settings import Settings
-from lastream.verdict import NEAR_LIMIT, Finding, Reason, Verdict
+from lastream.values.errors import ConfigError
+from lastream.values.measurement import Reading
+from lastream.values.settings import Settings
+from lastream.values.verdict import NEAR_LIMIT, Finding, Reason, Verdict
 
 
 class LengthSettings(Settings):

@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from lastream.settings import Settings
-from lastream.verdict import Verdict
+from lastream.values.settings import Settings
+from lastream.values.verdict import Verdict
 
 
 class _Toleranced(Settings):

@@ -7,7 +7,6 @@ from typing import Any
 import cv2
 import numpy as np
 
-from lastream.frame import Frame, grey_levels
 from lastream.imaging.sampling import sample
 from lastream.inspection.check import PartCrop, PartView
 from lastream.inspection.judge import (
@@ -22,9 +21,10 @@ from lastream.inspection.judge import (
 )
 from lastream.inspection.recipe import Criteria, Rules
 from lastream.measurement.gauge import combine, is_clear
-from lastream.measurement.readings import Measurement
-from lastream.part import UNKNOWN_CLASS, Observation, Part, PartInView
-from lastream.verdict import Finding, Verdict, conclude
+from lastream.values.frame import Frame, grey_levels
+from lastream.values.measurement import Measurement
+from lastream.values.part import UNKNOWN_CLASS, Observation, Part, PartInView
+from lastream.values.verdict import Finding, Verdict, conclude
 
 MOST_UNSEEN_FRAMES = 3
 STANDING_PX, STANDING_FRAMES = 0.1, 3

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, create_model, model_validator
 
+from lastream.analysis.recognition.classifier import ClassName, IdentifySettings
 from lastream.calibration.model import Calibration
-from lastream.errors import ConfigError
 from lastream.inspection.check import Check, CheckContext, FunctionCheck
 from lastream.inspection.checks import CHECKS
+from lastream.inspection.columns import part_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.gauge import Gauge
 from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import Quantity
-from lastream.part import UNKNOWN_CLASS, PartInView, part_columns
-from lastream.recognition.classifier import ClassName, IdentifySettings
-from lastream.settings import Settings
-from lastream.verdict import Verdict
+from lastream.values.errors import ConfigError
+from lastream.values.part import UNKNOWN_CLASS, PartInView
+from lastream.values.settings import Settings
+from lastream.values.verdict import Verdict
 
 # A flaw may also be limited as a share of the outer diameter, for a recipe that serves parts of any size.
 _UNITS = {name: (*Quantity.units, *["percent"] * quantity.is_flaw) for name, quantity in QUANTITIES.items()}

@@ -5,9 +5,9 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from lastream.geometry import Circle
 from lastream.imaging.sampling import quick_median, quick_quantile
 from lastream.measurement.material import BeltMarks, Patch
+from lastream.values.geometry import Circle
 
 _MARGIN = 2.5  # from the wall, in the patch's pixels
 _LIKE_PART = 0.6  # a material level

@@ -11,10 +11,10 @@ import numpy as np
 
 from lastream.imaging.ranks import ranked
 from lastream.imaging.sampling import directions
-from lastream.jit import float32, inline, int64, kernel, step
+from lastream.kernels.jit import float32, inline, int64, kernel, step
+from lastream.kernels.simd import LANES, Vector, bits, count_bits, full, load, store, total, where
 from lastream.measurement.fit import HARMONICS, TERMS, Polar, fit_form, radii_of
 from lastream.measurement.material import levels_at
-from lastream.simd import LANES, Vector, bits, count_bits, full, load, store, total, where
 
 FIRST_RAYS = 64  # these find the form, along which the full set of rays is then cast
 BESIDE = 3  # the levels are read this far to either side of the expected radius

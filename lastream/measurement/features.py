@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.frame import Frame, grey_levels
-from lastream.geometry import Circle
 from lastream.imaging.crop import Crop, crop_box
 from lastream.imaging.sampling import directions, sample
-from lastream.measurement.readings import Reading
+from lastream.values.frame import Frame, grey_levels
+from lastream.values.geometry import Circle
+from lastream.values.measurement import Reading
 
 LEAST_TEETH = 5
 _LEAST_HOLE_SCORE = 0.6

@@ -5,8 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.refinement import biweight, dot
-from lastream.jit import float32, inline, int32, int64, kernel, step
-from lastream.simd import LANES, Vector, bits, first_bit, full, greatest, lane, load, ramp, sqrt, store, total, where
+from lastream.kernels.jit import float32, inline, int32, int64, kernel, step
+from lastream.kernels.simd import (
+    LANES,
+    Vector,
+    bits,
+    first_bit,
+    full,
+    greatest,
+    lane,
+    load,
+    ramp,
+    sqrt,
+    store,
+    total,
+    where,
+)
 
 HARMONICS = 3  # an offset centre, an oval and an egg
 FLEXIBLE_HARMONICS = 6  # as a soft ring may lie

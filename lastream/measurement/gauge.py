@@ -10,17 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.calibration.model import Calibration
-from lastream.frame import white_level_of
-from lastream.geometry import Circle
 from lastream.imaging.sampling import as_points, as_positions, directions, sample
 from lastream.measurement.bore import is_blocked
 from lastream.measurement.fit import FLEXIBLE_HARMONICS, HARMONICS, RimFit, fit_rim
 from lastream.measurement.marks import without_marks
 from lastream.measurement.material import BeltMarks, Patch, find_bore, guess_bore
 from lastream.measurement.quantities import DIAMETERS, QUANTITIES
-from lastream.measurement.readings import Defect, FittedRims, Measurement, Optics, Reading
+from lastream.measurement.readings import FittedRims
 from lastream.measurement.tracing import Neighbour, RimTrace, trace_outer_rim, trace_rim
 from lastream.measurement.walls import PROFILE_PX, RimEdges, correct
+from lastream.values.frame import white_level_of
+from lastream.values.geometry import Circle
+from lastream.values.measurement import Defect, Measurement, Optics, Reading
 
 _BORDER_PX = 3  # a rim nearer to the image's border is not wholly in view
 _THIN_WALL_PX = 6.0  # in the patch's pixels; across a thinner wall, the blur of each rim reaches the other

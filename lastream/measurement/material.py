@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.frame import Frame
-from lastream.geometry import Circle
 from lastream.imaging.crop import Crop, crop_box
 from lastream.imaging.ranks import ranked
 from lastream.imaging.sampling import sample
-from lastream.jit import float32, inline, int32, int64, kernel, uint64
-from lastream.simd import Vector, bits, convert, count_bits, gather, lane, load, pick, view
+from lastream.kernels.jit import float32, inline, int32, int64, kernel, uint64
+from lastream.kernels.simd import Vector, bits, convert, count_bits, gather, lane, load, pick, view
+from lastream.values.frame import Frame
+from lastream.values.geometry import Circle
 
 _LEAST_CONTRAST = 2.0  # in the image's own levels, whatever its depth
 _BESIDE_RIM_PX, _BESIDE_BORE_PX = 2.5, 3  # how far to either side of an edge the levels are read

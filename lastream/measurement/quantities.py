@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from lastream.detection.detections import length
-from lastream.jit import kernel
-from lastream.measurement.readings import FittedRims, Quantity, Reading
-from lastream.verdict import Reason
+from lastream.kernels.jit import kernel
+from lastream.measurement.readings import FittedRims, Quantity
+from lastream.values.measurement import Reading
+from lastream.values.verdict import Reason
 
 DIAMETERS = ("outer_diameter", "inner_diameter")
 _OFF_CENTRE = Reason.declare("bore_offset", 5)

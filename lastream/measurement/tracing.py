@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.detections import first_from, length
-from lastream.geometry import Circle
 from lastream.imaging.ranks import quantile
 from lastream.imaging.rays import FILTER_VARIANCE
 from lastream.imaging.sampling import directions
-from lastream.jit import Record, fixed_kernel, float32, inline
+from lastream.kernels.jit import Record, fixed_kernel, float32, inline
+from lastream.kernels.simd import lane, ramp, total, where
 from lastream.measurement.casting import BESIDE, FIRST_RAYS, NO_MATERIAL, Fan, Rays, rays_of
 from lastream.measurement.marks import lost_on_marks
 from lastream.measurement.material import BeltMarks, Patch, levels_at
-from lastream.simd import lane, ramp, total, where
+from lastream.values.geometry import Circle
 
 # Lengths are in the patch's pixels unless they end in _PX, and levels are material levels.
 _MAX_BLUR = 1.9  # a softer rim is traced on a smaller patch

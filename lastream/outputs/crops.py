@@ -13,12 +13,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.errors import OutputError
-from lastream.files import free_mb, write_atomically
-from lastream.frame import to_8_bits
 from lastream.outputs.output import Event, Message, Output, PartReport, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
-from lastream.part import REJECTS_FOLDER, Part, marked_name
+from lastream.system.files import free_mb, write_atomically
+from lastream.values.errors import OutputError
+from lastream.values.frame import to_8_bits
+from lastream.values.part import REJECTS_FOLDER, Part, marked_name
 
 WHOLE_PICTURE_PX = 640  # a trigger's picture is shrunk to this, so that a run of empty nests can be kept up with
 RESERVE_MB = 20  # of the disk, left to the tables

@@ -10,13 +10,13 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from lastream import jit
-from lastream.frame import Frame
+from lastream.kernels import jit
 from lastream.outputs.output import FrameReport
-from lastream.overlay import style
-from lastream.overlay.canvas import Canvas, exercise_kernels
-from lastream.part import UNKNOWN_CLASS, Tally
-from lastream.result import Result
+from lastream.pipeline.overlay import style
+from lastream.pipeline.overlay.canvas import Canvas, exercise_kernels
+from lastream.pipeline.result import Result
+from lastream.values.frame import Frame
+from lastream.values.part import UNKNOWN_CLASS, Tally
 
 HEADER_HEIGHT = 64
 TALLY_HEIGHT = 32

@@ -12,13 +12,13 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from lastream.config.job import Job
-from lastream.errors import OutputError
-from lastream.frame import TriggerRequest
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault
-from lastream.part import REJECTS_FOLDER, Part
-from lastream.result import Result
-from lastream.trigger import Trigger
+from lastream.pipeline.result import Result
+from lastream.values.errors import OutputError
+from lastream.values.frame import TriggerRequest
+from lastream.values.part import REJECTS_FOLDER, Part
+from lastream.values.trigger import Trigger
 
 Item = TypeVar("Item")
 

@@ -12,8 +12,6 @@ from pathlib import Path
 from time import monotonic
 
 from lastream.config.sections import StorageSettings
-from lastream.errors import OutputError
-from lastream.files import free_mb, free_reserve
 from lastream.outputs.output import Chore, Event
 from lastream.outputs.quota_ledger import (
     MARK_END,
@@ -33,6 +31,8 @@ from lastream.outputs.quota_ledger import (
     size_of,
 )
 from lastream.outputs.run_folder import SEGMENTED, check_unused, parent_of, unwritable
+from lastream.system.files import free_mb, free_reserve
+from lastream.values.errors import OutputError
 
 VIDEO_SHARE, LOG_SHARE = 0.05, 0.01  # of the quota, for one segment
 LARGEST_LOG_BYTES = 50e6  # a spreadsheet still opens it

@@ -15,8 +15,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from lastream.errors import InputError, OutputError
 from lastream.outputs.run_folder import read_manifest
+from lastream.values.errors import InputError, OutputError
 
 VERSION = 1
 PAGE_BYTES = 1024

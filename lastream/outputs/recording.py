@@ -11,8 +11,6 @@ import cv2
 import numpy as np
 
 from lastream.config.sections import RecordSettings
-from lastream.errors import OutputError
-from lastream.files import require_free_space
 from lastream.outputs.clock import CLOCK_SET
 from lastream.outputs.display import Display
 from lastream.outputs.output import Event, FrameReport, LateLossError, Message, Output, PartReport, TriggerReport
@@ -20,6 +18,8 @@ from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.segments import RAW_FOLDER, RAW_SUFFIX, pack
 from lastream.outputs.table import Segments
 from lastream.sources.opencv import configure_opencv
+from lastream.system.files import require_free_space
+from lastream.values.errors import OutputError
 
 OVERLAY_FOLDER = "overlay"
 JPEG_QUALITY = 80

@@ -15,10 +15,10 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from lastream import __version__
 from lastream.config import Config, parse_config
-from lastream.errors import InputError, OutputError
-from lastream.files import write_atomically
 from lastream.outputs.output import Chore
-from lastream.part import Tally
+from lastream.system.files import write_atomically
+from lastream.values.errors import InputError, OutputError
+from lastream.values.part import Tally
 
 # Of the folder as a whole. Only its raw frames differ in version 2, so a folder without any is still version 1.
 FORMAT_VERSION, PACKED_VERSION = 1, 2

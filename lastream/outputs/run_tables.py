@@ -10,19 +10,19 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from lastream import trigger
 from lastream.config import parse_config
 from lastream.config.job import Job
-from lastream.errors import InputError
-from lastream.geometry import Circle
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
 from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, literal
 from lastream.outputs.table_reader import unguarded
-from lastream.part import Part
-from lastream.result import DEFERRED_STAGES, STAGES
+from lastream.pipeline.result import DEFERRED_STAGES, STAGES
+from lastream.values import trigger
+from lastream.values.errors import InputError
+from lastream.values.geometry import Circle
+from lastream.values.part import Part
 
 DECIMALS = {"mm": 5, "px": 4}  # by unit
 COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}

@@ -18,7 +18,7 @@ import imagecodecs
 import numpy as np
 from numpy.lib import format as npy
 
-from lastream.frame import Frame
+from lastream.values.frame import Frame
 
 RAW_FOLDER = "raw"
 RAW_SUFFIX = ".frames"

@@ -13,9 +13,9 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from lastream.files import RecordFile
 from lastream.outputs.output import Item, Output
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.system.files import RecordFile
 
 Row = Sequence[object]
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lastream.errors import InputError
 from lastream.outputs.table import literal, segment_folder
+from lastream.values.errors import InputError
 
 Cells = dict[str, str]
 

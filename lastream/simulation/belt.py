@@ -10,11 +10,11 @@ from random import Random
 import cv2
 import numpy as np
 
-from lastream.errors import InputError
-from lastream.geometry import Circle
 from lastream.simulation.camera import FIDUCIAL_CLEARANCE_PX, Camera, ProjectingCamera, Projection
 from lastream.simulation.part import PlacedPart, Shape, SimulatedPart
 from lastream.simulation.settings import FAULTS, BeltSettings, Phase
+from lastream.values.errors import InputError
+from lastream.values.geometry import Circle
 
 __all__ = ["FAULTS", "Belt", "BeltSettings", "Phase", "PlacedPart", "SimulatedPart"]
 

@@ -10,7 +10,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from lastream.jit import float32, inline, kernel, uint8, uint64
+from lastream.kernels.jit import float32, inline, kernel, uint8, uint64
 from lastream.simulation.settings import BeltSettings
 
 FINE = 3  # samples for each pixel, along each axis; odd, so that a pixel's box is centred on a sample

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from lastream.settings import Settings
+from lastream.values.settings import Settings
 
 MAX_PIXELS = 32_000_000
 MAX_RAY_DEG = 82  # from the vertical

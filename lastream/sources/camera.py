@@ -11,11 +11,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources.images import decode_image
 from lastream.sources.opencv import LiveVideoSource, configure_opencv, fourcc_text
 from lastream.sources.source import INDUSTRIAL_ONLY, SourceSettings
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 LINUX = sys.platform == "linux"
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from lastream.errors import SourceError
-from lastream.frame import Frame, white_level_of
 from lastream.sources.images import ImageFile, read_image
 from lastream.sources.source import Source, SourceSettings
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame, white_level_of
 
 DEPTH_SAMPLES = 12  # frames of a 16-bit folder that are read ahead to find its white level
 

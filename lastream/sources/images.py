@@ -23,11 +23,11 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from pydantic import ValidationInfo, model_validator
 
-from lastream.errors import SourceError
-from lastream.frame import mask_as_picture
 from lastream.imaging.planes import MAX_PIXELS
-from lastream.settings import Settings, path_in_job
 from lastream.sources.opencv import configure_opencv
+from lastream.values.errors import SourceError
+from lastream.values.frame import mask_as_picture
+from lastream.values.settings import Settings, path_in_job
 
 STACK_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".webp", *STACK_SUFFIXES})

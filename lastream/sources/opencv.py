@@ -11,10 +11,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from lastream.environment import set_opencv_options
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources.source import Source, SourceSettings
+from lastream.system.environment import set_opencv_options
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 LOG_LEVEL_SILENT = 0
 MOST_INCOMPLETE_FRAMES = 30  # in a row, before the source counts as lost

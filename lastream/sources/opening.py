@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import cv2
 
-from lastream.errors import LastreamError, SourceError
 from lastream.simulation.belt import BeltSettings
 from lastream.sources.camera import CameraSource, video_devices
 from lastream.sources.driver_thread import DriverThread
@@ -22,6 +21,7 @@ from lastream.sources.rtsp import RtspSource
 from lastream.sources.simulated import open_simulated
 from lastream.sources.source import Source, SourceSettings, is_address, safe_name
 from lastream.sources.video import VideoSource
+from lastream.values.errors import LastreamError, SourceError
 
 DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {
     "rtsp": RtspSource,

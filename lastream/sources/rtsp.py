@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 import cv2
 import numpy as np
 
-from lastream.errors import SourceError
 from lastream.sources.opencv import LiveVideoSource, configure_opencv
 from lastream.sources.presentation import Presentation
 from lastream.sources.source import SourceSettings, safe_name
+from lastream.values.errors import SourceError
 
 DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322}
 CAMERA_ONLY = {"width_px", "height_px", "fps", "pixel_format", "exposure_ms"}

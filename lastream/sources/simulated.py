@@ -5,12 +5,12 @@ import time
 import yaml
 from pydantic import ValidationError
 
-from lastream import jit
-from lastream.errors import SourceError
-from lastream.frame import Frame
+from lastream.kernels import jit
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.simulation.sensor import exercise_kernels
 from lastream.sources.source import Source, SourceSettings
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 QUEUED_FRAMES = 4  # as in a camera's driver: a reader that falls further behind loses frames
 RENDER_SHARE = 0.55  # rendering starts this share of a period early; the rest is left for the last frame

@@ -9,9 +9,9 @@ from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, field_validator
 
-from lastream.errors import SourceError
-from lastream.frame import Frame, MissedPicture
-from lastream.settings import Settings
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame, MissedPicture
+from lastream.values.settings import Settings
 
 EventKind = Literal[
     "setting ignored", "notice", "lost", "stalled", "frozen", "dark", "waiting", "recovered",

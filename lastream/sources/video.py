@@ -10,11 +10,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources.opencv import FrameClock, configure_opencv, fourcc_text
 from lastream.sources.presentation import Presentation
 from lastream.sources.source import Source, SourceSettings
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 GREY_8, GREY_16 = "Y800", "Y1\x00\x10"  # FFmpeg's tags
 TEXT_CODECS = {"ansi", "bint"}  # FFmpeg draws a text file as a film of a terminal

@@ -7,13 +7,13 @@ from dataclasses import replace
 from threading import Event
 from time import perf_counter
 
-from lastream.frame import Frame, MissedPicture
 from lastream.sources import Source, SourceEvent, SourceSettings
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.source import EXPOSURE_KEYS
 from lastream.station.handover import Handover
 from lastream.station.triggers import TriggerQueue
 from lastream.station.watchdog import Watchdog
+from lastream.values.frame import Frame, MissedPicture
 
 LONGEST_PAUSE_S = 10.0  # a longer step between two frames is taken for a wrong timestamp
 STOP_WAIT_S = 0.5

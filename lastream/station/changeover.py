@@ -7,12 +7,12 @@ import numpy as np
 
 from lastream.config.folder import JobFolder, NeedsRestartError, NoSuchJobError
 from lastream.config.job import Job
-from lastream.errors import LastreamError, SourceError
 from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal
 from lastream.outputs.output import Event
 from lastream.pipeline import Pipeline
 from lastream.sources import Source
 from lastream.station.station import Station
+from lastream.values.errors import LastreamError, SourceError
 
 
 class _MisfitError(LastreamError):

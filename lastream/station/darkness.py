@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from lastream.frame import Frame, white_level_of
+from lastream.values.frame import Frame, white_level_of
 
 SAMPLES = 128  # along each side, at most
 PATCH = 4  # samples along each side; their mean takes out noise

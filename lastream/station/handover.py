@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import replace
 from threading import Condition
 
-from lastream.frame import Frame, MissedPicture
+from lastream.values.frame import Frame, MissedPicture
 
 FRESH_NS = 12_000_000  # under a period at 60 fps. One slow frame then costs a faster camera none
 

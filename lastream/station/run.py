@@ -10,7 +10,6 @@ from lastream.config import load_config
 from lastream.config.folder import JobFolder
 from lastream.config.job import Job
 from lastream.config.sections import PlantSettings, WebSettings
-from lastream.errors import ConfigError, OutputError, require
 from lastream.outputs import run_folder
 from lastream.outputs.clock import ClockWatch
 from lastream.outputs.controls import Controls
@@ -34,6 +33,7 @@ from lastream.pipeline import Pipeline
 from lastream.sources import Source
 from lastream.station.changeover import Changeover
 from lastream.station.station import Station, Summary
+from lastream.values.errors import ConfigError, OutputError, require
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,13 +160,13 @@ def opening_plant(
     with ExitStack() as undo:
         if settings.modbus:
             require("pymodbus", "modbus")
-            from lastream.outputs.modbus import ModbusOutput
+            from lastream.outputs.plant.modbus import ModbusOutput
 
             outputs.append(ModbusOutput(settings.modbus, health, int(run_id[-8:], 16), controls, is_triggered))
             undo.callback(outputs[-1].close)
         if settings.mqtt:
             require("paho.mqtt", "mqtt")
-            from lastream.outputs.mqtt import MqttOutput
+            from lastream.outputs.plant.mqtt import MqttOutput
 
             mqtt = MqttOutput(settings.mqtt, health, PartRows(columns, run_id), run_id, controls)
             outputs.append(mqtt)

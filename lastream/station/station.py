@@ -16,8 +16,6 @@ from time import perf_counter, perf_counter_ns, sleep
 from typing import Any, Literal
 
 from lastream.config.job import Job
-from lastream.errors import SourceError
-from lastream.frame import Frame, MissedPicture
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault, Health
 from lastream.outputs.output import (
@@ -30,15 +28,17 @@ from lastream.outputs.output import (
     RecipeChange,
     TriggerReport,
 )
-from lastream.part import Part, Tally
 from lastream.pipeline import Pipeline
-from lastream.scheduling import claim
 from lastream.sources import Source, SourceEvent
 from lastream.sources.source import DAMAGE
 from lastream.station.capture import Capture
 from lastream.station.triggers import ENDED, LOST
 from lastream.station.worker import Delivery, Worker
-from lastream.trigger import EMPTY, PART_COUNT
+from lastream.system.scheduling import claim
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame, MissedPicture
+from lastream.values.part import Part, Tally
+from lastream.values.trigger import EMPTY, PART_COUNT
 
 FIRST_BIN_MS = 0.01  # the upper edge of the latency histogram's first bin
 BIN_RATIO = 1.005  # each bin is 0.5 % wider than the last, which bounds the error of a percentile

@@ -5,9 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastream.config.job import Job
-from lastream.errors import InputError, LastreamError
-from lastream.files import RecordFile, save_png
-from lastream.frame import Frame
 from lastream.outputs import run_folder
 from lastream.outputs.crops import CropFile, save_crop
 from lastream.outputs.display import draw_still
@@ -15,8 +12,11 @@ from lastream.outputs.run_folder import add_totals, opening_fields, tally_fields
 from lastream.outputs.run_tables import PartRows
 from lastream.outputs.table import Row, csv_text, decimal, literal
 from lastream.pipeline import Pipeline
-from lastream.result import Result
+from lastream.pipeline.result import Result
 from lastream.sources.images import ImageFile, read_image
+from lastream.system.files import RecordFile, save_png
+from lastream.values.errors import InputError, LastreamError
+from lastream.values.frame import Frame
 
 CIRCLE_COLUMNS = ("source", "part_id", "x_px", "y_px", "radius_px", "score")
 MAX_STEM = 50  # characters, so that a file's name stays under 255 bytes

@@ -8,11 +8,11 @@ from collections import deque
 from dataclasses import replace
 from time import perf_counter_ns
 
-from lastream.errors import ConfigError
-from lastream.frame import Frame, MissedPicture, TriggerRequest
 from lastream.sources import Source
 from lastream.station.darkness import Darkness
 from lastream.station.handover import Handover
+from lastream.values.errors import ConfigError
+from lastream.values.frame import Frame, MissedPicture, TriggerRequest
 
 MOST_QUEUED_BYTES = 1e9
 MOST_REQUESTS = 10_000

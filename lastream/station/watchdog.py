@@ -10,14 +10,14 @@ from threading import Event, RLock
 
 import numpy as np
 
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources import Source, SourceEvent, SourceSettings
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.opening import DIAGNOSIS_S
 from lastream.station.darkness import Darkness
 from lastream.station.handover import Handover
 from lastream.station.triggers import TriggerQueue
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 POLL_S = 0.05
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.1, 1.0

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Generic
 
-from lastream.errors import OutputError
 from lastream.outputs.output import Event, Item, LateLossError, Message, Output
-from lastream.scheduling import spare_the_core, stand_aside
+from lastream.system.scheduling import spare_the_core, stand_aside
+from lastream.values.errors import OutputError
 
 IDLE_S = 0.25
 QUIET_S = 30.0  # a trouble that keeps coming back is reported no more often than this

@@ -4,18 +4,18 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from lastream.appearance.file import MAX_BYTES, AppearanceFile
-from lastream.appearance.training import extend
 from lastream.config import Config, load_config
 from lastream.config.document import Document
 from lastream.config.job import Job
-from lastream.errors import InputError
-from lastream.files import check_writable, write_user_file
+from lastream.inspection.appearance.file import MAX_BYTES, AppearanceFile
+from lastream.inspection.appearance.training import extend
 from lastream.inspection.checks.appearance import AppearanceCheck, specimen_of
-from lastream.settings import path_in_job
 from lastream.station.stills import Still
+from lastream.system.files import check_writable, write_user_file
 from lastream.teaching.samples import MOST_VIEWS, SAME_SIZE, gather_stills
 from lastream.teaching.trial import find_escapes
+from lastream.values.errors import InputError
+from lastream.values.settings import path_in_job
 
 MOST_SCORE = 4.0  # a part that is still less like the others would teach the model to pass defects
 

@@ -11,17 +11,17 @@ import numpy as np
 from lastream.config import Config
 from lastream.config.job import Job
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detector import LEAST_RADIUS
-from lastream.errors import InputError
-from lastream.geometry import Circle
+from lastream.detection.ovals.ellipse import AROUND, MAX_OVAL
+from lastream.detection.ovals.finder import OvalFinder
+from lastream.detection.ovals.part_model import PartModel, PartModelSettings, views_of
+from lastream.detection.rim import LEAST_RADIUS
 from lastream.imaging.pyramid import Pyramid
-from lastream.ovals.ellipse import AROUND, MAX_OVAL
-from lastream.ovals.finder import OvalFinder
-from lastream.ovals.part_model import PartModel, PartModelSettings, views_of
-from lastream.replay.recording import open_source_or_run
+from lastream.offline.replay.recording import open_source_or_run
+from lastream.scene.viewport import Viewport
 from lastream.station.stills import Still, frame_of
 from lastream.tracking.hints import Sightings
-from lastream.viewport import Viewport
+from lastream.values.errors import InputError
+from lastream.values.geometry import Circle
 
 LEAST_SIDE_PX = 8
 BOX_SPREAD = 0.12  # of the radius: how far a part's size and shape may be from those of the ellipse in its box
@@ -79,7 +79,7 @@ class BoxedPart(NamedTuple):
 
 def with_example(config: Config, example: BoxedPart, image: np.ndarray) -> tuple[Config, bool]:
     """The configuration with a model of the example, and whether an outline was found that fills its box."""
-    viewport = Viewport(Job(config), (image.shape[1], image.shape[0]))
+    viewport = Viewport((image.shape[1], image.shape[0]), config.counting.region, config.view, Job(config).calibration)
     boxed = _in_picture(example.ellipse, viewport)
     least, detector = max(math.floor(LEAST_RADIUS_SHARE * boxed.radius), LEAST_RADIUS), config.detector
     if least < detector.min_radius_px and "min_radius_px" not in detector.model_fields_set:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from lastream.overlay import style
-from lastream.part import UNKNOWN_CLASS
-from lastream.recognition.classifier import LINEAR, Classifier, Model, coordinates, expected_covariance
-from lastream.recognition.training import Training
+from lastream.analysis.recognition.classifier import LINEAR, Classifier, Model, coordinates, expected_covariance
+from lastream.analysis.recognition.training import Training
+from lastream.pipeline.overlay import style
+from lastream.values.part import UNKNOWN_CLASS
 
 SIDE, LEFT, TOP, BELOW, GAP = 340, 64, 40, 52, 16
 KEY_WIDTH, KEY_HEIGHT = 200, 22

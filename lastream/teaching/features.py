@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.calibration.model import Calibration
-from lastream.frame import Frame
-from lastream.geometry import Circle
 from lastream.imaging.sampling import pixels_on_circle
 from lastream.inspection.check import PartView
 from lastream.inspection.checks.holes import holes_of
 from lastream.measurement.features import RadialProfile, Teeth, find_teeth, fit_pattern
-from lastream.measurement.readings import Reading
 from lastream.teaching.limits import Taught, teach_limits
 from lastream.teaching.samples import Sample
 from lastream.teaching.series import ReadingSeries, robust_sigma
+from lastream.values.frame import Frame
+from lastream.values.geometry import Circle
+from lastream.values.measurement import Reading
 
 AGREEMENT = 0.9  # of the parts must show a feature alike
 SAME_HOLE, SAME_PITCH = 0.15, 0.03  # shares of a hole's radius and the part's

@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from lastream import __version__
-from lastream.appearance.file import SUFFIX
 from lastream.config import Config
-from lastream.ovals.part_model import PartModelSettings
+from lastream.detection.ovals.part_model import PartModelSettings
+from lastream.inspection.appearance.file import SUFFIX
 from lastream.teaching.lesson import Lesson
 from lastream.teaching.limits import Taught
 from lastream.teaching.products import Lessons

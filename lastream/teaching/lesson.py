@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.appearance.file import AppearanceFile
-from lastream.appearance.training import FOLDS, AppearanceFit, train
 from lastream.calibration.model import Calibration
-from lastream.errors import InputError
-from lastream.geometry import Circle
+from lastream.inspection.appearance.file import AppearanceFile
+from lastream.inspection.appearance.training import FOLDS, AppearanceFit, train
 from lastream.inspection.checks.appearance import MOST_COVERED, specimen_of
 from lastream.inspection.judge import NEVER_WHOLE, NOT_ROUND, judge_measurement
 from lastream.inspection.recipe import Recipe, Rules
-from lastream.measurement.readings import Reading
 from lastream.teaching.features import Survey, teach_features
 from lastream.teaching.limits import Taught, as_keys, prediction_factor, quantities_of, teach_limits, teach_rims
 from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX, OpticsAdvice, assess_optics
 from lastream.teaching.samples import Sample, sort_by_size
 from lastream.teaching.series import ReadingSeries, robust_sigma
-from lastream.verdict import Finding
+from lastream.values.errors import InputError
+from lastream.values.geometry import Circle
+from lastream.values.measurement import Reading
+from lastream.values.verdict import Finding
 
 ENOUGH_PARTS = 20
 BORE_AGREEMENT = 0.8  # this share of the parts must agree on having one, or not, for it to be judged

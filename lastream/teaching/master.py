@@ -20,19 +20,19 @@ from lastream.calibration.model import (
 )
 from lastream.config import Config
 from lastream.detection.detections import group_circles
-from lastream.errors import InputError
-from lastream.frame import white_level_of
 from lastream.imaging.sampling import as_points, as_positions
 from lastream.inspection.recipe import Recipe
 from lastream.measurement.fit import fit_rim
 from lastream.measurement.gauge import Gauge, TracedPart, is_clear
-from lastream.measurement.readings import Measurement
 from lastream.measurement.tracing import Neighbour, RimTrace
 from lastream.pipeline import Pipeline
-from lastream.result import Result
-from lastream.segmentation.segmenter import ObjectSettings
+from lastream.pipeline.result import Result
+from lastream.scene.segmentation.segmenter import ObjectSettings
 from lastream.teaching.edge_bias import LEAST_PLACES, learn_bias, spread_out
 from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX
+from lastream.values.errors import InputError
+from lastream.values.frame import white_level_of
+from lastream.values.measurement import Measurement
 
 _ALIKE, _LEAST_ALIKE_SHARE = 0.03, 0.8  # this share of the views must be that near to the median diameter
 BIAS_REACH = 1.0  # in radii: how far beyond the outermost masters their bias is taken to hold

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.measurement.readings import Measurement, Optics
+from lastream.values.measurement import Measurement, Optics
 
 UNCERTAIN_PX = 0.08  # of a diameter
 LEAST_TOLERANCE_SIGMAS = 5  # the guard band takes three, and the error itself up to two

@@ -6,10 +6,10 @@ import numpy as np
 
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.errors import InputError
 from lastream.inspection.recipe import Recipe
 from lastream.teaching.lesson import Lesson, learn
 from lastream.teaching.samples import KIND_SHARE, Sample, find_sizes
+from lastream.values.errors import InputError
 
 Lessons = Mapping[str, Lesson]
 

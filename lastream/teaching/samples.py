@@ -11,16 +11,16 @@ import numpy as np
 
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.errors import LastreamError
 from lastream.inspection.check import Check, PartView
 from lastream.inspection.recipe import Recipe
-from lastream.measurement.readings import Measurement
+from lastream.offline.replay.recording import is_run
 from lastream.outputs.output import Message, Output, PartReport
-from lastream.part import Observation, Part
 from lastream.pipeline import Pipeline
-from lastream.replay.recording import is_run
 from lastream.sources.images import IMAGE_SUFFIXES, ImageFile, pictures_in
 from lastream.station.stills import Still, inspect_still
+from lastream.values.errors import LastreamError
+from lastream.values.measurement import Measurement
+from lastream.values.part import Observation, Part
 
 KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
 SAME_SIZE = 0.25  # by which the parts of one kind may differ from their middle size, as a logarithm

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.errors import InputError
-from lastream.measurement.readings import Reading
 from lastream.teaching.samples import KIND_SHARE, Sample
+from lastream.values.errors import InputError
+from lastream.values.measurement import Reading
 
 MAD_TO_SIGMA = 1.4826
 STRAY_SIGMAS = 6.0

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastream.config import Config
-from lastream.errors import InputError
 from lastream.pipeline import Pipeline
 from lastream.station.stills import Still, inspect_still
 from lastream.teaching.products import Lessons, recipe_of
 from lastream.teaching.samples import still_paths
-from lastream.verdict import Verdict
+from lastream.values.errors import InputError
+from lastream.values.verdict import Verdict
 
 
 def bad_pictures(path: Path) -> Sequence[Still]:

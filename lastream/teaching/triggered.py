@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.errors import LastreamError
 from lastream.outputs.output import FrameReport, Message, Output
 from lastream.pipeline import Pipeline
-from lastream.result import Result
+from lastream.pipeline.result import Result
 from lastream.station.stills import Snapshot, Still, inspect_still
 from lastream.teaching.samples import (
     MOST_VIEW_BYTES,
@@ -21,6 +20,7 @@ from lastream.teaching.samples import (
     sort_by_size,
     with_size,
 )
+from lastream.values.errors import LastreamError
 
 AGREEMENT = 0.8  # of the pictures must hold as many parts, for that number to be expected
 LEAST_PICTURES = 10

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lastream.detection.detections import centring_px, first_from, length
-from lastream.jit import Record, inline, step
+from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.track import (
     CONFIRMED,
     ECHO,

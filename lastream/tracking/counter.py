@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.detections import Detections, group_circles, outlined
-from lastream.geometry import Bounds, Circle, Line, Point
-from lastream.notices import NoticeBoard
-from lastream.part import Contour, Part, PartInView
 from lastream.tracking.crossing import COUNTING, NEVER, SHOWN, keep_views, review
 from lastream.tracking.diameters import VIEWS_SHAPE, diameters
 from lastream.tracking.identities import Identities
 from lastream.tracking.outlines import Outlines
-from lastream.tracking.track import GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
+from lastream.tracking.track import CONFIRMED, GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
 from lastream.tracking.tracker import Tracker, exercise_tracker
 from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
+from lastream.values.geometry import Bounds, Circle, Line, Point
+from lastream.values.notices import NoticeBoard
+from lastream.values.part import Contour, Part, PartInView
 
 CAPACITY = 4000  # parts that are remembered after they were given up
 ALARM_FRAMES = 120  # for which the station is not ready after a part that it could not follow
@@ -129,6 +129,11 @@ class PartCounter:
         outlines = [Contour(ids[number], outline) for number, outline in found.outlines.items() if ids[number]]
         track_ids = [None if number is None else ids[number] or None for number in found.numbers]
         return FrameCount(track_ids, in_view, records, self._line_ends, outlines, fixed)
+
+    def tracks_of(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The tracks of the last frame's first `count` circles, and which of them are confirmed."""
+        tracks = self.tracker.tracks.take(self.rows[:count])
+        return tracks, tracks["state"] == CONFIRMED
 
     def finish(self) -> list[Part]:
         """The records of all parts that have none yet."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lastream.detection.detections import RIMS_KEPT, length
-from lastream.jit import Record, fixed_kernel, inline, step
+from lastream.kernels.jit import Record, fixed_kernel, inline, step
 from lastream.tracking.diameters import CUT, VIEWS_KEPT, WHOLE
 from lastream.tracking.track import (
     CONFIRMED,

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from lastream.detection.detections import length
-from lastream.jit import Record, inline, step
+from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.track import TERMS, along
 
 # Standard deviations, as shares of the speed. They were set on simulated belts, dials and falls.

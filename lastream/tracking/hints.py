@@ -9,9 +9,9 @@ import numpy as np
 
 from lastream.detection.detections import DETECTION, Detections, group
 from lastream.detection.rim import CIRCLE, RIM, export
-from lastream.geometry import Circle
-from lastream.jit import fixed_kernel
+from lastream.kernels.jit import fixed_kernel
 from lastream.tracking.track import NONE, grown
+from lastream.values.geometry import Circle
 
 MAX_MISSES = 5  # frames for which a rim that was not found is still looked for
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from lastream.detection.detections import OVERHANG
-from lastream.geometry import dot, sideways
 from lastream.tracking.diameters import VIEWS_KEPT, WHOLE
 from lastream.tracking.track import (
     CONFIRMED,
@@ -18,6 +17,7 @@ from lastream.tracking.track import (
     slack_px,
 )
 from lastream.tracking.tracker import Tracker
+from lastream.values.geometry import dot, sideways
 
 LONGEST_BLIND_FRAMES = 300  # over which a part is recognised with nothing in view to show the belt's motion
 MAX_STRAY_RADII = 8.0  # how far from its track a part that moves by itself is still recognised

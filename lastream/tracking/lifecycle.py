@@ -3,7 +3,7 @@
 import numpy as np
 
 from lastream.detection.detections import length, lies_within
-from lastream.jit import Record, fixed_kernel, inline, step
+from lastream.kernels.jit import Record, fixed_kernel, inline, step
 from lastream.tracking.assignment import free_variance, ridden_to, rolled_to
 from lastream.tracking.field import SCATTER, add_to_heading, flow_at, follow_pace, loosen, observe
 from lastream.tracking.motion import LONGEST_REPEAT, SAMPLE, is_repeating
@@ -33,22 +33,6 @@ MAX_MISSES = 20  # after these a part is lost
 FAINT_TRAVEL = 0.08  # of the view's diagonal
 SOUND_SCORE = 0.8  # a rim as whole as this is seldom a speck
 SUSPICION_MEMORY = 2000  # frames
-
-PREDICTION = np.dtype(
-    [
-        ("key", np.int64),  # stays the same for a track, and is never used again
-        ("row", np.int64),  # in Tracker.tracks
-        ("centre", np.complex128),  # predicted for this frame
-        ("seen_at", np.complex128),  # the centre of its last detection
-        ("oval", np.complex128),  # of its last detection, as Circle.oval
-        ("radius", np.float64),
-        ("travelled_px", np.float64),  # the farthest that it has been seen from where it began
-        ("misses", np.int64),  # frames since it was seen
-        ("is_round", np.bool_),
-        ("confirmed", np.bool_),
-    ],
-    align=True,
-)
 
 
 @fixed_kernel

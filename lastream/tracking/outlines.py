@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 
 from lastream.detection.detections import DETECTION, Detection, Detections, as_row, length, outlined
-from lastream.geometry import circle_points
-from lastream.jit import Record, fixed_kernel, inline
+from lastream.kernels.jit import Record, fixed_kernel, inline
 from lastream.tracking.track import FREE, NONE, STANDING, TENTATIVE, UNUSED, alike, is_machinery, slack_px, still_px
 from lastream.tracking.tracker import Tracker
+from lastream.values.geometry import circle_points
 
 SPLIT_FRAMES = 3  # more in pieces than in one, after which the pieces are objects of their own
 PROVEN_VIEWS = 2  # whole ones, after which a track is an object of its own

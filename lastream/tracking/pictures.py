@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from lastream.frame import Frame, grey_levels
+from lastream.values.frame import Frame, grey_levels
 
 SAMPLES = 48  # along each side of the picture
 REPEAT_SHARE = 0.1  # of the usual change, as a sum of squares; set on compressed video with repeated pictures

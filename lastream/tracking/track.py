@@ -3,8 +3,8 @@
 import numpy as np
 
 from lastream.detection.detections import length
-from lastream.geometry import BORDER_PX
-from lastream.jit import Record, inline
+from lastream.kernels.jit import Record, inline
+from lastream.values.geometry import BORDER_PX
 
 # A track's state. A row keeps its place in the array for as long as it is used.
 UNUSED = 0

@@ -8,18 +8,18 @@ from functools import cache
 
 import numpy as np
 
-from lastream.detection.detections import group_circles
+from lastream.detection.detections import PREDICTION, group_circles
 from lastream.detection.rim import RIM
-from lastream.errors import InputError
-from lastream.frame import Frame
-from lastream.geometry import Bounds
-from lastream.jit import fixed_kernel
+from lastream.kernels.jit import fixed_kernel
 from lastream.tracking.assignment import assign, settle_disputes, solver
 from lastream.tracking.hints import Hints, Sightings
-from lastream.tracking.lifecycle import PREDICTION, correct, predict
+from lastream.tracking.lifecycle import correct, predict
 from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
 from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
 from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK, grown
+from lastream.values.errors import InputError
+from lastream.values.frame import Frame
+from lastream.values.geometry import Bounds
 
 OFFERS_EACH = 16  # for each row
 TEXTURE_FRAMES = 30  # a belt that showed no texture is looked at again after these

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from lastream.errors import ConfigError
-from lastream.geometry import Bounds, Line
-from lastream.settings import Settings
+from lastream.values.errors import ConfigError
+from lastream.values.geometry import Bounds, Line
+from lastream.values.settings import Settings
 
 Coordinate = Annotated[float, Field(ge=-100_000, le=100_000)]
 

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from lastream.outputs.health import Fault, Health
-from lastream.verdict import Reason
+from lastream.values.verdict import Reason
 from lastream.web.state import LATENCY_BOUNDS_MS, PageState
 
 

@@ -12,12 +12,12 @@ import cv2
 import numpy as np
 
 from lastream.config.sections import WebSettings, web_secret
-from lastream.frame import grey_levels
 from lastream.outputs.controls import Controls
 from lastream.outputs.crops import jpeg_of, thumbnail
 from lastream.outputs.display import FOOTER_HEIGHT, HEADER_HEIGHT, Display, tally_height
 from lastream.outputs.health import Health
 from lastream.outputs.output import FrameReport, Message, Output
+from lastream.values.frame import grey_levels
 from lastream.web.metrics import Metrics
 from lastream.web.routes import ROUTES, Updates
 from lastream.web.server import WebServer, application

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lastream.errors import SourceError
 from lastream.inspection.judge import DEFECTS
 from lastream.outputs.crops import thumbnail
 from lastream.outputs.output import PartReport, TriggerReport
-from lastream.part import marked_name
 from lastream.sources.images import read_image
-from lastream.trigger import EMPTY, NO_PICTURE, PART_COUNT
+from lastream.values.errors import SourceError
+from lastream.values.part import marked_name
+from lastream.values.trigger import EMPTY, NO_PICTURE, PART_COUNT
 
 THUMBNAIL_PX, LARGE_PX, QUALITY = 320, 1600, 90
 KEPT, PAGE = 8, 24

@@ -20,7 +20,7 @@ from tornado.iostream import IOStream
 from tornado.web import Application, Finish, RequestHandler
 
 from lastream.config.sections import WEB_SECRET, WebSettings, web_secret
-from lastream.errors import ConfigError, OutputError
+from lastream.values.errors import ConfigError, OutputError
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 65_536

@@ -11,7 +11,7 @@ from lastream.inspection.recipe import QuantityLimits, Recipe
 from lastream.outputs.health import BLINDING, Fault, Health
 from lastream.outputs.output import FrameReport, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.run_tables import DECIMALS
-from lastream.part import COUNTED_COLUMNS, UNKNOWN_CLASS, Part, Tally
+from lastream.values.part import COUNTED_COLUMNS, UNKNOWN_CLASS, Part, Tally
 from lastream.web.rejects import Rejects
 
 CHARTED_PARTS, CHARTED_CLASSES = 100, 4

@@ -7,9 +7,9 @@ from lastream.calibration.board import Heights, Pattern, calibrate_from_views, f
 from lastream.calibration.file import CalibrationSettings, load_calibration, read_model, write_model
 from lastream.calibration.lens_fit import BoardView
 from lastream.calibration.model import Calibration, CameraModel, Distortion, Lens
-from lastream.errors import ConfigError, InputError
 from lastream.simulation.boards import Pose
 from lastream.simulation.camera import Projection
+from lastream.values.errors import ConfigError, InputError
 from tests.lenses import CHESSBOARD, DOTS, board_pictures, camera
 
 LENS = Lens(fx_px=530, fy_px=534, cx_px=340, cy_px=230, k1=-0.28, k2=0.1, p1=0.001, p2=-0.0005)

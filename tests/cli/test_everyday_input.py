@@ -28,7 +28,7 @@ def test_an_empty_job_is_an_error(cli, text):
 
 @needs(modules=["jinja2", "matplotlib", "pandas"])
 def test_a_report_is_not_saved_under_the_name_of_another_format(cli):
-    status, _, err = cli("report", Path(__file__).parents[1] / "version_1/run", "--out", "shift.PDF")
+    status, _, err = cli("report", Path(__file__).parents[1] / "stored/version_1/run", "--out", "shift.PDF")
     assert (status, "print it from a browser" in err, Path("shift.PDF").exists()) == (1, True, False)
 
 

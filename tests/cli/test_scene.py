@@ -5,8 +5,8 @@ from lastream.config.job import Job
 from lastream.outputs.health import Fault
 from lastream.sources import open_source
 from lastream.station.run import Run, RunOptions
-from tests.monitoring.plant import Plant
 from tests.runs import ROOT, sim, table
+from tests.scene.monitoring.plant import Plant
 
 
 def test_the_scenes_events_are_logged_and_a_replay_needs_no_picture(cli, tmp_path):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from lastream import Classifier, train
+from lastream.analysis.recognition.classifier import load_model
 from lastream.outputs.output import PartReport
 from lastream.outputs.run_tables import PartRows
-from lastream.part import Observation, Part
-from lastream.recognition.classifier import load_model
 from lastream.simulation.belt import Belt, BeltSettings
+from lastream.values.part import Observation, Part
 from tests.peers import needs
 from tests.runs import ROOT, manifest, table
 from tools.trials.sorting import BELT, MIXED, TAUGHT, answer, sorted_parts, write_examples
@@ -81,7 +81,7 @@ def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, 
 
 @needs(modules=["paho"])
 def test_a_message_has_the_name_without_the_spreadsheets_guard():
-    from lastream.outputs.mqtt import part_payload
+    from lastream.outputs.plant.mqtt import part_payload
 
     part = Part(1, 0, 0, 0, 0, 9, None, True, verdict=None, observations=[Observation({"class": "=1+1"})])
     payload = part_payload(PartReport(part, time.perf_counter_ns()), PartRows(["class"]))

@@ -4,12 +4,13 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream import Detector, detect, jit
+from lastream import Detector, detect
 from lastream.detection.attention import Attention
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.imaging.edges import TILE, make_edge_map
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import PyramidMaker
+from lastream.kernels import jit
 from tests.imaging.marks import mark
 from tests.scenes import assert_found, canvas, disc, expose, paint, toothed
 

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastream import Detector, LastreamError, Pipeline, detect, jit
+from lastream import Detector, LastreamError, Pipeline, detect
+from lastream.kernels import jit
 from tests.scenes import assert_found, canvas, disc, expose, paint
 
 TRUTH = [(160.3, 119.6, 40)]
@@ -67,7 +68,7 @@ def test_a_method_that_spends_its_budget_says_so(cli, monkeypatch):
     cv2.imwrite("a.png", GREY)
     Path("job.yaml").write_text("detector: {method: paper}")
     assert "Warning" not in cli("inspect", "a.png", "--config", "job.yaml").err
-    monkeypatch.setattr("lastream.detection.classic.problem.BUDGET", 10)
+    monkeypatch.setattr("lastream.analysis.classic.problem.BUDGET", 10)
     assert "Warning: a.png: The search ran out" in cli("inspect", "a.png", "--config", "job.yaml").err
     with pytest.warns(UserWarning, match="budget"):
         detect(GREY, method="paper")

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lastream.errors import InputError
 from lastream.imaging.histogram import histogram, histogram_distance, histogram_features
 from lastream.imaging.template import MEASURES, best_match, score_map
+from lastream.values.errors import InputError
 
 TWINS = {
     "euclidean": lambda g, t: np.sqrt(((g - t) ** 2).sum()),

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import lastream
-from lastream.frame import Frame
 from lastream.inspection.recipe import Recipe
 from lastream.sources.images import Picture
+from lastream.values.frame import Frame
 from tests.inspection.test_faces import washer
 from tests.outlines import SHAPES, printed, scene
 

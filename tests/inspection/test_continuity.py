@@ -3,9 +3,9 @@
 import pytest
 
 from lastream.config import load_config
-from lastream.frame import Frame
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt
+from lastream.values.frame import Frame
 from tests.runs import ROOT
 
 BREAK, FRAMES = 90, 180

@@ -8,18 +8,18 @@ import pytest
 
 import lastream
 from lastream import Circle
+from lastream.analysis.recognition.face import likeness
+from lastream.analysis.recognition.face_view import RoundPart
 from lastream.config import load_config
-from lastream.errors import ConfigError, InputError
-from lastream.frame import Frame
 from lastream.imaging.template import MEASURES
 from lastream.inspection.check import PartView
 from lastream.inspection.recipe import Recipe, Rules
-from lastream.part import PartInView
-from lastream.recognition.face import likeness
-from lastream.recognition.face_view import RoundPart
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart, SimulatedPart
 from lastream.simulation.camera import Camera
 from lastream.sources.images import Picture
+from lastream.values.errors import ConfigError, InputError
+from lastream.values.frame import Frame
+from lastream.values.part import PartInView
 from tests.runs import ROOT, table
 
 RIMS = (Circle(60.3, 59.6, 40), Circle(60.3, 59.6, 20))

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import lastream
-from lastream.recognition.face import FaceCheck
-from lastream.recognition.landmarks import TaughtLandmarks
+from lastream.analysis.recognition.face import FaceCheck
+from lastream.analysis.recognition.landmarks import TaughtLandmarks
 from tests.parts import WASHER, flawed, plus, spot
 from tests.scenes import canvas, disc, expose, paint, ring
 from tests.teaching.drawn import bar

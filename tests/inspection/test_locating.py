@@ -8,10 +8,10 @@ import pytest
 
 from lastream.config import load_config
 from lastream.config.job import Job
-from lastream.errors import ConfigError
-from lastream.frame import Frame
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt
+from lastream.values.errors import ConfigError
+from lastream.values.frame import Frame
 from tests.outlines import angle_error
 from tests.runs import ROOT
 

@@ -8,11 +8,11 @@ import pytest
 from lastream import detect
 from lastream.calibration.model import Calibration
 from lastream.detection.detections import group_circles
-from lastream.errors import ConfigError
-from lastream.frame import Frame
 from lastream.inspection.inspector import Inspector
 from lastream.inspection.recipe import Recipe, Rules
-from lastream.part import Part, PartInView
+from lastream.values.errors import ConfigError
+from lastream.values.frame import Frame
+from lastream.values.part import Part, PartInView
 from tests.parts import OVAL_RING, WASHER, flawed, minus, plus, slit, spot
 from tests.scenes import canvas, disc, expose, paint, polygon, ring
 

@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 from lastream.config.sections import StorageSettings
-from lastream.errors import OutputError
-from lastream.files import RecordFile
 from lastream.outputs.quota import open_quota
 from lastream.outputs.quota_ledger import Kind
 from lastream.outputs.run_folder import write_manifest
 from lastream.outputs.table import Segments
+from lastream.system.files import RecordFile
+from lastream.values.errors import OutputError
 
 SIZE = 200_000  # four of these fit in a megabyte
 

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from lastream.config.sections import RecordSettings
-from lastream.errors import OutputError
 from lastream.outputs.output import Event
 from lastream.outputs.recording import OverlayVideo, RawFrames
 from lastream.outputs.segments import read_segment, segments
+from lastream.values.errors import OutputError
 from tests.runs import report
 
 ANY_DISK = RecordSettings(min_free_mb=0)

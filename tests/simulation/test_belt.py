@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from lastream.errors import InputError
 from lastream.simulation.belt import Belt, BeltSettings, Phase
+from lastream.values.errors import InputError
 
 SMALL = {"width_px": 320, "height_px": 240, "min_diameter_px": 30, "max_diameter_px": 50, "start_fill": 1}
 

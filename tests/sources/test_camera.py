@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.errors import SourceError
 from lastream.sources import SourceSettings, open_source, opening
 from lastream.sources import camera as v4l2
 from lastream.sources.opencv import FrameClock
+from lastream.values.errors import SourceError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="V4L2 is Linux's")
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from lastream.errors import SourceError
 from lastream.sources import SourceSettings, open_source
 from lastream.sources.images import pictures_in, read_image
+from lastream.values.errors import SourceError
 
 PICTURE = np.random.default_rng(0).integers(0, 255, (40, 60, 3), np.uint8)
 

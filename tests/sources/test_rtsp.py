@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from lastream.errors import SourceError
 from lastream.sources import SourceSettings, open_source, safe_name
+from lastream.values.errors import SourceError
 
 
 @pytest.fixture

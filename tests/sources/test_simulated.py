@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from lastream.errors import SourceError
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources import open_source, simulated
+from lastream.values.errors import SourceError
 
 SMALL = BeltSettings(width_px=160, height_px=120, fps=50)
 

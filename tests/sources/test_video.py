@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from lastream import detect
-from lastream.errors import SourceError
 from lastream.sources import open_source
+from lastream.values.errors import SourceError
 from tests.scenes import assert_found, canvas, disc, expose, paint
 
 PATTERN = "-f lavfi -i testsrc2=size=160x120:rate=30:duration=2"

@@ -5,12 +5,12 @@ import time
 import numpy as np
 import pytest
 
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources import Source, SourceSettings, open_source
 from lastream.station import watchdog
 from lastream.station.capture import Capture, Pace
 from lastream.station.handover import Handover
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 from tests.runs import sim
 
 PATIENCE_S = 20

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from lastream.frame import Frame
 from lastream.sources import SourceSettings
 from lastream.station.darkness import Darkness
+from lastream.values.frame import Frame
 from tests.runs import belt
 
 

@@ -8,11 +8,11 @@ import pytest
 from lastream.config import Config
 from lastream.config.job import Job
 from lastream.detector import warm_up
-from lastream.files import RecordFile
 from lastream.outputs.health import Fault
 from lastream.pipeline import Pipeline
 from lastream.sources import open_source
 from lastream.station.run import Run, RunOptions
+from lastream.system.files import RecordFile
 from tests.runs import sim, wait_until
 
 

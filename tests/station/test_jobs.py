@@ -6,9 +6,9 @@ import pytest
 
 import lastream
 from lastream.config.folder import JobFolder
-from lastream.errors import ConfigError
 from lastream.outputs.controls import JobState, Refusal
 from lastream.sources import open_source
+from lastream.values.errors import ConfigError
 from tests.nests import TRIGGERED, nest, running, saved, sized
 from tests.peers import Mbpoll, Mosquitto, free_port, needs_plant
 from tests.runs import line_count, manifest, sim, table, wait_until

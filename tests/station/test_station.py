@@ -7,12 +7,12 @@ from lastream.config import Config
 from lastream.config.job import Job
 from lastream.config.sections import RecordSettings
 from lastream.detector import warm_up
-from lastream.errors import SourceError
-from lastream.files import RecordFile
 from lastream.pipeline import Pipeline
 from lastream.sources import open_source
 from lastream.sources.simulated import SimulatedSource
 from lastream.station.run import Run, RunOptions
+from lastream.system.files import RecordFile
+from lastream.values.errors import SourceError
 from tests.runs import belt, sim, table, wait_until
 
 

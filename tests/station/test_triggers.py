@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import lastream
-from lastream.errors import ConfigError, SourceError
-from lastream.frame import Frame
 from lastream.sources import Source, SourceSettings
 from lastream.station import triggers
 from lastream.station.triggers import TriggerQueue
+from lastream.values.errors import ConfigError, SourceError
+from lastream.values.frame import Frame
 from tests.nests import SIZE, TRIGGERED, nest, running, saved, sized
 from tests.runs import line_count, manifest, table, wait_until
 from tests.scenes import canvas, disc, expose, paint

@@ -45,8 +45,8 @@ def test_the_table_of_parts_grows_on_a_full_disk_and_then_gives_its_reserve_back
 
 @needs(modules=["pandas"])
 def test_a_run_is_dated_by_the_clock_as_it_was_last_set(tmp_path, monkeypatch):
-    from lastream.reports.blind import read_events
-    from lastream.reports.runs import find_runs
+    from lastream.offline.reports.blind import read_events
+    from lastream.offline.reports.runs import find_runs
 
     ahead, stop, began_s = [0], threading.Event(), time.time()
     clock = SimpleNamespace(time=lambda: time.time() + ahead[0], monotonic=time.monotonic)

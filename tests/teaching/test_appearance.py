@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import lastream
-from lastream.appearance.features import CHANNELS, COLUMNS, ROWS
-from lastream.appearance.memory import Memory
-from lastream.errors import ConfigError
-from lastream.geometry import Circle
+from lastream.inspection.appearance.features import CHANNELS, COLUMNS, ROWS
+from lastream.inspection.appearance.memory import Memory
+from lastream.values.errors import ConfigError
+from lastream.values.geometry import Circle
 from tests.parts import spot
 from tests.runs import ROOT
 from tests.teaching.drawn import BELT, SIDE, WHITE, biscuit, cap, judged, picture, tablet, teach

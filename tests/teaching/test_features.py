@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import lastream
-from lastream.errors import ConfigError
+from lastream.values.errors import ConfigError
 from tests.scenes import disc
 from tests.teaching.drawn import RED, WHITE, flange, gear, judged, picture, teach
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from lastream.geometry import Circle
 from lastream.tracking.counter import PartCounter
 from lastream.tracking.zone import CountingSettings
+from lastream.values.geometry import Circle
 from tests.tracking.belts import BELTS, assert_one_record_each, kept_frames, make_belt
 
 FAULTS = {"lost frames": {"loss": 0.1}, "misses and specks": {"misses": 0.1, "specks": 0.3}}

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from lastream.errors import ConfigError, InputError
-from lastream.geometry import Circle
 from lastream.tracking.counter import PartCounter
 from lastream.tracking.zone import CountingSettings
+from lastream.values.errors import ConfigError, InputError
+from lastream.values.geometry import Circle
 
 
 def washer(x, y=240, radius=30):

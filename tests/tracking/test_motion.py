@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from lastream.detection.detections import group_circles
-from lastream.geometry import Circle
 from lastream.tracking.counter import PartCounter
 from lastream.tracking.zone import CountingSettings
+from lastream.values.geometry import Circle
 
 WIDTH, HEIGHT = 640, 480
 SEEDS = range(3)

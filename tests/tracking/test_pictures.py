@@ -9,7 +9,7 @@ import pytest
 import lastream
 from lastream.outputs.health import BLINDING, Fault
 from lastream.outputs.table_reader import read_table
-from tests.segmentation.lines import WASHER, Thing, pictures, run
+from tests.scene.segmentation.lines import WASHER, Thing, pictures, run
 
 
 def washers(count, pitch, first=-40):

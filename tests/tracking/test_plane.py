@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lastream.geometry import close_indices
+from lastream.values.geometry import close_indices
 
 
 @pytest.mark.parametrize("sizes", [(0, 5), (5, 0), (7, 9), (40, 50), (300, 400), (20_000, 1), (1, 20_000)])

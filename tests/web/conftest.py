@@ -6,10 +6,10 @@ import pytest
 
 from lastream.config import load_config
 from lastream.config.job import Job
-from lastream.runner import prepare_run
+from lastream.kernels.loading import kernel_groups, warm_up
 from lastream.sources import open_source
-from lastream.station.kernels import kernel_groups, warm_up
 from lastream.station.run import RunOptions
+from lastream.station.runner import prepare_run
 from tests.peers import free_port
 
 

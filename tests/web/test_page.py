@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import pytest
 
-from lastream.errors import SourceError
 from lastream.outputs.health import Fault
 from lastream.pipeline import Pipeline
+from lastream.values.errors import SourceError
 from tests.browser import browser, needs_browser, page  # noqa: F401
 from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, belt, sim, table, wait_until

@@ -21,7 +21,7 @@ import lastream
 from lastream.detection import finder, search
 from lastream.detection.search import MAX_DRAWS, Workspace, accept, is_clear, is_hopeless, is_masked, try_action
 from lastream.imaging.pyramid import Pyramid
-from lastream.jit import step
+from lastream.kernels.jit import step
 from tools.benchmarks import across_frames
 from tools.benchmarks.detector import Stream, simulate
 from tools.benchmarks.scoring import Score

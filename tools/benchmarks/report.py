@@ -17,9 +17,9 @@ import cv2
 import numpy as np
 
 from lastream.config import load_config
+from lastream.inspection.columns import part_columns
 from lastream.outputs.run_folder import add_totals, opening_fields
 from lastream.outputs.run_tables import EventsTable, FramesTable
-from lastream.part import part_columns
 
 LIMIT_S, LIMIT_MB = 30, 1000
 FPS, FRAMES_A_PART = 60, 5

@@ -17,11 +17,11 @@ import numpy as np
 
 from lastream.__main__ import GC_OBJECTS
 from lastream.config.job import JobSpec
-from lastream.frame import Frame
 from lastream.pipeline import Pipeline
-from lastream.result import DEFERRED_STAGES, STAGES
-from lastream.scheduling import low_latency
+from lastream.pipeline.result import DEFERRED_STAGES, STAGES
 from lastream.simulation.belt import Belt, BeltSettings
+from lastream.system.scheduling import low_latency
+from lastream.values.frame import Frame
 from tools.benchmarks import peers
 
 RECIPE = Path(__file__).parents[2] / "config" / "washer.yaml"

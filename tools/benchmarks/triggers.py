@@ -18,15 +18,15 @@ import numpy as np
 import yaml
 
 from lastream.config.folder import JobFolder
-from lastream.frame import Frame
+from lastream.kernels.loading import kernel_groups, load_kernels
 from lastream.outputs.controls import JobState
 from lastream.outputs.table_reader import read_table
-from lastream.runner import prepare_run
-from lastream.scheduling import low_latency
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources import Source, SourceSettings
-from lastream.station.kernels import kernel_groups, load_kernels
 from lastream.station.run import RunOptions
+from lastream.station.runner import prepare_run
+from lastream.system.scheduling import low_latency
+from lastream.values.frame import Frame
 from tools.benchmarks.plant import free_port
 
 ROOT = Path(__file__).parents[2]

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import cv2
 
-from lastream.errors import InputError
 from lastream.outputs.run_folder import read_manifest
 from lastream.outputs.segments import read_segment, segments
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt
+from lastream.values.errors import InputError
 from tools.drills.rig import BELT, Rig
 
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources import SourceEvent, SourceSettings, open_source
 from lastream.station.capture import Capture
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 
 class Checks:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from lastream.cli import main
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources.simulated import SimulatedSource
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 STATE = Path("camera")
 

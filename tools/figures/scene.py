@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 
 from lastream.config import load_config
-from lastream.frame import Frame
 from lastream.outputs.display import HEADER_HEIGHT, Display
 from lastream.outputs.output import DisplayStamp, FrameReport
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.simulation.camera import FIDUCIAL_SIDE_PX, FiducialPlate
+from lastream.values.frame import Frame
 
 ROOT = Path(__file__).parents[2]
 CLIP_SIZE, CLIP_FRAMES = (640, 360), 130

@@ -13,8 +13,8 @@ from matplotlib.patches import Arc
 from matplotlib.patches import Circle as Ring
 
 from lastream import approximate
-from lastream.detection.classic.paper import Automaton, sample_points
-from lastream.detection.classic.problem import make_problem
+from lastream.analysis.classic.paper import Automaton, sample_points
+from lastream.analysis.classic.problem import make_problem
 from lastream.detector import edge_map
 from tools.paper.scenes import KINDS, Canvas, render
 

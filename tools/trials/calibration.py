@@ -15,12 +15,12 @@ from lastream.calibration.file import CalibrationSettings
 from lastream.calibration.model import Calibration, CameraModel
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.frame import Frame
-from lastream.part import Part
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart
 from lastream.simulation.boards import Pose, PrintedBoard
 from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
+from lastream.values.frame import Frame
+from lastream.values.part import Part
 
 OPTICS = {"distortion": 0.08, "tilt_direction_deg": 60, "lens_offset_px": (12, -7)}
 MOTION = {"speed_px_per_frame": 16, "exposure": 0.05}

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from lastream import Circle, Detector
+from lastream.analysis.recognition.face import FaceCheck
+from lastream.analysis.recognition.surface import SurfaceCheck
 from lastream.imaging.template import MEASURES
-from lastream.recognition.face import FaceCheck
-from lastream.recognition.surface import SurfaceCheck
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.simulation.settings import FACE_FAULTS
 

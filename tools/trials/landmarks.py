@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lastream.recognition.landmarks import TaughtLandmarks
+from lastream.analysis.recognition.landmarks import TaughtLandmarks
 from tests.outlines import MARKS, SHAPES, posed, printed, scene
 
 PARTS = {"printed": printed} | {name: SHAPES[name] for name in ("nut", "bolt", "bracket")}

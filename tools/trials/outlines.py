@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from lastream.recognition.outline import TaughtOutline
+from lastream.analysis.recognition.outline import TaughtOutline
 from tests.outlines import SHAPES, angle_error, posed, scene
 
 

@@ -15,14 +15,14 @@ from pathlib import Path
 
 import cv2
 
+from lastream.analysis.recognition.classifier import Classifier, IdentifySettings, Model
+from lastream.analysis.recognition.features import Features
+from lastream.analysis.recognition.training import train
 from lastream.config import Config
-from lastream.frame import Frame
-from lastream.part import UNKNOWN_CLASS, Part
 from lastream.pipeline import Pipeline
-from lastream.recognition.classifier import Classifier, IdentifySettings, Model
-from lastream.recognition.features import Features
-from lastream.recognition.training import train
 from lastream.simulation.belt import Belt, BeltSettings
+from lastream.values.frame import Frame
+from lastream.values.part import UNKNOWN_CLASS, Part
 
 TAUGHT = ("washer", "nut", "bolt")
 MIXED = {"bad_share": 0.7, "faults": ("nut", "nut", "nut", "bolt", "bolt", "bolt", "plate")}

@@ -20,11 +20,11 @@ from lastream.calibration.file import CalibrationSettings
 from lastream.calibration.model import Calibration
 from lastream.config import load_config
 from lastream.config.job import Job
-from lastream.frame import Frame
-from lastream.part import Part
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings, SimulatedPart
 from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
+from lastream.values.frame import Frame
+from lastream.values.part import Part
 
 RECIPE = Path(__file__).parents[2] / "config" / "washer.yaml"
 PATTERNS = (None, "round_holes", "links", "square_holes", "rods")

@@ -5,20 +5,20 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from lastream.appearance.features import BLUE, RED
-from lastream.appearance.file import AppearanceFile
-from lastream.appearance.model import Likeness, Specimen
-from lastream.appearance.training import exercise_appearance
-from lastream.errors import ConfigError
-from lastream.frame import to_8_bits
+from lastream.analysis.recognition.face_view import RoundPart
+from lastream.inspection.appearance.features import BLUE, RED
+from lastream.inspection.appearance.file import AppearanceFile
+from lastream.inspection.appearance.model import Likeness, Specimen
+from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.quantities import QUANTITIES
-from lastream.measurement.readings import Reading
-from lastream.part import Observation
-from lastream.recognition.face_view import RoundPart
-from lastream.verdict import HIDDEN, Finding, Reason, Verdict
+from lastream.values.errors import ConfigError
+from lastream.values.frame import to_8_bits
+from lastream.values.measurement import Reading
+from lastream.values.part import Observation
+from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 
 APPEARANCE = Reason.declare("appearance", 26)
 MOST_COVERED = 0.005  # of the face

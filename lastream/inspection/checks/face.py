@@ -7,14 +7,14 @@ from contextlib import contextmanager
 import cv2
 import numpy as np
 
-from lastream.errors import ConfigError, InputError
+from lastream.analysis.recognition.face import FaceCheck, FaceSettings
+from lastream.analysis.recognition.face_view import MARGIN_PX
 from lastream.imaging.sampling import as_points
 from lastream.inspection.check import Check, CheckContext, PartView
-from lastream.part import Observation
-from lastream.recognition.face import FaceCheck, FaceSettings
-from lastream.recognition.face_view import MARGIN_PX
 from lastream.sources.images import Picture
-from lastream.verdict import HIDDEN, Finding, Reason, Verdict
+from lastream.values.errors import ConfigError, InputError
+from lastream.values.part import Observation
+from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 
 _POINTER = np.array([-1.02j, -0.09 - 1.2j, 0.09 - 1.2j])  # a mark at the good picture's top, in radii
 

@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from lastream.calibration.model import Calibration
-from lastream.geometry import Circle, circle_points
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.features import fit_pattern, holes_among
-from lastream.part import Observation
-from lastream.verdict import Finding, Reason, Verdict
+from lastream.values.geometry import Circle, circle_points
+from lastream.values.part import Observation
+from lastream.values.verdict import Finding, Reason, Verdict
 
 HOLES = Reason.declare("holes", 27)
 FEATURE = Reason.declare("feature", 28)  # balls, teeth and rings share this code

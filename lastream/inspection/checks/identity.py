@@ -9,16 +9,16 @@ import cv2
 import numpy as np
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
-from lastream.errors import ConfigError
-from lastream.frame import Frame
+from lastream.analysis.recognition.classifier import Classification, Classifier, ClassName
+from lastream.analysis.recognition.features import Features, column_names, measure
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.limits import CountLimits, Limits
-from lastream.part import UNKNOWN_CLASS, Observation, PartInView
-from lastream.recognition.classifier import Classification, Classifier, ClassName
-from lastream.recognition.features import Features, column_names, measure
-from lastream.segmentation.silhouette import MAX_SIDE_PX, Silhouette, isolate
-from lastream.settings import Settings
-from lastream.verdict import HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
+from lastream.scene.segmentation.silhouette import MAX_SIDE_PX, Silhouette, isolate
+from lastream.values.errors import ConfigError
+from lastream.values.frame import Frame
+from lastream.values.part import UNKNOWN_CLASS, Observation, PartInView
+from lastream.values.settings import Settings
+from lastream.values.verdict import HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
 _EDGE_ERROR_PX = 0.15  # how far a whole edge may be from where it was found
 _CORNERS_PX = 2.5  # blur rounds off two right-angled corners by this much between them

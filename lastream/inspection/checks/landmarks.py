@@ -4,13 +4,13 @@ from functools import partial
 
 from pydantic import Field
 
+from lastream.analysis.recognition.landmarks import TaughtLandmarks
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.locating import is_oversize, may_be_covered, own_match, teach
-from lastream.part import Observation
-from lastream.recognition.landmarks import TaughtLandmarks
-from lastream.settings import Settings
 from lastream.sources.images import Picture
-from lastream.verdict import HIDDEN, Finding, Reason, Verdict
+from lastream.values.part import Observation
+from lastream.values.settings import Settings
+from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 
 UNRECOGNISED = Reason.declare("unrecognised", 20)
 

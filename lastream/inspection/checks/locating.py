@@ -6,9 +6,9 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from lastream.errors import ConfigError, InputError
 from lastream.inspection.check import PartView
 from lastream.sources.images import Picture
+from lastream.values.errors import ConfigError, InputError
 
 _LARGER = 1.15  # times the taught radius; an object beyond that has something lying on it or against it
 _SLACK_PX = 3

@@ -4,15 +4,15 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from lastream.appearance.training import exercise_appearance
-from lastream.geometry import circle_points
+from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.features import RadialProfile
-from lastream.part import Observation
-from lastream.verdict import Finding, Reason, Verdict
+from lastream.values.geometry import circle_points
+from lastream.values.part import Observation
+from lastream.values.verdict import Finding, Reason, Verdict
 
 RINGS = Reason("rings", FEATURE.code)
 SOUGHT_PX = 4.0  # beyond its limits, in diameter

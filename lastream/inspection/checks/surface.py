@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from lastream.errors import InputError
+from lastream.analysis.recognition.surface import SurfaceCheck, SurfaceResult, SurfaceSettings
 from lastream.imaging.histogram import HistogramFeatures
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.face import naming_picture, require_face_in_sight, unseen_face
-from lastream.part import Observation
-from lastream.recognition.surface import SurfaceCheck, SurfaceResult, SurfaceSettings
-from lastream.verdict import CLIPPED, Finding, Reason, Verdict
+from lastream.values.errors import InputError
+from lastream.values.part import Observation
+from lastream.values.verdict import CLIPPED, Finding, Reason, Verdict
 
 _FEATURE_COLUMNS = tuple(f"surface_{name}" for name in HistogramFeatures._fields)
 BLEMISHES = {"stain": Reason.declare("stain", 22), "scratch": Reason.declare("scratch", 23)}

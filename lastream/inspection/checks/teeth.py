@@ -2,14 +2,14 @@
 
 from pydantic import Field
 
-from lastream.appearance.training import exercise_appearance
+from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.features import LEAST_TEETH, find_teeth
-from lastream.part import Observation
-from lastream.verdict import Finding, Reason, Verdict
+from lastream.values.part import Observation
+from lastream.values.verdict import Finding, Reason, Verdict
 
 TEETH = Reason("teeth", FEATURE.code)
 CIRCLES = ("tip_diameter", "root_diameter")

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 
-from lastream.errors import SourceError
-from lastream.frame import Frame
 from lastream.sources.industrial import features, gentl, pylon
 from lastream.sources.industrial.device import (
     SUPPORTED,
@@ -19,6 +17,8 @@ from lastream.sources.industrial.device import (
 from lastream.sources.industrial.features import RATE, read_back
 from lastream.sources.opencv import MOST_INCOMPLETE_FRAMES
 from lastream.sources.source import Shutter, Source, SourceSettings
+from lastream.values.errors import SourceError
+from lastream.values.frame import Frame
 
 SDKS: dict[str, Callable[[], Discovery]] = {"genicam": gentl.discover, "pylon": pylon.discover}  # named as their extras
 WAIT_S = 0.1  # for one grab; between grabs a read can be cancelled

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
-from lastream.errors import SourceError
+from lastream.values.errors import SourceError
 
 BUFFERS = 8
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from lastream.errors import SourceError
 from lastream.sources.industrial.device import Feature, NodeMap
 from lastream.sources.source import EXPOSURE_KEYS, SourceSettings
+from lastream.values.errors import SourceError
 
 TOLERANCE = 0.005  # relative; a sensor rounds an exposure to whole lines
 BOOLEANS = {"true": "1", "on": "1", "yes": "1", "1": "1", "false": "0", "off": "0", "no": "0", "0": "0"}

@@ -13,7 +13,6 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from lastream.errors import SourceError, require
 from lastream.sources.industrial.device import (
     BUFFERS,
     KINDS,
@@ -25,6 +24,7 @@ from lastream.sources.industrial.device import (
     NodeMap,
     plain_errors,
 )
+from lastream.values.errors import SourceError, require
 
 POLL_S = 0.001
 ENDLESS = -1  # as a number of frames to acquire

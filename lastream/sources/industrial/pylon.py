@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lastream.errors import SourceError, require
 from lastream.sources.industrial.device import (
     BUFFERS,
     KINDS,
@@ -16,6 +15,7 @@ from lastream.sources.industrial.device import (
     NodeMap,
     plain_errors,
 )
+from lastream.values.errors import SourceError, require
 
 READY_MS = 500
 NO_ID = 2**64 - 1

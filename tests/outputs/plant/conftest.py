@@ -4,14 +4,15 @@ from contextlib import ExitStack
 import pytest
 
 from lastream.config.sections import PlantSettings
+from lastream.inspection.columns import part_columns
 from lastream.outputs import output
 from lastream.outputs.controls import Controls
 from lastream.outputs.health import Health
 from lastream.outputs.output import PartReport
-from lastream.part import Part, part_columns
 from lastream.station.run import opening_plant
 from lastream.station.worker import Worker
-from lastream.verdict import Reason, Verdict
+from lastream.values.part import Part
+from lastream.values.verdict import Reason, Verdict
 from tests.peers import Mosquitto
 
 

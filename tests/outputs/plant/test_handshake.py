@@ -6,8 +6,8 @@ import pytest
 
 import lastream.config.job  # noqa: F401 - it declares every reason
 from lastream.outputs.health import Fault
-from lastream.outputs.registers import FAULT_BITS, LARGEST, Flag, PlcResult, ResultQueue
-from lastream.verdict import Reason, Verdict
+from lastream.outputs.plant.registers import FAULT_BITS, LARGEST, Flag, PlcResult, ResultQueue
+from lastream.values.verdict import Reason, Verdict
 from tests.runs import ROOT
 
 MS = 1_000_000

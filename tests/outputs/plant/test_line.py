@@ -8,8 +8,8 @@ import time
 import pytest
 
 from lastream.config import Config, load_config
-from lastream.errors import ConfigError
-from lastream.verdict import Reason
+from lastream.values.errors import ConfigError
+from lastream.values.verdict import Reason
 from tests.peers import Mbpoll, free_port, listens, needs_plant, told_the_plant
 from tests.runs import manifest, sim, table, wait_until
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from lastream.errors import ConfigError
 from lastream.outputs.health import Fault
+from lastream.values.errors import ConfigError
 from tests.peers import needs
 from tests.runs import wait_until
 
@@ -15,7 +15,7 @@ pytestmark = needs("mosquitto", "mosquitto_sub", "mosquitto_passwd", "openssl", 
 
 @pytest.fixture
 def station(feed, broker, monkeypatch):
-    monkeypatch.setattr("lastream.outputs.mqtt.RETRY_S", 0.05)
+    monkeypatch.setattr("lastream.outputs.plant.mqtt.RETRY_S", 0.05)
     return lambda **keys: feed(mqtt={"port": broker.port, "topic": "line1"} | keys)
 
 
@@ -106,7 +106,7 @@ def test_credentials_come_from_the_environment_and_a_refusal_is_named(station, b
 
 def test_credentials_leave_the_machine_unencrypted_only_on_request(monkeypatch):
     from lastream.config.sections import MqttSettings
-    from lastream.outputs.mqtt import load_access
+    from lastream.outputs.plant.mqtt import load_access
 
     monkeypatch.setenv("LASTREAM_MQTT_USERNAME", "line")
     with pytest.raises(ConfigError, match="unencrypted"):
@@ -138,7 +138,7 @@ def test_an_unknown_authority_or_another_name_is_refused(station, broker, tmp_pa
 
 
 def test_a_port_without_tls_and_a_broker_that_hangs_are_named(station, broker, monkeypatch):
-    monkeypatch.setattr("lastream.outputs.mqtt.KEEPALIVE_S", 1)
+    monkeypatch.setattr("lastream.outputs.plant.mqtt.KEEPALIVE_S", 1)
     broker.start()
     secure = station(tls=True)
     assert "port for TLS" in wait_until(lambda: secure.said("broker lost"))

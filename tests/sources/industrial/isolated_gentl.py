@@ -7,7 +7,7 @@ import genicam
 import pytest
 from genicam import gentl
 
-from lastream.errors import SourceError
+from lastream.values.errors import SourceError
 from tests.runs import manifest, table, wait_until
 from tests.sources.industrial.emulated import camera, captured, told, turns_while
 

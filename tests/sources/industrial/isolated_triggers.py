@@ -6,9 +6,9 @@ from itertools import count
 import pytest
 
 from lastream.config.folder import JobFolder
-from lastream.errors import SourceError
 from lastream.sources import open_source
 from lastream.sources.industrial.pylon import _PylonDevice
+from lastream.values.errors import SourceError
 from tests.nests import TRIGGERED, nest, running, saved, sized
 from tests.peers import Mbpoll, free_port
 from tests.runs import table, wait_until

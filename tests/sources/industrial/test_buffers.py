@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lastream.errors import SourceError
 from lastream.sources.industrial.camera import FrameNumbering
 from lastream.sources.industrial.device import Grab, pixel_format
 from lastream.sources.industrial.gentl import read_description
+from lastream.values.errors import SourceError
 
 TILES = {"RG": "RGGB", "GR": "GRBG", "GB": "GBRG", "BG": "BGGR"}
 

@@ -1,0 +1,158 @@
+"""The published detector: section 3.4, with the early stop of section 3.3.
+
+The actions are never listed. Eq. 1 leaves every action an equal share of the uniform start, so slot 0 of the automaton
+holds that share for all of them together. A draw from it picks random triplets until one is an action, which then gets
+a slot for what its rewards add. An action drawn twice has two slots, which add up. The draws have the same distribution
+as with every action listed.
+"""
+
+import numpy as np
+
+from lastream.analysis.classic.problem import Problem, beta, circle_of, in_range, random_below, random_triplet
+from lastream.detection.actions import Triple
+from lastream.detection.automaton import probability, reinforce, select, set_weight, tree_length
+from lastream.kernels.jit import Record, kernel, step
+
+SAMPLE_SHARE = 0.05
+_COUNT_UP_TO = 200_000  # triplets; with more, the number of actions is estimated
+_POLL_ACTIONS, _POLL_TRIPLETS = 1000, 1_000_000  # the estimate ends at either; the first gives an error of 3 %
+THETA = 0.003  # the learning rate of Eq. 1
+ERROR_LIMIT = 0.1  # of 1 - beta, for the early stop
+_SETTLED = 1 - 1e-6  # at this probability, more cycles would almost never change the winner
+_MAX_CYCLES = 1_000_000
+_MAX_SLOTS = 1 << 16
+_CYCLE_COST = 40  # in units of the budget
+_UNIFORM = 0  # the slot of the uniform share
+
+_SLOT = np.dtype([(name, np.float64) for name in ("x", "y", "radius", "beta")] + [("triplet", np.int64)])
+_PROGRESS = np.dtype([(name, np.int64) for name in ("cycles", "slots", "winner")])
+
+
+def search(problem: Problem, least_points: int = 0) -> Triple | None:
+    """The best circle, or None if there is no action."""
+    automaton = Automaton(sample_points(problem, least_points))
+    automaton.learn(automaton.max_cycles)
+    return automaton.solution()
+
+
+class Automaton:
+    """One search among the actions of a sample of edge points. It can be run in stages, to watch it learn."""
+
+    def __init__(self, sample: Problem) -> None:
+        self._sample = sample
+        self.action_count = count_actions(sample)
+        self.max_cycles = min((self.action_count + 1) // 2, _MAX_CYCLES)  # k < n_c / 2
+        self._slots = np.zeros(min(self.max_cycles + 1, _MAX_SLOTS), _SLOT)
+        self._tree = np.zeros(tree_length(self._slots.size))
+        self._progress = np.array([(0, 1, _UNIFORM)], _PROGRESS)
+
+    @property
+    def cycles(self) -> int:
+        return int(self._progress["cycles"][0])
+
+    def learn(self, until_cycle: int) -> None:
+        _learn(self._sample, self._tree, self._slots, self._progress, min(until_cycle, self.max_cycles))
+
+    def tried(self) -> tuple[np.ndarray, np.ndarray]:
+        """The actions rewarded so far, as records of `x`, `y`, `radius`, `beta` and `triplet`, and their p(k)."""
+        count = self._progress["slots"][0]
+        slots, weights = self._slots[1:count], self._tree[self._tree.size // 2 :][:count]
+        _, first, action = np.unique(slots["triplet"], return_index=True, return_inverse=True)
+        uniform_share = weights[_UNIFORM] / max(self.action_count, 1)
+        return slots[first], (np.bincount(action, weights[1:]) + uniform_share) / self._tree[1]
+
+    def solution(self) -> Triple | None:
+        """The action that ended the search early, or else the most probable one (step 10)."""
+        _, slots, winner = self._progress[0]
+        if slots == 1:
+            return None
+        if winner == _UNIFORM:
+            actions, probabilities = self.tried()
+            best = actions[np.argmax(probabilities)]
+        else:
+            best = self._slots[winner]
+        return float(best["x"]), float(best["y"]), float(best["radius"])
+
+
+def sample_points(problem: Problem, least: int = 0) -> Problem:
+    """Step 1: the same edges, with a random 5 % of them as the edge vector, or `least` if that is more."""
+    order, count = np.arange(problem.x.size), max(round(SAMPLE_SHARE * problem.x.size), min(least, problem.x.size))
+    _shuffle_front(order, count, problem.rng)
+    return problem._replace(x=problem.x[order[:count]], y=problem.y[order[:count]])
+
+
+@kernel
+def count_actions(sample: Problem) -> int:
+    """The number of actions, n_c. It is estimated if there are too many triplets to count."""
+    n = sample.x.size
+    triplets = n * (n - 1.0) * (n - 2.0) / 6
+    actions = 0
+    if triplets <= _COUNT_UP_TO:
+        for k in range(n):
+            for j in range(k):
+                for i in range(j):
+                    actions += _is_action(sample, i, j, k)
+        return actions
+    polled = 0
+    while actions < _POLL_ACTIONS and polled < _POLL_TRIPLETS:
+        i, j, k = random_triplet(sample.rng, n)
+        actions += _is_action(sample, i, j, k)
+        polled += 1
+    return int(min(triplets * actions / polled, 1e18))
+
+
+@kernel
+def _shuffle_front(order: np.ndarray, count: int, rng: np.ndarray) -> None:
+    for i in range(count):
+        j = i + random_below(rng, order.size - i)
+        order[i], order[j] = order[j], order[i]
+
+
+@step
+def _is_action(sample: Problem, i: int, j: int, k: int) -> bool:
+    """Step 2, for i < j < k. Of the triplets that give the very same circle, the first stands for all."""
+    if not in_range(sample, circle_of(sample, i, j, k)[2]):
+        return False
+    x, y = sample.x, sample.y
+    ux, uy, vx, vy = np.int64(x[j] - x[i]), np.int64(y[j] - y[i]), np.int64(x[k] - x[i]), np.int64(y[k] - y[i])
+    u2, v2 = ux * ux + uy * uy, vx * vx + vy * vy
+    a, b, c = ux * vy - uy * vx, v2 * uy - u2 * vy, u2 * vx - v2 * ux
+    on_circle = 0
+    for other in range(k):
+        dx, dy = np.int64(x[other] - x[i]), np.int64(y[other] - y[i])
+        on_circle += a * (dx * dx + dy * dy) + b * dx + c * dy == 0  # in whole numbers, so exact
+    sample.budget[0] -= k
+    return on_circle == 2  # i and j themselves
+
+
+@kernel
+def _learn(sample: Problem, tree: np.ndarray, slots: np.ndarray, state: np.ndarray, until_cycle: int) -> None:
+    progress = state[0]
+    if progress.cycles == 0:
+        set_weight(tree, _UNIFORM, 1.0)
+    while progress.cycles < until_cycle and progress.winner == _UNIFORM and sample.budget[0] > 0:
+        slot = select(tree, sample.rng)
+        if slot == _UNIFORM:
+            slot = progress.slots
+            if slot == slots.size or not _draw_action(sample, slots[slot]):
+                return
+            progress.slots += slots[slot].beta > 0  # with no reward, the action is as if never drawn
+        reinforce(tree, slot, THETA, slots[slot].beta)
+        progress.cycles += 1
+        sample.budget[0] -= _CYCLE_COST
+        if 1 - slots[slot].beta < ERROR_LIMIT or probability(tree, slot) > _SETTLED:
+            progress.winner = slot
+
+
+@step
+def _draw_action(sample: Problem, slot: Record) -> bool:
+    """Fill a slot with a uniformly drawn action. Its reward never changes, so it is evaluated here, once."""
+    count = sample.x.size
+    while sample.budget[0] > 0:
+        i, j, k = random_triplet(sample.rng, count)
+        if _is_action(sample, i, j, k):
+            circle = circle_of(sample, i, j, k)
+            slot.x, slot.y, slot.radius = circle
+            slot.beta, slot.triplet = beta(sample, circle), (i * count + j) * count + k
+            return True
+    return False

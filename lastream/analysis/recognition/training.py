@@ -1,0 +1,231 @@
+"""Learns classes from examples, and finds by cross-validation how well they are told apart.
+
+The examples are a folder of pictures for each class, with one part in each picture.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from lastream.analysis.recognition.classifier import (
+    DEFAULT_FEATURES,
+    FORMAT,
+    MAX_CLASSES,
+    VERSION,
+    Classifier,
+    Method,
+    Model,
+    TaughtClass,
+    check_features,
+    class_name,
+    coordinates,
+)
+from lastream.analysis.recognition.features import Features, describe
+from lastream.scene.segmentation.silhouette import rough_outlines
+from lastream.sources.images import IMAGE_SUFFIXES, ImageFile, pictures_in, read_image
+from lastream.values.errors import InputError, SourceError
+from lastream.values.frame import white_level_of
+from lastream.values.part import UNKNOWN_CLASS
+
+_LAYOUT = "It needs a folder of pictures for each class, such as examples/nut/1.png and examples/bolt/1.png."
+_SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")  # files and folders that systems leave about
+_FOLDS = 10
+_LEAST_EXAMPLES, _ENOUGH_EXAMPLES = 3, 15
+_MOST_STRAYS = 0.2  # if a greater share of a class is unlike the rest, the class is just broad and all are kept
+_NAMED = 10  # the most files that a message lists
+
+
+class Example(NamedTuple):
+    path: ImageFile
+    features: Features
+    white_level: int  # the level by which `optical_density` was scaled
+
+
+class _Examples(NamedTuple):
+    classes: dict[str, list[Example]]  # under "unknown" are objects that should be in no class
+    skipped: list[str]  # each file that was not used, with the cause
+
+
+class Trial(NamedTuple):
+    """An example, and what classifiers that were trained without it took it for."""
+
+    example: Example
+    truth: str
+    answers: Mapping[str, str]  # by method
+    stray: bool  # unlike the rest of its class
+
+
+class Training(NamedTuple):
+    model: Model
+    trials: list[Trial]
+    skipped: list[str]
+    warnings: list[str]
+
+    def confusion(self, method: Method = "bayes") -> Counter[tuple[str, str]]:
+        """Counts by true class and answer."""
+        return Counter((trial.truth, trial.answers[method]) for trial in self.trials)
+
+
+def train(folder: str | os.PathLike[str], features: Sequence[str] = DEFAULT_FEATURES) -> Training:
+    """Learn a model from a folder that holds a folder of pictures for each class. Raises InputError."""
+    try:
+        features = check_features(tuple(features))
+    except ValueError as error:
+        raise InputError(f"Cannot train: {error}.") from None
+    examples = _read_examples(Path(folder))
+    _require_enough(examples)
+    trials = list(_cross_validate(examples.classes, features))
+    strays = _strays(trials, examples.classes)
+    left_out = {trial.example.path for trial in strays}
+    kept = {
+        name: [example.features for example in group if example.path not in left_out]
+        for name, group in examples.classes.items()
+    }
+    model = fit(kept, features)
+    skipped = [f"{trial.example.path}: it is unlike the other pictures of {trial.truth}." for trial in strays]
+    return Training(model, trials, examples.skipped + skipped, list(_warnings(model, trials, left_out)))
+
+
+def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEFAULT_FEATURES) -> Model:
+    """The mean and covariance of each class."""
+    taught = []
+    for name, group in classes.items():
+        if name != UNKNOWN_CLASS:
+            points = np.array([coordinates(example, features) for example in group])
+            covariance = np.atleast_2d(np.cov(points, rowvar=False)).tolist()
+            taught.append(
+                TaughtClass(name=name, examples=len(group), mean=points.mean(0).tolist(), covariance=covariance)
+            )
+    return Model.model_validate({"format": FORMAT, "format_version": VERSION, "features": features, "classes": taught})
+
+
+def _read_examples(folder: Path) -> _Examples:
+    entries = _entries(folder)
+    folders = _class_folders([entry for entry in entries if entry.is_dir()])
+    if not folders.keys() - {UNKNOWN_CLASS}:
+        raise InputError(f"{folder} holds no class. {_LAYOUT}")
+    examples = _Examples({name: [] for name in folders}, [])
+    examples.skipped.extend(
+        f"{entry}: it is in no class's folder." for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES
+    )
+    for name, class_folder in folders.items():
+        for path in (
+            each for file in _entries(class_folder) for each in (pictures_in(file) if file.is_file() else [file])
+        ):
+            try:
+                examples.classes[name].append(_example_in(path))
+            except SourceError as error:
+                examples.skipped.append(str(error).removeprefix("Cannot read the image "))
+            except InputError as error:
+                examples.skipped.append(f"{path}: {error}.")
+    return examples._replace(classes=_at_one_white_level(examples.classes))
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}. {_LAYOUT}") from None
+    return [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES]
+
+
+def _class_folders(folders: list[Path]) -> dict[str, Path]:
+    if len(folders) > MAX_CLASSES:
+        raise InputError(f"There are {len(folders):,} folders, over the limit of {MAX_CLASSES} classes.")
+    named: dict[str, Path] = {}
+    for folder in folders:
+        try:
+            name = class_name(folder.name)
+        except ValueError as error:
+            raise InputError(f"Rename the folder {folder}: {error}.") from None
+        if twin := next((path for other, path in named.items() if other.casefold() == name.casefold()), None):
+            raise InputError(f"{twin} and {folder} name the same class. Merge them, or rename one.")
+        named[UNKNOWN_CLASS if name.casefold() == UNKNOWN_CLASS else name] = folder
+    return named
+
+
+def _example_in(path: ImageFile) -> Example:
+    if isinstance(path, Path) and not (path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES):
+        raise InputError("it is not a PNG, JPEG, TIFF, BMP, PNM or WebP file")
+    image = read_image(path)
+    white_level = white_level_of(image)
+    objects = describe(image, white_level)
+    if len(objects) > 1:
+        raise InputError(f"it shows {len(objects):,} parts, not one")
+    if not objects and rough_outlines(image, white_level)[1]:
+        raise InputError("its border cuts the part, or something that touches the part")
+    if not objects:
+        raise InputError("no part stands out from the background")
+    return Example(path, objects[0].features, white_level)
+
+
+def _at_one_white_level(classes: dict[str, list[Example]]) -> dict[str, list[Example]]:
+    """Give all 16-bit examples their highest white level, since a dark picture alone seems to have fewer bits."""
+    common = max((example.white_level for group in classes.values() for example in group), default=255)
+
+    def rescaled(example: Example) -> Example:
+        path, features, own = example
+        if own in (255, common):
+            return example
+        return Example(path, features._replace(optical_density=features.optical_density * own / common), common)
+
+    return {name: [rescaled(example) for example in group] for name, group in classes.items()}
+
+
+def _require_enough(examples: _Examples) -> None:
+    short = {name: len(group) for name, group in examples.classes.items() if len(group) < _LEAST_EXAMPLES}
+    short.pop(UNKNOWN_CLASS, None)
+    if short:
+        counts = ", ".join(f"{name} has {count}" for name, count in short.items())
+        need = f"Each class needs at least {_LEAST_EXAMPLES} usable pictures, and 30 is better, but {counts}."
+        raise InputError("\n".join([need, *(f"Left out {cause}" for cause in examples.skipped[:_NAMED])]))
+
+
+def _cross_validate(classes: Mapping[str, list[Example]], features: Sequence[str]) -> Iterator[Trial]:
+    for fold in range(_FOLDS):
+        rest = {
+            name: [example.features for number, example in enumerate(group) if number % _FOLDS != fold]
+            for name, group in classes.items()
+        }
+        model = fit(rest, features)
+        classifiers = {method: Classifier(model, method) for method in get_args(Method)}
+        bayes = classifiers["bayes"]
+        for name, group in classes.items():
+            for example in group[fold::_FOLDS]:
+                answers = {method: each.classify(example.features).name for method, each in classifiers.items()}
+                stray = (
+                    name != UNKNOWN_CLASS and bayes.distances(example.features)[model.names.index(name)] > bayes.bound
+                )
+                yield Trial(example, name, answers, bool(stray))
+
+
+def _strays(trials: list[Trial], classes: Mapping[str, list[Example]]) -> list[Trial]:
+    """The examples to leave out, since one misfiled picture would widen its class until wrong parts fit it."""
+    counts = Counter(trial.truth for trial in trials if trial.stray)
+    rare = {
+        name for name, group in classes.items() if len(group) >= _FOLDS and counts[name] <= _MOST_STRAYS * len(group)
+    }
+    return [trial for trial in trials if trial.stray and trial.truth in rare]
+
+
+def _warnings(model: Model, trials: list[Trial], left_out: set[ImageFile]) -> Iterator[str]:
+    if len(model.classes) == 1:
+        yield f"There is one class, so each object will be {model.names[0]} or {UNKNOWN_CLASS}."
+    if few := [
+        f"{taught.name} has {taught.examples}" for taught in model.classes if taught.examples < _ENOUGH_EXAMPLES
+    ]:
+        yield f"With few pictures ({', '.join(few)}), good parts may come out as {UNKNOWN_CLASS}. Give 30 of each."
+    for axis, feature in enumerate(model.features):
+        means = [taught.mean[axis] for taught in model.classes]
+        if np.ptp(means) < 1e-6 and all(taught.covariance[axis][axis] < 1e-12 for taught in model.classes):
+            yield f"{feature} never varies. It separates no classes, but whatever differs in it is {UNKNOWN_CLASS}."
+    wrong = [trial for trial in trials if trial.answers["bayes"] != trial.truth and trial.example.path not in left_out]
+    for trial in wrong[:_NAMED]:
+        yield f"{trial.example.path} was taken for {trial.answers['bayes']}."
+    if len(wrong) > _NAMED:
+        more = len(wrong) - _NAMED
+        yield f"So were {more:,} more taken for what they are not. Other --features may part the classes."

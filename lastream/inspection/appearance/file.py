@@ -1,0 +1,109 @@
+"""An appearance model as a JSON file, whose arrays are little-endian floats in base 64."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationError, ValidationInfo, model_validator
+
+from lastream.inspection.appearance.features import CHANNELS, PATTERN_SHAPE, ROWS
+from lastream.inspection.appearance.memory import BLOCK, Memory
+from lastream.inspection.appearance.model import AppearanceModel, Form
+from lastream.inspection.appearance.unwrap import PROFILE_RINGS
+from lastream.sources.images import beside_configuration
+from lastream.values.settings import Settings
+
+SUFFIX = ".appearance.json"
+MAX_BYTES = 5_000_000
+_REMEDY = "Restore it from a copy, or teach again"
+_ARRAYS = {  # the type and the shape of each
+    "profile": ("<f4", (PROFILE_RINGS,)),
+    "spectrum": ("<c8", (PATTERN_SHAPE[0], PATTERN_SHAPE[1] // 2 + 1)),
+    "tones": ("<f4", (ROWS,)),
+    "colours": ("<f4", (-1, 3)),
+    "colour_units": ("<f4", (3,)),
+    "whitening": ("<f4", (ROWS, CHANNELS, CHANNELS)),
+    "mean": ("<f4", (ROWS, 1, CHANNELS)),
+    "cells": ("<f2", (ROWS, -1, CHANNELS, BLOCK)),
+}
+
+
+class AppearanceFile(Settings):
+    """A job names it by its path. It is read at once and stored with the run, so a replay needs no file."""
+
+    kind: Literal["lastream appearance model"]
+    format_version: Literal[1]
+    id: str = Field(max_length=64)  # stays the same when parts are added
+    parts: int = Field(ge=1)
+    limit: float = Field(gt=0)
+    radius_px: float = Field(ge=1, le=32_000)
+    channels: Literal[1, 3]
+    white_level: int = Field(ge=255, le=65_535)
+    checksum: str
+    arrays: Annotated[dict[str, str], Field(repr=False)]
+
+    @classmethod
+    def of(cls, model: AppearanceModel, model_id: str = "") -> Self:
+        values = model._asdict() | model.form._asdict() | model.memory._asdict()
+        arrays = {name: base64.b64encode(values[name].astype(_ARRAYS[name][0]).tobytes()).decode() for name in _ARRAYS}
+        limit, radius_px = round(model.limit, 4), round(model.form.radius_px, 3)
+        checksum = _checksum(arrays, limit, radius_px)
+        return cls.model_construct(
+            kind="lastream appearance model",
+            format_version=1,
+            id=model_id or f"m{checksum[:8]}",
+            parts=model.parts,
+            limit=limit,
+            radius_px=radius_px,
+            channels=model.channels,
+            white_level=model.form.white_level,
+            checksum=checksum,
+            arrays=arrays,
+        )
+
+    def text(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
+    def model(self) -> AppearanceModel:
+        arrays = {}
+        for name, (kind, shape) in _ARRAYS.items():
+            stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(shape)
+            arrays[name] = stored.astype(np.promote_types(stored.dtype.type, np.float32))
+            if not (stored.size and np.isfinite(stored).all()):
+                raise ValueError(f"{name} is not finite")
+        form = Form(self.radius_px, arrays["profile"], self.white_level)
+        memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"])
+        own = {name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units")}
+        return AppearanceModel(form, memory=memory, limit=self.limit, parts=self.parts, channels=self.channels, **own)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, given: object, info: ValidationInfo) -> object:
+        if not isinstance(given, str | Path):
+            return given
+        path = beside_configuration(given, info)
+        try:
+            if not path.is_file():
+                raise ValueError(f"{path} is missing. `lastream teach` wrote it beside the recipe: keep them together")
+            if path.stat().st_size > MAX_BYTES:
+                raise ValueError(f"{path} is over {MAX_BYTES // 10**6} MB, so it is no appearance model")
+            return dict(cls.model_validate_json(path.read_text("utf-8-sig", "replace")))
+        except OSError as error:
+            raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
+        except ValidationError as error:
+            if any(each["loc"] == ("format_version",) and each["type"] != "missing" for each in error.errors()):
+                raise ValueError(f"{path} is of a later format. Upgrade lastream, or teach again") from None
+            raise ValueError(f"{path} is damaged, or is no appearance model. {_REMEDY}") from None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.checksum != _checksum(self.arrays, self.limit, self.radius_px):
+            raise ValueError(f"the model is damaged. {_REMEDY}")
+        self.model()
+        return self
+
+
+def _checksum(arrays: dict[str, str], *numbers: float) -> str:
+    return hashlib.sha256(repr((sorted(arrays.items()), numbers)).encode()).hexdigest()

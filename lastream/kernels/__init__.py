@@ -1,0 +1,1 @@
+"""Compiling with Numba: the decorators, their cache, explicit vectors, and loading it all at a start."""

@@ -1,0 +1,94 @@
+"""Loading the compiled kernels, and compiling them if the cache lacks them."""
+
+import gc
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pkgutil import resolve_name
+
+from lastream.kernels import jit
+
+# Each group compiles on its own, by the functions that run its kernels once. The slowest come first.
+_GROUPS = {
+    "tracking": ["tracking.counter:exercise_counter", "scene.segmentation.holes:exercise_patterns"],
+    "ovals": ["detection.ovals.finder:exercise_ovals"],
+    "gauging": ["inspection.inspector:exercise_gauge"],
+    "segmenting": ["scene.segmentation.segmenter:exercise_segmenter"],
+    "appearance": ["inspection.appearance.training:exercise_appearance"],
+    "drawing": ["pipeline.overlay.canvas:exercise_kernels", "simulation.sensor:exercise_kernels"],
+}
+_FOR_GAUGING = ("gauging", "segmenting", "appearance")
+_COMPILE = "import sys; from lastream.kernels.loading import compile_unclaimed; compile_unclaimed(sys.argv[1:])"
+
+
+class _NotCachedError(BaseException):
+    """Not an Exception, which Numba would turn into one of its own."""
+
+
+def kernel_groups(method: str, gauging: bool) -> list[str]:
+    """The first is the detector's method."""
+    return [method, *(group for group in _GROUPS if gauging or group not in _FOR_GAUGING)]
+
+
+def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
+    """Load the kernels from the cache. If they are not there, other processes compile them first, side by side.
+
+    That keeps the compiler's memory out of the run. Of several that start at once, one compiles and the rest wait.
+    """
+    folder = jit.cache_folder()
+    if folder is None:
+        warm_up(groups, lambda: tell("Compiling, as at every start: the user's cache folder cannot be written."))
+    elif not _loads_from_cache(groups):
+        from filelock import FileLock  # here, to keep it out of an ordinary start
+
+        tell("First start: compiling, which takes about half a minute. Later starts are quick.")
+        with FileLock(folder / "compiling.lock"):
+            if _loads_from_cache(groups):
+                return
+            with ThreadPoolExecutor() as pool:
+                pool.map(_compile_in_subprocess, [groups] * min(os.cpu_count() or 1, len(groups)))
+        warm_up(groups)  # if that failed, this compiles or shows why it cannot
+
+
+def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
+    """Load the groups in this process. `on_compile` is called if one must compile."""
+
+    def exercise() -> None:
+        for group in groups:
+            if group not in _GROUPS:
+                resolve_name("lastream.detector:exercise_kernels")(group)
+            for name in _GROUPS.get(group, ()):
+                resolve_name(f"lastream.{name}")()
+
+    jit.load(exercise, on_compile)
+
+
+def compile_unclaimed(groups: Sequence[str]) -> None:
+    """In a process of its own: compile each group that no other such process has taken."""
+    from filelock import FileLock, Timeout
+
+    gc.disable()  # the compiler's objects would be walked again and again, and the process soon ends
+    with ExitStack() as claims:
+        for group in groups:
+            with suppress(Timeout):
+                claims.enter_context(FileLock(f"{jit.cache_folder()}/{group}.lock", blocking=False))
+                warm_up([group])
+    os._exit(0)
+
+
+def _loads_from_cache(groups: Sequence[str]) -> bool:
+    def interrupt() -> None:
+        raise _NotCachedError
+
+    try:
+        warm_up(groups, interrupt)
+    except _NotCachedError:
+        return False
+    return True
+
+
+def _compile_in_subprocess(groups: Sequence[str]) -> None:
+    subprocess.run([sys.executable, "-P", "-c", _COMPILE, *groups], capture_output=True, check=False)

@@ -1,0 +1,1 @@
+"""Work on what was recorded: replays, batches and reports."""

@@ -1,0 +1,101 @@
+"""The raw frames of an earlier run as a source, and what else a replay takes over from that run."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+
+from lastream.config import Config
+from lastream.offline.replay.comparison import late_start
+from lastream.outputs.run_folder import MANIFEST, PastRun, read_run
+from lastream.outputs.run_tables import TRIGGERS_FILE, read_recipe_changes
+from lastream.outputs.segments import RAW_FOLDER, read_segment, segments
+from lastream.outputs.table_reader import read_table, unguarded
+from lastream.sources import Source, SourceSettings, open_source
+from lastream.station.capture import Pace
+from lastream.station.run import RunOptions
+from lastream.values.errors import InputError, SourceError
+from lastream.values.frame import Frame, MissedPicture
+
+LATEST_S = 0.5  # after a longer hold-up, such as a pause, go on from now rather than hurry to catch up
+
+
+class RecordedSource(Source):
+    """Every frame, with its recorded index and time. None is dropped to keep pace, as that would change results."""
+
+    def __init__(self, folder: Path, past: PastRun, paced: bool) -> None:
+        super().__init__(f"replay of {folder}", SourceSettings())
+        self.fps, self.white_level = past.source_fps, past.white_level
+        self.frame_count = past.recorded_frames
+        self._segments = segments(folder)
+        if not self._segments and past.around_s and self.frame_count == 0:
+            raise SourceError(f"{folder} kept frames only round rejects and faults, and had none.")
+        if not self._segments and (folder / RAW_FOLDER).is_dir():
+            raise SourceError(f"The raw frames that --record kept in {folder} have rotated away, or been deleted.")
+        if not self._segments:
+            raise SourceError(f"{folder} has no raw frames. Only a run made with --record can be replayed.")
+        self._frames = self._read_all()
+        self._missed = deque(_missed_pictures(folder))
+        self._pace = Pace(self.fps) if paced else None
+        self._given_s = time.perf_counter()
+
+    def read(self) -> Frame | None:
+        if self._pace and time.perf_counter() - self._given_s > LATEST_S:
+            self._pace = Pace(self.fps)
+        frame = next(self._frames, None)
+        if frame and self._pace:
+            time.sleep(self._pace.wait_s(frame.time_s))
+        self._given_s = time.perf_counter()
+        return frame
+
+    def missed_before(self, index: float) -> list[MissedPicture]:
+        count = sum(1 for _ in takewhile(lambda missed: missed.index < index, self._missed))
+        return [self._missed.popleft() for _ in range(count)]
+
+    def close(self) -> None:
+        self._frames.close()
+
+    def _read_all(self) -> Generator[Frame, None, None]:
+        last_index = -1
+        for path in self._segments:
+            try:
+                for frame in read_segment(path):
+                    if frame.index <= last_index:
+                        raise ValueError(f"frame {frame.index} is out of order")
+                    last_index = frame.index
+                    yield replace(frame, white_level=self.white_level)
+            except (OSError, ValueError) as error:
+                self.tell("skipped", f"Cannot read all of {path}: {getattr(error, 'strerror', None) or error}.")
+
+
+def is_run(spec: str | Path) -> bool:
+    """As in `open_source`, a bare number is a camera, but a `Path` is not."""
+    is_camera = isinstance(spec, str) and spec.isdecimal()
+    return not is_camera and os.path.isfile(Path(spec) / MANIFEST)  # noqa: PTH113 - it never raises
+
+
+def open_source_or_run(spec: str, config: Config) -> Source:
+    """As `open_source`, but a run's folder gives its recording."""
+    if is_run(spec):
+        return RecordedSource(Path(spec), read_run(Path(spec))[0], paced=False)
+    return open_source(spec, config.source, config.simulator)
+
+
+def _missed_pictures(run: Path) -> Iterator[MissedPicture]:
+    try:
+        for row in read_table(run, TRIGGERS_FILE, "frame") if (run / TRIGGERS_FILE).exists() else ():
+            if not row["parts"]:
+                yield MissedPicture(int(row["frame"]), float(row["time_s"]), unguarded(row["detail"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{run / TRIGGERS_FILE} is not as lastream wrote it: a row cannot be read.") from error
+
+
+def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
+    """Options that repeat the run's changes of recipe and job, and its parts' uids unless its first frames are gone."""
+    past, recorded = read_run(run)
+    changes = read_recipe_changes(run) if config.part == recorded.part else []
+    has_same_ids = past.live and not (past.around_s or late_start(run))
+    return replace(options, parts_of=past.run_id if has_same_ids else None, recipe_changes=changes)

@@ -1,0 +1,63 @@
+"""What the pipeline says of a frame or a still."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lastream.measurement.material import BeltMarks
+from lastream.pipeline.overlay.annotations import draw_outlines, draw_parts, draw_scene, draw_trigger, part_colours
+from lastream.pipeline.overlay.canvas import Canvas, draw_line, draw_region
+from lastream.scene.monitoring.monitor import SceneState
+from lastream.tracking.zone import Region
+from lastream.values.frame import Frame
+from lastream.values.geometry import Circle, Point
+from lastream.values.notices import Notice
+from lastream.values.part import Contour, Part, PartInView, Tally
+from lastream.values.trigger import Trigger
+
+STAGES = ("edges", "search", "objects", "track", "gauge")
+DEFERRED_STAGES = ("gauge_ahead", "learn")  # after the result: for parts on their way to the line, and of the scene
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """All that is known after one frame. Positions are in pixels of the whole image."""
+
+    frame: Frame = field(repr=False)
+    circles: list[Circle]  # all that were found, best first
+    track_ids: list[int | None]  # for each circle, the id of its part; None until that is confirmed
+    in_view: list[PartInView]
+    parts: list[Part]  # those that this frame recorded
+    totals: Tally = field(default_factory=Tally)  # of the stream so far
+    trigger: Trigger | None = None  # in triggered mode: the picture's own verdict
+    judged: Mapping[int, Part] = field(default_factory=dict, repr=False)  # the gauged records of the parts in view
+    outlines: Sequence[Contour] = field(default=(), repr=False)  # of the objects that no circle describes
+    line: tuple[Point, Point] | None = None  # the counting line; None while the direction of travel is unknown
+    region: Region | None = None
+    belt_marks: BeltMarks | None = field(default=None, repr=False)
+    scene: SceneState | None = None  # None unless the job watches the belt's edges, a fiducial or the lighting
+    notices: Sequence[Notice] = ()  # what a person should be told, each once
+    alarms: Mapping[str, str] = field(default_factory=dict)  # the cause of each that stands, by the name of its fault
+    stage_ms: Mapping[str, float] = field(default_factory=dict)  # keyed by STAGES
+    process_ms: float = 0.0  # their sum
+    deferred_ms: dict[str, float] = field(default_factory=dict)  # keyed by DEFERRED_STAGES, once that work is done
+
+    def draw(self) -> np.ndarray:
+        """A new 8-bit BGR image of the frame's size, with the circles, parts, verdicts and counting line on it."""
+        canvas = Canvas.of(self.frame)
+        self.draw_on(canvas)
+        return canvas.sheet
+
+    def draw_on(self, canvas: Canvas) -> None:
+        if self.region:
+            draw_region(canvas, self.region)
+        if self.scene:
+            draw_scene(canvas, self.scene)
+        if self.line:
+            draw_line(canvas, self.line)
+        colours = part_colours(self.in_view, self.judged, judging=bool(self.totals.verdicts))
+        draw_outlines(canvas, self.circles, self.track_ids, self.outlines, colours)
+        draw_parts(canvas, self.in_view, self.judged, colours)
+        if self.trigger:
+            draw_trigger(canvas, self.trigger)

@@ -1,0 +1,75 @@
+"""Finds the belt: the nearest long, straight edge on each side of the picture's middle."""
+
+import cmath
+import math
+from itertools import combinations
+
+import cv2
+import numpy as np
+
+from lastream.imaging.lines import StraightLine, find_lines
+from lastream.imaging.planes import check_image
+from lastream.tracking.zone import BeltEdges
+from lastream.values.frame import grey_levels
+from lastream.values.geometry import Bounds, Line, dot
+from lastream.values.settings import Settings
+
+LONGER_SIDE_CELLS = 320  # at which the belt's weave has blurred away
+LEAST_SUPPORT = 0.55  # of a line's length within the picture
+LEAST_LENGTH = 0.4  # of the picture's shorter side
+LEAST_WIDTH = 0.12  # likewise
+FACING = math.cos(math.radians(25))
+SIDE_CELLS = 4
+LEAST_STEP_LEVELS = 5
+LEAST_STEP_SHARE = 0.7  # of a line's length; a row of parts has gaps, and a seam has belt on both sides
+
+
+def find_belt(image: np.ndarray) -> BeltEdges | None:
+    """The edges of the belt that covers the middle of the image, or None unless both show."""
+    check_image(image)
+    height, width = image.shape[:2]
+    cell_px = max(round(max(width, height) / LONGER_SIDE_CELLS), 1)
+    rows, columns = height // cell_px, width // cell_px
+    if min(rows, columns) < 4 * SIDE_CELLS:
+        return None
+    small = cv2.resize(image[: rows * cell_px, : columns * cell_px], (columns, rows), interpolation=cv2.INTER_AREA)
+    levels, view = grey_levels(small), Bounds.of(0, 0, columns, rows)
+    levels *= 255 / max(float(levels.max()), 128)  # for dim light
+    lines = find_lines(levels, LEAST_LENGTH * min(rows, columns))
+    edges = [edge for line in lines if (edge := _as_edge(line, levels, view))]
+    pairs = [BeltEdges(a, b) for a, b in combinations(edges, 2) if -dot(a.normal, b.normal) >= FACING]
+    pairs = [pair for pair in pairs if pair.width_px(view.centre) >= LEAST_WIDTH * min(rows, columns)]
+    if not pairs:
+        return None
+    longest = max(pairs, key=lambda pair: sum(_length(edge, view) for edge in pair))
+    alongside = (pair for pair in pairs if abs(dot(pair.along, longest.along)) >= FACING)
+    innermost = min(alongside, key=lambda pair: pair.width_px(view.centre))
+    return BeltEdges(*(Line(edge.point * cell_px + (1 + 1j) * (cell_px - 1) / 2, edge.normal) for edge in innermost))
+
+
+def _as_edge(line: StraightLine, levels: np.ndarray, view: Bounds) -> Line | None:
+    """The line, facing the middle, if it runs through most of the picture and divides two different surfaces."""
+    normal = cmath.rect(1, math.radians(line.angle_deg))
+    edge = Line(line.distance_px * normal, normal)
+    ends = edge.ends(view)
+    if ends is None or line.support_px < LEAST_SUPPORT * math.dist(*ends):
+        return None
+    positions = np.linspace(complex(*ends[0]), complex(*ends[1]), 100)
+    brighter, darker = (_read(levels, positions + side * SIDE_CELLS * normal) for side in (1, -1))
+    if np.mean(brighter - darker >= LEAST_STEP_LEVELS) < LEAST_STEP_SHARE:
+        return None
+    return edge if edge.distance(view.centre) >= 0 else Line(edge.point, -normal)
+
+
+def _length(edge: Line, view: Bounds) -> float:
+    ends = edge.ends(view)
+    return math.dist(*ends) if ends else 0.0
+
+
+def _read(levels: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    rows, columns = np.rint([positions.imag, positions.real]).astype(int)
+    return levels[rows.clip(0, levels.shape[0] - 1), columns.clip(0, levels.shape[1] - 1)]
+
+
+class EdgeSettings(Settings):
+    find: bool = False

@@ -1,0 +1,42 @@
+"""Says so when round objects travel by that are a little smaller than the detector is told to look for."""
+
+import math
+
+import numpy as np
+
+from lastream.detection.rim import LEAST_RADIUS
+from lastream.tracking.counter import ALARM_FRAMES, FAULT
+from lastream.values.notices import NoticeBoard
+
+CELL_PX = 4
+PLACES_TO_WARN = 12  # holes in the machine stay in their places, and parts reach ever new ones
+RADIUS_SHARE = 0.8  # of theirs, for the setting that is advised
+
+
+class UndersizedWatch:
+    """Watches only until a part is counted, since small circles beside counted parts are their holes or crumbs."""
+
+    def __init__(self, board: NoticeBoard) -> None:
+        self._board, self._frames = board, 0
+        self._places: set[tuple[int, int]] = set()
+        self._radii: list[float] = []
+
+    def check(self, undersized: np.ndarray) -> None:
+        """`undersized` has rows of x, y and radius."""
+        self._frames += 1
+        for x, y, radius in undersized.tolist():
+            column, row = int(x // CELL_PX), int(y // CELL_PX)
+            if self._places.isdisjoint((column + i, row + j) for i in (-1, 0, 1) for j in (-1, 0, 1)):
+                self._places.add((column, row))
+                self._radii += [radius] * (self._frames > 1)
+        if len(self._radii) >= PLACES_TO_WARN:
+            radius = float(np.median(self._radii))
+            message = (
+                f"Round objects with a radius of {radius:.1f} px pass, which is too small to be counted. If they are "
+                f"the parts, set detector.min_radius_px to {max(math.floor(RADIUS_SHARE * radius), LEAST_RADIUS)}, "
+                "or move the camera closer."
+            )
+            self._board.warn("parts too small", message, FAULT, ALARM_FRAMES)
+            self._places.clear()
+            self._radii.clear()
+            self._frames = 0

@@ -1,0 +1,190 @@
+"""Objects are segmented in a small copy of the image, whose pixels are called cells.
+
+The kernels here take circles as rows of x, y, radius and the two parts of `Circle.oval`, in cells.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.imaging.planes import RUN, bgr_planes, fill_run, load_run
+from lastream.imaging.pyramid import LEVELS, Pyramid
+from lastream.kernels.jit import float32, inline, int16, int32, kernel, step, uint8, uint64
+from lastream.kernels.simd import Vector, convert, full, gather, greatest, load, ramp, store, where
+from lastream.values.frame import to_8_bits
+from lastream.values.geometry import SECTORS, Circle
+
+RING_STEP = 2  # sectors
+RING = np.exp(2j * np.pi * (np.arange(0, SECTORS, RING_STEP) + 0.5) / SECTORS)
+RING_CELLS = len(RING)
+_COS, _SIN = RING.real.astype(np.float32), RING.imag.astype(np.float32)
+
+USUAL_CELLS = 80_000
+MOST_CELLS = 320_000
+CELLS_ACROSS_LEAST = 1.5  # across the least object
+
+
+@step
+def ring_of(plane: np.ndarray, circle: np.ndarray, offset: float) -> Vector:
+    """The cells round a circle, `offset` outside it. Beyond the border the nearest cell stands in."""
+    (rows, columns), radius = plane.shape, circle[2] + offset
+    cos, sin = load(_COS, 0, RING_CELLS), load(_SIN, 0, RING_CELLS)
+    x = circle[0] + 0.5 + (radius + circle[3]) * cos + circle[4] * sin
+    y = circle[1] + 0.5 + (radius - circle[3]) * sin + circle[4] * cos
+    at = convert(min(max(y, 0), rows - 1), int32) * columns + convert(min(max(x, 0), columns - 1), int32)
+    return convert(gather(plane, at, uint8), float32)
+
+
+@kernel
+def _read_rings(plane: np.ndarray, circles: np.ndarray, offset: float, readings: np.ndarray) -> None:
+    for n in range(len(circles)):
+        store(readings, n * RING_CELLS, convert(convert(ring_of(plane, circles[n], offset), int32), uint8))
+
+
+class Area(NamedTuple):
+    """A circle or an oval, ready to be gone through row by row."""
+
+    x: float
+    y: float
+    half_height: float
+    shear: float  # how far the middle of a row's chord moves with each row
+    width: float  # the half-length of the chord through the centre, over the half-height
+
+
+@inline
+def area_of(circle: np.ndarray, scale: float, margin: float) -> Area:
+    radius, real, imaginary = scale * circle[2] + margin, scale * circle[3], scale * circle[4]
+    square = (radius - real) ** 2 + imaginary**2
+    width = (radius**2 - real**2 - imaginary**2) / square
+    return Area(circle[0], circle[1], np.sqrt(square), 2 * radius * imaginary / square, width)
+
+
+@inline
+def rows_of(area: Area, rows: int) -> tuple[int, int]:
+    return max(math.ceil(area.y - area.half_height), 0), min(math.floor(area.y + area.half_height) + 1, rows)
+
+
+@inline
+def columns_of(area: Area, row: int, columns: int) -> tuple[int, int]:
+    middle = area.x + area.shear * (row - area.y)
+    half = area.width * np.sqrt(max(area.half_height**2 - (row - area.y) ** 2, 0.0))
+    return max(math.ceil(middle - half), 0), min(math.floor(middle + half) + 1, columns)
+
+
+@step
+def fill_area(mask: np.ndarray, area: Area, level: int) -> None:
+    top, bottom = rows_of(area, mask.shape[0])
+    for row in range(top, bottom):
+        left, right = columns_of(area, row, mask.shape[1])
+        fill_run(mask, row, left, right, level)
+
+
+@kernel
+def _fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: float, level: int) -> None:
+    for n in range(len(circles)):
+        fill_area(mask, area_of(circles[n], scale, margin), uint8(level))
+
+
+@kernel
+def _count_covered(cells: np.ndarray, circles: np.ndarray, scale: float, margin: float, is_covered: np.ndarray) -> int:
+    count = 0
+    for n in range(len(circles)):
+        area = area_of(circles[n], scale, margin)
+        if abs(cells[0, 1] - area.y) < area.half_height + len(cells):  # a border spans no more rows than it has cells
+            for i in range(len(cells)):
+                if abs(cells[i, 1] - area.y) <= area.half_height and not is_covered[i]:
+                    left, right = columns_of(area, cells[i, 1], 1 << 30)
+                    is_covered[i] = left <= cells[i, 0] < right
+                    count += is_covered[i]
+    return count
+
+
+@inline
+def range_round(plane: np.ndarray, row: int, column: int, reach: int) -> tuple[int, int]:
+    """The least and the greatest level in a square."""
+    lowest, highest = 255, 0
+    for i in range(max(row - reach, 0), min(row + reach + 1, plane.shape[0])):
+        for j in range(max(column - reach, 0), min(column + reach + 1, plane.shape[1])):
+            lowest, highest = min(lowest, plane[uint64(i), uint64(j)]), max(highest, plane[uint64(i), uint64(j)])
+    return lowest, highest
+
+
+@step
+def peak_in(plane: np.ndarray, left: int, top: int, width: int, height: int) -> int:
+    """The greatest level in a box that lies within the plane."""
+    peak = full(0, int16, RUN)
+    for row in range(top, top + height):
+        for column in range(0, width, RUN):
+            own = load_run(plane, row * plane.shape[1] + left + column)
+            peak = where(ramp(int16, RUN) < min(width - column, RUN), max(own, peak), peak)
+    return greatest(peak)
+
+
+class Grid:
+    """Square cells whose side is a power of two, as halving is by far the fastest way to average pixels."""
+
+    def __init__(self, width: int, height: int, least_px: float | None) -> None:
+        self.cell_px = 1
+        while min(width, height) >= 32 * self.cell_px and self._is_too_fine(width * height, least_px):
+            self.cell_px *= 2
+        self.shape = (height // self.cell_px, width // self.cell_px)
+        self.blur_cells = 1.25 + 1 / self.cell_px  # how far beyond an edge it still shows
+
+    def _is_too_fine(self, pixels: int, least_px: float | None) -> bool:
+        coarser_will_do = least_px is None or 2 * self.cell_px * CELLS_ACROSS_LEAST <= least_px
+        return pixels / self.cell_px**2 > (USUAL_CELLS if coarser_will_do else MOST_CELLS)
+
+    def reduce(self, image: np.ndarray, white_level: int = 255, pyramid: Pyramid | None = None) -> np.ndarray:
+        """8-bit planes of shape (1 or 3, rows, columns). The detector's pyramid of the image saves going over it again.
+
+        That of a 16-bit image will not do, as its levels are stretched.
+        """
+        level = self.cell_px.bit_length() - 1
+        if pyramid and image.itemsize == 1 and 0 < level < LEVELS and (planes := pyramid.levels[level]).size:
+            return bgr_planes(planes) if len(planes) > 1 else np.concatenate([planes] * min(image[0, 0].size, 3))
+        rows, columns = self.shape
+        small = image[: rows * self.cell_px, : columns * self.cell_px]
+        while small.shape[0] > rows:
+            small = cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        small = to_8_bits(small, white_level)
+        return np.array(cv2.split(small)[:3] if small.ndim == 3 else small[None])
+
+    def to_cells(self, px: np.ndarray) -> np.ndarray:
+        return (px + 0.5) / self.cell_px - 0.5
+
+    def to_px(self, cells: np.ndarray) -> np.ndarray:
+        return cells.astype(np.float32) * np.float32(self.cell_px) + np.float32((self.cell_px - 1) / 2)
+
+    def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
+        """As `paint` and `rings` take them."""
+        side, offset = self.cell_px, (self.cell_px - 1) / 2
+        rows = [(c.x - offset, c.y - offset, c.radius, c.oval.real, c.oval.imag) for c in circles]
+        return np.array(rows, float).reshape(-1, 5) / side
+
+    def paint(self, mask: np.ndarray, circles: np.ndarray, level: int, scale: float = 1.0) -> None:
+        """Fill the circles, enlarged by `scale`, with the cells that their edges blur into."""
+        _fill_circles(mask, circles, scale, self.blur_cells, level)
+
+    def covered_share(self, border: np.ndarray, circles: np.ndarray, scale: float) -> float:
+        """Of a border's cells, those that `paint` would fill."""
+        return _count_covered(border, circles, scale, self.blur_cells, np.zeros(len(border), bool)) / len(border)
+
+    def rings(self, plane: np.ndarray, circles: np.ndarray, offset_cells: float) -> np.ndarray:
+        """For each circle a row of the cells round it, that far outside."""
+        readings = np.empty((len(circles), len(RING)), np.uint8)
+        _read_rings(plane, circles, offset_cells, readings)
+        return readings
+
+    def centres(self, plane: np.ndarray, circles: np.ndarray) -> np.ndarray:
+        """The cell at the centre of each circle."""
+        return self.rings(plane, circles * (1, 1, 0, 0, 0), 0.0)[:, 0]
+
+
+@cache
+def square(cells: int) -> np.ndarray:
+    """A structuring element."""
+    return np.ones((cells, cells), np.uint8)

@@ -1,0 +1,315 @@
+"""The belt's own pattern of holes, links, mesh, rods or lacing, which is painted out before objects are looked for.
+
+A mark is the belt's if its copies, a few steps away in the same frame, show it too. So only the steps are remembered:
+the belt's speed, a shaking camera and the light do not matter, and a still is treated as a stream is.
+A light pattern is handled as a dark one in the negative picture.
+"""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.kernels.jit import float32, inline, int16, int32, kernel, uint8, uint32, uint64
+from lastream.kernels.simd import (
+    LANES,
+    Vector,
+    bits,
+    convert,
+    count_bits,
+    first_bit,
+    full,
+    gather,
+    lane,
+    load,
+    load_rows,
+    pick,
+    ramp,
+    store,
+    view,
+    where,
+)
+from lastream.scene.segmentation.grid import square
+from lastream.scene.segmentation.repeats import Repeats, Step
+from lastream.scene.segmentation.rims import LEAST_CONTRAST
+
+BLOCK = 4  # the cells in a square of this side share their steps
+VOTERS = 8  # the nearest copies that are in view
+QUORUM = 0.45  # of them must show a mark, as objects may hide the others
+DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
+LEAST_CELLS = 32  # with fewer in marks there is no pattern
+EDGE_SHARE = 0.25  # of its depth, at the edge of a mark
+GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
+
+# A cell's state is a sum of these.
+EXPECTED = 1  # its copies have a mark within a cell of it
+EXACT = 2  # they have one just there
+SHOWN = 4  # it is as dark as theirs
+ERASED = 8
+
+
+class Relief(NamedTuple):
+    """A grey picture as a smooth belt with marks sunk into it."""
+
+    tones: np.ndarray
+    levels: np.ndarray  # of the belt
+    depths: np.ndarray  # below that level
+    covered: np.ndarray  # a mask of the parts
+
+    @classmethod
+    def of(
+        cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None
+    ) -> "Relief":
+        """By closing with a square, and with the `line` if that fills less.
+
+        Parts are dimmed to `level` first, or the gaps between light ones would be marks.
+        """
+        dimmed = cv2.copyTo(cv2.threshold(tones, level, 0, cv2.THRESH_TRUNC)[1], covered, tones.copy())
+        levels = cv2.dilate(dimmed, square(side))
+        if side < min(tones.shape):  # a square that the border cuts would fit into a mark there
+            half = side // 2
+            levels[:half] = levels[-half:] = levels[:, :half] = levels[:, -half:] = 255
+        levels = cv2.erode(levels, square(side))
+        if line is not None:
+            levels = cv2.min(levels, cv2.morphologyEx(dimmed, cv2.MORPH_CLOSE, line))
+        return cls(tones, levels, cv2.subtract(levels, tones), covered)
+
+
+def _packed(relief: Relief) -> np.ndarray:
+    """A word for each cell: its level, its depth, the greatest depth within a cell of it, and whether it is covered.
+
+    A border of BLOCK covered cells saves the kernels their tests for the edge of the view.
+    """
+    words = cv2.merge([relief.levels, relief.depths, cv2.dilate(relief.depths, square(3)), relief.covered])
+    return cv2.copyMakeBorder(words, BLOCK, BLOCK, BLOCK, BLOCK, cv2.BORDER_CONSTANT, value=(0, 0, 0, 1)).view(
+        np.uint32
+    )[..., 0]
+
+
+@inline
+def _unpacked(words: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    return (
+        convert(words & 255, int16),
+        convert(words >> 8 & 255, int16),
+        convert(words >> 16 & 255, int16),
+        words >> 24 > 0,
+    )
+
+
+@inline
+def _block_at(words: np.ndarray, row: int, column: int) -> Vector:
+    """The cells of a block, one in each lane. One that lies outside the view is of the border."""
+    rows, columns = words.shape
+    at = min(max(row + BLOCK, 0), rows - BLOCK) * columns + min(max(column + BLOCK, 0), columns - BLOCK)
+    return load_rows(words, at, columns, BLOCK)
+
+
+@kernel
+def poll_copies(
+    words: np.ndarray,
+    tones: np.ndarray,
+    copies: np.ndarray,
+    grain: int,
+    ranked: np.ndarray,
+    states: np.ndarray,
+    fills: np.ndarray,
+) -> None:
+    """Set the state of each cell that is sunk or covered, and in `fills` the belt's level over it.
+
+    `words` are `_packed`, and `copies` has the shifts in x and y for each block. `ranked` is scratch space.
+    """
+    rows, columns = tones.shape
+    down, across = ramp(int32, LANES) >> 2, ramp(int32, LANES) & 3
+    for row in range(0, rows, BLOCK):
+        for column in range(0, columns, BLOCK):
+            own, depth, _, covered = _unpacked(_block_at(words, row, column))
+            wanted = ((depth >= grain) | covered) & (row + down < rows) & (column + across < columns)
+            if not bits(wanted):
+                continue
+            at = where(wanted, (row + down) * columns + column + across, 0)
+            tone, shifts = convert(gather(tones, at, uint8), int16), copies[row // BLOCK, column // BLOCK]
+            voters = expected = exact = shown = full(0, int16, LANES)
+            for k in range(VOTERS):
+                store(ranked, k * LANES, full(255, int16, LANES))
+            for n in range(len(shifts)):
+                level, depth, nearby, covered = _unpacked(_block_at(words, row + shifts[n, 1], column + shifts[n, 0]))
+                votes, least = (voters < VOTERS) & ~covered, max(min(own, level) - tone, DEPTH_PLAY * grain)
+                agrees = votes & (DEPTH_PLAY * nearby >= least)
+                voters, expected = voters + convert(votes, int16), expected + convert(agrees, int16)
+                exact += convert(agrees & (DEPTH_PLAY * depth >= least), int16)
+                shown += convert(agrees & (DEPTH_PLAY * (level - tone) >= nearby), int16)
+                _insert(ranked, where(agrees, level, 255))
+                if not bits(wanted & (voters < VOTERS)):
+                    break
+            needed = max(convert(QUORUM * convert(voters, float32) + 0.999, int16), max(min(voters, 2), 1))
+            state = EXPECTED + EXACT * convert(exact >= needed, int16) + SHOWN * convert(shown >= needed, int16)
+            # Between two light objects the closing is too high, so the copies' median bounds it.
+            fill = min(own, gather(ranked, convert(expected >> 1, int32) * LANES + ramp(int32, LANES), int16))
+            lanes = bits(wanted & (expected >= needed))
+            while lanes:
+                i, lanes = first_bit(lanes), lanes & lanes - uint64(1)
+                cell = row + i // BLOCK, column + i % BLOCK
+                states[cell], fills[cell] = lane(state, i), lane(fill, i)
+
+
+@inline
+def _insert(ranked: np.ndarray, levels: Vector) -> None:
+    """Into rows that are in order in each lane. The greatest drops out."""
+    for k in range(VOTERS):
+        row = load(ranked, k * LANES, LANES)
+        store(ranked, k * LANES, min(row, levels))
+        levels = max(row, levels)
+
+
+@kernel
+def _find_marked(words: np.ndarray, copies: np.ndarray, points: np.ndarray, least: float, marked: np.ndarray) -> None:
+    """Whether the nearest copies of each point, as x and y in cells, are deeper than `least`."""
+    (rows, columns), last = words.shape, 2 * copies.shape[2] - 2
+    numbers = 2 * ramp(int32, LANES)
+    for n in range(len(points)):
+        row, column = (
+            int(min(max(points[n, 1] / BLOCK, 0), len(copies) - 1)),
+            int(min(max(points[n, 0] / BLOCK, 0), copies.shape[1] - 1)),
+        )
+        shifts = gather(copies[row, column], min(numbers, last), int32)
+        x = min(max(points[n, 0] + BLOCK + convert(shifts << 16 >> 16, float32), 0), columns - 2)
+        y = min(max(points[n, 1] + BLOCK + convert(shifts >> 16, float32), 0), rows - 2)
+        left, top = convert(x, int32), convert(y, int32)
+        right, down, at = x - convert(left, float32), y - convert(top, float32), top * columns + left
+        depth, nearest = full(0, float32, LANES), where(down < 0.5, at, at + columns) + convert(right >= 0.5, int32)
+        for offset, share in ((0, 1 - down), (columns, down)):
+            pairs = view(gather(words, at + offset, uint64), int32) >> 8 & 255
+            first, second = convert(pick(pairs, 0, 2), float32), convert(pick(pairs, 1, 2), float32)
+            depth += share * (first + right * (second - first))
+        shown = (numbers <= last) & (gather(words, nearest, uint32) >> 24 == 0)
+        marked[n] = count_bits(bits(shown & (depth > least))) >= max(QUORUM * count_bits(bits(shown)), 1)
+
+
+class Marks(NamedTuple):
+    """Whatever is dark and narrow in a picture, beside the parts."""
+
+    picture: np.ndarray  # float32: 0 on the belt, and 1 at the depth of a usual mark
+    visible: np.ndarray
+    depth: float
+    level: float  # of the belt round them
+    tint: np.ndarray  # each plane's share of that level
+
+    @classmethod
+    def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int) -> "Marks | None":
+        if min(hidden.shape) < 2 * BLOCK:
+            return None
+        relief, visible = Relief.of(grey(planes), hidden, 0, side), hidden == 0
+        depths = relief.depths * visible
+        deep = depths > max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * LEAST_CONTRAST)
+        if np.count_nonzero(deep) < LEAST_CELLS:
+            return None
+        depth, level = float(np.median(depths[deep])), float(np.median(relief.levels[deep]))
+        grain = min(float(np.median(depths[::3, ::3])), depth / 2)
+        picture = ((depths - np.float32(grain)) / np.float32(depth - grain)).clip(0, 1)
+        beside = np.flatnonzero((cv2.dilate(deep.view(np.uint8), square(5)) > deep) & visible)[::7]
+        belt = (
+            np.median(planes.reshape(len(planes), -1)[:, beside], axis=1) + 1 if len(beside) else np.ones(len(planes))
+        )
+        return cls(picture, visible, depth, level, belt / belt.mean())
+
+
+class Predictor(NamedTuple):
+    """What the copies say of the belt in one frame. Places are x and y in cells."""
+
+    words: np.ndarray
+    copies: np.ndarray
+    least_depth: float
+    colour: np.ndarray  # of the marks
+
+    def on_marks(self, points: np.ndarray) -> np.ndarray:
+        """Whether points (n, 2) lie on a mark, hidden or not."""
+        marked = np.empty(len(points), bool)
+        _find_marked(self.words, self.copies, np.ascontiguousarray(points, float), self.least_depth, marked)
+        return marked
+
+    def copies_of(self, point: np.ndarray) -> np.ndarray:
+        """Its nearest copies (n, 2) that are in view and under no part."""
+        column, row = (point // BLOCK).astype(int).clip(0, np.array(self.copies.shape[1::-1]) - 1)
+        points = point + self.copies[row, column]
+        columns, rows = (points + BLOCK + 0.5).astype(int).clip(0, np.array(self.words.shape[::-1]) - 1).T
+        return np.asarray(points[self.words[rows, columns] >> 24 == 0][:VOTERS])
+
+
+class BeltPattern:
+    """Marks that repeat by one or two steps. They are darker than the belt, or else all `light`."""
+
+    _words: np.ndarray  # of the frame last erased
+
+    def __init__(self, steps: list[Step], light: bool, marks: Marks, widest_cells: int) -> None:
+        self.steps, self.light, self._marks = steps, light, marks
+        rows, columns = (np.arange(0, side, BLOCK) + (BLOCK - 1) / 2 for side in marks.picture.shape)
+        self._blocks = (columns + 1j * rows[:, None]).astype(np.complex64)
+        inside = cv2.distanceTransform((marks.picture > GRAIN_SHARE * 2).view(np.uint8), cv2.DIST_C, 3)
+        self.half_width_cells = min(round(float(np.percentile(inside[inside > 0], 98))), widest_cells // 2)
+        self._side = 2 * self.half_width_cells + 3  # whatever is thicker than this is no mark
+        # In a row of close marks the nearest copies are passed over, or an object would be its own copy.
+        self._stride = 1 if len(steps) > 1 else math.ceil(widest_cells / 2 / abs(steps[0].usual))
+        # A rail that runs beside a row of marks repeats too, but it does not alternate.
+        self._line = _line(steps[0].usual) if len(steps) == 1 and abs(steps[0].usual) > self._side / 2 else None
+        self._copies = self._find_copies()
+
+    def erase(self, planes: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The planes without the marks, and the state of each cell. `covered` masks the parts."""
+        planes, marks = ~planes if self.light else planes.copy(), self._marks
+        relief = Relief.of(grey(planes), covered, marks.level, self._side, self._line)
+        self._words = words = _packed(relief)
+        grain = round(max(LEAST_CONTRAST, GRAIN_SHARE * marks.depth))
+        states, fills = np.zeros((2, *covered.shape), np.uint8)
+        poll_copies(words, relief.tones, self._copies, grain, np.empty((VOTERS, LANES), np.int16), states, fills)
+        # A sliver that is only near a mark is the mark's edge. Anything thicker is an object of the same tone.
+        near = (states & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN) & (relief.depths >= grain)
+        thick = cv2.dilate(cv2.erode(near.view(np.uint8), square(2)), square(2), anchor=(0, 0))
+        erased = ((cv2.subtract(fills, relief.tones) >= grain) > thick).view(np.uint8)
+        for plane, share in zip(planes, marks.tint.tolist(), strict=True):
+            cv2.copyTo(cv2.convertScaleAbs(fills, alpha=share), erased, plane)
+        return ~planes if self.light else planes, states + erased * np.uint8(ERASED)
+
+    def predictor(self) -> "Predictor":
+        """For the frame last erased."""
+        marks = self._marks
+        colour = (marks.level - marks.depth) * marks.tint
+        return Predictor(self._words, self._copies, EDGE_SHARE * marks.depth, 255 - colour if self.light else colour)
+
+    def follow(self, planes: np.ndarray, hidden: np.ndarray) -> None:
+        """Keep up with the light, and with a camera that turns or comes nearer."""
+        if marks := Marks.of(~planes if self.light else planes, hidden, self._side):
+            repeats = Repeats(marks.picture, marks.visible)
+            steps = [repeats.fit(step) for step in self.steps]
+            if all(map(repeats.holds, steps)):
+                self.steps, self._marks = steps, self._marks._replace(level=marks.level)
+                self._copies = self._find_copies()
+
+    @np.errstate(over="ignore", invalid="ignore")  # far outside the view, a step means nothing
+    def _find_copies(self) -> np.ndarray:
+        """The nearest come first."""
+        first, *second = self.steps
+        walked = first.walk(self._blocks, 3 if second else VOTERS * self._stride)
+        copies = {(i, 0): row for i, row in walked.items() if i % self._stride == 0}
+        for step in second:
+            rows = list(copies.items())
+            copies = {(i, j): each for (i, _), row in rows for j, each in step.walk(row, 3 - abs(i)).items()}
+        order = sorted(copies, key=lambda steps: steps[0] ** 2 + steps[1] ** 2)[1:]
+        shifts = np.stack([copies[steps] for steps in order], axis=-1) - self._blocks[..., None]
+        shifts = np.nan_to_num(shifts.astype(np.complex64).view(np.float32), nan=9999).clip(-9999, 9999)
+        return np.rint(shifts).astype(np.int16).reshape(*self._blocks.shape, -1, 2)
+
+
+def grey(planes: np.ndarray) -> np.ndarray:
+    if len(planes) == 1:
+        return planes[0].copy()
+    return cv2.addWeighted(cv2.addWeighted(planes[0], 0.5, planes[2], 0.5, 0), 2 / 3, planes[1], 1 / 3, 0)
+
+
+def _line(half: complex) -> np.ndarray:
+    """A structuring element that reaches this far each way."""
+    reach = round(abs(half))
+    points = np.linspace(-1, 1, 2 * reach + 1) * half
+    element = np.zeros((2 * reach + 1, 2 * reach + 1), np.uint8)
+    element[reach + np.rint(points.imag).astype(int), reach + np.rint(points.real).astype(int)] = 1
+    return element

@@ -1,0 +1,127 @@
+"""The part of the image in which objects are looked for, and the way between its pixels and the image's."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lastream.calibration.model import Calibration
+from lastream.detection.detections import Detection, Detections, outlined
+from lastream.imaging.rectification import Rectification, ViewSettings
+from lastream.imaging.sampling import as_points, as_positions
+from lastream.measurement.material import BeltMarks
+from lastream.scene.segmentation.pattern import BeltPattern
+from lastream.tracking.zone import BeltEdges, Region
+from lastream.values.frame import Frame
+from lastream.values.geometry import Circle, Roi
+from lastream.values.part import Contour
+
+LEAST_SIDE_PX = 16
+BORDER_CELLS = 2  # an outline this near the region's border is cut by it
+
+
+class Viewport:
+    """The job's region, or the whole image, rectified so that parts in an oblique view look round.
+
+    Raises ConfigError if the calibration does not fit images of this size.
+    """
+
+    def __init__(
+        self, size: tuple[int, int], region: Region | None, view: ViewSettings, calibration: Calibration | None
+    ) -> None:
+        self.size, self.region = size, region
+        self._view, self._calibration = view, calibration
+        self._home = self.roi = Roi(*dict(self.region).values()) if self.region else Roi(0, 0, *size)
+        self.rectification = self._rectification()
+
+    def rectify(self, image: np.ndarray) -> np.ndarray:
+        """The picture in which circles and objects are looked for."""
+        return self.rectification.apply(image)
+
+    def to_picture(self, predictions: np.ndarray, belt_step: complex) -> tuple[np.ndarray, complex]:
+        """The tracker's predictions and the belt's step, from the image's pixels to the picture's."""
+        if not self.rectification.moves_points:
+            return predictions, belt_step
+        middle, count = complex(*self.roi.points(0.5)[0]), len(predictions)
+        places = np.concatenate([predictions["centre"], predictions["seen_at"], [middle, middle + belt_step]])
+        points = self.rectification.points_from_image(places.view(float).reshape(-1, 2))
+        places, moved = points[:, 0] + 1j * points[:, 1], predictions.copy()
+        moved["centre"], moved["seen_at"] = places[:count], places[count:-2]
+        if count and self.rectification.oblique:
+            units = self.rectification.circles_to_image([Circle(x, y, 1.0) for x, y in points[:count].tolist()])
+            moved["radius"] /= [unit.radius for unit in units]
+        return moved, complex(places[-1] - places[-2])
+
+    def to_image(self, circles: list[Circle], found: Detections, cell_px: int) -> tuple[list[Circle], Detections]:
+        """From the picture's pixels to the image's. Outlines were traced in cells of this size."""
+        if not self.rectification.moves_points:
+            return circles, found
+        in_image = self.rectification.circles_to_image(circles)
+        moved, border_px = dict(zip(circles, in_image, strict=True)), BORDER_CELLS * cell_px
+        objects = [self._to_image(each, [moved[rim] for rim in each.rims], border_px) for each in found.objects]
+        return in_image, Detections.of(objects, found.numbers)
+
+    def marks(self, frame: Frame, pattern: BeltPattern, cell_px: int) -> BeltMarks:
+        """From the picture's cells to the image."""
+        predictor, rectification = pattern.predictor(), self.rectification
+
+        def in_cells(positions: ArrayLike) -> np.ndarray:
+            points = as_points(np.asarray(positions, complex)).reshape(-1, 2)
+            return (rectification.points_from_image(points) + 0.5) / cell_px - 0.5
+
+        def cover(positions: np.ndarray) -> np.ndarray:
+            return predictor.on_marks(in_cells(positions)).reshape(positions.shape)
+
+        def copies(place: complex) -> np.ndarray:
+            points = (predictor.copies_of(in_cells(place)[0]) + 0.5) * cell_px - 0.5
+            return as_positions(rectification.points_to_image(points))
+
+        return BeltMarks(cover, copies, predictor.colour, frame)
+
+    def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
+        """In an oblique view, the outline of each round object."""
+        if not self.rectification.oblique:
+            return []
+        ids = dict(zip(found.numbers, track_ids, strict=True))
+        rounds = ((n, detection) for n, detection in enumerate(found.objects) if detection.outline is None)
+        return [Contour(ids[n], self.rectification.oval(detection.rims[0])) for n, detection in rounds]
+
+    def beside(self, belt: BeltEdges | None) -> np.ndarray | None:
+        """A mask of the picture's pixels that lie beyond the belt's edges."""
+        left, top, width, height = self.roi
+        return self.rectify(belt.beside(left + width, top + height)) if belt else None
+
+    def move(self, step: complex, from_home: complex) -> complex:
+        """Follow a camera that has moved by `step`. Gives how far the scene has moved within the picture."""
+        left, width = _moved_span(self._home.left, self._home.width, round(from_home.real), self.size[0])
+        top, height = _moved_span(self._home.top, self._home.height, round(from_home.imag), self.size[1])
+        before, middle = self.rectification, self.roi.points(0.5)
+        self.roi = Roi(left, top, width, height)
+        self.region = self.region and Region(x_px=left, y_px=top, width_px=width, height_px=height)
+        self.rectification = self._rectification()
+        now = self.rectification.points_from_image(np.add(middle, (step.real, step.imag)))
+        return complex(*(now - before.points_from_image(middle))[0])
+
+    def _rectification(self) -> Rectification:
+        """A calibration that shows a steep tilt is more exact than the `view` section."""
+        calibration = self._calibration
+        if calibration and not calibration.uniform:
+            calibration.check_size(*self.size)
+            if rectification := Rectification.from_plane(self.roi, calibration.to_mm):
+                return rectification
+        return Rectification.from_settings(self.roi, self._view)
+
+    def _to_image(self, detection: Detection, rims: list[Circle], border_px: float) -> Detection:
+        if detection.outline is None:
+            return Detection(complex(rims[0].x, rims[0].y), detection.radius, rims)
+        outline = self.rectification.points_to_image(detection.outline)
+        first, *_, last = self.roi.points(0, 1)
+        # In a rectified picture the region's border runs through the inside, where the segmenter cannot see it.
+        meets_border = self.rectification.oblique and min((outline - first).min(), (last - outline).min()) < border_px
+        return outlined(outline, rims, detection.cut or bool(meets_border), detection.faint)
+
+
+def _moved_span(start: int, length: int, shift: int, limit: int) -> tuple[int, int]:
+    """Cut to the image. A span from border to border stays so."""
+    if length == limit:
+        return start, length
+    first = min(max(start + shift, 0), limit - LEAST_SIDE_PX)
+    return first, max(min(start + shift + length, limit) - first, LEAST_SIDE_PX)

@@ -1,0 +1,138 @@
+"""Running a whole station: capture, the pipeline and the outputs, each on threads of its own."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lastream.config.folder import JobFolder
+from lastream.config.job import Job, JobSpec
+from lastream.inspection.check import CheckFunction
+from lastream.kernels.loading import kernel_groups, load_kernels
+from lastream.outputs.controls import Controls
+from lastream.outputs.health import Health
+from lastream.outputs.output import Event, Output, PartCallback
+from lastream.outputs.run_folder import check_unused
+from lastream.sources import Source, open_source
+from lastream.station.run import Run, RunOptions
+from lastream.station.station import Station, Summary
+from lastream.station.systemd import Supervisor
+from lastream.system.scheduling import low_latency
+from lastream.values.errors import InputError, require
+from lastream.values.part import Part
+
+POLL_S = 0.1
+_log = logging.getLogger("lastream")
+
+
+def run(
+    source: str | int | os.PathLike[str] | Source,
+    job: JobSpec = None,
+    *,
+    jobs: str | os.PathLike[str] | None = None,
+    checks: Iterable[CheckFunction] = (),
+    on_part: Callable[[Part], object] | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    outputs: Iterable[Output[Any]] = (),
+    out: str | os.PathLike[str] | None = None,
+    record: bool = False,
+    realtime: bool = False,
+    max_frames: int | None = None,
+    stop: threading.Event | None = None,
+) -> Summary:
+    """Run a station until its source ends, as `lastream run --no-display` does, with the same run folder.
+
+    Args:
+        source: As for `open_source`, or an open source. It is closed afterwards.
+        job, checks: As for `Pipeline`. The job's PLC, MQTT and web outputs are served too.
+        jobs: A folder of numbered jobs, as for `--jobs`. `job` is then the path of the station's own file, or None.
+        on_part: Gets each part in order, on a thread of its own, so it delays no verdict.
+        on_event: Gets each fault and recovery, on the calling thread. By default they go to the log "lastream".
+        outputs: More outputs, each on a thread of its own.
+        out, record, realtime, max_frames: As the command's options.
+        stop: Any thread may set this to end the run. Ctrl-C also ends it cleanly, and is then raised.
+
+    Raises:
+        LastreamError: The run could not start or go on, or an output failed. What was recorded is kept.
+
+    >>> import lastream, tempfile
+    >>> parts = []
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     summary = lastream.run("sim:paced=false,frames=90", on_part=parts.append, out=folder)
+    >>> summary.frames, summary.counted == sum(part.crossed for part in parts) > 0
+    (90, True)
+    """
+    if not (max_frames is None or (isinstance(max_frames, int) and max_frames > 0)):
+        raise InputError(f"max_frames must be None or a whole number, 1 or more, not {max_frames!r}.")
+    if not (on_part is None or callable(on_part)):
+        raise InputError(f"on_part must be a function, not {on_part!r}.")
+    if jobs and not isinstance(job, str | os.PathLike | None):
+        raise InputError("With jobs, job must be the path of the station's own file, or None.")
+    folder = JobFolder(Path(jobs), Path(job) if isinstance(job, str | os.PathLike) else None, checks) if jobs else None
+    job = folder.start() if folder else Job.of(job, checks)
+    options = RunOptions("run", Path(out) if out else None, record, realtime, max_frames, jobs=folder)
+    check_unused(options.out)
+    load_kernels(kernel_groups(job.config.detector.method, job.gauges or bool(folder)), _log.info)
+    if not isinstance(source, Source):
+        source = open_source(source, job.config.source, job.config.simulator)
+    started = prepare_run(source, job, options, [*outputs, *([PartCallback(on_part)] if on_part else [])])
+    station = started.station
+
+    def attend() -> bool:
+        for event in station.take_events():
+            (on_event or _log_event)(event)
+        return station.done.wait(POLL_S) or bool(stop and stop.is_set())
+
+    summary = attend_to_end(station, attend, started.save_totals)
+    attend()
+    started.raise_failure(summary)
+    return replace(summary, folder=started.folder)
+
+
+def prepare_run(source: Source, job: Job, options: RunOptions, outputs: Iterable[Output[Any]] = ()) -> Run:
+    """A run with its folder, and its live page if it has one. It takes over the source, and closes it on failure."""
+    health, controls, outputs = Health(), Controls(), list(outputs)
+    with ExitStack() as undo:
+        undo.callback(source.close)
+        if settings := options.page(job):
+            require("tornado", "web")
+            require("prometheus_client", "web")
+            from lastream.web.output import WebOutput
+            from lastream.web.state import PageState
+
+            state = PageState(job.tally, job.config.part, job.is_triggered)
+            page = WebOutput(settings, health, controls, state, options.run_id, source.name)
+            undo.callback(page.close)
+            outputs.insert(0, page)
+        prepared = Run(source, job, options, outputs, health, controls)
+        if settings:
+            state.rejects.folder = prepared.folder
+        undo.pop_all()
+    return prepared
+
+
+def attend_to_end(station: Station, attend: Callable[[], bool], on_end: Callable[[Summary], None]) -> Summary:
+    """Start the station, and call `attend` on this thread until it returns True. It must wait a little each time.
+
+    Whatever happens, the station is finished and `on_end` is called.
+    """
+    supervisor = Supervisor(station.health)
+    with low_latency():
+        station.start()
+        try:
+            supervisor.notify("READY=1")
+            while not attend():
+                supervisor.ping()
+        finally:
+            supervisor.notify("STOPPING=1")
+            summary = station.finish()
+            on_end(summary)
+    return summary
+
+
+def _log_event(event: Event) -> None:
+    _log.log(logging.INFO if event.is_good_news else logging.WARNING, "%s", event.message)

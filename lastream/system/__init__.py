@@ -1,0 +1,1 @@
+"""What the program asks of the operating system: safe files, the threads' turns, and the environment."""

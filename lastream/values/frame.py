@@ -1,0 +1,111 @@
+"""One image from a source, with its position in the stream, and what its white level is.
+
+The functions here bring pixels of any depth to the scale of 0 to 255. Given no white level, they decide it themselves.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lastream.values.errors import InputError
+
+LEAST_DEEP_BITS = 10
+MOST_MASK_SPECKS = 0.25  # for each pixel of its rarer value
+
+
+class TriggerRequest(NamedTuple):
+    """A PLC, a key or the page has asked for a picture."""
+
+    at_ns: int  # time.perf_counter_ns()
+    number: int = 0  # the PLC's own for it
+
+
+@dataclass(frozen=True, slots=True)
+class MissedPicture:
+    """Takes the place of a trigger's frame, so that later results do not slip by one."""
+
+    index: int
+    time_s: float
+    cause: str
+    captured_ns: int = 0  # when it was given up
+    request: TriggerRequest | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """The image is grey or BGR, 8 or 16 bit. Threads share it, so nobody writes to it.
+
+    A camera may fill only 10, 12 or 14 of 16 bits, so `white_level` gives the value of a saturated pixel. Where a
+    source cannot tell, it is 0, and the pipeline decides it for the stream.
+    """
+
+    image: np.ndarray
+    index: int = 0  # the source's own count from 0; it jumps over frames that were lost
+    time_s: float = 0.0  # the source's time since its first frame; logged, never used to decide anything
+    captured_ns: int = 0  # time.perf_counter_ns() when the image arrived, from which latency is counted
+    dropped_before: int = 0  # frames lost since the previous frame that was delivered
+    white_level: int = 0
+    request: TriggerRequest | None = None
+
+    def __post_init__(self) -> None:
+        if getattr(self.image, "itemsize", None) == 1:
+            object.__setattr__(self, "white_level", 255)
+
+
+def white_level_of(image: np.ndarray, known: int = 0) -> int:
+    """255, or for 16-bit pixels the top of the least of 10, 12, 14 or 16 bits that holds them all.
+
+    `known` is the stream's level so far. It stands unless a pixel exceeds it, so a stream's level never falls.
+
+    >>> white_level_of(np.array([[0, 3000]], np.uint16))
+    4095
+    >>> white_level_of(np.array([[0, 300]], np.uint16), known=4095)
+    4095
+    """
+    if image.dtype.kind != "u" or image.itemsize == 1:
+        return 255
+    brightest = int((image[..., :3] if image.ndim == 3 else image).max(initial=0))  # alpha is no light
+    if known > 255 and brightest <= known:
+        return known
+    bits = max(brightest.bit_length(), LEAST_DEEP_BITS)
+    return (1 << bits + bits % 2) - 1
+
+
+def float_levels(image: np.ndarray, white_level: int = 0) -> np.ndarray:
+    """As float32, with every channel. Floats are taken to be on that scale already."""
+    levels = image.astype(np.float32)
+    if image.dtype.kind == "u" and image.itemsize > 1:
+        levels /= (white_level or white_level_of(image)) / 255
+    return levels
+
+
+def grey_levels(image: np.ndarray, white_level: int = 0) -> np.ndarray:
+    """One float32 plane from grey or BGR."""
+    if not image.size or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"An image must be grey or BGR and not empty, but its shape is {image.shape}.")
+    levels = float_levels(image, white_level)
+    return cv2.cvtColor(levels, cv2.COLOR_BGR2GRAY) if levels[0, 0].size > 1 else levels.reshape(levels.shape[:2])
+
+
+def to_8_bits(image: np.ndarray, white_level: int = 0) -> np.ndarray:
+    """As uint8. An 8-bit image is returned as it is, not copied."""
+    if image.itemsize == 1:
+        return image
+    scale = 255 / (white_level or white_level_of(image))
+    return cv2.convertScaleAbs(image.astype(np.uint16, copy=False), alpha=scale).reshape(image.shape)
+
+
+def mask_as_picture(image: np.ndarray) -> np.ndarray:
+    """A mask of 0s and 1s becomes black and white. Any other image, a dark one's noise included, is given back.
+
+    >>> int(mask_as_picture(np.tri(20, dtype=np.uint8)).max()), int(mask_as_picture(np.eye(20, dtype=np.uint8)).max())
+    (255, 1)
+    """
+    if image.max() != 1:
+        return image
+    mask = image.astype(np.uint8)
+    smooth = cv2.medianBlur(mask, 3)
+    specks, ones = np.count_nonzero(smooth != mask.reshape(smooth.shape)), np.count_nonzero(mask)
+    return 255 * mask if specks < MOST_MASK_SPECKS * min(ones, mask.size - ones) else image

@@ -1,0 +1,232 @@
+"""What is known of a part: while it is in view, in its one record, and in the running totals."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lastream.values.geometry import Circle, circle_points
+from lastream.values.measurement import Measurement
+from lastream.values.verdict import Finding, Reason, Verdict
+
+UNKNOWN_CLASS = "unknown"  # of a part that is like no taught class
+ROUND_REACH = 1.3  # how far a round part may reach, in radii of its outer rim
+ROUND_OVAL = 0.135  # of the radius: the most oval that the gauge can follow
+REJECTS_FOLDER, PICTURES_FOLDER, MARKED_FOLDER = "rejects", "pictures", "marked"
+
+# The columns of parts.csv that every job has. inspection/columns.py adds the rest.
+COUNTED_COLUMNS = (
+    *("part_id", "frame", "time_s", "x_px", "y_px"),
+    *("outer_diameter_px", "inner_diameter_px", "crossed", "views"),
+)
+
+
+class PartInView(NamedTuple):
+    """A confirmed part in this frame. One that is hidden for the moment is at its predicted position."""
+
+    id: int
+    x: float
+    y: float
+    radius: float  # of a circle that covers it, whether or not it is round
+    counted: bool
+    rims: Sequence[Circle] = ()  # its circles in this frame, largest first; none if it is hidden or has none
+    seen: bool = True  # it shows in this frame
+    outline: np.ndarray | None = None  # float32, (n, 2), if it shows and is not round
+
+    @property
+    def is_round(self) -> bool:
+        """Its largest rim is its outer one, and not a feature of something larger. Nor is it plainly oval."""
+        if not self.rims:
+            return False
+        outer = self.rims[0]
+        return self.radius <= ROUND_REACH * outer.radius and abs(outer.oval) <= ROUND_OVAL * outer.radius
+
+    def moved(self, step: complex) -> "PartInView":
+        rims = [rim._replace(x=rim.x + step.real, y=rim.y + step.imag) for rim in self.rims]
+        outline = None if self.outline is None else self.outline + np.array([step.real, step.imag], np.float32)
+        return self._replace(x=self.x + step.real, y=self.y + step.imag, rims=rims, outline=outline)
+
+    @property
+    def ellipse(self) -> Circle:
+        """Its outer rim or, if that does not describe it, the ellipse with the same moments as its outline."""
+        if self.rims and (self.outline is None or (self.is_round and not self.rims[0].oval)):
+            return self.rims[0]
+        return Circle.like(self.polygon)
+
+    @property
+    def polygon(self) -> np.ndarray:
+        """Its rough outline, (n, 2), whether or not it is round."""
+        if self.outline is None and self.rims and self.rims[0].oval:
+            return self.rims[0].outline(48)
+        return circle_points(self.x, self.y, self.radius, 48) if self.outline is None else self.outline
+
+
+class Contour(NamedTuple):
+    """The outline of an object that is not round, or of a round one that is seen obliquely."""
+
+    part_id: int | None  # None until it is confirmed
+    points: np.ndarray  # float32, (n, 2): x and y of a closed polygon
+
+
+class Observation(NamedTuple):
+    """What one check found in a part."""
+
+    values: Mapping[str, float | int | bool | str]  # by column of parts.csv; one that is left out stays empty
+    findings: Sequence[Finding] = ()
+    caption: str = ""  # for the overlay
+    marks: Sequence[np.ndarray] = ()  # polygons (n, 2) for the overlay, from the part's centre, since it moves on
+    marked: np.ndarray | None = None  # the crop that was examined, with the marks drawn on it
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """The one record of a physical part. Its position is where it was in `frame`, in pixels of the whole image."""
+
+    id: int
+    frame: int
+    time_s: float
+    x_px: float
+    y_px: float
+    outer_diameter_px: float
+    inner_diameter_px: float | None
+    crossed: bool  # False for a part that left, or was still in view at the end, without crossing the line
+    views: int = 0  # the number of frames from which the diameters were taken
+    verdict: Verdict | None = None  # None unless the job has a recipe or checks
+    reasons: tuple[Reason, ...] = ()  # the gravest first
+    detail: str = ""  # the same for a person, with values and limits
+    recipe: int = 1  # which of the run's recipes judged it
+    job: int = 0  # the number of its job, in a folder of jobs
+    measurement: Measurement | None = field(default=None, repr=False)  # None unless it was gauged, round and whole
+    observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
+    crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
+    columns: tuple[str, ...] = field(default=COUNTED_COLUMNS, compare=False, repr=False)  # of its job
+    in_doubt: bool = field(default=False, repr=False)  # its track may have been of several parts
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Its row of parts.csv, as unrounded numbers and plain text. An empty cell is None."""
+        return self.values_of(self.columns)
+
+    @property
+    def class_name(self) -> str | None:
+        """None without a class model."""
+        return self._observed("class")
+
+    @property
+    def piece_of(self) -> int | None:
+        """The part that it belongs to, where one object was tracked as two."""
+        return self._observed("piece_of")
+
+    @property
+    def marked(self) -> np.ndarray | None:
+        """Its crop in 8-bit colour, with the places marked at which a check found fault, if one did."""
+        return next((seen.marked for seen in self.observations if seen.marked is not None), None)
+
+    def crop_name(self, prefix: str = "") -> str | None:
+        """Where a run folder keeps its crop, if it has one."""
+        if self.crop is None or not self.crop.size:
+            return None
+        if not self.reasons:
+            return f"{PICTURES_FOLDER}/{prefix}{self.id:06}.png"
+        return f"{REJECTS_FOLDER}/{prefix}{self.id:06}-{self.verdict}-{self.reasons[0]}.png"
+
+    def values_of(self, columns: Iterable[str]) -> dict[str, Any]:
+        known: dict[str, Any] = {"part_id": self.id, "frame": self.frame, "crossed": self.crossed, "views": self.views}
+        known.update({"job": self.job, "recipe": self.recipe} if self.job else {})
+        for name in ("time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px"):
+            known[name] = None if (number := getattr(self, name)) is None else float(number)
+        if self.verdict:
+            known.update(verdict=self.verdict, reasons=" ".join(self.reasons) or None, detail=self.detail or None)
+            known.update(crop=self.crop_name(), recipe=self.recipe)
+        if self.measurement:
+            known.update(self._measured_values(self.measurement))
+        for observation in self.observations:
+            known.update(observation.values)
+        return {column: known.get(column) for column in columns}
+
+    def _measured_values(self, measurement: Measurement) -> dict[str, float | str]:
+        optics, defect = measurement.optics, measurement.defect
+        numbers = {"hidden": measurement.hidden, "blur_px": optics.blur_px, "smear_px": optics.smear_px}
+        numbers.update(defect_x_px=self.x_px + defect.dx_px, defect_y_px=self.y_px + defect.dy_px)
+        for unit, readings in (("px", measurement.px), ("mm", measurement.mm)):
+            for name, reading in readings.items():
+                numbers[f"{name}_{unit}"], numbers[f"{name}_sigma_{unit}"] = reading
+            for name, (below, above) in measurement.two_point.items() if readings else ():
+                mean, scale = readings[name].value, measurement.mm_per_px or 1 if unit == "mm" else 1
+                numbers[f"{name}_least_{unit}"], numbers[f"{name}_greatest_{unit}"] = (
+                    mean - scale * below,
+                    mean + scale * above,
+                )
+        values: dict[str, float | str] = {name: float(number) for name, number in numbers.items()}
+        return values | {"defect": f"{defect.rim} {defect.kind}"}
+
+    def _observed(self, column: str) -> Any:  # noqa: ANN401 - each column has its own type
+        return next((seen.values[column] for seen in self.observations if column in seen.values), None)
+
+
+class PartKind(NamedTuple):
+    """All that the totals need of a part."""
+
+    crossed: bool
+    verdict: str | None = None
+    reasons: tuple[str, ...] = ()
+    class_name: str | None = None
+
+    @classmethod
+    def of(cls, part: Part) -> "PartKind":
+        return cls(part.crossed, part.verdict, part.reasons, None if part.piece_of else part.class_name)
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """Running totals. All but `uncrossed` are of the parts that crossed the line. Any thread may read one."""
+
+    counted: int = 0
+    uncrossed: int = 0
+    verdicts: Mapping[str, int] = field(default_factory=dict)  # empty unless parts are judged
+    reasons: Mapping[str, int] = field(default_factory=dict)  # commonest first; a part counts under each of its own
+    classes: Mapping[str, int] = field(default_factory=dict)  # empty without a class model
+
+    @staticmethod
+    def empty(judging: bool, classes: Sequence[str] = ()) -> "Tally":
+        """With a 0 for each verdict and class, so that displays show them before the first part."""
+        verdicts = {verdict.value: 0 for verdict in Verdict if judging}
+        return Tally(verdicts=verdicts, classes=dict.fromkeys((*classes, UNKNOWN_CLASS), 0) if classes else {})
+
+    def plus(self, parts: Sequence[Part]) -> "Tally":
+        return self.plus_kinds(Counter(map(PartKind.of, parts))) if parts else self
+
+    def plus_kinds(self, counts: Mapping[PartKind, int]) -> "Tally":
+        counted, uncrossed = self.counted, self.uncrossed
+        verdicts, reasons, classes = Counter(self.verdicts), Counter(self.reasons), Counter(self.classes)
+        for kind, count in counts.items():
+            if not kind.crossed:
+                uncrossed += count
+                continue
+            counted += count
+            for totals, names in ((verdicts, [kind.verdict]), (reasons, kind.reasons), (classes, [kind.class_name])):
+                for name in filter(None, names):
+                    totals[str(name)] += count
+        commonest = sorted(reasons.items(), key=lambda pair: (-pair[1], pair[0]))
+        return Tally(counted, uncrossed, dict(verdicts), dict(commonest), dict(classes))
+
+    def going_on_as(self, empty: "Tally") -> "Tally":
+        """With the verdicts and classes of another job too."""
+        return replace(self, verdicts={**empty.verdicts, **self.verdicts}, classes={**empty.classes, **self.classes})
+
+    def classes_text(self) -> str:
+        return ", ".join(f"{name} {count:,}" for name, count in self.classes.items())
+
+    def verdicts_text(self) -> str:
+        return ", ".join(f"{count:,} {verdict}" for verdict, count in self.verdicts.items())
+
+    def reasons_text(self) -> str:
+        return ", ".join(f"{reason} {count:,}" for reason, count in self.reasons.items())
+
+
+def marked_name(crop_name: str) -> str:
+    """Where a run folder keeps the copy of a crop that has its defects marked."""
+    return f"{MARKED_FOLDER}/{Path(crop_name).name}"

@@ -1,0 +1,64 @@
+"""The segmenter's vectorised kernels against slow, obvious twins."""
+
+import cv2
+import numba
+import numpy as np
+import pytest
+
+from lastream.imaging.planes import PlaneMaker
+from lastream.imaging.pyramid import PyramidMaker
+from lastream.imaging.ranks import quantile, ranked
+from lastream.kernels.simd import load
+from lastream.scene.segmentation import pattern
+from lastream.scene.segmentation.grid import Grid
+
+
+def poll(relief, copies, grain, row, column):
+    tones, levels, depths, covered = (plane.astype(int) for plane in relief)
+    nearby, tone, own = cv2.dilate(relief.depths, np.ones((3, 3))).astype(int), tones[row, column], levels[row, column]
+    places = [(row + dy, column + dx) for dx, dy in copies[row // pattern.BLOCK, column // pattern.BLOCK].tolist()]
+    voters = [(i, j) for i, j in places if 0 <= i < len(tones) and 0 <= j < tones.shape[1] and not covered[i, j]][:8]
+    least = {at: max(min(own, levels[at]) - tone, 2 * grain) for at in voters}
+    agreeing, needed = (
+        [at for at in voters if 2 * nearby[at] >= least[at]],
+        max(0.45 * len(voters), min(len(voters), 2), 1),
+    )
+    if len(agreeing) < needed or (depths[row, column] < grain and not covered[row, column]):
+        return 0, 0
+    exact = sum(2 * depths[at] >= least[at] for at in agreeing) >= needed
+    shown = sum(2 * (levels[at] - tone) >= nearby[at] for at in agreeing) >= needed
+    return 1 + 2 * exact + 4 * shown, min(own, sorted(levels[at] for at in agreeing)[len(agreeing) // 2])
+
+
+@pytest.mark.parametrize("count", [3, 24])
+def test_copies_are_polled_as_cell_by_cell(count):
+    rng, shape = np.random.default_rng(0), (21, 30)
+    levels, depths = rng.integers(100, 200, shape, np.uint8), rng.integers(0, 90, shape, np.uint8)
+    depths[rng.random(shape) < 0.6] = 0
+    relief = pattern.Relief(levels - depths, levels, depths, (rng.random(shape) < 0.2).view(np.uint8))
+    copies, found = rng.integers(-14, 15, (6, 8, count, 2), np.int16), np.zeros((2, *shape), np.uint8)
+    pattern.poll_copies(pattern._packed(relief), relief.tones, copies, 6, np.empty((8, 16), np.int16), *found)
+    expected = np.array([poll(relief, copies, 6, *cell) for cell in np.ndindex(shape)])
+    assert len(np.unique(expected[:, 0])) > 3
+    assert np.array_equal(found.reshape(2, -1).T, expected)
+
+
+@pytest.mark.parametrize("channels", [(), (3,), (4,)])
+def test_the_cells_from_the_pyramid_are_those_from_the_image(channels):
+    coarse = np.random.default_rng(0).integers(0, 256, (18, 32, *channels), np.uint8)
+    image, grid = cv2.resize(coarse, (1283, 722)), Grid(1283, 722, None)
+    planes = PlaneMaker()(image)
+    shared = grid.reduce(image, 255, PyramidMaker(planes.shape, 4)(planes))
+    assert np.abs(shared.astype(int) - grid.reduce(image)).max() <= (4 if channels else 0)
+
+
+@numba.njit
+def both_quantiles(values, count, share):
+    return ranked(load(values, 0, 32), int(share * 32)), quantile(values, count, share)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.99])
+def test_quantiles_are_those_of_sorting(share):
+    values = np.random.default_rng(0).integers(-20, 20, 64).astype(np.float32)  # with ties
+    expected = [np.sort(values[:count])[int(share * count)] for count in (32, 53)]
+    assert both_quantiles(values, 53, share) == pytest.approx(expected, abs=0.003)

@@ -1,0 +1,53 @@
+import json
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
+import pytest
+
+from lastream.config.sections import WEB_SECRET, WebSettings
+from tests.peers import free_port
+from tests.runs import wait_until
+
+
+class Setup:
+    """`lastream setup` in this process."""
+
+    def __init__(self, stack, source, job, host):
+        from lastream.web.setup.draft import Draft
+        from lastream.web.setup.feed import open_feed
+        from lastream.web.setup.server import SetupServer
+        from lastream.web.setup.steps import Steps
+
+        self.port, self.draft = free_port(), Draft(job)
+        self.url = f"http://127.0.0.1:{self.port}/"
+        self.steps = Steps(stack.enter_context(closing(open_feed(str(source), self.draft.config))), self.draft)
+        stack.enter_context(closing(SetupServer(self.steps, WebSettings(host=host, port=self.port))))
+
+    def request(self, path, body=None, headers=None):
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            data = json.dumps(body).encode() if isinstance(body, dict) else body
+            connection.request(
+                "GET" if body is None else "POST", path, data, {"X-Lastream": "-"} if headers is None else headers
+            )
+            answer = connection.getresponse()
+            return answer.status, answer.read()
+
+    def view(self):
+        return json.loads(self.request("/api/picture")[1].partition(b"\n")[0])
+
+    def do(self, step, **arguments):
+        """Gives what went wrong, if anything did."""
+        status, answer = self.request(f"/api/{step}", arguments)
+        wait_until(lambda: not self.view()["busy"], 120)
+        return answer.decode() if status != 200 else self.state()["problem"]
+
+    def state(self):
+        return json.loads(self.request("/api/state")[1])
+
+
+@pytest.fixture
+def open_setup(tmp_path, monkeypatch):
+    monkeypatch.delenv(WEB_SECRET, raising=False)
+    (tmp_path / "jobs").mkdir()
+    with ExitStack() as stack:
+        yield lambda source, host="127.0.0.1": Setup(stack, source, tmp_path / "jobs/job.yaml", host)

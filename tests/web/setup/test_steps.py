@@ -1,0 +1,165 @@
+"""The set-up's steps and guards, through its server."""
+
+import cv2
+import pytest
+import yaml
+
+import lastream
+from lastream.config import load_config
+from lastream.config.editing import with_key, with_section
+from lastream.config.sections import WEB_SECRET
+from lastream.simulation.belt import BeltSettings
+from lastream.simulation.boards import Pose, PrintedBoard
+from lastream.sources.simulated import SimulatedSource
+from lastream.values.errors import ConfigError, SourceError
+from tests.nests import nest, saved
+from tests.peers import needs
+from tests.runs import sim, wait_until
+
+pytestmark = needs(modules=["tornado", "prometheus_client"])
+
+REGION = {"box": [0, 0, 200, 200]}
+MINE = """\ufeff# Line 4, by the window\r
+counting:   # where\r
+  region: {x_px: 0, y_px: 0, width_px: 300, height_px: 200}  # clear of the rail\r
+\r
+# From the drawing\r
+part:\r
+  outer_diameter_px: {nominal: 80, tolerance: 2}  # rev. C\r
+storage: {quota_gb: 5}\r
+"""
+
+
+def png(image):
+    return cv2.imencode(".png", image)[1].tobytes()
+
+
+def stained(seed):
+    return cv2.circle(nest(40, seed=seed), (130, 100), 5, 90, -1)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{}, {"X-Lastream": "-", "Origin": "http://example.test"}, {"X-Lastream": "-", "Host": "example.test"}],
+    ids=["a form", "a script", "a rebound name"],
+)
+def test_a_request_from_another_site_changes_and_reads_nothing(open_setup, headers):
+    setup = open_setup(sim())
+    for path, body in (
+        ("/api/region", REGION),
+        ("/api/save", {"name": "a"}),
+        ("/api/picture", None),
+        ("/api/state", None),
+    ):
+        assert setup.request(path, body, headers)[0] == 403
+    assert setup.draft.text == "" and not list(setup.draft.path.parent.iterdir())
+
+
+def test_it_binds_loopback_and_any_other_address_needs_a_secret(open_setup, monkeypatch):
+    import psutil
+
+    setup = open_setup(sim())
+    assert [c.laddr.ip for c in psutil.Process().net_connections() if c.laddr.port == setup.port and not c.raddr] == [
+        "127.0.0.1"
+    ]
+    for secret, words in (("", "Set LASTREAM_WEB_SECRET first"), ("short", "at least 12")):
+        monkeypatch.setenv(WEB_SECRET, secret)
+        with pytest.raises(ConfigError, match=words):
+            open_setup(sim(), "0.0.0.0")
+    monkeypatch.setenv(WEB_SECRET, "twelve letters")
+    setup = open_setup(sim())
+    assert setup.request("/api/region", REGION)[0] == setup.request("/api/picture")[0] == 401
+    assert setup.request("/api/region", REGION, {"X-Lastream": "twelve%20letters"})[0] == 200
+
+
+@pytest.mark.parametrize(("name", "file"), [("../x", "x.yaml"), ("/etc/x.YML", "etc-x.yaml"), ("a\0\nb", "a-b.yaml")])
+def test_it_writes_only_in_the_jobs_folder(open_setup, tmp_path, name, file):
+    setup = open_setup(sim())
+    assert setup.do("save", name=name) == "" and "1 to 60" in setup.do("save", name="..")
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / "jobs" / file]
+
+
+def test_bad_requests_say_why_and_change_nothing(open_setup):
+    setup = open_setup(sim(frames=3, paced=False))
+    assert "width_px" in setup.do("region", box=[0, 0, 3, 99]) and "outer mm" in setup.do("master", stop=0, outer_mm=-1)
+    assert "Drag a box" in setup.do("click", stop=0, x=-500, y=0) and "The box must be" in setup.do(
+        "box", stop=0, box=[0, 0, 2, 2]
+    )
+    assert setup.request("/api/_point", {})[0] == 404 and setup.request("/api/line", b"[")[0] == 400
+    assert b"Cannot use a.png" in setup.request("/api/upload?pile=bad&name=a.png", b"text")[1]
+    assert setup.draft.text == ""
+
+
+def test_an_opened_job_keeps_its_comments_and_keys_and_learns_from_bad_parts(open_setup, tmp_path):
+    (job := tmp_path / "jobs/job.yaml").write_bytes(MINE.encode())
+    setup = open_setup(saved(tmp_path / "parts", [*(nest(40, x=90 + n, seed=n) for n in range(12)), nest(40.9)]))
+    assert setup.do("region", **REGION) == setup.do("run_good") == setup.do("strike", number=12) == ""
+    assert setup.request("/api/upload?pile=bad&name=stain.png", png(stained(0)))[0] == 200 and setup.state()["is_stale"]
+    assert setup.do("learn") == "" and "2 of 2 bad parts and strays were rejected." in setup.state()["said"]["teach"]
+    assert setup.request("/api/save", {"name": "job"})[1] == b'["job.yaml"]' and job.read_bytes() == MINE.encode()
+    assert setup.do("plc", host="localhost") == setup.do("save", name="job", overwrite=True) == ""
+    text, config = job.read_text(), load_config(job)
+    assert all(
+        comment in text for comment in ("# Line 4", "# where", "# clear of the rail", "# From the drawing", "# rev. C")
+    )
+    assert (config.storage.quota_gb, config.counting.region.width_px, config.part.outer_diameter_px.max) == (5, 200, 82)
+    verdicts = [lastream.Pipeline(job).inspect(image).parts[0].verdict for image in (nest(40, seed=30), stained(31))]
+    assert verdicts == ["PASS", "FAIL"] and config.outputs.modbus.host == "127.0.0.1"
+
+
+def test_a_triggered_job_with_two_products(open_setup, tmp_path):
+    setup = open_setup(saved(tmp_path / "parts", [nest(40, 30, x=90 + n, seed=n) for n in range(8)]))
+    assert setup.do("mode", triggered=True) == "" and "tick 'several sizes'" in setup.do("run_good")
+    assert setup.do("run_good", several=True) == setup.do("try_out", stop=0) == setup.do("save", name="1 pair") == ""
+    assert "Pictures: 8 PASS" in setup.state()["trial"]["lines"][-1]
+    config = load_config(tmp_path / "jobs/1-pair.yaml")
+    assert (config.counting.expect_parts, list(config.part.products)) == (2, ["60.0 px", "80.0 px"])
+
+
+def test_a_board_calibrates(open_setup, tmp_path):
+    camera, board = BeltSettings(width_px=640, height_px=400), PrintedBoard("chessboard", 11, 7, pitch_mm=11)
+    setup = open_setup(saved(tmp_path / "board", [board.render(camera, Pose(), 0)]))
+    pattern = {"kind": "chessboard", "columns": 11, "rows": 7, "pitch_mm": 11}
+    assert "Take a picture" in setup.do("board", **pattern)
+    assert setup.do("take", pile="size", stop=0) == setup.do("board", **pattern) == setup.do("save", name="job") == ""
+    assert lastream.Pipeline(tmp_path / "jobs/job.yaml")._job.calibration.mm_per_px(320, 200) == pytest.approx(
+        0.25, rel=1e-3
+    )
+
+
+def test_a_lost_camera_says_what_to_do_and_comes_back(open_setup, monkeypatch):
+    def unplugged(source):
+        raise SourceError("The cable is out.")
+
+    setup = open_setup(sim())
+    assert setup.do("line", ends=[[9, 9], [99, 120]]) == setup.do("exposure", exposure_ms=2, gain_db=None) == ""
+    with monkeypatch.context() as patch:
+        patch.setattr(SimulatedSource, "read", unplugged)
+        wait_until(lambda: "Check its cable" in setup.view().get("problem", ""))
+        assert "The cable is out." in setup.do("run_good")
+    wait_until(lambda: setup.view()["outlines"])
+    assert setup.state()["counting"]["line"]["through_px"] == [[9, 9], [99, 120]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "# c",
+        "a:  # c\n",
+        "a: null # c\nz: 1",
+        "a: {x: 1} # c\n",
+        "{a: {b: 1}}  # c",
+        "a:\n    b:\n      - 1\n# c\nz: 1\n",
+    ],
+)
+@pytest.mark.parametrize("value", [{"k": [1, "=2"]}, "../x: y", None])
+def test_one_key_is_changed_in_any_layout(text, value):
+    changed, expected = with_key(text, ("a", "b"), value), yaml.safe_load(text) or {}
+    loaded, others = (
+        yaml.safe_load(changed) or {},
+        {key: own for key, own in (expected.pop("a", None) or {}).items() if key != "b"},
+    )
+    assert (loaded.pop("a", None) or {}) == others | ({} if value is None else {"b": value})
+    assert loaded == expected and changed.count("# c") == text.count("# c")
+    assert yaml.safe_load(with_section(text, "a", "a:\n  n: 2\n")) == expected | {"a": {"n": 2}}
