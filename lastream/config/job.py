@@ -55,6 +55,12 @@ class Job:
             return cls(parse_config(job or {}, "The job"), checks)
         raise InputError(f"A job is the path of a YAML file, a dict of its sections or None, not {type(job).__name__}.")
 
+    def with_checks_of(self, other: "Job") -> "Job":
+        """With the user's functions of another job, as no job file can name them. Its own come first."""
+        own = [check.function for check in self.own_checks]
+        more = [check.function for check in other.own_checks if check.function not in own]
+        return Job.of(self, own + more) if more else self
+
     def rules_for(self, recipe: Recipe | None) -> Rules:
         return Rules(recipe, self.calibration, self.config.identify, self.own_checks, self._collectors)
 

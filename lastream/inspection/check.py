@@ -166,13 +166,13 @@ class FunctionCheck(Check):
 
     def __init__(self, function: CheckFunction) -> None:
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._function = function
+        self.function = function
 
     def examine(self, view: PartView) -> Observation:
         if not view.whole:
             return Observation({})
         try:
-            answer = self._function(view)
+            answer = self.function(view)
         except Exception as error:
             return self._error(f"raised {error!r}")
         if answer is None:

@@ -18,7 +18,7 @@ from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
 from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, literal
 from lastream.outputs.table_reader import unguarded
-from lastream.pipeline.result import DEFERRED_STAGES, STAGES
+from lastream.pipeline.timing import DEFERRED_STAGES, STAGES
 from lastream.values import trigger
 from lastream.values.errors import InputError
 from lastream.values.geometry import Circle

@@ -16,9 +16,6 @@ from lastream.values.notices import Notice
 from lastream.values.part import Contour, Part, PartInView, Tally
 from lastream.values.trigger import Trigger
 
-STAGES = ("edges", "search", "objects", "track", "gauge")
-DEFERRED_STAGES = ("gauge_ahead", "learn")  # after the result: for parts on their way to the line, and of the scene
-
 
 @dataclass(frozen=True, slots=True)
 class Result:

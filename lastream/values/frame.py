@@ -53,6 +53,11 @@ class Frame:
         if getattr(self.image, "itemsize", None) == 1:
             object.__setattr__(self, "white_level", 255)
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its width and height."""
+        return self.image.shape[1], self.image.shape[0]
+
 
 def white_level_of(image: np.ndarray, known: int = 0) -> int:
     """255, or for 16-bit pixels the top of the least of 10, 12, 14 or 16 bits that holds them all.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lastream.pipeline import Pipeline
-from lastream.pipeline.result import STAGES
+from lastream.pipeline.timing import STAGES
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.frame import Frame
 from tests.tracking.belts import BELTS, assert_one_record_each, kept_frames, make_belt

@@ -18,7 +18,7 @@ import numpy as np
 from lastream.__main__ import GC_OBJECTS
 from lastream.config.job import JobSpec
 from lastream.pipeline import Pipeline
-from lastream.pipeline.result import DEFERRED_STAGES, STAGES
+from lastream.pipeline.timing import DEFERRED_STAGES, STAGES
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.system.scheduling import low_latency
 from lastream.values.frame import Frame

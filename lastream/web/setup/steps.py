@@ -223,11 +223,13 @@ class Steps:
             parts = iter(pipeline.step(self.feed.frame(stop)).parts)
         else:
             parts = self._stream(pipeline, lambda: self.feed.is_live and pipeline.totals.counted >= LIVE_TRIED)
+        totals = pipeline.totals
         for part in parts:
+            totals = totals.plus([part])
             if part.crossed and part.reasons and len(rejects) < SHOWN_REJECTS:
                 picture = card_of(part.crop if part.marked is None else part.marked)
                 rejects.append({"verdict": part.verdict, "detail": part.detail, "picture": picture})
-        totals, triggers = pipeline.totals, pipeline.triggers
+        triggers = pipeline.triggers
         lines = [f"{totals.counted:,} parts counted. {totals.verdicts_text()}", totals.reasons_text()]
         lines += [f"Pictures: {triggers.verdicts_text()}. {triggers.reasons_text()}"] * self.is_triggered
         self.trial = {"lines": [*filter(None, lines), *self.said.pop("stream", ())], "rejects": rejects}
@@ -274,13 +276,13 @@ class Steps:
             yield frame
 
     def _stream(self, pipeline: Pipeline, is_enough: Callable[[], bool]) -> Iterator[Part]:
-        self.said["stream"] = []
+        self.said["stream"], counted = [], 0
+        judge = pipeline.inspect if self.is_stills and not self.is_triggered else pipeline.step
         try:
             for frame in self._frames():
-                is_alone = self.is_stills and not self.is_triggered
-                self.showing = result = pipeline.inspect(frame) if is_alone else pipeline.step(frame)
-                pipeline.totals = pipeline.totals.plus(result.parts) if is_alone else pipeline.totals
-                self.progress += f", {pipeline.totals.counted:,} parts"
+                self.showing = result = judge(frame)
+                counted += sum(part.crossed for part in result.parts)
+                self.progress += f", {counted:,} parts"
                 self.said["stream"] += [f"Warning: {notice.message}" for notice in result.notices]
                 yield from result.parts
                 if is_enough():
