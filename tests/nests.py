@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import cv2
 
 from lastream.config.job import Job
-from lastream.station.run import RunOptions
-from lastream.station.runner import prepare_run
+from lastream.station.run import Run, RunOptions
 from tests.runs import wait_until
 from tests.scenes import canvas, expose, paint, ring
 
@@ -36,7 +35,7 @@ def saved(folder, images):
 @contextmanager
 def running(source, job, out, **options):
     """A run that is ready. Afterwards it has its `summary`."""
-    run = prepare_run(source, Job.of(job), RunOptions(out=out, **options))
+    run = Run(source, Job.of(job), RunOptions(out=out, **options))
     run.station.start()
     try:
         wait_until(lambda: run.station.health.ready or run.station.done.is_set())

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 import pytest
 
 import lastream
-from lastream.config.sections import PlantSettings
+from lastream.config.links import PlantSettings
 from tests.runs import wait_until
 
 PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])  # where Debian keeps mosquitto

@@ -28,8 +28,10 @@ def setup(
 ) -> None:
     """Set a station up in the browser: the picture, where to count, the part, its size, its limits. Then run it."""
     require_opencv()
-    for module in ("tornado", "prometheus_client"):
-        require(module, "web")
+    from lastream.config.links.web import WebSettings
+
+    for library in WebSettings.libraries:
+        require(library, WebSettings.extra)
     import webbrowser
 
     from lastream.cli.watching import run_to_end

@@ -17,10 +17,9 @@ from lastream.cli.summary import print_summary
 from lastream.cli.terminal import REDRAW_S, note, notices, warn
 from lastream.cli.window import Window
 from lastream.config.job import Job
-from lastream.config.sections import web_secret
 from lastream.sources import Source
 from lastream.station.run import Run, RunOptions
-from lastream.station.runner import POLL_S, attend_to_end, prepare_run
+from lastream.station.runner import POLL_S, attend_to_end
 from lastream.station.station import Station, Summary
 
 FIRST_LOG_S, LONGEST_LOG_S = 2.0, 60.0  # the interval doubles, so that a run of months does not fill a log
@@ -29,14 +28,14 @@ FIRST_LOG_S, LONGEST_LOG_S = 2.0, 60.0  # the interval doubles, so that a run of
 def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Summary]:
     """Run and show a station, and print its summary. It closes the source. Call `raise_failure` afterwards."""
     with noting_signals() as requests:
-        run = prepare_run(source, job, options)
-        if page := options.page(job):
+        run = Run(source, job, options)
+        plant = options.plant(job)
+        if page := plant.web:
             reach = "this machine only" if ip_address(page.host).is_loopback else "anyone who can reach this machine"
             note(f"The live page is at {page.url} for {reach}.")
         note(f"Reading {source.name} into {run.folder}. To stop, press Ctrl-C{' or q' if with_window else ''}.")
-        plant = options.plant(job)
-        has_commands = any(output and output.allow_commands for output in (plant.modbus, plant.web))
-        if run.station.takes_triggers and not (with_window or has_commands or web_secret()):
+        has_commands = any(link.takes_commands for link in plant.links.values())
+        if run.station.takes_triggers and not (with_window or has_commands):
             warn("Nothing can trigger this station. Set source.trigger to an input, or outputs.modbus.allow_commands.")
         snapshots = run.folder / "snapshots" if with_window else None
 

@@ -43,9 +43,9 @@ def config_of(document: Document, base: Config | None = None, without: Sequence[
         merge = isinstance(given, dict) and not _stands_alone(name, given)
         sections[name] = sections.get(name, {}) | given if merge else given
     config = parse_config(sections, str(path), document.lines, path.parent)
-    if mqtt := config.outputs.mqtt:
-        mqtt = mqtt.with_files(lambda file: str(path_in_job(path.parent.absolute(), file)))
-        config = config.model_copy(update={"outputs": config.outputs.model_copy(update={"mqtt": mqtt})})
+    if links := config.outputs.links:
+        found = {key: link.with_paths_from(path.parent.absolute()) for key, link in links.items()}
+        config = config.model_copy(update={"outputs": config.outputs.model_copy(update=found)})
     if file := config.calibration.file:
         beside = config.calibration.model_copy(update={"file": str(path_in_job(path.parent, file))})
         return config.model_copy(update={"calibration": beside})

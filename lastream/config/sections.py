@@ -1,18 +1,16 @@
-"""The whole configuration, with a section for each component, and the sections `record`, `storage` and `outputs`.
+"""The whole configuration, with a section for each component, and the sections `record` and `storage`.
 
 All of it is stored in run.json, so no key holds a secret.
 """
 
-import os
 import re
-from collections.abc import Callable
-from ipaddress import ip_address
-from typing import Annotated, Literal, Self
+from typing import Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.calibration.file import CalibrationSettings
+from lastream.config.links import PlantSettings
 from lastream.detection.ovals.part_model import PartModelSettings
 from lastream.detector import DetectorSettings
 from lastream.imaging.rectification import ViewSettings
@@ -25,13 +23,6 @@ from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings
 from lastream.tracking.zone import CountingSettings
 from lastream.values.settings import Settings
-
-USERNAME, PASSWORD, KEY_PASSWORD = "LASTREAM_MQTT_USERNAME", "LASTREAM_MQTT_PASSWORD", "LASTREAM_MQTT_KEY_PASSWORD"
-WEB_SECRET = "LASTREAM_WEB_SECRET"
-PLAIN_PORT, TLS_PORT = 1883, 8883
-FILES = ("ca_file", "cert_file", "key_file")
-MAX_NAME = 200
-HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
 
 
 class RecordSettings(Settings):
@@ -71,111 +62,6 @@ class StorageSettings(Settings):
         return self
 
 
-def _an_address(host: str) -> str:
-    try:
-        return str(ip_address("127.0.0.1" if host.lower() == "localhost" else host))
-    except ValueError:
-        raise ValueError("give one of this machine's IP addresses, with no port, or 0.0.0.0 for all") from None
-
-
-OwnAddress = Annotated[str, AfterValidator(_an_address)]
-
-
-class ModbusSettings(Settings):
-    host: OwnAddress = "127.0.0.1"  # Modbus has no authentication, so other machines are let in only on request
-    port: int = Field(default=5020, ge=1, le=65535)
-    max_age_ms: float = Field(default=250.0, gt=0, le=3_600_000)  # from capture; an older result is not accepted
-    queue_results: int = Field(default=256, ge=1, le=30_000)
-    word_order: Literal["high_first", "low_first"] = "high_first"  # in every pair of registers
-    allow_commands: bool = False  # whether the PLC may trigger, choose a job, reset the totals and write its encoder
-
-
-class MqttSettings(Settings):
-    host: str = "127.0.0.1"
-    port: int | None = Field(default=None, ge=1, le=65535)  # None is the standard one
-    topic: str = "lastream"
-    client_id: str | None = None  # None is a new one for each run
-    tls: bool | None = None  # None is on with port 8883 or a certificate
-    ca_file: str | None = None  # None trusts the system's authorities
-    cert_file: str | None = None
-    key_file: str | None = None  # None if cert_file holds the key too
-    backlog_parts: int = Field(default=20_000, ge=1, le=1_000_000)
-
-    @property
-    def files(self) -> dict[str, str]:
-        return {key: file for key in FILES if (file := getattr(self, key))}
-
-    @property
-    def uses_tls(self) -> bool:
-        return bool(self.port == TLS_PORT or self.files) if self.tls is None else self.tls
-
-    @property
-    def address(self) -> tuple[str, int]:
-        return self.host, self.port or (TLS_PORT if self.uses_tls else PLAIN_PORT)
-
-    def with_files(self, locate: Callable[[str], str]) -> "MqttSettings":
-        return self.model_copy(update={key: locate(file) for key, file in self.files.items()})
-
-    @model_validator(mode="before")
-    @classmethod
-    def _holds_no_credentials(cls, keys: object) -> object:
-        if isinstance(keys, dict) and any(key.lower().startswith(("user", "pass")) for key in keys):
-            raise ValueError(f"credentials do not belong in this file. Set {USERNAME} and {PASSWORD} instead")
-        return keys
-
-    @field_validator("host")
-    @classmethod
-    def _is_a_bare_host(cls, host: str) -> str:
-        """The message leaves out the value, which may be an address with a password."""
-        try:
-            return host if len(host) < 254 and HOST_NAME.fullmatch(host) else str(ip_address(host))
-        except ValueError:
-            raise ValueError("give only the broker's name or IP address, with no mqtt://, user or port") from None
-
-    @field_validator("topic", "client_id")
-    @classmethod
-    def _is_plain_text(cls, name: str | None) -> str | None:
-        if name is not None and not (name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_NAME):
-            raise ValueError(f"give 1 to {MAX_NAME} printable characters, with no space at either end")
-        return name
-
-    @field_validator("topic")
-    @classmethod
-    def _is_one_topic(cls, topic: str) -> str:
-        if "+" in topic or "#" in topic or topic.startswith("$") or topic.endswith("/"):
-            raise ValueError(f"{topic} cannot be used: a topic has no wildcard (+ or #), no $ first and no / last")
-        return topic
-
-    @model_validator(mode="after")
-    def _tls_is_whole(self) -> "MqttSettings":
-        if self.files and not self.uses_tls:
-            raise ValueError(f"{next(iter(self.files))} is given, but tls is false")
-        if self.key_file and not self.cert_file:
-            raise ValueError("key_file needs its cert_file")
-        return self
-
-
-class WebSettings(Settings):
-    host: OwnAddress = "127.0.0.1"  # the page has no login, so other machines are let in only on request
-    port: int = Field(default=8080, ge=1, le=65535)
-    allow_commands: bool = False  # whether the page may trigger and choose a job; off loopback it needs a secret too
-
-    @property
-    def url(self) -> str:
-        """For a browser on this machine."""
-        address = ip_address(self.host)
-        host = "localhost" if address.is_unspecified else f"[{address}]" if address.version == 6 else address
-        return f"http://{host}:{self.port}/"
-
-
-class PlantSettings(Settings):
-    """The section `outputs`. Each output is off until its key is given."""
-
-    modbus: ModbusSettings | None = None
-    mqtt: MqttSettings | None = None
-    web: WebSettings | None = None
-
-
 class Config(Settings):
     source: SourceSettings = SourceSettings()
     detector: DetectorSettings = DetectorSettings()
@@ -203,8 +89,3 @@ class Config(Settings):
                 "or remove the section to count without verdicts"
             )
         return recipe
-
-
-def web_secret() -> str:
-    """Empty if there is none."""
-    return os.environ.get(WEB_SECRET, "").strip()

@@ -1,7 +1,7 @@
 """Builds a station from a source and a job: its run folder, its pipeline and its outputs."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,12 @@ from typing import Any
 from lastream.config import load_config
 from lastream.config.folder import JobFolder
 from lastream.config.job import Job
-from lastream.config.sections import PlantSettings, WebSettings
+from lastream.config.links import PlantSettings
+from lastream.config.links.web import WebSettings
 from lastream.outputs import run_folder
 from lastream.outputs.clock import ClockWatch
-from lastream.outputs.controls import Controls
 from lastream.outputs.crops import Crops
-from lastream.outputs.health import Health
+from lastream.outputs.link import LinkContext, open_link
 from lastream.outputs.output import Event, Output, RecipeChange
 from lastream.outputs.quota import Quota, QuotaKeeper, open_quota
 from lastream.outputs.quota_ledger import NO_QUOTA
@@ -33,12 +33,12 @@ from lastream.pipeline import Pipeline
 from lastream.sources import Source
 from lastream.station.changeover import Changeover
 from lastream.station.station import Station, Summary
-from lastream.values.errors import ConfigError, OutputError, require
+from lastream.values.errors import ConfigError, OutputError
 
 
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    label: str = "run"  # ends the name of a new folder; only a "run" has PLC and MQTT outputs
+    label: str = "run"  # ends the name of a new folder; only a "run" opens the links of its job
     out: Path | None = None
     record: bool = False
     realtime: bool = False
@@ -52,8 +52,13 @@ class RunOptions:
     run_id: str = field(default_factory=new_run_id)
 
     def plant(self, job: Job) -> PlantSettings:
-        """The outputs to other machines. A replay has none, as they must not get the same parts again."""
-        return job.config.outputs if self.label == "run" else PlantSettings()
+        """The links to other machines. A replay has none of the job's, as they must not get the same parts again."""
+        plant = job.config.outputs if self.label == "run" else PlantSettings()
+        given = {key: value for key, value in (("port", self.web_port), ("host", self.web_host)) if value}
+        if not given:
+            return plant
+        page = (plant.web or WebSettings()).model_copy(update=given)
+        return plant.model_copy(update={"web": page})
 
     def columns(self, job: Job) -> tuple[str, ...]:
         """Of parts.csv."""
@@ -62,32 +67,27 @@ class RunOptions:
         later = [column for change in self.recipe_changes if change.job for column in change.job.columns]
         return tuple(dict.fromkeys([*job.columns, *later, *["recipe", "job"] * bool(job.number)]))
 
-    def page(self, job: Job) -> WebSettings | None:
-        web = self.plant(job).web
-        given = {key: value for key, value in (("port", self.web_port), ("host", self.web_host)) if value}
-        return (web or WebSettings()).model_copy(update=given) if given else web
-
 
 class Run:
     """A station that is ready to start, with its folder."""
 
-    def __init__(
-        self,
-        source: Source,
-        job: Job,
-        options: RunOptions,
-        more_outputs: Sequence[Output[Any]] = (),
-        health: Health | None = None,
-        controls: Controls | None = None,
-    ) -> None:
+    def __init__(self, source: Source, job: Job, options: RunOptions, more_outputs: Sequence[Output[Any]] = ()) -> None:
+        """It takes over the source, and closes it on failure. Raises LastreamError."""
         self._job, self._config_file = job, options.config_file
-        pipeline, health, live = Pipeline(job), health or Health(), source.live or options.realtime
+        live = source.live or options.realtime
         run_id, columns = options.run_id, options.columns(job)
-        self.controls = controls = controls or Controls()
+        context = LinkContext(job, run_id, source.name, columns)
+        self.controls = controls = context.controls
         # Parts from a file get no run id, so that two runs of that file give the same table.
         rows = PartRows(columns, run_id if live else options.parts_of)
-        quota = open_quota(options.out, job.config.storage, source.name)
-        with opening_plant(options.plant(job), health, columns, run_id, controls, job.is_triggered) as plant:
+        with ExitStack() as undo:
+            undo.callback(source.close)
+            pipeline = Pipeline(job)
+            quota = open_quota(options.out, job.config.storage, source.name)
+            links = []
+            for settings in options.plant(job).links.values():
+                links.append(open_link(settings, context))
+                undo.callback(links[-1].close)
             self.folder = run_folder.create(options.out, options.label)
             about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
             about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
@@ -100,8 +100,11 @@ class Run:
             except OSError as error:
                 raise run_folder.unwritable(self.folder, error) from error
             waited_for = 1 + job.is_triggered  # the tables of records, which stay first
-            outputs[waited_for:waited_for] = [*plant, *more_outputs, ClockWatch(self.folder, self._manifest)]
-            self.station = Station(source, pipeline, outputs, options.realtime, options.max_frames, health)
+            outputs[waited_for:waited_for] = [*links, *more_outputs, ClockWatch(self.folder, self._manifest)]
+            self.station = Station(source, pipeline, outputs, options.realtime, options.max_frames, context.health)
+            undo.pop_all()
+        for link in links:
+            link.begin(self.folder)
         self.station.repeat(options.recipe_changes)
         controls.trigger = self.station.trigger if self.station.takes_triggers else None
         if options.jobs:
@@ -146,34 +149,6 @@ class Run:
         if failed := [output for output in summary.outputs if output.failed]:
             causes = "".join(f" {output.name}: {output.error}." for output in failed if output.error)
             raise OutputError(f"Not everything was saved: {', '.join(output.name for output in failed)}.{causes}")
-
-
-@contextmanager
-def opening_plant(
-    settings: PlantSettings, health: Health, columns: Sequence[str], run_id: str, controls: Controls, is_triggered: bool
-) -> Iterator[list[Output[Any]]]:
-    """Open the PLC and MQTT outputs. They publish nothing unless the block, which makes the station, succeeds.
-
-    Raises LastreamError, before the block, for a missing extra or certificate, or a port in use.
-    """
-    outputs: list[Output[Any]] = []
-    with ExitStack() as undo:
-        if settings.modbus:
-            require("pymodbus", "modbus")
-            from lastream.outputs.plant.modbus import ModbusOutput
-
-            outputs.append(ModbusOutput(settings.modbus, health, int(run_id[-8:], 16), controls, is_triggered))
-            undo.callback(outputs[-1].close)
-        if settings.mqtt:
-            require("paho.mqtt", "mqtt")
-            from lastream.outputs.plant.mqtt import MqttOutput
-
-            mqtt = MqttOutput(settings.mqtt, health, PartRows(columns, run_id), run_id, controls)
-            outputs.append(mqtt)
-        yield outputs
-        undo.pop_all()
-    if settings.mqtt:
-        mqtt.connect()
 
 
 def _folder_outputs(

@@ -4,7 +4,6 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,6 @@ from lastream.config.folder import JobFolder
 from lastream.config.job import Job, JobSpec
 from lastream.inspection.check import CheckFunction
 from lastream.kernels.loading import kernel_groups, load_kernels
-from lastream.outputs.controls import Controls
-from lastream.outputs.health import Health
 from lastream.outputs.output import Event, Output, PartCallback
 from lastream.outputs.run_folder import check_unused
 from lastream.sources import Source, open_source
@@ -22,7 +19,7 @@ from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
 from lastream.station.systemd import Supervisor
 from lastream.system.scheduling import low_latency
-from lastream.values.errors import InputError, require
+from lastream.values.errors import InputError
 from lastream.values.part import Part
 
 POLL_S = 0.1
@@ -79,7 +76,7 @@ def run(
     load_kernels(kernel_groups(job.config.detector.method, job.gauges or bool(folder)), _log.info)
     if not isinstance(source, Source):
         source = open_source(source, job.config.source, job.config.simulator)
-    started = prepare_run(source, job, options, [*outputs, *([PartCallback(on_part)] if on_part else [])])
+    started = Run(source, job, options, [*outputs, *([PartCallback(on_part)] if on_part else [])])
     station = started.station
 
     def attend() -> bool:
@@ -91,28 +88,6 @@ def run(
     attend()
     started.raise_failure(summary)
     return replace(summary, folder=started.folder)
-
-
-def prepare_run(source: Source, job: Job, options: RunOptions, outputs: Iterable[Output[Any]] = ()) -> Run:
-    """A run with its folder, and its live page if it has one. It takes over the source, and closes it on failure."""
-    health, controls, outputs = Health(), Controls(), list(outputs)
-    with ExitStack() as undo:
-        undo.callback(source.close)
-        if settings := options.page(job):
-            require("tornado", "web")
-            require("prometheus_client", "web")
-            from lastream.web.output import WebOutput
-            from lastream.web.state import PageState
-
-            state = PageState(job.tally, job.config.part, job.is_triggered)
-            page = WebOutput(settings, health, controls, state, options.run_id, source.name)
-            undo.callback(page.close)
-            outputs.insert(0, page)
-        prepared = Run(source, job, options, outputs, health, controls)
-        if settings:
-            state.rejects.folder = prepared.folder
-        undo.pop_all()
-    return prepared
 
 
 def attend_to_end(station: Station, attend: Callable[[], bool], on_end: Callable[[Summary], None]) -> Summary:

@@ -6,17 +6,17 @@ Python takes the GIL from the processing thread.
 
 import json
 from importlib.resources import files
+from pathlib import Path
 from time import monotonic, sleep
 
 import cv2
 import numpy as np
 
-from lastream.config.sections import WebSettings, web_secret
-from lastream.outputs.controls import Controls
+from lastream.config.links.web import WebSettings
 from lastream.outputs.crops import jpeg_of, thumbnail
 from lastream.outputs.display import FOOTER_HEIGHT, HEADER_HEIGHT, Display, tally_height
-from lastream.outputs.health import Health
-from lastream.outputs.output import FrameReport, Message, Output
+from lastream.outputs.link import Link, LinkContext
+from lastream.outputs.output import FrameReport, Message
 from lastream.values.frame import grey_levels
 from lastream.web.metrics import Metrics
 from lastream.web.routes import ROUTES, Updates
@@ -33,19 +33,18 @@ WATCHED_S = 2.0  # since the last request, for a viewer to count as present
 GOODBYE_S = 0.5  # for viewers to fetch the last update and its pictures
 
 
-class WebOutput(Output[FrameReport]):
+class WebOutput(Link[FrameReport]):
     name = "live page"
     unit = "updates"
     holds_source = False
     fault = None
 
-    def __init__(
-        self, settings: WebSettings, health: Health, controls: Controls, state: PageState, run_id: str, source: str
-    ) -> None:
-        """Raises OutputError if it cannot listen. `source` is shown, so it must hold no password."""
-        self._health, self._controls, self._state = health, controls, state
-        self._allow_commands = settings.allow_commands or bool(web_secret())
-        self._about = {"run": run_id, "source": source}
+    def __init__(self, settings: WebSettings, context: LinkContext) -> None:
+        self._health = health = context.health
+        self._controls = controls = context.controls
+        self._state = state = PageState(context.job)
+        self._allow_commands = settings.takes_commands
+        self._about = {"run": context.run_id, "source": context.source_name}
         self._picture, self._feed = _LivePicture(), Updates()
         self._due_s = 0.0
         self._busy = False
@@ -55,6 +54,9 @@ class WebOutput(Output[FrameReport]):
             settings, ROUTES, files(__package__) / "page", allow_commands=self._allow_commands, **shared
         )
         self._server = WebServer(settings, routes)
+
+    def begin(self, folder: Path) -> None:
+        self._state.rejects.folder = folder
 
     def pick(self, message: Message) -> FrameReport | None:
         self._state.note(message)

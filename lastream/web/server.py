@@ -19,7 +19,7 @@ from tornado.httpserver import HTTPServer
 from tornado.iostream import IOStream
 from tornado.web import Application, Finish, RequestHandler
 
-from lastream.config.sections import WEB_SECRET, WebSettings, web_secret
+from lastream.config.links.web import WEB_SECRET, WebSettings, web_secret
 from lastream.values.errors import ConfigError, OutputError
 
 MAX_CONNECTIONS = 128

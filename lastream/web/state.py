@@ -7,6 +7,7 @@ from collections.abc import Collection
 from time import monotonic, perf_counter_ns, time
 from typing import Literal, NamedTuple
 
+from lastream.config.job import Job
 from lastream.inspection.recipe import QuantityLimits, Recipe
 from lastream.outputs.health import BLINDING, Fault, Health
 from lastream.outputs.output import FrameReport, Message, PartReport, RecipeChange, TriggerReport
@@ -25,16 +26,16 @@ PageStatus = Literal["starting", "running", "fault", "blind", "changing", "stopp
 class PageState:
     """The processing thread calls `note`, and the output's thread `settle`. Any thread may read the totals."""
 
-    def __init__(self, tally: Tally, recipe: Recipe | None, is_triggered: bool = False) -> None:
-        self.triggers = Tally.empty(judging=True) if is_triggered else None
+    def __init__(self, job: Job) -> None:
+        self.triggers = Tally.empty(judging=True) if job.is_triggered else None
         self.latest: FrameReport | None = None
         self.frame_s: float | None = None  # when the latest frame came, by `monotonic`
         self.part_s: float | None = None
         self.latency_counts = [0] * (len(LATENCY_BOUNDS_MS) + 1)
         self.latency_sum_ms = 0.0
-        self.tally = tally
-        self.recipe = 1 if tally.verdicts else None
-        self.charts, self.rejects = _Charts(recipe), Rejects()
+        self.tally = job.tally
+        self.recipe = 1 if job.judges else None
+        self.charts, self.rejects = _Charts(job.config.part), Rejects()
         self._unsettled: deque[PartReport | TriggerReport | RecipeChange] = deque()
 
     def note(self, message: Message) -> None:

@@ -8,8 +8,7 @@ from lastream.config import load_config
 from lastream.config.job import Job
 from lastream.kernels.loading import kernel_groups, warm_up
 from lastream.sources import open_source
-from lastream.station.run import RunOptions
-from lastream.station.runner import prepare_run
+from lastream.station.run import Run, RunOptions
 from tests.peers import free_port
 
 
@@ -23,7 +22,7 @@ class Line:
         config = load_config(self.job)
         warm_up(kernel_groups("la", True))
         self.source = open_source(str(source), config.source, config.simulator)
-        self.run = prepare_run(
+        self.run = Run(
             self.source, Job(config, checks), RunOptions(out=folder / "run", config_file=self.job, web_port=self.port)
         )
         self.station, self.parts_csv = self.run.station, folder / "run" / "parts.csv"

@@ -23,8 +23,7 @@ from lastream.outputs.controls import JobState
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.sources import Source, SourceSettings
-from lastream.station.run import RunOptions
-from lastream.station.runner import prepare_run
+from lastream.station.run import Run, RunOptions
 from lastream.system.scheduling import low_latency
 from lastream.values.frame import Frame
 from tools.benchmarks.plant import free_port
@@ -76,7 +75,7 @@ def main() -> int:
         for number in (1, 2):
             Path(name, f"{number}.yaml").write_text(json.dumps(job))
         jobs, camera = JobFolder(Path(name)), PulsedCamera(images, options.triggers, options.rate)
-        run = prepare_run(camera, jobs.start(), RunOptions(out=Path(name, "run"), jobs=jobs))
+        run = Run(camera, jobs.start(), RunOptions(out=Path(name, "run"), jobs=jobs))
         command = [sys.executable, ROOT / "tools/plc.py", "--port", port, "--scan-ms", options.scan_ms, "--once"]
         with subprocess.Popen(list(map(str, command)), stdout=log), low_latency():
             run.station.start()

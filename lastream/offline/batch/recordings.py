@@ -10,7 +10,8 @@ from pathlib import Path
 from lastream import __version__
 from lastream.config import Config, load_config
 from lastream.config.job import Job
-from lastream.config.sections import PlantSettings, StorageSettings
+from lastream.config.links import PlantSettings
+from lastream.config.sections import StorageSettings
 from lastream.kernels.loading import kernel_groups
 from lastream.offline.replay.recording import is_run
 from lastream.outputs import run_folder

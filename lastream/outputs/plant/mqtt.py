@@ -20,9 +20,9 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
-from lastream.config.sections import KEY_PASSWORD, PASSWORD, USERNAME, MqttSettings
-from lastream.outputs.controls import Controls
-from lastream.outputs.health import Fault, Health
+from lastream.config.links.mqtt import KEY_PASSWORD, PASSWORD, USERNAME, MqttSettings
+from lastream.outputs.health import Fault
+from lastream.outputs.link import Link, LinkContext
 from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, TriggerReport, linger
 from lastream.outputs.run_tables import PartRows, trigger_cells
 from lastream.outputs.table import Guarded, Number
@@ -46,16 +46,18 @@ STATUS_EVERY_S = 5.0
 GOODBYE_S = 1.0
 
 
-class MqttOutput(Announcer):
+class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
     name = "mqtt"
     unit = "parts"
     store_wait_s = 0.5
     kinds = (PartReport, TriggerReport)
 
-    def __init__(self, settings: MqttSettings, health: Health, rows: PartRows, run_id: str, controls: Controls) -> None:
-        """Raises ConfigError. Nothing is sent before `connect`."""
-        self._settings, self._health, self._rows, self._run_id = settings, health, rows, run_id
-        self._controls = controls
+    def __init__(self, settings: MqttSettings, context: LinkContext) -> None:
+        self._settings = settings
+        self._health = context.health
+        self._controls = context.controls
+        self._run_id = context.run_id
+        self._rows = PartRows(context.columns, context.run_id)
         self._access = load_access(settings)
         self._broker = "The MQTT broker at {} port {}".format(*settings.address)
         self._backlog = _Backlog(settings.backlog_parts)
@@ -64,13 +66,12 @@ class MqttOutput(Announcer):
         self._told: set[str] = set()  # in this outage
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._stay_connected, name="mqtt link", daemon=True)
-        health.watch(Fault.BROKER, lambda: self._trouble)
+        context.health.watch(Fault.BROKER, lambda: self._trouble)
 
     def start(self, tell: Callable[[Event], None]) -> None:
         self._tell = tell
 
-    def connect(self) -> None:
-        """Call this once the station is whole, as a failure is logged at once."""
+    def begin(self, folder: Path) -> None:
         self._thread.start()
 
     def announce(self, report: PartReport | TriggerReport) -> None:
@@ -98,11 +99,11 @@ class MqttOutput(Announcer):
         will = _status_payload("lost", self._run_id)
         while True:
             try:
-                with closing(_Link(self._settings, self._access, client_id, will)) as link:
-                    link.connect()
+                with closing(_Connection(self._settings, self._access, client_id, will)) as connection:
+                    connection.connect()
                     self._note_connection()
-                    self._serve(link)
-                    self._leave(link)
+                    self._serve(connection)
+                    self._leave(connection)
             except Exception as error:  # even a defect must not end this thread in silence
                 self._backlog.recall()
                 cause = str(error) if isinstance(error, OutputError) else repr(error)
@@ -111,25 +112,25 @@ class MqttOutput(Announcer):
             if self._stop.wait(RETRY_S):
                 return
 
-    def _serve(self, link: "_Link") -> None:
+    def _serve(self, connection: "_Connection") -> None:
         published, due_s = None, 0.0
         while not self._stop.is_set():
             health = (self._health.ready, list(self._health.faults()), self._controls.job)
             if health != published or monotonic() >= due_s:
                 published, due_s = health, monotonic() + STATUS_EVERY_S
-                link.publish("status", self._status("running"), retain=True)
+                connection.publish("status", self._status("running"), retain=True)
             while message := self._backlog.lend(MOST_IN_FLIGHT):
                 ticket, (leaf, payload) = message
-                link.publish(leaf, payload, then=partial(self._backlog.settle, ticket))
-            link.exchange(POLL_S)
+                connection.publish(leaf, payload, then=partial(self._backlog.settle, ticket))
+            connection.exchange(POLL_S)
 
-    def _leave(self, link: "_Link") -> None:
-        link.publish("status", self._status("stopped"), retain=True)
+    def _leave(self, connection: "_Connection") -> None:
+        connection.publish("status", self._status("stopped"), retain=True)
         deadline_s = monotonic() + GOODBYE_S
-        while not link.settled and monotonic() < deadline_s:
-            link.exchange(POLL_S)
-        if link.settled:
-            link.say_goodbye()
+        while not connection.settled and monotonic() < deadline_s:
+            connection.exchange(POLL_S)
+        if connection.settled:
+            connection.say_goodbye()
 
     def _status(self, state: State) -> bytes:
         health, tally, job = self._health, self._tally, self._controls.job
@@ -303,7 +304,7 @@ def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
     return context
 
 
-class _Link:
+class _Connection:
     """One connection to the broker, used by one thread. Its methods raise OutputError once it is of no more use.
 
     paho's own thread and reconnection are not used, as they can send a new message ahead of those being repeated.

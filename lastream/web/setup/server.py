@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError, validate_call
 
-from lastream.config.sections import WEB_SECRET, WebSettings
+from lastream.config.links.web import WEB_SECRET, WebSettings
 from lastream.sources.images import decode_image
 from lastream.station.stills import Snapshot
 from lastream.values.errors import ConfigError, LastreamError

@@ -1,15 +1,16 @@
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from lastream.config.sections import PlantSettings
+from lastream.config import Config
+from lastream.config.job import Job
+from lastream.config.links import PlantSettings
 from lastream.inspection.columns import part_columns
 from lastream.outputs import output
-from lastream.outputs.controls import Controls
-from lastream.outputs.health import Health
+from lastream.outputs.link import LinkContext, open_link
 from lastream.outputs.output import PartReport
-from lastream.station.run import opening_plant
 from lastream.station.worker import Worker
 from lastream.values.part import Part
 from lastream.values.verdict import Reason, Verdict
@@ -20,13 +21,13 @@ class Feed:
     """One output, given parts by hand. An odd part is good, and an even one bad."""
 
     def __init__(self, **outputs):
-        self.health, self.events = Health(), []
+        context = LinkContext(Job(Config()), "today-f000ffff", "belt", part_columns(True))
+        self.health, self.events = context.health, []
         self.health.running, self.health._awake_s = True, float("inf")
-        with opening_plant(
-            PlantSettings(**outputs), self.health, part_columns(True), "today-f000ffff", Controls(), False
-        ) as opened:
-            self.output = opened[0]
-            self.worker = Worker(self.output, self.events.append, hold_source=True)
+        (settings,) = PlantSettings(**outputs).links.values()
+        self.output = open_link(settings, context)
+        self.worker = Worker(self.output, self.events.append, hold_source=True)
+        self.output.begin(Path())
 
     def send(self, *numbers, stored=True, age_s=0.0):
         for number in numbers:

@@ -105,7 +105,7 @@ def test_credentials_come_from_the_environment_and_a_refusal_is_named(station, b
 
 
 def test_credentials_leave_the_machine_unencrypted_only_on_request(monkeypatch):
-    from lastream.config.sections import MqttSettings
+    from lastream.config.links.mqtt import MqttSettings
     from lastream.outputs.plant.mqtt import load_access
 
     monkeypatch.setenv("LASTREAM_MQTT_USERNAME", "line")

@@ -4,7 +4,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from lastream.config.sections import WEB_SECRET, WebSettings
+from lastream.config.links.web import WEB_SECRET, WebSettings
 from tests.peers import free_port
 from tests.runs import wait_until
 

@@ -4,7 +4,7 @@ import math
 
 import lastream
 from lastream.config import load_config
-from lastream.config.sections import WEB_SECRET
+from lastream.config.links.web import WEB_SECRET
 from tests.browser import browser, needs_browser, page  # noqa: F401
 from tests.nests import nest, saved
 from tests.peers import free_port, listens, needs

@@ -7,7 +7,7 @@ import yaml
 import lastream
 from lastream.config import load_config
 from lastream.config.editing import with_key, with_section
-from lastream.config.sections import WEB_SECRET
+from lastream.config.links.web import WEB_SECRET
 from lastream.simulation.belt import BeltSettings
 from lastream.simulation.boards import Pose, PrintedBoard
 from lastream.sources.simulated import SimulatedSource

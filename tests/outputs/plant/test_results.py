@@ -1,14 +1,12 @@
 """The PLC's queue, with time as data."""
 
 import random
+import threading
 
 import pytest
 
-import lastream.config.job  # noqa: F401 - it declares every reason
-from lastream.outputs.health import Fault
-from lastream.outputs.plant.registers import FAULT_BITS, LARGEST, Flag, PlcResult, ResultQueue
-from lastream.values.verdict import Reason, Verdict
-from tests.runs import ROOT
+from lastream.outputs.plant.results import LARGEST, PlcResult, ResultQueue
+from lastream.values.verdict import Verdict
 
 MS = 1_000_000
 
@@ -18,6 +16,10 @@ def queue_of(*numbers, run=0, capacity=8, verdict=Verdict.PASS, crossed=True):
     for number in numbers:
         queue.add(PlcResult(number, 0, 0, crossed, verdict))
     return queue
+
+
+def flags(shown):
+    return {name for name in ("accept", "late", "after_loss", "unrecorded") if getattr(shown, name)}
 
 
 def take(queue, now_ns=0):
@@ -53,20 +55,21 @@ def test_an_acknowledgement_from_before_a_restart_fits_nothing():
 def test_accept_is_live_and_the_verdict_is_not():
     queue = queue_of(1)
     views = [queue.snapshot(ms * MS, ready).shown for ms, ready in [(100, True), (100, False), (101, True)]]
-    assert [shown.flags for shown in views] == [Flag.ACCEPT | Flag.CROSSED, Flag.CROSSED, Flag.LATE | Flag.CROSSED]
+    assert [flags(shown) for shown in views] == [{"accept"}, set(), {"late"}]
     assert take(queue, 150 * MS).result.verdict is Verdict.PASS
     shown = queue.snapshot(0, True)
-    assert (queue.take_mishaps().late, shown.late, shown.tally.verdicts["PASS"]) == ([(1, 150)], 1, 1)
+    late = [(each.result.part_id, each.age_ms) for each in queue.take_mishaps().late]
+    assert (late, shown.late, shown.tally.verdicts["PASS"]) == ([(1, 150)], 1, 1)
 
 
 @pytest.mark.parametrize("verdict", [Verdict.FAIL, Verdict.UNKNOWN, None])
 def test_only_a_pass_is_accepted(verdict):
-    assert take(queue_of(1, verdict=verdict)).flags == Flag.CROSSED
+    assert flags(take(queue_of(1, verdict=verdict))) == set()
 
 
 def test_a_part_that_never_crossed_is_neither_accepted_nor_counted_nor_logged_as_late():
     queue = queue_of(1, 2, crossed=False)
-    assert (take(queue).flags, take(queue, 500 * MS).flags) == (0, Flag.LATE)
+    assert (flags(take(queue)), flags(take(queue, 500 * MS))) == (set(), {"late"})
     shown = queue.snapshot(0, True)
     assert (shown.tally.uncrossed, shown.tally.counted, shown.tally.verdicts["PASS"], shown.late) == (2, 0, 0, 0)
 
@@ -80,17 +83,15 @@ def test_overflow_loses_the_newest_and_lasts_until_the_queue_is_empty():
     taken.append(take(queue))
     assert not queue.overflowed
     assert [(shown.sequence, shown.result.part_id) for shown in taken] == [(1, 1), (2, 2), (5, 5)]
-    assert [shown.flags for shown in taken] == [Flag.CROSSED, Flag.CROSSED, Flag.CROSSED | Flag.AFTER_LOSS]
-    assert queue.take_mishaps().lost == [3, 4]
+    assert [flags(shown) for shown in taken] == [set(), set(), {"after_loss"}]
+    assert [result.part_id for result in queue.take_mishaps().lost] == [3, 4]
     queue.add(PlcResult(6, 0, 0, True, Verdict.PASS))
-    assert take(queue).flags == Flag.ACCEPT | Flag.CROSSED
+    assert flags(take(queue)) == {"accept"}
 
 
-def test_every_reason_and_fault_fits_its_register_and_has_the_documented_number():
-    manual = (ROOT / "docs/plc.md").read_text()
-    assert FAULT_BITS.keys() == set(Fault) and max(FAULT_BITS.values()) < 1 << 16
-    numbers = [
-        *((reason, reason.code) for reason in Reason.declared.values()),
-        *((fault, bit.bit_length() - 1) for fault, bit in FAULT_BITS.items()),
-    ]
-    assert [name for name, number in numbers if f"{number} `{name}`" not in manual] == []
+def test_a_pass_is_accepted_only_once_its_row_is_on_the_disk():
+    queue, row = queue_of(), threading.Event()
+    queue.add(PlcResult(1, 0, 0, True, Verdict.PASS, rows=(row,)))
+    assert flags(queue.snapshot(0, True).shown) == {"unrecorded"}
+    row.set()
+    assert flags(take(queue)) == {"accept"}

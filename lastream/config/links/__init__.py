@@ -1,0 +1,31 @@
+"""The section `outputs`: the links to other machines that a job can ask for. To add one, list its settings here.
+
+Only a link's settings are loaded with the job, so a job is checked without the link's library.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from pydantic import create_model
+
+from lastream.config.links.link import LinkSettings
+from lastream.values.settings import Settings
+
+# By their keys in the job, in the order in which they are opened and closed.
+LINKS = {
+    "modbus": "modbus:ModbusSettings",
+    "mqtt": "mqtt:MqttSettings",
+    "web": "web:WebSettings",
+}
+
+_FIELDS: dict[str, Any] = {key: (resolve_name(f"{__name__}.{name}") | None, None) for key, name in LINKS.items()}
+_DeclaredKeys: Any = create_model("_DeclaredKeys", __base__=Settings, **_FIELDS)
+
+
+class PlantSettings(_DeclaredKeys):
+    """Each link is off until its key is given."""
+
+    @property
+    def links(self) -> dict[str, LinkSettings]:
+        """Those that are on, by their keys."""
+        return {key: settings for key, settings in self if settings is not None}

@@ -1,0 +1,48 @@
+"""What the settings of every link declare, and the keys that several links share."""
+
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, Field
+
+from lastream.values.settings import Settings
+
+
+class LinkSettings(Settings):
+    """A link's keys in the job. They are stored in run.json, so none may hold a secret."""
+
+    output: ClassVar[str]  # its `Link`, as "module:Class", which is imported only by a run that opens it
+    extra: ClassVar[str] = ""  # the extra of pyproject.toml that installs `libraries`
+    libraries: ClassVar[tuple[str, ...]] = ()  # the optional modules that `output` imports
+
+    @property
+    def takes_commands(self) -> bool:
+        """Whether the other side may trigger the station."""
+        return False
+
+    def with_paths_from(self, folder: Path) -> Self:
+        """With the files that it names looked up from the job's folder."""
+        return self
+
+
+class PlcSettings(LinkSettings):
+    """The keys of every link that gives its results to a PLC by the handshake."""
+
+    max_age_ms: float = Field(default=250.0, gt=0, le=3_600_000)  # from capture; an older result is not accepted
+    queue_results: int = Field(default=256, ge=1, le=30_000)
+    allow_commands: bool = False  # whether the PLC may trigger, choose a job, reset the totals and write its encoder
+
+    @property
+    def takes_commands(self) -> bool:
+        return self.allow_commands
+
+
+def _an_address(host: str) -> str:
+    try:
+        return str(ip_address("127.0.0.1" if host.lower() == "localhost" else host))
+    except ValueError:
+        raise ValueError("give one of this machine's IP addresses, with no port, or 0.0.0.0 for all") from None
+
+
+OwnAddress = Annotated[str, AfterValidator(_an_address)]

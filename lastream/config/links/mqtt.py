@@ -1,0 +1,86 @@
+"""The keys of `outputs.mqtt`, which docs/mqtt.md describes."""
+
+import re
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from lastream.config.links.link import LinkSettings
+from lastream.values.settings import path_in_job
+
+USERNAME, PASSWORD, KEY_PASSWORD = "LASTREAM_MQTT_USERNAME", "LASTREAM_MQTT_PASSWORD", "LASTREAM_MQTT_KEY_PASSWORD"
+PLAIN_PORT, TLS_PORT = 1883, 8883
+FILES = ("ca_file", "cert_file", "key_file")
+MAX_NAME = 200
+HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
+
+
+class MqttSettings(LinkSettings):
+    output = "lastream.outputs.plant.mqtt:MqttOutput"
+    extra = "mqtt"
+    libraries = ("paho.mqtt",)
+
+    host: str = "127.0.0.1"
+    port: int | None = Field(default=None, ge=1, le=65535)  # None is the standard one
+    topic: str = "lastream"
+    client_id: str | None = None  # None is a new one for each run
+    tls: bool | None = None  # None is on with port 8883 or a certificate
+    ca_file: str | None = None  # None trusts the system's authorities
+    cert_file: str | None = None
+    key_file: str | None = None  # None if cert_file holds the key too
+    backlog_parts: int = Field(default=20_000, ge=1, le=1_000_000)
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {key: file for key in FILES if (file := getattr(self, key))}
+
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.port == TLS_PORT or self.files) if self.tls is None else self.tls
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self.host, self.port or (TLS_PORT if self.uses_tls else PLAIN_PORT)
+
+    def with_paths_from(self, folder: Path) -> Self:
+        return self.model_copy(update={key: str(path_in_job(folder, file)) for key, file in self.files.items()})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_credentials(cls, keys: object) -> object:
+        if isinstance(keys, dict) and any(key.lower().startswith(("user", "pass")) for key in keys):
+            raise ValueError(f"credentials do not belong in this file. Set {USERNAME} and {PASSWORD} instead")
+        return keys
+
+    @field_validator("host")
+    @classmethod
+    def _is_a_bare_host(cls, host: str) -> str:
+        """The message leaves out the value, which may be an address with a password."""
+        try:
+            return host if len(host) < 254 and HOST_NAME.fullmatch(host) else str(ip_address(host))
+        except ValueError:
+            raise ValueError("give only the broker's name or IP address, with no mqtt://, user or port") from None
+
+    @field_validator("topic", "client_id")
+    @classmethod
+    def _is_plain_text(cls, name: str | None) -> str | None:
+        if name is not None and not (name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_NAME):
+            raise ValueError(f"give 1 to {MAX_NAME} printable characters, with no space at either end")
+        return name
+
+    @field_validator("topic")
+    @classmethod
+    def _is_one_topic(cls, topic: str) -> str:
+        if "+" in topic or "#" in topic or topic.startswith("$") or topic.endswith("/"):
+            raise ValueError(f"{topic} cannot be used: a topic has no wildcard (+ or #), no $ first and no / last")
+        return topic
+
+    @model_validator(mode="after")
+    def _tls_is_whole(self) -> "MqttSettings":
+        if self.files and not self.uses_tls:
+            raise ValueError(f"{next(iter(self.files))} is given, but tls is false")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs its cert_file")
+        return self

@@ -1,0 +1,49 @@
+"""What a link to another machine is, and opening those that a job asks for. config/links/ lists them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from lastream.config.job import Job
+from lastream.config.links.link import LinkSettings
+from lastream.outputs.controls import Controls
+from lastream.outputs.health import Health
+from lastream.outputs.output import Item, Output
+from lastream.values.errors import require
+
+
+@dataclass(frozen=True, slots=True)
+class LinkContext:
+    """What a link may know of its run."""
+
+    job: Job  # with which the run starts
+    run_id: str
+    source_name: str  # it holds no password
+    columns: Sequence[str]  # of parts.csv
+    health: Health = field(default_factory=Health)
+    controls: Controls = field(default_factory=Controls)
+
+
+class Link(Output[Item]):
+    """An output that a key under `outputs` switches on.
+
+    It is made before the run's folder, so that a port in use leaves nothing behind. If the run then cannot start,
+    `close` is the only other call that it gets.
+    """
+
+    @abstractmethod
+    def __init__(self, settings: LinkSettings, context: LinkContext) -> None:
+        """Check all that can be checked and take any port, but send nothing. Raises LastreamError."""
+
+    def begin(self, folder: Path) -> None:
+        """The station is whole, and this is its run's folder. The link may now connect and send."""
+
+
+def open_link(settings: LinkSettings, context: LinkContext) -> Link[Any]:
+    """Raises LastreamError, as for a missing extra or certificate, or a port in use."""
+    for library in settings.libraries:
+        require(library, settings.extra)
+    return resolve_name(settings.output)(settings, context)
