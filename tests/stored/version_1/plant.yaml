@@ -18,4 +18,4 @@ part:
   outer_diameter_mm: {min: 14.8, max: 15.2}
   rim_defect_mm: {max: 0.3}
   surface: {}
-  landmarks: {picture: ../../config/examples/marked-cap.png}
+  landmarks: {picture: ../../../config/examples/marked-cap.png}
