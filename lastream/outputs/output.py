@@ -148,7 +148,7 @@ class Output(ABC, Generic[Item]):
     """Receives results. To add one, subclass this and give it to `lastream.run`, or see `Link` for one in a job.
 
     `pick` and `size` run on the thread that publishes and must not block. The rest run on the output's own
-    thread. They raise OSError or OutputError on failure, which is reported; later items are still offered.
+    thread, and raise OSError or OutputError on failure. Whatever any of them raises is reported, and the run goes on.
     """
 
     name = "output"  # in messages

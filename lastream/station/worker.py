@@ -38,8 +38,8 @@ class Worker(Generic[Item]):
         self._output = output
         self._on_event = on_event
         self._hold_source = hold_source and output.holds_source
-        self._queue: deque[Item] = deque()  # the head stays here until it has been dealt with
-        self._load = 0
+        self._queue: deque[tuple[Item, float]] = deque()  # with sizes. The head stays here until it has been dealt with
+        self._load = 0.0
         self._changed = threading.Condition()
         self._closing = self._closed = self._failing = False
         self._written = self._lost = 0
@@ -58,22 +58,17 @@ class Worker(Generic[Item]):
         return f"{self._output.name} cannot be written: {self._error}" if self._last_failed else None
 
     def send(self, message: Message) -> None:
-        lost = 0
-        with self._changed:  # picking too, so that the items of two threads keep their order
-            for item in self._output.pick_all(message):
-                size = self._output.size(item)
+        try:
+            with self._changed:  # picking too, so that the items of two threads keep their order
+                picked = [(item, float(self._output.size(item))) for item in self._output.pick_all(message)]
                 # Events come from workers too, which must never wait for one another.
-                while self._hold_source and not isinstance(message, Event) and self._is_busy(size):
-                    self._changed.wait()
-                if not self._has_room(size):
-                    lost += 1
-                    continue
-                self._queue.append(item)
-                self._load += size
-                if len(self._queue) >= self._output.batch:
-                    self._changed.notify_all()
-            self._lost += lost
-        if lost:
+                all_fit = self._enqueue(picked, may_wait=not isinstance(message, Event))
+        except Exception as error:  # a defect in one output must not end the run
+            with self._changed:
+                self._lost += 1
+            self._note_failure(error)
+            return
+        if not all_fit:
             self._report("output behind", f"cannot keep up, so {self._output.unit} are being lost")
 
     def release_source(self) -> None:
@@ -92,15 +87,31 @@ class Worker(Generic[Item]):
         if self._thread.is_alive():
             self._error = f"a write did not return within {PATIENCE_S:g} s"
         with self._changed:
-            left = list(self._queue)
+            left = [item for item, _ in self._queue]
         output, lost = self._output, self._lost + len(left)
         failed = not self._closed or (lost > 0 and (self._error is not None or output.keeps_failed))
         return Delivery(output.name, output.unit, self._written, lost, self._error, failed, output.rescue(left))
 
-    def _has_room(self, size: int) -> bool:
+    def _enqueue(self, picked: list[tuple[Item, float]], may_wait: bool) -> bool:
+        """Call it with the lock. Gives False if an item was lost for want of room."""
+        all_fit = True
+        for item, size in picked:
+            while may_wait and self._hold_source and self._is_busy(size):
+                self._changed.wait()
+            if not self._has_room(size):
+                self._lost += 1
+                all_fit = False
+                continue
+            self._queue.append((item, size))
+            self._load += size
+            if len(self._queue) >= self._output.batch:
+                self._changed.notify_all()
+        return all_fit
+
+    def _has_room(self, size: float) -> bool:
         return not self._queue or self._load + size <= self._output.capacity
 
-    def _is_busy(self, size: int) -> bool:
+    def _is_busy(self, size: float) -> bool:
         return not self._failing and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
 
     def _work(self) -> None:
@@ -123,7 +134,7 @@ class Worker(Generic[Item]):
 
     def _write_head(self) -> bool:
         """False if the item stays at the head, to be tried again."""
-        item = self._queue[0]
+        item, size = self._queue[0]
         written = self._attempt(lambda: self._output.write(item))
         self._last_failed = not written
         if written and self._failing:
@@ -132,7 +143,8 @@ class Worker(Generic[Item]):
         with self._changed:
             self._failing = not written and not done
             if done:
-                self._load -= self._output.size(self._queue.popleft())
+                self._queue.popleft()
+                self._load -= size
                 self._written += written
                 self._lost += not written
             self._changed.notify_all()
@@ -147,13 +159,16 @@ class Worker(Generic[Item]):
                 with self._changed:
                     self._written -= error.count
                     self._lost += error.count
-            expected = isinstance(error, OSError | OutputError)
-            self._error = getattr(error, "strerror", None) or (str(error) if expected else repr(error))
-            self._report("output failed", f"cannot be written: {self._error}")
+            self._note_failure(error)
             return False
         finally:
             self._writing = False
         return True
+
+    def _note_failure(self, error: Exception) -> None:
+        expected = isinstance(error, OSError | OutputError)
+        self._error = getattr(error, "strerror", None) or (str(error) if expected else repr(error))
+        self._report("output failed", f"cannot be written: {self._error}")
 
     def _report(self, kind: str, text: str) -> None:
         if monotonic() >= self._reported.get(kind, -QUIET_S) + QUIET_S:

@@ -1,10 +1,13 @@
 import errno
 import threading
 
+import pytest
+
+import lastream
 from lastream.outputs.output import Output
 from lastream.station import worker
 from lastream.station.worker import Worker
-from tests.runs import wait_until
+from tests.runs import manifest, sim, wait_until
 
 
 class Disk(Output):
@@ -93,3 +96,22 @@ def test_a_write_that_never_returns_does_not_prevent_the_end(monkeypatch):
     disk.moving.set()
     assert (delivery.failed, delivery.rescued) == (True, "[1, 2]")
     assert "did not return" in delivery.error
+
+
+@pytest.mark.parametrize("method", ["pick", "size"])
+def test_a_defect_in_choosing_an_item_costs_only_that_item(method):
+    disk = Disk()
+    setattr(disk, method, lambda number: number // number * number)
+    feeder, events = start(disk, [1, 0, 2])
+    delivery = feeder.close()
+    assert (disk.kept, delivery.lost, delivery.failed) == ([1, 2], 1, True)
+    assert [(event.kind, "ZeroDivisionError" in event.message) for event in events] == [("output failed", True)]
+
+
+def test_a_run_goes_on_past_an_output_that_cannot_pick_and_raises_at_its_end(tmp_path):
+    disk = Disk()
+    disk.pick = lambda message: message.no_such_field  # not even of the event that tells of its failure
+    with pytest.raises(lastream.LastreamError, match="disk: AttributeError"):
+        lastream.run(sim(paced=False, frames=10), outputs=[disk], out=tmp_path)
+    totals = manifest(tmp_path)["totals"]
+    assert (totals["ended"], totals["frames"]) == ("end of source", 10)
