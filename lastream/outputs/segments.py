@@ -6,7 +6,7 @@ In version 1 the pixels are the image. In version 2 they are packed without loss
 import io
 import math
 import os
-import warnings
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import pairwise
@@ -28,6 +28,11 @@ STAMP_2 = np.dtype([*STAMP_1.descr, ("shape", "<u4", 3), ("pixel_bytes", "u1"), 
 MOST_BYTES = 1 << 31  # of a frame
 ZSTD_LEVEL = 1  # the quickest that still codes noise by its entropy
 DAMAGED = "a frame is damaged"
+FOREIGN = "it holds something other than a frame, or is from a later lastream"
+
+NPY_START = npy.magic(1, 0)  # the length of the header follows, in two bytes
+NPY_HEADER = re.compile(rb"{'descr': (.+), 'fortran_order': (?:False|True), 'shape': \(([\d, ]{0,60})\), } *\n")
+NPY_TYPES = {repr(npy.dtype_to_descr(t)).encode(): t for t in (STAMP_1, STAMP_2, *map(np.dtype, ("u1", "<u2", ">u2")))}
 
 
 def segments(run_folder: Path) -> list[Path]:
@@ -62,7 +67,7 @@ def read_segment(path: str | os.PathLike[str]) -> Iterator[Frame]:
         while file.peek(1):
             stamp, pixels = _read_array(file), _read_array(file)
             if stamp.shape or stamp.dtype not in (STAMP_1, STAMP_2):
-                raise ValueError("it holds something other than a frame, or is from a later lastream")
+                raise ValueError(FOREIGN)
             image = _unpacked(stamp, pixels) if stamp.dtype == STAMP_2 else pixels
             if image.ndim not in (2, 3) or not math.isfinite(stamp["time_s"]):
                 raise ValueError(DAMAGED)
@@ -100,14 +105,23 @@ def _header(array: np.ndarray) -> bytes:
 
 def _read_array(file: BinaryIO) -> np.ndarray:
     """Unlike np.load, this refuses a header that claims more data than the file has."""
-    try:
-        with warnings.catch_warnings(action="error"):
-            npy.read_magic(file)
-            shape, _, dtype = npy.read_array_header_1_0(file)
-    except Exception as error:  # NumPy evaluates the header as Python, which fails in many ways
-        raise ValueError("a frame's header is cut short or damaged") from error
-    if min(shape, default=1) < 1 or dtype.hasobject:
-        raise ValueError(DAMAGED)
+    shape, dtype = _read_header(file)
     if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
         raise ValueError("its last frame is cut short")
     return np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
+
+
+def _read_header(file: BinaryIO) -> tuple[list[int], np.dtype]:
+    """Not by NumPy, which evaluates a header as Python, and only warns of some damage."""
+    start = file.read(len(NPY_START))
+    length = int.from_bytes(file.read(2), "little")
+    header = NPY_HEADER.fullmatch(file.read(length)) if start == NPY_START else None
+    if not header:
+        raise ValueError("a frame's header is cut short or damaged")
+    type_text, shape_text = header.groups()
+    if type_text not in NPY_TYPES:
+        raise ValueError(FOREIGN)
+    shape = [int(side) for side in re.findall(rb"\d+", shape_text)]
+    if 0 in shape:
+        raise ValueError(DAMAGED)
+    return shape, NPY_TYPES[type_text]

@@ -6,7 +6,6 @@ import logging
 import mmap
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -20,11 +19,11 @@ from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile as OpenedImage
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import TiffImageFile
 from pydantic import ValidationInfo, model_validator
 
 from lastream.imaging.planes import MAX_PIXELS
 from lastream.sources.opencv import configure_opencv
+from lastream.sources.tiff import page_sizes
 from lastream.values.errors import SourceError
 from lastream.values.frame import mask_as_picture
 from lastream.values.settings import Settings, path_in_job
@@ -37,7 +36,6 @@ UNREADABLE = "it is damaged or truncated, or is not a PNG, JPEG, TIFF, BMP, PNM 
 TOO_LARGE = "its header is damaged or gives too large a size"
 JPEG_START = b"\xff\xd8"
 READ_AHEAD_PIXELS = 32_000_000  # of a TIFF
-THUMBNAIL = 1  # a bit of TIFF's NewSubfileType
 # For each EXIF orientation: whether rows and columns change places, and then the direction of each.
 TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
@@ -107,7 +105,7 @@ def decode_image(data: bytes) -> np.ndarray:
     if imagecodecs.png_check(data):
         return _as_shown(_decode_png(data))
     if imagecodecs.tiff_check(data):
-        first, *others = _page_sizes(io.BytesIO(data))
+        first, *others = page_sizes(io.BytesIO(data))
         if others:
             raise SourceError(f"it has {1 + len(others):,} pages, where one picture is wanted")
         if not (pages := _decode_pages(data, first, 1)):
@@ -229,25 +227,15 @@ def _decode_pages(data: bytes | mmap.mmap, first: int, count: int) -> Sequence[n
 
 
 def _pages_of(path: Path) -> list[ImageFile]:
-    sizes = _page_sizes(path) if path.suffix.lower() in STACK_SUFFIXES else {1: 0}
+    if path.suffix.lower() not in STACK_SUFFIXES:
+        return [path]
+    try:
+        with path.open("rb") as file:
+            sizes = page_sizes(file)
+    except OSError:  # reading it says why
+        return [path]
     largest = max(sizes.values())
     return [Page(path, number, largest) for number in sizes] if len(sizes) > 1 else [path]
-
-
-def _page_sizes(file: Path | io.BytesIO) -> dict[int, int]:
-    """In pixels, by number. Thumbnails are left out. A page whose header cannot be read is the last."""
-    sizes, number = {}, 1
-    try:
-        with warnings.catch_warnings(action="error", category=UserWarning), TiffImageFile(file) as stack:
-            while True:
-                if not stack.tag_v2.get(Tag.NewSubfileType, 0) & THUMBNAIL:
-                    sizes[number] = stack.width * stack.height
-                number += 1
-                stack.seek(number - 1)
-    except EOFError:
-        return sizes or {1: 0}
-    except Exception:  # Pillow raises whatever a damaged tag leads to
-        return sizes | {number: 0}
 
 
 def _as_shown(image: np.ndarray) -> np.ndarray:
