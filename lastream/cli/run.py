@@ -1,6 +1,5 @@
 """`lastream run`, `lastream inspect` for stills, and `lastream cameras`, which lists the sources to run on."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
 from lastream.cli.terminal import complain, note, say
-from lastream.values.errors import InputError, LastreamError
+from lastream.values.errors import InputError, SourceError
 
 SOURCES = (
     "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"
@@ -63,35 +62,30 @@ def inspect(
 ) -> None:
     """Find and measure the parts in still images, each on its own. With a recipe, judge them too."""
     require_opencv()
-    from lastream.cli.summary import print_still, print_tally
+    from lastream.cli.summary import print_still, print_tally, print_triggers
     from lastream.config import load_config
     from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
-    from lastream.pipeline import Pipeline
     from lastream.sources.images import pictures_in
-    from lastream.station.stills import StillsRun, inspect_still
+    from lastream.station.inspection import Inspection
 
     job = Job(load_config(config))
     check_unused(out)
     pictures = [picture for path in images for picture in pictures_in(path)]
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
-    pipeline, failures = Pipeline(job), 0
-    # The next picture is inspected while the last is saved, as the two take about as long.
-    with closing(StillsRun(job, out)) as run, ThreadPoolExecutor(1) as ahead:
-        pending = [ahead.submit(inspect_still, path, pipeline) for path in pictures[:1]]
-        for number, path in enumerate(pictures, 1):
-            pending += [ahead.submit(inspect_still, each, pipeline) for each in pictures[number : number + 1]]
+    failures = 0
+    with closing(Inspection(job, out)) as inspection:
+        for picture in pictures:
             try:
-                result = pending.pop(0).result()
-            except LastreamError as error:
+                print_still(picture, inspection.judge(picture))
+            except (SourceError, InputError) as error:
                 failures += 1
                 complain(str(error))
-            else:
-                run.add(path, result)
-                print_still(path, result)
-    if run.folder:
-        print_tally(run.tally)
-        say(f"Results  {run.folder}")
+    if inspection.folder:
+        print_tally(inspection.totals)
+        if inspection.triggers.counted:
+            print_triggers("Pictures", inspection.triggers)
+        say(f"Results  {inspection.folder}")
     if failures and len(pictures) > 1:
         complain(f"{failures:,} of {len(pictures):,} images could not be inspected.")
     raise typer.Exit(1 if failures else 0)

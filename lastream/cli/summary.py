@@ -23,9 +23,8 @@ LISTED_CHANGES = 50
 def print_summary(totals: Summary, folder: Path) -> None:
     uncrossed = f", and {totals.uncrossed:,} seen that never crossed the line" if totals.uncrossed else ""
     rate = f"{totals.duration_s:.1f} s ({totals.frames / max(totals.duration_s, 1e-3):.1f} fps)"
-    if triggers := totals.triggers:
-        reasons = f"; {triggers.reasons_text()}" if triggers.reasons else ""
-        say(f"Triggers {triggers.counted:,}: {triggers.verdicts_text()}{reasons}", "bold")
+    if totals.triggers:
+        print_triggers("Triggers", totals.triggers)
     if uncrossed and not totals.counted:
         say(f"Parts    {totals.uncrossed:,} seen, but 0 counted, as they never crossed the line", "bold")
         say("         For parts that lie still, use `lastream inspect` on a picture, or `counting: {mode: triggered}`.")
@@ -51,6 +50,11 @@ def print_summary(totals: Summary, folder: Path) -> None:
         if output.rescued:
             say(f"These rows are missing from {output.name}. Keep them:\n{output.rescued}")
     say(f"Results  {folder}")
+
+
+def print_triggers(title: str, triggers: Tally) -> None:
+    reasons = f"; {triggers.reasons_text()}" if triggers.reasons else ""
+    say(f"{title} {triggers.counted:,}: {triggers.verdicts_text()}{reasons}", "bold")
 
 
 def print_tally(tally: Tally, remark: str = "") -> None:

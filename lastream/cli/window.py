@@ -14,7 +14,7 @@ from lastream.outputs.display import Display
 from lastream.outputs.health import Fault
 from lastream.outputs.output import Event, FrameReport
 from lastream.station.station import Station
-from lastream.system.files import save_png
+from lastream.system.files import claim_png, write_png
 
 NAME = "lastream"
 KEYS = "[space] pause   [n] step   [e] edges   [s] snapshot   [q] quit"
@@ -124,8 +124,9 @@ class Window:
         stem = f"frame-{report.result.frame.index:06}"
         try:
             self._snapshots.mkdir(exist_ok=True)
-            path = save_png(self._snapshots, f"{stem}-overlay", self._overlay)
-            save_png(self._snapshots, stem, report.result.frame.image)
+            path = claim_png(self._snapshots, f"{stem}-overlay")
+            write_png(path, self._overlay)
+            write_png(claim_png(self._snapshots, stem), report.result.frame.image)
         except OSError as error:
             self._station.tell(Event("output failed", f"The snapshot cannot be written: {error.strerror}."))
         else:

@@ -31,12 +31,12 @@ class CropFile(NamedTuple):
     most_side_px: float = math.inf
 
     @classmethod
-    def of(cls, part: Part, prefix: str = "") -> "CropFile | None":
+    def of(cls, part: Part, prefix: str) -> "CropFile | None":
         name = part.crop_name(prefix)
         return cls(name, part.crop, part.marked) if name and part.crop is not None else None
 
 
-def save_crop(run_folder: Path, crop: CropFile, storage: Storage = NO_QUOTA) -> None:
+def _save_crop(run_folder: Path, crop: CropFile, storage: Storage) -> None:
     """The writes are atomic, so that a failed one can be tried again."""
     if crop.marked is not None:
         _save(run_folder / marked_name(crop.name), crop.marked, storage)
@@ -68,7 +68,7 @@ class Crops(Output[CropFile]):
     def pick(self, message: Message) -> CropFile | None:
         if isinstance(message, TriggerReport) and message.image is not None:
             return CropFile(message.picture_name, message.image, most_side_px=WHOLE_PICTURE_PX)
-        return CropFile.of(message.part) if isinstance(message, PartReport) else None
+        return CropFile.of(message.part, message.crop_prefix) if isinstance(message, PartReport) else None
 
     def size(self, item: CropFile) -> int:
         return item.image.nbytes + (0 if item.marked is None else item.marked.nbytes)
@@ -79,7 +79,7 @@ class Crops(Output[CropFile]):
         if os.path.lexists(self._folder / item.name):  # trying again would hold up every later crop
             self._tell(Event("output failed", f"{item.name} is not the part's crop: that file was there already."))
         else:
-            save_crop(self._folder, item, self._storage)
+            _save_crop(self._folder, item, self._storage)
 
 
 def thumbnail(crop: np.ndarray, side_px: int, quality: int) -> bytes:

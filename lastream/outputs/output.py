@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from time import monotonic, perf_counter_ns, sleep
 from typing import Generic, TypeVar
 
@@ -15,10 +16,11 @@ from lastream.config.job import Job
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault
 from lastream.pipeline.result import Result
+from lastream.sources.images import ImageFile
 from lastream.values.errors import OutputError
-from lastream.values.frame import TriggerRequest
+from lastream.values.frame import Frame, TriggerRequest
 from lastream.values.part import REJECTS_FOLDER, Part
-from lastream.values.trigger import Trigger
+from lastream.values.trigger import EMPTY, PART_COUNT, Trigger
 
 Item = TypeVar("Item")
 
@@ -80,6 +82,7 @@ class FrameReport:
 @dataclass(frozen=True, slots=True)
 class _Record:
     stored: threading.Event = field(default_factory=threading.Event, kw_only=True)  # set once its table has its row
+    source: str = field(default="", kw_only=True)  # the name of its picture's file, where that is known
     made_ns: int = field(default_factory=perf_counter_ns, kw_only=True)
 
     @property
@@ -102,6 +105,7 @@ class PartReport(_Record):
     part: Part
     captured_ns: int  # of the frame that the record names
     class_number: int = 0  # of its product or class, from 1 in the job's order
+    crop_prefix: str = ""  # keeps the crops of separate stills apart, as each numbers its parts from 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +117,14 @@ class TriggerReport(_Record):
     request: TriggerRequest | None = None
     parts: tuple[PartReport, ...] = ()
     image: np.ndarray | None = None  # the picture, if it lacks parts or has too many
+
+    @classmethod
+    def of(
+        cls, trigger: Trigger, frame: Frame, captured_ns: int, parts: tuple[PartReport, ...], source: str
+    ) -> "TriggerReport":
+        """For a trigger that had a picture."""
+        image = None if {EMPTY, PART_COUNT}.isdisjoint(trigger.reasons) else frame.image
+        return cls(trigger, captured_ns, frame.request, parts, image, source=source)
 
     @property
     def picture_name(self) -> str:
@@ -126,6 +138,15 @@ class TriggerReport(_Record):
 
 
 @dataclass(frozen=True, slots=True)
+class StillReport:
+    """What `lastream inspect` sends in place of a FrameReport."""
+
+    result: Result
+    picture: ImageFile
+    overlay: Path  # the file that is kept free for its overlay
+
+
+@dataclass(frozen=True, slots=True)
 class RecipeChange:
     number: int  # the run's first recipe is 1
     frame: int  # parts first seen in this frame or later are judged by it
@@ -133,7 +154,7 @@ class RecipeChange:
     job: Job | None = None  # if all of it has changed
 
 
-Message = FrameReport | PartReport | TriggerReport | RecipeChange | Event
+Message = FrameReport | StillReport | PartReport | TriggerReport | RecipeChange | Event
 
 
 class LateLossError(OutputError):

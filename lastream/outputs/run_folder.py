@@ -23,6 +23,7 @@ from lastream.values.part import Tally
 # Of the folder as a whole. Only its raw frames differ in version 2, so a folder without any is still version 1.
 FORMAT_VERSION, PACKED_VERSION = 1, 2
 MANIFEST = "run.json"
+STILLS = "still images"  # as `source` in the run.json of `lastream inspect`
 DEFAULT_PARENT = Path("recordings")
 RESULTS = (
     MANIFEST,

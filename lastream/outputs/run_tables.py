@@ -16,7 +16,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
-from lastream.outputs.table import Row, Table, boolean, csv_text, decimal, literal
+from lastream.outputs.table import SOURCE, Row, Table, boolean, csv_text, decimal, literal
 from lastream.outputs.table_reader import unguarded
 from lastream.pipeline.timing import DEFERRED_STAGES, STAGES
 from lastream.values import trigger
@@ -56,21 +56,24 @@ def _cell(column: str, value: float | str | None) -> str:
     return decimal(value, COLUMN_DECIMALS.get(column) or DECIMALS.get(column.rpartition("_")[2], 4))
 
 
-class PartsTable(Table[tuple[Row, threading.Event]]):
-    """Its queue has no bound, and rows that are still unwritten at the end are printed for the user."""
+class RecordsTable(Table[tuple[Row, threading.Event]]):
+    """A table whose rows others wait for before they tell of them.
 
-    name = "parts.csv"
-    unit = "part records"
+    Its queue has no bound, and rows that are still unwritten at the end are printed for the user.
+    """
+
     capacity = math.inf
     reserve_bytes = 2_000_000  # some 5,000 rows
 
-    def __init__(self, folder: Path, rows: PartRows) -> None:
-        self.columns, self._rows = rows.columns, rows
+    def __init__(self, folder: Path, columns: Sequence[str], with_source: bool) -> None:
+        self.columns = (SOURCE, *columns) if with_source else tuple(columns)
+        self._with_source = with_source
         super().__init__(folder)
 
-    def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
-        """Only the row is queued, as a part's crop must not pile up in a queue that has no bound."""
-        return (self._rows.cells(message.part), message.stored) if isinstance(message, PartReport) else None
+    def _queued(self, report: PartReport | TriggerReport, cells: Row) -> tuple[Row, threading.Event]:
+        """Only the row is queued, as pictures must not pile up in a queue that has no bound."""
+        row = (literal(report.source), *cells) if self._with_source else cells
+        return row, report.stored
 
     def write(self, item: tuple[Row, threading.Event]) -> None:
         row, stored = item
@@ -81,21 +84,35 @@ class PartsTable(Table[tuple[Row, threading.Event]]):
         return csv_text([self.columns, *(row for row, _ in items)]) if items else ""
 
 
+class PartsTable(RecordsTable):
+    name = "parts.csv"
+    unit = "part records"
+
+    def __init__(self, folder: Path, rows: PartRows, with_source: bool = False) -> None:
+        self._rows = rows
+        super().__init__(folder, rows.columns, with_source)
+
+    def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
+        if not isinstance(message, PartReport):
+            return None
+        return self._queued(message, self._rows.cells(message.part, message.crop_prefix))
+
+
 def trigger_cells(result: trigger.Trigger) -> dict[str, str]:
     return {column: _cell(column, value) for column, value in result.values.items()}
 
 
-class TriggersTable(PartsTable):
+class TriggersTable(RecordsTable):
     name = TRIGGERS_FILE
     unit = "trigger results"
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, PartRows(trigger.COLUMNS))
+    def __init__(self, folder: Path, with_source: bool) -> None:
+        super().__init__(folder, trigger.COLUMNS, with_source)
 
     def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
         if not isinstance(message, TriggerReport):
             return None
-        return list(trigger_cells(message.trigger).values()), message.stored
+        return self._queued(message, list(trigger_cells(message.trigger).values()))
 
 
 class _FrameCircles(NamedTuple):

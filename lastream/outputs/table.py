@@ -4,6 +4,7 @@ A row that cannot be written waits in the queue and is tried again. Rows that do
 the run then ends with an error.
 """
 
+import codecs
 import csv
 import io
 import math
@@ -19,6 +20,8 @@ from lastream.system.files import RecordFile
 
 Row = Sequence[object]
 
+SOURCE = "source"  # the first column of a table that names its pictures' files
+
 
 class Table(Output[Item]):
     """One file, unless it is given a storage that has a quota."""
@@ -29,7 +32,10 @@ class Table(Output[Item]):
     reserve_bytes = 0
 
     def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
-        header, limit_bytes = _encoded([self.columns]), storage.segment_bytes(self.kind)
+        header = _encoded([self.columns])
+        if self.columns[0] == SOURCE:  # Excel reads the accents in file names only after a byte order mark
+            header = codecs.BOM_UTF8 + header
+        limit_bytes = storage.segment_bytes(self.kind)
         self._file: RecordFile | _TableSegments
         if limit_bytes == math.inf:
             self._file = RecordFile(folder / self.name, self.reserve_bytes)

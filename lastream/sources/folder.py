@@ -20,7 +20,8 @@ class FolderSource(Source):
     def __init__(self, path: Path, pictures: Sequence[ImageFile], settings: SourceSettings) -> None:
         super().__init__(str(path), settings)
         self.fps = settings.fps or self.fps
-        self.frame_count = len(pictures)
+        self.frame_count = self.end_index = len(pictures)
+        self.picture_names = dict(enumerate(map(str, pictures)))
         self._remaining = enumerate(pictures)
         self._first = self._next_readable()
         if self._first is None:

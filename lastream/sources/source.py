@@ -96,11 +96,13 @@ class Source(ABC):
     answered_s: float | None = None  # time.perf_counter() when a silent camera last showed that it is there
     unwanted = False  # any thread may set this to cancel a waiting read, which then returns None if it can
     frame_count: int | None = None  # for a video, only what its header claims
+    end_index = 0  # one past its last frame, if it knows that even when that frame cannot be read
 
     def __init__(self, name: str, settings: SourceSettings) -> None:
         self.name = name  # safe to log
         self.settings = settings
         self.read_back: dict[str, float | str] = {}  # what a camera says it is set to, under the settings' names
+        self.picture_names: dict[int, str] = {}  # by index, if each frame is from a file or a page of its own
         self._events: list[SourceEvent] = []
         self._exhausted = False
         self._damage: SourceError | None = None

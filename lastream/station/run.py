@@ -11,28 +11,20 @@ from lastream.config.folder import JobFolder
 from lastream.config.job import Job
 from lastream.config.links import PlantSettings
 from lastream.config.links.web import WebSettings
-from lastream.outputs import run_folder
-from lastream.outputs.clock import ClockWatch
-from lastream.outputs.crops import Crops
 from lastream.outputs.link import LinkContext, open_link
 from lastream.outputs.output import Event, Output, RecipeChange
-from lastream.outputs.quota import Quota, QuotaKeeper, open_quota
-from lastream.outputs.quota_ledger import NO_QUOTA
-from lastream.outputs.recording import OverlayVideo, RawFrames
-from lastream.outputs.run_folder import DiskSync, add_totals, new_run_id, opening_fields, tally_fields
+from lastream.outputs.quota import open_quota
+from lastream.outputs.recording import RawFrames
+from lastream.outputs.run_folder import PACKED_VERSION, new_run_id, opening_fields, tally_fields
 from lastream.outputs.run_tables import (
-    CirclesTable,
-    EventsTable,
-    FramesTable,
     PartRows,
-    PartsTable,
-    RecipesTable,
-    TriggersTable,
 )
 from lastream.pipeline import Pipeline
 from lastream.sources import Source
 from lastream.station.changeover import Changeover
 from lastream.station.station import Station, Summary
+from lastream.station.worker import require_saved
+from lastream.station.writer import RunWriter
 from lastream.values.errors import ConfigError, OutputError
 
 
@@ -88,19 +80,9 @@ class Run:
             for settings in options.plant(job).links.values():
                 links.append(open_link(settings, context))
                 undo.callback(links[-1].close)
-            self.folder = run_folder.create(options.out, options.label)
-            about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
-            about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
-            about |= {"job": job.number, "job_name": job.name} if job.number else {}
-            about |= {"format_version": run_folder.PACKED_VERSION} if options.record and job.config.record.raw else {}
-            self._manifest = opening_fields(source.name, job.config, run_id=run_id, **about)
-            run_folder.write_manifest(self.folder, self._manifest)
-            try:
-                outputs = _folder_outputs(self.folder, source, job, options, rows, quota)
-            except OSError as error:
-                raise run_folder.unwritable(self.folder, error) from error
-            waited_for = 1 + job.is_triggered  # the tables of records, which stay first
-            outputs[waited_for:waited_for] = [*links, *more_outputs, ClockWatch(self.folder, self._manifest)]
+            self._writer = RunWriter(job, options.out, options.label, _manifest(source, job, options, live))
+            self.folder = self._writer.folder
+            outputs = self._writer.outputs_for_stream(source, rows, options.record, quota, [*links, *more_outputs])
             self.station = Station(source, pipeline, outputs, options.realtime, options.max_frames, context.health)
             undo.pop_all()
         for link in links:
@@ -138,7 +120,7 @@ class Run:
             if output["name"] == RawFrames.name and self._job.config.record.around_s:
                 fields["recorded_frames"] = output["written"] + output["lost"]
         try:
-            add_totals(self.folder, self._manifest, fields)
+            self._writer.add_totals(fields)
         except OutputError as error:
             self.station.error = self.station.error or error
 
@@ -146,30 +128,12 @@ class Run:
         """Raises what ended the run early, or OutputError if an output failed."""
         if self.station.error:
             raise self.station.error
-        if failed := [output for output in summary.outputs if output.failed]:
-            causes = "".join(f" {output.name}: {output.error}." for output in failed if output.error)
-            raise OutputError(f"Not everything was saved: {', '.join(output.name for output in failed)}.{causes}")
+        require_saved(summary.outputs)
 
 
-def _folder_outputs(
-    folder: Path, source: Source, job: Job, options: RunOptions, rows: PartRows, quota: Quota | None
-) -> list[Output[Any]]:
-    """The outputs that write to the folder, in closing order. events.csv comes late, to log the others' failures."""
-    record, storage = job.config.record, quota or NO_QUOTA
-    judges = job.judges or job.is_triggered or bool(job.number)  # or a later job may
-    records = [run_folder.MANIFEST, PartsTable.name, *[RecipesTable.name] * judges]
-    records += [TriggersTable.name] * job.is_triggered
-    if quota:
-        quota.begin(folder, options.run_id, records)
-    outputs: list[Output[Any]] = [PartsTable(folder, rows), *([TriggersTable(folder)] if job.is_triggered else [])]
-    outputs.append(CirclesTable(folder, storage))
-    if judges:
-        outputs += [Crops(folder, storage), RecipesTable(folder)]
-    elif job.config.identify.keep_pictures:
-        outputs.append(Crops(folder, storage))
-    if options.record and record.raw:
-        outputs.append(RawFrames(folder, record, storage))
-    if options.record and record.overlay:
-        outputs.append(OverlayVideo(folder, record, source.fps, source.name, storage))
-    outputs += [FramesTable(folder, storage), DiskSync(folder, records), EventsTable(folder, storage)]
-    return [*outputs, QuotaKeeper(quota)] if quota else outputs
+def _manifest(source: Source, job: Job, options: RunOptions, live: bool) -> dict[str, Any]:
+    about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
+    about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
+    about |= {"job": job.number, "job_name": job.name} if job.number else {}
+    about |= {"format_version": PACKED_VERSION} if options.record and job.config.record.raw else {}
+    return opening_fields(source.name, job.config, run_id=options.run_id, **about)

@@ -38,7 +38,6 @@ from lastream.system.scheduling import claim
 from lastream.values.errors import SourceError
 from lastream.values.frame import Frame, MissedPicture
 from lastream.values.part import Part, Tally
-from lastream.values.trigger import EMPTY, PART_COUNT
 
 FIRST_BIN_MS = 0.01  # the upper edge of the latency histogram's first bin
 BIN_RATIO = 1.005  # each bin is 0.5 % wider than the last, which bounds the error of a percentile
@@ -91,7 +90,7 @@ class Station:
         self.health = health or Health()
         self.pause = Pause()
         self.done = threading.Event()
-        self._pipeline, self._max_frames, self._is_file = pipeline, max_frames, not source.live
+        self._source, self._pipeline, self._max_frames = source, pipeline, max_frames
         self._ended: Ending = "stopped"
         self._stopping = False
         self._started_s = self._blind_s = 0.0
@@ -225,20 +224,26 @@ class Station:
             elif self._capture.finished:
                 if self._capture.error:
                     raise self._capture.error
+                self._miss_up_to(self._source.end_index)
                 return "end of source"
         return "frame limit"
 
     def _take(self, item: Frame | MissedPicture) -> None:
-        if self._is_triggered and self._is_file:  # a file that could not be read leaves a gap
-            for index in range(self._next_index, item.index):
-                self._miss(MissedPicture(index, self._last_time_s, LOST, item.captured_ns))
+        self._miss_up_to(item.index)
         while self._changes and self._changes[0].frame <= item.index:
             self._adopt(self._changes.popleft(), item.index)
         self._next_index, self._last_time_s = item.index + 1, item.time_s
         self._process(item) if isinstance(item, Frame) else self._miss(item)
 
+    def _miss_up_to(self, end_index: int) -> None:
+        """A file that could not be read leaves a gap in the indices, and in triggered mode each needs its result."""
+        if self._is_triggered and not self._source.live:
+            for index in range(self._next_index, end_index):
+                self._miss(MissedPicture(index, self._last_time_s, LOST, perf_counter_ns()))
+
     def _miss(self, missed: MissedPicture) -> None:
-        self._publish(TriggerReport(self._pipeline.miss(missed), missed.captured_ns, missed.request))
+        name = self._source.picture_names.get(missed.index, "")
+        self._publish(TriggerReport(self._pipeline.miss(missed), missed.captured_ns, missed.request, source=name))
         if missed.cause != self._last_missed:  # triggers.csv has each of a run of them
             self.tell(Event("picture missed", f"Trigger {missed.index} is UNKNOWN: {missed.cause}."))
         self._last_missed = missed.cause
@@ -260,8 +265,8 @@ class Station:
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
         parts, self._last_missed = self._record(result.parts), ""
         if result.trigger:
-            image = None if {EMPTY, PART_COUNT}.isdisjoint(result.trigger.reasons) else frame.image
-            self._publish(TriggerReport(result.trigger, captured_ns, frame.request, parts, image))
+            name = self._source.picture_names.get(frame.index, "")
+            self._publish(TriggerReport.of(result.trigger, frame, captured_ns, parts, name))
         self.latency.add(latency_ms)
         self._trace_ms.append(latency_ms)
         self._result_ns.append(result_ns)
@@ -310,7 +315,7 @@ class Station:
             self._source_faults += 1
         elif event.kind == "recovered":
             self._blind_s += event.blind_s or 0.0
-        elif event.kind in DAMAGE and self._is_file:
+        elif event.kind in DAMAGE and not self._source.live:
             self.error = self.error or event.damage_error()
         self.tell(Event(event.kind, event.message, blind_s=event.blind_s))
 

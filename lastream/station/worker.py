@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Generic
@@ -29,6 +29,13 @@ class Delivery:
     error: str | None  # the last failure, if there was one
     failed: bool  # False for a video that only fell behind
     rescued: str = ""
+
+
+def require_saved(deliveries: Sequence[Delivery]) -> None:
+    """Raises OutputError if an output failed."""
+    if failed := [output for output in deliveries if output.failed]:
+        causes = "".join(f" {output.name}: {output.error}." for output in failed if output.error)
+        raise OutputError(f"Not everything was saved: {', '.join(output.name for output in failed)}.{causes}")
 
 
 class Worker(Generic[Item]):

@@ -99,15 +99,18 @@ def require_free_space(folder: Path, min_free_mb: float) -> None:
         raise OutputError(f"the disk has {int(free):,} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
 
 
-def save_png(folder: Path, stem: str, image: np.ndarray) -> Path:
-    """Save under the first free name of STEM.png, STEM-2.png and so on."""
+def claim_png(folder: Path, stem: str) -> Path:
+    """Make an empty file under the first free name of STEM.png, STEM-2.png and so on."""
     path, attempt = folder / f"{stem}.png", 1
     while path.exists():
         attempt += 1
         path = folder / f"{stem}-{attempt}.png"
-    with path.open("xb") as file:
-        file.write(cv2.imencode(".png", image)[1].data)
+    path.touch(exist_ok=False)
     return path
+
+
+def write_png(path: Path, image: np.ndarray) -> None:
+    path.write_bytes(cv2.imencode(".png", image)[1].data)
 
 
 def check_writable(path: Path, overwrite: bool, noun: str = "recipe") -> None:

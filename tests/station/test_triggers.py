@@ -93,6 +93,21 @@ def test_a_folder_is_recorded_replayed_and_an_unreadable_picture_keeps_its_place
     assert table(tmp_path / "again/triggers.csv") == table(tmp_path / "run/triggers.csv")
 
 
+@pytest.mark.parametrize("pace", [(), ("--realtime",)], ids=["flat out", "realtime"])
+def test_each_file_has_a_row_with_its_name_even_if_the_last_cannot_be_read(cli, tmp_path, pace):
+    folder = saved(tmp_path / "pictures", [nest(40)] * 4)
+    for name in ("0000.png", "0002.png", "0003.png"):
+        (folder / name).write_bytes(b"\x89PNG")
+    (tmp_path / "job.yaml").write_text(str(JOB))
+    status, out, _ = cli("run", folder, "--config", "job.yaml", "--record", "--out", "run", *pace)
+    rows = table(tmp_path / "run/triggers.csv")
+    assert (status, "Triggers 4: 1 PASS, 0 FAIL, 3 UNKNOWN" in out) == (1, True)
+    assert [row["source"] for row in rows] == [str(folder / f"000{n}.png") for n in range(4)]
+    assert [row["verdict"] for row in rows] == ["UNKNOWN", "PASS", "UNKNOWN", "UNKNOWN"]
+    assert cli("replay", "run", "--fast", "--out", "again").status == 0
+    assert table(tmp_path / "again/triggers.csv") == rows
+
+
 def test_pictures_of_an_input_queue_and_those_that_are_lost_are_unknown(tmp_path):
     camera, same = Camera(freeze_timeout_s=0.01), nest(40)
     with running(camera, JOB, tmp_path) as run:

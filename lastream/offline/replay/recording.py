@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -13,6 +13,7 @@ from lastream.offline.replay.comparison import late_start
 from lastream.outputs.run_folder import MANIFEST, PastRun, read_run
 from lastream.outputs.run_tables import TRIGGERS_FILE, read_recipe_changes
 from lastream.outputs.segments import RAW_FOLDER, read_segment, segments
+from lastream.outputs.table import SOURCE
 from lastream.outputs.table_reader import read_table, unguarded
 from lastream.sources import Source, SourceSettings, open_source
 from lastream.station.capture import Pace
@@ -38,7 +39,8 @@ class RecordedSource(Source):
         if not self._segments:
             raise SourceError(f"{folder} has no raw frames. Only a run made with --record can be replayed.")
         self._frames = self._read_all()
-        self._missed = deque(_missed_pictures(folder))
+        self._missed: deque[MissedPicture] = deque()
+        self._read_triggers(folder)
         self._pace = Pace(self.fps) if paced else None
         self._given_s = time.perf_counter()
 
@@ -57,6 +59,18 @@ class RecordedSource(Source):
 
     def close(self) -> None:
         self._frames.close()
+
+    def _read_triggers(self, run: Path) -> None:
+        """What the raw frames lack: the triggers that had no picture, and the names of the pictures' files."""
+        try:
+            for row in read_table(run, TRIGGERS_FILE, "frame") if (run / TRIGGERS_FILE).exists() else ():
+                index = int(row["frame"])
+                if not row["parts"]:
+                    self._missed.append(MissedPicture(index, float(row["time_s"]), unguarded(row["detail"])))
+                if SOURCE in row:
+                    self.picture_names[index] = unguarded(row[SOURCE])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{run / TRIGGERS_FILE} is not as lastream wrote it: a row cannot be read.") from error
 
     def _read_all(self) -> Generator[Frame, None, None]:
         last_index = -1
@@ -82,15 +96,6 @@ def open_source_or_run(spec: str, config: Config) -> Source:
     if is_run(spec):
         return RecordedSource(Path(spec), read_run(Path(spec))[0], paced=False)
     return open_source(spec, config.source, config.simulator)
-
-
-def _missed_pictures(run: Path) -> Iterator[MissedPicture]:
-    try:
-        for row in read_table(run, TRIGGERS_FILE, "frame") if (run / TRIGGERS_FILE).exists() else ():
-            if not row["parts"]:
-                yield MissedPicture(int(row["frame"]), float(row["time_s"]), unguarded(row["detail"]))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{run / TRIGGERS_FILE} is not as lastream wrote it: a row cannot be read.") from error
 
 
 def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:

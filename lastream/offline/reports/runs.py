@@ -14,7 +14,7 @@ import pandas as pd
 from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError
 
 from lastream.inspection.recipe import Recipe
-from lastream.outputs.run_folder import MANIFEST, read_manifest
+from lastream.outputs.run_folder import MANIFEST, STILLS, read_manifest
 from lastream.outputs.table_reader import table_files, unguarded
 from lastream.values.errors import InputError
 from lastream.values.verdict import Verdict
@@ -24,7 +24,7 @@ MAX_LINE_BYTES = 100_000
 REMEDY = "Use the file that lastream wrote, or save it as CSV in UTF-8 with commas between cells and decimal points."
 
 DEPTH = 3  # of folders under a given one
-REPLAY, STILLS = "replay of ", "still images"  # as `source` in run.json
+REPLAY = "replay of "  # as `source` in run.json
 
 TEXTS = ("source", "crossed", "verdict", "reasons", "detail", "crop", "class", "defect")
 LONGEST_RUN_S = 1e9

@@ -1,0 +1,82 @@
+"""The one writer of run folders: it makes the folder and its run.json, and chooses the outputs that fill it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lastream.config.job import Job
+from lastream.outputs import run_folder
+from lastream.outputs.clock import ClockWatch
+from lastream.outputs.crops import Crops
+from lastream.outputs.output import Output
+from lastream.outputs.quota import Quota, QuotaKeeper
+from lastream.outputs.quota_ledger import NO_QUOTA
+from lastream.outputs.recording import OverlayVideo, RawFrames
+from lastream.outputs.run_folder import MANIFEST, DiskSync
+from lastream.outputs.run_tables import (
+    CirclesTable,
+    EventsTable,
+    FramesTable,
+    PartRows,
+    PartsTable,
+    RecipesTable,
+    TriggersTable,
+)
+from lastream.outputs.stills import StillCirclesTable, StillOverlays
+from lastream.sources import Source
+
+
+class RunWriter:
+    """Its lists of outputs are in closing order. All of its methods raise OutputError."""
+
+    def __init__(self, job: Job, out: Path | None, label: str, manifest: dict[str, Any]) -> None:
+        self.folder = run_folder.create(out, label)
+        self._job = job
+        self._manifest = manifest
+        run_folder.write_manifest(self.folder, manifest)
+
+    def outputs_for_stream(
+        self, source: Source, rows: PartRows, record: bool, quota: Quota | None, others: Sequence[Output[Any]]
+    ) -> list[Output[Any]]:
+        """With `others` after the tables whose rows they wait for. events.csv comes late, to log the failures."""
+        folder, job, storage = self.folder, self._job, quota or NO_QUOTA
+        judges = job.judges or job.is_triggered or bool(job.number)  # or a later job may
+        with self.writing():
+            tables = [PartsTable(folder, rows), *self._triggers_table(with_source=bool(source.picture_names))]
+            records = [MANIFEST, *(table.name for table in tables), *[RecipesTable.name] * judges]
+            if quota:
+                quota.begin(folder, self._manifest["run_id"], records)
+            outputs = [*tables, *others, ClockWatch(folder, self._manifest), CirclesTable(folder, storage)]
+            if judges or job.config.identify.keep_pictures:
+                outputs.append(Crops(folder, storage))
+            if judges:
+                outputs.append(RecipesTable(folder))
+            if record and job.config.record.raw:
+                outputs.append(RawFrames(folder, job.config.record, storage))
+            if record and job.config.record.overlay:
+                outputs.append(OverlayVideo(folder, job.config.record, source.fps, source.name, storage))
+            outputs += [FramesTable(folder, storage), DiskSync(folder, records), EventsTable(folder, storage)]
+        return [*outputs, QuotaKeeper(quota)] if quota else outputs
+
+    def outputs_for_stills(self) -> list[Output[Any]]:
+        """Separate pictures have no timings and no events."""
+        folder, rows = self.folder, PartRows(self._job.columns)
+        with self.writing():
+            tables = [PartsTable(folder, rows, with_source=True), *self._triggers_table(with_source=True)]
+            records = [MANIFEST, *(table.name for table in tables)]
+            return [*tables, StillCirclesTable(folder), Crops(folder), StillOverlays(folder), DiskSync(folder, records)]
+
+    def add_totals(self, totals: dict[str, Any]) -> None:
+        run_folder.add_totals(self.folder, self._manifest, totals)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turns an OSError into a message that names the folder."""
+        try:
+            yield
+        except OSError as error:
+            raise run_folder.unwritable(self.folder, error) from error
+
+    def _triggers_table(self, with_source: bool) -> list[Output[Any]]:
+        return [TriggersTable(self.folder, with_source)] if self._job.is_triggered else []
