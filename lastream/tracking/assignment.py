@@ -1,15 +1,10 @@
 """Pairs tracks with detections. Each track makes offers within its gates, and the pairs of most worth in all win."""
 
-from collections.abc import Callable
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
-from pathlib import Path
-
 import numpy as np
 
 from lastream.detection.detections import centring_px, first_from, length
 from lastream.kernels.jit import Record, inline, step
+from lastream.tracking.linear_assignment import cheapest_pairs
 from lastream.tracking.track import (
     CONFIRMED,
     ECHO,
@@ -191,22 +186,7 @@ def settle_disputes(tracks: np.ndarray, notes: np.ndarray, offers: np.ndarray) -
     numbers, number_of = np.unique(offers["number"], return_inverse=True)
     worth, which = np.zeros((len(rows), len(numbers))), np.full((len(rows), len(numbers)), NONE)
     worth[row_of, number_of], which[row_of, number_of] = offers["worth"], np.arange(len(offers))
-    chosen = which[solver()(-worth)]
+    chosen = which[cheapest_pairs(-worth)]
     won = offers[chosen[chosen != NONE]]
     notes["owner"][won["number"]] = won["row"]
     tracks["detection"][won["row"]] = np.where(won["is_echo"], ECHO, won["number"])
-
-
-@cache
-def solver() -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
-    """SciPy's linear_sum_assignment. Its own module loads in a millisecond, and all of scipy.optimize in hundreds."""
-    scipy = find_spec("scipy")
-    folders = [str(Path(folder, "optimize")) for folder in (scipy and scipy.submodule_search_locations) or ()]
-    spec = PathFinder.find_spec("scipy.optimize._lsap", folders)
-    if spec and spec.loader:
-        module = module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module.linear_sum_assignment
-    from scipy.optimize import linear_sum_assignment
-
-    return linear_sum_assignment

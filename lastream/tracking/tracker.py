@@ -10,10 +10,11 @@ import numpy as np
 
 from lastream.detection.detections import PREDICTION, group_circles
 from lastream.detection.rim import RIM
-from lastream.kernels.jit import fixed_kernel
-from lastream.tracking.assignment import assign, settle_disputes, solver
+from lastream.kernels.jit import kernel
+from lastream.tracking.assignment import assign, settle_disputes
 from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.lifecycle import correct, predict
+from lastream.tracking.linear_assignment import cheapest_pairs
 from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
 from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
 from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK, grown
@@ -159,7 +160,7 @@ class Tracker:
         self._reals, self._whole = np.zeros((2, 2 * rows + SAMPLE)), np.zeros((2, rows + 3 * SAMPLE), np.int64)
 
 
-@fixed_kernel
+@kernel
 def _advance(
     scenes: np.ndarray,
     tracks: np.ndarray,
@@ -197,4 +198,4 @@ def exercise_tracker() -> None:
     sightings.read(np.zeros(0, RIM))
     hints.keep(np.zeros(0, RIM), sightings.numbers, tracker.update(sightings.rows))
     group_circles([])
-    solver()
+    cheapest_pairs(np.zeros((1, 1)))
