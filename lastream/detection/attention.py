@@ -18,7 +18,7 @@ from lastream.detection.rim import RIM
 from lastream.imaging.edges import TILE
 from lastream.imaging.planes import read_only
 from lastream.imaging.pyramid import Pyramid
-from lastream.kernels.jit import Record, fixed_kernel, inline, int64, kernel, step
+from lastream.kernels.jit import Record, inline, int64, kernel, step
 
 NO_LEVEL = -1  # where a circle that earns no reward was found
 
@@ -136,7 +136,7 @@ def _load_kernels() -> None:
     _reward(tiles, 0.0, 0.0, 0.0, 0, 0.0)
 
 
-@fixed_kernel
+@kernel
 def _choose(
     planes: np.ndarray,
     level: int,
@@ -280,7 +280,7 @@ def _longest_wait(tile: Record) -> int:
     return min(tile.patience * (1 + int(tile.clutter / _PLAIN_CLUTTER)), longest, int(1 / earned) + 1)
 
 
-@fixed_kernel
+@kernel
 def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None:
     is_cold = frame == 0
     for tile in tiles:

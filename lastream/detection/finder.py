@@ -28,7 +28,7 @@ from lastream.imaging.edges import (
 )
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of, to_level
-from lastream.kernels.jit import Record, fixed_kernel, inline
+from lastream.kernels.jit import Record, inline, kernel
 
 NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
@@ -167,7 +167,7 @@ class Finder:
         )
 
 
-@fixed_kernel
+@kernel
 def _begin_with_hints(hints: np.ndarray, accepted: AcceptedRims, actions: np.ndarray) -> int:
     """Start a frame: forget the last one's circles, and make an action of each hint."""
     clear(accepted)
@@ -202,7 +202,7 @@ class _Scanner:
         )
 
 
-@fixed_kernel
+@kernel
 def _propose(
     pyramid: Pyramid,
     scans: np.ndarray,

@@ -13,7 +13,7 @@ from lastream.detection.suppression import AcceptedRims, add_rim, rim_width
 from lastream.detection.verification import BEST, REVIEW_FRAMES, TRIAL, verify
 from lastream.imaging.edges import mask_ring
 from lastream.imaging.pyramid import Pyramid, from_level, level_of, to_level
-from lastream.kernels.jit import Record, fixed_kernel, inline, int64, step
+from lastream.kernels.jit import Record, inline, int64, kernel, step
 
 _RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
@@ -51,7 +51,7 @@ class Workspace(NamedTuple):
     undersized: np.ndarray  # x, y and radius of circles that were too small
 
 
-@fixed_kernel
+@kernel
 def search(pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, workspace: Workspace) -> None:
     """Run the automaton on the first `count` actions until each has won, been masked or been retired.
 

@@ -50,6 +50,7 @@ _DX, _DY = (np.round(part(_AHEAD)).astype(np.int8) for part in (np.cos, np.sin))
 # A point of a chain. (nx, ny) is its unit normal, and `used` is for the chain's reader to set.
 _POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("used", np.bool_)], align=True)
 _SPAN = np.dtype([(name, np.int64) for name in ("level", "first", "end")])
+_TILE = np.dtype([("drawn", np.bool_)])  # all that Canny reads of the attention's tiles
 _Rows = tuple[Vector, Vector, Vector, Vector]  # of the two rows above: the differences across, then the sums
 
 
@@ -58,9 +59,7 @@ def edge_map(image: np.ndarray) -> np.ndarray:
     planes = PlaneMaker()(image)
     _, height, width = planes.shape
     edges = make_edge_map(height, width)
-    _link_all(
-        PyramidMaker(planes.shape, 1)(planes), edges, np.ones(edges.blocks.size, [("drawn", np.bool_)]), chain_points()
-    )
+    _link_all(PyramidMaker(planes.shape, 1)(planes), edges, np.ones(edges.blocks.size, _TILE), chain_points())
     return (edges.marks[:, :width] // _LINKED == 1) * np.uint8(255)
 
 

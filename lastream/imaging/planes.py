@@ -89,7 +89,7 @@ def bgr_planes(planes: np.ndarray) -> np.ndarray:
 def read_only(array: np.ndarray) -> np.ndarray:
     """Numba compiles again for a read-only array, so kernels get every image as one."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

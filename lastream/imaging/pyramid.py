@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.imaging.planes import AHEAD, RUN, read_only, sample_stride
-from lastream.kernels.jit import fixed_kernel, inline, int16, int32, step, uint8, uint16
+from lastream.kernels.jit import inline, int16, int32, kernel, step, uint8, uint16
 from lastream.kernels.simd import LANES, Vector, convert, gather, lane, load, prefetch, ramp, store, view, where
 
 LEVELS = 7
@@ -125,7 +125,7 @@ def strongest_gradients(image: Level, x: Vector, y: Vector) -> Gradients:
     return best
 
 
-@fixed_kernel
+@kernel
 def _build(pyramid: Pyramid, coarse: np.ndarray, first: int, pitch: int, histogram: np.ndarray) -> None:
     """Fill the coarser levels, and measure the noise of every `pitch`th level from the `first`."""
     start = 0

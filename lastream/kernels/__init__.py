@@ -1,1 +1,1 @@
-"""Compiling with Numba: the decorators, their cache, explicit vectors, and loading it all at a start."""
+"""Compiling with Numba: the decorators, their checks and cache, explicit vectors, and copying the kernels' state."""

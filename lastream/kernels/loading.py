@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pkgutil import resolve_name
 
-from lastream.kernels import jit
+from lastream.kernels import cache, jit
+from lastream.kernels.cache_key import installation_key
 
 # Each group compiles on its own, by the functions that run its kernels once. The slowest come first.
 _GROUPS = {
@@ -38,14 +39,13 @@ def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
 
     That keeps the compiler's memory out of the run. Of several that start at once, one compiles and the rest wait.
     """
-    folder = jit.cache_folder()
-    if folder is None:
+    if cache.root() is None:
         warm_up(groups, lambda: tell("Compiling, as at every start: the user's cache folder cannot be written."))
     elif not _loads_from_cache(groups):
         from filelock import FileLock  # here, to keep it out of an ordinary start
 
         tell("First start: compiling, which takes about half a minute. Later starts are quick.")
-        with FileLock(folder / "compiling.lock"):
+        with FileLock(_lock_file("compiling")):
             if _loads_from_cache(groups):
                 return
             with ThreadPoolExecutor() as pool:
@@ -74,9 +74,14 @@ def compile_unclaimed(groups: Sequence[str]) -> None:
     with ExitStack() as claims:
         for group in groups:
             with suppress(Timeout):
-                claims.enter_context(FileLock(f"{jit.cache_folder()}/{group}.lock", blocking=False))
+                claims.enter_context(FileLock(_lock_file(group), blocking=False))
                 warm_up([group])
     os._exit(0)
+
+
+def _lock_file(name: str) -> str:
+    """Installations that share the cache compile different kernels, so they do not wait for each other."""
+    return f"{cache.root()}/locks-{installation_key()}/{name}.lock"
 
 
 def _loads_from_cache(groups: Sequence[str]) -> bool:

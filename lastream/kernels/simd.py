@@ -4,7 +4,8 @@ LLVM does not vectorise sums of floats, or loops that fetch from scattered place
 maps the vectors here onto whatever registers the processor has, so results are the same on every processor.
 
 An operator's other side may be a number, which takes the vector's type. Whole numbers wrap round. Lane counts must be
-constants. Arrays are indexed as if they were flat, and need room for a whole vector.
+constants. Arrays are indexed as if they were flat, and need room for a whole vector. A view that Numba does not know to
+be contiguous is refused when the kernel compiles.
 """
 
 import math
@@ -20,7 +21,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numpy.typing import DTypeLike
 
 LANES = 16  # of 32 bits, which fill the widest registers
-_LINE_BYTES = 64
+LINE_BYTES = 64  # of a cache line
 Vector = Any
 _Type = Any  # one of Numba's
 _Value = Any  # one of LLVM's
@@ -30,8 +31,8 @@ _INDEX = ir.IntType(32)
 def scratch(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that begin at a cache line. A vector that straddles two takes twice as long to store."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _LINE_BYTES, np.uint8)
-    return memory[-memory.ctypes.data % _LINE_BYTES :][:size].view(dtype).reshape(shape)
+    memory = np.zeros(size + LINE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % LINE_BYTES :][:size].view(dtype).reshape(shape)
 
 
 class VectorType(types.Type):
@@ -75,6 +76,8 @@ class _Code:
     def pointers(self, indices: Iterable[_Value], kind: _Type, wanted: _Type) -> list[_Value]:
         """To values of the wanted type in argument 0, which is an array."""
         context, builder = self.context, self.builder
+        if self.kinds[0].layout != "C":
+            raise TypeError(f"vectors need an array whose rows follow each other with no gaps, not {self.kinds[0]}")
         array = context.make_array(self.kinds[0])(context, builder, self.values[0])
         wide = [context.cast(builder, index, kind, types.intp) for index in indices]
         if context.enable_boundscheck:

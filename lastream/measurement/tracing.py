@@ -10,7 +10,7 @@ from lastream.detection.detections import first_from, length
 from lastream.imaging.ranks import quantile
 from lastream.imaging.rays import FILTER_VARIANCE
 from lastream.imaging.sampling import directions
-from lastream.kernels.jit import Record, fixed_kernel, float32, inline
+from lastream.kernels.jit import Record, float32, inline, kernel
 from lastream.kernels.simd import lane, ramp, total, where
 from lastream.measurement.casting import BESIDE, FIRST_RAYS, NO_MATERIAL, Fan, Rays, rays_of
 from lastream.measurement.marks import lost_on_marks
@@ -119,7 +119,7 @@ class _Given(NamedTuple):
     waves: np.ndarray
 
 
-@fixed_kernel
+@kernel
 def _classify(
     given: _Given, block: np.ndarray, neighbours: np.ndarray, work: np.ndarray, points: np.ndarray, found: np.ndarray
 ) -> tuple[int, float, bool, float, float, tuple[float, float]]:

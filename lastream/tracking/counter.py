@@ -55,6 +55,9 @@ class FrameCount(NamedTuple):
     machinery: list[np.ndarray]  # outlines that have just proved not to ride the belt
 
 
+_as_part_in_view = partial(tuple.__new__, PartInView)  # quicker than its constructor, which is Python
+
+
 class PartCounter:
     """Counts the parts in one stream of images of one size. Raises ConfigError if the settings do not fit it.
 
@@ -207,6 +210,8 @@ class PartCounter:
             self._line, self._line_ends = line, line.ends(tracker.view) if line else None
             self._counting["point"], self._counting["normal"] = line or (0, 0)
         due, shown = review(tracker.scenes, tracker.tracks, self._counting, self._due, self._shown, is_last)
+        if not due:
+            return [], self._shown[:shown]
         rows = sorted(self._due[:due].tolist(), key=lambda row: tracker.tracks[row]["key"])  # as they came into view
         return [self._record(row) for row in rows], self._shown[:shown]
 
@@ -248,7 +253,7 @@ class PartCounter:
                 own = sorted([*own, *markings[row]], key=lambda rim: -rim.radius)
             if own and own[0].oval:
                 radius = max(radius, own[0].half_axes[0])
-            in_view.append(PartInView._make((part_id, x, y, radius, counted, own, number >= 0, outline)))
+            in_view.append(_as_part_in_view((part_id, x, y, radius, counted, own, number >= 0, outline)))
         return in_view
 
 

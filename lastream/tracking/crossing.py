@@ -3,7 +3,7 @@
 import numpy as np
 
 from lastream.detection.detections import RIMS_KEPT, length
-from lastream.kernels.jit import Record, fixed_kernel, inline, step
+from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.tracking.diameters import CUT, VIEWS_KEPT, WHOLE
 from lastream.tracking.track import (
     CONFIRMED,
@@ -46,7 +46,7 @@ SHOWN = np.dtype(
 )
 
 
-@fixed_kernel
+@kernel
 def keep_views(scenes: np.ndarray, tracks: np.ndarray, detections: np.ndarray, views: np.ndarray) -> None:
     for i in range(scenes[0].rows):
         track = tracks[i]
@@ -57,7 +57,7 @@ def keep_views(scenes: np.ndarray, tracks: np.ndarray, detections: np.ndarray, v
                 views[i, kind, slot % VIEWS_KEPT, k, 1] = detections[track.detection].rim_scores[k]
 
 
-@fixed_kernel
+@kernel
 def review(
     scenes: np.ndarray, tracks: np.ndarray, countings: np.ndarray, due: np.ndarray, shown: np.ndarray, is_last: bool
 ) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lastream.detection.detections import DETECTION, Detections, group
 from lastream.detection.rim import CIRCLE, RIM, export
-from lastream.kernels.jit import fixed_kernel
+from lastream.kernels.jit import kernel
 from lastream.tracking.track import NONE, grown
 from lastream.values.geometry import Circle
 
@@ -63,7 +63,7 @@ class Hints:
         self._count = _keep(self._rims, self._anchors, self._count, found, numbers, rows)
 
 
-@fixed_kernel
+@kernel
 def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
     own, order = circles[0, : rims.size], indices[1]
     export(rims, own)
@@ -82,7 +82,7 @@ def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.n
     return count
 
 
-@fixed_kernel
+@kernel
 def _place(rims: np.ndarray, anchors: np.ndarray, count: int, predictions: np.ndarray, belt_step: complex) -> int:
     kept = 0
     for i in range(count):
@@ -106,7 +106,7 @@ def _place(rims: np.ndarray, anchors: np.ndarray, count: int, predictions: np.nd
     return kept
 
 
-@fixed_kernel
+@kernel
 def _keep(
     rims: np.ndarray, anchors: np.ndarray, count: int, found: np.ndarray, numbers: np.ndarray, rows: np.ndarray
 ) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lastream.detection.detections import length, lies_within
-from lastream.kernels.jit import Record, fixed_kernel, inline, step
+from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.tracking.assignment import free_variance, ridden_to, rolled_to
 from lastream.tracking.field import SCATTER, add_to_heading, flow_at, follow_pace, loosen, observe
 from lastream.tracking.motion import LONGEST_REPEAT, SAMPLE, is_repeating
@@ -35,7 +35,7 @@ SOUND_SCORE = 0.8  # a rim as whole as this is seldom a speck
 SUSPICION_MEMORY = 2000  # frames
 
 
-@fixed_kernel
+@kernel
 def predict(
     scenes: np.ndarray, tracks: np.ndarray, out: np.ndarray, frame: int, gap: int, looks_repeated: bool
 ) -> tuple[int, int]:

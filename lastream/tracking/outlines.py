@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.detection.detections import DETECTION, Detection, Detections, as_row, length, outlined
-from lastream.kernels.jit import Record, fixed_kernel, inline
+from lastream.kernels.jit import Record, inline, kernel
 from lastream.tracking.track import FREE, NONE, STANDING, TENTATIVE, UNUSED, alike, is_machinery, slack_px, still_px
 from lastream.tracking.tracker import Tracker
 from lastream.values.geometry import circle_points
@@ -152,7 +152,7 @@ class Outlines:
             owners[number] = row
 
 
-@fixed_kernel
+@kernel
 def _pair_near(
     scenes: np.ndarray, tracks: np.ndarray, fits: np.ndarray, found: np.ndarray, expected: np.ndarray, pairs: np.ndarray
 ) -> int:
@@ -197,7 +197,7 @@ def _is_plain_pair(track: Record, place: complex, seen: Record, largest: float) 
     return stands and alike(seen.radius, track.radius)
 
 
-@fixed_kernel
+@kernel
 def _list_shaped(scenes: np.ndarray, tracks: np.ndarray, listed: np.ndarray) -> int:
     """For each track that is not round: its key, its detection, and whether it ends here as machinery."""
     count = 0

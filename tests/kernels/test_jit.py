@@ -42,12 +42,3 @@ def test_only_the_first_start_compiles_and_a_damaged_cache_is_replaced(start, tm
 def test_it_starts_where_no_cache_can_be_written(start, tmp_path):
     (tmp_path / "cache").write_text("a file where the folder should be")
     assert [start(), start()] == [["compiling", "42"]] * 2
-
-
-def test_a_fixed_kernel_refuses_other_types_when_bounds_are_checked(tmp_path):
-    program = tmp_path / "fixed.py"
-    program.write_text(SCRIPT.replace("jit.kernel", "jit.fixed_kernel") + "double(0.5)\n")
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "XDG_CACHE_HOME": str(tmp_path)}
-    done = subprocess.run([sys.executable, program], env=environment, capture_output=True, text=True, check=False)
-    assert done.stdout.split() == ["compiling", "42"]
-    assert "double is fixed to (int64,), but got (float64,)" in done.stderr

@@ -11,7 +11,7 @@ from lastream.detection.ovals.fit import fit_ellipse
 from lastream.detection.ovals.part_model import fits_model
 from lastream.imaging.edges import Chains
 from lastream.imaging.pyramid import Pyramid
-from lastream.kernels.jit import Record, fixed_kernel, inline, int32, step
+from lastream.kernels.jit import Record, inline, int32, kernel, step
 from lastream.kernels.simd import LANES, bits, count_bits, pick, ramp, where
 
 CELL_PX = 4  # of the map of crisp circles
@@ -63,7 +63,7 @@ class OvalWorkspace(NamedTuple):
     probe: np.ndarray
 
 
-@fixed_kernel
+@kernel
 def search(
     pyramid: Pyramid,
     chains: Chains,

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.imaging.sampling import quick_median
-from lastream.kernels.jit import fixed_kernel, inline
+from lastream.kernels.jit import inline, kernel
 from lastream.scene.segmentation.background import spans
 from lastream.scene.segmentation.grid import peak_in, range_round, square
 from lastream.scene.segmentation.rims import Difference, OuterRims, may_be_light
@@ -87,7 +87,7 @@ class Foreground(NamedTuple):
     shading: Shading
 
 
-@fixed_kernel
+@kernel
 def _describe(
     border: np.ndarray, planes: np.ndarray, difference: Difference, threshold: float
 ) -> tuple[tuple[int, int, int, int], float, int, bool, bool, bool, bool, bool]:

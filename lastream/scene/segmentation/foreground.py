@@ -4,7 +4,7 @@ import numpy as np
 
 from lastream.detection.detections import length
 from lastream.imaging.planes import RUN, load_run
-from lastream.kernels.jit import fixed_kernel, inline, int16, uint8, uint64
+from lastream.kernels.jit import inline, int16, kernel, uint8, uint64
 from lastream.kernels.simd import bits, first_bit, ramp
 from lastream.scene.segmentation.grid import area_of, columns_of, fill_area, range_round, rows_of
 from lastream.scene.segmentation.rims import Difference, Levels
@@ -12,7 +12,7 @@ from lastream.scene.segmentation.rims import Difference, Levels
 SHADOW_RADII = 1.6
 
 
-@fixed_kernel
+@kernel
 def clear_foreground(
     mask: np.ndarray, planes: Difference, levels: Levels, circles: np.ndarray, kinds: np.ndarray, margin: float
 ) -> bool:

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from lastream.kernels.jit import fixed_kernel, kernel
+from lastream.kernels.jit import kernel
 from lastream.kernels.simd import bits, count_bits, greatest, where
 from lastream.scene.segmentation.blobs import Blob
 from lastream.scene.segmentation.grid import RING_CELLS, Grid, ring_of
@@ -51,7 +51,7 @@ def _share_needed(rim: Circle, has_size: bool, blob: Blob, grid: Grid) -> float:
     return 0.0 if is_lesser or is_remainder else SURROUNDED
 
 
-@fixed_kernel
+@kernel
 def _claim(
     labels: np.ndarray, rows: np.ndarray, cells: np.ndarray, reaches: np.ndarray, kinds: np.ndarray, claims: np.ndarray
 ) -> int:

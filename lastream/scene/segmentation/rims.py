@@ -11,7 +11,7 @@ import numpy as np
 
 from lastream.detection.detections import Detections, length
 from lastream.imaging.ranks import ranked
-from lastream.kernels.jit import Record, fixed_kernel, inline, int64, kernel, step, uint64
+from lastream.kernels.jit import Record, inline, int64, kernel, step, uint64
 from lastream.kernels.simd import Vector, bits, count_bits, full, ramp, where
 from lastream.scene.segmentation.grid import RING_CELLS, RING_STEP, Grid, peak_in, ring_of
 from lastream.values.geometry import Circle
@@ -114,7 +114,7 @@ def _reaches(inside: Vector, level: float, share: float) -> bool:
     return count_bits(bits(inside > level)) >= share * RING_CELLS
 
 
-@fixed_kernel
+@kernel
 def _decide(
     rows: np.ndarray,
     cell_px: int,

@@ -1,0 +1,86 @@
+"""Gets the machine code of one function for one set of argument types, from the cache or from Numba."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from lastream.kernels import cache, shortcuts
+from lastream.kernels.arguments import type_of
+from lastream.kernels.cache_key import cache_key
+
+_listeners: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("listeners", default=())
+_setting_cache_dir = threading.Lock()
+
+
+@contextmanager
+def notifying(on_compile: Callable[[], None] | None) -> Iterator[None]:
+    """Within this block, call `on_compile` before the first compilation on this thread."""
+    pending = [on_compile] if on_compile else []
+
+    def notify() -> None:
+        while pending:
+            pending.pop()()
+
+    token = _listeners.set((*_listeners.get(), notify))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+def first_call(
+    function: Callable[..., Any], options: dict[str, Any], arguments: tuple[object, ...]
+) -> tuple[Callable[..., Any], object]:
+    """Load or compile the function by calling it. Gives what to call from now on, and this call's result.
+
+    The caller must see to it that later arguments have the same types.
+    """
+    options = options | shortcuts.kernel_options()
+    entry = cache.entry(f"{function.__module__}.{function.__name__}", cache_key(function, options, type_of(arguments)))
+    dispatcher = _caching_dispatcher(function, options, entry.folder) if entry else None
+    if entry is None or dispatcher is None:
+        _notify()
+        dispatcher = numba.njit(**options)(function)
+        result = dispatcher(*arguments)
+    elif entry.is_intact():
+        entry.note_use()
+        shortcuts.load_without_the_compiler(dispatcher)
+        result = _call(dispatcher, arguments)
+    else:
+        _notify()
+        entry.clear()
+        cache.remove_unused()
+        result = _call(dispatcher, arguments)
+        entry.seal()
+    return shortcuts.entry_point(dispatcher), result
+
+
+def _call(dispatcher: Callable[..., Any], arguments: tuple[object, ...]) -> object:
+    try:
+        return dispatcher(*arguments)
+    except OSError:  # the disk is full, say; Numba has kept the code that it could not save
+        return dispatcher(*arguments)
+
+
+def _notify() -> None:
+    for listener in _listeners.get():
+        listener()
+
+
+def _caching_dispatcher(function: Callable[..., Any], options: dict[str, Any], folder: Path) -> Any:  # noqa: ANN401
+    """None unless Numba confirms that it uses this folder. In any other it could find stale or damaged code."""
+    with _setting_cache_dir, suppress(AttributeError, RuntimeError, TypeError):
+        users_folder = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder)  # read once, as the function is decorated
+        try:
+            dispatcher = numba.njit(cache=True, **options)(function)
+        finally:
+            numba.config.CACHE_DIR = users_folder
+        if Path(dispatcher.stats.cache_path).is_relative_to(folder):
+            return dispatcher
+    return None

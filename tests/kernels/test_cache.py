@@ -1,0 +1,149 @@
+"""What makes a kernel compile again, and what is removed from the cache."""
+
+import importlib
+import os
+import sys
+import time
+
+import numba
+import numpy as np
+import pytest
+
+from lastream.kernels import cache, cache_key, jit
+from lastream.kernels.arguments import type_of
+
+SOURCES = {
+    "sizes": """
+import numpy as np
+from typing import NamedTuple
+BASE = 2
+GAIN = 5 * BASE
+OFFSET = 1
+UNUSED = 0
+TABLE = np.array([100, 200])
+class Pair(NamedTuple):
+    first: int
+    second: int
+""",
+    "steps": """
+import sizes
+from sizes import GAIN, TABLE, Pair
+from lastream.kernels.jit import step
+@step
+def inner(x):
+    return GAIN * x + sizes.OFFSET + TABLE[0]
+@step
+def outer(x):
+    return Pair(inner(x), 0).first
+@step
+def other(x):
+    return x - 7
+""",
+    "program": """
+from steps import outer
+from lastream.kernels.jit import kernel
+@kernel
+def answer(x):
+    return outer(x)
+""",
+}
+USED = {
+    "a constant behind a constant": ("BASE = 2", "BASE = 3"),
+    "a module's attribute": ("OFFSET = 1", "OFFSET = 4"),
+    "an array": ("[100,", "[101,"),
+    "a step of a step": ("GAIN * x", "GAIN + x"),
+    "the order of fields": ("first: int\n    second", "second: int\n    first"),
+}
+UNUSED = {
+    "another constant": ("UNUSED = 0", "UNUSED = 1"),
+    "another step": ("x - 7", "x - 8"),
+    "a comment": ("import sizes\n", "import sizes  # a comment\n\n"),
+}
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch, own_cache):
+    """Imports the program afresh, with one text replaced by another, and gives its kernel."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def load(old="", new=""):
+        assert any(old in source for source in SOURCES.values())
+        for name, source in SOURCES.items():
+            if old in source or not (tmp_path / f"{name}.py").exists():
+                (tmp_path / f"{name}.py").write_text(source.replace(old, new))
+        importlib.invalidate_caches()
+        forget()
+        return importlib.import_module("program").answer
+
+    def forget():
+        for name in SOURCES:
+            sys.modules.pop(name, None)
+
+    yield load
+    forget()
+
+
+def key_of(kernel, argument=1):
+    return cache_key.cache_key(kernel.__wrapped__, {}, type_of((argument,)))
+
+
+def answer_and_compilations(kernel):
+    answers, compilations = [], []
+    jit.load(lambda: answers.append(kernel(1)), lambda: compilations.append(1))
+    return answers[0], len(compilations)
+
+
+def test_a_constant_in_another_file_is_compiled_in_again(load):
+    assert answer_and_compilations(load()) == (111, 1)
+    assert answer_and_compilations(load(*UNUSED["another step"])) == (111, 0)
+    assert answer_and_compilations(load("BASE = 2", "BASE = 3")) == (116, 1)
+
+
+@pytest.mark.parametrize("change", USED.values(), ids=USED)
+def test_the_key_changes_with_what_a_kernel_uses(load, change):
+    assert key_of(load()) != key_of(load(*change))
+
+
+@pytest.mark.parametrize("change", UNUSED.values(), ids=UNUSED)
+def test_the_key_stays_when_anything_else_changes(load, change):
+    assert key_of(load()) == key_of(load(*change))
+
+
+def test_the_key_changes_with_the_fields_of_an_argument(load):
+    kernel = load()
+    records = [np.zeros(1, [(name, np.int64) for name in names]) for names in ("ab", "ba")]
+    assert key_of(kernel, records[0]) != key_of(kernel, records[1])
+
+
+@pytest.mark.parametrize(("setting", "value"), [("CPU_NAME", "core2"), ("CPU_FEATURES", "-avx"), ("BOUNDSCHECK", 2)])
+def test_the_key_changes_with_numbas_settings(setting, value, monkeypatch):
+    before = cache_key.installation_key.__wrapped__()
+    monkeypatch.setattr(numba.config, setting, value)
+    assert cache_key.installation_key.__wrapped__() != before
+
+
+def test_only_folders_that_were_long_unused_are_removed(own_cache):
+    def folder(path, days_ago):
+        (path / "inner").mkdir(parents=True)
+        (path / "inner" / "code").write_text("machine code")
+        for each in (path / "inner" / "code", path):
+            os.utime(each, (time.time() - days_ago * 24 * 3600,) * 2)
+        return path
+
+    old, recent = cache.UNUSED_DAYS + 1, cache.UNUSED_DAYS - 1
+    removed = [folder(own_cache / "old", old), folder(own_cache.parent / "kernels-0123", old)]
+    kept = [folder(own_cache / "recent", recent), folder(own_cache / "used", old), folder(own_cache.parent / "x", old)]
+    cache.Entry(own_cache / "used").note_use()
+    cache.remove_unused.__wrapped__()
+    assert [path for path in removed + kept if path.exists()] == kept
+
+
+def test_a_kernel_runs_when_its_code_cannot_be_saved(load, monkeypatch):
+    kernel = load()
+
+    def disk_is_full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "replace", disk_is_full)
+    assert [kernel(1), kernel(2)] == [111, 121]
