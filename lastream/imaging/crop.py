@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 import cv2
 import numpy as np
 
+from lastream.values.frame import in_native_order
+
 _TILE_PX = 384  # in shrunk pixels, without the overlap
 
 Box = tuple[slice, slice]  # rows and columns; neither starts below 0
@@ -26,8 +28,8 @@ class Crop(NamedTuple):
 
     @classmethod
     def of(cls, image: np.ndarray, box: Box = np.s_[0:, 0:]) -> "Crop":
-        """The pixels are not copied."""
-        return cls(image[box], complex(box[1].start, box[0].start))
+        """The pixels are not copied, unless their bytes are swapped."""
+        return cls(in_native_order(image[box]), complex(box[1].start, box[0].start))
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Crop":
         return Crop(convert(self.pixels), self.origin, self.shrink)

@@ -52,11 +52,18 @@ class Frame:
     def __post_init__(self) -> None:
         if getattr(self.image, "itemsize", None) == 1:
             object.__setattr__(self, "white_level", 255)
+        elif isinstance(self.image, np.ndarray):
+            object.__setattr__(self, "image", in_native_order(self.image))
 
     @property
     def size(self) -> tuple[int, int]:
         """Its width and height."""
         return self.image.shape[1], self.image.shape[0]
+
+
+def in_native_order(image: np.ndarray) -> np.ndarray:
+    """Copied only if its bytes are swapped, which OpenCV 4 would not notice."""
+    return image if image.dtype.isnative else image.astype(image.dtype.newbyteorder("="))
 
 
 def white_level_of(image: np.ndarray, known: int = 0) -> int:

@@ -13,7 +13,7 @@ from lastream.imaging.crop import Crop, crop_box, distance_to_border
 from lastream.kernels import jit
 from lastream.measurement.material import Patch, find_bore
 from lastream.values.errors import InputError
-from lastream.values.frame import grey_levels, white_level_of
+from lastream.values.frame import grey_levels, in_native_order, white_level_of
 from lastream.values.geometry import Circle
 
 _LEAST_RADIUS_PX = 12
@@ -77,7 +77,7 @@ class RoundPart(NamedTuple):
     @classmethod
     def in_picture(cls, picture: np.ndarray, has_bore: bool | None = None, white_level: int = 0) -> Self:
         """The one round part that a picture shows whole."""
-        if picture.dtype not in (np.uint8, np.uint16) or not grey_levels(picture).any():
+        if picture.dtype.type not in (np.uint8, np.uint16) or not grey_levels(picture).any():
             raise InputError("it must be an image of 8 or 16 bits, and not all black")
         circles = _whole_circles(picture, _PADDING_PX)
         if circles and distance_to_border(picture.shape, *circles[0][:2]) > circles[0].radius + MARGIN_PX:
@@ -127,6 +127,7 @@ class RoundPart(NamedTuple):
 
 def _whole_circles(picture: np.ndarray, pad: int) -> list[Circle]:
     """The circles that lie wholly in the picture, largest first."""
+    picture = in_native_order(picture)
     belt = np.median([picture[y, x] for y in (0, -1) for x in (0, -1)], axis=0)
     padded = cv2.copyMakeBorder(picture, pad, pad, pad, pad, cv2.BORDER_CONSTANT, value=np.ravel(belt).tolist())
     found: list[Circle] = []

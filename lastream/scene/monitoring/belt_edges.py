@@ -10,7 +10,7 @@ import numpy as np
 from lastream.imaging.lines import StraightLine, find_lines
 from lastream.imaging.planes import check_image
 from lastream.tracking.zone import BeltEdges
-from lastream.values.frame import grey_levels
+from lastream.values.frame import grey_levels, in_native_order
 from lastream.values.geometry import Bounds, Line, dot
 from lastream.values.settings import Settings
 
@@ -27,6 +27,7 @@ LEAST_STEP_SHARE = 0.7  # of a line's length; a row of parts has gaps, and a sea
 def find_belt(image: np.ndarray) -> BeltEdges | None:
     """The edges of the belt that covers the middle of the image, or None unless both show."""
     check_image(image)
+    image = in_native_order(image)
     height, width = image.shape[:2]
     cell_px = max(round(max(width, height) / LONGER_SIDE_CELLS), 1)
     rows, columns = height // cell_px, width // cell_px

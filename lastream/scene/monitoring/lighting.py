@@ -12,7 +12,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from lastream.imaging.histogram import histogram, histogram_distance, histogram_features
 from lastream.sources.images import Picture, read_configured_image
 from lastream.values.errors import ConfigError
-from lastream.values.frame import Frame, grey_levels, white_level_of
+from lastream.values.frame import Frame, grey_levels, in_native_order, white_level_of
 from lastream.values.notices import Notice
 from lastream.values.settings import Settings
 
@@ -126,7 +126,8 @@ class LightingMonitor:
 
 def _cells(image: np.ndarray) -> np.ndarray:
     """In the image's own levels, so that a reference stays valid if the stream proves deeper than it looked."""
-    samples = cv2.resize(image, (SAMPLES * CELLS[0], SAMPLES * CELLS[1]), interpolation=cv2.INTER_NEAREST)
+    size = (SAMPLES * CELLS[0], SAMPLES * CELLS[1])
+    samples = cv2.resize(in_native_order(image), size, interpolation=cv2.INTER_NEAREST)
     return cv2.resize(grey_levels(samples, white_level=255), CELLS, interpolation=cv2.INTER_AREA)
 
 
