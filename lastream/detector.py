@@ -18,6 +18,7 @@ from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
 from lastream.kernels import jit
+from lastream.kernels.copying import Copyable
 from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.tracker import Tracker, exercise_tracker
 from lastream.values.errors import InputError
@@ -59,7 +60,7 @@ class DetectorSettings(Settings):
         return self
 
 
-class Detector:
+class Detector(Copyable):
     """Finds circles in the frames of one stream, and starts each search from the circles of the frames before.
 
     `method` is one of METHODS. All but "la" are there for comparison, and search each frame afresh.

@@ -1,5 +1,7 @@
 """The part of the image in which objects are looked for, and the way between its pixels and the image's."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -8,7 +10,7 @@ from lastream.detection.detections import Detection, Detections, outlined
 from lastream.imaging.rectification import Rectification, ViewSettings
 from lastream.imaging.sampling import as_points, as_positions
 from lastream.measurement.material import BeltMarks
-from lastream.scene.segmentation.pattern import BeltPattern
+from lastream.scene.segmentation.pattern import BeltPattern, Predictor
 from lastream.tracking.zone import BeltEdges, Region
 from lastream.values.frame import Frame
 from lastream.values.geometry import Circle, Roi
@@ -61,20 +63,9 @@ class Viewport:
 
     def marks(self, frame: Frame, pattern: BeltPattern, cell_px: int) -> BeltMarks:
         """From the picture's cells to the image."""
-        predictor, rectification = pattern.predictor(), self.rectification
-
-        def in_cells(positions: ArrayLike) -> np.ndarray:
-            points = as_points(np.asarray(positions, complex)).reshape(-1, 2)
-            return (rectification.points_from_image(points) + 0.5) / cell_px - 0.5
-
-        def cover(positions: np.ndarray) -> np.ndarray:
-            return predictor.on_marks(in_cells(positions)).reshape(positions.shape)
-
-        def copies(place: complex) -> np.ndarray:
-            points = (predictor.copies_of(in_cells(place)[0]) + 0.5) * cell_px - 0.5
-            return as_positions(rectification.points_to_image(points))
-
-        return BeltMarks(cover, copies, predictor.colour, frame)
+        predictor = pattern.predictor()
+        marks = _MarksInImage(predictor, self.rectification, cell_px)
+        return BeltMarks(marks.cover, marks.copies, predictor.colour, frame)
 
     def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
         """In an oblique view, the outline of each round object."""
@@ -125,3 +116,22 @@ def _moved_span(start: int, length: int, shift: int, limit: int) -> tuple[int, i
         return start, length
     first = min(max(start + shift, 0), limit - LEAST_SIDE_PX)
     return first, max(min(start + shift + length, limit) - first, LEAST_SIDE_PX)
+
+
+class _MarksInImage(NamedTuple):
+    """A predictor of the belt's marks, which works in cells, for positions in the image."""
+
+    predictor: Predictor
+    rectification: Rectification
+    cell_px: int
+
+    def cover(self, positions: np.ndarray) -> np.ndarray:
+        return self.predictor.on_marks(self._in_cells(positions)).reshape(positions.shape)
+
+    def copies(self, place: complex) -> np.ndarray:
+        points = (self.predictor.copies_of(self._in_cells(place)[0]) + 0.5) * self.cell_px - 0.5
+        return as_positions(self.rectification.points_to_image(points))
+
+    def _in_cells(self, positions: ArrayLike) -> np.ndarray:
+        points = as_points(np.asarray(positions, complex)).reshape(-1, 2)
+        return (self.rectification.points_from_image(points) + 0.5) / self.cell_px - 0.5

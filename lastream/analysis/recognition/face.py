@@ -5,7 +5,6 @@ Both faces are unrolled about their centres, with a row for each ring, so that a
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -109,9 +108,15 @@ class GoodFace:
 
     def __init__(self, picture: np.ndarray, has_bore: bool | None = None, rings_only: bool = False) -> None:
         self.part = good = RoundPart.in_picture(picture, has_bore)
-        self._template = cache(lambda radius_px: _FaceTemplate(good, radius_px, rings_only))
+        self._rings_only = rings_only
+        self._templates: dict[int, _FaceTemplate] = {}  # by radius
         finest = self._template(self.common_radius(good, _MAX_RADIUS_PX))
         self.has_features, self._turns = finest.has_features, finest.turns
+
+    def _template(self, radius_px: int) -> "_FaceTemplate":
+        if radius_px not in self._templates:
+            self._templates[radius_px] = _FaceTemplate(self.part, radius_px, self._rings_only)
+        return self._templates[radius_px]
 
     def part_in(self, image: np.ndarray, rims: Sequence[Circle], white_level: int = 0) -> RoundPart:
         """The part, given the good one's bore, so that a hole where there should be material counts against it."""

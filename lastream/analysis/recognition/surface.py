@@ -1,6 +1,5 @@
 """Stains and scratches: a face's histogram against a good one's, and the areas where the two faces differ."""
 
-from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -56,7 +55,7 @@ class SurfaceCheck:
         """The limits are the keys of `part.surface`."""
         self._limits, self._has_bore = SurfaceSettings.model_validate(limits), has_bore
         self.good = None if good is None else GoodFace(good, has_bore, rings_only)
-        self._good_view = cache(self._good_at)
+        self._good_views: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by radius
 
     def check(self, image: np.ndarray, *rims: Circle, white_level: int = 0) -> SurfaceResult:
         """Check the part with these circles, the outer first. With none, the image must show just one part."""
@@ -84,10 +83,12 @@ class SurfaceCheck:
         levels, mask = (turned(each, match.angle_deg or 0.0, shift) for each in self._good_view(radius))
         return levels, view.mask & (mask > 0)
 
-    def _good_at(self, radius_px: int) -> tuple[np.ndarray, np.ndarray]:
+    def _good_view(self, radius_px: int) -> tuple[np.ndarray, np.ndarray]:
         assert self.good
-        view = self.good.part.view(radius_px)
-        return view.smoothed(_SMOOTHING_PX), view.mask.astype(np.uint8)
+        if radius_px not in self._good_views:
+            view = self.good.part.view(radius_px)
+            self._good_views[radius_px] = view.smoothed(_SMOOTHING_PX), view.mask.astype(np.uint8)
+        return self._good_views[radius_px]
 
     def _blemishes(self, difference: np.ndarray, rim: Circle) -> list[Blemish]:
         radius, contrast = len(difference) // 2, self._limits.min_contrast_percent / 100
