@@ -14,6 +14,14 @@ class Outcome(NamedTuple):
     err: str
 
 
+def pytest_configure(config):
+    """Compile once, on all cores, and not in every worker."""
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        from lastream.kernels.loading import kernel_groups, load_kernels
+
+        load_kernels(kernel_groups("la", True), print)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def opencv_options():
     """FFmpeg reads its options once, and any test may write a video before the product opens one."""

@@ -24,5 +24,5 @@ def run_isolated(package, tests, tmp_path):
     """Runs a file of tests in a network namespace of its own, and gives the finished process."""
     if os.environ.get("CI") != "true" and not (find_spec(package) and can_isolate()):
         pytest.skip(f"needs {package} and a network namespace")
-    command = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "inner", tests]
+    command = [sys.executable, "-m", "pytest", "-q", "--numprocesses", "0", "--basetemp", tmp_path / "inner", tests]
     return subprocess.run([*ISOLATED, *command], cwd=ROOT, capture_output=True, text=True, timeout=400, check=False)

@@ -29,6 +29,8 @@ from tests.peers import needs
 from tests.runs import ROOT
 from tests.teaching.drawn import picture, tablet, teach
 
+pytestmark = pytest.mark.slow
+
 RELEASED = ROOT / "tests/stored/version_1"
 MOST_S, MOST_BYTES = 120, 200e6  # for all the examples of one test; the first only catches a hang
 IMAGE = np.random.default_rng(0).integers(0, 255, (24, 32, 3), np.uint8)

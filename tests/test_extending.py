@@ -1,4 +1,4 @@
-"""The check and the quantity of docs/architecture.md, each added to a copy of the package as that page says."""
+"""The check, the quantity and the output of docs/architecture.md, added to a copy of the package as it says."""
 
 import os
 import re
@@ -11,10 +11,13 @@ import pytest
 import yaml
 
 from tests.parts import WASHER, minus
-from tests.runs import ROOT, table
+from tests.runs import ROOT, sim, table
 from tests.scenes import canvas, expose, oval, paint
 
-CHECK, QUANTITY = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)
+pytestmark = pytest.mark.slow
+
+PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
+CHECK, QUANTITY, LINK_SETTINGS, LINK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +35,15 @@ def extended(tmp_path_factory):
     (package / "measurement/ovality.py").write_text(QUANTITY)
     add_line("measurement/quantities.py", "import math\n", "from lastream.measurement.ovality import OVALITY")
     add_line("measurement/quantities.py", "for quantity in (\n", "OVALITY,")
+    (package / "config/links/journal.py").write_text(LINK_SETTINGS)
+    (package / "outputs/plant/journal.py").write_text(LINK)
+    add_line("config/links/__init__.py", "LINKS = {\n", '"journal": "journal:JournalSettings",')
 
     def run(*arguments):
         command, env = [sys.executable, "-m", "lastream", *arguments], os.environ | {"PYTHONPATH": str(folder)}
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
+        return done.stdout
 
     for name, shape, level in (("good", WASHER, 190), ("dark", WASHER, 130), ("oval", ovalled(), 190)):
         cv2.imwrite(str(folder / f"{name}.png"), expose(paint(canvas(size=(160, 160)), 80.3, 79.6, shape, level)))
@@ -64,3 +71,11 @@ def test_the_quantity_is_taught(extended):
     folder, run = extended
     run("teach", "good.png", "--out", "taught.yaml")
     assert 0 < yaml.safe_load((folder / "taught.yaml").read_text())["part"]["ovality_px"]["max"] < 4
+
+
+def test_the_output_is_switched_on_by_the_job(extended):
+    folder, run = extended
+    (folder / "journal.yaml").write_text("outputs: {journal: {prefix: washer}}")
+    printed = run("run", sim(frames=40, start_fill=1), "--config", "journal.yaml", "--out", "run", "--no-display")
+    ids = [row["part_id"] for row in table(folder / "run/parts.csv")]
+    assert ids and re.findall(r"washer (\d+)", printed) == ids

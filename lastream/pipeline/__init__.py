@@ -16,6 +16,7 @@ from lastream.imaging.planes import check_image
 from lastream.inspection.check import CheckFunction
 from lastream.inspection.inspector import exercise_gauge
 from lastream.inspection.recipe import Recipe
+from lastream.kernels.copying import Copyable
 from lastream.pipeline.decision import Decision
 from lastream.pipeline.result import Result
 from lastream.pipeline.series import Series
@@ -27,7 +28,7 @@ from lastream.values.part import Part, Tally
 from lastream.values.trigger import Trigger
 
 
-class Pipeline:
+class Pipeline(Copyable):
     """Finds, tracks, counts, measures and judges the parts in a stream of frames. Use it from one thread at a time.
 
     Args:

@@ -10,6 +10,8 @@ from lastream.simulation.boards import Pose
 from tests.lenses import CHESSBOARD, DOTS, board_pictures, camera
 from tests.runs import belt, sim, table
 
+pytestmark = pytest.mark.slow
+
 BOARD = ("calibrate", "board", "--belt", "board/0.png", "--pitch-mm", "9")
 CHESS = (*BOARD, "--chessboard", "11x7")
 PART = ("calibrate", "part", "--outer-mm", "12")

@@ -1,12 +1,16 @@
 import csv
 from functools import partial
 
+import pytest
+
 from lastream import sources
 from lastream.cli import demo
 from lastream.cli.demo import demo_config, score
 from lastream.config import load_config
 from lastream.simulation.belt import Belt
 from tests.runs import ROOT, belt, manifest
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_ends_by_itself_and_passes_the_good_parts_alone(cli, tmp_path, monkeypatch):

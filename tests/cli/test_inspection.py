@@ -8,6 +8,8 @@ import pytest
 from lastream.outputs import crops
 from tests.runs import belt, manifest, sim, table
 
+pytestmark = pytest.mark.slow
+
 WASHERS = {"min_diameter_px": 60, "max_diameter_px": 60, "parts_in_view": 5, "speed_px_per_frame": 12, "exposure": 0.05}
 BELT = WASHERS | {"frames": 110, "end_empty": True, "bad_share": 0.5, "faults": ["oversize", "burr"], "min_fault_px": 3}
 RECIPE = "part: {outer_diameter_mm: {min: 29.7, max: %s}, rim_defect_mm: {max: 0.5}}\n"

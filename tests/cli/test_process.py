@@ -13,7 +13,10 @@ import pytest
 from lastream.outputs.segments import segments
 from tests.runs import ROOT, belt, line_count, manifest, sim, table, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and terminals")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and terminals"),
+]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -7,7 +7,7 @@ import pytest
 
 from tests.runs import line_count, manifest, sim, table, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses SIGUSR1")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="uses SIGUSR1")]
 
 BELT = sim(min_diameter_px=48, max_diameter_px=48, speed_px_per_frame=5)
 FITS = "record: {min_free_mb: 0}\npart: {outer_diameter_px: {min: 47, max: 49}}"

@@ -9,6 +9,8 @@ from lastream.outputs.segments import read_segment, segments
 from lastream.pipeline import Pipeline
 from tests.runs import belt, manifest, sim, table
 
+pytestmark = pytest.mark.slow
+
 SAME = "same circles and parts"
 
 

@@ -11,6 +11,8 @@ from lastream.outputs.segments import segments
 from lastream.outputs.table_reader import has_rotated, read_table, whole_from
 from tests.runs import ROOT, line_count, manifest, sim, table, wait_until
 
+pytestmark = pytest.mark.slow
+
 JOB = "record: {min_free_mb: 0}\npart: {outer_diameter_px: {min: 40, max: 46}}\n"
 
 

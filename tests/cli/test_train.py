@@ -17,6 +17,8 @@ from tests.peers import needs
 from tests.runs import ROOT, manifest, table
 from tools.trials.sorting import BELT, MIXED, TAUGHT, answer, sorted_parts, write_examples
 
+pytestmark = pytest.mark.slow
+
 MODEL = ROOT / "config/examples/fasteners.json"
 SIMULATOR = BELT | MIXED | {"frames": 90, "end_empty": True, "seed": 2}
 

@@ -11,10 +11,13 @@ import pytest
 from lastream.outputs.display import FOOTER_HEIGHT, HEADER_HEIGHT
 from tests.runs import belt, line_count, manifest, sim, wait_until
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("CI") != "true" and not (shutil.which("Xvfb") and shutil.which("xdotool")),
-    reason="needs Xvfb and xdotool",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        os.environ.get("CI") != "true" and not (shutil.which("Xvfb") and shutil.which("xdotool")),
+        reason="needs Xvfb and xdotool",
+    ),
+]
 
 
 @pytest.fixture(scope="module")

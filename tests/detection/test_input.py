@@ -64,6 +64,7 @@ def test_a_mask_of_ones_is_a_picture():
     assert len(Pipeline().inspect(mask).parts) == 1
 
 
+@pytest.mark.slow
 def test_a_method_that_spends_its_budget_says_so(cli, monkeypatch):
     cv2.imwrite("a.png", GREY)
     Path("job.yaml").write_text("detector: {method: paper}")

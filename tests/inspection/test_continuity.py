@@ -8,6 +8,8 @@ from lastream.simulation.belt import Belt
 from lastream.values.frame import Frame
 from tests.runs import ROOT
 
+pytestmark = pytest.mark.slow
+
 BREAK, FRAMES = 90, 180
 
 

@@ -9,6 +9,8 @@ import pytest
 import lastream
 from lastream.kernels import jit
 
+pytestmark = pytest.mark.slow
+
 JOB = {"part": {"outer_diameter_px": {"min": 50, "max": 70}, "rim_defect_px": {"max": 2}, "surface": {}}}
 
 

@@ -98,7 +98,7 @@ def test_a_pipeline_goes_on_as_the_original(clone, job, options):
     pipeline = lastream.Pipeline(job)
     for frame in frames[:8]:
         pipeline.step(frame, defer=True)
-    twin = clone(Holder(pipeline=pipeline)).pipeline
+    twin = clone(pipeline)
     expected, compiled = rest(pipeline), jit.signature_count()
     assert rest(twin) == expected
     assert jit.signature_count() == compiled

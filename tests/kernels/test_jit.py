@@ -16,7 +16,10 @@ def double(x):
 jit.load(lambda: print(double(21)), lambda: print("compiling"))
 """
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME"),
+]
 
 
 @pytest.fixture

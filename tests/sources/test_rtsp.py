@@ -14,6 +14,8 @@ import pytest
 from lastream.sources import SourceSettings, open_source, safe_name
 from lastream.values.errors import SourceError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def closed_port():

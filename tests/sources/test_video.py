@@ -7,6 +7,8 @@ from lastream.sources import open_source
 from lastream.values.errors import SourceError
 from tests.scenes import assert_found, canvas, disc, expose, paint
 
+pytestmark = pytest.mark.slow
+
 PATTERN = "-f lavfi -i testsrc2=size=160x120:rate=30:duration=2"
 
 

@@ -13,6 +13,8 @@ from lastream.values.errors import SourceError
 from lastream.values.frame import Frame
 from tests.runs import sim
 
+pytestmark = pytest.mark.slow
+
 PATIENCE_S = 20
 STILL = np.random.default_rng(0).integers(0, 255, (40, 60), np.uint8)
 

@@ -14,6 +14,8 @@ from tests.peers import Mbpoll, Mosquitto, free_port, needs_plant
 from tests.runs import line_count, manifest, sim, table, wait_until
 from tests.scenes import canvas, expose, paint, ring
 
+pytestmark = pytest.mark.slow
+
 BELT = sim(min_diameter_px=48, max_diameter_px=48, speed_px_per_frame=8, fps=60)
 ANY_DISK = {"record": {"min_free_mb": 0, "overlay": False}}
 

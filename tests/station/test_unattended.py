@@ -19,7 +19,7 @@ from tests.isolation import AS_ROOT
 from tests.peers import needs
 from tests.runs import manifest, sim, table, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 TEN_DAYS_S = 864_000
 
 FILL = """

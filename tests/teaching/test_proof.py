@@ -9,6 +9,8 @@ from tests.parts import spot
 from tests.runs import sim, table
 from tests.teaching.drawn import picture, save, tablet
 
+pytestmark = pytest.mark.slow
+
 
 def speckled(fault):
     return [*tablet(""), *[(spot(4, 25, 0), (202,) * 3)] * bool(fault)]

@@ -11,6 +11,8 @@ from lastream.outputs.health import BLINDING, Fault
 from lastream.outputs.table_reader import read_table
 from tests.scene.segmentation.lines import WASHER, Thing, pictures, run
 
+pytestmark = pytest.mark.slow
+
 
 def washers(count, pitch, first=-40):
     return [Thing(WASHER, first - pitch * n, (90, 220)[n % 2] + 3 * n) for n in range(count)]

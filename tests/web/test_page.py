@@ -17,7 +17,7 @@ from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, belt, sim, table, wait_until
 
 # ruff: noqa: F811 - the fixture `page` is imported
-pytestmark = [needs_browser, needs(modules=["tornado", "prometheus_client"])]
+pytestmark = [pytest.mark.slow, needs_browser, needs(modules=["tornado", "prometheus_client"])]
 
 WASHERS = {"min_diameter_px": 48, "max_diameter_px": 48, "speed_px_per_frame": 8}
 RECIPE = "calibration: {mm_per_px: 0.25}\npart: {outer_diameter_mm: {min: 11.7, max: 12.3}, rim_defect_mm: {max: 0.4}}"

@@ -18,7 +18,7 @@ from lastream.web.rejects import QUALITY, THUMBNAIL_PX
 from tests.peers import free_port, listens, needs
 from tests.runs import ROOT, sim, table, wait_until
 
-pytestmark = needs(modules=["tornado", "prometheus_client"])
+pytestmark = [pytest.mark.slow, needs(modules=["tornado", "prometheus_client"])]
 
 BELT = {"min_diameter_px": 48, "max_diameter_px": 48, "speed_px_per_frame": 8, "bad_share": 0.4, "min_fault_px": 3}
 RECIPE = "part: {outer_diameter_px: {min: 47, max: 49}, rim_defect_px: {max: 1.5}}"

@@ -23,6 +23,8 @@ from lastream.analysis.classic.problem import (
 from lastream.values.geometry import Circle
 from tests.analysis.classic import naive
 
+pytestmark = pytest.mark.slow
+
 
 def speckled(density, shape=(60, 80), seed=0):
     edges = (np.random.default_rng(1).random(shape) < density) * np.uint8(255)

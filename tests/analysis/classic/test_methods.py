@@ -12,6 +12,8 @@ from lastream.kernels import jit
 from lastream.values.errors import InputError
 from tests.runs import manifest, sim, table
 
+pytestmark = pytest.mark.slow
+
 DISCS = [(70.3, 80.6, 45.2), (200.5, 90.1, 60.0)]
 each_method = pytest.mark.parametrize("method", ["paper", "ga", "irht", "hough"])
 

@@ -8,6 +8,8 @@ from lastream.detection.ovals.part_model import PartModelSettings
 from lastream.values.errors import ConfigError
 from tests.runs import belt, sim, table
 
+pytestmark = pytest.mark.slow
+
 OVALS = {"bore_ratio": 0, "oval_ratio": 0.6, "min_diameter_px": 52, "max_diameter_px": 58, "frames": 240}
 OVALS |= {"width_px": 400, "height_px": 240, "parts_in_view": 5, "end_empty": True}
 LINE = {"counting": {"line": {"x_px": 200}}}

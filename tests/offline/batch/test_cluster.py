@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.isolation import run_isolated
+
+pytestmark = pytest.mark.slow
 
 
 def test_against_a_real_cluster(tmp_path):

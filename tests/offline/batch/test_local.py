@@ -14,6 +14,8 @@ from tests.nests import saved
 from tests.offline.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
 from tests.runs import belt, manifest, sim, table, wait_until
 
+pytestmark = pytest.mark.slow
+
 OUT = Path("out")
 
 

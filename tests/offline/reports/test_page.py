@@ -15,7 +15,7 @@ from tests.nests import sized as nest_sized
 from tests.offline.reports.folders import make_run, needs_report, sized
 from tests.runs import sim, table
 
-pytestmark = [needs_browser, needs_report]
+pytestmark = [pytest.mark.slow, needs_browser, needs_report]
 
 BELT = {"min_diameter_px": 44, "max_diameter_px": 44, "bad_share": 0.3, "parts_in_view": 8, "frames": 500}
 JOB = "calibration: {mm_per_px: 0.5}\npart: {outer_diameter_mm: {min: 21.7, max: 22.3}, rim_defect_mm: {max: 0.5}}"

@@ -13,6 +13,8 @@ from lastream.values.verdict import Reason
 from tests.peers import Mbpoll, free_port, listens, needs_plant, told_the_plant
 from tests.runs import manifest, sim, table, wait_until
 
+pytestmark = pytest.mark.slow
+
 BELT = sim(min_diameter_px=48, max_diameter_px=48, bad_share=0.4, min_fault_px=3, max_fault_px=4)
 RECIPE = "calibration: {mm_per_px: 0.25}\npart: {outer_diameter_mm: {min: 11.7, max: 12.3}, rim_defect_mm: {max: 0.4}}"
 MAX_AGE_MS = 400

@@ -8,7 +8,7 @@ from lastream.outputs.health import Fault
 from tests.peers import Mbpoll, free_port, listens, needs
 from tests.runs import wait_until
 
-pytestmark = needs("mbpoll", modules=["pymodbus"])
+pytestmark = [pytest.mark.slow, needs("mbpoll", modules=["pymodbus"])]
 READY, FAULT, ENDING = 1, 2, 4
 ACCEPT, CROSSED, LATE, UNRECORDED = 1, 2, 4, 16
 

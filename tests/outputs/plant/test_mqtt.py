@@ -10,7 +10,7 @@ from lastream.values.errors import ConfigError
 from tests.peers import needs
 from tests.runs import wait_until
 
-pytestmark = needs("mosquitto", "mosquitto_sub", "mosquitto_passwd", "openssl", modules=["paho"])
+pytestmark = [pytest.mark.slow, needs("mosquitto", "mosquitto_sub", "mosquitto_passwd", "openssl", modules=["paho"])]
 
 
 @pytest.fixture

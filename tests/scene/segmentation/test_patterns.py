@@ -16,6 +16,8 @@ from lastream.values.geometry import Circle
 from tests.scene.segmentation.lines import BOLT, WASHER, Thing, bar, nut, one_each, pictures, pipeline, run
 from tests.scenes import canvas, disc, expose, paint, polygon, ring
 
+pytestmark = pytest.mark.slow
+
 JOB = {"part": {"outer_diameter_px": {"min": 57, "max": 63}}}
 LINE = {
     **{"width_px": 560, "height_px": 340, "min_diameter_px": 60, "max_diameter_px": 60, "belt_gain": 1.6},

@@ -6,6 +6,8 @@ import pytest
 
 from tests.isolation import run_isolated
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("package", "tests"),

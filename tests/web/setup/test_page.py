@@ -2,6 +2,8 @@
 
 import math
 
+import pytest
+
 import lastream
 from lastream.config import load_config
 from lastream.config.links.web import WEB_SECRET
@@ -11,7 +13,7 @@ from tests.peers import free_port, listens, needs
 from tests.runs import belt, sim, wait_until
 
 # ruff: noqa: F811 - the fixture `page` is imported
-pytestmark = [needs_browser, needs(modules=["tornado", "prometheus_client"])]
+pytestmark = [pytest.mark.slow, needs_browser, needs(modules=["tornado", "prometheus_client"])]
 
 WASHERS = {"width_px": 480, "height_px": 300, "min_diameter_px": 64, "max_diameter_px": 64, "speed_px_per_frame": 12}
 WASHERS |= {"parts_in_view": 6, "start_fill": 1, "exposure": 0.02}
