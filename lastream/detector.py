@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from lastream.detection.detections import Detections, group_circles
+from lastream.detection.detections import Detections
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.ovals.finder import OvalFinder
-from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles
+from lastream.detection.hints import Hints, Sightings
+from lastream.detection.part_model import PartModel, PartModelSettings
+from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles, only_circles
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
 from lastream.kernels import jit
 from lastream.kernels.copying import Copyable
-from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.tracker import Tracker, exercise_tracker
 from lastream.values.errors import InputError
 from lastream.values.frame import mask_as_picture
@@ -77,6 +77,9 @@ class Detector(Copyable):
         warm_start: bool = True,
         seed: int = 0,
         method: str = "la",
+        *,
+        ovals: bool = False,
+        taught: PartModelSettings | None = None,
     ) -> None:
         _check_arguments(min_radius, max_radius, seed)
         method = _checked_method(method, METHODS)
@@ -85,12 +88,16 @@ class Detector(Copyable):
         self.finder = self._finder if isinstance(self._finder, Finder) else None  # the automaton's
         self._warm_start = warm_start and method == "la"
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # of the last frame
-        self._sightings = Sightings()
+        self._sightings = Sightings(ovals)
+        self._taught = taught
+        self.model = PartModel(self.finder.model, taught) if self.finder else None
         self.reset()
 
     @classmethod
-    def from_settings(cls, settings: DetectorSettings) -> Self:
-        return cls(settings.min_radius_px, settings.max_radius_px, settings.warm_start, settings.seed, settings.method)
+    def from_settings(cls, settings: DetectorSettings, taught: PartModelSettings | None = None) -> Self:
+        """For a pipeline, which takes ovals too."""
+        radii = settings.min_radius_px, settings.max_radius_px
+        return cls(*radii, settings.warm_start, settings.seed, settings.method, ovals=True, taught=taught)
 
     @property
     def gave_up(self) -> bool:
@@ -101,13 +108,11 @@ class Detector(Copyable):
     def ovalities(self) -> np.ndarray:
         """Of the last search: `Circle.oval` over the radius, which a slightly oval rim has too, for each whole one."""
         rims = self._rims[self._rims["coverage"] >= WHOLE_COVERAGE]
-        of_ovals = [oval.oval / oval.radius for oval in self._ovals]
-        return np.append((rims["oval_cos"] + 1j * rims["oval_sin"]) / rims["radius"], of_ovals)
+        return rims["oval"] / rims["radius"]
 
     def reset(self) -> None:
         """Forget earlier frames, as at a cut to another scene."""
         self._hints, self._rims = Hints(), np.zeros(0, RIM)
-        self._ovals: list[Circle] = []
         self._tracker: Tracker | None = None
         self._index, self._warm_frame = -1, 0
         self._size: tuple[int, ...] | None = None
@@ -123,7 +128,10 @@ class Detector(Copyable):
             predictions = tracker.predict((tracker.index or 0) + max(index - self._index, 1))
             rims = self._find(image, index, self._hints.place(predictions, 0j))
         else:
-            rims, tracker = self._find(image, index, None), None
+            rims, tracker = self._find_alone(image, index, is_warm=False), None
+            if self.finder and self._warm_start:
+                self.forget_part()
+        rims = only_circles(rims)
         found = self._sightings.read(rims)
         if self.gave_up:
             warnings.warn(GAVE_UP, stacklevel=2)
@@ -136,46 +144,53 @@ class Detector(Copyable):
         return found
 
     def search(
-        self, image: np.ndarray, index: int, predictions: np.ndarray | None, belt_step: complex, ovals: OvalFinder
+        self, image: np.ndarray, index: int, predictions: np.ndarray | None, belt_step: complex
     ) -> tuple[list[Circle], Detections]:
-        """As `detect`, for a caller that runs the tracker itself. Gives the circles, then the ovals, and their objects.
+        """As `detect`, for a caller that runs the tracker itself. Gives the rims, and the objects that they make.
 
-        It calls `follow` once that has been updated. Without `predictions` the last picture's circles are tried
-        where they were, and then all of this one is searched.
+        It calls `follow` once that has been updated. Without `predictions` the picture is one on its own.
         """
         start, is_warm = perf_counter(), self._warm_start and image.shape[:2] == self._size
-        if predictions is None and is_warm:
-            rims = self._find_still(image, index)
+        if predictions is None:
+            rims = self._find_alone(image, index, is_warm)
         else:
-            hints = self._hints.place(predictions, belt_step) if is_warm and predictions is not None else None
-            rims = self._find(image, index, hints)
-        sightings = self._sightings
-        found = sightings.read(rims)
-        if finder := self.finder:
-            ovals_from, hints = perf_counter(), predictions if is_warm else None
-            others, stands = ovals.find(finder.pyramid, finder.chains, sightings.circles, hints, index)
-            if stands is not None:
-                rims = rims[stands[sightings.places[: rims.size]]]
-                found = sightings.read(rims)
-            for oval in others:
-                if not oval.warm:  # its speed is not known yet, so its hint may miss it
-                    finder.revisit(oval.x, oval.y, oval.radius)
-            found += others
-            finder.search_s += perf_counter() - ovals_from
-        self._rims, self._ovals = rims, found[rims.size :]
+            rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
+        self._rims, found = rims, self._sightings.read(rims)
         self._note_time(start)
-        return found, group_circles(found) if self._ovals else sightings.grouped(found)
+        return found, self._sightings.grouped(found)
+
+    def learn(self) -> None:
+        """Let the parts of a stream's last frame teach the part model."""
+        if self.finder and self.model:
+            self.model.learn_from_frame(self.finder.pyramid, self._rims, self.finder.rng)
+
+    def forget_part(self) -> None:
+        self._taught = None
+        self.model = PartModel(self.finder.model) if self.finder else None
 
     def follow(self, rows: np.ndarray) -> None:
         """`rows` begins with the tracker's row for each circle that `search` gave."""
         if self._warm_start and len(rows) >= len(self._rims):
             self._hints.keep(self._rims, self._sightings.places, rows)
 
-    def _find_still(self, image: np.ndarray, index: int) -> np.ndarray:
-        """A hint may settle on a lesser circle near its part, so only whole rims are given, and taken from one."""
-        rims = self._finder.find(image, index, self._rims[self._rims["coverage"] >= WHOLE_COVERAGE])
-        is_doubtful = (rims["hint"] >= 0) & (rims["coverage"] < WHOLE_COVERAGE)
-        return self._finder.find(image, index, NO_HINTS) if is_doubtful.any() else rims
+    def _find_alone(self, image: np.ndarray, index: int, is_warm: bool) -> np.ndarray:
+        """Unless the part was taught, the picture's own clean outlines teach it, if any others fell just short."""
+        finder = self.finder
+        if finder and not self._taught and self.model and self.model.is_known:
+            self.model = PartModel(finder.model)
+        if is_warm:  # a hint may settle on a lesser circle near its part, so only whole rims are given and taken
+            rims = self._finder.find(image, index, self._rims[self._rims["coverage"] >= WHOLE_COVERAGE])
+            is_warm = not ((rims["hint"] >= 0) & (rims["coverage"] < WHOLE_COVERAGE)).any()
+        if not is_warm:
+            rims = self._find(image, index, None)
+        if not (finder and self.model):
+            return rims
+        if self._taught:
+            self.model.compare_with_background(finder.pyramid, rims, finder.rng)
+            return finder.find_more() if finder.model["is_needed"][0] else rims
+        if len(finder.doubtful) and self.model.learn_from_picture(finder.pyramid, rims, finder.rng):
+            return finder.find_more()
+        return rims
 
     def _find(self, image: np.ndarray, index: int, hints: np.ndarray | None) -> np.ndarray:
         if hints is None:
@@ -249,7 +264,14 @@ def exercise_kernels(method: str) -> None:
     y, x = np.mgrid[:64, :64]
     image = np.zeros((64, 64, 3), np.uint8)
     image[np.hypot(x - 32, y - 32) < 20] = (90, 150, 220)
-    as_circles(_make_finder(method, 8.0, None, 0).find(image, 0, NO_HINTS))
+    finder = _make_finder(method, 8.0, None, 0)
+    rims = finder.find(image, 0, NO_HINTS)
+    as_circles(rims)
+    if isinstance(finder, Finder):
+        model = PartModel(finder.model)
+        model.add_views(finder.pyramid, rims, may_be_crisp=False)
+        model.compare_with_background(finder.pyramid, rims, finder.rng)
+        finder.find_more()
 
 
 def _checked_method(method: str, allowed: tuple[str, ...]) -> str:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from lastream.config import Config
-    from lastream.detection.ovals.part_model import PartModelSettings
+    from lastream.detection.part_model import PartModelSettings
     from lastream.pipeline import Pipeline
     from lastream.station.stills import Still
     from lastream.teaching.example import BoxedPart

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.calibration.file import CalibrationSettings
 from lastream.config.links import PlantSettings
-from lastream.detection.ovals.part_model import PartModelSettings
+from lastream.detection.part_model import PartModelSettings
 from lastream.detector import DetectorSettings
 from lastream.imaging.rectification import ViewSettings
 from lastream.inspection.recipe import Recipe

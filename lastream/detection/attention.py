@@ -211,7 +211,9 @@ def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, actions: np.ndarray, las
             lost, kept = lost + (not actions[i].is_seen), kept + actions[i].is_seen
         if hint.frame == last_frame and not actions[i].is_seen:
             level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
-            _revisit(tiles, hint.x, hint.y, hint.radius * (hint.age == 0), max(level, hint.found_level))
+            _revisit(
+                tiles, hint.centre.real, hint.centre.imag, hint.radius * (hint.age == 0), max(level, hint.found_level)
+            )
     if lost > 1 + kept:  # the belt or the camera has jumped, and the parts may be anywhere
         for tile in tiles:
             tile.is_revisited |= tile.level > 0
@@ -295,9 +297,11 @@ def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None
         if is_cold or (rim.age == 0 and rim.hint >= 0):  # it was there all along, or replaced a known duplicate
             rim.found_level = NO_LEVEL
         if rim.found_level != NO_LEVEL and rim.age in _REWARD_AGES:
-            dx, dy = rim.x - rim.found_x, rim.y - rim.found_y
+            dx, dy = (rim.centre - rim.found_at).real, (rim.centre - rim.found_at).imag
             back = _UPSTREAM_PX * (1 << rim.found_level) / max(np.sqrt(dx * dx + dy * dy), rim.age)
-            _reward(tiles, rim.found_x - back * dx, rim.found_y - back * dy, rim.radius, rim.found_level, rate)
+            _reward(
+                tiles, rim.found_at.real - back * dx, rim.found_at.imag - back * dy, rim.radius, rim.found_level, rate
+            )
 
 
 @kernel

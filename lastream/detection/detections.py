@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from lastream.detection.ellipse import length
 from lastream.detection.rim import CIRCLE
-from lastream.kernels.jit import Record, inline, kernel, step
+from lastream.detection.sorting import first_from, sort_together
+from lastream.kernels.jit import Record, inline, kernel
 from lastream.values.geometry import Circle
 
 OVERHANG = 1.25  # a circle is within another if it ends inside this many of the other's radii
@@ -199,36 +201,3 @@ def _add_rim(row: Record, circle: Record) -> None:
         slot -= 1
         row.rim_radii[slot - 1], row.rim_scores[slot - 1] = row.rim_radii[slot], row.rim_scores[slot]
     row.rim_radii[slot], row.rim_scores[slot], row.least_radius = circle.radius, circle.score, circle.radius
-
-
-@inline
-def length(vector: complex) -> float:
-    """Several times as fast as abs, which guards against overflow."""
-    return np.sqrt(vector.real * vector.real + vector.imag * vector.imag)
-
-
-@step
-def sort_together(keys: np.ndarray, values: np.ndarray, count: int) -> None:
-    """Shell's sort of the first `count` keys, in place. Each value stays with its key."""
-    gap = count
-    while gap > 1:
-        gap = gap // 3 + 1 if gap > 8 else 1
-        for i in range(gap, count):
-            key, value, j = keys[i], values[i], i
-            while j >= gap and keys[j - gap] > key:
-                keys[j], values[j] = keys[j - gap], values[j - gap]
-                j -= gap
-            keys[j], values[j] = key, value
-
-
-@inline
-def first_from(keys: np.ndarray, count: int, least: float) -> int:
-    """Where the first `count` keys, which are sorted, reach `least`."""
-    low, high = 0, count
-    while low < high:
-        middle = (low + high) // 2
-        if keys[middle] < least:
-            low = middle + 1
-        else:
-            high = middle
-    return low

@@ -1,148 +1,271 @@
-"""Non-maximum suppression: of several rims that describe the same outline, only the best is kept.
+"""Chooses among a frame's candidate rims, best first. Each is weighed again beside those that were kept before it.
 
-A thick part shows its top edge, its side and its shadow as circles of nearly one size, a little apart, and these count
-as one. The two rims of a thin ring, and two drawn circles that cross, are clean all round and stay two.
+An edge belongs to one rim only, and a rim may hide another. A thick part shows its top edge, its side and its shadow
+as rims of nearly one size, a little apart, and these count as one. The two rims of a thin ring, and two drawn circles
+that cross, are clean all round and stay two.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.rim import RIM, ovality
-from lastream.imaging.rays import oval_offset
-from lastream.kernels.jit import Record, boolean, inline, kernel, step, uint64
+from lastream.detection.ellipse import girth, holds, length, locate, ovality, rough_level, spokes
+from lastream.detection.evidence import weigh
+from lastream.detection.rim import NO_HINT, RIM, rim_width
+from lastream.detection.sorting import sort_together
+from lastream.detection.tones import MOST_MISFIT, ring_tones
+from lastream.imaging.pyramid import Pyramid, level_of
+from lastream.kernels.jit import Record, inline, kernel, step, uint64
+from lastream.kernels.simd import LANES, bits, count_bits, load, pick, total, where
 from lastream.values.geometry import SECTORS
 
 _CELL_PX = 32
 _NONE = -1  # ends the list of a cell's rims
-_SUPPRESSED = -1.0  # the evidence given to a rim that a better duplicate has replaced
+_ANGLES = 2 * np.pi * (np.arange(SECTORS, dtype=np.float32) + 0.5) / SECTORS
+_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
 
-# When two rims are duplicates.
+# When two rims are one part's.
 _MAX_APART = 0.6  # of the radius; rims whose centres lie further apart never are
 _CLOSE = 0.06  # of the radius; nor are rims that stay further apart than this and their widths all round
 _SIMILAR_SIZE = 0.25  # of the radius; rims that differ by less are, unless both are clean
 _CLEAN_SHARE, _CLEAN_LEAN = 0.8, 0.1
 _MAX_SHARED = 0.3  # so are rims with more than this share of their arcs in common
-_ANGLES = 2 * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS
-_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
-
-# Which duplicate is kept.
-_OVAL_COST, _BLUR_COST, _CONTRAST_GAIN = 2.5, 2.0, 0.05
-_REPLACE_MARGIN = 0.04  # the earlier one is preferred, since it comes from a hint or a finer level
+_PEER = 1.6  # a rim that is this many times as large is a dish or a face, and hides nothing
 
 
-class AcceptedRims(NamedTuple):
-    """The circles accepted so far in a frame. A grid of their centres keeps the search for duplicates local."""
+class Candidates(NamedTuple):
+    """The rims that were measured in a frame. A grid of the centres of those that are kept finds a rim's neighbours."""
 
     rims: np.ndarray
-    filled: np.ndarray  # one element: how many of the rims are in use
+    filled: np.ndarray  # how many of the rims are in use, and how many of those an earlier search has settled
     first_in_cell: np.ndarray  # for each cell of the grid, the index of a rim
     next_in_cell: np.ndarray  # for each rim, the index of another
+    order: np.ndarray
+    ranks: np.ndarray
 
 
-def make_accepted_rims(height: int, width: int, capacity: int) -> AcceptedRims:
+def make_candidates(height: int, width: int, capacity: int) -> Candidates:
     first_in_cell = np.full((height // _CELL_PX + 1, width // _CELL_PX + 1), _NONE, np.int32)
-    return AcceptedRims(np.empty(capacity, RIM), np.zeros(1, np.int64), first_in_cell, np.zeros(capacity, np.int32))
+    links, order = np.zeros(capacity, np.int32), np.zeros(capacity, np.int64)
+    return Candidates(np.empty(capacity, RIM), np.zeros(2, np.int64), first_in_cell, links, order, np.zeros(capacity))
 
 
 @inline
-def clear(accepted: AcceptedRims) -> None:
-    accepted.filled[0] = 0
-    for row in accepted.first_in_cell:
+def clear_grid(found: Candidates) -> None:
+    for row in found.first_in_cell:
         for column in range(row.size):
             row[column] = _NONE
 
 
-@step
-def add_rim(accepted: AcceptedRims, rim: Record) -> bool:
-    """Add a rim, or give False if a duplicate is about as good. It replaces worse ones, and takes over their hint."""
-    if accepted.filled[0] == accepted.rims.size or _match_duplicates(accepted, rim, boolean(False)):
-        return False
-    _match_duplicates(accepted, rim, boolean(True))
-    index, row, column = accepted.filled[0], *_cell(accepted, rim.x, rim.y)
-    accepted.rims[index] = rim
-    accepted.next_in_cell[index] = accepted.first_in_cell[row, column]
-    accepted.first_in_cell[row, column] = index
-    accepted.filled[0] += 1
-    return True
-
-
-@kernel
-def compact(accepted: AcceptedRims) -> int:
-    """Move the rims that were not suppressed to the front, and give their number. Add no rim after this."""
-    count = 0
-    for i in range(accepted.filled[0]):
-        if accepted.rims[i].evidence != _SUPPRESSED:
-            accepted.rims[count] = accepted.rims[i]
-            count += 1
-    return count
+@inline
+def add_candidate(found: Candidates, rim: Record) -> None:
+    """For the rest of the search, it is kept if it has evidence."""
+    index = found.filled[0]
+    if index < found.rims.size:
+        found.rims[index] = rim
+        found.filled[0] += 1
+        found.rims[index].is_kept = False
+        if rim.evidence > 0:
+            _keep(found, index)
 
 
 @inline
-def rim_width(rim: Record) -> float:
-    """Edges within this distance of a rim belong to it."""
-    return max(1.5 * (1 << rim.level), 1.5 * rim.blur) + abs(rim.correction)
+def _keep(found: Candidates, index: int) -> None:
+    row, column = _cell(found, found.rims[index].centre)
+    found.next_in_cell[index] = found.first_in_cell[row, column]
+    found.first_in_cell[row, column] = index
+    found.rims[index].is_kept = True
 
 
 @inline
-def _cell(accepted: AcceptedRims, x: float, y: float) -> tuple[int, int]:
-    rows, columns = accepted.first_in_cell.shape
-    return min(max(int(y) // _CELL_PX, 0), rows - 1), min(max(int(x) // _CELL_PX, 0), columns - 1)
+def _cell(found: Candidates, place: complex) -> tuple[int, int]:
+    rows, columns = found.first_in_cell.shape
+    return min(max(int(place.imag) // _CELL_PX, 0), rows - 1), min(max(int(place.real) // _CELL_PX, 0), columns - 1)
+
+
+@inline
+def is_open(rim: Record) -> bool:
+    """A poor fit may have stuck beside the true outline, so now and then its edges are searched again."""
+    return rim.age % 4 == 1 and rim.coverage < _CLEAN_SHARE * rim.visible
 
 
 @step
-def _match_duplicates(accepted: AcceptedRims, rim: Record, suppress: bool) -> bool:
-    """Whether an accepted duplicate is about as good as the rim. With `suppress`, suppress all duplicates instead."""
-    reach = _MAX_APART * rim.radius / (1 - _MAX_APART)
-    top, left = _cell(accepted, rim.x - reach, rim.y - reach)
-    bottom, right = _cell(accepted, rim.x + reach, rim.y + reach)
+def is_known(found: Candidates, centre: complex, radius: float) -> bool:
+    """Whether a rim that is kept has about this place and size."""
+    reach = _MAX_APART * radius
+    top, left = _cell(found, centre - complex(reach, reach))
+    bottom, right = _cell(found, centre + complex(reach, reach))
     for row in range(top, bottom + 1):
         for column in range(left, right + 1):
-            index = accepted.first_in_cell[row, column]
+            index = found.first_in_cell[row, column]
             while index != _NONE:
-                other, index = accepted.rims[index], accepted.next_in_cell[index]
-                if other.evidence == _SUPPRESSED or not _are_duplicates(rim, other):
-                    continue
-                if suppress:
-                    other.evidence, rim.hint = _SUPPRESSED, max(rim.hint, other.hint)
-                elif _quality(rim) < _quality(other) + _REPLACE_MARGIN:
+                other, index = found.rims[index], found.next_in_cell[index]
+                is_near = length(other.centre - centre) < reach and abs(other.radius - radius) < _SIMILAR_SIZE * radius
+                if is_near and not is_open(other):
                     return True
     return False
 
 
+@kernel
+def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray, probes: np.ndarray) -> int:
+    """Copy the rims that are kept to `chosen`, and give their number.
+
+    One that falls short is weighed again once more are kept, as those may hide the arcs that it lacks.
+    """
+    rims, count, p = found.rims, found.filled[0], probes[0].p
+    settled = found.filled[1]
+    clear_grid(found)
+    for i in range(count):
+        if i >= settled:
+            rims[i].is_kept, found.order[i - settled], found.ranks[i - settled] = False, i, -_rank(rims[i], p)
+        elif rims[i].is_kept:
+            _keep(found, i)
+    sort_together(found.ranks, found.order, count - settled)
+    waiting, kept = count - settled, 1
+    while waiting and kept:
+        turn, waiting, kept = waiting, 0, 0
+        for index in found.order[:turn]:
+            if not _is_another(pyramid, found, rims[index], p):
+                continue
+            if rims[index].evidence > 0:
+                _keep(found, index)
+                kept += 1
+            else:
+                found.order[waiting] = index
+                waiting += 1
+    kept = 0
+    for i in range(count):
+        if rims[i].is_kept:
+            chosen[kept] = rims[i]
+            kept += 1
+    return kept
+
+
 @inline
-def _quality(rim: Record) -> float:
+def _rank(rim: Record, p: Record) -> float:
     """Prefers sharp, round rims: a shadow is blurred, and makes an oval together with its part."""
-    return (
-        rim.evidence
-        - _OVAL_COST * ovality(rim)
-        - _BLUR_COST * rim.blur / rim.radius
-        + _CONTRAST_GAIN * np.log(rim.contrast)
+    by_model = max(rim.evidence - max(rim.plain_evidence, -p.doubt), 0.0)
+    flaws = p.r_oval * min(ovality(rim), 0.135) * (by_model == 0) + p.r_blur * rim.blur / rim.radius
+    flaws += p.r_lean * np.log(max(rim.lean, 0.03)) + p.r_level * rim.level
+    merits = (
+        p.r_ev * (rim.evidence - by_model)
+        + p.r_model * by_model
+        + p.r_cov * rim.coverage / rim.visible
+        + p.r_contrast * np.log(rim.contrast)
     )
+    return merits - flaws + p.r_hint * (rim.hint != NO_HINT)
 
 
 @step
-def _are_duplicates(rim: Record, other: Record) -> bool:
+def _is_another(pyramid: Pyramid, found: Candidates, rim: Record, p: Record) -> bool:
+    """Whether a rim is of none of the parts that are kept. If so, it is weighed beside them."""
+    is_whole = rim.coverage > _CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN and rim.evidence > 0
+    reach = (_MAX_APART / (1 - _MAX_APART) if is_whole else 1 + _PEER) * (rim.radius + length(rim.oval))
+    top, left = _cell(found, rim.centre - complex(reach, reach))
+    bottom, right = _cell(found, rim.centre + complex(reach, reach))
+    covered = shared = uint64(0)
+    is_on_part = False
+    for row in range(top, bottom + 1):
+        for column in range(left, right + 1):
+            index = found.first_in_cell[row, column]
+            while index != _NONE:
+                other, index = found.rims[index], found.next_in_cell[index]
+                if _are_one(rim, other):
+                    other.hint = max(rim.hint, other.hint)
+                    return False
+                if not is_whole and _may_overlap(rim, other):
+                    inside, along = _meet(rim, other)
+                    if count_bits(inside) > SECTORS // 6 and _is_shadow(pyramid, rim, other):
+                        return False
+                    shared |= along
+                    covered |= inside
+                    is_on_part |= holds(other, rim.centre.real, rim.centre.imag, p.cover)
+    if is_on_part:  # its tones are that part's, and say nothing
+        rim.misfit = MOST_MISFIT
+    if covered | shared or is_on_part:
+        weigh(rim, girth(rim) / (1 << rim.level), rim.radius, covered, shared, p)
+    return True
+
+
+@inline
+def _may_overlap(rim: Record, other: Record) -> bool:
+    """They are of like size, and neither lies within the other."""
+    apart, reach = length(rim.centre - other.centre), rim.radius + other.radius + length(rim.oval) + length(other.oval)
+    is_peer = rim.radius < _PEER * other.radius and other.radius < _PEER * rim.radius
+    return is_peer and _MAX_APART * min(rim.radius, other.radius) * 0.5 < apart < reach + rim_width(rim)
+
+
+@step
+def _meet(rim: Record, other: Record) -> tuple[uint64, uint64]:
+    """The sectors of a rim that lie within the other, and those that run along its outline."""
+    width, back = max(rim_width(rim), rim_width(other), 2.0), rim.centre - other.centre
+    inside = along = uint64(0)
+    for first in range(0, SECTORS, LANES):
+        cos, sin = load(_COS, first, LANES), load(_SIN, first, LANES)
+        x, y = spokes(rim, cos, sin, 1 + rim.correction / rim.radius)
+        outside, _, _, nx, ny = locate(other, back.real + x, back.imag + y)
+        outside -= other.correction
+        inside |= bits(outside < width) << uint64(first)
+        along |= bits((abs(outside) < width) & (abs(nx * cos + ny * sin) > 0.9)) << uint64(first)
+    return inside, along
+
+
+@step
+def _is_shadow(pyramid: Pyramid, rim: Record, part: Record) -> bool:
+    """Whether a rim that comes out from under a part only darkens the ground, and is unlike that part."""
+    level = rough_level(pyramid, girth(rim))
+    image = level_of(pyramid, level)
+    within, beyond = ring_tones(image, level, rim, 0.8), ring_tones(image, level, rim, 1.2)
+    face = ring_tones(image, level, part, 0.8)
+    x, y = spokes(rim, load(_COS, 0, SECTORS), load(_SIN, 0, SECTORS), 0.8)
+    back = rim.centre - part.centre
+    is_out = locate(part, back.real + pick(x, 2, 4), back.imag + pick(y, 2, 4))[0] > 1 << level
+    count = count_bits(bits(is_out)) + 1e-6
+    darkening = total(where(is_out, beyond[0] - within[0], 0)) / count
+    tint = unlike = 0.0
+    for c in range(3):
+        tint += abs(total(where(is_out, beyond[c] - within[c], 0))) / count * (c > 0)
+        unlike += abs(total(where(is_out, within[c], 0)) / count - total(face[c]) / LANES)
+    is_hard = length(back) < 0.9 * part.radius and unlike > 0.2 and darkening > 4 * tint
+    is_soft = rim.blur > 2 * max(part.blur, 1.0) and darkening > 0
+    return is_hard or (is_soft and rim.evidence <= rim.plain_evidence)
+
+
+@step
+def _are_one(rim: Record, other: Record) -> bool:
     width = max(rim_width(rim), rim_width(other), 2.0)
-    radius, apart = max(rim.radius, other.radius), np.sqrt((rim.x - other.x) ** 2 + (rim.y - other.y) ** 2)
+    radius, apart = max(rim.radius, other.radius), length(rim.centre - other.centre)
     size_difference = abs(rim.radius + rim.correction - other.radius - other.correction)
-    shape_difference = np.sqrt((rim.oval_cos - other.oval_cos) ** 2 + (rim.oval_sin - other.oval_sin) ** 2)
+    shape_difference = length(rim.oval - other.oval)
     gap = size_difference - apart - shape_difference  # where the outlines come nearest
     if apart > _MAX_APART * radius or gap > max(width, _CLOSE * radius):
         return False
     if _bound_a_ring(rim, other, apart + shape_difference):
         return False
+    if _are_apart(rim, other):
+        return False
     if size_difference < _SIMILAR_SIZE * radius and not (_is_clean(rim) and _is_clean(other)):
         return True
-    return _shared_arcs(rim, other, width) > _MAX_SHARED
+    return count_bits(_meet(rim, other)[1] & rim.seen) > _MAX_SHARED * count_bits(rim.seen)
+
+
+@inline
+def _are_apart(rim: Record, other: Record) -> bool:
+    """Long ovals that lie side by side have near centres too."""
+    step = rim.centre - other.centre
+    across = other.radius * step - other.oval * step.conjugate()
+    return (
+        length(across)
+        > _MAX_APART * max(rim.radius / other.radius, 1.0) * (other.radius**2 - length(other.oval) ** 2) * 1.2
+    )
 
 
 @inline
 def _bound_a_ring(rim: Record, other: Record, misfit: float) -> bool:
     """Whether they are complete, concentric and of opposite polarity, and not just the sides of one thin line."""
-    accord = (
-        rim.polarity[0] * other.polarity[0] + rim.polarity[1] * other.polarity[1] + rim.polarity[2] * other.polarity[2]
-    )
+    accord = 0.0
+    for plane in range(3):
+        accord += rim.polarity[plane] * other.polarity[plane]
     wall = abs(rim.radius + rim.correction - other.radius - other.correction)
     are_whole = rim.coverage > _CLEAN_SHARE * rim.visible and other.coverage > _CLEAN_SHARE * other.visible
     return accord < 0 and are_whole and wall > 2.3 * (1 << max(rim.level, other.level)) + misfit
@@ -151,18 +274,3 @@ def _bound_a_ring(rim: Record, other: Record, misfit: float) -> bool:
 @inline
 def _is_clean(rim: Record) -> bool:
     return rim.lean < 0.5 * _CLEAN_LEAN or (rim.coverage > _CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN)
-
-
-@inline
-def _shared_arcs(rim: Record, other: Record, width: float) -> float:
-    """The share of a rim's arcs that lie on the other rim."""
-    seen, shared = 0, 0
-    for sector in range(SECTORS):
-        if rim.seen >> uint64(sector) & uint64(1):
-            radius = rim.radius + rim.correction + oval_offset(rim, _COS[sector], _SIN[sector])
-            x, y = rim.x + radius * _COS[sector] - other.x, rim.y + radius * _SIN[sector] - other.y
-            distance = np.sqrt(x * x + y * y) + 1e-9
-            others = other.radius + other.correction + oval_offset(other, x / distance, y / distance)
-            seen += 1
-            shared += abs(distance - others) < width
-    return shared / max(seen, 1)

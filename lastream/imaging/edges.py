@@ -48,8 +48,7 @@ _AHEAD = np.take_along_axis(_AHEAD, np.abs(_AHEAD - _ANGLES[:, None]).argsort(),
 _DX, _DY = (np.round(part(_AHEAD)).astype(np.int8) for part in (np.cos, np.sin))
 
 # A point of a chain. (nx, ny) is its unit normal, and `used` is for the chain's reader to set.
-_POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("used", np.bool_)], align=True)
-_SPAN = np.dtype([(name, np.int64) for name in ("level", "first", "end")])
+_POINT = np.dtype([*((name, float32) for name in ("x", "y", "nx", "ny")), ("used", np.uint8)], align=True)
 _TILE = np.dtype([("drawn", np.bool_)])  # all that Canny reads of the attention's tiles
 _Rows = tuple[Vector, Vector, Vector, Vector]  # of the two rows above: the differences across, then the sums
 
@@ -112,15 +111,28 @@ def explain(edges: EdgeMap, tiles: np.ndarray, x: float, y: float, reach: float)
 
 
 @step
-def mask_ring(marks: np.ndarray, x: float, y: float, inner: float, outer: float) -> None:
-    """Erase the edges between two radii."""
+def mask_ring(marks: np.ndarray, centre: complex, radius: float, oval: complex, reach: float) -> None:
+    """Erase the edges within reach of an ellipse's outline. `oval` is as in `Circle`."""
     height, width = marks.shape
-    for row in range(max(0, int(y - outer) + 1), min(height, int(y + outer) + 1)):
-        rise = (row - y) ** 2
-        far = np.sqrt(max(outer * outer - rise, 0.0))
-        near = np.sqrt(max(max(inner, 0.0) ** 2 - rise, 0.0))
-        fill_run(marks, row, max(0, int(x - far + 1)), min(width, int(x - near + 1)), uint8(0))
-        fill_run(marks, row, max(0, int(x + near + 1)), min(width, int(x + far + 1)), uint8(0))
+    half_height = np.sqrt((radius + reach - oval.real) ** 2 + oval.imag**2)
+    for row in range(max(0, int(centre.imag - half_height) + 1), min(height, int(centre.imag + half_height) + 1)):
+        far_left, far_right = _chord(radius + reach, oval, row - centre.imag)
+        near_left, near_right = _chord(radius - reach, oval, row - centre.imag)
+        if near_left >= near_right:
+            near_left = near_right = far_right
+        x = centre.real + 1
+        fill_run(marks, row, max(0, int(x + far_left)), min(width, int(x + near_left)), uint8(0))
+        fill_run(marks, row, max(0, int(x + near_right)), min(width, int(x + far_right)), uint8(0))
+
+
+@inline
+def _chord(radius: float, oval: complex, y: float) -> tuple[float, float]:
+    """Where a row meets an ellipse about the origin. Both ends are the same if it does not."""
+    height_squared = (radius - oval.real) ** 2 + oval.imag**2 + 1e-9
+    area = max(radius, 0.0) ** 2 - oval.real**2 - oval.imag**2
+    middle = y * 2 * radius * oval.imag / height_squared
+    half = max(area, 0.0) * np.sqrt(max(height_squared - y * y, 0.0)) / height_squared
+    return middle - half, middle + half
 
 
 @step
@@ -266,32 +278,6 @@ def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) 
     return where(is_ridge, where(power > strong, direction + _STRONG, direction + _WEAK), 0), shift
 
 
-class Chains(NamedTuple):
-    """The chains that were traced in one frame, kept so that ovals can be sought in them too."""
-
-    points: np.ndarray
-    spans: np.ndarray  # for each chain: its level, and the range of its points
-    filled: np.ndarray  # one element: the number of chains
-
-
-def make_chains(capacity: int) -> Chains:
-    """With room for this many points."""
-    return Chains(np.empty(capacity, _POINT), np.empty(capacity // 4, _SPAN), np.zeros(1, np.int64))
-
-
-@inline
-def keep_chain(chains: Chains, chain: np.ndarray, level: int) -> None:
-    """A chain that does not fit is dropped."""
-    count = chains.filled[0]
-    first = chains.spans[count - 1].end if count else 0
-    if count < chains.spans.size and first + chain.size <= chains.points.size:
-        for i in range(chain.size):
-            chains.points[first + i] = chain[i]
-        span = chains.spans[count]
-        span.level, span.first, span.end = level, first, first + chain.size
-        chains.filled[0] += 1
-
-
 def chain_points() -> np.ndarray:
     """The buffer that `trace_chain` fills."""
     return np.empty(2 * _MAX_ARM + 1, _POINT)
@@ -344,7 +330,7 @@ def _follow(marks: np.ndarray, x: int, y: int, direction: int, points: np.ndarra
 @inline
 def _link(marks: np.ndarray, x: int, y: int, direction: int, point: Record) -> None:
     marks[uint64(y), uint64(x)] = _LINKED + (direction & _HALF_TURN - 1)
-    point.x, point.y, point.used = x, y, False
+    point.x, point.y, point.used = x, y, 0
     point.nx, point.ny = _NORMALS[uint64(direction), 0], _NORMALS[uint64(direction), 1]
 
 

@@ -15,7 +15,6 @@ from lastream.kernels.cache_key import installation_key
 # Each group compiles on its own, by the functions that run its kernels once. The slowest come first.
 _GROUPS = {
     "tracking": ["tracking.counter:exercise_counter", "scene.segmentation.holes:exercise_patterns"],
-    "ovals": ["detection.ovals.finder:exercise_ovals"],
     "gauging": ["inspection.inspector:exercise_gauge"],
     "segmenting": ["scene.segmentation.segmenter:exercise_segmenter"],
     "appearance": ["inspection.appearance.training:exercise_appearance"],

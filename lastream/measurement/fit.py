@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.refinement import biweight, dot
+from lastream.detection.fit import biweight, dot
 from lastream.kernels.jit import float32, inline, int32, int64, kernel, step
 from lastream.kernels.simd import (
     LANES,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lastream.detection.detections import length
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import kernel
 from lastream.measurement.readings import FittedRims, Quantity
 from lastream.values.measurement import Reading

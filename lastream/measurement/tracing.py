@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.detections import first_from, length
+from lastream.detection.ellipse import length
+from lastream.detection.rays import FILTER_VARIANCE
+from lastream.detection.sorting import first_from
 from lastream.imaging.ranks import quantile
-from lastream.imaging.rays import FILTER_VARIANCE
 from lastream.imaging.sampling import directions
 from lastream.kernels.jit import Record, float32, inline, kernel
 from lastream.kernels.simd import lane, ramp, total, where

@@ -10,8 +10,7 @@ import numpy as np
 
 from lastream.config import Config
 from lastream.config.job import Job, JobSpec
-from lastream.detection.ovals.finder import exercise_ovals
-from lastream.detection.ovals.part_model import PartModelSettings
+from lastream.detection.part_model import PartModelSettings
 from lastream.imaging.planes import check_image
 from lastream.inspection.check import CheckFunction
 from lastream.inspection.inspector import exercise_gauge
@@ -156,7 +155,6 @@ class Pipeline(Copyable):
 
 def _load_kernels(job: Job) -> None:
     exercise_counter()
-    exercise_ovals()
     exercise_patterns()
     if job.gauges:
         exercise_gauge()

@@ -6,8 +6,6 @@ import numpy as np
 
 from lastream.config.job import Job
 from lastream.detection.detections import Detections
-from lastream.detection.ovals.finder import OvalFinder
-from lastream.detection.ovals.part_model import PartModel
 from lastream.detector import GAVE_UP, Detector
 from lastream.inspection.recipe import Rules
 from lastream.measurement.material import BeltMarks
@@ -44,11 +42,7 @@ class ObjectFinder:
 
     def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, each_alone: bool) -> None:
         self._job, self._rules, self._board, self._each_alone = job, rules, board, each_alone
-        wanted = job.config.detector
-        self.detector = Detector.from_settings(wanted)
-        self.ovals = OvalFinder(
-            wanted.min_radius_px, wanted.max_radius_px, wanted.seed, job.config.part_model, each_alone
-        )
+        self.detector = Detector.from_settings(job.config.detector, job.config.part_model)
         self.segmenter: Segmenter | None = None
         self._hole_filter = HoleFilter()
         self._belt: BeltEdges | None = None
@@ -69,7 +63,7 @@ class ObjectFinder:
     def find(self, frame: Frame, predictions: np.ndarray | None, belt_step: complex, timer: StageTimer) -> Found:
         """The predictions and the belt's step are in the pixels of the viewport's picture."""
         picture = self.viewport.rectify(frame.image)
-        circles, rounds = self.detector.search(picture, frame.index, predictions, belt_step, self.ovals)
+        circles, rounds = self.detector.search(picture, frame.index, predictions, belt_step)
         if self.detector.gave_up:
             self._board.warn("search given up", GAVE_UP, "tracking")
         timer.lap("edges")
@@ -103,7 +97,7 @@ class ObjectFinder:
         self._rules = rules
         if abs((self.part_px or 0) - old_px) > SAME_SIZE * old_px:
             self._renew_segmenter()
-            self.ovals.model = PartModel()
+            self.detector.forget_part()
 
     def follow_camera(self, shift: CameraShift, from_home: complex, belt: BeltEdges | None) -> None:
         """Move the region and the background with a camera that was bumped. `belt` has been moved already."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lastream.config.job import Job
-from lastream.detection.ovals.part_model import PartModelSettings
+from lastream.detection.part_model import PartModelSettings
 from lastream.inspection.recipe import Rules
 from lastream.measurement.material import BeltMarks
 from lastream.pipeline.finding import Found, ObjectFinder
@@ -55,7 +55,8 @@ class Perception(ABC):
 
     @property
     def part_model(self) -> PartModelSettings | None:
-        return self._finder.ovals.model.settings
+        model = self._finder.detector.model
+        return model.settings if model else None
 
     @property
     def next_id(self) -> int:
@@ -180,7 +181,7 @@ class StreamPerception(Perception):
         finder, automaton = self._finder, self._finder.detector.finder
         self._has_counted |= any(part.crossed for part in sight.due)
         if automaton:
-            finder.ovals.learn(self._counter.tracks_of, automaton.reward)
+            finder.detector.learn()
             if not (self._has_counted or finder.segmenter):
                 self._undersized.check(automaton.undersized)
             if sight.due and not self._job.calibration and self._squash.is_due():

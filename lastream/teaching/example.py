@@ -10,16 +10,16 @@ import numpy as np
 
 from lastream.config import Config
 from lastream.config.job import Job
+from lastream.detection.ellipse import AROUND, MAX_OVALITY
 from lastream.detection.finder import NO_HINTS, Finder
-from lastream.detection.ovals.ellipse import AROUND, MAX_OVAL
-from lastream.detection.ovals.finder import OvalFinder
-from lastream.detection.ovals.part_model import PartModel, PartModelSettings, views_of
-from lastream.detection.rim import LEAST_RADIUS
+from lastream.detection.hints import Sightings
+from lastream.detection.part_model import PartModel, PartModelSettings
+from lastream.detection.rim import LEAST_RADIUS, RIM
+from lastream.detection.tones import MODEL
 from lastream.imaging.pyramid import Pyramid
 from lastream.offline.replay.recording import open_source_or_run
 from lastream.scene.viewport import Viewport
 from lastream.station.stills import Still, frame_of
-from lastream.tracking.hints import Sightings
 from lastream.values.errors import InputError
 from lastream.values.geometry import Circle
 
@@ -55,7 +55,7 @@ class BoxedPart(NamedTuple):
     def checked(self) -> Self:
         if min(self.width, self.height) < LEAST_SIDE_PX:
             raise InputError(f"The box of --example must be at least {LEAST_SIDE_PX} px wide and high.")
-        if abs(self.ellipse.oval) >= MAX_OVAL * self.ellipse.radius:
+        if abs(self.ellipse.oval) >= MAX_OVALITY * self.ellipse.radius:
             raise InputError("The box of --example is too long and thin for a round or oval part. Box one part.")
         return self
 
@@ -91,14 +91,13 @@ def with_example(config: Config, example: BoxedPart, image: np.ndarray) -> tuple
             "rules out. Remove them from the configuration."
         )
     finder = Finder(*radii, detector.seed)
-    sightings = Sightings()
-    circles = sightings.read(finder.find(viewport.rectify(image), 0, NO_HINTS))
+    rims = finder.find(viewport.rectify(image), 0, NO_HINTS)
     spreads = dict.fromkeys(("radius_spread_px", "oval_spread_px"), BOX_SPREAD * boxed.radius)
     loose = _model_of(boxed, finder.pyramid).model_copy(update=spreads)
-    ovals, _ = OvalFinder(*radii, detector.seed, loose, True).find(
-        finder.pyramid, finder.chains, sightings.circles, None, 0
+    PartModel(finder.model, loose).compare_with_background(finder.pyramid, rims, finder.rng)
+    best = max(
+        Sightings(gives_ovals=True).read(finder.find_more()), key=lambda found: _overlap(found, boxed), default=None
     )
-    best = max([*circles, *ovals], key=lambda found: _overlap(found, boxed), default=None)
     is_found = best is not None and _overlap(best, boxed) >= MIN_OVERLAP
     model = _model_of(best, finder.pyramid) if best and is_found else loose
     return config.model_copy(update={"detector": detector, "part_model": model}), is_found
@@ -119,8 +118,9 @@ def _in_picture(ellipse: Circle, viewport: Viewport) -> Circle:
 
 
 def _model_of(part: Circle, pyramid: Pyramid) -> PartModelSettings:
-    model = PartModel()
-    model.add_views(pyramid, views_of(complex(part.x, part.y), part.radius, part.oval, np.ones(1, int)))
+    model, rims = PartModel(np.zeros(1, MODEL)), np.zeros(1, RIM)
+    rims["centre"], rims["radius"], rims["oval"] = complex(part.x, part.y), part.radius, part.oval
+    model.add_views(pyramid, rims)
     assert model.settings
     return model.settings
 

@@ -9,7 +9,7 @@ import yaml
 
 from lastream import __version__
 from lastream.config import Config
-from lastream.detection.ovals.part_model import PartModelSettings
+from lastream.detection.part_model import PartModelSettings
 from lastream.inspection.appearance.file import SUFFIX
 from lastream.teaching.lesson import Lesson
 from lastream.teaching.limits import Taught

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from lastream.detection.detections import centring_px, first_from, length
+from lastream.detection.detections import centring_px
+from lastream.detection.ellipse import length
+from lastream.detection.sorting import first_from
 from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.linear_assignment import cheapest_pairs
 from lastream.tracking.track import (

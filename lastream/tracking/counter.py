@@ -11,7 +11,7 @@ from lastream.tracking.crossing import COUNTING, NEVER, SHOWN, keep_views, revie
 from lastream.tracking.diameters import VIEWS_SHAPE, diameters
 from lastream.tracking.identities import Identities
 from lastream.tracking.outlines import Outlines
-from lastream.tracking.track import CONFIRMED, GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
+from lastream.tracking.track import GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
 from lastream.tracking.tracker import Tracker, exercise_tracker
 from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
 from lastream.values.geometry import Bounds, Circle, Line, Point
@@ -132,11 +132,6 @@ class PartCounter:
         outlines = [Contour(ids[number], outline) for number, outline in found.outlines.items() if ids[number]]
         track_ids = [None if number is None else ids[number] or None for number in found.numbers]
         return FrameCount(track_ids, in_view, records, self._line_ends, outlines, fixed)
-
-    def tracks_of(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The tracks of the last frame's first `count` circles, and which of them are confirmed."""
-        tracks = self.tracker.tracks.take(self.rows[:count])
-        return tracks, tracks["state"] == CONFIRMED
 
     def finish(self) -> list[Part]:
         """The records of all parts that have none yet."""

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lastream.detection.detections import RIMS_KEPT, length
+from lastream.detection.detections import RIMS_KEPT
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.tracking.diameters import CUT, VIEWS_KEPT, WHOLE
 from lastream.tracking.track import (

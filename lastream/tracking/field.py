@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from lastream.detection.detections import length
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.track import TERMS, along
 

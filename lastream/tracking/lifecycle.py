@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lastream.detection.detections import length, lies_within
+from lastream.detection.detections import lies_within
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.tracking.assignment import free_variance, ridden_to, rolled_to
 from lastream.tracking.field import SCATTER, add_to_heading, flow_at, follow_pace, loosen, observe

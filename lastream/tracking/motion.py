@@ -6,7 +6,8 @@ always pairs the most. Where several fit, the belt's past decides.
 
 import numpy as np
 
-from lastream.detection.detections import first_from, length, sort_together
+from lastream.detection.ellipse import length
+from lastream.detection.sorting import first_from, sort_together
 from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.field import SCATTER, flow_at
 from lastream.tracking.track import (

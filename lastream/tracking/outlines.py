@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from lastream.detection.detections import DETECTION, Detection, Detections, as_row, length, outlined
+from lastream.detection.detections import DETECTION, Detection, Detections, as_row, outlined
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel
 from lastream.tracking.track import FREE, NONE, STANDING, TENTATIVE, UNUSED, alike, is_machinery, slack_px, still_px
 from lastream.tracking.tracker import Tracker

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lastream.detection.detections import length
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline
 from lastream.values.geometry import BORDER_PX
 
@@ -118,13 +118,6 @@ OFFER = np.dtype([*_fields(np.int64, "row number"), ("worth", np.float64), ("is_
 
 # What is noted of each detection while a frame is worked on.
 NOTE = np.dtype([("owner", np.int64), *_fields(np.bool_, "is_witness is_paired")], align=True)
-
-
-def grown(records: np.ndarray, size: int) -> np.ndarray:
-    """With blank ones added. They are copied as bytes, as NumPy would go field by field."""
-    more = np.zeros(size, records.dtype)
-    more.view(np.uint8)[: records.nbytes] = records.view(np.uint8)
-    return more
 
 
 @inline

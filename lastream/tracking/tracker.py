@@ -9,15 +9,16 @@ from functools import cache
 import numpy as np
 
 from lastream.detection.detections import PREDICTION, group_circles
+from lastream.detection.hints import Hints, Sightings
 from lastream.detection.rim import RIM
 from lastream.kernels.jit import kernel
+from lastream.kernels.records import grown
 from lastream.tracking.assignment import assign, settle_disputes
-from lastream.tracking.hints import Hints, Sightings
 from lastream.tracking.lifecycle import correct, predict
 from lastream.tracking.linear_assignment import cheapest_pairs
 from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
 from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
-from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK, grown
+from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK
 from lastream.values.errors import InputError
 from lastream.values.frame import Frame
 from lastream.values.geometry import Bounds

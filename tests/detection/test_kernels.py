@@ -6,7 +6,8 @@ import pytest
 from scipy.optimize import least_squares
 
 from lastream.detection import automaton, refinement
-from lastream.detection.actions import ACTION, circle_through
+from lastream.detection.actions import ACTION
+from lastream.detection.arcs import circle_through
 from lastream.detection.rim import RIM
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 import lastream
 from lastream.detection import attention
-from lastream.detection.ovals.part_model import PartModel
+from lastream.detection.part_model import PartModel
 
 
 class Form(NamedTuple):

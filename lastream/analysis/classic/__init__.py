@@ -11,8 +11,7 @@ import numpy as np
 
 from lastream.analysis.classic import genetic, hough, paper
 from lastream.analysis.classic.problem import ContinuityTest, Problem, Search, find_in_turn, make_problem
-from lastream.detection.actions import NO_HINT
-from lastream.detection.rim import RIM
+from lastream.detection.rim import NO_HINT, RIM
 from lastream.imaging.edges import edge_map
 from lastream.values.geometry import Circle
 
@@ -49,6 +48,7 @@ def approximate_edges(problem: Problem, count: int, method: str) -> list[Circle]
 def _as_rims(circles: list[Circle]) -> np.ndarray:
     rims = np.zeros(len(circles), RIM)
     for rim, circle in zip(rims, circles, strict=True):
-        rim["x"], rim["y"], rim["radius"], rim["coverage"], rim["radius_sigma"], rim["seen"] = circle[:6]
+        rim["centre"] = complex(circle.x, circle.y)
+        rim["radius"], rim["coverage"], rim["radius_sigma"], rim["seen"] = circle[2:6]
     rims["hint"] = NO_HINT
     return rims

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lastream.analysis.classic.problem import Problem, circle_of, in_range, random_below, sampled_match
-from lastream.detection.actions import Triple
+from lastream.detection.arcs import Triple
 from lastream.detection.automaton import has_actions, select, set_weight, tree_length, uniform
 from lastream.kernels.jit import inline, kernel, step
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.analysis.classic.problem import Problem, beta, circle_of, claim, in_range, mask, offsets, random_triplet
-from lastream.detection.actions import Triple
+from lastream.detection.arcs import Triple
 from lastream.kernels.jit import inline, kernel, step
 from lastream.values.geometry import Circle
 

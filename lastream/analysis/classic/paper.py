@@ -9,7 +9,7 @@ as with every action listed.
 import numpy as np
 
 from lastream.analysis.classic.problem import Problem, beta, circle_of, in_range, random_below, random_triplet
-from lastream.detection.actions import Triple
+from lastream.detection.arcs import Triple
 from lastream.detection.automaton import probability, reinforce, select, set_weight, tree_length
 from lastream.kernels.jit import Record, kernel, step
 

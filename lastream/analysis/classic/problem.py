@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.actions import Triple, circle_through
+from lastream.detection.arcs import Triple, circle_through
 from lastream.detection.automaton import initial_state, uniform
 from lastream.kernels.jit import inline, kernel, step
 from lastream.values.geometry import SECTORS, Circle

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lastream.detection.detections import length
+from lastream.detection.ellipse import length
 from lastream.imaging.planes import RUN, load_run
 from lastream.kernels.jit import inline, int16, kernel, uint8, uint64
 from lastream.kernels.simd import bits, first_bit, ramp

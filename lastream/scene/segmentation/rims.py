@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.detections import Detections, length
+from lastream.detection.detections import Detections
+from lastream.detection.ellipse import length
 from lastream.imaging.ranks import ranked
 from lastream.kernels.jit import Record, inline, int64, kernel, step, uint64
 from lastream.kernels.simd import Vector, bits, count_bits, full, ramp, where

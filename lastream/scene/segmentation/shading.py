@@ -5,7 +5,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from lastream.detection.detections import length
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import int32, kernel
 from lastream.scene.segmentation.grid import RING, Grid, square
 from lastream.scene.segmentation.rims import SHADOW_DEPTH, USUAL_CONTRAST, OuterRims

@@ -4,7 +4,7 @@ import pytest
 
 import lastream
 from lastream.config import load_config
-from lastream.detection.ovals.part_model import PartModelSettings
+from lastream.detection.part_model import PartModelSettings
 from lastream.values.errors import ConfigError
 from tests.runs import belt, sim, table
 

@@ -10,9 +10,11 @@ import numpy as np
 from lastream.detection.detections import DETECTION, Detections, group
 from lastream.detection.rim import CIRCLE, RIM, export
 from lastream.kernels.jit import kernel
-from lastream.tracking.track import NONE, grown
+from lastream.kernels.records import grown
 from lastream.values.geometry import Circle
 
+NONE = -1  # in place of a track's row
+LEAST_OVALITY = 0.03  # a rim that is less oval is given as a circle
 MAX_MISSES = 5  # frames for which a rim that was not found is still looked for
 
 _as_circle = partial(tuple.__new__, Circle)
@@ -22,14 +24,15 @@ _ANCHOR = np.dtype([("row", np.int64), ("key", np.int64), ("offset", np.complex1
 class Sightings:
     """A frame's rims as circles and as objects, in arrays that are used again for the next frame."""
 
-    def __init__(self) -> None:
+    def __init__(self, gives_ovals: bool = False) -> None:
+        self._least_ovality = LEAST_OVALITY if gives_ovals else np.inf
         self._allocate(64)
 
     def read(self, rims: np.ndarray) -> list[Circle]:
         """Gives the circles, best first."""
         if rims.size > self._keys.size:
             self._allocate(2 * rims.size)
-        count = _read(rims, self._circles, self._rows, self._indices, self._keys)
+        count = _read(rims, self._least_ovality, self._circles, self._rows, self._indices, self._keys)
         self.rows, self.circles = self._rows[:count], self._best_first[: rims.size]
         return list(map(_as_circle, self.circles.tolist()))
 
@@ -64,9 +67,11 @@ class Hints:
 
 
 @kernel
-def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
+def _read(
+    rims: np.ndarray, least_ovality: float, circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray
+) -> int:
     own, order = circles[0, : rims.size], indices[1]
-    export(rims, own)
+    export(rims, own, least_ovality)
     for i in range(rims.size):
         rows[i] = rows[rows.size - 1]  # which is blank
         place = i  # an insertion sort, as equal scores must keep their order
@@ -86,7 +91,7 @@ def _read(rims: np.ndarray, circles: np.ndarray, rows: np.ndarray, indices: np.n
 def _place(rims: np.ndarray, anchors: np.ndarray, count: int, predictions: np.ndarray, belt_step: complex) -> int:
     kept = 0
     for i in range(count):
-        anchor, place = anchors[i], complex(rims[i].x, rims[i].y)
+        anchor, place = anchors[i], rims[i].centre
         low, high = 0, predictions.size
         while low < high:
             middle = (low + high) // 2
@@ -94,14 +99,18 @@ def _place(rims: np.ndarray, anchors: np.ndarray, count: int, predictions: np.nd
         is_tracked = low < predictions.size and predictions[low].row == anchor.row
         if is_tracked and anchor.misses == 0:
             anchor.key, anchor.offset = predictions[low].key, place - predictions[low].seen_at
+        rims[i].key, rims[i].credit = 0, 1.0
         if is_tracked and anchor.key == predictions[low].key:
-            place = predictions[low].centre + anchor.offset
+            track = predictions[low]
+            place = track.centre + anchor.offset
+            if track.confirmed and abs(rims[i].radius - track.radius) < 0.15 * track.radius:
+                rims[i].key, rims[i].travelled_px = track.key, track.travelled_px
         elif anchor.misses == 0:
             place, anchor.row = place + belt_step, NONE
         else:
             continue
         rims[kept], anchors[kept] = rims[i], anchor
-        rims[kept].x, rims[kept].y = place.real, place.imag
+        rims[kept].centre = place
         kept += 1
     return kept
 

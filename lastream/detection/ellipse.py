@@ -1,0 +1,197 @@
+"""An ellipse inside the kernels, and the linear least squares that fits one.
+
+An ellipse is the points centre + radius * u + oval * conj(u), for complex u of length 1. That is linear in all five
+parameters, and a circle is the case in which `oval` is 0. Any record with those three fields is an ellipse here.
+"""
+
+import numpy as np
+
+from lastream.imaging.pyramid import LEVELS, Pyramid, from_level, to_level
+from lastream.kernels.jit import Record, float32, inline, step
+from lastream.kernels.simd import LANES, Vector, full, load, sqrt, store, total
+
+ELLIPSE_FIELDS = [("centre", np.complex128), ("oval", np.complex128), ("radius", np.float64)]
+MAX_OVALITY = 0.65  # axes of 1 to 0.21
+ROUGH_GIRTH = 9.0  # a rough outline is read at the coarsest level at which it has this girth
+
+AROUND = np.exp(2j * np.pi * (np.arange(LANES) + 0.5) / LANES)
+_COS, _SIN = AROUND.real.astype(np.float32), AROUND.imag.astype(np.float32)
+
+# One equation of a fit for each of some points: how far the radius, x, y and the two parts of the oval each move the
+# outline along its normal there, and then how far they must.
+TERMS = 5
+MAX_POINTS = 256
+EQUATIONS = np.dtype(
+    [
+        ("terms", float32, (TERMS + 1, MAX_POINTS)),
+        ("weight", float32, MAX_POINTS),
+        ("system", np.float64, (TERMS, TERMS + 1)),  # the normal equations; the last column is their right side
+    ],
+    align=True,
+)
+
+# What is expected of the radius and of the oval, each with the number of points that this is worth.
+Prior = tuple[float, float, complex, float]
+
+
+@inline
+def length(vector: complex) -> float:
+    """Several times as fast as abs, which guards against overflow."""
+    return np.sqrt(vector.real * vector.real + vector.imag * vector.imag)
+
+
+@inline
+def ovality(ellipse: Record) -> float:
+    """(long - short) / (long + short) of its axes."""
+    return length(ellipse.oval) / ellipse.radius
+
+
+@inline
+def girth(ellipse: Record) -> float:
+    """The radius of a circle that is about as easy to see: between the short half-axis and the mean one."""
+    return ellipse.radius - 0.5 * length(ellipse.oval)
+
+
+@inline
+def all_around() -> tuple[Vector, Vector]:
+    """AROUND, as cosines and sines."""
+    return load(_COS, 0, LANES), load(_SIN, 0, LANES)
+
+
+@inline
+def spokes(ellipse: Record, cos: Vector, sin: Vector, scale: float) -> tuple[Vector, Vector]:
+    """From the centre to the outline, times a scale."""
+    radius, oval = scale * ellipse.radius, scale * ellipse.oval
+    return (radius + oval.real) * cos + oval.imag * sin, oval.imag * cos + (radius - oval.real) * sin
+
+
+@inline
+def to_unit_circle(ellipse: Record, x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """The inverse of `spokes`. Given the cosines and sines of spokes, it gives the normals at their ends."""
+    scale = 1 / (ellipse.radius**2 - ellipse.oval.real**2 - ellipse.oval.imag**2)
+    radius, oval = scale * ellipse.radius, scale * ellipse.oval
+    return (radius - oval.real) * x - oval.imag * y, (radius + oval.real) * y - oval.imag * x
+
+
+@inline
+def normals(ellipse: Record, cos: Vector, sin: Vector) -> tuple[Vector, Vector]:
+    """Of length 1, at the ends of these spokes."""
+    x, y = to_unit_circle(ellipse, cos, sin)
+    scale = 1 / sqrt(x * x + y * y)
+    return scale * x, scale * y
+
+
+@inline
+def locate(ellipse: Record, x: Vector, y: Vector) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """For points given from its centre: how far outside it they lie, their spokes, and the normals at those."""
+    u, v = to_unit_circle(ellipse, x, y)
+    reach = sqrt(u * u + v * v + 1e-12)
+    cos, sin = u / reach, v / reach
+    nx, ny = to_unit_circle(ellipse, cos, sin)
+    scale = 1 / sqrt(nx * nx + ny * ny + 1e-20)
+    return (reach - 1) * scale, cos, sin, scale * nx, scale * ny
+
+
+@inline
+def holds(ellipse: Record, x: Vector, y: Vector, scale: float) -> Vector:
+    """Whether positions lie within the ellipse scaled by this much."""
+    u, v = to_unit_circle(ellipse, x - ellipse.centre.real, y - ellipse.centre.imag)
+    return u * u + v * v < scale * scale
+
+
+@inline
+def rough_level(pyramid: Pyramid, girth_px: float) -> int:
+    """The level at which an outline of this girth, at full resolution, is smooth however rough it is."""
+    level = 0
+    while level + 1 < LEVELS and girth_px >= ROUGH_GIRTH * (2 << level) and pyramid.levels[level + 1].size:
+        level += 1
+    return level
+
+
+@inline
+def place_at_level(position: complex, level: int) -> complex:
+    return complex(to_level(position.real, level), to_level(position.imag, level))
+
+
+@inline
+def place_in_image(position: complex, level: int) -> complex:
+    return complex(from_level(position.real, level), from_level(position.imag, level))
+
+
+@inline
+def set_equations(
+    equations: Record, first: int, misfit: Vector, cos: Vector, sin: Vector, nx: Vector, ny: Vector
+) -> None:
+    """For a vector of points, as `locate` describes them."""
+    terms = equations.terms
+    store(terms, first, nx * cos + ny * sin)
+    store(terms, MAX_POINTS + first, nx)
+    store(terms, 2 * MAX_POINTS + first, ny)
+    store(terms, 3 * MAX_POINTS + first, nx * cos - ny * sin)
+    store(terms, 4 * MAX_POINTS + first, nx * sin + ny * cos)
+    store(terms, TERMS * MAX_POINTS + first, misfit)
+
+
+@inline
+def misfits(equations: Record, first: int) -> Vector:
+    return load(equations.terms, TERMS * MAX_POINTS + first, LANES)
+
+
+@step
+def solve(equations: Record, count: int, prior: Prior, ellipse: Record) -> float:
+    """Move the ellipse by weighted least squares on the first `count` equations. Gives how far it moved."""
+    system, terms = equations.system, equations.terms
+    for row in range(TERMS):
+        a = b = c = d = e = right = full(0, float32, LANES)
+        for i in range(0, count, LANES):
+            own = load(equations.weight, i, LANES) * load(terms, row * MAX_POINTS + i, LANES)
+            a += own * load(terms, i, LANES)
+            b += own * load(terms, MAX_POINTS + i, LANES)
+            c += own * load(terms, 2 * MAX_POINTS + i, LANES)
+            d += own * load(terms, 3 * MAX_POINTS + i, LANES)
+            e += own * load(terms, 4 * MAX_POINTS + i, LANES)
+            right += own * misfits(equations, i)
+        sums = system[row]
+        sums[0], sums[1], sums[2], sums[3], sums[4] = total(a), total(b), total(c), total(d), total(e)
+        sums[TERMS] = total(right)
+        sums[row] += 1e-3
+    radius, radius_weight, oval, oval_weight = prior
+    _expect(system, 0, radius - ellipse.radius, radius_weight)
+    _expect(system, 3, (oval - ellipse.oval).real, oval_weight)
+    _expect(system, 4, (oval - ellipse.oval).imag, oval_weight)
+    _eliminate(system)
+    change = system[:, TERMS]
+    ellipse.radius += change[0]
+    ellipse.centre += complex(change[1], change[2])
+    ellipse.oval += complex(change[3], change[4])
+    return abs(change[0]) + abs(change[1]) + abs(change[2])
+
+
+@inline
+def radius_variance(equations: Record) -> float:
+    """After `solve`: the variance of the radius, for misfits of unit variance."""
+    return 1 / equations.system[0, 0]
+
+
+@inline
+def _expect(system: np.ndarray, term: int, change: float, weight: float) -> None:
+    system[term, term] += weight
+    system[term, TERMS] += weight * change
+
+
+@inline
+def _eliminate(system: np.ndarray) -> None:
+    """Solve in place, from the last unknown up, which leaves the inverse variance of the first at [0, 0]."""
+    for pivot in range(TERMS - 1, 0, -1):
+        inverse = 1 / system[pivot, pivot]
+        for column in range(pivot):
+            system[pivot, column] *= inverse
+        system[pivot, TERMS] *= inverse
+        for row in range(pivot):
+            for column in range(pivot):
+                system[row, column] -= system[row, pivot] * system[pivot, column]
+            system[row, TERMS] -= system[row, pivot] * system[pivot, TERMS]
+    system[0, TERMS] /= system[0, 0]
+    for row in range(1, TERMS):
+        for column in range(row):
+            system[row, TERMS] -= system[row, column] * system[column, TERMS]

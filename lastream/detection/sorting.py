@@ -1,0 +1,32 @@
+"""Sorting and searching inside kernels, which allocate nothing."""
+
+import numpy as np
+
+from lastream.kernels.jit import inline, step
+
+
+@step
+def sort_together(keys: np.ndarray, values: np.ndarray, count: int) -> None:
+    """Shell's sort of the first `count` keys, in place. Each value stays with its key."""
+    gap = count
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 8 else 1
+        for i in range(gap, count):
+            key, value, j = keys[i], values[i], i
+            while j >= gap and keys[j - gap] > key:
+                keys[j], values[j] = keys[j - gap], values[j - gap]
+                j -= gap
+            keys[j], values[j] = key, value
+
+
+@inline
+def first_from(keys: np.ndarray, count: int, least: float) -> int:
+    """Where the first `count` keys, which are sorted, reach `least`."""
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) // 2
+        if keys[middle] < least:
+            low = middle + 1
+        else:
+            high = middle
+    return low

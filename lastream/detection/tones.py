@@ -1,0 +1,189 @@
+"""The part model as the kernels see it: the size and shape expected at a place, and the odds of a pixel's tone.
+
+A tone is log luma, then the two chromas over luma, which shading changes little. The part's tones are a normal
+distribution on each of two rings of its face. Set against a histogram of the background's, they give each pixel its odds.
+"""
+
+import numpy as np
+
+from lastream.detection.automaton import uniform
+from lastream.detection.ellipse import (
+    ELLIPSE_FIELDS,
+    all_around,
+    girth,
+    holds,
+    length,
+    place_at_level,
+    rough_level,
+    spokes,
+)
+from lastream.imaging.pyramid import Level, Pyramid, from_level, level_of
+from lastream.kernels.jit import Record, float32, inline, int32, kernel, step, uint8
+from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, gather, lane, ramp, total, where
+
+RING_RADII = (0.35, 0.72)
+INNER, OUTER = 0, 1
+MAX_ODDS = 2.5  # as a logarithm
+BINS, REACH = 9, 4.05  # along each axis of tone, out to this many standard deviations
+MOST_MISFIT = 12.0  # squared sigmas
+
+_TURNED_MISFIT = 4.0
+_PEDESTAL = 24.0  # added to luma, so that noise on a black belt is no change of tone
+_LOG_LUMA = np.log(np.arange(256) + _PEDESTAL).astype(np.float32)
+_BACKGROUND_SAMPLES = 1216
+_SCATTER = (0.7548776662, 0.5698402910)  # steps in x and y that cover a square evenly: Roberts' R2 sequence
+
+# One part in one frame.
+VIEW = np.dtype(
+    [
+        *ELLIPSE_FIELDS,
+        ("key", np.int64),  # of its track
+        ("is_crisp", np.bool_),  # its edges alone left no doubt
+        ("tone", np.float64, (2, 3)),  # the mean on each ring
+        ("products", np.float64, (2, 3, 3)),  # the second moments
+    ],
+    align=True,
+)
+MODEL = np.dtype(
+    [
+        ("centre", np.complex128),  # a place in the picture
+        ("radius", np.float64),  # of a part there, or 0 until it is known
+        ("slope", np.complex128),  # by how much the radius grows for each pixel in x and in y
+        ("oval", np.complex128),  # as a share of the radius, as are the two sigmas
+        *((name, np.float64) for name in ("radius_sigma", "oval_sigma")),
+        ("is_needed", np.bool_),  # it is known, and the parts' edges alone leave doubt
+        ("monopoly", np.float64),  # from 0 to 1: how sure it is that a poor outline which is not the part's is nothing
+        ("tone", np.float64, (2, 3)),
+        ("whitening", np.float64, (2, 3, 3)),
+        ("shares", np.float64, (2, 3, BINS)),  # of a part's pixels, along each axis
+        ("odds", np.float32, (2, BINS**3)),
+    ],
+    align=True,
+)
+
+Tones = tuple[Vector, Vector, Vector]
+
+
+@inline
+def radius_at(model: Record, place: complex) -> float:
+    """Under perspective, size is linear in the place. It is not followed far beyond the size that was learned."""
+    offset = place - model.centre
+    radius = model.radius + model.slope.real * offset.real + model.slope.imag * offset.imag
+    return min(max(radius, model.radius / 3), 3 * model.radius)
+
+
+@inline
+def misfit(model: Record, place: complex, radius: float, oval: complex) -> float:
+    """The square of the sigmas by which an ellipse differs from the part. Lengths are at full resolution."""
+    size = (radius / radius_at(model, place) - 1) / model.radius_sigma
+    return size * size + expected_oval(model, oval * (1 / radius))[1]
+
+
+@inline
+def expected_oval(model: Record, oval: complex) -> tuple[complex, float]:
+    """The part's oval as it usually lies, or turned like this one if that fits better. Also gives the misfit."""
+    turned = oval * (length(model.oval) / (length(oval) + 1e-9))
+    as_usual = 0.5 * (length(oval - model.oval) / model.oval_sigma) ** 2
+    as_turned = 0.5 * (length(oval - turned) / model.oval_sigma) ** 2 + _TURNED_MISFIT
+    return (model.oval, as_usual) if as_usual <= as_turned else (turned, as_turned)
+
+
+@inline
+def fits_model(model: Record, place: complex, radius: float, oval: complex) -> bool:
+    return model.is_needed and misfit(model, place, radius, oval) < MOST_MISFIT
+
+
+@inline
+def tones_of(luma: Vector, red: Vector, blue: Vector) -> Tones:
+    scale = 1 / (luma + _PEDESTAL)
+    return gather(_LOG_LUMA, convert(luma + 0.5, int32), float32), (red - 128) * scale, (blue - 128) * scale
+
+
+@step
+def read_tones(image: Level, x: Vector, y: Vector) -> Tones:
+    """Of the pixels nearest to positions in the level."""
+    planes, height, width = image.planes.shape
+    at = convert(min(max(y + 0.5, 0), height - 1), int32) * width + convert(min(max(x + 0.5, 0), width - 1), int32)
+    luma = convert(gather(image.planes, at, uint8), float32)
+    red = blue = 0 * luma + 128
+    if planes > 1:
+        red = convert(gather(image.planes[1], at, uint8), float32)
+        blue = convert(gather(image.planes[2], at, uint8), float32)
+    return tones_of(luma, red, blue)
+
+
+@inline
+def ring_tones(image: Level, level: int, ellipse: Record, radii: float) -> Tones:
+    """All round an ellipse that is given at full resolution, at this share of its size."""
+    centre = place_at_level(ellipse.centre, level)
+    x, y = spokes(ellipse, *all_around(), radii / (1 << level))
+    return read_tones(image, centre.real + x, centre.imag + y)
+
+
+@step
+def log_odds(model: Record, ring: int, tones: Tones) -> Vector:
+    """That pixels of these tones lie on that ring of a part, rather than on the background."""
+    bins = _bins_of(model, ring, tones)
+    return where(bins >= 0, gather(model.odds[ring], max(bins, 0), float32), -MAX_ODDS)
+
+
+@inline
+def _bins_of(model: Record, ring: int, tones: Tones) -> Vector:
+    """-1 for a tone that is far from the part's."""
+    mean, whitening = model.tone[ring], model.whitening[ring]
+    a, b, c = tones[0] - mean[0], tones[1] - mean[1], tones[2] - mean[2]
+    bins, is_near = convert(0 * a, int32), a == a
+    for axis in range(3):
+        sigmas = whitening[axis, 0] * a + whitening[axis, 1] * b + whitening[axis, 2] * c
+        is_near &= abs(sigmas) < REACH
+        bins = bins * BINS + convert(min(max((sigmas + REACH) * (BINS / (2 * REACH)), 0), BINS - 1), int32)
+    return where(is_near, bins, -1)
+
+
+@inline
+def random_places(image: Level, rng: np.ndarray) -> tuple[Vector, Vector]:
+    """A vector of positions that are spread evenly over a level."""
+    x, y = uniform(rng) + _SCATTER[0] * ramp(float32, LANES), uniform(rng) + _SCATTER[1] * ramp(float32, LANES)
+    x, y = x - convert(convert(x, int32), float32), y - convert(convert(y, int32), float32)
+    return (image.planes.shape[2] - 1) * x, (image.planes.shape[1] - 1) * y
+
+
+@kernel
+def read_looks(pyramid: Pyramid, views: np.ndarray) -> None:
+    for view in views:
+        level = rough_level(pyramid, girth(view))
+        for ring in range(2):
+            tones = ring_tones(level_of(pyramid, level), level, view, RING_RADII[ring])
+            for a in range(3):
+                tone = convert(tones[a], np.float64)
+                view.tone[ring, a] = total(tone) / LANES
+                for b in range(3):
+                    view.products[ring, a, b] = total(tone * convert(tones[b], np.float64)) / LANES
+
+
+@kernel
+def set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.ndarray) -> None:
+    """Count random pixels of the background in the model's bins, and set each count against a part's share of it."""
+    model = models[0]
+    level = rough_level(pyramid, model.radius)
+    image, counts, samples = level_of(pyramid, level), model.odds, 1e-6
+    for index in range(BINS**3):
+        counts[INNER, index] = counts[OUTER, index] = 0.0
+    for _ in range(_BACKGROUND_SAMPLES // LANES):
+        x, y = random_places(image, rng)
+        is_free, tones = x == x, read_tones(image, x, y)
+        for ellipse in found:
+            if ellipse.radius < 2 * radius_at(model, ellipse.centre):  # a larger one is a dish or a window
+                is_free &= ~holds(ellipse, from_level(x, level), from_level(y, level), 1.0)
+        samples += count_bits(bits(is_free))
+        for ring in range(2):
+            bins = where(is_free, _bins_of(model, ring, tones), -1)
+            for i in range(LANES):
+                counts[ring, max(lane(bins, i), 0)] += lane(bins, i) >= 0
+    for index in range(BINS**3):
+        for ring in range(2):
+            share = model.shares[ring, 0, index // BINS**2]
+            if image.planes.shape[0] > 1:
+                share *= model.shares[ring, 1, index // BINS % BINS] * model.shares[ring, 2, index % BINS]
+            odds = share / (counts[ring, index] / samples + 0.25 / _BACKGROUND_SAMPLES)  # an empty bin is only rare
+            counts[ring, index] = min(np.log(odds), MAX_ODDS) if odds > np.exp(-MAX_ODDS) else -MAX_ODDS

@@ -1,0 +1,10 @@
+"""Arrays of records, as the kernels use them."""
+
+import numpy as np
+
+
+def grown(records: np.ndarray, size: int) -> np.ndarray:
+    """With blank ones added. They are copied as bytes, as NumPy would go field by field."""
+    more = np.zeros(size, records.dtype)
+    more.view(np.uint8)[: records.nbytes] = records.view(np.uint8)
+    return more
