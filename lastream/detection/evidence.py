@@ -94,7 +94,8 @@ def _summarise(rim: Record, planes: int, noise: float, probe: Record) -> None:
 def read_lobes(rim: Record, probe: Record) -> None:
     """A polygon of k sides leaves a wave of k lobes in the misfits, with an amplitude of 2r / (k^2 - 1).
 
-    Only a wave that dominates them counts, since a rough rim has a little of every wave.
+    Only a wave that dominates them counts, since a rough rim has a little of every wave. Large corners lie beyond the
+    rays' reach, so the less of the rim fits, the more its wave counts.
     """
     n, weights, heights = rim.rays, probe.equations.weight, probe.heights
     support = sums = squares = full(0, float32, LANES)
@@ -104,7 +105,7 @@ def read_lobes(rim: Record, probe: Record) -> None:
         store(weights, i, weight)
         support, sums, squares = support + weight, sums + weight * height, squares + weight * height * height
     count, rim.lobes = total(support) + 1e-6, 0.0
-    if count < 0.6 * n * rim.visible:
+    if count < probe.p.lobe_gate * n * rim.visible:
         return
     mean = total(sums) / count
     variance = total(squares) / count - mean * mean
@@ -121,7 +122,7 @@ def read_lobes(rim: Record, probe: Record) -> None:
             imaginary += load(heights, i, LANES) * gather(probe.rays.sin, at, float32)
         amplitude = 2 / count * np.sqrt(total(real) ** 2 + total(imaginary) ** 2)
         if amplitude**2 > probe.p.dominant * 2 * variance:
-            rim.lobes = max(rim.lobes, amplitude / sharp)
+            rim.lobes = max(rim.lobes, amplitude / (sharp * np.sqrt(rim.coverage / rim.visible)))
 
 
 @step

@@ -178,12 +178,13 @@ def _is_sane(rim: Record) -> bool:
 def read_purity(rim: Record, probe: Record) -> None:
     """An opposite slope close by, as where two parts touch, pushes an edge away. Such rays count for little."""
     n, accord = rim.rays, probe.rays.accord
+    polarity = np.sqrt(rim.polarity[0] ** 2 + rim.polarity[1] ** 2 + rim.polarity[2] ** 2)
     for i in range(0, n, LANES):
         own, echo = full(1e-3, float32, LANES), full(0, float32, LANES)
         for k in range(SLOPES):
             slope = load(accord, k * n + i, LANES)
             own, echo = max(slope, own), max(-slope, echo)
-        excess = min(max((echo / own - 2 / rim.contrast) * (1 / _TOLERABLE_ECHO), 0), 8)
+        excess = min(max((echo / own - probe.p.echo / rim.contrast - probe.p.echo2 * probe.floor / (own / polarity)) * (1 / _TOLERABLE_ECHO), 0), 8)
         store(probe.purity, i, 1 / (1 + excess * excess))
 
 

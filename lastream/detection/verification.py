@@ -15,7 +15,7 @@ from lastream.detection.rim import NO_HINT, WHOLE_COVERAGE, rescale
 from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
 from lastream.kernels.jit import Record, inline, step
 
-TRIAL, BEST, START = range(3)  # the three rims that `verify` works on
+TRIAL, BEST, START = range(3)  # the rims that `verify` works on
 REVIEW_FRAMES = 8  # how often to check whether a hint would be measured better at another level
 
 # Lengths are in the pixels of the rim's level.
@@ -36,40 +36,32 @@ def verify(
 ) -> None:
     """Measure rims[TRIAL], which is given in the pixels of its level. rims[BEST] gets the best measurement.
 
-    A rim that `looks_whole` and fails may be rough, so it is tried at coarser levels too.
+    A rim that nearly holds is tried a level finer, and then at coarser ones. So is one that `looks_whole`, which may
+    be rough.
     """
     rim, best = rims[TRIAL], rims[BEST]
     best.evidence = NEVER
     rims[START] = rims[TRIAL]
-    is_found = True
-    while is_found and rim.hint == NO_HINT and rim.level > 0 and girth(rim) < _CLEAR_GIRTH and not rim.by_model:
-        is_found = capture(_image_for(pyramid, rim, probe), rim, model, probe)
-        if not is_found:
+    while rim.hint == NO_HINT and rim.level > 0 and girth(rim) < _CLEAR_GIRTH and not rim.by_model:
+        if not capture(_image_for(pyramid, rim, probe), rim, model, probe):
             return
         rims[START] = rims[TRIAL]
         _move_to_level(rim, rim.level - 1)
-    first_level = rim.level
-    if _try_level(pyramid, rims, model, probe, is_captured) and rim.lobes > probe.p.free_lobes and best.evidence <= 0:
-        best.evidence = NEVER
-        return
-    if best.evidence <= 0 and best.evidence > -probe.p.near_miss and first_level > 0:
-        _move_to_level(rim, first_level - 1)
-        _try_level(pyramid, rims, model, probe, False)
-        if rim.lobes > probe.p.free_lobes and best.evidence <= 0:
-            best.evidence = NEVER
-            return
-    level = first_level
-    while best.evidence <= 0 and (looks_whole or best.evidence > -probe.p.near_miss) and has_level(pyramid, level + 1):
+    level = first_level = rim.level
+    is_polygon = _try_level(pyramid, rims, model, probe, is_captured)
+    if not is_polygon and -probe.p.doubt < best.evidence <= 0 and level > 0:
+        _move_to_level(rim, level - 1)
+        is_polygon = _try_level(pyramid, rims, model, probe, False)
+    while not is_polygon and best.evidence <= 0 and (looks_whole or best.evidence > -probe.p.doubt):
         level += 1
         rims[TRIAL] = rims[START]
         _move_to_level(rim, level)
-        if girth(rim) < _LEAST_GIRTH:
+        if girth(rim) < _LEAST_GIRTH or not has_level(pyramid, level):
             break
-        _try_level(pyramid, rims, model, probe, False)
-        if rim.lobes > probe.p.free_lobes and best.evidence <= 0:
-            best.evidence = NEVER
-            return
-    if best.evidence > 0 and best.level == first_level and best.age % REVIEW_FRAMES == 0:
+        is_polygon = _try_level(pyramid, rims, model, probe, False)
+    if is_polygon:
+        best.evidence = NEVER
+    elif best.evidence > 0 and best.level == first_level and best.age % REVIEW_FRAMES == 0:
         _seek_sharpest(pyramid, rims, model, probe)
 
 
@@ -91,15 +83,15 @@ def _seek_sharpest(pyramid: Pyramid, rims: np.ndarray, model: Record, probe: Rec
 
 @step
 def _try_level(pyramid: Pyramid, rims: np.ndarray, model: Record, probe: Record, is_captured: bool) -> bool:
-    """Measure rims[TRIAL] at its level, and keep it if it is the best so far. False if no edges are near it."""
+    """Measure rims[TRIAL] at its level, and keep it if it is the best so far. Gives whether it is a polygon."""
     rim = rims[TRIAL]
-    image, rim.lobes = _image_for(pyramid, rim, probe), 0.0
+    image = _image_for(pyramid, rim, probe)
     if not (is_captured or capture(image, rim, model, probe)):
         return False
     _measure_at_level(image, rim, model, probe, pyramid.noise[rim.level])
     if rim.evidence > rims[BEST].evidence:
         rims[BEST] = rims[TRIAL]
-    return True
+    return rim.lobes > probe.p.free_lobes and rims[BEST].evidence <= 0
 
 
 @inline
@@ -132,6 +124,9 @@ def _measure_at_level(image: Level, rim: Record, model: Record, probe: Record, c
         read_purity(rim, probe)
         if rim.age == 0 or rim.by_model:
             read_lobes(rim, probe)
+        if rim.lobes > probe.p.free_lobes and rim.rays < most and tries < 3:  # on few rays, teeth alias to lobes
+            rim.rays = most
+            continue
         read_likeness(image, rim, model, probe)
         weigh_alone(rim, probe.p)
         if rim.evidence < -probe.p.doubt:
