@@ -16,6 +16,7 @@ from lastream.scene.monitoring.squashed import SquashWatch
 from lastream.scene.monitoring.undersized import UndersizedWatch
 from lastream.scene.stills import parts_of_picture
 from lastream.tracking.counter import FrameCount, PartCounter
+from lastream.tracking.line_watch import Picture
 from lastream.tracking.zone import Region, resolve_view
 from lastream.values.frame import Frame
 from lastream.values.geometry import Bounds, Circle, Point
@@ -182,6 +183,9 @@ class StreamPerception(Perception):
         self._has_counted |= any(part.crossed for part in sight.due)
         if automaton:
             finder.detector.learn()
+            places, _ = finder.viewport.to_picture(self._counter.places, 0j)
+            picture = Picture(automaton.pyramid, automaton.model)
+            self._counter.watch_line(picture, places, finder.viewport.rectification.points_from_image)
             if not (self._has_counted or finder.segmenter):
                 self._undersized.check(automaton.undersized)
             if sight.due and not self._job.calibration and self._squash.is_due():

@@ -1,15 +1,17 @@
 """Gives each part its one record, and says so when parts pass that cannot be counted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.detections import Detections, group_circles, outlined
+from lastream.detection.detections import PREDICTION, Detections, group_circles, outlined
 from lastream.tracking.crossing import COUNTING, NEVER, SHOWN, keep_views, review
 from lastream.tracking.diameters import VIEWS_SHAPE, diameters
 from lastream.tracking.identities import Identities
+from lastream.tracking.lifecycle import SOUND_SCORE
+from lastream.tracking.line_watch import COUNTED, LineWatch, Picture, exercise_line_watch
 from lastream.tracking.outlines import Outlines
 from lastream.tracking.track import GIVEN_UP, NONE, STANDING, TENTATIVE, UNUSED, machinery, still_px
 from lastream.tracking.tracker import Tracker, exercise_tracker
@@ -36,6 +38,10 @@ AMBIGUOUS = (
 FROZEN = (
     "The picture stood still while the belt went on, so parts may have passed unseen. "
     "Check the camera, its cable and whatever records or relays its pictures."
+)
+MISCOUNTED = (
+    "What passes the counting line does not match the parts that are counted, so the count is wrong. "
+    "Lay counting.line where parts lie apart and are sharp, or show one with `lastream teach --example`."
 )
 LINE_MISSED = (
     "Parts travel through the view without being seen to cross the counting line, and are not counted. "
@@ -85,6 +91,9 @@ class PartCounter:
         self._line_ends: tuple[Point, Point] | None = None
         self._views, self._due, self._shown = np.zeros((0, *VIEWS_SHAPE), np.float32), self.rows, np.zeros(0, SHOWN)
         self._is_predicted = False
+        self._watch = LineWatch()
+        self.places = self._places = np.zeros(0, PREDICTION)  # where the live tracks are after the last frame
+        self._counted: list[tuple[int, bool]] = []  # in that frame, as COUNTED
         self._glimpses, self._uncrossed = 0, 0.0
 
     @property
@@ -114,7 +123,9 @@ class PartCounter:
         owners = tracker.update(found.rows, time_s, regroup)
         fixed = self._outlines.remember() if has_outlines else []
         self._make_room()
-        keep_views(tracker.scenes, tracker.tracks, tracker.found, self._views)
+        self._counted = []
+        live = keep_views(tracker.scenes, tracker.tracks, tracker.found, self._views, self._places)
+        self.places = self._places[:live]
         if tracker.newcomers:
             self._identities.name_newcomers(self._views)
         records, shown = self._review(is_last=False)
@@ -132,6 +143,17 @@ class PartCounter:
         outlines = [Contour(ids[number], outline) for number, outline in found.outlines.items() if ids[number]]
         track_ids = [None if number is None else ids[number] or None for number in found.numbers]
         return FrameCount(track_ids, in_view, records, self._line_ends, outlines, fixed)
+
+    def watch_line(self, picture: Picture, places: np.ndarray, to_picture: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Check the last frame's count against its pixels, and raise the fault if they disagree.
+
+        `places` is `self.places` in the pixels of the picture, and `to_picture` takes points (n, 2) there.
+        """
+        if not self._line_ends:
+            return
+        self._watch.lay_line(self._line_ends, to_picture)
+        if self._watch.count_is_wrong(picture, places, np.array(self._counted, COUNTED)):
+            self.board.warn("count in doubt", MISCOUNTED, FAULT, ALARM_FRAMES)
 
     def finish(self) -> list[Part]:
         """The records of all parts that have none yet."""
@@ -192,6 +214,7 @@ class PartCounter:
         if (more := len(tracks) - len(self._views)) > 0:
             self._views = np.concatenate([self._views, np.zeros((more, *VIEWS_SHAPE), np.float32)])
             self._due, self._shown = np.zeros(len(tracks), np.int64), np.zeros(len(tracks), SHOWN)
+            self._places = np.zeros(len(tracks), PREDICTION)
         if self.tracker.newcomers and self.tracker.scene["rows"] > CAPACITY:
             rows = np.flatnonzero(tracks["state"] == GIVEN_UP)
             if len(rows) > CAPACITY:
@@ -217,6 +240,8 @@ class PartCounter:
         )
         place = complex(track["seen_at"] - track["shifted"])
         outer, inner, views = diameters(self._views[row], track["whole_views"], track["cut_views"])
+        if crossed and track["is_round"]:
+            self._counted.append((track["key"], track["score"] >= SOUND_SCORE))
         if crossed or (
             track["state"] == GIVEN_UP and track["travelled_px"] > 2 * track["radius"] and track["born_gap"]
         ):
@@ -256,6 +281,7 @@ class PartCounter:
 def exercise_counter() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
     exercise_tracker()
+    exercise_line_watch()
     PartCounter(CountingSettings(), 64, 64).update(
         Detections.of([outlined(np.ones((1, 2), np.float32), (), False, False)], []), 0
     )

@@ -16,6 +16,7 @@ from lastream.tracking.track import (
     across,
     along,
     depth,
+    describe,
     holds,
     is_machinery,
 )
@@ -48,14 +49,22 @@ SHOWN = np.dtype(
 
 
 @kernel
-def keep_views(scenes: np.ndarray, tracks: np.ndarray, detections: np.ndarray, views: np.ndarray) -> None:
+def keep_views(
+    scenes: np.ndarray, tracks: np.ndarray, detections: np.ndarray, views: np.ndarray, places: np.ndarray
+) -> int:
+    """Add this frame's rims to `views`, and fill `places`, of PREDICTION, with the live tracks. Gives their number."""
+    count = 0
     for i in range(scenes[0].rows):
         track = tracks[i]
+        if track.state >= TENTATIVE:
+            describe(track, i, places[count])
+            count += 1
         if track.state >= TENTATIVE and track.detection >= 0:
             kind, slot = (WHOLE, track.whole_views - 1) if track.is_whole else (CUT, track.cut_views - 1)
             for k in range(RIMS_KEPT):
                 views[i, kind, slot % VIEWS_KEPT, k, 0] = detections[track.detection].rim_radii[k]
                 views[i, kind, slot % VIEWS_KEPT, k, 1] = detections[track.detection].rim_scores[k]
+    return count
 
 
 @kernel

@@ -22,6 +22,7 @@ from lastream.tracking.track import (
     across,
     along,
     depth,
+    describe,
     holds,
     noise,
     slack_px,
@@ -53,14 +54,11 @@ def predict(
         track.flow = flow_at(scene, track.centre) if depth(scene, track.centre) > -track.radius else outside
         if track.state >= TENTATIVE:
             row = out[count]
-            row.centre = track.centre
+            describe(track, i, row)
             if track.mode == FREE:
                 row.centre += time * gap * track.velocity
             elif track.mode == RIDING or track.hits == 1:
                 row.centre += time * scene.pace * track.flow
-            row.key, row.row, row.seen_at, row.oval, row.radius = track.key, i, track.seen_at, track.oval, track.radius
-            row.travelled_px, row.misses, row.is_round = track.travelled_px, track.misses, track.is_round
-            row.confirmed = track.state == CONFIRMED
             count += 1
     return count, scene.rows
 

@@ -179,6 +179,16 @@ def resembles(track: Record, detection: Record) -> bool:
 
 
 @inline
+def describe(track: Record, row: int, out: Record) -> None:
+    """Fill a PREDICTION with a track where it now is."""
+    out.key, out.row = track.key, row
+    out.centre, out.seen_at = track.centre, track.seen_at
+    out.radius, out.oval, out.is_round = track.radius, track.oval, track.is_round
+    out.travelled_px, out.misses = track.travelled_px, track.misses
+    out.confirmed = track.state == CONFIRMED
+
+
+@inline
 def is_machinery(track: Record) -> bool:
     """It has stood while the belt went well past it."""
     return track.mode == STANDING and length(track.outrun) >= OUTRUN_FRAMES * (still_px(track.radius) + 2)
