@@ -184,14 +184,7 @@ def read_purity(rim: Record, probe: Record) -> None:
         for k in range(SLOPES):
             slope = load(accord, k * n + i, LANES)
             own, echo = max(slope, own), max(-slope, echo)
-        excess = min(
-            max(
-                (echo / own - probe.p.echo / rim.contrast - probe.p.echo2 * probe.floor / (own / polarity))
-                * (1 / _TOLERABLE_ECHO),
-                0,
-            ),
-            8,
-        )
+        excess = min(max((echo / own - probe.p.echo / rim.contrast - probe.p.echo2 * probe.floor / (own / polarity)) * (1 / _TOLERABLE_ECHO), 0), 8)
         store(probe.purity, i, 1 / (1 + excess * excess))
 
 
