@@ -173,7 +173,7 @@ class StreamPerception(Perception):
 
     def start(self, first: Frame) -> None:
         job = self._job
-        counter = PartCounter(job.config.counting, *first.size, not job.segments, self._board, self._first_id)
+        counter = PartCounter(job.config.counting, *first.size, self._board, self._first_id)
         self._finder.start(first.size)
         self._counter = counter
 
@@ -218,7 +218,6 @@ class StreamPerception(Perception):
         count = counter.update(found.objects, frame.index, frame.time_s)
         if found.frame is frame:
             finder.detector.follow(counter.rows)
-        finder.ignore(count.machinery)
         timer.lap("track")
         return found, count
 

@@ -26,7 +26,7 @@ def parts_of_picture(found: Detections, frame: Frame, part_px: float | None, fir
     for guest, host in hosts.items():
         ids[guest] = ids[host]
         rims[host] += detections[guest].rims
-    count = FrameCount([None if number is None else ids[number] for number in found.numbers], [], [], None, [], [])
+    count = FrameCount([None if number is None else ids[number] for number in found.numbers], [], [], None, [])
     for number in order:
         obj, part_id = detections[number], ids[number]
         x, y, own = obj.position.real, obj.position.imag, sorted(rims[number], key=lambda rim: -rim.radius)

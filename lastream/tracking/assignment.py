@@ -69,7 +69,7 @@ def assign(
 ) -> int:
     """Make the pairs that are beyond dispute. Gives the number of offers that are left at the front of `offers`."""
     scene, fit, count = scenes[0], fits[0], 0
-    if scene.steps:
+    if scene.steps and not scene.is_led:
         _note_firmness(scene, tracks, fit)
     for i in range(scene.rows):
         track = tracks[i]

@@ -34,7 +34,6 @@ COUNTING = np.dtype(
     [
         *((name, np.complex128) for name in ("point", "normal")),  # of the line; the normal is 0 while there is none
         ("moved_after", np.int64),  # the last frame before the camera first moved, or NEVER
-        ("record_fixed", np.bool_),  # round objects that stand in the first frame and never follow the belt
     ],
     align=True,
 )
@@ -57,7 +56,7 @@ def keep_views(
     for i in range(scenes[0].rows):
         track = tracks[i]
         if track.state >= TENTATIVE:
-            describe(track, i, places[count])
+            describe(scenes[0], track, i, places[count])
             count += 1
         if track.state >= TENTATIVE and track.detection >= 0:
             kind, slot = (WHOLE, track.whole_views - 1) if track.is_whole else (CUT, track.cut_views - 1)
@@ -85,9 +84,9 @@ def review(
             track.state = GIVEN_UP if is_due else LOST
         elif is_far or _has_turned(track):
             track.state = UNUSED
-        if not _is_part(counting, track):
+        if not _is_part(scene, counting, track):
             continue
-        if (is_due or is_last) and not track.recorded:
+        if (is_due or is_last) and not track.recorded and (track.is_round or track.mode != STANDING):
             track.recorded, track.in_doubt = True, track.in_doubt or scene.ambiguous
             due[due_count] = i
             due_count += 1
@@ -107,11 +106,11 @@ def _has_turned(track: Record) -> bool:
 
 
 @inline
-def _is_part(counting: Record, track: Record) -> bool:
-    if is_machinery(track) and track.born_frame > counting.moved_after:
-        return False  # a bump has brought it into view
-    is_bumped_away = track.shifted != 0 and track.mode == STANDING
-    return counting.record_fixed or track.born_gap > 0 or not (is_machinery(track) or is_bumped_away)
+def _is_part(scene: Record, counting: Record, track: Record) -> bool:
+    """Round objects that stand while another moves may be parts on a table, until a part has ridden out of the view."""
+    if is_machinery(track) and (scene.rode_through or not track.is_round or track.born_frame > counting.moved_after):
+        return False
+    return not (track.shifted != 0 and track.mode == STANDING)  # a bump has taken it out of the view
 
 
 @inline

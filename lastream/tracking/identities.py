@@ -23,12 +23,23 @@ LONGEST_BLIND_FRAMES = 300  # over which a part is recognised with nothing in vi
 MAX_STRAY_RADII = 8.0  # how far from its track a part that moves by itself is still recognised
 
 
+class Numbering:
+    """The one sequence of ids that all the parts of a stream share."""
+
+    def __init__(self, first_id: int) -> None:
+        self.next_id = first_id
+
+    def take(self) -> int:
+        self.next_id += 1
+        return self.next_id - 1
+
+
 class Identities:
     """A part outlives its track: the identity moves to a new one when the part is found again."""
 
-    def __init__(self, tracker: Tracker, first_id: int = 1) -> None:
+    def __init__(self, tracker: Tracker, numbering: Numbering) -> None:
         self._tracker = tracker
-        self.next_id = first_id
+        self._numbering = numbering
 
     def name_newcomers(self, views: np.ndarray) -> None:
         """`views` has those of each row, which follow the part."""
@@ -49,7 +60,7 @@ class Identities:
             if earlier is not None:
                 _succeed(track, tracks[earlier], views[row], views[earlier])
             elif not enclosed:
-                track["part_id"], self.next_id = self.next_id, self.next_id + 1
+                track["part_id"] = self._numbering.take()
 
     def _take_over(self, track: np.void, enclosed: list[int], distances: np.ndarray) -> None:
         """A rim found after the markings within it is the part, once it has lasted: a brief one is false."""
@@ -87,6 +98,8 @@ class Identities:
         """The belt reversed while it looked empty: a like part comes back in the lane and spot where one left."""
         if old["guessed"] > LONGEST_BLIND_FRAMES or dot(track["velocity"], old["velocity"]) > 0:
             return False
+        if _has_withdrawn(old):
+            return False
         offset, heading = track["origin"] - old["seen_at"], self._tracker.scene["heading"]
         return (
             abs(offset) <= 2 * old["radius"] + abs(old["velocity"]) + abs(track["velocity"])
@@ -119,6 +132,12 @@ class Identities:
 
 def _is_absent(track: np.void) -> bool:
     return track["state"] in (LOST, GIVEN_UP)
+
+
+def _has_withdrawn(track: np.void) -> bool:
+    """It was counted, and left the way it came with no other part to show that a belt took it back."""
+    way_in = track["origin"] - track["came_from"]
+    return bool(track["recorded"] and not track["escorted_px"] and dot(track["velocity"], way_in) < 0)
 
 
 def _encloses(track: np.void, part: np.void, distance: float) -> bool:

@@ -43,7 +43,7 @@ def predict(
 ) -> tuple[int, int]:
     """Begin a frame: fill `out` with the live tracks, by row. Gives their number, and that of the rows used."""
     scene, count = scenes[0], 0
-    scene.frame, scene.gap = frame, gap
+    scene.frame, scene.gap, scene.is_led = frame, gap, False
     time = 0 if looks_repeated and scene.repeats < LONGEST_REPEAT and gap == 1 and is_repeating(scene) else 1
     outside = flow_at(scene, scene.anchor)
     scene.belt_step = time * scene.pace * outside
@@ -54,7 +54,7 @@ def predict(
         track.flow = flow_at(scene, track.centre) if depth(scene, track.centre) > -track.radius else outside
         if track.state >= TENTATIVE:
             row = out[count]
-            describe(track, i, row)
+            describe(scene, track, i, row)
             if track.mode == FREE:
                 row.centre += time * gap * track.velocity
             elif track.mode == RIDING or track.hits == 1:

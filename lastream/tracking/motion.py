@@ -61,6 +61,8 @@ def find_motion(
     frame = (scene, tracks, detections, notes, reals[0], whole[0])
     scratch = (reals[1], whole[1])
     witnesses, standing = _choose_witnesses(frame)
+    if scene.is_led:
+        return 1
     usual = fits[0]
     scene.steps, scene.fits = scene.gap, 1
     scene.repeats = scene.repeats + 1 if looks_repeated else 0

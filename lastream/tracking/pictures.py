@@ -10,7 +10,7 @@ from lastream.values.frame import Frame, grey_levels
 
 SAMPLES = 48  # along each side of the picture
 REPEAT_SHARE = 0.1  # of the usual change, as a sum of squares; set on compressed video with repeated pictures
-COPY_SHARE = 0.1  # of white
+COPY_SHARE = 0.02  # of white; a part that stands out less is not detected either
 CHANGES_KEPT = 18  # enough for three new pictures among repeats that have not been noticed
 TEXTURE_SIDE_PX = 640  # a larger picture is reduced to about this
 LEAST_CORRELATION, LEAST_SIGMAS = 0.1, 8.0  # by which the texture must favour one step over all others
@@ -43,10 +43,13 @@ class RepeatFinder:
 
 
 def is_copy(first: Frame, second: Frame) -> bool:
-    """Whether no pixel differs by more than compression makes it."""
+    """Whether no patch of a few pixels differs by more than noise and compression make it."""
     if (first.image.shape, first.image.dtype) != (second.image.shape, second.image.dtype):
         return False
-    return cv2.norm(first.image, second.image, cv2.NORM_INF) <= COPY_SHARE * second.white_level
+    old, new = (
+        cv2.resize(each.image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for each in (first, second)
+    )
+    return cv2.norm(old, new, cv2.NORM_INF) <= COPY_SHARE * second.white_level
 
 
 def step_of_texture(before: np.ndarray, after: np.ndarray, found: np.ndarray, steps: Sequence[complex]) -> int | None:

@@ -53,7 +53,6 @@ TRACK = np.dtype(
         ("unseen", np.int64),  # time steps since it was seen, with those of lost frames
         ("hidden", np.int64),  # the misses in which it should have been wholly in view
         ("guessed", np.int64),  # the time steps for which it has been carried while nothing showed the belt's motion
-        ("split_frames", np.int64),  # by how many the frames that lately showed it in pieces outnumber the others
         ("excuses", np.int64),  # jumps that a camera shift may account for; below 0 if it has just made one
         # This frame.
         ("detection", np.int64),
@@ -74,6 +73,8 @@ SCENE = np.dtype(
         ("middle", np.complex128),  # of the view
         *_fields(np.float64, "half_width half_height diagonal"),
         ("rows", np.int64),  # no track lies beyond these
+        ("base", np.int64),  # is added to its keys, and to its rows in a PREDICTION; 0 for the tracker of round objects
+        ("is_led", np.bool_),  # another tracker has found this frame's motion
         ("keys", np.int64),  # given so far
         # The motion field: the velocity over the view at full pace, and the pace that is expected next.
         ("field", np.complex128, TERMS),
@@ -179,9 +180,9 @@ def resembles(track: Record, detection: Record) -> bool:
 
 
 @inline
-def describe(track: Record, row: int, out: Record) -> None:
+def describe(scene: Record, track: Record, row: int, out: Record) -> None:
     """Fill a PREDICTION with a track where it now is."""
-    out.key, out.row = track.key, row
+    out.key, out.row = track.key, scene.base + row
     out.centre, out.seen_at = track.centre, track.seen_at
     out.radius, out.oval, out.is_round = track.radius, track.oval, track.is_round
     out.travelled_px, out.misses = track.travelled_px, track.misses

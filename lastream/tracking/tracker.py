@@ -18,7 +18,19 @@ from lastream.tracking.lifecycle import correct, predict
 from lastream.tracking.linear_assignment import cheapest_pairs
 from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
 from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
-from lastream.tracking.track import CONFIRMED, FIT, NOTE, OFFER, SCENE, STANDING, TENTATIVE, TRACK
+from lastream.tracking.track import (
+    CONFIRMED,
+    FIT,
+    NOTE,
+    OFFER,
+    SCENE,
+    STANDING,
+    TENTATIVE,
+    TRACK,
+    UNUSED,
+    machinery,
+    still_px,
+)
 from lastream.values.errors import InputError
 from lastream.values.frame import Frame
 from lastream.values.geometry import Bounds
@@ -27,6 +39,8 @@ OFFERS_EACH = 16  # for each row
 TEXTURE_FRAMES = 30  # a belt that showed no texture is looked at again after these
 JUMP_STEPS = 3  # after a picture that stood, a longer step shows that the belt did not
 
+FOLLOWER_BASE = 1 << 40  # keeps the keys and rows of a tracker that has a leader apart from those of the leader
+
 MOTION, ASSIGN, CORRECT = range(3)  # the stages of an update
 Regroup = Callable[[np.ndarray], np.ndarray]
 
@@ -34,14 +48,19 @@ Regroup = Callable[[np.ndarray], np.ndarray]
 class Tracker:
     """For each frame call `predict`, and then `update` with what was found.
 
-    `tracks` is an array of TRACK, and `scene` the one SCENE.
+    `tracks` is an array of TRACK, and `scene` the one SCENE. A tracker with a `leader` takes the belt's motion from
+    that whenever it shows one. It begins a frame with `follow_leader`, and is updated after the leader.
     """
 
-    def __init__(self, view: Bounds) -> None:
+    def __init__(self, view: Bounds, leader: "Tracker | None" = None) -> None:
         self.scenes, self.fits = np.zeros(1, SCENE), np.zeros(MOST_FITS, FIT)
         self.scene = self.scenes[0]
         self.scene["anchor"], self.scene["repeated_frame"] = view.centre, np.iinfo(np.int32).min
         self.set_view(view)
+        self._leader = leader
+        self._leaders_scenes = np.zeros(1, SCENE)  # as they were when this frame began
+        self.scene["base"] = self.scene["keys"] = FOLLOWER_BASE if leader else 0
+        self.first_index = 0
         self.tracks = np.zeros(0, TRACK)
         self._grow(32)
         self.index: int | None = None  # of the frame
@@ -76,13 +95,68 @@ class Tracker:
         """
         if self.index is not None and index <= self.index:
             raise InputError(f"frame {index} came after frame {self.index}: frame indices must increase")
+        if self.index is None:
+            self.first_index = int(index)
         self._gap, self.index = 0 if self.index is None else int(index - self.index), int(index)
         self._looks_repeated = image is not None and self._repeats.looks_repeated(image)
         self._images = (self._images[1], image if keep_image else None)
+        return self._predict()
+
+    def follow_leader(self) -> np.ndarray:
+        """Begin the frame that the leader has begun, as `predict` does. Frames with no tracks may be left out."""
+        leader = self._leader
+        assert leader
+        self._leaders_scenes.view(np.uint8)[:] = leader.scenes.view(np.uint8)
+        if not self.scene["rows"] and leader.scene["heading"]:
+            self._take_leaders_scene()
+        self.index, self._gap = leader.index, leader._gap
+        self._images, self._looks_repeated = leader._images, leader._looks_repeated
+        return self._predict()
+
+    def move(self, step: complex, view: Bounds, unseen_frames: int) -> None:
+        """The camera has moved the picture. The tracks move too, unless they were seen to jump in `unseen_frames`."""
+        self.set_view(view)
+        tracks = self.used
+        for name in () if unseen_frames else ("origin", "centre", "seen_at", "came_from", "shifted"):
+            tracks[name] += step
+        tracks["excuses"] = machinery(tracks)
+        if unseen_frames:
+            self._excuse(step, (self.index or 0) - unseen_frames)
+
+    def expect_camera_shift(self) -> None:
+        """The picture may have moved unnoticed. Machinery may jump once; what goes on moving is a part after all."""
+        tracks = self.used
+        tracks["excuses"] = machinery(tracks) & (tracks["excuses"] >= 0)
+
+    def _excuse(self, step: complex, since_frame: int) -> None:
+        """The picture moved unnoticed after that frame. What made only that step has stood still."""
+        for track in self.used:
+            if track["state"] < TENTATIVE or track["recorded"] or abs(track["velocity"]) >= 1:
+                continue
+            if not track["is_round"] and track["born_frame"] > since_frame:
+                track["state"] = UNUSED  # machinery that no longer fits the background
+            elif abs(track["centre"] - track["origin"] - step) <= still_px(track["radius"]) + 2:
+                track["origin"], track["mode"] = track["centre"], STANDING
+
+    def _predict(self) -> np.ndarray:
         count, self._rows = predict(
-            self.scenes, self.tracks, self._predictions, self.index, self._gap, self._looks_repeated
+            self.scenes, self.tracks, self._predictions, self.index or 0, self._gap, self._looks_repeated
         )
         return self._predictions[:count]
+
+    def _take_leaders_scene(self) -> None:
+        own = {name: self.scene[name] for name in ("rows", "base", "keys")}
+        self.scenes.view(np.uint8)[:] = self._leaders_scenes.view(np.uint8)
+        for name, value in own.items():
+            self.scene[name] = value
+
+    def _take_leaders_motion(self, leader: "Tracker") -> None:
+        self._take_leaders_scene()
+        self._predict()
+        self.fits[0] = leader.fits[0]
+        self.scene["is_led"] = True
+        for name in ("steps", "firm", "ambiguous"):
+            self.scene[name] = leader.scene[name]
 
     def is_repeat(self, searched: Frame, frame: Frame) -> bool:
         """After `predict`: whether the frame is a copy of one just before. A belt that goes on standing is none."""
@@ -95,6 +169,8 @@ class Tracker:
         """
         if (needed := self._rows + 2 * len(found)) >= len(self.tracks):
             self._grow(2 * needed)
+        if self._leader and self._leader.fits[0]["proven"]:
+            self._take_leaders_motion(self._leader)
         self.was_frozen, self.found, self._time_s = False, found, float(time_s)
         is_plain = not (regroup or self._looks_repeated or self._still_frames)
         stage, count = self._advance(found, MOTION, CORRECT if is_plain else MOTION)

@@ -93,8 +93,11 @@ def test_a_belt_that_stops_during_lost_frames_keeps_its_parts():
     assert crossings(frames) == [True] * 3
 
 
-@pytest.mark.parametrize("turn", [400, 200], ids=["counted", "not yet counted"])
-@pytest.mark.parametrize("company", [True, False], ids=["motion known", "belt looks empty"])
+@pytest.mark.parametrize(
+    ("turn", "company"),
+    [(400, True), (200, True), (200, False)],
+    ids=["counted", "not yet counted", "not yet counted, and the belt looks empty"],
+)
 def test_a_part_that_backs_out_and_comes_in_again_has_one_record(turn, company):
     leaders = [250, 500] if company else []
     frames = [
@@ -103,6 +106,13 @@ def test_a_part_that_backs_out_and_comes_in_again_has_one_record(turn, company):
     records, counts = run(frames)
     assert [record.crossed for record in records] == [True] * (1 + len(leaders))
     assert len(ids(counts)) == len(records)
+
+
+@pytest.mark.parametrize("away", [-40, -100, -300])
+@pytest.mark.parametrize("step", [10, 35])
+def test_parts_that_are_each_brought_over_the_line_and_taken_back_have_a_row_each(away, step):
+    records, _ = run([washer(x) for x in path(away, *[420, away] * 3, step=step)])
+    assert [(record.id, record.crossed) for record in records] == [(1, True), (2, True), (3, True)]
 
 
 def test_a_part_that_leaves_and_is_brought_back_has_one_record():
@@ -207,15 +217,14 @@ def test_a_marking_that_perspective_draws_off_its_place_is_no_part():
 
 def test_parts_are_counted_within_a_round_window():
     frames = [[Circle(320, 240, 220), *(washer(x, 180) if 140 < x < 500 else [])] for x in path(0, 700) * 3]
-    assert sorted(crossings(frames)) == [False, True, True, True]
+    assert crossings(frames) == [True, True, True]
 
 
 @pytest.mark.parametrize("step", [3, 70])
 def test_round_machinery_does_not_hide_the_motion_of_one_part(step):
     screws = [Circle(x, 40, 12) for x in range(50, 640, 70)]
     records, _ = run([screws + washer(x) for x in path(-200, 900, step=step)])
-    assert [record.outer_diameter_px for record in records if record.crossed] == [60]
-    assert len(records) == len(screws) + 1
+    assert [(record.outer_diameter_px, record.crossed) for record in records] == [(60, True)]
 
 
 def test_wild_and_half_hidden_views_do_not_move_the_diameter():

@@ -48,6 +48,13 @@ def test_a_copy_is_not_searched_again_but_a_belt_that_stands_is():
     assert is_reused == [False] * 9 + [True] * 5 + [False] * 3
 
 
+def test_faint_parts_after_bright_ones_are_not_taken_for_a_repeated_picture():
+    things = [Thing(WASHER, -40 - 500 * n, (90, 220)[n % 2], 230 if n < 2 else 90) for n in range(6)]
+    steps = lastream.Pipeline()
+    records = [part for image in shots(things, range(0, 3200, 60), grain=0) for part in steps.step(image).parts]
+    assert [record.crossed for record in records + steps.finish()] == [True] * 6
+
+
 def even_row(grain):
     things = [Thing(WASHER, 440 - 70 * n, 160) for n in range(30)]
     return run(shots(things, range(0, 63 * 20, 63), grain=grain))
