@@ -136,7 +136,7 @@ def _from_arc(
         action.by_model = fits_model(
             model, place_in_image(action.centre, level), scale * action.radius, scale * action.oval
         )
-    if may_guess and model.is_needed and probe.p.aided and not (made and action.by_model):
+    if may_guess and model.is_needed and not (made and action.by_model):
         radius = radius_at(model, place_in_image(complex(arc[0].x, arc[0].y), level)) / scale
         if 5 <= radius <= 2 * arc.size:
             prior = (

@@ -112,17 +112,9 @@ class Attention:
         self.frame += 1
         return self._counts.tolist()
 
-    def revisit(self, x: float, y: float, reach: float, level: int) -> None:
-        """Have the next frame scan a level's tiles round a place, which is given in full-resolution pixels."""
-        _revisit(self.tiles, float(x), float(y), float(reach), level)
-
     def learn(self, rims: np.ndarray) -> None:
         """Take in a frame's outcome: the clutter of its tiles, and the rims that have now proved lasting."""
         _learn(self.tiles, rims, self.rate, self.frame)
-
-    def reward(self, x: float, y: float, radius: float, level: int) -> None:
-        """Reward a level's tiles round a circle, given at full resolution, as much as a long-lived rim does."""
-        _reward(self.tiles, float(x), float(y), float(radius), level, 1 - (1 - self.rate) ** len(_REWARD_AGES))
 
 
 @cache
@@ -132,8 +124,6 @@ def _load_kernels() -> None:
     picture, reals, layout = np.zeros((1, 0, 0), np.uint8), np.zeros(2), np.zeros((1, 3), np.int64)
     memory = tiles, picture, layout, reals, reals, np.zeros(0, np.int64)
     _choose(read_only(picture), 0, rims, np.zeros(0, ACTION), 0, 0.0, np.zeros(1, np.uint64), *memory)
-    _revisit(tiles, 0.0, 0.0, 0.0, 0)
-    _reward(tiles, 0.0, 0.0, 0.0, 0, 0.0)
 
 
 @kernel
@@ -219,7 +209,7 @@ def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, actions: np.ndarray, las
             tile.is_revisited |= tile.level > 0
 
 
-@kernel
+@step
 def _revisit(tiles: np.ndarray, x: float, y: float, reach: float, level: int) -> None:
     for tile in tiles:
         if tile.level == level and _is_near(tile, x, y, reach):
@@ -304,7 +294,7 @@ def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None
             )
 
 
-@kernel
+@step
 def _reward(tiles: np.ndarray, x: float, y: float, radius: float, level: int, rate: float) -> None:
     """Eq. 1, with the gain shared among the tiles near the circle and, less so, the rest of their level.
 

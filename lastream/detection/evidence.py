@@ -4,9 +4,11 @@ Its edges give the odds for any round thing. A rim of the learned part's size an
 its tones count too, and arcs that other parts hide are not held against it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from lastream.detection.ellipse import girth, misfits, ovality, place_in_image, spokes
+from lastream.detection.ellipse import girth, misfits, place_in_image, spokes
 from lastream.detection.fit import rim_tolerance
 from lastream.detection.rays import MIN_RAYS, SLOPES, ray_directions
 from lastream.detection.tones import INNER, MOST_MISFIT, OUTER, RING_RADII, log_odds, misfit, read_tones
@@ -15,10 +17,39 @@ from lastream.kernels.jit import Record, float32, inline, int32, int64, step, ui
 from lastream.kernels.simd import LANES, bits, convert, count_bits, full, gather, load, ramp, store, total, where
 from lastream.values.geometry import SECTORS
 
+
+class _Weights(NamedTuple):
+    """Log odds for each unit of a rim's features."""
+
+    bias: float = -1.7
+    size: float = 1.6
+    contrast: float = 0.2
+    prominence: float = 3.1
+    off_outline: float = -2.7
+    steadiness: float = 1.9
+    arcs: float = 6.9
+    lean_in_gaps: float = -4.9
+    credit: float = 1.2
+    # As the learned part, besides the odds of its tones:
+    part_bias: float = 2.5
+    part_outside: float = -0.45
+    part_misfit: float = -0.3
+    part_lobes: float = -8.0
+    part_credit: float = 1.8
+    other_than_part: float = -4.0
+
+
+# From a logistic fit on photographs of coins and of scenes without circles, real belts and drawn scenes.
+_WEIGHTS = _Weights()
 NEVER = -99.0  # the evidence of what cannot be a rim
+NEAR_MISS = -3.0  # a rim with more evidence than this may hold at another level, or beside its neighbours
+POLYGON_LOBES = 0.5  # of a sharp polygon's wave
+
+_MAX_LEAN = 0.42  # an edge at a greater angle to the outline does not support it
 
 _MIN_ARC_PX, _MIN_ARC_SHARE = 5.0, 1 / 40  # a shorter run of edges on the outline is chance
 _FEWEST_SIDES, _MOST_SIDES = 3, 10  # of a polygon; with more, it is round for most uses
+_DOMINANT = 0.55  # share of the misfits' variance that a polygon's wave explains
 _FAINT = 0.3  # of a rim's strength: a slope this steep counts in full towards its steadiness
 _INNER_SHARE = 0.35  # of the face, for which the inner ring stands
 _OUTSIDE_RADII = 1.25
@@ -30,7 +61,7 @@ def read_edges(rim: Record, planes: int, noise: float, probe: Record) -> None:
     n, on_rim, rays = rim.rays, probe.on_rim, probe.rays
     for i in range(0, n, LANES):
         is_near = (load(probe.trust, i, LANES) > 0) & (abs(misfits(probe.equations, i)) < rim_tolerance(rim))
-        store(on_rim, i, convert(is_near & (abs(load(rays.lean, i, LANES)) < probe.p.lean), uint8))
+        store(on_rim, i, convert(is_near & (abs(load(rays.lean, i, LANES)) < _MAX_LEAN), uint8))
     shortest = max(2, int(n * max(_MIN_ARC_PX / (2 * np.pi * rim.radius), _MIN_ARC_SHARE) + 0.5))
     _drop_short_runs(on_rim[:n], shortest)
     middles = convert((2 * ramp(float32, SECTORS) + 1) * (n / (2 * SECTORS)), int32)
@@ -94,8 +125,7 @@ def _summarise(rim: Record, planes: int, noise: float, probe: Record) -> None:
 def read_lobes(rim: Record, probe: Record) -> None:
     """A polygon of k sides leaves a wave of k lobes in the misfits, with an amplitude of 2r / (k^2 - 1).
 
-    Only a wave that dominates them counts, since a rough rim has a little of every wave. Large corners lie beyond the
-    rays' reach, so the less of the rim fits, the more its wave counts.
+    Only a wave that dominates them counts, since a rough rim has a little of every wave.
     """
     n, weights, heights = rim.rays, probe.equations.weight, probe.heights
     support = sums = squares = full(0, float32, LANES)
@@ -105,7 +135,7 @@ def read_lobes(rim: Record, probe: Record) -> None:
         store(weights, i, weight)
         support, sums, squares = support + weight, sums + weight * height, squares + weight * height * height
     count, rim.lobes = total(support) + 1e-6, 0.0
-    if count < probe.p.lobe_gate * n * rim.visible:
+    if count < n * rim.visible / 2:
         return
     mean = total(sums) / count
     variance = total(squares) / count - mean * mean
@@ -115,24 +145,40 @@ def read_lobes(rim: Record, probe: Record) -> None:
         sharp = 2 * rim.radius / (sides * sides - 1)
         if (0.3 * sharp) ** 2 > 2 * variance:
             continue
-        real = imaginary = full(0, float32, LANES)
-        for i in range(0, n, LANES):
-            at = n + (sides * (i + ramp(int32, LANES)) & n - 1)
-            real += load(heights, i, LANES) * gather(probe.rays.cos, at, float32)
-            imaginary += load(heights, i, LANES) * gather(probe.rays.sin, at, float32)
-        amplitude = 2 / count * np.sqrt(total(real) ** 2 + total(imaginary) ** 2)
-        if amplitude**2 > probe.p.dominant * 2 * variance:
-            rim.lobes = max(rim.lobes, amplitude / (sharp * np.sqrt(rim.coverage / rim.visible)))
+        amplitude, explained = _fit_wave(sides, n, count, probe)
+        if explained > _DOMINANT * variance:
+            rim.lobes = max(rim.lobes, amplitude / sharp)
+
+
+@inline
+def _fit_wave(lobes: int, n: int, count: float, probe: Record) -> tuple[float, float]:
+    """The amplitude of the wave that fits the heights by least squares, and the variance that it explains."""
+    height_cos = height_sin = cos_sum = sin_sum = cos_cos = cos_sin = full(0, float32, LANES)
+    for i in range(0, n, LANES):
+        at = n + (lobes * (i + ramp(int32, LANES)) & n - 1)
+        cos, sin = gather(probe.rays.cos, at, float32), gather(probe.rays.sin, at, float32)
+        height, weight = load(probe.heights, i, LANES), load(probe.equations.weight, i, LANES)
+        height_cos, height_sin = height_cos + height * cos, height_sin + height * sin
+        cos_sum, sin_sum = cos_sum + weight * cos, sin_sum + weight * sin
+        cos_cos, cos_sin = cos_cos + weight * cos * cos, cos_sin + weight * cos * sin
+    mean_cos, mean_sin = total(cos_sum) / count, total(sin_sum) / count
+    cos_variance = total(cos_cos) / count - mean_cos**2
+    sin_variance = 1 - total(cos_cos) / count - mean_sin**2
+    covariance = total(cos_sin) / count - mean_cos * mean_sin
+    with_cos, with_sin = total(height_cos) / count, total(height_sin) / count
+    determinant = cos_variance * sin_variance - covariance**2 + 1e-6
+    a = (sin_variance * with_cos - covariance * with_sin) / determinant
+    b = (cos_variance * with_sin - covariance * with_cos) / determinant
+    return np.sqrt(a * a + b * b), a * with_cos + b * with_sin
 
 
 @step
 def read_likeness(image: Level, rim: Record, model: Record, probe: Record) -> None:
     """Compare the rim, at its level, with the learned part."""
     scale = 1 << rim.level
-    rim.misfit, rim.rivalry = (
-        MOST_MISFIT,
-        probe.p.rivalry * model.is_needed * model.monopoly * min(1.0 - rim.coverage / rim.visible, 0.3) / 0.3,
-    )
+    doubt = min((1.0 - rim.coverage / rim.visible) / 0.3, 1.0)
+    rim.rivalry = -_WEIGHTS.other_than_part * model.is_needed * model.monopoly * doubt
+    rim.misfit = MOST_MISFIT
     if model.is_needed:
         rim.misfit = misfit(model, place_in_image(rim.centre, rim.level), scale * rim.radius, scale * rim.oval)
     if rim.misfit < MOST_MISFIT:
@@ -157,44 +203,50 @@ def _mean_odds(image: Level, rim: Record, radii: float, ring: int, model: Record
 
 
 @step
-def weigh(rim: Record, girth_px: float, full_px: float, covered: uint64, shared: uint64, p: Record) -> None:
-    """Set the rim's evidence. `girth_px` is in the pixels of its level.
+def weigh(rim: Record, girth_px: float, full_px: float, covered: uint64, shared: uint64) -> None:
+    """Set the rim's evidence. `girth_px` is in the pixels of its level, and `full_px` is its radius in the image's.
 
-    Other rims may have `covered` some sectors, and may have `shared` others, whose edges are then theirs.
+    Other rims may have `covered` some sectors, and may have `shared` others, whose edges are then theirs. Such arcs,
+    and those beyond the image, are mostly excused.
     """
     own = rim.coverage * count_bits(rim.seen & ~shared) / max(count_bits(rim.seen), 1)
     beyond = 1 - rim.visible + count_bits(shared & rim.in_image) / SECTORS
     behind = count_bits(covered & rim.in_image & ~(shared | rim.seen)) / SECTORS
-    size = np.log(min(max(girth_px, 6), 60) * min(max(full_px, 6), 60) / 400)
     quality = (
-        p.bias
-        + p.size * size
-        + p.contrast * min(np.log(max(rim.contrast, 1.6) / 12), 0.8)
-        + p.prominence * np.log(min(max(rim.prominence + 0.1, 1), 5))
-        + p.off * rim.off_outline
-        + p.steady * rim.steadiness
-        + rim.credit * p.credit
+        _WEIGHTS.bias
+        + _WEIGHTS.size * np.log(min(max(girth_px, 6), 60) * min(max(full_px, 6), 60) / 400)
+        + _WEIGHTS.contrast * min(np.log(max(rim.contrast, 1.6) / 12), 0.8)
+        + _WEIGHTS.prominence * np.log(min(max(rim.prominence + 0.1, 1), 5))
+        + _WEIGHTS.off_outline * rim.off_outline
+        + _WEIGHTS.steadiness * rim.steadiness
+        + _WEIGHTS.credit * rim.credit
     )
-    ovalness = min(max((ovality(rim) - p.oval_from) / (p.oval_full - p.oval_from), 0.0), 1.0)
-    rim.plain_evidence = quality + _of_arcs(rim, own / (1 - p.hidden * min(beyond, 1.0)), p) + p.oval * ovalness
-    if rim.lobes > p.free_lobes or own < min(0.35, max(0.22, 0.8 * rim.visible)):
+    rim.plain_evidence = quality + _of_arcs(rim, own / (1 - 0.6 * min(beyond, 1.0)))
+    if rim.lobes > POLYGON_LOBES or own < min(0.35, max(0.22, 0.8 * rim.visible)):
         rim.plain_evidence = NEVER
     rim.evidence = rim.plain_evidence - rim.rivalry
-    if rim.misfit < MOST_MISFIT and rim.likeness > p.m_least and own >= p.m_min:
-        as_part = quality + p.m_bias + _of_arcs(rim, own / (1 - p.m_hidden * min(beyond + behind, 1.0)), p)
-        as_part += p.m_like * rim.likeness + p.m_out * rim.outside_likeness + p.m_misfit * rim.misfit
-        as_part += p.lobes * max(rim.lobes - p.m_free_lobes, 0.0) + p.m_credit * rim.credit
+    if rim.misfit < MOST_MISFIT and rim.likeness > 0 and own >= 0.3:
+        as_part = (
+            quality
+            + _of_arcs(rim, own / (1 - 0.7 * min(beyond + behind, 1.0)))
+            + rim.likeness
+            + _WEIGHTS.part_bias
+            + _WEIGHTS.part_outside * rim.outside_likeness
+            + _WEIGHTS.part_misfit * rim.misfit
+            + _WEIGHTS.part_lobes * max(rim.lobes - 0.8, 0.0)
+            + _WEIGHTS.part_credit * rim.credit
+        )
         rim.evidence = max(rim.evidence, as_part)
 
 
 @inline
-def _of_arcs(rim: Record, share: float, p: Record) -> float:
+def _of_arcs(rim: Record, share: float) -> float:
     """The less of a rim shows, the better its edges must line up with it."""
     share = min(max(share, 0.05), 1.0)
-    return p.share * np.log(share) + p.gap_lean * (1 - share) * np.log(max(rim.lean, 0.03) / 0.15)
+    return _WEIGHTS.arcs * np.log(share) + _WEIGHTS.lean_in_gaps * (1 - share) * np.log(max(rim.lean, 0.03) / 0.15)
 
 
 @inline
-def weigh_alone(rim: Record, p: Record) -> None:
+def weigh_alone(rim: Record) -> None:
     """For a rim at its level, before its neighbours are known."""
-    weigh(rim, girth(rim), rim.radius * (1 << rim.level), uint64(0), uint64(0), p)
+    weigh(rim, girth(rim), rim.radius * (1 << rim.level), uint64(0), uint64(0))

@@ -13,7 +13,6 @@ from lastream.detection.actions import ACTION, propose_patches, set_action
 from lastream.detection.arcs import SCAN, propose_arcs
 from lastream.detection.attention import SETTLED_AGE, Attention
 from lastream.detection.automaton import initial_state
-from lastream.detection.dev import VALUES
 from lastream.detection.ellipse import girth, length, place_at_level, rough_level
 from lastream.detection.fit import make_probe
 from lastream.detection.rim import RIM, WHOLE_COVERAGE, rim_width
@@ -29,6 +28,8 @@ NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
+# How many rough actions a frame may measure, and how many places to a part's area it tries for the part's tones.
+_COLD_EFFORT, _WARM_EFFORT = (2000, 32.0), (32, 4.0)
 _LEAST_RADIUS = (0.0, 3.5, 4.5)  # of an action at full, half and coarser resolution
 _COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 
@@ -65,11 +66,12 @@ class Finder:
             self._allocate(planes.shape)
         self.pyramid = pyramid = self._make_pyramid(planes, warm_frame)
         self.rng[0], self.search_s = initial_state(self._seed, frame_index), 0.0
-        hints, guesses = hints[: self._chosen.size], 2000 if warm_frame is None else int(VALUES["fits"])
+        hints = hints[: self._chosen.size]
+        guesses, density = _COLD_EFFORT if warm_frame is None else _WARM_EFFORT
         self._search(hints, _begin(pyramid, hints, self.attention.frame, guesses, self._workspace), 0)
         for level in self._choose_tiles(hints, warm_frame):
             self._search(hints, self._scanners[level].scan(pyramid, self._workspace), level)
-        rims = self._end(VALUES["look"] * (8 if warm_frame is None else 1))
+        rims = self._end(density)
         self.attention.learn(rims)
         self._report_undersized(warm_frame)
         return rims
@@ -81,7 +83,7 @@ class Finder:
         for level, scanner in enumerate(self._scanners):
             if 5 <= self.model["radius"][0] / 2**level < 36:
                 self._search(NO_HINTS, scanner.scan(pyramid, self._workspace), level)
-        return self._end(VALUES["look"] * 8)
+        return self._end(_COLD_EFFORT[1])
 
     @property
     def doubtful(self) -> np.ndarray:
@@ -92,9 +94,9 @@ class Finder:
 
     def _end(self, density: float) -> np.ndarray:
         workspace = self._workspace
-        if self._is_needed[0] and density:
+        if self._is_needed[0]:
             self._search(NO_HINTS, _propose_patches(self.pyramid, density, workspace), 0)
-        return self._chosen[: choose(self.pyramid, workspace.found, self._chosen, workspace.probe)]
+        return self._chosen[: choose(self.pyramid, workspace.found, self._chosen)]
 
     def _choose_tiles(self, hints: np.ndarray, warm_frame: int | None) -> list[int]:
         """Draw this frame's tiles, and give the levels that have any, in the order in which they are searched.
@@ -141,9 +143,6 @@ class Finder:
         state["min_radius"], state["max_radius"] = low * (1 - _SIZE_SLACK), high * (1 + _SIZE_SLACK)
         self._undersized_count, self._is_needed = state["undersized"], self.model["is_needed"]
         self._chosen = np.empty(capacity, RIM)
-        probe = make_probe()
-        for key, value in VALUES.items():
-            probe["p"][key] = value
         self._workspace = Workspace(
             state=state,
             model=self.model,
@@ -151,7 +150,7 @@ class Finder:
             tree=np.empty(2 << (2 * capacity).bit_length()),
             rng=self.rng,
             trials=np.zeros(3, RIM),
-            probe=probe,
+            probe=make_probe(),
             found=make_candidates(height, width, capacity),
             tiles=self.attention.tiles,
             undersized=np.zeros((_MAX_UNDERSIZED, 3)),

@@ -6,7 +6,6 @@ the fit expects: a circle unless its edges show otherwise, the learned part, or 
 
 import numpy as np
 
-from lastream.detection.dev import P
 from lastream.detection.ellipse import (
     EQUATIONS,
     MAX_OVALITY,
@@ -35,6 +34,7 @@ _TOLERANCE_PX, _TOLERANCE_SHARE, _MAX_TOLERANCE_PX = 0.65, 0.025, 1.5
 _TOLERABLE_ECHO = 0.12  # an opposite slope on a ray, as a share of the edge's own, that halves its weight
 _TUKEY_EFFICIENCY = 1.15  # weighting hides some of the scatter
 _INDEPENDENT_PX = 2.5  # rays closer than this share their noise
+_INDEPENDENT_ARCS = 3.0  # beside a prior, a rim's edges count as so many: their errors run along it
 _RIGID = 1e6  # the weight of a prior that is not to be left
 
 PROBE = np.dtype(
@@ -46,8 +46,6 @@ PROBE = np.dtype(
         ("heights", float32, MAX_RAYS),  # of the edges over the outline, for its lobes
         ("equations", EQUATIONS),
         ("profile", np.float64, SLOPES),  # the slope across the rim, summed over its rays
-        ("floor", np.float64),  # a weaker edge is noise
-        ("p", P),
     ],
     align=True,
 )
@@ -71,7 +69,7 @@ def capture(image: Level, rim: Record, model: Record, probe: Record) -> bool:
         for cutoff in (4.0, 2.0):
             update_misfits(rim, n, probe)
             support, scatter = update_weights(n, cutoff, probe)
-            solve(probe.equations, n, _prior(rim, n, scatter, probe), rim)
+            solve(probe.equations, n, _prior(rim, n, scatter), rim)
             if not _is_sane(rim):
                 return False
         if support < _MIN_SUPPORT * n:
@@ -89,7 +87,7 @@ def measure(image: Level, rim: Record, model: Record, probe: Record) -> bool:
     for _ in range(3):
         update_misfits(rim, n, probe)
         support, scatter = update_weights(n, cutoff, probe)
-        moved = solve(probe.equations, n, _prior(rim, n, scatter, probe), rim)
+        moved = solve(probe.equations, n, _prior(rim, n, scatter), rim)
         if not _is_sane(rim):
             return False
         if moved < 0.1 and support > 0.8 * n:
@@ -105,9 +103,11 @@ def polish(rim: Record, probe: Record) -> None:
     _trust_clean_edges(rim, probe)
     support, scatter = update_weights(n, widest, probe)
     # On part of a rim, a slight oval cannot be told from an error of the centre.
-    is_circle = rim.coverage <= 0.85 and not rim.by_model and length(rim.oval) < max(3 * scatter, 0.015 * rim.radius)
+    is_partial = rim.coverage <= 0.85
+    slight_oval = max(3 * scatter, 0.015 * rim.radius / max(rim.coverage, 0.2) ** 2)
+    is_circle = is_partial and not rim.by_model and length(rim.oval) < slight_oval
     for _ in range(5):
-        prior = _prior(rim, n if rim.coverage <= 0.85 else 0, scatter, probe)
+        prior = _prior(rim, n if is_partial else 0, scatter)
         moved = solve(probe.equations, n, (prior[0], prior[1], 0j, _RIGID) if is_circle else prior, rim)
         update_misfits(rim, n, probe)
         before = scatter
@@ -139,7 +139,7 @@ def _find_edges(image: Level, rim: Record, n: int, spread: float, model: Record,
     """Cast the rays, decide how far to trust each, and update the rim's polarity from them."""
     rays, trust = probe.rays, probe.trust
     cast_rays(image, rim, n, spread, model, rays)
-    probe.floor = floor = max(image.noise, min(2.5 * image.noise, 0.25 * rim.strength))  # by a strong rim it is more
+    floor = max(image.noise, min(2.5 * image.noise, 0.25 * rim.strength))  # by a strong rim it is more
     for i in range(0, n, LANES):
         lean = load(rays.lean, i, LANES)
         alignment = 1 - lean * lean * (1 / _MAX_LEAN**2)
@@ -158,14 +158,14 @@ def dot(weights: np.ndarray, values: np.ndarray, start: int, n: int) -> float:
 
 
 @inline
-def _prior(rim: Record, n: int, scatter: float, probe: Record) -> Prior:
+def _prior(rim: Record, n: int, scatter: float) -> Prior:
     """It pulls harder on a ragged rim, whose fit would only follow the noise.
 
     Its tails are heavy: the further the oval has left what was expected, the less that holds it back.
     """
-    variance = n * max(scatter, 0.1) ** 2 / (probe.p.indep_model if rim.by_model else probe.p.indep)
+    variance = n * max(scatter, 0.1) ** 2 / (2 * _INDEPENDENT_ARCS if rim.by_model else _INDEPENDENT_ARCS)
     oval = rim.expected_oval * rim.radius
-    oval_variance = (rim.oval_play * rim.radius) ** 2 + probe.p.tail * length(rim.oval - oval) ** 2
+    oval_variance = (rim.oval_play * rim.radius) ** 2 + 0.5 * length(rim.oval - oval) ** 2
     return rim.expected_radius, variance / (rim.radius_play * rim.radius) ** 2, oval, variance / oval_variance
 
 
@@ -178,13 +178,12 @@ def _is_sane(rim: Record) -> bool:
 def read_purity(rim: Record, probe: Record) -> None:
     """An opposite slope close by, as where two parts touch, pushes an edge away. Such rays count for little."""
     n, accord = rim.rays, probe.rays.accord
-    polarity = np.sqrt(rim.polarity[0] ** 2 + rim.polarity[1] ** 2 + rim.polarity[2] ** 2)
     for i in range(0, n, LANES):
         own, echo = full(1e-3, float32, LANES), full(0, float32, LANES)
         for k in range(SLOPES):
             slope = load(accord, k * n + i, LANES)
             own, echo = max(slope, own), max(-slope, echo)
-        excess = min(max((echo / own - probe.p.echo / rim.contrast - probe.p.echo2 * probe.floor / (own / polarity)) * (1 / _TOLERABLE_ECHO), 0), 8)
+        excess = min(max((echo / own - 1.25 / rim.contrast) * (1 / _TOLERABLE_ECHO), 0), 8)
         store(probe.purity, i, 1 / (1 + excess * excess))
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from lastream.detection.dev import VALUES
 from lastream.detection.tones import BINS, REACH, VIEW, read_looks, set_odds
 from lastream.imaging.pyramid import Pyramid
 from lastream.values.settings import Settings
@@ -27,6 +26,7 @@ _NOVICE = 4  # parts
 # A part teaches once it has travelled, which machinery does not, and again each time it has gone a good way further.
 _FIRST_TRAVEL_RADII, _NEXT_TRAVEL_RADII = 0.3, 1.5
 _CLEAN, _FAIR = 0.8, 0.5  # coverages. Only a clean outline teaches a new size.
+_CLEAN_IN_STILL, _SAME_SIZE_IN_STILL = 0.7, 0.55  # one picture has few views, so it is less choosy
 _VIEWS_AT_ONCE = 4  # the largest, so that a crowd of small things does not push the parts out of the model
 _LONGEST_REST_FRAMES = 24  # the model is renewed less often as it settles
 
@@ -110,14 +110,14 @@ class PartModel:
 
     def learn_from_picture(self, pyramid: Pyramid, rims: np.ndarray, rng: np.ndarray) -> bool:
         """From the clean outlines of a still, if several are alike. Gives whether it has learned the part."""
-        clean = rims.compress((rims["coverage"] >= VALUES["clean"]) & (rims["lobes"] < 0.35))
+        clean = rims.compress((rims["coverage"] >= _CLEAN_IN_STILL) & (rims["lobes"] < 0.35))
         clean = clean.take(np.argsort(-clean["radius"], kind="stable")[:_VIEWS_KEPT])
         ratios, apart = clean["radius"][:, None] / clean["radius"], np.abs(clean["centre"][:, None] - clean["centre"])
         is_outer = ~((ratios < 1) & (ratios > 1 / 4) & (apart < 0.5 * clean["radius"])).any(axis=1)
         clean = clean.compress(is_outer & ((is_outer & (np.abs(np.log(ratios)) < _SAME_SIZE)).sum(axis=1) >= 3))
         if not len(clean):
             return False
-        self._reach = VALUES["reach"]
+        self._reach = _SAME_SIZE_IN_STILL
         clean["key"] = 1 + np.arange(len(clean))
         self.add_views(pyramid, clean, may_be_crisp=False)
         self.compare_with_background(pyramid, rims, rng)

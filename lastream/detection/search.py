@@ -8,6 +8,7 @@ from lastream.detection import automaton
 from lastream.detection.actions import NO_SCAN, POINTS, sample_rim
 from lastream.detection.attention import DRAW_WORK, VERIFY_WORK
 from lastream.detection.ellipse import length, ovality, place_at_level, place_in_image
+from lastream.detection.evidence import NEAR_MISS
 from lastream.detection.relocation import relocate
 from lastream.detection.rim import CIRCLE_OVALITY, NO_HINT, rescale, rim_width
 from lastream.detection.suppression import Candidates, add_candidate, is_known
@@ -23,7 +24,10 @@ _MIN_MEAN_REWARD = 0.4  # that of the shortest arc worth measuring; the paper's 
 _RETIRE_MARGIN = 2.0  # an action is retired when it is this many hits short of that mean
 _WIN_MARGIN = 3.0  # it can win only when it is this many hits above that mean
 MAX_DRAWS = 24  # an action that is drawn this often without being retired wins anyway
-_FREE = 1e3  # the play of a radius of which nothing is expected
+_WHOLE_REWARD = 0.7  # an action with this mean reward is worth measuring at coarser levels too
+
+# How far a fit may stray from what is expected of it: standard deviations, as shares of the radius.
+_FREE, _CIRCLE_PLAY, _OVAL_PLAY, _HINT_PLAY = 1e3, 0.09, 0.2, 0.04
 
 STATE = np.dtype(
     [
@@ -147,9 +151,9 @@ def accept(
     for side in range(2):
         state.verifications += 1
         is_captured = side == 0 and action.hint != NO_HINT and not (action.is_relocated or action.by_model)
-        looks_whole = side == 0 and action.hint == NO_HINT and action.hits >= probe.p.whole * action.trials
+        looks_whole = side == 0 and action.hint == NO_HINT and action.hits >= _WHOLE_REWARD * action.trials
         verify(pyramid, workspace.trials, model, probe, is_captured, looks_whole)
-        if best.evidence > -probe.p.doubt:
+        if best.evidence > NEAR_MISS:
             _start_other_side(workspace.trials)
             rescale(best, best.level, int64(0))
             _keep(action, best, workspace)
@@ -190,7 +194,7 @@ def _keep(action: Record, rim: Record, workspace: Workspace) -> None:
 @step
 def _start_trial(action: Record, hints: np.ndarray, workspace: Workspace) -> None:
     """Fill trials[TRIAL] from an action. A hint also brings its polarity and its past from the last frame."""
-    trials, model, p = workspace.trials, workspace.model[0], workspace.probe[0].p
+    trials, model = workspace.trials, workspace.model[0]
     trial, scale, error = trials[TRIAL], 1 << action.level, 0j
     place = place_in_image(action.centre, action.level)
     if action.hint == NO_HINT:
@@ -208,23 +212,19 @@ def _start_trial(action: Record, hints: np.ndarray, workspace: Workspace) -> Non
     # A circle is expected, unless an arc or an earlier frame has shown a plain oval, or it is like the part.
     is_oval = ovality(action) > CIRCLE_OVALITY or (action.is_rough and action.hint == NO_HINT)
     trial.expected_radius, trial.radius_play = action.radius, _FREE
-    trial.expected_oval, trial.oval_play = (
-        action.oval * (is_oval / action.radius),
-        p.oval_play if is_oval else p.circle_play,
-    )
+    trial.expected_oval = action.oval * (is_oval / action.radius)
+    trial.oval_play = _OVAL_PLAY if is_oval else _CIRCLE_PLAY
     if action.by_model:
         trial.expected_radius, trial.radius_play = radius_at(model, place) / scale, 0.7 * model.radius_sigma
-        trial.expected_oval, trial.oval_play = (
-            expected_oval(model, action.oval * (1 / action.radius))[0],
-            0.7 * model.oval_sigma,
-        )
+        trial.expected_oval = expected_oval(model, action.oval * (1 / action.radius))[0]
+        trial.oval_play = 0.7 * model.oval_sigma
     if action.by_model and action.hint != NO_HINT:
-        to_radius = p.hint_play**2 / (p.hint_play**2 + trial.radius_play**2)
-        to_oval = p.hint_play**2 / (p.hint_play**2 + trial.oval_play**2)
+        to_radius = _HINT_PLAY**2 / (_HINT_PLAY**2 + trial.radius_play**2)
+        to_oval = _HINT_PLAY**2 / (_HINT_PLAY**2 + trial.oval_play**2)
         own_oval = action.oval * (1 / action.radius)
         trial.expected_radius = action.radius + to_radius * (trial.expected_radius - action.radius)
         trial.expected_oval = own_oval + to_oval * (trial.expected_oval - own_oval)
-        trial.radius_play, trial.oval_play = p.hint_play * np.sqrt(1 - to_radius), p.hint_play * np.sqrt(1 - to_oval)
+        trial.radius_play, trial.oval_play = _HINT_PLAY * np.sqrt(1 - to_radius), _HINT_PLAY * np.sqrt(1 - to_oval)
 
 
 @inline

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.ellipse import girth, holds, length, locate, ovality, rough_level, spokes
-from lastream.detection.evidence import weigh
-from lastream.detection.rim import NO_HINT, RIM, rim_width
+from lastream.detection.evidence import NEAR_MISS, weigh
+from lastream.detection.rim import CIRCLE_OVALITY, NO_HINT, RIM, rim_width
 from lastream.detection.sorting import sort_together
 from lastream.detection.tones import MOST_MISFIT, ring_tones
 from lastream.imaging.pyramid import Pyramid, level_of
@@ -107,17 +107,17 @@ def is_known(found: Candidates, centre: complex, radius: float) -> bool:
 
 
 @kernel
-def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray, probes: np.ndarray) -> int:
+def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray) -> int:
     """Copy the rims that are kept to `chosen`, and give their number.
 
     One that falls short is weighed again once more are kept, as those may hide the arcs that it lacks.
     """
-    rims, count, p = found.rims, found.filled[0], probes[0].p
+    rims, count = found.rims, found.filled[0]
     settled = found.filled[1]
     clear_grid(found)
     for i in range(count):
         if i >= settled:
-            rims[i].is_kept, found.order[i - settled], found.ranks[i - settled] = False, i, -_rank(rims[i], p)
+            rims[i].is_kept, found.order[i - settled], found.ranks[i - settled] = False, i, -_rank(rims[i])
         elif rims[i].is_kept:
             _keep(found, i)
     sort_together(found.ranks, found.order, count - settled)
@@ -125,7 +125,7 @@ def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray, probes: np.n
     while waiting and kept:
         turn, waiting, kept = waiting, 0, 0
         for index in found.order[:turn]:
-            if not _is_another(pyramid, found, rims[index], p):
+            if not _is_another(pyramid, found, rims[index]):
                 continue
             if rims[index].evidence > 0:
                 _keep(found, index)
@@ -142,22 +142,20 @@ def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray, probes: np.n
 
 
 @inline
-def _rank(rim: Record, p: Record) -> float:
-    """Prefers sharp, round rims: a shadow is blurred, and makes an oval together with its part."""
-    by_model = max(rim.evidence - max(rim.plain_evidence, -p.doubt), 0.0)
-    flaws = p.r_oval * min(ovality(rim), 0.135) * (by_model == 0) + p.r_blur * rim.blur / rim.radius
-    flaws += p.r_lean * np.log(max(rim.lean, 0.03)) + p.r_level * rim.level
-    merits = (
-        p.r_ev * (rim.evidence - by_model)
-        + p.r_model * by_model
-        + p.r_cov * rim.coverage / rim.visible
-        + p.r_contrast * np.log(rim.contrast)
-    )
-    return merits - flaws + p.r_hint * (rim.hint != NO_HINT)
+def _rank(rim: Record) -> float:
+    """Prefers whole, sharp, round rims: a shadow is blurred, and makes an oval together with its part.
+
+    The weights were set on photographs of coins, whose top edge must beat their side and their shadow.
+    """
+    by_model = max(rim.evidence - max(rim.plain_evidence, NEAR_MISS), 0.0)
+    merits = by_model + 0.2 * (rim.evidence - by_model) + 20 * rim.coverage / rim.visible + 0.75 * np.log(rim.contrast)
+    shape = min(ovality(rim), CIRCLE_OVALITY) * (by_model == 0) + rim.blur / rim.radius
+    flaws = 30 * shape + 5 * np.log(max(rim.lean, 0.03))
+    return merits - flaws + 0.6 * (rim.hint != NO_HINT)
 
 
 @step
-def _is_another(pyramid: Pyramid, found: Candidates, rim: Record, p: Record) -> bool:
+def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
     """Whether a rim is of none of the parts that are kept. If so, it is weighed beside them."""
     is_whole = rim.coverage > _CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN and rim.evidence > 0
     reach = (_MAX_APART / (1 - _MAX_APART) if is_whole else 1 + _PEER) * (rim.radius + length(rim.oval))
@@ -179,11 +177,11 @@ def _is_another(pyramid: Pyramid, found: Candidates, rim: Record, p: Record) -> 
                         return False
                     shared |= along
                     covered |= inside
-                    is_on_part |= holds(other, rim.centre.real, rim.centre.imag, p.cover)
+                    is_on_part |= holds(other, rim.centre.real, rim.centre.imag, 0.85)
     if is_on_part:  # its tones are that part's, and say nothing
         rim.misfit = MOST_MISFIT
     if covered | shared or is_on_part:
-        weigh(rim, girth(rim) / (1 << rim.level), rim.radius, covered, shared, p)
+        weigh(rim, girth(rim) / (1 << rim.level), rim.radius, covered, shared)
     return True
 
 

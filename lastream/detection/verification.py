@@ -7,7 +7,15 @@ corners. So a rim moves to finer levels for as long as it holds there, and to co
 import numpy as np
 
 from lastream.detection.ellipse import girth, length
-from lastream.detection.evidence import NEVER, read_edges, read_likeness, read_lobes, weigh_alone
+from lastream.detection.evidence import (
+    NEAR_MISS,
+    NEVER,
+    POLYGON_LOBES,
+    read_edges,
+    read_likeness,
+    read_lobes,
+    weigh_alone,
+)
 from lastream.detection.fit import capture, measure, polish, ray_count, read_purity
 from lastream.detection.profile import read_profile
 from lastream.detection.rays import MIN_RAYS
@@ -43,16 +51,16 @@ def verify(
     best.evidence = NEVER
     rims[START] = rims[TRIAL]
     while rim.hint == NO_HINT and rim.level > 0 and girth(rim) < _CLEAR_GIRTH and not rim.by_model:
-        if not capture(_image_for(pyramid, rim, probe), rim, model, probe):
+        if not capture(_image_for(pyramid, rim), rim, model, probe):
             return
         rims[START] = rims[TRIAL]
         _move_to_level(rim, rim.level - 1)
     level = first_level = rim.level
     is_polygon = _try_level(pyramid, rims, model, probe, is_captured)
-    if not is_polygon and -probe.p.doubt < best.evidence <= 0 and level > 0:
+    if not is_polygon and NEAR_MISS < best.evidence <= 0 and level > 0:
         _move_to_level(rim, level - 1)
         is_polygon = _try_level(pyramid, rims, model, probe, False)
-    while not is_polygon and best.evidence <= 0 and (looks_whole or best.evidence > -probe.p.doubt):
+    while not is_polygon and best.evidence <= 0 and (looks_whole or best.evidence > NEAR_MISS):
         level += 1
         rims[TRIAL] = rims[START]
         _move_to_level(rim, level)
@@ -73,8 +81,8 @@ def _seek_sharpest(pyramid: Pyramid, rims: np.ndarray, model: Record, probe: Rec
     while way and way == _better_level(pyramid, best):
         rims[TRIAL] = rims[BEST]
         _move_to_level(rim, rim.level + way)
-        _measure_at_level(_image_for(pyramid, rim, probe), rim, model, probe, pyramid.noise[rim.level])
-        if rim.lobes > probe.p.free_lobes and rim.evidence <= 0 and rim.coverage > 0.5:
+        _measure_at_level(_image_for(pyramid, rim), rim, model, probe, pyramid.noise[rim.level])
+        if rim.lobes > POLYGON_LOBES and rim.evidence <= 0 and rim.coverage > 0.5:
             best.evidence = NEVER
         if rim.evidence <= 0 or rim.coverage <= 0.85 * best.coverage:
             return
@@ -85,17 +93,17 @@ def _seek_sharpest(pyramid: Pyramid, rims: np.ndarray, model: Record, probe: Rec
 def _try_level(pyramid: Pyramid, rims: np.ndarray, model: Record, probe: Record, is_captured: bool) -> bool:
     """Measure rims[TRIAL] at its level, and keep it if it is the best so far. Gives whether it is a polygon."""
     rim = rims[TRIAL]
-    image = _image_for(pyramid, rim, probe)
+    image = _image_for(pyramid, rim)
     if not (is_captured or capture(image, rim, model, probe)):
         return False
     _measure_at_level(image, rim, model, probe, pyramid.noise[rim.level])
     if rim.evidence > rims[BEST].evidence:
         rims[BEST] = rims[TRIAL]
-    return rim.lobes > probe.p.free_lobes and rims[BEST].evidence <= 0
+    return rim.lobes > POLYGON_LOBES and rims[BEST].evidence <= 0
 
 
 @inline
-def _image_for(pyramid: Pyramid, rim: Record, probe: Record) -> Level:
+def _image_for(pyramid: Pyramid, rim: Record) -> Level:
     """Between its reviews, a hint that hardly shows in colour is measured in luma alone, at a third of the cost.
 
     Its noise is the least of this level and the finer ones: at a coarse level, the median gradient is of the parts.
@@ -103,7 +111,7 @@ def _image_for(pyramid: Pyramid, rim: Record, probe: Record) -> Level:
     image, chroma = level_of(pyramid, rim.level), rim.polarity[1] ** 2 + rim.polarity[2] ** 2
     is_grey = rim.age % REVIEW_FRAMES != 0 and chroma < (_GREY_SHARE * rim.polarity[0]) ** 2 and not rim.by_model
     noise = min(image.noise, _MAX_NOISE)
-    for finer in range(rim.level if probe.p.quiet or rim.by_model else 0):
+    for finer in range(rim.level):
         noise = min(noise, pyramid.noise[finer])
     return Level(image.planes[: 1 if is_grey else 3], image.gains, noise)
 
@@ -124,12 +132,12 @@ def _measure_at_level(image: Level, rim: Record, model: Record, probe: Record, c
         read_purity(rim, probe)
         if rim.age == 0 or rim.by_model:
             read_lobes(rim, probe)
-        if rim.lobes > probe.p.free_lobes and rim.rays < most and tries < 3:  # on few rays, teeth alias to lobes
+        if rim.lobes > POLYGON_LOBES and rim.rays < most and tries < 3:  # on few rays, teeth alias to lobes
             rim.rays = most
             continue
         read_likeness(image, rim, model, probe)
-        weigh_alone(rim, probe.p)
-        if rim.evidence < -probe.p.doubt:
+        weigh_alone(rim)
+        if rim.evidence < NEAR_MISS:
             return
         polish(rim, probe)
         is_noisy = rim.radius_sigma > _WANTED_SIGMA and rim.contrast < _CLEAR_CONTRAST and rim.evidence > 0
