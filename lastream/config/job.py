@@ -7,7 +7,7 @@ from typing import Any
 
 from lastream.calibration.file import load_calibration
 from lastream.config import load_config, parse_config
-from lastream.config.sections import Config
+from lastream.config.sections import TAUGHT, Config
 from lastream.inspection.check import Check, CheckFunction, FunctionCheck
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.values.errors import ConfigError, InputError
@@ -29,6 +29,7 @@ class Job:
         """A `collector` gets a view of each part and judges none. `all_objects` adds those that are not round."""
         self.number, self.name = number, name  # in a folder of jobs
         self.is_triggered = config.counting.mode == "triggered"
+        self.is_teaching = collector is not None
         self._collectors = [collector] if collector else []
         # With the calibration file read in, a run's folder no longer depends on that file.
         self.config = config.model_copy(update={"calibration": config.calibration.resolved(Path())})
@@ -67,15 +68,13 @@ class Job:
     def recipe_from(self, config: Config) -> Recipe:
         """The recipe of a reloaded configuration, in which nothing else may have changed. Raises ConfigError.
 
-        The part's model may differ too, as `teach` writes both. A running pipeline learns a new part's by itself.
+        The models of the part and the scene may differ too. A running pipeline learns new ones by itself.
         """
         job = Job(config)
         new = job.config
         if not (self.judges and new.part):
             raise ConfigError("A part section can be changed, but only a restart can add or remove it.")
-        if changed := [
-            name for name, keys in new if name not in ("part", "part_model") and keys != getattr(self.config, name)
-        ]:
+        if changed := [name for name, keys in new if name not in TAUGHT and keys != getattr(self.config, name)]:
             raise ConfigError(f"Only part can change in a run, but {' and '.join(changed)} changed. Restart for that.")
         if added := [column for column in job.columns if column not in self.columns]:
             raise ConfigError(f"It adds the column {added[0]} to parts.csv. Restart for that.")

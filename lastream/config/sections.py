@@ -18,11 +18,14 @@ from lastream.inspection.recipe import Recipe
 from lastream.scene.monitoring.belt_edges import EdgeSettings
 from lastream.scene.monitoring.fiducial import FiducialSettings
 from lastream.scene.monitoring.lighting import LightingSettings
-from lastream.scene.segmentation.segmenter import ObjectSettings
+from lastream.scene.segmentation.settings import ObjectSettings
+from lastream.scene.segmentation.stored import SceneSettings
 from lastream.simulation.belt import BeltSettings
 from lastream.sources import SourceSettings
 from lastream.tracking.zone import CountingSettings
 from lastream.values.settings import Settings
+
+TAUGHT = ("part", "part_model", "scene")  # the sections that `lastream teach` writes
 
 
 class RecordSettings(Settings):
@@ -73,6 +76,7 @@ class Config(Settings):
     calibration: CalibrationSettings = CalibrationSettings()
     part: Recipe | None = None  # None gives no verdicts
     part_model: PartModelSettings | None = None  # None is learned in each run
+    scene: SceneSettings | None = None  # so is this
     identify: IdentifySettings = IdentifySettings()
     objects: ObjectSettings = ObjectSettings()
     record: RecordSettings = RecordSettings()

@@ -58,6 +58,7 @@ class Detection(NamedTuple):
     outline: np.ndarray | None = None  # float32, (n, 2), of an object that is not round; the radius reaches round it
     cut: bool = False  # the outline meets the border of the view
     faint: bool = False  # it stands out so little that it may be a glint
+    attached: np.ndarray | None = None  # float32, (n, 2): the borders of a round object's tail, corners or whisker
 
 
 class Detections:

@@ -79,13 +79,6 @@ class PlaneMaker:
         return self._colour if has_colour else self._colour[:1]
 
 
-def bgr_planes(planes: np.ndarray) -> np.ndarray:
-    """New planes of blue, green and red from read-only ones of luma and chroma, to within a level or two."""
-    bgr = np.empty(planes.shape, np.uint8)
-    _to_bgr(planes, bgr)
-    return bgr
-
-
 def read_only(array: np.ndarray) -> np.ndarray:
     """Numba compiles again for a read-only array, so kernels get every image as one."""
     view = array.view()
@@ -182,16 +175,6 @@ def _impulse_share(planes: np.ndarray) -> float:
         low, high = min(min(left, right), min(above, below)), max(max(left, right), max(above, below))
         specks += count_bits(bits(max(own - high, low - own) > max(2 * (high - low), _IMPULSE_STEP)))
     return specks / max(inner // pitch * RUN, _IMPULSE_RUNS * RUN // 4)
-
-
-@kernel
-def _to_bgr(planes: np.ndarray, bgr: np.ndarray) -> None:
-    count = planes.size // 3
-    for start in range(0, count, RUN):
-        at = min(start, count - RUN)
-        y, cr, cb = load_run(planes, at), load_run(planes, count + at) - 128, load_run(planes, 2 * count + at) - 128
-        for c, offset in enumerate((115 * cb + 32 >> 6, 32 - 46 * cr - 22 * cb >> 6, 90 * cr + 32 >> 6)):
-            store(bgr, c * count + at, convert(min(max(y + offset, 0), 255), uint8))
 
 
 def _despeckle(plane: np.ndarray) -> np.ndarray:

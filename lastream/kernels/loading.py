@@ -14,9 +14,9 @@ from lastream.kernels.cache_key import installation_key
 
 # Each group compiles on its own, by the functions that run its kernels once. The slowest come first.
 _GROUPS = {
-    "tracking": ["tracking.counter:exercise_counter", "scene.segmentation.holes:exercise_patterns"],
+    "tracking": ["tracking.counter:exercise_counter", "scene.model:exercise_patterns"],
     "gauging": ["inspection.inspector:exercise_gauge"],
-    "segmenting": ["scene.segmentation.segmenter:exercise_segmenter"],
+    "segmenting": ["scene.model:exercise_foreign"],
     "appearance": ["inspection.appearance.training:exercise_appearance"],
     "drawing": ["pipeline.overlay.canvas:exercise_kernels", "simulation.sensor:exercise_kernels"],
 }

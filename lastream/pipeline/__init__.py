@@ -19,8 +19,8 @@ from lastream.kernels.copying import Copyable
 from lastream.pipeline.decision import Decision
 from lastream.pipeline.result import Result
 from lastream.pipeline.series import Series
-from lastream.scene.segmentation.holes import exercise_patterns
-from lastream.scene.segmentation.segmenter import exercise_segmenter
+from lastream.scene.model import exercise_foreign, exercise_patterns
+from lastream.scene.segmentation.stored import SceneSettings
 from lastream.tracking.counter import exercise_counter
 from lastream.values.frame import Frame, MissedPicture, mask_as_picture
 from lastream.values.part import Part, Tally
@@ -79,6 +79,11 @@ class Pipeline(Copyable):
     def part_model(self) -> PartModelSettings | None:
         """What this stream has taught of its part, as a job's `part_model` section. None until a part has moved."""
         return self._series.perception.part_model
+
+    @property
+    def scene_model(self) -> SceneSettings | None:
+        """What this stream has shown of the scene, as a job's `scene` section. None for a job that only counts."""
+        return self._series.perception.scene_model
 
     def step(self, frame: Frame | np.ndarray, *, defer: bool = False) -> Result:
         """Process the next frame of the stream.
@@ -158,4 +163,4 @@ def _load_kernels(job: Job) -> None:
     exercise_patterns()
     if job.gauges:
         exercise_gauge()
-        exercise_segmenter()
+        exercise_foreign()

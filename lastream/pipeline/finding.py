@@ -10,10 +10,10 @@ from lastream.detector import GAVE_UP, Detector
 from lastream.inspection.recipe import Rules
 from lastream.measurement.material import BeltMarks
 from lastream.pipeline.timing import StageTimer
+from lastream.scene.model import NO_MODEL, NO_PREDICTIONS, SceneModel, parts_in_carrier
 from lastream.scene.monitoring.fiducial import CameraShift
-from lastream.scene.segmentation.carrier import parts_in_carrier
-from lastream.scene.segmentation.holes import HoleFilter
-from lastream.scene.segmentation.segmenter import Segmenter
+from lastream.scene.segmentation.foreign import Sighting, Wanted
+from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.viewport import Viewport
 from lastream.tracking.zone import BeltEdges
 from lastream.values.frame import Frame
@@ -38,13 +38,12 @@ class ObjectFinder:
     With `each_alone`, no later frame will show whether a doubtful object is a part.
     """
 
-    viewport: Viewport  # made by `start`
+    viewport: Viewport  # made by `start`, as is the next
+    scene: SceneModel
 
     def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, each_alone: bool) -> None:
         self._job, self._rules, self._board, self._each_alone = job, rules, board, each_alone
         self.detector = Detector.from_settings(job.config.detector, job.config.part_model)
-        self.segmenter: Segmenter | None = None
-        self._hole_filter = HoleFilter()
         self._belt: BeltEdges | None = None
         self._is_started = False
 
@@ -53,11 +52,15 @@ class ObjectFinder:
         """The diameter that the recipe asks for."""
         return self._rules.part_px(*self.viewport.size) if self._rules else None
 
+    @property
+    def scene_model(self) -> SceneSettings | None:
+        return self.scene.settings if self._is_started else None
+
     def start(self, size: tuple[int, int]) -> None:
         """Raises ConfigError if the calibration does not fit images of this size."""
         config = self._job.config
         self.viewport = Viewport(size, config.counting.region, config.view, self._job.calibration)
-        self._renew_segmenter()
+        self._renew_scene()
         self._is_started = True
 
     def find(self, frame: Frame, predictions: np.ndarray | None, belt_step: complex, timer: StageTimer) -> Found:
@@ -68,26 +71,24 @@ class ObjectFinder:
             self._board.warn("search given up", GAVE_UP, "tracking")
         timer.lap("edges")
         timer.move(self.detector.stage_ms["search"], "edges", "search")
-        objects = self._segment(picture, circles, rounds, frame.white_level)
-        cell_px = self.segmenter.cell_px if self.segmenter else 1
-        return Found(frame, *self.viewport.to_image(circles, objects, cell_px))
+        model = self.detector.finder.model if self.detector.finder else NO_MODEL
+        seen = Sighting(
+            picture, frame.white_level, model, NO_PREDICTIONS if predictions is None else predictions, belt_step
+        )
+        objects = self._objects(seen, circles, rounds)
+        return Found(frame, *self.viewport.to_image(circles, objects, self.scene.grid.cell_px))
 
     def belt_marks(self, frame: Frame) -> BeltMarks | None:
-        """Where the belt's own pattern lies in the frame, if it has one."""
-        segmenter = self.segmenter
-        if not (segmenter and segmenter.patterns):
+        """Where the belt's own pattern lies in the frame, if it has one and parts are gauged."""
+        scene = self.scene
+        if not (scene.foreign and scene.patterns):
             return None
-        return self.viewport.marks(frame, segmenter.patterns[0], segmenter.cell_px)
-
-    def ignore(self, machinery: list[np.ndarray]) -> None:
-        """These outlines have proved not to ride the belt."""
-        if self.segmenter and machinery:
-            self.segmenter.ignore([self.viewport.rectification.points_from_image(outline) for outline in machinery])
+        return self.viewport.marks(frame, scene.patterns[0], scene.grid.cell_px)
 
     def keep_to(self, belt: BeltEdges | None) -> None:
         self._belt = belt
-        if self.segmenter:
-            self.segmenter.start_afresh(self.viewport.beside(belt))
+        if self.scene.foreign:
+            self.scene.foreign.start_afresh(self.viewport.beside(belt))
 
     def change_rules(self, rules: Rules) -> None:
         if not self._is_started:
@@ -96,7 +97,7 @@ class ObjectFinder:
         old_px = self.part_px or 0
         self._rules = rules
         if abs((self.part_px or 0) - old_px) > SAME_SIZE * old_px:
-            self._renew_segmenter()
+            self._renew_scene()
             self.detector.forget_part()
 
     def follow_camera(self, shift: CameraShift, from_home: complex, belt: BeltEdges | None) -> None:
@@ -109,34 +110,36 @@ class ObjectFinder:
             self.detector.reset()
         # If the shift was noticed late, the background has already learned from frames that did not fit it.
         if shift.unseen_frames or (after.width, after.height) != (before.width, before.height):
-            self._renew_segmenter()
-        elif self.segmenter:
-            self.segmenter.move(within)
+            self._renew_scene()
+        elif self.scene.foreign:
+            self.scene.foreign.move(within)
 
-    def _segment(self, picture: np.ndarray, circles: list[Circle], rounds: Detections, white_level: int) -> Detections:
+    def _objects(self, seen: Sighting, circles: list[Circle], rounds: Detections) -> Detections:
         if self._job.config.counting.carrier:
             return parts_in_carrier(circles, self._rules.diameters_px(*self.viewport.size) if self._rules else None)
         pyramid = self.detector.finder.pyramid if self.detector.finder else None
-        seen = picture, circles, rounds, white_level, pyramid
-        found = (self.segmenter or self._hole_filter).segment(*seen)
-        # Reuse the last picture's background; if that shows a doubtful object, segment again with a new one.
+        found = self.scene.objects(seen, circles, rounds, pyramid)
+        # Reuse the last picture's background; if that shows a doubtful object, look again with a new one.
         may_be_scene = self._each_alone and any(each.cut or each.faint for each in found.special.values())
-        if may_be_scene and self.segmenter and self.segmenter.is_seasoned:
-            self._renew_segmenter()
-            return self.segmenter.segment(*seen)
+        if may_be_scene and self.scene.foreign and self.scene.foreign.frames > 1:
+            self._renew_scene()
+            return self.scene.objects(seen, circles, rounds, pyramid)
         return found
 
-    def _renew_segmenter(self) -> None:
-        if not (self._rules and self._job.segments):
+    def _renew_scene(self) -> None:
+        viewport, job = self.viewport, self._job
+        size = viewport.rectification.width, viewport.rectification.height
+        if not (self._rules and job.segments):
+            self.scene = SceneModel(size)
             return
-        viewport, objects, calibration = self.viewport, self._job.config.objects, self._job.calibration
-        mm_per_px = calibration.mm_per_px(*viewport.roi.points(0.5)[0].tolist()) if calibration else None
-        self.segmenter = Segmenter(
-            viewport.rectification.width,
-            viewport.rectification.height,
-            self._rules.diameters_px(*viewport.size),
-            objects.least_px(mm_per_px),
-            objects.min_contrast_levels,
-            viewport.rectification.shown(),
+        mm_per_px = job.calibration.mm_per_px(*viewport.roi.points(0.5)[0].tolist()) if job.calibration else None
+        wanted = Wanted(
+            diameters_px=self._rules.diameters_px(*viewport.size),
+            least_px=job.config.objects.least_px(mm_per_px),
+            least_contrast=job.config.objects.min_contrast_levels,
+            taught=job.config.scene,
+            is_stream=not self._each_alone,
+            is_teaching=job.is_teaching,
         )
-        self.segmenter.start_afresh(viewport.beside(self._belt))
+        self.scene = SceneModel(size, wanted, viewport.rectification.shown())
+        self.keep_to(self._belt)

@@ -10,10 +10,12 @@ from lastream.inspection.recipe import Rules
 from lastream.measurement.material import BeltMarks
 from lastream.pipeline.finding import Found, ObjectFinder
 from lastream.pipeline.timing import StageTimer
+from lastream.scene.attachments import with_attachments
 from lastream.scene.monitoring.fiducial import CameraShift
 from lastream.scene.monitoring.monitor import SceneMonitor, SceneState
 from lastream.scene.monitoring.squashed import SquashWatch
 from lastream.scene.monitoring.undersized import UndersizedWatch
+from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.stills import parts_of_picture
 from lastream.tracking.counter import FrameCount, PartCounter
 from lastream.tracking.line_watch import Picture
@@ -60,6 +62,10 @@ class Perception(ABC):
         return model.settings if model else None
 
     @property
+    def scene_model(self) -> SceneSettings | None:
+        return self._finder.scene_model
+
+    @property
     def next_id(self) -> int:
         return self._first_id
 
@@ -77,6 +83,7 @@ class Perception(ABC):
         if monitor and (shift := monitor.check_for_bump(frame.image)):
             self._follow_camera(shift, monitor)
         found, count = self._identify(frame, timer)
+        count = with_attachments(count, found.objects)
         return Sight(
             frame,
             count.in_view,
@@ -92,8 +99,7 @@ class Perception(ABC):
 
     def learn(self, sight: Sight) -> None:
         """Do what only later frames need."""
-        if self._finder.segmenter:
-            self._finder.segmenter.run_deferred()
+        self._finder.scene.learn()
         if monitor := self._monitor:
             if shift := monitor.check_fiducial(sight.frame.image):
                 self._follow_camera(shift, monitor)
@@ -186,7 +192,7 @@ class StreamPerception(Perception):
             places, _ = finder.viewport.to_picture(self._counter.places, 0j)
             picture = Picture(automaton.pyramid, automaton.model)
             self._counter.watch_line(picture, places, finder.viewport.rectification.points_from_image)
-            if not (self._has_counted or finder.segmenter):
+            if not (self._has_counted or finder.scene.foreign):
                 self._undersized.check(automaton.undersized)
             if sight.due and not self._job.calibration and self._squash.is_due():
                 self._squash.check(finder.detector.ovalities)

@@ -102,10 +102,11 @@ class Viewport:
 
     def _to_image(self, detection: Detection, rims: list[Circle], border_px: float) -> Detection:
         if detection.outline is None:
-            return Detection(complex(rims[0].x, rims[0].y), detection.radius, rims)
+            attached = None if detection.attached is None else self.rectification.points_to_image(detection.attached)
+            return Detection(complex(rims[0].x, rims[0].y), detection.radius, rims, attached=attached)
         outline = self.rectification.points_to_image(detection.outline)
         first, *_, last = self.roi.points(0, 1)
-        # In a rectified picture the region's border runs through the inside, where the segmenter cannot see it.
+        # In a rectified picture the region's border runs through the inside, where the cells do not show it.
         meets_border = self.rectification.oblique and min((outline - first).min(), (last - outline).min()) < border_px
         return outlined(outline, rims, detection.cut or bool(meets_border), detection.faint)
 

@@ -27,7 +27,7 @@ from lastream.measurement.gauge import Gauge, TracedPart, is_clear
 from lastream.measurement.tracing import Neighbour, RimTrace
 from lastream.pipeline import Pipeline
 from lastream.pipeline.result import Result
-from lastream.scene.segmentation.segmenter import ObjectSettings
+from lastream.scene.segmentation.settings import ObjectSettings
 from lastream.teaching.edge_bias import LEAST_PLACES, learn_bias, spread_out
 from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX
 from lastream.values.errors import InputError

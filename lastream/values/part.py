@@ -52,7 +52,7 @@ class PartInView(NamedTuple):
     @property
     def ellipse(self) -> Circle:
         """Its outer rim or, if that does not describe it, the ellipse with the same moments as its outline."""
-        if self.rims and (self.outline is None or (self.is_round and not self.rims[0].oval)):
+        if self.rims and (self.outline is None or self.is_round or self.rims[0][:2] == (self.x, self.y)):
             return self.rims[0]
         return Circle.like(self.polygon)
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from lastream.imaging.sampling import quick_median
 from lastream.kernels.jit import inline, kernel
-from lastream.scene.segmentation.background import spans
+from lastream.scene.segmentation.background import Difference
 from lastream.scene.segmentation.grid import peak_in, range_round, square
-from lastream.scene.segmentation.rims import Difference, OuterRims, may_be_light
+from lastream.scene.segmentation.plain_belt import spans
+from lastream.scene.segmentation.rims import OuterRims, may_be_light
 from lastream.scene.segmentation.shading import SHARP_SHARE, Shading, has_hue_of_light
 from lastream.values.geometry import Circle
 
@@ -99,7 +100,7 @@ def _describe(
         left, top, right, bottom = min(left, x), min(top, y), max(right, x + 1), max(bottom, y + 1)
         area += border[n - 1, 0] * y - border[n - 1, 1] * x
         dark += difference.darker[y, x] > threshold
-        sharp += sharp < SHARP_SHARE * count and _has_step(planes, difference.belt, y, x, EDGE_SHARE * threshold)
+        sharp += sharp < SHARP_SHARE * count and _has_step(planes, difference, y, x, EDGE_SHARE * threshold)
     box, is_cut = (left, top, right - left, bottom - top), min(left, top, columns - right, rows - bottom) == 0
     peak = peak_in(difference.contrast, *box)
     is_light = may_be_light(difference, peak, left, top)
@@ -128,14 +129,12 @@ def _is_pinched(border: np.ndarray) -> bool:
 
 
 @inline
-def _has_step(planes: np.ndarray, belt: np.ndarray, row: int, column: int, least: float) -> bool:
-    """One that is this much higher than the belt's own, which may lie a cell further off, as when the camera sways."""
+def _has_step(planes: np.ndarray, ranges: Difference, row: int, column: int, least: float) -> bool:
+    """One that is this much higher than any that the background has there."""
     for plane in range(len(planes)):
         lowest, highest = range_round(planes[plane], row, column, 1)
-        if highest - lowest >= least:
-            low, high = range_round(belt[plane], row, column, 2)
-            if highest - lowest - (high - low) >= least:
-                return True
+        if highest - lowest - (int(ranges.high[plane, row, column]) - int(ranges.low[plane, row, column])) / 2 >= least:
+            return True
     return False
 
 
@@ -143,23 +142,16 @@ def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
     return cv2.threshold(contrast, threshold, 255, cv2.THRESH_BINARY)[1]
 
 
-def find_blobs(mask: np.ndarray, scene: Foreground) -> tuple[list[Blob], np.ndarray | None]:
-    """The blobs that are objects, and a mask of the cells that show the background to have changed, if any do."""
-    objects, changed = [], None
+def find_blobs(mask: np.ndarray, scene: Foreground) -> list[Blob]:
+    """The blobs that are objects."""
+    objects = []
     for blob in _trace(mask, scene):
-        is_soft = blob.is_soft or _is_shading(blob, scene)
-        if not (is_soft or _is_seam(blob, mask, scene)):
+        if blob.is_soft or _is_shading(blob, scene) or _is_seam(blob, mask, scene):
+            objects += _standing_out(blob, fill([blob.border], mask.shape) & mask, scene)
+        else:
             objects.append(blob)
-            continue
-        inside = fill([blob.border], mask.shape) & mask
-        on_it = _standing_out(blob, inside, scene)
-        objects += on_it
-        if is_soft:
-            if on_it:
-                inside = cv2.subtract(inside, cv2.dilate(fill([obj.border for obj in on_it], mask.shape), square(5)))
-            changed = inside if changed is None else cv2.bitwise_or(changed, inside)
     bodies = [body for blob in _outermost(objects, mask.size) for body in _bodies(blob, scene)]
-    return _join_tones(bodies, scene), changed
+    return _join_tones(bodies, scene)
 
 
 def drop_stains(rims: OuterRims, scene: Foreground) -> None:
@@ -201,9 +193,7 @@ def _bodies(blob: Blob, scene: Foreground) -> list[Blob]:
 def _is_shading(blob: Blob, scene: Foreground, needs_edge: bool = False) -> bool:
     if not blob.may_be_light:
         return False
-    is_like_light = has_hue_of_light(
-        scene.planes, scene.difference.belt, blob.inside(scene)[1], *blob.box[:2], scene.threshold
-    )
+    is_like_light = has_hue_of_light(scene.planes, scene.difference, blob.inside(scene)[1], *blob.box[:2])
     return is_like_light and scene.shading.explains(blob.border, scene.threshold, needs_edge)
 
 

@@ -6,23 +6,22 @@ from lastream.detection.ellipse import length
 from lastream.imaging.planes import RUN, load_run
 from lastream.kernels.jit import inline, int16, kernel, uint8, uint64
 from lastream.kernels.simd import bits, first_bit, ramp
+from lastream.scene.segmentation.background import Difference
 from lastream.scene.segmentation.grid import area_of, columns_of, fill_area, range_round, rows_of
-from lastream.scene.segmentation.rims import Difference, Levels
+from lastream.scene.segmentation.rims import Levels
 
 SHADOW_RADII = 1.6
 
 
 @kernel
 def clear_foreground(
-    mask: np.ndarray, planes: Difference, levels: Levels, circles: np.ndarray, kinds: np.ndarray, margin: float
+    mask: np.ndarray, planes: Difference, levels: Levels, discs: np.ndarray, parts: np.ndarray, margin: float
 ) -> bool:
     """Take the discs, the parts' shadows and the gaps between objects out of a mask. Gives whether anything is left."""
-    for n in range(len(circles)):
-        if kinds[n].is_disc:
-            fill_area(mask, area_of(circles[n], 1.0, margin), uint8(0))
-    for n in range(len(circles)):
-        if kinds[n].is_disc and kinds[n].has_size:
-            _clear_shadow(mask, planes, levels, circles[n], margin)
+    for n in range(len(discs)):
+        fill_area(mask, area_of(discs[n], 1.0, margin), uint8(0))
+    for n in range(len(parts)):
+        _clear_shadow(mask, planes, levels, parts[n], margin)
     (rows, columns), is_left = mask.shape, False
     for start in range(0, mask.size, RUN):
         cells = bits((load_run(mask, start) > 0) & (ramp(int16, RUN) < min(mask.size - start, RUN)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.imaging.planes import RUN, bgr_planes, fill_run, load_run
+from lastream.imaging.planes import RUN, fill_run, load_run
 from lastream.imaging.pyramid import LEVELS, Pyramid
 from lastream.kernels.jit import float32, inline, int16, int32, kernel, step, uint8, uint64
 from lastream.kernels.simd import Vector, convert, full, gather, greatest, load, ramp, store, where
@@ -23,6 +23,7 @@ RING = np.exp(2j * np.pi * (np.arange(0, SECTORS, RING_STEP) + 0.5) / SECTORS)
 RING_CELLS = len(RING)
 _COS, _SIN = RING.real.astype(np.float32), RING.imag.astype(np.float32)
 
+NEUTRAL = 128  # the chroma of grey
 USUAL_CELLS = 80_000
 MOST_CELLS = 320_000
 CELLS_ACROSS_LEAST = 1.5  # across the least object
@@ -139,19 +140,23 @@ class Grid:
         return pixels / self.cell_px**2 > (USUAL_CELLS if coarser_will_do else MOST_CELLS)
 
     def reduce(self, image: np.ndarray, white_level: int = 255, pyramid: Pyramid | None = None) -> np.ndarray:
-        """8-bit planes of shape (1 or 3, rows, columns). The detector's pyramid of the image saves going over it again.
+        """New 8-bit planes of luma, and of chroma if the image has colours. The detector's pyramid saves the work.
 
         That of a 16-bit image will not do, as its levels are stretched.
         """
-        level = self.cell_px.bit_length() - 1
-        if pyramid and image.itemsize == 1 and 0 < level < LEVELS and (planes := pyramid.levels[level]).size:
-            return bgr_planes(planes) if len(planes) > 1 else np.concatenate([planes] * min(image[0, 0].size, 3))
+        level, has_colours = self.cell_px.bit_length() - 1, image[0, 0].size > 1
+        if pyramid and image.itemsize == 1 and 0 < level < LEVELS and (shared := pyramid.levels[level]).size:
+            planes = np.empty((3 if has_colours else 1, *self.shape), np.uint8)
+            planes[: len(shared)], planes[len(shared) :] = shared, NEUTRAL
+            return planes
         rows, columns = self.shape
         small = image[: rows * self.cell_px, : columns * self.cell_px]
         while small.shape[0] > rows:
             small = cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         small = to_8_bits(small, white_level)
-        return np.array(cv2.split(small)[:3] if small.ndim == 3 else small[None])
+        if has_colours:
+            return np.array(cv2.split(cv2.cvtColor(small, cv2.COLOR_BGR2YCrCb)))
+        return small.reshape(1, rows, columns).copy()
 
     def to_cells(self, px: np.ndarray) -> np.ndarray:
         return (px + 0.5) / self.cell_px - 0.5

@@ -1,49 +1,81 @@
-"""Which circles are features of a blob, such as the bore of a nut or the head of a bolt, and no objects themselves."""
+"""Which circles are features of a blob, as a nut's bore is, and which blobs are features of a part, as its tail is."""
 
-import math
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from lastream.detection.ellipse import length
 from lastream.kernels.jit import kernel
 from lastream.kernels.simd import bits, count_bits, greatest, where
-from lastream.scene.segmentation.blobs import Blob
-from lastream.scene.segmentation.grid import RING_CELLS, Grid, ring_of
-from lastream.scene.segmentation.rims import FRINGE_RADII, WHOLE_SCORE, OuterRims, seen_cells
+from lastream.scene.segmentation.background import PEDESTAL
+from lastream.scene.segmentation.blobs import Blob, Foreground
+from lastream.scene.segmentation.grid import NEUTRAL, RING_CELLS, Grid, ring_of
+from lastream.scene.segmentation.rims import OUTSIDE_CELLS, WHOLE_SCORE, OuterRims, seen_cells
 from lastream.values.geometry import Circle
 
 SURROUNDED = 0.55  # share of a rim
 TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
-REMAINDER = 0.8  # of an arc's radius; a smaller blob on it is what its circle fails to cover
-OUTSIDE_CELLS = 2.5
+REMAINDER = 0.8  # of a rim's radius; a smaller blob on it may be what its ellipse fails to cover
 WHISKER_CELLS = 2.5  # the most mean width, between the centres of the cells on its two sides
+SAME_HUE = 0.25  # the most difference in chroma over luma, as a share of the part's own, and of a dull colour's
 
 _CLAIM = np.dtype([("number", np.int64), ("label", np.int64), ("share", np.float64)])
 
 
+class Belonging(NamedTuple):
+    loose: list[Blob]  # that are objects of their own
+    attached: dict[int, list[Blob]]  # by the number of the round object that they are part of
+
+
+def attach(blobs: list[Blob], rims: OuterRims, scene: Foreground, grid: Grid) -> Belonging:
+    """A whisker is part of the disc that it stands on. A small blob in the colour of a rough part is part of that.
+
+    A larger one is neither: it is a neighbour in a heap, which is counted once its own rim shows.
+    """
+    sorted_out = Belonging([], {})
+    for blob in blobs:
+        number, reach = _disc_touched(blob.border, blob.radius_cells, rims.cells, rims.kinds, grid.blur_cells + 1.5)
+        # A whisker leads away from the rim, as a glint along the rim or a scratch that passes by does not.
+        is_whisker = blob.area <= WHISKER_CELLS * 2 * blob.radius_cells and reach > blob.radius_cells
+        if number >= 0 and rims.kinds["is_rough"][number]:
+            if not _has_colour_of(blob, rims.cells[number : number + 1], scene, grid):
+                sorted_out.loose.append(blob)
+            elif blob.radius_cells < REMAINDER * rims.cells[number, 2]:
+                sorted_out.attached.setdefault(number, []).append(blob)
+        elif number >= 0 and is_whisker:
+            sorted_out.attached.setdefault(number, []).append(blob)
+        else:
+            sorted_out.loose.append(blob)
+    return sorted_out
+
+
 def find_holders(blobs: list[Blob], rims: OuterRims, grid: Grid) -> dict[int, int]:
     """The blob that each rim is a feature of, by their numbers, for the rims that are features."""
-    if not (blobs and len(rims.cells)):
+    if not blobs or rims.kinds["is_part"].all():
         return {}
     labels, holders, claims = np.zeros(grid.shape, np.uint8), {}, np.empty(len(rims.cells), _CLAIM)
     by_size = sorted(range(len(blobs)), key=lambda n: -blobs[n].radius_cells)[:255]
     for label, number in enumerate(by_size, 1):
         cv2.fillPoly(labels, [blobs[number].border], label)
-    for n, label, share in claims[: _claim(labels, rims.found.rows, *rims[1:], claims)].tolist():
-        if share > _share_needed(rims.circle(n), rims.kinds.item(n)[0], blobs[by_size[label - 1]], grid):
+    for n, label, share in claims[: _claim(labels, rims.found.rows, rims.cells, rims.kinds, claims)].tolist():
+        if share > _share_needed(rims.circle(n), rims.kinds["has_size"][n], blobs[by_size[label - 1]], grid):
             holders[n] = by_size[label - 1]
-    for number, blob in enumerate(blobs):
-        if blob.area <= WHISKER_CELLS * 2 * blob.radius_cells:
-            n = _disc_under(blob.border, blob.radius_cells, rims.cells, rims.kinds, grid.blur_cells)
-            holders = {n: number} | holders if n >= 0 else holders
     return holders
+
+
+def _has_colour_of(blob: Blob, part: np.ndarray, scene: Foreground, grid: Grid) -> bool:
+    """In any shade of it."""
+    box, inside = blob.inside(scene)
+    own = np.array([cv2.mean(plane[box], inside.view(np.uint8))[0] for plane in scene.planes])
+    face = np.array([grid.rings(plane, part * (1, 1, 0.7, 0.7, 0.7), 0.0).mean() for plane in scene.planes])
+    own_hue, hue = ((tone[1:] - NEUTRAL) / (tone[0] + PEDESTAL) for tone in (own, face))
+    return bool(np.linalg.norm(own_hue - hue) < SAME_HUE * (np.linalg.norm(hue) + SAME_HUE))
 
 
 def _share_needed(rim: Circle, has_size: bool, blob: Blob, grid: Grid) -> float:
     """How much of a rim a blob must lie along, for the two to be one object."""
     blob_radius_px = blob.radius_cells * grid.cell_px
-    if rim.oval and has_size:  # a blob is the rest of a ragged part, or else a heap's remains
-        return TOUCHING if blob_radius_px < FRINGE_RADII * rim.half_axes[0] else math.inf
     is_lesser = rim.radius < blob_radius_px and not has_size
     if rim.score >= WHOLE_SCORE:
         return TOUCHING if is_lesser else SURROUNDED
@@ -52,13 +84,13 @@ def _share_needed(rim: Circle, has_size: bool, blob: Blob, grid: Grid) -> float:
 
 
 @kernel
-def _claim(
-    labels: np.ndarray, rows: np.ndarray, cells: np.ndarray, reaches: np.ndarray, kinds: np.ndarray, claims: np.ndarray
-) -> int:
+def _claim(labels: np.ndarray, rows: np.ndarray, cells: np.ndarray, kinds: np.ndarray, claims: np.ndarray) -> int:
     """For each rim that blobs lie along, note the label with the greatest share of it. Gives the number of claims."""
     count = 0
     for n in range(rows.size):
-        along = beyond = ring_of(labels, reaches[n], OUTSIDE_CELLS)
+        if kinds[n].is_part:
+            continue
+        along = beyond = ring_of(labels, cells[n], OUTSIDE_CELLS)
         if not kinds[n].is_disc:  # a disc has been cut out, so only what is beyond it tells
             within = ring_of(labels, cells[n], -1.0)
             along = where(within > 0, within, beyond)
@@ -74,15 +106,19 @@ def _claim(
 
 
 @kernel
-def _disc_under(border: np.ndarray, radius: float, cells: np.ndarray, kinds: np.ndarray, blur_cells: float) -> int:
-    """The disc that a whisker stands on, or -1. A ring of samples would miss something so thin."""
+def _disc_touched(
+    border: np.ndarray, radius: float, cells: np.ndarray, kinds: np.ndarray, gap: float
+) -> tuple[int, float]:
+    """The nearest disc within `gap` of a blob, or -1, and how much further out the blob's tip lies than its foot."""
+    nearest, reach = -1, 0.0
     for n in range(len(cells)):
-        if kinds[n].is_disc and abs(border[0, 0] - cells[n, 0]) < cells[n, 2] + 2 * (radius + blur_cells + 1):
-            foot, tip = np.inf, 0.0
+        size, oval = cells[n, 2], complex(cells[n, 3], cells[n, 4])
+        if kinds[n].is_disc and abs(border[0, 0] - cells[n, 0]) < size + length(oval) + 2 * radius + gap:
+            foot, tip = np.inf, -np.inf
             for i in range(len(border)):
-                distance = np.sqrt((border[i, 0] - cells[n, 0]) ** 2 + (border[i, 1] - cells[n, 1]) ** 2)
-                foot, tip = min(foot, distance), max(tip, distance)
-            # It leads away from the rim, as a glint along the rim or a scratch that passes by does not.
-            if 0 < foot - cells[n, 2] < blur_cells + 1.5 and tip - foot > radius:
-                return n
-    return -1
+                way = complex(border[i, 0] - cells[n, 0], border[i, 1] - cells[n, 1])
+                rim = (size**2 - length(oval) ** 2) / (length(size * way - oval * way.conjugate()) + 1e-9)
+                foot, tip = min(foot, length(way) * (1 - rim)), max(tip, length(way) * (1 - rim))
+            if 0 < foot < gap:
+                nearest, reach, gap = n, tip - foot, foot
+    return nearest, reach

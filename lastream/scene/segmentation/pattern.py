@@ -30,7 +30,7 @@ from lastream.kernels.simd import (
     view,
     where,
 )
-from lastream.scene.segmentation.grid import square
+from lastream.scene.segmentation.grid import NEUTRAL, square
 from lastream.scene.segmentation.repeats import Repeats, Step
 from lastream.scene.segmentation.rims import LEAST_CONTRAST
 
@@ -41,6 +41,7 @@ DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
 LEAST_CELLS = 32  # with fewer in marks there is no pattern
 EDGE_SHARE = 0.25  # of its depth, at the edge of a mark
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
+_CHROMA_TO_BGR = np.array([[0, 1.773], [-0.714, -0.344], [1.403, 0]])
 
 # A cell's state is a sum of these.
 EXPECTED = 1  # its copies have a mark within a cell of it
@@ -193,13 +194,13 @@ class Marks(NamedTuple):
     visible: np.ndarray
     depth: float
     level: float  # of the belt round them
-    tint: np.ndarray  # each plane's share of that level
+    chroma: list[int]  # and its two chromas, unless it is grey
 
     @classmethod
     def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int) -> "Marks | None":
         if min(hidden.shape) < 2 * BLOCK:
             return None
-        relief, visible = Relief.of(grey(planes), hidden, 0, side), hidden == 0
+        relief, visible = Relief.of(planes[0], hidden, 0, side), hidden == 0
         depths = relief.depths * visible
         deep = depths > max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * LEAST_CONTRAST)
         if np.count_nonzero(deep) < LEAST_CELLS:
@@ -208,10 +209,8 @@ class Marks(NamedTuple):
         grain = min(float(np.median(depths[::3, ::3])), depth / 2)
         picture = ((depths - np.float32(grain)) / np.float32(depth - grain)).clip(0, 1)
         beside = np.flatnonzero((cv2.dilate(deep.view(np.uint8), square(5)) > deep) & visible)[::7]
-        belt = (
-            np.median(planes.reshape(len(planes), -1)[:, beside], axis=1) + 1 if len(beside) else np.ones(len(planes))
-        )
-        return cls(picture, visible, depth, level, belt / belt.mean())
+        chroma = [int(np.median(plane.reshape(-1)[beside])) if len(beside) else NEUTRAL for plane in planes[1:]]
+        return cls(picture, visible, depth, level, chroma)
 
 
 class Predictor(NamedTuple):
@@ -220,7 +219,7 @@ class Predictor(NamedTuple):
     words: np.ndarray
     copies: np.ndarray
     least_depth: float
-    colour: np.ndarray  # of the marks
+    colour: np.ndarray  # of the marks, grey or BGR
 
     def on_marks(self, points: np.ndarray) -> np.ndarray:
         """Whether points (n, 2) lie on a mark, hidden or not."""
@@ -257,7 +256,7 @@ class BeltPattern:
     def erase(self, planes: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The planes without the marks, and the state of each cell. `covered` masks the parts."""
         planes, marks = ~planes if self.light else planes.copy(), self._marks
-        relief = Relief.of(grey(planes), covered, marks.level, self._side, self._line)
+        relief = Relief.of(planes[0].copy(), covered, marks.level, self._side, self._line)
         self._words = words = _packed(relief)
         grain = round(max(LEAST_CONTRAST, GRAIN_SHARE * marks.depth))
         states, fills = np.zeros((2, *covered.shape), np.uint8)
@@ -266,15 +265,21 @@ class BeltPattern:
         near = (states & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN) & (relief.depths >= grain)
         thick = cv2.dilate(cv2.erode(near.view(np.uint8), square(2)), square(2), anchor=(0, 0))
         erased = ((cv2.subtract(fills, relief.tones) >= grain) > thick).view(np.uint8)
-        for plane, share in zip(planes, marks.tint.tolist(), strict=True):
-            cv2.copyTo(cv2.convertScaleAbs(fills, alpha=share), erased, plane)
+        cv2.copyTo(fills, erased, planes[0])
+        for plane, chroma in zip(planes[1:], marks.chroma, strict=False):
+            cv2.copyTo(np.full_like(plane, chroma), erased, plane)
         return ~planes if self.light else planes, states + erased * np.uint8(ERASED)
 
     def predictor(self) -> "Predictor":
         """For the frame last erased."""
         marks = self._marks
-        colour = (marks.level - marks.depth) * marks.tint
-        return Predictor(self._words, self._copies, EDGE_SHARE * marks.depth, 255 - colour if self.light else colour)
+        luma, chroma = marks.level - marks.depth, np.array(marks.chroma, float)
+        if self.light:
+            luma, chroma = 255 - luma, 255 - chroma
+        else:  # a dark mark has the belt's hue
+            chroma = NEUTRAL + (chroma - NEUTRAL) * luma / max(marks.level, 1)
+        colour = luma + _CHROMA_TO_BGR @ (chroma - NEUTRAL) if len(chroma) else np.array([luma])
+        return Predictor(self._words, self._copies, EDGE_SHARE * marks.depth, colour)
 
     def follow(self, planes: np.ndarray, hidden: np.ndarray) -> None:
         """Keep up with the light, and with a camera that turns or comes nearer."""
@@ -298,12 +303,6 @@ class BeltPattern:
         shifts = np.stack([copies[steps] for steps in order], axis=-1) - self._blocks[..., None]
         shifts = np.nan_to_num(shifts.astype(np.complex64).view(np.float32), nan=9999).clip(-9999, 9999)
         return np.rint(shifts).astype(np.int16).reshape(*self._blocks.shape, -1, 2)
-
-
-def grey(planes: np.ndarray) -> np.ndarray:
-    if len(planes) == 1:
-        return planes[0].copy()
-    return cv2.addWeighted(cv2.addWeighted(planes[0], 0.5, planes[2], 0.5, 0), 2 / 3, planes[1], 1 / 3, 0)
 
 
 def _line(half: complex) -> np.ndarray:

@@ -1,66 +1,53 @@
-"""Which circles are the edges of round objects, and the size and contrast of the parts that they show."""
+"""Which circles are parts, which are other round objects, and which are only the scene or an arc of something else."""
 
 import math
 from bisect import bisect_left
-from collections import deque
 from itertools import accumulate
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from lastream.detection.detections import Detections
 from lastream.detection.ellipse import length
+from lastream.detection.rim import CIRCLE_OVALITY
+from lastream.detection.tones import fits_model, radius_at
 from lastream.imaging.ranks import ranked
 from lastream.kernels.jit import Record, inline, int64, kernel, step, uint64
 from lastream.kernels.simd import Vector, bits, count_bits, full, ramp, where
+from lastream.scene.segmentation.background import Difference
 from lastream.scene.segmentation.grid import RING_CELLS, RING_STEP, Grid, peak_in, ring_of
 from lastream.values.geometry import Circle
 
 SIZE_TOLERANCE = 0.2  # within which a circle has the part's size
 WHOLE_SCORE = 0.7
-INSIDE_CELLS = -0.75  # where a rim's material is read
-SHADE_SHARE = 0.7  # of the arc that was seen
-FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its ovality
-
-
-LEAST_SHARE = 0.15  # of the part's diameter
-LEAST_VIEW_SHARE = 0.03  # of the view's shorter side, until a part has been seen
-USUAL_CONTRAST = 24.0  # levels; fainter marks are the belt's own
-LEAST_CONTRAST = 6.0
-PART_CONTRAST_SHARE = 0.4  # lowers the threshold where the parts themselves are faint
-NOISE_SIGMAS = 5.0
-SHADOW_DEPTH = 0.6  # the share of the light that a shadow may take
-SHADOW_CONTRAST_SHARE = 0.8  # of the parts' own
-STUDIES_REMEMBERED = 64
+INSIDE_CELLS, OUTSIDE_CELLS = -0.75, 2.5  # where a rim's material is read, and what lies beside it
+MOST_OF_A_RIM = 0.7
+FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its corner
+USUAL_CONTRAST, LEAST_CONTRAST = 24.0, 6.0  # levels; marks fainter than the first are the belt's, unless parts are too
 
 # What is decided of each round detection.
 _KIND = np.dtype(
     [
         ("has_size", np.bool_),  # the part's
+        ("is_rough", np.bool_),  # a part whose ellipse only roughly describes it
+        ("is_part", np.bool_),  # beyond doubt, so that no blob can claim it
         ("is_disc", np.bool_),  # its circle describes an object, so that all within it is accounted for
         ("is_object", np.bool_),  # on its own, unless a blob holds it
         ("may_be_stain", np.bool_),
-    ]
+        ("track", np.int64),  # the row of the prediction that it answers, or -1
+    ],
+    align=True,
 )
 
 
 class Levels(NamedTuple):
-    """What a frame's circles are judged by."""
+    """What a frame's circles and blobs are judged by."""
 
     threshold: float
     deepest_shadow: float  # a shadow is darker by between these two levels
     part_px: float  # 0 while it is not known
     least_px: float  # of an object
-
-
-class Difference(NamedTuple):
-    """One frame against the background, in levels of 255 and in the colour that differs most."""
-
-    contrast: np.ndarray  # lighter or darker
-    darker: np.ndarray
-    belt: np.ndarray  # the background's planes, as they were last learned
-    erased: np.ndarray  # a mask of where the belt's pattern was; empty if it has none
+    by_model: bool  # the part model gives the size at each place
 
 
 class OuterRims(NamedTuple):
@@ -68,18 +55,45 @@ class OuterRims(NamedTuple):
 
     found: Detections
     cells: np.ndarray  # as `Grid.circles_in_cells` gives them
-    reaches: np.ndarray  # and with each oval widened, as it is rough and its rim may lie further out
     kinds: np.ndarray
 
     @classmethod
-    def read(cls, found: Detections, grid: Grid, planes: Difference, levels: Levels) -> "OuterRims":
-        count = len(found)
-        rims = cls(found, np.empty((count, 5)), np.empty((count, 5)), np.empty(count, _KIND))
-        _decide(found.rows, grid.cell_px, planes, levels, *rims[1:])
+    def read(
+        cls,
+        found: Detections,
+        grid: Grid,
+        planes: Difference,
+        levels: Levels,
+        model: np.ndarray,
+        expected: np.ndarray,
+    ) -> "OuterRims":
+        """`model` is the part's MODEL, and `expected` are the PREDICTIONs of the round objects that are followed."""
+        rims = cls(found, np.empty((len(found), 5)), np.empty(len(found), _KIND))
+        _decide(found.rows, grid.cell_px, planes, levels, model, expected, rims.cells, rims.kinds)
         return rims
+
+    @property
+    def is_part_disc(self) -> np.ndarray:
+        return np.asarray(self.kinds["is_disc"] & self.kinds["has_size"])
 
     def circle(self, number: int) -> Circle:
         return self.found.rims[number][0]
+
+    def part_contrast(self, planes: Difference) -> float | None:
+        """How far whole parts with background beside them stand out from it, if there are any."""
+        cells = self.cells[self.kinds["has_size"] & (self.found.rows["rim_scores"][:, 0] >= WHOLE_SCORE)]
+        sides = np.empty((len(cells), 2))
+        _read_sides(planes, cells, sides)
+        contrasts = sorted(inside for inside, beside in sides.tolist() if inside > max(LEAST_CONTRAST, 2 * beside))
+        return contrasts[len(contrasts) // 2] if contrasts else None
+
+
+def typical_px(found: Detections, least_px: float = 0.0, greatest_px: float = math.inf) -> float | None:
+    """The median diameter of the whole circles in a range. It is by area, so that crumbs do not outvote the parts."""
+    rims = (own[0] for own in found.rims)
+    radii = sorted(rim.radius for rim in rims if rim.score >= WHOLE_SCORE and least_px <= 2 * rim.radius <= greatest_px)
+    areas = list(accumulate(radius**2 for radius in radii))
+    return 2 * radii[bisect_left(areas, areas[-1] / 2)] if radii else None
 
 
 @inline
@@ -121,32 +135,37 @@ def _decide(
     cell_px: int,
     planes: Difference,
     levels: Levels,
+    models: np.ndarray,
+    expected: np.ndarray,
     cells: np.ndarray,
-    reaches: np.ndarray,
     kinds: np.ndarray,
 ) -> None:
     """Fill the arrays of OuterRims.
 
     A round window is no disc, as there is background inside its rim. Nor is the arc of a fragment: its circle takes in
-    empty belt, and whatever lies there. A whole rim or an oval of the part's size is one, even with the belt's tone.
+    empty belt, and whatever lies there. A whole rim of the part's size is one, even with the belt's tone.
     """
+    model, offset = models[0], (cell_px - 1) / 2
     for n in range(rows.size):
-        row, kind, offset = rows[n], kinds[n], (cell_px - 1) / 2
-        for k, px in enumerate(
-            (row.centre.real - offset, row.centre.imag - offset, row.radius, row.oval.real, row.oval.imag)
-        ):
-            cells[n, k] = reaches[n, k] = px / cell_px
-        reaches[n, 2] += (row.oval != 0) * row.sigma / cell_px
-        inside, is_whole = _inside(planes, cells[n]), row.rim_scores[0] >= WHOLE_SCORE
-        kind.has_size = has_size(row.radius, levels.part_px)
+        row, kind, circle = rows[n], kinds[n], cells[n]
+        circle[0], circle[1] = (row.centre.real - offset) / cell_px, (row.centre.imag - offset) / cell_px
+        circle[2], circle[3], circle[4] = row.radius / cell_px, row.oval.real / cell_px, row.oval.imag / cell_px
+        inside, is_whole = _inside(planes, circle), row.rim_scores[0] >= WHOLE_SCORE
+        is_like_rough_part = levels.by_model and fits_model(model, row.centre, row.radius, row.oval)
+        part_px = 2 * radius_at(model, row.centre) if levels.by_model else levels.part_px
+        kind.has_size = is_like_rough_part or has_size(row.radius, part_px)
+        kind.is_rough = is_like_rough_part or (kind.has_size and length(row.oval) > CIRCLE_OVALITY * row.radius)
+        kind.track = _track_of(row, expected)
+        is_followed = kind.has_size and kind.track >= 0
+        kind.is_part = is_followed or (kind.is_rough and _reaches(inside, levels.threshold, 0.5))
         if kind.has_size:
-            kind.is_disc = row.oval != 0 or is_whole or _reaches(inside, levels.threshold, 0.8)
+            kind.is_disc = kind.is_rough or is_whole or _reaches(inside, levels.threshold, 0.8)
         else:
             kind.is_disc = is_whole and _reaches(inside, levels.threshold, 0.25)
-        kind.is_object = is_whole or kind.has_size  # a convincing circle is an object however faint it is
-        kind.may_be_stain = is_whole and levels.part_px > 0 and not kind.has_size and _is_dim(planes, cells[n])
-        is_shadow = not is_whole and _is_shadow(rows, row, ring_of(planes.darker, cells[n], INSIDE_CELLS), levels)
-        if is_shadow or (_is_lined(planes, cells[n]) and not _reaches(inside, levels.threshold / 2, 0.25)):
+        kind.is_object = is_whole or kind.has_size or kind.track >= 0  # however faint it is
+        kind.may_be_stain = is_whole and levels.part_px > 0 and not kind.has_size and _is_dim(planes, circle)
+        is_blank = not (is_followed or _reaches(inside, levels.threshold / 2, 0.25))
+        if is_blank and (_is_lined(planes, circle) or (not kind.has_size and _is_known_edge(planes, circle, levels))):
             kind.is_disc = kind.is_object = False
     for n in range(rows.size):
         if kinds[n].is_object and 2 * rows[n].radius < levels.least_px:
@@ -154,20 +173,28 @@ def _decide(
 
 
 @inline
-def _is_shadow(rows: np.ndarray, row: Record, darker: Vector, levels: Levels) -> bool:
-    """Whether an arc bounds the shadow of a better circle, on which it lies for the most part."""
-    seen, is_shade = seen_cells(row), (darker > levels.threshold / 2) & (darker <= levels.deepest_shadow)
-    if count_bits(bits(seen & is_shade)) > SHADE_SHARE * count_bits(bits(seen)):
-        for other in rows:
-            if other.rim_scores[0] > row.rim_scores[0] and length(other.centre - row.centre) < other.radius:
-                return True
-    return False
+def _track_of(row: Record, expected: np.ndarray) -> int:
+    for n in range(expected.size):
+        reach = 0.5 * min(row.radius, expected[n].radius)
+        is_near = (
+            abs((row.centre - expected[n].centre).real) < reach and length(row.centre - expected[n].centre) < reach
+        )
+        if is_near and abs(row.radius - expected[n].radius) < reach:
+            return n
+    return -1
+
+
+@inline
+def _is_known_edge(planes: Difference, circle: np.ndarray, levels: Levels) -> bool:
+    """Whether the background itself has an edge along most of the rim, as round a lamp or a nest."""
+    widths = ring_of(planes.high[0], circle, 0.0) - ring_of(planes.low[0], circle, 0.0)
+    return _reaches(widths, levels.threshold, MOST_OF_A_RIM)
 
 
 @inline
 def _is_lined(planes: Difference, circle: np.ndarray) -> bool:
     """By the belt's marks, as the gaps in a mesh are."""
-    return planes.erased.size > 0 and _reaches(ring_of(planes.erased, circle, 1.0), 0.0, SHADE_SHARE)
+    return planes.erased.size > 0 and _reaches(ring_of(planes.erased, circle, 1.0), 0.0, MOST_OF_A_RIM)
 
 
 @inline
@@ -184,15 +211,12 @@ def _is_dim(planes: Difference, circle: np.ndarray) -> bool:
 @inline
 def may_be_light(planes: Difference, contrast: int, column: int, row: int) -> bool:
     """Shading changes the belt by no more than its own level. Most objects do, which spares the look at their edges."""
-    level = 0
-    for c in range(len(planes.belt)):
-        level = max(level, planes.belt[c, row, column])
-    return contrast <= level
+    return contrast <= planes.high[0, row, column]
 
 
 @inline
 def _is_marking(rows: np.ndarray, kinds: np.ndarray, row: Record) -> bool:
-    """On a part a circle is one, however small."""
+    """A small circle inside a part is kept, as its marking."""
     for n in range(rows.size):
         if kinds[n].is_disc and kinds[n].has_size and length(rows[n].centre - row.centre) + row.radius < rows[n].radius:
             return True
@@ -204,53 +228,4 @@ def _read_sides(planes: Difference, cells: np.ndarray, sides: np.ndarray) -> Non
     """For each rim: the contrast that a quarter of it reaches inside, and that which an eighth stays under outside."""
     for n in range(len(cells)):
         sides[n, 0] = ranked(_inside(planes, cells[n]), int64(RING_CELLS * 3 // 4))
-        sides[n, 1] = ranked(ring_of(planes.contrast, cells[n], 2.5), int64(RING_CELLS // 8))
-
-
-class PartStatistics:
-    """What is not given is learnt from the round objects seen lately."""
-
-    def __init__(
-        self, grid: Grid, diameters_px: tuple[float, float] | None, least_px: float | None, least_contrast: float | None
-    ) -> None:
-        self._grid, self._set_contrast = grid, least_contrast
-        self._range_px = diameters_px or (0.0, math.inf)
-        self._set_least_px = least_px or LEAST_SHARE * self._range_px[0]
-        self._sizes: deque[float] = deque(maxlen=STUDIES_REMEMBERED)
-        self._contrasts: deque[float] = deque(maxlen=STUDIES_REMEMBERED)
-        self.part_px = math.sqrt(math.prod(diameters_px)) if diameters_px else None
-        self._part_contrast = 255.0
-
-    @property
-    def least_px(self) -> float:
-        by_view = LEAST_VIEW_SHARE * self._grid.cell_px * min(self._grid.shape)
-        return self._set_least_px or (LEAST_SHARE * self.part_px if self.part_px else by_view)
-
-    def levels(self, noise: float, belt_level: float) -> Levels:
-        wanted = min(USUAL_CONTRAST, PART_CONTRAST_SHARE * self._part_contrast)
-        threshold = float(self._set_contrast or max(wanted, LEAST_CONTRAST, NOISE_SIGMAS * noise))
-        deepest = min(SHADOW_DEPTH * belt_level, SHADOW_CONTRAST_SHARE * self._part_contrast)
-        return Levels(threshold, float(deepest), float(self.part_px or 0), float(self.least_px))
-
-    def study(self, rims: OuterRims, planes: Difference) -> None:
-        """Learn from whole circles with empty belt beside them."""
-        sides = np.empty((len(rims.cells), 2))
-        _read_sides(planes, rims.cells, sides)
-        whole = [
-            (rim.radius, inside)
-            for (rim, *_), (inside, beside) in zip(rims.found.rims, sides.tolist(), strict=True)
-            if rim.score >= WHOLE_SCORE and inside > max(LEAST_CONTRAST, 2 * beside)
-        ]
-        if radii := [radius for radius, _ in whole if self._range_px[0] <= 2 * radius <= self._range_px[1]]:
-            self._sizes.append(2 * _typical_radius(radii))
-            self.part_px = median(self._sizes)
-        if of_parts := [inside for radius, inside in whole if has_size(radius, self.part_px)]:
-            self._contrasts.append(median(of_parts))
-            self._part_contrast = median(self._contrasts)
-
-
-def _typical_radius(radii: list[float]) -> float:
-    """The median by area, so that crumbs and markings do not outvote the parts."""
-    ordered = sorted(radii)
-    areas = list(accumulate(radius**2 for radius in ordered))
-    return ordered[bisect_left(areas, areas[-1] / 2)]
+        sides[n, 1] = ranked(ring_of(planes.contrast, cells[n], OUTSIDE_CELLS), int64(RING_CELLS // 8))

@@ -6,15 +6,16 @@ import cv2
 import numpy as np
 
 from lastream.detection.ellipse import length
-from lastream.kernels.jit import int32, kernel
-from lastream.scene.segmentation.grid import RING, Grid, square
-from lastream.scene.segmentation.rims import SHADOW_DEPTH, USUAL_CONTRAST, OuterRims
+from lastream.kernels.jit import kernel
+from lastream.scene.segmentation.background import PEDESTAL, Difference
+from lastream.scene.segmentation.grid import NEUTRAL, RING, Grid, square
+from lastream.scene.segmentation.rims import USUAL_CONTRAST, OuterRims
 
 SOFT_PX = 5.0  # the least width of a soft edge; that of a sharp picture is about 3
 SOFTER = 1.6  # times the width of the parts' own edges
 SHARP_SHARE = 0.25  # of an object's border is sharp, even if the rest is smeared by motion
 HUE_PLAY = 0.12  # the share of the light by which two colours may differ under one shadow
-GLARE_PLAY = 0.25
+SHADOW_DEPTH = 0.6  # the share of the light that a shadow may take
 PROFILE_PX = 12  # to either side of an edge
 MOST_PROFILES = 256
 LEAST_PROFILES = 4
@@ -91,30 +92,24 @@ def _low_quantile(values: np.ndarray, share: float) -> float:
 
 
 @kernel
-def has_hue_of_light(
-    planes: np.ndarray, belt: np.ndarray, inside: np.ndarray, left: int, top: int, threshold: float
-) -> bool:
-    """Whether the masked cells of a box are the belt under more or less light."""
+def has_hue_of_light(planes: np.ndarray, ranges: Difference, inside: np.ndarray, left: int, top: int) -> bool:
+    """Whether the masked cells of a box are the background under more or less light.
+
+    Light scales its chroma as it does its luma, while glare adds the lamp's white and leaves the chroma as it is.
+    """
     cells = like_light = 0
-    for row in range(inside.shape[0]):
-        for column in range(inside.shape[1]):
-            if inside[row, column]:
-                lowest, highest, least, most = np.inf, 0.0, 255, -255
-                for c in range(len(planes)):
-                    tone, usual = int(planes[c, top + row, left + column]), int(belt[c, top + row, left + column])
-                    gain, added = (tone + threshold) / (usual + threshold), int32(tone) - int32(usual)
-                    lowest, highest, least, most = (
-                        min(lowest, gain),
-                        max(highest, gain),
-                        min(least, added),
-                        max(most, added),
-                    )
-                is_shade = (
-                    lowest > 1 - SHADOW_DEPTH and highest < 1 / (1 - SHADOW_DEPTH) and highest - lowest < HUE_PLAY
-                )
-                # Glare adds the lamp's white to the belt's own colour.
-                like_light += is_shade or (least > 0 and most - least < GLARE_PLAY * (most + threshold))
-                cells += 1
+    for row in range(top, top + inside.shape[0]):
+        for column in range(left, left + inside.shape[1]):
+            if inside[row - top, column - left]:
+                luma = planes[0, row, column]
+                usual = min(max(luma, ranges.low[0, row, column]), ranges.high[0, row, column]) + PEDESTAL
+                gain = (luma + PEDESTAL) / usual
+                is_light = gain > 1 - SHADOW_DEPTH
+                for c in range(1, len(planes)):
+                    low, high = ranges.low[c, row, column] - NEUTRAL * 1.0, ranges.high[c, row, column] - NEUTRAL * 1.0
+                    chroma, play = planes[c, row, column] - NEUTRAL * 1.0, HUE_PLAY / 3 * usual
+                    is_light &= min(low, gain * low) - play <= chroma <= max(high, gain * high) + play
+                cells, like_light = cells + 1, like_light + is_light
     return cells > 0 and like_light >= (1 - HUE_PLAY) * cells
 
 

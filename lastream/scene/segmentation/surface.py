@@ -14,7 +14,7 @@ import numpy as np
 
 from lastream.detection.detections import Detections, centring_px
 from lastream.scene.segmentation.grid import Grid, square
-from lastream.scene.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, Marks, grey
+from lastream.scene.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, Marks
 from lastream.scene.segmentation.repeats import Repeats
 from lastream.scene.segmentation.rims import FRINGE_RADII, USUAL_CONTRAST, WHOLE_SCORE, is_convincing
 from lastream.values.geometry import Circle
@@ -51,7 +51,7 @@ class PlainFrame(NamedTuple):
     planes: np.ndarray
     circles: Sequence[Circle]
     is_hole: Sequence[bool] = ()  # for each of the frame's circles, if the belt has a pattern
-    erased_by: Sequence[np.ndarray] = ()  # a mask for each pattern
+    erased_by: Sequence[tuple[BeltPattern, np.ndarray]] = ()  # a mask for each pattern
     erased: np.ndarray | None = None  # by any
 
     def spread(self, numbers: Sequence[int | None]) -> Sequence[int | None]:
@@ -86,7 +86,9 @@ class BeltSurface:
         holes = _find_holes(scene, reduce(np.bitwise_or, states))
         erased_by = [cv2.compare(own, ERASED, cv2.CMP_GE) for own in states]  # type: ignore[call-overload]
         left = [circle for circle, hole in zip(circles, holes, strict=True) if not hole]
-        return PlainFrame(planes, left, holes, erased_by, reduce(np.bitwise_or, erased_by))
+        return PlainFrame(
+            planes, left, holes, list(zip(self.patterns, erased_by, strict=True)), reduce(np.bitwise_or, erased_by)
+        )
 
     def is_due(self, strays: int) -> bool:
         """Call it for each frame, with the number of objects that are not like the parts. Whether to survey it.
@@ -164,7 +166,7 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
         hidden |= cv2.dilate(erased, square(3))
     for light, marks in _find_marks(scene.planes, hidden, widest):
         # Faint marks are left alone until they turn up as objects.
-        if (from_start or erased is not None) and marks.depth * marks.tint.max() < USUAL_CONTRAST:
+        if (from_start or erased is not None) and marks.depth < USUAL_CONTRAST:
             continue
         steps = Repeats(marks.picture, marks.visible).find()
         if len(steps) == 1 and len(scene.parts) and erased is None:  # a crowd's fringes may hide the second step
@@ -189,7 +191,7 @@ def _find_marks(planes: np.ndarray, hidden: np.ndarray, widest: int) -> list[tup
     found = []
     for light, picture in ((False, planes), (True, ~planes)):
         if (marks := Marks.of(picture, hidden, widest)) and not _is_texture(marks, picture):
-            found.append(((marks.level - np.median(grey(picture)[marks.visible][::7])) / marks.depth, light, marks))
+            found.append(((marks.level - np.median(picture[0][marks.visible][::7])) / marks.depth, light, marks))
     return [(light, marks) for cover, light, marks in sorted(found, key=lambda each: each[0]) if cover <= MOST_COVER]
 
 
@@ -198,7 +200,7 @@ def _is_texture(marks: Marks, planes: np.ndarray) -> bool:
     deep = marks.picture > 0.5
     if max((deep[1:] != deep[:-1]).mean(), (deep[:, 1:] != deep[:, :-1]).mean()) < TEXTURE_EDGES:
         return False
-    steps = cv2.morphologyEx(cv2.blur(grey(planes), (3, 3)), cv2.MORPH_GRADIENT, square(5))
+    steps = cv2.morphologyEx(cv2.blur(planes[0], (3, 3)), cv2.MORPH_GRADIENT, square(5))
     return bool(np.median(steps) < USUAL_CONTRAST / 2)
 
 
@@ -251,6 +253,6 @@ class _Evidence:
         """The share of the belt that lies among the marks."""
         marks, shown = self._marks, self._shown
         level = 255 - marks.level if self._pattern.light else marks.level
-        belt = (np.abs(grey(self._scene.planes) - np.float32(level)) <= marks.depth / 4) | (shown > 0)
+        belt = (np.abs(self._scene.planes[0] - np.float32(level)) <= marks.depth / 4) | (shown > 0)
         hull = cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(self._points), 1)
         return float(cv2.dilate(hull, square(round(abs(self._step)) | 1))[belt].mean())

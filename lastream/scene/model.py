@@ -1,0 +1,131 @@
+"""The model of the scene: the belt's pattern, the background's tones, and what lies against every part.
+
+It takes the circles that are the scene's out of a frame's objects and, where they are wanted, adds the foreign ones.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from lastream.detection.detections import PREDICTION, Detections, group_circles
+from lastream.detection.tones import MODEL
+from lastream.imaging.pyramid import Pyramid
+from lastream.scene.segmentation.foreign import LEARNING_FRAMES, LEAST_SHARE, ForeignFinder, Sighting, Wanted
+from lastream.scene.segmentation.grid import Grid
+from lastream.scene.segmentation.pattern import BeltPattern
+from lastream.scene.segmentation.rims import SIZE_TOLERANCE
+from lastream.scene.segmentation.stored import SceneSettings
+from lastream.scene.segmentation.surface import BeltSurface, count_small
+from lastream.values.geometry import Circle
+
+PARTS_PER_STRAY = 16  # a crowd always has some that the border cuts, which are no sign of a pattern
+NO_PREDICTIONS, NO_MODEL = np.zeros(0, PREDICTION), np.zeros(1, MODEL)
+
+
+class SceneModel:
+    """For the frames of one camera, in order. Without `wanted`, only round objects are looked for.
+
+    `shown` masks the pixels that are no padding.
+    """
+
+    def __init__(self, size: tuple[int, int], wanted: Wanted | None = None, shown: np.ndarray | None = None) -> None:
+        if wanted and wanted.taught and wanted.taught.size_px != size:
+            wanted = wanted._replace(taught=None)
+        part_px = wanted.diameters_px[0] if wanted and wanted.diameters_px else None
+        self._size = size
+        self.grid = Grid(*size, wanted and (wanted.least_px or (part_px and LEAST_SHARE * part_px)))
+        self._surface = BeltSurface(self.grid, part_px)
+        self.foreign = wanted and ForeignFinder(self.grid, wanted, shown)
+        self._survey: Callable[[], None] | None = None
+        self._frames = 0
+
+    @property
+    def patterns(self) -> Sequence[BeltPattern]:
+        return self._surface.patterns
+
+    @property
+    def settings(self) -> SceneSettings | None:
+        """What a job needs to start from this model."""
+        if not (self.foreign and self.foreign.background):
+            return None
+        return SceneSettings.of(self.foreign.background.ranges, self.foreign.surround.mask, self._size)
+
+    def objects(
+        self, seen: Sighting, circles: Sequence[Circle], rounds: Detections, pyramid: Pyramid | None = None
+    ) -> Detections:
+        """`rounds` are the circles' objects, and `pyramid` is the detector's."""
+        self.learn()
+        self._frames += 1
+        surface, foreign = self._surface, self.foreign
+        is_glance = self._frames % LEARNING_FRAMES == 1 and not (foreign or surface.patterns)
+        must_survey = is_glance and surface.is_due(count_small(rounds, None))
+        if not (foreign or surface.patterns or must_survey):
+            return rounds
+        planes = self.grid.reduce(seen.image, seen.white_level, pyramid)
+        if must_survey:
+            surface.survey(planes, circles)
+        plain = surface.erase(planes, circles)
+        if foreign and not foreign.follows(plain.planes):
+            plain = surface.start(planes, circles)
+        found = rounds = group_circles(plain.circles) if any(plain.is_hole) else rounds
+        if foreign:
+            found = foreign.find(seen, plain, rounds)
+        if surface.is_due(self._count_strays(found, rounds)):
+            self._survey = partial(self._survey_belt, planes, circles)
+        return found.with_numbers(plain.spread(found.numbers)) if plain.is_hole else found
+
+    def learn(self) -> None:
+        """From the last frame. The next `objects` does so if nobody has."""
+        if self.foreign and (work := self.foreign.deferred):
+            self.foreign.deferred = None
+            work()
+        if survey := self._survey:
+            self._survey = None
+            survey()
+
+    def _count_strays(self, found: Detections, rounds: Detections) -> int:
+        """The objects that are not like the parts, and so may be the marks of a pattern."""
+        if not self.foreign:
+            return 0
+        small = count_small(rounds, self.foreign.part_px)
+        return len(found.outlines) + small - (len(rounds) - small) // PARTS_PER_STRAY
+
+    def _survey_belt(self, planes: np.ndarray, circles: Sequence[Circle]) -> None:
+        is_first_pattern = self._surface.survey(planes, circles) and len(self.patterns) == 1
+        if is_first_pattern and self.foreign:  # the background has taken some of it for machinery
+            self.foreign.forget_background()
+
+
+def parts_in_carrier(circles: Sequence[Circle], diameters_px: tuple[float, float] | None) -> Detections:
+    """The circles of about the part's size, and those on their faces. With no size given, all are parts."""
+    least, greatest = diameters_px or (0, math.inf)
+    least, greatest = (1 - SIZE_TOLERANCE) * least, (1 + SIZE_TOLERANCE) * greatest
+    parts = [each for each in circles if least <= 2 * each.radius <= greatest]
+    is_kept = [
+        any(math.dist(each[:2], part[:2]) + each.radius <= part.radius + 1 for part in parts) for each in circles
+    ]
+    found = group_circles([each for each, kept in zip(circles, is_kept, strict=True) if kept])
+    left = iter(found.numbers)
+    return found.with_numbers([next(left) if kept else None for kept in is_kept])
+
+
+@cache
+def exercise_patterns() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
+    planes = np.full((1, 64, 64), 200, np.uint8)
+    planes[..., ::8] = 100
+    surface = BeltSurface(Grid(64, 64, None), 20.0)
+    surface.start(planes, [Circle(32.0, 32.0, 10.0)])
+    surface.patterns[0].predictor().on_marks(np.zeros((1, 2)))
+
+
+@cache
+def exercise_foreign() -> None:
+    """As `exercise_patterns`, for the kernels that find foreign objects."""
+    image = np.full((64, 64), 100, np.uint8)
+    image[20:22, 20:40] = 60
+    scene, circles = SceneModel((64, 64), Wanted()), [Circle(50.0, 50.0, 8.0)]
+    scene.objects(Sighting(image, 255, NO_MODEL, NO_PREDICTIONS, 0j), circles, group_circles(circles))
+    scene.learn()

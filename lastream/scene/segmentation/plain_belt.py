@@ -1,0 +1,86 @@
+"""How a scene would look when empty, from one picture of it with objects in view."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import cv2
+import numpy as np
+
+from lastream.imaging.sampling import quick_median
+from lastream.scene.segmentation.grid import square
+
+FIT_SAMPLES, FIT_ROUNDS = 2500, 6
+BELT_LEVELS = 14.0  # a cell this near to the fitted lighting is belt, however even the belt is
+SPANNING = 0.9  # of the view's width or height
+
+
+def estimate_empty(planes: np.ndarray, covered: np.ndarray, is_stream: bool) -> np.ndarray:
+    """Float planes. The belt is the commonest tone, under smooth lighting. What spans the view beside it is machinery.
+
+    In a stream so is all that reaches the border, since an object among that stands out once it moves.
+    `covered` masks cells known to hold parts, which on a full belt would outvote it.
+    """
+    picture = planes.astype(np.float32)
+    lighting, tolerance = _fit_lighting(picture, covered)
+    unlike = (np.abs(picture - lighting).max(axis=0) > tolerance).astype(np.uint8)
+    belt = (cv2.dilate(unlike | covered, square(3)) == 0).astype(np.float32)
+    reach = (max(min(belt.shape) // 8, 1) | 1,) * 2
+    weight = cv2.blur(belt, reach) + 0.05
+    empty = lighting + np.array([cv2.blur(plane * belt, reach) / weight for plane in picture - lighting])
+    # Under uneven light the tolerance is wide, and a rail may show only against the belt just beside it.
+    unlike |= cv2.blur(np.abs(picture - empty).max(axis=0), (3, 3)) > BELT_LEVELS
+    machinery = cv2.dilate(_machinery(unlike & (covered == 0), is_stream), square(3)) & (covered == 0)
+    return np.where(machinery, picture, empty.clip(0, 255)).astype(np.float32)
+
+
+def spans(box: Sequence[int], shape: tuple[int, ...], share: float = SPANNING) -> bool:
+    """Whether a box runs across the view as a rail or a seam does. A part that nearly fills the view does not."""
+    left, top, width, height = box
+    is_compact = (
+        2 * min(width, height) > max(width, height)
+        and min(left, top, shape[1] - left - width, shape[0] - top - height) > 0
+    )
+    return not is_compact and (width >= share * shape[1] or height >= share * shape[0])
+
+
+def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, float]:
+    """A quadratic surface for each plane, grown from the commonest tone, and how far the belt strays from it."""
+    down, across = (np.linspace(-1, 1, side, dtype=np.float32) for side in covered.shape)
+    free = np.flatnonzero(covered == 0) if cv2.countNonZero(covered) < 0.98 * covered.size else np.arange(covered.size)
+    chosen = np.random.default_rng(0).choice(free, min(FIT_SAMPLES, len(free)), replace=False)
+    y, x = down[chosen // len(across)], across[chosen % len(across)]
+    basis, tones = (
+        np.array([np.ones_like(x), x, y, x * x, x * y, y * y], float).T,
+        picture.reshape(len(picture), -1)[:, chosen].T,
+    )
+    weights = np.zeros((6, len(picture)))
+    weights[0] = common = _commonest(tones)
+    tolerance = BELT_LEVELS
+    for _ in range(FIT_ROUNDS):
+        errors = reduce(np.maximum, np.abs(tones - basis @ weights).T)
+        near = errors <= max(tolerance, errors.min())
+        tolerance, fitted = max(BELT_LEVELS, 4 * quick_median(errors[near])), basis.T * near
+        # The ridge keeps the surface level where no belt shows.
+        weights = np.linalg.solve(fitted @ basis + np.eye(6), fitted @ (tones - common))
+        weights[0] += common
+    a, b, c, d, e, f = weights.astype(np.float32)[..., None, None]
+    return a + across * (b + d * across) + down[:, None] * (c + e * across + f * down[:, None]), tolerance
+
+
+def _commonest(tones: np.ndarray) -> np.ndarray:
+    candidates = tones[:64]
+    near = (np.abs(plane[: len(candidates), None] - plane) <= BELT_LEVELS for plane in tones.T.copy())
+    votes = np.count_nonzero(reduce(np.logical_and, near), axis=1)
+    return candidates[votes.argmax()]
+
+
+def _machinery(unlike: np.ndarray, is_stream: bool) -> np.ndarray:
+    if not cv2.countNonZero(unlike):
+        return unlike
+    _, labels, boxes, _ = cv2.connectedComponentsWithStats(unlike)
+    is_machinery = np.array([spans(box[:4], unlike.shape) for box in boxes.tolist()], np.uint8)
+    if is_stream:
+        for side in (labels[0], labels[-1], labels[:, 0], labels[:, -1]):
+            is_machinery[side] = 1
+    is_machinery[0] = 0
+    return is_machinery.take(np.asarray(labels, np.intp))

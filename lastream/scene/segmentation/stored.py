@@ -1,0 +1,80 @@
+"""The `scene` section of a job: what `lastream teach` has seen of the scene, as small pictures in base 64."""
+
+import base64
+import math
+from typing import Annotated, Literal, Self
+
+import cv2
+import numpy as np
+from pydantic import Field, model_validator
+
+from lastream.scene.segmentation.background import Ranges
+from lastream.scene.segmentation.surround import SIDE
+from lastream.values.settings import Settings
+
+MOST_TILES = 5000
+LEVEL_STEP = 4  # coarse levels compress better
+_Side = Annotated[int, Field(ge=1, le=32_000)]
+_Picture = Annotated[str, Field(max_length=200_000, repr=False)]
+
+
+class SceneSettings(Settings):
+    """It applies only to pictures of the size that it was taught on, after `counting.region` and `view`."""
+
+    format_version: Annotated[Literal[1, "1"], Field(description="Of this section.")] = 1
+    size_px: tuple[_Side, _Side]
+    planes: Annotated[int, Field(ge=1, le=3, description="1 for grey, or 3 for luma and chroma.")]
+    ranges: _Picture = Field(description="A PNG file: the lowest tone of each tile in each plane, then the highest.")
+    surround: _Picture = Field(description="A PNG file: what lies against every part.")
+
+    @classmethod
+    def of(cls, ranges: Ranges, surround: np.ndarray, size_px: tuple[int, int]) -> Self:
+        planes, rows, columns = ranges.low.shape
+        side = max(math.sqrt(rows * columns / MOST_TILES), 1)
+        tops, lefts = (_tile_starts(cells, math.ceil(cells / side)) for cells in (rows, columns))
+        low = np.minimum.reduceat(np.minimum.reduceat(ranges.low, tops, axis=1), lefts, axis=2)
+        high = np.maximum.reduceat(np.maximum.reduceat(ranges.high, tops, axis=1), lefts, axis=2)
+        levels = LEVEL_STEP * np.rint(np.concatenate([low, high]) / LEVEL_STEP)
+        picture = levels.clip(0, 255).astype(np.uint8).reshape(-1, len(lefts))
+        return cls(size_px=size_px, planes=planes, ranges=_encoded(picture), surround=_encoded(surround))
+
+    def ranges_in(self, shape: tuple[int, ...]) -> Ranges | None:
+        """For planes of cells of this shape. None if they are grey and it is in colour, or the other way round."""
+        if shape[0] != self.planes:
+            return None
+        picture = _decoded(self.ranges)
+        tiles = picture.reshape(2, self.planes, -1, picture.shape[1]).astype(np.float32)
+        rows, columns = (
+            np.arange(cells) * count // cells for cells, count in zip(shape[1:], tiles.shape[2:], strict=True)
+        )
+        return Ranges(*np.ascontiguousarray(tiles[:, :, rows][..., columns]))
+
+    @property
+    def surround_mask(self) -> np.ndarray:
+        return _decoded(self.surround)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        try:
+            is_whole = len(_decoded(self.ranges)) % (2 * self.planes) == 0 and self.surround_mask.shape == (SIDE, SIDE)
+        except (ValueError, cv2.error):
+            is_whole = False
+        if not is_whole:
+            raise ValueError("it is not as `lastream teach` wrote it. Teach again, or remove the section")
+        return self
+
+
+def _tile_starts(cells: int, tiles: int) -> np.ndarray:
+    return -(-np.arange(tiles) * cells // tiles)
+
+
+def _encoded(picture: np.ndarray) -> str:
+    return base64.encodebytes(cv2.imencode(".png", picture, [cv2.IMWRITE_PNG_COMPRESSION, 9])[1].tobytes()).decode()
+
+
+def _decoded(text: str) -> np.ndarray:
+    """Raises ValueError."""
+    picture = cv2.imdecode(np.frombuffer(base64.b64decode(text), np.uint8), cv2.IMREAD_GRAYSCALE)
+    if picture is None or picture.size > 24 * MOST_TILES:
+        raise ValueError("no such picture")
+    return picture
