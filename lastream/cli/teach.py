@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lastream.config import Config
     from lastream.detection.part_model import PartModelSettings
     from lastream.pipeline import Pipeline
+    from lastream.scene.segmentation.stored import SceneSettings
     from lastream.station.stills import Still
     from lastream.teaching.example import BoxedPart
     from lastream.teaching.lesson import Lesson
@@ -32,6 +33,7 @@ PARTS = f"Stop after N parts; by default {LIVE_PARTS} from a live source, and al
 EXAMPLE = "Point at the part: a frame, from 0, and the top left corner, width and height of a box round one."
 BAD = "Pictures of bad parts, which the recipe must reject."
 PRODUCTS = "Teach a product for each size of part that is shown."
+COUNT_ONLY = "Learn how to find the part, and write no recipe: the job counts and does not judge."
 ADD = "Add these good parts, such as rejects that proved good, to the appearance model of --config."
 
 
@@ -46,6 +48,7 @@ def teach(
     bad: Annotated[Path | None, typer.Option("--bad", metavar="FOLDER", help=BAD)] = None,
     products: Annotated[bool, typer.Option("--products", help=PRODUCTS)] = False,
     add: Annotated[bool, typer.Option("--add", help=ADD)] = False,
+    count_only: Annotated[bool, typer.Option("--count-only", help=COUNT_ONLY)] = False,
     no_display: NoDisplay = False,
     max_frames: MaxFrames = None,
 ) -> None:
@@ -54,7 +57,7 @@ def teach(
     from lastream.config.job import Job
     from lastream.sources import safe_name
     from lastream.system.files import check_writable
-    from lastream.teaching.example import BoxedPart
+    from lastream.teaching.example import TOO_ROUGH, BoxedPart, is_rough
     from lastream.teaching.job_file import model_path
     from lastream.teaching.products import learn_job
     from lastream.teaching.samples import still_paths
@@ -63,6 +66,8 @@ def teach(
 
     boxed, bad_paths = None if example is None else BoxedPart.parse(example), bad_pictures(bad) if bad else []
     paths = [] if stream else still_paths(source)[:max_frames]
+    if count_only and (add or bad or products):
+        raise InputError("--count-only writes no recipe, which --add, --bad and --products are for. Leave one out.")
     if add:
         _add(source, paths, config, bad_paths)
         return
@@ -79,15 +84,21 @@ def teach(
         stills, failure = _triggered_pictures(watching, settings)
     if boxed:
         settings = _with_example(settings, boxed, boxed.read(source, stills, settings))
-    settings = with_layout(settings, stills, products) if is_triggered else settings
+    why_not = "As asked." if count_only else ""
+    if boxed and settings.part_model and not (count_only or stills) and is_rough(settings.part_model):
+        why_not = TOO_ROUGH
     if stills:
+        settings = with_layout(settings, stills, products)
         shown = _from_stills(stills, settings, parts or MOST_PARTS, products)
     else:
-        shown = _from_stream(watching, settings, not boxed)
+        shown = _from_stream(watching, settings, not why_not)
     if (failure := failure or shown.failure) and not shown.samples:
         raise failure
-    settings = settings.model_copy(update={"part_model": None if products else shown.model})
-    lessons, why_not = learn_job(shown.samples, settings, boxed is not None, not stills, products)
+    if boxed and not shown.samples:
+        raise InputError("No part like the example was seen. Check that its box fits one whole part in that frame.")
+    models = _models(shown, bool(why_not))
+    settings = settings.model_copy(update=models | ({"part_model": None} if products else {}))
+    lessons = {} if why_not else learn_job(shown.samples, settings, products)
     if lessons and bad_paths:
         lessons = try_bad_parts(lessons, settings, bad_paths)
     _print(lessons, why_not, settings)
@@ -97,6 +108,17 @@ def teach(
     if bad_paths and not lessons:
         raise LastreamError("This job only counts, so it does not reject the bad parts.")
     _refuse_escapes([escape for lesson in lessons.values() for escape in lesson.proof.escapes])
+
+
+def _models(shown: "_Shown", only_counts: bool) -> dict[str, object]:
+    """The sections `part_model` and `scene`. A job that only counts is nothing without the first."""
+    from lastream.teaching.example import model_of_stills
+
+    if not only_counts:
+        return {"part_model": shown.model, "scene": shown.scene}
+    if not (model := shown.model or model_of_stills(shown.samples)):
+        raise InputError("No round part was seen whole, so there is nothing to learn. Point at one with --example.")
+    return {"part_model": model, "scene": None}
 
 
 def _with_example(settings: "Config", boxed: "BoxedPart", image: "np.ndarray") -> "Config":
@@ -112,19 +134,21 @@ def _settings_of(job_file: Path | None, source: str) -> "Config":
     """Less what teaching replaces. The model in a job that only counts stays, as it says which objects are the part."""
     from lastream.config import load_config, parse_config
     from lastream.config.document import Document
+    from lastream.config.sections import TAUGHT
     from lastream.offline.replay.recording import is_run
     from lastream.outputs.run_folder import read_run
 
     if job_file is None and is_run(source):
-        sections = read_run(Path(source))[1].model_dump(exclude_defaults=True, exclude={"part", "part_model"})
+        sections = read_run(Path(source))[1].model_dump(exclude_defaults=True, exclude=set(TAUGHT))
         return parse_config(sections, source)
     judges = job_file is not None and "part" in Document(job_file).sections
-    return load_config(job_file, without=("part", "part_model") if judges else ())
+    return load_config(job_file, without=TAUGHT if judges else ("scene",))
 
 
 class _Shown(NamedTuple):
     samples: list["Sample"]
     model: "PartModelSettings | None"
+    scene: "SceneSettings | None"
     failure: Exception | None
 
 
@@ -177,14 +201,14 @@ def _from_stills(paths: Sequence["Still"], settings: "Config", wanted: int, seve
     for error in errors:
         complain(str(error))
     failure = LastreamError(f"{len(errors):,} of {counted(len(paths), 'image')} could not be used.")
-    return _Shown(samples, settings.part_model, failure if errors else None)
+    return _Shown(samples, settings.part_model, settings.scene, failure if errors else None)
 
 
 def _from_stream(watching: _Watching, settings: "Config", all_objects: bool) -> _Shown:
     from lastream.teaching.samples import Samples
 
     seen, pipeline, failure = watching.until_enough(settings, lambda wanted: Samples(settings, wanted, all_objects))
-    return _Shown(seen.samples, pipeline.part_model, failure)
+    return _Shown(seen.samples, pipeline.part_model, pipeline.scene_model, failure)
 
 
 def _print(lessons: "Lessons", why_not: str, settings: "Config") -> None:

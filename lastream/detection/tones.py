@@ -1,7 +1,7 @@
 """The part model as the kernels see it: the size and shape expected at a place, and the odds of a pixel's tone.
 
 A tone is log luma, then the two chromas over luma, which shading changes little. The part's tones are a normal
-distribution on each of two rings of its face. Set against a histogram of the background's, they give each pixel its odds.
+distribution on each of two rings of its face. A histogram of the background's then gives each pixel its odds.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Gives a round part one outline with its tail, corners or whisker. It is tracked by its rim alone, which is steadier."""
+"""Gives a round part one outline with its tail, corners or whisker. It is tracked by its steadier rim alone."""
 
 import cv2
 import numpy as np

@@ -16,15 +16,18 @@ from lastream.detection.hints import Sightings
 from lastream.detection.part_model import PartModel, PartModelSettings
 from lastream.detection.rim import LEAST_RADIUS, RIM
 from lastream.detection.tones import MODEL
-from lastream.imaging.pyramid import Pyramid
+from lastream.imaging.planes import PlaneMaker
+from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker
 from lastream.offline.replay.recording import open_source_or_run
 from lastream.scene.viewport import Viewport
 from lastream.station.stills import Still, frame_of
+from lastream.teaching.samples import Sample, sort_by_size
 from lastream.values.errors import InputError
 from lastream.values.geometry import Circle
 
 LEAST_SIDE_PX = 8
 BOX_SPREAD = 0.12  # of the radius: how far a part's size and shape may be from those of the ellipse in its box
+TOO_ROUGH = "The example is too oval or ragged to gauge. To judge the look, teach again with this job as --config."
 MIN_OVERLAP = 0.5  # of the box and the part's own, as intersection over union
 LEAST_RADIUS_SHARE = 0.7  # of the example's radius; the detector must look for parts this small
 
@@ -90,17 +93,33 @@ def with_example(config: Config, example: BoxedPart, image: np.ndarray) -> tuple
             f"The example has a radius of {boxed.radius:.0f} px, which detector.min_radius_px or max_radius_px "
             "rules out. Remove them from the configuration."
         )
-    finder = Finder(*radii, detector.seed)
+    finder = Finder(*radii, seed=0)  # so that the kind of job does not depend on the seed
     rims = finder.find(viewport.rectify(image), 0, NO_HINTS)
     spreads = dict.fromkeys(("radius_spread_px", "oval_spread_px"), BOX_SPREAD * boxed.radius)
     loose = _model_of(boxed, finder.pyramid).model_copy(update=spreads)
     PartModel(finder.model, loose).compare_with_background(finder.pyramid, rims, finder.rng)
-    best = max(
-        Sightings(gives_ovals=True).read(finder.find_more()), key=lambda found: _overlap(found, boxed), default=None
-    )
+    found = Sightings(gives_ovals=True).read(finder.find_more())
+    best = max(found, key=lambda each: _overlap(each, boxed), default=None)
     is_found = best is not None and _overlap(best, boxed) >= MIN_OVERLAP
     model = _model_of(best, finder.pyramid) if best and is_found else loose
     return config.model_copy(update={"detector": detector, "part_model": model}), is_found
+
+
+def is_rough(example: PartModelSettings) -> bool:
+    """Whether a stream of such parts is only to be counted, as their rims cannot be gauged."""
+    return example.crisp_share < 1
+
+
+def model_of_stills(samples: Sequence[Sample]) -> PartModelSettings | None:
+    """What a stream learns of its part while it runs, from the parts in stills."""
+    model, make_planes = PartModel(np.zeros(1, MODEL)), PlaneMaker()
+    views = [sample.view for sample in sort_by_size(samples)[0] if sample.view] if samples else []
+    for key, view in enumerate(views, 1):
+        planes = make_planes(view.frame.image)
+        rims = _as_rims(view.part.ellipse)
+        rims["key"] = key
+        model.add_views(PyramidMaker(planes.shape, LEVELS)(planes), rims)
+    return model.settings
 
 
 def _in_picture(ellipse: Circle, viewport: Viewport) -> Circle:
@@ -114,15 +133,21 @@ def _in_picture(ellipse: Circle, viewport: Viewport) -> Circle:
     outline = complex(ellipse.x, ellipse.y) + ellipse.radius * AROUND + ellipse.oval * AROUND.conj()
     points = viewport.rectification.points_from_image(outline.view(float).reshape(-1, 2)) @ [1, 1j]
     centre, turned, oval = points.mean(), (points * AROUND.conj()).mean(), (points * AROUND).mean()
-    return Circle(centre.real, centre.imag, abs(turned), oval=oval * turned / abs(turned))
+    return Circle(centre.real, centre.imag, abs(turned), score=0.0, oval=oval * turned / abs(turned))
 
 
 def _model_of(part: Circle, pyramid: Pyramid) -> PartModelSettings:
-    model, rims = PartModel(np.zeros(1, MODEL)), np.zeros(1, RIM)
-    rims["centre"], rims["radius"], rims["oval"] = complex(part.x, part.y), part.radius, part.oval
-    model.add_views(pyramid, rims)
+    model = PartModel(np.zeros(1, MODEL))
+    model.add_views(pyramid, _as_rims(part))
     assert model.settings
     return model.settings
+
+
+def _as_rims(part: Circle) -> np.ndarray:
+    rims = np.zeros(1, RIM)
+    rims["centre"], rims["radius"], rims["oval"] = complex(part.x, part.y), part.radius, part.oval
+    rims["coverage"] = part.score
+    return rims
 
 
 def _overlap(a: Circle, b: Circle) -> float:

@@ -9,8 +9,10 @@ import yaml
 
 from lastream import __version__
 from lastream.config import Config
+from lastream.config.sections import TAUGHT
 from lastream.detection.part_model import PartModelSettings
 from lastream.inspection.appearance.file import SUFFIX
+from lastream.scene.segmentation.stored import SceneSettings
 from lastream.teaching.lesson import Lesson
 from lastream.teaching.limits import Taught
 from lastream.teaching.products import Lessons
@@ -29,7 +31,7 @@ def model_path(out: Path, product: str = "") -> Path:
 
 
 def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> str:
-    """The recipe if there is one, the part's model, and then the settings that they were taught with.
+    """The recipe if there is one, the part's model, the settings that they were taught with, and the scene.
 
     A run takes one file, and the limits depend on those settings.
     """
@@ -37,12 +39,12 @@ def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> s
     text = recipe_section(lessons, origin, out) if lessons else _comment(origin) + "\n"
     if config.part_model:
         text += "\n" + model_section(config.part_model)
-    sections = config.model_dump(mode="json", exclude_unset=True, exclude={"part", "part_model"})
+    sections = config.model_dump(mode="json", exclude_unset=True, exclude=set(TAUGHT))
     if config.calibration.file:
         sections["calibration"]["file"] = _as_seen_from(out.parent, Path(config.calibration.file))
     if sections := {name: keys for name, keys in sections.items() if keys}:
         text += "\n# The settings with which the parts were measured.\n" + yaml.safe_dump(sections, sort_keys=False)
-    return text
+    return text + "\n" + scene_section(config.scene) if config.scene else text
 
 
 def origin_of(source_name: str) -> str:
@@ -54,6 +56,18 @@ def model_section(model: PartModelSettings) -> str:
     return text.replace(
         "\n", "  # its size, shape and look, by which it is found. Teach again rather than edit these.\n", 1
     )
+
+
+def scene_section(scene: SceneSettings) -> str:
+    lines = [
+        "scene:  # the machinery and the belt, which are no foreign objects. Teach again rather than edit these.",
+        f"  format_version: {scene.format_version}",
+        f"  size_px: {list(scene.size_px)}",
+        f"  planes: {scene.planes}",
+    ]
+    for key, picture in (("surround", scene.surround), ("ranges", scene.ranges)):
+        lines += [f"  {key}: |", *(f"    {line}" for line in picture.split())]
+    return "\n".join(lines) + "\n"
 
 
 def stray_lines(lesson: Lesson) -> list[str]:

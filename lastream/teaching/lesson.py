@@ -124,8 +124,16 @@ def learn(
     if passing := {sample: score for sample, score in passing.items() if sample in why}:
         lesson = lesson.below(list(passing.values()))
         passing = _passing(list(passing), lesson, calibration)
+    if like_good := [sample for sample in passing if sample not in bad]:
+        why = {sample: text for sample, text in why.items() if sample not in like_good}
+        warning = (
+            f"Odd but like the good parts in the end, and so passed: {len(like_good):,}, such as {like_good[0].name}."
+        )
+        lesson = replace(lesson, warnings=[*lesson.warnings, f"{warning} If it is bad, show it with --bad."])
     lesson = replace(lesson, strays=[Stray(sample.name, why[sample]) for sample in samples if sample in why])
-    return lesson.having_tried(len(why), [f"{sample.name} was left out, but passes" for sample in passing])
+    return lesson.having_tried(
+        len(why), [f"{sample.name} was left out, but passes" for sample in passing if sample in bad]
+    )
 
 
 def _require_one_kind(parts: Sequence[Sample], others: Sequence[Sample]) -> None:

@@ -8,37 +8,13 @@ from lastream.config import Config
 from lastream.config.job import Job
 from lastream.inspection.recipe import Recipe
 from lastream.teaching.lesson import Lesson, learn
-from lastream.teaching.samples import KIND_SHARE, Sample, find_sizes
+from lastream.teaching.samples import Sample, find_sizes
 from lastream.values.errors import InputError
 
 Lessons = Mapping[str, Lesson]
 
-TOO_ROUGH = "The parts are too oval or ragged to gauge. To judge their look, teach again with this job as --config."
 
-
-def learn_job(
-    samples: Sequence[Sample],
-    config: Config,
-    has_example: bool,
-    is_stream: bool,
-    several: bool = False,
-    bad: Sequence[Sample] = (),
-) -> tuple[Lessons, str]:
-    """The lessons or, for parts that can be counted but not judged, none and why. Raises InputError."""
-    if has_example and not samples:
-        raise InputError("No part like the example was seen. Check that its box fits one whole part in that frame.")
-    is_rough = is_stream and sum(sample.is_gauged for sample in samples) < KIND_SHARE * len(samples)
-    if is_rough and has_example:
-        return {}, TOO_ROUGH
-    try:
-        return _learn_products(samples, config, several, bad), ""
-    except InputError as error:
-        if not (has_example or (is_rough and config.part_model)):
-            raise
-        return {}, str(error)
-
-
-def _learn_products(samples: Sequence[Sample], config: Config, several: bool, bad: Sequence[Sample]) -> Lessons:
+def learn_job(samples: Sequence[Sample], config: Config, several: bool = False, bad: Sequence[Sample] = ()) -> Lessons:
     """Raises InputError. Where one product was meant and several show, that names them."""
     kinds, calibration, counting = find_sizes(samples), Job(config).calibration, config.counting
     in_pack = (counting.carrier and counting.expect_parts) or 1

@@ -120,7 +120,7 @@ def gather_stills(
     With `several`, there may be several sizes.
     """
     if config.part is None and (first := _from_stills(a_few(paths), config, wanted)[0]):
-        config = with_size(config, (find_sizes(first) if several else []) or sort_by_size(first)[:1])
+        config = with_size(config, kinds_of(first, several))
     return _from_stills(paths, config, wanted)
 
 
@@ -128,9 +128,18 @@ def a_few(paths: Sequence[Still]) -> Sequence[Still]:
     return paths[:: len(paths) // SIZED_BY_STILLS + 1]
 
 
+def kinds_of(samples: Sequence[Sample], several: bool) -> Sequence[Sequence[Sample]]:
+    """The parts among them, in one group or, with `several`, in one for each size."""
+    return (find_sizes(samples) if several else []) or sort_by_size(samples)[:1]
+
+
+def diameter_of(kind: Sequence[Sample]) -> float:
+    return float(np.median([sample.diameter_px for sample in kind]))
+
+
 def with_size(config: Config, kinds: Sequence[Sequence[Sample]]) -> Config:
     """With a recipe that only says how large the parts are."""
-    least, *others = sorted(float(np.median([sample.diameter_px for sample in kind])) for kind in kinds)
+    least, *others = sorted(map(diameter_of, kinds))
     size = {"min": least, "max": others[-1] if others else None}
     return config.model_copy(update={"part": Recipe.model_validate({"outer_diameter_px": size})})
 

@@ -1,4 +1,4 @@
-"""Teaching in triggered mode: gathering the pictures, and learning what one of them holds."""
+"""Teaching from pictures: gathering triggered ones, and learning what one picture holds."""
 
 import math
 from collections import Counter
@@ -10,14 +10,15 @@ from lastream.outputs.output import FrameReport, Message, Output
 from lastream.pipeline import Pipeline
 from lastream.pipeline.result import Result
 from lastream.station.stills import Snapshot, Still, inspect_still
+from lastream.teaching.fixtures import learn_fixtures
 from lastream.teaching.samples import (
     MOST_VIEW_BYTES,
     MOST_VIEWS,
     Sample,
     Samples,
     a_few,
-    find_sizes,
-    sort_by_size,
+    diameter_of,
+    kinds_of,
     with_size,
 )
 from lastream.values.errors import LastreamError
@@ -51,25 +52,31 @@ class Pictures(Output[Result]):
 
 
 def with_layout(config: Config, stills: Sequence[Still], several: bool = False) -> Config:
-    """With `expect_parts` and `carrier` as the good pictures show them, unless the job gives them."""
+    """With the scene and, in triggered mode, `expect_parts` as the good pictures show them, unless the job gives it.
+
+    A pack that lies differently in each picture is no fixed scene, and sets `carrier`.
+    """
     counting, pictures = config.counting, [each for each in _objects(config, a_few(stills), all_objects=False) if each]
-    if not (rounds := [sample for picture in pictures for sample in picture]):
+    if counting.carrier or not (rounds := [sample for picture in pictures for sample in picture]):
         return config
-    kinds = (find_sizes(rounds) if several else []) or sort_by_size(rounds)[:1]
+    kinds = kinds_of(rounds, several)
+    scene = learn_fixtures(with_size(config, kinds), stills, [diameter_of(kind) for kind in kinds])
+    config = config.model_copy(update={"scene": scene})
     parts = {sample for kind in kinds for sample in kind}
     ((count, agreeing),) = Counter(len(parts.intersection(picture)) for picture in pictures).most_common(1)
-    if not (count and (counting.expect_parts or agreeing >= AGREEMENT * len(pictures))):
+    is_regular = count and (counting.expect_parts or agreeing >= AGREEMENT * len(pictures))
+    if not (counting.mode == "triggered" and is_regular):
         return config
     keys = {"expect_parts": counting.expect_parts or count}
     if "carrier" not in counting.model_fields_set:
-        # Against a plain ground, looking for all objects finds just the parts. More round ones are other parts,
+        # In a known scene, looking for all objects finds just the parts. More round ones are other parts,
         # unless the user has pointed at the part.
         unfiltered = with_size(config, kinds).model_copy(update={"part_model": None})
         found, most = _objects(unfiltered, a_few(stills), all_objects=True), count if config.part_model else math.inf
         is_plain = [count <= len(picture) <= most and all(each.is_round for each in picture) for picture in found]
         if 2 * sum(is_plain) < len(found):
-            keys["carrier"] = True
-    return config.model_copy(update={"counting": counting.model_copy(update=keys)})
+            keys["carrier"], scene = True, None
+    return config.model_copy(update={"counting": counting.model_copy(update=keys), "scene": scene})
 
 
 def _objects(config: Config, stills: Sequence[Still], all_objects: bool) -> list[list[Sample]]:

@@ -17,6 +17,7 @@ from lastream.scene.segmentation.grid import NEUTRAL, square
 NOTHING_ERASED = np.zeros((0, 0), np.uint8)
 PROBES = 608  # cells by which exposure and noise are judged; whole vectors
 PEDESTAL = 16.0  # added before levels are divided, so that noise on a black belt is no change of exposure
+CHROMA_LEVELS = 1.5  # of red or blue, to a level of chroma
 MOST_GAIN = 1.8
 SHAKE_CELLS = 2  # machinery may move this far in the picture
 GLINT_SHARE = 0.125  # a range reaches further by this share of its width, as metal glints and clips
@@ -167,7 +168,6 @@ def _exposure(planes: np.ndarray, probes: np.ndarray, expected: np.ndarray, work
 def _measure_difference(
     planes: np.ndarray, low: np.ndarray, high: np.ndarray, contrast: np.ndarray, darker: np.ndarray
 ) -> None:
-    """A level of chroma is about one and a half of red or of blue."""
     outside, below = contrast.reshape(-1), darker.reshape(-1)
     for n in range(outside.size):
         outside[n] = 0
@@ -175,7 +175,7 @@ def _measure_difference(
         tones, lows, highs = planes[c].reshape(-1), low[c].reshape(-1), high[c].reshape(-1)
         for n in range(outside.size):
             apart = uint8(max(uint8(max(lows[n], tones[n]) - tones[n]), uint8(max(tones[n], highs[n]) - highs[n])))
-            outside[n] = max(outside[n], uint8(min(int16(apart) + int16(apart >> 1), int16(255))))
+            outside[n] = max(outside[n], uint8(min(int16(int16(apart) * int16(2 * CHROMA_LEVELS)) >> 1, int16(255))))
     tones, lows, highs = planes[0].reshape(-1), low[0].reshape(-1), high[0].reshape(-1)
     for n in range(outside.size):
         under, over = uint8(max(lows[n], tones[n]) - tones[n]), uint8(max(tones[n], highs[n]) - highs[n])

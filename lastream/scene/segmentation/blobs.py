@@ -5,13 +5,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.detection.ellipse import length
 from lastream.imaging.sampling import quick_median
 from lastream.kernels.jit import inline, kernel
-from lastream.scene.segmentation.background import Difference
-from lastream.scene.segmentation.grid import peak_in, range_round, square
+from lastream.scene.segmentation.background import CHROMA_LEVELS, Difference
+from lastream.scene.segmentation.grid import peak_in, square
 from lastream.scene.segmentation.plain_belt import spans
 from lastream.scene.segmentation.rims import OuterRims, may_be_light
-from lastream.scene.segmentation.shading import SHARP_SHARE, Shading, has_hue_of_light
+from lastream.scene.segmentation.shading import Shading, has_hue_of_light
 from lastream.values.geometry import Circle
 
 NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
@@ -19,6 +20,7 @@ BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
 NECK_CELLS, BODY_CELLS = 2, 8  # the border's cells across a neck are at most that far apart, and this many round it
 
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
+MOST_OPEN = 0.15  # of an object's border
 SEAM_SPAN = 0.6  # of the view, for a faint band
 FAINT = 2.0  # thresholds
 HAIRLINE_CELLS = 0.75  # between the centres of the cells on its two sides
@@ -52,7 +54,7 @@ class Blob(NamedTuple):
     peak: int  # the greatest contrast in the box
     is_cut: bool  # by the border of the view
     is_dark: bool
-    is_soft: bool  # the picture has no edge along it: it is light, or the place of something that has gone
+    is_open: bool  # edges do not close round it: it is light, a sliver of machinery, or where something was
     may_be_light: bool
     is_pinched: bool  # its border comes near itself, as at a neck
 
@@ -94,13 +96,12 @@ def _describe(
 ) -> tuple[tuple[int, int, int, int], float, int, bool, bool, bool, bool, bool]:
     """The fields of a Blob after its radius."""
     (rows, columns), count = difference.contrast.shape, len(border)
-    left, top, right, bottom, area, dark, sharp = columns, rows, 0, 0, 0, 0, 0
+    left, top, right, bottom, area, dark = columns, rows, 0, 0, 0, 0
     for n in range(count):
         x, y = border[n, 0], border[n, 1]
         left, top, right, bottom = min(left, x), min(top, y), max(right, x + 1), max(bottom, y + 1)
         area += border[n - 1, 0] * y - border[n - 1, 1] * x
         dark += difference.darker[y, x] > threshold
-        sharp += sharp < SHARP_SHARE * count and _has_step(planes, difference, y, x, EDGE_SHARE * threshold)
     box, is_cut = (left, top, right - left, bottom - top), min(left, top, columns - right, rows - bottom) == 0
     peak = peak_in(difference.contrast, *box)
     is_light = may_be_light(difference, peak, left, top)
@@ -110,7 +111,7 @@ def _describe(
         peak,
         is_cut,
         2 * dark > count,
-        sharp < SHARP_SHARE * count,
+        _open_share(border, area > 0, planes, difference, threshold) > MOST_OPEN,
         is_light,
         _is_pinched(border),
     )
@@ -129,13 +130,32 @@ def _is_pinched(border: np.ndarray) -> bool:
 
 
 @inline
-def _has_step(planes: np.ndarray, ranges: Difference, row: int, column: int, least: float) -> bool:
-    """One that is this much higher than any that the background has there."""
-    for plane in range(len(planes)):
-        lowest, highest = range_round(planes[plane], row, column, 1)
-        if highest - lowest - (int(ranges.high[plane, row, column]) - int(ranges.low[plane, row, column])) / 2 >= least:
-            return True
-    return False
+def _open_share(
+    border: np.ndarray, is_clockwise: bool, planes: np.ndarray, difference: Difference, threshold: float
+) -> float:
+    """Of the border that has background beyond it: the share across which the picture shows no step."""
+    (_, rows, columns), count = planes.shape, len(border)
+    tested = no_step = 0
+    for n in range(count):
+        ahead, behind = border[(n + 2) % count], border[(n + 2 * count - 2) % count]
+        along = complex(ahead[0] - behind[0], ahead[1] - behind[1])
+        outwards = along * ((-1j if is_clockwise else 1j) * (1 / (length(along) + 1e-6)))
+        place = complex(border[n, 0] + 0.5, border[n, 1] + 0.5)
+        outer, inner = place + 2 * outwards, place - outwards
+        if min(outer.real, outer.imag, inner.real, inner.imag) < 0:
+            continue
+        if max(outer.real, inner.real) >= columns or max(outer.imag, inner.imag) >= rows:
+            continue
+        y, x = int(outer.imag), int(outer.real)
+        if difference.contrast[y, x] > threshold or (difference.erased.size and difference.erased[y, x]):
+            continue
+        greatest = 0.0
+        for c in range(len(planes)):
+            beyond, scale = float(planes[c, y, x]), CHROMA_LEVELS if c else 1.0
+            on_border, within = planes[c, border[n, 1], border[n, 0]], planes[c, int(inner.imag), int(inner.real)]
+            greatest = max(greatest, scale * max(abs(on_border - beyond), abs(within - beyond)))
+        tested, no_step = tested + 1, no_step + (greatest < EDGE_SHARE * threshold)
+    return no_step / max(tested, 1)
 
 
 def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
@@ -146,7 +166,7 @@ def find_blobs(mask: np.ndarray, scene: Foreground) -> list[Blob]:
     """The blobs that are objects."""
     objects = []
     for blob in _trace(mask, scene):
-        if blob.is_soft or _is_shading(blob, scene) or _is_seam(blob, mask, scene):
+        if blob.is_open or _is_shading(blob, scene) or _is_seam(blob, mask, scene):
             objects += _standing_out(blob, fill([blob.border], mask.shape) & mask, scene)
         else:
             objects.append(blob)
@@ -221,7 +241,7 @@ def _standing_out(patch: Blob, inside: np.ndarray, scene: Foreground) -> list[Bl
     # The opening takes off the band's own edges, whose tone lies between its and the belt's.
     mask[box] = cv2.morphologyEx((unlike & cells).view(np.uint8), cv2.MORPH_OPEN, square(2))
     blobs = _trace(mask, scene)
-    return [blob for blob in blobs if not (blob.is_soft or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
+    return [blob for blob in blobs if not (blob.is_open or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
 
 
 def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:

@@ -36,6 +36,7 @@ from lastream.values.geometry import Circle
 LEAST_SHARE = 0.15  # of the part's diameter, for the least object
 NOISE_SIGMAS = 5.0
 PART_CONTRAST_SHARE = 0.4  # lowers the threshold where the parts themselves are faint. Shadows reach twice that.
+RIDE_RADII = 4.0  # of the part: what has travelled so far rides the belt
 LEARNING_FRAMES = 4  # the background learns from one frame in this many
 
 
@@ -94,7 +95,8 @@ class ForeignFinder:
         grid, predictions = self._grid, seen.predictions
         by_model = self._find_size(seen.model, rounds)
         background = self.background = self.background or self._first_background(plain, rounds)
-        for patch in self._pending.review(predictions, seen.belt_step, self._radius_px):
+        ride_px = min(RIDE_RADII * self._radius_px, grid.cell_px * min(grid.shape) / 2)
+        for patch in self._pending.review(predictions, seen.belt_step, ride_px):
             background.adopt(*patch)
         difference = background.compare(plain.planes, plain.erased)
         expected = predictions.compress(predictions["is_round"] & predictions["confirmed"])
@@ -156,7 +158,8 @@ class ForeignFinder:
         usual = max(min(USUAL_CONTRAST, of_part), LEAST_CONTRAST, NOISE_SIGMAS * background.noise)
         deepest = min(SHADOW_DEPTH * background.belt_level, 2 * of_part)
         least_px = wanted.least_px or LEAST_SHARE * (wanted.diameters_px or [2 * self._radius_px])[0]
-        return Levels(float(wanted.least_contrast or usual), float(deepest), self.part_px, float(least_px), by_model)
+        threshold, knows_scene = wanted.least_contrast or usual, wanted.is_stream or wanted.taught is not None
+        return Levels(float(threshold), float(deepest), self.part_px, float(least_px), by_model, knows_scene)
 
     def _first_background(self, plain: PlainFrame, rounds: Detections) -> Background:
         grid, wanted = self._grid, self._wanted
@@ -170,7 +173,7 @@ class ForeignFinder:
         empty = estimate_empty(plain.planes, covered, wanted.is_stream)
         if self._beside is not None:
             np.copyto(empty, plain.planes, where=cv2.dilate(self._beside, square(3)) > 0)
-        taught = wanted.taught and wanted.taught.ranges_in(empty.shape)
+        taught = wanted.taught.ranges_in(empty.shape) if wanted.taught else None
         background = Background(empty, covered, taught, forgets=not wanted.is_teaching)
         background.follow_exposure(plain.planes)
         return background
@@ -226,7 +229,7 @@ class ForeignFinder:
         self._grid.paint(taken, parts, 255, SHADOW_RADII)
         self.surround.paint(taken, parts, 255)
         if scene.difference.erased.size:
-            taken |= scene.difference.erased
+            taken = cv2.max(taken, scene.difference.erased)
         self.background.learn(scene.planes, taken)
         for number, blob in enumerate(attach(blobs, rims, scene, self._grid).loose):
             self._pending.add(blob, found[number].position, scene, self.background.gain)

@@ -13,8 +13,9 @@ import numpy as np
 from lastream.scene.segmentation.background import exposed
 from lastream.scene.segmentation.blobs import Blob, Foreground
 
-RIDING_RADII = 2.0  # of its own, or of the part's if that is smaller: a track that has gone so far rides the belt
-STANDING_RADII = 4.0  # of the part's: so far the belt goes before a track that has not ridden is taken to stand
+STANDING_SHARE = 0.25  # of the belt's travel; a track that has gone less stands
+MOST_CASES = 6  # for one track
+_NO_TRACK = -1
 
 
 class Patch(NamedTuple):
@@ -28,44 +29,51 @@ class Patch(NamedTuple):
 @dataclass(slots=True)
 class _Case:
     patch: Patch
+    centre: complex
     is_cut: bool
-    belt_px: float = 0.0  # how far the belt has gone since
+    belt_px: float  # how far the belt had gone
+    travelled_px: float = 0.0  # by its track, in all its life
 
 
 class PendingBlobs:
     """Call `review` in each frame, and `add` in some."""
 
     def __init__(self) -> None:
-        self._untracked: list[tuple[complex, _Case]] = []  # of the last frame, each with its centre
-        self._cases: dict[int, list[_Case]] = {}  # by the key of their track
+        self._untracked: list[_Case] = []  # of the last frame
+        self._cases: dict[int, list[_Case]] = {}  # by the key of their track, oldest first
+        self._belt_px = 0.0
 
     def add(self, blob: Blob, centre_px: complex, scene: Foreground, gain: float) -> None:
         box, inside = blob.inside(scene)
         tones = exposed(scene.planes[:, box[0], box[1]], 1 / gain)
-        self._untracked.append((centre_px, _Case(Patch(box, tones, inside), blob.is_cut)))
+        self._untracked.append(_Case(Patch(box, tones, inside), centre_px, blob.is_cut, self._belt_px))
 
-    def review(self, predictions: np.ndarray, belt_step: complex, part_radius_px: float) -> Iterator[Patch]:
-        """Those that have now proved to be of the scene."""
+    def review(self, predictions: np.ndarray, belt_step: complex, ride_px: float) -> Iterator[Patch]:
+        """Those that have now proved to be of the scene. What travels `ride_px` rides the belt."""
+        self._belt_px += abs(belt_step)
         if not (self._untracked or self._cases):
             return
-        yield from self._find_tracks(predictions)
-        tracks = {key: rest for key, *rest in predictions[["key", "travelled_px", "radius"]].tolist()}
+        self._find_tracks(predictions)
+        tracks = {key: rest for key, *rest in predictions[["key", "seen_at", "travelled_px"]].tolist()}
         for key, cases in list(self._cases.items()):
-            cases[0].belt_px += abs(belt_step)
-            if key not in tracks:  # one that the border cuts may be a part that was coming into view
-                yield from (case.patch for case in self._cases.pop(key) if not case.is_cut)
-            elif tracks[key][0] > RIDING_RADII * min(tracks[key][1], part_radius_px):
+            first = cases[0]
+            if key not in tracks:
                 del self._cases[key]
-            elif cases[0].belt_px > STANDING_RADII * part_radius_px:
-                yield from (case.patch for case in self._cases.pop(key))
+                if first.travelled_px < ride_px:  # one that the border cuts may be a part that was coming into view
+                    yield from (case.patch for case in cases if not case.is_cut)
+                continue
+            place, first.travelled_px = tracks[key]
+            if self._belt_px - first.belt_px > ride_px:
+                del self._cases[key]
+                if abs(place - first.centre) < STANDING_SHARE * ride_px:
+                    yield from (case.patch for case in cases)
 
-    def _find_tracks(self, predictions: np.ndarray) -> Iterator[Patch]:
-        """Gives the patches that no track has taken up."""
-        untracked, self._untracked = self._untracked, []
-        for centre, case in untracked:
-            apart = np.abs(predictions["seen_at"] - centre) / predictions["radius"]
-            if len(apart) and apart.min() < 0.5:
-                cases = self._cases.setdefault(int(predictions["key"][apart.argmin()]), [])
-                cases[1:] = [case]  # the first and the latest will do, however long the belt stands
-            elif not case.is_cut:
-                yield case.patch
+    def _find_tracks(self, predictions: np.ndarray) -> None:
+        for case in self._untracked:
+            apart = np.abs(predictions["seen_at"] - case.centre) / predictions["radius"]
+            key = int(predictions["key"][apart.argmin()]) if len(apart) and apart.min() < 0.5 else _NO_TRACK
+            cases = self._cases.setdefault(key, [])
+            cases.append(case)
+            if key != _NO_TRACK and len(cases) > MOST_CASES:  # the belt stands
+                del cases[1]
+        self._untracked = []

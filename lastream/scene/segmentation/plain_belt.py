@@ -77,10 +77,11 @@ def _commonest(tones: np.ndarray) -> np.ndarray:
 def _machinery(unlike: np.ndarray, is_stream: bool) -> np.ndarray:
     if not cv2.countNonZero(unlike):
         return unlike
-    _, labels, boxes, _ = cv2.connectedComponentsWithStats(unlike)
+    _, numbered, boxes, _ = cv2.connectedComponentsWithStats(unlike)
+    labels = np.asarray(numbered, np.intp)
     is_machinery = np.array([spans(box[:4], unlike.shape) for box in boxes.tolist()], np.uint8)
     if is_stream:
         for side in (labels[0], labels[-1], labels[:, 0], labels[:, -1]):
             is_machinery[side] = 1
     is_machinery[0] = 0
-    return is_machinery.take(np.asarray(labels, np.intp))
+    return is_machinery.take(labels)

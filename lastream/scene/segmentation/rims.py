@@ -48,6 +48,7 @@ class Levels(NamedTuple):
     part_px: float  # 0 while it is not known
     least_px: float  # of an object
     by_model: bool  # the part model gives the size at each place
+    knows_scene: bool  # the background is more than an estimate from this one picture
 
 
 class OuterRims(NamedTuple):
@@ -164,8 +165,9 @@ def _decide(
             kind.is_disc = is_whole and _reaches(inside, levels.threshold, 0.25)
         kind.is_object = is_whole or kind.has_size or kind.track >= 0  # however faint it is
         kind.may_be_stain = is_whole and levels.part_px > 0 and not kind.has_size and _is_dim(planes, circle)
+        is_machinery = levels.knows_scene and not kind.has_size and _is_known_edge(planes, circle, levels)
         is_blank = not (is_followed or _reaches(inside, levels.threshold / 2, 0.25))
-        if is_blank and (_is_lined(planes, circle) or (not kind.has_size and _is_known_edge(planes, circle, levels))):
+        if is_blank and (_is_lined(planes, circle) or is_machinery):
             kind.is_disc = kind.is_object = False
     for n in range(rows.size):
         if kinds[n].is_object and 2 * rows[n].radius < levels.least_px:

@@ -9,10 +9,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from lastream.scene.segmentation.background import Ranges
+from lastream.scene.segmentation.rims import USUAL_CONTRAST
 from lastream.scene.segmentation.surround import SIDE
 from lastream.values.settings import Settings
 
 MOST_TILES = 5000
+LEAST_BUSY_CELLS = 12
 LEVEL_STEP = 4  # coarse levels compress better
 _Side = Annotated[int, Field(ge=1, le=32_000)]
 _Picture = Annotated[str, Field(max_length=200_000, repr=False)]
@@ -28,7 +30,11 @@ class SceneSettings(Settings):
     surround: _Picture = Field(description="A PNG file: what lies against every part.")
 
     @classmethod
-    def of(cls, ranges: Ranges, surround: np.ndarray, size_px: tuple[int, int]) -> Self:
+    def of(cls, ranges: Ranges, surround: np.ndarray, size_px: tuple[int, int]) -> Self | None:
+        """None for a plain scene, of which any one picture tells as much."""
+        is_busy = (ranges.high - ranges.low).max(axis=0) > USUAL_CONTRAST
+        if np.count_nonzero(is_busy) < LEAST_BUSY_CELLS and not surround.any():
+            return None
         planes, rows, columns = ranges.low.shape
         side = max(math.sqrt(rows * columns / MOST_TILES), 1)
         tops, lefts = (_tile_starts(cells, math.ceil(cells / side)) for cells in (rows, columns))

@@ -31,7 +31,7 @@ class Surround:
             del self._maps[next(iter(self._maps))]
         if len(self._maps) >= LEAST_PARTS and (self.mask.any() or own.any()):
             is_usual = 2 * sum(self._maps.values(), np.zeros((SIDE, SIDE), int)) > len(self._maps)
-            self._set_mask(cv2.dilate(is_usual.view(np.uint8), square(3)) | self._taught)
+            self._set_mask(cv2.max(cv2.dilate(is_usual.view(np.uint8), square(3)), self._taught))
 
     def paint(self, mask: np.ndarray, parts: np.ndarray, level: int) -> None:
         for outline in self._outlines:
@@ -41,14 +41,15 @@ class Surround:
     def _set_mask(self, mask: np.ndarray) -> None:
         self.mask = mask
         contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-        self._outlines = [_PLACES[contour.reshape(-1, 2)] for contour in contours]
+        self._outlines = [_PLACES[np.asarray(contour, int).reshape(-1, 2)] for contour in contours]
 
 
 def _against_part(seen: np.ndarray, oval: complex, margin: float) -> np.ndarray:
     """The pieces of a map that touch the part in its middle. `oval` and `margin` are shares of its radius."""
     places = _PLACES + 1j * _PLACES[:, None]
     radii = np.abs(places - oval * places.conj()) / (1 - abs(oval) ** 2)
-    count, labels = cv2.connectedComponents(seen)
+    count, numbered = cv2.connectedComponents(seen)
+    labels = np.asarray(numbered, np.intp)
     touches = np.zeros(count, bool)
     touches[labels[radii < 1 + margin + 2 / CELLS_TO_A_RADIUS]] = True
     touches[0] = False

@@ -16,7 +16,7 @@ from lastream.config.document import Document
 from lastream.config.editing import with_key, with_section
 from lastream.config.job import Job
 from lastream.system.files import check_writable, write_user_file
-from lastream.teaching.job_file import model_path, model_section, recipe_section
+from lastream.teaching.job_file import model_path, model_section, recipe_section, scene_section
 from lastream.teaching.limits import as_keys
 from lastream.teaching.products import Lessons
 from lastream.values.errors import InputError
@@ -83,6 +83,8 @@ class Draft:
         text = self.text
         if config.part_model:
             text = with_section(text, "part_model", model_section(config.part_model))
+        if config.scene or self.config.scene:
+            text = with_section(text, "scene", scene_section(config.scene) if config.scene else "")
         for section, key in (("detector", "min_radius_px"), ("counting", "expect_parts"), ("counting", "carrier")):
             if (value := getattr(getattr(config, section), key)) != getattr(getattr(self.config, section), key):
                 text = with_key(text, (section, key), value, MEANINGS[key])

@@ -12,10 +12,11 @@ from pydantic import Field
 from lastream.calibration.board import Heights, Pattern, calibrate_from_board
 from lastream.calibration.model import Calibration, CalibrationResult, CameraModel
 from lastream.config import Config
+from lastream.config.sections import TAUGHT
 from lastream.pipeline import Pipeline
 from lastream.pipeline.result import Result
 from lastream.station.stills import Snapshot, Still
-from lastream.teaching.example import BoxedPart, with_example
+from lastream.teaching.example import TOO_ROUGH, BoxedPart, is_rough, with_example
 from lastream.teaching.job_file import origin_of, stray_lines
 from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
 from lastream.teaching.products import Lessons, learn_job
@@ -160,24 +161,28 @@ class Steps:
         self._calibrate(outcome)
         self._board = outcome.model
 
+    @property
+    def _only_counts(self) -> bool:
+        example = self._pointed.part_model if self._pointed else None
+        return bool(example and is_rough(example) and not (self.is_stills or self.is_triggered))
+
     def run_good(self, several: bool = False) -> None:
         config, self._several = self._plain_config(), several
         if self._pointed and not several:
             config = config.model_copy(update={"part_model": self._pointed.part_model})
         if stills := self._good_stills():
-            config = with_layout(config, stills, several) if self.is_triggered else config
+            config = with_layout(config, stills, several)
             samples, errors = gather_stills(stills, config, MOST_VIEWS, several)
             if errors and not samples:
                 raise errors[0]
         else:
-            seen = Samples(config, LIVE_PARTS if self.feed.is_live else MOST_VIEWS, not self._pointed)
+            seen = Samples(config, LIVE_PARTS if self.feed.is_live else MOST_VIEWS, not self._only_counts)
             pipeline = Pipeline(seen.job)
             for part in self._stream(pipeline, lambda: seen.enough):
                 seen.write(part)
-            samples, config = (
-                seen.samples,
-                config.model_copy(update={"part_model": None if several else pipeline.part_model}),
-            )
+            samples = seen.samples
+            models = {"part_model": None if several else pipeline.part_model, "scene": pipeline.scene_model}
+            config = config.model_copy(update=models)
         self.samples, self.struck, self._taught_with, self.is_stale = samples, set(), config, True
         self.learn()
 
@@ -195,17 +200,16 @@ class Steps:
 
     def learn(self) -> None:
         self.progress, config = "Learning", self._taught_with
-        is_stream, has_example = not (self.is_stills or self.is_triggered), self._pointed is not None
         good = [sample for sample in self.samples if sample not in self.struck]
         bad = [sample for sample in self.samples if sample in self.struck]
-        lessons, why_not = learn_job(good, config, has_example, is_stream, self._several, bad)
+        lessons = {} if self._only_counts else learn_job(good, config, self._several, bad)
         if lessons and self.piles["bad"]:
             lessons = try_bad_parts(lessons, config, self.piles["bad"])
         self.draft.point_at_part(config)
         if lessons:
             self.draft.teach(lessons, origin_of(self.feed.name))
         self.lessons, self.is_stale, self.trial = lessons, False, None
-        self.said["teach"] = [] if lessons else [f"This job counts parts and judges none. {why_not}"]
+        self.said["teach"] = [] if lessons else [f"This job counts parts and judges none. {TOO_ROUGH}"]
         for name, lesson in lessons.items():
             lines = [*lesson.proof.lines, *(f"Warning: {each}" for each in lesson.warnings), *stray_lines(lesson)]
             self.said["teach"] += [
@@ -242,7 +246,7 @@ class Steps:
 
     def _plain_config(self) -> Config:
         """Less what teaching replaces."""
-        return self.draft.config.model_copy(update={"part": None, "part_model": None})
+        return self.draft.config.model_copy(update=dict.fromkeys(TAUGHT))
 
     def _point(self, frame: Frame, *box: float) -> None:
         boxed = BoxedPart(frame.index, *box).checked()

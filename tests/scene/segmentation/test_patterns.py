@@ -9,8 +9,9 @@ import pytest
 from lastream.detection.detections import group_circles
 from lastream.kernels import jit
 from lastream.pipeline import Pipeline
+from lastream.scene.model import NO_MODEL, NO_PREDICTIONS, SceneModel
+from lastream.scene.segmentation.foreign import Sighting, Wanted
 from lastream.scene.segmentation.grid import Grid
-from lastream.scene.segmentation.segmenter import Segmenter
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.values.geometry import Circle
 from tests.scene.segmentation.lines import BOLT, WASHER, Thing, bar, nut, one_each, pictures, pipeline, run
@@ -161,12 +162,9 @@ def test_an_oval_is_a_disc_of_its_own_shape(oval):
     assert painted.sum() < 1.25 * inside.sum()
     beside = complex(200, 150) + 1j * np.sqrt(oval / abs(oval) + 0j) * 47  # within the circle round it
     cv2.circle(image, (round(beside.real), round(beside.imag)), 8, 200, -1)
-    assert sorted(
-        obj.outline is None for obj in Segmenter(480, 320, (80, 80)).segment(image, [rim], group_circles([rim])).objects
-    ) == [
-        False,
-        True,
-    ]
+    seen = Sighting(image, 255, NO_MODEL, NO_PREDICTIONS, 0j)
+    found = SceneModel((480, 320), Wanted((80, 80))).objects(seen, [rim], group_circles([rim]))
+    assert sorted(obj.outline is None for obj in found.objects) == [False, True]
 
 
 @pytest.mark.parametrize("size", [(16, 16), (17, 300), (300, 40)])
