@@ -1,4 +1,4 @@
-"""Actions from Canny's edges: they are linked into chains, and each arc of a chain that bends evenly gives an outline."""
+"""Actions from Canny's edges: they are linked into chains, and each arc that bends evenly gives an outline."""
 
 import numpy as np
 
@@ -160,7 +160,7 @@ def _from_arc(
 
 @inline
 def _thirds(arc: np.ndarray) -> tuple[Record, Record, Record]:
-    """Its ends and its middle. Ends bend into whatever stopped the chain, and those of a loop meet, so they are inset."""
+    """Its middle, and its ends. Those are inset, as they bend into whatever stopped the chain, or meet in a loop."""
     return arc[arc.size // 8], arc[arc.size // 2], arc[arc.size - 1 - arc.size // 8]
 
 

@@ -6,12 +6,15 @@ import numpy as np
 
 from lastream.detection.ellipse import ELLIPSE_FIELDS, place_at_level, place_in_image
 from lastream.kernels.jit import Record, inline, kernel
-from lastream.values.geometry import Circle
+from lastream.values.geometry import SECTORS, Circle
 
 LEAST_RADIUS = 3  # in pixels: of any circle that can be looked for
 CIRCLE_OVALITY = 0.135  # the most that is still a circle: axes of 1 to 0.76
 WHOLE_COVERAGE = 0.95
+CLEAN_SHARE = 0.8  # of what is in view of a rim
 NO_HINT = -1
+_ANGLES = 2 * np.pi * (np.arange(SECTORS, dtype=np.float32) + 0.5) / SECTORS
+SECTOR_COS, SECTOR_SIN = np.cos(_ANGLES), np.sin(_ANGLES)
 
 
 def _reals(*names: str) -> list[tuple[str, type]]:

@@ -9,26 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.ellipse import girth, holds, length, locate, ovality, rough_level, spokes
+from lastream.detection.companions import has_wall, is_shadow, may_be_base
+from lastream.detection.ellipse import girth, holds, length, locate, ovality, spokes
 from lastream.detection.evidence import NEAR_MISS, weigh
-from lastream.detection.rim import CIRCLE_OVALITY, NO_HINT, RIM, rim_width
+from lastream.detection.rim import CIRCLE_OVALITY, CLEAN_SHARE, NO_HINT, RIM, SECTOR_COS, SECTOR_SIN, rim_width
 from lastream.detection.sorting import sort_together
-from lastream.detection.tones import MOST_MISFIT, ring_tones
-from lastream.imaging.pyramid import Pyramid, level_of
+from lastream.detection.tones import MOST_MISFIT
+from lastream.imaging.pyramid import Pyramid
 from lastream.kernels.jit import Record, inline, kernel, step, uint64
-from lastream.kernels.simd import LANES, bits, count_bits, load, pick, total, where
+from lastream.kernels.simd import LANES, bits, count_bits, load
 from lastream.values.geometry import SECTORS
 
 _CELL_PX = 32
 _NONE = -1  # ends the list of a cell's rims
-_ANGLES = 2 * np.pi * (np.arange(SECTORS, dtype=np.float32) + 0.5) / SECTORS
-_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
 
 # When two rims are one part's.
 _MAX_APART = 0.6  # of the radius; rims whose centres lie further apart never are
 _CLOSE = 0.06  # of the radius; nor are rims that stay further apart than this and their widths all round
 _SIMILAR_SIZE = 0.25  # of the radius; rims that differ by less are, unless both are clean
-_CLEAN_SHARE, _CLEAN_LEAN = 0.8, 0.1
+_CLEAN_LEAN = 0.1
 _MAX_SHARED = 0.3  # so are rims with more than this share of their arcs in common
 _PEER = 1.6  # a rim that is this many times as large is a dish or a face, and hides nothing
 
@@ -86,7 +85,7 @@ def _cell(found: Candidates, place: complex) -> tuple[int, int]:
 @inline
 def is_open(rim: Record) -> bool:
     """A poor fit may have stuck beside the true outline, so now and then its edges are searched again."""
-    return rim.age % 4 == 1 and rim.coverage < _CLEAN_SHARE * rim.visible
+    return rim.age % 4 == 1 and rim.coverage < CLEAN_SHARE * rim.visible
 
 
 @step
@@ -157,7 +156,7 @@ def _rank(rim: Record) -> float:
 @step
 def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
     """Whether a rim is of none of the parts that are kept. If so, it is weighed beside them."""
-    is_whole = rim.coverage > _CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN and rim.evidence > 0
+    is_whole = rim.coverage > CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN and rim.evidence > 0
     reach = (_MAX_APART / (1 - _MAX_APART) if is_whole else 1 + _PEER) * (rim.radius + length(rim.oval))
     top, left = _cell(found, rim.centre - complex(reach, reach))
     bottom, right = _cell(found, rim.centre + complex(reach, reach))
@@ -171,9 +170,11 @@ def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
                 if _are_one(rim, other):
                     other.hint = max(rim.hint, other.hint)
                     return False
+                if not is_whole and may_be_base(rim, other) and has_wall(pyramid, rim, other):
+                    return False
                 if not is_whole and _may_overlap(rim, other):
                     inside, along = _meet(rim, other)
-                    if count_bits(inside) > SECTORS // 6 and _is_shadow(pyramid, rim, other):
+                    if count_bits(inside) > SECTORS // 8 and is_shadow(pyramid, rim, other):
                         return False
                     shared |= along
                     covered |= inside
@@ -199,34 +200,13 @@ def _meet(rim: Record, other: Record) -> tuple[uint64, uint64]:
     width, back = max(rim_width(rim), rim_width(other), 2.0), rim.centre - other.centre
     inside = along = uint64(0)
     for first in range(0, SECTORS, LANES):
-        cos, sin = load(_COS, first, LANES), load(_SIN, first, LANES)
+        cos, sin = load(SECTOR_COS, first, LANES), load(SECTOR_SIN, first, LANES)
         x, y = spokes(rim, cos, sin, 1 + rim.correction / rim.radius)
         outside, _, _, nx, ny = locate(other, back.real + x, back.imag + y)
         outside -= other.correction
         inside |= bits(outside < width) << uint64(first)
         along |= bits((abs(outside) < width) & (abs(nx * cos + ny * sin) > 0.9)) << uint64(first)
     return inside, along
-
-
-@step
-def _is_shadow(pyramid: Pyramid, rim: Record, part: Record) -> bool:
-    """Whether a rim that comes out from under a part only darkens the ground, and is unlike that part."""
-    level = rough_level(pyramid, girth(rim))
-    image = level_of(pyramid, level)
-    within, beyond = ring_tones(image, level, rim, 0.8), ring_tones(image, level, rim, 1.2)
-    face = ring_tones(image, level, part, 0.8)
-    x, y = spokes(rim, load(_COS, 0, SECTORS), load(_SIN, 0, SECTORS), 0.8)
-    back = rim.centre - part.centre
-    is_out = locate(part, back.real + pick(x, 2, 4), back.imag + pick(y, 2, 4))[0] > 1 << level
-    count = count_bits(bits(is_out)) + 1e-6
-    darkening = total(where(is_out, beyond[0] - within[0], 0)) / count
-    tint = unlike = 0.0
-    for c in range(3):
-        tint += abs(total(where(is_out, beyond[c] - within[c], 0))) / count * (c > 0)
-        unlike += abs(total(where(is_out, within[c], 0)) / count - total(face[c]) / LANES)
-    is_hard = length(back) < 0.9 * part.radius and unlike > 0.2 and darkening > 4 * tint
-    is_soft = rim.blur > 2 * max(part.blur, 1.0) and darkening > 0
-    return is_hard or (is_soft and rim.evidence <= rim.plain_evidence)
 
 
 @step
@@ -265,10 +245,10 @@ def _bound_a_ring(rim: Record, other: Record, misfit: float) -> bool:
     for plane in range(3):
         accord += rim.polarity[plane] * other.polarity[plane]
     wall = abs(rim.radius + rim.correction - other.radius - other.correction)
-    are_whole = rim.coverage > _CLEAN_SHARE * rim.visible and other.coverage > _CLEAN_SHARE * other.visible
+    are_whole = rim.coverage > CLEAN_SHARE * rim.visible and other.coverage > CLEAN_SHARE * other.visible
     return accord < 0 and are_whole and wall > 2.3 * (1 << max(rim.level, other.level)) + misfit
 
 
 @inline
 def _is_clean(rim: Record) -> bool:
-    return rim.lean < 0.5 * _CLEAN_LEAN or (rim.coverage > _CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN)
+    return rim.lean < 0.5 * _CLEAN_LEAN or (rim.coverage > CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN)

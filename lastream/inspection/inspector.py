@@ -174,7 +174,7 @@ class Inspector:
 
     def _update_state(self, part: PartInView) -> PartState:
         state, shape, is_round = self._state_of(part.id), self._frame.image.shape, part.is_round
-        if whole := is_whole(shape, part.x, part.y, part.radius):
+        if whole := _shows_whole(self._frame.image, part):
             if state.of_job.products:
                 rules, is_alike = state.of_job.product_of(part)
                 if rules is not state.rules:  # nothing that another product's rules saw may count
@@ -229,9 +229,14 @@ class Inspector:
 
 def _shows_whole(image: np.ndarray, part: PartInView) -> bool:
     """A long object may lie along the border although the circle round it does not fit."""
-    if part.outline is None:
-        return is_whole(image.shape, part.x, part.y, part.radius)
-    return all(is_whole(image.shape, x, y, _NEAR_PX) for x, y in (part.outline.min(0), part.outline.max(0)))
+    if is_whole(image.shape, part.x, part.y, part.radius):
+        return True
+    if part.outline is not None:
+        return all(is_whole(image.shape, x, y, _NEAR_PX) for x, y in (part.outline.min(0), part.outline.max(0)))
+    if not part.rims or part.is_round:
+        return False
+    polygon = part.polygon
+    return all(is_whole(image.shape, x, y, -_NEAR_PX) for x, y in (polygon.min(0), polygon.max(0)))
 
 
 def _remember(table: dict[int, Value], number: int, value: Value) -> Value:
