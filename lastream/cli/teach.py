@@ -84,18 +84,12 @@ def teach(
         stills, failure = _triggered_pictures(watching, settings)
     if boxed:
         settings = _with_example(settings, boxed, boxed.read(source, stills, settings))
-    why_not = "As asked." if count_only else ""
-    if boxed and settings.part_model and not (count_only or stills) and is_rough(settings.part_model):
-        why_not = TOO_ROUGH
-    if stills:
-        settings = with_layout(settings, stills, products)
-        shown = _from_stills(stills, settings, parts or MOST_PARTS, products)
-    else:
-        shown = _from_stream(watching, settings, not why_not)
-    if (failure := failure or shown.failure) and not shown.samples:
-        raise failure
-    if boxed and not shown.samples:
-        raise InputError("No part like the example was seen. Check that its box fits one whole part in that frame.")
+    is_too_rough = bool(boxed and settings.part_model and not stills and is_rough(settings.part_model))
+    why_not = "As asked." if count_only else TOO_ROUGH if is_too_rough else ""
+    settings = with_layout(settings, stills, products) if stills else settings
+    shown = _watch(watching, stills, settings, products, only_counts=bool(why_not))
+    failure = failure or shown.failure
+    _require_parts(shown, failure, boxed is not None)
     models = _models(shown, bool(why_not))
     settings = settings.model_copy(update=models | ({"part_model": None} if products else {}))
     lessons = {} if why_not else learn_job(shown.samples, settings, products)
@@ -108,6 +102,21 @@ def teach(
     if bad_paths and not lessons:
         raise LastreamError("This job only counts, so it does not reject the bad parts.")
     _refuse_escapes([escape for lesson in lessons.values() for escape in lesson.proof.escapes])
+
+
+def _watch(
+    watching: "_Watching", stills: Sequence["Still"], settings: "Config", several: bool, only_counts: bool
+) -> "_Shown":
+    if stills:
+        return _from_stills(stills, settings, watching.parts or MOST_PARTS, several)
+    return _from_stream(watching, settings, not only_counts)
+
+
+def _require_parts(shown: "_Shown", failure: Exception | None, has_example: bool) -> None:
+    if failure and not shown.samples:
+        raise failure
+    if has_example and not shown.samples:
+        raise InputError("No part like the example was seen. Check that its box fits one whole part in that frame.")
 
 
 def _models(shown: "_Shown", only_counts: bool) -> dict[str, object]:

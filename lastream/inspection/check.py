@@ -17,7 +17,7 @@ from lastream.imaging.crop import crop_box
 from lastream.inspection.appearance.unwrap import PartPicture
 from lastream.scene.segmentation.silhouette import isolate
 from lastream.values.frame import Frame, to_8_bits
-from lastream.values.geometry import Circle, circle_points
+from lastream.values.geometry import SECTORS, Circle, circle_points
 from lastream.values.part import Observation, PartInView
 from lastream.values.verdict import Finding, Reason, Verdict
 
@@ -90,12 +90,33 @@ class PartView:
 
     @property
     def others(self) -> list[np.ndarray]:
-        """The polygons of the parts beside it. Anything much smaller may be a piece of it, and is not among them."""
-        return [other.polygon for other in self.neighbours if 2 * other.radius >= self.part.radius]
+        """The polygons of the parts beside it or over it. Anything much smaller may be a piece of it."""
+        peers = (other for other in self.neighbours if 2 * other.radius >= self.part.radius)
+        return [other.polygon for other in peers if not _lies_over(self.part, other)]
 
     @property
     def _box(self) -> tuple[slice, slice]:
         return part_box(self.frame.image, self.part)
+
+
+def _lies_over(part: PartInView, other: PartInView) -> bool:
+    """Where two rims overlap, the upper one shows and the lower one does not."""
+    if not part.rims or part.ellipse is not part.rims[0]:
+        return False
+    own_share, others_share = (
+        _share_seen_within(part.rims[0], other.ellipse),
+        _share_seen_within(other.ellipse, part.rims[0]),
+    )
+    return own_share > max(others_share, 0.5)
+
+
+def _share_seen_within(rim: Circle, other: Circle) -> float:
+    """Of the stretch of a rim that lies within another."""
+    units = np.exp(2j * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS)
+    spokes = complex(rim.x - other.x, rim.y - other.y) + rim.radius * units + rim.oval * units.conj()
+    is_within = np.abs(other.radius * spokes - other.oval * spokes.conj()) < other.radius**2 - abs(other.oval) ** 2
+    is_seen = np.unpackbits(np.array([rim.seen], "<u8").view(np.uint8), bitorder="little")
+    return float(is_seen[is_within].mean()) if is_within.any() else 0.0
 
 
 class PartCrop(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from lastream.calibration.model import Calibration
 from lastream.inspection.appearance.file import AppearanceFile
 from lastream.inspection.appearance.training import FOLDS, AppearanceFit, train
-from lastream.inspection.checks.appearance import MOST_COVERED, specimen_of
+from lastream.inspection.checks.appearance import MOST_COVERED, MOST_COVERED_UNGAUGED, specimen_of
 from lastream.inspection.judge import NEVER_WHOLE, NOT_ROUND, judge_measurement
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.teaching.features import Survey, teach_features
@@ -124,16 +124,13 @@ def learn(
     if passing := {sample: score for sample, score in passing.items() if sample in why}:
         lesson = lesson.below(list(passing.values()))
         passing = _passing(list(passing), lesson, calibration)
+    escapes = [f"{sample.name} was left out, but passes" for sample in passing if sample in bad]
     if like_good := [sample for sample in passing if sample not in bad]:
         why = {sample: text for sample, text in why.items() if sample not in like_good}
-        warning = (
-            f"Odd but like the good parts in the end, and so passed: {len(like_good):,}, such as {like_good[0].name}."
-        )
-        lesson = replace(lesson, warnings=[*lesson.warnings, f"{warning} If it is bad, show it with --bad."])
+        odd = f"Odd, but within the limits of the good parts: {len(like_good):,}, such as {like_good[0].name}."
+        lesson = replace(lesson, warnings=[*lesson.warnings, f"{odd} If it is bad, show it with --bad."])
     lesson = replace(lesson, strays=[Stray(sample.name, why[sample]) for sample in samples if sample in why])
-    return lesson.having_tried(
-        len(why), [f"{sample.name} was left out, but passes" for sample in passing if sample in bad]
-    )
+    return lesson.having_tried(len(why), escapes)
 
 
 def _require_one_kind(parts: Sequence[Sample], others: Sequence[Sample]) -> None:
@@ -168,6 +165,7 @@ class _Teacher:
         self._overlapped: set[Sample] = set()
         rounds = [sample for sample in parts if sample.is_round]
         is_circle = sum(sample.is_gauged for sample in rounds) > len(parts) / 2
+        self._most_covered = MOST_COVERED if is_circle else MOST_COVERED_UNGAUGED
         unlike = {sample: NOT_ROUND_STRAY for sample in parts if is_circle and not sample.is_round}
         unlike |= self._train([sample for sample in parts if sample.view and sample not in unlike])
         alike = [sample for sample in parts if sample not in unlike and sample not in self._overlapped]
@@ -238,7 +236,7 @@ class _Teacher:
         self._scores = dict(zip(samples, training.scores.tolist(), strict=True))
         self._poses |= {sample: each.pose for sample, each in zip(samples, training.unwrapped, strict=True)}
         self._overlapped |= {
-            s for s, each in zip(samples, training.unwrapped, strict=True) if each.covered > MOST_COVERED
+            s for s, each in zip(samples, training.unwrapped, strict=True) if each.covered > self._most_covered
         }
         strays = [sample for sample, is_stray in zip(samples, training.is_stray, strict=True) if is_stray]
         self.odd_looking.update(strays)

@@ -21,7 +21,8 @@ from lastream.values.part import Observation
 from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 
 APPEARANCE = Reason.declare("appearance", 26)
-MOST_COVERED = 0.005  # of the face
+# Of the face. Parts that are not gauged are solid and ragged: they lean over each other, and their ellipses overlap.
+MOST_COVERED, MOST_COVERED_UNGAUGED = 0.005, 0.12
 
 _COLOURED, _COLOURED_LEVELS = 0.15, 8  # the least chroma of a taught part, in root levels, and of a picture
 _PLACE_COLUMNS = ("appearance_dx_px", "appearance_dy_px")  # of the worst mark, from the part's centre
@@ -56,6 +57,7 @@ class AppearanceCheck(Check):
         self._model = model = settings.model.model()
         self._diameters, self.part_px = Length.all_of(context, "appearance", "diameter"), 2 * model.form.radius_px
         self._needs_colour = np.abs(model.memory.mean[..., [RED, BLUE]]).max() > _COLOURED
+        self._most_covered = MOST_COVERED if context.recipe["round"] else MOST_COVERED_UNGAUGED
         self._size_columns = length_columns(context, "appearance_diameter") if self._diameters else ()
         self.columns = ("appearance_score", *_PLACE_COLUMNS, *self._size_columns)
         exercise_appearance()
@@ -68,7 +70,7 @@ class AppearanceCheck(Check):
         values |= dict.fromkeys(self._size_columns, in_column(2 * found.pose.radius, view))
         if not view.whole:
             return Observation(values)
-        if found.covered > MOST_COVERED:
+        if found.covered > self._most_covered:
             return Observation(values, [Finding(Verdict.UNKNOWN, HIDDEN, "another part overlaps it")])
         findings = self._judge_shape(found, view)
         if found.score <= limit:
