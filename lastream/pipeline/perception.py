@@ -208,8 +208,6 @@ class StreamPerception(Perception):
     def _identify(self, frame: Frame, timer: StageTimer) -> tuple[Found, FrameCount]:
         finder, counter = self._finder, self._counter
         assert counter
-        if self._monitor and self._monitor.fiducial_unseen:
-            counter.expect_camera_shift()
 
         # Predict where each object that is being followed should be now.
         predictions = counter.predict(frame.index, frame.image)

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.detections import Detection, Detections, group_circles, outlined
-from lastream.tracking.crossing import COUNTING, NEVER
 from lastream.tracking.identities import Numbering
-from lastream.tracking.lifecycle import SOUND_SCORE
 from lastream.tracking.line_watch import COUNTED, TOLERANCE, LineWatch, Picture, exercise_line_watch
 from lastream.tracking.outlines import Outlines
 from lastream.tracking.register import Register
@@ -47,6 +45,8 @@ LINE_MISSED = (
     "other paths out with counting.region."
 )
 
+_NO_LINE = Line(0j, 0j)
+
 
 class FrameCount(NamedTuple):
     """The outcome of one frame."""
@@ -78,7 +78,6 @@ class PartCounter:
         self._others = Register(self._outlines.tracker, self._numbering)
         self._has_others = False  # their tracker takes part in this frame
         self._watch = LineWatch()
-        self._counting = np.array([(0, 0, NEVER)], COUNTING)
         self._set_line = resolve_line(settings.line, view) if settings.line else None
         self._middle = view.centre  # through which the line runs unless it is set
         self._along: complex | None = None  # the belt's direction by its edges
@@ -121,10 +120,10 @@ class PartCounter:
             self._others.tracker.follow_leader()
             self._has_others = True
         rounds = found.only(_is_round) if found.outlines else found
-        owners = self.tracker.update(rounds.rows, time_s)
-        self._round.take_in()
+        owners = self.tracker.update(rounds.rows)
+        self._round.take_in(time_s)
         self._lay_line()
-        records = self._round.review(self._counting, is_last=False)
+        records = self._round.review(self._line or _NO_LINE, is_last=False)
         self._warn(self._round)
         ids, in_view = self._round.describe(rounds, owners, rounds.__getitem__)
         rows = owners.tolist()
@@ -143,13 +142,17 @@ class PartCounter:
         if not self._line_ends:
             return
         self._watch.lay_line(self._line_ends, to_picture)
-        counted = [(track["key"], track["score"] >= SOUND_SCORE) for track in self._round.recorded if track["crossed"]]
+        counted = [(track["key"], track["is_sound"]) for track in self._round.recorded if track["crossed"]]
         if self._watch.count_is_wrong(picture, places, np.array(counted, COUNTED)):
             self.board.warn("count in doubt", MISCOUNTED, FAULT, ALARM_FRAMES)
 
     def finish(self) -> list[Part]:
         """The records of all parts that have none yet."""
-        return [record for each in (self._round, self._others) for record in each.review(self._counting, is_last=True)]
+        return [
+            record
+            for each in (self._round, self._others)
+            for record in each.review(self._line or _NO_LINE, is_last=True)
+        ]
 
     def renew(self, part_id: int) -> None:
         """The track of this part is of another, which gets an identity and a record of its own."""
@@ -170,30 +173,20 @@ class PartCounter:
         """The line moves with the picture. So do the parts, unless they were seen to jump in the `unseen_frames`."""
         self._middle += step
         self._set_line = self._set_line and self._set_line.moved(step)
-        self._line = None
+        self._line = self._line and self._line.moved(step)
+        self._line_ends = self._line.ends(view) if self._line else None
         for tracker in self._trackers:
             tracker.move(step, view, unseen_frames)
-        self._note_move()
-
-    def expect_camera_shift(self) -> None:
-        """The picture may have moved unnoticed."""
-        for tracker in self._trackers:
-            tracker.expect_camera_shift()
-        self._note_move()
 
     @property
     def _trackers(self) -> tuple[Tracker, Tracker]:
         return self.tracker, self._others.tracker
 
-    def _note_move(self) -> None:
-        if self.tracker.index is not None:
-            self._counting["moved_after"] = min(self._counting["moved_after"][0], self.tracker.index)
-
     def _add_others(self, found: Detections, time_s: float, count: FrameCount) -> None:
         """Follow the objects that are not round, and add them to the round parts' count."""
-        owners = self._outlines.update(found, time_s)
-        self._others.take_in()
-        count.parts.extend(self._others.review(self._counting, is_last=False))
+        owners = self._outlines.update(found)
+        self._others.take_in(time_s)
+        count.parts.extend(self._others.review(self._line or _NO_LINE, is_last=False))
         self._warn(self._others)
         ids, in_view = self._others.describe(found, owners, self._outlines.detection)
         count.in_view.extend(in_view)
@@ -212,7 +205,6 @@ class PartCounter:
         if line != self._line:
             self._line = line
             self._line_ends = line.ends(self.tracker.view) if line else None
-            self._counting["point"], self._counting["normal"] = line or (0, 0)
 
     def _warn(self, register: Register) -> None:
         scene, board = register.tracker.scene, self.board

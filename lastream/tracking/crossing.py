@@ -6,6 +6,7 @@ from lastream.detection.detections import RIMS_KEPT
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.tracking.diameters import CUT, VIEWS_KEPT, WHOLE
+from lastream.tracking.field import flow_at
 from lastream.tracking.track import (
     CONFIRMED,
     GIVEN_UP,
@@ -19,7 +20,9 @@ from lastream.tracking.track import (
     describe,
     holds,
     is_machinery,
+    is_whole,
 )
+from lastream.values.geometry import Line
 
 LEAST_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed it
 LATE_FRAMES = 2  # a part may be in view for this long before it is first detected
@@ -28,15 +31,7 @@ WHOLE_VIEWS_WANTED = 3
 SETTLING_RADII = 3.0  # of travel from the border, by which a rim shows round a bore that was seen first
 RANGE_DIAGONALS = 3.0  # a part that the belt has carried farther from the view is forgotten
 PATIENCE_FRAMES = 600  # for a part that vanished in view, before it is given up
-NEVER = 1 << 62
 
-COUNTING = np.dtype(
-    [
-        *((name, np.complex128) for name in ("point", "normal")),  # of the line; the normal is 0 while there is none
-        ("moved_after", np.int64),  # the last frame before the camera first moved, or NEVER
-    ],
-    align=True,
-)
 SHOWN = np.dtype(
     [
         *((name, np.int64) for name in ("part_id", "row", "detection")),
@@ -49,44 +44,57 @@ SHOWN = np.dtype(
 
 @kernel
 def keep_views(
-    scenes: np.ndarray, tracks: np.ndarray, detections: np.ndarray, views: np.ndarray, places: np.ndarray
+    scenes: np.ndarray, tracks: np.ndarray, detections: np.ndarray, views: np.ndarray, places: np.ndarray, time_s: float
 ) -> int:
     """Add this frame's rims to `views`, and fill `places`, of PREDICTION, with the live tracks. Gives their number."""
-    count = 0
-    for i in range(scenes[0].rows):
-        track = tracks[i]
+    scene, count = scenes[0], 0
+    for row in range(scene.rows):
+        track = tracks[row]
         if track.state >= TENTATIVE:
-            describe(scenes[0], track, i, places[count])
+            describe(scene, track, row, places[count])
             count += 1
-        if track.state >= TENTATIVE and track.detection >= 0:
-            kind, slot = (WHOLE, track.whole_views - 1) if track.is_whole else (CUT, track.cut_views - 1)
-            for k in range(RIMS_KEPT):
-                views[i, kind, slot % VIEWS_KEPT, k, 0] = detections[track.detection].rim_radii[k]
-                views[i, kind, slot % VIEWS_KEPT, k, 1] = detections[track.detection].rim_scores[k]
+            if track.detection >= 0:
+                _keep_view(scene, track, detections[track.detection], views[row])
+                views[row].time_s = time_s
     return count
+
+
+@inline
+def _keep_view(scene: Record, track: Record, detection: Record, views: Record) -> None:
+    kind = WHOLE if is_whole(scene, track, detection) else CUT
+    views.counts[WHOLE] = track.whole_views  # which begins again with the track
+    views.counts[CUT] = min(views.counts[CUT], track.hits - 1) + (kind == CUT)
+    views.place = detection.centre
+    slot = (views.counts[kind] - 1) % VIEWS_KEPT
+    for k in range(RIMS_KEPT):
+        views.rims[kind, slot, k, 0] = detection.rim_radii[k]
+        views.rims[kind, slot, k, 1] = detection.rim_scores[k]
 
 
 @kernel
 def review(
-    scenes: np.ndarray, tracks: np.ndarray, countings: np.ndarray, due: np.ndarray, shown: np.ndarray, is_last: bool
+    scenes: np.ndarray, tracks: np.ndarray, line: Line, due: np.ndarray, shown: np.ndarray, is_last: bool
 ) -> tuple[int, int]:
-    """Fill `due` with the rows whose records are due, and `shown` with the parts in view. Gives both numbers."""
-    scene, counting, due_count, shown_count = scenes[0], countings[0], 0, 0
+    """Fill `due` with the rows whose records are due, and `shown` with the parts in view. Gives both numbers.
+
+    The line's normal is 0 while there is none.
+    """
+    scene, due_count, shown_count = scenes[0], 0, 0
     for i in range(scene.rows):
         track, is_due = tracks[i], False
         if track.state == UNUSED or track.part_id == 0:
             continue
         is_far = -depth(scene, track.centre) > RANGE_DIAGONALS * scene.diagonal
         if track.state == CONFIRMED:
-            is_due = not track.recorded and _is_seen_across(scene, counting, track)
+            is_due = not track.recorded and _is_seen_across(scene, line, track)
         elif track.state == LOST:
-            is_due = track.recorded or _has_crossed_unseen(scene, counting, track) or is_far or _is_over(scene, track)
+            is_due = track.recorded or _has_crossed_unseen(scene, line, track) or is_far or _is_over(scene, track)
             track.state = GIVEN_UP if is_due else LOST
-        elif is_far or _has_turned(track):
+        elif is_far or _has_turned(scene, track):
             track.state = UNUSED
-        if not _is_part(scene, counting, track):
+        if not _is_part(scene, track):
             continue
-        if (is_due or is_last) and not track.recorded and (track.is_round or track.mode != STANDING):
+        if (is_due or is_last) and not track.recorded and (scene.base == 0 or track.mode != STANDING):
             track.recorded, track.in_doubt = True, track.in_doubt or scene.ambiguous
             due[due_count] = i
             due_count += 1
@@ -100,23 +108,23 @@ def review(
 
 
 @inline
-def _has_turned(track: Record) -> bool:
+def _has_turned(scene: Record, track: Record) -> bool:
     """It vanished in plain view, and its place has since gone round a bend: a dial brings back the nest, refilled."""
-    return track.hidden > MAX_HIDDEN_TO_CROSS and 2 * across(track.flow, track.seen_flow) > length(track.flow)
-
-
-@inline
-def _is_part(scene: Record, counting: Record, track: Record) -> bool:
-    """Round objects that stand while another moves may be parts on a table, until a part has ridden out of the view."""
-    if is_machinery(track) and (scene.rode_through or not track.is_round or track.born_frame > counting.moved_after):
+    if track.hidden <= MAX_HIDDEN_TO_CROSS:
         return False
-    return not (track.shifted != 0 and track.mode == STANDING)  # a bump has taken it out of the view
+    return 2 * across(track.flow, flow_at(scene, track.seen_at)) > length(track.flow)
 
 
 @inline
-def _is_seen_across(scene: Record, counting: Record, track: Record) -> bool:
+def _is_part(scene: Record, track: Record) -> bool:
+    """Round objects that stand while another moves may be parts on a table, until a part has ridden out of the view."""
+    return not (is_machinery(track) and (scene.rode_through > 0 or scene.base > 0))
+
+
+@inline
+def _is_seen_across(scene: Record, line: Line, track: Record) -> bool:
     """Near the border it may first go on a little, to be measured whole."""
-    if track.misses or track.detour != 0 or not _has_crossed(scene, counting, track, track.seen_at):
+    if track.misses or not _has_crossed(scene, line, track, track.seen_at):
         return False
     if length(track.centre - track.origin) >= min(SETTLING_RADII * track.radius, 0.15 * scene.diagonal):
         return True
@@ -124,25 +132,26 @@ def _is_seen_across(scene: Record, counting: Record, track: Record) -> bool:
 
 
 @inline
-def _has_crossed_unseen(scene: Record, counting: Record, track: Record) -> bool:
+def _has_crossed_unseen(scene: Record, line: Line, track: Record) -> bool:
     """It left the view beyond the line, which it passed in lost frames, briefly hidden or cut by the border."""
     has_left = depth(scene, track.centre) < 0 and track.hidden <= MAX_HIDDEN_TO_CROSS
     unseen = track.centre - track.seen_at  # a guess, which counts only if it goes on roughly as the part was seen to
     is_onward = across(unseen, track.seen_at - track.origin) <= 0.7 * length(unseen)
-    return track.crossed or (has_left and is_onward and _has_crossed(scene, counting, track, track.centre))
+    is_proven = scene.heading != 0  # confirmed parts have shown the motion
+    return track.crossed or (has_left and is_onward and is_proven and _has_crossed(scene, line, track, track.centre))
 
 
 @step
-def _has_crossed(scene: Record, counting: Record, track: Record, place: complex) -> bool:
-    if counting.normal == 0:
+def _has_crossed(scene: Record, line: Line, track: Record, place: complex) -> bool:
+    if line.normal == 0:
         return False
     if np.isnan(track.came_from.real):
         if length(track.seen_at - track.origin) < LEAST_TRAVEL_RADII * track.radius:
             return False
         track.came_from = _came_from(scene, track)
     began, is_now = (
-        along(track.came_from - counting.point, counting.normal),
-        along(place - counting.point, counting.normal),
+        along(track.came_from - line.point, line.normal),
+        along(place - line.point, line.normal),
     )
     track.crossed |= (began >= 0) != (is_now >= 0)
     return track.crossed

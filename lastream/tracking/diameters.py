@@ -8,16 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.detections import OUTLINE_SCORE, RIMS_KEPT
-from lastream.tracking.track import RIM_SHARE, SIZE_TOLERANCE
+from lastream.tracking.track import SIZE_TOLERANCE
 
+RIM_SHARE = 0.15  # of the views; a larger circle that is seen less often is not the part's rim
 BORE_SHARE = 0.3  # of the views; stricter than RIM_SHARE, as markings on a solid face come and go
 SCORE_SHARE = 0.85  # of a rim's best score; views below it are partly hidden
 VIEWS_KEPT = 32
 FEW_VIEWS = 8
 
 WHOLE, CUT = 0, 1
-# Of a track: a ring of WHOLE views and one of CUT views, with the radius and score of each rim.
-VIEWS_SHAPE = (2, VIEWS_KEPT, RIMS_KEPT, 2)
+# What a track's record is made from.
+VIEWS = np.dtype(
+    [
+        ("rims", np.float32, (2, VIEWS_KEPT, RIMS_KEPT, 2)),  # a ring of WHOLE views and one of CUT: radius and score
+        ("counts", np.int64, 2),  # of the views that have been put into each ring
+        ("place", np.complex128),  # of the last view, in its own frame
+        ("time_s", np.float64),
+    ],
+    align=True,
+)
 _Readings = list[tuple[float, float]]
 
 
@@ -58,12 +67,12 @@ def _well_seen(rim: _Readings) -> list[float]:
     return [radius for radius, score in rim if score >= least]
 
 
-def diameters(views: np.ndarray, whole_count: int, cut_count: int) -> Diameters:
-    """From one track's views. A part that was never whole is measured from its cut views."""
-    whole = views[WHOLE, :whole_count]
+def diameters(views: np.void) -> Diameters:
+    """From one track's VIEWS. A part that was never whole is measured from its cut views."""
+    whole, cut = (views["rims"][kind, : views["counts"][kind]] for kind in (WHOLE, CUT))
     if len(whole) >= FEW_VIEWS:
         return combine(whole)
-    pooled = combine(np.concatenate([whole, views[CUT, :cut_count]]))
+    pooled = combine(np.concatenate([whole, cut]))
     measured = combine(whole) if len(whole) else pooled
     # The few views that passed for whole may have been of the bore alone.
     return pooled if pooled.outer_px > (1 + SIZE_TOLERANCE) * measured.outer_px else measured

@@ -11,7 +11,7 @@ import numpy as np
 
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, step
-from lastream.tracking.track import TERMS, along
+from lastream.tracking.track import TERMS, along, slack_px
 
 # Standard deviations, as shares of the speed. They were set on simulated belts, dials and falls.
 FIRST_SPREAD = 0.3  # of each term of a new field
@@ -46,10 +46,24 @@ def flow_at(scene: Record, place: complex) -> complex:
     return scene.gap * velocity_at(scene, place + 0.5 * scene.gap * scene.pace * velocity_at(scene, place))
 
 
+@inline
+def is_shaking(scene: Record, radius: float) -> bool:
+    """Whether the picture keeps jumping by so much that one frame's step says little of the belt."""
+    return scene.jolt_px > 0.6 * slack_px(radius)
+
+
 @step
 def follow_pace(scene: Record, fit: Record) -> float:
     """Take over the motion that was found in this frame. Gives the pace that it has in the field as that now is."""
     top, pace, shift = length(velocity_at(scene, scene.anchor)), fit.pace, fit.shift / scene.gap
+    # One jump is a bump or a new direction. Only a run of them makes the jolt grow large.
+    jump = length(fit.shift + (pace - scene.pace) * flow_at(scene, scene.anchor))
+    scene.jolt_px += 0.25 * (min(jump, length(fit.shift), 2 * scene.jolt_px + slack_px(fit.radius)) - scene.jolt_px)
+    if is_shaking(scene, fit.radius):
+        _scale(scene, pace)
+        scene.field[0] += 0.1 * shift
+        scene.pace = scene.cruise = 1.0
+        return 0.0
     usual = top * abs(scene.cruise) if scene.heading != 0 else 0.0
     if length(shift) > max(0.5 * usual, 0.25 * length(fit.step) / scene.gap):  # a motion of another kind
         _scale(scene, pace)
@@ -108,7 +122,7 @@ def observe(scene: Record, start: complex, end: complex, time: float, sigma: flo
 def add_to_heading(scene: Record, travel: complex) -> None:
     scene.leg += travel
     size = length(scene.leg)
-    if size < LEG_SHARE * scene.diagonal:
+    if size < LEG_SHARE * scene.diagonal + 4 * scene.jolt_px:
         return
     kept = math.exp(-size / (HEADING_MEMORY * scene.diagonal))
     scene.axis = kept * scene.axis + scene.leg * scene.leg * (1 / size)  # squaring makes a reversal add to the axis

@@ -42,14 +42,15 @@ class Identities:
         self._numbering = numbering
 
     def name_newcomers(self, views: np.ndarray) -> None:
-        """`views` has those of each row, which follow the part."""
+        """`views` has the VIEWS of each row, which follow the part."""
         tracks = self._tracker.used
         rows = np.flatnonzero((tracks["state"] == CONFIRMED) & (tracks["part_id"] == 0))
+        is_round = self._tracker.scene["base"] == 0
         for row in rows[np.argsort(tracks["key"][rows])].tolist():
             track = tracks[row]
             distances = np.abs(tracks["centre"] - track["centre"])
             near = [r for r in np.flatnonzero(distances <= OVERHANG * track["radius"]).tolist() if r != row]
-            enclosed = [r for r in near if _encloses(track, tracks[r], distances[r])]
+            enclosed = [r for r in near if is_round and _encloses(track, tracks[r], distances[r])]
             if enclosed:
                 self._take_over(track, enclosed, distances)
             if track["recorded"] or (enclosed and not track["part_id"]):
@@ -143,7 +144,7 @@ def _has_withdrawn(track: np.void) -> bool:
 def _encloses(track: np.void, part: np.void, distance: float) -> bool:
     is_part = part["state"] == CONFIRMED and part["part_id"] and part["host_distance"] >= 0
     is_within = part["radius"] < track["radius"] and distance + part["radius"] <= OVERHANG * track["radius"]
-    return bool(is_part and is_within and track["is_round"] and part["is_round"])
+    return bool(is_part and is_within)
 
 
 def _resembles(old: np.void, new: np.void) -> bool:
@@ -159,12 +160,16 @@ def _is_same(old: np.void, new: np.void, distance: float) -> bool:
     return distance <= new["radius"] and _resembles(old, new)
 
 
-def _succeed(track: np.void, earlier: np.void, views: np.ndarray, earlier_views: np.ndarray) -> None:
+def _succeed(track: np.void, earlier: np.void, views: np.void, earlier_views: np.void) -> None:
     """Go on as the part that an earlier track was."""
     for name in (*IDENTITY, "origin", "born_frame", "born_gap"):
         track[name] = earlier[name]
-    both = np.concatenate([views[WHOLE, : track["whole_views"]], earlier_views[WHOLE, : earlier["whole_views"]]])
-    track["whole_views"] = kept = min(len(both), VIEWS_KEPT)
-    views[WHOLE, :kept] = both[:kept]
+    own, before = (
+        views["rims"][WHOLE, : views["counts"][WHOLE]],
+        earlier_views["rims"][WHOLE, : earlier_views["counts"][WHOLE]],
+    )
+    both = np.concatenate([own, before])[:VIEWS_KEPT]
+    views["rims"][WHOLE, : len(both)] = both
+    views["counts"][WHOLE] = track["whole_views"] = len(both)
     track["hits"] += earlier["hits"]
     earlier["state"], earlier["part_id"] = UNUSED, 0

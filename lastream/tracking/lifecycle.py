@@ -5,33 +5,36 @@ import numpy as np
 from lastream.detection.detections import lies_within
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel, step
-from lastream.tracking.assignment import free_variance, ridden_to, rolled_to
 from lastream.tracking.field import SCATTER, add_to_heading, flow_at, follow_pace, loosen, observe
-from lastream.tracking.motion import LONGEST_REPEAT, SAMPLE, is_repeating
+from lastream.tracking.likelihood import LOG_MISS, ridden_to, rolled_to, weigh_pair
+from lastream.tracking.motion import LONGEST_REPEAT, is_repeating
 from lastream.tracking.track import (
     CONFIRMED,
     FREE,
     LOST,
     NONE,
     RIDING,
-    RIM_SHARE,
     SIZE_TOLERANCE,
     STANDING,
     TENTATIVE,
     UNUSED,
+    Work,
     across,
     along,
     depth,
     describe,
     holds,
+    is_machinery,
+    is_whole,
     noise,
     slack_px,
     still_px,
 )
 
-CREDIT_TO_CONFIRM = 3.0  # a detection on course earns 1
-MISS_COST = 0.3  # a tentative track ends when it has no credit left
-MAX_MISSES = 20  # after these a part is lost
+# A track's log odds begin at 0. These confirm it and end it, as in a sequential probability ratio test (Wald, 1945).
+# With the ceiling, a part outlasts 20 misses. They were set on the simulator's belts with specks.
+LOG_ODDS_TO_CONFIRM, LOG_ODDS_TO_END, MOST_LOG_ODDS = 14.0, -4.0, 20.5
+LEAST_SIGHTINGS = 3
 FAINT_TRAVEL = 0.08  # of the view's diagonal
 SOUND_SCORE = 0.8  # a rim as whole as this is seldom a speck
 SUSPICION_MEMORY = 2000  # frames
@@ -64,51 +67,57 @@ def predict(
 
 
 @step
-def correct(
-    scenes: np.ndarray,
-    tracks: np.ndarray,
-    detections: np.ndarray,
-    notes: np.ndarray,
-    reals: np.ndarray,
-    fits: np.ndarray,
-    time_s: float,
-) -> int:
+def correct(work: Work, detections: np.ndarray) -> int:
     """End a frame whose pairs are made. Gives the number of confirmed tracks that are no part yet."""
-    scene, fit = scenes[0], fits[0]
-    scene.time_s = time_s
+    scene, fit, tracks = work.scenes[0], work.fits[0], work.tracks
     scene.belt_step = fit.pace * flow_at(scene, scene.anchor) + fit.shift
     time = _follow_belt(scene, fit)
     lessons, places, misfit = 0, 0j, 0.0
-    for i in range(scene.rows):
-        track = tracks[i]
+    for row in range(scene.rows):
+        track = tracks[row]
         if track.state == UNUSED:
             continue
         if track.state < TENTATIVE or track.detection < 0:
             _carry(scene, track, fit)
             continue
         detection, start = detections[track.detection], track.centre
-        is_fresh = track.misses == 0 and track.detour == 0 and track.is_witness and not (track.cut or detection.cut)
-        if scene.steps and _see(scene, track, detection, fit) and is_fresh and lessons < SAMPLE:
-            misfit += observe(scene, start, detection.centre, time, noise(track, detection), reals[1])
-            lessons, places = lessons + 1, places + start
+        is_fresh = track.misses == 0 and work.notes[track.detection].is_witness and not (track.cut or detection.cut)
+        if scene.steps and _see(scene, track, detection, fit) and is_fresh and time and lessons < work.sample.size:
+            misfit += observe(scene, start, detection.centre, time, noise(track, detection), work.values)
+            lessons += 1
+            places += start
         _take_looks(scene, track, detection)
     if lessons:
         scene.anchor = places * (1 / lessons)
         # The more parts leave the field, the likelier it is to be wrong.
         loosen(scene, misfit / lessons * (lessons > 1))
-    _begin_tracks(scene, tracks, detections, notes)
-    return _change_states(scene, tracks)
+    _begin_tracks(scene, tracks, detections, work.notes)
+    return _change_states(scene, tracks, detections)
+
+
+@inline
+def note_firmness(scene: Record, fit: Record) -> None:
+    """It is a belt if it has carried parts through the view, or carries most of them steadily one way."""
+    is_belt = scene.rode_through > 1
+    if fit.pairs == 0:
+        scene.firm &= is_belt
+        return
+    is_straight = across(fit.step, scene.run) < 0.5 * along(fit.step, scene.run) / length(scene.run)
+    scene.run = scene.run + fit.step if is_straight else fit.step
+    is_steady = length(scene.run) > fit.radius and 4 * fit.spread < length(fit.step)
+    is_belt |= is_steady and fit.proven > max(2 * fit.vanished, 1)
+    scene.firm = is_belt and length(fit.step) > 0.05 * fit.radius * scene.gap
 
 
 @step
-def _change_states(scene: Record, tracks: np.ndarray) -> int:
+def _change_states(scene: Record, tracks: np.ndarray, detections: np.ndarray) -> int:
     newcomers = 0
     for i in range(scene.rows):
         if tracks[i].state == TENTATIVE:
             _find_host(scene, tracks, i)
     for i in range(scene.rows):
         if tracks[i].state >= TENTATIVE:
-            _change_state(scene, tracks, i)
+            _change_state(scene, tracks, i, detections)
             newcomers += tracks[i].state == CONFIRMED and tracks[i].part_id == 0
     while scene.rows and tracks[scene.rows - 1].state == UNUSED:
         scene.rows -= 1
@@ -135,73 +144,48 @@ def _carry(scene: Record, track: Record, fit: Record) -> None:
     """For a track that this frame does not show."""
     if scene.steps == 0:
         return
-    if track.detour != 0:
-        track.centre, track.detour, track.mode = track.centre - track.detour, 0j, RIDING
+    travel = ridden_to(track, fit) - track.centre
     if track.mode == FREE and track.state >= TENTATIVE:
-        track.centre = rolled_to(track, scene.steps)
-        track.centre_variance, track.covariance, track.velocity_variance = free_variance(track, scene.steps)
-        track.velocity *= 0.8  # an object that moves by itself soon turns or stops
+        track.centre = rolled_to(scene, track)
+        track.velocity += 0.2 * (travel * (1 / scene.steps) - track.velocity)  # it soon settles on the belt
     elif track.mode != STANDING or length(track.outrun) <= still_px(track.radius):
-        travel = ridden_to(track, fit) - track.centre
         track.centre += travel
-        track.centre_variance += (2 * SCATTER * length(travel)) ** 2 * (1 + 2 * track.misses)  # its errors add up
+    track.variance += (SCATTER * length(travel)) ** 2 * (1 + 2 * track.misses)  # the field's errors add up
     track.guessed += scene.steps * (fit.pairs == 0)
-    track.unseen += scene.steps
     if track.state >= TENTATIVE:
         track.misses += 1
         track.hidden += holds(scene, track.centre, track.radius)
-        track.credit = max(track.credit - MISS_COST, 0.0)
+        track.log_odds += LOG_MISS
 
 
 @step
 def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
-    """The Kalman filter's correction, under the way of moving that fits. Says whether it moved and was on course."""
-    found, steps, sigma = detection.centre, scene.steps, noise(track, detection)
-    has_jumped = length(found - track.origin) > still_px(track.radius) + 2 * sigma
-    if track.excuses > 0:  # a bump also turns the picture a little
-        track.origin = track.centre = track.seen_at = found
-    track.excuses = -1 if track.excuses > 0 and has_jumped else 0
-    ridden, rolled = ridden_to(track, fit), rolled_to(track, steps)
-    if length(found - ridden + track.detour) < length(found - ridden):
-        ridden -= track.detour
-    off_belt, off_own = length(found - ridden), length(found - rolled)
-    travel, elapsed = found - track.seen_at, track.unseen + steps
-    tolerance = slack_px(track.radius) + 2 * sigma + SCATTER * length(travel)
-    # A motion that was found from this pair alone is no evidence for it, unless it only changed the pace.
-    own = elapsed * track.velocity
-    is_onward = across(travel, own) <= tolerance and 1 / 3 < along(travel, own) / along(own, own) < 3
-    is_own_fit = fit.pairs == 1 and track.is_witness and not is_onward
-    is_on_course = off_own <= tolerance + SCATTER * length(travel) or (off_belt <= tolerance and not is_own_fit)
-    was_riding, measured = track.mode == RIDING, 2 * detection.sigma**2 + 1e-6
-    if track.mode == STANDING and length(found - track.origin) <= still_px(track.radius) + 2 * sigma:
-        is_on_course = True
-        if fit.pairs:
-            track.outrun += fit.step * (1 / max(length(fit.step) / (still_px(track.radius) + 2), 1.0))
-    elif detection.cut or track.cut:  # the centre of an outline that the border cuts lags behind the belt
-        track.mode = FREE if track.mode == FREE else RIDING
-        is_on_course |= min(off_belt, off_own) <= 2 * tolerance
-    else:
-        track.mode = RIDING if off_belt <= min(tolerance, 2 * off_own + 0.5 + 3 * sigma) else FREE
-    if track.mode == FREE and not was_riding and is_on_course and track.hits > 1:
-        variance, covariance, velocity_variance = free_variance(track, steps)
-        gain, velocity_gain = variance / (variance + measured), covariance / (variance + measured)
-        track.centre = rolled + gain * (found - rolled)
-        track.velocity += velocity_gain * (found - rolled)
-        track.centre_variance, track.covariance = (1 - gain) * variance, (1 - gain) * covariance
-        track.velocity_variance = velocity_variance - velocity_gain * covariance
-    else:
-        variance = track.centre_variance + (0.2 + SCATTER * length(ridden - track.centre)) ** 2 + 0.25 * off_belt**2
-        gain = variance / (variance + measured) if track.mode == RIDING else 1.0
-        track.centre, track.velocity = found + (1 - gain) * (ridden - found), travel * (1 / elapsed)
-        track.centre_variance, track.covariance = gain * measured, measured / elapsed
-        track.velocity_variance = 2 * measured / elapsed**2
-    left_belt = was_riding and track.state == CONFIRMED and off_belt > tolerance
-    track.detour = found - ridden if left_belt and track.mode == FREE else 0j
+    """Correct a track by its detection. Says whether it moved and was on course."""
+    found, ridden = detection.centre, ridden_to(track, fit)
+    evidence = weigh_pair(scene, track, detection, fit)
+    # A motion that was found from one pair is only as much evidence for that pair as it was expected.
+    log_prior = fit.log_prior if fit.pairs == 1 and evidence.rides else 0.0
+    is_on_course = evidence.log_course + log_prior > 2 * LOG_ODDS_TO_END
+    still, travel = still_px(track.radius) + 2 * noise(track, detection), found - track.seen_at
+    if is_machinery(track) and length(track.velocity) <= still < length(travel):
+        track.origin = found  # one jump may be the camera's; what goes on moving is a part after all
+    elif track.mode != STANDING or length(found - track.origin) > still:
+        track.mode = RIDING if evidence.rides or (track.mode != FREE and (detection.cut or track.cut)) else FREE
+    elif fit.pairs:
+        track.outrun += fit.step * (1 / max(length(fit.step) / (still_px(track.radius) + 2), 1.0))
+
+    # The Kalman filter's correction. An object that has left the belt's course is where it was seen.
+    error, measured = found - ridden, 2 * detection.sigma**2 + 1e-6
+    variance = track.variance + (0.2 + SCATTER * length(ridden - track.centre)) ** 2 + 0.25 * along(error, error)
+    gain = variance / (variance + measured) if track.mode == RIDING else 1.0
+    track.centre = ridden + gain * error
+    track.variance = gain * measured
+    track.velocity = travel * (1 / (scene.frame - track.seen_frame))
+
     if track.state == TENTATIVE and track.hits > 1 and not is_on_course:
         _restart(scene, track, found)
+    track.log_odds = min(track.log_odds + max(evidence.log_ratio + log_prior, 0.0), MOST_LOG_ODDS)
     track.escorted_px += length(travel) * (track.mode == RIDING and fit.proven > 1)
-    track.seen_flow = track.flow
-    track.credit += 1
     track.hits += 1
     return is_on_course and track.mode != STANDING
 
@@ -211,61 +195,70 @@ def _restart(scene: Record, track: Record, found: complex) -> None:
     """All but the last frame's detection may have been of specks."""
     _note_glimpse(scene, track)
     if track.misses:
-        track.origin, track.born_frame, track.credit = found, scene.frame, 0.0
+        track.origin, track.born_frame, track.hits = found, scene.frame, 0
     else:
-        track.origin, track.born_frame, track.credit = track.seen_at, track.seen_frame, 1.0
-    track.travelled_px, track.whole_views, track.cut_views = 0.0, 0, 0
+        track.origin, track.born_frame, track.hits = track.seen_at, track.seen_frame, 1
+    track.log_odds = track.travelled_px = 0.0
+    track.whole_views = 0
 
 
 @step
 def _take_looks(scene: Record, track: Record, detection: Record) -> None:
-    """Its radius is that of the largest rim that shows often enough."""
     if detection.cut:
         track.radius = max(track.radius, detection.radius)
-    elif not (detection.is_round and track.is_round):
-        track.radius, track.least_radius = detection.radius, detection.least_radius
+    elif detection.is_round:
+        _take_rims(track, detection)
     else:
-        excess, rate = detection.radius - track.radius, max(1 / track.hits, 0.1)
-        is_same = abs(excess) <= 1 + SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
-        track.rim_share += rate * (is_same - track.rim_share)
-        track.larger_share += rate * ((excess > 0 and not is_same) - track.larger_share)
-        if is_same:
-            track.radius += excess / (1 + (detection.sigma / (0.05 * track.radius)) ** 2)
-        elif track.larger_share >= RIM_SHARE if excess > 0 else track.rim_share < RIM_SHARE:
-            track.radius, track.rim_share, track.larger_share = detection.radius, 0.5, 0.0
-        if detection.least_radius < detection.radius or not is_same:
-            track.least_radius = min(
-                detection.least_radius, track.least_radius if excess > 0 and not is_same else np.inf
-            )
-    track.is_round, track.cut, track.faint = detection.is_round, detection.cut, detection.faint
-    track.oval, track.sigma, track.score = detection.oval, detection.sigma, detection.rim_scores[0]
-    track.seen_at, track.seen_frame, track.seen_s, track.shifted = detection.centre, scene.frame, scene.time_s, 0j
+        track.radius, track.least_radius = detection.radius, detection.least_radius
+    track.oval, track.sigma, track.cut = detection.oval, detection.sigma, detection.cut
+    track.is_sound = detection.rim_scores[0] >= SOUND_SCORE and not detection.faint
+    track.seen_at, track.seen_frame = detection.centre, scene.frame
     track.travelled_px = max(track.travelled_px, length(track.centre - track.origin))
-    track.misses = track.hidden = track.unseen = track.guessed = 0
-    is_whole = holds(scene, detection.centre, max(detection.radius, track.radius))
-    track.is_whole = is_whole if detection.is_round else not detection.cut
-    track.whole_views += track.is_whole
-    track.cut_views += not track.is_whole
+    track.misses = track.hidden = track.guessed = 0
+    track.whole_views += is_whole(scene, track, detection)
+
+
+@inline
+def _take_rims(track: Record, detection: Record) -> None:
+    """Its radius is that of the largest rim that shows often enough: twice in a few views, or once in a dozen."""
+    excess = detection.radius - track.radius
+    is_same = abs(excess) <= 1 + SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
+    if is_same:
+        track.radius += excess / (1 + (detection.sigma / (SCATTER * track.radius)) ** 2)
+        track.rim_votes = 0.9 * max(track.rim_votes, 0.0)
+    else:
+        track.rim_votes += 1.0 if excess > 0 else -1 / 8
+        if abs(track.rim_votes) >= 1.5 or (excess > 0 and track.hits < 7):
+            track.radius, track.rim_votes = detection.radius, 0.0
+    if not is_same and excess > 0:
+        track.least_radius = min(track.least_radius, detection.least_radius)
+    elif not is_same or detection.least_radius < detection.radius:
+        track.least_radius = detection.least_radius
 
 
 @step
 def _begin_tracks(scene: Record, tracks: np.ndarray, detections: np.ndarray, notes: np.ndarray) -> None:
-    row = 0
-    for j in range(detections.size):
-        if notes[j].owner != NONE:
+    row = clutter = 0
+    for number in range(detections.size):
+        if notes[number].owner != NONE:
             continue
         while tracks[row].state != UNUSED:
             row += 1
-        tracks[row] = tracks[tracks.size - 1]  # the last row is always blank
-        track, detection = tracks[row], detections[j]
-        scene.keys, scene.rows, notes[j].owner = scene.keys + 1, max(scene.rows, row + 1), row
-        track.state, track.key, track.detection, track.host = TENTATIVE, scene.keys, j, NONE
+        tracks[row] = tracks[tracks.size - 1]
+        track, detection = tracks[row], detections[number]
+        notes[number].owner = row
+        scene.keys += 1
+        scene.rows = max(scene.rows, row + 1)
+        track.state, track.key, track.detection, track.host = TENTATIVE, scene.keys, number, NONE
         track.centre = track.origin = detection.centre
         track.radius, track.least_radius = detection.radius, detection.least_radius
-        track.centre_variance, track.came_from = 2 * detection.sigma**2, complex(np.nan, np.nan)
-        track.hits, track.credit, track.rim_share = 1, 1.0, 1.0
-        track.born_frame, track.born_gap = scene.frame, scene.gap
+        track.variance = 2 * detection.sigma**2
+        track.came_from = complex(np.nan, np.nan)
+        track.hits, track.born_frame, track.born_gap = 1, scene.frame, scene.gap
         _take_looks(scene, track, detection)
+        clutter += holds(scene, detection.centre - scene.belt_step, detection.radius)
+    if scene.steps:
+        scene.clutter += 0.1 * (clutter - scene.clutter)
 
 
 @step
@@ -275,9 +268,9 @@ def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
     A marking keeps its distance from the part's centre. What does not is a part, seen in a round window or dish.
     """
     guest, best, rank = tracks[row], NONE, 0.0
-    for i in range(scene.rows if guest.is_round and guest.host_distance >= 0 else 0):
+    for i in range(scene.rows if scene.base == 0 and guest.host_distance >= 0 else 0):
         host = tracks[i]
-        if host.state >= TENTATIVE and abs(host.centre.real - guest.centre.real) <= 2 * host.radius and host.is_round:
+        if host.state >= TENTATIVE and abs(host.centre.real - guest.centre.real) <= 2 * host.radius:
             can_host = host.part_id > 0 or (host.misses == 0 and host.radius > guest.radius)
             if can_host and lies_within(length(host.centre - guest.centre), guest.radius, host.radius):
                 own_rank = host.radius + scene.diagonal * (host.part_id > 0)
@@ -297,16 +290,17 @@ def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
 
 
 @step
-def _change_state(scene: Record, tracks: np.ndarray, row: int) -> None:
+def _change_state(scene: Record, tracks: np.ndarray, row: int, detections: np.ndarray) -> None:
     track = tracks[row]
     if track.misses == 0:
-        if track.state == TENTATIVE and track.host == NONE and _is_convincing(scene, track):
+        is_free = track.state == TENTATIVE and track.host == NONE and track.detection >= 0
+        if is_free and _is_convincing(scene, track, detections[track.detection]):
             track.state = CONFIRMED
-            scene.suspicion = max(scene.suspicion - CREDIT_TO_CONFIRM, 0.0)
+            scene.suspicion = max(scene.suspicion - LEAST_SIGHTINGS, 0.0)
         return
     has_left = depth(scene, track.centre) < -track.radius
-    has_ended = has_left or track.hidden > MAX_MISSES
-    if not has_ended and (track.misses > MAX_MISSES or (track.state == TENTATIVE and track.credit == 0)):
+    has_ended = has_left or track.hidden * LOG_MISS < LOG_ODDS_TO_END - MOST_LOG_ODDS
+    if not has_ended and track.log_odds < LOG_ODDS_TO_END:
         # A part whose rim the border cuts lives on while its markings show, or they would become parts.
         has_ended = True
         for i in range(scene.rows if track.part_id else 0):
@@ -329,24 +323,24 @@ def _is_fleeting(scene: Record, track: Record) -> bool:
 
 
 @inline
-def _is_convincing(scene: Record, track: Record) -> bool:
+def _is_convincing(scene: Record, track: Record, detection: Record) -> bool:
     """An object that is faint, or that the border still cuts, must first show that it travels."""
     travelled = length(track.centre - track.origin)
-    if track.faint and travelled < FAINT_TRAVEL * scene.diagonal:
+    if detection.faint and travelled < FAINT_TRAVEL * scene.diagonal:
         return False
     if track.cut and track.whole_views == 0 and travelled < min(2 * track.radius, scene.diagonal / 4):
         return False
-    if track.credit >= CREDIT_TO_CONFIRM:
-        return True
-    return track.credit == 2 and track.hits == 2 and track.mode == RIDING and _is_fleeting(scene, track)
+    if track.hits >= LEAST_SIGHTINGS:
+        return track.log_odds >= LOG_ODDS_TO_CONFIRM
+    return track.mode == RIDING and 2 * track.log_odds >= LOG_ODDS_TO_CONFIRM and _is_fleeting(scene, track)
 
 
 @step
 def _note_glimpse(scene: Record, track: Record) -> None:
     """Specks differ in size. Sound circles of one size that keep coming and going are parts that were not followed."""
-    if track.whole_views == 0 or track.score < SOUND_SCORE or track.host != NONE or track.faint:
+    if track.whole_views == 0 or not track.is_sound or track.host != NONE:
         return
     if abs(track.radius - scene.glimpse_radius) > SIZE_TOLERANCE * track.radius:
         scene.suspicion *= 0.5
     scene.glimpses, scene.glimpse_radius = scene.glimpses + 1, track.radius
-    scene.suspicion += 1 + 2 * CREDIT_TO_CONFIRM * _is_fleeting(scene, track)
+    scene.suspicion += 1 + 2 * LEAST_SIGHTINGS * _is_fleeting(scene, track)

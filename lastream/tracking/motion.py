@@ -1,134 +1,126 @@
 """Finds how far the belt has gone since the last frame: the pace along the motion field, and a shift of the picture.
 
-A motion is judged by what contradicts it, not by how many objects it pairs: on evenly spaced parts the smallest step
-always pairs the most. Where several fit, the belt's past decides.
+A motion's score is the log probability of its step, given the belt's past, plus the evidence of the objects. That
+evidence grows with the ratio of the pairs to the contradictions, and not with the number of pairs: on evenly spaced
+parts the smallest step always pairs the most.
 """
+
+import math
 
 import numpy as np
 
 from lastream.detection.ellipse import length
 from lastream.detection.sorting import first_from, sort_together
 from lastream.kernels.jit import Record, inline, step
-from lastream.tracking.field import SCATTER, flow_at
+from lastream.tracking.field import SCATTER, flow_at, is_shaking
+from lastream.tracking.likelihood import CHANGE_CHANCE, normal, size_ratio
 from lastream.tracking.track import (
     CONFIRMED,
     NONE,
     STANDING,
     TENTATIVE,
+    Work,
     across,
     along,
     holds,
     is_machinery,
-    noise,
-    resembles,
     slack_px,
     still_px,
 )
 
-TIE = 0.3  # doubts that differ by less cannot be told apart, as misses and specks add to them
-FIRST_TIE = 0.22  # for a belt with no past, where one contradiction must outweigh the preference for short steps
-HOPELESS = 0.7
-PROBES, PROPOSALS = 6, 10  # tracks that propose motions, and how many each does
-MOST_FITS = 2 + PROBES * PROPOSALS  # with the expected one, and room to swap two
-SAMPLE = 31  # pairs of which a median is taken
-LONE_SIZE_TOLERANCE = 0.03
-LONGEST_STEP = 0.45  # of the diagonal, for a belt whose speed is not yet known
+EVIDENCE = 4.5  # log odds for each doubling of pairs over contradictions; set on the simulator's belts
+PROPOSALS = 8  # tracks that propose motions, and how many each does
 PROOF_FRAMES = 5  # in a row with only one motion that fits, after which the belt's past is trusted
 LONGEST_REPEAT = 5  # a picture that stays the same for longer shows a belt that stands
 REPEAT_MEMORY = 100  # frames for which a source that has repeated a picture is believed to do so
 
-Frame = tuple[Record, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""The scene, the tracks, the detections, their notes, and their x and numbers from left to right."""
-Scratch = tuple[np.ndarray, np.ndarray]
-
 
 @step
-def find_motion(
-    scenes: np.ndarray,
-    tracks: np.ndarray,
-    detections: np.ndarray,
-    notes: np.ndarray,
-    reals: np.ndarray,
-    whole: np.ndarray,
-    fits: np.ndarray,
-    looks_repeated: bool,
-) -> int:
-    """Put the likeliest motion into fits[0], and those that fit as well after it. Gives their number.
+def find_motion(work: Work, detections: np.ndarray, looks_repeated: bool) -> int:
+    """Put the likeliest motion into work.fits[0], and those that fit as well after it. Gives their number.
 
-    `reals` and `whole` have two rows. The first is left holding the detections from left to right.
+    It leaves the detections sorted from left to right in `work.xs` and `work.by_x`.
     """
-    scene = scenes[0]
-    frame = (scene, tracks, detections, notes, reals[0], whole[0])
-    scratch = (reals[1], whole[1])
-    witnesses, standing = _choose_witnesses(frame)
+    scene, fit = work.scenes[0], work.fits[0]
+    standing = _choose_witnesses(work, detections)
     if scene.is_led:
         return 1
-    usual = fits[0]
     scene.steps, scene.fits = scene.gap, 1
     scene.repeats = scene.repeats + 1 if looks_repeated else 0
     if 0 < scene.repeats <= LONGEST_REPEAT and scene.gap == 1:
-        _try(frame, scratch, usual, 0.0, 0j)
-        if _is_repeat(scene, tracks, usual, standing):
-            scene.steps, usual.pace, usual.shift = 0, 0.0, 0j
+        _try(work, detections, fit, 0.0, 0j)
+        if _is_repeat(scene, work.tracks, fit, standing):
+            scene.steps, fit.pace, fit.shift = 0, 0.0, 0j
             return 1
-    _try(frame, scratch, usual, scene.pace, 0j)
+    _try(work, detections, fit, scene.pace, 0j)
     is_proven = scene.clear_frames >= PROOF_FRAMES
-    if witnesses and not (is_proven and _is_plain(usual)):
-        scene.fits = _rank(scene, tracks, fits, _search(frame, scratch, fits), is_proven)
+    if scene.witnesses and not (is_proven and _is_plain(scene, fit)):
+        scene.fits = _rank(work.fits, _search(work, detections))
     if not is_proven:
         has_rival = scene.fits > 1
-        scene.clear_frames = 0 if has_rival else scene.clear_frames + (fits[0].proven + standing > 0)
+        scene.clear_frames = 0 if has_rival else scene.clear_frames + (fit.proven + standing > 0)
         scene.rival_frames += has_rival
-        if scene.rival_frames == 0 and fits[0].proven:
+        if scene.rival_frames == 0 and fit.proven:
             scene.clear_frames = PROOF_FRAMES
         scene.ambiguous = scene.rival_frames > 1 and scene.clear_frames < PROOF_FRAMES
     return scene.fits
 
 
 @inline
-def nearest(frame: Frame, track: Record, place: complex, reach: float) -> int:
+def _nearest(work: Work, detections: np.ndarray, track: Record, place: complex, reach: float) -> int:
     """The number of the witness that is like a track and nearest to a place, or NONE."""
-    _, _, detections, notes, xs, numbers = frame
     best = NONE
-    for k in range(first_from(xs, detections.size, place.real - reach), detections.size):
-        if xs[k] > place.real + reach:
+    for k in range(first_from(work.xs, detections.size, place.real - reach), detections.size):
+        if work.xs[k] > place.real + reach:
             break
-        detection = detections[numbers[k]]
-        distance = length(detection.centre - place)
-        if distance <= reach and notes[numbers[k]].is_witness and resembles(track, detection):
-            best, reach = numbers[k], distance
+        number = work.by_x[k]
+        distance = length(detections[number].centre - place)
+        if distance <= reach and work.notes[number].is_witness and _resembles(track, detections[number]):
+            best, reach = number, distance
     return best
 
 
+@inline
+def _resembles(track: Record, detection: Record) -> bool:
+    return size_ratio(track, detection) > 0.3
+
+
 @step
-def _choose_witnesses(frame: Frame) -> tuple[int, int]:
-    """Set aside what has never moved, so that machinery cannot outvote the parts. Gives the numbers of both kinds."""
-    scene, tracks, detections, notes, xs, numbers = frame
-    for j in range(detections.size):
-        notes[j].owner, notes[j].is_witness = NONE, True
-        xs[j], numbers[j] = detections[j].centre.real, j
-    sort_together(xs, numbers, detections.size)
-    standing = uncut = uncut_found = 0
-    for i in range(scene.rows):
-        track = tracks[i]
-        track.detection, track.is_witness = NONE, track.state >= TENTATIVE
-        if track.is_witness and track.mode == STANDING and track.hits > 1:
-            j = nearest(frame, track, track.origin, still_px(track.radius) + 2 * track.sigma)
-            track.is_witness = j == NONE and length(track.outrun) <= still_px(track.radius)
-            if j != NONE:
-                notes[j].is_witness = False
+def _choose_witnesses(work: Work, detections: np.ndarray) -> int:
+    """Set aside what has never moved, so that machinery cannot outvote the parts.
+
+    Gives the number of parts that stand, if nothing else is in view.
+    """
+    scene, tracks, notes = work.scenes[0], work.tracks, work.notes
+    for number in range(detections.size):
+        notes[number].owner, notes[number].is_witness = NONE, True
+        work.xs[number], work.by_x[number] = detections[number].centre.real, number
+    sort_together(work.xs, work.by_x, detections.size)
+    count = standing = uncut = uncut_found = 0
+    for row in range(scene.rows):
+        track = tracks[row]
+        track.detection = NONE
+        is_witness = track.state >= TENTATIVE
+        if is_witness and track.mode == STANDING and track.hits > 1:
+            number = _nearest(work, detections, track, track.origin, still_px(track.radius) + 2 * track.sigma)
+            is_witness = number == NONE and length(track.outrun) <= still_px(track.radius)
+            if number != NONE:
+                notes[number].is_witness = False
                 standing += not is_machinery(track)
-        uncut += track.is_witness and not track.cut
-    for j in range(detections.size):
-        uncut_found += notes[j].is_witness and not detections[j].cut
+        work.witnesses[count] = row
+        count += is_witness
+        uncut += is_witness and not track.cut
+    for number in range(detections.size):
+        uncut_found += notes[number].is_witness and not detections[number].cut
     # The centre of an outline that the border cuts lags behind the belt, so it is a last resort.
-    keeps_cut, witnesses = uncut == 0 or uncut_found == 0, 0
-    for j in range(detections.size):
-        notes[j].is_witness &= keeps_cut or not detections[j].cut
-    for i in range(scene.rows):
-        tracks[i].is_witness &= keeps_cut or not tracks[i].cut
-        witnesses += tracks[i].is_witness
-    return witnesses, standing * (witnesses == 0)
+    keeps_cut = uncut == 0 or uncut_found == 0
+    for number in range(detections.size):
+        notes[number].is_witness &= keeps_cut or not detections[number].cut
+    scene.witnesses = 0
+    for row in work.witnesses[:count]:
+        work.witnesses[scene.witnesses] = row
+        scene.witnesses += keeps_cut or not tracks[row].cut
+    return standing * (scene.witnesses == 0)
 
 
 @inline
@@ -148,121 +140,151 @@ def is_repeating(scene: Record) -> bool:
 
 
 @inline
-def _is_plain(usual: Record) -> bool:
-    """Whether the expected motion needs no rival. Among young tracks it may rest on one false pair."""
-    return usual.pairs >= usual.vanished and (usual.proven > 0 or usual.pairs > usual.appeared)
+def _is_plain(scene: Record, expected: Record) -> bool:
+    """Whether the expected motion matches enough tracks to skip the search. Young tracks may give it one false pair."""
+    if expected.pairs and is_shaking(scene, expected.radius):
+        return expected.vanished + expected.appeared == 0
+    return expected.pairs >= expected.vanished and (expected.proven > 0 or expected.pairs > expected.appeared)
 
 
 @step
-def _try(frame: Frame, scratch: Scratch, fit: Record, pace: float, shift: complex) -> None:
-    """Centre a guess on the pairs that it gives, and count what speaks for and against it."""
+def _try(work: Work, detections: np.ndarray, fit: Record, pace: float, shift: complex) -> None:
+    """Centre a guess on the pairs that it gives, and score it."""
     fit.pace, fit.shift = pace, shift
-    _centre(frame, scratch, fit)
-    _weigh(frame, fit)
+    _centre(work, detections, fit)
+    _weigh(work, detections, fit)
     if fit.pairs == 0:
         fit.pace, fit.shift = pace, shift
 
 
 @step
-def _centre(frame: Frame, scratch: Scratch, fit: Record) -> None:
-    scene, tracks, detections = frame[0], frame[1], frame[2]
-    values, pairs, count = scratch[0], scratch[1][SAMPLE:], 0
-    for i in range(scene.rows):
-        track = tracks[i]
-        if track.is_witness and count < SAMPLE:
-            travel = fit.pace * track.flow + fit.shift
-            reach = 2 * (slack_px(track.radius) + track.sigma) + SCATTER * length(travel)
-            j = nearest(frame, track, track.centre - track.detour + travel, reach)
-            if j != NONE:
-                pairs[2 * count], pairs[2 * count + 1] = i, j
-                count += 1
-    for unknown in range(3 if count else 0):  # the pace, then the shift in x and in y
+def _centre(work: Work, detections: np.ndarray, fit: Record) -> None:
+    """By medians over a sample of the pairs: first the pace, and then the shift in x and in y."""
+    scene, sample, count = work.scenes[0], work.sample, 0
+    for row in work.witnesses[: scene.witnesses]:
+        track = work.tracks[row]
+        travel = fit.pace * track.flow + fit.shift
+        reach = 2 * (slack_px(track.radius) + track.sigma) + SCATTER * length(travel)
+        number = _nearest(work, detections, track, track.centre + travel, reach)
+        if number != NONE:
+            sample[count].travel = detections[number].centre - track.centre
+            sample[count].flow = track.flow
+            fit.radius = track.radius
+            count += 1
+            if count == sample.size:
+                break
+    for unknown in range(is_shaking(scene, fit.radius), 3 if count else 0):
         for k in range(count):
-            track = tracks[pairs[2 * k]]
-            travel = detections[pairs[2 * k + 1]].centre - track.centre + track.detour
-            error, square = travel - fit.pace * track.flow - fit.shift, along(track.flow, track.flow)
-            lead = along(error, track.flow) / square if 4 * square > 1 + along(error, error) else 0.0
-            values[k] = lead if unknown == 0 else error.real if unknown == 1 else error.imag
-        sort_together(values, scratch[1], count)
-        median = min(max(0.0, values[(count - 1) // 2]), values[count // 2])  # of two, no compromise that fits neither
+            flow = sample[k].flow
+            error, square = sample[k].travel - fit.pace * flow - fit.shift, along(flow, flow)
+            lead = along(error, flow) / square if 4 * square > 1 + along(error, error) else 0.0
+            work.values[k] = lead if unknown == 0 else error.real if unknown == 1 else error.imag
+        sort_together(work.values, work.order, count)
+        # Of two values, take no compromise that fits neither.
+        median = min(max(0.0, work.values[(count - 1) // 2]), work.values[count // 2])
         fit.pace += median if unknown == 0 else 0.0
         fit.shift += complex(median if unknown == 1 else 0.0, median if unknown == 2 else 0.0)
 
 
 @step
-def _weigh(frame: Frame, fit: Record) -> None:
-    scene, tracks, detections, notes, _, _ = frame
+def _weigh(work: Work, detections: np.ndarray, fit: Record) -> None:
+    scene, notes = work.scenes[0], work.notes
     fit.pairs = fit.fresh = fit.proven = fit.vanished = fit.appeared = 0
-    total, squares = 0j, 0.0
-    for i in range(scene.rows):
-        track = tracks[i]
-        if track.is_witness:
-            travel = fit.pace * track.flow + fit.shift
-            place = track.centre - track.detour + travel
-            j = nearest(frame, track, place, slack_px(track.radius) + 2 * track.sigma)
-            if j == NONE:
-                fit.vanished += track.misses == 0 and holds(scene, place, track.radius)
-            elif not notes[j].is_paired:
-                notes[j].is_paired, fit.row, fit.number = True, i, j
-                fit.pairs += 1
-                fit.fresh += track.misses == 0
-                fit.proven += track.state == CONFIRMED
-                total, squares = total + travel, squares + along(travel, travel)
-    for j in range(detections.size):
-        if notes[j].is_witness and not notes[j].is_paired:
-            place = detections[j].centre
-            fit.appeared += holds(scene, place - fit.pace * flow_at(scene, place) - fit.shift, detections[j].radius)
-        notes[j].is_paired = False
-    against = fit.vanished + fit.appeared
-    fit.doubt, fit.step = (against + 0.5) / (fit.pairs + against + 1), total * (1 / max(fit.pairs, 1))
+    total, squares, likeness = 0j, 0.0, 0.0
+    for row in work.witnesses[: scene.witnesses]:
+        track = work.tracks[row]
+        travel = fit.pace * track.flow + fit.shift
+        place = track.centre + travel
+        number = _nearest(work, detections, track, place, slack_px(track.radius) + 2 * track.sigma)
+        if number == NONE:
+            fit.vanished += track.misses == 0 and holds(scene, place, track.radius)
+        elif not notes[number].is_paired:
+            notes[number].is_paired = True
+            fit.row, fit.radius = row, track.radius
+            fit.pairs += 1
+            fit.fresh += track.misses == 0
+            fit.proven += track.state == CONFIRMED
+            total += travel
+            squares += along(travel, travel)
+            # All slivers at the border look alike.
+            likeness += 0.1 if track.cut or detections[number].cut else size_ratio(track, detections[number]) / 4
+    for number in range(detections.size):
+        if notes[number].is_witness and not notes[number].is_paired:
+            place = detections[number].centre
+            before = place - fit.pace * flow_at(scene, place) - fit.shift
+            fit.appeared += holds(scene, before, detections[number].radius)
+        notes[number].is_paired = False
+    fit.step = total * (1 / max(fit.pairs, 1))
     fit.spread = np.sqrt(max(squares / max(fit.pairs, 1) - along(fit.step, fit.step), 0.0))
-
-
-@inline
-def _surprise(scene: Record, flow: complex, travel: complex) -> float:
-    """Belts mostly go on as before; less often they stop or start, and least often they reverse at once."""
-    cruise = scene.cruise * flow
-    change = min(length(travel), length(travel - cruise)) + 0.15 * length(cruise)
-    return min(length(travel - scene.pace * flow), change, length(travel + cruise) + 0.25 * length(cruise))
+    fit.evidence = EVIDENCE * math.log2((1 + likeness) / (1 + fit.vanished + fit.appeared))
+    fit.log_prior = _log_prior(scene, work.tracks[fit.row], fit) if fit.pairs else 0.0
 
 
 @step
-def _search(frame: Frame, scratch: Scratch, fits: np.ndarray) -> int:
-    """Try the least surprising steps from a few tracks to detections of their size. Gives the number of fits."""
-    scene, tracks = frame[0], frame[1]
-    fresh = witnesses = 0
-    for i in range(scene.rows):
-        witnesses += tracks[i].is_witness
-        fresh += tracks[i].is_witness and tracks[i].misses == 0
-    only_fresh = witnesses > PROBES and fresh > 0
-    count, seen, stride = 1, 0, ((fresh if only_fresh else witnesses) + PROBES - 1) // PROBES
-    for i in range(scene.rows):
-        track, surprise = tracks[i], -1.0
-        is_probe = track.is_witness and not (only_fresh and track.misses > 0)
+def _log_prior(scene: Record, track: Record, fit: Record) -> float:
+    """That the belt takes this track as far as the motion says, to within the play of a pair.
+
+    Belts mostly go on as before. Less often they stop, start, reverse or change their speed, and seldom does the whole
+    picture jump. Of a belt that has shown no direction yet, almost any step may be the first.
+    """
+    travel = fit.pace * track.flow + fit.shift
+    expected, cruise = scene.pace * track.flow, scene.cruise * track.flow
+    play = (slack_px(track.radius) / 2) ** 2
+    spread = play + (SCATTER * length(cruise)) ** 2 + scene.jolt_px**2
+    density = normal(travel - expected, spread)
+    density += CHANGE_CHANCE * (normal(travel, play) + normal(travel - cruise, spread))
+    density += CHANGE_CHANCE / 3 * normal(travel + cruise, spread)
+    if length(track.flow) > 0:
+        blind_steps = scene.gap + track.guessed
+        reach = track.radius + length(cruise) * blind_steps / scene.gap
+        offset = (travel - 0.5 * expected) * track.flow.conjugate() * (1 / length(track.flow))
+        squeeze = math.sqrt(spread) / reach
+        other_speed = squeeze * normal(complex(squeeze * offset.real, offset.imag), spread)
+        density += min(CHANGE_CHANCE * blind_steps, 0.5) * other_speed
+    density += CHANGE_CHANCE**2 * normal(travel - expected, (2 * track.radius) ** 2)
+    density += (0.3 if scene.heading == 0 else CHANGE_CHANCE**3) * normal(travel, (scene.gap * scene.diagonal / 5) ** 2)
+    return math.log(min(2 * np.pi * play * density, 1.0) + 1e-300)
+
+
+@step
+def _search(work: Work, detections: np.ndarray) -> int:
+    """Try the most usual steps from a few tracks to detections of their size. Gives the number of fits."""
+    scene, tracks, fits = work.scenes[0], work.tracks, work.fits
+    witnesses, fresh = work.witnesses[: scene.witnesses], 0
+    for row in witnesses:
+        fresh += tracks[row].misses == 0
+    only_fresh = witnesses.size > PROPOSALS and fresh > 0
+    stride = ((fresh if only_fresh else witnesses.size) + PROPOSALS - 1) // PROPOSALS
+    count, seen = 1, 0
+    for row in witnesses:
+        track, distance = tracks[row], -1.0
+        is_probe = not (only_fresh and track.misses > 0)
         seen += is_probe
         for _ in range(PROPOSALS if is_probe and seen % stride == 0 else 0):
-            surprise, travel = _next_step(frame, track, surprise)
-            if surprise == np.inf:
+            distance, travel = _next_step(work, detections, track, distance)
+            if distance == np.inf:
                 break
             if _is_new(fits, count, track, travel):
                 fit, pace = fits[count], _pace_of(scene, track, travel)
-                _try(frame, scratch, fit, pace, travel - pace * track.flow)
-                if fit.pairs and fit.doubt <= HOPELESS and _is_credible(frame, fit, fits[0]):
+                _try(work, detections, fit, pace, travel - pace * track.flow)
+                if fit.pairs:
                     count += _is_new(fits, count, tracks[fit.row], fit.pace * tracks[fit.row].flow + fit.shift)
     return count
 
 
 @inline
-def _next_step(frame: Frame, track: Record, last: float) -> tuple[float, complex]:
-    """The step to a like detection whose surprise is the next above `last`, with that surprise."""
-    scene, _, detections, notes, _, _ = frame
+def _next_step(work: Work, detections: np.ndarray, track: Record, last: float) -> tuple[float, complex]:
+    """The step to a like detection that is the next farther than `last` from a usual step, with that distance."""
+    scene = work.scenes[0]
+    expected, cruise = scene.pace * track.flow, scene.cruise * track.flow
     least, best = np.inf, 0j
-    for j in range(detections.size):
-        if notes[j].is_witness and resembles(track, detections[j]):
-            travel = detections[j].centre - track.centre + track.detour
-            surprise = _surprise(scene, track.flow, travel) + 1e-9 * j
-            if last < surprise < least:
-                least, best = surprise, travel
+    for number in range(detections.size):
+        if work.notes[number].is_witness:
+            travel = detections[number].centre - track.centre
+            distance = min(length(travel - expected), length(travel), length(travel - cruise), length(travel + cruise))
+            distance += 1e-9 * number  # no two are equal
+            if last < distance < least and _resembles(track, detections[number]):
+                least, best = distance, travel
     return least, best
 
 
@@ -270,6 +292,8 @@ def _next_step(frame: Frame, track: Record, last: float) -> tuple[float, complex
 def _pace_of(scene: Record, track: Record, travel: complex) -> float:
     """A step along the field is a change of pace. Any other is a shift."""
     size = length(track.flow)
+    if is_shaking(scene, track.radius):
+        return scene.pace
     if 4 * size > length(travel) and across(travel, track.flow) <= slack_px(track.radius):
         return along(travel, track.flow) / size**2
     return scene.pace if scene.heading != 0 else 0.0
@@ -283,85 +307,20 @@ def _is_new(fits: np.ndarray, count: int, track: Record, travel: complex) -> boo
     return True
 
 
-@inline
-def _is_credible(frame: Frame, fit: Record, usual: Record) -> bool:
-    """Any two like objects give a step, so a lone pair must agree with what the belt has done so far."""
-    if fit.pairs > 1:
-        return True
-    scene, track, detection = frame[0], frame[1][fit.row], frame[2][fit.number]
-    size, tolerance = length(fit.step), LONE_SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
-    is_other = abs(detection.radius - track.radius) > tolerance + (0.0 if track.is_round else slack_px(0.0))
-    is_cut = track.cut or detection.cut  # all slivers at the border look alike, so they show no long step
-    if usual.proven or (
-        size > 2 * detection.radius + slack_px(track.radius) and scene.heading == 0 if is_cut else is_other
-    ):
-        return False
-    if scene.heading != 0 and across(fit.step, track.flow) > slack_px(track.radius) + SCATTER * size:
-        return False
-    if track.state == CONFIRMED and track.mode != STANDING:
-        # Farther upstream than one step of a belt that has reversed, it is the next part.
-        upstream = -along(detection.centre - track.seen_at, track.flow) * np.sign(scene.cruise) * (scene.heading != 0)
-        flow = length(track.flow)
-        return size <= _longest_step(scene, track) and upstream <= flow * (flow + slack_px(track.radius))
-    is_onward = scene.heading == 0 or along(fit.step, track.flow) * scene.cruise > 0
-    return size <= (LONGEST_STEP * scene.diagonal * scene.gap if is_onward else _longest_step(scene, track))
-
-
-@inline
-def _longest_step(scene: Record, track: Record) -> float:
-    """That a belt which is known may be expected to make, with what may have been guessed wrong of this track."""
-    return 2 * (track.radius + length(track.flow) * (1 + track.guessed / scene.gap))
-
-
 @step
-def _rank(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, is_proven: bool) -> int:
-    """Bring the likeliest fit to the front, and its rivals behind it. Gives the number of those."""
-    if scene.gap > 1 and scene.heading != 0 and fits[0].pairs + fits[0].vanished + fits[0].appeared == 0:
-        best = _only_pattern(fits, count)
-    else:
-        best = _likeliest(scene, tracks, fits, count, TIE if is_proven else FIRST_TIE)
-    if best == NONE:
-        return 1
+def _rank(fits: np.ndarray, count: int) -> int:
+    """Bring the likeliest fit to the front, and behind it those that the objects bear out as well. Gives their number."""
+    best = 0
+    for k in range(count):
+        if fits[k].evidence + fits[k].log_prior > fits[best].evidence + fits[best].log_prior:
+            best = k
     fits[fits.size - 1] = fits[0]
     fits[0] = fits[best]
     fits[best] = fits[fits.size - 1]
     chosen, rivals = fits[0], 1
-    for k in range(1, count if length(chosen.step) > still_px(tracks[chosen.row].radius) / 2 else 0):
-        excess = fits[k].vanished + fits[k].appeared - chosen.vanished - chosen.appeared
-        if fits[k].pairs >= max(2, chosen.pairs / 2) and excess <= 0.1 * chosen.pairs and fits[k].doubt <= TIE:
+    for k in range(1, count if length(chosen.step) > still_px(chosen.radius) / 2 else 0):
+        has_as_many = fits[k].pairs >= max(2, chosen.pairs / 2)
+        if has_as_many and fits[k].evidence > max(chosen.evidence - 0.9 * EVIDENCE, EVIDENCE):
             fits[rivals] = fits[k]
             rivals += 1
     return rivals
-
-
-@inline
-def _only_pattern(fits: np.ndarray, count: int) -> int:
-    """Everything may have left during lost frames. Only a pattern that fits in one way shows that it has not."""
-    patterns = last = 0
-    for k in range(1, count):
-        if fits[k].pairs > 1:
-            patterns, last = patterns + 1, k
-    return last if patterns == 1 and fits[last].pairs >= 3 and fits[last].doubt <= TIE else NONE
-
-
-@inline
-def _likeliest(scene: Record, tracks: np.ndarray, fits: np.ndarray, count: int, tie: float) -> int:
-    """Of the fits with the least doubt, the least surprising."""
-    limit, fullest, best, least = np.inf, 0, NONE, np.inf
-    for k in range(count):
-        # A step far beyond the belt's top speed needs far better evidence.
-        fits[k].doubt += tie * (scene.heading != 0 and length(fits[k].step) > _longest_step(scene, tracks[fits[k].row]))
-        limit = min(limit, fits[k].doubt + tie)
-    for k in range(count):
-        if fits[k].doubt <= limit and (fits[k].pairs > fits[fullest].pairs or fits[fullest].doubt > limit):
-            fullest = k
-    for k in range(count):
-        fit = fits[k]
-        if fit.pairs and fit.doubt <= limit:
-            track = tracks[fit.row]
-            # A fit with half the pairs of the fullest is chance, unless they differ as repeats along the belt would.
-            is_repeat = across(fit.step - fits[fullest].step, fit.step) <= slack_px(track.radius)
-            surprise = _surprise(scene, track.flow, fit.pace * track.flow + fit.shift)
-            if surprise < least and (is_repeat or 2 * fit.pairs > fits[fullest].pairs):
-                best, least = k, surprise
-    return best

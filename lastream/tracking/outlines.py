@@ -33,10 +33,10 @@ class Outlines:
         self._expected = np.zeros(0, complex)  # by row
         self._pairs = np.zeros((0, 2), np.int64)
 
-    def update(self, found: Detections, time_s: float) -> np.ndarray:
+    def update(self, found: Detections) -> np.ndarray:
         """As `Tracker.update`, after the leader's. All the objects have outlines."""
         tracker, leader = self.tracker, self._leader
-        owners = tracker.update(found.rows, time_s, partial(self._regroup, found))
+        owners = tracker.update(found.rows, partial(self._regroup, found))
         tracker.newcomers = _yield_to_parts(tracker.scenes, tracker.tracks, leader.scenes, leader.tracks)
         tracks = tracker.used
         live = tracks[["key", "detection"]][tracks["state"] >= TENTATIVE].tolist()
@@ -146,7 +146,7 @@ class Outlines:
         self._added.append(detection)
 
     def _own(self, row: int, numbers: list[int]) -> None:
-        owners = self.tracker.notes["owner"]
+        owners = self.tracker.work.notes["owner"]
         for number in numbers:
             owners[number] = row
 
@@ -163,9 +163,8 @@ def _pair_near(
     for row in range(scene.rows):
         track = tracks[row]
         is_fixed = track.mode == STANDING and length(track.outrun) > still_px(0.0)
-        ridden = 0j if is_fixed else fit.pace * track.flow + fit.shift - track.detour
-        is_free = track.mode == FREE and track.detour == 0
-        expected[row] = track.centre + (track.velocity * scene.steps if is_free else ridden)
+        ridden = 0j if is_fixed else fit.pace * track.flow + fit.shift
+        expected[row] = track.centre + (track.velocity * scene.steps if track.mode == FREE else ridden)
     for row in range(scene.rows):
         track = tracks[row]
         for number in range(found.size if track.state >= TENTATIVE else 0):

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 
 from lastream.detection.detections import PREDICTION, Detection, Detections
+from lastream.kernels.records import grown
 from lastream.tracking.crossing import SHOWN, keep_views, review
-from lastream.tracking.diameters import VIEWS_SHAPE, diameters
+from lastream.tracking.diameters import VIEWS, diameters
 from lastream.tracking.identities import Identities, Numbering
 from lastream.tracking.track import GIVEN_UP, NONE, UNUSED
 from lastream.tracking.tracker import Tracker
-from lastream.values.geometry import Circle
+from lastream.values.geometry import Circle, Line
 from lastream.values.part import Part, PartInView
 
 CAPACITY = 4000  # parts that are remembered after they were given up
@@ -32,26 +33,26 @@ class Register:
         self.places = self._places = np.zeros(0, PREDICTION)
         self.recorded: list[np.void] = []
         self._identities = Identities(tracker, numbering)
-        self._views = np.zeros((0, *VIEWS_SHAPE), np.float32)
+        self._views = np.zeros(0, VIEWS)
         self._due = np.zeros(0, np.int64)
         self._shown = np.zeros(0, SHOWN)
         self._shown_count = 0
 
-    def take_in(self) -> None:
+    def take_in(self, time_s: float) -> None:
         """Keep this frame's views, and say which part each newly confirmed track is."""
         tracker = self.tracker
         if len(tracker.tracks) > len(self._views):
             self._grow(len(tracker.tracks))
-        live = keep_views(tracker.scenes, tracker.tracks, tracker.found, self._views, self._places)
+        live = keep_views(tracker.scenes, tracker.tracks, tracker.found, self._views, self._places, float(time_s))
         self.places = self._places[:live]
         if tracker.newcomers:
             self._forget_oldest()
             self._identities.name_newcomers(self._views)
 
-    def review(self, countings: np.ndarray, is_last: bool) -> list[Part]:
-        """The records that are due, in the order in which their parts came into view. `countings` is one COUNTING."""
+    def review(self, line: Line, is_last: bool) -> list[Part]:
+        """The records that are due, in the order in which their parts came into view."""
         tracker = self.tracker
-        due, self._shown_count = review(tracker.scenes, tracker.tracks, countings, self._due, self._shown, is_last)
+        due, self._shown_count = review(tracker.scenes, tracker.tracks, line, self._due, self._shown, is_last)
         if not due:
             self.recorded = []
             return []
@@ -87,17 +88,16 @@ class Register:
         return ids, in_view
 
     def _record(self, row: int) -> Part:
-        track = self.tracker.tracks[row]
-        part_id, frame, time_s, crossed, in_doubt = (
-            track[name].item() for name in ("part_id", "seen_frame", "seen_s", "crossed", "in_doubt")
+        track, views = self.tracker.tracks[row], self._views[row]
+        part_id, frame, crossed, in_doubt = (
+            track[name].item() for name in ("part_id", "seen_frame", "crossed", "in_doubt")
         )
-        place = complex(track["seen_at"] - track["shifted"])
-        outer, inner, views = diameters(self._views[row], track["whole_views"], track["cut_views"])
-        return Part(part_id, frame, time_s, place.real, place.imag, outer, inner, crossed, views, in_doubt=in_doubt)
+        place, time_s = complex(views["place"]), float(views["time_s"])
+        outer, inner, count = diameters(views)
+        return Part(part_id, frame, time_s, place.real, place.imag, outer, inner, crossed, count, in_doubt=in_doubt)
 
     def _grow(self, rows: int) -> None:
-        more = np.zeros((rows - len(self._views), *VIEWS_SHAPE), np.float32)
-        self._views = np.concatenate([self._views, more])
+        self._views = grown(self._views, rows)
         self._due = np.zeros(rows, np.int64)
         self._shown = np.zeros(rows, SHOWN)
         self._places = np.zeros(rows, PREDICTION)

@@ -1,5 +1,7 @@
 """The records that the tracker's kernels share: one for each track, and one for the scene."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lastream.detection.ellipse import length
@@ -21,7 +23,6 @@ FREE = 2  # by its own velocity
 NONE = -1  # in place of a row or a number
 ECHO = -2  # in place of a detection: only an old picture of the track shows
 SIZE_TOLERANCE = 0.15
-RIM_SHARE = 0.15  # of the views; a larger circle that is seen less often is not the part's rim
 OUTRUN_FRAMES = 4  # at the least, so that one false step of the belt makes no machinery of a part
 TERMS = 6  # of the motion field
 
@@ -33,30 +34,27 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 TRACK = np.dtype(
     [
         *_fields(np.int64, "state mode key"),
-        # The Kalman filter. Both axes share one covariance.
+        ("log_odds", np.float64),  # that it is a real object, which is still there
+        # Where it is. The variance is that of the centre along each axis.
         *_fields(np.complex128, "centre velocity"),
-        *_fields(np.float64, "centre_variance covariance velocity_variance"),
+        ("variance", np.float64),
         ("flow", np.complex128),  # the field's step at its place in this frame, at full pace
-        ("detour", np.complex128),  # how far it has just left the belt's course; it may have been something else
         # What it looks like.
-        *_fields(np.float64, "radius least_radius sigma score"),
-        *_fields(np.float64, "rim_share larger_share"),  # of its late views: with this radius, and with a larger one
+        *_fields(np.float64, "radius least_radius sigma"),
         ("oval", np.complex128),
-        *_fields(np.bool_, "is_round cut faint is_whole"),
+        ("rim_votes", np.float64),  # late views with a larger rim count up, and those with a smaller one count down
+        ("cut", np.bool_),
+        ("is_sound", np.bool_),  # its last outline was so whole that it is seldom a speck
         # Its past.
-        *_fields(np.complex128, "origin seen_at seen_flow"),
+        *_fields(np.complex128, "origin seen_at"),
         ("outrun", np.complex128),  # how far the belt was seen to go while it stood
-        ("shifted", np.complex128),  # how far the camera has moved the picture since it was seen
-        *_fields(np.float64, "credit travelled_px seen_s"),
+        ("travelled_px", np.float64),
         ("escorted_px", np.float64),  # how far it has ridden together with other parts
-        *_fields(np.int64, "born_frame born_gap seen_frame hits misses whole_views cut_views"),
-        ("unseen", np.int64),  # time steps since it was seen, with those of lost frames
+        *_fields(np.int64, "born_frame born_gap seen_frame hits misses whole_views"),
         ("hidden", np.int64),  # the misses in which it should have been wholly in view
         ("guessed", np.int64),  # the time steps for which it has been carried while nothing showed the belt's motion
-        ("excuses", np.int64),  # jumps that a camera shift may account for; below 0 if it has just made one
         # This frame.
         ("detection", np.int64),
-        ("is_witness", np.bool_),  # it may show the belt's motion
         ("host", np.int64),  # the row of the part on whose face it lies
         ("host_distance", np.float64),  # from the host's centre when they met; below 0 once it has moved within it
         # The part that it is, which the counter keeps.
@@ -80,6 +78,7 @@ SCENE = np.dtype(
         ("field", np.complex128, TERMS),
         ("field_covariance", np.float64, (TERMS, TERMS)),
         *_fields(np.float64, "pace cruise"),  # the second is the pace when the belt last ran
+        ("jolt_px", np.float64),  # the usual shift of the picture in a frame that the belt does not account for
         ("anchor", np.complex128),  # where parts were last seen to ride
         ("heading", np.complex128),  # a unit step in the main direction of travel, or 0
         *_fields(np.complex128, "leg axis net"),  # sums from which the heading comes
@@ -91,10 +90,11 @@ SCENE = np.dtype(
         *_fields(np.int64, "repeats repeated_frame"),  # repeated pictures in a row, and the last that parts bore out
         # This frame.
         *_fields(np.int64, "frame gap steps"),  # the last is the gap, or 0 for a repeated picture
-        ("time_s", np.float64),
+        ("witnesses", np.int64),  # tracks that may show the belt's motion
         ("fits", np.int64),  # motions that fit equally well, the likeliest first
         ("firm", np.bool_),  # it is a running belt, on which parts do not jump
         ("belt_step", np.complex128),
+        ("clutter", np.float64),  # detections in a frame, lately, that were of no track and did not ride into the view
         # Round objects that came and went without becoming parts.
         ("glimpses", np.int64),
         *_fields(np.float64, "glimpse_radius suspicion"),
@@ -108,17 +108,55 @@ FIT = np.dtype(
         ("shift", np.complex128),
         ("step", np.complex128),  # the mean of its pairs
         ("spread", np.float64),  # of their steps about that
-        *_fields(np.float64, "pace doubt"),
+        ("pace", np.float64),
+        *_fields(np.float64, "log_prior evidence"),  # of its step, and for it from the objects; their sum is its score
         *_fields(np.int64, "pairs fresh proven"),  # the pairs whose tracks were seen in the last frame, or are parts
         *_fields(np.int64, "vanished appeared"),  # objects that it says were lost in plain view, or came from nowhere
-        *_fields(np.int64, "row number"),  # of one pair
+        ("row", np.int64),  # of one pair's track
+        ("radius", np.float64),  # of that track
     ],
     align=True,
 )
-OFFER = np.dtype([*_fields(np.int64, "row number"), ("worth", np.float64), ("is_echo", np.bool_)], align=True)
 
-# What is noted of each detection while a frame is worked on.
-NOTE = np.dtype([("owner", np.int64), *_fields(np.bool_, "is_witness is_paired")], align=True)
+
+class Work(NamedTuple):
+    """A tracker's memory. Only the first two outlast a frame."""
+
+    scenes: np.ndarray  # one SCENE
+    tracks: np.ndarray  # of TRACK; the last row is always blank
+    fits: np.ndarray  # of FIT
+    notes: np.ndarray  # for each detection: its track's row, and what the search for the motion notes of it
+    xs: np.ndarray  # the detections' x, from left to right
+    by_x: np.ndarray  # and their numbers
+    witnesses: np.ndarray  # the rows of the tracks that may show the belt's motion
+    sample: np.ndarray  # of the steps of pairs
+    values: np.ndarray  # as many, of which a median is taken
+    order: np.ndarray
+    offers: np.ndarray  # pairs that are likelier than a miss and a new object
+    track_bids: np.ndarray  # the two best scores among the offers of each
+    detection_bids: np.ndarray
+
+
+def make_work(scenes: np.ndarray, tracks: np.ndarray, fits: np.ndarray) -> Work:
+    """It has room for as many detections as tracks."""
+    rows, sampled, bids = len(tracks), 31, _fields(np.float64, "best second")
+    note = np.dtype([("owner", np.int64), *_fields(np.bool_, "is_witness is_paired")], align=True)
+    offer = np.dtype([*_fields(np.int64, "row number"), ("score", np.float64), ("is_echo", np.bool_)], align=True)
+    return Work(
+        scenes=scenes,
+        tracks=tracks,
+        fits=fits,
+        notes=np.zeros(rows, note),
+        xs=np.zeros(rows),
+        by_x=np.zeros(rows, np.int64),
+        witnesses=np.zeros(rows, np.int64),
+        sample=np.zeros(sampled, _fields(np.complex128, "travel flow")),
+        values=np.zeros(sampled),
+        order=np.zeros(sampled, np.int64),
+        offers=np.zeros(16 * rows, offer),
+        track_bids=np.zeros(rows, bids),
+        detection_bids=np.zeros(rows, bids),
+    )
 
 
 @inline
@@ -170,13 +208,11 @@ def noise(track: Record, detection: Record) -> float:
 
 
 @inline
-def resembles(track: Record, detection: Record) -> bool:
-    """Whether the rims agree, given that either side may lack its outer one."""
-    return (
-        abs(detection.radius - track.radius) <= 1 + SIZE_TOLERANCE * track.radius + 2 * noise(track, detection)
-        or alike(detection.radius, track.least_radius)
-        or alike(detection.least_radius, track.radius)
-    )
+def is_whole(scene: Record, track: Record, detection: Record) -> bool:
+    """Whether the detection shows all of the track's object."""
+    if detection.is_round:
+        return holds(scene, detection.centre, max(detection.radius, track.radius))
+    return not detection.cut
 
 
 @inline
@@ -184,7 +220,7 @@ def describe(scene: Record, track: Record, row: int, out: Record) -> None:
     """Fill a PREDICTION with a track where it now is."""
     out.key, out.row = track.key, scene.base + row
     out.centre, out.seen_at = track.centre, track.seen_at
-    out.radius, out.oval, out.is_round = track.radius, track.oval, track.is_round
+    out.radius, out.oval, out.is_round = track.radius, track.oval, scene.base == 0
     out.travelled_px, out.misses = track.travelled_px, track.misses
     out.confirmed = track.state == CONFIRMED
 
@@ -193,9 +229,3 @@ def describe(scene: Record, track: Record, row: int, out: Record) -> None:
 def is_machinery(track: Record) -> bool:
     """It has stood while the belt went well past it."""
     return track.mode == STANDING and length(track.outrun) >= OUTRUN_FRAMES * (still_px(track.radius) + 2)
-
-
-def machinery(tracks: np.ndarray) -> np.ndarray:
-    """As `is_machinery`, for an array."""
-    outrun = np.abs(tracks["outrun"]) >= OUTRUN_FRAMES * (still_px(tracks["radius"]) + 2)  # type: ignore[arg-type]
-    return (tracks["state"] >= TENTATIVE) & (tracks["mode"] == STANDING) & outrun

@@ -14,28 +14,15 @@ from lastream.detection.rim import RIM
 from lastream.kernels.jit import kernel
 from lastream.kernels.records import grown
 from lastream.tracking.assignment import assign, settle_disputes
-from lastream.tracking.lifecycle import correct, predict
+from lastream.tracking.lifecycle import correct, note_firmness, predict
 from lastream.tracking.linear_assignment import cheapest_pairs
-from lastream.tracking.motion import LONGEST_REPEAT, MOST_FITS, PROOF_FRAMES, SAMPLE, find_motion
+from lastream.tracking.motion import LONGEST_REPEAT, PROOF_FRAMES, PROPOSALS, find_motion
 from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
-from lastream.tracking.track import (
-    CONFIRMED,
-    FIT,
-    NOTE,
-    OFFER,
-    SCENE,
-    STANDING,
-    TENTATIVE,
-    TRACK,
-    UNUSED,
-    machinery,
-    still_px,
-)
+from lastream.tracking.track import CONFIRMED, FIT, SCENE, STANDING, TENTATIVE, TRACK, Work, make_work
 from lastream.values.errors import InputError
 from lastream.values.frame import Frame
 from lastream.values.geometry import Bounds
 
-OFFERS_EACH = 16  # for each row
 TEXTURE_FRAMES = 30  # a belt that showed no texture is looked at again after these
 JUMP_STEPS = 3  # after a picture that stood, a longer step shows that the belt did not
 
@@ -53,7 +40,10 @@ class Tracker:
     """
 
     def __init__(self, view: Bounds, leader: "Tracker | None" = None) -> None:
-        self.scenes, self.fits = np.zeros(1, SCENE), np.zeros(MOST_FITS, FIT)
+        self.scenes, self.fits = (
+            np.zeros(1, SCENE),
+            np.zeros(PROPOSALS**2 + 2, FIT),
+        )  # with the expected one, and room to swap two
         self.scene = self.scenes[0]
         self.scene["anchor"], self.scene["repeated_frame"] = view.centre, np.iinfo(np.int32).min
         self.set_view(view)
@@ -116,27 +106,8 @@ class Tracker:
     def move(self, step: complex, view: Bounds, unseen_frames: int) -> None:
         """The camera has moved the picture. The tracks move too, unless they were seen to jump in `unseen_frames`."""
         self.set_view(view)
-        tracks = self.used
-        for name in () if unseen_frames else ("origin", "centre", "seen_at", "came_from", "shifted"):
-            tracks[name] += step
-        tracks["excuses"] = machinery(tracks)
-        if unseen_frames:
-            self._excuse(step, (self.index or 0) - unseen_frames)
-
-    def expect_camera_shift(self) -> None:
-        """The picture may have moved unnoticed. Machinery may jump once; what goes on moving is a part after all."""
-        tracks = self.used
-        tracks["excuses"] = machinery(tracks) & (tracks["excuses"] >= 0)
-
-    def _excuse(self, step: complex, since_frame: int) -> None:
-        """The picture moved unnoticed after that frame. What made only that step has stood still."""
-        for track in self.used:
-            if track["state"] < TENTATIVE or track["recorded"] or abs(track["velocity"]) >= 1:
-                continue
-            if not track["is_round"] and track["born_frame"] > since_frame:
-                track["state"] = UNUSED  # machinery that no longer fits the background
-            elif abs(track["centre"] - track["origin"] - step) <= still_px(track["radius"]) + 2:
-                track["origin"], track["mode"] = track["centre"], STANDING
+        for name in () if unseen_frames else ("origin", "centre", "seen_at", "came_from"):
+            self.used[name] += step
 
     def _predict(self) -> np.ndarray:
         count, self._rows = predict(
@@ -162,7 +133,7 @@ class Tracker:
         """After `predict`: whether the frame is a copy of one just before. A belt that goes on standing is none."""
         return self._looks_repeated and self._still_frames < LONGEST_REPEAT and is_copy(searched, frame)
 
-    def update(self, found: np.ndarray, time_s: float = 0.0, regroup: Regroup | None = None) -> np.ndarray:
+    def update(self, found: np.ndarray, regroup: Regroup | None = None) -> np.ndarray:
         """End the frame with an array of DETECTION. Gives the row of each one's track, until the next update.
 
         `regroup` may make pairs of its own, and change the detections, once the belt's motion is known.
@@ -171,7 +142,7 @@ class Tracker:
             self._grow(2 * needed)
         if self._leader and self._leader.fits[0]["proven"]:
             self._take_leaders_motion(self._leader)
-        self.was_frozen, self.found, self._time_s = False, found, float(time_s)
+        self.was_frozen, self.found = False, found
         is_plain = not (regroup or self._looks_repeated or self._still_frames)
         stage, count = self._advance(found, MOTION, CORRECT if is_plain else MOTION)
         if stage == MOTION:
@@ -183,14 +154,13 @@ class Tracker:
             stage, count = self._advance(found, ASSIGN, CORRECT if self.found is found else ASSIGN)
         if stage == ASSIGN:
             if count:
-                settle_disputes(self.tracks, self.notes, self._offers[:count])
+                settle_disputes(self.work, count)
             stage, count = self._advance(self.found, CORRECT, CORRECT)
         self.newcomers = count
-        return self._whole[0, : len(found)]
+        return self._owners[: len(found)]
 
     def _advance(self, found: np.ndarray, first: int, last: int) -> tuple[int, int]:
-        work = (self.notes, self._reals, self._whole, self.fits, self._offers)
-        return _advance(self.scenes, self.tracks, found, *work, first, last, self._looks_repeated, self._time_s)
+        return _advance(self.work, found, self._owners, first, last, self._looks_repeated)
 
     def _ask_texture(self, found: np.ndarray) -> None:
         """Several motions fit the parts, as they are alike and evenly spaced."""
@@ -232,38 +202,30 @@ class Tracker:
 
     def _grow(self, rows: int) -> None:
         self.tracks = grown(self.tracks, rows)
-        self.notes, self._predictions = np.zeros(rows, NOTE), np.zeros(rows, PREDICTION)
-        self._offers = np.zeros(OFFERS_EACH * rows, OFFER)
-        self._reals, self._whole = np.zeros((2, 2 * rows + SAMPLE)), np.zeros((2, rows + 3 * SAMPLE), np.int64)
+        self.work = make_work(self.scenes, self.tracks, self.fits)
+        self._predictions = np.zeros(rows, PREDICTION)
+        self._owners = np.zeros(rows, np.int64)
 
 
 @kernel
 def _advance(
-    scenes: np.ndarray,
-    tracks: np.ndarray,
-    found: np.ndarray,
-    notes: np.ndarray,
-    reals: np.ndarray,
-    whole: np.ndarray,
-    fits: np.ndarray,
-    offers: np.ndarray,
-    first: int,
-    last: int,
-    looks_repeated: bool,
-    time_s: float,
+    work: Work, found: np.ndarray, owners: np.ndarray, first: int, last: int, looks_repeated: bool
 ) -> tuple[int, int]:
     """Run the stages from `first` to `last`, or until one leaves a choice open. Gives that stage and its result."""
+    scene = work.scenes[0]
     if first == MOTION:
-        count = find_motion(scenes, tracks, found, notes, reals, whole, fits, looks_repeated)
+        count = find_motion(work, found, looks_repeated)
         if count > 1 or last == MOTION:
             return MOTION, count
     if first <= ASSIGN:
-        count = assign(scenes, tracks, found, notes, reals, whole, fits, offers)
+        if scene.steps and not scene.is_led:
+            note_firmness(scene, work.fits[0])
+        count = assign(work, found)
         if count > 0 or last == ASSIGN:
             return ASSIGN, count
-    count = correct(scenes, tracks, found, notes, reals, fits, time_s)
-    for j in range(found.size):
-        whole[0, j] = notes[j].owner
+    count = correct(work, found)
+    for number in range(found.size):
+        owners[number] = work.notes[number].owner
     return CORRECT, count
 
 

@@ -81,7 +81,7 @@ def resolve_line(settings: CountingLine, view: Bounds) -> Line:
     if settings.through_px:
         line = Line.through(*settings.through_px)
     elif settings.x_px is not None:
-        line = Line(complex(settings.x_px, 0), 1)
+        line = Line(complex(settings.x_px, 0), 1 + 0j)
     else:
         line = Line(complex(0, settings.y_px or 0), 1j)
     if line.ends(view) is None:

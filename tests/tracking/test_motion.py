@@ -92,6 +92,34 @@ def test_a_band_of_an_older_frame_makes_no_second_part(age, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("jolt_px", [5, 15])
+def test_a_camera_may_be_jolted_in_every_frame(jolt_px, seed):
+    rng = np.random.default_rng(seed)
+    frames = list(belt(rng, lambda _: 8, count=20, pitch=35))
+    jolts = rng.normal(0, jolt_px, (len(frames), 2)) @ [1, 1j]
+    jolted = [
+        {n: (place + jolt, radius) for n, (place, radius) in frame.items()}
+        for frame, jolt in zip(frames, jolts, strict=True)
+    ]
+    records, notices, _ = follow(jolted, rng)
+    assert ([record.crossed for record in records], notices) == ([True] * 20, [])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_false_pair_in_the_first_frames_sets_no_speed(seed):
+    """One slow part is seen only in the first frame, and a like one far beyond the line from the second."""
+    rng = np.random.default_rng(seed)
+    first, lane = rng.uniform(100, 200), rng.uniform(100, 380)
+    frames = [{0: (complex(first + 3 * i, lane), 20), 1: (complex(first + 280 + 3 * i, lane), 20)} for i in range(220)]
+    del frames[0][1]
+    for frame in frames[1 : rng.integers(2, 9)]:
+        del frame[0]
+    records, _, _ = follow(frames, rng, line={"x_px": 320})
+    assert sorted(record.crossed for record in records) == [False, True]
+    assert all(320 <= record.x_px < 324 for record in records if record.crossed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_falling_parts_are_counted(seed):
     rng = np.random.default_rng(seed)
     drops = list(zip(np.cumsum(rng.uniform(2, 8, 20)), rng.uniform(200, 400, 20), strict=True))
