@@ -167,6 +167,10 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
     log_prior = fit.log_prior if fit.pairs == 1 and evidence.rides else 0.0
     is_on_course = evidence.log_course + log_prior > 2 * LOG_ODDS_TO_END
     still, travel = still_px(track.radius) + 2 * noise(track, detection), found - track.seen_at
+    if fit.pairs == 1 and scene.heading == 0 and track.mode != STANDING:
+        # Nothing has proved the belt's past, so it is the track's own last step that this one must resemble.
+        own = (scene.frame - track.seen_frame) * track.velocity
+        is_on_course &= length(travel - own) <= slack_px(track.radius) + 2 * min(length(travel), length(own))
     if is_machinery(track) and length(track.velocity) <= still < length(travel):
         track.origin = found  # one jump may be the camera's; what goes on moving is a part after all
     elif track.mode != STANDING or length(found - track.origin) > still:

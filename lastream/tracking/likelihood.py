@@ -100,10 +100,10 @@ def weigh_pair(scene: Record, track: Record, detection: Record, fit: Record) -> 
     off_course = CHANGE_CHANCE * normal(found - ridden, riding + slack_px(radius) ** 2)
     off_course += in_place * may_change * (CHANGE_CHANCE**2 if is_held else CHANGE_CHANCE)
     echo = 0.0
-    if is_held and track.misses < 2 and scene.steps:
+    if mode == RIDING and (is_held or fit.proven > 0) and track.misses < 2 and scene.steps:
         age = np.rint(along(ridden - found, travel) / max(along(travel, travel), 1e-9))
         echo = CHANGE_CHANCE**1.5 * normal(found - ridden + age * travel, measured) * (1 <= age <= OLDEST_ECHO)
-    elif not is_held and track.misses == 0 and scene.steps:
+    if not is_held and track.misses == 0 and scene.steps:
         off_course += _knocked(scene, track, found, ridden if is_young else rolled)
 
     size = 1.0 if is_cut else size_ratio(track, detection)

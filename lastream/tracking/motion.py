@@ -206,8 +206,7 @@ def _weigh(work: Work, detections: np.ndarray, fit: Record) -> None:
             fit.proven += track.state == CONFIRMED
             total += travel
             squares += along(travel, travel)
-            # All slivers at the border look alike.
-            likeness += 0.1 if track.cut or detections[number].cut else size_ratio(track, detections[number]) / 4
+            likeness += _worth_as_witness(track, detections[number])
     for number in range(detections.size):
         if notes[number].is_witness and not notes[number].is_paired:
             place = detections[number].centre
@@ -220,12 +219,19 @@ def _weigh(work: Work, detections: np.ndarray, fit: Record) -> None:
     fit.log_prior = _log_prior(scene, work.tracks[fit.row], fit) if fit.pairs else 0.0
 
 
+@inline
+def _worth_as_witness(track: Record, detection: Record) -> float:
+    """From 0 to 1. It is less for sizes that differ, for a track that may be a speck, and at the border."""
+    likeness = 0.1 if track.cut or detection.cut else size_ratio(track, detection) / 4  # all slivers look alike
+    return likeness if track.log_odds >= 0 else likeness * math.exp(track.log_odds)
+
+
 @step
 def _log_prior(scene: Record, track: Record, fit: Record) -> float:
     """That the belt takes this track as far as the motion says, to within the play of a pair.
 
     Belts mostly go on as before. Less often they stop, start, reverse or change their speed, and seldom does the whole
-    picture jump. Of a belt that has shown no direction yet, almost any step may be the first.
+    picture jump. Until a confirmed part has moved, almost any step may be the first.
     """
     travel = fit.pace * track.flow + fit.shift
     expected, cruise = scene.pace * track.flow, scene.cruise * track.flow
@@ -238,11 +244,13 @@ def _log_prior(scene: Record, track: Record, fit: Record) -> float:
         blind_steps = scene.gap + track.guessed
         reach = track.radius + length(cruise) * blind_steps / scene.gap
         offset = (travel - 0.5 * expected) * track.flow.conjugate() * (1 / length(track.flow))
-        squeeze = math.sqrt(spread) / reach
-        other_speed = squeeze * normal(complex(squeeze * offset.real, offset.imag), spread)
+        sideways = play + (SCATTER * length(travel)) ** 2 + scene.jolt_px**2
+        squeeze = math.sqrt(sideways) / reach
+        other_speed = squeeze * normal(complex(squeeze * offset.real, offset.imag), sideways)
         density += min(CHANGE_CHANCE * blind_steps, 0.5) * other_speed
     density += CHANGE_CHANCE**2 * normal(travel - expected, (2 * track.radius) ** 2)
-    density += (0.3 if scene.heading == 0 else CHANGE_CHANCE**3) * normal(travel, (scene.gap * scene.diagonal / 5) ** 2)
+    is_unknown = scene.heading == 0 and (track.state != CONFIRMED or track.mode == STANDING)
+    density += (0.3 if is_unknown else CHANGE_CHANCE**3) * normal(travel, (scene.gap * scene.diagonal / 5) ** 2)
     return math.log(min(2 * np.pi * play * density, 1.0) + 1e-300)
 
 
