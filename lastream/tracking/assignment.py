@@ -14,7 +14,7 @@ from lastream.tracking.track import ECHO, NONE, TENTATIVE, Work, slack_px
 
 @step
 def assign(work: Work, detections: np.ndarray) -> int:
-    """Make the pairs that are beyond dispute. Gives the number of offers that are left at the front of `work.offers`."""
+    """Make the pairs that are beyond dispute. Gives the number of offers left at the front of `work.offers`."""
     scene, fit, count = work.scenes[0], work.fits[0], 0
     for row in range(scene.rows):
         track = work.tracks[row]
@@ -46,7 +46,7 @@ def _reach(scene: Record, track: Record, fit: Record) -> float:
 
 @step
 def _settle(work: Work, count: int) -> int:
-    """A pair that scores as much as the next best of its track and of its detection together is in the best assignment."""
+    """A pair is in the best assignment if it scores as much as its track's and its detection's next best together."""
     tracks, notes, offers = work.tracks, work.notes, work.offers
     of_track, of_detection = work.track_bids, work.detection_bids
     before = count + 1

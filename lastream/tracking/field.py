@@ -65,7 +65,11 @@ def follow_pace(scene: Record, fit: Record) -> float:
         scene.pace = scene.cruise = 1.0
         return 0.0
     usual = top * abs(scene.cruise) if scene.heading != 0 else 0.0
+    last_shift, scene.shift = scene.shift, 0j
     if length(shift) > max(0.5 * usual, 0.25 * length(fit.step) / scene.gap):  # a motion of another kind
+        if usual > 0 and length(fit.shift - last_shift) > 0.5 * length(fit.shift):
+            scene.shift = fit.shift  # it is a jolt, unless the next frame shows it again
+            return 0.0
         _scale(scene, pace)
         scene.field[0] += shift
         loosen(scene, FIRST_SPREAD * length(shift))

@@ -1,5 +1,7 @@
 """Carries each track through a frame: predicts it, corrects it by its detection, and changes its state."""
 
+import math
+
 import numpy as np
 
 from lastream.detection.detections import lies_within
@@ -134,9 +136,10 @@ def _follow_belt(scene: Record, fit: Record) -> float:
         if scene.heading == 0 and fit.pairs == 0 and length(scene.run) < 1.5 * length(flow_at(scene, scene.anchor)):
             scene.pace *= 0.5  # a motion that has made only one step may have come from specks or jitter
         return scene.pace * scene.gap
+    pace = follow_pace(scene, fit)
     if fit.proven:
-        add_to_heading(scene, fit.step)
-    return follow_pace(scene, fit) * scene.gap
+        add_to_heading(scene, fit.step - scene.shift)
+    return pace * scene.gap
 
 
 @inline
@@ -163,8 +166,12 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
     """Correct a track by its detection. Says whether it moved and was on course."""
     found, ridden = detection.centre, ridden_to(track, fit)
     evidence = weigh_pair(scene, track, detection, fit)
-    # A motion that was found from one pair is only as much evidence for that pair as it was expected.
-    log_prior = fit.log_prior if fit.pairs == 1 and evidence.rides else 0.0
+    log_prior = 0.0
+    if fit.pairs == 1 and evidence.rides:
+        # A motion that was found from one pair is only as much evidence for that pair as it was expected. The scatter
+        # of long steps is in the pair's own likelihood already.
+        scatter = 2 * SCATTER * length(fit.step) / slack_px(track.radius)
+        log_prior = min(fit.log_prior + math.log1p(scatter**2), 0.0)
     is_on_course = evidence.log_course + log_prior > 2 * LOG_ODDS_TO_END
     still, travel = still_px(track.radius) + 2 * noise(track, detection), found - track.seen_at
     if fit.pairs == 1 and scene.heading == 0 and track.mode != STANDING:

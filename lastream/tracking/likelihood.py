@@ -56,7 +56,7 @@ def rolled_to(scene: Record, track: Record) -> complex:
 
 @inline
 def size_ratio(track: Record, detection: Record) -> float:
-    """The likelihood of the detection's size for this track, over that for any object. Either may lack its outer rim."""
+    """The likelihood of the detection's size for this track, over that for any. Either may lack its outer rim."""
     spread = (0.5 + SCATTER * track.radius) ** 2 + track.sigma**2 + detection.sigma**2
     same = _student((detection.radius - track.radius) ** 2 / spread)
     inner = min(abs(detection.radius - track.least_radius), abs(detection.least_radius - track.radius))
@@ -71,9 +71,9 @@ def _student(squared_sigmas: float) -> float:
 
 @inline
 def new_density(scene: Record, place: complex, radius: float, travel: complex) -> float:
-    """Of detections that belong to no track, for each square pixel. It is far higher where the belt brings parts in."""
-    in_view = (0.1 + scene.clutter) / (4 * scene.half_width * scene.half_height)
-    return in_view if holds(scene, place - travel, radius) else in_view + 0.01 / radius**2
+    """Of detections that belong to no track, for each square pixel. Parts ride in as densely as they lie in view."""
+    is_entering = not holds(scene, place - travel, radius)
+    return (0.1 + scene.clutter + is_entering * (1 + scene.witnesses)) / (4 * scene.half_width * scene.half_height)
 
 
 @step
@@ -100,7 +100,8 @@ def weigh_pair(scene: Record, track: Record, detection: Record, fit: Record) -> 
     off_course = CHANGE_CHANCE * normal(found - ridden, riding + slack_px(radius) ** 2)
     off_course += in_place * may_change * (CHANGE_CHANCE**2 if is_held else CHANGE_CHANCE)
     echo = 0.0
-    if mode == RIDING and (is_held or fit.proven > 0) and track.misses < 2 and scene.steps:
+    is_on_belt = is_held or (mode == RIDING and fit.proven > 0 and 4 * fit.spread < length(fit.step))
+    if is_on_belt and track.misses < 2 and scene.steps:
         age = np.rint(along(ridden - found, travel) / max(along(travel, travel), 1e-9))
         echo = CHANGE_CHANCE**1.5 * normal(found - ridden + age * travel, measured) * (1 <= age <= OLDEST_ECHO)
     if not is_held and track.misses == 0 and scene.steps:

@@ -231,7 +231,8 @@ def _log_prior(scene: Record, track: Record, fit: Record) -> float:
     """That the belt takes this track as far as the motion says, to within the play of a pair.
 
     Belts mostly go on as before. Less often they stop, start, reverse or change their speed, and seldom does the whole
-    picture jump. Until a confirmed part has moved, almost any step may be the first.
+    picture jump, though after one jump it may go on so, or jump back.
+    Until a confirmed part has moved, almost any step may be the first.
     """
     travel = fit.pace * track.flow + fit.shift
     expected, cruise = scene.pace * track.flow, scene.cruise * track.flow
@@ -240,18 +241,31 @@ def _log_prior(scene: Record, track: Record, fit: Record) -> float:
     density = normal(travel - expected, spread)
     density += CHANGE_CHANCE * (normal(travel, play) + normal(travel - cruise, spread))
     density += CHANGE_CHANCE / 3 * normal(travel + cruise, spread)
+    sideways = play + (SCATTER * length(travel)) ** 2 + scene.jolt_px**2
     if length(track.flow) > 0:
         blind_steps = scene.gap + track.guessed
-        reach = track.radius + length(cruise) * blind_steps / scene.gap
-        offset = (travel - 0.5 * expected) * track.flow.conjugate() * (1 / length(track.flow))
-        sideways = play + (SCATTER * length(travel)) ** 2 + scene.jolt_px**2
-        squeeze = math.sqrt(sideways) / reach
-        other_speed = squeeze * normal(complex(squeeze * offset.real, offset.imag), sideways)
+        reach = track.radius / 2 + length(cruise) * blind_steps / scene.gap
+        other_speed = _along_line(travel - 0.5 * expected, track.flow * (1 / length(track.flow)), reach, sideways)
         density += min(CHANGE_CHANCE * blind_steps, 0.5) * other_speed
-    density += CHANGE_CHANCE**2 * normal(travel - expected, (2 * track.radius) ** 2)
+    density += CHANGE_CHANCE * (
+        normal(travel - expected - scene.shift, spread) + normal(travel - expected + scene.shift, spread)
+    )
+    density += CHANGE_CHANCE**2 / 5 * normal(travel - expected, (2 * track.radius) ** 2)
+    # Most cameras are set so that the belt runs along one side of the picture.
+    far = scene.gap * scene.diagonal / 5
+    any_step = (
+        normal(travel, far**2) + _along_line(travel, 1 + 0j, far, sideways) + _along_line(travel, 1j, far, sideways)
+    )
     is_unknown = scene.heading == 0 and (track.state != CONFIRMED or track.mode == STANDING)
-    density += (0.3 if is_unknown else CHANGE_CHANCE**3) * normal(travel, (scene.gap * scene.diagonal / 5) ** 2)
+    density += (0.15 if is_unknown else CHANGE_CHANCE**3) * any_step
     return math.log(min(2 * np.pi * play * density, 1.0) + 1e-300)
+
+
+@inline
+def _along_line(offset: complex, direction: complex, reach: float, sideways: float) -> float:
+    """A normal density with the standard deviation `reach` in a direction, and the variance `sideways` across it."""
+    squeeze, turned = math.sqrt(sideways) / reach, offset * direction.conjugate()
+    return squeeze * normal(complex(squeeze * turned.real, turned.imag), sideways)
 
 
 @step
@@ -304,7 +318,8 @@ def _pace_of(scene: Record, track: Record, travel: complex) -> float:
         return scene.pace
     if 4 * size > length(travel) and across(travel, track.flow) <= slack_px(track.radius):
         return along(travel, track.flow) / size**2
-    return scene.pace if scene.heading != 0 else 0.0
+    is_jolt = scene.heading != 0 and length(travel - scene.pace * track.flow) < 3 * track.radius
+    return scene.pace if is_jolt or scene.rode_through else 0.0
 
 
 @step
@@ -317,7 +332,7 @@ def _is_new(fits: np.ndarray, count: int, track: Record, travel: complex) -> boo
 
 @step
 def _rank(fits: np.ndarray, count: int) -> int:
-    """Bring the likeliest fit to the front, and behind it those that the objects bear out as well. Gives their number."""
+    """Bring the likeliest fit to the front, and behind it those with as much evidence. Gives their number."""
     best = 0
     for k in range(count):
         if fits[k].evidence + fits[k].log_prior > fits[best].evidence + fits[best].log_prior:

@@ -78,6 +78,7 @@ SCENE = np.dtype(
         ("field", np.complex128, TERMS),
         ("field_covariance", np.float64, (TERMS, TERMS)),
         *_fields(np.float64, "pace cruise"),  # the second is the pace when the belt last ran
+        ("shift", np.complex128),  # of the picture in the last frame, if the field did not take it in
         ("jolt_px", np.float64),  # the usual shift of the picture in a frame that the belt does not account for
         ("anchor", np.complex128),  # where parts were last seen to ride
         ("heading", np.complex128),  # a unit step in the main direction of travel, or 0

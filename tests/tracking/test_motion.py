@@ -183,7 +183,7 @@ def test_parts_that_never_cross_the_line_are_warned_of():
 
 @pytest.mark.parametrize("first_found", [0, 1, 6])
 def test_parts_that_are_past_the_line_at_the_start_are_not_warned_of(first_found):
-    parts = {n: complex(340 + 37 * n % 100, 50 + 70 * n) for n in range(6)}
+    parts = {n: complex(x, 50 + 70 * n) for n, x in enumerate([340, 425, 360, 345, 440, 390])}
     frames = [{n: (place + 8 * i, 20) for n, place in parts.items() if i >= first_found} for i in range(60)]
     records, notices, _ = follow(frames, np.random.default_rng(0), line={"x_px": 300})
     assert ([record.crossed for record in records], notices) == ([False] * 6, [])
