@@ -19,7 +19,7 @@ from lastream.tracking.track import (
     depth,
     describe,
     holds,
-    is_machinery,
+    is_outrun,
     is_whole,
 )
 from lastream.values.geometry import Line
@@ -117,8 +117,12 @@ def _has_turned(scene: Record, track: Record) -> bool:
 
 @inline
 def _is_part(scene: Record, track: Record) -> bool:
-    """Round objects that stand while another moves may be parts on a table, until a part has ridden out of the view."""
-    return not (is_machinery(track) and (scene.rode_through > 0 or scene.base > 0))
+    """What stays about its place while the belt goes past is machinery, even if its outline wanders.
+
+    Round objects that do so may be parts on a table, until a part has ridden out of the view.
+    """
+    stays = is_outrun(track) and track.travelled_px < min(track.radius, length(track.outrun) / 2)
+    return not (stays and (scene.rode_through > 0 or scene.base > 0))
 
 
 @inline

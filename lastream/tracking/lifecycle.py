@@ -35,7 +35,7 @@ from lastream.tracking.track import (
 
 # A track's log odds begin at 0. These confirm it and end it, as in a sequential probability ratio test (Wald, 1945).
 # With the ceiling, a part outlasts 20 misses. They were set on the simulator's belts with specks.
-LOG_ODDS_TO_CONFIRM, LOG_ODDS_TO_END, MOST_LOG_ODDS = 14.0, -4.0, 20.5
+LOG_ODDS_TO_CONFIRM, LOG_ODDS_TO_END, MOST_LOG_ODDS = 12.5, -4.0, 20.5
 LEAST_SIGHTINGS = 3
 FAINT_TRAVEL = 0.08  # of the view's diagonal
 SOUND_SCORE = 0.8  # a rim as whole as this is seldom a speck
@@ -182,8 +182,9 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
         track.origin = found  # one jump may be the camera's; what goes on moving is a part after all
     elif track.mode != STANDING or length(found - track.origin) > still:
         track.mode = RIDING if evidence.rides or (track.mode != FREE and (detection.cut or track.cut)) else FREE
-    elif fit.pairs:
-        track.outrun += fit.step * (1 / max(length(fit.step) / (still_px(track.radius) + 2), 1.0))
+    if fit.pairs and (track.mode != RIDING or not evidence.rides):
+        lag = fit.step - travel * (track.mode != STANDING)
+        track.outrun += lag * (1 / max(length(lag) / (still_px(track.radius) + 2), 1.0))
 
     # The Kalman filter's correction. An object that has left the belt's course is where it was seen.
     error, measured = found - ridden, 2 * detection.sigma**2 + 1e-6
@@ -307,6 +308,8 @@ def _change_state(scene: Record, tracks: np.ndarray, row: int, detections: np.nd
         is_free = track.state == TENTATIVE and track.host == NONE and track.detection >= 0
         if is_free and _is_convincing(scene, track, detections[track.detection]):
             track.state = CONFIRMED
+            if scene.heading == 0 and track.mode == RIDING and _is_last_sighting(scene, track):
+                add_to_heading(scene, track.centre - track.origin)
             scene.suspicion = max(scene.suspicion - LEAST_SIGHTINGS, 0.0)
         return
     has_left = depth(scene, track.centre) < -track.radius
@@ -322,6 +325,12 @@ def _change_state(scene: Record, tracks: np.ndarray, row: int, detections: np.nd
         else:
             _note_glimpse(scene, track)
         track.state = LOST if track.part_id else UNUSED
+
+
+@inline
+def _is_last_sighting(scene: Record, track: Record) -> bool:
+    """The belt is so fast that the next frame will not show it whole."""
+    return length(track.velocity) > 2 * track.radius and not holds(scene, track.centre + track.velocity, track.radius)
 
 
 @inline

@@ -47,7 +47,7 @@ TRACK = np.dtype(
         ("is_sound", np.bool_),  # its last outline was so whole that it is seldom a speck
         # Its past.
         *_fields(np.complex128, "origin seen_at"),
-        ("outrun", np.complex128),  # how far the belt was seen to go while it stood
+        ("outrun", np.complex128),  # how far the belt was seen to go past it
         ("travelled_px", np.float64),
         ("escorted_px", np.float64),  # how far it has ridden together with other parts
         *_fields(np.int64, "born_frame born_gap seen_frame hits misses whole_views"),
@@ -227,6 +227,11 @@ def describe(scene: Record, track: Record, row: int, out: Record) -> None:
 
 
 @inline
+def is_outrun(track: Record) -> bool:
+    """The belt has gone well past it."""
+    return length(track.outrun) >= OUTRUN_FRAMES * (still_px(track.radius) + 2)
+
+
+@inline
 def is_machinery(track: Record) -> bool:
-    """It has stood while the belt went well past it."""
-    return track.mode == STANDING and length(track.outrun) >= OUTRUN_FRAMES * (still_px(track.radius) + 2)
+    return track.mode == STANDING and is_outrun(track)

@@ -18,7 +18,7 @@ from lastream.tracking.lifecycle import correct, note_firmness, predict
 from lastream.tracking.linear_assignment import cheapest_pairs
 from lastream.tracking.motion import LONGEST_REPEAT, PROOF_FRAMES, PROPOSALS, find_motion
 from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
-from lastream.tracking.track import CONFIRMED, FIT, SCENE, STANDING, TENTATIVE, TRACK, Work, make_work
+from lastream.tracking.track import CONFIRMED, FIT, SCENE, STANDING, TENTATIVE, TRACK, UNUSED, Work, make_work
 from lastream.values.errors import InputError
 from lastream.values.frame import Frame
 from lastream.values.geometry import Bounds
@@ -108,6 +108,10 @@ class Tracker:
         self.set_view(view)
         for name in () if unseen_frames else ("origin", "centre", "seen_at", "came_from"):
             self.used[name] += step
+        if self._leader and unseen_frames:  # since then the machinery has not fitted the model of the scene
+            tracks = self.used
+            is_late = tracks["born_frame"] > (self._leader.index or 0) - unseen_frames
+            tracks["state"][is_late & ~tracks["recorded"]] = UNUSED
 
     def _predict(self) -> np.ndarray:
         count, self._rows = predict(
