@@ -15,7 +15,7 @@ from lastream.detection.detections import Detections
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.hints import Hints, Sightings
 from lastream.detection.part_model import PartModel, PartModelSettings
-from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles, only_circles
+from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles, only_circles, without_windows
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
 from lastream.kernels import jit
@@ -155,7 +155,8 @@ class Detector(Copyable):
             rims = self._find_alone(image, index, is_warm)
         else:
             rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
-        self._rims, found = rims, self._sightings.read(rims)
+        self._rims = rims = without_windows(rims, min(image.shape[:2]))
+        found = self._sightings.read(rims)
         self._note_time(start)
         return found, self._sightings.grouped(found)
 

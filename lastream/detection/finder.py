@@ -111,7 +111,7 @@ class Finder:
         return [level for level in (*levels[1:], 0) if counts[level]]
 
     def _report_undersized(self, warm_frame: int | None) -> None:
-        """Such circles are not followed, so it is their size that must recur. Chance circles seldom do."""
+        """Such circles are not followed, so in a stream it is their size that must recur. Chance circles seldom do."""
         seen, now = self._undersized_seen, warm_frame or 0
         if warm_frame is None:
             seen.clear()
@@ -120,7 +120,7 @@ class Finder:
             found = found[found[:, 2] >= _UNDERSIZED_SHARE * self._radii[0]]
             sizes = [round(math.log(radius) / _SAME_SIZE) for radius in found[:, 2].tolist()]
             last = [max(seen.get(size + step, -math.inf) for step in (-1, 0, 1)) for size in sizes]
-            self.undersized = found[now - np.array(last) <= _UNDERSIZED_FRAMES]
+            self.undersized = found if warm_frame is None else found[now - np.array(last) <= _UNDERSIZED_FRAMES]
             seen.update(dict.fromkeys(sizes, now))
 
     def _search(self, hints: np.ndarray, count: int, level: int) -> None:

@@ -73,6 +73,18 @@ def only_circles(rims: np.ndarray) -> np.ndarray:
     return rims if is_circle.all() else rims.compress(is_circle)
 
 
+def without_windows(rims: np.ndarray, view_px: int) -> np.ndarray:
+    """A rim that is too large for the view, with a whole one inside it, is a lamp or a window and not that part's."""
+    radii = rims["radius"]
+    if not len(rims) or 2 * radii.max() <= view_px:
+        return rims
+    whole = rims.compress(rims["coverage"] >= WHOLE_COVERAGE)
+    holds_whole = (np.abs(rims["centre"][:, None] - whole["centre"]) + whole["radius"] < 0.9 * radii[:, None]).any(
+        axis=1
+    )
+    return rims.compress(~holds_whole | (2 * (radii - np.abs(rims["oval"])) <= view_px))
+
+
 def as_circles(rims: np.ndarray) -> list[Circle]:
     """The rims that are circles, with their mean radius, best score first."""
     rims = only_circles(rims)

@@ -90,33 +90,31 @@ class PartView:
 
     @property
     def others(self) -> list[np.ndarray]:
-        """The polygons of the parts beside it or over it. Anything much smaller may be a piece of it."""
+        """The polygons of the parts that may hide some of it. Anything much smaller may be a piece of it."""
         peers = (other for other in self.neighbours if 2 * other.radius >= self.part.radius)
-        return [other.polygon for other in peers if not _lies_over(self.part, other)]
+        return [other.polygon for other in peers if _may_hide(other, self.part)]
 
     @property
     def _box(self) -> tuple[slice, slice]:
         return part_box(self.frame.image, self.part)
 
 
-def _lies_over(part: PartInView, other: PartInView) -> bool:
-    """Where two rims overlap, the upper one shows and the lower one does not."""
-    if not part.rims or part.ellipse is not part.rims[0]:
-        return False
-    own_share, others_share = (
-        _share_seen_within(part.rims[0], other.ellipse),
-        _share_seen_within(other.ellipse, part.rims[0]),
-    )
-    return own_share > max(others_share, 0.5)
+def _may_hide(other: PartInView, part: PartInView) -> bool:
+    """Where two rims overlap, the upper one shows. If neither does, what shows there is judged as both parts'."""
+    if other.outline is not None or not other.rims or not part.rims:
+        return True
+    own_share = _share_seen_within(part.rims[0], other.rims[0])
+    others_share = _share_seen_within(other.rims[0], part.rims[0])
+    return others_share is None or others_share > max(own_share or 0, 1 / 3)
 
 
-def _share_seen_within(rim: Circle, other: Circle) -> float:
-    """Of the stretch of a rim that lies within another."""
+def _share_seen_within(rim: Circle, other: Circle) -> float | None:
+    """Of the stretch of a rim that lies within another, if any does."""
     units = np.exp(2j * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS)
     spokes = complex(rim.x - other.x, rim.y - other.y) + rim.radius * units + rim.oval * units.conj()
     is_within = np.abs(other.radius * spokes - other.oval * spokes.conj()) < other.radius**2 - abs(other.oval) ** 2
     is_seen = np.unpackbits(np.array([rim.seen], "<u8").view(np.uint8), bitorder="little")
-    return float(is_seen[is_within].mean()) if is_within.any() else 0.0
+    return float(is_seen[is_within].mean()) if is_within.any() else None
 
 
 class PartCrop(NamedTuple):

@@ -14,7 +14,7 @@ from lastream.scene.attachments import with_attachments
 from lastream.scene.monitoring.fiducial import CameraShift
 from lastream.scene.monitoring.monitor import SceneMonitor, SceneState
 from lastream.scene.monitoring.squashed import SquashWatch
-from lastream.scene.monitoring.undersized import UndersizedWatch
+from lastream.scene.monitoring.undersized import UndersizedWatch, check_picture
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.stills import parts_of_picture
 from lastream.tracking.counter import FrameCount, PartCounter
@@ -152,6 +152,9 @@ class PicturePerception(Perception):
         found = self._on_belt(self._finder.find(frame, None, 0j, timer), timer)
         count = parts_of_picture(found.objects, frame, self._finder.part_px, self._first_id)
         self._first_id += len(count.parts)
+        automaton = self._finder.detector.finder
+        if automaton and not self._finder.scene.foreign:
+            check_picture(automaton.undersized, count.in_view, self._board)
         timer.lap("track")
         return found, count
 

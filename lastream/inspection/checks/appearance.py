@@ -22,7 +22,7 @@ from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 
 APPEARANCE = Reason.declare("appearance", 26)
 # Of the face. Parts that are not gauged are solid and ragged: they lean over each other, and their ellipses overlap.
-MOST_COVERED, MOST_COVERED_UNGAUGED = 0.005, 0.12
+MOST_COVERED, MOST_COVERED_UNGAUGED = 0.005, 0.2
 
 _COLOURED, _COLOURED_LEVELS = 0.15, 8  # the least chroma of a taught part, in root levels, and of a picture
 _PLACE_COLUMNS = ("appearance_dx_px", "appearance_dy_px")  # of the worst mark, from the part's centre

@@ -7,6 +7,7 @@ import numpy as np
 from lastream.detection.rim import LEAST_RADIUS
 from lastream.tracking.counter import ALARM_FRAMES, FAULT
 from lastream.values.notices import NoticeBoard
+from lastream.values.part import PartInView
 
 CELL_PX = 4
 PLACES_TO_WARN = 12  # holes in the machine stay in their places, and parts reach ever new ones
@@ -30,13 +31,27 @@ class UndersizedWatch:
                 self._places.add((column, row))
                 self._radii += [radius] * (self._frames > 1)
         if len(self._radii) >= PLACES_TO_WARN:
-            radius = float(np.median(self._radii))
-            message = (
-                f"Round objects with a radius of {radius:.1f} px pass, which is too small to be counted. If they are "
-                f"the parts, set detector.min_radius_px to {max(math.floor(RADIUS_SHARE * radius), LEAST_RADIUS)}, "
-                "or move the camera closer."
-            )
-            self._board.warn("parts too small", message, FAULT, ALARM_FRAMES)
+            self._board.warn("parts too small", _advice(self._radii, "pass"), FAULT, ALARM_FRAMES)
             self._places.clear()
             self._radii.clear()
             self._frames = 0
+
+
+def check_picture(undersized: np.ndarray, parts: list[PartInView], board: NoticeBoard) -> None:
+    """As `UndersizedWatch`, for a picture on its own. They must outnumber its parts, and lie on none."""
+    loose = [
+        radius
+        for x, y, radius in undersized.tolist()
+        if not any(math.hypot(x - part.x, y - part.y) < part.radius for part in parts)
+    ]
+    if len(loose) >= max(PLACES_TO_WARN, len(parts)):
+        board.warn("parts too small", _advice(loose, "show"))
+
+
+def _advice(radii: list[float], verb: str) -> str:
+    radius = float(np.median(radii))
+    return (
+        f"Round objects with a radius of {radius:.1f} px {verb}, which is too small to be counted. If they are "
+        f"the parts, set detector.min_radius_px to {max(math.floor(RADIUS_SHARE * radius), LEAST_RADIUS)}, "
+        "or move the camera closer."
+    )

@@ -232,17 +232,17 @@ class _Evidence:
         return 1.25 * abs(self._step) < self._length <= self._widest and self._spans_view()
 
     def covers_belt(self) -> bool:
-        """No plain belt is left beside the marks, and they are small dark holes, or thin and all of a piece."""
+        """No plain belt is left beside the marks, and they are small holes, or thin and all of a piece."""
         scene, pattern, shown = self._scene, self._pattern, self._shown
         if self._count == 0 or self._reach() < WHOLE_BELT:
             return False
         rounds = scene.grid.circles_in_cells([circle for circle in scene.circles if circle.score >= WHOLE_SCORE])
-        explained = self._covered if pattern.light else self._covered | shown
+        explained = self._covered | shown
         if np.count_nonzero(scene.grid.centres(explained, rounds) == 0) > max(FEW, len(rounds) / 2):
             return False  # the marks are small round parts, or the gaps between them
         if self._length > min(shown.shape) / 2:
             return 4 * pattern.half_width_cells <= self._widest
-        return self._length <= self._widest and not pattern.light
+        return self._length <= self._widest
 
     def _spans_view(self) -> bool:
         pitch = abs(self._step)
