@@ -28,6 +28,7 @@ ACTION = np.dtype(
         *((name, np.int64) for name in ("seed_x", "seed_y")),  # the edge pixel in the middle of its arc
         *((name, np.int64) for name in ("hits", "trials", "draws")),  # points on an edge, points tested, rewards
         ("by_model", np.bool_),  # it has the size and shape of the learned part
+        ("is_guess", np.bool_),  # only the part model gives it that size and shape, so it must have the tones too
         ("is_rough", np.bool_),  # its outline may lie a pixel or two off the edge
         ("is_relocated", np.bool_),  # a hint that failed where it was predicted
         ("is_seen", np.bool_),  # a hint whose rim is evidently there, whether or not it is reported
@@ -49,7 +50,7 @@ def set_action(action: Record, centre: complex, radius: float, oval: complex, le
     action.centre, action.radius, action.oval = centre, radius, oval
     action.level, action.prior, action.hint, action.tile = level, prior, NO_HINT, NO_SCAN
     action.hits, action.trials, action.draws = 0, 0, 0
-    action.by_model = action.is_rough = action.is_relocated = action.is_seen = False
+    action.by_model = action.is_guess = action.is_rough = action.is_relocated = action.is_seen = False
 
 
 @inline
@@ -72,7 +73,7 @@ def sample_rim(image: Level, action: Record, model: Record, rng: np.ndarray) -> 
     (across, down), (nx, ny) = spokes(action, cos, sin, 1.0), normals(action, cos, sin)
     centre, slack = action.centre, _ROUGH_SLACK_PX if action.hint == NO_HINT else _HINT_SLACK_PX
     in_view, may_hit, hits, trials = cos == cos, cos == cos, cos != cos, 0
-    if action.by_model and action.hint == NO_HINT:
+    if action.is_guess:
         tones = read_tones(image, centre.real + RING_RADII[OUTER] * across, centre.imag + RING_RADII[OUTER] * down)
         may_hit = log_odds(model, int64(OUTER), tones) >= -_PATCH_ODDS
     for look in range(3 if action.is_rough else 1):
@@ -110,7 +111,8 @@ def propose_patches(pyramid: Pyramid, model: Record, density: float, actions: np
             action, centre = actions[count], complex(lane(x, i), lane(y, i))
             radius = radius_at(model, place_in_image(centre, level)) / (1 << level)
             set_action(action, centre, radius, radius * model.oval, level, _PATCH_ODDS + lane(surplus, i) / POINTS)
-            action.by_model, action.is_rough, action.strength = True, True, 4 * image.noise
+            action.by_model = action.is_guess = action.is_rough = True
+            action.strength = 4 * image.noise
             action.hits = action.trials = 3 * POINTS  # its outline is too rough to test for edges
             count += 1
     return count

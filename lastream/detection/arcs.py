@@ -150,6 +150,7 @@ def _from_arc(
                 action.by_model = fits_model(
                     model, place_in_image(action.centre, level), scale * action.radius, scale * action.oval
                 )
+                action.is_guess = True
                 made += action.by_model
     for action in actions[:made]:
         if action.is_rough or action.by_model:

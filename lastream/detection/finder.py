@@ -17,7 +17,7 @@ from lastream.detection.ellipse import girth, length, place_at_level, rough_leve
 from lastream.detection.fit import make_probe
 from lastream.detection.rim import RIM, WHOLE_COVERAGE, rim_width
 from lastream.detection.search import STATE, Workspace, mask_rim, search
-from lastream.detection.suppression import choose, clear_grid, is_open, make_candidates
+from lastream.detection.suppression import choose, clear_grid, is_crisp, is_open, make_candidates
 from lastream.detection.tones import MODEL, fits_model
 from lastream.imaging.edges import EdgeMap, chain_points, explain, has_marks, make_edge_map, mark_edges
 from lastream.imaging.planes import PlaneMaker
@@ -187,7 +187,8 @@ def _begin_again(pyramid: Pyramid, workspace: Workspace) -> int:
 @inline
 def _act_on(pyramid: Pyramid, rim: Record, model: Record, action: Record) -> None:
     """A rim whose edges left doubt is looked for as the part, at the level at which a rough outline is smooth."""
-    by_model = rim.coverage < WHOLE_COVERAGE * rim.visible and fits_model(model, rim.centre, rim.radius, rim.oval)
+    is_plain = rim.coverage >= WHOLE_COVERAGE * rim.visible or is_crisp(rim)
+    by_model = not is_plain and fits_model(model, rim.centre, rim.radius, rim.oval)
     level = rough_level(pyramid, girth(rim)) if by_model else rim.level
     scale = 1 / (1 << level)
     set_action(action, place_at_level(rim.centre, level), scale * rim.radius, scale * rim.oval, level, rim.coverage)

@@ -183,7 +183,11 @@ def _is_clean(rims: np.ndarray) -> np.ndarray:
 
 
 def _is_crisp(rims: np.ndarray) -> np.ndarray:
-    return (rims["coverage"] >= 0.9) & (rims["lean"] < 0.1) & (np.abs(rims["oval"]) < 0.05 * rims["radius"])
+    return (
+        (rims["coverage"] >= 0.9 * rims["visible"])
+        & (rims["lean"] < 0.1)
+        & (np.abs(rims["oval"]) < 0.05 * rims["radius"])
+    )
 
 
 class _SizeByPlace(NamedTuple):

@@ -156,7 +156,7 @@ def _rank(rim: Record) -> float:
 @step
 def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
     """Whether a rim is of none of the parts that are kept. If so, it is weighed beside them."""
-    is_whole = rim.coverage > CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN and rim.evidence > 0
+    is_whole = is_crisp(rim) and rim.evidence > 0
     reach = (_MAX_APART / (1 - _MAX_APART) if is_whole else 1 + _PEER) * (rim.radius + length(rim.oval))
     top, left = _cell(found, rim.centre - complex(reach, reach))
     bottom, right = _cell(found, rim.centre + complex(reach, reach))
@@ -251,4 +251,10 @@ def _bound_a_ring(rim: Record, other: Record, misfit: float) -> bool:
 
 @inline
 def _is_clean(rim: Record) -> bool:
-    return rim.lean < 0.5 * _CLEAN_LEAN or (rim.coverage > CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN)
+    return rim.lean < 0.5 * _CLEAN_LEAN or is_crisp(rim)
+
+
+@inline
+def is_crisp(rim: Record) -> bool:
+    """Most of it shows, and its edges run closely along its outline."""
+    return rim.coverage > CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN

@@ -25,6 +25,7 @@ _OPEN, _RECESSED = 0.35, 0.75  # the highest material level just inside a bore, 
 _LEAST_BORE_STEP = 0.25  # in material level, across the edge of a bore
 _LEAST_BORE_PX = 3
 _LIKE_BACKGROUND = 0.25  # a material level this near to 0
+_LIKE_MATERIAL = 0.5  # over a mark of a lower level, the rim is still the stronger edge
 _POINTS = 32  # on a circle whose level is read
 _ANGLES = 2 * np.pi * (np.arange(_POINTS, dtype=np.float32) + 0.5) / _POINTS
 _COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
@@ -65,7 +66,7 @@ class Patch(NamedTuple):
         if clipped < 0:
             return None
         belt, step = colours
-        marks = marks if marks and (marks.colour - belt) @ step > _LIKE_BACKGROUND * (step @ step) else None
+        marks = marks if marks and (marks.colour - belt) @ step > _LIKE_MATERIAL * (step @ step) else None
         return cls(Crop(levels, origin, shrink), belt.tolist(), step.tolist(), clipped, marks)
 
     @property

@@ -146,7 +146,7 @@ def _model_of(part: Circle, pyramid: Pyramid) -> PartModelSettings:
 def _as_rims(part: Circle) -> np.ndarray:
     rims = np.zeros(1, RIM)
     rims["centre"], rims["radius"], rims["oval"] = complex(part.x, part.y), part.radius, part.oval
-    rims["coverage"] = part.score
+    rims["coverage"], rims["visible"] = part.score, 1.0
     return rims
 
 

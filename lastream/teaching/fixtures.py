@@ -16,13 +16,13 @@ from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.segmentation.surround import SIDE
 from lastream.scene.viewport import Viewport
 from lastream.station.stills import Still, inspect_still
-from lastream.teaching.samples import SAME_SIZE
 from lastream.values.errors import LastreamError
 from lastream.values.frame import Frame
 from lastream.values.part import PartInView
 
 MOST_PICTURES = 20
 LEAST_OF_A_BELT = 4  # pictures. With fewer, a stray on a belt could not be told from a fixture.
+LIKE_SIZE = 0.5  # as a logarithm. A round thing so near to the part's size may be another product.
 RARE = 5  # what shows in no more than one picture of this many is a stray
 
 
@@ -52,7 +52,7 @@ def learn_fixtures(config: Config, stills: Sequence[Still], diameters_px: Sequen
 
 
 def _has_size(part: PartInView, diameters_px: Sequence[float]) -> bool:
-    return any(abs(math.log(2 * rim.radius / diameter)) < SAME_SIZE for rim in part.rims for diameter in diameters_px)
+    return any(abs(math.log(2 * rim.radius / diameter)) < LIKE_SIZE for rim in part.rims for diameter in diameters_px)
 
 
 def _without_parts(frame: Frame, parts: Sequence[PartInView], viewport: Viewport, grid: Grid) -> np.ndarray:

@@ -164,13 +164,13 @@ class _Teacher:
         self._poses: dict[Sample, Circle] = {}
         self._overlapped: set[Sample] = set()
         rounds = [sample for sample in parts if sample.is_round]
-        is_circle = sum(sample.is_gauged for sample in rounds) > len(parts) / 2
+        is_circle = sum(sample.is_circle for sample in rounds) > len(parts) / 2
         self._most_covered = MOST_COVERED if is_circle else MOST_COVERED_UNGAUGED
         unlike = {sample: NOT_ROUND_STRAY for sample in parts if is_circle and not sample.is_round}
         unlike |= self._train([sample for sample in parts if sample.view and sample not in unlike])
         alike = [sample for sample in parts if sample not in unlike and sample not in self._overlapped]
         ungauged = sum(not sample.is_gauged for sample in alike)
-        self.is_gauged = ungauged <= max(MOST_UNGAUGED * len(alike), 1) and ungauged < len(alike) / 2
+        self.is_gauged = is_circle and ungauged <= max(MOST_UNGAUGED * len(alike), 1) and ungauged < len(alike) / 2
         self.bore: bool | None = None
         self._sort_by_rims() if self.is_gauged else self._sort_by_pose()
         fit_for_look = [s for s in self._poses if s not in self.why and s not in unlike and s not in self._overlapped]

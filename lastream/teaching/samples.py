@@ -25,6 +25,7 @@ from lastream.values.part import Observation, Part
 KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
 SAME_SIZE = 0.25  # by which the parts of one kind may differ from their middle size, as a logarithm
 CRUMB_SHARE = 0.3  # of the part's diameter
+MOST_ROUNDNESS = 0.05  # of the diameter; a hexagon has 0.067
 SIZED_BY_STILLS = 6
 SIZE_GAP, APART_SIGMAS = 0.012, 6.0  # between two products; the first as a logarithm
 LEAST_OF_A_SIZE, SIZE_SHARE = 3, 0.04
@@ -52,6 +53,12 @@ class Sample:
     def is_gauged(self) -> bool:
         """Its rims were traced all round."""
         return self.measurement is not None and not self.measurement.hidden and self.measurement.defect.kind != "gap"
+
+    @property
+    def is_circle(self) -> bool:
+        """It is gauged, and round enough for a diameter to describe it."""
+        sizes = self.measurement.px if self.measurement else {}
+        return self.is_gauged and sizes["roundness"].value <= MOST_ROUNDNESS * sizes["outer_diameter"].value
 
 
 class Collector(Check):

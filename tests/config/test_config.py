@@ -34,7 +34,7 @@ def test_the_reference_example_holds_the_defaults():
 
 def test_the_reference_example_names_every_key_but_the_simulators():
     given = load_config(ROOT / "config/defaults.yaml").model_dump(exclude_unset=True)
-    assert given == Config().model_dump(exclude={"simulator", "part", "part_model"})
+    assert given == Config().model_dump(exclude={"simulator", "part", "part_model", "scene"})
 
 
 def test_the_reference_examples_recipe_names_every_limit_once_uncommented(load):

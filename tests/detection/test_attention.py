@@ -7,10 +7,10 @@ import pytest
 from lastream import Detector, detect
 from lastream.detection.attention import Attention
 from lastream.detection.finder import NO_HINTS, Finder
+from lastream.detection.rim import RIM
 from lastream.imaging.edges import TILE, make_edge_map
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import PyramidMaker
-from lastream.kernels import jit
 from tests.imaging.marks import mark
 from tests.scenes import assert_found, canvas, disc, expose, paint, toothed
 
@@ -35,12 +35,14 @@ def has(circles, x, y, radius):
 
 
 def test_a_reward_follows_equation_1():
-    attention = Attention((1, 512, 512), 3, 8)
-    before = attention.tiles["probability"].copy()
-    attention.reward(200, 320, 20, 1)
+    attention, rims = Attention((1, 512, 512), 3, 8), np.zeros(1, RIM)
+    rims[["centre", "found_at", "radius", "found_level", "age"]] = 200 + 320j, 200 + 320j, 20, 1, 2
+    before, attention.frame = attention.tiles["probability"].copy(), 1
+    for _ in range(5):
+        attention.learn(rims)
     after, level = attention.tiles["probability"], attention.tiles["level"]
     assert after.sum() == pytest.approx(1)
-    assert np.ptp(after[level != 1] / before[level != 1]) == pytest.approx(0)
+    assert after[level != 1] / before[level != 1] == pytest.approx((1 - attention.rate) ** 5)
     assert attention.grids[1]["probability"][2, 1] == after.max() > 5 * before[level == 1].max() / 2
 
 
@@ -88,14 +90,14 @@ def test_a_part_that_lands_in_clutter_is_found_within_the_floor(speed, frames, p
 
 
 def test_still_clutter_is_scanned_less_than_moving_clutter():
-    def chains(speed):
+    def work(speed):
         belt, finder, total = swarf(), Finder(8, None, 0), 0
         for index in range(60):
             finder.find(expose(np.roll(belt, speed * index, 1), seed=index), index, NO_HINTS, index or None)
-            total += finder.chains.filled[0] * (index > 20)
+            total += (finder.attention.tiles["drawn"] @ finder.attention.tiles["clutter"]) * (index > 20)
         return total
 
-    assert 0 < chains(0) < 0.4 * chains(5)
+    assert 0 < work(0) < 0.4 * work(5)
 
 
 def test_small_ringed_beads_that_jostle_are_found_warm_as_they_are_cold():
@@ -121,23 +123,20 @@ def test_a_toothed_rim_is_followed_as_a_hint():
         assert found[0].warm or index == 0
 
 
-def test_an_oval_is_rewarded_and_revisited_at_its_place_and_scale():
-    finder, image = Finder(8, None, 0), swarf((512, 512))
-    finder.find(image, 0, NO_HINTS)
-    compiled = jit.signature_count()
-    finder.reward(400, 100, 50)
-    finder.revisit(400, 100, 50)
-    finder.find(image, 1, NO_HINTS, 1)
-    for level, place in ((1, (0, 3)), (2, (0, 1))):
-        grid = finder.attention.grids[level]
-        assert grid[place]["drawn"]
-        assert grid[place]["probability"] > 2 * grid[-1, 0]["probability"]
-    assert jit.signature_count() == compiled
-
-
 def test_lasting_circles_just_under_the_least_radius_are_reported_apart():
     finder, scene = Finder(20, None, 0), paint(paint(canvas(), 100, 120, disc(17)), 220, 120, disc(30))
     for index in range(3):
         assert len(finder.find(expose(scene, seed=index), index, NO_HINTS, index or None)) == 1
-        assert len(finder.undersized) == (index > 0)
+        assert len(finder.undersized) >= 1
     assert finder.undersized[0] == pytest.approx((100, 120, 17), abs=0.2)
+
+
+def test_a_clean_part_of_another_colour_is_found_among_rough_ones():
+    detector = Detector()
+    for index in range(60):
+        image = canvas(size=(200, 400))
+        for x in range(8 * index % 100 - 100, 500, 100):
+            is_odd = x == 8 * index - 300
+            paint(image, x, 100, disc(30) if is_odd else toothed(30, 9, 0.04), 10 if is_odd else 200)
+        found = detector.detect(expose(image, seed=index))
+    assert any(abs(circle.x - (8 * 59 - 300)) < 1 for circle in found)

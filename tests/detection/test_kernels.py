@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from lastream.detection import automaton, refinement
+from lastream.detection import automaton, ellipse, fit
 from lastream.detection.actions import ACTION
 from lastream.detection.arcs import circle_through
 from lastream.detection.rim import RIM
@@ -55,21 +55,31 @@ def test_three_points_give_their_circle():
 
 
 @numba.njit
-def fit_circle(rims, probes, n):
+def fit_outline(rims, probes, n, oval_weight):
     rim, probe = rims[0], probes[0]
-    for _ in range(10):
-        refinement.update_residuals(rim, n, probe.rays, probe.fit)
-        refinement.update_weights(n, 1e3, probe.fit)
-        refinement.fit_step(rim, n, refinement.RIGID, probe.fit)
-    return rim.x, rim.y, rim.radius, refinement.radius_variance(probe.fit)
+    for _ in range(20):
+        fit.update_misfits(rim, n, probe)
+        fit.update_weights(n, 1e3, probe)
+        ellipse.solve(probe.equations, n, (0.0, 0.0, 0j, oval_weight), rim)
+    return rim.centre.real, rim.centre.imag, rim.radius, ellipse.radius_variance(probe.equations), rim.oval
 
 
-def test_the_fit_is_geometric_least_squares():
-    n, used = 64, 40
-    rims, probes, angles = np.zeros(1, RIM), refinement.make_probe(), 2 * np.pi * (np.arange(used) + 0.5) / n
-    distances = 30 + 1.5 * np.cos(angles) + np.random.default_rng(0).normal(0, 0.2, used)
-    rims["radius"], probes["rays"]["distance"][0, :used], probes["fit"]["trust"][0, :used] = 29, distances, 1
-    points = distances * np.exp(1j * angles)
+def fitted(points, oval_weight, n=64):
+    rims, probes = np.zeros(1, RIM), fit.make_probe()
+    rims["radius"], probes["trust"][0, : len(points)] = 29, 1
+    probes["rays"]["x"][0], probes["rays"]["y"][0] = np.resize(points.real, 256), np.resize(points.imag, 256)
+    return fit_outline(rims, probes, n, oval_weight)
+
+
+def test_the_fit_of_a_circle_is_geometric_least_squares():
+    angles = 2 * np.pi * (np.arange(40) + 0.5) / 64
+    points = (30 + 1.5 * np.cos(angles) + np.random.default_rng(0).normal(0, 0.2, 40)) * np.exp(1j * angles)
     twin = least_squares(lambda c: abs(points - c[0] - 1j * c[1]) - c[2], [0, 0, 29])
     variance = np.linalg.inv(twin.jac.T @ twin.jac)[2, 2]
-    assert fit_circle(rims, probes, n) == pytest.approx((*twin.x, variance), abs=1e-3)
+    assert fitted(points, 1e9)[:4] == pytest.approx((*twin.x, variance), abs=1e-3)
+
+
+def test_the_fit_finds_an_ellipse_from_two_thirds_of_it():
+    units = np.exp(2j * np.pi * np.arange(43) / 64)
+    x, y, radius, _, oval = fitted(1 - 2j + 30 * units + (4 + 3j) * units.conj(), 0.0)
+    assert (x, y, radius, oval) == pytest.approx((1, -2, 30, 4 + 3j), abs=0.01)

@@ -22,6 +22,7 @@ SIZE_TOLERANCE = 0.2  # within which a circle has the part's size
 WHOLE_SCORE = 0.7
 INSIDE_CELLS, OUTSIDE_CELLS = -0.75, 2.5  # where a rim's material is read, and what lies beside it
 MOST_OF_A_RIM = 0.7
+RAGGED_SHARE = 0.005  # a radius that is less certain than this share of itself is that of no true circle
 FRINGE_RADII = 1.2  # what ends within this of a round part is its burr, or its corner
 USUAL_CONTRAST, LEAST_CONTRAST = 24.0, 6.0  # levels; marks fainter than the first are the belt's, unless parts are too
 
@@ -155,7 +156,8 @@ def _decide(
         is_like_rough_part = levels.by_model and fits_model(model, row.centre, row.radius, row.oval)
         part_px = 2 * radius_at(model, row.centre) if levels.by_model else levels.part_px
         kind.has_size = is_like_rough_part or has_size(row.radius, part_px)
-        kind.is_rough = is_like_rough_part or (kind.has_size and length(row.oval) > CIRCLE_OVALITY * row.radius)
+        is_no_circle = length(row.oval) > CIRCLE_OVALITY * row.radius or row.sigma > RAGGED_SHARE * row.radius
+        kind.is_rough = is_like_rough_part or (kind.has_size and is_no_circle)
         kind.track = _track_of(row, expected)
         is_followed = kind.has_size and kind.track >= 0
         kind.is_part = is_followed or (kind.is_rough and _reaches(inside, levels.threshold, 0.5))
