@@ -44,7 +44,7 @@ class Identities:
     def name_newcomers(self, views: np.ndarray) -> None:
         """`views` has the VIEWS of each row, which follow the part."""
         tracks = self._tracker.used
-        rows = np.flatnonzero((tracks["state"] == CONFIRMED) & (tracks["part_id"] == 0))
+        rows = np.flatnonzero((tracks["state"] == CONFIRMED) & (tracks["part_id"] == 0) & (tracks["misses"] == 0))
         is_round = self._tracker.scene["base"] == 0
         for row in rows[np.argsort(tracks["key"][rows])].tolist():
             track = tracks[row]
@@ -80,6 +80,7 @@ class Identities:
         """The row of the lost part that the belt has brought back as this track."""
         tracks = self._tracker.used
         found = [r for r in near if _is_absent(tracks[r]) and _is_same(tracks[r], track, distances[r])]
+        found = found or [r for r in near if _has_given_way(tracks[r], track, distances[r])]
         absent = (tracks["state"] == LOST) | (tracks["state"] == GIVEN_UP)
         if not found and len(blind := np.flatnonzero(absent & (tracks["guessed"] > 0))):
             latest = tracks[np.argmax(np.where(absent, tracks["seen_frame"], -1))]
@@ -133,6 +134,14 @@ class Identities:
 
 def _is_absent(track: np.void) -> bool:
     return track["state"] in (LOST, GIVEN_UP)
+
+
+def _has_given_way(old: np.void, new: np.void, distance: float) -> bool:
+    """A part was last seen just before this track began in its place. Two parts cannot lie so, so its fit changed."""
+    if not (old["part_id"] and 0 < old["misses"] and old["seen_frame"] < new["born_frame"] <= old["seen_frame"] + old["misses"]):
+        return False
+    smaller, larger = sorted((old["radius"], new["radius"]))
+    return bool(larger < 2 * smaller and distance < 0.7 * larger)
 
 
 def _has_withdrawn(track: np.void) -> bool:

@@ -120,7 +120,7 @@ def _change_states(scene: Record, tracks: np.ndarray, detections: np.ndarray) ->
     for i in range(scene.rows):
         if tracks[i].state >= TENTATIVE:
             _change_state(scene, tracks, i, detections)
-            newcomers += tracks[i].state == CONFIRMED and tracks[i].part_id == 0
+            newcomers += tracks[i].state == CONFIRMED and tracks[i].part_id == 0 and tracks[i].misses == 0
     while scene.rows and tracks[scene.rows - 1].state == UNUSED:
         scene.rows -= 1
     scene.suspicion *= 1 - 1 / SUSPICION_MEMORY

@@ -108,6 +108,8 @@ def weigh_pair(scene: Record, track: Record, detection: Record, fit: Record) -> 
         off_course += _knocked(scene, track, found, ridden if is_young else rolled)
 
     size = 1.0 if is_cut else size_ratio(track, detection)
+    if not holds(scene, found, detection.radius) or not holds(scene, track.seen_at, radius):
+        size = max(size, 0.1)  # an arc tells the size badly
     # Another rim round the same centre may be of any size.
     likelihood = on_course * max(size, CHANGE_CHANCE / 3) + (off_course + echo) * size + 1e-300
     log_ratio = math.log(DETECTION_CHANCE * likelihood / new_density(scene, found, detection.radius, travel))

@@ -190,7 +190,7 @@ def _centre(work: Work, detections: np.ndarray, fit: Record) -> None:
 def _weigh(work: Work, detections: np.ndarray, fit: Record) -> None:
     scene, notes = work.scenes[0], work.notes
     fit.pairs = fit.fresh = fit.proven = fit.vanished = fit.appeared = 0
-    total, squares, likeness = 0j, 0.0, 0.0
+    total, squares, likeness, greatest = 0j, 0.0, 0.0, 0.0
     for row in work.witnesses[: scene.witnesses]:
         track = work.tracks[row]
         travel = fit.pace * track.flow + fit.shift
@@ -200,7 +200,11 @@ def _weigh(work: Work, detections: np.ndarray, fit: Record) -> None:
             fit.vanished += track.misses == 0 and holds(scene, place, track.radius)
         elif not notes[number].is_paired:
             notes[number].is_paired = True
-            fit.row, fit.radius = row, track.radius
+            surprise = length(travel - scene.pace * track.flow)
+            if surprise >= greatest:
+                greatest = surprise
+                fit.row = row
+                fit.radius = track.radius
             fit.pairs += 1
             fit.fresh += track.misses == 0
             fit.proven += track.state == CONFIRMED

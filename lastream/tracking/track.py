@@ -113,7 +113,7 @@ FIT = np.dtype(
         *_fields(np.float64, "log_prior evidence"),  # of its step, and for it from the objects; their sum is its score
         *_fields(np.int64, "pairs fresh proven"),  # the pairs whose tracks were seen in the last frame, or are parts
         *_fields(np.int64, "vanished appeared"),  # objects that it says were lost in plain view, or came from nowhere
-        ("row", np.int64),  # of one pair's track
+        ("row", np.int64),  # of the paired track whose step was least expected
         ("radius", np.float64),  # of that track
     ],
     align=True,
