@@ -138,7 +138,11 @@ def _is_absent(track: np.void) -> bool:
 
 def _has_given_way(old: np.void, new: np.void, distance: float) -> bool:
     """A part was last seen just before this track began in its place. Two parts cannot lie so, so its fit changed."""
-    if not (old["part_id"] and 0 < old["misses"] and old["seen_frame"] < new["born_frame"] <= old["seen_frame"] + old["misses"]):
+    if not (
+        old["part_id"]
+        and old["misses"] > 0
+        and old["seen_frame"] < new["born_frame"] <= old["seen_frame"] + old["misses"]
+    ):
         return False
     smaller, larger = sorted((old["radius"], new["radius"]))
     return bool(larger < 2 * smaller and distance < 0.7 * larger)

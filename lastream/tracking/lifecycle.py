@@ -157,8 +157,8 @@ def _carry(scene: Record, track: Record, fit: Record) -> None:
     track.guessed += scene.steps * (fit.pairs == 0)
     if track.state >= TENTATIVE:
         track.misses += 1
-        track.hidden += holds(scene, track.centre, track.radius)
         track.log_odds += LOG_MISS
+    track.hidden += track.state >= LOST and holds(scene, track.centre, track.radius)
 
 
 @step

@@ -91,7 +91,7 @@ def _watch(states: np.ndarray, picture: Picture, tracks: np.ndarray, counted: np
     for part in counted:
         state.counted[part.key % AWAITED] = part.key
         for track in tracks:
-            if track.key == part.key:
+            if track.key == part.key and track.misses == 0:
                 errors += _check_counted(state, picture, tracks, track, part.is_sound)
     if _tones_tell(state):
         errors += _find_untracked(state, picture, tracks)
@@ -112,7 +112,7 @@ def _check_counted(state: Record, picture: Picture, tracks: np.ndarray, track: R
     if odds < 0 and _tones_tell(state) and not is_sound:
         return True
     state.parts += 1
-    rate = max(1 / state.parts, TOLERANCE)
+    rate = max(1 / state.parts, 0.15)
     state.part_odds += rate * (odds - state.part_odds)
     for side in range(SIDES):
         spoke = np.exp(2j * np.pi * side / SIDES)
@@ -134,7 +134,7 @@ def _find_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int:
     reach = int(picture.models[0].radius / length(spacing)) + 1  # the stations within a radius
     stride = reach // 3 + 1
     found = 0
-    for station in range(stride // 2, STATIONS, stride):
+    for station in range(reach, STATIONS - reach, stride):
         place = state.start + station * spacing
         odds = _odds_at(state, picture, place)
         if odds < 0:

@@ -254,7 +254,8 @@ def _log_prior(scene: Record, track: Record, fit: Record) -> float:
     density += CHANGE_CHANCE * (
         normal(travel - expected - scene.shift, spread) + normal(travel - expected + scene.shift, spread)
     )
-    density += CHANGE_CHANCE**2 / 5 * normal(travel - expected, (2 * track.radius) ** 2)
+    jolt_chance = CHANGE_CHANCE**2 / 5 + 0.3 * min(scene.jolt_px / slack_px(track.radius), 1.0) ** 4
+    density += jolt_chance * normal(travel - expected, (2 * track.radius) ** 2)
     # Most cameras are set so that the belt runs along one side of the picture.
     far = scene.gap * scene.diagonal / 5
     any_step = (
