@@ -1,8 +1,12 @@
 """Checks the count against the pixels on the counting line, by the part model's tones and not by edges or motion.
 
-Stations along the line each read the tones of a patch of the part's size and shape. Two things are errors: a patch of
-the part's tones that passes with no track on it, and a track with a poor outline that is counted on the background's
-tones. The watch keeps quiet until counted parts have shown that their tones tell them from the belt.
+Stations along the line each read the tones of a patch of the part's size and shape. Three things are errors:
+
+- a patch of the part's tones passes with no track on it;
+- a track is lost near the line on the part's tones, and is never counted;
+- a track with a poor outline is counted on the background's tones.
+
+The watch keeps quiet until counted parts have shown that their tones tell them from the belt.
 """
 
 from collections.abc import Callable
@@ -17,7 +21,7 @@ from lastream.detection.tones import INNER, MODEL, OUTER, RING_RADII, log_odds, 
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import Pyramid, PyramidMaker, level_of
 from lastream.kernels.jit import Record, inline, kernel, step
-from lastream.kernels.simd import LANES, total
+from lastream.kernels.simd import LANES, bits, count_bits, total
 from lastream.tracking.track import across
 from lastream.values.geometry import Point
 
@@ -143,7 +147,7 @@ def _find_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int:
             distance, is_claimed = _nearest_track(state, tracks, place)
             if distance < 0.5:
                 state.is_armed[station] = True
-            elif state.is_armed[station] and not is_claimed:
+            elif state.is_armed[station] and not is_claimed and not _is_oversized(state, picture):
                 found += 1
                 for near in range(max(station - reach, 0), min(station + reach + 1, STATIONS)):
                     state.is_armed[near] = False
@@ -184,6 +188,19 @@ def _has_key(tracks: np.ndarray, key: int) -> bool:
 @inline
 def _is_part_like(state: Record, odds: float) -> bool:
     return odds >= max(0.75 * state.part_odds, TELLING_ODDS)
+
+
+@step
+def _is_oversized(patch: Record, picture: Picture) -> bool:
+    """Whether the part's tones go on beyond the patch that was just read, as on a plate or a large scrap.
+
+    Only parts with crisp outlines are asked this. The others are missed where they lie in heaps.
+    """
+    model, level = picture.models[0], rough_level(picture.pyramid, girth(patch))
+    if model.is_needed:
+        return False
+    beyond = ring_tones(level_of(picture.pyramid, level), level, patch, CLAIM_RADII)
+    return count_bits(bits(log_odds(model, OUTER, beyond) > 0)) > 1
 
 
 @step

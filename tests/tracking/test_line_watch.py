@@ -82,7 +82,7 @@ def test_foreign_objects_of_the_parts_tone_do_not(shape):
     assert watch(pictures(row((WASHER, WASHER, shape)), TRAVELS), LINE | {"part": RECIPE}) == (13, set())
 
 
-@pytest.mark.parametrize("shape", [BOLT, polygon(30, 4, 0.3), bar(90, 50)], ids=["bolt", "square", "plate"])
+@pytest.mark.parametrize("shape", [BOLT, bar(60, 60, 0.3), bar(90, 50)], ids=["bolt", "square", "plate"])
 def test_nor_do_they_with_no_recipe(shape):
     assert watch(pictures(row((disc(24), disc(24), shape)), TRAVELS)) == (8, set())
 
