@@ -30,7 +30,8 @@ TELLING_ODDS = 1.0  # the mean log odds on counted parts, below which tones do n
 CLAIM_RADII = 1.25  # a patch whose centre is this near a track's is that track's
 COMPANION_SHARE = 0.75  # part-like tones on one side of more of the parts than this are their wall or their shadow
 TOLERANCE = 0.05  # each counted part takes away this much of an error
-ERRORS_TO_WARN = 2.5
+ERRORS_TO_WARN = 3.5
+HEAPED_SHARE = 0.35  # where more of the parts lie over each other, most that are missed leave no sign
 
 SIDES = 8  # of a part, on which its companions are looked for
 AWAITED = 64  # tracks at a time
@@ -45,6 +46,7 @@ _STATE = np.dtype(
         ("parts", np.int64),  # counted parts whose tones have been read
         ("part_odds", np.float64),  # their mean log odds
         ("companions", np.float64, SIDES),  # the share of them that had part-like tones, and no track, on each side
+        ("overlapping", np.float64),  # the share that had another part over them or under them
         ("errors", np.float64),
         ("is_armed", np.uint8, STATIONS),  # the station has seen the belt or a track since it last found an error
         ("awaited", np.int64, AWAITED),  # keys of tracks that were unseen near the line, on the part's tones; or 0
@@ -100,7 +102,9 @@ def _watch(states: np.ndarray, picture: Picture, tracks: np.ndarray, counted: np
     if _tones_tell(state):
         errors += _find_untracked(state, picture, tracks)
         errors += _find_abandoned(state, picture, tracks)
-    state.errors = min(max(state.errors - TOLERANCE * counted.size, 0.0) + errors, ERRORS_TO_WARN)
+    weight = 2.5 if state.overlapping > HEAPED_SHARE else 1.0
+    state.errors = max(state.errors - TOLERANCE * counted.size, 0.0)
+    state.errors = min(state.errors + weight * errors, ERRORS_TO_WARN)
     return errors > 0 and state.errors >= ERRORS_TO_WARN
 
 
@@ -118,6 +122,11 @@ def _check_counted(state: Record, picture: Picture, tracks: np.ndarray, track: R
     state.parts += 1
     rate = max(1 / state.parts, 0.15)
     state.part_odds += rate * (odds - state.part_odds)
+    overlaps = False
+    for other in tracks:
+        is_part = other.confirmed and other.is_round and other.key != track.key and 2 * other.radius > track.radius
+        overlaps |= is_part and length(_offset_in_radii(track, other.centre)) < CLAIM_RADII
+    state.overlapping += rate * (overlaps - state.overlapping)
     for side in range(SIDES):
         spoke = np.exp(2j * np.pi * side / SIDES)
         place = track.centre + 2 * (track.radius * spoke + track.oval * spoke.conjugate())
