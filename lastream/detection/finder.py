@@ -15,7 +15,7 @@ from lastream.detection.attention import SETTLED_AGE, Attention
 from lastream.detection.automaton import initial_state
 from lastream.detection.ellipse import girth, length, place_at_level, rough_level
 from lastream.detection.fit import make_probe
-from lastream.detection.rim import RIM, WHOLE_COVERAGE, rim_width
+from lastream.detection.rim import CLEAN_SHARE, RIM, WHOLE_COVERAGE, rim_width
 from lastream.detection.search import STATE, Workspace, mask_rim, search
 from lastream.detection.suppression import choose, clear_grid, is_crisp, is_open, make_candidates
 from lastream.detection.tones import MODEL, fits_model
@@ -231,7 +231,8 @@ def _propose(pyramid: Pyramid, scans: np.ndarray, edges: EdgeMap, points: np.nda
     mark_edges(level_of(pyramid, level), own, edges)
     for rim in rims:
         centre = place_at_level(rim.centre, level)
-        if rim.is_kept and not is_open(rim) and has_marks(edges.blocks, centre.real, centre.imag, _reach(rim, level)):
+        is_loose = is_open(rim) or (rim.age == 0 and rim.level >= level and rim.coverage < CLEAN_SHARE * rim.visible)  # these may fit better
+        if rim.is_kept and not is_loose and has_marks(edges.blocks, centre.real, centre.imag, _reach(rim, level)):
             mask_rim(rim, edges.marks, level)
     return propose_arcs(pyramid, edges, scan, tiles, points, workspace.model[0], workspace.probe[0], workspace.actions)
 

@@ -123,7 +123,7 @@ def is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> boo
     if action.hint != NO_HINT or not (action.is_rough or workspace.found.filled[1]):
         return False
     centre, radius = place_in_image(action.centre, action.level), action.radius * (1 << action.level)
-    return workspace.state[0].guesses_left <= 0 or is_known(workspace.found, centre, radius)
+    return workspace.state[0].guesses_left <= 0 or is_known(workspace.found, centre, radius, action.by_model)
 
 
 @inline

@@ -89,8 +89,8 @@ def is_open(rim: Record) -> bool:
 
 
 @step
-def is_known(found: Candidates, centre: complex, radius: float) -> bool:
-    """Whether a rim that is kept has about this place and size."""
+def is_known(found: Candidates, centre: complex, radius: float, by_model: bool) -> bool:
+    """Whether a rim that is kept has about this place and size. A crisp one explains no edges but its own."""
     reach = _MAX_APART * radius
     top, left = _cell(found, centre - complex(reach, reach))
     bottom, right = _cell(found, centre + complex(reach, reach))
@@ -100,7 +100,7 @@ def is_known(found: Candidates, centre: complex, radius: float) -> bool:
             while index != _NONE:
                 other, index = found.rims[index], found.next_in_cell[index]
                 is_near = length(other.centre - centre) < reach and abs(other.radius - radius) < _SIMILAR_SIZE * radius
-                if is_near and not is_open(other):
+                if is_near and not is_open(other) and (by_model or not is_crisp(other)):
                     return True
     return False
 

@@ -138,6 +138,7 @@ class ObjectFinder:
             least_px=job.config.objects.least_px(mm_per_px),
             least_contrast=job.config.objects.min_contrast_levels,
             taught=job.config.scene,
+            is_circle=bool(self._rules.recipe and self._rules.recipe.round) and not job.is_teaching,
             is_stream=not self._each_alone,
             is_teaching=job.is_teaching,
         )

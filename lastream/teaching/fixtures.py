@@ -12,6 +12,7 @@ from lastream.pipeline import Pipeline
 from lastream.scene.segmentation.background import Ranges
 from lastream.scene.segmentation.grid import Grid, square
 from lastream.scene.segmentation.plain_belt import estimate_empty
+from lastream.scene.segmentation.rims import USUAL_CONTRAST
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.segmentation.surround import SIDE
 from lastream.scene.viewport import Viewport
@@ -45,9 +46,12 @@ def learn_fixtures(config: Config, stills: Sequence[Still], diameters_px: Sequen
     size = viewport.rectification.width, viewport.rectification.height
     grid = Grid(*size, None)
     seen, plain = np.stack([_without_parts(frame, parts, viewport, grid) for frame, parts in pictures], axis=1)
-    seen.sort(axis=0)
     rare, usual = len(pictures) // RARE, np.median(plain, axis=0)
-    ranges = Ranges(seen[rare], seen[-1 - rare]).hull(Ranges(usual, usual))
+    is_fixture = np.median(np.abs(seen - plain), axis=0).max(axis=0) > USUAL_CONTRAST
+    is_near = cv2.dilate(cv2.medianBlur(is_fixture.view(np.uint8), 3), square(5)) > 0
+    seen.sort(axis=0)
+    low, high = (np.where(is_near, seen[rank], usual) for rank in (rare, -1 - rare))
+    ranges = Ranges(low, high).hull(Ranges(usual, usual))
     return SceneSettings.of(ranges, np.zeros((SIDE, SIDE), np.uint8), size)
 
 

@@ -128,10 +128,10 @@ class Background:
         self._set_limits()
         free = self._spots[taken.reshape(-1)[self._spots] == 0]
         spots = free if len(free) >= PROBES // 20 else self._spots
-        widths = self._limits.high.reshape(-1)[spots] - self._limits.low.reshape(-1)[spots]
-        self._probes = spots[widths <= 2 * quick_median(widths) + 2]
-        low, high = (limit.reshape(-1)[self._probes] for limit in self._ranges)
-        self._expected = (low + high) / 2 + np.float32(PEDESTAL)
+        low, high = (limit.reshape(-1)[spots] for limit in self._ranges)
+        is_narrow = high - low <= 2 * quick_median(high - low) + 2
+        self._probes = spots[is_narrow]
+        self._expected = (low + high)[is_narrow] / 2 + np.float32(PEDESTAL)
         self._level = quick_median(self._expected)
 
     def _set_limits(self) -> None:
@@ -161,7 +161,11 @@ def _exposure(planes: np.ndarray, probes: np.ndarray, expected: np.ndarray, work
     gain = quantile(work, probes.size, 0.5)
     for n in range(probes.size):
         work[n] = abs(work[n] - gain) * expected[n]
-    return gain, quantile(work, probes.size, 0.5)
+    reach, count = 7 * quantile(work, probes.size, 0.25) + float32(2), 0
+    for n in range(probes.size):  # less those that lie on objects
+        work[count] = work[n]
+        count += work[n] <= reach
+    return gain, quantile(work, count, 0.5)
 
 
 @kernel

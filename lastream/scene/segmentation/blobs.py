@@ -20,6 +20,7 @@ BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
 NECK_CELLS, BODY_CELLS = 2, 8  # the border's cells across a neck are at most that far apart, and this many round it
 
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
+EDGE_CELLS = 3  # over which a step may spread
 MOST_OPEN = 0.15  # of an object's border
 SEAM_SPAN = 0.6  # of the view, for a faint band
 FAINT = 2.0  # thresholds
@@ -141,21 +142,26 @@ def _open_share(
         along = complex(ahead[0] - behind[0], ahead[1] - behind[1])
         outwards = along * ((-1j if is_clockwise else 1j) * (1 / (length(along) + 1e-6)))
         place = complex(border[n, 0] + 0.5, border[n, 1] + 0.5)
-        outer, inner = place + 2 * outwards, place - outwards
-        if min(outer.real, outer.imag, inner.real, inner.imag) < 0:
-            continue
-        if max(outer.real, inner.real) >= columns or max(outer.imag, inner.imag) >= rows:
-            continue
-        y, x = int(outer.imag), int(outer.real)
-        if difference.contrast[y, x] > threshold or (difference.erased.size and difference.erased[y, x]):
+        y, x = _cell_at(place + 2 * outwards, rows, columns)
+        if y < 0 or difference.contrast[y, x] > threshold or (difference.erased.size and difference.erased[y, x]):
             continue
         greatest = 0.0
-        for c in range(len(planes)):
-            beyond, scale = float(planes[c, y, x]), CHROMA_LEVELS if c else 1.0
-            on_border, within = planes[c, border[n, 1], border[n, 0]], planes[c, int(inner.imag), int(inner.real)]
-            greatest = max(greatest, scale * max(abs(on_border - beyond), abs(within - beyond)))
+        for depth in range(EDGE_CELLS):
+            row, column = _cell_at(place - depth * outwards, rows, columns)
+            if row < 0 or difference.contrast[row, column] <= threshold:
+                break
+            for c in range(len(planes)):
+                step = abs(float(planes[c, row, column]) - float(planes[c, y, x]))
+                greatest = max(greatest, step * (CHROMA_LEVELS if c else 1.0))
         tested, no_step = tested + 1, no_step + (greatest < EDGE_SHARE * threshold)
     return no_step / max(tested, 1)
+
+
+@inline
+def _cell_at(place: complex, rows: int, columns: int) -> tuple[int, int]:
+    """The row is -1 outside the view."""
+    is_in_view = 0 <= place.real < columns and 0 <= place.imag < rows
+    return int(place.imag) if is_in_view else -1, int(place.real)
 
 
 def above(contrast: np.ndarray, threshold: float) -> np.ndarray:

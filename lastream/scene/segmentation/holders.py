@@ -17,6 +17,7 @@ from lastream.values.geometry import Circle
 SURROUNDED = 0.55  # share of a rim
 TOUCHING = 0.25  # a whole rim with no more than this share beside a blob merely lies against it
 REMAINDER = 0.8  # of a rim's radius; a smaller blob on it may be what its ellipse fails to cover
+HUGGING = 0.5  # of a rough part's radius: its corners and its tail end within this of its rim
 WHISKER_CELLS = 2.5  # the most mean width, between the centres of the cells on its two sides
 SAME_HUE = 0.25  # the most difference in chroma over luma, as a share of the part's own, and of a dull colour's
 
@@ -29,24 +30,24 @@ class Belonging(NamedTuple):
 
 
 def attach(blobs: list[Blob], rims: OuterRims, scene: Foreground, grid: Grid) -> Belonging:
-    """A whisker is part of the disc that it stands on. A small blob in the colour of a rough part is part of that.
+    """A whisker is part of the disc that it stands on. A blob in the colour of a rough part that hugs it is part of it.
 
-    A larger one is neither: it is a neighbour in a heap, which is counted once its own rim shows.
+    One that reaches further is neither: it is a neighbour in a heap, which is counted once its own rim shows.
     """
     sorted_out = Belonging([], {})
     for blob in blobs:
-        number, reach = _disc_touched(blob.border, blob.radius_cells, rims.cells, rims.kinds, grid.blur_cells + 1.5)
-        # A whisker leads away from the rim, as a glint along the rim or a scratch that passes by does not.
-        is_whisker = blob.area <= WHISKER_CELLS * 2 * blob.radius_cells and reach > blob.radius_cells
+        number, foot, tip = _nearest_rim(blob.border, blob.radius_cells, rims.cells, rims.kinds)
+        touches, radius = foot < grid.blur_cells + 1.5, rims.cells[number, 2] if number >= 0 else 0.0
         if number >= 0 and rims.kinds["is_rough"][number]:
-            if not _has_colour_of(blob, rims.cells[number : number + 1], scene, grid):
-                sorted_out.loose.append(blob)
-            elif blob.radius_cells < REMAINDER * rims.cells[number, 2]:
-                sorted_out.attached.setdefault(number, []).append(blob)
-        elif number >= 0 and is_whisker:
-            sorted_out.attached.setdefault(number, []).append(blob)
-        else:
+            is_attached = tip < HUGGING * radius
+            is_own = (touches or is_attached) and _has_colour_of(blob, rims.cells[number : number + 1], scene, grid)
+        else:  # a whisker leads away from the rim, as a glint along the rim or a scratch that passes by does not
+            is_thin = blob.area <= WHISKER_CELLS * 2 * blob.radius_cells
+            is_own = is_attached = touches and is_thin and 0 < foot < tip - blob.radius_cells
+        if not is_own:
             sorted_out.loose.append(blob)
+        elif is_attached:
+            sorted_out.attached.setdefault(number, []).append(blob)
     return sorted_out
 
 
@@ -106,19 +107,19 @@ def _claim(labels: np.ndarray, rows: np.ndarray, cells: np.ndarray, kinds: np.nd
 
 
 @kernel
-def _disc_touched(
-    border: np.ndarray, radius: float, cells: np.ndarray, kinds: np.ndarray, gap: float
-) -> tuple[int, float]:
-    """The nearest disc within `gap` of a blob, or -1, and how much further out the blob's tip lies than its foot."""
-    nearest, reach = -1, 0.0
+def _nearest_rim(border: np.ndarray, radius: float, cells: np.ndarray, kinds: np.ndarray) -> tuple[int, float, float]:
+    """Its number or -1, and how far outside it the blob begins and ends. Arcs that the blob may hold are left out."""
+    nearest, least_foot, its_tip = -1, np.inf, np.inf
     for n in range(len(cells)):
         size, oval = cells[n, 2], complex(cells[n, 3], cells[n, 4])
-        if kinds[n].is_disc and abs(border[0, 0] - cells[n, 0]) < size + length(oval) + 2 * radius + gap:
+        counts = kinds[n].is_disc or (kinds[n].is_rough and 2 * radius < size)
+        if counts and abs(border[0, 0] - cells[n, 0]) < (1 + HUGGING) * size + length(oval) + 2 * radius:
             foot, tip = np.inf, -np.inf
             for i in range(len(border)):
                 way = complex(border[i, 0] - cells[n, 0], border[i, 1] - cells[n, 1])
                 rim = (size**2 - length(oval) ** 2) / (length(size * way - oval * way.conjugate()) + 1e-9)
                 foot, tip = min(foot, length(way) * (1 - rim)), max(tip, length(way) * (1 - rim))
-            if 0 < foot < gap:
-                nearest, reach, gap = n, tip - foot, foot
-    return nearest, reach
+            is_surrounded = radius > size and foot > 0 and tip < radius and tip > HUGGING * size  # as a nut's bore is
+            if foot < least_foot and not is_surrounded:
+                nearest, least_foot, its_tip = n, foot, tip
+    return nearest, least_foot, its_tip

@@ -49,6 +49,7 @@ class Levels(NamedTuple):
     part_px: float  # 0 while it is not known
     least_px: float  # of an object
     by_model: bool  # the part model gives the size at each place
+    is_circle: bool  # a good part is one, so what sticks out of its rim is not its own
     knows_scene: bool  # the background is more than an estimate from this one picture
 
 
@@ -157,12 +158,12 @@ def _decide(
         part_px = 2 * radius_at(model, row.centre) if levels.by_model else levels.part_px
         kind.has_size = is_like_rough_part or has_size(row.radius, part_px)
         is_no_circle = length(row.oval) > CIRCLE_OVALITY * row.radius or row.sigma > RAGGED_SHARE * row.radius
-        kind.is_rough = is_like_rough_part or (kind.has_size and is_no_circle)
+        kind.is_rough = is_like_rough_part or (kind.has_size and (is_no_circle or not levels.is_circle))
         kind.track = _track_of(row, expected)
         is_followed = kind.has_size and kind.track >= 0
-        kind.is_part = is_followed or (kind.is_rough and _reaches(inside, levels.threshold, 0.5))
+        kind.is_part = is_followed or (is_like_rough_part and _reaches(inside, levels.threshold, 0.5))
         if kind.has_size:
-            kind.is_disc = kind.is_rough or is_whole or _reaches(inside, levels.threshold, 0.8)
+            kind.is_disc = is_like_rough_part or is_followed or is_whole or _reaches(inside, levels.threshold, 0.8)
         else:
             kind.is_disc = is_whole and _reaches(inside, levels.threshold, 0.25)
         kind.is_object = is_whole or kind.has_size or kind.track >= 0  # however faint it is
