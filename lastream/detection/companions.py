@@ -31,8 +31,9 @@ def is_shadow(pyramid: Pyramid, rim: Record, part: Record) -> bool:
         unlike_hue += abs(total(where(is_out, within[c], 0)) / count - total(face[c]) / LANES)
     is_close = length(back) < 0.9 * part.radius and abs(under_part) + unlike_hue > 0.2
     is_duller = under_part > 0.1 and unlike_hue > 0.05
-    is_soft = rim.blur > 2 * max(part.blur, 1.0) and darkening > 0 and rim.evidence <= rim.plain_evidence
-    return is_soft or (darkening > 3 * tint and (is_close or is_duller))
+    is_soft = rim.blur > 2 * max(part.blur, 1.0) and darkening > 0
+    keeps_hue = darkening > 3 * tint
+    return (is_soft and rim.evidence <= rim.plain_evidence) or (keeps_hue and (is_soft or is_close or is_duller))
 
 
 @step

@@ -160,7 +160,9 @@ class ForeignFinder:
         deepest = min(SHADOW_DEPTH * background.belt_level, 2 * of_part)
         least_px = wanted.least_px or LEAST_SHARE * (wanted.diameters_px or [2 * self._radius_px])[0]
         threshold, knows_scene = wanted.least_contrast or usual, wanted.is_stream or wanted.taught is not None
-        return Levels(float(threshold), float(deepest), self.part_px, float(least_px), by_model, wanted.is_circle, knows_scene)
+        return Levels(
+            float(threshold), float(deepest), self.part_px, float(least_px), by_model, wanted.is_circle, knows_scene
+        )
 
     def _first_background(self, plain: PlainFrame, rounds: Detections) -> Background:
         grid, wanted = self._grid, self._wanted

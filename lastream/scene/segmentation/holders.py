@@ -93,7 +93,7 @@ def _claim(labels: np.ndarray, rows: np.ndarray, cells: np.ndarray, kinds: np.nd
             continue
         along = beyond = ring_of(labels, cells[n], OUTSIDE_CELLS)
         if not kinds[n].is_disc:  # a disc has been cut out, so only what is beyond it tells
-            within = ring_of(labels, cells[n], -1.0)
+            within = ring_of(labels, cells[n], -max(0.15 * cells[n, 2], 1.0))
             along = where(within > 0, within, beyond)
         claim, seen, label = claims[count], seen_cells(rows[n]), greatest(max(along, beyond))
         claim.number, claim.share, count = n, -1.0, count + (label > 0)

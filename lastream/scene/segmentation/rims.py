@@ -9,7 +9,7 @@ import numpy as np
 
 from lastream.detection.detections import Detections
 from lastream.detection.ellipse import length
-from lastream.detection.rim import CIRCLE_OVALITY
+from lastream.detection.rim import CIRCLE_OVALITY, CLEAN_SHARE
 from lastream.detection.tones import fits_model, radius_at
 from lastream.imaging.ranks import ranked
 from lastream.kernels.jit import Record, inline, int64, kernel, step, uint64
@@ -162,8 +162,12 @@ def _decide(
         kind.track = _track_of(row, expected)
         is_followed = kind.has_size and kind.track >= 0
         kind.is_part = is_followed or (is_like_rough_part and _reaches(inside, levels.threshold, 0.5))
-        if kind.has_size:
-            kind.is_disc = is_like_rough_part or is_followed or is_whole or _reaches(inside, levels.threshold, 0.8)
+        if is_like_rough_part or is_followed:
+            kind.is_disc = True
+        elif kind.has_size and is_no_circle:  # its blob describes it better, unless it is a clean oval
+            kind.is_disc = row.rim_scores[0] >= CLEAN_SHARE
+        elif kind.has_size:
+            kind.is_disc = is_whole or _reaches(inside, levels.threshold, 0.8)
         else:
             kind.is_disc = is_whole and _reaches(inside, levels.threshold, 0.25)
         kind.is_object = is_whole or kind.has_size or kind.track >= 0  # however faint it is
