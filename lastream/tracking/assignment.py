@@ -7,9 +7,9 @@ import numpy as np
 from lastream.detection.ellipse import length
 from lastream.detection.sorting import first_from
 from lastream.kernels.jit import Record, inline, step
-from lastream.tracking.likelihood import LOG_MISS, OLDEST_ECHO, ridden_to, rolled_to, weigh_pair
+from lastream.tracking.likelihood import LOG_MISS, OLDEST_ECHO, is_held, ridden_to, rolled_to, weigh_pair
 from lastream.tracking.linear_assignment import cheapest_pairs
-from lastream.tracking.track import ECHO, NONE, TENTATIVE, Work, slack_px
+from lastream.tracking.track import ECHO, NONE, TENTATIVE, Work, along, slack_px
 
 
 @step
@@ -27,7 +27,8 @@ def assign(work: Work, detections: np.ndarray) -> int:
             number = work.by_x[k]
             if work.xs[k] > place.real + reach or count == work.offers.size:
                 break
-            if length(detections[number].centre - place) <= reach and work.notes[number].owner == NONE:
+            offset = detections[number].centre - place
+            if along(offset, offset) <= reach**2 and work.notes[number].owner == NONE:
                 evidence, offer = weigh_pair(scene, track, detections[number], fit), work.offers[count]
                 offer.row, offer.number = row, number
                 offer.score, offer.is_echo = evidence.log_ratio + log_prior, evidence.is_echo
@@ -41,7 +42,8 @@ def _reach(scene: Record, track: Record, fit: Record) -> float:
     place = ridden_to(track, fit)
     own = max(length(place - rolled_to(scene, track)), length(place - track.seen_at))
     echo = OLDEST_ECHO * length(place - track.centre) * (track.misses < 2) + slack_px(track.radius)
-    return max(own + length(track.velocity) + 3 * (track.radius + scene.jolt_px), echo)
+    radii = 1.5 if is_held(scene, track) else 3.0
+    return max(own + length(track.velocity) + radii * track.radius + 3 * scene.jolt_px, echo)
 
 
 @step

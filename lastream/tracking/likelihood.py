@@ -55,6 +55,12 @@ def rolled_to(scene: Record, track: Record) -> complex:
 
 
 @inline
+def is_held(scene: Record, track: Record) -> bool:
+    """It is a part that rides a running belt, on which parts do not jump."""
+    return scene.firm and track.mode == RIDING and track.state == CONFIRMED
+
+
+@inline
 def size_ratio(track: Record, detection: Record) -> float:
     """The likelihood of the detection's size for this track, over that for any. Either may lack its outer rim."""
     spread = (0.5 + SCATTER * track.radius) ** 2 + track.sigma**2 + detection.sigma**2
@@ -82,7 +88,7 @@ def weigh_pair(scene: Record, track: Record, detection: Record, fit: Record) -> 
     ridden, rolled = ridden_to(track, fit), rolled_to(scene, track)
     travel = ridden - track.centre
     is_cut, is_young = track.cut or detection.cut, track.hits == 1
-    is_held = scene.firm and mode == RIDING and track.state == CONFIRMED  # on a running belt parts do not jump
+    cannot_jump = is_held(scene, track)
 
     # The centre of an outline that the border cuts lags behind the belt.
     measured = (slack_px(radius) * (1.0 if is_cut else 0.25)) ** 2 + track.sigma**2 + detection.sigma**2
@@ -95,16 +101,16 @@ def weigh_pair(scene: Record, track: Record, detection: Record, fit: Record) -> 
 
     may_change = track.misses <= 2
     on_course = by_belt * (1.0 if mode == RIDING or is_young else CHANGE_CHANCE)
-    on_course += by_itself * (1.0 if mode == FREE else CHANGE_CHANCE * (may_change and not is_held))
+    on_course += by_itself * (1.0 if mode == FREE else CHANGE_CHANCE * (may_change and not cannot_jump))
     on_course += in_place * (mode == STANDING and not is_young)
     off_course = CHANGE_CHANCE * normal(found - ridden, riding + slack_px(radius) ** 2)
-    off_course += in_place * may_change * (CHANGE_CHANCE**2 if is_held else CHANGE_CHANCE)
+    off_course += in_place * may_change * (CHANGE_CHANCE**2 if cannot_jump else CHANGE_CHANCE)
     echo = 0.0
-    is_on_belt = is_held or (mode == RIDING and fit.proven > 0 and 4 * fit.spread < length(fit.step))
+    is_on_belt = cannot_jump or (mode == RIDING and fit.proven > 0 and 4 * fit.spread < length(fit.step))
     if is_on_belt and track.misses < 2 and scene.steps:
         age = np.rint(along(ridden - found, travel) / max(along(travel, travel), 1e-9))
         echo = CHANGE_CHANCE**1.5 * normal(found - ridden + age * travel, measured) * (1 <= age <= OLDEST_ECHO)
-    if not is_held and track.misses == 0 and scene.steps:
+    if not cannot_jump and track.misses == 0 and scene.steps:
         off_course += _knocked(scene, track, found, ridden if is_young else rolled)
 
     size = 1.0 if is_cut else size_ratio(track, detection)

@@ -150,16 +150,16 @@ def _find_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int:
     for station in range(reach, STATIONS - reach, stride):
         place = state.start + station * spacing
         odds = _odds_at(state, picture, place)
-        if odds < 0:
+        if odds < -TELLING_ODDS:
             state.is_armed[station] = True
-        elif _is_part_like(state, odds):
-            distance, is_claimed = _nearest_track(state, tracks, place)
-            if distance < 0.5:
-                state.is_armed[station] = True
-            elif state.is_armed[station] and not is_claimed and not _is_oversized(state, picture):
-                found += 1
-                for near in range(max(station - reach, 0), min(station + reach + 1, STATIONS)):
-                    state.is_armed[near] = False
+            continue
+        distance, is_claimed = _nearest_track(state, tracks, place)
+        if distance < 0.5 or (odds < 0 and picture.models[0].is_needed):
+            state.is_armed[station] = True
+        elif state.is_armed[station] and not is_claimed and _holds_part(state, picture, tracks, place, odds):
+            found += 1
+            for near in range(max(station - reach, 0), min(station + reach + 1, STATIONS)):
+                state.is_armed[near] = False
     return found
 
 
@@ -200,16 +200,24 @@ def _is_part_like(state: Record, odds: float) -> bool:
 
 
 @step
-def _is_oversized(patch: Record, picture: Picture) -> bool:
-    """Whether the part's tones go on beyond the patch that was just read, as on a plate or a large scrap.
+def _holds_part(state: Record, picture: Picture, tracks: np.ndarray, place: complex, odds: float) -> bool:
+    """Whether a part lies at a station, whose own patch has these odds.
 
-    Only parts with crisp outlines are asked this. The others are missed where they lie in heaps.
+    A part with a crisp outline is looked for in a band, as a fast one is seldom just on the line. Its tones must end
+    where it does, or it is a plate or a large scrap. That is not asked of rough parts, which are missed in heaps.
     """
-    model, level = picture.models[0], rough_level(picture.pyramid, girth(patch))
+    model = picture.models[0]
     if model.is_needed:
-        return False
-    beyond = ring_tones(level_of(picture.pyramid, level), level, patch, CLAIM_RADII)
-    return count_bits(bits(log_odds(model, OUTER, beyond) > 0)) > 1
+        return _is_part_like(state, odds)
+    spacing = 1j * (state.end - state.start) * (0.25 * model.radius / length(state.end - state.start))
+    for row in range(-2, 3):
+        if _is_part_like(state, _odds_at(state, picture, place + row * spacing)):
+            level = rough_level(picture.pyramid, girth(state))
+            beyond = ring_tones(level_of(picture.pyramid, level), level, state, CLAIM_RADII)
+            is_oversized = count_bits(bits(log_odds(model, OUTER, beyond) > 0)) > 1
+            if not (is_oversized or _nearest_track(state, tracks, place + row * spacing)[1]):
+                return True
+    return False
 
 
 @step

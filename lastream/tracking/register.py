@@ -70,20 +70,22 @@ class Register:
         tracks, rims, outlines = self.tracker.tracks, found.rims, found.outlines
         ids = tracks["part_id"][owners].tolist()
         markings: dict[int, list[Circle]] = {}
-        for number in [number for number, part_id in enumerate(ids) if not part_id and number not in outlines]:
-            if (host := int(tracks[owners[number]]["host"])) != NONE:
+        for number, part_id in enumerate(ids if 0 in ids else ()):
+            if not part_id and (host := int(tracks[owners[number]]["host"])) != NONE:
                 ids[number] = int(tracks[host]["part_id"])
                 markings.setdefault(host, []).extend(rims[number])
-        in_view = []
+        in_view, count = [], len(rims)
         for part_id, row, number, x, y, radius, counted in sorted(self._shown[: self._shown_count].tolist()):
-            if number >= len(rims):
+            if number >= count:
                 own, outline = detection(number)[2:4]
             else:
-                own, outline = rims[number] if number >= 0 else (), outlines.get(number)
-            if own and row in markings:
-                own = sorted([*own, *markings[row]], key=lambda rim: -rim.radius)
-            if own and own[0].oval:
-                radius = max(radius, own[0].half_axes[0])
+                own = rims[number] if number >= 0 else ()
+                outline = outlines.get(number) if outlines else None
+            if own:
+                if row in markings:
+                    own = sorted([*own, *markings[row]], key=lambda rim: -rim.radius)
+                if own[0].oval:
+                    radius = max(radius, own[0].half_axes[0])
             in_view.append(_as_part_in_view((part_id, x, y, radius, counted, own, number >= 0, outline)))
         return ids, in_view
 

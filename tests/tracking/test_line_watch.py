@@ -44,9 +44,10 @@ def spoil(monkeypatch, change):
     monkeypatch.setattr(PartCounter, "update", spoiled)
 
 
-def test_parts_that_pass_with_no_track_raise_the_fault(monkeypatch):
+@pytest.mark.parametrize("step", [5, 12, 27])
+def test_parts_that_pass_with_no_track_raise_the_fault(monkeypatch, step):
     spoil(monkeypatch, lambda found, _: found.only(lambda each: each.position.imag < 200))
-    count, (message,) = watch(pictures(row(), TRAVELS))
+    count, (message,) = watch(pictures(row(), range(0, 1500, step)))
     assert count == 8
     assert "count is wrong" in message
     assert "counting.line" in message
