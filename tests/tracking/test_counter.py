@@ -199,6 +199,21 @@ def test_rims_and_markings_that_come_and_go_are_one_part(seed):
     assert ids(counts) == {1}
 
 
+@pytest.mark.parametrize("radii", [(50, 36), (36, 50)])
+def test_a_part_whose_fit_changes_before_the_line_has_one_record(radii):
+    frames = [[Circle(x, 240, radii[0]) if x < 290 else Circle(x + 25, 245, radii[1])] for x in path(0, 900, step=20)]
+    assert crossings(frames) == [True]
+
+
+def test_machinery_that_a_bump_moves_once_has_no_record():
+    def frame(index, x):
+        bump = 25 * (index > 100)
+        return [Circle(310 + bump, 40, 14), *washer(x % 700 + bump), *washer((x + 350) % 700 + bump, 380)]
+
+    records, _ = run([frame(index, x) for index, x in enumerate(path(0, 1500))])
+    assert {record.outer_diameter_px for record in records} == {60}
+
+
 def test_a_flange_whose_bolt_holes_enter_first_is_one_part():
     def flange(x):
         return [Circle(x, 240, 90), *(Circle(x + dx, 240 + dy, 10) for dx in (-45, 45) for dy in (-45, 45))]
