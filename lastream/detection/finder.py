@@ -231,10 +231,10 @@ def _propose(pyramid: Pyramid, scans: np.ndarray, edges: EdgeMap, points: np.nda
     mark_edges(level_of(pyramid, level), own, edges)
     for rim in rims:
         centre = place_at_level(rim.centre, level)
-        is_loose = is_open(rim) or (
-            rim.age == 0 and rim.level >= level and rim.coverage < CLEAN_SHARE * rim.visible
-        )  # these may fit better
-        if rim.is_kept and not is_loose and has_marks(edges.blocks, centre.real, centre.imag, _reach(rim, level)):
+        is_rough_fit = rim.age == 0 and rim.level >= level and rim.coverage < CLEAN_SHARE * rim.visible
+        may_fit_better = is_rough_fit or is_open(rim)
+        reach = _reach(rim, level)
+        if rim.is_kept and not may_fit_better and has_marks(edges.blocks, centre.real, centre.imag, reach):
             mask_rim(rim, edges.marks, level)
     return propose_arcs(pyramid, edges, scan, tiles, points, workspace.model[0], workspace.probe[0], workspace.actions)
 

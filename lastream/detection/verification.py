@@ -69,7 +69,11 @@ def verify(
         is_polygon = _try_level(pyramid, rims, model, probe, False)
     if is_polygon:
         best.evidence = NEVER
-    elif best.evidence > 0 and best.level == first_level and best.age % REVIEW_FRAMES == 0:
+        return
+    # A hint or a thin wall that held only at a coarser level may just have been misplaced at first.
+    was_misplaced = best.hint != NO_HINT or _is_thin_line(best)
+    is_due = best.age % REVIEW_FRAMES == 0 if best.level == first_level else was_misplaced
+    if best.evidence > 0 and is_due:
         _seek_sharpest(pyramid, rims, model, probe)
 
 
@@ -146,7 +150,7 @@ def _measure_at_level(image: Level, rim: Record, model: Record, probe: Record, c
             break
         most = rim.rays = most if rim.hint == NO_HINT else min(most, 2 * rim.rays)
     read_profile(rim, image.planes.shape[0], probe)
-    if _is_glow(rim) and not rim.evidence > rim.plain_evidence - rim.rivalry:
+    if _is_glow(rim):
         rim.evidence = NEVER
 
 
@@ -162,7 +166,13 @@ def _better_level(pyramid: Pyramid, rim: Record) -> int:
     """-1 for a finer level, 1 for a coarser one, 0 to stay."""
     if rim.blur > _BLURRED and has_level(pyramid, rim.level + 1) and girth(rim) > 1.5 * _CLEAR_GIRTH:
         return 1
-    return -1 if rim.level > 0 and rim.blur < _SHARP else 0
+    return -1 if rim.level > 0 and (rim.blur < _SHARP or _is_thin_line(rim)) else 0
+
+
+@inline
+def _is_thin_line(rim: Record) -> bool:
+    """A finer level may show it to be a wall with two rims."""
+    return abs(rim.correction) > 0.7
 
 
 @inline
@@ -174,4 +184,5 @@ def _move_to_level(rim: Record, level: int) -> None:
 @inline
 def _is_glow(rim: Record) -> bool:
     """A highlight fades out over much of its radius, and has no rim to measure."""
-    return rim.blur * (1 << rim.level) > _GLOW_PX and rim.blur > _GLOW_SHARE * rim.radius
+    is_like_part = rim.evidence > rim.plain_evidence - rim.rivalry  # a ball's shaded side is soft too
+    return rim.blur * (1 << rim.level) > _GLOW_PX and rim.blur > (1 + is_like_part) * _GLOW_SHARE * rim.radius
