@@ -15,6 +15,7 @@ from lastream.values.verdict import Finding, Reason, Verdict
 UNKNOWN_CLASS = "unknown"  # of a part that is like no taught class
 ROUND_REACH = 1.3  # how far a round part may reach, in radii of its outer rim
 ROUND_OVAL = 0.135  # of the radius: the most oval that the gauge can follow
+WHOLE_SCORE = 0.9  # of a rim that describes its part better than a traced outline does
 REJECTS_FOLDER, PICTURES_FOLDER, MARKED_FOLDER = "rejects", "pictures", "marked"
 
 # The columns of parts.csv that every job has. inspection/columns.py adds the rest.
@@ -52,7 +53,8 @@ class PartInView(NamedTuple):
     @property
     def ellipse(self) -> Circle:
         """Its outer rim or, if that does not describe it, the ellipse with the same moments as its outline."""
-        if self.rims and (self.outline is None or self.is_round or self.rims[0][:2] == (self.x, self.y)):
+        is_found_by_rim = self.rims and (self.outline is None or self.rims[0][:2] == (self.x, self.y))
+        if is_found_by_rim or (self.is_round and self.rims[0].score >= WHOLE_SCORE and not self.rims[0].oval):
             return self.rims[0]
         return Circle.like(self.polygon)
 
