@@ -8,7 +8,7 @@ from lastream.kernels.jit import Record, float32, inline, step, uint64
 from lastream.kernels.simd import LANES, Vector, bits, count_bits, full, load, pick, ramp, total, where
 from lastream.values.geometry import SECTORS
 
-_BASE_PLAY = 0.375  # of the radius: how far a base may differ from its top in size and shape together
+_BASE_PLAY = 0.3  # the share by which a base may be wider or narrower than its top
 
 
 @step
@@ -38,9 +38,10 @@ def is_shadow(pyramid: Pyramid, rim: Record, part: Record) -> bool:
 
 @step
 def may_be_base(rim: Record, top: Record) -> bool:
-    """Whether a rim is like a whole one beside it, and shows only on the side that is turned away from that."""
+    """Whether a rim is as wide as a whole one beside it, and shows only on the side that is turned away from that."""
     way = top.centre - rim.centre
-    is_alike = abs(rim.radius - top.radius) + length(rim.oval - top.oval) < _BASE_PLAY * top.radius
+    width = length(_furthest_along(top, 1j * way))
+    is_alike = abs(length(_furthest_along(rim, 1j * way)) - width) < _BASE_PLAY * width
     if not (is_alike and top.coverage > CLEAN_SHARE * top.visible and rim.coverage < CLEAN_SHARE * top.coverage):
         return False
     facing = 0.0

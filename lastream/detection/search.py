@@ -23,7 +23,7 @@ _WINNING_PROBABILITY = 0.6
 _MIN_MEAN_REWARD = 0.4  # that of the shortest arc worth measuring; the paper's M_th
 _RETIRE_MARGIN = 2.0  # an action is retired when it is this many hits short of that mean
 _WIN_MARGIN = 3.0  # it can win only when it is this many hits above that mean
-MAX_DRAWS = 24  # an action that is drawn this often without being retired wins anyway
+_MAX_DRAWS = 24  # an action that is drawn this often without being retired wins anyway
 _WHOLE_REWARD = 0.7  # an action with this mean reward is worth measuring at coarser levels too
 
 # How far a fit may stray from what is expected of it: standard deviations, as shares of the radius.
@@ -37,7 +37,6 @@ STATE = np.dtype(
         ("last_frame", np.int64),  # as RIM.frame
         ("guesses_left", np.int64),  # rough actions that may still be measured in this frame
         ("undersized", np.int64),  # rows filled in `Workspace.undersized`
-        *((name, np.int64) for name in ("rewards", "verifications")),  # counted for benchmarks
     ],
     align=True,
 )
@@ -73,17 +72,17 @@ def search(
     while automaton.has_actions(tree):
         chosen = automaton.select(tree, workspace.rng)
         action = workspace.actions[chosen]
-        if is_explained(action, marks, workspace):
+        if _is_explained(action, marks, workspace):
             automaton.set_weight(tree, chosen, 0.0)
             continue
-        reward = try_action(pyramid, action, workspace)
+        reward = _try_action(pyramid, action, workspace)
         is_rim = False
-        if not is_hopeless(action):
+        if not _is_hopeless(action):
             automaton.reinforce(tree, chosen, _RATE, reward)
-            has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and is_clear(action)
-            if not (has_won or action.draws >= MAX_DRAWS):
+            has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and _is_clear(action)
+            if not (has_won or action.draws >= _MAX_DRAWS):
                 continue
-            is_rim = accept(pyramid, action, hints, marks, level, workspace)
+            is_rim = _accept(pyramid, action, hints, marks, level, workspace)
         if is_rim or not _try_nearby(pyramid, action, hints, state):
             automaton.set_weight(tree, chosen, 0.0)
 
@@ -98,13 +97,12 @@ def _try_nearby(pyramid: Pyramid, action: Record, hints: np.ndarray, state: Reco
 
 
 @inline
-def try_action(pyramid: Pyramid, action: Record, workspace: Workspace) -> float:
+def _try_action(pyramid: Pyramid, action: Record, workspace: Workspace) -> float:
     """Sample the action once more, and give the reward, from 0 to 1."""
     hits, trials = sample_rim(level_of(pyramid, action.level), action, workspace.model[0], workspace.rng)
     action.hits += hits
     action.trials += trials
     action.draws += 1
-    workspace.state[0].rewards += 1
     _charge(action, DRAW_WORK, workspace)
     return hits / max(trials, POINTS // 2)
 
@@ -116,7 +114,7 @@ def _charge(action: Record, work: float, workspace: Workspace) -> None:
 
 
 @inline
-def is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> bool:
+def _is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> bool:
     """Whether the action's edge has since been erased as part of a rim, or a rough action is one that is known."""
     if action.tile != NO_SCAN and marks[action.seed_y, action.seed_x] == 0:
         return True
@@ -127,18 +125,18 @@ def is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> boo
 
 
 @inline
-def is_hopeless(action: Record) -> bool:
+def _is_hopeless(action: Record) -> bool:
     return action.hits < _MIN_MEAN_REWARD * action.trials - _RETIRE_MARGIN or action.trials == 0
 
 
 @inline
-def is_clear(action: Record) -> bool:
+def _is_clear(action: Record) -> bool:
     """Whether the rewards are well above the minimum. This is worth testing, as a measurement costs 100 rewards."""
     return action.hits >= _MIN_MEAN_REWARD * action.trials + _WIN_MARGIN or action.hint != NO_HINT
 
 
 @step
-def accept(
+def _accept(
     pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, level: int, workspace: Workspace
 ) -> bool:
     """Measure a winner, and make it a candidate unless it is hopeless. Gives whether it has evidence enough.
@@ -149,7 +147,6 @@ def accept(
     state.guesses_left -= action.is_rough and action.hint == NO_HINT
     _start_trial(action, hints, workspace)
     for side in range(2):
-        state.verifications += 1
         is_captured = side == 0 and action.hint != NO_HINT and not (action.is_relocated or action.by_model)
         looks_whole = side == 0 and action.hint == NO_HINT and action.hits >= _WHOLE_REWARD * action.trials
         verify(pyramid, workspace.trials, model, probe, is_captured, looks_whole)
