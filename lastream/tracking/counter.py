@@ -80,7 +80,7 @@ class PartCounter:
         self._watch = LineWatch()
         self._set_line = resolve_line(settings.line, view) if settings.line else None
         self._middle = view.centre  # through which the line runs unless it is set
-        self._along: complex | None = None  # the belt's direction by its edges
+        self._belt: BeltEdges | None = None
         self._line: Line | None = None
         self._line_ends: tuple[Point, Point] | None = None
         self._is_predicted = False
@@ -121,6 +121,8 @@ class PartCounter:
             self._has_others = True
         rounds = found.only(_is_round) if found.outlines else found
         owners = self.tracker.update(rounds.rows)
+        if self._has_others and self.tracker.newcomers:
+            self._outlines.hand_over()
         self._round.take_in(time_s)
         self._lay_line()
         records = self._round.review(self._line or _NO_LINE, is_last=False)
@@ -141,7 +143,7 @@ class PartCounter:
         """
         if not self._line_ends:
             return
-        self._watch.lay_line(self._line_ends, to_picture)
+        self._watch.lay_line(self._line_ends, self._belt, to_picture)
         counted = [(track["key"], track["is_sound"]) for track in self._round.recorded if track["crossed"]]
         if self._watch.count_is_wrong(picture, places, np.array(counted, COUNTED)):
             self.board.warn("count in doubt", MISCOUNTED, FAULT, ALARM_FRAMES)
@@ -163,7 +165,7 @@ class PartCounter:
 
     def keep_to(self, belt: BeltEdges | None) -> None:
         """Forget what lies outside it, and lay the line across it."""
-        self._along = belt.along if belt else None
+        self._belt = belt
         for tracker in self._trackers:
             for track in tracker.used:
                 if belt and track["state"] >= TENTATIVE and not belt.holds(track["centre"]):
@@ -172,6 +174,7 @@ class PartCounter:
     def move(self, step: complex, view: Bounds, unseen_frames: int) -> None:
         """The line moves with the picture. So do the parts, unless they were seen to jump in the `unseen_frames`."""
         self._middle += step
+        self._belt = self._belt and self._belt.moved(step)
         self._set_line = self._set_line and self._set_line.moved(step)
         self._line = self._line and self._line.moved(step)
         self._line_ends = self._line.ends(view) if self._line else None
@@ -200,7 +203,7 @@ class PartCounter:
                 self.rows[circle] = FOLLOWER_BASE + owners[number]
 
     def _lay_line(self) -> None:
-        heading = self._along or self.heading
+        heading = self._belt.along if self._belt else self.heading
         line = self._set_line or (Line(self._middle, heading) if heading else None)
         if line != self._line:
             self._line = line

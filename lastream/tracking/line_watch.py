@@ -23,6 +23,7 @@ from lastream.imaging.pyramid import Pyramid, PyramidMaker, level_of
 from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.kernels.simd import LANES, bits, count_bits, total
 from lastream.tracking.track import across
+from lastream.tracking.zone import BeltEdges
 from lastream.values.geometry import Point
 
 # These were set on the apples, the jars and the eggs, plain and grey, and on the simulator's belts.
@@ -69,13 +70,21 @@ class LineWatch:
 
     def __init__(self) -> None:
         self._states = np.zeros(1, _STATE)
-        self._line: tuple[Point, Point] | None = None
+        self._laid: tuple[tuple[Point, Point], BeltEdges | None] | None = None
 
-    def lay_line(self, line: tuple[Point, Point], to_picture: Callable[[np.ndarray], np.ndarray]) -> None:
-        """Give the ends of the line in the image, and a function that takes points from there to the picture."""
-        if line is not self._line:
-            self._line = line
-            start, end = to_picture(np.array(line, float)).tolist()
+    def lay_line(
+        self, line: tuple[Point, Point], belt: BeltEdges | None, to_picture: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        """Give the ends of the line in the image, and a function that takes points from there to the picture.
+
+        What passes beside the belt is not counted, so only the stretch between its edges is watched.
+        """
+        if (line, belt) != self._laid:
+            self._laid = line, belt
+            ends = np.array([complex(*end) for end in line])
+            if belt:
+                ends = np.array(belt.clip(*ends))
+            start, end = to_picture(ends.view(float).reshape(2, 2)).tolist()
             self._states["start"] = complex(*start)
             self._states["end"] = complex(*end)
 
@@ -144,7 +153,7 @@ def _find_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int:
     A station must be armed again before it reports another, so machinery of the part's tone is never reported twice.
     """
     spacing = (state.end - state.start) * (1 / STATIONS)
-    reach = int(picture.models[0].radius / length(spacing)) + 1  # the stations within a radius
+    reach = int(min(picture.models[0].radius / length(spacing), STATIONS)) + 1  # the stations within a radius
     stride = reach // 3 + 1
     found = 0
     for station in range(reach, STATIONS - reach, stride):

@@ -1,4 +1,4 @@
-"""Follows objects that are not round. They have a tracker of their own, which the round parts' tracker never reads.
+"""Follows objects that are not round. They have a tracker of their own, so they cannot change a round part's track.
 
 They are paired by overlap, as their outlines are cut by the border, merge and split.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from lastream.detection.detections import DETECTION, Detection, Detections, as_row, lies_within, outlined
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel
-from lastream.tracking.track import CONFIRMED, FREE, NONE, STANDING, TENTATIVE, UNUSED, alike, still_px
+from lastream.tracking.track import CONFIRMED, FREE, IDENTITY, NONE, STANDING, TENTATIVE, UNUSED, alike, still_px
 from lastream.tracking.tracker import Tracker
 
 PROVEN_VIEWS = 2  # a track that was seen whole or in pieces for more frames than these is believed to be so
@@ -43,6 +43,20 @@ class Outlines:
         self._shapes = {key: self.detection(number) if number >= 0 else self._shapes[key] for key, number in live}
         self._split_frames = {key: count for key, count in self._split_frames.items() if key in self._shapes}
         return owners
+
+    def hand_over(self) -> None:
+        """After the leader's update: an outline that has its record, and now passes for round, gets no second one."""
+        tracks, parts = self.tracker.used, self._leader.used
+        recorded = np.flatnonzero((tracks["state"] == CONFIRMED) & tracks["recorded"]).tolist()
+        for part_row in np.flatnonzero((parts["state"] == CONFIRMED) & (parts["part_id"] == 0)).tolist():
+            part = parts[part_row]
+            for track in (tracks[row] for row in recorded):
+                is_in_place = abs(track["centre"] + self._leader.belt_step - part["centre"]) < 0.5 * part["radius"]
+                is_as_large = SHRUNK < part["radius"] / track["radius"] < 1 / SHRUNK
+                if is_in_place and is_as_large and track["part_id"] and track["seen_frame"] < part["born_frame"]:
+                    for name in IDENTITY:
+                        part[name] = track[name]
+                    track["state"], track["part_id"] = UNUSED, 0
 
     def detection(self, number: int) -> Detection:
         added = number - len(self._found)

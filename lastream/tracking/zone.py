@@ -118,6 +118,17 @@ class BeltEdges(NamedTuple):
     def holds(self, position: complex) -> bool:
         return self.first.distance(position) >= 0 and self.second.distance(position) >= 0
 
+    def clip(self, start: complex, end: complex) -> tuple[complex, complex]:
+        """The stretch of a segment that lies on the belt. If there is none, its two ends are the same."""
+        for edge in self:
+            first, last = edge.distance(start), edge.distance(end)
+            if first < 0 and last < 0:
+                return start, start
+            if first < 0 or last < 0:
+                meeting = start + (end - start) * first / (first - last)
+                start, end = (meeting, end) if first < 0 else (start, meeting)
+        return start, end
+
     def beside(self, width: int, height: int) -> np.ndarray:
         """A mask, in an image of this size, of the pixels beyond either edge."""
         mask = np.zeros((height, width), np.uint8)

@@ -5,7 +5,8 @@ import pytest
 from lastream.detection.detections import Detection, Detections
 from lastream.pipeline import Pipeline
 from lastream.tracking.counter import PartCounter
-from lastream.values.geometry import Circle
+from lastream.tracking.zone import BeltEdges
+from lastream.values.geometry import Circle, Line
 from tests.scene.segmentation.lines import BOLT, RECIPE, WASHER, Thing, bar, nut, pictures
 from tests.scenes import disc, polygon, ring
 from tests.tracking.belts import BELTS, make_belt
@@ -91,6 +92,14 @@ def test_nor_do_they_with_no_recipe(shape):
 def test_machinery_of_the_parts_tone_on_the_line_does_not():
     plate = Thing(bar(70, 60), 240, 250, rides=False)
     assert watch(pictures([plate, *(thing for thing in row() if thing.y < 200)], TRAVELS)) == (8, set())
+
+
+def test_parts_that_pass_beside_the_belt_do_not(monkeypatch):
+    spoil(monkeypatch, lambda found, _: found.only(lambda each: each.position.imag < 200))
+    steps, images = Pipeline(LINE), pictures(row(), TRAVELS)
+    steps.step(next(images))
+    steps._series.perception._counter.keep_to(BeltEdges(Line(20j, 1j), Line(205j, -1j)))
+    assert not any(steps.step(image).alarms for image in images)
 
 
 def test_parts_of_another_tone_do_not():

@@ -67,7 +67,9 @@ def test_an_object_that_never_rides_the_belt_has_no_record_and_is_still_predicte
     assert fixed["travelled_px"] == pytest.approx([0], abs=0.1)
 
 
-@pytest.mark.parametrize("missed", [range(28, 33), range(10, 70), range(40, 70)], ids=["briefly", "for good", "late"])
+@pytest.mark.parametrize(
+    "missed", [range(28, 33), range(10, 70), range(40, 70), range(45)], ids=["briefly", "for good", "late", "at first"]
+)
 def test_the_outline_that_a_missed_rim_leaves_makes_no_second_row(missed):
     frames = [([], [(10 * i + 240j, 25)]) if i in missed else ([(10 * i + 240j, 25)], []) for i in range(90)]
     records, _, _ = run(frames)
