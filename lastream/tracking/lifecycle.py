@@ -337,7 +337,8 @@ def _is_last_sighting(scene: Record, track: Record) -> bool:
 def _is_fleeting(scene: Record, track: Record) -> bool:
     """The belt is so fast that it could have been seen whole in no frame but those that showed it."""
     travel = scene.pace * flow_at(scene, track.seen_at) * (1 / max(scene.gap, 1))
-    if scene.heading == 0 or length(travel) < 2 * track.radius:
+    is_repeated = track.hits > 1 and length(scene.run) > 1.5 * length(travel)  # the belt has made this step twice
+    if not (scene.heading != 0 or is_repeated) or length(travel) < 2 * track.radius:
         return False
     return not (holds(scene, track.origin - travel, track.radius) or holds(scene, track.seen_at + travel, track.radius))
 

@@ -68,7 +68,9 @@ def test_a_face_that_changes_on_the_way_is_checked_again():
         assert [part.verdict for part in run(frames, {"counting": JOB["counting"]}, [is_clean])] == [verdict]
 
 
-@pytest.mark.parametrize(("back", "verdicts"), [(WASHER, ["PASS"]), (flawed("chip", "outer", 3, 1), ["PASS", "FAIL"])])
+@pytest.mark.parametrize(
+    ("back", "verdicts"), [(WASHER, ["PASS", "PASS"]), (flawed("chip", "outer", 3, 1), ["PASS", "FAIL"])]
+)
 def test_another_part_that_comes_back_in_a_counted_ones_place_gets_its_own_record(back, verdicts):
     there_and_back = ride(lambda x: [(WASHER, 190)], [*range(-50, 320, 14), *range(300, -80, -14)])
     assert [part.verdict for part in run(there_and_back + ride(lambda x: [(back, 190)]))] == verdicts
