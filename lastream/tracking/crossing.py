@@ -11,7 +11,6 @@ from lastream.tracking.track import (
     CONFIRMED,
     GIVEN_UP,
     LOST,
-    STANDING,
     TENTATIVE,
     UNUSED,
     across,
@@ -29,6 +28,7 @@ LATE_FRAMES = 2  # a part may be in view for this long before it is first detect
 MAX_HIDDEN_TO_CROSS = 15  # frames; a part that was hidden for longer and never seen again may have been taken off
 WHOLE_VIEWS_WANTED = 3
 SETTLING_RADII = 3.0  # of travel from the border, by which a rim shows round a bore that was seen first
+SETTLING_SHARE = 0.15  # of the view's diagonal: travel that is enough in any case
 RANGE_DIAGONALS = 3.0  # a part that the belt has carried farther from the view is forgotten
 PATIENCE_FRAMES = 600  # for a part that vanished in view, before it is given up
 
@@ -94,7 +94,7 @@ def review(
             track.state = UNUSED
         if not _is_part(scene, track):
             continue
-        if (is_due or is_last) and not track.recorded and (scene.base == 0 or track.mode != STANDING):
+        if (is_due or is_last) and not track.recorded and (scene.base == 0 or _has_ridden(scene, track)):
             track.recorded, track.in_doubt = True, track.in_doubt or scene.ambiguous
             due[due_count] = i
             due_count += 1
@@ -126,11 +126,18 @@ def _is_part(scene: Record, track: Record) -> bool:
 
 
 @inline
+def _has_ridden(scene: Record, track: Record) -> bool:
+    """An object that is not round is known by riding as one rigid thing. Glints and moving machinery do not."""
+    ridden = length(track.steady)
+    return ridden >= SETTLING_SHARE * scene.diagonal and length(track.outrun) < ridden / 2
+
+
+@inline
 def _is_seen_across(scene: Record, line: Line, track: Record) -> bool:
     """Near the border it may first go on a little, to be measured whole."""
     if track.misses or not _has_crossed(scene, line, track, track.seen_at):
         return False
-    if length(track.centre - track.origin) >= min(SETTLING_RADII * track.radius, 0.15 * scene.diagonal):
+    if length(track.centre - track.origin) >= min(SETTLING_RADII * track.radius, SETTLING_SHARE * scene.diagonal):
         return True
     return track.whole_views >= WHOLE_VIEWS_WANTED and holds(scene, track.origin, 2 * track.radius)
 
@@ -169,9 +176,9 @@ def _came_from(scene: Record, track: Record) -> complex:
         return track.origin
     direction = velocity * (1 / length(velocity))
     before = track.origin - velocity * (track.born_gap + LATE_FRAMES)
-    if not holds(scene, before, track.radius):
-        return before - direction * (3 * track.radius)  # wholly outside; further back it would cross the line elsewhere
-    return before
+    outside = before - direction * (3 * track.radius)  # further back it would cross the line elsewhere
+    runs_along_border = depth(scene, outside) > depth(scene, before) - track.radius
+    return before if holds(scene, before, track.radius) or runs_along_border else outside
 
 
 @inline

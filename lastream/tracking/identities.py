@@ -185,4 +185,5 @@ def _succeed(track: np.void, earlier: np.void, views: np.void, earlier_views: np
     views["rims"][WHOLE, : len(both)] = both
     views["counts"][WHOLE] = track["whole_views"] = len(both)
     track["hits"] += earlier["hits"]
+    track["steady"] += earlier["steady"]
     earlier["state"], earlier["part_id"] = UNUSED, 0

@@ -22,6 +22,7 @@ from lastream.tracking.track import (
     UNUSED,
     Work,
     across,
+    alike,
     along,
     depth,
     describe,
@@ -198,6 +199,8 @@ def _see(scene: Record, track: Record, detection: Record, fit: Record) -> bool:
         _restart(scene, track, found)
     track.log_odds = min(track.log_odds + max(evidence.log_ratio + log_prior, 0.0), MOST_LOG_ODDS)
     track.escorted_px += length(travel) * (track.mode == RIDING and fit.proven > 1)
+    keeps_size = detection.cut or track.cut or alike(detection.radius, track.radius)
+    track.steady += travel * (is_on_course and keeps_size and track.misses == 0)
     track.hits += 1
     return is_on_course and track.mode != STANDING
 

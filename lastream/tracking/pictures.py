@@ -46,10 +46,16 @@ def is_copy(first: Frame, second: Frame) -> bool:
     """Whether no patch of a few pixels differs by more than noise and compression make it."""
     if (first.image.shape, first.image.dtype) != (second.image.shape, second.image.dtype):
         return False
-    old, new = (
-        cv2.resize(each.image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for each in (first, second)
-    )
-    return cv2.norm(old, new, cv2.NORM_INF) <= COPY_SHARE * second.white_level
+    most = COPY_SHARE * second.white_level
+    if cv2.norm(first.image, second.image, cv2.NORM_INF) <= most:
+        return True
+    old, new = (_halved(_halved(each.image)) for each in (first, second))
+    return cv2.norm(old, new, cv2.NORM_INF) <= most
+
+
+def _halved(image: np.ndarray) -> np.ndarray:
+    """OpenCV has a quick way for just this factor."""
+    return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) if min(image.shape[:2]) > 1 else image
 
 
 def step_of_texture(before: np.ndarray, after: np.ndarray, found: np.ndarray, steps: Sequence[complex]) -> int | None:

@@ -46,12 +46,6 @@ class SceneMonitor:
         if self._wants_belt:
             find_belt(np.tri(64, dtype=np.uint8) * np.uint8(200))  # the first call is slow
 
-    @property
-    def fiducial_unseen(self) -> bool:
-        """The fiducial is out of sight, so the picture may have moved."""
-        mark = self._fiducial.mark if self._fiducial else None
-        return mark is not None and not mark.seen
-
     def report(self) -> SceneState:
         """Call it once a frame. It also puts the alarms that stand on the board."""
         fiducial, lighting = self._fiducial, self._lighting
