@@ -2,7 +2,7 @@
 
 from lastream.detection.ellipse import girth, holds, length, locate, rough_level, spokes
 from lastream.detection.rim import CLEAN_SHARE, SECTOR_COS, SECTOR_SIN
-from lastream.detection.tones import read_tones, ring_tones
+from lastream.detection.tones import MOST_MISFIT, read_tones, ring_tones
 from lastream.imaging.pyramid import Level, Pyramid, level_of, to_level
 from lastream.kernels.jit import Record, float32, inline, step, uint64
 from lastream.kernels.simd import LANES, Vector, bits, count_bits, full, load, pick, ramp, total, where
@@ -30,19 +30,27 @@ def is_shadow(pyramid: Pyramid, rim: Record, part: Record) -> bool:
         tint += abs(total(where(is_out, beyond[c] - within[c], 0))) / count
         unlike_hue += abs(total(where(is_out, within[c], 0)) / count - total(face[c]) / LANES)
     is_close = length(back) < 0.9 * part.radius and abs(under_part) + unlike_hue > 0.2
-    is_duller = under_part > 0.1 and unlike_hue > 0.05
+    is_duller = unlike_hue > 0.05 and (under_part > 0.1 or rim.contrast < part.contrast)
     is_soft = rim.blur > 2 * max(part.blur, 1.0) and darkening > 0
     keeps_hue = darkening > 3 * tint
     return (is_soft and rim.evidence <= rim.plain_evidence) or (keeps_hue and (is_soft or is_close or is_duller))
 
 
+@inline
+def is_body(rim: Record, top: Record) -> bool:
+    """Whether a poor outline that is unlike the part runs round one, as it may round a tall part or a pair."""
+    is_off_centre = length(rim.centre - top.centre) > 0.3 * top.radius
+    is_unlike = rim.rivalry > 0 and rim.misfit >= MOST_MISFIT > top.misfit and rim.radius > top.radius
+    return is_unlike and is_off_centre and holds(rim, top.centre.real, top.centre.imag, 1.0)
+
+
 @step
 def may_be_base(rim: Record, top: Record) -> bool:
-    """Whether a rim is as wide as a whole one beside it, and shows only on the side that is turned away from that."""
+    """Whether a rim is as wide as a whole one beside it, and shows mostly on the side that is turned away from that."""
     way = top.centre - rim.centre
     width = length(_furthest_along(top, 1j * way))
     is_alike = abs(length(_furthest_along(rim, 1j * way)) - width) < _BASE_PLAY * width
-    if not (is_alike and top.coverage > CLEAN_SHARE * top.visible and rim.coverage < CLEAN_SHARE * top.coverage):
+    if not (is_alike and top.coverage > CLEAN_SHARE * top.visible and rim.coverage < top.coverage):
         return False
     facing = 0.0
     for sector in range(SECTORS):
@@ -50,7 +58,7 @@ def may_be_base(rim: Record, top: Record) -> bool:
             SECTOR_COS[sector] * way.real + SECTOR_SIN[sector] * way.imag
         )
     is_clear = not holds(top, rim.centre.real, rim.centre.imag, 1.5)  # or the top would hide the rest, as in a heap
-    return is_clear and facing < -0.35 * count_bits(rim.seen) * length(way)
+    return is_clear and facing < -0.2 * count_bits(rim.seen) * length(way)
 
 
 @step
@@ -68,6 +76,10 @@ def has_wall(pyramid: Pyramid, base: Record, top: Record) -> bool:
     x, y = base.centre.real + 0 * number, base.centre.imag + 0 * number
     at_foot = _luma_at(image, level, x + 0.75 * foot.real, y + 0.75 * foot.imag)
     at_foot -= _luma_at(image, level, x + 1.25 * foot.real, y + 1.25 * foot.imag)
+    share = number * ((1 - length(_furthest_along(top, way)) * 1.5 / length(way)) / LANES)
+    body = _luma_at(image, level, x + share * way.real, y + share * way.imag)
+    if bits(abs(body - total(body) / LANES) > 0.6 * abs(at_foot)):  # an edge parts them, as in a bundle of pipes
+        return False
     is_wall = bits(drop * at_foot > 0.25 * at_foot * at_foot)
     first_side = count_bits(is_wall & uint64((1 << LANES // 2) - 1))
     return max(first_side, count_bits(is_wall) - first_side) > LANES // 3

@@ -184,7 +184,7 @@ def read_likeness(image: Level, rim: Record, model: Record, probe: Record) -> No
     if rim.misfit < MOST_MISFIT:
         inner = _mean_odds(image, rim, RING_RADII[INNER], int64(INNER), model, probe)
         outer = _mean_odds(image, rim, RING_RADII[OUTER], int64(OUTER), model, probe)
-        rim.likeness = _INNER_SHARE * inner + (1 - _INNER_SHARE) * outer
+        rim.likeness = _INNER_SHARE * inner + (1 - _INNER_SHARE) * outer + model.crowding
         rim.outside_likeness = _mean_odds(image, rim, _OUTSIDE_RADII, int64(OUTER), model, probe)
 
 
@@ -225,7 +225,7 @@ def weigh(rim: Record, girth_px: float, full_px: float, covered: uint64, shared:
     if rim.lobes > POLYGON_LOBES or own < min(0.35, max(0.22, 0.8 * rim.visible)):
         rim.plain_evidence = NEVER
     rim.evidence = rim.plain_evidence - rim.rivalry
-    if rim.misfit < MOST_MISFIT and rim.likeness > 0 and own >= 0.3:
+    if rim.misfit < MOST_MISFIT and rim.likeness > -1.5 and own >= 0.3:
         as_part = (
             quality
             + _of_arcs(rim, own / (1 - 0.7 * min(beyond + behind, 1.0)))

@@ -27,6 +27,7 @@ _NOVICE = 4  # parts
 _FIRST_TRAVEL_RADII, _NEXT_TRAVEL_RADII = 0.3, 1.5
 _CLEAN, _FAIR = 0.8, 0.5  # coverages. Only a clean outline teaches a new size.
 _CLEAN_IN_STILL, _SAME_SIZE_IN_STILL = 0.7, 0.55  # one picture has few views, so it is less choosy
+_USUAL_COVER = 0.08  # the share of a still that its clean parts cover
 _VIEWS_AT_ONCE = 4  # the largest, so that a crowd of small things does not push the parts out of the model
 _LONGEST_REST_FRAMES = 24  # the model is renewed less often as it settles
 
@@ -121,6 +122,8 @@ class PartModel:
         clean["key"] = 1 + np.arange(len(clean))
         self.add_views(pyramid, clean, may_be_crisp=False)
         self.compare_with_background(pyramid, rims, rng)
+        covered = np.pi * np.square(clean["radius"]).sum() / pyramid.levels[0][0].size
+        self._record["crowding"] = np.clip(np.log(covered / _USUAL_COVER), -1, 1)
         return True
 
     def add_views(self, pyramid: Pyramid, rims: np.ndarray, may_be_crisp: bool = True) -> None:

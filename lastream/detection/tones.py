@@ -53,6 +53,7 @@ MODEL = np.dtype(
         *((name, np.float64) for name in ("radius_sigma", "oval_sigma")),
         ("is_needed", np.bool_),  # it is known, and the parts' edges alone leave doubt
         ("monopoly", np.float64),  # from 0 to 1: how sure it is that a poor outline which is not the part's is nothing
+        ("crowding", np.float64),  # of a still: log odds, since the more of it parts cover, the likelier is one more
         ("tone", np.float64, (2, 3)),
         ("whitening", np.float64, (2, 3, 3)),
         ("shares", np.float64, (2, 3, BINS)),  # of a part's pixels, along each axis

@@ -20,6 +20,7 @@ from lastream.detection.fit import capture, measure, polish, ray_count, read_pur
 from lastream.detection.profile import read_profile
 from lastream.detection.rays import MIN_RAYS
 from lastream.detection.rim import NO_HINT, WHOLE_COVERAGE, rescale
+from lastream.detection.tones import MOST_MISFIT
 from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
 from lastream.kernels.jit import Record, inline, step
 
@@ -183,6 +184,13 @@ def _move_to_level(rim: Record, level: int) -> None:
 
 @inline
 def _is_glow(rim: Record) -> bool:
-    """A highlight fades out over much of its radius, and has no rim to measure."""
-    is_like_part = rim.evidence > rim.plain_evidence - rim.rivalry  # a ball's shaded side is soft too
-    return rim.blur * (1 << rim.level) > _GLOW_PX and rim.blur > (1 + is_like_part) * _GLOW_SHARE * rim.radius
+    """A highlight or a shadow fades out over much of its radius, and has no rim to measure.
+
+    A rim with the part's tones may be softer, as a ball's shaded side is. One that only has its size must be sharper.
+    """
+    share = _GLOW_SHARE
+    if rim.misfit < MOST_MISFIT and rim.likeness > 0.5:
+        share *= 2
+    elif rim.plain_evidence <= 0 < rim.evidence:
+        share /= 2
+    return rim.blur * (1 << rim.level) > _GLOW_PX and rim.blur > share * rim.radius

@@ -66,7 +66,7 @@ class Outlines:
         """Give each track that overlaps others, or pieces, one detection of its own. Gives all the detections' rows."""
         self._found, self._added = found, []
         for group, numbers in self._overlaps():
-            keepers = self._distinct(group)
+            keepers = self._distinct(group, is_merged=len(numbers) == 1)
             for row in group:
                 if row not in keepers:
                     self.tracker.tracks["state"][row] = UNUSED
@@ -103,7 +103,7 @@ class Outlines:
     def _shape(self, row: int) -> Detection:
         return self._shapes[int(self.tracker.tracks[row]["key"])]
 
-    def _distinct(self, rows: list[int]) -> list[int]:
+    def _distinct(self, rows: list[int], is_merged: bool) -> list[int]:
         """Of tracks that cover one place, those that are objects of their own. There is at least one."""
         if len(rows) == 1:
             return rows
@@ -111,7 +111,8 @@ class Outlines:
         ranked = sorted(rows, key=lambda r: (tracks[r]["recorded"], tracks[r]["part_id"] > 0, radii[r]), reverse=True)
         kept: list[int] = []
         for row in ranked:
-            is_piece = any(abs(places[row] - places[other]) < 0.5 * max(radii[row], radii[other]) for other in kept)
+            reach = 1.0 if is_merged else 0.5
+            is_piece = any(abs(places[row] - places[other]) < reach * max(radii[row], radii[other]) for other in kept)
             # One with few whole views may be a prong of something that is coming into view.
             if tracks[row]["recorded"] or (tracks[row]["whole_views"] >= PROVEN_VIEWS and not is_piece):
                 kept.append(row)

@@ -49,7 +49,10 @@ TRACK = np.dtype(
         *_fields(np.complex128, "origin seen_at"),
         ("outrun", np.complex128),  # how far the belt was seen to go past it
         ("travelled_px", np.float64),
-        ("steady", np.complex128),  # the sum of its steps between successive frames in which it kept its size and course
+        (
+            "steady",
+            np.complex128,
+        ),  # the sum of its steps between successive frames in which it kept its size and course
         ("escorted_px", np.float64),  # how far it has ridden together with other parts
         *_fields(np.int64, "born_frame born_gap seen_frame hits misses whole_views"),
         ("hidden", np.int64),  # the misses in which it should have been wholly in view
