@@ -44,8 +44,13 @@ def is_body(rim: Record, top: Record) -> bool:
     return is_unlike and is_off_centre and holds(rim, top.centre.real, top.centre.imag, 1.0)
 
 
+@inline
+def is_base(pyramid: Pyramid, rim: Record, top: Record) -> bool:
+    return _may_be_base(rim, top) and _has_wall(pyramid, rim, top)
+
+
 @step
-def may_be_base(rim: Record, top: Record) -> bool:
+def _may_be_base(rim: Record, top: Record) -> bool:
     """Whether a rim is as wide as a whole one beside it, and shows mostly on the side that is turned away from that."""
     way = top.centre - rim.centre
     width = length(_furthest_along(top, 1j * way))
@@ -62,7 +67,7 @@ def may_be_base(rim: Record, top: Record) -> bool:
 
 
 @step
-def has_wall(pyramid: Pyramid, base: Record, top: Record) -> bool:
+def _has_wall(pyramid: Pyramid, base: Record, top: Record) -> bool:
     """Whether the body goes on from a base to its top with a straight side, as that of a jar or a can does."""
     way, level = top.centre - base.centre, rough_level(pyramid, girth(base))
     image, across = level_of(pyramid, level), _furthest_along(base, 1j * way)

@@ -225,7 +225,7 @@ def weigh(rim: Record, girth_px: float, full_px: float, covered: uint64, shared:
     if rim.lobes > POLYGON_LOBES or own < min(0.35, max(0.22, 0.8 * rim.visible)):
         rim.plain_evidence = NEVER
     rim.evidence = rim.plain_evidence - rim.rivalry
-    if rim.misfit < MOST_MISFIT and rim.likeness > -1.5 and own >= 0.3:
+    if rim.misfit < MOST_MISFIT and rim.likeness > -1.5 and own >= 0.3 * min(rim.visible + 0.15, 1.0):
         as_part = (
             quality
             + _of_arcs(rim, own / (1 - 0.7 * min(beyond + behind, 1.0)))

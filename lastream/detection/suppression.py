@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.companions import has_wall, is_body, is_shadow, may_be_base
+from lastream.detection.companions import is_base, is_body, is_shadow
 from lastream.detection.ellipse import girth, holds, length, locate, ovality, spokes
 from lastream.detection.evidence import NEAR_MISS, weigh
 from lastream.detection.rim import CIRCLE_OVALITY, CLEAN_SHARE, NO_HINT, RIM, SECTOR_COS, SECTOR_SIN, rim_width
@@ -170,9 +170,7 @@ def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
                 if _are_one(rim, other):
                     other.hint = max(rim.hint, other.hint)
                     return False
-                if not is_whole and (
-                    is_body(rim, other) or (may_be_base(rim, other) and has_wall(pyramid, rim, other))
-                ):
+                if not is_whole and (is_body(rim, other) or is_base(pyramid, rim, other)):
                     return False
                 if not is_whole and _may_overlap(rim, other):
                     inside, along = _meet(rim, other)

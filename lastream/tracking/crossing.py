@@ -172,8 +172,8 @@ def _has_crossed(scene: Record, line: Line, track: Record, place: complex) -> bo
 def _came_from(scene: Record, track: Record) -> complex:
     """A part may pass the line before it is first seen: in lost frames, missed, or while the border cuts it."""
     velocity = (track.seen_at - track.origin) * (1 / (track.seen_frame - track.born_frame))
-    is_proven = 2 * length(track.steady) > length(track.seen_at - track.origin) or track.hits <= 2
-    if track.born_gap == 0 or along(velocity, track.velocity) <= 0 or not is_proven:
+    is_against_belt = scene.firm and along(velocity, scene.pace * track.flow) < 0  # as when a poor fit jumps
+    if track.born_gap == 0 or along(velocity, track.velocity) <= 0 or is_against_belt:
         return track.origin
     direction = velocity * (1 / length(velocity))
     before = track.origin - velocity * (track.born_gap + LATE_FRAMES)

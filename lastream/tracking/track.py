@@ -52,7 +52,7 @@ TRACK = np.dtype(
         (
             "steady",
             np.complex128,
-        ),  # the sum of its steps between successive frames in which it kept its size and course
+        ),  # the sum of its steps from frame to frame in which it kept size and course
         ("escorted_px", np.float64),  # how far it has ridden together with other parts
         *_fields(np.int64, "born_frame born_gap seen_frame hits misses whole_views"),
         ("hidden", np.int64),  # the misses in which it should have been wholly in view
