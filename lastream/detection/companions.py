@@ -62,7 +62,7 @@ def _may_be_base(rim: Record, top: Record) -> bool:
         facing += (rim.seen >> uint64(sector) & uint64(1)) * (
             SECTOR_COS[sector] * way.real + SECTOR_SIN[sector] * way.imag
         )
-    is_clear = not holds(top, rim.centre.real, rim.centre.imag, 1.5)  # or the top would hide the rest, as in a heap
+    is_clear = not holds(top, rim.centre.real, rim.centre.imag, 2.2)  # or they touch, as in a heap or a bundle
     return is_clear and facing < -0.2 * count_bits(rim.seen) * length(way)
 
 

@@ -21,7 +21,7 @@ from lastream.values.geometry import SECTORS
 class _Weights(NamedTuple):
     """Log odds for each unit of a rim's features."""
 
-    bias: float = -1.7
+    bias: float = -1.8
     size: float = 1.6
     contrast: float = 0.2
     prominence: float = 3.1
@@ -31,7 +31,7 @@ class _Weights(NamedTuple):
     lean_in_gaps: float = -4.9
     credit: float = 1.2
     # As the learned part, besides the odds of its tones:
-    part_bias: float = 2.5
+    part_bias: float = 2.8
     part_outside: float = -0.45
     part_misfit: float = -0.3
     part_lobes: float = -8.0

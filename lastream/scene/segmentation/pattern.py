@@ -196,6 +196,12 @@ class Marks(NamedTuple):
     level: float  # of the belt round them
     chroma: list[int]  # and its two chromas, unless it is grey
 
+    @property
+    def colour_depth(self) -> float:
+        """In the belt's brightest colour."""
+        excess = (_CHROMA_TO_BGR @ np.subtract(self.chroma, NEUTRAL)).max() if self.chroma else 0.0
+        return self.depth * (1 + excess / max(self.level, 1))
+
     @classmethod
     def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int) -> "Marks | None":
         if min(hidden.shape) < 2 * BLOCK:

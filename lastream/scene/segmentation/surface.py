@@ -27,7 +27,7 @@ TEXTURE_EDGES = 0.25  # to a cell
 SURVEY_FRAMES = 64  # at the most, from one survey to the next
 FEW = 4  # crossings of a rim, or loose circles, that chance may give
 MANY = 8  # objects unlike the parts, which may be the marks of a pattern
-HOLE_SHARE = 0.75  # of a hole's inside is where a mark is expected; a part may hide as much
+HOLE_SHARE = 0.5  # of a hole's inside is where a mark is expected; a part may hide half of that
 
 
 class Scene(NamedTuple):
@@ -147,7 +147,7 @@ def _find_holes(scene: Scene, state: np.ndarray) -> list[bool]:
     grid = scene.grid
     cells = grid.circles_in_cells(scene.circles)
     inside = np.hstack([grid.rings(state, cells * (1, 1, share, share, share), 0.0) for share in (0.35, 0.7)])
-    holes = ((inside & EXPECTED > 0).mean(axis=1) > HOLE_SHARE) & ((inside & SHOWN > 0).mean(axis=1) > 1 - HOLE_SHARE)
+    holes = ((inside & EXPECTED > 0).mean(axis=1) > HOLE_SHARE) & ((inside & SHOWN > 0).mean(axis=1) > HOLE_SHARE / 2)
     holes &= 2 * cells[:, 2] * grid.cell_px <= WIDEST_MARK * scene.part_px
     # A part's only bore may be no wider than a mark, and lie just over one.
     positions, radii = cells[:, 0] + 1j * cells[:, 1], cells[:, 2]
@@ -166,7 +166,7 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
         hidden |= cv2.dilate(erased, square(3))
     for light, marks in _find_marks(scene.planes, hidden, widest):
         # Faint marks are left alone until they turn up as objects.
-        if (from_start or erased is not None) and marks.depth < USUAL_CONTRAST:
+        if (from_start or erased is not None) and marks.colour_depth < USUAL_CONTRAST:
             continue
         steps = Repeats(marks.picture, marks.visible).find()
         if len(steps) == 1 and len(scene.parts) and erased is None:  # a crowd's fringes may hide the second step
