@@ -9,6 +9,7 @@ from lastream.kernels.simd import LANES, Vector, bits, count_bits, full, load, p
 from lastream.values.geometry import SECTORS
 
 _BASE_PLAY = 0.3  # the share by which a base may be wider or narrower than its top
+_OWN_LIKENESS = 1.5  # log odds by the part model, above which a rim is a part of its own
 
 
 @step
@@ -46,7 +47,8 @@ def is_body(rim: Record, top: Record) -> bool:
 
 @inline
 def is_base(pyramid: Pyramid, rim: Record, top: Record) -> bool:
-    return _may_be_base(rim, top) and _has_wall(pyramid, rim, top)
+    has_parts_tones = rim.misfit < MOST_MISFIT and rim.likeness > _OWN_LIKENESS
+    return not has_parts_tones and _may_be_base(rim, top) and _has_wall(pyramid, rim, top)
 
 
 @step

@@ -123,7 +123,7 @@ class PartModel:
         self.add_views(pyramid, clean, may_be_crisp=False)
         self.compare_with_background(pyramid, rims, rng)
         covered = np.pi * np.square(clean["radius"]).sum() / pyramid.levels[0][0].size
-        self._record["crowding"] = np.clip(np.log(covered / _USUAL_COVER), -1, 1)
+        self._record["crowding"] = np.clip(np.log(covered / _USUAL_COVER), -0.5, 2)
         return True
 
     def add_views(self, pyramid: Pyramid, rims: np.ndarray, may_be_crisp: bool = True) -> None:

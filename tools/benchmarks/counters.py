@@ -37,7 +37,7 @@ def main() -> None:
         trials = {setting: peer(images, line_x, radii, setting) for setting in product(THRESHOLDS, BLURS_PX)}
         *_, best = min((abs(counted - truth), ms, setting) for setting, (counted, ms) in trials.items())
         rounds = [
-            (belts.count(images, belts.FORMS["As it is"], line_x, 0, True), peer(images, line_x, radii, best))
+            (belts.count(images, belts.Form(), f"x={line_x}", 0)[::2], peer(images, line_x, radii, best))
             for _ in range(ROUNDS)
         ]
         (count, ms), (peer_count, peer_ms) = map(min, zip(*rounds, strict=True))
