@@ -22,7 +22,7 @@ from lastream.values.part import Observation, PartInView
 from lastream.values.verdict import Finding, Reason, Verdict
 
 EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
-KEPT_RADII = 1.4  # no check looks further from a part's centre
+KEPT_RADII = 1.55  # no check looks further from a part's centre
 MARK_COLOUR = (0, 0, 255)
 MAX_REASON_LETTERS = 48  # so that a crop's name stays under 255 bytes
 MAX_DETAIL_LETTERS = 200

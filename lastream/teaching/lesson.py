@@ -165,6 +165,7 @@ class _Teacher:
         self._overlapped: set[Sample] = set()
         rounds = [sample for sample in parts if sample.is_round]
         is_circle = sum(sample.is_circle for sample in rounds) > len(parts) / 2
+        self._is_circle, self._bore_share = is_circle, 0.0
         self._most_covered = MOST_COVERED if is_circle else MOST_COVERED_UNGAUGED
         unlike = {sample: NOT_ROUND_STRAY for sample in parts if is_circle and not sample.is_round}
         unlike |= self._train([sample for sample in parts if sample.view and sample not in unlike])
@@ -175,7 +176,10 @@ class _Teacher:
         self._sort_by_rims() if self.is_gauged else self._sort_by_pose()
         fit_for_look = [s for s in self._poses if s not in self.why and s not in unlike and s not in self._overlapped]
         self.why = unlike | self.why
-        if fit_for_look and len(fit_for_look) < len(self._poses.keys() - unlike):
+        bores = [share for sample in fit_for_look if self.bore and (share := _bore_share(sample))]
+        self._is_circle, self._bore_share = self.is_gauged, round(float(np.median(bores or [0])), 4)
+        has_changed = bores or self.is_gauged != is_circle or len(fit_for_look) < len(self._poses.keys() - unlike)
+        if fit_for_look and has_changed:
             self.why = self._train(fit_for_look) | self.why
         self._clear = [sample for sample in parts if sample not in self.why and sample not in self._overlapped]
         self.good = [s for s in self._clear if (s.is_gauged if self.is_gauged else s in self._poses)]
@@ -232,7 +236,7 @@ class _Teacher:
     def _train(self, samples: Sequence[Sample]) -> dict[Sample, str]:
         """Gives the strays."""
         specimens = [specimen_of(sample.view, _bore_share(sample)) for sample in samples if sample.view]
-        self.training = training = train(specimens, self._in_pack)
+        self.training = training = train(specimens, self._in_pack, self._is_circle, self._bore_share)
         self._scores = dict(zip(samples, training.scores.tolist(), strict=True))
         self._poses |= {sample: each.pose for sample, each in zip(samples, training.unwrapped, strict=True)}
         self._overlapped |= {

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.inspection.appearance.unwrap import ANGLES, RINGS, ROOT
+from lastream.imaging.sampling import polar_grid
+from lastream.inspection.appearance.unwrap import ANGLES, REACH, RINGS, ROOT, Rings
 from lastream.kernels.jit import float32, kernel
 
 CELL = 4  # samples along each side
 ROWS, COLUMNS = RINGS // CELL, ANGLES // CELL
 # The channels of a cell.
 LUMA, RED, BLUE, RIPPLE = range(4)  # the last is the luma less that of the whole ring
-TEXTURE, PRINT, CHANNELS = slice(4, 16), slice(16, 18), 18
+TEXTURE, PRINT, SPECKS, CHANNELS = slice(4, 16), slice(16, 18), slice(18, 20), 20
 PATTERN_SHAPE = (RINGS // 2, ANGLES // 2)
 
 _SCALES = (0.7, 1.5, 3.0)  # in samples
@@ -23,10 +24,12 @@ _SHADING = 3.0  # in the pattern's samples: what is smoother is light, and not p
 _WRAP = 16  # samples that are repeated at each end of a ring, for the filters
 _KNEE = 0.15  # stronger texture counts by its root, so that a glint does not outweigh all else
 _LIGHT_HARMONICS = 3  # the light falls from fixed sides, so these say nothing of how a part is turned
+_LIGHT_PLAY = 0.04  # a cell that departs further from smooth light is print
 _FINE_ANGLES = 1024
 _AREAS = np.arange(1, PATTERN_SHAPE[0] + 1, dtype=np.float32)[:, None]
 _FACE_AREAS = (np.arange(ROWS - 3) + 0.5) * 2 / (ROWS - 3) ** 2  # of the rows that are clear of the rim
 _EVEN = np.full(COLUMNS, 1 / COLUMNS, np.float32)
+_PLACES = polar_grid((np.arange(ROWS) + 0.5) * REACH / ROWS, COLUMNS)
 _HARMONICS = np.arange(PATTERN_SHAPE[1] // 2 + 1)
 
 
@@ -39,11 +42,15 @@ class Look(NamedTuple):
     colour: np.ndarray  # of the whole face: its luma and two chromas
 
     @classmethod
-    def of(cls, rings: np.ndarray) -> "Look":
-        """From what `PartPicture.unwrap` gives."""
+    def of(cls, rings: Rings, most_slope: float = 0.0) -> "Look":
+        """Light that rises evenly across the part is taken out, up to `most_slope` of it over a radius."""
         cells = np.zeros((CHANNELS, ROWS, COLUMNS), np.float32)
         luma, row = np.empty((RINGS, ANGLES + 2 * _WRAP), np.float32), np.empty((4, ANGLES), np.float32)
-        _add_tones(rings, ROOT, luma, row, cells)
+        _add_tones(rings.colours, ROOT, luma, row, cells)
+        if rings.extremes is not None:
+            _add_specks(rings.extremes, ROOT, luma, cells[SPECKS])
+        if most_slope:
+            _level_light(_PLACES, most_slope / 2, cells)  # in root levels it is half as steep
         blurred = [
             cv2.GaussianBlur(luma, (2 * round(2.5 * s) + 1,) * 2, s, None, s, cv2.BORDER_REPLICATE) for s in _SCALES
         ]
@@ -94,6 +101,40 @@ def _add_tones(rings: np.ndarray, root: np.ndarray, luma: np.ndarray, row: np.nd
                 mean += cells[LUMA, i // CELL, j] * float32(1 / COLUMNS)
             for j in range(COLUMNS):
                 cells[RIPPLE, i // CELL, j] = cells[LUMA, i // CELL, j] - mean
+
+
+@kernel
+def _add_specks(extremes: np.ndarray, root: np.ndarray, luma: np.ndarray, cells: np.ndarray) -> None:
+    """How much darker and how much lighter than its samples any pixel of a cell is."""
+    for i in range(RINGS):
+        darker, lighter = cells[0, i // CELL], cells[1, i // CELL]
+        for j in range(ANGLES):
+            darker[j // CELL] = max(darker[j // CELL], luma[i, _WRAP + j] - root[extremes[0, i, j]])
+            lighter[j // CELL] = max(lighter[j // CELL], root[extremes[1, i, j]] - luma[i, _WRAP + j])
+
+
+@kernel
+def _level_light(places: np.ndarray, most_slope: float, cells: np.ndarray) -> None:
+    """Fit a plane to each cell's share of its ring's luma, and divide by it. Print and stains have little weight."""
+    slope = 0j
+    for _ in range(3):
+        moment, weights = 0j, 1e-6
+        for i in range(ROWS):
+            for j in range(COLUMNS):
+                place = places[i, j]
+                share = cells[RIPPLE, i, j] / (cells[LUMA, i, j] - cells[RIPPLE, i, j])
+                error = share - slope.real * place.real - slope.imag * place.imag
+                weight = 1 / (1 + (error / _LIGHT_PLAY) ** 2)
+                moment += weight * error * place
+                weights += weight * (place.real**2 + place.imag**2) / 2
+        slope += moment * (1 / weights)
+    slope *= min(1.0, most_slope / (abs(slope) + 1e-9))
+    for i in range(ROWS):
+        for j in range(COLUMNS):
+            gain = float32(1 / (1 + slope.real * places[i, j].real + slope.imag * places[i, j].imag))
+            cells[RIPPLE, i, j] += (gain - 1) * cells[LUMA, i, j]
+            for channel in range(RIPPLE):
+                cells[channel, i, j] *= gain
 
 
 @kernel

@@ -12,6 +12,7 @@ from lastream.inspection.appearance.features import CHANNELS, PATTERN_SHAPE, ROW
 from lastream.inspection.appearance.memory import BLOCK, Memory
 from lastream.inspection.appearance.model import AppearanceModel, Form
 from lastream.inspection.appearance.unwrap import PROFILE_RINGS
+from lastream.measurement.outline import RAYS
 from lastream.sources.images import beside_configuration
 from lastream.values.settings import Settings
 
@@ -27,20 +28,30 @@ _ARRAYS = {  # the type and the shape of each
     "whitening": ("<f4", (ROWS, CHANNELS, CHANNELS)),
     "mean": ("<f4", (ROWS, 1, CHANNELS)),
     "cells": ("<f2", (ROWS, -1, CHANNELS, BLOCK)),
+    "shapes": ("<f2", (-1, RAYS)),
 }
+_FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope")
+_FIRST_CHANNELS = 18  # of version 1, which knew no specks
 
 
 class AppearanceFile(Settings):
     """A job names it by its path. It is read at once and stored with the run, so a replay needs no file."""
 
     kind: Literal["lastream appearance model"]
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     id: str = Field(max_length=64)  # stays the same when parts are added
     parts: int = Field(ge=1)
     limit: float = Field(gt=0)
     radius_px: float = Field(ge=1, le=32_000)
     channels: Literal[1, 3]
     white_level: int = Field(ge=255, le=65_535)
+    # Version 1 has none of these, and its rings reach past the rim.
+    is_traced: bool = False
+    face: float = Field(default=100.0, gt=0)
+    bore: float = Field(default=0.0, ge=0, lt=1)
+    span: float = Field(default=1.0, gt=0, le=3)
+    most_slope: float = Field(default=0.0, ge=0, le=1)
+    shape_limit: float = Field(default=1.0, gt=0)
     checksum: str
     arrays: Annotated[dict[str, str], Field(repr=False)]
 
@@ -49,10 +60,11 @@ class AppearanceFile(Settings):
         values = model._asdict() | model.form._asdict() | model.memory._asdict()
         arrays = {name: base64.b64encode(values[name].astype(_ARRAYS[name][0]).tobytes()).decode() for name in _ARRAYS}
         limit, radius_px = round(model.limit, 4), round(model.form.radius_px, 3)
-        checksum = _checksum(arrays, limit, radius_px)
+        form = {key: values[key] for key in (*_FORM_KEYS, "shape_limit")}
+        checksum = _checksum(arrays, limit, radius_px, *form.values())
         return cls.model_construct(
             kind="lastream appearance model",
-            format_version=1,
+            format_version=2,
             id=model_id or f"m{checksum[:8]}",
             parts=model.parts,
             limit=limit,
@@ -61,22 +73,30 @@ class AppearanceFile(Settings):
             white_level=model.form.white_level,
             checksum=checksum,
             arrays=arrays,
+            **form,
         )
 
     def text(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
 
     def model(self) -> AppearanceModel:
-        arrays = {}
-        for name, (kind, shape) in _ARRAYS.items():
-            stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(shape)
-            arrays[name] = stored.astype(np.promote_types(stored.dtype.type, np.float32))
-            if not (stored.size and np.isfinite(stored).all()):
-                raise ValueError(f"{name} is not finite")
-        form = Form(self.radius_px, arrays["profile"], self.white_level)
+        arrays = {name: self._array(name) for name in _ARRAYS}
+        if self.is_traced and not len(arrays["shapes"]):
+            raise ValueError("it has no outlines")
+        form = Form(self.radius_px, arrays["profile"], self.white_level, *(getattr(self, key) for key in _FORM_KEYS))
         memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"])
-        own = {name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units")}
-        return AppearanceModel(form, memory=memory, limit=self.limit, parts=self.parts, channels=self.channels, **own)
+        own = {name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes")}
+        limits = {"limit": self.limit, "shape_limit": self.shape_limit}
+        return AppearanceModel(form, memory=memory, parts=self.parts, channels=self.channels, **own, **limits)
+
+    def _array(self, name: str) -> np.ndarray:
+        """Version 1 gets the channels that it lacks, as zeros, so that they count for nothing."""
+        kind, shape = _ARRAYS[name]
+        lacking = [CHANNELS - _FIRST_CHANNELS if side == CHANNELS and self.format_version == 1 else 0 for side in shape]
+        stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(np.subtract(shape, lacking))
+        if not ((stored.size or name == "shapes") and np.isfinite(stored).all()):
+            raise ValueError(f"{name} is not finite")
+        return np.pad(stored, [(0, more) for more in lacking]).astype(np.promote_types(stored.dtype.type, np.float32))
 
     @model_validator(mode="before")
     @classmethod
@@ -99,7 +119,8 @@ class AppearanceFile(Settings):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.checksum != _checksum(self.arrays, self.limit, self.radius_px):
+        form = [getattr(self, key) for key in (*_FORM_KEYS, "shape_limit")] if self.format_version > 1 else []
+        if self.checksum != _checksum(self.arrays, self.limit, self.radius_px, *form):
             raise ValueError(f"the model is damaged. {_REMEDY}")
         self.model()
         return self

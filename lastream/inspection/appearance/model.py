@@ -7,15 +7,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.imaging.sampling import as_points
+from lastream.imaging.sampling import as_points, as_positions, directions
 from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
 from lastream.inspection.appearance.memory import MOST_MARKED, Memory
-from lastream.inspection.appearance.unwrap import REACH, RHO, PartPicture, place_of
+from lastream.inspection.appearance.unwrap import ANGLES, REACH, RHO, Material, PartPicture, place_of, radii_about
+from lastream.inspection.appearance.shapes import misfit
+from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
 
 _MOST_GAIN = 1.08  # in root levels, so the light may drift by 16 %. More than that may be another material.
 _DOUBTFUL_SCALE = 0.04
 _MOST_MARKS = 4
+_LEAST_MARGIN = 0.02  # in radii, inside an edge
+_BORE_PLAY = 0.2
 _FACE_AREAS = RHO * (RHO < 0.85) / RHO[RHO < 0.85].sum()  # a tall neighbour that only touches hides the rest
 _CORNERS = np.array([(-0.3, -0.5), (-0.3, 1.5), (1.3, -0.5), (1.3, 1.5)])  # of a cell, and a little beyond
 
@@ -29,6 +33,7 @@ class Specimen(NamedTuple):
     others: Sequence[np.ndarray] = ()  # the polygons of parts that touch it
     bore: float = 0.0  # its radius, as a share of the part's
     on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
+    rims: Sequence[Circle] = ()
 
 
 class Unwrapped(NamedTuple):
@@ -36,6 +41,7 @@ class Unwrapped(NamedTuple):
     look: Look
     ignored: np.ndarray | None  # a mask of the cells that other parts reach into
     covered: float  # the share of the face, clear of its rim, that they lie over
+    shape: np.ndarray | None  # its outline's radii, if the form traces it
 
 
 class Form(NamedTuple):
@@ -44,21 +50,52 @@ class Form(NamedTuple):
     radius_px: float
     profile: np.ndarray
     white_level: int  # of 16-bit pictures, as a dark one may seem to have fewer bits
+    is_traced: bool = False  # its material ends at its traced outline, and otherwise at `face`
+    face: float = math.inf  # as a share of the rim that it was found by
+    bore: float = 0.0  # the usual one, as such a share, if the gauge judges what is in it
+    span: float = 1.0  # of the rings, in radii of its pose, so that they reach its corners
+    most_slope: float = 0.0  # of light that is taken out
 
     def picture(self, specimen: Specimen) -> PartPicture:
         white_level = max(specimen.white_level, self.white_level)
         return PartPicture(specimen.image, white_level, specimen.rough, self.radius_px, specimen.others)
 
-    def unwrap(self, specimen: Specimen, rescale: bool = True) -> Unwrapped:
+    def place(self, specimen: Specimen) -> tuple[PartPicture, np.ndarray]:
+        """Its picture, and the positions of its outline."""
         picture = self.picture(specimen)
+        if not self.is_traced:
+            return picture, as_positions(specimen.rough.outline(64))
+        outline = picture.traced()[0]
+        picture.rough = Circle.like(as_points(outline))
+        return picture, outline
+
+    def unwrap(self, specimen: Specimen, rescale: bool = True, phase: float = 0.0) -> Unwrapped:
+        picture, outline = self.place(specimen)
         pose = picture.scaled_to(picture.centred(), self.profile) if rescale else picture.centred()
-        rings, covered = picture.unwrap(pose)
-        if specimen.on_marks is not None:
-            picture.erase_marks(rings, pose, specimen.on_marks, specimen.bore)
+        spanned = pose._replace(radius=self.span * pose.radius, oval=self.span * pose.oval)
+        rings = picture.unwrap(spanned, self._material(specimen, spanned, outline, picture.blur_px), phase)
+        if specimen.on_marks is not None and not self.bore:
+            picture.erase_marks(rings.colours, spanned, specimen.on_marks, specimen.bore)
+        look, covered = Look.of(rings, self.most_slope), rings.covered
+        shape = radii_about(picture.rough, outline, RAYS) if self.is_traced else None
         if covered is None:
-            return Unwrapped(pose, Look.of(rings), None, 0.0)
+            return Unwrapped(pose, look, None, 0.0, shape)
         ignored = np.asarray(covered.reshape(ROWS, CELL, COLUMNS, CELL).any(axis=(1, 3)))
-        return Unwrapped(pose, Look.of(rings), ignored, float(_FACE_AREAS @ covered.mean(axis=1)))
+        return Unwrapped(pose, look, ignored, float(_FACE_AREAS @ covered.mean(axis=1)), shape)
+
+    def _material(self, specimen: Specimen, pose: Circle, outline: np.ndarray, blur_px: float) -> Material:
+        margin = np.float32(max(blur_px / pose.radius, _LEAST_MARGIN))
+        outer, inner = np.float32(self.face) * radii_about(pose, outline) - margin, np.zeros(ANGLES, np.float32)
+        if self.is_traced:  # beside a step in the outline, the belt shows on the next ray too
+            outer = np.minimum(outer, np.minimum(np.roll(outer, 2), np.roll(outer, -2)))
+        if self.bore:
+            usual = specimen.rough._replace(radius=self.bore * specimen.rough.radius, oval=0j)
+            alike = (rim for rim in specimen.rims if math.dist(rim[:3], usual[:3]) < _BORE_PLAY * usual.radius)
+            bore = min(alike, key=lambda rim: abs(rim.radius - usual.radius), default=usual)
+            inner = radii_about(pose, as_positions(bore.outline(32))) + margin
+            middle = (inner + outer) / 2
+            inner, outer = np.minimum(inner, middle), np.maximum(outer, middle)
+        return Material(inner, outer)
 
 
 class Likeness(NamedTuple):
@@ -78,6 +115,8 @@ class AppearanceModel(NamedTuple):
     channels: int  # of their pictures
     colours: np.ndarray  # of their faces, in units that make the limit 1
     colour_units: np.ndarray
+    shapes: np.ndarray  # the radii of their outlines, if the form traces those
+    shape_limit: float  # the misfit that scores 1
 
     def features(self, look: Look) -> np.ndarray:
         return look.features(self.spectrum, gain_of(look, self.tones))
@@ -92,7 +131,7 @@ class AppearanceModel(NamedTuple):
     def stricter(self, factor: float) -> "AppearanceModel":
         """With its limits times this."""
         colours = {"colours": self.colours / factor, "colour_units": factor * self.colour_units}
-        return self._replace(limit=factor * self.limit, **colours)
+        return self._replace(limit=factor * self.limit, shape_limit=factor * self.shape_limit, **colours)
 
     def colour(self, look: Look) -> np.ndarray:
         return np.asarray(gain_of(look, self.tones) * look.colour / self.colour_units)
@@ -103,10 +142,17 @@ class AppearanceModel(NamedTuple):
         distance, cells = self.memory.departure(self.features(look), part.ignored, max_score * self.limit)
         apart = self.colours - self.colour(look)
         score, tint = distance / self.limit, math.sqrt(np.einsum("nc,nc->n", apart, apart).min())
-        if max(score, tint) <= max_score:
-            return Likeness(max(score, tint), pose, part.covered, [])
-        marks = [_whole(pose)] if tint > score else _marks(pose, np.column_stack(np.divmod(cells, COLUMNS)))
-        return Likeness(max(score, tint), pose, part.covered, marks)
+        off_shape = misfit(part.shape, self.shapes) if part.shape is not None and part.ignored is None else None
+        shape_score = off_shape.distance / self.shape_limit if off_shape else 0.0
+        worst, marks = max(score, tint, shape_score), []
+        spanned = pose._replace(radius=self.form.span * pose.radius, oval=self.form.span * pose.oval)
+        if score > max_score:
+            marks += _marks(spanned, np.column_stack(np.divmod(cells, COLUMNS)))
+        if off_shape and part.shape is not None and shape_score > max_score:
+            marks += _outline_marks(pose, part.shape, off_shape.rays > 0.7 * off_shape.distance)
+        if worst > max_score and not marks:
+            marks = [_whole(pose)]
+        return Likeness(worst, pose, part.covered, marks)
 
 
 def gain_of(look: Look, usual_tones: np.ndarray) -> float:
@@ -120,6 +166,19 @@ def _places(pose: Circle, cells: np.ndarray) -> np.ndarray:
 
 def _whole(pose: Circle) -> np.ndarray:
     return pose._replace(radius=REACH * pose.radius, oval=REACH * pose.oval).outline()
+
+
+def _outline_marks(pose: Circle, radii: np.ndarray, is_off: np.ndarray) -> list[np.ndarray]:
+    """A hull round each stretch of the outline that is unlike the taught ones, the longest first."""
+    angles, first = np.angle(directions(RAYS)), int(is_off.argmin())
+    rays = first + np.flatnonzero(np.roll(is_off, -first))
+    stretches = sorted(np.split(rays, np.flatnonzero(np.diff(rays) > 3) + 1), key=len, reverse=True)
+    marks = []
+    for stretch in stretches[:_MOST_MARKS]:
+        own = np.arange(stretch[0] - 1, stretch[-1] + 2) % RAYS
+        corners = as_points(place_of(pose, radii[own] + np.array([[-0.08], [0.08]]), angles[own]).ravel())
+        marks.append(cv2.convexHull(corners.astype(np.float32)).reshape(-1, 2))
+    return marks
 
 
 def _marks(pose: Circle, cells: np.ndarray) -> list[np.ndarray]:

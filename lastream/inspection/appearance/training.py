@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
+from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
+from lastream.inspection.appearance.groups import group_pictures
+from lastream.inspection.appearance.shapes import misfit, varied
+from lastream.measurement.outline import RAYS
 from lastream.inspection.appearance.memory import BLOCK, Memory
 from lastream.inspection.appearance.model import AppearanceModel, Form, Specimen, Unwrapped, gain_of
-from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH, PartPicture
+from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH, radii_about
 from lastream.values.geometry import Circle
 
 FOLDS = 4
@@ -26,6 +29,11 @@ _TINT_HEADROOM, _PARTS_FOR_A_TAIL = 1.5, 20
 _LEAST_TO_SCREEN = 4
 _RIM_BLUR = 0.06  # in radii
 _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
+_VIEWS_WANTED, _MOST_TURNS = 64, 6
+_MOST_SLOPE = 0.3
+_CLEAR_SHARE = 0.7  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
+_ROUGH_FACE = 0.9  # of that ellipse is then surely the part
+_SHAPES_PASSING, _LEAST_MISFIT = 0.99, 0.015
 _ADDED_SCORE = 0.6  # at most, for a part that has been added
 _Z90, _Z95, _MAD_TO_SIGMA = 1.2816, 1.6449, 1.4826
 _TAIL_EFFICIENCY = 0.27  # a spread from the median and the 90th percentile has so many degrees of freedom for each part
@@ -37,58 +45,123 @@ class AppearanceFit(NamedTuple):
     unwrapped: list[Unwrapped]  # of each specimen
     scores: np.ndarray  # of each, by a memory that it had no part in
     is_stray: np.ndarray  # it is so unlike the others that it was left out
+    groups: np.ndarray  # of each: a number that the pictures of one part share
 
 
-def train(specimens: Sequence[Specimen], in_pack: int = 1) -> AppearanceFit:
-    """`in_pack` parts pass or fail together. Its pockets glint and blur the rims, so a stray must stand out more."""
-    fit = partial(_fit, passing=_PASSING ** (1 / in_pack))
-    form = _learn_form(specimens)
-    unwrapped = [form.unwrap(specimen) for specimen in specimens]
-    training, features, held_out = fit(specimens, form, unwrapped, np.zeros(len(specimens), bool))
+def train(
+    specimens: Sequence[Specimen], in_pack: int = 1, is_circle: bool = True, bore: float = 0.0
+) -> AppearanceFit:
+    """`in_pack` parts pass or fail together. Its pockets glint and blur the rims, so a stray must stand out more.
+
+    The rim of a part that `is_circle` is left to the gauge, as is a `bore` of that share of its diameter.
+    """
+    form = _learn_form(specimens, is_circle, bore)
+    views = _Views.of(specimens, form)
+    fit = partial(_fit, specimens, form, views, passing=_PASSING ** (1 / in_pack))
+    training, features, held_out = fit(np.zeros(len(specimens), bool))
     if len(specimens) < _LEAST_TO_SCREEN:
         return training
-    bore = float(np.median([specimen.bore for specimen in specimens]))
-    suspects = _stand_out(_face_distances(features, unwrapped, bore), _STRAY_FACE) | _stand_out(held_out, _STRAY)
-    if not suspects.any():
+    open_bore = float(np.median([specimen.bore for specimen in specimens]))
+    faces = _face_distances(features, views.unwrapped, open_bore)
+    suspects = _stand_out(faces, _STRAY_FACE) | _stand_out(held_out, _STRAY) | (training.scores > 2 * _STRAY_SCORE)
+    if not suspects.any() or suspects.all():
         return training
     # One that the others' model only just rejects is more likely a rare good part, which the model should know.
-    without = fit(specimens, form, unwrapped, suspects)[0]
+    without = fit(suspects)[0]
     is_stray = suspects & (without.scores > (_STRAY_SCORE if in_pack == 1 else _STRAY_SCORE_IN_PACK))
-    return without if np.array_equal(is_stray, suspects) else fit(specimens, form, unwrapped, is_stray)[0]
+    return without if np.array_equal(is_stray, suspects) else fit(is_stray)[0]
 
 
 def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceModel:
     """The model with more good parts in its memory. Its limit stays."""
-    looks = [model.form.unwrap(specimen).look for specimen in specimens]
-    memory = model.memory.extended(np.stack([model.features(look) for look in looks]), _ADDED_SCORE * model.limit)
-    colours = np.vstack([model.colours, *map(model.colour, looks)])
-    return model._replace(memory=memory, colours=colours, parts=model.parts + len(specimens))
+    parts = [model.form.unwrap(specimen) for specimen in specimens]
+    features = np.stack([model.features(part.look) for part in parts])
+    memory = model.memory.extended(features, _ADDED_SCORE * model.limit)
+    colours = np.vstack([model.colours, *(model.colour(part.look) for part in parts)])
+    shapes = np.vstack([model.shapes, *(part.shape for part in parts if part.shape is not None)])
+    return model._replace(memory=memory, colours=colours, shapes=shapes, parts=model.parts + len(specimens))
+
+
+class _Views(NamedTuple):
+    """The specimens, unwrapped. While they are few, each is also sampled on rays between its own, as a turn would."""
+
+    unwrapped: list[Unwrapped]
+    turned: list[list[Look]]  # of each
+    groups: np.ndarray  # of each: a number that the pictures of one part share
+
+    @classmethod
+    def of(cls, specimens: Sequence[Specimen], form: Form) -> "_Views":
+        unwrapped = [form.unwrap(specimen) for specimen in specimens]
+        groups = group_pictures([each.look for each in unwrapped])
+        turns = min(math.ceil(_VIEWS_WANTED / len(specimens)), _MOST_TURNS)
+        phases = (np.arange(1, turns) + np.arange(len(specimens))[:, None] * 0.618) * CELL / turns % CELL
+        turned = [
+            [form.unwrap(specimen, phase=phase).look for phase in own.round(2).tolist()]
+            for specimen, own in zip(specimens, phases, strict=True)
+        ]
+        return cls(unwrapped, turned, groups)
 
 
 def _fit(
-    specimens: Sequence[Specimen], form: Form, unwrapped: list[Unwrapped], is_stray: np.ndarray, passing: float
+    specimens: Sequence[Specimen], form: Form, views: _Views, is_stray: np.ndarray, passing: float
 ) -> tuple[AppearanceFit, np.ndarray, np.ndarray]:
     """Also gives the features of the good parts, and their distances when they are left out."""
-    good = [each for each, stray in zip(unwrapped, is_stray, strict=True) if not stray]
+    numbers = np.flatnonzero(~is_stray).tolist()
+    good, groups = [views.unwrapped[n] for n in numbers], views.groups[numbers]
     spectrum, tones, features = _describe([each.look for each in good])
-    held_out = _held_out(features, good)
-    colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good])
+    turned = [[look.features(spectrum, gain_of(look, tones)) for look in views.turned[n]] for n in numbers]
+    taught = np.stack([[own, *others] for own, others in zip(features, turned, strict=True)])
+    folds = _folds(groups)
+    held_out = _held_out(taught, good, folds)
+    colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good], groups)
+    shapes, shape_limit, misfits = _learn_shapes(good, folds, form.radius_px)
     channels, limit = min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)), _limit(held_out, passing)
-    model = AppearanceModel(form, spectrum, tones, Memory.of(features), limit, len(good), channels, colours, units)
+    memory = Memory.of(taught.reshape(-1, *taught.shape[2:]))
+    model = AppearanceModel(
+        form, spectrum, tones, memory, max(limit, _LEAST_LIMIT), len(good), channels, colours, units, shapes, shape_limit
+    )
     scores = np.zeros(len(specimens))
-    scores[~is_stray] = np.maximum(held_out / limit, tints)
+    scores[~is_stray] = np.max([held_out / model.limit, tints, misfits / shape_limit], axis=0)
     scores[is_stray] = [model.compare(specimens[n]).score for n in np.flatnonzero(is_stray).tolist()]
-    return AppearanceFit(model, unwrapped, scores, is_stray), features, held_out
+    return AppearanceFit(model, views.unwrapped, scores, is_stray, views.groups), features, held_out
 
 
-def _learn_form(specimens: Sequence[Specimen]) -> Form:
+def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> Form:
     radius_px = float(np.median([specimen.rough.radius for specimen in specimens]))
-    form = Form(radius_px, np.zeros(0), max(specimen.white_level for specimen in specimens))
-    pictures: list[PartPicture] = [form.picture(each) for each in specimens[:: len(specimens) // _PROFILE_PARTS + 1]]
+    white_level = max(specimen.white_level for specimen in specimens)
+    form = Form(radius_px, np.zeros(0), white_level, face=1.0, bore=bore, most_slope=_MOST_SLOPE)
+    some = specimens[:: len(specimens) // _PROFILE_PARTS + 1]
+    if not is_circle:
+        is_clear = np.quantile([form.picture(each).traced()[1] for each in some], 0.25) >= _CLEAR_SHARE
+        form = form._replace(is_traced=bool(is_clear), face=1.0 if is_clear else _ROUGH_FACE)
+    pictures, outlines = zip(*(form.place(each) for each in some), strict=True)
     poses = [picture.centred() for picture in pictures]
     first = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
-    profiles = [picture.profile(picture.scaled_to(pose, first)) for picture, pose in zip(pictures, poses, strict=True)]
-    return form._replace(profile=np.median(profiles, axis=0))
+    poses = [picture.scaled_to(pose, first) for picture, pose in zip(pictures, poses, strict=True)]
+    profile = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
+    reach = np.median([radii_about(pose, outline).max() for pose, outline in zip(poses, outlines, strict=True)])
+    return form._replace(profile=profile, span=round(float(form.face * reach / (REACH - 0.05)), 3))
+
+
+def _folds(groups: np.ndarray) -> np.ndarray:
+    """For each picture. Those of one part are left out together, and so are parts that came one after another."""
+    _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
+    if len(firsts) < 2:  # all show one part, so only its pictures can be told apart
+        firsts = numbers = np.arange(len(groups))
+    ranks = np.argsort(np.argsort(firsts))
+    return np.asarray(ranks[numbers] * min(FOLDS, len(firsts)) // len(firsts))
+
+
+def _learn_shapes(parts: Sequence[Unwrapped], folds: np.ndarray, radius_px: float) -> tuple[np.ndarray, float, np.ndarray]:
+    """The outlines that are kept, the limit of a misfit, and that of each part from those of the other folds."""
+    is_traced = np.array([part.shape is not None and part.ignored is None for part in parts])
+    shapes = np.array([part.shape for part, own in zip(parts, is_traced, strict=True) if own], np.float32).reshape(-1, RAYS)
+    misfits, least = np.zeros(len(parts)), max(_LEAST_MISFIT, 1 / radius_px)
+    if len(np.unique(folds[is_traced])) < 2:
+        return shapes, 4 * least, misfits
+    others = {fold: shapes[folds[is_traced] != fold] for fold in np.unique(folds).tolist()}
+    misfits[is_traced] = [misfit(shape, others[fold]).distance for shape, fold in zip(shapes, folds[is_traced], strict=True)]
+    return varied(shapes), max(_limit(misfits[is_traced].clip(least / 3), _SHAPES_PASSING), least), misfits
 
 
 def _describe(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -132,22 +205,24 @@ def _stand_out(distances: np.ndarray, factor: float) -> np.ndarray:
     return np.asarray(excess > np.log(factor) + _STRAY_SIGMAS * _MAD_TO_SIGMA * np.median(np.abs(excess)))
 
 
-def _learn_colours(faces: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The colours in units of their limit, those units, and each one's distance from the nearest other."""
+def _learn_colours(faces: Sequence[np.ndarray], groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The colours in units of their limit, those units, and each one's distance from the nearest of another part."""
     colours = np.array(faces) / _LEAST_TINT
-    apart = np.sort(np.linalg.norm(colours[:, None] - colours, axis=2), axis=1)[:, min(1, len(colours) - 1)]
+    is_other = groups[:, None] != groups if len(set(groups.tolist())) > 1 else ~np.eye(len(groups), dtype=bool)
+    apart = np.linalg.norm(colours[:, None] - colours, axis=2).min(axis=1, where=is_other, initial=np.inf)
+    apart[np.isinf(apart)] = 0
     usual = np.quantile(apart, 0.9 if len(colours) >= _PARTS_FOR_A_TAIL else 0.5)
     limit = max(_TINT_HEADROOM * float(usual), 1.0)
     return colours / limit, _LEAST_TINT * limit, apart / limit
 
 
-def _held_out(features: np.ndarray, parts: Sequence[Unwrapped]) -> np.ndarray:
-    folds = min(FOLDS, len(parts))
-    distances, fold_of = np.zeros(len(parts)), np.arange(len(parts)) % folds
-    for fold in range(folds if folds > 1 else 0):
-        memory = Memory.of(features[fold_of != fold])
-        for n in np.flatnonzero(fold_of == fold).tolist():
-            distances[n] = memory.departure(features[n], parts[n].ignored).distance
+def _held_out(taught: np.ndarray, parts: Sequence[Unwrapped], folds: np.ndarray) -> np.ndarray:
+    """`taught` has the features of each part at each turn."""
+    distances = np.zeros(len(parts))
+    for fold in np.unique(folds) if folds.any() else ():
+        memory = Memory.of(taught[folds != fold].reshape(-1, *taught.shape[2:]))
+        for n in np.flatnonzero(folds == fold).tolist():
+            distances[n] = memory.departure(taught[n, 0], parts[n].ignored).distance
     return distances
 
 
@@ -163,13 +238,17 @@ def _limit(distances: np.ndarray, passing: float) -> float:
     count = len(distances)
     factor = float(stdtrit(max(_TAIL_EFFICIENCY * count, 1), passing)) * math.sqrt(1 + math.pi / 2 / count)
     sigmas = min(factor, _MOST_SIGMAS)  # that of a prediction interval about a median
-    return max(float(np.exp(middle + sigmas * max(spread, _LEAST_SPREAD))), _LEAST_LIMIT)
+    return float(np.exp(middle + sigmas * max(spread, _LEAST_SPREAD)))
 
 
 @cache
 def exercise_appearance() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
     specimen = Specimen(np.zeros((64, 64), np.uint8), 255, Circle(32, 32, 20), [Circle(72, 32, 20).outline()])
-    look = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255).unwrap(specimen).look
-    features = look.features(look.spectrum, 1.0)
+    form = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255, is_traced=True, face=1.0, most_slope=_MOST_SLOPE)
+    part = form.unwrap(specimen)
+    form._replace(radius_px=400.0).unwrap(specimen._replace(others=()))
+    features = part.look.features(part.look.spectrum, 1.0)
     Memory.of(features[None]).departure(features)
+    assert part.shape is not None
+    misfit(part.shape, part.shape[None])

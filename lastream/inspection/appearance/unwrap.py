@@ -5,13 +5,15 @@ A pose is a `Circle`. A position on ring `rho` is centre + rho * (radius * u + o
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from lastream.imaging.crop import Crop, crop_box
-from lastream.imaging.sampling import as_points, directions, sample
+from lastream.imaging.sampling import as_points, directions, quick_quantile, sample
 from lastream.kernels.jit import int32, kernel, step
+from lastream.measurement import outline
 from lastream.values.frame import to_8_bits
 from lastream.values.geometry import Circle
 
@@ -30,12 +32,32 @@ _DAMPING = 10.0  # a profile with less squared slope than this is mostly noise, 
 _LEAST_RING = 0.3  # nearer the centre, any blot of print looks like a ring
 _PRINT_ROUGHNESS = 60.0  # a ring with a larger mean square step along it crosses print or teeth, and counts little
 _LOG_SCALES, _SCALE_PRIOR = np.linspace(-0.2, 0.2, 41), 8.0
+_BELT_RHO = np.array([1.4], np.float32)
+_EDGE_PX = 2.5
 _COVER_PX, _COVER_RADII = 2.0, 0.04  # how far beyond its outline a neighbour shows
 
 # The square round a part, in radii from its centre, on which the belt's marks are given.
 _SIDE, _SPAN = 49, 1.2
 SURROUNDINGS = np.linspace(-_SPAN, _SPAN, _SIDE) + 1j * np.linspace(-_SPAN, _SPAN, _SIDE)[:, None]
 _EDGE_RADII = 0.04  # how far a mark beside the material blurs into it
+
+
+class Material(NamedTuple):
+    """From where to where on each ray a part's material lies, clear of its edges, in radii of its pose."""
+
+    inner: np.ndarray
+    outer: np.ndarray
+
+
+class Rings(NamedTuple):
+    """A part, unwrapped."""
+
+    colours: np.ndarray  # bytes of shape (RINGS, ANGLES, channels)
+    covered: np.ndarray | None  # a mask of the samples that other parts cover
+    extremes: np.ndarray | None  # of a large part: the darkest and the lightest grey round each sample
+
+
+_ANYWHERE = Material(np.zeros(ANGLES, np.float32), np.full(ANGLES, np.inf, np.float32))
 
 
 class PartPicture:
@@ -52,16 +74,19 @@ class PartPicture:
         usual_radius: float | None = None,
         others: Sequence[np.ndarray] = (),
     ) -> None:
-        crop = Crop.of(image, crop_box(image.shape, rough.x, rough.y, 1.35 * rough.half_axes[0] + 2))
+        crop = Crop.of(image, crop_box(image.shape, rough.x, rough.y, outline.OUTERMOST * rough.half_axes[0] + 2))
+        self._fine: Crop | None = None  # at half resolution, if the rings are sampled from a still coarser picture
         step_px = (usual_radius or rough.radius) * REACH / RINGS
         while step_px / crop.shrink > _MOST_STEP_PX and min(crop.pixels.shape[:2]) > 8:
+            self._fine = crop if crop.shrink == 2 else self._fine
             crop = crop.shrunk(2)
+        self._white_level = white_level
         grey = pixels = np.ascontiguousarray(to_8_bits(crop.pixels, white_level))
         if pixels[0, 0].size > 1:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2BGRA)  # OpenCV samples four channels twice as fast as three
             grey = cv2.cvtColor(pixels, cv2.COLOR_BGRA2GRAY)
         side = max(round(_CAPTURE * rough.radius / crop.shrink) | 1, 3)
-        self._rough, self._crop = rough, crop._replace(pixels=pixels)
+        self.rough, self._crop = rough, crop._replace(pixels=pixels)
         self._root, self._cover = cv2.LUT(cv2.blur(grey, (side, side)), _ROOT_BYTES), None
         if others:
             self._cover = np.zeros(grey.shape[:2], np.uint8)
@@ -73,12 +98,12 @@ class PartPicture:
 
     def centred(self) -> Circle:
         """The pose about which its rings are most nearly level."""
-        pose, shift = self._rough, np.zeros(2, complex)
+        pose, shift = self.rough, np.zeros(2, complex)
         for _ in range(_MOST_MOVES):
             _misalignment(self._rings(pose), _PROFILE_RHO, np.empty((5, PROFILE_RINGS)), shift)
             move, stretch = (pose.radius * shift).tolist()
             moved = Circle(pose.x - move.real, pose.y - move.imag, pose.radius, oval=pose.oval - stretch)
-            if abs(moved.oval) > 0.6 * pose.radius or math.dist(moved[:2], self._rough[:2]) > 0.25 * pose.radius:
+            if abs(moved.oval) > 0.6 * pose.radius or math.dist(moved[:2], self.rough[:2]) > 0.25 * pose.radius:
                 break
             pose = moved
             if abs(shift).sum() < _SETTLED:
@@ -94,14 +119,42 @@ class PartPicture:
         scale = _best_scale(self.profile(pose), usual_profile[_PROFILE_RHO < REACH], np.empty(len(_LOG_SCALES)))
         return pose._replace(radius=scale * pose.radius, oval=scale * pose.oval)
 
-    def unwrap(self, pose: Circle) -> tuple[np.ndarray, np.ndarray | None]:
-        """Bytes of shape (RINGS, ANGLES, channels), and a mask of those that other parts cover."""
-        grid = self._grid(pose, RHO, ANGLES)
-        return self._painted_out(np.atleast_3d(sample(self._crop.pixels, grid)), grid)
+    def traced(self) -> tuple[np.ndarray, float]:
+        """The positions of its true outline, and the share of that which is clear."""
+        rough, units = self.rough, directions(outline.RAYS)
+        rings = sample(self._crop.pixels, self._grid(rough, outline.RHO, outline.RAYS))
+        radii, clear_share = outline.trace_outline(np.atleast_3d(cv2.blur(rings, (3, 3))))
+        return complex(rough.x, rough.y) + radii * (rough.radius * units + rough.oval * units.conj()), clear_share
+
+    def belt_colour(self) -> np.ndarray:
+        """The usual colour well outside it."""
+        ring = sample(self._crop.pixels, self._grid(self.rough, _BELT_RHO, 32))
+        return np.asarray(quick_quantile(ring.reshape(32, -1)[:, :3]), np.float32)
+
+    @property
+    def blur_px(self) -> float:
+        """How far the belt shows inside an edge."""
+        return max(_EDGE_PX, 1.5 * self._crop.shrink)
+
+    def unwrap(self, pose: Circle, material: Material, phase: float = 0.0) -> Rings:
+        """A sample that would lie off the material is taken from its edge instead. `phase` turns the rays."""
+        grid = self._grid(pose, RHO, ANGLES, material, phase)
+        colours, covered = self._painted_out(np.atleast_3d(sample(self._crop.pixels, grid)), grid)
+        return Rings(colours, covered, self._extremes(grid, pose, covered))
+
+    def _extremes(self, grid: np.ndarray, pose: Circle, covered: np.ndarray | None) -> np.ndarray | None:
+        if self._fine is None or covered is not None:
+            return None
+        grey = to_8_bits(self._fine.pixels, self._white_level)
+        grey = cv2.cvtColor(grey, cv2.COLOR_BGR2GRAY) if grey[0, 0].size > 1 else grey
+        side = math.ceil(np.pi * pose.radius / ANGLES) | 1  # the pitch of the rays at the rim
+        places = self._fine.from_image(self._crop.to_image(grid))
+        extremes = (extreme(grey, np.ones((side, side), np.uint8)) for extreme in (cv2.erode, cv2.dilate))
+        return np.array([sample(plane, places, cv2.INTER_NEAREST) for plane in extremes])
 
     def erase_marks(self, rings: np.ndarray, pose: Circle, on_marks: np.ndarray, bore: float) -> None:
         """Paint the belt's marks out of the rings beyond the rim, and out of those in a bore of this share of it."""
-        rough, grid = self._rough, self._crop.to_image(self._grid(pose, RHO, ANGLES))
+        rough, grid = self.rough, self._crop.to_image(self._grid(pose, RHO, ANGLES))
         cells = ((grid - complex(rough.x, rough.y)) / rough.radius + _SPAN * (1 + 1j)) * ((_SIDE - 1) / (2 * _SPAN))
         marked = sample(cv2.dilate(on_marks.view(np.uint8), np.ones((3, 3), np.uint8)), cells, cv2.INTER_NEAREST) > 0
         marked[((bore and bore + _EDGE_RADII) < RHO) & (RHO < 1 - _EDGE_RADII)] = False
@@ -120,19 +173,22 @@ class PartPicture:
         _paint_out(rings, covered)
         return rings, covered
 
-    def _grid(self, pose: Circle, rho: np.ndarray, angles: int) -> np.ndarray:
+    def _grid(
+        self, pose: Circle, rho: np.ndarray, angles: int, material: Material | None = None, phase: float = 0.0
+    ) -> np.ndarray:
         crop, grid = self._crop, np.empty((len(rho), 2 * angles), np.float32)
-        centre = crop.from_image(complex(pose.x, pose.y))
-        _lay_grid(
-            centre,
-            pose.radius / crop.shrink,
-            complex(pose.oval / crop.shrink),
-            rho,
-            directions(angles),
-            np.empty((2, 2 * angles), np.float32),
-            grid,
-        )
+        centre, units = crop.from_image(complex(pose.x, pose.y)), directions(angles, phase)
+        spokes = (pose.radius * units + pose.oval * units.conj()) / crop.shrink
+        _lay_grid(centre, spokes, rho, *(material or _ANYWHERE), np.empty((4, 2 * angles), np.float32), grid)
         return grid.view(np.complex64)
+
+
+def radii_about(pose: Circle, positions: np.ndarray, angles: int = ANGLES) -> np.ndarray:
+    """Where a closed outline crosses each of a pose's rays, in its radii."""
+    spokes = positions - complex(pose.x, pose.y)
+    units = (pose.radius * spokes - pose.oval * spokes.conj()) / (pose.radius**2 - abs(pose.oval) ** 2)
+    rays = np.arange(angles) * (2 * np.pi / angles)
+    return np.interp(rays, np.angle(units), np.abs(units), period=2 * np.pi).astype(np.float32)
 
 
 def place_of(pose: Circle, rho: np.ndarray, angle: np.ndarray) -> np.ndarray:
@@ -144,27 +200,24 @@ def place_of(pose: Circle, rho: np.ndarray, angle: np.ndarray) -> np.ndarray:
 @kernel
 def _lay_grid(
     centre: complex,
-    radius: float,
-    oval: complex,
+    spokes: np.ndarray,
     rho: np.ndarray,
-    units: np.ndarray,
+    inner: np.ndarray,
+    outer: np.ndarray,
     rows: np.ndarray,
     grid: np.ndarray,
 ) -> None:
     """Each row of `grid` gets x and y in turn. `rows` is scratch space."""
-    centres, spokes = rows[0], rows[1]
-    for j in range(len(units)):
-        spoke = radius * units[j] + oval * units[j].conjugate()
-        centres[2 * j], centres[2 * j + 1], spokes[2 * j], spokes[2 * j + 1] = (
-            centre.real,
-            centre.imag,
-            spoke.real,
-            spoke.imag,
-        )
+    centres, steps, least, most = rows[0], rows[1], rows[2], rows[3]
+    for j in range(len(spokes)):
+        centres[2 * j], centres[2 * j + 1] = centre.real, centre.imag
+        steps[2 * j], steps[2 * j + 1] = spokes[j].real, spokes[j].imag
+        least[2 * j] = least[2 * j + 1] = inner[j]
+        most[2 * j] = most[2 * j + 1] = outer[j]
     for i in range(len(rho)):
         ring, share = grid[i], rho[i]
         for j in range(len(ring)):
-            ring[j] = centres[j] + share * spokes[j]
+            ring[j] = centres[j] + min(max(share, least[j]), most[j]) * steps[j]
 
 
 @kernel

@@ -1,0 +1,48 @@
+"""Holds a part's outline to the taught ones, at any turn."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lastream.kernels.jit import float32, kernel
+from lastream.measurement.outline import RAYS
+
+MOST_SHAPES = 48
+_WORST_RAYS = 6  # an outline's distance is the mean over so many of its worst
+_TRIED = 8  # pairs of a taught outline and a turn, the best by least squares
+
+
+class Misfit(NamedTuple):
+    distance: float  # in radii
+    rays: np.ndarray  # how far each lies from the nearest taught outline
+
+
+def misfit(radii: np.ndarray, taught: np.ndarray) -> Misfit:
+    """`radii` has RAYS of them, and `taught` has a row of those for each good part."""
+    products = np.fft.irfft(np.fft.rfft(radii) * np.fft.rfft(taught).conj())
+    squares = (np.einsum("nr,nr->n", taught, taught)[:, None] - 2 * products).ravel()
+    best = np.argpartition(squares, _TRIED)[:_TRIED]
+    errors = np.empty((_TRIED, RAYS), np.float32)
+    _measure(radii, taught, best, errors)
+    distances = np.partition(errors, -_WORST_RAYS, axis=1)[:, -_WORST_RAYS:].mean(axis=1)
+    return Misfit(float(distances.min()), errors[distances.argmin()])
+
+
+def varied(shapes: np.ndarray) -> np.ndarray:
+    """As many as a model keeps, each the least like those before it."""
+    kept = [0]
+    distances = np.full(len(shapes), np.inf)
+    while len(kept) < min(len(shapes), MOST_SHAPES):
+        distances = np.minimum(distances, [misfit(shape, shapes[kept[-1:]]).distance for shape in shapes])
+        kept.append(int(distances.argmax()))
+    return shapes[kept]
+
+
+@kernel
+def _measure(radii: np.ndarray, taught: np.ndarray, pairs: np.ndarray, errors: np.ndarray) -> None:
+    """A ray may fall to either side of a corner or a step, so it is held to its neighbours too."""
+    for n in range(len(pairs)):
+        shape, turn = taught[pairs[n] // RAYS], pairs[n] % RAYS
+        for ray in range(RAYS):
+            before, own, after = shape[(ray - turn - 1) % RAYS], shape[(ray - turn) % RAYS], shape[(ray - turn + 1) % RAYS]
+            errors[n, ray] = max(min(before, own, after) - radii[ray], radii[ray] - max(before, own, after), float32(0))
