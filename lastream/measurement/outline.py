@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.imaging.ranks import quantile
-from lastream.kernels.jit import float32, int64, kernel
+from lastream.kernels.jit import float32, inline, int64, kernel
 
 RAYS, STEPS = 128, 96
 INNERMOST, OUTERMOST = 0.45, 1.5  # in radii of the rough pose
@@ -13,7 +13,7 @@ RHO = np.linspace(INNERMOST, OUTERMOST, STEPS, dtype=np.float32)
 
 _SHARP_LEVELS, _SHARP_GRAINS = 10.0, 5.0  # a step this high, or so many times the grain, counts half as much as any
 _GRAIN_STEPS = 12  # the outermost, which show the belt
-_BEND, _MOST_BEND = 0.06, 0.9  # the cost of each step in or out from one ray to the next, and that of any jump
+_BEND, _MOST_BEND = 0.03, 0.9  # the cost of each step in or out from one ray to the next, and that of any jump
 _BEYOND = 0.8  # the cost of leaving an edge outside
 
 
@@ -51,8 +51,13 @@ def _weigh_edges(rings: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> No
     for ray in range(RAYS):
         beyond = float32(grain)
         for k in range(STEPS - 1, -1, -1):
-            beyond = max(beyond, edges[ray, k + 5] if k + 5 < STEPS else float32(0))
-            merits[ray, k] = edges[ray, k] / (edges[ray, k] + sharp) - float32(_BEYOND) * beyond / (beyond + sharp)
+            beyond = max(beyond, edges[ray, k + 3] if k + 3 < STEPS else float32(0))
+            merits[ray, k] = _sureness(edges[ray, k] / sharp) - float32(_BEYOND) * _sureness(beyond / sharp)
+
+
+@inline
+def _sureness(height: float) -> float:
+    return height * height / (height * height + float32(1))
 
 
 @kernel

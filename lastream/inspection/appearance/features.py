@@ -25,6 +25,7 @@ _WRAP = 16  # samples that are repeated at each end of a ring, for the filters
 _KNEE = 0.15  # stronger texture counts by its root, so that a glint does not outweigh all else
 _LIGHT_HARMONICS = 3  # the light falls from fixed sides, so these say nothing of how a part is turned
 _LIGHT_PLAY = 0.04  # a cell that departs further from smooth light is print
+_FINEST_HARMONIC = 24  # finer ones change from one picture of a part to the next
 _FINE_ANGLES = 1024
 _AREAS = np.arange(1, PATTERN_SHAPE[0] + 1, dtype=np.float32)[:, None]
 _FACE_AREAS = (np.arange(ROWS - 3) + 0.5) * 2 / (ROWS - 3) ** 2  # of the rows that are clear of the rim
@@ -62,6 +63,12 @@ class Look(NamedTuple):
         spectrum[:, 0] = 0
         means = cells[:RIPPLE] @ _EVEN
         return cls(cells, spectrum, means[LUMA], means[:, : len(_FACE_AREAS)] @ _FACE_AREAS)
+
+    @property
+    def fine_pattern(self) -> np.ndarray:
+        """A unit vector of its print and grain as it lies, without the waves that fixed lights make."""
+        waves = (np.sqrt(_AREAS) * self.spectrum)[:, _LIGHT_HARMONICS + 2 : _FINEST_HARMONIC].ravel().astype(np.complex64)
+        return np.asarray(waves.view(np.float32) / (np.linalg.norm(waves) + 1e-9))
 
     def turn_from(self, usual: np.ndarray) -> np.ndarray:
         """The factors that turn the `usual` spectrum to this part's angle."""

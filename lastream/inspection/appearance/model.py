@@ -69,9 +69,10 @@ class Form(NamedTuple):
         picture.rough = Circle.like(as_points(outline))
         return picture, outline
 
-    def unwrap(self, specimen: Specimen, rescale: bool = True, phase: float = 0.0) -> Unwrapped:
+    def unwrap(self, specimen: Specimen, rescale: bool = True, phase: float = 0.0, slip=(0,0,0)) -> Unwrapped:
         picture, outline = self.place(specimen)
         pose = picture.scaled_to(picture.centred(), self.profile) if rescale else picture.centred()
+        pose = pose._replace(x=pose.x+slip[0]*pose.radius, y=pose.y+slip[1]*pose.radius, radius=pose.radius*(1+slip[2]))
         spanned = pose._replace(radius=self.span * pose.radius, oval=self.span * pose.oval)
         rings = picture.unwrap(spanned, self._material(specimen, spanned, outline, picture.blur_px), phase)
         if specimen.on_marks is not None and not self.bore:

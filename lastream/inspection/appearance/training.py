@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastream.imaging.sampling import as_points
 from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
 from lastream.inspection.appearance.groups import group_pictures
 from lastream.inspection.appearance.shapes import misfit, varied
@@ -21,6 +22,7 @@ FOLDS = 4
 # These were set on bottle mouths, castings, biscuits and ray-traced washers.
 _PASSING = 0.976  # of good parts, if their distances are log-normal with the tail that was seen
 _MOST_SIGMAS, _LEAST_SPREAD = 3.0, 0.1  # of the log distance
+_FEW_PARTS, _FEW_PARTS_SIGMAS = 12, 2.0
 _LEAST_LIMIT = 3.8  # a smaller distance is within what no camera repeats
 _STRAY_SIGMAS, _STRAY_FACE, _STRAY, _STRAY_SCORE = 3.0, 1.4, 1.7, 1.5
 _STRAY_SCORE_IN_PACK = 3.0  # set on one blister pack
@@ -29,11 +31,15 @@ _TINT_HEADROOM, _PARTS_FOR_A_TAIL = 1.5, 20
 _LEAST_TO_SCREEN = 4
 _RIM_BLUR = 0.06  # in radii
 _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
-_VIEWS_WANTED, _MOST_TURNS = 64, 6
+_VIEWS_WANTED, _MOST_TURNS = 200, 6
 _MOST_SLOPE = 0.3
 _CLEAR_SHARE = 0.7  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
+_SAY=0
+_JITTER=0.007
+_SPREAD=1.0
+_ELLIPSE_WAVE = 0.08  # in radii: an outline that keeps closer to its ellipse is better fitted than traced
 _ROUGH_FACE = 0.9  # of that ellipse is then surely the part
-_SHAPES_PASSING, _LEAST_MISFIT = 0.99, 0.015
+_SHAPES_PASSING, _LEAST_MISFIT = 0.99, 0.025
 _ADDED_SCORE = 0.6  # at most, for a part that has been added
 _Z90, _Z95, _MAD_TO_SIGMA = 1.2816, 1.6449, 1.4826
 _TAIL_EFFICIENCY = 0.27  # a spread from the median and the 90th percentile has so many degrees of freedom for each part
@@ -95,8 +101,9 @@ class _Views(NamedTuple):
         groups = group_pictures([each.look for each in unwrapped])
         turns = min(math.ceil(_VIEWS_WANTED / len(specimens)), _MOST_TURNS)
         phases = (np.arange(1, turns) + np.arange(len(specimens))[:, None] * 0.618) * CELL / turns % CELL
+        rng = np.random.default_rng(0)
         turned = [
-            [form.unwrap(specimen, phase=phase).look for phase in own.round(2).tolist()]
+            [form.unwrap(specimen, phase=phase, slip=_JITTER * rng.normal(size=3)).look for phase in own.round(2).tolist()]
             for specimen, own in zip(specimens, phases, strict=True)
         ]
         return cls(unwrapped, turned, groups)
@@ -132,8 +139,12 @@ def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> 
     form = Form(radius_px, np.zeros(0), white_level, face=1.0, bore=bore, most_slope=_MOST_SLOPE)
     some = specimens[:: len(specimens) // _PROFILE_PARTS + 1]
     if not is_circle:
-        is_clear = np.quantile([form.picture(each).traced()[1] for each in some], 0.25) >= _CLEAR_SHARE
-        form = form._replace(is_traced=bool(is_clear), face=1.0 if is_clear else _ROUGH_FACE)
+        traces = [form.picture(each).traced() for each in some]
+        is_clear = np.quantile([clear_share for _, clear_share in traces], 0.25) >= _CLEAR_SHARE
+        waves = [np.ptp(radii_about(Circle.like(as_points(outline)), outline)) for outline, _ in traces]
+        is_ellipse = np.median(waves) < _ELLIPSE_WAVE and all(each.rims for each in some)
+        form = form._replace(is_traced=bool(is_clear and not is_ellipse), face=1.0 if is_clear else _ROUGH_FACE)
+        print(np.quantile([c for _, c in traces], [.25,.5]), np.quantile(waves,[.25,.5,.75])) if _SAY else 0
     pictures, outlines = zip(*(form.place(each) for each in some), strict=True)
     poses = [picture.centred() for picture in pictures]
     first = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
@@ -212,7 +223,7 @@ def _learn_colours(faces: Sequence[np.ndarray], groups: np.ndarray) -> tuple[np.
     apart = np.linalg.norm(colours[:, None] - colours, axis=2).min(axis=1, where=is_other, initial=np.inf)
     apart[np.isinf(apart)] = 0
     usual = np.quantile(apart, 0.9 if len(colours) >= _PARTS_FOR_A_TAIL else 0.5)
-    limit = max(_TINT_HEADROOM * float(usual), 1.0)
+    limit = max(_TINT_HEADROOM * float(usual), _SPREAD * float(np.sqrt(colours.var(axis=0).sum())), 1.0)
     return colours / limit, _LEAST_TINT * limit, apart / limit
 
 
@@ -235,9 +246,12 @@ def _limit(distances: np.ndarray, passing: float) -> float:
     spread = min((high - middle) / _Z90, _HEAVIEST_TAIL * _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
     if passing > _PASSING:  # in a pack the tail is heavy with good parts
         spread = (spread + max(spread, (float(np.quantile(logs, 0.95)) - middle) / _Z95)) / 2
+    print(np.sort(distances).round(3)[-8:],np.median(distances)) if _SAY else 0
     count = len(distances)
     factor = float(stdtrit(max(_TAIL_EFFICIENCY * count, 1), passing)) * math.sqrt(1 + math.pi / 2 / count)
     sigmas = min(factor, _MOST_SIGMAS)  # that of a prediction interval about a median
+    if count < _FEW_PARTS:  # too few to show a tail, so good parts are risked rather than bad ones
+        sigmas, spread = _FEW_PARTS_SIGMAS, min(spread, _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
     return float(np.exp(middle + sigmas * max(spread, _LEAST_SPREAD)))
 
 

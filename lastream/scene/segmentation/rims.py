@@ -167,7 +167,7 @@ def _decide(
         elif kind.has_size and is_no_circle:  # its blob describes it better, unless it is a clean oval or faint
             is_clean = row.rim_scores[0] >= CLEAN_SHARE and row.sigma < 2 * RAGGED_SHARE * row.radius
             face = ring_of(planes.contrast, circle, -0.3 * circle[2])
-            kind.is_disc = is_clean or not _reaches(face, levels.threshold, CLEAN_SHARE)
+            kind.is_disc = is_clean or not _reaches(face, 2 * levels.threshold, CLEAN_SHARE)
         elif kind.has_size:
             kind.is_disc = is_whole or _reaches(inside, levels.threshold, 0.8)
         else:
