@@ -11,10 +11,11 @@ RAYS, STEPS = 128, 96
 INNERMOST, OUTERMOST = 0.45, 1.5  # in radii of the rough pose
 RHO = np.linspace(INNERMOST, OUTERMOST, STEPS, dtype=np.float32)
 
-_SHARP_LEVELS, _SHARP_GRAINS = 10.0, 5.0  # a step this high, or so many times the grain, counts half as much as any
+_SHARP_LEVELS, _SHARP_GRAINS = 5.0, 5.0  # a step this high, or so many times the grain, counts half as much as any
+_BEYOND = 0.8  # the cost of leaving an edge outside, against a gain of 1 for running along one
+_EDGE_STEPS = 3  # to either side of an edge, over which it is blurred
 _GRAIN_STEPS = 12  # the outermost, which show the belt
 _BEND, _MOST_BEND = 0.03, 0.9  # the cost of each step in or out from one ray to the next, and that of any jump
-_BEYOND = 0.8  # the cost of leaving an edge outside
 
 
 class Outline(NamedTuple):
@@ -51,17 +52,19 @@ def _weigh_edges(rings: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> No
     for ray in range(RAYS):
         beyond = float32(grain)
         for k in range(STEPS - 1, -1, -1):
-            beyond = max(beyond, edges[ray, k + 3] if k + 3 < STEPS else float32(0))
+            beyond = max(beyond, edges[ray, k + _EDGE_STEPS] if k + _EDGE_STEPS < STEPS else float32(0))
             merits[ray, k] = _sureness(edges[ray, k] / sharp) - float32(_BEYOND) * _sureness(beyond / sharp)
 
 
 @inline
 def _sureness(height: float) -> float:
-    return height * height / (height * height + float32(1))
+    return height / (height + float32(1))
 
 
 @kernel
-def _best_path(edges: np.ndarray, merits: np.ndarray, totals: np.ndarray, came_from: np.ndarray, steps: np.ndarray) -> int:
+def _best_path(
+    edges: np.ndarray, merits: np.ndarray, totals: np.ndarray, came_from: np.ndarray, steps: np.ndarray
+) -> int:
     """By dynamic programming, twice round so that its ends meet. Gives the number of clear rays."""
     total, last = totals[0], totals[1]
     for k in range(STEPS):
@@ -89,6 +92,9 @@ def _best_path(edges: np.ndarray, merits: np.ndarray, totals: np.ndarray, came_f
         if turn < RAYS + RAYS // 2:
             before, peak, after = edges[ray, max(at - 1, 0)], edges[ray, at], edges[ray, min(at + 1, STEPS - 1)]
             steps[ray] = at + min(max((after - before) / (2 * abs(2 * peak - before - after) + 1e-3), -1.0), 1.0)
-            clear += merits[ray, at] > 0.2
+            beyond = float32(0)
+            for k in range(at + 2 * _EDGE_STEPS, STEPS):
+                beyond = max(beyond, edges[ray, k])
+            clear += peak > 1.5 * beyond
         at = int64(came_from[turn, at])
     return clear

@@ -67,7 +67,9 @@ class Look(NamedTuple):
     @property
     def fine_pattern(self) -> np.ndarray:
         """A unit vector of its print and grain as it lies, without the waves that fixed lights make."""
-        waves = (np.sqrt(_AREAS) * self.spectrum)[:, _LIGHT_HARMONICS + 2 : _FINEST_HARMONIC].ravel().astype(np.complex64)
+        waves = (
+            (np.sqrt(_AREAS) * self.spectrum)[:, _LIGHT_HARMONICS + 2 : _FINEST_HARMONIC].ravel().astype(np.complex64)
+        )
         return np.asarray(waves.view(np.float32) / (np.linalg.norm(waves) + 1e-9))
 
     def turn_from(self, usual: np.ndarray) -> np.ndarray:

@@ -29,6 +29,7 @@ _ARRAYS = {  # the type and the shape of each
     "mean": ("<f4", (ROWS, 1, CHANNELS)),
     "cells": ("<f2", (ROWS, -1, CHANNELS, BLOCK)),
     "shapes": ("<f2", (-1, RAYS)),
+    "shape_limits": ("<f4", (-1,)),
 }
 _FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope")
 _FIRST_CHANNELS = 18  # of version 1, which knew no specks
@@ -51,7 +52,6 @@ class AppearanceFile(Settings):
     bore: float = Field(default=0.0, ge=0, lt=1)
     span: float = Field(default=1.0, gt=0, le=3)
     most_slope: float = Field(default=0.0, ge=0, le=1)
-    shape_limit: float = Field(default=1.0, gt=0)
     checksum: str
     arrays: Annotated[dict[str, str], Field(repr=False)]
 
@@ -60,7 +60,7 @@ class AppearanceFile(Settings):
         values = model._asdict() | model.form._asdict() | model.memory._asdict()
         arrays = {name: base64.b64encode(values[name].astype(_ARRAYS[name][0]).tobytes()).decode() for name in _ARRAYS}
         limit, radius_px = round(model.limit, 4), round(model.form.radius_px, 3)
-        form = {key: values[key] for key in (*_FORM_KEYS, "shape_limit")}
+        form = {key: values[key] for key in _FORM_KEYS}
         checksum = _checksum(arrays, limit, radius_px, *form.values())
         return cls.model_construct(
             kind="lastream appearance model",
@@ -81,20 +81,21 @@ class AppearanceFile(Settings):
 
     def model(self) -> AppearanceModel:
         arrays = {name: self._array(name) for name in _ARRAYS}
-        if self.is_traced and not len(arrays["shapes"]):
+        if self.is_traced and not (len(arrays["shapes"]) and len(arrays["shape_limits"]) == 2):
             raise ValueError("it has no outlines")
         form = Form(self.radius_px, arrays["profile"], self.white_level, *(getattr(self, key) for key in _FORM_KEYS))
         memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"])
-        own = {name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes")}
-        limits = {"limit": self.limit, "shape_limit": self.shape_limit}
-        return AppearanceModel(form, memory=memory, parts=self.parts, channels=self.channels, **own, **limits)
+        own = {
+            name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes", "shape_limits")
+        }
+        return AppearanceModel(form, memory=memory, limit=self.limit, parts=self.parts, channels=self.channels, **own)
 
     def _array(self, name: str) -> np.ndarray:
         """Version 1 gets the channels that it lacks, as zeros, so that they count for nothing."""
         kind, shape = _ARRAYS[name]
         lacking = [CHANNELS - _FIRST_CHANNELS if side == CHANNELS and self.format_version == 1 else 0 for side in shape]
         stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(np.subtract(shape, lacking))
-        if not ((stored.size or name == "shapes") and np.isfinite(stored).all()):
+        if not ((stored.size or name.startswith("shape")) and np.isfinite(stored).all()):
             raise ValueError(f"{name} is not finite")
         return np.pad(stored, [(0, more) for more in lacking]).astype(np.promote_types(stored.dtype.type, np.float32))
 
@@ -119,7 +120,7 @@ class AppearanceFile(Settings):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        form = [getattr(self, key) for key in (*_FORM_KEYS, "shape_limit")] if self.format_version > 1 else []
+        form = [getattr(self, key) for key in _FORM_KEYS] if self.format_version > 1 else []
         if self.checksum != _checksum(self.arrays, self.limit, self.radius_px, *form):
             raise ValueError(f"the model is damaged. {_REMEDY}")
         self.model()

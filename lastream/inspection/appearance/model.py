@@ -10,8 +10,8 @@ import numpy as np
 from lastream.imaging.sampling import as_points, as_positions, directions
 from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
 from lastream.inspection.appearance.memory import MOST_MARKED, Memory
-from lastream.inspection.appearance.unwrap import ANGLES, REACH, RHO, Material, PartPicture, place_of, radii_about
 from lastream.inspection.appearance.shapes import misfit
+from lastream.inspection.appearance.unwrap import ANGLES, REACH, RHO, Material, PartPicture, place_of, radii_about
 from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
 
@@ -69,10 +69,15 @@ class Form(NamedTuple):
         picture.rough = Circle.like(as_points(outline))
         return picture, outline
 
-    def unwrap(self, specimen: Specimen, rescale: bool = True, phase: float = 0.0, slip=(0,0,0)) -> Unwrapped:
+    def unwrap(
+        self, specimen: Specimen, rescale: bool = True, phase: float = 0.0, slip: complex = 0j, growth: float = 0.0
+    ) -> Unwrapped:
+        """For teaching, the rays may be turned by a `phase`, and the pose be off by shares of its radius."""
         picture, outline = self.place(specimen)
         pose = picture.scaled_to(picture.centred(), self.profile) if rescale else picture.centred()
-        pose = pose._replace(x=pose.x+slip[0]*pose.radius, y=pose.y+slip[1]*pose.radius, radius=pose.radius*(1+slip[2]))
+        if slip or growth:
+            x, y = pose.x + slip.real * pose.radius, pose.y + slip.imag * pose.radius
+            pose = pose._replace(x=x, y=y, radius=(1 + growth) * pose.radius)
         spanned = pose._replace(radius=self.span * pose.radius, oval=self.span * pose.oval)
         rings = picture.unwrap(spanned, self._material(specimen, spanned, outline, picture.blur_px), phase)
         if specimen.on_marks is not None and not self.bore:
@@ -117,7 +122,7 @@ class AppearanceModel(NamedTuple):
     colours: np.ndarray  # of their faces, in units that make the limit 1
     colour_units: np.ndarray
     shapes: np.ndarray  # the radii of their outlines, if the form traces those
-    shape_limit: float  # the misfit that scores 1
+    shape_limits: np.ndarray  # the distances of a Misfit that score 1
 
     def features(self, look: Look) -> np.ndarray:
         return look.features(self.spectrum, gain_of(look, self.tones))
@@ -132,7 +137,7 @@ class AppearanceModel(NamedTuple):
     def stricter(self, factor: float) -> "AppearanceModel":
         """With its limits times this."""
         colours = {"colours": self.colours / factor, "colour_units": factor * self.colour_units}
-        return self._replace(limit=factor * self.limit, shape_limit=factor * self.shape_limit, **colours)
+        return self._replace(limit=factor * self.limit, shape_limits=factor * self.shape_limits, **colours)
 
     def colour(self, look: Look) -> np.ndarray:
         return np.asarray(gain_of(look, self.tones) * look.colour / self.colour_units)
@@ -144,13 +149,13 @@ class AppearanceModel(NamedTuple):
         apart = self.colours - self.colour(look)
         score, tint = distance / self.limit, math.sqrt(np.einsum("nc,nc->n", apart, apart).min())
         off_shape = misfit(part.shape, self.shapes) if part.shape is not None and part.ignored is None else None
-        shape_score = off_shape.distance / self.shape_limit if off_shape else 0.0
+        shape_score = float((off_shape.distances / self.shape_limits).max()) if off_shape else 0.0
         worst, marks = max(score, tint, shape_score), []
         spanned = pose._replace(radius=self.form.span * pose.radius, oval=self.form.span * pose.oval)
         if score > max_score:
             marks += _marks(spanned, np.column_stack(np.divmod(cells, COLUMNS)))
         if off_shape and part.shape is not None and shape_score > max_score:
-            marks += _outline_marks(pose, part.shape, off_shape.rays > 0.7 * off_shape.distance)
+            marks += _outline_marks(pose, part.shape, off_shape.rays > 0.7 * off_shape.distances[0])
         if worst > max_score and not marks:
             marks = [_whole(pose)]
         return Likeness(worst, pose, part.covered, marks)

@@ -9,11 +9,12 @@ from lastream.measurement.outline import RAYS
 
 MOST_SHAPES = 48
 _WORST_RAYS = 6  # an outline's distance is the mean over so many of its worst
+_USUAL_RAY = 2 * RAYS // 3  # in the order of their errors
 _TRIED = 8  # pairs of a taught outline and a turn, the best by least squares
 
 
 class Misfit(NamedTuple):
-    distance: float  # in radii
+    distances: np.ndarray  # in radii: at its worst place, as at a chip, and all round, as when its corners are worn
     rays: np.ndarray  # how far each lies from the nearest taught outline
 
 
@@ -25,7 +26,8 @@ def misfit(radii: np.ndarray, taught: np.ndarray) -> Misfit:
     errors = np.empty((_TRIED, RAYS), np.float32)
     _measure(radii, taught, best, errors)
     distances = np.partition(errors, -_WORST_RAYS, axis=1)[:, -_WORST_RAYS:].mean(axis=1)
-    return Misfit(float(distances.min()), errors[distances.argmin()])
+    usual = np.partition(errors, _USUAL_RAY, axis=1)[:, _USUAL_RAY].min()
+    return Misfit(np.array([distances.min(), usual]), errors[distances.argmin()])
 
 
 def varied(shapes: np.ndarray) -> np.ndarray:
@@ -33,7 +35,7 @@ def varied(shapes: np.ndarray) -> np.ndarray:
     kept = [0]
     distances = np.full(len(shapes), np.inf)
     while len(kept) < min(len(shapes), MOST_SHAPES):
-        distances = np.minimum(distances, [misfit(shape, shapes[kept[-1:]]).distance for shape in shapes])
+        distances = np.minimum(distances, [misfit(shape, shapes[kept[-1:]]).distances[0] for shape in shapes])
         kept.append(int(distances.argmax()))
     return shapes[kept]
 
@@ -44,5 +46,9 @@ def _measure(radii: np.ndarray, taught: np.ndarray, pairs: np.ndarray, errors: n
     for n in range(len(pairs)):
         shape, turn = taught[pairs[n] // RAYS], pairs[n] % RAYS
         for ray in range(RAYS):
-            before, own, after = shape[(ray - turn - 1) % RAYS], shape[(ray - turn) % RAYS], shape[(ray - turn + 1) % RAYS]
+            before, own, after = (
+                shape[(ray - turn - 1) % RAYS],
+                shape[(ray - turn) % RAYS],
+                shape[(ray - turn + 1) % RAYS],
+            )
             errors[n, ray] = max(min(before, own, after) - radii[ray], radii[ray] - max(before, own, after), float32(0))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,17 @@ import numpy as np
 from lastream.imaging.sampling import as_points
 from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
 from lastream.inspection.appearance.groups import group_pictures
-from lastream.inspection.appearance.shapes import misfit, varied
-from lastream.measurement.outline import RAYS
 from lastream.inspection.appearance.memory import BLOCK, Memory
 from lastream.inspection.appearance.model import AppearanceModel, Form, Specimen, Unwrapped, gain_of
+from lastream.inspection.appearance.shapes import misfit, varied
 from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH, radii_about
+from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
 
 FOLDS = 4
 
 # These were set on bottle mouths, castings, biscuits and ray-traced washers.
-_PASSING = 0.976  # of good parts, if their distances are log-normal with the tail that was seen
+_PASSING = 0.972  # of good parts, if their distances are log-normal with the tail that was seen
 _MOST_SIGMAS, _LEAST_SPREAD = 3.0, 0.1  # of the log distance
 _FEW_PARTS, _FEW_PARTS_SIGMAS = 12, 2.0
 _LEAST_LIMIT = 3.8  # a smaller distance is within what no camera repeats
@@ -34,12 +35,10 @@ _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
 _VIEWS_WANTED, _MOST_TURNS = 200, 6
 _MOST_SLOPE = 0.3
 _CLEAR_SHARE = 0.7  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
-_SAY=0
-_JITTER=0.007
-_SPREAD=1.0
+_POSE_PLAY = 0.007  # in radii: how far those views are off in place and size
 _ELLIPSE_WAVE = 0.08  # in radii: an outline that keeps closer to its ellipse is better fitted than traced
 _ROUGH_FACE = 0.9  # of that ellipse is then surely the part
-_SHAPES_PASSING, _LEAST_MISFIT = 0.99, 0.025
+_SHAPES_PASSING, _LEAST_MISFITS = 0.995, np.array([0.025, 0.008])
 _ADDED_SCORE = 0.6  # at most, for a part that has been added
 _Z90, _Z95, _MAD_TO_SIGMA = 1.2816, 1.6449, 1.4826
 _TAIL_EFFICIENCY = 0.27  # a spread from the median and the 90th percentile has so many degrees of freedom for each part
@@ -54,9 +53,7 @@ class AppearanceFit(NamedTuple):
     groups: np.ndarray  # of each: a number that the pictures of one part share
 
 
-def train(
-    specimens: Sequence[Specimen], in_pack: int = 1, is_circle: bool = True, bore: float = 0.0
-) -> AppearanceFit:
+def train(specimens: Sequence[Specimen], in_pack: int = 1, is_circle: bool = True, bore: float = 0.0) -> AppearanceFit:
     """`in_pack` parts pass or fail together. Its pockets glint and blur the rims, so a stray must stand out more.
 
     The rim of a part that `is_circle` is left to the gauge, as is a `bore` of that share of its diameter.
@@ -99,13 +96,16 @@ class _Views(NamedTuple):
     def of(cls, specimens: Sequence[Specimen], form: Form) -> "_Views":
         unwrapped = [form.unwrap(specimen) for specimen in specimens]
         groups = group_pictures([each.look for each in unwrapped])
-        turns = min(math.ceil(_VIEWS_WANTED / len(specimens)), _MOST_TURNS)
-        phases = (np.arange(1, turns) + np.arange(len(specimens))[:, None] * 0.618) * CELL / turns % CELL
-        rng = np.random.default_rng(0)
-        turned = [
-            [form.unwrap(specimen, phase=phase, slip=_JITTER * rng.normal(size=3)).look for phase in own.round(2).tolist()]
-            for specimen, own in zip(specimens, phases, strict=True)
-        ]
+        turns, rng = min(math.ceil(_VIEWS_WANTED / len(specimens)), _MOST_TURNS), np.random.default_rng(0)
+        turned: list[list[Look]] = []
+        for specimen in specimens:
+            phases = ((np.arange(1, turns) + rng.random()) * CELL / turns).round(1).tolist()
+            errors = (_POSE_PLAY * rng.normal(size=(turns - 1, 3))).tolist()
+            views = (
+                form.unwrap(specimen, True, phase, complex(x, y), growth)
+                for phase, (x, y, growth) in zip(phases, errors, strict=True)
+            )
+            turned.append([view.look for view in views])
         return cls(unwrapped, turned, groups)
 
 
@@ -121,14 +121,27 @@ def _fit(
     folds = _folds(groups)
     held_out = _held_out(taught, good, folds)
     colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good], groups)
-    shapes, shape_limit, misfits = _learn_shapes(good, folds, form.radius_px)
-    channels, limit = min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)), _limit(held_out, passing)
+    shapes, shape_limits, shape_scores = _learn_shapes(good, folds, form.radius_px)
+    channels, limit = (
+        min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)),
+        _limit(held_out, passing, len(set(groups.tolist()))),
+    )
     memory = Memory.of(taught.reshape(-1, *taught.shape[2:]))
     model = AppearanceModel(
-        form, spectrum, tones, memory, max(limit, _LEAST_LIMIT), len(good), channels, colours, units, shapes, shape_limit
+        form,
+        spectrum,
+        tones,
+        memory,
+        max(limit, _LEAST_LIMIT),
+        len(good),
+        channels,
+        colours,
+        units,
+        shapes,
+        shape_limits,
     )
     scores = np.zeros(len(specimens))
-    scores[~is_stray] = np.max([held_out / model.limit, tints, misfits / shape_limit], axis=0)
+    scores[~is_stray] = np.max([held_out / model.limit, tints, shape_scores], axis=0)
     scores[is_stray] = [model.compare(specimens[n]).score for n in np.flatnonzero(is_stray).tolist()]
     return AppearanceFit(model, views.unwrapped, scores, is_stray, views.groups), features, held_out
 
@@ -139,12 +152,7 @@ def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> 
     form = Form(radius_px, np.zeros(0), white_level, face=1.0, bore=bore, most_slope=_MOST_SLOPE)
     some = specimens[:: len(specimens) // _PROFILE_PARTS + 1]
     if not is_circle:
-        traces = [form.picture(each).traced() for each in some]
-        is_clear = np.quantile([clear_share for _, clear_share in traces], 0.25) >= _CLEAR_SHARE
-        waves = [np.ptp(radii_about(Circle.like(as_points(outline)), outline)) for outline, _ in traces]
-        is_ellipse = np.median(waves) < _ELLIPSE_WAVE and all(each.rims for each in some)
-        form = form._replace(is_traced=bool(is_clear and not is_ellipse), face=1.0 if is_clear else _ROUGH_FACE)
-        print(np.quantile([c for _, c in traces], [.25,.5]), np.quantile(waves,[.25,.5,.75])) if _SAY else 0
+        form = _with_outline(form, some)
     pictures, outlines = zip(*(form.place(each) for each in some), strict=True)
     poses = [picture.centred() for picture in pictures]
     first = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
@@ -152,6 +160,16 @@ def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> 
     profile = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
     reach = np.median([radii_about(pose, outline).max() for pose, outline in zip(poses, outlines, strict=True)])
     return form._replace(profile=profile, span=round(float(form.face * reach / (REACH - 0.05)), 3))
+
+
+def _with_outline(form: Form, specimens: Sequence[Specimen]) -> Form:
+    """The outline is traced, unless it is unclear or hardly leaves the ellipse that the detector has fitted."""
+    outlines, clear_shares = zip(*(form.picture(each).traced() for each in specimens), strict=True)
+    if np.quantile(clear_shares, 0.25) < _CLEAR_SHARE:
+        return form._replace(face=_ROUGH_FACE)
+    waves = [np.ptp(radii_about(Circle.like(as_points(outline)), outline)) for outline in outlines]
+    is_ellipse = np.median(waves) < _ELLIPSE_WAVE and all(each.rims for each in specimens)
+    return form._replace(is_traced=not is_ellipse)
 
 
 def _folds(groups: np.ndarray) -> np.ndarray:
@@ -163,16 +181,24 @@ def _folds(groups: np.ndarray) -> np.ndarray:
     return np.asarray(ranks[numbers] * min(FOLDS, len(firsts)) // len(firsts))
 
 
-def _learn_shapes(parts: Sequence[Unwrapped], folds: np.ndarray, radius_px: float) -> tuple[np.ndarray, float, np.ndarray]:
-    """The outlines that are kept, the limit of a misfit, and that of each part from those of the other folds."""
+def _learn_shapes(
+    parts: Sequence[Unwrapped], folds: np.ndarray, radius_px: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The outlines that are kept, the limits of a misfit, and each part's score by the outlines of the other folds."""
     is_traced = np.array([part.shape is not None and part.ignored is None for part in parts])
-    shapes = np.array([part.shape for part, own in zip(parts, is_traced, strict=True) if own], np.float32).reshape(-1, RAYS)
-    misfits, least = np.zeros(len(parts)), max(_LEAST_MISFIT, 1 / radius_px)
-    if len(np.unique(folds[is_traced])) < 2:
-        return shapes, 4 * least, misfits
-    others = {fold: shapes[folds[is_traced] != fold] for fold in np.unique(folds).tolist()}
-    misfits[is_traced] = [misfit(shape, others[fold]).distance for shape, fold in zip(shapes, folds[is_traced], strict=True)]
-    return varied(shapes), max(_limit(misfits[is_traced].clip(least / 3), _SHAPES_PASSING), least), misfits
+    shapes = np.array([part.shape for part in compress(parts, is_traced)], np.float32).reshape(-1, RAYS)
+    scores, own_folds = np.zeros(len(parts)), folds[is_traced]
+    least = _LEAST_MISFITS * max(1.0, 1 / (_LEAST_MISFITS[0] * radius_px))  # a pixel, on a small part
+    if len(np.unique(own_folds)) < 2:
+        return shapes, 2 * least, scores
+    others = {fold: shapes[own_folds != fold] for fold in np.unique(own_folds).tolist()}
+    misfits = np.array([misfit(shape, others[fold]).distances for shape, fold in zip(shapes, own_folds, strict=True)])
+    limits = [
+        _limit(own.clip(floor / 3), _SHAPES_PASSING, len(shapes)) for own, floor in zip(misfits.T, least, strict=True)
+    ]
+    limits = np.maximum(limits, least)
+    scores[is_traced] = (misfits / limits).max(axis=1)
+    return varied(shapes), limits, scores
 
 
 def _describe(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -223,7 +249,7 @@ def _learn_colours(faces: Sequence[np.ndarray], groups: np.ndarray) -> tuple[np.
     apart = np.linalg.norm(colours[:, None] - colours, axis=2).min(axis=1, where=is_other, initial=np.inf)
     apart[np.isinf(apart)] = 0
     usual = np.quantile(apart, 0.9 if len(colours) >= _PARTS_FOR_A_TAIL else 0.5)
-    limit = max(_TINT_HEADROOM * float(usual), _SPREAD * float(np.sqrt(colours.var(axis=0).sum())), 1.0)
+    limit = max(_TINT_HEADROOM * float(usual), _TINT_HEADROOM * float(np.sqrt(colours.var(axis=0).sum())), 1.0)
     return colours / limit, _LEAST_TINT * limit, apart / limit
 
 
@@ -237,7 +263,7 @@ def _held_out(taught: np.ndarray, parts: Sequence[Unwrapped], folds: np.ndarray)
     return distances
 
 
-def _limit(distances: np.ndarray, passing: float) -> float:
+def _limit(distances: np.ndarray, passing: float, parts: int) -> float:
     """By the tail and not by the worst, which one odd part would decide."""
     from scipy.special import stdtrit  # here, as only teaching needs it
 
@@ -246,9 +272,8 @@ def _limit(distances: np.ndarray, passing: float) -> float:
     spread = min((high - middle) / _Z90, _HEAVIEST_TAIL * _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
     if passing > _PASSING:  # in a pack the tail is heavy with good parts
         spread = (spread + max(spread, (float(np.quantile(logs, 0.95)) - middle) / _Z95)) / 2
-    print(np.sort(distances).round(3)[-8:],np.median(distances)) if _SAY else 0
     count = len(distances)
-    factor = float(stdtrit(max(_TAIL_EFFICIENCY * count, 1), passing)) * math.sqrt(1 + math.pi / 2 / count)
+    factor = float(stdtrit(max(_TAIL_EFFICIENCY * parts, 1), passing)) * math.sqrt(1 + math.pi / 2 / parts)
     sigmas = min(factor, _MOST_SIGMAS)  # that of a prediction interval about a median
     if count < _FEW_PARTS:  # too few to show a tail, so good parts are risked rather than bad ones
         sigmas, spread = _FEW_PARTS_SIGMAS, min(spread, _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from lastream.imaging.crop import Crop, crop_box
-from lastream.imaging.sampling import as_points, directions, quick_quantile, sample
+from lastream.imaging.sampling import as_points, directions, sample
 from lastream.kernels.jit import int32, kernel, step
 from lastream.measurement import outline
 from lastream.values.frame import to_8_bits
@@ -32,7 +32,6 @@ _DAMPING = 10.0  # a profile with less squared slope than this is mostly noise, 
 _LEAST_RING = 0.3  # nearer the centre, any blot of print looks like a ring
 _PRINT_ROUGHNESS = 60.0  # a ring with a larger mean square step along it crosses print or teeth, and counts little
 _LOG_SCALES, _SCALE_PRIOR = np.linspace(-0.2, 0.2, 41), 8.0
-_BELT_RHO = np.array([1.4], np.float32)
 _EDGE_PX = 2.5
 _COVER_PX, _COVER_RADII = 2.0, 0.04  # how far beyond its outline a neighbour shows
 
@@ -125,11 +124,6 @@ class PartPicture:
         rings = sample(self._crop.pixels, self._grid(rough, outline.RHO, outline.RAYS))
         radii, clear_share = outline.trace_outline(np.atleast_3d(cv2.blur(rings, (3, 3))))
         return complex(rough.x, rough.y) + radii * (rough.radius * units + rough.oval * units.conj()), clear_share
-
-    def belt_colour(self) -> np.ndarray:
-        """The usual colour well outside it."""
-        ring = sample(self._crop.pixels, self._grid(self.rough, _BELT_RHO, 32))
-        return np.asarray(quick_quantile(ring.reshape(32, -1)[:, :3]), np.float32)
 
     @property
     def blur_px(self) -> float:

@@ -38,11 +38,13 @@ def attach(blobs: list[Blob], rims: OuterRims, scene: Foreground, grid: Grid) ->
     for blob in blobs:
         number, foot, tip = _nearest_rim(blob.border, blob.radius_cells, rims.cells, rims.kinds)
         touches, radius = foot < grid.blur_cells + 1.5, rims.cells[number, 2] if number >= 0 else 0.0
+        is_thin = blob.area <= WHISKER_CELLS * 2 * blob.radius_cells
         if number >= 0 and rims.kinds["is_rough"][number]:
             is_attached = tip < HUGGING * radius
-            is_own = (touches or is_attached) and _has_colour_of(blob, rims.cells[number : number + 1], scene, grid)
+            is_on_rim = tip < grid.blur_cells or (is_attached and touches and is_thin)
+            is_near = touches or is_attached
+            is_own = is_on_rim or (is_near and _has_colour_of(blob, rims.cells[number : number + 1], scene, grid))
         else:  # a whisker leads away from the rim, as a glint along the rim or a scratch that passes by does not
-            is_thin = blob.area <= WHISKER_CELLS * 2 * blob.radius_cells
             is_own = is_attached = touches and is_thin and 0 < foot < tip - blob.radius_cells
         if not is_own:
             sorted_out.loose.append(blob)
