@@ -28,7 +28,8 @@ def trace_outline(rings: np.ndarray) -> Outline:
     edges, merits = np.empty((2, RAYS, STEPS), np.float32)
     steps, came_from = np.empty(RAYS), np.empty((2 * RAYS, STEPS), np.uint8)
     _weigh_edges(rings, edges, merits)
-    clear = _best_path(edges, merits, np.empty((2, STEPS), np.float32), came_from, steps)
+    end = _find_paths(merits, np.empty((2, STEPS), np.float32), came_from)
+    clear = _follow_back(edges, came_from, end, steps)
     return Outline(INNERMOST + steps * float(RHO[1] - RHO[0]), clear / RAYS)
 
 
@@ -62,39 +63,55 @@ def _sureness(height: float) -> float:
 
 
 @kernel
-def _best_path(
-    edges: np.ndarray, merits: np.ndarray, totals: np.ndarray, came_from: np.ndarray, steps: np.ndarray
-) -> int:
-    """By dynamic programming, twice round so that its ends meet. Gives the number of clear rays."""
+def _find_paths(merits: np.ndarray, totals: np.ndarray, came_from: np.ndarray) -> int:
+    """By dynamic programming, twice round so that a path's ends meet. Gives the step at which the best one ends."""
     total, last = totals[0], totals[1]
     for k in range(STEPS):
         total[k] = 0
     for turn in range(2 * RAYS):
-        origins, best = came_from[turn], 0
-        for k in range(STEPS):
-            last[k], origins[k] = total[k], k
-            best = k if total[k] > total[best] else best
-        for k in range(1, STEPS):
-            if last[k - 1] - float32(_BEND) > last[k]:
-                last[k], origins[k] = last[k - 1] - float32(_BEND), origins[k - 1]
-        for k in range(STEPS - 2, -1, -1):
-            if last[k + 1] - float32(_BEND) > last[k]:
-                last[k], origins[k] = last[k + 1] - float32(_BEND), origins[k + 1]
+        origins, best = came_from[turn], _greatest_at(total)
+        _bend(total, last, origins)
         jump = total[best] - float32(_MOST_BEND)
         for k in range(STEPS):
             origins[k] = origins[k] if last[k] >= jump else best
             total[k] = max(last[k], jump) + merits[turn % RAYS, k]
-    at = clear = 0
+    return _greatest_at(total)
+
+
+@inline
+def _bend(total: np.ndarray, bent: np.ndarray, origins: np.ndarray) -> None:
+    """For each step: the best total of a path that bends to it, and where that comes from."""
     for k in range(STEPS):
-        at = k if total[k] > total[at] else at
+        bent[k], origins[k] = total[k], k
+    for k in range(1, STEPS):
+        if bent[k - 1] - float32(_BEND) > bent[k]:
+            bent[k], origins[k] = bent[k - 1] - float32(_BEND), origins[k - 1]
+    for k in range(STEPS - 2, -1, -1):
+        if bent[k + 1] - float32(_BEND) > bent[k]:
+            bent[k], origins[k] = bent[k + 1] - float32(_BEND), origins[k + 1]
+
+
+@inline
+def _greatest_at(values: np.ndarray) -> int:
+    best = 0
+    for k in range(values.size):
+        best = k if values[k] > values[best] else best
+    return best
+
+
+@kernel
+def _follow_back(edges: np.ndarray, came_from: np.ndarray, end: int, steps: np.ndarray) -> int:
+    """Fill `steps` from the middle of the path, to a fraction of a step. Gives the number of clear rays."""
+    at, clear = end, 0
     for turn in range(2 * RAYS - 1, RAYS // 2 - 1, -1):
-        ray = turn % RAYS
+        own = edges[turn % RAYS]
         if turn < RAYS + RAYS // 2:
-            before, peak, after = edges[ray, max(at - 1, 0)], edges[ray, at], edges[ray, min(at + 1, STEPS - 1)]
-            steps[ray] = at + min(max((after - before) / (2 * abs(2 * peak - before - after) + 1e-3), -1.0), 1.0)
+            before, peak, after = own[max(at - 1, 0)], own[at], own[min(at + 1, STEPS - 1)]
+            between = (after - before) / (2 * abs(2 * peak - before - after) + 1e-3)
+            steps[turn % RAYS] = at + min(max(between, -1.0), 1.0)
             beyond = float32(0)
             for k in range(at + 2 * _EDGE_STEPS, STEPS):
-                beyond = max(beyond, edges[ray, k])
+                beyond = max(beyond, own[k])
             clear += peak > 1.5 * beyond
         at = int64(came_from[turn, at])
     return clear

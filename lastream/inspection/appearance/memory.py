@@ -17,9 +17,9 @@ MOST_MARKED = 96
 
 # The constants were set on bottle mouths, castings, biscuits and ray-traced washers.
 _WORST_AREA = 4.0  # in outermost cells: a part's distance is the mean over so much of its worst
-_POOLING = 0.1  # the share of all rings' covariance that each gets, as an edge may stray into it
+_POOLING = 0.03  # the share of all rings' covariance that each gets, as an edge may stray into it
 _NOISE = np.full(CHANNELS, 0.015)  # in root levels: what no camera repeats better, however alike the taught parts were
-_NOISE[LUMA], _NOISE[[RED, BLUE]], _NOISE[SPECKS] = 0.05, 0.03, 0.1
+_NOISE[LUMA], _NOISE[[RED, BLUE]], _NOISE[SPECKS] = 0.05, 0.03, 0.4
 _AREAS = (np.arange(ROWS) + 0.5) / ROWS
 # The cells of an inner ring overlap, so its memory knows less. The last ring is belt, where a crumb is no defect.
 _TRUST = np.append(_AREAS[:-1] ** 0.1, 0.5)
