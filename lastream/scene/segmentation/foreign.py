@@ -121,7 +121,7 @@ class ForeignFinder:
             unexplained &= self._shown
         is_any_left = clear_foreground(unexplained, difference, levels, discs, parts, grid.blur_cells)
         blobs = self._blobs(unexplained, parts, discs, scene, plain) if is_any_left else []
-        found = self._assemble(rims, attach(blobs, rims, scene, grid), scene)
+        found = self._assemble(rims, attach(blobs, rims, scene, grid, self._wanted.is_stream), scene)
 
         self.frames += 1
         if self._wanted.is_stream and self.frames % LEARNING_FRAMES == 1:
@@ -234,7 +234,7 @@ class ForeignFinder:
         if scene.difference.erased.size:
             taken = cv2.max(taken, scene.difference.erased)
         self.background.learn(scene.planes, taken)
-        for number, blob in enumerate(attach(blobs, rims, scene, self._grid).loose):
+        for number, blob in enumerate(attach(blobs, rims, scene, self._grid, is_stream=True).loose):
             self._pending.add(blob, found[number].position, scene, self.background.gain)
 
     def _study_parts(

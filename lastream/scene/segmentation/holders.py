@@ -29,10 +29,10 @@ class Belonging(NamedTuple):
     attached: dict[int, list[Blob]]  # by the number of the round object that they are part of
 
 
-def attach(blobs: list[Blob], rims: OuterRims, scene: Foreground, grid: Grid) -> Belonging:
+def attach(blobs: list[Blob], rims: OuterRims, scene: Foreground, grid: Grid, is_stream: bool) -> Belonging:
     """A whisker is part of the disc that it stands on. A blob in the colour of a rough part that hugs it is part of it.
 
-    One that reaches further is neither: it is a neighbour in a heap, which is counted once its own rim shows.
+    In a stream, one that reaches further is neither: it is a neighbour in a heap, counted once its own rim shows.
     """
     sorted_out = Belonging([], {})
     for blob in blobs:
@@ -42,7 +42,7 @@ def attach(blobs: list[Blob], rims: OuterRims, scene: Foreground, grid: Grid) ->
         if number >= 0 and rims.kinds["is_rough"][number]:
             is_attached = tip < HUGGING * radius
             is_on_rim = tip < grid.blur_cells or (is_attached and touches and is_thin)
-            is_near = touches or is_attached
+            is_near = is_attached or (touches and is_stream)
             is_own = is_on_rim or (is_near and _has_colour_of(blob, rims.cells[number : number + 1], scene, grid))
         else:  # a whisker leads away from the rim, as a glint along the rim or a scratch that passes by does not
             is_own = is_attached = touches and is_thin and 0 < foot < tip - blob.radius_cells
