@@ -156,7 +156,7 @@ class CheckContext(NamedTuple):
 
 
 class Check(ABC):
-    """Looks at each part once, on its way to the line. To add one, subclass this and list it in `checks.CHECKS`.
+    """Looks at each part on its way to the line. To add one, subclass this and list it in `checks.CHECKS`.
 
     It keeps nothing of one part for the next, so a job's pipelines share it.
     """
@@ -175,6 +175,10 @@ class Check(ABC):
 
     @abstractmethod
     def examine(self, view: PartView) -> Observation: ...
+
+    def examine_again(self, view: PartView, before: Observation, has_changed: bool) -> Observation:
+        """What holds for the part, now that it is at the line. `has_changed` is by a coarse thumbnail."""
+        return self.examine(view) if has_changed else before
 
 
 CheckFunction = Callable[[PartView], str | None]

@@ -78,14 +78,16 @@ class Inspector:
             if state.is_measurable and not state.is_fresh(self._frames):
                 self._gauge(part, state)
             if state.is_whole:
-                state.reach_line(self._frame, part)
+                state.reach_line()
             else:  # the line lies at the border, so its last whole view must do
                 state.is_seen_at_line = True
 
     def check(self, due: Sequence[Part]) -> None:
-        """Run the checks that these parts have not had yet."""
+        """Let the checks look at these parts as they are at the line."""
         for part in self._visible(due):
             state = self._state_of(part.id)
+            if state.can_be_examined_again:
+                state.examine_again(self._view(part, state))
             self._examine(part, state, state.unexamined)
 
     def judge(self, due: Sequence[Part]) -> list[Part]:
@@ -206,12 +208,15 @@ class Inspector:
     def _examine(self, part: PartInView, state: PartState, count: int) -> None:
         if not count:
             return
+        view = self._view(part, state)
+        for _ in range(count):
+            state.examine_next(view)
+
+    def _view(self, part: PartInView, state: PartState) -> PartView:
         calibration, whole = state.rules.calibration, _shows_whole(self._frame.image, part)
         scale = calibration.mm_per_px(part.x, part.y) if calibration else None
         on_marks = self._marks.cover(complex(part.x, part.y) + part.radius * SURROUNDINGS) if self._marks else None
-        view = PartView(self._frame, part, self._neighbours(part), whole, scale, state.rules.has_bore, 0j, on_marks)
-        for _ in range(count):
-            state.examine_next(view)
+        return PartView(self._frame, part, self._neighbours(part), whole, scale, state.rules.has_bore, 0j, on_marks)
 
     def _gauge(self, part: PartInView, state: PartState) -> None:
         state.add(self._measurement(part, state.rules), self._frames)

@@ -111,25 +111,32 @@ class PartState:
         if not self._observations:
             self._thumbnail = _thumbnail(view.frame, view.part)
         seen = self.rules.checks[len(self._observations)].examine(view)
-        if seen.findings and seen.marks:
-            seen = seen._replace(marked=view.marked(seen.marks))
-        self._observations.append(seen)
+        self._observations.append(_with_marks(seen, view))
         self._examined_whole &= view.whole
+
+    @property
+    def can_be_examined_again(self) -> bool:
+        return self.is_whole and bool(self._observations)
+
+    def examine_again(self, view: PartView) -> None:
+        """A PASS rests on the part as it is at the line, so the checks that have seen it may look again."""
+        assert self._thumbnail is not None
+        now = _thumbnail(view.frame, view.part)
+        gain = now.mean() / (self._thumbnail.mean() + 1e-6)
+        has_changed = bool(np.abs(now - gain * self._thumbnail).max() > CHANGED_LEVELS)
+        self._observations = [
+            _with_marks(check.examine_again(view, before, has_changed), view)
+            for check, before in zip(self.rules.checks, self._observations, strict=False)
+        ]
 
     def follow(self, position: complex, index: int) -> None:
         """If the track may have jumped to another part, the checks must look again."""
         if self.rules.checks and self._continuity.is_broken_by(position, index):
             self._observations, self._examined_whole = [], True
 
-    def reach_line(self, frame: Frame, part: PartInView) -> None:
-        """A PASS rests on the part as it is here: if it no longer looks as the checks saw it, they look again."""
-        self.is_seen_at_line = self._was_clear or not (
-            self.is_measurable and self.rules.recipe and self.rules.recipe.round
-        )
-        if self._observations and self._thumbnail is not None:
-            now = _thumbnail(frame, part)
-            if np.abs(now - self._thumbnail * (now.mean() / (self._thumbnail.mean() + 1e-6))).max() > CHANGED_LEVELS:
-                self._observations, self._examined_whole = [], True
+    def reach_line(self) -> None:
+        is_gauged = self.is_measurable and self.rules.recipe and self.rules.recipe.round
+        self.is_seen_at_line = self._was_clear or not is_gauged
 
     def is_fresh(self, frame: int) -> bool:
         return self._last_view is not None and frame - self._last_view <= FRESH_FRAMES
@@ -190,6 +197,12 @@ class PartState:
         findings = [finding for observation in self._observations for finding in observation.findings]
         # What was found in a part that the border cuts proves nothing either way.
         return findings if self._examined_whole and not self.unexamined else [NEVER_WHOLE]
+
+
+def _with_marks(seen: Observation, view: PartView) -> Observation:
+    if seen.findings and seen.marks and seen.marked is None:
+        return seen._replace(marked=view.marked(seen.marks))
+    return seen
 
 
 def _thumbnail(frame: Frame, part: PartInView) -> np.ndarray:
