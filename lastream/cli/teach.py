@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from lastream.config import Config
     from lastream.detection.part_model import PartModelSettings
+    from lastream.inspection.appearance.describer import Describer
     from lastream.pipeline import Pipeline
     from lastream.scene.segmentation.stored import SceneSettings
     from lastream.station.stills import Still
@@ -35,6 +36,8 @@ BAD = "Pictures of bad parts, which the recipe must reject."
 PRODUCTS = "Teach a product for each size of part that is shown."
 COUNT_ONLY = "Learn how to find the part, and write no recipe: the job counts and does not judge."
 ADD = "Add these good parts, such as rejects that proved good, to the appearance model of --config."
+DEEP = "Describe the look with a pretrained network too: for few examples and for produce, in stills or on a trigger."
+WEIGHTS = "With --deep: read the network's weights from this folder, and not from the model hub."
 
 
 def teach(
@@ -49,6 +52,8 @@ def teach(
     products: Annotated[bool, typer.Option("--products", help=PRODUCTS)] = False,
     add: Annotated[bool, typer.Option("--add", help=ADD)] = False,
     count_only: Annotated[bool, typer.Option("--count-only", help=COUNT_ONLY)] = False,
+    deep: Annotated[bool, typer.Option("--deep", help=DEEP)] = False,
+    weights: Annotated[Path | None, typer.Option("--weights", metavar="FOLDER", help=WEIGHTS)] = None,
     no_display: NoDisplay = False,
     max_frames: MaxFrames = None,
 ) -> None:
@@ -68,8 +73,9 @@ def teach(
     paths = [] if stream else still_paths(source)[:max_frames]
     if count_only and (add or bad or products):
         raise InputError("--count-only writes no recipe, which --add, --bad and --products are for. Leave one out.")
+    _check_deep_options(deep, weights, add, count_only)
     if add:
-        _add(source, paths, config, bad_paths)
+        _add(source, paths, config, bad_paths, deep)
         return
     stills: Sequence[Still] = paths
     if boxed and products:
@@ -78,6 +84,7 @@ def teach(
     is_triggered = Job(settings).is_triggered  # its mistakes show before anything loads
     check_writable(out, overwrite)
     check_writable(model_path(out), overwrite, "model")
+    describer = _describer(deep, weights, config, is_stream=not (stills or is_triggered))
     with_window = get_ready(not (no_display or stills), settings.detector.method, gauging=True)
     watching, failure = _Watching(source, parts, max_frames, out.parent if with_window else None), None
     if is_triggered and not stills:
@@ -92,7 +99,7 @@ def teach(
     _require_parts(shown, failure, boxed is not None)
     models = _models(shown, bool(why_not))
     settings = settings.model_copy(update=models | ({"part_model": None} if products else {}))
-    lessons = {} if why_not else learn_job(shown.samples, settings, products)
+    lessons = {} if why_not else learn_job(shown.samples, settings, products, describer=describer)
     if lessons and bad_paths:
         lessons = try_bad_parts(lessons, settings, bad_paths)
     _print(lessons, why_not, settings)
@@ -102,6 +109,28 @@ def teach(
     if bad_paths and not lessons:
         raise LastreamError("This job only counts, so it does not reject the bad parts.")
     _refuse_escapes([escape for lesson in lessons.values() for escape in lesson.proof.escapes])
+
+
+def _check_deep_options(deep: bool, weights: Path | None, add: bool, count_only: bool) -> None:
+    if weights and not deep:
+        raise InputError("--weights names the network of --deep. Add that, or leave it out.")
+    if deep and count_only:
+        raise InputError("--count-only teaches no look, which --deep is for. Leave one out.")
+    if weights and add:
+        raise InputError("--add uses the weights that its job names, as part.appearance.weights. Leave out --weights.")
+
+
+def _describer(deep: bool, weights: Path | None, job_file: Path | None, is_stream: bool) -> "Describer":
+    from lastream.inspection.appearance.describer import FILTERS
+    from lastream.teaching.deep import deep_describer, is_deep
+
+    if deep and is_stream:
+        raise InputError(
+            "--deep is too slow for a belt's stream. Teach from stills, or with `counting: {mode: triggered}`."
+        )
+    if not deep and job_file and is_deep(job_file):
+        note(f"{job_file} has a deep look, but the new job will not. To keep one, add --deep.")
+    return deep_describer(weights, job_file) if deep else FILTERS
 
 
 def _watch(
@@ -235,6 +264,7 @@ def _print(lessons: "Lessons", why_not: str, settings: "Config") -> None:
 
 
 def _print_lesson(lesson: "Lesson") -> None:
+    from lastream.teaching.deep import look_ms
     from lastream.teaching.job_file import stray_lines
 
     left_out = f", and {len(lesson.strays):,} left out as unlike them" if lesson.strays else ""
@@ -246,6 +276,8 @@ def _print_lesson(lesson: "Lesson") -> None:
         say(f"{'' if number else 'Limits':9}{f'{taught.key}: {taught.text}':48}{seen}".rstrip())
     for number, line in enumerate(lesson.proof.lines):
         say(f"{'' if number else 'Proof':9}{line}", "red" if line.startswith("ESCAPE") else None)
+    if lesson.model.weights_sha256:
+        say(f"Time     the deep look takes about {look_ms(lesson):.0f} ms a part on one core of this computer")
     for finding in lesson.optics:
         say(f"{finding.topic:9}{finding}", "yellow" if finding.advice else None)
     for warning in lesson.warnings:
@@ -276,7 +308,9 @@ def _refuse_escapes(escapes: Sequence[str]) -> None:
         )
 
 
-def _add(source: str, stills: Sequence["Still"], job_file: Path | None, bad_paths: Sequence["Still"]) -> None:
+def _add(
+    source: str, stills: Sequence["Still"], job_file: Path | None, bad_paths: Sequence["Still"], deep: bool
+) -> None:
     from lastream.teaching.addition import Addition
 
     if job_file is None:
@@ -286,6 +320,8 @@ def _add(source: str, stills: Sequence["Still"], job_file: Path | None, bad_path
             f"--add takes a picture or a folder of pictures, such as a run's rejects. {source} is neither."
         )
     addition = Addition(job_file)
+    if deep and addition.config.part and not addition.config.part.appearance.model.weights_sha256:
+        raise InputError(f"The look of {job_file} is not deep, and --add cannot make it so. Teach afresh with --deep.")
     get_ready(False, addition.config.detector.method, gauging=True)
     for remark in addition.add(stills):
         say(f"Warning  {remark}", "yellow")

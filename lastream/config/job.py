@@ -65,6 +65,15 @@ class Job:
     def rules_for(self, recipe: Recipe | None) -> Rules:
         return Rules(recipe, self.calibration, self.config.identify, self.own_checks, self._collectors)
 
+    def require_streams(self) -> None:
+        """Raises ConfigError if a check can only judge single pictures."""
+        all_rules = (self.rules, *self.rules.products) if self.rules else ()
+        obstacles = (check.stream_obstacle for rules in all_rules for check in rules.checks)
+        if obstacle := next(filter(None, obstacles), ""):
+            raise ConfigError(
+                f"{obstacle}. Use `lastream inspect` or `counting: {{mode: triggered}}`, or teach without --deep."
+            )
+
     def recipe_from(self, config: Config) -> Recipe:
         """The recipe of a reloaded configuration, in which nothing else may have changed. Raises ConfigError.
 
@@ -78,6 +87,8 @@ class Job:
             raise ConfigError(f"Only part can change in a run, but {' and '.join(changed)} changed. Restart for that.")
         if added := [column for column in job.columns if column not in self.columns]:
             raise ConfigError(f"It adds the column {added[0]} to parts.csv. Restart for that.")
+        if not self.is_triggered:
+            job.require_streams()
         return new.part
 
 

@@ -165,6 +165,7 @@ class Check(ABC):
     needs_round: ClassVar[bool] = True  # False if it can judge any shape, so that a recipe need not ask for a circle
     columns: tuple[str, ...] = ()  # what it adds to parts.csv
     part_px: float | None = None  # a good part's diameter, if it knows that
+    stream_obstacle = ""  # why it cannot judge a belt's stream, if it cannot
 
     def __init__(self, context: CheckContext) -> None:  # noqa: B027 - not every check has settings
         """Called before the first frame. Raises ConfigError for settings that cannot be used."""

@@ -182,6 +182,7 @@ class StreamPerception(Perception):
 
     def start(self, first: Frame) -> None:
         job = self._job
+        job.require_streams()
         counter = PartCounter(job.config.counting, *first.size, self._board, self._first_id)
         self._finder.start(first.size)
         self._counter = counter

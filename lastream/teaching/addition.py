@@ -37,7 +37,7 @@ class Addition:
 
     def add(self, paths: Sequence[Still]) -> list[str]:
         """Gives remarks on what was not added. The pictures may be crops, so no region or calibration applies."""
-        model, remarks = self._before.model(), []
+        model, remarks = self._recipe.appearance.loaded(), []
         check = next(
             check for check in Job(self.config).rules_for(self._recipe).checks if isinstance(check, AppearanceCheck)
         )

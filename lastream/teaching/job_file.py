@@ -86,18 +86,21 @@ def recipe_section(lessons: Lessons, origin: str, out: Path) -> str:
         own = [*lesson.proof.lines, *(f"WARNING: {warning}" for warning in lesson.warnings), *stray_lines(lesson)]
         own += [f"{finding.topic}: {finding}" for finding in lesson.optics]
         remarks += [f"{name}: {remark}" for remark in own] if name else own
-        keys = _key_lines(lesson, model_path(out, name).name)
+        keys = _key_lines(lesson, model_path(out, name))
         lines += [f"    {name}:", *(f"    {line}" for line in keys)] if name else keys
     comments = textwrap.indent("\n".join(map(_comment, remarks)), "  ")  # within it, so that they go when it does
     return "\n".join([lines[0], comments, "", *lines[1:]]) + "\n"
 
 
-def _key_lines(lesson: Lesson, model_file: str) -> list[str]:
+def _key_lines(lesson: Lesson, model_file: Path) -> list[str]:
     look = [
-        Taught("appearance.model", model_file, "What good parts look like. Keep that file beside this one"),
+        Taught("appearance.model", model_file.name, "What good parts look like. Keep that file beside this one"),
         Taught("appearance.model_id", lesson.model.id, "Another model is refused"),
         Taught("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
     ]
+    if lesson.weights:
+        folder = _as_seen_from(model_file.parent, lesson.weights)
+        look.append(Taught("appearance.weights", folder, "The folder of the network's weights"))
     sections: dict[str, list[Taught]] = {"": []}
     for taught in (*(each for each in lesson.taught if each.section != "appearance"), *look):
         sections.setdefault(taught.section, []).append(taught)

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from lastream.calibration.model import Calibration
+from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.file import AppearanceFile
 from lastream.inspection.appearance.training import FOLDS, AppearanceFit, train
 from lastream.inspection.checks.appearance import MOST_COVERED, MOST_COVERED_UNGAUGED, specimen_of
@@ -76,11 +78,13 @@ class Lesson:
     proof: Proof
     optics: list[OpticsAdvice]
     warnings: list[str]
+    weights: Path | None = None  # the folder of a deep look's network
 
     @property
     def recipe(self) -> Recipe:
         keys = as_keys(self.taught)
-        return Recipe.model_validate(keys | {"appearance": keys.get("appearance", {}) | {"model": self.model}})
+        look = {"model": self.model} | ({"weights": str(self.weights)} if self.weights else {})
+        return Recipe.model_validate(keys | {"appearance": keys.get("appearance", {}) | look})
 
     def below(self, scores: Sequence[float]) -> "Lesson":
         """With the limit of the appearance lowered under as many of these scores as the good parts allow."""
@@ -97,7 +101,11 @@ class Lesson:
 
 
 def learn(
-    samples: Sequence[Sample], calibration: Calibration | None = None, in_pack: int = 1, bad: Sequence[Sample] = ()
+    samples: Sequence[Sample],
+    calibration: Calibration | None = None,
+    in_pack: int = 1,
+    bad: Sequence[Sample] = (),
+    describer: Describer = FILTERS,
 ) -> Lesson:
     """`bad` parts must be rejected, as strays must. Raises InputError if no recipe could be trusted."""
     if not samples:
@@ -107,7 +115,7 @@ def learn(
         )
     parts, others, crumbs = sort_by_size(samples)
     _require_one_kind(parts, others)
-    teacher = _Teacher(parts, calibration, in_pack)
+    teacher = _Teacher(parts, calibration, in_pack, describer)
     why = teacher.why | {sample: f"it is {sample.diameter_px:.0f} px across, unlike the parts" for sample in others}
     strays = [Stray(sample.name, why[sample]) for sample in samples if sample in why]
     if len(teacher.why) > MOST_STRAYS * len(parts):
@@ -116,7 +124,7 @@ def learn(
     optics = assess_optics(measured) if (measured := [s.measurement for s in teacher.good if s.measurement]) else []
     warnings = [*teacher.warnings(), *_poor_picture(optics)]
     model = AppearanceFile.of(teacher.training.model)
-    lesson = Lesson(len(teacher.good), taught, model, strays, proof, optics, warnings)
+    lesson = Lesson(len(teacher.good), taught, model, strays, proof, optics, warnings, describer.weights)
     why, samples = why | dict.fromkeys(bad, "it was shown as bad"), [*samples, *bad]
     passing = _passing(list(why), lesson, calibration)
     # A part that only looked odd among a few others, and is like the good ones in the end, is no stray.
@@ -157,7 +165,10 @@ class _Teacher:
 
     training: AppearanceFit
 
-    def __init__(self, parts: Sequence[Sample], calibration: Calibration | None, in_pack: int) -> None:
+    def __init__(
+        self, parts: Sequence[Sample], calibration: Calibration | None, in_pack: int, describer: Describer
+    ) -> None:
+        self._describer = describer
         self._parts, self._calibration, self._in_pack = parts, calibration, in_pack
         self.why: dict[Sample, str] = {}  # of each stray
         self.odd_looking: set[Sample] = set()
@@ -236,7 +247,7 @@ class _Teacher:
     def _train(self, samples: Sequence[Sample]) -> dict[Sample, str]:
         """Gives the strays."""
         specimens = [specimen_of(sample.view, _bore_share(sample)) for sample in samples if sample.view]
-        self.training = training = train(specimens, self._in_pack, self._is_circle, self._bore_share)
+        self.training = training = train(specimens, self._in_pack, self._is_circle, self._bore_share, self._describer)
         self._scores = dict(zip(samples, training.scores.tolist(), strict=True))
         self._poses |= {sample: each.pose for sample, each in zip(samples, training.unwrapped, strict=True)}
         self._overlapped |= {

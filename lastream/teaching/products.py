@@ -6,6 +6,7 @@ import numpy as np
 
 from lastream.config import Config
 from lastream.config.job import Job
+from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.recipe import Recipe
 from lastream.teaching.lesson import Lesson, learn
 from lastream.teaching.samples import Sample, find_sizes
@@ -14,12 +15,18 @@ from lastream.values.errors import InputError
 Lessons = Mapping[str, Lesson]
 
 
-def learn_job(samples: Sequence[Sample], config: Config, several: bool = False, bad: Sequence[Sample] = ()) -> Lessons:
+def learn_job(
+    samples: Sequence[Sample],
+    config: Config,
+    several: bool = False,
+    bad: Sequence[Sample] = (),
+    describer: Describer = FILTERS,
+) -> Lessons:
     """Raises InputError. Where one product was meant and several show, that names them."""
     kinds, calibration, counting = find_sizes(samples), Job(config).calibration, config.counting
     in_pack = (counting.carrier and counting.expect_parts) or 1
     if several and len(kinds) > 1:
-        lessons = {_name(kind): learn(kind, calibration, in_pack, bad) for kind in kinds}
+        lessons = {_name(kind): learn(kind, calibration, in_pack, bad, describer) for kind in kinds}
         try:
             recipe_of(lessons)
         except ValueError:
@@ -28,7 +35,7 @@ def learn_job(samples: Sequence[Sample], config: Config, several: bool = False, 
             ) from None
         return lessons
     try:
-        return {"": learn(samples, calibration, in_pack, bad)}
+        return {"": learn(samples, calibration, in_pack, bad, describer)}
     except InputError as error:
         if len(kinds) < 2:
             raise

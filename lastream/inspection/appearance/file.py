@@ -8,6 +8,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
+from lastream.inspection.appearance.deep import DeepDescriber
+from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import CHANNELS, PATTERN_SHAPE, ROWS
 from lastream.inspection.appearance.memory import BLOCK, Memory
 from lastream.inspection.appearance.model import AppearanceModel, Form
@@ -52,6 +54,7 @@ class AppearanceFile(Settings):
     bore: float = Field(default=0.0, ge=0, lt=1)
     span: float = Field(default=1.0, gt=0, le=3)
     most_slope: float = Field(default=0.0, ge=0, le=1)
+    weights_sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")  # of a deep look
     checksum: str
     arrays: Annotated[dict[str, str], Field(repr=False)]
 
@@ -61,6 +64,8 @@ class AppearanceFile(Settings):
         arrays = {name: base64.b64encode(values[name].astype(_ARRAYS[name][0]).tobytes()).decode() for name in _ARRAYS}
         limit, radius_px = round(model.limit, 4), round(model.form.radius_px, 3)
         form = {key: values[key] for key in _FORM_KEYS}
+        if isinstance(model.form.describer, DeepDescriber):
+            form["weights_sha256"] = model.form.describer.checksum
         checksum = _checksum(arrays, limit, radius_px, *form.values())
         return cls.model_construct(
             kind="lastream appearance model",
@@ -79,11 +84,16 @@ class AppearanceFile(Settings):
     def text(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
 
-    def model(self) -> AppearanceModel:
+    def describer(self, weights: Path | None = None) -> Describer:
+        return DeepDescriber(self.weights_sha256, weights=weights) if self.weights_sha256 else FILTERS
+
+    def model(self, weights: Path | None = None) -> AppearanceModel:
+        """A deep look will read its network from the folder `weights`, or else from the model hub."""
         arrays = {name: self._array(name) for name in _ARRAYS}
         if self.is_traced and not (len(arrays["shapes"]) and len(arrays["shape_limits"]) == 2):
             raise ValueError("it has no outlines")
         form = Form(self.radius_px, arrays["profile"], self.white_level, *(getattr(self, key) for key in _FORM_KEYS))
+        form = form._replace(describer=self.describer(weights))
         memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"])
         own = {
             name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes", "shape_limits")
@@ -121,6 +131,7 @@ class AppearanceFile(Settings):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         form = [getattr(self, key) for key in _FORM_KEYS] if self.format_version > 1 else []
+        form += [self.weights_sha256] if self.weights_sha256 else []
         if self.checksum != _checksum(self.arrays, self.limit, self.radius_px, *form):
             raise ValueError(f"the model is damaged. {_REMEDY}")
         self.model()

@@ -12,17 +12,26 @@ from lastream.inspection.appearance.features import BLUE, CHANNELS, COLUMNS, LUM
 from lastream.kernels.jit import float32, inline, kernel
 
 BLOCK = 64  # cells of a memory that are compared at once
-MEMORY_CELLS = 8 * BLOCK  # of each ring
 MOST_MARKED = 96
 
 # The constants were set on bottle mouths, castings, biscuits and ray-traced washers.
 _WORST_AREA = 4.0  # in outermost cells: a part's distance is the mean over so much of its worst
-_POOLING = 0.03  # the share of all rings' covariance that each gets, as an edge may stray into it
 _NOISE = np.full(CHANNELS, 0.015)  # in root levels: what no camera repeats better, however alike the taught parts were
 _NOISE[LUMA], _NOISE[[RED, BLUE]], _NOISE[SPECKS] = 0.05, 0.03, 0.4
 _AREAS = (np.arange(ROWS) + 0.5) / ROWS
 # The cells of an inner ring overlap, so its memory knows less. The last ring is belt, where a crumb is no defect.
 _TRUST = np.append(_AREAS[:-1] ** 0.1, 0.5)
+
+
+class Metric(NamedTuple):
+    """How one kind of features is compared."""
+
+    noise: np.ndarray  # of each channel: the least spread that it is taken to have
+    pooling: float  # the share of all rings' covariance that each gets, as an edge may stray into it
+    size: int  # the cells of each ring that are remembered
+
+
+FILTER_METRIC = Metric(_NOISE, 0.03, 8 * BLOCK)
 
 
 class Departure(NamedTuple):
@@ -36,16 +45,16 @@ class Memory(NamedTuple):
     cells: np.ndarray  # (ROWS, blocks, CHANNELS, BLOCK), whitened. Each is the farthest from all before it.
 
     @classmethod
-    def of(cls, parts: np.ndarray, size: int = MEMORY_CELLS) -> "Memory":
+    def of(cls, parts: np.ndarray, metric: Metric = FILTER_METRIC) -> "Memory":
         """From the features of good parts, (parts, ROWS, COLUMNS, CHANNELS)."""
         rings = _by_ring(parts)
         mean = rings.mean(axis=1, keepdims=True)
         rings = rings - mean
         covariance = rings.transpose(0, 2, 1) @ rings / rings.shape[1]
-        covariance = covariance + _POOLING * covariance.mean(axis=0) + np.diag(_NOISE**2)
+        covariance = covariance + metric.pooling * covariance.mean(axis=0) + np.diag(metric.noise**2)
         whitening = np.linalg.inv(np.linalg.cholesky(covariance)).transpose(0, 2, 1)
         whitening = (_TRUST[:, None, None] * whitening).astype(np.float32)
-        return cls(whitening, mean, _coreset(rings @ whitening, min(size, rings.shape[1]), 0, 0.0))
+        return cls(whitening, mean, _coreset(rings @ whitening, min(metric.size, rings.shape[1]), 0, 0.0))
 
     def extended(self, parts: np.ndarray, within: float) -> "Memory":
         """With as many cells of more good parts as bring all the others `within` this distance of one."""

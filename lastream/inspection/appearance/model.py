@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from lastream.imaging.sampling import as_points, as_positions, directions
+from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
 from lastream.inspection.appearance.memory import MOST_MARKED, Memory
 from lastream.inspection.appearance.shapes import misfit
@@ -55,6 +56,7 @@ class Form(NamedTuple):
     bore: float = 0.0  # the usual one, as such a share, if the gauge judges what is in it
     span: float = 1.0  # of the rings, in radii of its pose, so that they reach its corners
     most_slope: float = 0.0  # of light that is taken out
+    describer: Describer = FILTERS
 
     def picture(self, specimen: Specimen) -> PartPicture:
         white_level = max(specimen.white_level, self.white_level)
@@ -79,10 +81,12 @@ class Form(NamedTuple):
             x, y = pose.x + slip.real * pose.radius, pose.y + slip.imag * pose.radius
             pose = pose._replace(x=x, y=y, radius=(1 + growth) * pose.radius)
         spanned = pose._replace(radius=self.span * pose.radius, oval=self.span * pose.oval)
-        rings = picture.unwrap(spanned, self._material(specimen, spanned, outline, picture.blur_px), phase)
+        material = self._material(specimen, spanned, outline, picture.blur_px)
+        rings = picture.unwrap(spanned, material, phase)
         if specimen.on_marks is not None and not self.bore:
             picture.erase_marks(rings.colours, spanned, specimen.on_marks, specimen.bore)
-        look, covered = Look.of(rings, self.most_slope), rings.covered
+        look = self.describer.describe(Look.of(rings, self.most_slope), picture, spanned, material, phase)
+        covered = rings.covered
         shape = radii_about(picture.rough, outline, RAYS) if self.is_traced else None
         if covered is None:
             return Unwrapped(pose, look, None, 0.0, shape)

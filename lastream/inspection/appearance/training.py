@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.imaging.sampling import as_points
-from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
+from lastream.inspection.appearance.describer import FILTERS, Describer
+from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
 from lastream.inspection.appearance.groups import group_pictures
-from lastream.inspection.appearance.memory import BLOCK, Memory
+from lastream.inspection.appearance.memory import BLOCK, Memory, Metric
 from lastream.inspection.appearance.model import AppearanceModel, Form, Specimen, Unwrapped, gain_of
 from lastream.inspection.appearance.shapes import misfit, varied
 from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH, radii_about
@@ -24,7 +25,6 @@ FOLDS = 4
 _PASSING = 0.972  # of good parts, if their distances are log-normal with the tail that was seen
 _MOST_SIGMAS, _LEAST_SPREAD = 3.0, 0.1  # of the log distance
 _FEW_PARTS, _FEW_PARTS_SIGMAS = 12, 2.0
-_LEAST_LIMIT = 3.8  # a smaller distance is within what no camera repeats
 _STRAY_SIGMAS, _STRAY_FACE, _STRAY, _STRAY_SCORE = 3.0, 1.4, 1.7, 1.5
 _STRAY_SCORE_IN_PACK = 3.0  # set on one blister pack
 _LEAST_TINT = np.array([0.6, 0.4, 0.4])  # in root levels: a tenth more light, or about 8 levels of one colour
@@ -32,7 +32,7 @@ _TINT_HEADROOM, _PARTS_FOR_A_TAIL = 1.5, 20
 _LEAST_TO_SCREEN = 4
 _RIM_BLUR = 0.06  # in radii
 _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
-_VIEWS_WANTED, _MOST_TURNS = 200, 6
+_VIEWS_WANTED = 200
 _MOST_SLOPE = 0.3
 _CLEAR_SHARE = 0.7  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
 _POSE_PLAY = 0.007  # in radii: how far those views are off in place and size
@@ -53,20 +53,27 @@ class AppearanceFit(NamedTuple):
     groups: np.ndarray  # of each: a number that the pictures of one part share
 
 
-def train(specimens: Sequence[Specimen], in_pack: int = 1, is_circle: bool = True, bore: float = 0.0) -> AppearanceFit:
+def train(
+    specimens: Sequence[Specimen],
+    in_pack: int = 1,
+    is_circle: bool = True,
+    bore: float = 0.0,
+    describer: Describer = FILTERS,
+) -> AppearanceFit:
     """`in_pack` parts pass or fail together. Its pockets glint and blur the rims, so a stray must stand out more.
 
     The rim of a part that `is_circle` is left to the gauge, as is a `bore` of that share of its diameter.
     """
-    form = _learn_form(specimens, is_circle, bore)
+    form = _learn_form(specimens, is_circle, bore)._replace(describer=describer)
     views = _Views.of(specimens, form)
     fit = partial(_fit, specimens, form, views, passing=_PASSING ** (1 / in_pack))
     training, features, held_out = fit(np.zeros(len(specimens), bool))
     if len(specimens) < _LEAST_TO_SCREEN:
         return training
     open_bore = float(np.median([specimen.bore for specimen in specimens]))
-    faces = _face_distances(features, views.unwrapped, open_bore)
-    suspects = _stand_out(faces, _STRAY_FACE) | _stand_out(held_out, _STRAY) | (training.scores > 2 * _STRAY_SCORE)
+    faces = _face_distances(features, views.unwrapped, open_bore, describer.metric)
+    suspects = _stand_out(faces, _STRAY_FACE, describer.least_limit) | (training.scores > 2 * _STRAY_SCORE)
+    suspects |= _stand_out(held_out, _STRAY, describer.least_limit)
     if not suspects.any() or suspects.all():
         return training
     # One that the others' model only just rejects is more likely a rare good part, which the model should know.
@@ -96,10 +103,10 @@ class _Views(NamedTuple):
     def of(cls, specimens: Sequence[Specimen], form: Form) -> "_Views":
         unwrapped = [form.unwrap(specimen) for specimen in specimens]
         groups = group_pictures([each.look for each in unwrapped])
-        turns, rng = min(math.ceil(_VIEWS_WANTED / len(specimens)), _MOST_TURNS), np.random.default_rng(0)
+        turns, rng = min(math.ceil(_VIEWS_WANTED / len(specimens)), form.describer.most_turns), np.random.default_rng(0)
         turned: list[list[Look]] = []
         for specimen in specimens:
-            phases = ((np.arange(1, turns) + rng.random()) * CELL / turns).round(1).tolist()
+            phases = ((np.arange(1, turns) + rng.random()) * form.describer.turn_rays / turns).round(1).tolist()
             errors = (_POSE_PLAY * rng.normal(size=(turns - 1, 3))).tolist()
             views = (
                 form.unwrap(specimen, True, phase, complex(x, y), growth)
@@ -119,20 +126,20 @@ def _fit(
     turned = [[look.features(spectrum, gain_of(look, tones)) for look in views.turned[n]] for n in numbers]
     taught = np.stack([[own, *others] for own, others in zip(features, turned, strict=True)])
     folds = _folds(groups)
-    held_out = _held_out(taught, good, folds)
+    held_out = _held_out(taught, good, folds, form.describer.metric)
     colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good], groups)
     shapes, shape_limits, shape_scores = _learn_shapes(good, folds, form.radius_px)
     channels, limit = (
         min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)),
         _limit(held_out, passing, len(set(groups.tolist()))),
     )
-    memory = Memory.of(taught.reshape(-1, *taught.shape[2:]))
+    memory = Memory.of(taught.reshape(-1, *taught.shape[2:]), form.describer.metric)
     model = AppearanceModel(
         form,
         spectrum,
         tones,
         memory,
-        max(limit, _LEAST_LIMIT),
+        max(limit, form.describer.least_limit),
         len(good),
         channels,
         colours,
@@ -218,7 +225,7 @@ def _describe(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray, np.ndarray
     )
 
 
-def _face_distances(features: np.ndarray, parts: Sequence[Unwrapped], bore: float) -> np.ndarray:
+def _face_distances(features: np.ndarray, parts: Sequence[Unwrapped], bore: float, metric: Metric) -> np.ndarray:
     """Of each face from most of several small sets of others. In one large set, two with the same defect look alike.
 
     The belt is left out, as a mark on it is normal however rare it is.
@@ -228,16 +235,16 @@ def _face_distances(features: np.ndarray, parts: Sequence[Unwrapped], bore: floa
     off_face = np.tile(~is_face[:, None], COLUMNS)
     distances = np.full((sets := min(max(count // 5, 8), count, 12), count), np.nan)
     for first in range(sets):
-        memory = Memory.of(features[first::sets], 2 * BLOCK)
+        memory = Memory.of(features[first::sets], metric._replace(size=2 * BLOCK))
         for n in np.flatnonzero(np.arange(count) % sets != first).tolist():
             ignored = parts[n].ignored
             distances[first, n] = memory.departure(features[n], off_face if ignored is None else off_face | ignored)[0]
     return np.asarray(np.nanmedian(distances, axis=0))
 
 
-def _stand_out(distances: np.ndarray, factor: float) -> np.ndarray:
+def _stand_out(distances: np.ndarray, factor: float, least_limit: float) -> np.ndarray:
     """Which lie this many times beyond the usual scatter."""
-    logs = np.log(distances.clip(_LEAST_LIMIT / factor))
+    logs = np.log(distances.clip(least_limit / factor))
     excess = logs - np.median(logs)
     return np.asarray(excess > np.log(factor) + _STRAY_SIGMAS * _MAD_TO_SIGMA * np.median(np.abs(excess)))
 
@@ -253,11 +260,11 @@ def _learn_colours(faces: Sequence[np.ndarray], groups: np.ndarray) -> tuple[np.
     return colours / limit, _LEAST_TINT * limit, apart / limit
 
 
-def _held_out(taught: np.ndarray, parts: Sequence[Unwrapped], folds: np.ndarray) -> np.ndarray:
+def _held_out(taught: np.ndarray, parts: Sequence[Unwrapped], folds: np.ndarray, metric: Metric) -> np.ndarray:
     """`taught` has the features of each part at each turn."""
     distances = np.zeros(len(parts))
     for fold in np.unique(folds) if folds.any() else ():
-        memory = Memory.of(taught[folds != fold].reshape(-1, *taught.shape[2:]))
+        memory = Memory.of(taught[folds != fold].reshape(-1, *taught.shape[2:]), metric)
         for n in np.flatnonzero(folds == fold).tolist():
             distances[n] = memory.departure(taught[n, 0], parts[n].ignored).distance
     return distances

@@ -1,19 +1,21 @@
 """Whether each part looks like the good ones that `lastream teach` was shown."""
 
+from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.inspection.appearance.features import BLUE, RED
 from lastream.inspection.appearance.file import AppearanceFile
-from lastream.inspection.appearance.model import Likeness, Specimen
+from lastream.inspection.appearance.model import AppearanceModel, Likeness, Specimen
 from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.quantities import QUANTITIES
+from lastream.sources.images import beside_configuration
 from lastream.values.errors import ConfigError
 from lastream.values.frame import to_8_bits
 from lastream.values.measurement import Reading
@@ -25,6 +27,7 @@ APPEARANCE = Reason.declare("appearance", 26)
 MOST_COVERED, MOST_COVERED_UNGAUGED = 0.005, 0.2
 
 _COLOURED, _COLOURED_LEVELS = 0.15, 8  # the least chroma of a taught part, in root levels, and of a picture
+_TOO_SLOW = "part.appearance is a deep look, which is too slow for a belt's stream"
 _PLACE_COLUMNS = ("appearance_dx_px", "appearance_dy_px")  # of the worst mark, from the part's centre
 
 
@@ -33,10 +36,22 @@ class AppearanceSettings(LengthSettings):
 
     model: AppearanceFile
     model_id: str | None = None  # the model with which the recipe was proved
+    weights: str | None = None  # the folder of a deep look's network; without it, the model hub's is used
     max_score: float = Field(default=1.0, gt=0, le=100)
     diameter_mm: Limits | None = None  # the mean of the long and the short axis, for parts that cannot be gauged
     diameter_px: Limits | None = None
     min_oval_ratio: float | None = Field(default=None, gt=0, lt=1)  # the short axis over the long one
+
+    def loaded(self) -> AppearanceModel:
+        """The model, with its network if it has one. Raises LastreamError."""
+        model = self.model.model(Path(self.weights) if self.weights else None)
+        model.form.describer.prepare()
+        return model
+
+    @field_validator("weights")
+    @classmethod
+    def _beside_the_job(cls, folder: str | None, info: ValidationInfo) -> str | None:
+        return folder and str(beside_configuration(folder, info).absolute())
 
     @model_validator(mode="after")
     def _belong_together(self) -> Self:
@@ -54,12 +69,13 @@ class AppearanceCheck(Check):
 
     def __init__(self, context: CheckContext) -> None:
         self._settings = settings = context.recipe["appearance"]
-        self._model = model = settings.model.model()
+        self._model = model = settings.loaded()
         self._diameters, self.part_px = Length.all_of(context, "appearance", "diameter"), 2 * model.form.radius_px
         self._needs_colour = np.abs(model.memory.mean[..., [RED, BLUE]]).max() > _COLOURED
         self._most_covered = MOST_COVERED if context.recipe["round"] else MOST_COVERED_UNGAUGED
         self._size_columns = length_columns(context, "appearance_diameter") if self._diameters else ()
         self.columns = ("appearance_score", *_PLACE_COLUMNS, *self._size_columns)
+        self.stream_obstacle = "" if model.form.describer.suits_streams else _TOO_SLOW
         exercise_appearance()
 
     def examine(self, view: PartView) -> Observation:

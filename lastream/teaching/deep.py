@@ -1,0 +1,56 @@
+"""What `teach --deep` needs beside the network: which weights to use, and how long a part takes."""
+
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from pydantic import ValidationError
+
+from lastream.config.document import Document
+from lastream.inspection.appearance.deep import DeepDescriber
+from lastream.inspection.appearance.file import AppearanceFile
+from lastream.inspection.checks.appearance import specimen_of
+from lastream.teaching.lesson import Lesson
+from lastream.values.settings import path_in_job
+
+_TIMED_PARTS = 5
+
+
+def deep_describer(weights: Path | None, job_file: Path | None) -> DeepDescriber:
+    """Without `weights`, a job that is taught again keeps its folder, as its station may have no network."""
+    if weights is None and job_file:
+        folders = (look.get("weights") for look in _looks_of(job_file))
+        weights = next((path_in_job(job_file.parent, each) for each in folders if isinstance(each, str)), None)
+    return DeepDescriber.with_weights_in(weights.absolute() if weights else None)
+
+
+def is_deep(job_file: Path) -> bool:
+    """Whether it has a deep look that can be read."""
+    for look in _looks_of(job_file):
+        with suppress(ValidationError):
+            if AppearanceFile.model_validate(look.get("model"), context={"folder": job_file.parent}).weights_sha256:
+                return True
+    return False
+
+
+def look_ms(lesson: Lesson) -> float:
+    """How long the look of one part takes on this computer."""
+    model, times_s = lesson.recipe.appearance.loaded(), []
+    for view in [sample.view for sample in lesson.proof.samples if sample.view][:_TIMED_PARTS]:
+        start_s = perf_counter()
+        model.compare(specimen_of(view))
+        times_s.append(perf_counter() - start_s)
+    return 1000 * float(np.median(times_s))
+
+
+def _looks_of(job_file: Path) -> list[dict]:
+    """The keys of each `appearance`. The recipe is about to be replaced, so it need not be valid."""
+    recipe = _keys(Document(job_file).sections, "part")
+    products = _keys(recipe, "products")
+    return [_keys(each, "appearance") for each in (recipe, *(_keys(products, name) for name in products))]
+
+
+def _keys(section: dict, name: str) -> dict:
+    keys = section.get(name)
+    return keys if isinstance(keys, dict) else {}
