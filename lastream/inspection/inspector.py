@@ -215,7 +215,10 @@ class Inspector:
     def _view(self, part: PartInView, state: PartState) -> PartView:
         calibration, whole = state.rules.calibration, _shows_whole(self._frame.image, part)
         scale = calibration.mm_per_px(part.x, part.y) if calibration else None
-        on_marks = self._marks.cover(complex(part.x, part.y) + part.radius * SURROUNDINGS) if self._marks else None
+        on_marks = None
+        if self._marks:
+            ellipse = part.ellipse
+            on_marks = self._marks.cover(complex(ellipse.x, ellipse.y) + ellipse.radius * SURROUNDINGS)
         return PartView(self._frame, part, self._neighbours(part), whole, scale, state.rules.has_bore, 0j, on_marks)
 
     def _gauge(self, part: PartInView, state: PartState) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.imaging.ranks import quantile
+from lastream.imaging.sampling import quick_quantile
 from lastream.kernels.jit import float32, inline, int64, kernel
 
 RAYS, STEPS = 128, 96
@@ -15,26 +16,56 @@ _SHARP_LEVELS, _SHARP_GRAINS = 5.0, 5.0  # a step this high, or so many times th
 _BEYOND = 0.8  # the cost of leaving an edge outside, against a gain of 1 for running along one
 _EDGE_STEPS = 3  # to either side of an edge, over which it is blurred
 _GRAIN_STEPS = 12  # the outermost, which show the belt
+_PLAIN_PLAY, _PEDESTAL = 0.35, 20  # as a logarithm of levels plus the pedestal, which keeps black from being steep
 _BEND, _MOST_BEND = 0.03, 0.9  # the cost of each step in or out from one ray to the next, and that of any jump
 
 
 class Outline(NamedTuple):
     radii: np.ndarray  # on each ray, in radii of the pose
-    clear_share: float  # of the rays: those with a sharp edge there, and none beyond it
+    is_seen: np.ndarray  # of each ray: nothing else lies at the outline
+    clear_share: float  # of those rays: the ones with a sharp edge there, and only plain belt beyond it
 
 
-def trace_outline(rings: np.ndarray) -> Outline:
-    """From bytes of shape (STEPS, RAYS, channels), which were sampled at RHO."""
+def trace_outline(rings: np.ndarray, hidden: np.ndarray) -> Outline:
+    """From bytes of shape (STEPS, RAYS, channels), which were sampled at RHO.
+
+    `hidden` masks the samples on a neighbour or on a mark of the belt, whose edges are not the part's.
+    """
     edges, merits = np.empty((2, RAYS, STEPS), np.float32)
     steps, came_from = np.empty(RAYS), np.empty((2 * RAYS, STEPS), np.uint8)
-    _weigh_edges(rings, edges, merits)
+    is_sharp = np.empty(RAYS, bool)
+    _weigh_edges(rings, hidden, edges, merits)
     end = _find_paths(merits, np.empty((2, STEPS), np.float32), came_from)
-    clear = _follow_back(edges, came_from, end, steps)
-    return Outline(INNERMOST + steps * float(RHO[1] - RHO[0]), clear / RAYS)
+    _follow_back(edges, came_from, end, steps, is_sharp)
+    is_seen = _is_seen(hidden, steps)
+    is_clear = is_sharp & (hidden[-1] | _is_plain(rings[-_GRAIN_STEPS // 2 :].mean(axis=0), ~hidden[-1]))
+    clear_share = float(is_clear[is_seen].mean()) if is_seen.any() else 0.0
+    return Outline(INNERMOST + steps * float(RHO[1] - RHO[0]), is_seen, clear_share)
+
+
+def stands_out(rings: np.ndarray, marked: np.ndarray) -> bool:
+    """Whether the belt's marks, which these samples lie on, would draw the outline away."""
+    belt, is_mark = rings[-_GRAIN_STEPS:, :, :3], marked[-_GRAIN_STEPS:]
+    if not is_mark.any() or is_mark.all():
+        return False
+    return bool(np.abs(belt[is_mark].mean(axis=0) - belt[~is_mark].mean(axis=0)).max() > 2 * _SHARP_LEVELS)
+
+
+def _is_seen(hidden: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The path turns aside where something else lies, so that may be just beyond it too."""
+    near = steps.astype(np.int64) + np.array([[0], [2 * _EDGE_STEPS]])
+    return np.asarray(~hidden[near.clip(0, STEPS - 1), np.arange(RAYS)].any(axis=0))
+
+
+def _is_plain(ring: np.ndarray, is_belt: np.ndarray) -> np.ndarray:
+    """Which samples have the belt's usual colour, or that in a soft shadow."""
+    levels = np.log(ring[:, :3] + _PEDESTAL)
+    usual = quick_quantile(levels[is_belt] if is_belt.any() else levels)
+    return np.asarray(np.abs(levels - usual).max(axis=1) < _PLAIN_PLAY)
 
 
 @kernel
-def _weigh_edges(rings: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> None:
+def _weigh_edges(rings: np.ndarray, hidden: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> None:
     """An edge is the step over two samples, in the colour that changes most."""
     for k in range(STEPS):
         inner, outer = rings[max(k - 1, 0)], rings[min(k + 1, STEPS - 1)]
@@ -42,7 +73,7 @@ def _weigh_edges(rings: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> No
             step = 0
             for c in range(min(rings.shape[2], 3)):
                 step = max(step, abs(int64(outer[ray, c]) - int64(inner[ray, c])))
-            edges[ray, k] = step
+            edges[ray, k] = 0 if hidden[k, ray] else step
     grains = merits.reshape(-1)  # as scratch space
     for ray in range(RAYS):
         grains[ray] = 0
@@ -100,9 +131,9 @@ def _greatest_at(values: np.ndarray) -> int:
 
 
 @kernel
-def _follow_back(edges: np.ndarray, came_from: np.ndarray, end: int, steps: np.ndarray) -> int:
-    """Fill `steps` from the middle of the path, to a fraction of a step. Gives the number of clear rays."""
-    at, clear = end, 0
+def _follow_back(edges: np.ndarray, came_from: np.ndarray, end: int, steps: np.ndarray, is_sharp: np.ndarray) -> None:
+    """Fill `steps` from the middle of the path, to a fraction of a step. A sharp ray has no rival edge beyond."""
+    at = end
     for turn in range(2 * RAYS - 1, RAYS // 2 - 1, -1):
         own = edges[turn % RAYS]
         if turn < RAYS + RAYS // 2:
@@ -112,6 +143,5 @@ def _follow_back(edges: np.ndarray, came_from: np.ndarray, end: int, steps: np.n
             beyond = float32(0)
             for k in range(at + 2 * _EDGE_STEPS, STEPS):
                 beyond = max(beyond, own[k])
-            clear += peak > 1.5 * beyond
+            is_sharp[turn % RAYS] = peak > max(1.5 * beyond, _SHARP_LEVELS)
         at = int64(came_from[turn, at])
-    return clear

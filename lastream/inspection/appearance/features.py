@@ -26,6 +26,7 @@ _KNEE = 0.15  # stronger texture counts by its root, so that a glint does not ou
 _LIGHT_HARMONICS = 3  # the light falls from fixed sides, so these say nothing of how a part is turned
 _LIGHT_PLAY = 0.04  # a cell that departs further from smooth light is print
 _FINEST_HARMONIC = 24  # finer ones change from one picture of a part to the next
+_SPECK_CELLS = np.ones((2, 3), np.uint8)  # a speck counts in so many, or the mean of the worst would hide it
 _FINE_ANGLES = 1024
 _AREAS = np.arange(1, PATTERN_SHAPE[0] + 1, dtype=np.float32)[:, None]
 _FACE_AREAS = (np.arange(ROWS - 3) + 0.5) * 2 / (ROWS - 3) ** 2  # of the rows that are clear of the rim
@@ -50,6 +51,7 @@ class Look(NamedTuple):
         _add_tones(rings.colours, ROOT, luma, row, cells)
         if rings.extremes is not None:
             _add_specks(rings.extremes, ROOT, luma, cells[SPECKS])
+            cells[SPECKS] = [cv2.dilate(plane, _SPECK_CELLS) for plane in cells[SPECKS]]
         if most_slope:
             _level_light(_PLACES, most_slope / 2, cells)  # in root levels it is half as steep
         blurred = [

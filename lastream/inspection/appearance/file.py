@@ -12,7 +12,7 @@ from lastream.inspection.appearance.deep import DeepDescriber
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import CHANNELS, PATTERN_SHAPE, ROWS
 from lastream.inspection.appearance.memory import BLOCK, Memory
-from lastream.inspection.appearance.model import AppearanceModel, Form
+from lastream.inspection.appearance.model import NO_EDGE, AppearanceModel, Form
 from lastream.inspection.appearance.unwrap import PROFILE_RINGS
 from lastream.measurement.outline import RAYS
 from lastream.sources.images import beside_configuration
@@ -32,7 +32,9 @@ _ARRAYS = {  # the type and the shape of each
     "cells": ("<f2", (ROWS, -1, CHANNELS, BLOCK)),
     "shapes": ("<f2", (-1, RAYS)),
     "shape_limits": ("<f4", (-1,)),
+    "hues": ("<f4", (-1, 3)),
 }
+_MAY_BE_EMPTY = ("shapes", "shape_limits", "hues")
 _FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope")
 _FIRST_CHANNELS = 18  # of version 1, which knew no specks
 
@@ -50,7 +52,7 @@ class AppearanceFile(Settings):
     white_level: int = Field(ge=255, le=65_535)
     # Version 1 has none of these, and its rings reach past the rim.
     is_traced: bool = False
-    face: float = Field(default=100.0, gt=0)
+    face: float = Field(default=NO_EDGE, ge=0)
     bore: float = Field(default=0.0, ge=0, lt=1)
     span: float = Field(default=1.0, gt=0, le=3)
     most_slope: float = Field(default=0.0, ge=0, le=1)
@@ -92,8 +94,10 @@ class AppearanceFile(Settings):
         arrays = {name: self._array(name) for name in _ARRAYS}
         if self.is_traced and not (len(arrays["shapes"]) and len(arrays["shape_limits"]) == 2):
             raise ValueError("it has no outlines")
+        if len(arrays["hues"]) not in (0, 2) or not (self.face or self.is_traced):
+            raise ValueError("it does not say where a part ends, or what its hues are")
         form = Form(self.radius_px, arrays["profile"], self.white_level, *(getattr(self, key) for key in _FORM_KEYS))
-        form = form._replace(describer=self.describer(weights))
+        form = form._replace(hues=arrays["hues"], describer=self.describer(weights))
         memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"])
         own = {
             name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes", "shape_limits")
@@ -105,7 +109,7 @@ class AppearanceFile(Settings):
         kind, shape = _ARRAYS[name]
         lacking = [CHANNELS - _FIRST_CHANNELS if side == CHANNELS and self.format_version == 1 else 0 for side in shape]
         stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(np.subtract(shape, lacking))
-        if not ((stored.size or name.startswith("shape")) and np.isfinite(stored).all()):
+        if not ((stored.size or name in _MAY_BE_EMPTY) and np.isfinite(stored).all()):
             raise ValueError(f"{name} is not finite")
         return np.pad(stored, [(0, more) for more in lacking]).astype(np.promote_types(stored.dtype.type, np.float32))
 

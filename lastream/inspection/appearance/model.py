@@ -11,11 +11,26 @@ from lastream.imaging.sampling import as_points, as_positions, directions
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import CELL, COLUMNS, ROWS, Look
 from lastream.inspection.appearance.memory import MOST_MARKED, Memory
-from lastream.inspection.appearance.shapes import misfit
-from lastream.inspection.appearance.unwrap import ANGLES, REACH, RHO, Material, PartPicture, place_of, radii_about
+from lastream.inspection.appearance.shapes import completed, misfit
+from lastream.inspection.appearance.unwrap import (
+    ANGLES,
+    REACH,
+    RHO,
+    Material,
+    PartPicture,
+    Trace,
+    in_radii,
+    place_of,
+    radii_about,
+)
 from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
 
+NO_EDGE = 100.0  # a `face` that the rings never reach
+NO_HUES = np.zeros((0, 3), np.float32)
+
+_MOST_BALANCE = 0.2  # of one colour, as a logarithm
+_LEAST_SEEN = 0.5  # of an outline
 _MOST_GAIN = 1.08  # in root levels, so the light may drift by 16 %. More than that may be another material.
 _DOUBTFUL_SCALE = 0.04
 _MOST_MARKS = 4
@@ -42,7 +57,13 @@ class Unwrapped(NamedTuple):
     look: Look
     ignored: np.ndarray | None  # a mask of the cells that other parts reach into
     covered: float  # the share of the face, clear of its rim, that they lie over
-    shape: np.ndarray | None  # its outline's radii, if the form traces it
+    shape: np.ndarray | None  # its outline's radii, NaN where it is unseen, if the form traces it
+
+
+class Placed(NamedTuple):
+    picture: PartPicture
+    outline: np.ndarray  # the positions at which its material ends
+    shape: np.ndarray | None
 
 
 class Form(NamedTuple):
@@ -51,52 +72,60 @@ class Form(NamedTuple):
     radius_px: float
     profile: np.ndarray
     white_level: int  # of 16-bit pictures, as a dark one may seem to have fewer bits
-    is_traced: bool = False  # its material ends at its traced outline, and otherwise at `face`
-    face: float = math.inf  # as a share of the rim that it was found by
+    is_traced: bool = False  # its outline is traced, and held to the taught ones
+    face: float = NO_EDGE  # its material ends at this share of the rim that it was found by or, for 0, at that outline
     bore: float = 0.0  # the usual one, as such a share, if the gauge judges what is in it
     span: float = 1.0  # of the rings, in radii of its pose, so that they reach its corners
     most_slope: float = 0.0  # of light that is taken out
+    hues: np.ndarray = NO_HUES  # the usual ones of part and belt, if they tell the camera's white balance
     describer: Describer = FILTERS
 
     def picture(self, specimen: Specimen) -> PartPicture:
         white_level = max(specimen.white_level, self.white_level)
-        return PartPicture(specimen.image, white_level, specimen.rough, self.radius_px, specimen.others)
+        return PartPicture(
+            specimen.image, white_level, specimen.rough, self.radius_px, specimen.others, specimen.on_marks
+        )
 
-    def place(self, specimen: Specimen) -> tuple[PartPicture, np.ndarray]:
-        """Its picture, and the positions of its outline."""
-        picture = self.picture(specimen)
-        if not self.is_traced:
-            return picture, as_positions(specimen.rough.outline(64))
-        outline = picture.traced()[0]
-        picture.rough = Circle.like(as_points(outline))
-        return picture, outline
+    def place(self, specimen: Specimen) -> Placed:
+        picture, shape = self.picture(specimen), None
+        if self.is_traced:
+            trace = picture.traced()
+            ellipse = Circle.like(as_points(trace.positions))
+            shape = _seen_radii(ellipse, trace)
+            if not self.face:
+                picture.rough = ellipse
+                return Placed(picture, trace.positions, shape)
+        rough = specimen.rough
+        face = rough._replace(radius=self.face * rough.radius, oval=self.face * rough.oval)
+        return Placed(picture, as_positions(face.outline(64)), shape)
 
     def unwrap(
         self, specimen: Specimen, rescale: bool = True, phase: float = 0.0, slip: complex = 0j, growth: float = 0.0
     ) -> Unwrapped:
         """For teaching, the rays may be turned by a `phase`, and the pose be off by shares of its radius."""
-        picture, outline = self.place(specimen)
+        picture, outline, shape = self.place(specimen)
         pose = picture.scaled_to(picture.centred(), self.profile) if rescale else picture.centred()
         if slip or growth:
             x, y = pose.x + slip.real * pose.radius, pose.y + slip.imag * pose.radius
             pose = pose._replace(x=x, y=y, radius=(1 + growth) * pose.radius)
         spanned = pose._replace(radius=self.span * pose.radius, oval=self.span * pose.oval)
-        material = self._material(specimen, spanned, outline, picture.blur_px)
+        material = self.material(specimen, spanned, outline, picture.blur_px)
+        if len(self.hues):
+            picture.balance(_white_balance(self.hues, picture.hues(spanned, material)))
         rings = picture.unwrap(spanned, material, phase)
         if specimen.on_marks is not None and not self.bore:
-            picture.erase_marks(rings.colours, spanned, specimen.on_marks, specimen.bore)
+            picture.erase_marks(rings.colours, spanned, specimen.bore)
         look = self.describer.describe(Look.of(rings, self.most_slope), picture, spanned, material, phase)
         covered = rings.covered
-        shape = radii_about(picture.rough, outline, RAYS) if self.is_traced else None
         if covered is None:
             return Unwrapped(pose, look, None, 0.0, shape)
         ignored = np.asarray(covered.reshape(ROWS, CELL, COLUMNS, CELL).any(axis=(1, 3)))
         return Unwrapped(pose, look, ignored, float(_FACE_AREAS @ covered.mean(axis=1)), shape)
 
-    def _material(self, specimen: Specimen, pose: Circle, outline: np.ndarray, blur_px: float) -> Material:
+    def material(self, specimen: Specimen, pose: Circle, outline: np.ndarray, blur_px: float) -> Material:
         margin = np.float32(max(blur_px / pose.radius, _LEAST_MARGIN))
-        outer, inner = np.float32(self.face) * radii_about(pose, outline) - margin, np.zeros(ANGLES, np.float32)
-        if self.is_traced:  # beside a step in the outline, the belt shows on the next ray too
+        outer, inner = radii_about(pose, outline) - margin, np.zeros(ANGLES, np.float32)
+        if not self.face:  # beside a step in the outline, the belt shows on the next ray too
             outer = np.minimum(outer, np.minimum(np.roll(outer, 2), np.roll(outer, -2)))
         if self.bore:
             usual = specimen.rough._replace(radius=self.bore * specimen.rough.radius, oval=0j)
@@ -113,6 +142,7 @@ class Likeness(NamedTuple):
     pose: Circle
     covered: float
     marks: list[np.ndarray]  # polygons round what is beyond the limit, the worst first
+    shows_outline: bool  # enough of it to be judged, if it is to be
 
 
 class AppearanceModel(NamedTuple):
@@ -152,17 +182,36 @@ class AppearanceModel(NamedTuple):
         distance, cells = self.memory.departure(self.features(look), part.ignored, max_score * self.limit)
         apart = self.colours - self.colour(look)
         score, tint = distance / self.limit, math.sqrt(np.einsum("nc,nc->n", apart, apart).min())
-        off_shape = misfit(part.shape, self.shapes) if part.shape is not None and part.ignored is None else None
+        off_shape = misfit(part.shape, self.shapes) if part.shape is not None and is_mostly_seen(part.shape) else None
         shape_score = float((off_shape.distances / self.shape_limits).max()) if off_shape else 0.0
         worst, marks = max(score, tint, shape_score), []
         spanned = pose._replace(radius=self.form.span * pose.radius, oval=self.form.span * pose.oval)
         if score > max_score:
             marks += _marks(spanned, np.column_stack(np.divmod(cells, COLUMNS)))
         if off_shape and part.shape is not None and shape_score > max_score:
-            marks += _outline_marks(pose, part.shape, off_shape.rays > 0.7 * off_shape.distances[0])
+            marks += _outline_marks(pose, completed(part.shape), off_shape.rays > 0.7 * off_shape.distances[0])
         if worst > max_score and not marks:
             marks = [_whole(pose)]
-        return Likeness(worst, pose, part.covered, marks)
+        return Likeness(worst, pose, part.covered, marks, part.shape is None or off_shape is not None)
+
+
+def _white_balance(usual_hues: np.ndarray, hues: np.ndarray) -> np.ndarray:
+    """The gains that undo the tint which part and belt share. One of the part alone is a defect."""
+    of_part, of_belt = usual_hues - hues
+    shared = np.clip(of_part, np.minimum(of_belt, 0), np.maximum(of_belt, 0))
+    return np.asarray(np.exp(shared.clip(-_MOST_BALANCE, _MOST_BALANCE)))
+
+
+def _seen_radii(ellipse: Circle, trace: Trace) -> np.ndarray:
+    radii = radii_about(ellipse, trace.positions, RAYS)
+    if not trace.is_seen.all():
+        unseen_at = np.angle(in_radii(ellipse, trace.positions[~trace.is_seen])) * RAYS / (2 * np.pi)
+        radii[np.floor(unseen_at).astype(int)] = radii[np.ceil(unseen_at).astype(int)] = np.nan
+    return radii
+
+
+def is_mostly_seen(shape: np.ndarray) -> bool:
+    return bool(np.isfinite(shape).mean() >= _LEAST_SEEN)
 
 
 def gain_of(look: Look, usual_tones: np.ndarray) -> float:

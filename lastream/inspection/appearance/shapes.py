@@ -9,7 +9,7 @@ from lastream.measurement.outline import RAYS
 
 MOST_SHAPES = 48
 _WORST_RAYS = 6  # an outline's distance is the mean over so many of its worst
-_USUAL_RAY = 2 * RAYS // 3  # in the order of their errors
+_USUAL_SHARE = 2 / 3  # of the rays lie within the distance that stands for the whole outline
 _TRIED = 8  # pairs of a taught outline and a turn, the best by least squares
 
 
@@ -19,15 +19,24 @@ class Misfit(NamedTuple):
 
 
 def misfit(radii: np.ndarray, taught: np.ndarray) -> Misfit:
-    """`radii` has RAYS of them, and `taught` has a row of those for each good part."""
-    products = np.fft.irfft(np.fft.rfft(radii) * np.fft.rfft(taught).conj())
-    squares = (np.einsum("nr,nr->n", taught, taught)[:, None] - 2 * products).ravel()
+    """`radii` has RAYS of them, with NaN for the unseen. `taught` has a row of those, all seen, for each good part."""
+    is_seen = np.isfinite(radii)
+    weighted = np.fft.rfft([np.where(is_seen, radii, 0), is_seen])
+    squares = np.fft.irfft(weighted[1] * np.fft.rfft(taught**2).conj() - 2 * weighted[0] * np.fft.rfft(taught).conj())
+    squares = squares.ravel()
     best = np.argpartition(squares, _TRIED)[:_TRIED]
     errors = np.empty((_TRIED, RAYS), np.float32)
     _measure(radii, taught, best, errors)
     distances = np.partition(errors, -_WORST_RAYS, axis=1)[:, -_WORST_RAYS:].mean(axis=1)
-    usual = np.partition(errors, _USUAL_RAY, axis=1)[:, _USUAL_RAY].min()
+    usual_ray = RAYS - 1 - int(np.count_nonzero(is_seen) * (1 - _USUAL_SHARE))
+    usual = np.partition(errors, usual_ray, axis=1)[:, usual_ray].min()
     return Misfit(np.array([distances.min(), usual]), errors[distances.argmin()])
+
+
+def completed(radii: np.ndarray) -> np.ndarray:
+    """With straight lines across what is unseen."""
+    seen = np.flatnonzero(np.isfinite(radii))
+    return np.interp(np.arange(RAYS), seen, radii[seen], period=RAYS).astype(np.float32)
 
 
 def varied(shapes: np.ndarray) -> np.ndarray:
@@ -51,4 +60,5 @@ def _measure(radii: np.ndarray, taught: np.ndarray, pairs: np.ndarray, errors: n
                 shape[(ray - turn) % RAYS],
                 shape[(ray - turn + 1) % RAYS],
             )
-            errors[n, ray] = max(min(before, own, after) - radii[ray], radii[ray] - max(before, own, after), float32(0))
+            error = max(min(before, own, after) - radii[ray], radii[ray] - max(before, own, after))
+            errors[n, ray] = error if error > 0 else float32(0)  # also for NaN

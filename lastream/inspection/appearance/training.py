@@ -13,8 +13,16 @@ from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
 from lastream.inspection.appearance.groups import group_pictures
 from lastream.inspection.appearance.memory import BLOCK, Memory, Metric
-from lastream.inspection.appearance.model import AppearanceModel, Form, Specimen, Unwrapped, gain_of
-from lastream.inspection.appearance.shapes import misfit, varied
+from lastream.inspection.appearance.model import (
+    NO_HUES,
+    AppearanceModel,
+    Form,
+    Specimen,
+    Unwrapped,
+    gain_of,
+    is_mostly_seen,
+)
+from lastream.inspection.appearance.shapes import completed, misfit, varied
 from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH, radii_about
 from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
@@ -34,7 +42,9 @@ _RIM_BLUR = 0.06  # in radii
 _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
 _VIEWS_WANTED = 200
 _MOST_SLOPE = 0.3
-_CLEAR_SHARE = 0.7  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
+_CLEAR_SHARE = 0.75  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
+_CLEAR_SHARE_OF_ELLIPSE = 0.9  # a smooth outline gets tight limits, so its trace must never stray
+_STEADY_HUE = 0.06  # as a logarithm
 _POSE_PLAY = 0.007  # in radii: how far those views are off in place and size
 _ELLIPSE_WAVE = 0.08  # in radii: an outline that keeps closer to its ellipse is better fitted than traced
 _ROUGH_FACE = 0.9  # of that ellipse is then surely the part
@@ -88,7 +98,8 @@ def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceM
     features = np.stack([model.features(part.look) for part in parts])
     memory = model.memory.extended(features, _ADDED_SCORE * model.limit)
     colours = np.vstack([model.colours, *(model.colour(part.look) for part in parts)])
-    shapes = np.vstack([model.shapes, *(part.shape for part in parts if part.shape is not None)])
+    traced = (part.shape for part in parts if part.shape is not None and is_mostly_seen(part.shape))
+    shapes = np.vstack([model.shapes, *map(completed, traced)])
     return model._replace(memory=memory, colours=colours, shapes=shapes, parts=model.parts + len(specimens))
 
 
@@ -160,23 +171,38 @@ def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> 
     some = specimens[:: len(specimens) // _PROFILE_PARTS + 1]
     if not is_circle:
         form = _with_outline(form, some)
-    pictures, outlines = zip(*(form.place(each) for each in some), strict=True)
+    pictures, outlines, _ = zip(*(form.place(each) for each in some), strict=True)
     poses = [picture.centred() for picture in pictures]
     first = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
     poses = [picture.scaled_to(pose, first) for picture, pose in zip(pictures, poses, strict=True)]
     profile = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
     reach = np.median([radii_about(pose, outline).max() for pose, outline in zip(poses, outlines, strict=True)])
-    return form._replace(profile=profile, span=round(float(form.face * reach / (REACH - 0.05)), 3))
+    hues = [
+        picture.hues(pose, form.material(specimen, pose, outline, picture.blur_px))
+        for specimen, picture, pose, outline in zip(some, pictures, poses, outlines, strict=True)
+    ]
+    return form._replace(
+        profile=profile, span=round(float(reach / (REACH - 0.05)), 3), hues=_usual_hues(np.array(hues))
+    )
+
+
+def _usual_hues(hues: np.ndarray) -> np.ndarray:
+    """A belt whose own hue varies from part to part says nothing of the camera."""
+    usual = np.median(hues, axis=0)
+    belt_play = np.quantile(np.abs(hues - usual)[:, 1].max(axis=1), 0.9)
+    return usual.astype(np.float32) if usual.any() and belt_play < _STEADY_HUE else NO_HUES
 
 
 def _with_outline(form: Form, specimens: Sequence[Specimen]) -> Form:
-    """The outline is traced, unless it is unclear or hardly leaves the ellipse that the detector has fitted."""
-    outlines, clear_shares = zip(*(form.picture(each).traced() for each in specimens), strict=True)
-    if np.quantile(clear_shares, 0.25) < _CLEAR_SHARE:
+    """The outline is traced unless it is unclear. The material ends there, or at the ellipse that it hardly leaves."""
+    traces = [form.picture(each).traced() for each in specimens]
+    clear_share = np.quantile([trace.clear_share for trace in traces], 0.25)
+    if clear_share < _CLEAR_SHARE:
         return form._replace(face=_ROUGH_FACE)
-    waves = [np.ptp(radii_about(Circle.like(as_points(outline)), outline)) for outline in outlines]
-    is_ellipse = np.median(waves) < _ELLIPSE_WAVE and all(each.rims for each in specimens)
-    return form._replace(is_traced=not is_ellipse)
+    waves = [np.ptp(radii_about(Circle.like(as_points(trace.positions)), trace.positions)) for trace in traces]
+    if np.median(waves) < _ELLIPSE_WAVE and all(each.rims for each in specimens):
+        return form._replace(is_traced=bool(clear_share >= _CLEAR_SHARE_OF_ELLIPSE))
+    return form._replace(is_traced=True, face=0.0)
 
 
 def _folds(groups: np.ndarray) -> np.ndarray:
@@ -192,14 +218,15 @@ def _learn_shapes(
     parts: Sequence[Unwrapped], folds: np.ndarray, radius_px: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The outlines that are kept, the limits of a misfit, and each part's score by the outlines of the other folds."""
-    is_traced = np.array([part.shape is not None and part.ignored is None for part in parts])
-    shapes = np.array([part.shape for part in compress(parts, is_traced)], np.float32).reshape(-1, RAYS)
+    is_traced = np.array([part.shape is not None and is_mostly_seen(part.shape) for part in parts])
+    seen = np.array([part.shape for part in compress(parts, is_traced)], np.float32).reshape(-1, RAYS)
+    shapes = np.array([completed(shape) for shape in seen], np.float32).reshape(-1, RAYS)
     scores, own_folds = np.zeros(len(parts)), folds[is_traced]
     least = _LEAST_MISFITS * max(1.0, 1 / (_LEAST_MISFITS[0] * radius_px))  # a pixel, on a small part
     if len(np.unique(own_folds)) < 2:
         return shapes, 2 * least, scores
     others = {fold: shapes[own_folds != fold] for fold in np.unique(own_folds).tolist()}
-    misfits = np.array([misfit(shape, others[fold]).distances for shape, fold in zip(shapes, own_folds, strict=True)])
+    misfits = np.array([misfit(shape, others[fold]).distances for shape, fold in zip(seen, own_folds, strict=True)])
     limits = [
         _limit(own.clip(floor / 3), _SHAPES_PASSING, len(shapes)) for own, floor in zip(misfits.T, least, strict=True)
     ]
@@ -282,7 +309,7 @@ def _limit(distances: np.ndarray, passing: float, parts: int) -> float:
     count = len(distances)
     factor = float(stdtrit(max(_TAIL_EFFICIENCY * parts, 1), passing)) * math.sqrt(1 + math.pi / 2 / parts)
     sigmas = min(factor, _MOST_SIGMAS)  # that of a prediction interval about a median
-    if count < _FEW_PARTS:  # too few to show a tail, so good parts are risked rather than bad ones
+    if min(count, 2 * parts) < _FEW_PARTS:  # too few to show a tail, so good parts are risked rather than bad ones
         sigmas, spread = _FEW_PARTS_SIGMAS, min(spread, _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
     return float(np.exp(middle + sigmas * max(spread, _LEAST_SPREAD)))
 
@@ -291,10 +318,10 @@ def _limit(distances: np.ndarray, passing: float, parts: int) -> float:
 def exercise_appearance() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
     specimen = Specimen(np.zeros((64, 64), np.uint8), 255, Circle(32, 32, 20), [Circle(72, 32, 20).outline()])
-    form = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255, is_traced=True, face=1.0, most_slope=_MOST_SLOPE)
+    form = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255, is_traced=True, face=0.0, most_slope=_MOST_SLOPE)
     part = form.unwrap(specimen)
     form._replace(radius_px=400.0).unwrap(specimen._replace(others=()))
     features = part.look.features(part.look.spectrum, 1.0)
     Memory.of(features[None]).departure(features)
     assert part.shape is not None
-    misfit(part.shape, part.shape[None])
+    misfit(part.shape, np.ones((1, RAYS), np.float32))

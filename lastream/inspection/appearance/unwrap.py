@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from lastream.imaging.crop import Crop, crop_box
-from lastream.imaging.sampling import as_points, directions, sample
+from lastream.imaging.sampling import as_points, directions, quick_quantile, sample
 from lastream.kernels.jit import int32, kernel, step
 from lastream.measurement import outline
 from lastream.values.frame import to_8_bits
@@ -34,9 +34,12 @@ _PRINT_ROUGHNESS = 60.0  # a ring with a larger mean square step along it crosse
 _LOG_SCALES, _SCALE_PRIOR = np.linspace(-0.2, 0.2, 41), 8.0
 _EDGE_PX = 2.5
 _COVER_PX, _COVER_RADII = 2.0, 0.04  # how far beyond its outline a neighbour shows
+_HUE_STEP, _HUE_PEDESTAL = 4, 4  # a hue is taken from every so many rays, with these levels added
+_HUE_SHARES = np.array([[0.4], [0.6], [0.8]])  # of the way across the material
+_BELT_RADII = np.array([[1.2], [1.25], [1.3]])
 
-# The square round a part, in radii from its centre, on which the belt's marks are given.
-_SIDE, _SPAN = 49, 1.2
+# The square round a part, in radii of its ellipse, on which the belt's marks are given.
+_SIDE, _SPAN = 61, outline.OUTERMOST
 SURROUNDINGS = np.linspace(-_SPAN, _SPAN, _SIDE) + 1j * np.linspace(-_SPAN, _SPAN, _SIDE)[:, None]
 _EDGE_RADII = 0.04  # how far a mark beside the material blurs into it
 
@@ -56,13 +59,22 @@ class Rings(NamedTuple):
     extremes: np.ndarray | None  # of a large part: the darkest and the lightest grey round each sample
 
 
+class Trace(NamedTuple):
+    """A part's true outline."""
+
+    positions: np.ndarray
+    is_seen: np.ndarray  # of each: no neighbour and no mark of the belt lies there
+    clear_share: float  # of those that are seen: the ones that stand out from a plain belt
+
+
 _ANYWHERE = Material(np.zeros(ANGLES, np.float32), np.full(ANGLES, np.inf, np.float32))
 
 
 class PartPicture:
     """The pixels round one part. `usual_radius` decides how far they are shrunk, so that all are shrunk alike.
 
-    `others` are the polygons of parts that touch it. They are painted out of all that is sampled.
+    `others` are the polygons of parts that touch it. They are painted out of all that is sampled. `on_marks` masks
+    the marks of a patterned belt, at SURROUNDINGS.
     """
 
     def __init__(
@@ -72,13 +84,14 @@ class PartPicture:
         rough: Circle,
         usual_radius: float | None = None,
         others: Sequence[np.ndarray] = (),
+        on_marks: np.ndarray | None = None,
     ) -> None:
         crop = Crop.of(image, crop_box(image.shape, rough.x, rough.y, outline.OUTERMOST * rough.half_axes[0] + 2))
-        self._fine: Crop | None = None  # at half resolution, if the rings are sampled from a still coarser picture
+        self._fine: Crop | None = None  # at half resolution, if the part is so large that its rays skip pixels
         step_px = (usual_radius or rough.radius) * REACH / RINGS
         while step_px / crop.shrink > _MOST_STEP_PX and min(crop.pixels.shape[:2]) > 8:
-            self._fine = crop if crop.shrink == 2 else self._fine
             crop = crop.shrunk(2)
+            self._fine = self._fine or crop
         self._white_level = white_level
         grey = pixels = np.ascontiguousarray(to_8_bits(crop.pixels, white_level))
         if pixels[0, 0].size > 1:
@@ -87,6 +100,8 @@ class PartPicture:
         side = max(round(_CAPTURE * rough.radius / crop.shrink) | 1, 3)
         self.rough, self._crop = rough, crop._replace(pixels=pixels)
         self._root, self._cover = cv2.LUT(cv2.blur(grey, (side, side)), _ROOT_BYTES), None
+        self._found_at = rough
+        self._marks = None if on_marks is None else cv2.dilate(on_marks.view(np.uint8), np.ones((3, 3), np.uint8))
         if others:
             self._cover = np.zeros(grey.shape[:2], np.uint8)
             margin = (_COVER_PX + _COVER_RADII * rough.radius) / crop.shrink
@@ -118,12 +133,32 @@ class PartPicture:
         scale = _best_scale(self.profile(pose), usual_profile[_PROFILE_RHO < REACH], np.empty(len(_LOG_SCALES)))
         return pose._replace(radius=scale * pose.radius, oval=scale * pose.oval)
 
-    def traced(self) -> tuple[np.ndarray, float]:
-        """The positions of its true outline, and the share of that which is clear."""
+    def traced(self) -> Trace:
         rough, units = self.rough, directions(outline.RAYS)
-        rings = sample(self._crop.pixels, self._grid(rough, outline.RHO, outline.RAYS))
-        radii, clear_share = outline.trace_outline(np.atleast_3d(cv2.blur(rings, (3, 3))))
-        return complex(rough.x, rough.y) + radii * (rough.radius * units + rough.oval * units.conj()), clear_share
+        grid = self._grid(rough, outline.RHO, outline.RAYS)
+        rings, hidden = np.atleast_3d(cv2.blur(sample(self._crop.pixels, grid), (3, 3))), self._on_marks(grid)
+        if not outline.stands_out(rings, hidden):  # a faint weave hides nothing
+            hidden[:] = False
+        if self._cover is not None:
+            hidden |= sample(self._cover, grid, cv2.INTER_NEAREST) > 0
+        radii, is_seen, clear_share = outline.trace_outline(rings, hidden)
+        positions = complex(rough.x, rough.y) + radii * (rough.radius * units + rough.oval * units.conj())
+        return Trace(positions, is_seen, clear_share)
+
+    def hues(self, pose: Circle, material: Material) -> np.ndarray:
+        """Of its material and of the belt round it: a row of the logarithms of blue, green and red, less their mean."""
+        if self._crop.pixels[0, 0].size == 1:
+            return np.zeros((2, 3))
+        inner, outer = (radii[::_HUE_STEP] for radii in material)
+        rho = np.vstack([inner + _HUE_SHARES * (outer - inner), outer.max() * _BELT_RADII + 0 * inner])
+        places = self._crop.from_image(place_of(pose, rho, np.angle(directions(ANGLES // _HUE_STEP))))
+        logs = np.log(sample(self._crop.pixels, places)[..., :3].reshape(2, -1, 3) + np.float32(_HUE_PEDESTAL))
+        hues = quick_quantile((logs - logs.mean(axis=2, keepdims=True)).transpose(1, 0, 2))
+        return np.asarray(hues - hues.mean(axis=1, keepdims=True))
+
+    def balance(self, gains: np.ndarray) -> None:
+        """Multiply its blue, green and red."""
+        self._crop = self._crop.converted(lambda pixels: cv2.multiply(pixels, (*gains.tolist(), 1)))
 
     @property
     def blur_px(self) -> float:
@@ -137,22 +172,31 @@ class PartPicture:
         return Rings(colours, covered, self._extremes(grid, pose, covered))
 
     def _extremes(self, grid: np.ndarray, pose: Circle, covered: np.ndarray | None) -> np.ndarray | None:
-        if self._fine is None or covered is not None:
+        if self._fine is None:
             return None
         grey = to_8_bits(self._fine.pixels, self._white_level)
         grey = cv2.cvtColor(grey, cv2.COLOR_BGR2GRAY) if grey[0, 0].size > 1 else grey
         side = math.ceil(np.pi * pose.radius / ANGLES) | 1  # the pitch of the rays at the rim
         places = self._fine.from_image(self._crop.to_image(grid))
         extremes = (extreme(grey, np.ones((side, side), np.uint8)) for extreme in (cv2.erode, cv2.dilate))
-        return np.array([sample(plane, places, cv2.INTER_NEAREST) for plane in extremes])
+        darkest, lightest = (sample(plane, places, cv2.INTER_NEAREST) for plane in extremes)
+        if covered is not None:
+            darkest[covered], lightest[covered] = 255, 0
+        return np.array([darkest, lightest])
 
-    def erase_marks(self, rings: np.ndarray, pose: Circle, on_marks: np.ndarray, bore: float) -> None:
+    def erase_marks(self, rings: np.ndarray, pose: Circle, bore: float) -> None:
         """Paint the belt's marks out of the rings beyond the rim, and out of those in a bore of this share of it."""
-        rough, grid = self.rough, self._crop.to_image(self._grid(pose, RHO, ANGLES))
-        cells = ((grid - complex(rough.x, rough.y)) / rough.radius + _SPAN * (1 + 1j)) * ((_SIDE - 1) / (2 * _SPAN))
-        marked = sample(cv2.dilate(on_marks.view(np.uint8), np.ones((3, 3), np.uint8)), cells, cv2.INTER_NEAREST) > 0
+        marked = self._on_marks(self._grid(pose, RHO, ANGLES))
         marked[((bore and bore + _EDGE_RADII) < RHO) & (RHO < 1 - _EDGE_RADII)] = False
         _paint_out(rings, marked)
+
+    def _on_marks(self, grid: np.ndarray) -> np.ndarray:
+        if self._marks is None:
+            return np.zeros(grid.shape, bool)
+        rough = self._found_at
+        offsets = (self._crop.to_image(grid) - complex(rough.x, rough.y)) / rough.radius
+        cells = (offsets + _SPAN * (1 + 1j)) * ((_SIDE - 1) / (2 * _SPAN))
+        return sample(self._marks, cells, cv2.INTER_NEAREST) > 0
 
     def _rings(self, pose: Circle) -> np.ndarray:
         grid = self._grid(pose, _PROFILE_RHO, _PROFILE_ANGLES)
@@ -179,10 +223,15 @@ class PartPicture:
 
 def radii_about(pose: Circle, positions: np.ndarray, angles: int = ANGLES) -> np.ndarray:
     """Where a closed outline crosses each of a pose's rays, in its radii."""
-    spokes = positions - complex(pose.x, pose.y)
-    units = (pose.radius * spokes - pose.oval * spokes.conj()) / (pose.radius**2 - abs(pose.oval) ** 2)
+    units = in_radii(pose, positions)
     rays = np.arange(angles) * (2 * np.pi / angles)
     return np.interp(rays, np.angle(units), np.abs(units), period=2 * np.pi).astype(np.float32)
+
+
+def in_radii(pose: Circle, positions: np.ndarray) -> np.ndarray:
+    """Positions in the image, as they lie where the pose is the unit circle."""
+    spokes = positions - complex(pose.x, pose.y)
+    return np.asarray((pose.radius * spokes - pose.oval * spokes.conj()) / (pose.radius**2 - abs(pose.oval) ** 2))
 
 
 def place_of(pose: Circle, rho: np.ndarray, angle: np.ndarray) -> np.ndarray:
