@@ -1,6 +1,8 @@
 """`lastream teach`."""
 
+import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
@@ -8,7 +10,7 @@ import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, get_ready, noting_signals, require_opencv
 from lastream.cli.terminal import complain, counted, note, say
-from lastream.values.errors import InputError, LastreamError, OutputError
+from lastream.values.errors import InputError, LastreamError, OutputError, SourceError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -66,7 +68,7 @@ def teach(
     from lastream.teaching.job_file import model_path
     from lastream.teaching.products import learn_job
     from lastream.teaching.samples import still_paths
-    from lastream.teaching.trial import bad_pictures, try_bad_parts
+    from lastream.teaching.trial import bad_pictures, try_bad_parts, try_good_parts
     from lastream.teaching.triggered import with_layout
 
     boxed, bad_paths = None if example is None else BoxedPart.parse(example), bad_pictures(bad) if bad else []
@@ -102,6 +104,8 @@ def teach(
     lessons = {} if why_not else learn_job(shown.samples, settings, products, describer=describer)
     if lessons and bad_paths:
         lessons = try_bad_parts(lessons, settings, bad_paths)
+    if lessons:
+        lessons = try_good_parts(lessons, settings) if stills else watching.try_again(lessons, settings)
     _print(lessons, why_not, settings)
     _write(lessons, safe_name(source), settings, out, overwrite)
     if failure:
@@ -220,6 +224,17 @@ class _Watching(NamedTuple):
             watch(station, source, self.max_frames, self.snapshots, lambda: requests.stop or seen.enough)
         return seen, pipeline, station.error
 
+    def try_again(self, lessons: "Lessons", settings: "Config") -> "Lessons":
+        """Run the taught job on the same stream, if that is a recording."""
+        from lastream.offline.replay.recording import open_source_or_run
+        from lastream.teaching.trial import try_good_parts
+
+        if self.spec.isdecimal() or not (os.path.isfile(self.spec) or os.path.isdir(self.spec)):  # noqa: PTH112, PTH113 - they never raise
+            return lessons
+        with open_source_or_run(self.spec, settings) as source, suppress(SourceError):  # it was met the first time
+            return try_good_parts(lessons, settings, source)
+        return lessons
+
 
 def _triggered_pictures(watching: _Watching, settings: "Config") -> tuple[Sequence["Still"], Exception | None]:
     from lastream.teaching.triggered import Pictures
@@ -286,13 +301,16 @@ def _print_lesson(lesson: "Lesson") -> None:
 
 def _write(lessons: "Lessons", source_name: str, settings: "Config", out: Path, overwrite: bool) -> None:
     from lastream.system.files import write_user_file
-    from lastream.teaching.job_file import job_text, model_path
+    from lastream.teaching.job_file import job_text, model_path, variety_path
 
     text = job_text(lessons, source_name, settings, out)
     try:
         for name, lesson in lessons.items():
             write_user_file(model_path(out, name), lesson.model.text(), overwrite, "model")
             say(f"Look     {model_path(out, name)}; keep it beside the recipe")
+            if lesson.variety.rows:
+                write_user_file(variety_path(out, name), lesson.variety.picture(), True, "picture")
+                say(f"Shown    {variety_path(out, name)} has a row for each look or part that the warning means")
         write_user_file(out, text, overwrite)
     except OutputError:
         say(f"This is the recipe. Keep it:\n{text}")
@@ -320,15 +338,16 @@ def _add(
             f"--add takes a picture or a folder of pictures, such as a run's rejects. {source} is neither."
         )
     addition = Addition(job_file)
-    if deep and addition.config.part and not addition.config.part.appearance.model.weights_sha256:
+    if deep and not addition.is_deep:
         raise InputError(f"The look of {job_file} is not deep, and --add cannot make it so. Teach afresh with --deep.")
     get_ready(False, addition.config.detector.method, gauging=True)
     for remark in addition.add(stills):
         say(f"Warning  {remark}", "yellow")
-    if escapes := addition.escapes(bad_paths):
+    if escapes := addition.new_escapes(bad_paths):
         for escape in escapes:
             say(f"ESCAPE: {escape}.", "red")
         raise LastreamError(
             f"With these parts, {counted(len(escapes), 'bad part')} would pass. The model is unchanged."
         )
-    say(f"Added    {counted(addition.added, 'part')} to {addition.path}; the model before is {addition.save()}", "bold")
+    for look in addition.changed:
+        say(f"Added    {counted(look.added, 'part')} to {look.path}; the model before is {look.save()}", "bold")

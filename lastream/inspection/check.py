@@ -14,7 +14,8 @@ from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.calibration.model import Calibration
 from lastream.imaging.crop import crop_box
-from lastream.inspection.appearance.unwrap import PartPicture
+from lastream.imaging.sampling import as_positions
+from lastream.inspection.appearance.unwrap import PartPicture, in_radii
 from lastream.scene.segmentation.silhouette import isolate
 from lastream.values.frame import Frame, to_8_bits
 from lastream.values.geometry import SECTORS, Circle, circle_points
@@ -23,6 +24,7 @@ from lastream.values.verdict import Finding, Reason, Verdict
 
 EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
 KEPT_RADII = 1.55  # no check looks further from a part's centre
+OVERLAPPED_RADII = 0.75  # a neighbour that comes no nearer to a part's centre only touches it
 MARK_COLOUR = (0, 0, 255)
 MAX_REASON_LETTERS = 48  # so that a crop's name stays under 255 bytes
 MAX_DETAIL_LETTERS = 200
@@ -97,6 +99,17 @@ class PartView:
     @property
     def _box(self) -> tuple[slice, slice]:
         return part_box(self.frame.image, self.part)
+
+
+def is_overlapped(part: PartInView, neighbours: Sequence[PartInView]) -> bool:
+    """Whether one of them reaches well over its rim. Any that has no rim of its own may."""
+    for other in neighbours:
+        if other.outline is not None or not other.rims or not part.rims:
+            return True
+        points = as_positions(other.rims[0].outline(24))
+        if np.abs(in_radii(part.rims[0], points)).min() < OVERLAPPED_RADII and _may_hide(other, part):
+            return True
+    return False
 
 
 def _may_hide(other: PartInView, part: PartInView) -> bool:
@@ -179,7 +192,8 @@ class Check(ABC):
 
     def examine_again(self, view: PartView, before: Observation, has_changed: bool) -> Observation:
         """What holds for the part, now that it is at the line. `has_changed` is by a coarse thumbnail."""
-        return self.examine(view) if has_changed else before
+        is_doubtful = any(finding.verdict is Verdict.UNKNOWN for finding in before.findings)
+        return self.examine(view) if has_changed or is_doubtful else before
 
 
 CheckFunction = Callable[[PartView], str | None]

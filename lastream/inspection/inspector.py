@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from lastream.inspection.appearance.unwrap import SURROUNDINGS
-from lastream.inspection.check import PartCrop, PartView
+from lastream.inspection.check import PartCrop, PartView, is_overlapped
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
 from lastream.measurement.gauge import Gauge, is_another, is_clear, is_whole
@@ -165,8 +165,8 @@ class Inspector:
             self._gauge(part, state)
 
     def _apart(self, cases: list[Case], count: int) -> list[Case]:
-        """The first few that have no neighbour."""
-        return list(islice((each for each in cases if not self._neighbours(each[0])), count))
+        """The first few that nothing lies over."""
+        return list(islice((each for each in cases if not is_overlapped(each[0], self._neighbours(each[0]))), count))
 
     def _visible(self, due: Sequence[Part]) -> list[PartInView]:
         return [seen for part in due if (seen := self._in_view.get(part.id)) and seen.seen]

@@ -30,6 +30,11 @@ def model_path(out: Path, product: str = "") -> Path:
     return out.with_name(out.stem + f".{product.replace(' ', '')}" * bool(product) + SUFFIX)
 
 
+def variety_path(out: Path, product: str = "") -> Path:
+    """Where the picture goes that shows what a warning about the taught parts means."""
+    return model_path(out, product).with_suffix(".png")
+
+
 def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> str:
     """The recipe if there is one, the part's model, the settings that they were taught with, and the scene.
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,14 +19,15 @@ from lastream.inspection.recipe import Recipe, Rules
 from lastream.teaching.features import Survey, teach_features
 from lastream.teaching.limits import Taught, as_keys, prediction_factor, quantities_of, teach_limits, teach_rims
 from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX, OpticsAdvice, assess_optics
+from lastream.teaching.proof import LEAST_TO_PROVE, Proof
 from lastream.teaching.samples import Sample, sort_by_size
 from lastream.teaching.series import ReadingSeries, robust_sigma
+from lastream.teaching.variety import Variety, assess_variety
 from lastream.values.errors import InputError
 from lastream.values.geometry import Circle
 from lastream.values.measurement import Reading
 from lastream.values.verdict import Finding
 
-ENOUGH_PARTS = 20
 BORE_AGREEMENT = 0.8  # this share of the parts must agree on having one, or not, for it to be judged
 MOST_STRAYS, MANY_STRAYS = 1 / 2, 1 / 3
 MOST_UNGAUGED = 0.05  # of the good parts; with more, the rims are left to the appearance
@@ -35,7 +37,6 @@ LEAST_OVAL_SPREAD, OVAL_HEADROOM = 0.01, 0.03
 POSE_STEP = 0.01  # of the diameter: how finely the pose gives it
 ROUGH_STRAY_SIGMAS = 10.0  # the sizes of rough parts have long tails
 NOT_ROUND_STRAY = "it is not round"
-LEAST_TO_PROVE = 5
 BELOW_BAD = 0.95  # of a bad part's score, where the limit goes if it must be lowered
 LEAST_KEPT = 0.9  # of the good parts must still pass then
 
@@ -43,30 +44,6 @@ LEAST_KEPT = 0.9  # of the good parts must still pass then
 class Stray(NamedTuple):
     name: str
     why: str
-
-
-class Proof(NamedTuple):
-    """How the recipe does on parts that it was not fitted to."""
-
-    samples: Sequence[Sample]  # the good parts that were tried
-    scores: np.ndarray  # of each, by an appearance model that had not seen it
-    held_back: np.ndarray  # whether limits that had not seen it did not pass it
-    bad: int = 0  # strays and pictures of bad parts that were tried
-    escapes: Sequence[str] = ()  # those that pass
-
-    @property
-    def passed(self) -> int:
-        return int(np.count_nonzero((self.scores <= 1) & ~self.held_back))
-
-    @property
-    def lines(self) -> list[str]:
-        lines, count = [], len(self.scores)
-        if count >= LEAST_TO_PROVE:
-            share = f"expect about {100 * self.passed // count} % of good parts to pass"
-            lines.append(f"{self.passed:,} of {count:,} good parts passed when left out of the fit: {share}.")
-        if self.bad:
-            lines.append(f"{self.bad - len(self.escapes):,} of {self.bad:,} bad parts and strays were rejected.")
-        return lines + [f"ESCAPE: {escape}." for escape in self.escapes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +55,7 @@ class Lesson:
     proof: Proof
     optics: list[OpticsAdvice]
     warnings: list[str]
+    variety: Variety
     weights: Path | None = None  # the folder of a deep look's network
 
     @property
@@ -121,10 +99,11 @@ def learn(
     if len(teacher.why) > MOST_STRAYS * len(parts):
         raise _too_many(strays, len(samples) - len(crumbs))
     taught, proof = teacher.teach_and_prove()
-    optics = assess_optics(measured) if (measured := [s.measurement for s in teacher.good if s.measurement]) else []
-    warnings = [*teacher.warnings(), *_poor_picture(optics)]
+    measured, are_moving = [s.measurement for s in teacher.good if s.measurement], any(len(s.views) > 1 for s in parts)
+    optics, variety = assess_optics(measured, are_moving) if measured else [], teacher.variety()
+    warnings = [*variety.warnings, *teacher.warnings(), *_poor_picture(optics)]
     model = AppearanceFile.of(teacher.training.model)
-    lesson = Lesson(len(teacher.good), taught, model, strays, proof, optics, warnings, describer.weights)
+    lesson = Lesson(len(teacher.good), taught, model, strays, proof, optics, warnings, variety, describer.weights)
     why, samples = why | dict.fromkeys(bad, "it was shown as bad"), [*samples, *bad]
     passing = _passing(list(why), lesson, calibration)
     # A part that only looked odd among a few others, and is like the good ones in the end, is no stray.
@@ -216,13 +195,17 @@ class _Teacher:
         }
         order = [sample for fold in range(folds) for sample in tried[fold::folds]]
         scores = np.array([self._scores[sample] for sample in order])
-        proof = Proof(order, scores, np.array([bool(own - unsure) for own in doubts], bool))
+        held_back = np.array([bool(own - unsure) for own in doubts], bool)
+        unseen = len(self._overlapped - self.why.keys())
+        proof = Proof(order, scores, held_back, len({self._groups[sample] for sample in order}), unseen)
         return [each for each in taught if each.section not in unsure], proof
 
+    def variety(self) -> Variety:
+        looked_at = [sample for sample in self.good if sample in self._groups]
+        groups, looks = ([own[sample] for sample in looked_at] for own in (self._groups, self._looks))
+        return assess_variety(looked_at, groups, looks, len(self.good))
+
     def warnings(self) -> Iterator[str]:
-        if (count := len(self.good)) < ENOUGH_PARTS:
-            remedy = f"The limits are a guess; show {ENOUGH_PARTS} or more."
-            yield f"Too few parts to know how good ones vary: {count}. {remedy}"
         if len(self.why) > MANY_STRAYS * len(self._parts):
             yield "Over a third of the parts are unlike the rest, and will be rejected. Is this one kind of part?"
         sizes = ReadingSeries.gauged(self.good, "outer_diameter") if self.is_gauged else self._diameters(self.good)
@@ -232,12 +215,14 @@ class _Teacher:
         if self.is_gauged and (sigma := float(np.median(sizes.sigmas))) > UNCERTAIN_PX * sizes.pixel:
             tolerance = f"+/- {sizes.text(LEAST_TOLERANCE_SIGMAS * sigma)} {sizes.unit}"
             yield f"This picture holds no tolerance under {tolerance} on the diameter. {BETTER_LIGHT}"
-        if not self.is_gauged:
-            yield "The rims are too rough, toothed or faint to gauge. Their look and mean size are judged."
+        if not (self.is_gauged or self.training.model.form.is_traced):
+            yield "The outlines are not clear against the belt, so only the face, mean size and ovality are judged."
+        elif not self.is_gauged:
+            yield "The rims are too rough, toothed or faint to gauge. Their outline, look and mean size are judged."
         elif self.bore is None:
             bores = len(ReadingSeries.gauged(self.good, "inner_diameter").values)
             yield f"Only {bores:,} of the parts show a bore, so it is not judged. If all have one, add contrast."
-        if hidden := len(self._parts) - len(self.why) - count:
+        if hidden := len(self._parts) - len(self.why) - len(self.good):
             yield (
                 f"Left out, as part of the rim could not be seen: {hidden:,}."
                 if self.is_gauged
@@ -246,14 +231,20 @@ class _Teacher:
 
     def _train(self, samples: Sequence[Sample]) -> dict[Sample, str]:
         """Gives the strays."""
-        specimens = [specimen_of(sample.view, _bore_share(sample)) for sample in samples if sample.view]
-        self.training = training = train(specimens, self._in_pack, self._is_circle, self._bore_share, self._describer)
-        self._scores = dict(zip(samples, training.scores.tolist(), strict=True))
-        self._poses |= {sample: each.pose for sample, each in zip(samples, training.unwrapped, strict=True)}
-        self._overlapped |= {
-            s for s, each in zip(samples, training.unwrapped, strict=True) if each.covered > self._most_covered
-        }
-        strays = [sample for sample, is_stray in zip(samples, training.is_stray, strict=True) if is_stray]
+        owners = [number for number, sample in enumerate(samples) for _ in sample.views]
+        specimens = [specimen_of(view, _bore_share(sample)) for sample in samples for view in sample.views]
+        training = train(specimens, self._in_pack, self._is_circle, self._bore_share, self._describer, owners)
+        self.training, firsts = training, np.searchsorted(owners, range(len(samples)))
+        self._scores = dict(zip(samples, np.maximum.reduceat(training.scores, firsts).tolist(), strict=True))
+        self._groups = dict(zip(samples, training.groups[firsts].tolist(), strict=True))
+        self._looks = dict(zip(samples, np.maximum.reduceat(training.looks, firsts).clip(0).tolist(), strict=True))
+        for sample, first in zip(samples, firsts.tolist(), strict=True):
+            views = training.unwrapped[first : first + len(sample.views)]
+            clear = [view for view in views if view.covered <= self._most_covered]
+            self._poses[sample] = (clear or views)[0].pose
+            if not clear:
+                self._overlapped.add(sample)
+        strays = list(compress(samples, np.logical_and.reduceat(training.is_stray, firsts)))
         self.odd_looking.update(strays)
         return {sample: f"its appearance scores {self._scores[sample]:.2f}" for sample in strays}
 

@@ -31,11 +31,12 @@ class OpticsAdvice(NamedTuple):
         return f"{self.figure}. {self.advice}" if self.advice else f"{self.figure}: good"
 
 
-def assess_optics(parts: Sequence[Measurement]) -> list[OpticsAdvice]:
+def assess_optics(parts: Sequence[Measurement], are_moving: bool) -> list[OpticsAdvice]:
     """Advice from the median part. Clipping uses the mean, as a bright patch of the view may touch only a few."""
     table = np.array([part.optics for part in parts], float)
     usual = Optics(*np.median(table, axis=0))._replace(clipped=float(Optics(*table.mean(axis=0)).clipped))
-    return [_focus(usual), _clipping(usual), _contrast(usual), _motion(usual)]
+    of_any_picture = [_focus(usual), _clipping(usual), _contrast(usual)]
+    return [*of_any_picture, _motion(usual)] if are_moving else of_any_picture
 
 
 def _focus(optics: Optics) -> OpticsAdvice:

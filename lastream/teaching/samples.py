@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,14 @@ LEAST_OF_A_SIZE, SIZE_SHARE = 3, 0.04
 MOST_VIEWS, MOST_VIEW_BYTES = 400, 1e9  # later parts teach only their rims
 
 
+class Place(NamedTuple):
+    """Where an object got its record."""
+
+    still: Still | None  # None in a stream
+    frame: int
+    position: complex
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """An object that was seen whole."""
@@ -40,8 +49,13 @@ class Sample:
     diameter_px: float
     mm_per_px: float | None
     measurement: Measurement | None
-    view: PartView | None
+    views: Sequence[PartView]  # the first whole one and, in a stream, that at the line. None are kept of late parts.
     is_round: bool
+    place: Place
+
+    @property
+    def view(self) -> PartView | None:
+        return self.views[0] if self.views else None
 
     @property
     def size(self) -> float:
@@ -62,14 +76,18 @@ class Sample:
 
 
 class Collector(Check):
-    """Keeps the view that the checks of a recipe would get, until the part is recorded."""
+    """Keeps the views that the checks of a recipe would get, until the part is recorded."""
 
     def __init__(self) -> None:
-        self.views: dict[int, PartView] = {}
+        self.views: dict[int, list[PartView]] = {}
 
     def examine(self, view: PartView) -> Observation:
-        self.views[view.part.id] = view.cut_out()
+        self.views[view.part.id] = [view.cut_out()]
         return Observation({})
+
+    def examine_again(self, view: PartView, before: Observation, has_changed: bool) -> Observation:
+        self.views[view.part.id].append(view.cut_out())
+        return before
 
 
 class Samples(Output[Part]):
@@ -102,17 +120,19 @@ class Samples(Output[Part]):
     def write(self, item: Part) -> None:
         self.add(item, f"part {item.id} (frame {item.frame})")
 
-    def add(self, part: Part, name: str) -> None:
-        view = self._collector.views.pop(part.id, None)
-        if self.enough or view is None or not view.whole:
+    def add(self, part: Part, name: str, still: Still | None = None) -> None:
+        views = self._collector.views.pop(part.id, [])
+        if self.enough or not views or not (view := views[0]).whole:
             return
         diameter_px = 2 * view.part.ellipse.radius
         if self._example and abs(math.log(diameter_px / (2 * self._example.radius_px))) > SAME_SIZE:
             return
         is_kept = self._views < MOST_VIEWS and self._bytes < MOST_VIEW_BYTES
-        self._views, self._bytes = self._views + part.crossed, self._bytes + part.crossed * view.frame.image.nbytes
-        kept = view if is_kept else None
-        sample = Sample(name, diameter_px, view.mm_per_px, part.measurement, kept, view.part.is_round)
+        if part.crossed:
+            self._views += 1
+            self._bytes += sum(each.frame.image.nbytes for each in views)
+        kept, place = views if is_kept else [], Place(still, part.frame, complex(part.x_px, part.y_px))
+        sample = Sample(name, diameter_px, view.mm_per_px, part.measurement, kept, view.part.is_round, place)
         (self._crossed if part.crossed else self._uncrossed).append(sample)
         if len(self._crossed) >= self._wanted:
             self.enough = len(self._crossed) - len(sort_by_size(self._crossed)[2]) >= self._wanted
@@ -176,7 +196,7 @@ def _from_stills(paths: Sequence[Still], config: Config, wanted: int) -> tuple[l
     for path in paths:
         try:
             for part in inspect_still(path, pipeline).parts:
-                seen.add(part, f"part {part.id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})")
+                seen.add(part, f"part {part.id} of {path.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", path)
         except LastreamError as error:
             errors.append(error)
         if seen.enough:

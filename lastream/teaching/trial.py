@@ -1,16 +1,76 @@
-"""Tries a recipe on pictures of bad parts, as `lastream inspect` would judge them."""
+"""Tries a taught job on whole pictures of good and of bad parts, as `lastream inspect` or `run` would judge them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from lastream.config import Config
 from lastream.pipeline import Pipeline
 from lastream.station.stills import Still, inspect_still
 from lastream.teaching.products import Lessons, recipe_of
-from lastream.teaching.samples import still_paths
+from lastream.teaching.samples import Place, Sample, still_paths
 from lastream.values.errors import InputError
+from lastream.values.frame import Frame
+from lastream.values.part import Part
 from lastream.values.verdict import Verdict
+
+_SAME_PLACE, _BESIDE = 0.35, 0.8  # in diameters: a row so near is the part's own, or is of a piece of it
+_SAME_MOMENT = 2  # frames
+
+
+def try_good_parts(lessons: Lessons, config: Config, frames: Iterable[Frame] | None = None) -> Lessons:
+    """With proofs that count what only the whole job shows, such as a second row or a part that is never seen whole.
+
+    `frames` are those of the stream that was taught from. Stills are read again.
+    """
+    pipeline = Pipeline(config.model_copy(update={"part": recipe_of(lessons)}))
+    samples = [sample for lesson in lessons.values() for sample in lesson.proof.samples]
+    if frames is None:
+        stills = {id(sample.place.still): sample.place.still for sample in samples if sample.place.still}
+        rows = {key: inspect_still(still, pipeline).parts for key, still in stills.items()}
+    else:
+        rows = {id(None): _crossings(pipeline, frames, max((sample.place.frame for sample in samples), default=0))}
+    tried = {}
+    for name, lesson in lessons.items():
+        proof = lesson.proof
+        fails = [id(s.place.still) in rows and not _passes(s, rows[id(s.place.still)]) for s in proof.samples]
+        proof = proof._replace(held_back=proof.held_back | np.array(fails, bool))
+        if frames is not None:
+            own = [row for row in rows[id(None)] if not name or row.class_name == name]
+            proof = proof._replace(unseen=sum(row.verdict is Verdict.UNKNOWN and _is_new(row, samples) for row in own))
+        tried[name] = replace(lesson, proof=proof)
+    return tried
+
+
+def _crossings(pipeline: Pipeline, frames: Iterable[Frame], last_frame: int) -> list[Part]:
+    rows: list[Part] = []
+    for frame in frames:
+        rows += pipeline.step(frame).parts
+        if frame.index >= last_frame + _SAME_MOMENT:
+            break
+    return [row for row in rows if row.crossed]
+
+
+def _passes(sample: Sample, rows: Sequence[Part]) -> bool:
+    """It has a row that passes, and none for a piece of it. A part in a stream that never crossed is not tried."""
+    near = [row for row in rows if _distance_px(row, sample.place) < _BESIDE * sample.diameter_px]
+    own = [row for row in near if _distance_px(row, sample.place) < _SAME_PLACE * sample.diameter_px]
+    pieces = [row for row in near if row.outer_diameter_px < _BESIDE * sample.diameter_px]
+    if not own:
+        return sample.place.still is None
+    return all(row.verdict is Verdict.PASS for row in (*own, *pieces))
+
+
+def _is_new(row: Part, samples: Sequence[Sample]) -> bool:
+    return all(_distance_px(row, sample.place) >= _SAME_PLACE * sample.diameter_px for sample in samples)
+
+
+def _distance_px(row: Part, place: Place) -> float:
+    is_same_moment = place.still is not None or abs(row.frame - place.frame) <= _SAME_MOMENT
+    return abs(complex(row.x_px, row.y_px) - place.position) if is_same_moment else np.inf
 
 
 def bad_pictures(path: Path) -> Sequence[Still]:
@@ -24,6 +84,7 @@ class Escape(NamedTuple):
     text: str
     score: float = 0.0  # of its appearance
     product: str = ""
+    position: complex | None = None  # of the part, if the escape is one part's
 
 
 def try_bad_parts(lessons: Lessons, config: Config, paths: Sequence[Still]) -> Lessons:
@@ -50,5 +111,6 @@ def find_escapes(config: Config, paths: Sequence[Still]) -> list[Escape]:
         for score, part in [max(passed, key=lambda pair: pair[0])] if result.trigger else passed:
             where = f"the part at x {part.x_px:.0f}, y {part.y_px:.0f} of {path.name}"
             product = part.class_name if config.part and config.part.products else None
-            escapes.append(Escape(path, f"{where} passes, with a score of {score:.2f}", score, product or ""))
+            text, position = f"{where} passes, with a score of {score:.2f}", complex(part.x_px, part.y_px)
+            escapes.append(Escape(path, text, score, product or "", None if result.trigger else position))
     return escapes

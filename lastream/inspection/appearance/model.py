@@ -77,6 +77,7 @@ class Form(NamedTuple):
     bore: float = 0.0  # the usual one, as such a share, if the gauge judges what is in it
     span: float = 1.0  # of the rings, in radii of its pose, so that they reach its corners
     most_slope: float = 0.0  # of light that is taken out
+    oval_ratio: float = 0.0  # the usual short axis over the long one, if that is known
     hues: np.ndarray = NO_HUES  # the usual ones of part and belt, if they tell the camera's white balance
     describer: Describer = FILTERS
 

@@ -11,7 +11,7 @@ import numpy as np
 from lastream.imaging.sampling import as_points
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
-from lastream.inspection.appearance.groups import group_pictures
+from lastream.inspection.appearance.groups import find_looks, group_pictures
 from lastream.inspection.appearance.memory import BLOCK, Memory, Metric
 from lastream.inspection.appearance.model import (
     NO_HUES,
@@ -61,6 +61,7 @@ class AppearanceFit(NamedTuple):
     scores: np.ndarray  # of each, by a memory that it had no part in
     is_stray: np.ndarray  # it is so unlike the others that it was left out
     groups: np.ndarray  # of each: a number that the pictures of one part share
+    looks: np.ndarray  # of each good part's first view: 0, or 1 if it has a second, rarer look. The others have -1.
 
 
 def train(
@@ -69,13 +70,15 @@ def train(
     is_circle: bool = True,
     bore: float = 0.0,
     describer: Describer = FILTERS,
+    parts: Sequence[int] | None = None,
 ) -> AppearanceFit:
     """`in_pack` parts pass or fail together. Its pockets glint and blur the rims, so a stray must stand out more.
 
-    The rim of a part that `is_circle` is left to the gauge, as is a `bore` of that share of its diameter.
+    The rim of a part that `is_circle` is left to the gauge, as is a `bore` of that share of its diameter. `parts`
+    numbers the specimens, if some are views of one part, which must pass in all of them.
     """
     form = _learn_form(specimens, is_circle, bore)._replace(describer=describer)
-    views = _Views.of(specimens, form)
+    views = _Views.of(specimens, form, np.arange(len(specimens)) if parts is None else np.array(parts))
     fit = partial(_fit, specimens, form, views, passing=_PASSING ** (1 / in_pack))
     training, features, held_out = fit(np.zeros(len(specimens), bool))
     if len(specimens) < _LEAST_TO_SCREEN:
@@ -108,12 +111,13 @@ class _Views(NamedTuple):
 
     unwrapped: list[Unwrapped]
     turned: list[list[Look]]  # of each
-    groups: np.ndarray  # of each: a number that the pictures of one part share
+    parts: np.ndarray  # of each: a number that the views of one passage share
+    groups: np.ndarray  # of each: a number that all the pictures of one part share
 
     @classmethod
-    def of(cls, specimens: Sequence[Specimen], form: Form) -> "_Views":
+    def of(cls, specimens: Sequence[Specimen], form: Form, parts: np.ndarray) -> "_Views":
         unwrapped = [form.unwrap(specimen) for specimen in specimens]
-        groups = group_pictures([each.look for each in unwrapped])
+        groups = group_pictures([each.look for each in unwrapped], parts)
         turns, rng = min(math.ceil(_VIEWS_WANTED / len(specimens)), form.describer.most_turns), np.random.default_rng(0)
         turned: list[list[Look]] = []
         for specimen in specimens:
@@ -124,7 +128,7 @@ class _Views(NamedTuple):
                 for phase, (x, y, growth) in zip(phases, errors, strict=True)
             )
             turned.append([view.look for view in views])
-        return cls(unwrapped, turned, groups)
+        return cls(unwrapped, turned, parts, groups)
 
 
 def _fit(
@@ -140,10 +144,10 @@ def _fit(
     held_out = _held_out(taught, good, folds, form.describer.metric)
     colours, units, tints = _learn_colours([gain_of(each.look, tones) * each.look.colour for each in good], groups)
     shapes, shape_limits, shape_scores = _learn_shapes(good, folds, form.radius_px)
-    channels, limit = (
-        min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens)),
-        _limit(held_out, passing, len(set(groups.tolist()))),
-    )
+    channels = min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens))
+    parts = views.parts[numbers]
+    worst_views = np.array([held_out[parts == part].max() for part in np.unique(parts)])
+    limit = _limit(worst_views, passing, len(np.unique(groups)))
     memory = Memory.of(taught.reshape(-1, *taught.shape[2:]), form.describer.metric)
     model = AppearanceModel(
         form,
@@ -151,7 +155,7 @@ def _fit(
         tones,
         memory,
         max(limit, form.describer.least_limit),
-        len(good),
+        len(worst_views),
         channels,
         colours,
         units,
@@ -161,7 +165,9 @@ def _fit(
     scores = np.zeros(len(specimens))
     scores[~is_stray] = np.max([held_out / model.limit, tints, shape_scores], axis=0)
     scores[is_stray] = [model.compare(specimens[n]).score for n in np.flatnonzero(is_stray).tolist()]
-    return AppearanceFit(model, views.unwrapped, scores, is_stray, views.groups), features, held_out
+    firsts, looks = np.unique(parts, return_index=True)[1], np.full(len(specimens), -1)
+    looks[np.array(numbers)[firsts]] = find_looks((features[firsts] - memory.mean) @ memory.whitening, groups[firsts])
+    return AppearanceFit(model, views.unwrapped, scores, is_stray, views.groups, looks), features, held_out
 
 
 def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> Form:
@@ -181,8 +187,12 @@ def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> 
         picture.hues(pose, form.material(specimen, pose, outline, picture.blur_px))
         for specimen, picture, pose, outline in zip(some, pictures, poses, outlines, strict=True)
     ]
+    oval_ratio = np.median([short / long for long, short in (pose.half_axes for pose in poses)])
     return form._replace(
-        profile=profile, span=round(float(reach / (REACH - 0.05)), 3), hues=_usual_hues(np.array(hues))
+        profile=profile,
+        span=round(float(reach / (REACH - 0.05)), 3),
+        oval_ratio=round(float(oval_ratio), 3),
+        hues=_usual_hues(np.array(hues)),
     )
 
 

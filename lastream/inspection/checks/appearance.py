@@ -18,6 +18,7 @@ from lastream.measurement.quantities import QUANTITIES
 from lastream.sources.images import beside_configuration
 from lastream.values.errors import ConfigError
 from lastream.values.frame import to_8_bits
+from lastream.values.geometry import Circle
 from lastream.values.measurement import Reading
 from lastream.values.part import Observation
 from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
@@ -25,6 +26,9 @@ from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 APPEARANCE = Reason.declare("appearance", 26)
 # Of the face. Parts that are not gauged are solid and ragged: they lean over each other, and their ellipses overlap.
 MOST_COVERED, MOST_COVERED_UNGAUGED = 0.005, 0.2
+
+OVERLAPPED = Finding(Verdict.UNKNOWN, HIDDEN, "another part overlaps it")
+OUTLINE_UNSEEN = Finding(Verdict.UNKNOWN, HIDDEN, "most of its outline lies against neighbours or the belt's marks")
 
 _COLOURED, _COLOURED_LEVELS = 0.15, 8  # the least chroma of a taught part, in root levels, and of a picture
 _TOO_SLOW = "part.appearance is a deep look, which is too slow for a belt's stream"
@@ -79,23 +83,51 @@ class AppearanceCheck(Check):
         exercise_appearance()
 
     def examine(self, view: PartView) -> Observation:
-        self._require_same_camera(view.frame.image)
-        limit, centre = self._settings.max_score, (view.part.x, view.part.y)
-        found = self._model.compare(specimen_of(view), limit)
-        values = {"appearance_score": round(found.score, 3)}
+        found = self._compare(view)
+        ovality_score = self._ovality_score(found.pose)
+        values = {"appearance_score": round(max(found.score, ovality_score), 3)}
         values |= dict.fromkeys(self._size_columns, in_column(2 * found.pose.radius, view))
         if not view.whole:
             return Observation(values)
         if found.covered > self._most_covered:
-            return Observation(values, [Finding(Verdict.UNKNOWN, HIDDEN, "another part overlaps it")])
-        findings = self._judge_shape(found, view)
+            return Observation(values, [OVERLAPPED])
+        seen = self._with_departure(Observation(values, self._judge_shape(found, view)), found, view)
+        return seen if seen.findings or found.shows_outline else Observation(values, [OUTLINE_UNSEEN])
+
+    def examine_again(self, view: PartView, before: Observation, has_changed: bool) -> Observation:
+        """The light may show a defect only from some places, so the look must pass in both views.
+
+        A neighbour may lie over a part that has been seen whole, if what still shows of it is good.
+        """
+        if any(finding.verdict is Verdict.FAIL for finding in before.findings):
+            return before
+        if before.findings:
+            return self.examine(view)
+        found = self._compare(view)
+        if found.score > self._settings.max_score and found.covered > self._most_covered:
+            return before._replace(findings=[OVERLAPPED])
+        worst = max(float(before.values["appearance_score"]), round(found.score, 3))
+        return self._with_departure(Observation({**before.values, "appearance_score": worst}), found, view)
+
+    def _compare(self, view: PartView) -> Likeness:
+        self._require_same_camera(view.frame.image)
+        return self._model.compare(specimen_of(view), self._settings.max_score)
+
+    def _with_departure(self, seen: Observation, found: Likeness, view: PartView) -> Observation:
+        """With a finding and marks, if the part is unlike the good ones."""
+        limit = self._settings.max_score
         if found.score <= limit:
-            return Observation(values, findings)
-        marks = [mark - centre for mark in found.marks]
-        values |= dict(zip(_PLACE_COLUMNS, marks[0].mean(axis=0).round(1).tolist(), strict=True))
+            return seen
+        marks = [mark - (view.part.x, view.part.y) for mark in found.marks]
+        place = dict(zip(_PLACE_COLUMNS, marks[0].mean(axis=0).round(1).tolist(), strict=True))
         detail = f"it is unlike the good parts: it scores {found.score:.2f}, and the most allowed is {limit:g}"
-        findings.append(Finding(Verdict.FAIL, APPEARANCE, detail))
-        return Observation(values, findings, "", marks)
+        findings = [*seen.findings, Finding(Verdict.FAIL, APPEARANCE, detail)]
+        return Observation({**seen.values, **place}, findings, "", marks)
+
+    def _ovality_score(self, pose: Circle) -> float:
+        """Outlines are compared as if they were not oval, so ovality is scored apart: 1 at `min_oval_ratio`."""
+        (long, short), usual, least = pose.half_axes, self._model.form.oval_ratio, self._settings.min_oval_ratio
+        return (usual - short / long) / (usual - least) if least and least < usual else 0.0
 
     def _judge_shape(self, found: Likeness, view: PartView) -> list[Finding]:
         """Unwrapping hides the size and the ovality from the model."""

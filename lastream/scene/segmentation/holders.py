@@ -114,7 +114,7 @@ def _nearest_rim(border: np.ndarray, radius: float, cells: np.ndarray, kinds: np
     nearest, least_foot, its_tip = -1, np.inf, np.inf
     for n in range(len(cells)):
         size, oval = cells[n, 2], complex(cells[n, 3], cells[n, 4])
-        counts = kinds[n].is_disc or (kinds[n].is_rough and 2 * radius < size)
+        counts = kinds[n].is_disc or (kinds[n].is_rough and radius < REMAINDER * size)
         if counts and abs(border[0, 0] - cells[n, 0]) < (1 + HUGGING) * size + length(oval) + 2 * radius:
             foot, tip = np.inf, -np.inf
             for i in range(len(border)):

@@ -40,7 +40,7 @@ class Preview:
         except LastreamError as error:
             return _about(frame) | {"problem": str(error)}, jpeg_of(frame)
         measured = [part.measurement for part in result.parts if part.measurement]
-        meters = [advice._asdict() for advice in assess_optics(measured)] if measured else []
+        meters = [advice._asdict() for advice in assess_optics(measured, are_moving=True)] if measured else []
         return shown(result) | {"meters": meters}, jpeg_of(frame)
 
 

@@ -21,7 +21,7 @@ from lastream.teaching.job_file import origin_of, stray_lines
 from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
 from lastream.teaching.products import Lessons, learn_job
 from lastream.teaching.samples import MOST_VIEWS, Sample, Samples, gather_stills
-from lastream.teaching.trial import try_bad_parts
+from lastream.teaching.trial import try_bad_parts, try_good_parts
 from lastream.teaching.triggered import with_layout
 from lastream.values.errors import InputError
 from lastream.values.frame import Frame
@@ -205,6 +205,8 @@ class Steps:
         lessons = {} if self._only_counts else learn_job(good, config, self._several, bad)
         if lessons and self.piles["bad"]:
             lessons = try_bad_parts(lessons, config, self.piles["bad"])
+        if lessons and self._good_stills():
+            lessons = try_good_parts(lessons, config)
         self.draft.point_at_part(config)
         if lessons:
             self.draft.teach(lessons, origin_of(self.feed.name))
