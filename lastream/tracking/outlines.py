@@ -17,6 +17,7 @@ from lastream.tracking.tracker import Tracker
 
 PROVEN_VIEWS = 2  # a track that was seen whole or in pieces for more frames than these is believed to be so
 RIM_FRAMES = 6  # for which a missed rim is waited for
+SWOLLEN = 2.0  # times its radius; its blob has then run into another, as of a part whose rim was missed
 SHRUNK = 0.8  # of its radius; an object that the border cuts to less no longer shows where its centre is
 
 
@@ -27,7 +28,7 @@ class Outlines:
         self.tracker = Tracker(leader.view, leader)
         self._leader = leader
         self._shapes: dict[int, Detection] = {}  # by the track's key
-        self._split_frames: dict[int, int] = {}  # by key: how many more late frames showed it in pieces than in one
+        self._odd_frames: dict[int, int] = {}  # by key: how many more late frames showed it split or swollen than not
         self._found = Detections.of([], [])
         self._added: list[Detection] = []  # put together from this frame's, and numbered on from them
         self._expected = np.zeros(0, complex)  # by row
@@ -41,7 +42,7 @@ class Outlines:
         tracks = tracker.used
         live = tracks[["key", "detection"]][tracks["state"] >= TENTATIVE].tolist()
         self._shapes = {key: self.detection(number) if number >= 0 else self._shapes[key] for key, number in live}
-        self._split_frames = {key: count for key, count in self._split_frames.items() if key in self._shapes}
+        self._odd_frames = {key: count for key, count in self._odd_frames.items() if key in self._shapes}
         return owners
 
     def hand_over(self) -> None:
@@ -123,13 +124,18 @@ class Outlines:
         track, objects = self.tracker.tracks[row], self._found
         key = int(track["key"])
         is_split = sum(not objects[number].cut for number in pieces) > 1
-        self._split_frames[key] = max(self._split_frames.get(key, 0) + (1 if is_split else -1), 0)
-        if is_split and self._split_frames[key] > PROVEN_VIEWS and not track["recorded"]:
+        widest = max(objects[number].radius for number in pieces)
+        is_swollen = track["whole_views"] > PROVEN_VIEWS and widest > SWOLLEN * track["radius"]
+        self._odd_frames[key] = max(self._odd_frames.get(key, 0) + (1 if is_split or is_swollen else -1), 0)
+        has_changed = self._odd_frames[key] > PROVEN_VIEWS
+        if is_split and has_changed and not track["recorded"]:
             pieces = [max(pieces, key=lambda number: objects[number].radius)]
             track["whole_views"] = 0
         self._own(row, pieces)
         whole = _united([objects[number] for number in pieces])
-        if whole.cut and track["whole_views"] and whole.radius < SHRUNK * track["radius"]:
+        if is_swollen and not has_changed:
+            self._give(row, self._carried(row, cut=False))
+        elif whole.cut and track["whole_views"] and whole.radius < SHRUNK * track["radius"]:
             self._give(row, self._carried(row, cut=True))
         elif len(pieces) > 1:
             self._give(row, whole)

@@ -35,7 +35,7 @@ _ARRAYS = {  # the type and the shape of each
     "hues": ("<f4", (-1, 3)),
 }
 _MAY_BE_EMPTY = ("shapes", "shape_limits", "hues")
-_FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope", "oval_ratio")
+_FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope", "shows_belt", "oval_ratio")
 _FIRST_CHANNELS = 18  # of version 1, which knew no specks
 
 
@@ -56,6 +56,7 @@ class AppearanceFile(Settings):
     bore: float = Field(default=0.0, ge=0, lt=1)
     span: float = Field(default=1.0, gt=0, le=3)
     most_slope: float = Field(default=0.0, ge=0, le=1)
+    shows_belt: bool = True
     oval_ratio: float = Field(default=0.0, ge=0, le=1)
     weights_sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")  # of a deep look
     checksum: str

@@ -77,6 +77,7 @@ class Form(NamedTuple):
     bore: float = 0.0  # the usual one, as such a share, if the gauge judges what is in it
     span: float = 1.0  # of the rings, in radii of its pose, so that they reach its corners
     most_slope: float = 0.0  # of light that is taken out
+    shows_belt: bool = True  # in a bore that is not gauged. If not, what seems to be a bore is a stain.
     oval_ratio: float = 0.0  # the usual short axis over the long one, if that is known
     hues: np.ndarray = NO_HUES  # the usual ones of part and belt, if they tell the camera's white balance
     describer: Describer = FILTERS
@@ -114,8 +115,9 @@ class Form(NamedTuple):
         if len(self.hues):
             picture.balance(_white_balance(self.hues, picture.hues(spanned, material)))
         rings = picture.unwrap(spanned, material, phase)
-        if specimen.on_marks is not None and not self.bore:
-            picture.erase_marks(rings.colours, spanned, specimen.bore)
+        if specimen.on_marks is not None and self.shows_belt:
+            rim = 1.0 if self.face == NO_EDGE else math.inf
+            picture.erase_marks(rings.colours, spanned, specimen.bore / self.span, rim)
         look = self.describer.describe(Look.of(rings, self.most_slope), picture, spanned, material, phase)
         covered = rings.covered
         if covered is None:

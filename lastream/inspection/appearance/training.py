@@ -173,7 +173,8 @@ def _fit(
 def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> Form:
     radius_px = float(np.median([specimen.rough.radius for specimen in specimens]))
     white_level = max(specimen.white_level for specimen in specimens)
-    form = Form(radius_px, np.zeros(0), white_level, face=1.0, bore=bore, most_slope=_MOST_SLOPE)
+    shows_belt = not bore and bool(np.median([specimen.bore for specimen in specimens]))
+    form = Form(radius_px, np.zeros(0), white_level, face=1.0, bore=bore, most_slope=_MOST_SLOPE, shows_belt=shows_belt)
     some = specimens[:: len(specimens) // _PROFILE_PARTS + 1]
     if not is_circle:
         form = _with_outline(form, some)
