@@ -39,7 +39,7 @@ RESULTS = (
     "pictures",
 )
 SEGMENTED = ("frames", "circles", "events")  # folders that a run with a quota has too
-MAX_MANIFEST_BYTES = 10_000_000
+MAX_MANIFEST_BYTES = 300_000_000  # it holds the model of each product, and a deep one may have 30 MB
 
 SYNC_INTERVAL_S = 1.0
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lastream.config import Config, load_config
 from lastream.config.document import Document
-from lastream.inspection.appearance.file import MAX_BYTES, AppearanceFile
+from lastream.inspection.appearance.file import AppearanceFile
 from lastream.inspection.appearance.training import extend
 from lastream.inspection.checks.appearance import specimen_of
 from lastream.inspection.recipe import Recipe
@@ -41,7 +41,7 @@ class TaughtLook:
                 specimens.append(specimen)
         if specimens:
             extended = AppearanceFile.of(extend(self._model, specimens), settings.model.id)
-            if len(extended.text()) > MAX_BYTES:
+            if len(extended.text()) > extended.most_bytes:
                 raise InputError("The model is full. Teach afresh, with these parts among the good ones.")
             self.after = self.before.model_copy(update={"appearance": settings.model_copy(update={"model": extended})})
             self.added = len(specimens)

@@ -42,6 +42,7 @@ class Look(NamedTuple):
     spectrum: np.ndarray  # of each ring of its pattern, which is its luma less shading and the ring's mean
     tones: np.ndarray  # the mean luma of each row of cells
     colour: np.ndarray  # of the whole face: its luma and two chromas
+    learned: np.ndarray | None = None  # (ROWS, COLUMNS, channels): what a network adds
 
     @classmethod
     def of(cls, rings: Rings, most_slope: float = 0.0) -> "Look":
@@ -87,7 +88,8 @@ class Look(NamedTuple):
         planes = np.abs(np.fft.irfft(np.concatenate([gain * self.spectrum - expected, expected])), dtype=np.float32)
         cells[PRINT] = cv2.resize(planes, (COLUMNS, 2 * ROWS), interpolation=cv2.INTER_AREA).reshape(2, ROWS, COLUMNS)
         cells[TEXTURE] = np.sqrt(4 * _KNEE * (cells[TEXTURE] + _KNEE))
-        return np.asarray(cells.transpose(1, 2, 0))
+        filters = cells.transpose(1, 2, 0)
+        return np.asarray(filters if self.learned is None else np.dstack([filters, self.learned]))
 
 
 @kernel

@@ -19,7 +19,7 @@ from lastream.sources.images import beside_configuration
 from lastream.values.settings import Settings
 
 SUFFIX = ".appearance.json"
-MAX_BYTES = 5_000_000
+_MOST_BYTES, _MOST_DEEP_BYTES = 5_000_000, 30_000_000
 _REMEDY = "Restore it from a copy, or teach again"
 _ARRAYS = {  # the type and the shape of each
     "profile": ("<f4", (PROFILE_RINGS,)),
@@ -33,6 +33,12 @@ _ARRAYS = {  # the type and the shape of each
     "shapes": ("<f2", (-1, RAYS)),
     "shape_limits": ("<f4", (-1,)),
     "hues": ("<f4", (-1, 3)),
+}
+_DEEP_CHANNELS = len(DeepDescriber.metric.noise)
+_DEEP_ARRAYS = _ARRAYS | {
+    "whitening": ("<f2", (ROWS, _DEEP_CHANNELS, _DEEP_CHANNELS)),
+    "mean": ("<f4", (ROWS, 1, _DEEP_CHANNELS)),
+    "cells": ("<f2", (ROWS, -1, _DEEP_CHANNELS, BLOCK)),
 }
 _MAY_BE_EMPTY = ("shapes", "shape_limits", "hues")
 _FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope", "shows_belt", "oval_ratio")
@@ -65,7 +71,8 @@ class AppearanceFile(Settings):
     @classmethod
     def of(cls, model: AppearanceModel, model_id: str = "") -> Self:
         values = model._asdict() | model.form._asdict() | model.memory._asdict()
-        arrays = {name: base64.b64encode(values[name].astype(_ARRAYS[name][0]).tobytes()).decode() for name in _ARRAYS}
+        layout = _DEEP_ARRAYS if isinstance(model.form.describer, DeepDescriber) else _ARRAYS
+        arrays = {name: base64.b64encode(values[name].astype(layout[name][0]).tobytes()).decode() for name in layout}
         limit, radius_px = round(model.limit, 4), round(model.form.radius_px, 3)
         form = {key: values[key] for key in _FORM_KEYS}
         if isinstance(model.form.describer, DeepDescriber):
@@ -85,6 +92,11 @@ class AppearanceFile(Settings):
             **form,
         )
 
+    @property
+    def most_bytes(self) -> int:
+        """Of its text. A larger memory would take too long to search."""
+        return _MOST_DEEP_BYTES if self.weights_sha256 else _MOST_BYTES
+
     def text(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
 
@@ -100,7 +112,7 @@ class AppearanceFile(Settings):
             raise ValueError("it does not say where a part ends, or what its hues are")
         form = Form(self.radius_px, arrays["profile"], self.white_level, *(getattr(self, key) for key in _FORM_KEYS))
         form = form._replace(hues=arrays["hues"], describer=self.describer(weights))
-        memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"])
+        memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"], form.describer.metric.power)
         own = {
             name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes", "shape_limits")
         }
@@ -108,7 +120,7 @@ class AppearanceFile(Settings):
 
     def _array(self, name: str) -> np.ndarray:
         """Version 1 gets the channels that it lacks, as zeros, so that they count for nothing."""
-        kind, shape = _ARRAYS[name]
+        kind, shape = (_DEEP_ARRAYS if self.weights_sha256 else _ARRAYS)[name]
         lacking = [CHANNELS - _FIRST_CHANNELS if side == CHANNELS and self.format_version == 1 else 0 for side in shape]
         stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(np.subtract(shape, lacking))
         if not ((stored.size or name in _MAY_BE_EMPTY) and np.isfinite(stored).all()):
@@ -124,9 +136,10 @@ class AppearanceFile(Settings):
         try:
             if not path.is_file():
                 raise ValueError(f"{path} is missing. `lastream teach` wrote it beside the recipe: keep them together")
-            if path.stat().st_size > MAX_BYTES:
-                raise ValueError(f"{path} is over {MAX_BYTES // 10**6} MB, so it is no appearance model")
-            return dict(cls.model_validate_json(path.read_text("utf-8-sig", "replace")))
+            _require_within(path, _MOST_DEEP_BYTES)
+            file = cls.model_validate_json(path.read_text("utf-8-sig", "replace"))
+            _require_within(path, file.most_bytes)
+            return dict(file)
         except OSError as error:
             raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
         except ValidationError as error:
@@ -142,6 +155,11 @@ class AppearanceFile(Settings):
             raise ValueError(f"the model is damaged. {_REMEDY}")
         self.model()
         return self
+
+
+def _require_within(path: Path, most_bytes: int) -> None:
+    if path.stat().st_size > most_bytes:
+        raise ValueError(f"{path} is over {most_bytes // 10**6} MB, so it is no appearance model")
 
 
 def _checksum(arrays: dict[str, str], *numbers: float) -> str:

@@ -25,6 +25,7 @@ class Network:
     """For pictures of so many rows and columns of `patches`. Several threads may call it at once."""
 
     def __init__(self, weights: Mapping[str, np.ndarray], patches: tuple[int, int], layers: int) -> None:
+        """Raises KeyError or ValueError for the weights of another network."""
         runtime = require("onnxruntime", "deep")
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
@@ -63,6 +64,8 @@ class _Graph:
     def _embedded(self, pixels: str, patches: tuple[int, int]) -> str:
         """The codes of the patches' places were learned on a finer grid, and are interpolated."""
         places = self._weights["embeddings.position_embeddings"][0]
+        if places.shape[1:] != (WIDTH,) or places.dtype != np.float32:
+            raise ValueError("the weights are of another size")
         side = round((len(places) - 1) ** 0.5)
         planes = places[1:].T.reshape(WIDTH, side, side)
         codes = np.array([cv2.resize(plane, patches[::-1], interpolation=cv2.INTER_CUBIC).ravel() for plane in planes])

@@ -77,16 +77,29 @@ def train(
     The rim of a part that `is_circle` is left to the gauge, as is a `bore` of that share of its diameter. `parts`
     numbers the specimens, if some are views of one part, which must pass in all of them.
     """
-    form = _learn_form(specimens, is_circle, bore)._replace(describer=describer)
-    views = _Views.of(specimens, form, np.arange(len(specimens)) if parts is None else np.array(parts))
-    fit = partial(_fit, specimens, form, views, passing=_PASSING ** (1 / in_pack))
+    form, passing = _learn_form(specimens, is_circle, bore), _PASSING ** (1 / in_pack)
+    numbers = np.arange(len(specimens)) if parts is None else np.array(parts)
+    screened = _screened(specimens, form, numbers, in_pack, passing)
+    if describer == FILTERS:
+        return screened
+    # The filters pick the strays and the looks for any describer: they are quick, and the thresholds are theirs.
+    form = form._replace(describer=describer)
+    fit = _fit(specimens, form, _Views.of(specimens, form, numbers), screened.is_stray, passing)[0]
+    return fit._replace(looks=screened.looks)
+
+
+def _screened(
+    specimens: Sequence[Specimen], form: Form, parts: np.ndarray, in_pack: int, passing: float
+) -> AppearanceFit:
+    """A fit without the strays."""
+    views = _Views.of(specimens, form, parts)
+    fit = partial(_fit, specimens, form, views, passing=passing)
     training, features, held_out = fit(np.zeros(len(specimens), bool))
     if len(specimens) < _LEAST_TO_SCREEN:
         return training
     open_bore = float(np.median([specimen.bore for specimen in specimens]))
-    faces = _face_distances(features, views.unwrapped, open_bore, describer.metric)
-    suspects = _stand_out(faces, _STRAY_FACE, describer.least_limit) | (training.scores > 2 * _STRAY_SCORE)
-    suspects |= _stand_out(held_out, _STRAY, describer.least_limit)
+    faces = _face_distances(features, views.unwrapped, open_bore)
+    suspects = _stand_out(faces, _STRAY_FACE) | _stand_out(held_out, _STRAY) | (training.scores > 2 * _STRAY_SCORE)
     if not suspects.any() or suspects.all():
         return training
     # One that the others' model only just rejects is more likely a rare good part, which the model should know.
@@ -263,7 +276,7 @@ def _describe(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray, np.ndarray
     )
 
 
-def _face_distances(features: np.ndarray, parts: Sequence[Unwrapped], bore: float, metric: Metric) -> np.ndarray:
+def _face_distances(features: np.ndarray, parts: Sequence[Unwrapped], bore: float) -> np.ndarray:
     """Of each face from most of several small sets of others. In one large set, two with the same defect look alike.
 
     The belt is left out, as a mark on it is normal however rare it is.
@@ -273,16 +286,16 @@ def _face_distances(features: np.ndarray, parts: Sequence[Unwrapped], bore: floa
     off_face = np.tile(~is_face[:, None], COLUMNS)
     distances = np.full((sets := min(max(count // 5, 8), count, 12), count), np.nan)
     for first in range(sets):
-        memory = Memory.of(features[first::sets], metric._replace(size=2 * BLOCK))
+        memory = Memory.of(features[first::sets], FILTERS.metric._replace(size=2 * BLOCK))
         for n in np.flatnonzero(np.arange(count) % sets != first).tolist():
             ignored = parts[n].ignored
             distances[first, n] = memory.departure(features[n], off_face if ignored is None else off_face | ignored)[0]
     return np.asarray(np.nanmedian(distances, axis=0))
 
 
-def _stand_out(distances: np.ndarray, factor: float, least_limit: float) -> np.ndarray:
+def _stand_out(distances: np.ndarray, factor: float) -> np.ndarray:
     """Which lie this many times beyond the usual scatter."""
-    logs = np.log(distances.clip(least_limit / factor))
+    logs = np.log(distances.clip(FILTERS.least_limit / factor))
     excess = logs - np.median(logs)
     return np.asarray(excess > np.log(factor) + _STRAY_SIGMAS * _MAD_TO_SIGMA * np.median(np.abs(excess)))
 

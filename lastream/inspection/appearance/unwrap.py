@@ -87,6 +87,7 @@ class PartPicture:
         on_marks: np.ndarray | None = None,
     ) -> None:
         crop = Crop.of(image, crop_box(image.shape, rough.x, rough.y, outline.OUTERMOST * rough.half_axes[0] + 2))
+        self._whole = crop
         self._fine: Crop | None = None  # at half resolution, if the part is so large that its rays skip pixels
         step_px = (usual_radius or rough.radius) * REACH / RINGS
         while step_px / crop.shrink > _MOST_STEP_PX and min(crop.pixels.shape[:2]) > 8:
@@ -170,6 +171,14 @@ class PartPicture:
         grid = self._grid(pose, RHO, ANGLES, material, phase)
         colours, covered = self._painted_out(np.atleast_3d(sample(self._crop.pixels, grid)), grid)
         return Rings(colours, covered, self._extremes(grid, pose, covered))
+
+    def sampled(self, positions: np.ndarray, pitch_px: float) -> tuple[np.ndarray, np.ndarray]:
+        """Its 8-bit pixels at positions that lie this far apart, as the camera gave them, and which others cover."""
+        crop = self._whole.shrunk(min(max(round(pitch_px), 1), *self._whole.pixels.shape[:2]))
+        pixels = np.atleast_3d(sample(to_8_bits(crop.pixels, self._white_level), crop.from_image(positions)))
+        if self._cover is None:
+            return pixels[..., :3], np.zeros(positions.shape, bool)
+        return pixels[..., :3], sample(self._cover, self._crop.from_image(positions), cv2.INTER_NEAREST) > 0
 
     def _extremes(self, grid: np.ndarray, pose: Circle, covered: np.ndarray | None) -> np.ndarray | None:
         if self._fine is None:
