@@ -196,7 +196,7 @@ class PartPicture:
     def erase_marks(self, rings: np.ndarray, pose: Circle, bore: float, rim: float) -> None:
         """Paint the belt's marks out of the rings within a bore and beyond a rim, both in radii of the pose."""
         marked = self._on_marks(self._grid(pose, RHO, ANGLES))
-        marked[((bore and bore + _EDGE_RADII) < RHO) & (RHO < rim - _EDGE_RADII)] = False
+        marked[((bore and bore + _EDGE_RADII) < RHO) & (rim - _EDGE_RADII > RHO)] = False
         _paint_out(rings, marked)
 
     def _on_marks(self, grid: np.ndarray) -> np.ndarray:
