@@ -8,7 +8,7 @@ import pytest
 
 import lastream
 from lastream.inspection.appearance.features import CHANNELS, COLUMNS, ROWS
-from lastream.inspection.appearance.memory import Memory
+from lastream.inspection.appearance.memory import FILTER_METRIC, Memory
 from lastream.values.errors import ConfigError
 from lastream.values.geometry import Circle
 from tests.parts import spot
@@ -113,12 +113,14 @@ def test_glare_and_a_rail_at_the_border_of_a_still_get_no_record():
     assert [round(part.x_px) for part in parts] == [120]
 
 
+@pytest.mark.parametrize("channels", [CHANNELS, 5 * CHANNELS])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_pruned_search_finds_what_a_full_one_does(seed):
+def test_the_pruned_search_finds_what_a_full_one_does(seed, channels):
     rng = np.random.default_rng(seed)
-    parts = rng.standard_t(4, (7, ROWS, COLUMNS, CHANNELS)).astype(np.float32)
-    memory, ignored = Memory.of(parts[1:]), rng.random((ROWS, COLUMNS)) < 0.2 * seed
-    known = memory.cells.transpose(0, 1, 3, 2).reshape(ROWS, 1, -1, CHANNELS)
+    parts = rng.standard_t(4, (7, ROWS, COLUMNS, channels)).astype(np.float32)
+    metric = FILTER_METRIC._replace(noise=np.resize(FILTER_METRIC.noise, channels), weights=np.ones(channels))
+    memory, ignored = Memory.of(parts[1:], metric), rng.random((ROWS, COLUMNS)) < 0.2 * seed
+    known = memory.cells.transpose(0, 1, 3, 2).reshape(ROWS, 1, -1, channels)
     cells = ((parts[0] - memory.mean) @ memory.whitening)[:, :, None]
     distances = (np.linalg.norm(cells - known, axis=3).min(axis=2) * ~ignored).ravel()
     order = np.argsort(-distances)

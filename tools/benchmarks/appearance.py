@@ -1,11 +1,12 @@
 """`teach` with no configuration on sets of real pictures, beside PatchCore. Run it on an otherwise idle machine.
 
-    uv run --with torch --with safetensors --with huggingface_hub python -m tools.benchmarks.appearance SET...
+    uv run --with torch --with safetensors --with huggingface_hub python -m tools.benchmarks.appearance [--deep] SET...
 
 A set is a folder with `teach`, `good` and `bad`, each of pictures of one part. Scoring is timed on one thread.
 PatchCore (Roth et al., 2022) has layers 2 and 3 of a ResNet-18 at 224 px, and keeps 5 % of the taught patches.
 """
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -81,11 +82,11 @@ def mean_ms(work: Callable[[Any], object], items: Sequence[Any]) -> float:
     return 1e3 * (time.perf_counter() - start) / len(items)
 
 
-def measure(folder: Path, job_file: Path) -> list[str]:
+def measure(folder: Path, job_file: Path, options: Sequence[str]) -> list[str]:
     paths = {kind: sorted((folder / kind).iterdir()) for kind in ("teach", "good", "bad")}
     images = {kind: [cv2.imread(str(path)) for path in own] for kind, own in paths.items()}
     start, command = time.perf_counter(), [sys.executable, "-m", "lastream", "teach", folder / "teach"]
-    subprocess.run([*command, "--out", job_file, "--overwrite"], check=True, capture_output=True)
+    subprocess.run([*command, *options, "--out", job_file, "--overwrite"], check=True, capture_output=True)
     teach_s, pipeline, peer = time.perf_counter() - start, lastream.Pipeline(job_file), PatchCore(images["teach"])
     good, bad = ([pipeline.inspect(image).parts for image in images[kind]] for kind in ("good", "bad"))
     passed = [f"{sum({p.verdict for p in parts} == {'PASS'} for parts in each)} of {len(each)}" for each in (good, bad)]
@@ -98,16 +99,20 @@ def measure(folder: Path, job_file: Path) -> list[str]:
     times = [(mean_ms(check.examine, views), mean_ms(peer.score, images["good"][:TIMED])) for _ in range(ROUNDS)]
     own_ms, peer_ms = np.min(times, axis=0)
     areas = auroc(*scores), auroc(*([peer.score(image) for image in images[kind]] for kind in ("good", "bad")))
-    costs = f"{own_ms:.2f} / {peer_ms:.0f}", f"{peer_ms / own_ms:.0f}", f"{teach_s:.1f}"
+    costs = f"{own_ms:.2f} / {peer_ms:.0f}", f"{peer_ms / own_ms:.3g}", f"{teach_s:.1f}"
     size_mb = model_path(job_file).stat().st_size / 1e6
     return [folder.name, str(len(paths["teach"])), *passed, " / ".join(areas), *costs, f"{size_mb:.2f}"]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="+", type=Path)
+    parser.add_argument("--deep", action="store_true", help="teach with that option")
+    given = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [measure(Path(folder), Path(scratch) / "job.yaml") for folder in sys.argv[1:]]
+        rows = [measure(folder, Path(scratch) / "job.yaml", ["--deep"] * given.deep) for folder in given.sets]
     columns = ["Set", "Taught", "Good passed", "Bad passed", "AUROC, ours / PatchCore", "ms a part", "Times as fast"]
     print(table([*columns, "Teaching, s", "Model, MB"], rows))
 

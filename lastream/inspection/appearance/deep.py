@@ -49,7 +49,7 @@ class DeepDescriber(Describer):
         stride=2,  # a patch is wider than a cell
         power=_POWER,
     )
-    least_limit = 6.0**_POWER
+    least_limit = 6.5**_POWER  # set on drawn parts, which differ by the camera's noise alone
     turn_rays = ANGLES
     most_turns = 12
     suits_streams = False

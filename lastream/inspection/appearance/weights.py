@@ -1,7 +1,6 @@
 """Finds the network's weights, in a folder or on the model hub, and knows them by their checksum."""
 
 import hashlib
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,6 @@ def find_weights(folder: Path | None) -> Path:
     if folder:
         return folder / FILE
     hub = require("huggingface_hub", "deep")
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns of each retry, and of having no account
     try:
         return Path(hub.hf_hub_download(REPOSITORY, FILE, revision=_REVISION))
     except Exception as error:  # the client passes on the errors of whichever HTTP library it has
