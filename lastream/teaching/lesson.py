@@ -92,6 +92,7 @@ def learn(
             "See what the camera shows with `lastream run` or `lastream inspect`."
         )
     parts, others, crumbs = sort_by_size(samples)
+    others = _since_first_part(others, parts)
     _require_one_kind(parts, others)
     teacher = _Teacher(parts, calibration, in_pack, describer)
     why = teacher.why | {sample: f"it is {sample.diameter_px:.0f} px across, unlike the parts" for sample in others}
@@ -118,6 +119,12 @@ def learn(
         lesson = replace(lesson, warnings=[*lesson.warnings, f"{odd} If it is bad, show it with --bad."])
     lesson = replace(lesson, strays=[Stray(sample.name, why[sample]) for sample in samples if sample in why])
     return lesson.having_tried(len(why), escapes)
+
+
+def _since_first_part(others: Sequence[Sample], parts: Sequence[Sample]) -> list[Sample]:
+    """A belt's holes are told from objects only once the part is known, so in a stream the first may be holes."""
+    first_frame = min(sample.place.frame for sample in parts)
+    return [s for s in others if s.place.still or s.is_gauged or not 0 < s.place.frame < first_frame]
 
 
 def _require_one_kind(parts: Sequence[Sample], others: Sequence[Sample]) -> None:

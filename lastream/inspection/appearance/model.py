@@ -33,7 +33,7 @@ _MOST_BALANCE = 0.2  # of one colour, as a logarithm
 _LEAST_SEEN = 0.5  # of an outline
 _MOST_GAIN = 1.08  # in root levels, so the light may drift by 16 %. More than that may be another material.
 _DOUBTFUL_SCALE = 0.04
-_MOST_MARKS = 4
+_MOST_MARKS, _ALL_OVER = 4, 1.6  # the latter in radii, across and down
 _LEAST_MARGIN = 0.02  # in radii, inside an edge
 _BORE_PLAY = 0.2
 _FACE_AREAS = RHO * (RHO < 0.85) / RHO[RHO < 0.85].sum()  # a tall neighbour that only touches hides the rest
@@ -244,9 +244,11 @@ def _outline_marks(pose: Circle, radii: np.ndarray, is_off: np.ndarray) -> list[
 
 
 def _marks(pose: Circle, cells: np.ndarray) -> list[np.ndarray]:
-    """A hull round each group of cells, the worst first. With too many cells, the whole part is unlike a good one."""
-    if len(cells) == MOST_MARKED and np.ptp(as_points(_places(pose, cells)), axis=0).min() > pose.radius:
-        return [_whole(pose)]
+    """A hull round each group of cells, the worst first, or round the whole part if even the worst lie all over it."""
+    if len(cells) == MOST_MARKED:
+        cells = cells[: MOST_MARKED // 2]
+        if np.ptp(as_points(_places(pose, cells)), axis=0).min() > _ALL_OVER * pose.radius:
+            return [_whole(pose)]
     places, left = _places(pose, cells + 0.5), np.ones(len(cells), bool)
     marks: list[np.ndarray] = []
     near = np.abs(places[:, None] - places) < 2.5 * REACH / ROWS * pose.radius
