@@ -16,6 +16,7 @@ _SHARP_LEVELS, _SHARP_GRAINS = 5.0, 5.0  # a step this high, or so many times th
 _BEYOND = 0.8  # the cost of leaving an edge outside, against a gain of 1 for running along one
 _EDGE_STEPS = 3  # to either side of an edge, over which it is blurred
 _GRAIN_STEPS = 12  # the outermost, which show the belt
+_MARK_PLAY = 10  # levels
 _PLAIN_PLAY, _PEDESTAL = 0.35, 20  # as a logarithm of levels plus the pedestal, which keeps black from being steep
 _BEND, _MOST_BEND = 0.03, 0.9  # the cost of each step in or out from one ray to the next, and that of any jump
 
@@ -37,24 +38,29 @@ def trace_outline(rings: np.ndarray, hidden: np.ndarray) -> Outline:
     _weigh_edges(rings, hidden, edges, merits)
     end = _find_paths(merits, np.empty((2, STEPS), np.float32), came_from)
     _follow_back(edges, came_from, end, steps, is_sharp)
-    is_seen = _is_seen(hidden, steps)
+    is_seen = _is_seen(hidden, steps, is_sharp)
     is_clear = is_sharp & (hidden[-1] | _is_plain(rings[-_GRAIN_STEPS // 2 :].mean(axis=0), ~hidden[-1]))
     clear_share = float(is_clear[is_seen].mean()) if is_seen.any() else 0.0
     return Outline(INNERMOST + steps * float(RHO[1] - RHO[0]), is_seen, clear_share)
 
 
-def stands_out(rings: np.ndarray, marked: np.ndarray) -> bool:
-    """Whether the belt's marks, which these samples lie on, would draw the outline away."""
-    belt, is_mark = rings[-_GRAIN_STEPS:, :, :3], marked[-_GRAIN_STEPS:]
+def shows_marks(rings: np.ndarray, on_marks: np.ndarray) -> np.ndarray:
+    """Of the samples where the belt has marks, those in the colours of mark or belt. The others show the part."""
+    colours = rings[..., :3].astype(np.float32)
+    outer, is_mark = colours[-_GRAIN_STEPS:], on_marks[-_GRAIN_STEPS:]
     if not is_mark.any() or is_mark.all():
-        return False
-    return bool(np.abs(belt[is_mark].mean(axis=0) - belt[~is_mark].mean(axis=0)).max() > 2 * _SHARP_LEVELS)
+        return np.zeros_like(on_marks)
+    belt = quick_quantile(outer[~is_mark])
+    low, high = (quick_quantile(outer[is_mark], share) for share in (0.02, 0.98))
+    is_within = (colours > np.minimum(low, belt) - _MARK_PLAY) & (colours < np.maximum(high, belt) + _MARK_PLAY)
+    return np.asarray(on_marks & is_within.all(axis=2))
 
 
-def _is_seen(hidden: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The path turns aside where something else lies, so that may be just beyond it too."""
-    near = steps.astype(np.int64) + np.array([[0], [2 * _EDGE_STEPS]])
-    return np.asarray(~hidden[near.clip(0, STEPS - 1), np.arange(RAYS)].any(axis=0))
+def _is_seen(hidden: np.ndarray, steps: np.ndarray, is_sharp: np.ndarray) -> np.ndarray:
+    """With no edge to follow, the path may have turned aside just short of what hides the outline."""
+    near = steps.astype(np.int64) + np.array([[-_EDGE_STEPS], [2 * _EDGE_STEPS]])
+    is_hidden_within, is_hidden_beyond = hidden[near.clip(0, STEPS - 1), np.arange(RAYS)]
+    return np.asarray(~is_hidden_within & (is_sharp | ~is_hidden_beyond))
 
 
 def _is_plain(ring: np.ndarray, is_belt: np.ndarray) -> np.ndarray:
@@ -73,7 +79,7 @@ def _weigh_edges(rings: np.ndarray, hidden: np.ndarray, edges: np.ndarray, merit
             step = 0
             for c in range(min(rings.shape[2], 3)):
                 step = max(step, abs(int64(outer[ray, c]) - int64(inner[ray, c])))
-            edges[ray, k] = 0 if hidden[k, ray] else step
+            edges[ray, k] = 0 if hidden[max(k - 1, 0), ray] else step
     grains = merits.reshape(-1)  # as scratch space
     for ray in range(RAYS):
         grains[ray] = 0

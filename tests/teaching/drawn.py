@@ -14,11 +14,11 @@ BELT, SIDE = 60, 220
 WHITE, RED = (205, 205, 205), (50, 50, 190)
 
 
-def picture(draw, seed, fault="", light=1.0):
+def picture(draw, seed, fault="", light=1.0, belt=BELT):
     """`draw(fault)` gives layers of a shape and a colour, which are turned together."""
     rng = np.random.default_rng(seed)
     (x, y), turn = SIDE / 2 + rng.uniform(-8, 8, 2), np.exp(2j * np.pi * rng.uniform())
-    image = np.dstack([canvas(BELT, (SIDE, SIDE))] * 3)
+    image = np.dstack([canvas(belt, (SIDE, SIDE))] * 3)
     for shape, colour in draw(fault):
 
         def turned(dx, dy, shape=shape):

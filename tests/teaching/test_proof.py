@@ -1,13 +1,17 @@
 """`teach` tries its recipe, keeps its model beside it, and takes more good parts later."""
 
 import json
+import re
 import shutil
 
+import cv2
+import numpy as np
 import pytest
 
 from tests.parts import spot
 from tests.runs import sim, table
-from tests.teaching.drawn import picture, save, tablet
+from tests.scenes import disc, expose
+from tests.teaching.drawn import WHITE, bar, cap, picture, save, tablet
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +73,58 @@ def test_rejects_that_prove_good_are_added_unless_bad_parts_would_then_pass(cli,
     assert (status, "Not added, as it scores" in err) == (1, True)
 
 
+def test_only_a_new_escape_refuses_an_addition(cli, tmp_path, good):
+    passes_already = save(tmp_path / "bad", [picture(tablet, 21)])
+    assert cli("teach", good).status == 0
+    assert cli("teach", good, "--add", "--config", "recipe.yaml", "--bad", passes_already).status == 0
+
+
+def test_parts_are_added_to_their_own_product(cli, tmp_path):
+    def small(fault):
+        return [(disc(38), WHITE), *[(spot(6, 20, 0), (197, 197, 197))] * bool(fault)]
+
+    both = save(tmp_path / "both", [picture(draw, seed) for seed in range(12) for draw in (tablet, small)])
+    stamped = save(tmp_path / "stamped", [picture(small, seed, "stamp") for seed in range(40, 44)])
+    assert cli("teach", both, "--products").status == 0
+    assert verdicts(cli, tmp_path, stamped) == ["FAIL"] * 4
+    assert cli("teach", stamped, "--add", "--config", "recipe.yaml").status == 0
+    assert verdicts(cli, tmp_path, stamped) == ["PASS"] * 4
+    assert [path.name[:9] for path in tmp_path.glob("*.before.json")] == ["recipe.76"]
+
+
+def test_two_looks_are_named_and_shown(cli, tmp_path):
+    def upside_down(_):
+        return cap("")[:1]
+
+    shown = save(tmp_path / "shown", [picture(upside_down if seed % 7 < 3 else cap, seed) for seed in range(28)])
+    status, out, _ = cli("teach", shown)
+    assert (status, "two looks" in out, "16 are like" in " ".join(out.split())) == (0, True, True)
+    printed, blank = np.vsplit(cv2.imread(str(tmp_path / "recipe.appearance.png")), 2)
+    assert (printed[..., 0].max() > 180, blank[..., 0].max() > 180) == (True, False)
+
+
+def test_one_look_gets_no_warning_and_stills_no_advice_on_motion(cli, tmp_path):
+    out = cli("teach", save(tmp_path / "caps", [picture(cap, seed) for seed in range(28)])).out
+    assert ("Warning" in out, "Motion" in out, "Focus" in out) == (False, False, True)
+    assert not (tmp_path / "recipe.appearance.png").exists()
+
+
+def test_many_pictures_of_few_parts_promise_little(cli, tmp_path):
+    shots = [expose(picture(cap, seed).astype(np.float32), seed=shot) for seed in range(3) for shot in range(10)]
+    out = " ".join(cli("teach", save(tmp_path / "shots", shots)).out.split())
+    assert "pictures of only 3" in out
+    assert int(re.search(r"expect about (\d+) %", out)[1]) <= 75
+    assert len(cv2.imread(str(tmp_path / "recipe.appearance.png"))) == 3 * 128
+
+
+def test_a_second_row_for_a_piece_of_a_good_part_counts_against_the_promise(cli, tmp_path):
+    def with_crumb(_):
+        return [*tablet(""), (bar(72, 0, 7, 14), WHITE)]
+
+    shown = save(tmp_path / "shown", [picture(with_crumb if seed % 4 == 0 else tablet, seed) for seed in range(20)])
+    assert "15 of 20 good parts passed" in cli("teach", shown).out
+
+
 def edited(key, value):
     return lambda text: json.dumps(json.loads(text) | {key: value})
 
@@ -82,7 +138,7 @@ def edited(key, value):
         (lambda _: "[1]", "no appearance model"),
         (lambda text: text + " " * 5_000_000, "over 5 MB"),
         (edited("limit", 1000), "is damaged"),
-        (edited("format_version", 2), "later format"),
+        (edited("format_version", 3), "later format"),
         (edited("id", "other"), "was taught with"),
         (lambda text: "\ufeff" + text.replace("\n", "\r\n"), None),
     ],

@@ -40,7 +40,7 @@ _TINT_HEADROOM, _PARTS_FOR_A_TAIL = 1.5, 20
 _LEAST_TO_SCREEN = 4
 _RIM_BLUR = 0.06  # in radii
 _PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
-_VIEWS_WANTED = 200
+_VIEWS_WANTED, _MOST_VIEWS = 200, 600  # of different parts, and of all their pictures
 _MOST_SLOPE = 0.3
 _CLEAR_SHARE = 0.75  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
 _CLEAR_SHARE_OF_ELLIPSE = 0.9  # a smooth outline gets tight limits, so its trace must never stray
@@ -131,7 +131,8 @@ class _Views(NamedTuple):
     def of(cls, specimens: Sequence[Specimen], form: Form, parts: np.ndarray) -> "_Views":
         unwrapped = [form.unwrap(specimen) for specimen in specimens]
         groups = group_pictures([each.look for each in unwrapped], parts)
-        turns, rng = min(math.ceil(_VIEWS_WANTED / len(specimens)), form.describer.most_turns), np.random.default_rng(0)
+        wanted = min(_VIEWS_WANTED // len(np.unique(groups)), _MOST_VIEWS // len(specimens))
+        turns, rng = min(max(wanted, 1), form.describer.most_turns), np.random.default_rng(0)
         turned: list[list[Look]] = []
         for specimen in specimens:
             phases = ((np.arange(1, turns) + rng.random()) * form.describer.turn_rays / turns).round(1).tolist()

@@ -137,9 +137,10 @@ class PartPicture:
     def traced(self) -> Trace:
         rough, units = self.rough, directions(outline.RAYS)
         grid = self._grid(rough, outline.RHO, outline.RAYS)
-        rings, hidden = np.atleast_3d(cv2.blur(sample(self._crop.pixels, grid), (3, 3))), self._on_marks(grid)
-        if not outline.stands_out(rings, hidden):  # a faint weave hides nothing
-            hidden[:] = False
+        rings = np.atleast_3d(cv2.blur(sample(self._crop.pixels, grid), (3, 3)))
+        hidden = self._on_marks(grid)
+        if hidden.any():
+            hidden = outline.shows_marks(rings, hidden)
         if self._cover is not None:
             hidden |= sample(self._cover, grid, cv2.INTER_NEAREST) > 0
         radii, is_seen, clear_share = outline.trace_outline(rings, hidden)
