@@ -1,5 +1,6 @@
 """What a check is, the view of a part that it gets, and a user's function as a check."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -45,6 +46,7 @@ class PartView:
     has_bore: bool | None = None  # None unless the recipe says
     origin: complex = 0j  # where the frame's first pixel is in the camera's picture
     on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
+    nearby: Sequence[PartInView] = ()  # objects that are no neighbours, but lie within KEPT_RADII
 
     def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
         """Its crop in 8-bit colour, with polygons drawn on it that are given from its centre."""
@@ -60,6 +62,7 @@ class PartView:
             frame=replace(frame, image=frame.image[rows, columns].copy()),
             part=part.moved(step),
             neighbours=[other.moved(step) for other in self.neighbours],
+            nearby=[other.moved(step) for other in self.nearby],
             origin=self.origin - step,
         )
 
@@ -113,9 +116,12 @@ def is_overlapped(part: PartInView, neighbours: Sequence[PartInView]) -> bool:
 
 
 def _may_hide(other: PartInView, part: PartInView) -> bool:
-    """Where two rims overlap, the upper one shows. If neither does, what shows there is judged as both parts'."""
+    """Where two rims overlap, the upper one shows. If neither does, what shows there is judged as both parts'.
+
+    A blob whose centre lies on the part may be its defect, so that is judged as the part's too.
+    """
     if other.outline is not None or not other.rims or not part.rims:
-        return True
+        return other.outline is None or math.hypot(other.x - part.x, other.y - part.y) > part.ellipse.half_axes[1]
     own_share = _share_seen_within(part.rims[0], other.rims[0])
     others_share = _share_seen_within(other.rims[0], part.rims[0])
     return others_share is None or others_share > max(own_share or 0, 1 / 3)

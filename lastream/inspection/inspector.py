@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from lastream.inspection.appearance.unwrap import SURROUNDINGS
-from lastream.inspection.check import PartCrop, PartView, is_overlapped
+from lastream.inspection.check import KEPT_RADII, PartCrop, PartView, is_overlapped
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
 from lastream.measurement.gauge import Gauge, is_another, is_clear, is_whole
@@ -192,16 +192,16 @@ class Inspector:
     def _rules_of(self, part: PartInView) -> Rules:
         return self.rules.product_of(part)[0] if self.rules.products else self.rules
 
-    def _neighbours(self, part: PartInView) -> list[PartInView]:
+    def _neighbours(self, part: PartInView, gap_px: float = _NEAR_PX) -> list[PartInView]:
         if not self._by_x:
             self._by_x = sorted(self._in_view.values(), key=_X)
             self._widest_px = max(map(_RADIUS, self._by_x))
-        reach = part.radius + self._widest_px + _NEAR_PX
+        reach = part.radius + self._widest_px + gap_px
         first, end = (bisect(self._by_x, part.x + side, key=_X) for side in (-reach, reach))
         return [
             other
             for other in self._by_x[first:end]
-            if math.hypot(other.x - part.x, other.y - part.y) < part.radius + other.radius + _NEAR_PX
+            if math.hypot(other.x - part.x, other.y - part.y) < part.radius + other.radius + gap_px
             and other is not part
         ]
 
@@ -219,7 +219,10 @@ class Inspector:
         if self._marks:
             ellipse = part.ellipse
             on_marks = self._marks.cover(complex(ellipse.x, ellipse.y) + ellipse.radius * SURROUNDINGS)
-        return PartView(self._frame, part, self._neighbours(part), whole, scale, state.rules.has_bore, 0j, on_marks)
+        neighbours = self._neighbours(part)
+        ids = {other.id for other in neighbours}
+        nearby = [other for other in self._neighbours(part, (KEPT_RADII - 1) * part.radius) if other.id not in ids]
+        return PartView(self._frame, part, neighbours, whole, scale, state.rules.has_bore, 0j, on_marks, nearby)
 
     def _gauge(self, part: PartInView, state: PartState) -> None:
         state.add(self._measurement(part, state.rules), self._frames)

@@ -15,9 +15,10 @@ RHO = np.linspace(INNERMOST, OUTERMOST, STEPS, dtype=np.float32)
 _SHARP_LEVELS, _SHARP_GRAINS = 5.0, 5.0  # a step this high, or so many times the grain, counts half as much as any
 _BEYOND = 0.8  # the cost of leaving an edge outside, against a gain of 1 for running along one
 _EDGE_STEPS = 3  # to either side of an edge, over which it is blurred
+_RIM_STEP = int(np.searchsorted(RHO, 1.0))  # within it, what has the belt's colour may be the part's bore or face
 _GRAIN_STEPS = 12  # the outermost, which show the belt
 _MARK_PLAY = 10  # levels
-_PLAIN_PLAY, _PEDESTAL = 0.35, 20  # as a logarithm of levels plus the pedestal, which keeps black from being steep
+_PLAIN_PLAY, _PEDESTAL = 0.35, 20  # a soft shadow is within this logarithm of the belt, with these levels added
 _BEND, _MOST_BEND = 0.03, 0.9  # the cost of each step in or out from one ray to the next, and that of any jump
 
 
@@ -35,11 +36,15 @@ def trace_outline(rings: np.ndarray, hidden: np.ndarray) -> Outline:
     edges, merits = np.empty((2, RAYS, STEPS), np.float32)
     steps, came_from = np.empty(RAYS), np.empty((2 * RAYS, STEPS), np.uint8)
     is_sharp = np.empty(RAYS, bool)
-    _weigh_edges(rings, hidden, edges, merits)
+    outermost = rings[-_GRAIN_STEPS // 2 :, :, :3].mean(axis=0, dtype=np.float32)
+    belt = quick_quantile(outermost if hidden[-1].all() else outermost[~hidden[-1]])
+    _find_edges(rings, hidden, edges)
+    _weigh_edges(rings, belt, edges, merits)
     end = _find_paths(merits, np.empty((2, STEPS), np.float32), came_from)
     _follow_back(edges, came_from, end, steps, is_sharp)
     is_seen = _is_seen(hidden, steps, is_sharp)
-    is_clear = is_sharp & (hidden[-1] | _is_plain(rings[-_GRAIN_STEPS // 2 :].mean(axis=0), ~hidden[-1]))
+    is_plain = np.abs(np.log((outermost + _PEDESTAL) / (belt + _PEDESTAL))).max(axis=1) < _PLAIN_PLAY
+    is_clear = is_sharp & (is_plain | hidden[-1])
     clear_share = float(is_clear[is_seen].mean()) if is_seen.any() else 0.0
     return Outline(INNERMOST + steps * float(RHO[1] - RHO[0]), is_seen, clear_share)
 
@@ -63,15 +68,8 @@ def _is_seen(hidden: np.ndarray, steps: np.ndarray, is_sharp: np.ndarray) -> np.
     return np.asarray(~is_hidden_within & (is_sharp | ~is_hidden_beyond))
 
 
-def _is_plain(ring: np.ndarray, is_belt: np.ndarray) -> np.ndarray:
-    """Which samples have the belt's usual colour, or that in a soft shadow."""
-    levels = np.log(ring[:, :3] + _PEDESTAL)
-    usual = quick_quantile(levels[is_belt] if is_belt.any() else levels)
-    return np.asarray(np.abs(levels - usual).max(axis=1) < _PLAIN_PLAY)
-
-
 @kernel
-def _weigh_edges(rings: np.ndarray, hidden: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> None:
+def _find_edges(rings: np.ndarray, hidden: np.ndarray, edges: np.ndarray) -> None:
     """An edge is the step over two samples, in the colour that changes most."""
     for k in range(STEPS):
         inner, outer = rings[max(k - 1, 0)], rings[min(k + 1, STEPS - 1)]
@@ -80,6 +78,11 @@ def _weigh_edges(rings: np.ndarray, hidden: np.ndarray, edges: np.ndarray, merit
             for c in range(min(rings.shape[2], 3)):
                 step = max(step, abs(int64(outer[ray, c]) - int64(inner[ray, c])))
             edges[ray, k] = 0 if hidden[max(k - 1, 0), ray] else step
+
+
+@kernel
+def _weigh_edges(rings: np.ndarray, belt: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> None:
+    """An edge is worth less if there is another beyond it, unless bare belt lies between them."""
     grains = merits.reshape(-1)  # as scratch space
     for ray in range(RAYS):
         grains[ray] = 0
@@ -88,10 +91,20 @@ def _weigh_edges(rings: np.ndarray, hidden: np.ndarray, edges: np.ndarray, merit
     grain = quantile(grains, int64(RAYS), 0.5)
     sharp = float32(max(_SHARP_LEVELS, _SHARP_GRAINS / 2 * grain))
     for ray in range(RAYS):
-        beyond = float32(grain)
+        beyond, bare_steps = float32(grain), 0
         for k in range(STEPS - 1, -1, -1):
             beyond = max(beyond, edges[ray, k + _EDGE_STEPS] if k + _EDGE_STEPS < STEPS else float32(0))
+            bare_steps = bare_steps + 1 if k > _RIM_STEP and _is_like(rings[k, ray], belt, sharp) else 0
+            beyond = float32(grain) if bare_steps >= _EDGE_STEPS else beyond
             merits[ray, k] = _sureness(edges[ray, k] / sharp) - float32(_BEYOND) * _sureness(beyond / sharp)
+
+
+@inline
+def _is_like(colour: np.ndarray, other: np.ndarray, play: float) -> bool:
+    is_like = True
+    for c in range(len(other)):
+        is_like &= abs(float32(colour[c]) - other[c]) < play
+    return is_like
 
 
 @inline

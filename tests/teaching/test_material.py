@@ -9,7 +9,7 @@ import pytest
 import lastream
 from tests.parts import minus, spot
 from tests.scenes import canvas, disc, expose, paint, polygon
-from tests.teaching.drawn import BELT, RED, SIDE, WHITE, cap, judged, picture, tablet, teach
+from tests.teaching.drawn import BELT, RED, SIDE, WHITE, bar, cap, judged, picture, tablet, teach
 
 pytestmark = pytest.mark.slow
 
@@ -88,12 +88,27 @@ def test_an_outline_is_judged_over_a_perforated_belt(colour):
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("", "PASS"), ("worn", "FAIL")])
-def test_an_outline_is_judged_where_a_neighbour_lies_near(fault, verdict):
+@pytest.mark.parametrize("pitch_px", [122, 126, 132, 145])
+def test_an_outline_is_judged_where_a_neighbour_lies_near(fault, verdict, pitch_px):
     image = paint(canvas(0, (240, 380)), 120, 120, turned(nut(fault)[0][0], 0), 1)
-    cover = paint(image, 120 + 126, 120, turned(nut("")[0][0], 0), 1)[..., None]
+    cover = paint(image, 120 + pitch_px, 120, turned(nut("")[0][0], 0), 1)[..., None]
     pipeline = lastream.Pipeline({"part": lesson_of(nut).recipe})
     parts = pipeline.inspect(expose(BELT + cover * (np.array(BRASS) - BELT))).parts
     assert [part.verdict for part in sorted(parts, key=lambda part: part.x_px)] == [verdict, "PASS"]
+
+
+@pytest.mark.parametrize(
+    ("crumb", "gap_px"), [(disc(2), 4), (disc(6), 4), (disc(6), 12), (bar(0, 0, 2, 25), 9), (bar(0, 0, 2, 25), 18)]
+)
+def test_a_crumb_near_by_is_not_of_the_outline(gap_px, crumb):
+    cover = paint(canvas(0, (240, 240)), 110, 120, nut("")[0][0], 1)
+    cover = paint(cover, 110 + 60 + gap_px + crumb(0.0, 0.0), 120, crumb, 1)[..., None]
+    parts = (
+        lastream.Pipeline({"part": lesson_of(nut).recipe})
+        .inspect(expose(BELT + cover * (np.array(BRASS) - BELT)))
+        .parts
+    )
+    assert [part.verdict for part in parts if part.outer_diameter_px > 100] == ["PASS"]
 
 
 def turned(shape, angle):

@@ -25,6 +25,7 @@ from lastream.inspection.appearance.unwrap import (
 )
 from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
+from lastream.values.part import PartInView
 
 NO_EDGE = 100.0  # a `face` that the rings never reach
 NO_HUES = np.zeros((0, 3), np.float32)
@@ -50,6 +51,7 @@ class Specimen(NamedTuple):
     bore: float = 0.0  # its radius, as a share of the part's
     on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
     rims: Sequence[Circle] = ()
+    nearby: Sequence[PartInView] = ()  # objects that lie clear of it, but might be taken for its outline
 
 
 class Unwrapped(NamedTuple):
@@ -84,9 +86,8 @@ class Form(NamedTuple):
 
     def picture(self, specimen: Specimen) -> PartPicture:
         white_level = max(specimen.white_level, self.white_level)
-        return PartPicture(
-            specimen.image, white_level, specimen.rough, self.radius_px, specimen.others, specimen.on_marks
-        )
+        others = [*specimen.others, *(other.polygon for other in specimen.nearby if self.is_traced)]
+        return PartPicture(specimen.image, white_level, specimen.rough, self.radius_px, others, specimen.on_marks)
 
     def place(self, specimen: Specimen) -> Placed:
         picture, shape = self.picture(specimen), None

@@ -220,7 +220,7 @@ def _usual_hues(hues: np.ndarray) -> np.ndarray:
 
 def _with_outline(form: Form, specimens: Sequence[Specimen]) -> Form:
     """The outline is traced unless it is unclear. The material ends there, or at the ellipse that it hardly leaves."""
-    traces = [form.picture(each).traced() for each in specimens]
+    traces = [form._replace(is_traced=True).picture(each).traced() for each in specimens]
     clear_share = np.quantile([trace.clear_share for trace in traces], 0.25)
     if clear_share < _CLEAR_SHARE:
         return form._replace(face=_ROUGH_FACE)

@@ -160,4 +160,6 @@ def specimen_of(view: PartView, bore: float = 0.0) -> Specimen:
     if not bore and view.on_marks is not None and part.is_round:
         outer, *inner = RoundPart.within(frame.image, part.rims, view.has_bore, frame.white_level).rims
         bore = inner[0].radius / outer.radius if inner else 0.0
-    return Specimen(frame.image, frame.white_level, part.ellipse, view.others, bore, view.on_marks, part.rims)
+    return Specimen(
+        frame.image, frame.white_level, part.ellipse, view.others, bore, view.on_marks, part.rims, view.nearby
+    )
