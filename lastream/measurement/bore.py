@@ -10,7 +10,8 @@ from lastream.measurement.material import BeltMarks, Patch
 from lastream.values.geometry import Circle
 
 _MARGIN = 2.5  # from the wall, in the patch's pixels
-_LIKE_PART = 0.6  # a material level
+_LIKE_PART = 0.6  # a material level, over that of the belt in the bore
+_MOST_LIT = 0.45  # which under a dome may be this much lighter than the shaded belt beside the rim
 # In levels of 255. A shadow may be of any depth, but lies along the wall. Light that the wall throws back is faint.
 _LIGHTER, _DARKER, _PLUG, _PLUG_SHARE = 60.0, 40.0, 25.0, 0.2
 _LEAST_AREA, _LEAST_SHARE = 8, 0.01  # of the bore; less is dust on the belt
@@ -41,7 +42,9 @@ def is_blocked(patch: Patch, bore: Circle, wall_px: float, marks: BeltMarks | No
         return True
     count, labels = cv2.connectedComponents(((lighter + lit < -_DARKER) & (inside > 0)).view(np.uint8))
     is_island = np.bincount(labels[ring], minlength=count) == 0
-    foreign = ((levels > _LIKE_PART) | (lighter > _LIGHTER) | (is_island[labels] & (labels > 0))) & shown
+    usual = quick_median(levels[inside > 0])
+    belt = min(max(usual, 0), _MOST_LIT) if usual < _LIKE_PART and patch.lighter_levels > 0 else 0.0
+    foreign = ((levels > belt + _LIKE_PART) | (lighter > _LIGHTER) | (is_island[labels] & (labels > 0))) & shown
     return bool(np.count_nonzero(foreign) >= max(_LEAST_AREA, _LEAST_SHARE * np.pi * radius**2))
 
 

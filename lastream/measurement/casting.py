@@ -26,6 +26,7 @@ _MARGIN = 3  # samples beyond the reach, for the slope filter and the peak's nei
 _SAMPLES = (2, 2 * (_MAX_REACH + _MARGIN) + 1, LANES)  # along the rays at hand, and their slopes
 _NEAR = 3.0  # an edge this far from the expected radius counts for half
 _NEAR_BORE, _BORE_SHARE = 12.0, 0.45  # for a bore's first rays, as the detector may have taken a shadow for its rim
+_ASTRAY = 1.5  # if the form lies this far off centre, some first rays may have met a shadow, and are cast again
 _BEHIND = 2  # the material is read this far behind an edge
 _LEAST_SLOPE = 0.02  # in levels a pixel
 _WEAK = 0.35  # a ray with less than this share of the rim's usual slope has met no edge
@@ -56,14 +57,8 @@ class Fan:
         count = max(_FEWEST_RAYS, LANES * round(2 * np.pi * radius / LANES))
         self.waves, self.block = _waves(count), np.empty((len(Rays._fields), count), np.float32)
         memory = np.zeros(TERMS), np.empty((len(Rays._fields), FIRST_RAYS), np.float32), np.empty(_SAMPLES, np.float32)
-        self._given = levels, centre, radius, is_bore, skipped, _waves(FIRST_RAYS), self.waves, *memory
-        self.least_slope = _cast(*self._given, False, self.block)
-
-    def rising(self) -> Rays:
-        """The faintest edges the other way, along the same form."""
-        block = np.empty_like(self.block)
-        _cast(*self._given, True, block)
-        return rays_of(block)
+        first_waves = _waves(FIRST_RAYS)
+        self.least_slope = _cast(levels, centre, radius, is_bore, skipped, first_waves, self.waves, *memory, self.block)
 
 
 @lru_cache(256)
@@ -86,19 +81,18 @@ def _cast(
     form: np.ndarray,
     first_block: np.ndarray,
     samples: np.ndarray,
-    is_rising: bool,
     block: np.ndarray,
 ) -> float:
-    """Find the form unless `is_rising`, and then fill the block. Gives the least slope of an edge."""
-    reach, least = min(max(_LEAST_REACH, int(_REACH_SHARE * radius)), _MAX_REACH), _LEAST_SLOPE
-    if not is_rising:
-        form[0], wide = radius, min(max(reach, int(_BORE_SHARE * radius)), _MAX_REACH)
-        wanted = _Wanted(wide if is_bore else reach, least, _NEAR_BORE if is_bore else _NEAR, is_bore, is_bore)
+    """Find the form, and then fill the block. Gives the least slope of an edge."""
+    reach = min(max(_LEAST_REACH, int(_REACH_SHARE * radius)), _MAX_REACH)
+    form[0], wide = radius, min(max(reach, int(_BORE_SHARE * radius)), _MAX_REACH)
+    wanted = _Wanted(wide if is_bore else reach, _LEAST_SLOPE, _NEAR_BORE if is_bore else _NEAR, is_bore)
+    for _ in range(2):
         _find_edges(levels, centre, form, first_waves, wanted, samples, first_block)
         least = _find_form(rays_of(first_block), first_waves, skipped, is_bore, form)
-    _find_edges(
-        levels, centre, form, waves, _Wanted(reach, least, _NEAR, is_bore, is_bore != is_rising), samples, block
-    )
+        if is_bore or np.hypot(form[1], form[2]) < _ASTRAY:
+            break
+    _find_edges(levels, centre, form, waves, _Wanted(reach, least, _NEAR, is_bore), samples, block)
     return least
 
 
@@ -106,8 +100,7 @@ class _Wanted(NamedTuple):
     reach: int
     least_slope: float
     near: float  # as _NEAR
-    is_bore: bool
-    is_inverted: bool  # the level rises outwards at the edge
+    is_bore: bool  # the level rises outwards at its edge
 
 
 @inline
@@ -115,12 +108,12 @@ def _find_form(first: Rays, waves: np.ndarray, skipped: np.ndarray, is_bore: boo
     """Gives the least slope of an edge. The first rays are used up."""
     strength, radii = load(first.strength, 0, FIRST_RAYS), load(first.radius, 0, FIRST_RAYS)
     least = max(_WEAK * ranked(strength, int64(FIRST_RAYS * 2 // 3)), _LEAST_SLOPE)
-    usable = strength > least
+    usable = (strength > least) & (load(skipped, 0, FIRST_RAYS) == 0)
     if is_bore and bits(usable):
         form[0] = ranked(where(usable, radii, np.inf), count_bits(bits(usable)) // 2)
         for term in (1, 2):
             form[term] = 2 * total(where(usable, radii - form[0], 0) * load(waves[term], 0, FIRST_RAYS)) / FIRST_RAYS
-    store(first.strength, 0, where(usable & (load(skipped, 0, FIRST_RAYS) == 0), 1, 0))
+    store(first.strength, 0, where(usable, 1, 0))
     fit_form(Polar(first.radius, first.strength, first.trace, first.flatness, waves), int64(FIRST_RAYS), form)
     return least
 
@@ -141,7 +134,7 @@ def _find_edges(
         for k in range(2 * half + 1):
             distance = max(expected + (k - half), 0)
             level = levels_at(levels, centre.real + distance * cos, centre.imag + distance * sin)
-            store(samples, k * LANES, 1 - level if wanted.is_inverted else level)
+            store(samples, k * LANES, 1 - level if wanted.is_bore else level)
         for k in range(2, 2 * half - 1):
             far, near = _row(samples, k - 2) - _row(samples, k + 2), _row(samples, k - 1) - _row(samples, k + 1)
             store(slopes, k * LANES, (far + 2 * near) * (1 / 8))

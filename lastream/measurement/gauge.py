@@ -78,6 +78,7 @@ class Gauge:
         marks: BeltMarks | None = None,
     ) -> TracedPart | None:
         rim, white_level = rims[0], white_level or white_level_of(image)
+        marks = marks and marks._replace(calibration=self._calibration)
         seen = is_whole(image.shape, *rim[:3]) and trace_outer_rim(image, rims, neighbours, white_level, marks)
         if not seen:
             return None
@@ -149,7 +150,7 @@ class Gauge:
             walls = np.maximum((calibration.wall_steps_mm(in_mm[:-1]) / units).real * (outwards / scale), 0)
             widest_px = float(walls.max())
         profiles = np.zeros((0, 0)) if along is None else sample(crop.pixels, crop.from_image(along))
-        profiles = without_marks(profiles) if part.patch.marks else profiles
+        profiles = without_marks(profiles) if part.patch.is_like_marks else profiles
         points = points + (growth - outwards * self._edge_offset) * units
         tones = part.patch.belt_level / 255, part.patch.lighter_levels / 255, part.patch.clipped
         return RimEdges(

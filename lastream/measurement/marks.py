@@ -1,100 +1,87 @@
-"""Tells a rim from the belt's own marks beneath it, where those have much the part's tone.
+"""Tells a rim from the belt's own marks beneath it.
 
-A mark that peeps out looks like a burr, and one just beyond the rim draws the edge in. The pattern says where its marks
-are only to a few pixels, so whole stretches of the rim are judged, and not single rays. A burr that adjoins a
-mark is told from it by a copy of that mark, laid exactly over it.
+A mark that peeps out looks like a burr, one just beyond the rim draws its edge in, and one of the part's tone hides a
+flaw. So near a mark a ray's own edge is not believed. The rim is compared there with what the belt shows behind it,
+and a flaw that cannot be ruled out stops a PASS. Lengths are in the patch's pixels unless they end in _px.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from lastream.measurement.casting import Rays
-from lastream.measurement.material import BeltMarks, Patch
+from lastream.detection.rays import FILTER_VARIANCE
+from lastream.imaging.ranks import quantile, ranked
+from lastream.imaging.sampling import directions
+from lastream.kernels.jit import float32, inline, int32, int64, kernel
+from lastream.kernels.simd import LANES, Vector, bits, full, gather, load, ramp, store, where
+from lastream.measurement.backdrop import MIDDLE, OFFSETS, REACH, backdrop_of
+from lastream.measurement.bumps import HALF_WIDTH, HEIGHTS, SHAPE, WINDOW, Bumps, RimStrip, find_bumps
+from lastream.measurement.casting import BESIDE, FIRST_RAYS, Fan, Rays, rays_of
+from lastream.measurement.material import BeltMarks, Patch, levels_at
+from lastream.measurement.walls import wall_widths
+from lastream.values.frame import Frame
+from lastream.values.geometry import Circle
 
-_BLUR_PX, _DRAWING_PX = 2.0, 3.5  # a mark this near to the rim merges with it; one this near draws its edge in
-_PEAK_FLANKS = 1.5  # a burr's hidden peak, over the flank that shows
-_BULGE, _FLAW = 0.5, 1.5  # heights above the form
-_EXPLAINED = 0.3  # of a bulge must lie on a mark
-_SLACK_RAYS = 1
-_OWN_TONE = 1.06  # a material level above this is beyond the part's own
-_MOST_FAINT_SLOPE, _LEAST_STEP_RAYS, _FLAW_RAYS = 0.1, 7, 3
-_STEP_PX = 1.5  # to either side of a faint step, where its levels are read
-# A mark is matched with its copies on these rings beyond the rim, and on some rays to either side of it.
-_AROUND_PX, _FLANK_RAYS = np.array([2.0, 4.0, 6.0, 8.0]), 4
-# The shifts that are tried, in whole pixels and then in thirds.
-_SEARCH = [(steps + 1j * steps[:, None]).ravel() for steps in (np.arange(-5.0, 6), np.arange(-1, 2) / 3)]
-_SHADOW_TO_SOLID = 0.3, 0.8  # material levels are clipped to this, as the copy lies in no part's shadow
-_TIP_PX = 0.75  # within a bulge's edge
-_MATCHING, _LACKING = 0.06, 0.65  # differences of material level; good parts reached 0.45 on three ray-traced belts
-
-
-def _within(marks: BeltMarks, on_form: np.ndarray, outwards: np.ndarray, reach_px: float) -> np.ndarray:
-    """A mask of the rays that have a mark so near. `outwards` are steps of a pixel out of the material."""
-    near = marks.cover(on_form + np.array([[0.0], [reach_px]]) * outwards).any(axis=0)
-    return np.asarray(near | np.roll(near, 1) | np.roll(near, -1))
-
-
-def lost_on_marks(
-    marks: BeltMarks,
-    patch: Patch,
-    on_form: np.ndarray,
-    outwards: np.ndarray,
-    rays: Rays,
-    cast_rising: Callable[[], Rays],
-    is_bore: bool,
-) -> tuple[np.ndarray, float]:
-    """A mask of the rays that a mark keeps from showing the rim, and how high a burr that runs into them may be.
-
-    Over a mark, the part may still end in a faint step the other way, which `cast_rising` finds. Where that shows a
-    flaw, it is written into `rays`.
-    """
-    near, sign = _within(marks, on_form, outwards, _DRAWING_PX), -1 if is_bore else 1
-    if not near.any():
-        return near, 0.0
-    beside = _within(marks, on_form, outwards, _BLUR_PX)
-    height, is_blank = sign * (rays.radius - rays.expected), rays.strength == 0
-    bulges, beyond = is_blank | (height > _BULGE), 1 - rays.within if is_bore else rays.beyond
-    on_mark = marks.cover(on_form + np.where(is_blank, _BLUR_PX, height / 2) * outwards)
-    lost, rising = (near | beside) & ~bulges, cast_rising()
-    for run in _runs_of(beside | bulges):
-        own = run[bulges[run]]
-        if len(own) and beside[run].any() and (on_mark[own].mean() >= _EXPLAINED or beyond[own].max() > _OWN_TONE):
-            evidence = on_mark[run] | beside[run] | (beyond[run] > _OWN_TONE)
-            lost[run] |= np.convolve(evidence, np.ones(2 * _SLACK_RAYS + 1))[_SLACK_RAYS:-_SLACK_RAYS] > 0
-            tall = own[(height[own] > _FLAW) & ~is_blank[own]]
-            if len(tall):
-                tips = on_form[tall] + (height[tall] - _TIP_PX) * outwards[tall]
-                wider = np.arange(run[0] - _FLANK_RAYS, run[0] + len(run) + _FLANK_RAYS, 2) % len(height)
-                around = (on_form[wider] + _AROUND_PX[:, None] * outwards[wider]).ravel()
-                lost[tall[_lacking_in_copies(marks, patch, around, tips)]] = False
-            steps = run[lost[run] & (rising.strength[run] > 0) & (rising.strength[run] < _MOST_FAINT_SLOPE)]
-            heights = sign * (rising.radius - rising.expected)[steps]
-            is_flaw, heights = _flaws_in_steps(marks, patch, on_form[steps], outwards[steps], heights)
-            flaws = steps[is_flaw]
-            rays.radius[flaws], rays.strength[flaws] = rays.expected[flaws] + sign * heights[is_flaw], 1.0
-            lost[flaws], is_blank[flaws], height[flaws] = False, False, heights[is_flaw]
-    lost &= is_blank | (height > -_FLAW)
-    flanks = height[~(lost | is_blank) & (np.roll(lost, 1) | np.roll(lost, -1)) & (height > _FLAW)]
-    return lost, _PEAK_FLANKS * float(flanks.max(initial=0))
+_FAINT_MARK = 0.15  # a mark with a level nearer to the belt's moves no edge
+_PROBES = np.array([[-3.5], [0.0], [3.5], [6.0]])  # along each ray, where the pattern is asked for a mark
+_SLACK_RAYS = 3  # to either side of those, as it knows its marks only to a few pixels
+_OFF_FORM = 0.5
+_SOME_MARK = 0.15  # a share of a sample
+_DRAWS_BEHIND, _DRAWS_AHEAD = 1.5, 3.0  # a mark this near to an edge moves it
+_HIDES_BEHIND, _HIDES_AHEAD = 3.0, 5.0  # and one this near to the form may hide a flaw
+_FACE = 3  # from this far within the form, a sample shows only the material
+_LEAST_NOISE = 0.011
+_BESIDE_NEIGHBOUR = 3.0  # nearer than this, a neighbour's own edge shows
+# These four were set on the same ray-traced washers as the constants in `bumps`.
+_CHAMFER = 0.6  # added to a wall's width
+_GAMMA_SHIFT = 0.1  # a camera's gamma moves an edge towards its dark side
+_CHIP_DEPTH = 1.3  # a chip is this many times as deep as it looks, as its own walls show in it
+_LEAST_SEEN = 1.9  # a lower bump may be the model's error, and only stops a PASS
 
 
-def _flaws_in_steps(
-    marks: BeltMarks, patch: Patch, on_form: np.ndarray, outwards: np.ndarray, heights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which of a row of faint steps at these heights show a burr or a chip, and their heights above the usual one."""
-    if len(heights) < _FLAW_RAYS:
-        return np.zeros(len(heights), bool), heights
-    within, half_way, beyond = patch.levels_in(
-        marks.frame, on_form + np.array([heights - _STEP_PX, heights / 2, heights + _STEP_PX]) * outwards
-    )
-    is_step = (beyond > _OWN_TONE) & (np.minimum(within, half_way) > 2 - _OWN_TONE)  # with no belt before the mark
-    # A step may lie at the top of a dark wall, within the form. So a chip shows only against the others.
-    usual = min(float(np.quantile(heights[is_step], 0.6)), 0) if is_step.sum() >= _LEAST_STEP_RAYS else None
-    heights = heights - (usual or 0)
-    is_off = is_step & ((heights > _FLAW) | ((heights < -_FLAW) & (usual is not None)))
-    in_a_row = np.convolve(is_off, np.ones(_FLAW_RAYS), "same") == _FLAW_RAYS
-    return is_off & (np.convolve(in_a_row, np.ones(_FLAW_RAYS), "same") > 0), heights
+class MarkedRim(NamedTuple):
+    lost: np.ndarray  # a mask of the rays that have no reliable edge
+    on_marks: np.ndarray  # and one of those whose levels a mark changes
+    unseen_px: float = 0.0  # how high a flaw may lie there
+
+    @classmethod
+    def plain(cls, count: int) -> "MarkedRim":
+        return cls(np.zeros(count, bool), np.zeros(count, bool))
+
+
+def read_over_marks(
+    marks: BeltMarks, patch: Patch, centre: complex, rays: Rays, is_bore: bool, neighbours: Sequence[Circle]
+) -> MarkedRim:
+    """A flaw that shows plainly is written into `rays`. `neighbours` are the round ones."""
+    count, sign, shrink = len(rays.radius), -1 if is_bore else 1, patch.crop.shrink
+    lost, along = np.zeros(count, bool), shrink * directions(count)
+    heights = np.where(rays.strength > 0, sign * (rays.radius - rays.expected), np.float32(np.nan))
+    # A mark that is unlike the part cannot pass for it, so an edge on the form is the part's own.
+    in_doubt = ~lost if patch.is_like_marks else ~(np.abs(heights) <= _OFF_FORM)
+    if abs(patch.mark_level) < _FAINT_MARK or not in_doubt.any():
+        return MarkedRim.plain(count)
+    on_form, outwards = centre + rays.expected * along, sign * along
+    asked, near = _widened(in_doubt, WINDOW), np.zeros(count, bool)
+    near[asked] = marks.cover(on_form[asked] + _PROBES * outwards[asked]).any(axis=0)
+    near = _widened(near, _SLACK_RAYS)
+    if not (near & in_doubt).any():
+        return MarkedRim.plain(count)
+    backdrop, is_tried = backdrop_of(marks, patch, on_form, outwards, near), np.zeros(count, bool)
+    on_marks = backdrop.shares[:, MIDDLE + BESIDE] > _SOME_MARK / 2
+    _sort_rays(backdrop.shares, heights, in_doubt, lost, is_tried)
+    backdrop.known[:, (-_inner_reach(patch) > OFFSETS) | (OFFSETS > REACH)] = 0
+    for other in neighbours:
+        clearance = np.abs(on_form[:, None] + OFFSETS * outwards[:, None] - complex(other.x, other.y)) - other.radius
+        backdrop.known[clearance < _BESIDE_NEIGHBOUR * shrink] = 0
+        is_tried &= clearance[:, MIDDLE] > (_BESIDE_NEIGHBOUR + HEIGHTS[-1] / 2) * shrink
+    places = np.flatnonzero(is_tried)
+    if not len(places):
+        return MarkedRim(lost, on_marks)
+    bumps = find_bumps(_strip_of(marks, patch, rays, on_form, outwards), backdrop, places)
+    _write_flaw(bumps, places, rays, sign, lost)
+    return MarkedRim(lost, on_marks, shrink * min(float((bumps.possible * (1, _CHIP_DEPTH)).max()), patch.wall))
 
 
 def without_marks(profiles: np.ndarray) -> np.ndarray:
@@ -104,33 +91,107 @@ def without_marks(profiles: np.ndarray) -> np.ndarray:
     return np.asarray(np.minimum(profiles, np.maximum(beyond, 0)))
 
 
-def _lacking_in_copies(marks: BeltMarks, patch: Patch, around: np.ndarray, tips: np.ndarray) -> np.ndarray:
-    """A mask of the `tips` that are bare belt in the copy that best matches them and the positions `around` them.
-
-    It is empty if none matches, as when parts hide them all.
-    """
-    positions, middle = np.append(tips, around), complex(around.mean())
-    own = patch.levels_in(marks.frame, positions[None])[0]
-    solid, least, lacking = own.clip(*_SHADOW_TO_SOLID), _MATCHING, np.zeros(len(tips), bool)
-    for shift in marks.copies(middle) - middle:
-        for shifts in _SEARCH:
-            levels = patch.levels_in(marks.frame, positions + (shift + shifts)[:, None])
-            misfits = np.abs(levels.clip(*_SHADOW_TO_SOLID) - solid).mean(axis=1)
-            best = misfits.argmin()
-            shift += shifts[best]
-        if misfits[best] < least:
-            least, lacking = misfits[best], (own - levels[best])[: len(tips)] > _LACKING
-            if least < _MATCHING / 2 and not lacking.any():
-                break
-    return lacking
+def _widened(mask: np.ndarray, rays: int) -> np.ndarray:
+    wrapped = np.concatenate([mask[-rays:], mask, mask[:rays]])
+    return np.convolve(wrapped, np.ones(2 * rays + 1), "valid") > 0
 
 
-def _runs_of(mask: np.ndarray) -> Iterator[np.ndarray]:
-    """The indices of each stretch of true rays, round the rim."""
-    count, start = len(mask), int(mask.argmin())
-    if mask.all():
-        yield np.arange(count)
+def _inner_reach(patch: Patch) -> int:
+    """On a thin wall the other rim comes first."""
+    return int(min(max(patch.wall - 2, 2), REACH))
+
+
+@kernel
+def _sort_rays(
+    shares: np.ndarray, heights: np.ndarray, in_doubt: np.ndarray, lost: np.ndarray, is_tried: np.ndarray
+) -> None:
+    """Mark the rays whose edge a mark may have moved, and those on which a bump is to be tried."""
+    offsets = load(OFFSETS, 0, LANES)
+    for i in range(len(heights)):
+        if not in_doubt[i]:
+            continue
+        is_mark = load(shares, i * LANES, LANES) > _SOME_MARK
+        inner, outer = (-REACH, REACH) if np.isnan(heights[i]) else (min(heights[i], 0), max(heights[i], 0))
+        lost[i] = bits(is_mark & (offsets > inner - _DRAWS_BEHIND) & (offsets <= outer + _DRAWS_AHEAD)) != 0
+        is_tried[i] = lost[i] or bits(is_mark & (offsets >= -_HIDES_BEHIND) & (offsets <= _HIDES_AHEAD)) != 0
+
+
+def _strip_of(marks: BeltMarks, patch: Patch, rays: Rays, on_form: np.ndarray, outwards: np.ndarray) -> RimStrip:
+    crop, count = patch.crop, len(on_form)
+    levels, faces, work = np.empty((3, count, LANES), np.float32)
+    starts, steps = crop.from_image(on_form), outwards / crop.shrink
+    noise, blur = _read_strip(crop.pixels, starts, steps, rays.flatness, _inner_reach(patch), work, levels, faces)
+    walls, black = np.zeros(count), patch.level_of(0.0)
+    if patch.is_like_marks:  # a wall is lit by the belt beside it, so over a mark it takes on that tone
+        walls += _CHAMFER + wall_widths(marks.calibration, on_form, outwards)
+    return RimStrip(levels, faces, walls, noise, blur, _GAMMA_SHIFT if black > 0 else -_GAMMA_SHIFT, black)
+
+
+@kernel
+def _read_strip(
+    pixels: np.ndarray,
+    starts: np.ndarray,
+    steps: np.ndarray,
+    flatness: np.ndarray,
+    inner_reach: int,
+    work: np.ndarray,
+    levels: np.ndarray,
+    faces: np.ndarray,
+) -> tuple[float, float]:
+    """Fill the two strips of a RimStrip, and give its noise and blur."""
+    count, offsets, flat = len(starts), load(OFFSETS, 0, LANES), work.reshape(-1)
+    first, last = MIDDLE - inner_reach, MIDDLE - min(_FACE, inner_reach)
+    own, errors = flat[:count], flat[count : 2 * count]
+    for i in range(count):
+        x, y = starts[i].real + steps[i].real * offsets, starts[i].imag + steps[i].imag * offsets
+        store(levels, i * LANES, levels_at(pixels, x, y))
+        own[i] = 0
+        for k in range(first, last + 1):
+            own[i] += levels[i, k] / (last + 1 - first)
+    # A chamfer or a printed line runs all round, so it is no chip.
+    profile = full(0, float32, LANES)
+    for i in range(count):
+        store(faces, i * LANES, _median_about(own, i))
+        profile += (load(levels, i * LANES, LANES) - faces[i, 0]) * (1 / count)
+    profile = where(offsets <= 1 - _FACE, profile, 0)
+    for i in range(count):
+        store(faces, i * LANES, load(faces, i * LANES, LANES) + profile)
+        k = first + i % (last + 1 - first)
+        errors[i] = abs(levels[i, k] - faces[i, k])
+    noise = np.hypot(1.48 * quantile(errors, count, 0.5), _LEAST_NOISE)
+    variance = -1 / np.log(min(max(quantile(flatness, count, 0.5), 0.05), 0.98)) - FILTER_VARIANCE
+    return noise, np.sqrt(max(variance, 0.3))
+
+
+@inline
+def _median_about(values: np.ndarray, i: int) -> Vector:
+    """Of every other ray within 15 of this one, in all lanes."""
+    rays = i + 2 * ramp(int32, LANES) - (LANES - 1)
+    rays = where(rays < 0, rays + len(values), where(rays >= len(values), rays - len(values), rays))
+    return full(ranked(gather(values, rays, float32), int64(LANES // 2)), float32, LANES)
+
+
+def _write_flaw(bumps: Bumps, places: np.ndarray, rays: Rays, sign: int, lost: np.ndarray) -> None:
+    """The highest bump that was seen takes the place of the edges that are lost under it."""
+    place, is_chip = divmod(int(bumps.seen.argmax()), 2)
+    height = bumps.seen[place, is_chip]
+    if height < _LEAST_SEEN:
         return
-    bounds = np.flatnonzero(np.diff(np.roll(mask, -start), append=False)) + 1 + start
-    for first, end in bounds.reshape(-1, 2).tolist():
-        yield np.arange(first, end) % count
+    under = (places[place] + np.arange(-HALF_WIDTH, HALF_WIDTH + 1)) % len(lost)
+    radii = rays.expected[under] + sign * (-height if is_chip else height) * SHAPE
+    rays.radius[under] = np.where(lost[under], radii, rays.radius[under])
+    rays.strength[under] = np.where(lost[under], 1.0, rays.strength[under])
+    lost[under] = False
+
+
+def exercise_marks() -> None:
+    """Run each kernel once, so that none compiles in mid-stream."""
+    image, rim = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 20, 200, -1), Circle(32.0, 32.0, 20.0)
+
+    def copies(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.stack([positions] * 3, axis=-1), np.ones(positions.shape, bool)
+
+    marks = BeltMarks(lambda positions: positions.real > 48, copies, np.array([200.0]), Frame(image))
+    if patch := Patch.of(image, [rim], 1, 255, marks):
+        fan = Fan(patch.crop.pixels, patch.crop.from_image(32 + 32j), rim.radius, False, np.zeros(FIRST_RAYS, bool))
+        read_over_marks(marks, patch, 32 + 32j, rays_of(fan.block), False, [])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastream.calibration.model import Calibration
 from lastream.imaging.crop import Crop, crop_box
 from lastream.imaging.ranks import ranked
 from lastream.imaging.sampling import sample
@@ -35,9 +36,11 @@ class BeltMarks(NamedTuple):
     """Where the belt's pattern has a mark, whether or not a part hides it."""
 
     cover: Callable[[np.ndarray], np.ndarray]  # from complex positions in the image to a mask
-    copies: Callable[[complex], np.ndarray]  # of a place: where the belt looks the same, to a few pixels
+    # From positions to three copies of each, on a new last axis, and a mask of those that have any in view.
+    copies: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
     colour: np.ndarray  # a level of 255 for each channel
     frame: Frame
+    calibration: Calibration | None = None  # which says where the parts' side walls hide them
 
 
 class Patch(NamedTuple):
@@ -47,7 +50,8 @@ class Patch(NamedTuple):
     belt: list[float]  # a level of 255 for each channel
     step: list[float]  # from there to the material
     clipped: float  # the share of the samples beside the rim that are black or white
-    marks: BeltMarks | None  # the belt's, if they have much the material's tone
+    wall: float  # from the outer rim to the next circle or the centre, in the patch's pixels
+    marks: BeltMarks | None
 
     @classmethod
     def of(
@@ -66,8 +70,7 @@ class Patch(NamedTuple):
         if clipped < 0:
             return None
         belt, step = colours
-        marks = marks if marks and (marks.colour - belt) @ step > _LIKE_MATERIAL * (step @ step) else None
-        return cls(Crop(levels, origin, shrink), belt.tolist(), step.tolist(), clipped, marks)
+        return cls(Crop(levels, origin, shrink), belt.tolist(), step.tolist(), clipped, wall, marks)
 
     @property
     def contrast_levels(self) -> float:
@@ -81,6 +84,19 @@ class Patch(NamedTuple):
     @property
     def belt_level(self) -> float:
         return sum(self.belt) / len(self.belt)
+
+    @property
+    def mark_level(self) -> float:
+        return self.level_of(self.marks.colour) if self.marks else 0.0
+
+    @property
+    def is_like_marks(self) -> bool:
+        """Whether the belt's marks have much the material's tone."""
+        return self.mark_level > _LIKE_MATERIAL
+
+    def level_of(self, colour: np.ndarray | float) -> float:
+        """The material level of a colour, which is given in levels of 255."""
+        return float(np.subtract(colour, self.belt) @ self.step / np.dot(self.step, self.step))
 
     def levels_in(self, frame: Frame, positions: np.ndarray) -> np.ndarray:
         """The material levels at a 2-D array of positions anywhere in its frame."""

@@ -10,11 +10,11 @@ from lastream.detection.ellipse import length
 from lastream.detection.rays import FILTER_VARIANCE
 from lastream.detection.sorting import first_from
 from lastream.imaging.ranks import quantile
-from lastream.imaging.sampling import directions
+from lastream.imaging.sampling import polar_grid
 from lastream.kernels.jit import Record, float32, inline, kernel
 from lastream.kernels.simd import lane, ramp, total, where
 from lastream.measurement.casting import BESIDE, FIRST_RAYS, NO_MATERIAL, Fan, Rays, rays_of
-from lastream.measurement.marks import lost_on_marks
+from lastream.measurement.marks import MarkedRim, read_over_marks
 from lastream.measurement.material import BeltMarks, Patch, levels_at
 from lastream.values.geometry import Circle
 
@@ -46,6 +46,7 @@ _FADED = 8  # too faint an edge to measure, or on one of the belt's marks
 _COVERED = 16  # by a neighbour
 _UNSEEN = 32  # it met no edge, and why is still to be decided
 _NEIGHBOUR = np.dtype([("position", np.complex128), ("radius", np.float64), ("is_round", np.bool_)], align=True)
+_ABOUT_RIM = np.array([-2.0, 0.0, 2.0])
 _NONE_SKIPPED = np.zeros(FIRST_RAYS, bool)
 
 
@@ -92,22 +93,29 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
     """A few rays find the rim's smooth form. Then a ray for each pixel of the rim looks for the edge near that form."""
     crop, centre, marks = patch.crop, complex(rim.x, rim.y), patch.marks
     origin, shrink = crop.from_image(centre), crop.shrink
-    skipped = marks.cover(centre + rim.radius * directions(FIRST_RAYS)) if marks else _NONE_SKIPPED
-    fan = Fan(crop.pixels, origin, rim.radius / shrink, is_bore, skipped)
+    fan = Fan(crop.pixels, origin, rim.radius / shrink, is_bore, _skipped_rays(patch, rim))
     count = fan.block.shape[1]
-    found, under_marks = np.zeros(count, bool), 0.0
+    found, on_marks, under_marks = MarkedRim.plain(count)
     if marks:
-        rays, along = rays_of(fan.block), shrink * directions(count)
-        on_form = centre + rays.expected * along
-        outwards = -along if is_bore else along
-        found, under_marks = lost_on_marks(marks, patch, on_form, outwards, rays, fan.rising, is_bore)
+        rounds = [Circle(each.position.real, each.position.imag, each.radius) for each in neighbours if each.is_round]
+        found, on_marks, under_marks = read_over_marks(marks, patch, centre, rays_of(fan.block), is_bore, rounds)
     others = [(crop.from_image(each.position), each.radius / shrink, each.is_round) for each in neighbours]
     points, work = np.empty(count, complex), np.empty((4, count), np.float32)
-    given = _Given(crop.pixels, origin, centre, shrink, is_bore, fan.least_slope, fan.waves)
+    given = _Given(crop.pixels, origin, centre, shrink, is_bore, fan.least_slope, fan.waves, on_marks)
     trace = RimTrace(
         centre, points, found, *_classify(given, fan.block, np.array(others, _NEIGHBOUR), work, points, found)
     )
-    return trace._replace(contact_px=max(trace.contact_px, shrink * under_marks)) if under_marks else trace
+    return trace._replace(contact_px=max(trace.contact_px, under_marks)) if under_marks else trace
+
+
+def _skipped_rays(patch: Patch, rim: Circle) -> np.ndarray:
+    """A mask of the first rays that may take a mark's edge for the rim, unless too few others would be left."""
+    if not (patch.marks and patch.is_like_marks):
+        return _NONE_SKIPPED
+    radii = rim.radius + patch.crop.shrink * _ABOUT_RIM
+    on_marks = patch.marks.cover(complex(rim.x, rim.y) + polar_grid(radii, FIRST_RAYS))
+    near = on_marks.any(axis=0)
+    return np.asarray(near if near.mean() < 0.5 else on_marks[1])
 
 
 class _Given(NamedTuple):
@@ -118,6 +126,7 @@ class _Given(NamedTuple):
     is_bore: bool
     least_slope: float
     waves: np.ndarray
+    on_marks: np.ndarray  # a mask of the rays whose levels a mark changes
 
 
 @kernel
@@ -129,7 +138,7 @@ def _classify(
     _read_material(rays, given.is_bore, work[0], states)
     for neighbour in neighbours:
         contact = max(contact, _meet(given, rays, neighbour, work, states))
-    _decide_unseen(rays, given.least_slope, states)
+    _decide_unseen(rays, given.least_slope, given.on_marks, states)
     gaps, hidden, is_touched, gap = 0, 0, False, -1
     for state in states:
         gaps, is_touched = gaps + (state == _GAP), is_touched | (state & (_TOUCHED | _COVERED) == _TOUCHED)
@@ -229,10 +238,11 @@ def _slit_error(given: _Given, rays: Rays, neighbour: complex, work: np.ndarray,
 
 
 @inline
-def _decide_unseen(rays: Rays, least_slope: float, states: np.ndarray) -> None:
+def _decide_unseen(rays: Rays, least_slope: float, on_marks: np.ndarray, states: np.ndarray) -> None:
     """Of the rays that met no edge, mark those where the rim only takes on the tone of what lies beside it.
 
-    It then leaves a trace, or is lost for a few degrees. A gap or a cover has sides, at which the levels jump.
+    It then leaves a trace, or is lost for a few degrees. A gap or a cover has sides, at which the levels jump, as
+    they do beside a mark.
     """
     count, all_lost, start = states.size, 0, 0
     for i in range(count):
@@ -246,7 +256,8 @@ def _decide_unseen(rays: Rays, least_slope: float, states: np.ndarray) -> None:
         fades = all_lost <= _MOST_LOST * count and lost <= _LONGEST_LOST * count
         for i in range(end - run - BESIDE, end + BESIDE if run else end - run - BESIDE):
             a, b = (i - 2) % count, (i + 2) % count
-            fades &= max(abs(rays.within[a] - rays.within[b]), abs(rays.beyond[a] - rays.beyond[b])) < _SIDE_STEP
+            jump = max(abs(rays.within[a] - rays.within[b]), abs(rays.beyond[a] - rays.beyond[b]))
+            fades &= jump < _SIDE_STEP or on_marks[a] or on_marks[b]
         for i in range(end - run, end):
             states[i] = _FADED if fades else states[i] - _UNSEEN
         run = lost = 0

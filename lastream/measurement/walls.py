@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.calibration.model import RimBias
+from lastream.calibration.model import Calibration, RimBias
+from lastream.imaging.sampling import as_points, as_positions
 from lastream.measurement.fit import fit_rim
 
 PROFILE_PX = np.arange(-5.0, 7.0)  # along a ray from its edge, out of the material, in the patch's pixels
@@ -66,6 +67,15 @@ def correct(edges: RimEdges, bias: RimBias | None) -> Correction:
     unevenness = math.sqrt(max((misfit / max(fit.point_sigma, 1e-3)) ** 2 - _NOISE_MISFIT**2, 0))
     shift = min(max(weights[3], 0.0), 1.0) * walls
     return Correction(edges.points - shift * units, trust_of(walls, _DISTRUST * unevenness / widest), doubt, 0.0)
+
+
+def wall_widths(calibration: Calibration | None, points: np.ndarray, outwards: np.ndarray) -> np.ndarray:
+    """How wide the wall shows at a rim's points in the image, in the steps `outwards` that lead off the material."""
+    if not (calibration and calibration.model and calibration.model.camera_distance_mm):
+        return np.zeros(len(points))
+    tops = as_positions(calibration.to_mm(as_points(points)))
+    feet = as_positions(calibration.to_px(as_points(tops + calibration.wall_steps_mm(tops))))
+    return np.asarray(np.maximum(((feet - points) / outwards).real, 0))
 
 
 def trust_of(walls: np.ndarray, per_px: float) -> np.ndarray:

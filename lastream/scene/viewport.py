@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from lastream.calibration.model import Calibration
 from lastream.detection.detections import Detection, Detections, outlined
 from lastream.imaging.rectification import Rectification, ViewSettings
-from lastream.imaging.sampling import as_points, as_positions
+from lastream.imaging.sampling import as_points
 from lastream.measurement.material import BeltMarks
 from lastream.scene.segmentation.pattern import BeltPattern, Predictor
 from lastream.tracking.zone import BeltEdges, Region
@@ -129,9 +129,10 @@ class _MarksInImage(NamedTuple):
     def cover(self, positions: np.ndarray) -> np.ndarray:
         return self.predictor.on_marks(self._in_cells(positions)).reshape(positions.shape)
 
-    def copies(self, place: complex) -> np.ndarray:
-        points = (self.predictor.copies_of(self._in_cells(place)[0]) + 0.5) * self.cell_px - 0.5
-        return as_positions(self.rectification.points_to_image(points))
+    def copies(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cells, in_view = self.predictor.copies_of(self._in_cells(positions))
+        points = self.rectification.points_to_image((cells.reshape(-1, 2) + 0.5) * self.cell_px - 0.5)
+        return points.view(complex).reshape(*positions.shape, -1), in_view.reshape(positions.shape)
 
     def _in_cells(self, positions: ArrayLike) -> np.ndarray:
         points = as_points(np.asarray(positions, complex)).reshape(-1, 2)

@@ -69,10 +69,10 @@ def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | No
     """For parts that the gauge has measured all round."""
     diameter, flaws = ReadingSeries.gauged(good, "outer_diameter").median, ReadingSeries.gauged(good, "rim_defect")
     contacts = [sample.measurement.contact_px for sample in good if sample.measurement]
-    flaw = max(float(flaws.values.max()), flaws.pixel * float(np.quantile(contacts, 0.9)))
+    # Judging allows that blur may have flattened a flaw to half its height, or that one lies unseen.
+    unseen = max(FLAW_HEADROOM * float(flaws.values.max()), flaws.pixel * float(np.quantile(contacts, 0.95)))
     for quantity in quantities_of(bore):
-        # Judging allows that blur may have flattened a flaw to half its height.
-        headroom = FLAW_HEADROOM * flaw if quantity.local else 0.0
+        headroom = unseen if quantity.local else 0.0
         series, outside = (
             ReadingSeries.two_point(good, quantity.name),
             ReadingSeries.two_point(strays, quantity.name).values,
@@ -117,7 +117,7 @@ def teach_limits(
     if is_flaw:
         high = max(high, FLAW_HEADROOM * values.max() + guard, LEAST_FLAW_PX * series.pixel + guard)
     steps = 10**series.decimals
-    clear = max(CLEAR_SPREADS * spread, 2 / steps)
+    clear = max(CLEAR_SPREADS * spread, 2 / steps) + headroom
     low = max([low, *(value + 1 / steps for value in strays if value < least - clear)])
     high = min([high, *(value - 1 / steps for value in strays if value > most + clear)])
     limits = {} if is_flaw else {"min": max(math.floor(low * steps) / steps, 0.0)}

@@ -31,16 +31,18 @@ from lastream.kernels.simd import (
     where,
 )
 from lastream.scene.segmentation.grid import NEUTRAL, square
-from lastream.scene.segmentation.repeats import Repeats, Step
+from lastream.scene.segmentation.repeats import SETTLING, Repeats, Step
 from lastream.scene.segmentation.rims import LEAST_CONTRAST
 
 BLOCK = 4  # the cells in a square of this side share their steps
 VOTERS = 8  # the nearest copies that are in view
+COPIES = 3  # of a place, which show the gauge what lies under a rim
 QUORUM = 0.45  # of them must show a mark, as objects may hide the others
 DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
 LEAST_CELLS = 32  # with fewer in marks there is no pattern
 EDGE_SHARE = 0.25  # of its depth, at the edge of a mark
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
+_SHADOW_SHARE = 0.2  # of a usual mark's depth: anything shallower is left out of a fit. Set on ray-traced belts
 _CHROMA_TO_BGR = np.array([[0, 1.773], [-0.714, -0.344], [1.403, 0]])
 
 # A cell's state is a sum of these.
@@ -187,6 +189,32 @@ def _find_marked(words: np.ndarray, copies: np.ndarray, points: np.ndarray, leas
         marked[n] = count_bits(bits(shown & (depth > least))) >= max(QUORUM * count_bits(bits(shown)), 1)
 
 
+@kernel
+def _find_copies_in_view(
+    words: np.ndarray, shifts: np.ndarray, points: np.ndarray, found: np.ndarray, in_view: np.ndarray
+) -> None:
+    """A part's edge blurs into the cells next to it, so the four cells round a copy must all be clear."""
+    rows, columns = words.shape
+    for n in range(len(points)):
+        block_row = int(min(max(points[n, 1] / BLOCK, 0), len(shifts) - 1))
+        block_column = int(min(max(points[n, 0] / BLOCK, 0), shifts.shape[1] - 1))
+        count = 0
+        for k in range(shifts.shape[2]):
+            x = points[n, 0] + shifts[block_row, block_column, k, 0]
+            y = points[n, 1] + shifts[block_row, block_column, k, 1]
+            left, top = int(min(max(x + BLOCK - 0.5, 0), columns - 3)), int(min(max(y + BLOCK - 0.5, 0), rows - 3))
+            corners = words[top, left] | words[top, left + 2] | words[top + 2, left] | words[top + 2, left + 2]
+            if corners >> 24:
+                continue
+            found[n, count, 0], found[n, count, 1] = x, y
+            count += 1
+            if count == COPIES:
+                break
+        in_view[n] = count > 0
+        for k in range(count, COPIES):
+            found[n, k, 0], found[n, k, 1] = found[n, 0, 0], found[n, 0, 1]
+
+
 class Marks(NamedTuple):
     """Whatever is dark and narrow in a picture, beside the parts."""
 
@@ -203,10 +231,10 @@ class Marks(NamedTuple):
         return self.depth * (1 + excess / max(self.level, 1))
 
     @classmethod
-    def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int) -> "Marks | None":
+    def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int, hidden_level: float = 0) -> "Marks | None":
         if min(hidden.shape) < 2 * BLOCK:
             return None
-        relief, visible = Relief.of(planes[0], hidden, 0, side), hidden == 0
+        relief, visible = Relief.of(planes[0], hidden, hidden_level, side), hidden == 0
         depths = relief.depths * visible
         deep = depths > max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * LEAST_CONTRAST)
         if np.count_nonzero(deep) < LEAST_CELLS:
@@ -224,6 +252,7 @@ class Predictor(NamedTuple):
 
     words: np.ndarray
     copies: np.ndarray
+    exact: np.ndarray  # the same shifts, not rounded
     least_depth: float
     colour: np.ndarray  # of the marks, grey or BGR
 
@@ -233,12 +262,14 @@ class Predictor(NamedTuple):
         _find_marked(self.words, self.copies, np.ascontiguousarray(points, float), self.least_depth, marked)
         return marked
 
-    def copies_of(self, point: np.ndarray) -> np.ndarray:
-        """Its nearest copies (n, 2) that are in view and under no part."""
-        column, row = (point // BLOCK).astype(int).clip(0, np.array(self.copies.shape[1::-1]) - 1)
-        points = point + self.copies[row, column]
-        columns, rows = (points + BLOCK + 0.5).astype(int).clip(0, np.array(self.words.shape[::-1]) - 1).T
-        return np.asarray(points[self.words[rows, columns] >> 24 == 0][:VOTERS])
+    def copies_of(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For points (n, 2), the nearest copies (n, COPIES, 2) that are clear of parts, and a mask of those with any.
+
+        Where there are too few, the nearest is repeated.
+        """
+        found, in_view = np.zeros((len(points), COPIES, 2)), np.zeros(len(points), bool)
+        _find_copies_in_view(self.words, self.exact, np.ascontiguousarray(points, float), found, in_view)
+        return found, in_view
 
 
 class BeltPattern:
@@ -257,7 +288,7 @@ class BeltPattern:
         self._stride = 1 if len(steps) > 1 else math.ceil(widest_cells / 2 / abs(steps[0].usual))
         # A rail that runs beside a row of marks repeats too, but it does not alternate.
         self._line = _line(steps[0].usual) if len(steps) == 1 and abs(steps[0].usual) > self._side / 2 else None
-        self._copies = self._find_copies()
+        self._find_copies()
 
     def erase(self, planes: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The planes without the marks, and the state of each cell. `covered` masks the parts."""
@@ -285,19 +316,24 @@ class BeltPattern:
         else:  # a dark mark has the belt's hue
             chroma = NEUTRAL + (chroma - NEUTRAL) * luma / max(marks.level, 1)
         colour = luma + _CHROMA_TO_BGR @ (chroma - NEUTRAL) if len(chroma) else np.array([luma])
-        return Predictor(self._words, self._copies, EDGE_SHARE * marks.depth, colour)
+        return Predictor(self._words, self._copies, self._exact, EDGE_SHARE * marks.depth, colour)
 
-    def follow(self, planes: np.ndarray, hidden: np.ndarray) -> None:
-        """Keep up with the light, and with a camera that turns or comes nearer."""
-        if marks := Marks.of(~planes if self.light else planes, hidden, self._side):
-            repeats = Repeats(marks.picture, marks.visible)
-            steps = [repeats.fit(step) for step in self.steps]
+    def follow(self, planes: np.ndarray, covered: np.ndarray) -> None:
+        """Fit the steps finely, and keep up with the light and with a camera that turns or comes nearer.
+
+        Now that the belt's level is known, marks show right up to the parts, which `covered` masks.
+        """
+        planes = ~planes if self.light else planes.copy()
+        planes[0, covered > 0] = level = round(self._marks.level)
+        if marks := Marks.of(planes, covered, self._side, level):
+            repeats = Repeats(marks.picture.clip(_SHADOW_SHARE), cv2.erode(marks.visible.view(np.uint8), square(3)))
+            steps = repeats.shortest([repeats.fit(step, SETTLING) for step in self.steps])
             if all(map(repeats.holds, steps)):
                 self.steps, self._marks = steps, self._marks._replace(level=marks.level)
-                self._copies = self._find_copies()
+                self._find_copies()
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the view, a step means nothing
-    def _find_copies(self) -> np.ndarray:
+    def _find_copies(self) -> None:
         """The nearest come first."""
         first, *second = self.steps
         walked = first.walk(self._blocks, 3 if second else VOTERS * self._stride)
@@ -308,7 +344,8 @@ class BeltPattern:
         order = sorted(copies, key=lambda steps: steps[0] ** 2 + steps[1] ** 2)[1:]
         shifts = np.stack([copies[steps] for steps in order], axis=-1) - self._blocks[..., None]
         shifts = np.nan_to_num(shifts.astype(np.complex64).view(np.float32), nan=9999).clip(-9999, 9999)
-        return np.rint(shifts).astype(np.int16).reshape(*self._blocks.shape, -1, 2)
+        self._exact = shifts.reshape(*self._blocks.shape, -1, 2)
+        self._copies = np.rint(self._exact).astype(np.int16)
 
 
 def _line(half: complex) -> np.ndarray:

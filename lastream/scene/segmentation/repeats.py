@@ -16,6 +16,7 @@ WINDOW_SHARE = 0.3  # of the view's shorter side: the sigma of the window within
 CANDIDATES = 4
 SAMPLES, LEAST_SAMPLES = 2000, 50
 GROWTH = np.repeat(np.geomspace(0.06, 1, 7), 2)  # the share of the samples, from the middle out, in each round of a fit
+SETTLING = np.ones(6)  # the same, for a step that is nearly right already
 STIFFNESS = 0.05  # holds a step even where the picture does not say otherwise, as along rods
 
 
@@ -70,7 +71,7 @@ class Repeats:
         good = [step for step, score in zip(steps, scores, strict=True) if score >= least]
         return good[:1] + [step for step in good[1:] if _are_askew(step.usual, good[0].usual)][:1]
 
-    def fit(self, step: Step, shares: np.ndarray = GROWTH[-2:]) -> Step:
+    def fit(self, step: Step, shares: np.ndarray) -> Step:
         """The step, aligned with this picture."""
         offsets = (self._places - step.middle) / step.scale
         x, y = offsets.real, offsets.imag
@@ -89,6 +90,21 @@ class Repeats:
             change = np.linalg.solve(normal, weighted @ errors - pull)
             step = step._replace(terms=step.terms + change[:6] + 1j * change[6:])
         return step
+
+    def shortest(self, steps: list[Step]) -> list[Step]:
+        """The two shortest steps of a lattice. In a crowd, those that are found first may pass over every other row."""
+        if len(steps) < 2:
+            return steps
+        first, second = steps
+        for a, b in ((1, 0), (0, 1), (1, 1)):
+            half = first._replace(terms=(a * first.terms + b * second.terms) / 2)
+            if abs(half.usual) >= 2 and self._correlation(half) >= RIVAL_SHARE:
+                first, second = (first, half) if b else (half, second)
+        first, second = sorted((first, second), key=lambda step: abs(step.usual))
+        while count := round((second.usual / first.usual).real * 0.9):
+            shorter = second._replace(terms=second.terms - count * first.terms)
+            first, second = sorted((first, shorter), key=lambda step: abs(step.usual))
+        return [step if any(step is old for old in steps) else self.fit(step, SETTLING) for step in (first, second)]
 
     def holds(self, step: Step) -> bool:
         return self._correlation(step) >= LEAST_CORRELATION

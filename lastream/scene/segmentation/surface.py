@@ -109,7 +109,7 @@ class BeltSurface:
         """Follow the known patterns, and look for another. Gives whether there is one."""
         scene = self._scene(planes, circles)
         for pattern in self.patterns:
-            pattern.follow(planes, scene.covered(FRINGE_RADII))
+            pattern.follow(planes, scene.covered())
         return self._strays > MANY and self._search(scene, from_start=False)
 
     def _search(self, scene: Scene, from_start: bool) -> bool:
@@ -119,6 +119,7 @@ class BeltSurface:
             plainer = scene._replace(planes=plain.planes, circles=plain.circles)
             if not (pattern := _find_pattern(plainer, plain.erased, from_start)):
                 break
+            pattern.follow(plain.planes, scene.covered())
             self.patterns.append(pattern)
         return len(self.patterns) > known
 
