@@ -17,6 +17,7 @@ from lastream.inspection.check import KEPT_RADII, PartCrop, PartView, is_overlap
 from lastream.inspection.part_state import PartState
 from lastream.inspection.recipe import Rules
 from lastream.measurement.gauge import Gauge, is_another, is_clear, is_whole
+from lastream.measurement.marks import exercise_marks
 from lastream.measurement.material import BeltMarks
 from lastream.measurement.tracing import Neighbour
 from lastream.values.frame import Frame
@@ -262,3 +263,4 @@ def exercise_gauge() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
     image = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 15, 200, 10)
     Gauge().measure(image, [Circle(32.0, 32.0, 20.0), Circle(32.0, 32.0, 10.0)])
+    exercise_marks()

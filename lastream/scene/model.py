@@ -118,7 +118,9 @@ def exercise_patterns() -> None:
     planes[..., ::8] = 100
     surface = BeltSurface(Grid(64, 64, None), 20.0)
     surface.start(planes, [Circle(32.0, 32.0, 10.0)])
-    surface.patterns[0].predictor().on_marks(np.zeros((1, 2)))
+    predictor = surface.patterns[0].predictor()
+    predictor.on_marks(np.zeros((1, 2)))
+    predictor.copies_of(np.zeros((1, 2)))
 
 
 @cache
