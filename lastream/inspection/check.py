@@ -15,8 +15,10 @@ from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.calibration.model import Calibration
 from lastream.imaging.crop import crop_box
+from lastream.imaging.polar import PolarView, in_radii, spokes_of
 from lastream.imaging.sampling import as_positions
-from lastream.inspection.appearance.unwrap import PartPicture, in_radii
+from lastream.inspection.appearance.unwrap import PartPicture
+from lastream.measurement.material import BeltMarks
 from lastream.scene.segmentation.silhouette import isolate
 from lastream.values.frame import Frame, to_8_bits
 from lastream.values.geometry import SECTORS, Circle, circle_points
@@ -47,6 +49,7 @@ class PartView:
     origin: complex = 0j  # where the frame's first pixel is in the camera's picture
     on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
     nearby: Sequence[PartInView] = ()  # objects that are no neighbours, but lie within KEPT_RADII
+    belt: BeltMarks | None = None  # the belt's pattern, which needs the whole frame
 
     def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
         """Its crop in 8-bit colour, with polygons drawn on it that are given from its centre."""
@@ -64,6 +67,7 @@ class PartView:
             neighbours=[other.moved(step) for other in self.neighbours],
             nearby=[other.moved(step) for other in self.nearby],
             origin=self.origin - step,
+            belt=None,
         )
 
     @cached_property
@@ -92,6 +96,11 @@ class PartView:
     def pose(self) -> Circle:
         """The circle or ellipse about which its rings are concentric."""
         return PartPicture(self.frame.image, self.frame.white_level, self.part.ellipse, None, self.others).centred()
+
+    @cached_property
+    def polar(self) -> PolarView:
+        """Its grey levels on rings about that pose."""
+        return PolarView(self.frame, self.pose)
 
     @property
     def others(self) -> list[np.ndarray]:
@@ -130,7 +139,7 @@ def _may_hide(other: PartInView, part: PartInView) -> bool:
 def _share_seen_within(rim: Circle, other: Circle) -> float | None:
     """Of the stretch of a rim that lies within another, if any does."""
     units = np.exp(2j * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS)
-    spokes = complex(rim.x - other.x, rim.y - other.y) + rim.radius * units + rim.oval * units.conj()
+    spokes = complex(rim.x - other.x, rim.y - other.y) + spokes_of(rim, units)
     is_within = np.abs(other.radius * spokes - other.oval * spokes.conj()) < other.radius**2 - abs(other.oval) ** 2
     is_seen = np.unpackbits(np.array([rim.seen], "<u8").view(np.uint8), bitorder="little")
     return float(is_seen[is_within].mean()) if is_within.any() else None

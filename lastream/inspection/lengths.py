@@ -58,6 +58,14 @@ class Length(NamedTuple):
         elif verdict is Verdict.UNKNOWN:
             yield Finding(verdict, NEAR_LIMIT, f"{text} {self.unit} may be {limit}")
 
+    def judge_range(
+        self, least_px: Reading, greatest_px: Reading, view: PartView, reason: Reason, label: str
+    ) -> Iterator[Finding]:
+        """Of a length that varies, the end that is worse."""
+        scale = self._scale(view)
+        is_least = self.limits.worse(scale * least_px.value, scale * greatest_px.value) == scale * least_px.value
+        return self.judge(least_px if is_least else greatest_px, view, reason, label)
+
     def _scale(self, view: PartView) -> float:
         return view.mm_per_px if self.unit == "mm" and view.mm_per_px else 1.0
 

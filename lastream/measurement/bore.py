@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lastream.imaging.sampling import quick_median, quick_quantile
-from lastream.measurement.material import BeltMarks, Patch
+from lastream.measurement.material import Patch
 from lastream.values.geometry import Circle
 
 _MARGIN = 2.5  # from the wall, in the patch's pixels
@@ -14,11 +14,12 @@ _LIKE_PART = 0.6  # a material level, over that of the belt in the bore
 _MOST_LIT = 0.45  # which under a dome may be this much lighter than the shaded belt beside the rim
 # In levels of 255. A shadow may be of any depth, but lies along the wall. Light that the wall throws back is faint.
 _LIGHTER, _DARKER, _PLUG, _PLUG_SHARE = 60.0, 40.0, 25.0, 0.2
+LIT_SHARE = 0.75  # the quantile of the belt round a part that is taken to be out of its shadow
 _LEAST_AREA, _LEAST_SHARE = 8, 0.01  # of the bore; less is dust on the belt
 
 
-def is_blocked(patch: Patch, bore: Circle, wall_px: float, marks: BeltMarks | None) -> bool:
-    """`wall_px` is the most that shows of the bore's wall."""
+def is_blocked(patch: Patch, bore: Circle, wall_px: float, lit_belt: float | None = None) -> bool:
+    """`wall_px` is the most that shows of its wall. `lit_belt` is the belt's grey, if the patch's border has none."""
     crop = patch.crop
     centre, radius = crop.from_image(complex(bore.x, bore.y)), int((bore.radius - wall_px) / crop.shrink - _MARGIN)
     left, top = round(centre.real) - radius, round(centre.imag) - radius
@@ -30,13 +31,14 @@ def is_blocked(patch: Patch, bore: Circle, wall_px: float, marks: BeltMarks | No
     if greatest < _LIKE_PART and max(-least, greatest) * abs(patch.lighter_levels) < _PLUG:
         return False
     shown, lighter = inside > 0, levels * patch.lighter_levels
-    if marks:
+    if marks := patch.marks:
         rows, columns = np.indices(levels.shape)
         on_marks = marks.cover(crop.to_image(left + columns + 1j * (top + rows))).view(np.uint8)
         is_like_mark = (lighter > 0) == (marks.colour.mean() > patch.belt_level)
         shown &= ~((cv2.dilate(on_marks, np.ones((5, 5), np.uint8)) > 0) & is_like_mark)
     # The belt just beside the rim may be in shadow, and that at the patch's border is mostly not.
-    lit = max(float(quick_quantile(np.append(crop.pixels[0], crop.pixels[-1]) * patch.lighter_levels, 0.75)), 0)
+    border = np.append(crop.pixels[0], crop.pixels[-1]) * patch.lighter_levels
+    lit = max(float(quick_quantile(border, LIT_SHARE)) if lit_belt is None else lit_belt - patch.belt_level, 0)
     lighter -= lit
     if shown.any() and quick_median(lighter[shown]) > max(_PLUG, _PLUG_SHARE * (patch.belt_level + lit)):
         return True

@@ -17,7 +17,7 @@ from lastream.measurement.marks import without_marks
 from lastream.measurement.material import BeltMarks, Patch, find_bore, guess_bore
 from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import FittedRims
-from lastream.measurement.tracing import Neighbour, RimTrace, trace_outer_rim, trace_rim
+from lastream.measurement.tracing import Neighbour, RimTrace, trace_own_patch, trace_rim
 from lastream.measurement.walls import PROFILE_PX, RimEdges, correct
 from lastream.values.frame import white_level_of
 from lastream.values.geometry import Circle
@@ -45,7 +45,6 @@ class TracedPart(NamedTuple):
     patch: Patch
     circles: Sequence[Circle]  # the outer rim, then the bore if there is one
     traces: Sequence[RimTrace]
-    marks: BeltMarks | None
 
 
 class Gauge:
@@ -79,20 +78,20 @@ class Gauge:
     ) -> TracedPart | None:
         rim, white_level = rims[0], white_level or white_level_of(image)
         marks = marks and marks._replace(calibration=self._calibration)
-        seen = is_whole(image.shape, *rim[:3]) and trace_outer_rim(image, rims, neighbours, white_level, marks)
+        seen = is_whole(image.shape, *rim[:3]) and trace_own_patch(image, rims, False, neighbours, white_level, marks)
         if not seen:
             return None
         patch, trace = seen
         if bore := find_bore(patch, rims, expected=self._expect_bore):
-            return TracedPart(patch, (rim, bore), (trace, trace_rim(patch, bore, True, neighbours)), marks)
+            return TracedPart(patch, (rim, bore), (trace, trace_rim(patch, bore, True, neighbours)))
         if self._expect_bore and (bore := guess_bore(patch, rim)):
             inner = trace_rim(patch, bore, True, neighbours)
             if (
                 inner.found.all()
                 and fit_rim(inner.points, inner.found, inner.centre).roundness < _ROUND_BORE * bore.radius
             ):
-                return TracedPart(patch, (rim, bore), (trace, inner), marks)
-        return TracedPart(patch, (rim,), (trace,), marks)
+                return TracedPart(patch, (rim, bore), (trace, inner))
+        return TracedPart(patch, (rim,), (trace,))
 
     def fit(self, part: TracedPart) -> Measurement:
         (rim, *bores), patch, trace, calibration = part.circles, part.patch, part.traces[0], self._calibration
@@ -117,7 +116,7 @@ class Gauge:
             touched=trace.is_touched,
             has_edge_offset=bool(self._edge_offset),
             contact_px=max(trace.contact_px, part.traces[-1].contact_px),
-            blocked=any(is_blocked(patch, _inscribed(inner), wall_px, part.marks) for inner in part.traces[1:]),
+            blocked=any(is_blocked(patch, _inscribed(inner), wall_px) for inner in part.traces[1:]),
             wall_px=wall_px,
             two_point={name: each.fit.two_point for name, each in zip(DIAMETERS, fitted, strict=False)},
             least_sigma_px=dict(zip(DIAMETERS, floors, strict=False)),

@@ -72,6 +72,11 @@ class Patch(NamedTuple):
         belt, step = colours
         return cls(Crop(levels, origin, shrink), belt.tolist(), step.tolist(), clipped, wall, marks)
 
+    def inverted(self) -> "Patch":
+        """For a hole, which has the background within its rim and the material round it."""
+        belt, step = np.add(self.belt, self.step).tolist(), np.negative(self.step).tolist()
+        return self._replace(crop=self.crop.converted(lambda levels: 1 - levels), belt=belt, step=step)
+
     @property
     def contrast_levels(self) -> float:
         return max(map(abs, self.step))

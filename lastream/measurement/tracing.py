@@ -72,17 +72,19 @@ class RimTrace(NamedTuple):
     blur_px: tuple[float, float]  # in the directions where it is least and most
 
 
-def trace_outer_rim(
+def trace_own_patch(
     image: np.ndarray,
     rims: Sequence[Circle],
+    is_hole: bool,
     neighbours: Sequence[Neighbour],
     white_level: int,
     marks: BeltMarks | None = None,
 ) -> tuple[Patch, RimTrace] | None:
-    """Trace it on a patch whose resolution suits its blur. None if the part does not differ from the background."""
+    """Trace the first rim on a patch whose resolution suits its blur. None if its two sides look the same."""
     rim, shrink = rims[0], 1
     while patch := Patch.of(image, rims, shrink, white_level, marks):
-        trace = trace_rim(patch, rim, False, neighbours)
+        patch = patch.inverted() if is_hole else patch
+        trace = trace_rim(patch, rim, is_hole, neighbours)
         if trace.blur_px[0] < _MAX_BLUR * shrink or rim.radius < 2 * shrink * _LEAST_RADIUS:
             return patch, trace
         shrink *= 2

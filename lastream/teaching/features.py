@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.calibration.model import Calibration
+from lastream.imaging.polar import PolarView
 from lastream.imaging.sampling import pixels_on_circle
 from lastream.inspection.check import PartView
-from lastream.inspection.checks.holes import holes_of
-from lastream.measurement.features import RadialProfile, Teeth, find_teeth, fit_pattern
+from lastream.inspection.checks.holes import holes_of, rims_of
+from lastream.measurement.holes import HoleRim, fit_pattern
+from lastream.measurement.rings import RadialProfile
+from lastream.measurement.teeth import Teeth, find_teeth
 from lastream.teaching.limits import Taught, teach_limits
 from lastream.teaching.samples import Sample
 from lastream.teaching.series import ReadingSeries, robust_sigma
@@ -36,13 +39,16 @@ class Survey(NamedTuple):
     view: PartView
     holes: list[Circle]
     spokes: np.ndarray
+    rims: list[HoleRim]  # of those circles, if they are holes
     teeth: Teeth | None
     profile: RadialProfile
 
     @classmethod
     def of(cls, sample: Sample, view: PartView, calibration: Calibration | None) -> "Survey":
-        frame, pose = view.frame, view.pose
-        return cls(sample, view, *holes_of(view, calibration), find_teeth(frame, pose), RadialProfile.of(frame, pose))
+        holes, spokes = holes_of(view, calibration)
+        rims = rims_of(view, calibration, holes) if holes else []
+        polar = PolarView(view.frame, view.pose)  # not the view's own, which each of hundreds would keep
+        return cls(sample, view, holes, spokes, rims, find_teeth(polar), RadialProfile.of(polar))
 
 
 def teach_features(parts: Sequence[Survey], gauged_px: Sequence[float]) -> list[Taught]:
@@ -85,7 +91,14 @@ def _teach_holes(parts: Sequence[Survey]) -> Iterator[Taught]:
     is_open = np.median([_unlikeness(part.view.frame, part.view.pose, holes) for part, holes, _ in whole]) < LIKE_BELT
     key, noun = ("holes", "hole") if is_open else ("balls", "ball or boss")
     yield Taught(f"{key}.count", count, "On one pitch circle")
-    yield _limits(f"{key}.diameter", f"Across each {noun}", [(s, size) for s, fit in fits for size in fit.diameters])
+    rims = [
+        (part.sample, part.rims[n] if is_open else HoleRim.of_circle(part.holes[n]))
+        for part, own in zip(parts, chosen, strict=True)
+        if len(own) == count
+        for n in own
+    ]
+    sizes = [(sample, size) for sample, rim in rims for size in (rim.least, rim.greatest)]
+    yield _limits(f"{key}.diameter", f"Across each {noun}", sizes)
     yield _limits(f"{key}.pitch_circle", "Across the circle through them", [(s, fit.pitch_circle) for s, fit in fits])
     if count > 1:
         meaning = "The diameter of the zone round each true place"
@@ -125,8 +138,12 @@ def _teach_teeth(parts: Sequence[Survey]) -> Iterator[Taught]:
     if count := _agreed([teeth.present for _, teeth in toothed] + [0] * (len(parts) - len(toothed))):
         toothed = [(sample, teeth) for sample, teeth in toothed if teeth.present == count]
         yield Taught("teeth.count", count, "Round the rim")
-        yield _limits("teeth.tip_diameter", "Across their tips", [(s, teeth.tip_diameter) for s, teeth in toothed])
-        yield _limits("teeth.root_diameter", "Across their roots", [(s, teeth.root_diameter) for s, teeth in toothed])
+        for name, meaning in (("tip_diameter", "Through each tip"), ("root_diameter", "Through each root")):
+            yield _limits(
+                f"teeth.{name}", meaning, [(s, size) for s, teeth in toothed for size in teeth.extremes(name)]
+            )
+        meaning = "How far any tooth's outline lies from the usual one"
+        yield _limits("teeth.defect", meaning, [(s, teeth.defect) for s, teeth in toothed], "max")
 
 
 def _teach_rings(parts: Sequence[Survey], rims_px: Sequence[float]) -> Iterator[Taught]:

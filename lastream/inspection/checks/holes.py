@@ -1,18 +1,21 @@
-"""Whether each part has its pattern of holes, or of balls: their number, size, pitch circle and positions."""
+"""Whether each part has its pattern of holes or balls: their number and pitch circle, and each one's size and place."""
 
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from lastream.calibration.model import Calibration
+from lastream.imaging.polar import in_radii
+from lastream.imaging.sampling import as_points, as_positions
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
-from lastream.measurement.features import fit_pattern, holes_among
+from lastream.measurement.holes import HoledPart, HoleRim, fit_pattern, holes_among, trace_holes
 from lastream.values.geometry import Circle, circle_points
 from lastream.values.part import Observation
-from lastream.values.verdict import Finding, Reason, Verdict
+from lastream.values.verdict import HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
 HOLES = Reason.declare("holes", 27)
 FEATURE = Reason.declare("feature", 28)  # balls, teeth and rings share this code
@@ -62,20 +65,36 @@ class HoleCheck(Check):
             finding = Finding(Verdict.FAIL, reason, f"{len(holes)} of {wanted} {noun}s were found")
             return Observation(values, [finding], marks=[_mark(hole, view) for hole in holes])
         pattern = fit_pattern(holes, spokes, [angle % 360 for angle in self._settings.angles_deg])
-        lengths = (min(pattern.diameters), max(pattern.diameters), pattern.pitch_circle, pattern.position)
+        rims = self._rims(view, holes)
+        least, greatest = min(rim.least for rim in rims), max(rim.greatest for rim in rims)
+        lengths = least, greatest, pattern.pitch_circle, pattern.position
         values |= {name: in_column(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)}
-        cases = [
-            (self._diameter, size, f"{noun} diameter", [hole])
-            for size, hole in zip(pattern.diameters, holes, strict=True)
-        ]
-        cases += [(self._pitch, pattern.pitch_circle, "pitch circle", holes)]
-        cases += [(self._position, pattern.position, f"{noun} position", [holes[pattern.worst]])]
-        findings, marks = [], []
-        for limited, reading, label, concerned in cases:
-            if found := [finding for each in limited for finding in each.judge(reading, view, reason, label)]:
-                findings += found
-                marks += [_mark(hole, view) for hole in concerned]
+        cases = [(list(self._judge_one(rim, view)), [hole]) for rim, hole in zip(rims, holes, strict=True)]
+        for limited, reading, label, concerned in (
+            (self._pitch, pattern.pitch_circle, "pitch circle", holes),
+            (self._position, pattern.position, f"{noun} position", [holes[pattern.worst]]),
+        ):
+            cases += [(list(each.judge(reading, view, reason, label)), concerned) for each in limited]
+        findings = [finding for found, _ in cases for finding in found]
+        marks = [_mark(hole, view) for found, concerned in cases if found for hole in concerned]
         return Observation(values, findings, marks=marks)
+
+    def _rims(self, view: PartView, holes: Sequence[Circle]) -> list[HoleRim]:
+        return rims_of(view, self._calibration, holes)
+
+    def _judge_one(self, rim: HoleRim, view: PartView) -> Iterator[Finding]:
+        if rim.is_blocked or rim.is_broken:
+            yield Finding(
+                Verdict.FAIL, self.reason, "something lies in a hole" if rim.is_blocked else "a hole is broken"
+            )
+        elif rim.is_hidden:
+            yield Finding(Verdict.UNKNOWN, HIDDEN, "some of a hole's rim could not be seen")
+        for each in self._diameter:
+            found = list(each.judge_range(rim.least, rim.greatest, view, self.reason, f"{self.noun} diameter"))
+            least, greatest = rim.range_with_unseen
+            if not found and any(each.judge_range(least, greatest, view, self.reason, "")):
+                found = [Finding(Verdict.UNKNOWN, NEAR_LIMIT, "a hole may have a flaw over one of the belt's marks")]
+            yield from found
 
     def _members(self, view: PartView) -> tuple[list[Circle], np.ndarray]:
         radius = next((sum(each.range_px(view)) / 4 for each in self._diameter), None)
@@ -92,6 +111,9 @@ class BallCheck(HoleCheck):
     keys = {"balls": PatternSettings}
     noun, reason = "ball", Reason("balls", FEATURE.code)
 
+    def _rims(self, view: PartView, holes: Sequence[Circle]) -> list[HoleRim]:
+        return [HoleRim.of_circle(ball) for ball in holes]
+
 
 def holes_of(
     view: PartView, calibration: Calibration | None, radius_px: float | None = None
@@ -103,6 +125,22 @@ def holes_of(
     if calibration and view.mm_per_px:
         points = calibration.to_mm(points + np.array([view.origin.real, view.origin.imag])) / view.mm_per_px
     return holes, (points[1:] - points[0]) @ np.array([1, 1j])
+
+
+def rims_of(view: PartView, calibration: Calibration | None, holes: Sequence[Circle]) -> list[HoleRim]:
+    """Without a calibration that knows the camera's tilt, the part's own oval shows it."""
+    ellipse, mm_per_px, walls_px = view.part.ellipse, view.mm_per_px, np.zeros(len(holes))
+
+    def flattened(positions: np.ndarray) -> np.ndarray:
+        if calibration and mm_per_px and not calibration.uniform:
+            return as_positions(calibration.to_mm(as_points(positions + view.origin))) / mm_per_px
+        return ellipse.radius * in_radii(ellipse, positions)
+
+    if calibration and mm_per_px:
+        centres = np.array([complex(hole.x, hole.y) for hole in holes]) + view.origin
+        walls_px = np.abs(calibration.wall_steps_mm(as_positions(calibration.to_mm(as_points(centres))))) / mm_per_px
+    marks = view.belt and view.belt._replace(calibration=calibration)
+    return trace_holes(HoledPart(view.frame, ellipse, marks, flattened), holes, walls_px.tolist())
 
 
 def _mark(hole: Circle, view: PartView) -> np.ndarray:

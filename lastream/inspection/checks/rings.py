@@ -9,7 +9,7 @@ from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
-from lastream.measurement.features import RadialProfile
+from lastream.measurement.rings import RadialProfile
 from lastream.values.geometry import circle_points
 from lastream.values.part import Observation
 from lastream.values.verdict import Finding, Reason, Verdict
@@ -43,7 +43,7 @@ class RingCheck(Check):
         self.columns = length_columns(context, *(f"ring_{n + 1}_diameter" for n in range(len(self._rings))))
 
     def examine(self, view: PartView) -> Observation:
-        profile, values, findings, marks = RadialProfile.of(view.frame, view.pose), {}, [], []
+        profile, values, findings, marks = RadialProfile.of(view.polar), {}, [], []
         for number, (column, ring) in enumerate(zip(self.columns, self._rings, strict=True), 1):
             low, high = ring.range_px(view)
             if reading := profile.ring_between(low - SOUGHT_PX, high + SOUGHT_PX):

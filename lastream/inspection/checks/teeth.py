@@ -1,18 +1,22 @@
-"""Whether each part has all its teeth, between the right tip and root circles."""
+"""Whether each part has all its teeth, each between the right tip and root circles and like the rest."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
 from lastream.inspection.limits import Limits
-from lastream.measurement.features import LEAST_TEETH, find_teeth
+from lastream.measurement.teeth import LEAST_TEETH, find_teeth
+from lastream.values.geometry import circle_points
 from lastream.values.part import Observation
 from lastream.values.verdict import Finding, Reason, Verdict
 
 TEETH = Reason("teeth", FEATURE.code)
 CIRCLES = ("tip_diameter", "root_diameter")
+_LOCAL_PX, _MARK_PX = 1.0, 8.0
 
 
 class ToothSettings(LengthSettings):
@@ -23,6 +27,14 @@ class ToothSettings(LengthSettings):
     tip_diameter_px: Limits | None = None
     root_diameter_mm: Limits | None = None
     root_diameter_px: Limits | None = None
+    defect_mm: Limits | None = None  # how far any tooth's outline may lie from the usual tooth's
+    defect_px: Limits | None = None
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if (defect := self.defect_mm or self.defect_px) and defect.max is None:
+            raise ValueError("defect has only min, so the worst parts would pass. Give max")
+        return self
 
 
 class ToothCheck(Check):
@@ -33,10 +45,11 @@ class ToothCheck(Check):
         exercise_appearance()  # for the pose
         self._count = context.recipe["teeth"].count
         self._limits = [Length.all_of(context, "teeth", name) for name in CIRCLES]
-        self.columns = ("tooth_count", *length_columns(context, *CIRCLES))
+        self._defect = Length.all_of(context, "teeth", "defect")
+        self.columns = ("tooth_count", *length_columns(context, *CIRCLES, "tooth_defect"))
 
     def examine(self, view: PartView) -> Observation:
-        teeth = find_teeth(view.frame, view.pose)
+        teeth = find_teeth(view.polar)
         if teeth is None:
             return Observation({"tooth_count": 0}, [Finding(Verdict.FAIL, TEETH, "no teeth were found")])
         values: dict[str, float] = {"tooth_count": teeth.present}
@@ -44,8 +57,15 @@ class ToothCheck(Check):
         if not teeth.present == teeth.pitches == self._count:
             detail = f"it has {teeth.present} teeth at {teeth.pitches} pitches, and should have {self._count}"
             findings.append(Finding(Verdict.FAIL, TEETH, detail))
-        for name, column, limited in zip(CIRCLES, self.columns[1:], self._limits, strict=True):
-            reading, label = getattr(teeth, name), name.replace("_", " ")
-            values[column] = in_column(reading.value, view)
-            findings += [finding for each in limited for finding in each.judge(reading, view, TEETH, label)]
-        return Observation(values, findings)
+        lengths = teeth.tip_diameter, teeth.root_diameter, teeth.defect
+        values |= {name: in_column(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)}
+        for name, limited in zip(CIRCLES, self._limits, strict=True):
+            for each in limited:
+                findings += each.judge_range(*teeth.extremes(name), view, TEETH, name.replace("_", " "))
+        findings += [
+            finding for each in self._defect for finding in each.judge(teeth.defect, view, TEETH, "tooth defect")
+        ]
+        # Where all the teeth are wrong alike, none is to be pointed at.
+        place, is_local = teeth.worst - complex(view.part.x, view.part.y), teeth.defect.value > _LOCAL_PX
+        marks = [circle_points(place.real, place.imag, _MARK_PX + teeth.defect.value)] if findings and is_local else []
+        return Observation(values, findings, marks=marks)
