@@ -223,7 +223,9 @@ class Inspector:
         neighbours = self._neighbours(part)
         ids = {other.id for other in neighbours}
         nearby = [other for other in self._neighbours(part, (KEPT_RADII - 1) * part.radius) if other.id not in ids]
-        return PartView(self._frame, part, neighbours, whole, scale, state.rules.has_bore, 0j, on_marks, nearby)
+        return PartView(
+            self._frame, part, neighbours, whole, scale, state.rules.has_bore, 0j, on_marks, nearby, self._marks
+        )
 
     def _gauge(self, part: PartInView, state: PartState) -> None:
         state.add(self._measurement(part, state.rules), self._frames)
