@@ -1,6 +1,7 @@
 """The program's entry. It is kept bare, so that the first thing done is to make a reload harmless."""
 
 import gc
+import os
 import signal
 
 # Between collections. With Python's 700, the imports would be walked again and again, as would a crowded frame's parts.
@@ -11,6 +12,8 @@ def main() -> None:
     if hasattr(signal, "SIGUSR1"):  # it waits until a run is there to take it
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     gc.set_threshold(GC_OBJECTS)
+    # The matrices are small, and BLAS's threads spin: on a busy computer they made teaching four times as slow.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from lastream import cli
 
     try:

@@ -19,6 +19,7 @@ _RIM_STEP = int(np.searchsorted(RHO, 1.0))  # within it, what has the belt's col
 _GRAIN_STEPS = 12  # the outermost, which show the belt
 _MARK_PLAY = 10  # levels
 _PLAIN_PLAY, _PEDESTAL = 0.35, 20  # a soft shadow is within this logarithm of the belt, with these levels added
+_LEAD_RAYS = 32  # over which a path settles, at each end
 _BEND, _MOST_BEND = 0.03, 0.9  # the cost of each step in or out from one ray to the next, and that of any jump
 
 
@@ -34,15 +35,15 @@ def trace_outline(rings: np.ndarray, hidden: np.ndarray) -> Outline:
     `hidden` masks the samples on a neighbour or on a mark of the belt, whose edges are not the part's.
     """
     edges, merits = np.empty((2, RAYS, STEPS), np.float32)
-    steps, came_from = np.empty(RAYS), np.empty((2 * RAYS, STEPS), np.uint8)
+    steps, totals = np.empty(RAYS), np.empty((RAYS + 2 * _LEAD_RAYS, STEPS), np.float32)
     is_sharp = np.empty(RAYS, bool)
     outermost = rings[-_GRAIN_STEPS // 2 :, :, :3].mean(axis=0, dtype=np.float32)
     belt = quick_quantile(outermost if hidden[-1].all() else outermost[~hidden[-1]])
     _find_edges(rings, hidden, edges)
     _weigh_edges(rings, belt, edges, merits)
-    end = _find_paths(merits, np.empty((2, STEPS), np.float32), came_from)
-    _follow_back(edges, came_from, end, steps, is_sharp)
-    is_seen = _is_seen(hidden, steps, is_sharp)
+    _add_up_paths(merits, np.empty((2, 3 * STEPS), np.float32), totals)
+    _follow_back(edges, totals, steps, is_sharp)
+    is_seen = _is_seen(hidden, steps, is_sharp) if hidden.any() else np.ones(RAYS, bool)
     is_plain = np.abs(np.log((outermost + _PEDESTAL) / (belt + _PEDESTAL))).max(axis=1) < _PLAIN_PLAY
     is_clear = is_sharp & (is_plain | hidden[-1])
     clear_share = float(is_clear[is_seen].mean()) if is_seen.any() else 0.0
@@ -113,49 +114,57 @@ def _sureness(height: float) -> float:
 
 
 @kernel
-def _find_paths(merits: np.ndarray, totals: np.ndarray, came_from: np.ndarray) -> int:
-    """By dynamic programming, twice round so that a path's ends meet. Gives the step at which the best one ends."""
-    total, last = totals[0], totals[1]
-    for k in range(STEPS):
-        total[k] = 0
-    for turn in range(2 * RAYS):
-        origins, best = came_from[turn], _greatest_at(total)
-        _bend(total, last, origins)
-        jump = total[best] - float32(_MOST_BEND)
+def _add_up_paths(merits: np.ndarray, work: np.ndarray, totals: np.ndarray) -> None:
+    """By dynamic programming: the merit of the best path to each step of each ray.
+
+    It goes more than once round, so that its ends meet. Bends of 1, 2, 4... steps make up any other, and vectorise.
+    """
+    for k in range(3 * STEPS):
+        work[0, k] = work[1, k] = 0 if STEPS <= k < 2 * STEPS else -np.inf
+    reached, bent = work[0, STEPS:], work[1, STEPS:]
+    for turn in range(len(totals)):
+        total, merit = totals[turn], merits[turn % RAYS]
         for k in range(STEPS):
-            origins[k] = origins[k] if last[k] >= jump else best
-            total[k] = max(last[k], jump) + merits[turn % RAYS, k]
-    return _greatest_at(total)
+            total[k] = reached[k] + merit[k]
+            reached[k] = total[k]
+        jump = _greatest(total) - float32(_MOST_BEND)
+        for steps in (1, 2, 4, 8, 16):
+            inner, outer, cost = work[0, STEPS - steps :], work[0, STEPS + steps :], float32(_BEND * steps)
+            for k in range(STEPS):
+                bent[k] = max(inner[k], outer[k]) - cost
+            for k in range(STEPS):
+                reached[k] = max(max(reached[k], jump), bent[k])
 
 
 @inline
-def _bend(total: np.ndarray, bent: np.ndarray, origins: np.ndarray) -> None:
-    """For each step: the best total of a path that bends to it, and where that comes from."""
+def _greatest(values: np.ndarray) -> float:
+    first = second = values[0]
+    for k in range(0, STEPS, 2):
+        first, second = max(first, values[k]), max(second, values[k + 1])
+    return max(first, second)
+
+
+@inline
+def _best_before(total: np.ndarray, after: int) -> int:
+    """The step from which the best path goes on to step `after` of the next ray."""
+    best, most = after, total[after]
     for k in range(STEPS):
-        bent[k], origins[k] = total[k], k
-    for k in range(1, STEPS):
-        if bent[k - 1] - float32(_BEND) > bent[k]:
-            bent[k], origins[k] = bent[k - 1] - float32(_BEND), origins[k - 1]
-    for k in range(STEPS - 2, -1, -1):
-        if bent[k + 1] - float32(_BEND) > bent[k]:
-            bent[k], origins[k] = bent[k + 1] - float32(_BEND), origins[k + 1]
-
-
-@inline
-def _greatest_at(values: np.ndarray) -> int:
-    best = 0
-    for k in range(values.size):
-        best = k if values[k] > values[best] else best
+        if total[k] > most:
+            merit = total[k] - min(float32(_BEND) * float32(abs(k - after)), float32(_MOST_BEND))
+            if merit > most:
+                best, most = k, merit
     return best
 
 
 @kernel
-def _follow_back(edges: np.ndarray, came_from: np.ndarray, end: int, steps: np.ndarray, is_sharp: np.ndarray) -> None:
-    """Fill `steps` from the middle of the path, to a fraction of a step. A sharp ray has no rival edge beyond."""
-    at = end
-    for turn in range(2 * RAYS - 1, RAYS // 2 - 1, -1):
+def _follow_back(edges: np.ndarray, totals: np.ndarray, steps: np.ndarray, is_sharp: np.ndarray) -> None:
+    """Fill `steps` from the middle of the best path, to a fraction of a step. A sharp ray has no rival edge beyond."""
+    at = 0
+    for k in range(STEPS):
+        at = k if totals[-1, k] > totals[-1, at] else at
+    for turn in range(len(totals) - 1, _LEAD_RAYS - 1, -1):
         own = edges[turn % RAYS]
-        if turn < RAYS + RAYS // 2:
+        if turn < RAYS + _LEAD_RAYS:
             before, peak, after = own[max(at - 1, 0)], own[at], own[min(at + 1, STEPS - 1)]
             between = (after - before) / (2 * abs(2 * peak - before - after) + 1e-3)
             steps[turn % RAYS] = at + min(max(between, -1.0), 1.0)
@@ -163,4 +172,4 @@ def _follow_back(edges: np.ndarray, came_from: np.ndarray, end: int, steps: np.n
             for k in range(at + 2 * _EDGE_STEPS, STEPS):
                 beyond = max(beyond, own[k])
             is_sharp[turn % RAYS] = peak > max(1.5 * beyond, _SHARP_LEVELS)
-        at = int64(came_from[turn, at])
+        at = _best_before(totals[turn - 1], at)

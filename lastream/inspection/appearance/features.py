@@ -122,8 +122,8 @@ def _add_specks(extremes: np.ndarray, root: np.ndarray, luma: np.ndarray, cells:
     for i in range(RINGS):
         darker, lighter = cells[0, i // CELL], cells[1, i // CELL]
         for j in range(ANGLES):
-            darker[j // CELL] = max(darker[j // CELL], luma[i, _WRAP + j] - root[extremes[0, i, j]])
-            lighter[j // CELL] = max(lighter[j // CELL], root[extremes[1, i, j]] - luma[i, _WRAP + j])
+            darker[j // CELL] = max(darker[j // CELL], luma[i, _WRAP + j] - root[extremes[i, j, 0]])
+            lighter[j // CELL] = max(lighter[j // CELL], root[extremes[i, j, 1]] - luma[i, _WRAP + j])
 
 
 @kernel

@@ -30,7 +30,7 @@ from lastream.values.part import PartInView
 NO_EDGE = 100.0  # a `face` that the rings never reach
 NO_HUES = np.zeros((0, 3), np.float32)
 
-_MOST_BALANCE = 0.2  # of one colour, as a logarithm
+_LEAST_BALANCE, _MOST_BALANCE = 0.01, 0.2  # of one colour, as a logarithm
 _LEAST_SEEN = 0.5  # of an outline
 _MOST_GAIN = 1.08  # in root levels, so the light may drift by 16 %. More than that may be another material.
 _DOUBTFUL_SCALE = 0.04
@@ -38,6 +38,7 @@ _MOST_MARKS, _ALL_OVER = 4, 1.6  # the latter in radii, across and down
 _LEAST_MARGIN = 0.02  # in radii, inside an edge
 _BORE_PLAY = 0.2
 _FACE_AREAS = RHO * (RHO < 0.85) / RHO[RHO < 0.85].sum()  # a tall neighbour that only touches hides the rest
+_BESIDE = (np.arange(ANGLES) + np.array([[-2], [2]])) % ANGLES
 _CORNERS = np.array([(-0.3, -0.5), (-0.3, 1.5), (1.3, -0.5), (1.3, 1.5)])  # of a cell, and a little beyond
 
 
@@ -114,7 +115,7 @@ class Form(NamedTuple):
         spanned = pose._replace(radius=self.span * pose.radius, oval=self.span * pose.oval)
         material = self.material(specimen, spanned, outline, picture.blur_px)
         if len(self.hues):
-            picture.balance(_white_balance(self.hues, picture.hues(spanned, material)))
+            _balance(picture, self.hues - picture.hues(spanned, material))
         rings = picture.unwrap(spanned, material, phase)
         if specimen.on_marks is not None and self.shows_belt:
             rim = 1.0 if self.face == NO_EDGE else math.inf
@@ -130,7 +131,7 @@ class Form(NamedTuple):
         margin = np.float32(max(blur_px / pose.radius, _LEAST_MARGIN))
         outer, inner = radii_about(pose, outline) - margin, np.zeros(ANGLES, np.float32)
         if not self.face:  # beside a step in the outline, the belt shows on the next ray too
-            outer = np.minimum(outer, np.minimum(np.roll(outer, 2), np.roll(outer, -2)))
+            outer = np.minimum(outer, outer[_BESIDE].min(axis=0))
         if self.bore:
             usual = specimen.rough._replace(radius=self.bore * specimen.rough.radius, oval=0j)
             alike = (rim for rim in specimen.rims if math.dist(rim[:3], usual[:3]) < _BORE_PLAY * usual.radius)
@@ -199,11 +200,11 @@ class AppearanceModel(NamedTuple):
         return Likeness(worst, pose, part.covered, marks, part.shape is None or off_shape is not None)
 
 
-def _white_balance(usual_hues: np.ndarray, hues: np.ndarray) -> np.ndarray:
-    """The gains that undo the tint which part and belt share. One of the part alone is a defect."""
-    of_part, of_belt = usual_hues - hues
-    shared = np.clip(of_part, np.minimum(of_belt, 0), np.maximum(of_belt, 0))
-    return np.asarray(np.exp(shared.clip(-_MOST_BALANCE, _MOST_BALANCE)))
+def _balance(picture: PartPicture, tints: np.ndarray) -> None:
+    """Undo the tint that part and belt share, which is the white balance. One of the part alone is a defect."""
+    shared = np.array([sorted([of_part, of_belt, 0.0])[1] for of_part, of_belt in tints.T.tolist()])
+    if np.abs(shared).max() > _LEAST_BALANCE:
+        picture.balance(np.exp(shared.clip(-_MOST_BALANCE, _MOST_BALANCE)))
 
 
 def _seen_radii(ellipse: Circle, trace: Trace) -> np.ndarray:

@@ -10,6 +10,7 @@ from lastream.measurement.outline import RAYS
 MOST_SHAPES = 48
 _WORST_RAYS = 6  # an outline's distance is the mean over so many of its worst
 _USUAL_SHARE = 2 / 3  # of the rays lie within the distance that stands for the whole outline
+_TURNS = (np.arange(RAYS) + np.arange(RAYS)[:, None]) % RAYS  # the ray that each taught one meets, at each turn
 _TRIED = 8  # pairs of a taught outline and a turn, the best by least squares
 
 
@@ -21,8 +22,11 @@ class Misfit(NamedTuple):
 def misfit(radii: np.ndarray, taught: np.ndarray) -> Misfit:
     """`radii` has RAYS of them, with NaN for the unseen. `taught` has a row of those, all seen, for each good part."""
     is_seen = np.isfinite(radii)
-    weighted = np.fft.rfft([np.where(is_seen, radii, 0), is_seen])
-    squares = np.fft.irfft(weighted[1] * np.fft.rfft(taught**2).conj() - 2 * weighted[0] * np.fft.rfft(taught).conj())
+    squares = taught @ np.where(is_seen, -2 * radii, 0)[_TURNS]
+    if is_seen.all():
+        squares += np.einsum("nr,nr->n", taught, taught)[:, None]
+    else:
+        squares += taught**2 @ is_seen[_TURNS].astype(np.float32)
     squares = squares.ravel()
     best = np.argpartition(squares, _TRIED)[:_TRIED]
     errors = np.empty((_TRIED, RAYS), np.float32)

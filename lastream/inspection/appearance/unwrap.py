@@ -10,8 +10,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.detection.ellipse import length
 from lastream.imaging.crop import Crop, crop_box
-from lastream.imaging.sampling import as_points, directions, quick_quantile, sample
+from lastream.imaging.sampling import as_points, directions, sample
 from lastream.kernels.jit import int32, kernel, step
 from lastream.measurement import outline
 from lastream.values.frame import to_8_bits
@@ -34,7 +35,7 @@ _PRINT_ROUGHNESS = 60.0  # a ring with a larger mean square step along it crosse
 _LOG_SCALES, _SCALE_PRIOR = np.linspace(-0.2, 0.2, 41), 8.0
 _EDGE_PX = 2.5
 _COVER_PX, _COVER_RADII = 2.0, 0.04  # how far beyond its outline a neighbour shows
-_HUE_STEP, _HUE_PEDESTAL = 4, 4  # a hue is taken from every so many rays, with these levels added
+_HUE_STEP, _HUE_PEDESTAL = 8, 4  # a hue is taken from every so many rays, with these levels added
 _HUE_SHARES = np.array([[0.4], [0.6], [0.8]])  # of the way across the material
 _BELT_RADII = np.array([[1.2], [1.25], [1.3]])
 
@@ -151,16 +152,19 @@ class PartPicture:
         """Of its material and of the belt round it: a row of the logarithms of blue, green and red, less their mean."""
         if self._crop.pixels[0, 0].size == 1:
             return np.zeros((2, 3))
-        inner, outer = (radii[::_HUE_STEP] for radii in material)
-        rho = np.vstack([inner + _HUE_SHARES * (outer - inner), outer.max() * _BELT_RADII + 0 * inner])
-        places = self._crop.from_image(place_of(pose, rho, np.angle(directions(ANGLES // _HUE_STEP))))
-        logs = np.log(sample(self._crop.pixels, places)[..., :3].reshape(2, -1, 3) + np.float32(_HUE_PEDESTAL))
-        hues = quick_quantile((logs - logs.mean(axis=2, keepdims=True)).transpose(1, 0, 2))
-        return np.asarray(hues - hues.mean(axis=1, keepdims=True))
+        inner, outer = material.inner[::_HUE_STEP], material.outer[::_HUE_STEP]
+        rho = np.empty((2, len(_HUE_SHARES), len(outer)), np.float32)
+        rho[0], rho[1] = inner + _HUE_SHARES * (outer - inner), outer.max() * _BELT_RADII
+        centre, spokes = self._rays(pose, len(outer))
+        colours = np.sort(sample(self._crop.pixels, (centre + rho * spokes).reshape(2, -1))[..., :3], axis=1)
+        quarter = colours.shape[1] // 4  # those at the ends are print, glints and neighbours
+        logs = np.log(colours[:, quarter:-quarter].sum(axis=1) + 2.0 * quarter * _HUE_PEDESTAL)
+        return np.asarray(logs - logs.sum(axis=1, keepdims=True) / 3)
 
     def balance(self, gains: np.ndarray) -> None:
         """Multiply its blue, green and red."""
-        self._crop = self._crop.converted(lambda pixels: cv2.multiply(pixels, (*gains.tolist(), 1)))
+        matrix = np.diag(np.append(gains, 1).astype(np.float32))
+        self._crop = self._crop.converted(lambda pixels: cv2.transform(pixels, matrix))
 
     @property
     def blur_px(self) -> float:
@@ -187,12 +191,13 @@ class PartPicture:
         grey = to_8_bits(self._fine.pixels, self._white_level)
         grey = cv2.cvtColor(grey, cv2.COLOR_BGR2GRAY) if grey[0, 0].size > 1 else grey
         side = math.ceil(np.pi * pose.radius / ANGLES) | 1  # the pitch of the rays at the rim
-        places = self._fine.from_image(self._crop.to_image(grid))
-        extremes = (extreme(grey, np.ones((side, side), np.uint8)) for extreme in (cv2.erode, cv2.dilate))
-        darkest, lightest = (sample(plane, places, cv2.INTER_NEAREST) for plane in extremes)
+        places = grid * np.float32(self._crop.shrink / self._fine.shrink)
+        places += self._fine.from_image(self._crop.origin)
+        extremes = [extreme(grey, np.ones((side, side), np.uint8)) for extreme in (cv2.erode, cv2.dilate)]
+        darkest_and_lightest = sample(cv2.merge(extremes), places, cv2.INTER_NEAREST)
         if covered is not None:
-            darkest[covered], lightest[covered] = 255, 0
-        return np.array([darkest, lightest])
+            darkest_and_lightest[covered] = 255, 0
+        return darkest_and_lightest
 
     def erase_marks(self, rings: np.ndarray, pose: Circle, bore: float, rim: float) -> None:
         """Paint the belt's marks out of the rings within a bore and beyond a rim, both in radii of the pose."""
@@ -224,18 +229,21 @@ class PartPicture:
     def _grid(
         self, pose: Circle, rho: np.ndarray, angles: int, material: Material | None = None, phase: float = 0.0
     ) -> np.ndarray:
-        crop, grid = self._crop, np.empty((len(rho), 2 * angles), np.float32)
-        centre, units = crop.from_image(complex(pose.x, pose.y)), directions(angles, phase)
-        spokes = (pose.radius * units + pose.oval * units.conj()) / crop.shrink
+        grid, (centre, spokes) = np.empty((len(rho), 2 * angles), np.float32), self._rays(pose, angles, phase)
         _lay_grid(centre, spokes, rho, *(material or _ANYWHERE), np.empty((4, 2 * angles), np.float32), grid)
         return grid.view(np.complex64)
+
+    def _rays(self, pose: Circle, angles: int, phase: float = 0.0) -> tuple[complex, np.ndarray]:
+        """In the crop: its centre, and the way from there to its rim on each ray."""
+        crop, units = self._crop, directions(angles, phase)
+        return crop.from_image(complex(pose.x, pose.y)), (pose.radius * units + pose.oval * units.conj()) / crop.shrink
 
 
 def radii_about(pose: Circle, positions: np.ndarray, angles: int = ANGLES) -> np.ndarray:
     """Where a closed outline crosses each of a pose's rays, in its radii."""
-    units = in_radii(pose, positions)
-    rays = np.arange(angles) * (2 * np.pi / angles)
-    return np.interp(rays, np.angle(units), np.abs(units), period=2 * np.pi).astype(np.float32)
+    radii = np.empty(angles, np.float32)
+    _cross_rays(in_radii(pose, positions), radii)
+    return radii
 
 
 def in_radii(pose: Circle, positions: np.ndarray) -> np.ndarray:
@@ -248,6 +256,21 @@ def place_of(pose: Circle, rho: np.ndarray, angle: np.ndarray) -> np.ndarray:
     """Positions in the image."""
     units = np.exp(1j * angle)
     return np.asarray(complex(pose.x, pose.y) + rho * (pose.radius * units + pose.oval * units.conj()))
+
+
+@kernel
+def _cross_rays(corners: np.ndarray, radii: np.ndarray) -> None:
+    """Between two corners of a polygon round 0, the radius changes evenly with the angle."""
+    count, last = len(radii), corners[-1]
+    start = math.atan2(last.imag, last.real) * count / (2 * np.pi)
+    for ray in range(count):
+        radii[ray] = 1
+    for corner in corners:
+        sweep = (math.atan2(corner.imag, corner.real) * count / (2 * np.pi) - start + count / 2) % count - count / 2
+        first, second = length(last), length(corner)
+        for ray in range(math.ceil(min(start, start + sweep)), math.floor(max(start, start + sweep)) + 1):
+            radii[ray % count] = first + (second - first) * ((ray - start) / sweep if sweep else 0.0)
+        start, last = start + sweep, corner
 
 
 @kernel
