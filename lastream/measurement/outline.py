@@ -11,9 +11,11 @@ from lastream.kernels.jit import float32, inline, int64, kernel
 RAYS, STEPS = 128, 96
 INNERMOST, OUTERMOST = 0.45, 1.5  # in radii of the rough pose
 RHO = np.linspace(INNERMOST, OUTERMOST, STEPS, dtype=np.float32)
+# The cost of leaving an edge outside, against a gain of 1 for running along one. The usual pull keeps a path clear of
+# shadows and crumbs, and the strong one keeps it to a faint outline round a bright chamfer.
+USUAL_PULL, STRONG_PULL = 0.8, 1.2
 
 _SHARP_LEVELS, _SHARP_GRAINS = 5.0, 5.0  # a step this high, or so many times the grain, counts half as much as any
-_BEYOND = 0.8  # the cost of leaving an edge outside, against a gain of 1 for running along one
 _EDGE_STEPS = 3  # to either side of an edge, over which it is blurred
 _RIM_STEP = int(np.searchsorted(RHO, 1.0))  # within it, what has the belt's colour may be the part's bore or face
 _GRAIN_STEPS = 12  # the outermost, which show the belt
@@ -29,7 +31,7 @@ class Outline(NamedTuple):
     clear_share: float  # of those rays: the ones with a sharp edge there, and only plain belt beyond it
 
 
-def trace_outline(rings: np.ndarray, hidden: np.ndarray) -> Outline:
+def trace_outline(rings: np.ndarray, hidden: np.ndarray, pull: float) -> Outline:
     """From bytes of shape (STEPS, RAYS, channels), which were sampled at RHO.
 
     `hidden` masks the samples on a neighbour or on a mark of the belt, whose edges are not the part's.
@@ -40,7 +42,7 @@ def trace_outline(rings: np.ndarray, hidden: np.ndarray) -> Outline:
     outermost = rings[-_GRAIN_STEPS // 2 :, :, :3].mean(axis=0, dtype=np.float32)
     belt = quick_quantile(outermost if hidden[-1].all() else outermost[~hidden[-1]])
     _find_edges(rings, hidden, edges)
-    _weigh_edges(rings, belt, edges, merits)
+    _weigh_edges(rings, belt, pull, edges, merits)
     _add_up_paths(merits, np.empty((2, 3 * STEPS), np.float32), totals)
     _follow_back(edges, totals, steps, is_sharp)
     is_seen = _is_seen(hidden, steps, is_sharp) if hidden.any() else np.ones(RAYS, bool)
@@ -82,7 +84,7 @@ def _find_edges(rings: np.ndarray, hidden: np.ndarray, edges: np.ndarray) -> Non
 
 
 @kernel
-def _weigh_edges(rings: np.ndarray, belt: np.ndarray, edges: np.ndarray, merits: np.ndarray) -> None:
+def _weigh_edges(rings: np.ndarray, belt: np.ndarray, pull: float, edges: np.ndarray, merits: np.ndarray) -> None:
     """An edge is worth less if there is another beyond it, unless bare belt lies between them."""
     grains = merits.reshape(-1)  # as scratch space
     for ray in range(RAYS):
@@ -97,7 +99,7 @@ def _weigh_edges(rings: np.ndarray, belt: np.ndarray, edges: np.ndarray, merits:
             beyond = max(beyond, edges[ray, k + _EDGE_STEPS] if k + _EDGE_STEPS < STEPS else float32(0))
             bare_steps = bare_steps + 1 if k > _RIM_STEP and _is_like(rings[k, ray], belt, sharp) else 0
             beyond = float32(grain) if bare_steps >= _EDGE_STEPS else beyond
-            merits[ray, k] = _sureness(edges[ray, k] / sharp) - float32(_BEYOND) * _sureness(beyond / sharp)
+            merits[ray, k] = _sureness(edges[ray, k] / sharp) - float32(pull) * _sureness(beyond / sharp)
 
 
 @inline

@@ -41,7 +41,7 @@ _DEEP_ARRAYS = _ARRAYS | {
     "cells": ("<f2", (ROWS, -1, _DEEP_CHANNELS, BLOCK)),
 }
 _MAY_BE_EMPTY = ("shapes", "shape_limits", "hues")
-_FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope", "shows_belt", "oval_ratio")
+_FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope", "shows_belt", "oval_ratio", "least_radius_px")
 _FIRST_CHANNELS = 18  # of version 1, which knew no specks
 
 
@@ -64,6 +64,7 @@ class AppearanceFile(Settings):
     most_slope: float = Field(default=0.0, ge=0, le=1)
     shows_belt: bool = True
     oval_ratio: float = Field(default=0.0, ge=0, le=1)
+    least_radius_px: float = Field(default=0.0, ge=0, le=32_000)
     weights_sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")  # of a deep look
     checksum: str
     arrays: Annotated[dict[str, str], Field(repr=False)]

@@ -23,7 +23,7 @@ from lastream.inspection.appearance.unwrap import (
     place_of,
     radii_about,
 )
-from lastream.measurement.outline import RAYS
+from lastream.measurement.outline import RAYS, STRONG_PULL, USUAL_PULL
 from lastream.values.geometry import Circle
 from lastream.values.part import PartInView
 
@@ -33,6 +33,7 @@ NO_HUES = np.zeros((0, 3), np.float32)
 _LEAST_BALANCE, _MOST_BALANCE = 0.01, 0.2  # of one colour, as a logarithm
 _LEAST_SEEN = 0.5  # of an outline
 _MOST_GAIN = 1.08  # in root levels, so the light may drift by 16 %. More than that may be another material.
+_BETTER = 0.7  # of a misfit
 _DOUBTFUL_SCALE = 0.04
 _MOST_MARKS, _ALL_OVER = 4, 1.6  # the latter in radii, across and down
 _LEAST_MARGIN = 0.02  # in radii, inside an edge
@@ -53,6 +54,7 @@ class Specimen(NamedTuple):
     on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
     rims: Sequence[Circle] = ()
     nearby: Sequence[PartInView] = ()  # objects that lie clear of it, but might be taken for its outline
+    pull: float = USUAL_PULL  # with which that is traced
 
 
 class Unwrapped(NamedTuple):
@@ -82,18 +84,21 @@ class Form(NamedTuple):
     most_slope: float = 0.0  # of light that is taken out
     shows_belt: bool = True  # in a bore that is not gauged. If not, what seems to be a bore is a stain.
     oval_ratio: float = 0.0  # the usual short axis over the long one, if that is known
+    least_radius_px: float = 0.0  # about which an outline is sought, as the detector may find only a chamfer
     hues: np.ndarray = NO_HUES  # the usual ones of part and belt, if they tell the camera's white balance
     describer: Describer = FILTERS
 
     def picture(self, specimen: Specimen) -> PartPicture:
         white_level = max(specimen.white_level, self.white_level)
         others = [*specimen.others, *(other.polygon for other in specimen.nearby if self.is_traced)]
-        return PartPicture(specimen.image, white_level, specimen.rough, self.radius_px, others, specimen.on_marks)
+        return PartPicture(
+            specimen.image, white_level, specimen.rough, self.radius_px, others, specimen.on_marks, self.least_radius_px
+        )
 
     def place(self, specimen: Specimen) -> Placed:
         picture, shape = self.picture(specimen), None
         if self.is_traced:
-            trace = picture.traced()
+            trace = picture.traced(specimen.pull)
             ellipse = Circle.like(as_points(trace.positions))
             shape = _seen_radii(ellipse, trace)
             if not self.face:
@@ -167,7 +172,10 @@ class AppearanceModel(NamedTuple):
         return look.features(self.spectrum, gain_of(look, self.tones))
 
     def compare(self, specimen: Specimen, max_score: float = 1.0) -> Likeness:
-        found = self._compare(self.form.unwrap(specimen), max_score)
+        part = self.form.unwrap(specimen)
+        found = self._compare(part, max_score)
+        if found.score > max_score and self._traces_better(pulled := specimen._replace(pull=STRONG_PULL), part.shape):
+            found = min(found, self._compare(self.form.unwrap(pulled), max_score), key=lambda each: each.score)
         if found.score > max_score and abs(found.pose.radius / specimen.rough.radius - 1) > _DOUBTFUL_SCALE:
             # One ring may have been taken for the next.
             return min(found, self._compare(self.form.unwrap(specimen, False), max_score), key=lambda each: each.score)
@@ -180,6 +188,14 @@ class AppearanceModel(NamedTuple):
 
     def colour(self, look: Look) -> np.ndarray:
         return np.asarray(gain_of(look, self.tones) * look.colour / self.colour_units)
+
+    def _traces_better(self, specimen: Specimen, shape: np.ndarray | None) -> bool:
+        """Whether its outline is much more like the taught ones than that shape, whose trace has then strayed."""
+        if shape is None or (own := self.form.place(specimen).shape) is None:
+            return False
+        if not (is_mostly_seen(shape) and is_mostly_seen(own)):
+            return False
+        return bool(misfit(own, self.shapes).distances[0] < _BETTER * misfit(shape, self.shapes).distances[0])
 
     def _compare(self, part: Unwrapped, max_score: float) -> Likeness:
         """A tint all over may be slight in each cell, so the colour of the whole face has a limit of its own."""

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.imaging.sampling import as_points
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
+from lastream.inspection.appearance.forms import MOST_SLOPE, learn_form
 from lastream.inspection.appearance.groups import find_looks, group_pictures
 from lastream.inspection.appearance.memory import BLOCK, Memory, Metric
 from lastream.inspection.appearance.model import (
-    NO_HUES,
     AppearanceModel,
     Form,
     Specimen,
@@ -23,7 +22,7 @@ from lastream.inspection.appearance.model import (
     is_mostly_seen,
 )
 from lastream.inspection.appearance.shapes import completed, misfit, varied
-from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH, radii_about
+from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH
 from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
 
@@ -39,15 +38,9 @@ _LEAST_TINT = np.array([0.6, 0.4, 0.4])  # in root levels: a tenth more light, o
 _TINT_HEADROOM, _PARTS_FOR_A_TAIL = 1.5, 20
 _LEAST_TO_SCREEN = 4
 _RIM_BLUR = 0.06  # in radii
-_PROFILE_PARTS, _PATTERN_ROUNDS = 40, 3
+_PATTERN_ROUNDS = 3
 _VIEWS_WANTED, _MOST_VIEWS = 200, 600  # of different parts, and of all their pictures
-_MOST_SLOPE = 0.3
-_CLEAR_SHARE = 0.75  # of an outline; with less, as on a busy belt, the part is taken for its ellipse
-_CLEAR_SHARE_OF_ELLIPSE = 0.9  # a smooth outline gets tight limits, so its trace must never stray
-_STEADY_HUE = 0.06  # as a logarithm
 _POSE_PLAY = 0.007  # in radii: how far those views are off in place and size
-_ELLIPSE_WAVE = 0.08  # in radii: an outline that keeps closer to its ellipse is better fitted than traced
-_ROUGH_FACE = 0.9  # of that ellipse is then surely the part
 _SHAPES_PASSING, _LEAST_MISFITS = 0.995, np.array([0.025, 0.013])
 _ADDED_SCORE = 0.6  # at most, for a part that has been added
 _Z90, _Z95, _MAD_TO_SIGMA = 1.2816, 1.6449, 1.4826
@@ -77,7 +70,7 @@ def train(
     The rim of a part that `is_circle` is left to the gauge, as is a `bore` of that share of its diameter. `parts`
     numbers the specimens, if some are views of one part, which must pass in all of them.
     """
-    form, passing = _learn_form(specimens, is_circle, bore), _PASSING ** (1 / in_pack)
+    form, passing = learn_form(specimens, is_circle, bore), _PASSING ** (1 / in_pack)
     numbers = np.arange(len(specimens)) if parts is None else np.array(parts)
     screened = _screened(specimens, form, numbers, in_pack, passing)
     if describer == FILTERS:
@@ -182,52 +175,6 @@ def _fit(
     firsts, looks = np.unique(parts, return_index=True)[1], np.full(len(specimens), -1)
     looks[np.array(numbers)[firsts]] = find_looks((features[firsts] - memory.mean) @ memory.whitening, groups[firsts])
     return AppearanceFit(model, views.unwrapped, scores, is_stray, views.groups, looks), features, held_out
-
-
-def _learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> Form:
-    radius_px = float(np.median([specimen.rough.radius for specimen in specimens]))
-    white_level = max(specimen.white_level for specimen in specimens)
-    shows_belt = not bore and bool(np.median([specimen.bore for specimen in specimens]))
-    form = Form(radius_px, np.zeros(0), white_level, face=1.0, bore=bore, most_slope=_MOST_SLOPE, shows_belt=shows_belt)
-    some = specimens[:: len(specimens) // _PROFILE_PARTS + 1]
-    if not is_circle:
-        form = _with_outline(form, some)
-    pictures, outlines, _ = zip(*(form.place(each) for each in some), strict=True)
-    poses = [picture.centred() for picture in pictures]
-    first = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
-    poses = [picture.scaled_to(pose, first) for picture, pose in zip(pictures, poses, strict=True)]
-    profile = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
-    reach = np.median([radii_about(pose, outline).max() for pose, outline in zip(poses, outlines, strict=True)])
-    hues = [
-        picture.hues(pose, form.material(specimen, pose, outline, picture.blur_px))
-        for specimen, picture, pose, outline in zip(some, pictures, poses, outlines, strict=True)
-    ]
-    oval_ratio = np.median([short / long for long, short in (pose.half_axes for pose in poses)])
-    return form._replace(
-        profile=profile,
-        span=round(float(reach / (REACH - 0.05)), 3),
-        oval_ratio=round(float(oval_ratio), 3),
-        hues=_usual_hues(np.array(hues)),
-    )
-
-
-def _usual_hues(hues: np.ndarray) -> np.ndarray:
-    """A belt whose own hue varies from part to part says nothing of the camera."""
-    usual = np.median(hues, axis=0)
-    belt_play = np.quantile(np.abs(hues - usual)[:, 1].max(axis=1), 0.9)
-    return usual.astype(np.float32) if usual.any() and belt_play < _STEADY_HUE else NO_HUES
-
-
-def _with_outline(form: Form, specimens: Sequence[Specimen]) -> Form:
-    """The outline is traced unless it is unclear. The material ends there, or at the ellipse that it hardly leaves."""
-    traces = [form._replace(is_traced=True).picture(each).traced() for each in specimens]
-    clear_share = np.quantile([trace.clear_share for trace in traces], 0.25)
-    if clear_share < _CLEAR_SHARE:
-        return form._replace(face=_ROUGH_FACE)
-    waves = [np.ptp(radii_about(Circle.like(as_points(trace.positions)), trace.positions)) for trace in traces]
-    if np.median(waves) < _ELLIPSE_WAVE and all(each.rims for each in specimens):
-        return form._replace(is_traced=bool(clear_share >= _CLEAR_SHARE_OF_ELLIPSE))
-    return form._replace(is_traced=True, face=0.0)
 
 
 def _folds(groups: np.ndarray) -> np.ndarray:
@@ -343,7 +290,7 @@ def _limit(distances: np.ndarray, passing: float, parts: int) -> float:
 def exercise_appearance() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
     specimen = Specimen(np.zeros((64, 64), np.uint8), 255, Circle(32, 32, 20), [Circle(72, 32, 20).outline()])
-    form = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255, is_traced=True, face=0.0, most_slope=_MOST_SLOPE)
+    form = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255, is_traced=True, face=0.0, most_slope=MOST_SLOPE)
     part = form.unwrap(specimen)
     form._replace(radius_px=400.0).unwrap(specimen._replace(others=()))
     features = part.look.features(part.look.spectrum, 1.0)

@@ -75,7 +75,7 @@ class PartPicture:
     """The pixels round one part. `usual_radius` decides how far they are shrunk, so that all are shrunk alike.
 
     `others` are the polygons of parts that touch it. They are painted out of all that is sampled. `on_marks` masks
-    the marks of a patterned belt, at SURROUNDINGS.
+    the marks of a patterned belt, at SURROUNDINGS. If `rough` is under `least_radius`, it was only the part's face.
     """
 
     def __init__(
@@ -86,7 +86,10 @@ class PartPicture:
         usual_radius: float | None = None,
         others: Sequence[np.ndarray] = (),
         on_marks: np.ndarray | None = None,
+        least_radius: float = 0.0,
     ) -> None:
+        self._found_at, growth = rough, max(least_radius / rough.radius, 1.0)
+        rough = rough._replace(radius=growth * rough.radius, oval=growth * rough.oval)
         crop = Crop.of(image, crop_box(image.shape, rough.x, rough.y, outline.OUTERMOST * rough.half_axes[0] + 2))
         self._whole = crop
         self._fine: Crop | None = None  # at half resolution, if the part is so large that its rays skip pixels
@@ -102,7 +105,6 @@ class PartPicture:
         side = max(round(_CAPTURE * rough.radius / crop.shrink) | 1, 3)
         self.rough, self._crop = rough, crop._replace(pixels=pixels)
         self._root, self._cover = cv2.LUT(cv2.blur(grey, (side, side)), _ROOT_BYTES), None
-        self._found_at = rough
         self._marks = None if on_marks is None else cv2.dilate(on_marks.view(np.uint8), np.ones((3, 3), np.uint8))
         if others:
             self._cover = np.zeros(grey.shape[:2], np.uint8)
@@ -135,7 +137,7 @@ class PartPicture:
         scale = _best_scale(self.profile(pose), usual_profile[_PROFILE_RHO < REACH], np.empty(len(_LOG_SCALES)))
         return pose._replace(radius=scale * pose.radius, oval=scale * pose.oval)
 
-    def traced(self) -> Trace:
+    def traced(self, pull: float = outline.USUAL_PULL) -> Trace:
         rough, units = self.rough, directions(outline.RAYS)
         grid = self._grid(rough, outline.RHO, outline.RAYS)
         rings = np.atleast_3d(cv2.blur(sample(self._crop.pixels, grid), (3, 3)))
@@ -144,7 +146,7 @@ class PartPicture:
             hidden = outline.shows_marks(rings, hidden)
         if self._cover is not None:
             hidden |= sample(self._cover, grid, cv2.INTER_NEAREST) > 0
-        radii, is_seen, clear_share = outline.trace_outline(rings, hidden)
+        radii, is_seen, clear_share = outline.trace_outline(rings, hidden, pull)
         positions = complex(rough.x, rough.y) + radii * (rough.radius * units + rough.oval * units.conj())
         return Trace(positions, is_seen, clear_share)
 
