@@ -9,7 +9,7 @@ import pytest
 import lastream
 from tests.parts import minus, spot
 from tests.scenes import canvas, disc, expose, paint, polygon
-from tests.teaching.drawn import BELT, RED, SIDE, WHITE, bar, cap, judged, picture, tablet, teach
+from tests.teaching.drawn import BELT, RED, SIDE, WHITE, bar, cap, flange, judged, picture, tablet, teach
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +23,10 @@ def nut(fault):
         "nick": minus(shape, spot(9, 62, 0)),
     }
     return [(flaws.get(fault, shape), BRASS)]
+
+
+def bored_nut(fault):
+    return [(minus(nut("")[0][0], disc(28)), BRASS), *[(disc(12), BRASS)] * bool(fault)]
 
 
 @cache
@@ -44,10 +48,12 @@ SURROUNDINGS = {
 
 
 @pytest.mark.parametrize("name", SURROUNDINGS)
-@pytest.mark.parametrize(("draw", "fault"), [(tablet, "stain"), (cap, "stroke"), (nut, "nick")])
+@pytest.mark.parametrize(("draw", "fault"), [(tablet, "stain"), (cap, "stroke"), (nut, "nick"), (bored_nut, "plugged"), (flange, "missing")])
 def test_other_surroundings_change_no_verdict(name, draw, fault):
     images = [picture(draw, 100 + n, fault * (n > 2), **SURROUNDINGS[name]) for n in range(5)]
-    assert verdicts(draw, images) == ["PASS"] * 3 + ["FAIL"] * 2
+    pipeline = lastream.Pipeline({"part": lesson_of(draw).recipe})
+    found = [{part.verdict for part in pipeline.inspect(image).parts} for image in images]
+    assert found == [{"PASS"}] * 3 + [{"FAIL"}] * 2
 
 
 def test_a_tint_of_the_part_alone_is_no_white_balance():
