@@ -13,7 +13,7 @@ import lastream
 from lastream.config import load_config
 from lastream.config.job import Job
 from lastream.inspection.appearance import deep
-from lastream.inspection.appearance.model import Specimen
+from lastream.inspection.appearance.form import Attempt, Specimen
 from lastream.inspection.appearance.network import Network
 from lastream.inspection.appearance.weights import FILE, checksum_of, find_weights, read_weights
 from lastream.values.errors import ConfigError, LastreamError
@@ -105,7 +105,10 @@ def test_a_cell_is_described_by_the_patch_that_it_lies_in_at_any_phase(taught):
     plain = cv2.circle(np.full((220, 220, 3), 60, np.uint8), (110, 110), 70, (50, 50, 190), -1, cv2.LINE_AA)
     stained = cv2.circle(plain.copy(), (110, 155), 4, (255, 255, 255), -1)
     for phase, column in ((0, 16), (160, 40)):
-        a, b = (form.unwrap(Specimen(each, 255, Circle(110, 110, 70)), False, phase).look for each in (plain, stained))
+        a, b = (
+            form.unwrap(Specimen(each, 255, Circle(110, 110, 70)), Attempt(rescales=False), phase).look
+            for each in (plain, stained)
+        )
         change = np.linalg.norm(a.learned.astype(float) - b.learned, axis=2)
         assert np.unravel_index(change.argmax(), change.shape) == pytest.approx((9, column), abs=1.5)
 

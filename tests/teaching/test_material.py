@@ -48,7 +48,9 @@ SURROUNDINGS = {
 
 
 @pytest.mark.parametrize("name", SURROUNDINGS)
-@pytest.mark.parametrize(("draw", "fault"), [(tablet, "stain"), (cap, "stroke"), (nut, "nick"), (bored_nut, "plugged"), (flange, "missing")])
+@pytest.mark.parametrize(
+    ("draw", "fault"), [(tablet, "stain"), (cap, "stroke"), (nut, "nick"), (bored_nut, "plugged"), (flange, "missing")]
+)
 def test_other_surroundings_change_no_verdict(name, draw, fault):
     images = [picture(draw, 100 + n, fault * (n > 2), **SURROUNDINGS[name]) for n in range(5)]
     pipeline = lastream.Pipeline({"part": lesson_of(draw).recipe})

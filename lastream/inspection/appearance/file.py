@@ -11,8 +11,9 @@ from pydantic import Field, ValidationError, ValidationInfo, model_validator
 from lastream.inspection.appearance.deep import DeepDescriber
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import CHANNELS, PATTERN_SHAPE, ROWS
+from lastream.inspection.appearance.form import NO_EDGE, Form
 from lastream.inspection.appearance.memory import BLOCK, Memory
-from lastream.inspection.appearance.model import NO_EDGE, AppearanceModel, Form
+from lastream.inspection.appearance.model import AppearanceModel
 from lastream.inspection.appearance.unwrap import PROFILE_RINGS
 from lastream.measurement.outline import RAYS
 from lastream.sources.images import beside_configuration
@@ -32,7 +33,7 @@ _ARRAYS = {  # the type and the shape of each
     "cells": ("<f2", (ROWS, -1, CHANNELS, BLOCK)),
     "shapes": ("<f2", (-1, RAYS)),
     "shape_limits": ("<f4", (-1,)),
-    "hues": ("<f4", (-1, 3)),
+    "usual_colours": ("<f4", (-1, 3)),
 }
 _DEEP_CHANNELS = len(DeepDescriber.metric.noise)
 _DEEP_ARRAYS = _ARRAYS | {
@@ -40,7 +41,7 @@ _DEEP_ARRAYS = _ARRAYS | {
     "mean": ("<f4", (ROWS, 1, _DEEP_CHANNELS)),
     "cells": ("<f2", (ROWS, -1, _DEEP_CHANNELS, BLOCK)),
 }
-_MAY_BE_EMPTY = ("shapes", "shape_limits", "hues")
+_MAY_BE_EMPTY = ("shapes", "shape_limits", "usual_colours")
 _FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope", "shows_belt", "oval_ratio", "least_radius_px")
 _FIRST_CHANNELS = 18  # of version 1, which knew no specks
 
@@ -109,10 +110,10 @@ class AppearanceFile(Settings):
         arrays = {name: self._array(name) for name in _ARRAYS}
         if self.is_traced and not (len(arrays["shapes"]) and len(arrays["shape_limits"]) == 2):
             raise ValueError("it has no outlines")
-        if len(arrays["hues"]) not in (0, 2) or not (self.face or self.is_traced):
-            raise ValueError("it does not say where a part ends, or what its hues are")
+        if len(arrays["usual_colours"]) not in (0, 2) or not (self.face or self.is_traced):
+            raise ValueError("it does not say where a part ends, or what its colours are")
         form = Form(self.radius_px, arrays["profile"], self.white_level, *(getattr(self, key) for key in _FORM_KEYS))
-        form = form._replace(hues=arrays["hues"], describer=self.describer(weights))
+        form = form._replace(usual_colours=arrays["usual_colours"], describer=self.describer(weights))
         memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"], form.describer.metric.power)
         own = {
             name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes", "shape_limits")

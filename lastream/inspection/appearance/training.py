@@ -10,17 +10,11 @@ import numpy as np
 
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
-from lastream.inspection.appearance.forms import MOST_SLOPE, learn_form
+from lastream.inspection.appearance.form import USUAL, Form, Specimen, Unwrapped, is_mostly_seen
+from lastream.inspection.appearance.form_learning import MOST_SLOPE, learn_form
 from lastream.inspection.appearance.groups import find_looks, group_pictures
 from lastream.inspection.appearance.memory import BLOCK, Memory, Metric
-from lastream.inspection.appearance.model import (
-    AppearanceModel,
-    Form,
-    Specimen,
-    Unwrapped,
-    gain_of,
-    is_mostly_seen,
-)
+from lastream.inspection.appearance.model import AppearanceModel, gain_of
 from lastream.inspection.appearance.shapes import completed, misfit, varied
 from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH
 from lastream.measurement.outline import RAYS
@@ -131,7 +125,7 @@ class _Views(NamedTuple):
             phases = ((np.arange(1, turns) + rng.random()) * form.describer.turn_rays / turns).round(1).tolist()
             errors = (_POSE_PLAY * rng.normal(size=(turns - 1, 3))).tolist()
             views = (
-                form.unwrap(specimen, True, phase, complex(x, y), growth)
+                form.unwrap(specimen, USUAL, phase, complex(x, y), growth)
                 for phase, (x, y, growth) in zip(phases, errors, strict=True)
             )
             turned.append([view.look for view in views])

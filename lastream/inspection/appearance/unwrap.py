@@ -35,8 +35,8 @@ _PRINT_ROUGHNESS = 60.0  # a ring with a larger mean square step along it crosse
 _LOG_SCALES, _SCALE_PRIOR = np.linspace(-0.2, 0.2, 41), 8.0
 _EDGE_PX = 2.5
 _COVER_PX, _COVER_RADII = 2.0, 0.04  # how far beyond its outline a neighbour shows
-_HUE_STEP, _HUE_PEDESTAL = 8, 4  # a hue is taken from every so many rays, with these levels added
-_HUE_SHARES = np.array([[0.4], [0.6], [0.8]])  # of the way across the material
+_COLOUR_STEP = 8  # a colour is taken from every so many rays
+_COLOUR_SHARES = np.array([[0.4], [0.6], [0.8]])  # of the way across the material
 _BELT_RADII = np.array([[1.2], [1.25], [1.3]])
 
 # The square round a part, in radii of its ellipse, on which the belt's marks are given.
@@ -150,23 +150,31 @@ class PartPicture:
         positions = complex(rough.x, rough.y) + radii * (rough.radius * units + rough.oval * units.conj())
         return Trace(positions, is_seen, clear_share)
 
-    def hues(self, pose: Circle, material: Material) -> np.ndarray:
-        """Of its material and of the belt round it: a row of the logarithms of blue, green and red, less their mean."""
-        if self._crop.pixels[0, 0].size == 1:
-            return np.zeros((2, 3))
-        inner, outer = material.inner[::_HUE_STEP], material.outer[::_HUE_STEP]
-        rho = np.empty((2, len(_HUE_SHARES), len(outer)), np.float32)
-        rho[0], rho[1] = inner + _HUE_SHARES * (outer - inner), outer.max() * _BELT_RADII
+    def colours(self, pose: Circle, material: Material) -> np.ndarray:
+        """Of its material and of the belt round it: for each a row of blue, green and red, which are alike in grey."""
+        inner, outer = material.inner[::_COLOUR_STEP], material.outer[::_COLOUR_STEP]
+        rho = np.empty((2, len(_COLOUR_SHARES), len(outer)), np.float32)
+        rho[0], rho[1] = inner + _COLOUR_SHARES * (outer - inner), outer.max() * _BELT_RADII
         centre, spokes = self._rays(pose, len(outer))
-        colours = np.sort(sample(self._crop.pixels, (centre + rho * spokes).reshape(2, -1))[..., :3], axis=1)
+        colours = np.atleast_3d(sample(self._crop.pixels, (centre + rho * spokes).reshape(2, -1)))[..., :3]
         quarter = colours.shape[1] // 4  # those at the ends are print, glints and neighbours
-        logs = np.log(colours[:, quarter:-quarter].sum(axis=1) + 2.0 * quarter * _HUE_PEDESTAL)
-        return np.asarray(logs - logs.sum(axis=1, keepdims=True) / 3)
+        sums = np.sort(colours, axis=1)[:, quarter:-quarter].sum(axis=1)
+        return np.asarray(sums * np.full(3, 0.5 / quarter))
 
     def balance(self, gains: np.ndarray) -> None:
         """Multiply its blue, green and red."""
         matrix = np.diag(np.append(gains, 1).astype(np.float32))
         self._crop = self._crop.converted(lambda pixels: cv2.transform(pixels, matrix))
+
+    def change_belt(self, colours: np.ndarray, new_belt: np.ndarray) -> None:
+        """Give the belt another colour, wherever it shows. A pixel that mixes belt and part changes by its share."""
+        (part, belt), pixels = colours, np.atleast_3d(self._crop.pixels).astype(np.float32)
+        own = pixels[..., :3]
+        channels, contrast = own.shape[2], max(np.abs(part - belt).max(), 1)
+        share = 1 - np.abs(own - belt[:channels]).max(axis=2, keepdims=True) / contrast
+        own += share.clip(0, 1) * (new_belt - belt)[:channels]
+        changed = pixels.round().clip(0, 255).astype(np.uint8)
+        self._crop = self._crop._replace(pixels=changed.reshape(self._crop.pixels.shape))
 
     @property
     def blur_px(self) -> float:

@@ -9,7 +9,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.inspection.appearance.features import BLUE, RED
 from lastream.inspection.appearance.file import AppearanceFile
-from lastream.inspection.appearance.model import AppearanceModel, Likeness, Specimen
+from lastream.inspection.appearance.form import Specimen
+from lastream.inspection.appearance.model import AppearanceModel, Likeness
 from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns

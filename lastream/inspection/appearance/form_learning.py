@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lastream.imaging.sampling import as_points
-from lastream.inspection.appearance.model import NO_HUES, Form, Specimen
+from lastream.inspection.appearance.form import NO_COLOURS, Form, Specimen, hues_of
 from lastream.inspection.appearance.unwrap import REACH, radii_about
 from lastream.values.geometry import Circle
 
@@ -34,8 +34,8 @@ def learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> F
     poses = [picture.scaled_to(pose, first) for picture, pose in zip(pictures, poses, strict=True)]
     profile = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
     reach = np.median([radii_about(pose, outline).max() for pose, outline in zip(poses, outlines, strict=True)])
-    hues = [
-        picture.hues(pose, form.material(specimen, pose, outline, picture.blur_px))
+    colours = [
+        picture.colours(pose, form.material(specimen, pose, outline, picture.blur_px))
         for specimen, picture, pose, outline in zip(some, pictures, poses, outlines, strict=True)
     ]
     oval_ratio = np.median([short / long for long, short in (pose.half_axes for pose in poses)])
@@ -43,15 +43,15 @@ def learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> F
         profile=profile,
         span=round(float(reach / (REACH - 0.05)), 3),
         oval_ratio=round(float(oval_ratio), 3),
-        hues=_usual_hues(np.array(hues)),
+        usual_colours=_usual_colours(np.array(colours)),
     )
 
 
-def _usual_hues(hues: np.ndarray) -> np.ndarray:
+def _usual_colours(colours: np.ndarray) -> np.ndarray:
     """A belt whose own hue varies from part to part says nothing of the camera."""
-    usual = np.median(hues, axis=0)
-    belt_play = np.quantile(np.abs(hues - usual)[:, 1].max(axis=1), 0.9)
-    return usual.astype(np.float32) if usual.any() and belt_play < _STEADY_HUE else NO_HUES
+    usual = np.median(colours, axis=0)
+    belt_play = np.quantile(np.abs(hues_of(colours) - hues_of(usual))[:, 1].max(axis=1), 0.9)
+    return usual.astype(np.float32) if belt_play < _STEADY_HUE else NO_COLOURS
 
 
 def _with_outline(form: Form, specimens: Sequence[Specimen]) -> Form:
