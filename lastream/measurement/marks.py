@@ -34,11 +34,13 @@ _HIDES_BEHIND, _HIDES_AHEAD = 3.0, 5.0  # and one this near to the form may hide
 _FACE = 3  # from this far within the form, a sample shows only the material
 _LEAST_NOISE = 0.011
 _BESIDE_NEIGHBOUR = 3.0  # nearer than this, a neighbour's own edge shows
-# These four were set on the same ray-traced washers as the constants in `bumps`.
+# These were set on the same ray-traced washers as the constants in `bumps`.
 _CHAMFER = 0.6  # added to a wall's width
 _GAMMA_SHIFT = 0.1  # a camera's gamma moves an edge towards its dark side
 _CHIP_DEPTH = 1.3  # a chip is this many times as deep as it looks, as its own walls show in it
-_LEAST_SEEN = 1.9  # a lower bump may be the model's error, and only stops a PASS
+_MODEL_ERROR = 1.25  # 99 % of sound rims left no higher bump possible
+_FLATTENING = 1.9  # a higher one may be real, and then this many times as high: the least of 2.8 px looked like 1.5
+_LEAST_SEEN = 1.9  # a lower bump only stops a PASS
 
 
 class MarkedRim(NamedTuple):
@@ -81,7 +83,9 @@ def read_over_marks(
         return MarkedRim(lost, on_marks)
     bumps = find_bumps(_strip_of(marks, patch, rays, on_form, outwards), backdrop, places)
     _write_flaw(bumps, places, rays, sign, lost)
-    return MarkedRim(lost, on_marks, shrink * min(float((bumps.possible * (1, _CHIP_DEPTH)).max()), patch.wall))
+    unseen = float((bumps.possible * (1, _CHIP_DEPTH)).max())
+    unseen *= _FLATTENING if unseen > _MODEL_ERROR else 1.0
+    return MarkedRim(lost, on_marks, shrink * min(unseen, patch.wall))
 
 
 def without_marks(profiles: np.ndarray) -> np.ndarray:

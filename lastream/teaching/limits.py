@@ -70,7 +70,7 @@ def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | No
     diameter, flaws = ReadingSeries.gauged(good, "outer_diameter").median, ReadingSeries.gauged(good, "rim_defect")
     contacts = [sample.measurement.contact_px for sample in good if sample.measurement]
     # Judging allows that blur may have flattened a flaw to half its height, or that one lies unseen.
-    unseen = max(FLAW_HEADROOM * float(flaws.values.max()), flaws.pixel * float(np.quantile(contacts, 0.95)))
+    unseen = max(FLAW_HEADROOM * float(flaws.values.max()), flaws.pixel * float(np.quantile(contacts, 0.9)))
     for quantity in quantities_of(bore):
         headroom = unseen if quantity.local else 0.0
         series, outside = (
