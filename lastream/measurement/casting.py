@@ -26,7 +26,6 @@ _MARGIN = 3  # samples beyond the reach, for the slope filter and the peak's nei
 _SAMPLES = (2, 2 * (_MAX_REACH + _MARGIN) + 1, LANES)  # along the rays at hand, and their slopes
 _NEAR = 3.0  # an edge this far from the expected radius counts for half
 _NEAR_BORE, _BORE_SHARE = 12.0, 0.45  # for a bore's first rays, as the detector may have taken a shadow for its rim
-_ASTRAY = 1.5  # if the form lies this far off centre, some first rays may have met a shadow, and are cast again
 _BEHIND = 2  # the material is read this far behind an edge
 _LEAST_SLOPE = 0.02  # in levels a pixel
 _WEAK = 0.35  # a ray with less than this share of the rim's usual slope has met no edge
@@ -56,7 +55,8 @@ class Fan:
     def __init__(self, levels: np.ndarray, centre: complex, radius: float, is_bore: bool, skipped: np.ndarray) -> None:
         count = max(_FEWEST_RAYS, LANES * round(2 * np.pi * radius / LANES))
         self.waves, self.block = _waves(count), np.empty((len(Rays._fields), count), np.float32)
-        memory = np.zeros(TERMS), np.empty((len(Rays._fields), FIRST_RAYS), np.float32), np.empty(_SAMPLES, np.float32)
+        self.form = np.zeros(TERMS)
+        memory = self.form, np.empty((len(Rays._fields), FIRST_RAYS), np.float32), np.empty(_SAMPLES, np.float32)
         first_waves = _waves(FIRST_RAYS)
         self.least_slope = _cast(levels, centre, radius, is_bore, skipped, first_waves, self.waves, *memory, self.block)
 
@@ -87,11 +87,8 @@ def _cast(
     reach = min(max(_LEAST_REACH, int(_REACH_SHARE * radius)), _MAX_REACH)
     form[0], wide = radius, min(max(reach, int(_BORE_SHARE * radius)), _MAX_REACH)
     wanted = _Wanted(wide if is_bore else reach, _LEAST_SLOPE, _NEAR_BORE if is_bore else _NEAR, is_bore)
-    for _ in range(2):
-        _find_edges(levels, centre, form, first_waves, wanted, samples, first_block)
-        least = _find_form(rays_of(first_block), first_waves, skipped, is_bore, form)
-        if is_bore or np.hypot(form[1], form[2]) < _ASTRAY:
-            break
+    _find_edges(levels, centre, form, first_waves, wanted, samples, first_block)
+    least = _find_form(rays_of(first_block), first_waves, skipped, is_bore, form)
     _find_edges(levels, centre, form, waves, _Wanted(reach, least, _NEAR, is_bore), samples, block)
     return least
 

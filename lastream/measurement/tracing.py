@@ -46,6 +46,7 @@ _FADED = 8  # too faint an edge to measure, or on one of the belt's marks
 _COVERED = 16  # by a neighbour
 _UNSEEN = 32  # it met no edge, and why is still to be decided
 _NEIGHBOUR = np.dtype([("position", np.complex128), ("radius", np.float64), ("is_round", np.bool_)], align=True)
+_ASTRAY, _MOST_CASTS = 1.0, 3  # how far a form's centre may lie from that of its rays
 _ABOUT_RIM = np.array([-2.0, 0.0, 2.0])
 _NONE_SKIPPED = np.zeros(FIRST_RAYS, bool)
 
@@ -93,9 +94,9 @@ def trace_own_patch(
 
 def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Neighbour]) -> RimTrace:
     """A few rays find the rim's smooth form. Then a ray for each pixel of the rim looks for the edge near that form."""
-    crop, centre, marks = patch.crop, complex(rim.x, rim.y), patch.marks
-    origin, shrink = crop.from_image(centre), crop.shrink
-    fan = Fan(crop.pixels, origin, rim.radius / shrink, is_bore, _skipped_rays(patch, rim))
+    crop, marks, shrink = patch.crop, patch.marks, patch.crop.shrink
+    centre, fan = _centred_fan(patch, rim, is_bore)
+    origin = crop.from_image(centre)
     count = fan.block.shape[1]
     found, on_marks, under_marks = MarkedRim.plain(count)
     if marks:
@@ -108,6 +109,23 @@ def trace_rim(patch: Patch, rim: Circle, is_bore: bool, neighbours: Sequence[Nei
         centre, points, found, *_classify(given, fan.block, np.array(others, _NEIGHBOUR), work, points, found)
     )
     return trace._replace(contact_px=max(trace.contact_px, under_marks)) if under_marks else trace
+
+
+def _centred_fan(patch: Patch, rim: Circle, is_bore: bool) -> tuple[complex, Fan]:
+    """The rays, and their centre in the image.
+
+    The detector may have taken a shadow for one side of the rim. Rays from such a centre cross the rim askew, and
+    opposite ones span no diameter, so they are cast again from the form's.
+    """
+    crop = patch.crop
+    for _ in range(_MOST_CASTS):
+        centre = complex(rim.x, rim.y)
+        fan = Fan(crop.pixels, crop.from_image(centre), rim.radius / crop.shrink, is_bore, _skipped_rays(patch, rim))
+        radius, dx, dy = fan.form[:3].tolist()
+        if not _ASTRAY < math.hypot(dx, dy) < radius / 2:
+            break
+        rim = Circle(rim.x + crop.shrink * dx, rim.y + crop.shrink * dy, crop.shrink * radius)
+    return centre, fan
 
 
 def _skipped_rays(patch: Patch, rim: Circle) -> np.ndarray:
