@@ -10,7 +10,8 @@ from lastream.measurement.walls import RimEdges, correct, describe, trust_of
 
 LEAST_PLACES, MOST_PLACES = 6, 48
 
-_FOLDS, _ROUNDS = 6, 6
+_MOST_FOLDS = 20  # leaving out several of a few masters overstates the error of a fit to all
+_ROUNDS = 6
 _RIDGE = 0.02
 _CUTOFF_SCATTERS, _LEAST_SCATTER_PX = 6.0, 0.01
 _CONCENTRIC = 0.1  # the share of a master's own eccentricity that is taken for bias, as masters are nearly concentric
@@ -41,10 +42,11 @@ def learn_bias(
     ]
     tie = _CONCENTRIC if centres else 0.0
     fits: dict[int, RimFit] = {}
-    for fold in range(_FOLDS):
-        known = [n for n in range(len(rims)) if n % _FOLDS != fold]
+    folds = min(len(rims), _MOST_FOLDS)
+    for fold in range(folds):
+        known = [n for n in range(len(rims)) if n % folds != fold]
         trial = _fit([(rims[n], rows[n], errors[n]) for n in known], tie)
-        fits |= {n: _fitted(rims[n], trial) for n in range(fold, len(rims), _FOLDS)}
+        fits |= {n: _fitted(rims[n], trial) for n in range(fold, len(rims), folds)}
     held_out = [fits[n] for n in range(len(rims))]
     sigma = _SIGMA_HEADROOM * 2 * _usual_size([fit.radius for fit in held_out] - radii_px)
     oval = _usual_size(np.array([max(fit.two_point) for fit in held_out]))
