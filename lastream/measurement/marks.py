@@ -18,7 +18,7 @@ from lastream.kernels.jit import float32, inline, int32, int64, kernel
 from lastream.kernels.simd import LANES, Vector, bits, full, gather, load, ramp, store, where
 from lastream.measurement.backdrop import MIDDLE, OFFSETS, REACH, backdrop_of
 from lastream.measurement.bumps import HALF_WIDTH, HEIGHTS, SHAPE, WINDOW, Bumps, RimStrip, find_bumps
-from lastream.measurement.casting import BESIDE, FIRST_RAYS, Fan, Rays, rays_of
+from lastream.measurement.casting import FIRST_RAYS, Fan, Rays, rays_of
 from lastream.measurement.material import BeltMarks, Patch, levels_at
 from lastream.measurement.walls import wall_widths
 from lastream.values.frame import Frame
@@ -45,7 +45,7 @@ _LEAST_SEEN = 1.9  # a lower bump only stops a PASS
 
 class MarkedRim(NamedTuple):
     lost: np.ndarray  # a mask of the rays that have no reliable edge
-    on_marks: np.ndarray  # and one of those whose levels a mark changes
+    on_marks: np.ndarray  # and one of those near a mark; it is complete only round rays that are in doubt
     unseen_px: float = 0.0  # how high a flaw may lie there
 
     @classmethod
@@ -69,9 +69,8 @@ def read_over_marks(
     near[asked] = marks.cover(on_form[asked] + _PROBES * outwards[asked]).any(axis=0)
     near = _widened(near, _SLACK_RAYS)
     if not (near & in_doubt).any():
-        return MarkedRim.plain(count)
+        return MarkedRim(lost, near)
     backdrop, is_tried = backdrop_of(marks, patch, on_form, outwards, near), np.zeros(count, bool)
-    on_marks = backdrop.shares[:, MIDDLE + BESIDE] > _SOME_MARK / 2
     _sort_rays(backdrop.shares, heights, in_doubt, lost, is_tried)
     backdrop.known[:, (-_inner_reach(patch) > OFFSETS) | (OFFSETS > REACH)] = 0
     for other in neighbours:
@@ -80,12 +79,12 @@ def read_over_marks(
         is_tried &= clearance[:, MIDDLE] > (_BESIDE_NEIGHBOUR + HEIGHTS[-1] / 2) * shrink
     places = np.flatnonzero(is_tried)
     if not len(places):
-        return MarkedRim(lost, on_marks)
+        return MarkedRim(lost, near)
     bumps = find_bumps(_strip_of(marks, patch, rays, on_form, outwards), backdrop, places)
     _write_flaw(bumps, places, rays, sign, lost)
     unseen = float((bumps.possible * (1, _CHIP_DEPTH)).max())
     unseen *= _FLATTENING if unseen > _MODEL_ERROR else 1.0
-    return MarkedRim(lost, on_marks, shrink * min(unseen, patch.wall))
+    return MarkedRim(lost, near, shrink * min(unseen, patch.wall))
 
 
 def without_marks(profiles: np.ndarray) -> np.ndarray:

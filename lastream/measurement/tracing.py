@@ -29,6 +29,7 @@ _CONTACT_SHARE = 0.05  # of its radius, if that is more, as a large part shows i
 _SLIT_REACH, _SLIT_SAMPLES, _BLIND_CONTACT = 4.0, 32, 2.5  # the last may hide where the slit cannot be measured
 _TRACE = 0.35  # of the least slope of an edge
 _SIDE_STEP = 0.4  # between rays that are four apart
+_SIDE_GRAINS = 4.5  # or this many times the usual step there. Set on ray-traced zinc over a belt of nearly its tone
 _LONGEST_LOST, _MOST_LOST = 20 / 360, 40 / 360  # of the rim: at a stretch, and in all
 _DISTURBED = 0.7  # an edge this far from the form, beside a neighbour that is not round, is taken to be covered
 # Motion blur flattens the slope's peak more than its variance would. For a smear of twice this many standard deviations
@@ -146,7 +147,7 @@ class _Given(NamedTuple):
     is_bore: bool
     least_slope: float
     waves: np.ndarray
-    on_marks: np.ndarray  # a mask of the rays whose levels a mark changes
+    on_marks: np.ndarray  # a mask of the rays near one of the belt's marks
 
 
 @kernel
@@ -261,26 +262,34 @@ def _slit_error(given: _Given, rays: Rays, neighbour: complex, work: np.ndarray,
 def _decide_unseen(rays: Rays, least_slope: float, on_marks: np.ndarray, states: np.ndarray) -> None:
     """Of the rays that met no edge, mark those where the rim only takes on the tone of what lies beside it.
 
-    It then leaves a trace, or is lost for a few degrees. A gap or a cover has sides, at which the levels jump, as
-    they do beside a mark.
+    It then leaves a trace, or is lost for a few degrees. A gap or a cover has sides, at which the levels jump.
+    So has a mark, beside which a trace must do.
     """
-    count, all_lost, start = states.size, 0, 0
+    count, unseen, all_lost, start = states.size, 0, 0, 0
     for i in range(count):
+        unseen += states[i] >= _UNSEEN
         all_lost += states[i] >= _UNSEEN and rays.trace[i] < _TRACE * least_slope
         start = start if states[i] >= _UNSEEN else i + 1
-    run = lost = 0
+    grain = 0.0
+    for i in range(count if unseen else 0):
+        grain += min(_jump_at(rays, i), _SIDE_STEP) / count
+    side_step, run, lost = max(_SIDE_STEP, _SIDE_GRAINS * grain), 0, 0
     for end in range(start - count, start + 1):  # negative indices go round the rim
         if end < start and states[end] >= _UNSEEN:
             run, lost = run + 1, lost + (rays.trace[end] < _TRACE * least_slope)
             continue
         fades = all_lost <= _MOST_LOST * count and lost <= _LONGEST_LOST * count
         for i in range(end - run - BESIDE, end + BESIDE if run else end - run - BESIDE):
-            a, b = (i - 2) % count, (i + 2) % count
-            jump = max(abs(rays.within[a] - rays.within[b]), abs(rays.beyond[a] - rays.beyond[b]))
-            fades &= jump < _SIDE_STEP or on_marks[a] or on_marks[b]
+            fades &= _jump_at(rays, i % count) < side_step or (on_marks[i % count] and not lost)
         for i in range(end - run, end):
             states[i] = _FADED if fades else states[i] - _UNSEEN
         run = lost = 0
+
+
+@inline
+def _jump_at(rays: Rays, i: int) -> float:
+    a, b = i - 2, i + 2 - len(rays.within)
+    return float(max(abs(rays.within[a] - rays.within[b]), abs(rays.beyond[a] - rays.beyond[b])))
 
 
 @inline
