@@ -31,6 +31,7 @@ from lastream.values.verdict import Finding
 BORE_AGREEMENT = 0.8  # this share of the parts must agree on having one, or not, for it to be judged
 MOST_STRAYS, MANY_STRAYS = 1 / 2, 1 / 3
 MOST_UNGAUGED = 0.05  # of the good parts; with more, the rims are left to the appearance
+MOST_UNGAUGED_SHARP, SHARP_RIM_PX = 0.25, 0.6  # if the rest have no higher flaw, as the look would pass wrong sizes
 MOST_FEATURE_REJECTS = 0.02  # of the good parts; a feature that is found less surely is left to the appearance
 WIDE_SPREAD = 0.03  # of the diameter
 LEAST_OVAL_SPREAD, OVAL_HEADROOM = 0.01, 0.03
@@ -168,7 +169,9 @@ class _Teacher:
         unlike |= self._train([sample for sample in parts if sample.view and sample not in unlike])
         alike = [sample for sample in parts if sample not in unlike and sample not in self._overlapped]
         ungauged = sum(not sample.is_gauged for sample in alike)
-        self.is_gauged = is_circle and ungauged <= max(MOST_UNGAUGED * len(alike), 1) and ungauged < len(alike) / 2
+        flaws = [s.measurement.px["rim_defect"].value for s in alike if s.measurement and s.is_gauged]
+        allowed = MOST_UNGAUGED_SHARP if flaws and np.median(flaws) < SHARP_RIM_PX else MOST_UNGAUGED
+        self.is_gauged = is_circle and ungauged <= max(allowed * len(alike), 1) and ungauged < len(alike) / 2
         self.bore: bool | None = None
         self._sort_by_rims() if self.is_gauged else self._sort_by_pose()
         fit_for_look = [s for s in self._poses if s not in self.why and s not in unlike and s not in self._overlapped]
