@@ -7,6 +7,7 @@ import pytest
 from lastream import detect
 from lastream.measurement.gauge import Gauge, combine
 from lastream.measurement.tracing import Neighbour
+from lastream.values.geometry import Circle
 from tests.parts import OVAL_RING, WASHER, flawed, minus, slit
 from tests.scenes import canvas, disc, expose, paint, ring
 
@@ -120,3 +121,23 @@ def test_the_uncertainty_covers_the_scatter_and_views_narrow_it():
 def test_a_part_cut_by_the_border_is_not_measured():
     image = expose(scene(WASHER))[:110]
     assert measure(image) is None
+
+
+def test_a_bore_is_round_although_the_detector_took_a_shadow_for_one_side():
+    rims = [Circle(X, Y, 40), Circle(X, Y + 3.7, 17.5)]
+    image = expose(scene(ring(40, 20)))
+    (outer, bore) = Gauge().trace(image, rims).traces
+    assert abs(bore.centre - outer.centre) < 0.5
+    assert max(Gauge().measure(image, rims).two_point["inner_diameter"]) < 0.05
+
+
+@pytest.mark.parametrize("has_swarf", [False, True])
+def test_lit_belt_in_a_bore_is_nothing_that_lies_there(has_swarf):
+    """Under a dome the belt is darkest beside the part, and in the bore it may have nearly the part's tone."""
+    image = scene(ring(52, 0), background=140, level=120)
+    rows, columns = np.indices(image.shape)
+    image += 36 * np.exp(-((rows - Y) ** 2 + (columns - X) ** 2) / 18**2)
+    paint(image, X, Y, ring(40, 20), 165)
+    if has_swarf:
+        paint(image, X + 8, Y, disc(4), 185)
+    assert Gauge().measure(expose(image), [Circle(X, Y, 40), Circle(X, Y, 20)]).blocked == has_swarf

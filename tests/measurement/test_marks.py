@@ -7,6 +7,7 @@ import pytest
 
 from lastream.measurement.marks import without_marks
 from lastream.pipeline import Pipeline
+from tests.parts import minus
 from tests.scenes import canvas, disc, expose, paint, ring
 from tests.teaching.drawn import teach
 
@@ -16,12 +17,12 @@ JOB = {"part": {"outer_diameter_px": {"nominal": 80, "tolerance": 1}, "rim_defec
 
 
 @cache
-def belt():
-    return np.tile(paint(canvas(170, (PITCH, PITCH)), PITCH / 2, PITCH / 2, disc(HOLE), 52), (7, 9))
+def belt(hole_level=52, level=170):
+    return np.tile(paint(canvas(level, (PITCH, PITCH)), PITCH / 2, PITCH / 2, disc(HOLE), hole_level), (7, 9))
 
 
-def picture(centre, spots=(), seed=0):
-    image = belt().copy()
+def picture(centre, spots=(), seed=0, ground=None):
+    image = (belt() if ground is None else ground).copy()
     near = image[int(centre.imag) - 50 :, int(centre.real) - 50 :][:100, :100]
     for place, shape, level in [(0j, ring(RADIUS, BORE), METAL), *spots]:
         paint(near, 50 + centre.real % 1 + place.real, 50 + centre.imag % 1 + place.imag, shape, level)
@@ -53,6 +54,65 @@ def test_a_flaw_over_a_hole_shows_in_the_faint_step(towards_hole, kind, level):
     (part,) = Pipeline(JOB).inspect(picture(MIDDLE - (RADIUS + 1) * towards_hole, [flaw])).parts
     assert part.verdict != "PASS"
     assert kind in part.detail
+
+
+def beside_a_hole(peep_px, turn):
+    """The centre of a washer from under which a hole peeps by this much, and the way from there to the hole."""
+    way = np.exp(1j * turn)
+    return MIDDLE - (RADIUS - HOLE + peep_px) * way, way
+
+
+@pytest.mark.parametrize("peep_px", [-1.5, 0, 1, 2, 3, 5, 14, 16, 17.5])
+def test_wherever_a_holes_edge_lies_a_sound_rim_passes_and_a_flaw_on_it_does_not(peep_px):
+    pipeline, (centre, way) = Pipeline(JOB), beside_a_hole(peep_px, 0.7)
+    (sound,) = pipeline.inspect(picture(centre)).parts
+    assert sound.verdict == "PASS", sound.detail
+    for place in RADIUS * way * np.exp(1j * np.array([0, 0.08, 0.16])):
+        burred = picture(centre, [(place, disc(3), METAL)])
+        shape = minus(ring(RADIUS, BORE), lambda dx, dy, place=place: disc(3)(dx - place.real, dy - place.imag))
+        chipped = expose(paint(belt().copy(), centre.real, centre.imag, shape, METAL))
+        assert [part.verdict != "PASS" for image in (burred, chipped) for part in pipeline.inspect(image).parts] == [
+            True
+        ] * 2
+
+
+def test_a_rim_over_a_hole_of_its_very_tone_is_not_seen():
+    pipeline, ground = Pipeline(JOB), belt(METAL)
+    (over,) = pipeline.inspect(picture(beside_a_hole(8, 0.7)[0], ground=ground)).parts
+    (clear,) = pipeline.inspect(picture(MIDDLE, ground=ground)).parts
+    assert (over.verdict, clear.verdict) == ("UNKNOWN", "PASS")
+
+
+@pytest.mark.parametrize("peep_px", [1, 4, 8, 17])
+def test_a_chamfer_is_no_chip(peep_px):
+    face = (0j, ring(RADIUS - 2.5, BORE + 2.5), METAL + 15)
+    (part,) = Pipeline(JOB).inspect(picture(beside_a_hole(peep_px, 2.0)[0], [face])).parts
+    assert part.verdict == "PASS", part.detail
+
+
+@pytest.mark.parametrize("gap_px", [1.5, 2.5, 3.5])
+def test_a_black_holes_steep_edge_beside_a_faint_rim_is_no_burr(gap_px):
+    centre, way = beside_a_hole(2 * HOLE + gap_px, 4.1)
+    pipeline, washer = Pipeline(JOB), (0j, ring(RADIUS, BORE), 180)
+    (good,), (bad,) = (
+        pipeline.inspect(picture(centre, spots, ground=belt(10, 135))).parts
+        for spots in ([washer], [washer, (RADIUS * way, disc(3), 180)])
+    )
+    assert good.verdict == "PASS", good.detail
+    assert bad.verdict != "PASS"
+
+
+def test_the_copies_of_a_place_are_exact_in_a_crowd_that_hides_every_other_row():
+    image, rng = belt().copy(), np.random.default_rng(1)
+    for x, y in np.ndindex(4, 3):
+        paint(image, 100 + 120 * x + rng.uniform(-9, 9), 90 + 128 * y + rng.uniform(-9, 9), ring(RADIUS, BORE), METAL)
+    marks = Pipeline(JOB).inspect(expose(image)).belt_marks
+    places = MIDDLE + np.array([0, 128, -64 - 64j, 192 + 128j])
+    copies, in_view = marks.copies(places)
+    steps = (copies - places[:, None]) / PITCH
+    assert in_view.all()
+    assert PITCH * np.abs(steps - steps.round()).max() < 0.3
+    assert np.abs(steps).min() > 0.9
 
 
 def test_a_mark_beyond_the_rim_is_taken_out_of_a_profile_and_a_shadow_is_not():

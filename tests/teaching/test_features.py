@@ -74,6 +74,7 @@ def test_a_ring_that_is_missing_fails():
         ({"holes": {"count": 4, "angles_deg": [0, 90, 360]}}, "that many different angles"),
         ({"holes": {"count": 4, "position_px": {"min": 1}}}, "Give max"),
         ({"teeth": {"count": 9, "tip_diameter_px": {"max": 9}, "tip_diameter_mm": {"max": 9}}}, "not both"),
+        ({"teeth": {"count": 9, "defect_px": {"min": 1}}}, "Give max"),
         ({"rings": {"diameters_px": [{"max": 9}]}}, "min and max for each ring"),
     ],
 )
