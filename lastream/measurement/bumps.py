@@ -81,12 +81,15 @@ def _find_bumps(strip: RimStrip, backdrop: Backdrop, places: np.ndarray, work: _
                 work.is_ready[j % count] = True
         _factorise(work.terms, place, work.factor)
         least, best_kind, best = 0.0, 0, 0
+        # A higher bump includes a lower one, and so is ruled out with it. But where the face's tone lies between the
+        # belt's and the mark's, blur lets what it adds of the one cancel the other.
+        may_cancel = backdrop.mark_level > strip.faces[place, 0]
         for kind in range(2):
             costs[kind, 0], is_ruled_out = 0.0, False
             for k in range(1, len(HEIGHTS)):
                 height = HEIGHTS[k] * (1 - 2 * kind)
                 costs[kind, k] = costs[kind, k - 1] if is_ruled_out else _cost(strip, backdrop, work, place, height)
-                is_ruled_out = costs[kind, k] > least + _PLAIN**2  # and so is any higher bump, which includes this one
+                is_ruled_out = not may_cancel and costs[kind, k] > least + _PLAIN**2
                 if costs[kind, k] < least:
                     least, best_kind, best = costs[kind, k], kind, k
         bumps.seen[n, best_kind] = HEIGHTS[best] if least < -(_PLAIN**2) else 0.0

@@ -123,8 +123,11 @@ def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = F
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     try:
+        size = path.stat().st_size
+        if size > MAX_MANIFEST_BYTES:
+            raise InputError(f"{path} is damaged: it is larger than {MAX_MANIFEST_BYTES // 10**6} MB.")
         with path.open(encoding="utf-8-sig") as file:
-            manifest = json.loads(file.read(MAX_MANIFEST_BYTES))
+            manifest = json.loads(file.read(size))
     except OSError as error:
         raise InputError(f"{folder} is not a run folder: cannot read {MANIFEST} ({error.strerror}).") from error
     except (ValueError, RecursionError) as error:

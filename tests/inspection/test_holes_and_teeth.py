@@ -34,7 +34,7 @@ def inspected(keys, draw, layer, seed, is_dark=False):
 
 
 @pytest.mark.parametrize("is_dark", [False, True])
-@pytest.mark.parametrize(("seed", "fault"), enumerate(["", *HOLE_FAULTS]))
+@pytest.mark.parametrize(("seed", "fault"), list(enumerate(["", *HOLE_FAULTS])))
 def test_each_hole_is_held_to_the_limits(seed, fault, is_dark):
     part = inspected({"holes": HOLES}, flange, HOLE_FAULTS.get(fault), seed, is_dark)
     assert (part.verdict, part.reasons) == (("FAIL", ("holes",)) if fault else ("PASS", ())), part.detail
@@ -51,7 +51,7 @@ def test_a_burr_shows_in_the_least_diameter_and_a_chip_in_the_greatest():
 
 
 @pytest.mark.parametrize("is_dark", [False, True])
-@pytest.mark.parametrize(("seed", "fault"), enumerate(["", "short", "long", "swarf"]))
+@pytest.mark.parametrize(("seed", "fault"), list(enumerate(["", "short", "long", "swarf"])))
 def test_each_tip_and_root_is_held_to_the_limits(seed, fault, is_dark):
     part = inspected({"teeth": TEETH}, gear, TOOTH_FAULTS.get(fault), seed, is_dark)
     assert (part.verdict, part.reasons) == (("FAIL", ("teeth",)) if fault else ("PASS", ())), part.detail
