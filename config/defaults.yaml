@@ -81,7 +81,7 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 #   flexible: false       # true sizes it by its circumference, as for O-rings
 #   max_blur_px: null
 #   guard_sigmas: 3       # a value must be this many standard uncertainties inside its limits to pass
-#   appearance: {model: examples/disc.appearance.json, max_score: 1}   # `lastream teach` writes the model
+#   appearance: {model: examples/disc.appearance.json, max_score: 1, weights: null}   # `lastream teach` writes the model
 #   holes: {count: 6, diameter_mm: {min: 2.9, max: 3.1}, pitch_circle_mm: {min: 14.8, max: 15.2}, position_mm: {max: 0.2}}
 #   balls: {count: 8}     # with the keys of holes
 #   teeth: {count: 24, tip_diameter_mm: {min: 19.8, max: 20.2}, root_diameter_mm: {min: 17, max: 18}}

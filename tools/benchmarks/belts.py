@@ -9,7 +9,7 @@ parts of the learning turned off. Each of those runs in a process of its own, as
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
@@ -56,11 +56,15 @@ ARMS: dict[str, dict[str, float | None]] = {  # None stands for a method that do
 }
 
 
+def points_on(line: str, places: Sequence[float]) -> list[complex]:
+    """Points of a line that is given as x=560 or y=235."""
+    axis, at = line.split("=")
+    return [complex(float(at), place) if axis == "x" else complex(place, float(at)) for place in places]
+
+
 def count(images: list[np.ndarray], form: Form, line: str, seed: int) -> tuple[int, bool, float]:
     """The parts counted, whether the fault was raised, and the mean milliseconds for a frame."""
-    axis, at = line.split("=")
-    ends = [complex(float(at), k) if axis == "x" else complex(k, float(at)) for k in (20, 100)]
-    moved = [form.place(end, images[0].shape[1]) for end in ends]
+    moved = [form.place(end, images[0].shape[1]) for end in points_on(line, (20, 100))]
     through = [[end.real, end.imag] for end in moved]
     pipeline = lastream.Pipeline({"counting": {"line": {"through_px": through}}, "detector": {"seed": seed}})
     spent_s, has_fault = 0.0, False

@@ -1,7 +1,7 @@
 """The whole count on recordings of real belts, beside an open-source counter. Run it on an otherwise idle machine.
 
     uv run --with opencv-contrib-python-headless --with supervision --with trackers \\
-        python -m tools.benchmarks.counters VIDEO:LINE_X:COUNT:MIN_RADIUS:MAX_RADIUS...
+        python -m tools.benchmarks.counters VIDEO:x=LINE:COUNT:MIN_RADIUS:MAX_RADIUS...
 
 lastream is told only the line. The peer is told the radii too, and gets whichever of eight settings counts best, the
 quickest if several do. Then the two take turns, and each is given its best round. Times are milliseconds a frame on one
@@ -21,23 +21,23 @@ from tools.benchmarks import belts, peers
 THRESHOLDS, BLURS_PX, ROUNDS = (10, 20, 36, 80), (1, 5), 5
 
 
-def peer(images: list[np.ndarray], line_x: int, radii: list[int], setting: tuple[int, int]) -> tuple[int, float]:
+def peer(images: list[np.ndarray], line: str, radii: list[int], setting: tuple[int, int]) -> tuple[int, float]:
     """The parts counted, and the mean milliseconds for a frame."""
     start = perf_counter()
-    counted = peers.tracked_count(images, line_x, radii, *setting)
+    counted = peers.tracked_count(images, line, radii, *setting)
     return counted, 1e3 * (perf_counter() - start) / len(images)
 
 
 def main() -> None:
     cv2.setNumThreads(1)
     rows = []
-    for path, *numbers in (word.rsplit(":", 4) for word in sys.argv[1:]):
-        line_x, truth, *radii = map(int, numbers)
+    for path, line, *numbers in (word.rsplit(":", 4) for word in sys.argv[1:]):
+        truth, *radii = map(int, numbers)
         images = [frame.image for frame in lastream.open_source(path)]
-        trials = {setting: peer(images, line_x, radii, setting) for setting in product(THRESHOLDS, BLURS_PX)}
+        trials = {setting: peer(images, line, radii, setting) for setting in product(THRESHOLDS, BLURS_PX)}
         *_, best = min((abs(counted - truth), ms, setting) for setting, (counted, ms) in trials.items())
         rounds = [
-            (belts.count(images, belts.Form(), f"x={line_x}", 0)[::2], peer(images, line_x, radii, best))
+            (belts.count(images, belts.Form(), line, 0)[::2], peer(images, line, radii, best))
             for _ in range(ROUNDS)
         ]
         (count, ms), (peer_count, peer_ms) = map(min, zip(*rounds, strict=True))

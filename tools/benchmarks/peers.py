@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
+from tools.benchmarks.belts import points_on
+
 Finder = Callable[[np.ndarray], Sequence[Sequence[float]]]
 Radii = tuple[int, int]
 _ROUND = 0.85  # least ratio of an ellipse's axes for it to count as a circle
@@ -62,20 +64,21 @@ def contours(radii: Radii, level: int = 120) -> Finder:
     return find
 
 
-def tracked_count(images: Sequence[np.ndarray], line_x: float, radii: Radii, threshold: int, blur_px: int) -> int:
-    """The usual open-source counter: EDCircles' circles and ovals, ByteTrack, and supervision's line."""
+def tracked_count(images: Sequence[np.ndarray], line: str, radii: Radii, threshold: int, blur_px: int) -> int:
+    """The usual open-source counter: EDCircles' circles and ovals, ByteTrack, and supervision's line, such as x=560."""
     import supervision  # these two are heavy, and only this peer needs them
     from trackers import ByteTrackTracker
 
-    find, tracker, ends = edcircles(radii, threshold, 0.0), ByteTrackTracker(), (0, len(images[0]))
-    line = supervision.LineZone(*(supervision.Point(line_x, y) for y in ends), [supervision.Position.CENTER])
+    find, tracker = edcircles(radii, threshold, 0.0), ByteTrackTracker()
+    ends = [supervision.Point(end.real, end.imag) for end in points_on(line, (0, max(images[0].shape)))]
+    zone = supervision.LineZone(*ends, [supervision.Position.CENTER])
     for image in images:
         circles = np.asarray(find(cv2.GaussianBlur(grey(image), (blur_px, blur_px), 0)))
         corners = np.hstack([circles[:, :2] - circles[:, 2:], circles[:, :2] + circles[:, 2:]])
         boxes = supervision.Detections(corners, confidence=np.ones(len(circles)), class_id=np.zeros(len(circles), int))
         tracks = tracker.update(boxes.with_nms(0.4))
-        line.trigger(tracks[tracks.tracker_id >= 0])
-    return abs(line.in_count - line.out_count)
+        zone.trigger(tracks[tracks.tracker_id >= 0])
+    return abs(zone.in_count - zone.out_count)
 
 
 def canny(image: np.ndarray) -> list[list[float]]:
