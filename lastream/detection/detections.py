@@ -111,12 +111,20 @@ class Detections:
 
     def only(self, wanted: Callable[[Detection], bool]) -> "Detections":
         """The circles of the others become specks."""
-        kept = [number for number in range(len(self)) if wanted(self[number])]
-        if len(kept) == len(self):
+        return self._subset([number for number in range(len(self)) if wanted(self[number])])
+
+    def split(self) -> tuple["Detections", "Detections"]:
+        """The round objects, and those with outlines."""
+        outlines = self.outlines
+        rounds = [number for number in range(len(self.rims)) if number not in outlines]
+        return self._subset(rounds), self._subset(sorted(outlines))
+
+    def _subset(self, kept: list[int]) -> "Detections":
+        if len(kept) == len(self.rims):
             return self
         renumbered: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
         special = {renumbered[n]: each for n, each in self.special.items() if n in renumbered}
-        numbers = [renumbered.get(n) for n in self.numbers]
+        numbers = list(map(renumbered.get, self.numbers))
         return Detections(self.rows.take(kept), [self.rims[n] for n in kept], numbers, special)
 
 

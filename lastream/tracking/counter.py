@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.detections import Detection, Detections, group_circles, outlined
+from lastream.detection.detections import Detections, group_circles, outlined
+from lastream.kernels.records import joined
 from lastream.tracking.identities import Numbering
 from lastream.tracking.line_watch import COUNTED, TOLERANCE, LineWatch, Picture, exercise_line_watch
 from lastream.tracking.outlines import Outlines
@@ -46,6 +47,7 @@ LINE_MISSED = (
 )
 
 _NO_LINE = Line(0j, 0j)
+_NOTHING = Detections.of([], [])
 
 
 class FrameCount(NamedTuple):
@@ -98,14 +100,14 @@ class PartCounter:
     @property
     def places(self) -> np.ndarray:
         """An array of PREDICTION with where each live track is after the last frame."""
-        return _joined(self._round.places, self._others.places) if self._has_others else self._round.places
+        return joined(self._round.places, self._others.places) if self._has_others else self._round.places
 
     def predict(self, index: int, image: np.ndarray | None = None) -> np.ndarray:
         """Begin a frame, as `Tracker.predict` does. Nobody may write to the image until the next frame has ended."""
         predictions = self.tracker.predict(index, image, keep_image=True)
         self._is_predicted = True
         self._has_others = bool(self._others.tracker.scene["rows"])
-        return _joined(predictions, self._others.tracker.follow_leader()) if self._has_others else predictions
+        return joined(predictions, self._others.tracker.follow_leader()) if self._has_others else predictions
 
     def step(self, circles: Sequence[Circle], index: int, time_s: float = 0.0) -> FrameCount:
         """`index` jumps over lost frames. `time_s` is only copied into records."""
@@ -119,7 +121,7 @@ class PartCounter:
         if found.outlines and not self._has_others:
             self._others.tracker.follow_leader()
             self._has_others = True
-        rounds = found.only(_is_round) if found.outlines else found
+        rounds, others = found.split() if found.outlines else (found, _NOTHING)
         owners = self.tracker.update(rounds.rows)
         if self._has_others and self.tracker.newcomers:
             self._outlines.hand_over()
@@ -133,7 +135,7 @@ class PartCounter:
         track_ids = [None if number is None else ids[number] or None for number in rounds.numbers]
         count = FrameCount(track_ids, in_view, records, self._line_ends, [])
         if self._has_others:
-            self._add_others(found.only(_has_outline), time_s, count)
+            self._add_others(others, time_s, count)
         return count
 
     def watch_line(self, picture: Picture, places: np.ndarray, to_picture: Callable[[np.ndarray], np.ndarray]) -> None:
@@ -235,19 +237,6 @@ class PartCounter:
         if self._line and self._line.distance(start) * self._line.distance(track["origin"]) < 0:
             return False
         return self.tracker.view.holds(start, -track["radius"])
-
-
-def _is_round(detection: Detection) -> bool:
-    return detection.outline is None
-
-
-def _has_outline(detection: Detection) -> bool:
-    return detection.outline is not None
-
-
-def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """They are copied as bytes, as NumPy would go field by field."""
-    return np.concatenate([first.view(np.uint8), second.view(np.uint8)]).view(first.dtype)
 
 
 @cache

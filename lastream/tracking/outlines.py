@@ -40,7 +40,8 @@ class Outlines:
         owners = tracker.update(found.rows, partial(self._regroup, found))
         tracker.newcomers = _yield_to_parts(tracker.scenes, tracker.tracks, leader.scenes, leader.tracks)
         tracks = tracker.used
-        live = tracks[["key", "detection"]][tracks["state"] >= TENTATIVE].tolist()
+        is_live = tracks["state"] >= TENTATIVE
+        live = zip(tracks["key"][is_live].tolist(), tracks["detection"][is_live].tolist(), strict=True)
         self._shapes = {key: self.detection(number) if number >= 0 else self._shapes[key] for key, number in live}
         self._odd_frames = {key: count for key, count in self._odd_frames.items() if key in self._shapes}
         return owners

@@ -96,9 +96,7 @@ class Tracker:
         """Begin the frame that the leader has begun, as `predict` does. Frames with no tracks may be left out."""
         leader = self._leader
         assert leader
-        self._leaders_scenes.view(np.uint8)[:] = leader.scenes.view(np.uint8)
-        if not self.scene["rows"] and leader.scene["heading"]:
-            self._take_leaders_scene()
+        _note_leader(self.scenes, leader.scenes, self._leaders_scenes)
         self.index, self._gap = leader.index, leader._gap
         self._images, self._looks_repeated = leader._images, leader._looks_repeated
         return self._predict()
@@ -119,19 +117,11 @@ class Tracker:
         )
         return self._predictions[:count]
 
-    def _take_leaders_scene(self) -> None:
-        own = {name: self.scene[name] for name in ("rows", "base", "keys")}
-        self.scenes.view(np.uint8)[:] = self._leaders_scenes.view(np.uint8)
-        for name, value in own.items():
-            self.scene[name] = value
-
     def _take_leaders_motion(self, leader: "Tracker") -> None:
-        self._take_leaders_scene()
+        """Begin the frame again from the leader's scene, and take the motion that the leader has found since."""
+        _take_scene(self.scenes, self._leaders_scenes)
         self._predict()
-        self.fits[0] = leader.fits[0]
-        self.scene["is_led"] = True
-        for name in ("steps", "firm", "ambiguous"):
-            self.scene[name] = leader.scene[name]
+        _take_motion(self.scenes, self.fits, leader.scenes, leader.fits)
 
     def is_repeat(self, searched: Frame, frame: Frame) -> bool:
         """After `predict`: whether the frame is a copy of one just before. A belt that goes on standing is none."""
@@ -212,6 +202,31 @@ class Tracker:
 
 
 @kernel
+def _note_leader(scenes: np.ndarray, leaders: np.ndarray, noted: np.ndarray) -> None:
+    """Keep the leader's scene as the frame begins. A follower with no tracks starts from it."""
+    noted[0] = leaders[0]
+    if scenes[0].rows == 0 and leaders[0].heading != 0:
+        _take_scene(scenes, leaders)
+
+
+@kernel
+def _take_scene(scenes: np.ndarray, leaders: np.ndarray) -> None:
+    """All but what numbers the follower's own tracks."""
+    scene = scenes[0]
+    own = scene.rows, scene.base, scene.keys
+    scenes[0] = leaders[0]
+    scene.rows, scene.base, scene.keys = own
+
+
+@kernel
+def _take_motion(scenes: np.ndarray, fits: np.ndarray, leaders: np.ndarray, leaders_fits: np.ndarray) -> None:
+    scene, leader = scenes[0], leaders[0]
+    fits[0] = leaders_fits[0]
+    scene.is_led = True
+    scene.steps, scene.firm, scene.ambiguous = leader.steps, leader.firm, leader.ambiguous
+
+
+@kernel
 def _advance(
     work: Work, found: np.ndarray, owners: np.ndarray, first: int, last: int, looks_repeated: bool
 ) -> tuple[int, int]:
@@ -240,5 +255,8 @@ def exercise_tracker() -> None:
     sightings = Sightings()
     sightings.read(np.zeros(0, RIM))
     hints.keep(np.zeros(0, RIM), sightings.numbers, tracker.update(sightings.rows))
+    follower = Tracker(tracker.view, tracker)
+    follower.follow_leader()
+    follower._take_leaders_motion(tracker)
     group_circles([])
     cheapest_pairs(np.zeros((1, 1)))

@@ -37,8 +37,7 @@ def main() -> None:
         trials = {setting: peer(images, line, radii, setting) for setting in product(THRESHOLDS, BLURS_PX)}
         *_, best = min((abs(counted - truth), ms, setting) for setting, (counted, ms) in trials.items())
         rounds = [
-            (belts.count(images, belts.Form(), line, 0)[::2], peer(images, line, radii, best))
-            for _ in range(ROUNDS)
+            (belts.count(images, belts.Form(), line, 0)[::2], peer(images, line, radii, best)) for _ in range(ROUNDS)
         ]
         (count, ms), (peer_count, peer_ms) = map(min, zip(*rounds, strict=True))
         rows.append([path, *map(str, (truth, count, peer_count)), f"{ms:.2f}", f"{peer_ms:.2f}", f"{peer_ms / ms:.1f}"])

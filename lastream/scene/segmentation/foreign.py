@@ -183,12 +183,10 @@ class ForeignFinder:
 
     def _missed(self, rims: OuterRims, expected: np.ndarray) -> np.ndarray:
         """Where the round objects should be that the detector has lost for the moment, in cells."""
-        if not len(expected):
-            return rims.cells[:0]
-        is_missed = np.ones(len(expected) + 1, bool)
-        is_missed[rims.kinds["track"]] = False
-        tracks = expected[["centre", "radius", "oval"]][is_missed[:-1]].tolist()
-        return self._grid.circles_in_cells([Circle(at.real, at.imag, radius, oval=oval) for at, radius, oval in tracks])
+        seen = set(rims.kinds["track"].tolist())
+        tracks = (expected[number] for number in range(len(expected)) if number not in seen)
+        circles = [Circle(t["centre"].real, t["centre"].imag, t["radius"], oval=t["oval"]) for t in tracks]
+        return self._grid.circles_in_cells(circles) if circles else rims.cells[:0]
 
     def _blobs(
         self, unexplained: np.ndarray, parts: np.ndarray, discs: np.ndarray, scene: Foreground, plain: PlainFrame

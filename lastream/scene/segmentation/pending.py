@@ -54,18 +54,19 @@ class PendingBlobs:
         if not (self._untracked or self._cases):
             return
         self._find_tracks(predictions)
-        tracks = {key: rest for key, *rest in predictions[["key", "seen_at", "travelled_px"]].tolist()}
+        keys = predictions["key"].tolist()
         for key, cases in list(self._cases.items()):
             first = cases[0]
-            if key not in tracks:
+            if key not in keys:
                 del self._cases[key]
                 if first.travelled_px < ride_px:  # one that the border cuts may be a part that was coming into view
                     yield from (case.patch for case in cases if not case.is_cut)
                 continue
-            place, first.travelled_px = tracks[key]
+            track = predictions[keys.index(key)]
+            first.travelled_px = float(track["travelled_px"])
             if self._belt_px - first.belt_px > ride_px:
                 del self._cases[key]
-                if abs(place - first.centre) < STANDING_SHARE * ride_px:
+                if abs(track["seen_at"] - first.centre) < STANDING_SHARE * ride_px:
                     yield from (case.patch for case in cases)
 
     def _find_tracks(self, predictions: np.ndarray) -> None:

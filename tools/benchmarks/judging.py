@@ -1,0 +1,105 @@
+"""Verdicts on recordings of real belts, and their time beside EDCircles merely finding the circles.
+
+    uv run --with opencv-contrib-python-headless \\
+        python -m tools.benchmarks.judging VIDEO:x=LINE:COUNT:MIN_RADIUS:MAX_RADIUS...
+
+A recording is taught with only the line set, and then judged again with a spot painted on every fourth part. So the
+clean parts are those that were taught. The radii are for the peer alone. Times are milliseconds a frame on one core,
+in the best of three alternating rounds. Run it on an otherwise idle machine.
+"""
+
+import cmath
+import json
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+import cv2
+import numpy as np
+
+import lastream
+from tools.benchmarks import peers
+from tools.benchmarks.belts import points_on, table
+
+ROUNDS, SPOTTED_EVERY, PEER_THRESHOLD = 3, 4, 36
+SPOT_RADIUS, SPOT_OFFSET = 0.25, 0.3  # in the part's radii
+SPOT_COLOUR = (60, 50, 40)
+
+Track = dict[int, lastream.Circle]  # a part's outline by frame
+
+
+def counted_tracks(images: list[np.ndarray], job: Path) -> list[Track]:
+    pipeline = lastream.Pipeline(job)
+    tracks: dict[int, Track] = defaultdict(dict)
+    counted = []
+    for index, image in enumerate(images):
+        result = pipeline.step(image)
+        for circle, track_id in zip(result.circles, result.track_ids, strict=True):
+            tracks[track_id].setdefault(index, circle)
+        counted += [part.id for part in result.parts if part.crossed]
+    return [tracks[part_id] for part_id in counted]
+
+
+def paint_spot(images: list[np.ndarray], track: Track, angle: float) -> None:
+    """The spot also rides through the frames in which the part was missed."""
+    seen = sorted(track)
+    frames = range(seen[0], seen[-1] + 1)
+    centres = np.interp(frames, seen, [complex(track[index].x, track[index].y) for index in seen])
+    radius = float(np.median([circle.radius for circle in track.values()]))
+    for index, place in zip(frames, centres + cmath.rect(SPOT_OFFSET * radius, angle), strict=True):
+        pixel = round(place.real), round(place.imag)
+        cv2.circle(images[index], pixel, round(SPOT_RADIUS * radius), SPOT_COLOUR, cv2.FILLED, cv2.LINE_AA)
+
+
+def is_on(part: lastream.Part, track: Track) -> bool:
+    nearest = min(track, key=lambda index: abs(index - part.frame))
+    circle = track[nearest]
+    return abs(nearest - part.frame) <= 2 and abs(complex(part.x - circle.x, part.y - circle.y)) < circle.radius / 2
+
+
+def mean_ms(work: Callable[[np.ndarray], object], images: list[np.ndarray]) -> float:
+    start = perf_counter()
+    for image in images:
+        work(image)
+    return 1e3 * (perf_counter() - start) / len(images)
+
+
+def measure(path: str, line: str, truth: int, radii: peers.Radii, scratch: Path) -> list[str]:
+    counting, judging = scratch / "line.yaml", scratch / "job.yaml"
+    through = [[point.real, point.imag] for point in points_on(line, (20, 100))]
+    counting.write_text(json.dumps({"counting": {"line": {"through_px": through}}}))
+    options = ["--config", str(counting), "--no-display", "--out", str(judging), "--overwrite"]
+    subprocess.run([sys.executable, "-m", "lastream", "teach", path, *options], check=True, capture_output=True)
+
+    images = [frame.image.copy() for frame in lastream.open_source(path)]
+    spotted = counted_tracks(images, counting)[::SPOTTED_EVERY]
+    for angle, track in enumerate(spotted):
+        paint_spot(images, track, angle)
+    pipeline = lastream.Pipeline(judging)
+    parts = [part for image in images for part in pipeline.step(image).parts if part.crossed]
+    passed = [part for part in parts if part.verdict == "PASS"]
+    escapes = sum(any(is_on(part, track) for track in spotted) for part in passed)
+
+    peer = peers.edcircles(radii, PEER_THRESHOLD)
+    rounds = [(mean_ms(lastream.Pipeline(judging).step, images), mean_ms(peer, images)) for _ in range(ROUNDS)]
+    own_ms, peer_ms = np.min(rounds, axis=0)
+    verdicts = f"{len(passed) - escapes} of {truth - len(spotted)}", f"{escapes} of {len(spotted)}"
+    return [path, str(truth), str(len(parts)), *verdicts, f"{own_ms:.2f}", f"{peer_ms / own_ms:.1f}"]
+
+
+def main() -> None:
+    cv2.setNumThreads(1)
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for path, line, *numbers in (word.rsplit(":", 4) for word in sys.argv[1:]):
+            truth, least, most = map(int, numbers)
+            rows.append(measure(path, line, truth, (least, most), Path(scratch)))
+    print(table(["Recording", "Parts", "Counted", "Clean passed", "Spotted passed", "ms", "Times as fast"], rows))
+
+
+if __name__ == "__main__":
+    main()
