@@ -236,10 +236,11 @@ def _nearest_track(state: Record, tracks: np.ndarray, place: complex) -> tuple[f
     for track in tracks:
         if track.confirmed or not track.is_round:
             offset = _offset_in_radii(track, place)
-            side = round(np.angle(offset) * SIDES / (2 * np.pi)) % SIDES
-            reach = CLAIM_RADII * (3 if state.companions[side] > COMPANION_SHARE else 1)
-            nearest = min(nearest, length(offset))
-            is_claimed |= length(offset) <= reach
+            distance = length(offset)
+            nearest = min(nearest, distance)
+            if distance <= 3 * CLAIM_RADII:  # as far as a companion reaches
+                side = round(np.angle(offset) * SIDES / (2 * np.pi)) % SIDES
+                is_claimed |= distance <= CLAIM_RADII or state.companions[side] > COMPANION_SHARE
     return nearest, is_claimed
 
 
