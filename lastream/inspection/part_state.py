@@ -26,8 +26,8 @@ from lastream.values.measurement import Measurement
 from lastream.values.part import UNKNOWN_CLASS, Observation, Part, PartInView
 from lastream.values.verdict import Finding, Verdict, conclude
 
-MOST_UNSEEN_FRAMES = 3
-STANDING_PX, STANDING_FRAMES = 0.1, 3
+MOST_UNSEEN_FRAMES = 3  # lost, or only repeats of the last picture
+STANDING_PX = 0.1
 RESUMED_PX = 1.0
 
 
@@ -56,12 +56,15 @@ class Continuity:
 
     def is_broken_by(self, position: complex, index: int) -> bool:
         """Give it each position at which the part is seen, with the source's index of the frame."""
-        (last_position, last_index), self._last = self._last or (position, index), (position, index)
+        last, self._last = self._last, (position, index)
+        if last is None:
+            return False
+        last_position, last_index = last
         self._still_frames = self._still_frames + 1 if abs(position - last_position) < STANDING_PX else 0
         resumed = self._stands_at is not None and abs(position - self._stands_at) > RESUMED_PX
         if resumed:
             self._stands_at, self._still_frames = None, 0
-        elif self._stands_at is None and self._still_frames >= STANDING_FRAMES:
+        elif self._stands_at is None and self._still_frames > MOST_UNSEEN_FRAMES:
             self._stands_at = position
         return resumed or index - last_index - 1 > MOST_UNSEEN_FRAMES
 

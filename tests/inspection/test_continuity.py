@@ -3,6 +3,7 @@
 import pytest
 
 from lastream.config import load_config
+from lastream.inspection.part_state import Continuity
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt
 from lastream.values.frame import Frame
@@ -34,3 +35,10 @@ def verdicts_after_the_break(frozen, lost, logo_after):
 def test_faces_are_checked_again(frozen, lost):
     assert verdicts_after_the_break(frozen, lost, logo_after=False) == {"FAIL"}
     assert verdicts_after_the_break(frozen, lost, logo_after=True) == {"PASS"}
+
+
+@pytest.mark.parametrize(("showings", "is_broken"), [(1, False), (4, False), (5, True)])
+def test_repeats_of_a_picture_count_as_lost_frames_do(showings, is_broken):
+    repeated, thinned = Continuity(), Continuity()
+    assert any(repeated.is_broken_by(5 * (n // showings), n) for n in range(30)) == is_broken
+    assert any(thinned.is_broken_by(5 * n, showings * n) for n in range(30)) == is_broken

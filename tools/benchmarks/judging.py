@@ -58,7 +58,9 @@ def paint_spot(images: list[np.ndarray], track: Track, angle: float) -> None:
 def is_on(part: lastream.Part, track: Track) -> bool:
     nearest = min(track, key=lambda index: abs(index - part.frame))
     circle = track[nearest]
-    return abs(nearest - part.frame) <= 2 and abs(complex(part.x - circle.x, part.y - circle.y)) < circle.radius / 2
+    return (
+        abs(nearest - part.frame) <= 2 and abs(complex(part.x_px - circle.x, part.y_px - circle.y)) < circle.radius / 2
+    )
 
 
 def mean_ms(work: Callable[[np.ndarray], object], images: list[np.ndarray]) -> float:
