@@ -55,7 +55,9 @@ class Outlines:
             for track in (tracks[row] for row in recorded):
                 is_in_place = abs(track["centre"] + self._leader.belt_step - part["centre"]) < 0.5 * part["radius"]
                 is_as_large = SHRUNK < part["radius"] / track["radius"] < 1 / SHRUNK
-                if is_in_place and is_as_large and track["part_id"] and track["seen_frame"] < part["born_frame"]:
+                frames = part["seen_frame"] - min(part["born_frame"], track["born_frame"]) + 1
+                take_turns = part["hits"] + track["hits"] <= frames  # two objects would show in the same frames
+                if is_in_place and is_as_large and track["part_id"] and take_turns:
                     for name in IDENTITY:
                         part[name] = track[name]
                     track["state"], track["part_id"] = UNUSED, 0

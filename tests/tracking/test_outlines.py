@@ -74,3 +74,10 @@ def test_the_outline_that_a_missed_rim_leaves_makes_no_second_row(missed):
     frames = [([], [(10 * i + 240j, 25)]) if i in missed else ([(10 * i + 240j, 25)], []) for i in range(90)]
     records, _, _ = run(frames)
     assert [(record.id, record.crossed) for record in records] == [(1, True)]
+
+
+@pytest.mark.parametrize("as_round", [(36, 38, 39, 40), (34, 37, 40, 41, 42), (35, 36, 39, 40)])
+def test_a_broken_ring_that_flickers_between_outline_and_circle_has_one_row(as_round):
+    frames = [([(10 * i + 240j, 25)], []) if i in as_round else ([], [(10 * i + 240j, 25)]) for i in range(90)]
+    records, _, _ = run(frames)
+    assert [(record.id, record.crossed) for record in records] == [(1, True)]
