@@ -1,10 +1,27 @@
-"""Changing one key in a job file's text, so that its comments, order and spelling stay as a person wrote them."""
+"""Changing one key in a job file's text, so that its comments, order and spelling stay as a person wrote them.
 
+Only the entry that changes is loaded and written again by ruamel.yaml. Given the whole file, that library would indent
+it anew, and move or drop the comments below a key together with that key.
+"""
+
+import io
+import json
 import math
-from collections.abc import Sequence
-from typing import Any, cast
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedBase, CommentedMap
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.events import AliasEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.resolver import VersionedResolver
+
+BYTE_ORDER_MARK = "\ufeff"
+INDENT = 2
 
 
 def with_key(text: str, path: Sequence[str], value: object, comment: str = "") -> str:
@@ -13,78 +30,263 @@ def with_key(text: str, path: Sequence[str], value: object, comment: str = "") -
     >>> with_key("counting:\\n  line: {x_px: 5}  # middle\\n", ["counting", "line"], {"y_px": 7}).splitlines()
     ['counting:', '  line: {y_px: 7}  # middle']
     """
-    text = text if text.endswith("\n") or not text else text + "\n"
-    key_node: Any = None
-    node, depth = cast(Any, yaml.compose(text, yaml.SafeLoader)), 0  # None for an empty file
-    while depth < len(path) and _is_block(node) and (pair := _pair(node, path[depth])):
-        (key_node, node), depth = pair, depth + 1
-    if depth == len(path) and value is None:
-        return text[: _line_start(text, key_node)] + text[_line_end(text, node) :]
-    if depth < len(path) and (_is_block(node) or _is_blank(node)):
-        if value is None:
-            return text
-        indent = node.start_mark.column if _is_block(node) else key_node.start_mark.column + 2 if key_node else 0
-        lines = [f"{' ' * (indent + 2 * n)}{_flow(key)}:" for n, key in enumerate(path[depth:])]
-        at = _line_end(text, node if _is_block(node) else key_node) if key_node else len(text)
-        added = "\n".join(lines) + f" {_flow(value)}" + f"  # {comment}" * bool(comment) + "\n"
-        return text[:at] + "\n" * (depth == 0 and bool(text)) + added + text[at:]
-    # What is left of the path lies within a value on one line, which is written anew.
-    value = _changed(_plain(node), path[depth:], value)
-    start = key_node.end_mark.index + 1 if key_node else node.start_mark.index
-    return f"{text[:start]}{' ' * bool(key_node)}{_flow(value)}{text[max(_end(node), start) :]}"
+    if value is None and not _has_key(text, path):
+        return text
+    return _in_same_form(text, _with_key(_plain_form(text), path, value, comment))
 
 
 def with_section(text: str, name: str, section: str) -> str:
-    """With this text, which starts with `name:`, in place of the section or else at the end."""
-    root = yaml.compose(text, yaml.SafeLoader)
-    if root is not None and not _is_block(root):
-        text = yaml.safe_dump(_plain(root), sort_keys=False, allow_unicode=True)
-        root = yaml.compose(text, yaml.SafeLoader)
-    if root is None or not (pair := _pair(root, name)):
-        return f"{text.rstrip()}\n\n{section}".lstrip("\n")
-    return text[: _line_start(text, pair[0])] + section + text[_line_end(text, pair[1]) :]
+    """With this text, which starts with `name:`, in place of the section or else after the last one."""
+    plain, place = _place_of(_plain_form(text), [name])
+    if place.entry:
+        start, end = place.entry.lines(plain)
+        return _in_same_form(text, plain[:start] + section + plain[end:])
+    return _in_same_form(text, _with_new_entry(plain, place, section)) if section else text
 
 
-def _is_block(node: Any) -> bool:  # noqa: ANN401 - a node of any kind, or None
-    return isinstance(node, yaml.MappingNode) and not node.flow_style
+def _with_key(text: str, path: Sequence[str], value: object, comment: str) -> str:
+    text, place = _place_of(text, path)
+    rest = path[place.depth :]
+    if place.entry is None or (rest and place.is_open):
+        keys = [f"{' ' * INDENT * level}{_flow(key)}:" for level, key in enumerate(rest)]
+        remark = f"  # {comment}" if comment else ""
+        return _with_new_entry(text, place, "\n".join(keys) + f" {_flow(value)}{remark}\n")
+    start, end = place.entry.lines(text)
+    if value is None and not rest:
+        return text[:start] + text[end:]
+    changed = _round_trip(textwrap.dedent(text[start:end]), lambda keys: _put(keys, path[place.depth - 1 :], value))
+    return text[:start] + textwrap.indent(changed, " " * place.entry.column) + text[end:]
 
 
-def _is_blank(node: yaml.Node | None) -> bool:
-    return node is None or node.value == ""
+def _plain_form(text: str) -> str:
+    """With Unix line ends, and with its sections on lines of their own."""
+    text = text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n")
+    text = text if text.endswith("\n") or not text else text + "\n"
+    root = _compose(text)
+    if not (isinstance(root, MappingNode) and root.flow_style):
+        return text
+    start, end = root.start_mark.index, _line_end(text, root.end_mark.index)
+    block = _round_trip(text[start:end], lambda keys: keys.fa.set_block_style())
+    return text[:start] + re.sub(r"(?m)^\{\}\s*", "", block) + text[end:]
 
 
-def _pair(node: yaml.Node, key: str) -> tuple[yaml.Node, yaml.Node] | None:
-    return next((pair for pair in node.value if pair[0].value == key), None)
+def _in_same_form(original: str, text: str) -> str:
+    mark = BYTE_ORDER_MARK if original.startswith(BYTE_ORDER_MARK) else ""
+    return mark + (text.replace("\n", "\r\n") if "\r\n" in original else text)
 
 
-def _end(node: yaml.Node) -> int:
+class _Alias(ScalarNode):
+    """An alias at its own place in the text. The library would give the node of its anchor."""
+
+    target: Node
+
+
+class _AliasComposer(Composer):
+    def compose_node(self, parent: object, index: object) -> Node:
+        event = self.parser.peek_event()
+        node: Node = super().compose_node(parent, index)
+        if not isinstance(event, AliasEvent):
+            return node
+        alias = _Alias(node.tag, event.anchor, event.start_mark, event.end_mark)
+        alias.target = node
+        return alias
+
+
+class _AsWritten(VersionedResolver):
+    """Values stay text, so that `012` and `yes` are written as they were read."""
+
+    def resolve(self, kind: type, value: str | None, implicit: object) -> object:
+        if kind is ScalarNode and value:
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)
+
+
+def _library() -> YAML:
+    library = YAML()
+    library.Resolver = _AsWritten
+    library.preserve_quotes = True
+    library.width = 1_000_000
+    library.indent(mapping=INDENT, sequence=2 * INDENT, offset=INDENT)
+    return library
+
+
+def _compose(text: str) -> Node | None:
+    library = _library()
+    library.Composer = _AliasComposer
+    return library.compose(text)
+
+
+class _Entry(NamedTuple):
+    key: Node
+    value: Node
+
+    @property
+    def column(self) -> int:
+        return self.key.start_mark.column
+
+    @property
+    def end(self) -> int:
+        return self.key.end_mark.index if _is_blank(self.value) else _end(self.value)
+
+    def lines(self, text: str) -> tuple[int, int]:
+        """Where its lines start and end. The comments below it are its own only if they are indented further."""
+        end = _line_end(text, len(text[: self.end].rstrip()))
+        own_comments = re.compile(rf"(?:\n* {{{self.column + 1},}}#.*\n)*").match(text, end)
+        return self.key.start_mark.index - self.column, own_comments.end() if own_comments else end
+
+
+class _Place(NamedTuple):
+    """How far a path leads through keys that have lines of their own."""
+
+    depth: int
+    entry: _Entry | None  # that of the last such key
+    node: Node | None  # its value, or else the whole file's
+
+    @property
+    def is_open(self) -> bool:
+        """Another key can be added on a line of its own."""
+        return _is_block(self.node) or _is_blank(self.node)
+
+
+def _place_of(text: str, path: Sequence[str]) -> tuple[str, _Place]:
+    """Each alias through which a change there would reach another key is first replaced by a copy of its value."""
+    while True:
+        root = _compose(text)
+        place, parents = _Place(0, None, root), []
+        while place.depth < len(path) and _is_block(place.node) and (entry := _entry(place.node, path[place.depth])):
+            parents.append(place.node)
+            place = _Place(place.depth + 1, entry, entry.value)
+        only_grows = place.depth < len(path) and place.is_open
+        changing = {*parents, place.node} if only_grows else {*parents, *_nodes(place.node)}
+        aliases = [node for node in _nodes(root) if isinstance(node, _Alias) and changing & {node, node.target}]
+        if not aliases:
+            return text, place
+        for alias in reversed(aliases):
+            text = text[: alias.start_mark.index] + _on_one_line(alias) + text[alias.end_mark.index :]
+
+
+def _with_new_entry(text: str, place: _Place, lines: str) -> str:
+    """The comments that end a file stay at its end."""
+    if place.node and _is_block(place.node):
+        last = _Entry(*place.node.value[-1])
+        at, column = last.lines(text)[1], last.column
+    elif place.entry:
+        at, column = place.entry.lines(text)[1], place.entry.column + INDENT
+    else:
+        all_lines = text.splitlines(keepends=True)
+        has_last_comment = len(all_lines) > 1 and all_lines[-1].startswith("#")
+        at, column = len(text) - len(all_lines[-1]) if has_last_comment else len(text), 0
+    gap = "\n" if at and not place.entry else ""
+    return text[:at] + gap + textwrap.indent(lines, " " * column) + text[at:]
+
+
+def _round_trip(text: str, change: Callable[[CommentedMap], None]) -> str:
+    """A comment that has lost its key goes above the entry."""
+    library, written = _library(), io.StringIO()
+    keys = library.load(text)
+    change(keys)
+    library.dump(keys, written)
+    # The library pads a comment to its old column, which means nothing beside a value of another length.
+    changed, gaps = written.getvalue(), {comment: gap for gap, comment in _comments(text)}
+    for gap, comment in _comments(changed):
+        changed = changed.replace(gap + comment, gaps.pop(comment, gap) + comment, 1)
+    return "".join(f"{comment}\n" for comment in gaps) + changed
+
+
+def _comments(text: str) -> list[tuple[str, str]]:
+    """Each with the spaces before it."""
+    for token in yaml.scan(text):
+        if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark:
+            start, end = token.start_mark.index, token.end_mark.index
+            text = text[:start] + text[start:end].replace("#", "_") + text[end:]
+    return re.findall(r"( *)(#.*)", text)
+
+
+def _put(keys: CommentedMap, path: Sequence[str], value: object) -> None:
+    """A mapping is changed key by key, so that the comments and the spelling of what stays are kept."""
+    key, *rest = path
+    old = keys.get(key)
+    if rest and isinstance(old, CommentedMap) and old:
+        _put(old, rest, value)
+    elif rest:
+        _put(keys, path[:-1], {path[-1]: value})
+    elif value is None:
+        keys.pop(key, None)
+    elif isinstance(old, CommentedMap) and isinstance(value, dict) and old and value:
+        for name in old.keys() - value.keys():
+            del old[name]
+        for name, own in value.items():
+            _put(old, [name], own)
+    elif not _is_same_number(old, value):
+        ((written_key, written),) = _library().load(_flow({key: value})).items()
+        if isinstance(old, CommentedBase) and old and not old.fa.flow_style():
+            keys.ca.items.pop(key, None)  # or its comments would come between the key and the new value
+        keys[written_key] = None  # or a new text would get the quotes of the old
+        keys[written_key] = written
+
+
+def _is_same_number(written: object, value: object) -> bool:
+    try:
+        return isinstance(written, str) and not isinstance(value, bool) and float(written) == value
+    except ValueError:
+        return False
+
+
+def _has_key(text: str, path: Sequence[str]) -> bool:
+    node = _compose(_plain_form(text))
+    for key in path:
+        if not (entry := _entry(node.target if isinstance(node, _Alias) else node, key)):
+            return False
+        node = entry.value
+    return True
+
+
+def _entry(node: Node | None, key: str) -> _Entry | None:
+    pairs = node.value if isinstance(node, MappingNode) else ()
+    return next((_Entry(*pair) for pair in pairs if pair[0].value == key), None)
+
+
+def _nodes(node: Node | None) -> Iterator[Node]:
+    """It and all within it, in the order of the text."""
+    if node is None:
+        return
+    yield node
+    for item in () if isinstance(node, ScalarNode) else node.value:
+        for child in item if isinstance(item, tuple) else [item]:
+            yield from _nodes(child)
+
+
+def _is_block(node: Node | None) -> bool:
+    return isinstance(node, MappingNode) and not node.flow_style
+
+
+def _is_blank(node: Node | None) -> bool:
+    return node is None or (isinstance(node, ScalarNode) and not node.value and not node.style)
+
+
+def _end(node: Node) -> int:
     """A block's own end lies beyond the comments that follow it, which belong to the next key."""
-    if isinstance(node, yaml.ScalarNode) or getattr(node, "flow_style", False):
-        return int(node.end_mark.index)
-    return _end(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])
+    if isinstance(node, ScalarNode) or getattr(node, "flow_style", False):
+        return node.end_mark.index
+    return _Entry(*node.value[-1]).end if isinstance(node, MappingNode) else _end(node.value[-1])
 
 
-def _line_start(text: str, node: yaml.Node) -> int:
-    return text.rfind("\n", 0, node.start_mark.index) + 1
+def _line_end(text: str, index: int) -> int:
+    return text.index("\n", index) + 1
 
 
-def _line_end(text: str, node: yaml.Node) -> int:
-    return text.find("\n", _end(node) - 1) + 1 or len(text)
-
-
-def _plain(node: yaml.Node) -> object:
-    return yaml.SafeLoader("").construct_object(node, deep=True)
-
-
-def _changed(old: object, path: Sequence[str], value: object) -> object:
-    if not path:
-        return value
-    keys = dict(old) if isinstance(old, dict) else {}
-    if value is not None or path[0] in keys:
-        keys[path[0]] = _changed(keys.get(path[0]), path[1:], value)
-    return {key: own for key, own in keys.items() if not (key == path[0] and own is None)}
+def _on_one_line(node: Node) -> str:
+    if isinstance(node, _Alias):
+        return _on_one_line(node.target)
+    if isinstance(node, MappingNode):
+        return "{" + ", ".join(f"{_on_one_line(key)}: {_on_one_line(value)}" for key, value in node.value) + "}"
+    if not isinstance(node, ScalarNode):
+        return "[" + ", ".join(map(_on_one_line, node.value)) + "]"
+    needs_quotes = node.style or re.search(r"[][{},?\n]", node.value)
+    return json.dumps(node.value, ensure_ascii=False) if needs_quotes else node.value
 
 
 def _flow(value: object) -> str:
+    """As the library that reads jobs would write it."""
     text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf)
     return text.strip()[1:-1]

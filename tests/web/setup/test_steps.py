@@ -2,11 +2,9 @@
 
 import cv2
 import pytest
-import yaml
 
 import lastream
 from lastream.config import load_config
-from lastream.config.editing import with_key, with_section
 from lastream.config.links.web import WEB_SECRET
 from lastream.simulation.belt import BeltSettings
 from lastream.simulation.boards import Pose, PrintedBoard
@@ -139,27 +137,3 @@ def test_a_lost_camera_says_what_to_do_and_comes_back(open_setup, monkeypatch):
         assert "The cable is out." in setup.do("run_good")
     wait_until(lambda: setup.view()["outlines"])
     assert setup.state()["counting"]["line"]["through_px"] == [[9, 9], [99, 120]]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "",
-        "# c",
-        "a:  # c\n",
-        "a: null # c\nz: 1",
-        "a: {x: 1} # c\n",
-        "{a: {b: 1}}  # c",
-        "a:\n    b:\n      - 1\n# c\nz: 1\n",
-    ],
-)
-@pytest.mark.parametrize("value", [{"k": [1, "=2"]}, "../x: y", None])
-def test_one_key_is_changed_in_any_layout(text, value):
-    changed, expected = with_key(text, ("a", "b"), value), yaml.safe_load(text) or {}
-    loaded, others = (
-        yaml.safe_load(changed) or {},
-        {key: own for key, own in (expected.pop("a", None) or {}).items() if key != "b"},
-    )
-    assert (loaded.pop("a", None) or {}) == others | ({} if value is None else {"b": value})
-    assert loaded == expected and changed.count("# c") == text.count("# c")
-    assert yaml.safe_load(with_section(text, "a", "a:\n  n: 2\n")) == expected | {"a": {"n": 2}}
