@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lastream import __version__
-from lastream.cli import batch, calibrate, demo, replay, report, run, setup, teach, train
+from lastream.cli import batch, calibrate, demo, history, replay, report, run, setup, teach, train, verify
 from lastream.cli.terminal import complain
 from lastream.values.errors import LastreamError
 
@@ -14,6 +14,8 @@ from lastream.values.errors import LastreamError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo.demo, setup.setup, run.run, replay.replay, run.inspect, teach.teach, train.train, run.cameras):
     app.command()(command)
+app.command()(verify.verify)
+app.command()(history.history)
 app.command()(report.report)
 app.command()(batch.batch)
 app.add_typer(calibrate.app, name="calibrate")

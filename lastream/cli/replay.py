@@ -27,7 +27,9 @@ def replay(
     from lastream.cli.watching import run_to_end
     from lastream.config import load_config
     from lastream.config.job import Job
+    from lastream.config.loading import resolved
     from lastream.config.sections import StorageSettings
+    from lastream.config.version import Version
     from lastream.offline.replay.comparison import (
         CHANGES_FILE,
         check_tables,
@@ -43,7 +45,7 @@ def replay(
     past, recorded_settings = read_run(run)
     settings = load_config(config, recorded_settings)
     keeping_all = settings.model_copy(update={"storage": StorageSettings()})
-    job = Job(keeping_all, number=past.job, name=past.job_name)
+    job = Job(Version(resolved(keeping_all), past.job_name), number=past.job)
     source = RecordedSource(run, past, paced=not fast)
     check_tables(run)
     check_unused(out)

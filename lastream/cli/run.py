@@ -7,14 +7,16 @@ from typing import Annotated
 import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
-from lastream.cli.terminal import complain, note, say
+from lastream.cli.terminal import complain, note, say, warn
 from lastream.values.errors import InputError, SourceError
+from lastream.values.lot import lot_name
 
 SOURCES = (
     "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"
 )
 IMAGES = "PNG, JPEG, TIFF, BMP, PNM or WebP files, or folders of them."
 JOBS = "Numbered jobs, among which a PLC or the page chooses. --config then holds what they share."
+LOT = "The lot, which every row names."
 FIRST_JOB = "Of those, the one to start with; by default the last that was chosen."
 
 
@@ -31,26 +33,29 @@ def run(
     web: WebPort = None,
     jobs: Annotated[Path | None, typer.Option("--jobs", metavar="FOLDER", help=JOBS)] = None,
     first_job: Annotated[int | None, typer.Option("--job", metavar="N", min=1, help=FIRST_JOB)] = None,
+    lot: Annotated[str | None, typer.Option("--lot", metavar="NAME", help=LOT)] = None,
 ) -> None:
     """Count the circular parts in a camera stream or a video. With a recipe, gauge and judge them too."""
     require_opencv()
     from lastream.cli.watching import run_to_end
-    from lastream.config import load_config
     from lastream.config.folder import JobFolder
-    from lastream.config.job import Job
-    from lastream.outputs.run_folder import check_unused
+    from lastream.outputs.run_folder import check_unused, parent_of
     from lastream.sources import open_source
+    from lastream.station.admission import admit, use_job
     from lastream.station.run import RunOptions
 
     if first_job and not jobs:
         raise InputError("--job chooses among --jobs. Give a single job's file with --config.")
-    folder = JobFolder(jobs, config) if jobs else None
+    lot = lot and lot_name(lot)
     check_unused(out)
-    job = folder.start(first_job) if folder else Job(load_config(config))
+    folder = JobFolder(jobs, config, runs_folder=parent_of(out)) if jobs else None
+    job = folder.start(first_job) if folder else use_job(config, warn)
+    if folder:
+        admit(job, folder.file_of(job.number), warn)
     settings = job.config
     with_window = get_ready(not no_display, settings.detector.method, job.gauges or bool(folder))
     opened = open_source(source, settings.source, settings.simulator)
-    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, jobs=folder)
+    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, jobs=folder, lot=lot)
     finished, summary = run_to_end(opened, job, options, with_window)
     finished.raise_failure(summary)
 
@@ -63,14 +68,13 @@ def inspect(
     """Find and measure the parts in still images, each on its own. With a recipe, judge them too."""
     require_opencv()
     from lastream.cli.summary import print_still, print_tally, print_triggers
-    from lastream.config import load_config
-    from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
     from lastream.sources.images import pictures_in
+    from lastream.station.admission import use_job
     from lastream.station.inspection import Inspection
 
-    job = Job(load_config(config))
     check_unused(out)
+    job = use_job(config, warn)
     pictures = [picture for path in images for picture in pictures_in(path)]
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
     failures = 0

@@ -62,16 +62,17 @@ def teach(
     """Watch good parts and write a job that passes them and rejects anything else. Also judges the picture."""
     require_opencv()
     from lastream.config.job import Job
+    from lastream.config.revision import model_path, require_job_file
     from lastream.sources import safe_name
+    from lastream.station.challenge import known_pictures
     from lastream.system.files import check_writable
     from lastream.teaching.example import TOO_ROUGH, BoxedPart, is_rough
-    from lastream.teaching.job_file import model_path
     from lastream.teaching.products import learn_job
     from lastream.teaching.samples import still_paths
-    from lastream.teaching.trial import bad_pictures, try_bad_parts, try_good_parts
+    from lastream.teaching.trial import try_bad_parts, try_good_parts
     from lastream.teaching.triggered import with_layout
 
-    boxed, bad_paths = None if example is None else BoxedPart.parse(example), bad_pictures(bad) if bad else []
+    boxed, bad_paths = None if example is None else BoxedPart.parse(example), known_pictures(bad, "bad") if bad else []
     paths = [] if stream else still_paths(source)[:max_frames]
     if count_only and (add or bad or products):
         raise InputError("--count-only writes no recipe, which --add, --bad and --products are for. Leave one out.")
@@ -84,6 +85,7 @@ def teach(
         raise InputError("--example points at one size of part, and --products takes all. Give one of them.")
     settings = _settings_of(config, source)
     is_triggered = Job(settings).is_triggered  # its mistakes show before anything loads
+    require_job_file(out)
     check_writable(out, overwrite)
     check_writable(model_path(out), overwrite, "model")
     describer = _describer(deep, weights, config, is_stream=not (stills or is_triggered))
@@ -300,21 +302,26 @@ def _print_lesson(lesson: "Lesson") -> None:
 
 
 def _write(lessons: "Lessons", source_name: str, settings: "Config", out: Path, overwrite: bool) -> None:
-    from lastream.system.files import write_user_file
-    from lastream.teaching.job_file import job_text, model_path, variety_path
+    from lastream.config.revision import look_key, model_path
+    from lastream.station.admission import save_job
+    from lastream.system.files import check_writable, write_user_file
+    from lastream.teaching.job_file import job_text, variety_path
 
     text = job_text(lessons, source_name, settings, out)
+    looks = {look_key(name): lesson.model.text().encode() for name, lesson in lessons.items()}
     try:
-        for name, lesson in lessons.items():
-            write_user_file(model_path(out, name), lesson.model.text(), overwrite, "model")
-            say(f"Look     {model_path(out, name)}; keep it beside the recipe")
-            if lesson.variety.rows:
-                write_user_file(variety_path(out, name), lesson.variety.picture(), True, "picture")
-                say(f"Shown    {variety_path(out, name)} has a row for each look or part that the warning means")
-        write_user_file(out, text, overwrite)
+        for path in (out, *(model_path(out, name) for name in lessons)):
+            check_writable(path, overwrite, "job")
+        version = save_job(out, text, looks, f"teach, from {source_name}")
     except OutputError:
         say(f"This is the recipe. Keep it:\n{text}")
         raise
+    for name, lesson in lessons.items():
+        say(f"Look     {model_path(out, name)}; keep it beside the recipe")
+        if lesson.variety.rows:
+            write_user_file(variety_path(out, name), lesson.variety.picture(), True, "picture")
+            say(f"Shown    {variety_path(out, name)} has a row for each look or part that the warning means")
+    say(f"Version  {version.job_id}")
     say(f"{'Recipe' if lessons else 'Job':9}{out}; give it to `run` or `inspect` with --config", "bold")
 
 
@@ -343,11 +350,6 @@ def _add(
     get_ready(False, addition.config.detector.method, gauging=True)
     for remark in addition.add(stills):
         say(f"Warning  {remark}", "yellow")
-    if escapes := addition.new_escapes(bad_paths):
-        for escape in escapes:
-            say(f"ESCAPE: {escape}.", "red")
-        raise LastreamError(
-            f"With these parts, {counted(len(escapes), 'bad part')} would pass. The model is unchanged."
-        )
-    for look in addition.changed:
-        say(f"Added    {counted(look.added, 'part')} to {look.path}; the model before is {look.save()}", "bold")
+    version = addition.save(bad_paths)
+    added = counted(sum(look.added for look in addition.changed), "part")
+    say(f"Added    {added} to {job_file}, which is now {version.job_id}. `lastream history` can undo that.", "bold")

@@ -12,7 +12,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.values.errors import ConfigError
 from lastream.values.settings import path_in_job
 
-__all__ = ["Config", "config_of", "load_config", "parse_config"]
+__all__ = ["Config", "config_of", "load_config", "parse_config", "read_document"]
 
 MAX_PROBLEMS = 10
 RECIPE_KEYS = {("part", key) for key in Recipe.model_fields}
@@ -26,10 +26,15 @@ def load_config(path: Path | None, base: Config | None = None, without: Sequence
     """
     if not path:
         return base or Config()
+    return config_of(read_document(path), base, without)
+
+
+def read_document(path: Path) -> Document:
+    """Raises ConfigError."""
     document = Document(path)
     if document.is_empty:  # as after a failed copy or save, when parts would go unjudged in silence
         raise ConfigError(f"{path} is empty, so it holds no job. For the defaults, give no file.")
-    return config_of(document, base, without)
+    return document
 
 
 def config_of(document: Document, base: Config | None = None, without: Sequence[str] = ()) -> Config:
@@ -46,6 +51,10 @@ def config_of(document: Document, base: Config | None = None, without: Sequence[
     if links := config.outputs.links:
         found = {key: link.with_paths_from(path.parent.absolute()) for key, link in links.items()}
         config = config.model_copy(update={"outputs": config.outputs.model_copy(update=found)})
+    for key, folder in (("good", config.challenge.good), ("bad", config.challenge.bad)):
+        if folder:
+            challenge = config.challenge.model_copy(update={key: str(path_in_job(path.parent.absolute(), folder))})
+            config = config.model_copy(update={"challenge": challenge})
     if file := config.calibration.file:
         beside = config.calibration.model_copy(update={"file": str(path_in_job(path.parent, file))})
         return config.model_copy(update={"calibration": beside})

@@ -10,12 +10,17 @@ import yaml
 from pydantic_core import ErrorDetails
 
 from lastream.config.sections import Config
+from lastream.config.version import BESIDE_THE_VERDICT, is_version_file, read_version
 from lastream.sources import safe_name
 from lastream.values.errors import ConfigError
 
 KeyPath = tuple[str | int, ...]
 
 SECRET_KEY = re.compile(r"pass|secret|token", re.IGNORECASE)
+
+# A job that lastream saves has these lines. A copy that was cut short has only the first.
+LAST_LINE = "# End of the job."
+FIRST_LINE = f'# Saved by lastream. Keep the line "{LAST_LINE}", which shows that this file is whole.'
 
 MAX_CHARACTERS = 100_000
 MAX_VALUES = 20_000  # with aliases expanded
@@ -28,11 +33,29 @@ class Document:
     """
 
     def __init__(self, path: Path, text: str | None = None) -> None:
-        """With `text`, the file is not read."""
+        """With `text`, the file is not read. The file of a version has values, but no lines."""
         self.path = path
-        self.text = self._read() if text is None else text
         self.lines: dict[KeyPath, int] = {}
         self.blanks: list[KeyPath] = []  # with no value at all, not even `null`
+        self.version = read_version(path) if text is None and is_version_file(path) else None
+        sections: dict[str, Any] | None
+        if self.version:
+            self.text = self.version.text
+            sections = _sections_of(self.version.config)
+        else:
+            self.text = self._read() if text is None else text
+            sections = self._parse()
+        self.sections: dict[str, Any] = sections or {}
+        self.is_empty = sections is None  # but for comments
+
+    def _parse(self) -> dict[str, Any] | None:
+        path = self.path
+        lines = [line.strip() for line in self.text.splitlines()]
+        if FIRST_LINE in lines and LAST_LINE not in lines:
+            raise ConfigError(
+                f'{path} is cut short: it lacks the line "{LAST_LINE}" Copy it again, or see `lastream history`. '
+                "If you removed that line yourself, put it back."
+            )
         try:
             root = yaml.compose(self.text, yaml.SafeLoader)
             sections = self._value(root, ()) if root else None
@@ -43,8 +66,7 @@ class Document:
         if not isinstance(sections, dict | None):
             names = ", ".join(Config.model_fields)
             raise ConfigError(f"{path} must be a YAML mapping, with `key: value` lines under the sections {names}.")
-        self.sections: dict[str, Any] = sections or {}
-        self.is_empty = sections is None  # but for comments
+        return sections
 
     def _read(self) -> str:
         try:
@@ -84,6 +106,13 @@ class Document:
                 raise ConfigError(f"{self.path}, line {line}: {dotted(here)} is given twice, {both}. Give it once.")
             mapping[key] = value
         return mapping
+
+
+def _sections_of(config: Config) -> dict[str, Any]:
+    """All that decides a verdict. Of the other sections, those that were left out stay out, for a station to give."""
+    left_out = {name for name in BESIDE_THE_VERDICT if getattr(config, name) == getattr(Config(), name)}
+    sections = config.model_dump(mode="json", exclude=left_out)
+    return {name: keys for name, keys in sections.items() if keys is not None}
 
 
 def describe(problem: ErrorDetails) -> str:

@@ -1,5 +1,7 @@
 """A folder of numbered jobs, among which a PLC or the page chooses."""
 
+import hashlib
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,12 +9,13 @@ from pathlib import Path
 
 from lastream.config import Config, load_config
 from lastream.config.job import Job
+from lastream.config.loading import load_version
 from lastream.inspection.check import CheckFunction
 from lastream.sources.source import EXPOSURE_KEYS
 from lastream.system.files import write_atomically
-from lastream.values.errors import ConfigError
+from lastream.values.errors import ConfigError, OutputError
 
-JOB_FILE = re.compile(r"([0-9]{1,9})(?![0-9]).*\.ya?ml", re.IGNORECASE | re.DOTALL)
+JOB_FILE = re.compile(r"([0-9]{1,9})(?![0-9]).*\.(ya?ml|job\.json)", re.IGNORECASE | re.DOTALL)
 MOST_NUMBER = 32_767  # so that it fits a PLC's INT
 LAST_CHOICE = ".lastream-job"
 STATION_SECTIONS = ("source", "record", "storage", "outputs", "simulator")
@@ -29,10 +32,21 @@ class NeedsRestartError(ConfigError):
 class JobFolder:
     """Files are read anew for each choice. Each job's keys take the place of those of the station's own file."""
 
-    def __init__(self, folder: Path, station_file: Path | None = None, checks: Iterable[CheckFunction] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        station_file: Path | None = None,
+        checks: Iterable[CheckFunction] = (),
+        runs_folder: Path | None = None,
+    ) -> None:
+        """The choice of job is kept in `runs_folder` if the folder of jobs is read-only."""
         self.folder, self._checks = folder, list(checks)
         self._base = load_config(station_file)
-        self.faulty: list[str] = []  # why some jobs could not be used at the start
+        self.warnings: list[tuple[str, str]] = []  # the kind and the text of each, from the start
+        self._choice_files = [folder / LAST_CHOICE]
+        if runs_folder:
+            folder_id = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]
+            self._choice_files.append(runs_folder / f"{LAST_CHOICE}-{folder_id}")
         self.columns: tuple[str, ...] = ()  # of parts.csv, for all jobs
         self._first: Job | None = None
 
@@ -40,7 +54,7 @@ class JobFolder:
         """The given job, the one last chosen or else the lowest. Its station holds for the run. Raises ConfigError."""
         if not (names := self.names()):
             raise ConfigError(f"{self.folder} holds no job. Start each file's name with its number, as in 1-caps.yaml.")
-        first = self.load(number or self._last_choice(names) or min(names))
+        first = self.load(number or self._number_to_start_with(names))
         station = first.config.model_dump(include=set(STATION_SECTIONS), exclude_unset=True)
         for key in EXPOSURE_KEYS:
             station.get("source", {}).pop(key, None)
@@ -51,7 +65,7 @@ class JobFolder:
             try:
                 columns += self.load(other).columns
             except ConfigError as error:
-                self.faulty.append(f"Job {other} will be refused. {error}")
+                self.warnings.append(("job refused", f"Job {other} will be refused. {error}"))
         self.columns = tuple(dict.fromkeys([*columns, "recipe", "job"]))
         return first
 
@@ -60,26 +74,49 @@ class JobFolder:
 
     def load(self, number: int) -> Job:
         """Raises ConfigError."""
+        path = self.file_of(number)
+        job = Job(load_version(path, self._base), self._checks, number=number)
+        if self._first:
+            _require_same_station(job.config, self._first.config, path)
+        if added := [column for column in job.columns if self.columns and column not in self.columns]:
+            raise NeedsRestartError(f"{path} adds the column {added[0]} to parts.csv. Restart for that.")
+        return job
+
+    def file_of(self, number: int) -> Path:
+        """Raises ConfigError."""
         if not (paths := self._files().get(number)):
             raise NoSuchJobError(f"{self.folder} holds no job {number}.")
         if len(paths) > 1:
             raise ConfigError(f"Both {paths[0]} and {paths[1].name} are job {number}. Rename one.")
-        job = Job(load_config(paths[0], self._base), self._checks, number=number, name=paths[0].stem)
-        if self._first:
-            _require_same_station(job.config, self._first.config, paths[0])
-        if added := [column for column in job.columns if self.columns and column not in self.columns]:
-            raise NeedsRestartError(f"{paths[0]} adds the column {added[0]} to parts.csv. Restart for that.")
-        return job
+        return paths[0]
 
     def remember(self, number: int) -> None:
-        """So that a restart goes on with the product that is on the line. The folder may be read-only."""
-        with suppress(OSError):
-            write_atomically(self.folder / LAST_CHOICE, f"{number}\n".encode())
+        """So that a restart goes on with the product that is on the line. Raises OutputError."""
+        cause = None
+        for path in self._choice_files:
+            try:
+                write_atomically(path, f"{number}\n".encode())
+            except OSError as error:
+                cause = error.strerror
+            else:
+                return
+        raise OutputError(f"A restart may not go on with job {number}. Cannot write in {self.folder}: {cause}.")
 
-    def _last_choice(self, names: dict[int, str]) -> int | None:
-        with suppress(OSError, ValueError):
-            return number if (number := int((self.folder / LAST_CHOICE).read_bytes())) in names else None
-        return None
+    def _number_to_start_with(self, names: dict[int, str]) -> int:
+        written = [path for path in self._choice_files if os.path.isfile(path)]  # noqa: PTH113 - it never raises
+        if not written:
+            if len(names) > 1:
+                lowest = f"{min(names)}, {names[min(names)]}"
+                self.warnings.append(("job not chosen", f"No choice of job is on record, so job {lowest}, judges."))
+            return min(names)
+        latest = max(written, key=os.path.getmtime)
+        try:
+            number = int(latest.read_bytes())
+        except (OSError, ValueError):
+            raise ConfigError(f"The last choice of job cannot be read from {latest}. Choose with --job.") from None
+        if number not in names:
+            raise ConfigError(f"Job {number} was chosen last, but {self.folder} no longer has it. Choose with --job.")
+        return number
 
     def _files(self) -> dict[int, list[Path]]:
         files: dict[int, list[Path]] = {}

@@ -1,4 +1,4 @@
-"""The whole configuration, with a section for each component, and the sections `record` and `storage`.
+"""The whole configuration, with a section for each component, and the sections that belong to none.
 
 All of it is stored in run.json, so no key holds a secret.
 """
@@ -65,6 +65,22 @@ class StorageSettings(Settings):
         return self
 
 
+class ChallengeSettings(Settings):
+    """Pictures of known parts, on which every change of the job is tried."""
+
+    bad: str | None = Field(default=None, min_length=1)  # a folder; no change may let one of its pictures pass
+    good: str | None = Field(default=None, min_length=1)
+    min_good_percent: float = Field(default=90.0, ge=0, le=100)  # that must pass for `verify`
+
+
+class ShiftCheckSettings(Settings):
+    """The start-of-shift check, in which known bad parts are run and must all be rejected."""
+
+    parts: int = Field(default=3, ge=1, le=1000)
+    required: bool = False  # the station is not ready without a check that has passed
+    valid_h: float = Field(default=12.0, gt=0, le=10_000)  # for so long a required check holds
+
+
 class Config(Settings):
     source: SourceSettings = SourceSettings()
     detector: DetectorSettings = DetectorSettings()
@@ -79,6 +95,8 @@ class Config(Settings):
     scene: SceneSettings | None = None  # so is this
     identify: IdentifySettings = IdentifySettings()
     objects: ObjectSettings = ObjectSettings()
+    challenge: ChallengeSettings = ChallengeSettings()
+    shift_check: ShiftCheckSettings = ShiftCheckSettings()
     record: RecordSettings = RecordSettings()
     storage: StorageSettings = StorageSettings()
     outputs: PlantSettings = PlantSettings()

@@ -202,6 +202,9 @@ class Check(ABC):
     def is_wanted(cls, context: CheckContext) -> bool:
         return any(context.recipe.get(key) for key in cls.keys)
 
+    def require_camera(self, image: np.ndarray) -> None:  # noqa: B027 - most checks take any picture
+        """Raises ConfigError if it was taught on another kind of picture than this whole frame."""
+
     @abstractmethod
     def examine(self, view: PartView) -> Observation: ...
 

@@ -7,7 +7,7 @@ from lastream.measurement.readings import Quantity
 from lastream.values.part import COUNTED_COLUMNS
 
 GAUGED_COLUMNS = (
-    *("verdict", "reasons", "detail", "crop", "recipe"),
+    *("verdict", "reasons", "detail", "crop", "recipe", "shift_check"),
     *(f"{name}{sigma}_{unit}" for unit in Quantity.units for name in QUANTITIES for sigma in ("", "_sigma")),
     *("defect", "defect_x_px", "defect_y_px", "hidden", "blur_px", "smear_px"),
     *(f"{name}_{end}_{unit}" for unit in Quantity.units for name in DIAMETERS for end in ("least", "greatest")),

@@ -22,6 +22,7 @@ class Refusal(IntEnum):
     NEEDS_RESTART = 3
     DOES_NOT_FIT = 4  # the camera's pictures
     CAMERA = 5
+    NEW_ESCAPE = 6  # in its challenge set
 
 
 class JobStatus(NamedTuple):
@@ -39,5 +40,6 @@ class Controls:
 
     trigger: Callable[[int], bool] | None = None  # given the PLC's number; gives whether there will be a result
     select: Callable[[int], None] | None = None
+    set_up: Callable[[], None] | None = None  # ends the run, and opens the set-up page in place of the live one
     jobs: Mapping[int, str] = field(default_factory=dict)  # their names
     job: JobStatus = field(default_factory=JobStatus)  # replaced whole

@@ -13,7 +13,6 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from lastream.config.job import Job
-from lastream.inspection.recipe import Recipe
 from lastream.outputs.health import Fault
 from lastream.pipeline.result import Result
 from lastream.sources.images import ImageFile
@@ -30,6 +29,7 @@ GOOD_NEWS = (
     "snapshot",
     "recipe",
     "job",
+    "lot",
     "totals reset",
     "belt found",
     "fiducial found",
@@ -150,11 +150,20 @@ class StillReport:
 class RecipeChange:
     number: int  # the run's first recipe is 1
     frame: int  # parts first seen in this frame or later are judged by it
-    recipe: Recipe | None
-    job: Job | None = None  # if all of it has changed
+    job: Job
+    is_whole: bool  # a changeover, which ends the stream; otherwise only the recipe is taken
 
 
-Message = FrameReport | StillReport | PartReport | TriggerReport | RecipeChange | Event
+@dataclass(frozen=True, slots=True)
+class LotChange:
+    """A new lot, or else the start of a start-of-shift check. It holds for the records from its frame on."""
+
+    frame: int
+    lot: str | None = None
+    shift_check_parts: int | None = None  # 0 ends a check early
+
+
+Message = FrameReport | StillReport | PartReport | TriggerReport | RecipeChange | LotChange | Event
 
 
 class LateLossError(OutputError):

@@ -15,13 +15,13 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from lastream import __version__
 from lastream.config import Config, parse_config
+from lastream.config.version import Version
 from lastream.outputs.output import Chore
 from lastream.system.files import write_atomically
 from lastream.values.errors import InputError, OutputError
 from lastream.values.part import Tally
 
-# Of the folder as a whole. Only its raw frames differ in version 2, so a folder without any is still version 1.
-FORMAT_VERSION, PACKED_VERSION = 1, 2
+FORMAT_VERSION = 3  # of the folder as a whole; docs/run-folder.md says how the earlier ones differ
 MANIFEST = "run.json"
 STILLS = "still images"  # as `source` in the run.json of `lastream inspect`
 DEFAULT_PARENT = Path("recordings")
@@ -32,6 +32,7 @@ RESULTS = (
     "parts.csv",
     "events.csv",
     "recipes.csv",
+    "lots.csv",
     "triggers.csv",
     "raw",
     "overlay",
@@ -82,15 +83,17 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
 
 
-def opening_fields(source_name: str, config: Config, **about_source: object) -> dict[str, object]:
+def opening_fields(source_name: str, job: Version, **about_source: object) -> dict[str, object]:
     """What run.json holds from the start of a run."""
     return {
         "version": __version__,
         "source": source_name,
         **about_source,
         "started_utc": _now(),
-        "seed": config.detector.seed,
-        "config": config.model_dump(mode="json"),
+        "job_id": job.job_id,
+        "job_name": job.name,
+        "seed": job.config.detector.seed,
+        "config": job.config.model_dump(mode="json"),
     }
 
 
@@ -133,8 +136,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if version not in (FORMAT_VERSION, PACKED_VERSION):
-        raise InputError(f"{path} has format version {version}, but this lastream reads up to {PACKED_VERSION}.")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise InputError(f"{path} has format version {version}, but this lastream reads up to {FORMAT_VERSION}.")
     return manifest
 
 
@@ -152,6 +155,7 @@ class PastRun(BaseModel):
     checks: list[str] = []  # the names of the Python functions that also judged its parts
     job: int = Field(0, ge=0)  # with which it started, in a folder of jobs
     job_name: str = ""
+    job_id: str = ""
     source_fps: float = Field(30.0, gt=0, allow_inf_nan=False)
     config: dict[str, Any]
     totals: Counts | None = None  # None if the run was killed, or is still going

@@ -1,7 +1,5 @@
-"""The tables of a run: parts.csv, triggers.csv, circles.csv, frames.csv, events.csv and recipes.csv."""
+"""The tables of a run: parts.csv, triggers.csv, circles.csv, frames.csv and events.csv."""
 
-import csv
-import json
 import math
 import threading
 from collections import deque
@@ -10,17 +8,11 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from lastream.config import parse_config
-from lastream.config.job import Job
-from lastream.inspection.recipe import Recipe
-from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, RecipeChange, TriggerReport
+from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, TriggerReport
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
-from lastream.outputs.run_folder import MAX_MANIFEST_BYTES
 from lastream.outputs.table import SOURCE, Row, Table, boolean, csv_text, decimal, literal
-from lastream.outputs.table_reader import unguarded
 from lastream.pipeline.timing import DEFERRED_STAGES, STAGES
 from lastream.values import trigger
-from lastream.values.errors import InputError
 from lastream.values.geometry import Circle
 from lastream.values.part import Part
 
@@ -29,7 +21,7 @@ COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2,
 
 HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
 
-RECIPES_FILE, TRIGGERS_FILE = "recipes.csv", "triggers.csv"
+TRIGGERS_FILE = "triggers.csv"
 
 
 class PartRows:
@@ -228,43 +220,3 @@ class EventsTable(Table[Event]):
     def write(self, item: Event) -> None:
         time_utc = item.at.isoformat(timespec="milliseconds")
         self.append([(time_utc, item.frame, item.kind, decimal(item.blind_s, 3), literal(item.message))])
-
-
-class RecipesTable(Table[RecipeChange]):
-    """The recipes and jobs that were loaded during the run, which a replay loads at the same frames."""
-
-    name = RECIPES_FILE
-    unit = "recipes"
-    columns = ("recipe", "frame", "part", "job", "job_name", "config")
-
-    def pick(self, message: Message) -> RecipeChange | None:
-        return message if isinstance(message, RecipeChange) else None
-
-    def write(self, item: RecipeChange) -> None:
-        job, part = item.job, item.recipe.model_dump_json(exclude_defaults=True) if item.recipe else "null"
-        of_job = (job.number, literal(job.name), job.config.model_dump_json(exclude={"part"})) if job else ("",) * 3
-        self.append([(item.number, item.frame, part, *of_job)])
-
-
-def read_recipe_changes(run_folder: Path) -> list[RecipeChange]:
-    """A run without a recipe has no such table, and no changes."""
-    path = run_folder / RECIPES_FILE
-    if not path.exists():
-        return []
-    csv.field_size_limit(MAX_MANIFEST_BYTES)  # a recipe holds its pictures
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
-        return [_change_of(row, path) for row in rows]
-    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
-        raise InputError(f"{path} is not as lastream wrote it: {str(error).splitlines()[0]}.") from error
-
-
-def _change_of(row: dict[str, str], path: Path) -> RecipeChange:
-    part, job = json.loads(row["part"]), None
-    if row.get("config"):
-        config = parse_config(json.loads(row["config"]) | {"part": part}, str(path))
-        job = Job(config, number=int(row["job"]), name=unguarded(row["job_name"]))
-    return RecipeChange(
-        int(row["recipe"]), int(row["frame"]), job.config.part if job else Recipe.model_validate(part), job
-    )

@@ -14,7 +14,6 @@ from lastream.detection.part_model import PartModelSettings
 from lastream.imaging.planes import check_image
 from lastream.inspection.check import CheckFunction
 from lastream.inspection.inspector import exercise_gauge
-from lastream.inspection.recipe import Recipe
 from lastream.kernels.copying import Copyable
 from lastream.pipeline.decision import Decision
 from lastream.pipeline.result import Result
@@ -49,12 +48,22 @@ class Pipeline(Copyable):
     def __init__(self, job: JobSpec = None, checks: Iterable[CheckFunction] = ()) -> None:
         self._job = Job.of(job, checks)
         _load_kernels(self._job)
-        self._series = Series(self._job, Decision(self._job, self._job.rules), self._job.is_triggered)
+        self._series = Series(self._job, Decision(self._job), self._job.is_triggered)
 
     @property
     def config(self) -> Config:
         """The job, with its defaults."""
         return self._job.config
+
+    @property
+    def job_id(self) -> str:
+        """A short hash of all in the job that decides a verdict."""
+        return self._job.id
+
+    @property
+    def job_number(self) -> int:
+        """In a folder of jobs, or else 0."""
+        return self._job.number
 
     @property
     def totals(self) -> Tally:
@@ -131,18 +140,28 @@ class Pipeline(Copyable):
             image = mask_as_picture(image)
         return self._new_series(each_alone=True).step(image)
 
-    def change_recipe(self, recipe: Recipe) -> int:
-        """Parts that are in view finish on the old one. Gives the new one's number, counted from 1."""
-        rules = self._series.decision.change_recipe(recipe)
-        self._series.perception.change_rules(rules)
-        return self.recipe_number
+    def change_recipe(self, job: Job) -> None:
+        """Take the recipe of another version of the job. Parts that are in view finish on the old one."""
+        job = job.with_checks_of(self._job)
+        self._series.decision.change_recipe(job)
+        assert job.rules
+        self._series.perception.change_rules(job.rules)
+        self._job = job
+
+    def begin_lot(self, lot: str) -> None:
+        """Parts that are recorded from now on are of this lot."""
+        self._series.decision.lot = lot
+
+    def begin_shift_check(self, parts: int) -> None:
+        """The next so many parts that cross, or pictures with parts, are known to be bad. 0 ends a check early."""
+        self._series.decision.shift_check_left = parts
 
     def change_job(self, job: JobSpec) -> list[Part]:
         """End the stream as `finish` does, and go on with another job. Totals, ids and your own checks go on too."""
         new = Job.of(job).with_checks_of(self._job)
         _load_kernels(new)
         left_over = self.finish()
-        decision = Decision(new, new.rules, self.recipe_number + 1)
+        decision = Decision(new, self.recipe_number + 1, self._series.decision.lot)
         decision.go_on_from(self._series.decision)
         self._series = Series(new, decision, new.is_triggered, self._series.perception.next_id)
         self._job = new
@@ -154,7 +173,7 @@ class Pipeline(Copyable):
 
     def _new_series(self, each_alone: bool) -> Series:
         """One that knows no frame, under the recipe in force."""
-        decision = Decision(self._job, self._series.decision.rules, self.recipe_number)
+        decision = Decision(self._job, self.recipe_number, self._series.decision.lot)
         return Series(self._job, decision, each_alone)
 
 

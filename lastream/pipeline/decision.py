@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from lastream.config.job import Job
 from lastream.inspection.inspector import Inspector
-from lastream.inspection.recipe import Recipe, Rules
 from lastream.pipeline.perception import Sight
 from lastream.values.errors import ConfigError
 from lastream.values.frame import MissedPicture
@@ -23,9 +22,12 @@ class Judgement(NamedTuple):
 class Decision:
     """Call `judge` with each sight of a stream or `judge_picture` with each picture's, and then `prepare`."""
 
-    def __init__(self, job: Job, rules: Rules | None, recipe_number: int = 1) -> None:
-        self._job, self.rules, self.recipe_number = job, rules, recipe_number
-        self._inspector = Inspector(rules, recipe_number) if rules else None
+    def __init__(self, job: Job, recipe_number: int = 1, lot: str = "") -> None:
+        self._job, self.recipe_number = job, recipe_number
+        self.lot = lot
+        self.shift_check_left = 0  # known bad parts, or pictures of them, that are still to come
+        self._job_ids = {recipe_number: job.id}  # parts in view finish on the recipe with which they began
+        self._inspector = Inspector(job.rules, recipe_number) if job.rules else None
         self.totals = job.tally
         self.triggers = Tally.empty(judging=job.is_triggered)  # the totals of the pictures, in triggered mode
 
@@ -46,11 +48,11 @@ class Decision:
         if not self._job.is_triggered:
             return Judgement(sight, parts)
         expected = self._job.config.counting.expect_parts
-        trigger = Trigger.of(sight.frame, parts, expected, self.recipe_number, self._job.number)
+        trigger = Trigger.of(sight.frame, parts, expected)
         return Judgement(sight, parts, self._total_trigger(trigger))
 
     def miss(self, picture: MissedPicture) -> Trigger:
-        return self._total_trigger(Trigger.missed(picture, self.recipe_number, self._job.number))
+        return self._total_trigger(Trigger.missed(picture))
 
     def prepare(self, sight: Sight) -> list[int]:
         """Gauge and check parts on their way to the line. Gives the ids of those that prove not to be who they were."""
@@ -67,15 +69,15 @@ class Decision:
             left = self._inspector.judge(left)
         return self._total(left)
 
-    def change_recipe(self, recipe: Recipe) -> Rules:
+    def change_recipe(self, job: Job) -> None:
         """Parts that are in view finish on the old one. Raises ConfigError."""
-        if not (self._inspector and self._job.judges):
+        if not (self._inspector and self._job.judges and job.rules):
             raise ConfigError("A recipe can only take the place of another.")
-        self.rules = self._job.rules_for(recipe)
+        self._job = job
         self.recipe_number += 1
-        self._inspector.change_rules(self.rules, self.recipe_number)
-        self.totals = self.totals.going_on_as(Tally.empty(True, list(recipe.products)))
-        return self.rules
+        self._job_ids[self.recipe_number] = job.id
+        self._inspector.change_rules(job.rules, self.recipe_number)
+        self.totals = self.totals.going_on_as(job.tally)
 
     def go_on_from(self, earlier: "Decision") -> None:
         """Take over the totals of the job before."""
@@ -87,7 +89,7 @@ class Decision:
         if model := self._job.config.identify.model:
             names = list(model.names)
         else:
-            names = [product.product for product in self.rules.products] if self.rules else []
+            names = [product.product for product in self._job.rules.products] if self._job.rules else []
         return names.index(part.class_name) + 1 if part.class_name in names else 0
 
     def _inspect(self, sight: Sight) -> list[Part]:
@@ -98,12 +100,25 @@ class Decision:
         return self._inspector.judge(sight.due)
 
     def _total(self, parts: list[Part]) -> list[Part]:
-        if self._job.number:
-            parts = [replace(part, job=self._job.number, recipe=self.recipe_number) for part in parts]
+        parts = [self._labelled(part) for part in parts]
         self.totals = self.totals.plus(parts)
         return parts
 
+    def _labelled(self, part: Part) -> Part:
+        """With what judged it, and the lot or the check that it belongs to."""
+        recipe = part.recipe if part.verdict else self.recipe_number
+        job_id = self._job_ids[recipe]
+        is_check = self.shift_check_left > 0
+        if is_check and part.crossed and not (self._job.is_triggered or part.piece_of):
+            self.shift_check_left -= 1
+        return replace(part, recipe=recipe, job=self._job.number, job_id=job_id, lot=self.lot, shift_check=is_check)
+
     def _total_trigger(self, trigger: Trigger) -> Trigger:
+        is_check = self.shift_check_left > 0
+        if is_check and trigger.parts:  # a picture of nothing proves nothing
+            self.shift_check_left -= 1
+        trigger = replace(trigger, recipe=self.recipe_number, job=self._job.number, job_id=self._job.id)
+        trigger = replace(trigger, lot=self.lot, shift_check=is_check)
         self.triggers = self.triggers.plus_kinds({trigger.kind: 1})
         return trigger
 

@@ -24,7 +24,7 @@ class Series:
         self._board = NoticeBoard()
         self._intake = Intake(job.config.source.fps or DEFAULT_FPS)
         kind = PicturePerception if each_alone else StreamPerception
-        self.perception = kind(job, decision.rules, self._board, first_id)
+        self.perception = kind(job, job.rules, self._board, first_id)
         self.decision = decision
         self.is_finished = False
         self._pending: tuple[Sight, Result] | None = None  # of the last frame, until its deferred work is done

@@ -1,18 +1,21 @@
-"""Changing the job of a running station, on a thread of its own."""
+"""Changing the job of a running station, or reloading it, on a thread of its own."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Lock
 
 import numpy as np
 
 from lastream.config.folder import JobFolder, NeedsRestartError, NoSuchJobError
 from lastream.config.job import Job
+from lastream.config.loading import load_version
 from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal
 from lastream.outputs.output import Event
 from lastream.pipeline import Pipeline
 from lastream.sources import Source
+from lastream.station.admission import NewEscapeError, admit
 from lastream.station.station import Station
-from lastream.values.errors import LastreamError, SourceError
+from lastream.values.errors import ConfigError, LastreamError, OutputError, SourceError
 
 
 class _MisfitError(LastreamError):
@@ -24,18 +27,34 @@ _REFUSALS: dict[type, Refusal] = {
     NeedsRestartError: Refusal.NEEDS_RESTART,
     _MisfitError: Refusal.DOES_NOT_FIT,
     SourceError: Refusal.CAMERA,
+    NewEscapeError: Refusal.NEW_ESCAPE,
 }
 
 
 class Changeover:
-    """A job is read and tried on the last picture while the old one goes on, so a refusal costs nothing."""
+    """A job is read and tried while the old one goes on, so a refusal costs nothing."""
 
-    def __init__(self, station: Station, source: Source, jobs: JobFolder, job: Job, controls: Controls) -> None:
-        self._station, self._source, self._jobs, self._job, self._controls = station, source, jobs, job, controls
+    def __init__(
+        self,
+        station: Station,
+        source: Source,
+        job: Job,
+        controls: Controls,
+        jobs: JobFolder | None,
+        job_file: Path | None,
+    ) -> None:
+        """`job_file` is that of a run without a folder of `jobs`."""
+        self._station, self._source, self._job, self._controls = station, source, job, controls
+        self._jobs, self._job_file = jobs, job_file
+        self._columns = job.columns
         self._pool = ThreadPoolExecutor(1, "changeover")
         self._lock = Lock()
         self._wanted: int | None = None  # the latest choice, until work on it begins
-        controls.job, controls.jobs, controls.select = JobStatus(job.number, job.name), jobs.names(), self.select
+        if jobs:
+            controls.job, controls.jobs, controls.select = JobStatus(job.number, job.name), jobs.names(), self.select
+            for kind, message in jobs.warnings:
+                station.tell(Event(kind, message))
+            self._remember()
 
     def select(self, number: int) -> None:
         with self._lock:
@@ -43,42 +62,101 @@ class Changeover:
             if self._job.is_triggered:  # a trigger from now on is meant for the new job
                 self._station.hold(True)
             self._wanted = number
-            self._pool.submit(self._work)
+            self._pool.submit(self._answer_choice)
 
-    def _work(self) -> None:
+    def reload(self) -> None:
+        """Read the job in force again."""
+        if self._jobs:
+            self.select(self._wanted or self._job.number)
+        else:
+            self._pool.submit(self._answer_reload)
+
+    def _answer_choice(self) -> None:
         with self._lock:
             number, self._wanted = self._wanted, None
         if number is None:
             return
         answer = JobState.TAKEN, Refusal.NONE, ""
         try:
-            self._change(number)
+            self._choose(number)
         except Exception as error:  # even a defect must be answered, and must not leave the station held
-            cause = str(error) if isinstance(error, LastreamError) else repr(error)
-            answer = JobState.REFUSED, _REFUSALS.get(type(error), Refusal.INVALID), cause
-            self._station.tell(Event("job refused", f"Job {number} is refused, and {self._job.number} stays. {cause}"))
+            answer = JobState.REFUSED, _REFUSALS.get(type(error), Refusal.INVALID), _cause(error)
+            stays = f"Job {number} is refused, and {self._job.number} stays, as {self._job.id}."
+            self._station.tell(Event("job refused", f"{stays} {_cause(error)}"))
         with self._lock:
             if self._wanted is None:
                 self._station.hold(False)
                 self._controls.job = JobStatus(self._job.number, self._job.name, number, *answer)
 
-    def _change(self, number: int) -> None:
+    def _answer_reload(self) -> None:
+        try:
+            self._reload()
+        except Exception as error:
+            self._station.tell(Event("recipe refused", f"The recipe stays as it was. {_cause(error)}"))
+        finally:
+            self._station.hold(False)
+
+    def _choose(self, number: int) -> None:
+        assert self._jobs
         self._controls.jobs = self._jobs.names()
         job = self._jobs.load(number)
-        if (job.number, job.config) == (self._job.number, self._job.config):
-            return
+        if (job.number, job.config) != (self._job.number, self._job.config):
+            self._take(job, self._jobs.file_of(number))
+            self._remember()
+
+    def _reload(self) -> None:
+        if self._job_file is None:
+            raise ConfigError("The run was started without --config.")
+        job = Job(load_version(self._job_file)).with_checks_of(self._job)
+        if why_not := self._job.why_not_reloadable_as(job):
+            raise ConfigError(why_not)
+        if added := [column for column in job.columns if column not in self._columns]:
+            raise ConfigError(f"It adds the column {added[0]} to parts.csv. Restart for that.")
+        self._take(job, self._job_file)
+
+    def _take(self, job: Job, path: Path) -> None:
         self._try(job)
-        self._station.hold(True)
-        self._station.change_job(job)
+        admit(job, path, self._warn_of_history)
+        if self._spares_parts_in_view(job):
+            self._station.change_recipe(job)
+        else:
+            self._station.hold(True)
+            self._station.change_job(job)
         self._job = job
-        if self._source.live:
-            self._jobs.remember(number)
+
+    def _spares_parts_in_view(self, job: Job) -> bool:
+        """Whether taking its recipe is enough. Separate pictures teach no new models, so those need a changeover."""
+        old, new = self._job.config, job.config
+        if job.is_triggered and (old.part_model, old.scene) != (new.part_model, new.scene):
+            return False
+        return job.number == self._job.number and not self._job.why_not_reloadable_as(job)
 
     def _try(self, job: Job) -> None:
         """A region, a calibration or a model that does not fit the pictures would end the run."""
-        latest, size = self._station.latest, [int(self._source.read_back.get(k, 0)) for k in ("height_px", "width_px")]
-        if latest or all(size):
-            try:
-                Pipeline(job).step(latest.result.frame if latest else np.zeros(size, np.uint8))
-            except LastreamError as error:
-                raise _MisfitError(str(error)) from None
+        latest = self._station.latest
+        size = [int(self._source.read_back.get(key, 0)) for key in ("height_px", "width_px")]
+        try:
+            if not job.is_triggered:
+                job.require_streams()
+            if latest:
+                job.require_camera(latest.result.frame.image)
+                Pipeline(job).step(latest.result.frame)
+            elif all(size):
+                Pipeline(job).step(np.zeros(size, np.uint8))
+        except LastreamError as error:
+            raise _MisfitError(str(error)) from None
+
+    def _remember(self) -> None:
+        assert self._jobs
+        try:
+            if self._source.live:
+                self._jobs.remember(self._job.number)
+        except OutputError as error:
+            self._station.tell(Event("job not remembered", str(error)))
+
+    def _warn_of_history(self, message: str) -> None:
+        self._station.tell(Event("job not recorded", message))
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, LastreamError) else repr(error)

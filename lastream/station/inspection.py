@@ -28,7 +28,7 @@ class Inspection:
         self._job = job
         self._out = out
         self._pipeline = Pipeline(job)
-        self._manifest = opening_fields(STILLS, job.config)
+        self._manifest = opening_fields(STILLS, job.version)
         self._writer: RunWriter | None = None
         self._workers: list[Worker[Any]] = []
         self._troubles: list[Event] = []  # of the outputs

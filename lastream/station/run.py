@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lastream.config import load_config
 from lastream.config.folder import JobFolder
 from lastream.config.job import Job
 from lastream.config.links import PlantSettings
 from lastream.config.links.web import WebSettings
 from lastream.outputs.link import LinkContext, open_link
-from lastream.outputs.output import Event, Output, RecipeChange
+from lastream.outputs.output import LotChange, Output, RecipeChange
 from lastream.outputs.quota import open_quota
 from lastream.outputs.recording import RawFrames
-from lastream.outputs.run_folder import PACKED_VERSION, new_run_id, opening_fields, tally_fields
+from lastream.outputs.run_folder import new_run_id, opening_fields, tally_fields
 from lastream.outputs.run_tables import (
     PartRows,
 )
@@ -25,7 +24,7 @@ from lastream.station.changeover import Changeover
 from lastream.station.station import Station, Summary
 from lastream.station.worker import require_saved
 from lastream.station.writer import RunWriter
-from lastream.values.errors import ConfigError, OutputError
+from lastream.values.errors import OutputError
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +36,11 @@ class RunOptions:
     max_frames: int | None = None
     config_file: Path | None = None  # from which the recipe can be loaded again
     parts_of: str | None = None  # for a replay: the id of the original run, which the parts' uids keep
-    recipe_changes: Sequence[RecipeChange] = ()  # for a replay: those of the original run
+    changes: Sequence[RecipeChange | LotChange] = ()  # for a replay: those of the original run
     web_port: int | None = None  # in place of the configuration's
     web_host: str | None = None
     jobs: JobFolder | None = None  # which the run's first job has come from
+    lot: str | None = None  # with which it starts
     run_id: str = field(default_factory=new_run_id)
 
     def plant(self, job: Job) -> PlantSettings:
@@ -56,7 +56,8 @@ class RunOptions:
         """Of parts.csv."""
         if self.jobs:
             return self.jobs.columns
-        later = [column for change in self.recipe_changes if change.job for column in change.job.columns]
+        later_jobs = [change.job for change in self.changes if isinstance(change, RecipeChange)]
+        later = [column for each in later_jobs for column in each.columns]
         return tuple(dict.fromkeys([*job.columns, *later, *["recipe", "job"] * bool(job.number)]))
 
 
@@ -65,7 +66,7 @@ class Run:
 
     def __init__(self, source: Source, job: Job, options: RunOptions, more_outputs: Sequence[Output[Any]] = ()) -> None:
         """It takes over the source, and closes it on failure. Raises LastreamError."""
-        self._job, self._config_file = job, options.config_file
+        self._job = job
         live = source.live or options.realtime
         run_id, columns = options.run_id, options.columns(job)
         context = LinkContext(job, run_id, source.name, columns)
@@ -87,26 +88,15 @@ class Run:
             undo.pop_all()
         for link in links:
             link.begin(self.folder)
-        self.station.repeat(options.recipe_changes)
+        if options.lot:
+            self.station.begin_lot(options.lot)
+        self.station.repeat(options.changes)
         controls.trigger = self.station.trigger if self.station.takes_triggers else None
-        if options.jobs:
-            Changeover(self.station, source, options.jobs, job, controls)
-            for fault in options.jobs.faulty:
-                self.station.tell(Event("job refused", fault))
+        self._changeover = Changeover(self.station, source, job, controls, options.jobs, options.config_file)
 
     def reload(self) -> None:
-        """Read the configuration again and take its recipe. If anything is wrong with it, say so and go on."""
-        if self.controls.select:
-            self.controls.select(self.controls.job.number)
-            return
-        try:
-            if self._config_file is None:
-                raise ConfigError("The run was started without --config.")
-            recipe = self._job.recipe_from(load_config(self._config_file))
-        except ConfigError as error:
-            self.station.tell(Event("recipe refused", f"The recipe stays as it was. {error}"))
-        else:
-            self.station.change_recipe(recipe)
+        """Read the job again and take its recipe. If anything is wrong with it, say so and go on. It does not wait."""
+        self._changeover.reload()
 
     def save_totals(self, summary: Summary) -> None:
         """A failure to do so becomes the run's error, unless it has one."""
@@ -134,6 +124,5 @@ class Run:
 def _manifest(source: Source, job: Job, options: RunOptions, live: bool) -> dict[str, Any]:
     about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
     about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
-    about |= {"job": job.number, "job_name": job.name} if job.number else {}
-    about |= {"format_version": PACKED_VERSION} if options.record and job.config.record.raw else {}
-    return opening_fields(source.name, job.config, run_id=options.run_id, **about)
+    about |= {"job": job.number} if job.number else {}
+    return opening_fields(source.name, job.version, run_id=options.run_id, **about)

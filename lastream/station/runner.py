@@ -13,13 +13,15 @@ from lastream.config.job import Job, JobSpec
 from lastream.inspection.check import CheckFunction
 from lastream.kernels.loading import kernel_groups, load_kernels
 from lastream.outputs.output import Event, Output, PartCallback
-from lastream.outputs.run_folder import check_unused
+from lastream.outputs.run_folder import check_unused, parent_of
 from lastream.sources import Source, open_source
+from lastream.station.admission import admit
 from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
 from lastream.station.systemd import Supervisor
 from lastream.system.scheduling import low_latency
 from lastream.values.errors import InputError
+from lastream.values.lot import lot_name
 from lastream.values.part import Part
 
 POLL_S = 0.1
@@ -40,6 +42,7 @@ def run(
     realtime: bool = False,
     max_frames: int | None = None,
     stop: threading.Event | None = None,
+    lot: str | None = None,
 ) -> Summary:
     """Run a station until its source ends, as `lastream run --no-display` does, with the same run folder.
 
@@ -50,7 +53,7 @@ def run(
         on_part: Gets each part in order, on a thread of its own, so it delays no verdict.
         on_event: Gets each fault and recovery, on the calling thread. By default they go to the log "lastream".
         outputs: More outputs, each on a thread of its own.
-        out, record, realtime, max_frames: As the command's options.
+        out, record, realtime, max_frames, lot: As the command's options.
         stop: Any thread may set this to end the run. Ctrl-C also ends it cleanly, and is then raised.
 
     Raises:
@@ -69,10 +72,14 @@ def run(
         raise InputError(f"on_part must be a function, not {on_part!r}.")
     if jobs and not isinstance(job, str | os.PathLike | None):
         raise InputError("With jobs, job must be the path of the station's own file, or None.")
-    folder = JobFolder(Path(jobs), Path(job) if isinstance(job, str | os.PathLike) else None, checks) if jobs else None
+    job_file = Path(job) if isinstance(job, str | os.PathLike) else None
+    run_folder = Path(out) if out else None
+    check_unused(run_folder)
+    folder = JobFolder(Path(jobs), job_file, checks, parent_of(run_folder)) if jobs else None
     job = folder.start() if folder else Job.of(job, checks)
-    options = RunOptions("run", Path(out) if out else None, record, realtime, max_frames, jobs=folder)
-    check_unused(options.out)
+    if job_file := folder.file_of(job.number) if folder else job_file:
+        admit(job, job_file, _log.warning)
+    options = RunOptions("run", run_folder, record, realtime, max_frames, jobs=folder, lot=lot and lot_name(lot))
     load_kernels(kernel_groups(job.config.detector.method, job.gauges or bool(folder)), _log.info)
     if not isinstance(source, Source):
         source = open_source(source, job.config.source, job.config.simulator)

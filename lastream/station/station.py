@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -16,12 +16,13 @@ from time import perf_counter, perf_counter_ns, sleep
 from typing import Any, Literal
 
 from lastream.config.job import Job
-from lastream.inspection.recipe import Recipe
+from lastream.config.version import differences
 from lastream.outputs.health import Fault, Health
 from lastream.outputs.output import (
     DisplayStamp,
     Event,
     FrameReport,
+    LotChange,
     Message,
     Output,
     PartReport,
@@ -99,8 +100,9 @@ class Station:
         self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
-        self._changes: deque[RecipeChange] = deque()
+        self._changes: deque[RecipeChange | LotChange] = deque()
         self._next_job: tuple[Job, Future[None]] | None = None
+        self._job_number = pipeline.job_number
         self._is_triggered = pipeline.config.counting.mode == "triggered"
         self._next_index, self._last_time_s, self._last_missed = 0, 0.0, ""
         self._capture = Capture(source, realtime, self._on_source_event, self._is_triggered)
@@ -133,11 +135,19 @@ class Station:
         self._thread.start()
         self._capture.start()
 
-    def change_recipe(self, recipe: Recipe) -> None:
+    def change_recipe(self, job: Job) -> None:
         """For any thread. It takes effect between two frames, and parts that are in view finish on the old one."""
-        self._changes.append(RecipeChange(0, 0, recipe))
+        self._changes.append(RecipeChange(0, 0, job, is_whole=False))
 
-    def repeat(self, changes: Sequence[RecipeChange]) -> None:
+    def begin_lot(self, lot: str) -> None:
+        """For any thread. It takes effect between two frames."""
+        self._changes.append(LotChange(0, lot=lot))
+
+    def begin_shift_check(self, parts: int) -> None:
+        """For any thread. The next so many parts are known to be bad, and stay out of the totals. 0 ends a check."""
+        self._changes.append(LotChange(0, shift_check_parts=parts))
+
+    def repeat(self, changes: Sequence[RecipeChange | LotChange]) -> None:
         """Make the changes of an earlier run, each at its frame."""
         self._changes += changes
 
@@ -212,9 +222,10 @@ class Station:
             self.health.running = self.latest is not None or self._capture.is_armed
             if self._stopping:
                 return "stopped"
+            self._make_changes_up_to(self._next_index)
             if self._next_job:
                 (job, taken), self._next_job = self._next_job, None
-                self._adopt(RecipeChange(0, 0, job.config.part, job), self._next_index)
+                self._adopt(RecipeChange(0, 0, job, is_whole=True), self._next_index)
                 taken.set_result(None)
             if not self.pause.wait(POLL_S):
                 continue
@@ -230,8 +241,7 @@ class Station:
 
     def _take(self, item: Frame | MissedPicture) -> None:
         self._miss_up_to(item.index)
-        while self._changes and self._changes[0].frame <= item.index:
-            self._adopt(self._changes.popleft(), item.index)
+        self._make_changes_up_to(item.index)
         self._next_index, self._last_time_s = item.index + 1, item.time_s
         self._process(item) if isinstance(item, Frame) else self._miss(item)
 
@@ -285,18 +295,37 @@ class Station:
     def _alarm(self, fault: Fault) -> str | None:
         return self.latest.result.alarms.get(fault) if self.latest else None
 
+    def _make_changes_up_to(self, index: int) -> None:
+        while self._changes and self._changes[0].frame <= index:
+            change = self._changes.popleft()
+            if isinstance(change, RecipeChange):
+                self._adopt(change, index)
+            else:
+                self._label(change, index)
+
     def _adopt(self, change: RecipeChange, index: int) -> None:
         pipeline, job = self._pipeline, change.job
-        if job:
+        old_config = pipeline.config
+        if change.is_whole:
             self._record(pipeline.finish())
             pipeline.change_job(job)
-            event = Event("job", f"Job {job.number}, {job.name}, is in force from frame {index} on.")
         else:
-            assert change.recipe
-            number = pipeline.change_recipe(change.recipe)
-            event = Event("recipe", f"Recipe {number} judges the parts that appear from frame {index} on.")
-        self._publish(RecipeChange(pipeline.recipe_number, index, change.recipe, job))
-        self.tell(event)
+            pipeline.change_recipe(job)
+        self._publish(replace(change, number=pipeline.recipe_number, frame=index))
+        if job.number != self._job_number:
+            self._job_number = job.number
+            self.tell(Event("job", f"Job {job.number}, {job.name}, is in force from frame {index} on, as {job.id}."))
+            return
+        judges = f"Recipe {pipeline.recipe_number} judges the parts that appear from frame {index} on, as {job.id}"
+        self.tell(Event("recipe", f"{judges}: {'; '.join(differences(old_config, job.config)) or 'as before'}."))
+
+    def _label(self, change: LotChange, index: int) -> None:
+        if change.lot is not None:
+            self._pipeline.begin_lot(change.lot)
+            self.tell(Event("lot", f"The lot is {change.lot or 'not named'} from frame {index} on."))
+        if change.shift_check_parts is not None:
+            self._pipeline.begin_shift_check(change.shift_check_parts)
+        self._publish(replace(change, frame=index))
 
     def _record(self, parts: list[Part]) -> tuple[PartReport, ...]:
         reports = []

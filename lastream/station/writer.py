@@ -14,13 +14,13 @@ from lastream.outputs.quota import Quota, QuotaKeeper
 from lastream.outputs.quota_ledger import NO_QUOTA
 from lastream.outputs.recording import OverlayVideo, RawFrames
 from lastream.outputs.run_folder import MANIFEST, DiskSync
+from lastream.outputs.run_jobs import LotsTable, RecipesTable
 from lastream.outputs.run_tables import (
     CirclesTable,
     EventsTable,
     FramesTable,
     PartRows,
     PartsTable,
-    RecipesTable,
     TriggersTable,
 )
 from lastream.outputs.stills import StillCirclesTable, StillOverlays
@@ -43,15 +43,18 @@ class RunWriter:
         folder, job, storage = self.folder, self._job, quota or NO_QUOTA
         judges = job.judges or job.is_triggered or bool(job.number)  # or a later job may
         with self.writing():
-            tables = [PartsTable(folder, rows), *self._triggers_table(with_source=bool(source.picture_names))]
-            records = [MANIFEST, *(table.name for table in tables), *[RecipesTable.name] * judges]
+            tables: list[Output[Any]] = [
+                PartsTable(folder, rows),
+                *self._triggers_table(with_source=bool(source.picture_names)),
+            ]
+            changes: list[Output[Any]] = [LotsTable(folder), *([RecipesTable(folder, job, storage)] if judges else [])]
+            records = [MANIFEST, *(table.name for table in (*tables, *changes))]
             if quota:
                 quota.begin(folder, self._manifest["run_id"], records)
             outputs = [*tables, *others, ClockWatch(folder, self._manifest), CirclesTable(folder, storage)]
             if judges or job.config.identify.keep_pictures:
                 outputs.append(Crops(folder, storage))
-            if judges:
-                outputs.append(RecipesTable(folder))
+            outputs += changes
             if record and job.config.record.raw:
                 outputs.append(RawFrames(folder, job.config.record, storage))
             if record and job.config.record.overlay:

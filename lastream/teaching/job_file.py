@@ -9,9 +9,9 @@ import yaml
 
 from lastream import __version__
 from lastream.config import Config
+from lastream.config.revision import model_path
 from lastream.config.sections import TAUGHT
 from lastream.detection.part_model import PartModelSettings
-from lastream.inspection.appearance.file import SUFFIX
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.teaching.lesson import Lesson
 from lastream.teaching.limits import Taught
@@ -23,11 +23,6 @@ CAUTION = (
     "These limits say what the parts shown were like, not what the drawing allows. "
     "Put the drawing's in their place where you have them."
 )
-
-
-def model_path(out: Path, product: str = "") -> Path:
-    """Where the appearance model of this job, or of one of its products, goes."""
-    return out.with_name(out.stem + f".{product.replace(' ', '')}" * bool(product) + SUFFIX)
 
 
 def variety_path(out: Path, product: str = "") -> Path:
@@ -46,7 +41,10 @@ def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> s
         text += "\n" + model_section(config.part_model)
     sections = config.model_dump(mode="json", exclude_unset=True, exclude=set(TAUGHT))
     if config.calibration.file:
-        sections["calibration"]["file"] = _as_seen_from(out.parent, Path(config.calibration.file))
+        sections["calibration"]["file"] = as_seen_from(out.parent, Path(config.calibration.file))
+    for key in ("good", "bad"):
+        if folder := getattr(config.challenge, key):
+            sections["challenge"][key] = as_seen_from(out.parent, Path(folder))
     if sections := {name: keys for name, keys in sections.items() if keys}:
         text += "\n# The settings with which the parts were measured.\n" + yaml.safe_dump(sections, sort_keys=False)
     return text + "\n" + scene_section(config.scene) if config.scene else text
@@ -104,7 +102,7 @@ def _key_lines(lesson: Lesson, model_file: Path) -> list[str]:
         Taught("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
     ]
     if lesson.weights:
-        folder = _as_seen_from(model_file.parent, lesson.weights)
+        folder = as_seen_from(model_file.parent, lesson.weights)
         look.append(Taught("appearance.weights", folder, "The folder of the network's weights"))
     sections: dict[str, list[Taught]] = {"": []}
     for taught in (*(each for each in lesson.taught if each.section != "appearance"), *look):
@@ -128,7 +126,7 @@ def _comment(remark: str) -> str:
     )
 
 
-def _as_seen_from(folder: Path, file: Path) -> str:
+def as_seen_from(folder: Path, file: Path) -> str:
     try:
         return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
     except ValueError:  # on another drive

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from lastream.config import Config
+from lastream.config.job import Job
 from lastream.pipeline import Pipeline
+from lastream.station.challenge import Escape, find_escapes
 from lastream.station.stills import Still, inspect_still
 from lastream.teaching.products import Lessons, recipe_of
-from lastream.teaching.samples import Place, Sample, still_paths
-from lastream.values.errors import InputError
+from lastream.teaching.samples import Place, Sample
 from lastream.values.frame import Frame
 from lastream.values.part import Part
 from lastream.values.verdict import Verdict
@@ -26,7 +25,7 @@ def try_good_parts(lessons: Lessons, config: Config, frames: Iterable[Frame] | N
 
     `frames` are those of the stream that was taught from. Stills are read again.
     """
-    pipeline = Pipeline(config.model_copy(update={"part": recipe_of(lessons)}))
+    pipeline = Pipeline(_job(config, lessons))
     samples = [sample for lesson in lessons.values() for sample in lesson.proof.samples]
     if frames is None:
         stills = {id(sample.place.still): sample.place.still for sample in samples if sample.place.still}
@@ -73,44 +72,21 @@ def _distance_px(row: Part, place: Place) -> float:
     return abs(complex(row.x_px, row.y_px) - place.position) if is_same_moment else np.inf
 
 
-def bad_pictures(path: Path) -> Sequence[Still]:
-    if not (paths := still_paths(str(path.absolute()))):
-        raise InputError(f"--bad takes a folder of pictures of bad parts, or one picture. {path} is neither.")
-    return paths
-
-
-class Escape(NamedTuple):
-    still: Still
-    text: str
-    score: float = 0.0  # of its appearance
-    product: str = ""
-    position: complex | None = None  # of the part, if the escape is one part's
-
-
 def try_bad_parts(lessons: Lessons, config: Config, paths: Sequence[Still]) -> Lessons:
     """With the limit of the appearance lowered if that rejects more of them, and with those that still escape."""
-    escapes = find_escapes(config.model_copy(update={"part": recipe_of(lessons)}), paths)
-    lowered = {name: own.below([e.score for e in escapes if e.product == name]) for name, own in lessons.items()}
+    escapes = find_escapes(_job(config, lessons), paths)
+    lowered = {name: own.below(_scores(escapes, name)) for name, own in lessons.items()}
     if any(lowered[name] is not lesson for name, lesson in lessons.items()):
         again = list({id(escape.still): escape.still for escape in escapes}.values())
-        escapes = find_escapes(config.model_copy(update={"part": recipe_of(lowered)}), again)
+        escapes = find_escapes(_job(config, lowered), again)
     texts, last = list({id(escape.still): escape.text for escape in escapes}.values()), list(lowered)[-1]
     return lowered | {last: lowered[last].having_tried(len(paths), texts)}
 
 
-def find_escapes(config: Config, paths: Sequence[Still]) -> list[Escape]:
-    """Each part that passes, and each picture in which nothing is found. A triggered picture is judged as a whole."""
-    pipeline, escapes = Pipeline(config), []
-    for path in paths:
-        result = inspect_still(path, pipeline)
-        if result.trigger and result.trigger.verdict is not Verdict.PASS:
-            continue
-        if not result.parts:
-            escapes.append(Escape(path, f"no part was found in {path.name}, so none is rejected"))
-        passed = [(part.values["appearance_score"], part) for part in result.parts if part.verdict is Verdict.PASS]
-        for score, part in [max(passed, key=lambda pair: pair[0])] if result.trigger else passed:
-            where = f"the part at x {part.x_px:.0f}, y {part.y_px:.0f} of {path.name}"
-            product = part.class_name if config.part and config.part.products else None
-            text, position = f"{where} passes, with a score of {score:.2f}", complex(part.x_px, part.y_px)
-            escapes.append(Escape(path, text, score, product or "", None if result.trigger else position))
-    return escapes
+def _scores(escapes: Sequence[Escape], product: str) -> list[float]:
+    """A job of one product has no name for it, though a class model may name its parts."""
+    return [escape.score for escape in escapes if product in ("", escape.product)]
+
+
+def _job(config: Config, lessons: Lessons) -> Job:
+    return Job(config.model_copy(update={"part": recipe_of(lessons)}))

@@ -21,7 +21,7 @@ REJECTS_FOLDER, PICTURES_FOLDER, MARKED_FOLDER = "rejects", "pictures", "marked"
 # The columns of parts.csv that every job has. inspection/columns.py adds the rest.
 COUNTED_COLUMNS = (
     *("part_id", "frame", "time_s", "x_px", "y_px"),
-    *("outer_diameter_px", "inner_diameter_px", "crossed", "views"),
+    *("outer_diameter_px", "inner_diameter_px", "crossed", "views", "job_id", "lot"),
 )
 
 
@@ -101,6 +101,9 @@ class Part:
     detail: str = ""  # the same for a person, with values and limits
     recipe: int = 1  # which of the run's recipes judged it
     job: int = 0  # the number of its job, in a folder of jobs
+    job_id: str = ""  # of the version of the job that judged it
+    lot: str = ""
+    shift_check: bool = False  # it is a known bad part of a start-of-shift check, so it is in no total
     measurement: Measurement | None = field(default=None, repr=False)  # None unless it was gauged, round and whole
     observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
@@ -138,6 +141,7 @@ class Part:
     def values_of(self, columns: Iterable[str]) -> dict[str, Any]:
         known: dict[str, Any] = {"part_id": self.id, "frame": self.frame, "crossed": self.crossed, "views": self.views}
         known.update({"job": self.job, "recipe": self.recipe} if self.job else {})
+        known.update(job_id=self.job_id or None, lot=self.lot or None, shift_check=self.shift_check or None)
         for name in ("time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px"):
             known[name] = None if (number := getattr(self, name)) is None else float(number)
         if self.verdict:
@@ -176,10 +180,12 @@ class PartKind(NamedTuple):
     verdict: str | None = None
     reasons: tuple[str, ...] = ()
     class_name: str | None = None
+    shift_check: bool = False
 
     @classmethod
     def of(cls, part: Part) -> "PartKind":
-        return cls(part.crossed, part.verdict, part.reasons, None if part.piece_of else part.class_name)
+        class_name = None if part.piece_of else part.class_name
+        return cls(part.crossed, part.verdict, part.reasons, class_name, part.shift_check)
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +204,12 @@ class Tally:
         verdicts = {verdict.value: 0 for verdict in Verdict if judging}
         return Tally(verdicts=verdicts, classes=dict.fromkeys((*classes, UNKNOWN_CLASS), 0) if classes else {})
 
+    @property
+    def yield_share(self) -> float | None:
+        """PASS over all verdicts, or None without any. A triggered station's yield is that of its triggers' totals."""
+        judged = sum(self.verdicts.values())
+        return self.verdicts.get(Verdict.PASS, 0) / judged if judged else None
+
     def plus(self, parts: Sequence[Part]) -> "Tally":
         return self.plus_kinds(Counter(map(PartKind.of, parts))) if parts else self
 
@@ -205,6 +217,8 @@ class Tally:
         counted, uncrossed = self.counted, self.uncrossed
         verdicts, reasons, classes = Counter(self.verdicts), Counter(self.reasons), Counter(self.classes)
         for kind, count in counts.items():
+            if kind.shift_check:
+                continue
             if not kind.crossed:
                 uncrossed += count
                 continue

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+VERSIONS_FOLDER = ".lastream-versions"  # beside a job: its history, and every look that it has had
+
 
 class Settings(BaseModel):
     """Immutable. A key that is not declared is an error, and so is an infinite number or NaN."""

@@ -12,7 +12,8 @@ EMPTY = Reason.declare("empty", 30)
 PART_COUNT = Reason.declare("part_count", 31)
 NO_PICTURE = Reason.declare("no_picture", 32)
 
-COLUMNS = ("frame", "time_s", "verdict", "reasons", "parts", "detail", "recipe", "job")  # of triggers.csv
+# Of triggers.csv.
+COLUMNS = ("frame", "time_s", "verdict", "reasons", "parts", "detail", "recipe", "job", "job_id", "lot", "shift_check")
 NAMED_PARTS = 3
 
 
@@ -28,9 +29,12 @@ class Trigger:
     detail: str
     recipe: int = 1
     job: int = 0
+    job_id: str = ""
+    lot: str = ""
+    shift_check: bool = False  # it is of a start-of-shift check, so it is in no total
 
     @classmethod
-    def of(cls, frame: Frame, parts: Sequence[Part], expected: int | None, recipe: int, job: int) -> "Trigger":
+    def of(cls, frame: Frame, parts: Sequence[Part], expected: int | None) -> "Trigger":
         findings = []
         if not parts:
             findings.append(Finding(Verdict.FAIL, EMPTY, "no part was found"))
@@ -41,19 +45,20 @@ class Trigger:
             detail = f"part {part.id}: {part.detail}" if number < NAMED_PARTS else "more are in parts.csv"
             findings += [Finding(part.verdict or Verdict.UNKNOWN, reason, detail) for reason in part.reasons]
         verdict, reasons, detail = conclude(findings)
-        return cls(frame.index, frame.time_s, verdict, reasons, len(parts), detail, recipe, job)
+        return cls(frame.index, frame.time_s, verdict, reasons, len(parts), detail)
 
     @classmethod
-    def missed(cls, picture: MissedPicture, recipe: int, job: int) -> "Trigger":
-        return cls(picture.index, picture.time_s, Verdict.UNKNOWN, (NO_PICTURE,), None, picture.cause, recipe, job)
+    def missed(cls, picture: MissedPicture) -> "Trigger":
+        return cls(picture.index, picture.time_s, Verdict.UNKNOWN, (NO_PICTURE,), None, picture.cause)
 
     @property
     def values(self) -> dict[str, Any]:
         """Its row of triggers.csv. An empty cell is None."""
-        texts = {"reasons": " ".join(self.reasons) or None, "detail": self.detail or None, "job": self.job or None}
-        return {column: getattr(self, column) for column in COLUMNS} | texts
+        values = {column: getattr(self, column) for column in COLUMNS} | {"reasons": " ".join(self.reasons)}
+        may_be_empty = ("reasons", "detail", "job", "job_id", "lot", "shift_check")
+        return values | {column: values[column] or None for column in may_be_empty}
 
     @property
     def kind(self) -> PartKind:
         """Triggers are totalled as parts are."""
-        return PartKind(True, self.verdict, self.reasons)
+        return PartKind(True, self.verdict, self.reasons, shift_check=self.shift_check)

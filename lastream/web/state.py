@@ -53,8 +53,8 @@ class PageState:
             message = self._unsettled.popleft()
             if isinstance(message, RecipeChange):
                 self.recipe = message.number
-                self.charts.change_recipe(message.number, message.recipe)
-                self.tally = self.tally.going_on_as(message.job.tally) if message.job else self.tally
+                self.charts.change_recipe(message.number, message.job.config.part)
+                self.tally = self.tally.going_on_as(message.job.tally)
                 continue
             age_s = (perf_counter_ns() - message.made_ns) / 1e9
             if isinstance(message, TriggerReport):

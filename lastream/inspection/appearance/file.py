@@ -51,7 +51,7 @@ class AppearanceFile(Settings):
 
     kind: Literal["lastream appearance model"]
     format_version: Literal[1, 2]
-    id: str = Field(max_length=64)  # stays the same when parts are added
+    id: str = Field(max_length=64)  # from its checksum, but 0.2.0 kept it when parts were added
     parts: int = Field(ge=1)
     limit: float = Field(gt=0)
     radius_px: float = Field(ge=1, le=32_000)
@@ -71,7 +71,7 @@ class AppearanceFile(Settings):
     arrays: Annotated[dict[str, str], Field(repr=False)]
 
     @classmethod
-    def of(cls, model: AppearanceModel, model_id: str = "") -> Self:
+    def of(cls, model: AppearanceModel) -> Self:
         values = model._asdict() | model.form._asdict() | model.memory._asdict()
         layout = _DEEP_ARRAYS if isinstance(model.form.describer, DeepDescriber) else _ARRAYS
         arrays = {name: base64.b64encode(values[name].astype(layout[name][0]).tobytes()).decode() for name in layout}
@@ -83,7 +83,7 @@ class AppearanceFile(Settings):
         return cls.model_construct(
             kind="lastream appearance model",
             format_version=2,
-            id=model_id or f"m{checksum[:8]}",
+            id=f"m{checksum[:8]}",
             parts=model.parts,
             limit=limit,
             radius_px=radius_px,

@@ -1,14 +1,16 @@
 """Whether each part looks like the good ones that `lastream teach` was shown."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.inspection.appearance.features import BLUE, RED
-from lastream.inspection.appearance.file import AppearanceFile
+from lastream.inspection.appearance.file import SUFFIX, AppearanceFile
 from lastream.inspection.appearance.form import Specimen
 from lastream.inspection.appearance.model import AppearanceModel, Likeness
 from lastream.inspection.appearance.training import exercise_appearance
@@ -22,6 +24,7 @@ from lastream.values.frame import to_8_bits
 from lastream.values.geometry import Circle
 from lastream.values.measurement import Reading
 from lastream.values.part import Observation
+from lastream.values.settings import VERSIONS_FOLDER
 from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 
 APPEARANCE = Reason.declare("appearance", 26)
@@ -34,6 +37,11 @@ OUTLINE_UNSEEN = Finding(Verdict.UNKNOWN, HIDDEN, "most of its outline lies agai
 _COLOURED, _COLOURED_LEVELS = 0.15, 8  # the least chroma of a taught part, in root levels, and of a picture
 _TOO_SLOW = "part.appearance is a deep look, which is too slow for a belt's stream"
 _PLACE_COLUMNS = ("appearance_dx_px", "appearance_dy_px")  # of the worst mark, from the part's centre
+
+
+def stored_look_path(job_folder: Path, model_id: str) -> Path:
+    """Where the history of the jobs in a folder keeps a look."""
+    return job_folder / VERSIONS_FOLDER / f"{quote(model_id, safe='')}{SUFFIX}"
 
 
 class AppearanceSettings(LengthSettings):
@@ -52,6 +60,20 @@ class AppearanceSettings(LengthSettings):
         model = self.model.model(Path(self.weights) if self.weights else None)
         model.form.describer.prepare()
         return model
+
+    @model_validator(mode="before")
+    @classmethod
+    def _look_with_that_id(cls, keys: object, info: ValidationInfo) -> object:
+        """The job's history has each of its looks. So a job stays whole when the file that it names is replaced."""
+        if not (isinstance(keys, dict) and isinstance(keys.get("model"), str) and keys.get("model_id")):
+            return keys
+        stored = stored_look_path(beside_configuration("", info), str(keys["model_id"]))
+        for file in (keys["model"], stored.absolute()):
+            with suppress(ValidationError):
+                look = AppearanceFile.model_validate(file, context=info.context)
+                if look.id == keys["model_id"]:
+                    return keys | {"model": look}
+        return keys  # whose file will now be refused, with the cause
 
     @field_validator("weights")
     @classmethod
@@ -111,7 +133,7 @@ class AppearanceCheck(Check):
         return self._with_departure(Observation({**before.values, "appearance_score": worst}), found, view)
 
     def _compare(self, view: PartView) -> Likeness:
-        self._require_same_camera(view.frame.image)
+        self.require_camera(view.frame.image)
         return self._model.compare(specimen_of(view), self._settings.max_score)
 
     def _with_departure(self, seen: Observation, found: Likeness, view: PartView) -> Observation:
@@ -141,7 +163,7 @@ class AppearanceCheck(Check):
             findings.append(Finding(Verdict.FAIL, Reason.declared["roundness"], detail))
         return findings
 
-    def _require_same_camera(self, image: np.ndarray) -> None:
+    def require_camera(self, image: np.ndarray) -> None:
         is_grey = image[0, 0].size == 1
         if is_grey and self._needs_colour:
             raise ConfigError("part.appearance was taught in colour, but these pictures are grey. Teach again on them.")

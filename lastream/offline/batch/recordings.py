@@ -16,7 +16,7 @@ from lastream.kernels.loading import kernel_groups
 from lastream.offline.replay.recording import is_run
 from lastream.outputs import run_folder
 from lastream.outputs.run_folder import read_run
-from lastream.outputs.run_tables import RECIPES_FILE
+from lastream.outputs.run_jobs import LOTS_FILE, RECIPES_FILE
 from lastream.outputs.segments import segments
 from lastream.sources.images import list_images
 from lastream.sources.opening import DEVICE_SCHEMES
@@ -81,7 +81,7 @@ def fingerprint(path: Path) -> tuple[str, int]:
 
 def _files(path: Path) -> list[Path]:
     if is_run(path):
-        return [path / run_folder.MANIFEST, *path.glob(RECIPES_FILE), *segments(path)]
+        return [path / run_folder.MANIFEST, *path.glob(RECIPES_FILE), *path.glob(LOTS_FILE), *segments(path)]
     # A dead link among the frames is the source's to report.
     return [file for file in list_images(path) if file.exists()] if path.is_dir() else [path]
 

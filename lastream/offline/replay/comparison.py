@@ -288,7 +288,8 @@ def _circles_difference(before: list[Row], now: list[Row]) -> str | None:
 
 
 def _row_difference(before: Row, now: Row) -> str | None:
-    changed = [name for name in before if name in now and before[name] != now[name]]
+    """A job_id that differs says only that the replay was given another job, which may well judge alike."""
+    changed = [name for name in before if name in now and before[name] != now[name] and name != "job_id"]
     changed.sort(key=lambda name: name in NAMED_LAST)
     told = [f"{name} was {before[name] or 'empty'}, is {now[name] or 'empty'}" for name in changed[:NAMED_COLUMNS]]
     more = [f"and {len(changed) - NAMED_COLUMNS} more"] if len(changed) > NAMED_COLUMNS else []

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from lastream.config import Config
 from lastream.offline.replay.comparison import late_start
+from lastream.outputs.output import LotChange
 from lastream.outputs.run_folder import MANIFEST, PastRun, read_run
-from lastream.outputs.run_tables import TRIGGERS_FILE, read_recipe_changes
+from lastream.outputs.run_jobs import read_changes
+from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.segments import RAW_FOLDER, read_segment, segments
 from lastream.outputs.table import SOURCE
 from lastream.outputs.table_reader import read_table, unguarded
@@ -99,8 +101,10 @@ def open_source_or_run(spec: str, config: Config) -> Source:
 
 
 def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
-    """Options that repeat the run's changes of recipe and job, and its parts' uids unless its first frames are gone."""
+    """Options that repeat the run's changes of job and lot, and its parts' uids unless its first frames are gone."""
     past, recorded = read_run(run)
-    changes = read_recipe_changes(run) if config.part == recorded.part else []
+    changes = read_changes(run)
+    if config.part != recorded.part:  # another recipe is being tried on the whole run
+        changes = [change for change in changes if isinstance(change, LotChange)]
     has_same_ids = past.live and not (past.around_s or late_start(run))
-    return replace(options, parts_of=past.run_id if has_same_ids else None, recipe_changes=changes)
+    return replace(options, parts_of=past.run_id if has_same_ids else None, changes=changes)

@@ -15,6 +15,7 @@ from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError
 
 from lastream.inspection.recipe import Recipe
 from lastream.outputs.run_folder import MANIFEST, STILLS, read_manifest
+from lastream.outputs.run_jobs import jobs_of_run
 from lastream.outputs.table_reader import table_files, unguarded
 from lastream.values.errors import InputError
 from lastream.values.verdict import Verdict
@@ -89,16 +90,9 @@ class RunFolder:
 
     def recipes(self) -> dict[int, Recipe]:
         """By their numbers in parts.csv."""
-        first, path = self.manifest.config.part, self.path / "recipes.csv"
-        columns = Columns(["recipe"], ["part"], named=["recipe", "part"], filled=["recipe"])
-        recipes = {1: first or Recipe()} if first or self.manifest.job else {}
-        for chunk in read_chunks(self.path, path.name, columns, ended=self.manifest.totals is not None):
-            for number, part in zip(chunk["recipe"], chunk["part"], strict=True):
-                try:
-                    recipes[int(number)] = Recipe() if part == "null" else Recipe.model_validate_json(str(part))
-                except ValidationError as error:
-                    raise unreadable(path, f"recipe {number:.0f}: {error.errors()[0]['msg']}") from None
-        return recipes
+        if not (self.manifest.config.part or self.manifest.job):
+            return {}
+        return {number: version.config.part or Recipe() for number, version in jobs_of_run(self.path).items()}
 
 
 class Columns(NamedTuple):

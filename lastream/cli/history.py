@@ -1,0 +1,78 @@
+"""`lastream history`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lastream.cli.options import require_opencv
+from lastream.cli.terminal import say
+from lastream.values.errors import ConfigError, InputError
+
+if TYPE_CHECKING:
+    from lastream.config.history import History
+
+RESTORE = "Make this version the job again: its job_id or the start of it, or its file, as from another station."
+
+
+def history(
+    job_file: Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")],
+    wanted: Annotated[str | None, typer.Option("--restore", metavar="JOB_ID", help=RESTORE)] = None,
+) -> None:
+    """List a job's versions, with when, who and what changed, or go back to one."""
+    require_opencv()
+    from lastream.config.history import History
+    from lastream.config.revision import require_job_file
+    from lastream.config.version import is_version_file, read_version
+    from lastream.station.admission import restore
+
+    require_job_file(job_file)
+    if job_file.is_dir():
+        raise InputError(f"{job_file} is a folder. Give one job's file.")
+    past = History(job_file)
+    if wanted is None:
+        _list(past)
+        return
+    version = read_version(Path(wanted)) if is_version_file(Path(wanted)) else past.find(wanted)
+    restore(job_file, version)
+    say(f"Restored {job_file} is version {version.job_id}. A running station takes it at a reload or restart.", "bold")
+
+
+def _list(past: "History") -> None:
+    entries = past.entries()
+    if not (entries or past.job_file.exists()):
+        raise InputError(f"There is no job {past.job_file}, and no history of one.")
+    for entry in entries:
+        say(f"{entry.job_id}  {entry.time_utc.astimezone():%Y-%m-%d %H:%M:%S %z}  {entry.who}  {entry.how}", "bold")
+        for change in entry.changes:
+            say(f"    {change}")
+    _print_present(past)
+    if entries:
+        say(f"Files    {past.file_of('JOB_ID')}; --config takes one, on any station")
+
+
+def _print_present(past: "History") -> None:
+    """Listing records nothing: an edit becomes a version once it is used."""
+    from lastream.config.loading import load_version
+    from lastream.config.version import differences
+
+    latest = past.latest()
+    try:
+        present = load_version(past.job_file)
+    except ConfigError as error:
+        if not (latest and _has_text(past.job_file, latest.text)):  # it may need its station's file
+            say(f"Now      the file cannot be used. {error}", "red")
+            return
+        present = latest
+    changes = differences(latest.config, present.config) if latest else []
+    is_recorded = latest is not None and not changes
+    say(f"Now      {present.job_id}" + ("" if is_recorded else ", which has not been used yet"))
+    for change in changes:
+        say(f"    {change}")
+
+
+def _has_text(path: Path, text: str) -> bool:
+    try:
+        return path.read_text("utf-8-sig") == text
+    except (OSError, UnicodeError):
+        return False

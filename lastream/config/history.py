@@ -1,0 +1,132 @@
+"""A job's history: its versions, and when and by whom each came into use. It is kept in a folder beside the job."""
+
+import getpass
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from lastream.config.version import SUFFIX, Version, differences, read_version
+from lastream.inspection.checks.appearance import stored_look_path
+from lastream.system.files import write_atomically
+from lastream.values.errors import InputError, OutputError
+from lastream.values.settings import VERSIONS_FOLDER
+
+LOG_FILE = "history.json"
+LOCK_WAIT_S = 120  # another command may be trying its change on a challenge set
+
+
+class Entry(BaseModel):
+    """A version came into use. A version that is restored has one entry for each time."""
+
+    job_id: str = Field(pattern="^[0-9a-f]+$")
+    time_utc: AwareDatetime
+    who: str
+    how: str
+    changes: list[str]  # from the entry before
+
+
+class _Log(BaseModel):
+    format_version: Literal[1] = 1
+    fingerprint: str = ""  # of the latest version, so that an unchanged job is known without reading that
+    entries: list[Entry] = []
+
+
+class History:
+    """Its methods raise LastreamError."""
+
+    def __init__(self, job_file: Path) -> None:
+        self.job_file = job_file
+        self.folder = job_file.parent / VERSIONS_FOLDER / job_file.name
+
+    def entries(self) -> list[Entry]:
+        """Oldest first."""
+        return self._read_log().entries
+
+    def latest(self) -> Version | None:
+        entries = self.entries()
+        return read_version(self.file_of(entries[-1].job_id)) if entries else None
+
+    def ends_with(self, version: Version) -> bool:
+        """Whether that is the latest, comments and all."""
+        return self._read_log().fingerprint == version.fingerprint
+
+    def file_of(self, job_id: str) -> Path:
+        return self.folder / f"{job_id}{SUFFIX}"
+
+    def find(self, start: str) -> Version:
+        """The version whose job_id starts so."""
+        wanted = start.strip().lower()
+        matches = {entry.job_id for entry in self.entries() if wanted and entry.job_id.startswith(wanted)}
+        if len(matches) != 1:
+            found = f"{len(matches)} versions that start with" if matches else "no version"
+            raise InputError(f"{self.job_file} has {found} {start[:40]}. `lastream history` lists them.")
+        return read_version(self.file_of(matches.pop()))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold this from reading the latest version to recording the next."""
+        with self._writing():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.folder / "lock", LOCK_WAIT_S, mode=0o666)  # a service and an engineer share it
+            try:
+                lock.acquire()
+            except Timeout:
+                raise OutputError(f"Another command is changing {self.job_file}. Try again later.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def store(self, version: Version) -> None:
+        """Save a version's file, and each look under its id, where the job finds it if the file beside it changes."""
+        recipes = version.config.part.by_product.values() if version.config.part else ()
+        with self._writing():
+            for look in (recipe.appearance.model for recipe in recipes if recipe.appearance):
+                write_atomically(stored_look_path(self.job_file.parent, look.id), look.text().encode())
+            write_atomically(self.file_of(version.job_id), version.as_file())
+
+    def record(self, version: Version, before: Version | None, how: str, who: str = "") -> None:
+        """Make a stored version the latest. A change of comments alone gets no entry."""
+        log = self._read_log()
+        changes = differences(before.config, version.config) if before and log.entries else []
+        if changes or not log.entries or log.entries[-1].job_id != version.job_id:
+            who = f"{_user()}, {who}" if who else _user()
+            entry = Entry(job_id=version.job_id, time_utc=datetime.now(UTC), who=who, how=how, changes=changes)
+            log.entries.append(entry)
+        log.fingerprint = version.fingerprint
+        with self._writing():
+            write_atomically(self.folder / LOG_FILE, log.model_dump_json(indent=1).encode())
+
+    def _read_log(self) -> _Log:
+        path = self.folder / LOG_FILE
+        try:
+            return _Log.model_validate_json(path.read_text("utf-8-sig", "replace"))
+        except (FileNotFoundError, NotADirectoryError):
+            return _Log()
+        except OSError as error:
+            raise InputError(f"Cannot read the history {path}: {error.strerror}.") from None
+        except ValidationError:
+            raise InputError(f"{path} is damaged, or of a later format. Move it away to start a new history.") from None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OutputError(f"Cannot write the job's history in {self.folder}: {error.strerror}.") from None
+
+
+def _user() -> str:
+    """Under sudo, the person and not root."""
+    try:
+        name = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (OSError, KeyError):  # a container's user may have no name
+        name = "unknown"
+    return f"{name}@{socket.gethostname()}"

@@ -1,0 +1,146 @@
+"""A version of a job: its `job_id`, the one file that holds it whole, and how it differs from another."""
+
+import base64
+import binascii
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from lastream.config.sections import Config
+from lastream.values.errors import ConfigError
+
+KeyPath = tuple[str, ...]
+
+SUFFIX = ".job.json"
+MOST_BYTES = 300_000_000  # it holds the look of each product, and a deep one may have 30 MB
+ID_DIGITS = 12
+
+# These decide no verdict, so they are no part of the job_id, and a restore leaves them as they are.
+BESIDE_THE_VERDICT = ("record", "storage", "outputs", "simulator", "challenge", "shift_check")
+
+SHOWN_LETTERS = 80
+_LEARNED_SECTIONS = ("part_model", "scene")
+
+
+@dataclass(frozen=True)
+class Version:
+    """A job as it was at one time. It depends on no other file, except the weights of a deep look."""
+
+    config: Config  # with its calibration, models and pictures read in
+    name: str = ""
+    text: str = ""  # of its job file, with the comments; empty if it had none
+    files: Mapping[KeyPath, bytes] = field(default_factory=dict)  # those that the text names, except the looks
+
+    @cached_property
+    def job_id(self) -> str:
+        """Defaults are left out, so that a key which a later release adds does not change it."""
+        keys = self.config.model_dump(mode="json", exclude_defaults=True, exclude=set(BESIDE_THE_VERDICT))
+        return _digest(_without_file_names(keys))[:ID_DIGITS]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """It changes with anything at all, even a comment."""
+        others = self.config.model_dump(mode="json", include=set(BESIDE_THE_VERDICT))
+        return _digest([self.job_id, self.text, others])
+
+    def as_file(self) -> bytes:
+        files = [{"key": key, "base64": base64.b64encode(content).decode()} for key, content in self.files.items()]
+        fields = {"kind": "lastream job", "format_version": 1, "job_id": self.job_id, "name": self.name}
+        content = {"text": self.text, "config": self.config.model_dump(mode="json"), "files": files}
+        return (json.dumps(fields | content, indent=1) + "\n").encode()
+
+
+class _StoredVersion(BaseModel):
+    class File(BaseModel):
+        key: tuple[str, ...]
+        base64: str
+
+    kind: Literal["lastream job"]
+    format_version: Literal[1]
+    job_id: str
+    name: str
+    text: str
+    config: Config
+    files: list[File]
+
+
+def is_version_file(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIX)
+
+
+def read_version(path: Path) -> Version:
+    """Raises ConfigError."""
+    damaged = f"{path} is damaged, or is no version of a job. Copy it again."
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise ConfigError(f"{path} is over {MOST_BYTES // 10**6} MB, so it is no version of a job.")
+        stored = _StoredVersion.model_validate(json.loads(path.read_bytes()))
+        files: dict[KeyPath, bytes] = {file.key: base64.b64decode(file.base64) for file in stored.files}
+    except OSError as error:
+        raise ConfigError(f"Cannot read the job {path}: {error.strerror}.") from None
+    except ValidationError as error:
+        if any(each["loc"] == ("format_version",) and each["type"] != "missing" for each in error.errors()):
+            raise ConfigError(f"{path} is of a later format. Upgrade lastream.") from None
+        raise ConfigError(damaged) from None
+    except (ValueError, RecursionError, binascii.Error):
+        raise ConfigError(damaged) from None
+    version = Version(stored.config, stored.name, stored.text, files)
+    if version.job_id != stored.job_id:
+        raise ConfigError(f"{path} was changed since it was job {stored.job_id}. Restore it to a job file to edit it.")
+    return version
+
+
+def differences(old: Config, new: Config) -> list[str]:
+    """A line for each key that differs, such as "part.outer_diameter_mm.max was 20.1, is 22"."""
+    before, after = (_summarised(config.model_dump(mode="json", exclude_none=True)) for config in (old, new))
+    return list(_changed_keys((), before, after))
+
+
+def _changed_keys(key_path: KeyPath, old: object, new: object) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changed_keys((*key_path, key), old.get(key), new.get(key))
+    elif old != new:
+        yield f"{'.'.join(map(str, key_path))} was {_shown(old)}, is {_shown(new)}"
+
+
+def _summarised(value: Any, key: str = "") -> Any:  # noqa: ANN401 - any JSON
+    """A model or a picture is named, as its numbers would tell a person nothing."""
+    if not isinstance(value, dict):
+        return value
+    if "arrays" in value and "checksum" in value:
+        return f"m{value['checksum'][:8]}, of {value['parts']:,} parts"
+    if "png_base64" in value:
+        return f"{value['name']} ({_digest(value['png_base64'])[:8]})"
+    if key in (*_LEARNED_SECTIONS, "model"):
+        return f"model {_digest(value)[:8]}"
+    return {name: _summarised(each, name) for name, each in value.items() if name != "model_id"}
+
+
+def _shown(value: object) -> str:
+    if value is None:
+        return "not set"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    if isinstance(value, dict):
+        text = "{" + ", ".join(f"{key}: {_shown(each)}" for key, each in value.items()) + "}"
+        return text if len(text) <= SHOWN_LETTERS else f"{text[:SHOWN_LETTERS]}..."
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _without_file_names(value: Any) -> Any:  # noqa: ANN401 - any JSON
+    """Where a picture, a look or its network's weights lie decides nothing. The look has the weights' checksum."""
+    if not isinstance(value, dict):
+        return value
+    unwanted = ("name",) if "png_base64" in value else ("weights", "model_id") if "model" in value else ()
+    return {key: _without_file_names(each) for key, each in value.items() if key not in unwanted}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

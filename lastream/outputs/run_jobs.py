@@ -1,0 +1,142 @@
+"""The record of which job and lot were in force from which frame: recipes.csv, jobs/ and lots.csv."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from lastream.config import Config, parse_config
+from lastream.config.job import Job
+from lastream.config.version import SUFFIX, Version, read_version
+from lastream.outputs.output import LotChange, Message, RecipeChange
+from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.outputs.run_folder import MAX_MANIFEST_BYTES, read_run
+from lastream.outputs.table import Table, boolean, literal
+from lastream.outputs.table_reader import unguarded
+from lastream.system.files import write_atomically
+from lastream.values.errors import InputError
+
+RECIPES_FILE, LOTS_FILE, JOBS_FOLDER = "recipes.csv", "lots.csv", "jobs"
+
+
+class RecipesTable(Table[RecipeChange]):
+    """The versions that were loaded during the run. Each is saved once in jobs/, but run.json holds the first."""
+
+    name = RECIPES_FILE
+    unit = "recipes"
+    columns = ("recipe", "frame", "job_id", "job", "job_name", "changeover")
+
+    def __init__(self, folder: Path, first: Job, storage: Storage = NO_QUOTA) -> None:
+        super().__init__(folder)
+        self._folder = folder / JOBS_FOLDER
+        self._storage = storage
+        self._saved = {first.id}
+
+    def pick(self, message: Message) -> RecipeChange | None:
+        return message if isinstance(message, RecipeChange) else None
+
+    def write(self, item: RecipeChange) -> None:
+        job = item.job
+        if job.id not in self._saved:
+            self._save(job.version)
+            self._saved.add(job.id)
+        self.append([(item.number, item.frame, job.id, job.number or "", literal(job.name), boolean(item.is_whole))])
+
+    def _save(self, version: Version) -> None:
+        path = self._folder / f"{version.job_id}{SUFFIX}"
+        content = version.as_file()
+        self._folder.mkdir(exist_ok=True)
+        self._storage.claim(path, Kind.RECORD, len(content), b"")
+        try:
+            write_atomically(path, content)
+        finally:
+            self._storage.release(path)
+
+
+class LotsTable(Table[LotChange]):
+    """Each start of a lot, and each start or early end of a start-of-shift check."""
+
+    name = LOTS_FILE
+    unit = "lots"
+    columns = ("frame", "lot", "shift_check_parts")
+
+    def pick(self, message: Message) -> LotChange | None:
+        return message if isinstance(message, LotChange) else None
+
+    def write(self, item: LotChange) -> None:
+        self.append([(item.frame, None if item.lot is None else literal(item.lot), item.shift_check_parts)])
+
+
+class _LoadedVersion(NamedTuple):
+    recipe: int
+    frame: int
+    version: Version
+    job_number: int
+    is_whole: bool
+
+
+def jobs_of_run(folder: Path) -> dict[int, Version]:
+    """The version behind each value of the column `recipe`. Raises LastreamError."""
+    return {loaded.recipe: loaded.version for loaded in _loaded_versions(folder)}
+
+
+def read_changes(folder: Path) -> list[RecipeChange | LotChange]:
+    """Those that the run made, in the order of their frames. Raises LastreamError."""
+    changes: list[RecipeChange | LotChange] = []
+    for loaded in _loaded_versions(folder)[1:]:
+        job = Job(loaded.version, number=loaded.job_number)
+        changes.append(RecipeChange(loaded.recipe, loaded.frame, job, loaded.is_whole))
+    with _rows(folder / LOTS_FILE) as rows:
+        for row in rows:
+            parts = int(row["shift_check_parts"]) if row["shift_check_parts"] else None
+            lot = unguarded(row["lot"]) if parts is None else None
+            changes.append(LotChange(int(row["frame"]), lot, parts))
+    return sorted(changes, key=lambda change: change.frame)
+
+
+def _loaded_versions(folder: Path) -> list[_LoadedVersion]:
+    past, config = read_run(folder)
+    first = Version(config, past.job_name)
+    loaded = [_LoadedVersion(1, 0, first, past.job, True)]
+
+    @cache
+    def config_of(job_id: str) -> Config:
+        if not re.fullmatch("[0-9a-f]+", job_id):
+            raise ValueError(f"{job_id[:20]} is no job_id")
+        is_first = job_id in (first.job_id, past.job_id)
+        return config if is_first else read_version(folder / JOBS_FOLDER / f"{job_id}{SUFFIX}").config
+
+    with _rows(folder / RECIPES_FILE) as rows:
+        for row in rows:
+            if "job_id" in row:
+                version = Version(config_of(row["job_id"]), unguarded(row["job_name"]))
+                job_number, is_whole = int(row["job"] or 0), row["changeover"] == "true"
+            else:
+                version, job_number, is_whole = _of_format_2(row, loaded[-1], folder / RECIPES_FILE)
+            loaded.append(_LoadedVersion(int(row["recipe"]), int(row["frame"]), version, job_number, is_whole))
+    return loaded
+
+
+def _of_format_2(row: dict[str, str], before: _LoadedVersion, path: Path) -> tuple[Version, int, bool]:
+    """Up to that format, a row held its recipe and, after a changeover, the rest of its job."""
+    is_whole = bool(row.get("config"))
+    others = json.loads(row["config"]) if is_whole else before.version.config.model_dump(exclude={"part"})
+    config = parse_config(others | {"part": json.loads(row["part"])}, str(path))
+    if is_whole:
+        return Version(config, unguarded(row["job_name"])), int(row["job"]), True
+    return Version(config, before.version.name), before.job_number, False
+
+
+@contextmanager
+def _rows(path: Path) -> Iterator[list[dict[str, str]]]:
+    """None if the run has no such table. A cell that cannot be read, here or by the caller, raises InputError."""
+    csv.field_size_limit(MAX_MANIFEST_BYTES)  # up to format 2, a recipe held its models
+    try:
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True) if path.exists() else []
+        yield list(csv.DictReader(lines))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
+        raise InputError(f"{path} is not as lastream wrote it: {str(error).splitlines()[0]}.") from error

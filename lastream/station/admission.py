@@ -1,0 +1,184 @@
+"""The ways in which a version becomes the job: it is saved, restored, or edited by hand and then used.
+
+Each is first tried on the job's challenge set, and then recorded in its history.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import yaml
+
+from lastream.config import Config
+from lastream.config.document import Document
+from lastream.config.editing import with_key
+from lastream.config.history import History
+from lastream.config.job import Job
+from lastream.config.loading import is_look, load_version, named_files
+from lastream.config.revision import KeyPath, Revision, require_job_file
+from lastream.config.version import BESIDE_THE_VERDICT, Version, is_version_file
+from lastream.inspection.check import CheckFunction
+from lastream.station.challenge import describe_new_escapes, known_pictures, new_escapes
+from lastream.station.stills import Still
+from lastream.values.errors import ConfigError, InputError, LastreamError, OutputError
+
+Warn = Callable[[str], None]
+
+
+class NewEscapeError(ConfigError):
+    """A change would let a known bad part pass, or cannot be shown not to."""
+
+
+def use_job(path: Path | None, warn: Warn, checks: Iterable[CheckFunction] = ()) -> Job:
+    """Load a job in order to judge with it. Without a file, that is the defaults. Raises LastreamError."""
+    if path is None:
+        return Job(Config(), checks)
+    job = Job(load_version(path), checks)
+    admit(job, path, warn)
+    return job
+
+
+def admit(job: Job, path: Path, warn: Warn) -> None:
+    """Call this before judging with a job that was read from `path`. An edit by hand becomes a version.
+
+    A history that cannot be read or written stops no station, as the run folder has the version too.
+    Raises NewEscapeError.
+    """
+    if is_version_file(path) or not path.is_file():  # a pipe has no place for a history
+        return
+    history = History(path)
+    try:
+        if history.ends_with(job.version):
+            return
+        before = history.latest()
+    except LastreamError as error:
+        warn(f"Job {job.id} is not recorded, nor tried against the version before. {error}")
+        return
+    if before:
+        try:
+            require_no_new_escape(before, job)
+        except NewEscapeError as error:
+            remedy = f"To go back: lastream history {path} --restore {before.job_id}"
+            raise NewEscapeError(f"{path} has changed. {error} {remedy}") from None
+    try:
+        with history.locked():
+            _record_file_as_found(history, job.version)
+    except LastreamError as error:
+        warn(f"Job {job.id} is not recorded. {error}")
+
+
+def save_job(
+    path: Path,
+    text: str,
+    new_files: Mapping[KeyPath, bytes],
+    how: str,
+    who: str = "",
+    more_bad: Sequence[Still] = (),
+) -> Version:
+    """Write a job, whole or not at all. Raises LastreamError, as for a new escape, and then nothing has changed.
+
+    `new_files` has the content for each key whose file is new. `more_bad` adds to the challenge set for this change.
+    """
+    return _commit(Revision(path, text, new_files), how, who, more_bad)
+
+
+def restore(path: Path, version: Version) -> Version:
+    """Make a version the job again. The sections that decide no verdict stay as they are. Raises LastreamError."""
+    require_job_file(path)
+    if not version.text:
+        raise InputError(f"Job {version.job_id} never was a job file, so none can be made of it. Give it to --config.")
+    text, base = version.text, version.config
+    with suppress(ConfigError):  # a job that is missing or damaged is replaced whole
+        text = _with_sections_of(Document(path), text)
+        base = version.config.model_copy(update={name: getattr(Config(), name) for name in BESIDE_THE_VERDICT})
+    files = dict(version.files)
+    for key_path in filter(is_look, named_files(Document(path, text))):
+        files[key_path] = _look_at(key_path, version)
+    # With itself as the base, a version keeps what it had from a station's own file.
+    revision = Revision(path, text, files, base)
+    if revision.version.job_id != version.job_id:
+        raise InputError(f"The text of job {version.job_id} does not give that job any more. Give it to --config.")
+    return _commit(revision, "restored")
+
+
+def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()) -> None:
+    """The challenge sets of both count, so that no change can take away its own test. Raises NewEscapeError."""
+    if old.job_id == new.id:
+        return
+    folders = {folder for folder in (old.config.challenge.bad,) if folder and os.path.lexists(folder)}
+    folders |= {folder for folder in (new.config.challenge.bad,) if folder}
+    try:
+        bad = [*more_bad, *(each for folder in sorted(folders) for each in known_pictures(Path(folder), "bad"))]
+        escapes = new_escapes(Job(old).with_checks_of(new), new, bad) if bad else []
+    except LastreamError as error:
+        raise NewEscapeError(f"The change cannot be tried on the known bad parts. {error}") from None
+    if escapes:
+        raise NewEscapeError(describe_new_escapes(escapes))
+
+
+def _commit(revision: Revision, how: str, who: str = "", more_bad: Sequence[Still] = ()) -> Version:
+    path, version = revision.path, revision.version
+    history = History(path)
+    with history.locked():
+        on_disk = _version_on_disk(path)
+        before = history.latest() or on_disk
+        if before:
+            job = Job(version)
+            try:
+                require_no_new_escape(before, job, more_bad)
+            except NewEscapeError as error:
+                raise NewEscapeError(f"{error} {path} is unchanged.") from None
+        if on_disk and not history.ends_with(on_disk):  # or an edit that was never used would be lost
+            _record_file_as_found(history, on_disk)
+            before = on_disk
+        history.store(version)
+        revision.write()
+        try:
+            history.record(version, before, how, who)
+        except OutputError as error:
+            raise OutputError(f"{path} was saved. {error}") from None
+    return version
+
+
+def _version_on_disk(path: Path) -> Version | None:
+    try:
+        return load_version(path)
+    except ConfigError:
+        return None
+
+
+def _record_file_as_found(history: History, version: Version) -> None:
+    before = history.latest()
+    saved = datetime.fromtimestamp(history.job_file.stat().st_mtime).astimezone()
+    if before is None:
+        how = "first seen"
+    elif before.text == version.text:
+        how = "a file that it depends on changed"
+    else:
+        how = f"edited by hand on {saved:%Y-%m-%d %H:%M %z}"
+    history.store(version)
+    history.record(version, before, how)
+
+
+def _with_sections_of(present: Document, text: str) -> str:
+    """The text, with the present job's sections that decide no verdict."""
+    restored = Document(present.path, text)
+    for name in BESIDE_THE_VERDICT:
+        if name not in present.sections:
+            text = with_key(text, [name], None)
+        elif present.sections[name] != restored.sections.get(name):
+            text = with_key(text, [name], yaml.safe_load(present.text)[name])
+    return text
+
+
+def _look_at(key_path: KeyPath, version: Version) -> bytes:
+    """The file of the look that this key names. One beside `products` is that of each product with none of its own."""
+    assert version.config.part
+    recipes = version.config.part.by_product
+    if key_path[1] == "products":
+        return recipes[key_path[2]].appearance.model.text().encode()
+    own_keys = Document(Path(), version.text).sections["part"].get("products") or {"": {}}
+    name = next((name for name, keys in own_keys.items() if "appearance" not in keys), next(iter(recipes)))
+    return recipes[name].appearance.model.text().encode()

@@ -1,0 +1,100 @@
+"""Trying a job on pictures of parts that are known to be good or bad."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lastream.config.job import Job
+from lastream.pipeline import Pipeline
+from lastream.pipeline.result import Result
+from lastream.sources.images import ImageFile, pictures_in
+from lastream.station.stills import Still, inspect_still
+from lastream.values.errors import InputError, SourceError
+from lastream.values.part import Part
+from lastream.values.verdict import Verdict
+
+LISTED = 5  # in the message that refuses a change
+
+
+class Escape(NamedTuple):
+    """A bad picture, or one part in it, that is not rejected."""
+
+    still: Still
+    text: str
+    score: float = 0.0  # of its appearance
+    product: str = ""
+    part: Part | None = None  # if the escape is one part's, and not the whole picture's
+
+    def is_same_as(self, other: "Escape") -> bool:
+        """Two versions of a job may place one part a little differently."""
+        if self.still != other.still:
+            return False
+        if not (self.part and other.part):
+            return True
+        distance_px = math.hypot(self.part.x_px - other.part.x_px, self.part.y_px - other.part.y_px)
+        return distance_px < self.part.outer_diameter_px / 2
+
+
+def known_pictures(path: Path, kind: str) -> list[ImageFile]:
+    """Those in a folder of good or of bad parts, or one picture. Raises InputError if there is none."""
+    try:
+        if not path.exists():
+            raise SourceError(f"There is no {path}.")
+        return list(pictures_in(path))
+    except (SourceError, OSError) as error:
+        raise InputError(f"The pictures of {kind} parts cannot be read. {error}") from None
+
+
+def find_escapes(job: Job, bad: Iterable[Still]) -> list[Escape]:
+    """Each part that passes, and each picture in which nothing is found. A triggered picture is judged as a whole."""
+    pipeline = Pipeline(job)
+    return [escape for still in bad for escape in escapes_in(still, inspect_still(still, pipeline))]
+
+
+def escapes_in(still: Still, result: Result) -> list[Escape]:
+    """Of one picture of bad parts."""
+    if result.trigger and result.trigger.verdict is not Verdict.PASS:
+        return []
+    if not result.parts:
+        return [Escape(still, f"no part was found in {still.name}, so none is rejected")]
+    escapes = []
+    for part in result.parts:
+        if part.verdict in (Verdict.PASS, None):
+            score = part.values.get("appearance_score")
+            text = f"the part at x {part.x_px:.0f}, y {part.y_px:.0f} of {still.name} passes"
+            text += "" if score is None else f", with a score of {score:.2f}"
+            escapes.append(Escape(still, text, score or 0.0, part.class_name or "", None if result.trigger else part))
+    return [max(escapes, key=lambda escape: escape.score)] if result.trigger else escapes
+
+
+def why_rejected(result: Result) -> str:
+    """Of one picture of good parts. Empty if all of it passes."""
+    if result.trigger:
+        return "" if result.trigger.verdict is Verdict.PASS else f"{result.trigger.verdict}, {result.trigger.detail}"
+    if not result.parts:
+        return "no part was found"
+    rejects = (part for part in result.parts if part.verdict is not Verdict.PASS)
+    return next((f"{part.verdict} at x {part.x_px:.0f}, y {part.y_px:.0f}, {part.detail}" for part in rejects), "")
+
+
+def new_escapes(old: Job, new: Job, bad: Sequence[Still]) -> list[Escape]:
+    """Those that the old job did not have."""
+    escapes = find_escapes(new, bad)
+    if not escapes:
+        return []
+    pipeline = Pipeline(old)
+    known: list[Escape] = []
+    for still in (still for still in bad if any(escape.still is still for escape in escapes)):
+        try:
+            known += escapes_in(still, inspect_still(still, pipeline))
+        except InputError:  # the old job could not take this picture at all, so it did not pass it
+            continue
+    return [escape for escape in escapes if not any(map(escape.is_same_as, known))]
+
+
+def describe_new_escapes(escapes: Sequence[Escape]) -> str:
+    more = len(escapes) - LISTED
+    listed = [f"ESCAPE: {escape.text}." for escape in escapes[:LISTED]] + [f"And {more:,} more."] * (more > 0)
+    parts = "1 known bad part" if len(escapes) == 1 else f"{len(escapes):,} known bad parts"
+    return " ".join([f"With this change {parts} would pass that did not before.", *listed])
