@@ -106,6 +106,16 @@ objects:                  # applies with a recipe, or with identify
   min_size_mm: null
   min_contrast_levels: null
 
+challenge:                # pictures of known parts; `lastream verify --keep` writes this section
+  bad: null               # a folder; no change of the job may let one of its pictures pass
+  good: null
+  min_good_percent: 90    # that must pass for `verify`
+
+shift_check:              # known bad parts are run at the start of a shift, and must all be rejected
+  parts: 3
+  required: false         # the station is not ready without a check that has passed
+  valid_h: 12             # for so long a required check holds
+
 record:                   # applies with --record
   raw: true               # the exact frames, which `lastream replay` needs
   overlay: true           # a video of what the window shows

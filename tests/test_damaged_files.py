@@ -19,7 +19,7 @@ from lastream.inspection.appearance.file import AppearanceFile
 from lastream.offline.replay.comparison import compare
 from lastream.offline.replay.recording import RecordedSource
 from lastream.outputs.run_folder import read_run
-from lastream.outputs.run_tables import read_recipe_changes
+from lastream.outputs.run_jobs import read_changes
 from lastream.outputs.segments import pack, read_segment
 from lastream.sources import SourceSettings
 from lastream.sources.images import pictures_in, read_image
@@ -94,9 +94,7 @@ def test_a_segment_of_version_1(files):
 @pytest.mark.parametrize("name", ["run.json", "parts.csv", "frames.csv", "circles.csv", "recipes.csv"])
 def test_a_run_for_a_replay(files, name):
     run = files / "run"
-    each_damage(
-        run / name, lambda: (read_run(run), read_recipe_changes(run), compare(run, RELEASED / "run", True, True))
-    )
+    each_damage(run / name, lambda: (read_run(run), read_changes(run), compare(run, RELEASED / "run", True, True)))
 
 
 @needs(modules=["pandas", "matplotlib", "jinja2"])

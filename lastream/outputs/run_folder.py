@@ -83,17 +83,17 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
 
 
-def opening_fields(source_name: str, job: Version, **about_source: object) -> dict[str, object]:
+def opening_fields(source_name: str, version: Version, **about_source: object) -> dict[str, object]:
     """What run.json holds from the start of a run."""
     return {
         "version": __version__,
         "source": source_name,
         **about_source,
         "started_utc": _now(),
-        "job_id": job.job_id,
-        "job_name": job.name,
-        "seed": job.config.detector.seed,
-        "config": job.config.model_dump(mode="json"),
+        "job_id": version.job_id,
+        "job_name": version.name,
+        "seed": version.config.detector.seed,
+        "config": version.config.model_dump(mode="json"),
     }
 
 

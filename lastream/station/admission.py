@@ -129,7 +129,9 @@ def _commit(revision: Revision, how: str, who: str = "", more_bad: Sequence[Stil
             try:
                 require_no_new_escape(before, job, more_bad)
             except NewEscapeError as error:
-                raise NewEscapeError(f"{error} {path} is unchanged.") from None
+                history.store(version)  # so that what was taught is not lost
+                kept = f"The refused version is {history.file_of(version.job_id)}."
+                raise NewEscapeError(f"{error} {path} is unchanged. {kept}") from None
         if on_disk and not history.ends_with(on_disk):  # or an edit that was never used would be lost
             _record_file_as_found(history, on_disk)
             before = on_disk

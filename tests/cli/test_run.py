@@ -25,7 +25,7 @@ def test_a_run_fills_its_folder_and_sums_up(cli, record, tmp_path):
     assert all(float(row["display_ms"]) > float(row["latency_ms"]) for row in frames if row["display_ms"])
     assert any(row["display_ms"] for row in frames)
     assert about["totals"]["latency_max_ms"] == max(float(row["latency_ms"]) for row in frames)
-    assert (about["format_version"], about["seed"], about["config"]["detector"]["min_radius_px"]) == (2, 0, 8)
+    assert (about["format_version"], about["seed"], about["config"]["detector"]["min_radius_px"]) == (3, 0, 8)
     assert datetime.fromisoformat(about["started_utc"]).tzinfo == UTC
     assert cv2.VideoCapture(str(next((folder / "overlay").iterdir()))).get(cv2.CAP_PROP_FRAME_COUNT) == 90
     assert all(words in out for words in (f"{len(parts)} counted", "p50", "p99", "max", "0 dropped"))
