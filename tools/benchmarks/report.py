@@ -17,6 +17,7 @@ import cv2
 import numpy as np
 
 from lastream.config import load_config
+from lastream.config.version import Version
 from lastream.inspection.columns import part_columns
 from lastream.outputs.run_folder import add_totals, opening_fields
 from lastream.outputs.run_tables import EventsTable, FramesTable
@@ -35,26 +36,29 @@ def line(columns: tuple[str, ...], cells: Mapping[str, object], filler: str) -> 
 
 
 def part_line(columns: tuple[str, ...], rng: np.random.Generator) -> str:
-    """A template for the part's number, frame and time. One part in twenty is a reject."""
+    """A template for the part's number, frame, time and lot. One part in twenty is a reject."""
     cells = {"part_id": "{0}", "frame": "{1}", "time_s": "{2:.6f}", "uid": "20260302T060000-9f3c21ab-{0}", "views": "8"}
     cells |= {"crossed": "true", "recipe": "1", "verdict": "PASS", "reasons": "", "detail": "", "crop": ""}
+    cells |= {"job_id": "0123456789ab", "lot": "{3}", "shift_check": ""}
     for name, size in (SIZES | {"rim_defect": 0.1}).items():
         value = rng.normal(size, 0.02)
         cells |= {f"{name}_mm": f"{value:.5f}", f"{name}_px": f"{4 * value:.4f}"}
+        cells |= {f"{name}_least_mm": f"{value - 0.01:.5f}", f"{name}_greatest_mm": f"{value + 0.01:.5f}"}
     if rng.random() < 0.05:
         cells |= {"verdict": "FAIL", "reasons": rng.choice(REASONS), "crop": "rejects/{0:06}.png"}
         cells["detail"] = "rim_defect 0.{0} mm is over 0.25; roundness 0.512 mm is over 0.35"
     return line(columns, cells, "0.00412")
 
 
-def write_parts(run: Path, parts: int, rng: np.random.Generator) -> None:
+def write_parts(run: Path, parts: int, lots: int, rng: np.random.Generator) -> None:
     columns = (*part_columns(gauged=True), "uid")
     templates = [part_line(columns, rng) for _ in range(min(parts, DISTINCT))]
     rejects = []
     with (run / "parts.csv").open("w") as file:
         file.write(",".join(columns) + "\n")
         for number, template in enumerate(islice(cycle(templates), parts), 1):
-            file.write(template.format(number, number * FRAMES_A_PART, number * FRAMES_A_PART / FPS))
+            frame = number * FRAMES_A_PART
+            file.write(template.format(number, frame, frame / FPS, f"L{(number - 1) * lots // parts + 1}"))
             rejects += [number] if "FAIL" in template else []
     (run / "rejects").mkdir()
     for number in rejects[-CROPS:]:
@@ -72,23 +76,24 @@ def write_frames(run: Path, frames: int, rng: np.random.Generator) -> None:
         file.writelines(f"{n},{n / FPS:.6f},{tail}" for n, tail in enumerate(islice(cycle(tails), frames)))
 
 
-def write_run(run: Path, parts: int) -> None:
+def write_run(run: Path, parts: int, lots: int) -> None:
     rng = np.random.default_rng(0)
     run.mkdir()
-    write_parts(run, parts, rng)
+    write_parts(run, parts, lots, rng)
     write_frames(run, parts * FRAMES_A_PART, rng)
     (run / "events.csv").write_text(",".join(EventsTable.columns) + "\n")
-    add_totals(run, opening_fields("made up", load_config(RECIPE)), {"counted": parts})
+    add_totals(run, opening_fields("made up", Version(load_config(RECIPE), RECIPE.stem)), {"counted": parts})
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", type=int, default=1_000_000)
+    parser.add_argument("--lots", type=int, default=1)
     parser.add_argument("--out", type=Path, help="where to keep the page")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         run, out = Path(scratch) / "run", options.out or Path(scratch) / "report.html"
-        write_run(run, options.parts)
+        write_run(run, options.parts, options.lots)
         tables_mb = sum(path.stat().st_size for path in run.glob("*.csv")) / 1e6
         began_s = time.perf_counter()
         command = [sys.executable, "-m", "lastream", "report", str(run), "--out", str(out)]

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from lastream.offline.reports.period import Period
-from lastream.offline.reports.runs import Columns, RunFolder, read_chunks, unreadable
+from lastream.offline.reports.runs import RunFolder
+from lastream.offline.reports.tables import Columns, read_chunks, unreadable
 from lastream.outputs.clock import CLOCK_SET
 from lastream.outputs.table_reader import has_rotated, unguarded
 
@@ -36,7 +37,7 @@ class Spell(NamedTuple):
 
 def read_events(run: RunFolder) -> list[LoggedEvent]:
     events = []
-    for chunk in read_chunks(run.path, "events.csv", COLUMNS, ended=run.manifest.totals is not None):
+    for chunk in read_chunks(run.path, "events.csv", COLUMNS, ended=run.has_ended):
         for row in chunk.fillna({"blind_s": 0.0, "kind": "", "message": ""}).itertuples():
             try:
                 at_s = datetime.strptime(str(row.time_utc), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()

@@ -1,34 +1,26 @@
 """Everything that a report says, gathered run by run so that only one table of parts is in memory."""
 
 import math
-import os
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from lastream.inspection.judge import DEFECTS
+from lastream.config.version import Version
 from lastream.offline.reports import blind
+from lastream.offline.reports.appearance import Scores, Trend
+from lastream.offline.reports.groups import Group, Groups, Setup
 from lastream.offline.reports.period import Period
-from lastream.offline.reports.runs import Columns, RunFolder, find_runs, read_chunks, read_parts
-from lastream.offline.reports.study import SeriesSet, optional_columns, tolerances
-from lastream.outputs.run_tables import TRIGGERS_FILE
-from lastream.outputs.table_reader import has_rotated, unguarded
-from lastream.values.part import PartKind, Tally, marked_name
-
-FRAME_NUMBERS = ("time_s", "dropped_before", "latency_ms")
-FRAME_COLUMNS = Columns(FRAME_NUMBERS, (), named=FRAME_NUMBERS, filled=FRAME_NUMBERS)
-TRIGGER_COLUMNS = Columns(["time_s"], ["verdict", "reasons"], ["time_s", "verdict", "reasons"], ["time_s"])
-
-NO_REASON = "no reason given"
-REJECTED = ("FAIL", "UNKNOWN")
-SHOWN = 6  # pictures for each reason
-TRIED = 60  # of a run's latest for each reason, as some may have lost their pictures
+from lastream.offline.reports.records import Selection, read_parts, read_triggers
+from lastream.offline.reports.runs import RunFolder, find_runs
+from lastream.offline.reports.timeline import JobHistory, ShiftCheck, shift_checks
+from lastream.offline.reports.timing import Timing
+from lastream.outputs.run_jobs import jobs_of_run
+from lastream.outputs.table_reader import has_rotated
+from lastream.values.errors import LastreamError
 
 DRIFT_S = 3600.0  # by which a camera's clock, and so its parts' times, may have run ahead of the computer's
 
@@ -40,22 +32,41 @@ class RunLine(NamedTuple):
     passed: int
 
 
+class LookHistory(NamedTuple):
+    """The appearance scores of one product under one version of a job, lot after lot."""
+
+    group: Group  # the first
+    product: str
+    lots: list[Scores]
+    trend: Trend
+
+
 class Shift:
-    def __init__(self, given: Sequence[Path], period: Period) -> None:
-        """Raises InputError."""
+    def __init__(self, given: Sequence[Path], period: Period, lot: str | None = None) -> None:
+        """With a `lot`, the parts of other lots are left out. Raises InputError."""
         self.period = period
+        self.selection = Selection(period, lot)
         self.notes: list[str] = []
         self.lines: list[RunLine] = []
-        self.totals, self.gallery, self.measured, self.timing = Totals(), Gallery(), SeriesSet(), Timing()
-        self.triggers = Tally()
+        self.jobs = JobHistory()
+        self.checks: list[ShiftCheck] = []
+        self.timing = Timing()
         self.faults: list[blind.Spell] = []
         self.events: list[blind.LoggedEvent] = []  # all but the camera's faults
         self.runs = find_runs(given, self.notes)
+        self._groups = Groups()
         for run in self.runs:
             over = run.manifest.live and (run.ended_s or math.inf) + DRIFT_S < period.start_s
             if run.start_s < period.end_s and not over:
                 self._add(run)
+        self.selection.require_lot()
+        self.groups = self._groups.in_order()
+        self.looks = _look_histories(self.groups)
         self._note_on_all()
+
+    @property
+    def counted(self) -> int:
+        return sum(line.crossed for line in self.lines)
 
     @property
     def span(self) -> tuple[float, float]:
@@ -80,9 +91,12 @@ class Shift:
         return list(blind.gaps(spans, start_s, min(end_s, time.time()))) if self.live else []
 
     def _add(self, run: RunFolder) -> None:
-        recipes = run.recipes()
-        limited = {column for recipe in recipes.values() for column in tolerances(recipe)}
-        parts = read_parts(run, limited, optional_columns(limited))
+        try:
+            jobs = jobs_of_run(run.path)
+        except LastreamError as error:  # a power cut may spoil a job's file, but the verdicts still stand
+            self.notes.append(f"The jobs of {run.path} cannot be read. {error}")
+            jobs = {}
+        parts = read_parts(run, jobs)
         logged, events = self.timing.add(run, self.period), blind.read_events(run)
         last_frame_s = logged[1] if logged else run.start_s
         end_s = max(last_frame_s, parts["at_s"].to_numpy().max(initial=run.start_s))
@@ -92,23 +106,25 @@ class Shift:
             return
         self._note_on_run(run, parts, end_s)
         self._note_on_logs(run, logged)
-        parts = parts[self.period.holds(parts["at_s"].to_numpy())]
-        self.totals.add(parts)
-        self._add_triggers(run)
-        self.gallery.add(run, parts)
-        self.measured.add(run, recipes, parts, self.notes)
+        self._add_records(run, jobs, parts, end_s)
         self.faults += blind.within(blind.fault_spells(run, events, last_frame_s, run.ended_s or end_s), self.period)
         start_s, stop_s = self.period.start_s, self.period.end_s
         self.events += [e for e in events if e.kind not in blind.OF_A_FAULT and start_s <= e.at_s < stop_s]
+
+    def _add_records(self, run: RunFolder, jobs: Mapping[int, Version], parts: pd.DataFrame, end_s: float) -> None:
+        triggers = read_triggers(run)
+        checks = shift_checks(run, jobs, triggers if len(triggers) else parts)
+        self.checks += [check for check in checks if self.period.start_s <= check.at_s < self.period.end_s]
+        parts = self.selection.of(parts)
+        triggers = self.selection.of(triggers)
+        self.jobs.add(run, jobs, triggers if len(triggers) else parts)
+        self._groups.add(run, jobs, parts, triggers)
+        for number, count in parts["recipe"].value_counts().items():
+            if number not in jobs:
+                lacking = f"{run.path} does not hold the job of recipe {number:.0f}"
+                self.notes.append(f"{lacking}, so {count:,} parts are counted but in no chart or index.")
         passed = parts["crossed"] & (parts["verdict"] == "PASS")
         self.lines.append(RunLine(run, end_s, int(parts["crossed"].sum()), int(passed.sum())))
-
-    def _add_triggers(self, run: RunFolder) -> None:
-        for chunk in read_chunks(run.path, TRIGGERS_FILE, TRIGGER_COLUMNS, ended=run.manifest.totals is not None):
-            held = chunk[self.period.holds(run.start_s + chunk["time_s"].to_numpy())].fillna("")
-            sizes = held.groupby(["verdict", "reasons"]).size().items()
-            kinds = {PartKind(True, verdict, tuple(reasons.split())): count for (verdict, reasons), count in sizes}
-            self.triggers = self.triggers.plus_kinds(kinds)
 
     def _note_on_run(self, run: RunFolder, parts: pd.DataFrame, end_s: float) -> None:
         if (totals := run.manifest.totals) is None:
@@ -116,8 +132,9 @@ class Shift:
             return
         if totals.error:
             self.notes.append(f"{run.path} ended with an error: {totals.error}")
-        if (recorded := totals.counted + totals.uncrossed) != len(parts):
-            lost = f"parts.csv has {len(parts):,} rows, but the run recorded {recorded:,} parts"
+        rows = int((~parts["shift_check"]).sum())
+        if (recorded := totals.counted + totals.uncrossed) != rows:
+            lost = f"parts.csv has {rows:,} rows, but the run recorded {recorded:,} parts"
             self.notes.append(f"{run.path}: {lost}. Rows were lost, or the file was edited.")
 
     def _note_on_logs(self, run: RunFolder, logged: tuple[float, float] | None) -> None:
@@ -140,116 +157,29 @@ class Shift:
                 )
         if len({line.run.station for line in self.lines} - {""}) > 1:
             self.notes.append("These runs are of several stations. Time with no run is time when none of them ran.")
-        if not self.totals.tally.counted + self.totals.tally.uncrossed:
+        if not self.groups:
             first, last = (self.period.text(run.start_s) for run in (self.runs[0], self.runs[-1]))
             began = first if first == last else f"between {first} and {last}"
             self.notes.append(f"There are no parts in this range of time. The runs began {began}.")
+        for check in self.checks:
+            if check.escapes:
+                escaped = f"{check.escapes:,} of {check.parts:,} known bad parts were not rejected"
+                self.notes.append(f"The start-of-shift check at {self.period.text(check.at_s)} failed: {escaped}.")
+        self.notes += [_rise_text(look) for look in self.looks if look.trend.is_rising]
 
 
-@dataclass
-class Totals:
-    """The tally of all runs, and what the report needs besides to make each of its tables add up."""
-
-    tally: Tally = field(default_factory=Tally)
-    gravest: Counter[tuple[str, str]] = field(default_factory=Counter)  # rejects, by first reason and verdict
-    pieces: int = 0  # counted pieces of other parts, which are in no class
-
-    def add(self, parts: pd.DataFrame) -> None:
-        keys = ["crossed", "verdict", "reasons", "class", parts["piece_of"] != 0]
-        sizes, kinds = parts.groupby(keys, observed=True, sort=False).size(), Counter[PartKind]()
-        for (crossed, verdict, text, name, is_piece), count in sizes.items():
-            reasons = _reasons(text) if verdict in REJECTED else ()
-            kinds[PartKind(crossed, verdict, reasons, None if is_piece else name)] += count
-            if crossed and reasons:
-                self.gravest[reasons[0], verdict] += count
-            if crossed and is_piece:
-                self.pieces += count
-        self.tally = self.tally.plus_kinds(kinds)
-
-    @property
-    def verdicts(self) -> Counter[str]:
-        return Counter(self.tally.verdicts)
-
-    @property
-    def judged(self) -> int:
-        return self.verdicts.total()
-
-    @property
-    def rejects(self) -> int:
-        return self.gravest.total()
-
-    def classes(self) -> list[tuple[str, int]]:
-        """Commonest first. The parts with no class are under an empty name."""
-        classes = {"": self.tally.counted - self.pieces - sum(self.tally.classes.values()), **self.tally.classes}
-        return sorted((pair for pair in classes.items() if pair[1]), key=lambda pair: (-pair[1], pair[0]))
-
-    def reasons(self) -> list[tuple[str, int, int, int]]:
-        """Each reason with the FAIL and UNKNOWN parts whose gravest it is, and all that have it. Commonest first."""
-        mentions = self.tally.reasons.items()
-        rows = [(name, self.gravest[name, "FAIL"], self.gravest[name, "UNKNOWN"], count) for name, count in mentions]
-        return sorted(rows, key=lambda row: (-row[1] - row[2], -row[3], row[0]))
+def _look_histories(groups: Sequence[Group]) -> list[LookHistory]:
+    """A light ages over many lots, so their scores are followed from one to the next."""
+    found: dict[tuple[Setup, str], tuple[Group, list[Scores]]] = {}
+    for group in groups:
+        for product in group.sorted_products:
+            if product.scores:
+                _, lots = found.setdefault((group.setup, product.name), (group, []))
+                lots.append(product.scores)
+    return [LookHistory(group, product, lots, Trend.of(lots)) for (_, product), (group, lots) in found.items()]
 
 
-class Reject(NamedTuple):
-    at_s: float
-    origin: str  # the run, or the still image
-    part_id: int
-    verdict: str
-    detail: str
-    crop: Path | None
-
-
-class Gallery:
-    """The latest few rejects of each reason, with their pictures."""
-
-    def __init__(self) -> None:
-        self.by_reason: dict[str, list[Reject]] = defaultdict(list)
-
-    def add(self, run: RunFolder, parts: pd.DataFrame) -> None:
-        rejects = parts[parts["crossed"] & parts["verdict"].isin(REJECTED)]
-        for part in rejects.groupby("reasons", observed=True).tail(TRIED).itertuples():
-            origin = Path(unguarded(part.source)).name or run.path.resolve().name
-            reasons, rim = _reasons(part.reasons), part.defect.partition(" ")[0]
-            where = f"On the {rim} rim: " if rim and DEFECTS.keys() & reasons else ""
-            about = (origin, int(part.part_id), part.verdict, where + unguarded(part.detail))
-            crop = _crop(run.path, marked_name(part.crop)) or _crop(run.path, part.crop)
-            self.by_reason[reasons[0]].append(Reject(part.at_s, *about, crop))
-        for found in self.by_reason.values():
-            found.sort(key=lambda reject: (reject.crop is not None, reject[:3]), reverse=True)
-            del found[SHOWN:]
-
-
-class Timing:
-    """Exact latency and drops from the logs of frames, in memory that does not grow with their length."""
-
-    def __init__(self) -> None:
-        self.frames = self.dropped = 0
-        self._counts = pd.Series(dtype="float64")  # of each latency; the log has whole microseconds, so they repeat
-
-    def add(self, run: RunFolder, period: Period) -> tuple[float, float] | None:
-        """Returns the moments of the first and last frames in the log, in the period or not."""
-        first_s, last_s = math.inf, -math.inf
-        for chunk in read_chunks(run.path, "frames.csv", FRAME_COLUMNS, ended=run.manifest.totals is not None):
-            moments_s = run.start_s + chunk["time_s"].to_numpy()
-            first_s, last_s = moments_s.min(initial=first_s), moments_s.max(initial=last_s)
-            held = chunk[period.holds(moments_s)]
-            self.frames += len(held)
-            self.dropped += int(held["dropped_before"].sum())
-            self._counts = self._counts.add(held["latency_ms"].value_counts(), fill_value=0)
-        return (first_s, last_s) if first_s <= last_s else None
-
-    def percentile(self, per_mille: int) -> float:
-        """By nearest rank: the least latency that this share of the frames did not exceed."""
-        counts, rank = self._counts.sort_index(), -(-self.frames * per_mille // 1000)
-        return float(counts.index[np.searchsorted(counts.cumsum().to_numpy(), rank)])
-
-
-def _reasons(cell: str) -> tuple[str, ...]:
-    """A reject's reasons, each once, the gravest first."""
-    return tuple(dict.fromkeys(cell.split())) or (NO_REASON,)
-
-
-def _crop(run: Path, name: str) -> Path | None:
-    """A report is passed around, so it takes no picture from outside the run."""
-    path = Path(os.path.realpath(run / name.replace("\0", "")))  # a damaged table may hold one
-    return path if path.is_relative_to(run.resolve()) and os.path.isfile(path) else None  # noqa: PTH113 (never raises)
+def _rise_text(look: LookHistory) -> str:
+    job, trend = ", ".join(filter(None, (look.group.job_text, look.product))), look.trend
+    rise = f"rose from {trend.first:.2f} to {trend.last:.2f}, and the limit is {trend.limit:g}"
+    return f"The median appearance_score of {job} {rise}. Check the light, the lens and the parts."

@@ -1,16 +1,30 @@
 import pytest
 
+from lastream.config import load_config
 from tests.offline.reports.folders import words
+from tests.runs import ROOT
 
 
 @pytest.fixture
 def report(cli, tmp_path, monkeypatch):
-    """The words of a report in UTC. Charts are slow and have none, so the tests with a browser draw them."""
-    monkeypatch.setattr("lastream.offline.reports.page.draw_charts", lambda *_: b"<svg/>")
+    """The words of a report in UTC. What the command printed is then in `out` and `err`.
+
+    Charts are slow and have no words, so the tests with a browser draw them.
+    """
+    for chart in ("draw_study", "draw_scores", "draw_repeats"):
+        monkeypatch.setattr(f"lastream.offline.reports.charts.{chart}", lambda *_: b"<svg/>")
 
     def make(*arguments):
         outcome = cli("report", "--zone", "UTC", *arguments)
         assert outcome.status == 0, outcome.err
+        make.out, make.err = outcome.out, outcome.err
         return words(tmp_path / "report.html")
 
     return make
+
+
+@pytest.fixture(scope="module")
+def look_job():
+    """A job with a taught look, whose limit is 1.2."""
+    look = load_config(ROOT / "tests/stored/version_2/look.yaml").part.appearance.model_dump(mode="json")
+    return {"part": {"appearance": {"model": look["model"], "max_score": 1.2}}}

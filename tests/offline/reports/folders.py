@@ -30,16 +30,25 @@ def make_run(folder, parts, start_s=0, length_s=100, frames=((0, 0, 1),), events
     """A live run from six o'clock plus `start_s`, with a part a second. With no length it was killed."""
     folder.mkdir(parents=True)
     rows = [{"part_id": n + 1, "time_s": n} | PART | part for n, part in enumerate(parts)]
-    columns = list(rows[0] if rows else {"part_id": 0, "time_s": 0} | PART)
-    write_table(folder / "parts.csv", columns, [[row[name] for name in columns] for row in rows])
+    columns = list({"part_id": 0, "time_s": 0} | PART | {name: "" for row in rows for name in row})
+    write_table(folder / "parts.csv", columns, [[row.get(name) for name in columns] for row in rows])
     write_table(folder / "frames.csv", ["time_s", "dropped_before", "latency_ms"], frames)
     logged = [(at(start_s + time_s), *rest) for time_s, *rest in events]
     write_table(folder / "events.csv", ["time_utc", "kind", "blind_s", "message"], logged)
-    manifest = {"format_version": 1, "source": "0", "run_id": folder.name, "live": True, "started_utc": at(start_s)}
+    counted = sum(not row.get("shift_check") for row in rows)
+    manifest = {"format_version": 1, "version": "0.1.0", "source": "0", "live": True, "started_utc": at(start_s)}
+    manifest["run_id"] = re.sub(r"\W", "_", folder.name)
     if length_s:
-        manifest |= {"ended_utc": at(start_s + length_s), "totals": {"counted": len(rows), "blind_s": blind_s}}
+        manifest["ended_utc"] = at(start_s + length_s)
+        manifest["totals"] = {"frames": len(frames), "counted": counted, "blind_s": blind_s}
     (folder / "run.json").write_text(json.dumps(manifest | {"config": {"part": RECIPE}} | fields))
     return folder
+
+
+def load_recipes(run, *recipes):
+    """As the second and later recipes of a run."""
+    rows = [(number, 0, json.dumps(recipe)) for number, recipe in enumerate(recipes, 2)]
+    write_table(run / "recipes.csv", ["recipe", "frame", "part"], rows)
 
 
 def sized(values, **cells):

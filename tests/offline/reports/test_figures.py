@@ -1,12 +1,11 @@
 """What a report says of runs whose contents are known."""
 
-import json
 import shutil
 
 import pytest
 
 import lastream
-from tests.offline.reports.folders import RECIPE, at, make_run, needs_report, sized, write_table
+from tests.offline.reports.folders import RECIPE, at, load_recipes, make_run, needs_report, sized
 from tests.runs import sim
 
 pytestmark = needs_report
@@ -33,15 +32,26 @@ def test_a_master_gives_cg_and_cgk_and_no_process_index(report, tmp_path):
     assert "Cpk" not in text
 
 
+def test_an_oval_part_beyond_a_two_point_limit_is_outside(report, tmp_path):
+    ranges = [(20.0, 19.95, 20.05), (20.0, 19.85, 20.05), (20.0, 19.95, 20.15), (20.2, 20.15, 20.25), (20.0, "", "")]
+    columns = ("outer_diameter_mm", "outer_diameter_least_mm", "outer_diameter_greatest_mm")
+    text = report(make_run(tmp_path / "a", [dict(zip(columns, each, strict=True)) for each in ranges]))
+    assert "Outside Cpk Ppk outer_diameter_mm 5 3 " in text
+    assert "5 19.9000 20.1000 3 20.0400" in text
+    assert "Outside only by their least or greatest two-point size: 2." in text
+
+
 def test_totals_add_up(report, tmp_path):
     parts = [{"class": "washer"}] * 5 + [{"class": "'=nut", "verdict": "FAIL", "reasons": "burr roundness"}] * 2
     parts += [{"verdict": "UNKNOWN", "reasons": "hidden"}, {"class": "washer", "piece_of": 1}]
     parts += [{"class": "washer", "verdict": "FAIL", "reasons": "gap", "crossed": "false"}]
     plain = make_run(tmp_path / "b", [{"verdict": "", "recipe": ""}] * 3, start_s=100, config={})
     text = report(make_run(tmp_path / "a", parts), plain)
-    assert "Yield 66.67 %" in text
-    assert "PASS 6 FAIL 2 UNKNOWN 1 No verdict (no recipe) 3 Counted 12 Never crossed the line 1 All records 13" in text
-    assert "washer 5 No class 4 =nut 2 Pieces of other parts 1 Counted 12" in text
+    assert "Parts counted 12 " in text
+    assert " 9 3 66.67 % " in text and " 3 n/a n/a " in text  # a job that only counts lowers no other's yield
+    assert "PASS 6 FAIL 2 UNKNOWN 1 Counted 9 Never crossed the line 1 All records 10" in text
+    assert "No verdict (no recipe) 3 Counted 3 " in text
+    assert "washer 5 =nut 2 No class 1 Pieces of other parts 1 Counted 9" in text
     assert "burr 2 0 2 66.67 % 2 hidden 0 1 1 33.33 % 1 roundness 0 0 0 0.00 % 2 All 2 1 3" in text
 
 
@@ -55,9 +65,9 @@ def test_recipes_are_kept_apart_and_the_same_one_is_pooled(report, tmp_path):
     other = {"outer_diameter_mm": {"max": 31}}
     parts = sized(DRIFTING[:20]) + sized([30, 30.1] * 3, recipe=2) + sized(DRIFTING[20:30], recipe=3)
     run = make_run(tmp_path / "a", parts)
-    write_table(run / "recipes.csv", ["recipe", "part"], [(2, json.dumps(other)), (3, json.dumps(RECIPE))])
+    load_recipes(run, other, RECIPE)
     text = report(run, make_run(tmp_path / "b", sized(DRIFTING[30:]), start_s=100))
-    assert INDICES in text.rpartition("(recipe 2)")[0]
+    assert INDICES in text.partition("6 none 31.0000")[0]
     assert "6 none 31.0000 0 30.0500" in text
     assert "No Pp, Ppk: needs 30 parts, has 6." in text
 

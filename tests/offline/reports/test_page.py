@@ -43,14 +43,14 @@ def test_the_numbers_match_the_tables_of_a_real_run(cli, show, tmp_path):
     assert cli("run", sim(**BELT, paced="false"), "--config", "job.yaml", "--out", "run").status == 0
     shown, parts = show("run"), table(tmp_path / "run/parts.csv")
     crossed = [part for part in parts if part["crossed"] == "true"]
-    verdicts, totals = Counter(part["verdict"] for part in crossed), dict(rows(shown, "#totals"))
+    verdicts, totals = Counter(part["verdict"] for part in crossed), dict(rows(shown, ".totals"))
     assert verdicts["PASS"] and verdicts["FAIL"]
     assert all(int(totals[name]) == verdicts[name] for name in ("PASS", "FAIL", "UNKNOWN"))
     assert (int(totals["Counted"]), int(totals["All records"])) == (len(crossed), len(parts))
     assert shown.inner_text("#yield") == f"{100 * verdicts['PASS'] / len(crossed):.2f} %"
 
     gravest = Counter(part["reasons"].split()[0] for part in crossed if part["reasons"])
-    assert {row[0]: int(row[3]) for row in rows(shown, "#reasons")[1:-1] if row[3] != "0"} == gravest
+    assert {row[0]: int(row[3]) for row in rows(shown, ".reasons")[1:-1] if row[3] != "0"} == gravest
     assert shown.locator("figure img").count() == sum(min(count, 6) for count in gravest.values())
 
     sizes = [float(part["outer_diameter_mm"]) for part in crossed if part["outer_diameter_mm"]]
@@ -62,8 +62,8 @@ def test_the_numbers_match_the_tables_of_a_real_run(cli, show, tmp_path):
     latencies = sorted(float(frame["latency_ms"]) for frame in table(tmp_path / "run/frames.csv"))
     timing = dict(zip(*rows(shown, "#timing"), strict=True))
     assert (timing["Frames processed"], timing["p99"]) == ("500", f"{latencies[494]:.2f} ms")
-    assert rows(shown, "#capability")[1][-1] == figures["Ppk"]
-    assert shown.locator("#capability").bounding_box()["y"] < shown.locator("#totals").bounding_box()["y"]
+    assert rows(shown, ".capability")[1][-1] == figures["Ppk"]
+    assert shown.locator(".capability").bounding_box()["y"] < shown.locator(".totals").bounding_box()["y"]
     assert "On the outer rim" in "".join(shown.locator("figcaption").all_inner_texts())
     shown.set_viewport_size({"width": 360, "height": 740})
     assert shown.evaluate("document.documentElement.scrollWidth") == 360
@@ -82,7 +82,7 @@ def test_stills_are_reported_under_their_names(cli, show, tmp_path):
 def test_users_text_stays_text(show, tmp_path):
     parts = sized([20.2, 20.3], verdict="FAIL", reasons="<i>y</i>", detail=MARKUP, **{"class": MARKUP})
     shown = show(make_run(tmp_path / "<i>run", [*parts, {}], source=MARKUP, events=[(1, "quota", "", MARKUP)]))
-    for selector in ("#classes", "#events", "#runs", "figure"):
+    for selector in (".classes", "#events", "#runs", "figure"):
         assert MARKUP in "".join(shown.locator(selector).all_inner_texts())
     assert not shown.locator("i, b:text-is('x')").count()
 
@@ -109,9 +109,10 @@ def test_triggers_are_totalled_beside_their_parts(cli, show, tmp_path):
     folder = saved(tmp_path / "nests", [nest(40), nest(), nest(30), nest(40, 40)])
     assert cli("run", folder, "--config", "job.yaml", "--out", "run").status == 0
     shown = show("run")
-    counts = dict(rows(shown, "#triggers"))
+    counts = dict(rows(shown, ".triggers"))
     assert [counts[name] for name in ("PASS", "FAIL", "with empty", "with part_count")] == ["2", "2", "1", "1"]
-    assert [row[:2] for row in rows(shown, "#capability")[1::2]] == [
+    assert shown.inner_text("#yield") == "50.00 %"  # though every part passed
+    assert [row[:2] for row in rows(shown, ".capability")[1::2]] == [
         ["outer_diameter_px (a)", "1"],
         ["outer_diameter_px (b)", "3"],
     ]

@@ -1,0 +1,1 @@
+"""`report --grr`: a gauge study of repeatability and reproducibility, from passes of the same parts."""
