@@ -21,12 +21,14 @@ class Scores:
     limit: float
     _values: list[np.ndarray] = field(default_factory=list)
     _moments_s: list[np.ndarray] = field(default_factory=list)
+    _run_starts_s: list[float] = field(default_factory=list)
 
-    def add(self, parts: pd.DataFrame) -> None:
+    def add(self, parts: pd.DataFrame, run_start_s: float) -> None:
         values = parts[SCORE].to_numpy()
         scored = ~np.isnan(values)
         self._values.append(values[scored])
         self._moments_s.append(parts["at_s"].to_numpy()[scored])
+        self._run_starts_s.append(run_start_s)
 
     @property
     def values(self) -> np.ndarray:
@@ -35,6 +37,16 @@ class Scores:
     @property
     def moments_s(self) -> np.ndarray:
         return np.concatenate(self._moments_s)
+
+    @property
+    def run_starts_s(self) -> np.ndarray:
+        return np.repeat(self._run_starts_s, [len(values) for values in self._values])
+
+
+def order_of(lots: Sequence[Scores]) -> np.ndarray:
+    """Sorts the scores of all the lots run by run. Recordings that were read quickly have times that overlap."""
+    moments_s = np.concatenate([lot.moments_s for lot in lots])
+    return np.lexsort((moments_s, np.concatenate([lot.run_starts_s for lot in lots])))
 
 
 class Trend(NamedTuple):
@@ -50,8 +62,7 @@ class Trend(NamedTuple):
     @classmethod
     def of(cls, lots: Sequence[Scores]) -> "Trend":
         """The lots are of one product of one job, so they share a limit."""
-        order = np.argsort(np.concatenate([lot.moments_s for lot in lots]), kind="stable")
-        values = np.concatenate([lot.values for lot in lots])[order]
+        values = np.concatenate([lot.values for lot in lots])[order_of(lots)]
         limit = lots[0].limit
         ends = max(round(END_SHARE * len(values)), LEAST_AT_AN_END)
         first = float(np.median(values[:ends]))

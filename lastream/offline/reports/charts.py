@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from lastream.offline.reports.appearance import Scores
+from lastream.offline.reports.appearance import Scores, order_of
 from lastream.offline.reports.period import Period
 from lastream.offline.reports.statistics import beyond
 from lastream.offline.reports.study import Study
@@ -18,7 +18,8 @@ INK, ALARM, GUIDE = "#2b5d8a", "#b3261e", "#555555"
 STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False, "axes.formatter.useoffset": False}
 BINS = 60
 MOST_POINTS = 400  # more are drawn as the mean of neighbours, in a band from their least to their greatest
-SCORES_A_POINT = 20  # at least, where scores are drawn as the median of neighbours
+MOST_SCORES = 1000  # more are drawn as the median of neighbours
+SCORES_A_POINT = 10  # at least
 SCORE_AXIS = 1.5  # of the limit; a gross defect scores far more, and would flatten the good parts
 DAY_S = 86_400
 APPRAISER_COLOURS = (INK, "#d1730b", "#2e7d32", "#8e44ad", "#555555", "#00838f")
@@ -44,24 +45,26 @@ def draw_study(study: Study, period: Period) -> bytes:
 def draw_scores(lots: Sequence[Scores], period: Period) -> bytes:
     """Appearance scores over time, under their limit. No point holds parts of two lots."""
     limit = lots[0].limit
-    moments_s = [lot.moments_s for lot in lots]
-    count = sum(map(len, moments_s))
-    has_times = bool(np.ptp(np.concatenate(moments_s)) >= 1)  # the stills of one run share a moment
+    values = np.minimum(np.concatenate([lot.values for lot in lots]), SCORE_AXIS * limit)
+    moments_s = np.concatenate([lot.moments_s for lot in lots])
+    order = order_of(lots)
     with style.context(["default", STYLE]):
         figure = Figure(figsize=(9, 2.2))
         axes = figure.add_axes((0.085, 0.2, 0.87, 0.75))
-        if has_times:
-            places = [each / DAY_S for each in moments_s]  # Matplotlib's dates are days since 1970
-            _label_times(axes, moments_s[0][0], period)
+        # The stills of one run share a moment, and the times of recordings may overlap.
+        if np.ptp(moments_s) >= 1 and (np.diff(moments_s[order]) >= 0).all():
+            places = moments_s / DAY_S  # Matplotlib's dates are days since 1970
+            _label_times(axes, moments_s[0], period)
         else:
-            places = np.split(np.arange(1, count + 1), np.cumsum([len(each) for each in moments_s])[:-1])
+            places = np.argsort(order) + 1
             axes.set_xlabel("parts, in order")
             axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-        values = [np.minimum(lot.values, SCORE_AXIS * limit) for lot in lots]
-        if count <= MOST_POINTS:
-            _each_score(axes, np.concatenate(places), np.concatenate(values), limit)
-        else:
-            _score_bands(axes, places, values, max(count // MOST_POINTS, SCORES_A_POINT))
+        if len(values) > MOST_SCORES:
+            places, low, values, high = _neighbours(places, values, [len(lot.values) for lot in lots])
+            axes.vlines(places, low, high, color=INK, alpha=0.25, linewidth=1.5)
+        over = values > limit
+        axes.plot(places[~over], values[~over], ".", color=INK, markersize=3)
+        axes.plot(places[over], values[over], "x", color=ALARM, markersize=4, clip_on=False)
         axes.axhline(limit, color=ALARM, linestyle="--", linewidth=1)
         axes.text(1.005, limit, "max", color=ALARM, va="center", transform=axes.get_yaxis_transform())
         axes.set(ylabel="appearance_score", ylim=(0, SCORE_AXIS * limit))
@@ -93,22 +96,14 @@ def _svg(figure: Figure) -> bytes:
     return svg.getvalue()
 
 
-def _each_score(axes: Axes, places: np.ndarray, values: np.ndarray, limit: float) -> None:
-    over = values > limit
-    axes.plot(places[~over], values[~over], ".", color=INK, markersize=3)
-    axes.plot(places[over], values[over], "x", color=ALARM, markersize=4, clip_on=False)
-
-
-def _score_bands(axes: Axes, places: Sequence[np.ndarray], values: Sequence[np.ndarray], size: int) -> None:
-    """A point at the median of each `size` neighbours, on a bar from their 5th to their 95th percentile."""
+def _neighbours(places: np.ndarray, values: np.ndarray, lot_sizes: Sequence[int]) -> np.ndarray:
+    """Rows of the places, 5th percentiles, medians and 95th percentiles of neighbouring scores of one lot."""
+    size = max(len(values) // MOST_POINTS, SCORES_A_POINT)
     points = []
-    for lot_places, lot_values in zip(places, values, strict=True):
-        count = max(len(lot_values) // size, 1)
-        for near, scores in zip(np.array_split(lot_places, count), np.array_split(lot_values, count), strict=True):
-            points.append((near[len(near) // 2], *np.percentile(scores, (5, 50, 95))))
-    middles, low, medians, high = np.transpose(points)
-    axes.vlines(middles, low, high, color=INK, alpha=0.25, linewidth=1.5)
-    axes.plot(middles, medians, ".", color=INK, markersize=3)
+    for lot in np.split(np.arange(len(values)), np.cumsum(lot_sizes)[:-1]):
+        for near in np.array_split(lot, max(len(lot) // size, 1)):
+            points.append((places[near[len(near) // 2]], *np.percentile(values[near], (5, 50, 95))))
+    return np.transpose(points)
 
 
 def _label_times(axes: Axes, first_s: float, period: Period) -> None:

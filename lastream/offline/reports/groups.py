@@ -43,7 +43,7 @@ class Product:
     series: dict[tuple[str, str], Series] = field(default_factory=dict)  # by class and column
     scores: Scores | None = None
 
-    def measure(self, parts: pd.DataFrame, recipe: Recipe | None) -> None:
+    def measure(self, run: RunFolder, parts: pd.DataFrame, recipe: Recipe | None) -> None:
         usable = parts[parts["crossed"].to_numpy() & (parts["piece_of"].to_numpy() == 0)]
         if limited := sizes.tolerances(recipe):
             # Not by class: the worst parts are of class `unknown`, and an index without them would look too good.
@@ -53,7 +53,7 @@ class Product:
                 self._extend(class_name, alike, sizes.diameters(alike))
         if recipe and recipe.appearance and sizes.SCORE in usable and usable[sizes.SCORE].notna().any():
             self.scores = self.scores or Scores(recipe.appearance.max_score)
-            self.scores.add(usable)
+            self.scores.add(usable, run.start_s)
 
     def _extend(self, class_name: str, parts: pd.DataFrame, columns: Mapping[str, Tolerance]) -> None:
         for column, tolerance in columns.items():
@@ -67,6 +67,7 @@ class Group:
     setup: Setup
     lot: str
     job_name: str
+    first_run_s: float  # the start of its first run
     first_s: float = math.inf
     last_s: float = -math.inf
     parts: Totals = field(default_factory=Totals)
@@ -102,7 +103,7 @@ class Group:
             product.totals.add(parts)
             product.gallery.add(run, parts)
             if job:
-                product.measure(parts, recipe)
+                product.measure(run, parts, recipe)
             return
         self.parts.add(parts)
         for class_name, alike in parts[parts["crossed"]].groupby("class", observed=True):
@@ -111,7 +112,7 @@ class Group:
             product.totals.add(alike)
             product.gallery.add(run, alike)
             if name in recipe.products:
-                product.measure(alike, recipe.products[name])
+                product.measure(run, alike, recipe.products[name])
 
 
 class Groups:
@@ -119,7 +120,8 @@ class Groups:
         self._by_key: dict[tuple[Setup, str], Group] = {}
 
     def in_order(self) -> list[Group]:
-        return sorted(self._by_key.values(), key=lambda group: group.first_s)
+        """Run by run, as recordings that were read quickly have times that overlap."""
+        return sorted(self._by_key.values(), key=lambda group: (group.first_run_s, group.first_s))
 
     def add(self, run: RunFolder, jobs: Mapping[int, Version], parts: pd.DataFrame, triggers: pd.DataFrame) -> None:
         for group, job, rows in self._split(run, jobs, parts):
@@ -133,7 +135,7 @@ class Groups:
         for (number, lot), rows in table.groupby(["recipe", "lot"], observed=True, sort=False):
             job = jobs.get(number)
             setup = Setup.of(run, int(number), job)
-            group = self._by_key.setdefault((setup, lot), Group(setup, lot, job.name if job else ""))
+            group = self._by_key.setdefault((setup, lot), Group(setup, lot, job.name if job else "", run.start_s))
             group.first_s = min(group.first_s, rows["at_s"].min())
             group.last_s = max(group.last_s, rows["at_s"].max())
             yield group, job, rows

@@ -13,7 +13,7 @@ from lastream.offline.reports.study import Study, require_measured, studies_of
 MOST_SECTIONS = 12  # the latest groups; the others have only their rows in the overview
 MOST_CHARTS = 24  # of each kind; the other series keep their figures
 MOST_ROWS = 30  # of job changes, checks, blind spells and events
-MOST_DIFFERENCES = 12  # lines that are shown unfolded for a change of job
+MOST_DIFFERENCES = 12  # lines that are shown unfolded for a new version; those between two jobs are folded
 PICTURES = 6  # for each reason
 PICTURES_AMONG_MANY = 2  # where there are more than FEW_GALLERIES
 FEW_GALLERIES = 4

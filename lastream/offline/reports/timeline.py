@@ -51,8 +51,8 @@ class JobHistory:
         self._known: dict[tuple[str, str], Version] = {}  # one copy of each, as a job may hold large models
 
     def add(self, run: RunFolder, jobs: Mapping[int, Version], judged: pd.DataFrame) -> None:
-        """`judged` holds the run's triggers or, if it has none, its parts."""
-        for number, at_s in judged.groupby("recipe")["at_s"].min().items():
+        """Runs must come oldest first. `judged` holds the run's triggers or, if it has none, its parts."""
+        for number, at_s in judged.groupby("recipe")["at_s"].min().sort_values().items():
             if job := jobs.get(number):
                 self._uses.append(Use(at_s, run.station, self._known.setdefault((job.job_id, job.name), job)))
 
@@ -61,7 +61,7 @@ class JobHistory:
         found = []
         current: dict[str, Version] = {}
         latest_named: dict[tuple[str, str], Version] = {}
-        for at_s, station, job in sorted(self._uses, key=lambda use: use.at_s):
+        for at_s, station, job in self._uses:
             old = current.get(station, job)
             if old.job_id != job.job_id:
                 namesake = latest_named.get((station, job.name), job)

@@ -124,6 +124,13 @@ def test_parts_whose_job_was_lost_are_counted_apart(report, tmp_path):
     assert "recipe 1 of a: 1 part, yield 100.00 %" in report.out
 
 
+def test_recordings_whose_times_overlap_keep_the_order_of_their_runs(report, look_job, tmp_path):
+    for name, score, count in (("a", 0.4, 300), ("b", 0.9, 40)):
+        parts = [{"appearance_score": score, "lot": name}] * count
+        make_run(tmp_path / "line" / name, parts, start_s=10 * (name == "b"), live=False, source=name, config=look_job)
+    assert "rose from 0.40 to 0.90" in report("line")
+
+
 @pytest.mark.parametrize(("last", "is_told"), [(0.45, False), (0.8, True)])
 def test_a_rise_of_the_appearance_score_over_several_lots_is_told(report, look_job, tmp_path, last, is_told):
     scores = np.repeat([0.4, 0.42, last], 40)

@@ -114,6 +114,7 @@ def changed(appraiser, change):
         (changed(0, lambda own: own[[*range(8), 9, 8, *range(10, 30)]]), 10, "9 of Anna should be part 9, but"),
         (changed(2, lambda own: own[::-1]), 10, "slipped in round 1 of Cé"),
         (np.random.default_rng(0).permuted(AIAG, axis=2), 10, "in different orders"),
+        (AIAG.transpose(0, 2, 1), 10, "several times in a row"),
         (AIAG, 5, "repeat after every 10 passes, not 5"),
         (AIAG, 15, "repeat after every 10 passes, not 15"),
         (AIAG, 30, "repeat after every 10 passes, not 30"),

@@ -15,7 +15,8 @@ def refusals(noise, spoil, sizes=1):
         readings = rng.normal(size=(10, sizes)) + noise * rng.normal(size=(3, 1, 1, sizes))
         readings = spoil(readings + noise * rng.normal(size=(3, 3, 10, sizes)), rng)
         wrong_count = order.better_part_count(list(readings.reshape(3, 30, sizes)), 10)
-        count += bool(wrong_count or order.slipped(order.strays(readings)) or order.is_shuffled(readings))
+        wrong_order = order.is_part_by_part(readings) or order.is_shuffled(readings)
+        count += bool(wrong_count or wrong_order or order.slipped(order.strays(readings)))
     return count
 
 

@@ -87,6 +87,38 @@ def test_users_text_stays_text(show, tmp_path):
     assert not shown.locator("i, b:text-is('x')").count()
 
 
+def test_jobs_lots_and_scores_are_drawn_under_names_that_stay_text(show, look_job, tmp_path):
+    lots = {MARKUP: 1200, "'=1+1": 3}
+    parts = [{"lot": lot, "appearance_score": n / 1000} for lot, count in lots.items() for n in range(count)]
+    shown = show(make_run(tmp_path / "run", parts, job_name="<i>cap</i>", config=look_job))
+    assert [(row[0][:10], row[1], row[4]) for row in rows(shown, "#overview")[1:]] == [
+        ("<i>cap</i>", MARKUP, "1,200"),
+        ("<i>cap</i>", "=1+1", "3"),
+    ]
+    assert shown.locator(".scores img").count() == 3  # one for each lot, and one from lot to lot
+    shown.click("#overview a >> nth=1")
+    assert shown.inner_text(":target h2").endswith("lot =1+1")
+    assert not shown.locator("i, b:text-is('x')").count()
+    shown.set_viewport_size({"width": 360, "height": 740})
+    assert shown.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_gauge_study_of_stills(cli, show, tmp_path):
+    """Each appraiser's pictures have noise of their own, and the parts are 1 px apart in diameter."""
+    (tmp_path / "job.yaml").write_text("part: {outer_diameter_px: {min: 58, max: 66}}")
+    for seed, name in ((0, "<i>anna"), (100, "bo")):
+        pictures = [nest(30 + number % 4 / 2, x=100 + number / 7, seed=seed + number) for number in range(8)]
+        assert cli("inspect", saved(tmp_path / f"p{seed}", pictures), "--config", "job.yaml", "--out", name).status == 0
+    assert cli("report", "<i>anna", "bo", "--grr", "--parts", "4", "--new-sheet", "sheet.csv").status == 0
+    by_order = rows(show("<i>anna", "bo", "--grr", "--parts", "4"), "#headline")
+    shown = show("<i>anna", "bo", "--grr", "--sheet", "sheet.csv")
+    assert rows(shown, "#headline") == by_order
+    assert by_order[1][0] == "outer_diameter_px" and 0 < float(by_order[1][1]) < 0.05
+    assert rows(shown, ".readings")[0] == ["Part", "● <i>anna", "● bo"]
+    shown.set_viewport_size({"width": 360, "height": 740})
+    assert shown.evaluate("document.documentElement.scrollWidth") == 360
+
+
 def test_pictures_are_bounded_and_may_be_deep_gone_or_damaged(show, tmp_path):
     crops = {"gap": "deep.png", "chip": "gone.png", "stain": "damaged.png", "face": "../outside.png"}
     parts = [{"verdict": "FAIL", "reasons": reason, "crop": crop} for reason, crop in crops.items()]

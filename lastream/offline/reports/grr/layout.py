@@ -60,6 +60,8 @@ def from_order(passes: Sequence[Pass], part_count: int, columns: Iterable[str]) 
         raise InputError(f"{need}, but {made}. Each lot, or else each run folder, is an appraiser. {USE_A_SHEET}")
     grid = np.array(list(by_appraiser.values()), dtype=object).reshape(len(rounds), -1, part_count)
     layout = Layout(list(by_appraiser), [str(number + 1) for number in range(part_count)], grid)
+    if telling and order.is_part_by_part(layout.all_readings(telling)):
+        raise InputError(f"By the sizes, each part was passed several times in a row, not in rounds. {USE_A_SHEET}")
     if doubt := wrong_order(layout, telling):
         raise InputError(f"{doubt} {USE_A_SHEET}")
     return layout

@@ -70,10 +70,17 @@ def better_part_count(sequences: Sequence[np.ndarray], given: int) -> int | None
     for count in range(2, shortest // 2 + 1):
         if any(len(each) % count for each in sequences):
             continue
-        ratio = fdtri(degrees_given, total - len(sequences) * count, 1 - CHANCE)
-        if (max(ratio, BETTER_FIT) * _scatter(sequences, count) < scatter_given).any():
+        if _fits_better(_scatter(sequences, count), total - len(sequences) * count, scatter_given, degrees_given):
             return count
     return None
+
+
+def is_part_by_part(readings: np.ndarray) -> bool:
+    """Whether each part had all its passes in a row, where they were taken for rounds."""
+    appraisers, rounds, parts, sizes = readings.shape
+    in_a_row = readings.reshape(appraisers, parts, rounds, sizes).var(axis=2).mean(axis=(0, 1))
+    degrees = appraisers * parts * (rounds - 1)
+    return _fits_better(in_a_row, degrees, readings.var(axis=1).mean(axis=(0, 1)), degrees)
 
 
 def slip_place(passes: np.ndarray, part_count: int) -> int | None:
@@ -89,6 +96,12 @@ def slip_place(passes: np.ndarray, part_count: int) -> int | None:
     scatters = np.array([_scatter([each], part_count) for each in mended]) / passes.var(axis=0)
     clearest = scatters[:, scatters.min(axis=0).argmin()]
     return int(clearest.argmin()) if BETTER_FIT * clearest.min() < 1 else None
+
+
+def _fits_better(scatter: np.ndarray, degrees: int, scatter_given: np.ndarray, degrees_given: int) -> bool:
+    """Whether, in any size, another labelling leaves far less variance than the given one, and not by chance."""
+    ratio = max(fdtri(degrees_given, degrees, 1 - CHANCE), BETTER_FIT)
+    return bool((ratio * scatter < scatter_given).any())
 
 
 def _scatter(sequences: Sequence[np.ndarray], part_count: int) -> np.ndarray:
