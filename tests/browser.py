@@ -21,6 +21,15 @@ def browser():
 
 @pytest.fixture
 def page(browser):
+    yield from _watched_page(browser, viewport={"width": 1440, "height": 900})
+
+
+@pytest.fixture
+def tablet(browser):
+    yield from _watched_page(browser, viewport={"width": 768, "height": 1024}, has_touch=True)
+
+
+def _watched_page(browser, **device):
     """The test fails if a script throws, or if the page asks another machine for anything."""
     faults = []
 
@@ -29,7 +38,7 @@ def page(browser):
         if address.scheme not in ("file", "data", "blob") and address.hostname != "127.0.0.1":
             faults.append(request.url)
 
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+    with browser.new_context(**device) as context:
         opened = context.new_page()
         opened.on("pageerror", faults.append)
         opened.on("request", note_foreign)

@@ -37,27 +37,16 @@ def run(
 ) -> None:
     """Count the circular parts in a camera stream or a video. With a recipe, gauge and judge them too."""
     require_opencv()
-    from lastream.cli.watching import run_to_end
-    from lastream.config.folder import JobFolder
-    from lastream.outputs.run_folder import check_unused, parent_of
-    from lastream.sources import open_source
-    from lastream.station.admission import admit, use_job
+    from lastream.cli.operating import Operation
+    from lastream.outputs.run_folder import check_unused
     from lastream.station.run import RunOptions
 
     if first_job and not jobs:
         raise InputError("--job chooses among --jobs. Give a single job's file with --config.")
     lot = lot and lot_name(lot)
     check_unused(out)
-    folder = JobFolder(jobs, config, runs_folder=parent_of(out)) if jobs else None
-    job = folder.start(first_job) if folder else use_job(config, warn)
-    if folder:
-        admit(job, folder.file_of(job.number), warn)
-    settings = job.config
-    with_window = get_ready(not no_display, settings.detector.method, job.gauges or bool(folder))
-    opened = open_source(source, settings.source, settings.simulator)
-    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, jobs=folder, lot=lot)
-    finished, summary = run_to_end(opened, job, options, with_window)
-    finished.raise_failure(summary)
+    options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, lot=lot)
+    Operation(source, options, want_window=not no_display, jobs=jobs, number=first_job).run()
 
 
 def inspect(

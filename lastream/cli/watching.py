@@ -1,5 +1,6 @@
 """The main thread during a run: the window, the status line, signals and the closing summary."""
 
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from ipaddress import ip_address
@@ -17,18 +18,32 @@ from lastream.cli.summary import print_summary
 from lastream.cli.terminal import REDRAW_S, note, notices, warn
 from lastream.cli.window import Window
 from lastream.config.job import Job
+from lastream.outputs.output import Event
 from lastream.sources import Source
 from lastream.station.run import Run, RunOptions
 from lastream.station.runner import POLL_S, attend_to_end
 from lastream.station.station import Station, Summary
+from lastream.values.errors import LastreamError
 
 FIRST_LOG_S, LONGEST_LOG_S = 2.0, 60.0  # the interval doubles, so that a run of months does not fill a log
 
 
-def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool) -> tuple[Run, Summary]:
-    """Run and show a station, and print its summary. It closes the source. Call `raise_failure` afterwards."""
+def run_to_end(
+    source: Source,
+    job: Job,
+    options: RunOptions,
+    with_window: bool,
+    prepare_set_up: Callable[[Run], None] | None = None,
+) -> tuple[Run, Summary]:
+    """Run and show a station, and print its summary. It closes the source. Call `raise_failure` afterwards.
+
+    With `prepare_set_up`, the live page may ask for the set-up. That calls it and ends the run, unless it raises
+    LastreamError.
+    """
     with noting_signals() as requests:
         run = Run(source, job, options)
+        wants_set_up = threading.Event()
+        run.controls.set_up = wants_set_up.set if prepare_set_up else None
         plant = options.plant(job)
         if page := plant.web:
             reach = "this machine only" if ip_address(page.host).is_loopback else "anyone who can reach this machine"
@@ -43,6 +58,14 @@ def run_to_end(source: Source, job: Job, options: RunOptions, with_window: bool)
             if requests.reload:
                 requests.reload = False
                 run.reload()
+            if prepare_set_up and wants_set_up.is_set() and not requests.stop:
+                wants_set_up.clear()
+                try:
+                    prepare_set_up(run)
+                except LastreamError as error:
+                    run.station.tell(Event("set-up refused", f"The set-up cannot open, so the run goes on. {error}"))
+                else:
+                    return True
             return requests.stop
 
         summary = watch(run.station, source, options.max_frames, snapshots, should_stop, run.save_totals)

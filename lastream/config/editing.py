@@ -10,6 +10,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import yaml
@@ -30,7 +31,7 @@ def with_key(text: str, path: Sequence[str], value: object, comment: str = "") -
     >>> with_key("counting:\\n  line: {x_px: 5}  # middle\\n", ["counting", "line"], {"y_px": 7}).splitlines()
     ['counting:', '  line: {y_px: 7}  # middle']
     """
-    if value is None and not _has_key(text, path):
+    if value is None and _node_at(text, path) is None:
         return text
     return _in_same_form(text, _with_key(_plain_form(text), path, value, comment))
 
@@ -42,6 +43,31 @@ def with_section(text: str, name: str, section: str) -> str:
         start, end = place.entry.lines(plain)
         return _in_same_form(text, plain[:start] + section + plain[end:])
     return _in_same_form(text, _with_new_entry(plain, place, section)) if section else text
+
+
+def entry_text(text: str, path: Sequence[str]) -> str:
+    """A key with its value and the comments above, beside and within it, unindented. Empty if there is no such key.
+
+    >>> entry_text("part:\\n  bore: yes\\n  # rev. C\\n  flexible: no  # steel\\n", ["part", "flexible"])
+    '# rev. C\\nflexible: no  # steel\\n'
+    """
+    if (node := _node_at(text, path)) is None:
+        return ""
+    plain, place = _place_of(_plain_form(text), path)
+    if place.entry is None or place.depth < len(path):
+        return f"{_flow(path[-1])}: {_on_one_line(node)}\n"
+    start, end = place.entry.lines(plain)
+    comment_start = " " * place.entry.column + "#"
+    above = takewhile(lambda line: line.startswith(comment_start), reversed(plain[:start].splitlines()))
+    return textwrap.dedent(plain[start - sum(len(line) + 1 for line in above) : end])
+
+
+def with_entry(text: str, path: Sequence[str], lines: str) -> str:
+    """With what `entry_text` gave in place of that key. The keys above it must have lines of their own."""
+    plain, place = _place_of(_with_key(_plain_form(text), path, 0, ""), path)
+    assert place.entry and place.depth == len(path)
+    start, end = place.entry.lines(plain)
+    return _in_same_form(text, plain[:start] + textwrap.indent(lines, " " * place.entry.column) + plain[end:])
 
 
 def _with_key(text: str, path: Sequence[str], value: object, comment: str) -> str:
@@ -187,14 +213,14 @@ def _round_trip(text: str, change: Callable[[CommentedMap], None]) -> str:
     change(keys)
     library.dump(keys, written)
     # The library pads a comment to its old column, which means nothing beside a value of another length.
-    changed, gaps = written.getvalue(), {comment: gap for gap, comment in _comments(text)}
-    for gap, comment in _comments(changed):
+    changed, gaps = written.getvalue(), {comment: gap for gap, comment in comments_in(text)}
+    for gap, comment in comments_in(changed):
         changed = changed.replace(gap + comment, gaps.pop(comment, gap) + comment, 1)
     return "".join(f"{comment}\n" for comment in gaps) + changed
 
 
-def _comments(text: str) -> list[tuple[str, str]]:
-    """Each with the spaces before it."""
+def comments_in(text: str) -> list[tuple[str, str]]:
+    """The spaces before each comment, and the comment."""
     for token in yaml.scan(text):
         if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark:
             start, end = token.start_mark.index, token.end_mark.index
@@ -232,13 +258,13 @@ def _is_same_number(written: object, value: object) -> bool:
         return False
 
 
-def _has_key(text: str, path: Sequence[str]) -> bool:
+def _node_at(text: str, path: Sequence[str]) -> Node | None:
     node = _compose(_plain_form(text))
     for key in path:
         if not (entry := _entry(node.target if isinstance(node, _Alias) else node, key)):
-            return False
+            return None
         node = entry.value
-    return True
+    return node
 
 
 def _entry(node: Node | None, key: str) -> _Entry | None:

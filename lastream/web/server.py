@@ -23,7 +23,8 @@ from lastream.config.links.web import WEB_SECRET, WebSettings, web_secret
 from lastream.values.errors import ConfigError, OutputError
 
 MAX_CONNECTIONS = 128
-MAX_REQUEST_BYTES = 65_536
+MAX_REQUEST_BYTES = 65_536  # unless its handler takes the body piece by piece
+MAX_BUFFER_BYTES = 4 * MAX_REQUEST_BYTES  # room for one such piece, and what arrives meanwhile
 IDLE_S = 120.0
 
 OWN_HEADER, LEAST_SECRET = "X-Lastream", 12  # the header holds the secret, if there is one
@@ -39,8 +40,7 @@ logging.getLogger("tornado.general").addHandler(logging.NullHandler())
 class WebServer:
     """Tornado on a thread of its own, listening until `close`. Raises OutputError if it cannot."""
 
-    def __init__(self, settings: WebSettings, application: Application, most_bytes: int = MAX_REQUEST_BYTES) -> None:
-        self._most_bytes = most_bytes  # of a request
+    def __init__(self, settings: WebSettings, application: Application) -> None:
         serving = self._serve(_listen(settings.host, settings.port), application, started := Future[None]())
         self._thread = threading.Thread(target=asyncio.run, args=[serving], name="web", daemon=True)
         self._thread.start()
@@ -58,7 +58,7 @@ class WebServer:
     async def _serve(self, listener: socket.socket, application: Application, started: Future[None]) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         try:
-            sizes: dict[str, Any] = dict.fromkeys(("max_buffer_size", "max_body_size"), self._most_bytes)
+            sizes: dict[str, Any] = {"max_buffer_size": MAX_BUFFER_BYTES, "max_body_size": MAX_REQUEST_BYTES}
             server = _BoundedServer(application, idle_connection_timeout=IDLE_S, body_timeout=IDLE_S, **sizes)
             server.add_socket(listener)
         except Exception as error:  # the thread that waits for the start raises it

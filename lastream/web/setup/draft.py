@@ -1,32 +1,28 @@
 """The job that is being set up: its text, and the models and calibration that will be saved beside it."""
 
-import json
+import difflib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import yaml
 
 from lastream.calibration.file import model_text
 from lastream.calibration.model import CalibrationResult
 from lastream.config import Config, config_of
 from lastream.config.document import Document
-from lastream.config.editing import with_key, with_section
+from lastream.config.editing import entry_text, with_key, with_section
 from lastream.config.job import Job
-from lastream.system.files import check_writable, write_user_file
-from lastream.teaching.job_file import model_path, model_section, recipe_section, scene_section
-from lastream.teaching.limits import as_keys
+from lastream.config.revision import CALIBRATION_KEY, CAMERA_SUFFIX, KeyPath, look_key, require_job_file
+from lastream.station.admission import save_job
+from lastream.teaching.job_file import model_section, scene_section
 from lastream.teaching.products import Lessons
-from lastream.values.errors import InputError
-
-KeyPath = tuple[str, ...]
+from lastream.values.errors import ConfigError, InputError
+from lastream.web.setup.recipe import named_as_before, own_keys, with_recipe
 
 MOST_NAME_LETTERS = 60
-CALIBRATION, CAMERA_SUFFIX = ("calibration", "file"), ".camera.yaml"
-TAUGHT = "Taught, and replaced by the next teaching"
-NOT_TAUGHT = ("face", "surface", "outline", "landmarks", "shape", "class", "flexible", "guard_sigmas")
+SHOWN_EDITS, SHOWN_EDIT_LETTERS = 3, 80
+JUDGING_SECTIONS = ("part", "scene")
 MEANINGS = {
     "region": "Only this part of the picture is looked at",
     "line": "A part is counted as it crosses this",
@@ -42,7 +38,6 @@ MEANINGS = {
 class _Attachment(NamedTuple):
     """A file that the job names, and that has not been written yet."""
 
-    suffix: str
     text: str
     keys: Mapping[str, object]  # what stands in its section meanwhile
 
@@ -50,12 +45,27 @@ class _Attachment(NamedTuple):
 class Draft:
     """Every change is checked as `run` would check it. One that is refused raises ConfigError and leaves no trace."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.is_saved = path, path.exists()
-        self.text = Document(path).text if self.is_saved else ""
+    def __init__(self, path: Path, base: Config | None = None) -> None:
+        """`base` is the station's own file, under a folder of jobs. Raises LastreamError."""
+        require_job_file(path)
+        self.path, self._base = path, base
         self._attachments: dict[KeyPath, _Attachment] = {}
-        self._typed: dict[KeyPath, object] = {}
-        self.config = self._checked(self.text, self._attachments)
+        self._set_aside: dict[str, str] = {}  # the sections that judge, while the job only counts
+        self._on_disk = _text_of(path)  # as the set-up last read or wrote it
+        self._take(self._on_disk or "", {})
+
+    @property
+    def is_saved(self) -> bool:
+        return self.text == self._on_disk and not self._new_files(self.text, self._attachments)
+
+    @property
+    def has_file(self) -> bool:
+        return self._on_disk is not None
+
+    @property
+    def is_numbered(self) -> bool:
+        """A PLC chooses it by the number in its name."""
+        return self._base is not None
 
     def set(self, keys: Mapping[KeyPath, object]) -> None:
         """None removes a key."""
@@ -64,103 +74,113 @@ class Draft:
             text = with_key(text, path, value, MEANINGS.get(path[-1], ""))
         self._take(text, self._attachments)
 
-    def set_limits(self, path: KeyPath, limits: object) -> None:
-        """They outlast a later teaching."""
-        self.set({path: limits})
-        self._typed[path] = limits
-
     def calibrate(self, outcome: CalibrationResult) -> None:
         remarks = [*outcome.summary(), *(f"Warning: {warning}" for warning in outcome.warnings)]
-        attachment = _Attachment(CAMERA_SUFFIX, model_text(outcome.model, remarks), {"camera": outcome.model})
+        attachment = _Attachment(model_text(outcome.model, remarks), {"camera": outcome.model})
         text = self.text
         for key in Config.model_fields["calibration"].default.model_dump():
             text = with_key(text, ("calibration", key), None)
-        text = with_key(text, CALIBRATION, self.path.stem + CAMERA_SUFFIX, MEANINGS["file"])
-        self._take(text, self._attachments | {CALIBRATION: attachment})
+        text = with_key(text, CALIBRATION_KEY, self.path.stem + CAMERA_SUFFIX, MEANINGS["file"])
+        self._take(text, self._attachments | {CALIBRATION_KEY: attachment})
 
-    def point_at_part(self, config: Config) -> None:
-        """Take the part's model, and what teaching has found of the detector's radii and the triggered picture."""
-        text = self.text
-        if config.part_model:
-            text = with_section(text, "part_model", model_section(config.part_model))
-        if config.scene or self.config.scene:
-            text = with_section(text, "scene", scene_section(config.scene) if config.scene else "")
+    def take_models(self, config: Config) -> None:
+        """Take the part's model, the scene, and what teaching has found of the radii and the triggered picture."""
+        text = with_section(self.text, "part_model", model_section(config.part_model) if config.part_model else "")
+        text = with_section(text, "scene", scene_section(config.scene) if config.scene else "")
         for section, key in (("detector", "min_radius_px"), ("counting", "expect_parts"), ("counting", "carrier")):
-            if (value := getattr(getattr(config, section), key)) != getattr(getattr(self.config, section), key):
+            keys = getattr(config, section)
+            if getattr(keys, key) != getattr(getattr(self.config, section), key):
+                value = getattr(keys, key) if key in keys.model_fields_set else None
                 text = with_key(text, (section, key), value, MEANINGS[key])
         self._take(text, self._attachments)
 
-    def teach(self, lessons: Lessons, origin: str) -> None:
-        """Limits that a person wrote stay, and get what they lack. Those that were taught are replaced."""
-        text = re.sub(rf"(?m)^.*  # {TAUGHT}\n", "", self.text)
-        old = (yaml.safe_load(text) or {}).get("part") or {}
-        if old and "" in lessons and not old.keys() & {"appearance", "products"}:
-            taught = as_keys(lessons[""].taught)
-            look = {"model": model_path(self.path).name, "model_id": lessons[""].model.id}
-            for key, value in (taught | {"appearance": taught.get("appearance", {}) | look}).items():
-                if key != "round" and _quantity(key) not in map(_quantity, old):
-                    text = with_key(text, ("part", key), json.loads(json.dumps(value)), TAUGHT)
-        else:
-            text = with_section(text, "part", recipe_section(lessons, origin, self.path))
-            for key in (key for key in NOT_TAUGHT if key in old):
-                text = with_key(text, ("part", key), old[key])
-        for path, limits in self._typed.items():
-            text = with_key(text, path, limits) if _holds(yaml.safe_load(text), path) else text
+    def teach(self, lessons: Lessons, origin: str, dropped: Collection[KeyPath] = ()) -> tuple[Lessons, list[str]]:
+        """The keys that a person set stay, unless they are `dropped`.
+
+        Gives the lessons under the names of the job's products, and the products that are no longer in it.
+        """
+        old = self.config.part
+        lessons, new_names = named_as_before(lessons, old)
+        kept = [path for path in self.own_keys if path not in dropped]
         attachments = {path: own for path, own in self._attachments.items() if path[0] != "part"}
         for name, lesson in lessons.items():
-            suffix = model_path(self.path, name).name.removeprefix(self.path.stem)
-            attachment = _Attachment(suffix, lesson.model.text(), {"model": lesson.model})
-            attachments[*product_path(name), "appearance", "model"] = attachment
-        self._take(text, attachments)
+            attachments[look_key(name)] = _Attachment(lesson.model.text(), {"model": lesson.model})
+        self._take(with_recipe(self.text, lessons, origin, self.path, kept, new_names), attachments)
+        return lessons, [name for name in (old.by_product if old else ()) if name not in new_names]
 
-    def save(self, name: str, overwrite: bool) -> list[str]:
-        """Gives the files that are in the way, in which case nothing is written. Raises OutputError."""
-        path, text = self.path.with_name(self._file_name(name)), self.text
-        files = {path.with_name(path.stem + own.suffix): own.text for own in self._attachments.values()}
-        for key_path, attachment in self._attachments.items():
-            text = with_key(text, key_path, path.stem + attachment.suffix)
-        files[path] = text
-        if (taken := [file.name for file in files if os.path.lexists(file)]) and not overwrite:
-            return taken
-        for file in files:
-            check_writable(file, overwrite, "job")
-        for file, content in files.items():
-            write_user_file(file, content, overwrite, "job")
-        self.path, self.text, self.is_saved = path, text, True
-        return []
+    def stop_judging(self) -> None:
+        """The recipe is set aside, so that the user can think again."""
+        text, set_aside = self.text, {}
+        for name in JUDGING_SECTIONS:
+            set_aside[name] = re.sub(r"\A(?:#.*\n)*", "", entry_text(text, [name]))
+            text = with_section(text, name, "")
+        self._take(text, self._attachments)
+        self._set_aside = set_aside
 
-    def _file_name(self, name: str) -> str:
-        """Whatever is typed names a file in the job's folder."""
+    def resume_judging(self) -> None:
+        text = self.text
+        for name, section in self._set_aside.items():
+            text = with_section(text, name, section)
+        self._take(text, self._attachments)
+        self._set_aside = {}
+
+    def path_for(self, name: str) -> Path:
+        """Whatever is typed names a file in the job's folder. Raises InputError."""
         if name.strip() in (self.path.stem, self.path.name):
-            return self.path.name
+            return self.path
+        if self.is_numbered:
+            raise InputError(f"The station chooses this job by its name, so it must stay {self.path.stem}.")
         words = re.findall(r"\w+", re.sub(r"(?i)\.ya?ml$", "", name.strip()))
         if not 0 < len(stem := "-".join(words)) <= MOST_NAME_LETTERS:
             raise InputError(f"Give the job a name of 1 to {MOST_NAME_LETTERS} letters or digits.")
-        return f"{stem}.yaml"
+        return self.path.with_name(f"{stem}.yaml")
+
+    def loss_by_saving(self, path: Path) -> str:
+        """What saving under that path would replace that the user has not seen, if anything."""
+        if not os.path.lexists(path):
+            return ""
+        if path != self.path or self._on_disk is None:
+            return f"{path.name} exists, and would be replaced."
+        remedy = "Saving replaces that. To keep both, save under another name."
+        try:
+            found = _text_of(path) or ""
+        except ConfigError as error:
+            return f"{path.name} was edited since it was opened here. {error} {remedy}"
+        differences = difflib.ndiff(self._on_disk.splitlines(), found.splitlines())
+        edits = [f"{line[0]} {line[1:].strip()}"[:SHOWN_EDIT_LETTERS] for line in differences if line[0] in "+-"]
+        shown = "; ".join([*edits[:SHOWN_EDITS], *["and more"] * (len(edits) > SHOWN_EDITS)])
+        return f"{path.name} was edited since it was opened here ({shown}). {remedy}" if edits else ""
+
+    def save(self, path: Path, who: str) -> None:
+        """Raises LastreamError, and then nothing has changed."""
+        text = self.text
+        if Document(path, text).is_empty:  # which `run` would take for a failed copy
+            text = with_key(text, ("counting", "mode"), "line")
+        files = {key_path: own.text.encode() for key_path, own in self._new_files(text, self._attachments).items()}
+        version = save_job(path, text, files, "set-up", who)
+        self.path, self._on_disk = path, version.text
+        self._take(
+            version.text, {key_path: own for key_path, own in self._attachments.items() if key_path not in files}
+        )
+
+    def _new_files(self, text: str, attachments: Mapping[KeyPath, _Attachment]) -> dict[KeyPath, _Attachment]:
+        """Less the looks of a recipe that is set aside."""
+        lines = Document(self.path, text).lines if attachments else {}
+        return {key_path: own for key_path, own in attachments.items() if key_path in lines}
 
     def _take(self, text: str, attachments: dict[KeyPath, _Attachment]) -> None:
-        self.config = self._checked(text, attachments)
-        self.is_saved &= text == self.text
-        self.text, self._attachments = text, attachments
-
-    def _checked(self, text: str, attachments: Mapping[KeyPath, _Attachment]) -> Config:
         document = Document(self.path, text)
-        for (*parents, key), attachment in attachments.items():
+        own = own_keys(document)
+        for (*parents, key), attachment in self._new_files(text, attachments).items():
             section: Any = document.sections
             for parent in parents:
                 section = section[parent]
             del section[key]
             section.update(attachment.keys)
-        return Job(config_of(document)).config
+        self.job = Job(config_of(document, self._base))
+        self.config, self.own_keys = self.job.config, own
+        self.text, self._attachments = text, attachments
 
 
-def product_path(name: str) -> KeyPath:
-    return ("part", "products", name) if name else ("part",)
-
-
-def _holds(keys: Any, path: Sequence[str]) -> bool:  # noqa: ANN401
-    return not path or (isinstance(keys, dict) and path[0] in keys and _holds(keys[path[0]], path[1:]))
-
-
-def _quantity(key: str) -> str:
-    return re.sub(r"_(mm|px|percent)$", "", key)
+def _text_of(path: Path) -> str | None:
+    return Document(path).text if path.exists() else None

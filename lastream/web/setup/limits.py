@@ -1,15 +1,21 @@
 """A recipe's limits beside the good parts' values, and the yield that they would give."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.inspection.recipe import Recipe
+from lastream.config.revision import KeyPath
+from lastream.inspection.checks.appearance import specimen_of
+from lastream.inspection.recipe import Recipe, Rules
 from lastream.teaching.lesson import Lesson, judge_rims
 from lastream.teaching.products import Lessons
+from lastream.teaching.samples import Sample
 from lastream.teaching.series import ReadingSeries
-from lastream.web.setup.draft import KeyPath, product_path
+from lastream.values.measurement import Reading
+from lastream.values.verdict import Verdict
+from lastream.web.setup.recipe import product_path
 
 
 class Limit(NamedTuple):
@@ -21,33 +27,85 @@ class Limit(NamedTuple):
     values: list[float]  # of the good parts; a diameter has its least and greatest
 
 
-def limits_of(config: Config, lessons: Lessons) -> list[Limit]:
+class Yield(NamedTuple):
+    passed: int
+    of: int
+
+
+def mean_diameters_px(lessons: Lessons) -> dict[Sample, float]:
+    """Of the parts that cannot be gauged, as the check of their appearance measures them."""
+    diameters: dict[Sample, float] = {}
+    for lesson in lessons.values():
+        if not lesson.recipe.round:
+            model = lesson.recipe.appearance.loaded()
+            views = {sample: sample.view for sample in lesson.proof.samples if sample.view}
+            diameters |= {sample: 2 * model.compare(specimen_of(view)).pose.radius for sample, view in views.items()}
+    return diameters
+
+
+def limits_of(config: Config, lessons: Lessons, diameters_px: Mapping[Sample, float]) -> list[Limit]:
     products = config.part.by_product if config.part else {}
-    return [limit for name, recipe in products.items() for limit in _limits(name, recipe, lessons.get(name))]
+    return [
+        limit for name, recipe in products.items() for limit in _limits(name, recipe, lessons.get(name), diameters_px)
+    ]
 
 
-def expected_yield(config: Config, lessons: Lessons) -> dict[str, Any] | None:
-    """Of the good parts, by their rims and by the score that each had when it was left out of the fit."""
-    rules, passed, count = Job(config).rules, 0, 0
-    for own in (rules.products or [rules]) if rules and rules.recipe else ():
-        if own.recipe and (lesson := lessons.get(own.product)):
-            most = own.recipe.appearance.max_score if own.recipe.appearance else float("inf")
-            tried = zip(lesson.proof.samples, lesson.proof.scores.tolist(), strict=True)
-            passed += sum(score <= most and not judge_rims(sample, own) for sample, score in tried)
+def expected_yield(config: Config, lessons: Lessons, diameters_px: Mapping[Sample, float]) -> Yield | None:
+    """Of the good parts, by their sizes and by the score that each had when it was left out of the fit."""
+    passed = count = 0
+    for rules in _rules_of_products(config):
+        if rules.recipe and (lesson := lessons.get(rules.product)):
+            look = rules.recipe.appearance
+            for sample, score in zip(lesson.proof.samples, lesson.proof.scores.tolist(), strict=True):
+                has_size = sample not in diameters_px or _has_mean_diameter(rules.recipe, sample, diameters_px[sample])
+                passed += score <= look.max_score and has_size and not judge_rims(sample, rules)
             count += len(lesson.proof.samples)
-    return {"passed": passed, "of": count} if count else None
+    return Yield(passed, count) if count else None
 
 
-def _limits(product: str, recipe: Recipe, lesson: Lesson | None) -> Iterator[Limit]:
+def passing(config: Config, samples: Sequence[Sample]) -> list[Sample]:
+    """Those that would pass as one of the job's products."""
+    products = _rules_of_products(config)
+    return [sample for sample in samples if any(_passes(sample, rules) for rules in products)]
+
+
+def _rules_of_products(config: Config) -> list[Rules]:
+    rules = Job(config).rules
+    return (rules.products or [rules]) if rules and rules.recipe else []
+
+
+def _passes(sample: Sample, rules: Rules) -> bool:
+    if sample.view is None or judge_rims(sample, rules):
+        return False
+    return not any(check.examine(sample.view).findings for check in rules.checks)
+
+
+def _has_mean_diameter(recipe: Recipe, sample: Sample, diameter_px: float) -> bool:
+    look = recipe.appearance
+    sizes = ((look.diameter_px, diameter_px), (look.diameter_mm, diameter_px * (sample.mm_per_px or 1)))
+    return all(limits.verdict(size, size) is Verdict.PASS for limits, size in sizes if limits)
+
+
+def _limits(
+    product: str, recipe: Recipe, lesson: Lesson | None, diameters_px: Mapping[Sample, float]
+) -> Iterator[Limit]:
     path, prefix = product_path(product), f"{product}: " * bool(product)
+    samples = lesson.proof.samples if lesson else ()
     for each in recipe.quantity_limits():
-        series = ReadingSeries.two_point(lesson.proof.samples if lesson else (), each.quantity.name)
+        series = ReadingSeries.two_point([_in_unit(sample, each.unit) for sample in samples], each.quantity.name)
         values = series.values.round(5).tolist() if series.unit == each.unit else []
         yield Limit((*path, each.key), prefix + series.label, each.unit, each.limits.min, each.limits.max, values)
     if look := recipe.appearance:
         for unit in ("mm", "px"):
             if size := getattr(look, f"diameter_{unit}"):
-                title = f"{prefix}mean diameter"
-                yield Limit((*path, "appearance", f"diameter_{unit}"), title, unit, size.min, size.max, [])
+                readings = [(_in_unit(s, unit), Reading(diameters_px[s], 0)) for s in samples if s in diameters_px]
+                series = ReadingSeries.of("mean diameter", readings)
+                key_path, values = (*path, "appearance", f"diameter_{unit}"), series.values.round(5).tolist()
+                yield Limit(key_path, prefix + series.label, unit, size.min, size.max, values)
         scores = lesson.proof.scores.round(3).tolist() if lesson else []
         yield Limit((*path, "appearance", "max_score"), f"{prefix}appearance", "score", None, look.max_score, scores)
+
+
+def _in_unit(sample: Sample, unit: str) -> Sample:
+    """A limit may stay in pixels after the camera has been calibrated."""
+    return replace(sample, mm_per_px=None) if unit == "px" else sample

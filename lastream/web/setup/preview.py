@@ -16,7 +16,7 @@ from lastream.values.errors import LastreamError
 from lastream.values.frame import Frame
 
 PICTURE_PX, PICTURE_QUALITY = 1600, 82
-CARD_PX, CARD_QUALITY = 120, 85
+CARD_PX, LARGE_CARD_PX, CARD_QUALITY = 160, 1200, 85
 OUTLINE_POINTS = 24
 
 
@@ -57,11 +57,11 @@ def jpeg_of(frame: Frame) -> bytes:
     return thumbnail(frame.image, PICTURE_PX, PICTURE_QUALITY)
 
 
-def card_of(image: np.ndarray | None) -> str | None:
-    """A small picture, as an address that holds it."""
+def card_of(image: np.ndarray | None, side_px: int = CARD_PX) -> str | None:
+    """A picture, as an address that holds it."""
     if image is None:
         return None
-    return "data:image/jpeg;base64," + base64.b64encode(thumbnail(image, CARD_PX, CARD_QUALITY)).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(thumbnail(image, side_px, CARD_QUALITY)).decode()
 
 
 def _about(frame: Frame) -> dict[str, Any]:

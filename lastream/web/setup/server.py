@@ -1,4 +1,4 @@
-"""The set-up page's server. Every request but for the page's own files must come from that page."""
+"""The set-up's server: it runs one step at a time, and keeps the state that the page shows."""
 
 import asyncio
 import json
@@ -6,55 +6,50 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from importlib.resources import files
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import ConfigDict, ValidationError, validate_call
+from tornado.web import stream_request_body
 
 from lastream.config.links.web import WEB_SECRET, WebSettings
 from lastream.sources.images import decode_image
 from lastream.station.stills import Snapshot
-from lastream.values.errors import ConfigError, LastreamError
+from lastream.values.errors import ConfigError, InputError, LastreamError
 from lastream.values.frame import Frame
 from lastream.web.server import Handler, WebServer, application
-from lastream.web.setup.limits import expected_yield, limits_of
-from lastream.web.setup.preview import Preview, card_of, jpeg_of, shown
+from lastream.web.setup.preview import LARGE_CARD_PX, Preview, card_of, jpeg_of, shown
+from lastream.web.setup.state import describe, in_words
 from lastream.web.setup.steps import Steps
 
 MOST_UPLOAD_BYTES = 100_000_000
-QUICK = ("exposure", "region", "line", "mode", "stills", "click", "box", "take", "clear", "strike", "limit", "plc")
-LONG = ("master", "board", "run_good", "run_bad", "learn", "try_out")
-# The steps' messages name the commands' options.
-OPTIONS = {
-    "The box of --example": "The box",
-    "point at one with --example": "point at one in step 3",
-    "add --products": "tick 'several sizes'",
-    "--outer-mm": "the outer diameter",
-    "--inner-mm": "the bore",
-    "--part-height-mm": "the part's height",
-    "--camera-distance-mm": "the camera's distance",
-    "teach again with this job as --config": "teach from stills of them",
-}
+MOST_DRAINED_BYTES = 10**12  # of an upload that was refused; the server's time limit ends it first
+QUICK = {"exposure", "region", "line", "mode", "stills", "click", "box", "take", "clear"}
+QUICK |= {"purpose", "strike", "limit", "plc", "leave"}
+LONG = {"master", "board", "run_good", "run_bad", "learn", "use_taught", "try_out", "save"}
 
 
 class SetupServer:
-    """Raises LastreamError if it cannot listen. `wants_run` is set when the user has saved and asks for a run."""
+    """Raises LastreamError if it cannot listen. `wants_run` is set when the user asks to run the job on disk."""
 
-    def __init__(self, steps: Steps, settings: WebSettings) -> None:
+    def __init__(self, steps: Steps, settings: WebSettings, problem: str = "") -> None:
+        """The page shows `problem` until the first step."""
         self.steps, self.wants_run = steps, threading.Event()
         self._worker, self._viewer = ThreadPoolExecutor(1, "set-up step"), ThreadPoolExecutor(1, "preview")
         self._preview = Preview()
-        self._busy = self._problem = ""
+        self._busy, self._problem = "", problem
         self._revision = 0
-        self._state: tuple[int, dict[str, Any]] = (-1, {})
-        routes = [(r"/api/(\w+)", _Api)]
+        self._state: tuple[int, dict[str, Any]] = (0, describe(steps))
+        routes = [("/api/upload", _Upload), (r"/api/(\w+)", _Api)]
         served = application(settings, routes, files(__package__) / "page", setup=self)
         if not (served.settings["on_loopback"] or served.settings["secret"]):
             raise ConfigError(f"On {settings.host}, other machines could change the job. Set {WEB_SECRET} first.")
-        self._server = WebServer(settings, served, MOST_UPLOAD_BYTES)
+        self._server = WebServer(settings, served)
 
     def close(self) -> None:
-        self.steps.cancelled.set()
+        self.steps.player.cancelled.set()
         self._server.close()
         for pool in (self._worker, self._viewer):
             pool.shutdown(cancel_futures=True)
@@ -62,21 +57,22 @@ class SetupServer:
     async def picture(self, stop: int) -> bytes:
         """One line of JSON, then the JPEG."""
         about, jpeg = await asyncio.wrap_future(self._viewer.submit(self._look, stop))
-        about |= {"busy": self._busy, "progress": self.steps.progress, "revision": self._revision}
+        about |= {"busy": self._busy, "progress": self.steps.player.progress, "revision": self._revision}
         return json.dumps(about).encode() + b"\n" + jpeg
 
     async def state(self) -> dict[str, Any]:
-        """It does not change while a long step runs."""
-        if self._state[0] != self._revision and not (self._busy and self._state[1]):
-            self._state = self._revision, await asyncio.to_thread(self._describe)
-        return self._state[1] | {"revision": self._state[0], "problem": self._problem}
+        """It does not change while a long step runs. It is read on the steps' thread, so never in the middle of one."""
+        if self._state[0] != self._revision and not self._busy:
+            self._state = await asyncio.wrap_future(self._worker.submit(lambda: (self._revision, describe(self.steps))))
+        about = {"revision": self._state[0], "problem": self._problem, "is_leaving": self.wants_run.is_set()}
+        return self._state[1] | about | {"most_upload_bytes": MOST_UPLOAD_BYTES}
 
     async def act(self, name: str, action: Callable[[], object]) -> object:
         """Raises LastreamError. A long step goes on after the answer, and its failure is in the state."""
-        if self._busy:
+        if self._busy or self.wants_run.is_set():
             raise LastreamError("Another step is still running. Wait for it, or press Stop.")
-        self._problem, self.steps.progress = "", ""
-        self.steps.cancelled.clear()
+        self._problem, self.steps.player.progress = "", ""
+        self.steps.player.cancelled.clear()
         if name in LONG:
             self._busy = name
             self._worker.submit(self._attempt, action)
@@ -86,10 +82,16 @@ class SetupServer:
         finally:
             self._revision += 1
 
-    def save(self, name: str, overwrite: bool = False, run: bool = False) -> list[str]:
-        if not (taken := self.steps.draft.save(name, overwrite)) and run:
+    def save(self, who: str, /, name: str, despite: tuple[str, ...] = (), run: bool = False) -> None:
+        """`despite` has the doubts that the user has seen and accepted."""
+        if self.steps.save(name, despite, who) and run:
             self.wants_run.set()
-        return taken
+
+    def leave(self) -> None:
+        """Run the job as its file has it."""
+        if not self.steps.draft.has_file:
+            raise InputError("There is no job to run yet. Save it first.")
+        self.wants_run.set()
 
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
@@ -104,7 +106,7 @@ class SetupServer:
             self._busy = ""
 
     def _look(self, stop: int) -> tuple[dict[str, Any], bytes]:
-        if result := self.steps.showing:
+        if result := self.steps.player.showing:
             return shown(result), jpeg_of(result.frame)
         try:
             about, jpeg = self._preview.of(self.steps.feed.frame(stop), self.steps.draft.config)
@@ -112,48 +114,10 @@ class SetupServer:
             about, jpeg = {"problem": str(error), "outlines": []}, b""
         return about | {"stops": self.steps.feed.stops}, jpeg
 
-    def _describe(self) -> dict[str, Any]:
-        steps, feed, draft = self.steps, self.steps.feed, self.steps.draft
-        config, modbus = draft.config, draft.config.outputs.modbus
-        left_out = {stray.name for lesson in steps.lessons.values() for stray in lesson.strays}
-        gallery = [
-            {"number": number, "name": sample.name, "picture": card_of(sample.view.image)}
-            | {"struck": sample in steps.struck, "left_out": sample.name in left_out}
-            for number, sample in enumerate(steps.samples)
-            if sample.view
-        ]
-        return {
-            "source": {"name": feed.name, "is_live": feed.is_live, "is_folder": bool(feed.stills)},
-            "is_stills": steps.is_stills,
-            "takes_snapshots": steps.takes_snapshots,
-            "exposure": config.source.model_dump(include={"exposure_ms", "gain_db"}),
-            "counting": config.counting.model_dump(mode="json"),
-            "plc": modbus and modbus.model_dump(),
-            "said": {step: [for_the_page(line) for line in lines] for step, lines in steps.said.items()},
-            "piles": {name: len(pile) for name, pile in steps.piles.items()},
-            "gallery": gallery,
-            "is_stale": steps.is_stale,
-            "limits": [limit._asdict() for limit in limits_of(config, steps.lessons)],
-            "yield": expected_yield(config, steps.lessons),
-            "trial": steps.trial,
-            "job": {"name": draft.path.stem, "path": str(draft.path), "is_saved": draft.is_saved, "text": draft.text},
-        }
-
-
-def in_words(error: LastreamError | ValidationError) -> str:
-    if isinstance(error, ValidationError):
-        problem = error.errors()[0]
-        return f"{' '.join(map(str, problem['loc'])).replace('_', ' ')}: {problem['msg']}."
-    return for_the_page(str(error))
-
-
-def for_the_page(text: str) -> str:
-    for option, words in OPTIONS.items():
-        text = text.replace(option, words)
-    return text
-
 
 class _Api(Handler):
+    """Every request but for the page's own files must come from that page."""
+
     def prepare(self) -> None:
         super().prepare()
         self.require_own_page()
@@ -162,15 +126,17 @@ class _Api(Handler):
         setup: SetupServer = self.settings["setup"]
         if name == "state":
             self.answer_json(await setup.state())
-        elif name == "picture" and (stop := self.get_argument("stop", "0")).isdecimal() and len(stop) < 10:
-            self.answer(await setup.picture(int(stop)), "application/octet-stream")
+        elif name == "picture":
+            self.answer(await setup.picture(self._number("stop")), "application/octet-stream")
+        elif name == "part" and (found := setup.steps.teaching.samples[self._number("number") :]) and found[0].view:
+            self.answer_json(await asyncio.to_thread(card_of, found[0].view.image, LARGE_CARD_PX))
         else:
             self.refuse(404, "There is no such page.")
 
     async def post(self, name: str) -> None:
         setup: SetupServer = self.settings["setup"]
         if name == "cancel":
-            setup.steps.cancelled.set()
+            setup.steps.player.cancelled.set()
             self.answer_json(None)
             return
         try:
@@ -178,20 +144,83 @@ class _Api(Handler):
         except (LastreamError, ValidationError) as error:
             self.refuse(400, in_words(error))
 
+    def _number(self, name: str) -> int:
+        text = self.get_argument(name, "0")
+        if not (text.isdecimal() and len(text) < 10):
+            self.refuse(404, "There is no such page.")
+        return int(text)
+
     def _action(self, setup: SetupServer, name: str) -> Callable[[], object]:
-        body, checked = self.request.body, validate_call(config=ConfigDict(allow_inf_nan=False))
-        if name == "upload" and (pile := self.get_argument("pile", "")) in setup.steps.piles:
-            file = self.get_argument("name", "picture")[:100]
-            return lambda: setup.steps.add(pile, _uploaded(file, body))
-        if name not in (*QUICK, *LONG, "save"):
+        if name not in QUICK | LONG:
             self.refuse(404, "There is no such step.")
         try:
-            arguments = json.loads(body)
+            arguments = json.loads(self.request.body)
         except (ValueError, RecursionError):
             arguments = None
         if not isinstance(arguments, dict):
             self.refuse(400, "The request is not a JSON object.")
-        return lambda: checked(setup.save if name == "save" else getattr(setup.steps, name))(**arguments)
+        checked = validate_call(config=ConfigDict(allow_inf_nan=False))
+        if name == "save":
+            return partial(checked(setup.save), f"from {self.request.remote_ip}", **arguments)
+        return partial(checked(setup.leave if name == "leave" else getattr(setup.steps, name)), **arguments)
+
+
+class _RefusalError(Exception):
+    pass
+
+
+@stream_request_body
+class _Upload(Handler):
+    """A picture is refused by its headers, before any of it is kept.
+
+    The answer is sent at once, and the rest is read and dropped. Closing instead would reset the connection, and most
+    clients would then never see why.
+    """
+
+    def prepare(self) -> None:
+        self._chunks: list[bytes] | None = []  # None once refused
+        self._size = 0
+        self.request.connection.set_max_body_size(MOST_DRAINED_BYTES)  # type: ignore[union-attr]
+        with suppress(_RefusalError):
+            super().prepare()
+            self.require_own_page()
+            declared = self.request.headers.get("Content-Length", "")
+            self._check_size(int(declared) if declared.isdecimal() and len(declared) < 20 else 0)
+
+    def data_received(self, chunk: bytes) -> None:
+        if self._chunks is not None:
+            self._chunks.append(chunk)
+            self._size += len(chunk)
+            with suppress(_RefusalError):
+                self._check_size(self._size)
+
+    async def post(self) -> None:
+        if self._chunks is None:
+            return
+        setup: SetupServer = self.settings["setup"]
+        pile, name, data = self.get_argument("pile", ""), self.get_argument("name", "picture"), b"".join(self._chunks)
+        try:
+            if pile not in setup.steps.piles:
+                raise InputError("There is no such pile of pictures.")
+            self.answer_json(await setup.act("upload", lambda: setup.steps.add(pile, _uploaded(name[:100], data))))
+        except LastreamError as error:
+            super().refuse(400, in_words(error))
+
+    def refuse(self, status: int, why: str) -> NoReturn:
+        self._chunks = None
+        if "Expect" in self.request.headers and not self._size:  # the client waits to hear whether to send it
+            super().refuse(status, why)
+        body = why.encode()
+        self.set_status(status)
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.set_header("Content-Length", len(body))
+        self.write(body)
+        self.flush()
+        raise _RefusalError
+
+    def _check_size(self, size: int) -> None:
+        if size > MOST_UPLOAD_BYTES:
+            self.refuse(413, f"A picture may have up to {MOST_UPLOAD_BYTES / 1e6:g} MB.")
 
 
 def _uploaded(name: str, data: bytes) -> Snapshot:

@@ -41,6 +41,11 @@ class Setup:
         wait_until(lambda: not self.view()["busy"], 120)
         return answer.decode() if status != 200 else self.state()["problem"]
 
+    def save(self, name="job", anyway=False):
+        """Gives what went wrong, or else the doubts that kept it from saving."""
+        problem = self.do("save", name=name, despite=self.state()["doubts"] if anyway else [])
+        return problem or " ".join(self.state()["doubts"])
+
     def state(self):
         return json.loads(self.request("/api/state")[1])
 
@@ -50,4 +55,4 @@ def open_setup(tmp_path, monkeypatch):
     monkeypatch.delenv(WEB_SECRET, raising=False)
     (tmp_path / "jobs").mkdir()
     with ExitStack() as stack:
-        yield lambda source, host="127.0.0.1": Setup(stack, source, tmp_path / "jobs/job.yaml", host)
+        yield lambda source, host="127.0.0.1", name="job": Setup(stack, source, tmp_path / f"jobs/{name}.yaml", host)

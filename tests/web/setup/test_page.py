@@ -7,7 +7,7 @@ import pytest
 import lastream
 from lastream.config import load_config
 from lastream.config.links.web import WEB_SECRET
-from tests.browser import browser, needs_browser, page  # noqa: F401
+from tests.browser import browser, needs_browser, page, tablet  # noqa: F401
 from tests.nests import nest, saved
 from tests.peers import free_port, listens, needs
 from tests.runs import belt, sim, wait_until
@@ -33,60 +33,95 @@ def drag(page, start, end):
     page.mouse.up()
 
 
-def test_from_nothing_to_a_running_job_that_rejects_the_bad_parts(page, spawn, tmp_path):
+def type_over(page, field, *texts):
+    """Key by key, with Tab after each text."""
+    field.click(click_count=3)
+    for text in texts:
+        page.keyboard.type(text, delay=15)
+        page.keyboard.press("Tab")
+
+
+def chart_of(page, title):
+    return page.locator("#charts > div", has=page.locator("h2", has_text=title))
+
+
+def typed_in(chart):
+    return [field.input_value() for field in chart.locator("input").all()]
+
+
+def teach(page):
+    page.click("[href='#teach']")
+    page.click("#run-good")
+    page.wait_for_selector("#said-teach:has-text('parts used')")
+
+
+def require_teaching_marked(page, change):
+    page.wait_for_selector(f"#outdated:has-text('{change}')", state="attached")
+    assert page.locator("nav .due").count() == 2 and not page.locator("#charts .bar, #gallery img, #tried li").count()
+
+
+def test_from_nothing_back_through_each_step_to_a_running_job_that_rejects_the_bad_parts(page, spawn, tmp_path):
     port = free_port()
-    process = spawn("setup", sim(**WASHERS, frames=260, paced=False), "--port", port, "--no-browser")
+    process = spawn("setup", sim(**WASHERS, frames=220, paced=False), "--port", port, "--no-browser")
     wait_until(lambda: listens(port), 200)
     page.set_default_timeout(60_000)
     page.goto(f"http://127.0.0.1:{port}/")
     page.wait_for_selector("#meters li.good:has-text('Focus')")
 
     at_once = "link => { link.click(); return document.body.dataset.step }"
-    assert page.locator("text=2 Where").evaluate(at_once) == "where"
-    drag(page, on_screen(page, 260, 20), on_screen(page, 262, 280))
-    page.wait_for_selector("#marks line[x1='260']", state="attached")
-    page.click("text=3 Part")
-    _, x, y = min(belt(**WASHERS, frames=260).placed(0), key=lambda at: abs(at.x - 240))
-    page.mouse.click(*on_screen(page, x, y))
-    page.wait_for_selector("#said-part:has-text('about 64 by 64 px')")
-    page.click("text=4 Size")
-    page.fill("[name=outer_mm]", "16")
-    page.fill("[name=inner_mm]", "8")
+    assert page.locator("[href='#where']").evaluate(at_once) == "where"
+    page.click("[href='#size']")
+    type_over(page, page.locator("[name=outer_mm]"), "32,0")
     page.click("text=Measure the masters")
     page.wait_for_selector("#said-size:has-text('mm/px')")
-
-    page.click("text=5 Teach")
-    page.click("#run-good")
-    page.wait_for_selector("#said-teach:has-text('parts used')")
-    page.reload()
-    assert page.locator("#gallery button").first.wait_for() is None and page.locator("#gallery button").count() > 20
-
-    page.click("text=6 Limits")
-    outer = page.locator("#charts > div", has_text="outer diameter")
-    outer.locator("[name=nominal]").fill("15")
-    outer.locator("[name=nominal]").press("Tab")
+    teach(page)
+    page.click("[href='#limits']")
+    type_over(page, chart_of(page, "outer diameter").locator("[name=nominal]"), "16,0", "0,2")
     page.wait_for_selector("#yield:has-text(': 0 %')")
-    for name, value in (("nominal", "16"), ("tolerance", "0.2")):
-        outer.locator(f"[name={name}]").fill(value)
-        with page.expect_response("**/api/state"):
-            outer.locator(f"[name={name}]").press("Tab")
-    page.wait_for_selector("#charts [name=min][type=number] >> nth=0")
+    page.click("[href='#save']")
+    page.click("#run")
+    page.wait_for_selector("#doubts:has-text('taught parts would pass')")
+
+    page.click("[href='#where']")
+    drag(page, on_screen(page, 260, 20), on_screen(page, 262, 280))
+    require_teaching_marked(page, "the line")
+    page.check("[value=region]")
+    drag(page, on_screen(page, 30, 1), on_screen(page, 470, 299))
+    require_teaching_marked(page, "the region")
+    page.click("[href='#part']")
+    _, x, y = min(belt(**WASHERS, frames=220).placed(0), key=lambda at: abs(at.x - 240))
+    page.mouse.click(*on_screen(page, x, y))
+    page.wait_for_selector("#said-part:has-text('about 64 by 64 px')")
+    require_teaching_marked(page, "the part")
+    page.click("[href='#size']")
+    type_over(page, page.locator("[name=outer_mm]"), "16,0", "8,0")
+    page.click("[href='#save']")
+    page.click("#run")
+    page.wait_for_selector("#unmeasured:has-text('still calibrated with 32 mm')")
+    page.click("button:text('Measure the masters')")
+    require_teaching_marked(page, "the size")
+    assert not list(tmp_path.glob("*.yaml"))
+
+    teach(page)
+    page.reload()
+    page.wait_for_selector("#gallery img")
+    assert page.locator("#gallery img").count() > 15 and not page.locator("nav .due").count()
+    page.click("[href='#limits']")
+    outer = chart_of(page, "outer diameter")
+    assert typed_in(outer) == ["15.8", "16.2", "16", "0.2"]
     grip = outer.locator(".grip.max").bounding_box()
     middle = grip["x"] + grip["width"] / 2, grip["y"] + 20
-    with page.expect_response("**/api/state"):
-        drag(page, middle, (middle[0] - 25, middle[1]))
-
-    page.click("text=7 Try")
-    page.click("#try")
-    page.wait_for_selector("#tried:has-text('PASS')")
-    page.fill("#saving [name=name]", "washers")
+    drag(page, middle, (middle[0] - 25, middle[1]))
+    page.click("[href='#save']")
+    type_over(page, page.locator("#saving [name=name]"), "washers")
     page.click("#run")
     page.wait_for_selector("body[data-state]")
     assert "Parts " in process.communicate(timeout=120)[0] and process.returncode == 0
 
     config = load_config(tmp_path / "washers.yaml")
     limits = config.part.outer_diameter_mm
-    assert (config.counting.line.x_px, limits.min) == (260, 15.8) and 16.08 < limits.max < 16.19
+    assert (config.counting.line.x_px, config.counting.region.x_px, limits.min) == (260, 30, 15.8)
+    assert 16.08 < limits.max < 16.19
     mixed = belt(**WASHERS | {"start_fill": 0}, seed=5, bad_share=0.5, min_fault_px=3, max_fault_px=4)
     pipeline, outcomes = lastream.Pipeline(config), set()
     for index in range(200):
@@ -96,17 +131,70 @@ def test_from_nothing_to_a_running_job_that_rejects_the_bad_parts(page, spawn, t
     assert outcomes == {(True, False), (False, True)}
 
 
+def test_what_is_typed_in_a_limit_is_saved_or_else_refused_in_words(page, open_setup, tmp_path):
+    (job := tmp_path / "jobs/job.yaml").write_text("part: {outer_diameter_px: {min: 59, max: 61}}")
+    page.goto(open_setup(saved(tmp_path / "parts", [nest(40)])).url + "#limits")
+    outer = chart_of(page, "outer diameter")
+    type_over(page, outer.locator("[name=min]"), "70,5", "90", "80")  # the first alone is refused, being over the max
+    assert typed_in(outer) == ["70.25", "89.75", "80", "9.75"]
+    for text, words in (("1,000", "Write 1.000 or 1000"), ("0,1,", "not a number"), ("-1", "greater than or equal")):
+        type_over(page, outer.locator("[name=tolerance]"), text)
+        outer.locator(".mistake", has_text=words).wait_for()
+        page.click("[href='#save']")
+        page.click("[value=save]")
+        page.wait_for_selector("body[data-step=limits] #problem:has-text('Not saved')")
+        assert typed_in(outer)[3] == text and "59" in job.read_text()
+    type_over(page, outer.locator("[name=tolerance]"), "0,5")
+    page.click("[href='#save']")
+    page.click("[value=save]")
+    page.wait_for_selector("#saved:has-text('job_id')")
+    assert load_config(job).part.outer_diameter_px.model_dump() == {"min": 79.5, "max": 80.5}
+    assert [lastream.Pipeline(job).inspect(nest(radius)).parts[0].verdict for radius in (40, 40.5)] == ["PASS", "FAIL"]
+
+
+def test_on_a_tablet_parts_are_enlarged_and_struck_out_and_a_tap_moves_no_limit(tablet, open_setup, tmp_path):
+    page = tablet
+    setup = open_setup(saved(tmp_path / "parts", [nest(40, x=90 + n, seed=n) for n in range(8)]))
+    page.goto(setup.url)
+    teach(page)
+    page.locator("#gallery .zoom").first.tap()
+    page.tap("#next")
+    page.tap("#zoomed-strike")
+    assert page.locator("#zoomed").bounding_box()["width"] > 500
+    page.tap("#unzoom")
+    page.wait_for_selector("#gallery div:nth-child(2).struck")
+    page.tap("[href='#limits']")
+    page.wait_for_selector("#yield:has-text('of the 7 good parts')")
+
+    outer, taught = chart_of(page, "outer diameter"), setup.draft.config.part.outer_diameter_px
+    assert "80.0" in outer.locator(".scale text").all_text_contents()
+    before, grip = typed_in(outer), outer.locator(".grip.max").bounding_box()
+    middle = grip["x"] + grip["width"] / 2, grip["y"] + 20
+    page.touchscreen.tap(middle[0] - 10, middle[1])
+    assert typed_in(outer) == before
+    drag(page, middle, (middle[0] - 20, middle[1]))
+    outer.locator(".undo").wait_for()
+    assert setup.draft.config.part.outer_diameter_px.max < taught.max
+    outer.locator(".undo").tap()
+    wait_until(lambda: typed_in(outer) == before)
+    assert setup.draft.config.part.outer_diameter_px == taught and outer.locator(".undo").is_hidden()
+
+    page.tap("[href='#where']")
+    page.check("[name=triggered]")
+    type_over(page, page.locator("[name=expect_parts]"), "2")
+    require_teaching_marked(page, "the mode and the number of parts")
+
+
 def test_a_name_stays_text_and_nothing_is_replaced_unasked(page, open_setup, tmp_path):
     setup = open_setup(saved(tmp_path / "<i>x", [nest(40)]))
     (mine := tmp_path / "jobs/b-x-b.yaml").write_text("# mine")
     page.goto(setup.url + "#save")
     page.wait_for_selector("#about:has-text('<i>x')")
     page.fill("#saving [name=name]", MARKUP)
-    for accept in (False, True):
-        with page.expect_event("dialog") as asked:
-            page.click("[value=save]", no_wait_after=True)
-        assert asked.value.message == "Replace b-x-b.yaml?" and mine.read_text() == "# mine"
-        asked.value.accept() if accept else asked.value.dismiss()
+    page.click("[value=save]")
+    page.wait_for_selector("#doubts:has-text('b-x-b.yaml exists')")
+    assert mine.read_text() == "# mine"
+    page.click("#anyway")
     page.wait_for_selector("#saved:has-text('b-x-b.yaml')")
     assert mine.read_text() != "# mine" and not page.locator("i, b:text-is('x')").count()
 

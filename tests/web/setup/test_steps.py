@@ -1,10 +1,14 @@
 """The set-up's steps and guards, through its server."""
 
+import tracemalloc
+
 import cv2
+import numpy as np
 import pytest
 
 import lastream
 from lastream.config import load_config
+from lastream.config.history import History
 from lastream.config.links.web import WEB_SECRET
 from lastream.simulation.belt import BeltSettings
 from lastream.simulation.boards import Pose, PrintedBoard
@@ -72,9 +76,13 @@ def test_it_binds_loopback_and_any_other_address_needs_a_secret(open_setup, monk
 
 @pytest.mark.parametrize(("name", "file"), [("../x", "x.yaml"), ("/etc/x.YML", "etc-x.yaml"), ("a\0\nb", "a-b.yaml")])
 def test_it_writes_only_in_the_jobs_folder(open_setup, tmp_path, name, file):
-    setup = open_setup(sim())
-    assert setup.do("save", name=name) == "" and "1 to 60" in setup.do("save", name="..")
-    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / "jobs" / file]
+    setup = open_setup(sim(frames=40, paced=False, start_fill=1))
+    assert setup.save(name) == "" and "1 to 60" in setup.save("..")
+    history = History(tmp_path / "jobs" / file)
+    written = [path for path in tmp_path.rglob("*") if path.is_file() and history.folder not in path.parents]
+    assert written == [history.job_file] and load_config(history.job_file).part is None
+    (entry,) = history.entries()
+    assert (entry.job_id, entry.how) == (setup.state()["job"]["id"], "set-up") and "127.0.0.1" in entry.who
 
 
 def test_bad_requests_say_why_and_change_nothing(open_setup):
@@ -92,10 +100,11 @@ def test_an_opened_job_keeps_its_comments_and_keys_and_learns_from_bad_parts(ope
     (job := tmp_path / "jobs/job.yaml").write_bytes(MINE.encode())
     setup = open_setup(saved(tmp_path / "parts", [*(nest(40, x=90 + n, seed=n) for n in range(12)), nest(40.9)]))
     assert setup.do("region", **REGION) == setup.do("run_good") == setup.do("strike", number=12) == ""
-    assert setup.request("/api/upload?pile=bad&name=stain.png", png(stained(0)))[0] == 200 and setup.state()["is_stale"]
+    assert setup.request("/api/upload?pile=bad&name=stain.png", png(stained(0)))[0] == 200
+    assert setup.state()["must_learn"]
     assert setup.do("learn") == "" and "2 of 2 bad parts and strays were rejected." in setup.state()["said"]["teach"]
-    assert setup.request("/api/save", {"name": "job"})[1] == b'["job.yaml"]' and job.read_bytes() == MINE.encode()
-    assert setup.do("plc", host="localhost") == setup.do("save", name="job", overwrite=True) == ""
+    assert job.read_bytes() == MINE.encode()
+    assert setup.do("plc", host="localhost") == setup.save() == ""
     text, config = job.read_text(), load_config(job)
     assert all(
         comment in text for comment in ("# Line 4", "# where", "# clear of the rail", "# From the drawing", "# rev. C")
@@ -108,10 +117,35 @@ def test_an_opened_job_keeps_its_comments_and_keys_and_learns_from_bad_parts(ope
 def test_a_triggered_job_with_two_products(open_setup, tmp_path):
     setup = open_setup(saved(tmp_path / "parts", [nest(40, 30, x=90 + n, seed=n) for n in range(8)]))
     assert setup.do("mode", triggered=True) == "" and "tick 'several sizes'" in setup.do("run_good")
-    assert setup.do("run_good", several=True) == setup.do("try_out", stop=0) == setup.do("save", name="1 pair") == ""
+    assert setup.do("purpose", judges=True, several=True) == setup.do("run_good") == ""
+    assert setup.do("try_out") == setup.save("1 pair") == ""
     assert "Pictures: 8 PASS" in setup.state()["trial"]["lines"][-1]
     config = load_config(tmp_path / "jobs/1-pair.yaml")
     assert (config.counting.expect_parts, list(config.part.products)) == (2, ["60.0 px", "80.0 px"])
+
+
+@pytest.mark.parametrize(("secret", "size", "status"), [("-", 50_000_000, 401), ("twelve%20letters", 178_000_000, 413)])
+def test_an_upload_is_refused_by_its_headers_and_none_of_it_is_kept(open_setup, monkeypatch, secret, size, status):
+    monkeypatch.setenv(WEB_SECRET, "twelve letters")
+    setup, piece = open_setup(sim(frames=1, paced=False)), bytes(1_000_000)
+    headers = {"X-Lastream": secret, "Content-Length": str(size)}
+    words = b"The secret is wrong." if status == 401 else b"A picture may have up to 100 MB."
+    assert setup.request("/api/upload?pile=bad", b"", headers) == (status, words)  # before any of it was sent
+    tracemalloc.start()
+    try:
+        answer = setup.request("/api/upload?pile=bad", (piece for _ in range(size // len(piece))), headers)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert answer == (status, words) and peak_bytes < 5_000_000
+
+
+def test_an_upload_of_no_declared_size_is_refused_at_the_limit(open_setup, monkeypatch):
+    monkeypatch.setattr("lastream.web.setup.server.MOST_UPLOAD_BYTES", 3_000_000)
+    setup = open_setup(sim(frames=1, paced=False))
+    picture = png(np.random.default_rng(0).integers(0, 255, (1000, 1000), np.uint8))
+    assert setup.request("/api/upload?pile=bad", iter([picture] * 4))[0] == 413
+    assert setup.request("/api/upload?pile=bad", iter([picture]))[0] == 200 and setup.state()["piles"]["bad"] == 1
 
 
 def test_a_board_calibrates(open_setup, tmp_path):
@@ -119,7 +153,8 @@ def test_a_board_calibrates(open_setup, tmp_path):
     setup = open_setup(saved(tmp_path / "board", [board.render(camera, Pose(), 0)]))
     pattern = {"kind": "chessboard", "columns": 11, "rows": 7, "pitch_mm": 11}
     assert "Take a picture" in setup.do("board", **pattern)
-    assert setup.do("take", pile="size", stop=0) == setup.do("board", **pattern) == setup.do("save", name="job") == ""
+    assert setup.do("take", pile="size", stop=0) == setup.do("board", **pattern) == ""
+    assert "No part was counted" in setup.save() and setup.save(anyway=True) == ""
     assert lastream.Pipeline(tmp_path / "jobs/job.yaml")._job.calibration.mm_per_px(320, 200) == pytest.approx(
         0.25, rel=1e-3
     )

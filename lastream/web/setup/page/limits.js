@@ -1,50 +1,87 @@
-// One limit: the histogram of the good parts, with the limits as lines to drag, and fields to type them in.
-import { element, shape } from "./elements.js";
+// A chart for each limit, with fields to type it in. The fields are made once, so that typing goes on undisturbed.
+import { byId, element } from "./elements.js";
+import { forget, onEdit, readFields, sendFields, showFields } from "./fields.js";
+import { histogramOf } from "./histogram.js";
+import { send } from "./station.js";
 
-const BINS = 50;
+const BAND = ["nominal", "tolerance"];
 
-export function chartOf({ title, unit, low, high, values }, change) {
-  const limits = Object.fromEntries([["min", low], ["max", high]].filter(([, value]) => value !== null));
-  const [least, most] = [Math.min(...values, ...Object.values(limits)), Math.max(...values, ...Object.values(limits))];
-  const margin = 0.25 * (most - least) || 0.1 * most;
-  const [left, span] = [least - margin, most - least + 2 * margin];
-  const tidy = (value) => Number(value.toFixed(Math.max(0, 2 - Math.floor(Math.log10(span)))));
-  const percent = (value) => `${(100 * (value - left)) / span}%`;
+let charts = new Map();
 
-  const counts = Array(BINS).fill(0);
-  for (const value of values) counts[Math.floor((BINS * (value - left)) / span)] += 1;
-  const svg = shape("svg", { role: "img", "aria-label": `Histogram of ${title}` }, ...counts.flatMap((count, bin) => {
-    const [middle, height] = [left + (span * (bin + 0.5)) / BINS, 4 + (90 * count) / Math.max(...counts)];
-    const kind = middle < (low ?? -Infinity) || middle > (high ?? Infinity) ? "bar outside" : "bar";
-    const box = { x: `${(100 * bin) / BINS}%`, width: `${90 / BINS}%`, y: `${100 - height}%`, height: `${height}%` };
-    return count ? [shape("rect", { ...box, class: kind })] : [];
+export function showLimits(limits, isTaught) {
+  const before = charts;
+  charts = new Map();
+  for (const limit of limits) {
+    const key = JSON.stringify([limit.path, Object.keys(sidesOf(limit))]);
+    charts.set(key, before.get(key) ?? chartOf(limit));
+    charts.get(key).show(limit, isTaught);
+  }
+  if ([...charts.keys()].join() !== [...before.keys()].join()) byId("charts").replaceChildren(...[...charts.values()].map((chart) => chart.box));
+}
+
+function sidesOf({ low, high }) {
+  return Object.fromEntries([["min", low], ["max", high]].filter(([, value]) => value !== null));
+}
+
+// Both ways to give a limit that has two sides, from either.
+function bothForms(keys) {
+  const tidy = (value) => Number(value.toFixed(9));
+  if ("nominal" in keys) return { ...keys, min: Math.max(tidy(keys.nominal - keys.tolerance), 0), max: tidy(keys.nominal + keys.tolerance) };
+  if (!("min" in keys && "max" in keys)) return keys;
+  return { ...keys, nominal: tidy((keys.min + keys.max) / 2), tolerance: tidy((keys.max - keys.min) / 2) };
+}
+
+function chartOf(first) {
+  const { path, title, unit } = first;
+  const names = Object.keys(bothForms(sidesOf(first)));
+  const form = element("form", ...names.map((name) => {
+    return element("label", name, Object.assign(element("input"), { name, inputMode: "decimal", required: true, autocomplete: "off" }));
   }));
+  const plot = element("div");
+  const undo = Object.assign(element("button", "Undo"), { className: "undo", hidden: true });
+  const useTaught = Object.assign(element("button", "Use taught"), { className: "use-taught" });
+  const earlier = []; // the limits before each change
+  let sides = sidesOf(first); // as the station has them
 
-  const fields = {};
-  for (const [side, value] of Object.entries(limits)) {
-    const lines = ["limit", `grip ${side}`].map((kind) => shape("line", { x1: percent(value), x2: percent(value), y1: 0, y2: "100%", class: kind }));
-    const valueAt = ({ clientX }) => {
-      const box = svg.getBoundingClientRect();
-      return Math.max(tidy(left + span * Math.min(Math.max((clientX - box.left) / box.width, 0), 1)), 0);
-    };
-    lines[1].onpointerdown = (event) => lines[1].setPointerCapture(event.pointerId);
-    lines[1].onpointermove = (event) => {
-      if (!lines[1].hasPointerCapture(event.pointerId)) return;
-      fields[side].value = valueAt(event);
-      for (const line of lines) for (const end of ["x1", "x2"]) line.setAttribute(end, percent(valueAt(event)));
-    };
-    lines[1].onpointerup = (event) => change({ ...limits, [side]: valueAt(event) });
-    svg.append(...lines);
+  async function change(keys) {
+    const old = sides;
+    forget(form, names.filter((name) => !(name in keys)));
+    const wanted = bothForms(keys);
+    // At once, as the next key may already go to one of the other fields.
+    if (!(wanted.min >= wanted.max)) showFields(form, wanted);
+    if (!(await sendFields(form, keys, () => send("limit", { path, keys })))) return;
+    if (Object.keys(old).some((side) => old[side] !== wanted[side])) earlier.push(old);
+    sides = Object.fromEntries(Object.keys(old).map((side) => [side, wanted[side]]));
+    undo.hidden = !earlier.length;
   }
 
-  const isBand = low !== null && high !== null;
-  const band = isBand ? { nominal: Number(((low + high) / 2).toFixed(6)), tolerance: Number(((high - low) / 2).toFixed(6)) } : {};
-  const form = element("form", ...Object.entries({ ...limits, ...band }).map(([name, value]) => {
-    fields[name] = Object.assign(element("input"), { name, value, type: "number", step: "any", required: true });
-    const given = Object.keys(name in band ? band : limits);
-    fields[name].onchange = () => form.reportValidity() && change(Object.fromEntries(given.map((key) => [key, fields[key].valueAsNumber])));
-    return element("label", name, fields[name]);
-  }));
-  form.onsubmit = (event) => event.preventDefault();
-  return element("div", element("h2", `${title}, ${unit}`), svg, form);
+  onEdit(form, (field) => {
+    const given = names.filter((name) => BAND.includes(name) === BAND.includes(field.name));
+    const keys = readFields(form, { names: given });
+    if (keys) change(keys);
+  });
+  undo.onclick = () => {
+    forget(form, names);
+    send("limit", { path, keys: earlier.pop() });
+    undo.hidden = !earlier.length;
+  };
+  useTaught.onclick = () => {
+    forget(form, names);
+    earlier.push(sides);
+    undo.hidden = false;
+    send("use_taught", { path });
+  };
+
+  function show(limit, isTaught) {
+    sides = sidesOf(limit);
+    showFields(form, bothForms(sides));
+    useTaught.hidden = !(limit.is_own && isTaught);
+    const moved = (side, value) => {
+      forget(form, names);
+      showFields(form, bothForms({ ...sides, [side]: value }));
+    };
+    plot.replaceChildren(...histogramOf(title, limit.values, sides, moved, (side, value) => change({ ...sides, [side]: value })));
+  }
+
+  return { show, box: element("div", element("header", element("h2", `${title}, ${unit}`), useTaught, undo), plot, form) };
 }

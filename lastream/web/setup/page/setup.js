@@ -1,76 +1,22 @@
 // The steps. The station keeps all the work, so this page only shows it and sends changes.
-import { byId, element, figuresAndPicture, fill, guarded, put } from "./elements.js";
-import { chartOf } from "./limits.js";
+import { byId, element, fill, put } from "./elements.js";
+import { onEdit, readFields, sendFields, showFields, unsentField, valueOf } from "./fields.js";
+import { showGallery } from "./gallery.js";
+import { showLimits } from "./limits.js";
 import { boxOf, onDrag, showCounting, showPicture } from "./picture.js";
-
-const LIVE_MS = 150;
-const IDLE_MS = 1000;
+import { complain, follow, refresh, send, settled } from "./station.js";
 
 let state = null;
-let [refusal, trouble] = ["", ""]; // of the last change, and of the picture
-let wake = () => {};
-let isDirty = false; // something has changed since the picture was asked for
+let runsWhenSaved = false;
 
 const stop = () => byId("scrub").valueAsNumber;
 const all = (selector) => document.querySelectorAll(selector);
-const fieldsOf = (form) => Object.fromEntries([...form.elements].filter((field) => field.name).map((field) => [field.name, valueOf(field)]));
-
-function valueOf(field) {
-  if (field.type === "checkbox") return field.checked;
-  return field.value === "" ? null : field.type === "number" ? field.valueAsNumber : field.value;
-}
-
-function refresh() {
-  isDirty = true;
-  wake();
-}
-
-let sending = Promise.resolve();
-
-// One at a time, in the order in which they were made. Gives the answer, or undefined if it was refused.
-function send(step, body = {}) {
-  sending = sending.then(async () => {
-    refusal = "";
-    try {
-      return await (await guarded(`api/${step}`, { method: "POST", body: body instanceof Blob ? body : JSON.stringify(body) })).json();
-    } catch (error) {
-      refusal = error.status ? error.message : "The change did not reach the station. Is `lastream setup` still running?";
-      byId("charts").filledWith = null; // so that a limit which was refused goes back
-      return undefined;
-    } finally {
-      refresh();
-    }
-  });
-  return sending;
-}
-
-async function follow() {
-  for (;;) {
-    let isBusy = false;
-    isDirty = false;
-    try {
-      const { figures, picture } = await figuresAndPicture(await guarded(`api/picture?stop=${stop()}`));
-      if (figures.revision !== state?.revision) state = await (await guarded("api/state")).json();
-      isBusy = Boolean(figures.busy);
-      showView(figures, picture);
-      showState();
-    } catch (error) {
-      if (error.status === 404) return location.replace("/"); // the run has begun, and has its own page
-      if (error.status) return put("problem", `${error.message} Reload the page to try again.`);
-      trouble = byId("run").dataset.starting ? "" : "No answer. Is `lastream setup` still running? This page keeps trying.";
-    }
-    put("problem", refusal || state?.problem || trouble);
-    const waitMs = isDirty ? 0 : isBusy || state?.source.is_live ? LIVE_MS : IDLE_MS;
-    await new Promise((resolve) => setTimeout((wake = resolve), waitMs));
-  }
-}
 
 function showView(figures, picture) {
   showPicture(figures, picture);
   picture?.close();
-  trouble = figures.problem ?? "";
   if (figures.stops) Object.assign(byId("scrub"), { max: figures.stops - 1, hidden: figures.stops < 2 });
-  put("about", `${state.source.name}${picture ? `, frame ${figures.frame}: ${figures.outlines.length} in view` : ""}`);
+  put("about", `${state?.source.name ?? ""}${picture ? `, frame ${figures.frame}: ${figures.outlines.length} in view` : ""}`);
   put("progress", figures.busy ? figures.progress || "Working" : "");
   [byId("stop").hidden, byId("steps").disabled] = [!figures.busy, Boolean(figures.busy)];
   if (!figures.meters) return;
@@ -81,25 +27,23 @@ function showView(figures, picture) {
   });
 }
 
-let shownRevision = null;
-
-function showState() {
-  fill("charts", state.limits, (limit, number) => chartOf(limit, (keys) => send("limit", { number, keys })));
-  if (shownRevision === state.revision) return;
-  const isFirst = shownRevision === null;
-  shownRevision = state.revision;
+function showState(latest) {
+  const before = state;
+  state = latest;
   const isTriggered = state.counting.mode === "triggered";
   const { is_live, is_folder } = state.source;
   const applies = { live: is_live, folder: is_folder, triggered: isTriggered, belt: !isTriggered && !state.is_stills, snapshots: state.takes_snapshots };
+  Object.assign(applies, { judging: state.purpose.judges, counting: !state.purpose.judges });
   for (const part of all(Object.keys(applies).map((name) => `.${name}`).join())) {
     part.hidden = Object.entries(applies).some(([name, holds]) => part.classList.contains(name) && !holds);
   }
   if (!applies.belt) document.querySelector("[value=region]").checked = true;
   byId("stills").checked = state.is_stills;
-  setFields("exposure", state.exposure);
-  setFields("mode", { triggered: isTriggered, expect_parts: state.counting.expect_parts });
-  setFields("plc", { host: state.plc?.host, allow_commands: state.plc?.allow_commands });
-  if (isFirst) setFields("saving", { name: state.job.name });
+  showFields(byId("exposure"), state.exposure);
+  showFields(byId("mode"), { triggered: isTriggered, expect_parts: state.given_parts });
+  byId("mode").elements.expect_parts.placeholder = `as taught${state.counting.expect_parts ? `: ${state.counting.expect_parts}` : ""}`;
+  showFields(byId("plc"), { host: state.plc?.host, allow_commands: state.plc?.allow_commands });
+  if (!before) showFields(byId("master"), state.master);
   showCounting(state.counting);
   for (const step of ["part", "size", "teach"]) fill(`said-${step}`, state.said[step] ?? [], lineOf);
   for (const pile of all(".pile")) {
@@ -107,44 +51,78 @@ function showState() {
     pile.querySelector("small").textContent = count ? `${count} picture${count > 1 ? "s" : ""}` : pile.dataset.empty;
     pile.querySelector(".clear").hidden = !count;
   }
+  showSize();
   showTeaching();
-  showSaving(state.job, state.trial, state.is_stills && !isTriggered);
+  showSaving(state.job, before?.job, state.is_stills && !isTriggered);
+}
+
+function markStep(step, isDue) {
+  document.querySelector(`nav [href="#${step}"]`).classList.toggle("due", Boolean(isDue));
+}
+
+// The master's sizes count only once the masters have been measured with them.
+function isUnmeasured() {
+  return [...byId("master").querySelectorAll("input")].some((field) => valueOf(field).value !== (state.master[field.name] ?? null));
+}
+
+function showSize() {
+  const isDue = isUnmeasured();
+  markStep("size", isDue);
+  byId("said-size").hidden = isDue;
+  const sizes = Object.values(state.master).filter((size) => size !== null);
+  put("unmeasured", isDue && sizes.length ? `The job is still calibrated with ${sizes.join(", ")} mm. Measure the masters again, or type that back.` : "");
 }
 
 function showTeaching() {
-  byId("learn").hidden = !state.is_stale || !state.gallery.length;
-  fill("gallery", state.gallery, ({ number, name, picture, struck, left_out }) => {
-    const card = element("button", Object.assign(new Image(), { src: picture, alt: name }));
-    card.setAttribute("aria-pressed", struck);
-    return Object.assign(card, { title: name, className: left_out ? "left-out" : "", onclick: () => send("strike", { number }) });
-  });
-  const tried = state.yield;
-  const expected = tried && `${tried.passed} of the ${tried.of} good parts would pass: ${Math.floor((100 * tried.passed) / tried.of)} %. Drag a limit, or type the drawing's.`;
-  const noLimits = state.gallery.length ? "This job only counts, so it has no limits." : "There are no limits yet. Step 5 teaches them.";
-  put("yield", expected || (state.limits.length ? "Show good parts in step 5 to see their values here." : noLimits));
+  const outdated = state.changes.length
+    ? `Since the good parts were shown, there was a change to ${state.changes}. Show them again.`
+    : state.must_learn ? "The job has not learned from these parts as they are now. Press Learn again." : "";
+  put("outdated", outdated);
+  for (const step of ["teach", "limits"]) markStep(step, outdated);
+  byId("purpose").elements.judges.value = state.purpose.judges ? "yes" : "no";
+  byId("several").checked = state.purpose.several;
+  byId("learn").hidden = !state.must_learn;
+  byId("kept").hidden = !state.own_keys.length;
+  byId("all-taught").hidden = !state.is_taught;
+  put("own-keys", `Teaching keeps the job's own ${state.own_keys.join(", ")}.${state.is_taught ? " The figures above are for the taught limits, and those of step 6 for the job's." : ""}`);
+  showGallery(state.gallery);
+  showLimits(state.limits, state.is_taught);
+  put("yield", outdated ? `Step 5 must be done again. ${outdated}` : yieldText());
+  byId("yield").className = outdated ? "notice" : "";
 }
 
-function showSaving(job, trial, isStills) {
-  fill("tried", trial?.lines ?? [], lineOf);
-  fill("rejects", trial?.rejects ?? [], ({ verdict, detail, picture }) => {
+function yieldText() {
+  if (state.yield) {
+    const { passed, of } = state.yield;
+    return `${passed} of the ${of} good parts would pass: ${Math.floor((100 * passed) / of)} %. Drag a limit, or type the drawing's.`;
+  }
+  if (state.limits.length) return "Show good parts in step 5 to see their values here.";
+  return state.purpose.judges ? "There are no limits yet. Step 5 teaches them." : "This job only counts, so it has no limits.";
+}
+
+function showSaving(job, jobBefore, isStills) {
+  const untaught = state.purpose.judges ? " Step 5 teaches it to judge." : "";
+  put("summary", job.judges ? "This job counts parts and judges each." : `This job only counts parts, and rejects none.${untaught}`);
+  fill("tried", state.trial?.lines ?? [], lineOf);
+  fill("rejects", state.trial?.rejects ?? [], ({ verdict, detail, picture }) => {
     const image = picture ? [Object.assign(new Image(), { src: picture, alt: "" })] : [];
     return element("div", ...image, element("p", element("b", verdict), ` ${detail}`));
   });
+  const name = byId("saving").elements.name;
+  if (job.name !== jobBefore?.name) name.value = job.name;
+  name.readOnly = job.is_numbered;
+  fill("doubts", state.doubts, (text) => element("li", text));
+  byId("doubted").hidden = !state.doubts.length;
+  if (state.doubts.length) byId("doubted").scrollIntoView({ block: "nearest" });
   byId("run").hidden = isStills;
-  put("saved", job.is_saved ? `Saved as ${job.path}. Give it to \`lastream ${isStills ? "inspect" : "run"}\` with --config.` : "");
+  byId("leave").hidden = isStills || !job.has_file || job.is_saved;
+  const use = `Give it to \`lastream ${isStills ? "inspect" : "run"}\` with --config.`;
+  put("saved", job.is_saved ? `Saved as ${job.path}, with the job_id ${job.id}. ${job.is_numbered ? "" : use}` : "");
   put("text", job.text);
 }
 
 function lineOf(text) {
   return Object.assign(element("li", text), { className: /Warning|ESCAPE/.test(text) ? "poor" : "" });
-}
-
-function setFields(id, values) {
-  for (const [name, value] of Object.entries(values)) {
-    const field = byId(id).elements[name];
-    if (field.type === "checkbox") field.checked = Boolean(value);
-    else if (field !== document.activeElement) field.value = value ?? "";
-  }
 }
 
 function showStep() {
@@ -154,11 +132,30 @@ function showStep() {
   for (const link of all("nav a")) link.setAttribute("aria-current", link.hash === `#${step}`);
 }
 
-async function save(run) {
-  const { name } = fieldsOf(byId("saving"));
-  let taken = await send("save", { name, run });
-  if (taken?.length && confirm(`Replace ${taken.join(" and ")}?`)) taken = await send("save", { name, run, overwrite: true });
-  if (run && taken?.length === 0) byId("run").dataset.starting = true;
+// Struck-out parts are learned from as the user goes on, so that the next steps show the job as it will be saved.
+async function goTo(hash) {
+  const wasTeaching = document.body.dataset.step === "teach";
+  location.hash = hash;
+  showStep();
+  if (!wasTeaching || !["#limits", "#save"].includes(hash)) return;
+  await settled();
+  if (state.must_learn) send("learn");
+}
+
+// Nothing is saved while a field shows what the job does not have.
+async function save(despite) {
+  await settled();
+  const field = unsentField() ?? (isUnmeasured() ? byId("master").elements.outer_mm : null);
+  if (!field) return send("save", { name: byId("saving").elements.name.value, run: runsWhenSaved, despite });
+  await goTo(`#${field.closest("section").dataset.step}`);
+  field.focus();
+  const remedy = field.form.id === "master" ? "Measure the masters with these sizes, or take them back." : "Mend it, and save again.";
+  return complain(`Not saved, as the job does not have what is typed here. ${remedy}`);
+}
+
+function submit(form, step, more) {
+  const fields = readFields(form);
+  if (fields) send(step, { ...fields, ...more });
 }
 
 for (const pile of all(".pile")) {
@@ -166,7 +163,11 @@ for (const pile of all(".pile")) {
   const chooser = Object.assign(element("input"), { type: "file", multiple: true, accept: "image/*" });
   chooser.onchange = async () => {
     for (const file of [...chooser.files]) {
-      if ((await send(`upload?${new URLSearchParams({ pile: name, name: file.name })}`, file)) === undefined) break;
+      if (file.size > state.most_upload_bytes) {
+        complain(`Cannot use ${file.name}: a picture may have up to ${state.most_upload_bytes / 1e6} MB.`);
+        break;
+      }
+      if (!(await send(`upload?${new URLSearchParams({ pile: name, name: file.name })}`, file)).isTaken) break;
     }
     chooser.value = "";
   };
@@ -179,20 +180,31 @@ for (const pile of all(".pile")) {
 }
 
 for (const form of all("form")) form.onsubmit = (event) => event.preventDefault();
-for (const id of ["exposure", "mode", "plc"]) byId(id).onchange = () => send(id, fieldsOf(byId(id)));
-byId("master").addEventListener("submit", () => send("master", { ...fieldsOf(byId("master")), stop: stop() }));
+for (const id of ["exposure", "mode", "plc"]) {
+  onEdit(byId(id), () => sendFields(byId(id), readFields(byId(id)), (fields) => send(id, fields)));
+}
+byId("master").oninput = () => state && showSize();
+byId("master").onchange = () => readFields(byId("master"), { mayBeEmpty: true });
+byId("master").addEventListener("submit", () => submit(byId("master"), "master", { stop: stop() }));
 byId("board").addEventListener("submit", () => {
-  const { height_mm, camera_mm } = fieldsOf(byId("master"));
-  send("board", { ...fieldsOf(byId("board")), height_mm, camera_mm });
+  const master = readFields(byId("master"), { mayBeEmpty: true });
+  if (master) submit(byId("board"), "board", { height_mm: master.height_mm, camera_mm: master.camera_mm });
 });
-byId("saving").addEventListener("submit", ({ submitter }) => save(submitter?.value === "run"));
+byId("purpose").onchange = () => send("purpose", { judges: byId("purpose").elements.judges.value === "yes", several: byId("several").checked });
+byId("saving").addEventListener("submit", ({ submitter }) => {
+  runsWhenSaved = submitter?.value === "run";
+  save([]);
+});
+byId("anyway").onclick = () => save(state.doubts);
+byId("leave").onclick = () => confirm("Drop the changes that were made here?") && send("leave");
+byId("all-taught").onclick = () => confirm(`Replace the job's own ${state.own_keys.join(", ")}?`) && send("use_taught");
 byId("stills").onchange = () => send("stills", { separate: byId("stills").checked });
 byId("no-line").onclick = () => send("line", { ends: null });
 byId("no-region").onclick = () => send("region", { box: null });
-byId("run-good").onclick = () => send("run_good", { several: byId("several").checked });
+byId("run-good").onclick = () => send("run_good");
 byId("run-bad").onclick = () => send("run_bad");
 byId("learn").onclick = () => send("learn");
-byId("try").onclick = () => send("try_out", { stop: stop() });
+byId("try").onclick = () => send("try_out");
 byId("stop").onclick = () => send("cancel");
 byId("scrub").oninput = refresh;
 
@@ -206,12 +218,7 @@ onDrag(
   },
 );
 // A busy browser can send `hashchange` after the next click, which the last step's tool would then take.
-for (const link of all("nav a")) {
-  link.onclick = () => {
-    location.hash = link.hash;
-    showStep();
-  };
-}
+for (const link of all("nav a")) link.onclick = () => void goTo(link.hash);
 addEventListener("hashchange", showStep);
 showStep();
-follow();
+follow(stop, showState, showView);

@@ -1,0 +1,55 @@
+"""Runs the feed through a pipeline for a long step, while the page watches and may stop it."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+
+from lastream.pipeline import Pipeline
+from lastream.pipeline.result import Result
+from lastream.values.frame import Frame
+from lastream.values.part import Part
+from lastream.web.setup.draft import Draft
+from lastream.web.setup.feed import Feed
+
+
+class Player:
+    """For one step at a time. Any thread may read, and set `cancelled` to end a step with what it has."""
+
+    def __init__(self, feed: Feed, draft: Draft, is_stills: bool) -> None:
+        self.feed, self._draft = feed, draft
+        self.is_stills = is_stills and bool(feed.stills)  # separate pictures, and not the frames of a belt
+        self.cancelled = threading.Event()
+        self.progress = ""
+        self.showing: Result | None = None  # while a stream runs through a step
+        self.warnings: list[str] = []  # of the last stream
+
+    @property
+    def is_triggered(self) -> bool:
+        return self._draft.job.is_triggered
+
+    @property
+    def takes_snapshots(self) -> bool:
+        """Good parts must be shown one picture at a time."""
+        return self.is_triggered and self.feed.is_live and not self.feed.waits_for_input
+
+    def frames(self) -> Generator[Frame, None, None]:
+        for count, frame in enumerate(self.feed.frames(self.cancelled), 1):
+            self.progress = f"Picture {count:,}" + (f" of {self.feed.frame_count:,}" if self.feed.frame_count else "")
+            yield frame
+
+    def parts(self, pipeline: Pipeline, is_enough: Callable[[], bool]) -> Iterator[Part]:
+        self.warnings, counted = [], 0
+        judge = pipeline.inspect if self.is_stills and not self.is_triggered else pipeline.step
+        try:
+            with closing(self.frames()) as frames:
+                for frame in frames:
+                    self.showing = result = judge(frame)
+                    counted += sum(part.crossed for part in result.parts)
+                    self.progress += f", {counted:,} parts"
+                    self.warnings += [f"Warning: {notice.message}" for notice in result.notices]
+                    yield from result.parts
+                    if is_enough():
+                        break
+            yield from pipeline.finish()
+        finally:
+            self.showing = None
