@@ -1,6 +1,7 @@
 """Time and peak memory of `lastream report` on a made-up run of a million parts, with a day's log of frames.
 
-The tables have the columns of a real run with five limits. Exits 1 at 30 s or 1 GB, or if the count is wrong.
+The tables have the columns of a real run with five limits. Exits 1 at 30 s or 1 GB, or if the count is wrong or
+no size was studied.
 """
 
 import argparse
@@ -82,7 +83,11 @@ def write_run(run: Path, parts: int, lots: int) -> None:
     write_parts(run, parts, lots, rng)
     write_frames(run, parts * FRAMES_A_PART, rng)
     (run / "events.csv").write_text(",".join(EventsTable.columns) + "\n")
-    add_totals(run, opening_fields("made up", Version(load_config(RECIPE), RECIPE.stem)), {"counted": parts})
+    add_totals(
+        run,
+        opening_fields("made up", Version(load_config(RECIPE), RECIPE.stem)),
+        {"frames": parts * FRAMES_A_PART, "counted": parts},
+    )
 
 
 def main() -> int:
@@ -99,11 +104,12 @@ def main() -> int:
         command = [sys.executable, "-m", "lastream", "report", str(run), "--out", str(out)]
         said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         taken_s, page_mb = time.perf_counter() - began_s, out.stat().st_size / 1e6
+        is_right = said.startswith(f"{options.parts:,} parts") and "Ppk is" in out.read_text(encoding="utf-8")
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     peak_mb, cpu_s = usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime  # Linux counts in KiB
     print(f"{options.parts:,} parts and {options.parts * FRAMES_A_PART:,} frames, in {tables_mb:,.0f} MB of tables")
     print(f"{taken_s:.1f} s ({cpu_s:.1f} s of CPU), {peak_mb:.0f} MB at the peak, a page of {page_mb:.1f} MB")
-    return int(taken_s >= LIMIT_S or peak_mb >= LIMIT_MB or not said.startswith(f"{options.parts:,} parts"))
+    return int(taken_s >= LIMIT_S or peak_mb >= LIMIT_MB or not is_right)
 
 
 if __name__ == "__main__":

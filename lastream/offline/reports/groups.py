@@ -22,15 +22,14 @@ class Setup(NamedTuple):
     """All that decided the verdicts of some rows."""
 
     station: str
-    job_id: str  # empty if the run does not hold the job
-    lost_job: str  # what then stands for it, as the recipe's number in its run
+    job_text: str  # with its name, as the jobs of two products may have the same settings and so the same job_id
     checks: tuple[str, ...]  # the Python functions, which are in no job
 
     @classmethod
     def of(cls, run: RunFolder, recipe: int, job: Version | None) -> "Setup":
-        if job is None:
-            return cls(run.station, "", f"recipe {recipe} of {run.path}", tuple(run.manifest.checks))
-        return cls(run.station, job.job_id, "", tuple(run.manifest.checks))
+        """`job` is None if the run does not hold the job of that recipe number."""
+        text = job_text(job) if job else f"recipe {recipe} of {run.path}"
+        return cls(run.station, text, tuple(run.manifest.checks))
 
 
 @dataclass
@@ -66,7 +65,6 @@ class Group:
 
     setup: Setup
     lot: str
-    job_name: str
     first_run_s: float  # the start of its first run
     first_s: float = math.inf
     last_s: float = -math.inf
@@ -76,7 +74,7 @@ class Group:
 
     @property
     def job_text(self) -> str:
-        return self.setup.lost_job or job_text(self.job_name, self.setup.job_id)
+        return self.setup.job_text
 
     @property
     def judged(self) -> Totals:
@@ -135,11 +133,11 @@ class Groups:
         for (number, lot), rows in table.groupby(["recipe", "lot"], observed=True, sort=False):
             job = jobs.get(number)
             setup = Setup.of(run, int(number), job)
-            group = self._by_key.setdefault((setup, lot), Group(setup, lot, job.name if job else "", run.start_s))
+            group = self._by_key.setdefault((setup, lot), Group(setup, lot, run.start_s))
             group.first_s = min(group.first_s, rows["at_s"].min())
             group.last_s = max(group.last_s, rows["at_s"].max())
             yield group, job, rows
 
 
-def job_text(name: str, job_id: str) -> str:
-    return f"{name} ({job_id})" if name else f"job {job_id}"
+def job_text(job: Version) -> str:
+    return f"{job.name} ({job.job_id})" if job.name else f"job {job.job_id}"

@@ -45,7 +45,7 @@ def write(path: Path, template: str, period: Period, **values: object) -> None:
     templates.filters |= {"index": _index, "percent": percent, "share": share, "uri": _uri, "thumbnail": _thumbnail}
     templates.filters["minute"] = lambda moment_s: f"{period.local(moment_s):%Y-%m-%d %H:%M}"
     templates.filters["heading"] = lambda caution: re.split(r":| \(", caution)[0].lower()
-    templates.filters["job"] = lambda job: job_text(job.name, job.job_id) if job else "not known"
+    templates.filters["job"] = lambda job: job_text(job) if job else "not known"
     text = templates.get_template(template).render(values, period=period, version=__version__, now_s=time.time())
     check_replaceable(path)
     write_user_file(path, text.encode(errors="backslashreplace"), overwrite=True, noun="report")

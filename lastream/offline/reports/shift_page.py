@@ -64,8 +64,10 @@ def write(path: Path, shift: Shift, subgroup: int, masters: Mapping[str, float])
 
 
 def _figures(shift: Shift, shown: Sequence[Section]) -> dict[int, bytes]:
-    """By the id of what each shows. Drawing is slow, so only the series with the most parts are drawn."""
-    studies = sorted((study for section in shown for study in section.studies), key=lambda study: -len(study.values))
+    """By the id of what each shows. Drawing is slow, so only the largest series are drawn, and of equals the latest."""
+    studies = sorted(
+        (study for section in shown[::-1] for study in section.studies), key=lambda study: -len(study.values)
+    )
     figures = {id(study): charts.draw_study(study, shift.period) for study in studies[:MOST_CHARTS]}
     scores = [product.scores for section in shown for product in section.group.products.values() if product.scores]
     candidates = {id(look): look.lots for look in shift.looks if len(look.lots) > 1}

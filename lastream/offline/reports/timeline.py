@@ -63,9 +63,9 @@ class JobHistory:
         latest_named: dict[tuple[str, str], Version] = {}
         for at_s, station, job in self._uses:
             old = current.get(station, job)
-            if old.job_id != job.job_id:
+            if old is not job:
                 namesake = latest_named.get((station, job.name), job)
-                found.append(JobChange(at_s, station, old, job, old if namesake.job_id == job.job_id else namesake))
+                found.append(JobChange(at_s, station, old, job, old if namesake is job else namesake))
             current[station] = job
             latest_named[station, job.name] = job
         return found

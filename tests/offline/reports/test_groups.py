@@ -69,6 +69,13 @@ def test_a_change_of_job_is_told_with_its_old_and_new_values(report, tmp_path):
     assert "Changes of job" not in report("line", "--to", "2026-03-02T06:00:02")
 
 
+def test_two_jobs_with_the_same_settings_are_counted_under_their_own_names(report, tmp_path):
+    for number, name in enumerate(("nuts", "caps"), 2):
+        make_run(tmp_path / "line" / name, [{"verdict": ""}] * number, start_s=100 * number, job_name=name, config={})
+    assert re.search(r"from nuts \S+ to caps", report("line"))
+    assert re.findall(r"(\w+) \(\w+\): (\d) parts", report.out) == [("nuts", "2"), ("caps", "3")]
+
+
 def test_each_product_has_its_own_yield_reasons_and_indices(report, tmp_path):
     centres = {"m8": 16, "m10": 20, "m12": 24}
     products = {name: {"outer_diameter_mm": {"nominal": size, "tolerance": 0.3}} for name, size in centres.items()}

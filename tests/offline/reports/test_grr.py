@@ -165,6 +165,7 @@ def test_a_sheet_labels_passes_in_any_order_and_leaves_some_out(cli, report, tmp
         lambda text: "Gauge study of March\n\n" + text.replace(",", " , ") + ",,,\n",
         lambda text: text.replace(",Bo,", ",BO,", 4),
         lambda text: text.replace("appraiser", "remark"),
+        lambda text: text.replace(",Bo,", ".0,Bo,"),
     ],
 )
 def test_a_sheet_as_users_save_it_gives_the_same_figures(report, sheet, save):

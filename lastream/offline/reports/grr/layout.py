@@ -108,7 +108,7 @@ def _require_whole_rounds(appraiser: str, passes: Sequence[Pass], readings: np.n
             cause = f"By the sizes, {passes[place]} is one too many."
         else:
             cause = f"By the sizes, part {place % part_count + 1} was missed in round {place // part_count + 1}."
-    made = f"{appraiser} made {len(passes)} passes, which is not a whole number of rounds of {part_count} parts"
+    made = f"Appraiser {appraiser} made {len(passes)} passes, which are not whole rounds of {part_count} parts"
     raise InputError(f"{made}. {cause} {USE_A_SHEET}")
 
 

@@ -70,7 +70,7 @@ def usual_appraisers(passes: Sequence[Pass]) -> list[str]:
 
 def studied_sizes(passes: Sequence[Pass]) -> dict[str, Tolerance]:
     """Raises InputError unless all are of one version of a job and one product, and have a size."""
-    jobs = {each.job.job_id: job_text(each.job.name, each.job.job_id) for each in passes}
+    jobs = {each.job.job_id: job_text(each.job) for each in passes}
     if len(jobs) > 1:
         remedy = "Make them all with one version, or leave the others out"
         raise InputError(f"The passes were measured with different jobs: {', '.join(jobs.values())}. {remedy}.")

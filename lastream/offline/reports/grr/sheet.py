@@ -49,7 +49,7 @@ def read_sheet(path: Path, passes: Sequence[Pass], notes: list[str]) -> dict[Pas
     spellings: dict[tuple[str, str], str] = {}  # the first of each name, so that Anna and ANNA are one person
     for line, row in _rows(path):
         where = f"Line {line} of {path}"
-        found = _pass_of(row, by_id.get(row["part_id"], []), where)
+        found = _pass_of(row, by_id.get(row["part_id"].removesuffix(".0"), []), where)
         if lines.setdefault(found, line) != line:
             raise InputError(f"{where} is for the same pass as line {lines[found]}: {found}.")
         if not row["part"]:
