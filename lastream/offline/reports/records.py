@@ -21,7 +21,7 @@ from lastream.values.verdict import Verdict
 
 TEXTS = ("source", "crossed", "verdict", "reasons", "detail", "crop", "class", "defect", "lot", "shift_check")
 TRIGGER_COLUMNS = Columns(
-    numbers=("frame", "time_s", "recipe"),
+    numbers=("frame", "time_s", "recipe", "parts"),
     texts=("verdict", "reasons", "lot", "shift_check"),
     named=("time_s", "verdict", "reasons"),
     filled=("time_s",),

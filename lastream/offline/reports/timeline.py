@@ -73,13 +73,16 @@ class JobHistory:
 
 def shift_checks(run: RunFolder, jobs: Mapping[int, Version], judged: pd.DataFrame) -> list[ShiftCheck]:
     """`judged` holds all the run's triggers or, if it has none, all its parts."""
-    is_check = judged["shift_check"] & judged["crossed"]
+    counts = judged["crossed"] & (judged["piece_of"] == 0)
+    if "parts" in judged:  # a trigger with no part, or no picture, proves nothing
+        counts &= judged["parts"] > 0
+    is_check = counts & judged["shift_check"]
     if not is_check.any():
         return []
     rows = judged[is_check]
     start_frames, wanted = _check_starts(run)
     starts_before = np.searchsorted(start_frames, rows["frame"], side="right")  # tells a retry from the check before
-    others_before = (judged["crossed"] & ~is_check).cumsum()[is_check]
+    others_before = (counts & ~is_check).cumsum()[is_check]
     found = []
     for (_, start), check in rows.groupby([others_before, np.maximum(starts_before - 1, 0)]):
         first = check.iloc[0]

@@ -122,6 +122,15 @@ def test_start_of_shift_checks_are_shown_apart_and_are_in_no_total(report, tmp_p
     assert "1 of 2 known bad parts were not rejected" in report.err
 
 
+def test_empty_pictures_do_not_complete_a_check(report, tmp_path):
+    run = make_run(tmp_path / "a", [])
+    results = [("FAIL", "gap", 1), ("FAIL", "empty", 0), ("UNKNOWN", "no_picture", "")]
+    rows = [(frame, frame, *result, "true") for frame, result in enumerate(results)]
+    write_table(run / "triggers.csv", ["frame", "time_s", "verdict", "reasons", "parts", "shift_check"], rows)
+    write_table(run / "lots.csv", ["frame", "lot", "shift_check_parts"], [(0, "", 3)])
+    assert "1 of 3 1 Unfinished" in report(run)
+
+
 def test_parts_whose_job_was_lost_are_counted_apart(report, tmp_path):
     text = report(make_run(tmp_path / "a", [{}, BURR | {"recipe": 2}], length_s=None))
     assert "does not hold the job of recipe 2" in text
