@@ -20,6 +20,7 @@ from lastream.web.setup.recipe import product_path
 
 class Limit(NamedTuple):
     path: KeyPath
+    product: str
     title: str
     unit: str
     low: float | None
@@ -89,21 +90,21 @@ def _has_mean_diameter(recipe: Recipe, sample: Sample, diameter_px: float) -> bo
 def _limits(
     product: str, recipe: Recipe, lesson: Lesson | None, diameters_px: Mapping[Sample, float]
 ) -> Iterator[Limit]:
-    path, prefix = product_path(product), f"{product}: " * bool(product)
+    path = product_path(product)
     samples = lesson.proof.samples if lesson else ()
     for each in recipe.quantity_limits():
         series = ReadingSeries.two_point([_in_unit(sample, each.unit) for sample in samples], each.quantity.name)
         values = series.values.round(5).tolist() if series.unit == each.unit else []
-        yield Limit((*path, each.key), prefix + series.label, each.unit, each.limits.min, each.limits.max, values)
+        yield Limit((*path, each.key), product, series.label, each.unit, each.limits.min, each.limits.max, values)
     if look := recipe.appearance:
         for unit in ("mm", "px"):
             if size := getattr(look, f"diameter_{unit}"):
                 readings = [(_in_unit(s, unit), Reading(diameters_px[s], 0)) for s in samples if s in diameters_px]
                 series = ReadingSeries.of("mean diameter", readings)
                 key_path, values = (*path, "appearance", f"diameter_{unit}"), series.values.round(5).tolist()
-                yield Limit(key_path, prefix + series.label, unit, size.min, size.max, values)
+                yield Limit(key_path, product, series.label, unit, size.min, size.max, values)
         scores = lesson.proof.scores.round(3).tolist() if lesson else []
-        yield Limit((*path, "appearance", "max_score"), f"{prefix}appearance", "score", None, look.max_score, scores)
+        yield Limit((*path, "appearance", "max_score"), product, "appearance", "score", None, look.max_score, scores)
 
 
 def _in_unit(sample: Sample, unit: str) -> Sample:

@@ -42,7 +42,7 @@ def type_over(page, field, *texts):
 
 
 def chart_of(page, title):
-    return page.locator("#charts > div", has=page.locator("h2", has_text=title))
+    return page.locator("#charts > div", has=page.locator("h3", has_text=title))
 
 
 def typed_in(chart):
@@ -132,7 +132,9 @@ def test_from_nothing_back_through_each_step_to_a_running_job_that_rejects_the_b
 
 
 def test_what_is_typed_in_a_limit_is_saved_or_else_refused_in_words(page, open_setup, tmp_path):
-    (job := tmp_path / "jobs/job.yaml").write_text("part: {outer_diameter_px: {min: 59, max: 61}}")
+    (job := tmp_path / "jobs/job.yaml").write_text(
+        "part: {outer_diameter_px: {min: 59, max: 61}, roundness_px: {max: 3}}"
+    )
     page.goto(open_setup(saved(tmp_path / "parts", [nest(40)])).url + "#limits")
     outer = chart_of(page, "outer diameter")
     type_over(page, outer.locator("[name=min]"), "70,5", "90", "80")  # the first alone is refused, being over the max
@@ -144,11 +146,12 @@ def test_what_is_typed_in_a_limit_is_saved_or_else_refused_in_words(page, open_s
         page.click("[value=save]")
         page.wait_for_selector("body[data-step=limits] #problem:has-text('Not saved')")
         assert typed_in(outer)[3] == text and "59" in job.read_text()
-    type_over(page, outer.locator("[name=tolerance]"), "0,5")
+    type_over(page, outer.locator("[name=tolerance]"), "0,5", "1,25")  # the second is the next chart's
     page.click("[href='#save']")
     page.click("[value=save]")
     page.wait_for_selector("#saved:has-text('job_id')")
     assert load_config(job).part.outer_diameter_px.model_dump() == {"min": 79.5, "max": 80.5}
+    assert load_config(job).part.roundness_px.max == 1.25
     assert [lastream.Pipeline(job).inspect(nest(radius)).parts[0].verdict for radius in (40, 40.5)] == ["PASS", "FAIL"]
 
 

@@ -117,10 +117,8 @@ def test_a_reopened_job_keeps_the_drawings_limits_and_names_when_it_is_taught_ag
     setup = open_setup(saved(tmp_path / "later", [nest(40.5, 30.5, x=90 + n, seed=n) for n in range(8)]))
     assert setup.do("run_good") == setup.save() == ""
     products, text = load_config(job).part.products, job.read_text()
-    assert (
-        list(products) == ["60.0 px", "M10"]
+    assert list(products) == ["60.0 px", "M10"]
     assert text.count("# rev. C") == text.count("# the large one\n    M10:") == 1
-    )
     assert (products["M10"].outer_diameter_px.max, products["60.0 px"].max_blur_px) == (82, 7.5)
     assert products["60.0 px"].outer_diameter_px.min > first.outer_diameter_px.max
     assert text.count("Taught by lastream") == 1 and "median 60.0" not in text

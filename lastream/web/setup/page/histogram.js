@@ -9,7 +9,7 @@ const LEAST_DRAG_PX = 6; // a finger moves this much in a tap
 export function histogramOf(title, values, limits, moved, dropped) {
   const [least, most] = [Math.min, Math.max].map((end) => end(...values, ...Object.values(limits)));
   const margin = 0.25 * (most - least) || 0.1 * most;
-  const left = Math.max(least - margin, -0.05 * margin);
+  const left = Math.max(least - margin, -0.25 * margin);
   const span = most + margin - left;
   const axis = { left, span, percent: (value) => `${(100 * (value - left)) / span}%` };
   const plot = shape("svg", { class: "plot", role: "img", "aria-label": `Histogram of ${title}` }, ...barsOf(values, limits, axis));

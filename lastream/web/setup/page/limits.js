@@ -16,7 +16,11 @@ export function showLimits(limits, isTaught) {
     charts.set(key, before.get(key) ?? chartOf(limit));
     charts.get(key).show(limit, isTaught);
   }
-  if ([...charts.keys()].join() !== [...before.keys()].join()) byId("charts").replaceChildren(...[...charts.values()].map((chart) => chart.box));
+  if ([...charts.keys()].join() === [...before.keys()].join()) return;
+  byId("charts").replaceChildren(...[...charts.values()].flatMap(({ box }, place) => {
+    const { product } = limits[place];
+    return product && product !== limits[place - 1]?.product ? [element("h2", `Product ${product}`), box] : [box];
+  }));
 }
 
 function sidesOf({ low, high }) {
@@ -38,8 +42,9 @@ function chartOf(first) {
     return element("label", name, Object.assign(element("input"), { name, inputMode: "decimal", required: true, autocomplete: "off" }));
   }));
   const plot = element("div");
-  const undo = Object.assign(element("button", "Undo"), { className: "undo", hidden: true });
-  const useTaught = Object.assign(element("button", "Use taught"), { className: "use-taught" });
+  // Tab goes past these, from one limit's last field to the next one's first.
+  const undo = Object.assign(element("button", "Undo"), { className: "undo", tabIndex: -1, hidden: true });
+  const useTaught = Object.assign(element("button", "Use taught"), { className: "use-taught", tabIndex: -1 });
   const earlier = []; // the limits before each change
   let sides = sidesOf(first); // as the station has them
 
@@ -83,5 +88,5 @@ function chartOf(first) {
     plot.replaceChildren(...histogramOf(title, limit.values, sides, moved, (side, value) => change({ ...sides, [side]: value })));
   }
 
-  return { show, box: element("div", element("header", element("h2", `${title}, ${unit}`), useTaught, undo), plot, form) };
+  return { show, box: element("div", element("header", element("h3", `${title}, ${unit}`), useTaught, undo), plot, form) };
 }

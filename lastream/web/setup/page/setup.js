@@ -94,7 +94,7 @@ function showTeaching() {
 function yieldText() {
   if (state.yield) {
     const { passed, of } = state.yield;
-    return `${passed} of the ${of} good parts would pass: ${Math.floor((100 * passed) / of)} %. Drag a limit, or type the drawing's.`;
+    return `${passed} of the ${of} good parts would pass: ${Math.floor((100 * passed) / of)}\u00a0%. Drag a limit, or type the drawing's.`;
   }
   if (state.limits.length) return "Show good parts in step 5 to see their values here.";
   return state.purpose.judges ? "There are no limits yet. Step 5 teaches them." : "This job only counts, so it has no limits.";
@@ -150,7 +150,7 @@ async function save(despite) {
   await goTo(`#${field.closest("section").dataset.step}`);
   field.focus();
   const remedy = field.form.id === "master" ? "Measure the masters with these sizes, or take them back." : "Mend it, and save again.";
-  return complain(`Not saved, as the job does not have what is typed here. ${remedy}`);
+  return complain(`Not saved, as the job does not have what is typed in step ${document.querySelector("nav [aria-current=true]").textContent[0]}. ${remedy}`);
 }
 
 function submit(form, step, more) {
