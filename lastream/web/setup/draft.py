@@ -170,7 +170,6 @@ class Draft:
 
     def _take(self, text: str, attachments: dict[KeyPath, _Attachment]) -> None:
         document = Document(self.path, text)
-        own = own_keys(document)
         for (*parents, key), attachment in self._new_files(text, attachments).items():
             section: Any = document.sections
             for parent in parents:
@@ -178,7 +177,7 @@ class Draft:
             del section[key]
             section.update(attachment.keys)
         self.job = Job(config_of(document, self._base))
-        self.config, self.own_keys = self.job.config, own
+        self.config, self.own_keys = self.job.config, own_keys(document)
         self.text, self._attachments = text, attachments
 
 

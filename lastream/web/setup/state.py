@@ -32,7 +32,8 @@ _cards: WeakKeyDictionary[Sample, str | None] = WeakKeyDictionary()
 def describe(steps: Steps) -> dict[str, Any]:
     feed, draft, teaching, trial = steps.feed, steps.draft, steps.teaching, steps.trial
     config, modbus = draft.config, draft.config.outputs.modbus
-    said = steps.said | {"teach": teaching.remarks}
+    said = {"size": ["The job is calibrated already."] if draft.job.calibration else []}
+    said |= steps.said | {"teach": teaching.remarks}
     limits = limits_of(config, teaching.lessons, teaching.diameters_px)
     expected = expected_yield(config, teaching.lessons, teaching.diameters_px)
     return {

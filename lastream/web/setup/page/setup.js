@@ -115,7 +115,8 @@ function showSaving(job, jobBefore, isStills) {
   byId("doubted").hidden = !state.doubts.length;
   if (state.doubts.length) byId("doubted").scrollIntoView({ block: "nearest" });
   byId("run").hidden = isStills;
-  byId("leave").hidden = isStills || !job.has_file || job.is_saved;
+  byId("leave").hidden = isStills || !job.has_file;
+  put("leave", job.is_saved ? "Run it as it is" : "Drop the changes, and run the saved job");
   const use = `Give it to \`lastream ${isStills ? "inspect" : "run"}\` with --config.`;
   put("saved", job.is_saved ? `Saved as ${job.path}, with the job_id ${job.id}. ${job.is_numbered ? "" : use}` : "");
   put("text", job.text);
@@ -196,7 +197,7 @@ byId("saving").addEventListener("submit", ({ submitter }) => {
   save([]);
 });
 byId("anyway").onclick = () => save(state.doubts);
-byId("leave").onclick = () => confirm("Drop the changes that were made here?") && send("leave");
+byId("leave").onclick = () => (state.job.is_saved || confirm("Drop the changes that were made here?")) && send("leave");
 byId("all-taught").onclick = () => confirm(`Replace the job's own ${state.own_keys.join(", ")}?`) && send("use_taught");
 byId("stills").onchange = () => send("stills", { separate: byId("stills").checked });
 byId("no-line").onclick = () => send("line", { ends: null });

@@ -57,7 +57,7 @@ export async function follow(stopNow, showState, showView) {
     try {
       const asked = answered;
       const { figures, picture } = await figuresAndPicture(await guarded(`api/picture?stop=${stopNow()}`));
-      if (figures.revision !== state?.revision || shown !== asked) {
+      if (!state || (!figures.busy && (figures.revision !== state.revision || shown !== asked))) {
         const latest = await (await guarded("api/state")).json();
         // A state from before the last change would put an old value back in its field.
         if (sent === asked || !state) showState((state = latest));
@@ -71,7 +71,7 @@ export async function follow(stopNow, showState, showView) {
       if (error.status) return put("problem", `${error.message} Reload the page to try again.`);
       trouble = "No answer. Is lastream still running? This page keeps trying.";
     }
-    put("problem", refusal || state?.problem || (state?.is_leaving ? "" : trouble));
+    put("problem", refusal || (!isBusy && state?.problem) || (state?.is_leaving ? "" : trouble));
     if (state?.is_leaving) put("progress", "Starting the run");
     const waitMs = isDirty ? 0 : isBusy || state?.source.is_live ? LIVE_MS : IDLE_MS;
     await new Promise((resolve) => setTimeout((wake = resolve), waitMs));
