@@ -1,6 +1,7 @@
 """A stand-in for a PLC. It takes a station's results by the handshake of docs/plc.md, and prints them as CSV.
 
     uv run python tools/plc.py [--port 5020] [--scan-ms 10] [--ack-delay-ms 0] [--once] [--job N] [--trigger-ms MS]
+                               [--check]
 
 It outlasts restarts of the station, and like a real PLC it shares no code with it. From another tool:
 
@@ -22,15 +23,16 @@ from typing import NamedTuple, Self
 from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ModbusException
 
-MAP = struct.Struct(">4x4HIH2xI4H4I6i2I7I4H4x4H")
+MAP = struct.Struct(">4x4HIH2xI4H4I6i2I7I10H")
 PAIRS = (6, 10, *range(16, 54, 2))
-ENCODER, JOB, RESET = 100, 103, 104
+ENCODER, JOB, RESET, CHECK = 100, 103, 104, 105
 JOB_STATES = ("", "changing", "taken", "refused")
+CHECK_STATES = ("", "running", "passed", "failed", "due")
 MAP_VERSION = 1
 VERDICTS = ("", "PASS", "FAIL", "UNKNOWN")
 RECONNECT_S = 0.05
 COLUMNS = ("run", "sequence", "part_id", "frame", "verdict", "reason", "accept", "crossed", "late", "age_ms")
-COLUMNS += ("trigger", "job", "encoder")
+COLUMNS += ("trigger", "job", "encoder", "shift_check")
 LENGTHS = ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")
 
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
@@ -73,6 +75,8 @@ class Reading(NamedTuple):
     job_asked: int
     job_state: int
     job_refusal: int
+    check_state: int
+    check_left: int
     trigger: int
     job: int
     parts: int
@@ -82,6 +86,8 @@ class Reading(NamedTuple):
     accept = property(lambda self: bool(self.flags & 1))
     crossed = property(lambda self: bool(self.flags & 2))
     late = property(lambda self: bool(self.flags & 4))
+    shift_check = property(lambda self: bool(self.flags & 32))
+    check = property(lambda self: CHECK_STATES[self.check_state])
     verdict = property(lambda self: VERDICTS[self.verdict_code])
 
     def row(self) -> dict[str, str]:
@@ -148,7 +154,7 @@ class Plc:
         return True
 
     def trigger(self, encoder: int = 0) -> int:
-        """Gives the trigger's number. Like the two commands below, it raises ModbusException if it is refused."""
+        """Gives the trigger's number. Like the commands below, it raises ModbusException if it is refused."""
         self.triggers += 1
         self._command(ENCODER, *self._pair(encoder), number := self.triggers % 32_767 + 1)
         return number
@@ -164,6 +170,14 @@ class Plc:
     def reset_totals(self) -> None:
         self._command(RESET, 0)
         self._command(RESET, 1)
+
+    def begin_check(self) -> None:
+        self._command(CHECK, 1)
+        self._command(CHECK, 0)  # or a restart of the station might begin another
+
+    def cancel_check(self) -> None:
+        self._command(CHECK, 2)
+        self._command(CHECK, 0)
 
     def _command(self, address: int, *words: int) -> None:
         if self._client.write_registers(address, list(words)).isError():
@@ -181,14 +195,20 @@ class Plc:
         return Reading(*MAP.unpack(struct.pack(f">{len(words)}H", *words)))
 
 
-def command(plc: Plc, job: int | None, trigger_ms: float | None) -> None:
-    """Once the station is ready, select the job and then go on triggering."""
+def command(plc: Plc, job: int | None, check: bool, trigger_ms: float | None) -> None:
+    """Once the station is up, select the job, begin a start-of-shift check, and then go on triggering."""
     while not plc.stop.wait((trigger_ms or 100) / 1000):
+        latest = plc.latest
+        if not (latest and (latest.ready or latest.check in ("running", "failed", "due"))):
+            continue
         try:
-            if job and plc.latest and plc.latest.ready:
+            if job:
                 answer, job = plc.select(job), None
                 print(f"Job {answer.job_asked}: {JOB_STATES[answer.job_state]}", file=sys.stderr)
-            elif trigger_ms and plc.latest and plc.latest.ready:
+            elif check:
+                check = False
+                plc.begin_check()
+            elif trigger_ms and (latest.ready or latest.check == "running"):
                 plc.trigger()
         except (ModbusException, OSError) as error:
             print(error, file=sys.stderr)
@@ -203,6 +223,7 @@ def main() -> None:
     parser.add_argument("--once", action="store_true", help="end when the station does")
     parser.add_argument("--low-first", action="store_true", help="for a station with word_order: low_first")
     parser.add_argument("--job", type=int, help="select this job first")
+    parser.add_argument("--check", action="store_true", help="then begin a start-of-shift check")
     parser.add_argument("--trigger-ms", type=float, help="trigger the station this often")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
@@ -217,8 +238,9 @@ def main() -> None:
     )
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     table.writeheader()
-    if options.job or options.trigger_ms:
-        threading.Thread(target=command, args=(plc, options.job, options.trigger_ms), daemon=True).start()
+    if options.job or options.check or options.trigger_ms:
+        wanted = (options.job, options.check, options.trigger_ms)
+        threading.Thread(target=command, args=(plc, *wanted), daemon=True).start()
     plc.poll(options.once)
 
 

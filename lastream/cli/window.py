@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from lastream.detector import edge_map
+from lastream.outputs.controls import CheckState
 from lastream.outputs.display import Display
 from lastream.outputs.health import Fault
 from lastream.outputs.output import Event, FrameReport
@@ -43,7 +44,10 @@ class Window:
     def __init__(self, station: Station, title: str, snapshots: Path) -> None:
         self.quit = False
         self._station, self._snapshots = station, snapshots
-        self._display = Display(title, "[t] trigger   " * station.takes_triggers + KEYS)
+        self._controls = station.controls
+        self._controls.has_window = True
+        commands = "[t] trigger   " * station.takes_triggers + "[c] check   " * bool(self._controls.begin_check)
+        self._display = Display(title, commands + KEYS)
         self._paused = self._edges = self._was_visible = False
         self._held: FrameReport | None = None
         self._drawn: FrameReport | None = None
@@ -70,7 +74,7 @@ class Window:
         cv2.waitKey(1)
 
     def _draw(self) -> None:
-        report, fault, notice = self._held or self._station.latest, self._station.fault, self._current_notice()
+        report, fault, notice = self._held or self._station.latest, self._why_no_picture(), self._current_notice()
         state = (report and report.result.frame.index, fault, notice, self._edges)
         if state == self._shown:
             return
@@ -83,8 +87,20 @@ class Window:
             report.stamp.mark_drawn()
         self._shown, self._drawn, self._overlay = state, report, overlay
 
+    def _why_no_picture(self) -> str | None:
+        """After a trigger without a picture, the verdict before it must not look like the latest."""
+        missed = self._station.missed
+        return self._station.fault or (f"Trigger {missed.frame} is UNKNOWN: {missed.detail}." if missed else None)
+
     def _current_notice(self) -> str:
-        notices = [self._notice] if monotonic() < self._notice_until_s and not self._station.fault else []
+        notices = []
+        check = self._controls.check()
+        if check.state is CheckState.RUNNING:
+            notices.append(f"SHIFT CHECK: {check.left} known bad to come")
+        elif check.state.holds_back:
+            notices.append("NOT READY: press c for a shift check")
+        if monotonic() < self._notice_until_s and not self._station.fault:
+            notices.append(self._notice)
         notices += [f"FAULT: {fault}" for fault in self._station.health.faults() if fault is not Fault.CAMERA]
         if self._paused:
             notices.insert(0, "PICTURE PAUSED - counting goes on" if self._station.live else "PAUSED")
@@ -99,10 +115,19 @@ class Window:
             self._step()
         elif key == "t":
             self._station.trigger()
+        elif key == "c":
+            self._begin_or_cancel_check()
         elif key == "e":
             self._edges = not self._edges
         elif key == "s":
             self._snapshot()
+
+    def _begin_or_cancel_check(self) -> None:
+        controls = self._controls
+        if controls.cancel_check and controls.check().state is CheckState.RUNNING:
+            controls.cancel_check()
+        elif controls.begin_check and (refusal := controls.begin_check()):
+            self.notify(refusal)
 
     def _pause(self, paused: bool) -> None:
         self._paused = paused

@@ -34,6 +34,28 @@ class JobStatus(NamedTuple):
     cause: str = ""
 
 
+class CheckState(IntEnum):
+    """Of the start-of-shift check. The numbers are the PLC's."""
+
+    NONE = 0  # no pass holds, and the job requires none
+    RUNNING = 1
+    PASSED = 2  # for the version in force, within shift_check.valid_h
+    FAILED = 3  # until one passes
+    DUE = 4  # no pass holds, and the job requires one
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether it keeps the station from being ready."""
+        return self not in (CheckState.NONE, CheckState.PASSED)
+
+
+class CheckStatus(NamedTuple):
+    state: CheckState = CheckState.NONE
+    parts: int = 0  # known bad ones, in a whole check
+    left: int = 0  # of those, while one is running
+    passed_unix_s: float | None = None  # while a pass holds
+
+
 @dataclass(slots=True)
 class Controls:
     """Outputs get this before there is a station, which then fills it in. Any thread may call; none blocks."""
@@ -41,5 +63,12 @@ class Controls:
     trigger: Callable[[int], bool] | None = None  # given the PLC's number; gives whether there will be a result
     select: Callable[[int], None] | None = None
     set_up: Callable[[], None] | None = None  # ends the run, and opens the set-up page in place of the live one
+    begin_lot: Callable[[str], None] | None = None  # given a name that `lot_name` has checked
+    begin_check: Callable[[], str | None] | None = None  # gives why not, if it cannot
+    cancel_check: Callable[[], None] | None = None
+    check: Callable[[], CheckStatus] = CheckStatus
+    has_window: bool = False  # whose keys give commands too
+    job_id: str = ""  # of the version in force
+    lot: str = ""
     jobs: Mapping[int, str] = field(default_factory=dict)  # their names
     job: JobStatus = field(default_factory=JobStatus)  # replaced whole

@@ -18,6 +18,7 @@ class Fault(StrEnum):
     FIDUCIAL = "fiducial"  # it stays lost, so a bump would go unnoticed
     LIGHTING = "lighting"  # it has drifted from its reference
     TRACKING = "tracking"  # parts pass that cannot be followed or counted
+    SHIFT_CHECK = "shift_check"  # a known bad part has passed, and no check has passed since
 
 
 BLINDING = frozenset({Fault.CAMERA, Fault.STUCK, Fault.TRACKING})  # with any other fault, parts still get verdicts
@@ -31,6 +32,7 @@ class Health:
     def __init__(self) -> None:
         self.running = False  # frames are coming, or a triggered camera is armed
         self.changing = False  # its job, so that it sees nothing for a moment
+        self.awaits_check: Callable[[], bool] = lambda: False  # a start-of-shift check is running, due or failed
         self.error = ""  # that ended the run
         self.frames = 0  # processed so far
         self._awake_s = monotonic()
@@ -53,11 +55,11 @@ class Health:
 
     @property
     def ready(self) -> bool:
-        """A part that crosses the line now will be seen."""
+        """A part that crosses the line now will be seen, and its verdict can be trusted."""
         return self.is_ready_with(self.faults())
 
     def is_ready_with(self, faults: Iterable[Fault]) -> bool:
-        return self.running and not self.changing and BLINDING.isdisjoint(faults)
+        return self.running and not self.changing and BLINDING.isdisjoint(faults) and not self.awaits_check()
 
     def _stuck(self) -> str | None:
         stuck = self.running and not self.is_awake

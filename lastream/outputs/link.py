@@ -1,7 +1,7 @@
 """What a link to another machine is, and opening those that a job asks for. config/links/ lists them."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,6 +12,7 @@ from lastream.config.links.link import LinkSettings
 from lastream.outputs.controls import Controls
 from lastream.outputs.health import Health
 from lastream.outputs.output import Item, Output
+from lastream.outputs.totals import JobLot, LotTotals
 from lastream.values.errors import require
 
 
@@ -25,6 +26,7 @@ class LinkContext:
     columns: Sequence[str]  # of parts.csv
     health: Health = field(default_factory=Health)
     controls: Controls = field(default_factory=Controls)
+    totals: Mapping[JobLot, LotTotals] = field(default_factory=dict)  # of the station's earlier runs
 
 
 class Link(Output[Item]):

@@ -30,6 +30,8 @@ GOOD_NEWS = (
     "recipe",
     "job",
     "lot",
+    "shift check begun",
+    "shift check passed",
     "totals reset",
     "belt found",
     "fiducial found",

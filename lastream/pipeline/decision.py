@@ -109,18 +109,25 @@ class Decision:
         recipe = part.recipe if part.verdict else self.recipe_number
         job_id = self._job_ids[recipe]
         is_check = self.shift_check_left > 0
-        if is_check and part.crossed and not (self._job.is_triggered or part.piece_of):
+        if is_check and not self._job.is_triggered and counts_towards_check(part):
             self.shift_check_left -= 1
         return replace(part, recipe=recipe, job=self._job.number, job_id=job_id, lot=self.lot, shift_check=is_check)
 
     def _total_trigger(self, trigger: Trigger) -> Trigger:
         is_check = self.shift_check_left > 0
-        if is_check and trigger.parts:  # a picture of nothing proves nothing
+        if is_check and counts_towards_check(trigger):
             self.shift_check_left -= 1
         trigger = replace(trigger, recipe=self.recipe_number, job=self._job.number, job_id=self._job.id)
         trigger = replace(trigger, lot=self.lot, shift_check=is_check)
         self.triggers = self.triggers.plus_kinds({trigger.kind: 1})
         return trigger
+
+
+def counts_towards_check(judged: Part | Trigger) -> bool:
+    """Whether it is one of the known bad parts of a start-of-shift check. A picture of nothing proves nothing."""
+    if isinstance(judged, Trigger):
+        return bool(judged.parts)
+    return judged.crossed and not judged.piece_of
 
 
 def _without_pieces(sight: Sight, hosts: Mapping[int, int]) -> Sight:

@@ -10,17 +10,19 @@ from lastream.config.folder import JobFolder
 from lastream.config.job import Job
 from lastream.config.links import PlantSettings
 from lastream.config.links.web import WebSettings
+from lastream.outputs.controls import Controls
 from lastream.outputs.link import LinkContext, open_link
-from lastream.outputs.output import LotChange, Output, RecipeChange
+from lastream.outputs.output import Event, LotChange, Output, RecipeChange
 from lastream.outputs.quota import open_quota
 from lastream.outputs.recording import RawFrames
-from lastream.outputs.run_folder import new_run_id, opening_fields, tally_fields
-from lastream.outputs.run_tables import (
-    PartRows,
-)
+from lastream.outputs.run_folder import new_run_id, opening_fields, parent_of, tally_fields
+from lastream.outputs.run_tables import PartRows
 from lastream.pipeline import Pipeline
 from lastream.sources import Source
 from lastream.station.changeover import Changeover
+from lastream.station.memory import StateKeeper, recall
+from lastream.station.shift_check import ShiftCheck
+from lastream.station.state_file import StateFile, StationState, station_name
 from lastream.station.station import Station, Summary
 from lastream.station.worker import require_saved
 from lastream.station.writer import RunWriter
@@ -40,7 +42,7 @@ class RunOptions:
     web_port: int | None = None  # in place of the configuration's
     web_host: str | None = None
     jobs: JobFolder | None = None  # which the run's first job has come from
-    lot: str | None = None  # with which it starts
+    lot: str | None = None  # with which it starts; by default a live station goes on with its last
     run_id: str = field(default_factory=new_run_id)
 
     def plant(self, job: Job) -> PlantSettings:
@@ -69,8 +71,12 @@ class Run:
         self._job = job
         live = source.live or options.realtime
         run_id, columns = options.run_id, options.columns(job)
-        context = LinkContext(job, run_id, source.name, columns)
-        self.controls = controls = context.controls
+        state_file = _state_file(source, job, options)
+        earlier, warnings = recall(state_file) if state_file else (StationState(), [])
+        self.controls = controls = Controls(lot=earlier.in_force.lot if options.lot is None else options.lot)
+        context = LinkContext(job, run_id, source.name, columns, controls=controls, totals=dict(earlier.totals))
+        plant = options.plant(job).links.values()
+        check = ShiftCheck(context, earlier.check, options.label == "run", any(link.takes_commands for link in plant))
         # Parts from a file get no run id, so that two runs of that file give the same table.
         rows = PartRows(columns, run_id if live else options.parts_of)
         with ExitStack() as undo:
@@ -78,20 +84,33 @@ class Run:
             pipeline = Pipeline(job)
             quota = open_quota(options.out, job.config.storage, source.name)
             links = []
-            for settings in options.plant(job).links.values():
+            for settings in plant:
                 links.append(open_link(settings, context))
                 undo.callback(links[-1].close)
             self._writer = RunWriter(job, options.out, options.label, _manifest(source, job, options, live))
             self.folder = self._writer.folder
-            outputs = self._writer.outputs_for_stream(source, rows, options.record, quota, [*links, *more_outputs])
-            self.station = Station(source, pipeline, outputs, options.realtime, options.max_frames, context.health)
+            keepers = [StateKeeper(state_file, earlier, context, check, self.folder)] if state_file else []
+            others = [*keepers, *links, *more_outputs]
+            outputs = [check, *self._writer.outputs_for_stream(source, rows, options.record, quota, others)]
+            self.station = station = Station(
+                source, pipeline, outputs, options.realtime, options.max_frames, context.health, controls
+            )
             undo.pop_all()
+        for warning in warnings:
+            station.tell(warning)
+        for keeper in keepers:
+            keeper.begin()
         for link in links:
             link.begin(self.folder)
-        if options.lot:
-            self.station.begin_lot(options.lot)
-        self.station.repeat(options.changes)
-        controls.trigger = self.station.trigger if self.station.takes_triggers else None
+        if controls.lot:
+            station.begin_lot(controls.lot)
+        if controls.lot and options.lot is None:
+            station.tell(Event("lot", f"Going on with the last run's lot, {controls.lot}. Give --lot for another."))
+        station.repeat(options.changes)
+        controls.trigger = station.trigger if station.takes_triggers else None
+        if options.label in ("run", "demo"):  # the others repeat a recording, with the changes that it had
+            controls.begin_lot = station.begin_lot
+            check.take_commands(station.begin_shift_check)
         self._changeover = Changeover(self.station, source, job, controls, options.jobs, options.config_file)
 
     def reload(self) -> None:
@@ -119,6 +138,13 @@ class Run:
         if self.station.error:
             raise self.station.error
         require_saved(summary.outputs)
+
+
+def _state_file(source: Source, job: Job, options: RunOptions) -> StateFile | None:
+    """Only a camera's runs follow on from one another."""
+    if not (source.live and options.label == "run"):
+        return None
+    return StateFile(parent_of(options.out), station_name(job.config.storage, source.name))
 
 
 def _manifest(source: Source, job: Job, options: RunOptions, live: bool) -> dict[str, Any]:

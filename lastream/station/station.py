@@ -1,22 +1,19 @@
 """The processing thread: takes frames from the capture, steps the pipeline and tells the outputs."""
 
-import math
 import threading
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
-from threading import Condition
 from time import perf_counter, perf_counter_ns, sleep
 from typing import Any, Literal
 
 from lastream.config.job import Job
 from lastream.config.version import differences
+from lastream.outputs.controls import Controls
 from lastream.outputs.health import Fault, Health
 from lastream.outputs.output import (
     DisplayStamp,
@@ -33,16 +30,15 @@ from lastream.pipeline import Pipeline
 from lastream.sources import Source, SourceEvent
 from lastream.sources.source import DAMAGE
 from lastream.station.capture import Capture
+from lastream.station.latency import LatencyHistogram
+from lastream.station.pause import Pause
 from lastream.station.triggers import ENDED, LOST
 from lastream.station.worker import Delivery, Worker
 from lastream.system.scheduling import claim
 from lastream.values.errors import SourceError
 from lastream.values.frame import Frame, MissedPicture
 from lastream.values.part import Part, Tally
-
-FIRST_BIN_MS = 0.01  # the upper edge of the latency histogram's first bin
-BIN_RATIO = 1.005  # each bin is 0.5 % wider than the last, which bounds the error of a percentile
-BINS = 4000  # up to about an hour
+from lastream.values.trigger import Trigger
 
 Ending = Literal["end of source", "frame limit", "stopped", "error"]
 
@@ -83,12 +79,16 @@ class Station:
         realtime: bool = False,
         max_frames: int | None = None,
         health: Health | None = None,
+        controls: Controls | None = None,
     ) -> None:
         self.live = source.live or realtime  # frames are dropped if processing falls behind
         self.latest: FrameReport | None = None
+        self.missed: Trigger | None = None  # the latest trigger, if it had no picture
         self.latency = LatencyHistogram()
         self.error: Exception | None = None  # why the results are incomplete; read it after `finish`
         self.health = health or Health()
+        self.controls = controls or Controls()
+        self.controls.job_id = pipeline.job_id
         self.pause = Pause()
         self.done = threading.Event()
         self._source, self._pipeline, self._max_frames = source, pipeline, max_frames
@@ -101,10 +101,11 @@ class Station:
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
         self._changes: deque[RecipeChange | LotChange] = deque()
+        self._labels: list[LotChange] = []  # that the pipeline gets with the next picture
         self._next_job: tuple[Job, Future[None]] | None = None
         self._job_number = pipeline.job_number
         self._is_triggered = pipeline.config.counting.mode == "triggered"
-        self._next_index, self._last_time_s, self._last_missed = 0, 0.0, ""
+        self._next_index, self._last_time_s = 0, 0.0
         self._capture = Capture(source, realtime, self._on_source_event, self._is_triggered)
         self._workers: list[Worker[Any]] = []  # an output may tell of something as soon as it starts
         self._workers = [Worker(output, self.tell, hold_source=not self.live) for output in outputs]
@@ -253,10 +254,12 @@ class Station:
 
     def _miss(self, missed: MissedPicture) -> None:
         name = self._source.picture_names.get(missed.index, "")
-        self._publish(TriggerReport(self._pipeline.miss(missed), missed.captured_ns, missed.request, source=name))
-        if missed.cause != self._last_missed:  # triggers.csv has each of a run of them
+        self._apply_labels()
+        before = self.missed
+        self.missed = self._pipeline.miss(missed)
+        self._publish(TriggerReport(self.missed, missed.captured_ns, missed.request, source=name))
+        if not before or before.detail != missed.cause:  # triggers.csv has each of a run of them
             self.tell(Event("picture missed", f"Trigger {missed.index} is UNKNOWN: {missed.cause}."))
-        self._last_missed = missed.cause
 
     def _answer_the_rest(self) -> None:
         """Triggers that still wait get their results too."""
@@ -269,11 +272,12 @@ class Station:
     def _process(self, frame: Frame) -> None:
         captured_ns, begun_ns = max(frame.captured_ns, self.pause.resumed_ns), perf_counter_ns()
         self._captured_ns.append((frame.index, captured_ns))
+        self._apply_labels()
         with claim() if self.live else nullcontext():
             result = self._pipeline.step(frame, defer=True)
             result_ns = perf_counter_ns()
         wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
-        parts, self._last_missed = self._record(result.parts), ""
+        parts = self._record(result.parts)
         if result.trigger:
             name = self._source.picture_names.get(frame.index, "")
             self._publish(TriggerReport.of(result.trigger, frame, captured_ns, parts, name))
@@ -284,6 +288,7 @@ class Station:
         stamp, trace_ms = DisplayStamp(captured_ns), tuple(self._trace_ms)
         report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms)
         self.latest = report
+        self.missed = None
         self.health.frames += 1
         try:
             self._pipeline.run_deferred()
@@ -311,7 +316,10 @@ class Station:
             pipeline.change_job(job)
         else:
             pipeline.change_recipe(job)
+        self.controls.job_id = job.id
         self._publish(replace(change, number=pipeline.recipe_number, frame=index))
+        if change.is_whole and any(label.shift_check_parts for label in self._labels):
+            self._label(LotChange(index, shift_check_parts=0), index)  # as it ends a check that has had a picture
         if job.number != self._job_number:
             self._job_number = job.number
             self.tell(Event("job", f"Job {job.number}, {job.name}, is in force from frame {index} on, as {job.id}."))
@@ -320,12 +328,20 @@ class Station:
         self.tell(Event("recipe", f"{judges}: {'; '.join(differences(old_config, job.config)) or 'as before'}."))
 
     def _label(self, change: LotChange, index: int) -> None:
+        self._labels.append(change)
         if change.lot is not None:
-            self._pipeline.begin_lot(change.lot)
+            self.controls.lot = change.lot
             self.tell(Event("lot", f"The lot is {change.lot or 'not named'} from frame {index} on."))
-        if change.shift_check_parts is not None:
-            self._pipeline.begin_shift_check(change.shift_check_parts)
         self._publish(replace(change, frame=index))
+
+    def _apply_labels(self) -> None:
+        """Only just before a picture. A changeover between the same two pictures then comes first, as in a replay."""
+        for label in self._labels:
+            if label.lot is not None:
+                self._pipeline.begin_lot(label.lot)
+            if label.shift_check_parts is not None:
+                self._pipeline.begin_shift_check(label.shift_check_parts)
+        self._labels.clear()
 
     def _record(self, parts: list[Part]) -> tuple[PartReport, ...]:
         reports = []
@@ -347,53 +363,3 @@ class Station:
         elif event.kind in DAMAGE and not self._source.live:
             self.error = self.error or event.damage_error()
         self.tell(Event(event.kind, event.message, blind_s=event.blind_s))
-
-
-class Pause:
-    """Pauses the processing of a file, and lets it go on frame by frame."""
-
-    def __init__(self) -> None:
-        self.resumed_ns = 0  # a frame's wait is counted from here at the earliest, as a pause is no latency
-        self._changed = Condition()
-        self._allowed: int | None = None  # frames that may still pass; None while not paused
-
-    def set(self, paused: bool) -> None:
-        with self._changed:
-            self._allowed, self.resumed_ns = 0 if paused else None, perf_counter_ns()
-            self._changed.notify_all()
-
-    def step(self) -> None:
-        with self._changed:
-            self._allowed, self.resumed_ns = (self._allowed or 0) + 1, perf_counter_ns()
-            self._changed.notify_all()
-
-    def wait(self, timeout_s: float) -> bool:
-        """Whether a frame may pass."""
-        with self._changed:
-            return self._changed.wait_for(lambda: self._allowed != 0, timeout_s)
-
-    def passed(self) -> None:
-        with self._changed:
-            if self._allowed:
-                self._allowed -= 1
-
-
-class LatencyHistogram:
-    """Percentiles of latency over a run of any length, in fixed memory. One thread adds; any thread reads."""
-
-    def __init__(self) -> None:
-        self._bins = [0] * BINS
-        self.count = 0
-        self.max_ms = 0.0
-
-    def add(self, latency_ms: float) -> None:
-        index = math.ceil(math.log(max(latency_ms, FIRST_BIN_MS) / FIRST_BIN_MS, BIN_RATIO))
-        self._bins[min(index, BINS - 1)] += 1
-        self.count += 1
-        self.max_ms = max(self.max_ms, latency_ms)
-
-    def percentile(self, percent: float) -> float:
-        """The upper edge of the bin, so it never understates. 0 before the first sample."""
-        rank = math.ceil(self.count * percent / 100)
-        index = bisect_left(list(accumulate(self._bins)), rank)
-        return min(FIRST_BIN_MS * BIN_RATIO**index, self.max_ms)

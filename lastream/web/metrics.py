@@ -3,7 +3,13 @@
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
 from lastream.outputs.health import Fault, Health
@@ -23,12 +29,13 @@ class Metrics(Collector):
         yield from self._parts()
 
     def _station(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("lastream_ready", "1 if a part that crosses the line now is seen.", self._health.ready)
+        yield GaugeMetricFamily("lastream_ready", "1 if a part that crosses now can be accepted.", self._health.ready)
         family = GaugeMetricFamily("lastream_fault", "1 while the station has this fault.", labels=["fault"])
         present = self._health.faults()
         for fault in Fault:
             family.add_metric([fault], fault in present)
         yield family
+        yield InfoMetricFamily("lastream_job", "The job and the lot in force.", self._state.in_force._asdict())
 
     def _frames(self) -> Iterator[Metric]:
         state = self._state

@@ -19,7 +19,7 @@ from lastream.outputs.link import Link, LinkContext
 from lastream.outputs.output import FrameReport, Message
 from lastream.values.frame import grey_levels
 from lastream.web.metrics import Metrics
-from lastream.web.routes import ROUTES, Updates
+from lastream.web.routes import ROUTES, Updates, why_read_only
 from lastream.web.server import WebServer, application
 from lastream.web.state import PageState, figures
 
@@ -42,17 +42,16 @@ class WebOutput(Link[FrameReport]):
     def __init__(self, settings: WebSettings, context: LinkContext) -> None:
         self._health = health = context.health
         self._controls = controls = context.controls
-        self._state = state = PageState(context.job)
-        self._allow_commands = settings.takes_commands
-        self._about = {"run": context.run_id, "source": context.source_name}
+        self._state = state = PageState(context)
+        self._why_read_only = why_read_only(settings)
+        self._about: dict[str, object] = {"run": context.run_id, "source": context.source_name}
         self._picture, self._feed = _LivePicture(), Updates()
         self._due_s = 0.0
         self._busy = False
         self._unsent: tuple[bytes, bytes] | None = None
         shared = {"feed": self._feed, "metrics": Metrics(state, health), "rejects": state.rejects, "controls": controls}
-        routes = application(
-            settings, ROUTES, files(__package__) / "page", allow_commands=self._allow_commands, **shared
-        )
+        shared |= {"why_read_only": self._why_read_only, "is_open_to_operators": settings.is_open_to_operators}
+        routes = application(settings, ROUTES, files(__package__) / "page", **shared)
         self._server = WebServer(settings, routes)
 
     def begin(self, folder: Path) -> None:
@@ -98,17 +97,41 @@ class WebOutput(Link[FrameReport]):
     def _update(self, report: FrameReport | None, ended: bool = False) -> tuple[bytes, bytes]:
         """One line of JSON, then the picture, so that the two always belong together."""
         self._due_s = monotonic() + PERIOD_S
-        self._state.settle()
-        jpegs = self._picture.of(report, with_small=monotonic() < self._feed.small_asked_s + SLOW_LINK_S)
-        controls, may = self._controls, self._allow_commands and not ended
-        more: dict[str, object] = {"job": controls.job._asdict(), "jobs": list(controls.jobs.items()) if may else []}
-        more |= {"can_trigger": may and bool(controls.trigger), "is_still": self._picture.is_still}
-        line = json.dumps(self._about | more | figures(self._state, self._health, ended), separators=(",", ":"))
-        return line.encode() + b"\n" + jpegs[0], line.encode() + b"\n" + jpegs[1]
+        state = self._state
+        state.settle()
+        missed = state.missed
+        trigger = missed or (report.result.trigger if report else None)
+        with_small = monotonic() < self._feed.small_asked_s + SLOW_LINK_S
+        jpeg, small_jpeg = (b"", b"") if missed else self._picture.of(report, with_small)
+        update = self._about | self._commands(ended) | figures(state, self._health, self._controls.check(), ended)
+        update |= {"is_still": self._picture.is_still, "result": trigger.values if trigger else None}
+        line = _line(update)
+        if not ended:
+            return line + jpeg, line + small_jpeg
+        parting = state.rejects.parting(state.totals.by_lot[state.in_force].judged.reasons)
+        return _line(update | {"parting_rejects": parting}) + jpeg, line + small_jpeg
+
+    def _commands(self, ended: bool) -> dict[str, object]:
+        """What the page may offer."""
+        controls, job = self._controls, self._state.job
+        may = not (self._why_read_only or ended)
+        return {
+            "job": controls.job._asdict(),
+            "jobs": list(controls.jobs.items()) if may else [],
+            "can_trigger": may and bool(controls.trigger),
+            "can_begin_lot": may and bool(controls.begin_lot),
+            "can_check": may and bool(controls.begin_check) and (job.judges or job.is_triggered),
+            "can_set_up": not ended and controls.set_up is not None,
+            "why_read_only": "" if ended else self._why_read_only,
+        }
 
     def _send(self, update: tuple[bytes, bytes], is_last: bool = False) -> None:
         self._unsent = None
         self._server.call(self._feed.publish, update, is_last)
+
+
+def _line(update: dict[str, object]) -> bytes:
+    return json.dumps(update, separators=(",", ":")).encode() + b"\n"
 
 
 class _LivePicture:

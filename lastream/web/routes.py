@@ -2,15 +2,20 @@
 
 import asyncio
 import math
+import os
 from contextlib import suppress
 from time import monotonic
+from urllib.parse import quote
 
 from prometheus_client import generate_latest
 from tornado.web import HTTPError
 
+from lastream.config.links.web import WEB_SECRET, WebSettings
 from lastream.outputs.controls import Controls
+from lastream.values.errors import InputError
+from lastream.values.lot import lot_name
 from lastream.web.rejects import Rejects
-from lastream.web.server import Handler
+from lastream.web.server import OWN_HEADER, Handler
 
 
 class Updates:
@@ -77,17 +82,87 @@ class _Metrics(Handler):
         self.answer(generate_latest(self.settings["metrics"]), "text/plain; version=0.0.4; charset=utf-8")
 
 
+def why_read_only(settings: WebSettings) -> str:
+    """Empty if the page takes commands."""
+    if settings.takes_commands:
+        return ""
+    if settings.allow_commands:
+        return f"This page is read-only: off loopback it needs a secret. Start the station with {WEB_SECRET} set."
+    return f"This page is read-only. To start a lot or a check here, set outputs.web.allow_commands or {WEB_SECRET}."
+
+
 class _Command(Handler):
-    def post(self, job: str | None = None) -> None:
-        controls: Controls = self.settings["controls"]
-        if not self.settings["allow_commands"]:
-            self.refuse(403, "This page is read-only. Set outputs.web.allow_commands.")
+    is_for_operators = False  # who need no secret at the station itself
+
+    @property
+    def controls(self) -> Controls:
+        return self.settings["controls"]
+
+    def require_permission(self) -> None:
+        if why := self.settings["why_read_only"]:
+            self.refuse(403, why)
+        headers = self.request.headers
+        if self.is_for_operators and self.settings["is_open_to_operators"] and OWN_HEADER in headers:
+            headers[OWN_HEADER] = quote(os.fsencode(self.settings["secret"]))  # the other guards still hold
         self.require_own_page()
-        if job and controls.select:
-            controls.select(int(job))
-        elif job or not (controls.trigger and controls.trigger(0)):
-            self.refuse(409, "The station was started without --jobs." if job else "The station takes no trigger.")
+
+
+class _Trigger(_Command):
+    def post(self) -> None:
+        self.require_permission()
+        if not (self.controls.trigger and self.controls.trigger(0)):
+            self.refuse(409, "The station takes no trigger.")
         self.answer_json({})
+
+
+class _Job(_Command):
+    def post(self, number: str) -> None:
+        self.require_permission()
+        if not self.controls.select:
+            self.refuse(409, "The station was started without --jobs.")
+        self.controls.select(int(number))
+        self.answer_json({})
+
+
+class _Lot(_Command):
+    is_for_operators = True
+
+    def post(self) -> None:
+        """The body is the lot's name."""
+        self.require_permission()
+        if not self.controls.begin_lot:
+            self.refuse(409, "This run takes no lot.")
+        try:
+            self.controls.begin_lot(lot_name(self.request.body.decode()))
+        except UnicodeError:
+            self.refuse(400, "A lot's name is text in UTF-8.")
+        except InputError as error:
+            self.refuse(400, str(error))
+        self.answer_json({})
+
+
+class _Check(_Command):
+    is_for_operators = True
+
+    def post(self, action: str) -> None:
+        self.require_permission()
+        if not (self.controls.begin_check and self.controls.cancel_check):
+            self.refuse(409, "This run takes no start-of-shift check.")
+        if action == "cancel":
+            self.controls.cancel_check()
+        elif why_not := self.controls.begin_check():
+            self.refuse(409, why_not)
+        self.answer_json({})
+
+
+class _SetUp(_Command):
+    def post(self) -> None:
+        """Whoever could use the set-up page may go back to it, so it needs no `allow_commands`."""
+        self.require_own_page()
+        if not (set_up := self.controls.set_up):
+            self.refuse(409, "This run has no set-up to go back to.")
+        self.answer_json({})  # first, as the server is about to close
+        set_up()
 
 
 ROUTES = [
@@ -95,6 +170,9 @@ ROUTES = [
     ("/rejects", _History),
     (r"/rejects/(t?[0-9]{1,12})\.jpg", _Picture),
     ("/metrics", _Metrics),
-    ("/trigger", _Command),
-    ("/job/([0-9]{1,5})", _Command),
+    ("/trigger", _Trigger),
+    ("/job/([0-9]{1,5})", _Job),
+    ("/lot", _Lot),
+    ("/check/(begin|cancel)", _Check),
+    ("/setup", _SetUp),
 ]

@@ -107,13 +107,15 @@ def test_limits_follow_a_reload_and_a_doubtful_part_is_no_pass(page, open_line):
     line = open_line(sim(**WASHERS), RECIPE).start()
     page.goto(line.url)
     page.wait_for_selector("path.part.PASS", state="attached")
+    first = page.inner_text("#job-id")
     line.job.write_text(RECIPE.replace("12.3", "12.0"))  # the parts' very size
     line.run.reload()
     page.wait_for_selector("#run:has-text('recipe 2')")
     page.wait_for_selector("#rejects li.UNKNOWN")
     assert texts(page, ".outer_diameter text.limit") == ["11.7", "12"]
-    assert page.get_attribute("path.limit", "d").count("M") == 3  # the lower limit, and the upper before and after
     assert page.locator("path.part.UNKNOWN").count() and page.inner_text("#yield") != "100.0%"
+    assert page.inner_text("#job-id") != first
+    assert first in page.inner_text("#earlier-rows") and texts(page, "#earlier-rows td")[-1] == "100.0%"
 
 
 def test_faults_never_look_like_an_empty_belt(page, open_line, monkeypatch):

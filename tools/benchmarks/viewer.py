@@ -9,7 +9,7 @@ import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 
-FILES = ("/", "/page.css", "/page.js", "/show.js", "/chart.js", "/rejects.js", "/elements.js")
+FILES = ("/", "/page.css", "/page.js", "/show.js", "/chart.js", "/rejects.js", "/commands.js", "/elements.js")
 RETRY_S = 1.0
 
 

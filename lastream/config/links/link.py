@@ -18,7 +18,7 @@ class LinkSettings(Settings):
 
     @property
     def takes_commands(self) -> bool:
-        """Whether the other side may trigger the station."""
+        """Whether the other side may trigger the station and give it other commands."""
         return False
 
     def with_paths_from(self, folder: Path) -> Self:
@@ -31,7 +31,7 @@ class PlcSettings(LinkSettings):
 
     max_age_ms: float = Field(default=250.0, gt=0, le=3_600_000)  # from capture; an older result is not accepted
     queue_results: int = Field(default=256, ge=1, le=30_000)
-    allow_commands: bool = False  # whether the PLC may trigger, choose a job, reset the totals and write its encoder
+    allow_commands: bool = False  # whether the PLC may write its commands, such as a trigger, and its encoder
 
     @property
     def takes_commands(self) -> bool:

@@ -17,11 +17,16 @@ class WebSettings(LinkSettings):
 
     host: OwnAddress = "127.0.0.1"  # the page has no login, so other machines are let in only on request
     port: int = Field(default=8080, ge=1, le=65535)
-    allow_commands: bool = False  # whether the page may trigger and choose a job; off loopback it needs a secret too
+    allow_commands: bool = False  # whether the page takes commands without a secret, which it can only on loopback
+
+    @property
+    def is_open_to_operators(self) -> bool:
+        """Whether a lot or a start-of-shift check can be begun with no secret, even if there is one."""
+        return self.allow_commands and ip_address(self.host).is_loopback
 
     @property
     def takes_commands(self) -> bool:
-        return self.allow_commands or bool(web_secret())
+        return self.is_open_to_operators or bool(web_secret())
 
     @property
     def url(self) -> str:

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from lastream.outputs.controls import Controls
 
 ENCODER_WRITES = 65_536  # that are remembered, to look up the count at a capture
+BEGIN_CHECK, CANCEL_CHECK = 1, 2
 
 
 class Command(Enum):
@@ -15,6 +16,7 @@ class Command(Enum):
 
     RESET = auto()  # of the PLC's totals
     JOB = auto()  # its value is the job's number
+    CHECK = auto()  # the start-of-shift check; its value is BEGIN_CHECK or CANCEL_CHECK
     TRIGGER = auto()  # its value comes back with the result
 
 
@@ -34,6 +36,8 @@ class Commands:
         if command is Command.RESET:
             self._reset_totals()
             return True
+        if command is Command.CHECK:
+            return self._obey_check(value)
         if controls.select:
             controls.select(value)
         return controls.select is not None
@@ -49,6 +53,13 @@ class Commands:
                 return False
             self._written[command] = value
         return True
+
+    def _obey_check(self, value: int) -> bool:
+        controls = self._controls
+        if value == CANCEL_CHECK and controls.cancel_check:
+            controls.cancel_check()
+            return True
+        return bool(value == BEGIN_CHECK and controls.begin_check and controls.begin_check() is None)
 
 
 class Encoder:

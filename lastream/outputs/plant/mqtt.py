@@ -14,7 +14,7 @@ from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 from time import monotonic, perf_counter_ns
-from typing import Literal
+from typing import Any, Literal
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
@@ -31,7 +31,7 @@ from lastream.values.part import Tally
 
 FORMAT_VERSION = 1
 # Only these columns get those JSON types. In format version 1, the checks' whole numbers and booleans are text.
-BOOLEANS, INTEGERS = ("crossed",), ("part_id", "frame", "views", "recipe", "job", "parts")
+BOOLEANS, INTEGERS = ("crossed", "shift_check"), ("part_id", "frame", "views", "recipe", "job", "parts")
 
 State = Literal["running", "stopped", "lost"]
 Publication = tuple[str, bytes]  # the last level of its topic, and its payload
@@ -115,7 +115,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
     def _serve(self, connection: "_Connection") -> None:
         published, due_s = None, 0.0
         while not self._stop.is_set():
-            health = (self._health.ready, list(self._health.faults()), self._controls.job)
+            health = (self._health.ready, list(self._health.faults()), self._controls.job, self._in_force())
             if health != published or monotonic() >= due_s:
                 published, due_s = health, monotonic() + STATUS_EVERY_S
                 connection.publish("status", self._status("running"), retain=True)
@@ -146,7 +146,13 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
             backlog=len(self._backlog),
             lost=self._backlog.lost,
             **({"job": job.number, "job_name": job.name} if job.number else {}),
+            **self._in_force(),
         )
+
+    def _in_force(self) -> dict[str, Any]:
+        controls = self._controls
+        check = controls.check().state.name.lower()
+        return {"job_id": controls.job_id, "lot": controls.lot or None, "shift_check": check}
 
     def _note_connection(self) -> None:
         if self._trouble:

@@ -9,7 +9,7 @@ from time import monotonic, perf_counter_ns
 from typing import NamedTuple
 
 from lastream.config.links.link import PlcSettings
-from lastream.outputs.controls import JobStatus
+from lastream.outputs.controls import CheckStatus, JobStatus
 from lastream.outputs.health import Fault
 from lastream.outputs.link import Link, LinkContext
 from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, TriggerReport, linger
@@ -32,6 +32,7 @@ class PlcView(NamedTuple):
     run: int  # a random number, which tells the PLC of a restart
     job: JobStatus
     queue: QueueSnapshot
+    check: CheckStatus = CheckStatus()
 
 
 class _ResultKind(NamedTuple):
@@ -75,11 +76,12 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
         A result can be acknowledged only once its sequence number has been read.
         """
         stand_aside()  # a PLC that polls hard would otherwise delay the very result that it waits for
-        health = self._context.health
+        health, controls = self._context.health, self._context.controls
+        check = controls.check()  # first, as a check that fails raises its fault before it ends
         faults = list(health.faults())
-        ready = health.is_ready_with(faults)  # from the very faults that this view shows
+        ready = health.is_ready_with(faults) and not check.state.holds_back  # from what this very view shows
         queue = self._queue.snapshot(perf_counter_ns(), ready, reads_sequence)
-        return PlcView(ready, self._ending, faults, health.frames, self._run, self._context.controls.job, queue)
+        return PlcView(ready, self._ending, faults, health.frames, self._run, controls.job, queue, check)
 
     def acknowledge(self, sequence: int) -> None:
         self._queue.acknowledge(sequence, perf_counter_ns())

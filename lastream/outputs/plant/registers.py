@@ -4,7 +4,6 @@ import struct
 from collections.abc import Sequence
 from enum import IntFlag
 
-from lastream.outputs.controls import JobStatus
 from lastream.outputs.health import Fault
 from lastream.outputs.plant.commands import Command
 from lastream.outputs.plant.plc import PlcView
@@ -14,8 +13,8 @@ from lastream.values.verdict import Verdict
 
 MAP_VERSION = 1
 ACKNOWLEDGE, STATION, RESULT, END = 0, 2, 10, 64  # where each block starts; the totals and the jobs follow the result
-ENCODER, COMMANDS_END = 100, 105
-COMMANDS = {102: Command.TRIGGER, 103: Command.JOB, 104: Command.RESET}
+ENCODER, COMMANDS_END = 100, 106
+COMMANDS = {102: Command.TRIGGER, 103: Command.JOB, 104: Command.RESET, 105: Command.CHECK}
 
 VERDICT_CODES = {None: 0, Verdict.PASS: 1, Verdict.FAIL: 2, Verdict.UNKNOWN: 3}
 FAULT_BITS = {
@@ -27,11 +26,12 @@ FAULT_BITS = {
     Fault.FIDUCIAL: 1 << 5,
     Fault.LIGHTING: 1 << 6,
     Fault.TRACKING: 1 << 7,
+    Fault.SHIFT_CHECK: 1 << 8,
 }
 
 _LENGTHS = ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")
 _STATION, _RESULT, _TOTALS = struct.Struct(">4HIH2x"), struct.Struct(">I4H4I6i2I"), struct.Struct(">7I")
-_JOBS = struct.Struct(">4H4x4H")
+_JOBS = struct.Struct(">10H")
 _PAIRS = (6, 10, *range(16, 54, 2))
 _WORDS = struct.Struct(f">{END - STATION}H")
 
@@ -48,12 +48,13 @@ class Flag(IntFlag):
     LATE = 4
     AFTER_LOSS = 8
     UNRECORDED = 16
+    SHIFT_CHECK = 32
 
 
 def words(view: PlcView, low_first: bool) -> list[int]:
     """The registers from STATION to END."""
     shown = view.queue.shown
-    blocks = _station_block(view) + _result_block(shown) + _totals_block(view.queue) + _jobs_block(view.job, shown)
+    blocks = _station_block(view) + _result_block(shown) + _totals_block(view.queue) + _jobs_block(view)
     registers = list(_WORDS.unpack(blocks))
     for first in _PAIRS if low_first else ():
         at = first - STATION
@@ -79,6 +80,7 @@ def _result_block(shown: ShownResult | None) -> bytes:
     result = shown.result
     flags = shown.accept * Flag.ACCEPT | result.crossed * Flag.CROSSED | shown.late * Flag.LATE
     flags |= shown.after_loss * Flag.AFTER_LOSS | shown.unrecorded * Flag.UNRECORDED
+    flags |= result.shift_check * Flag.SHIFT_CHECK
     codes = [reason.code for reason in result.reasons]
     high_reasons, reasons = divmod(sum(1 << (code - 1) for code in set(codes)), 1 << 32)
     return _RESULT.pack(
@@ -104,10 +106,11 @@ def _totals_block(queue: QueueSnapshot) -> bytes:
     return _TOTALS.pack(*(total & LARGEST for total in totals))
 
 
-def _jobs_block(job: JobStatus, shown: ShownResult | None) -> bytes:
+def _jobs_block(view: PlcView) -> bytes:
+    job, check, shown = view.job, view.check, view.queue.shown
     result = shown.result if shown else PlcResult(0, 0, 0, False)
     of_result = result.trigger, result.job, min(result.parts, 0xFFFF), result.class_number
-    return _JOBS.pack(job.number, job.asked, job.state, job.refusal, *of_result)
+    return _JOBS.pack(job.number, job.asked, job.state, job.refusal, check.state, check.left, *of_result)
 
 
 def _scaled(length: float, column: str) -> int:

@@ -36,6 +36,7 @@ class PlcResult(NamedTuple):
     parts: int = 0
     class_number: int = 0
     rows: tuple[threading.Event, ...] = ()  # each is set once a table has one of its rows
+    shift_check: bool = False  # it is known to be bad
 
 
 class ShownResult(NamedTuple):
@@ -86,6 +87,7 @@ def _of_part(report: PartReport, encoder: int) -> PlcResult:
         job=part.job,
         parts=1,
         class_number=report.class_number,
+        shift_check=part.shift_check,
         rows=report.rows,
     )
 
@@ -104,6 +106,7 @@ def _of_trigger(report: TriggerReport, encoder: int) -> PlcResult:
         trigger=report.request.number if report.request else 0,
         job=trigger.job,
         parts=trigger.parts or 0,
+        shift_check=trigger.shift_check,
         rows=report.rows,
     )
 
@@ -141,7 +144,8 @@ class ResultQueue:
     def add(self, result: PlcResult) -> None:
         with self._lock:
             self._sequence = self._sequence % LARGEST + 1  # never 0, which means no result
-            self._tally = self._tally.plus_kinds({PartKind(result.crossed, result.verdict): 1})
+            kind = PartKind(result.crossed, result.verdict, shift_check=result.shift_check)
+            self._tally = self._tally.plus_kinds({kind: 1})
             is_full = len(self._entries) >= self._capacity
             if is_full:
                 self.overflowed = True
@@ -175,7 +179,7 @@ class ResultQueue:
                 return
             shown = self._show(self._entries.popleft(), now_ns, ready=False)
             # A part that never crossed is recorded only once it has gone, so its age does not count as late.
-            if shown.late and shown.result.crossed:
+            if shown.late and shown.result.crossed and not shown.result.shift_check:
                 self.late += 1
                 self._mishaps.late.append(shown)
             self.overflowed &= bool(self._entries)
@@ -194,6 +198,6 @@ class ResultQueue:
         age_ms = (now_ns - result.captured_ns) / 1e6
         late = age_ms > self._max_age_ms
         unrecorded = not all(row.is_set() for row in result.rows)
-        is_good = result.verdict is Verdict.PASS and result.crossed
+        is_good = result.verdict is Verdict.PASS and result.crossed and not result.shift_check
         accept = is_good and ready and not (late or unrecorded or self.overflowed)
         return ShownResult(entry.sequence, result, age_ms, accept, late, entry.after_loss, unrecorded)

@@ -1,4 +1,4 @@
-// One diameter of the latest parts, oldest on the left, each between the limits that judged it.
+// One diameter of the latest parts, oldest on the left, between its limits.
 import { shape } from "./elements.js";
 
 const LEAST_SLOTS = 30;
@@ -11,33 +11,21 @@ const SHAPES = {
   below: "m-5 -4l5 8l5 -8z",
 };
 
-export function drawChart(svg, parts, recipe) {
+export function drawChart(svg, parts) {
   const { values, limits } = parts;
   const { width, height } = svg.getBoundingClientRect();
   const right = width - 4 * parseFloat(getComputedStyle(svg).fontSize);
-  const inForce = (limits[recipe] ?? []).filter((limit) => limit !== null);
-  const drawn = [...new Set([...parts.recipes, recipe])].flatMap((number) => limits[number] ?? []);
-  const range = rangeOf(values.filter((value) => value !== null), drawn.filter((limit) => limit !== null), inForce);
+  const range = rangeOf(values.filter((value) => value !== null), limits);
   if (!range) return svg.replaceChildren();
 
   const [low, high] = range;
-  const slots = Math.max(values.length, LEAST_SLOTS) + 1; // the last is for the next part, under the recipe in force
-  const step = (right - MARGIN_PX) / slots;
-  const x = (place) => right - step * (values.length + 0.5 - place);
+  const step = (right - MARGIN_PX) / Math.max(values.length, LEAST_SLOTS);
+  const x = (place) => right - step * (values.length - 0.5 - place);
   const y = (value) => MARGIN_PX + (height - 2 * MARGIN_PX) * Math.min(Math.max((high - value) / (high - low), 0), 1);
-
-  const steps = (side) => Array.from({ length: slots }, (_, slot) => {
-    const place = slot - (slots - 1 - values.length);
-    const limit = limits[parts.recipes[Math.max(place, 0)] ?? recipe]?.[side] ?? null;
-    return { limit: place === values.length ? (limits[recipe]?.[side] ?? null) : limit, left: x(place) - step / 2 };
-  }).map(({ limit, left }, slot, all) => {
-    if (limit === null || limit < low || limit > high) return "";
-    return `${limit === all[slot - 1]?.limit ? "" : `M${left} ${y(limit)}`}h${step}`;
-  }).join("");
 
   const label = (value, text, kind) => shape("text", { x: right + 6, y: y(value), class: kind }, text);
   const places = Math.max(0, Math.ceil(-Math.log10(high - low)) + 1);
-  const ticks = [low, high].filter((tick) => inForce.every((limit) => Math.abs(y(limit) - y(tick)) > 1.5 * MARGIN_PX));
+  const ticks = [low, high].filter((tick) => limits.every((limit) => Math.abs(y(limit) - y(tick)) > 1.5 * MARGIN_PX));
   const marks = values.flatMap((value, place) => {
     if (value === null) return [];
     const verdict = parts.verdicts[place];
@@ -48,20 +36,20 @@ export function drawChart(svg, parts, recipe) {
   });
   svg.replaceChildren(
     shape("path", { d: `M0 ${y(low)}H${right}M0 ${y(high)}H${right}`, class: "rule" }),
-    shape("path", { d: steps(0) + steps(1), class: "limit" }),
+    shape("path", { d: limits.map((limit) => `M0 ${y(limit)}H${right}`).join(""), class: "limit" }),
     ...ticks.map((tick) => label(tick, tick.toFixed(places), "")),
-    ...inForce.map((limit) => label(limit, String(limit), "limit")),
+    ...limits.map((limit) => label(limit, String(limit), "limit")),
     ...marks,
   );
 }
 
 // Between two limits, a stray part is shown at the edge, so that it cannot flatten the band.
-function rangeOf(values, limits, inForce) {
+function rangeOf(values, limits) {
   if (!values.length && !limits.length) return null;
   let [low, high] = [Math.min(...values, ...limits), Math.max(...values, ...limits)];
-  if (inForce.length === 2) {
-    const band = inForce[1] - inForce[0];
-    [low, high] = [Math.max(low, inForce[0] - band), Math.min(high, inForce[1] + band)];
+  if (limits.length === 2) {
+    const band = limits[1] - limits[0];
+    [low, high] = [Math.max(low, limits[0] - band), Math.min(high, limits[1] + band)];
   }
   const margin = Math.max(0.1 * (high - low), 0.0005 * high, 0.001);
   return [low - margin, high + margin];

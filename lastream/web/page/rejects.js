@@ -1,46 +1,74 @@
-// The list of rejects. It follows the run until it is held, and then goes back as far as is wanted.
+// The rejects of the job and lot in force. The list follows the run until it is held, and then goes back as far as is
+// wanted. The page keeps those that it has had, for when the station no longer answers.
 import { byId, element, fill, put, words } from "./elements.js";
 
-let [run, latest, held] = [null, [], null];
+const PAGE = 24; // that the station gives at once
+const MOST_KEPT = 750;
+
+let [run, scope, latest, held] = [null, null, [], null];
+let hasEnded = false;
 let asked = 0; // so that a late answer does not replace a newer one
+const kept = new Map(); // each reject with its card, so that its picture is fetched once
 
 export function showRejects(figures) {
-  if (figures.run !== run) follow();
-  [run, latest] = [figures.run, figures.rejects];
-  if (!held) {
-    const reasons = figures.reasons.map(([name]) => name).sort();
-    if (document.activeElement !== byId("reason")) {
-      fill("reason", ["", ...reasons], (name) => Object.assign(element("option", words(name) || "All reasons"), { value: name }));
-    }
-    list(latest);
+  const now = JSON.stringify([figures.run, figures.job_name, figures.job_id, figures.lot]);
+  if (now !== scope) {
+    follow();
+    kept.clear();
   }
+  [run, scope, latest] = [figures.run, now, figures.rejects];
+  hasEnded = figures.state === "ended";
+  for (const reject of figures.parting_rejects ?? []) keepParting(reject);
+  if (!held && (hasEnded || document.activeElement !== byId("reason"))) {
+    const reasons = figures.reasons.map(([name]) => name).sort();
+    fill("reason", ["", ...reasons], (name) => Object.assign(element("option", words(name) || "All reasons"), { value: name }));
+  }
+  list(held ?? latest);
+}
+
+function keep(reject) {
+  const entry = kept.get(reject.id) ?? { reject, card: cardOf(reject) };
+  kept.delete(reject.id); // so that the first to go is the one that has not been listed for longest
+  kept.set(reject.id, entry);
+  if (kept.size > MOST_KEPT + (held?.length ?? 0)) kept.delete(kept.keys().next().value);
+  return entry;
+}
+
+// One that comes with its picture takes the place of a card that may not have got its own.
+function keepParting(reject) {
+  if (reject.jpeg && !kept.get(reject.id)?.reject.jpeg) kept.delete(reject.id);
+  keep(reject);
 }
 
 function list(rejects) {
-  // A card is kept for as long as it is listed, so that its picture is fetched once.
   const shown = byId("rejects");
-  const old = new Map([...shown.children].map((card) => [card.dataset.key, card]));
-  const cards = rejects.map((reject) => old.get(`${run}-${reject.id}`) ?? cardOf(reject));
-  if (cards.length !== old.size || cards.some((card, n) => card !== shown.children[n])) shown.replaceChildren(...cards);
+  const cards = rejects.map((reject) => keep(reject).card);
+  if (cards.length !== shown.children.length || cards.some((card, n) => card !== shown.children[n])) shown.replaceChildren(...cards);
   byId("latest").classList.toggle("held", Boolean(held));
-  put("hold", held ? "Follow the run" : "Hold");
-  put("listed", held ? "Rejects, held" : "Latest rejects");
+  put("hold", held ? "Follow" : "Hold");
+  put("listed", held ? "Held" : "Rejects");
 }
 
 function follow() {
-  [held, byId("reason").value, byId("older").hidden] = [null, "", true];
+  [held, byId("reason").value, byId("older").hidden, byId("only-kept").hidden] = [null, "", true, true];
   asked += 1;
 }
 
 async function goBack(isAfresh) {
-  const [turn, kept] = [++asked, isAfresh ? [] : held];
+  const [turn, before, reason] = [++asked, isAfresh ? [] : held, byId("reason").value];
   held ??= latest;
-  const query = new URLSearchParams({ reason: byId("reason").value, before: kept.at(-1)?.number ?? "" });
-  const more = await fetch(`rejects?${query}`).then((answer) => answer.json()).catch(() => null);
+  const query = new URLSearchParams({ reason, before: before.at(-1)?.number ?? "" });
+  const more = hasEnded ? null : await fetch(`rejects?${query}`).then((answer) => answer.json()).catch(() => null);
   if (turn !== asked) return;
-  if (more) held = [...kept, ...more];
-  byId("older").hidden = more?.length === 0 || held.at(-1)?.number === 1;
+  held = more ? [...before, ...more] : keptWith(reason);
+  byId("older").hidden = !more || more.length < PAGE;
+  byId("only-kept").hidden = Boolean(more);
   list(held);
+}
+
+function keptWith(reason) {
+  const rejects = [...kept.values()].map(({ reject }) => reject);
+  return rejects.filter(({ reasons }) => !reason || reasons.includes(reason)).sort((a, b) => b.number - a.number);
 }
 
 function describe(reject) {
@@ -50,20 +78,28 @@ function describe(reject) {
   return element("div", verdict, ...[reject.detail, about.filter(Boolean).join(" · ")].map((line) => element("small", line)));
 }
 
-function pictureOf(reject, size) {
+// `small` is the card's own picture, which a large one falls back on.
+function pictureOf(reject, size, small) {
   if (!reject.has_picture) return [];
-  const image = Object.assign(new Image(), { alt: reject.title, src: `rejects/${reject.id}.jpg?run=${run}${size}` });
-  image.onerror = () => image.replaceWith(element("small", "The picture is gone"));
+  const src = reject.jpeg ? `data:image/jpeg;base64,${reject.jpeg}` : `rejects/${reject.id}.jpg?run=${run}${size}`;
+  const image = Object.assign(new Image(), { alt: reject.title, src });
+  image.onerror = () => image.replaceWith(small?.naturalWidth ? copyOf(small) : element("small", "No picture here"));
   return [image];
 }
 
+function copyOf(image) {
+  const canvas = Object.assign(element("canvas"), { width: image.naturalWidth, height: image.naturalHeight });
+  canvas.getContext("2d").drawImage(image, 0, 0);
+  return Object.assign(new Image(), { alt: image.alt, src: canvas.toDataURL() });
+}
+
 function cardOf(reject) {
-  const card = element("li", element("button", ...pictureOf(reject, ""), describe(reject)));
+  const small = pictureOf(reject, "");
+  const card = element("li", element("button", ...small, describe(reject)));
   card.className = reject.verdict;
-  card.dataset.key = `${run}-${reject.id}`;
   card.onclick = () => {
     byId("large").className = reject.verdict;
-    byId("large").replaceChildren(...pictureOf(reject, "&large=1"), describe(reject), element("button", "Close"));
+    byId("large").replaceChildren(...pictureOf(reject, "&large=1", ...small), describe(reject), element("button", "Close"));
     byId("large").showModal();
   };
   return card;

@@ -1,6 +1,7 @@
 // Puts an update on the page.
 import { drawChart } from "./chart.js";
-import { byId, element, fill, guarded, put, shape, whole, words } from "./elements.js";
+import { hideCommands, showCommands } from "./commands.js";
+import { byId, element, fill, put, shape, whole, words } from "./elements.js";
 import { showRejects } from "./rejects.js";
 
 const NONE = "–";
@@ -10,6 +11,9 @@ const HEADLINES = {
   running: "Running",
   still: "Running, but nothing is moving",
   changing: "Changing job: not counting",
+  checking: "Start-of-shift check",
+  "check-due": "Not ready: a check is due",
+  "check-failed": "Not ready: the check failed",
   failed: "Run ended with an error: not counting",
   fault: "Fault: still counting",
   blind: "No picture: not counting",
@@ -18,23 +22,29 @@ const HEADLINES = {
   offline: "No answer from the station",
 };
 
-const [CHANGING, REFUSED] = [1, 3];
+const REFUSED = 3;
 
 const clock = (unixMs) => new Date(unixMs).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
-// Rounded down, so that 100 % means every part.
-const share = (part, all) => (all ? `${(Math.floor((1000 * part) / all) / 10).toFixed(1)}%` : NONE);
+const BRIEF = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+const briefly = (unixS) => new Date(1000 * unixS).toLocaleString([], BRIEF);
+// Rounded down, so that 100 % means every part. The small term undoes the rounding of the division.
+const percent = (share) => (share === null ? NONE : `${(Math.floor(1000 * share + 1e-10) / 10).toFixed(1)}%`);
 
 export function show(figures, picture, delayS) {
   const { state, faults, error, job } = figures;
-  const causes = Object.entries(faults).map(([name, cause]) => `${name}: ${cause}`);
+  const causes = Object.entries(faults).map(([name, cause]) => (name === "shift_check" ? cause : `${name}: ${cause}`));
+  causes.push(adviceOnCheck(figures));
   if (job.state === REFUSED) causes.push(`Job ${job.asked} was refused. ${job.cause}`);
   if (delayS) causes.push(`The link is slow: this is ${Math.round(delayS)} s old.`);
   if (state === "ended") showState(error ? "failed" : "ended", [error, `Final figures, as of ${clock(Date.now())}.`]);
-  else showState(state === "running" && figures.is_still ? "still" : state, [...causes, refusal]);
+  else showState(state === "running" && figures.is_still ? "still" : state, causes);
   if (state === "blind" && !faults.camera) {
     put("state", faults.stuck ? "Stuck: not counting" : "Parts not followed: count in doubt");
   }
+  showNames(figures);
   showCounts(figures);
+  showEarlier(figures.earlier);
+  showResult(figures.result);
   showPicture(figures, picture);
   showPresent(figures.frame_age_s > OLD_PICTURE_S ? null : figures.now);
   showCharts(figures);
@@ -42,7 +52,7 @@ export function show(figures, picture, delayS) {
   showCommands(figures);
   put("source", figures.source);
   const recipe = figures.recipe ? `recipe ${figures.recipe}` : "no recipe";
-  put("run", `Run ${figures.run}, ${job.number ? `job ${job.name}, ` : ""}${recipe}`);
+  put("run", `Run ${figures.run}, ${recipe}`);
 }
 
 export function showSilence(latest, sinceMs) {
@@ -52,6 +62,44 @@ export function showSilence(latest, sinceMs) {
   showPresent(null);
   put("veil", "Not live");
   put("last-part", "");
+  hideCommands();
+}
+
+function adviceOnCheck({ check, triggered }) {
+  const known = (count) => `${whole(count)} known bad ${triggered ? "picture" : "part"}${count === 1 ? "" : "s"}`;
+  if (check.state === "running") return `${known(check.left)} to come, of ${whole(check.parts)}. They stay out of the totals.`;
+  return ["due", "failed"].includes(check.state) ? `Begin a start-of-shift check, with ${known(check.parts)}.` : "";
+}
+
+function showNames({ job_name, job_id, lot, since_unix_s, is_partial, check }) {
+  put("job-name", job_name);
+  put("job-id", job_id);
+  put("lot", lot || "none");
+  put("since", `${is_partial ? "incomplete, " : ""}since ${briefly(since_unix_s)}`);
+  byId("since").classList.toggle("warning", is_partial);
+  put("check", check.state === "passed" ? `Check passed ${briefly(check.passed_unix_s)}` : "");
+}
+
+function showEarlier(earlier) {
+  byId("earlier").hidden = !earlier.length;
+  const cell = (text, ...more) => Object.assign(element("td", text, ...more), { title: text });
+  fill("earlier-rows", earlier, (each) => {
+    const job = cell(each.job_name, element("small", each.job_id));
+    const counted = `${each.is_partial ? "≥ " : ""}${whole(each.counted)}`;
+    return element("tr", job, cell(each.lot || NONE), cell(counted), cell(percent(each.yield)));
+  });
+}
+
+// The latest trigger's.
+function showResult(result) {
+  byId("result").hidden = !result;
+  if (!result) return;
+  const isEscape = result.shift_check && result.verdict === "PASS";
+  const title = `Trigger ${result.frame}${result.shift_check ? ", of the check" : ""}`;
+  byId("result").className = isEscape ? "FAIL" : result.verdict;
+  put("result-verdict", isEscape ? "Bad part passed" : result.verdict);
+  put("result-reasons", words((result.reasons ?? "").replaceAll(" ", ", ")));
+  put("result-detail", [title, result.detail].filter(Boolean).join(" · "));
 }
 
 function showState(state, causes) {
@@ -61,14 +109,15 @@ function showState(state, causes) {
   fill("causes", causes.filter(Boolean), (cause) => element("p", cause));
 }
 
-function showCounts({ counted, uncrossed, dropped, verdicts, classes, reasons, triggered, parts, part_age_s, now }) {
+function showCounts(figures) {
+  const { counted, uncrossed, dropped, verdicts, classes, reasons, triggered, parts, part_age_s, now } = figures;
   for (const [id, count] of Object.entries({ counted, uncrossed, dropped, ...verdicts })) put(id, whole(count));
   for (const part of document.querySelectorAll(".judged")) part.hidden = !("PASS" in verdicts);
   put("what", triggered ? "Triggers" : "Counted");
   put("last-part", !now ? "" : part_age_s === null ? "no part yet" : `last part ${ago(part_age_s)}`);
-  put("yield", share(verdicts.PASS, counted));
+  put("yield", percent(figures.yield));
   const [passed, recent] = [parts.verdicts.filter((verdict) => verdict === "PASS").length, parts.verdicts.length];
-  put("recent-yield", counted > recent && !triggered ? `${share(passed, recent)} of the last ${recent}` : "of those counted");
+  put("recent-yield", recent && counted > recent && !triggered ? `${percent(passed / recent)} of last ${recent}` : "of those counted");
   showList("classes", classes);
   showList("reasons", reasons.map(([name, count]) => [words(name), count]));
 }
@@ -78,12 +127,12 @@ function showList(id, counts) {
   fill(id, counts, ([name, count]) => element("div", element("dt", name), element("dd", whole(count))));
 }
 
-function showPicture({ now, frame_age_s, triggered }, picture) {
+function showPicture({ now, frame_age_s, triggered, result }, picture) {
   const canvas = byId("picture");
   [canvas.width, canvas.height] = [picture?.width ?? 1280, picture?.height ?? 720]; // this also clears it
   if (picture) canvas.getContext("2d").drawImage(picture, 0, 0);
   const old = frame_age_s > OLD_PICTURE_S && !triggered ? `Last picture ${ago(frame_age_s)}` : "";
-  put("veil", picture ? old || (now ? "" : "Not live") : "No picture yet");
+  put("veil", picture ? old || (now ? "" : "Not live") : result ? "No picture" : "No picture yet");
 }
 
 function showPresent(now) {
@@ -97,7 +146,7 @@ let charted = null;
 
 function showCharts(figures) {
   charted = figures;
-  const { parts, recipe } = figures;
+  const { parts } = figures;
   fill("charts", parts.charts.map((chart) => [chart.quantity, chart.class]), ([quantity]) => {
     return Object.assign(element("figure", element("h2"), shape("svg", {})), { className: quantity });
   });
@@ -107,31 +156,11 @@ function showCharts(figures) {
     const name = `${chart.class && `${chart.class}: `}${chart.quantity === "outer_diameter" ? "Outer" : "Inner"} diameter, ${chart.unit}`;
     const last = newest === undefined ? "none measured" : `latest ${newest.toFixed(chart.unit === "mm" ? 3 : 2)}`;
     title.replaceChildren(element("span", name), element("span", last));
-    drawChart(svg, chart, recipe);
+    drawChart(svg, chart);
   }
 }
 
 addEventListener("resize", () => charted && showCharts(charted));
-
-function showCommands({ job, jobs, can_trigger }) {
-  byId("trigger").hidden = !can_trigger;
-  byId("jobs").hidden = !jobs.length;
-  fill("jobs", jobs, ([number, name]) => Object.assign(element("option", name), { value: number }));
-  if (job.state !== CHANGING && document.activeElement !== byId("jobs")) byId("jobs").value = job.number;
-}
-
-let refusal = "";
-
-function command(path) {
-  refusal = "";
-  guarded(path, { method: "POST" }).catch((error) => (refusal = error.message));
-}
-
-byId("trigger").onclick = () => command("trigger");
-byId("jobs").onchange = ({ target }) => {
-  command(`job/${target.value}`);
-  target.blur();
-};
 
 function ago(seconds) {
   if (seconds < 2) return "just now";

@@ -53,7 +53,7 @@ def assert_registers_match(read, row):
 
 def assert_message_matches(part, row):
     for column, cell in row.items():
-        text = column in ("verdict", "reasons", "detail", "crop", "defect", "uid", "class")
+        text = column in ("verdict", "reasons", "detail", "crop", "defect", "uid", "class", "job_id", "lot")
         wanted = None if cell == "" else cell if text else cell == "true" if column == "crossed" else float(cell)
         assert part[column] == wanted, column
 

@@ -75,6 +75,7 @@ def test_the_plant_is_told_the_same_of_the_same_part(tmp_path):
     added = {key for key in part if key.startswith("concentricity_") or "_least_" in key or "_greatest_" in key}
     added |= {"job_id", "lot", "shift_check"}
     part = {key: value for key, value in part.items() if key not in added}
+    status = {key: value for key, value in status.items() if key not in ("job_id", "lot", "shift_check")}
     assert (types(part), types(status)) == (types(stored("mqtt_part.json")), types(stored("mqtt_status.json")))
     assert (part["verdict"], part["reasons"]) == ("FAIL", stored("mqtt_part.json")["reasons"])
     now, before = np.array(words), np.array(stored("registers.json"))

@@ -1,0 +1,59 @@
+"""Totals by version of a job and by lot, which are never pooled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from lastream.values.part import PartKind, Tally
+
+MOST_KEPT = 100  # one that has been out of force for longer starts from 0 again
+
+
+class JobLot(NamedTuple):
+    job_name: str
+    job_id: str
+    lot: str
+
+
+@dataclass(frozen=True, slots=True)
+class LotTotals:
+    since_unix_s: float
+    parts: Tally = Tally()  # noqa: RUF009 - it never changes
+    triggers: Tally = Tally()  # noqa: RUF009
+    is_partial: bool = False  # some of its rows could not be read after a restart
+
+    @property
+    def judged(self) -> Tally:
+        """What a yield is of: the triggers in triggered mode, and otherwise the parts."""
+        return self.triggers if self.triggers.counted else self.parts
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.judged.counted or self.parts.uncrossed or self.is_partial)
+
+
+class Totals:
+    """In the order in which they were last in force, the latest last. It is for one thread."""
+
+    def __init__(self, earlier: Mapping[JobLot, LotTotals]) -> None:
+        self.by_lot = dict(earlier)
+
+    def enter(self, key: JobLot, now_unix_s: float) -> None:
+        """This job and lot come into force, and go on from any totals that they have."""
+        own = self.by_lot.pop(key, LotTotals(now_unix_s))
+        others = [(other, totals) for other, totals in self.by_lot.items() if not totals.is_empty]
+        self.by_lot = dict([*others, (key, own)][-MOST_KEPT:])
+
+    def add_part(self, key: JobLot, kind: PartKind, now_unix_s: float) -> None:
+        totals = self._of(key, now_unix_s)
+        self.by_lot[key] = replace(totals, parts=totals.parts.plus_kinds({kind: 1}))
+
+    def add_trigger(self, key: JobLot, kind: PartKind, now_unix_s: float) -> None:
+        totals = self._of(key, now_unix_s)
+        self.by_lot[key] = replace(totals, triggers=totals.triggers.plus_kinds({kind: 1}))
+
+    def mark_partial(self, key: JobLot, now_unix_s: float) -> None:
+        self.by_lot[key] = replace(self._of(key, now_unix_s), is_partial=True)
+
+    def _of(self, key: JobLot, now_unix_s: float) -> LotTotals:
+        return self.by_lot.get(key) or LotTotals(now_unix_s)

@@ -1,0 +1,205 @@
+"""The start-of-shift check: known bad parts are run, and all of them must be rejected.
+
+The pipeline marks their records. This follows those records, and decides what they mean for the station.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from time import time
+
+from lastream.config.job import Job
+from lastream.outputs.controls import CheckState, CheckStatus, JobState
+from lastream.outputs.health import Fault
+from lastream.outputs.link import LinkContext
+from lastream.outputs.output import Chore, Event, LotChange, Message, PartReport, RecipeChange, TriggerReport
+from lastream.pipeline.decision import counts_towards_check
+from lastream.values.part import Part
+from lastream.values.trigger import Trigger
+from lastream.values.verdict import Verdict
+
+MOST_PASSES = 100  # versions whose last pass is remembered
+CLOCK_SLACK_S = 60.0  # a pass that lies further in the future was timed by a wrong clock, and does not hold
+NAMED_PARTS = 10  # in the event of a pass
+
+NO_VERDICTS = "The job only counts, so it can reject no part."
+NO_WAY = (
+    "Nothing can begin one: set outputs.web.allow_commands or outputs.modbus.allow_commands, or run with the window."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class CheckRecord:
+    """What outlasts a restart."""
+
+    passes: Mapping[str, float] = field(default_factory=dict)  # the Unix time of the last, by job_id
+    failure: str = ""  # its cause, until a check passes
+    is_running: bool = False
+
+    def failed_by(self, name: str) -> "CheckRecord":
+        """No earlier pass holds after that, as the cause may lie in the light or the lens."""
+        cause = f"The start-of-shift check failed: {name} is known to be bad, but passed."
+        return replace(self, passes={}, failure=cause)
+
+
+@dataclass(slots=True)
+class _Trial:
+    """A check that is under way."""
+
+    parts: int
+    outcomes: list[str] = field(default_factory=list)  # for a person, one for each part so far
+    job_ids: set[str] = field(default_factory=set)  # that judged them
+    escapes: int = 0
+
+
+class ShiftCheck(Chore):
+    """It must be the station's first output, so that a fault stands before any other hears of the part that passed.
+
+    The processing thread changes its state, in `pick`. Any thread may call `begin`, `cancel` and `status`.
+    """
+
+    name = "the start-of-shift check"
+    fault = None
+
+    def __init__(self, context: LinkContext, record: CheckRecord, is_enforced: bool, has_commands: bool) -> None:
+        """A replay or a batch is not `enforced`: it only repeats the checks of its run."""
+        self.record = record
+        self._job: Job = context.job
+        self._health = context.health
+        self._controls = context.controls
+        self._is_enforced = is_enforced
+        self._has_commands = has_commands
+        self._trial: _Trial | None = None
+        self._asked: deque[int] = deque()  # the sizes of checks that the processing thread has yet to begin
+        self._told_as_due = ""  # the job_id
+        self._mark_next: Callable[[int], None] | None = None
+        self._controls.check = self.status
+        self._health.watch(Fault.SHIFT_CHECK, lambda: self.record.failure or None)
+        self._health.awaits_check = lambda: self.status().state.holds_back
+
+    def take_commands(self, mark_next: Callable[[int], None]) -> None:
+        """`mark_next` has the station mark so many of the next parts as known to be bad."""
+        self._mark_next = mark_next
+        self._controls.begin_check = self.begin
+        self._controls.cancel_check = self.cancel
+
+    def begin(self) -> str | None:
+        """Gives why not, if it cannot. A check that is under way starts again."""
+        assert self._mark_next
+        if not self._gives_verdicts:
+            return NO_VERDICTS
+        if self._controls.job.state is JobState.CHANGING:
+            return "The job is being changed. Begin the check after that."
+        parts = self._job.config.shift_check.parts
+        self._asked.append(parts)  # it shows at once, so that a PLC cannot take the last outcome for this one's
+        self._mark_next(parts)
+        return None
+
+    def cancel(self) -> None:
+        assert self._mark_next
+        if self._asked or self._trial:
+            self._mark_next(0)
+
+    def status(self) -> CheckStatus:
+        # Read in the order in which a check moves through them, so that none is missed on its way.
+        is_asked = bool(self._asked)
+        trial = self._trial
+        record = self.record
+        settings = self._job.config.shift_check
+        if is_asked:
+            return CheckStatus(CheckState.RUNNING, settings.parts, left=settings.parts)
+        if trial:
+            return CheckStatus(CheckState.RUNNING, trial.parts, left=trial.parts - len(trial.outcomes))
+        if record.failure:
+            return CheckStatus(CheckState.FAILED, settings.parts)
+        passed_s = record.passes.get(self._job.id)
+        if passed_s is not None and -CLOCK_SLACK_S <= time() - passed_s <= 3600 * settings.valid_h:
+            return CheckStatus(CheckState.PASSED, settings.parts, passed_unix_s=passed_s)
+        is_due = settings.required and self._is_enforced
+        return CheckStatus(CheckState.DUE if is_due else CheckState.NONE, settings.parts)
+
+    def pick(self, message: Message) -> None:
+        if isinstance(message, PartReport) and message.part.shift_check and not self._job.is_triggered:
+            self._note(message.part, f"part {message.part.id}")
+        elif isinstance(message, TriggerReport) and message.trigger.shift_check:
+            self._note(message.trigger, f"trigger {message.trigger.frame}")
+        elif isinstance(message, RecipeChange):
+            self._job = message.job
+            if message.is_whole:
+                self._break_off("the job was changed")
+        elif isinstance(message, LotChange) and message.shift_check_parts:
+            self._open(message.shift_check_parts, message.frame)
+        elif isinstance(message, LotChange) and message.shift_check_parts == 0:
+            self._break_off("on request")
+
+    def idle(self) -> None:
+        """Say why the station is not ready, once for each time that it comes to need a check."""
+        state = self.status().state
+        if not state.holds_back:
+            self._told_as_due = ""
+        elif state is not CheckState.RUNNING and self._health.running and self._told_as_due != self._job.id:
+            self._told_as_due = self._job.id
+            self._tell(Event("shift check due", self._why_due()))
+
+    def close(self) -> None:
+        self._break_off("the run ended")
+
+    @property
+    def _gives_verdicts(self) -> bool:
+        return self._job.judges or self._job.is_triggered
+
+    def _why_due(self) -> str:
+        needs = f"The station is not ready until a start-of-shift check passes for {self._job.id}."
+        sentences = [self.record.failure, needs]
+        if not self._gives_verdicts:
+            sentences.append(NO_VERDICTS)
+        elif not (self._has_commands or self._controls.has_window):
+            sentences.append(NO_WAY)
+        return " ".join(filter(None, sentences))
+
+    def _open(self, parts: int, frame: int) -> None:
+        self._break_off("it was begun again")
+        self._trial = _Trial(parts)
+        self.record = replace(self.record, is_running=True)
+        if self._asked:
+            self._asked.popleft()
+        what = f"known bad {'pictures' if self._job.is_triggered else 'parts'}"
+        begun = f"A start-of-shift check of {self._job.id} begins at frame {frame}, with {parts:,} {what}."
+        self._tell(Event("shift check begun", begun))
+
+    def _note(self, judged: Part | Trigger, name: str) -> None:
+        if (trial := self._trial) is None:
+            return
+        if judged.verdict is Verdict.PASS:
+            trial.escapes += 1
+            self.record = self.record.failed_by(name)
+            self._tell(Event("shift check failed", self.record.failure))
+        if counts_towards_check(judged):
+            trial.outcomes.append(" ".join([name, str(judged.verdict), *judged.reasons]))
+            trial.job_ids.add(judged.job_id)
+        if len(trial.outcomes) == trial.parts:
+            self._conclude(trial)
+
+    def _conclude(self, trial: _Trial) -> None:
+        job_id = self._job.id
+        if trial.escapes:
+            passed = f"{trial.escapes:,} of its {trial.parts:,} known bad parts passed"
+            self._end(Event("shift check ended", f"The start-of-shift check of {job_id} has failed: {passed}."))
+        elif trial.job_ids != {job_id}:
+            self._break_off(f"{job_id} came into force meanwhile, and did not judge all of its parts")
+        else:
+            others = [each for each in self.record.passes.items() if each[0] != job_id]
+            self.record = CheckRecord(dict([*others, (job_id, time())][-MOST_PASSES:]))
+            outcomes = "; ".join(trial.outcomes[:NAMED_PARTS])
+            more = "; more are in the tables" if trial.parts > NAMED_PARTS else ""
+            self._end(Event("shift check passed", f"The start-of-shift check of {job_id} passed: {outcomes}{more}."))
+
+    def _break_off(self, cause: str) -> None:
+        if trial := self._trial:
+            after = f"after {len(trial.outcomes):,} of {trial.parts:,}"
+            self._end(Event("shift check cancelled", f"The start-of-shift check was cancelled {after}: {cause}."))
+
+    def _end(self, outcome: Event) -> None:
+        self.record = replace(self.record, is_running=False)
+        self._trial = None
+        self._tell(outcome)

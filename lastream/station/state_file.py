@@ -1,0 +1,105 @@
+"""The file in which a live station keeps its lot, its totals and its start-of-shift check between runs."""
+
+import hashlib
+import json
+import os
+import socket
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from lastream.config.sections import StorageSettings
+from lastream.outputs.totals import JobLot, LotTotals
+from lastream.station.shift_check import CheckRecord
+from lastream.system.files import write_atomically
+from lastream.values.errors import InputError
+from lastream.values.part import Tally
+
+FORMAT_VERSION = 1
+MOST_BYTES = 20_000_000
+MOST_REASONS = 200  # of one job and lot; a user's check can make up any number
+
+
+@dataclass(frozen=True, slots=True)
+class OpenRun:
+    """A run whose tables may have rows that are not in the totals yet."""
+
+    folder: str  # its name, beside the file
+    job_names: dict[int, str]  # of its latest recipes, by their numbers
+    counted_bytes: dict[str, int]  # of each table
+
+
+@dataclass(frozen=True, slots=True)
+class StationState:
+    run_id: str = ""  # that saved it
+    in_force: JobLot = JobLot("", "", "")  # noqa: RUF009 - it never changes
+    totals: list[tuple[JobLot, LotTotals]] = field(default_factory=list)
+    check: CheckRecord = field(default_factory=CheckRecord)
+    open_run: OpenRun | None = None  # None once the run has ended, and all of its rows are in the totals
+
+
+_STATE = TypeAdapter(StationState)
+
+
+def station_name(settings: StorageSettings, source_name: str) -> str:
+    """An unnamed station is known by its computer and source."""
+    return settings.station or hashlib.sha256(os.fsencode(f"{socket.gethostname()} {source_name}")).hexdigest()[:16]
+
+
+class StateFile:
+    def __init__(self, parent: Path, station: str) -> None:
+        self.path = parent.absolute() / f".lastream-{station}.state.json"
+        self._outdated = self.path.with_suffix(".outdated")
+
+    @property
+    def is_outdated(self) -> bool:
+        """A run has gone on after the last state that could be saved."""
+        return os.path.lexists(self._outdated) and not os.path.lexists(self.path)
+
+    def read(self) -> StationState:
+        """An empty state if there is no file. Raises InputError."""
+        path = self._outdated if self.is_outdated else self.path
+        try:
+            with path.open("rb") as file:
+                stored = json.loads(file.read(MOST_BYTES))
+            if stored["format_version"] != FORMAT_VERSION:
+                raise InputError(f"{path} is of a format that this lastream does not read.")
+            if stored["crc32"] != _checksum(stored["state"]):
+                raise ValueError
+            return _STATE.validate_python(stored["state"])
+        except FileNotFoundError:
+            return StationState()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise InputError(f"{path} is damaged.") from None
+
+    def write(self, state: StationState) -> None:
+        """Raises OSError."""
+        bounded = [(key, _bounded(totals)) for key, totals in state.totals]
+        fields = _STATE.dump_python(replace(state, totals=bounded))
+        stored = {"format_version": FORMAT_VERSION, "crc32": _checksum(fields), "state": fields}
+        write_atomically(self.path, json.dumps(stored).encode())
+        with suppress(OSError):
+            self._outdated.unlink()
+
+    def mark_outdated(self) -> None:
+        """By its name, which can be changed even on a full disk."""
+        with suppress(OSError):
+            if self.path.is_file():
+                self.path.replace(self._outdated)
+
+
+def _checksum(fields: object) -> int:
+    return zlib.crc32(json.dumps(fields).encode())
+
+
+def _bounded(totals: LotTotals) -> LotTotals:
+    return replace(totals, parts=_with_commonest(totals.parts), triggers=_with_commonest(totals.triggers))
+
+
+def _with_commonest(tally: Tally) -> Tally:
+    return replace(tally, reasons=dict(list(tally.reasons.items())[:MOST_REASONS]))

@@ -1,0 +1,68 @@
+"""The diameters of the latest parts of one version of a job and one lot, for the page's charts."""
+
+import math
+from collections import Counter, deque
+from typing import NamedTuple
+
+from lastream.inspection.recipe import QuantityLimits, Recipe
+from lastream.outputs.run_tables import DECIMALS
+from lastream.values.part import COUNTED_COLUMNS, UNKNOWN_CLASS, Part
+
+CHARTED_PARTS, CHARTED_CLASSES = 100, 4
+OUTER, INNER = "outer_diameter", "inner_diameter"
+
+
+class _Point(NamedTuple):
+    part_id: int
+    verdict: str | None
+    class_name: str
+    sizes: dict[tuple[str, str], float]  # by quantity and unit, as in parts.csv
+
+
+class Charts:
+    def __init__(self, recipe: Recipe | None) -> None:
+        self._points: deque[_Point] = deque(maxlen=CHARTED_PARTS)
+        products = recipe.by_product if recipe else {}
+        self._limits = {(name, key): each for name, own in products.items() for key, each in own.sizes.items()}
+
+    def add(self, part: Part) -> None:
+        self._points.append(_Point(part.id, part.verdict, part.class_name or "", _sizes(part)))
+
+    def as_json(self) -> dict[str, object]:
+        """Each of the commonest classes has its charts. The bore has one only while the recipe limits it."""
+        counts = Counter(point.class_name for point in self._points if point.class_name != UNKNOWN_CLASS)
+        names = sorted(name for name, _ in counts.most_common(CHARTED_CLASSES)) or [""]
+        charts = [self._chart(name, OUTER) for name in names]
+        charts += [self._chart(name, INNER) for name in names if self._limits_of(name, INNER)]
+        return {"verdicts": [point.verdict for point in self._points], "charts": charts[:CHARTED_CLASSES]}
+
+    def _limits_of(self, class_name: str, quantity: str) -> QuantityLimits | None:
+        return self._limits.get((class_name, quantity)) or self._limits.get(("", quantity))
+
+    def _chart(self, class_name: str, quantity: str) -> dict[str, object]:
+        """In columns, oldest first."""
+        points = [point for point in self._points if point.class_name == class_name]
+        own = self._limits_of(class_name, quantity)
+        unit = own.unit if own else "mm" if any((quantity, "mm") in point.sizes for point in points) else "px"
+        limits = (own.limits.min, own.limits.max) if own else ()
+        return {
+            "quantity": quantity,
+            "class": class_name,
+            "unit": unit,
+            "ids": [point.part_id for point in points],
+            "verdicts": [point.verdict for point in points],
+            "values": [point.sizes.get((quantity, unit)) for point in points],
+            "limits": [limit for limit in limits if limit is not None],
+        }
+
+
+def _sizes(part: Part) -> dict[tuple[str, str], float]:
+    if part.columns == COUNTED_COLUMNS:  # it was not gauged
+        return {(OUTER, "px"): round(part.outer_diameter_px, DECIMALS["px"])}
+    measured = {"px": part.measurement.px, "mm": part.measurement.mm} if part.measurement else {}
+    return {
+        (name, unit): round(float(sizes[name].value), DECIMALS[unit])
+        for unit, sizes in measured.items()
+        for name in (OUTER, INNER)
+        if name in sizes and math.isfinite(sizes[name].value)
+    }
