@@ -10,7 +10,7 @@ from tests.nests import nest, saved
 from tests.peers import needs
 from tests.runs import sim
 
-pytestmark = needs(modules=["tornado", "prometheus_client"])
+pytestmark = [pytest.mark.slow, needs(modules=["tornado", "prometheus_client"])]
 
 OUTER = ["part", "outer_diameter_px"]
 

@@ -31,7 +31,7 @@ function barsOf(values, { min = -Infinity, max = Infinity }, { left, span }) {
   });
   if (!tallest) return [];
   const top = bins.findIndex((bin) => bin.length === tallest);
-  return [...bars, shape("text", { x: `${(100 * (top + 0.45)) / BINS}%`, y: "16%", "text-anchor": "middle" }, String(tallest))];
+  return [...bars, shape("text", { x: `${(100 * (top + 0.45)) / BINS}%`, y: "16%", "text-anchor": "middle" }, `${Math.round((100 * tallest) / values.length)} %`)];
 }
 
 // At multiples of 1, 2 or 5 times a power of ten.

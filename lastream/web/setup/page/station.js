@@ -49,6 +49,12 @@ export function settled() {
   });
 }
 
+// The run has begun. The secret is forgotten, as this screen may now be left to an operator.
+function openLivePage() {
+  sessionStorage.removeItem("secret");
+  location.replace("/");
+}
+
 export async function follow(stopNow, showState, showView) {
   let state = null;
   for (;;) {
@@ -67,7 +73,7 @@ export async function follow(stopNow, showState, showView) {
       showView(figures, picture);
       if (!isBusy && shown === sent) for (const resolve of waiting.splice(0)) resolve();
     } catch (error) {
-      if (error.status === 404) return location.replace("/"); // the run has begun, and has its own page
+      if (error.status === 404) return openLivePage();
       if (error.status) return put("problem", `${error.message} Reload the page to try again.`);
       trouble = "No answer. Is lastream still running? This page keeps trying.";
     }
