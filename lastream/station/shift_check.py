@@ -135,7 +135,7 @@ class ShiftCheck(Chore):
     def idle(self) -> None:
         """Say why the station is not ready, once for each time that it comes to need a check."""
         state = self.status().state
-        if not state.holds_back:
+        if not (state.holds_back and self._is_enforced):
             self._told_as_due = ""
         elif state is not CheckState.RUNNING and self._health.running and self._told_as_due != self._job.id:
             self._told_as_due = self._job.id

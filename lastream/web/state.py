@@ -10,7 +10,7 @@ from typing import Literal
 from lastream.outputs.controls import CheckState, CheckStatus
 from lastream.outputs.health import BLINDING, Fault, Health
 from lastream.outputs.link import LinkContext
-from lastream.outputs.output import FrameReport, LotChange, Message, PartReport, RecipeChange, TriggerReport
+from lastream.outputs.output import Event, FrameReport, LotChange, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.totals import JobLot, LotTotals, Totals
 from lastream.values.part import Part, PartKind, Tally
 from lastream.values.trigger import Trigger
@@ -20,6 +20,9 @@ from lastream.web.rejects import Rejects
 LATENCY_BOUNDS_MS = (1, 2, 3, 4, 5, 7.5, 10, 15, 25, 50, 100, 250, 1000)
 EARLIER_SHOWN = 4
 MOST_JOB_NAMES = 1000  # of recipes, on which parts in view may still finish
+# Events that nothing else on the page would tell of, and for how long it shows one.
+NOTICES = ("set-up refused", "recipe refused", "shift check cancelled", "state not restored", "state not saved")
+NOTICE_S = 20.0
 
 PageStatus = Literal[
     "starting", "running", "fault", "blind", "changing", "checking", "check-due", "check-failed", "stopping", "ended"
@@ -38,6 +41,7 @@ class PageState:
         self.job = job = context.job
         self.latest: FrameReport | None = None
         self.missed: Trigger | None = None  # the latest trigger, if it had no picture
+        self.notice: Event | None = None
         self.frame_s: float | None = None  # when the latest frame came, by `monotonic`
         self.part_s: float | None = None
         self.latency_counts = [0] * (len(LATENCY_BOUNDS_MS) + 1)
@@ -65,6 +69,8 @@ class PageState:
             self._unsettled.append(message)
             if isinstance(message, TriggerReport) and message.trigger.parts is None:
                 self.missed = message.trigger
+        elif isinstance(message, Event) and message.kind in (*NOTICES, "shift check begun"):
+            self.notice = None if message.is_good_news else message
 
     def settle(self) -> None:
         for _ in range(len(self._unsettled)):
@@ -129,12 +135,13 @@ def figures(state: PageState, health: Health, check: CheckStatus, ended: bool) -
     faults = {} if ended else health.faults()
     status = "ended" if ended else _status(health, faults, check)
     is_live = status in ("running", "fault", *_OF_CHECK.values())
-    report = state.latest
+    report, notice = state.latest, None if ended else state.notice
     return {
         "error": health.error,
         "triggered": state.job.is_triggered,
         "state": status,
         "faults": faults,
+        "notice": notice.message if notice and abs(time() - notice.at.timestamp()) < NOTICE_S else "",
         "check": check._asdict() | {"state": check.state.name.lower()},
         **_totals(state),
         "recipe": state.recipe,

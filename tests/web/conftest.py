@@ -6,6 +6,7 @@ import pytest
 
 from lastream.config import load_config
 from lastream.config.job import Job
+from lastream.config.version import Version
 from lastream.kernels.loading import kernel_groups, warm_up
 from lastream.sources import open_source
 from lastream.station.run import Run, RunOptions
@@ -15,17 +16,16 @@ from tests.peers import free_port
 class Line:
     """A run with a page, in this process. It has not started yet."""
 
-    def __init__(self, folder, source, job, port, checks):
+    def __init__(self, folder, source, job, port, checks, out="run", lot=None):
         self.port, self.job = port or free_port(), folder / "job.yaml"
         self.url = f"http://127.0.0.1:{self.port}/"
         self.job.write_text(job or "{}", encoding="utf-8")
         config = load_config(self.job)
         warm_up(kernel_groups("la", True))
         self.source = open_source(str(source), config.source, config.simulator)
-        self.run = Run(
-            self.source, Job(config, checks), RunOptions(out=folder / "run", config_file=self.job, web_port=self.port)
-        )
-        self.station, self.parts_csv = self.run.station, folder / "run" / "parts.csv"
+        options = RunOptions(out=folder / out, config_file=self.job, web_port=self.port, lot=lot)
+        self.run = Run(self.source, Job(Version(config, "job"), checks), options)
+        self.station, self.parts_csv = self.run.station, folder / out / "parts.csv"
         self._started, self.totals = False, None
 
     def start(self):
@@ -38,9 +38,9 @@ class Line:
             self.start()
         self.totals = self.totals or self.station.finish()
 
-    def request(self, path, method="GET", **headers):
+    def request(self, path, method="GET", body=None, **headers):
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=20)) as connection:
-            connection.request(method, path, headers=headers)
+            connection.request(method, path, body, headers)
             answer = connection.getresponse()
             return answer.status, answer.read()
 
@@ -52,8 +52,8 @@ class Line:
 def open_line(tmp_path):
     with ExitStack() as stack:
 
-        def opened(source, job="", port=None, checks=()):
-            line = Line(tmp_path, source, job, port, checks)
+        def opened(source, job="", port=None, checks=(), **options):
+            line = Line(tmp_path, source, job, port, checks, **options)
             stack.callback(line.finish)
             return line
 

@@ -123,6 +123,8 @@ def test_faults_never_look_like_an_empty_belt(page, open_line, monkeypatch):
     page.goto(line.url)
     reach(page, "running")
     assert page.inner_text("#p99").endswith(" ms") and not page.inner_text("#veil")
+    assert "allow_commands" in page.inner_text("#read-only")
+    assert not any(page.is_visible(part) for part in ("#lot-name", "#begin-check"))
 
     line.station.health.watch(Fault.LIGHTING, lambda: MARKUP)
     reach(page, "fault")
@@ -248,3 +250,15 @@ def test_the_page_triggers_and_lists_a_picture_with_too_few_parts(page, open_lin
     page.click("#trigger")
     page.wait_for_selector("#rejects li:has-text('where 50 belong') img")
     assert texts(page, "#what, #counted, #FAIL") == ["Triggers", "1", "1"]
+    assert page.inner_text("#result-verdict") == "FAIL" and not page.inner_text("#veil")
+
+    line.station.hold(True)  # as in a changeover, when a trigger gets no picture
+    line.station.trigger()
+    line.station.hold(False)
+    page.wait_for_selector("#result.UNKNOWN")
+    assert texts(page, "#result-verdict, #result-reasons, #veil") == ["UNKNOWN", "no picture", "No picture"]
+    assert page.locator("#result-verdict").bounding_box()["height"] > 50
+    assert not page.evaluate("picture.getContext('2d').getImageData(0, 0, 1280, 720).data.some(Boolean)")
+    page.click("#trigger")
+    page.wait_for_selector("#result.FAIL:has-text('Trigger 2')")
+    assert not page.inner_text("#veil")

@@ -75,6 +75,7 @@ async function setUp() {
   if (!(await command("setup"))) return;
   while (run === asking) {
     await new Promise((resolve) => setTimeout(resolve, SET_UP_POLL_MS));
+    if (!byId("set-up").hidden) continue; // the run has not ended, and may yet refuse
     const page = await fetch("./").then((answer) => (answer.ok ? answer.text() : "")).catch(() => "");
     if (page && !page.includes(LIVE_PAGE_MARK)) return location.reload();
   }

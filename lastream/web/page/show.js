@@ -41,6 +41,7 @@ export function show(figures, picture, delayS) {
   if (state === "blind" && !faults.camera) {
     put("state", faults.stuck ? "Stuck: not counting" : "Parts not followed: count in doubt");
   }
+  put("notice", figures.notice);
   showNames(figures);
   showCounts(figures);
   showEarlier(figures.earlier);
@@ -62,6 +63,7 @@ export function showSilence(latest, sinceMs) {
   showPresent(null);
   put("veil", "Not live");
   put("last-part", "");
+  put("notice", "");
   hideCommands();
 }
 
@@ -82,9 +84,9 @@ function showNames({ job_name, job_id, lot, since_unix_s, is_partial, check }) {
 
 function showEarlier(earlier) {
   byId("earlier").hidden = !earlier.length;
-  const cell = (text, ...more) => Object.assign(element("td", text, ...more), { title: text });
+  const cell = (text) => Object.assign(element("td", text), { title: text });
   fill("earlier-rows", earlier, (each) => {
-    const job = cell(each.job_name, element("small", each.job_id));
+    const job = cell(`${each.job_name} ${each.job_id}`.trim());
     const counted = `${each.is_partial ? "≥ " : ""}${whole(each.counted)}`;
     return element("tr", job, cell(each.lot || NONE), cell(counted), cell(percent(each.yield)));
   });
