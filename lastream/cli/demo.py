@@ -52,6 +52,7 @@ def demo(
     from lastream.cli.watching import run_to_end
     from lastream.config.job import Job
     from lastream.outputs.run_folder import check_unused
+    from lastream.config.version import Version
     from lastream.simulation.belt import Belt
     from lastream.sources import open_source
     from lastream.station.run import RunOptions
@@ -60,7 +61,8 @@ def demo(
     with_window = get_ready(not no_display, gauging=True)
     note(f"Learning the look of {TAUGHT_PARTS} good washers. Sizes are held to a drawing's limits.")
     config = demo_config(None if with_window or web else HEADLESS_FRAMES)
-    job, options = Job(config), RunOptions("demo", out, record, max_frames=max_frames, web_port=web)
+    job = Job(Version(config, "demo"))
+    options = RunOptions("demo", out, record, max_frames=max_frames, web_port=web)
     run, totals = run_to_end(open_source("sim:", belt=config.simulator), job, options, with_window)
     run.raise_failure(totals)
     _print_score(score(run.folder, Belt(config.simulator), totals.ended == "end of source"))

@@ -9,7 +9,7 @@ from lastream import __version__
 from lastream.cli.options import NoDisplay, Out, get_ready, require_opencv
 from lastream.cli.terminal import note
 
-DIFFERS = 3  # the exit status
+OUTCOME_DIFFERS, ONLY_NUMBERS_DIFFER = 3, 4  # exit statuses
 
 
 def replay(
@@ -21,7 +21,7 @@ def replay(
     no_display: NoDisplay = False,
     fast: Annotated[bool, typer.Option("--fast", help="Go flat out, not at the recorded times.")] = False,
 ) -> None:
-    """Run a recording again and say what differs, verdicts included. The exit status is 3 if anything does."""
+    """Run a recording again and compare. The exit status is 3 if verdicts or counts differ, and 4 if only sizes do."""
     require_opencv()
     from lastream.cli.summary import print_comparison, print_recipe_changes, print_verdict_changes
     from lastream.cli.watching import run_to_end
@@ -65,13 +65,13 @@ def replay(
         note("The run kept only the seconds round its rejects and faults, so only their verdicts are compared.")
         verdicts = compare_clips(run, again.folder, 0 if job.is_triggered else past.around_s)
         print_verdict_changes(verdicts, again.folder / CHANGES_FILE)
-        is_same = not verdicts.changes
+        is_same = same_outcome = not verdicts.changes
     else:
         comparison = compare(run, again.folder, run_ended, replay_ended, start)
         print_comparison(comparison, again.folder / CHANGES_FILE)
-        verdicts, is_same = comparison.verdicts, comparison.same
+        verdicts, is_same, same_outcome = comparison.verdicts, comparison.same, comparison.same_outcome
     if verdicts.changes:
         write_changes(again.folder, verdicts.changes)
     again.raise_failure(totals)
     if not is_same:
-        raise typer.Exit(DIFFERS)
+        raise typer.Exit(ONLY_NUMBERS_DIFFER if same_outcome else OUTCOME_DIFFERS)

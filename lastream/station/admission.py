@@ -9,11 +9,9 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-import yaml
-
 from lastream.config import Config
 from lastream.config.document import Document
-from lastream.config.editing import with_key
+from lastream.config.editing import section_text, with_key, with_section
 from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.config.loading import is_look, load_version, named_files
@@ -91,7 +89,7 @@ def restore(path: Path, version: Version) -> Version:
         raise InputError(f"Job {version.job_id} never was a job file, so none can be made of it. Give it to --config.")
     text, base = version.text, version.config
     with suppress(ConfigError):  # a job that is missing or damaged is replaced whole
-        text = _with_sections_of(Document(path), text)
+        text = _with_sections_of(Document(path), text, _has_challenge_set(path))
         base = version.config.model_copy(update={name: getattr(Config(), name) for name in BESIDE_THE_VERDICT})
     files = dict(version.files)
     for key_path in filter(is_look, named_files(Document(path, text))):
@@ -164,14 +162,19 @@ def _record_file_as_found(history: History, version: Version) -> None:
     history.record(version, before, how)
 
 
-def _with_sections_of(present: Document, text: str) -> str:
+def _has_challenge_set(path: Path) -> bool:
+    """As it was last used. An edit that was refused may have taken it out of the file."""
+    latest = History(path).latest()
+    return bool(latest and latest.config.challenge.bad)
+
+
+def _with_sections_of(present: Document, text: str, keeps_challenge: bool) -> str:
     """The text, with the present job's sections that decide no verdict."""
-    restored = Document(present.path, text)
     for name in BESIDE_THE_VERDICT:
-        if name not in present.sections:
+        if name in present.sections:
+            text = with_section(text, name, section_text(present.text, name))
+        elif not (name == "challenge" and keeps_challenge):
             text = with_key(text, [name], None)
-        elif present.sections[name] != restored.sections.get(name):
-            text = with_key(text, [name], yaml.safe_load(present.text)[name])
     return text
 
 

@@ -141,8 +141,11 @@ class Changeover:
             if latest:
                 job.require_camera(latest.result.frame.image)
                 Pipeline(job).step(latest.result.frame)
-            elif all(size):
-                Pipeline(job).step(np.zeros(size, np.uint8))
+            elif all(size):  # a camera that has not been triggered yet
+                blank = np.zeros(size, np.uint8)
+                if str(self._source.read_back.get("pixel_format")).startswith("Mono"):
+                    job.require_camera(blank)
+                Pipeline(job).step(blank)
         except LastreamError as error:
             raise _MisfitError(str(error)) from None
 

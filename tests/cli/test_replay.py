@@ -60,9 +60,15 @@ def test_a_replay_keeps_the_recorded_times_and_configuration(cli, run):
 def test_another_configuration_shows_what_differs(cli, run):
     (run.parent / "other.yaml").write_text("detector: {min_radius_px: 17}")
     status, out, _ = cli("replay", run, "--fast", "--config", "other.yaml")
-    assert (status, SAME in out) == (3, False)
+    assert (status, SAME in out) == (4, False)
     assert "circles in the run" in out
     assert "inner_diameter_px was" in out
+
+
+def test_another_count_is_told_apart_from_other_sizes(cli, run):
+    (run.parent / "other.yaml").write_text("detector: {min_radius_px: 60, max_radius_px: 80}")
+    assert cli("replay", run, "--fast", "--config", "other.yaml", "--out", "again").status == 3
+    assert manifest(run.parent / "again")["totals"]["counted"] != manifest(run)["totals"]["counted"]
 
 
 def test_one_changed_value_is_found(cli, run):
@@ -71,7 +77,7 @@ def test_one_changed_value_is_found(cli, run):
     lines[40] = ",".join((frame, track_id, "1.0000", rest))
     (run / "circles.csv").write_text("".join(lines))
     status, out, _ = cli("replay", run, "--fast")
-    assert (status, "differ in 1 of 50 frames" in out, f"frame {frame}: x_px was 1.0000" in out) == (3, True, True)
+    assert (status, "differ in 1 of 50 frames" in out, f"frame {frame}: x_px was 1.0000" in out) == (4, True, True)
 
 
 def test_gaps_are_named(cli, run):
@@ -94,7 +100,7 @@ def test_a_damaged_segment_is_named_and_the_rest_is_replayed(cli, run):
     [
         (lambda run: (run / "run.json").unlink(), "not a run folder"),
         (lambda run: (run / "run.json").write_text("{"), "damaged"),
-        (lambda run: (run / "run.json").write_text(json.dumps({"format_version": 3})), "format version 3"),
+        (lambda run: (run / "run.json").write_text(json.dumps({"format_version": 4})), "format version 4"),
         (lambda run: [path.unlink() for path in segments(run)], "--record"),
         (lambda run: (run / "parts.csv").write_text("part_id;frame\n"), "no column 'part_id'"),
     ],

@@ -1,6 +1,8 @@
 """A folder of jobs, several products in one job, and the PLC's commands."""
 
+import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -196,3 +198,41 @@ def test_teach_offers_products_and_teaches_them(cli, tmp_path):
     parts = [pipeline.inspect(nest(radius, seed=99)).parts[0] for radius in (30, 35, 40, 37.5)]
     assert [part.class_name for part in parts[:3]] == ["60.0 px", "70.0 px", "80.0 px"]
     assert [part.verdict for part in parts] == ["PASS", "PASS", "PASS", "FAIL"]
+
+
+def test_a_restart_never_takes_another_job_without_a_word(cli, tmp_path):
+    folder_of(tmp_path, _1={}, _2={})
+    (tmp_path / "jobs/.lastream-job").mkdir()  # so it cannot be written, as in a read-only folder
+
+    def start(name, *options):
+        return cli("run", BELT, "--jobs", "jobs", "--max-frames", 2, "--out", name, *options)
+
+    assert "No choice of job is on record, so job 1" in start("a").err
+    assert start("b", "--job", 2).status == 0
+    assert ("Warning" in start("c").err, manifest(tmp_path / "c")["job"]) == (False, 2)
+    (tmp_path / "jobs/2.yaml").unlink()
+    status, _, err = start("d")
+    assert (status, "Job 2 was chosen last" in err) == (1, True)
+
+
+def test_a_look_that_was_taught_in_colour_is_refused_on_a_grey_camera(tmp_path):
+    jobs = folder_of(tmp_path, _1={"part": sized(24)})
+    stored = Path(__file__).parents[1] / "stored/version_2"
+    shutil.copy(stored / "look.appearance.json", tmp_path / "jobs")
+    shutil.copy(stored / "look.yaml", tmp_path / "jobs/2.yaml")
+    with running(open_source(BELT), jobs.start(), tmp_path / "run", jobs=jobs) as run:
+        answer = choose(run, 2)
+    assert (answer.number, answer.refusal, "taught in colour" in answer.cause) == (1, Refusal.DOES_NOT_FIT, True)
+
+
+def test_a_reload_spares_the_parts_in_view(tmp_path):
+    jobs = folder_of(tmp_path, _1={"part": sized(24)})
+    with running(open_source(BELT), jobs.start(), tmp_path / "run", jobs=jobs) as run:
+        wait_for_parts(run, 2)
+        uncrossed = run.station.latest.result.totals.uncrossed
+        folder_of(tmp_path, _1={"part": sized(24.1)})
+        run.reload()
+        wait_until(lambda: table(tmp_path / "run/recipes.csv"))
+        wait_for_parts(run, 1)
+        assert run.station.latest.result.totals.uncrossed == uncrossed
+    assert table(tmp_path / "run/recipes.csv")[0]["changeover"] == "false"

@@ -11,17 +11,19 @@ import pytest
 
 import lastream
 from lastream.config import load_config
-from lastream.config.job import Job
+from lastream.config.folder import JobFolder
 from lastream.inspection.appearance import deep
 from lastream.inspection.appearance.form import Attempt, Specimen
 from lastream.inspection.appearance.network import Network
 from lastream.inspection.appearance.weights import FILE, checksum_of, find_weights, read_weights
-from lastream.values.errors import ConfigError, LastreamError
+from lastream.outputs.controls import JobState
+from lastream.sources import open_source
+from lastream.values.errors import LastreamError
 from lastream.values.geometry import Circle
-from tests.nests import nest
+from tests.nests import nest, running
 from tests.parts import spot
 from tests.peers import needs
-from tests.runs import sim, table
+from tests.runs import sim, table, wait_until
 from tests.teaching.drawn import cap, picture, save, tablet
 
 pytestmark = [pytest.mark.slow, needs(modules=["huggingface_hub", "onnx", "onnxruntime", "safetensors"])]
@@ -142,10 +144,16 @@ def test_a_triggered_run_replays_without_the_models_file(cli, station):
 def test_a_belts_stream_is_refused(cli, station):
     assert "too slow for a belt's stream" in refusal(cli("run", sim(frames=5), "--config", "job.yaml"))
     assert "too slow for a belt's stream" in refusal(cli("teach", sim(frames=5), "--deep"))
-    running = Job.of({"part": {"outer_diameter_px": {"min": 100}}})
-    running.columns = Job.of(station / "job.yaml").columns
-    with pytest.raises(ConfigError, match="too slow"):
-        running.recipe_from(load_config(station / "job.yaml"))
+    (station / "jobs").mkdir(exist_ok=True)
+    for name in ("job.yaml", "job.appearance.json"):
+        shutil.copy(station / name, station / "jobs" / name.replace("job.yaml", "2.yaml"))
+    (station / "jobs/net").symlink_to(station / "net")
+    (station / "jobs/1.yaml").write_text("part: {outer_diameter_px: {min: 100}}")
+    jobs = JobFolder(station / "jobs")
+    with running(open_source(sim()), jobs.start(), station / "belt", jobs=jobs) as run:
+        run.controls.select(2)
+        wait_until(lambda: run.controls.job.state is JobState.REFUSED)
+    assert "too slow" in run.controls.job.cause
 
 
 def test_good_rejects_can_be_added(cli, station):

@@ -68,7 +68,7 @@ def test_rejects_that_prove_good_are_added_unless_bad_parts_would_then_pass(cli,
     assert (status, "unchanged" in err, model.read_text()) == (1, True, before)
     assert cli("teach", "out/rejects", "--add", "--config", "recipe.yaml", "--bad", stained).status == 0
     assert verdicts(cli, tmp_path, save(tmp_path / "more", [picture(stamped, 60)])) == ["PASS"]
-    assert (tmp_path / "recipe.appearance.before.json").read_text() == before
+    assert model.read_text() != before
     status, _, err = cli("teach", stained, "--add", "--config", "recipe.yaml")
     assert (status, "Not added, as it scores" in err) == (1, True)
 
@@ -87,9 +87,10 @@ def test_parts_are_added_to_their_own_product(cli, tmp_path):
     stamped = save(tmp_path / "stamped", [picture(small, seed, "stamp") for seed in range(40, 44)])
     assert cli("teach", both, "--products").status == 0
     assert verdicts(cli, tmp_path, stamped) == ["FAIL"] * 4
+    before = {path: path.read_text() for path in tmp_path.glob("*.appearance.json")}
     assert cli("teach", stamped, "--add", "--config", "recipe.yaml").status == 0
     assert verdicts(cli, tmp_path, stamped) == ["PASS"] * 4
-    assert [path.name[:9] for path in tmp_path.glob("*.before.json")] == ["recipe.76"]
+    assert [path.name[:9] for path, text in before.items() if path.read_text() != text] == ["recipe.76"]
 
 
 def test_two_looks_are_named_and_shown(cli, tmp_path):
@@ -146,6 +147,7 @@ def edited(key, value):
 def test_a_model_that_cannot_be_used_is_a_clear_error(cli, tmp_path, good, change, words):
     assert cli("teach", good, "--parts", 2).status == 0
     model = tmp_path / "recipe.appearance.json"
+    shutil.rmtree(tmp_path / ".lastream-versions")  # as when the job was copied without its history
     text = change(model.read_text())
     model.unlink() if text is None else model.write_bytes(text.encode())
     status, _, err = cli("inspect", good / "0.png", "--config", "recipe.yaml", "--out", "out")

@@ -72,6 +72,7 @@ class VerdictChanges:
 class Differences:
     compared: int = 0
     differing: int = 0
+    other_outcomes: int = 0  # of those, the ones that differ in a verdict or in being counted
     examples: list[str] = field(default_factory=list)
 
     def add(self, label: str, difference: str | None) -> None:
@@ -96,7 +97,18 @@ class Comparison:
 
     @property
     def same(self) -> bool:
-        return self.frames.compared > 0 and not (self.differs or self.missing_frames or self.late_start or self.rotated)
+        return self.is_whole and not self.differs
+
+    @property
+    def same_outcome(self) -> bool:
+        """All of the run was compared, and it has the same count and verdicts, whatever else differs."""
+        return self.is_whole and not (
+            self.verdicts.changes or self.parts.other_outcomes or self.triggers.other_outcomes
+        )
+
+    @property
+    def is_whole(self) -> bool:
+        return self.frames.compared > 0 and not (self.missing_frames or self.late_start or self.rotated)
 
     @property
     def differs(self) -> bool:
@@ -244,6 +256,7 @@ def _compare_triggers(found: Differences, run: Path, replay: Path, start: int) -
     for row in read_table(run, TRIGGERS_FILE, "frame"):
         if int(row["frame"]) >= start and (again := replayed.take(int(row["frame"]))):
             found.add(f"trigger {row['frame']}", _row_difference(row | {"detail": again[0]["detail"]}, again[0]))
+            found.other_outcomes += row["verdict"] != again[0]["verdict"]
 
 
 def _part_pairs(run: Path, replay: Path, whole: bool, start: int) -> Iterator[tuple[Row | None, ...]]:
@@ -261,7 +274,9 @@ def _part_pairs(run: Path, replay: Path, whole: bool, start: int) -> Iterator[tu
 def _compare_parts(found: Differences, pairs: Iterator[tuple[Row | None, ...]]) -> None:
     only_before: dict[str, Row] = {}
     only_now: dict[str, Row] = {}
+    more_counted = 0  # by the replay
     for before, now in pairs:
+        more_counted += _is_counted(now) - _is_counted(before)
         for row, unmatched in ((before, only_before), (now, only_now)):
             if row:
                 part_id = row.get("part_id") or _position_text(row)
@@ -271,6 +286,11 @@ def _compare_parts(found: Differences, pairs: Iterator[tuple[Row | None, ...]]) 
     for unmatched, where in ((only_before, "run"), (only_now, "replay")):
         for part_id in unmatched:
             found.add(f"part {part_id}", f"only in the {where}")
+    found.other_outcomes = abs(more_counted)
+
+
+def _is_counted(part: Row | None) -> bool:
+    return part is not None and part.get("crossed") == "true"
 
 
 def _position_text(part: Row) -> str:

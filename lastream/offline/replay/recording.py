@@ -3,14 +3,17 @@
 import os
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
 from lastream.config import Config
+from lastream.config.job import Job
+from lastream.config.loading import resolved
+from lastream.config.version import Version
 from lastream.offline.replay.comparison import late_start
-from lastream.outputs.output import LotChange
+from lastream.outputs.output import LotChange, RecipeChange
 from lastream.outputs.run_folder import MANIFEST, PastRun, read_run
 from lastream.outputs.run_jobs import read_changes
 from lastream.outputs.run_tables import TRIGGERS_FILE
@@ -106,5 +109,19 @@ def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
     changes = read_changes(run)
     if config.part != recorded.part:  # another recipe is being tried on the whole run
         changes = [change for change in changes if isinstance(change, LotChange)]
+    elif Version(resolved(config)).job_id != Version(recorded).job_id:
+        changes = list(_reloads_with(config, changes))
     has_same_ids = past.live and not (past.around_s or late_start(run))
     return replace(options, parts_of=past.run_id if has_same_ids else None, changes=changes)
+
+
+def _reloads_with(config: Config, changes: Iterable[RecipeChange | LotChange]) -> Iterator[RecipeChange | LotChange]:
+    """A reload took only the recipe, so the replay's other keys go on holding, up to the first changeover."""
+    is_first_job = True
+    for change in changes:
+        if isinstance(change, RecipeChange):
+            is_first_job &= not change.is_whole
+            if is_first_job:
+                keys = resolved(config.model_copy(update={"part": change.job.config.part}))
+                change = replace(change, job=Job(Version(keys, change.job.name), number=change.job.number))
+        yield change

@@ -1,0 +1,175 @@
+"""`verify`, and the challenge set that every change of a job is tried on."""
+
+import shutil
+
+import pytest
+
+from lastream.config.folder import JobFolder
+from lastream.config.history import History
+from lastream.config.job import Job
+from lastream.outputs.controls import JobState, Refusal
+from lastream.sources import open_source
+from tests.nests import nest, running, saved
+from tests.parts import spot
+from tests.runs import sim, table, wait_until
+from tests.teaching.drawn import picture, save, tablet
+
+SOUND = "part: {outer_diameter_px: {min: 79, max: 81}}\n"
+LOOSE = SOUND.replace("81", "85")
+BELT = sim(min_diameter_px=80, max_diameter_px=80)
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.fixture
+def job(tmp_path):
+    saved(tmp_path / "good", [nest(40, seed=seed) for seed in range(4)])
+    saved(tmp_path / "bad", [nest(42), nest(36)])
+    (path := tmp_path / "jobs/1-washer.yaml").parent.mkdir()
+    path.write_text(SOUND)
+    return path
+
+
+@pytest.fixture
+def kept(cli, job):
+    assert cli("verify", job, "--good", "good", "--bad", "bad", "--keep").status == 0
+    return job
+
+
+def loosen(job):
+    job.write_text(job.read_text().replace("max: 81", "max: 85"))
+
+
+def test_verify_names_each_picture_that_is_wrong(cli, tmp_path, job):
+    assert cli("verify", job, "--good", "good", "--bad", "bad").status == 0
+    job.write_text(LOOSE)
+    status, out, err = cli("verify", job, "--good", "good", "--bad", "bad", "--keep")
+    assert (status, "0000.png passes" in out, "0001.png" in out, "1 of 2 pictures rejected" in out) == (1, 1, 0, 1)
+    assert ("Nothing was kept" in words(err), job.read_text()) == (True, LOOSE)
+
+    shutil.copy(tmp_path / "bad/0001.png", tmp_path / "good/small.png")
+    status, out, _ = cli("verify", job, "--good", "good")
+    assert (status, "REJECTED small.png: FAIL" in out, "4 of 5 pictures passed" in out) == (1, True, True)
+    assert cli("verify", job, "--good", "good", "--min-good", 80).status == 0
+
+
+def test_a_bad_picture_that_is_empty_or_unreadable_proves_nothing(cli, tmp_path, job):
+    saved(tmp_path / "odd", [nest()])
+    (tmp_path / "odd/cut.png").write_bytes(b"\x89PNG")
+    status, out, _ = cli("verify", job, "--bad", "odd")
+    assert (status, "no part was found in 0000.png" in out, "UNJUDGED" in out, "0 of 2" in out) == (1, 1, 1, 1)
+
+
+def test_a_triggered_picture_is_judged_as_a_whole(cli, tmp_path, job):
+    saved(tmp_path / "packs", [nest(40, 36), nest(40), nest()])
+    assert cli("verify", job, "--bad", "packs").status == 1
+    job.write_text(SOUND + "counting: {mode: triggered, expect_parts: 2}")
+    assert cli("verify", job, "--bad", "packs").status == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (SOUND, [], "has no challenge set"),
+        (SOUND, ["--bad", "nowhere"], "There is no nowhere"),
+        (SOUND, ["--bad", "jobs"], "holds no images"),
+        (SOUND, ["--good", "good", "--min-good", "nan"], "must be from 0 to 100"),
+        ("detector: {seed: 1}", ["--bad", "bad"], "gives no verdicts"),
+    ],
+)
+def test_verify_names_a_slip(cli, job, text, options, cause):
+    job.write_text(text)
+    status, _, err = cli("verify", job, *options)
+    assert (status, cause in words(err)) == (1, True)
+
+
+def test_a_kept_set_is_found_from_anywhere_and_changes_no_id(cli, tmp_path, kept, monkeypatch):
+    (plain := tmp_path / "plain.yaml").write_text(SOUND)
+    assert Job.of(kept).id == Job.of(plain).id
+    monkeypatch.chdir(tmp_path / "good")
+    status, out, _ = cli("verify", kept)
+    assert (status, "2 of 2 pictures rejected" in out, "4 of 4 pictures passed" in out) == (0, True, True)
+
+
+@pytest.mark.parametrize("drops_its_test", [False, True])
+def test_an_edit_that_makes_an_escape_judges_nothing(cli, tmp_path, kept, drops_its_test):
+    sound = Job.of(kept).id
+    kept.write_text(LOOSE) if drops_its_test else loosen(kept)
+    for command in (
+        ("run", BELT, "--config", kept),
+        ("run", BELT, "--jobs", "jobs"),
+        ("inspect", "good", "--config", kept),
+    ):
+        status, _, err = cli(*command)
+        assert (status, "0000.png passes" in words(err), f"--restore {sound}" in words(err)) == (1, True, True)
+    assert not (tmp_path / "recordings").exists()
+    assert cli("history", kept, "--restore", sound).status == 0
+    assert cli("verify", kept).status == 0
+
+
+def test_a_restore_that_makes_an_escape_is_refused(cli, job):
+    job.write_text(LOOSE)
+    loose = Job.of(job).id
+    assert cli("inspect", "good", "--config", job).status == 0
+    job.write_text(SOUND)
+    assert cli("verify", job, "--bad", "bad", "--keep").status == 0
+    before = job.read_text()
+    status, _, err = cli("history", job, "--restore", loose)
+    assert (status, "0000.png passes" in words(err), job.read_text()) == (1, True, before)
+
+
+def test_an_old_escape_refuses_no_change_but_a_missing_set_does(cli, tmp_path, kept):
+    shutil.copy(tmp_path / "good/0000.png", tmp_path / "bad/subtle.png")
+    kept.write_text(kept.read_text().replace("max: 81", "max: 81.5"))
+    assert cli("inspect", "good", "--config", kept).status == 0
+    shutil.rmtree(tmp_path / "bad")
+    assert cli("inspect", "good", "--config", kept).status == 0
+    loosen(kept)
+    status, _, err = cli("inspect", "good", "--config", kept)
+    assert (status, "cannot be tried on the known bad parts" in words(err)) == (1, True)
+
+
+@pytest.mark.slow
+def test_teaching_may_not_make_an_escape(cli, tmp_path):
+    def stamped(_):
+        return [*tablet(""), (spot(6, 20, 0), (197, 197, 197))]
+
+    save(tmp_path / "good", [picture(tablet, seed) for seed in range(12)])
+    save(tmp_path / "bad", [picture(stamped, seed) for seed in range(40, 48)])
+    assert cli("teach", "good").status == 0
+    assert cli("verify", "recipe.yaml", "--bad", "bad", "--keep").status == 0
+    before = {path: path.read_bytes() for path in tmp_path.glob("recipe.*")}
+    for options in (("--add", "--config", "recipe.yaml"), ("--overwrite",)):
+        status, _, err = cli("teach", "bad", *options)
+        assert (status, "8 known bad parts would pass" in words(err)) == (1, True), err
+    assert {path: path.read_bytes() for path in tmp_path.glob("recipe.*")} == before
+    assert cli("teach", "good", "--config", "recipe.yaml", "--out", "elsewhere/new.yaml").status == 0
+    assert cli("verify", "elsewhere/new.yaml").status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_a_reload_is_tried_recorded_and_saved_once(cli, tmp_path, kept, in_folder):
+    jobs = JobFolder(kept.parent) if in_folder else None
+    first, text, out = Job.of(kept).id, kept.read_text(), tmp_path / "run"
+    tighter = text.replace("max: 81", "max: 80.9")
+    with running(open_source(BELT), jobs.start() if jobs else kept, out, jobs=jobs, config_file=kept) as run:
+        loosen(kept)
+        run.reload()
+        wait_until(lambda: "0000.png passes" in (out / "events.csv").read_text())
+        if in_folder:
+            wait_until(lambda: run.controls.job.state is JobState.REFUSED)
+            assert run.controls.job.refusal is Refusal.NEW_ESCAPE
+        for number, version in enumerate((tighter, text, tighter), 1):
+            kept.write_text(version)
+            run.reload()
+            wait_until(lambda number=number: len(table(out / "recipes.csv")) == number)
+        second = Job.of(kept).id
+        wait_until(lambda: any(row["recipe"] == "4" for row in table(out / "parts.csv")))
+    assert [row["job_id"] for row in table(out / "recipes.csv")] == [second, first, second]
+    assert [path.name for path in (out / "jobs").iterdir()] == [f"{second}.job.json"]
+    assert all(row["job_id"] == (second, first)[int(row["recipe"]) % 2] for row in table(out / "parts.csv"))
+    assert "part.outer_diameter_px.max was 81, is 80.9" in (out / "events.csv").read_text()
+    assert [entry.job_id for entry in History(kept).entries()][-4:] == [first, second, first, second]
