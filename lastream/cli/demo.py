@@ -51,8 +51,8 @@ def demo(
     require_opencv()
     from lastream.cli.watching import run_to_end
     from lastream.config.job import Job
-    from lastream.outputs.run_folder import check_unused
     from lastream.config.version import Version
+    from lastream.outputs.run_folder import check_unused
     from lastream.simulation.belt import Belt
     from lastream.sources import open_source
     from lastream.station.run import RunOptions

@@ -36,6 +36,7 @@ class _Log(BaseModel):
     format_version: Literal[1] = 1
     fingerprint: str = ""  # of the latest version, so that an unchanged job is known without reading that
     entries: list[Entry] = []
+    begun: Entry | None = None  # of a save that may have been killed before or after its switch
 
 
 class History:
@@ -92,15 +93,27 @@ class History:
                 write_atomically(stored_look_path(self.job_file.parent, look.id), look.text().encode())
             write_atomically(self.file_of(version.job_id), version.as_file())
 
-    def record(self, version: Version, before: Version | None, how: str, who: str = "") -> None:
-        """Make a stored version the latest. A change of comments alone gets no entry."""
+    def begin_save(self, version: Version, how: str, who: str) -> None:
+        """So that a save which is killed just after its switch is not taken for an edit by hand."""
         log = self._read_log()
-        changes = differences(before.config, version.config) if before and log.entries else []
-        if changes or not log.entries or log.entries[-1].job_id != version.job_id:
-            who = f"{_user()}, {who}" if who else _user()
-            entry = Entry(job_id=version.job_id, time_utc=datetime.now(UTC), who=who, how=how, changes=changes)
+        log.begun = _entry(version, how, who)
+        self._write_log(log)
+
+    def record(self, version: Version, before: Version | None, how: str) -> None:
+        """Make a stored version the latest. A change of comments alone gets no entry.
+
+        If a save of that version was begun, the entry says how and by whom that was.
+        """
+        log = self._read_log()
+        entry = log.begun if log.begun and log.begun.job_id == version.job_id else _entry(version, how)
+        entry.changes = differences(before.config, version.config) if before and log.entries else []
+        if entry.changes or not log.entries or log.entries[-1].job_id != version.job_id:
             log.entries.append(entry)
         log.fingerprint = version.fingerprint
+        log.begun = None
+        self._write_log(log)
+
+    def _write_log(self, log: _Log) -> None:
         with self._writing():
             write_atomically(self.folder / LOG_FILE, log.model_dump_json(indent=1).encode())
 
@@ -121,6 +134,11 @@ class History:
             yield
         except OSError as error:
             raise OutputError(f"Cannot write the job's history in {self.folder}: {error.strerror}.") from None
+
+
+def _entry(version: Version, how: str, who: str = "") -> Entry:
+    who = f"{_user()}, {who}" if who else _user()
+    return Entry(job_id=version.job_id, time_utc=datetime.now(UTC), who=who, how=how, changes=[])
 
 
 def _user() -> str:

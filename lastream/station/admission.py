@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lastream.config import Config
 from lastream.config.document import Document
-from lastream.config.editing import section_text, with_key, with_section
+from lastream.config.editing import entry_text, with_entry, with_key
 from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.config.loading import is_look, load_version, named_files
@@ -59,7 +59,7 @@ def admit(job: Job, path: Path, warn: Warn) -> None:
             require_no_new_escape(before, job)
         except NewEscapeError as error:
             remedy = f"To go back: lastream history {path} --restore {before.job_id}"
-            raise NewEscapeError(f"{path} has changed. {error} {remedy}") from None
+            raise NewEscapeError(f"{path} has changed. {error}\n{remedy}") from None
     try:
         with history.locked():
             _record_file_as_found(history, job.version)
@@ -129,14 +129,15 @@ def _commit(revision: Revision, how: str, who: str = "", more_bad: Sequence[Stil
             except NewEscapeError as error:
                 history.store(version)  # so that what was taught is not lost
                 kept = f"The refused version is {history.file_of(version.job_id)}."
-                raise NewEscapeError(f"{error} {path} is unchanged. {kept}") from None
+                raise NewEscapeError(f"{error}\n{path} is unchanged. {kept}") from None
         if on_disk and not history.ends_with(on_disk):  # or an edit that was never used would be lost
             _record_file_as_found(history, on_disk)
             before = on_disk
         history.store(version)
+        history.begin_save(version, how, who)
         revision.write()
         try:
-            history.record(version, before, how, who)
+            history.record(version, before, how)
         except OutputError as error:
             raise OutputError(f"{path} was saved. {error}") from None
     return version
@@ -170,9 +171,12 @@ def _has_challenge_set(path: Path) -> bool:
 
 def _with_sections_of(present: Document, text: str, keeps_challenge: bool) -> str:
     """The text, with the present job's sections that decide no verdict."""
+    restored = Document(present.path, text)
     for name in BESIDE_THE_VERDICT:
+        if present.sections.get(name) == restored.sections.get(name):
+            continue
         if name in present.sections:
-            text = with_section(text, name, section_text(present.text, name))
+            text = with_entry(text, [name], entry_text(present.text, [name]))
         elif not (name == "challenge" and keeps_challenge):
             text = with_key(text, [name], None)
     return text

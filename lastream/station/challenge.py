@@ -97,4 +97,4 @@ def describe_new_escapes(escapes: Sequence[Escape]) -> str:
     more = len(escapes) - LISTED
     listed = [f"ESCAPE: {escape.text}." for escape in escapes[:LISTED]] + [f"And {more:,} more."] * (more > 0)
     parts = "1 known bad part" if len(escapes) == 1 else f"{len(escapes):,} known bad parts"
-    return " ".join([f"With this change {parts} would pass that did not before.", *listed])
+    return "\n".join([f"With this change {parts} would pass that did not before.", *listed])

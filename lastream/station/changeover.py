@@ -162,4 +162,5 @@ class Changeover:
 
 
 def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, LastreamError) else repr(error)
+    """On one line, for the log."""
+    return " ".join(str(error).splitlines()) if isinstance(error, LastreamError) else repr(error)

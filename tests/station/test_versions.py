@@ -13,7 +13,7 @@ from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.config.loading import load_version
 from lastream.config.revision import look_key
-from lastream.station.admission import save_job
+from lastream.station.admission import save_job, use_job
 from lastream.values.errors import ConfigError
 from tests.nests import nest, saved
 from tests.runs import table
@@ -210,8 +210,9 @@ def test_a_kill_at_any_step_of_a_save_leaves_the_old_job_or_the_new(tmp_path, re
                 new = save_job(folder / "look.yaml", text, files, "a test").job_id
             except Killed:
                 new = None
-        found.append(load_version(folder / "look.yaml").job_id)
-        History(folder / "look.yaml").latest()
+        found.append(use_job(folder / "look.yaml", pytest.fail).id)
+        latest = History(folder / "look.yaml").entries()[-1]
+        assert (latest.job_id, latest.how) == (found[-1], "first seen" if found[-1] == old else "a test")
         if new:
             break
     assert found == sorted(found, key=[old, new].index) and found.count(old) > 3 and found.count(new) > 1

@@ -3,6 +3,7 @@
 | File | Made by |
 |---|---|
 | run/ | `run --record`, with the source and the job in its run.json |
+| changeover/, reload/ | The same, with a change to another job, and with a reload of a tighter recipe |
 | camera.yaml | `calibrate board`, on `tests.lenses.board_pictures(CHESSBOARD)`. A comment's path was shortened. |
 | look.yaml and its model | `teach`, on two pictures of `tests.teaching.drawn.cap`, as each part adds 50 kB |
 | ovals.yaml | `teach --stream --example`, on `oval` below |
@@ -46,6 +47,18 @@ def test_a_run_replays_with_the_same_verdicts_and_sizes(cli, tmp_path):
     assert set(before[0]) <= set(now[0])
     sizes = ([float(row["outer_diameter_mm"]) for row in rows] for rows in (before, now))
     assert next(sizes) == pytest.approx(next(sizes), abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["changeover", "reload"])
+def test_a_change_of_job_is_replayed_and_reported(cli, tmp_path, name):
+    cli("replay", HERE / name, "--fast", "--out", "again")
+    tables = table(HERE / name / "parts.csv"), table(tmp_path / "again/parts.csv")
+    before, now = ([(r["recipe"], r["verdict"]) for r in rows if r["crossed"] == "true"] for rows in tables)
+    assert now == before and set(now) == {("1", "PASS"), ("2", "FAIL")}
+    pytest.importorskip("pandas")
+    out = cli("report", HERE / name, "--out", "report.html").out
+    assert all(row["job_id"] in out for row in tables[1])
+    assert "yield 100.00 %" in out and "yield 0.00 %" in out
 
 
 def test_a_run_is_reported(cli, tmp_path):
