@@ -41,7 +41,7 @@ class Version:
     def job_id(self) -> str:
         """Defaults are left out, so that a key which a later release adds does not change it."""
         keys = self.config.model_dump(mode="json", exclude_defaults=True, exclude=set(BESIDE_THE_VERDICT))
-        return _digest(_without_file_names(keys))[:ID_DIGITS]
+        return _digest(_deciding(keys))[:ID_DIGITS]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -53,7 +53,7 @@ class Version:
         files = [{"key": key, "base64": base64.b64encode(content).decode()} for key, content in self.files.items()]
         fields = {"kind": "lastream job", "format_version": 1, "job_id": self.job_id, "name": self.name}
         content = {"text": self.text, "config": self.config.model_dump(mode="json"), "files": files}
-        return (json.dumps(fields | content, indent=1) + "\n").encode()
+        return (json.dumps(fields | {"checksum": _digest(content)} | content, indent=1) + "\n").encode()
 
 
 class _StoredVersion(BaseModel):
@@ -65,6 +65,7 @@ class _StoredVersion(BaseModel):
     format_version: Literal[1]
     job_id: str
     name: str
+    checksum: str  # of the three below. The job_id would not do, as a later release may have other defaults.
     text: str
     config: Config
     files: list[File]
@@ -80,7 +81,8 @@ def read_version(path: Path) -> Version:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise ConfigError(f"{path} is over {MOST_BYTES // 10**6} MB, so it is no version of a job.")
-        stored = _StoredVersion.model_validate(json.loads(path.read_bytes()))
+        fields = json.loads(path.read_bytes())
+        stored = _StoredVersion.model_validate(fields)
         files: dict[KeyPath, bytes] = {file.key: base64.b64decode(file.base64) for file in stored.files}
     except OSError as error:
         raise ConfigError(f"Cannot read the job {path}: {error.strerror}.") from None
@@ -90,10 +92,9 @@ def read_version(path: Path) -> Version:
         raise ConfigError(damaged) from None
     except (ValueError, RecursionError, binascii.Error):
         raise ConfigError(damaged) from None
-    version = Version(stored.config, stored.name, stored.text, files)
-    if version.job_id != stored.job_id:
+    if stored.checksum != _digest({key: fields[key] for key in ("text", "config", "files")}):
         raise ConfigError(f"{path} was changed since it was job {stored.job_id}. Restore it to a job file to edit it.")
-    return version
+    return Version(stored.config, stored.name, stored.text, files)
 
 
 def differences(old: Config, new: Config) -> list[str]:
@@ -134,13 +135,15 @@ def _shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _without_file_names(value: Any) -> Any:  # noqa: ANN401 - any JSON
-    """Where a picture, a look or its network's weights lie decides nothing. The look has the weights' checksum."""
+def _deciding(value: Any, key: str = "") -> Any:  # noqa: ANN401 - any JSON
+    """Without the names of pictures, looks and weights, which decide nothing. A look has its weights' checksum."""
     if not isinstance(value, dict):
         return value
+    if key == "products":  # their order gives the PLC their numbers
+        return [[name, _deciding(recipe)] for name, recipe in value.items()]
     unwanted = ("name",) if "png_base64" in value else ("weights", "model_id") if "model" in value else ()
-    return {key: _without_file_names(each) for key, each in value.items() if key not in unwanted}
+    return {name: _deciding(each, name) for name, each in value.items() if name not in unwanted}
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
