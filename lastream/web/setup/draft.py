@@ -14,7 +14,7 @@ from lastream.config.document import Document
 from lastream.config.editing import entry_text, with_key, with_section
 from lastream.config.job import Job
 from lastream.config.revision import CALIBRATION_KEY, CAMERA_SUFFIX, KeyPath, look_key, require_job_file
-from lastream.station.admission import save_job
+from lastream.station.admission import require_no_new_escape, save_job
 from lastream.teaching.job_file import model_section, scene_section
 from lastream.teaching.products import Lessons
 from lastream.values.errors import ConfigError, InputError
@@ -53,6 +53,7 @@ class Draft:
         self._set_aside: dict[str, str] = {}  # the sections that judge, while the job only counts
         self._on_disk = _text_of(path)  # as the set-up last read or wrote it
         self._take(self._on_disk or "", {})
+        self._saved_version = self.job.version
 
     @property
     def is_saved(self) -> bool:
@@ -153,15 +154,16 @@ class Draft:
 
     def save(self, path: Path, who: str) -> None:
         """Raises LastreamError, and then nothing has changed."""
+        if path != self.path and self.has_file:  # a new name has no history, and is no way round the challenge set
+            require_no_new_escape(self._saved_version, self.job)
         text = self.text
         if Document(path, text).is_empty:  # which `run` would take for a failed copy
             text = with_key(text, ("counting", "mode"), "line")
         files = {key_path: own.text.encode() for key_path, own in self._new_files(text, self._attachments).items()}
         version = save_job(path, text, files, "set-up", who)
-        self.path, self._on_disk = path, version.text
-        self._take(
-            version.text, {key_path: own for key_path, own in self._attachments.items() if key_path not in files}
-        )
+        self.path, self._on_disk, self._saved_version = path, version.text, version
+        set_aside = {key_path: own for key_path, own in self._attachments.items() if key_path not in files}
+        self._take(version.text, set_aside)
 
     def _new_files(self, text: str, attachments: Mapping[KeyPath, _Attachment]) -> dict[KeyPath, _Attachment]:
         """Less the looks of a recipe that is set aside."""

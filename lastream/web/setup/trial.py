@@ -74,9 +74,11 @@ def doubts_of(job: Job, trial: Trial, teaching: Teaching) -> list[str]:
     doubts = []
     if changes := teaching.changes:
         doubts.append(f"It was taught before a change to {listed(changes)}. Teach it again in step 5.")
-    taught = expected_yield(job.config, teaching.lessons, teaching.diameters_px)
-    if taught and taught.passed < LEAST_YIELD * taught.of:
-        doubts.append(f"Only {taught.passed:,} of the {taught.of:,} taught parts would pass. See step 6.")
+    for product, lesson in teaching.lessons.items():  # each alone, or a rare one could be rejected unnoticed
+        taught = expected_yield(job.config, {product: lesson}, teaching.diameters_px)
+        if taught and taught.passed < LEAST_YIELD * taught.of:
+            parts = f"taught parts of {product}" if product else "taught parts"
+            doubts.append(f"Only {taught.passed:,} of the {taught.of:,} {parts} would pass. See step 6.")
     totals, noun = (trial.pictures, "pictures") if trial.pictures else (trial.parts, "parts")
     passed = totals.verdicts.get(Verdict.PASS, 0) if totals.verdicts else totals.counted
     if not totals.counted:

@@ -62,7 +62,7 @@ def require_teaching_marked(page, change):
 
 def test_from_nothing_back_through_each_step_to_a_running_job_that_rejects_the_bad_parts(page, spawn, tmp_path):
     port = free_port()
-    process = spawn("setup", sim(**WASHERS, frames=220, paced=False), "--port", port, "--no-browser")
+    process = spawn("setup", sim(**WASHERS, frames=180, paced=False), "--port", port, "--no-browser")
     wait_until(lambda: listens(port), 200)
     page.set_default_timeout(60_000)
     page.goto(f"http://127.0.0.1:{port}/")
@@ -89,7 +89,7 @@ def test_from_nothing_back_through_each_step_to_a_running_job_that_rejects_the_b
     drag(page, on_screen(page, 30, 1), on_screen(page, 470, 299))
     require_teaching_marked(page, "the region")
     page.click("[href='#part']")
-    _, x, y = min(belt(**WASHERS, frames=220).placed(0), key=lambda at: abs(at.x - 240))
+    _, x, y = min(belt(**WASHERS, frames=180).placed(0), key=lambda at: abs(at.x - 240))
     page.mouse.click(*on_screen(page, x, y))
     page.wait_for_selector("#said-part:has-text('about 64 by 64 px')")
     require_teaching_marked(page, "the part")

@@ -17,7 +17,7 @@ OUTER = ["part", "outer_diameter_px"]
 
 @pytest.fixture
 def washers(tmp_path):
-    return saved(tmp_path / "washers", [nest(40, x=90 + n, seed=n) for n in range(8)])
+    return saved(tmp_path / "washers", [nest(40, x=90 + n, seed=n) for n in range(5)])
 
 
 @pytest.fixture
@@ -76,11 +76,11 @@ def test_a_change_marks_the_teaching_and_is_not_undone_by_it(open_setup, washers
 
 
 def test_the_number_of_parts_is_the_users_or_else_taught_afresh(open_setup, tmp_path, job):
-    setup = open_setup(saved(tmp_path / "parts", [nest(40, 40, x=90 + n, seed=n) for n in range(6)]))
+    setup = open_setup(saved(tmp_path / "parts", [nest(40, 40, x=90 + n, seed=n) for n in range(4)]))
     assert setup.do("mode", triggered=True) == setup.do("run_good") == ""
     assert setup.do("mode", triggered=True, expect_parts=3) == "" and setup.state()["changes"] == "the number of parts"
     assert setup.do("run_good") == "" and setup.draft.config.counting.expect_parts == 3
-    assert "Only 0 of 6 pictures passed when it was tried: part_count 6" in setup.save() and not job.exists()
+    assert "Only 0 of 4 pictures passed when it was tried: part_count 4" in setup.save() and not job.exists()
     assert setup.do("mode", triggered=True) == setup.do("run_good") == ""
     assert setup.draft.config.counting.expect_parts == 2
     assert setup.do("region", box=[0, 0, 146, 200]) == setup.do("run_good") == setup.save() == ""
@@ -100,7 +100,7 @@ def test_limits_that_reject_the_taught_parts_or_pass_bad_ones_need_a_second_word
     assert setup.do("limit", path=["part", "appearance", "max_score"], keys={"max": 99}) == ""
     assert "stain.png passes" in setup.save()
     assert setup.do("limit", path=OUTER, keys={"nominal": 70, "tolerance": 1}) == "" and not setup.state()["doubts"]
-    assert "Only 0 of the 8 taught parts" in setup.save() and not job.exists()
+    assert "Only 0 of the 5 taught parts" in setup.save() and not job.exists()
     assert setup.save(anyway=True) == "" and load_config(job).part.outer_diameter_px.max == 71
 
 
@@ -108,6 +108,8 @@ def test_a_reopened_job_keeps_the_drawings_limits_and_names_when_it_is_taught_ag
     setup = open_setup(pairs)
     assert setup.do("purpose", judges=True, several=True) == setup.do("run_good") == ""
     large = ["part", "products", "80.0 px", "outer_diameter_px"]
+    assert setup.do("limit", path=large, keys={"nominal": 83, "tolerance": 2}) == ""
+    assert "Only 0 of the 8 taught parts of 80.0 px" in setup.save()
     assert setup.do("limit", path=large, keys={"nominal": 80, "tolerance": 2}) == setup.save() == ""
     first = load_config(job).part.products["60.0 px"]
     text = job.read_text().replace("  80.0 px:\n", "  M10:  # the large one\n")
@@ -147,6 +149,16 @@ def test_a_file_edited_meanwhile_is_replaced_only_on_request_and_stays_in_the_hi
     assert setup.save(anyway=True) == "" and load_config(job).part.outer_diameter_px.min == 70
     history = History(job)
     assert history.find(history.entries()[0].job_id).text == edited
+
+
+@pytest.mark.parametrize("name", ["job", "copy"])
+def test_a_new_escape_from_the_challenge_set_is_refused_under_any_name(open_setup, washers, job, name):
+    saved(job.parent / "bad", [nest(43)])
+    job.write_text(text := "part: {outer_diameter_px: {min: 78, max: 82}}\nchallenge: {bad: bad}\n")
+    setup = open_setup(washers)
+    assert setup.do("limit", path=OUTER, keys={"min": 78, "max": 90}) == ""
+    assert "0000.png" in setup.save(name) and "0000.png" in setup.save(name, anyway=True)
+    assert list(job.parent.glob("*.yaml")) == [job] and job.read_text() == text
 
 
 def test_a_copy_under_a_new_name_outlives_the_first_job(open_setup, washers, tmp_path, job):
