@@ -4,6 +4,7 @@ Each taught key has its value again in a comment. A key that lacks the comment, 
 whether it was typed on the page or in the file.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,7 +61,8 @@ def with_recipe(
     text: str, lessons: Lessons, origin: str, job_file: Path, kept: Sequence[KeyPath], new_names: Mapping[str, str]
 ) -> str:
     """`kept` are the old keys that take the place of taught ones, and `new_names` is from `named_as_before`."""
-    taught = _marked(recipe_section(lessons, origin, job_file))
+    by_key = {_as_key(name): lesson for name, lesson in lessons.items()}
+    taught = _marked(recipe_section(by_key, origin, job_file))
     old = _FIGURES.sub("", _section_alone(text))
     had_products = "products" in yaml.safe_load(old)["part"] if kept else False
     new = taught
@@ -119,6 +121,11 @@ def _paths(parents: KeyPath, keys: Mapping[str, Any]) -> Iterator[KeyPath]:
             yield from _paths((*parents, key), value)
         elif not (key in OF_EACH_TEACHING and (parents[-1] == "appearance") == (key != "round")):
             yield (*parents, key)
+
+
+def _as_key(name: str) -> str:
+    """A person may have named a product with signs that mean something in YAML."""
+    return name if re.fullmatch(r"[\w.][\w. -]*|", name) else json.dumps(name, ensure_ascii=False)
 
 
 def _marked(section: str) -> str:

@@ -112,20 +112,20 @@ def test_a_reopened_job_keeps_the_drawings_limits_and_names_when_it_is_taught_ag
     assert "Only 0 of the 8 taught parts of 80.0 px" in setup.save()
     assert setup.do("limit", path=large, keys={"nominal": 80, "tolerance": 2}) == setup.save() == ""
     first = load_config(job).part.products["60.0 px"]
-    text = job.read_text().replace("  80.0 px:\n", "  M10:  # the large one\n")
+    text = job.read_text().replace("  80.0 px:\n", "  'M10 #2':  # the large one\n")
     text = text.replace("tolerance: 2.0}", "tolerance: 2}  # rev. C")
     job.write_text(text.replace(f"max_blur_px: {first.max_blur_px}", "max_blur_px: 7.5", 1))
 
     setup = open_setup(saved(tmp_path / "later", [nest(40.5, 30.5, x=90 + n, seed=n) for n in range(8)]))
     assert setup.do("run_good") == setup.save() == ""
     products, text = load_config(job).part.products, job.read_text()
-    assert list(products) == ["60.0 px", "M10"]
-    assert text.count("# rev. C") == text.count("# the large one\n    M10:") == 1
-    assert (products["M10"].outer_diameter_px.max, products["60.0 px"].max_blur_px) == (82, 7.5)
+    assert list(products) == ["60.0 px", "M10 #2"]
+    assert text.count("# rev. C") == text.count('# the large one\n    "M10 #2":') == 1
+    assert (products["M10 #2"].outer_diameter_px.max, products["60.0 px"].max_blur_px) == (82, 7.5)
     assert products["60.0 px"].outer_diameter_px.min > first.outer_diameter_px.max
     assert text.count("Taught by lastream") == 1 and "median 60.0" not in text
-    assert setup.do("use_taught", path=[*large[:2], "M10", large[3]]) == ""
-    assert setup.draft.config.part.products["M10"].outer_diameter_px.max < 81.9
+    assert setup.do("use_taught", path=[*large[:2], "M10 #2", large[3]]) == ""
+    assert setup.draft.config.part.products["M10 #2"].outer_diameter_px.max < 81.9
 
 
 def test_the_user_chooses_between_counting_and_judging(open_setup, job):
