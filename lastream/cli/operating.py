@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from lastream.cli.options import get_ready, noting_signals
 from lastream.cli.terminal import complain, note, say, warn
 from lastream.cli.watching import run_to_end
-from lastream.config import Config, load_config
+from lastream.config import load_config
 from lastream.config.folder import JobFolder
 from lastream.config.job import Job
 from lastream.config.links.web import WebSettings, web_secret
@@ -123,8 +123,8 @@ class Operation:
         file = self._options.config_file
         if not (web_secret() and self._options.plant(job).web):
             return False
-        if self._jobs:  # a job is saved and proved alone, so the station's file must decide none of its verdicts
-            return Job(load_config(file)).id == Job(Config()).id
+        if self._jobs:
+            return True
         return file is not None and file.suffix.lower() in (".yaml", ".yml") and file.is_file()
 
     def _prepare_set_up(self, run: Run, job: Job, folder: JobFolder | None) -> None:

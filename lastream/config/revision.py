@@ -75,7 +75,7 @@ class Revision:
             check_writable(path, True, "model")
         for path, content in self._files.items():
             write_user_file(path, content, False, "job's file")
-        write_user_file(self.path, self.version.text, True, "job")
+        write_user_file(self.path, self.version.text.replace("\n", _line_end_of(self.path)), True, "job")
         try:
             for path, look in self._looks.items():
                 write_user_file(path, look.text(), True, "model")
@@ -135,6 +135,13 @@ def _holds(path: Path, content: bytes) -> bool:
     with suppress(OSError):
         return path.read_bytes() == content
     return False
+
+
+def _line_end_of(path: Path) -> str:
+    """A file that was saved on Windows stays so."""
+    with suppress(OSError):
+        return "\r\n" if b"\r\n" in path.read_bytes() else "\n"
+    return "\n"
 
 
 def _with_end_marks(text: str) -> str:

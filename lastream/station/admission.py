@@ -74,12 +74,14 @@ def save_job(
     how: str,
     who: str = "",
     more_bad: Sequence[Still] = (),
+    base: Config | None = None,
 ) -> Version:
     """Write a job, whole or not at all. Raises LastreamError, as for a new escape, and then nothing has changed.
 
     `new_files` has the content for each key whose file is new. `more_bad` adds to the challenge set for this change.
+    `base` is what a job in a folder of jobs has from its station's own file.
     """
-    return _commit(Revision(path, text, new_files), how, who, more_bad)
+    return _commit(Revision(path, text, new_files, base), how, who, more_bad, base)
 
 
 def restore(path: Path, version: Version) -> Version:
@@ -116,11 +118,13 @@ def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()
         raise NewEscapeError(describe_new_escapes(escapes))
 
 
-def _commit(revision: Revision, how: str, who: str = "", more_bad: Sequence[Still] = ()) -> Version:
+def _commit(
+    revision: Revision, how: str, who: str = "", more_bad: Sequence[Still] = (), base: Config | None = None
+) -> Version:
     path, version = revision.path, revision.version
     history = History(path)
     with history.locked():
-        on_disk = _version_on_disk(path)
+        on_disk = _version_on_disk(path, base)
         before = history.latest() or on_disk
         if before:
             job = Job(version)
@@ -130,7 +134,8 @@ def _commit(revision: Revision, how: str, who: str = "", more_bad: Sequence[Stil
                 history.store(version)  # so that what was taught is not lost
                 kept = f"The refused version is {history.file_of(version.job_id)}."
                 raise NewEscapeError(f"{error}\n{path} is unchanged. {kept}") from None
-        if on_disk and not history.ends_with(on_disk):  # or an edit that was never used would be lost
+        # An edit that was never used would be lost. The same text may only be lacking its station's file.
+        if on_disk and not (history.entries() and before and before.text == on_disk.text):
             _record_file_as_found(history, on_disk)
             before = on_disk
         history.store(version)
@@ -143,9 +148,9 @@ def _commit(revision: Revision, how: str, who: str = "", more_bad: Sequence[Stil
     return version
 
 
-def _version_on_disk(path: Path) -> Version | None:
+def _version_on_disk(path: Path, base: Config | None) -> Version | None:
     try:
-        return load_version(path)
+        return load_version(path, base)
     except ConfigError:
         return None
 

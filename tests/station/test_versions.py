@@ -16,7 +16,7 @@ from lastream.config.revision import look_key
 from lastream.station.admission import save_job, use_job
 from lastream.values.errors import ConfigError
 from tests.nests import nest, saved
-from tests.runs import table
+from tests.runs import manifest, sim, table
 from tests.teaching.drawn import picture, save, tablet
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -246,3 +246,17 @@ def test_history_names_a_slip(cli, tmp_path, arguments, cause):
     (tmp_path / "job.yaml").write_text(WASHER)
     status, _, err = cli("history", *arguments)
     assert (status, cause in words(err), (tmp_path / "job.yaml").read_text()) == (1, True, WASHER)
+
+
+def test_a_job_that_needs_its_stations_file_is_listed_and_restored(cli, tmp_path):
+    (tmp_path / "station.yaml").write_text("calibration: {mm_per_px: 0.5}\ncounting: {line: {x_px: 99}}")
+    (job := tmp_path / "jobs/1.yaml").parent.mkdir()
+    ids = []
+    for most in (41, 42):
+        job.write_bytes(f"part:\r\n  outer_diameter_mm: {{min: 39, max: {most}}}\r\n".encode())
+        assert cli("run", sim(frames=1), "--jobs", "jobs", "--config", "station.yaml", "--out", most).status == 0
+        ids.append(manifest(tmp_path / str(most))["job_id"])
+    assert f"Now      {ids[1]}\n" in cli("history", job).out
+    assert cli("history", job, "--restore", ids[0]).status == 0
+    assert [entry.job_id for entry in History(job).entries()] == [*ids, ids[0]]
+    assert b"max: 41}\r\n" in job.read_bytes()

@@ -160,7 +160,7 @@ class Draft:
         if Document(path, text).is_empty:  # which `run` would take for a failed copy
             text = with_key(text, ("counting", "mode"), "line")
         files = {key_path: own.text.encode() for key_path, own in self._new_files(text, self._attachments).items()}
-        version = save_job(path, text, files, "set-up", who)
+        version = save_job(path, text, files, "set-up", who, base=self._base)
         self.path, self._on_disk, self._saved_version = path, version.text, version
         set_aside = {key_path: own for key_path, own in self._attachments.items() if key_path not in files}
         self._take(version.text, set_aside)
