@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lastream.cli.options import require_opencv
-from lastream.cli.terminal import say
+from lastream.cli.terminal import say, warn
 from lastream.values.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ def history(
     version = read_version(Path(wanted)) if is_version_file(Path(wanted)) else past.find(wanted)
     restore(job_file, version)
     say(f"Restored {job_file} is version {version.job_id}. A running station takes it at a reload or restart.", "bold")
+    if version.station:
+        sections = ", ".join(sorted(version.station.model_fields_set))
+        warn(f"That version also had keys from its station's own file, under {sections}. They were not restored.")
 
 
 def _list(past: "History") -> None:
@@ -58,21 +61,13 @@ def _print_present(past: "History") -> None:
 
     latest = past.latest()
     try:
-        present = load_version(past.job_file)
+        present = load_version(past.job_file, latest.station if latest else None)
     except ConfigError as error:
-        if not (latest and _has_text(past.job_file, latest.text)):  # it may need its station's file
-            say(f"Now      the file cannot be used. {error}", "red")
-            return
-        present = latest
-    changes = differences(latest.config, present.config) if latest else []
-    is_recorded = latest is not None and not changes
+        say(f"Now      the file cannot be used. {error}", "red")
+        return
+    is_recorded = latest is not None and (latest.job_id, latest.text) == (present.job_id, present.text)
+    changes = differences(latest.config, present.config) if latest and not is_recorded else []
+    is_recorded |= latest is not None and not changes
     say(f"Now      {present.job_id}" + ("" if is_recorded else ", which has not been used yet"))
     for change in changes:
         say(f"    {change}")
-
-
-def _has_text(path: Path, text: str) -> bool:
-    try:
-        return path.read_text("utf-8-sig") == text
-    except (OSError, UnicodeError):
-        return False

@@ -21,12 +21,19 @@ def load_version(path: Path, base: Config | None = None) -> Version:
     config = resolved(config_of(document, base))
     if document.version:
         return replace(document.version, config=config)
-    return Version(config, path.stem, document.text, files_of(document))
+    return Version(config, path.stem, document.text, files_of(document), station_keys(base))
 
 
 def resolved(config: Config) -> Config:
     """With its calibration file read in, as its models and pictures already are. Raises ConfigError."""
     return config.model_copy(update={"calibration": config.calibration.resolved(Path())})
+
+
+def station_keys(base: Config | None) -> Config | None:
+    """Those of a station's own file that decide verdicts. None if it has none."""
+    if base is None or Version(resolved(base)).job_id == Version(Config()).job_id:
+        return None
+    return Config.model_validate(resolved(base).model_dump(exclude_unset=True, exclude=set(BESIDE_THE_VERDICT)))
 
 
 def files_of(document: Document) -> dict[tuple[str, ...], bytes]:

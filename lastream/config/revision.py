@@ -15,7 +15,7 @@ from typing import Any
 from lastream.config import config_of
 from lastream.config.document import FIRST_LINE, LAST_LINE, Document
 from lastream.config.editing import with_key
-from lastream.config.loading import files_of, is_look, named_files, resolved
+from lastream.config.loading import files_of, is_look, named_files, resolved, station_keys
 from lastream.config.sections import Config
 from lastream.config.version import SUFFIX as VERSION_SUFFIX
 from lastream.config.version import Version, is_version_file
@@ -67,7 +67,7 @@ class Revision:
             files = files_of(document)
         for key_path in filter(is_look, names):
             self._add_look(key_path, document, config)
-        self.version = Version(config, path.stem, _with_end_marks(self._text), files)
+        self.version = Version(config, path.stem, _with_end_marks(self._text), files, station_keys(base))
 
     def write(self) -> None:
         """The history must already have stored the version. Raises OutputError."""

@@ -36,6 +36,7 @@ class Version:
     name: str = ""
     text: str = ""  # of its job file, with the comments; empty if it had none
     files: Mapping[KeyPath, bytes] = field(default_factory=dict)  # those that the text names, except the looks
+    station: Config | None = None  # in a folder of jobs: the keys that decide verdicts in the station's own file
 
     @cached_property
     def job_id(self) -> str:
@@ -52,7 +53,8 @@ class Version:
     def as_file(self) -> bytes:
         files = [{"key": key, "base64": base64.b64encode(content).decode()} for key, content in self.files.items()]
         fields = {"kind": "lastream job", "format_version": 1, "job_id": self.job_id, "name": self.name}
-        content = {"text": self.text, "config": self.config.model_dump(mode="json"), "files": files}
+        station = self.station and self.station.model_dump(mode="json", exclude_unset=True)
+        content = {"text": self.text, "config": self.config.model_dump(mode="json"), "files": files, "station": station}
         return (json.dumps(fields | {"checksum": _digest(content)} | content, indent=1) + "\n").encode()
 
 
@@ -65,10 +67,11 @@ class _StoredVersion(BaseModel):
     format_version: Literal[1]
     job_id: str
     name: str
-    checksum: str  # of the three below. The job_id would not do, as a later release may have other defaults.
+    checksum: str  # of those below. The job_id would not do, as a later release may have other defaults.
     text: str
     config: Config
     files: list[File]
+    station: Config | None
 
 
 def is_version_file(path: Path) -> bool:
@@ -92,9 +95,9 @@ def read_version(path: Path) -> Version:
         raise ConfigError(damaged) from None
     except (ValueError, RecursionError, binascii.Error):
         raise ConfigError(damaged) from None
-    if stored.checksum != _digest({key: fields[key] for key in ("text", "config", "files")}):
+    if stored.checksum != _digest({key: fields[key] for key in ("text", "config", "files", "station")}):
         raise ConfigError(f"{path} was changed since it was job {stored.job_id}. Restore it to a job file to edit it.")
-    return Version(stored.config, stored.name, stored.text, files)
+    return Version(stored.config, stored.name, stored.text, files, stored.station)
 
 
 def differences(old: Config, new: Config) -> list[str]:

@@ -211,18 +211,22 @@ class Quota(Storage):
         )
 
 
+def station_name(settings: StorageSettings, source_name: str) -> str:
+    """An unnamed station is known by its computer and source."""
+    return settings.station or hashlib.sha256(os.fsencode(f"{socket.gethostname()} {source_name}")).hexdigest()[:16]
+
+
 def open_quota(out: Path | None, settings: StorageSettings, source_name: str) -> Quota | None:
     """The quota for a run into `out` and those beside it. An unnamed station is known by its computer and source."""
     if (limit_bytes := settings.quota_bytes) is None:
         return None
     check_unused(out, SEGMENTED)
     parent = parent_of(out)
-    unnamed = hashlib.sha256(os.fsencode(f"{socket.gethostname()} {source_name}")).hexdigest()[:16]
     journal_bytes = min(max(LOG_SHARE * limit_bytes, JOURNAL_BYTES[0]), JOURNAL_BYTES[1])
     try:
         parent.mkdir(parents=True, exist_ok=True)
         parent = parent.resolve()
-        ledger = Ledger(parent / f".lastream-{settings.station or unnamed}.sqlite", journal_bytes)
+        ledger = Ledger(parent / f".lastream-{station_name(settings, source_name)}.sqlite", journal_bytes)
         return Quota(parent, ledger, limit_bytes)
     except OSError as error:
         raise unwritable(parent, error) from error

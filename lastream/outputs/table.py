@@ -75,7 +75,8 @@ def boolean(value: bool) -> str:
 
 def literal(text: str) -> str:
     """Keep a spreadsheet from running a user's text as a formula."""
-    return Guarded(f"'{text}") if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    is_formula = text.lstrip("'").lstrip().startswith(("=", "+", "-", "@"))  # an apostrophe of the user's own stays
+    return Guarded(f"'{text}") if is_formula else text
 
 
 def segment_folder(run_folder: Path, name: str) -> Path:

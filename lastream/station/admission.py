@@ -89,18 +89,16 @@ def restore(path: Path, version: Version) -> Version:
     require_job_file(path)
     if not version.text:
         raise InputError(f"Job {version.job_id} never was a job file, so none can be made of it. Give it to --config.")
-    text, base = version.text, version.config
+    text = version.text
     with suppress(ConfigError):  # a job that is missing or damaged is replaced whole
         text = _with_sections_of(Document(path), text, _has_challenge_set(path))
-        base = version.config.model_copy(update={name: getattr(Config(), name) for name in BESIDE_THE_VERDICT})
     files = dict(version.files)
     for key_path in filter(is_look, named_files(Document(path, text))):
         files[key_path] = _look_at(key_path, version)
-    # With itself as the base, a version keeps what it had from a station's own file.
-    revision = Revision(path, text, files, base)
+    revision = Revision(path, text, files, version.station)
     if revision.version.job_id != version.job_id:
         raise InputError(f"The text of job {version.job_id} does not give that job any more. Give it to --config.")
-    return _commit(revision, "restored")
+    return _commit(revision, "restored", base=version.station)
 
 
 def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()) -> None:

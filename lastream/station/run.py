@@ -13,7 +13,7 @@ from lastream.config.links.web import WebSettings
 from lastream.outputs.controls import Controls
 from lastream.outputs.link import LinkContext, open_link
 from lastream.outputs.output import Event, LotChange, Output, RecipeChange
-from lastream.outputs.quota import open_quota
+from lastream.outputs.quota import open_quota, station_name
 from lastream.outputs.recording import RawFrames
 from lastream.outputs.run_folder import new_run_id, opening_fields, parent_of, tally_fields
 from lastream.outputs.run_tables import PartRows
@@ -22,7 +22,7 @@ from lastream.sources import Source
 from lastream.station.changeover import Changeover
 from lastream.station.memory import StateKeeper, recall
 from lastream.station.shift_check import ShiftCheck
-from lastream.station.state_file import StateFile, StationState, station_name
+from lastream.station.state_file import StateFile, StationState
 from lastream.station.station import Station, Summary
 from lastream.station.worker import require_saved
 from lastream.station.writer import RunWriter

@@ -1,9 +1,7 @@
 """The file in which a live station keeps its lot, its totals and its start-of-shift check between runs."""
 
-import hashlib
 import json
 import os
-import socket
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +9,6 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from lastream.config.sections import StorageSettings
 from lastream.outputs.totals import JobLot, LotTotals
 from lastream.station.shift_check import CheckRecord
 from lastream.system.files import write_atomically
@@ -42,11 +39,6 @@ class StationState:
 
 
 _STATE = TypeAdapter(StationState)
-
-
-def station_name(settings: StorageSettings, source_name: str) -> str:
-    """An unnamed station is known by its computer and source."""
-    return settings.station or hashlib.sha256(os.fsencode(f"{socket.gethostname()} {source_name}")).hexdigest()[:16]
 
 
 class StateFile:

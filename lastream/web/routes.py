@@ -2,10 +2,8 @@
 
 import asyncio
 import math
-import os
 from contextlib import suppress
 from time import monotonic
-from urllib.parse import quote
 
 from prometheus_client import generate_latest
 from tornado.web import HTTPError
@@ -15,7 +13,7 @@ from lastream.outputs.controls import Controls
 from lastream.values.errors import InputError
 from lastream.values.lot import lot_name
 from lastream.web.rejects import Rejects
-from lastream.web.server import OWN_HEADER, Handler
+from lastream.web.server import Handler
 
 
 class Updates:
@@ -101,10 +99,7 @@ class _Command(Handler):
     def require_permission(self) -> None:
         if why := self.settings["why_read_only"]:
             self.refuse(403, why)
-        headers = self.request.headers
-        if self.is_for_operators and self.settings["is_open_to_operators"] and OWN_HEADER in headers:
-            headers[OWN_HEADER] = quote(os.fsencode(self.settings["secret"]))  # the other guards still hold
-        self.require_own_page()
+        self.require_own_page(needs_secret=not (self.is_for_operators and self.settings["is_open_to_operators"]))
 
 
 class _Trigger(_Command):

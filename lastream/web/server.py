@@ -136,7 +136,7 @@ class Handler(RequestHandler):
         self.answer(why.encode(errors="replace"), "text/plain; charset=utf-8")
         raise Finish
 
-    def require_own_page(self) -> None:
+    def require_own_page(self, needs_secret: bool = True) -> None:
         """A browser sends this header for another site's page only after asking leave, which is never given."""
         headers, secret = self.request.headers, self.settings["secret"]
         origin = headers.get("Origin")
@@ -144,7 +144,8 @@ class Handler(RequestHandler):
             self.refuse(403, "Only the station's own page may do this.")
         if not (secret or self.settings["on_loopback"]):
             self.refuse(403, f"From another machine this needs a secret. Start the station with {WEB_SECRET} set.")
-        if secret and not hmac.compare_digest(unquote_to_bytes(headers[OWN_HEADER]), os.fsencode(secret)):
+        given = unquote_to_bytes(headers[OWN_HEADER])
+        if secret and needs_secret and not hmac.compare_digest(given, os.fsencode(secret)):
             self.refuse(401, "The secret is wrong.")
 
     def compute_etag(self) -> None:

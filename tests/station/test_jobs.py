@@ -126,7 +126,7 @@ def test_the_plc_triggers_chooses_resets_and_gets_its_encoder_back(tmp_path, ord
         with running(open_source(still), jobs.start(), tmp_path / "run", jobs=jobs), plc:
             first = plc.trigger(encoder=70_000)
             wait_until(lambda: plc.taken)
-            assert plc.select(2)[-8:-4] == (2, 2, 2, 0) and plc.select(7)[-8:-4] == (2, 7, 3, 1)
+            assert plc.select(2)[-10:-6] == (2, 2, 2, 0) and plc.select(7)[-10:-6] == (2, 7, 3, 1)
             plc.reset_totals()
             second = plc.trigger(encoder=-5)
             wait_until(lambda: len(plc.taken) == 2 and len(broker.parts()) == 2)
@@ -146,7 +146,7 @@ def test_commands_need_leave_and_act_only_on_a_change(tmp_path, monkeypatch, all
     job = TRIGGERED | {"outputs": {"modbus": {"port": plc.port, "allow_commands": allowed}}}
     with running(open_source(BELT), job, tmp_path) as run:
         assert [plc.command(102, number) for number in (5, 5, 0, 5, 6)] == [allowed] * 5
-        assert not any(plc.command(register, 1) for register in (54, 100, 101, 103, 105))
+        assert not any(plc.command(register, 1) for register in (54, 100, 101, 103, 106))
         assert "[60000]: \t0" in plc.request("-r", 60_000).stdout
         wait_until(lambda: line_count(tmp_path / "triggers.csv") == 1 + 3 * allowed)
         time.sleep(0.2)
