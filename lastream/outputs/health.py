@@ -19,9 +19,12 @@ class Fault(StrEnum):
     LIGHTING = "lighting"  # it has drifted from its reference
     TRACKING = "tracking"  # parts pass that cannot be followed or counted
     SHIFT_CHECK = "shift_check"  # a known bad part has passed, and no check has passed since
+    IO = "io"  # the I/O module does not answer, or a pulse was late
+    TRAVEL = "travel"  # a pulse was lost, as the belt's travel was unknown
 
 
 BLINDING = frozenset({Fault.CAMERA, Fault.STUCK, Fault.TRACKING})  # with any other fault, parts still get verdicts
+DISABLING = BLINDING | {Fault.IO, Fault.TRAVEL}  # with these, a verdict may not be acted on
 
 Probe = Callable[[], str | None]  # what is wrong, or None. Any thread may call it, so it must not block.
 
@@ -59,7 +62,7 @@ class Health:
         return self.is_ready_with(self.faults())
 
     def is_ready_with(self, faults: Iterable[Fault]) -> bool:
-        return self.running and not self.changing and BLINDING.isdisjoint(faults) and not self.awaits_check()
+        return self.running and not self.changing and DISABLING.isdisjoint(faults) and not self.awaits_check()
 
     def _stuck(self) -> str | None:
         stuck = self.running and not self.is_awake

@@ -27,6 +27,8 @@ FAULT_BITS = {
     Fault.LIGHTING: 1 << 6,
     Fault.TRACKING: 1 << 7,
     Fault.SHIFT_CHECK: 1 << 8,
+    Fault.IO: 1 << 9,
+    Fault.TRAVEL: 1 << 10,
 }
 
 _LENGTHS = ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")

@@ -66,6 +66,12 @@ class Mishaps(NamedTuple):
     lost: list[PlcResult]
 
 
+def may_accept(result: PlcResult, ready: bool, is_late: bool) -> bool:
+    """The one rule on which a part may be let through. `ready` is the station's."""
+    is_good = result.verdict is Verdict.PASS and result.crossed and not result.shift_check
+    return is_good and ready and not is_late and all(row.is_set() for row in result.rows)
+
+
 def result_of(report: PartReport | TriggerReport, encoder: int) -> PlcResult:
     return _of_trigger(report, encoder) if isinstance(report, TriggerReport) else _of_part(report, encoder)
 
@@ -198,6 +204,5 @@ class ResultQueue:
         age_ms = (now_ns - result.captured_ns) / 1e6
         late = age_ms > self._max_age_ms
         unrecorded = not all(row.is_set() for row in result.rows)
-        is_good = result.verdict is Verdict.PASS and result.crossed and not result.shift_check
-        accept = is_good and ready and not (late or unrecorded or self.overflowed)
+        accept = may_accept(result, ready and not self.overflowed, late)
         return ShownResult(entry.sequence, result, age_ms, accept, late, entry.after_loss, unrecorded)
