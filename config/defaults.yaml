@@ -35,6 +35,11 @@ counting:
   carrier: false          # true if a pack, tray or nest shows in it
   region: null            # the whole image; or {x_px: 0, y_px: 80, width_px: 1280, height_px: 560}
   line: null              # the middle, across the travel; or {x_px: 640}, {y_px: 360}, {through_px: [[0, 0], [90, 40]]}
+  lanes: null             # a number of equal bands across the travel, or their borders, as in [240, 480]
+  lanes_from: null        # top or left; null goes by the travel
+  batch: null             # so many parts that pass or, with no recipe, that cross
+
+grades: null              # or {by: outer_diameter_px, from: {S: 0, M: 60, L: 80}}
 
 view:                     # for parts that look too flat to be found as ovals
   oval_ratio: 1           # a round part's short axis in the picture, over its long one

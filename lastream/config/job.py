@@ -13,7 +13,9 @@ from lastream.config.loading import load_version, resolved
 from lastream.config.sections import TAUGHT, Config
 from lastream.config.version import Version
 from lastream.inspection.check import Check, CheckFunction, FunctionCheck
+from lastream.inspection.columns import label_columns
 from lastream.inspection.recipe import Rules
+from lastream.values.batch import Batch
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.part import COUNTED_COLUMNS, Tally
 
@@ -48,10 +50,16 @@ class Job:
         self.rules: Rules | None = None
         if self.gauges:
             self.rules = Rules(config.part, self.calibration, config.identify, self.own_checks, collectors)
-        self.columns = self.rules.columns if self.rules else COUNTED_COLUMNS  # of parts.csv
+        counting, grades = config.counting, config.grades
+        labels = label_columns(bool(self.calibration), bool(counting.lanes), bool(counting.batch), bool(grades))
+        self.columns = (*(self.rules.columns if self.rules else COUNTED_COLUMNS), *labels)  # of parts.csv
+        if grades:
+            grades.require_column(self.columns, bool(self.calibration))
         model = config.identify.model
         classes = model.names if model else list(config.part.products if config.part else ())
-        self.tally = Tally.empty(self.judges, classes)  # as it is before the first part
+        # These two are as they are before the first part.
+        self.tally = Tally.empty(self.judges, classes, counting.lane_count, grades.names if grades else ())
+        self.batch = Batch(counting.batch) if counting.batch else None
 
     @property
     def id(self) -> str:

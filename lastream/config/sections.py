@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.calibration.file import CalibrationSettings
+from lastream.config.grades import GradeSettings
 from lastream.config.links import PlantSettings
 from lastream.detection.part_model import PartModelSettings
 from lastream.detector import DetectorSettings
@@ -95,6 +96,7 @@ class Config(Settings):
     scene: SceneSettings | None = None  # so is this
     identify: IdentifySettings = IdentifySettings()
     objects: ObjectSettings = ObjectSettings()
+    grades: GradeSettings | None = None
     challenge: ChallengeSettings = ChallengeSettings()
     shift_check: ShiftCheckSettings = ShiftCheckSettings()
     record: RecordSettings = RecordSettings()

@@ -22,7 +22,7 @@ MOST_BYTES = 300_000_000  # it holds the look of each product, and a deep one ma
 ID_DIGITS = 12
 
 # These decide no verdict, so they are no part of the job_id, and a restore leaves them as they are.
-BESIDE_THE_VERDICT = ("record", "storage", "outputs", "simulator", "challenge", "shift_check")
+BESIDE_THE_VERDICT = ("grades", "record", "storage", "outputs", "simulator", "challenge", "shift_check")
 
 SHOWN_LETTERS = 80
 _LEARNED_SECTIONS = ("part_model", "scene")

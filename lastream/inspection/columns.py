@@ -12,6 +12,16 @@ GAUGED_COLUMNS = (
     *("defect", "defect_x_px", "defect_y_px", "hidden", "blur_px", "smear_px"),
     *(f"{name}_{end}_{unit}" for unit in Quantity.units for name in DIAMETERS for end in ("least", "greatest")),
 )
+BATCH_COLUMNS = ("batch", "batch_place", "fills_batch")
+NOT_NUMBERS = (
+    *("crossed", "job_id", "lot", "verdict", "reasons", "detail", "crop", "shift_check", "defect"),
+    *("class", "recognised", "fills_batch", "grade"),
+)
+
+
+def label_columns(calibrated: bool, lanes: bool, batches: bool, grades: bool) -> tuple[str, ...]:
+    """Those that a job has only if it uses them. They come last."""
+    return (*("x_mm", "y_mm") * calibrated, *("lane",) * lanes, *BATCH_COLUMNS * batches, *("grade",) * grades)
 
 
 def part_columns(gauged: bool, of_checks: Iterable[str] = ()) -> tuple[str, ...]:

@@ -98,9 +98,10 @@ def opening_fields(source_name: str, version: Version, **about_source: object) -
 
 
 def tally_fields(tally: Tally) -> dict[str, Any]:
-    """Verdicts, reasons and classes are left out of a run that only counts."""
+    """Verdicts, reasons and classes are left out of a run that only counts, and the rest where there are none."""
     fields = asdict(tally)
-    unused = () if tally.verdicts or tally.classes else ("verdicts", "reasons", "classes")
+    unused: tuple[str, ...] = () if tally.verdicts or tally.classes else ("verdicts", "reasons", "classes")
+    unused += tuple(name for name in ("lanes", "grades", "batches") if not fields[name])
     return {name: value for name, value in fields.items() if name not in unused}
 
 

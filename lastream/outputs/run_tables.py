@@ -14,10 +14,8 @@ from lastream.outputs.table import SOURCE, Row, Table, boolean, csv_text, decima
 from lastream.pipeline.timing import DEFERRED_STAGES, STAGES
 from lastream.values import trigger
 from lastream.values.geometry import Circle
-from lastream.values.part import Part
-
-DECIMALS = {"mm": 5, "px": 4}  # by unit
-COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}
+from lastream.values.part import DECIMALS as DECIMALS
+from lastream.values.part import Part, decimals_of
 
 HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
 
@@ -45,7 +43,7 @@ def _cell(column: str, value: float | str | None) -> str:
         return boolean(value)
     if isinstance(value, int | str):
         return literal(value) if isinstance(value, str) else str(value)
-    return decimal(value, COLUMN_DECIMALS.get(column) or DECIMALS.get(column.rpartition("_")[2], 4))
+    return decimal(value, decimals_of(column))
 
 
 class RecordsTable(Table[tuple[Row, threading.Event]]):

@@ -149,8 +149,8 @@ class Pipeline(Copyable):
         self._job = job
 
     def begin_lot(self, lot: str) -> None:
-        """Parts that are recorded from now on are of this lot."""
-        self._series.decision.lot = lot
+        """Parts that are recorded from now on are of this lot. A new lot begins with batch 1."""
+        self._series.decision.begin_lot(lot)
 
     def begin_shift_check(self, parts: int) -> None:
         """The next so many parts that cross, or pictures with parts, are known to be bad. 0 ends a check early."""

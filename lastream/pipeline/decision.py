@@ -1,14 +1,17 @@
 """The second half of a step: measure, check, judge and total the parts that perception has found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lastream.config.job import Job
 from lastream.inspection.inspector import Inspector
 from lastream.pipeline.perception import Sight
 from lastream.values.errors import ConfigError
 from lastream.values.frame import MissedPicture
+from lastream.values.geometry import Lanes
 from lastream.values.part import Part, Tally
 from lastream.values.trigger import Trigger
 
@@ -28,6 +31,8 @@ class Decision:
         self.shift_check_left = 0  # known bad parts, or pictures of them, that are still to come
         self._job_ids = {recipe_number: job.id}  # parts in view finish on the recipe with which they began
         self._inspector = Inspector(job.rules, recipe_number) if job.rules else None
+        self.batch = job.batch  # that is being filled
+        self._lanes: Lanes | None = None  # in the last frame
         self.totals = job.tally
         self.triggers = Tally.empty(judging=job.is_triggered)  # the totals of the pictures, in triggered mode
 
@@ -36,10 +41,12 @@ class Decision:
         return self._inspector.judged_in_view if self._inspector else {}
 
     def judge(self, sight: Sight) -> Judgement:
+        self._lanes = sight.lanes
         return Judgement(sight, self._total(self._inspect(sight)))
 
     def judge_picture(self, sight: Sight) -> Judgement:
         """All of its parts are judged together, so a piece of another part gets no record of its own."""
+        self._lanes = sight.lanes
         parts = self._inspect(sight)
         if hosts := {part.id: part.piece_of for part in parts if part.piece_of}:
             parts = [part for part in parts if part.id not in hosts]
@@ -79,6 +86,10 @@ class Decision:
         self._inspector.change_rules(job.rules, self.recipe_number)
         self.totals = self.totals.going_on_as(job.tally)
 
+    def begin_lot(self, lot: str) -> None:
+        if lot != self.lot:
+            self.lot, self.batch = lot, self._job.batch
+
     def go_on_from(self, earlier: "Decision") -> None:
         """Take over the totals of the job before."""
         self.totals = earlier.totals.going_on_as(self._job.tally)
@@ -100,18 +111,34 @@ class Decision:
         return self._inspector.judge(sight.due)
 
     def _total(self, parts: list[Part]) -> list[Part]:
-        parts = [self._labelled(part) for part in parts]
+        if not parts:
+            return parts
+        parts = [self._labelled(part, place) for part, place in zip(parts, self._places_mm(parts), strict=True)]
         self.totals = self.totals.plus(parts)
         return parts
 
-    def _labelled(self, part: Part) -> Part:
-        """With what judged it, and the lot or the check that it belongs to."""
+    def _places_mm(self, parts: list[Part]) -> list[Any]:
+        if not (calibration := self._job.calibration):
+            return [(None, None)] * len(parts)
+        return list(calibration.to_mm(np.array([(part.x_px, part.y_px) for part in parts], float)).tolist())
+
+    def _labelled(self, part: Part, place_mm: Sequence[float | None]) -> Part:
+        """With what judged it, the lot or the check that it belongs to, and its lane, batch and grade."""
+        job = self._job
         recipe = part.recipe if part.verdict else self.recipe_number
-        job_id = self._job_ids[recipe]
         is_check = self.shift_check_left > 0
         if is_check and not self._job.is_triggered and counts_towards_check(part):
             self.shift_check_left -= 1
-        return replace(part, recipe=recipe, job=self._job.number, job_id=job_id, lot=self.lot, shift_check=is_check)
+        labels: dict[str, Any] = {"recipe": recipe, "job": job.number, "job_id": self._job_ids[recipe]}
+        labels.update(lot=self.lot, shift_check=is_check, x_mm=place_mm[0], y_mm=place_mm[1], columns=job.columns)
+        if self._lanes:
+            labels["lane"] = self._lanes.number_at(part.x_px, part.y_px)
+        if self.batch and not is_check:
+            in_batch, self.batch = self.batch.take(part)
+            labels.update(in_batch)
+        part = replace(part, **labels)
+        grades = job.config.grades
+        return replace(part, grade=grades.grade_of(part)) if grades and not part.piece_of else part
 
     def _total_trigger(self, trigger: Trigger) -> Trigger:
         is_check = self.shift_check_left > 0

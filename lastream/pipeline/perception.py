@@ -18,10 +18,11 @@ from lastream.scene.monitoring.undersized import UndersizedWatch, check_picture
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.stills import parts_of_picture
 from lastream.tracking.counter import FrameCount, PartCounter
+from lastream.tracking.lanes import LaneLayout
 from lastream.tracking.line_watch import Picture
 from lastream.tracking.zone import Region, resolve_view
 from lastream.values.frame import Frame
-from lastream.values.geometry import Bounds, Circle, Point
+from lastream.values.geometry import Bounds, Circle, Lanes, Point
 from lastream.values.notices import NoticeBoard
 from lastream.values.part import Contour, Part, PartInView
 
@@ -39,6 +40,7 @@ class Sight(NamedTuple):
     region: Region | None = None
     belt_marks: BeltMarks | None = None
     scene: SceneState | None = None
+    lanes: Lanes | None = None
 
 
 class Perception(ABC):
@@ -55,6 +57,7 @@ class Perception(ABC):
         self._finder = ObjectFinder(job, rules, board, self.each_alone)
         watches = config.belt.find or config.fiducial.picture or config.lighting.watch
         self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting, board) if watches else None
+        self._lanes: LaneLayout | None = None
 
     @property
     def part_model(self) -> PartModelSettings | None:
@@ -74,9 +77,11 @@ class Perception(ABC):
         """Whole round objects that were seen too briefly to become parts."""
         return 0
 
-    @abstractmethod
     def start(self, first: Frame) -> None:
         """Call it before the first `see`. Raises ConfigError if the job does not fit that frame."""
+        counting = self._job.config.counting
+        self._lanes = LaneLayout(counting, first.size, self.each_alone) if counting.lanes else None
+        self._finder.start(first.size)
 
     def see(self, frame: Frame, timer: StageTimer) -> Sight:
         finder, monitor = self._finder, self._monitor
@@ -95,6 +100,7 @@ class Perception(ABC):
             finder.viewport.region,
             finder.belt_marks(frame),
             monitor.report() if monitor else None,
+            self._lay_lanes(count.line),
         )
 
     def learn(self, sight: Sight) -> None:
@@ -120,6 +126,12 @@ class Perception(ABC):
     def _identify(self, frame: Frame, timer: StageTimer) -> tuple[Found, FrameCount]:
         """Find the objects, and say which part each is."""
 
+    def _lay_lanes(self, line: tuple[Point, Point] | None) -> Lanes | None:
+        if not self._lanes:
+            return None
+        monitor = self._monitor
+        return self._lanes.lay(line, monitor.belt, monitor.shift) if monitor else self._lanes.lay(line, None, 0j)
+
     def _on_belt(self, found: Found, timer: StageTimer) -> Found:
         if self._monitor:
             found = found._replace(objects=self._monitor.on_belt(found.objects))
@@ -144,7 +156,7 @@ class PicturePerception(Perception):
 
     def start(self, first: Frame) -> None:
         resolve_view(self._job.config.counting.region, *first.size)
-        self._finder.start(first.size)
+        super().start(first)
         if self._monitor:  # no later frame can make up for this one
             self._find_belt(first, self._monitor)
 
@@ -184,7 +196,7 @@ class StreamPerception(Perception):
         job = self._job
         job.require_streams()
         counter = PartCounter(job.config.counting, *first.size, self._board, self._first_id)
-        self._finder.start(first.size)
+        super().start(first)
         self._counter = counter
 
     def learn(self, sight: Sight) -> None:

@@ -2,17 +2,20 @@
 
 import cmath
 import math
+from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from lastream.values.errors import ConfigError
 from lastream.values.geometry import Bounds, Line
 from lastream.values.settings import Settings
 
 Coordinate = Annotated[float, Field(ge=-100_000, le=100_000)]
+
+MOST_LANES = 64
 
 
 class Region(Settings):
@@ -48,6 +51,31 @@ class CountingSettings(Settings):
     carrier: bool = False  # a pack, tray or nest shows, so only round objects of about the part's size are parts
     region: Region | None = None  # None is the whole image
     line: CountingLine | None = None  # None is the middle of the region, across the direction of travel
+    lanes: int | tuple[float, ...] | None = None  # so many equal bands across the travel, or the borders between them
+    lanes_from: Literal["top", "left"] | None = None  # None goes by the travel, and is the top in a single picture
+    batch: int | None = Field(default=None, ge=1, le=1_000_000_000)  # parts that pass or, with no recipe, that cross
+
+    @property
+    def lane_count(self) -> int:
+        """0 without lanes."""
+        return len(self.lanes) + 1 if isinstance(self.lanes, tuple) else self.lanes or 0
+
+    @field_validator("lanes", mode="wrap")
+    @classmethod
+    def _number_or_borders(cls, given: object, parse: ValidatorFunctionWrapHandler) -> object:
+        """One message for both forms, where each would give its own."""
+        wanted = f"give a number of lanes from 1 to {MOST_LANES}, or their borders in rising order, as in [240, 480]"
+        try:
+            lanes = parse(given)
+        except ValidationError:
+            raise ValueError(wanted) from None
+        if isinstance(lanes, tuple):
+            is_usable = 0 < len(lanes) < MOST_LANES and all(first < second for first, second in pairwise(lanes))
+        else:
+            is_usable = lanes is None or 1 <= lanes <= MOST_LANES
+        if not is_usable:
+            raise ValueError(wanted)
+        return lanes
 
     @field_validator("mode", mode="before")
     @classmethod
@@ -62,6 +90,8 @@ class CountingSettings(Settings):
             raise ValueError("a triggered picture has no counting line. Remove `line`")
         if self.carrier and not self.expect_parts:
             raise ValueError("carrier needs expect_parts, as a broken part then shows only as one too few")
+        if self.lanes_from and not self.lanes:
+            raise ValueError("lanes_from needs lanes")
         return self
 
 

@@ -3,6 +3,7 @@
 A position or a movement is often a complex number, x + iy.
 """
 
+from bisect import bisect_left
 from itertools import groupby
 from typing import NamedTuple
 
@@ -183,6 +184,19 @@ class Line(NamedTuple):
                 return None
         a, b = self.point + low * along, self.point + high * along
         return ((a.real, a.imag), (b.real, b.imag)) if low <= high else None
+
+
+class Lanes(NamedTuple):
+    """Bands that lie side by side between two lines, `first` and `last`, which face each other."""
+
+    borders: tuple[Line, ...]  # between neighbours, in order; each faces the higher lane
+    first: Line
+    last: Line
+
+    def number_at(self, x: float, y: float) -> int:
+        """From 1. A place beyond either side is in the nearest lane, and one on a border is in the higher."""
+        place = complex(x, y)
+        return 1 + bisect_left(self.borders, True, key=lambda border: border.distance(place) < 0)
 
 
 def circle_points(x: float, y: float, radius: float, count: int = SECTORS) -> np.ndarray:

@@ -23,6 +23,13 @@ COUNTED_COLUMNS = (
     *("part_id", "frame", "time_s", "x_px", "y_px"),
     *("outer_diameter_px", "inner_diameter_px", "crossed", "views", "job_id", "lot"),
 )
+DECIMALS = {"mm": 5, "px": 4}  # of a cell, by its unit
+COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}
+
+
+def decimals_of(column: str) -> int:
+    """How many a row shows."""
+    return COLUMN_DECIMALS.get(column) or DECIMALS.get(column.rpartition("_")[2], 4)
 
 
 class PartInView(NamedTuple):
@@ -104,6 +111,13 @@ class Part:
     job_id: str = ""  # of the version of the job that judged it
     lot: str = ""
     shift_check: bool = False  # it is a known bad part of a start-of-shift check, so it is in no total
+    x_mm: float | None = None  # its place on the calibration's plane; None without one
+    y_mm: float | None = None
+    lane: int | None = None  # from 1, from the top or the left
+    batch: int | None = None  # from 1; None for a part that goes into none, such as a reject
+    batch_place: int | None = None  # 1 for the first part of its batch
+    fills_batch: bool = False  # it is the last part of its batch
+    grade: str | None = None
     measurement: Measurement | None = field(default=None, repr=False)  # None unless it was gauged, round and whole
     observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
@@ -142,7 +156,9 @@ class Part:
         known: dict[str, Any] = {"part_id": self.id, "frame": self.frame, "crossed": self.crossed, "views": self.views}
         known.update({"job": self.job, "recipe": self.recipe} if self.job else {})
         known.update(job_id=self.job_id or None, lot=self.lot or None, shift_check=self.shift_check or None)
-        for name in ("time_s", "x_px", "y_px", "outer_diameter_px", "inner_diameter_px"):
+        known.update(lane=self.lane, grade=self.grade)
+        known.update(batch=self.batch, batch_place=self.batch_place, fills_batch=self.fills_batch or None)
+        for name in ("time_s", "x_px", "y_px", "x_mm", "y_mm", "outer_diameter_px", "inner_diameter_px"):
             known[name] = None if (number := getattr(self, name)) is None else float(number)
         if self.verdict:
             known.update(verdict=self.verdict, reasons=" ".join(self.reasons) or None, detail=self.detail or None)
@@ -181,11 +197,15 @@ class PartKind(NamedTuple):
     reasons: tuple[str, ...] = ()
     class_name: str | None = None
     shift_check: bool = False
+    lane: int | None = None
+    grade: str | None = None
+    fills_batch: bool = False
 
     @classmethod
     def of(cls, part: Part) -> "PartKind":
         class_name = None if part.piece_of else part.class_name
-        return cls(part.crossed, part.verdict, part.reasons, class_name, part.shift_check)
+        labels = part.lane, part.grade, part.fills_batch
+        return cls(part.crossed, part.verdict, part.reasons, class_name, part.shift_check, *labels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,12 +217,19 @@ class Tally:
     verdicts: Mapping[str, int] = field(default_factory=dict)  # empty unless parts are judged
     reasons: Mapping[str, int] = field(default_factory=dict)  # commonest first; a part counts under each of its own
     classes: Mapping[str, int] = field(default_factory=dict)  # empty without a class model
+    lanes: Mapping[str, int] = field(default_factory=dict)  # by "1", "2" and so on; empty without lanes
+    grades: Mapping[str, int] = field(default_factory=dict)  # the lowest first; empty without grades
+    batches: int = 0  # that were filled
 
     @staticmethod
-    def empty(judging: bool, classes: Sequence[str] = ()) -> "Tally":
-        """With a 0 for each verdict and class, so that displays show them before the first part."""
-        verdicts = {verdict.value: 0 for verdict in Verdict if judging}
-        return Tally(verdicts=verdicts, classes=dict.fromkeys((*classes, UNKNOWN_CLASS), 0) if classes else {})
+    def empty(judging: bool, classes: Sequence[str] = (), lane_count: int = 0, grades: Sequence[str] = ()) -> "Tally":
+        """With a 0 for each verdict, class, lane and grade, so that displays show them before the first part."""
+        return Tally(
+            verdicts={verdict.value: 0 for verdict in Verdict if judging},
+            classes=dict.fromkeys((*classes, UNKNOWN_CLASS), 0) if classes else {},
+            lanes={str(lane): 0 for lane in range(1, lane_count + 1)},
+            grades=dict.fromkeys(grades, 0),
+        )
 
     @property
     def yield_share(self) -> float | None:
@@ -214,8 +241,9 @@ class Tally:
         return self.plus_kinds(Counter(map(PartKind.of, parts))) if parts else self
 
     def plus_kinds(self, counts: Mapping[PartKind, int]) -> "Tally":
-        counted, uncrossed = self.counted, self.uncrossed
-        verdicts, reasons, classes = Counter(self.verdicts), Counter(self.reasons), Counter(self.classes)
+        counted, uncrossed, batches = self.counted, self.uncrossed, self.batches
+        verdicts, reasons, classes = dict(self.verdicts), dict(self.reasons), dict(self.classes)
+        lanes, grades = dict(self.lanes), dict(self.grades)
         for kind, count in counts.items():
             if kind.shift_check:
                 continue
@@ -223,15 +251,23 @@ class Tally:
                 uncrossed += count
                 continue
             counted += count
-            for totals, names in ((verdicts, [kind.verdict]), (reasons, kind.reasons), (classes, [kind.class_name])):
-                for name in filter(None, names):
-                    totals[str(name)] += count
+            batches += count * kind.fills_batch
+            named = [(verdicts, kind.verdict), (classes, kind.class_name), (lanes, kind.lane), (grades, kind.grade)]
+            for totals, name in (*named, *((reasons, reason) for reason in kind.reasons)):
+                if name:
+                    totals[str(name)] = totals.get(str(name), 0) + count
         commonest = sorted(reasons.items(), key=lambda pair: (-pair[1], pair[0]))
-        return Tally(counted, uncrossed, dict(verdicts), dict(commonest), dict(classes))
+        return Tally(counted, uncrossed, verdicts, dict(commonest), classes, lanes, grades, batches)
 
     def going_on_as(self, empty: "Tally") -> "Tally":
-        """With the verdicts and classes of another job too."""
-        return replace(self, verdicts={**empty.verdicts, **self.verdicts}, classes={**empty.classes, **self.classes})
+        """With the verdicts, classes, lanes and grades of another job too, in that job's order."""
+        return replace(
+            self,
+            verdicts={**empty.verdicts, **self.verdicts},
+            classes={**empty.classes, **self.classes},
+            lanes={**empty.lanes, **self.lanes},
+            grades={**empty.grades, **self.grades},
+        )
 
     def classes_text(self) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in self.classes.items())

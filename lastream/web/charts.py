@@ -5,8 +5,7 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from lastream.inspection.recipe import QuantityLimits, Recipe
-from lastream.outputs.run_tables import DECIMALS
-from lastream.values.part import COUNTED_COLUMNS, UNKNOWN_CLASS, Part
+from lastream.values.part import DECIMALS, UNKNOWN_CLASS, Part
 
 CHARTED_PARTS, CHARTED_CLASSES = 100, 4
 OUTER, INNER = "outer_diameter", "inner_diameter"
@@ -57,7 +56,7 @@ class Charts:
 
 
 def _sizes(part: Part) -> dict[tuple[str, str], float]:
-    if part.columns == COUNTED_COLUMNS:  # it was not gauged
+    if "verdict" not in part.columns:  # it was not gauged
         return {(OUTER, "px"): round(part.outer_diameter_px, DECIMALS["px"])}
     measured = {"px": part.measurement.px, "mm": part.measurement.mm} if part.measurement else {}
     return {

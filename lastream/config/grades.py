@@ -1,0 +1,65 @@
+"""Grades, which sort parts by one column of their rows and change no verdict."""
+
+import math
+from collections.abc import Sequence
+from difflib import get_close_matches
+from itertools import pairwise
+
+from pydantic import ConfigDict, Field, field_validator
+
+from lastream.inspection.columns import NOT_NUMBERS
+from lastream.values.errors import ConfigError
+from lastream.values.part import Part, decimals_of
+from lastream.values.settings import Settings
+
+MOST_GRADES = 32
+MOST_LETTERS = 32
+
+
+class GradeSettings(Settings):
+    """Each grade runs from its own value up to, but not including, that of the next."""
+
+    model_config = ConfigDict(serialize_by_alias=True, coerce_numbers_to_str=True)
+
+    by: str
+    lowest: dict[str, float] = Field(alias="from")  # the lowest value of each grade, in rising order
+
+    @field_validator("lowest")
+    @classmethod
+    def _in_rising_order(cls, lowest: dict[str, float]) -> dict[str, float]:
+        if not 1 <= len(lowest) <= MOST_GRADES:
+            raise ValueError(f"give 1 to {MOST_GRADES} grades, each with its lowest value, as in {{S: 0, M: 60}}")
+        for name in lowest:
+            if not (0 < len(name) <= MOST_LETTERS and name.isprintable() and name == name.strip()):
+                wanted = f"1 to {MOST_LETTERS} printable characters, with no space at either end"
+                raise ValueError(f"the name {name[:60]!r} must be {wanted}")
+        rising = sorted(lowest.items(), key=lambda grade: grade[1])
+        for (first, value), (second, next_value) in pairwise(rising):
+            if value == next_value:
+                raise ValueError(f"{first} and {second} both begin at {value:g}. Give each grade its own value")
+        return dict(rising)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """In rising order."""
+        return tuple(self.lowest)
+
+    def require_column(self, columns: Sequence[str], is_calibrated: bool) -> None:
+        """Raises ConfigError unless a job with these columns gives parts a number to be graded by."""
+        if self.by.endswith(("_mm", "_mm2")) and not is_calibrated:
+            raise ConfigError(f"grades.by is {self.by}, which needs a calibration. Add one, or grade by pixels.")
+        numbers = [column for column in columns if column not in NOT_NUMBERS]
+        if self.by in numbers:
+            return
+        trouble = "holds no number" if self.by in columns else "is no column of this job's parts.csv"
+        close = get_close_matches(self.by, numbers, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(numbers)}."
+        raise ConfigError(f"grades.by is {self.by[:80]}, which {trouble}. {hint}")
+
+    def grade_of(self, part: Part) -> str | None:
+        """By the value as its row shows it, so that the row never seems to be in the wrong grade."""
+        value = part.values_of([self.by])[self.by]
+        if value is None or not math.isfinite(value):
+            return None
+        shown = round(float(value), decimals_of(self.by))
+        return next((name for name, lowest in reversed(self.lowest.items()) if shown >= lowest), None)
