@@ -9,6 +9,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.offline.replay.comparison import NO_RECORD, Comparison, Differences, VerdictChanges
 from lastream.outputs.run_tables import PartRows
 from lastream.pipeline.result import Result
+from lastream.simulation.rehearsal import EjectorTotals
 from lastream.sources.images import ImageFile
 from lastream.station.station import Summary
 from lastream.values.part import Tally
@@ -36,6 +37,7 @@ def print_summary(totals: Summary, folder: Path) -> None:
     elif totals.frames and not (totals.counted or totals.uncrossed):
         say("         If parts did pass, point at one with `lastream teach --example`.", "yellow")
     print_tally(totals, f"; the {totals.uncrossed:,} that never crossed did not pass" if uncrossed else "")
+    _print_ejector(totals.ejector)
     say(f"Frames   {totals.frames:,} in {rate}, {totals.dropped:,} dropped; {totals.ended}")
     if totals.frames:
         figures = f"p50 {totals.latency_p50_ms:.2f} ms, p99 {totals.latency_p99_ms:.2f} ms"
@@ -50,6 +52,14 @@ def print_summary(totals: Summary, folder: Path) -> None:
         if output.rescued:
             say(f"These rows are missing from {output.name}. Keep them:\n{output.rescued}")
     say(f"Results  {folder}")
+
+
+def _print_ejector(totals: EjectorTotals | None) -> None:
+    if totals is None:
+        return
+    bad = f"{totals.bad_got_by:,} of {counted(totals.bad, 'bad part')} got by"
+    good = f"{totals.good_ejected:,} of {counted(totals.good, 'good part')} ejected"
+    say(f"Ejector  {bad}; {good}", "bold red" if totals.bad_got_by else "bold")
 
 
 def print_triggers(title: str, triggers: Tally) -> None:

@@ -3,6 +3,7 @@
 import cmath
 import math
 from bisect import bisect_right
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from random import Random
@@ -52,15 +53,15 @@ class Belt:
         if settings.end_empty and settings.frames:
             self._tail = self._head(settings.frames - 1) - self._reach
 
-    def render(self, index: int) -> np.ndarray:
-        """The image of one frame: 8-bit grey, or BGR."""
-        if self._camera is None:
-            projection = self._projection
-            self._camera = ProjectingCamera(self.settings, projection) if projection else Camera(self.settings)
-        travel, smear = self._drive.travel(index), self._drive.speed(index) * self.settings.exposure
-        dx, dy = self.settings.bump_at(index)
-        moved = (travel * self._cos + dx, travel * self._sin + dy)
-        return self._camera.expose(index, self.placed(index), moved, (smear * self._cos, smear * self._sin))
+    def render(self, index: int, ejected: Container[tuple[int, int]] = ()) -> np.ndarray:
+        """The image of one frame: 8-bit grey, or BGR. The parts whose keys are in `ejected` are left out."""
+        shown = [placed for placed in self.placed(index) if placed.part.key not in ejected]
+        return self._expose(index, shown, self._drive.travel(index), self._drive.speed(index) * self.settings.exposure)
+
+    def render_still(self, index: int, parts: Sequence[SimulatedPart]) -> np.ndarray:
+        """These parts at rest, with the belt's head in the middle of the view."""
+        bump = self.settings.bump_at(index)
+        return self._expose(index, [self._locate(part, 0.0, bump) for part in parts], 0.0, 0.0)
 
     def truth(self, index: int) -> list[Circle]:
         """Every rim and bore that reaches into the frame, those cut by the border included.
@@ -75,7 +76,7 @@ class Belt:
         """The parts that reach into the frame, with their centres."""
         head, bump = self._head(index), self.settings.bump_at(index)
         reach = self._reach + math.hypot(*bump)
-        near = self._layout.between(head - reach, min(head + reach, self._tail))
+        near = self.between(head - reach, head + reach)
         landed = (self._locate(part, head, bump) for part in near if head - part.behind_px >= part.lands_at_px)
         return [placed for placed in landed if self._shows(placed.x, placed.y, self._extent(placed))]
 
@@ -84,7 +85,45 @@ class Belt:
         """The parts that have passed the middle of the view by the last frame, or began beyond it."""
         if self.settings.frames is None:
             raise InputError("an endless belt has no list of parts: set `frames`")
-        return self._layout.between(0, min(self._head(self.settings.frames - 1), self._tail))
+        return self.between(0, self._head(self.settings.frames - 1))
+
+    def between(self, start_px: float, end_px: float) -> list[SimulatedPart]:
+        """The parts whose centres lie between two distances behind the head, in view or not."""
+        return self._layout.between(start_px, min(end_px, self._tail))
+
+    def head_px(self, time_s: float) -> float:
+        """How far the head is past the middle of the view, so long after frame 0. A part is `behind_px` short of that.
+
+        The belt moves evenly from each frame to the next. It stands before the first and after the last.
+        """
+        last = self.settings.frames - 1 if self.settings.frames else math.inf
+        frames = min(max(time_s * self.settings.fps, 0.0), last)
+        index = math.floor(frames)
+        head = self._head(index)
+        return head + (frames - index) * (self._head(index + 1) - head)
+
+    def encoder_count(self, time_s: float) -> int:
+        """What a 32-bit counter on the belt shows, so long after frame 0."""
+        travel_px = self.head_px(time_s) - self._head(0)
+        return (self.settings.encoder_start + math.floor(travel_px * self.settings.counts_per_px)) % 2**32
+
+    @property
+    def view_reach_px(self) -> float:
+        """No part shows whose centre is farther than this from the middle of the view, along the belt."""
+        return self._reach + math.hypot(*self.settings.bump_px)
+
+    @property
+    def reversal_px(self) -> float:
+        """The belt never goes back by more than this, unless its profile as a whole runs backwards."""
+        return self._drive.reversal()
+
+    def _expose(self, index: int, parts: Sequence[PlacedPart], travel: float, smear: float) -> np.ndarray:
+        if self._camera is None:
+            projection = self._projection
+            self._camera = ProjectingCamera(self.settings, projection) if projection else Camera(self.settings)
+        dx, dy = self.settings.bump_at(index)
+        moved = (travel * self._cos + dx, travel * self._sin + dy)
+        return self._camera.expose(index, parts, moved, (smear * self._cos, smear * self._sin))
 
     def _head(self, index: int) -> float:
         """How far the belt's head is past the middle of the view."""
@@ -159,9 +198,18 @@ class _Drive:
         number = self._phase_number(index)
         phase = self._phases[number]
         steps = cycles * self._covered[-1] + self._covered[number] + (within - self._starts[number]) * phase.speed
-        wobble = phase.shake_px + RIPPLE_BOUND * self._settings.speed_ripple * abs(self.speed(index))
         jitter = Random(f"{self._settings.seed} {index}").uniform(-1, 1)
-        return steps * self._settings.speed_px_per_frame + wobble * jitter
+        return steps * self._settings.speed_px_per_frame + self._wobble(phase) * jitter
+
+    def reversal(self) -> float:
+        """The pixels of all phases that run backwards, and of the widest jump."""
+        steps = sum(-phase.frames * phase.speed for phase in self._phases if phase.speed < 0)
+        return steps * self._settings.speed_px_per_frame + 2 * max(map(self._wobble, self._phases))
+
+    def _wobble(self, phase: Phase) -> float:
+        """How far ripple and shaking can take the belt from its place."""
+        speed = abs(phase.speed * self._settings.speed_px_per_frame)
+        return phase.shake_px + RIPPLE_BOUND * self._settings.speed_ripple * speed
 
     def _phase_number(self, index: int) -> int:
         return bisect_right(self._starts, index % self._starts[-1]) - 1

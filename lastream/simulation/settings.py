@@ -106,6 +106,19 @@ class BeltSettings(Settings):
     drift_start_frame: int = Field(default=0, ge=0)
     drift_frames: int = Field(default=300, ge=1)
 
+    nest: bool = False  # in place of the belt: a new part for each trigger. `frames` then counts the loads
+    nest_cycle_ms: float | None = Field(default=None, ge=20, le=3_600_000)  # it loads by itself, this often
+    empty_share: float = Field(default=0.0, ge=0, le=1)  # of the nest's loads, which have no part
+    double_share: float = Field(default=0.0, ge=0, le=1)  # and of those which have two
+
+    io_port: int | None = Field(default=None, ge=1, le=65535)  # a run serves an I/O module here, on 127.0.0.1
+    counts_per_px: float = Field(default=1.0, ge=1e-3, le=1e6)  # of the encoder
+    encoder_start: int = Field(default=0, ge=0, lt=2**32)  # its count in frame 0
+    ejector_px: float = Field(default=300.0, ge=0, le=1_000_000)  # downstream of the middle of the view
+    ejector_wiring: Literal["reject", "accept"] = "reject"  # what coil 0 means
+    ejector_reach_px: float = Field(default=20.0, gt=0, le=1000)  # for "reject": along the belt, to either side
+    watchdog_ms: float = Field(default=100.0, gt=0, le=60_000)  # for "accept": the longest time between edges of coil 1
+
     def bump_at(self, index: int) -> tuple[float, float]:
         return self.bump_px if self.bump_frame is not None and index >= self.bump_frame else (0.0, 0.0)
 
@@ -146,6 +159,15 @@ class BeltSettings(Settings):
             raise ValueError("faults all concern the bore, but bore_ratio is 0")
         if not self.logo and (needing := [fault for fault in self.faults if fault in LOGO_FAULTS]):
             raise ValueError(f"the fault {needing[0]} needs logo to be true")
+        return self
+
+    @model_validator(mode="after")
+    def _nest_possible(self) -> Self:
+        needing = [key for key in ("nest_cycle_ms", "empty_share", "double_share") if getattr(self, key)]
+        if needing and not self.nest:
+            raise ValueError(f"{needing[0]} needs nest to be true")
+        if self.empty_share + self.double_share > 1:
+            raise ValueError("empty_share and double_share must add up to at most 1")
         return self
 
     @model_validator(mode="after")

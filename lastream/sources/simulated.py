@@ -1,19 +1,25 @@
-"""The simulated belt as a camera."""
+"""The simulated belt, or the simulated nest, as a camera."""
 
 import time
 
+import numpy as np
 import yaml
 from pydantic import ValidationError
 
 from lastream.kernels import jit
 from lastream.simulation.belt import Belt, BeltSettings
+from lastream.simulation.nest import Nest
+from lastream.simulation.rehearsal import BeltRehearsal, NestRehearsal, Rehearsal
 from lastream.simulation.sensor import exercise_kernels
-from lastream.sources.source import Source, SourceSettings
+from lastream.sources.source import Shutter, Source, SourceSettings
 from lastream.values.errors import SourceError
 from lastream.values.frame import Frame
 
 QUEUED_FRAMES = 4  # as in a camera's driver: a reader that falls further behind loses frames
 RENDER_SHARE = 0.55  # rendering starts this share of a period early; the rest is left for the last frame
+TRIGGER_WAIT_S = 0.05  # between two waits for a trigger, a read can be cancelled
+LAST_STAY_S = 1.0  # a nest that triggers load keeps its last part so long, for its verdict and its pulse
+TIME_ZERO = "time_zero_monotonic_s"  # in `read_back`, from the first frame on
 
 
 class SimulatedSource(Source):
@@ -29,6 +35,14 @@ class SimulatedSource(Source):
         self._belt_settings = belt
         self._next = 0
         self._start_s: float | None = None
+        self._rehearsal: BeltRehearsal | None = None
+
+    def rehearse(self) -> Rehearsal | None:
+        if self._belt_settings.io_port is None:
+            return None
+        if not self.live:
+            raise SourceError(f"{self.name} has an io_port, so it must move in real time. Leave out paced=false.")
+        return self._begin_rehearsal()
 
     def read(self) -> Frame | None:
         if self.frame_count is not None and self._next >= self.frame_count:
@@ -36,17 +50,33 @@ class SimulatedSource(Source):
         index = self._due_index()
         self._next = index + 1
         self._wait_for(index - RENDER_SHARE)
-        image = self.belt.render(index)
+        image = self._render(index)
         if self.live and self._start_s is None:
-            self._start_s = time.perf_counter()
+            self._start_clock()
         self._wait_for(index)
         return Frame(image, index, index / self.fps, time.perf_counter_ns())
 
     def reopen(self) -> "SimulatedSource":
         """The same belt, which has moved on in the meantime."""
         source = SimulatedSource(self._belt_settings, self.settings, self.live, self.name)
-        source._next, source._start_s = self._next, self._start_s
+        source._next, source._start_s, source._rehearsal = self._next, self._start_s, self._rehearsal
         return source
+
+    def _begin_rehearsal(self) -> Rehearsal:
+        self._rehearsal = BeltRehearsal(self.belt)
+        return self._rehearsal
+
+    def _render(self, index: int) -> np.ndarray:
+        return self.belt.render(index, self._rehearsal.ejected_keys() if self._rehearsal else ())
+
+    def _start_clock(self) -> None:
+        self.read_back[TIME_ZERO] = time.monotonic()
+        self._start_s = time.perf_counter()
+        self._start_machine(self._start_s)
+
+    def _start_machine(self, zero_s: float) -> None:
+        if self._rehearsal:
+            self._rehearsal.start(zero_s)
 
     def _due_index(self) -> int:
         now = 0 if self._start_s is None else int((time.perf_counter() - self._start_s) * self.fps)
@@ -56,6 +86,57 @@ class SimulatedSource(Source):
     def _wait_for(self, index: float) -> None:
         if self._start_s is not None:
             time.sleep(max(0.0, self._start_s + index / self.fps - time.perf_counter()))
+
+
+class NestSource(SimulatedSource):
+    """In triggered mode it takes a picture on request. Otherwise each frame shows the next load, as stills would."""
+
+    def __init__(self, belt: BeltSettings, settings: SourceSettings, paced: bool = True, name: str = "sim:") -> None:
+        super().__init__(belt, settings, paced, name)
+        self.nest = Nest(belt)
+        self._feeder = NestRehearsal(self.nest)
+        self._shutter: Shutter | None = None
+
+    def arm(self, shutter: Shutter) -> None:
+        if self.live:
+            self._shutter = shutter
+            self.triggered = self.on_request = True
+
+    def read(self) -> Frame | None:
+        if self._shutter is None:
+            return super().read()
+        if self._start_s is None:
+            self.nest.render(0, None)  # the first picture is slow, and no trigger should wait for that
+            self._start_clock()
+        while not (self.unwanted or self._feeder.has_ended(LAST_STAY_S)):
+            self.answered_s = time.perf_counter()
+            self.follow_settings()
+            if self._feeder.is_used_up:
+                time.sleep(TRIGGER_WAIT_S)
+            elif self._shutter.wait(TRIGGER_WAIT_S):
+                return self._take_picture()
+        return None
+
+    def reopen(self) -> "NestSource":
+        source = NestSource(self._belt_settings, self.settings, self.live, self.name)
+        source._next, source._start_s, source._feeder = self._next, self._start_s, self._feeder
+        return source
+
+    def _begin_rehearsal(self) -> Rehearsal:
+        return self._feeder
+
+    def _render(self, index: int) -> np.ndarray:
+        return self.nest.render(index, index)
+
+    def _start_machine(self, zero_s: float) -> None:
+        self._feeder.start(zero_s)
+
+    def _take_picture(self) -> Frame:
+        index = self._next
+        self._next += 1
+        time_s = self._feeder.time_s
+        image = self.nest.render(index, self._feeder.trigger())
+        return Frame(image, index, time_s, time.perf_counter_ns())
 
 
 def open_simulated(spec: str, settings: SourceSettings, belt: BeltSettings) -> SimulatedSource:
@@ -70,7 +151,8 @@ def open_simulated(spec: str, settings: SourceSettings, belt: BeltSettings) -> S
         problem = error.errors()[0]
         where = f"{problem['loc'][0]}={problem['input']}" if problem["loc"] else "the options"
         raise SourceError(f"In {spec}, {where} cannot be used: {problem['msg']}.") from None
-    return SimulatedSource(belt, settings, paced, spec)
+    kind = NestSource if belt.nest else SimulatedSource
+    return kind(belt, settings, paced, spec)
 
 
 def _parse_options(spec: str) -> dict[str, object]:

@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, field_validator
 
+from lastream.simulation.rehearsal import Rehearsal
 from lastream.values.errors import SourceError
 from lastream.values.frame import Frame, MissedPicture
 from lastream.values.settings import Settings
@@ -124,6 +125,10 @@ class Source(ABC):
 
     def arm(self, shutter: Shutter) -> None:  # noqa: B027 - most cameras run freely
         """For triggered mode, before the first read."""
+
+    def rehearse(self) -> Rehearsal | None:
+        """For a run, before the first read: the simulated machine that the pictures show, if it has an I/O module."""
+        return None
 
     def missed_before(self, index: float) -> list[MissedPicture]:
         """For a recording: the triggers before this frame that had no picture, each given once."""

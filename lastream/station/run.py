@@ -21,6 +21,7 @@ from lastream.pipeline import Pipeline
 from lastream.sources import Source
 from lastream.station.changeover import Changeover
 from lastream.station.memory import StateKeeper, recall
+from lastream.station.rehearsal import serve_rehearsal
 from lastream.station.shift_check import ShiftCheck
 from lastream.station.state_file import StateFile, StationState
 from lastream.station.station import Station, Summary
@@ -83,6 +84,9 @@ class Run:
             undo.callback(source.close)
             pipeline = Pipeline(job)
             quota = open_quota(options.out, job.config.storage, source.name)
+            served = serve_rehearsal(source, job) if options.label == "run" else None
+            if served:
+                undo.callback(served.close)
             links = []
             for settings in plant:
                 links.append(open_link(settings, context))
@@ -91,9 +95,10 @@ class Run:
             self.folder = self._writer.folder
             keepers = [StateKeeper(state_file, earlier, context, check, self.folder)] if state_file else []
             others = [*keepers, *links, *more_outputs]
-            outputs = [check, *self._writer.outputs_for_stream(source, rows, options.record, quota, others)]
+            outputs = [check, *self._writer.outputs_for_stream(source, rows, options.record, quota, others, served)]
+            rehearsal = served.rehearsal if served else None
             self.station = station = Station(
-                source, pipeline, outputs, options.realtime, options.max_frames, context.health, controls
+                source, pipeline, outputs, options.realtime, options.max_frames, context.health, controls, rehearsal
             )
             undo.pop_all()
         for warning in warnings:
@@ -122,8 +127,9 @@ class Run:
         fields = tally_fields(summary)
         fields["error"] = str(self.station.error) if self.station.error else None
         del fields["folder"]
-        if fields["triggers"] is None:
-            del fields["triggers"]
+        for name in ("triggers", "ejector"):
+            if fields[name] is None:
+                del fields[name]
         for output in fields["outputs"]:
             del output["rescued"]
             if output["name"] == RawFrames.name and self._job.config.record.around_s:

@@ -27,6 +27,7 @@ from lastream.outputs.output import (
     TriggerReport,
 )
 from lastream.pipeline import Pipeline
+from lastream.simulation.rehearsal import EjectorTotals, Rehearsal
 from lastream.sources import Source, SourceEvent
 from lastream.sources.source import DAMAGE
 from lastream.station.capture import Capture
@@ -66,6 +67,7 @@ class Summary(Tally):
     folder: Path | None = None
     triggers: Tally | None = None  # in triggered mode: the totals of the pictures
     glimpses: int = 0  # whole round objects that were seen too briefly to become parts
+    ejector: EjectorTotals | None = None  # in a rehearsal: what really became of the parts
 
 
 class Station:
@@ -80,6 +82,7 @@ class Station:
         max_frames: int | None = None,
         health: Health | None = None,
         controls: Controls | None = None,
+        rehearsal: Rehearsal | None = None,
     ) -> None:
         self.live = source.live or realtime  # frames are dropped if processing falls behind
         self.latest: FrameReport | None = None
@@ -92,6 +95,7 @@ class Station:
         self.pause = Pause()
         self.done = threading.Event()
         self._source, self._pipeline, self._max_frames = source, pipeline, max_frames
+        self._rehearsal = rehearsal
         self._ended: Ending = "stopped"
         self._stopping = False
         self._started_s = self._blind_s = 0.0
@@ -200,6 +204,7 @@ class Station:
             blind_s=round(self._blind_s + still_blind_s, 3),
             triggers=self._pipeline.triggers if self._is_triggered else None,
             glimpses=self._pipeline.glimpses,
+            ejector=self._rehearsal.totals if self._rehearsal else None,
             outputs=tuple(worker.close() for worker in self._workers),
         )
 
@@ -208,6 +213,8 @@ class Station:
             try:
                 self._ended = self._process_frames()
             finally:
+                if self._rehearsal:
+                    self._rehearsal.halt()
                 self.health.running = False
                 self._answer_the_rest()
                 self._record(self._pipeline.finish())

@@ -25,6 +25,7 @@ from lastream.outputs.run_tables import (
 )
 from lastream.outputs.stills import StillCirclesTable, StillOverlays
 from lastream.sources import Source
+from lastream.station.rehearsal import EjectorTable, ServedRehearsal
 
 
 class RunWriter:
@@ -37,7 +38,13 @@ class RunWriter:
         run_folder.write_manifest(self.folder, manifest)
 
     def outputs_for_stream(
-        self, source: Source, rows: PartRows, record: bool, quota: Quota | None, others: Sequence[Output[Any]]
+        self,
+        source: Source,
+        rows: PartRows,
+        record: bool,
+        quota: Quota | None,
+        others: Sequence[Output[Any]],
+        served: ServedRehearsal | None = None,
     ) -> list[Output[Any]]:
         """With `others` after the tables whose rows they wait for. events.csv comes late, to log the failures."""
         folder, job, storage = self.folder, self._job, quota or NO_QUOTA
@@ -55,6 +62,8 @@ class RunWriter:
             if judges or job.config.identify.keep_pictures:
                 outputs.append(Crops(folder, storage))
             outputs += changes
+            if served:  # the belt's time zero is in the source's read_back only from its first frame on
+                outputs.append(EjectorTable(folder, storage, served, on_start=self._save_manifest))
             if record and job.config.record.raw:
                 outputs.append(RawFrames(folder, job.config.record, storage))
             if record and job.config.record.overlay:
@@ -80,6 +89,9 @@ class RunWriter:
             yield
         except OSError as error:
             raise run_folder.unwritable(self.folder, error) from error
+
+    def _save_manifest(self) -> None:
+        run_folder.write_manifest(self.folder, self._manifest, replace=True)
 
     def _triggers_table(self, with_source: bool) -> list[Output[Any]]:
         return [TriggersTable(self.folder, with_source)] if self._job.is_triggered else []

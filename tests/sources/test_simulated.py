@@ -14,6 +14,8 @@ class Clock:
     def perf_counter(self):
         return self.now
 
+    monotonic = perf_counter
+
     def perf_counter_ns(self):
         return round(self.now * 1e9)
 

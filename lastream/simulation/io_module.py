@@ -1,0 +1,77 @@
+"""The rehearsal's I/O module: a Modbus TCP server on this machine. It needs the extra `modbus`."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from pymodbus.server import ModbusTcpServer
+from pymodbus.simulator import DataType, SimData, SimDevice
+
+from lastream.simulation.rehearsal import Rehearsal
+from lastream.values.errors import SourceError
+
+HOST = "127.0.0.1"
+ANY_UNIT = 0
+CHANNELS = 32  # coils, and as many discrete inputs
+READ_INPUTS, READ_INPUT_REGISTERS = 2, 4
+WRITE_COILS = (5, 15)
+
+# With no handler at all, pymodbus's complaints about clients would go to the terminal.
+logging.getLogger("pymodbus").addHandler(logging.NullHandler())
+
+
+class IoModule:
+    """Listens on a thread of its own until `close`. Raises SourceError if it cannot.
+
+    Coils that drive nothing can still be written and read back, as on a real module.
+    """
+
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+        self._port = rehearsal.settings.io_port or 0
+        started: Future[Callable[[], object]] = Future()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)), name="module", daemon=True)
+        self._thread.start()
+        self._stop = started.result()
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._stop()
+            self._thread.join()
+
+    async def _serve(self, started: Future[Callable[[], object]]) -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        try:
+            server = ModbusTcpServer(self._device(), address=(HOST, self._port))
+            if not await server.listen():
+                raise SourceError(
+                    f"Cannot serve the simulated I/O module on {HOST} port {self._port}, "
+                    "which is in use or not allowed. Choose another simulator.io_port."
+                )
+        except Exception as error:  # the thread that waits for the start raises it
+            started.set_exception(error)
+            return
+        started.set_result(lambda: loop.call_soon_threadsafe(stop.set))
+        await stop.wait()
+        await server.shutdown()
+
+    def _device(self) -> SimDevice:
+        coils = [SimData(0, values=[False] * CHANNELS, datatype=DataType.BITS)]
+        inputs = [SimData(0, values=[False] * CHANNELS, datatype=DataType.BITS)]
+        no_holding_registers = [SimData(0, datatype=DataType.INVALID)]
+        encoder = [SimData(0, count=2, datatype=DataType.REGISTERS)]
+        return SimDevice(ANY_UNIT, (coils, inputs, no_holding_registers, encoder), action=self._answer)
+
+    async def _answer(
+        self, function: int, _first: int, address: int, _count: int, words: list[int], written: Sequence[int] | None
+    ) -> None:
+        """pymodbus answers from `words`, in which each word of a block of bits holds sixteen."""
+        if function == READ_INPUT_REGISTERS:
+            words[:2] = divmod(self._rehearsal.encoder_count(), 1 << 16)
+        elif function == READ_INPUTS:
+            words[0] = int(self._rehearsal.has_part_in_place())
+        elif function in WRITE_COILS:
+            for coil, is_on in enumerate(written or (), address):
+                self._rehearsal.write_coil(coil, bool(is_on))
