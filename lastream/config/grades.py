@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import pairwise
+from numbers import Real
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -59,7 +60,7 @@ class GradeSettings(Settings):
     def grade_of(self, part: Part) -> str | None:
         """By the value as its row shows it, so that the row never seems to be in the wrong grade."""
         value = part.values_of([self.by])[self.by]
-        if value is None or not math.isfinite(value):
+        if not (isinstance(value, Real) and math.isfinite(value)):
             return None
         shown = round(float(value), decimals_of(self.by))
         return next((name for name, lowest in reversed(self.lowest.items()) if shown >= lowest), None)

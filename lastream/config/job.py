@@ -15,7 +15,6 @@ from lastream.config.version import Version
 from lastream.inspection.check import Check, CheckFunction, FunctionCheck
 from lastream.inspection.columns import label_columns
 from lastream.inspection.recipe import Rules
-from lastream.values.batch import Batch
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.part import COUNTED_COLUMNS, Tally
 
@@ -27,14 +26,17 @@ class Job:
 
     def __init__(
         self,
-        config: Config | Version,
+        given: Config | Version,
         checks: Iterable[CheckFunction] = (),
         collector: Check | None = None,
         all_objects: bool = False,
         number: int = 0,
     ) -> None:
-        """A `collector` gets a view of each part and judges none. `all_objects` adds those that are not round."""
-        self.version = config if isinstance(config, Version) else Version(resolved(config))
+        """A `collector` gets a view of each part and judges none. `all_objects` adds those that are not round.
+
+        A bare `Config` may be one that is being taught, so its grades may name a column that it does not have yet.
+        """
+        self.version = given if isinstance(given, Version) else Version(resolved(given))
         self.config = config = self.version.config
         self.number, self.name = number, self.version.name  # the number is its own in a folder of jobs, or else 0
         self.is_triggered = config.counting.mode == "triggered"
@@ -53,13 +55,12 @@ class Job:
         counting, grades = config.counting, config.grades
         labels = label_columns(bool(self.calibration), bool(counting.lanes), bool(counting.batch), bool(grades))
         self.columns = (*(self.rules.columns if self.rules else COUNTED_COLUMNS), *labels)  # of parts.csv
-        if grades:
-            grades.require_column(self.columns, bool(self.calibration))
+        if isinstance(given, Version):
+            self.require_grades()
         model = config.identify.model
         classes = model.names if model else list(config.part.products if config.part else ())
-        # These two are as they are before the first part.
-        self.tally = Tally.empty(self.judges, classes, counting.lane_count, grades.names if grades else ())
-        self.batch = Batch(counting.batch) if counting.batch else None
+        grade_names = grades.names if grades else ()
+        self.tally = Tally.empty(self.judges, classes, counting.lane_count, grade_names)  # before the first part
 
     @property
     def id(self) -> str:
@@ -72,8 +73,10 @@ class Job:
             return cls(job.version, checks, number=job.number) if checks else job
         if isinstance(job, str | os.PathLike):
             return cls(load_version(Path(job)), checks)
-        if isinstance(job, Mapping | Config | None):
-            return cls(parse_config(job or {}, "The job"), checks)
+        if isinstance(job, Config):
+            return cls(job, checks)
+        if isinstance(job, Mapping | None):
+            return cls(Version(resolved(parse_config(job or {}, "The job"))), checks)
         raise InputError(f"A job is the path of a YAML file, a dict of its sections or None, not {type(job).__name__}.")
 
     def with_checks_of(self, other: "Job") -> "Job":
@@ -81,6 +84,11 @@ class Job:
         own = [check.function for check in self.own_checks]
         more = [check.function for check in other.own_checks if check.function not in own]
         return Job.of(self, own + more) if more else self
+
+    def require_grades(self) -> None:
+        """Raises ConfigError if parts cannot be graded by the column that the job names."""
+        if self.config.grades:
+            self.config.grades.require_column(self.columns, bool(self.calibration))
 
     def require_streams(self) -> None:
         """Raises ConfigError if a check can only judge single pictures."""

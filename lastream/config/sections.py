@@ -104,6 +104,12 @@ class Config(Settings):
     outputs: PlantSettings = PlantSettings()
     simulator: BeltSettings = BeltSettings()
 
+    @field_validator("grades", mode="before")
+    @classmethod
+    def _none_if_blank(cls, keys: object) -> object:
+        """As when its keys are commented out."""
+        return None if keys == {} else keys
+
     @field_validator("part")
     @classmethod
     def _judges_something(cls, recipe: Recipe | None) -> Recipe | None:

@@ -23,6 +23,8 @@ ID_DIGITS = 12
 
 # These decide no verdict, so they are no part of the job_id, and a restore leaves them as they are.
 BESIDE_THE_VERDICT = ("grades", "record", "storage", "outputs", "simulator", "challenge", "shift_check")
+# Nor are these keys of `counting` part of the job_id. A restore takes them with the region that they belong to.
+COUNTING_LABELS = ("lanes", "lanes_from", "batch")
 
 SHOWN_LETTERS = 80
 _LEARNED_SECTIONS = ("part_model", "scene")
@@ -41,14 +43,23 @@ class Version:
     @cached_property
     def job_id(self) -> str:
         """Defaults are left out, so that a key which a later release adds does not change it."""
-        keys = self.config.model_dump(mode="json", exclude_defaults=True, exclude=set(BESIDE_THE_VERDICT))
+        counting = self.config.counting.model_copy(update=dict.fromkeys(COUNTING_LABELS))
+        config = self.config.model_copy(update={"counting": counting})
+        keys = config.model_dump(mode="json", exclude_defaults=True, exclude=set(BESIDE_THE_VERDICT))
         return _digest(_deciding(keys))[:ID_DIGITS]
+
+    @cached_property
+    def labels_id(self) -> str:
+        """A hash of its lanes, batch and grades, which show in its rows but not in its job_id. Empty without any."""
+        labels = self.config.counting.model_dump(mode="json", include=set(COUNTING_LABELS), exclude_none=True)
+        labels |= self.config.model_dump(mode="json", include={"grades"}, exclude_none=True)
+        return _digest(labels)[:ID_DIGITS] if labels else ""
 
     @cached_property
     def fingerprint(self) -> str:
         """It changes with anything at all, even a comment."""
         others = self.config.model_dump(mode="json", include=set(BESIDE_THE_VERDICT))
-        return _digest([self.job_id, self.text, others])
+        return _digest([self.job_id, self.labels_id, self.text, others])
 
     def as_file(self) -> bytes:
         files = [{"key": key, "base64": base64.b64encode(content).decode()} for key, content in self.files.items()]

@@ -28,26 +28,27 @@ class RecipesTable(Table[RecipeChange]):
 
     name = RECIPES_FILE
     unit = "recipes"
-    columns = ("recipe", "frame", "job_id", "job", "job_name", "changeover")
+    columns = ("recipe", "frame", "job_id", "job", "job_name", "changeover", "labels_id")
 
     def __init__(self, folder: Path, first: Job, storage: Storage = NO_QUOTA) -> None:
         super().__init__(folder)
         self._folder = folder / JOBS_FOLDER
         self._storage = storage
-        self._saved = {first.id}
+        self._saved = {_file_name(first.id, first.version.labels_id)}
 
     def pick(self, message: Message) -> RecipeChange | None:
         return message if isinstance(message, RecipeChange) else None
 
     def write(self, item: RecipeChange) -> None:
         job = item.job
-        if job.id not in self._saved:
-            self._save(job.version)
-            self._saved.add(job.id)
-        self.append([(item.number, item.frame, job.id, job.number or "", literal(job.name), boolean(item.is_whole))])
+        name = _file_name(job.id, job.version.labels_id)
+        if name not in self._saved:
+            self._save(job.version, self._folder / name)
+            self._saved.add(name)
+        about_job = job.id, job.number or "", literal(job.name)
+        self.append([(item.number, item.frame, *about_job, boolean(item.is_whole), job.version.labels_id)])
 
-    def _save(self, version: Version) -> None:
-        path = self._folder / f"{version.job_id}{SUFFIX}"
+    def _save(self, version: Version, path: Path) -> None:
         content = version.as_file()
         self._folder.mkdir(exist_ok=True)
         self._storage.claim(path, Kind.RECORD, len(content), b"")
@@ -55,6 +56,11 @@ class RecipesTable(Table[RecipeChange]):
             write_atomically(path, content)
         finally:
             self._storage.release(path)
+
+
+def _file_name(job_id: str, labels_id: str) -> str:
+    """Two jobs that differ only in lanes, batch or grades have one job_id, and a replay needs both."""
+    return f"{job_id}-{labels_id}{SUFFIX}" if labels_id else f"{job_id}{SUFFIX}"
 
 
 class LotsTable(Table[LotChange]):
@@ -104,16 +110,16 @@ def _loaded_versions(folder: Path) -> list[_LoadedVersion]:
     loaded = [_LoadedVersion(1, 0, first, past.job, True)]
 
     @cache
-    def config_of(job_id: str) -> Config:
-        if not re.fullmatch("[0-9a-f]+", job_id):
+    def config_of(job_id: str, labels_id: str) -> Config:
+        if not (re.fullmatch("[0-9a-f]+", job_id) and re.fullmatch("[0-9a-f]*", labels_id)):
             raise ValueError(f"{job_id[:20]} is no job_id")
-        is_first = job_id in (first.job_id, past.job_id)
-        return config if is_first else read_version(folder / JOBS_FOLDER / f"{job_id}{SUFFIX}").config
+        is_first = job_id in (first.job_id, past.job_id) and labels_id == first.labels_id
+        return config if is_first else read_version(folder / JOBS_FOLDER / _file_name(job_id, labels_id)).config
 
     with _rows(folder / RECIPES_FILE) as rows:
         for row in rows:
             if "job_id" in row:
-                version = Version(config_of(row["job_id"]), unguarded(row["job_name"]))
+                version = Version(config_of(row["job_id"], row.get("labels_id") or ""), unguarded(row["job_name"]))
                 job_number, is_whole = int(row["job"] or 0), row["changeover"] == "true"
             else:
                 version, job_number, is_whole = _of_format_2(row, loaded[-1], folder / RECIPES_FILE)

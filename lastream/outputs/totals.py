@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from lastream.values.batch import Batch
 from lastream.values.part import PartKind, Tally
 
 MOST_KEPT = 100  # one that has been out of force for longer starts from 0 again
@@ -21,6 +22,7 @@ class LotTotals:
     parts: Tally = Tally()  # noqa: RUF009 - it never changes
     triggers: Tally = Tally()  # noqa: RUF009
     is_partial: bool = False  # some of its rows could not be read after a restart
+    batch: Batch | None = None  # that is being filled; only the latest totals have one
 
     @property
     def judged(self) -> Tally:
@@ -37,10 +39,25 @@ class Totals:
 
     def __init__(self, earlier: Mapping[JobLot, LotTotals]) -> None:
         self.by_lot = dict(earlier)
+        self._with_batch = next((key for key, totals in self.by_lot.items() if totals.batch), None)
+
+    def batch_of(self, key: JobLot) -> Batch | None:
+        """The batch with which this job and lot would go on. It outlasts a new version, but no other job or lot."""
+        holder = self._with_batch
+        if holder and (holder.job_name, holder.lot) == (key.job_name, key.lot):
+            return self.by_lot[holder].batch
+        return None
+
+    def set_batch(self, key: JobLot, batch: Batch | None, now_unix_s: float) -> None:
+        if self._with_batch and self._with_batch != key:
+            self.by_lot[self._with_batch] = replace(self.by_lot[self._with_batch], batch=None)
+        self.by_lot[key] = replace(self._of(key, now_unix_s), batch=batch)
+        self._with_batch = key if batch else None
 
     def enter(self, key: JobLot, now_unix_s: float) -> None:
         """This job and lot come into force, and go on from any totals that they have."""
-        own = self.by_lot.pop(key, LotTotals(now_unix_s))
+        self.set_batch(key, self.batch_of(key), now_unix_s)
+        own = self.by_lot.pop(key)
         others = [(other, totals) for other, totals in self.by_lot.items() if not totals.is_empty]
         self.by_lot = dict([*others, (key, own)][-MOST_KEPT:])
 

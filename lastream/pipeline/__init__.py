@@ -21,6 +21,7 @@ from lastream.pipeline.series import Series
 from lastream.scene.model import exercise_foreign, exercise_patterns
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.tracking.counter import exercise_counter
+from lastream.values.batch import Batch
 from lastream.values.frame import Frame, MissedPicture, mask_as_picture
 from lastream.values.part import Part, Tally
 from lastream.values.trigger import Trigger
@@ -151,6 +152,10 @@ class Pipeline(Copyable):
     def begin_lot(self, lot: str) -> None:
         """Parts that are recorded from now on are of this lot. A new lot begins with batch 1."""
         self._series.decision.begin_lot(lot)
+
+    def resume_batch(self, number: int, parts: int) -> None:
+        """Go on with a batch of this lot that an earlier run left with so many parts in it."""
+        self._series.decision.batch = Batch(number, parts)
 
     def begin_shift_check(self, parts: int) -> None:
         """The next so many parts that cross, or pictures with parts, are known to be bad. 0 ends a check early."""

@@ -9,6 +9,7 @@ import numpy as np
 from lastream.config.job import Job
 from lastream.inspection.inspector import Inspector
 from lastream.pipeline.perception import Sight
+from lastream.values.batch import Batch
 from lastream.values.errors import ConfigError
 from lastream.values.frame import MissedPicture
 from lastream.values.geometry import Lanes
@@ -31,7 +32,8 @@ class Decision:
         self.shift_check_left = 0  # known bad parts, or pictures of them, that are still to come
         self._job_ids = {recipe_number: job.id}  # parts in view finish on the recipe with which they began
         self._inspector = Inspector(job.rules, recipe_number) if job.rules else None
-        self.batch = job.batch  # that is being filled
+        self.batch = Batch()
+        self.grades_in_view: Mapping[int, str] = {}  # by part
         self._lanes: Lanes | None = None  # in the last frame
         self.totals = job.tally
         self.triggers = Tally.empty(judging=job.is_triggered)  # the totals of the pictures, in triggered mode
@@ -40,9 +42,15 @@ class Decision:
     def judged_in_view(self) -> Mapping[int, Part]:
         return self._inspector.judged_in_view if self._inspector else {}
 
+    @property
+    def batch_size(self) -> int | None:
+        return self._job.config.counting.batch
+
     def judge(self, sight: Sight) -> Judgement:
         self._lanes = sight.lanes
-        return Judgement(sight, self._total(self._inspect(sight)))
+        parts = self._total(self._inspect(sight))
+        self._note_grades(sight, parts)
+        return Judgement(sight, parts)
 
     def judge_picture(self, sight: Sight) -> Judgement:
         """All of its parts are judged together, so a piece of another part gets no record of its own."""
@@ -52,6 +60,7 @@ class Decision:
             parts = [part for part in parts if part.id not in hosts]
             sight = _without_pieces(sight, hosts)
         parts = self._total(parts)
+        self._note_grades(sight, parts)
         if not self._job.is_triggered:
             return Judgement(sight, parts)
         expected = self._job.config.counting.expect_parts
@@ -88,10 +97,13 @@ class Decision:
 
     def begin_lot(self, lot: str) -> None:
         if lot != self.lot:
-            self.lot, self.batch = lot, self._job.batch
+            self.lot, self.batch = lot, Batch()
 
     def go_on_from(self, earlier: "Decision") -> None:
-        """Take over the totals of the job before."""
+        """Take over the totals of the job before, and its batch too if it was a version of the same job."""
+        job, before = self._job, earlier._job
+        if job.name and (job.name, job.number) == (before.name, before.number):
+            self.batch = earlier.batch
         self.totals = earlier.totals.going_on_as(self._job.tally)
         self.triggers = earlier.triggers
 
@@ -133,12 +145,17 @@ class Decision:
         labels.update(lot=self.lot, shift_check=is_check, x_mm=place_mm[0], y_mm=place_mm[1], columns=job.columns)
         if self._lanes:
             labels["lane"] = self._lanes.number_at(part.x_px, part.y_px)
-        if self.batch and not is_check:
-            in_batch, self.batch = self.batch.take(part)
+        if self.batch_size and not is_check:
+            in_batch, self.batch = self.batch.take(part, self.batch_size)
             labels.update(in_batch)
         part = replace(part, **labels)
         grades = job.config.grades
         return replace(part, grade=grades.grade_of(part)) if grades and not part.piece_of else part
+
+    def _note_grades(self, sight: Sight, recorded: list[Part]) -> None:
+        if self._job.config.grades:
+            known = {**self.grades_in_view, **{part.id: part.grade for part in recorded if part.grade}}
+            self.grades_in_view = {part.id: known[part.id] for part in sight.in_view if part.id in known}
 
     def _total_trigger(self, trigger: Trigger) -> Trigger:
         is_check = self.shift_check_left > 0

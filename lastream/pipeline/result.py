@@ -8,10 +8,12 @@ import numpy as np
 from lastream.measurement.material import BeltMarks
 from lastream.pipeline.overlay.annotations import draw_outlines, draw_parts, draw_scene, draw_trigger, part_colours
 from lastream.pipeline.overlay.canvas import Canvas, draw_line, draw_region
+from lastream.pipeline.overlay.lanes import draw_batch, draw_lanes
 from lastream.scene.monitoring.monitor import SceneState
-from lastream.tracking.zone import Region
+from lastream.tracking.zone import Region, resolve_view
+from lastream.values.batch import Batch
 from lastream.values.frame import Frame
-from lastream.values.geometry import Circle, Point
+from lastream.values.geometry import Circle, Lanes, Point
 from lastream.values.notices import Notice
 from lastream.values.part import Contour, Part, PartInView, Tally
 from lastream.values.trigger import Trigger
@@ -34,6 +36,10 @@ class Result:
     region: Region | None = None
     belt_marks: BeltMarks | None = field(default=None, repr=False)
     scene: SceneState | None = None  # None unless the job watches the belt's edges, a fiducial or the lighting
+    lanes: Lanes | None = None  # None without lanes, or while the direction of travel is unknown
+    grades: Mapping[int, str] = field(default_factory=dict, repr=False)  # of the recorded parts in view, by id
+    batch: Batch | None = None  # that is being filled; None without batches
+    batch_size: int | None = None
     notices: Sequence[Notice] = ()  # what a person should be told, each once
     alarms: Mapping[str, str] = field(default_factory=dict)  # the cause of each that stands, by the name of its fault
     stage_ms: Mapping[str, float] = field(default_factory=dict)  # keyed by STAGES
@@ -51,10 +57,14 @@ class Result:
             draw_region(canvas, self.region)
         if self.scene:
             draw_scene(canvas, self.scene)
+        if self.lanes:
+            draw_lanes(canvas, self.lanes, resolve_view(self.region, *self.frame.size))
         if self.line:
             draw_line(canvas, self.line)
         colours = part_colours(self.in_view, self.judged, judging=bool(self.totals.verdicts))
         draw_outlines(canvas, self.circles, self.track_ids, self.outlines, colours)
-        draw_parts(canvas, self.in_view, self.judged, colours)
+        draw_parts(canvas, self.in_view, self.judged, colours, self.grades)
+        if self.batch and self.batch_size:
+            draw_batch(canvas, self.batch, self.batch_size)
         if self.trigger:
             draw_trigger(canvas, self.trigger)

@@ -14,6 +14,7 @@ from lastream.sources.images import ImageFile
 from lastream.station.stills import inspect_still
 from lastream.station.worker import Worker, require_saved
 from lastream.station.writer import RunWriter
+from lastream.values.batch import Batch
 from lastream.values.errors import InputError, OutputError, SourceError
 from lastream.values.frame import MissedPicture
 from lastream.values.part import Tally
@@ -33,6 +34,7 @@ class Inspection:
         self._workers: list[Worker[Any]] = []
         self._troubles: list[Event] = []  # of the outputs
         self._judged = 0
+        self._batch = Batch()
 
     @property
     def folder(self) -> Path | None:
@@ -51,6 +53,7 @@ class Inspection:
             raise
         if result.trigger:
             result = replace(result, trigger=replace(result.trigger, frame=self.triggers.counted))
+        result = self._in_batches(result)
         self._record(picture, result)
         return result
 
@@ -64,6 +67,16 @@ class Inspection:
                 totals["triggers"] = asdict(self.triggers)
             self._writer.add_totals(totals)
         require_saved(deliveries)
+
+    def _in_batches(self, result: Result) -> Result:
+        """The pipeline judges each still on its own, but a batch goes on from one to the next."""
+        if not result.batch_size:
+            return result
+        parts = []
+        for part in result.parts:
+            in_batch, self._batch = self._batch.take(part, result.batch_size)
+            parts.append(replace(part, **in_batch))
+        return replace(result, parts=parts, totals=self._job.tally.plus(parts), batch=self._batch)
 
     def _record(self, picture: ImageFile, result: Result) -> None:
         writer, source = self._opened(), str(picture)

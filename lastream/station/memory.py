@@ -1,4 +1,4 @@
-"""What a live station goes on with after a restart: its lot, its totals and its start-of-shift check.
+"""What a live station goes on with after a restart: its lot, its totals, its batch and its start-of-shift check.
 
 The totals that are saved are counted from the tables on the disk, and saved with how far each was read. So after a kill
 only the rows beyond that are read, and the totals agree with the tables exactly.
@@ -21,6 +21,7 @@ from lastream.outputs.totals import JobLot, Totals
 from lastream.station.shift_check import CheckRecord, ShiftCheck
 from lastream.station.state_file import OpenRun, StateFile, StationState
 from lastream.system.scheduling import stand_aside
+from lastream.values.batch import Batch
 from lastream.values.errors import InputError
 from lastream.values.part import PartKind
 from lastream.values.verdict import Verdict
@@ -62,6 +63,9 @@ class _RowCounter:
             name = f"trigger {row['frame']}"
         else:
             self.totals.add_part(key, kind, time())
+            if row.get("batch"):
+                batch = Batch.after(int(row["batch"]), int(row["batch_place"]), kind.fills_batch)
+                self.totals.set_batch(key, batch, time())
             name = "" if TRIGGERS_FILE in self.counted_bytes else f"part {row['part_id']}"
         if name and kind.shift_check and kind.verdict == Verdict.PASS:
             self.last_escape = name
@@ -97,7 +101,9 @@ def _kind_of(row: Cells) -> PartKind:
     class_name = None if row.get("piece_of") else unguarded(row.get("class", ""))
     reasons = tuple(row.get("reasons", "").split())
     is_check = row.get("shift_check") == "true"
-    return PartKind(row.get("crossed") != "false", row.get("verdict"), reasons, class_name, is_check)
+    lane = int(row["lane"]) if row.get("lane") else None
+    labels = lane, unguarded(row.get("grade", "")), row.get("fills_batch") == "true"
+    return PartKind(row.get("crossed") != "false", row.get("verdict"), reasons, class_name, is_check, *labels)
 
 
 def recall(file: StateFile) -> tuple[StationState, list[Event]]:

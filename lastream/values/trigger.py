@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lastream.values.frame import Frame, MissedPicture
+from lastream.values.frame import Frame, MissedPicture, TriggerRequest
 from lastream.values.part import Part, PartKind
 from lastream.values.verdict import Finding, Reason, Verdict, conclude
 
@@ -13,7 +13,10 @@ PART_COUNT = Reason.declare("part_count", 31)
 NO_PICTURE = Reason.declare("no_picture", 32)
 
 # Of triggers.csv.
-COLUMNS = ("frame", "time_s", "verdict", "reasons", "parts", "detail", "recipe", "job", "job_id", "lot", "shift_check")
+COLUMNS = (
+    *("frame", "time_s", "verdict", "reasons", "parts", "detail"),
+    *("recipe", "job", "job_id", "lot", "shift_check", "trigger"),
+)
 NAMED_PARTS = 3
 
 
@@ -32,6 +35,7 @@ class Trigger:
     job_id: str = ""
     lot: str = ""
     shift_check: bool = False  # it is of a start-of-shift check, so it is in no total
+    trigger: int = 0  # the number that the PLC gave it, or else 0
 
     @classmethod
     def of(cls, frame: Frame, parts: Sequence[Part], expected: int | None) -> "Trigger":
@@ -45,20 +49,25 @@ class Trigger:
             detail = f"part {part.id}: {part.detail}" if number < NAMED_PARTS else "more are in parts.csv"
             findings += [Finding(part.verdict or Verdict.UNKNOWN, reason, detail) for reason in part.reasons]
         verdict, reasons, detail = conclude(findings)
-        return cls(frame.index, frame.time_s, verdict, reasons, len(parts), detail)
+        return cls(frame.index, frame.time_s, verdict, reasons, len(parts), detail, trigger=_number_of(frame.request))
 
     @classmethod
     def missed(cls, picture: MissedPicture) -> "Trigger":
-        return cls(picture.index, picture.time_s, Verdict.UNKNOWN, (NO_PICTURE,), None, picture.cause)
+        number = _number_of(picture.request)
+        return cls(picture.index, picture.time_s, Verdict.UNKNOWN, (NO_PICTURE,), None, picture.cause, trigger=number)
 
     @property
     def values(self) -> dict[str, Any]:
         """Its row of triggers.csv. An empty cell is None."""
         values = {column: getattr(self, column) for column in COLUMNS} | {"reasons": " ".join(self.reasons)}
-        may_be_empty = ("reasons", "detail", "job", "job_id", "lot", "shift_check")
+        may_be_empty = ("reasons", "detail", "job", "job_id", "lot", "shift_check", "trigger")
         return values | {column: values[column] or None for column in may_be_empty}
 
     @property
     def kind(self) -> PartKind:
         """Triggers are totalled as parts are."""
         return PartKind(True, self.verdict, self.reasons, shift_check=self.shift_check)
+
+
+def _number_of(request: TriggerRequest | None) -> int:
+    return request.number if request else 0

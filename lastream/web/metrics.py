@@ -65,6 +65,12 @@ class Metrics(Collector):
             yield family
         if tally.classes:
             yield _counters("lastream_classes", "class", tally.classes)
+        if tally.lanes:
+            yield _counters("lastream_lanes", "lane", tally.lanes)
+        if tally.grades:
+            yield _counters("lastream_grades", "grade", tally.grades)
+        if tally.batches or state.job.config.counting.batch:
+            yield CounterMetricFamily("lastream_batches", "Batches that were filled.", tally.batches)
 
 
 def _counters(name: str, label: str, counts: Mapping[str, int]) -> Metric:

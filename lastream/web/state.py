@@ -12,6 +12,7 @@ from lastream.outputs.health import BLINDING, Fault, Health
 from lastream.outputs.link import LinkContext
 from lastream.outputs.output import Event, FrameReport, LotChange, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.totals import JobLot, LotTotals, Totals
+from lastream.values.batch import Batch
 from lastream.values.part import Part, PartKind, Tally
 from lastream.values.trigger import Trigger
 from lastream.web.charts import Charts
@@ -108,6 +109,8 @@ class PageState:
         key = self._key_of(part)
         self.tally = self.tally.plus([part])
         self.totals.add_part(key, PartKind.of(part), time())
+        if part.batch and part.batch_place:
+            self.totals.set_batch(key, Batch.after(part.batch, part.batch_place, part.fills_batch), time())
         if part.crossed:
             self.rejects.add(key, report, time() - _age_of(report))
         if part.crossed and key in self.charts:
@@ -166,8 +169,18 @@ def _totals(state: PageState) -> dict[str, object]:
         "verdicts": judged.verdicts,
         "reasons": list(judged.reasons.items()),  # pairs, as JavaScript would reorder names that are numbers
         "classes": list(parts.classes.items()),
+        "lanes": list(parts.lanes.items()),
+        "grades": list(parts.grades.items()),
+        "batch": _batch(state),
         "earlier": [_summary(*each) for each in others[:EARLIER_SHOWN]],
     }
+
+
+def _batch(state: PageState) -> dict[str, int] | None:
+    if not (size := state.job.config.counting.batch):
+        return None
+    batch = state.totals.batch_of(state.in_force) or Batch()
+    return batch._asdict() | {"size": size}
 
 
 def _summary(key: JobLot, totals: LotTotals) -> dict[str, object]:

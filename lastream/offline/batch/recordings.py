@@ -98,6 +98,7 @@ def _recording(given: str, config_file: Path | None, plain: Callable[[], BatchSe
 def _settings(config: Config) -> BatchSettings:
     """A batch sends no old parts to the PLC or the broker, and deletes nothing to meet a quota."""
     job = Job(config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()}))
+    job.require_grades()
     digest = _digest(__version__ + job.config.model_dump_json())
     return BatchSettings(job.config, digest, tuple(kernel_groups(config.detector.method, job.gauges)))
 

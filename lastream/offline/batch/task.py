@@ -14,6 +14,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
 from lastream.config.job import Job
+from lastream.config.version import Version
 from lastream.kernels.loading import load_kernels
 from lastream.offline.batch.recordings import Recording, fingerprint
 from lastream.offline.batch.workers import giving_up_if_stalled
@@ -145,6 +146,14 @@ def _open(recording: Recording) -> Source:
     return RecordedSource(recording.path, past, paced=False)
 
 
+def _job(recording: Recording) -> Job:
+    """That of a run keeps its name and number, by which a reload is told from another job."""
+    if not is_run(recording.path):
+        return Job(recording.settings.config)
+    past, _ = read_run(recording.path)
+    return Job(Version(recording.settings.config, past.job_name), number=past.job)
+
+
 def _options(recording: Recording, folder: Path) -> RunOptions:
     options, path = RunOptions("batch", folder), recording.path
     return as_replay_of(path, recording.settings.config, options) if is_run(path) else options
@@ -153,8 +162,7 @@ def _options(recording: Recording, folder: Path) -> RunOptions:
 def _run(task: Task, folder: Path) -> Outcome:
     with giving_up_if_stalled(task.patience_s) as moved, _open(task.recording) as source:
         moved()
-        number = read_run(task.recording.path)[0].job if isinstance(source, RecordedSource) else 0
-        run = Run(source, Job(task.recording.settings.config, number=number), _options(task.recording, folder))
+        run = Run(source, _job(task.recording), _options(task.recording, folder))
         run.station.start()
         try:
             warnings = _attend(run.station, task, source.frame_count, moved)

@@ -12,6 +12,7 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from lastream.inspection.columns import BATCH_COLUMNS
 from lastream.outputs.run_folder import unwritable
 from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.segments import segments
@@ -30,7 +31,7 @@ CUT_SHARE = 0.5  # of record.around_s, which is left out at each end of a clip
 EXAMPLES = 5
 NAMED_COLUMNS = 4
 NAMED_LAST = ("detail", "crop")
-NUMBERED = ("part_id", "track_id", "uid", "crop")  # these depend on how many parts came before
+NUMBERED = ("part_id", "track_id", "uid", "crop", *BATCH_COLUMNS)  # these depend on how many parts came before
 KEYS = {"frames.csv": "frame", "circles.csv": "frame", "parts.csv": "part_id"}
 
 CHANGES_FILE = "changes.csv"

@@ -24,7 +24,7 @@ from lastream.sources import Source, SourceSettings, open_source
 from lastream.station.capture import Pace
 from lastream.station.run import RunOptions
 from lastream.values.errors import InputError, SourceError
-from lastream.values.frame import Frame, MissedPicture
+from lastream.values.frame import Frame, MissedPicture, TriggerRequest
 
 LATEST_S = 0.5  # after a longer hold-up, such as a pause, go on from now rather than hurry to catch up
 
@@ -45,6 +45,7 @@ class RecordedSource(Source):
             raise SourceError(f"{folder} has no raw frames. Only a run made with --record can be replayed.")
         self._frames = self._read_all()
         self._missed: deque[MissedPicture] = deque()
+        self._numbers: dict[int, int] = {}  # that the PLC gave, by frame
         self._read_triggers(folder)
         self._pace = Pace(self.fps) if paced else None
         self._given_s = time.perf_counter()
@@ -66,16 +67,22 @@ class RecordedSource(Source):
         self._frames.close()
 
     def _read_triggers(self, run: Path) -> None:
-        """What the raw frames lack: the triggers that had no picture, and the names of the pictures' files."""
+        """What the raw frames lack: triggers with no picture, the PLC's numbers, and the pictures' names."""
         try:
             for row in read_table(run, TRIGGERS_FILE, "frame") if (run / TRIGGERS_FILE).exists() else ():
                 index = int(row["frame"])
+                if row.get("trigger"):
+                    self._numbers[index] = int(row["trigger"])
                 if not row["parts"]:
-                    self._missed.append(MissedPicture(index, float(row["time_s"]), unguarded(row["detail"])))
+                    cause = unguarded(row["detail"])
+                    self._missed.append(MissedPicture(index, float(row["time_s"]), cause, request=self._request(index)))
                 if SOURCE in row:
                     self.picture_names[index] = unguarded(row[SOURCE])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{run / TRIGGERS_FILE} is not as lastream wrote it: a row cannot be read.") from error
+
+    def _request(self, index: int) -> TriggerRequest | None:
+        return TriggerRequest(time.perf_counter_ns(), self._numbers[index]) if index in self._numbers else None
 
     def _read_all(self) -> Generator[Frame, None, None]:
         last_index = -1
@@ -85,7 +92,7 @@ class RecordedSource(Source):
                     if frame.index <= last_index:
                         raise ValueError(f"frame {frame.index} is out of order")
                     last_index = frame.index
-                    yield replace(frame, white_level=self.white_level)
+                    yield replace(frame, white_level=self.white_level, request=self._request(frame.index))
             except (OSError, ValueError) as error:
                 self.tell("skipped", f"Cannot read all of {path}: {getattr(error, 'strerror', None) or error}.")
 
@@ -109,10 +116,15 @@ def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
     changes = read_changes(run)
     if config.part != recorded.part:  # another recipe is being tried on the whole run
         changes = [change for change in changes if isinstance(change, LotChange)]
-    elif Version(resolved(config)).job_id != Version(recorded).job_id:
+    elif _ids_of(config) != _ids_of(recorded):
         changes = list(_reloads_with(config, changes))
     has_same_ids = past.live and not (past.around_s or late_start(run))
     return replace(options, parts_of=past.run_id if has_same_ids else None, changes=changes)
+
+
+def _ids_of(config: Config) -> tuple[str, str]:
+    version = Version(resolved(config))
+    return version.job_id, version.labels_id
 
 
 def _reloads_with(config: Config, changes: Iterable[RecipeChange | LotChange]) -> Iterator[RecipeChange | LotChange]:

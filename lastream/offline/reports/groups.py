@@ -12,6 +12,7 @@ from lastream.inspection.recipe import Recipe
 from lastream.offline.reports import sizes
 from lastream.offline.reports.appearance import Scores
 from lastream.offline.reports.runs import RunFolder
+from lastream.offline.reports.sorting import Sorting
 from lastream.offline.reports.statistics import Tolerance
 from lastream.offline.reports.study import Series
 from lastream.offline.reports.totals import Gallery, Totals
@@ -70,6 +71,7 @@ class Group:
     last_s: float = -math.inf
     parts: Totals = field(default_factory=Totals)
     triggers: Totals = field(default_factory=Totals)
+    sorting: Sorting = field(default_factory=Sorting)
     products: dict[str, Product] = field(default_factory=dict)
 
     @property
@@ -95,6 +97,7 @@ class Group:
         return [series for product in self.sorted_products for series in product.series.values() if series.count]
 
     def add_parts(self, run: RunFolder, job: Version | None, parts: pd.DataFrame) -> None:
+        self.sorting.add(parts, job.config if job else None)
         recipe = job.config.part if job else None
         if not (recipe and recipe.products):
             product = self.products.setdefault("", Product("", self.parts))

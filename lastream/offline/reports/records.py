@@ -1,7 +1,7 @@
 """A run's parts and triggers, checked, and in the order in which they came.
 
-Both tables get the same columns, so that they are totalled alike: every one of TEXTS, `frame`, `recipe`, `piece_of`
-and the moment `at_s`. `crossed` and `shift_check` are Booleans.
+Both tables get the same columns, so that they are totalled alike: every one of TEXTS, `frame`, `recipe`, `piece_of`,
+`batch` and the moment `at_s`. `crossed`, `shift_check` and `fills_batch` are Booleans.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -19,7 +19,10 @@ from lastream.outputs.table_reader import unguarded
 from lastream.values.errors import InputError
 from lastream.values.verdict import Verdict
 
-TEXTS = ("source", "crossed", "verdict", "reasons", "detail", "crop", "class", "defect", "lot", "shift_check")
+TEXTS = (
+    *("source", "crossed", "verdict", "reasons", "detail", "crop", "class", "defect"),
+    *("lot", "shift_check", "lane", "grade", "fills_batch"),
+)
 TRIGGER_COLUMNS = Columns(
     numbers=("frame", "time_s", "recipe", "parts"),
     texts=("verdict", "reasons", "lot", "shift_check"),
@@ -56,7 +59,7 @@ def read_parts(run: RunFolder, jobs: Mapping[int, Version]) -> pd.DataFrame:
     """With the columns of all the sizes that its jobs limit. Raises InputError."""
     limited = {column for job in jobs.values() for column in tolerances(job.config.part)}
     judged = ("verdict", "reasons", "recipe") if run.judged else ()
-    numbers = {"part_id", "frame", "time_s", "recipe", "piece_of", *limited, *optional_columns(limited)}
+    numbers = {"part_id", "frame", "time_s", "recipe", "piece_of", "batch", *limited, *optional_columns(limited)}
     named = ("part_id", "time_s", "crossed", *judged, *sorted(limited))
     columns = Columns(numbers, TEXTS, named, filled=("part_id", "time_s"), edited=True)
     parts = pd.concat(read_chunks(run.path, "parts.csv", columns, run.has_ended), ignore_index=True)
@@ -85,15 +88,16 @@ def _tidy(rows: pd.DataFrame, run: RunFolder) -> None:
     """Add the columns that older runs lack, and undo what a spreadsheet may have changed."""
     for name in TEXTS:
         rows[name] = _texts(rows, name)
-    for name, default in (("frame", 0), ("recipe", 1), ("piece_of", 0)):
+    for name, default in (("frame", 0), ("recipe", 1), ("piece_of", 0), ("batch", 0)):
         rows[name] = rows[name].fillna(default) if name in rows else default
     rows["crossed"] = _one_of(rows, "crossed", ("TRUE", "FALSE")) == "TRUE"
-    rows["shift_check"] = _one_of(rows, "shift_check", ("TRUE", "FALSE", "")) == "TRUE"
+    for name in ("shift_check", "fills_batch"):
+        rows[name] = _one_of(rows, name, ("TRUE", "FALSE", "")) == "TRUE"
     rows["verdict"] = _one_of(rows, "verdict", (*Verdict, ""))
     if not run.manifest.checks:  # a Python check makes up reasons in any case
         rows["reasons"] = _map_texts(rows["reasons"], str.lower)
     rows["reasons"] = _map_texts(rows["reasons"], lambda text: " ".join(text.split()))
-    for name in ("class", "lot"):
+    for name in ("class", "lot", "lane", "grade"):
         rows[name] = _map_texts(rows[name], lambda text: unguarded(text.strip()))
     if (far := rows["time_s"].abs() > LONGEST_RUN_S).any():
         row = rows[far].iloc[0]

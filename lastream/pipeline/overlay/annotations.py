@@ -71,9 +71,13 @@ def draw_outlines(
 
 
 def draw_parts(
-    canvas: Canvas, in_view: Sequence[PartInView], judged: Mapping[int, Part], colours: Mapping[int, style.Colour]
+    canvas: Canvas,
+    in_view: Sequence[PartInView],
+    judged: Mapping[int, Part],
+    colours: Mapping[int, style.Colour],
+    grades: Mapping[int, str],
 ) -> None:
-    """Each part's label or verdict, and what the checks found in it."""
+    """Each part's label or verdict, its grade, and what the checks found in it."""
     for part in in_view[-MAX_LABELS:]:
         if part.id in judged:
             _draw_observations(canvas, part, judged[part.id])
@@ -82,12 +86,13 @@ def draw_parts(
     by_urgency = sorted(in_view, key=lambda part: verdicts.get(part.id) in (Verdict.FAIL, Verdict.UNKNOWN))
     is_crowded = len(in_view) > MOST_LABELS_BESIDE
     for part in by_urgency[-MAX_LABELS:]:
+        grade = grades.get(part.id, "")
         if verdicts.get(part.id, Verdict.PASS) is not Verdict.PASS:
-            _draw_reject(canvas, part, judged[part.id])
+            _draw_reject(canvas, part, judged[part.id], grade)
             continue
         colour, size = colours[part.id], _size_text(part, judged.get(part.id))
         title = f"{part.id} {verdicts[part.id]}" if part.id in verdicts else str(part.id)
-        texts = (f"{title}: {size}", size, size.partition(" ")[0]) if size else (title,)
+        texts = _label_texts(title, size, grade)
         draw_label(canvas, Circle(part.x, part.y, part.radius), texts, colour, colour == style.COUNTED, is_crowded)
 
 
@@ -117,6 +122,13 @@ def draw_trigger(canvas: Canvas, trigger: Trigger) -> None:
     draw_tag(canvas, text, columns / 2, TRIGGER_FRAME + canvas.tag_height / 2, colour, solid=True)
 
 
+def _label_texts(title: str, size: str, grade: str) -> tuple[str, ...]:
+    """The fullest first. On a small part the grade is the last to go."""
+    if grade:
+        return (f"{title}: {size}, {grade}", f"{size}, {grade}", grade) if size else (f"{title}: {grade}", grade)
+    return (f"{title}: {size}", size, size.partition(" ")[0]) if size else (title,)
+
+
 def _size_text(part: PartInView, judged: Part | None) -> str:
     """Its outer diameter: as it was gauged or, once it is counted, as it is seen."""
     if judged and judged.measurement and (in_mm := judged.measurement.mm.get("outer_diameter")):
@@ -126,13 +138,14 @@ def _size_text(part: PartInView, judged: Part | None) -> str:
     return f"{2 * part.rims[0].radius:.0f} px" if part.counted and part.is_round else ""
 
 
-def _draw_reject(canvas: Canvas, part: PartInView, judged: Part) -> None:
+def _draw_reject(canvas: Canvas, part: PartInView, judged: Part, grade: str) -> None:
     """Each verdict has its word, colour and shape: FAIL is boxed, and UNKNOWN is in a diamond.
 
     A reject's label stands clear of the part, so that it hides no defect.
     """
     assert judged.verdict
     colour, title = style.VERDICTS[judged.verdict], f"{part.id} {judged.verdict} {_size_text(part, judged)}".rstrip()
+    title += f", {grade}" if grade else ""
     (x, y), reach = canvas.to_screen(part.x, part.y), part.radius * canvas.scale_x + VERDICT_GAP_PX
     corners = (x, y) + reach * (SQUARE if judged.verdict is Verdict.FAIL else DIAMOND)
     cv2.polylines(canvas.pixels, [np.rint(corners).astype(np.int32)], True, colour, 2 * canvas.zoom)

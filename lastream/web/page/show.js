@@ -44,6 +44,7 @@ export function show(figures, picture, delayS) {
   put("notice", figures.notice);
   showNames(figures);
   showCounts(figures);
+  showSorting(figures);
   showEarlier(figures.earlier);
   showResult(figures.result);
   showPicture(figures, picture);
@@ -122,6 +123,17 @@ function showCounts(figures) {
   put("recent-yield", recent && counted > recent && !triggered ? `${percent(passed / recent)} of last ${recent}` : "of those counted");
   showList("classes", classes);
   showList("reasons", reasons.map(([name, count]) => [words(name), count]));
+}
+
+function showSorting({ lanes, grades, batch }) {
+  byId("sorting").hidden = !(lanes.length || grades.length || batch);
+  showList("lanes", lanes);
+  showList("grades", grades);
+  byId("batch").hidden = !batch;
+  if (!batch) return;
+  put("batch-number", `Batch ${whole(batch.number)}`);
+  put("batch-parts", `${whole(batch.parts)} of ${whole(batch.size)}`);
+  Object.assign(byId("batch-bar"), { max: batch.size, value: batch.parts });
 }
 
 function showList(id, counts) {
