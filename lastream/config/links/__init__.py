@@ -14,6 +14,7 @@ from lastream.values.settings import Settings
 # By their keys in the job, in the order in which they are opened and closed.
 LINKS = {
     "modbus": "modbus:ModbusSettings",
+    "io": "io:IoSettings",
     "mqtt": "mqtt:MqttSettings",
     "web": "web:WebSettings",
 }

@@ -1,0 +1,136 @@
+"""`outputs.io`: turns results and the belt's travel into the signals of an I/O module."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic, perf_counter_ns
+
+from lastream.config.job import Job
+from lastream.config.links.io import IoSettings, Signal
+from lastream.outputs.health import Fault
+from lastream.outputs.link import Link, LinkContext
+from lastream.outputs.output import Event, FrameReport, Message, PartReport, RecipeChange, TriggerReport
+from lastream.outputs.plant.io_driver import IoDriver
+from lastream.outputs.plant.odometer import Odometer
+from lastream.outputs.plant.pulses import Passage
+from lastream.outputs.plant.results import may_accept, result_of
+from lastream.outputs.plant.signals import Place, Signals
+from lastream.values.errors import ConfigError
+
+LOG_EVERY_S = 1.0
+LONGEST_STORE_WAIT_S = 1.0
+
+_Item = FrameReport | PartReport | TriggerReport | RecipeChange
+
+
+class IoOutput(Link[_Item]):
+    name = "io"
+    unit = "results"
+    capacity = math.inf  # a lost result would be a part with no pulse
+    holds_source = False
+    fault = None
+
+    def __init__(self, settings: IoSettings, context: LinkContext) -> None:
+        for number, signal in enumerate(settings.signals):
+            if why_not := _why_unusable(signal, context.job):
+                raise ConfigError(f"In outputs.io.signals.{number}, {why_not}.")
+        if settings.trigger_input is not None and not context.job.is_triggered:
+            raise ConfigError("outputs.io.trigger_input needs `counting: {mode: triggered}`.")
+        self._settings, self._health = settings, context.health
+        self._is_triggered = context.job.is_triggered
+        self._kinds: tuple[type[_Item], ...] = (TriggerReport,)
+        if not self._is_triggered:
+            self._kinds = (PartReport, RecipeChange, FrameReport) if settings.units else (PartReport,)
+        self._odometer = Odometer(context.job.calibration if "mm" in settings.units else None)
+        self._signals = signals = Signals(settings)
+        self._driver = driver = IoDriver(settings, signals, context)
+        self._unplaced: list[tuple[Passage, PartReport]] = []  # until the frame that recorded them has been seen
+        self._next_log_s = 0.0
+        context.health.watch(Fault.IO, lambda: driver.trouble or signals.fault("late"))
+        context.health.watch(Fault.TRAVEL, lambda: signals.fault("travel"))
+
+    def start(self, tell: Callable[[Event], None]) -> None:
+        self._tell = tell
+
+    def begin(self, folder: Path) -> None:
+        self._driver.start(self._tell)
+
+    def pick(self, message: Message) -> _Item | None:
+        return message if isinstance(message, self._kinds) else None
+
+    def write(self, item: _Item) -> None:
+        if isinstance(item, FrameReport):
+            self._follow_belt(item)
+        elif isinstance(item, RecipeChange):
+            self._odometer.calibration = item.job.calibration if "mm" in self._settings.units else None
+        else:
+            self._announce(item)
+        self.idle()
+
+    def idle(self) -> None:
+        if monotonic() >= self._next_log_s and (events := self._signals.take_events()):
+            self._next_log_s = monotonic() + LOG_EVERY_S
+            for event in events:
+                self._tell(event)
+
+    def close(self) -> None:
+        self._driver.stop()
+        for event in self._signals.take_events(is_last=True):
+            self._tell(event)
+
+    def _announce(self, report: PartReport | TriggerReport) -> None:
+        """Each result is accepted or rejected once, by the rule of every link, so that its coils cannot disagree."""
+        max_age_ms = self._settings.max_age_ms
+        report.wait_until_stored(min(max_age_ms / 3000, LONGEST_STORE_WAIT_S))
+        result, now_ns = result_of(report, encoder=0), perf_counter_ns()
+        age_ms = (now_ns - report.captured_ns) / 1e6
+        is_accepted = may_accept(result, self._health.ready, is_late=age_ms > max_age_ms)
+        is_rejected = result.verdict is not None and not is_accepted
+        if isinstance(report, TriggerReport):
+            name, parts = f"trigger {result.frame}", [each.part for each in report.parts]
+        else:
+            name, parts = f"part {result.part_id}", [report.part]
+        passage = Passage(name, is_accepted, is_rejected, parts, result.crossed, result.shift_check)
+        self._signals.add_at_once(passage, now_ns, age_ms)
+        if isinstance(report, TriggerReport):
+            self._signals.add_delayed(passage, Place(report.request.at_ns if report.request else report.captured_ns))
+        elif self._settings.units:
+            self._unplaced.append((passage, report))
+
+    def _follow_belt(self, report: FrameReport) -> None:
+        result, captured_ns = report.result, report.stamp.captured_ns
+        odometer, signals = self._odometer, self._signals
+        is_needed = signals.waits_for_pictures
+        step = odometer.see(result, captured_ns, needs_texture=is_needed)
+        if step and Fault.TRACKING not in result.alarms:
+            signals.add_step(step, captured_ns)
+        elif step is None and (is_needed or self._unplaced) and signals.can_bridge_to(captured_ns):
+            return
+        else:
+            signals.lose_pictures()
+            odometer.restart(captured_ns)
+        for passage, each in self._unplaced:
+            past = odometer.past_line_px(each.part), odometer.past_line_mm(each.part)
+            signals.add_delayed(passage, Place(each.captured_ns, *past))
+        self._unplaced.clear()
+
+
+def _why_unusable(signal: Signal, job: Job) -> str:
+    """Empty if the job can give that signal."""
+    counting, grades = job.config.counting, job.config.grades
+    unit = signal.delay.unit if signal.delay else "ms"
+    if signal.when in ("reject", "accept", "rejects_in_a_row") and not (job.judges or job.is_triggered):
+        return f"`when: {signal.when}` needs verdicts, but the job has no part section"
+    if unit in ("px", "mm") and job.is_triggered:
+        return f"after_{unit} needs a stream, as single pictures do not show the belt's travel. Give after_counts"
+    if unit == "mm" and not job.calibration:
+        return "after_mm needs a calibration. Add that section, or give after_px"
+    if job.number:  # another job in its folder may have the lanes, grades or batches
+        return ""
+    if signal.when == "batch_full" and not counting.batch:
+        return "`when: batch_full` needs counting.batch"
+    if signal.lane and signal.lane > counting.lane_count:
+        return f"there is no lane {signal.lane}. See counting.lanes"
+    if signal.grade is not None and signal.grade not in (grades.names if grades else ()):
+        return f"there is no grade {signal.grade}. See the section grades"
+    return ""

@@ -1,0 +1,82 @@
+"""How far the belt has gone against time, whether the camera or an encoder measures it."""
+
+from bisect import bisect_left
+from collections import deque
+
+KEPT_S = 20.0  # a part that never crossed is recorded only some time after it was last seen
+SPEED_OVER_NS = 30_000_000  # at least; an encoder's counts over one poll are too coarse
+AHEAD_READINGS, AHEAD_NS = 2.5, 30_000_000  # beyond the last reading, the belt is taken to go on for so long
+
+
+class Travel:
+    """The readings since it was last lost. Times are by `perf_counter_ns`."""
+
+    def __init__(self) -> None:
+        self.losses = 0  # a distance from before a loss cannot be compared with one after it
+        self._readings: deque[tuple[int, float]] = deque()
+        self._speed = 0.0  # a nanosecond
+        self._known_until_ns = 0
+
+    @property
+    def read_ns(self) -> int:
+        """When the last reading was taken, or 0."""
+        return self._readings[-1][0] if self._readings else 0
+
+    @property
+    def speed(self) -> float:
+        """The distance that the belt now goes in a nanosecond."""
+        return self._speed
+
+    def add(self, at_ns: int, distance: float) -> None:
+        readings = self._readings
+        if at_ns <= self.read_ns:
+            return
+        self._known_until_ns = at_ns
+        if readings:
+            before = next((each for each in reversed(readings) if at_ns - each[0] >= SPEED_OVER_NS), readings[0])
+            self._speed = (distance - before[1]) / (at_ns - before[0])
+            usual_gap_ns = (at_ns - readings[0][0]) / len(readings)
+            self._known_until_ns += round(AHEAD_READINGS * usual_gap_ns) + AHEAD_NS
+        readings.append((at_ns, distance))
+        while at_ns - readings[0][0] > KEPT_S * 1e9:
+            readings.popleft()
+
+    def lose(self) -> None:
+        self.losses += bool(self._readings)
+        self._readings.clear()
+        self._speed = 0.0
+
+    def at(self, at_ns: int) -> float | None:
+        """None if it is not known for that moment."""
+        readings = self._readings
+        if not readings or not readings[0][0] <= at_ns <= self._known_until_ns:
+            return None
+        last_ns, last = readings[-1]
+        if at_ns >= last_ns:
+            return last + self._speed * (at_ns - last_ns)
+        after = max(bisect_left(readings, (at_ns,)), 1)
+        (start_ns, start), (end_ns, end) = readings[after - 1], readings[after]
+        return start + (end - start) * (at_ns - start_ns) / (end_ns - start_ns)
+
+    def time_of(self, distance: float) -> int | None:
+        """When the belt came to this distance or, at its present speed, will. None if that cannot be said."""
+        if not self._readings:
+            return None
+        end_ns, end = self._readings[-1]
+        if distance > end:
+            return end_ns + round((distance - end) / self._speed) if self._speed > 0 else None
+        for start_ns, start in reversed(self._readings):
+            if start < distance:
+                return start_ns + round((end_ns - start_ns) * (distance - start) / (end - start))
+            end_ns, end = start_ns, start
+        return end_ns
+
+
+class Clock(Travel):
+    """Time as one more kind of travel, in milliseconds, which is always known."""
+
+    def at(self, at_ns: int) -> float:
+        return at_ns / 1e6
+
+    def time_of(self, distance: float) -> int:
+        return round(distance * 1e6)
