@@ -2,8 +2,8 @@
  *
  *   io_module PORT|DEVICE COUNTS_PER_MS
  *
- * It prints "NANOSECONDS COIL LEVEL" for each change of its 8 coils. SIGUSR1 toggles input 0. Input registers 0 and 1
- * are an encoder that runs at a steady rate, and wraps after a second.
+ * It prints "NANOSECONDS COIL LEVEL" for each change of its 8 coils. SIGUSR1 toggles input 0, which is printed as coil
+ * -1 once it has been read. Input registers 0 and 1 are an encoder that runs at a steady rate, and wraps after a second.
  */
 #include <modbus/modbus.h>
 #include <signal.h>
@@ -40,7 +40,7 @@ int main(int count, char **arguments) {
   long long start_ns = now_ns();
   puts("listening");
 
-  uint8_t request[MODBUS_TCP_MAX_ADU_LENGTH], levels[COILS] = {0};
+  uint8_t request[MODBUS_TCP_MAX_ADU_LENGTH], levels[COILS] = {0}, input_as_read = 0;
   for (;;) {
     if (!is_serial && modbus_tcp_accept(bus, &listener) < 0) return 1;
     for (int length; (length = modbus_receive(bus, request)) >= 0 || is_serial;) {
@@ -51,6 +51,11 @@ int main(int count, char **arguments) {
       map->tab_input_registers[1] = counts & 0xffff;
       map->tab_input_bits[0] = input;
       modbus_reply(bus, request, length, map);
+      int reads_input = request[modbus_get_header_length(bus)] == MODBUS_FC_READ_DISCRETE_INPUTS;
+      if (reads_input && input_as_read != map->tab_input_bits[0]) {
+        input_as_read = map->tab_input_bits[0];
+        printf("%lld -1 %d\n", at_ns, input_as_read);
+      }
       for (int coil = 0; coil < COILS; coil++) {
         if (levels[coil] != map->tab_bits[coil]) printf("%lld %d %d\n", at_ns, coil, map->tab_bits[coil]);
         levels[coil] = map->tab_bits[coil];

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 SOURCE = Path(__file__).with_suffix(".c")
+INPUT = -1  # as the coil of an edge: the input, as the station has read it
 
 
 class Edge(NamedTuple):

@@ -149,7 +149,9 @@ class _Texture:
     def forget_reference(self) -> None:
         self._reference = None
 
-    def step(self, result: Result, view: Bounds, end: complex, heading: complex, frames: int, known_px: float | None) -> float | None:
+    def step(
+        self, result: Result, view: Bounds, end: complex, heading: complex, frames: int, known_px: float | None
+    ) -> float | None:
         """The travel in the frames since the last step. `known_px` is that of the parts, if they show it."""
         length = _room_before(view, end, heading)
         if length < LEAST_STRIP_PX or (known_px is not None and _holds_parts(result, end, heading, length)):
@@ -167,7 +169,9 @@ class _Texture:
         self._gone_px += found_px or 0.0
         if found_px is None or abs(self._gone_px) > NEW_REFERENCE_PX:
             start = end - length * heading - 0.5j * STRIP_WIDTH_PX * heading
-            self._placing = np.array([[heading.real, -heading.imag, start.real], [heading.imag, heading.real, start.imag]])
+            self._placing = np.array(
+                [[heading.real, -heading.imag, start.real], [heading.imag, heading.real, start.imag]]
+            )
             self._reference = _strip(result.frame.image, self._placing, length)
             self._gone_px = 0.0
         return step_px
@@ -188,7 +192,9 @@ class _Texture:
         shifts = np.flatnonzero(is_peak) + 1 - reach + (right - left) / (2 * (2 * middle - left - right))
         steps = shifts - self._gone_px
         nearest, *rivals = steps[np.abs(steps - expected_px).argsort()]
-        if rivals and (frames > BLIND_FRAMES or RIVAL_MARGIN * abs(nearest - expected_px) > abs(rivals[0] - expected_px)):
+        if rivals and (
+            frames > BLIND_FRAMES or RIVAL_MARGIN * abs(nearest - expected_px) > abs(rivals[0] - expected_px)
+        ):
             return None
         return float(nearest)
 

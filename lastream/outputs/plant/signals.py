@@ -190,7 +190,9 @@ class Signals:
 
     def _note_miss(self, miss: Miss, unit: Unit, now_ns: int) -> None:
         if not miss.passage.crossed:  # as at each start, when some are already past the line
-            self._misses.setdefault("There was no pulse for {}, not seen to cross the line.", []).append(miss.passage.name)
+            self._misses.setdefault("There was no pulse for {}, not seen to cross the line.", []).append(
+                miss.passage.name
+            )
         elif miss.late_ms is None:
             self._note("travel", UNKNOWN_COUNT if unit == "counts" else UNKNOWN_TRAVEL, miss.passage.name, now_ns)
         else:

@@ -1,0 +1,183 @@
+"""When each coil of an I/O module is on, with made-up parts and travels and no clock."""
+
+from dataclasses import replace
+
+import pytest
+
+import lastream
+from lastream.config.job import Job
+from lastream.config.links.io import IoSettings
+from lastream.outputs.plant.odometer import Odometer, Step
+from lastream.outputs.plant.pulses import Passage
+from lastream.outputs.plant.signals import Place, Signals
+from lastream.values.errors import ConfigError
+from lastream.values.part import Part
+from tests.runs import belt
+
+MS = 1_000_000
+START_MS = 1000
+PART = Part(1, 0, 0.0, 0.0, 0.0, 40.0, None, True)
+
+
+def passage(is_good, number=1, crossed=True, **labels):
+    return Passage(f"part {number}", is_good, not is_good, [replace(PART, **labels)], crossed)
+
+
+class Line:
+    """A camera at 100 fps and an encoder of 4 counts a pixel, on a belt whose speed is a function of time."""
+
+    def __init__(self, *signals, px_per_ms=lambda ms: 0.5, sees=lambda ms: True):
+        self.signals = Signals(IoSettings(signals=signals, encoder_register=0))
+        self._speed, self._sees = px_per_ms, sees
+
+    def run(self, passages, until_ms=2000, asleep=range(0)):
+        """`passages` are by the time of their picture, with the pixels that each is past the line.
+
+        Gives each coil's changes, as the time and the belt's travel.
+        """
+        signals, px, seen_px, seen_ms, levels, changes = self.signals, 0.0, 0.0, 0, {}, {}
+        for ms in range(1, until_ms):
+            now_ns = (START_MS + ms) * MS
+            px += self._speed(ms)
+            signals.add_count(round(4 * px - 1000) % 2**32, now_ns)
+            if ms % 10 == 0 and self._sees(ms):
+                signals.add_step(Step((START_MS + seen_ms) * MS, px - seen_px, (px - seen_px) / 2), now_ns)
+                seen_px, seen_ms = px, ms
+            for each, past_px in passages.get(ms, ()):
+                signals.add_at_once(each, now_ns, age_ms=5)
+                signals.add_delayed(each, Place(now_ns, past_px, past_px / 2))
+            for coil, level in signals.levels(now_ns, ready=True)[0].items() if ms not in asleep else ():
+                if level != levels.get(coil, False):
+                    changes.setdefault(coil, []).append((ms, px))
+                levels[coil] = level
+        return changes
+
+    def events(self):
+        return " ".join(event.message for event in self.signals.take_events(is_last=True))
+
+
+def with_a_stop(ms):
+    return 0.5 if ms < 300 else 0 if ms < 900 else 0.25
+
+
+@pytest.mark.parametrize("delay", [{"after_px": 200}, {"after_mm": 100}, {"after_counts": 800}])
+def test_a_distance_holds_through_a_stop_and_a_change_of_speed(delay):
+    line = Line({"coil": 0, "when": "reject", "pulse_ms": 60} | delay, px_per_ms=with_a_stop)
+    (on_ms, on_px), (off_ms, _) = line.run({100: [(passage(False), 4)], 150: [(passage(True, 2), 0)]})[0]
+    assert (on_px, off_ms - on_ms, line.events()) == (pytest.approx(50 - 4 + 200, abs=0.5), 60, "")
+
+
+def test_a_time_counts_from_the_line_and_no_delay_is_at_once():
+    line = Line({"coil": 0, "when": "reject", "after_ms": 300}, {"coil": 1, "when": "reject"})
+    changes = line.run({100: [(passage(False), 4)]})
+    assert [[ms for ms, _ in changes[coil]] for coil in (0, 1)] == [[392, 492], [100, 200]]
+
+
+def test_a_pulse_of_a_length_lasts_while_the_belt_stands():
+    line = Line({"coil": 0, "when": "accept", "after_px": 90, "pulse_px": 30}, px_per_ms=with_a_stop)
+    assert [px for _, px in line.run({100: [(passage(True), 0)]})[0]] == pytest.approx([140, 170], abs=0.5)
+
+
+def test_a_good_parts_accept_never_covers_a_bad_neighbour():
+    line = Line({"coil": 0, "when": "accept", "after_px": 100, "pulse_px": 30})
+    changes = line.run({100: [(passage(True), 0)], 140: [(passage(False, 2), 0)]})
+    assert [px for _, px in changes[0]] == pytest.approx([150, 170], abs=0.5)
+
+
+def test_lanes_grades_batches_and_runs_of_rejects():
+    line = Line(
+        {"coil": 0, "when": "lane", "lane": 2},
+        {"coil": 1, "when": "reject", "lane": 1},
+        {"coil": 2, "when": "grade", "grade": "L"},
+        {"coil": 3, "when": "batch_full"},
+        {"coil": 4, "when": "rejects_in_a_row", "count": 2},
+    )
+    parts = [(False, 1, "L"), (True, 2, "L"), (False, 2, "S"), (False, 1, "S"), (True, 1, "S"), (False, 2, "S")]
+    passages = {
+        200 * number: [(passage(is_good, lane=lane, grade=grade, fills_batch=number == 5), 0)]
+        for number, (is_good, lane, grade) in enumerate(parts, 1)
+    }
+    pulsed = {coil: [ms // 200 for ms, _ in changes[::2]] for coil, changes in line.run(passages).items()}
+    assert pulsed == {0: [2, 3, 6], 1: [1, 4], 2: [2], 3: [5], 4: [4]}
+
+
+def test_a_short_blindness_is_bridged_and_a_long_one_is_no_guess():
+    signal = {"coil": 0, "when": "reject", "after_px": 600}
+    line = Line(signal, sees=lambda ms: not 200 < ms < 500)
+    assert (line.run({100: [(passage(False), 0)]})[0][0][1], line.events()) == (pytest.approx(650, abs=0.5), "")
+    line = Line(signal, sees=lambda ms: not 200 < ms < 800)
+    assert line.run({100: [(passage(False), 0)]}) == {}
+    assert "travel is unknown, so part 1 had no pulse" in line.events()
+
+
+def test_a_late_pulse_is_not_given_and_is_named():
+    line = Line({"coil": 0, "when": "reject", "after_px": 100})
+    assert line.run({100: [(passage(False), 0)]}, asleep=range(290, 340)) == {}
+    assert "coil 0 for part 1 was over 30 ms late" in line.events()
+
+
+def test_an_encoder_that_does_not_count_while_parts_pass_is_named():
+    line = Line({"coil": 0, "when": "reject", "after_counts": 100})
+    line.signals.add_count = lambda count, at_ns, add=line.signals.add_count: add(7, at_ns)
+    line.run({ms: [(passage(False, ms), 0)] for ms in (100, 1000, 2500)}, until_ms=2600)
+    assert "does not count, so part 100, part 1000" in line.events()
+
+
+def test_a_pulse_that_the_run_did_not_live_to_give_is_named():
+    line = Line({"coil": 0, "when": "reject", "after_px": 5000})
+    line.run({100: [(passage(False), 0)]})
+    assert line.events() == "The run ended before the pulse for part 1."
+
+
+@pytest.mark.parametrize(
+    ("options", "is_known"),
+    [
+        ({}, True),
+        ({"direction_deg": 200, "colour": True}, True),
+        ({"texture_levels": 0}, False),
+        ({"pattern": "mesh", "pattern_pitch_px": 16}, False),  # a stop looks like a step of one mesh
+    ],
+)
+def test_the_camera_follows_a_bare_belt_or_says_that_it_cannot(options, is_known):
+    profile = [{"frames": 70}, {"frames": 10, "speed": 0}, {"frames": 20, "speed": 0.4}, {"frames": 20, "speed": 1.5}]
+    one_part = belt(width_px=480, layout="even", pitch_px=5000, start_fill=0.2, profile=profile, **options)
+    pipeline, odometer, errors_px = lastream.Pipeline(), Odometer(None), []
+    for index in range(120):
+        result = pipeline.step(one_part.render(index))
+        if step := odometer.see(result, index, needs_texture=True):
+            errors_px.append(step.px - (one_part.travel_px(index) - one_part.travel_px(step.since_ns)))
+        elif not errors_px:
+            odometer.restart(index)
+    assert not result.in_view and abs(sum(errors_px)) < 3
+    assert (step is not None) == is_known
+
+
+def test_a_smear_on_the_lens_is_not_taken_for_a_belt_that_stands():
+    one_part = belt(width_px=480, layout="even", pitch_px=5000, start_fill=0.2, texture_levels=0)
+    smear = belt(width_px=480, parts_in_view=0, texture_levels=6).render(0) // 2
+    pipeline, odometer, steps = lastream.Pipeline(), Odometer(None), []
+    for index in range(80):
+        steps.append(odometer.see(pipeline.step(one_part.render(index) // 2 + smear), index, needs_texture=True))
+        if not any(steps):
+            odometer.restart(index)
+    assert steps[30].px == pytest.approx(8, abs=1) and steps[-5:] == [None] * 5
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({}, "give signals"),
+        ({"signals": [{"coil": 0, "when": "reject", "after_px": 1, "after_ms": 1}]}, "not both"),
+        ({"signals": [{"coil": 0, "when": "reject", "pulse_px": 9}]}, "pulse_px needs after_px"),
+        ({"signals": [{"coil": 0, "when": "reject", "after_counts": 9}]}, "needs encoder_register"),
+        ({"signals": [{"coil": 0, "when": "grade"}]}, "needs the key grade"),
+        ({"signals": [{"coil": 0, "when": "ready", "after_ms": 9}]}, "after_ms has no effect"),
+        ({"signals": [{"coil": 0, "when": "rejected"}]}, "'reject', 'accept'"),
+        ({"signals": [{"coil": 0, "when": "accept"}, {"coil": 0, "when": "reject"}]}, "follows both"),
+        ({"signals": [{"coil": 0, "when": "reject", "after_pix": 9}]}, "Did you mean after_px"),
+        ({"trigger_input": 0, "serial": "COM3", "port": 5020}, "not both"),
+    ],
+)
+def test_a_slip_in_the_keys_is_named(keys, cause):
+    with pytest.raises(ConfigError, match=cause):
+        Job.of({"outputs": {"io": keys}})
