@@ -13,9 +13,7 @@ from lastream.outputs.plant.signals import Signals
 from lastream.values.errors import OutputError
 
 WAKE_NS = 20_000_000  # at the latest, so that `ready` is never stale
-REFRESH_NS = (
-    250_000_000  # all coils are written so often, which shows a module that is gone, and mends one that was reset
-)
+REFRESH_NS = 250_000_000  # all coils are written so often, in case the module is gone or was reset
 RETRY_S = 0.1
 
 

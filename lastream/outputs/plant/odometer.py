@@ -158,20 +158,20 @@ class _Texture:
             self._reference = None
             return None
         frames = max(frames, 1)
+        had_reference = self._reference is not None
         found_px = self._match(result.frame.image, frames * self._speed_px if known_px is None else known_px, frames)
-        if known_px is not None and self._reference is not None and abs(known_px) > 0.5:
+        if known_px is not None and had_reference and abs(known_px) > 0.5:
             agrees = found_px is not None and abs(found_px - known_px) < 0.3 + 0.15 * abs(known_px)
             self._agreements = min(self._agreements + 1, MOST_AGREEMENTS) if agrees else self._agreements // 2
         step_px = found_px if self._agreements >= AGREEMENTS else None
         if step_px is None and known_px is None:
             return None
-        self._speed_px = (step_px or 0.0 if known_px is None else known_px) / frames
+        self._speed_px = ((step_px or 0.0) if known_px is None else known_px) / frames
         self._gone_px += found_px or 0.0
         if found_px is None or abs(self._gone_px) > NEW_REFERENCE_PX:
             start = end - length * heading - 0.5j * STRIP_WIDTH_PX * heading
-            self._placing = np.array(
-                [[heading.real, -heading.imag, start.real], [heading.imag, heading.real, start.imag]]
-            )
+            axes = np.array([heading, 1j * heading, start])
+            self._placing = np.array([axes.real, axes.imag])
             self._reference = _strip(result.frame.image, self._placing, length)
             self._gone_px = 0.0
         return step_px
@@ -192,9 +192,9 @@ class _Texture:
         shifts = np.flatnonzero(is_peak) + 1 - reach + (right - left) / (2 * (2 * middle - left - right))
         steps = shifts - self._gone_px
         nearest, *rivals = steps[np.abs(steps - expected_px).argsort()]
-        if rivals and (
-            frames > BLIND_FRAMES or RIVAL_MARGIN * abs(nearest - expected_px) > abs(rivals[0] - expected_px)
-        ):
+        is_close_call = rivals and RIVAL_MARGIN * abs(nearest - expected_px) > abs(rivals[0] - expected_px)
+        if is_close_call or (rivals and frames > BLIND_FRAMES):
+            self._reference = None  # no later picture can settle it
             return None
         return float(nearest)
 

@@ -21,6 +21,7 @@ UNKNOWN_TRAVEL = (
     "The belt's travel is unknown, so {} had no pulse. Where no part is in view, the belt must show a texture: "
     "mark it, or use an encoder."
 )
+UNCROSSED = "There was no pulse in time for {}, which was not seen to cross the line."
 UNKNOWN_COUNT = "The encoder was not read, or does not count, so {} had no pulse."
 
 
@@ -190,9 +191,7 @@ class Signals:
 
     def _note_miss(self, miss: Miss, unit: Unit, now_ns: int) -> None:
         if not miss.passage.crossed:  # as at each start, when some are already past the line
-            self._misses.setdefault("There was no pulse for {}, not seen to cross the line.", []).append(
-                miss.passage.name
-            )
+            self._misses.setdefault(UNCROSSED, []).append(miss.passage.name)
         elif miss.late_ms is None:
             self._note("travel", UNKNOWN_COUNT if unit == "counts" else UNKNOWN_TRAVEL, miss.passage.name, now_ns)
         else:

@@ -60,8 +60,8 @@ def test_each_verdict_gets_its_pulse_and_the_end_leaves_all_off(program, tmp_pat
 
 def test_a_module_that_is_absent_stalls_or_restarts_is_a_fault_until_it_answers(program, tmp_path):
     port, out = free_port(), tmp_path / "run"
-    with ExitStack() as stack:
-        first = stack.enter_context(Module(program, port))
+    with ExitStack() as modules, ExitStack() as stack:
+        first = modules.enter_context(Module(program, port))
         run = stack.enter_context(running(open_source(sim(parts_in_view=0)), job_with(port=port, timeout_ms=300), out))
         health = run.station.health
         wait_until(lambda: first.is_on(3))
@@ -71,7 +71,7 @@ def test_a_module_that_is_absent_stalls_or_restarts_is_a_fault_until_it_answers(
         wait_until(lambda: health.ready)
         first.__exit__()
         wait_until(lambda: "cannot be reached" in health.faults().get(Fault.IO, ""))
-        second = stack.enter_context(Module(program, port))
+        second = modules.enter_context(Module(program, port))
         wait_until(lambda: second.is_on(3) and health.ready)
     assert kinds(out).count("io module lost") == kinds(out).count("output recovered") >= 2
 

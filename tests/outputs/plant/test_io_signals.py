@@ -120,7 +120,7 @@ def test_an_encoder_that_does_not_count_while_parts_pass_is_named():
     line = Line({"coil": 0, "when": "reject", "after_counts": 100})
     line.signals.add_count = lambda count, at_ns, add=line.signals.add_count: add(7, at_ns)
     line.run({ms: [(passage(False, ms), 0)] for ms in (100, 1000, 2500)}, until_ms=2600)
-    assert "does not count, so part 100, part 1000" in line.events()
+    assert "does not count, so part 2500, part 100, part 1000 had no pulse" in line.events()
 
 
 def test_a_pulse_that_the_run_did_not_live_to_give_is_named():
@@ -145,7 +145,7 @@ def test_the_camera_follows_a_bare_belt_or_says_that_it_cannot(options, is_known
     for index in range(120):
         result = pipeline.step(one_part.render(index))
         if step := odometer.see(result, index, needs_texture=True):
-            errors_px.append(step.px - (one_part.travel_px(index) - one_part.travel_px(step.since_ns)))
+            errors_px.append(step.px - (one_part.head_px(index / 60) - one_part.head_px(step.since_ns / 60)))
         elif not errors_px:
             odometer.restart(index)
     assert not result.in_view and abs(sum(errors_px)) < 3

@@ -1,0 +1,196 @@
+"""Ejects bad parts beyond the view of a simulated belt that stops and changes speed, with no encoder.
+
+    python -m tools.drills.ejector [belt] [sparse] [stalls] [kills] [--parts 2000]
+
+The station is a process of its own, and drives an independent I/O module in both wirings at once. The module's record
+of its coils then says which parts an ejector would have taken off. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from lastream.outputs.table_reader import read_table
+from lastream.simulation.belt import Belt, BeltSettings
+from lastream.simulation.ejector import EJECTOR_COIL, HEARTBEAT_COIL, CoilEdge, Outcome, belt_outcomes
+from lastream.sources.simulated import TIME_ZERO
+from tests.peers import free_port
+from tools.drills.rig import RECIPE, wait_for
+from tools.io_module import Module, build
+
+EJECTOR_PX, REACH_PX, REJECT_COIL = 600, 20, 2
+PROFILE = [(300, 1), (40, 0), (90, 0.5), (200, 1.3), (25, 0), (120, 0.8)]
+BELT = BeltSettings(
+    **{"width_px": 640, "height_px": 240, "fps": 60, "speed_px_per_frame": 12, "speed_ripple": 0.01},
+    **{"layout": "even", "pitch_px": 110, "start_fill": 0, "min_diameter_px": 60, "max_diameter_px": 60},
+    **{"bad_share": 0.2, "faults": ["oversize", "undersize", "burr", "chip", "gap", "eccentric"]},
+    **{"min_fault_px": 3, "max_fault_px": 5, "ejector_px": EJECTOR_PX, "ejector_reach_px": REACH_PX},
+    profile=[{"frames": frames, "speed": speed} for frames, speed in PROFILE],
+    watchdog_ms=60,
+)
+SPARSE_PITCH_PX = 1100  # so the view is bare for much of each part's way
+WINDOW = {"after_px": EJECTOR_PX - REACH_PX, "pulse_px": 2 * REACH_PX}
+SIGNALS = [
+    {"coil": EJECTOR_COIL, "when": "accept", **WINDOW},
+    {"coil": HEARTBEAT_COIL, "when": "heartbeat", "pulse_ms": 15},
+    {"coil": REJECT_COIL, "when": "reject", **WINDOW},
+]
+MOST_GOOD_SHARE, MOST_ERROR_MS = 0.005, 5.0
+STALLS_S = (0.02, 0.04, 0.055, 0.1, 0.19, 0.25, 0.6)  # round the watchdog's time and the client's timeout
+STEADY_FRAMES = 4  # after a sudden change of speed, in which the camera has yet to see it
+
+Disturb = Callable[[subprocess.Popen, Module, float], None]
+
+
+class Trial:
+    """One run of the station. `disturb` is given the station, the module and the time at which to return."""
+
+    def __init__(self, folder: Path, settings: BeltSettings, duration_s: float, disturb: Disturb) -> None:
+        self.settings, out = settings, Path(tempfile.mkdtemp(dir=folder)) / "run"
+        port = free_port()
+        job = {"simulator": settings.model_dump(mode="json", exclude_unset=True), "part": RECIPE}
+        job["outputs"] = {"io": {"port": port, "signals": SIGNALS}}
+        (job_file := out.with_name("job.yaml")).write_text(yaml.safe_dump(job))
+        command = [sys.executable, "-m", "lastream", "run", "sim:", "--config", job_file, "--no-display", "--out", out]
+        with Module(folder / "io_module", port) as module:
+            station = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            try:
+                zero_s = _time_zero_s(out)
+                disturb(station, module, zero_s + duration_s)
+                self._until_s = time.monotonic() - zero_s
+            finally:
+                station.terminate()
+                station.wait()
+        self._edges = [CoilEdge(edge.at_s - zero_s, edge.coil, edge.level) for edge in module.edges]
+        self.events = Counter(row["kind"] for row in read_table(out, "events.csv"))
+
+    def outcomes(self, wiring: str) -> list[Outcome]:
+        edges = self._edges
+        if wiring == "reject":
+            edges = [edge._replace(coil=EJECTOR_COIL) for edge in edges if edge.coil == REJECT_COIL]
+        return belt_outcomes(Belt(self.settings.model_copy(update={"ejector_wiring": wiring})), edges, self._until_s)
+
+    def errors_ms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the start of each pulse, from when the belt truly brought its part there: at a steady speed, and not."""
+        at_start = self.settings.model_copy(update={"ejector_wiring": "accept", "ejector_px": WINDOW["after_px"]})
+        due_s = np.array([outcome.time_s for outcome in belt_outcomes(Belt(at_start), [], self._until_s + 1)])
+        starts_s = np.array([edge.time_s for edge in self._edges if edge.is_on and edge.coil != HEARTBEAT_COIL])
+        starts_s = starts_s[starts_s < self._until_s]
+        nearest_s = due_s[np.abs(starts_s[:, None] - due_s).argmin(axis=1)]
+        changes = np.cumsum([0, *(frames for frames, _ in PROFILE)])
+        frames = nearest_s * self.settings.fps % changes[-1]
+        is_steady = np.abs(frames[:, None] - changes).min(axis=1) > STEADY_FRAMES
+        errors_ms = 1e3 * np.abs(starts_s - nearest_s)
+        return errors_ms[is_steady], errors_ms[~is_steady]
+
+
+def _time_zero_s(out: Path) -> float:
+    def read() -> float | None:
+        try:
+            return json.loads((out / "run.json").read_text())["source_read_back"].get(TIME_ZERO)
+        except (OSError, ValueError):
+            return None
+
+    if wait_for(read, 120) is None:
+        sys.exit("The station did not start.")
+    return read()
+
+
+def leave_alone(station: subprocess.Popen, module: Module, until_s: float) -> None:
+    time.sleep(max(until_s - time.monotonic(), 0))
+
+
+def stall_now_and_then(station: subprocess.Popen, module: Module, until_s: float) -> None:
+    """Half of the stalls begin while `accept` is on, so that it stays on."""
+    chance = random.Random(0)
+    while time.monotonic() < until_s:
+        time.sleep(chance.uniform(1.2, 2.2))
+        if chance.random() < 0.5:
+            _wait_for_accept(module)
+        module.stall()
+        time.sleep(chance.choice(STALLS_S))
+        module.stall(False)
+
+
+def kill_during_accept(station: subprocess.Popen, module: Module, until_s: float) -> None:
+    leave_alone(station, module, until_s)
+    _wait_for_accept(module)
+    station.kill()
+    time.sleep(3)  # the belt goes on
+
+
+def _wait_for_accept(module: Module) -> None:
+    until_s = time.monotonic() + 2
+    while not module.is_on(EJECTOR_COIL) and time.monotonic() < until_s:
+        time.sleep(0.001)
+
+
+def seconds_for(parts: int, settings: BeltSettings) -> float:
+    mean_speed = sum(frames * speed for frames, speed in PROFILE) / sum(frames for frames, _ in PROFILE)
+    travel_px = parts * settings.pitch_px + settings.width_px + EJECTOR_PX
+    return travel_px / (mean_speed * settings.speed_px_per_frame * settings.fps) + 2
+
+
+def report(name: str, trials: Sequence[Trial], wiring: str, most_good_share: float = 1.0) -> bool:
+    outcomes = [outcome for trial in trials for outcome in trial.outcomes(wiring)]
+    bad, good = ([each for each in outcomes if bool(each.fault) == is_bad] for is_bad in (True, False))
+    got_by, wasted = sum(not each.ejected for each in bad), sum(each.ejected for each in good)
+    holds = bool(bad) and not got_by and wasted < most_good_share * len(good)
+    events = dict(sum((trial.events for trial in trials), Counter()))
+    counts = f"{got_by} of {len(bad)} bad parts got by, {wasted} of {len(good)} good ones were ejected"
+    print(f"{'ok   ' if holds else 'SHORT'} {name}, wired to {wiring}: {counts}; events {events}", flush=True)
+    return holds
+
+
+def undisturbed(name: str, folder: Path, settings: BeltSettings, parts: int) -> bool:
+    trial = Trial(folder, settings, seconds_for(parts, settings), leave_alone)
+    holds = [report(name, [trial], wiring, MOST_GOOD_SHARE) for wiring in ("reject", "accept")]
+    steady_ms, changing_ms = trial.errors_ms()
+    median_ms, p99_ms = np.percentile(steady_ms, [50, 99])
+    errors = f"median {median_ms:.1f} ms, p99 {p99_ms:.1f}, most {steady_ms.max():.1f}"
+    changing = f"at a sudden change of speed, most {changing_ms.max(initial=0):.1f}"
+    print(
+        f"{'ok   ' if p99_ms <= MOST_ERROR_MS else 'SHORT'} {name}, error of a pulse: {errors}; {changing}", flush=True
+    )
+    return all(holds) and p99_ms <= MOST_ERROR_MS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=["belt", "sparse", "stalls", "kills"])
+    parser.add_argument("--parts", type=int, default=2000, help="of the first case; the others have fewer")
+    options = parser.parse_args()
+    parts, sparse = options.parts, BELT.model_copy(update={"pitch_px": SPARSE_PITCH_PX})
+    with tempfile.TemporaryDirectory() as name:
+        build(folder := Path(name))
+
+        def stalls() -> bool:
+            trial = Trial(folder, BELT, seconds_for(parts // 4, BELT), stall_now_and_then)
+            return report("a module that stalls", [trial], "accept")
+
+        def kills() -> bool:
+            belts = [BELT.model_copy(update={"seed": seed, "bad_share": 0.5}) for seed in range(max(parts // 200, 1))]
+            return report("a killed station", [Trial(folder, each, 3, kill_during_accept) for each in belts], "accept")
+
+        cases = {
+            "belt": lambda: undisturbed("a full belt", folder, BELT, parts),
+            "sparse": lambda: undisturbed("a sparse belt", folder, sparse, parts // 40),
+            "stalls": stalls,
+            "kills": kills,
+        }
+        results = [cases[case]() for case in options.cases]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()
