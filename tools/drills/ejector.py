@@ -7,8 +7,8 @@ of its coils then says which parts an ejector would have taken off. It exits wit
 """
 
 import argparse
-import json
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -23,9 +23,8 @@ import yaml
 from lastream.outputs.table_reader import read_table
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.simulation.ejector import EJECTOR_COIL, HEARTBEAT_COIL, CoilEdge, Outcome, belt_outcomes
-from lastream.sources.simulated import TIME_ZERO
 from tests.peers import free_port
-from tools.drills.rig import RECIPE, wait_for
+from tools.drills.rig import RECIPE
 from tools.io_module import Module, build
 
 EJECTOR_PX, REACH_PX, REJECT_COIL = 600, 20, 2
@@ -61,16 +60,16 @@ class Trial:
         job = {"simulator": settings.model_dump(mode="json", exclude_unset=True), "part": RECIPE}
         job["outputs"] = {"io": {"port": port, "signals": SIGNALS}}
         (job_file := out.with_name("job.yaml")).write_text(yaml.safe_dump(job))
-        command = [sys.executable, "-m", "lastream", "run", "sim:", "--config", job_file, "--no-display", "--out", out]
+        command = [sys.executable, "-m", "tools.drills.timed_station", job_file, out]
         with Module(folder / "io_module", port) as module:
-            station = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            station = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
             try:
-                zero_s = _time_zero_s(out)
+                zero_s = float(station.stdout.readline())
                 disturb(station, module, zero_s + duration_s)
                 self._until_s = time.monotonic() - zero_s
             finally:
-                station.terminate()
-                station.wait()
+                station.send_signal(signal.SIGINT)
+                station.communicate()
         self._edges = [CoilEdge(edge.at_s - zero_s, edge.coil, edge.level) for edge in module.edges]
         self.events = Counter(row["kind"] for row in read_table(out, "events.csv"))
 
@@ -92,18 +91,6 @@ class Trial:
         is_steady = np.abs(frames[:, None] - changes).min(axis=1) > STEADY_FRAMES
         errors_ms = 1e3 * np.abs(starts_s - nearest_s)
         return errors_ms[is_steady], errors_ms[~is_steady]
-
-
-def _time_zero_s(out: Path) -> float:
-    def read() -> float | None:
-        try:
-            return json.loads((out / "run.json").read_text())["source_read_back"].get(TIME_ZERO)
-        except (OSError, ValueError):
-            return None
-
-    if wait_for(read, 120) is None:
-        sys.exit("The station did not start.")
-    return read()
 
 
 def leave_alone(station: subprocess.Popen, module: Module, until_s: float) -> None:
@@ -159,10 +146,9 @@ def undisturbed(name: str, folder: Path, settings: BeltSettings, parts: int) -> 
     median_ms, p99_ms = np.percentile(steady_ms, [50, 99])
     errors = f"median {median_ms:.1f} ms, p99 {p99_ms:.1f}, most {steady_ms.max():.1f}"
     changing = f"at a sudden change of speed, most {changing_ms.max(initial=0):.1f}"
-    print(
-        f"{'ok   ' if p99_ms <= MOST_ERROR_MS else 'SHORT'} {name}, error of a pulse: {errors}; {changing}", flush=True
-    )
-    return all(holds) and p99_ms <= MOST_ERROR_MS
+    holds.append(p99_ms <= MOST_ERROR_MS)
+    print(f"{'ok   ' if holds[-1] else 'SHORT'} {name}, error of a pulse: {errors}; {changing}", flush=True)
+    return all(holds)
 
 
 def main() -> None:
