@@ -139,3 +139,4 @@ outputs:                  # used by `lastream run` alone; {} turns one on with i
   modbus: null            # a server for a PLC; the keys are in docs/plc.md
   mqtt: null              # each part, and the status, to a broker; the keys are in docs/mqtt.md
   web: null               # the live page and /metrics; the keys are in docs/web.md
+  io: null                # the coils of an I/O module; the keys are in docs/ejector.md
