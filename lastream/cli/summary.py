@@ -74,6 +74,11 @@ def print_tally(tally: Tally, remark: str = "") -> None:
         say(f"Verdicts {tally.verdicts_text()}{remark}", "bold")
     if tally.reasons:
         say(f"Reasons  {tally.reasons_text()}")
+    for title, counts in (("Lanes", tally.lanes), ("Grades", tally.grades)):
+        if counts:
+            say(f"{title:9}{', '.join(f'{name}: {count:,}' for name, count in counts.items())}")
+    if tally.batches:
+        say(f"Batches  {tally.batches:,} filled")
 
 
 def print_still(path: ImageFile, result: Result) -> None:
@@ -90,6 +95,7 @@ def print_still(path: ImageFile, result: Result) -> None:
     for part in sorted(listed, key=lambda part: part.id):
         verdict = f"  {part.verdict or '':8}{part.detail}"
         name = f"  {part.class_name:10}" if part.class_name else ""
+        name += f"  grade {part.grade}" if part.grade else ""
         say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + name + verdict).rstrip())
     if len(parts) > LISTED_PARTS:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")

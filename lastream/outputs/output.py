@@ -30,6 +30,7 @@ GOOD_NEWS = (
     "recipe",
     "job",
     "lot",
+    "batch",
     "shift check begun",
     "shift check passed",
     "totals reset",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from lastream.station.changeover import Changeover
 from lastream.station.memory import StateKeeper, recall
 from lastream.station.rehearsal import serve_rehearsal
 from lastream.station.shift_check import ShiftCheck
-from lastream.station.state_file import StateFile, StationState
+from lastream.station.state_file import ResumedBatch, StateFile, StationState
 from lastream.station.station import Station, Summary
 from lastream.station.worker import require_saved
 from lastream.station.writer import RunWriter
@@ -40,6 +40,7 @@ class RunOptions:
     config_file: Path | None = None  # from which the recipe can be loaded again
     parts_of: str | None = None  # for a replay: the id of the original run, which the parts' uids keep
     changes: Sequence[RecipeChange | LotChange] = ()  # for a replay: those of the original run
+    batch: ResumedBatch | None = None  # for a replay: with which the original run went on
     web_port: int | None = None  # in place of the configuration's
     web_host: str | None = None
     jobs: JobFolder | None = None  # which the run's first job has come from
@@ -75,6 +76,7 @@ class Run:
         state_file = _state_file(source, job, options)
         earlier, warnings = recall(state_file) if state_file else (StationState(), [])
         self.controls = controls = Controls(lot=earlier.in_force.lot if options.lot is None else options.lot)
+        batch = options.batch or earlier.batch_for(job, controls.lot)
         context = LinkContext(job, run_id, source.name, columns, controls=controls, totals=dict(earlier.totals))
         plant = options.plant(job).links.values()
         check = ShiftCheck(context, earlier.check, options.label == "run", any(link.takes_commands for link in plant))
@@ -83,6 +85,9 @@ class Run:
         with ExitStack() as undo:
             undo.callback(source.close)
             pipeline = Pipeline(job)
+            if batch:
+                pipeline.begin_lot(batch.lot)
+                pipeline.resume_batch(batch.number, batch.parts)
             quota = open_quota(options.out, job.config.storage, source.name)
             served = serve_rehearsal(source, job) if options.label == "run" else None
             if served:
@@ -91,7 +96,7 @@ class Run:
             for settings in plant:
                 links.append(open_link(settings, context))
                 undo.callback(links[-1].close)
-            self._writer = RunWriter(job, options.out, options.label, _manifest(source, job, options, live))
+            self._writer = RunWriter(job, options.out, options.label, _manifest(source, job, options, live, batch))
             self.folder = self._writer.folder
             keepers = [StateKeeper(state_file, earlier, context, check, self.folder)] if state_file else []
             others = [*keepers, *links, *more_outputs]
@@ -109,8 +114,7 @@ class Run:
             link.begin(self.folder)
         if controls.lot:
             station.begin_lot(controls.lot)
-        if controls.lot and options.lot is None:
-            station.tell(Event("lot", f"Going on with the last run's lot, {controls.lot}. Give --lot for another."))
+        self._tell_what_goes_on(options, batch)
         station.repeat(options.changes)
         controls.trigger = station.trigger if station.takes_triggers else None
         if options.label in ("run", "demo"):  # the others repeat a recording, with the changes that it had
@@ -145,6 +149,13 @@ class Run:
             raise self.station.error
         require_saved(summary.outputs)
 
+    def _tell_what_goes_on(self, options: RunOptions, batch: ResumedBatch | None) -> None:
+        lot, size = self.controls.lot, self._job.config.counting.batch
+        if lot and options.lot is None:
+            self.station.tell(Event("lot", f"Going on with the last run's lot, {lot}. Give --lot for another."))
+        if batch and size:
+            self.station.tell(Event("batch", f"Going on with batch {batch.number:,}, at {batch.parts:,} of {size:,}."))
+
 
 def _state_file(source: Source, job: Job, options: RunOptions) -> StateFile | None:
     """Only a camera's runs follow on from one another."""
@@ -153,8 +164,9 @@ def _state_file(source: Source, job: Job, options: RunOptions) -> StateFile | No
     return StateFile(parent_of(options.out), station_name(job.config.storage, source.name))
 
 
-def _manifest(source: Source, job: Job, options: RunOptions, live: bool) -> dict[str, Any]:
+def _manifest(source: Source, job: Job, options: RunOptions, live: bool, batch: ResumedBatch | None) -> dict[str, Any]:
     about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
     about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
     about |= {"job": job.number} if job.number else {}
+    about |= {"resumed_batch": asdict(batch)} if batch else {}
     return opening_fields(source.name, job.version, run_id=options.run_id, **about)

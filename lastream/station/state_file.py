@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
+from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 
-from lastream.outputs.totals import JobLot, LotTotals
+from lastream.config.job import Job
+from lastream.outputs.totals import JobLot, LotTotals, Totals
 from lastream.station.shift_check import CheckRecord
 from lastream.system.files import write_atomically
 from lastream.values.errors import InputError
@@ -30,12 +31,26 @@ class OpenRun:
 
 
 @dataclass(frozen=True, slots=True)
+class ResumedBatch:
+    """The batch with which a run went on from the one before. It is in run.json, for a replay."""
+
+    lot: str
+    number: PositiveInt
+    parts: NonNegativeInt
+
+
+@dataclass(frozen=True, slots=True)
 class StationState:
     run_id: str = ""  # that saved it
     in_force: JobLot = JobLot("", "", "")  # noqa: RUF009 - it never changes
     totals: list[tuple[JobLot, LotTotals]] = field(default_factory=list)
     check: CheckRecord = field(default_factory=CheckRecord)
     open_run: OpenRun | None = None  # None once the run has ended, and all of its rows are in the totals
+
+    def batch_for(self, job: Job, lot: str) -> ResumedBatch | None:
+        """None if a run of this job and lot begins with batch 1."""
+        batch = Totals(dict(self.totals)).batch_of(JobLot(job.name, job.id, lot))
+        return ResumedBatch(lot, *batch) if batch and job.config.counting.batch else None
 
 
 _STATE = TypeAdapter(StationState)

@@ -8,13 +8,15 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from lastream.config import Config
 from lastream.config.job import Job
 from lastream.config.loading import resolved
 from lastream.config.version import Version
 from lastream.offline.replay.comparison import late_start
 from lastream.outputs.output import LotChange, RecipeChange
-from lastream.outputs.run_folder import MANIFEST, PastRun, read_run
+from lastream.outputs.run_folder import MANIFEST, PastRun, read_manifest, read_run
 from lastream.outputs.run_jobs import read_changes
 from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.segments import RAW_FOLDER, read_segment, segments
@@ -23,6 +25,7 @@ from lastream.outputs.table_reader import read_table, unguarded
 from lastream.sources import Source, SourceSettings, open_source
 from lastream.station.capture import Pace
 from lastream.station.run import RunOptions
+from lastream.station.state_file import ResumedBatch
 from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import Frame, MissedPicture, TriggerRequest
 
@@ -111,7 +114,7 @@ def open_source_or_run(spec: str, config: Config) -> Source:
 
 
 def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
-    """Options that repeat the run's changes of job and lot, and its parts' uids unless its first frames are gone."""
+    """Options that repeat the run's batch and changes of job and lot, and its uids unless its start is gone."""
     past, recorded = read_run(run)
     changes = read_changes(run)
     if config.part != recorded.part:  # another recipe is being tried on the whole run
@@ -119,7 +122,15 @@ def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
     elif _ids_of(config) != _ids_of(recorded):
         changes = list(_reloads_with(config, changes))
     has_same_ids = past.live and not (past.around_s or late_start(run))
-    return replace(options, parts_of=past.run_id if has_same_ids else None, changes=changes)
+    return replace(options, parts_of=past.run_id if has_same_ids else None, changes=changes, batch=_resumed_batch(run))
+
+
+def _resumed_batch(run: Path) -> ResumedBatch | None:
+    stored = read_manifest(run).get("resumed_batch")
+    try:
+        return None if stored is None else TypeAdapter(ResumedBatch).validate_python(stored)
+    except ValidationError:
+        raise InputError(f"{run / MANIFEST} is damaged: resumed_batch cannot be read.") from None
 
 
 def _ids_of(config: Config) -> tuple[str, str]:
