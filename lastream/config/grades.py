@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import pairwise
 from numbers import Real
+from typing import Any
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, create_model, field_validator
 
 from lastream.inspection.columns import NOT_NUMBERS
 from lastream.values.errors import ConfigError
@@ -16,16 +17,16 @@ from lastream.values.settings import Settings
 MOST_GRADES = 32
 MOST_LETTERS = 32
 
+# `from` is a word of Python, so no class body can declare it. With an alias, messages would name the wrong key.
+_KEYS: dict[str, Any] = {"by": (str, ...), "from": (dict[str, float], ...)}
 
-class GradeSettings(Settings):
+
+class GradeSettings(create_model("_GradeKeys", __base__=Settings, **_KEYS)):  # type: ignore[misc]
     """Each grade runs from its own value up to, but not including, that of the next."""
 
-    model_config = ConfigDict(serialize_by_alias=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    by: str
-    lowest: dict[str, float] = Field(alias="from")  # the lowest value of each grade, in rising order
-
-    @field_validator("lowest")
+    @field_validator("from")
     @classmethod
     def _in_rising_order(cls, lowest: dict[str, float]) -> dict[str, float]:
         if not 1 <= len(lowest) <= MOST_GRADES:
@@ -39,6 +40,12 @@ class GradeSettings(Settings):
             if value == next_value:
                 raise ValueError(f"{first} and {second} both begin at {value:g}. Give each grade its own value")
         return dict(rising)
+
+    @property
+    def lowest(self) -> dict[str, float]:
+        """The lowest value of each grade, in rising order."""
+        lowest: dict[str, float] = getattr(self, "from")
+        return lowest
 
     @property
     def names(self) -> tuple[str, ...]:

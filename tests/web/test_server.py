@@ -23,6 +23,8 @@ pytestmark = [pytest.mark.slow, needs(modules=["tornado", "prometheus_client"])]
 BELT = {"min_diameter_px": 48, "max_diameter_px": 48, "speed_px_per_frame": 8, "bad_share": 0.4, "min_fault_px": 3}
 RECIPE = "part: {outer_diameter_px: {min: 47, max: 49}, rim_defect_px: {max: 1.5}}"
 
+SORTING = "\ncounting: {lanes: 2, batch: 2}\ngrades: {by: x_mm, from: {010: 0}}"
+
 
 def samples(line):
     lines = line.request("/metrics")[1].decode().splitlines()
@@ -38,7 +40,7 @@ def pass_frames(line, count):
 def test_metrics_are_valid_and_agree_with_the_tables(open_line, tmp_path):
     model = (ROOT / "config/examples/fasteners.json").read_text().replace('"nut"', r'"a \"b\" \\ <é>"')
     (tmp_path / "model.json").write_text(model, encoding="utf-8")
-    line = open_line(sim(frames=120, **BELT), RECIPE + "\nidentify: {model: model.json}")
+    line = open_line(sim(frames=120, **BELT), RECIPE + "\nidentify: {model: model.json}" + SORTING)
     assert samples(line)["lastream_ready"] == samples(line)['lastream_classes_total{class="washer"}'] == 0
     line.start()
     wait_until(lambda: samples(line)["lastream_ready"])
@@ -51,6 +53,10 @@ def test_metrics_are_valid_and_agree_with_the_tables(open_line, tmp_path):
     assert found["lastream_parts_total"] == len(crossed) > 3
     for verdict, count in Counter(row["verdict"] for row in crossed).items():
         assert found[f'lastream_verdicts_total{{verdict="{verdict}"}}'] == count
+    for lane in "12":
+        assert found[f'lastream_lanes_total{{lane="{lane}"}}'] == sum(row["lane"] == lane for row in crossed)
+    assert found['lastream_grades_total{grade="010"}'] == len(crossed)
+    assert found["lastream_batches_total"] == sum(row["verdict"] == "PASS" for row in crossed) // 2
     assert r'lastream_classes_total{class="a \"b\" \\ <é>"}' in found
     latencies_ms = [float(row["latency_ms"]) for row in table(line.run.folder / "frames.csv")]
     assert found["lastream_frames_total"] == len(latencies_ms)

@@ -195,8 +195,13 @@ def test_nine_reasons_all_show_and_after_the_end_rejects_can_be_filtered_and_ope
         return reasons.get(view.part.id) or reasons.setdefault(view.part.id, NINE[next(numbers) % 9])
 
     belt = sim(frames=200, paced=False, speed_px_per_frame=8, parts_in_view=8)
-    line = open_line(belt, json.dumps({"part": {"products": products}}), checks=[in_turn], lot=HOSTILE)
+    grades = {"by": "outer_diameter_px", "from": {"<b>": 0, "010": 44, "1": 48}}
+    job = {"part": {"products": products}, "counting": {"lanes": 4, "batch": 50}, "grades": grades}
+    line = open_line(belt, json.dumps(job), checks=[in_turn], lot=HOSTILE)
     rows = watch_to_the_end(page, line)
+    for column, names in (("lane", "1234"), ("grade", grades["from"])):
+        counts = Counter(row[column] for row in rows)
+        assert list(listed(page, f"{column}s").items()) == [(name, counts[name]) for name in names]
     assert page.inner_text("#lot") == HOSTILE and len(listed(page, "reasons")) >= 9
     for width, height in ((1920, 950), (1366, 650), (390, 750)):
         page.set_viewport_size({"width": width, "height": height})

@@ -157,3 +157,19 @@ def test_a_rise_of_the_appearance_score_over_several_lots_is_told(report, look_j
     assert f"The median was 0.40 for the first 30 parts, and {last:.2f} for the last." in text
     assert ("rose from 0.40 to 0.80, and the limit is 1.2" in report.err) == is_told
     assert text.count(" of 40 parts scored") == 3
+
+
+def test_each_lane_has_its_yield_and_one_with_more_rejects_than_chance_is_pointed_out(report, tmp_path):
+    grades = {"by": "outer_diameter_mm", "from": {"=A": 19, "010": 20, "<b>": 21}}
+    config = {"part": WIDER, "counting": {"lanes": 4, "batch": 20}, "grades": grades}
+    good = [{"lane": 1 + n % 2, "grade": "010", "batch": 1 + n // 20, "fills_batch": n == 19} for n in range(30)]
+    bad = [BURR | {"lane": 3, "grade": "'=A"}] * 9 + [GAP | {"lane": 1}]
+    text = report(make_run(tmp_path / "run", good + bad, config=config))
+    assert "1 16 40.00 % 15 1 0 93.75 % 2 15 37.50 % 15 0 0 100.00 % 3 more rejects than the other lanes 9" in text
+    assert text.count("more rejects") == 1 and "0.00 % 4 0 0.00 % 0 0 0 n/a" in text
+    assert re.search(r"=A 9 .* 010 30 .* <b> 0 .* No grade 1 ", text)
+    assert "full batch 20 Parts that went into batches 30 Batches filled 1" in text
+
+
+def test_a_job_without_lanes_batches_or_grades_has_no_such_tables(report, two_lots):
+    assert not re.search("Lane|Grade|Batch", report(two_lots))
