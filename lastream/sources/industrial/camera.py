@@ -26,6 +26,12 @@ PRESENCE_S = 0.4  # a silent camera is asked this often whether it is still ther
 RATE_TOLERANCE = 0.02
 TEST_PICTURES = 3
 NO_STREAM = "it answers, but sends no picture. Check the firewall, and the packet size against the network's MTU"
+MOST_STRAY_PICTURES = 256  # more than wait in any buffers, or follow in a burst
+NO_QUIET = "it keeps sending pictures without a trigger. Set source.trigger, and check TriggerMode in source.features"
+BURSTS = (
+    "it gives several pictures for one trigger, and triggered mode needs one. "
+    f"Set its frames per trigger, such as {' or '.join(features.BURST_COUNTS.values())}, to 1 in source.features"
+)
 
 SHORT_IDS = 1 << 16  # GigE Vision counts from 1 to 65535, and then from 1 again
 LONGEST_GAP = SHORT_IDS // 2  # a longer step means that the counter was reset
@@ -124,22 +130,53 @@ class IndustrialSource(Source):
         device, line = self._device, str(self.read_back["trigger"])
         sources = device.describe("TriggerSource")
         if not (sources and "Software" in sources.choices and (sources.writable or line == "Software")):
+            if self._shutter:
+                self._drain(self._quiet_s)
             return
-        exposure_s, is_input = float(self.read_back.get("exposure_ms", 0)) / 1e3, line != "Software"
-        if is_input:
+        if line != "Software":
             device.set("TriggerSource", "Software")
         try:
-            for _ in range(TEST_PICTURES):
-                device.execute("TriggerSoftware")
-                if (grab := device.grab(exposure_s + 5 * WAIT_S)) and grab.data is not None:
-                    break
-            else:
-                raise SourceError(NO_STREAM)
-            while device.grab(exposure_s + WAIT_S):  # that picture may have been of a pulse on the input
-                pass
+            self._drain(self._quiet_s)  # of an earlier session, or of a pulse on the input
+            unanswered = self._take_test_picture()
+            if self._drain(self._quiet_s) > unanswered and self._shutter:
+                raise SourceError(BURSTS)
         finally:
-            if is_input:
+            if line != "Software":
                 device.set("TriggerSource", line)
+
+    def _take_test_picture(self) -> int:
+        """Gives the number of its triggers whose pictures may yet come."""
+        unanswered = 0
+        for _ in range(TEST_PICTURES):
+            self._device.execute("TriggerSoftware")
+            grab = self._device.grab(self._quiet_s + 4 * WAIT_S)
+            if grab is None:
+                unanswered += 1
+            elif grab.data is not None:
+                return unanswered
+        raise SourceError(NO_STREAM)
+
+    @property
+    def _quiet_s(self) -> float:
+        """After so long without a picture, none is on its way."""
+        exposure_ms = self.settings.exposure_ms or float(self.read_back.get("exposure_ms", 0))
+        return exposure_ms / 1e3 + WAIT_S
+
+    def _drain(self, first_wait_s: float) -> int:
+        """Throw pictures away until the camera is quiet, and give their number."""
+        for count in range(MOST_STRAY_PICTURES):
+            if self.unwanted or not self._device.grab(self._quiet_s if count else first_wait_s):
+                return count
+        raise SourceError(NO_QUIET)
+
+    def _trigger_on_request(self, shutter: Shutter) -> bool:
+        """Gives whether a trigger was sent. A picture that is there before it would be taken for its own."""
+        is_requested = shutter.wait(WAIT_S)
+        if self._drain(0):
+            self.tell("notice", f"{self.name} sent a picture that no trigger had asked for. It was thrown away.")
+        if is_requested:
+            self._device.trigger()
+        return is_requested
 
     def _decoder(self, name: str) -> PixelFormat:
         if decoder := pixel_format(name):
@@ -185,8 +222,7 @@ class IndustrialSource(Source):
         while not self.unwanted:
             self.follow_settings()
             if self._shutter and self.on_request and not is_awaited:
-                if is_awaited := self._shutter.wait(WAIT_S):
-                    self._device.trigger()
+                if is_awaited := self._trigger_on_request(self._shutter):
                     since_s = asked_s = self.answered_s = time.perf_counter()
                     patience_s = max(self.settings.stall_timeout_s, 3 / self.fps)
             elif grab := self._device.grab(self._send_trigger()):

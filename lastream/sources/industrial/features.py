@@ -52,6 +52,8 @@ NEGOTIATION = ("AutoPacketSize", "GVSPAdjustPacketSize")  # Basler's and Allied 
 PACKET_SIZES = ("GevSCPSPacketSize", "GVSPPacketSize", "DeviceStreamChannelPacketSize")
 PLAIN_STREAM = {"AcquisitionMode": "Continuous", "ImageCompressionMode": "Off", "GenDCStreamingMode": "Off"}
 FRAME_TRIGGERS = ("FrameStart", "ExposureStart", "FrameBurstStart", "AcquisitionStart")
+# The triggers that start a series of frames, and the feature that says how many. Hikrobot has only the first.
+BURST_COUNTS = {"FrameBurstStart": "AcquisitionBurstFrameCount", "AcquisitionStart": "AcquisitionFrameCount"}
 
 
 class Write(NamedTuple):
@@ -80,11 +82,16 @@ def plan(device: NodeMap, settings: SourceSettings) -> list[Group]:
 
 
 def plan_rate(device: NodeMap, settings: SourceSettings) -> list[Group]:
-    """This comes last, as all else limits the rate. With a trigger there is none: it would drop triggers in silence."""
+    """This comes last, as all else limits the rate.
+
+    With a trigger there is no rate, as it would drop triggers in silence, and a burst has one frame.
+    """
     if _trigger_source(device) == "off":
         return [_number_writes(settings, ["fps"])]
     given = {name for group in settings.features for name in group}
-    return [[Write((name,), value) for name, value in NO_RATE.items() if name not in given]]
+    burst_count = BURST_COUNTS.get(device.get("TriggerSelector")) if device.describe("TriggerSelector") else None
+    values = NO_RATE | ({burst_count: "1"} if burst_count else {})
+    return [[Write((name,), value) for name, value in values.items() if name not in given]]
 
 
 def plan_exposure(settings: SourceSettings) -> list[Group]:

@@ -1,5 +1,6 @@
 """Basler's cameras, through pypylon."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -92,7 +93,7 @@ class _PylonDevice(_PylonNodes, Device):
         with self._errors():
             self._release()
             self._raise_if_removed()
-            result = self._camera.RetrieveResult(max(1, round(1e3 * wait_s)), self._pylon.TimeoutHandling_Return)
+            result = self._camera.RetrieveResult(max(0, math.ceil(1e3 * wait_s)), self._pylon.TimeoutHandling_Return)
             if not result.IsValid():
                 return None
             self._result = result

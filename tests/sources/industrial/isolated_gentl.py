@@ -106,3 +106,10 @@ def test_a_camera_that_goes_is_awaited_and_no_other_is_taken(monkeypatch):
         wait_until(lambda: len(events) == 3)
         assert [event.kind for event in events] == ["lost", "waiting", "recovered"]
         assert capture.get(20).index > before.index + 1
+
+
+def test_pictures_that_wait_in_the_buffers_can_be_taken_without_waiting():
+    with camera("genicam:1", pixel_format="Mono8", fps=20) as source:
+        source.read()
+        assert wait_until(lambda: source._device.grab(0)).data is not None
+        wait_until(lambda: source._device.grab(0) is None)

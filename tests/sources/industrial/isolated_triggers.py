@@ -1,13 +1,18 @@
 """A PLC triggers Basler's emulator and changes jobs. Each picture has its part in a place of its own."""
 
 import random
+import threading
+from contextlib import contextmanager
 from itertools import count
 
+import numpy as np
 import pytest
 
 from lastream.config.folder import JobFolder
 from lastream.sources import open_source
+from lastream.sources.industrial.camera import WAIT_S
 from lastream.sources.industrial.pylon import _PylonDevice
+from lastream.station.capture import Capture
 from lastream.values.errors import SourceError
 from tests.nests import TRIGGERED, nest, running, saved, sized
 from tests.peers import Mbpoll, free_port
@@ -95,3 +100,56 @@ def test_a_triggered_camera_whose_stream_is_blocked_is_lost(monkeypatch):
 def test_the_streams_own_features_are_reached():
     with camera("pylon:", stream_features={"MaxNumBuffer": "12", "Nonesuch": "1"}) as source:
         assert source._device.stream.get("MaxNumBuffer") == "12" and "no feature Nonesuch" in told(source)[0]
+
+
+@contextmanager
+def asked_for_pictures(tmp_path):
+    """Gives the source, and a function that triggers it. A picture's level says which of the camera's it was."""
+    folder = saved(tmp_path / "levels", [np.full((64, 64), 100 + n, np.uint8) for n in range(40)])
+    features = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(folder)}
+    source = camera("pylon:", width_px=64, height_px=64, trigger="Software", features=features, trigger_timeout_ms=3e4)
+    events = []
+    capture = Capture(source, on_event=events.append, triggered=True)
+
+    def picture():
+        assert capture.triggers.request()
+        return int(capture.get(30).image[0, 0]) - 100
+
+    capture.start()
+    try:
+        wait_until(lambda: capture.is_armed or capture.fault)
+        yield capture, picture, events
+    finally:
+        capture.stop()
+
+
+def test_a_picture_left_in_the_buffers_is_not_given_to_the_next_trigger(tmp_path, monkeypatch):
+    grab, strays = _PylonDevice.grab, [0, 2, 0, 0]
+
+    def grab_and_leave_more(device, wait_s):
+        if (taken := grab(device, wait_s)) is None or not (is_armed.is_set() and strays and wait_s == WAIT_S):
+            return taken
+        for _ in range(strays.pop(0)):
+            device.trigger()
+            wait_until(lambda: device._camera.GetGrabResultWaitObject().Wait(0))
+        return taken
+
+    is_armed = threading.Event()
+    monkeypatch.setattr(_PylonDevice, "grab", grab_and_leave_more)
+    with asked_for_pictures(tmp_path) as (_, picture, events):
+        is_armed.set()
+        assert [picture() for _ in range(4)] == [1, 2, 5, 6]
+    assert "no trigger had asked for" in events[-1].message
+
+
+def test_a_camera_that_gives_two_pictures_for_a_trigger_is_not_ready(tmp_path, monkeypatch):
+    execute = _PylonDevice.execute
+
+    def execute_twice(device, name):
+        execute(device, name)
+        wait_until(lambda: device._camera.GetGrabResultWaitObject().Wait(0))
+        execute(device, name)
+
+    monkeypatch.setattr(_PylonDevice, "execute", execute_twice)
+    with asked_for_pictures(tmp_path) as (capture, _, _):
+        assert "several pictures for one trigger" in capture.fault and not capture.is_armed
