@@ -13,7 +13,7 @@ import numpy as np
 from lastream.sources import Source, SourceEvent, SourceSettings
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.opening import DIAGNOSIS_S
-from lastream.station.darkness import Darkness
+from lastream.station.darkness import Blackout, Darkness
 from lastream.station.handover import Handover
 from lastream.station.triggers import TriggerQueue
 from lastream.values.errors import SourceError
@@ -108,6 +108,7 @@ class Watchdog:
         self._answered_s = 0.0  # when a triggered camera was last known to be there
         self._repeating = False
         self._darkness = Darkness(source.settings.dark_level_percent)
+        self._blackout = Blackout(source.fps)
         self._dark_frames, self._dark_since_s = 0, 0.0  # of this connection's latest frames
         self._needs_image = False  # only a good image can end this fault
         self._offset: tuple[int, float] | None = (0, 0.0)  # from this connection's index and time to the run's
@@ -150,7 +151,7 @@ class Watchdog:
                 self._give_up(connection)
             hung = [reader for reader in hung if reader.thread.is_alive()]
             if fault:
-                self._begin_fault(fault, bool(hung))
+                self._begin_fault(fault, "Reopening it.", bool(hung))
             connection.thread.join(CLOSE_WAIT_S)
             if fault is None or self._stopping.wait(self._retry_s):
                 return
@@ -209,11 +210,14 @@ class Watchdog:
 
     def _dark(self) -> SourceEvent | None:
         """A camera that was reopened gets longer, as its automatic exposure may start from black."""
-        settings = self._source.settings
-        limit_s = max(settings.dark_timeout_s or 0, settings.open_timeout_s if self.fault else 0)
+        settings, is_reopened = self._source.settings, self._offset is None
+        limit_s = max(settings.dark_timeout_s or 0, settings.open_timeout_s if is_reopened else 0)
         if self._dark_frames < LEAST_PERIODS or time.perf_counter() - self._dark_since_s <= limit_s:
             return None
-        level = f"its image is below source.dark_level_percent ({settings.dark_level_percent:g})"
+        return self._dark_event()
+
+    def _dark_event(self) -> SourceEvent:
+        level = f"its image is below source.dark_level_percent ({self._source.settings.dark_level_percent:g})"
         return SourceEvent("dark", f"{self._source.name} is dark: {level}. Check the light, the lens and the exposure.")
 
     def _frozen(self, connection: _Connection, flowing_since_s: float) -> SourceEvent | None:
@@ -231,13 +235,13 @@ class Watchdog:
             connection.abandon()
             self._offset, self._dark_frames = None, 0
 
-    def _begin_fault(self, event: SourceEvent, reader_hangs: bool) -> None:
+    def _begin_fault(self, event: SourceEvent, remark: str, reader_hangs: bool = False) -> None:
         """Report the fault once, and each new reason why reopening fails."""
         with self._lock:
             self._needs_image |= event.kind in ("frozen", "dark")
             if self.fault is None:
                 self.fault, self._told_in_fault = event.message, {event.message}
-                self._report(replace(event, message=f"{event.message} Reopening it."))
+                self._report(replace(event, message=f"{event.message} {remark}"))
                 return
             if event.kind == "dark":  # whatever began the fault, this is what is wrong now
                 self.fault = event.message
@@ -264,6 +268,9 @@ class Watchdog:
             if seen and not connection.frames:  # the clocks of two connections cannot be compared
                 seen = replace(seen, time_s=frame.time_s)
             dark = self._count_dark(frame)
+            # In triggered mode no part is lost unnoticed, as a dark picture makes its trigger UNKNOWN.
+            if dark and self._blackout.is_blinding and not (self.fault or self._triggers):
+                self._begin_fault(self._dark_event(), "Waiting for light.")
             self._repeating = watched and not dark and seen is not None and _is_repeat(frame, seen, self._source.noisy)
             # Repeats are dropped: the belt would seem to stand and then leap, and a track could jump to another part.
             if self._repeating or (dark and self.fault):
@@ -277,12 +284,15 @@ class Watchdog:
                 self._fresh_ns = frame.captured_ns
 
     def _count_dark(self, frame: Frame) -> bool:
-        watched = self._judges_pictures and self._source.settings.dark_timeout_s is not None
-        dark = watched and self._darkness.is_dark(frame)
-        if dark and not self._dark_frames:
+        if not self._judges_pictures or self._source.settings.dark_timeout_s is None:
+            self._dark_frames = 0
+            return False
+        light = self._darkness.measure(frame)
+        self._blackout.follow(light)
+        if light.is_dark and not self._dark_frames:
             self._dark_since_s = frame.captured_ns / 1e9
-        self._dark_frames = self._dark_frames + 1 if dark else 0
-        return dark
+        self._dark_frames = self._dark_frames + 1 if light.is_dark else 0
+        return light.is_dark
 
     def _offset_after_gap(self, frame: Frame) -> tuple[int, float]:
         """A new connection counts from its own start. The run's index jumps over the frames of the blind time."""

@@ -309,6 +309,13 @@ def test_darkness_that_is_short_or_allowed_is_no_fault(start, see, timeout_s):
     assert run.to_end()[-1].index == 59 and not run.events
 
 
+def test_a_short_blackout_is_a_fault_while_it_lasts_and_the_camera_stays_open(start):
+    run = start(Camera(first(30, lambda index: black(index) if 10 <= index < 20 else lit(index)), dark_timeout_s=60))
+    indices = [frame.index for frame in run.to_end()]
+    assert run.kinds == ["dark", "recovered"] and "is dark" in run.faults[0] and run.faults[1] is None
+    assert run.events[1].blind_s > 10 / 200 and indices[-1] == 29 and set(indices).isdisjoint(range(12, 20))
+
+
 def test_the_simulated_belt_goes_dark_too(start):
     run = start(open_source(sim(gain=0.05), SourceSettings(dark_timeout_s=0.1)))
     wait_until(lambda: run.kinds == ["dark"])

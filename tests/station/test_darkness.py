@@ -1,8 +1,9 @@
+import cv2
 import numpy as np
 import pytest
 
 from lastream.sources import SourceSettings
-from lastream.station.darkness import Darkness
+from lastream.station.darkness import Blackout, Darkness
 from lastream.values.frame import Frame
 from tests.runs import belt
 
@@ -50,3 +51,48 @@ def test_the_simulated_belt_dim_and_unlit(colour):
 @pytest.mark.parametrize("shape", [(1, 1), (2, 900), (7, 3, 3)])
 def test_any_size(shape):
     assert is_dark(np.zeros(shape, np.uint8))
+
+
+def blackout_frames(images):
+    darkness, blackout, lasted = Darkness(3), Blackout(fps=30), []
+    for image in images:
+        blackout.follow(darkness.measure(Frame(image)))
+        lasted.append(blackout.frames)
+    return lasted
+
+
+def ride(belt_level, part_level, radius_px=40, step_px=30, lamp=lambda _: 1.0):
+    """One part crosses a view of 320 px, and leaves it empty."""
+    for index in range(30):
+        image = np.full((200, 320), belt_level, np.float32)
+        cv2.circle(image, (step_px * index - radius_px, 100), radius_px, part_level, cv2.FILLED)
+        yield field(image * lamp(index), 0.7, shape=image.shape)
+
+
+@pytest.mark.parametrize(("belt_level", "part_level"), [(0, 220), (5, 220), (12, 40), (255, 0)])
+@pytest.mark.parametrize(("radius_px", "step_px"), [(12, 30), (40, 70), (95, 20)])
+def test_a_black_belt_or_a_backlight_that_empties_is_no_blackout(belt_level, part_level, radius_px, step_px):
+    assert not any(blackout_frames(ride(belt_level, part_level, radius_px, step_px)))
+
+
+@pytest.mark.parametrize(
+    ("belt_level", "part_level", "first"),
+    [(60, 220, 6), (60, 220, 20), (255, 0, 6), (0, 220, 6), (5, 220, 20)],
+    ids=["grey belt", "empty", "backlight", "only the part shows", "black and empty"],
+)
+def test_a_blackout_is_seen_in_its_first_frame(belt_level, part_level, first):
+    lasted = blackout_frames(ride(belt_level, part_level, lamp=lambda index: 0.01 if index >= first else 1))
+    assert lasted[first - 1 : first + 3] == [0, 1, 2, 3]
+
+
+def test_a_lamp_that_fades_is_a_blackout_until_it_is_back():
+    lasted = blackout_frames(ride(60, 220, lamp=lambda index: 0.8 ** max(index - 12, 0) if index < 29 else 1))
+    assert lasted[28] > 3 and lasted[29] == 0
+
+
+@pytest.mark.parametrize(("fps", "blinding"), [(60, [False, False, True, True]), (200, [False, False, False, True])])
+def test_two_dark_frames_blind_a_camera_unless_they_could_be_flicker(fps, blinding):
+    darkness, blackout = Darkness(3), Blackout(fps)
+    for level, expected in zip((90, 1, 1, 1), blinding, strict=True):
+        blackout.follow(darkness.measure(Frame(field(level, 1))))
+        assert blackout.is_blinding == expected
