@@ -23,7 +23,7 @@ pytestmark = [pytest.mark.slow, needs(modules=["tornado", "prometheus_client"])]
 BELT = {"min_diameter_px": 48, "max_diameter_px": 48, "speed_px_per_frame": 8, "bad_share": 0.4, "min_fault_px": 3}
 RECIPE = "part: {outer_diameter_px: {min: 47, max: 49}, rim_defect_px: {max: 1.5}}"
 
-SORTING = "\ncounting: {lanes: 2, batch: 2}\ngrades: {by: x_mm, from: {010: 0}}"
+SORTING = "\ncounting: {lanes: 2, batch: 2}\ngrades: {by: x_px, from: {010: 0}}"
 
 
 def samples(line):
