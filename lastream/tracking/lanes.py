@@ -1,5 +1,6 @@
 """Lanes: bands that lie side by side across the travel, numbered from the top or the left."""
 
+import math
 from collections.abc import Sequence
 
 from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, resolve_view
@@ -7,6 +8,7 @@ from lastream.values.errors import ConfigError
 from lastream.values.geometry import Bounds, Lanes, Line, Point, dot
 
 DOWN, RIGHT = 1j, 1 + 0j  # the ways in which lane numbers can rise
+LEAST_ALIGNMENT = math.cos(math.radians(60))  # with the counting line, for the lanes to keep their axis
 
 
 class LaneLayout:
@@ -19,9 +21,9 @@ class LaneLayout:
         self._set_across = {"top": DOWN, "left": RIGHT, None: None}[settings.lanes_from]
         if settings.line and not self._set_across:
             self._set_across = _nearest_axis(1j * resolve_line(settings.line, self._view).normal)
-        self._fallback = DOWN if each_alone else None  # a single picture shows no travel
+        self._by_travel = DOWN if each_alone else None  # a single picture shows none, so it is taken to be level
         if not isinstance(self._lanes, int):
-            known = self._set_across or self._fallback
+            known = self._set_across or self._by_travel
             _require_in_view(self._lanes, self._view, [known] if known else [DOWN, RIGHT])
 
     def lay(self, line: tuple[Point, Point] | None, belt: BeltEdges | None, shift: complex) -> Lanes | None:
@@ -40,12 +42,16 @@ class LaneLayout:
         return Lanes(tuple(borders), first, last)
 
     def _across(self, line: tuple[Point, Point] | None, belt: BeltEdges | None) -> complex | None:
-        """An axis of the image, so that the lanes hold still while the measured heading wavers."""
+        """An axis of the image, so that the lanes hold still while the measured heading wavers, even about 45°."""
         if self._set_across:
             return self._set_across
         if belt:
             return _nearest_axis(1j * belt.along)
-        return _nearest_axis(complex(*line[1]) - complex(*line[0])) if line else self._fallback
+        if line:
+            along_line = complex(*line[1]) - complex(*line[0])
+            if not self._by_travel or abs(dot(along_line, self._by_travel)) < LEAST_ALIGNMENT * abs(along_line):
+                self._by_travel = _nearest_axis(along_line)
+        return self._by_travel
 
 
 def _nearest_axis(direction: complex) -> complex:

@@ -70,6 +70,13 @@ def test_lanes_lie_in_the_region_at_given_borders_or_between_converging_belt_edg
     assert lanes_at([(0, 69), (0, 71), (400, 109), (400, 111), (400, 131)], belt, lanes=4) == [1, 2, 1, 2, 4]
 
 
+def test_on_a_diagonal_belt_the_lanes_hold_still_while_the_heading_wavers():
+    layout = LaneLayout(CountingSettings(lanes=2), (400, 300), each_alone=False)
+    assert layout.lay(None, None, 0j) is None
+    lines = [((0, 0), end) for end in ((100, 110), (110, 100), (100, 110), (100, 10))]
+    assert [layout.lay(line, None, 0j).number_at(390, 10) for line in lines] == [1, 1, 1, 2]
+
+
 def test_only_parts_that_pass_fill_a_batch_and_a_new_lot_or_job_begins_with_batch_1():
     job = {"counting": {"mode": "triggered", "batch": 2}, "part": sized(40)}
     pipeline, good, bad = Pipeline(job), nest(40), nest(36)

@@ -90,7 +90,7 @@ def draw_parts(
         if verdicts.get(part.id, Verdict.PASS) is not Verdict.PASS:
             _draw_reject(canvas, part, judged[part.id], grade)
             continue
-        colour, size = colours[part.id], _size_text(part, judged.get(part.id))
+        colour, size = colours[part.id], _size_text(part, judged.get(part.id), bool(grade))
         title = f"{part.id} {verdicts[part.id]}" if part.id in verdicts else str(part.id)
         texts = _label_texts(title, size, grade)
         draw_label(canvas, Circle(part.x, part.y, part.radius), texts, colour, colour == style.COUNTED, is_crowded)
@@ -129,13 +129,13 @@ def _label_texts(title: str, size: str, grade: str) -> tuple[str, ...]:
     return (f"{title}: {size}", size, size.partition(" ")[0]) if size else (title,)
 
 
-def _size_text(part: PartInView, judged: Part | None) -> str:
-    """Its outer diameter: as it was gauged or, once it is counted, as it is seen."""
+def _size_text(part: PartInView, judged: Part | None, is_graded: bool = False) -> str:
+    """Its outer diameter: as it was gauged or, once it is counted, as it is seen, which might contradict a grade."""
     if judged and judged.measurement and (in_mm := judged.measurement.mm.get("outer_diameter")):
         return f"{in_mm.value:.2f} mm"
     if judged and judged.measurement:
         return f"{judged.outer_diameter_px:.1f} px"
-    return f"{2 * part.rims[0].radius:.0f} px" if part.counted and part.is_round else ""
+    return f"{2 * part.rims[0].radius:.0f} px" if part.counted and part.is_round and not is_graded else ""
 
 
 def _draw_reject(canvas: Canvas, part: PartInView, judged: Part, grade: str) -> None:
