@@ -43,3 +43,13 @@ simulator:
 part:
   outer_diameter_px: {nominal: 80, tolerance: 1}
   rim_defect_px: {max: 1.2}
+
+outputs:
+  io:
+    host: 127.0.0.1
+    port: 15020
+    signals:
+      - {coil: 0, when: reject, after_px: 790, pulse_px: 20}
+      # For `ejector_wiring: accept`, in its place:
+      # - {coil: 0, when: accept, after_px: 760, pulse_px: 80}
+      # - {coil: 1, when: heartbeat}
