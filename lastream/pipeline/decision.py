@@ -148,9 +148,9 @@ class Decision:
         if self.batch_size and not is_check:
             in_batch, self.batch = self.batch.take(part, self.batch_size)
             labels.update(in_batch)
-        part = replace(part, **labels)
+        part = part.labelled(labels)
         grades = job.config.grades
-        return replace(part, grade=grades.grade_of(part)) if grades and not part.piece_of else part
+        return part.labelled({"grade": grades.grade_of(part)}) if grades and not part.piece_of else part
 
     def _note_grades(self, sight: Sight, recorded: list[Part]) -> None:
         if self._job.config.grades:

@@ -75,7 +75,7 @@ class Inspection:
         parts = []
         for part in result.parts:
             in_batch, self._batch = self._batch.take(part, result.batch_size)
-            parts.append(replace(part, **in_batch))
+            parts.append(part.labelled(in_batch))
         return replace(result, parts=parts, totals=self._job.tally.plus(parts), batch=self._batch)
 
     def _record(self, picture: ImageFile, result: Result) -> None:

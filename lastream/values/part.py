@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -144,6 +145,15 @@ class Part:
         """Its crop in 8-bit colour, with the places marked at which a check found fault, if one did."""
         return next((seen.marked for seen in self.observations if seen.marked is not None), None)
 
+    def labelled(self, labels: Mapping[str, Any]) -> "Part":
+        """A copy with these fields changed. `dataclasses.replace` is slower, which shows with 1,000 parts."""
+        copy = object.__new__(Part)
+        for store, value in zip(_STORES.values(), _read_fields(self), strict=True):
+            store(copy, value)
+        for name, value in labels.items():
+            _STORES[name](copy, value)
+        return copy
+
     def crop_name(self, prefix: str = "") -> str | None:
         """Where a run folder keeps its crop, if it has one."""
         if self.crop is None or not self.crop.size:
@@ -187,6 +197,10 @@ class Part:
 
     def _observed(self, column: str) -> Any:  # noqa: ANN401 - each column has its own type
         return next((seen.values[column] for seen in self.observations if column in seen.values), None)
+
+
+_STORES = {each.name: getattr(Part, each.name).__set__ for each in fields(Part)}  # of its slots
+_read_fields = attrgetter(*_STORES)
 
 
 class PartKind(NamedTuple):
