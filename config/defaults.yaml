@@ -19,7 +19,7 @@ source:
   open_timeout_s: 10
   stall_timeout_s: 2      # no frame for this long is a fault, and the source is reopened
   freeze_timeout_s: 2     # so is one image repeated for this long; null turns that off
-  dark_timeout_s: 2       # and a dark image for this long; null turns that off
+  dark_timeout_s: 2       # and a dark image for this long, or at once if the light fell; null turns that off
   dark_level_percent: 3   # of white; keep it below the empty belt's level
 
 detector:

@@ -15,6 +15,7 @@ from lastream.outputs.plant.odometer import Odometer
 from lastream.outputs.plant.pulses import Passage
 from lastream.outputs.plant.results import may_accept, result_of
 from lastream.outputs.plant.signals import Place, Signals
+from lastream.outputs.plant.travel import ExposureTimes
 from lastream.values.errors import ConfigError
 
 LOG_EVERY_S = 1.0
@@ -42,6 +43,7 @@ class IoOutput(Link[_Item]):
         if not self._is_triggered:
             self._kinds = (PartReport, RecipeChange, FrameReport) if settings.units else (PartReport,)
         self._odometer = Odometer(context.job.calibration if "mm" in settings.units else None)
+        self._exposures = ExposureTimes()
         self._signals = signals = Signals(settings)
         self._driver = driver = IoDriver(settings, signals, context)
         self._unplaced: list[tuple[Passage, PartReport]] = []  # until the frame that recorded them has been seen
@@ -98,7 +100,8 @@ class IoOutput(Link[_Item]):
             self._unplaced.append((passage, report))
 
     def _follow_belt(self, report: FrameReport) -> None:
-        result, captured_ns = report.result, report.stamp.captured_ns
+        result = report.result
+        captured_ns = self._exposures.add(report.stamp.captured_ns, result.frame.time_s)
         odometer, signals = self._odometer, self._signals
         is_needed = signals.waits_for_pictures
         step = odometer.see(result, captured_ns, needs_texture=is_needed)
@@ -111,7 +114,7 @@ class IoOutput(Link[_Item]):
             odometer.restart(captured_ns)
         for passage, each in self._unplaced:
             past = odometer.past_line_px(each.part), odometer.past_line_mm(each.part)
-            signals.add_delayed(passage, Place(each.captured_ns, *past))
+            signals.add_delayed(passage, Place(self._exposures.of(each.captured_ns), *past))
         self._unplaced.clear()
 
 

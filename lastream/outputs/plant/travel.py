@@ -6,6 +6,7 @@ from collections import deque
 KEPT_S = 20.0  # a part that never crossed is recorded only some time after it was last seen
 SPEED_OVER_NS = 30_000_000  # at least; an encoder's counts over one poll are too coarse
 AHEAD_READINGS, AHEAD_NS = 2.5, 30_000_000  # beyond the last reading, the belt is taken to go on for so long
+STEADIED_FRAMES, KEPT_FRAMES, MOST_HOLD_UP_NS = 8, 256, 100_000_000
 
 
 class Travel:
@@ -80,3 +81,29 @@ class Clock(Travel):
 
     def time_of(self, distance: float) -> int:
         return round(distance * 1e6)
+
+
+class ExposureTimes:
+    """When each picture was taken, on this computer's clock.
+
+    A picture may be held up on its way here, but never comes early. So the camera's own times are set against the
+    least delay of the last few. Few, as those times may run at a wrong rate.
+    """
+
+    def __init__(self) -> None:
+        self._delays_ns: deque[int] = deque(maxlen=STEADIED_FRAMES)
+        self._times: deque[tuple[int, int]] = deque(maxlen=KEPT_FRAMES)  # when each arrived, and when it was taken
+
+    def add(self, arrived_ns: int, camera_time_s: float) -> int:
+        delay_ns = arrived_ns - round(camera_time_s * 1e9)
+        if self._delays_ns and delay_ns - min(self._delays_ns) > MOST_HOLD_UP_NS:  # the camera's clock has jumped
+            self._delays_ns.clear()
+        self._delays_ns.append(delay_ns)
+        taken_ns = arrived_ns - (delay_ns - min(self._delays_ns))
+        if self._times and taken_ns <= self._times[-1][1]:  # a camera that gives no times
+            taken_ns = arrived_ns
+        self._times.append((arrived_ns, taken_ns))
+        return taken_ns
+
+    def of(self, arrived_ns: int) -> int:
+        return next((taken_ns for each_ns, taken_ns in reversed(self._times) if each_ns == arrived_ns), arrived_ns)

@@ -10,6 +10,7 @@ from lastream.config.links.io import IoSettings
 from lastream.outputs.plant.odometer import Odometer, Step
 from lastream.outputs.plant.pulses import Passage
 from lastream.outputs.plant.signals import Place, Signals
+from lastream.outputs.plant.travel import ExposureTimes
 from lastream.values.errors import ConfigError
 from lastream.values.part import Part
 from tests.runs import belt
@@ -108,6 +109,14 @@ def test_a_short_blindness_is_bridged_and_a_long_one_is_no_guess():
     line = Line(signal, sees=lambda ms: not 200 < ms < 800)
     assert line.run({100: [(passage(False), 0)]}) == {}
     assert "travel is unknown, so part 1 had no pulse" in line.events()
+
+
+def test_a_picture_that_was_held_up_keeps_the_time_at_which_it_was_taken():
+    arrivals_ms = [1000, 1020, 1057, 1061, 1080]
+    times, untimed = ExposureTimes(), ExposureTimes()
+    assert [times.add(ms * MS, n * 0.02) // MS for n, ms in enumerate(arrivals_ms)] == [1000, 1020, 1040, 1060, 1080]
+    assert times.of(1057 * MS) == 1040 * MS
+    assert [untimed.add(ms * MS, 0.0) // MS for ms in arrivals_ms] == arrivals_ms
 
 
 def test_a_late_pulse_is_not_given_and_is_named():
