@@ -137,6 +137,9 @@ storage:
 
 outputs:                  # used by `lastream run` alone; {} turns one on with its defaults
   modbus: null            # a server for a PLC; the keys are in docs/plc.md
+  text: null              # a line for each result, over TCP or a serial line; the keys are in docs/links.md
+  opcua: null             # an OPC UA server; the keys are in docs/links.md
+  logix: null             # the tags of an Allen-Bradley PLC; the keys are in docs/links.md
   mqtt: null              # each part, and the status, to a broker; the keys are in docs/mqtt.md
   web: null               # the live page and /metrics; the keys are in docs/web.md
   io: null                # the coils of an I/O module; the keys are in docs/ejector.md

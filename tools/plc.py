@@ -23,9 +23,9 @@ from typing import NamedTuple, Self
 from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ModbusException
 
-MAP = struct.Struct(">4x4HIH2xI4H4I6i2I7I10H")
-PAIRS = (6, 10, *range(16, 54, 2))
-ENCODER, JOB, RESET, CHECK = 100, 103, 104, 105
+MAP = struct.Struct(">4x4HIH2xI4H4I6i2I7I12HI2i")
+PAIRS = (6, 10, *range(16, 54, 2), 66, 68, 70)
+ENCODER, TRIGGER, JOB, RESET, CHECK = 100, 102, 103, 104, 105
 JOB_STATES = ("", "changing", "taken", "refused")
 CHECK_STATES = ("", "running", "passed", "failed", "due")
 MAP_VERSION = 1
@@ -34,6 +34,8 @@ RECONNECT_S = 0.05
 COLUMNS = ("run", "sequence", "part_id", "frame", "verdict", "reason", "accept", "crossed", "late", "age_ms")
 COLUMNS += ("trigger", "job", "encoder", "shift_check")
 LENGTHS = ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")
+LABELS = ("lane", "grade", "batch", "batch_full")
+PLACE_MM = ("x_mm", "y_mm")
 
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
 
@@ -81,20 +83,26 @@ class Reading(NamedTuple):
     job: int
     parts: int
     product: int
+    lane: int
+    grade: int
+    batch: int
+    x_mm: int
+    y_mm: int
 
     ready = property(lambda self: bool(self.status & 1))
     accept = property(lambda self: bool(self.flags & 1))
     crossed = property(lambda self: bool(self.flags & 2))
     late = property(lambda self: bool(self.flags & 4))
     shift_check = property(lambda self: bool(self.flags & 32))
+    batch_full = property(lambda self: bool(self.flags & 64))
     check = property(lambda self: CHECK_STATES[self.check_state])
     verdict = property(lambda self: VERDICTS[self.verdict_code])
 
     def row(self) -> dict[str, str]:
         """Written as in parts.csv. `run` is the end of the run's id."""
-        cells = {name: str(getattr(self, name)) for name in COLUMNS}
+        cells = {name: str(getattr(self, name)) for name in (*COLUMNS, *LABELS)}
         cells |= {name: cell.lower() for name, cell in cells.items() if cell in ("True", "False")}
-        for name in LENGTHS:
+        for name in (*LENGTHS, *PLACE_MM):
             value, places = getattr(self, name), 5 if name.endswith("mm") else 4
             cells[name] = "" if "diameter" in name and not value else f"{value / 10**places:.{places}f}"
         return cells | {"run": f"{self.run:08x}"}
@@ -155,6 +163,8 @@ class Plc:
 
     def trigger(self, encoder: int = 0) -> int:
         """Gives the trigger's number. Like the commands below, it raises ModbusException if it is refused."""
+        if not self.triggers:
+            self._command(TRIGGER, 0)  # or the first number might be the one that the station saw last
         self.triggers += 1
         self._command(ENCODER, *self._pair(encoder), number := self.triggers % 32_767 + 1)
         return number
@@ -173,7 +183,7 @@ class Plc:
 
     def begin_check(self) -> None:
         self._command(CHECK, 1)
-        self._command(CHECK, 0)  # or a restart of the station might begin another
+        self._command(CHECK, 0)
 
     def cancel_check(self) -> None:
         self._command(CHECK, 2)
@@ -227,7 +237,7 @@ def main() -> None:
     parser.add_argument("--trigger-ms", type=float, help="trigger the station this often")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    table = csv.DictWriter(sys.stdout, (*COLUMNS, *LENGTHS), lineterminator="\n")
+    table = csv.DictWriter(sys.stdout, (*COLUMNS, *LENGTHS, *PLACE_MM, *LABELS), lineterminator="\n")
     plc = Plc(
         options.port,
         options.host,

@@ -8,6 +8,7 @@ from time import monotonic
 from prometheus_client import generate_latest
 from tornado.web import HTTPError
 
+from lastream.config.folder import MOST_NUMBER
 from lastream.config.links.web import WEB_SECRET, WebSettings
 from lastream.outputs.controls import Controls
 from lastream.values.errors import InputError
@@ -113,6 +114,8 @@ class _Trigger(_Command):
 class _Job(_Command):
     def post(self, number: str) -> None:
         self.require_permission()
+        if not 1 <= int(number) <= MOST_NUMBER:
+            self.refuse(400, f"A job's number is from 1 to {MOST_NUMBER:,}.")
         if not self.controls.select:
             self.refuse(409, "The station was started without --jobs.")
         self.controls.select(int(number))

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -126,7 +127,8 @@ def test_the_plc_triggers_chooses_resets_and_gets_its_encoder_back(tmp_path, ord
         with running(open_source(still), jobs.start(), tmp_path / "run", jobs=jobs), plc:
             first = plc.trigger(encoder=70_000)
             wait_until(lambda: plc.taken)
-            assert plc.select(2)[-10:-6] == (2, 2, 2, 0) and plc.select(7)[-10:-6] == (2, 7, 3, 1)
+            answer = attrgetter("job_in_force", "job_asked", "job_state", "job_refusal")
+            assert answer(plc.select(2)) == (2, 2, 2, 0) and answer(plc.select(7)) == (2, 7, 3, 1)
             plc.reset_totals()
             second = plc.trigger(encoder=-5)
             wait_until(lambda: len(plc.taken) == 2 and len(broker.parts()) == 2)
@@ -151,6 +153,19 @@ def test_commands_need_leave_and_act_only_on_a_change(tmp_path, monkeypatch, all
         wait_until(lambda: line_count(tmp_path / "triggers.csv") == 1 + 3 * allowed)
         time.sleep(0.2)
     assert run.summary.triggers.counted == 3 * allowed
+
+
+@needs_plant
+def test_a_restart_fires_no_held_trigger_and_a_refused_job_stops_no_new_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.1)
+    plc = Mbpoll(free_port())
+    job = TRIGGERED | {"outputs": {"modbus": {"port": plc.port, "allow_commands": True}}}
+    for name, scans in (("first", (7, 7)), ("second", (7, 7, 8, 8))):
+        with running(open_source(BELT), job, tmp_path / name):
+            assert not any(plc.request("-r", 102, values=[trigger, 3]).returncode for trigger in scans)
+            read = wait_until(lambda: (read := plc.read())["sequence"] and read)
+        assert (read["trigger"], read["job_state"], read["refusal"]) == (scans[-1], 3, 1)
+        assert line_count(tmp_path / name / "triggers.csv") == 2
 
 
 def test_each_product_has_its_own_limits_and_count():

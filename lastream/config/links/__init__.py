@@ -15,6 +15,9 @@ from lastream.values.settings import Settings
 LINKS = {
     "modbus": "modbus:ModbusSettings",
     "io": "io:IoSettings",
+    "text": "text:TextSettings",
+    "opcua": "opcua:OpcUaSettings",
+    "logix": "logix:LogixSettings",
     "mqtt": "mqtt:MqttSettings",
     "web": "web:WebSettings",
 }

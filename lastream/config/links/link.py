@@ -1,12 +1,17 @@
 """What the settings of every link declare, and the keys that several links share."""
 
+import os
+import re
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field
 
+from lastream.values.errors import ConfigError
 from lastream.values.settings import Settings
+
+HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
 
 
 class LinkSettings(Settings):
@@ -46,3 +51,28 @@ def _an_address(host: str) -> str:
 
 
 OwnAddress = Annotated[str, AfterValidator(_an_address)]
+
+
+def bare_host(host: str, advice: str) -> str:
+    """Another machine's name or address. The error leaves out the value, which may be an address with a password."""
+    try:
+        return host if len(host) < 254 and HOST_NAME.fullmatch(host) else str(ip_address(host))
+    except ValueError:
+        raise ValueError(advice) from None
+
+
+def without_credentials(keys: object, username_variable: str, password_variable: str) -> object:
+    if isinstance(keys, dict) and any(str(key).lower().startswith(("user", "pass")) for key in keys):
+        variables = f"{username_variable} and {password_variable}"
+        raise ValueError(f"credentials do not belong in this file. Set {variables} instead")
+    return keys
+
+
+def secret(name: str) -> str | None:
+    """From the environment. Raises ConfigError."""
+    value = os.environ.get(name, "").rstrip("\r\n")  # as read from a file that was saved on Windows
+    try:
+        value.encode()
+    except UnicodeError:
+        raise ConfigError(f"{name} is not UTF-8 text.") from None
+    return value or None

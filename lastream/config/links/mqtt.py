@@ -1,20 +1,17 @@
 """The keys of `outputs.mqtt`, which docs/mqtt.md describes."""
 
-import re
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from lastream.config.links.link import LinkSettings
+from lastream.config.links.link import LinkSettings, bare_host, without_credentials
 from lastream.values.settings import path_in_job
 
 USERNAME, PASSWORD, KEY_PASSWORD = "LASTREAM_MQTT_USERNAME", "LASTREAM_MQTT_PASSWORD", "LASTREAM_MQTT_KEY_PASSWORD"
 PLAIN_PORT, TLS_PORT = 1883, 8883
 FILES = ("ca_file", "cert_file", "key_file")
 MAX_NAME = 200
-HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
 
 
 class MqttSettings(LinkSettings):
@@ -50,18 +47,12 @@ class MqttSettings(LinkSettings):
     @model_validator(mode="before")
     @classmethod
     def _holds_no_credentials(cls, keys: object) -> object:
-        if isinstance(keys, dict) and any(key.lower().startswith(("user", "pass")) for key in keys):
-            raise ValueError(f"credentials do not belong in this file. Set {USERNAME} and {PASSWORD} instead")
-        return keys
+        return without_credentials(keys, USERNAME, PASSWORD)
 
     @field_validator("host")
     @classmethod
     def _is_a_bare_host(cls, host: str) -> str:
-        """The message leaves out the value, which may be an address with a password."""
-        try:
-            return host if len(host) < 254 and HOST_NAME.fullmatch(host) else str(ip_address(host))
-        except ValueError:
-            raise ValueError("give only the broker's name or IP address, with no mqtt://, user or port") from None
+        return bare_host(host, "give only the broker's name or IP address, with no mqtt://, user or port")
 
     @field_validator("topic", "client_id")
     @classmethod

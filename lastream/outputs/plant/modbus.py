@@ -2,19 +2,17 @@
 
 import asyncio
 import logging
-import os
-import socket
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from time import perf_counter_ns
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from pymodbus.constants import ExcCodes
 from pymodbus.server import ModbusTcpServer
+from pymodbus.server.requesthandler import ServerRequestHandler
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from lastream.config.links.modbus import ModbusSettings
 from lastream.outputs.link import LinkContext
+from lastream.outputs.plant.commands import Command
 from lastream.outputs.plant.plc import PlcLink
 from lastream.outputs.plant.registers import (
     ACKNOWLEDGE,
@@ -27,14 +25,12 @@ from lastream.outputs.plant.registers import (
     joined,
     words,
 )
-from lastream.values.errors import OutputError
+from lastream.outputs.plant.serving import REST_S, ServerThread, cannot_listen
 
-REGISTER_FUNCTIONS = (3, 4, 6, 16, 23)
+SERVED_FUNCTIONS = (3, 4, 6, 16, 23)
 ANY_UNIT = 0
 ADDRESSES = 65_536
-
-Read = Callable[[range], Sequence[int]]  # given the addresses that were asked for, all registers from STATION to END
-Write = Callable[[int, Sequence[int]], ExcCodes | None]  # given the first address and the values
+MOST_BYTES_AT_ONCE = 1024  # of requests that were sent without waiting for their answers
 
 # With no handler at all, pymodbus's complaints about clients would go to the terminal.
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
@@ -44,80 +40,75 @@ class ModbusOutput(PlcLink):
     name = "modbus"
 
     def __init__(self, settings: ModbusSettings, context: LinkContext) -> None:
-        super().__init__(settings, context)
+        super().__init__(settings, context, str(settings.port))
         self._low_first = settings.word_order == "low_first"
-        self._server = _ModbusServer(settings.host, settings.port, self._read, self._write)
+        self._server = ServerThread(self.name, self._serving(settings.host, settings.port))
 
     def disconnect(self) -> None:
         self._server.close()
 
-    def _read(self, asked: range) -> Sequence[int]:
+    @asynccontextmanager
+    async def _serving(self, host: str, port: int) -> AsyncIterator[None]:
+        block = SimData(0, count=ADDRESSES, datatype=DataType.REGISTERS)
+        server = _Server(SimDevice(ANY_UNIT, [block], action=self._answer), address=(host, port))
+        # pymodbus makes up answers to other functions. One that it cannot decode gets exception 1.
+        server.decoder.pdu_table = {code: server.decoder.pdu_table[code] for code in SERVED_FUNCTIONS}
+        if not await server.listen():
+            raise cannot_listen("Modbus", self.name, host, port)
+        yield
+        await server.shutdown()
+
+    async def _answer(
+        self, _function: int, _first: int, address: int, count: int, registers: list[int], written: Sequence[int] | None
+    ) -> ExcCodes | None:
+        """The registers are worked out for each request, so none can go stale."""
+        self.hear()
+        if written is not None:
+            return self._write(address, written)
         sequence_low_word = RESULT if self._low_first else RESULT + 1
-        return words(self.view(reads_sequence=sequence_low_word in asked), self._low_first)
+        view = self.view(reads_sequence=address <= sequence_low_word < address + count)
+        commands = registers[ENCODER:COMMANDS_END]  # they read back as they were written
+        registers[STATION:END] = words(view, self._low_first)
+        registers[ENCODER:COMMANDS_END] = commands
+        return None
 
     def _write(self, address: int, values: Sequence[int]) -> ExcCodes | None:
         """A pair is written at once, or its words might be of different numbers."""
         if (address, len(values)) == (ACKNOWLEDGE, 2):
-            self.acknowledge(joined(values, self._low_first))
+            self.call(Command.ACKNOWLEDGE, joined(values, self._low_first))
             return None
         end = address + len(values)
         is_whole = address >= ENCODER and end <= COMMANDS_END and ENCODER + 1 not in (address, end)
-        if not (self.commands and is_whole):
+        if not (self.allows_commands and is_whole):
             return ExcCodes.ILLEGAL_ADDRESS
         if address == ENCODER:
-            self.encoder.write(joined(values[:2], self._low_first), perf_counter_ns())
-        written = {COMMANDS[at]: value for at, value in enumerate(values, address) if at in COMMANDS}
-        return None if self.commands.write(written) else ExcCodes.ILLEGAL_VALUE
+            self.call(Command.ENCODER, joined(values[:2], self._low_first))
+        refused = self.write_variables(
+            {COMMANDS[at]: word for at, word in enumerate(values, address) if at in COMMANDS}
+        )
+        if len(values) > 1:  # the job has registers for its answer, and an exception would say that the rest had failed
+            refused.discard(Command.JOB)
+        return ExcCodes.ILLEGAL_VALUE if refused else None
 
 
-class _ModbusServer:
-    """pymodbus on a thread of its own, listening until `close`. Raises OutputError if it cannot.
+class _Client(ServerRequestHandler):
+    """pymodbus would take requests and keep unread answers without limit."""
 
-    The registers are worked out for each request, so none can go stale.
-    """
-
-    def __init__(self, host: str, port: int, read: Read, write: Write) -> None:
-        self._address, self._read, self._write = (host, port), read, write
-        started: Future[Callable[[], object]] = Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)), name="modbus", daemon=True)
-        self._thread.start()
-        self._stop = started.result()
-
-    def close(self) -> None:
-        if self._thread.is_alive():
-            self._stop()
-            self._thread.join()
-
-    async def _serve(self, started: Future[Callable[[], object]]) -> None:
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        try:
-            block = SimData(0, count=ADDRESSES, datatype=DataType.REGISTERS)
-            server = ModbusTcpServer(SimDevice(ANY_UNIT, [block], action=self._answer), address=self._address)
-            if not await server.listen():
-                raise _cannot_listen(*self._address)
-        except Exception as error:  # the thread that waits for the start raises it
-            started.set_exception(error)
+    def data_received(self, data: bytes) -> None:
+        transport = self.transport
+        assert isinstance(transport, asyncio.Transport)
+        if len(data) > MOST_BYTES_AT_ONCE:
+            transport.abort()
             return
-        started.set_result(lambda: loop.call_soon_threadsafe(stop.set))
-        await stop.wait()
-        await server.shutdown()
+        transport.pause_reading()
+        self.loop.call_later(REST_S, transport.resume_reading)
+        super().data_received(data)
 
-    async def _answer(
-        self, function: int, _first: int, address: int, count: int, registers: list[int], written: Sequence[int] | None
-    ) -> ExcCodes | None:
-        if function not in REGISTER_FUNCTIONS:
-            return ExcCodes.ILLEGAL_FUNCTION
-        if written is not None:
-            return self._write(address, written)
-        registers[STATION:END] = self._read(range(address, address + count))
-        return None
+    def pause_writing(self) -> None:
+        if isinstance(self.transport, asyncio.Transport):
+            self.transport.abort()
 
 
-def _cannot_listen(host: str, port: int) -> OutputError:
-    """pymodbus keeps the cause to itself, so this asks the system again."""
-    cause = "Address already in use"
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
-    return OutputError(f"Cannot serve Modbus on {host} port {port}: {cause}. Check outputs.modbus.host and .port.")
+class _Server(ModbusTcpServer):
+    def callback_new_connection(self) -> _Client:
+        return _Client(self, self.trace_packet, self.trace_pdu, self.trace_connect)

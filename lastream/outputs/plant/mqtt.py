@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import ssl
 import threading
 from collections import deque
@@ -20,6 +19,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
+from lastream.config.links.link import secret
 from lastream.config.links.mqtt import KEY_PASSWORD, PASSWORD, USERNAME, MqttSettings
 from lastream.outputs.health import Fault
 from lastream.outputs.link import Link, LinkContext
@@ -31,7 +31,8 @@ from lastream.values.part import Tally
 
 FORMAT_VERSION = 1
 # Only these columns get those JSON types. In format version 1, the checks' whole numbers and booleans are text.
-BOOLEANS, INTEGERS = ("crossed", "shift_check"), ("part_id", "frame", "views", "recipe", "job", "parts")
+BOOLEANS = ("crossed", "shift_check", "fills_batch")
+INTEGERS = ("part_id", "frame", "views", "recipe", "job", "parts", "trigger", "lane", "batch", "batch_place")
 
 State = Literal["running", "stopped", "lost"]
 Publication = tuple[str, bytes]  # the last level of its topic, and its payload
@@ -61,7 +62,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
         self._access = load_access(settings)
         self._broker = "The MQTT broker at {} port {}".format(*settings.address)
         self._backlog = _Backlog(settings.backlog_parts)
-        self._tally = Tally.empty(judging=True)
+        self._tally = Tally.empty(judging=True).going_on_as(context.job.tally)
         self._trouble: str | None = None
         self._told: set[str] = set()  # in this outage
         self._stop = threading.Event()
@@ -146,6 +147,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
             backlog=len(self._backlog),
             lost=self._backlog.lost,
             **({"job": job.number, "job_name": job.name} if job.number else {}),
+            **{name: totals for name in ("lanes", "grades", "batches") if (totals := getattr(tally, name))},
             **self._in_force(),
         )
 
@@ -260,7 +262,7 @@ class Access:
 
 def load_access(settings: MqttSettings) -> Access:
     """The credentials and certificates, checked before a run starts. Raises ConfigError."""
-    username, password = _secret(USERNAME), _secret(PASSWORD)
+    username, password = secret(USERNAME), secret(PASSWORD)
     if password and not username:
         raise ConfigError(f"{PASSWORD} is set, but {USERNAME} is not. MQTT needs both.")
     if username and settings.tls is None and not settings.uses_tls and not _is_loopback(settings.host):
@@ -269,15 +271,6 @@ def load_access(settings: MqttSettings) -> Access:
             "Set outputs.mqtt.tls to true, or to false if that is what you want."
         )
     return Access(username, password, _tls_context(settings) if settings.uses_tls else None)
-
-
-def _secret(name: str) -> str | None:
-    value = os.environ.get(name, "").rstrip("\r\n")  # as read from a file that was saved on Windows
-    try:
-        value.encode()
-    except UnicodeError:
-        raise ConfigError(f"{name} is not UTF-8 text.") from None
-    return value or None
 
 
 def _is_loopback(host: str) -> bool:
@@ -301,7 +294,7 @@ def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
     if settings.cert_file:
         try:
             # With no password at all, OpenSSL would ask for one on the terminal.
-            context.load_cert_chain(settings.cert_file, settings.key_file, _secret(KEY_PASSWORD) or "")
+            context.load_cert_chain(settings.cert_file, settings.key_file, secret(KEY_PASSWORD) or "")
         except (OSError, ValueError):
             raise ConfigError(
                 f"outputs.mqtt.cert_file, {settings.cert_file}, and its key_file are not a certificate and its key "

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from lastream.values.verdict import Reason, Verdict
 
 LARGEST = 2**31 - 1  # so that a PLC may keep any count in a signed DINT
 
-_LENGTHS = PartRows(
-    ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")
+LENGTHS = (
+    *("x_px", "y_px", "outer_diameter_px", "inner_diameter_px"),
+    *("x_mm", "y_mm", "outer_diameter_mm", "inner_diameter_mm"),
 )
+_LENGTHS = PartRows(LENGTHS)
 
 
 class PlcResult(NamedTuple):
@@ -37,6 +39,18 @@ class PlcResult(NamedTuple):
     class_number: int = 0
     rows: tuple[threading.Event, ...] = ()  # each is set once a table has one of its rows
     shift_check: bool = False  # it is known to be bad
+    lane: int = 0
+    grade: int = 0  # from 1, the lowest first
+    grade_name: str = ""
+    batch: int = 0
+    fills_batch: bool = False
+    lot: str = ""
+
+    @property
+    def kind(self) -> PartKind:
+        """The PLC's totals of grades go by their numbers."""
+        grade = str(self.grade) if self.grade else None
+        return PartKind(self.crossed, self.verdict, shift_check=self.shift_check, lane=self.lane, grade=grade)
 
 
 class ShownResult(NamedTuple):
@@ -72,8 +86,10 @@ def may_accept(result: PlcResult, ready: bool, is_late: bool) -> bool:
     return is_good and ready and not is_late and all(row.is_set() for row in result.rows)
 
 
-def result_of(report: PartReport | TriggerReport, encoder: int) -> PlcResult:
-    return _of_trigger(report, encoder) if isinstance(report, TriggerReport) else _of_part(report, encoder)
+def result_of(report: PartReport | TriggerReport, encoder: int, grades: Sequence[str] = ()) -> PlcResult:
+    """`grades` are the names that the job has."""
+    result = _of_trigger(report, encoder) if isinstance(report, TriggerReport) else _of_part(report, encoder)
+    return result._replace(grade=grades.index(result.grade_name) + 1) if result.grade_name in grades else result
 
 
 def _of_part(report: PartReport, encoder: int) -> PlcResult:
@@ -94,15 +110,22 @@ def _of_part(report: PartReport, encoder: int) -> PlcResult:
         parts=1,
         class_number=report.class_number,
         shift_check=part.shift_check,
+        lane=part.lane or 0,
+        grade_name=part.grade or "",
+        batch=part.batch or 0,
+        fills_batch=part.fills_batch,
+        lot=part.lot,
         rows=report.rows,
     )
 
 
 def _of_trigger(report: TriggerReport, encoder: int) -> PlcResult:
-    """It has the id, place and sizes of its first reject, or else of its first part."""
+    """It has the id, place, sizes, lane and grade of its first reject, or else of its first part."""
     trigger = report.trigger
     first = min(report.parts, key=lambda each: not each.part.reasons, default=None)
     of_first = _of_part(first, encoder) if first else PlcResult(0, 0, 0, crossed=True, encoder=encoder)
+    batched = [each.part for each in report.parts if each.part.batch]
+    filling = [part for part in batched if part.fills_batch]
     return of_first._replace(
         frame=trigger.frame,
         captured_ns=report.captured_ns,
@@ -113,6 +136,9 @@ def _of_trigger(report: TriggerReport, encoder: int) -> PlcResult:
         job=trigger.job,
         parts=trigger.parts or 0,
         shift_check=trigger.shift_check,
+        batch=next((part.batch or 0 for part in filling or batched), 0),
+        fills_batch=bool(filling),
+        lot=trigger.lot,
         rows=report.rows,
     )
 
@@ -150,8 +176,7 @@ class ResultQueue:
     def add(self, result: PlcResult) -> None:
         with self._lock:
             self._sequence = self._sequence % LARGEST + 1  # never 0, which means no result
-            kind = PartKind(result.crossed, result.verdict, shift_check=result.shift_check)
-            self._tally = self._tally.plus_kinds({kind: 1})
+            self._tally = self._tally.plus_kinds({result.kind: 1})
             is_full = len(self._entries) >= self._capacity
             if is_full:
                 self.overflowed = True

@@ -1,35 +1,85 @@
 """A PLC's commands and its encoder, with no protocol."""
 
-from lastream.outputs.controls import Controls
-from lastream.outputs.plant.commands import Command, Commands, Encoder
+import pytest
+
+from lastream.outputs.controls import Controls, JobState, Refusal
+from lastream.outputs.plant.commands import Command, Commands, Encoder, RefusedError
+from lastream.outputs.plant.held import HeldValues
+from tests.runs import wait_until
+
+SCAN = {Command.TRIGGER: 7, Command.JOB: 2, Command.RESET: 1, Command.CHECK: 1}
 
 
-def obedient():
+def obedient(held=None):
     done = []
     controls = Controls(lambda number: not done.append(f"trigger {number}"), lambda job: done.append(f"job {job}"))
-    return Commands(controls, lambda: done.append("reset")), done
+    controls.begin_check, controls.cancel_check = lambda: done.append("check"), lambda: None
+    return Commands(controls, lambda: done.append("reset"), held or HeldValues()), done
 
 
 def test_only_a_change_to_a_value_other_than_0_acts():
     commands, done = obedient()
-    assert all(commands.write({Command.TRIGGER: value}) for value in (0, 5, 5, 6, 0, 6))
+    assert not any(commands.write({Command.TRIGGER: value}) for value in (0, 5, 5, 6, 0, 6))
     assert done == ["trigger 5", "trigger 6", "trigger 6"]
 
 
 def test_a_trigger_comes_after_the_job_of_the_same_write():
     commands, done = obedient()
-    assert commands.write({Command.TRIGGER: 1, Command.JOB: 2, Command.RESET: 1})
+    assert not commands.write({Command.TRIGGER: 1, Command.JOB: 2, Command.RESET: 1})
     assert done == ["reset", "job 2", "trigger 1"]
 
 
 def test_a_command_that_was_not_taken_can_be_written_again():
     controls, jobs = Controls(), []
-    commands = Commands(controls, lambda: None)
-    assert not commands.write({Command.TRIGGER: 1})
-    assert not commands.write({Command.JOB: 2})
+    commands = Commands(controls, lambda: None, HeldValues())
+    assert commands.write({Command.TRIGGER: 1}) == {Command.TRIGGER}
+    assert commands.write({Command.JOB: 2}) == {Command.JOB}
+    assert (commands.refused, commands.job[2:5]) == (3, (2, JobState.REFUSED, Refusal.NO_SUCH_JOB))
     controls.select = jobs.append
-    assert commands.write({Command.JOB: 2})
-    assert jobs == [2]
+    assert not commands.write({Command.JOB: 2})
+    assert (jobs, commands.refused, commands.job) == ([2], 1, controls.job)
+
+
+@pytest.mark.parametrize("command", [Command.TRIGGER, Command.JOB])
+@pytest.mark.parametrize("number", [-1, 70_000])
+def test_a_number_that_fits_no_register_is_refused(command, number):
+    commands, done = obedient()
+    with pytest.raises(RefusedError):
+        commands.obey(command, number)
+    assert (done, commands.job.asked) == ([], 0)
+
+
+def started(path, events):
+    held = HeldValues()
+    held.keep_in(path, events.append)
+    return held, *obedient(held)
+
+
+def test_after_a_kill_only_a_held_job_acts_again(tmp_path):
+    path, events = tmp_path / "held.json", []
+    killed, commands, done = started(path, events)
+    commands.write(SCAN)
+    assert done == ["reset", "job 2", "check", "trigger 7"]
+    wait_until(lambda: path.exists() and "trigger" in path.read_text())
+    held, commands, done = started(path, events)
+    commands.write(SCAN)
+    commands.write(SCAN | {Command.TRIGGER: 8})
+    assert (done, events) == (["job 2", "trigger 8"], [])
+    killed.close()
+    held.close()
+
+
+@pytest.mark.parametrize("content", ["", "[7]", '{"trigger": null}', None])
+def test_a_file_that_cannot_be_used_is_an_event_and_loses_no_trigger(tmp_path, content):
+    path, events = tmp_path / "held.json", []
+    if content is None:
+        path.mkdir()
+    else:
+        path.write_text(content)
+    held, commands, done = started(path, events)
+    commands.write({Command.TRIGGER: 7})
+    held.close()
+    assert (done, {event.kind for event in events}) == (["trigger 7"], {"commands not remembered"})
 
 
 def test_the_encoder_gives_its_count_at_an_earlier_moment():

@@ -1,12 +1,15 @@
 """The server, as mbpoll and the stand-in see it."""
 
+import socket
+import struct
 import threading
 
 import pytest
 
 from lastream.outputs.health import Fault
 from tests.peers import Mbpoll, free_port, listens, needs
-from tests.runs import wait_until
+from tests.runs import sim, wait_until
+from tests.web.conftest import Line
 
 pytestmark = [pytest.mark.slow, needs("mbpoll", modules=["pymodbus"])]
 READY, FAULT, ENDING = 1, 2, 4
@@ -119,3 +122,33 @@ def test_the_stand_in_takes_each_result_once_across_a_restart(feed, plc):
             assert station.worker.close().lost == 0
     assert [(got.part_id, got.accept) for got in stand_in.taken] == [(n, n % 2 == 1) for n in range(1, 6)]
     assert stand_in.taken[1].row().items() >= {"verdict": "FAIL", "x_px": "-1.5000", "inner_diameter_px": ""}.items()
+
+
+def test_every_function_that_is_not_served_gets_exception_1(station, plc):
+    file_record = struct.pack(">B3H", 6, 1, 0, 1)
+    bodies = {20: b"\x07" + file_record, 21: b"\x09" + file_record + b"\0\1", 24: b"\0\0", 43: b"\x0e\1\0"}
+    bodies |= {7: b"", 11: b"", 12: b"", 17: b"", 22: bytes(6)}
+    with socket.create_connection(("127.0.0.1", plc.port), timeout=20) as client:
+        for function in sorted(set(range(1, 128)) - {3, 4, 6, 16, 23}):
+            body = bodies.get(function, b"\0\0\0\1")
+            client.sendall(struct.pack(">3H2B", function, 0, len(body) + 2, 1, function) + body)
+            assert client.recv(99) == struct.pack(">3H3B", function, 0, 3, 1, function | 0x80, 1)
+
+
+def test_a_client_that_floods_is_dropped_and_the_plc_is_served(station, plc):
+    with socket.create_connection(("127.0.0.1", plc.port), timeout=20) as client, pytest.raises(ConnectionError):
+        while True:
+            client.sendall(struct.pack(">3H2B2H", 1, 0, 6, 1, 3, 0, 125) * 1000)
+    station.send(1)
+    result(plc, part_id=1)
+
+
+@needs(modules=["tornado", "prometheus_client"])
+def test_the_page_refuses_a_job_whose_number_fits_no_register(plc, tmp_path):
+    outputs = {"modbus": {"port": plc.port}, "web": {"allow_commands": True}}
+    line, selected = Line(tmp_path, sim(), str({"counting": {"mode": "triggered"}, "outputs": outputs}), None, ()), []
+    line.run.controls.select = selected.append
+    line.start()
+    answers = [line.request(f"/job/{number}", "POST", **{"X-Lastream": "-"})[0] for number in (70_000, 0, 32_767)]
+    line.finish()
+    assert (answers, selected) == ([400, 400, 200], [32_767])

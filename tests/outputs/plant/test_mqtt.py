@@ -146,3 +146,18 @@ def test_a_port_without_tls_and_a_broker_that_hangs_are_named(station, broker, m
     broker.process.send_signal(signal.SIGSTOP)
     line = station()
     assert "does not answer" in wait_until(lambda: line.said("broker lost"))
+
+
+def test_lanes_batches_grades_and_millimetres_are_published(feed, broker):
+    broker.start()
+    broker.subscribe()
+    job = {"counting": {"lanes": 2, "batch": 1}, "calibration": {"mm_per_px": 0.25}}
+    job["grades"] = {"by": "outer_diameter_px", "from": {"S": 0, 'L "x"': 30}}
+    station = feed(job=job, mqtt={"port": broker.port, "topic": "line1"})
+    labels = {"lane": 2, "batch": 1, "batch_place": 1, "fills_batch": True, "grade": 'L "x"', "x_mm": -0.375, "y_mm": 5}
+    station.send(1, **labels)
+    (part,) = wait_until(broker.parts)
+    assert part.items() >= labels.items() and part["fills_batch"] is True
+    station.worker.close()
+    totals = {"lanes": {"1": 0, "2": 1}, "grades": {"S": 0, 'L "x"': 1}, "batches": 1}
+    assert broker.status().items() >= totals.items()

@@ -1,12 +1,14 @@
 """The register map, with no server."""
 
+import re
+
 import pytest
 
 import lastream.config.job  # noqa: F401 - it declares every reason
 from lastream.outputs.controls import JobStatus
 from lastream.outputs.health import Fault
-from lastream.outputs.plant.plc import PlcView
-from lastream.outputs.plant.registers import FAULT_BITS, STATION, words
+from lastream.outputs.plant.fields import FAULT_BITS, PlcView
+from lastream.outputs.plant.registers import REGISTERS, STATION, words
 from lastream.outputs.plant.results import PlcResult, QueueSnapshot, ShownResult
 from lastream.values.part import Tally
 from lastream.values.verdict import Reason
@@ -31,3 +33,9 @@ def test_every_reason_and_fault_fits_its_register_and_has_the_documented_number(
         *((fault, bit.bit_length() - 1) for fault, bit in FAULT_BITS.items()),
     ]
     assert [name for name, number in numbers if f"{number} `{name}`" not in manual] == []
+
+
+def test_the_example_program_has_the_true_index_of_every_field():
+    comment = (ROOT / "config/plc-cycle.st").read_text().partition("*)")[0]
+    listed = re.findall(r"\[(\d+)\] (\w+)", comment.partition("LastreamCommand")[0])
+    assert listed == [(str(index), name) for index, name in enumerate(["stamp", *REGISTERS, "stamp"])]

@@ -2,10 +2,14 @@
 
 import random
 import threading
+from dataclasses import replace
 
 import pytest
 
-from lastream.outputs.plant.results import LARGEST, PlcResult, ResultQueue
+from lastream.outputs.output import PartReport, TriggerReport
+from lastream.outputs.plant.results import LARGEST, PlcResult, ResultQueue, result_of
+from lastream.values.part import Part
+from lastream.values.trigger import EMPTY, Trigger
 from lastream.values.verdict import Verdict
 
 MS = 1_000_000
@@ -95,3 +99,12 @@ def test_a_pass_is_accepted_only_once_its_row_is_on_the_disk():
     assert flags(queue.snapshot(0, True).shown) == {"unrecorded"}
     row.set()
     assert flags(take(queue)) == {"accept"}
+
+
+def test_a_trigger_has_its_rejects_lane_and_grade_and_the_batch_that_any_of_its_parts_fills():
+    good = Part(1, 0, 0.0, 1.0, 1.0, 40.0, None, True, verdict=Verdict.PASS, lane=1, grade="S", batch=4)
+    bad = replace(good, verdict=Verdict.FAIL, reasons=(EMPTY,), lane=2, grade="L", batch=None)
+    parts = [good, replace(good, fills_batch=True), bad, replace(good, batch=5)]
+    trigger = Trigger(0, 0.0, Verdict.FAIL, (EMPTY,), len(parts), "")
+    result = result_of(TriggerReport(trigger, 0, parts=tuple(PartReport(part, 0) for part in parts)), 0, ("S", "L"))
+    assert (result.lane, result.grade, result.batch, result.fills_batch) == (2, 2, 4, True)

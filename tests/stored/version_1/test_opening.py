@@ -73,7 +73,7 @@ def types(value):
 def test_the_plant_is_told_the_same_of_the_same_part(tmp_path):
     words, part, status = told_the_plant(tmp_path, "sim:paced=false", load_config(HERE / "plant.yaml"))
     added = {key for key in part if key.startswith("concentricity_") or "_least_" in key or "_greatest_" in key}
-    added |= {"job_id", "lot", "shift_check"}
+    added |= {"job_id", "lot", "shift_check", "x_mm", "y_mm"}
     part = {key: value for key, value in part.items() if key not in added}
     status = {key: value for key, value in status.items() if key not in ("job_id", "lot", "shift_check")}
     assert (types(part), types(status)) == (types(stored("mqtt_part.json")), types(stored("mqtt_status.json")))

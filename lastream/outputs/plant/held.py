@@ -1,0 +1,76 @@
+"""The values that a PLC holds in its command variables, kept on the disk over a restart of the station.
+
+A command acts when its variable changes. A new run cannot tell a value that the PLC still holds from its first real
+command, unless it knows what the last run saw.
+"""
+
+import json
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from lastream.outputs.output import Event
+from lastream.system.scheduling import spare_the_core, stand_aside
+
+FILE_BYTES = 128  # it is padded and written in place, which a full disk allows and a power cut does not tear
+LAST_SAVE_S = 1.0
+
+
+class HeldValues:
+    """A thread of its own saves them, so that a stalled disk delays no command."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, int] = {}  # replaced whole
+        self._changed = threading.Event()
+        self._closing = False
+        self._saver: threading.Thread | None = None
+
+    def get(self, name: str) -> int:
+        return self._values.get(name, 0)
+
+    def set(self, name: str, value: int) -> None:
+        if value != self.get(name):
+            self._values = {**self._values, name: value}
+            self._changed.set()
+
+    def keep_in(self, path: Path, tell: Callable[[Event], None]) -> None:
+        """Take up what the last run left in this file, and save each change there."""
+        try:
+            with path.open("rb") as file:
+                self._values = {name: int(value) for name, value in json.loads(file.read(FILE_BYTES)).items()}
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, TypeError, AttributeError, OverflowError):
+            tell(Event("commands not remembered", f"{path} cannot be read, so a held command may act again."))
+        self._saver = threading.Thread(target=self._save_changes, args=(path, tell), name="held commands", daemon=True)
+        self._saver.start()
+
+    def close(self) -> None:
+        self._closing = True
+        self._changed.set()
+        if self._saver:
+            self._saver.join(LAST_SAVE_S)
+
+    def _save_changes(self, path: Path, tell: Callable[[Event], None]) -> None:
+        spare_the_core()
+        is_last = has_failed = False
+        while not is_last:
+            self._changed.wait()
+            self._changed.clear()
+            is_last = self._closing
+            stand_aside()
+            try:
+                self._save(path)
+            except OSError as error:
+                if not has_failed:
+                    cause = f"{path} cannot be written: {error.strerror}."
+                    tell(Event("commands not remembered", f"{cause} A held command may act again after a restart."))
+                has_failed = True
+
+    def _save(self, path: Path) -> None:
+        if not self._values:
+            return
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0) as file:
+            file.write(json.dumps(self._values).encode().ljust(FILE_BYTES))
+            os.fsync(file.fileno())
