@@ -1,12 +1,38 @@
-"""A plant for benchmarks: a real broker with a subscriber, and the PLC stand-in, each a process on loopback."""
+"""What each link costs: the time from capture to verdict with no link, and with each on in turn and its peer polling.
 
+    uv run python -m tools.benchmarks.plant [LINK ...] [--seconds 20] [--rounds 3]
+
+The real command judges a live simulated belt of 1280x720 at 60 fps. The links take turns in each round, so that a
+change in the machine's load falls on all of them. Run it on an otherwise idle machine. Exits 1 if a link's p99 is
+over a fifth above that with none, or if its peer missed a part.
+"""
+
+import argparse
+import json
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import yaml
+
+from lastream.outputs.table_reader import read_table
+from tools.benchmarks.stages import RECIPE
+
+TOOLS = Path(__file__).parents[1]
+BELT = "sim:width_px=1280,height_px=720,fps=60,min_diameter_px=80,max_diameter_px=80,bad_share=0.1"
+FPS = 60
+NO_LINK = "none"
+MOST_RATIO = 1.2
 
 
 def free_port() -> int:
@@ -15,26 +41,106 @@ def free_port() -> int:
 
 
 class Plant(ExitStack):
-    """`outputs` is the section of a configuration that talks to it. Leaving the block ends its processes."""
+    """The peers of some links, each a process on loopback. `outputs` is the section of a job that talks to them."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, links: Iterable[str] = ("mqtt", "modbus")) -> None:
         super().__init__()
-        self._folder = folder
-        broker, plc = free_port(), free_port()
-        self.outputs = {"mqtt": {"host": "127.0.0.1", "port": broker, "topic": "bench"}, "modbus": {"port": plc}}
-        (folder / "broker.conf").write_text(f"listener {broker} 127.0.0.1\nallow_anonymous true\n")
-        self._start("broker", shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", folder / "broker.conf")
-        time.sleep(0.5)
-        self._start("subscriber", "mosquitto_sub", "-h", "127.0.0.1", "-p", broker, "-q", 1, "-t", "bench/parts")
-        self._start("plc", sys.executable, Path(__file__).parents[1] / "plc.py", "--port", plc)
+        self.folder = folder
+        self.outputs = {link: PEERS[link](self) for link in links}
 
     def received(self) -> dict[str, int]:
-        """How many parts each has been given."""
+        """How many parts each link's peer has been given."""
         time.sleep(0.5)
-        lines = {name: (self._folder / f"{name}.log").read_bytes().count(b"\n") for name in ("subscriber", "plc")}
-        return {"MQTT": lines["subscriber"], "PLC": lines["plc"] - 1}
+        lines = {link: (self.folder / f"{link}.log").read_bytes().count(b"\n") for link in self.outputs}
+        return {link: count - (link == "modbus") for link, count in lines.items()}  # that one prints a heading
 
-    def _start(self, name: str, *command: object) -> None:
-        log = self.enter_context((self._folder / f"{name}.log").open("w"))
-        process = self.enter_context(subprocess.Popen(list(map(str, command)), stdout=log, stderr=subprocess.DEVNULL))
+    def start(self, name: str, *command: object) -> None:
+        """It has the lowest priority, as a real peer would use none of the station's cores."""
+        log = self.enter_context((self.folder / f"{name}.log").open("w"))
+        process = self.enter_context(psutil.Popen(list(map(str, command)), stdout=log, stderr=subprocess.DEVNULL))
         self.callback(process.kill)
+        process.nice(19)
+
+
+def _mqtt(plant: Plant) -> dict[str, object]:
+    port, settings = free_port(), plant.folder / "broker.conf"
+    settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    plant.start("broker", shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", settings)
+    time.sleep(0.5)
+    plant.start("mqtt", "mosquitto_sub", "-h", "127.0.0.1", "-p", port, "-q", 1, "-t", "bench/parts")
+    return {"port": port, "topic": "bench"}
+
+
+def _modbus(plant: Plant) -> dict[str, object]:
+    plant.start("modbus", sys.executable, TOOLS / "plc.py", "--port", port := free_port())
+    return {"port": port}
+
+
+def _stand_in(link: str, plant: Plant) -> dict[str, object]:
+    plant.start(link, sys.executable, TOOLS / "benchmarks/plcs.py", link, port := free_port())
+    return {"port": port}
+
+
+# Each starts a peer under its link's name, which prints a line for each part, and gives the link's keys.
+PEERS: dict[str, Callable[[Plant], dict[str, object]]] = {
+    "modbus": _modbus,
+    "mqtt": _mqtt,
+    **{link: partial(_stand_in, link) for link in ("text", "opcua", "logix")},
+}
+
+
+class Trial(NamedTuple):
+    latencies_ms: list[float]
+    parts: int
+    missed: int  # by the peer
+    dropped: int  # frames
+
+
+def trial(link: str, seconds: float) -> Trial:
+    with tempfile.TemporaryDirectory() as name, Plant(Path(name), [] if link == NO_LINK else [link]) as plant:
+        job, out = plant.folder / "job.yaml", plant.folder / "run"
+        job.write_text(Path(RECIPE).read_text() + yaml.safe_dump({"outputs": plant.outputs}))
+        arguments = ["run", f"{BELT},frames={round(FPS * seconds)}", "--config", job, "--out", out, "--no-display"]
+        station = subprocess.run([sys.executable, "-m", "lastream", *arguments], capture_output=True, text=True)
+        if station.returncode:
+            sys.exit(f"With {link}: {station.stdout}{station.stderr}")
+        totals = json.loads((out / "run.json").read_text())["totals"]
+        parts = totals["counted"] + totals["uncrossed"]
+        latencies_ms = [float(row["latency_ms"]) for row in read_table(out, "frames.csv")]
+        return Trial(latencies_ms, parts, max(parts - plant.received().get(link, parts), 0), totals["dropped"])
+
+
+def report(trials: dict[str, list[Trial]]) -> bool:
+    """Gives whether every link meets the target."""
+    pooled = {link: np.concatenate([each.latencies_ms for each in rounds]) for link, rounds in trials.items()}
+    all_met = True
+    print("link     p50 ms  p99 ms  ratio  parts  missed  dropped  p99 of each round")
+    for link, rounds in trials.items():
+        p50, p99 = np.percentile(pooled[link], [50, 99])
+        ratio = p99 / np.percentile(pooled[NO_LINK], 99)
+        parts, missed, dropped = np.sum([(each.parts, each.missed, each.dropped) for each in rounds], axis=0)
+        spread = " ".join(f"{np.percentile(each.latencies_ms, 99):.2f}" for each in rounds)
+        print(f"{link:8} {p50:6.2f} {p99:7.2f} {ratio:6.2f} {parts:6} {missed:7} {dropped:8}  {spread}")
+        all_met &= bool(ratio <= MOST_RATIO and not missed)
+    return all_met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("links", nargs="*", metavar="LINK", help=f"of {', '.join(PEERS)}; by default all")
+    parser.add_argument("--seconds", type=float, default=20, help="of each link in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := [link for link in options.links if link not in PEERS]:
+        parser.error(f"there is no link {unknown[0]}; choose from {', '.join(PEERS)}")
+    if options.rounds < 1 or options.seconds < 1:
+        parser.error("give at least one round and one second")
+    trials: dict[str, list[Trial]] = {link: [] for link in (NO_LINK, *(options.links or PEERS))}
+    for _ in range(options.rounds):
+        for link, rounds in trials.items():
+            rounds.append(trial(link, options.seconds))
+    return int(not report(trials))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
