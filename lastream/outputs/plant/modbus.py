@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from pymodbus.constants import ExcCodes
+from pymodbus.pdu import ModbusPDU
 from pymodbus.server import ModbusTcpServer
 from pymodbus.server.requesthandler import ServerRequestHandler
 from pymodbus.simulator import DataType, SimData, SimDevice
@@ -25,12 +26,12 @@ from lastream.outputs.plant.registers import (
     joined,
     words,
 )
-from lastream.outputs.plant.serving import REST_S, ServerThread, cannot_listen
+from lastream.outputs.plant.serving import ServerThread, cannot_listen, rest
 
 SERVED_FUNCTIONS = (3, 4, 6, 16, 23)
 ANY_UNIT = 0
 ADDRESSES = 65_536
-MOST_BYTES_AT_ONCE = 1024  # of requests that were sent without waiting for their answers
+MOST_BYTES_AT_ONCE, MOST_UNANSWERED = 1024, 128  # of requests that were sent without waiting for their answers
 
 # With no handler at all, pymodbus's complaints about clients would go to the terminal.
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
@@ -92,23 +93,34 @@ class ModbusOutput(PlcLink):
 
 
 class _Client(ServerRequestHandler):
-    """pymodbus would take requests and keep unread answers without limit."""
+    """It gets one answer at a time. pymodbus would take requests, and keep unread answers, without limit."""
+
+    def __init__(self, server: ModbusTcpServer) -> None:
+        super().__init__(server, server.trace_packet, server.trace_pdu, server.trace_connect)
+        self._turn = asyncio.Lock()
+        self._unanswered = 0
 
     def data_received(self, data: bytes) -> None:
-        transport = self.transport
-        assert isinstance(transport, asyncio.Transport)
-        if len(data) > MOST_BYTES_AT_ONCE:
-            transport.abort()
-            return
-        transport.pause_reading()
-        self.loop.call_later(REST_S, transport.resume_reading)
-        super().data_received(data)
+        if len(data) > MOST_BYTES_AT_ONCE or self._unanswered > MOST_UNANSWERED:
+            self._drop()
+        else:
+            super().data_received(data)
+
+    async def handle_request(self, pdu: ModbusPDU, addr: tuple | None = None) -> None:
+        self._unanswered += 1
+        async with self._turn:
+            await super().handle_request(pdu, addr)
+            await rest()
+        self._unanswered -= 1
 
     def pause_writing(self) -> None:
+        self._drop()
+
+    def _drop(self) -> None:
         if isinstance(self.transport, asyncio.Transport):
             self.transport.abort()
 
 
 class _Server(ModbusTcpServer):
     def callback_new_connection(self) -> _Client:
-        return _Client(self, self.trace_packet, self.trace_pdu, self.trace_connect)
+        return _Client(self)

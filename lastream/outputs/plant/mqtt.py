@@ -26,6 +26,7 @@ from lastream.outputs.link import Link, LinkContext
 from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, TriggerReport, linger
 from lastream.outputs.run_tables import PartRows, trigger_cells
 from lastream.outputs.table import Guarded, Number
+from lastream.system.scheduling import spare_the_core, stand_aside
 from lastream.values.errors import ConfigError, OutputError
 from lastream.values.part import Tally
 
@@ -96,6 +97,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
             raise LateLossError("the broker did not take them; they are in parts.csv", lost)
 
     def _stay_connected(self) -> None:
+        spare_the_core()
         client_id = self._settings.client_id or f"lastream{self._run_id[-8:]}"
         will = _status_payload("lost", self._run_id)
         while True:
@@ -116,6 +118,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
     def _serve(self, connection: "_Connection") -> None:
         published, due_s = None, 0.0
         while not self._stop.is_set():
+            stand_aside()
             health = (self._health.ready, list(self._health.faults()), self._controls.job, self._in_force())
             if health != published or monotonic() >= due_s:
                 published, due_s = health, monotonic() + STATUS_EVERY_S

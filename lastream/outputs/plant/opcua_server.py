@@ -1,14 +1,17 @@
 """asyncua's server with its open defaults closed, and with bounds on what a client can make it hold.
 
 As it comes, it listens on every address, makes an administrator of anyone who gives the name `admin`, and serves an
-unencrypted channel without any check of rights, even when it offers no such endpoint.
+unencrypted channel even when it offers no such endpoint.
 """
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from hmac import compare_digest
+from time import perf_counter, sleep
+from types import FrameType
 from typing import Any
 
 from asyncua import Server, ua
@@ -24,6 +27,8 @@ from lastream.outputs.plant.serving import MOST_CLIENTS, cannot_listen, rest
 from lastream.system.scheduling import stand_aside
 
 MOST_MESSAGE_BYTES = 65_535
+SHORT_REQUEST_BYTES = 1024  # a read of some 30 variables, which takes under a millisecond
+PAUSE_EVERY_S = 0.0001  # in a longer one
 MOST_REQUESTS_WAITING = 64  # of one client
 MOST_SESSIONS = 64  # one outlives its connection, until its timeout
 MOST_SUBSCRIPTIONS = 32
@@ -140,11 +145,28 @@ class _Connection(OPCUAProtocol):
         if self.transport:
             self.transport.abort()
 
-    async def _process_one_msg(self, header: object, buf: Buffer) -> bool:
+    async def _process_one_msg(self, header: ua.Header, buf: Buffer) -> bool:
+        # A long request takes asyncua tens of milliseconds, and only a profiler's hook lets it pause on the way.
+        sys.setprofile(_Pauses() if header.body_size > SHORT_REQUEST_BYTES else None)
         try:
             return await super()._process_one_msg(header, buf)
         finally:
+            sys.setprofile(None)
             await rest()
+
+
+class _Pauses:
+    """A profiler's hook that lets go of the GIL often. Unasked, Python does so only after a millisecond's wait."""
+
+    def __init__(self) -> None:
+        self._due_s = 0.0
+
+    def __call__(self, frame: FrameType, event: str, _argument: object) -> None:
+        # Only within asyncua, as other code may hold a lock that the processing thread needs.
+        if event == "call" and perf_counter() > self._due_s and "asyncua" in frame.f_code.co_filename:
+            sleep(0)
+            stand_aside()
+            self._due_s = perf_counter() + PAUSE_EVERY_S
 
 
 class _Listener(BinaryServer):

@@ -22,6 +22,7 @@ RETRY_S = 0.02  # for a client that had no room for a line
 LONGEST_LINE = 1024  # that is taken, in bytes
 STATUS = "status"
 FIRST_FIELDS = ("run", "sequence")  # which the handshake needs
+FROM_A_BROWSER = (b"POST ", b"Host:")  # any web page can send such a request to loopback, with commands as its body
 WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
 
 
@@ -88,6 +89,8 @@ class TextOutput(PlcLink):
         self._changed.set()
         try:
             async for request in _requests(channel):
+                if request.startswith(FROM_A_BROWSER):
+                    return
                 if answer := self._answer(request):
                     await channel.send(answer)
                 self._changed.set()

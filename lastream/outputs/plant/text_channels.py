@@ -179,6 +179,8 @@ async def serial_channel(
 
 def _cause(error: Exception) -> str:
     number = getattr(error, "errno", None)
+    if "Could not configure port" in str(error):
+        return "it is not a serial port, or not one that takes these settings"
     if isinstance(error, OSError) and "exclusively lock" in str(error):
         return "another program has it open"
     return os.strerror(number) if number else str(error).rstrip(".")

@@ -95,7 +95,8 @@ def gives_every_field(line):
 def refuses_bad_commands(line):
     plc = line.plc
     line.send(100)
-    sequence = line.look()["sequence"]
+    wait_until(lambda: line.look()["part_id"] == 201)
+    sequence = line.taken[-1]["sequence"]
     for wrong in (sequence + 1, sequence - 1, 0):
         plc.acknowledge(wrong)
         wait_until(lambda: plc.status()["waiting"] == 100)
@@ -110,10 +111,11 @@ def refuses_bad_commands(line):
 def outlasts_a_stall(line, monkeypatch):
     line.send(100)
     line.take(left=50)
+    wait_until(lambda: not line.station.events or line.station.events[-1].kind != "link lost")
+    line.station.events.clear()
     with monkeypatch.context() as patch:
         if not isinstance(line.plc, LogixPlc):  # there the station is the client, and its request times out
             patch.setattr("lastream.outputs.plant.plc.AWAY_S", 0.2)
-        line.station.events.clear()
         line.plc.pause()
         line.send(100)
         wait_until(lambda: line.is_away() and line.station.said("link lost") and len(line.station.output._queue) >= 150)

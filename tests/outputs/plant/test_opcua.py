@@ -59,6 +59,8 @@ async def read_without_encryption(port):
     await client.connect_sessionless()
     try:
         await client.uaclient.create_session(ua.CreateSessionParameters(RequestedSessionTimeout=10_000))
+        login = ua.UserNameIdentityToken(PolicyId="username", UserName="plc", Password=b"right")
+        await client.uaclient.activate_session(ua.ActivateSessionParameters(UserIdentityToken=login))
         return await client.get_node("ns=2;s=run").read_value()
     finally:
         client.disconnect_socket()

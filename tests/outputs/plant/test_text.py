@@ -1,6 +1,8 @@
 """What only the text link does. test_conformance.py has the rest."""
 
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import unquote
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from lastream.outputs.health import Fault
 from lastream.values.errors import ConfigError, OutputError
 from tests.outputs.plant.plcs import SerialPlc, TextPlc
-from tests.peers import needs
+from tests.peers import free_port, needs
 from tests.runs import wait_until
 
 pytestmark = [pytest.mark.slow, needs("socat", modules=["serial"])]
@@ -58,6 +60,15 @@ def test_each_bad_line_gets_one_error_and_does_nothing(feed, plc):
     assert plc.answer_to("") == "error A line is text in UTF-8."
     assert (plc.answer_to("\rTRIGGER 5\r"), plc.answer_to("lot A%2017 b")) == ("ok trigger", "ok lot")
     assert done == [("trigger", 5), ("lot", "A 17 b")]
+
+
+def test_a_request_from_a_browser_gives_no_command(feed):
+    port = free_port()
+    done = feed(text={"port": port, "allow_commands": True}).obey()
+    with closing(HTTPConnection("127.0.0.1", port, timeout=20)) as browser, pytest.raises(ConnectionError):
+        browser.request("POST", "/", "trigger 1\n")
+        browser.getresponse()
+    assert done == []
 
 
 def test_a_client_that_floods_and_never_reads_is_held_back_and_the_plc_is_served(feed, plc):
