@@ -79,18 +79,18 @@ class Trial:
             edges = [edge._replace(coil=EJECTOR_COIL) for edge in edges if edge.coil == REJECT_COIL]
         return belt_outcomes(Belt(self.settings.model_copy(update={"ejector_wiring": wiring})), edges, self._until_s)
 
-    def errors_ms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the start of each pulse, from when the belt truly brought its part there: at a steady speed, and not."""
-        at_start = self.settings.model_copy(update={"ejector_wiring": "accept", "ejector_px": WINDOW["after_px"]})
-        due_s = np.array([outcome.time_s for outcome in belt_outcomes(Belt(at_start), [], self._until_s + 1)])
+    def errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each pulse's start, from where its part truly was: in ms at a steady speed, and in px as that changes."""
+        belt = Belt(self.settings.model_copy(update={"ejector_wiring": "accept", "ejector_px": WINDOW["after_px"]}))
+        due_s = np.array([outcome.time_s for outcome in belt_outcomes(belt, [], self._until_s + 2)])
         starts_s = np.array([edge.time_s for edge in self._edges if edge.is_on and edge.coil != HEARTBEAT_COIL])
         starts_s = starts_s[starts_s < self._until_s]
-        nearest_s = due_s[np.abs(starts_s[:, None] - due_s).argmin(axis=1)]
+        due_px, starts_px = (np.array([belt.head_px(time_s) for time_s in times]) for times in (due_s, starts_s))
+        own = np.abs(starts_px[:, None] - due_px).argmin(axis=1)
         changes = np.cumsum([0, *(frames for frames, _ in PROFILE)])
-        frames = nearest_s * self.settings.fps % changes[-1]
+        frames = due_s[own] * self.settings.fps % changes[-1]
         is_steady = np.abs(frames[:, None] - changes).min(axis=1) > STEADY_FRAMES
-        errors_ms = 1e3 * np.abs(starts_s - nearest_s)
-        return errors_ms[is_steady], errors_ms[~is_steady]
+        return 1e3 * np.abs(starts_s - due_s[own])[is_steady], np.abs(starts_px - due_px[own])[~is_steady]
 
 
 def leave_alone(station: subprocess.Popen, module: Module, until_s: float) -> None:
@@ -142,10 +142,10 @@ def report(name: str, trials: Sequence[Trial], wiring: str, most_good_share: flo
 def undisturbed(name: str, folder: Path, settings: BeltSettings, parts: int) -> bool:
     trial = Trial(folder, settings, seconds_for(parts, settings), leave_alone)
     holds = [report(name, [trial], wiring, MOST_GOOD_SHARE) for wiring in ("reject", "accept")]
-    steady_ms, changing_ms = trial.errors_ms()
+    steady_ms, changing_px = trial.errors()
     median_ms, p99_ms = np.percentile(steady_ms, [50, 99])
     errors = f"median {median_ms:.1f} ms, p99 {p99_ms:.1f}, most {steady_ms.max():.1f}"
-    changing = f"at a sudden change of speed, most {changing_ms.max(initial=0):.1f}"
+    changing = f"at a sudden change of speed, most {changing_px.max(initial=0):.1f} px"
     holds.append(p99_ms <= MOST_ERROR_MS)
     print(f"{'ok   ' if holds[-1] else 'SHORT'} {name}, error of a pulse: {errors}; {changing}", flush=True)
     return all(holds)

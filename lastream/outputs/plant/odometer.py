@@ -18,7 +18,8 @@ from lastream.values.part import Part, PartInView
 
 WITNESSES = 5  # parts, the nearest to the line, as perspective makes those far from it go at another speed
 MOVED_RADII = 0.25  # since it was first seen; what has never moved may lie beside the belt
-HEADING_MEMORY_PX = 5000.0
+HEADING_MEMORY = 0.9  # the weight of the earlier parts' ways to the line, at each that crosses
+SAME_WAY = 0.9  # a cosine; a part that goes another way has fallen off, or rides another belt
 
 # Set on simulated belts, and tried on the real clips.
 STRIP_PX, LEAST_STRIP_PX, STRIP_WIDTH_PX = 320, 96, 48
@@ -43,7 +44,8 @@ class Odometer:
 
     def __init__(self, calibration: Calibration | None) -> None:
         self.calibration = calibration
-        self._net = 0j  # the parts' travel of late, which gives the belt's direction
+        self._ways = 0j  # by which the last parts came to the line, which give the belt's direction
+        self._first_moves = 0j  # of any parts, which stand in for those until one has crossed
         self._line: Line | None = None
         self._origins: dict[int, complex] = {}  # of the parts in view
         self._seen: dict[int, complex] = {}  # the places of those that show in this frame
@@ -55,7 +57,8 @@ class Odometer:
     @property
     def heading(self) -> complex:
         """Of length 1, or 0 until a part has moved."""
-        return self._net / abs(self._net) if self._net else 0j
+        way = self._ways or self._first_moves
+        return way / abs(way) if way else 0j
 
     def see(self, result: Result, captured_ns: int, needs_texture: bool) -> Step | None:
         """The travel since the last step, or None if this frame does not show it."""
@@ -64,9 +67,10 @@ class Odometer:
         self._line = Line.through(*result.line) if result.line else None
         self._origins = {part.id: self._origins.get(part.id, _place(part)) for part in result.in_view}
         self._seen = {part.id: _place(part) for part in result.in_view if part.seen}
-        for part in result.parts:
+        for part in (part for part in result.parts if part.crossed and part.id in self._origins):
+            self._ways = HEADING_MEMORY * self._ways + complex(part.x_px, part.y_px) - self._origins[part.id]
             on_line = complex(part.x_px, part.y_px) - self.heading * (self.past_line_px(part) or 0.0)
-            if part.crossed and view.holds(on_line, STRIP_WIDTH_PX / 2):
+            if view.holds(on_line, STRIP_WIDTH_PX / 2):
                 self._path = on_line
 
         step = self._step_of_parts(result, view)
@@ -115,7 +119,7 @@ class Odometer:
         alike = [(start, move) for start, move in moves if abs(move - usual) <= 1 + 0.2 * abs(usual)]
         if not alike:
             return None
-        self._net = self._net * max(1 - abs(usual) / HEADING_MEMORY_PX, 0) + usual
+        self._first_moves += usual
         steps_px = [(start, dot(move, self.heading)) for start, move in alike]
         mm = fmean(self._in_mm(start, px) or 0.0 for start, px in steps_px) if self.calibration else None
         return Step(self._since_ns, fmean(px for _, px in steps_px), mm)
@@ -124,6 +128,8 @@ class Odometer:
         """The centre of a part that is coming into view, or leaving it, lags behind the belt. Its sides may be cut."""
         way = _place(part) - self._origins[part.id]
         if abs(way) <= MOVED_RADII * part.radius:
+            return False
+        if self._ways and abs(dot(way, self.heading)) < SAME_WAY * abs(way):
             return False
         reach = part.radius * way / abs(way)
         return view.holds(self._places[part.id] - reach, 0) and view.holds(_place(part) + reach, 0)
