@@ -14,7 +14,6 @@ from lastream.outputs.table import SOURCE, Row, Table, boolean, csv_text, decima
 from lastream.pipeline.timing import DEFERRED_STAGES, STAGES
 from lastream.values import trigger
 from lastream.values.geometry import Circle
-from lastream.values.part import DECIMALS as DECIMALS  # the registers round as a row does
 from lastream.values.part import Part, decimals_of
 
 HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn

@@ -59,7 +59,7 @@ class Changeover:
     def select(self, number: int) -> None:
         with self._lock:
             self._controls.job = JobStatus(self._job.number, self._job.name, number, JobState.CHANGING)
-            if self._job.is_triggered:  # a trigger from now on is meant for the new job
+            if self._job.is_triggered and number in self._controls.jobs:  # a trigger from now on is meant for it
                 self._station.hold(True)
             self._wanted = number
             self._pool.submit(self._answer_choice)

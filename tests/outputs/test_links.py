@@ -11,11 +11,12 @@ from lastream.config.links import LINKS, PlantSettings
 from lastream.sources import open_source
 from tests.runs import ROOT, sim
 
-ALL = PlantSettings.model_validate({key: {} for key in LINKS}).links
+LEAST = {key: {} for key in LINKS} | {"io": {"signals": [{"coil": 0, "when": "ready"}]}}
+ALL = PlantSettings.model_validate(LEAST).links
 
 
 def test_a_job_is_checked_without_loading_any_link_or_its_library():
-    script = f"import sys, lastream.config as c; c.parse_config({ {'outputs': {key: {} for key in LINKS}} }, 'job')"
+    script = f"import sys, lastream.config as c; c.parse_config({ {'outputs': LEAST} }, 'job')"
     loaded = subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"], text=True).split()
     assert "lastream.config.links" in loaded
     for link in ALL.values():

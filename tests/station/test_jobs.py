@@ -251,3 +251,14 @@ def test_a_reload_spares_the_parts_in_view(tmp_path):
         wait_for_parts(run, 1)
         assert run.station.latest.result.totals.uncrossed == uncrossed
     assert table(tmp_path / "run/recipes.csv")[0]["changeover"] == "false"
+
+
+def test_a_trigger_that_comes_with_a_job_that_does_not_exist_gets_its_picture(tmp_path):
+    jobs = folder_of(tmp_path, _1=TRIGGERED | {"part": sized(24)})
+    still = sim(min_diameter_px=48, max_diameter_px=48, speed_px_per_frame=0, start_fill=1, parts_in_view=1)
+    with running(open_source(still), jobs.start(), tmp_path / "run", jobs=jobs) as run:
+        run.controls.select(7)
+        assert run.controls.trigger(5)
+        (row,) = wait_until(lambda: table(tmp_path / "run/triggers.csv"))
+        wait_until(lambda: run.controls.job.refusal is Refusal.NO_SUCH_JOB)
+    assert (row["verdict"], row["job"], row["trigger"]) == ("PASS", "1", "5")

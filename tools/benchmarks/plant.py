@@ -27,6 +27,7 @@ import yaml
 
 from lastream.outputs.table_reader import read_table
 from tools.benchmarks.stages import RECIPE
+from tools.io_module import build
 
 TOOLS = Path(__file__).parents[1]
 BELT = "sim:width_px=1280,height_px=720,fps=60,min_diameter_px=80,max_diameter_px=80,bad_share=0.1"
@@ -52,6 +53,7 @@ class Plant(ExitStack):
         """How many parts each link's peer has been given."""
         time.sleep(0.5)
         lines = {link: (self.folder / f"{link}.log").read_bytes().count(b"\n") for link in self.outputs}
+        lines.pop("io", None)
         return {link: count - (link == "modbus") for link, count in lines.items()}  # that one prints a heading
 
     def start(self, name: str, *command: object) -> None:
@@ -81,10 +83,18 @@ def _stand_in(link: str, plant: Plant) -> dict[str, object]:
     return {"port": port}
 
 
+def _io(plant: Plant) -> dict[str, object]:
+    """Its log has a line for each change of a coil. tools/drills/ejector.py counts and times the pulses."""
+    plant.start("io", build(plant.folder), port := free_port(), 0)
+    accept = {"coil": 0, "when": "accept", "after_px": 800, "pulse_px": 40}
+    return {"port": port, "signals": [accept, {"coil": 1, "when": "heartbeat"}]}
+
+
 # Each starts a peer under its link's name, which prints a line for each part, and gives the link's keys.
 PEERS: dict[str, Callable[[Plant], dict[str, object]]] = {
     "modbus": _modbus,
     "mqtt": _mqtt,
+    "io": _io,
     **{link: partial(_stand_in, link) for link in ("text", "opcua", "logix")},
 }
 
