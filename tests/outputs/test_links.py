@@ -30,5 +30,5 @@ def test_a_missing_library_names_its_extra_and_leaves_nothing_behind(key, monkey
     monkeypatch.setitem(sys.modules, link.libraries[0], None)
     monkeypatch.setattr(source, "close", lambda: closed.append(True))
     with pytest.raises(lastream.LastreamError, match=f"--extra {link.extra}"):
-        lastream.run(source, {"outputs": {key: {}}}, out=tmp_path / "run")
+        lastream.run(source, {"outputs": {key: LEAST[key]}}, out=tmp_path / "run")
     assert closed and not (tmp_path / "run").exists()
