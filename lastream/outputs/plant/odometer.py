@@ -150,7 +150,7 @@ class _Texture:
         self._reference: np.ndarray | None = None
         self._placing = np.zeros((2, 3))  # from the strip's pixels to the picture's, for as long as that reference
         self._gone_px = 0.0  # from the reference to the last step
-        self._speed_px = 0.0  # in a frame
+        self._speed_px = self._top_speed_px = 0.0  # in a frame
 
     def forget_reference(self) -> None:
         self._reference = None
@@ -173,6 +173,7 @@ class _Texture:
         if step_px is None and known_px is None:
             return None
         self._speed_px = ((step_px or 0.0) if known_px is None else known_px) / frames
+        self._top_speed_px = max(self._top_speed_px, abs(self._speed_px))
         self._gone_px += found_px or 0.0
         if found_px is None or abs(self._gone_px) > NEW_REFERENCE_PX:
             start = end - length * heading - 0.5j * STRIP_WIDTH_PX * heading
@@ -187,7 +188,8 @@ class _Texture:
         if self._reference is None:
             return None
         length = self._reference.shape[1]
-        reach = min(round(NEW_REFERENCE_PX + 8 + 3 * abs(expected_px)), length // 3)
+        longest_px = max(3 * abs(expected_px), frames * self._top_speed_px)  # a belt that stands may start at once
+        reach = min(round(NEW_REFERENCE_PX + 8 + longest_px), length // 3)
         strip = _strip(image, self._placing, length)
         scores = cv2.matchTemplate(strip, self._reference[:, reach:-reach], cv2.TM_CCOEFF_NORMED)[0]
         left, middle, right = scores[:-2], scores[1:-1], scores[2:]

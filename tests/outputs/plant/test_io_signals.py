@@ -161,6 +161,18 @@ def test_the_camera_follows_a_bare_belt_or_says_that_it_cannot(options, is_known
     assert (step is not None) == is_known
 
 
+@pytest.mark.parametrize("frames", [45, 46])
+def test_a_bare_belt_is_followed_from_a_stop_to_full_speed(frames):
+    profile = [{"frames": frames}, {"frames": 3, "speed": 0}]
+    one_part = belt(width_px=480, layout="even", pitch_px=5000, start_fill=0.2, speed_px_per_frame=14, profile=profile)
+    pipeline, odometer, steps = lastream.Pipeline(), Odometer(None), []
+    for index in range(55):
+        steps.append(odometer.see(pipeline.step(one_part.render(index)), index, needs_texture=True))
+        if not any(steps):
+            odometer.restart(index)
+    assert [step.px for step in steps[-4:]] == pytest.approx([14] * 4, abs=1.5)
+
+
 def test_a_smear_on_the_lens_is_not_taken_for_a_belt_that_stands():
     one_part = belt(width_px=480, layout="even", pitch_px=5000, start_fill=0.2, texture_levels=0)
     smear = belt(width_px=480, parts_in_view=0, texture_levels=6).render(0) // 2
