@@ -18,13 +18,11 @@ from lastream.config.editing import with_key
 from lastream.config.loading import files_of, is_look, named_files, resolved, station_keys
 from lastream.config.sections import Config
 from lastream.config.version import SUFFIX as VERSION_SUFFIX
-from lastream.config.version import Version, is_version_file
+from lastream.config.version import KeyPath, Version, is_version_file
 from lastream.inspection.appearance.file import SUFFIX, AppearanceFile
 from lastream.system.files import check_writable, write_user_file
 from lastream.values.errors import InputError, OutputError
 from lastream.values.settings import path_in_job
-
-KeyPath = tuple[str, ...]
 
 CALIBRATION_KEY, CAMERA_SUFFIX = ("calibration", "file"), ".camera.yaml"
 

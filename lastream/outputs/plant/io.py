@@ -12,6 +12,7 @@ from lastream.outputs.link import Link, LinkContext
 from lastream.outputs.output import Event, FrameReport, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.plant.io_driver import IoDriver
 from lastream.outputs.plant.odometer import Odometer
+from lastream.outputs.plant.plc import store_wait_s
 from lastream.outputs.plant.pulses import Passage
 from lastream.outputs.plant.results import may_accept, result_of
 from lastream.outputs.plant.signals import Place, Signals
@@ -19,7 +20,6 @@ from lastream.outputs.plant.travel import ExposureTimes
 from lastream.values.errors import ConfigError
 
 LOG_EVERY_S = 1.0
-LONGEST_STORE_WAIT_S = 1.0
 
 _Item = FrameReport | PartReport | TriggerReport | RecipeChange
 
@@ -83,7 +83,7 @@ class IoOutput(Link[_Item]):
     def _announce(self, report: PartReport | TriggerReport) -> None:
         """Each result is accepted or rejected once, by the rule of every link, so that its coils cannot disagree."""
         max_age_ms = self._settings.max_age_ms
-        report.wait_until_stored(min(max_age_ms / 3000, LONGEST_STORE_WAIT_S))
+        report.wait_until_stored(store_wait_s(max_age_ms))
         result, now_ns = result_of(report, encoder=0), perf_counter_ns()
         age_ms = (now_ns - report.captured_ns) / 1e6
         is_accepted = may_accept(result, self._health.ready, is_late=age_ms > max_age_ms)

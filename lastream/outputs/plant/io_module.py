@@ -9,6 +9,7 @@ from pymodbus.exceptions import ModbusException
 from pymodbus.pdu import ModbusPDU
 
 from lastream.config.links.io import IoSettings
+from lastream.outputs.plant.registers import joined
 from lastream.values.errors import OutputError
 
 # With no handler at all, pymodbus's complaints would go to the terminal.
@@ -48,8 +49,7 @@ class IoModule:
         words = self._request(f"register {address}", self._client.read_input_registers, address, count=2).registers
         if len(words) != 2:
             raise OutputError(f"{self.name} gives {len(words)} registers for the encoder, and not 2.")
-        high, low = reversed(words) if self._settings.word_order == "low_first" else words
-        return high << 16 | low
+        return joined(words, self._settings.word_order == "low_first")
 
     def close(self) -> None:
         self._client.close()

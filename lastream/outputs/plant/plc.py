@@ -49,6 +49,11 @@ _PARTS = _ResultKind(PartReport, "part", lambda result: result.part_id)
 _TRIGGERS = _ResultKind(TriggerReport, "trigger", lambda result: result.frame)
 
 
+def store_wait_s(max_age_ms: float) -> float:
+    """How long a result waits for its row: a third of its time, so that it is not also late."""
+    return min(max_age_ms / 3000, LONGEST_STORE_WAIT_S)
+
+
 class PlcLink(Announcer, Link[PartReport | TriggerReport]):
     """A subclass only translates: it shows the PLC `view`, and passes on what the PLC says.
 
@@ -61,7 +66,7 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
         """`place` tells this link from those of other stations, as a port's number does."""
         self._kind = _TRIGGERS if context.job.is_triggered else _PARTS
         self.kinds = (self._kind.report,)
-        self.store_wait_s = min(settings.max_age_ms / 3000, LONGEST_STORE_WAIT_S)  # so that it is not also late
+        self.store_wait_s = store_wait_s(settings.max_age_ms)
         self.allows_commands = settings.allow_commands
         self.trouble: str | None = None  # a subclass says here why it cannot reach its peer
         self._held = HeldValues()

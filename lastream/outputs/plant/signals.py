@@ -43,8 +43,8 @@ class Signals:
         self._is_woken = False
         self._px = self._mm = 0.0
         self._count: int | None = None  # as the encoder last gave it
-        self._counted = self._counted_ns = 0  # in all, and when that last changed
-        self._still_since_ns: int | None = None  # when the first part crossed after that
+        self._counted = 0  # in all
+        self._still_since_ns: int | None = None  # when the first part crossed since the count last changed
         self._faults: dict[str, tuple[int, str]] = {}  # by kind: until when, and why
         self._misses: dict[str, list[str]] = {}  # by the text of their event, the names of their parts
 

@@ -15,18 +15,13 @@ class Travel:
     def __init__(self) -> None:
         self.losses = 0  # a distance from before a loss cannot be compared with one after it
         self._readings: deque[tuple[int, float]] = deque()
-        self._speed = 0.0  # a nanosecond
+        self._speed = 0.0  # the distance in a nanosecond
         self._known_until_ns = 0
 
     @property
     def read_ns(self) -> int:
         """When the last reading was taken, or 0."""
         return self._readings[-1][0] if self._readings else 0
-
-    @property
-    def speed(self) -> float:
-        """The distance that the belt now goes in a nanosecond."""
-        return self._speed
 
     def add(self, at_ns: int, distance: float) -> None:
         readings = self._readings
