@@ -5,6 +5,7 @@ import json
 import time
 from pathlib import Path
 
+import lastream
 from lastream.outputs.output import DisplayStamp, FrameReport
 from lastream.pipeline.result import Result
 from lastream.simulation.belt import Belt, BeltSettings
@@ -12,6 +13,7 @@ from lastream.values.frame import Frame
 from lastream.values.geometry import Circle
 
 ROOT = Path(__file__).parents[1]
+PACKAGE = Path(lastream.__file__).parent  # not in ROOT when a wheel is tested
 SMALL = {"width_px": 320, "height_px": 200, "min_diameter_px": 40, "max_diameter_px": 52, "parts_in_view": 4}
 
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from tests.parts import WASHER, minus
-from tests.runs import ROOT, sim, table
+from tests.runs import PACKAGE, ROOT, sim, table
 from tests.scenes import canvas, expose, oval, paint
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ CHECK, QUANTITY, LINK_SETTINGS, LINK = re.findall(r"```python\n(.*?)```", PAGE, 
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory):
     folder = tmp_path_factory.mktemp("extended")
-    package = shutil.copytree(ROOT / "lastream", folder / "lastream", ignore=shutil.ignore_patterns("__pycache__"))
+    package = shutil.copytree(PACKAGE, folder / "lastream", ignore=shutil.ignore_patterns("__pycache__"))
 
     def add_line(file, after, line):
         before, found, rest = (package / file).read_text("utf-8").rpartition(after)

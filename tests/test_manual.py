@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.runs import ROOT
+from tests.runs import PACKAGE, ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "recordings/README.md"])
 
@@ -18,5 +18,7 @@ def anchors(page):
 def test_each_link_has_its_file_and_heading(page):
     for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
+        if path.startswith("../lastream/"):
+            target = PACKAGE / path.removeprefix("../lastream/")
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

@@ -16,7 +16,7 @@ from lastream.outputs.crops import thumbnail
 from lastream.outputs.display import Display
 from lastream.web.rejects import QUALITY, THUMBNAIL_PX
 from tests.peers import free_port, listens, needs
-from tests.runs import ROOT, sim, table, wait_until
+from tests.runs import PACKAGE, ROOT, sim, table, wait_until
 
 pytestmark = [pytest.mark.slow, needs(modules=["tornado", "prometheus_client"])]
 
@@ -111,7 +111,7 @@ def test_the_stand_in_viewer_follows_a_run_to_its_end(open_line):
     from tools.benchmarks import viewer
 
     assert set(viewer.FILES) == {
-        f"/{file.name}".removesuffix("index.html") for file in (ROOT / "lastream/web/page").iterdir()
+        f"/{file.name}".removesuffix("index.html") for file in (PACKAGE / "web/page").iterdir()
     }
     line = open_line(sim(**BELT), RECIPE).start()
     wait_until(lambda: line.figures()["rejects"])
