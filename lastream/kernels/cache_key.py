@@ -55,7 +55,9 @@ def installation_key() -> str:
 
 
 def _processor() -> str:
-    """Machines may share a home folder."""
+    """Machines may share a home folder, or a container's image."""
+    if numba.config.CPU_NAME is not None and numba.config.CPU_FEATURES is not None:
+        return ""  # Numba compiles for the one that its settings name, whichever this is
     name = llvmlite.binding.get_host_cpu_name()
     try:
         return f"{name} {llvmlite.binding.get_host_cpu_features().flatten()}"

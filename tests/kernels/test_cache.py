@@ -123,6 +123,15 @@ def test_the_key_changes_with_numbas_settings(setting, value, monkeypatch):
     assert cache_key.installation_key.__wrapped__() != before
 
 
+@pytest.mark.parametrize(("name", "features", "keys"), [(None, None, 2), ("generic", None, 2), ("generic", "", 1)])
+def test_two_processors_share_a_key_only_if_the_settings_name_the_target_in_full(name, features, keys, monkeypatch):
+    monkeypatch.setattr(numba.config, "CPU_NAME", name)
+    monkeypatch.setattr(numba.config, "CPU_FEATURES", features)
+    before = cache_key.installation_key.__wrapped__()
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_name", lambda: "another")
+    assert len({before, cache_key.installation_key.__wrapped__()}) == keys
+
+
 def test_only_folders_that_were_long_unused_are_removed(own_cache):
     def folder(path, days_ago):
         (path / "inner").mkdir(parents=True)
