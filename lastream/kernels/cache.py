@@ -63,9 +63,10 @@ def root() -> Path | None:
     return folder
 
 
-def entry(name: str, key: str) -> Entry | None:
+def entry(key: str) -> Entry | None:
+    """Its folder has no longer name, as Numba adds some 130 characters and Windows allows a path only 260."""
     folder = root()
-    return Entry(folder / f"{name.removeprefix('lastream.')}-{key}") if folder else None
+    return Entry(folder / key) if folder else None
 
 
 @cache

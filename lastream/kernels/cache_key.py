@@ -35,7 +35,7 @@ def cache_key(function: Callable[..., Any], options: dict[str, Any], types: Argu
         if each not in reached:
             reached[each], called = _function_digest(each)
             pending += called
-    parts = [installation_key(), file, _file_digest(file), repr(options), _describe_type(types)]
+    parts = [installation_key(), function.__qualname__, file, _file_digest(file), repr(options), _describe_type(types)]
     return _digest(*parts, *reached.values())
 
 

@@ -41,7 +41,7 @@ def first_call(
     The caller must see to it that later arguments have the same types.
     """
     options = options | shortcuts.kernel_options()
-    entry = cache.entry(f"{function.__module__}.{function.__name__}", cache_key(function, options, type_of(arguments)))
+    entry = cache.entry(cache_key(function, options, type_of(arguments)))
     dispatcher = _caching_dispatcher(function, options, entry.folder) if entry else None
     if entry is None or dispatcher is None:
         _notify()

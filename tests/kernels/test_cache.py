@@ -156,3 +156,11 @@ def test_a_kernel_runs_when_its_code_cannot_be_saved(load, monkeypatch):
 
     monkeypatch.setattr(os, "replace", disk_is_full)
     assert [kernel(1), kernel(2)] == [111, 121]
+
+
+def test_the_cache_of_a_windows_service_has_no_path_that_is_too_long_for_windows(load, own_cache):
+    service_cache = "C:/Windows/ServiceProfiles/NetworkService/AppData/Local/lastream/lastream/Cache/kernels/"
+    load("@kernel\ndef answer(x):", f"def answer(x):\n    return {'k' * 30}(x)\n@kernel\ndef {'k' * 30}(x):")(1)
+    longest = max(len(str(path.relative_to(own_cache))) for path in own_cache.rglob("*.nbc"))
+    # A kernel's folder and module may each have a name of 20 letters, and Numba adds 21 while it writes.
+    assert len(service_cache) + longest - len(own_cache.parents[1].name) - len("program") + 2 * 20 + 21 < 260
