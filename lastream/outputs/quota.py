@@ -31,7 +31,7 @@ from lastream.outputs.quota_ledger import (
     size_of,
 )
 from lastream.outputs.run_folder import SEGMENTED, check_unused, parent_of, unwritable
-from lastream.system.files import free_mb, free_reserve
+from lastream.system.files import delete_unless_open, free_mb, free_reserve
 from lastream.values.errors import OutputError
 
 VIDEO_SHARE, LOG_SHARE = 0.05, 0.01  # of the quota, for one segment
@@ -177,23 +177,30 @@ class Quota(Storage):
         beside = sum(counted for _, counted in self._open.values()) + sum(map(size_of, self._ledger.files()))
         excess = sum(costs.values()) + beside + wanted - (1 - HEADROOM) * self.limit_bytes
         for kind in (Kind.VIDEO, Kind.LOG, Kind.EVENTS, Kind.CROP):
-            while excess > 0 and costs[kind] and (entries := deque(self._ledger.oldest(kind, BATCH))):
+            tried_id = 0
+            while excess > 0 and costs[kind] and (entries := deque(self._ledger.oldest(kind, BATCH, tried_id))):
                 gone = []
                 while excess > 0 and entries:
-                    gone.append(entries.popleft())
-                    self._delete(gone[-1])
-                    excess -= gone[-1].cost
+                    entry = entries.popleft()
+                    tried_id = entry.id
+                    if self._delete(entry):
+                        gone.append(entry)
+                        excess -= entry.cost
                 self._ledger.forget(gone)  # last, as on a full disk the ledger needs the room
         return excess <= 0
 
-    def _delete(self, entry: Entry) -> None:
-        """A file that cannot be deleted is given up, or it would hold up all that are newer."""
+    def _delete(self, entry: Entry) -> bool:
+        """Gives whether the file stops counting.
+
+        One that a program has open still counts, and is tried again. Any other that cannot be deleted is given up.
+        """
         path = path_of(self._parent, entry)
         try:
             if may_delete(self._parent, entry):
-                path.unlink(missing_ok=True)
+                return delete_unless_open(path)
         except OSError as error:
             self._notice = f"Cannot delete {path}: {error.strerror}. It stays, outside the quota."
+        return True
 
     def _why_too_large(self) -> str | None:
         room_mb = free_mb(self._parent) + sum(self._ledger.costs().values()) / 1e6

@@ -17,12 +17,13 @@ from lastream import __version__
 from lastream.config import Config, parse_config
 from lastream.config.version import Version
 from lastream.outputs.output import Chore
-from lastream.system.files import write_atomically
+from lastream.system.files import FileInUseError, write_atomically
 from lastream.values.errors import InputError, OutputError
 from lastream.values.part import Tally
 
 FORMAT_VERSION = 3  # of the folder as a whole; docs/run-folder.md says how the earlier ones differ
 MANIFEST = "run.json"
+SPARE_MANIFEST = "run.new.json"  # gets the totals if another program keeps run.json open
 STILLS = "still images"  # as `source` in the run.json of `lastream inspect`
 DEFAULT_PARENT = Path("recordings")
 RESULTS = (
@@ -75,6 +76,8 @@ def parent_of(folder: Path | None) -> Path:
 
 
 def unwritable(folder: Path | None, error: OSError) -> OutputError:
+    if isinstance(error, FileInUseError):
+        return OutputError(f"Cannot write {error.filename}: {error.strerror}. Close it, and repeat the command.")
     return OutputError(f"Cannot write to {folder}: {error.strerror or error}. Give another folder with --out.")
 
 
@@ -106,21 +109,28 @@ def tally_fields(tally: Tally) -> dict[str, Any]:
 
 
 def add_totals(folder: Path, opening: dict[str, object], totals: dict[str, object]) -> None:
-    write_manifest(folder, opening | {"ended_utc": _now(), "totals": totals}, replace=True)
+    fields = opening | {"ended_utc": _now(), "totals": totals}
+    try:
+        write_manifest(folder, fields, replace=True)
+    except OutputError as error:
+        if not isinstance(error.__cause__, FileInUseError):
+            raise
+        write_manifest(folder, fields, replace=True, name=SPARE_MANIFEST)
+        raise OutputError(f"{error} Close it, and put {SPARE_MANIFEST}, which has the totals, in its place.") from error
 
 
-def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = False) -> None:
+def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = False, name: str = MANIFEST) -> None:
     """The first write fails if another process has claimed the folder. A later one is atomic."""
     text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
     try:
         if replace:
-            write_atomically(folder / MANIFEST, text.encode())
+            write_atomically(folder / name, text.encode())
         else:
-            with (folder / MANIFEST).open("x", encoding="utf-8") as file:
+            with (folder / name).open("x", encoding="utf-8") as file:
                 file.write(text)
     except OSError as error:
         if replace:
-            raise OutputError(f"Cannot update {folder / MANIFEST}: {error.strerror}.") from error
+            raise OutputError(f"Cannot update {folder / name}: {error.strerror}.") from error
         raise unwritable(folder, error) from error
 
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -18,6 +19,12 @@ from lastream.values.errors import OutputError
 
 DROP_BYTES = 500_000  # a file grows by this much between requests to drop it from the page cache
 RESERVE_STEP_BYTES, KEEP_SIZE = 65_536, 1  # the last is Linux's FALLOC_FL_KEEP_SIZE
+ACCESS_DENIED, SHARING_VIOLATION = 5, 32  # Windows's error codes
+IN_USE_PATIENCE_S, IN_USE_RETRY_S = 2.0, 0.02  # a virus scanner or a reader lets go soon, and Excel does not
+
+
+class FileInUseError(PermissionError):
+    """Windows neither replaces, moves nor deletes a file that a program has open."""
 
 
 class RecordFile:
@@ -50,7 +57,7 @@ class RecordFile:
 
     def drop_from_cache(self) -> None:
         """Ask the system to write the file out and drop it from the page cache. This does not wait."""
-        if self.size >= self._dropped_at + DROP_BYTES and hasattr(os, "posix_fadvise"):
+        if sys.platform == "linux" and self.size >= self._dropped_at + DROP_BYTES:
             self._dropped_at = self.size
             with suppress(OSError):  # only advice
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -82,11 +89,39 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        move(draft, path)
     except OSError:
         with suppress(OSError):
             draft.unlink()
         raise
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file or a folder, replacing a file. If a program has either open, wait a little. Raises OSError."""
+    deadline_s = time.monotonic() + IN_USE_PATIENCE_S
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            # An open target gives the same code as a read-only one.
+            if getattr(error, "winerror", None) not in (ACCESS_DENIED, SHARING_VIOLATION):
+                raise
+            if time.monotonic() > deadline_s:
+                cause = "it is open in another program, such as Excel, or is read-only"
+                raise FileInUseError(error.errno, cause, str(target)) from error
+        time.sleep(IN_USE_RETRY_S)
+
+
+def delete_unless_open(path: Path) -> bool:
+    """False if the file stays because a program has it open. Raises OSError for any other cause."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError as error:
+        if getattr(error, "winerror", None) != SHARING_VIOLATION:
+            raise
+        return False
+    return True
 
 
 def free_mb(folder: Path) -> float:
