@@ -3,14 +3,19 @@
 import gc
 import os
 import signal
+import sys
 
 # Between collections. With Python's 700, the imports would be walked again and again, as would a crowded frame's parts.
 GC_OBJECTS = 50_000
 
 
 def main() -> None:
-    if hasattr(signal, "SIGUSR1"):  # it waits until a run is there to take it
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    if sys.platform == "win32":
+        from lastream.system.console import treat_stops_as_ctrl_c
+
+        treat_stops_as_ctrl_c()
+    else:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])  # it waits until a run is there to take it
     gc.set_threshold(GC_OBJECTS)
     # The matrices are small, and BLAS's threads spin: on a busy computer they made teaching four times as slow.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

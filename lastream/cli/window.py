@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from time import monotonic
+from time import perf_counter
 
 import cv2
 import numpy as np
@@ -54,20 +54,20 @@ class Window:
         self._notice, self._notice_until_s = "", 0.0
         self._shown: tuple[object, ...] = ()
         self._overlay = np.empty((0, 0, 3), np.uint8)
-        self._next_s = monotonic()
+        self._next_s = perf_counter()
         cv2.namedWindow(NAME, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO | cv2.WINDOW_GUI_NORMAL)
 
     def refresh(self) -> None:
         """Draw, then attend to keys until the next refresh is due."""
         self._draw()
-        self._next_s = max(self._next_s + REFRESH_S, monotonic())
-        key = cv2.waitKey(max(1, round(1e3 * (self._next_s - monotonic()))))
+        self._next_s = max(self._next_s + REFRESH_S, perf_counter())
+        key = cv2.waitKey(max(1, round(1e3 * (self._next_s - perf_counter()))))
         if key > 0:
             self._on_key(chr(key & 0xFF).lower())
         self.quit |= self._was_closed()
 
     def notify(self, text: str) -> None:
-        self._notice, self._notice_until_s = text, monotonic() + NOTICE_S
+        self._notice, self._notice_until_s = text, perf_counter() + NOTICE_S
 
     def close(self) -> None:
         cv2.destroyAllWindows()
@@ -99,7 +99,7 @@ class Window:
             notices.append(f"SHIFT CHECK: {check.left} known bad to come")
         elif check.state.holds_back:
             notices.append("NOT READY: press c for a shift check")
-        if monotonic() < self._notice_until_s and not self._station.fault:
+        if perf_counter() < self._notice_until_s and not self._station.fault:
             notices.append(self._notice)
         notices += [f"FAULT: {fault}" for fault in self._station.health.faults() if fault is not Fault.CAMERA]
         if self._paused:

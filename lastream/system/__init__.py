@@ -1,1 +1,1 @@
-"""What the program asks of the operating system: safe files, the threads' turns, and the environment."""
+"""What is asked of the operating system: safe files, the threads' turns, ports, the console and the environment."""

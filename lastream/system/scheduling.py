@@ -1,5 +1,6 @@
 """Keeps other threads out of the processing thread's way, so that a live frame gets its result on time."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -13,6 +14,7 @@ import cv2
 MAX_WAIT_S = 0.010  # other threads wait no longer than this from the start of a claim
 MAX_CLAIMED_SHARE = 0.5  # of the time; beyond it claims are ignored, or the outputs would starve
 SHARE_MEMORY = 0.95  # the weight of earlier frames in that share
+WINDOWS_TICK_MS = 1  # by default a wait there lasts until the next tick of 15.6 ms, which would delay a pulse
 SWITCH_INTERVAL_S = 0.001  # by default a thread may keep the GIL for 5 ms, which is the whole latency budget
 
 
@@ -57,7 +59,7 @@ def spare_the_core() -> None:
 
     Its priority stays normal: a thread that is starved while it holds the GIL would delay the results too.
     """
-    if hasattr(os, "SCHED_BATCH"):
+    if sys.platform == "linux":
         with suppress(OSError):  # a sandbox may forbid it
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
@@ -71,9 +73,13 @@ def low_latency() -> Iterator[None]:
     cv2.setNumThreads(1)
     # A full collection walks all that Numba has loaded, which takes tens of milliseconds.
     gc.freeze()
+    if sys.platform == "win32":
+        ctypes.windll.winmm.timeBeginPeriod(WINDOWS_TICK_MS)
     try:
         yield
     finally:
+        if sys.platform == "win32":
+            ctypes.windll.winmm.timeEndPeriod(WINDOWS_TICK_MS)
         gc.unfreeze()
         cv2.setNumThreads(threads)
         sys.setswitchinterval(interval)

@@ -20,6 +20,7 @@ from tornado.iostream import IOStream
 from tornado.web import Application, Finish, RequestHandler
 
 from lastream.config.links.web import WEB_SECRET, WebSettings, web_secret
+from lastream.system.network import listen, run_event_loop, why_not_listening
 from lastream.values.errors import ConfigError, OutputError
 
 MAX_CONNECTIONS = 128
@@ -42,7 +43,7 @@ class WebServer:
 
     def __init__(self, settings: WebSettings, application: Application) -> None:
         serving = self._serve(_listen(settings.host, settings.port), application, started := Future[None]())
-        self._thread = threading.Thread(target=asyncio.run, args=[serving], name="web", daemon=True)
+        self._thread = threading.Thread(target=run_event_loop, args=[serving], name="web", daemon=True)
         self._thread.start()
         started.result()
 
@@ -90,9 +91,9 @@ class _BoundedServer(HTTPServer):
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = listen(host, port)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        cause = why_not_listening(error)
         raise OutputError(f"Cannot serve the page on {host} port {port}: {cause}. Give another port.") from None
     listener.setblocking(False)
     return listener

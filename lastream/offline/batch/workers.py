@@ -113,6 +113,7 @@ class Processes:
                 stdout=subprocess.PIPE,
                 env=os.environ | dict.fromkeys(THREAD_POOLS, "1"),
                 start_new_session=True,  # Ctrl-C is for the batch, which then ends its workers
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
             )
             self._all.add(process)
         return process
@@ -133,7 +134,7 @@ def _exchange(process: "subprocess.Popen[bytes]", function: Callable[[], Returne
 
 
 def _cause(status: int) -> str:
-    if status >= 0:
+    if sys.platform == "win32" or status >= 0:
         return f"exit status {status}"
     return f"signal {-status}, {signal.strsignal(-status)}" + "; is memory short?" * (-status == signal.SIGKILL)
 
@@ -158,6 +159,12 @@ def giving_up_if_stalled(patience_s: float) -> Iterator[Callable[[], None]]:
 
 def serve() -> None:
     """The worker's side. It exits as soon as its input closes, even in mid-call, so it never outlives its parent."""
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, signal.SIG_IGN)  # the key reaches every process group
+    requests = os.fdopen(os.dup(0), "rb")
+    # On Windows, while one thread waits to read a pipe, a library that looks at that pipe as it loads waits too.
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not get among the answers
     calls: SimpleQueue[Callable[[], Any]] = SimpleQueue()
@@ -165,7 +172,7 @@ def serve() -> None:
     def listen() -> None:
         try:
             while True:
-                calls.put(pickle.load(sys.stdin.buffer))
+                calls.put(pickle.load(requests))
         finally:
             os._exit(1)
 
@@ -176,6 +183,6 @@ def serve() -> None:
             answer = function(), ""
         except Exception as error:
             answer = None, f"Unexpected {type(error).__name__}: {error}"
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # the parent has gone
             answers.write(pickle.dumps(answer))
             answers.flush()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
 from pymodbus.constants import ExcCodes
 from pymodbus.pdu import ModbusPDU
@@ -54,6 +55,8 @@ class ModbusOutput(PlcLink):
         server = _Server(SimDevice(ANY_UNIT, [block], action=self._answer), address=(host, port))
         # pymodbus makes up answers to other functions. One that it cannot decode gets exception 1.
         server.decoder.pdu_table = {code: server.decoder.pdu_table[code] for code in SERVED_FUNCTIONS}
+        # pymodbus sets SO_REUSEADDR even on Windows, where a second station could then take the port.
+        server.call_create = partial(server.call_create, reuse_address=None)  # type: ignore[call-arg]
         if not await server.listen():
             raise cannot_listen("Modbus", self.name, host, port)
         yield

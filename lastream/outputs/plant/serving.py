@@ -1,13 +1,12 @@
 """The thread on which a link serves its clients, and how it keeps out of the processing thread's way."""
 
 import asyncio
-import os
-import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, suppress
 
+from lastream.system.network import PORT_IN_USE, listen, run_event_loop, why_not_listening
 from lastream.system.scheduling import spare_the_core, stand_aside
 from lastream.values.errors import OutputError
 
@@ -22,7 +21,7 @@ class ServerThread:
         self._stop = asyncio.Event()
         started: Future[asyncio.AbstractEventLoop] = Future()
         self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve(serving, started)), name=name, daemon=True
+            target=lambda: run_event_loop(self._serve(serving, started)), name=name, daemon=True
         )
         self._thread.start()
         self._loop = started.result()
@@ -57,9 +56,9 @@ async def rest() -> None:
 
 def cannot_listen(protocol: str, key: str, host: str, port: int) -> OutputError:
     """The libraries hide or reword the cause, so this asks the system again."""
-    cause = "Address already in use"
+    cause = PORT_IN_USE
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        listen(host, port).close()
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        cause = why_not_listening(error)
     return OutputError(f"Cannot serve {protocol} on {host} port {port}: {cause}. Check outputs.{key}.host and .port.")
