@@ -7,6 +7,7 @@ import typer
 
 from lastream import __version__
 from lastream.cli import batch, calibrate, demo, history, replay, report, run, setup, teach, train, verify
+from lastream.cli.logged import showing_warnings
 from lastream.cli.terminal import complain
 from lastream.values.errors import LastreamError
 
@@ -50,7 +51,8 @@ def main() -> None:
 def execute() -> None:
     """Run the command in `sys.argv`. Always raises SystemExit."""
     try:
-        app(prog_name="lastream")
+        with showing_warnings("lastream.sources"):
+            app(prog_name="lastream")
     except LastreamError as error:
         complain(str(error))
         sys.exit(1)

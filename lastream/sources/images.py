@@ -5,7 +5,6 @@ import io
 import logging
 import mmap
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -15,6 +14,7 @@ from typing import NamedTuple
 import cv2
 import imagecodecs
 import numpy as np
+from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile as OpenedImage
 from PIL.JpegImagePlugin import JpegImageFile
@@ -23,16 +23,17 @@ from pydantic import ValidationInfo, model_validator
 
 from lastream.imaging.planes import MAX_PIXELS
 from lastream.sources.opencv import configure_opencv
+from lastream.sources.picture_files import FORMATS, STACK_SUFFIXES, UNSUPPORTED_SUFFIXES, list_images
+from lastream.sources.picture_files import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from lastream.sources.tiff import page_sizes
 from lastream.values.errors import SourceError
 from lastream.values.frame import mask_as_picture
 from lastream.values.settings import Settings, path_in_job
 
-STACK_SUFFIXES = (".tif", ".tiff")
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".webp", *STACK_SUFFIXES})
 MAX_FILE_BYTES = 1 << 30
 MAX_SIDE_PX = 1024  # of a Picture
-UNREADABLE = "it is damaged or truncated, or is not a PNG, JPEG, TIFF, BMP, PNM or WebP image"
+UNREADABLE = f"it is damaged or truncated, or is not a {FORMATS} image"
+ANIMATED = "it is an animation; save its frames as a video, a folder or a TIFF"
 TOO_LARGE = "its header is damaged or gives too large a size"
 JPEG_START = b"\xff\xd8"
 READ_AHEAD_PIXELS = 32_000_000  # of a TIFF
@@ -67,21 +68,12 @@ ImageFile = Path | Page
 
 
 def pictures_in(path: Path) -> list[ImageFile]:
-    """Every picture of a folder or a file, in order. One that is damaged is listed, so that reading it says why."""
-    if os.path.isdir(path):  # noqa: PTH112 - it never raises
-        return [picture for file in list_images(path) for picture in _pages_of(file)]
-    return _pages_of(path)
+    """Every picture of a folder or a file, in order. One that is damaged is listed, so that reading it says why.
 
-
-def list_images(folder: Path) -> list[Path]:
-    try:
-        # Hidden files include the ._ companions that macOS leaves beside each image.
-        paths = [p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")]
-    except OSError as error:
-        raise SourceError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    if not paths:
-        raise SourceError(f"The folder {folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-    return sorted(paths, key=_natural_order)
+    A folder's other files are named in a warning.
+    """
+    files = list_images(path) if os.path.isdir(path) else [path]  # noqa: PTH112 - it never raises
+    return [picture for file in files for picture in _pages_of(file)]
 
 
 def read_image(file: str | os.PathLike[str] | Page) -> np.ndarray:
@@ -93,6 +85,8 @@ def read_image(file: str | os.PathLike[str] | Page) -> np.ndarray:
             return _as_shown(_read_page(file))
         if Path(file).stat().st_size > MAX_FILE_BYTES:
             raise SourceError("it is larger than the limit of 1 GiB")
+        if Path(file).suffix.lower() in UNSUPPORTED_SUFFIXES:  # many raw files would pass for a TIFF of their thumbnail
+            raise SourceError("its format is not supported; export it as PNG, TIFF or JPEG")
         return decode_image(Path(file).read_bytes())
     except (OSError, SourceError) as error:
         raise SourceError(f"Cannot read the image {file}: {getattr(error, 'strerror', error)}.") from None
@@ -111,13 +105,12 @@ def decode_image(data: bytes) -> np.ndarray:
         if not (pages := _decode_pages(data, first, 1)):
             raise SourceError(UNREADABLE)
         return _as_shown(pages[0])
-    if data.startswith(JPEG_START):
-        return _decode_jpeg(data)
     with _decoding():
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        opened = _open_with_pillow(data)
+        image = _pixels_of(opened) if opened else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if image is None:
         raise SourceError(UNREADABLE)
-    return _as_shown(image)
+    return image if data.startswith(JPEG_START) else _as_shown(image)  # a camera's dark frame is no mask
 
 
 class Picture(Settings):
@@ -164,35 +157,60 @@ def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except (cv2.error, MemoryError):
+    except (cv2.error, MemoryError, Image.DecompressionBombError):
         raise SourceError(TOO_LARGE) from None
-    except (OSError, SyntaxError, ValueError, RuntimeError):
+    except (OSError, EOFError, SyntaxError, ValueError, RuntimeError):
         raise SourceError(UNREADABLE) from None
 
 
 def _decode_png(data: bytes) -> np.ndarray:
     """Not by OpenCV, whose libpng prints to the terminal, nor by Pillow, which has no colour of 16 bits."""
     with _decoding():
-        header = _within_limit(PngImageFile(io.BytesIO(data)))
-        if getattr(header, "is_animated", False):
-            raise SourceError("it is an animation; save its frames as a video, a folder or a TIFF")
-        image = _turned(imagecodecs.png_decode(data), header)
-    planes = image.shape[2] if image.ndim == 3 else 1
-    return image if planes < 3 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR if planes == 3 else cv2.COLOR_RGBA2BGRA)
+        header = _checked(PngImageFile(io.BytesIO(data)))
+        return _bgr(_turned(imagecodecs.png_decode(data), header))
 
 
-def _decode_jpeg(data: bytes) -> np.ndarray:
-    """Not by OpenCV, some versions of which fill what is missing with grey."""
-    with _decoding():
-        opened = _within_limit(JpegImageFile(io.BytesIO(data)))
-        pixels = np.asarray(opened if opened.mode in ("L", "RGB") else opened.convert("RGB"))
-        return _turned(pixels.copy() if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), opened)
+def _open_with_pillow(data: bytes) -> OpenedImage | None:
+    """The formats of phones and browsers, or None for another.
+
+    Not by OpenCV, which drops either their orientation or their transparency, and may fill a cut JPEG with grey.
+    JPEG and HEIC go to their own classes, as `Image.open` refuses a phone's 200 megapixels.
+    """
+    file = io.BytesIO(data)
+    if data.startswith(JPEG_START):
+        return JpegImageFile(file)
+    if data.startswith((b"RIFF", b"GIF8")):
+        return Image.open(file, formats=("WEBP", "GIF"))
+    if data[4:8] != b"ftyp":
+        return None
+    brands = data[8 : int.from_bytes(data[:4])]
+    if b"avif" in brands or b"avis" in brands:
+        return Image.open(file, formats=("AVIF",))
+    from pillow_heif import HeifImageFile  # its codecs take time and memory that a camera's run need not spend
+
+    return HeifImageFile(file)  # it turns the picture itself, and resets the EXIF tag
 
 
-def _within_limit(opened: OpenedImage) -> OpenedImage:
+def _pixels_of(opened: OpenedImage) -> np.ndarray:
+    """Of the main picture. A phone's further ones in a JPEG or HEIC are previews, depth maps or the rest of a burst."""
+    _checked(opened)
+    mode = "RGBA" if opened.has_transparency_data else opened.mode if opened.mode in ("L", "I;16") else "RGB"
+    pixels = np.asarray(opened if opened.mode == mode else opened.convert(mode))
+    return _turned(pixels.copy() if pixels.ndim == 2 else _bgr(pixels), opened)
+
+
+def _checked(opened: OpenedImage) -> OpenedImage:
     if opened.width * opened.height > MAX_PIXELS:
         raise SourceError(TOO_LARGE)
+    if opened.format != "HEIF" and getattr(opened, "is_animated", False):
+        raise SourceError(ANIMATED)
     return opened
+
+
+def _bgr(image: np.ndarray) -> np.ndarray:
+    """From RGB or RGBA. Grey, with or without alpha, is given back."""
+    planes = image.shape[2] if image.ndim == 3 else 1
+    return image if planes < 3 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR if planes == 3 else cv2.COLOR_RGBA2BGRA)
 
 
 def _turned(image: np.ndarray, opened: OpenedImage) -> np.ndarray:
@@ -256,8 +274,3 @@ def _on_a_ground(image: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     ground = max((white, 0, white // 2), key=lambda level: np.percentile(np.abs(solid - level).max(axis=1), 5))
     cover = (alpha / np.float32(most)).reshape(*alpha.shape, *[1] * (image.ndim - 2))
     return np.rint(ground + cover * (image - np.float32(ground))).astype(image.dtype)
-
-
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    pieces = re.split(r"(\d+)", path.stem.casefold())
-    return [int(piece) if number % 2 else piece for number, piece in enumerate(pieces)], path.name

@@ -18,12 +18,15 @@ FLAGGED, UNFLAGGED = (1, 0.05, (6, 2)), (8, 0.15, (12, 2))
 class Presentation:
     """For the frames of one capture, in order. The source is told when a picture is first changed."""
 
-    def __init__(self, capture: cv2.VideoCapture, is_interlaced: bool, source: Source) -> None:
+    def __init__(
+        self, capture: cv2.VideoCapture, is_interlaced: bool, source: Source, is_mirrored: bool = False
+    ) -> None:
         self._source, self._combs = source, False
         every, self._comb_share, self._comb_size = FLAGGED if is_interlaced else UNFLAGGED
         self._turns = cycle(range(every))
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)  # fields and the pixels' shape belong to the stored picture
         self._rotation = ROTATIONS.get(round(capture.get(cv2.CAP_PROP_ORIENTATION_META)) % 360)
+        self._is_mirrored = is_mirrored
         wide, high = int(capture.get(cv2.CAP_PROP_SAR_NUM)), int(capture.get(cv2.CAP_PROP_SAR_DEN))
         self._aspect = wide / high if min(wide, high) > 0 and 1 / MOST_ASPECT <= wide / high <= MOST_ASPECT else 1.0
         self._is_stretched = False
@@ -31,6 +34,8 @@ class Presentation:
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         image = self._square(self._one_moment(self._grey(image)))
+        if self._is_mirrored:  # OpenCV's angle is that of the x axis, so the mirror is about that axis
+            image = cv2.flip(image, 0)
         return image if self._rotation is None else cv2.rotate(image, self._rotation)
 
     def _grey(self, image: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.sources import mp4
 from lastream.sources.opencv import FrameClock, configure_opencv, fourcc_text
 from lastream.sources.presentation import Presentation
 from lastream.sources.source import Source, SourceSettings
@@ -44,7 +45,7 @@ class VideoSource(Source):
         pixels = fourcc_text(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT))
         if pixels == GREY_16 or (pixels == GREY_8 and not header.is_interlaced):  # or OpenCV shifts one field
             capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-        self._present = Presentation(capture, header.is_interlaced, self)
+        self._present = Presentation(capture, header.is_interlaced, self, header.is_mirrored)
         self._clock = FrameClock()  # only to find gaps: a file's frames are numbered as they come
         self._index, self._time_s, self._start_s, self._ended = -1, 0.0, 0.0, False
         is_text = fourcc_text(capture.get(cv2.CAP_PROP_FOURCC)) in TEXT_CODECS
@@ -107,6 +108,7 @@ class VideoSource(Source):
 class _Header(NamedTuple):
     """What a file says about itself and OpenCV does not pass on."""
 
+    is_mirrored: bool = False
     overruns: bool = False  # its container goes on past the end of the file
     is_avi: bool = False  # so its count of frames is exact
     is_interlaced: bool = False
@@ -114,19 +116,20 @@ class _Header(NamedTuple):
 
 
 def _read_header(path: Path, timeout_s: float) -> _Header:
-    """By MediaInfo, in a process of its own, as some damaged headers keep it going for ever. Then nothing is known."""
+    """By MediaInfo, in a process of its own, as some damaged headers keep it going for ever. Then little is known."""
     try:
-        path.open("rb").close()
+        with path.open("rb") as file:
+            is_mirrored = mp4.is_mirrored(file)
         command = [sys.executable, "-P", "-c", MEDIA_INFO, _text_path(path.absolute())]
         answer = subprocess.run(command, capture_output=True, timeout=timeout_s, check=True).stdout
     except OSError as error:
         raise SourceError(f"Cannot read the video {path}: {error.strerror}.") from None
     except subprocess.SubprocessError:
-        return _Header()
+        return _Header(is_mirrored)
     tracks = {track["track_type"]: track for track in reversed(json.loads(answer)["tracks"])}
     whole, video = tracks.get("General", {}), tracks.get("Video", {})
     is_interlaced, fps = video.get("scan_type", "Progressive") != "Progressive", float(video.get("frame_rate", 0))
-    return _Header(whole.get("istruncated") == "Yes", whole.get("format") == "AVI", is_interlaced, fps)
+    return _Header(is_mirrored, whole.get("istruncated") == "Yes", whole.get("format") == "AVI", is_interlaced, fps)
 
 
 def _text_path(path: Path) -> str:

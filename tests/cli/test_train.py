@@ -163,8 +163,9 @@ def test_what_cannot_be_used_is_named_and_left_out(cli, examples):
     (examples / "bolt").rename(examples / "Unknown")
     outcome = cli("train", examples)
     left_out = [line.rpartition("/")[2] for line in outcome.out.splitlines() if line.startswith("Left out")]
-    causes = ["broken.PNG: it is damaged", "cut.png: its border cuts", "none.png: no part", "notes.txt: it is not"]
+    causes = ["broken.PNG: it is damaged", "cut.png: its border cuts", "none.png: no part"]
     causes += ["two.png: it shows 2 parts", "misfiled.png: it is unlike"]
+    assert "nut: notes.txt." in outcome.err and "Thumbs" not in outcome.err
     assert [line[: len(cause)] for line, cause in zip(left_out, causes, strict=True)] == causes
     assert [(each.name, each.examples) for each in load_model("parts.json").classes] == [("nut", 30), ("washer", 30)]
     assert ["unknown", "0", "0", "30"] in [line.split() for line in outcome.out.splitlines()]

@@ -1,3 +1,5 @@
+import struct
+
 import cv2
 import numpy as np
 import pytest
@@ -215,3 +217,27 @@ def test_unreadable_videos_name_the_cause(tmp_path, ffmpeg):
 def test_an_empty_name_is_not_the_current_folder():
     with pytest.raises(SourceError, match="No such file"):
         open_source("")
+
+
+TURNS = [(1, 0, 0, 1), (0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0)]
+MIRRORS = [(-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0), (0, -1, -1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "box", "matrix"),
+    [
+        *(("a.mp4", b"tkhd", matrix) for matrix in TURNS + MIRRORS),
+        ("a.mov", b"tkhd", MIRRORS[2]),
+        ("a.mp4", b"mvhd", MIRRORS[0]),
+    ],
+)
+def test_each_display_matrix_is_applied_as_ffmpeg_does(tmp_path, ffmpeg, name, box, matrix):
+    sound_first = "-f lavfi -i sine=duration=0.1 -map 1 -map 0 -t 0.1"
+    path = ffmpeg(f"{PATTERN} {sound_first} -pix_fmt yuv420p", tmp_path / name)
+    data = bytearray(path.read_bytes())
+    a, b, c, d = (value << 16 for value in matrix)
+    struct.pack_into(">5i", data, data.rindex(box) + (44 if box == b"tkhd" else 40), a, b, 0, c, d)
+    path.write_bytes(data)
+    shown = cv2.imread(str(ffmpeg(f"-i {path} -frames:v 1", tmp_path / "shown.png")))
+    frames, _ = read_all(path)
+    assert frames[0].image.shape == shown.shape and cv2.absdiff(frames[0].image, shown).mean() < 3

@@ -26,13 +26,13 @@ from lastream.analysis.recognition.classifier import (
 )
 from lastream.analysis.recognition.features import Features, describe
 from lastream.scene.segmentation.silhouette import rough_outlines
-from lastream.sources.images import IMAGE_SUFFIXES, ImageFile, pictures_in, read_image
+from lastream.sources.images import ImageFile, pictures_in, read_image
+from lastream.sources.picture_files import name_unread, split_folder
 from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import white_level_of
 from lastream.values.part import UNKNOWN_CLASS
 
 _LAYOUT = "It needs a folder of pictures for each class, such as examples/nut/1.png and examples/bolt/1.png."
-_SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")  # files and folders that systems leave about
 _FOLDS = 10
 _LEAST_EXAMPLES, _ENOUGH_EXAMPLES = 3, 15
 _MOST_STRAYS = 0.2  # if a greater share of a class is unlike the rest, the class is just broad and all are kept
@@ -104,18 +104,17 @@ def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEF
 
 
 def _read_examples(folder: Path) -> _Examples:
-    entries = _entries(folder)
-    folders = _class_folders([entry for entry in entries if entry.is_dir()])
+    loose_pictures, others = _split(folder)
+    folders = _class_folders(sorted(entry for entry in others if entry.is_dir()))
     if not folders.keys() - {UNKNOWN_CLASS}:
         raise InputError(f"{folder} holds no class. {_LAYOUT}")
+    name_unread(folder, [entry for entry in others if not entry.is_dir()])
     examples = _Examples({name: [] for name in folders}, [])
-    examples.skipped.extend(
-        f"{entry}: it is in no class's folder." for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES
-    )
+    examples.skipped.extend(f"{picture}: it is in no class's folder." for picture in loose_pictures)
     for name, class_folder in folders.items():
-        for path in (
-            each for file in _entries(class_folder) for each in (pictures_in(file) if file.is_file() else [file])
-        ):
+        files, others = _split(class_folder)
+        name_unread(class_folder, others)
+        for path in (picture for file in sorted(files) for picture in pictures_in(file)):
             try:
                 examples.classes[name].append(_example_in(path))
             except SourceError as error:
@@ -125,12 +124,11 @@ def _read_examples(folder: Path) -> _Examples:
     return examples._replace(classes=_at_one_white_level(examples.classes))
 
 
-def _entries(folder: Path) -> list[Path]:
+def _split(folder: Path) -> tuple[list[Path], list[Path]]:
     try:
-        entries = sorted(folder.iterdir())
-    except OSError as error:
-        raise InputError(f"Cannot read the folder {folder}: {error.strerror}. {_LAYOUT}") from None
-    return [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES]
+        return split_folder(folder)
+    except SourceError as error:
+        raise InputError(f"{error} {_LAYOUT}") from None
 
 
 def _class_folders(folders: list[Path]) -> dict[str, Path]:
@@ -149,8 +147,6 @@ def _class_folders(folders: list[Path]) -> dict[str, Path]:
 
 
 def _example_in(path: ImageFile) -> Example:
-    if isinstance(path, Path) and not (path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES):
-        raise InputError("it is not a PNG, JPEG, TIFF, BMP, PNM or WebP file")
     image = read_image(path)
     white_level = white_level_of(image)
     objects = describe(image, white_level)

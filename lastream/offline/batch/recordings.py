@@ -1,6 +1,7 @@
 """From what the user typed to recordings, each with its settings and a fingerprint of all that decides its results."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,10 +19,13 @@ from lastream.outputs import run_folder
 from lastream.outputs.run_folder import read_run
 from lastream.outputs.run_jobs import LOTS_FILE, RECIPES_FILE
 from lastream.outputs.segments import segments
-from lastream.sources.images import list_images
 from lastream.sources.opening import DEVICE_SCHEMES
+from lastream.sources.picture_files import list_images, split_folder
 from lastream.sources.source import is_address, safe_name
 from lastream.values.errors import InputError, LastreamError
+
+# The survey has named the files that are not read. With no handler, each worker would print that again.
+logging.getLogger(list_images.__module__).addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +86,10 @@ def fingerprint(path: Path) -> tuple[str, int]:
 def _files(path: Path) -> list[Path]:
     if is_run(path):
         return [path / run_folder.MANIFEST, *path.glob(RECIPES_FILE), *path.glob(LOTS_FILE), *segments(path)]
-    # A dead link among the frames is the source's to report.
-    return [file for file in list_images(path) if file.exists()] if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    pictures, _ = split_folder(path)
+    return [file for file in pictures if file.exists()]  # a dead link among the frames is the source's to report
 
 
 def _recording(given: str, config_file: Path | None, plain: Callable[[], BatchSettings]) -> Recording:
@@ -91,6 +97,8 @@ def _recording(given: str, config_file: Path | None, plain: Callable[[], BatchSe
         raise InputError("The name is empty.")
     path = Path(given).absolute()
     state, size = fingerprint(path)
+    if path.is_dir() and not is_run(path):
+        list_images(path)  # names the other files here, as a worker may be on another computer
     settings = _settings(load_config(config_file, read_run(path)[1])) if is_run(path) else plain()
     return Recording(given, path, os.path.realpath(path), settings, state, size)
 

@@ -1,0 +1,84 @@
+"""Which of a folder's files are pictures, and naming the others to the user."""
+
+import logging
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from lastream.values.errors import SourceError
+
+FORMATS = "PNG, JPEG, HEIC, AVIF, WebP, TIFF, BMP, GIF, PNM or JPEG 2000"
+STACK_SUFFIXES = (".tif", ".tiff")
+IMAGE_SUFFIXES = frozenset({
+    ".avif", ".bmp", ".dib", ".heic", ".heif", ".hif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo",
+    ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".webp", *STACK_SUFFIXES,
+})  # fmt: skip
+FOLDER_SUFFIXES = IMAGE_SUFFIXES | {".gif"}  # a GIF that is itself the source is played as a video
+# Pictures that cannot be read: cameras' raw files, and some rare formats.
+UNSUPPORTED_SUFFIXES = frozenset({
+    ".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".raw", ".rw2", ".srw",
+    ".exr", ".hdr", ".jxl", ".jxr", ".pcx", ".psd", ".tga",
+})  # fmt: skip
+JOB_SUFFIXES = (".json", ".yaml", ".yml")  # jobs, calibrations and models are often kept beside the pictures
+SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")  # files and folders that systems leave about
+MOST_NAMED = 20
+
+_log = logging.getLogger(__name__)
+
+
+def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """A folder's picture files, and its other entries. Raises SourceError.
+
+    A picture in an unsupported format is listed as a picture, so that it fails like a damaged one and no part goes
+    unjudged. But a raw file beside a JPEG of the same name is only a second copy.
+    """
+    entries = _visible_entries(folder)
+    readable_stems = {entry.stem for entry in entries if entry.suffix.lower() in FOLDER_SUFFIXES}
+    pictures, others = [], []
+    for entry in entries:
+        suffix = entry.suffix.lower()
+        if os.path.isdir(entry):  # noqa: PTH112 - it never raises
+            others.append(entry)
+        elif suffix in FOLDER_SUFFIXES or (suffix in UNSUPPORTED_SUFFIXES and entry.stem not in readable_stems):
+            pictures.append(entry)
+        elif suffix not in JOB_SUFFIXES:
+            others.append(entry)
+    return pictures, others
+
+
+def list_images(folder: Path) -> list[Path]:
+    """A folder's picture files, of which there is at least one. The rest is named. Raises SourceError."""
+    pictures, others = split_folder(folder)
+    name_unread(folder, others)
+    if not pictures:
+        raise SourceError(f"The folder {folder} holds no images ({FORMATS}).")
+    return pictures
+
+
+def name_unread(folder: Path, entries: list[Path]) -> None:
+    """In a warning to the log, which every command prints."""
+    if entries:
+        _log.warning("Not read in %s: %s.", folder, _names(entries))
+
+
+def _visible_entries(folder: Path) -> list[Path]:
+    """In natural order. Hidden files, such as the ._ companions that macOS leaves beside each image, are left out."""
+    try:
+        entries = sorted(folder.iterdir(), key=_natural_order)
+    except OSError as error:
+        raise SourceError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    return [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in SYSTEM_NAMES]
+
+
+def _names(entries: list[Path]) -> str:
+    """The rarest kinds come first, so that one video shows among a thousand label files."""
+    counts = Counter(entry.suffix.lower() for entry in entries)
+    named = sorted(entries, key=lambda entry: counts[entry.suffix.lower()])[:MOST_NAMED]
+    names = ", ".join(f"the folder {entry.name}" if os.path.isdir(entry) else entry.name for entry in named)  # noqa: PTH112 - it never raises
+    return names if len(entries) == len(named) else f"{names} and {len(entries) - len(named):,} more"
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    pieces = re.split(r"(\d+)", path.stem.casefold())
+    return [int(piece) if number % 2 else piece for number, piece in enumerate(pieces)], path.name
