@@ -9,9 +9,11 @@ from contextlib import suppress
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import lastream
 from lastream.config.job import Job
@@ -133,6 +135,13 @@ def test_a_picture(tmp_path, name):
     path = tmp_path / name
     cv2.imwritemulti(str(path), [IMAGE] * 3) if name == "a.tif" else cv2.imwrite(str(path), IMAGE)
     each_damage(path, lambda: [read_image(each) for each in pictures_in(path)], 100, None if name == "a.tif" else 200)
+
+
+@pytest.mark.parametrize("name", ["a.heic", "a.avif", "a.gif", "a.jp2"])
+def test_a_picture_that_pillow_wrote(tmp_path, name):
+    path, image = tmp_path / name, Image.fromarray(IMAGE)
+    (pillow_heif.from_pillow(image) if name == "a.heic" else image).save(path)
+    each_damage(path, lambda: read_image(path), 100, 500)
 
 
 @needs("ffmpeg")

@@ -25,6 +25,11 @@ FIRST_LINE = f'# Saved by lastream. Keep the line "{LAST_LINE}", which shows tha
 MAX_CHARACTERS = 100_000
 MAX_VALUES = 20_000  # with aliases expanded
 
+# What a job brings along when it is copied from a web page, a chat or a mail.
+CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+# White space of any kind between keys and values. That within a value stays, as a file's name may have it.
+GAP = re.compile(r"(?:^|(?<=[:,{\[]))[^\S\n]+|(?<![^\S\n])[^\S\n]+(?=[:,}\]#]|$)", re.MULTILINE)
+
 
 class Document:
     """A job file's values, and the line on which each stands.
@@ -78,7 +83,7 @@ class Document:
             raise ConfigError(f"{self.path} is not UTF-8 text. Save it as UTF-8.") from None
         if len(text) > MAX_CHARACTERS:
             raise ConfigError(f"{self.path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
-        return text
+        return GAP.sub(_as_plain_spaces, CODE_FENCE.sub("", text))
 
     def _value(self, node: yaml.Node, key_path: KeyPath) -> object:
         self.lines.setdefault(key_path, node.start_mark.line + 1)
@@ -106,6 +111,13 @@ class Document:
                 raise ConfigError(f"{self.path}, line {line}: {dotted(here)} is given twice, {both}. Give it once.")
             mapping[key] = value
         return mapping
+
+
+def _as_plain_spaces(gap: re.Match[str]) -> str:
+    """A tab in an indent stays, and is refused: its width would decide which section a key is in."""
+    is_indent = gap.start() == 0 or gap.string[gap.start() - 1] == "\n"
+    has_key = not gap.string.startswith(("\n", "#"), gap.end()) and gap.end() < len(gap.string)
+    return gap[0] if is_indent and has_key and "\t" in gap[0] else " " * len(gap[0])
 
 
 def _sections_of(config: Config) -> dict[str, Any]:
@@ -184,7 +196,8 @@ def _keys_at(key_path: KeyPath) -> list[str]:
 def _describe_syntax(path: Path, error: yaml.YAMLError) -> str:
     """Without the library's quotation of the line, which might hold a password."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        tabs = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        return f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {cause}.{tabs}"
+        where = f"{path}, line {error.problem_mark.line + 1}"
+        if "'\\t'" in str(error.problem):
+            return f"{where}: YAML allows no tabs here. Use spaces."
+        return f"{where}: not valid YAML: {', '.join(filter(None, (error.context, error.problem)))}."
     return f"{path} is not UTF-8 text: it holds control characters. Save it as UTF-8."

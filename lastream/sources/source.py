@@ -37,7 +37,7 @@ class SourceSettings(Settings):
     width_px: int | None = Field(default=None, ge=1, le=16384)
     height_px: int | None = Field(default=None, ge=1, le=16384)
     fps: float | None = Field(default=None, ge=0.01, le=10_000)  # also the rate of a folder
-    pixel_format: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_]{3,40} ?$")  # such as MJPG or Mono12
+    pixel_format: str | None = None
     exposure_ms: float | None = Field(default=None, gt=0, le=60_000)
     offset_x_px: int | None = Field(default=None, ge=0, le=65535)
     offset_y_px: int | None = Field(default=None, ge=0, le=65535)
@@ -52,6 +52,13 @@ class SourceSettings(Settings):
     freeze_timeout_s: float | None = Field(default=2.0, gt=0, le=3600)  # None: repeats are no fault
     dark_timeout_s: float | None = Field(default=2.0, gt=0, le=3600)  # None: darkness is no fault
     dark_level_percent: float = Field(default=3.0, ge=0, le=50)  # of white
+
+    @field_validator("pixel_format")
+    @classmethod
+    def _is_a_format(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z0-9_]{3,40} ?", name):
+            raise ValueError(f"{name!a} is no format's name. Use plain letters and digits, as in MJPG or Mono12")
+        return name
 
     @field_validator("features", "stream_features", mode="before")
     @classmethod

@@ -50,6 +50,23 @@ def test_every_key_has_a_default(load, text):
     assert load(text) == Config()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```yaml\ndetector:\n  min_radius_px: 12\n```\n",
+        "detector:\u00a0\n\u00a0\u00a0min_radius_px:\u00a012\u00a0# px\n",
+        "detector\u202f: {\u00a0seed: 0,\u00a0min_radius_px:\u300012\u00a0}",
+        "detector:\t\n\t\n\t# px\n  min_radius_px:\t12\t# px\n\t",
+    ],
+)
+def test_a_job_that_was_pasted_from_a_page_or_lined_up_with_tabs(load, text):
+    assert load(text) == load("detector: {min_radius_px: 12}")
+
+
+def test_an_odd_space_within_a_files_name_is_kept(load):
+    assert load("calibration:\n  file:\u00a0at 9\u202fAM.yaml").calibration.file.endswith("at 9\u202fAM.yaml")
+
+
 @pytest.mark.parametrize("twelve", ["12", "12.0", "012", "1.2e1", "'12'", "+12"])
 def test_a_file_from_windows_and_any_spelling_of_a_number(load, twelve):
     text = f"\ufeff# Größe\r\ndetector:\r\n  min_radius_px: {twelve}  \r\n  warm_start: FALSE\r\n"
@@ -94,7 +111,7 @@ def test_a_file_from_windows_and_any_spelling_of_a_number(load, twelve):
         ("part: {outer_diameter_px: {max: 9}, inner_diameter_px: {min: 19}}", ["inner_diameter_px", "19", "outer 9"]),
         ("part:\n  bore: true\n  outline:\n", ["line 3", "part.outline is empty", "a picture"]),
         ("part: {rim_defect_mm: {max:0.2}}", ["max:0.2", "space after the colon"]),
-        ("calibration:\n  mm_per_px:\u00a00.2", ["mm_per_px", "plain space"]),
+        ("source: {pixel_format: MJPG.}", ["source.pixel_format", "MJPG.", "letters and digits"]),
         ("part: {outer_diameter_mm: {nominal: 20}}", ["outer_diameter_mm.tolerance is missing"]),
         ("part: {outer_diameter_mm: {nominal: 20, tolerance: '0,1'}}", ["tolerance", "decimal point"]),
         ("part: {outer_diameter_mm: {nominal: 20, max: 21}}", ["not both"]),
