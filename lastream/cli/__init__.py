@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lastream import __version__
-from lastream.cli import batch, calibrate, demo, history, replay, report, run, setup, teach, train, verify
+from lastream.cli import batch, calibrate, demo, history, reload, replay, report, run, setup, teach, train, verify
 from lastream.cli.logged import showing_warnings
 from lastream.cli.terminal import complain
 from lastream.values.errors import LastreamError
@@ -17,6 +17,7 @@ for command in (demo.demo, setup.setup, run.run, replay.replay, run.inspect, tea
     app.command()(command)
 app.command()(verify.verify)
 app.command()(history.history)
+app.command()(reload.reload)
 app.command()(report.report)
 app.command()(batch.batch)
 app.add_typer(calibrate.app, name="calibrate")

@@ -20,6 +20,7 @@ from lastream.cli.window import Window
 from lastream.config.job import Job
 from lastream.outputs.output import Event
 from lastream.sources import Source
+from lastream.station.reloading import ReloadListener
 from lastream.station.run import Run, RunOptions
 from lastream.station.runner import POLL_S, attend_to_end
 from lastream.station.station import Station, Summary
@@ -40,8 +41,10 @@ def run_to_end(
     With `prepare_set_up`, the live page may ask for the set-up. That calls it and ends the run, unless it raises
     LastreamError.
     """
-    with noting_signals() as requests:
+    with noting_signals() as requests, ExitStack() as listening:
         run = Run(source, job, options)
+        if options.label == "run":  # a replay with the line's job must not change when the line does
+            listening.enter_context(closing(ReloadListener(run.controls, options.run_id)))
         wants_set_up = threading.Event()
         run.controls.set_up = wants_set_up.set if prepare_set_up else None
         plant = options.plant(job)

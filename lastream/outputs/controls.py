@@ -1,8 +1,10 @@
 """What a PLC, a key or the page can ask of a station, and its answers."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -34,6 +36,11 @@ class JobStatus(NamedTuple):
     cause: str = ""
 
 
+class ReloadAnswer(NamedTuple):
+    job_id: str  # of the version that judges from now on
+    refusal: str  # empty if the job was taken
+
+
 class CheckState(IntEnum):
     """Of the start-of-shift check. The numbers are the PLC's."""
 
@@ -62,12 +69,14 @@ class Controls:
 
     trigger: Callable[[int], bool] | None = None  # given the PLC's number; gives whether there will be a result
     select: Callable[[int], None] | None = None
+    reload: Callable[[], Future[ReloadAnswer]] | None = None
     set_up: Callable[[], None] | None = None  # ends the run, and opens the set-up page in place of the live one
     begin_lot: Callable[[str], None] | None = None  # given a name that `lot_name` has checked
     begin_check: Callable[[], str | None] | None = None  # gives why not, if it cannot
     cancel_check: Callable[[], None] | None = None
     check: Callable[[], CheckStatus] = CheckStatus
     has_window: bool = False  # whose keys give commands too
+    job_file: Path | None = None  # of the job in force
     job_id: str = ""  # of the version in force
     lot: str = ""
     jobs: Mapping[int, str] = field(default_factory=dict)  # their names

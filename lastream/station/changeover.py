@@ -1,6 +1,6 @@
 """Changing the job of a running station, or reloading it, on a thread of its own."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from threading import Lock
 
@@ -9,7 +9,7 @@ import numpy as np
 from lastream.config.folder import JobFolder, NeedsRestartError, NoSuchJobError
 from lastream.config.job import Job
 from lastream.config.loading import load_version
-from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal
+from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal, ReloadAnswer
 from lastream.outputs.output import Event
 from lastream.pipeline import Pipeline
 from lastream.sources import Source
@@ -50,6 +50,8 @@ class Changeover:
         self._pool = ThreadPoolExecutor(1, "changeover")
         self._lock = Lock()
         self._wanted: int | None = None  # the latest choice, until work on it begins
+        controls.reload = self.reload
+        controls.job_file = jobs.file_of(job.number) if jobs else job_file
         if jobs:
             controls.job, controls.jobs, controls.select = JobStatus(job.number, job.name), jobs.names(), self.select
             for kind, message in jobs.warnings:
@@ -64,12 +66,13 @@ class Changeover:
             self._wanted = number
             self._pool.submit(self._answer_choice)
 
-    def reload(self) -> None:
-        """Read the job in force again."""
-        if self._jobs:
-            self.select(self._wanted or self._job.number)
-        else:
-            self._pool.submit(self._answer_reload)
+    def reload(self) -> Future[ReloadAnswer]:
+        """Read the job in force again or, during a changeover, the one that was chosen."""
+        if not self._jobs:
+            return self._pool.submit(self._answer_reload)
+        status = self._controls.job
+        self.select(status.asked if status.state is JobState.CHANGING else status.number)
+        return self._pool.submit(lambda: ReloadAnswer(self._job.id, self._controls.job.cause))
 
     def _answer_choice(self) -> None:
         with self._lock:
@@ -88,13 +91,16 @@ class Changeover:
                 self._station.hold(False)
                 self._controls.job = JobStatus(self._job.number, self._job.name, number, *answer)
 
-    def _answer_reload(self) -> None:
+    def _answer_reload(self) -> ReloadAnswer:
+        refusal = ""
         try:
             self._reload()
         except Exception as error:
-            self._station.tell(Event("recipe refused", f"The recipe stays as it was. {_cause(error)}"))
+            refusal = _cause(error)
+            self._station.tell(Event("recipe refused", f"The recipe stays as it was. {refusal}"))
         finally:
             self._station.hold(False)
+        return ReloadAnswer(self._job.id, refusal)
 
     def _choose(self, number: int) -> None:
         assert self._jobs
@@ -123,6 +129,7 @@ class Changeover:
             self._station.hold(True)
             self._station.change_job(job)
         self._job = job
+        self._controls.job_file = path
 
     def _spares_parts_in_view(self, job: Job) -> bool:
         """Whether taking its recipe is enough. Separate pictures teach no new models, so those need a changeover."""

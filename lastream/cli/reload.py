@@ -1,0 +1,28 @@
+"""`lastream reload`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lastream.cli.options import require_opencv
+from lastream.cli.terminal import complain, say
+from lastream.values.errors import InputError
+
+JOB = "The file that the station was given with --config or, with --jobs, that of the job in force."
+
+
+def reload(job_file: Annotated[Path, typer.Argument(metavar="JOB", help=JOB)]) -> None:
+    """Make the stations that run a job read it again, and show whether they took it."""
+    require_opencv()
+    from lastream.station.reloading import request_reload
+
+    if not job_file.is_file():
+        raise InputError(f"There is no job file {job_file}.")
+    answers = request_reload(job_file)
+    for run_id, answer in answers.items():
+        if answer.refusal:
+            complain(f"Run {run_id} refused {job_file}, and keeps version {answer.job_id}. {answer.refusal}")
+        else:
+            say(f"Reloaded {job_file} in run {run_id}, as version {answer.job_id}.", "bold")
+    raise typer.Exit(1 if any(answer.refusal for answer in answers.values()) else 0)
