@@ -12,6 +12,7 @@ from lastream.outputs.run_folder import write_manifest
 from lastream.outputs.table import Segments
 from lastream.system.files import RecordFile
 from lastream.values.errors import OutputError
+from tests.desktop import WINDOWS, open_in_excel
 
 SIZE = 200_000  # four of these fit in a megabyte
 
@@ -105,6 +106,18 @@ def test_a_users_file_is_never_deleted(tmp_path, meddle, killed):
     assert theirs.stat().st_size == SIZE
 
 
+def test_a_file_that_is_open_elsewhere_still_counts_and_goes_once_it_is_closed(tmp_path):
+    run = Session(tmp_path / "run")
+    log = run.write("log", Kind.LOG)
+    with open_in_excel(log):
+        run.flood()
+        assert (log.exists(), run.quota.tend()) == (True, None)
+        assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) <= 1e6
+    run.write("one more", Kind.CROP)
+    assert not log.exists()
+
+
+@pytest.mark.skipif(WINDOWS, reason="Windows lets nobody replace an open file")
 def test_a_file_that_is_saved_over_an_open_one_is_the_users(tmp_path):
     run = Session(tmp_path / "run")
     segments = Segments(run.quota, Kind.LOG, 4000)

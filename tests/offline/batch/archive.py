@@ -10,14 +10,14 @@ from tests.runs import belt, table, wait_until
 RECIPE = "part: {outer_diameter_px: {min: 40, max: 46}}\n"
 # Python runs this in every process. It acts only in a batch's workers, and on the name of the video that they opened.
 MISHAPS = """
-import os, pathlib, signal, sys, time
+import os, pathlib, sys, time
 here, video = pathlib.Path(__file__).parent, ""
 def hook(event, arguments):
     global video
     name = os.path.basename(str(arguments[0])) if event == "open" else ""
     video = name if name.endswith(".avi") else video
     if name == "crash.avi":
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)  # SIGKILL or, on Windows, the exit status
     if name.endswith(".progress") and video.startswith("held") and (here / "hold").exists():
         (here / f"{os.getpid()}.held").touch()
         while (here / "hold").exists():

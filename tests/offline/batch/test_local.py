@@ -1,7 +1,9 @@
 import os
-import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import Future
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 
 from lastream.offline.batch.task import one_core, usable_cores
 from lastream.offline.batch.workers import LocalWorkers
+from tests.desktop import OWN_CONSOLE, STOP_KEYS, WINDOWS, press
 from tests.nests import saved
 from tests.offline.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
 from tests.runs import belt, manifest, sim, table, wait_until
@@ -74,7 +77,8 @@ def test_bad_files_are_named_and_stop_nothing(cli, tmp_path, monkeypatch):
     assert status == 1
     assert list(statuses(OUT).values()) == ["failed", "damaged", "failed", "failed", "done"]
     assert "'=1+1.avi" in statuses(OUT)
-    for name, cause in {"crash": "signal 9", "cut": "truncated", "=1+1": "empty", "gone": "No such file"}.items():
+    killed = "exit status 9" if WINDOWS else "signal 9"
+    for name, cause in {"crash": killed, "cut": "truncated", "=1+1": "empty", "gone": "No such file"}.items():
         assert any(line.startswith(f"Error: {name}.avi") and cause in line for line in err.splitlines())
     status, _, err = cli("batch", "cut.avi", "--out", OUT)
     assert (status, "truncated" in err, "Running" in err) == (1, True, False)
@@ -125,16 +129,16 @@ def test_what_others_wrote_is_left_alone(cli, in_process):
     assert not any((OUT / "A").iterdir())
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [*STOP_KEYS, "kill"])
 def test_a_second_call_goes_on_after(ending, cli, spawn, tmp_path, monkeypatch, in_process):
     mishaps = Mishaps(tmp_path, monkeypatch)
     command = "batch", video(Path("held.avi"), frames=20), video(Path("long.avi")), "--out", OUT, "--workers", 1
-    first = spawn(*command)
+    first = spawn(*command, **OWN_CONSOLE)
     (worker,) = mishaps.held()
     wait_until((OUT / "long").exists)
     status, _, err = cli(*command)
     assert (status, "Another batch" in err) == (1, True)
-    first.send_signal(ending)
+    first.kill() if ending == "kill" else press(ending, first)
     assert "Traceback" not in first.communicate(timeout=30)[1]
     assert first.returncode != 0
     wait_until(partial(has_ended, worker))
@@ -170,6 +174,13 @@ def test_a_worker_keeps_to_one_core_for_a_run(tmp_path, monkeypatch):
     assert usable_cores() == cores
 
 
+def test_what_a_call_does_with_standard_input_does_not_touch_the_workers_pipe():
+    read_input = [sys.executable, "-c", "import sys; print(len(sys.stdin.read()), end='')"]
+    with closing(LocalWorkers(1)) as workers:
+        assert workers.submit(partial(subprocess.check_output, read_input, timeout=30)).result() == b"0"
+
+
+@pytest.mark.skipif(WINDOWS, reason="Windows has no named pipes among its files")
 def test_a_recording_whose_read_never_returns_fails_alone(cli):
     Path("job.yaml").write_text("source: {open_timeout_s: 0.7}")
     saved(Path("stuck"), [belt().render(index) for index in range(3)])
