@@ -6,9 +6,11 @@ import os
 import re
 import shutil
 import socket
+import struct
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 
 import pytest
@@ -37,19 +39,17 @@ def listens(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-class Mbpoll:
-    """Addresses are written out here as docs/plc.md has them."""
+class ModbusClient:
+    """Speaks Modbus TCP through a plain socket. Addresses are written out here as docs/plc.md has them."""
+
+    READ_REGISTERS, WRITE_REGISTERS = 3, 16
 
     def __init__(self, port):
         self.port = port
 
-    def request(self, *options, values=()):
-        command = ["mbpoll", "-m", "tcp", "-p", self.port, "-0", "-1", "-B", *options, "127.0.0.1", *values]
-        return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=20)
-
-    def words(self, *options):
-        found = re.findall(r"(?m)^\[\d+\]:\s+(\d+)", self.request("-r", 0, "-c", 64, *options).stdout)
-        return list(map(int, found))
+    def words(self):
+        answer = self._ask(self.READ_REGISTERS, struct.pack(">2H", 0, 64))
+        return list(struct.unpack(">x64H", answer)) if answer else []
 
     def read(self):
         if not (words := self.words()):
@@ -65,12 +65,51 @@ class Mbpoll:
         signed = {name: value - (value >> 31 << 32) for name, value in joined.items() if name != "run"}
         return {name: words[at] for name, at in short.items()} | joined | signed
 
-    def command(self, register, value):
+    def command(self, register, *values):
         """Gives whether the station took it."""
-        return self.request("-r", register, values=[value]).returncode == 0
+        count = len(values)
+        data = struct.pack(f">2HB{count}H", register, count, 2 * count, *values)
+        return bool(self._ask(self.WRITE_REGISTERS, data))
+
+    def acknowledge(self, sequence):
+        assert self.command(0, *divmod(sequence, 0x10000))
+
+    def _ask(self, function, data):
+        """Gives the answer's data, or None if the station refuses or is not there."""
+        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", self.port), timeout=20) as link:
+            link.sendall(struct.pack(">3H2B", 1, 0, len(data) + 2, 1, function) + data)
+            with link.makefile("rb") as answer:
+                if head := answer.read(8):
+                    *_, length, _, answered = struct.unpack(">3H2B", head)
+                    return answer.read(length - 2) if answered == function else None
+        return None
+
+
+class Mbpoll(ModbusClient):
+    """Speaks through libmodbus."""
+
+    def request(self, *options, values=()):
+        command = ["mbpoll", "-m", "tcp", "-p", self.port, "-0", "-1", "-B", *options, "127.0.0.1", *values]
+        return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=20)
+
+    def words(self, *options):
+        found = re.findall(r"(?m)^\[\d+\]:\s+(\d+)", self.request("-r", 0, "-c", 64, *options).stdout)
+        return list(map(int, found))
+
+    def command(self, register, *values):
+        return self.request("-r", register, values=values).returncode == 0
 
     def acknowledge(self, sequence):
         assert self.request("-r", 0, "-t", "4:int", values=[sequence]).returncode == 0
+
+
+def modbus_client():
+    """For a free port. Windows has no mbpoll."""
+    return (ModbusClient if sys.platform == "win32" else Mbpoll)(free_port())
+
+
+needs_mbpoll = needs("mbpoll")
+needs_modbus = needs(*[] if sys.platform == "win32" else ["mbpoll"], modules=["pymodbus"])
 
 
 class Mosquitto(ExitStack):

@@ -13,7 +13,7 @@ from lastream.outputs.controls import JobState, Refusal
 from lastream.sources import open_source
 from lastream.values.errors import ConfigError
 from tests.nests import TRIGGERED, nest, running, saved, sized
-from tests.peers import Mbpoll, Mosquitto, free_port, needs_plant
+from tests.peers import Mbpoll, Mosquitto, free_port, modbus_client, needs_modbus, needs_plant
 from tests.runs import line_count, manifest, sim, table, wait_until
 from tests.scenes import canvas, expose, paint, ring
 
@@ -155,14 +155,14 @@ def test_commands_need_leave_and_act_only_on_a_change(tmp_path, monkeypatch, all
     assert run.summary.triggers.counted == 3 * allowed
 
 
-@needs_plant
+@needs_modbus
 def test_a_restart_fires_no_held_trigger_and_a_refused_job_stops_no_new_one(tmp_path, monkeypatch):
     monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.1)
-    plc = Mbpoll(free_port())
+    plc = modbus_client()
     job = TRIGGERED | {"outputs": {"modbus": {"port": plc.port, "allow_commands": True}}}
     for name, scans in (("first", (7, 7)), ("second", (7, 7, 8, 8))):
         with running(open_source(BELT), job, tmp_path / name):
-            assert not any(plc.request("-r", 102, values=[trigger, 3]).returncode for trigger in scans)
+            assert all(plc.command(102, trigger, 3) for trigger in scans)
             read = wait_until(lambda: (read := plc.read())["sequence"] and read)
         assert (read["trigger"], read["job_state"], read["refusal"]) == (scans[-1], 3, 1)
         assert line_count(tmp_path / name / "triggers.csv") == 2

@@ -11,10 +11,10 @@ from lastream.simulation.belt import BeltSettings
 from lastream.simulation.nest import Nest
 from lastream.sources import SourceSettings, open_source
 from tests.nests import TRIGGERED, running, sized
-from tests.peers import Mbpoll, free_port, listens, needs
+from tests.peers import Mbpoll, free_port, listens, needs, needs_mbpoll
 from tests.runs import SMALL, belt, line_count, manifest, sim, table, wait_until
 
-pytestmark = [pytest.mark.slow, needs("mbpoll", modules=["pymodbus"])]
+pytestmark = [pytest.mark.slow, needs(modules=["pymodbus"])]
 
 NEST = {"nest": True, "min_diameter_px": 60, "max_diameter_px": 60, "bad_share": 0.3, "faults": ["oversize"]}
 NEST |= {"empty_share": 0.2, "double_share": 0.2, "seed": 2}
@@ -31,6 +31,7 @@ def write_coils(module, *values):
     assert module.request("-r", 0, "-t", 0, values=values).returncode == 0
 
 
+@needs_mbpoll
 def test_the_encoder_follows_the_belt_and_coil_0_ejects(tmp_path):
     module, folder = Mbpoll(free_port()), tmp_path / "run"
     options = {"bad_share": 0.5, "ejector_px": 40, "counts_per_px": 1000, "speed_px_per_frame": 12}
@@ -59,6 +60,7 @@ def test_the_encoder_follows_the_belt_and_coil_0_ejects(tmp_path):
     assert totals["good_ejected"] == kinds.count((False, "true")) and not listens(module.port)
 
 
+@needs_mbpoll
 def test_each_trigger_gets_a_new_load_and_the_ejector_acts_on_it(tmp_path):
     module, loads = Mbpoll(free_port()), 12
     source = open_source(sim(**NEST, frames=loads, io_port=module.port), PATIENT)
@@ -78,6 +80,7 @@ def test_each_trigger_gets_a_new_load_and_the_ejector_acts_on_it(tmp_path):
     assert run.summary.ended == "end of source"
 
 
+@needs_mbpoll
 def test_a_nest_that_loads_by_itself_raises_input_0(tmp_path):
     module = Mbpoll(free_port())
     source = open_source(sim(**NEST, nest_cycle_ms=300, io_port=module.port))

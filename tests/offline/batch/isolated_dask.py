@@ -1,6 +1,5 @@
 """A real scheduler and real workers. test_cluster.py runs this in a network namespace."""
 
-import socket
 import subprocess
 import sys
 from functools import partial
@@ -9,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from lastream.offline.batch import cluster
+from tests.isolation import has_only_loopback
 from tests.offline.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
-from tests.peers import free_port, listens
+from tests.peers import free_port, listens, needs
 from tests.runs import wait_until
 
 OUT = Path("out")
@@ -19,8 +19,7 @@ LOOPBACK = "--host", "127.0.0.1", "--no-dashboard"
 
 @pytest.fixture(autouse=True)
 def only_loopback():
-    routes = Path("/proc/net/route").read_text().splitlines()[1:]
-    assert "lo" in dict(socket.if_nameindex()).values() and not routes, "run this through test_cluster.py"
+    assert has_only_loopback(), "run this through test_cluster.py"
 
 
 @pytest.fixture
@@ -85,6 +84,7 @@ def test_an_unreachable_scheduler(cli, monkeypatch):
         assert (status, f"Cannot reach the Dask scheduler at {address}" in err) == (1, True)
 
 
+@needs("unshare")
 def test_no_workers_and_a_worker_that_cannot_see_the_files(cli, dask, monkeypatch):
     _, address = start_scheduler(dask)
     command = "batch", video(Path("hidden/a.avi"), frames=5), "--scheduler", address, "--out"

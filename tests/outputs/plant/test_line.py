@@ -10,7 +10,7 @@ import pytest
 from lastream.config import Config, load_config
 from lastream.values.errors import ConfigError
 from lastream.values.verdict import Reason
-from tests.peers import Mbpoll, free_port, listens, needs_plant, told_the_plant
+from tests.peers import Mbpoll, free_port, listens, modbus_client, needs_modbus, needs_plant, told_the_plant
 from tests.runs import manifest, sim, table, wait_until
 
 pytestmark = pytest.mark.slow
@@ -56,6 +56,19 @@ def assert_message_matches(part, row):
         text = column in ("verdict", "reasons", "detail", "crop", "defect", "uid", "class", "job_id", "lot")
         wanted = None if cell == "" else cell if text else cell == "true" if column == "crossed" else float(cell)
         assert part[column] == wanted, column
+
+
+@needs_modbus
+def test_a_plc_takes_every_part_of_a_run(spawn, job, tmp_path):
+    plc, taken = modbus_client(), []
+    config = job(f"modbus: {{port: {plc.port}, max_age_ms: {MAX_AGE_MS}}}")
+    process = spawn("run", f"{BELT},frames=240", "--realtime", "--no-display", "--out", "out", *config)
+    wait_until(lambda: take(plc, taken) or process.poll() is not None, 180)
+    assert process.returncode == 0, process.communicate()
+    rows = table(tmp_path / "out/parts.csv")
+    for row, read in zip(rows, taken, strict=True):
+        assert_registers_match(read, row)
+    assert {row["verdict"] for row in rows} >= {"PASS", "FAIL"}
 
 
 @needs_plant

@@ -7,18 +7,18 @@ import threading
 import pytest
 
 from lastream.outputs.health import Fault
-from tests.peers import Mbpoll, free_port, listens, needs
+from tests.peers import listens, modbus_client, needs, needs_mbpoll, needs_modbus
 from tests.runs import sim, wait_until
 from tests.web.conftest import Line
 
-pytestmark = [pytest.mark.slow, needs("mbpoll", modules=["pymodbus"])]
+pytestmark = [pytest.mark.slow, needs_modbus]
 READY, FAULT, ENDING = 1, 2, 4
 ACCEPT, CROSSED, LATE, UNRECORDED = 1, 2, 4, 16
 
 
 @pytest.fixture
 def plc():
-    return Mbpoll(free_port())
+    return modbus_client()
 
 
 @pytest.fixture
@@ -30,6 +30,7 @@ def result(plc, **wanted):
     return wait_until(lambda: (read := plc.read())["sequence"] and wanted.items() <= read.items() and read)
 
 
+@needs_mbpoll
 def test_it_listens_on_loopback_for_any_unit_and_both_kinds_of_register(station, plc):
     psutil = pytest.importorskip("psutil")
     assert [link.laddr.ip for link in psutil.Process().net_connections() if link.laddr.port == plc.port] == [
@@ -40,6 +41,7 @@ def test_it_listens_on_loopback_for_any_unit_and_both_kinds_of_register(station,
     assert plc.words("-a", 255) == plc.words("-t", 3) == plc.words()
 
 
+@needs_mbpoll
 def test_only_a_whole_acknowledgement_can_be_written(station, plc):
     station.send(1)
     before = result(plc)

@@ -1,14 +1,14 @@
 """For tests that load a camera's SDK. `test_sdks.py` starts them in a network namespace."""
 
-import socket
 import threading
 import time
 from contextlib import contextmanager
 
 from lastream.sources import SourceSettings, open_source
 from lastream.station.capture import Capture
+from tests.isolation import has_only_loopback
 
-if [name for _, name in socket.if_nameindex()] != ["lo"]:
+if not has_only_loopback():
     raise RuntimeError("These tests would broadcast on the network. Run test_sdks.py, which isolates them.")
 
 

@@ -15,7 +15,7 @@ from lastream.sources.industrial.pylon import _PylonDevice
 from lastream.station.capture import Capture
 from lastream.values.errors import SourceError
 from tests.nests import TRIGGERED, nest, running, saved, sized
-from tests.peers import Mbpoll, free_port
+from tests.peers import modbus_client
 from tests.runs import table, wait_until
 from tests.sources.industrial.emulated import camera, told
 from tools.plc import Plc
@@ -37,32 +37,32 @@ def test_every_trigger_has_one_result_which_is_its_own_pictures(cli, tmp_path):
     folder = saved(tmp_path / "nests", [nest(radius_at(n), x=60 + 5 * n, seed=n) for n in range(PLACES)])
     features = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(folder)}
     source = {"width_px": 320, "height_px": 200, "trigger": "Software", "features": features}
-    mbpoll = Mbpoll(free_port())
+    client = modbus_client()
     station = {"source": source | {"trigger_timeout_ms": 30_000}, "record": {"min_free_mb": 0, "overlay": False}}
-    station["outputs"] = {"modbus": {"port": mbpoll.port, "allow_commands": True, "queue_results": TRIGGERS}}
+    station["outputs"] = {"modbus": {"port": client.port, "allow_commands": True, "queue_results": TRIGGERS}}
     (tmp_path / "station.yaml").write_text(str(station | TRIGGERED))
     for number, radius in RADII.items():
         (tmp_path / f"{number}.yaml").write_text(str({"part": sized(radius), "source": {"exposure_ms": number}}))
-    jobs, rng, plc = JobFolder(tmp_path, tmp_path / "station.yaml"), random.Random(0), Plc(mbpoll.port)
+    jobs, rng, plc = JobFolder(tmp_path, tmp_path / "station.yaml"), random.Random(0), Plc(client.port)
     job, sent, numbers = jobs.start(), [], count(1)
     opened = open_source("pylon:", job.config.source)
 
     with running(opened, job, tmp_path / "run", jobs=jobs, record=True), plc:
         for turn in range(10):
             in_force = 1 + turn % 2
-            assert mbpoll.command(103, in_force)
-            wait_until(lambda n=in_force: (read := mbpoll.read())["job_state"] == 2 and read["job_in_force"] == n)
+            assert client.command(103, in_force)
+            wait_until(lambda n=in_force: (read := client.read())["job_state"] == 2 and read["job_in_force"] == n)
             assert opened._device.number("ExposureTime", "ExposureTimeAbs") == 1000 * in_force
             plc._ack_delay_s = 0.3 * (turn % 3 == 1)
             for step in range(TRIGGERS // 10):
                 sent.append((number := next(numbers), in_force))
                 if step < 25:
-                    assert mbpoll.command(102, number)
+                    assert client.command(102, number)
                 else:  # a burst, faster than the camera and the station
                     plc._ack_delay_s = 0
                     plc._command(102, number)
                 if step % 50 == 10:
-                    wait_until(lambda: mbpoll.read()["counted"] == len(sent))
+                    wait_until(lambda: client.read()["counted"] == len(sent))
                     opened._device.set("ForceFailedBufferCount", str(rng.randint(1, 3)))
                     opened._device.execute("ForceFailedBuffer")
             wait_until(lambda: len(plc.taken) == len(sent))

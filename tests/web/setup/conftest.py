@@ -9,19 +9,11 @@ from tests.peers import free_port
 from tests.runs import wait_until
 
 
-class Setup:
-    """`lastream setup` in this process."""
+class SetupClient:
+    """Makes the requests that the page makes."""
 
-    def __init__(self, stack, source, job, host):
-        from lastream.web.setup.draft import Draft
-        from lastream.web.setup.feed import open_feed
-        from lastream.web.setup.server import SetupServer
-        from lastream.web.setup.steps import Steps
-
-        self.port, self.draft = free_port(), Draft(job)
-        self.url = f"http://127.0.0.1:{self.port}/"
-        self.steps = Steps(stack.enter_context(closing(open_feed(str(source), self.draft.config))), self.draft)
-        stack.enter_context(closing(SetupServer(self.steps, WebSettings(host=host, port=self.port))))
+    def __init__(self, port):
+        self.port = port
 
     def request(self, path, body=None, headers=None):
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
@@ -48,6 +40,22 @@ class Setup:
 
     def state(self):
         return json.loads(self.request("/api/state")[1])
+
+
+class Setup(SetupClient):
+    """`lastream setup` in this process."""
+
+    def __init__(self, stack, source, job, host):
+        from lastream.web.setup.draft import Draft
+        from lastream.web.setup.feed import open_feed
+        from lastream.web.setup.server import SetupServer
+        from lastream.web.setup.steps import Steps
+
+        super().__init__(free_port())
+        self.draft = Draft(job)
+        self.url = f"http://127.0.0.1:{self.port}/"
+        self.steps = Steps(stack.enter_context(closing(open_feed(str(source), self.draft.config))), self.draft)
+        stack.enter_context(closing(SetupServer(self.steps, WebSettings(host=host, port=self.port))))
 
 
 @pytest.fixture
