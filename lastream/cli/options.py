@@ -20,6 +20,10 @@ ConfigFile = Annotated[
 Out = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Where results go; by default a new folder in recordings/.")
 ]
+Checks = Annotated[
+    list[str] | None,
+    typer.Option("--check", metavar="NAME", help="Your own check: FILE.py:FUNCTION or MODULE:FUNCTION. Repeatable."),
+]
 NoDisplay = Annotated[bool, typer.Option("--no-display", help="Open no window.")]
 Record = Annotated[bool, typer.Option("--record", help="Save the overlay video, and the raw frames for a replay.")]
 WebPort = Annotated[

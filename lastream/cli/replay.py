@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from lastream import __version__
-from lastream.cli.options import NoDisplay, Out, get_ready, require_opencv
-from lastream.cli.terminal import note
+from lastream.cli.options import Checks, NoDisplay, Out, get_ready, require_opencv
+from lastream.cli.terminal import note, warn
 
 OUTCOME_DIFFERS, ONLY_NUMBERS_DIFFER = 3, 4  # exit statuses
 
@@ -20,6 +20,7 @@ def replay(
     out: Out = None,
     no_display: NoDisplay = False,
     fast: Annotated[bool, typer.Option("--fast", help="Go flat out, not at the recorded times.")] = False,
+    check: Checks = None,
 ) -> None:
     """Run a recording again and compare. The exit status is 3 if verdicts or counts differ, and 4 if only sizes do."""
     require_opencv()
@@ -30,6 +31,7 @@ def replay(
     from lastream.config.loading import resolved
     from lastream.config.sections import StorageSettings
     from lastream.config.version import Version
+    from lastream.inspection.check_loading import load_checks
     from lastream.offline.replay.comparison import (
         CHANGES_FILE,
         check_tables,
@@ -38,22 +40,23 @@ def replay(
         late_start,
         write_changes,
     )
-    from lastream.offline.replay.recording import RecordedSource, as_replay_of
+    from lastream.offline.replay.recording import RecordedSource, as_replay_of, checks_difference
     from lastream.outputs.run_folder import check_unused, read_run
     from lastream.station.run import RunOptions
 
     past, recorded_settings = read_run(run)
+    checks = load_checks(check or ())
+    if difference := checks_difference(past, checks):
+        warn(difference)
     settings = load_config(config, recorded_settings)
     keeping_all = settings.model_copy(update={"storage": StorageSettings()})
-    job = Job(Version(resolved(keeping_all), past.job_name), number=past.job)
+    job = Job(Version(resolved(keeping_all), past.job_name), checks, number=past.job)
     source = RecordedSource(run, past, paced=not fast)
     check_tables(run)
     check_unused(out)
-    options, start = as_replay_of(run, settings, RunOptions("replay", out)), late_start(run)
+    options, start = as_replay_of(run, settings, RunOptions("replay", out), checks), late_start(run)
     if past.version != __version__:
         note(f"The run was made by lastream {past.version}, and this is {__version__}.")
-    if past.checks:
-        note(f"The run also judged by the Python checks {', '.join(past.checks)}, which this replay lacks.")
     with_window = get_ready(not no_display, settings.detector.method, job.gauges or bool(past.job))
     again, totals = run_to_end(source, job, options, with_window)
     run_ended, replay_ended = past.totals is not None, totals.ended == "end of source"

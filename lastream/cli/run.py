@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
+from lastream.cli.options import (
+    Checks,
+    ConfigFile,
+    MaxFrames,
+    NoDisplay,
+    Out,
+    Record,
+    WebPort,
+    get_ready,
+    require_opencv,
+)
 from lastream.cli.terminal import complain, note, say, warn
 from lastream.values.errors import InputError, SourceError
 from lastream.values.lot import lot_name
@@ -53,21 +63,23 @@ def inspect(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help=IMAGES)],
     config: ConfigFile = None,
     out: Out = None,
+    check: Checks = None,
 ) -> None:
     """Find and measure the parts in still images, each on its own. With a recipe, judge them too."""
     require_opencv()
     from lastream.cli.summary import print_still, print_tally, print_triggers
+    from lastream.inspection.check_loading import load_checks
     from lastream.outputs.run_folder import check_unused
     from lastream.sources.images import pictures_in
     from lastream.station.admission import use_job
     from lastream.station.inspection import Inspection
 
     check_unused(out)
-    job = use_job(config, warn)
+    job = use_job(config, warn, load_checks(check or ()))
     pictures = [picture for path in images for picture in pictures_in(path)]
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
     failures = 0
-    with closing(Inspection(job, out)) as inspection:
+    with closing(Inspection(job, out, warn)) as inspection:
         for picture in pictures:
             try:
                 print_still(picture, inspection.judge(picture))

@@ -96,6 +96,8 @@ def print_still(path: ImageFile, result: Result) -> None:
         verdict = f"  {part.verdict or '':8}{part.detail}"
         name = f"  {part.class_name:10}" if part.class_name else ""
         name += f"  grade {part.grade}" if part.grade else ""
+        measured = part.values_of(part.measured).items()
+        name += "".join(f"  {column} {value:.6g}" for column, value in measured if value is not None)
         say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + name + verdict).rstrip())
     if len(parts) > LISTED_PARTS:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lastream.cli.options import get_ready, require_opencv
+from lastream.cli.options import Checks, get_ready, require_opencv
 from lastream.cli.terminal import counted, say
 from lastream.values.errors import InputError, LastreamError, SourceError
 
@@ -27,11 +27,13 @@ def verify(
     bad: Annotated[Path | None, typer.Option("--bad", metavar="FOLDER", help=BAD)] = None,
     min_good: Annotated[float | None, typer.Option("--min-good", metavar="PERCENT", help=MIN_GOOD)] = None,
     keep: Annotated[bool, typer.Option("--keep", help=KEEP)] = False,
+    check: Checks = None,
 ) -> None:
     """Try a job on pictures of known parts. The exit status is 0 only if no bad one passes, and enough good ones do."""
     require_opencv()
     from lastream.config.job import Job
     from lastream.config.revision import require_job_file
+    from lastream.inspection.check_loading import load_checks
     from lastream.pipeline import Pipeline
     from lastream.station.challenge import known_pictures
 
@@ -39,7 +41,7 @@ def verify(
         raise InputError(f"--min-good is {min_good:g}, but must be from 0 to 100.")
     if keep:
         require_job_file(job_file)
-    job = Job.of(job_file)
+    job = Job.of(job_file, load_checks(check or ()))
     challenge = job.config.challenge
     if not (good or bad):
         good, bad = (Path(folder) if folder else None for folder in (challenge.good, challenge.bad))

@@ -11,6 +11,7 @@ from lastream.config import Config, load_config
 from lastream.config.job import Job
 from lastream.config.loading import load_version
 from lastream.inspection.check import CheckFunction
+from lastream.inspection.own_check import as_checks
 from lastream.sources.source import EXPOSURE_KEYS
 from lastream.system.files import write_atomically
 from lastream.values.errors import ConfigError, OutputError
@@ -40,7 +41,7 @@ class JobFolder:
         runs_folder: Path | None = None,
     ) -> None:
         """The choice of job is kept in `runs_folder` if the folder of jobs is read-only."""
-        self.folder, self._checks = folder, list(checks)
+        self.folder, self._checks = folder, as_checks(checks)
         self._base = load_config(station_file)
         self.warnings: list[tuple[str, str]] = []  # the kind and the text of each, from the start
         self._choice_files = [folder / LAST_CHOICE]

@@ -62,6 +62,8 @@ class GradeSettings(create_model("_GradeKeys", __base__=Settings, **_KEYS)):  # 
         trouble = "holds no number" if self.by in columns else "is no column of this job's parts.csv"
         close = get_close_matches(self.by, numbers, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(numbers)}."
+        if not (close or self.by in columns):
+            hint += " A Python check's measurement needs that check, with the name in its `measures`."
         raise ConfigError(f"grades.by is {self.by[:80]}, which {trouble}. {hint}")
 
     def grade_of(self, part: Part) -> str | None:
@@ -69,5 +71,5 @@ class GradeSettings(create_model("_GradeKeys", __base__=Settings, **_KEYS)):  # 
         value = part.values_of([self.by])[self.by]
         if not (isinstance(value, Real) and math.isfinite(value)):
             return None
-        shown = round(float(value), decimals_of(self.by))
+        shown = float(value) if self.by in part.measured else round(float(value), decimals_of(self.by))
         return next((name for name, lowest in reversed(self.lowest.items()) if shown >= lowest), None)

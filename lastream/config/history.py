@@ -12,7 +12,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
-from lastream.config.version import SUFFIX, Version, differences, read_version
+from lastream.config.version import SUFFIX, Version, differences, read_version, version_id_in
 from lastream.inspection.checks.appearance import stored_look_path
 from lastream.system.files import write_atomically
 from lastream.values.errors import InputError, OutputError
@@ -63,7 +63,7 @@ class History:
 
     def find(self, start: str) -> Version:
         """The version whose job_id starts so."""
-        wanted = start.strip().lower()
+        wanted = version_id_in(start.strip().lower())
         matches = {entry.job_id for entry in self.entries() if wanted and entry.job_id.startswith(wanted)}
         if len(matches) != 1:
             found = f"{len(matches)} versions that start with" if matches else "no version"

@@ -1,5 +1,6 @@
 """A configuration that is known to be usable."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,13 +13,15 @@ from lastream.config import parse_config
 from lastream.config.loading import load_version, resolved
 from lastream.config.sections import TAUGHT, Config
 from lastream.config.version import Version
-from lastream.inspection.check import Check, CheckFunction, FunctionCheck
+from lastream.inspection.check import Check, CheckFunction
 from lastream.inspection.columns import label_columns
+from lastream.inspection.own_check import as_checks
 from lastream.inspection.recipe import Rules
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.part import COUNTED_COLUMNS, Tally
 
 RELOADED = (*TAUGHT, "challenge")
+CHECKS_ID_DIGITS = 8
 
 
 class Job:
@@ -42,7 +45,7 @@ class Job:
         self.is_triggered = config.counting.mode == "triggered"
         self.is_teaching = collector is not None
         self.calibration = load_calibration(self.config.calibration)
-        self.own_checks = [FunctionCheck(function) for function in _functions(checks)]
+        self.own_checks = as_checks(checks)
         self.judges = config.part is not None or bool(self.own_checks)
         self.gauges = bool(collector) or self.judges or config.identify.wanted or self.calibration is not None
         self.segments = (all_objects or self.judges or config.identify.wanted) and not config.counting.carrier
@@ -55,6 +58,7 @@ class Job:
         counting, grades = config.counting, config.grades
         labels = label_columns(bool(self.calibration), bool(counting.lanes), bool(counting.batch), bool(grades))
         self.columns = (*(self.rules.columns if self.rules else COUNTED_COLUMNS), *labels)  # of parts.csv
+        self.declared_measurements = self.rules.measured.names if self.rules else ()  # more may come as checks run
         if isinstance(given, Version):
             self.require_grades()
         model = config.identify.model
@@ -64,8 +68,11 @@ class Job:
 
     @property
     def id(self) -> str:
-        """The `job_id` of its verdicts."""
-        return self.version.job_id
+        """The `job_id` of its verdicts: that of its version and, with the user's own checks, a + and their hash."""
+        if not self.own_checks:
+            return self.version.job_id
+        checks = ascii([(check.name, check.source_hash) for check in self.own_checks])
+        return f"{self.version.job_id}+{hashlib.sha256(checks.encode()).hexdigest()[:CHECKS_ID_DIGITS]}"
 
     @classmethod
     def of(cls, job: "JobSpec", checks: Iterable[CheckFunction] = ()) -> "Job":
@@ -82,13 +89,13 @@ class Job:
     def with_checks_of(self, other: "Job") -> "Job":
         """With the user's functions of another job, as no job file can name them. Its own come first."""
         own = [check.function for check in self.own_checks]
-        more = [check.function for check in other.own_checks if check.function not in own]
-        return Job.of(self, own + more) if more else self
+        more = [check for check in other.own_checks if check.function not in own]
+        return Job.of(self, self.own_checks + more) if more else self
 
     def require_grades(self) -> None:
         """Raises ConfigError if parts cannot be graded by the column that the job names."""
         if self.config.grades:
-            self.config.grades.require_column(self.columns, bool(self.calibration))
+            self.config.grades.require_column((*self.columns, *self.declared_measurements), bool(self.calibration))
 
     def require_streams(self) -> None:
         """Raises ConfigError if a check can only judge single pictures."""
@@ -122,10 +129,3 @@ class Job:
 
 
 JobSpec = str | os.PathLike[str] | Mapping[str, Any] | Config | Job | None
-
-
-def _functions(checks: Iterable[CheckFunction]) -> list[CheckFunction]:
-    functions = list(checks) if isinstance(checks, Iterable) else None
-    if functions is None or not all(map(callable, functions)):
-        raise InputError(f"checks must be a list of functions, as in checks=[is_bright], not {checks!r}.")
-    return functions

@@ -85,6 +85,11 @@ class _StoredVersion(BaseModel):
     station: Config | None
 
 
+def version_id_in(job_id: str) -> str:
+    """The job_id of a row, without the hash that the user's own checks add."""
+    return job_id.partition("+")[0]
+
+
 def is_version_file(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIX)
 

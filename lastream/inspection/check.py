@@ -1,7 +1,6 @@
-"""What a check is, the view of a part that it gets, and a user's function as a check."""
+"""What a check is, and the view of a part that it gets."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,17 +22,12 @@ from lastream.scene.segmentation.silhouette import isolate
 from lastream.values.frame import Frame, to_8_bits
 from lastream.values.geometry import SECTORS, Circle, circle_points
 from lastream.values.part import Observation, PartInView
-from lastream.values.verdict import Finding, Reason, Verdict
+from lastream.values.verdict import Verdict
 
 EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
 KEPT_RADII = 1.55  # no check looks further from a part's centre
 OVERLAPPED_RADII = 0.75  # a neighbour that comes no nearer to a part's centre only touches it
 MARK_COLOUR = (0, 0, 255)
-MAX_REASON_LETTERS = 48  # so that a crop's name stays under 255 bytes
-MAX_DETAIL_LETTERS = 200
-
-CUSTOM = Reason.declare("custom", 24)  # every reason that a user's function makes up has this code
-CHECK_ERROR = Reason.declare("check_error", 25)
 
 
 @dataclass(frozen=True)
@@ -183,6 +177,9 @@ class CheckContext(NamedTuple):
         return self.calibration is not None
 
 
+CheckFunction = Callable[[PartView], str | Mapping[str, Any] | None]  # a user's own; see own_check.py
+
+
 class Check(ABC):
     """Looks at each part on its way to the line. To add one, subclass this and list it in `checks.CHECKS`.
 
@@ -212,40 +209,3 @@ class Check(ABC):
         """What holds for the part, now that it is at the line. `has_changed` is by a coarse thumbnail."""
         is_doubtful = any(finding.verdict is Verdict.UNKNOWN for finding in before.findings)
         return self.examine(view) if has_changed or is_doubtful else before
-
-
-CheckFunction = Callable[[PartView], str | None]
-
-
-class FunctionCheck(Check):
-    """A user's function, which gives None for a good part and a reason for a bad one. Nothing else passes."""
-
-    def __init__(self, function: CheckFunction) -> None:
-        self.name = getattr(function, "__name__", type(function).__name__)
-        self.function = function
-
-    def examine(self, view: PartView) -> Observation:
-        if not view.whole:
-            return Observation({})
-        try:
-            answer = self.function(view)
-        except Exception as error:
-            return self._error(f"raised {error!r}")
-        if answer is None:
-            return Observation({})
-        if not (isinstance(answer, str) and answer.strip()):
-            return self._error(f"returned {answer!r}, but must return None or a reason as text")
-        return Observation({}, [Finding(Verdict.FAIL, _as_reason(answer), f"{self.name}: {_one_line(answer)}")])
-
-    def _error(self, what: str) -> Observation:
-        return Observation({}, [Finding(Verdict.UNKNOWN, CHECK_ERROR, f"the check {self.name} {_one_line(what)}")])
-
-
-def _as_reason(answer: str) -> Reason:
-    """One word, as it goes into a file's name and a list with spaces between."""
-    word = "_".join(re.findall(r"\w+", answer))[:MAX_REASON_LETTERS] or CUSTOM
-    return Reason.declared.get(word) or Reason(word, CUSTOM.code)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())[:MAX_DETAIL_LETTERS]

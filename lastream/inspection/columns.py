@@ -17,6 +17,13 @@ NOT_NUMBERS = (
     *("crossed", "job_id", "lot", "verdict", "reasons", "detail", "crop", "shift_check", "defect"),
     *("class", "recognised", "fills_batch", "grade"),
 )
+LATE_COLUMN = "late_measurements"  # only with the user's own checks, whose measurements are the columns after it
+# No measurement may have one of these names: any job's rows, MQTT's messages or the report may use them.
+RESERVED_COLUMNS = (
+    *(*COUNTED_COLUMNS, *GAUGED_COLUMNS, *BATCH_COLUMNS, *NOT_NUMBERS, LATE_COLUMN),
+    *("source", "uid", "job", "x_mm", "y_mm", "lane", "piece_of", "appearance_score"),
+    *("format_version", "captured_utc", "at_s"),
+)
 
 
 def label_columns(calibrated: bool, lanes: bool, batches: bool, grades: bool) -> tuple[str, ...]:

@@ -187,7 +187,7 @@ class PartState:
             added.update(crop=kept if verdict is Verdict.PASS else crop)
             if self.crop and crop is not None and measurement and (marks := rim_marks(measurement, reasons)):
                 added.update(observations=(*observations, Observation({}, marked=self.crop.marked(marks))))
-        return replace(part, columns=self.of_job.columns, **added)
+        return replace(part, columns=self.of_job.columns, measured=self.of_job.measured.names, **added)
 
     def _findings(self, measurement: Measurement, criteria: Criteria) -> list[Finding]:
         """The last view has a veto. After a freeze or a collision, the earlier ones may be of another part."""

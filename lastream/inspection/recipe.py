@@ -9,10 +9,11 @@ from pydantic import Field, create_model, model_validator
 
 from lastream.analysis.recognition.classifier import ClassName, IdentifySettings
 from lastream.calibration.model import Calibration
-from lastream.inspection.check import Check, CheckContext, FunctionCheck
+from lastream.inspection.check import Check, CheckContext
 from lastream.inspection.checks import CHECKS
 from lastream.inspection.columns import part_columns
 from lastream.inspection.limits import Limits
+from lastream.inspection.own_check import FunctionCheck, MeasuredColumns
 from lastream.measurement.gauge import Gauge
 from lastream.measurement.quantities import DIAMETERS, QUANTITIES
 from lastream.measurement.readings import Quantity
@@ -192,7 +193,7 @@ class Rules:
         self.gauge = Gauge(calibration, bool(self.has_bore), bool(recipe and recipe.flexible))
         context = CheckContext(dict(recipe or ()), self.has_bore, calibration, self.identify)
         wanted = (check(context) for check in CHECKS if check.is_wanted(context))
-        self.checks: list[Check] = [*wanted, *own_checks, *collectors]
+        self.checks: list[Check] = [*wanted, *collectors]
         named = recipe.products.items() if recipe else ()
         self.products = [Rules(own, calibration, identify, own_checks, collectors, name) for name, own in named]
         self._sizes = recipe.sizes if recipe else {}
@@ -201,6 +202,11 @@ class Rules:
         columns = [column for check in self.checks for column in check.columns]
         columns += [column for own in self.products for column in own.columns]
         self.columns: tuple[str, ...] = part_columns(True, [*["class"] * bool(product), *columns])
+        self.measured = MeasuredColumns(self.columns)
+        if not product:  # the products of a job share its columns
+            measuring = [check.measuring_into(self.measured) for check in own_checks]
+            for rules in (self, *self.products):
+                rules.checks += measuring
 
     def product_of(self, part: PartInView) -> tuple["Rules", bool]:
         """The product whose sizes are nearest to the part's, and whether they are near."""

@@ -164,6 +164,7 @@ class PastRun(BaseModel):
     live: bool = False
     white_level: int = Field(0, ge=0, le=65535)  # as its source stated it
     checks: list[str] = []  # the names of the Python functions that also judged its parts
+    check_hashes: list[str] = []  # of their sources, in the same order; earlier releases wrote none
     job: int = Field(0, ge=0)  # with which it started, in a folder of jobs
     job_name: str = ""
     job_id: str = ""

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from lastream.config import Config, parse_config
 from lastream.config.job import Job
-from lastream.config.version import SUFFIX, Version, read_version
+from lastream.config.version import SUFFIX, Version, read_version, version_id_in
+from lastream.inspection.check import CheckFunction
 from lastream.outputs.output import LotChange, Message, RecipeChange
 from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
 from lastream.outputs.run_folder import MAX_MANIFEST_BYTES, read_run
@@ -34,14 +35,14 @@ class RecipesTable(Table[RecipeChange]):
         super().__init__(folder)
         self._folder = folder / JOBS_FOLDER
         self._storage = storage
-        self._saved = {_file_name(first.id, first.version.labels_id)}
+        self._saved = {_file_name(first.version.job_id, first.version.labels_id)}
 
     def pick(self, message: Message) -> RecipeChange | None:
         return message if isinstance(message, RecipeChange) else None
 
     def write(self, item: RecipeChange) -> None:
         job = item.job
-        name = _file_name(job.id, job.version.labels_id)
+        name = _file_name(job.version.job_id, job.version.labels_id)
         if name not in self._saved:
             self._save(job.version, self._folder / name)
             self._saved.add(name)
@@ -90,11 +91,11 @@ def jobs_of_run(folder: Path) -> dict[int, Version]:
     return {loaded.recipe: loaded.version for loaded in _loaded_versions(folder)}
 
 
-def read_changes(folder: Path) -> list[RecipeChange | LotChange]:
-    """Those that the run made, in the order of their frames. Raises LastreamError."""
+def read_changes(folder: Path, checks: Sequence[CheckFunction] = ()) -> list[RecipeChange | LotChange]:
+    """Those that the run made, in the order of their frames. Their jobs get these `checks`. Raises LastreamError."""
     changes: list[RecipeChange | LotChange] = []
     for loaded in _loaded_versions(folder)[1:]:
-        job = Job(loaded.version, number=loaded.job_number)
+        job = Job(loaded.version, checks, number=loaded.job_number)
         changes.append(RecipeChange(loaded.recipe, loaded.frame, job, loaded.is_whole))
     with _rows(folder / LOTS_FILE) as rows:
         for row in rows:
@@ -113,13 +114,14 @@ def _loaded_versions(folder: Path) -> list[_LoadedVersion]:
     def config_of(job_id: str, labels_id: str) -> Config:
         if not (re.fullmatch("[0-9a-f]+", job_id) and re.fullmatch("[0-9a-f]*", labels_id)):
             raise ValueError(f"{job_id[:20]} is no job_id")
-        is_first = job_id in (first.job_id, past.job_id) and labels_id == first.labels_id
+        is_first = job_id in (first.job_id, version_id_in(past.job_id)) and labels_id == first.labels_id
         return config if is_first else read_version(folder / JOBS_FOLDER / _file_name(job_id, labels_id)).config
 
     with _rows(folder / RECIPES_FILE) as rows:
         for row in rows:
             if "job_id" in row:
-                version = Version(config_of(row["job_id"], row.get("labels_id") or ""), unguarded(row["job_name"]))
+                stored = config_of(version_id_in(row["job_id"]), row.get("labels_id") or "")
+                version = Version(stored, unguarded(row["job_name"]))
                 job_number, is_whole = int(row["job"] or 0), row["changeover"] == "true"
             else:
                 version, job_number, is_whole = _of_format_2(row, loaded[-1], folder / RECIPES_FILE)

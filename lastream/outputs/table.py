@@ -30,9 +30,12 @@ class Table(Output[Item]):
     kind = Kind.LOG
     keeps_failed = True
     reserve_bytes = 0
+    leaves_header_open = False  # its line has no end yet, so that more columns can be appended
 
     def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
         header = _encoded([self.columns])
+        if self.leaves_header_open:
+            header = header.removesuffix(b"\n")
         if self.columns[0] == SOURCE:  # Excel reads the accents in file names only after a byte order mark
             header = codecs.BOM_UTF8 + header
         limit_bytes = storage.segment_bytes(self.kind)

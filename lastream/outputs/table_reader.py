@@ -66,7 +66,9 @@ def _rows(path: Path, key: str | None, is_segment: bool) -> Iterator[Cells]:
     """Whole lines only: a power cut can leave half of one. A segment can be empty after a kill, or just deleted."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.DictReader(line for line in file if line.endswith(("\n", "\r")))
+            # The header of parts.csv may stay open until its first row.
+            lines = (line for line in file if line.endswith(("\n", "\r")) or line.startswith("part_id,"))
+            reader = csv.DictReader(lines)
             if is_segment and reader.fieldnames is None:
                 return
             if key and key not in (reader.fieldnames or ()):

@@ -113,7 +113,7 @@ class Changeover:
     def _reload(self) -> None:
         if self._job_file is None:
             raise ConfigError("The run was started without --config.")
-        job = Job(load_version(self._job_file)).with_checks_of(self._job)
+        job = Job(load_version(self._job_file), self._job.own_checks)
         if why_not := self._job.why_not_reloadable_as(job):
             raise ConfigError(why_not)
         if added := [column for column in job.columns if column not in self._columns]:

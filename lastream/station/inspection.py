@@ -1,11 +1,13 @@
 """`lastream inspect`: judges pictures one by one, and sends the results to a run folder's outputs as a station does."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from lastream.config.job import Job
 from lastream.outputs.output import Event, Message, PartReport, StillReport, TriggerReport
+from lastream.outputs.own_checks import CHECK_EVENT
 from lastream.outputs.run_folder import STILLS, opening_fields, tally_fields
 from lastream.outputs.stills import StillOverlays
 from lastream.pipeline import Pipeline
@@ -23,11 +25,11 @@ from lastream.values.part import Tally
 class Inspection:
     """Its folder is made with the first result, so a mistyped file name leaves nothing behind."""
 
-    def __init__(self, job: Job, out: Path | None) -> None:
+    def __init__(self, job: Job, out: Path | None, warn: Callable[[str], None]) -> None:
         self.totals = job.tally
         self.triggers = Tally.empty(judging=True)  # with a triggered job: the totals of the pictures
         self._job = job
-        self._out = out
+        self._out, self._warn = out, warn
         self._pipeline = Pipeline(job)
         self._manifest = opening_fields(STILLS, job.version)
         self._writer: RunWriter | None = None
@@ -98,9 +100,15 @@ class Inspection:
         if isinstance(message, TriggerReport):
             self.triggers = self.triggers.plus_kinds({message.trigger.kind: 1})
 
+    def _note_event(self, event: Event) -> None:
+        if event.kind == CHECK_EVENT:
+            self._warn(event.message)
+        else:
+            self._troubles.append(event)
+
     def _opened(self) -> RunWriter:
         if not self._writer:
             self._writer = RunWriter(self._job, self._out, "inspect", self._manifest)
             outputs = self._writer.outputs_for_stills()
-            self._workers = [Worker(output, self._troubles.append, hold_source=True) for output in outputs]
+            self._workers = [Worker(output, self._note_event, hold_source=True) for output in outputs]
         return self._writer

@@ -73,9 +73,12 @@ class _RowCounter:
     def _new_rows(self, table: str) -> Iterator[Cells]:
         """Whole rows only, as the last may be half written."""
         with (self.folder / table).open("rb") as file:
-            columns = _cells(file.readline())
+            header = file.readline()
+            columns = _cells(header)
             if os.fstat(file.fileno()).st_size < self.counted_bytes[table]:
                 raise ValueError(f"{table} has been cut short")
+            if not header.endswith(b"\n"):  # with a user's checks it stays open until the first row
+                return
             file.seek(max(self.counted_bytes[table], file.tell()))
             row = b""
             for line in file:

@@ -166,7 +166,7 @@ def _state_file(source: Source, job: Job, options: RunOptions) -> StateFile | No
 
 def _manifest(source: Source, job: Job, options: RunOptions, live: bool, batch: ResumedBatch | None) -> dict[str, Any]:
     about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
-    about |= {"white_level": source.white_level, "checks": [check.name for check in job.own_checks]}
+    about |= {"white_level": source.white_level}
     about |= {"job": job.number} if job.number else {}
     about |= {"resumed_batch": asdict(batch)} if batch else {}
     return opening_fields(source.name, job.version, run_id=options.run_id, **about)

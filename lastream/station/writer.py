@@ -10,6 +10,7 @@ from lastream.outputs import run_folder
 from lastream.outputs.clock import ClockWatch
 from lastream.outputs.crops import Crops
 from lastream.outputs.output import Output
+from lastream.outputs.own_checks import FirstCheckError, MeasuredPartsTable
 from lastream.outputs.quota import Quota, QuotaKeeper
 from lastream.outputs.quota_ledger import NO_QUOTA
 from lastream.outputs.recording import OverlayVideo, RawFrames
@@ -34,8 +35,12 @@ class RunWriter:
     def __init__(self, job: Job, out: Path | None, label: str, manifest: dict[str, Any]) -> None:
         self.folder = run_folder.create(out, label)
         self._job = job
-        self._manifest = manifest
-        run_folder.write_manifest(self.folder, manifest)
+        self._manifest: dict[str, Any] = manifest | {
+            "job_id": job.id,
+            "checks": [check.name for check in job.own_checks],
+            "check_hashes": [check.source_hash for check in job.own_checks],
+        }
+        run_folder.write_manifest(self.folder, self._manifest)
 
     def outputs_for_stream(
         self,
@@ -51,7 +56,7 @@ class RunWriter:
         judges = job.judges or job.is_triggered or bool(job.number)  # or a later job may
         with self.writing():
             tables: list[Output[Any]] = [
-                PartsTable(folder, rows),
+                self._parts_table(rows, with_source=False),
                 *self._triggers_table(with_source=bool(source.picture_names)),
             ]
             changes: list[Output[Any]] = [LotsTable(folder), *([RecipesTable(folder, job, storage)] if judges else [])]
@@ -62,6 +67,8 @@ class RunWriter:
             if judges or job.config.identify.keep_pictures:
                 outputs.append(Crops(folder, storage))
             outputs += changes
+            if job.own_checks:
+                outputs.append(FirstCheckError())
             if served:  # the belt's time zero is in the source's read_back only from its first frame on
                 outputs.append(EjectorTable(folder, storage, served, on_start=self._save_manifest))
             if record and job.config.record.raw:
@@ -75,7 +82,7 @@ class RunWriter:
         """Separate pictures have no timings and no events."""
         folder, rows = self.folder, PartRows(self._job.columns)
         with self.writing():
-            tables = [PartsTable(folder, rows, with_source=True), *self._triggers_table(with_source=True)]
+            tables = [self._parts_table(rows, with_source=True), *self._triggers_table(with_source=True)]
             records = [MANIFEST, *(table.name for table in tables)]
             return [*tables, StillCirclesTable(folder), Crops(folder), StillOverlays(folder), DiskSync(folder, records)]
 
@@ -92,6 +99,11 @@ class RunWriter:
 
     def _save_manifest(self) -> None:
         run_folder.write_manifest(self.folder, self._manifest, replace=True)
+
+    def _parts_table(self, rows: PartRows, with_source: bool) -> PartsTable:
+        if self._job.own_checks:
+            return MeasuredPartsTable(self.folder, rows, with_source, self._job.declared_measurements)
+        return PartsTable(self.folder, rows, with_source)
 
     def _triggers_table(self, with_source: bool) -> list[Output[Any]]:
         return [TriggersTable(self.folder, with_source)] if self._job.is_triggered else []

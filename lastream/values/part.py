@@ -123,12 +123,13 @@ class Part:
     observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
     crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
     columns: tuple[str, ...] = field(default=COUNTED_COLUMNS, compare=False, repr=False)  # of its job
+    measured: tuple[str, ...] = field(default=(), compare=False, repr=False)  # the columns of the user's own checks
     in_doubt: bool = field(default=False, repr=False)  # its track may have been of several parts
 
     @property
     def values(self) -> dict[str, Any]:
         """Its row of parts.csv, as unrounded numbers and plain text. An empty cell is None."""
-        return self.values_of(self.columns)
+        return self.values_of((*self.columns, *self.measured))
 
     @property
     def class_name(self) -> str | None:

@@ -12,7 +12,8 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from lastream.inspection.columns import BATCH_COLUMNS
+from lastream.inspection.columns import BATCH_COLUMNS, LATE_COLUMN
+from lastream.outputs.own_checks import measurements_in
 from lastream.outputs.run_folder import unwritable
 from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.segments import segments
@@ -32,6 +33,8 @@ EXAMPLES = 5
 NAMED_COLUMNS = 4
 NAMED_LAST = ("detail", "crop")
 NUMBERED = ("part_id", "track_id", "uid", "crop", *BATCH_COLUMNS)  # these depend on how many parts came before
+# Another job may well judge alike, and late measurements are compared one by one.
+NOT_COMPARED = ("job_id", LATE_COLUMN)
 KEYS = {"frames.csv": "frame", "circles.csv": "frame", "parts.csv": "part_id"}
 
 CHANGES_FILE = "changes.csv"
@@ -309,8 +312,10 @@ def _circles_difference(before: list[Row], now: list[Row]) -> str | None:
 
 
 def _row_difference(before: Row, now: Row) -> str | None:
-    """A job_id that differs says only that the replay was given another job, which may well judge alike."""
-    changed = [name for name in before if name in now and before[name] != now[name] and name != "job_id"]
+    """A check's measurement that the replay lacks is a difference, but any other column that one side lacks is not."""
+    measured = measurements_in(before)
+    before, now = before | measured, dict.fromkeys(measured, "") | now | measurements_in(now)
+    changed = [name for name in before if name in now and before[name] != now[name] and name not in NOT_COMPARED]
     changed.sort(key=lambda name: name in NAMED_LAST)
     told = [f"{name} was {before[name] or 'empty'}, is {now[name] or 'empty'}" for name in changed[:NAMED_COLUMNS]]
     more = [f"and {len(changed) - NAMED_COLUMNS} more"] if len(changed) > NAMED_COLUMNS else []

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -14,6 +14,7 @@ from lastream.config import Config
 from lastream.config.job import Job
 from lastream.config.loading import resolved
 from lastream.config.version import Version
+from lastream.inspection.own_check import FunctionCheck
 from lastream.offline.replay.comparison import late_start
 from lastream.outputs.output import LotChange, RecipeChange
 from lastream.outputs.run_folder import MANIFEST, PastRun, read_manifest, read_run
@@ -113,16 +114,34 @@ def open_source_or_run(spec: str, config: Config) -> Source:
     return open_source(spec, config.source, config.simulator)
 
 
-def as_replay_of(run: Path, config: Config, options: RunOptions) -> RunOptions:
+def as_replay_of(run: Path, config: Config, options: RunOptions, checks: Sequence[FunctionCheck] = ()) -> RunOptions:
     """Options that repeat the run's batch and changes of job and lot, and its uids unless its start is gone."""
     past, recorded = read_run(run)
-    changes = read_changes(run)
+    changes = read_changes(run, checks)
     if config.part != recorded.part:  # another recipe is being tried on the whole run
         changes = [change for change in changes if isinstance(change, LotChange)]
     elif _ids_of(config) != _ids_of(recorded):
         changes = list(_reloads_with(config, changes))
     has_same_ids = past.live and not (past.around_s or late_start(run))
     return replace(options, parts_of=past.run_id if has_same_ids else None, changes=changes, batch=_resumed_batch(run))
+
+
+def checks_difference(past: PastRun, checks: Sequence[FunctionCheck]) -> str:
+    """How these checks differ from those of a run, for the user. Empty if they are the same."""
+    given = [check.name for check in checks]
+    told = []
+    if lacking := [name for name in past.checks if name not in given]:
+        told.append(f"The run also judged by the Python checks {', '.join(lacking)}. Give them with --check.")
+    if added := [name for name in given if name not in past.checks]:
+        told.append(f"The run did not have the Python checks {', '.join(added)}.")
+    recorded = set(zip(past.checks, past.check_hashes, strict=False))
+    in_both = [check for check in checks if check.name in past.checks]
+    if changed := [check.name for check in in_both if (check.name, check.source_hash) not in recorded]:
+        state = "has changed since the run" if any(past.check_hashes) else "was not recorded by the run, and may differ"
+        told.append(f"The source of {', '.join(changed)} {state}.")
+    if not told and given != past.checks:
+        told.append(f"The run had its Python checks in another order: {', '.join(past.checks)}.")
+    return " ".join(told)
 
 
 def _resumed_batch(run: Path) -> ResumedBatch | None:
@@ -146,5 +165,6 @@ def _reloads_with(config: Config, changes: Iterable[RecipeChange | LotChange]) -
             is_first_job &= not change.is_whole
             if is_first_job:
                 keys = resolved(config.model_copy(update={"part": change.job.config.part}))
-                change = replace(change, job=Job(Version(keys, change.job.name), number=change.job.number))
+                job = Job(Version(keys, change.job.name), change.job.own_checks, number=change.job.number)
+                change = replace(change, job=job)
         yield change

@@ -11,6 +11,7 @@ from lastream.config.version import Version
 from lastream.inspection.recipe import Recipe
 from lastream.offline.reports import sizes
 from lastream.offline.reports.appearance import Scores
+from lastream.offline.reports.records import measurements_of
 from lastream.offline.reports.runs import RunFolder
 from lastream.offline.reports.sorting import Sorting
 from lastream.offline.reports.statistics import Tolerance
@@ -25,12 +26,13 @@ class Setup(NamedTuple):
     station: str
     job_text: str  # with its name, as the jobs of two products may have the same settings and so the same job_id
     checks: tuple[str, ...]  # the Python functions, which are in no job
+    check_hashes: tuple[str, ...]
 
     @classmethod
     def of(cls, run: RunFolder, recipe: int, job: Version | None) -> "Setup":
         """`job` is None if the run does not hold the job of that recipe number."""
         text = job_text(job) if job else f"recipe {recipe} of {run.path}"
-        return cls(run.station, text, tuple(run.manifest.checks))
+        return cls(run.station, text, tuple(run.manifest.checks), tuple(run.manifest.check_hashes))
 
 
 @dataclass
@@ -51,6 +53,8 @@ class Product:
         else:
             for class_name, alike in usable.groupby("class", observed=True):
                 self._extend(class_name, alike, sizes.diameters(alike))
+        own = measurements_of(usable)
+        self._extend(self.name, own.assign(at_s=usable["at_s"]), dict.fromkeys(own.columns, Tolerance()))
         if recipe and recipe.appearance and sizes.SCORE in usable and usable[sizes.SCORE].notna().any():
             self.scores = self.scores or Scores(recipe.appearance.max_score)
             self.scores.add(usable, run.start_s)

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from lastream.config.version import Version
+from lastream.inspection.columns import LATE_COLUMN
 from lastream.offline.reports.period import Period
 from lastream.offline.reports.runs import RunFolder
 from lastream.offline.reports.sizes import optional_columns, tolerances
-from lastream.offline.reports.tables import Columns, read_chunks, unreadable
+from lastream.offline.reports.tables import Columns, read_chunks, read_header, unreadable
+from lastream.outputs.own_checks import late_measurements, measured_columns
 from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.table_reader import unguarded
 from lastream.values.errors import InputError
@@ -29,6 +31,7 @@ TRIGGER_COLUMNS = Columns(
     named=("time_s", "verdict", "reasons"),
     filled=("time_s",),
 )
+MEASURED = "measured "  # begins the name of each column that holds a measurement of the user's own checks
 LONGEST_RUN_S = 1e9
 LOTS_NAMED = 10  # in a message
 
@@ -61,15 +64,23 @@ def read_parts(run: RunFolder, jobs: Mapping[int, Version]) -> pd.DataFrame:
     judged = ("verdict", "reasons", "recipe") if run.judged else ()
     numbers = {"part_id", "frame", "time_s", "recipe", "piece_of", "batch", *limited, *optional_columns(limited)}
     named = ("part_id", "time_s", "crossed", *judged, *sorted(limited))
-    columns = Columns(numbers, TEXTS, named, filled=("part_id", "time_s"), edited=True)
+    measured = measured_columns(read_header(run.path / "parts.csv")) if run.manifest.checks else []
+    columns = Columns(numbers, (*TEXTS, LATE_COLUMN, *measured), named, filled=("part_id", "time_s"), edited=True)
     parts = pd.concat(read_chunks(run.path, "parts.csv", columns, run.has_ended), ignore_index=True)
     try:
         _tidy(parts, run)
+        _add_measurements(parts, measured)
         if not run.is_stills:  # each still numbers its parts from 1
             _require_one_row_each(parts)
     except ValueError as error:
         raise unreadable(run.path / "parts.csv", str(error)) from None
     return parts if run.is_stills else parts.sort_values(["time_s", "part_id"], ignore_index=True)
+
+
+def measurements_of(parts: pd.DataFrame) -> pd.DataFrame:
+    """Of a table from `read_parts`: what the user's own checks measured, under the names that they gave."""
+    names = {column: column.removeprefix(MEASURED) for column in parts.columns if column.startswith(MEASURED)}
+    return parts[list(names)].rename(columns=names)
 
 
 def read_triggers(run: RunFolder) -> pd.DataFrame:
@@ -103,6 +114,15 @@ def _tidy(rows: pd.DataFrame, run: RunFolder) -> None:
         row = rows[far].iloc[0]
         raise ValueError(f"{_name(row)} has a time_s of {row['time_s']:g}")
     rows["at_s"] = run.start_s + rows["time_s"]
+
+
+def _add_measurements(parts: pd.DataFrame, columns: list[str]) -> None:
+    """The late ones too. A column of notes that someone has added gives no numbers, and so no chart."""
+    late_cells = parts[LATE_COLUMN].dropna() if LATE_COLUMN in parts else pd.Series()
+    late = pd.DataFrame([late_measurements(cell.lower()) for cell in late_cells], late_cells.index)
+    for name, cells in (*parts[columns].items(), *late.items()):
+        numbers = pd.to_numeric(cells, errors="coerce").astype(float)
+        parts[f"{MEASURED}{name}"] = numbers[np.isfinite(numbers)]
 
 
 def _require_one_row_each(parts: pd.DataFrame) -> None:

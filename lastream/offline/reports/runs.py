@@ -31,6 +31,7 @@ class Manifest(BaseModel):
     run_id: str | None = None
     live: bool = False
     checks: list[str] = []  # the names of the Python functions that judged its parts
+    check_hashes: list[str] = []
     started_utc: AwareDatetime
     ended_utc: AwareDatetime | None = None
     clock_steps_s: list[FiniteFloat] = []  # by which the clock was set during the run

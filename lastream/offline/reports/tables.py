@@ -42,6 +42,15 @@ def read_chunks(run: Path, name: str, columns: Columns, ended: bool) -> Iterator
             raise unreadable(path, str(error).strip()) from error
 
 
+def read_header(path: Path) -> list[str]:
+    """The columns as `read_chunks` names them. There are none if it cannot read them, and it will say why."""
+    try:
+        with path.open("rb") as file:
+            return _names(file.readline(MAX_LINE_BYTES).splitlines()[0].decode("utf-8-sig"), Columns((), (), ()))
+    except (OSError, ValueError, IndexError, csv.Error):
+        return []
+
+
 def unreadable(path: Path, cause: str) -> InputError:
     return InputError(f"{path} is not as lastream wrote it: {cause}. {REMEDY}")
 

@@ -24,6 +24,7 @@ from lastream.config.links.mqtt import KEY_PASSWORD, PASSWORD, USERNAME, MqttSet
 from lastream.outputs.health import Fault
 from lastream.outputs.link import Link, LinkContext
 from lastream.outputs.output import Announcer, Event, LateLossError, PartReport, TriggerReport, linger
+from lastream.outputs.own_checks import measured_cells
 from lastream.outputs.run_tables import PartRows, trigger_cells
 from lastream.outputs.table import Guarded, Number
 from lastream.system.scheduling import spare_the_core, stand_aside
@@ -173,7 +174,8 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
 
 
 def part_payload(report: PartReport, rows: PartRows) -> bytes:
-    return _payload(zip(rows.columns, rows.cells(report.part), strict=True), report.captured_ns)
+    cells = zip(rows.columns, rows.cells(report.part), strict=True)
+    return _payload([*cells, *measured_cells(report.part).items()], report.captured_ns)
 
 
 def _payload(cells: Iterable[tuple[str, object]], captured_ns: int) -> bytes:
