@@ -15,6 +15,7 @@ from lastream.values.geometry import Circle
 OVERHANG = 1.25  # a circle is within another if it ends inside this many of the other's radii
 RIMS_KEPT = 4  # of an object with more, a row holds the two largest and the two smallest
 OUTLINE_SCORE = -1.0  # in a row, the score of the one rim of an object that is not round
+BOX_JITTER = 0.05  # of the radius: how far another detector's box is expected to stray from frame to frame
 
 DETECTION = np.dtype(
     [
@@ -26,7 +27,7 @@ DETECTION = np.dtype(
         ("seen", np.uint64),  # as Circle.seen
         ("rim_radii", np.float32, RIMS_KEPT),  # largest first, then zeros
         ("rim_scores", np.float32, RIMS_KEPT),
-        *((name, np.bool_) for name in ("is_round", "cut", "faint")),
+        *((name, np.bool_) for name in ("is_round", "cut", "faint", "boxed")),
     ],
     align=True,
 )
@@ -59,6 +60,7 @@ class Detection(NamedTuple):
     cut: bool = False  # the outline meets the border of the view
     faint: bool = False  # it stands out so little that it may be a glint
     attached: np.ndarray | None = None  # float32, (n, 2): the borders of a round object's tail, corners or whisker
+    boxed: bool = False  # another detector has a box round it, so it is a part whatever its shape
 
 
 class Detections:
@@ -69,6 +71,8 @@ class Detections:
         rims: Those of each object, largest first.
         numbers: For each of the frame's circles the number of its object, or None for a speck.
         special: The objects that their rims alone do not describe, by number.
+        outlines: Those of the objects that are not round, by number.
+        foreign: The numbers of the objects that have outlines and no box.
     """
 
     def __init__(
@@ -80,6 +84,7 @@ class Detections:
     ) -> None:
         self.rows, self.rims, self.numbers, self.special = rows, rims, numbers, special or {}
         self.outlines = {n: each.outline for n, each in self.special.items() if each.outline is not None}
+        self.foreign = {n for n in self.outlines if not self.special[n].boxed}
 
     @classmethod
     def of(cls, objects: Sequence[Detection], numbers: Sequence[int | None]) -> "Detections":
@@ -114,10 +119,9 @@ class Detections:
         return self._subset([number for number in range(len(self)) if wanted(self[number])])
 
     def split(self) -> tuple["Detections", "Detections"]:
-        """The round objects, and those with outlines."""
-        outlines = self.outlines
-        rounds = [number for number in range(len(self.rims)) if number not in outlines]
-        return self._subset(rounds), self._subset(sorted(outlines))
+        """The round or boxed objects, and the foreign ones."""
+        parts = [number for number in range(len(self.rims)) if number not in self.foreign]
+        return self._subset(parts), self._subset(sorted(self.foreign))
 
     def _subset(self, kept: list[int]) -> "Detections":
         if len(kept) == len(self.rims):
@@ -136,8 +140,11 @@ def as_row(detection: Detection) -> tuple[Any, ...]:
         kept = rims if len(rims) <= RIMS_KEPT else [*rims[:2], *rims[-2:]]
         oval, sigma, seen = rims[0].oval, rims[0].radius_sigma, rims[0].seen
         radii, scores = [rim.radius for rim in kept], [rim.score for rim in kept]
+    elif detection.boxed:
+        sigma = BOX_JITTER * radius
     rest = [0.0] * (RIMS_KEPT - len(radii))
-    return position, oval, radius, radii[-1], sigma, seen, radii + rest, scores + rest, outline is None, cut, faint
+    flags = outline is None, cut, faint, detection.boxed
+    return position, oval, radius, radii[-1], sigma, seen, radii + rest, scores + rest, *flags
 
 
 def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Detection:

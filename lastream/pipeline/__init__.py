@@ -7,6 +7,7 @@ A step has no threads and no I/O, and no decision in it reads a clock, so a repl
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lastream.config import Config
 from lastream.config.job import Job, JobSpec
@@ -95,21 +96,23 @@ class Pipeline(Copyable):
         """What this stream has shown of the scene, as a job's `scene` section. None for a job that only counts."""
         return self._series.perception.scene_model
 
-    def step(self, frame: Frame | np.ndarray, *, defer: bool = False) -> Result:
+    def step(self, frame: Frame | np.ndarray, *, boxes: ArrayLike | None = None, defer: bool = False) -> Result:
         """Process the next frame of the stream.
 
         Args:
             frame: A `Frame`, or a grey or BGR image of 8 or 16 bits. An image is copied, so its buffer may be reused.
+            boxes: The parts that another detector found in it, as rows of left, top, right and bottom. Each gets our
+                outline if one fits it, and is counted in any case. A job that only counts leaves out all else.
             defer: Return as soon as the result is known, and leave the work for later frames to `run_deferred`.
 
         Raises:
-            InputError: It is no image, or its size differs from that of the frames before.
+            InputError: It is no image, its size differs from that of the frames before, or the boxes are no boxes.
             ConfigError: The region, the counting line or the calibration does not fit it.
         """
         if self._series.is_finished:
             check_image(frame.image if isinstance(frame, Frame) else frame)
             self._series = self._new_series(self._job.is_triggered)
-        result = self._series.step(frame)
+        result = self._series.step(frame, boxes)
         if not defer:
             self._series.run_deferred()
         return result
@@ -126,7 +129,7 @@ class Pipeline(Copyable):
         """The result of a trigger that had no picture."""
         return self._series.decision.miss(picture)
 
-    def inspect(self, image: Frame | np.ndarray) -> Result:
+    def inspect(self, image: Frame | np.ndarray, *, boxes: ArrayLike | None = None) -> Result:
         """Process one picture on its own, which leaves the stream as it was. Every part in it is recorded.
 
         >>> import cv2, lastream, numpy as np
@@ -139,7 +142,7 @@ class Pipeline(Copyable):
         if not isinstance(image, Frame):
             check_image(image)
             image = mask_as_picture(image)
-        return self._new_series(each_alone=True).step(image)
+        return self._new_series(each_alone=True).step(image, boxes)
 
     def change_recipe(self, job: Job) -> None:
         """Take the recipe of another version of the job. Parts that are in view finish on the old one."""

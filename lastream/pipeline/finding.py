@@ -10,6 +10,7 @@ from lastream.detector import GAVE_UP, Detector
 from lastream.inspection.recipe import Rules
 from lastream.measurement.material import BeltMarks
 from lastream.pipeline.timing import StageTimer
+from lastream.scene.boxes import objects_in_boxes
 from lastream.scene.model import NO_MODEL, NO_PREDICTIONS, SceneModel, parts_in_carrier
 from lastream.scene.monitoring.fiducial import CameraShift
 from lastream.scene.segmentation.foreign import Sighting, Wanted
@@ -63,8 +64,19 @@ class ObjectFinder:
         self._renew_scene()
         self._is_started = True
 
-    def find(self, frame: Frame, predictions: np.ndarray | None, belt_step: complex, timer: StageTimer) -> Found:
-        """The predictions and the belt's step are in the pixels of the viewport's picture."""
+    def find(
+        self,
+        frame: Frame,
+        boxes: np.ndarray | None,
+        predictions: np.ndarray | None,
+        belt_step: complex,
+        timer: StageTimer,
+    ) -> Found:
+        """The predictions and the belt's step are in the pixels of the viewport's picture, and `boxes` in the image's.
+
+        With `boxes`, the objects are theirs. A job that judges keeps the others too, as it is the bad parts that a
+        network is likeliest to miss.
+        """
         picture = self.viewport.rectify(frame.image)
         circles, rounds = self.detector.search(picture, frame.index, predictions, belt_step)
         if self.detector.gave_up:
@@ -76,7 +88,10 @@ class ObjectFinder:
             picture, frame.white_level, model, NO_PREDICTIONS if predictions is None else predictions, belt_step
         )
         objects = self._objects(seen, circles, rounds)
-        return Found(frame, *self.viewport.to_image(circles, objects, self.scene.grid.cell_px))
+        circles, objects = self.viewport.to_image(circles, objects, self.scene.grid.cell_px)
+        if boxes is not None:
+            objects = objects_in_boxes(objects, boxes, self.viewport.roi, frame.size, keep_unboxed=self._job.judges)
+        return Found(frame, circles, objects)
 
     def belt_marks(self, frame: Frame) -> BeltMarks | None:
         """Where the belt's own pattern lies in the frame, if it has one and parts are gauged."""

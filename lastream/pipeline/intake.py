@@ -1,12 +1,15 @@
-"""Turns what a caller gives into the frames of one stream."""
+"""Turns what a caller gives into the frames of one stream, and the boxes that may come with them."""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lastream.imaging.planes import check_image
 from lastream.values.errors import InputError
 from lastream.values.frame import Frame, white_level_of
+
+MOST_BOXES = 10_000  # in a frame
 
 
 class Intake:
@@ -34,3 +37,30 @@ class Intake:
                 f"{last.size[0]}x{last.size[1]}: parts cannot be followed through a change of size"
             )
         return frame
+
+
+def checked_boxes(given: ArrayLike, size: tuple[int, int]) -> np.ndarray:
+    """An array (n, 4), cut to an image of this size, without the boxes that hold no pixel of it. Raises InputError."""
+    wanted = "boxes must be rows of left, top, right and bottom, in pixels"
+    try:
+        boxes = np.atleast_2d(np.asarray(given, float))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{wanted}, such as a detector's `xyxy`, not this {type(given).__name__}: {error}") from None
+    if not boxes.size:
+        return np.zeros((0, 4))
+    if boxes.shape[1:] != (4,):
+        raise InputError(f"{wanted}, but their shape is {boxes.shape}")
+    if len(boxes) > MOST_BOXES:
+        raise InputError(
+            f"a frame may have {MOST_BOXES:,} boxes, not {len(boxes):,}: apply non-maximum suppression first"
+        )
+    if not np.isfinite(boxes).all():
+        raise InputError(f"{wanted}, but one holds {boxes[~np.isfinite(boxes)][0]}")
+    if len(reversed_boxes := boxes[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)]):
+        raise InputError(
+            f"{wanted}, but {reversed_boxes[0].tolist()} ends before it begins. Is it x, y, width, height?"
+        )
+    if boxes.min() >= 0 and 0 < boxes.max() <= 1:
+        raise InputError(f"{wanted}, but all lie between 0 and 1. Multiply them by the image's width and height.")
+    boxes = boxes.clip(0, size * 2)
+    return boxes[(boxes[:, 2:] - boxes[:, :2] >= 1).all(axis=1)]

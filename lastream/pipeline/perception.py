@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from lastream.config.job import Job
 from lastream.detection.part_model import PartModelSettings
 from lastream.inspection.recipe import Rules
@@ -83,11 +85,12 @@ class Perception(ABC):
         self._lanes = LaneLayout(counting, first.size, self.each_alone) if counting.lanes else None
         self._finder.start(first.size)
 
-    def see(self, frame: Frame, timer: StageTimer) -> Sight:
+    def see(self, frame: Frame, timer: StageTimer, boxes: np.ndarray | None = None) -> Sight:
+        """`boxes` are another detector's, as `checked_boxes` gives them."""
         finder, monitor = self._finder, self._monitor
         if monitor and (shift := monitor.check_for_bump(frame.image)):
             self._follow_camera(shift, monitor)
-        found, count = self._identify(frame, timer)
+        found, count = self._identify(frame, boxes, timer)
         count = with_attachments(count, found.objects)
         return Sight(
             frame,
@@ -123,7 +126,7 @@ class Perception(ABC):
         self._finder.change_rules(rules)
 
     @abstractmethod
-    def _identify(self, frame: Frame, timer: StageTimer) -> tuple[Found, FrameCount]:
+    def _identify(self, frame: Frame, boxes: np.ndarray | None, timer: StageTimer) -> tuple[Found, FrameCount]:
         """Find the objects, and say which part each is."""
 
     def _lay_lanes(self, line: tuple[Point, Point] | None) -> Lanes | None:
@@ -160,8 +163,8 @@ class PicturePerception(Perception):
         if self._monitor:  # no later frame can make up for this one
             self._find_belt(first, self._monitor)
 
-    def _identify(self, frame: Frame, timer: StageTimer) -> tuple[Found, FrameCount]:
-        found = self._on_belt(self._finder.find(frame, None, 0j, timer), timer)
+    def _identify(self, frame: Frame, boxes: np.ndarray | None, timer: StageTimer) -> tuple[Found, FrameCount]:
+        found = self._on_belt(self._finder.find(frame, boxes, None, 0j, timer), timer)
         count = parts_of_picture(found.objects, frame, self._finder.part_px, self._first_id)
         self._first_id += len(count.parts)
         automaton = self._finder.detector.finder
@@ -221,7 +224,7 @@ class StreamPerception(Perception):
         assert self._counter
         self._counter.renew(part_id)
 
-    def _identify(self, frame: Frame, timer: StageTimer) -> tuple[Found, FrameCount]:
+    def _identify(self, frame: Frame, boxes: np.ndarray | None, timer: StageTimer) -> tuple[Found, FrameCount]:
         finder, counter = self._finder, self._counter
         assert counter
 
@@ -233,7 +236,7 @@ class StreamPerception(Perception):
         # Search from there, unless the picture only repeats the last that was searched.
         found = self._searched
         if found is None or not counter.tracker.is_repeat(found.frame, frame):
-            found = self._searched = self._on_belt(finder.find(frame, predictions, belt_step, timer), timer)
+            found = self._searched = self._on_belt(finder.find(frame, boxes, predictions, belt_step, timer), timer)
 
         count = counter.update(found.objects, frame.index, frame.time_s)
         if found.frame is frame:

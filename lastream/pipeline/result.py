@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lastream.measurement.material import BeltMarks
+from lastream.pipeline.interchange import as_png, as_supervision
 from lastream.pipeline.overlay.annotations import draw_outlines, draw_parts, draw_scene, draw_trigger, part_colours
 from lastream.pipeline.overlay.canvas import Canvas, draw_line, draw_region
 from lastream.pipeline.overlay.lanes import draw_batch, draw_lanes
@@ -17,6 +19,9 @@ from lastream.values.geometry import Circle, Lanes, Point
 from lastream.values.notices import Notice
 from lastream.values.part import Contour, Part, PartInView, Tally
 from lastream.values.trigger import Trigger
+
+if TYPE_CHECKING:
+    import supervision
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +56,17 @@ class Result:
         canvas = Canvas.of(self.frame)
         self.draw_on(canvas)
         return canvas.sheet
+
+    def to_supervision(self, masks: bool = False) -> "supervision.Detections":
+        """The parts in view, for supervision's annotators and zones. It needs the extra `supervision`.
+
+        `tracker_id` has their ids, and `data["class_name"]` their verdicts, or "part" for those that have none.
+        """
+        return as_supervision(self.in_view, self.judged, self.frame.size, masks)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows the overlay."""
+        return as_png(self.draw())
 
     def draw_on(self, canvas: Canvas) -> None:
         if self.region:

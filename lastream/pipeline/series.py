@@ -1,10 +1,11 @@
 """The one way from a frame to its result: perception, then decision."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lastream.config.job import Job
 from lastream.pipeline.decision import Decision
-from lastream.pipeline.intake import Intake
+from lastream.pipeline.intake import Intake, checked_boxes
 from lastream.pipeline.perception import PicturePerception, Sight, StreamPerception
 from lastream.pipeline.result import Result
 from lastream.pipeline.timing import DEFERRED_STAGES, StageTimer
@@ -29,15 +30,16 @@ class Series:
         self.is_finished = False
         self._pending: tuple[Sight, Result] | None = None  # of the last frame, until its deferred work is done
 
-    def step(self, given: Frame | np.ndarray) -> Result:
+    def step(self, given: Frame | np.ndarray, given_boxes: ArrayLike | None = None) -> Result:
         self.run_deferred()
         timer = StageTimer()
         frame = self._intake.frame_of(given)
+        boxes = None if given_boxes is None else checked_boxes(given_boxes, frame.size)
         if self._intake.last is None:
             self.perception.start(frame)
         self._intake.last = frame
 
-        seen = self.perception.see(frame, timer)
+        seen = self.perception.see(frame, timer, boxes)
         judge = self.decision.judge_picture if self.perception.each_alone else self.decision.judge
         sight, parts, trigger = judge(seen)
         timer.lap("gauge")

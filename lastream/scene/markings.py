@@ -25,7 +25,8 @@ def find_markings(objects: list[Detection], frame: Frame, part_px: float | None)
     positions, radii = np.array([objects[n].position for n in rounds]), np.array([objects[n].radius for n in rounds])
     guests: dict[int, list[int]] = {}
     for i, j in zip(*close_indices(positions, radii, positions), strict=True):
-        if radii[j] < MARKING_SHARE * radii[i] and lies_within(abs(positions[i] - positions[j]), radii[j], radii[i]):
+        may_be_marking = radii[j] < MARKING_SHARE * radii[i] and not objects[rounds[j]].boxed
+        if may_be_marking and lies_within(abs(positions[i] - positions[j]), radii[j], radii[i]):
             guests.setdefault(rounds[i], []).append(rounds[j])
     hosts: dict[int, int] = {}
     for host, numbers in guests.items():  # the largest first
@@ -35,7 +36,7 @@ def find_markings(objects: list[Detection], frame: Frame, part_px: float | None)
 
 
 def _is_dish(face: Detection, guests: list[Detection], frame: Frame, part_px: float | None) -> bool:
-    if has_size(face.radius, part_px):
+    if face.boxed or has_size(face.radius, part_px):
         return False
     if part_px and any(2 * guest.radius >= MARKING_SHARE * part_px for guest in guests):
         return True

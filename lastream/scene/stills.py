@@ -41,7 +41,7 @@ def parts_of_picture(found: Detections, frame: Frame, part_px: float | None, fir
 
 def _is_border(obj: Detection, frame: Frame) -> bool:
     """A rail that the picture's edge only grazes, or light that falls off there."""
-    if obj.outline is None or not obj.cut:
+    if obj.outline is None or obj.boxed or not obj.cut:
         return False
     left, top, width, height = cv2.boundingRect(obj.outline)
     rows, columns = frame.image.shape[:2]

@@ -63,8 +63,8 @@ class FrameCount(NamedTuple):
 class PartCounter:
     """Counts the parts in one stream of images of one size. Raises ConfigError if the settings do not fit it.
 
-    `tracker` follows the round parts. Objects that are not round have another, so they never change a round part's
-    track. All take their ids from one sequence.
+    `tracker` follows the parts that are round, or in a box of another detector. Foreign objects have another tracker,
+    so they never change a part's track. All take their ids from one sequence.
     """
 
     def __init__(
@@ -118,10 +118,10 @@ class PartCounter:
         if not self._is_predicted:
             self.predict(index)
         self._is_predicted = False
-        if found.outlines and not self._has_others:
+        if found.foreign and not self._has_others:
             self._others.tracker.follow_leader()
             self._has_others = True
-        rounds, others = found.split() if found.outlines else (found, _NOTHING)
+        rounds, others = found.split() if found.foreign else (found, _NOTHING)
         owners = self.tracker.update(rounds.rows)
         if self._has_others and self.tracker.newcomers:
             self._outlines.hand_over()
@@ -133,7 +133,7 @@ class PartCounter:
         rows = owners.tolist()
         self.rows = np.array([NONE if number is None else rows[number] for number in rounds.numbers], np.int64)
         track_ids = [None if number is None else ids[number] or None for number in rounds.numbers]
-        count = FrameCount(track_ids, in_view, records, self._line_ends, [])
+        count = FrameCount(track_ids, in_view, records, self._line_ends, _contours(rounds, ids))
         if self._has_others:
             self._add_others(others, time_s, count)
         return count
@@ -196,9 +196,7 @@ class PartCounter:
         ids, in_view = self._others.describe(found, owners, self._outlines.detection)
         count.in_view.extend(in_view)
         count.in_view.sort(key=lambda part: part.id)
-        count.outlines.extend(
-            Contour(ids[number], outline) for number, outline in found.outlines.items() if ids[number]
-        )
+        count.outlines.extend(_contours(found, ids))
         for circle, number in enumerate(found.numbers):
             if number is not None:
                 count.track_ids[circle] = ids[number] or None
@@ -237,6 +235,11 @@ class PartCounter:
         if self._line and self._line.distance(start) * self._line.distance(track["origin"]) < 0:
             return False
         return self.tracker.view.holds(start, -track["radius"])
+
+
+def _contours(found: Detections, ids: list[int]) -> list[Contour]:
+    """Of the objects that are confirmed parts."""
+    return [Contour(ids[number], outline) for number, outline in found.outlines.items() if ids[number]]
 
 
 @cache

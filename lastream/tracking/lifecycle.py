@@ -226,7 +226,8 @@ def _take_looks(scene: Record, track: Record, detection: Record) -> None:
     else:
         track.radius, track.least_radius = detection.radius, detection.least_radius
     track.oval, track.sigma, track.cut = detection.oval, detection.sigma, detection.cut
-    track.is_sound = detection.rim_scores[0] >= SOUND_SCORE and not detection.faint
+    track.is_round, track.boxed = detection.is_round, detection.boxed
+    track.is_sound = detection.boxed or (detection.rim_scores[0] >= SOUND_SCORE and not detection.faint)
     track.seen_at, track.seen_frame = detection.centre, scene.frame
     track.travelled_px = max(track.travelled_px, length(track.centre - track.origin))
     track.misses = track.hidden = track.guessed = 0
@@ -287,6 +288,8 @@ def _find_host(scene: Record, tracks: np.ndarray, row: int) -> None:
         host = tracks[i]
         if host.state >= TENTATIVE and abs(host.centre.real - guest.centre.real) <= 2 * host.radius:
             can_host = host.part_id > 0 or (host.misses == 0 and host.radius > guest.radius)
+            # A box is round a part, not a marking. It waits only on a like track that has lost its own box.
+            can_host &= not guest.boxed or (host.misses > 0 and alike(guest.radius, host.radius))
             if can_host and lies_within(length(host.centre - guest.centre), guest.radius, host.radius):
                 own_rank = host.radius + scene.diagonal * (host.part_id > 0)
                 if own_rank > rank:

@@ -43,8 +43,8 @@ TRACK = np.dtype(
         *_fields(np.float64, "radius least_radius sigma"),
         ("oval", np.complex128),
         ("rim_votes", np.float64),  # late views with a larger rim count up, and those with a smaller one count down
-        ("cut", np.bool_),
-        ("is_sound", np.bool_),  # its last outline was so whole that it is seldom a speck
+        *_fields(np.bool_, "is_round cut boxed"),  # as its last detection
+        ("is_sound", np.bool_),  # its last outline was boxed, or so whole that it is seldom a speck
         # Its past.
         *_fields(np.complex128, "origin seen_at"),
         ("outrun", np.complex128),  # how far the belt was seen to go past it
@@ -225,7 +225,7 @@ def describe(scene: Record, track: Record, row: int, out: Record) -> None:
     """Fill a PREDICTION with a track where it now is."""
     out.key, out.row = track.key, scene.base + row
     out.centre, out.seen_at = track.centre, track.seen_at
-    out.radius, out.oval, out.is_round = track.radius, track.oval, scene.base == 0
+    out.radius, out.oval, out.is_round = track.radius, track.oval, track.is_round
     out.travelled_px, out.misses = track.travelled_px, track.misses
     out.confirmed = track.state == CONFIRMED
 

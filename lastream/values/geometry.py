@@ -52,6 +52,12 @@ class Circle(NamedTuple):
         """The long one, then the short one. The radius is their mean."""
         return self.radius + abs(self.oval), self.radius - abs(self.oval)
 
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom."""
+        half_width, half_height = abs(self.radius + self.oval), abs(self.radius - self.oval)
+        return self.x - half_width, self.y - half_height, self.x + half_width, self.y + half_height
+
     def outline(self, count: int = SECTORS) -> np.ndarray:
         """As a polygon of shape (count, 2)."""
         around = np.exp(2j * np.pi * np.arange(count) / count)
@@ -197,6 +203,11 @@ class Lanes(NamedTuple):
         """From 1. A place beyond either side is in the nearest lane, and one on a border is in the higher."""
         place = complex(x, y)
         return 1 + bisect_left(self.borders, True, key=lambda border: border.distance(place) < 0)
+
+
+def box_round(polygon: np.ndarray) -> tuple[float, ...]:
+    """Left, top, right and bottom."""
+    return *polygon.min(axis=0).tolist(), *polygon.max(axis=0).tolist()
 
 
 def circle_points(x: float, y: float, radius: float, count: int = SECTORS) -> np.ndarray:
