@@ -1,7 +1,7 @@
 """Makes one object of each box of another detector: the one that we found there, or else the box itself.
 
-A box is a row of left, top, right and bottom, in the pixels of the whole image. The search does not start from the boxes:
-on real belts and photographs it found the same rims without them.
+A box is a row of left, top, right and bottom, in the pixels of the whole image. The search does not start from them:
+on real belts and photographs it found the same rims anyway.
 """
 
 import numpy as np
