@@ -65,9 +65,9 @@ def _print_present(past: "History") -> None:
     except ConfigError as error:
         say(f"Now      the file cannot be used. {error}", "red")
         return
-    is_recorded = latest is not None and (latest.job_id, latest.text) == (present.job_id, present.text)
-    changes = differences(latest.config, present.config) if latest and not is_recorded else []
-    is_recorded |= latest is not None and not changes
+    is_as_stored = latest is not None and (latest.job_id, latest.text) == (present.job_id, present.text)
+    changes = differences(latest.config, present.config) if latest and not is_as_stored else []
+    is_recorded = latest is not None and not changes
     say(f"Now      {present.job_id}" + ("" if is_recorded else ", which has not been used yet"))
     for change in changes:
         say(f"    {change}")

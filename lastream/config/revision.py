@@ -101,8 +101,7 @@ class Revision:
         """The job gets a copy of its own, so that teaching another job again cannot change this one."""
         assert config.part
         product = key_path[2] if key_path[1] == "products" else ""
-        own_keys = document.sections["part"].get("products") or {"": {}}
-        users = [product] if product else [name for name, keys in own_keys.items() if "appearance" not in keys]
+        users = users_of_look(key_path, document)
         if not users:
             return
         look = config.part.by_product[users[0]].appearance.model
@@ -112,6 +111,17 @@ class Revision:
         self._looks[path] = look
         self._text = with_key(self._text, key_path, path.name)
         self._text = with_key(self._text, (*key_path[:-1], "model_id"), look.id)
+
+
+def users_of_look(key_path: KeyPath, document: Document) -> list[str]:
+    """The products that have the look which this key names. One beside `products` serves those with none of their own.
+
+    A recipe without products has one, whose name is empty.
+    """
+    if key_path[1] == "products":
+        return [key_path[2]]
+    products = document.sections["part"].get("products") or {"": {}}
+    return [name for name, keys in products.items() if "appearance" not in keys]
 
 
 def _stage(document: Document, key_path: KeyPath, path: Path, content: bytes) -> None:

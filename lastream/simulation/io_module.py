@@ -1,15 +1,14 @@
 """The rehearsal's I/O module: a Modbus TCP server on this machine. It needs the extra `modbus`."""
 
-import asyncio
 import logging
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from lastream.simulation.rehearsal import Rehearsal
+from lastream.system.network import ServerThread
 from lastream.values.errors import SourceError
 
 HOST = "127.0.0.1"
@@ -30,31 +29,21 @@ class IoModule:
 
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal = rehearsal
-        self._port = rehearsal.settings.io_port or 0
-        started: Future[Callable[[], object]] = Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)), name="module", daemon=True)
-        self._thread.start()
-        self._stop = started.result()
+        serving = self._serving(rehearsal.settings.io_port or 0)
+        self._server = ServerThread("module", serving, is_urgent=True)  # it notes the time of each pulse
 
     def close(self) -> None:
-        if self._thread.is_alive():
-            self._stop()
-            self._thread.join()
+        self._server.close()
 
-    async def _serve(self, started: Future[Callable[[], object]]) -> None:
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        try:
-            server = ModbusTcpServer(self._device(), address=(HOST, self._port))
-            if not await server.listen():
-                raise SourceError(
-                    f"Cannot serve the simulated I/O module on {HOST} port {self._port}, "
-                    "which is in use or not allowed. Choose another simulator.io_port."
-                )
-        except Exception as error:  # the thread that waits for the start raises it
-            started.set_exception(error)
-            return
-        started.set_result(lambda: loop.call_soon_threadsafe(stop.set))
-        await stop.wait()
+    @asynccontextmanager
+    async def _serving(self, port: int) -> AsyncIterator[None]:
+        server = ModbusTcpServer(self._device(), address=(HOST, port))
+        if not await server.listen():
+            raise SourceError(
+                f"Cannot serve the simulated I/O module on {HOST} port {port}, "
+                "which is in use or not allowed. Choose another simulator.io_port."
+            )
+        yield
         await server.shutdown()
 
     def _device(self) -> SimDevice:

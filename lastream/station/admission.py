@@ -15,7 +15,7 @@ from lastream.config.editing import entry_text, with_entry, with_key
 from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.config.loading import is_look, load_version, named_files
-from lastream.config.revision import KeyPath, Revision, require_job_file
+from lastream.config.revision import KeyPath, Revision, require_job_file, users_of_look
 from lastream.config.version import BESIDE_THE_VERDICT, Version, is_version_file
 from lastream.inspection.check import CheckFunction
 from lastream.station.challenge import describe_new_escapes, known_pictures, new_escapes
@@ -186,11 +186,8 @@ def _with_sections_of(present: Document, text: str, keeps_challenge: bool) -> st
 
 
 def _look_at(key_path: KeyPath, version: Version) -> bytes:
-    """The file of the look that this key names. One beside `products` is that of each product with none of its own."""
+    """The file of the look that this key names. If no product uses it, any look will do in its place."""
     assert version.config.part
     recipes = version.config.part.by_product
-    if key_path[1] == "products":
-        return recipes[key_path[2]].appearance.model.text().encode()
-    own_keys = Document(Path(), version.text).sections["part"].get("products") or {"": {}}
-    name = next((name for name, keys in own_keys.items() if "appearance" not in keys), next(iter(recipes)))
-    return recipes[name].appearance.model.text().encode()
+    users = users_of_look(key_path, Document(Path(), version.text)) or list(recipes)
+    return recipes[users[0]].appearance.model.text().encode()

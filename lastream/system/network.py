@@ -1,10 +1,15 @@
-"""Listening on a port, and the event loop that serves it."""
+"""Listening on a port, and the thread and event loop that serve it."""
 
 import asyncio
 import errno
 import socket
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
+
+from lastream.system.scheduling import spare_the_core
 
 PORT_IN_USE = "Address already in use"
 
@@ -28,3 +33,43 @@ def run_event_loop(serving: Coroutine[Any, Any, None]) -> None:
     """
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
         runner.run(serving)
+
+
+class ServerThread:
+    """Enters a context on an event loop of its own, and stays in it until `close`. Raises what entering raises.
+
+    Unless it `is_urgent`, it waits for a free core when it wakes.
+    """
+
+    def __init__(self, name: str, serving: AbstractAsyncContextManager[object], is_urgent: bool = False) -> None:
+        self._is_urgent = is_urgent
+        self._stop = asyncio.Event()
+        started: Future[asyncio.AbstractEventLoop] = Future()
+        self._thread = threading.Thread(
+            target=lambda: run_event_loop(self._serve(serving, started)), name=name, daemon=True
+        )
+        self._thread.start()
+        self._loop = started.result()
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """For any thread."""
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(function)
+
+    def close(self) -> None:
+        self.call_soon(self._stop.set)
+        self._thread.join()
+
+    async def _serve(
+        self, serving: AbstractAsyncContextManager[object], started: Future[asyncio.AbstractEventLoop]
+    ) -> None:
+        if not self._is_urgent:
+            spare_the_core()
+        try:
+            await serving.__aenter__()
+        except Exception as error:  # the thread that waits for the start raises it
+            started.set_exception(error)
+            return
+        started.set_result(asyncio.get_running_loop())
+        await self._stop.wait()
+        await serving.__aexit__(None, None, None)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, NamedTuple, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from lastream.config.links.link import LinkSettings
+from lastream.config.links.link import LinkSettings, MaxAgeMs, bare_host
 from lastream.values.settings import Settings
 
 Unit = Literal["ms", "px", "mm", "counts"]
@@ -89,7 +89,7 @@ class IoSettings(LinkSettings):
     extra = "modbus"
     libraries = ("pymodbus", "serial")
 
-    host: str = Field(default="127.0.0.1", pattern=r"^[\w.:-]+$")  # of the module; the station is the client
+    host: str = "127.0.0.1"  # of the module; the station is the client
     port: int = Field(default=502, ge=1, le=65535)
     serial: str | None = Field(default=None, pattern=r"^[^:]+$")  # a port such as /dev/ttyUSB0, in place of those
     baud: int = Field(default=9600, ge=300, le=4_000_000)
@@ -102,7 +102,12 @@ class IoSettings(LinkSettings):
     poll_ms: float = Field(default=5.0, ge=1, le=1000)  # for those two
     timeout_ms: float = Field(default=200.0, ge=10, le=5000)
     max_late_ms: float = Field(default=30.0, gt=0, le=60_000)  # a pulse that would start later is a fault
-    max_age_ms: float = Field(default=250.0, gt=0, le=3_600_000)  # from capture; an older result is not accepted
+    max_age_ms: MaxAgeMs
+
+    @field_validator("host")
+    @classmethod
+    def _is_a_bare_host(cls, host: str) -> str:
+        return bare_host(host, "give only the module's name or IP address, with no port")
 
     @property
     def takes_commands(self) -> bool:

@@ -13,6 +13,8 @@ from lastream.values.settings import Settings
 
 HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
 
+MaxAgeMs = Annotated[float, Field(default=250.0, gt=0, le=3_600_000)]  # from capture; an older result is not accepted
+
 
 class LinkSettings(Settings):
     """A link's keys in the job. They are stored in run.json, so none may hold a secret."""
@@ -34,7 +36,7 @@ class LinkSettings(Settings):
 class PlcSettings(LinkSettings):
     """The keys of every link that gives its results to a PLC by the handshake."""
 
-    max_age_ms: float = Field(default=250.0, gt=0, le=3_600_000)  # from capture; an older result is not accepted
+    max_age_ms: MaxAgeMs
     queue_results: int = Field(default=256, ge=1, le=30_000)
     allow_commands: bool = False  # whether the PLC may write its commands, such as a trigger, and its encoder
 

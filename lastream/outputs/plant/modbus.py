@@ -27,7 +27,8 @@ from lastream.outputs.plant.registers import (
     joined,
     words,
 )
-from lastream.outputs.plant.serving import ServerThread, cannot_listen, rest
+from lastream.outputs.plant.serving import cannot_listen, rest
+from lastream.system.network import ServerThread
 
 SERVED_FUNCTIONS = (3, 4, 6, 16, 23)
 ANY_UNIT = 0

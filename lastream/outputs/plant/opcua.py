@@ -15,7 +15,7 @@ from lastream.outputs.plant.fields import FIELDS, Value, values
 from lastream.outputs.plant.opcua_access import Access, load_access
 from lastream.outputs.plant.opcua_server import closed_server, listening
 from lastream.outputs.plant.plc import PlcLink
-from lastream.outputs.plant.serving import ServerThread
+from lastream.system.network import ServerThread
 
 NAMESPACE, NAMESPACE_INDEX = "urn:lastream", 2
 STATION = "station"

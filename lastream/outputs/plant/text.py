@@ -12,8 +12,9 @@ from lastream.outputs.link import LinkContext
 from lastream.outputs.plant.commands import Command, RefusedError
 from lastream.outputs.plant.fields import FIELDS, RESULT_FIELDS, STATION_FIELDS, Value, Values, values
 from lastream.outputs.plant.plc import PlcLink
-from lastream.outputs.plant.serving import ServerThread, rest
+from lastream.outputs.plant.serving import rest
 from lastream.outputs.plant.text_channels import Channel, serial_channel, tcp_channels
+from lastream.system.network import ServerThread
 from lastream.values.errors import ConfigError
 from lastream.values.part import decimals_of
 
