@@ -6,14 +6,15 @@ Addresses, indices and names are written out here as the manual has them.
 import json
 import os
 import queue
-import signal
 import subprocess
 import sys
 import threading
 from contextlib import AbstractContextManager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
+import psutil
 import pytest
 
 from tests.peers import free_port, needs
@@ -28,13 +29,10 @@ STATUS = ("status", "waiting", "counted", "lost", "job_asked", "job_state", "job
 SCALES = {"x_px": 1e4, "x_mm": 1e5, "y_mm": 1e5}
 VARIABLES = ("trigger", "job", "reset", "check")
 
-needs_opcua = [
-    needs("node", modules=["asyncua"]),
-    pytest.mark.skipif(
-        not (NODE_MODULES / "node-opcua-client").exists() and os.environ.get("CI") != "true",
-        reason="needs node-opcua-client; see .ci/run",
-    ),
-]
+needs_opcua = pytest.mark.skipif(
+    not (find_spec("asyncua") and (NODE_MODULES / "node-opcua-client").exists()) and os.environ.get("CI") != "true",
+    reason="needs asyncua and node-opcua-client; see .ci/run",
+)
 needs_logix = [needs(modules=["pylogix", "cpppo"])]
 
 
@@ -69,15 +67,16 @@ class Peer(AbstractContextManager):
     def kill(self):
         self.process.kill()
         self._reader.join()
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             self.process.__exit__(None, None, None)
 
     def pause(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.process.pid, os.WUNTRACED)
+        psutil.Process(self.process.pid).suspend()
+        if os.name == "posix":  # there it is a signal, which takes effect later
+            os.waitpid(self.process.pid, os.WUNTRACED)
 
     def resume(self):
-        self.process.send_signal(signal.SIGCONT)
+        psutil.Process(self.process.pid).resume()
 
     def connect(self):
         """To a station that has just started, or after a start of its own."""
@@ -146,7 +145,7 @@ class TextPlc(Peer):
     key = "text"
 
     def command(self):
-        return ["socat", "STDIO", f"TCP:127.0.0.1:{self.port},nodelay,forever,interval=0.02"]
+        return [sys.executable, PROGRAMS / "tcp_relay.py", self.port]
 
     def start(self):
         super().start()

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 PLCS = [
     pytest.param(ModbusPlc, id="modbus", marks=needs("gcc", modules=["pymodbus"])),
-    pytest.param(TextPlc, id="text over tcp", marks=needs("socat")),
+    pytest.param(TextPlc, id="text over tcp"),
     pytest.param(SerialPlc, id="text over serial", marks=needs("socat", modules=["serial"])),
     pytest.param(OpcUaPlc, id="opcua", marks=needs_opcua),
     pytest.param(LogixPlc, id="logix", marks=needs_logix),

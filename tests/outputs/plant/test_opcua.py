@@ -8,9 +8,10 @@ import pytest
 
 from lastream.values.errors import ConfigError
 from tests.outputs.plant.plcs import OpcUaPlc, needs_opcua
+from tests.peers import free_port, needs
 from tests.runs import wait_until
 
-pytestmark = [pytest.mark.slow, *needs_opcua]
+pytestmark = [pytest.mark.slow, needs(modules=["asyncua"])]
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,7 @@ def user(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
 
 
+@needs_opcua
 def test_on_loopback_nobody_is_an_administrator_and_a_subscriber_is_told(feed, plc):
     station = feed(opcua=plc.settings | {"allow_commands": True, "max_age_ms": 600_000})
     done = station.obey()
@@ -51,6 +53,17 @@ def test_on_loopback_nobody_is_an_administrator_and_a_subscriber_is_told(feed, p
     assert station.worker.close().lost == 0
 
 
+def test_a_client_in_python_reads_a_result(feed):
+    """It shares the server's library, but needs no other program."""
+    from asyncua.sync import Client
+
+    port = free_port()
+    station = feed(opcua={"port": port})
+    with Client(f"opc.tcp://127.0.0.1:{port}", timeout=20) as client:
+        station.send(5)
+        assert wait_until(client.get_node("ns=2;s=part_id").read_value) == 5
+
+
 async def read_without_encryption(port):
     """As a client does that takes no notice of the endpoints on offer."""
     from asyncua import Client, ua
@@ -66,6 +79,7 @@ async def read_without_encryption(port):
         client.disconnect_socket()
 
 
+@needs_opcua
 def test_with_a_user_it_serves_only_that_user_and_only_encrypted(feed, plc, user, tmp_path):
     from asyncua.ua.uaerrors import BadUserAccessDenied
 

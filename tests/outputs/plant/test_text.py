@@ -13,7 +13,7 @@ from tests.outputs.plant.plcs import SerialPlc, TextPlc
 from tests.peers import free_port, needs
 from tests.runs import wait_until
 
-pytestmark = [pytest.mark.slow, needs("socat", modules=["serial"])]
+pytestmark = [pytest.mark.slow, needs(modules=["serial"])]
 
 
 @pytest.fixture
@@ -87,6 +87,7 @@ def test_a_client_that_floods_and_never_reads_is_held_back_and_the_plc_is_served
         assert station.worker.close().lost == 0
 
 
+@needs("socat")
 def test_a_serial_port_that_goes_is_a_fault_until_it_is_back(feed, tmp_path):
     with SerialPlc(tmp_path) as plc:
         station = feed(text=plc.settings)
