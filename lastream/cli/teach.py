@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from lastream.scene.segmentation.stored import SceneSettings
     from lastream.station.stills import Still
     from lastream.teaching.example import BoxedPart
-    from lastream.teaching.lesson import Lesson
-    from lastream.teaching.products import Lessons
+    from lastream.teaching.learning import TeachingResult
+    from lastream.teaching.products import TeachingResults
     from lastream.teaching.samples import Sample, Samples
-    from lastream.teaching.triggered import Pictures
+    from lastream.teaching.triggered import TriggeredPictures
 
-_Collector = TypeVar("_Collector", "Samples", "Pictures")
+_Collector = TypeVar("_Collector", "Samples", "TriggeredPictures")
 
 
 SOURCES = "A camera, a video, rtsp://..., sim:, a recorded run, a still image or a folder of stills"
@@ -103,18 +103,18 @@ def teach(
     _require_parts(shown, failure, boxed is not None)
     models = _models(shown, bool(why_not))
     settings = settings.model_copy(update=models | ({"part_model": None} if products else {}))
-    lessons = {} if why_not else learn_job(shown.samples, settings, products, describer=describer)
-    if lessons and bad_paths:
-        lessons = try_bad_parts(lessons, settings, bad_paths)
-    if lessons:
-        lessons = try_good_parts(lessons, settings) if stills else watching.try_again(lessons, settings)
-    _print(lessons, why_not, settings)
-    _write(lessons, safe_name(source), settings, out, overwrite)
+    results = {} if why_not else learn_job(shown.samples, settings, products, describer=describer)
+    if results and bad_paths:
+        results = try_bad_parts(results, settings, bad_paths)
+    if results:
+        results = try_good_parts(results, settings) if stills else watching.try_again(results, settings)
+    _print(results, why_not, settings)
+    _write(results, safe_name(source), settings, out, overwrite)
     if failure:
         raise failure
-    if bad_paths and not lessons:
+    if bad_paths and not results:
         raise LastreamError("This job only counts, so it does not reject the bad parts.")
-    _refuse_escapes([escape for lesson in lessons.values() for escape in lesson.proof.escapes])
+    _refuse_escapes([escape for result in results.values() for escape in result.proof.escapes])
 
 
 def _check_deep_options(deep: bool, weights: Path | None, add: bool, count_only: bool) -> None:
@@ -226,22 +226,22 @@ class _Watching(NamedTuple):
             watch(station, source, self.max_frames, self.snapshots, lambda: requests.stop or seen.enough)
         return seen, pipeline, station.error
 
-    def try_again(self, lessons: "Lessons", settings: "Config") -> "Lessons":
+    def try_again(self, results: "TeachingResults", settings: "Config") -> "TeachingResults":
         """Run the taught job on the same stream, if that is a recording."""
         from lastream.offline.replay.recording import open_source_or_run
         from lastream.teaching.trial import try_good_parts
 
         if self.spec.isdecimal() or not (os.path.isfile(self.spec) or os.path.isdir(self.spec)):  # noqa: PTH112, PTH113 - they never raise
-            return lessons
+            return results
         with open_source_or_run(self.spec, settings) as source, suppress(SourceError):  # it was met the first time
-            return try_good_parts(lessons, settings, source)
-        return lessons
+            return try_good_parts(results, settings, source)
+        return results
 
 
 def _triggered_pictures(watching: _Watching, settings: "Config") -> tuple[Sequence["Still"], Exception | None]:
-    from lastream.teaching.triggered import Pictures
+    from lastream.teaching.triggered import TriggeredPictures
 
-    seen, _, failure = watching.until_enough(settings, lambda wanted: Pictures(settings, wanted))
+    seen, _, failure = watching.until_enough(settings, lambda wanted: TriggeredPictures(settings, wanted))
     if not seen.stills:
         raise failure or InputError("No picture was triggered, so there is nothing to learn.")
     return seen.stills, failure
@@ -266,13 +266,13 @@ def _from_stream(watching: _Watching, settings: "Config", all_objects: bool) -> 
     return _Shown(seen.samples, pipeline.part_model, pipeline.scene_model, failure)
 
 
-def _print(lessons: "Lessons", why_not: str, settings: "Config") -> None:
+def _print(results: "TeachingResults", why_not: str, settings: "Config") -> None:
     if why_not:
         say(f"Limits   none, so this job counts parts and judges none. {why_not}", "yellow")
-    for name, lesson in lessons.items():
+    for name, result in results.items():
         if name:
             say(f"Product  {name}", "bold")
-        _print_lesson(lesson)
+        _print_result(result)
     if count := settings.counting.expect_parts:
         say(f"Picture  {counted(count, 'part')}{', in a carrier that is not judged' * settings.counting.carrier}")
     if model := settings.part_model:
@@ -280,49 +280,49 @@ def _print(lessons: "Lessons", why_not: str, settings: "Config") -> None:
         say(f"Model    {long_px:.0f} by {long_px * model.oval_ratio:.0f} px, from {counted(model.parts, 'part')}")
 
 
-def _print_lesson(lesson: "Lesson") -> None:
+def _print_result(result: "TeachingResult") -> None:
     from lastream.teaching.deep import look_ms
     from lastream.teaching.job_file import stray_lines
 
-    left_out = f", and {len(lesson.strays):,} left out as unlike them" if lesson.strays else ""
-    say(f"Parts    {lesson.used:,} used{left_out}", "bold")
-    for line in stray_lines(lesson):
+    left_out = f", and {len(result.strays):,} left out as unlike them" if result.strays else ""
+    say(f"Parts    {result.used:,} used{left_out}", "bold")
+    for line in stray_lines(result):
         say(f"         {line}", "yellow")
-    for number, taught in enumerate(lesson.taught):
+    for number, taught in enumerate(result.taught):
         seen = f" seen {taught.seen}" if taught.seen else ""
         say(f"{'' if number else 'Limits':9}{f'{taught.key}: {taught.text}':48}{seen}".rstrip())
-    for number, line in enumerate(lesson.proof.lines):
+    for number, line in enumerate(result.proof.lines):
         say(f"{'' if number else 'Proof':9}{line}", "red" if line.startswith("ESCAPE") else None)
-    if lesson.model.weights_sha256:
-        say(f"Time     the deep look takes about {look_ms(lesson):.0f} ms a part on one core of this computer")
-    for finding in lesson.optics:
+    if result.model.weights_sha256:
+        say(f"Time     the deep look takes about {look_ms(result):.0f} ms a part on one core of this computer")
+    for finding in result.optics:
         say(f"{finding.topic:9}{finding}", "yellow" if finding.advice else None)
-    for warning in lesson.warnings:
+    for warning in result.warnings:
         say(f"Warning  {warning}", "yellow")
 
 
-def _write(lessons: "Lessons", source_name: str, settings: "Config", out: Path, overwrite: bool) -> None:
+def _write(results: "TeachingResults", source_name: str, settings: "Config", out: Path, overwrite: bool) -> None:
     from lastream.config.revision import look_key, model_path
     from lastream.station.admission import save_job
     from lastream.system.files import check_writable, write_user_file
     from lastream.teaching.job_file import job_text, variety_path
 
-    text = job_text(lessons, source_name, settings, out)
-    looks = {look_key(name): lesson.model.text().encode() for name, lesson in lessons.items()}
+    text = job_text(results, source_name, settings, out)
+    looks = {look_key(name): result.model.text().encode() for name, result in results.items()}
     try:
-        for path in (out, *(model_path(out, name) for name in lessons)):
+        for path in (out, *(model_path(out, name) for name in results)):
             check_writable(path, overwrite, "job")
         version = save_job(out, text, looks, f"teach, from {source_name}")
     except OutputError:
         say(f"This is the recipe. Keep it:\n{text}")
         raise
-    for name, lesson in lessons.items():
+    for name, result in results.items():
         say(f"Look     {model_path(out, name)}; keep it beside the recipe")
-        if lesson.variety.rows:
-            write_user_file(variety_path(out, name), lesson.variety.picture(), True, "picture")
+        if result.variety.rows:
+            write_user_file(variety_path(out, name), result.variety.picture(), True, "picture")
             say(f"Shown    {variety_path(out, name)} has a row for each look or part that the warning means")
     say(f"Version  {version.job_id}")
-    say(f"{'Recipe' if lessons else 'Job':9}{out}; give it to `run` or `inspect` with --config", "bold")
+    say(f"{'Recipe' if results else 'Job':9}{out}; give it to `run` or `inspect` with --config", "bold")
 
 
 def _refuse_escapes(escapes: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from lastream.config.document import Document
 from lastream.inspection.appearance.deep import DeepDescriber
 from lastream.inspection.appearance.file import AppearanceFile
 from lastream.inspection.checks.appearance import specimen_of
-from lastream.teaching.lesson import Lesson
+from lastream.teaching.learning import TeachingResult
 from lastream.values.settings import path_in_job
 
 _TIMED_PARTS = 5
@@ -34,10 +34,10 @@ def is_deep(job_file: Path) -> bool:
     return False
 
 
-def look_ms(lesson: Lesson) -> float:
+def look_ms(result: TeachingResult) -> float:
     """How long the look of one part takes on this computer."""
-    model, times_s = lesson.recipe.appearance.loaded(), []
-    for view in [sample.view for sample in lesson.proof.samples if sample.view][:_TIMED_PARTS]:
+    model, times_s = result.recipe.appearance.loaded(), []
+    for view in [sample.view for sample in result.proof.samples if sample.view][:_TIMED_PARTS]:
         start_s = perf_counter()
         model.compare(specimen_of(view))
         times_s.append(perf_counter() - start_s)

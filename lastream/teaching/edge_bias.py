@@ -15,7 +15,7 @@ _ROUNDS = 6
 _RIDGE = 0.02
 _CUTOFF_SCATTERS, _LEAST_SCATTER_PX = 6.0, 0.01
 _CONCENTRIC = 0.1  # the share of a master's own eccentricity that is taken for bias, as masters are nearly concentric
-_SIGMA_HEADROOM, _CAP_SCATTERS = 1.15, 3.0  # the first since a few masters understate the tail
+_SIGMA_HEADROOM, _CAP_SCATTERS = 1.15, 3.0  # headroom, since a few masters understate the largest errors
 
 
 def spread_out(places: np.ndarray, apart_px: float) -> list[int]:

@@ -68,7 +68,7 @@ class BoxedPart(NamedTuple):
         return Circle(x, y, (self.width + self.height) / 4, oval=(self.width - self.height) / 4)
 
     def read(self, source: str, stills: Sequence[Still], config: Config) -> np.ndarray:
-        """Its image. Stills are numbered like frames."""
+        """The image that the box is in. Stills are numbered like frames."""
         if stills and self.frame < len(stills):
             return frame_of(stills[self.frame]).image
         count = len(stills)
@@ -111,7 +111,7 @@ def is_rough(example: PartModelSettings) -> bool:
 
 
 def model_of_stills(samples: Sequence[Sample]) -> PartModelSettings | None:
-    """What a stream learns of its part while it runs, from the parts in stills."""
+    """The part model, which a stream learns as it runs, fitted to the parts in stills."""
     model, make_planes = PartModel(np.zeros(1, MODEL)), PlaneMaker()
     views = [sample.view for sample in sort_by_size(samples)[0] if sample.view] if samples else []
     for key, view in enumerate(views, 1):

@@ -14,17 +14,17 @@ from lastream.inspection.checks.holes import holes_of, rims_of
 from lastream.measurement.holes import HoleRim, fit_pattern
 from lastream.measurement.rings import RadialProfile
 from lastream.measurement.teeth import Teeth, find_teeth
-from lastream.teaching.limits import Taught, teach_limits
+from lastream.teaching.limits import TaughtKey, teach_limits
 from lastream.teaching.samples import Sample
 from lastream.teaching.series import ReadingSeries, robust_sigma
 from lastream.values.frame import Frame
 from lastream.values.geometry import Circle
 from lastream.values.measurement import Reading
 
-AGREEMENT = 0.9  # of the parts must show a feature alike
+AGREEMENT = 0.9  # share of the parts that must show the same feature, for it to be taught
 SAME_HOLE, SAME_PITCH = 0.15, 0.03  # shares of a hole's radius and the part's
 EVEN_DEG = 2.0
-LIKE_BELT = 0.15  # of white: what shows in a hole differs by less from what lies round the part
+LIKE_BELT = 0.15  # a circle is a hole if its colour is within this share of white of the belt's
 AT_RIM = 0.9  # teeth end further out than this share of the radius
 RING_SLOPE, MOST_RINGS = 6.0, 4  # the first in levels a pixel, for a part with a radius of up to RING_RADIUS_PX
 RING_RADIUS_PX = 100
@@ -47,11 +47,11 @@ class Survey(NamedTuple):
     def of(cls, sample: Sample, view: PartView, calibration: Calibration | None) -> "Survey":
         holes, spokes = holes_of(view, calibration)
         rims = rims_of(view, calibration, holes) if holes else []
-        polar = PolarView(view.frame, view.pose)  # not the view's own, which each of hundreds would keep
+        polar = PolarView(view.frame, view.pose)  # a new one, as hundreds of views would each keep their cached one
         return cls(sample, view, holes, spokes, rims, find_teeth(polar), RadialProfile.of(polar))
 
 
-def teach_features(parts: Sequence[Survey], gauged_px: Sequence[float]) -> list[Taught]:
+def teach_features(parts: Sequence[Survey], gauged_px: Sequence[float]) -> list[TaughtKey]:
     """`gauged_px` are the diameters of the rims that have limits of their own."""
     teeth = list(_teach_teeth(parts))
     circles = [(p.teeth.tip_diameter.value, p.teeth.root_diameter.value) for p in parts if p.teeth]
@@ -65,12 +65,12 @@ def _agreed(counts: Sequence[int]) -> int:
     return count if votes >= AGREEMENT * len(counts) else 0
 
 
-def _limits(key: str, meaning: str, readings: list[tuple[Sample, Reading]], limited: str = "both") -> Taught:
+def _limits(key: str, meaning: str, readings: list[tuple[Sample, Reading]], limited: str = "both") -> TaughtKey:
     series = ReadingSeries.of(key, readings)
     return teach_limits(key, meaning, series.without(dict(series.strays(limited == "max"))), limited)
 
 
-def _teach_holes(parts: Sequence[Survey]) -> Iterator[Taught]:
+def _teach_holes(parts: Sequence[Survey]) -> Iterator[TaughtKey]:
     """The pattern with the most area. Any other is left to the appearance."""
     radii = np.array([hole.radius for part in parts for hole in part.holes])
     reaches, play = np.abs(np.concatenate([part.spokes for part in parts])), 1 + SAME_PITCH * parts[0].view.pose.radius
@@ -90,7 +90,7 @@ def _teach_holes(parts: Sequence[Survey]) -> Iterator[Taught]:
     fits = [(part.sample, fit_pattern(holes, spokes, angles)) for part, holes, spokes in whole]
     is_open = np.median([_unlikeness(part.view.frame, part.view.pose, holes) for part, holes, _ in whole]) < LIKE_BELT
     key, noun = ("holes", "hole") if is_open else ("balls", "ball or boss")
-    yield Taught(f"{key}.count", count, "On one pitch circle")
+    yield TaughtKey(f"{key}.count", count, "On one pitch circle")
     rims = [
         (part.sample, part.rims[n] if is_open else HoleRim.of_circle(part.holes[n]))
         for part, own in zip(parts, chosen, strict=True)
@@ -104,7 +104,7 @@ def _teach_holes(parts: Sequence[Survey]) -> Iterator[Taught]:
         meaning = "The diameter of the zone round each true place"
         yield _limits(f"{key}.position", meaning, [(s, fit.position) for s, fit in fits], "max")
     if angles:
-        yield Taught(f"{key}.angles_deg", angles, "Their true places, at any turn and on either face")
+        yield TaughtKey(f"{key}.angles_deg", angles, "Their true places, at any turn and on either face")
 
 
 def _uneven_angles(patterns: Sequence[np.ndarray]) -> list[float]:
@@ -119,7 +119,7 @@ def _uneven_angles(patterns: Sequence[np.ndarray]) -> list[float]:
 
 
 def _unlikeness(frame: Frame, pose: Circle, holes: Sequence[Circle]) -> float:
-    """Between the colour within the holes and that round the part."""
+    """The difference between the colour inside the holes and the colour round the part."""
     within = [pixels_on_circle(frame.image, complex(hole.x, hole.y), hole.radius / 2) for hole in holes]
     beyond = pixels_on_circle(frame.image, complex(pose.x, pose.y), 1.2 * pose.radius)
     return float(
@@ -127,7 +127,7 @@ def _unlikeness(frame: Frame, pose: Circle, holes: Sequence[Circle]) -> float:
     )
 
 
-def _teach_teeth(parts: Sequence[Survey]) -> Iterator[Taught]:
+def _teach_teeth(parts: Sequence[Survey]) -> Iterator[TaughtKey]:
     toothed = [
         (part.sample, teeth)
         for part in parts
@@ -137,7 +137,7 @@ def _teach_teeth(parts: Sequence[Survey]) -> Iterator[Taught]:
     ]
     if count := _agreed([teeth.present for _, teeth in toothed] + [0] * (len(parts) - len(toothed))):
         toothed = [(sample, teeth) for sample, teeth in toothed if teeth.present == count]
-        yield Taught("teeth.count", count, "Round the rim")
+        yield TaughtKey("teeth.count", count, "Round the rim")
         for name, meaning in (("tip_diameter", "Through each tip"), ("root_diameter", "Through each root")):
             yield _limits(
                 f"teeth.{name}", meaning, [(s, size) for s, teeth in toothed for size in teeth.extremes(name)]
@@ -146,13 +146,13 @@ def _teach_teeth(parts: Sequence[Survey]) -> Iterator[Taught]:
         yield _limits("teeth.defect", meaning, [(s, teeth.defect) for s, teeth in toothed], "max")
 
 
-def _teach_rings(parts: Sequence[Survey], rims_px: Sequence[float]) -> Iterator[Taught]:
+def _teach_rings(parts: Sequence[Survey], rims_px: Sequence[float]) -> Iterator[TaughtKey]:
     """The steepest edges that every part has at one radius."""
     radius = float(np.median([part.view.pose.radius for part in parts]))
     radii, apart = np.arange(0, 1.05 * radius), max(RING_APART_PX, RING_APART * radius)
     slopes = np.median([np.interp(radii, *part.profile) for part in parts], axis=0)
     taken = [0.0, *(diameter / 2 for diameter in rims_px)]
-    rings: list[Taught] = []
+    rings: list[TaughtKey] = []
     for n in np.argsort(-slopes, kind="stable"):
         if slopes[n] < RING_SLOPE * min(RING_RADIUS_PX / radius, 1) or len(rings) == MOST_RINGS:
             break

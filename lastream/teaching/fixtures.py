@@ -1,4 +1,4 @@
-"""What stands in every still beside the parts, such as a lamp, a clamp or a nest. It is stored as the job's scene."""
+"""Learns the job's scene from stills: what shows in all of them beside the parts, such as a clamp or a nest."""
 
 import math
 from collections.abc import Sequence
@@ -23,8 +23,8 @@ from lastream.values.part import PartInView
 
 MOST_PICTURES = 20
 LEAST_OF_A_BELT = 4  # pictures. With fewer, a stray on a belt could not be told from a fixture.
-LIKE_SIZE = 0.5  # as a logarithm. A round thing so near to the part's size may be another product.
-RARE = 5  # what shows in no more than one picture of this many is a stray
+LIKE_SIZE = 0.5  # a log ratio. A round object this near to the part's size may be another product.
+RARE = 5  # an object that shows in at most one picture of this many is a stray, not a fixture
 
 
 def learn_fixtures(config: Config, stills: Sequence[Still], diameters_px: Sequence[float]) -> SceneSettings | None:
@@ -60,7 +60,7 @@ def _has_size(part: PartInView, diameters_px: Sequence[float]) -> bool:
 
 
 def _without_parts(frame: Frame, parts: Sequence[PartInView], viewport: Viewport, grid: Grid) -> np.ndarray:
-    """The picture's planes with the plain ground in place of its parts, and that ground alone."""
+    """Two sets of planes: the picture with its parts painted out, and the estimated empty background."""
     planes = grid.reduce(viewport.rectify(frame.image), frame.white_level)
     covered = np.zeros(grid.shape, np.uint8)
     for part in parts:

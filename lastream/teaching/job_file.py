@@ -13,9 +13,9 @@ from lastream.config.revision import model_path
 from lastream.config.sections import TAUGHT
 from lastream.detection.part_model import PartModelSettings
 from lastream.scene.segmentation.stored import SceneSettings
-from lastream.teaching.lesson import Lesson
-from lastream.teaching.limits import Taught
-from lastream.teaching.products import Lessons
+from lastream.teaching.learning import TeachingResult
+from lastream.teaching.limits import TaughtKey
+from lastream.teaching.products import TeachingResults
 
 COMMENT_WIDTH = 116
 NAMED_STRAYS = 10
@@ -26,17 +26,17 @@ CAUTION = (
 
 
 def variety_path(out: Path, product: str = "") -> Path:
-    """Where the picture goes that shows what a warning about the taught parts means."""
+    """The file for the picture that illustrates a warning about the parts' variety."""
     return model_path(out, product).with_suffix(".png")
 
 
-def job_text(lessons: Lessons, source_name: str, config: Config, out: Path) -> str:
+def job_text(results: TeachingResults, source_name: str, config: Config, out: Path) -> str:
     """The recipe if there is one, the part's model, the settings that they were taught with, and the scene.
 
     A run takes one file, and the limits depend on those settings.
     """
     origin = origin_of(source_name)
-    text = recipe_section(lessons, origin, out) if lessons else _comment(origin) + "\n"
+    text = recipe_section(results, origin, out) if results else _comment(origin) + "\n"
     if config.part_model:
         text += "\n" + model_section(config.part_model)
     sections = config.model_dump(mode="json", exclude_unset=True, exclude=set(TAUGHT))
@@ -73,41 +73,41 @@ def scene_section(scene: SceneSettings) -> str:
     return "\n".join(lines) + "\n"
 
 
-def stray_lines(lesson: Lesson) -> list[str]:
-    lines = [f"Left out {stray.name}: {stray.why}." for stray in lesson.strays[:NAMED_STRAYS]]
-    more = len(lesson.strays) - len(lines)
+def stray_lines(result: TeachingResult) -> list[str]:
+    lines = [f"Left out {stray.name}: {stray.why}." for stray in result.strays[:NAMED_STRAYS]]
+    more = len(result.strays) - len(lines)
     return [*lines, f"Left out {more:,} more that are unlike the rest."] if more else lines
 
 
-def recipe_section(lessons: Lessons, origin: str, out: Path) -> str:
+def recipe_section(results: TeachingResults, origin: str, out: Path) -> str:
     """The commented `part` section. `origin` is its first comment: where the parts came from, and when."""
-    remarks = [f"{origin} Parts used: {sum(lesson.used for lesson in lessons.values()):,}.", CAUTION]
+    remarks = [f"{origin} Parts used: {sum(result.used for result in results.values()):,}.", CAUTION]
     lines = (
-        ["part:"] if "" in lessons else ["part:", "  products: # a name is the class of its parts, and may be changed"]
+        ["part:"] if "" in results else ["part:", "  products: # a name is the class of its parts, and may be changed"]
     )
-    for name, lesson in lessons.items():
-        own = [*lesson.proof.lines, *(f"WARNING: {warning}" for warning in lesson.warnings), *stray_lines(lesson)]
-        own += [f"{finding.topic}: {finding}" for finding in lesson.optics]
+    for name, result in results.items():
+        own = [*result.proof.lines, *(f"WARNING: {warning}" for warning in result.warnings), *stray_lines(result)]
+        own += [f"{finding.topic}: {finding}" for finding in result.optics]
         remarks += [f"{name}: {remark}" for remark in own] if name else own
-        keys = _key_lines(lesson, model_path(out, name))
+        keys = _key_lines(result, model_path(out, name))
         lines += [f"    {name}:", *(f"    {line}" for line in keys)] if name else keys
-    comments = textwrap.indent("\n".join(map(_comment, remarks)), "  ")  # within it, so that they go when it does
+    comments = textwrap.indent("\n".join(map(_comment, remarks)), "  ")  # inside the section, so removed with it
     return "\n".join([lines[0], comments, "", *lines[1:]]) + "\n"
 
 
-def _key_lines(lesson: Lesson, model_file: Path) -> list[str]:
+def _key_lines(result: TeachingResult, model_file: Path) -> list[str]:
     look = [
-        Taught("appearance.model", model_file.name, "What good parts look like. Keep that file beside this one"),
-        Taught("appearance.model_id", lesson.model.id, "Another model is refused"),
-        Taught("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
+        TaughtKey("appearance.model", model_file.name, "What good parts look like. Keep that file beside this one"),
+        TaughtKey("appearance.model_id", result.model.id, "Another model is refused"),
+        TaughtKey("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
     ]
-    if lesson.weights:
-        folder = as_seen_from(model_file.parent, lesson.weights)
-        look.append(Taught("appearance.weights", folder, "The folder of the network's weights"))
-    sections: dict[str, list[Taught]] = {"": []}
-    for taught in (*(each for each in lesson.taught if each.section != "appearance"), *look):
+    if result.weights:
+        folder = as_seen_from(model_file.parent, result.weights)
+        look.append(TaughtKey("appearance.weights", folder, "The folder of the network's weights"))
+    sections: dict[str, list[TaughtKey]] = {"": []}
+    for taught in (*(each for each in result.taught if each.section != "appearance"), *look):
         sections.setdefault(taught.section, []).append(taught)
-    sections["appearance"] += [each for each in lesson.taught if each.section == "appearance"]
+    sections["appearance"] += [each for each in result.taught if each.section == "appearance"]
     lines = []
     for section, entries in sections.items():
         indent = "    " if section else "  "

@@ -1,4 +1,4 @@
-"""Limits that the parts shown pass, and others like them, but not their strays."""
+"""Fits limits that pass the parts shown and others like them, but not the strays."""
 
 import json
 import math
@@ -22,14 +22,14 @@ LEAST_REACH_PX = 0.2  # edges move this much with the light and across the pictu
 LEAST_FLAW_PX = 0.5
 FLAW_HEADROOM = 1.5  # times the worst seen, as flaws have a long tail
 GUARD_HEADROOM = 1.5  # a later part may have fewer views, and so a wider guard band
-MOST_HEADROOM_PX = 0.015  # an uncertainty that is larger is mostly the calibration's, whatever the views
+MOST_HEADROOM_PX = 0.015  # caps that headroom: a larger uncertainty comes from the calibration, not from few views
 BLUR_HEADROOM = 1.5
 LEAST_BLUR_LIMIT_PX = 2.0
-CLEAR_SPREADS = 1.0  # beyond every good part; a value that is nearer is not what made its part a stray
+CLEAR_SPREADS = 1.0  # a stray's value tightens a limit only if it is this many sigmas beyond every good part
 GUARD_SIGMAS = Recipe().guard_sigmas
 
 
-class Taught(NamedTuple):
+class TaughtKey(NamedTuple):
     """One key of a recipe."""
 
     key: str  # such as "bore" or "holes.count"
@@ -52,7 +52,7 @@ class Taught(NamedTuple):
         return json.dumps(self.value)
 
 
-def as_keys(taught: Sequence[Taught]) -> dict[str, Any]:
+def as_keys(taught: Sequence[TaughtKey]) -> dict[str, Any]:
     """The `part` section."""
     keys: dict[str, Any] = {}
     for each in taught:
@@ -65,11 +65,11 @@ def quantities_of(bore: bool | None) -> list[Quantity]:
     return [quantity for quantity in QUANTITIES.values() if quantity.taught and (bore or not quantity.of_bore)]
 
 
-def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | None) -> Iterator[Taught]:
+def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | None) -> Iterator[TaughtKey]:
     """For parts that the gauge has measured all round."""
     diameter, flaws = ReadingSeries.gauged(good, "outer_diameter").median, ReadingSeries.gauged(good, "rim_defect")
     contacts = [sample.measurement.contact_px for sample in good if sample.measurement]
-    # Judging allows that blur may have flattened a flaw to half its height, or that one lies unseen.
+    # Leave room for what the verdict adds to a flaw: blur may halve its height, and a neighbour may hide one.
     unseen = max(FLAW_HEADROOM * float(flaws.values.max()), flaws.pixel * float(np.quantile(contacts, 0.9)))
     for quantity in quantities_of(bore):
         headroom = unseen if quantity.local else 0.0
@@ -79,10 +79,10 @@ def teach_rims(good: Sequence[Sample], strays: Sequence[Sample], bore: bool | No
         )
         yield teach_limits(quantity.name, quantity.meaning, series, quantity.limited, diameter, headroom, outside)
     if bore is not None:
-        yield Taught("bore", bore, "Whether the part has a bore")
+        yield TaughtKey("bore", bore, "Whether the part has a bore")
     worst = max(sample.measurement.optics.worst_blur_px for sample in good if sample.measurement)
     blur_px = math.ceil(10 * max(BLUR_HEADROOM * worst, LEAST_BLUR_LIMIT_PX)) / 10
-    yield Taught("max_blur_px", blur_px, "A part with softer edges than this does not pass")
+    yield TaughtKey("max_blur_px", blur_px, "A part with softer edges than this does not pass")
 
 
 def teach_limits(
@@ -93,7 +93,7 @@ def teach_limits(
     diameter: float = 0.0,
     headroom: float = 0.0,
     strays: Sequence[float] | np.ndarray = (),
-) -> Taught:
+) -> TaughtKey:
     """Limits with the guard band to spare. Lengths are in the series' unit.
 
     Args:
@@ -122,7 +122,7 @@ def teach_limits(
     high = min([high, *(value - 1 / steps for value in strays if value > most + clear)])
     limits = {} if is_flaw else {"min": max(math.floor(low * steps) / steps, 0.0)}
     limits |= {} if limited == "min" else {"max": math.ceil(high * steps) / steps}
-    return Taught(f"{name}_{series.unit}", limits, meaning, series.seen, series.decimals)
+    return TaughtKey(f"{name}_{series.unit}", limits, meaning, series.seen, series.decimals)
 
 
 def prediction_factor(count: int) -> float:

@@ -272,7 +272,7 @@ def _judge_correction(
 def _judge_views(
     views: Sequence[MasterView], master: Master, correction: _Correction, start: CameraModel, has_bias: bool
 ) -> list[str]:
-    """A bias that was learned covers what the wall does to the master's size and form."""
+    """Warnings about the views. With a learned bias, the side wall explains scatter and poor roundness."""
     diameter_px = float(np.median([view.measurement.px["outer_diameter"].value for view in views]))
     roundness_px = float(np.median([view.measurement.px["roundness"].value for view in views]))
     spread_px = float(np.std(_errors_mm(views, master._replace(inner_mm=None), correction)))

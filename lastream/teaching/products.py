@@ -1,4 +1,4 @@
-"""A lesson for each product of a job. A job of one product has one lesson, with no name."""
+"""Teaches each product of a job. The only product of a job has the name ''."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,34 +8,34 @@ from lastream.config import Config
 from lastream.config.job import Job
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.recipe import Recipe
-from lastream.teaching.lesson import Lesson, learn
+from lastream.teaching.learning import TeachingResult, learn
 from lastream.teaching.samples import Sample, find_sizes
 from lastream.values.errors import InputError
 
-Lessons = Mapping[str, Lesson]
+TeachingResults = Mapping[str, TeachingResult]
 
 
 def learn_job(
     samples: Sequence[Sample],
     config: Config,
-    several: bool = False,
+    by_size: bool = False,
     bad: Sequence[Sample] = (),
     describer: Describer = FILTERS,
-) -> Lessons:
-    """Raises InputError. Where one product was meant and several show, that names them."""
+) -> TeachingResults:
+    """With `by_size`, each size of part is a product. Raises InputError, which lists the sizes if several show."""
     kinds, calibration, counting = find_sizes(samples), Job(config).calibration, config.counting
-    in_pack = (counting.carrier and counting.expect_parts) or 1
-    if several and len(kinds) > 1:
-        lessons = {_name(kind): learn(kind, calibration, in_pack, bad, describer) for kind in kinds}
+    parts_per_pack = (counting.carrier and counting.expect_parts) or 1
+    if by_size and len(kinds) > 1:
+        results = {_name(kind): learn(kind, calibration, parts_per_pack, bad, describer) for kind in kinds}
         try:
-            recipe_of(lessons)
+            recipe_of(results)
         except ValueError:
             raise InputError(
-                f"The sizes {', '.join(lessons)} are too near to be told apart. Teach each alone."
+                f"The sizes {', '.join(results)} are too near to be told apart. Teach each alone."
             ) from None
-        return lessons
+        return results
     try:
-        return {"": learn(samples, calibration, in_pack, bad, describer)}
+        return {"": learn(samples, calibration, parts_per_pack, bad, describer)}
     except InputError as error:
         if len(kinds) < 2:
             raise
@@ -43,10 +43,10 @@ def learn_job(
         raise InputError(f"{error} To teach a product for each size ({sizes}), add --products.") from None
 
 
-def recipe_of(lessons: Lessons) -> Recipe:
-    if "" in lessons:
-        return lessons[""].recipe
-    return Recipe.model_validate({"products": {name: lesson.recipe for name, lesson in lessons.items()}})
+def recipe_of(results: TeachingResults) -> Recipe:
+    if "" in results:
+        return results[""].recipe
+    return Recipe.model_validate({"products": {name: result.recipe for name, result in results.items()}})
 
 
 def _name(kind: Sequence[Sample]) -> str:

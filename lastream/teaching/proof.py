@@ -1,4 +1,4 @@
-"""How a recipe does on parts that it was not fitted to, and what may be promised of it."""
+"""The cross-validation of a recipe, and the share of good parts that it can be expected to pass."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,20 +12,20 @@ LEAST_TO_PROVE = 5
 
 class Proof(NamedTuple):
     samples: Sequence[Sample]  # the good parts that were tried
-    scores: np.ndarray  # of each, by an appearance model that had not seen it
-    held_back: np.ndarray  # whether limits that had not seen it, or the whole job, did not pass it
+    scores: np.ndarray  # each one's appearance score, from a model that was fitted without it
+    is_rejected: np.ndarray  # for each: whether limits that were fitted without it, or the whole job, reject it
     different: int  # how many different parts they seem to be
-    unseen: int = 0  # more good parts, which did not pass as they were never seen whole and clear
+    unseen: int = 0  # further good parts, which count as rejected because they were never seen whole and clear
     bad: int = 0  # strays and pictures of bad parts that were tried
-    escapes: Sequence[str] = ()  # those that pass
+    escapes: Sequence[str] = ()  # a sentence on each of those that passes
 
     @property
     def passed(self) -> int:
-        return int(np.count_nonzero((self.scores <= 1) & ~self.held_back))
+        return int(np.count_nonzero((self.scores <= 1) & ~self.is_rejected))
 
     @property
     def expected_percent(self) -> int:
-        """One new part in `different + 1` lies beyond all that were shown, so it is not promised."""
+        """Allows for the one new part in `different + 1` that is more extreme than all those shown."""
         share = self.passed / (len(self.scores) + self.unseen)
         return int(100 * share * self.different / (self.different + 1))
 

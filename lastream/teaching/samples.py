@@ -23,14 +23,14 @@ from lastream.values.errors import LastreamError
 from lastream.values.measurement import Measurement
 from lastream.values.part import Observation, Part
 
-KIND_SHARE = 0.2  # of the parts; fewer are strays rather than a second size
-SAME_SIZE = 0.25  # by which the parts of one kind may differ from their middle size, as a logarithm
-CRUMB_SHARE = 0.3  # of the part's diameter
+SECOND_SIZE_SHARE = 0.2  # an odd size with a smaller share of the parts counts as strays
+SAME_SIZE = 0.25  # how far a part's diameter may be from the median of its kind, as a log ratio
+DEBRIS_SHARE = 0.3  # an object under this share of the part's diameter is debris
 MOST_ROUNDNESS = 0.05  # of the diameter; a hexagon has 0.067
-SIZED_BY_STILLS = 6
-SIZE_GAP, APART_SIGMAS = 0.012, 6.0  # between two products; the first as a logarithm
-LEAST_OF_A_SIZE, SIZE_SHARE = 3, 0.04
-MOST_VIEWS, MOST_VIEW_BYTES = 400, 1e9  # later parts teach only their rims
+SIZING_STILLS = 6
+SIZE_GAP, APART_SIGMAS = 0.012, 6.0  # the least gap between two products' sizes: as a log ratio, and in sigmas
+LEAST_OF_A_SIZE, SIZE_SHARE = 3, 0.04  # a product needs this many parts, and this share of all
+MOST_VIEWS, MOST_VIEW_BYTES = 400, 1e9  # beyond these, a part's measurements are kept but not its pixels
 
 
 class Place(NamedTuple):
@@ -49,7 +49,7 @@ class Sample:
     diameter_px: float
     mm_per_px: float | None
     measurement: Measurement | None
-    views: Sequence[PartView]  # the first whole one and, in a stream, that at the line. None are kept of late parts.
+    views: Sequence[PartView]  # the first whole view and, in a stream, the view at the line. Empty after MOST_VIEWS.
     is_round: bool
     place: Place
 
@@ -139,32 +139,33 @@ class Samples(Output[Part]):
 
 
 def gather_stills(
-    paths: Sequence[Still], config: Config, wanted: int, several: bool = False
+    paths: Sequence[Still], config: Config, wanted: int, by_size: bool = False
 ) -> tuple[list[Sample], list[LastreamError]]:
     """The objects in pictures, and why some pictures could not be used.
 
-    A few pictures first tell the part's size, by which the objects in all of them are then told apart as in a run.
-    With `several`, there may be several sizes.
+    The part's size is first found from a few pictures, as a run needs it to tell parts from their holes and marks.
+    With `by_size`, there may be several sizes.
     """
-    if config.part is None and (first := _from_stills(a_few(paths), config, wanted)[0]):
-        config = with_size(config, kinds_of(first, several))
+    if config.part is None and (first := _from_stills(spread_sample(paths), config, wanted)[0]):
+        config = with_size_limits(config, size_groups(first, by_size))
     return _from_stills(paths, config, wanted)
 
 
-def a_few(paths: Sequence[Still]) -> Sequence[Still]:
-    return paths[:: len(paths) // SIZED_BY_STILLS + 1]
+def spread_sample(paths: Sequence[Still]) -> Sequence[Still]:
+    """A few pictures, evenly spread over all."""
+    return paths[:: len(paths) // SIZING_STILLS + 1]
 
 
-def kinds_of(samples: Sequence[Sample], several: bool) -> Sequence[Sequence[Sample]]:
-    """The parts among them, in one group or, with `several`, in one for each size."""
-    return (find_sizes(samples) if several else []) or sort_by_size(samples)[:1]
+def size_groups(samples: Sequence[Sample], by_size: bool) -> Sequence[Sequence[Sample]]:
+    """The samples of the commonest size as one group or, with `by_size`, a group for each size."""
+    return (find_sizes(samples) if by_size else []) or sort_by_size(samples)[:1]
 
 
 def diameter_of(kind: Sequence[Sample]) -> float:
     return float(np.median([sample.diameter_px for sample in kind]))
 
 
-def with_size(config: Config, kinds: Sequence[Sequence[Sample]]) -> Config:
+def with_size_limits(config: Config, kinds: Sequence[Sequence[Sample]]) -> Config:
     """With a recipe that only says how large the parts are."""
     least, *others = sorted(map(diameter_of, kinds))
     size = {"min": least, "max": others[-1] if others else None}
@@ -172,14 +173,14 @@ def with_size(config: Config, kinds: Sequence[Sequence[Sample]]) -> Config:
 
 
 def find_sizes(samples: Sequence[Sample]) -> list[list[Sample]]:
-    """The round parts, in groups that are clearly apart in size, smallest first. The odd ones join the nearest."""
+    """Groups of clearly different size, smallest first. Every other sample joins the group nearest in size."""
     rounds = sorted((sample for sample in samples if sample.is_round), key=lambda sample: sample.size)
     sizes = np.log([sample.size for sample in rounds])
     groups = np.split(sizes, np.flatnonzero(np.diff(sizes) > SIZE_GAP) + 1)
     least = max(LEAST_OF_A_SIZE, SIZE_SHARE * len(rounds))
     kinds: list[np.ndarray] = []
     for group in (
-        group for group in groups if len(group) >= least and group[0] > sizes[-1] + math.log(CRUMB_SHARE / 2)
+        group for group in groups if len(group) >= least and group[0] > sizes[-1] + math.log(DEBRIS_SHARE / 2)
     ):
         if kinds and group.mean() - kinds[-1].mean() < APART_SIGMAS * max(group.std(), kinds[-1].std()):
             group = np.concatenate([kinds.pop(), group])
@@ -205,14 +206,17 @@ def _from_stills(paths: Sequence[Still], config: Config, wanted: int) -> tuple[l
 
 
 def sort_by_size(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], list[Sample]]:
-    """Those of the part's size, the others, and crumbs. Each votes by its diameter, so that crumbs do not win."""
+    """Split into parts, objects of other sizes, and debris.
+
+    The part's size is the commonest, with each object weighted by its diameter so that many crumbs cannot outvote it.
+    """
     diameters = np.array([sample.diameter_px for sample in samples])
-    voters = diameters[:: len(diameters) // MOST_VIEWS + 1]
-    alike = np.abs(np.log(voters[:, None] / voters)) <= SAME_SIZE / 2
-    sizes = diameters / np.median(voters[alike[(alike @ voters).argmax()]])
-    kinds = np.where(np.abs(np.log(sizes)) <= SAME_SIZE, 0, 1 + (sizes < CRUMB_SHARE))
-    parts, others, crumbs = ([s for s, own in zip(samples, kinds, strict=True) if own == kind] for kind in range(3))
-    return parts, others, crumbs
+    candidates = diameters[:: len(diameters) // MOST_VIEWS + 1]
+    alike = np.abs(np.log(candidates[:, None] / candidates)) <= SAME_SIZE / 2
+    sizes = diameters / np.median(candidates[alike[(alike @ candidates).argmax()]])
+    kinds = np.where(np.abs(np.log(sizes)) <= SAME_SIZE, 0, 1 + (sizes < DEBRIS_SHARE))
+    parts, others, debris = ([s for s, own in zip(samples, kinds, strict=True) if own == kind] for kind in range(3))
+    return parts, others, debris
 
 
 def still_paths(source: str) -> list[ImageFile]:

@@ -1,18 +1,18 @@
-"""One length over the parts that were shown: its strays, and whether it is of two sizes."""
+"""The readings of one length on all the parts shown: finds outliers, and notices two sizes of part."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from lastream.teaching.samples import KIND_SHARE, Sample
+from lastream.teaching.samples import SECOND_SIZE_SHARE, Sample
 from lastream.values.errors import InputError
 from lastream.values.measurement import Reading
 
 MAD_TO_SIGMA = 1.4826
 STRAY_SIGMAS = 6.0
-LEAST_STRAY_PX = 0.4  # from the median; anything nearer is alike, however well the rest agree
-FLAW_FACTOR = 2.5  # times the median
+LEAST_STRAY_PX = 0.4  # a value nearer than this to the median is never an outlier
+FLAW_FACTOR = 2.5  # a flaw must be this many times the median to be an outlier
 SURE_COUNT = 8  # with fewer parts a spread can be tiny by chance, so only a gross difference counts
 GROSS_SHARE = 0.03  # of the diameter
 
@@ -87,7 +87,7 @@ class ReadingSeries(NamedTuple):
     def require_one_size(self) -> None:
         """Raises InputError if the parts fall into two groups. Limits round both would pass all that lies between."""
         values = np.sort(self.values)
-        least = 1 if len(values) == 2 else max(2, round(KIND_SHARE * len(values)))
+        least = 1 if len(values) == 2 else max(2, round(SECOND_SIZE_SHARE * len(values)))
         gaps = np.diff(values)[least - 1 : len(values) - least]
         if not len(gaps):
             return

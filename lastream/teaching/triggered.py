@@ -16,18 +16,18 @@ from lastream.teaching.samples import (
     MOST_VIEWS,
     Sample,
     Samples,
-    a_few,
     diameter_of,
-    kinds_of,
-    with_size,
+    size_groups,
+    spread_sample,
+    with_size_limits,
 )
 from lastream.values.errors import LastreamError
 
-AGREEMENT = 0.8  # of the pictures must hold as many parts, for that number to be expected
+AGREEMENT = 0.8  # share of the pictures that must hold the same number of parts, for `expect_parts` to be set
 LEAST_PICTURES = 10
 
 
-class Pictures(Output[Result]):
+class TriggeredPictures(Output[Result]):
     """Keeps a source's triggered pictures until they hold enough parts."""
 
     name = "taught pictures"
@@ -51,16 +51,17 @@ class Pictures(Output[Result]):
             self.enough = has_parts or self._bytes > MOST_VIEW_BYTES
 
 
-def with_layout(config: Config, stills: Sequence[Still], several: bool = False) -> Config:
+def with_layout(config: Config, stills: Sequence[Still], by_size: bool = False) -> Config:
     """With the scene and, in triggered mode, `expect_parts` as the good pictures show them, unless the job gives it.
 
     A pack that lies differently in each picture is no fixed scene, and sets `carrier`.
     """
-    counting, pictures = config.counting, [each for each in _objects(config, a_few(stills), all_objects=False) if each]
+    counting = config.counting
+    pictures = [each for each in _objects(config, spread_sample(stills), all_objects=False) if each]
     if counting.carrier or not (rounds := [sample for picture in pictures for sample in picture]):
         return config
-    kinds = kinds_of(rounds, several)
-    scene = learn_fixtures(with_size(config, kinds), stills, [diameter_of(kind) for kind in kinds])
+    kinds = size_groups(rounds, by_size)
+    scene = learn_fixtures(with_size_limits(config, kinds), stills, [diameter_of(kind) for kind in kinds])
     config = config.model_copy(update={"scene": scene})
     parts = {sample for kind in kinds for sample in kind}
     ((count, agreeing),) = Counter(len(parts.intersection(picture)) for picture in pictures).most_common(1)
@@ -69,10 +70,11 @@ def with_layout(config: Config, stills: Sequence[Still], several: bool = False) 
         return config
     keys = {"expect_parts": counting.expect_parts or count}
     if "carrier" not in counting.model_fields_set:
-        # In a known scene, looking for all objects finds just the parts. More round ones are other parts,
-        # unless the user has pointed at the part.
-        unfiltered = with_size(config, kinds).model_copy(update={"part_model": None})
-        found, most = _objects(unfiltered, a_few(stills), all_objects=True), count if config.part_model else math.inf
+        # Without a carrier, a search for all objects in the learned scene finds only round parts. Extra round ones
+        # are allowed as further parts, unless the user has pointed at the part.
+        unfiltered = with_size_limits(config, kinds).model_copy(update={"part_model": None})
+        found = _objects(unfiltered, spread_sample(stills), all_objects=True)
+        most = count if config.part_model else math.inf
         is_plain = [count <= len(picture) <= most and all(each.is_round for each in picture) for picture in found]
         if 2 * sum(is_plain) < len(found):
             keys["carrier"], scene = True, None
@@ -80,7 +82,7 @@ def with_layout(config: Config, stills: Sequence[Still], several: bool = False) 
 
 
 def _objects(config: Config, stills: Sequence[Still], all_objects: bool) -> list[list[Sample]]:
-    """Those of each picture that can be used."""
+    """The objects in each picture. A picture that cannot be read is skipped."""
     seen, pictures = Samples(config, MOST_VIEWS * len(stills), all_objects), []
     pipeline = Pipeline(seen.job)
     for still in stills:

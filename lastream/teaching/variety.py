@@ -1,4 +1,4 @@
-"""Whether the taught parts were too alike or of two looks, in words and in a picture."""
+"""Warns if the taught parts were too few, repeats of each other, or of two looks, and pictures the evidence."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _REPEATED = 2  # pictures of each part, on average, beyond which they seem to be
 
 class Variety(NamedTuple):
     warnings: list[str]
-    rows: list[Sequence[Sample]]  # that show what they mean
+    rows: list[Sequence[Sample]]  # of the picture that illustrates the warnings
 
     def picture(self) -> bytes:
         """A PNG file."""
@@ -32,7 +32,7 @@ class Variety(NamedTuple):
 
 
 def assess_variety(samples: Sequence[Sample], groups: Sequence[int], looks: Sequence[int], used: int) -> Variety:
-    """Each sample has a number for its part and one for its look. `used` also counts those without views."""
+    """`groups` and `looks` give each sample's physical part and its look. `used` includes samples with no views."""
     parts, warnings, rows = _split(samples, groups), [], []
     if len(by_look := _split(samples, looks)) > 1:
         usual, rare = sorted(by_look, key=len, reverse=True)

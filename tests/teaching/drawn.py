@@ -5,7 +5,7 @@ import numpy as np
 
 import lastream
 from lastream.config import Config
-from lastream.teaching.lesson import learn
+from lastream.teaching.learning import learn
 from lastream.teaching.samples import Samples
 from tests.parts import minus, plus, spot
 from tests.scenes import canvas, disc, expose, paint, ring
@@ -89,9 +89,9 @@ def teach(images, config=None):
     return learn(seen.samples, seen.job.calibration)
 
 
-def judged(lesson, images, config=None):
+def judged(result, images, config=None):
     """The one part of each image."""
-    pipeline = lastream.Pipeline({**(config or {}), "part": lesson.recipe})
+    pipeline = lastream.Pipeline({**(config or {}), "part": result.recipe})
     found = [pipeline.inspect(image).parts for image in images]
     assert {len(parts) for parts in found} == {1}
     return [parts[0] for parts in found]

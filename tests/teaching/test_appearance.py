@@ -17,7 +17,7 @@ from tests.teaching.drawn import BELT, SIDE, WHITE, biscuit, cap, judged, pictur
 
 
 @cache
-def lesson_of(draw):
+def result_of(draw):
     return teach([picture(draw, seed) for seed in range(20)])
 
 
@@ -26,24 +26,24 @@ def lesson_of(draw):
     [(tablet, ["speck", "stain", "tint"]), (cap, ["stroke", "mirrored"]), (biscuit, ["bitten"])],
 )
 def test_good_parts_pass_at_any_turn_and_anything_else_fails(draw, faults):
-    lesson = lesson_of(draw)
-    good = judged(lesson, [picture(draw, seed) for seed in range(100, 112)])
+    result = result_of(draw)
+    good = judged(result, [picture(draw, seed) for seed in range(100, 112)])
     assert [part.verdict for part in good] == ["PASS"] * 12
     assert all(0 < part.values["appearance_score"] < 1 for part in good)
     for fault in faults:
-        for part in judged(lesson, [picture(draw, seed, fault) for seed in range(200, 203)]):
+        for part in judged(result, [picture(draw, seed, fault) for seed in range(200, 203)]):
             assert (part.verdict, "appearance" in part.reasons) == ("FAIL", True), fault
             assert part.values["appearance_score"] > 1
 
 
 def test_a_rough_part_is_held_to_its_mean_size():
-    lesson = lesson_of(biscuit)
-    assert not lesson.recipe.round
-    assert "outer_diameter" in judged(lesson, [picture(biscuit, 1, "small")])[0].reasons
+    result = result_of(biscuit)
+    assert not result.recipe.round
+    assert "outer_diameter" in judged(result, [picture(biscuit, 1, "small")])[0].reasons
 
 
 def test_the_defect_is_marked_where_it_is_and_the_crop_stays_clean():
-    (part,) = judged(lesson_of(tablet), [image := picture(tablet, 5, "stain")])
+    (part,) = judged(result_of(tablet), [image := picture(tablet, 5, "stain")])
     rows, columns = np.nonzero(cv2.blur(image[..., 2].astype(float) - image[..., 0], (3, 3)) > 40)
     place = part.x_px + part.values["appearance_dx_px"], part.y_px + part.values["appearance_dy_px"]
     assert place == pytest.approx((columns.mean(), rows.mean()), abs=4)
@@ -53,24 +53,24 @@ def test_the_defect_is_marked_where_it_is_and_the_crop_stays_clean():
 
 @pytest.mark.parametrize(("light", "verdict"), [(0.88, "PASS"), (1.12, "PASS"), (0.6, "FAIL")])
 def test_the_light_may_drift(light, verdict):
-    assert judged(lesson_of(cap), [picture(cap, 300, light=light)])[0].verdict == verdict
+    assert judged(result_of(cap), [picture(cap, 300, light=light)])[0].verdict == verdict
 
 
 def test_a_few_bad_parts_among_the_good_are_named_and_not_learned():
-    lesson = teach([picture(tablet, seed, "speck" if seed in (3, 8, 14) else "") for seed in range(24)])
-    assert ([stray.name for stray in lesson.strays], lesson.proof.bad, lesson.proof.escapes) == (
+    result = teach([picture(tablet, seed, "speck" if seed in (3, 8, 14) else "") for seed in range(24)])
+    assert ([stray.name for stray in result.strays], result.proof.bad, result.proof.escapes) == (
         ["3", "8", "14"],
         3,
         [],
     )
-    assert judged(lesson, [picture(tablet, 99, "speck")])[0].verdict == "FAIL"
+    assert judged(result, [picture(tablet, 99, "speck")])[0].verdict == "FAIL"
 
 
 def test_a_part_that_was_taught_alone_passes_with_others_that_touch_it():
     def row(fault):
         return [(spot(50, 100, 0), WHITE), (spot(50, 100, 2), WHITE), *tablet(fault)]
 
-    pipeline = lastream.Pipeline({"part": lesson_of(tablet).recipe})
+    pipeline = lastream.Pipeline({"part": result_of(tablet).recipe})
     for fault, verdict in [("", "PASS"), ("stain", "FAIL")]:
         image = cv2.copyMakeBorder(picture(row, 7, fault), *[20] * 4, cv2.BORDER_REPLICATE)
         middle = min(pipeline.inspect(image).parts, key=lambda p: abs(p.x_px - 130) + abs(p.y_px - 130))
@@ -83,20 +83,20 @@ def test_grey_pictures_of_any_depth(depth):
         image = cv2.cvtColor(picture(cap, seed, fault), cv2.COLOR_BGR2GRAY)
         return image if depth == 1 else image.astype(np.uint16) * depth
 
-    lesson = teach([grey(seed) for seed in range(12)])
-    assert [part.verdict for part in judged(lesson, [grey(50), grey(51, "stroke")])] == ["PASS", "FAIL"]
+    result = teach([grey(seed) for seed in range(12)])
+    assert [part.verdict for part in judged(result, [grey(50), grey(51, "stroke")])] == ["PASS", "FAIL"]
     with pytest.raises(ConfigError, match="taught in grey"):
-        judged(lesson, [picture(cap, 1)])
+        judged(result, [picture(cap, 1)])
 
 
 def test_a_model_taught_in_colour_refuses_grey_pictures():
     with pytest.raises(ConfigError, match="taught in colour"):
-        judged(lesson_of(cap), [picture(cap, 1)[..., 2].copy()])
+        judged(result_of(cap), [picture(cap, 1)[..., 2].copy()])
 
 
 def test_one_part_is_enough_to_reject_another_colour():
-    lesson = teach([picture(cap, 0)])
-    assert [part.verdict for part in judged(lesson, [picture(cap, 0), picture(cap, 0)[..., ::-1].copy()])] == [
+    result = teach([picture(cap, 0)])
+    assert [part.verdict for part in judged(result, [picture(cap, 0), picture(cap, 0)[..., ::-1].copy()])] == [
         "PASS",
         "FAIL",
     ]

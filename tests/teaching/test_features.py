@@ -22,11 +22,11 @@ def reasons(part_keys, image):
 
 
 def test_a_flange_is_taught_with_its_holes_in_millimetres():
-    lesson = teach([picture(flange, seed) for seed in range(12)], MM)
-    recipe, holes = lesson.recipe, lesson.recipe.holes
+    result = teach([picture(flange, seed) for seed in range(12)], MM)
+    recipe, holes = result.recipe, result.recipe.holes
     assert (holds(recipe.outer_diameter_mm, 85, 0.3), holes.count, holes.angles_deg) == (True, 5, ())
     assert (holds(holes.diameter_mm, 10, 0.4), holds(holes.pitch_circle_mm, 58, 0.3)) == (True, True)
-    (part,) = judged(lesson, [picture(flange, 50)], MM)
+    (part,) = judged(result, [picture(flange, 50)], MM)
     assert (part.verdict, part.values["hole_count"]) == ("PASS", 5)
     assert part.values["hole_pitch_circle_mm"] == pytest.approx(58, abs=0.05)
 
@@ -53,10 +53,10 @@ def test_what_does_not_show_the_belt_is_taught_as_balls():
 
 
 def test_a_gear_is_taught_with_its_teeth_and_its_bore():
-    lesson = teach([picture(gear, seed) for seed in range(12)], MM)
-    teeth, (bore,) = lesson.recipe.teeth, lesson.recipe.rings.diameters_mm
+    result = teach([picture(gear, seed) for seed in range(12)], MM)
+    teeth, (bore,) = result.recipe.teeth, result.recipe.rings.diameters_mm
     assert (teeth.count, holds(teeth.tip_diameter_mm, 84, 0.9), holds(bore, 22, 0.4)) == (18, True, True)
-    parts = judged(lesson, [picture(gear, 40, fault) for fault in ("", "missing", "fewer", "bore")], MM)
+    parts = judged(result, [picture(gear, 40, fault) for fault in ("", "missing", "fewer", "bore")], MM)
     assert [part.values["tooth_count"] for part in parts] == [18, 17, 17, 18]
     assert [part.reasons[:1] for part in parts] == [(), ("teeth",), ("teeth",), ("rings",)]
 

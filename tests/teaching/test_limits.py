@@ -21,6 +21,6 @@ def test_sharp_rims_are_gauged_although_some_were_not_seen_whole():
         faults = {"thread": [(bar(56, 0, 14, 2.5), WHITE)], "burr": [(spot(3, 50, 0), WHITE)]}
         return [(ring(50, 25), WHITE), *faults.get(fault, [])]
 
-    lesson = teach([picture(washer, seed, "thread" * (seed % 5 == 0)) for seed in range(20)])
-    good, burred = judged(lesson, [picture(washer, 30), picture(washer, 31, "burr")])
+    result = teach([picture(washer, seed, "thread" * (seed % 5 == 0)) for seed in range(20)])
+    good, burred = judged(result, [picture(washer, 30), picture(washer, 31, "burr")])
     assert (good.verdict, "burr" in burred.reasons) == ("PASS", True)

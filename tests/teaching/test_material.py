@@ -30,12 +30,12 @@ def bored_nut(fault):
 
 
 @cache
-def lesson_of(draw):
+def result_of(draw):
     return teach([picture(draw, seed) for seed in range(24)])
 
 
 def verdicts(draw, images):
-    return [part.verdict for part in judged(lesson_of(draw), images)]
+    return [part.verdict for part in judged(result_of(draw), images)]
 
 
 SURROUNDINGS = {
@@ -53,7 +53,7 @@ SURROUNDINGS = {
 )
 def test_other_surroundings_change_no_verdict(name, draw, fault):
     images = [picture(draw, 100 + n, fault * (n > 2), **SURROUNDINGS[name]) for n in range(5)]
-    pipeline = lastream.Pipeline({"part": lesson_of(draw).recipe})
+    pipeline = lastream.Pipeline({"part": result_of(draw).recipe})
     found = [{part.verdict for part in pipeline.inspect(image).parts} for image in images]
     assert found == [{"PASS"}] * 3 + [{"FAIL"}] * 2
 
@@ -67,13 +67,13 @@ def test_a_tint_of_the_part_alone_is_no_white_balance():
 
 @pytest.mark.parametrize("fault", ["worn", "nick"])
 def test_an_outline_is_held_to_the_taught_ones_at_any_turn(fault):
-    assert not lesson_of(nut).recipe.round
+    assert not result_of(nut).recipe.round
     assert verdicts(nut, [picture(nut, seed) for seed in range(100, 108)]) == ["PASS"] * 8
     assert verdicts(nut, [picture(nut, seed, fault) for seed in range(100, 108)]) == ["FAIL"] * 8
 
 
 def test_a_nick_is_marked_where_it_is():
-    (part,) = judged(lesson_of(nut), [picture(nut, 100, "nick")])
+    (part,) = judged(result_of(nut), [picture(nut, 100, "nick")])
     (mark, *_) = next(seen.marks for seen in part.observations if seen.marks)
     assert np.ptp(mark, axis=0).max() < 40
     assert 45 < np.hypot(*mark.mean(axis=0)) < 62
@@ -90,8 +90,8 @@ def test_an_outline_is_judged_over_a_perforated_belt(colour):
         belt = BELT - 45 * holes
         return expose(belt + cover * (np.array(colour) - belt), seed=seed)
 
-    lesson = teach([over_holes(seed) for seed in range(24)])
-    parts = judged(lesson, [over_holes(seed, "worn" * (seed > 55)) for seed in range(50, 60)])
+    result = teach([over_holes(seed) for seed in range(24)])
+    parts = judged(result, [over_holes(seed, "worn" * (seed > 55)) for seed in range(50, 60)])
     assert [part.verdict for part in parts] == ["PASS"] * 6 + ["FAIL"] * 4
 
 
@@ -100,7 +100,7 @@ def test_an_outline_is_judged_over_a_perforated_belt(colour):
 def test_an_outline_is_judged_where_a_neighbour_lies_near(fault, verdict, pitch_px):
     image = paint(canvas(0, (240, 380)), 120, 120, turned(nut(fault)[0][0], 0), 1)
     cover = paint(image, 120 + pitch_px, 120, turned(nut("")[0][0], 0), 1)[..., None]
-    pipeline = lastream.Pipeline({"part": lesson_of(nut).recipe})
+    pipeline = lastream.Pipeline({"part": result_of(nut).recipe})
     parts = pipeline.inspect(expose(BELT + cover * (np.array(BRASS) - BELT))).parts
     assert [part.verdict for part in sorted(parts, key=lambda part: part.x_px)] == [verdict, "PASS"]
 
@@ -112,7 +112,7 @@ def test_a_crumb_near_by_is_not_of_the_outline(gap_px, crumb):
     cover = paint(canvas(0, (240, 240)), 110, 120, nut("")[0][0], 1)
     cover = paint(cover, 110 + 60 + gap_px + crumb(0.0, 0.0), 120, crumb, 1)[..., None]
     parts = (
-        lastream.Pipeline({"part": lesson_of(nut).recipe})
+        lastream.Pipeline({"part": result_of(nut).recipe})
         .inspect(expose(BELT + cover * (np.array(BRASS) - BELT)))
         .parts
     )
@@ -138,16 +138,16 @@ def test_a_speck_of_4_px_is_seen_on_a_lid_of_any_size(radius):
             image[round(place.imag) : round(place.imag) + 4, round(place.real) : round(place.real) + 4] = 10
         return expose(image.astype(np.float32), seed=seed)
 
-    lesson = teach([lid(seed) for seed in range(12)])
+    result = teach([lid(seed) for seed in range(12)])
     images = [lid(20), lid(21), *(lid(22 + n, share) for n, share in enumerate((0.1, 0.3, 0.5, 0.7, 0.85)))]
-    assert [part.verdict for part in judged(lesson, images)] == ["PASS"] * 2 + ["FAIL"] * 5
+    assert [part.verdict for part in judged(result, images)] == ["PASS"] * 2 + ["FAIL"] * 5
 
 
 @pytest.mark.parametrize(
     ("shows_at", "verdict"), [(range(0), "PASS"), (range(200, 600), "FAIL"), (range(200), "FAIL")], ids=str
 )
 def test_a_defect_that_shows_only_on_entry_or_only_at_the_line_fails(shows_at, verdict):
-    pipeline, parts = lastream.Pipeline({"part": lesson_of(tablet).recipe}), []
+    pipeline, parts = lastream.Pipeline({"part": result_of(tablet).recipe}), []
     for x in range(-60, 600, 12):
         image = paint(canvas(BELT, (160, 540)), x, 80, disc(50), WHITE[0])
         if x in shows_at:

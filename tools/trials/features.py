@@ -15,7 +15,7 @@ import numpy as np
 
 from lastream.config import Config
 from lastream.pipeline import Pipeline
-from lastream.teaching.lesson import learn
+from lastream.teaching.learning import learn
 from lastream.teaching.samples import Samples
 
 TAUGHT, GOOD, EACH_FAULT = 20, 10, 2

@@ -16,7 +16,7 @@ from lastream.config.job import Job
 from lastream.config.revision import CALIBRATION_KEY, CAMERA_SUFFIX, KeyPath, look_key, require_job_file
 from lastream.station.admission import require_no_new_escape, save_job
 from lastream.teaching.job_file import model_section, scene_section
-from lastream.teaching.products import Lessons
+from lastream.teaching.products import TeachingResults
 from lastream.values.errors import ConfigError, InputError
 from lastream.web.setup.recipe import named_as_before, own_keys, with_recipe
 
@@ -95,19 +95,21 @@ class Draft:
                 text = with_key(text, (section, key), value, MEANINGS[key])
         self._take(text, self._attachments)
 
-    def teach(self, lessons: Lessons, origin: str, dropped: Collection[KeyPath] = ()) -> tuple[Lessons, list[str]]:
+    def teach(
+        self, results: TeachingResults, origin: str, dropped: Collection[KeyPath] = ()
+    ) -> tuple[TeachingResults, list[str]]:
         """The keys that a person set stay, unless they are `dropped`.
 
-        Gives the lessons under the names of the job's products, and the products that are no longer in it.
+        Gives the results under the names of the job's products, and the products that are no longer in it.
         """
         old = self.config.part
-        lessons, new_names = named_as_before(lessons, old)
+        results, new_names = named_as_before(results, old)
         kept = [path for path in self.own_keys if path not in dropped]
         attachments = {path: own for path, own in self._attachments.items() if path[0] != "part"}
-        for name, lesson in lessons.items():
-            attachments[look_key(name)] = _Attachment(lesson.model.text(), {"model": lesson.model})
-        self._take(with_recipe(self.text, lessons, origin, self.path, kept, new_names), attachments)
-        return lessons, [name for name in (old.by_product if old else ()) if name not in new_names]
+        for name, result in results.items():
+            attachments[look_key(name)] = _Attachment(result.model.text(), {"model": result.model})
+        self._take(with_recipe(self.text, results, origin, self.path, kept, new_names), attachments)
+        return results, [name for name in (old.by_product if old else ()) if name not in new_names]
 
     def stop_judging(self) -> None:
         """The recipe is set aside, so that the user can think again."""

@@ -9,8 +9,8 @@ from lastream.config.job import Job
 from lastream.config.revision import KeyPath
 from lastream.inspection.checks.appearance import specimen_of
 from lastream.inspection.recipe import Recipe, Rules
-from lastream.teaching.lesson import Lesson, judge_rims
-from lastream.teaching.products import Lessons
+from lastream.teaching.learning import TeachingResult, judge_rims
+from lastream.teaching.products import TeachingResults
 from lastream.teaching.samples import Sample
 from lastream.teaching.series import ReadingSeries
 from lastream.values.measurement import Reading
@@ -33,34 +33,34 @@ class Yield(NamedTuple):
     of: int
 
 
-def mean_diameters_px(lessons: Lessons) -> dict[Sample, float]:
+def mean_diameters_px(results: TeachingResults) -> dict[Sample, float]:
     """Of the parts that cannot be gauged, as the check of their appearance measures them."""
     diameters: dict[Sample, float] = {}
-    for lesson in lessons.values():
-        if not lesson.recipe.round:
-            model = lesson.recipe.appearance.loaded()
-            views = {sample: sample.view for sample in lesson.proof.samples if sample.view}
+    for result in results.values():
+        if not result.recipe.round:
+            model = result.recipe.appearance.loaded()
+            views = {sample: sample.view for sample in result.proof.samples if sample.view}
             diameters |= {sample: 2 * model.compare(specimen_of(view)).pose.radius for sample, view in views.items()}
     return diameters
 
 
-def limits_of(config: Config, lessons: Lessons, diameters_px: Mapping[Sample, float]) -> list[Limit]:
+def limits_of(config: Config, results: TeachingResults, diameters_px: Mapping[Sample, float]) -> list[Limit]:
     products = config.part.by_product if config.part else {}
     return [
-        limit for name, recipe in products.items() for limit in _limits(name, recipe, lessons.get(name), diameters_px)
+        limit for name, recipe in products.items() for limit in _limits(name, recipe, results.get(name), diameters_px)
     ]
 
 
-def expected_yield(config: Config, lessons: Lessons, diameters_px: Mapping[Sample, float]) -> Yield | None:
+def expected_yield(config: Config, results: TeachingResults, diameters_px: Mapping[Sample, float]) -> Yield | None:
     """Of the good parts, by their sizes and by the score that each had when it was left out of the fit."""
     passed = count = 0
     for rules in _rules_of_products(config):
-        if rules.recipe and (lesson := lessons.get(rules.product)):
+        if rules.recipe and (result := results.get(rules.product)):
             look = rules.recipe.appearance
-            for sample, score in zip(lesson.proof.samples, lesson.proof.scores.tolist(), strict=True):
+            for sample, score in zip(result.proof.samples, result.proof.scores.tolist(), strict=True):
                 has_size = sample not in diameters_px or _has_mean_diameter(rules.recipe, sample, diameters_px[sample])
                 passed += score <= look.max_score and has_size and not judge_rims(sample, rules)
-            count += len(lesson.proof.samples)
+            count += len(result.proof.samples)
     return Yield(passed, count) if count else None
 
 
@@ -88,10 +88,10 @@ def _has_mean_diameter(recipe: Recipe, sample: Sample, diameter_px: float) -> bo
 
 
 def _limits(
-    product: str, recipe: Recipe, lesson: Lesson | None, diameters_px: Mapping[Sample, float]
+    product: str, recipe: Recipe, result: TeachingResult | None, diameters_px: Mapping[Sample, float]
 ) -> Iterator[Limit]:
     path = product_path(product)
-    samples = lesson.proof.samples if lesson else ()
+    samples = result.proof.samples if result else ()
     for each in recipe.quantity_limits():
         series = ReadingSeries.two_point([_in_unit(sample, each.unit) for sample in samples], each.quantity.name)
         values = series.values.round(5).tolist() if series.unit == each.unit else []
@@ -103,7 +103,7 @@ def _limits(
                 series = ReadingSeries.of("mean diameter", readings)
                 key_path, values = (*path, "appearance", f"diameter_{unit}"), series.values.round(5).tolist()
                 yield Limit(key_path, product, series.label, unit, size.min, size.max, values)
-        scores = lesson.proof.scores.round(3).tolist() if lesson else []
+        scores = result.proof.scores.round(3).tolist() if result else []
         yield Limit((*path, "appearance", "max_score"), product, "appearance", "score", None, look.max_score, scores)
 
 

@@ -19,8 +19,8 @@ from lastream.config.editing import comments_in, entry_text, with_entry, with_ke
 from lastream.config.revision import KeyPath
 from lastream.inspection.recipe import LIKE_PRODUCT, Recipe
 from lastream.teaching.job_file import recipe_section
-from lastream.teaching.lesson import Lesson
-from lastream.teaching.products import Lessons
+from lastream.teaching.learning import TeachingResult
+from lastream.teaching.products import TeachingResults
 
 TAUGHT_AS = "# Taught as "
 OF_EACH_TEACHING = ("model", "model_id", "weights", "round")  # never a person's
@@ -41,27 +41,32 @@ def own_keys(document: Document) -> list[KeyPath]:
     return [path for path in paths if not _is_as_taught(lines[document.lines[path] - 1])]
 
 
-def named_as_before(lessons: Lessons, old: Recipe | None) -> tuple[Lessons, dict[str, str]]:
-    """The lessons under the names that their sizes have in the old recipe, and the new name for each old one."""
+def named_as_before(results: TeachingResults, old: Recipe | None) -> tuple[TeachingResults, dict[str, str]]:
+    """The results under the names that their sizes have in the old recipe, and the new name for each old one."""
     if old is None:
-        return lessons, {}
-    if "" in lessons and not old.products:
-        return lessons, {"": ""}
-    pairs = [(_misfit(lessons[new], recipe), name, new) for name, recipe in old.by_product.items() for new in lessons]
+        return results, {}
+    if "" in results and not old.products:
+        return results, {"": ""}
+    pairs = [(_misfit(results[new], recipe), name, new) for name, recipe in old.by_product.items() for new in results]
     matches: dict[str, str] = {}
     for misfit, name, new in sorted(pairs):
         if misfit <= LIKE_PRODUCT and name not in matches and new not in matches.values():
             matches[name] = new
     names = {new: name if name and not _is_in_another_unit(name, new) else new for name, new in matches.items()}
-    renamed = {names.get(new, new): lesson for new, lesson in lessons.items()}
+    renamed = {names.get(new, new): result for new, result in results.items()}
     return renamed, {name: names[new] for name, new in matches.items()}
 
 
 def with_recipe(
-    text: str, lessons: Lessons, origin: str, job_file: Path, kept: Sequence[KeyPath], new_names: Mapping[str, str]
+    text: str,
+    results: TeachingResults,
+    origin: str,
+    job_file: Path,
+    kept: Sequence[KeyPath],
+    new_names: Mapping[str, str],
 ) -> str:
     """`kept` are the old keys that take the place of taught ones, and `new_names` is from `named_as_before`."""
-    by_key = {_as_key(name): lesson for name, lesson in lessons.items()}
+    by_key = {_as_key(name): result for name, result in results.items()}
     taught = _marked(recipe_section(by_key, origin, job_file))
     old = _FIGURES.sub("", _section_alone(text))
     had_products = "products" in yaml.safe_load(old)["part"] if kept else False
@@ -70,7 +75,7 @@ def with_recipe(
         product, keys = (path[2], path[3:]) if path[1] == "products" else ("", path[1:])
         lines = _without_comments_of(taught, entry_text(old, path))
         if had_products and not product:
-            for name in lessons:
+            for name in results:
                 new = _without_rivals(new, product_path(name), keys)
             new = with_entry(new, path, lines)
         elif product in new_names:
@@ -149,9 +154,9 @@ def _without_comments_of(section: str, entry: str) -> str:
     return "".join(line for line in entry.splitlines(keepends=True) if line.strip() not in explanations)
 
 
-def _misfit(lesson: Lesson, recipe: Recipe) -> float:
+def _misfit(result: TeachingResult, recipe: Recipe) -> float:
     """How far the taught parts' size lies outside the recipe's, as a share of it."""
-    size, samples = recipe.sizes.get("outer_diameter"), lesson.proof.samples
+    size, samples = recipe.sizes.get("outer_diameter"), result.proof.samples
     if size is None:
         return 0.0
     if not samples:

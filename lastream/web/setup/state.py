@@ -34,8 +34,8 @@ def describe(steps: Steps) -> dict[str, Any]:
     config, modbus = draft.config, draft.config.outputs.modbus
     said = {"size": ["The job is calibrated already."] if draft.job.calibration else []}
     said |= steps.said | {"teach": teaching.remarks}
-    limits = limits_of(config, teaching.lessons, teaching.diameters_px)
-    expected = expected_yield(config, teaching.lessons, teaching.diameters_px)
+    limits = limits_of(config, teaching.results, teaching.diameters_px)
+    expected = expected_yield(config, teaching.results, teaching.diameters_px)
     return {
         "source": {"name": feed.name, "is_live": feed.is_live, "is_folder": bool(feed.stills)},
         "is_stills": steps.player.is_stills,
@@ -51,7 +51,7 @@ def describe(steps: Steps) -> dict[str, Any]:
         "gallery": [] if teaching.changes or not teaching.judges else _gallery(teaching),
         "changes": teaching.changes and listed(teaching.changes),
         "must_learn": teaching.must_learn and not teaching.changes,
-        "is_taught": bool(teaching.lessons),
+        "is_taught": bool(teaching.results),
         "own_keys": _key_names(draft.own_keys),
         "limits": [limit._asdict() | {"is_own": limit.path in draft.own_keys} for limit in limits],
         "yield": expected and expected._asdict(),
@@ -89,7 +89,7 @@ def _key_names(paths: Sequence[KeyPath]) -> list[str]:
 
 
 def _gallery(teaching: Teaching) -> list[dict[str, Any]]:
-    left_out = {stray.name: stray.why for lesson in teaching.lessons.values() for stray in lesson.strays}
+    left_out = {stray.name: stray.why for result in teaching.results.values() for stray in result.strays}
     gallery = []
     for number, sample in enumerate(teaching.samples):
         if sample.view:

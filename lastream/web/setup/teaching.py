@@ -11,7 +11,7 @@ from lastream.pipeline import Pipeline
 from lastream.station.stills import Snapshot, Still
 from lastream.teaching.example import model_of_stills
 from lastream.teaching.job_file import origin_of, stray_lines
-from lastream.teaching.products import Lessons, learn_job
+from lastream.teaching.products import TeachingResults, learn_job
 from lastream.teaching.samples import MOST_VIEWS, Sample, Samples, gather_stills
 from lastream.teaching.trial import try_bad_parts, try_good_parts
 from lastream.teaching.triggered import with_layout
@@ -40,7 +40,7 @@ class Teaching:
         self.struck: set[Sample] = set()
         self.stills: Sequence[Still] = ()  # in which the samples were seen; none for a belt
         self.diameters_px: dict[Sample, float] = {}
-        self._lessons: Lessons = {}
+        self._results: TeachingResults = {}
         self._remarks: list[str] = []
         self._origin = ""
         self._shown_with = config
@@ -60,18 +60,18 @@ class Teaching:
         return bool(self.judges and self.samples and self._material() != self._learned_from)
 
     @property
-    def lessons(self) -> Lessons:
+    def results(self) -> TeachingResults:
         """None while they are out of date."""
-        return self._lessons if self.judges and not (self.changes or self.must_learn) else {}
+        return self._results if self.judges and not (self.changes or self.must_learn) else {}
 
     @property
     def remarks(self) -> list[str]:
         if not self.judges:
             return [f"{len(self.samples):,} parts seen."] if self.samples else []
-        lines = list(self._remarks) if self.lessons else []
-        for name, lesson in self.lessons.items():
-            own = [f"{lesson.used:,} parts used.", *lesson.proof.lines]
-            own += [*(f"Warning: {each}" for each in lesson.warnings), *stray_lines(lesson)]
+        lines = list(self._remarks) if self.results else []
+        for name, result in self.results.items():
+            own = [f"{result.used:,} parts used.", *result.proof.lines]
+            own += [*(f"Warning: {each}" for each in result.warnings), *stray_lines(result)]
             lines += [f"{name}: {line}" if name else line for line in own]
         return lines
 
@@ -121,29 +121,29 @@ class Teaching:
     def learn(self, dropped: Collection[KeyPath] = ()) -> None:
         """`dropped` are keys that a person set, and now wants taught."""
         self._require_good_parts()
-        lessons = self._fit() if self.must_learn else self._lessons
+        results = self._fit() if self.must_learn else self._results
         had_deep_look = self._has_deep_look()
-        self._lessons, gone = self._draft.teach(lessons, self._origin, dropped)
+        self._results, gone = self._draft.teach(results, self._origin, dropped)
         self._learned_from = self._material()
         for name in gone:
             self._remarks.append(f"Warning: no part was of the size of {name or 'the old limits'}, which is removed.")
         if had_deep_look:
             self._remarks.append("Warning: the look is no longer deep. For that, use `lastream teach --deep`.")
 
-    def _fit(self) -> Lessons:
+    def _fit(self) -> TeachingResults:
         self._player.progress, config = "Learning", self._shown_with
         good = [sample for sample in self.samples if sample not in self.struck]
         bad = [sample for sample in self.samples if sample in self.struck]
         if not good:
             raise InputError("Every part is struck out, so there is nothing to learn.")
-        lessons = learn_job(good, config, self.several, bad)
+        results = learn_job(good, config, self.several, bad)
         if self.bad_pictures:
-            lessons = try_bad_parts(lessons, config, self.bad_pictures)
+            results = try_bad_parts(results, config, self.bad_pictures)
         if self.stills:
-            lessons = try_good_parts(lessons, config)
-        self.diameters_px = self.diameters_px | mean_diameters_px(lessons)
+            results = try_good_parts(results, config)
+        self.diameters_px = self.diameters_px | mean_diameters_px(results)
         self._origin = origin_of(self._player.feed.name)
-        return lessons
+        return results
 
     def _require_good_parts(self) -> None:
         if not self.judges:

@@ -74,8 +74,8 @@ def doubts_of(job: Job, trial: Trial, teaching: Teaching) -> list[str]:
     doubts = []
     if changes := teaching.changes:
         doubts.append(f"It was taught before a change to {listed(changes)}. Teach it again in step 5.")
-    for product, lesson in teaching.lessons.items():  # each alone, or a rare one could be rejected unnoticed
-        taught = expected_yield(job.config, {product: lesson}, teaching.diameters_px)
+    for product, result in teaching.results.items():  # each alone, or a rare one could be rejected unnoticed
+        taught = expected_yield(job.config, {product: result}, teaching.diameters_px)
         if taught and taught.passed < LEAST_YIELD * taught.of:
             parts = f"taught parts of {product}" if product else "taught parts"
             doubts.append(f"Only {taught.passed:,} of the {taught.of:,} {parts} would pass. See step 6.")
@@ -93,7 +93,7 @@ def doubts_of(job: Job, trial: Trial, teaching: Teaching) -> list[str]:
 def _escapes(job: Job, teaching: Teaching) -> list[str]:
     """Limits may have been widened since the bad parts were shown."""
     texts = [escape.text for escape in find_escapes(job, teaching.bad_pictures)]
-    if teaching.lessons:
+    if teaching.results:
         struck = [sample for sample in teaching.samples if sample in teaching.struck]
         texts += [f"{sample.name} is struck out, but passes" for sample in passing(job.config, struck)]
     return [f"Bad parts are not rejected ({len(texts):,}): {texts[0]}."] if texts else []
