@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lastream.analysis.recognition.outline import TaughtOutline
     from lastream.analysis.recognition.surface import SurfaceCheck
     from lastream.analysis.recognition.training import train
+    from lastream.calibration.result import CalibrationResult
     from lastream.detector import Detector, approximate, detect
     from lastream.imaging.lines import find_lines
     from lastream.inspection.check import PartView
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from lastream.sources import open_source
     from lastream.station.runner import run
     from lastream.station.station import Summary
+    from lastream.teaching.calibrate import calibrate
+    from lastream.teaching.taught_job import TaughtJob
+    from lastream.teaching.teach import teach
     from lastream.values.frame import Frame
     from lastream.values.geometry import Circle
     from lastream.values.part import Part
@@ -38,10 +42,11 @@ if sys.platform == "win32":
 
 __version__ = version("lastream")
 __all__ = [
-    "Circle", "Classifier", "Detector", "Event", "FaceCheck", "Frame", "FrameReport", "LastreamError", "Output",
-    "Part", "PartReport", "PartView", "Pipeline", "Result", "Summary", "SurfaceCheck", "TaughtLandmarks",
-    "TaughtOutline", "Trigger", "TriggerReport", "Verdict", "approximate", "describe", "detect", "find_belt",
-    "find_lines", "lighting_drift", "open_source", "run", "train",
+    "CalibrationResult", "Circle", "Classifier", "Detector", "Event", "FaceCheck", "Frame", "FrameReport",
+    "LastreamError", "Output", "Part", "PartReport", "PartView", "Pipeline", "Result", "Summary", "SurfaceCheck",
+    "TaughtJob", "TaughtLandmarks", "TaughtOutline", "Trigger", "TriggerReport", "Verdict", "approximate",
+    "calibrate", "describe", "detect", "find_belt", "find_lines", "lighting_drift", "open_source", "run", "teach",
+    "train",
 ]  # fmt: skip
 
 _MODULES = {
@@ -66,6 +71,10 @@ _MODULES = {
     "station.runner": ("run",),
     "sources": ("open_source",),
     "station.station": ("Summary",),
+    "calibration.result": ("CalibrationResult",),
+    "teaching.calibrate": ("calibrate",),
+    "teaching.taught_job": ("TaughtJob",),
+    "teaching.teach": ("teach",),
     "values.trigger": ("Trigger",),
     "values.verdict": ("Verdict",),
 }

@@ -7,10 +7,11 @@ import cv2
 import numpy as np
 
 from lastream.calibration.lens_fit import LEAST_LEANS, BoardView, LensFit, Size, fit_camera, fit_flat
-from lastream.calibration.model import CalibrationResult, HeldOutError, checked_model
+from lastream.calibration.model import HeldOutError, checked_model
+from lastream.calibration.result import CalibrationResult
 from lastream.values.errors import InputError
 
-LEAST_SIDE = 3  # points along a side of the smallest board
+LEAST_SIDE, MAX_SIDE = 3, 100  # points along a side of a board
 CORNER_REACH = 0.2  # pitches from a corner into each of its squares
 DOT_REACH = 0.48  # pitches round a dot, within which its centroid is taken
 

@@ -39,6 +39,13 @@ class CalibrationSettings(Settings):
     camera_distance_mm: float | None = Field(default=None, gt=0, le=MAX_LENGTH_MM)
     edge_offset_px: float | None = Field(default=None, ge=-MAX_EDGE_OFFSET_PX, le=MAX_EDGE_OFFSET_PX)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_a_result(cls, given: object) -> object:
+        """What `lastream.calibrate` gave may stand for the whole section."""
+        camera = getattr(given, "model", None)
+        return {"camera": camera} if isinstance(camera, CameraModel) else given
+
     @field_validator("file", mode="before")
     @classmethod
     def _path_as_text(cls, file: object) -> object:

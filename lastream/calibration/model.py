@@ -237,22 +237,6 @@ class HeldOutError(NamedTuple):
         return f"{sizes}, on {self.number:,} {self.of} that were not fitted"
 
 
-class CalibrationResult(NamedTuple):
-    """What calibrating from a board or a master part gives."""
-
-    model: CameraModel
-    error: HeldOutError
-    facts: dict[str, str]  # for a person, under short titles
-    warnings: list[str]
-
-    def summary(self) -> list[str]:
-        model = self.model
-        scale = Calibration.from_model(model).mm_per_px((model.width_px - 1) / 2, (model.height_px - 1) / 2)
-        where = f"in the middle of {model.width_px}x{model.height_px} px, for parts {model.part_height_mm:g} mm high"
-        facts = self.facts | {"Scale": f"{scale:.6g} mm/px {where}", "Error": str(self.error)}
-        return [f"{title:9}{fact}" for title, fact in facts.items()]
-
-
 def checked_model(fields: Mapping[str, object]) -> CameraModel:
     """A model from its fields. Raises InputError, which names the command line's options."""
     try:

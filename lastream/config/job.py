@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -82,6 +82,8 @@ class Job:
             return cls(load_version(Path(job)), checks)
         if isinstance(job, Config):
             return cls(job, checks)
+        if isinstance(version := getattr(job, "version", None), Version):
+            return cls(version, checks)
         if isinstance(job, Mapping | None):
             return cls(Version(resolved(parse_config(job or {}, "The job"))), checks)
         raise InputError(f"A job is the path of a YAML file, a dict of its sections or None, not {type(job).__name__}.")
@@ -128,4 +130,11 @@ class Job:
         return [check for rules in all_rules for check in rules.checks]
 
 
-JobSpec = str | os.PathLike[str] | Mapping[str, Any] | Config | Job | None
+class HasVersion(Protocol):
+    """A job that is in no file, such as the one that `lastream.teach` gives."""
+
+    @property
+    def version(self) -> Version: ...
+
+
+JobSpec = str | os.PathLike[str] | Mapping[str, Any] | Config | Job | HasVersion | None

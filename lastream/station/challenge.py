@@ -28,7 +28,7 @@ class Escape(NamedTuple):
 
     def is_same_as(self, other: "Escape") -> bool:
         """Two versions of a job may place one part a little differently."""
-        if self.still != other.still:
+        if self.still is not other.still:
             return False
         if not (self.part and other.part):
             return True

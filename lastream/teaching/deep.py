@@ -1,5 +1,6 @@
 """What `teach --deep` needs beside the network: which weights to use, and how long a part takes."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -7,29 +8,29 @@ from time import perf_counter
 import numpy as np
 from pydantic import ValidationError
 
-from lastream.config.document import Document
 from lastream.inspection.appearance.deep import DeepDescriber
 from lastream.inspection.appearance.file import AppearanceFile
 from lastream.inspection.checks.appearance import specimen_of
+from lastream.teaching.given_job import GivenJob
 from lastream.teaching.learning import TeachingResult
 from lastream.values.settings import path_in_job
 
 _TIMED_PARTS = 5
 
 
-def deep_describer(weights: Path | None, job_file: Path | None) -> DeepDescriber:
+def deep_describer(weights: Path | None, job: GivenJob) -> DeepDescriber:
     """Without `weights`, a job that is taught again keeps its folder, as its station may have no network."""
-    if weights is None and job_file:
-        folders = (look.get("weights") for look in _looks_of(job_file))
-        weights = next((path_in_job(job_file.parent, each) for each in folders if isinstance(each, str)), None)
+    if weights is None:
+        folders = (look.get("weights") for look in _looks_of(job))
+        weights = next((path_in_job(job.folder, each) for each in folders if isinstance(each, str)), None)
     return DeepDescriber.with_weights_in(weights.absolute() if weights else None)
 
 
-def is_deep(job_file: Path) -> bool:
+def is_deep(job: GivenJob) -> bool:
     """Whether it has a deep look that can be read."""
-    for look in _looks_of(job_file):
+    for look in _looks_of(job):
         with suppress(ValidationError):
-            if AppearanceFile.model_validate(look.get("model"), context={"folder": job_file.parent}).weights_sha256:
+            if AppearanceFile.model_validate(look.get("model"), context={"folder": job.folder}).weights_sha256:
                 return True
     return False
 
@@ -44,13 +45,13 @@ def look_ms(result: TeachingResult) -> float:
     return 1000 * float(np.median(times_s))
 
 
-def _looks_of(job_file: Path) -> list[dict]:
-    """The keys of each `appearance`. The recipe is about to be replaced, so it need not be valid."""
-    recipe = _keys(Document(job_file).sections, "part")
+def _looks_of(job: GivenJob) -> list[dict]:
+    """The keys of each `appearance` section in the job."""
+    recipe = _keys(job.sections, "part")
     products = _keys(recipe, "products")
     return [_keys(each, "appearance") for each in (recipe, *(_keys(products, name) for name in products))]
 
 
-def _keys(section: dict, name: str) -> dict:
+def _keys(section: Mapping, name: str) -> dict:
     keys = section.get(name)
     return keys if isinstance(keys, dict) else {}

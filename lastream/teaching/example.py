@@ -1,7 +1,7 @@
 """`teach --example`: from a box round one part to a first model of it."""
 
-import itertools
 import math
+import operator
 import re
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -18,9 +18,7 @@ from lastream.detection.rim import LEAST_RADIUS, RIM
 from lastream.detection.tones import MODEL
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker
-from lastream.offline.replay.recording import open_source_or_run
 from lastream.scene.viewport import Viewport
-from lastream.station.stills import Still, frame_of
 from lastream.teaching.samples import Sample, sort_by_size
 from lastream.values.errors import InputError
 from lastream.values.geometry import Circle
@@ -40,6 +38,23 @@ class BoxedPart(NamedTuple):
     top: float
     width: float
     height: float
+
+    @classmethod
+    def of(cls, example: Sequence[float] | str) -> Self:
+        """From the command's text, or from five numbers. Raises InputError."""
+        if isinstance(example, str):
+            return cls.parse(example)
+        try:
+            frame, *box = example
+            boxed = cls(operator.index(frame), *map(float, box))  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            boxed = None
+        if boxed is None or boxed.frame < 0 or not all(map(math.isfinite, boxed)):
+            raise InputError(
+                f"`example` must be (frame, x, y, width, height), as in (0, 340, 200, 64, 48), not {example!r:.60}. "
+                "Frames count from 0, and x and y are the box's top left corner in pixels."
+            )
+        return boxed.checked()
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -66,18 +81,6 @@ class BoxedPart(NamedTuple):
     def ellipse(self) -> Circle:
         x, y = self.left + self.width / 2, self.top + self.height / 2
         return Circle(x, y, (self.width + self.height) / 4, oval=(self.width - self.height) / 4)
-
-    def read(self, source: str, stills: Sequence[Still], config: Config) -> np.ndarray:
-        """The image that the box is in. Stills are numbered like frames."""
-        if stills and self.frame < len(stills):
-            return frame_of(stills[self.frame]).image
-        count = len(stills)
-        if not stills:
-            with open_source_or_run(source, config) as frames:
-                for count, frame in zip(itertools.count(1), frames):  # noqa: B007 - for the error
-                    if frame.index >= self.frame:
-                        return frame.image
-        raise InputError(f"--example names frame {self.frame:,}, but there are only {count:,}, counted from 0.")
 
 
 def with_example(config: Config, example: BoxedPart, image: np.ndarray) -> tuple[Config, bool]:
@@ -110,7 +113,12 @@ def is_rough(example: PartModelSettings) -> bool:
     return example.crisp_share < 1
 
 
-def model_of_stills(samples: Sequence[Sample]) -> PartModelSettings | None:
+def for_counting(config: Config, samples: Sequence[Sample]) -> Config:
+    """A job that only counts has no scene, and needs a part model. That is None if the samples give none."""
+    return config.model_copy(update={"part_model": config.part_model or _model_of_stills(samples), "scene": None})
+
+
+def _model_of_stills(samples: Sequence[Sample]) -> PartModelSettings | None:
     """The part model, which a stream learns as it runs, fitted to the parts in stills."""
     model, make_planes = PartModel(np.zeros(1, MODEL)), PlaneMaker()
     views = [sample.view for sample in sort_by_size(samples)[0] if sample.view] if samples else []

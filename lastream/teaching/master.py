@@ -5,6 +5,7 @@ the offset. One diameter gives the scale or, on top of another calibration, the 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from lastream.calibration.file import CalibrationSettings
 from lastream.calibration.model import (
     MAX_EDGE_OFFSET_PX,
     Calibration,
-    CalibrationResult,
     CameraModel,
     HeldOutError,
     checked_model,
 )
+from lastream.calibration.result import CalibrationResult
 from lastream.config import Config
 from lastream.detection.detections import group_circles
 from lastream.imaging.sampling import as_points, as_positions
@@ -30,7 +31,7 @@ from lastream.pipeline.result import Result
 from lastream.scene.segmentation.settings import ObjectSettings
 from lastream.teaching.edge_bias import LEAST_PLACES, learn_bias, spread_out
 from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX
-from lastream.values.errors import InputError
+from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import white_level_of
 from lastream.values.measurement import Measurement
 
@@ -62,6 +63,18 @@ class _Correction(NamedTuple):
 class MasterView(NamedTuple):
     measurement: Measurement
     traced: TracedPart
+
+
+def calibrate_from_images(
+    images: Iterator[np.ndarray], master: Master, config: Config, base: CameraModel | None
+) -> CalibrationResult:
+    """Find the master in the images, and make a calibration or correct `base`. Raises LastreamError."""
+    if (first := next(images, None)) is None:
+        raise SourceError("The source gave no frame.")
+    start = starting_model(master, (first.shape[1], first.shape[0]), base)
+    detect = circle_finder(config, start)
+    views = find_master(chain([first], images), detect, Calibration.from_model(start), bool(master.inner_mm))
+    return calibrate_from_master(views, master, start, base is not None)
 
 
 def starting_model(master: Master, size_px: tuple[int, int], base: CameraModel | None) -> CameraModel:
@@ -205,7 +218,7 @@ def _alike(views: Sequence[MasterView]) -> list[MasterView]:
         diameters = [view.measurement.px["outer_diameter"].value for view in views]
         raise InputError(
             f"Round objects from {min(diameters):.1f} to {max(diameters):.1f} px across show, so it is not clear which "
-            "is the master. Leave only it in view, or set counting.region or the detector's radii in a --config. "
+            "is the master. Leave only it in view, or set counting.region or the detector's radii in --config. "
             "If that is one part in different places, the view is distorted: start with `lastream calibrate board`."
         )
     return [view for view, is_alike in zip(views, alike, strict=True) if is_alike]

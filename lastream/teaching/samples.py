@@ -1,11 +1,9 @@
 """Gathers the parts that are shown, from stills or a stream."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +12,8 @@ from lastream.config import Config
 from lastream.config.job import Job
 from lastream.inspection.check import Check, PartView
 from lastream.inspection.recipe import Recipe
-from lastream.offline.replay.recording import is_run
 from lastream.outputs.output import Message, Output, PartReport
 from lastream.pipeline import Pipeline
-from lastream.sources.images import IMAGE_SUFFIXES, ImageFile, pictures_in
 from lastream.station.stills import Still, inspect_still
 from lastream.values.errors import LastreamError
 from lastream.values.measurement import Measurement
@@ -217,11 +213,3 @@ def sort_by_size(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample],
     kinds = np.where(np.abs(np.log(sizes)) <= SAME_SIZE, 0, 1 + (sizes < DEBRIS_SHARE))
     parts, others, debris = ([s for s, own in zip(samples, kinds, strict=True) if own == kind] for kind in range(3))
     return parts, others, debris
-
-
-def still_paths(source: str) -> list[ImageFile]:
-    """The images that a source names, or none if it is a stream. As in `run`, a bare number is a camera."""
-    path = Path(source)
-    if source.isdecimal() or is_run(source) or not os.path.exists(source):  # noqa: PTH110 - Path's raises for a name that is too long
-        return []
-    return pictures_in(path) if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES else []

@@ -20,6 +20,11 @@ _SAME_PLACE, _BESIDE = 0.35, 0.8  # in diameters: a record this near is of the p
 _SAME_MOMENT = 2  # frames
 
 
+def try_on_stills(results: TeachingResults, config: Config, bad: Sequence[Still]) -> TeachingResults:
+    """On the bad pictures first, as they may lower a limit, and then on any stills that were taught from."""
+    return try_good_parts(_try_bad_parts(results, config, bad) if bad else results, config)
+
+
 def try_good_parts(results: TeachingResults, config: Config, frames: Iterable[Frame] | None = None) -> TeachingResults:
     """Add to each proof the failures that only a whole run shows, such as two records for one part.
 
@@ -72,7 +77,7 @@ def _distance_px(row: Part, place: Place) -> float:
     return abs(complex(row.x_px, row.y_px) - place.position) if is_same_moment else np.inf
 
 
-def try_bad_parts(results: TeachingResults, config: Config, paths: Sequence[Still]) -> TeachingResults:
+def _try_bad_parts(results: TeachingResults, config: Config, paths: Sequence[Still]) -> TeachingResults:
     """Lower the appearance limit if that rejects more bad parts, and add those that still pass to the proof."""
     escapes = find_escapes(_job(config, results), paths)
     lowered = {name: own.with_score_limit_below(_scores(escapes, name)) for name, own in results.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lastream.calibration.file import model_text
-from lastream.calibration.model import CalibrationResult
+from lastream.calibration.result import CalibrationResult
 from lastream.config import Config, config_of
 from lastream.config.document import Document
 from lastream.config.editing import entry_text, with_key, with_section
@@ -76,8 +76,7 @@ class Draft:
         self._take(text, self._attachments)
 
     def calibrate(self, outcome: CalibrationResult) -> None:
-        remarks = [*outcome.summary(), *(f"Warning: {warning}" for warning in outcome.warnings)]
-        attachment = _Attachment(model_text(outcome.model, remarks), {"camera": outcome.model})
+        attachment = _Attachment(model_text(outcome.model, outcome.report()), {"camera": outcome.model})
         text = self.text
         for key in Config.model_fields["calibration"].default.model_dump():
             text = with_key(text, ("calibration", key), None)

@@ -11,7 +11,7 @@ from lastream.offline.replay.recording import open_source_or_run
 from lastream.sources import Source, SourceSettings, safe_name
 from lastream.station.capture import Capture
 from lastream.station.stills import Still, frame_of
-from lastream.teaching.samples import still_paths
+from lastream.teaching.footage import still_paths
 from lastream.values.errors import LastreamError, SourceError
 from lastream.values.frame import Frame
 

@@ -7,12 +7,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lastream.calibration.board import Heights, Pattern, calibrate_from_board
-from lastream.calibration.model import Calibration, CalibrationResult, CameraModel
+from lastream.calibration.board import LEAST_SIDE, MAX_SIDE, Heights, Pattern, calibrate_from_board
+from lastream.calibration.model import CameraModel
+from lastream.calibration.result import CalibrationResult
 from lastream.config.revision import KeyPath
 from lastream.station.stills import Snapshot
+from lastream.teaching.defaults import LEAST_MM, LIVE_FRAMES, MAX_MM
 from lastream.teaching.example import BoxedPart, is_rough, with_example
-from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
+from lastream.teaching.master import Master, calibrate_from_images
 from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import Frame
 from lastream.web.setup.draft import Draft
@@ -23,13 +25,13 @@ from lastream.web.setup.preview import Preview
 from lastream.web.setup.teaching import Teaching
 from lastream.web.setup.trial import Trial, doubts_of, try_job
 
-Millimetres = Annotated[float, Field(ge=0.001, le=100_000)]
-Height = Annotated[float, Field(ge=0, le=100_000)]
-Side = Annotated[int, Field(ge=3, le=100)]
+Millimetres = Annotated[float, Field(ge=LEAST_MM, le=MAX_MM)]
+Height = Annotated[float, Field(ge=0, le=MAX_MM)]
+Side = Annotated[int, Field(ge=LEAST_SIDE, le=MAX_SIDE)]
 Stop = Annotated[int, Field(ge=0)]
 Pile = Literal["size", "good", "bad"]
 
-MASTER_FRAMES, MASTER_STRIDE = 300, 5
+MASTER_STRIDE = 5
 MOST_PILED_BYTES = 1e9
 CLICK_REACH = 1.2  # in radii
 ROUGH = "Its rim is too oval or ragged to gauge. In step 5, choose to judge its outline and look, or only to count."
@@ -123,12 +125,11 @@ class Steps:
             raise InputError(f"The bore, {inner_mm:g} mm, must be less than the outer diameter, {outer_mm:g} mm.")
         frames = iter([each.frame for each in self.piles["size"]] or [self.feed.frame(stop)])
         if not (self.piles["size"] or self.player.is_stills or self.player.is_triggered):
-            frames = islice(self.player.frames(), 0, MASTER_FRAMES, MASTER_STRIDE)
-        first, master = next(frames, None) or self.feed.frame(stop), Master(outer_mm, inner_mm, height_mm, camera_mm)
-        start = starting_model(master, (first.image.shape[1], first.image.shape[0]), self._board)
-        images, detect = (frame.image for frame in chain([first], frames)), circle_finder(self.draft.config, start)
-        views = find_master(images, detect, Calibration.from_model(start), bool(inner_mm))
-        self._calibrate(calibrate_from_master(views, master, start, self._board is not None))
+            frames = islice(self.player.frames(), 0, LIVE_FRAMES, MASTER_STRIDE)
+        first = next(frames, None) or self.feed.frame(stop)
+        images = (frame.image for frame in chain([first], frames))
+        master = Master(outer_mm, inner_mm, height_mm, camera_mm)
+        self._calibrate(calibrate_from_images(images, master, self.draft.config, self._board))
         self.master_sizes = {"outer_mm": outer_mm, "inner_mm": inner_mm, "height_mm": height_mm, "camera_mm": camera_mm}
 
     def board(
@@ -222,5 +223,5 @@ class Steps:
 
     def _calibrate(self, outcome: CalibrationResult) -> None:
         self.draft.calibrate(outcome)
-        self.said["size"] = [*outcome.summary(), *(f"Warning: {warning}" for warning in outcome.warnings)]
+        self.said["size"] = outcome.report()
         self.piles["size"].clear()

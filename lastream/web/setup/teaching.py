@@ -9,18 +9,19 @@ from lastream.config.revision import KeyPath
 from lastream.config.sections import TAUGHT
 from lastream.pipeline import Pipeline
 from lastream.station.stills import Snapshot, Still
-from lastream.teaching.example import model_of_stills
+from lastream.teaching.defaults import LIVE_PARTS
+from lastream.teaching.example import for_counting
 from lastream.teaching.job_file import origin_of, stray_lines
 from lastream.teaching.products import TeachingResults, learn_job
 from lastream.teaching.samples import MOST_VIEWS, Sample, Samples, gather_stills
-from lastream.teaching.trial import try_bad_parts, try_good_parts
+from lastream.teaching.trial import try_on_stills
 from lastream.teaching.triggered import with_layout
 from lastream.values.errors import InputError
 from lastream.web.setup.draft import Draft
 from lastream.web.setup.limits import mean_diameters_px
 from lastream.web.setup.player import Player
 
-LIVE_PARTS, LIVE_BAD_PARTS = 100, 20
+LIVE_BAD_PARTS = 20
 LAYOUT_KEYS = ("expect_parts", "carrier")  # of `counting`, which teaching finds unless they are given
 SAME_PLACE, SAME_MOMENT = 0.35, 2  # in diameters and in frames, for a part that is seen a second time
 
@@ -96,8 +97,7 @@ class Teaching:
         if not samples:
             raise InputError("No part was seen whole, so the job is as it was. Check steps 2 and 3, and try again.")
         if not self.judges:
-            config = config.model_copy(update={"part_model": config.part_model or model_of_stills(samples)})
-            config = config.model_copy(update={"scene": None})
+            config = for_counting(config, samples)
         self._draft.take_models(config)
         # A camera shows other parts each time.
         is_same_material = bool(self._good_pile) or not self._player.feed.is_live
@@ -136,11 +136,7 @@ class Teaching:
         bad = [sample for sample in self.samples if sample in self.struck]
         if not good:
             raise InputError("Every part is struck out, so there is nothing to learn.")
-        results = learn_job(good, config, self.several, bad)
-        if self.bad_pictures:
-            results = try_bad_parts(results, config, self.bad_pictures)
-        if self.stills:
-            results = try_good_parts(results, config)
+        results = try_on_stills(learn_job(good, config, self.several, bad), config, self.bad_pictures)
         self.diameters_px = self.diameters_px | mean_diameters_px(results)
         self._origin = origin_of(self._player.feed.name)
         return results

@@ -1,0 +1,128 @@
+"""What `teach` gives: a job that can be used at once, the report on it, and saving it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from lastream.config import Config
+from lastream.config.document import Document
+from lastream.config.revision import KeyPath, Revision, look_key, model_path
+from lastream.config.version import Version
+from lastream.inspection.appearance.file import AppearanceFile
+from lastream.station.admission import save_job
+from lastream.station.stills import Still
+from lastream.system.files import check_writable, write_user_file
+from lastream.teaching.job_file import job_text, variety_path
+from lastream.teaching.learning import Stray
+from lastream.teaching.products import TeachingResults
+from lastream.teaching.report import Line, warning_line
+from lastream.values.errors import InputError, LastreamError
+from lastream.values.wording import counted, errors_worded_by, in_python_terms
+
+_UNSAVED = Path("taught.yaml")  # names the job in a run's records until it is saved
+
+
+class NewJob(NamedTuple):
+    """All that the text of a newly taught job is made from."""
+
+    results: TeachingResults
+    source_name: str
+    config: Config
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TaughtJob:
+    """Give it to `Pipeline`, `run` or `teach` as their job. Printed, it is the report of `lastream teach`."""
+
+    parts_used: int  # from which it learned or, with `add`, that were added
+    left_out: Sequence[Stray] = ()  # each with a `name` and `why`
+    escapes: Sequence[str] = ()  # a sentence on each bad part that passes
+    error: Exception | None = None  # why the command would end with status 1, after saving
+    origin: NewJob | Document  # the latter is the job file to which parts were added
+    looks: Mapping[str, AppearanceFile]  # by product: the appearance models that saving writes
+    action: str  # for the job's history
+    report: Sequence[Line]
+    recipe_warnings: Sequence[str] = ()  # these are in the report too
+    source_warnings: Sequence[str] = ()  # about the pictures and the arguments
+    known_bad: Sequence[Still] = ()  # saving must not let one of these pass that did not before
+
+    @cached_property
+    def version(self) -> Version:
+        """The job exactly as it would be read from its files."""
+        path = self.origin.path if isinstance(self.origin, Document) else _UNSAVED
+        return Revision(path, self.text(path), self._files()).version
+
+    @property
+    def job_id(self) -> str:
+        return self.version.job_id
+
+    @property
+    def config(self) -> Config:
+        """The job with its defaults. `config.part` has the limits."""
+        return self.version.config
+
+    @property
+    def products(self) -> TeachingResults:
+        """The limits, proof and advice for each product. The only product of a job has the name ''."""
+        return self.origin.results if isinstance(self.origin, NewJob) else {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that should be read before the job is trusted."""
+        return [in_python_terms(warning) for warning in (*self.recipe_warnings, *self._other_warnings())]
+
+    def text(self, path: Path) -> str:
+        """The job file, with the files that it names as seen from `path`."""
+        return self.origin.text if isinstance(self.origin, Document) else job_text(*self.origin, path)
+
+    def check_writable(self, path: Path, overwrite: bool) -> None:
+        """Raises OutputError if `save` may not write the job or one of its appearance models."""
+        for file in (path, *(model_path(path, name) for name in self.looks)):
+            check_writable(file, overwrite, "job")
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
+        """Write the job and its appearance models as a new version, whole or not at all. Gives its `job_id`.
+
+        Raises:
+            LastreamError: A file exists or cannot be written, or a known bad part would pass that did not before.
+        """
+        path = Path(path)
+        with errors_worded_by(in_python_terms):
+            if isinstance(self.origin, Document):
+                self._require_same_file(self.origin, path)
+            self.check_writable(path, overwrite)
+            version = save_job(path, self.text(path), self._files(), self.action, more_bad=self.known_bad)
+            for name, result in self.products.items():
+                if result.variety.rows:
+                    write_user_file(variety_path(path, name), result.variety.picture(), True, "picture")
+        return version.job_id
+
+    def __repr__(self) -> str:
+        lines = [*self.report, *map(warning_line, self._other_warnings())]
+        return in_python_terms("\n".join(line.text for line in lines))
+
+    def _other_warnings(self) -> list[str]:
+        return [*self.source_warnings, *([str(self.error)] if self.error else [])]
+
+    def _files(self) -> dict[KeyPath, bytes]:
+        return {look_key(name): look.text().encode() for name, look in self.looks.items()}
+
+    def _require_same_file(self, document: Document, path: Path) -> None:
+        """Elsewhere it would lack its other files and its history. And a later change must not be undone."""
+        if path.resolve() != document.path.resolve():
+            raise InputError(f"The parts were added to {document.path}, so save the job there.")
+        on_disk = Document(path).text
+        if on_disk != document.text and on_disk != self.version.text:
+            raise InputError(f"{path} has changed since the parts were added to it. Add them again.")
+
+
+def escape_error(escapes: Sequence[str]) -> LastreamError | None:
+    if not escapes:
+        return None
+    return LastreamError(
+        f"The recipe does not reject {counted(len(escapes), 'bad part')}. Look at each ESCAPE: one that is in fact "
+        "good does no harm. Otherwise light the defect better, bring the camera closer, or tighten a limit."
+    )

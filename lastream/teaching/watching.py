@@ -1,0 +1,41 @@
+"""Gathers parts or triggered pictures from a stream, through a station, so that a camera is read as in a run."""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from lastream.config import Config
+from lastream.pipeline import Pipeline
+from lastream.sources.simulated import SimulatedSource
+from lastream.station.station import Station
+from lastream.teaching.defaults import LIVE_PARTS, MOST_PARTS
+from lastream.teaching.footage import Footage
+from lastream.teaching.frontend import Frontend
+from lastream.teaching.samples import Samples
+from lastream.teaching.triggered import TriggeredPictures
+from lastream.values.errors import InputError
+from lastream.values.wording import counted
+
+Gatherer = TypeVar("Gatherer", Samples, TriggeredPictures)
+
+
+class Watched(NamedTuple, Generic[Gatherer]):
+    seen: Gatherer
+    pipeline: Pipeline
+    error: Exception | None  # why the stream was not read whole
+
+
+def watch(
+    footage: Footage, config: Config, parts: int | None, make_gatherer: Callable[[int], Gatherer], frontend: Frontend
+) -> Watched[Gatherer]:
+    """`make_gatherer` gets the number of parts that are wanted, and gives the output that keeps what is seen."""
+    source = footage.open(config)
+    wanted = parts or (LIVE_PARTS if source.live or isinstance(source, SimulatedSource) else MOST_PARTS)
+    seen = make_gatherer(wanted)
+    pipeline = Pipeline(seen.job)
+    station = Station(source, pipeline, [seen], max_frames=footage.max_frames)
+    if station.takes_triggers and not frontend.has_window:
+        source.close()
+        raise InputError("With no window, nothing can trigger this camera. Teach from a run made with --record.")
+    goal = counted(wanted, "good part") if wanted < MOST_PARTS else "good parts"
+    frontend.watch(station, source, footage.max_frames, goal, lambda: seen.enough)
+    return Watched(seen, pipeline, station.error)
