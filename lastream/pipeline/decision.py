@@ -15,6 +15,7 @@ from lastream.values.frame import MissedPicture
 from lastream.values.geometry import Lanes
 from lastream.values.part import Part, Tally
 from lastream.values.trigger import Trigger
+from lastream.values.verdict import Verdict
 
 
 class Judgement(NamedTuple):
@@ -59,13 +60,12 @@ class Decision:
         if hosts := {part.id: part.piece_of for part in parts if part.piece_of}:
             parts = [part for part in parts if part.id not in hosts]
             sight = _without_pieces(sight, hosts)
-        parts = self._total(parts)
-        self._note_grades(sight, parts)
-        if not self._job.is_triggered:
-            return Judgement(sight, parts)
         expected = self._job.config.counting.expect_parts
-        trigger = Trigger.of(sight.frame, parts, expected)
-        return Judgement(sight, parts, self._total_trigger(trigger))
+        trigger = Trigger.of(sight.frame, parts, expected) if self._job.is_triggered else None
+        # A picture is rejected as a whole, so then its good parts do not reach the box either.
+        parts = self._total(parts, may_join_batch=trigger is None or trigger.verdict is Verdict.PASS)
+        self._note_grades(sight, parts)
+        return Judgement(sight, parts, self._total_trigger(trigger) if trigger else None)
 
     def miss(self, picture: MissedPicture) -> Trigger:
         return self._total_trigger(Trigger.missed(picture))
@@ -122,10 +122,11 @@ class Decision:
         self._inspector.check(sight.due)
         return self._inspector.judge(sight.due)
 
-    def _total(self, parts: list[Part]) -> list[Part]:
+    def _total(self, parts: list[Part], may_join_batch: bool = True) -> list[Part]:
         if not parts:
             return parts
-        parts = [self._labelled(part, place) for part, place in zip(parts, self._places_mm(parts), strict=True)]
+        placed = zip(parts, self._places_mm(parts), strict=True)
+        parts = [self._labelled(part, place_mm, may_join_batch) for part, place_mm in placed]
         self.totals = self.totals.plus(parts)
         return parts
 
@@ -134,7 +135,7 @@ class Decision:
             return [(None, None)] * len(parts)
         return list(calibration.to_mm(np.array([(part.x_px, part.y_px) for part in parts], float)).tolist())
 
-    def _labelled(self, part: Part, place_mm: Sequence[float | None]) -> Part:
+    def _labelled(self, part: Part, place_mm: Sequence[float | None], may_join_batch: bool) -> Part:
         """With what judged it, the lot or the check that it belongs to, and its lane, batch and grade."""
         job = self._job
         recipe = part.recipe if part.verdict else self.recipe_number
@@ -145,7 +146,7 @@ class Decision:
         labels.update(lot=self.lot, shift_check=is_check, x_mm=place_mm[0], y_mm=place_mm[1], columns=job.columns)
         if self._lanes:
             labels["lane"] = self._lanes.number_at(part.x_px, part.y_px)
-        if self.batch_size and not is_check:
+        if self.batch_size and may_join_batch and not is_check:
             in_batch, self.batch = self.batch.take(part, self.batch_size)
             labels.update(in_batch)
         part = part.labelled(labels)

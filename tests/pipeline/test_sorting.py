@@ -95,6 +95,14 @@ def test_only_parts_that_pass_fill_a_batch_and_a_new_lot_or_job_begins_with_batc
     assert batches(good) == [1] and pipeline.totals.batches == 3
 
 
+def test_no_part_of_a_rejected_picture_joins_a_batch():
+    pipeline = Pipeline({"counting": {"mode": "triggered", "expect_parts": 2, "batch": 4}, "part": sized(40)})
+    results = [pipeline.step(picture) for picture in (nest(40, 40), nest(40, 36), nest(40), nest(40, 40))]
+    assert [result.trigger.verdict for result in results] == ["PASS", "FAIL", "FAIL", "PASS"]
+    places = [[part.batch_place for part in result.parts] for result in results]
+    assert (places, pipeline.totals.batches) == ([[1, 2], [None, None], [None], [3, 4]], 1)
+
+
 def test_a_grade_goes_by_the_value_that_the_row_shows():
     grades = GradeSettings.model_validate({"by": "inner_diameter_px", "from": {"M": 60, "S": 10}})
     values = [None, float("nan"), 9.9, 10, 59.99994, 59.99996, 1e9]
