@@ -25,7 +25,6 @@ from lastream.teaching.report import warning_line
 from lastream.teaching.samples import MOST_VIEWS, SAME_SIZE, Sample, gather_stills
 from lastream.teaching.taught_job import NewJob, TaughtJob
 from lastream.values.errors import InputError
-from lastream.values.wording import counted
 
 MOST_SCORE = 4.0  # adding a part with a higher score would teach the model to pass defects
 
@@ -92,9 +91,9 @@ def add_parts(footage: Footage, job: JobSpec, bad: Sequence[Still], deep: bool, 
     new = TaughtJob(
         parts_used=added,
         left_out=strays,
+        is_addition=True,
         origin=origin,
         looks={**unsaved_looks, **{product: look.model for product, look in looks.items() if look.added}},
-        action=f"teach --add, of {counted(added, 'part')}",
         report=[*map(warning_line, remarks)],
         recipe_warnings=remarks,
         known_bad=bad,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,9 +42,9 @@ class TaughtJob:
     left_out: Sequence[Stray] = ()  # each with a `name` and `why`
     escapes: Sequence[str] = ()  # a sentence on each bad part that passes
     error: Exception | None = None  # why the command would end with status 1, after saving
+    is_addition: bool = False
     origin: NewJob | Document  # the latter is the job file to which parts were added
     looks: Mapping[str, AppearanceFile]  # by product: the appearance models that saving writes
-    action: str  # for the job's history
     report: Sequence[Line]
     recipe_warnings: Sequence[str] = ()  # these are in the report too
     source_warnings: Sequence[str] = ()  # about the pictures and the arguments
@@ -94,7 +95,9 @@ class TaughtJob:
             if isinstance(self.origin, Document):
                 self._require_same_file(self.origin, path)
             self.check_writable(path, overwrite)
-            version = save_job(path, self.text(path), self._files(), self.action, more_bad=self.known_bad)
+            with suppress(OSError):  # saving says why
+                path.parent.mkdir(parents=True, exist_ok=True)  # now, as the job may name ../camera.yaml
+            version = save_job(path, self.text(path), self._files(), self._action(), more_bad=self.known_bad)
             for name, result in self.products.items():
                 if result.variety.rows:
                     write_user_file(variety_path(path, name), result.variety.picture(), True, "picture")
@@ -102,7 +105,15 @@ class TaughtJob:
 
     def __repr__(self) -> str:
         lines = [*self.report, *map(warning_line, self._other_warnings())]
+        if self.is_addition:
+            lines.append(Line(f"Added    {counted(self.parts_used, 'part')}"))
         return in_python_terms("\n".join(line.text for line in lines))
+
+    def _action(self) -> str:
+        """For the job's history."""
+        if isinstance(self.origin, NewJob) and not self.is_addition:
+            return f"teach, from {self.origin.source_name}"
+        return f"teach --add, of {counted(self.parts_used, 'part')}"
 
     def _other_warnings(self) -> list[str]:
         return [*self.source_warnings, *([str(self.error)] if self.error else [])]

@@ -57,13 +57,14 @@ def teach(
     """Learn a job that passes parts like these and rejects anything else. It prints nothing and saves nothing.
 
     Args:
-        source: Good parts. Images, `Frame`s, paths of pictures and folders, one or many, are separate stills.
-            A video, a camera's number, an address, a recorded run and an open source are streams. That is closed.
+        source: Good parts. Grey or BGR images, `Frame`s, picture files and folders, one or many, are separate stills.
+            A video, a camera's number, an address, a recorded run or an open source is a stream, closed afterwards.
         job: The settings to teach with, as for `Pipeline`. Its recipe is replaced, and the rest is kept.
         calibration: What `calibrate` gave, or its file, in place of the job's own. Limits are then in millimetres.
         bad: Stills of bad parts, which the job must reject. Those that it does not are its `escapes`.
         stream: Take the pictures for consecutive frames of a belt, in which each part is tracked and counts once.
-        example: Points at the part, as (frame, x, y, width, height): a picture from 0, and a box round one part.
+        example: Points at the part, as (frame, x, y, width, height): a box round one, in that picture from 0.
+            A generator's or open source's stream is taught from the frames after that one.
         products: Teach a product for each size of part.
         count_only: Learn only how to find the part, so that the job judges nothing.
         add: Add these good stills to the appearance model of `job`, which is a taught job or its file.
@@ -207,7 +208,6 @@ class _Session:
             error=error or escape_error(escapes),
             origin=NewJob(results, self._footage.name, config),
             looks={name: result.model for name, result in results.items()},
-            action=f"teach, from {self._footage.name}",
             report=list(report_lines(results, config, why_count_only)),
             recipe_warnings=warnings,
             source_warnings=self._frontend.warnings,

@@ -113,7 +113,7 @@ def test_parts_are_added_to_a_job_in_memory_or_in_a_file(taught):
     taught.save("job.yaml")
     in_memory, in_file = (lastream.teach([picture(tablet, 31), tinted], job, add=True) for job in (taught, "job.yaml"))
     assert in_memory.job_id == in_file.job_id != taught.job_id == lastream.Pipeline("job.yaml").job_id
-    assert in_file.parts_used + len(in_file.left_out) == 2
+    assert in_file.parts_used + len(in_file.left_out) == 2 and "Added" in repr(in_file)
     with pytest.raises(lastream.LastreamError, match="save the job there"):
         in_file.save("other.yaml")
     rival = lastream.teach(picture(tablet, 32), "job.yaml", add=True)
@@ -146,6 +146,7 @@ def test_a_masters_calibration_is_that_of_the_command_and_goes_into_a_job(cli, g
     assert 19.8 < job.config.part.outer_diameter_mm.min < 20 < job.config.part.outer_diameter_mm.max < 20.2
     others = lastream.teach(good, calibration="camera.yaml"), lastream.teach(good, {"calibration": found})
     assert {other.job_id for other in others} == {job.save("jobs/tablet.yaml")}
+    assert others[0].save("new/folder/tablet.yaml") == job.job_id
     assert lastream.teach(good, job).job_id == lastream.Pipeline("jobs/tablet.yaml").job_id
 
 
