@@ -65,7 +65,7 @@ class CheckStatus(NamedTuple):
 
 @dataclass(slots=True)
 class Controls:
-    """Outputs get this before there is a station, which then fills it in. Any thread may call; none blocks."""
+    """Outputs get this before there is a station, which then fills it in. Any thread may call; none waits for it."""
 
     trigger: Callable[[int], bool] | None = None  # given the PLC's number; gives whether there will be a result
     select: Callable[[int], None] | None = None

@@ -59,9 +59,10 @@ class Changeover:
             self._remember()
 
     def select(self, number: int) -> None:
+        stops_triggers = self._job.is_triggered and self._has_job(number)
         with self._lock:
             self._controls.job = JobStatus(self._job.number, self._job.name, number, JobState.CHANGING)
-            if self._job.is_triggered and number in self._controls.jobs:  # a trigger from now on is meant for it
+            if stops_triggers:  # a trigger from now on is meant for the new job, so the old one must not judge it
                 self._station.hold(True)
             self._wanted = number
             self._pool.submit(self._answer_choice)
@@ -73,6 +74,14 @@ class Changeover:
         status = self._controls.job
         self.select(status.asked if status.state is JobState.CHANGING else status.number)
         return self._pool.submit(lambda: ReloadAnswer(self._job.id, self._controls.job.cause))
+
+    def _has_job(self, number: int) -> bool:
+        """The folder is listed again only for an unknown number, whose file may have been added since."""
+        assert self._jobs
+        try:
+            return number in self._controls.jobs or number in self._jobs.names()
+        except ConfigError:  # `_choose` will meet it too, and report it
+            return False
 
     def _answer_choice(self) -> None:
         with self._lock:

@@ -1,6 +1,7 @@
 """A folder of jobs, several products in one job, and the PLC's commands."""
 
 import shutil
+import threading
 import time
 from operator import attrgetter
 from pathlib import Path
@@ -262,3 +263,28 @@ def test_a_trigger_that_comes_with_a_job_that_does_not_exist_gets_its_picture(tm
         (row,) = wait_until(lambda: table(tmp_path / "run/triggers.csv"))
         wait_until(lambda: run.controls.job.refusal is Refusal.NO_SUCH_JOB)
     assert (row["verdict"], row["job"], row["trigger"]) == ("PASS", "1", "5")
+
+
+@needs_modbus
+@pytest.mark.parametrize(
+    ("new_job", "state"), [(TRIGGERED | {"part": sized(30)}, JobState.TAKEN), ({"part": "none"}, JobState.REFUSED)]
+)
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_the_old_job_never_judges_a_trigger_that_is_written_with_another(
+    tmp_path, monkeypatch, new_job, state, is_added_later
+):
+    monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.1)
+    plc, may_load = modbus_client(), threading.Event()
+    station = {"outputs": {"modbus": {"port": plc.port, "allow_commands": True}}}
+    jobs = folder_of(tmp_path, _1=TRIGGERED | station | {"part": sized(24)})
+    if not is_added_later:
+        folder_of(tmp_path, _2=new_job)
+    still = sim(min_diameter_px=48, max_diameter_px=48, speed_px_per_frame=0, start_fill=1, parts_in_view=1)
+    with running(open_source(still), jobs.start(), tmp_path / "run", jobs=jobs):
+        folder_of(tmp_path, _2=new_job)
+        monkeypatch.setattr(jobs, "load", lambda number, load=jobs.load: may_load.wait(60) and load(number))
+        assert plc.command(102, 5, 2)
+        (row,) = wait_until(lambda: table(tmp_path / "run/triggers.csv"))
+        may_load.set()
+        wait_until(lambda: plc.read()["job_state"] == state)
+    assert (row["verdict"], row["reasons"], row["trigger"]) == ("UNKNOWN", "no_picture", "5")
