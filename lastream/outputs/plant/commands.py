@@ -43,7 +43,7 @@ class Commands:
     """For the thread that serves the PLC. `held` has the last value of each command that is a variable."""
 
     def __init__(self, controls: Controls, reset_totals: Callable[[], None], held: HeldValues) -> None:
-        self.refused = 0  # the REFUSED_BITS of those that were refused when they were last given
+        self._refused = 0  # the REFUSED_BITS of the commands that `obey` refused when they were last given
         self._controls, self._reset_totals, self._held = controls, reset_totals, held
         self._job_written = 0  # not held over a restart, after which the PLC still wants that job
         self._job_refused: int | None = None  # a number that never reached the station's changeover
@@ -56,10 +56,16 @@ class Commands:
         asked = self._job_refused if 0 <= self._job_refused <= LARGEST_WORD else 0
         return status._replace(asked=asked, state=JobState.REFUSED, refusal=Refusal.NO_SUCH_JOB)
 
+    @property
+    def refused(self) -> int:
+        """The REFUSED_BITS. The station may refuse a job some time after the command, once it has read the file."""
+        job_bit = REFUSED_BITS[Command.JOB] if self.job.state is JobState.REFUSED else 0
+        return self._refused | job_bit
+
     def obey(self, command: Command, value: int | str) -> None:
         """Carry out a command now. Raises RefusedError."""
         bit = REFUSED_BITS.get(command, 0)
-        self.refused |= bit
+        self._refused |= bit
         if isinstance(value, str):
             self._begin_lot(value)
         elif command is Command.TRIGGER:
@@ -70,7 +76,7 @@ class Commands:
             self._check(value)
         else:
             self._reset_totals()
-        self.refused &= ~bit
+        self._refused &= ~bit
 
     def write(self, values: Mapping[Command, int]) -> set[Command]:
         """For commands that are variables, which a PLC may write on every scan: only a change, and not to 0, acts.

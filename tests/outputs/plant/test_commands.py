@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastream.outputs.controls import Controls, JobState, Refusal
+from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal
 from lastream.outputs.plant.commands import Command, Commands, Encoder, RefusedError
 from lastream.outputs.plant.held import HeldValues
 from tests.runs import wait_until
@@ -38,6 +38,15 @@ def test_a_command_that_was_not_taken_can_be_written_again():
     controls.select = jobs.append
     assert not commands.write({Command.JOB: 2})
     assert (jobs, commands.refused, commands.job) == ([2], 1, controls.job)
+
+
+def test_a_job_that_is_refused_only_once_it_has_been_read_sets_its_bit_too():
+    controls = Controls(select=lambda number: None)
+    commands = Commands(controls, lambda: None, HeldValues())
+    commands.write({Command.JOB: 2})
+    assert commands.refused == 0
+    controls.job = JobStatus(1, "caps", 2, JobState.REFUSED, Refusal.INVALID)
+    assert commands.refused == 2
 
 
 @pytest.mark.parametrize("command", [Command.TRIGGER, Command.JOB])
