@@ -18,6 +18,7 @@ from lastream.outputs.plant.results import may_accept, result_of
 from lastream.outputs.plant.signals import Place, Signals
 from lastream.outputs.plant.travel import ExposureTimes
 from lastream.values.errors import ConfigError
+from lastream.values.trigger import EMPTY, NO_PICTURE, PART_COUNT
 
 LOG_EVERY_S = 1.0
 
@@ -92,7 +93,8 @@ class IoOutput(Link[_Item]):
             name, parts = f"trigger {result.frame}", [each.part for each in report.parts]
         else:
             name, parts = f"part {result.part_id}", [report.part]
-        passage = Passage(name, is_accepted, is_rejected, parts, result.crossed, result.shift_check)
+        may_lack_parts = not {EMPTY, PART_COUNT, NO_PICTURE}.isdisjoint(result.reasons)
+        passage = Passage(name, is_accepted, is_rejected, parts, result.crossed, result.shift_check, may_lack_parts)
         self._signals.add_at_once(passage, now_ns, age_ms)
         if isinstance(report, TriggerReport):
             self._signals.add_delayed(passage, Place(report.request.at_ns if report.request else report.captured_ns))

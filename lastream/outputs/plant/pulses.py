@@ -19,6 +19,7 @@ class Passage(NamedTuple):
     parts: Sequence[Part]  # for their lanes, grades and batches
     crossed: bool = True
     is_known_bad: bool = False  # in a start-of-shift check
+    may_lack_parts: bool = False  # a trigger's picture was lost, or did not show the expected number of parts
 
 
 class Miss(NamedTuple):
@@ -59,7 +60,7 @@ class Pulses:
     def add(self, passage: Passage, origin: float | None) -> None:
         """`origin` is the travel at which it was on the line, or None if that is not known."""
         signal = self.signal
-        if signal.lane and all(part.lane != signal.lane for part in passage.parts):
+        if not self._concerns_lane(passage):
             return
         is_wanted = self._is_wanted(passage)
         is_veto = signal.when == "accept" and not is_wanted
@@ -94,6 +95,13 @@ class Pulses:
 
     def waiting(self) -> list[Passage]:
         return [pulse.passage for pulse in self._waiting if not pulse.is_veto]
+
+    def _concerns_lane(self, passage: Passage) -> bool:
+        """A part that was not seen may be in any lane, so each lane's ejector must take it."""
+        signal = self.signal
+        if signal.lane is None or (signal.when == "reject" and passage.may_lack_parts):
+            return True
+        return any(part.lane == signal.lane for part in passage.parts)
 
     def _is_wanted(self, passage: Passage) -> bool:
         signal = self.signal

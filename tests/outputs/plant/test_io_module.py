@@ -87,7 +87,8 @@ def test_a_coil_that_the_module_lacks_is_named(program, tmp_path, cli):
 def test_each_rising_edge_of_an_input_triggers_one_picture(program, tmp_path):
     port, out = free_port(), tmp_path / "run"
     signals = [{"coil": 0, "when": "reject", "after_ms": 20, "pulse_ms": 20}, {"coil": 3, "when": "ready"}]
-    job = job_with(port=port, trigger_input=0, signals=signals) | TRIGGERED
+    signals[0]["lane"] = 2  # an empty picture is rejected in every lane
+    job = job_with(port=port, trigger_input=0, signals=signals) | {"counting": {"mode": "triggered", "lanes": 2}}
     with Module(program, port) as module:
         module.toggle_input()  # an input that is on at the start is no edge
         with running(open_source(sim(parts_in_view=0)), job, out):

@@ -102,6 +102,13 @@ def test_lanes_grades_batches_and_runs_of_rejects():
     assert pulsed == {0: [2, 3, 6], 1: [1, 4], 2: [2], 3: [5], 4: [4]}
 
 
+def test_a_rejected_trigger_that_shows_no_part_is_ejected_in_every_lane():
+    rejects = [{"coil": lane, "when": "reject", "lane": lane} for lane in (1, 2)]
+    line = Line(*rejects, {"coil": 3, "when": "lane", "lane": 1})
+    no_picture = Passage("trigger 0", is_accepted=False, is_rejected=True, parts=[], may_lack_parts=True)
+    assert line.run({100: [(no_picture, 0)]}).keys() == {1, 2}
+
+
 def test_a_short_blindness_is_bridged_and_a_long_one_is_no_guess():
     signal = {"coil": 0, "when": "reject", "after_px": 600}
     line = Line(signal, sees=lambda ms: not 200 < ms < 500)
