@@ -32,11 +32,18 @@ class Entry(BaseModel):
     changes: list[str]  # from the entry before
 
 
+class _Save(BaseModel):
+    """A save that has begun. Its entries count only once the job file is known to have been replaced."""
+
+    fingerprint: str  # of the version that it saves
+    entries: list[Entry]
+
+
 class _Log(BaseModel):
     format_version: Literal[1] = 1
     fingerprint: str = ""  # of the latest version, so that an unchanged job is known without reading that
     entries: list[Entry] = []
-    begun: Entry | None = None  # of a save that may have been killed before or after its switch
+    unfinished_save: _Save | None = None  # it may have been killed before or after it replaced the job file
 
 
 class History:
@@ -93,24 +100,58 @@ class History:
                 write_atomically(stored_look_path(self.job_file.parent, look.id), look.text().encode())
             write_atomically(self.file_of(version.job_id), version.as_file())
 
-    def begin_save(self, version: Version, how: str, who: str) -> None:
-        """So that a save which is killed just after its switch is not taken for an edit by hand."""
+    def begin_save(self, version: Version, how: str, who: str, on_disk: Version | None) -> None:
+        """Store a version that is about to replace the job file, and any unused edit that the file holds now.
+
+        Neither is the latest until `finish_save`. The edit was never tried on the challenge set, so after a save that
+        fails it must still count as a change.
+        """
+        before = self.latest()
+        entries = []
+        # With the same text, the version on the disk may only lack the keys of its station's file.
+        if on_disk and (before is None or before.text != on_disk.text):
+            entries.append(self._entry_as_found(on_disk, before))
+            self.store(on_disk)
+            before = on_disk
+        entries.append(_entry(version, before, how, who))
+        self.store(version)
         log = self._read_log()
-        log.begun = _entry(version, how, who)
+        log.unfinished_save = _Save(fingerprint=version.fingerprint, entries=entries)
         self._write_log(log)
 
-    def record(self, version: Version, before: Version | None, how: str) -> None:
-        """Make a stored version the latest. A change of comments alone gets no entry.
-
-        If a save of that version was begun, the entry says how and by whom that was.
-        """
+    def finish_save(self) -> None:
+        """Call it once the job file has been replaced."""
         log = self._read_log()
-        entry = log.begun if log.begun and log.begun.job_id == version.job_id else _entry(version, how)
-        entry.changes = differences(before.config, version.config) if before and log.entries else []
-        if entry.changes or not log.entries or log.entries[-1].job_id != version.job_id:
-            log.entries.append(entry)
-        log.fingerprint = version.fingerprint
-        log.begun = None
+        assert log.unfinished_save
+        self._append(log, log.unfinished_save.entries, log.unfinished_save.fingerprint)
+
+    def record_as_found(self, version: Version) -> None:
+        """Make the version that the job file holds the latest."""
+        log = self._read_log()
+        if log.unfinished_save and log.unfinished_save.fingerprint == version.fingerprint:
+            self.finish_save()  # it was killed just after it replaced the file, so this is no edit by hand
+            return
+        entry = self._entry_as_found(version, self.latest())
+        self.store(version)
+        self._append(log, [entry], version.fingerprint)
+
+    def _entry_as_found(self, version: Version, before: Version | None) -> Entry:
+        if before is None:
+            how = "first seen"
+        elif before.text == version.text:
+            how = "a file that it depends on changed"
+        else:
+            edited = datetime.fromtimestamp(self.job_file.stat().st_mtime).astimezone()
+            how = f"edited by hand on {edited:%Y-%m-%d %H:%M %z}"
+        return _entry(version, before, how)
+
+    def _append(self, log: _Log, entries: list[Entry], fingerprint: str) -> None:
+        """A change of comments alone gets no entry."""
+        for entry in entries:
+            if entry.changes or not log.entries or log.entries[-1].job_id != entry.job_id:
+                log.entries.append(entry)
+        log.fingerprint = fingerprint
+        log.unfinished_save = None
         self._write_log(log)
 
     def _write_log(self, log: _Log) -> None:
@@ -136,9 +177,10 @@ class History:
             raise OutputError(f"Cannot write the job's history in {self.folder}: {error.strerror}.") from None
 
 
-def _entry(version: Version, how: str, who: str = "") -> Entry:
+def _entry(version: Version, before: Version | None, how: str, who: str = "") -> Entry:
     who = f"{_user()}, {who}" if who else _user()
-    return Entry(job_id=version.job_id, time_utc=datetime.now(UTC), who=who, how=how, changes=[])
+    changes = differences(before.config, version.config) if before else []
+    return Entry(job_id=version.job_id, time_utc=datetime.now(UTC), who=who, how=how, changes=changes)
 
 
 def _user() -> str:

@@ -6,7 +6,6 @@ Each is first tried on the job's challenge set, and then recorded in its history
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from lastream.config import Config
@@ -62,7 +61,7 @@ def admit(job: Job, path: Path, warn: Warn) -> None:
             raise NewEscapeError(f"{path} has changed. {error}\n{remedy}") from None
     try:
         with history.locked():
-            _record_file_as_found(history, job.version)
+            history.record_as_found(job.version)
     except LastreamError as error:
         warn(f"Job {job.id} is not recorded. {error}")
 
@@ -132,15 +131,10 @@ def _commit(
                 history.store(version)  # so that what was taught is not lost
                 kept = f"The refused version is {history.file_of(version.job_id)}."
                 raise NewEscapeError(f"{error}\n{path} is unchanged. {kept}") from None
-        # An edit that was never used would be lost. The same text may only be lacking its station's file.
-        if on_disk and not (history.entries() and before and before.text == on_disk.text):
-            _record_file_as_found(history, on_disk)
-            before = on_disk
-        history.store(version)
-        history.begin_save(version, how, who)
+        history.begin_save(version, how, who, on_disk)
         revision.write()
         try:
-            history.record(version, before, how)
+            history.finish_save()
         except OutputError as error:
             raise OutputError(f"{path} was saved. {error}") from None
     return version
@@ -151,19 +145,6 @@ def _version_on_disk(path: Path, base: Config | None) -> Version | None:
         return load_version(path, base)
     except ConfigError:
         return None
-
-
-def _record_file_as_found(history: History, version: Version) -> None:
-    before = history.latest()
-    saved = datetime.fromtimestamp(history.job_file.stat().st_mtime).astimezone()
-    if before is None:
-        how = "first seen"
-    elif before.text == version.text:
-        how = "a file that it depends on changed"
-    else:
-        how = f"edited by hand on {saved:%Y-%m-%d %H:%M %z}"
-    history.store(version)
-    history.record(version, before, how)
 
 
 def _has_challenge_set(path: Path) -> bool:

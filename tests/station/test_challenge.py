@@ -1,6 +1,10 @@
 """`verify`, and the challenge set that every change of a job is tried on."""
 
+import errno
+import os
 import shutil
+from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -9,6 +13,8 @@ from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.outputs.controls import JobState, Refusal
 from lastream.sources import open_source
+from lastream.station.admission import NewEscapeError, restore, use_job
+from lastream.values.errors import OutputError
 from tests.nests import nest, running, saved
 from tests.parts import spot
 from tests.runs import sim, table, wait_until
@@ -107,6 +113,36 @@ def test_an_edit_that_makes_an_escape_judges_nothing(cli, tmp_path, kept, drops_
     assert not (tmp_path / "recordings").exists()
     assert cli("history", kept, "--restore", sound).status == 0
     assert cli("verify", kept).status == 0
+
+
+def test_a_restore_that_fails_at_any_step_does_not_let_a_refused_edit_in(tmp_path, kept, monkeypatch):
+    sound = History(kept).latest()
+    loosen(kept)
+    loose_id = Job.of(kept).id
+    rename = os.replace
+    for failing in count():
+        job = shutil.copytree(kept.parent, tmp_path / f"full-{failing}") / kept.name
+        renames = count()
+
+        def rename_or_fail(*names, renames=renames, failing=failing):
+            if next(renames) == failing:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            rename(*names)
+
+        with monkeypatch.context() as patch, suppress(OutputError):
+            patch.setattr(os, "replace", rename_or_fail)
+            restore(job, sound)
+        if Job.of(job).id == loose_id:
+            with pytest.raises(NewEscapeError):
+                use_job(job, pytest.fail)
+            continue
+        use_job(job, pytest.fail)
+        edit, restored = History(job).entries()[-2:]
+        assert (edit.job_id, edit.changes[0]) == (loose_id, "part.outer_diameter_px.max was 81, is 85")
+        assert (restored.how, restored.changes) == ("restored", ["part.outer_diameter_px.max was 85, is 81"])
+        if next(renames) <= failing:
+            break
+    assert failing > 3
 
 
 def test_a_restore_that_makes_an_escape_is_refused(cli, job):
