@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from lastream.config.version import SUFFIX, Version, differences, read_version, version_id_in
 from lastream.inspection.checks.appearance import stored_look_path
-from lastream.system.files import write_atomically
+from lastream.system.files import delete_abandoned_drafts, write_atomically
 from lastream.values.errors import InputError, OutputError
 from lastream.values.settings import VERSIONS_FOLDER
 
@@ -153,6 +153,8 @@ class History:
         log.fingerprint = fingerprint
         log.unfinished_save = None
         self._write_log(log)
+        for folder in (self.job_file.parent, self.folder.parent, self.folder):
+            delete_abandoned_drafts(folder)
 
     def _write_log(self, log: _Log) -> None:
         with self._writing():

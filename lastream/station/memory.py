@@ -20,6 +20,7 @@ from lastream.outputs.table_reader import Cells, read_table, unguarded
 from lastream.outputs.totals import JobLot, Totals
 from lastream.station.shift_check import CheckRecord, ShiftCheck
 from lastream.station.state_file import OpenRun, StateFile, StationState
+from lastream.system.files import delete_abandoned_drafts
 from lastream.system.scheduling import stand_aside
 from lastream.values.batch import Batch
 from lastream.values.errors import InputError
@@ -191,6 +192,7 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
 
     def begin(self) -> None:
         """Call it once the tables exist, and before the first frame."""
+        delete_abandoned_drafts(self._file.path.parent)
         self._save()
 
     def pick(self, message: Message) -> RecipeChange | LotChange | CheckRecord | None:

@@ -20,6 +20,8 @@ from lastream.values.errors import OutputError
 DROP_BYTES = 500_000  # a file grows by this much between requests to drop it from the page cache
 RESERVE_STEP_BYTES, KEEP_SIZE = 65_536, 1  # the last is Linux's FALLOC_FL_KEEP_SIZE
 ACCESS_DENIED, SHARING_VIOLATION = 5, 32  # Windows's error codes
+DRAFT_NAME = ".lastream-{}.new"
+ABANDONED_S = 3600.0  # a draft that has not been written to for so long belongs to no running save
 IN_USE_PATIENCE_S, IN_USE_RETRY_S = 2.0, 0.02  # a virus scanner or a reader lets go soon, and Excel does not
 
 
@@ -83,7 +85,7 @@ def _fallocate() -> Callable[[int, int, int, int], int]:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Afterwards the path holds all of the new content or what it held before, even after a power cut."""
-    draft = path.with_name(f".lastream-{threading.get_native_id()}.new")
+    draft = path.with_name(DRAFT_NAME.format(threading.get_native_id()))
     try:
         with draft.open("wb") as file:
             file.write(content)
@@ -94,6 +96,14 @@ def write_atomically(path: Path, content: bytes) -> None:
         with suppress(OSError):
             draft.unlink()
         raise
+
+
+def delete_abandoned_drafts(folder: Path) -> None:
+    """Those that `write_atomically` left behind when it was killed. This lists the folder, and never raises."""
+    with suppress(OSError):
+        for draft in folder.glob(DRAFT_NAME.format("*")):
+            if time.time() - draft.stat().st_mtime > ABANDONED_S:
+                draft.unlink()
 
 
 def move(source: Path, target: Path) -> None:

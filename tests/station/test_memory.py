@@ -1,6 +1,7 @@
 """What a live station goes on with after a restart."""
 
 import errno
+import os
 import shutil
 from collections import Counter
 
@@ -108,6 +109,14 @@ def test_a_file_that_cannot_be_written_is_a_warning_then_and_at_the_next_start(t
     with bench(NAMED, tmp_path / "third") as station:
         assert station.controls.lot == "A"
     assert station.events("state not restored") and counts(file) == {"A": (1, True)} and not recall(file)[1]
+
+
+def test_a_start_deletes_the_draft_that_a_kill_left_long_ago(tmp_path):
+    draft = tmp_path / ".lastream-1.new"
+    draft.touch()
+    os.utime(draft, (1e9, 1e9))
+    with bench(NAMED, tmp_path / "run"):
+        assert not draft.exists()
 
 
 def test_two_stations_of_one_name_do_not_write_over_each_other(tmp_path, file):

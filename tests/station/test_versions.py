@@ -218,6 +218,21 @@ def test_a_kill_at_any_step_of_a_save_leaves_the_old_job_or_the_new(tmp_path, re
     assert found == sorted(found, key=[old, new].index) and found.count(old) > 3 and found.count(new) > 1
 
 
+def test_a_save_deletes_the_drafts_that_killed_saves_left_long_ago(tmp_path):
+    job = tmp_path / "job.yaml"
+    save_job(job, WASHER, {}, "a test")
+    history_folder = History(job).folder
+    abandoned = [folder / ".lastream-1.new" for folder in (tmp_path, history_folder.parent, history_folder)]
+    users_own = tmp_path / "job.new"
+    for path in (*abandoned, users_own):
+        path.touch()
+        os.utime(path, (1e9, 1e9))
+    being_written = tmp_path / ".lastream-2.new"
+    being_written.touch()
+    save_job(job, WASHER.replace("81", "82"), {}, "a test")
+    assert set(tmp_path.rglob("*.new")) == {users_own, being_written}
+
+
 def test_a_history_that_cannot_be_kept_is_said_and_stops_nothing(cli, tmp_path, use):
     (tmp_path / "job.yaml").write_text(WASHER)
     use()
