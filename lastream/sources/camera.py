@@ -1,4 +1,4 @@
-"""USB cameras through OpenCV, and listing and diagnosing video devices on Linux."""
+"""USB cameras through OpenCV: opening, setting up and listing them, and diagnosing video devices on Linux."""
 
 import errno
 import math
@@ -17,7 +17,9 @@ from lastream.sources.source import INDUSTRIAL_ONLY, SourceSettings
 from lastream.values.errors import SourceError
 from lastream.values.frame import Frame
 
-LINUX = sys.platform == "linux"
+# On Windows, Media Foundation and not DirectShow: there OpenCV gives no timestamps, so lost frames would go unnoticed.
+BACKENDS = {"linux": cv2.CAP_V4L2, "win32": cv2.CAP_MSMF, "darwin": cv2.CAP_AVFOUNDATION}
+BACKEND = BACKENDS.get(sys.platform, cv2.CAP_ANY)
 
 # Finding Linux video devices, and why one cannot be used.
 DEVICES = Path("/sys/class/video4linux")
@@ -54,11 +56,12 @@ class CameraSource(LiveVideoSource):
     backlog_frames = 5
 
     def __init__(self, device: int | str, settings: SourceSettings, name: str | None = None) -> None:
-        if LINUX and isinstance(device, int):
+        self._is_v4l2 = BACKEND == cv2.CAP_V4L2
+        if self._is_v4l2 and isinstance(device, int):
             device = f"/dev/video{device}"
         configure_opencv()
         self._device = _stable_path(device) if isinstance(device, str) else device
-        capture = cv2.VideoCapture(self._device, cv2.CAP_V4L2 if LINUX else cv2.CAP_ANY)
+        capture = cv2.VideoCapture(self._device, BACKEND)
         super().__init__(name or f"camera {device}", settings, capture)
         self._rate_checked = settings.fps is None
         if not (capture.isOpened() and self._set_up()):
@@ -79,14 +82,15 @@ class CameraSource(LiveVideoSource):
     def _set_up(self) -> bool:
         """Apply the settings. True if the camera then gives a frame."""
         capture, settings = self._capture, self.settings
-        self._set_mode(settings.pixel_format)
-        if settings.pixel_format is None and self._ignored(self._read_mode()):
+        # Other backends choose the camera's format themselves. Their FOURCC is the format that they convert it to.
+        self._set_mode(settings.pixel_format if self._is_v4l2 else None)
+        if self._is_v4l2 and settings.pixel_format is None and self._ignored(self._read_mode()):
             self._try_compressed()
         self.read_back = self._read_mode() | self._set_exposure()
         self.fps = float(self.read_back["fps"]) or settings.fps or self.fps
         self._format = str(self.read_back["pixel_format"])
         # Undecoded, so that a short frame shows, grey stays one plane and 16 bits stay 16.
-        self._raw = LINUX and self._format in (*GREY_TYPES, *JPEG_FORMATS) and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+        self._raw = self._format in (*GREY_TYPES, *JPEG_FORMATS) and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         self._tell_ignored(self.read_back)
         for key in INDUSTRIAL_ONLY:
             if getattr(settings, key) not in (None, ()):
@@ -137,27 +141,20 @@ class CameraSource(LiveVideoSource):
             "width_px": int(get(cv2.CAP_PROP_FRAME_WIDTH)),
             "height_px": int(get(cv2.CAP_PROP_FRAME_HEIGHT)),
             "fps": round(max(get(cv2.CAP_PROP_FPS), 0), 3),
-            "pixel_format": fourcc_text(get(cv2.CAP_PROP_FOURCC)).strip(),
+            "pixel_format": fourcc_text(get(cv2.CAP_PROP_FOURCC)).strip() if self._is_v4l2 else "its own format",
         }
 
     def _set_exposure(self) -> dict[str, float | str]:
-        capture, wanted_ms = self._capture, self.settings.exposure_ms
+        wanted_ms = self.settings.exposure_ms
         if wanted_ms is None:
             return {}
-        if LINUX:  # other systems have other units, and no way to ask which
-            capture.set(cv2.CAP_PROP_AUTO_EXPOSURE, V4L2_MANUAL_EXPOSURE)
-            capture.set(cv2.CAP_PROP_EXPOSURE, max(1, round(wanted_ms / V4L2_EXPOSURE_UNIT_MS)))
-            units = capture.get(cv2.CAP_PROP_EXPOSURE)
-            # OpenCV gives -1 for a control that the camera lacks.
-            if units > 0 and capture.get(cv2.CAP_PROP_AUTO_EXPOSURE) in (V4L2_MANUAL_EXPOSURE, -1):
-                return {"exposure_ms": round(units * V4L2_EXPOSURE_UNIT_MS, 1)}
-        return {"exposure_ms": "its own exposure"}
+        set_exposure = EXPOSURE_SETTERS.get(BACKEND)
+        actual_ms = set_exposure(self._capture, wanted_ms) if set_exposure else None
+        return {"exposure_ms": actual_ms or "its own exposure"}
 
     def _ignored(self, actual: dict[str, float | str]) -> dict[str, float | str]:
         """The settings that differ from what was read back."""
         asked = self.settings.model_dump(include=set(actual), exclude_none=True)
-        if not LINUX:  # Media Foundation gives back the format that it converts to, not the camera's
-            asked.pop("pixel_format", None)
         return {key: wanted for key, wanted in asked.items() if not _agrees(key, wanted, actual[key])}
 
     def _check_delivered_rate(self, frame: Frame) -> None:
@@ -189,8 +186,43 @@ class CameraSource(LiveVideoSource):
         return f"{self.name} stopped giving frames. It may have been unplugged."
 
 
-def video_devices() -> list[tuple[str, str, str | None]]:
-    """Each camera's device, its name, and why it cannot be used just now. Devices for metadata are left out."""
+def _set_v4l2_exposure(capture: cv2.VideoCapture, wanted_ms: float) -> float | None:
+    capture.set(cv2.CAP_PROP_AUTO_EXPOSURE, V4L2_MANUAL_EXPOSURE)
+    capture.set(cv2.CAP_PROP_EXPOSURE, max(1, round(wanted_ms / V4L2_EXPOSURE_UNIT_MS)))
+    units = capture.get(cv2.CAP_PROP_EXPOSURE)
+    # OpenCV gives -1 for a control that the camera lacks.
+    if units > 0 and capture.get(cv2.CAP_PROP_AUTO_EXPOSURE) in (V4L2_MANUAL_EXPOSURE, -1):
+        return round(units * V4L2_EXPOSURE_UNIT_MS, 1)
+    return None
+
+
+def _set_media_foundation_exposure(capture: cv2.VideoCapture, wanted_ms: float) -> float | None:
+    """Windows takes a power of two of a second, and the same call turns the automatic exposure off.
+
+    In OpenCV's cap_msmf.cpp, AUTO_EXPOSURE writes its value as the exposure, so 0 would ask for a whole second. And
+    `get` gives the camera's default, not its setting. So the result of `set` is the only sign that the camera took it.
+    """
+    exponent = round(math.log2(wanted_ms / 1e3))
+    return round(1e3 * 2**exponent, 3) if capture.set(cv2.CAP_PROP_EXPOSURE, exponent) else None
+
+
+# Each gives the exposure that the camera then has, in ms, or None if the camera keeps its own.
+EXPOSURE_SETTERS = {cv2.CAP_V4L2: _set_v4l2_exposure, cv2.CAP_MSMF: _set_media_foundation_exposure}
+
+
+def usb_cameras() -> list[tuple[str, str, str | None]]:
+    """Each camera's SOURCE, its name, and why it cannot be used just now. Raises SourceError if there is no list."""
+    if BACKEND == cv2.CAP_V4L2:
+        return _video_devices()
+    if not hasattr(cv2.videoio_registry, "enumerateDevices"):
+        raise SourceError("Listing USB cameras needs OpenCV 5.1 here. Try 0, 1 and so on as the SOURCE.")
+    configure_opencv()
+    devices = cv2.videoio_registry.enumerateDevices(BACKEND)  # each backend numbers the cameras in its own way
+    return [(str(device.cam_idx), device.cam_name, None) for device in devices]
+
+
+def _video_devices() -> list[tuple[str, str, str | None]]:
+    """Devices for metadata are left out."""
     found = []
     for entry in sorted(DEVICES.glob("video*"), key=lambda entry: (len(entry.name), entry.name)):
         device = f"/dev/{entry.name}"

@@ -3,20 +3,17 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
-
 from lastream.simulation.belt import BeltSettings
-from lastream.sources.camera import CameraSource, video_devices
+from lastream.sources.camera import CameraSource, usb_cameras
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.folder import FolderSource
 from lastream.sources.images import IMAGE_SUFFIXES, pictures_in
 from lastream.sources.industrial.camera import SDKS, IndustrialSource
-from lastream.sources.opencv import configure_opencv
 from lastream.sources.rtsp import RtspSource
 from lastream.sources.simulated import open_simulated
 from lastream.sources.source import Source, SourceSettings, is_address, safe_name
@@ -28,7 +25,7 @@ DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {
     "rtsps": RtspSource,
     **dict.fromkeys(SDKS, IndustrialSource),
 }
-KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://..., genicam:, pylon: or sim:"
+KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://..., genicam:, pylon:, env:NAME or sim:"
 DIAGNOSIS_S = 3.0  # extra time after the open timeout, for a source to find out why it failed
 
 
@@ -52,7 +49,7 @@ def open_source(
     settings = settings or SourceSettings()
     if isinstance(spec, os.PathLike) and not _is_device(os.fspath(spec)):
         return _open_path(os.fspath(spec), settings)
-    spec = str(spec)
+    spec = _from_environment(str(spec))
     scheme = spec.partition(":")[0].strip().lower() if ":" in spec else None
     if scheme == "sim":
         return open_simulated(spec, settings, belt or BeltSettings())
@@ -75,12 +72,10 @@ def list_cameras() -> tuple[list[ListedCamera], list[str]]:
     """The cameras, and a sentence on each kind that could not be searched for in full."""
     cameras: list[ListedCamera] = []
     hints = []
-    if sys.platform == "linux":
-        cameras += [ListedCamera(*device) for device in video_devices()]
-    elif hasattr(cv2.videoio_registry, "enumerateDevices"):
-        cameras += _opencv_cameras()
-    else:
-        hints.append("Listing USB cameras needs OpenCV 5.1 here. Try 0, 1 and so on as the SOURCE.")
+    try:
+        cameras += [ListedCamera(*camera) for camera in usb_cameras()]
+    except SourceError as error:
+        hints.append(str(error))
     for scheme, discover in SDKS.items():
         try:
             discovery = discover()
@@ -91,6 +86,15 @@ def list_cameras() -> tuple[list[ListedCamera], list[str]]:
         cameras += [ListedCamera(f"{scheme}:{serial}", model) for serial, model in sorted(models.items())]
         hints += discovery.problems
     return cameras, hints
+
+
+def _from_environment(spec: str) -> str:
+    """`env:NAME` stands for that variable's value. Other users can read a command line, but not its environment."""
+    if not (variable := re.fullmatch(r"env:(\w+)", spec)):
+        return spec
+    if value := os.environ.get(variable[1], "").strip():
+        return value
+    raise SourceError(f"Cannot open {spec}: the environment variable {variable[1]} is not set, or is empty.")
 
 
 def _is_device(spec: str) -> bool:
@@ -136,10 +140,3 @@ def _open_device(connect: Callable[[], Source], name: str, settings: SourceSetti
         return opened.result(settings.open_timeout_s + DIAGNOSIS_S)
     except TimeoutError:
         raise SourceError(f"Cannot open {name}: no answer within {settings.open_timeout_s:g} s.") from None
-
-
-def _opencv_cameras() -> Iterator[ListedCamera]:
-    """Each backend numbers the cameras in its own way, and a bare number opens through the first."""
-    configure_opencv()
-    devices = cv2.videoio_registry.enumerateDevices()
-    return (ListedCamera(str(d.cam_idx), d.cam_name) for d in devices if d.backend == devices[0].backend)

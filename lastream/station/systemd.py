@@ -14,8 +14,9 @@ class Supervisor:
     """It does nothing unless the process is a service with Type=notify or WatchdogSec."""
 
     def __init__(self, health: Health) -> None:
-        self._health, self._due_s = health, 0.0
-        self._period_s = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 / PINGS
+        self._health = health
+        self._due_s = 0.0
+        self._period_s = _watchdog_timeout_s() / PINGS
 
     def ping(self) -> None:
         """Call it often. A lost camera is no reason for a restart, but processing that does not return is."""
@@ -27,3 +28,11 @@ class Supervisor:
         if address := os.environ.get("NOTIFY_SOCKET"):
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
                 link.sendto(state.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
+
+
+def _watchdog_timeout_s() -> float:
+    """0 unless this process is the one that is watched. A child's pings would hide that its parent is stuck."""
+    watched = os.environ.get("WATCHDOG_PID")
+    if watched and watched != str(os.getpid()):
+        return 0.0
+    return int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
