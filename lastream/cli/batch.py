@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.cells import cell_len
 
-from lastream.cli.options import ConfigFile, noting_signals, require_opencv
+from lastream.cli.options import Checks, ConfigFile, noting_signals, require_opencv
 from lastream.cli.terminal import REDRAW_S, complain, counted, note, notices, say, warn
 from lastream.values.errors import LastreamError
 from lastream.values.verdict import Verdict
@@ -34,6 +34,7 @@ def batch(
     scheduler: Annotated[
         str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:PORT.")
     ] = None,
+    check: Checks = None,
 ) -> None:
     """Run many recordings side by side, with one summary. A second call does only what is left."""
     if workers and scheduler is not None:
@@ -41,13 +42,14 @@ def batch(
     if scheduler is not None and not scheduler.strip():
         raise typer.BadParameter("--scheduler is empty. Give it as tcp://HOST:PORT.")
     require_opencv()
+    from lastream.inspection.check_loading import NamedChecks
     from lastream.offline.batch.batch import Batch, claiming
     from lastream.offline.batch.recordings import distinct, survey
 
     inputs = distinct(videos)
     if repeats := len(videos) - len(inputs):
         note(f"Leaving out {counted(repeats, 'repeat')} of a recording that was already given.")
-    recordings, refused = survey(inputs, config)
+    recordings, refused = survey(inputs, config, NamedChecks.of(check or ()))
     with claiming(out) as folder:
         work = Batch(folder, inputs, recordings, refused)
         if kept := len(recordings) - len(work.left):
@@ -79,7 +81,7 @@ def _run(work: "Batch", workers: "Workers", out: Path) -> None:
 
     with noting_signals() as requests, closing(_BatchProgress(work)) as progress:
         if outdated := work.begin():
-            why = "the recording, the configuration or the results have changed"
+            why = "the recording, the configuration, a check or the results have changed"
             note(f"Moved {counted(outdated, 'earlier run')} to {out / SUPERSEDED}: {why}.")
         note(f"Running {counted(len(work.left), 'recording')} into {out}. To stop, press Ctrl-C.")
         try:

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -16,6 +17,7 @@ from lastream.config import load_config
 from lastream.config.folder import JobFolder
 from lastream.config.job import Job
 from lastream.config.links.web import WebSettings, web_secret
+from lastream.inspection.check import CheckFunction
 from lastream.offline.replay.recording import open_source_or_run
 from lastream.outputs.health import Health
 from lastream.outputs.output import LotChange
@@ -46,10 +48,11 @@ class Operation:
         want_window: bool = False,
         jobs: Path | None = None,
         number: int | None = None,
+        checks: Sequence[CheckFunction] = (),
     ) -> None:
         """`jobs` is a folder of them, and `number` the one to start with."""
         self._source, self._options, self._want_window = source, options, want_window
-        self._jobs, self._number = jobs, number
+        self._jobs, self._number, self._checks = jobs, number, checks
         self._began_with_set_up = self._has_run = False
         self._page: WebSettings | None = None
         self._draft: Draft | None = None  # while the set-up is due or open
@@ -82,8 +85,10 @@ class Operation:
 
     def _run(self) -> tuple[Run, Summary]:
         options = self._options
-        folder = JobFolder(self._jobs, options.config_file, runs_folder=parent_of(options.out)) if self._jobs else None
-        job = folder.start(self._number) if folder else use_job(options.config_file, warn)
+        folder = (
+            JobFolder(self._jobs, options.config_file, self._checks, parent_of(options.out)) if self._jobs else None
+        )
+        job = folder.start(self._number) if folder else use_job(options.config_file, warn, self._checks)
         if folder:
             admit(job, folder.file_of(job.number), warn)
         config = job.config
@@ -109,7 +114,8 @@ class Operation:
             run.raise_failure(summary)
             return
         try:
-            lots = [change.lot for change in read_changes(run.folder) if isinstance(change, LotChange)]
+            changes = read_changes(run.folder, self._checks)
+            lots = [change.lot for change in changes if isinstance(change, LotChange)]
             known = [lot for lot in (self._options.lot, *lots) if lot is not None]
             self._options = replace(self._options, lot=known[-1] if known else None)
             run.raise_failure(summary)

@@ -44,10 +44,12 @@ def run(
     jobs: Annotated[Path | None, typer.Option("--jobs", metavar="FOLDER", help=JOBS)] = None,
     first_job: Annotated[int | None, typer.Option("--job", metavar="N", min=1, help=FIRST_JOB)] = None,
     lot: Annotated[str | None, typer.Option("--lot", metavar="NAME", help=LOT)] = None,
+    check: Checks = None,
 ) -> None:
     """Count the circular parts in a camera stream or a video. With a recipe, gauge and judge them too."""
     require_opencv()
     from lastream.cli.operating import Operation
+    from lastream.inspection.check_loading import load_checks
     from lastream.outputs.run_folder import check_unused
     from lastream.station.run import RunOptions
 
@@ -56,7 +58,8 @@ def run(
     lot = lot and lot_name(lot)
     check_unused(out)
     options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, lot=lot)
-    Operation(source, options, want_window=not no_display, jobs=jobs, number=first_job).run()
+    checks = load_checks(check or ())
+    Operation(source, options, want_window=not no_display, jobs=jobs, number=first_job, checks=checks).run()
 
 
 def inspect(

@@ -4,16 +4,38 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from lastream.inspection.check_source import hash_of_files, source_files
 from lastream.inspection.own_check import FunctionCheck
 from lastream.values.errors import InputError
 
 FORMS = "Write path/to/file.py:function or module:function."
+
+
+class NamedChecks(NamedTuple):
+    """What another process needs to load the very checks that this one did."""
+
+    names: tuple[str, ...] = ()
+    folder: Path = Path()
+    hashes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "NamedChecks":
+        """Raises InputError."""
+        return cls(tuple(names), Path.cwd(), tuple(check.source_hash for check in load_checks(names)))
+
+    def load(self) -> list[FunctionCheck]:
+        """Raises InputError."""
+        checks = load_checks(self.names, self.folder)
+        for check, expected in zip(checks, self.hashes, strict=False):
+            if check.source_hash != expected:
+                raise InputError(f"The check {check.name} was edited after the start, or is another on this computer.")
+        return checks
 
 
 def load_checks(names: Iterable[str], folder: Path | None = None) -> list[FunctionCheck]:

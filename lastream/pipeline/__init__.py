@@ -33,7 +33,7 @@ class Pipeline(Copyable):
 
     Args:
         job: The path of a job file, a dict of its sections, or None to count with the defaults.
-        checks: Functions that get a `PartView` of each part, and return None to pass it or a reason to fail it.
+        checks: Functions that get a `PartView` of each part, and return None, a reason to fail it, or measurements.
 
     Raises:
         ConfigError: The job cannot be used.
@@ -59,7 +59,7 @@ class Pipeline(Copyable):
 
     @property
     def job_id(self) -> str:
-        """A short hash of all in the job that decides a verdict."""
+        """A short hash of all that decides a verdict: the job, and after a + your checks."""
         return self._job.id
 
     @property
@@ -166,7 +166,7 @@ class Pipeline(Copyable):
 
     def change_job(self, job: JobSpec) -> list[Part]:
         """End the stream as `finish` does, and go on with another job. Totals, ids and your own checks go on too."""
-        new = Job.of(job).with_checks_of(self._job)
+        new = job.with_checks_of(self._job) if isinstance(job, Job) else Job.of(job, self._job.own_checks)
         _load_kernels(new)
         left_over = self.finish()
         decision = Decision(new, self.recipe_number + 1, self._series.decision.lot)

@@ -102,13 +102,13 @@ def restore(path: Path, version: Version) -> Version:
 
 def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()) -> None:
     """The challenge sets of both count, so that no change can take away its own test. Raises NewEscapeError."""
-    if old.job_id == new.id:
+    if old.job_id == new.version.job_id:
         return
     folders = {folder for folder in (old.config.challenge.bad,) if folder and os.path.lexists(folder)}
     folders |= {folder for folder in (new.config.challenge.bad,) if folder}
     try:
         bad = [*more_bad, *(each for folder in sorted(folders) for each in known_pictures(Path(folder), "bad"))]
-        escapes = new_escapes(Job(old).with_checks_of(new), new, bad) if bad else []
+        escapes = new_escapes(Job(old, new.own_checks), new, bad) if bad else []
     except LastreamError as error:
         raise NewEscapeError(f"The change cannot be tried on the known bad parts. {error}") from None
     if escapes:

@@ -1,6 +1,7 @@
 """`--check`, and that nothing else loads code."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -8,8 +9,13 @@ import cv2
 import pytest
 
 import lastream
+from lastream.cli.watching import run_to_end
 from lastream.config.job import Job
-from lastream.inspection.check_loading import load_checks
+from lastream.inspection.check_loading import NamedChecks, load_checks
+from lastream.outputs.output import RecipeChange
+from lastream.station.run import RunOptions
+from tests.manual import examples, run_examples
+from tests.offline.batch.archive import statuses, tables, video
 from tests.runs import manifest, sim, table
 from tests.test_python_interface import still
 
@@ -179,3 +185,75 @@ def test_no_job_version_or_run_folder_loads_code(cli):
     assert not Path("loaded").exists()
     load_checks(names[:1])
     assert Path("loaded").exists()
+
+
+GRADED = "grades: {by: level, from: {dull: 0, bright: 100}}\nrecord: {min_free_mb: 0, overlay: false}\n"
+
+
+def test_the_manuals_examples_run_as_printed(cli):
+    write("job.yaml", "part: {bore: true}")
+    names = run_examples("checks.md", "Write one", lastream=lastream)
+    bright, dark = (names["pipeline"].inspect(image).parts[0] for image in (still(), still() // 2))
+    assert (bright.verdict, dark.reasons) == ("PASS", ("too_dark",))
+    assert bright.values["level"] > 150 > dark.values["level"]
+
+    write("mine.py", examples("checks.md", "Write one")[0] + examples("checks.md", "Measurements")[0])
+    write("job.yaml", GRADED)
+    video(Path("belt.mp4"))
+    (command,) = examples("checks.md", "Load one", "sh")
+    assert cli(*shlex.split(command)[1:]).status == 0
+    (parts,) = Path("recordings").glob("*/parts.csv")
+    assert {row["grade"] for row in table(parts) if row["level"]} == {"bright"}
+
+
+def test_a_job_that_grades_by_a_measurement_can_be_changed_and_replayed(cli):
+    write("my checks/mine.py", MINE + "bright.measures = ['level']")
+    for most in (90, 95):  # the second is tried against the first
+        write("job.yaml", GRADED + f"challenge: {{bad: part.png}}\npart: {{outer_diameter_px: {{max: {most}}}}}")
+        assert cli("inspect", "part.png", "--config", "job.yaml", *BRIGHT).status == 0
+
+    job = Job.of("job.yaml", load_checks([BRIGHT[1]]))
+    later = Job.of({"grades": job.config.grades.model_dump(), "part": {"bore": True}}, job.own_checks)
+    pipeline = lastream.Pipeline(job)
+    pipeline.change_job({"grades": job.config.grades.model_dump()})
+    assert pipeline.inspect(still()).parts[0].grade == "bright"
+
+    options = RunOptions(out=Path("run"), record=True, changes=[RecipeChange(2, 5, later, False)])
+    run_to_end(lastream.open_source(BELT), job, options, with_window=False)
+    assert later.id in {row["job_id"] for row in table("run/parts.csv")}
+    assert cli("replay", "run", "--fast", *BRIGHT, "--out", "again").status == 0
+    assert table("again/parts.csv") == table("run/parts.csv")
+    assert table("again/recipes.csv") == table("run/recipes.csv")
+
+
+def test_each_job_of_a_folder_has_the_checks(cli):
+    write("jobs/1-washers.yaml", "part: {bore: true}")
+    assert cli("run", BELT, "--jobs", "jobs", *SIZE, "--out", "out").status == 0
+    assert {round(float(row["radius"])) for row in table("out/parts.csv")} == {24}
+
+
+@pytest.mark.slow
+def test_a_batchs_workers_load_the_checks_and_a_changed_one_runs_again(cli):
+    video(Path("belt.avi"))
+    record_run(SIZE)
+    batch = "batch", "belt.avi", "run", "--out", "out", "--workers", 1, *BRIGHT
+    status, _, err = cli(*batch)
+    assert status == 0 and "also judged by the Python checks size" in err
+    cli("run", "belt.avi", "--out", "single", *BRIGHT)
+    assert tables(Path("out/belt")) == tables(Path("single"))
+    assert "Keeping the results of 2" in cli(*batch).err
+    set_least("float('nothing')")
+    assert "ValueError" in cli(*batch).err
+    set_least("None")
+    _, _, err = cli(*batch)
+    assert "Moved 2 earlier runs" in err and "the check bright raised TypeError" in err
+    assert set(statuses(Path("out")).values()) == {"done"}
+    assert {row["verdict"] for row in table("out/belt/parts.csv")} == {"UNKNOWN"}
+
+
+def test_a_worker_refuses_a_check_that_was_edited_meanwhile():
+    named = NamedChecks.of([BRIGHT[1]])
+    assert [check.name for check in named.load()] == ["bright"]
+    set_least(11)
+    with pytest.raises(lastream.LastreamError, match="was edited after the start"):
+        named.load()

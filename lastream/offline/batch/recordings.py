@@ -13,6 +13,7 @@ from lastream.config import Config, load_config
 from lastream.config.job import Job
 from lastream.config.links import PlantSettings
 from lastream.config.sections import StorageSettings
+from lastream.inspection.check_loading import NamedChecks
 from lastream.kernels.loading import kernel_groups
 from lastream.offline.replay.recording import is_run
 from lastream.outputs import run_folder
@@ -33,6 +34,7 @@ class BatchSettings:
     config: Config
     digest: str
     kernels: tuple[str, ...]
+    checks: NamedChecks
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,16 +57,18 @@ def distinct(inputs: Sequence[str]) -> list[str]:
     return list(first.values())
 
 
-def survey(inputs: Sequence[str], config_file: Path | None) -> tuple[list[Recording], dict[str, str]]:
+def survey(
+    inputs: Sequence[str], config_file: Path | None, checks: NamedChecks
+) -> tuple[list[Recording], dict[str, str]]:
     """The recordings, and why each of the other inputs is none. Raises ConfigError."""
     config = load_config(config_file)
-    plain = cache(lambda: _settings(config))
+    plain = cache(lambda: _settings(config, checks))
     if not all(is_run(Path(given)) for given in inputs):  # a run brings what the file may lack, such as a calibration
         plain()
     recordings, refused = [], {}
     for given in inputs:
         try:
-            recordings.append(_recording(given, config_file, plain))
+            recordings.append(_recording(given, config_file, checks, plain))
         except LastreamError as error:
             refused[given] = str(error)
     return recordings, refused
@@ -92,23 +96,25 @@ def _files(path: Path) -> list[Path]:
     return [file for file in pictures if file.exists()]  # a dead link among the frames is the source's to report
 
 
-def _recording(given: str, config_file: Path | None, plain: Callable[[], BatchSettings]) -> Recording:
+def _recording(
+    given: str, config_file: Path | None, checks: NamedChecks, plain: Callable[[], BatchSettings]
+) -> Recording:
     if not given:
         raise InputError("The name is empty.")
     path = Path(given).absolute()
     state, size = fingerprint(path)
     if path.is_dir() and not is_run(path):
         list_images(path)  # names the other files here, as a worker may be on another computer
-    settings = _settings(load_config(config_file, read_run(path)[1])) if is_run(path) else plain()
+    settings = _settings(load_config(config_file, read_run(path)[1]), checks) if is_run(path) else plain()
     return Recording(given, path, os.path.realpath(path), settings, state, size)
 
 
-def _settings(config: Config) -> BatchSettings:
+def _settings(config: Config, checks: NamedChecks) -> BatchSettings:
     """A batch sends no old parts to the PLC or the broker, and deletes nothing to meet a quota."""
-    job = Job(config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()}))
+    job = Job(config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()}), checks.load())
     job.require_grades()
-    digest = _digest(__version__ + job.config.model_dump_json())
-    return BatchSettings(job.config, digest, tuple(kernel_groups(config.detector.method, job.gauges)))
+    digest = _digest(__version__ + job.config.model_dump_json() + (job.id if job.own_checks else ""))
+    return BatchSettings(job.config, digest, tuple(kernel_groups(config.detector.method, job.gauges)), checks)
 
 
 def _is_live(given: str) -> bool:

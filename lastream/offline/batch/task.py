@@ -15,10 +15,12 @@ from pydantic import BaseModel, ConfigDict
 
 from lastream.config.job import Job
 from lastream.config.version import Version
+from lastream.inspection.own_check import FunctionCheck
 from lastream.kernels.loading import load_kernels
 from lastream.offline.batch.recordings import Recording, fingerprint
 from lastream.offline.batch.workers import giving_up_if_stalled
-from lastream.offline.replay.recording import RecordedSource, as_replay_of, is_run
+from lastream.offline.replay.recording import RecordedSource, as_replay_of, checks_difference, is_run
+from lastream.outputs.own_checks import CHECK_EVENT
 from lastream.outputs.run_folder import read_run
 from lastream.sources import Source, open_source
 from lastream.station.run import Run, RunOptions
@@ -27,7 +29,7 @@ from lastream.values.errors import InputError, LastreamError, OutputError, Sourc
 
 PROGRESS_S = 0.5
 STALL_TIMEOUTS = 3  # of source.open_timeout_s, after which a recording that gives no frame is given up
-WARNING_EVENTS = ("gaps",)  # the recording is still done, but they go into its message
+WARNING_EVENTS = ("gaps", CHECK_EVENT)  # the recording is still done, but they go into its message
 
 
 class Status(StrEnum):
@@ -94,10 +96,11 @@ def run_task(task: Task) -> Outcome:
         with giving_up_if_stalled(task.patience_s):
             _check_paths(task)
         load_kernels(task.recording.settings.kernels, lambda _: None)
+        checks = task.recording.settings.checks.load()
         folder = task.staging / secrets.token_hex(8)
         folder.mkdir()
         with one_core():
-            return _run(task, folder)
+            return _run(task, checks, folder)
     except LastreamError as error:
         return failure(str(error))
     except OSError as error:
@@ -146,36 +149,37 @@ def _open(recording: Recording) -> Source:
     return RecordedSource(recording.path, past, paced=False)
 
 
-def _job(recording: Recording) -> Job:
+def _job(recording: Recording, checks: list[FunctionCheck]) -> Job:
     """That of a run keeps its name and number, by which a reload is told from another job."""
     if not is_run(recording.path):
-        return Job(recording.settings.config)
+        return Job(recording.settings.config, checks)
     past, _ = read_run(recording.path)
-    return Job(Version(recording.settings.config, past.job_name), number=past.job)
+    return Job(Version(recording.settings.config, past.job_name), checks, number=past.job)
 
 
-def _options(recording: Recording, folder: Path) -> RunOptions:
+def _options(recording: Recording, checks: list[FunctionCheck], folder: Path) -> RunOptions:
     options, path = RunOptions("batch", folder), recording.path
-    return as_replay_of(path, recording.settings.config, options) if is_run(path) else options
+    return as_replay_of(path, recording.settings.config, options, checks) if is_run(path) else options
 
 
-def _run(task: Task, folder: Path) -> Outcome:
+def _run(task: Task, checks: list[FunctionCheck], folder: Path) -> Outcome:
     with giving_up_if_stalled(task.patience_s) as moved, _open(task.recording) as source:
         moved()
-        run = Run(source, _job(task.recording), _options(task.recording, folder))
+        run = Run(source, _job(task.recording, checks), _options(task.recording, checks, folder))
         run.station.start()
         try:
             warnings = _attend(run.station, task, source.frame_count, moved)
         finally:
             totals = run.station.finish()
+    warnings += _warnings(run.station)  # of the outputs, which end last
     if isinstance(source, RecordedSource):
         if source.frame_count is None:
             warnings.append("The run was killed or is still going, so its recording may end early.")
         elif totals.frames < source.frame_count:
             gaps = f"The recording has only {totals.frames:,} of the run's {source.frame_count:,} frames."
             run.station.error = run.station.error or SourceError(gaps)
-    if isinstance(source, RecordedSource) and (checks := read_run(task.recording.path)[0].checks):
-        warnings.append(f"The run also judged by the Python checks {', '.join(checks)}, which this batch lacks.")
+        if difference := checks_difference(read_run(task.recording.path)[0], checks):
+            warnings.append(difference)
     run.save_totals(totals)
     return _outcome(folder, totals, run.station.error, warnings)
 
@@ -189,9 +193,13 @@ def _attend(station: Station, task: Task, frame_count: int | None, moved: Callab
         if ended or station.latency.count > frames:
             frames = station.latency.count
             moved()
-        warnings += [event.message for event in station.take_events() if event.kind in WARNING_EVENTS]
+        warnings += _warnings(station)
         task.progress_file.write_text(str(min(station.latency.count / frame_count, 1) if frame_count else 0))
     return warnings
+
+
+def _warnings(station: Station) -> list[str]:
+    return [event.message for event in station.take_events() if event.kind in WARNING_EVENTS]
 
 
 def _outcome(folder: Path, totals: Summary, error: Exception | None, warnings: list[str]) -> Outcome:

@@ -54,7 +54,9 @@ def test_the_tables_are_those_of_single_runs_though_a_worker_is_killed(cli, spaw
     workers = [start_worker(dask, address) for _ in range(2)]
     Path("job.yaml").write_text(RECIPE)
     videos = [video(Path(f"held{seed}.avi"), seed) for seed in range(3)]
-    options = "--out", OUT, "--config", "job.yaml", "--scheduler", address
+    Path("mine.py").write_text("def size(view):\n    return {'radius': view.part.radius}")
+    judging = "--config", "job.yaml", "--check", "mine.py:size"
+    options = "--out", OUT, *judging, "--scheduler", address
     batch = spawn("batch", *videos, *options)
     busy = {process.ppid(): process for process in mishaps.held(2)}
     assert set(busy) == {worker.pid for worker in workers}
@@ -64,7 +66,7 @@ def test_the_tables_are_those_of_single_runs_though_a_worker_is_killed(cli, spaw
     _, err = batch.communicate(timeout=120)
     assert batch.returncode == 0, err
     for path in videos:
-        cli("run", path, "--config", "job.yaml", "--out", path.stem)
+        cli("run", path, *judging, "--out", path.stem)
         assert tables(OUT / path.stem) == tables(Path(path.stem))
     assert not list(OUT.glob(".*/unfinished*"))
 
