@@ -68,8 +68,9 @@ class Odometer:
         self._origins = {part.id: self._origins.get(part.id, _place(part)) for part in result.in_view}
         self._seen = {part.id: _place(part) for part in result.in_view if part.seen}
         for part in (part for part in result.parts if part.crossed and part.id in self._origins):
-            self._ways = HEADING_MEMORY * self._ways + complex(part.x_px, part.y_px) - self._origins[part.id]
-            on_line = complex(part.x_px, part.y_px) - self.heading * (self.past_line_px(part) or 0.0)
+            place = complex(part.x_px, part.y_px)
+            self._ways = HEADING_MEMORY * self._ways + place - self._origins[part.id]
+            on_line = place - self.heading * (self.past_line_px(part) or 0.0)
             if view.holds(on_line, STRIP_WIDTH_PX / 2):
                 self._path = on_line
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from asyncua import Node, Server, ua
@@ -15,6 +15,7 @@ from lastream.outputs.plant.fields import FIELDS, Value, values
 from lastream.outputs.plant.opcua_access import Access, load_access
 from lastream.outputs.plant.opcua_server import closed_server, listening
 from lastream.outputs.plant.plc import PlcLink
+from lastream.outputs.plant.serving import wait_for_event
 from lastream.system.network import ServerThread
 
 NAMESPACE, NAMESPACE_INDEX = "urn:lastream", 2
@@ -97,9 +98,7 @@ class OpcUaOutput(PlcLink):
             self._changed.clear()
             if self._server.iserver.subscription_service.subscriptions:
                 await self._refresh(reads_sequence=True)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(REFRESH_S):
-                    await self._changed.wait()
+            await wait_for_event(self._changed, REFRESH_S)
 
     async def _refresh(self, reads_sequence: bool) -> None:
         now = datetime.now(UTC)

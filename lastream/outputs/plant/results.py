@@ -47,6 +47,10 @@ class PlcResult(NamedTuple):
     lot: str = ""
 
     @property
+    def is_on_disk(self) -> bool:
+        return all(row.is_set() for row in self.rows)
+
+    @property
     def kind(self) -> PartKind:
         """The PLC's totals of grades go by their numbers."""
         grade = str(self.grade) if self.grade else None
@@ -83,7 +87,7 @@ class Mishaps(NamedTuple):
 def may_accept(result: PlcResult, ready: bool, is_late: bool) -> bool:
     """The one rule on which a part may be let through. `ready` is the station's."""
     is_good = result.verdict is Verdict.PASS and result.crossed and not result.shift_check
-    return is_good and ready and not is_late and all(row.is_set() for row in result.rows)
+    return is_good and ready and not is_late and result.is_on_disk
 
 
 def result_of(report: PartReport | TriggerReport, encoder: int, grades: Sequence[str] = ()) -> PlcResult:
@@ -228,6 +232,6 @@ class ResultQueue:
         result = entry.result
         age_ms = (now_ns - result.captured_ns) / 1e6
         late = age_ms > self._max_age_ms
-        unrecorded = not all(row.is_set() for row in result.rows)
+        unrecorded = not result.is_on_disk
         accept = may_accept(result, ready and not self.overflowed, late)
         return ShownResult(entry.sequence, result, age_ms, accept, late, entry.after_loss, unrecorded)

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from time import monotonic
 from urllib.parse import quote, unquote
 
@@ -12,7 +12,7 @@ from lastream.outputs.link import LinkContext
 from lastream.outputs.plant.commands import Command, RefusedError
 from lastream.outputs.plant.fields import FIELDS, RESULT_FIELDS, STATION_FIELDS, Value, Values, values
 from lastream.outputs.plant.plc import PlcLink
-from lastream.outputs.plant.serving import rest
+from lastream.outputs.plant.serving import rest, wait_for_event
 from lastream.outputs.plant.text_channels import Channel, serial_channel, tcp_channels
 from lastream.system.network import ServerThread
 from lastream.values.errors import ConfigError
@@ -65,9 +65,7 @@ class TextOutput(PlcLink):
         while True:
             self._changed.clear()
             wait_s = await self._offer_oldest()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait_s):
-                    await self._changed.wait()
+            await wait_for_event(self._changed, wait_s)
 
     async def _offer_oldest(self) -> float | None:
         """Gives how long to wait before the next offer, unless something changes. None is for ever."""

@@ -93,11 +93,12 @@ class IndustrialSource(Source):
         if not serials or (serial and serial not in serials):
             there = f"no camera has that serial. There are {', '.join(serials)}." if serials else "no camera was found."
             raise SourceError(" ".join([there, *discovery.problems]))
-        self.name = f"{scheme}:{serial or serials[0]}"
+        chosen = serial or serials[0]
+        self.name = f"{scheme}:{chosen}"
         if not serial and len(serials) > 1:
             others = ", ".join(serials[1:])
             self.tell("notice", f"Using {self.name}. To choose another camera, give its serial: {others}.")
-        return _open_any([camera for camera in discovery.cameras if camera.serial == (serial or serials[0])])
+        return _open_any([camera for camera in discovery.cameras if camera.serial == chosen])
 
     def _set_up(self) -> PixelFormat:
         settings = self.settings

@@ -70,8 +70,7 @@ Group = Sequence[Write]  # a selector applies to the rest of its group
 
 def plan(device: NodeMap, settings: SourceSettings) -> list[Group]:
     """The writes for these settings, but for the rate. Named ones come first, as they may load a user set."""
-    given = {name for group in settings.features for name in group}
-    writes = [Write((name,), value) for name, value in PLAIN_STREAM.items() if name not in given]
+    writes = _default_writes(PLAIN_STREAM, settings)
     if wanted := settings.pixel_format:
         writes.append(Write(("PixelFormat",), wanted, f"pixel_format: {wanted}"))
     writes += _trigger_writes(device, settings.trigger)
@@ -88,10 +87,9 @@ def plan_rate(device: NodeMap, settings: SourceSettings) -> list[Group]:
     """
     if _trigger_source(device) == "off":
         return [_number_writes(settings, ["fps"])]
-    given = {name for group in settings.features for name in group}
     burst_count = BURST_COUNTS.get(device.get("TriggerSelector")) if device.describe("TriggerSelector") else None
     values = NO_RATE | ({burst_count: "1"} if burst_count else {})
-    return [[Write((name,), value) for name, value in values.items() if name not in given]]
+    return [_default_writes(values, settings)]
 
 
 def plan_exposure(settings: SourceSettings) -> list[Group]:
@@ -105,16 +103,22 @@ def plan_stream(settings: SourceSettings) -> list[Group]:
     return [negotiation, *_named(settings.stream_features)]
 
 
+def _default_writes(values: dict[str, str], settings: SourceSettings) -> list[Write]:
+    """The writes of these values, except to the features that the user has set in `source.features`."""
+    given = {name for group in settings.features for name in group}
+    return [Write((name,), value) for name, value in values.items() if name not in given]
+
+
 def _named(groups: Sequence[dict[str, str]]) -> list[Group]:
     return [[Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in groups]
 
 
 def _number_writes(settings: SourceSettings, keys: Sequence[str]) -> list[Write]:
-    given, writes = {name for group in settings.features for name in group}, []
+    writes = []
     for key in keys:
         if (number := getattr(settings, key)) is not None:
             names, scale = NUMBERS[key]
-            writes += [Write((name,), value) for name, value in PREREQUISITES.get(key, {}).items() if name not in given]
+            writes += _default_writes(PREREQUISITES.get(key, {}), settings)
             writes.append(Write(names, repr(number * scale), f"{key}: {number:g}", scale))
     return writes
 
