@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic, perf_counter_ns
 
+from lastream.calibration.model import Calibration
 from lastream.config.job import Job
 from lastream.config.links.io import IoSettings, Signal
 from lastream.outputs.health import Fault
@@ -40,10 +41,11 @@ class IoOutput(Link[_Item]):
             raise ConfigError("outputs.io.trigger_input needs `counting: {mode: triggered}`.")
         self._settings, self._health = settings, context.health
         self._is_triggered = context.job.is_triggered
+        self._has_delays = bool(settings.units)
         self._kinds: tuple[type[_Item], ...] = (TriggerReport,)
         if not self._is_triggered:
-            self._kinds = (PartReport, RecipeChange, FrameReport) if settings.units else (PartReport,)
-        self._odometer = Odometer(context.job.calibration if "mm" in settings.units else None)
+            self._kinds = (PartReport, RecipeChange, FrameReport) if self._has_delays else (PartReport,)
+        self._odometer = Odometer(self._calibration_of(context.job))
         self._exposures = ExposureTimes()
         self._signals = signals = Signals(settings)
         self._driver = driver = IoDriver(settings, signals, context)
@@ -65,7 +67,7 @@ class IoOutput(Link[_Item]):
         if isinstance(item, FrameReport):
             self._follow_belt(item)
         elif isinstance(item, RecipeChange):
-            self._odometer.calibration = item.job.calibration if "mm" in self._settings.units else None
+            self._odometer.calibration = self._calibration_of(item.job)
         else:
             self._announce(item)
         self.idle()
@@ -80,6 +82,10 @@ class IoOutput(Link[_Item]):
         self._driver.stop()
         for event in self._signals.take_events(is_last=True):
             self._tell(event)
+
+    def _calibration_of(self, job: Job) -> Calibration | None:
+        """None unless a signal waits in millimetres, which spares converting each step."""
+        return job.calibration if "mm" in self._settings.units else None
 
     def _announce(self, report: PartReport | TriggerReport) -> None:
         """Each result is accepted or rejected once, by the rule of every link, so that its coils cannot disagree."""
@@ -98,7 +104,7 @@ class IoOutput(Link[_Item]):
         self._signals.add_at_once(passage, now_ns, age_ms)
         if isinstance(report, TriggerReport):
             self._signals.add_delayed(passage, Place(report.request.at_ns if report.request else report.captured_ns))
-        elif self._settings.units:
+        elif self._has_delays:
             self._unplaced.append((passage, report))
 
     def _follow_belt(self, report: FrameReport) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lastream.config.links.io import Signal, Unit
+from lastream.config.links.io import Signal, Span, Unit
 from lastream.outputs.plant.travel import Travel
 from lastream.values.part import Part
 
@@ -43,8 +43,8 @@ class Pulses:
 
     def __init__(self, signal: Signal, travels: Mapping[Unit, Travel], max_late_ms: float) -> None:
         self.signal = signal
-        self.unit: Unit = signal.delay.unit if signal.delay else "ms"
-        self._after = signal.delay.amount if signal.delay else 0.0
+        self.is_delayed = signal.delay is not None
+        self._after, self.unit = signal.delay or Span(0.0, "ms")
         self._length = signal.length
         self._travel = travels[self.unit]
         self._max_late_ms = max_late_ms

@@ -37,8 +37,12 @@ class Signals:
     def __init__(self, settings: IoSettings) -> None:
         self._settings = settings
         self._travels: dict[Unit, Travel] = {"ms": Clock(), "px": Travel(), "mm": Travel(), "counts": Travel()}
-        follow_parts = (signal for signal in settings.signals if signal.follows_parts)
-        self._pulses = [Pulses(signal, self._travels, settings.max_late_ms) for signal in follow_parts]
+        pulsed = (signal for signal in settings.signals if signal.follows_parts)
+        self._pulses = [Pulses(signal, self._travels, settings.max_late_ms) for signal in pulsed]
+        self._ready_coils = [signal.coil for signal in settings.signals if signal.when == "ready"]
+        heartbeats = (signal for signal in settings.signals if signal.when == "heartbeat")
+        self._beats_ns = {signal.coil: round(signal.length.amount * 1e6) for signal in heartbeats}  # by coil
+        self._uses_encoder = "counts" in settings.units
         self._changed = threading.Condition()
         self._is_woken = False
         self._px = self._mm = 0.0
@@ -60,7 +64,7 @@ class Signals:
 
     def add_at_once(self, passage: Passage, now_ns: int, age_ms: float) -> None:
         """For the signals that do not wait. A part that never crossed is recorded too late for those."""
-        at_once = [pulses for pulses in self._pulses if not pulses.signal.delay]
+        at_once = [pulses for pulses in self._pulses if not pulses.is_delayed]
         with self._changed:
             for pulses in at_once if passage.crossed else ():
                 pulses.add(passage, now_ns / 1e6)
@@ -73,7 +77,7 @@ class Signals:
         with self._changed:
             self._watch_encoder(passage, place)
             for pulses in self._pulses:
-                if pulses.signal.delay:
+                if pulses.is_delayed:
                     pulses.add(passage, self._origin(pulses.unit, passage, place))
             self._wake()
 
@@ -129,12 +133,10 @@ class Signals:
                 for miss in pulses.take_misses():
                     self._note_miss(miss, pulses.unit, now_ns)
             changes = [pulses.next_change_ns() for pulses in self._pulses]
-        for signal in self._settings.signals:
-            if signal.when == "ready":
-                levels[signal.coil] = ready
-            elif signal.when == "heartbeat" and ready:
-                beat_ns = round(signal.length.amount * 1e6)
-                levels[signal.coil] = now_ns // beat_ns % 2 == 1
+        if ready:
+            levels |= dict.fromkeys(self._ready_coils, True)
+            for coil, beat_ns in self._beats_ns.items():
+                levels[coil] = now_ns // beat_ns % 2 == 1
                 changes.append(now_ns - now_ns % beat_ns + beat_ns)
         return levels, min((each for each in changes if each and each > now_ns), default=None)
 
@@ -183,7 +185,7 @@ class Signals:
 
     def _watch_encoder(self, passage: Passage, place: Place) -> None:
         """With a broken cable, pulses would wait for ever."""
-        if "counts" not in self._settings.units or not (passage.crossed and self.can_bridge_to(place.captured_ns)):
+        if not (self._uses_encoder and passage.crossed and self.can_bridge_to(place.captured_ns)):
             return
         self._still_since_ns = self._still_since_ns or place.captured_ns
         if place.captured_ns - self._still_since_ns > STILL_ENCODER_NS:
