@@ -8,7 +8,7 @@ STUCK_S = 1.0
 
 
 class Fault(StrEnum):
-    """These names are published, so they never change. `registers.FAULT_BITS` gives each one's bit for the PLC."""
+    """These names are published, so they never change. `fields.FAULT_BITS` gives each one's bit for the PLC."""
 
     CAMERA = "camera"  # lost, stalled, frozen or dark
     STUCK = "stuck"  # processing does not return

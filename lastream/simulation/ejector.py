@@ -54,7 +54,7 @@ class Ejector(ABC):
 
     def __init__(self, settings: BeltSettings) -> None:
         self.settings = settings
-        self._time_s = 0.0  # up to which it has been worked out
+        self._time_s = 0.0  # up to which the simulation has run
         self._coils_on: set[int] = set()
         self._beat_s = -math.inf  # the last edge of the heartbeat
         self._relay_opens_s = -math.inf
@@ -64,7 +64,7 @@ class Ejector(ABC):
         self.advance(edge.time_s)
         if edge.is_on == (edge.coil in self._coils_on):
             return
-        self._coils_on ^= {edge.coil}
+        self._coils_on ^= {edge.coil}  # toggles it
         if edge.coil == HEARTBEAT_COIL:
             watchdog_s = self.settings.watchdog_ms / 1e3
             if edge.time_s - self._beat_s <= watchdog_s:
@@ -72,7 +72,7 @@ class Ejector(ABC):
             self._beat_s = edge.time_s
 
     def take_outcomes(self) -> list[Outcome]:
-        """Those that have become final since the last call."""
+        """The outcomes that have become final since the last call."""
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 
@@ -97,7 +97,7 @@ class BeltEjector(Ejector):
 
     def __init__(self, belt: Belt) -> None:
         super().__init__(belt.settings)
-        self.ejected: dict[tuple[int, int], float] = {}  # the key and place of each that a picture could still show
+        self.ejected: dict[tuple[int, int], float] = {}  # by key, the places of ejected parts that could be in view
         self._belt = belt
         self._reversal_px = belt.reversal_px
         self._reach_px = self.settings.ejector_reach_px if self.settings.ejector_wiring == "reject" else 0.0
@@ -125,12 +125,13 @@ class BeltEjector(Ejector):
         for part in self._newly_reached(place_px + self._reach_px):
             arrival_s = self._time_at(part.behind_px - self._reach_px, place_px, time_s)
             if self.settings.ejector_wiring == "accept":
-                self._settle(part, arrival_s, not self._accepts(arrival_s))
+                self._settle(part, arrival_s, ejected=not self._accepts(arrival_s))
             else:
                 self._arrivals_s[part] = arrival_s
         if self._blows:
             self._blow(min(self._place_px, place_px) - self._reach_px, max(self._place_px, place_px) + self._reach_px)
-        self._time_s, self._place_px = time_s, place_px
+        self._time_s = time_s
+        self._place_px = place_px
         self._let_by(place_px - self._reach_px - self._reversal_px)
         # Twice the view's reach, as a picture may be drawn some frames late.
         unseen_px = place_px + self.settings.ejector_px - 2 * self._belt.view_reach_px - self._reversal_px
@@ -145,18 +146,18 @@ class BeltEjector(Ejector):
         return sorted(parts, key=lambda part: part.behind_px)
 
     def _time_at(self, passed_px: float, end_px: float, end_s: float) -> float:
-        """When the ejector passes a place, on its even way from where it is to the end of this move."""
+        """When the ejector passes a place, if it goes at a steady speed until the end of this move."""
         if passed_px <= self._place_px or end_px <= self._place_px:
             return self._time_s
         return self._time_s + (end_s - self._time_s) * (passed_px - self._place_px) / (end_px - self._place_px)
 
     def _blow(self, start_px: float, end_px: float) -> None:
         for part in [part for part in self._arrivals_s if start_px <= part.behind_px <= end_px]:
-            self._settle(part, max(self._arrivals_s.pop(part), self._time_s), True)
+            self._settle(part, max(self._arrivals_s.pop(part), self._time_s), ejected=True)
 
     def _let_by(self, end_px: float) -> None:
         for part in [part for part in self._arrivals_s if part.behind_px < end_px]:
-            self._settle(part, self._arrivals_s.pop(part), False)
+            self._settle(part, self._arrivals_s.pop(part), ejected=False)
 
     def _settle(self, part: SimulatedPart, time_s: float, ejected: bool) -> None:
         section, number = part.key
@@ -194,7 +195,8 @@ class NestEjector(Ejector):
 
     def load(self) -> None:
         self.unload()
-        self.in_place, self.loaded_s = self.loads, self._time_s
+        self.in_place = self.loads
+        self.loaded_s = self._time_s
         self.loads += 1
 
     def unload(self) -> None:
@@ -204,7 +206,8 @@ class NestEjector(Ejector):
         ejected = not self._is_accepted if self.settings.ejector_wiring == "accept" else self._blown_s is not None
         time_s = (self._blown_s or self._time_s) if ejected else self.loaded_s
         self._outcomes.append(Outcome(str(self.in_place), time_s, 0.0, load.fault, load.fault_px, ejected))
-        self.in_place, self._blown_s, self._is_accepted = None, None, False
+        self.in_place = self._blown_s = None
+        self._is_accepted = False
 
     def finish(self) -> None:
         if self._blown_s is not None or self._is_accepted:

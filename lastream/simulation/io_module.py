@@ -56,7 +56,7 @@ class IoModule:
     async def _answer(
         self, function: int, _first: int, address: int, _count: int, words: list[int], written: Sequence[int] | None
     ) -> None:
-        """pymodbus answers from `words`, in which each word of a block of bits holds sixteen."""
+        """pymodbus answers from `words`. For coils and inputs, each word holds sixteen bits."""
         if function == READ_INPUT_REGISTERS:
             words[:2] = divmod(self._rehearsal.encoder_count(), 1 << 16)
         elif function == READ_INPUTS:

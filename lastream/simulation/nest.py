@@ -23,7 +23,7 @@ class Load(NamedTuple):
 
 
 class Nest:
-    """Pictures and their truth. Loads count from 0.
+    """Gives each load of the nest, and its picture. Loads count from 0.
 
     >>> nest = Nest(BeltSettings(nest=True, double_share=1))
     >>> nest.load(7).fault, nest.render(0, 7).shape
@@ -51,7 +51,7 @@ class Nest:
         return self._supply.render_still(index, () if number is None else self.load(number).parts)
 
     def stay_s(self, number: int) -> tuple[float, float]:
-        """When a nest that loads by itself has this load in place, and when it lets it go. Otherwise never."""
+        """When this load arrives and when it leaves. Both are infinite unless the nest loads by itself."""
         count, cycle_ms = self.settings.frames, self.settings.nest_cycle_ms
         if cycle_ms is None or (count is not None and number >= count):
             return math.inf, math.inf

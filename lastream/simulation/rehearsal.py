@@ -16,7 +16,7 @@ MOST_UNTAKEN = 50_000  # outcomes that wait for the table; beyond that the oldes
 
 @dataclass(frozen=True, slots=True)
 class EjectorTotals:
-    """Of the parts that reached the ejector, by what they truly were."""
+    """Counts of the parts that reached the ejector, by what they truly were."""
 
     bad: int
     bad_got_by: int
@@ -38,7 +38,7 @@ class Rehearsal:
 
     @property
     def time_s(self) -> float:
-        """Since the start. It stands still before that, and after a halt."""
+        """The time since the start. It stands still before that, and after a halt."""
         return 0.0 if self._zero_s is None else min(time.perf_counter() - self._zero_s, self._halted_s)
 
     @property
@@ -76,7 +76,7 @@ class Rehearsal:
             return [self._untaken.popleft() for _ in range(len(self._untaken))]
 
     def _catch_up(self) -> None:
-        """Call it with the lock."""
+        """Run the ejector up to now, and count its outcomes. Hold the lock."""
         self._ejector.advance(self.time_s)
         for outcome in self._ejector.take_outcomes():
             self._untaken.append(outcome)
@@ -94,7 +94,7 @@ class BeltRehearsal(Rehearsal):
         return self._belt.encoder_count(self.time_s)
 
     def ejected_keys(self) -> Container[tuple[int, int]]:
-        """Of the parts that the next picture must not show."""
+        """The keys of the ejected parts, which the next picture must not show."""
         with self._lock:
             self._catch_up()
             return set(self._ejector.ejected)

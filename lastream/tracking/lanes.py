@@ -8,7 +8,8 @@ from lastream.values.errors import ConfigError
 from lastream.values.geometry import Bounds, Lanes, Line, Point, dot
 
 DOWN, RIGHT = 1j, 1 + 0j  # the ways in which lane numbers can rise
-LEAST_ALIGNMENT = math.cos(math.radians(60))  # with the counting line, for the lanes to keep their axis
+# The lanes keep their axis until the counting line has turned this far from it.
+LEAST_ALIGNMENT = math.cos(math.radians(60))
 
 
 class LaneLayout:
@@ -21,7 +22,7 @@ class LaneLayout:
         self._set_across = {"top": DOWN, "left": RIGHT, None: None}[settings.lanes_from]
         if settings.line and not self._set_across:
             self._set_across = _nearest_axis(1j * resolve_line(settings.line, self._view).normal)
-        self._by_travel = DOWN if each_alone else None  # a single picture shows none, so it is taken to be level
+        self._by_travel = DOWN if each_alone else None  # a still shows no travel, so it is taken to be horizontal
         if not isinstance(self._lanes, int):
             known = self._set_across or self._by_travel
             _require_in_view(self._lanes, self._view, [known] if known else [DOWN, RIGHT])
@@ -42,7 +43,10 @@ class LaneLayout:
         return Lanes(tuple(borders), first, last)
 
     def _across(self, line: tuple[Point, Point] | None, belt: BeltEdges | None) -> complex | None:
-        """An axis of the image, so that the lanes hold still while the measured heading wavers, even about 45°."""
+        """The direction in which lane numbers rise.
+
+        It is an axis of the image, so that the lanes hold still while the measured heading wavers, even about 45°.
+        """
         if self._set_across:
             return self._set_across
         if belt:
@@ -65,7 +69,7 @@ def _sides(view: Bounds, across: complex) -> tuple[Line, Line]:
 
 
 def _between(first: Line, last: Line, share: float) -> Line:
-    """The places that lie this share of the way from one side to the other. The sides may converge."""
+    """The line that lies this share of the way from one side to the other. The sides may converge."""
     normal = (1 - share) * first.normal - share * last.normal
     at_origin = (1 - share) * first.distance(0j) - share * last.distance(0j)
     return Line(-at_origin * normal / abs(normal) ** 2, normal / abs(normal))

@@ -1,4 +1,4 @@
-"""A batch: so many good parts, which go into one box."""
+"""A batch: a set number of good parts, which go into one box."""
 
 from typing import Any, NamedTuple
 
@@ -14,11 +14,11 @@ class Batch(NamedTuple):
 
     @classmethod
     def after(cls, number: int, place: int, is_full: bool) -> "Batch":
-        """From the columns `batch`, `batch_place` and `fills_batch` of the latest part that went into one."""
+        """The batch that the next part joins, given the last part's `batch`, `batch_place` and `fills_batch`."""
         return cls(number + 1) if is_full else cls(number, place)
 
     def take(self, part: Part, size: int) -> tuple[dict[str, Any], "Batch"]:
-        """The fields that put the part in this batch, and the batch after it. It takes no reject."""
+        """The fields that put the part in this batch, and the batch after it. A reject joins none."""
         if not part.crossed or part.verdict not in (None, Verdict.PASS) or part.piece_of:
             return {}, self
         place = self.parts + 1

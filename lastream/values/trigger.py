@@ -12,17 +12,17 @@ EMPTY = Reason.declare("empty", 30)
 PART_COUNT = Reason.declare("part_count", 31)
 NO_PICTURE = Reason.declare("no_picture", 32)
 
-# Of triggers.csv.
+# The columns of triggers.csv.
 COLUMNS = (
     *("frame", "time_s", "verdict", "reasons", "parts", "detail"),
     *("recipe", "job", "job_id", "lot", "shift_check", "trigger"),
 )
-NAMED_PARTS = 3
+NAMED_PARTS = 3  # rejects that a trigger's `detail` describes
 
 
 @dataclass(frozen=True, slots=True)
 class Trigger:
-    """A picture passes if it has the right number of parts, and none of them is held back."""
+    """A picture passes if it has the right number of parts, and none of them is rejected."""
 
     frame: int  # triggers count from 0
     time_s: float

@@ -31,5 +31,5 @@ class PlantSettings(_DeclaredKeys):
 
     @property
     def links(self) -> dict[str, LinkSettings]:
-        """Those that are on, by their keys."""
+        """The settings of the links that are on, by their keys."""
         return {key: settings for key, settings in self if settings is not None}

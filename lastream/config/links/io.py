@@ -49,7 +49,7 @@ class Signal(Settings):
 
     @property
     def length(self) -> Span:
-        """Of a pulse. A heartbeat is on for so long, and then off for as long."""
+        """The length of a pulse. A heartbeat is on for this long, and then off for as long."""
         return next(iter(self._spans("pulse")), Span(HEARTBEAT_MS if self.when == "heartbeat" else PULSE_MS, "ms"))
 
     @property
@@ -91,7 +91,7 @@ class IoSettings(LinkSettings):
 
     host: str = "127.0.0.1"  # of the module; the station is the client
     port: int = Field(default=502, ge=1, le=65535)
-    serial: str | None = Field(default=None, pattern=r"^[^:]+$")  # a port such as /dev/ttyUSB0, in place of those
+    serial: str | None = Field(default=None, pattern=r"^[^:]+$")  # a port such as /dev/ttyUSB0, in place of TCP
     baud: int = Field(default=9600, ge=300, le=4_000_000)
     parity: Annotated[Literal["none", "even", "odd"], _IN_LOWER_CASE] = "none"
     unit: int = Field(default=1, ge=0, le=255)
@@ -99,7 +99,7 @@ class IoSettings(LinkSettings):
     trigger_input: _Address | None = None  # a discrete input whose rising edge triggers a picture
     encoder_register: _Address | None = None  # the first of two input registers with a 32-bit count
     word_order: Literal["high_first", "low_first"] = "high_first"
-    poll_ms: float = Field(default=5.0, ge=1, le=1000)  # for those two
+    poll_ms: float = Field(default=5.0, ge=1, le=1000)  # how often the trigger input and the encoder are read
     timeout_ms: float = Field(default=200.0, ge=10, le=5000)
     max_late_ms: float = Field(default=30.0, gt=0, le=60_000)  # a pulse that would start later is a fault
     max_age_ms: MaxAgeMs
@@ -115,7 +115,7 @@ class IoSettings(LinkSettings):
 
     @property
     def units(self) -> set[Unit]:
-        """Those in which its signals wait."""
+        """The units of its signals' delays."""
         return {signal.delay.unit for signal in self.signals if signal.delay}
 
     @model_validator(mode="after")

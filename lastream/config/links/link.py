@@ -71,7 +71,7 @@ def without_credentials(keys: object, username_variable: str, password_variable:
 
 
 def secret(name: str) -> str | None:
-    """From the environment. Raises ConfigError."""
+    """The value of an environment variable, or None if it is empty. Raises ConfigError."""
     value = os.environ.get(name, "").rstrip("\r\n")  # as read from a file that was saved on Windows
     try:
         value.encode()

@@ -16,7 +16,7 @@ class OpcUaSettings(PlcSettings):
     extra = "opcua"
     libraries = ("asyncua",)
 
-    host: OwnAddress = "127.0.0.1"  # any other needs a user, and then all is encrypted
+    host: OwnAddress = "127.0.0.1"  # an address off loopback needs a user, and then all traffic is encrypted
     port: int = Field(default=4840, ge=1, le=65535)
     cert_file: str | None = None  # PEM, with its key; None is one that the station makes and keeps
 

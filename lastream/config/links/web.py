@@ -30,12 +30,12 @@ class WebSettings(LinkSettings):
 
     @property
     def url(self) -> str:
-        """For a browser on this machine."""
+        """The page's address, for a browser on this machine."""
         address = ip_address(self.host)
         host = "localhost" if address.is_unspecified else f"[{address}]" if address.version == 6 else address
         return f"http://{host}:{self.port}/"
 
 
 def web_secret() -> str:
-    """Empty if there is none."""
+    """The secret that commands from the page need. It is empty if none is set."""
     return os.environ.get(WEB_SECRET, "").strip()

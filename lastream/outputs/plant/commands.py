@@ -10,7 +10,7 @@ from lastream.outputs.plant.held import HeldValues
 from lastream.values.errors import InputError
 from lastream.values.lot import lot_name
 
-ENCODER_WRITES = 65_536  # that are remembered, to look up the count at a capture
+ENCODER_WRITES = 65_536  # the last changes of the count that are kept, to look up the count at a capture
 BEGIN_CHECK, CANCEL_CHECK = 1, 2
 LARGEST_WORD = 0xFFFF  # a trigger's and a job's number come back in one register
 
@@ -28,8 +28,10 @@ class Command(StrEnum):
 
     @property
     def argument(self) -> type[int] | type[str] | None:
-        """What it takes, on a link whose commands are calls."""
-        return None if self is Command.RESET else str if self is Command.LOT else int
+        """The type of its argument, on a link whose commands are calls."""
+        if self is Command.RESET:
+            return None
+        return str if self is Command.LOT else int
 
 
 REFUSED_BITS = {Command.TRIGGER: 1, Command.JOB: 2, Command.RESET: 4, Command.CHECK: 8}
@@ -45,8 +47,8 @@ class Commands:
     def __init__(self, controls: Controls, reset_totals: Callable[[], None], held: HeldValues) -> None:
         self._refused = 0  # the REFUSED_BITS of the commands that `obey` refused when they were last given
         self._controls, self._reset_totals, self._held = controls, reset_totals, held
-        self._job_written = 0  # not held over a restart, after which the PLC still wants that job
-        self._job_refused: int | None = None  # a number that never reached the station's changeover
+        self._job_written = 0  # not in `held`, so that the PLC's job is selected again after a restart
+        self._job_refused: int | None = None  # a job number that was refused here, so the station knows nothing of it
 
     @property
     def job(self) -> JobStatus:
@@ -81,7 +83,7 @@ class Commands:
     def write(self, values: Mapping[Command, int]) -> set[Command]:
         """For commands that are variables, which a PLC may write on every scan: only a change, and not to 0, acts.
 
-        Gives those that the station does not take. They stop no other, and act if they are written again later.
+        Gives the refused commands. They do not stop the others, and are tried again when they are next written.
         """
         refused = set()
         for command in filter(values.__contains__, Command):
@@ -148,6 +150,6 @@ class Encoder:
                 self._changes.append((now_ns, count))
 
     def count_at(self, at_ns: int) -> int:
-        """0 if none had been written by then."""
+        """The count at that moment, or 0 if none had been written by then."""
         with self._lock:
             return next((count for since_ns, count in reversed(self._changes) if since_ns <= at_ns), 0)

@@ -13,8 +13,8 @@ from pathlib import Path
 from lastream.outputs.output import Event
 from lastream.system.scheduling import spare_the_core, stand_aside
 
-FILE_BYTES = 128  # it is padded and written in place, which a full disk allows and a power cut does not tear
-LAST_SAVE_S = 1.0
+FILE_BYTES = 128  # the file is padded and overwritten in place, which works on a full disk and survives a power cut
+LAST_SAVE_S = 1.0  # how long `close` waits for the disk
 
 
 class HeldValues:

@@ -47,12 +47,12 @@ class IoOutput(Link[_Item]):
             self._kinds = (PartReport, RecipeChange, FrameReport) if self._has_delays else (PartReport,)
         self._odometer = Odometer(self._calibration_of(context.job))
         self._exposures = ExposureTimes()
-        self._signals = signals = Signals(settings)
-        self._driver = driver = IoDriver(settings, signals, context)
-        self._unplaced: list[tuple[Passage, PartReport]] = []  # until the frame that recorded them has been seen
+        self._signals = Signals(settings)
+        self._driver = IoDriver(settings, self._signals, context)
+        self._unplaced: list[tuple[Passage, PartReport]] = []  # parts that wait for their frame's travel
         self._next_log_s = 0.0
-        context.health.watch(Fault.IO, lambda: driver.trouble or signals.fault("late"))
-        context.health.watch(Fault.TRAVEL, lambda: signals.fault("travel"))
+        context.health.watch(Fault.IO, lambda: self._driver.trouble or self._signals.fault("late"))
+        context.health.watch(Fault.TRAVEL, lambda: self._signals.fault("travel"))
 
     def start(self, tell: Callable[[Event], None]) -> None:
         self._tell = tell
@@ -91,7 +91,8 @@ class IoOutput(Link[_Item]):
         """Each result is accepted or rejected once, by the rule of every link, so that its coils cannot disagree."""
         max_age_ms = self._settings.max_age_ms
         report.wait_until_stored(store_wait_s(max_age_ms))
-        result, now_ns = result_of(report, encoder=0), perf_counter_ns()
+        result = result_of(report, encoder=0)
+        now_ns = perf_counter_ns()
         age_ms = (now_ns - report.captured_ns) / 1e6
         is_accepted = may_accept(result, self._health.ready, is_late=age_ms > max_age_ms)
         is_rejected = result.verdict is not None and not is_accepted
@@ -108,6 +109,7 @@ class IoOutput(Link[_Item]):
             self._unplaced.append((passage, report))
 
     def _follow_belt(self, report: FrameReport) -> None:
+        """Add this frame's travel, and then plan the delayed pulses of the parts that it recorded."""
         result = report.result
         captured_ns = self._exposures.add(report.stamp.captured_ns, result.frame.time_s)
         odometer, signals = self._odometer, self._signals
@@ -116,13 +118,14 @@ class IoOutput(Link[_Item]):
         if step and Fault.TRACKING not in result.alarms:
             signals.add_step(step, captured_ns)
         elif step is None and (is_needed or self._unplaced) and signals.can_bridge_to(captured_ns):
-            return
+            return  # a later frame may still show the travel
         else:
             signals.lose_pictures()
             odometer.restart(captured_ns)
-        for passage, each in self._unplaced:
-            past = odometer.past_line_px(each.part), odometer.past_line_mm(each.part)
-            signals.add_delayed(passage, Place(self._exposures.of(each.captured_ns), *past))
+        for passage, recorded in self._unplaced:
+            taken_ns = self._exposures.of(recorded.captured_ns)
+            place = Place(taken_ns, odometer.past_line_px(recorded.part), odometer.past_line_mm(recorded.part))
+            signals.add_delayed(passage, place)
         self._unplaced.clear()
 
 

@@ -12,8 +12,8 @@ from lastream.outputs.plant.io_module import IoModule
 from lastream.outputs.plant.signals import Signals
 from lastream.values.errors import OutputError
 
-WAKE_NS = 20_000_000  # at the latest, so that `ready` is never stale
-REFRESH_NS = 250_000_000  # all coils are written so often, in case the module is gone or was reset
+WAKE_NS = 20_000_000  # the longest sleep, so that `ready` is never stale
+REFRESH_NS = 250_000_000  # all coils are written this often, in case the module is gone or was reset
 RETRY_S = 0.1
 
 
@@ -30,7 +30,7 @@ class IoDriver:
         self._has_inputs = settings.trigger_input is not None or settings.encoder_register is not None
         self._was_triggering = True  # an input that is already on is no edge
         self._triggers = 0
-        self._told: str | None = None
+        self._told_of_loss = False
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._work, name="io module", daemon=True)
 
@@ -39,7 +39,7 @@ class IoDriver:
         self._thread.start()
 
     def stop(self) -> None:
-        """With every coil off, if the module answers."""
+        """End the thread. It first switches every coil off, if the module answers."""
         if self._thread.is_alive():
             self._stop.set()
             self._signals.wake()
@@ -65,22 +65,25 @@ class IoDriver:
         wake_ns = min(change_ns or now_ns + WAKE_NS, now_ns + WAKE_NS)
         if self._has_inputs:
             now_ns = perf_counter_ns()
-            is_in_the_way = wake_ns < now_ns + self._poll_took_ns < self._poll_ns + WAKE_NS
-            if now_ns >= self._poll_ns and not is_in_the_way:
-                self._poll()
-                return
-            wake_ns = wake_ns if is_in_the_way else min(wake_ns, self._poll_ns)
+            # A poll that would delay the next change of a coil is put off, but by no more than WAKE_NS.
+            is_put_off = wake_ns < now_ns + self._poll_took_ns < self._poll_ns + WAKE_NS
+            if not is_put_off:
+                if now_ns >= self._poll_ns:
+                    self._poll()
+                    return
+                wake_ns = min(wake_ns, self._poll_ns)
         self._signals.wait(wake_ns)
 
     def _connect(self) -> None:
-        """The coils may be as a killed station left them."""
+        """Switch all coils off first, as a killed station may have left some on."""
         self._module.write(self._all_off)
         self._was_triggering = True
         self._poll()
         self._written = dict(self._all_off)
-        if self._told:
+        if self._told_of_loss:
             self._tell(Event("output recovered", f"{self._module.name} answers again."))
-        self.trouble = self._told = None
+        self.trouble = None
+        self._told_of_loss = False
 
     def _write(self, levels: Mapping[int, bool], now_ns: int) -> None:
         assert self._written is not None
@@ -111,6 +114,6 @@ class IoDriver:
         self.trouble = cause
         self._written = None
         self._signals.lose_module(perf_counter_ns())
-        if self._told is None:
-            self._told = cause
-            self._tell(Event("io module lost", f"{cause} No signal is given until it does."))
+        if not self._told_of_loss:
+            self._told_of_loss = True
+            self._tell(Event("io module lost", f"{cause} No signal is given until it works again."))

@@ -33,7 +33,7 @@ HEADER_BYTES = 24  # of an EtherNet/IP message
 TIMEOUT_S = 1.0
 RETRY_S = 0.5
 REFRESH_S = 0.1  # the longest time between two writes
-EVER_CHANGING = ("age", "heartbeat")  # and so no cause for a write of their own
+EVER_CHANGING = ("age", "heartbeat")  # a change of these fields alone causes no write
 
 
 class LogixOutput(PlcLink):
@@ -98,7 +98,8 @@ class LogixOutput(PlcLink):
         self._stamp = self._stamp % LARGEST + 1
         fields = [as_dint(name, named[name]) for name in REGISTERS]
         tags.write(self._settings.result_tag, [self._stamp, *fields, self._stamp])
-        self._shown, self._refresh_s = news, monotonic() + REFRESH_S
+        self._shown = news
+        self._refresh_s = monotonic() + REFRESH_S
 
 
 class _Tags:
@@ -106,7 +107,7 @@ class _Tags:
 
     def __init__(self, settings: LogixSettings) -> None:
         self._plc = PLC(settings.host, settings.slot, timeout=TIMEOUT_S, port=settings.port)
-        self._plc.conn.receive_data = self._receive  # its own spins for ever if the PLC goes in mid-message
+        self._plc.conn.receive_data = self._receive  # pylogix's own loops for ever if the PLC goes in mid-message
 
     def read(self, tag: str, count: int) -> list[int]:
         stand_aside()

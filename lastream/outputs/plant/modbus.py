@@ -78,7 +78,7 @@ class ModbusOutput(PlcLink):
         return None
 
     def _write(self, address: int, values: Sequence[int]) -> ExcCodes | None:
-        """A pair is written at once, or its words might be of different numbers."""
+        """Both registers of a pair must be written in one request, or they might hold halves of different numbers."""
         if (address, len(values)) == (ACKNOWLEDGE, 2):
             self.call(Command.ACKNOWLEDGE, joined(values, self._low_first))
             return None
@@ -88,16 +88,15 @@ class ModbusOutput(PlcLink):
             return ExcCodes.ILLEGAL_ADDRESS
         if address == ENCODER:
             self.call(Command.ENCODER, joined(values[:2], self._low_first))
-        refused = self.write_variables(
-            {COMMANDS[at]: word for at, word in enumerate(values, address) if at in COMMANDS}
-        )
+        written = {COMMANDS[at]: word for at, word in enumerate(values, address) if at in COMMANDS}
+        refused = self.write_variables(written)
         if len(values) > 1:  # the job has registers for its answer, and an exception would say that the rest had failed
             refused.discard(Command.JOB)
         return ExcCodes.ILLEGAL_VALUE if refused else None
 
 
 class _Client(ServerRequestHandler):
-    """It gets one answer at a time. pymodbus would take requests, and keep unread answers, without limit."""
+    """A client gets one answer at a time. pymodbus would take requests, and keep unread answers, without limit."""
 
     def __init__(self, server: ModbusTcpServer) -> None:
         super().__init__(server, server.trace_packet, server.trace_pdu, server.trace_connect)

@@ -66,7 +66,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
         self._backlog = _Backlog(settings.backlog_parts)
         self._tally = Tally.empty(judging=True).going_on_as(context.job.tally)
         self._trouble: str | None = None
-        self._told: set[str] = set()  # in this outage
+        self._told: set[str] = set()  # the messages that were logged in this outage
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._stay_connected, name="mqtt link", daemon=True)
         context.health.watch(Fault.BROKER, lambda: self._trouble)
@@ -122,7 +122,8 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
             stand_aside()
             health = (self._health.ready, list(self._health.faults()), self._controls.job, self._in_force())
             if health != published or monotonic() >= due_s:
-                published, due_s = health, monotonic() + STATUS_EVERY_S
+                published = health
+                due_s = monotonic() + STATUS_EVERY_S
                 connection.publish("status", self._status("running"), retain=True)
             while message := self._backlog.lend(MOST_IN_FLIGHT):
                 ticket, (leaf, payload) = message

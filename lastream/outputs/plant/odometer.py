@@ -16,19 +16,20 @@ from lastream.tracking.zone import resolve_view
 from lastream.values.geometry import Bounds, Line, dot
 from lastream.values.part import Part, PartInView
 
-WITNESSES = 5  # parts, the nearest to the line, as perspective makes those far from it go at another speed
-MOVED_RADII = 0.25  # since it was first seen; what has never moved may lie beside the belt
-HEADING_MEMORY = 0.9  # the weight of the earlier parts' ways to the line, at each that crosses
+WITNESSES = 5  # parts that measure a step: those nearest to the line, as perspective changes the speed of the others
+MOVED_RADII = 0.25  # that a witness must have gone; an object that has never moved may lie beside the belt
+HEADING_MEMORY = 0.9  # the weight that the earlier parts keep in the heading when another crosses
 SAME_WAY = 0.9  # a cosine; a part that goes another way has fallen off, or rides another belt
 
 # Set on simulated belts, and tried on the real clips.
-STRIP_PX, LEAST_STRIP_PX, STRIP_WIDTH_PX = 320, 96, 48
-DETAIL_PX = 15  # coarser changes of tone along the strip are light, which does not ride
+STRIP_PX, LEAST_STRIP_PX, STRIP_WIDTH_PX = 320, 96, 48  # of the strip of belt whose texture is followed
+DETAIL_PX = 15  # coarser changes of tone along the strip come from the lighting, which does not move with the belt
 NEW_REFERENCE_PX = 16  # matching one picture over some travel keeps small errors from adding up
-LEAST_MATCH, RIVAL_SHARE = 0.4, 0.85
-RIVAL_MARGIN = 3  # a rival must mean a change of speed that is so many times as great
-BLIND_FRAMES = 2  # in more, the speed may have changed by a whole repeat of the pattern
-AGREEMENTS, MOST_AGREEMENTS = 3, 10
+LEAST_MATCH = 0.4  # the correlation that a shift needs
+RIVAL_SHARE = 0.85  # of the best correlation; another shift that reaches it is a rival
+RIVAL_MARGIN = 3  # a shift is taken only if each rival is this many times as far from the expected shift
+BLIND_FRAMES = 2  # after more frames with no step, the speed may have changed by a whole repeat of the pattern
+AGREEMENTS, MOST_AGREEMENTS = 3, 10  # frames in which texture and parts agreed: the least to trust it, and the cap
 
 
 class Step(NamedTuple):
@@ -44,10 +45,10 @@ class Odometer:
 
     def __init__(self, calibration: Calibration | None) -> None:
         self.calibration = calibration
-        self._ways = 0j  # by which the last parts came to the line, which give the belt's direction
-        self._first_moves = 0j  # of any parts, which stand in for those until one has crossed
+        self._ways = 0j  # a weighted sum of the last parts' ways to the line, which gives the belt's direction
+        self._first_moves = 0j  # the sum of the parts' moves, which gives the direction until a part has crossed
         self._line: Line | None = None
-        self._origins: dict[int, complex] = {}  # of the parts in view
+        self._origins: dict[int, complex] = {}  # where each part in view was first seen
         self._seen: dict[int, complex] = {}  # the places of those that show in this frame
         self._places: dict[int, complex] = {}  # the same, in the last frame that gave a step
         self._index = self._since_index = self._since_ns = 0  # of this frame, and of that one
@@ -56,7 +57,7 @@ class Odometer:
 
     @property
     def heading(self) -> complex:
-        """Of length 1, or 0 until a part has moved."""
+        """The belt's direction, of length 1. It is 0 until a part has moved."""
         way = self._ways or self._first_moves
         return way / abs(way) if way else 0j
 
@@ -92,7 +93,7 @@ class Odometer:
         self._texture.forget_reference()
 
     def past_line_px(self, part: Part) -> float | None:
-        """How far the belt had carried it beyond the line when it was recorded. None while that cannot be said."""
+        """How far the belt had carried a part beyond the line when it was recorded. None if that is not known."""
         slant = dot(self._line.normal, self.heading) if self._line else 0.0
         if not self._line or abs(slant) < 0.1:
             return None
@@ -108,10 +109,10 @@ class Odometer:
         self._since_index = self._index
 
     def _step_of_parts(self, result: Result, view: Bounds) -> Step | None:
-        both = [part for part in result.in_view if part.seen and part.id in self._places]
+        seen_twice = [part for part in result.in_view if part.seen and part.id in self._places]
         if line := self._line:
-            both.sort(key=lambda part: abs(line.distance(_place(part))))
-        witnesses = islice((part for part in both if self._is_witness(part, view)), WITNESSES)
+            seen_twice.sort(key=lambda part: abs(line.distance(_place(part))))
+        witnesses = islice((part for part in seen_twice if self._is_witness(part, view)), WITNESSES)
         moves = [(self._places[part.id], _place(part) - self._places[part.id]) for part in witnesses]
         if not moves:
             return None
@@ -126,7 +127,10 @@ class Odometer:
         return Step(self._since_ns, fmean(px for _, px in steps_px), mm)
 
     def _is_witness(self, part: PartInView, view: Bounds) -> bool:
-        """The centre of a part that is coming into view, or leaving it, lags behind the belt. Its sides may be cut."""
+        """Whether a part's move is the belt's.
+
+        Its front and back must be in view, as the centre of a part that is entering or leaving lags behind the belt.
+        """
         way = _place(part) - self._origins[part.id]
         if abs(way) <= MOVED_RADII * part.radius:
             return False
@@ -144,7 +148,7 @@ class Odometer:
 
 
 class _Texture:
-    """Follows a strip of the belt that ends at the line. That is bare first, when the last part has gone by."""
+    """Follows a strip of the belt that ends at the line, as it is the first to be bare after the last part."""
 
     def __init__(self) -> None:
         self._agreements = 0
@@ -218,6 +222,7 @@ def _strip(image: np.ndarray, placing: np.ndarray, length: int) -> np.ndarray:
 
 
 def _room_before(view: Bounds, end: complex, heading: complex) -> int:
+    """The length of the longest strip that ends at `end` and starts in the view."""
     lengths = range(STRIP_PX, 0, -16)
     return next((length for length in lengths if view.holds(end - length * heading, 0)), 0)
 

@@ -17,7 +17,7 @@ from lastream.config.links.link import secret
 from lastream.config.links.opcua import PASSWORD, USERNAME, OpcUaSettings
 from lastream.values.errors import ConfigError
 
-OWN_CERTIFICATE_DAYS = 7300  # a line must not stop because it has run out
+OWN_CERTIFICATE_DAYS = 7300  # a line must not stop because its certificate has expired
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Access:
     password: str = field(repr=False)
     key: RSAPrivateKey = field(repr=False)
     certificate: x509.Certificate
-    uri: str  # of the application, which clients hold against the certificate's
+    uri: str  # of the application, which clients compare with the one in the certificate
 
 
 def load_access(settings: OpcUaSettings) -> Access | None:
@@ -77,7 +77,8 @@ def _own_certificate(host: str) -> Path:
 
 
 def _new_certificate(host: str) -> bytes:
-    machine, key = socket.gethostname().encode("idna").decode(), cert_gen.generate_private_key()
+    machine = socket.gethostname().encode("idna").decode()
+    key = cert_gen.generate_private_key()
     names: list[x509.GeneralName] = [x509.UniformResourceIdentifier(f"urn:{machine}:lastream"), x509.DNSName(machine)]
     if not ip_address(host).is_unspecified:
         names.append(x509.IPAddress(ip_address(host)))

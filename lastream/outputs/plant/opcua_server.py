@@ -28,9 +28,9 @@ from lastream.system.scheduling import stand_aside
 
 MOST_MESSAGE_BYTES = 65_535
 SHORT_REQUEST_BYTES = 1024  # a read of some 30 variables, which takes under a millisecond
-PAUSE_EVERY_S = 0.0001  # in a longer one
+PAUSE_EVERY_S = 0.0001  # while a longer request is served
 MOST_REQUESTS_WAITING = 64  # of one client
-MOST_SESSIONS = 64  # one outlives its connection, until its timeout
+MOST_SESSIONS = 64  # a session outlives its connection, until its timeout
 MOST_SUBSCRIPTIONS = 32
 MOST_MONITORED_ITEMS = 1024
 MOST_QUEUED_CHANGES = 32  # of a monitored item, and messages of a subscription
@@ -41,7 +41,7 @@ logging.getLogger("asyncua").addHandler(logging.NullHandler())  # or its complai
 
 
 async def closed_server(access: Access | None) -> Server:
-    """With `access` it takes only that user, and only encrypted. Without, only anonymous clients. None may write."""
+    """With `access` it serves only that user, encrypted, and without it only anonymous clients. No client may write."""
     server = Server(_Services(_Users(access)))
     server.set_server_name("lastream")
     server.application_type = ua.ApplicationType.Server
@@ -83,7 +83,7 @@ class _Users(UserManager):
     def get_user(
         self, iserver: object, username: str | None = None, password: str | None = None, certificate: object = None
     ) -> User | None:
-        """None refuses. Nobody is an administrator."""
+        """Gives None to refuse the login. Nobody is an administrator."""
         if access := self._access:
             is_user = compare_digest((username or "").encode(), access.username.encode())
             has_password = compare_digest((password or "").encode(), access.password.encode())
@@ -116,7 +116,7 @@ class _Services(InternalServer):
         return _Session(self, self.aspace, self.subscription_service, name, user=user, external=external)
 
     def register_server(self, server: object, conf: object = None) -> None:
-        """It is no discovery server, with which anyone could register others."""
+        """Refused, or any client could register other servers here, as with a discovery server."""
         raise ServiceError(ua.StatusCodes.BadServiceUnsupported)
 
 

@@ -42,7 +42,7 @@ class _ResultKind(NamedTuple):
 
     report: type[PartReport | TriggerReport]
     noun: str
-    number: Callable[[PlcResult], int]  # by which its table knows it
+    number: Callable[[PlcResult], int]  # the result's number in parts.csv or triggers.csv
 
 
 _PARTS = _ResultKind(PartReport, "part", lambda result: result.part_id)
@@ -50,14 +50,14 @@ _TRIGGERS = _ResultKind(TriggerReport, "trigger", lambda result: result.frame)
 
 
 def store_wait_s(max_age_ms: float) -> float:
-    """How long a result waits for its row: a third of its time, so that it is not also late."""
+    """How long a result waits for its row: a third of `max_age_ms`, so that waiting cannot make it late."""
     return min(max_age_ms / 3000, LONGEST_STORE_WAIT_S)
 
 
 class PlcLink(Announcer, Link[PartReport | TriggerReport]):
     """A subclass only translates: it shows the PLC `view`, and passes on what the PLC says.
 
-    That goes to `call` where commands are calls, and to `write_variables` where the PLC holds them in variables.
+    It passes commands to `call` if they come as calls, or to `write_variables` if the PLC holds them in variables.
     """
 
     unit = "results"
@@ -85,7 +85,7 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
         context.health.watch(PEER_AWAY, self._why_away)
 
     def view(self, reads_sequence: bool = True) -> PlcView:
-        """Work it out for each request, so that `accept` cannot go stale.
+        """All that the PLC can read. Call it for each request, so that `accept` cannot go stale.
 
         A result can be acknowledged only once its sequence number has been read.
         """
@@ -95,8 +95,9 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
         faults = list(health.faults())
         ready = health.is_ready_with(faults) and not check.state.holds_back  # from what this very view shows
         queue = self._queue.snapshot(perf_counter_ns(), ready, reads_sequence)
-        job, refused = commands.job, commands.refused
-        return PlcView(ready, self._ending, faults, health.frames, self._run, job, queue, check, refused)
+        return PlcView(
+            ready, self._ending, faults, health.frames, self._run, commands.job, queue, check, commands.refused
+        )
 
     def hear(self) -> None:
         """The peer has shown that it is there."""
@@ -115,13 +116,13 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
             self._commands.obey(command, value)
 
     def write_variables(self, written: Mapping[Command, int]) -> set[Command]:
-        """Act on those that have changed. Gives the ones that were refused."""
+        """Carry out the commands whose values have changed. Gives those that were refused."""
         if not (self.allows_commands and self._has_begun):  # until then, what the PLC held before is not known
             return set(written)
         return self._commands.write(written)
 
     def wake(self) -> None:
-        """A result has been queued. It is for a link that sends, and does not wait to be asked."""
+        """A result has been queued. A link that sends results without being asked overrides this."""
 
     @abstractmethod
     def disconnect(self) -> None:
@@ -177,10 +178,11 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
 
     def _log_absence(self) -> None:
         why = self._why_away()
-        if bool(why) != self._told_of_absence:
-            self._told_of_absence = bool(why)
-            is_back = Event("output recovered", f"The peer of outputs.{self.name} is back.")
-            self._tell(Event("link lost", why) if why else is_back)
+        if why and not self._told_of_absence:
+            self._tell(Event("link lost", why))
+        elif self._told_of_absence and not why:
+            self._tell(Event("output recovered", f"The peer of outputs.{self.name} is back."))
+        self._told_of_absence = bool(why)
 
     def _log_overflow(self) -> None:
         if self._queue.overflowed != self._told_of_overflow:
@@ -189,6 +191,7 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
             self._tell(Event("overflow", OVERFLOW) if self._told_of_overflow else recovered)
 
     def _log_mishaps(self) -> bool:
+        """Log the late and lost results since the last call. Gives whether there were any."""
         late, lost = self._queue.take_mishaps()
         if late:
             named = self._named(shown.result for shown in late)

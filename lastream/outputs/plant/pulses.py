@@ -48,7 +48,7 @@ class Pulses:
         self._length = signal.length
         self._travel = travels[self.unit]
         self._max_late_ms = max_late_ms
-        self._losses = self._travel.losses  # when those below were planned
+        self._losses = self._travel.losses  # the travel's count of losses when the pulses below were planned
         self._waiting: list[_Pulse] = []  # in the order in which they start
         self._begun: list[_Pulse] = []
         self._rejects_in_a_row = 0
@@ -67,7 +67,8 @@ class Pulses:
         if not (is_wanted or is_veto):
             return
         if origin is None:
-            self._misses += [Miss(passage, signal.coil, None)] * is_wanted
+            if is_wanted:
+                self._misses.append(Miss(passage, signal.coil, None))
             return
         self._drop_lost()
         insort(self._waiting, _Pulse(passage, origin + self._after, is_veto), key=lambda pulse: pulse.start)
@@ -83,7 +84,7 @@ class Pulses:
         return bool(self._begun)
 
     def next_change_ns(self) -> int | None:
-        """At the belt's present speed."""
+        """When a pulse will next start or end, at the belt's present speed."""
         times = [self._end_ns(pulse) for pulse in self._begun]
         if self._waiting:
             times.append(self._travel.time_of(self._waiting[0].start))
@@ -118,10 +119,10 @@ class Pulses:
             return self._rejects_in_a_row >= (signal.count or 1)
         if signal.when == "batch_full":
             return any(part.fills_batch for part in passage.parts)
-        return signal.when == "lane" or not passage.is_rejected  # a reject is of no grade's bin
+        return signal.when == "lane" or not passage.is_rejected  # `when: grade` sends no reject to a grade's bin
 
     def _drop_lost(self) -> None:
-        """All that were planned before the travel was lost."""
+        """Give up the pulses that were planned before the travel was lost, as their places are unknown."""
         if self._losses != self._travel.losses:
             self._losses = self._travel.losses
             self._misses += [Miss(passage, self.signal.coil, None) for passage in self.waiting()]
@@ -129,7 +130,10 @@ class Pulses:
             self._begun = [pulse for pulse in self._begun if self._length.unit == "ms"]
 
     def _begin(self, pulse: _Pulse, now_ns: int) -> None:
-        """A late pulse of a set time is not given, as it would meet another part. One of a set length has its rest."""
+        """A late pulse is a miss. If it lasts a time, it is left out, as it would hit another part.
+
+        If it lasts a distance, it is given for what remains of that distance.
+        """
         late_ms = (now_ns - (self._travel.time_of(pulse.start) or now_ns)) / 1e6
         if late_ms > self._max_late_ms and not pulse.is_veto:
             self._misses.append(Miss(pulse.passage, self.signal.coil, late_ms))

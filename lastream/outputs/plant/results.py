@@ -22,7 +22,7 @@ _LENGTHS = PartRows(LENGTHS)
 
 
 class PlcResult(NamedTuple):
-    """What never changes of a part's or a trigger's result."""
+    """A part's or a trigger's result, without what depends on the moment of a read, such as its age."""
 
     part_id: int
     frame: int
@@ -38,7 +38,7 @@ class PlcResult(NamedTuple):
     parts: int = 0
     class_number: int = 0
     rows: tuple[threading.Event, ...] = ()  # each is set once a table has one of its rows
-    shift_check: bool = False  # it is known to be bad
+    shift_check: bool = False  # it is a known bad part of a start-of-shift check
     lane: int = 0
     grade: int = 0  # from 1, the lowest first
     grade_name: str = ""
@@ -91,9 +91,10 @@ def may_accept(result: PlcResult, ready: bool, is_late: bool) -> bool:
 
 
 def result_of(report: PartReport | TriggerReport, encoder: int, grades: Sequence[str] = ()) -> PlcResult:
-    """`grades` are the names that the job has."""
+    """`grades` are the names of the job's grades, the lowest first."""
     result = _of_trigger(report, encoder) if isinstance(report, TriggerReport) else _of_part(report, encoder)
-    return result._replace(grade=grades.index(result.grade_name) + 1) if result.grade_name in grades else result
+    grade = grades.index(result.grade_name) + 1 if result.grade_name in grades else 0
+    return result._replace(grade=grade)
 
 
 def _of_part(report: PartReport, encoder: int) -> PlcResult:
@@ -217,7 +218,8 @@ class ResultQueue:
             if shown.late and shown.result.crossed and not shown.result.shift_check:
                 self.late += 1
                 self._mishaps.late.append(shown)
-            self.overflowed &= bool(self._entries)
+            if not self._entries:
+                self.overflowed = False
 
     def take_mishaps(self) -> Mishaps:
         with self._lock:

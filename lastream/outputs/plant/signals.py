@@ -11,17 +11,18 @@ from lastream.outputs.plant.odometer import Step
 from lastream.outputs.plant.pulses import Miss, Passage, Pulses
 from lastream.outputs.plant.travel import Clock, Travel
 
-LOST_NS = 500_000_000  # with no picture that shows the belt's travel
-FAULT_NS = 1_000_000_000  # for so long after a missed pulse, so that a PLC or a relay cannot overlook it
-STILL_ENCODER_NS = 2_000_000_000  # in which parts cross the line and the count stays the same
-NAMED = 10
-COUNTS = 1 << 32
+LOST_NS = 500_000_000  # the travel is lost once no picture has shown it for this long
+FAULT_NS = 1_000_000_000  # a missed pulse's fault lasts this long, so that a PLC or a relay cannot overlook it
+STILL_ENCODER_NS = 2_000_000_000  # the encoder is broken if parts cross for this long and it does not count
+MOST_NAMED = 10  # parts in one event
+COUNTS = 1 << 32  # at which the encoder wraps
 
 UNKNOWN_TRAVEL = (
     "The belt's travel is unknown, so {} had no pulse. Where no part is in view, the belt must show a texture: "
     "mark it, or use an encoder."
 )
 UNCROSSED = "There was no pulse in time for {}, which was not seen to cross the line."
+RUN_ENDED = "The run ended before the pulse for {}."
 UNKNOWN_COUNT = "The encoder was not read, or does not count, so {} had no pulse."
 
 
@@ -64,11 +65,13 @@ class Signals:
 
     def add_at_once(self, passage: Passage, now_ns: int, age_ms: float) -> None:
         """For the signals that do not wait. A part that never crossed is recorded too late for those."""
+        if not passage.crossed:
+            return
         at_once = [pulses for pulses in self._pulses if not pulses.is_delayed]
         with self._changed:
-            for pulses in at_once if passage.crossed else ():
+            for pulses in at_once:
                 pulses.add(passage, now_ns / 1e6)
-            if at_once and passage.crossed and age_ms > self._settings.max_age_ms:
+            if at_once and age_ms > self._settings.max_age_ms:
                 self._note("late", "The result of {} came later than outputs.io.max_age_ms.", passage.name, now_ns)
             self._wake()
 
@@ -116,11 +119,11 @@ class Signals:
             self._travels["counts"].add(at_ns, abs(self._counted))
 
     def lose_module(self, now_ns: int) -> None:
-        """It may have been reset, with its counter. Pulses that fall due meanwhile are missed."""
+        """The module may have been reset, with its counter. Pulses that fall due meanwhile are missed."""
         with self._changed:
             self._count = None
             self._travels["counts"].lose()
-        self.levels(now_ns, ready=False)
+        self.levels(now_ns, ready=False)  # which notes the misses
 
     def levels(self, now_ns: int, ready: bool) -> tuple[dict[int, bool], int | None]:
         """Each coil's level, and when the next is expected to change."""
@@ -149,7 +152,7 @@ class Signals:
                 self._note("late", text, f"coil {coils[0]}", perf_counter_ns())
 
     def wait(self, until_ns: int) -> None:
-        """Or until there is news."""
+        """Wait until that time, or until a part or a step of the belt may have changed the next pulse."""
         with self._changed:
             self._changed.wait_for(lambda: self._is_woken, (until_ns - perf_counter_ns()) / 1e9)
             self._is_woken = False
@@ -161,9 +164,8 @@ class Signals:
     def take_events(self, is_last: bool = False) -> list[Event]:
         """One for each kind of miss since the last call."""
         with self._changed:
-            for pulses in self._pulses if is_last else ():
-                for passage in pulses.waiting():
-                    self._misses.setdefault("The run ended before the pulse for {}.", []).append(passage.name)
+            if is_last and (left := [passage.name for pulses in self._pulses for passage in pulses.waiting()]):
+                self._misses[RUN_ENDED] = left
             misses, self._misses = self._misses, {}
         return [Event("pulse missed", text.format(_listed(names))) for text, names in misses.items()]
 
@@ -172,11 +174,14 @@ class Signals:
         self._changed.notify()
 
     def _origin(self, unit: Unit, passage: Passage, place: Place) -> float | None:
-        """The travel, in this unit, at which its centre was on the line."""
-        travel, in_pictures = self._travels[unit], self._travels["px"]
+        """The travel, in this unit, at which the part's centre was on the line. None if that is not known."""
+        travel = self._travels[unit]
         if unit in ("px", "mm"):
-            here, past = travel.at(place.captured_ns), place.past_px if unit == "px" else place.past_mm
+            here = travel.at(place.captured_ns)
+            past = place.past_px if unit == "px" else place.past_mm
             return None if here is None or past is None else here - past
+        # For a time or counts, the pictures say when the part was on the line.
+        in_pictures = self._travels["px"]
         here_px = in_pictures.at(place.captured_ns)
         if here_px is None or place.past_px is None:  # it is at most a frame past the line, if it crossed
             return travel.at(place.captured_ns) if passage.crossed else None
@@ -184,7 +189,7 @@ class Signals:
         return None if on_line_ns is None else travel.at(on_line_ns)
 
     def _watch_encoder(self, passage: Passage, place: Place) -> None:
-        """With a broken cable, pulses would wait for ever."""
+        """Give up on an encoder that stands while parts cross, as with a broken cable. Pulses would wait for ever."""
         if not (self._uses_encoder and passage.crossed and self.can_bridge_to(place.captured_ns)):
             return
         self._still_since_ns = self._still_since_ns or place.captured_ns
@@ -207,5 +212,6 @@ class Signals:
 
 def _listed(names: list[str]) -> str:
     names = list(dict.fromkeys(names))
-    more = len(names) - NAMED
-    return ", ".join(names[:NAMED]) + f" and {more:,} more" * (more > 0)
+    more = len(names) - MOST_NAMED
+    listed = ", ".join(names[:MOST_NAMED])
+    return f"{listed} and {more:,} more" if more > 0 else listed

@@ -20,7 +20,7 @@ from lastream.values.part import decimals_of
 
 REPEAT_S = 1.0  # a result is sent again until it is acknowledged, in case a line or its answer was lost
 RETRY_S = 0.02  # for a client that had no room for a line
-LONGEST_LINE = 1024  # that is taken, in bytes
+LONGEST_LINE = 1024  # of a request, in bytes
 STATUS = "status"
 FIRST_FIELDS = ("run", "sequence")  # which the handshake needs
 FROM_A_BROWSER = (b"POST ", b"Host:")  # any web page can send such a request to loopback, with commands as its body
@@ -68,8 +68,11 @@ class TextOutput(PlcLink):
             await wait_for_event(self._changed, wait_s)
 
     async def _offer_oldest(self) -> float | None:
-        """Gives how long to wait before the next offer, unless something changes. None is for ever."""
-        if not (self._sent and (view := self.view()).queue.shown):
+        """Send the oldest result to the clients that need it. Gives the time until the next try, or None for no try."""
+        if not self._sent:  # there is no client
+            return None
+        view = self.view()
+        if not view.queue.shown:
             return None
         sequence, now_s = view.shown.sequence, monotonic()
         due = [each for each, (last, at_s) in self._sent.items() if last != sequence or now_s >= at_s + REPEAT_S]
@@ -158,7 +161,7 @@ def _value(command: Command, argument: str) -> int | str:
 
 
 def _line(word: str, named: Values, fields: Iterable[str]) -> bytes:
-    """Its last word shows that it is whole."""
+    """The last word, `end`, shows the client that the line was not cut short."""
     pairs = " ".join(f"{name}={_written(name, named[name])}" for name in fields)
     return f"{word} {pairs} end\r\n".encode()
 

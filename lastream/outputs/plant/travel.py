@@ -4,13 +4,16 @@ from bisect import bisect_left
 from collections import deque
 
 KEPT_S = 20.0  # a part that never crossed is recorded only some time after it was last seen
-SPEED_OVER_NS = 30_000_000  # at least; an encoder's counts over one poll are too coarse
-AHEAD_READINGS, AHEAD_NS = 2.5, 30_000_000  # beyond the last reading, the belt is taken to go on for so long
-STEADIED_FRAMES, KEPT_FRAMES, MOST_HOLD_UP_NS = 8, 256, 100_000_000
+SPEED_OVER_NS = 30_000_000  # the least time over which the speed is measured; one poll's counts are too coarse
+# The travel is extrapolated beyond the last reading for this many of the usual gaps between readings, plus this time.
+AHEAD_READINGS, AHEAD_NS = 2.5, 30_000_000
+STEADIED_FRAMES = 8  # among which the least delay is sought
+KEPT_FRAMES = 256  # whose times can be looked up
+MOST_HOLD_UP_NS = 100_000_000  # of a picture on its way here
 
 
 class Travel:
-    """The readings since it was last lost. Times are by `perf_counter_ns`."""
+    """The readings of the belt's travel since it was last lost. Times are by `perf_counter_ns`."""
 
     def __init__(self) -> None:
         self.losses = 0  # a distance from before a loss cannot be compared with one after it
@@ -38,12 +41,13 @@ class Travel:
             readings.popleft()
 
     def lose(self) -> None:
-        self.losses += bool(self._readings)
+        if self._readings:
+            self.losses += 1
         self._readings.clear()
         self._speed = 0.0
 
     def at(self, at_ns: int) -> float | None:
-        """None if it is not known for that moment."""
+        """The distance at that moment, or None if it is not known."""
         readings = self._readings
         if not readings or not readings[0][0] <= at_ns <= self._known_until_ns:
             return None
@@ -82,7 +86,7 @@ class ExposureTimes:
     """When each picture was taken, on this computer's clock.
 
     A picture may be held up on its way here, but never comes early. So the camera's own times are set against the
-    least delay of the last few. Few, as those times may run at a wrong rate.
+    least delay of the last few pictures. Only a few are used, as the camera's clock may run at a wrong rate.
     """
 
     def __init__(self) -> None:
@@ -90,6 +94,7 @@ class ExposureTimes:
         self._times: deque[tuple[int, int]] = deque(maxlen=KEPT_FRAMES)  # when each arrived, and when it was taken
 
     def add(self, arrived_ns: int, camera_time_s: float) -> int:
+        """Gives when this picture was taken."""
         delay_ns = arrived_ns - round(camera_time_s * 1e9)
         if self._delays_ns and delay_ns - min(self._delays_ns) > MOST_HOLD_UP_NS:  # the camera's clock has jumped
             self._delays_ns.clear()

@@ -69,7 +69,8 @@ class IndustrialSource(Source):
                 self._device.start()
                 if self.triggered:
                     self._test_stream()
-                self._started, self.answered_s = True, time.perf_counter()
+                self._started = True
+                self.answered_s = time.perf_counter()
             return self._next_whole_frame()
         except SourceError as error:
             raise SourceError(f"{self.name} is lost: {error}.") from None
@@ -80,7 +81,8 @@ class IndustrialSource(Source):
     def arm(self, shutter: Shutter) -> None:
         self._shutter = shutter
         if self._trigger_due_s is not None:
-            self.triggered, self.on_request, self._trigger_due_s = True, True, None
+            self.triggered = self.on_request = True
+            self._trigger_due_s = None
 
     def close(self) -> None:
         if not self._closed:
@@ -146,7 +148,7 @@ class IndustrialSource(Source):
                 device.set("TriggerSource", line)
 
     def _take_test_picture(self) -> int:
-        """Gives the number of its triggers whose pictures may yet come."""
+        """Trigger until a whole picture comes. Gives the number of triggers whose pictures may yet come."""
         unanswered = 0
         for _ in range(TEST_PICTURES):
             self._device.execute("TriggerSoftware")
@@ -159,7 +161,7 @@ class IndustrialSource(Source):
 
     @property
     def _quiet_s(self) -> float:
-        """After so long without a picture, none is on its way."""
+        """After this long without a picture, none is on its way."""
         exposure_ms = self.settings.exposure_ms or float(self.read_back.get("exposure_ms", 0))
         return exposure_ms / 1e3 + WAIT_S
 
@@ -171,7 +173,7 @@ class IndustrialSource(Source):
         raise SourceError(NO_QUIET)
 
     def _trigger_on_request(self, shutter: Shutter) -> bool:
-        """Gives whether a trigger was sent. A picture that is there before it would be taken for its own."""
+        """Gives whether a trigger was sent. It drops waiting pictures, which would be taken for the trigger's."""
         is_requested = shutter.wait(WAIT_S)
         if self._drain(0):
             self.tell("notice", f"{self.name} sent a picture that no trigger had asked for. It was thrown away.")
@@ -189,10 +191,11 @@ class IndustrialSource(Source):
 
     def _adopt_timing(self) -> None:
         wanted, trigger = self.settings.fps, str(self.read_back["trigger"])
-        longest_fps = 1000 / (float(self.read_back.get("exposure_ms", 0)) or 1)
-        self.fps = float(self.read_back.get("fps", 0)) or min(wanted or self.fps, longest_fps)
+        exposure_fps = 1000 / (float(self.read_back.get("exposure_ms", 0)) or 1)
+        self.fps = float(self.read_back.get("fps", 0)) or min(wanted or self.fps, exposure_fps)
         if trigger == "Software":  # nobody else can send it while we hold the camera
-            self.fps, self._trigger_due_s = min(self.fps, wanted or self.fps), 0.0
+            self.fps = min(self.fps, wanted or self.fps)
+            self._trigger_due_s = 0.0
         elif trigger != "off":
             self.triggered = True
             if self.settings.trigger is None and not any("TriggerMode" in group for group in self.settings.features):
@@ -269,7 +272,8 @@ class FrameNumbering:
             waited_s = arrived_s - self._arrived_s
             stamped_s = stamp_s - self._stamp_s if stamp_s and self._stamp_s else 0.0
             self.time_s += stamped_s if 0 < stamped_s < waited_s + CLOCK_SLACK_S else waited_s
-        self._id, self._stamp_s, self._arrived_s, self.incomplete = frame_id, stamp_s, arrived_s, 0
+        self._id, self._stamp_s, self._arrived_s = frame_id, stamp_s, arrived_s
+        self.incomplete = 0
 
     def _step_to(self, frame_id: int | None) -> int:
         if frame_id is None or self._id is None:

@@ -69,7 +69,7 @@ Group = Sequence[Write]  # a selector applies to the rest of its group
 
 
 def plan(device: NodeMap, settings: SourceSettings) -> list[Group]:
-    """The writes for these settings, but for the rate. Named ones come first, as they may load a user set."""
+    """The writes for all settings except the rate. `source.features` come first, as they may load a user set."""
     writes = _default_writes(PLAIN_STREAM, settings)
     if wanted := settings.pixel_format:
         writes.append(Write(("PixelFormat",), wanted, f"pixel_format: {wanted}"))
@@ -81,9 +81,9 @@ def plan(device: NodeMap, settings: SourceSettings) -> list[Group]:
 
 
 def plan_rate(device: NodeMap, settings: SourceSettings) -> list[Group]:
-    """This comes last, as all else limits the rate.
+    """The writes for the frame rate. They come last, as all else limits the rate.
 
-    With a trigger there is no rate, as it would drop triggers in silence, and a burst has one frame.
+    With a trigger the rate limit is switched off, as it would drop triggers in silence, and a burst gets one frame.
     """
     if _trigger_source(device) == "off":
         return [_number_writes(settings, ["fps"])]
@@ -165,7 +165,8 @@ def _check_group(device: NodeMap, group: Group, refusals: dict[Write, str]) -> l
     complaints: list[str] = []
     for write in group:
         name, feature = _look_up(device, write)
-        refusal, actual = refusals.get(write), None
+        refusal = refusals.get(write)
+        actual = None
         if _selects(write, feature) and refusal:
             return [*complaints, f"ignored {write.asked} and the features after it: {refusal}."]
         with suppress(SourceError):
@@ -175,7 +176,8 @@ def _check_group(device: NodeMap, group: Group, refusals: dict[Write, str]) -> l
         if write.asked is None:
             continue
         if feature is None or actual is None:
-            complaints += [f"ignored {write.asked}: {refusal}."] if refusal else []
+            if refusal:
+                complaints.append(f"ignored {write.asked}: {refusal}.")
         elif not _agrees(feature, write.value, actual):
             shown = f"{float(actual) / write.scale:g}" if feature.kind == "float" else actual
             verb, why = ("ignored", f": {refusal}") if refusal else ("adjusted", "")

@@ -72,7 +72,8 @@ def _system(gentl: Any, file: Path) -> Any:
 
 
 def _devices(gentl: Any, file: Path) -> list[Any]:
-    system, devices = _system(gentl, file), []
+    system = _system(gentl, file)
+    devices = []
     system.update_interface_info_list(DISCOVERY_MS)
     for info in system.interface_info_list:
         key = file, info.id_
@@ -94,7 +95,7 @@ class _GenTLNodes(NodeMap):
         self._link: Any = None
 
     def connect(self, port: Any) -> Callable[[], object]:
-        """Gives the way to disconnect."""
+        """Load the features through this port. Gives the function that disconnects them."""
         with self._errors():
             self._nodes, self._link = _load_nodes(self._gentl, self._genapi, port)
         return self._nodes.disconnect
@@ -112,7 +113,8 @@ class _GenTLNodes(NodeMap):
                 return None
             if not genapi.is_available(value) or not (kind := KINDS.get(value.node.principal_interface_type)):
                 return None
-            readable, limits = kind != "command" and genapi.is_readable(value), None
+            readable = kind != "command" and genapi.is_readable(value)
+            limits = None
             if readable and kind in ("integer", "float"):
                 limits = value.min, value.max, value.inc if kind == "integer" or value.has_inc() else 0
             choices = tuple(value.symbolics) if kind == "enumeration" else ()

@@ -49,7 +49,8 @@ class _PylonNodes(NodeMap):
             value = self._nodes.GetNode(name)
             if not genicam.IsAvailable(value) or not (kind := KINDS.get(value.GetNode().GetPrincipalInterfaceType())):
                 return None
-            readable, limits = kind != "command" and genicam.IsReadable(value), None
+            readable = kind != "command" and genicam.IsReadable(value)
+            limits = None
             if readable and kind in ("integer", "float"):
                 limits = value.GetMin(), value.GetMax(), value.GetInc() if kind == "integer" or value.HasInc() else 0
             choices = tuple(value.GetSymbolics()) if kind == "enumeration" else ()
