@@ -11,6 +11,7 @@ import pytest
 from lastream.config import load_config
 from lastream.config.links.web import WEB_SECRET
 from tests.browser import browser, needs_browser, page  # noqa: F401
+from tests.desktop import OWN_CONSOLE, WINDOWS, press
 from tests.peers import free_port, needs
 from tests.runs import line_count, sim, table, wait_until
 
@@ -26,7 +27,8 @@ NARROW = {"path": ["part", "outer_diameter_px"], "keys": {"min": 40, "max": 45}}
 class Station:
     def __init__(self, spawn, tmp_path, *options, **env):
         self.port, self._runs = free_port(), tmp_path / "runs"
-        self.process = spawn("run", BELT, "--web", self.port, "--no-display", "--out", "runs/a", *options, env=env)
+        command = "run", BELT, "--web", self.port, "--no-display", "--out", "runs/a", *options
+        self.process = spawn(*command, env=env, **OWN_CONSOLE)
 
     def request(self, path, body=None, secret=SECRET):
         """The status is None while nothing listens."""
@@ -53,7 +55,7 @@ class Station:
         return {tuple(row[column] for column in columns) for row in rows if row["crossed"] == "true"}
 
     def stop(self):
-        self.process.terminate()
+        press("ctrl-break" if WINDOWS else "sigterm", self.process)
         errors = self.process.communicate(timeout=60)[1]
         assert self.process.returncode == 0, errors
         return errors
