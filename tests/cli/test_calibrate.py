@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -22,7 +23,7 @@ def save(folder, images):
     folder.mkdir(exist_ok=True)
     for number, image in enumerate(images):
         cv2.imwrite(str(folder / f"{number}.png"), image)
-    return [f"{folder.name}/{number}.png" for number in range(len(images))]
+    return [str(Path(folder.name, f"{number}.png")) for number in range(len(images))]
 
 
 @pytest.fixture

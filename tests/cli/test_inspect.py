@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.filesystem import NO_SUCH_FILE
 from tests.nests import TRIGGERED, nest, saved, sized
 from tests.runs import belt, manifest, table
 
@@ -45,7 +46,7 @@ def test_a_bad_image_is_named_and_the_rest_are_done(cli, tmp_path, washers):
     cv2.imwrite(str(tmp_path / "float.tif"), np.zeros((9, 9), np.float32))
     status, _, err = cli("inspect", "text.png", "none.png", "washers.png", "float.tif", "--out", "out")
     assert status == 1
-    assert all(words in err for words in ("text.png", "No such file", "float32", "3 of 4 images"))
+    assert all(words in err for words in ("text.png", NO_SUCH_FILE, "float32", "3 of 4 images"))
     assert {row["source"] for row in table(tmp_path / "out/parts.csv")} == {"washers.png"}
 
 

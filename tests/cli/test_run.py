@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.filesystem import FILE_IN_THE_WAY, NO_SUCH_FILE
 from tests.runs import ROOT, belt, manifest, sim, table
 
 BELT = {"frames": 90, "end_empty": True}
@@ -60,12 +61,12 @@ def test_runs_in_the_same_second_get_folders_of_their_own(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["none.mp4"], "No such file"),
+        (["none.mp4"], NO_SUCH_FILE),
         (["notes.mp4"], "not a video"),
         (["/dev/video987"], "/dev/video987"),
         (["sim:", "--config", "notes.mp4"], "YAML mapping"),
         (["sim:", "--out", "notes.mp4"], "is a file"),
-        (["sim:", "--out", "notes.mp4/out"], "Not a directory"),
+        (["sim:", "--out", "notes.mp4/out"], FILE_IN_THE_WAY),
     ],
 )
 def test_bad_input_names_its_cause_and_leaves_nothing(cli, tmp_path, arguments, cause):

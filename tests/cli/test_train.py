@@ -13,6 +13,7 @@ from lastream.outputs.output import PartReport
 from lastream.outputs.run_tables import PartRows
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.values.part import Observation, Part
+from tests.filesystem import allowed_name
 from tests.peers import needs
 from tests.runs import ROOT, manifest, table
 from tools.trials.sorting import BELT, MIXED, TAUGHT, answer, sorted_parts, write_examples
@@ -59,7 +60,8 @@ def test_each_classifier_sorts_a_belt_and_knows_no_plate(taught):
 
 
 def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, job, examples, tmp_path):
-    for old, new in (("nut", "e\u0301crou"), ("bolt", "=1+1"), ("washer", "<b>x [red]")):
+    markup = allowed_name("<b>x [red]")
+    for old, new in (("nut", "e\u0301crou"), ("bolt", "=1+1"), ("washer", markup)):
         (examples / old).rename(examples / new)
     assert "90 of 90 right" in cli("train", examples, "--out", "m.json").out
     assert cv2.imread("m.png").std() > 5
@@ -68,15 +70,15 @@ def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, 
     )
     counts = dict(
         zip(
-            ("<b>x [red]", "=1+1", "écrou", "unknown"),
+            (markup, "=1+1", "écrou", "unknown"),
             map(truth().count, ("washer", "bolt", "nut", "plate")),
             strict=True,
         )
     )
     assert manifest("a")["totals"]["classes"] == counts
-    assert f"Classes  <b>x [red] {counts['<b>x [red]']}, =1+1" in outcome.out
+    assert f"Classes  {markup} {counts[markup]}, =1+1" in outcome.out
     assert "Verdicts" not in outcome.out
-    assert {row["class"] for row in table("a/parts.csv")} == {"<b>x [red]", "'=1+1", "écrou", "unknown"}
+    assert {row["class"] for row in table("a/parts.csv")} == {markup, "'=1+1", "écrou", "unknown"}
     (tmp_path / "m.json").unlink()
     assert cli("replay", "a", "--fast", "--out", "b").status == 0
 

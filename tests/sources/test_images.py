@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from lastream.sources import SourceSettings, open_source
 from lastream.sources.images import pictures_in, read_image
 from lastream.values.errors import SourceError
+from tests.filesystem import NO_SUCH_FILE
 
 PICTURE = np.random.default_rng(0).integers(0, 255, (40, 60, 3), np.uint8)
 
@@ -137,7 +138,7 @@ def test_bad_images_name_the_cause(tmp_path, data, cause):
 
 
 def test_a_missing_image_names_the_cause(tmp_path):
-    with pytest.raises(SourceError, match="No such file"):
+    with pytest.raises(SourceError, match=NO_SUCH_FILE):
         read_image(tmp_path / "a.png")
 
 

@@ -7,6 +7,7 @@ import pytest
 from lastream import detect
 from lastream.sources import open_source
 from lastream.values.errors import SourceError
+from tests.filesystem import NO_SUCH_FILE
 from tests.scenes import assert_found, canvas, disc, expose, paint
 
 pytestmark = pytest.mark.slow
@@ -208,14 +209,14 @@ def test_unreadable_videos_name_the_cause(tmp_path, ffmpeg):
     cut(ffmpeg(PATTERN, tmp_path / "cut.mp4"), 0.5)
     ffmpeg("-f lavfi -i sine=duration=0.1", tmp_path / "sound.wav")
     cv2.imwrite(str(tmp_path / "still.png"), noise(1, 8, 8)[0])
-    causes = {"empty.mp4": "is empty", "cut.mp4": "is truncated", "gone.mp4": "No such file", "still.png": "inspect"}
+    causes = {"empty.mp4": "is empty", "cut.mp4": "is truncated", "gone.mp4": NO_SUCH_FILE, "still.png": "inspect"}
     for name, cause in (causes | dict.fromkeys(("words.avi", "notes.txt", "sound.wav"), "not a video")).items():
         with pytest.raises(SourceError, match=f"{name}.*{cause}"):
             open_source(str(tmp_path / name))
 
 
 def test_an_empty_name_is_not_the_current_folder():
-    with pytest.raises(SourceError, match="No such file"):
+    with pytest.raises(SourceError, match=NO_SUCH_FILE):
         open_source("")
 
 
