@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import shutil
 import time
 
@@ -21,7 +22,7 @@ from tools.trials.sorting import BELT, MIXED, TAUGHT, answer, sorted_parts, writ
 pytestmark = pytest.mark.slow
 
 MODEL = ROOT / "config/examples/fasteners.json"
-SIMULATOR = BELT | MIXED | {"frames": 90, "end_empty": True, "seed": 2}
+SIMULATOR = BELT | MIXED | {"frames": 90, "end_empty": True, "seed": 2, "paced": False}
 
 
 @pytest.fixture(scope="module")
@@ -164,7 +165,7 @@ def test_what_cannot_be_used_is_named_and_left_out(cli, examples):
         (examples / name).write_text("x")
     (examples / "bolt").rename(examples / "Unknown")
     outcome = cli("train", examples)
-    left_out = [line.rpartition("/")[2] for line in outcome.out.splitlines() if line.startswith("Left out")]
+    left_out = [line.rpartition(os.sep)[2] for line in outcome.out.splitlines() if line.startswith("Left out")]
     causes = ["broken.PNG: it is damaged", "cut.png: its border cuts", "none.png: no part"]
     causes += ["two.png: it shows 2 parts", "misfiled.png: it is unlike"]
     assert "nut: notes.txt." in outcome.err and "Thumbs" not in outcome.err
