@@ -30,7 +30,8 @@ def read_chunks(run: Path, name: str, columns: Columns, ended: bool) -> Iterator
     """Chosen columns of a table, in chunks. Empty cells are NaN, and half a last line is skipped. Raises InputError."""
     for path in table_files(run, name):
         try:
-            with path.open("rb") as file:
+            # With no buffer: on Windows, mmap rewinds the file, and a buffer would not know.
+            with path.open("rb", buffering=0) as file:
                 yield from _chunks(file, columns, ended)
         except FileNotFoundError:
             continue  # a quota may delete a segment at any time
