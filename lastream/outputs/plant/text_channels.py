@@ -1,6 +1,7 @@
 """What carries the lines of text.py: TCP clients, or a serial port. Neither keeps more than a few lines in memory."""
 
 import asyncio
+import errno
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -181,6 +182,9 @@ def _cause(error: Exception) -> str:
     number = getattr(error, "errno", None)
     if "Could not configure port" in str(error):
         return "it is not a serial port, or not one that takes these settings"
-    if isinstance(error, OSError) and "exclusively lock" in str(error):
+    # On Windows, pyserial gives the system's error only as a class's name in its own message.
+    if isinstance(error, OSError) and ("exclusively lock" in str(error) or "PermissionError" in str(error)):
         return "another program has it open"
+    if "FileNotFoundError" in str(error):
+        number = errno.ENOENT
     return os.strerror(number) if number else str(error).rstrip(".")
