@@ -1,9 +1,7 @@
 import csv
-from functools import partial
 
 import pytest
 
-from lastream import sources
 from lastream.cli import demo
 from lastream.cli.demo import demo_config, score
 from lastream.config import load_config
@@ -14,11 +12,12 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_demo_ends_by_itself_and_passes_the_good_parts_alone(cli, tmp_path, monkeypatch):
-    unpaced = partial(sources.open_source, "sim:paced=false")  # so that a busy machine drops no frame
-    monkeypatch.setattr(sources, "open_source", lambda _, **settings: unpaced(**settings))
+    config = demo_config(240)
+    unpaced = config.simulator.model_copy(update={"paced": False})  # so that a busy machine drops no frame
+    monkeypatch.setattr(demo, "demo_config", {240: config.model_copy(update={"simulator": unpaced})}.get)
     monkeypatch.setattr(demo, "HEADLESS_FRAMES", 240)
     status, out, _ = cli("demo", "--out", "out")
-    faults = [part.fault for part in Belt(demo_config(240).simulator).parts]
+    faults = [part.fault for part in Belt(unpaced).parts]
     good, bad = faults.count(""), len(faults) - faults.count("")
     assert (status, "end of source" in out, good > bad > 1) == (0, True, True)
     assert f"{good} of {good} good parts passed, and 0 of {bad} bad ones" in out

@@ -1,5 +1,6 @@
 """The GenTL simulator that comes with the genicam package: three cameras that show a bouncing square."""
 
+import os
 import time
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def test_each_serial_gives_its_own_colour(serial, channel):
 
 def test_cameras_are_listed_beside_a_broken_producer(cli, monkeypatch, tmp_path):
     (tmp_path / "broken.cti").write_text("not a library")
-    monkeypatch.setenv("GENICAM_GENTL64_PATH", f"{tmp_path}:{PRODUCERS}")
+    monkeypatch.setenv("GENICAM_GENTL64_PATH", f"{tmp_path}{os.pathsep}{PRODUCERS}")
     status, out, err = cli("cameras")
     assert status == 0 and all(f"genicam:{serial}" in out for serial in "012") and "broken.cti" in err
 
