@@ -1,5 +1,6 @@
 """What a person's desktop does to a program: it keeps files open, and presses the keys that stop it."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -9,30 +10,44 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import psutil
+
 WINDOWS = sys.platform == "win32"
-# The keys as Windows's console events, or what is nearest to them elsewhere.
-STOP_KEYS = {"ctrl-c": 0, "ctrl-break": 1} if WINDOWS else {"ctrl-c": signal.SIGINT, "sigterm": signal.SIGTERM}
+# The keys, and closing the console, as Windows's events or as signals.
+STOP_KEYS = {"ctrl-c": 0, "ctrl-break": 1} if WINDOWS else {"ctrl-c": signal.SIGINT}
+STOP_KEYS["close"] = 2 if WINDOWS else signal.SIGTERM  # SIGHUP may be ignored, as under nohup
 # Options of Popen for a program that `press` can reach, and nothing else with it.
 OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
-PRESS = """
+SEND_CTRL_C = """
 import ctypes, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
 kernel = ctypes.windll.kernel32
-for number in (signal.SIGINT, signal.SIGBREAK):
-    signal.signal(number, signal.SIG_IGN)
 kernel.FreeConsole()
-if not (kernel.AttachConsole(int(sys.argv[1])) and kernel.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0)):
-    print(ctypes.WinError(), flush=True)
+sys.exit(not (kernel.AttachConsole(int(sys.argv[1])) and kernel.GenerateConsoleCtrlEvent(0, 0)))
 """
 READ, WRITE, SHARE_READ, SHARE_WRITE, OPEN_EXISTING = 0x80000000, 0x40000000, 1, 2, 3
 
 
 def press(key, process):
     """As from the keyboard, it reaches the program's children too."""
-    if WINDOWS:
-        command = [sys.executable, "-c", PRESS, str(process.pid), str(STOP_KEYS[key])]
-        assert not subprocess.run(command, capture_output=True, check=False).stdout
-    else:
+    if not WINDOWS:
         os.killpg(process.pid, STOP_KEYS[key])
+    elif key == "ctrl-c":
+        subprocess.run([sys.executable, "-c", SEND_CTRL_C, str(process.pid)], capture_output=True, check=True)
+    else:
+        children = psutil.Process(process.pid).children(recursive=True)
+        for each in [*(child for child in children if "conhost" not in child.cmdline()[0]), process]:
+            _run_console_handlers(each.pid, STOP_KEYS[key])
+
+
+def _run_console_handlers(pid, event):
+    """Wine 8's console sends only Ctrl-C. This does what Windows's does: it runs CtrlRoutine on a new thread."""
+    import _winapi
+
+    handle = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, pid)
+    routine, pointer = ctypes.windll.kernelbase.CtrlRoutine, ctypes.c_void_p
+    assert ctypes.windll.kernel32.CreateRemoteThread(pointer(handle), None, None, routine, pointer(event), 0, None)
+    _winapi.CloseHandle(handle)
 
 
 @contextmanager

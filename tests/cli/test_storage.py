@@ -66,7 +66,6 @@ def test_a_replay_reads_across_segments_and_names_rotated_logs(cli, tmp_path):
     assert (status, "circles.csv is whole only from frame 70" in out, "same in 80 frames" in out) == (3, True, True)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="kills a process")
 def test_a_restart_after_a_kill_deletes_the_killed_runs_video_and_keeps_its_records(spawn, cli, tmp_path):
     options = ("--record", *job(tmp_path, "quota_mb: 8, station: line-1"))
     process = spawn("run", sim(), *options, "--no-display")
@@ -118,3 +117,14 @@ def test_systemd_accepts_the_example_unit(tmp_path):
     )
     verdict = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True, check=False)
     assert (verdict.returncode, "lastream" in verdict.stderr) == (0, False), verdict.stderr
+
+
+def test_a_folder_with_any_letters_holds_a_recording_that_can_be_read(spawn, cli, record, tmp_path):
+    """OpenCV is given the path of a video, and on Windows a pipe takes only the letters of one code page."""
+    run = tmp_path / "Prüfung 検査"
+    process = spawn("run", sim(frames=20, paced=False), "--out", run, "--no-display", *record, text=False)
+    _, err = process.communicate(timeout=120)
+    assert (process.returncode, b"WARN" in err) == (0, False), err
+    (overlay,) = (run / "overlay").iterdir()
+    assert cli("run", overlay, "--out", "again").status == 0
+    assert manifest("again")["totals"]["frames"] == 20

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -73,19 +74,26 @@ def replace_with_the_same_size(path):
     return path
 
 
+def move_and_link(path, target):
+    with suppress(OSError):
+        path.symlink_to(path.rename(target), target.is_dir())
+    if not path.is_symlink():
+        assert WINDOWS
+        pytest.skip("Windows makes links only with a privilege, and Wine makes none")
+
+
 def replace_with_a_link(path):
-    moved = path.rename(path.parents[2] / "moved")
-    path.symlink_to(moved)
+    move_and_link(path, path.parents[2] / "moved")
     return path
 
 
 def link_its_folder(path):
-    path.parent.symlink_to(path.parent.rename(path.parents[2] / "moved"))
+    move_and_link(path.parent, path.parents[2] / "moved")
     return path
 
 
 def link_its_run(path):
-    path.parents[1].symlink_to(path.parents[1].rename(path.parents[2] / "moved"))
+    move_and_link(path.parents[1], path.parents[2] / "moved")
     return path
 
 

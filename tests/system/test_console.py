@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from lastream.system import console
-from tests.desktop import OWN_CONSOLE, STOP_KEYS, press
+from tests.desktop import OWN_CONSOLE, STOP_KEYS, WINDOWS, press
 from tests.peers import free_port, listens
 from tests.runs import line_count, manifest, sim, table, wait_until
 
@@ -48,6 +48,6 @@ def test_a_key_ends_the_set_up(spawn):
     port = free_port()
     process = spawn("setup", sim(), "--port", port, "--no-browser", **OWN_CONSOLE)
     assert any("The set-up is at" in line for line in process.stderr)
-    press(list(STOP_KEYS)[-1], process)
+    press("ctrl-break" if WINDOWS else "ctrl-c", process)
     out, err = process.communicate(timeout=60)
     assert (process.returncode, "not saved" in out, "Traceback" in err, listens(port)) == (0, True, False, False)

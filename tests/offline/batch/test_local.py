@@ -12,7 +12,7 @@ import pytest
 
 from lastream.offline.batch.task import one_core, usable_cores
 from lastream.offline.batch.workers import LocalWorkers
-from tests.desktop import OWN_CONSOLE, STOP_KEYS, WINDOWS, press
+from tests.desktop import OWN_CONSOLE, WINDOWS, press
 from tests.nests import saved
 from tests.offline.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
 from tests.runs import belt, manifest, sim, table, wait_until
@@ -47,8 +47,10 @@ def test_every_kind_of_recording_gives_the_tables_of_a_single_run(cli, record):
     for index in range(40):
         cv2.imwrite(f"7/{index}.png", source.render(index))
     cli("run", sim(frames=40), *record, "--out", "recorded")
-    Path("link.avi").symlink_to("mon/cam.avi")
-    inputs = ["mon/cam.avi", "tue/cam.avi", "7", "recorded", "link.avi", "./tue/cam.avi"]
+    link = "MON/cam.avi" if WINDOWS else "link.avi"  # another name for the same file
+    if not WINDOWS:
+        Path(link).symlink_to("mon/cam.avi")
+    inputs = ["mon/cam.avi", "tue/cam.avi", "7", "recorded", link, "./tue/cam.avi"]
     status, out, err = cli("batch", *inputs, "--out", OUT, "--config", "job.yaml", "--workers", 2)
     assert (status, "2 repeats" in err) == (0, True)
     rows = table(OUT / "summary.csv")
@@ -78,7 +80,8 @@ def test_bad_files_are_named_and_stop_nothing(cli, tmp_path, monkeypatch):
     assert list(statuses(OUT).values()) == ["failed", "damaged", "failed", "failed", "done"]
     assert "'=1+1.avi" in statuses(OUT)
     killed = "exit status 9" if WINDOWS else "signal 9"
-    for name, cause in {"crash": killed, "cut": "truncated", "=1+1": "empty", "gone": "No such file"}.items():
+    gone = pytest.raises(OSError, os.stat, "gone.avi").value.strerror
+    for name, cause in {"crash": killed, "cut": "truncated", "=1+1": "empty", "gone": gone}.items():
         assert any(line.startswith(f"Error: {name}.avi") and cause in line for line in err.splitlines())
     status, _, err = cli("batch", "cut.avi", "--out", OUT)
     assert (status, "truncated" in err, "Running" in err) == (1, True, False)
@@ -105,7 +108,8 @@ def test_only_what_is_outdated_runs_again_and_nothing_is_lost(cli, in_process):
     (OUT / "b/notes.txt").write_text("mine")
     before = changing.stat()
     changing.write_bytes(changing.read_bytes())
-    os.utime(changing, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if not WINDOWS:  # which has no time of the last change of status
+        os.utime(changing, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert performed() == ["b.avi"]
     assert (OUT / "superseded/b/notes.txt").read_text() == "mine"
     (OUT / "a/parts.csv").unlink()
@@ -129,7 +133,7 @@ def test_what_others_wrote_is_left_alone(cli, in_process):
     assert not any((OUT / "A").iterdir())
 
 
-@pytest.mark.parametrize("ending", [*STOP_KEYS, "kill"])
+@pytest.mark.parametrize("ending", ["ctrl-c", "ctrl-break", "kill"] if WINDOWS else ["ctrl-c", "kill"])
 def test_a_second_call_goes_on_after(ending, cli, spawn, tmp_path, monkeypatch, in_process):
     mishaps = Mishaps(tmp_path, monkeypatch)
     command = "batch", video(Path("held.avi"), frames=20), video(Path("long.avi")), "--out", OUT, "--workers", 1
@@ -148,7 +152,7 @@ def test_a_second_call_goes_on_after(ending, cli, spawn, tmp_path, monkeypatch, 
     assert not list(OUT.glob(".*/unfinished*"))
 
 
-@pytest.mark.parametrize("source", ["0", "/dev/video9", "sim:", "pylon:", "rtsp://me:secret@127.0.0.1/belt"])
+@pytest.mark.parametrize("source", ["0", "genicam:" if WINDOWS else "/dev/video9", "sim:", "pylon:", "rtsp://me:secret@127.0.0.1/belt"])
 def test_live_sources_are_refused(cli, source):
     status, _, err = cli("batch", source, "--out", OUT)
     assert (status, "only recordings" in err, "secret" in err, OUT.exists()) == (1, True, False, False)
