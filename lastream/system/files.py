@@ -119,7 +119,7 @@ def move(source: Path, target: Path) -> None:
                 raise
             if time.monotonic() > deadline_s:
                 cause = "it is open in another program, such as Excel, or is read-only"
-                raise FileInUseError(error.errno, cause, str(target)) from error
+                raise FileInUseError(error.errno, cause, str(source if source.is_dir() else target)) from error
         time.sleep(IN_USE_RETRY_S)
 
 

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import socket
 import subprocess
@@ -80,7 +81,7 @@ def test_bad_files_are_named_and_stop_nothing(cli, tmp_path, monkeypatch):
     assert list(statuses(OUT).values()) == ["failed", "damaged", "failed", "failed", "done"]
     assert "'=1+1.avi" in statuses(OUT)
     killed = "exit status 9" if WINDOWS else "signal 9"
-    gone = pytest.raises(OSError, os.stat, "gone.avi").value.strerror
+    gone = ctypes.WinError(2).strerror.rstrip(".") if WINDOWS else "No such file"
     for name, cause in {"crash": killed, "cut": "truncated", "=1+1": "empty", "gone": gone}.items():
         assert any(line.startswith(f"Error: {name}.avi") and cause in line for line in err.splitlines())
     status, _, err = cli("batch", "cut.avi", "--out", OUT)
@@ -152,7 +153,9 @@ def test_a_second_call_goes_on_after(ending, cli, spawn, tmp_path, monkeypatch, 
     assert not list(OUT.glob(".*/unfinished*"))
 
 
-@pytest.mark.parametrize("source", ["0", "genicam:" if WINDOWS else "/dev/video9", "sim:", "pylon:", "rtsp://me:secret@127.0.0.1/belt"])
+@pytest.mark.parametrize(
+    "source", ["0", "genicam:" if WINDOWS else "/dev/video9", "sim:", "pylon:", "rtsp://me:secret@127.0.0.1/belt"]
+)
 def test_live_sources_are_refused(cli, source):
     status, _, err = cli("batch", source, "--out", OUT)
     assert (status, "only recordings" in err, "secret" in err, OUT.exists()) == (1, True, False, False)
