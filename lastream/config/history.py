@@ -22,7 +22,7 @@ LOG_FILE = "history.json"
 LOCK_WAIT_S = 120  # another command may be trying its change on a challenge set
 
 
-class Entry(BaseModel):
+class HistoryEntry(BaseModel):
     """A version came into use. A version that is restored has one entry for each time."""
 
     job_id: str = Field(pattern="^[0-9a-f]+$")
@@ -36,13 +36,13 @@ class _Save(BaseModel):
     """A save that has begun. Its entries count only once the job file is known to have been replaced."""
 
     fingerprint: str  # of the version that it saves
-    entries: list[Entry]
+    entries: list[HistoryEntry]
 
 
 class _Log(BaseModel):
     format_version: Literal[1] = 1
     fingerprint: str = ""  # of the latest version, so that an unchanged job is known without reading that
-    entries: list[Entry] = []
+    entries: list[HistoryEntry] = []
     unfinished_save: _Save | None = None  # it may have been killed before or after it replaced the job file
 
 
@@ -53,7 +53,7 @@ class History:
         self.job_file = job_file
         self.folder = job_file.parent / VERSIONS_FOLDER / job_file.name
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[HistoryEntry]:
         """Oldest first."""
         return self._read_log().entries
 
@@ -135,7 +135,7 @@ class History:
         self.store(version)
         self._append(log, [entry], version.fingerprint)
 
-    def _entry_as_found(self, version: Version, before: Version | None) -> Entry:
+    def _entry_as_found(self, version: Version, before: Version | None) -> HistoryEntry:
         if before is None:
             how = "first seen"
         elif before.text == version.text:
@@ -145,7 +145,7 @@ class History:
             how = f"edited by hand on {edited:%Y-%m-%d %H:%M %z}"
         return _entry(version, before, how)
 
-    def _append(self, log: _Log, entries: list[Entry], fingerprint: str) -> None:
+    def _append(self, log: _Log, entries: list[HistoryEntry], fingerprint: str) -> None:
         """A change of comments alone gets no entry."""
         for entry in entries:
             if entry.changes or not log.entries or log.entries[-1].job_id != entry.job_id:
@@ -179,10 +179,10 @@ class History:
             raise OutputError(f"Cannot write the job's history in {self.folder}: {error.strerror}.") from None
 
 
-def _entry(version: Version, before: Version | None, how: str, who: str = "") -> Entry:
+def _entry(version: Version, before: Version | None, how: str, who: str = "") -> HistoryEntry:
     who = f"{_user()}, {who}" if who else _user()
     changes = differences(before.config, version.config) if before else []
-    return Entry(job_id=version.job_id, time_utc=datetime.now(UTC), who=who, how=how, changes=changes)
+    return HistoryEntry(job_id=version.job_id, time_utc=datetime.now(UTC), who=who, how=how, changes=changes)
 
 
 def _user() -> str:

@@ -46,7 +46,7 @@ class Version:
         counting = self.config.counting.model_copy(update=dict.fromkeys(COUNTING_LABELS))
         config = self.config.model_copy(update={"counting": counting})
         keys = config.model_dump(mode="json", exclude_defaults=True, exclude=set(BESIDE_THE_VERDICT))
-        return _digest(_deciding(keys))[:ID_DIGITS]
+        return _digest(_without_names(keys))[:ID_DIGITS]
 
     @cached_property
     def labels_id(self) -> str:
@@ -154,14 +154,14 @@ def _shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _deciding(value: Any, key: str = "") -> Any:  # noqa: ANN401 - any JSON
+def _without_names(value: Any, key: str = "") -> Any:  # noqa: ANN401 - any JSON
     """Without the names of pictures, looks and weights, which decide nothing. A look has its weights' checksum."""
     if not isinstance(value, dict):
         return value
     if key == "products":  # their order gives the PLC their numbers
-        return [[name, _deciding(recipe)] for name, recipe in value.items()]
+        return [[name, _without_names(recipe)] for name, recipe in value.items()]
     unwanted = ("name",) if "png_base64" in value else ("weights", "model_id") if "model" in value else ()
-    return {name: _deciding(each, name) for name, each in value.items() if name not in unwanted}
+    return {name: _without_names(each, name) for name, each in value.items() if name not in unwanted}
 
 
 def _digest(value: object) -> str:

@@ -39,20 +39,20 @@ class Totals:
 
     def __init__(self, earlier: Mapping[JobLot, LotTotals]) -> None:
         self.by_lot = dict(earlier)
-        self._with_batch = next((key for key, totals in self.by_lot.items() if totals.batch), None)
+        self._batch_key = next((key for key, totals in self.by_lot.items() if totals.batch), None)
 
     def batch_of(self, key: JobLot) -> Batch | None:
         """The batch with which this job and lot would go on. It outlasts a new version, but no other job or lot."""
-        holder = self._with_batch
-        if holder and (holder.job_name, holder.lot) == (key.job_name, key.lot):
-            return self.by_lot[holder].batch
+        batch_key = self._batch_key
+        if batch_key and (batch_key.job_name, batch_key.lot) == (key.job_name, key.lot):
+            return self.by_lot[batch_key].batch
         return None
 
     def set_batch(self, key: JobLot, batch: Batch | None, now_unix_s: float) -> None:
-        if self._with_batch and self._with_batch != key:
-            self.by_lot[self._with_batch] = replace(self.by_lot[self._with_batch], batch=None)
+        if self._batch_key and self._batch_key != key:
+            self.by_lot[self._batch_key] = replace(self.by_lot[self._batch_key], batch=None)
         self.by_lot[key] = replace(self._of(key, now_unix_s), batch=batch)
-        self._with_batch = key if batch else None
+        self._batch_key = key if batch else None
 
     def enter(self, key: JobLot, now_unix_s: float) -> None:
         """This job and lot come into force, and go on from any totals that they have."""

@@ -130,9 +130,9 @@ class Changeover:
         self._take(job, self._job_file)
 
     def _take(self, job: Job, path: Path) -> None:
-        self._try(job)
+        self._require_fit_to_camera(job)
         admit(job, path, self._warn_of_history)
-        if self._spares_parts_in_view(job):
+        if self._is_recipe_change_enough(job):
             self._station.change_recipe(job)
         else:
             self._station.hold(True)
@@ -140,14 +140,14 @@ class Changeover:
         self._job = job
         self._controls.job_file = path
 
-    def _spares_parts_in_view(self, job: Job) -> bool:
+    def _is_recipe_change_enough(self, job: Job) -> bool:
         """Whether taking its recipe is enough. Separate pictures teach no new models, so those need a changeover."""
         old, new = self._job.config, job.config
         if job.is_triggered and (old.part_model, old.scene) != (new.part_model, new.scene):
             return False
         return job.number == self._job.number and not self._job.why_not_reloadable_as(job)
 
-    def _try(self, job: Job) -> None:
+    def _require_fit_to_camera(self, job: Job) -> None:
         """A region, a calibration or a model that does not fit the pictures would end the run."""
         latest = self._station.latest
         size = [int(self._source.read_back.get(key, 0)) for key in ("height_px", "width_px")]

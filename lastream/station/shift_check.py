@@ -23,7 +23,7 @@ CLOCK_SLACK_S = 60.0  # a pass that lies further in the future was timed by a wr
 NAMED_PARTS = 10  # in the event of a pass
 
 NO_VERDICTS = "The job only counts, so it can reject no part."
-NO_WAY = (
+NO_COMMANDS = (
     "Nothing can begin one: set outputs.web.allow_commands or outputs.modbus.allow_commands, or run with the window."
 )
 
@@ -71,7 +71,7 @@ class ShiftCheck(Chore):
         self._has_commands = has_commands
         self._trial: _Trial | None = None
         self._asked: deque[int] = deque()  # the sizes of checks that the processing thread has yet to begin
-        self._told_as_due = ""  # the job_id
+        self._due_reported_for = ""  # the job_id
         self._mark_next: Callable[[int], None] | None = None
         self._controls.check = self.status
         self._health.watch(Fault.SHIFT_CHECK, lambda: self.record.failure or None)
@@ -136,9 +136,9 @@ class ShiftCheck(Chore):
         """Say why the station is not ready, once for each time that it comes to need a check."""
         state = self.status().state
         if not (state.holds_back and self._is_enforced):
-            self._told_as_due = ""
-        elif state is not CheckState.RUNNING and self._health.running and self._told_as_due != self._job.id:
-            self._told_as_due = self._job.id
+            self._due_reported_for = ""
+        elif state is not CheckState.RUNNING and self._health.running and self._due_reported_for != self._job.id:
+            self._due_reported_for = self._job.id
             self._tell(Event("shift check due", self._why_due()))
 
     def close(self) -> None:
@@ -154,7 +154,7 @@ class ShiftCheck(Chore):
         if not self._gives_verdicts:
             sentences.append(NO_VERDICTS)
         elif not (self._has_commands or self._controls.has_window):
-            sentences.append(NO_WAY)
+            sentences.append(NO_COMMANDS)
         return " ".join(filter(None, sentences))
 
     def _open(self, parts: int, frame: int) -> None:

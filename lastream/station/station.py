@@ -105,7 +105,7 @@ class Station:
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
         self._changes: deque[RecipeChange | LotChange] = deque()
-        self._labels: list[LotChange] = []  # that the pipeline gets with the next picture
+        self._pending_lot_changes: list[LotChange] = []  # that the pipeline gets with the next picture
         self._next_job: tuple[Job, Future[None]] | None = None
         self._job_number = pipeline.job_number
         self._is_triggered = pipeline.config.counting.mode == "triggered"
@@ -261,7 +261,7 @@ class Station:
 
     def _miss(self, missed: MissedPicture) -> None:
         name = self._source.picture_names.get(missed.index, "")
-        self._apply_labels()
+        self._apply_lot_changes()
         before = self.missed
         self.missed = self._pipeline.miss(missed)
         self._publish(TriggerReport(self.missed, missed.captured_ns, missed.request, source=name))
@@ -279,7 +279,7 @@ class Station:
     def _process(self, frame: Frame) -> None:
         captured_ns, begun_ns = max(frame.captured_ns, self.pause.resumed_ns), perf_counter_ns()
         self._captured_ns.append((frame.index, captured_ns))
-        self._apply_labels()
+        self._apply_lot_changes()
         with claim() if self.live else nullcontext():
             result = self._pipeline.step(frame, defer=True)
             result_ns = perf_counter_ns()
@@ -313,7 +313,7 @@ class Station:
             if isinstance(change, RecipeChange):
                 self._adopt(change, index)
             else:
-                self._label(change, index)
+                self._queue_lot_change(change, index)
 
     def _adopt(self, change: RecipeChange, index: int) -> None:
         pipeline, job = self._pipeline, change.job
@@ -325,8 +325,10 @@ class Station:
             pipeline.change_recipe(job)
         self.controls.job_id = job.id
         self._publish(replace(change, number=pipeline.recipe_number, frame=index))
-        if change.is_whole and any(label.shift_check_parts for label in self._labels):
-            self._label(LotChange(index, shift_check_parts=0), index)  # as it ends a check that has had a picture
+        if change.is_whole and any(pending.shift_check_parts for pending in self._pending_lot_changes):
+            self._queue_lot_change(
+                LotChange(index, shift_check_parts=0), index
+            )  # as it ends a check that has had a picture
         if job.number != self._job_number:
             self._job_number = job.number
             self.tell(Event("job", f"Job {job.number}, {job.name}, is in force from frame {index} on, as {job.id}."))
@@ -334,21 +336,21 @@ class Station:
         judges = f"Recipe {pipeline.recipe_number} judges the parts that appear from frame {index} on, as {job.id}"
         self.tell(Event("recipe", f"{judges}: {'; '.join(differences(old_config, job.config)) or 'as before'}."))
 
-    def _label(self, change: LotChange, index: int) -> None:
-        self._labels.append(change)
+    def _queue_lot_change(self, change: LotChange, index: int) -> None:
+        self._pending_lot_changes.append(change)
         if change.lot is not None:
             self.controls.lot = change.lot
             self.tell(Event("lot", f"The lot is {change.lot or 'not named'} from frame {index} on."))
         self._publish(replace(change, frame=index))
 
-    def _apply_labels(self) -> None:
+    def _apply_lot_changes(self) -> None:
         """Only just before a picture. A changeover between the same two pictures then comes first, as in a replay."""
-        for label in self._labels:
-            if label.lot is not None:
-                self._pipeline.begin_lot(label.lot)
-            if label.shift_check_parts is not None:
-                self._pipeline.begin_shift_check(label.shift_check_parts)
-        self._labels.clear()
+        for pending in self._pending_lot_changes:
+            if pending.lot is not None:
+                self._pipeline.begin_lot(pending.lot)
+            if pending.shift_check_parts is not None:
+                self._pipeline.begin_shift_check(pending.shift_check_parts)
+        self._pending_lot_changes.clear()
 
     def _record(self, parts: list[Part]) -> tuple[PartReport, ...]:
         reports = []

@@ -15,8 +15,8 @@ from lastream.offline.reports.records import measurements_of
 from lastream.offline.reports.runs import RunFolder
 from lastream.offline.reports.sorting import Sorting
 from lastream.offline.reports.statistics import Tolerance
-from lastream.offline.reports.study import Series
-from lastream.offline.reports.totals import Gallery, Totals
+from lastream.offline.reports.study import SizeSeries
+from lastream.offline.reports.totals import Gallery, ReportTotals
 from lastream.values.part import UNKNOWN_CLASS
 
 
@@ -40,9 +40,9 @@ class Product:
     """The parts of one product. A job without products has one, with an empty name."""
 
     name: str
-    totals: Totals = field(default_factory=Totals)
+    totals: ReportTotals = field(default_factory=ReportTotals)
     gallery: Gallery = field(default_factory=Gallery)
-    series: dict[tuple[str, str], Series] = field(default_factory=dict)  # by class and column
+    series: dict[tuple[str, str], SizeSeries] = field(default_factory=dict)  # by class and column
     scores: Scores | None = None
 
     def measure(self, run: RunFolder, parts: pd.DataFrame, recipe: Recipe | None) -> None:
@@ -61,7 +61,7 @@ class Product:
 
     def _extend(self, class_name: str, parts: pd.DataFrame, columns: Mapping[str, Tolerance]) -> None:
         for column, tolerance in columns.items():
-            self.series.setdefault((class_name, column), Series(class_name, column, tolerance)).add(parts)
+            self.series.setdefault((class_name, column), SizeSeries(class_name, column, tolerance)).add(parts)
 
 
 @dataclass(eq=False)
@@ -73,8 +73,8 @@ class Group:
     first_run_s: float  # the start of its first run
     first_s: float = math.inf
     last_s: float = -math.inf
-    parts: Totals = field(default_factory=Totals)
-    triggers: Totals = field(default_factory=Totals)
+    parts: ReportTotals = field(default_factory=ReportTotals)
+    triggers: ReportTotals = field(default_factory=ReportTotals)
     sorting: Sorting = field(default_factory=Sorting)
     products: dict[str, Product] = field(default_factory=dict)
 
@@ -83,7 +83,7 @@ class Group:
         return self.setup.job_text
 
     @property
-    def judged(self) -> Totals:
+    def judged(self) -> ReportTotals:
         """What the yield is of: a triggered station judges pictures, and any other judges parts."""
         return self.triggers if self.triggers.tally.counted else self.parts
 
@@ -97,7 +97,7 @@ class Group:
         return sorted(self.products.values(), key=lambda product: (product.name == UNKNOWN_CLASS, product.name))
 
     @property
-    def series(self) -> list[Series]:
+    def series(self) -> list[SizeSeries]:
         return [series for product in self.sorted_products for series in product.series.values() if series.count]
 
     def add_parts(self, run: RunFolder, job: Version | None, parts: pd.DataFrame) -> None:

@@ -16,7 +16,7 @@ from lastream.offline.reports.groups import Group, Groups, Setup
 from lastream.offline.reports.period import Period
 from lastream.offline.reports.records import Selection, read_parts, read_triggers
 from lastream.offline.reports.runs import RunFolder, find_runs
-from lastream.offline.reports.timeline import JobHistory, ShiftCheck, shift_checks
+from lastream.offline.reports.timeline import CheckOutcome, JobHistory, shift_checks
 from lastream.offline.reports.timing import Timing
 from lastream.outputs.run_jobs import jobs_of_run
 from lastream.outputs.table_reader import has_rotated
@@ -49,7 +49,7 @@ class Shift:
         self.notes: list[str] = []
         self.lines: list[RunLine] = []
         self.jobs = JobHistory()
-        self.checks: list[ShiftCheck] = []
+        self.checks: list[CheckOutcome] = []
         self.timing = Timing()
         self.faults: list[blind.Spell] = []
         self.events: list[blind.LoggedEvent] = []  # all but the camera's faults

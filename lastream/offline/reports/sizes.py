@@ -35,26 +35,26 @@ def diameters(parts: pd.DataFrame) -> dict[str, Tolerance]:
 def optional_columns(limited: Iterable[str]) -> list[str]:
     """What is read beside the limited sizes, if the table has it."""
     unlimited = [f"{name}_{unit}" for name in DIAMETERS for unit in ("mm", "px")]
-    sigmas = [_beside(column, "sigma") for column in {"outer_diameter_px", *limited} if "diameter_px" in column]
-    two_point = [_beside(column, end) for column in limited for end in ("least", "greatest")]
+    sigmas = [_related_column(column, "sigma") for column in {"outer_diameter_px", *limited} if "diameter_px" in column]
+    two_point = [_related_column(column, end) for column in limited for end in ("least", "greatest")]
     return [*unlimited, *sigmas, *two_point, SCORE]
 
 
 def measured(parts: pd.DataFrame, column: str) -> np.ndarray:
     """Which rows were gauged. An object that was not has the tracker's rough size, and no uncertainty."""
     found = ~np.isnan(parts[column].to_numpy())
-    if (sigma := _beside(column, "sigma")) in parts:
+    if (sigma := _related_column(column, "sigma")) in parts:
         found &= ~np.isnan(parts[sigma].to_numpy())
     return found
 
 
 def outside(parts: pd.DataFrame, column: str, tolerance: Tolerance) -> np.ndarray:
     """Which rows break a limit. As in the verdict, a diameter must be within its limits in every direction."""
-    columns = (column, _beside(column, "least"), _beside(column, "greatest"))
+    columns = (column, _related_column(column, "least"), _related_column(column, "greatest"))
     return np.any([tolerance.is_outside(parts[name].to_numpy()) for name in columns if name in parts], axis=0)
 
 
-def _beside(column: str, word: str) -> str:
+def _related_column(column: str, word: str) -> str:
     """The column `outer_diameter_sigma_mm` lies beside `outer_diameter_mm`."""
     quantity, _, unit = column.rpartition("_")
     return f"{quantity}_{word}_{unit}"

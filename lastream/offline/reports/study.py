@@ -15,7 +15,7 @@ SIGNAL_SHARE = 0.02  # of subgroups; chance alone puts about 0.7 % beyond the li
 
 
 @dataclass
-class Series:
+class SizeSeries:
     """One size of one product or class, in one lot under one version of a job."""
 
     class_name: str
@@ -42,7 +42,7 @@ class Series:
 class Study:
     """What one series says of the process or, for a master part, of the gauge."""
 
-    series: Series
+    series: SizeSeries
     values: np.ndarray
     mean: float
     sigma: float  # overall; NaN for one value
@@ -81,13 +81,13 @@ class Study:
         return found
 
 
-def studies_of(all_series: Iterable[Series], subgroup: int, masters: Mapping[str, float]) -> list[Study]:
+def studies_of(all_series: Iterable[SizeSeries], subgroup: int, masters: Mapping[str, float]) -> list[Study]:
     """With masters only their columns are studied, since passes of one part say nothing of the process."""
     chosen = [series for series in all_series if not masters or series.column in masters]
     return [_study(series, subgroup, masters.get(series.column)) for series in chosen]
 
 
-def require_measured(masters: Iterable[str], all_series: Iterable[Series]) -> None:
+def require_measured(masters: Iterable[str], all_series: Iterable[SizeSeries]) -> None:
     columns = dict.fromkeys(series.column for series in all_series)
     if absent := [column for column in masters if column not in columns]:
         have = f"Give --master COLUMN=SIZE for one of: {', '.join(columns)}." if columns else "Nothing was measured."
@@ -111,7 +111,7 @@ def parse_masters(given: Sequence[str]) -> dict[str, float]:
     return sizes
 
 
-def _study(series: Series, subgroup: int, true_size: float | None) -> Study:
+def _study(series: SizeSeries, subgroup: int, true_size: float | None) -> Study:
     values = np.concatenate(series.sequences)
     mean, sigma, tolerance = float(values.mean()), statistics.deviation(values), series.tolerance
     groups = statistics.subgroups(series.sequences, subgroup)

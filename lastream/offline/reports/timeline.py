@@ -15,7 +15,7 @@ from lastream.outputs.run_jobs import LOTS_FILE
 LOT_COLUMNS = Columns(("frame", "shift_check_parts"), (), named=("frame", "shift_check_parts"), filled=("frame",))
 
 
-class Use(NamedTuple):
+class JobUse(NamedTuple):
     """A job, from its first record on."""
 
     at_s: float
@@ -34,7 +34,7 @@ class JobChange(NamedTuple):
         return differences(self.compared.config, self.new.config)
 
 
-class ShiftCheck(NamedTuple):
+class CheckOutcome(NamedTuple):
     """Known bad parts, which must all be rejected."""
 
     at_s: float
@@ -47,14 +47,14 @@ class ShiftCheck(NamedTuple):
 
 class JobHistory:
     def __init__(self) -> None:
-        self._uses: list[Use] = []
+        self._uses: list[JobUse] = []
         self._known: dict[tuple[str, str], Version] = {}  # one copy of each, as a job may hold large models
 
     def add(self, run: RunFolder, jobs: Mapping[int, Version], judged: pd.DataFrame) -> None:
         """Runs must come oldest first. `judged` holds the run's triggers or, if it has none, its parts."""
         for number, at_s in judged.groupby("recipe")["at_s"].min().sort_values().items():
             if job := jobs.get(number):
-                self._uses.append(Use(at_s, run.station, self._known.setdefault((job.job_id, job.name), job)))
+                self._uses.append(JobUse(at_s, run.station, self._known.setdefault((job.job_id, job.name), job)))
 
     def changes(self) -> list[JobChange]:
         """Within runs and between them, oldest first."""
@@ -71,7 +71,7 @@ class JobHistory:
         return found
 
 
-def shift_checks(run: RunFolder, jobs: Mapping[int, Version], judged: pd.DataFrame) -> list[ShiftCheck]:
+def shift_checks(run: RunFolder, jobs: Mapping[int, Version], judged: pd.DataFrame) -> list[CheckOutcome]:
     """`judged` holds all the run's triggers or, if it has none, all its parts."""
     counts = judged["crossed"] & (judged["piece_of"] == 0)
     if "parts" in judged:  # a trigger with no part, or no picture, proves nothing
@@ -88,7 +88,7 @@ def shift_checks(run: RunFolder, jobs: Mapping[int, Version], judged: pd.DataFra
         first = check.iloc[0]
         escapes = int((~check["verdict"].isin(REJECTED)).sum())
         size = wanted[start] if wanted else 0
-        found.append(ShiftCheck(first["at_s"], run.station, jobs.get(first["recipe"]), len(check), escapes, size))
+        found.append(CheckOutcome(first["at_s"], run.station, jobs.get(first["recipe"]), len(check), escapes, size))
     return found
 
 

@@ -16,12 +16,12 @@ from lastream.values.part import PartKind, Tally, marked_name
 
 NO_REASON = "no reason given"
 REJECTED = ("FAIL", "UNKNOWN")
-TRIED = 60  # of a run's latest rejects for each reason, as some may have lost their pictures
+MOST_CANDIDATES = 60  # of a run's latest rejects for each reason, as some may have lost their pictures
 REJECT_COLUMNS = ["at_s", "source", "part_id", "verdict", "reasons", "defect", "detail", "crop"]
 
 
 @dataclass
-class Totals:
+class ReportTotals:
     """A tally, and what the report needs besides to make each of its tables add up."""
 
     tally: Tally = field(default_factory=Tally)
@@ -89,7 +89,7 @@ class Gallery:
         """By gravest reason. Those that still have a picture come first."""
         by_reason: dict[str, list[Reject]] = defaultdict(list)
         for run, rejects in self._rows:
-            for reason, reject in _described(run, rejects.groupby("reasons", observed=True).tail(TRIED)):
+            for reason, reject in _described(run, rejects.groupby("reasons", observed=True).tail(MOST_CANDIDATES)):
                 by_reason[reason].append(reject)
         for found in by_reason.values():
             found.sort(key=lambda reject: (reject.crop is not None, reject[:3]), reverse=True)

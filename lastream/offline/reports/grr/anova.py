@@ -12,7 +12,7 @@ STUDY_SIGMAS = 6  # the width of a spread, where it is compared with the toleran
 CATEGORY_FACTOR = 1.41  # the root of 2, rounded as is customary
 
 
-class Source(NamedTuple):
+class AnovaRow(NamedTuple):
     """One row of an ANOVA table."""
 
     name: str
@@ -25,7 +25,7 @@ class Source(NamedTuple):
     def mean_square(self) -> float:
         return self.squares / self.degrees
 
-    def tested_against(self, error: "Source") -> "Source":
+    def tested_against(self, error: "AnovaRow") -> "AnovaRow":
         if not error.squares:
             return self
         f = self.mean_square / error.mean_square
@@ -36,8 +36,8 @@ class Source(NamedTuple):
 class Anova:
     """Its tables, and the components of variance. One whose estimate is negative counts as 0."""
 
-    table: list[Source]
-    pooled_table: list[Source]  # without the interaction; empty if that is kept, or there is one appraiser
+    table: list[AnovaRow]
+    pooled_table: list[AnovaRow]  # without the interaction; empty if that is kept, or there is one appraiser
     repeatability: float
     appraisers: float
     interaction: float
@@ -82,7 +82,7 @@ def crossed_anova(readings: np.ndarray) -> Anova:
         error = interaction.tested_against(repeats)
         table = [parts.tested_against(error), appraisers.tested_against(error), error, repeats]
         if error.p is not None and error.p > POOLING_P:
-            repeats = Source(repeats.name, repeats.degrees + error.degrees, repeats.squares + error.squares)
+            repeats = AnovaRow(repeats.name, repeats.degrees + error.degrees, repeats.squares + error.squares)
             error = repeats
             pooled_table = [parts.tested_against(error), appraisers.tested_against(error), repeats]
     return Anova(
@@ -95,15 +95,15 @@ def crossed_anova(readings: np.ndarray) -> Anova:
     )
 
 
-def _sources(readings: np.ndarray) -> tuple[Source, Source, Source, Source]:
+def _sources(readings: np.ndarray) -> tuple[AnovaRow, AnovaRow, AnovaRow, AnovaRow]:
     appraiser_count, trial_count, part_count = readings.shape
     centred = readings - readings.mean()
     cells = centred.mean(axis=1, keepdims=True)
     parts = cells.mean(axis=0, keepdims=True)
     appraisers = cells.mean(axis=2, keepdims=True)
 
-    def source(name: str, degrees: int, effects: np.ndarray) -> Source:
-        return Source(name, degrees, float((np.broadcast_to(effects, readings.shape) ** 2).sum()))
+    def source(name: str, degrees: int, effects: np.ndarray) -> AnovaRow:
+        return AnovaRow(name, degrees, float((np.broadcast_to(effects, readings.shape) ** 2).sum()))
 
     return (
         source("Parts", part_count - 1, parts),
@@ -113,7 +113,7 @@ def _sources(readings: np.ndarray) -> tuple[Source, Source, Source, Source]:
     )
 
 
-def _component(source: Source, error: Source, readings_each: int) -> float:
+def _component(source: AnovaRow, error: AnovaRow, readings_each: int) -> float:
     """The variance that a source adds to that of its error term, from their expected mean squares."""
     if not source.degrees:
         return 0.0

@@ -32,9 +32,9 @@ class Layout:
     def all_readings(self, columns: Iterable[str]) -> np.ndarray:
         """With a last axis for those sizes that can tell one part from another."""
         passes = list(self.passes.flat)
-        return _readings(passes, _telling(passes, columns)).reshape(*self.passes.shape, -1)
+        return _readings(passes, _varying_columns(passes, columns)).reshape(*self.passes.shape, -1)
 
-    def describe(self, stray: order.Stray) -> str:
+    def describe(self, stray: order.StrayPass) -> str:
         found = self.passes[stray.appraiser, stray.round, stray.part]
         like = "is far from that part's other passes"
         if stray.looks_like is not None:
@@ -47,8 +47,8 @@ def from_order(passes: Sequence[Pass], part_count: int, columns: Iterable[str]) 
     by_appraiser: dict[str, list[Pass]] = {}
     for each, appraiser in zip(passes, usual_appraisers(passes), strict=True):
         by_appraiser.setdefault(appraiser, []).append(each)
-    telling = _telling(passes, columns)
-    sequences = {appraiser: _readings(own, telling) for appraiser, own in by_appraiser.items()}
+    varying = _varying_columns(passes, columns)
+    sequences = {appraiser: _readings(own, varying) for appraiser, own in by_appraiser.items()}
     if better := order.better_part_count(list(sequences.values()), part_count):
         raise InputError(f"The sizes repeat after every {better} passes, not {part_count}. Check --parts.")
     for appraiser, own in by_appraiser.items():
@@ -60,9 +60,9 @@ def from_order(passes: Sequence[Pass], part_count: int, columns: Iterable[str]) 
         raise InputError(f"{need}, but {made}. Each lot, or else each run folder, is an appraiser. {USE_A_SHEET}")
     grid = np.array(list(by_appraiser.values()), dtype=object).reshape(len(rounds), -1, part_count)
     layout = Layout(list(by_appraiser), [str(number + 1) for number in range(part_count)], grid)
-    if telling and order.is_part_by_part(layout.all_readings(telling)):
+    if varying and order.is_part_by_part(layout.all_readings(varying)):
         raise InputError(f"By the sizes, each part was passed several times in a row, not in rounds. {USE_A_SHEET}")
-    if doubt := wrong_order(layout, telling):
+    if doubt := wrong_order(layout, varying):
         raise InputError(f"{doubt} {USE_A_SHEET}")
     return layout
 
@@ -117,7 +117,7 @@ def _readings(passes: Iterable[Pass], columns: Sequence[str]) -> np.ndarray:
     return np.array([[each.sizes.get(column, math.nan) for column in columns] for each in passes])
 
 
-def _telling(passes: Sequence[Pass], columns: Iterable[str]) -> list[str]:
+def _varying_columns(passes: Sequence[Pass], columns: Iterable[str]) -> list[str]:
     """The sizes that every pass has, and that vary. With a NaN among them, the range is NaN."""
     return [column for column in columns if np.ptp(_readings(passes, [column])) > 0]
 

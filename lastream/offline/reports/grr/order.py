@@ -20,7 +20,7 @@ SHUFFLE_MARGIN = 1.25  # over the greatest gain in those trials; pure noise then
 MEDIAN_DIFFERENCE = 0.954  # between two normal readings, in sigmas
 
 
-class Stray(NamedTuple):
+class StrayPass(NamedTuple):
     """A pass that is far from the others of its part. All are indices."""
 
     appraiser: int
@@ -29,7 +29,7 @@ class Stray(NamedTuple):
     looks_like: int | None  # another part, if one fits it
 
 
-def strays(readings: np.ndarray) -> list[Stray]:
+def strays(readings: np.ndarray) -> list[StrayPass]:
     unbiased = _without_bias(readings)
     scores = unbiased / _noise(unbiased)
     usual = np.median(scores, axis=(0, 1))
@@ -38,13 +38,13 @@ def strays(readings: np.ndarray) -> list[Stray]:
         distances = np.linalg.norm(usual - scores[appraiser, round_, part], axis=1)
         nearest = int(distances.argmin())
         fits = NEARER * distances[nearest] < distances[part]
-        found.append(Stray(appraiser, round_, part, nearest if fits else None))
+        found.append(StrayPass(appraiser, round_, part, nearest if fits else None))
     return found
 
 
-def slipped(found: Sequence[Stray]) -> list[Stray]:
+def slipped(found: Sequence[StrayPass]) -> list[StrayPass]:
     """The first round with several passes that look like other parts. One alone may be a bad measurement."""
-    rounds: dict[tuple[int, int], list[Stray]] = {}
+    rounds: dict[tuple[int, int], list[StrayPass]] = {}
     for stray in found:
         if stray.looks_like is not None:
             rounds.setdefault((stray.appraiser, stray.round), []).append(stray)
