@@ -85,20 +85,19 @@ def print_still(path: ImageFile, result: Result) -> None:
     """If there are too many parts to list, those that did not pass come first."""
     parts = result.parts
     say(f"{path}: {counted(len(parts), 'part')}, {counted(len(result.circles), 'circle')}", "bold")
-    judged = {part.id: part for part in parts}
-    unit = "mm" if any(part.measurement and part.measurement.mm for part in judged.values()) else "px"
+    unit = "mm" if any(part.measurement and part.measurement.mm for part in parts) else "px"
     columns = ("part_id", "x_px", "y_px", f"outer_diameter_{unit}", f"inner_diameter_{unit}")
     if parts:
         say("".join(f"{title:>11}" for title in ("part", "x px", "y px", f"outer {unit}", f"inner {unit}")))
-    passed = {part_id for part_id, part in judged.items() if part.verdict is Verdict.PASS}
-    listed = sorted(parts, key=lambda part: part.id in passed)[:LISTED_PARTS]
+    rows = PartRows(columns)
+    listed = sorted(parts, key=lambda part: part.verdict is Verdict.PASS)[:LISTED_PARTS]
     for part in sorted(listed, key=lambda part: part.id):
         verdict = f"  {part.verdict or '':8}{part.detail}"
-        name = f"  {part.class_name:10}" if part.class_name else ""
-        name += f"  grade {part.grade}" if part.grade else ""
+        labels = f"  {part.class_name:10}" if part.class_name else ""
+        labels += f"  grade {part.grade}" if part.grade else ""
         measured = part.values_of(part.measured).items()
-        name += "".join(f"  {column} {value:.6g}" for column, value in measured if value is not None)
-        say(("".join(f"{cell:>11}" for cell in PartRows(columns).cells(part)) + name + verdict).rstrip())
+        labels += "".join(f"  {column} {value:.6g}" for column, value in measured if value is not None)
+        say(("".join(f"{cell:>11}" for cell in rows.cells(part)) + labels + verdict).rstrip())
     if len(parts) > LISTED_PARTS:
         say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
     if trigger := result.trigger:

@@ -18,6 +18,7 @@ EventKind = Literal[
     "setting ignored", "notice", "lost", "stalled", "frozen", "dark", "waiting", "recovered",
     "truncated", "skipped", "gaps",
 ]  # fmt: skip
+FAULTS = ("lost", "stalled", "frozen", "dark")  # each begins a time in which a live source is blind
 DAMAGE = ("truncated", "skipped")  # these prove that a file is damaged; it may have been recorded with "gaps"
 DEFAULT_FPS = 30.0  # of a source that does not report its rate
 FeatureName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,127}$")]

@@ -104,8 +104,11 @@ def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()
     """The challenge sets of both count, so that no change can take away its own test. Raises NewEscapeError."""
     if old.job_id == new.version.job_id:
         return
-    folders = {folder for folder in (old.config.challenge.bad,) if folder and os.path.lexists(folder)}
-    folders |= {folder for folder in (new.config.challenge.bad,) if folder}
+    folders = set()
+    if (old_folder := old.config.challenge.bad) and os.path.lexists(old_folder):  # it may have been moved since
+        folders.add(old_folder)
+    if new_folder := new.config.challenge.bad:
+        folders.add(new_folder)
     try:
         bad = [*more_bad, *(each for folder in sorted(folders) for each in known_pictures(Path(folder), "bad"))]
         escapes = new_escapes(Job(old, new.own_checks), new, bad) if bad else []

@@ -81,12 +81,13 @@ class _RowCounter:
             if not header.endswith(b"\n"):  # with a user's checks it stays open until the first row
                 return
             file.seek(max(self.counted_bytes[table], file.tell()))
+            has_keys = {"job_id", "lot"} <= set(columns)
             row = b""
             for line in file:
                 row += line
                 if row.endswith(b"\n") and row.count(b'"') % 2 == 0:  # a quoted cell may hold a line break
                     cells = _cells(row)
-                    if len(cells) != len(columns) or not {"job_id", "lot"} <= set(columns):
+                    if len(cells) != len(columns) or not has_keys:
                         raise ValueError(f"{table} is not as lastream wrote it")
                     yield dict(zip(columns, cells, strict=True))
                     self.counted_bytes[table] = file.tell()

@@ -29,7 +29,7 @@ from lastream.outputs.output import (
 from lastream.pipeline import Pipeline
 from lastream.simulation.rehearsal import EjectorTotals, Rehearsal
 from lastream.sources import Source, SourceEvent
-from lastream.sources.source import DAMAGE
+from lastream.sources.source import DAMAGE, FAULTS
 from lastream.station.capture import Capture
 from lastream.station.latency import LatencyHistogram
 from lastream.station.pause import Pause
@@ -365,7 +365,7 @@ class Station:
             worker.send(message)
 
     def _on_source_event(self, event: SourceEvent) -> None:
-        if event.kind in ("lost", "stalled", "frozen", "dark"):
+        if event.kind in FAULTS:
             self._source_faults += 1
         elif event.kind == "recovered":
             self._blind_s += event.blind_s or 0.0

@@ -59,10 +59,7 @@ class Metrics(Collector):
                 "lastream_reasons", "reason", {**dict.fromkeys(sorted(Reason.declared), 0), **tally.reasons}
             )
         if state.triggers:
-            family = CounterMetricFamily("lastream_triggers", "Triggers, by verdict.", labels=["verdict"])
-            for verdict, count in state.triggers.verdicts.items():
-                family.add_metric([verdict], count)
-            yield family
+            yield _counters("lastream_triggers", "verdict", state.triggers.verdicts, counted="Triggers")
         if tally.classes:
             yield _counters("lastream_classes", "class", tally.classes)
         if tally.lanes:
@@ -73,8 +70,8 @@ class Metrics(Collector):
             yield CounterMetricFamily("lastream_batches", "Batches that were filled.", tally.batches)
 
 
-def _counters(name: str, label: str, counts: Mapping[str, int]) -> Metric:
-    family = CounterMetricFamily(name, f"Parts that crossed the line, by {label}.", labels=[label])
+def _counters(name: str, label: str, counts: Mapping[str, int], counted: str = "Parts that crossed the line") -> Metric:
+    family = CounterMetricFamily(name, f"{counted}, by {label}.", labels=[label])
     for value, count in counts.items():
         family.add_metric([value], count)
     return family

@@ -9,8 +9,8 @@ from lastream.offline.reports.runs import RunFolder
 from lastream.offline.reports.tables import Columns, read_chunks, unreadable
 from lastream.outputs.clock import CLOCK_SET
 from lastream.outputs.table_reader import has_rotated, unguarded
+from lastream.sources.source import FAULTS
 
-FAULTS = ("lost", "stalled", "frozen", "dark")
 OF_A_FAULT = (*FAULTS, "waiting", "recovered")
 NO_RUN = "no run"
 NOTICED_WITHIN_S = 15.0  # a last frame that is older than this was a triggered camera's, which may rest for hours

@@ -11,7 +11,7 @@ from lastream.config.version import Version
 from lastream.inspection.recipe import Recipe
 from lastream.offline.reports import sizes
 from lastream.offline.reports.appearance import Scores
-from lastream.offline.reports.records import measurements_of
+from lastream.offline.reports.records import is_whole_and_counted, measurements_of
 from lastream.offline.reports.runs import RunFolder
 from lastream.offline.reports.sorting import Sorting
 from lastream.offline.reports.statistics import Tolerance
@@ -46,7 +46,7 @@ class Product:
     scores: Scores | None = None
 
     def measure(self, run: RunFolder, parts: pd.DataFrame, recipe: Recipe | None) -> None:
-        usable = parts[parts["crossed"].to_numpy() & (parts["piece_of"].to_numpy() == 0)]
+        usable = parts[is_whole_and_counted(parts)]
         if limited := sizes.tolerances(recipe):
             # Not by class: the worst parts are of class `unknown`, and an index without them would look too good.
             self._extend(self.name, usable, limited)
@@ -104,7 +104,7 @@ class Group:
         self.sorting.add(parts, job.config if job else None)
         recipe = job.config.part if job else None
         if not (recipe and recipe.products):
-            product = self.products.setdefault("", Product("", self.parts))
+            product = self.products.setdefault("", Product("", self.parts))  # its totals are the group's own
             product.totals.add(parts)
             product.gallery.add(run, parts)
             if job:

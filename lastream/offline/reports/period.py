@@ -30,6 +30,9 @@ class Period:
     def holds(self, moments_s: np.ndarray) -> np.ndarray:
         return (moments_s >= self.start_s) & (moments_s < self.end_s)
 
+    def holds_moment(self, moment_s: float) -> bool:
+        return self.start_s <= moment_s < self.end_s
+
     def clip(self, start_s: float, end_s: float) -> tuple[float, float]:
         """The start is after the end if nothing is left."""
         return max(start_s, self.start_s), min(end_s, self.end_s)

@@ -77,6 +77,11 @@ def read_parts(run: RunFolder, jobs: Mapping[int, Version]) -> pd.DataFrame:
     return parts if run.is_stills else parts.sort_values(["time_s", "part_id"], ignore_index=True)
 
 
+def is_whole_and_counted(rows: pd.DataFrame) -> pd.Series:
+    """Which rows crossed the line and are not a piece of another part."""
+    return rows["crossed"] & (rows["piece_of"] == 0)
+
+
 def measurements_of(parts: pd.DataFrame) -> pd.DataFrame:
     """Of a table from `read_parts`: what the user's own checks measured, under the names that they gave."""
     names = {column: column.removeprefix(MEASURED) for column in parts.columns if column.startswith(MEASURED)}

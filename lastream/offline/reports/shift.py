@@ -108,13 +108,13 @@ class Shift:
         self._note_on_logs(run, logged)
         self._add_records(run, jobs, parts, end_s)
         self.faults += blind.within(blind.fault_spells(run, events, last_frame_s, run.ended_s or end_s), self.period)
-        start_s, stop_s = self.period.start_s, self.period.end_s
-        self.events += [e for e in events if e.kind not in blind.OF_A_FAULT and start_s <= e.at_s < stop_s]
+        others = [event for event in events if event.kind not in blind.OF_A_FAULT]
+        self.events += [event for event in others if self.period.holds_moment(event.at_s)]
 
     def _add_records(self, run: RunFolder, jobs: Mapping[int, Version], parts: pd.DataFrame, end_s: float) -> None:
         triggers = read_triggers(run)
         checks = shift_checks(run, jobs, triggers if len(triggers) else parts)
-        self.checks += [check for check in checks if self.period.start_s <= check.at_s < self.period.end_s]
+        self.checks += [check for check in checks if self.period.holds_moment(check.at_s)]
         parts = self.selection.of(parts)
         triggers = self.selection.of(triggers)
         self.jobs.add(run, jobs, triggers if len(triggers) else parts)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lastream.config.version import Version, differences
+from lastream.offline.reports.records import is_whole_and_counted
 from lastream.offline.reports.runs import RunFolder
 from lastream.offline.reports.tables import Columns, read_chunks
 from lastream.offline.reports.totals import REJECTED
@@ -73,7 +74,7 @@ class JobHistory:
 
 def shift_checks(run: RunFolder, jobs: Mapping[int, Version], judged: pd.DataFrame) -> list[CheckOutcome]:
     """`judged` holds all the run's triggers or, if it has none, all its parts."""
-    counts = judged["crossed"] & (judged["piece_of"] == 0)
+    counts = is_whole_and_counted(judged)
     if "parts" in judged:  # a trigger with no part, or no picture, proves nothing
         counts &= judged["parts"] > 0
     is_check = counts & judged["shift_check"]

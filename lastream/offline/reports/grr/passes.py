@@ -12,7 +12,7 @@ from lastream.config.version import Version
 from lastream.offline.reports import sizes
 from lastream.offline.reports.groups import job_text
 from lastream.offline.reports.period import Period
-from lastream.offline.reports.records import Selection, read_parts
+from lastream.offline.reports.records import Selection, is_whole_and_counted, read_parts
 from lastream.offline.reports.runs import RunFolder, find_runs
 from lastream.offline.reports.statistics import Tolerance
 from lastream.outputs.run_jobs import jobs_of_run
@@ -51,7 +51,7 @@ def read_passes(given: Sequence[Path], period: Period, lot: str | None, notes: l
     for run in runs:
         jobs = jobs_of_run(run.path)
         parts = selection.of(read_parts(run, jobs))
-        parts = parts[parts["crossed"] & (parts["piece_of"] == 0)]
+        parts = parts[is_whole_and_counted(parts)]
         if len(passes) + len(parts) > MOST_PASSES:
             remedy = "Give only the study's runs, or pick its passes with --from, --to or --lot"
             raise InputError(f"These runs have over {MOST_PASSES:,} parts, too many for a gauge study. {remedy}.")
