@@ -201,7 +201,8 @@ def _with_new_entry(text: str, place: _Place, lines: str) -> str:
     else:
         all_lines = text.splitlines(keepends=True)
         has_last_comment = len(all_lines) > 1 and all_lines[-1].startswith("#")
-        at, column = len(text) - len(all_lines[-1]) if has_last_comment else len(text), 0
+        at = len(text) - len(all_lines[-1]) if has_last_comment else len(text)
+        column = 0
     gap = "\n" if at and not place.entry else ""
     return text[:at] + gap + textwrap.indent(lines, " " * column) + text[at:]
 
@@ -213,7 +214,8 @@ def _round_trip(text: str, change: Callable[[CommentedMap], None]) -> str:
     change(keys)
     library.dump(keys, written)
     # The library pads a comment to its old column, which means nothing beside a value of another length.
-    changed, gaps = written.getvalue(), {comment: gap for gap, comment in comments_in(text)}
+    changed = written.getvalue()
+    gaps = {comment: gap for gap, comment in comments_in(text)}
     for gap, comment in comments_in(changed):
         changed = changed.replace(gap + comment, gaps.pop(comment, gap) + comment, 1)
     return "".join(f"{comment}\n" for comment in gaps) + changed

@@ -41,7 +41,8 @@ class JobFolder:
         runs_folder: Path | None = None,
     ) -> None:
         """The choice of job is kept in `runs_folder` if the folder of jobs is read-only."""
-        self.folder, self._checks = folder, as_checks(checks)
+        self.folder = folder
+        self._checks = as_checks(checks)
         self._base = load_config(station_file)
         self.warnings: list[tuple[str, str]] = []  # the kind and the text of each, from the start
         self._choice_files = [folder / LAST_CHOICE]
@@ -61,7 +62,8 @@ class JobFolder:
             station.get("source", {}).pop(key, None)
             station.setdefault("source", {})[key] = getattr(self._base.source, key)
         self._base = Config.model_validate(self._base.model_dump(exclude_unset=True) | station)
-        self._first, columns = first, [*first.columns]
+        self._first = first
+        columns = [*first.columns]
         for other in sorted(names.keys() - {first.number}):
             try:
                 columns += self.load(other).columns

@@ -24,13 +24,14 @@ from lastream.system.files import check_writable, write_user_file
 from lastream.values.errors import InputError, OutputError
 from lastream.values.settings import path_in_job
 
-CALIBRATION_KEY, CAMERA_SUFFIX = ("calibration", "file"), ".camera.yaml"
+CALIBRATION_KEY = ("calibration", "file")
+CAMERA_SUFFIX = ".camera.yaml"
 
 
 def model_path(job_file: Path, product: str = "") -> Path:
     """Where the appearance model of this job, or of one of its products, goes."""
     word = "".join(letter for letter in product if letter.isalnum() or letter in "._-")
-    return job_file.with_name(job_file.stem + f".{word}" * bool(word) + SUFFIX)
+    return job_file.with_name(f"{job_file.stem}.{word}{SUFFIX}" if word else job_file.stem + SUFFIX)
 
 
 def look_key(product: str = "") -> KeyPath:

@@ -94,7 +94,8 @@ def new_escapes(old: Job, new: Job, bad: Sequence[Still]) -> list[Escape]:
 
 
 def describe_new_escapes(escapes: Sequence[Escape]) -> str:
-    more = len(escapes) - LISTED
-    listed = [f"ESCAPE: {escape.text}." for escape in escapes[:LISTED]] + [f"And {more:,} more."] * (more > 0)
+    listed = [f"ESCAPE: {escape.text}." for escape in escapes[:LISTED]]
+    if len(escapes) > LISTED:
+        listed.append(f"And {len(escapes) - LISTED:,} more.")
     parts = "1 known bad part" if len(escapes) == 1 else f"{len(escapes):,} known bad parts"
     return "\n".join([f"With this change {parts} would pass that did not before.", *listed])

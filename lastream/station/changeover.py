@@ -53,7 +53,9 @@ class Changeover:
         controls.reload = self.reload
         controls.job_file = jobs.file_of(job.number) if jobs else job_file
         if jobs:
-            controls.job, controls.jobs, controls.select = JobStatus(job.number, job.name), jobs.names(), self.select
+            controls.job = JobStatus(job.number, job.name)
+            controls.jobs = jobs.names()
+            controls.select = self.select
             for kind, message in jobs.warnings:
                 station.tell(Event(kind, message))
             self._remember()
@@ -85,7 +87,8 @@ class Changeover:
 
     def _answer_choice(self) -> None:
         with self._lock:
-            number, self._wanted = self._wanted, None
+            number = self._wanted
+            self._wanted = None
         if number is None:
             return
         answer = JobState.TAKEN, Refusal.NONE, ""

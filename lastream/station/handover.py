@@ -35,13 +35,14 @@ class Handover:
     def offer(self, frame: Frame) -> None:
         """For live frames. The newest wins, unless those that wait have only just come from a fast camera."""
         with self._changed:
-            if not (self._closed or self.held):
-                if self._items and (
-                    self._is_behind or not 0 < frame.captured_ns - self._items[0].captured_ns < FRESH_NS
-                ):
+            if self._closed or self.held:
+                return
+            if self._items:
+                is_fresh = 0 < frame.captured_ns - self._items[0].captured_ns < FRESH_NS
+                if self._is_behind or not is_fresh:
                     self._items.clear()
                     self._is_behind = True
-                self._add(frame)
+            self._add(frame)
 
     def put(self, item: Frame | MissedPicture) -> None:
         """For files: wait for room. Latency counts from then, as reading ahead is no delay."""
@@ -55,9 +56,11 @@ class Handover:
             self._changed.wait_for(lambda: self._items or self._closed, timeout_s)
             if not self._items:
                 return None
-            item, self._is_behind = self._items.popleft(), False
+            item = self._items.popleft()
+            self._is_behind = False
             self._changed.notify_all()
-            missed, self._last_index = max(0, item.index - self._last_index - 1), item.index
+            missed = max(0, item.index - self._last_index - 1)
+            self._last_index = item.index
             self.dropped += missed + isinstance(item, MissedPicture)
         if isinstance(item, Frame) and missed != item.dropped_before:
             return replace(item, dropped_before=missed)

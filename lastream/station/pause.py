@@ -14,12 +14,14 @@ class Pause:
 
     def set(self, paused: bool) -> None:
         with self._changed:
-            self._allowed, self.resumed_ns = 0 if paused else None, perf_counter_ns()
+            self._allowed = 0 if paused else None
+            self.resumed_ns = perf_counter_ns()
             self._changed.notify_all()
 
     def step(self) -> None:
         with self._changed:
-            self._allowed, self.resumed_ns = (self._allowed or 0) + 1, perf_counter_ns()
+            self._allowed = (self._allowed or 0) + 1
+            self.resumed_ns = perf_counter_ns()
             self._changed.notify_all()
 
     def wait(self, timeout_s: float) -> bool:

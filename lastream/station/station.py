@@ -166,7 +166,8 @@ class Station:
         while not (self._capture.is_drained or self.done.is_set()):
             sleep(DRAIN_S)
         self._capture.change_exposure(job.config.source)
-        self._next_job = _, taken = job, Future[None]()
+        taken = Future[None]()
+        self._next_job = job, taken
         while not taken.done():
             if self.done.wait(DRAIN_S):
                 raise SourceError("The run has ended.")
@@ -219,7 +220,8 @@ class Station:
                 self._answer_the_rest()
                 self._record(self._pipeline.finish())
         except Exception as error:  # the main thread raises it, once the outputs are closed
-            self._ended, self.error = "error", error
+            self._ended = "error"
+            self.error = error
             self.health.error = str(error)
         finally:
             self.done.set()
@@ -232,7 +234,8 @@ class Station:
                 return "stopped"
             self._make_changes_up_to(self._next_index)
             if self._next_job:
-                (job, taken), self._next_job = self._next_job, None
+                job, taken = self._next_job
+                self._next_job = None
                 self._adopt(RecipeChange(0, 0, job, is_whole=True), self._next_index)
                 taken.set_result(None)
             if not self.pause.wait(POLL_S):
@@ -250,8 +253,12 @@ class Station:
     def _take(self, item: Frame | MissedPicture) -> None:
         self._miss_up_to(item.index)
         self._make_changes_up_to(item.index)
-        self._next_index, self._last_time_s = item.index + 1, item.time_s
-        self._process(item) if isinstance(item, Frame) else self._miss(item)
+        self._next_index = item.index + 1
+        self._last_time_s = item.time_s
+        if isinstance(item, Frame):
+            self._process(item)
+        else:
+            self._miss(item)
 
     def _miss_up_to(self, end_index: int) -> None:
         """A file that could not be read leaves a gap in the indices, and in triggered mode each needs its result."""
@@ -277,7 +284,8 @@ class Station:
                 self._miss(MissedPicture(item.index, item.time_s, cause, item.captured_ns, item.request))
 
     def _process(self, frame: Frame) -> None:
-        captured_ns, begun_ns = max(frame.captured_ns, self.pause.resumed_ns), perf_counter_ns()
+        captured_ns = max(frame.captured_ns, self.pause.resumed_ns)
+        begun_ns = perf_counter_ns()
         self._captured_ns.append((frame.index, captured_ns))
         self._apply_lot_changes()
         with claim() if self.live else nullcontext():
@@ -292,8 +300,8 @@ class Station:
         self._trace_ms.append(latency_ms)
         self._result_ns.append(result_ns)
         fps = 1e9 * (len(self._result_ns) - 1) / max(result_ns - self._result_ns[0], 1)
-        stamp, trace_ms = DisplayStamp(captured_ns), tuple(self._trace_ms)
-        report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, trace_ms)
+        stamp = DisplayStamp(captured_ns)
+        report = FrameReport(result, wait_ms, latency_ms, stamp, self._capture.dropped, fps, tuple(self._trace_ms))
         self.latest = report
         self.missed = None
         self.health.frames += 1

@@ -89,7 +89,8 @@ class TriggerQueue(Handover):
     def offer(self, frame: Frame) -> None:
         with self._changed:
             self._give_up_overdue()
-            last, self._last = self._last, frame
+            last = self._last
+            self._last = frame
             if self._closed:
                 return
             if not self.takes_requests:
@@ -97,7 +98,9 @@ class TriggerQueue(Handover):
                     self._emit(LOST, None)
                 self._missed_since = 0
                 self._emit(CHANGING if self.held else frame, None)
-            elif self._is_exposing if self._on_request else self._is_after_request(frame, last):
+                return
+            is_wanted = self._is_exposing if self._on_request else self._is_after_request(frame, last)
+            if is_wanted:
                 self._answer(frame)
 
     def take(self, timeout_s: float | None) -> Frame | MissedPicture | None:
@@ -137,7 +140,9 @@ class TriggerQueue(Handover):
         """`picture` is the frame, or why there is none."""
         captured_ns = picture.captured_ns if isinstance(picture, Frame) else perf_counter_ns()
         self._first_ns = self._first_ns or captured_ns
-        index, time_s, self._count = self._count, (captured_ns - self._first_ns) / 1e9, self._count + 1
+        time_s = (captured_ns - self._first_ns) / 1e9
+        index = self._count
+        self._count += 1
         if isinstance(picture, Frame) and self._darkness and self._darkness.is_dark(picture):
             picture = "its picture is dark: check the light, the lens and source.dark_level_percent"
         if isinstance(picture, Frame) and self._bytes > MOST_QUEUED_BYTES:

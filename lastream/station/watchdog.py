@@ -130,7 +130,8 @@ class Watchdog:
         source = self._connection.source if self._connection else None
         if source is None or self.fault:
             raise SourceError(f"{self._source.name} is not there to take its exposure.")
-        before, self._source.settings = self._source.settings, settings  # for a later connection
+        before = self._source.settings
+        self._source.settings = settings  # for a later connection
         try:
             source.change_exposure(settings).result(timeout_s)
         except TimeoutError:
@@ -155,7 +156,8 @@ class Watchdog:
             connection.thread.join(CLOSE_WAIT_S)
             if fault is None or self._stopping.wait(self._retry_s):
                 return
-            hung += [connection] if connection.thread.is_alive() else []
+            if connection.thread.is_alive():
+                hung.append(connection)
             if len(hung) >= MOST_HUNG_READERS:
                 raise SourceError(f"{self._source.name} has hung {len(hung)} times and its driver does not let go.")
             self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
@@ -177,7 +179,8 @@ class Watchdog:
         while not connection.done.wait(POLL_S):
             if self._stopping.is_set():
                 return None
-            flowing_since_s = flowing_since_s if connection.frames else time.perf_counter()
+            if not connection.frames:
+                flowing_since_s = time.perf_counter()
             with self._lock:
                 self._note_answer(connection)
                 if fault := self._stalled(connection) or self._dark() or self._frozen(connection, flowing_since_s):
@@ -233,14 +236,16 @@ class Watchdog:
     def _give_up(self, connection: _Connection) -> None:
         with self._lock:
             connection.abandon()
-            self._offset, self._dark_frames = None, 0
+            self._offset = None
+            self._dark_frames = 0
 
     def _begin_fault(self, event: SourceEvent, remark: str, reader_hangs: bool = False) -> None:
         """Report the fault once, and each new reason why reopening fails."""
         with self._lock:
             self._needs_image |= event.kind in ("frozen", "dark")
             if self.fault is None:
-                self.fault, self._told_in_fault = event.message, {event.message}
+                self.fault = event.message
+                self._told_in_fault = {event.message}
                 self._report(replace(event, message=f"{event.message} {remark}"))
                 return
             if event.kind == "dark":  # whatever began the fault, this is what is wrong now
@@ -264,7 +269,8 @@ class Watchdog:
             if connection.abandoned:
                 return
             watched = self._judges_pictures and self._source.settings.freeze_timeout_s is not None
-            seen, self._seen = self._seen, frame
+            seen = self._seen
+            self._seen = frame
             if seen and not connection.frames:  # the clocks of two connections cannot be compared
                 seen = replace(seen, time_s=frame.time_s)
             dark = self._count_dark(frame)
@@ -275,8 +281,11 @@ class Watchdog:
             # Repeats are dropped: the belt would seem to stand and then leap, and a track could jump to another part.
             if self._repeating or (dark and self.fault):
                 return
-            index_offset, time_offset_s = self._offset = self._offset or self._offset_after_gap(frame)
-            self._last = frame = replace(frame, index=frame.index + index_offset, time_s=frame.time_s + time_offset_s)
+            if self._offset is None:
+                self._offset = self._offset_after_gap(frame)
+            index_offset, time_offset_s = self._offset
+            frame = replace(frame, index=frame.index + index_offset, time_s=frame.time_s + time_offset_s)
+            self._last = frame
             self._handover.offer(frame)
             if self.fault:
                 self._end_fault(frame.captured_ns / 1e9)
@@ -305,7 +314,9 @@ class Watchdog:
 
     def _end_fault(self, now_s: float) -> None:
         blind_s = self.unseen_s(now_s)
-        self.fault, self._retry_s, self._needs_image = None, FIRST_RETRY_S, False
+        self.fault = None
+        self._retry_s = FIRST_RETRY_S
+        self._needs_image = False
         message = f"{self._source.name} is back after {blind_s:.1f} s. Parts that passed meanwhile were not seen."
         self._report(SourceEvent("recovered", message, blind_s))
 

@@ -95,7 +95,8 @@ class Worker(Generic[Item]):
             self._error = f"a write did not return within {PATIENCE_S:g} s"
         with self._changed:
             left = [item for item, _ in self._queue]
-        output, lost = self._output, self._lost + len(left)
+        output = self._output
+        lost = self._lost + len(left)
         failed = not self._closed or (lost > 0 and (self._error is not None or output.keeps_failed))
         return Delivery(output.name, output.unit, self._written, lost, self._error, failed, output.rescue(left))
 
@@ -158,7 +159,8 @@ class Worker(Generic[Item]):
         return done
 
     def _attempt(self, action: Callable[[], None]) -> bool:
-        self._attempted_s, self._writing = monotonic(), True
+        self._attempted_s = monotonic()
+        self._writing = True
         try:
             action()
         except Exception as error:  # even a defect in one output must not end its thread in silence

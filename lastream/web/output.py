@@ -24,8 +24,11 @@ from lastream.web.server import WebServer, application
 from lastream.web.state import PageState, figures
 
 OVERLAY_QUALITY = 70
-SMALL_PX, SMALL_QUALITY, SLOW_LINK_S = 480, 45, 30.0  # the last: for how long one is expected to ask again
-STILL_S, MOVED_LEVELS, MOTION_CELLS = 3.0, 6.0, (64, 36)
+SMALL_PX, SMALL_QUALITY = 480, 45  # of the picture for a slow link
+SLOW_LINK_S = 30.0  # small pictures are made for so long after a viewer last asked for one
+STILL_S = 3.0  # after so long without motion, the page says that nothing is moving
+MOTION_CELLS = (64, 36)  # the picture is compared as the means of so many cells
+MOVED_LEVELS = 6.0  # a cell whose grey level changes by more shows motion
 
 PERIOD_S = 0.2
 TIGHT_FPS = 35  # above this, an update is made in one gap between frames and sent in the next
@@ -161,7 +164,8 @@ class _LivePicture:
         return self._jpegs
 
     def _watch_for_motion(self, report: FrameReport) -> None:
-        frame, self._seen_s = report.result.frame, monotonic()
+        frame = report.result.frame
+        self._seen_s = monotonic()
         samples = cv2.resize(frame.image, [4 * side for side in MOTION_CELLS], interpolation=cv2.INTER_NEAREST)
         cells = cv2.resize(grey_levels(samples, frame.white_level), MOTION_CELLS, interpolation=cv2.INTER_AREA)
         if self._cells is None or np.abs(cells - self._cells).max() > MOVED_LEVELS:

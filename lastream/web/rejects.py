@@ -57,7 +57,8 @@ class Rejects:
         record = report.part if isinstance(report, PartReport) else report.trigger
         card: Card = {"verdict": record.verdict, "reasons": record.reasons, "detail": record.detail}
         if isinstance(report, PartReport) and (part := report.part).reasons:
-            image, file = part.crop if part.marked is None else part.marked, part.crop_name()
+            image = part.crop if part.marked is None else part.marked
+            file = part.crop_name()
             rim = part.measurement.defect.rim if part.measurement and DEFECTS.keys() & part.reasons else None
             card |= {"id": str(part.id), "title": f"Part {part.id}", "class": part.class_name, "rim": rim}
         elif isinstance(report, TriggerReport) and {EMPTY, PART_COUNT, NO_PICTURE} & {*record.reasons}:

@@ -31,7 +31,8 @@ class Updates:
     async def next(self, is_small: bool) -> bytes:
         """Cancel it if the viewer leaves."""
         self.asked_s = monotonic()
-        self.small_asked_s = self.asked_s if is_small else self.small_asked_s
+        if is_small:
+            self.small_asked_s = self.asked_s
         if self._last:
             return self._last[is_small]
         update: asyncio.Future[tuple[bytes, bytes]] = asyncio.Future()

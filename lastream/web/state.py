@@ -121,7 +121,8 @@ class PageState:
         if trigger.shift_check:
             return
         key = self._key_of(trigger)
-        self.triggers = self.triggers and self.triggers.plus_kinds({trigger.kind: 1})
+        if self.triggers:
+            self.triggers = self.triggers.plus_kinds({trigger.kind: 1})
         self.totals.add_trigger(key, trigger.kind, time())
         self.rejects.add(key, report, time() - _age_of(report))
 
@@ -138,7 +139,8 @@ def figures(state: PageState, health: Health, check: CheckStatus, ended: bool) -
     faults = {} if ended else health.faults()
     status = "ended" if ended else _status(health, faults, check)
     is_live = status in ("running", "fault", *_OF_CHECK.values())
-    report, notice = state.latest, None if ended else state.notice
+    report = state.latest
+    notice = None if ended else state.notice
     return {
         "error": health.error,
         "triggered": state.job.is_triggered,

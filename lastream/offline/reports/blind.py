@@ -48,7 +48,8 @@ def read_events(run: RunFolder) -> list[LoggedEvent]:
     steps_s, later_s = list(run.manifest.clock_steps_s), 0.0
     for number, event in reversed(list(enumerate(events))):
         events[number] = event._replace(at_s=event.at_s + later_s)
-        later_s += steps_s.pop() if event.kind == CLOCK_SET and steps_s else 0.0
+        if event.kind == CLOCK_SET and steps_s:
+            later_s += steps_s.pop()
     return events
 
 

@@ -97,7 +97,8 @@ class Shift:
             self.notes.append(f"The jobs of {run.path} cannot be read. {error}")
             jobs = {}
         parts = read_parts(run, jobs)
-        logged, events = self.timing.add(run, self.period), blind.read_events(run)
+        logged = self.timing.add(run, self.period)
+        events = blind.read_events(run)
         last_frame_s = logged[1] if logged else run.start_s
         end_s = max(last_frame_s, parts["at_s"].to_numpy().max(initial=run.start_s))
         if run.manifest.live:
@@ -180,6 +181,7 @@ def _look_histories(groups: Sequence[Group]) -> list[LookHistory]:
 
 
 def _rise_text(look: LookHistory) -> str:
-    job, trend = ", ".join(filter(None, (look.group.job_text, look.product))), look.trend
+    job = ", ".join(filter(None, (look.group.job_text, look.product)))
+    trend = look.trend
     rise = f"rose from {trend.first:.2f} to {trend.last:.2f}, and the limit is {trend.limit:g}"
     return f"The median appearance_score of {job} {rise}. Check the light, the lens and the parts."

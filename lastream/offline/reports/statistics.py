@@ -25,7 +25,8 @@ class Tolerance(NamedTuple):
         return int(self.is_outside(values).sum())
 
     def is_outside(self, values: np.ndarray) -> np.ndarray:
-        low, high = -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
+        low = -math.inf if self.low is None else self.low
+        high = math.inf if self.high is None else self.high
         return (values < low) | (values > high)
 
 
@@ -91,7 +92,8 @@ def deviation(values: np.ndarray) -> float:
 def process_indices(mean: float, sigma: float, count: int, tolerance: Tolerance) -> tuple[Index, Index]:
     """Cp and Cpk from the sigma within subgroups, or Pp and Ppk from the overall one."""
     low, high = tolerance
-    if why := "no limits" if not tolerance.limits else _unsupported(sigma, count, LEAST_PARTS, "parts"):
+    why = _unsupported(sigma, count, LEAST_PARTS, "parts") if tolerance.limits else "no limits"
+    if why:
         return Index(None, why), Index(None, why)
     room = min(math.inf if low is None else mean - low, math.inf if high is None else high - mean)
     potential = Index(None, "one limit only") if low is None or high is None else Index((high - low) / (6 * sigma))
@@ -119,8 +121,10 @@ def looks_normal(values: np.ndarray) -> bool:
     """False only if skew or tails are both marked, and beyond three standard errors."""
     centred = values - values.mean()
     scores = centred / centred.std()
-    squares, error = scores * scores, math.sqrt(6 / len(values))
-    skew, excess = (squares * scores).mean(), (squares * squares).mean() - 3
+    squares = scores * scores
+    skew = (squares * scores).mean()
+    excess = (squares * squares).mean() - 3  # of the kurtosis
+    error = math.sqrt(6 / len(values))  # the skew's standard error; that of the excess is twice as large
     return bool(abs(skew) < max(0.5, 3 * error) and abs(excess) < max(1.0, 6 * error))
 
 

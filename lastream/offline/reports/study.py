@@ -71,7 +71,8 @@ class Study:
         """Why the indices should not be taken at their word."""
         if all(index.value is None for index in self.indices.values()):
             return []
-        groups, found = len(self.chart.means) if self.chart else 0, []
+        groups = len(self.chart.means) if self.chart else 0
+        found = []
         if self.true_size is None and groups < statistics.SETTLED_SUBGROUPS:
             found.append(f"Provisional: fewer than {statistics.SETTLED_SUBGROUPS} subgroups.")
         if self.chart and self.chart.signals > max(1, SIGNAL_SHARE * groups):
@@ -113,7 +114,9 @@ def parse_masters(given: Sequence[str]) -> dict[str, float]:
 
 def _study(series: SizeSeries, subgroup: int, true_size: float | None) -> Study:
     values = np.concatenate(series.sequences)
-    mean, sigma, tolerance = float(values.mean()), statistics.deviation(values), series.tolerance
+    mean = float(values.mean())
+    sigma = statistics.deviation(values)
+    tolerance = series.tolerance
     groups = statistics.subgroups(series.sequences, subgroup)
     chart = statistics.control_chart(groups)
     if true_size is None:

@@ -32,5 +32,6 @@ class Timing:
 
     def percentile(self, per_mille: int) -> float:
         """By nearest rank: the least latency that this share of the frames did not exceed."""
-        counts, rank = self._counts.sort_index(), -(-self.frames * per_mille // 1000)
+        counts = self._counts.sort_index()
+        rank = -(-self.frames * per_mille // 1000)  # rounded up
         return float(counts.index[np.searchsorted(counts.cumsum().to_numpy(), rank)])

@@ -50,12 +50,18 @@ function list(rejects) {
 }
 
 function follow() {
-  [held, byId("reason").value, byId("older").hidden, byId("only-kept").hidden] = [null, "", true, true];
+  held = null;
+  byId("reason").value = "";
+  byId("older").hidden = true;
+  byId("only-kept").hidden = true;
   asked += 1;
 }
 
 async function goBack(isAfresh) {
-  const [turn, before, reason] = [++asked, isAfresh ? [] : held, byId("reason").value];
+  asked += 1;
+  const turn = asked;
+  const before = isAfresh ? [] : held;
+  const reason = byId("reason").value;
   held ??= latest;
   const query = new URLSearchParams({ reason, before: before.at(-1)?.number ?? "" });
   const more = hasEnded ? null : await fetch(`rejects?${query}`).then((answer) => answer.json()).catch(() => null);
