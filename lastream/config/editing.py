@@ -170,12 +170,15 @@ class _Place(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        """Another key can be added on a line of its own."""
+        """Whether another key can be added here on a line of its own."""
         return _is_block(self.node) or _is_blank(self.node)
 
 
 def _place_of(text: str, path: Sequence[str]) -> tuple[str, _Place]:
-    """Each alias through which a change there would reach another key is first replaced by a copy of its value."""
+    """Where the path leads, and the text in which it was found.
+
+    In that text, each alias through which a change there would reach another key is replaced by a copy of its value.
+    """
     while True:
         root = _compose(text)
         place, parents = _Place(0, None, root), []
@@ -208,7 +211,7 @@ def _with_new_entry(text: str, place: _Place, lines: str) -> str:
 
 
 def _round_trip(text: str, change: Callable[[CommentedMap], None]) -> str:
-    """A comment that has lost its key goes above the entry."""
+    """Load the text, apply `change` and write it again. A comment that has lost its key goes above the entry."""
     library, written = _library(), io.StringIO()
     keys = library.load(text)
     change(keys)
@@ -275,7 +278,7 @@ def _entry(node: Node | None, key: str) -> _Entry | None:
 
 
 def _nodes(node: Node | None) -> Iterator[Node]:
-    """It and all within it, in the order of the text."""
+    """The node and all nodes within it, in the order of the text."""
     if node is None:
         return
     yield node
@@ -315,6 +318,6 @@ def _on_one_line(node: Node) -> str:
 
 
 def _flow(value: object) -> str:
-    """As the library that reads jobs would write it."""
+    """The value as YAML on one line, written by PyYAML, which is the library that reads jobs."""
     text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf)
     return text.strip()[1:-1]

@@ -44,7 +44,7 @@ class JobFolder:
         self.folder = folder
         self._checks = as_checks(checks)
         self._base = load_config(station_file)
-        self.warnings: list[tuple[str, str]] = []  # the kind and the text of each, from the start
+        self.warnings: list[tuple[str, str]] = []  # the event kind and the message of each that `start` found
         self._choice_files = [folder / LAST_CHOICE]
         if runs_folder:
             folder_id = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]
@@ -53,7 +53,10 @@ class JobFolder:
         self._first: Job | None = None
 
     def start(self, number: int | None = None) -> Job:
-        """The given job, the one last chosen or else the lowest. Its station holds for the run. Raises ConfigError."""
+        """Load the given job, the one last chosen or else the lowest. Raises ConfigError.
+
+        Its STATION_SECTIONS hold for all jobs of the run.
+        """
         if not (names := self.names()):
             raise ConfigError(f"{self.folder} holds no job. Start each file's name with its number, as in 1-caps.yaml.")
         first = self.load(number or self._number_to_start_with(names))
@@ -94,7 +97,7 @@ class JobFolder:
         return paths[0]
 
     def remember(self, number: int) -> None:
-        """So that a restart goes on with the product that is on the line. Raises OutputError."""
+        """Save the choice, so that a restart goes on with the product that is on the line. Raises OutputError."""
         cause = None
         for path in self._choice_files:
             try:

@@ -29,7 +29,7 @@ class HistoryEntry(BaseModel):
     time_utc: AwareDatetime
     who: str
     how: str
-    changes: list[str]  # from the entry before
+    changes: list[str]  # a line for each key that differs from the version before
 
 
 class _Save(BaseModel):
@@ -41,13 +41,13 @@ class _Save(BaseModel):
 
 class _Log(BaseModel):
     format_version: Literal[1] = 1
-    fingerprint: str = ""  # of the latest version, so that an unchanged job is known without reading that
+    fingerprint: str = ""  # of the latest version, so that an unchanged job is recognised without reading its file
     entries: list[HistoryEntry] = []
     unfinished_save: _Save | None = None  # it may have been killed before or after it replaced the job file
 
 
 class History:
-    """Its methods raise LastreamError."""
+    """The history of one job file. Its methods raise LastreamError."""
 
     def __init__(self, job_file: Path) -> None:
         self.job_file = job_file
@@ -62,7 +62,7 @@ class History:
         return read_version(self.file_of(entries[-1].job_id)) if entries else None
 
     def ends_with(self, version: Version) -> bool:
-        """Whether that is the latest, comments and all."""
+        """Whether this is already the latest version, down to its comments."""
         return self._read_log().fingerprint == version.fingerprint
 
     def file_of(self, job_id: str) -> Path:
@@ -93,7 +93,7 @@ class History:
             lock.release()
 
     def store(self, version: Version) -> None:
-        """Save a version's file, and each look under its id, where the job finds it if the file beside it changes."""
+        """Save a version's file, and each look under its id. A job loads that copy if the look beside it changes."""
         recipes = version.config.part.by_product.values() if version.config.part else ()
         with self._writing():
             for look in (recipe.appearance.model for recipe in recipes if recipe.appearance):

@@ -1,7 +1,8 @@
 """A change to a job file and the files that it names, which takes effect whole or not at all.
 
-The rename of the job file is the switch. No file that the old job needs is changed before it: a calibration or a
-picture goes to a free name, and a look is found in the history by its id until its own file has been replaced.
+The change takes effect with the rename of the job file. No file that the old job needs is changed before that: a
+calibration or a picture goes to a free name. A look (an appearance model) is replaced afterwards, and until then the
+new job finds it in the history by its id.
 """
 
 import os
@@ -47,13 +48,13 @@ def require_job_file(path: Path) -> None:
 
 
 class Revision:
-    """Making one writes nothing beside the job. Raises ConfigError if the new job would not load."""
+    """Nothing is written beside the job until `write`. Raises ConfigError if the new job would not load."""
 
     def __init__(self, path: Path, text: str, new_files: Mapping[KeyPath, bytes], base: Config | None = None) -> None:
         """`new_files` has the content for each key whose file is new or has changed."""
         require_job_file(path)
         self.path = path
-        self._files: dict[Path, bytes] = {}  # that are new
+        self._files: dict[Path, bytes] = {}  # the content of each file that has to be made
         self._looks: dict[Path, AppearanceFile] = {}
         self._text = text
         document = Document(path, text)
@@ -154,7 +155,7 @@ def _line_end_of(path: Path) -> str:
 
 
 def _with_end_marks(text: str) -> str:
-    """With the lines that show a copy to be whole at its very start and end."""
+    """The text between a marking first and last line, by which a copy that was cut short is recognised."""
     lines = [line for line in text.splitlines() if line.strip() not in (FIRST_LINE, LAST_LINE)]
     body = "\n".join(lines).strip("\n")
     return f"{FIRST_LINE}\n{body}\n\n{LAST_LINE}\n"

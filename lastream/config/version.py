@@ -42,7 +42,7 @@ class Version:
 
     @cached_property
     def job_id(self) -> str:
-        """Defaults are left out, so that a key which a later release adds does not change it."""
+        """A hash of all that decides a verdict. Defaults are left out, so a key that a release adds changes none."""
         counting = self.config.counting.model_copy(update=dict.fromkeys(COUNTING_LABELS))
         config = self.config.model_copy(update={"counting": counting})
         keys = config.model_dump(mode="json", exclude_defaults=True, exclude=set(BESIDE_THE_VERDICT))
@@ -57,7 +57,7 @@ class Version:
 
     @cached_property
     def fingerprint(self) -> str:
-        """It changes with anything at all, even a comment."""
+        """A hash of the whole version. Unlike the job_id, it changes with any section, and even with a comment."""
         others = self.config.model_dump(mode="json", include=set(BESIDE_THE_VERDICT))
         return _digest([self.job_id, self.labels_id, self.text, others])
 
@@ -131,7 +131,7 @@ def _changed_keys(key_path: KeyPath, old: object, new: object) -> Iterator[str]:
 
 
 def _summarised(value: Any, key: str = "") -> Any:  # noqa: ANN401 - any JSON
-    """A model or a picture is named, as its numbers would tell a person nothing."""
+    """With a short name in place of each model and picture, whose numbers would tell a person nothing."""
     if not isinstance(value, dict):
         return value
     if "arrays" in value and "checksum" in value:

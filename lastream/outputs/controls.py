@@ -22,8 +22,8 @@ class Refusal(IntEnum):
     NO_SUCH_JOB = 1
     INVALID = 2
     NEEDS_RESTART = 3
-    DOES_NOT_FIT = 4  # the camera's pictures
-    CAMERA = 5
+    DOES_NOT_FIT = 4  # its region, calibration or model does not fit the camera's pictures
+    CAMERA = 5  # the camera did not take its exposure
     NEW_ESCAPE = 6  # in its challenge set
 
 
@@ -72,12 +72,12 @@ class Controls:
     reload: Callable[[], Future[ReloadAnswer]] | None = None
     set_up: Callable[[], None] | None = None  # ends the run, and opens the set-up page in place of the live one
     begin_lot: Callable[[str], None] | None = None  # given a name that `lot_name` has checked
-    begin_check: Callable[[], str | None] | None = None  # gives why not, if it cannot
+    begin_check: Callable[[], str | None] | None = None  # gives the reason if no check can begin
     cancel_check: Callable[[], None] | None = None
     check: Callable[[], CheckStatus] = CheckStatus
     has_window: bool = False  # whose keys give commands too
     job_file: Path | None = None  # of the job in force
     job_id: str = ""  # of the version in force
     lot: str = ""
-    jobs: Mapping[int, str] = field(default_factory=dict)  # their names
-    job: JobStatus = field(default_factory=JobStatus)  # replaced whole
+    jobs: Mapping[int, str] = field(default_factory=dict)  # the name of each job, by its number
+    job: JobStatus = field(default_factory=JobStatus)  # replaced whole, so that no thread sees half a change

@@ -34,9 +34,9 @@ class Health:
 
     def __init__(self) -> None:
         self.running = False  # frames are coming, or a triggered camera is armed
-        self.changing = False  # its job, so that it sees nothing for a moment
+        self.changing = False  # the job is being changed, so no frame is judged for a moment
         self.awaits_check: Callable[[], bool] = lambda: False  # a start-of-shift check is running, due or failed
-        self.error = ""  # that ended the run
+        self.error = ""  # the message of the error that ended the run
         self.frames = 0  # processed so far
         self._awake_s = monotonic()
         self._probes: list[tuple[Fault, Probe]] = [(Fault.STUCK, self._stuck)]

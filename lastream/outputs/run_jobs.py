@@ -92,7 +92,7 @@ def jobs_of_run(folder: Path) -> dict[int, Version]:
 
 
 def read_changes(folder: Path, checks: Sequence[CheckFunction] = ()) -> list[RecipeChange | LotChange]:
-    """Those that the run made, in the order of their frames. Their jobs get these `checks`. Raises LastreamError."""
+    """A run's changes of job and lot, ordered by frame. Their jobs get these `checks`. Raises LastreamError."""
     changes: list[RecipeChange | LotChange] = []
     for loaded in _loaded_versions(folder)[1:]:
         job = Job(loaded.version, checks, number=loaded.job_number)
@@ -141,7 +141,7 @@ def _of_format_2(row: dict[str, str], before: _LoadedVersion, path: Path) -> tup
 
 @contextmanager
 def _rows(path: Path) -> Iterator[list[dict[str, str]]]:
-    """None if the run has no such table. A cell that cannot be read, here or by the caller, raises InputError."""
+    """No rows if the run has no such table. A cell that cannot be read, here or by the caller, raises InputError."""
     csv.field_size_limit(MAX_MANIFEST_BYTES)  # up to format 2, a recipe held its models
     try:
         lines = path.read_text("utf-8-sig").splitlines(keepends=True) if path.exists() else []

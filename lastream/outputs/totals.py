@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lastream.values.batch import Batch
 from lastream.values.part import PartKind, Tally
 
-MOST_KEPT = 100  # one that has been out of force for longer starts from 0 again
+MOST_KEPT = 100  # pairs of job and lot. An older pair starts from 0 if it comes into force again
 
 
 class JobLot(NamedTuple):
@@ -26,7 +26,7 @@ class LotTotals:
 
     @property
     def judged(self) -> Tally:
-        """What a yield is of: the triggers in triggered mode, and otherwise the parts."""
+        """The tally that the yield is taken from: the triggers in triggered mode, and otherwise the parts."""
         return self.triggers if self.triggers.counted else self.parts
 
     @property
@@ -35,7 +35,7 @@ class LotTotals:
 
 
 class Totals:
-    """In the order in which they were last in force, the latest last. It is for one thread."""
+    """The totals of each job and lot, in the order in which they were last in force. It is for one thread."""
 
     def __init__(self, earlier: Mapping[JobLot, LotTotals]) -> None:
         self.by_lot = dict(earlier)

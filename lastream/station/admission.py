@@ -101,7 +101,7 @@ def restore(path: Path, version: Version) -> Version:
 
 
 def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()) -> None:
-    """The challenge sets of both count, so that no change can take away its own test. Raises NewEscapeError."""
+    """Try the challenge sets of both versions, so that no change can take away its own test. Raises NewEscapeError."""
     if old.job_id == new.version.job_id:
         return
     folders = set()
@@ -151,7 +151,7 @@ def _version_on_disk(path: Path, base: Config | None) -> Version | None:
 
 
 def _has_challenge_set(path: Path) -> bool:
-    """As it was last used. An edit that was refused may have taken it out of the file."""
+    """Whether the last version in use had one. An edit that was refused may have taken it out of the file."""
     latest = History(path).latest()
     return bool(latest and latest.config.challenge.bad)
 

@@ -14,7 +14,7 @@ from lastream.values.errors import InputError, SourceError
 from lastream.values.part import Part
 from lastream.values.verdict import Verdict
 
-LISTED = 5  # in the message that refuses a change
+LISTED = 5  # escapes in the message that refuses a change
 
 
 class Escape(NamedTuple):
@@ -37,7 +37,7 @@ class Escape(NamedTuple):
 
 
 def known_pictures(path: Path, kind: str) -> list[ImageFile]:
-    """Those in a folder of good or of bad parts, or one picture. Raises InputError if there is none."""
+    """The pictures in a folder of good or of bad parts, or one picture. Raises InputError if there is none."""
     try:
         if not path.exists():
             raise SourceError(f"There is no {path}.")
@@ -53,7 +53,7 @@ def find_escapes(job: Job, bad: Iterable[Still]) -> list[Escape]:
 
 
 def escapes_in(still: Still, result: Result) -> list[Escape]:
-    """Of one picture of bad parts."""
+    """The escapes in one picture of bad parts."""
     if result.trigger and result.trigger.verdict is not Verdict.PASS:
         return []
     if not result.parts:
@@ -69,7 +69,7 @@ def escapes_in(still: Still, result: Result) -> list[Escape]:
 
 
 def why_rejected(result: Result) -> str:
-    """Of one picture of good parts. Empty if all of it passes."""
+    """Why a picture of good parts was rejected. Empty if all of it passes."""
     if result.trigger:
         return "" if result.trigger.verdict is Verdict.PASS else f"{result.trigger.verdict}, {result.trigger.detail}"
     if not result.parts:
@@ -79,7 +79,7 @@ def why_rejected(result: Result) -> str:
 
 
 def new_escapes(old: Job, new: Job, bad: Sequence[Still]) -> list[Escape]:
-    """Those that the old job did not have."""
+    """The escapes of the new job that the old job did not have."""
     escapes = find_escapes(new, bad)
     if not escapes:
         return []

@@ -144,7 +144,10 @@ class Changeover:
         self._controls.job_file = path
 
     def _is_recipe_change_enough(self, job: Job) -> bool:
-        """Whether taking its recipe is enough. Separate pictures teach no new models, so those need a changeover."""
+        """Whether the job can take over without a full changeover, which would end the parts in view.
+
+        A stream learns its own part and scene models. A triggered job does not, so new ones need the changeover.
+        """
         old, new = self._job.config, job.config
         if job.is_triggered and (old.part_model, old.scene) != (new.part_model, new.scene):
             return False
@@ -181,5 +184,5 @@ class Changeover:
 
 
 def _cause(error: Exception) -> str:
-    """On one line, for the log."""
+    """The error's message on one line, for the log."""
     return " ".join(str(error).splitlines()) if isinstance(error, LastreamError) else repr(error)

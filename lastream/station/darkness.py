@@ -18,7 +18,8 @@ FALLEN_SHARE = 0.5  # of the belt's usual level; below this, its lamp has failed
 LEAST_FALL_SHARE = 0.3  # of the dark level; a smaller fall may be the drift of the sensor's black
 USUAL_S = 2.0  # over which the belt's usual level is taken; longer than a lamp takes to fade
 MOST_USUAL_FRAMES = 1000
-BLINDING_FRAMES = 2  # two lost simulated parts that were in view for six frames; one lost none unnoticed
+# Set on simulated parts that were in view for six frames: two dark frames lost parts, and one lost none unnoticed.
+BLINDING_FRAMES = 2
 FLICKER_HZ = 100  # of a lamp on the mains; a faster camera can take two frames in one of its dips
 
 

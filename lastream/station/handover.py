@@ -7,7 +7,9 @@ from threading import Condition
 
 from lastream.values.frame import Frame, MissedPicture
 
-FRESH_NS = 12_000_000  # under a period at 60 fps. One slow frame then costs a faster camera none
+# A waiting frame is kept if the next one comes within this time, which is under a period at 60 fps. So a faster camera
+# loses no frame when one takes long to process.
+FRESH_NS = 12_000_000
 
 
 class Handover:

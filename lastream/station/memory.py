@@ -27,7 +27,7 @@ from lastream.values.errors import InputError
 from lastream.values.part import PartKind
 from lastream.values.verdict import Verdict
 
-SAVE_EVERY_S = 30.0  # if there are new rows; it bounds only what a restart has to read
+SAVE_EVERY_S = 30.0  # if there are new rows. A longer time loses nothing, but a restart has more rows to read
 RETRY_S = 2.0
 MOST_JOB_NAMES = 50
 NOT_RESTORED, NOT_SAVED = "state not restored", "state not saved"
@@ -51,7 +51,7 @@ class _RowCounter:
                 stand_aside()
 
     def sync(self) -> None:
-        """So that a power cut cannot take rows that the saved totals hold. Raises OSError."""
+        """Flush the tables, so that a power cut cannot lose rows that the saved totals hold. Raises OSError."""
         for table in self.counted_bytes:
             with (self.folder / table).open("r+b") as file:
                 os.fsync(file.fileno())
@@ -78,7 +78,7 @@ class _RowCounter:
             columns = _cells(header)
             if os.fstat(file.fileno()).st_size < self.counted_bytes[table]:
                 raise ValueError(f"{table} has been cut short")
-            if not header.endswith(b"\n"):  # with a user's checks it stays open until the first row
+            if not header.endswith(b"\n"):  # with a user's checks, the header is ended only by the first row
                 return
             file.seek(max(self.counted_bytes[table], file.tell()))
             has_keys = {"job_id", "lot"} <= set(columns)
@@ -102,7 +102,7 @@ def _cells(row: bytes) -> list[str]:
 
 
 def _kind_of(row: Cells) -> PartKind:
-    """Of a row of parts.csv or triggers.csv."""
+    """What a row of parts.csv or triggers.csv adds to the totals."""
     class_name = None if row.get("piece_of") else unguarded(row.get("class", ""))
     reasons = tuple(row.get("reasons", "").split())
     is_check = row.get("shift_check") == "true"
@@ -242,7 +242,7 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
         self._trouble = trouble
 
     def _count_new_rows(self) -> bool:
-        """If they cannot be read, the run stays open in the file, so the next start tries again or warns."""
+        """False if they cannot be read. The run then stays open in the file, so the next start tries again or warns."""
         try:
             self._counter.count_new_rows()
             self._counter.sync()
@@ -251,13 +251,13 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
         return True
 
     def _write(self, state: StationState) -> str:
-        """Gives the trouble, if there is any."""
+        """Gives why the state could not be saved, or an empty text."""
         if self._saved_by() not in self._known_run_ids:
             return f"Another run has taken over {self._file.path}. Give each station its own storage.station."
         try:
             self._file.write(state)
         except OSError as error:
-            if self._saved is None:  # or else the file names this run, whose tables have all that it lacks
+            if self._saved is None:  # after one save, the next start can count the rest from this run's tables
                 self._file.mark_outdated()
             return f"Cannot write {self._file.path}: {_cause(error)}."
         self._saved = state

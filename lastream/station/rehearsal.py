@@ -1,4 +1,4 @@
-"""A run's share of a rehearsal: it serves the simulated I/O module, and writes down what the ejector did."""
+"""What a run does in a rehearsal: it serves the simulated I/O module, and writes down what the ejector did."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +16,7 @@ from lastream.values.errors import ConfigError, require
 
 class ServedRehearsal(NamedTuple):
     rehearsal: Rehearsal
-    close: Callable[[], None]  # its module
+    close: Callable[[], None]  # closes the simulated I/O module
 
 
 def serve_rehearsal(source: Source, job: Job) -> ServedRehearsal | None:

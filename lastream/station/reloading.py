@@ -22,7 +22,8 @@ from lastream.values.errors import InputError, OutputError
 
 REQUEST, ANSWER = ".request", ".answer"  # a station's answer is empty until it has tried the job
 POLL_S = 0.25
-FIRST_STATION_S, OTHER_STATIONS_S = 5.0, 1.0  # to notice a request
+FIRST_STATION_S = 5.0  # the longest wait for a station to notice a request
+OTHER_STATIONS_S = 1.0  # after that, for other stations that run the same job
 ANSWER_S = 300.0  # a station may have a large challenge set to try
 
 
@@ -32,7 +33,7 @@ class ReloadListener:
     def __init__(self, controls: Controls, run_id: str) -> None:
         self._controls, self._run_id = controls, run_id
         self._job_file = controls.job_file
-        self._seen = _requests_for(self._job_file)  # left by a command that was killed
+        self._seen = _requests_for(self._job_file)  # any that are there already were left by a killed command
         self._closed = threading.Event()
         threading.Thread(target=self._listen, name="reload requests", daemon=True).start()
 

@@ -20,7 +20,7 @@ from lastream.values.verdict import Verdict
 
 MOST_PASSES = 100  # versions whose last pass is remembered
 CLOCK_SLACK_S = 60.0  # a pass that lies further in the future was timed by a wrong clock, and does not hold
-NAMED_PARTS = 10  # in the event of a pass
+NAMED_PARTS = 10  # that the event of a passed check lists
 
 NO_VERDICTS = "The job only counts, so it can reject no part."
 NO_COMMANDS = (
@@ -30,14 +30,14 @@ NO_COMMANDS = (
 
 @dataclass(frozen=True, slots=True)
 class CheckRecord:
-    """What outlasts a restart."""
+    """The outcomes of earlier checks, which are kept through a restart."""
 
-    passes: Mapping[str, float] = field(default_factory=dict)  # the Unix time of the last, by job_id
-    failure: str = ""  # its cause, until a check passes
+    passes: Mapping[str, float] = field(default_factory=dict)  # the Unix time of the last pass, by job_id
+    failure: str = ""  # why the last check failed; it stays until a check passes
     is_running: bool = False
 
     def failed_by(self, name: str) -> "CheckRecord":
-        """No earlier pass holds after that, as the cause may lie in the light or the lens."""
+        """The record after a known bad part passed. It voids all passes, as the light or lens may be the cause."""
         cause = f"The start-of-shift check failed: {name} is known to be bad, but passed."
         return replace(self, passes={}, failure=cause)
 
@@ -53,7 +53,7 @@ class _Trial:
 
 
 class ShiftCheck(Chore):
-    """It must be the station's first output, so that a fault stands before any other hears of the part that passed.
+    """It must be the station's first output, so that its fault is set before another output gets a bad part's PASS.
 
     The processing thread changes its state, in `pick`. Any thread may call `begin`, `cancel` and `status`.
     """
@@ -71,7 +71,7 @@ class ShiftCheck(Chore):
         self._has_commands = has_commands
         self._trial: _Trial | None = None
         self._asked: deque[int] = deque()  # the sizes of checks that the processing thread has yet to begin
-        self._due_reported_for = ""  # the job_id
+        self._due_reported_for = ""  # the job_id for which the event "shift check due" was given
         self._mark_next: Callable[[int], None] | None = None
         self._controls.check = self.status
         self._health.watch(Fault.SHIFT_CHECK, lambda: self.record.failure or None)
@@ -84,7 +84,7 @@ class ShiftCheck(Chore):
         self._controls.cancel_check = self.cancel
 
     def begin(self) -> str | None:
-        """Gives why not, if it cannot. A check that is under way starts again."""
+        """Begin a check, or give the reason why none can begin. A check that is under way starts again."""
         assert self._mark_next
         if not self._gives_verdicts:
             return NO_VERDICTS

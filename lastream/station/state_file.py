@@ -41,14 +41,14 @@ class ResumedBatch:
 
 @dataclass(frozen=True, slots=True)
 class StationState:
-    run_id: str = ""  # that saved it
+    run_id: str = ""  # of the run that saved the state
     in_force: JobLot = JobLot("", "", "")  # noqa: RUF009 - it never changes
     totals: list[tuple[JobLot, LotTotals]] = field(default_factory=list)
     check: CheckRecord = field(default_factory=CheckRecord)
     open_run: OpenRun | None = None  # None once the run has ended, and all of its rows are in the totals
 
     def batch_for(self, job: Job, lot: str) -> ResumedBatch | None:
-        """None if a run of this job and lot begins with batch 1."""
+        """The batch with which a run of this job and lot goes on. None if it begins with batch 1."""
         batch = Totals(dict(self.totals)).batch_of(JobLot(job.name, job.id, lot))
         return ResumedBatch(lot, *batch) if batch and job.config.counting.batch else None
 
@@ -63,7 +63,7 @@ class StateFile:
 
     @property
     def is_outdated(self) -> bool:
-        """A run has gone on after the last state that could be saved."""
+        """Whether a run has gone on after the last state that could be saved."""
         return os.path.lexists(self._outdated) and not os.path.lexists(self.path)
 
     def read(self) -> StationState:
@@ -94,7 +94,7 @@ class StateFile:
             self._outdated.unlink()
 
     def mark_outdated(self) -> None:
-        """By its name, which can be changed even on a full disk."""
+        """Rename the file, which works even on a full disk."""
         with suppress(OSError):
             if self.path.is_file():
                 self.path.replace(self._outdated)

@@ -105,7 +105,7 @@ class Station:
         self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
         self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
         self._changes: deque[RecipeChange | LotChange] = deque()
-        self._pending_lot_changes: list[LotChange] = []  # that the pipeline gets with the next picture
+        self._pending_lot_changes: list[LotChange] = []  # the pipeline gets them with the next picture
         self._next_job: tuple[Job, Future[None]] | None = None
         self._job_number = pipeline.job_number
         self._is_triggered = pipeline.config.counting.mode == "triggered"
@@ -272,7 +272,7 @@ class Station:
         before = self.missed
         self.missed = self._pipeline.miss(missed)
         self._publish(TriggerReport(self.missed, missed.captured_ns, missed.request, source=name))
-        if not before or before.detail != missed.cause:  # triggers.csv has each of a run of them
+        if not before or before.detail != missed.cause:  # log a repeated cause once; triggers.csv has every trigger
             self.tell(Event("picture missed", f"Trigger {missed.index} is UNKNOWN: {missed.cause}."))
 
     def _answer_the_rest(self) -> None:
@@ -334,9 +334,7 @@ class Station:
         self.controls.job_id = job.id
         self._publish(replace(change, number=pipeline.recipe_number, frame=index))
         if change.is_whole and any(pending.shift_check_parts for pending in self._pending_lot_changes):
-            self._queue_lot_change(
-                LotChange(index, shift_check_parts=0), index
-            )  # as it ends a check that has had a picture
+            self._queue_lot_change(LotChange(index, shift_check_parts=0), index)  # a changeover ends a check
         if job.number != self._job_number:
             self._job_number = job.number
             self.tell(Event("job", f"Job {job.number}, {job.name}, is in force from frame {index} on, as {job.id}."))
@@ -352,7 +350,7 @@ class Station:
         self._publish(replace(change, frame=index))
 
     def _apply_lot_changes(self) -> None:
-        """Only just before a picture. A changeover between the same two pictures then comes first, as in a replay."""
+        """Call it just before a picture, so that a changeover since the last picture comes first, as in a replay."""
         for pending in self._pending_lot_changes:
             if pending.lot is not None:
                 self._pipeline.begin_lot(pending.lot)

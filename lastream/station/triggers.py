@@ -18,7 +18,7 @@ MOST_QUEUED_BYTES = 1e9
 MOST_REQUESTS = 10_000
 LEAST_PERIODS = 4  # that a trigger may wait for a camera that runs freely
 EXPOSED_PERIODS = 2  # from the start of such a camera's exposure to the arrival of its frame, at most
-RECENT_FRAMES = 64  # of which the most punctual shows how late the others arrived
+RECENT_FRAMES = 64  # the one of these with the least delay shows how late the others arrived
 
 LOST = "its picture was lost"
 LATE = "its picture did not come within source.trigger_timeout_ms"
@@ -44,7 +44,7 @@ class TriggerQueue(Handover):
         self._timeout_ns = self._delay_ns + max(1e6 * settings.trigger_timeout_ms, LEAST_PERIODS * self._period_ns)
         self._darkness = Darkness(settings.dark_level_percent) if source.live and settings.dark_timeout_s else None
         self._requests: deque[tuple[TriggerRequest, str | None]] = deque()  # each with why it is refused, if it is
-        self._is_exposing = False  # for the first of them
+        self._is_exposing = False  # the camera is taking the picture for the oldest request
         self._count, self._first_ns, self._bytes = 0, 0, 0
         self._last: Frame | None = None  # as the source numbers it
         self._missed_since = 0
@@ -67,7 +67,7 @@ class TriggerQueue(Handover):
 
     def wait(self, timeout_s: float) -> bool:
         with self._changed:
-            if self._is_exposing:  # by a connection that has gone
+            if self._is_exposing:  # the connection that began this exposure has gone
                 self._answer(LOST)
             if not self._requests:
                 self._changed.wait(timeout_s)

@@ -152,7 +152,7 @@ class _LivePicture:
         return self._seen_s - self._moved_s > STILL_S
 
     def of(self, report: FrameReport | None, with_small: bool) -> tuple[bytes, bytes]:
-        """As it is, and for a slow link."""
+        """The JPEG at full size, and the one for a slow link."""
         if report and report.result.frame.index != self._frame:
             top = HEADER_HEIGHT + tally_height(report.result.totals)
             picture = self._display.draw(report)[top:-FOOTER_HEIGHT]

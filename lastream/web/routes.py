@@ -41,7 +41,7 @@ class Updates:
         return (await update)[is_small]
 
     def publish(self, bodies: tuple[bytes, bytes], is_last: bool) -> None:
-        """The second is for a slow link."""
+        """Answer all waiting viewers. The second body is for a slow link."""
         self._last = bodies if is_last else None
         for update in self.waiting:
             if not update.done():
@@ -92,7 +92,7 @@ def why_read_only(settings: WebSettings) -> str:
 
 
 class _Command(Handler):
-    is_for_operators = False  # who need no secret at the station itself
+    is_for_operators = False  # such a command needs no secret at the station itself
 
     @property
     def controls(self) -> Controls:

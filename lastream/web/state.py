@@ -60,7 +60,7 @@ class PageState:
         self._enter(context.controls.lot)
 
     def note(self, message: Message) -> None:
-        """Quick, and wakes no thread: it leaves all that can wait to `settle`."""
+        """Quick, and wakes no thread: it queues parts, triggers and changes for `settle`."""
         if isinstance(message, FrameReport):
             self.frame_s, self.latest = monotonic(), message
             self.missed = None
@@ -74,6 +74,7 @@ class PageState:
             self.notice = None if message.is_good_news else message
 
     def settle(self) -> None:
+        """Add what `note` has queued to the totals, the charts and the rejects."""
         for _ in range(len(self._unsettled)):
             message = self._unsettled.popleft()
             if isinstance(message, RecipeChange):

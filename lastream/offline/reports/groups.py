@@ -84,12 +84,12 @@ class Group:
 
     @property
     def judged(self) -> ReportTotals:
-        """What the yield is of: a triggered station judges pictures, and any other judges parts."""
+        """The totals that the yield is taken from: triggers at a triggered station, and parts at any other."""
         return self.triggers if self.triggers.tally.counted else self.parts
 
     @property
     def named_products(self) -> list[Product]:
-        """None for a job without products."""
+        """Empty for a job without products."""
         return [product for product in self.sorted_products if product.name]
 
     @property

@@ -110,7 +110,7 @@ def _tidy(rows: pd.DataFrame, run: RunFolder) -> None:
     for name in ("shift_check", "fills_batch"):
         rows[name] = _one_of(rows, name, ("TRUE", "FALSE", "")) == "TRUE"
     rows["verdict"] = _one_of(rows, "verdict", (*Verdict, ""))
-    if not run.manifest.checks:  # a Python check makes up reasons in any case
+    if not run.manifest.checks:  # a Python check's reasons may have capital letters
         rows["reasons"] = _map_texts(rows["reasons"], str.lower)
     rows["reasons"] = _map_texts(rows["reasons"], lambda text: " ".join(text.split()))
     for name in ("class", "lot", "lane", "grade"):
@@ -122,7 +122,10 @@ def _tidy(rows: pd.DataFrame, run: RunFolder) -> None:
 
 
 def _add_measurements(parts: pd.DataFrame, columns: list[str]) -> None:
-    """The late ones too. A column of notes that someone has added gives no numbers, and so no chart."""
+    """Add the user's measurements as numbers, including those in LATE_COLUMN, which have no column of their own.
+
+    A column of notes that someone has added gives no numbers, and so no chart.
+    """
     late_cells = parts[LATE_COLUMN].dropna() if LATE_COLUMN in parts else pd.Series()
     late = pd.DataFrame([late_measurements(cell.lower()) for cell in late_cells], late_cells.index)
     for name, cells in (*parts[columns].items(), *late.items()):

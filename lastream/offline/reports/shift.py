@@ -27,7 +27,7 @@ DRIFT_S = 3600.0  # by which a camera's clock, and so its parts' times, may have
 
 class RunLine(NamedTuple):
     run: RunFolder
-    end_s: float  # or its last sign of life
+    end_s: float  # for a run that has not ended, the time of its last record
     crossed: int
     passed: int
 

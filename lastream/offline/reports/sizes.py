@@ -41,7 +41,7 @@ def optional_columns(limited: Iterable[str]) -> list[str]:
 
 
 def measured(parts: pd.DataFrame, column: str) -> np.ndarray:
-    """Which rows were gauged. An object that was not has the tracker's rough size, and no uncertainty."""
+    """Which rows were gauged. An object that was not gauged has only the tracker's rough size, and no uncertainty."""
     found = ~np.isnan(parts[column].to_numpy())
     if (sigma := _related_column(column, "sigma")) in parts:
         found &= ~np.isnan(parts[sigma].to_numpy())
@@ -55,6 +55,6 @@ def outside(parts: pd.DataFrame, column: str, tolerance: Tolerance) -> np.ndarra
 
 
 def _related_column(column: str, word: str) -> str:
-    """The column `outer_diameter_sigma_mm` lies beside `outer_diameter_mm`."""
+    """Such as `outer_diameter_sigma_mm`, from `outer_diameter_mm` and `sigma`."""
     quantity, _, unit = column.rpartition("_")
     return f"{quantity}_{word}_{unit}"

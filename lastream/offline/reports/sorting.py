@@ -10,7 +10,7 @@ from scipy.special import bdtrc
 from lastream.config.sections import Config
 from lastream.values.verdict import Verdict
 
-FALSE_ALARM_SHARE = 0.01  # at most, of lots whose lanes are all alike
+FALSE_ALARM_SHARE = 0.01  # of lots whose lanes are all alike, at most this share gets a lane marked as worse
 
 
 class Share(NamedTuple):
@@ -31,7 +31,7 @@ class Share(NamedTuple):
 
 @dataclass
 class Sorting:
-    """Of the parts that crossed the line."""
+    """The lanes, grades and batches of the parts that crossed the line."""
 
     batches: int = 0  # that were filled
     in_batches: int = 0  # parts, in full batches or not
@@ -41,7 +41,7 @@ class Sorting:
     _grades: dict[str, Counter[str]] = field(default_factory=dict)
 
     def add(self, parts: pd.DataFrame, config: Config | None) -> None:
-        """`config` is None if the run does not hold the job. It gives the order, and those with no parts."""
+        """`config` is None if the run does not hold the job. It names and orders all lanes and grades."""
         if config:
             self._expect(config)
         crossed = parts["crossed"].to_numpy()

@@ -44,7 +44,7 @@ class ControlChart(NamedTuple):
 
     @property
     def sigma(self) -> float:
-        """Within subgroups."""
+        """The standard deviation within subgroups."""
         return float(self.deviations.mean()) / c4(self.size)
 
     @property
@@ -85,7 +85,7 @@ def control_chart(groups: np.ndarray) -> ControlChart | None:
 
 
 def deviation(values: np.ndarray) -> float:
-    """The sample's. Taken about the first value, it is exactly 0 where all are equal."""
+    """The sample standard deviation. Taken about the first value, it is exactly 0 where all are equal."""
     return float((values - values[0]).std(ddof=1)) if len(values) > 1 else math.nan
 
 
@@ -118,7 +118,7 @@ def interval(index: float, count: int) -> tuple[float, float]:
 
 
 def looks_normal(values: np.ndarray) -> bool:
-    """False only if skew or tails are both marked, and beyond three standard errors."""
+    """False only if the skew or the excess kurtosis is large, and also beyond three standard errors."""
     centred = values - values.mean()
     scores = centred / centred.std()
     squares = scores * scores

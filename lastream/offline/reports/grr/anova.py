@@ -17,7 +17,7 @@ class AnovaRow(NamedTuple):
 
     name: str
     degrees: int  # of freedom
-    squares: float  # their sum
+    squares: float  # the sum of squares
     f: float | None = None
     p: float | None = None
 
