@@ -143,6 +143,8 @@ def test_only_folders_that_were_long_unused_are_removed(own_cache):
     old, recent = cache.UNUSED_DAYS + 1, cache.UNUSED_DAYS - 1
     removed = [folder(own_cache / "old", old), folder(own_cache.parent / "kernels-0123", old)]
     kept = [folder(own_cache / "recent", recent), folder(own_cache / "used", old), folder(own_cache.parent / "x", old)]
+    if sys.platform == "win32" and (removed[0] / "inner" / "code").stat().st_atime > time.time() - 3600:
+        pytest.skip("Wine does not keep the time of a file's last use")
     cache.Entry(own_cache / "used").note_use()
     cache.remove_unused.__wrapped__()
     assert [path for path in removed + kept if path.exists()] == kept
