@@ -10,7 +10,7 @@ import pytest
 from lastream.offline.batch import cluster
 from tests.isolation import has_only_loopback
 from tests.offline.batch.archive import RECIPE, Mishaps, has_ended, statuses, tables, video
-from tests.peers import free_port, listens, needs
+from tests.peers import free_port, listens
 from tests.runs import wait_until
 
 OUT = Path("out")
@@ -86,7 +86,6 @@ def test_an_unreachable_scheduler(cli, monkeypatch):
         assert (status, f"Cannot reach the Dask scheduler at {address}" in err) == (1, True)
 
 
-@needs("unshare")
 def test_no_workers_and_a_worker_that_cannot_see_the_files(cli, dask, monkeypatch):
     _, address = start_scheduler(dask)
     command = "batch", video(Path("hidden/a.avi"), frames=5), "--scheduler", address, "--out"
