@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 
-def _system_words(failing_call, **options):
+def system_words(failing_call, **options):
     with pytest.raises(OSError) as raised:
         failing_call(**options)
     return raised.value.strerror
 
 
-NO_SUCH_FILE = _system_words(Path(__file__).with_name("no such file").stat)
-FILE_IN_THE_WAY = _system_words(Path(__file__, "folder").mkdir, parents=True)
+NO_SUCH_FILE = system_words(Path(__file__).with_name("no such file").stat)
+FILE_IN_THE_WAY = system_words(Path(__file__, "folder").mkdir, parents=True)
 
 
 def allowed_name(name):

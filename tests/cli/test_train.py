@@ -22,7 +22,7 @@ from tools.trials.sorting import BELT, MIXED, TAUGHT, answer, sorted_parts, writ
 pytestmark = pytest.mark.slow
 
 MODEL = ROOT / "config/examples/fasteners.json"
-SIMULATOR = BELT | MIXED | {"frames": 90, "end_empty": True, "seed": 2, "paced": False}
+SIMULATOR = BELT | MIXED | {"frames": 90, "end_empty": True, "seed": 2}
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,12 @@ def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, 
     assert "90 of 90 right" in cli("train", examples, "--out", "m.json").out
     assert cv2.imread("m.png").std() > 5
     outcome = cli(
-        "run", "sim:", *job(identify={"model": "m.json"}, record={"min_free_mb": 0}), "--out", "a", "--record"
+        "run",
+        "sim:paced=false",
+        *job(identify={"model": "m.json"}, record={"min_free_mb": 0}),
+        "--out",
+        "a",
+        "--record",
     )
     counts = dict(
         zip(
@@ -95,7 +100,7 @@ def test_a_message_has_the_name_without_the_spreadsheets_guard():
 
 def test_only_the_listed_classes_pass(cli, job):
     options = job(identify={"model": MODEL}, part={"class": ["nut", "washer"]}, record={"min_free_mb": 0})
-    cli("run", "sim:", *options, "--out", "a", "--record")
+    cli("run", "sim:paced=false", *options, "--out", "a", "--record")
     assert {(row["class"], row["verdict"], row["reasons"]) for row in table("a/parts.csv")} == {
         *(("nut", "PASS", ""), ("washer", "PASS", "")),
         *(("bolt", "FAIL", "wrong_class"), ("unknown", "FAIL", "unknown_class")),
@@ -105,7 +110,7 @@ def test_only_the_listed_classes_pass(cli, job):
 
 def test_limits_on_features_need_no_model(cli, job):
     shape = {"holes": {"min": 1, "max": 1}, "elongation": {"min": 1.08}, "length_mm": {"min": 7, "max": 12}}
-    cli("run", "sim:", *job(calibration={"mm_per_px": 0.125}, part={"shape": shape}), "--out", "a")
+    cli("run", "sim:paced=false", *job(calibration={"mm_per_px": 0.125}, part={"shape": shape}), "--out", "a")
     totals, nuts = manifest("a")["totals"], truth().count("nut")
     assert (totals["verdicts"]["PASS"], totals["reasons"]) == (nuts, {"shape": len(truth()) - nuts})
 
@@ -128,11 +133,11 @@ def test_a_feature_near_its_limit_does_not_pass(cli, job, key, longest, verdict)
 
 def test_pictures_kept_from_a_belt_can_be_trained_on(cli, job, tmp_path):
     belt = SIMULATOR | {"bad_share": 1, "faults": ["bolt"]}
-    cli("run", "sim:", *job(simulator=belt, identify={"keep_pictures": True}), "--out", "a")
+    cli("run", "sim:paced=false", *job(simulator=belt, identify={"keep_pictures": True}), "--out", "a")
     shutil.copytree("a/pictures", "examples/bolt")
     assert len(list(tmp_path.glob("examples/bolt/*"))) == len(table("a/parts.csv"))
     assert "There is one class" in cli("train", "examples").out
-    cli("run", "sim:", *job(identify={"model": "parts.json"}), "--out", "b")
+    cli("run", "sim:paced=false", *job(identify={"model": "parts.json"}), "--out", "b")
     bolts = truth().count("bolt")
     assert manifest("b")["totals"]["classes"] == {"bolt": bolts, "unknown": len(truth()) - bolts}
 
@@ -208,6 +213,6 @@ def test_nothing_is_replaced_unasked(cli, taught, tmp_path, name):
     ],
 )
 def test_a_job_that_cannot_work_is_refused(cli, job, sections, words):
-    outcome = cli("run", "sim:", *job(**sections))
+    outcome = cli("run", "sim:paced=false", *job(**sections))
     assert outcome.status == 1
     assert words in outcome.err

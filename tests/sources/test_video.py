@@ -1,3 +1,4 @@
+import os
 import struct
 
 import cv2
@@ -7,7 +8,7 @@ import pytest
 from lastream import detect
 from lastream.sources import open_source
 from lastream.values.errors import SourceError
-from tests.filesystem import NO_SUCH_FILE
+from tests.filesystem import NO_SUCH_FILE, system_words
 from tests.scenes import assert_found, canvas, disc, expose, paint
 
 pytestmark = pytest.mark.slow
@@ -216,7 +217,7 @@ def test_unreadable_videos_name_the_cause(tmp_path, ffmpeg):
 
 
 def test_an_empty_name_is_not_the_current_folder():
-    with pytest.raises(SourceError, match=NO_SUCH_FILE):
+    with pytest.raises(SourceError, match=system_words(os.stat, path="")):
         open_source("")
 
 
