@@ -24,7 +24,6 @@ from pydantic import ValidationInfo, model_validator
 from lastream.imaging.planes import MAX_PIXELS
 from lastream.sources.opencv import configure_opencv
 from lastream.sources.picture_files import FORMATS, STACK_SUFFIXES, UNSUPPORTED_SUFFIXES, list_images
-from lastream.sources.picture_files import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from lastream.sources.tiff import page_sizes
 from lastream.values.errors import SourceError
 from lastream.values.frame import mask_as_picture

@@ -12,8 +12,9 @@ from lastream.simulation.belt import BeltSettings
 from lastream.sources.camera import CameraSource, usb_cameras
 from lastream.sources.driver_thread import DriverThread
 from lastream.sources.folder import FolderSource
-from lastream.sources.images import IMAGE_SUFFIXES, pictures_in
+from lastream.sources.images import pictures_in
 from lastream.sources.industrial.camera import SDKS, IndustrialSource
+from lastream.sources.picture_files import IMAGE_SUFFIXES
 from lastream.sources.rtsp import RtspSource
 from lastream.sources.simulated import open_simulated
 from lastream.sources.source import Source, SourceSettings, is_address, safe_name

@@ -27,13 +27,8 @@ class Escape(NamedTuple):
     part: Part | None = None  # if the escape is one part's, and not the whole picture's
 
     def is_same_as(self, other: "Escape") -> bool:
-        """Two versions of a job may place one part a little differently."""
-        if self.still is not other.still:
-            return False
-        if not (self.part and other.part):
-            return True
-        distance_px = math.hypot(self.part.x_px - other.part.x_px, self.part.y_px - other.part.y_px)
-        return distance_px < self.part.outer_diameter_px / 2
+        """Of two escapes in one picture. Two versions of a job may place one part a little differently."""
+        return _covers(self.part, other.part) if self.part and other.part else True
 
 
 def known_pictures(path: Path, kind: str) -> list[ImageFile]:
@@ -80,17 +75,36 @@ def why_rejected(result: Result) -> str:
 
 def new_escapes(old: Job, new: Job, bad: Sequence[Still]) -> list[Escape]:
     """The escapes of the new job that the old job did not have."""
-    escapes = find_escapes(new, bad)
-    if not escapes:
-        return []
-    pipeline = Pipeline(old)
-    known: list[Escape] = []
-    for still in (still for still in bad if any(escape.still is still for escape in escapes)):
+    old_pipeline, new_pipeline = Pipeline(old), Pipeline(new)
+    escapes = []
+    for still in bad:
+        now = inspect_still(still, new_pipeline)
         try:
-            known += escapes_in(still, inspect_still(still, pipeline))
+            before = inspect_still(still, old_pipeline)
         except InputError:  # the old job could not take this picture at all, so it did not pass it
+            escapes += escapes_in(still, now)
             continue
-    return [escape for escape in escapes if not any(map(escape.is_same_as, known))]
+        known = escapes_in(still, before)
+        escapes += [escape for escape in escapes_in(still, now) if not any(map(escape.is_same_as, known))]
+        escapes += _no_longer_found(still, before, now)
+    return escapes
+
+
+def _no_longer_found(still: Still, before: Result, now: Result) -> list[Escape]:
+    """On a belt, a bad part that gets no record is not ejected. What was never gauged may have been the scene."""
+    if now.trigger or not now.parts:  # `escapes_in` has judged the picture as a whole
+        return []
+    rejects = (part for part in before.parts if part.measurement and part.verdict is not Verdict.PASS)
+    return [
+        Escape(still, f"the part at x {part.x_px:.0f}, y {part.y_px:.0f} of {still.name} is no longer found", part=part)
+        for part in rejects
+        if not any(_covers(other, part) for other in now.parts)
+    ]
+
+
+def _covers(part: Part, other: Part) -> bool:
+    """Whether the centre of the other lies on it."""
+    return math.hypot(part.x_px - other.x_px, part.y_px - other.y_px) < part.outer_diameter_px / 2
 
 
 def describe_new_escapes(escapes: Sequence[Escape]) -> str:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, suppress
+from ipaddress import ip_address
 from typing import Any
 
 from lastream.system.scheduling import spare_the_core
@@ -17,6 +18,14 @@ PORT_IN_USE = "Address already in use"
 def listen(host: str, port: int) -> socket.socket:
     """Raises OSError. On Windows this sets no SO_REUSEADDR, which there would let two servers have one port."""
     return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
+def is_loopback(host: str) -> bool:
+    """Of a name or an address. One of IPv6 may be in brackets, as in a URL."""
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def why_not_listening(error: OSError) -> str:

@@ -20,7 +20,7 @@ from tornado.iostream import IOStream
 from tornado.web import Application, Finish, RequestHandler
 
 from lastream.config.links.web import WEB_SECRET, WebSettings, web_secret
-from lastream.system.network import listen, run_event_loop, why_not_listening
+from lastream.system.network import is_loopback, listen, run_event_loop, why_not_listening
 from lastream.values.errors import ConfigError, OutputError
 
 MAX_CONNECTIONS = 128
@@ -120,7 +120,7 @@ def application(settings: WebSettings, routes: list[Any], folder: Traversable, *
 class Handler(RequestHandler):
     def prepare(self) -> None:
         """Refuse other host names, which stops DNS rebinding: a site that points its own name at 127.0.0.1."""
-        if self.settings["on_loopback"] and not _is_loopback(self.request.host_name):
+        if self.settings["on_loopback"] and not is_loopback(self.request.host_name):
             self.refuse(403, FOREIGN)
 
     def answer(self, body: bytes, kind: str) -> None:
@@ -160,12 +160,3 @@ class _File(Handler):
     def get(self) -> None:
         self.set_header("Content-Security-Policy", POLICY)
         self.answer(self._body, f"{self._kind}; charset=utf-8")
-
-
-def _is_loopback(host: str) -> bool:
-    if host in ("127.0.0.1", "localhost"):
-        return True
-    try:
-        return ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False

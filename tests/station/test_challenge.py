@@ -18,6 +18,7 @@ from lastream.values.errors import OutputError
 from tests.nests import nest, running, saved
 from tests.parts import spot
 from tests.runs import sim, table, wait_until
+from tests.scenes import canvas, disc, expose, paint
 from tests.teaching.drawn import picture, save, tablet
 
 SOUND = "part: {outer_diameter_px: {min: 79, max: 81}}\n"
@@ -209,3 +210,14 @@ def test_a_reload_is_tried_recorded_and_saved_once(cli, tmp_path, kept, in_folde
     assert all(row["job_id"] == (second, first)[int(row["recipe"]) % 2] for row in table(out / "parts.csv"))
     assert "part.outer_diameter_px.max was 81, is 80.9" in (out / "events.csv").read_text()
     assert [entry.job_id for entry in History(kept).entries()][-4:] == [first, second, first, second]
+
+
+def test_a_change_that_stops_finding_one_of_a_pictures_bad_parts_is_refused(cli, tmp_path, job):
+    image = canvas()
+    paint(image, 80, 120, disc(44))
+    paint(image, 240, 120, disc(36))
+    saved(tmp_path / "two", [expose(image)])
+    assert cli("verify", job, "--bad", "two", "--keep").status == 0
+    job.write_text(job.read_text() + "counting: {region: {x_px: 0, y_px: 0, width_px: 160, height_px: 240}}\n")
+    with pytest.raises(NewEscapeError, match=r"x 240, y 120 of 0000\.png is no longer found"):
+        use_job(job, print)

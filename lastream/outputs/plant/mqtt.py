@@ -10,7 +10,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from ipaddress import ip_address
 from pathlib import Path
 from time import monotonic, perf_counter_ns
 from typing import Any, Literal
@@ -27,6 +26,7 @@ from lastream.outputs.output import Announcer, Event, LateLossError, PartReport,
 from lastream.outputs.own_checks import measured_cells
 from lastream.outputs.run_tables import PartRows, trigger_cells
 from lastream.outputs.table import Guarded, Number
+from lastream.system.network import is_loopback
 from lastream.system.scheduling import spare_the_core, stand_aside
 from lastream.values.errors import ConfigError, OutputError
 from lastream.values.part import Tally
@@ -271,19 +271,12 @@ def load_access(settings: MqttSettings) -> Access:
     username, password = secret(USERNAME), secret(PASSWORD)
     if password and not username:
         raise ConfigError(f"{PASSWORD} is set, but {USERNAME} is not. MQTT needs both.")
-    if username and settings.tls is None and not settings.uses_tls and not _is_loopback(settings.host):
+    if username and settings.tls is None and not settings.uses_tls and not is_loopback(settings.host):
         raise ConfigError(
             f"The MQTT credentials would go to {settings.host} unencrypted. "
             "Set outputs.mqtt.tls to true, or to false if that is what you want."
         )
     return Access(username, password, _tls_context(settings) if settings.uses_tls else None)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
