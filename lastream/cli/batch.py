@@ -11,9 +11,10 @@ import typer
 from rich.cells import cell_len
 
 from lastream.cli.options import Checks, ConfigFile, noting_signals, require_opencv
-from lastream.cli.terminal import REDRAW_S, complain, counted, note, notices, say, warn
+from lastream.cli.terminal import REDRAW_S, complain, note, notices, say, warn
 from lastream.values.errors import LastreamError
 from lastream.values.verdict import Verdict
+from lastream.values.wording import counted
 
 if TYPE_CHECKING:
     from lastream.offline.batch.batch import Batch

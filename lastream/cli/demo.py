@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lastream.cli.options import MaxFrames, NoDisplay, Out, Record, WebPort, get_ready, require_opencv
-from lastream.cli.terminal import counted, note, say
+from lastream.cli.terminal import note, say
 from lastream.values.verdict import Verdict
+from lastream.values.wording import counted
 
 if TYPE_CHECKING:
     from lastream.config import Config

@@ -1,6 +1,7 @@
 """What the commands share: options, loading the heavy libraries, and signals."""
 
 import signal
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -68,7 +69,7 @@ def noting_signals() -> Iterator[Requests]:
     """Signals are only noted, so none can break into a write. A hang-up that `nohup` has silenced stays silent."""
     requests = Requests()
     meanings = {signal.SIGINT: "stop", signal.SIGTERM: "stop"}
-    if hasattr(signal, "SIGHUP"):
+    if sys.platform != "win32":
         meanings[signal.SIGUSR1] = "reload"
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             meanings[signal.SIGHUP] = "stop"
@@ -77,11 +78,12 @@ def noting_signals() -> Iterator[Requests]:
         setattr(requests, meanings[signal.Signals(number)], True)
 
     previous = {number: signal.signal(number, note) for number in meanings}
-    blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, meanings) if hasattr(signal, "SIGUSR1") else None
+    if sys.platform != "win32":
+        blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, meanings)
     try:
         yield requests
     finally:
-        if blocked:
+        if sys.platform != "win32":
             signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lastream.cli.options import require_opencv
-from lastream.cli.terminal import counted, say, warn
+from lastream.cli.terminal import say, warn
 from lastream.values.errors import InputError, require
+from lastream.values.wording import counted
 
 if TYPE_CHECKING:
     from lastream.offline.reports.period import Period

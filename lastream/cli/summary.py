@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from lastream.cli.terminal import counted, say, warn
+from lastream.cli.terminal import say, warn
 from lastream.inspection.recipe import Recipe
 from lastream.offline.replay.comparison import NO_RECORD, Comparison, Differences, VerdictChanges
 from lastream.outputs.run_tables import PartRows
@@ -14,6 +14,7 @@ from lastream.sources.images import ImageFile
 from lastream.station.station import Summary
 from lastream.values.part import Tally
 from lastream.values.verdict import Verdict
+from lastream.values.wording import counted
 
 NAMED_GAPS = 20
 SHOWN_LETTERS = 120  # of a setting, which may hold a picture or a model

@@ -35,10 +35,6 @@ def complain(text: str) -> None:
     _print(notices, f"Error: {text}", "bold red")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _print(console: Console, text: str, style: str | None) -> None:
     """File names may hold anything, and the terminal may be gone or its log's disk full."""
     printable = CONTROLS.sub("?", text).encode(console.encoding, "backslashreplace").decode(console.encoding)

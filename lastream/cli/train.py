@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lastream.cli.options import require_opencv
-from lastream.cli.terminal import counted, say
+from lastream.cli.terminal import say
 from lastream.values.errors import OutputError
+from lastream.values.wording import counted
 
 if TYPE_CHECKING:
     from lastream.analysis.recognition.classifier import Method

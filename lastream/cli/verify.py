@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lastream.cli.options import Checks, get_ready, require_opencv
-from lastream.cli.terminal import counted, say
+from lastream.cli.terminal import say
 from lastream.values.errors import InputError, LastreamError, SourceError
+from lastream.values.wording import counted
 
 if TYPE_CHECKING:
     from lastream.pipeline import Pipeline

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
@@ -38,6 +39,8 @@ class IoModule:
     @asynccontextmanager
     async def _serving(self, port: int) -> AsyncIterator[None]:
         server = ModbusTcpServer(self._device(), address=(HOST, port))
+        # pymodbus sets SO_REUSEADDR even on Windows, where a second station could then take the port.
+        server.call_create = partial(server.call_create, reuse_address=None)  # type: ignore[call-arg]
         if not await server.listen():
             raise SourceError(
                 f"Cannot serve the simulated I/O module on {HOST} port {port}, "

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from contextlib import suppress
 from time import monotonic
 
@@ -25,7 +26,7 @@ class Supervisor:
             self.notify("WATCHDOG=1")
 
     def notify(self, state: str) -> None:
-        if address := os.environ.get("NOTIFY_SOCKET"):
+        if sys.platform == "linux" and (address := os.environ.get("NOTIFY_SOCKET")):
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
                 link.sendto(state.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
 

@@ -21,7 +21,7 @@ from lastream.offline.batch.task import Outcome, Status, Task, count_pixels, fai
 from lastream.offline.batch.workers import Pending, Workers
 from lastream.outputs import run_folder
 from lastream.outputs.table import Row, csv_text, decimal, literal
-from lastream.system.files import write_atomically
+from lastream.system.files import move, write_atomically
 from lastream.values.errors import LastreamError, OutputError
 from lastream.values.verdict import Verdict
 
@@ -77,7 +77,7 @@ class BatchFolder:
         outdated = [folder for recording in recordings for folder, _ in self._runs.pop(_source(recording), ())]
         for folder in outdated:
             (self.path / SUPERSEDED).mkdir(exist_ok=True)
-            folder.rename(self.path / SUPERSEDED / _free_name(folder.name, _names_in(self.path / SUPERSEDED)))
+            move(folder, self.path / SUPERSEDED / _free_name(folder.name, _names_in(self.path / SUPERSEDED)))
         taken = _names_in(self.path) | {SUPERSEDED, SUMMARY_FILE}
         stems = Counter(_stem(recording.path).casefold() for recording in recordings)
         for recording in recordings:
@@ -96,7 +96,7 @@ class BatchFolder:
         made_from = {"source": _source(recording), "state": recording.state, "settings": recording.settings.digest}
         receipt = Receipt.model_validate(made_from | {"sizes": _sizes(draft), "outcome": outcome})
         (draft / RECEIPT).write_text(receipt.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        draft.rename(self.path / name)
+        move(draft, self.path / name)
         return outcome
 
 

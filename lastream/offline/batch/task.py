@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -121,12 +122,13 @@ def one_core() -> Iterator[None]:
     locks = platformdirs.user_cache_path("lastream") / "cores"
     first = os.getppid() % len(cores)  # batches that cannot see each other's locks should not all begin at core 0
     with ExitStack() as undo:
-        for core in cores[first:] + cores[:first] if hasattr(os, "sched_setaffinity") else ():
-            with suppress(OSError):  # taken
-                undo.enter_context(FileLock(locks / f"{socket.gethostname()}-{core}.lock", blocking=False))
-                os.sched_setaffinity(0, {core})
-                undo.callback(os.sched_setaffinity, 0, cores)
-                break
+        if sys.platform == "linux":
+            for core in cores[first:] + cores[:first]:
+                with suppress(OSError):  # taken
+                    undo.enter_context(FileLock(locks / f"{socket.gethostname()}-{core}.lock", blocking=False))
+                    os.sched_setaffinity(0, {core})
+                    undo.callback(os.sched_setaffinity, 0, cores)
+                    break
         yield
 
 
