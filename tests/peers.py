@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 
+import psutil
 import pytest
 
 import lastream
@@ -37,6 +38,12 @@ def free_port():
 def listens(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def listening_addresses(port):
+    """Of all processes, as Wine does not say whose a socket is."""
+    listeners = [link for link in psutil.net_connections() if link.status == psutil.CONN_LISTEN]
+    return [link.laddr.ip for link in listeners if link.laddr.port == port]
 
 
 class ModbusClient:

@@ -9,13 +9,12 @@ from contextlib import ExitStack
 
 import cv2
 import numpy as np
-import psutil
 import pytest
 
 from lastream.outputs.crops import thumbnail
 from lastream.outputs.display import Display
 from lastream.web.rejects import QUALITY, THUMBNAIL_PX
-from tests.peers import free_port, listens, needs
+from tests.peers import free_port, listening_addresses, listens, needs
 from tests.runs import PACKAGE, ROOT, sim, table, wait_until
 
 pytestmark = [pytest.mark.slow, needs(modules=["tornado", "prometheus_client"])]
@@ -67,8 +66,7 @@ def test_metrics_are_valid_and_agree_with_the_tables(open_line, tmp_path):
 
 def test_it_serves_only_the_page_and_only_on_loopback(open_line):
     line = open_line(sim())
-    ours = [c.laddr.ip for c in psutil.Process().net_connections() if c.laddr.port == line.port and not c.raddr]
-    assert ours == ["127.0.0.1"]
+    assert listening_addresses(line.port) == ["127.0.0.1"]
     for path in ("/", "/live", "/metrics", "/rejects/1.jpg"):
         assert line.request(path, Host="example.test")[0] == 403
         assert line.request(path, Host="127.0.0.1.example.test:80")[0] == 403

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from lastream.outputs.health import Fault
-from tests.peers import listens, modbus_client, needs, needs_mbpoll, needs_modbus
+from tests.peers import listening_addresses, listens, modbus_client, needs, needs_mbpoll, needs_modbus
 from tests.runs import sim, wait_until
 from tests.web.conftest import Line
 
@@ -32,10 +32,7 @@ def result(plc, **wanted):
 
 @needs_mbpoll
 def test_it_listens_on_loopback_for_any_unit_and_both_kinds_of_register(station, plc):
-    psutil = pytest.importorskip("psutil")
-    assert [link.laddr.ip for link in psutil.Process().net_connections() if link.laddr.port == plc.port] == [
-        "127.0.0.1"
-    ]
+    assert listening_addresses(plc.port) == ["127.0.0.1"]
     station.health.frames = 0x10007
     assert plc.words()[:9] == [0, 0, 1, READY, 0, 7, 0xF000, 0xFFFF, 0]
     assert plc.words("-a", 255) == plc.words("-t", 3) == plc.words()

@@ -8,7 +8,7 @@ import pytest
 
 from lastream.values.errors import ConfigError
 from tests.outputs.plant.plcs import OpcUaPlc, needs_opcua
-from tests.peers import free_port, needs
+from tests.peers import free_port, listening_addresses, needs
 from tests.runs import wait_until
 
 pytestmark = [pytest.mark.slow, needs(modules=["asyncua"])]
@@ -31,10 +31,7 @@ def user(monkeypatch, tmp_path):
 def test_on_loopback_nobody_is_an_administrator_and_a_subscriber_is_told(feed, plc):
     station = feed(opcua=plc.settings | {"allow_commands": True, "max_age_ms": 600_000})
     done = station.obey()
-    psutil = pytest.importorskip("psutil")
-    assert {link.laddr.ip for link in psutil.Process().net_connections() if link.laddr.port == plc.port} == {
-        "127.0.0.1"
-    }
+    assert listening_addresses(plc.port) == ["127.0.0.1"]
     assert plc.do("connect", user="admin", password="any").startswith("Error")
     plc.connect()
     assert plc.do("write", name="accept", value=True).startswith("Bad")

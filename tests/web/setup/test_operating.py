@@ -55,7 +55,7 @@ class Station:
         return {tuple(row[column] for column in columns) for row in rows if row["crossed"] == "true"}
 
     def stop(self):
-        press("ctrl-break" if WINDOWS else "sigterm", self.process)
+        press("ctrl-break" if WINDOWS else "close", self.process)
         errors = self.process.communicate(timeout=60)[1]
         assert self.process.returncode == 0, errors
         return errors

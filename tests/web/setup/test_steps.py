@@ -15,7 +15,7 @@ from lastream.simulation.boards import Pose, PrintedBoard
 from lastream.sources.simulated import SimulatedSource
 from lastream.values.errors import ConfigError, SourceError
 from tests.nests import nest, saved
-from tests.peers import needs
+from tests.peers import listening_addresses, needs
 from tests.runs import sim, wait_until
 
 pytestmark = needs(modules=["tornado", "prometheus_client"])
@@ -58,12 +58,9 @@ def test_a_request_from_another_site_changes_and_reads_nothing(open_setup, heade
 
 
 def test_it_binds_loopback_and_any_other_address_needs_a_secret(open_setup, monkeypatch):
-    import psutil
 
     setup = open_setup(sim())
-    assert [c.laddr.ip for c in psutil.Process().net_connections() if c.laddr.port == setup.port and not c.raddr] == [
-        "127.0.0.1"
-    ]
+    assert listening_addresses(setup.port) == ["127.0.0.1"]
     for secret, words in (("", "Set LASTREAM_WEB_SECRET first"), ("short", "at least 12")):
         monkeypatch.setenv(WEB_SECRET, secret)
         with pytest.raises(ConfigError, match=words):
