@@ -61,7 +61,7 @@ def test_each_classifier_sorts_a_belt_and_knows_no_plate(taught):
 
 
 def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, job, examples, tmp_path):
-    markup = allowed_name("<b>x [red]")
+    markup = allowed_name("&<b>x [red]")
     for old, new in (("nut", "e\u0301crou"), ("bolt", "=1+1"), ("washer", markup)):
         (examples / old).rename(examples / new)
     assert "90 of 90 right" in cli("train", examples, "--out", "m.json").out
