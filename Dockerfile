@@ -1,5 +1,5 @@
 # A station with its kernels compiled. docs/containers.md says how to run it.
-FROM docker.io/library/debian:bookworm-slim
+FROM debian:bookworm-slim
 
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3-venv tini \

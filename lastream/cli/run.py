@@ -22,9 +22,10 @@ from lastream.values.errors import InputError, SourceError
 from lastream.values.lot import lot_name
 
 SOURCES = (
-    "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://... or sim:"
+    "A camera (0, /dev/video0, genicam:SERIAL, pylon:SERIAL), a video file, a folder of frames, rtsp://..., "
+    "sim:, or env:NAME for the source in that variable"
 )
-IMAGES = "PNG, JPEG, TIFF, BMP, PNM or WebP files, or folders of them."
+IMAGES = "Picture files, such as PNG, JPEG, HEIC or TIFF, or folders of them."
 JOBS = "Numbered jobs, among which a PLC or the page chooses. --config then holds what they share."
 LOT = "The lot, which every row names."
 FIRST_JOB = "Of those, the one to start with; by default the last that was chosen."

@@ -13,8 +13,9 @@ CIRCLE_OVALITY = 0.135  # the most that is still a circle: axes of 1 to 0.76
 WHOLE_COVERAGE = 0.95
 CLEAN_SHARE = 0.8  # of what is in view of a rim
 NO_HINT = -1
-_ANGLES = 2 * np.pi * (np.arange(SECTORS, dtype=np.float32) + 0.5) / SECTORS
-SECTOR_COS, SECTOR_SIN = np.cos(_ANGLES), np.sin(_ANGLES)
+_ANGLES = 2 * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS
+# Rounded from float64: NumPy's float32 sine differs between processors, and so would the kernels' cache keys.
+SECTOR_COS, SECTOR_SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
 
 
 def _reals(*names: str) -> list[tuple[str, type]]:

@@ -28,8 +28,8 @@ _LEAST_BORE_PX = 3
 _LIKE_BACKGROUND = 0.25  # a material level this near to 0
 _LIKE_MATERIAL = 0.5  # over a mark of a lower level, the rim is still the stronger edge
 _POINTS = 32  # on a circle whose level is read
-_ANGLES = 2 * np.pi * (np.arange(_POINTS, dtype=np.float32) + 0.5) / _POINTS
-_COS, _SIN = np.cos(_ANGLES), np.sin(_ANGLES)
+_ANGLES = 2 * np.pi * (np.arange(_POINTS) + 0.5) / _POINTS
+_COS, _SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
 
 
 class BeltMarks(NamedTuple):
