@@ -1,5 +1,6 @@
 """A real scheduler and real workers. test_cluster.py runs this in a network namespace."""
 
+import gc
 import subprocess
 import sys
 from functools import partial
@@ -20,6 +21,17 @@ LOOPBACK = "--host", "127.0.0.1", "--no-dashboard"
 @pytest.fixture(autouse=True)
 def only_loopback():
     assert has_only_loopback(), "run this through test_cluster.py"
+
+
+@pytest.fixture
+def cli(cli):
+    """Dask deadlocks if an earlier client is collected while the next one starts."""
+
+    def run(*arguments):
+        gc.collect()
+        return cli(*arguments)
+
+    return run
 
 
 @pytest.fixture
