@@ -125,15 +125,21 @@ class History:
         assert log.unfinished_save
         self._append(log, log.unfinished_save.entries, log.unfinished_save.fingerprint)
 
+    def finish_killed_save(self, on_disk: Version) -> bool:
+        """Whether a save was killed just after it wrote this version, which is then no edit by hand."""
+        save = self._read_log().unfinished_save
+        if not save or save.fingerprint != on_disk.fingerprint:
+            return False
+        self.finish_save()
+        return True
+
     def record_as_found(self, version: Version) -> None:
         """Make the version that the job file holds the latest."""
-        log = self._read_log()
-        if log.unfinished_save and log.unfinished_save.fingerprint == version.fingerprint:
-            self.finish_save()  # it was killed just after it replaced the file, so this is no edit by hand
+        if self.finish_killed_save(version):
             return
         entry = self._entry_as_found(version, self.latest())
         self.store(version)
-        self._append(log, [entry], version.fingerprint)
+        self._append(self._read_log(), [entry], version.fingerprint)
 
     def _entry_as_found(self, version: Version, before: Version | None) -> HistoryEntry:
         if before is None:

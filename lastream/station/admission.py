@@ -125,6 +125,8 @@ def _commit(
     history = History(path)
     with history.locked():
         on_disk = _version_on_disk(path, base)
+        if on_disk:
+            history.finish_killed_save(on_disk)
         before = history.latest() or on_disk
         if before:
             job = Job(version)

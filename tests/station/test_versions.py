@@ -218,6 +218,16 @@ def test_a_kill_at_any_step_of_a_save_leaves_the_old_job_or_the_new(tmp_path, re
     assert found == sorted(found, key=[old, new].index) and found.count(old) > 3 and found.count(new) > 1
 
 
+def test_a_save_that_was_killed_after_it_replaced_the_job_is_no_edit_by_hand(tmp_path, monkeypatch):
+    job = tmp_path / "job.yaml"
+    save_job(job, "counting: {batch: 1}\n", {}, "first")
+    with monkeypatch.context() as killed:
+        killed.setattr(History, "finish_save", lambda _: None)
+        save_job(job, "counting: {batch: 2}\n", {}, "second")
+    save_job(job, "counting: {batch: 3}\n", {}, "third")
+    assert [entry.how for entry in History(job).entries()] == ["first", "second", "third"]
+
+
 def test_a_save_deletes_the_drafts_that_killed_saves_left_long_ago(tmp_path):
     job = tmp_path / "job.yaml"
     save_job(job, WASHER, {}, "a test")
