@@ -1,4 +1,4 @@
-"""The check, the quantity and the output of docs/architecture.md, added to a copy of the package as it says."""
+"""The check, the quantity and the output of docs/extending.md, added to a copy of the package as it says."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from tests.scenes import canvas, expose, oval, paint
 
 pytestmark = pytest.mark.slow
 
-PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
+PAGE = (ROOT / "docs/extending.md").read_text("utf-8")
 CHECK, QUANTITY, LINK_SETTINGS, LINK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
