@@ -7,23 +7,26 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 SOURCE = Path(__file__).with_suffix(".c")
-INPUT = -1  # as the coil of an edge: the input, as the station has read it
+INPUT = -1  # the coil number under which the module reports its discrete input, once the station has read it
 
 
 class Edge(NamedTuple):
+    """A change of a coil's level."""
+
     at_s: float  # by `time.monotonic`
     coil: int
     level: bool
 
 
 def build(folder: Path) -> Path:
+    """Compile the module into `folder`, and return the program's path."""
     program = folder / "io_module"
     subprocess.run(["gcc", "-O1", "-o", program, SOURCE, "-lmodbus"], check=True)
     return program
 
 
 class Module:
-    """Listens on a port of 127.0.0.1, or on a serial device, until it is closed."""
+    """The running module. It listens on a port of 127.0.0.1, or on a serial device, until the `with` block ends."""
 
     def __init__(self, program: Path, address: int | Path, counts_per_ms: float = 0) -> None:
         self.edges: list[Edge] = []
@@ -43,6 +46,7 @@ class Module:
         self._process.stdout.close()
 
     def rises_s(self, coil: int) -> list[float]:
+        """The times at which the coil was switched on."""
         return [edge.at_s for edge in self.edges if edge.coil == coil and edge.level]
 
     def is_on(self, coil: int) -> bool:
@@ -52,6 +56,7 @@ class Module:
         self._process.send_signal(signal.SIGUSR1)
 
     def stall(self, is_stalled: bool = True) -> None:
+        """Suspend the module's process so that it answers nothing, or let it go on."""
         self._process.send_signal(signal.SIGSTOP if is_stalled else signal.SIGCONT)
 
     def _read(self) -> None:

@@ -3,11 +3,11 @@
     uv run python tools/plc.py [--port 5020] [--scan-ms 10] [--ack-delay-ms 0] [--once] [--job N] [--trigger-ms MS]
                                [--check]
 
-It outlasts restarts of the station, and like a real PLC it shares no code with it. From another tool:
+It carries on when the station restarts, and like a real PLC it shares no code with the station. From another tool:
 
     with Plc(port) as plc:  # polls on a thread
         ...
-    plc.taken, plc.latest  # or give `on_result`, and nothing is kept
+    plc.taken, plc.latest  # the results, and the last reading; with `on_result`, results go there and are not kept
 """
 
 import argparse
@@ -23,9 +23,9 @@ from typing import NamedTuple, Self
 from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ModbusException
 
-MAP = struct.Struct(">4x4HIH2xI4H4I6i2I7I12HI2i")
-PAIRS = (6, 10, *range(16, 54, 2), 66, 68, 70)
-ENCODER, TRIGGER, JOB, RESET, CHECK = 100, 102, 103, 104, 105
+REGISTER_LAYOUT = struct.Struct(">4x4HIH2xI4H4I6i2I7I12HI2i")  # registers 0 to 71, as the fields of `Reading`
+PAIR_ADDRESSES = (6, 10, *range(16, 54, 2), 66, 68, 70)  # the first register of each 32-bit value
+ENCODER, TRIGGER, JOB, RESET, CHECK = 100, 102, 103, 104, 105  # the addresses of the commands
 JOB_STATES = ("", "changing", "taken", "refused")
 CHECK_STATES = ("", "running", "passed", "failed", "due")
 MAP_VERSION = 1
@@ -35,13 +35,13 @@ COLUMNS = ("run", "sequence", "part_id", "frame", "verdict", "reason", "accept",
 COLUMNS += ("trigger", "job", "encoder", "shift_check")
 LENGTHS = ("x_px", "y_px", "outer_diameter_px", "inner_diameter_px", "outer_diameter_mm", "inner_diameter_mm")
 LABELS = ("lane", "grade", "batch", "batch_full")
-PLACE_MM = ("x_mm", "y_mm")
+POSITION_MM = ("x_mm", "y_mm")
 
 logging.getLogger("pymodbus").addHandler(logging.NullHandler())
 
 
 class Reading(NamedTuple):
-    """The registers of one request, as they are. Lengths are in 0.0001 px and 0.00001 mm."""
+    """The raw values of the registers, from one request. Lengths are in units of 0.0001 px and 0.00001 mm."""
 
     version: int
     status: int
@@ -99,16 +99,20 @@ class Reading(NamedTuple):
     verdict = property(lambda self: VERDICTS[self.verdict_code])
 
     def row(self) -> dict[str, str]:
-        """Written as in parts.csv. `run` is the end of the run's id."""
+        """The result's cells, formatted as in parts.csv. `run` is the last eight digits of the run's id."""
         cells = {name: str(getattr(self, name)) for name in (*COLUMNS, *LABELS)}
         cells |= {name: cell.lower() for name, cell in cells.items() if cell in ("True", "False")}
-        for name in (*LENGTHS, *PLACE_MM):
-            value, places = getattr(self, name), 5 if name.endswith("mm") else 4
-            cells[name] = "" if "diameter" in name and not value else f"{value / 10**places:.{places}f}"
+        for name in (*LENGTHS, *POSITION_MM):
+            value = getattr(self, name)
+            places = 5 if name.endswith("mm") else 4
+            is_unmeasured = "diameter" in name and not value
+            cells[name] = "" if is_unmeasured else f"{value / 10**places:.{places}f}"
         return cells | {"run": f"{self.run:08x}"}
 
 
 class Plc:
+    """A Modbus client that follows the PLC's cycle of docs/plc.md, and can give the station's commands."""
+
     def __init__(
         self,
         port: int = 5020,
@@ -124,11 +128,13 @@ class Plc:
         self._client = ModbusTcpClient(host, port=port, timeout=1, retries=0)
         self._scan_s, self._ack_delay_s = scan_ms / 1000, ack_delay_ms / 1000
         self._on_result = on_result or self.taken.append
-        self._last_taken, self._order, self.triggers = (0, 0), -1 if low_first else 1, 0
+        self._last_taken = (0, 0)  # the run and the sequence number
+        self._word_order = -1 if low_first else 1  # as the step of a slice over a pair of registers
+        self.triggers = 0  # how many have been given
         self._thread = threading.Thread(target=self.poll, name="plc", daemon=True)
 
     def __enter__(self) -> Self:
-        self._client.connect()  # or a command could race the first scan to do so
+        self._client.connect()  # here, or a command and the first scan could both try to connect
         self._thread.start()
         return self
 
@@ -137,10 +143,12 @@ class Plc:
         self._thread.join()
 
     def poll(self, once: bool = False) -> None:
-        """Until `stop` is set or, with `once`, until a station has answered and gone."""
+        """Scan until `stop` is set or, with `once`, until a station has answered and then gone."""
         while not self.stop.is_set():
             try:
-                self.stop.wait(0 if self.scan() else self._scan_s)
+                had_result = self.scan()
+                if not had_result:
+                    self.stop.wait(self._scan_s)
             except (ModbusException, OSError):
                 self._client.close()
                 if once and self.latest:
@@ -150,31 +158,34 @@ class Plc:
         self._client.close()
 
     def scan(self) -> bool:
-        """Read, act on a new result, and acknowledge it. Says whether there was a result."""
+        """Read the registers, act on a new result, and acknowledge it. Returns whether there was a result."""
         self.latest = reading = self._read()
         if not reading.sequence:
             return False
-        if (reading.run, reading.sequence) != self._last_taken:  # or else only the acknowledgement was lost
+        if (reading.run, reading.sequence) != self._last_taken:  # a repeat means that the acknowledgement was lost
             self._last_taken = (reading.run, reading.sequence)
             self._on_result(reading)
             self.stop.wait(self._ack_delay_s)
-        self._client.write_registers(0, self._pair(reading.sequence))
+        self._client.write_registers(0, self._to_words(reading.sequence))
         return True
 
     def trigger(self, encoder: int = 0) -> int:
-        """Gives the trigger's number. Like the commands below, it raises ModbusException if it is refused."""
+        """Trigger a picture, and return the trigger's number. Any command raises ModbusException if it is refused."""
         if not self.triggers:
             self._command(TRIGGER, 0)  # or the first number might be the one that the station saw last
         self.triggers += 1
-        self._command(ENCODER, *self._pair(encoder), number := self.triggers % 32_767 + 1)
+        number = self.triggers % 32_767 + 1
+        self._command(ENCODER, *self._to_words(encoder), number)  # the trigger's register follows the encoder's
         return number
 
     def select(self, job: int) -> Reading:
-        """Gives the reading that has the station's answer."""
+        """Select a job, and return the reading that has the station's answer."""
         self._command(JOB, 0)
         self._command(JOB, job)
-        while JOB_STATES[(reading := self._read()).job_state] == "changing":
+        reading = self._read()
+        while JOB_STATES[reading.job_state] == "changing":
             self.stop.wait(self._scan_s)
+            reading = self._read()
         return reading
 
     def reset_totals(self) -> None:
@@ -193,19 +204,19 @@ class Plc:
         if self._client.write_registers(address, list(words)).isError():
             raise ModbusException(f"the station refused register {address}. Is outputs.modbus.allow_commands set?")
 
-    def _pair(self, value: int) -> list[int]:
-        return list(divmod(value & 0xFFFF_FFFF, 0x10000))[:: self._order]
+    def _to_words(self, value: int) -> list[int]:
+        return list(divmod(value & 0xFFFF_FFFF, 0x10000))[:: self._word_order]
 
     def _read(self) -> Reading:
-        words = self._client.read_holding_registers(0, count=MAP.size // 2).registers
-        if len(words) != MAP.size // 2 or words[2] != MAP_VERSION:
+        words = self._client.read_holding_registers(0, count=REGISTER_LAYOUT.size // 2).registers
+        if len(words) != REGISTER_LAYOUT.size // 2 or words[2] != MAP_VERSION:
             raise SystemExit(f"That server does not have version {MAP_VERSION} of lastream's register map.")
-        for first in PAIRS:
-            words[first : first + 2] = words[first : first + 2][:: self._order]
-        return Reading(*MAP.unpack(struct.pack(f">{len(words)}H", *words)))
+        for first in PAIR_ADDRESSES:
+            words[first : first + 2] = words[first : first + 2][:: self._word_order]
+        return Reading(*REGISTER_LAYOUT.unpack(struct.pack(f">{len(words)}H", *words)))
 
 
-def command(plc: Plc, job: int | None, check: bool, trigger_ms: float | None) -> None:
+def give_commands(plc: Plc, job: int | None, check: bool, trigger_ms: float | None) -> None:
     """Once the station is up, select the job, begin a start-of-shift check, and then go on triggering."""
     while not plc.stop.wait((trigger_ms or 100) / 1000):
         latest = plc.latest
@@ -213,7 +224,8 @@ def command(plc: Plc, job: int | None, check: bool, trigger_ms: float | None) ->
             continue
         try:
             if job:
-                answer, job = plc.select(job), None
+                answer = plc.select(job)
+                job = None
                 print(f"Job {answer.job_asked}: {JOB_STATES[answer.job_state]}", file=sys.stderr)
             elif check:
                 check = False
@@ -237,20 +249,20 @@ def main() -> None:
     parser.add_argument("--trigger-ms", type=float, help="trigger the station this often")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    table = csv.DictWriter(sys.stdout, (*COLUMNS, *LENGTHS, *PLACE_MM, *LABELS), lineterminator="\n")
+    table = csv.DictWriter(sys.stdout, (*COLUMNS, *LENGTHS, *POSITION_MM, *LABELS), lineterminator="\n")
     plc = Plc(
         options.port,
         options.host,
         options.scan_ms,
         options.ack_delay_ms,
-        lambda got: table.writerow(got.row()),
+        lambda reading: table.writerow(reading.row()),
         options.low_first,
     )
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     table.writeheader()
     if options.job or options.check or options.trigger_ms:
         wanted = (options.job, options.check, options.trigger_ms)
-        threading.Thread(target=command, args=(plc, *wanted), daemon=True).start()
+        threading.Thread(target=give_commands, args=(plc, *wanted), daemon=True).start()
     plc.poll(options.once)
 
 

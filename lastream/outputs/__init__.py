@@ -1,1 +1,1 @@
-"""Where results go. Each output says what it does when it falls behind."""
+"""Where results go: the run folder, the overlay and the links to other machines. output.py has the base class."""

@@ -9,36 +9,43 @@ from lastream.outputs.output import Chore, Event
 from lastream.outputs.run_folder import write_manifest
 
 CLOCK_SET = "clock set"
-LEAST_STEP_S = 1.0
+MIN_STEP_S = 1.0
 
 
 class ClockWatch(Chore):
-    """Parts are dated from the run's start, so moving that with the clock dates all of them by the newest time."""
+    """Moves the start time in run.json by each step of the wall clock.
+
+    Parts are dated from the run's start, so this corrects the dates of all of them.
+    """
 
     name = "the run's date"
     fault = None
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        """It changes `manifest`, which the run's totals are later added to."""
+        """`manifest` is changed in place, because the run writes it again at its end, with the totals."""
         self._folder, self._manifest = folder, manifest
         self._offset_s = time.time() - time.monotonic()
         self._is_saved = True
 
     def idle(self) -> None:
-        self._follow()
-        if not self._is_saved:  # on a full disk, it is tried again
+        self._correct_start_time()
+        if not self._is_saved:  # if the write fails, as on a full disk, the next call tries again
             write_manifest(self._folder, self._manifest, replace=True)
             self._is_saved = True
 
     def close(self) -> None:
-        self._follow()
+        self._correct_start_time()
 
-    def _follow(self) -> None:
-        before_s, wall_s, after_s = time.monotonic(), time.time(), time.monotonic()
+    def _correct_start_time(self) -> None:
+        before_s = time.monotonic()
+        wall_s = time.time()
+        after_s = time.monotonic()
+        reading_took_s = after_s - before_s  # this thread may be held up between the readings, which is no step
         step_s = wall_s - after_s - self._offset_s
-        if abs(step_s) < LEAST_STEP_S + after_s - before_s:  # this thread may be held up between the readings
+        if abs(step_s) < MIN_STEP_S + reading_took_s:
             return
-        self._offset_s, self._is_saved = self._offset_s + step_s, False
+        self._offset_s += step_s
+        self._is_saved = False
         started = datetime.fromisoformat(self._manifest["started_utc"]) + timedelta(seconds=step_s)
         self._manifest["started_utc"] = started.isoformat(timespec="milliseconds")
         self._manifest.setdefault("clock_steps_s", []).append(round(step_s, 3))

@@ -1,4 +1,4 @@
-"""What a PLC, a key or the page can ask of a station, and its answers."""
+"""The commands that a PLC, the window's keys or the live page can give a station, and the station's answers."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class JobState(IntEnum):
-    """The numbers are the PLC's."""
+    """How far the last request to change the job has come. The PLC reads these numbers."""
 
     UNASKED = 0
     CHANGING = 1
@@ -18,19 +18,23 @@ class JobState(IntEnum):
 
 
 class Refusal(IntEnum):
+    """Why a change of job was refused. The PLC reads these numbers."""
+
     NONE = 0
     NO_SUCH_JOB = 1
     INVALID = 2
     NEEDS_RESTART = 3
-    DOES_NOT_FIT = 4  # its region, calibration or model does not fit the camera's pictures
-    CAMERA = 5  # the camera did not take its exposure
-    NEW_ESCAPE = 6  # in its challenge set
+    DOES_NOT_FIT = 4  # the job's region, calibration or model does not fit the camera's pictures
+    CAMERA = 5  # the camera did not accept the job's exposure
+    NEW_ESCAPE = 6  # the job was edited, and now passes a known bad part of its challenge set
 
 
 class JobStatus(NamedTuple):
+    """The job in force, and the outcome of the last request to change it."""
+
     number: int = 0  # of the job in force; 0 without a folder of jobs
     name: str = ""
-    asked: int = 0  # the last number that was selected, which the rest is about
+    asked: int = 0  # the job number that was last requested; the fields below are about that request
     state: JobState = JobState.UNASKED
     refusal: Refusal = Refusal.NONE
     cause: str = ""
@@ -42,40 +46,44 @@ class ReloadAnswer(NamedTuple):
 
 
 class CheckState(IntEnum):
-    """Of the start-of-shift check. The numbers are the PLC's."""
+    """The state of the start-of-shift check. The PLC reads these numbers."""
 
-    NONE = 0  # no pass holds, and the job requires none
+    NONE = 0  # there is no valid passed check, and the job does not require one
     RUNNING = 1
-    PASSED = 2  # for the version in force, within shift_check.valid_h
-    FAILED = 3  # until one passes
-    DUE = 4  # no pass holds, and the job requires one
+    PASSED = 2  # a check passed for the job version in force, within the last shift_check.valid_h hours
+    FAILED = 3  # it stays so until a check passes
+    DUE = 4  # there is no valid passed check, and the job requires one
 
     @property
     def holds_back(self) -> bool:
-        """Whether it keeps the station from being ready."""
+        """Whether this state keeps the station from being ready."""
         return self not in (CheckState.NONE, CheckState.PASSED)
 
 
 class CheckStatus(NamedTuple):
     state: CheckState = CheckState.NONE
-    parts: int = 0  # known bad ones, in a whole check
-    left: int = 0  # of those, while one is running
-    passed_unix_s: float | None = None  # while a pass holds
+    parts: int = 0  # how many known bad parts a whole check needs
+    left: int = 0  # how many of those are still to come, while a check is running
+    passed_unix_s: float | None = None  # when the check passed, for as long as it is valid
 
 
 @dataclass(slots=True)
 class Controls:
-    """Outputs get this before there is a station, which then fills it in. Any thread may call; none waits for it."""
+    """The station's commands and state, as the outputs see them.
 
-    trigger: Callable[[int], bool] | None = None  # given the PLC's number; gives whether there will be a result
+    Outputs are made before the station, which fills this in later. A command that stays None is not available in this
+    run. Any thread may call the commands, and none of them waits for the station.
+    """
+
+    trigger: Callable[[int], bool] | None = None  # takes the PLC's trigger number; returns whether a result will come
     select: Callable[[int], None] | None = None
     reload: Callable[[], Future[ReloadAnswer]] | None = None
     set_up: Callable[[], None] | None = None  # ends the run, and opens the set-up page in place of the live one
-    begin_lot: Callable[[str], None] | None = None  # given a name that `lot_name` has checked
-    begin_check: Callable[[], str | None] | None = None  # gives the reason if no check can begin
+    begin_lot: Callable[[str], None] | None = None  # takes a name that `lot_name` has checked
+    begin_check: Callable[[], str | None] | None = None  # returns the reason if a check cannot begin
     cancel_check: Callable[[], None] | None = None
     check: Callable[[], CheckStatus] = CheckStatus
-    has_window: bool = False  # whose keys give commands too
+    has_window: bool = False  # the window's keys give commands too
     job_file: Path | None = None  # of the job in force
     job_id: str = ""  # of the version in force
     lot: str = ""

@@ -1,4 +1,6 @@
-"""Lossless crops of the parts that did not pass, or of all with `identify.keep_pictures`, and their thumbnails.
+"""Saves a lossless crop of each part that did not pass, or of every part with `identify.keep_pictures`.
+
+The thumbnails that the web pages and reports show are made here too.
 
 A crop that cannot be written waits in the queue and is tried again. Crops that do not fit in the queue are counted, and
 the run then ends with an error.
@@ -6,7 +8,6 @@ the run then ends with an error.
 
 import math
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,15 +21,17 @@ from lastream.values.errors import OutputError
 from lastream.values.frame import to_8_bits
 from lastream.values.part import REJECTS_FOLDER, Part, marked_name
 
-WHOLE_PICTURE_PX = 640  # a trigger's picture is shrunk to this, so that a run of empty nests can be kept up with
-RESERVE_MB = 20  # of the disk, left to the tables
+WHOLE_PICTURE_PX = 640  # a trigger's whole picture is shrunk to this side, so that saving keeps up with empty nests
+RESERVE_MB = 20  # no crop is saved with less free disk space than this, which is left for the tables
 
 
 class CropFile(NamedTuple):
+    """A picture to save, and its path within the run folder."""
+
     name: str
     image: np.ndarray
-    marked: np.ndarray | None = None  # kept under the same name in a folder of its own, so that the crop stays clean
-    most_side_px: float = math.inf
+    marked: np.ndarray | None = None  # a copy with the defects marked, saved under the same name in another folder
+    max_side_px: float = math.inf
 
     @classmethod
     def of(cls, part: Part, prefix: str) -> "CropFile | None":
@@ -37,13 +40,13 @@ class CropFile(NamedTuple):
 
 
 def _save_crop(run_folder: Path, crop: CropFile, storage: Storage) -> None:
-    """The writes are atomic, so that a failed one can be tried again."""
+    """Save the crop and its marked copy. Each write is atomic, so a failed one can be tried again."""
     if crop.marked is not None:
-        _save(run_folder / marked_name(crop.name), crop.marked, storage)
-    _save(run_folder / crop.name, shrunk(crop.image, crop.most_side_px), storage)
+        _save_png(run_folder / marked_name(crop.name), crop.marked, storage)
+    _save_png(run_folder / crop.name, shrink_to_fit(crop.image, crop.max_side_px), storage)
 
 
-def _save(path: Path, image: np.ndarray, storage: Storage) -> None:
+def _save_png(path: Path, image: np.ndarray, storage: Storage) -> None:
     path.parent.mkdir(exist_ok=True)
     png = cv2.imencode(".png", image)[1].tobytes()
     storage.claim(path, Kind.CROP, len(png), png)
@@ -62,13 +65,12 @@ class Crops(Output[CropFile]):
     def __init__(self, run_folder: Path, storage: Storage = NO_QUOTA) -> None:
         self._folder, self._storage = run_folder, storage
 
-    def start(self, tell: Callable[[Event], None]) -> None:
-        self._tell = tell
-
     def pick(self, message: Message) -> CropFile | None:
         if isinstance(message, TriggerReport) and message.image is not None:
-            return CropFile(message.picture_name, message.image, most_side_px=WHOLE_PICTURE_PX)
-        return CropFile.of(message.part, message.crop_prefix) if isinstance(message, PartReport) else None
+            return CropFile(message.picture_name, message.image, max_side_px=WHOLE_PICTURE_PX)
+        if isinstance(message, PartReport):
+            return CropFile.of(message.part, message.crop_prefix)
+        return None
 
     def size(self, item: CropFile) -> int:
         return item.image.nbytes + (0 if item.marked is None else item.marked.nbytes)
@@ -83,14 +85,17 @@ class Crops(Output[CropFile]):
 
 
 def thumbnail(crop: np.ndarray, side_px: int, quality: int) -> bytes:
-    """An 8-bit JPEG, shrunk if either side is longer than `side_px`."""
-    return jpeg_of(shrunk(to_8_bits(crop), side_px), quality)
+    """An 8-bit JPEG, scaled down if either side is longer than `side_px`."""
+    return jpeg_of(shrink_to_fit(to_8_bits(crop), side_px), quality)
 
 
-def shrunk(image: np.ndarray, side_px: float) -> np.ndarray:
-    if (scale := side_px / max(image.shape[:2])) >= 1:
+def shrink_to_fit(image: np.ndarray, side_px: float) -> np.ndarray:
+    """The image, scaled down if either side is longer than `side_px`."""
+    height, width = image.shape[:2]
+    scale = side_px / max(height, width)
+    if scale >= 1:
         return image
-    size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
+    size = [max(round(side * scale), 1) for side in (width, height)]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 

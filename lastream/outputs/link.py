@@ -1,4 +1,4 @@
-"""What a link to another machine is, and opening those that a job asks for. config/links/ lists them."""
+"""The base class of the links to other machines, and how one is opened. config/links/ has their settings."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,11 +18,11 @@ from lastream.values.errors import require
 
 @dataclass(frozen=True, slots=True)
 class LinkContext:
-    """What a link may know of its run."""
+    """What a link is told about its run."""
 
-    job: Job  # with which the run starts
+    job: Job  # the job with which the run starts
     run_id: str
-    source_name: str  # it holds no password
+    source_name: str  # without any password
     columns: Sequence[str]  # of parts.csv
     health: Health = field(default_factory=Health)
     controls: Controls = field(default_factory=Controls)
@@ -32,20 +32,20 @@ class LinkContext:
 class Link(Output[Item]):
     """An output that a key under `outputs` switches on.
 
-    It is made before the run's folder, so that a port in use leaves nothing behind. If the run then cannot start,
+    It is made before the run folder, so that a port in use leaves no folder behind. If the run then cannot start,
     `close` is the only other call that it gets.
     """
 
     @abstractmethod
     def __init__(self, settings: LinkSettings, context: LinkContext) -> None:
-        """Check all that can be checked and take any port, but send nothing. Raises LastreamError."""
+        """Check the settings and bind any port, but send nothing yet. Raises LastreamError."""
 
     def begin(self, folder: Path) -> None:
-        """The station is whole, and this is its run's folder. The link may now connect and send."""
+        """Called once the station is fully set up, with the run folder. From here on the link may connect and send."""
 
 
 def open_link(settings: LinkSettings, context: LinkContext) -> Link[Any]:
-    """Raises LastreamError, as for a missing extra or certificate, or a port in use."""
+    """Import and make the link. Raises LastreamError, as for a missing extra or certificate, or a port in use."""
     for library in settings.libraries:
         require(library, settings.extra)
     return resolve_name(settings.output)(settings, context)

@@ -1,4 +1,4 @@
-"""What an output is, and the messages that the processing thread sends it."""
+"""The base classes of outputs, and the messages that the processing thread sends to them."""
 
 import math
 import threading
@@ -23,7 +23,8 @@ from lastream.values.trigger import EMPTY, PART_COUNT, Trigger
 
 Item = TypeVar("Item")
 
-GOOD_NEWS = (
+# The kinds of event that report no trouble.
+GOOD_NEWS_KINDS = (
     "recovered",
     "output recovered",
     "snapshot",
@@ -38,8 +39,9 @@ GOOD_NEWS = (
     "fiducial found",
     "lighting recovered",
 )
-LINGER_S = 2.0  # at the end of a run, for a peer that takes nothing
-LONGEST_LINGER_S = 7.0  # for one that takes parts slowly; less than worker.PATIENCE_S
+# At the end of a run, a link waits for the other machine to take the last results.
+LINGER_S = 2.0  # it gives up once none has been taken for this long
+MAX_LINGER_S = 7.0  # and after this long in any case; it must be less than worker.PATIENCE_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +51,17 @@ class Event:
     kind: str
     message: str
     frame: int | None = None  # the last frame that was processed before it
-    blind_s: float | None = None  # for a source that has come back: how long it gave nothing
+    blind_s: float | None = None  # for a source that has come back: how long it gave no frames
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
     def is_good_news(self) -> bool:
-        return self.kind in GOOD_NEWS
+        return self.kind in GOOD_NEWS_KINDS
 
 
 @dataclass(slots=True)
 class DisplayStamp:
-    """When a frame was first drawn. The output that draws it sets this, and frames.csv logs it."""
+    """The time from a frame's capture until it was first drawn. The output that draws it sets it, for frames.csv."""
 
     captured_ns: int
     display_ms: float | None = None
@@ -78,32 +80,39 @@ class FrameReport:
     latency_ms: float  # from capture to the result
     stamp: DisplayStamp
     dropped: int = 0  # in the whole run so far
-    fps: float = 0.0  # results a second, of late
+    fps: float = 0.0  # the recent rate of results
     trace_ms: tuple[float, ...] = ()  # the latest latencies, oldest first
 
 
 @dataclass(frozen=True, slots=True)
-class _Record:
-    stored: threading.Event = field(default_factory=threading.Event, kw_only=True)  # set once its table has its row
+class _RecordReport:
+    """A report that becomes a row of parts.csv or triggers.csv."""
+
+    stored: threading.Event = field(default_factory=threading.Event, kw_only=True)  # set once its row is written
     source: str = field(default="", kw_only=True)  # the name of its picture's file, where that is known
     made_ns: int = field(default_factory=perf_counter_ns, kw_only=True)
 
     @property
-    def rows(self) -> tuple[threading.Event, ...]:
-        """It is on record once all of these are set."""
+    def stored_flags(self) -> tuple[threading.Event, ...]:
+        """The flags that are all set once the report's rows have been written."""
         return (self.stored,)
 
-    def wait_until_stored(self, limit_s: float) -> bool:
-        """Call this before announcing a part, so that a kill cannot lose one that others know of.
+    def wait_until_stored(self, timeout_s: float) -> bool:
+        """Wait until the report's rows are written, and return whether they are.
 
-        The limit counts from when the report was made, so a stalled disk delays no part by more than that.
+        Call this before announcing a part, so that a kill cannot lose a part that another machine knows of. The
+        timeout counts from when the report was made, so a stalled disk delays no part by more than that.
         """
-        return all(row.wait(max(limit_s - (perf_counter_ns() - self.made_ns) / 1e9, 0.0)) for row in self.rows)
+        for stored in self.stored_flags:
+            waited_s = (perf_counter_ns() - self.made_ns) / 1e9
+            if not stored.wait(max(timeout_s - waited_s, 0.0)):
+                return False
+        return True
 
 
 @dataclass(frozen=True, slots=True)
-class PartReport(_Record):
-    """A part's one record."""
+class PartReport(_RecordReport):
+    """The record of one part. It is sent once for each part."""
 
     part: Part
     captured_ns: int  # of the frame that the record names
@@ -112,32 +121,39 @@ class PartReport(_Record):
 
 
 @dataclass(frozen=True, slots=True)
-class TriggerReport(_Record):
-    """A trigger's one result. It follows the reports of its parts."""
+class TriggerReport(_RecordReport):
+    """The result of one trigger. It is sent once, after the reports of the trigger's parts."""
 
     trigger: Trigger
     captured_ns: int
     request: TriggerRequest | None = None
     parts: tuple[PartReport, ...] = ()
-    image: np.ndarray | None = None  # the picture, if it lacks parts or has too many
+    image: np.ndarray | None = None  # the whole picture, kept only if it has too few or too many parts
 
     @classmethod
     def of(
         cls, trigger: Trigger, frame: Frame, captured_ns: int, parts: tuple[PartReport, ...], source: str
     ) -> "TriggerReport":
-        """For a trigger that had a picture."""
-        image = None if {EMPTY, PART_COUNT}.isdisjoint(trigger.reasons) else frame.image
+        """The report of a trigger for which the camera gave a picture."""
+        has_wrong_count = EMPTY in trigger.reasons or PART_COUNT in trigger.reasons
+        image = frame.image if has_wrong_count else None
         return cls(trigger, captured_ns, frame.request, parts, image, source=source)
 
     @property
+    def triggered_ns(self) -> int:
+        """When the trigger was requested or, if it had no request, when its picture was captured."""
+        return self.request.at_ns if self.request else self.captured_ns
+
+    @property
     def picture_name(self) -> str:
-        """Where a run folder keeps that."""
+        """The path of `image` within the run folder."""
         trigger = self.trigger
         return f"{REJECTS_FOLDER}/trigger-{trigger.frame:06}-{trigger.verdict}-{trigger.reasons[0]}.png"
 
     @property
-    def rows(self) -> tuple[threading.Event, ...]:
-        return tuple(record.stored for record in (*self.parts[-1:], self))
+    def stored_flags(self) -> tuple[threading.Event, ...]:
+        # The rows of parts.csv are written in order, so the last part's flag stands for all of them.
+        return tuple(report.stored for report in (*self.parts[-1:], self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,31 +162,33 @@ class StillReport:
 
     result: Result
     picture: ImageFile
-    overlay: Path  # the file that is kept free for its overlay
+    overlay: Path  # the file that is reserved for the picture's overlay
 
 
 @dataclass(frozen=True, slots=True)
 class RecipeChange:
+    """A new version of the job, or another job, has come into force."""
+
     number: int  # the run's first recipe is 1
     frame: int  # parts first seen in this frame or later are judged by it
     job: Job
-    is_whole: bool  # a changeover, which ends the stream; otherwise only the recipe is taken
+    is_whole: bool  # True for a changeover to a whole job, which ends the stream; False if only the recipe changes
 
 
 @dataclass(frozen=True, slots=True)
 class LotChange:
-    """A new lot, or else the start of a start-of-shift check. It holds for the records from its frame on."""
+    """The start of a new lot or of a start-of-shift check. It applies to the records from `frame` on."""
 
     frame: int
     lot: str | None = None
-    shift_check_parts: int | None = None  # 0 ends a check early
+    shift_check_parts: int | None = None  # how many known bad parts the check needs; 0 cancels a running check
 
 
 Message = FrameReport | StillReport | PartReport | TriggerReport | RecipeChange | LotChange | Event
 
 
 class LateLossError(OutputError):
-    """From an output that buffers: `count` items, which it had accepted earlier, were lost."""
+    """Raised by an output that buffers, when `count` items that it had accepted earlier turn out to be lost."""
 
     def __init__(self, message: str, count: int) -> None:
         super().__init__(message)
@@ -184,26 +202,29 @@ class Output(ABC, Generic[Item]):
     thread, and raise OSError or OutputError on failure. Whatever any of them raises is reported, and the run goes on.
     """
 
-    name = "output"  # in messages
-    unit = "items"  # what an item is, in messages
-    capacity: float = 4096  # of the queue, as `size` counts; what does not fit is counted as lost
-    batch = 1  # its thread is woken for this many items, or after worker.IDLE_S; waking is costly to the publisher
-    keeps_failed = False  # if `write` fails, offer the same item again rather than count it lost
-    holds_source = True  # a file source waits for it, rather than run ahead
-    fault: Fault | None = Fault.DISK  # what the station has while writes fail or stall
+    name = "output"  # what messages call this output
+    unit = "items"  # what messages call its items
+    capacity: float = 4096  # of the queue, in the units of `size`; an item that does not fit is counted as lost
+    batch = 1  # the thread is woken once this many items wait, or after worker.IDLE_S; waking it slows the publisher
+    keeps_failed = False  # if `write` fails, offer the same item again instead of counting it as lost
+    holds_source = True  # a file source waits for this output instead of running ahead of it
+    fault: Fault | None = Fault.DISK  # the fault that the station reports while writes fail or stall
 
     def start(self, tell: Callable[[Event], None]) -> None:
-        """Called before the first item, with the way to log an event from any thread."""
+        """Called before the first item. `tell` logs an event, and any thread may call it."""
+        self._tell = tell
 
     @abstractmethod
     def pick(self, message: Message) -> Item | None:
-        """What to queue for a message, or None. Keep only what is needed, as a report holds a whole image."""
+        """Return the item to queue for a message, or None. Keep only what is needed: a report holds a whole image."""
 
     def pick_all(self, message: Message) -> Sequence[Item]:
-        """For an output that holds items back, and then queues several at once."""
-        return () if (item := self.pick(message)) is None else (item,)
+        """Return all the items to queue for a message. An output that holds items back overrides this."""
+        item = self.pick(message)
+        return () if item is None else (item,)
 
     def size(self, item: Item) -> int:
+        """How much of the queue's `capacity` the item takes."""
         return 1
 
     @abstractmethod
@@ -216,37 +237,35 @@ class Output(ABC, Generic[Item]):
         """Called once, after the last item."""
 
     def rescue(self, items: list[Item]) -> str:
-        """Text that preserves items which were never written, to be shown to the user."""
+        """Return the items that were never written as text, which is shown to the user at the end of the run."""
         return ""
 
 
 class Chore(Output[None]):
-    """Work that needs a thread of its own, and takes no messages. It is done in `idle` and `close`."""
-
-    def start(self, tell: Callable[[Event], None]) -> None:
-        self._tell = tell
+    """A periodic task that needs a thread of its own and takes no messages. It does its work in `idle` and `close`."""
 
     def pick(self, message: Message) -> None:
         return None
 
     def write(self, item: None) -> None:
-        """Nothing is picked."""
+        """Never called, as `pick` queues nothing."""
 
 
 class Announcer(Output[PartReport | TriggerReport]):
-    """An output that tells others of each part or trigger, once its table has its row.
+    """An output that passes each part or trigger on to another program, once its row has been written.
 
-    Its queue has no bound, as that is all a part waits for here. A subclass keeps its own bounded queue for its peer.
+    Its queue has no bound, because a report waits in it only for that row. A subclass keeps a bounded queue of its own
+    for the reports that the other program has not yet taken.
     """
 
     capacity = math.inf
     holds_source = False
     fault = None
-    store_wait_s: float
-    kinds: tuple[type[PartReport | TriggerReport], ...] = (PartReport,)
+    store_wait_s: float  # the longest that a report waits for its row
+    report_types: tuple[type[PartReport | TriggerReport], ...] = (PartReport,)
 
     def pick(self, message: Message) -> PartReport | TriggerReport | None:
-        return message if isinstance(message, self.kinds) else None
+        return message if isinstance(message, self.report_types) else None
 
     def write(self, item: PartReport | TriggerReport) -> None:
         item.wait_until_stored(self.store_wait_s)
@@ -254,16 +273,20 @@ class Announcer(Output[PartReport | TriggerReport]):
 
     @abstractmethod
     def announce(self, report: PartReport | TriggerReport) -> None:
-        """Must not wait for the peer."""
+        """Pass the report on. This must not wait for the other program."""
 
 
-def linger(left: Callable[[], int]) -> None:
-    """Give a peer a short chance to take what is left."""
-    begun_s = progress_s = monotonic()
-    before = left()
-    while (now := left()) and monotonic() < min(progress_s + LINGER_S, begun_s + LONGEST_LINGER_S):
-        if now < before:
-            before, progress_s = now, monotonic()
+def linger(count_left: Callable[[], int]) -> None:
+    """At the end of a run, wait a short time for the other machine to take the results that are left."""
+    begun_s = last_progress_s = monotonic()
+    fewest_left = count_left()
+    while monotonic() < min(last_progress_s + LINGER_S, begun_s + MAX_LINGER_S):
+        left = count_left()
+        if not left:
+            return
+        if left < fewest_left:
+            fewest_left = left
+            last_progress_s = monotonic()
         sleep(0.01)
 
 

@@ -1,4 +1,4 @@
-"""A run's folder: making it, its run.json, and getting its records onto the disk."""
+"""Makes a run's folder, writes and reads its run.json, and flushes its records to the disk."""
 
 import json
 import os
@@ -24,9 +24,9 @@ from lastream.values.part import Tally
 FORMAT_VERSION = 3  # of the folder as a whole; docs/run-folder.md says how the earlier ones differ
 MANIFEST = "run.json"
 SPARE_MANIFEST = "run.new.json"  # gets the totals if another program keeps run.json open
-STILLS = "still images"  # as `source` in the run.json of `lastream inspect`
+STILLS = "still images"  # the value of `source` in the run.json of `lastream inspect`
 DEFAULT_PARENT = Path("recordings")
-RESULTS = (
+RESULT_NAMES = (
     MANIFEST,
     "frames.csv",
     "circles.csv",
@@ -40,18 +40,20 @@ RESULTS = (
     "rejects",
     "pictures",
 )
-SEGMENTED = ("frames", "circles", "events")  # folders that a run with a quota has too
-MAX_MANIFEST_BYTES = 300_000_000  # it holds the model of each product, and a deep one may have 30 MB
+SEGMENT_FOLDERS = ("frames", "circles", "events")  # under a quota, these take the place of their CSV files
+MAX_MANIFEST_BYTES = 300_000_000  # run.json holds the model of each product, and a deep one may have 30 MB
 
 SYNC_INTERVAL_S = 1.0
 
 
-def check_unused(folder: Path | None, names: Sequence[str] = RESULTS) -> None:
-    """Refuse early, and without making anything, a folder that already has results."""
+def check_unused(folder: Path | None, names: Sequence[str] = RESULT_NAMES) -> None:
+    """Raise OutputError if the folder already holds results. It makes nothing, so it can be called early."""
+    if folder is None:
+        return
     try:
-        if folder and folder.exists() and not folder.is_dir():
+        if folder.exists() and not folder.is_dir():
             raise OutputError(f"Cannot write to {folder}: it is a file, not a folder.")
-        taken = [name for name in names if folder and (folder / name).exists()]
+        taken = [name for name in names if (folder / name).exists()]
     except OSError as error:
         raise unwritable(folder, error) from error
     if taken:
@@ -59,7 +61,7 @@ def check_unused(folder: Path | None, names: Sequence[str] = RESULTS) -> None:
 
 
 def create(folder: Path | None, label: str) -> Path:
-    """The given folder, or a new one under recordings/ that is named after the local time."""
+    """Make and return the run folder: the given one, or a new one under recordings/ named after the local time."""
     check_unused(folder)
     try:
         if folder is None:
@@ -71,28 +73,29 @@ def create(folder: Path | None, label: str) -> Path:
 
 
 def parent_of(folder: Path | None) -> Path:
-    """Where `create` will put the run."""
+    """The folder in which `create` will put the run folder."""
     return Path(os.path.realpath(folder)).parent if folder else DEFAULT_PARENT
 
 
 def unwritable(folder: Path | None, error: OSError) -> OutputError:
+    """The error to show the user for a failed write to the folder."""
     if isinstance(error, FileInUseError):
         return OutputError(f"Cannot write {error.filename}: {error.strerror}. Close it, and repeat the command.")
     return OutputError(f"Cannot write to {folder}: {error.strerror or error}. Give another folder with --out.")
 
 
 def new_run_id() -> str:
-    """The random end keeps it unique where the clock is reset at every boot."""
+    """The time in UTC and a random suffix, which keeps the id unique where the clock is reset at every boot."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
 
 
 def opening_fields(source_name: str, version: Version, **about_source: object) -> dict[str, object]:
-    """What run.json holds from the start of a run."""
+    """The fields that run.json holds from the start of a run."""
     return {
         "version": __version__,
         "source": source_name,
         **about_source,
-        "started_utc": _now(),
+        "started_utc": _now_utc(),
         "job_id": version.job_id,
         "job_name": version.name,
         "seed": version.config.detector.seed,
@@ -101,15 +104,18 @@ def opening_fields(source_name: str, version: Version, **about_source: object) -
 
 
 def tally_fields(tally: Tally) -> dict[str, Any]:
-    """Verdicts, reasons and classes are left out of a run that only counts, and the rest where there are none."""
+    """A tally as fields of run.json, without those that the run does not use."""
     fields = asdict(tally)
-    unused: tuple[str, ...] = () if tally.verdicts or tally.classes else ("verdicts", "reasons", "classes")
-    unused += tuple(name for name in ("lanes", "grades", "batches") if not fields[name])
+    unused = [name for name in ("lanes", "grades", "batches") if not fields[name]]
+    only_counts = not (tally.verdicts or tally.classes)
+    if only_counts:
+        unused += ["verdicts", "reasons", "classes"]
     return {name: value for name, value in fields.items() if name not in unused}
 
 
 def add_totals(folder: Path, opening: dict[str, object], totals: dict[str, object]) -> None:
-    fields = opening | {"ended_utc": _now(), "totals": totals}
+    """Rewrite run.json at the end of a run, with its opening fields, its end time and its totals."""
+    fields = opening | {"ended_utc": _now_utc(), "totals": totals}
     try:
         write_manifest(folder, fields, replace=True)
     except OutputError as error:
@@ -120,7 +126,10 @@ def add_totals(folder: Path, opening: dict[str, object], totals: dict[str, objec
 
 
 def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = False, name: str = MANIFEST) -> None:
-    """The first write fails if another process has claimed the folder. A later one is atomic."""
+    """Write run.json. With `replace` it is replaced atomically.
+
+    Without `replace` the write fails if the file exists, so two processes cannot both claim one folder.
+    """
     text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
     try:
         if replace:
@@ -135,6 +144,7 @@ def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = F
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """The fields of a folder's run.json. Raises InputError if it is missing, damaged or of an unknown format."""
     path = folder / MANIFEST
     try:
         size = path.stat().st_size
@@ -153,19 +163,19 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 class PastRun(BaseModel):
-    """What a replay needs of a run.json."""
+    """The fields of an earlier run's run.json that a replay needs."""
 
     class Counts(BaseModel):
         frames: int = Field(ge=0)
-        recorded_frames: int | None = Field(None, ge=0)  # with record.around_s: those that it was to keep
+        recorded_frames: int | None = Field(None, ge=0)  # with record.around_s: how many frames the run meant to keep
 
     version: str
     run_id: str | None = Field(None, pattern=r"^[\w-]{1,64}$")
     live: bool = False
     white_level: int = Field(0, ge=0, le=65535)  # as its source stated it
     checks: list[str] = []  # the names of the Python functions that also judged its parts
-    check_hashes: list[str] = []  # of their sources, in the same order; earlier releases wrote none
-    job: int = Field(0, ge=0)  # with which it started, in a folder of jobs
+    check_hashes: list[str] = []  # of those functions' source code, in the same order; earlier releases wrote none
+    job: int = Field(0, ge=0)  # the number of the job with which it started, in a folder of jobs
     job_name: str = ""
     job_id: str = ""
     source_fps: float = Field(30.0, gt=0, allow_inf_nan=False)
@@ -175,26 +185,28 @@ class PastRun(BaseModel):
 
     @property
     def recorded_frames(self) -> int | None:
-        """What a whole recording of it holds."""
+        """How many frames a complete recording of the run holds, or None if that is not known."""
         if self.totals is None:
             return None
         return self.totals.recorded_frames if self.around_s else self.totals.frames
 
 
 def read_run(folder: Path) -> tuple[PastRun, Config]:
+    """An earlier run's run.json, and the job with which it started. Raises LastreamError."""
     origin = folder / MANIFEST
     try:
         past = PastRun.model_validate(read_manifest(folder))
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"{origin} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{origin} is damaged: {key}: {problem['msg']}.") from None
     return past, parse_config(past.config, str(origin))
 
 
 class DiskSync(Chore):
-    """Flushes the records to the disk, so that a power cut loses about a second of them.
+    """Flushes the records to the disk, so that a power cut loses only about a second of them.
 
-    It is an output for the sake of its own thread: a sync can take long, and must not hold up the rows of parts.csv.
+    It has a thread of its own because a sync can take long, and must not hold up the rows of parts.csv.
     """
 
     name = "the disk's copy of the records"
@@ -202,12 +214,13 @@ class DiskSync(Chore):
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         self._synced_sizes = {folder / name: -1 for name in names}
-        self._new_folders = [folder, folder.resolve().parent] if os.name == "posix" else []
-        self._due_s = 0.0
+        # On POSIX a new file or folder survives a power cut only once the folder that lists it has been synced.
+        self._unsynced_folders = [folder, folder.resolve().parent] if os.name == "posix" else []
+        self._next_sync_s = 0.0
 
     def idle(self) -> None:
-        if monotonic() >= self._due_s:
-            self._due_s = monotonic() + SYNC_INTERVAL_S
+        if monotonic() >= self._next_sync_s:
+            self._next_sync_s = monotonic() + SYNC_INTERVAL_S
             self._sync_changes()
 
     def close(self) -> None:
@@ -215,14 +228,16 @@ class DiskSync(Chore):
 
     def _sync_changes(self) -> None:
         for path, synced_size in self._synced_sizes.items():
-            if (size := path.stat().st_size) != synced_size:
+            size = path.stat().st_size
+            if size != synced_size:
                 _sync(path, os.O_WRONLY)
                 self._synced_sizes[path] = size
-        while self._new_folders:
-            _sync(self._new_folders.pop(), os.O_RDONLY)
+        while self._unsynced_folders:
+            _sync(self._unsynced_folders.pop(), os.O_RDONLY)
 
 
 def _new_folder(name: str) -> Path:
+    """Make a folder of this name under recordings/. If the name is taken, add -2, -3 and so on."""
     DEFAULT_PARENT.mkdir(exist_ok=True)
     attempts = count(2)
     folder = DEFAULT_PARENT / name
@@ -243,5 +258,5 @@ def _sync(path: Path, mode: int) -> None:
         os.close(descriptor)
 
 
-def _now() -> str:
+def _now_utc() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")

@@ -1,4 +1,4 @@
-"""The record of which job and lot were in force from which frame: recipes.csv, jobs/ and lots.csv."""
+"""Writes and reads which job and lot were in force from which frame: recipes.csv, jobs/ and lots.csv."""
 
 import csv
 import json
@@ -21,11 +21,16 @@ from lastream.outputs.table_reader import unguarded
 from lastream.system.files import write_atomically
 from lastream.values.errors import InputError
 
-RECIPES_FILE, LOTS_FILE, JOBS_FOLDER = "recipes.csv", "lots.csv", "jobs"
+RECIPES_FILE = "recipes.csv"
+LOTS_FILE = "lots.csv"
+JOBS_FOLDER = "jobs"
 
 
 class RecipesTable(Table[RecipeChange]):
-    """The versions that were loaded during the run. Each is saved once in jobs/, but run.json holds the first."""
+    """One row for each job version that was loaded during the run.
+
+    Each version is saved once in jobs/, except the run's first, which is in run.json.
+    """
 
     name = RECIPES_FILE
     unit = "recipes"
@@ -46,8 +51,8 @@ class RecipesTable(Table[RecipeChange]):
         if name not in self._saved:
             self._save(job.version, self._folder / name)
             self._saved.add(name)
-        about_job = job.id, job.number or "", literal(job.name)
-        self.append([(item.number, item.frame, *about_job, boolean(item.is_whole), job.version.labels_id)])
+        job_cells = (job.id, job.number or "", literal(job.name))
+        self.append([(item.number, item.frame, *job_cells, boolean(item.is_whole), job.version.labels_id)])
 
     def _save(self, version: Version, path: Path) -> None:
         content = version.as_file()
@@ -60,12 +65,12 @@ class RecipesTable(Table[RecipeChange]):
 
 
 def _file_name(job_id: str, labels_id: str) -> str:
-    """Two jobs that differ only in lanes, batch or grades have one job_id, and a replay needs both."""
+    """A version's file in jobs/. Versions that differ only in lanes, batch or grades share a job_id, but not a file."""
     return f"{job_id}-{labels_id}{SUFFIX}" if labels_id else f"{job_id}{SUFFIX}"
 
 
 class LotsTable(Table[LotChange]):
-    """Each start of a lot, and each start or early end of a start-of-shift check."""
+    """One row for each start of a lot, and for each start or early end of a start-of-shift check."""
 
     name = LOTS_FILE
     unit = "lots"
@@ -87,7 +92,7 @@ class _LoadedVersion(NamedTuple):
 
 
 def jobs_of_run(folder: Path) -> dict[int, Version]:
-    """The version behind each value of the column `recipe`. Raises LastreamError."""
+    """The job version for each number in the column `recipe` of a run's tables. Raises LastreamError."""
     return {loaded.recipe: loaded.version for loaded in _loaded_versions(folder)}
 
 
@@ -97,7 +102,7 @@ def read_changes(folder: Path, checks: Sequence[CheckFunction] = ()) -> list[Rec
     for loaded in _loaded_versions(folder)[1:]:
         job = Job(loaded.version, checks, number=loaded.job_number)
         changes.append(RecipeChange(loaded.recipe, loaded.frame, job, loaded.is_whole))
-    with _rows(folder / LOTS_FILE) as rows:
+    with _reading_rows(folder / LOTS_FILE) as rows:
         for row in rows:
             parts = int(row["shift_check_parts"]) if row["shift_check_parts"] else None
             lot = unguarded(row["lot"]) if parts is None else None
@@ -113,35 +118,44 @@ def _loaded_versions(folder: Path) -> list[_LoadedVersion]:
     @cache
     def config_of(job_id: str, labels_id: str) -> Config:
         if not (re.fullmatch("[0-9a-f]+", job_id) and re.fullmatch("[0-9a-f]*", labels_id)):
-            raise ValueError(f"{job_id[:20]} is no job_id")
+            raise ValueError(f"{job_id[:20]} is not a job_id")
         is_first = job_id in (first.job_id, version_id_in(past.job_id)) and labels_id == first.labels_id
-        return config if is_first else read_version(folder / JOBS_FOLDER / _file_name(job_id, labels_id)).config
+        if is_first:
+            return config
+        return read_version(folder / JOBS_FOLDER / _file_name(job_id, labels_id)).config
 
-    with _rows(folder / RECIPES_FILE) as rows:
+    with _reading_rows(folder / RECIPES_FILE) as rows:
         for row in rows:
             if "job_id" in row:
                 stored = config_of(version_id_in(row["job_id"]), row.get("labels_id") or "")
                 version = Version(stored, unguarded(row["job_name"]))
-                job_number, is_whole = int(row["job"] or 0), row["changeover"] == "true"
+                job_number = int(row["job"] or 0)
+                is_whole = row["changeover"] == "true"
             else:
-                version, job_number, is_whole = _of_format_2(row, loaded[-1], folder / RECIPES_FILE)
+                version, job_number, is_whole = _read_format_2_row(row, loaded[-1], folder / RECIPES_FILE)
             loaded.append(_LoadedVersion(int(row["recipe"]), int(row["frame"]), version, job_number, is_whole))
     return loaded
 
 
-def _of_format_2(row: dict[str, str], before: _LoadedVersion, path: Path) -> tuple[Version, int, bool]:
-    """Up to that format, a row held its recipe and, after a changeover, the rest of its job."""
+def _read_format_2_row(row: dict[str, str], previous: _LoadedVersion, path: Path) -> tuple[Version, int, bool]:
+    """The version, the job's number and whether it was a changeover, from a row of format 2 or earlier.
+
+    Such a row holds its recipe as JSON and, after a changeover, the rest of its job.
+    """
     is_whole = bool(row.get("config"))
-    others = json.loads(row["config"]) if is_whole else before.version.config.model_dump(exclude={"part"})
-    config = parse_config(others | {"part": json.loads(row["part"])}, str(path))
+    other_sections = json.loads(row["config"]) if is_whole else previous.version.config.model_dump(exclude={"part"})
+    config = parse_config(other_sections | {"part": json.loads(row["part"])}, str(path))
     if is_whole:
         return Version(config, unguarded(row["job_name"])), int(row["job"]), True
-    return Version(config, before.version.name), before.job_number, False
+    return Version(config, previous.version.name), previous.job_number, False
 
 
 @contextmanager
-def _rows(path: Path) -> Iterator[list[dict[str, str]]]:
-    """No rows if the run has no such table. A cell that cannot be read, here or by the caller, raises InputError."""
+def _reading_rows(path: Path) -> Iterator[list[dict[str, str]]]:
+    """Give a table's rows, or none if the run has no such table.
+
+    A cell that cannot be parsed, here or in the caller's `with` block, raises InputError.
+    """
     csv.field_size_limit(MAX_MANIFEST_BYTES)  # up to format 2, a recipe held its models
     try:
         lines = path.read_text("utf-8-sig").splitlines(keepends=True) if path.exists() else []

@@ -16,13 +16,13 @@ from lastream.values import trigger
 from lastream.values.geometry import Circle
 from lastream.values.part import Part, decimals_of
 
-HOLD_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
+DISPLAY_WAIT_NS = 500_000_000  # how long after its result a row waits to hear that its frame was drawn
 
 TRIGGERS_FILE = "triggers.csv"
 
 
 class PartRows:
-    """A part as a row of parts.csv. With a `run_id`, each row ends with a `uid` that no other run gives."""
+    """Turns parts into rows of parts.csv. With a `run_id`, each row ends with a `uid` that is unique across runs."""
 
     def __init__(self, columns: Sequence[str], run_id: str | None = None) -> None:
         self.columns = (*columns, "uid") if run_id else tuple(columns)
@@ -40,13 +40,15 @@ class PartRows:
 def _cell(column: str, value: float | str | None) -> str:
     if isinstance(value, bool):
         return boolean(value)
-    if isinstance(value, int | str):
-        return literal(value) if isinstance(value, str) else str(value)
+    if isinstance(value, str):
+        return literal(value)
+    if isinstance(value, int):
+        return str(value)
     return decimal(value, decimals_of(column))
 
 
 class RecordsTable(Table[tuple[Row, threading.Event]]):
-    """A table whose rows others wait for before they tell of them.
+    """parts.csv or triggers.csv. The links wait for a result's row here before they pass that result on.
 
     Its queue has no bound, and rows that are still unwritten at the end are printed for the user.
     """
@@ -59,8 +61,8 @@ class RecordsTable(Table[tuple[Row, threading.Event]]):
         self._with_source = with_source
         super().__init__(folder)
 
-    def _queued(self, report: PartReport | TriggerReport, cells: Row) -> tuple[Row, threading.Event]:
-        """Only the row is queued, as pictures must not pile up in a queue that has no bound."""
+    def _queue_item(self, report: PartReport | TriggerReport, cells: Row) -> tuple[Row, threading.Event]:
+        """The row, and the flag to set once it is written. The report is not queued, or its pictures would pile up."""
         row = (literal(report.source), *cells) if self._with_source else cells
         return row, report.stored
 
@@ -84,7 +86,7 @@ class PartsTable(RecordsTable):
     def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
         if not isinstance(message, PartReport):
             return None
-        return self._queued(message, self._rows.cells(message.part, message.crop_prefix))
+        return self._queue_item(message, self._rows.cells(message.part, message.crop_prefix))
 
 
 def trigger_cells(result: trigger.Trigger) -> dict[str, str]:
@@ -101,7 +103,7 @@ class TriggersTable(RecordsTable):
     def pick(self, message: Message) -> tuple[Row, threading.Event] | None:
         if not isinstance(message, TriggerReport):
             return None
-        return self._queued(message, list(trigger_cells(message.trigger).values()))
+        return self._queue_item(message, list(trigger_cells(message.trigger).values()))
 
 
 class _FrameCircles(NamedTuple):
@@ -111,7 +113,7 @@ class _FrameCircles(NamedTuple):
 
 
 class CirclesTable(Table[_FrameCircles]):
-    """When it falls behind it queues 200,000 rows, then counts the frames whose rows it loses."""
+    """Every circle of every frame. If it falls 200,000 rows behind, it loses whole frames and counts them."""
 
     name = "circles.csv"
     unit = "frames"
@@ -128,7 +130,8 @@ class CirclesTable(Table[_FrameCircles]):
         return len(item.circles)
 
     def write(self, item: _FrameCircles) -> None:
-        rows = [  # a crowded belt has thousands in a frame, and none of their cells needs quoting
+        # The csv module is skipped for speed: a crowded frame has thousands of circles, and no cell needs quoting.
+        rows = [
             f"{item.frame},{track_id or ''},{c.x:.4f},{c.y:.4f},{c.radius:.4f},{c.score:.4f},{boolean(c.warm)}\n"
             for c, track_id in zip(item.circles, item.track_ids, strict=True)
         ]
@@ -145,7 +148,10 @@ class _FrameRow(NamedTuple):
     parts_in_view: int
     counted: int
     deferred_ms: tuple[float | None, ...]
-    due_ns: int
+    due_ns: int  # when to write the row even if the frame has not been drawn
+
+    def is_ready(self) -> bool:
+        return self.stamp.display_ms is not None or self.due_ns < perf_counter_ns()
 
     def cells(self) -> Row:
         timings = (decimal(ms, 3) for ms in (*self.timings_ms, self.stamp.display_ms))
@@ -161,7 +167,10 @@ class _FrameRow(NamedTuple):
 
 
 class FramesTable(Table[_FrameRow]):
-    """The latency log. When it falls behind it queues ten minutes of rows at 60 fps, then counts its losses."""
+    """The timings of every frame. If it falls ten minutes behind at 60 fps, it loses rows and counts them.
+
+    A row is held until its frame has been drawn, or for DISPLAY_WAIT_NS, so that it can include `display_ms`.
+    """
 
     name = "frames.csv"
     unit = "rows"
@@ -181,18 +190,26 @@ class FramesTable(Table[_FrameRow]):
     def pick(self, message: Message) -> _FrameRow | None:
         if not isinstance(message, FrameReport):
             return None
-        result, frame = message.result, message.result.frame
-        timings = (message.wait_ms, result.process_ms, *map(result.stage_ms.get, STAGES), message.latency_ms)
-        counts = (len(result.circles), len(result.in_view), result.totals.counted)
-        later = tuple(map(result.deferred_ms.get, DEFERRED_STAGES)), perf_counter_ns() + HOLD_NS
-        return _FrameRow(frame.index, frame.time_s, frame.dropped_before, timings, message.stamp, *counts, *later)
+        result = message.result
+        return _FrameRow(
+            frame=result.frame.index,
+            time_s=result.frame.time_s,
+            dropped_before=result.frame.dropped_before,
+            timings_ms=(message.wait_ms, result.process_ms, *map(result.stage_ms.get, STAGES), message.latency_ms),
+            stamp=message.stamp,
+            circles=len(result.circles),
+            parts_in_view=len(result.in_view),
+            counted=result.totals.counted,
+            deferred_ms=tuple(map(result.deferred_ms.get, DEFERRED_STAGES)),
+            due_ns=perf_counter_ns() + DISPLAY_WAIT_NS,
+        )
 
     def write(self, item: _FrameRow) -> None:
         self.idle()
         self._held.append(item)
 
     def idle(self) -> None:
-        while self._held and (self._held[0].stamp.display_ms is not None or self._held[0].due_ns < perf_counter_ns()):
+        while self._held and self._held[0].is_ready():
             self.append([self._held[0].cells()])
             self._held.popleft()
 
@@ -204,7 +221,7 @@ class FramesTable(Table[_FrameRow]):
 
 
 class EventsTable(Table[Event]):
-    """The log of faults. When it falls behind it queues 4,096 events, then counts its losses."""
+    """The log of faults and other events. If it falls 4,096 events behind, it loses events and counts them."""
 
     name = "events.csv"
     unit = "events"

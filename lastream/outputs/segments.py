@@ -1,6 +1,8 @@
-"""The files of a run's raw frames: NumPy .npy arrays end to end, for each frame a stamp and then its pixels.
+"""The file format of a run's raw frames.
 
-In version 1 the pixels are the image. In version 2 they are packed without loss, and the stamp gives their shape.
+A file is NumPy .npy arrays end to end, two for each frame: a stamp with its index and time, and then its pixels.
+In version 1 the pixels are the plain image. In version 2 they are compressed without loss, and the stamp also has
+their shape and a checksum.
 """
 
 import io
@@ -22,17 +24,19 @@ from lastream.values.frame import Frame
 
 RAW_FOLDER = "raw"
 RAW_SUFFIX = ".frames"
-STAMP_1 = np.dtype([("index", "<i8"), ("time_s", "<f8"), ("dropped_before", "<i8")])
+STAMP_V1 = np.dtype([("index", "<i8"), ("time_s", "<f8"), ("dropped_before", "<i8")])
 # The checksum is of the rest of the stamp and the packed pixels.
-STAMP_2 = np.dtype([*STAMP_1.descr, ("shape", "<u4", 3), ("pixel_bytes", "u1"), ("crc32", "<u4")])
-MOST_BYTES = 1 << 31  # of a frame
-ZSTD_LEVEL = 1  # the quickest that still codes noise by its entropy
-DAMAGED = "a frame is damaged"
-FOREIGN = "it holds something other than a frame, or is from a later lastream"
+STAMP_V2 = np.dtype([*STAMP_V1.descr, ("shape", "<u4", 3), ("pixel_bytes", "u1"), ("crc32", "<u4")])
+MAX_FRAME_BYTES = 1 << 31
+ZSTD_LEVEL = 1  # the fastest level that still uses entropy coding, which is all that compresses noise
+DAMAGED_MESSAGE = "a frame is damaged"
+FOREIGN_MESSAGE = "it holds something other than a frame, or is from a later lastream"
 
 NPY_START = npy.magic(1, 0)  # the length of the header follows, in two bytes
 NPY_HEADER = re.compile(rb"{'descr': (.+), 'fortran_order': (?:False|True), 'shape': \(([\d, ]{0,60})\), } *\n")
-NPY_TYPES = {repr(npy.dtype_to_descr(t)).encode(): t for t in (STAMP_1, STAMP_2, *map(np.dtype, ("u1", "<u2", ">u2")))}
+NPY_TYPES = {
+    repr(npy.dtype_to_descr(t)).encode(): t for t in (STAMP_V1, STAMP_V2, *map(np.dtype, ("u1", "<u2", ">u2")))
+}
 
 
 def segments(run_folder: Path) -> list[Path]:
@@ -41,51 +45,57 @@ def segments(run_folder: Path) -> list[Path]:
 
 
 def pack(frame: Frame) -> tuple[bytes, memoryview]:
-    """A frame's record, in two pieces.
+    """Compress a frame. Returns its record in two pieces: the stamp with both .npy headers, and the pixels.
 
-    Each row becomes its difference from the one above. The bytes of a pixel then go into planes, each of which has
-    statistics of its own, and Zstandard packs them.
+    Each row is replaced by its difference from the row above. The bytes of each pixel are then split into planes,
+    because each plane has statistics of its own, and Zstandard compresses them.
     """
     image = frame.image
-    steps = np.empty(image.shape, image.dtype.newbyteorder("<"))
-    steps[0] = image[0]
-    np.subtract(image[1:], image[:-1], out=steps[1:])
+    row_differences = np.empty(image.shape, image.dtype.newbyteorder("<"))
+    row_differences[0] = image[0]
+    np.subtract(image[1:], image[:-1], out=row_differences[1:])
     if image.itemsize == 2:
-        steps += 128  # a small step down then leaves the high byte at 0
-    planes = steps.view(np.uint8).reshape(*image.shape[:2], -1)
+        row_differences += 128  # a small negative difference then leaves the high byte at 0
+    planes = row_differences.view(np.uint8).reshape(*image.shape[:2], -1)
     pixels = planes if planes.shape[2] == 1 else np.stack(cv2.split(planes))
     packed = np.frombuffer(imagecodecs.zstd_encode(pixels, level=ZSTD_LEVEL), np.uint8)  # type: ignore[arg-type]
-    shape = (*image.shape, 0)[:3]
-    stamp = np.array((frame.index, frame.time_s, frame.dropped_before, shape, image.itemsize, 0), STAMP_2)
+    shape = (*image.shape, 0)[:3]  # a grey image is stored as having 0 channels
+    stamp = np.array((frame.index, frame.time_s, frame.dropped_before, shape, image.itemsize, 0), STAMP_V2)
     stamp["crc32"] = _checksum(stamp, packed)
-    return _header(stamp) + stamp.tobytes() + _header(packed), packed.data
+    return _npy_header(stamp) + stamp.tobytes() + _npy_header(packed), packed.data
 
 
 def read_segment(path: str | os.PathLike[str]) -> Iterator[Frame]:
-    """The frames of one file in a run's `raw/`. Raises ValueError, after the whole ones, if it is cut or damaged."""
+    """Yield the frames of one file in a run's `raw/`.
+
+    If the file is cut short or damaged, this yields the intact frames before that point and then raises ValueError.
+    """
     with Path(path).open("rb") as file:
         while file.peek(1):
-            stamp, pixels = _read_array(file), _read_array(file)
-            if stamp.shape or stamp.dtype not in (STAMP_1, STAMP_2):
-                raise ValueError(FOREIGN)
-            image = _unpacked(stamp, pixels) if stamp.dtype == STAMP_2 else pixels
+            stamp = _read_array(file)
+            pixels = _read_array(file)
+            if stamp.shape or stamp.dtype not in (STAMP_V1, STAMP_V2):
+                raise ValueError(FOREIGN_MESSAGE)
+            image = _unpack(stamp, pixels) if stamp.dtype == STAMP_V2 else pixels
             if image.ndim not in (2, 3) or not math.isfinite(stamp["time_s"]):
-                raise ValueError(DAMAGED)
+                raise ValueError(DAMAGED_MESSAGE)
             yield Frame(image, int(stamp["index"]), float(stamp["time_s"]), 0, int(stamp["dropped_before"]))
 
 
-def _unpacked(stamp: np.ndarray, packed: np.ndarray) -> np.ndarray:
-    shape, pixel_bytes = [int(side) for side in stamp["shape"] if side], int(stamp["pixel_bytes"])
+def _unpack(stamp: np.ndarray, packed: np.ndarray) -> np.ndarray:
+    """Undo `pack`, and return the image."""
+    shape = [int(side) for side in stamp["shape"] if side]
+    pixel_bytes = int(stamp["pixel_bytes"])
     size = math.prod(shape) * pixel_bytes
-    if stamp["crc32"] != _checksum(stamp, packed) or size > MOST_BYTES:
-        raise ValueError(DAMAGED)
+    if stamp["crc32"] != _checksum(stamp, packed) or size > MAX_FRAME_BYTES:
+        raise ValueError(DAMAGED_MESSAGE)
     try:
-        planes = np.frombuffer(imagecodecs.zstd_decode(packed.tobytes(), out=bytearray(size)), np.uint8).reshape(
-            -1, *shape[:2]
-        )
+        decoded = imagecodecs.zstd_decode(packed.tobytes(), out=bytearray(size))
     except imagecodecs.ZstdError as error:
-        raise ValueError(DAMAGED) from error
-    image = (planes[0] if len(planes) == 1 else cv2.merge(list(planes))).view(f"<u{pixel_bytes}").reshape(shape)
+        raise ValueError(DAMAGED_MESSAGE) from error
+    planes = np.frombuffer(decoded, np.uint8).reshape(-1, *shape[:2])
+    interleaved = planes[0] if len(planes) == 1 else cv2.merge(list(planes))
+    image = interleaved.view(f"<u{pixel_bytes}").reshape(shape)
     if pixel_bytes == 2:
         image -= 128
     for above, row in pairwise(image):  # several times as fast as np.add.accumulate
@@ -97,14 +107,14 @@ def _checksum(stamp: np.ndarray, packed: np.ndarray) -> int:
     return zlib.crc32(packed.data, zlib.crc32(stamp.tobytes()[:-4]))
 
 
-def _header(array: np.ndarray) -> bytes:
+def _npy_header(array: np.ndarray) -> bytes:
     header = io.BytesIO()
     npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
     return header.getvalue()
 
 
 def _read_array(file: BinaryIO) -> np.ndarray:
-    """Unlike np.load, this refuses a header that claims more data than the file has."""
+    """Read the next array. Unlike np.load, this refuses a header that claims more data than the file has."""
     shape, dtype = _read_header(file)
     if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
         raise ValueError("its last frame is cut short")
@@ -112,7 +122,7 @@ def _read_array(file: BinaryIO) -> np.ndarray:
 
 
 def _read_header(file: BinaryIO) -> tuple[list[int], np.dtype]:
-    """Not by NumPy, which evaluates a header as Python, and only warns of some damage."""
+    """Read an array's shape and type. NumPy's reader evaluates the header as Python, and only warns of some damage."""
     start = file.read(len(NPY_START))
     length = int.from_bytes(file.read(2), "little")
     header = NPY_HEADER.fullmatch(file.read(length)) if start == NPY_START else None
@@ -120,8 +130,8 @@ def _read_header(file: BinaryIO) -> tuple[list[int], np.dtype]:
         raise ValueError("a frame's header is cut short or damaged")
     type_text, shape_text = header.groups()
     if type_text not in NPY_TYPES:
-        raise ValueError(FOREIGN)
+        raise ValueError(FOREIGN_MESSAGE)
     shape = [int(side) for side in re.findall(rb"\d+", shape_text)]
     if 0 in shape:
-        raise ValueError(DAMAGED)
+        raise ValueError(DAMAGED_MESSAGE)
     return shape, NPY_TYPES[type_text]

@@ -1,4 +1,4 @@
-"""The two outputs that differ for separate stills: their circles.csv, and an overlay picture for each."""
+"""The two outputs that only `lastream inspect` has: its own form of circles.csv, and an overlay for each still."""
 
 from pathlib import Path
 
@@ -9,11 +9,11 @@ from lastream.outputs.table import SOURCE, Row, Table, decimal, literal
 from lastream.sources.images import ImageFile
 from lastream.system.files import claim_png, write_png
 
-MAX_STEM = 50  # characters, so that a file's name stays under 255 bytes
+MAX_STEM_LENGTH = 50  # characters, so that a file's name stays under 255 bytes
 
 
 class StillCirclesTable(Table[list[Row]]):
-    """The circles of each part are together, the largest first."""
+    """circles.csv for stills. The circles of each part are in neighbouring rows, the largest first."""
 
     name = CirclesTable.name
     unit = "pictures"
@@ -41,8 +41,8 @@ class StillOverlays(Output[StillReport]):
 
     @classmethod
     def claim(cls, run_folder: Path, picture: ImageFile) -> Path:
-        """The file for a picture's overlay. Two pictures may share a name, but their overlays do not."""
-        return claim_png(run_folder / cls.name, picture.stem[:MAX_STEM])
+        """Reserve the file for a picture's overlay. Two pictures with the same name get different files."""
+        return claim_png(run_folder / cls.name, picture.stem[:MAX_STEM_LENGTH])
 
     def pick(self, message: Message) -> StillReport | None:
         return message if isinstance(message, StillReport) else None

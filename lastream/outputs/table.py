@@ -24,31 +24,31 @@ SOURCE = "source"  # the first column of a table that names its pictures' files
 
 
 class Table(Output[Item]):
-    """One file, unless it is given a storage that has a quota."""
+    """A CSV table of the run folder. It is one file or, if `storage` has a quota, a folder of segments."""
 
     columns: tuple[str, ...]
     kind = Kind.LOG
     keeps_failed = True
-    reserve_bytes = 0
-    leaves_header_open = False  # its line has no end yet, so that more columns can be appended
+    reserve_bytes = 0  # disk space to allocate ahead on Linux, so that rows can still be written to a full disk
+    leaves_header_open = False  # the header is written without its line end, so that more columns can be appended
 
     def __init__(self, folder: Path, storage: Storage = NO_QUOTA) -> None:
-        header = _encoded([self.columns])
+        header = _csv_bytes([self.columns])
         if self.leaves_header_open:
             header = header.removesuffix(b"\n")
         if self.columns[0] == SOURCE:  # Excel reads the accents in file names only after a byte order mark
             header = codecs.BOM_UTF8 + header
         limit_bytes = storage.segment_bytes(self.kind)
-        self._file: RecordFile | _TableSegments
+        self._file: RecordFile | _SegmentedTable
         if limit_bytes == math.inf:
             self._file = RecordFile(folder / self.name, self.reserve_bytes)
             self._file.append(header)
         else:
-            segments = Segments(storage, self.kind, limit_bytes, header)
-            self._file = _TableSegments(segment_folder(folder, self.name), segments)
+            segments = SegmentedFile(storage, self.kind, limit_bytes, header)
+            self._file = _SegmentedTable(segment_folder(folder, self.name), segments)
 
     def append(self, rows: Iterable[Row]) -> None:
-        self._file.append(_encoded(rows))
+        self._file.append(_csv_bytes(rows))
 
     def close(self) -> None:
         self._file.close()
@@ -60,16 +60,17 @@ def csv_text(rows: Iterable[Row]) -> str:
     return text.getvalue()
 
 
-class Number(str):
+class NumberCell(str):
     """A cell that holds a decimal number, as opposed to a user's text that only looks like one."""
 
 
-class Guarded(str):
-    """A user's text behind the apostrophe that only a spreadsheet needs."""
+class GuardedCell(str):
+    """A cell with a user's text, after an apostrophe that keeps a spreadsheet from running it as a formula."""
 
 
 def decimal(value: float | None, decimals: int = 4) -> str:
-    return "" if value is None else Number(f"{value:.{decimals}f}")
+    """A number's cell, with a fixed number of decimals. None gives an empty cell."""
+    return "" if value is None else NumberCell(f"{value:.{decimals}f}")
 
 
 def boolean(value: bool) -> str:
@@ -77,17 +78,18 @@ def boolean(value: bool) -> str:
 
 
 def literal(text: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    is_formula = text.lstrip("'").lstrip().startswith(("=", "+", "-", "@"))  # an apostrophe of the user's own stays
-    return Guarded(f"'{text}") if is_formula else text
+    """A cell for a user's text. If a spreadsheet would run the text as a formula, it gets an apostrophe in front."""
+    # Leading apostrophes are skipped, so that a reader can tell the one added here from the user's own.
+    is_formula = text.lstrip("'").lstrip().startswith(("=", "+", "-", "@"))
+    return GuardedCell(f"'{text}") if is_formula else text
 
 
 def segment_folder(run_folder: Path, name: str) -> Path:
-    """Under a quota, frames.csv is frames/00000001.csv and so on."""
+    """The folder of a table's segments. Under a quota, frames.csv becomes frames/00000001.csv and so on."""
     return run_folder / name.removesuffix(".csv")
 
 
-class Segments:
+class SegmentedFile:
     """A file that is written as a series of files, so that the oldest can be deleted.
 
     Each starts with `header`, and holds as many whole records as fit in `limit_bytes`, but at least one.
@@ -98,20 +100,22 @@ class Segments:
         self.file: RecordFile | None = None
 
     def append(self, next_path: Callable[[], Path], head: bytes, *rest: memoryview) -> None:
-        """Write one record, or on failure nothing. `next_path` is asked only if a new file is due."""
+        """Write one record, given in pieces, or on failure none of it. `next_path` is called only for a new segment."""
         size = len(head) + sum(map(len, rest))
         if self.file and self.file.size + size <= self._limit_bytes:
             self.file.append(head, *rest)
         else:
             self.close()
-            self._begin(next_path(), max(self._limit_bytes, len(self._header) + size), self._header + head, *rest)
+            self._open_segment(
+                next_path(), max(self._limit_bytes, len(self._header) + size), self._header + head, *rest
+            )
 
     def close(self) -> None:
         file, self.file = self.file, None
         self._storage.close_file(file)
 
-    def _begin(self, path: Path, most_bytes: float, head: bytes, *rest: memoryview) -> None:
-        self._storage.claim(path, self._kind, most_bytes, head)
+    def _open_segment(self, path: Path, max_bytes: float, head: bytes, *rest: memoryview) -> None:
+        self._storage.claim(path, self._kind, max_bytes, head)
         file = None
         try:
             file = RecordFile(path)
@@ -127,12 +131,12 @@ class Segments:
         self.file = file
 
 
-class _TableSegments:
-    """A table's segments, numbered without a break so that a reader can tell if one is gone."""
+class _SegmentedTable:
+    """A table's segments. They are numbered without gaps, so that a reader can tell if one has been deleted."""
 
-    def __init__(self, folder: Path, segments: Segments) -> None:
+    def __init__(self, folder: Path, segments: SegmentedFile) -> None:
         self._folder, self._segments = folder, segments
-        self._number = 0  # of the last that was written to
+        self._number = 0  # of the segment that was last written to
         folder.mkdir()
         self.append(b"")
 
@@ -149,5 +153,5 @@ class _TableSegments:
         return next(path for path in paths if not os.path.lexists(path))
 
 
-def _encoded(rows: Iterable[Row]) -> bytes:
+def _csv_bytes(rows: Iterable[Row]) -> bytes:
     return csv_text(rows).encode(errors="backslashreplace")

@@ -1,3 +1,5 @@
+"""The raw frames and the overlay video that `--record` saves."""
+
 import cv2
 import numpy as np
 import pytest
@@ -43,7 +45,8 @@ def test_a_noisy_picture_packs_to_under_three_fifths(tmp_path, planes, dtype, le
 
 
 def test_only_the_frames_round_a_fault_are_kept(tmp_path):
-    output, image = RawFrames(tmp_path, RecordSettings(around_s=0.101)), noise((5, 7))
+    output = RawFrames(tmp_path, RecordSettings(around_s=0.101))
+    image = noise((5, 7))
     messages = [report(image, index) for index in (*range(40), *range(500, 540))]
     messages[40:40] = [Event("stalled", "")]
     messages[10:10] = [Event("recipe", ""), Event("output behind", "")]
@@ -63,7 +66,7 @@ def test_a_segment_cut_anywhere_gives_its_whole_frames_and_then_an_error(tmp_pat
             next(frames)
 
 
-def test_the_overlay_video_takes_odd_grey_and_deep_frames_and_a_change_of_size(tmp_path):
+def test_the_overlay_video_takes_odd_sizes_grey_and_16_bit_frames_and_a_change_of_size(tmp_path):
     images = [np.full((601, 801), 90, np.uint8)] * 3 + [np.full((333, 1001, 3), 40_000, np.uint16)] * 2
     record(OverlayVideo(tmp_path, ANY_DISK, 29.97, "test"), images)
     middles = []
@@ -83,7 +86,7 @@ def test_the_overlay_video_can_keep_one_frame_in_several(tmp_path, every, fps):
 
 
 @pytest.mark.parametrize("make", [RawFrames, lambda *arguments: OverlayVideo(*arguments, 30, "")])
-def test_pictures_leave_room_for_the_tables(tmp_path, make):
+def test_nothing_is_recorded_below_min_free_mb(tmp_path, make):
     with pytest.raises(OutputError, match="min_free_mb"):
         record(make(tmp_path, RecordSettings(min_free_mb=1e12)), [noise((8, 8))])
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]

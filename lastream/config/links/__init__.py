@@ -11,7 +11,7 @@ from pydantic import create_model
 from lastream.config.links.link import LinkSettings
 from lastream.values.settings import Settings
 
-# By their keys in the job, in the order in which they are opened and closed.
+# Each link's key in the job, and its settings as "module:Class". Links are opened and closed in this order.
 LINKS = {
     "modbus": "modbus:ModbusSettings",
     "io": "io:IoSettings",
@@ -22,14 +22,15 @@ LINKS = {
     "web": "web:WebSettings",
 }
 
+# Each link becomes an optional key, whose default is None.
 _FIELDS: dict[str, Any] = {key: (resolve_name(f"{__name__}.{name}") | None, None) for key, name in LINKS.items()}
 _DeclaredKeys: Any = create_model("_DeclaredKeys", __base__=Settings, **_FIELDS)
 
 
 class PlantSettings(_DeclaredKeys):
-    """Each link is off until its key is given."""
+    """The job's section `outputs`. Each link is off unless its key is given."""
 
     @property
     def links(self) -> dict[str, LinkSettings]:
-        """The settings of the links that are on, by their keys."""
+        """The settings of the links that are switched on, by their keys in the job."""
         return {key: settings for key, settings in self if settings is not None}

@@ -4,36 +4,37 @@ from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from lastream.config.links.link import LinkSettings, MaxAgeMs, bare_host
+from lastream.config.links.link import LinkSettings, MaxAgeMs, check_host
 from lastream.values.settings import Settings
 
 Unit = Literal["ms", "px", "mm", "counts"]
 When = Literal["reject", "accept", "grade", "lane", "batch_full", "rejects_in_a_row", "ready", "heartbeat"]
 
-PULSE_MS, HEARTBEAT_MS = 100.0, 25.0
+DEFAULT_PULSE_MS = 100.0
+DEFAULT_HEARTBEAT_MS = 25.0
 
 _Address = Annotated[int, Field(ge=0, le=65_534)]
 _Delay = Annotated[float | None, Field(default=None, ge=0, le=1e9)]
 _Length = Annotated[float | None, Field(default=None, gt=0, le=1e9)]
-_IN_LOWER_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+_TO_LOWER_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
 class Span(NamedTuple):
-    """A time, or a distance that the belt goes."""
+    """A delay or a pulse length: either a time, or a distance that the belt travels."""
 
     amount: float
     unit: Unit
 
 
 class Signal(Settings):
-    """What one coil follows."""
+    """One entry of `signals`: the condition that switches a coil on, with its delay and its pulse length."""
 
     coil: _Address
-    when: Annotated[When, _IN_LOWER_CASE]
-    lane: int | None = Field(default=None, ge=1)  # only the parts in this lane
-    grade: str | None = None  # only those of this grade
-    count: int | None = Field(default=None, ge=1)  # of rejects in a row
-    # From the moment that the part's centre was on the counting line, or from the trigger. With none, at once.
+    when: Annotated[When, _TO_LOWER_CASE]
+    lane: int | None = Field(default=None, ge=1)  # pulse only for the parts in this lane
+    grade: str | None = None  # pulse only for the parts of this grade
+    count: int | None = Field(default=None, ge=1)  # for `rejects_in_a_row`: how many it takes
+    # The delay counts from when the part's centre was on the counting line, or from the trigger.
     after_ms: _Delay
     after_px: _Delay
     after_mm: _Delay
@@ -45,25 +46,31 @@ class Signal(Settings):
 
     @property
     def delay(self) -> Span | None:
+        """The delay before a pulse, or None if the pulse starts at once."""
         return next(iter(self._spans("after")), None)
 
     @property
     def length(self) -> Span:
         """The length of a pulse. A heartbeat is on for this long, and then off for as long."""
-        return next(iter(self._spans("pulse")), Span(HEARTBEAT_MS if self.when == "heartbeat" else PULSE_MS, "ms"))
+        if spans := self._spans("pulse"):
+            return spans[0]
+        return Span(DEFAULT_HEARTBEAT_MS if self.when == "heartbeat" else DEFAULT_PULSE_MS, "ms")
 
     @property
     def follows_parts(self) -> bool:
+        """Whether the coil pulses for parts, as opposed to showing the station's state."""
         return self.when not in ("ready", "heartbeat")
 
     def _spans(self, prefix: str) -> list[Span]:
+        """The values that are given among the keys PREFIX_ms, PREFIX_px, PREFIX_mm and PREFIX_counts."""
         amounts = {unit: getattr(self, f"{prefix}_{unit}") for unit in get_args(Unit)}
         return [Span(amount, unit) for unit, amount in amounts.items() if amount is not None]
 
     @model_validator(mode="after")
     def _has_one_delay_and_one_length(self) -> Self:
         for prefix in ("after", "pulse"):
-            if len(spans := self._spans(prefix)) > 1:
+            spans = self._spans(prefix)
+            if len(spans) > 1:
                 raise ValueError(f"give {prefix}_{spans[0].unit} or {prefix}_{spans[1].unit}, not both")
         unit = self.length.unit
         if unit != "ms" and not (self.delay and self.delay.unit == unit):
@@ -71,7 +78,7 @@ class Signal(Settings):
         return self
 
     @model_validator(mode="after")
-    def _has_what_it_follows(self) -> Self:
+    def _keys_suit_when(self) -> Self:
         needed = {"grade": "grade", "lane": "lane", "rejects_in_a_row": "count"}.get(self.when)
         if needed and getattr(self, needed) is None:
             raise ValueError(f"`when: {self.when}` needs the key {needed}")
@@ -89,12 +96,12 @@ class IoSettings(LinkSettings):
     extra = "modbus"
     libraries = ("pymodbus", "serial")
 
-    host: str = "127.0.0.1"  # of the module; the station is the client
+    host: str = "127.0.0.1"  # the module's address; the station is the Modbus client
     port: int = Field(default=502, ge=1, le=65535)
     serial: str | None = Field(default=None, pattern=r"^[^:]+$")  # a port such as /dev/ttyUSB0, in place of TCP
     baud: int = Field(default=9600, ge=300, le=4_000_000)
-    parity: Annotated[Literal["none", "even", "odd"], _IN_LOWER_CASE] = "none"
-    unit: int = Field(default=1, ge=0, le=255)
+    parity: Annotated[Literal["none", "even", "odd"], _TO_LOWER_CASE] = "none"
+    unit: int = Field(default=1, ge=0, le=255)  # the module's Modbus unit id
     signals: tuple[Signal, ...] = Field(default=(), max_length=64)
     trigger_input: _Address | None = None  # a discrete input whose rising edge triggers a picture
     encoder_register: _Address | None = None  # the first of two input registers with a 32-bit count
@@ -107,15 +114,15 @@ class IoSettings(LinkSettings):
     @field_validator("host")
     @classmethod
     def _is_a_bare_host(cls, host: str) -> str:
-        return bare_host(host, "give only the module's name or IP address, with no port")
+        return check_host(host, "give only the module's name or IP address, with no port")
 
     @property
     def takes_commands(self) -> bool:
         return self.trigger_input is not None
 
     @property
-    def units(self) -> set[Unit]:
-        """The units of its signals' delays."""
+    def delay_units(self) -> set[Unit]:
+        """The units in which the signals' delays are given. It is empty if no signal has a delay."""
         return {signal.delay.unit for signal in self.signals if signal.delay}
 
     @model_validator(mode="after")
@@ -124,10 +131,12 @@ class IoSettings(LinkSettings):
             raise ValueError("give signals, such as [{coil: 0, when: reject}], or a trigger_input")
         if self.serial and (self.host, self.port) != ("127.0.0.1", 502):
             raise ValueError("give serial, or host and port, not both")
-        if "counts" in self.units and self.encoder_register is None:
+        if "counts" in self.delay_units and self.encoder_register is None:
             raise ValueError("after_counts needs encoder_register")
         for coil in {signal.coil for signal in self.signals}:
-            kinds = [signal.when for signal in self.signals if signal.coil == coil]
-            if len(kinds) > 1 and not {"accept", "ready", "heartbeat"}.isdisjoint(kinds):
-                raise ValueError(f"coil {coil} follows both {kinds[0]} and {kinds[1]}. Give each a coil of its own")
+            conditions = [signal.when for signal in self.signals if signal.coil == coil]
+            needs_own_coil = any(when in ("accept", "ready", "heartbeat") for when in conditions)
+            if len(conditions) > 1 and needs_own_coil:
+                first, second = conditions[:2]
+                raise ValueError(f"coil {coil} follows both {first} and {second}. Give each a coil of its own")
         return self

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from lastream.config.links.link import OwnAddress, PlcSettings
+from lastream.config.links.link import ListenAddress, PlcSettings
 
 
 class ModbusSettings(PlcSettings):
@@ -12,6 +12,6 @@ class ModbusSettings(PlcSettings):
     extra = "modbus"
     libraries = ("pymodbus",)
 
-    host: OwnAddress = "127.0.0.1"  # Modbus has no authentication, so other machines are let in only on request
+    host: ListenAddress = "127.0.0.1"  # Modbus has no authentication, so the default keeps other machines out
     port: int = Field(default=5020, ge=1, le=65535)
-    word_order: Literal["high_first", "low_first"] = "high_first"  # in every pair of registers
+    word_order: Literal["high_first", "low_first"] = "high_first"  # of each 32-bit value in two registers

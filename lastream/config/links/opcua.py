@@ -5,10 +5,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from lastream.config.links.link import OwnAddress, PlcSettings, without_credentials
+from lastream.config.links.link import ListenAddress, PlcSettings, refuse_credentials
 from lastream.values.settings import path_in_job
 
-USERNAME, PASSWORD = "LASTREAM_OPCUA_USERNAME", "LASTREAM_OPCUA_PASSWORD"
+# The environment variables that hold the secrets.
+USERNAME_VARIABLE = "LASTREAM_OPCUA_USERNAME"
+PASSWORD_VARIABLE = "LASTREAM_OPCUA_PASSWORD"
 
 
 class OpcUaSettings(PlcSettings):
@@ -16,9 +18,9 @@ class OpcUaSettings(PlcSettings):
     extra = "opcua"
     libraries = ("asyncua",)
 
-    host: OwnAddress = "127.0.0.1"  # an address off loopback needs a user, and then all traffic is encrypted
+    host: ListenAddress = "127.0.0.1"  # any address but loopback needs a user name, and then all traffic is encrypted
     port: int = Field(default=4840, ge=1, le=65535)
-    cert_file: str | None = None  # PEM, with its key; None is one that the station makes and keeps
+    cert_file: str | None = None  # a PEM file with the certificate and its key; with None the station makes its own
 
     def with_paths_from(self, folder: Path) -> Self:
         if not self.cert_file:
@@ -28,4 +30,4 @@ class OpcUaSettings(PlcSettings):
     @model_validator(mode="before")
     @classmethod
     def _holds_no_credentials(cls, keys: object) -> object:
-        return without_credentials(keys, USERNAME, PASSWORD)
+        return refuse_credentials(keys, USERNAME_VARIABLE, PASSWORD_VARIABLE)

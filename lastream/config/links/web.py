@@ -5,7 +5,7 @@ from ipaddress import ip_address
 
 from pydantic import Field
 
-from lastream.config.links.link import LinkSettings, OwnAddress
+from lastream.config.links.link import LinkSettings, ListenAddress
 
 WEB_SECRET = "LASTREAM_WEB_SECRET"
 
@@ -15,13 +15,13 @@ class WebSettings(LinkSettings):
     extra = "web"
     libraries = ("tornado", "prometheus_client")
 
-    host: OwnAddress = "127.0.0.1"  # the page has no login, so other machines are let in only on request
+    host: ListenAddress = "127.0.0.1"  # the page has no login, so the default keeps other machines out
     port: int = Field(default=8080, ge=1, le=65535)
-    allow_commands: bool = False  # whether the page takes commands without a secret, which it can only on loopback
+    allow_commands: bool = False  # whether the page takes commands without a secret; this works only on loopback
 
     @property
     def is_open_to_operators(self) -> bool:
-        """Whether a lot or a start-of-shift check can be begun with no secret, even if there is one."""
+        """Whether the page can begin a lot or a start-of-shift check without the secret, even if a secret is set."""
         return self.allow_commands and ip_address(self.host).is_loopback
 
     @property
@@ -32,7 +32,12 @@ class WebSettings(LinkSettings):
     def url(self) -> str:
         """The page's address, for a browser on this machine."""
         address = ip_address(self.host)
-        host = "localhost" if address.is_unspecified else f"[{address}]" if address.version == 6 else address
+        if address.is_unspecified:
+            host = "localhost"
+        elif address.version == 6:
+            host = f"[{address}]"
+        else:
+            host = str(address)
         return f"http://{host}:{self.port}/"
 
 

@@ -1,1 +1,1 @@
-"""The links to other machines."""
+"""The links to the plant: PLCs, I/O modules and MQTT brokers."""

@@ -1,4 +1,4 @@
-"""What a PLC can ask of a station, and its encoder's count. It knows of no protocol."""
+"""The commands that a PLC can give a station, and its encoder's count, independent of any protocol."""
 
 import threading
 from collections import deque
@@ -10,25 +10,25 @@ from lastream.outputs.plant.held import HeldValues
 from lastream.values.errors import InputError
 from lastream.values.lot import lot_name
 
-ENCODER_WRITES = 65_536  # the last changes of the count that are kept, to look up the count at a capture
+MAX_ENCODER_CHANGES = 65_536  # how many of the latest changes are kept, to look up the count at a capture
 BEGIN_CHECK, CANCEL_CHECK = 1, 2
-LARGEST_WORD = 0xFFFF  # a trigger's and a job's number come back in one register
+MAX_REGISTER_VALUE = 0xFFFF  # a trigger's and a job's number are each reported in one register
 
 
 class Command(StrEnum):
-    """In the order in which those of one write are carried out, so that a trigger is meant for the new job."""
+    """A PLC's commands. Those of one write are carried out in this order, so that a trigger applies to the new job."""
 
     ACKNOWLEDGE = auto()  # its value is a result's sequence number; it alone needs no `allow_commands`
     ENCODER = auto()
-    RESET = auto()  # of the PLC's totals
+    RESET = auto()  # sets the totals that the PLC reads to 0
     JOB = auto()  # its value is the job's number
     LOT = auto()  # its value is the lot's name
     CHECK = auto()  # the start-of-shift check; its value is BEGIN_CHECK or CANCEL_CHECK
-    TRIGGER = auto()  # its value comes back with the result
+    TRIGGER = auto()  # its value is a number that comes back with the result
 
     @property
-    def argument(self) -> type[int] | type[str] | None:
-        """The type of its argument, on a link whose commands are calls."""
+    def argument_type(self) -> type[int] | type[str] | None:
+        """The type of the command's argument on a link whose commands are calls, or None if it takes none."""
         if self is Command.RESET:
             return None
         return str if self is Command.LOT else int
@@ -38,36 +38,38 @@ REFUSED_BITS = {Command.TRIGGER: 1, Command.JOB: 2, Command.RESET: 4, Command.CH
 
 
 class RefusedError(Exception):
-    """The station does not take a command. The message says why."""
+    """The station refuses a command. The message says why."""
 
 
 class Commands:
-    """For the thread that serves the PLC. `held` has the last value of each command that is a variable."""
+    """Carries out a PLC's commands, and remembers which were refused. Only the thread that serves the PLC uses it."""
 
     def __init__(self, controls: Controls, reset_totals: Callable[[], None], held: HeldValues) -> None:
-        self._refused = 0  # the REFUSED_BITS of the commands that `obey` refused when they were last given
+        """`held` has the last value that the PLC wrote to each command variable."""
         self._controls, self._reset_totals, self._held = controls, reset_totals, held
-        self._job_written = 0  # not in `held`, so that the PLC's job is selected again after a restart
-        self._job_refused: int | None = None  # a job number that was refused here, so the station knows nothing of it
+        self._refused_bits = 0  # the REFUSED_BITS of the commands that `execute` refused when they were last given
+        self._last_written_job = 0  # not kept in `held`, so that the PLC's job is selected again after a restart
+        self._refused_job: int | None = None  # a job number that was refused here, and never reached the station
 
     @property
     def job(self) -> JobStatus:
+        """The station's job status, with any refusal that was decided here."""
         status = self._controls.job
-        if self._job_refused is None:
+        if self._refused_job is None:
             return status
-        asked = self._job_refused if 0 <= self._job_refused <= LARGEST_WORD else 0
+        asked = self._refused_job if 0 <= self._refused_job <= MAX_REGISTER_VALUE else 0
         return status._replace(asked=asked, state=JobState.REFUSED, refusal=Refusal.NO_SUCH_JOB)
 
     @property
     def refused(self) -> int:
-        """The REFUSED_BITS. The station may refuse a job some time after the command, once it has read the file."""
+        """The REFUSED_BITS to show the PLC. The station may refuse a job after the command, once it has read it."""
         job_bit = REFUSED_BITS[Command.JOB] if self.job.state is JobState.REFUSED else 0
-        return self._refused | job_bit
+        return self._refused_bits | job_bit
 
-    def obey(self, command: Command, value: int | str) -> None:
+    def execute(self, command: Command, value: int | str) -> None:
         """Carry out a command now. Raises RefusedError."""
         bit = REFUSED_BITS.get(command, 0)
-        self._refused |= bit
+        self._refused_bits |= bit  # it stays set if the command raises
         if isinstance(value, str):
             self._begin_lot(value)
         elif command is Command.TRIGGER:
@@ -75,73 +77,80 @@ class Commands:
         elif command is Command.JOB:
             self._select(value)
         elif command is Command.CHECK:
-            self._check(value)
+            self._begin_or_cancel_check(value)
         else:
             self._reset_totals()
-        self._refused &= ~bit
+        self._refused_bits &= ~bit
 
     def write(self, values: Mapping[Command, int]) -> set[Command]:
-        """For commands that are variables, which a PLC may write on every scan: only a change, and not to 0, acts.
+        """Carry out each command variable that has changed to a value other than 0. A PLC may write them every scan.
 
-        Gives the refused commands. They do not stop the others, and are tried again when they are next written.
+        Returns the refused commands. They do not stop the others, and are tried again when they are next written.
         """
         refused = set()
-        for command in filter(values.__contains__, Command):
-            value = values[command]
-            before = self._job_written if command is Command.JOB else self._held.get(command)
+        for command in Command:
+            if command not in values:
+                continue
             try:
-                if value not in (0, before):
-                    self.obey(command, value)
+                self._write_variable(command, values[command])
             except RefusedError:
                 refused.add(command)
-                continue
-            if command is Command.JOB:
-                self._job_written = value
-            else:
-                self._held.set(command, value)
         return refused
 
+    def _write_variable(self, command: Command, value: int) -> None:
+        previous = self._last_written_job if command is Command.JOB else self._held.get(command)
+        if value not in (0, previous):
+            self.execute(command, value)
+        if command is Command.JOB:
+            self._last_written_job = value
+        else:
+            self._held.set(command, value)
+
     def _trigger(self, number: int) -> None:
-        if not 0 <= number <= LARGEST_WORD:
-            raise RefusedError(f"A trigger's number is from 0 to {LARGEST_WORD}.")
-        if not (self._controls.trigger and self._controls.trigger(number)):
-            raise RefusedError("The station takes no trigger.")
+        if not 0 <= number <= MAX_REGISTER_VALUE:
+            raise RefusedError(f"A trigger's number is from 0 to {MAX_REGISTER_VALUE}.")
+        trigger = self._controls.trigger
+        is_taken = trigger is not None and trigger(number)
+        if not is_taken:
+            raise RefusedError("The station is not taking triggers.")
 
     def _select(self, number: int) -> None:
-        self._job_refused = number
-        self._job_written = 0  # so that the job before this one can be asked for again
+        self._refused_job = number  # until the station has been given it
+        self._last_written_job = 0  # so that the job before this one can be selected again
         if not self._controls.select:
             raise RefusedError("The station was started without --jobs.")
-        if not 0 < number <= LARGEST_WORD:
+        if not 0 < number <= MAX_REGISTER_VALUE:
             raise RefusedError("There is no such job.")
         self._controls.select(number)
-        self._job_refused = None
+        self._refused_job = None
 
     def _begin_lot(self, name: str) -> None:
         if not self._controls.begin_lot:
-            raise RefusedError("This run takes no lot.")
+            raise RefusedError("A lot cannot be begun in this run.")
         try:
             self._controls.begin_lot(lot_name(name))
         except InputError as error:
             raise RefusedError(str(error)) from None
 
-    def _check(self, value: int) -> None:
+    def _begin_or_cancel_check(self, value: int) -> None:
         controls = self._controls
         if not (controls.begin_check and controls.cancel_check):
-            raise RefusedError("This run takes no start-of-shift check.")
+            raise RefusedError("A start-of-shift check cannot be made in this run.")
         if value == CANCEL_CHECK:
             controls.cancel_check()
-        elif value != BEGIN_CHECK:
+            return
+        if value != BEGIN_CHECK:
             raise RefusedError(f"Give {BEGIN_CHECK} to begin a check, or {CANCEL_CHECK} to cancel it.")
-        elif why_not := controls.begin_check():
+        why_not = controls.begin_check()
+        if why_not:
             raise RefusedError(why_not)
 
 
-class Encoder:
-    """The counts that the PLC has written, each with its time. Any thread may call."""
+class EncoderHistory:
+    """The encoder counts that the PLC has written, each with its time. It is thread-safe."""
 
     def __init__(self) -> None:
-        self._changes: deque[tuple[int, int]] = deque(maxlen=ENCODER_WRITES)  # when it changed, and to what
+        self._changes: deque[tuple[int, int]] = deque(maxlen=MAX_ENCODER_CHANGES)  # when it changed, and to what
         self._lock = threading.Lock()
 
     def write(self, count: int, now_ns: int) -> None:

@@ -1,16 +1,16 @@
-"""The one table of what a PLC can read, by the names of docs/plc.md. Every link takes its values from here."""
+"""The table of the fields that a PLC can read, named as in docs/plc.md. Every PLC link takes its values from here."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from lastream.outputs.controls import CheckStatus, JobStatus
 from lastream.outputs.health import Fault
-from lastream.outputs.plant.results import LARGEST, LENGTHS, PlcResult, QueueSnapshot, ShownResult
+from lastream.outputs.plant.results import LENGTH_COLUMNS, MAX_DINT, PlcResult, QueueSnapshot, ShownResult
 from lastream.values.part import decimals_of
 from lastream.values.verdict import Verdict
 
 MAP_VERSION = 1
-TOTALS_EACH = 8  # lanes, and grades, that have a total of their own
+MAX_LANE_OR_GRADE_TOTALS = 8  # only the first 8 lanes and the first 8 grades have a total of their own
 
 VERDICT_CODES = {None: 0, Verdict.PASS: 1, Verdict.FAIL: 2, Verdict.UNKNOWN: 3}
 FAULT_BITS = {
@@ -27,20 +27,28 @@ FAULT_BITS = {
     Fault.TRAVEL: 1 << 10,
 }
 
-Value = bool | int | float | str
-Values = Mapping[str, Value]
+FieldValue = bool | int | float | str
+FieldValues = Mapping[str, FieldValue]
 
-_NO_RESULT = ShownResult(0, PlcResult(0, 0, 0, crossed=False), 0.0, False, False, False, False)
+_NO_RESULT = ShownResult(
+    sequence=0,
+    result=PlcResult(0, 0, 0, crossed=False),
+    age_ms=0.0,
+    accept=False,
+    late=False,
+    after_loss=False,
+    unrecorded=False,
+)
 
 
-class PlcView(NamedTuple):
+class PlcSnapshot(NamedTuple):
     """All that a PLC can read, at one moment."""
 
     ready: bool
-    ending: bool  # the run is over, and waits a little for its last results to be taken
+    ending: bool  # the run is over, and the link waits briefly for the PLC to take the last results
     faults: list[Fault]
-    frames: int  # the heartbeat
-    run: int  # a random number, which tells the PLC of a restart
+    frames: int  # processed so far, which is the heartbeat
+    run: int  # a random number for each run, so that the PLC can detect a restart
     job: JobStatus
     queue: QueueSnapshot
     check: CheckStatus = CheckStatus()
@@ -55,35 +63,43 @@ class PlcView(NamedTuple):
         return self.shown.result
 
 
-class Field(NamedTuple):
-    kind: type[Value]
-    read: Callable[[PlcView], Any]
+class PlcField(NamedTuple):
+    value_type: type[FieldValue]
+    read: Callable[[PlcSnapshot], Any]
 
 
-def values(view: PlcView) -> dict[str, Value]:
-    """Every field. A whole number is a signed DINT, so the top bit of `run`, `reasons` or `encoder` is its sign."""
-    return {name: _signed(read(view)) if kind is int else read(view) for name, (kind, read) in FIELDS.items()}
+def field_values(snapshot: PlcSnapshot) -> dict[str, FieldValue]:
+    """The value of every field, by name.
+
+    Whole numbers are signed 32-bit DINTs, so `run`, `reasons` and `encoder` are negative if their top bit is set.
+    """
+    values = {}
+    for name, field in FIELDS.items():
+        value = field.read(snapshot)
+        values[name] = _to_signed_32(value) if field.value_type is int else value
+    return values
 
 
-def as_dint(name: str, value: Value) -> int:
-    """For a link that has only whole numbers. A length is its digits in parts.csv, without the decimal point."""
+def as_dint(name: str, value: FieldValue) -> int:
+    """A field's value for a link with only whole numbers. A length is its digits in parts.csv, without the point."""
     if isinstance(value, float):
-        return max(-LARGEST, min(round(value * 10 ** decimals_of(name)), LARGEST))
+        return max(-MAX_DINT, min(round(value * 10 ** decimals_of(name)), MAX_DINT))
     return int(value)
 
 
-def _signed(number: int) -> int:
+def _to_signed_32(number: int) -> int:
     return (number + 2**31) % 2**32 - 2**31
 
 
-def _bits(*flags: bool) -> int:
-    """The first is bit 0."""
+def _pack_bits(*flags: bool) -> int:
+    """Pack flags into a number, with the first as bit 0."""
     return sum(flag << place for place, flag in enumerate(flags))
 
 
-def _flags(view: PlcView) -> int:
-    shown, result = view.shown, view.result
-    return _bits(
+def _flags(snapshot: PlcSnapshot) -> int:
+    shown = snapshot.shown
+    result = shown.result
+    return _pack_bits(
         shown.accept,
         result.crossed,
         shown.late,
@@ -94,81 +110,81 @@ def _flags(view: PlcView) -> int:
     )
 
 
-def _reason_bits(view: PlcView) -> int:
-    return sum({1 << (reason.code - 1) for reason in view.result.reasons})
+def _reason_bits(snapshot: PlcSnapshot) -> int:
+    return sum({1 << (reason.code - 1) for reason in snapshot.result.reasons})
 
 
-def _length(column: str) -> Field:
-    return Field(float, lambda view: view.result.lengths.get(column, 0.0))
+def _length_field(column: str) -> PlcField:
+    return PlcField(float, lambda snapshot: snapshot.result.lengths.get(column, 0.0))
 
 
-def _total(count: Callable[[QueueSnapshot], int]) -> Field:
-    return Field(int, lambda view: count(view.queue) & LARGEST)
+def _total_field(count: Callable[[QueueSnapshot], int]) -> PlcField:
+    return PlcField(int, lambda snapshot: count(snapshot.queue) & MAX_DINT)
 
 
-def _lane_total(lane: int) -> Field:
-    return _total(lambda queue: queue.tally.lanes.get(str(lane), 0))
+def _lane_total(lane: int) -> PlcField:
+    return _total_field(lambda queue: queue.tally.lanes.get(str(lane), 0))
 
 
-def _grade_total(grade: int) -> Field:
-    return _total(lambda queue: queue.tally.grades.get(str(grade), 0))
+def _grade_total(grade: int) -> PlcField:
+    return _total_field(lambda queue: queue.tally.grades.get(str(grade), 0))
 
 
-LANE_TOTALS = {f"lane_{number}": _lane_total(number) for number in range(1, TOTALS_EACH + 1)}
-GRADE_TOTALS = {f"grade_{number}": _grade_total(number) for number in range(1, TOTALS_EACH + 1)}
+LANE_TOTALS = {f"lane_{number}": _lane_total(number) for number in range(1, MAX_LANE_OR_GRADE_TOTALS + 1)}
+GRADE_TOTALS = {f"grade_{number}": _grade_total(number) for number in range(1, MAX_LANE_OR_GRADE_TOTALS + 1)}
 
 STATION_FIELDS = {
-    "version": Field(int, lambda view: MAP_VERSION),
-    "status": Field(int, lambda view: _bits(view.ready, bool(view.faults), view.ending)),
-    "ready": Field(bool, lambda view: view.ready),
-    "faults": Field(int, lambda view: sum(FAULT_BITS[fault] for fault in view.faults)),
-    "heartbeat": Field(int, lambda view: view.frames & 0xFFFF),
-    "run": Field(int, lambda view: view.run),
-    "waiting": Field(int, lambda view: view.queue.waiting),
-    "job_in_force": Field(int, lambda view: view.job.number),
-    "job_asked": Field(int, lambda view: view.job.asked),
-    "job_state": Field(int, lambda view: view.job.state),
-    "job_refusal": Field(int, lambda view: view.job.refusal),
-    "check_state": Field(int, lambda view: view.check.state),
-    "check_left": Field(int, lambda view: view.check.left),
-    "refused": Field(int, lambda view: view.refused),
-    "counted": _total(lambda queue: queue.tally.counted),
-    "passed": _total(lambda queue: queue.tally.verdicts[Verdict.PASS]),
-    "failed": _total(lambda queue: queue.tally.verdicts[Verdict.FAIL]),
-    "unknown": _total(lambda queue: queue.tally.verdicts[Verdict.UNKNOWN]),
-    "uncrossed": _total(lambda queue: queue.tally.uncrossed),
-    "late": _total(lambda queue: queue.late),
-    "lost": _total(lambda queue: queue.lost),
+    "version": PlcField(int, lambda snapshot: MAP_VERSION),
+    "status": PlcField(int, lambda snapshot: _pack_bits(snapshot.ready, bool(snapshot.faults), snapshot.ending)),
+    "ready": PlcField(bool, lambda snapshot: snapshot.ready),
+    "faults": PlcField(int, lambda snapshot: sum(FAULT_BITS[fault] for fault in snapshot.faults)),
+    "heartbeat": PlcField(int, lambda snapshot: snapshot.frames & 0xFFFF),
+    "run": PlcField(int, lambda snapshot: snapshot.run),
+    "waiting": PlcField(int, lambda snapshot: snapshot.queue.waiting),
+    "job_in_force": PlcField(int, lambda snapshot: snapshot.job.number),
+    "job_asked": PlcField(int, lambda snapshot: snapshot.job.asked),
+    "job_state": PlcField(int, lambda snapshot: snapshot.job.state),
+    "job_refusal": PlcField(int, lambda snapshot: snapshot.job.refusal),
+    "check_state": PlcField(int, lambda snapshot: snapshot.check.state),
+    "check_left": PlcField(int, lambda snapshot: snapshot.check.left),
+    "refused": PlcField(int, lambda snapshot: snapshot.refused),
+    "counted": _total_field(lambda queue: queue.tally.counted),
+    "passed": _total_field(lambda queue: queue.tally.verdicts[Verdict.PASS]),
+    "failed": _total_field(lambda queue: queue.tally.verdicts[Verdict.FAIL]),
+    "unknown": _total_field(lambda queue: queue.tally.verdicts[Verdict.UNKNOWN]),
+    "uncrossed": _total_field(lambda queue: queue.tally.uncrossed),
+    "late": _total_field(lambda queue: queue.late),
+    "lost": _total_field(lambda queue: queue.lost),
     **LANE_TOTALS,
     **GRADE_TOTALS,
 }
 
 # Each is 0 or empty while no result waits.
 RESULT_FIELDS = {
-    "flags": Field(int, _flags),
-    "accept": Field(bool, lambda view: view.shown.accept),
-    "verdict": Field(int, lambda view: VERDICT_CODES[view.result.verdict]),
-    "reason": Field(int, lambda view: view.result.reasons[0].code if view.result.reasons else 0),
-    "recipe": Field(int, lambda view: view.result.recipe),
-    "reasons": Field(int, _reason_bits),
-    "high_reasons": Field(int, lambda view: _reason_bits(view) >> 32),
-    "age": Field(int, lambda view: min(max(round(view.shown.age_ms), 0), LARGEST)),
-    "part_id": Field(int, lambda view: view.result.part_id & LARGEST),
-    "frame": Field(int, lambda view: view.result.frame & LARGEST),
-    **{column: _length(column) for column in LENGTHS},
-    "encoder": Field(int, lambda view: view.result.encoder),
-    "trigger": Field(int, lambda view: view.result.trigger),
-    "job": Field(int, lambda view: view.result.job),
-    "parts": Field(int, lambda view: min(view.result.parts, 0xFFFF)),
-    "class": Field(int, lambda view: view.result.class_number),
-    "lane": Field(int, lambda view: view.result.lane),
-    "grade": Field(int, lambda view: view.result.grade),
-    "grade_name": Field(str, lambda view: view.result.grade_name),
-    "batch": Field(int, lambda view: view.result.batch),
-    "batch_full": Field(bool, lambda view: view.result.fills_batch),
-    "lot": Field(str, lambda view: view.result.lot),
-    # Last, so that a client which is told of changes one by one has the whole result when this one changes.
-    "sequence": Field(int, lambda view: view.shown.sequence),
+    "flags": PlcField(int, _flags),
+    "accept": PlcField(bool, lambda snapshot: snapshot.shown.accept),
+    "verdict": PlcField(int, lambda snapshot: VERDICT_CODES[snapshot.result.verdict]),
+    "reason": PlcField(int, lambda snapshot: snapshot.result.reasons[0].code if snapshot.result.reasons else 0),
+    "recipe": PlcField(int, lambda snapshot: snapshot.result.recipe),
+    "reasons": PlcField(int, _reason_bits),
+    "high_reasons": PlcField(int, lambda snapshot: _reason_bits(snapshot) >> 32),
+    "age": PlcField(int, lambda snapshot: min(max(round(snapshot.shown.age_ms), 0), MAX_DINT)),
+    "part_id": PlcField(int, lambda snapshot: snapshot.result.part_id & MAX_DINT),
+    "frame": PlcField(int, lambda snapshot: snapshot.result.frame & MAX_DINT),
+    **{column: _length_field(column) for column in LENGTH_COLUMNS},
+    "encoder": PlcField(int, lambda snapshot: snapshot.result.encoder),
+    "trigger": PlcField(int, lambda snapshot: snapshot.result.trigger),
+    "job": PlcField(int, lambda snapshot: snapshot.result.job),
+    "parts": PlcField(int, lambda snapshot: min(snapshot.result.parts, 0xFFFF)),
+    "class": PlcField(int, lambda snapshot: snapshot.result.class_number),
+    "lane": PlcField(int, lambda snapshot: snapshot.result.lane),
+    "grade": PlcField(int, lambda snapshot: snapshot.result.grade),
+    "grade_name": PlcField(str, lambda snapshot: snapshot.result.grade_name),
+    "batch": PlcField(int, lambda snapshot: snapshot.result.batch),
+    "batch_full": PlcField(bool, lambda snapshot: snapshot.result.fills_batch),
+    "lot": PlcField(str, lambda snapshot: snapshot.result.lot),
+    # This is last, so that a client that is notified of changes one by one has the rest before this changes.
+    "sequence": PlcField(int, lambda snapshot: snapshot.shown.sequence),
 }
 
 FIELDS = STATION_FIELDS | RESULT_FIELDS

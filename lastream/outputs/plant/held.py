@@ -1,7 +1,7 @@
-"""The values that a PLC holds in its command variables, kept on the disk over a restart of the station.
+"""The last values of a PLC's command variables, kept on the disk over a restart of the station.
 
-A command acts when its variable changes. A new run cannot tell a value that the PLC still holds from its first real
-command, unless it knows what the last run saw.
+A command acts when its variable changes. Without this file, a new run would take a value that the PLC still holds
+from before for a new command.
 """
 
 import json
@@ -14,14 +14,15 @@ from lastream.outputs.output import Event
 from lastream.system.scheduling import spare_the_core, stand_aside
 
 FILE_BYTES = 128  # the file is padded and overwritten in place, which works on a full disk and survives a power cut
-LAST_SAVE_S = 1.0  # how long `close` waits for the disk
+CLOSE_TIMEOUT_S = 1.0  # how long `close` waits for the disk
+NOT_REMEMBERED = "commands not remembered"  # the kind of event for a failure here
 
 
 class HeldValues:
-    """A thread of its own saves them, so that a stalled disk delays no command."""
+    """The value of each command variable. A thread of its own saves them, so that a stalled disk delays no command."""
 
     def __init__(self) -> None:
-        self._values: dict[str, int] = {}  # replaced whole
+        self._values: dict[str, int] = {}  # replaced whole, so that the saving thread never sees half a change
         self._changed = threading.Event()
         self._closing = False
         self._saver: threading.Thread | None = None
@@ -34,15 +35,15 @@ class HeldValues:
             self._values = {**self._values, name: value}
             self._changed.set()
 
-    def keep_in(self, path: Path, tell: Callable[[Event], None]) -> None:
-        """Take up what the last run left in this file, and save each change there."""
+    def load_and_keep_saving(self, path: Path, tell: Callable[[Event], None]) -> None:
+        """Load the values that the last run left in this file, and from then on save each change there."""
         try:
             with path.open("rb") as file:
                 self._values = {name: int(value) for name, value in json.loads(file.read(FILE_BYTES)).items()}
         except FileNotFoundError:
             pass
         except (OSError, ValueError, TypeError, AttributeError, OverflowError):
-            tell(Event("commands not remembered", f"{path} cannot be read, so a held command may act again."))
+            tell(Event(NOT_REMEMBERED, f"{path} cannot be read, so the PLC's last command may act again."))
         self._saver = threading.Thread(target=self._save_changes, args=(path, tell), name="held commands", daemon=True)
         self._saver.start()
 
@@ -50,7 +51,7 @@ class HeldValues:
         self._closing = True
         self._changed.set()
         if self._saver:
-            self._saver.join(LAST_SAVE_S)
+            self._saver.join(CLOSE_TIMEOUT_S)
 
     def _save_changes(self, path: Path, tell: Callable[[Event], None]) -> None:
         spare_the_core()
@@ -65,7 +66,8 @@ class HeldValues:
             except OSError as error:
                 if not has_failed:
                     cause = f"{path} cannot be written: {error.strerror}."
-                    tell(Event("commands not remembered", f"{cause} A held command may act again after a restart."))
+                    effect = "The PLC's last command may act again after a restart."
+                    tell(Event(NOT_REMEMBERED, f"{cause} {effect}"))
                 has_failed = True
 
     def _save(self, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""A Modbus I/O module, over TCP or a serial line."""
+"""The client of a Modbus I/O module, over TCP or a serial line."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from pymodbus.exceptions import ModbusException
 from pymodbus.pdu import ModbusPDU
 
 from lastream.config.links.io import IoSettings
-from lastream.outputs.plant.registers import joined
+from lastream.outputs.plant.registers import join_words
 from lastream.values.errors import OutputError
 
 # With no handler at all, pymodbus's complaints would go to the terminal.
@@ -17,7 +17,7 @@ logging.getLogger("pymodbus").addHandler(logging.NullHandler())
 
 
 class IoModule:
-    """For one thread. Each request raises OutputError if it fails, and the next one connects anew."""
+    """Reads and writes the module, from one thread. A failed request raises OutputError, and the next reconnects."""
 
     def __init__(self, settings: IoSettings) -> None:
         self._settings = settings
@@ -35,8 +35,8 @@ class IoModule:
             self._client = ModbusTcpClient(settings.host, port=settings.port, timeout=timeout_s, retries=0)
 
     def write(self, levels: Mapping[int, bool]) -> None:
-        """No other coil is touched, as it may belong to another program."""
-        for first, values in _runs(levels):
+        """Set these coils. No other coil is touched, as it may belong to another program."""
+        for first, values in _consecutive_coils(levels):
             if len(values) == 1:
                 self._request(f"coil {first}", self._client.write_coil, first, values[0])
             else:
@@ -46,17 +46,19 @@ class IoModule:
         return self._request(f"input {address}", self._client.read_discrete_inputs, address).bits[0]
 
     def read_count(self, address: int) -> int:
+        """The encoder's 32-bit count, from two input registers."""
         words = self._request(f"register {address}", self._client.read_input_registers, address, count=2).registers
         if len(words) != 2:
             raise OutputError(f"{self.name} gives {len(words)} registers for the encoder, and not 2.")
-        return joined(words, self._settings.word_order == "low_first")
+        return join_words(words, self._settings.word_order == "low_first")
 
     def close(self) -> None:
         self._client.close()
 
     def _request(self, what: str, send: Callable[..., ModbusPDU], *arguments: object, **options: int) -> ModbusPDU:
         try:
-            if not self._client.connect():
+            is_connected = self._client.connect()
+            if not is_connected:
                 raise OutputError(f"{self.name} cannot be reached.")
             answer = send(*arguments, device_id=self._settings.unit, **options)
         except (ModbusException, OSError):
@@ -67,8 +69,9 @@ class IoModule:
         return answer
 
 
-def _runs(levels: Mapping[int, bool]) -> Iterator[tuple[int, list[bool]]]:
+def _consecutive_coils(levels: Mapping[int, bool]) -> Iterator[tuple[int, list[bool]]]:
     """The first address and the values of each run of neighbouring coils."""
+    # Within a run, a coil's address less its place in the sorted list is constant.
     for _, run in groupby(enumerate(sorted(levels)), lambda pair: pair[1] - pair[0]):
         coils = [coil for _, coil in run]
         yield coils[0], [levels[coil] for coil in coils]

@@ -1,4 +1,4 @@
-"""The queue of results that a PLC takes by a handshake, and the rule for `accept`. It knows of no protocol."""
+"""The queue of results that a PLC takes by a handshake, and the rule for `accept`, independent of any protocol."""
 
 import math
 import threading
@@ -12,13 +12,13 @@ from lastream.outputs.run_tables import PartRows
 from lastream.values.part import PartKind, Tally
 from lastream.values.verdict import Reason, Verdict
 
-LARGEST = 2**31 - 1  # so that a PLC may keep any count in a signed DINT
+MAX_DINT = 2**31 - 1  # the largest value of a PLC's signed 32-bit integer; counts wrap beyond it
 
-LENGTHS = (
+LENGTH_COLUMNS = (
     *("x_px", "y_px", "outer_diameter_px", "inner_diameter_px"),
     *("x_mm", "y_mm", "outer_diameter_mm", "inner_diameter_mm"),
 )
-_LENGTHS = PartRows(LENGTHS)
+_LENGTH_ROWS = PartRows(LENGTH_COLUMNS)
 
 
 class PlcResult(NamedTuple):
@@ -33,11 +33,11 @@ class PlcResult(NamedTuple):
     recipe: int = 0
     lengths: Mapping[str, float] = {}  # by column, rounded as in parts.csv; those not measured are left out
     encoder: int = 0
-    trigger: int = 0  # the number that the PLC gave it
+    trigger: int = 0  # the number that the PLC sent with the trigger
     job: int = 0
     parts: int = 0
     class_number: int = 0
-    rows: tuple[threading.Event, ...] = ()  # each is set once a table has one of its rows
+    stored_flags: tuple[threading.Event, ...] = ()  # all are set once its rows have been written
     shift_check: bool = False  # it is a known bad part of a start-of-shift check
     lane: int = 0
     grade: int = 0  # from 1, the lowest first
@@ -48,17 +48,17 @@ class PlcResult(NamedTuple):
 
     @property
     def is_on_disk(self) -> bool:
-        return all(row.is_set() for row in self.rows)
+        return all(stored.is_set() for stored in self.stored_flags)
 
     @property
     def kind(self) -> PartKind:
-        """The PLC's totals of grades go by their numbers."""
+        """The key under which the PLC's totals count this result. A grade goes by its number there, not its name."""
         grade = str(self.grade) if self.grade else None
         return PartKind(self.crossed, self.verdict, shift_check=self.shift_check, lane=self.lane, grade=grade)
 
 
 class ShownResult(NamedTuple):
-    """The oldest result, at the moment of a read."""
+    """The result that the PLC is shown: the oldest in the queue, as it is at the moment of a read."""
 
     sequence: int
     result: PlcResult
@@ -70,7 +70,7 @@ class ShownResult(NamedTuple):
 
 
 class QueueSnapshot(NamedTuple):
-    """The totals are those since the PLC last reset them."""
+    """The queue at one moment. The totals are those since the PLC last reset them."""
 
     shown: ShownResult | None
     waiting: int
@@ -79,27 +79,32 @@ class QueueSnapshot(NamedTuple):
     lost: int
 
 
-class Mishaps(NamedTuple):
+class LateAndLost(NamedTuple):
+    """The results that were acknowledged late, and those that did not fit in the queue."""
+
     late: list[ShownResult]  # as each was when it was acknowledged
     lost: list[PlcResult]
 
 
 def may_accept(result: PlcResult, ready: bool, is_late: bool) -> bool:
-    """The one rule on which a part may be let through. `ready` is the station's."""
+    """Whether a part may be let through. Every link uses this rule. `ready` is whether the station is ready."""
     is_good = result.verdict is Verdict.PASS and result.crossed and not result.shift_check
     return is_good and ready and not is_late and result.is_on_disk
 
 
 def result_of(report: PartReport | TriggerReport, encoder: int, grades: Sequence[str] = ()) -> PlcResult:
-    """`grades` are the names of the job's grades, the lowest first."""
-    result = _of_trigger(report, encoder) if isinstance(report, TriggerReport) else _of_part(report, encoder)
+    """The PLC's result for a report. `grades` are the names of the job's grades, the lowest first."""
+    if isinstance(report, TriggerReport):
+        result = _result_of_trigger(report, encoder)
+    else:
+        result = _result_of_part(report, encoder)
     grade = grades.index(result.grade_name) + 1 if result.grade_name in grades else 0
     return result._replace(grade=grade)
 
 
-def _of_part(report: PartReport, encoder: int) -> PlcResult:
+def _result_of_part(report: PartReport, encoder: int) -> PlcResult:
     part = report.part
-    cells = zip(_LENGTHS.columns, _LENGTHS.cells(part), strict=True)
+    cells = zip(_LENGTH_ROWS.columns, _LENGTH_ROWS.cells(part), strict=True)
     lengths = {column: float(str(cell)) for column, cell in cells if cell}
     return PlcResult(
         part.id,
@@ -120,18 +125,21 @@ def _of_part(report: PartReport, encoder: int) -> PlcResult:
         batch=part.batch or 0,
         fills_batch=part.fills_batch,
         lot=part.lot,
-        rows=report.rows,
+        stored_flags=report.stored_flags,
     )
 
 
-def _of_trigger(report: TriggerReport, encoder: int) -> PlcResult:
-    """It has the id, place, sizes, lane and grade of its first reject, or else of its first part."""
+def _result_of_trigger(report: TriggerReport, encoder: int) -> PlcResult:
+    """A trigger's result has the id, position, sizes, lane and grade of its first reject, or else of its first part."""
     trigger = report.trigger
-    first = min(report.parts, key=lambda each: not each.part.reasons, default=None)
-    of_first = _of_part(first, encoder) if first else PlcResult(0, 0, 0, crossed=True, encoder=encoder)
-    batched = [each.part for each in report.parts if each.part.batch]
-    filling = [part for part in batched if part.fills_batch]
-    return of_first._replace(
+    rejects = [part_report for part_report in report.parts if part_report.part.reasons]
+    if candidates := rejects or report.parts:
+        result = _result_of_part(candidates[0], encoder)
+    else:
+        result = PlcResult(0, 0, 0, crossed=True, encoder=encoder)
+    batched = [part_report.part for part_report in report.parts if part_report.part.batch]
+    filling = [part for part in batched if part.fills_batch]  # a batch that is now full is the one to report
+    return result._replace(
         frame=trigger.frame,
         captured_ns=report.captured_ns,
         verdict=trigger.verdict,
@@ -144,7 +152,7 @@ def _of_trigger(report: TriggerReport, encoder: int) -> PlcResult:
         batch=next((part.batch or 0 for part in filling or batched), 0),
         fills_batch=bool(filling),
         lot=trigger.lot,
-        rows=report.rows,
+        stored_flags=report.stored_flags,
     )
 
 
@@ -157,10 +165,10 @@ class _QueuedResult:
 
 
 class ResultQueue:
-    """The results that the PLC has not acknowledged. Time is passed in, and any thread may call.
+    """The results that the PLC has not acknowledged. It is thread-safe, and reads no clock: the time is passed in.
 
-    Only its own acknowledgement removes a result, so the one on show never changes under the PLC. Sequence numbers
-    start from the run's random number, so that one from an earlier run does not fit this one.
+    A result leaves the queue only when it is acknowledged, so the shown one never changes while the PLC handles it.
+    Sequence numbers start from the run's random number, so an acknowledgement from an earlier run matches nothing.
     """
 
     def __init__(self, run: int, capacity: int, max_age_ms: float) -> None:
@@ -171,7 +179,7 @@ class ResultQueue:
         self._entries: deque[_QueuedResult] = deque()
         self._tally = Tally.empty(judging=True)
         self._late_before_reset = self._lost_before_reset = 0
-        self._mishaps = Mishaps([], [])
+        self._late_and_lost = LateAndLost([], [])
         self._last_was_lost = False
         self._lock = threading.Lock()
 
@@ -180,19 +188,22 @@ class ResultQueue:
 
     def add(self, result: PlcResult) -> None:
         with self._lock:
-            self._sequence = self._sequence % LARGEST + 1  # never 0, which means no result
+            self._sequence = self._sequence % MAX_DINT + 1  # never 0, which means no result
             self._tally = self._tally.plus_kinds({result.kind: 1})
             is_full = len(self._entries) >= self._capacity
             if is_full:
                 self.overflowed = True
                 self.lost += 1
-                self._mishaps.lost.append(result)
+                self._late_and_lost.lost.append(result)
             else:
                 self._entries.append(_QueuedResult(self._sequence, result, self._last_was_lost))
             self._last_was_lost = is_full
 
     def snapshot(self, now_ns: int, ready: bool, reads_sequence: bool = True) -> QueueSnapshot:
-        """`ready` is the station's. A result can be acknowledged only after a snapshot that `reads_sequence`."""
+        """The queue as the PLC sees it now. `ready` is whether the station is ready.
+
+        `reads_sequence` is whether the PLC is shown the sequence number. Only then can it acknowledge the result.
+        """
         with self._lock:
             shown = None
             if self._entries:
@@ -209,22 +220,27 @@ class ResultQueue:
             self._lost_before_reset = self.lost
 
     def acknowledge(self, sequence: int, now_ns: int) -> None:
-        """Any number but that of a result which has been read and is still on show is ignored."""
+        """Remove the shown result, if this is its sequence number and the PLC has read it. Otherwise do nothing."""
         with self._lock:
-            if not (self._entries and self._entries[0].sequence == sequence and self._entries[0].was_read):
+            if not self._entries:
                 return
-            shown = self._show(self._entries.popleft(), now_ns, ready=False)
+            oldest = self._entries[0]
+            if oldest.sequence != sequence or not oldest.was_read:
+                return
+            self._entries.popleft()
+            shown = self._show(oldest, now_ns, ready=False)
             # A part that never crossed is recorded only once it has gone, so its age does not count as late.
             if shown.late and shown.result.crossed and not shown.result.shift_check:
                 self.late += 1
-                self._mishaps.late.append(shown)
+                self._late_and_lost.late.append(shown)
             if not self._entries:
                 self.overflowed = False
 
-    def take_mishaps(self) -> Mishaps:
+    def take_late_and_lost(self) -> LateAndLost:
+        """The late and lost results since the last call."""
         with self._lock:
-            mishaps, self._mishaps = self._mishaps, Mishaps([], [])
-        return mishaps
+            late_and_lost, self._late_and_lost = self._late_and_lost, LateAndLost([], [])
+        return late_and_lost
 
     def waiting(self) -> list[PlcResult]:
         with self._lock:

@@ -1,4 +1,4 @@
-"""What the links that serve clients share: their limits, and how they keep out of the processing thread's way."""
+"""What the links that are servers share: their limits, and how they keep out of the processing thread's way."""
 
 import asyncio
 from contextlib import suppress
@@ -7,25 +7,25 @@ from lastream.system.network import PORT_IN_USE, listen, why_not_listening
 from lastream.system.scheduling import stand_aside
 from lastream.values.errors import OutputError
 
-MOST_CLIENTS = 16
-REST_S = 0.001  # after each request, so that a client which floods cannot keep the GIL busy
+MAX_CLIENTS = 16
+PAUSE_S = 0.001  # after each request, so that a client which floods cannot keep the GIL busy
 
 
-async def rest() -> None:
-    """Call it after each request."""
-    await asyncio.sleep(REST_S)
+async def pause_after_request() -> None:
+    """Sleep briefly, and then wait while the processing thread works on a frame."""
+    await asyncio.sleep(PAUSE_S)
     stand_aside()
 
 
 async def wait_for_event(event: asyncio.Event, timeout_s: float | None) -> None:
-    """Returns when the event is set, or the time is up."""
+    """Wait until the event is set or the time is up."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()
 
 
 def cannot_listen(protocol: str, key: str, host: str, port: int) -> OutputError:
-    """The libraries hide or reword the cause, so this asks the system again."""
+    """The error for a server that failed to start. The libraries hide or reword the cause, so this binds once more."""
     cause = PORT_IN_USE
     try:
         listen(host, port).close()

@@ -1,4 +1,4 @@
-"""Results and commands as lines of text. It translates between those and the handshake of plc.py."""
+"""The link `outputs.text`. It translates between lines of text and the handshake of plc.py."""
 
 import asyncio
 import re
@@ -10,9 +10,9 @@ from urllib.parse import quote, unquote
 from lastream.config.links.text import TextSettings
 from lastream.outputs.link import LinkContext
 from lastream.outputs.plant.commands import Command, RefusedError
-from lastream.outputs.plant.fields import FIELDS, RESULT_FIELDS, STATION_FIELDS, Value, Values, values
+from lastream.outputs.plant.fields import FIELDS, RESULT_FIELDS, STATION_FIELDS, FieldValue, FieldValues, field_values
 from lastream.outputs.plant.plc import PlcLink
-from lastream.outputs.plant.serving import rest, wait_for_event
+from lastream.outputs.plant.serving import pause_after_request, wait_for_event
 from lastream.outputs.plant.text_channels import Channel, serial_channel, tcp_channels
 from lastream.system.network import ServerThread
 from lastream.values.errors import ConfigError
@@ -20,10 +20,11 @@ from lastream.values.part import decimals_of
 
 REPEAT_S = 1.0  # a result is sent again until it is acknowledged, in case a line or its answer was lost
 RETRY_S = 0.02  # for a client that had no room for a line
-LONGEST_LINE = 1024  # of a request, in bytes
+MAX_REQUEST_BYTES = 1024
 STATUS = "status"
-FIRST_FIELDS = ("run", "sequence")  # which the handshake needs
-FROM_A_BROWSER = (b"POST ", b"Host:")  # any web page can send such a request to loopback, with commands as its body
+HANDSHAKE_FIELDS = ("run", "sequence")  # every result line starts with these
+# Any web page can make a browser send an HTTP request to loopback, with commands as its body. Such a client is dropped.
+HTTP_LINE_STARTS = (b"POST ", b"Host:")
 WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
 
 
@@ -35,12 +36,12 @@ class TextOutput(PlcLink):
         if unknown := [name for name in settings.fields or () if name not in FIELDS]:
             raise ConfigError(f"outputs.text.fields has no {unknown[0][:60]!r}. Choose from {', '.join(FIELDS)}.")
         self._settings = settings
-        self._fields = tuple(dict.fromkeys((*FIRST_FIELDS, *(settings.fields or RESULT_FIELDS))))
-        self._sent: dict[Channel, tuple[int, float]] = {}  # for each client, its last result's sequence and when
+        self._fields = tuple(dict.fromkeys((*HANDSHAKE_FIELDS, *(settings.fields or RESULT_FIELDS))))
+        self._last_sent: dict[Channel, tuple[int, float]] = {}  # for each client, the sequence number and the time
         self._changed = asyncio.Event()
         self._server = ServerThread(self.name, self._serving())
 
-    def wake(self) -> None:
+    def on_result_queued(self) -> None:
         self._server.call_soon(self._changed.set)
 
     def disconnect(self) -> None:
@@ -50,16 +51,16 @@ class TextOutput(PlcLink):
     async def _serving(self) -> AsyncIterator[None]:
         settings = self._settings
         if settings.serial:
-            channels = serial_channel(settings, self._converse, self._note_trouble)
+            channels = serial_channel(settings, self._serve_client, self._set_connection_error)
         else:
-            channels = tcp_channels(settings.host, settings.port, self._converse)
+            channels = tcp_channels(settings.host, settings.port, self._serve_client)
         async with channels:
             sender = asyncio.create_task(self._send_results())
             yield
             sender.cancel()
 
-    def _note_trouble(self, trouble: str | None) -> None:
-        self.trouble = trouble
+    def _set_connection_error(self, connection_error: str | None) -> None:
+        self.connection_error = connection_error
 
     async def _send_results(self) -> None:
         while True:
@@ -68,69 +69,87 @@ class TextOutput(PlcLink):
             await wait_for_event(self._changed, wait_s)
 
     async def _offer_oldest(self) -> float | None:
-        """Send the oldest result to the clients that need it. Gives the time until the next try, or None for no try."""
-        if not self._sent:  # there is no client
-            return None
-        view = self.view()
-        if not view.queue.shown:
-            return None
-        sequence, now_s = view.shown.sequence, monotonic()
-        due = [each for each, (last, at_s) in self._sent.items() if last != sequence or now_s >= at_s + REPEAT_S]
-        line = _line("result", values(view), self._fields)
-        took = [channel for channel in due if await channel.offer(line)]
-        self._sent.update({channel: (sequence, now_s) for channel in took if channel in self._sent})
-        if took and not self._settings.acknowledge:
-            self.call(Command.ACKNOWLEDGE, sequence)
-            await rest()
-            return 0
-        return RETRY_S if len(took) < len(due) else REPEAT_S
+        """Send the oldest result to the clients that have not had it, or have had it REPEAT_S ago.
 
-    async def _converse(self, channel: Channel) -> None:
-        """Serve one client until it goes. Nothing more is read while an answer waits for it."""
-        self._sent[channel] = (0, 0.0)
+        Returns the time until the next try, or None if there is nothing to do until a client or a result comes.
+        """
+        if not self._last_sent:  # there is no client
+            return None
+        snapshot = self.snapshot()
+        if not snapshot.queue.shown:
+            return None
+        sequence = snapshot.shown.sequence
+        now_s = monotonic()
+        due = [
+            channel
+            for channel, (sent_sequence, sent_s) in self._last_sent.items()
+            if sent_sequence != sequence or now_s >= sent_s + REPEAT_S
+        ]
+        line = _format_line("result", field_values(snapshot), self._fields)
+        sent_count = 0
+        for channel in due:
+            was_sent = await channel.try_send(line)
+            if was_sent:
+                sent_count += 1
+                if channel in self._last_sent:  # the client may have gone meanwhile
+                    self._last_sent[channel] = (sequence, now_s)
+        if sent_count and not self._settings.acknowledge:
+            self.call(Command.ACKNOWLEDGE, sequence)
+            await pause_after_request()
+            return 0
+        return RETRY_S if sent_count < len(due) else REPEAT_S
+
+    async def _serve_client(self, channel: Channel) -> None:
+        """Serve one client until it disconnects. No more requests are read while an answer waits to be sent."""
+        self._last_sent[channel] = (0, 0.0)
         self._changed.set()
         try:
-            async for request in _requests(channel):
-                if request.startswith(FROM_A_BROWSER):
+            async for request in _read_lines(channel):
+                if request.startswith(HTTP_LINE_STARTS):
                     return
                 if answer := self._answer(request):
                     await channel.send(answer)
                 self._changed.set()
-                await rest()
+                await pause_after_request()
         finally:
-            del self._sent[channel]
+            del self._last_sent[channel]
 
     def _answer(self, request: bytes) -> bytes | None:
-        """An acknowledgement has no answer but the next result. No answer repeats what the client sent."""
+        """Carry out a request, and return the line to answer with. An answer never repeats what the client sent.
+
+        An empty line has no answer, nor has an acknowledgement: the next result follows it.
+        """
         try:
-            word, argument = _split(request)
+            word, argument = _split_request(request)
             if not word:
                 return None
             if (word, argument) == (STATUS, ""):
-                self.hear()
-                return _line(STATUS, values(self.view(reads_sequence=False)), STATION_FIELDS)
-            command = _command(word)
-            self.call(command, _value(command, argument))
+                self.note_contact()
+                return _format_line(STATUS, field_values(self.snapshot(reads_sequence=False)), STATION_FIELDS)
+            command = _parse_command(word)
+            self.call(command, _parse_value(command, argument))
         except RefusedError as error:
-            return f"error {' '.join(str(error).split())}\r\n".encode("ascii", "replace")
+            one_line = " ".join(str(error).split())
+            return f"error {one_line}\r\n".encode("ascii", "replace")
         return None if command is Command.ACKNOWLEDGE else f"ok {command}\r\n".encode()
 
 
-async def _requests(channel: Channel) -> AsyncIterator[bytes]:
-    """Lines that end with CR, LF or both. Of one that is too long, only enough is kept to tell that it was."""
+async def _read_lines(channel: Channel) -> AsyncIterator[bytes]:
+    """Yield lines that end with CR, LF or both. Of an overlong line, just enough is kept to tell that it is."""
     unfinished = b""
     while received := await channel.receive():
         *lines, unfinished = re.split(rb"[\r\n]+", unfinished + received)
-        unfinished = unfinished[: LONGEST_LINE + 1]
+        unfinished = unfinished[: MAX_REQUEST_BYTES + 1]
         for line in lines:
             yield line
         if not lines:
-            await rest()
+            await pause_after_request()
 
 
-def _split(request: bytes) -> tuple[str, str]:
-    if len(request) > LONGEST_LINE:
-        raise RefusedError(f"A line has up to {LONGEST_LINE} bytes.")
+def _split_request(request: bytes) -> tuple[str, str]:
+    """A request's first word, in lower case, and the rest. Raises RefusedError."""
+    if len(request) > MAX_REQUEST_BYTES:
+        raise RefusedError(f"A line may have at most {MAX_REQUEST_BYTES} bytes.")
     try:
         word, _, argument = request.decode().strip().partition(" ")
     except UnicodeError:
@@ -138,20 +157,20 @@ def _split(request: bytes) -> tuple[str, str]:
     return word.lower(), argument.strip()
 
 
-def _command(word: str) -> Command:
+def _parse_command(word: str) -> Command:
     try:
         return Command(word)
     except ValueError:
-        raise RefusedError(f"The commands are {', '.join(Command)}, and {STATUS} alone.") from None
+        raise RefusedError(f"The commands are {', '.join(Command)}, and {STATUS} with no value.") from None
 
 
-def _value(command: Command, argument: str) -> int | str:
-    if command.argument is str:
+def _parse_value(command: Command, argument: str) -> int | str:
+    if command.argument_type is str:
         try:
             return unquote(argument, errors="strict")
         except UnicodeError:
             raise RefusedError("A name is text in UTF-8.") from None
-    if command.argument is None:
+    if command.argument_type is None:
         if argument:
             raise RefusedError(f"Give {command} no value.")
         return 0
@@ -160,13 +179,13 @@ def _value(command: Command, argument: str) -> int | str:
     return int(argument)
 
 
-def _line(word: str, named: Values, fields: Iterable[str]) -> bytes:
-    """The last word, `end`, shows the client that the line was not cut short."""
-    pairs = " ".join(f"{name}={_written(name, named[name])}" for name in fields)
+def _format_line(word: str, values: FieldValues, fields: Iterable[str]) -> bytes:
+    """A line of `name=value` pairs. Its last word, `end`, shows the client that the line was not cut short."""
+    pairs = " ".join(f"{name}={_format_value(name, values[name])}" for name in fields)
     return f"{word} {pairs} end\r\n".encode()
 
 
-def _written(name: str, value: Value) -> str:
+def _format_value(name: str, value: FieldValue) -> str:
     if isinstance(value, str):
         return quote(value, safe="")  # so that a user's text can neither end a line nor begin a field
     return f"{value:.{decimals_of(name)}f}" if isinstance(value, float) else str(int(value))

@@ -1,4 +1,4 @@
-"""What carries the lines of text.py: TCP clients, or a serial port. Neither keeps more than a few lines in memory."""
+"""The transports of the text link: TCP clients, or a serial port. Neither keeps more than a few lines in memory."""
 
 import asyncio
 import errno
@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
 
 from lastream.config.links.text import TextSettings
-from lastream.outputs.plant.serving import MOST_CLIENTS, cannot_listen
+from lastream.outputs.plant.serving import MAX_CLIENTS, cannot_listen
 from lastream.values.errors import OutputError, require
 
 if TYPE_CHECKING:
@@ -17,26 +17,26 @@ if TYPE_CHECKING:
 
 READ_BYTES = 4096
 SEND_BUFFER_BYTES = 8192  # small, as a line that waits there grows stale
-SERIAL_READ_S = 0.1
-SERIAL_WRITE_S = 2.0  # beyond the time that the line itself takes
+SERIAL_READ_TIMEOUT_S = 0.1
+SERIAL_WRITE_MARGIN_S = 2.0  # a write may take this much longer than the baud rate requires
 REOPEN_S = 0.5
-BITS_A_BYTE = 11  # at most, with the start, parity and stop bits
+BITS_PER_BYTE = 11  # at most, with the start, parity and stop bits
 
 
 class Channel(Protocol):
-    """One client. `receive` and `send` raise OSError once it has gone."""
+    """The connection to one client. `receive` and `send` raise OSError once the client has gone."""
 
     async def receive(self) -> bytes:
-        """Empty at the end."""
+        """Wait for some bytes. Returns b"" once the client has closed the connection."""
 
     async def send(self, line: bytes) -> None:
-        """Waits for room."""
+        """Send a line, waiting until there is room for it."""
 
-    async def offer(self, line: bytes) -> bool:
-        """Send it only if that holds up no other client. Gives whether it was sent."""
+    async def try_send(self, line: bytes) -> bool:
+        """Send a line only if that holds up no other client. Returns whether it was sent."""
 
 
-Converse = Callable[[Channel], Awaitable[None]]
+ServeClient = Callable[[Channel], Awaitable[None]]
 
 
 class _TcpChannel:
@@ -54,7 +54,7 @@ class _TcpChannel:
         self._writer.write(line)
         await self._writer.drain()
 
-    async def offer(self, line: bytes) -> bool:
+    async def try_send(self, line: bytes) -> bool:
         if self._writer.is_closing() or self._writer.transport.get_write_buffer_size():
             return False
         self._writer.write(line)
@@ -62,8 +62,8 @@ class _TcpChannel:
 
 
 @asynccontextmanager
-async def tcp_channels(host: str, port: int, converse: Converse) -> AsyncIterator[None]:
-    """Runs `converse` for each client. Raises OutputError if it cannot listen."""
+async def tcp_channels(host: str, port: int, serve_client: ServeClient) -> AsyncIterator[None]:
+    """Listen on a port, and run `serve_client` for each client. Raises OutputError if it cannot listen."""
     clients: set[asyncio.StreamWriter] = set()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -71,8 +71,8 @@ async def tcp_channels(host: str, port: int, converse: Converse) -> AsyncIterato
         try:
             # Python 3.11 prints a traceback for a client's task that ends by being cancelled.
             with suppress(OSError, asyncio.CancelledError):
-                if len(clients) <= MOST_CLIENTS:
-                    await converse(_TcpChannel(reader, writer))
+                if len(clients) <= MAX_CLIENTS:
+                    await serve_client(_TcpChannel(reader, writer))
         finally:
             clients.remove(writer)
             writer.transport.abort()
@@ -88,19 +88,19 @@ async def tcp_channels(host: str, port: int, converse: Converse) -> AsyncIterato
 
 
 class _SerialChannel:
-    """pyserial blocks, so its calls run on other threads."""
+    """A serial port as a channel. pyserial blocks, so its calls run on other threads."""
 
     def __init__(self, settings: TextSettings) -> None:
         serial = require("serial", settings.extra)
         parity = {"none": serial.PARITY_NONE, "even": serial.PARITY_EVEN, "odd": serial.PARITY_ODD}[settings.parity]
-        write_s = SERIAL_WRITE_S + READ_BYTES * BITS_A_BYTE / settings.baud
+        write_timeout_s = SERIAL_WRITE_MARGIN_S + READ_BYTES * BITS_PER_BYTE / settings.baud
         try:
             self._port: Serial = serial.Serial(
                 settings.serial,
                 settings.baud,
                 parity=parity,
-                timeout=SERIAL_READ_S,
-                write_timeout=write_s,
+                timeout=SERIAL_READ_TIMEOUT_S,
+                write_timeout=write_timeout_s,
                 exclusive=True,
             )
         except Exception as error:  # pyserial lets termios.error and ValueError through
@@ -124,7 +124,7 @@ class _SerialChannel:
                 self._failure = OSError(_cause(error))
                 raise self._failure from None
 
-    async def offer(self, line: bytes) -> bool:
+    async def try_send(self, line: bytes) -> bool:
         with suppress(OSError):
             await self.send(line)
         return not self._failure
@@ -148,11 +148,15 @@ class _SerialChannel:
 
 @asynccontextmanager
 async def serial_channel(
-    settings: TextSettings, converse: Converse, note_trouble: Callable[[str | None], None]
+    settings: TextSettings, serve_client: ServeClient, set_error: Callable[[str | None], None]
 ) -> AsyncIterator[None]:
-    """Runs `converse` on the port, which is opened again after a failure. Raises OutputError if it never opens."""
+    """Run `serve_client` on the serial port, and reopen the port after each failure.
 
-    def trouble(error: OSError) -> str:
+    `set_error` is given the cause of a failure, and None once the port works. Raises OutputError if the first attempt
+    to open the port fails.
+    """
+
+    def describe(error: OSError) -> str:
         return f"The serial port {settings.serial} cannot be used: {_cause(error)}."
 
     async def serve(channel: _SerialChannel | None) -> None:
@@ -160,10 +164,10 @@ async def serial_channel(
             try:
                 channel = channel or _SerialChannel(settings)
                 await channel.send(b"\r\n")  # ends a line that an earlier failure cut short
-                note_trouble(None)
-                await converse(channel)
+                set_error(None)
+                await serve_client(channel)
             except OSError as error:
-                note_trouble(trouble(error))
+                set_error(describe(error))
             finally:
                 if channel:
                     channel.close()
@@ -173,16 +177,17 @@ async def serial_channel(
     try:
         task = asyncio.create_task(serve(_SerialChannel(settings)))
     except OSError as error:
-        raise OutputError(f"{trouble(error)} Check outputs.text.serial.") from None
+        raise OutputError(f"{describe(error)} Check outputs.text.serial.") from None
     yield
     task.cancel()
 
 
 def _cause(error: Exception) -> str:
+    """The cause of an error from pyserial, in words for the user."""
     number = getattr(error, "errno", None)
     if "Could not configure port" in str(error):
         return "it is not a serial port, or not one that takes these settings"
-    # On Windows, pyserial gives the system's error only as a class's name in its own message.
+    # On Windows, pyserial gives the system's error only as a class name within its message.
     if isinstance(error, OSError) and ("exclusively lock" in str(error) or "PermissionError" in str(error)):
         return "another program has it open"
     if "FileNotFoundError" in str(error):

@@ -17,16 +17,18 @@ from lastream.values.verdict import Reason, Verdict
 from tests.peers import Mosquitto
 
 
-class Feed:
-    """One output, given parts by hand. An odd part is good, and an even one bad."""
+class FakeStation:
+    """Runs one link, and sends it the test's parts. A part with an odd id passes, and one with an even id fails."""
 
     def __init__(self, folder, run="f000ffff", job=None, **outputs):
         job = Job(parse_config(job or {}, "job"))
         self.controls = Controls()
         columns = (*part_columns(True), *(column for column in job.columns if column not in part_columns(True)))
         context = LinkContext(job, f"today-{run}", "belt", columns, controls=self.controls)
-        self.health, self.events = context.health, []
-        self.health.running, self.health._awake_s = True, float("inf")
+        self.health = context.health
+        self.events = []
+        self.health.running = True
+        self.health._awake_s = float("inf")  # never stuck
         (settings,) = PlantSettings(**outputs).links.values()
         self.output = open_link(settings, context)
         self.worker = Worker(self.output, self.events.append, hold_source=True)
@@ -34,11 +36,10 @@ class Feed:
 
     def send(self, *numbers, stored=True, age_s=0.0, **fields):
         for number in numbers:
-            judged = (
-                {"verdict": Verdict.PASS}
-                if number % 2
-                else {"verdict": Verdict.FAIL, "reasons": (Reason.declared["burr"],)}
-            )
+            if number % 2:
+                judged = {"verdict": Verdict.PASS}
+            else:
+                judged = {"verdict": Verdict.FAIL, "reasons": (Reason.declared["burr"],)}
             part = Part(number, number, 0.0, -1.5, 20.0, 40.0, None, True, **judged, **fields)
             report = PartReport(part, time.perf_counter_ns() - round(age_s * 1e9))
             if stored:
@@ -46,28 +47,36 @@ class Feed:
             self.worker.send(report)
         return report
 
-    def obey(self):
-        """Stand in for a station that takes every command. Gives the list of those that it gets."""
-        done, controls = [], self.controls
-        controls.trigger = lambda number: not done.append(("trigger", number))
+    def accept_commands(self):
+        """Accept triggers, lots and checks from now on. Returns the list to which each command is added."""
+        done = []
+
+        def trigger(number):
+            done.append(("trigger", number))
+            return True
+
+        controls = self.controls
+        controls.trigger = trigger
         controls.begin_lot = lambda name: done.append(("lot", name))
         controls.begin_check = lambda: done.append(("check", 1))
         controls.cancel_check = lambda: done.append(("check", 2))
         return done
 
-    def said(self, kind):
+    def messages(self, kind):
+        """The messages of all events of this kind, as one string."""
         return " ".join(event.message for event in self.events if event.kind == kind)
 
 
 @pytest.fixture
-def feed(monkeypatch, tmp_path):
+def start_station(monkeypatch, tmp_path):
+    """Makes a FakeStation from the keys of `outputs`, and closes it after the test."""
     monkeypatch.setattr(output, "LINGER_S", 0.3)
     with ExitStack() as stack:
 
         def start(**outputs):
-            made = Feed(tmp_path, **outputs)
-            stack.callback(made.worker.close)
-            return made
+            station = FakeStation(tmp_path, **outputs)
+            stack.callback(station.worker.close)
+            return station
 
         yield start
 

@@ -17,17 +17,30 @@ from urllib.parse import quote
 import psutil
 import pytest
 
-from tests.peers import free_port, needs
+from tests.peers import free_port, needs, signed_32
 from tests.runs import wait_until
 
 PROGRAMS = Path(__file__).with_name("programs")
 NODE_MODULES = Path(sys.prefix, "peers", "node_modules")  # where .ci/run puts them
-PATIENCE_S = 60
+TIMEOUT_S = 60
 
-RESULT = ("run", "sequence", "flags", "verdict", "reason", "part_id", "x_px", "x_mm", "y_mm", "lane", "grade", "batch")
-STATUS = ("status", "waiting", "counted", "lost", "job_asked", "job_state", "job_refusal", "lane_2", "grade_3")
+RESULT_FIELDS = (
+    "run",
+    "sequence",
+    "flags",
+    "verdict",
+    "reason",
+    "part_id",
+    "x_px",
+    "x_mm",
+    "y_mm",
+    "lane",
+    "grade",
+    "batch",
+)
+STATUS_FIELDS = ("status", "waiting", "counted", "lost", "job_asked", "job_state", "job_refusal", "lane_2", "grade_3")
 SCALES = {"x_px": 1e4, "x_mm": 1e5, "y_mm": 1e5}
-VARIABLES = ("trigger", "job", "reset", "check")
+COMMAND_VARIABLES = ("trigger", "job", "reset", "check")
 
 needs_opcua = pytest.mark.skipif(
     not (find_spec("asyncua") and (NODE_MODULES / "node-opcua-client").exists()) and os.environ.get("CI") != "true",
@@ -40,11 +53,17 @@ def in_units(whole_numbers):
     return {name: number / SCALES[name] if name in SCALES else number for name, number in whole_numbers.items()}
 
 
-class Peer(AbstractContextManager):
-    """`result` gives the fields of the result on show, if any, and `give` whether the station took a command."""
+class PlcProcess(AbstractContextManager):
+    """A PLC in another process.
+
+    In each subclass, `result` returns the fields of the result that the station shows, or None, and `send_command`
+    returns whether the station accepted the command.
+    """
 
     def __init__(self, folder):
-        self.folder, self.port, self.environment = folder, free_port(), {}
+        self.folder = folder
+        self.port = free_port()
+        self.environment = {}
         self.settings = {"port": self.port}
 
     def __enter__(self):
@@ -55,14 +74,19 @@ class Peer(AbstractContextManager):
         self.kill()
 
     def start(self):
-        command, pipe = list(map(str, self.command())), subprocess.PIPE
+        command = list(map(str, self.command()))
+        pipe = subprocess.PIPE
         with (self.folder / "peer.log").open("a") as log:
             self.process = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=log, env=os.environ | self.environment, cwd=self.folder
             )
         self.lines = queue.SimpleQueue()
-        self._reader = threading.Thread(target=lambda: [*map(self.lines.put, self.process.stdout)], daemon=True)
+        self._reader = threading.Thread(target=self._queue_lines, daemon=True)
         self._reader.start()
+
+    def _queue_lines(self):
+        for line in self.process.stdout:
+            self.lines.put(line)
 
     def kill(self):
         self.process.kill()
@@ -79,21 +103,21 @@ class Peer(AbstractContextManager):
         psutil.Process(self.process.pid).resume()
 
     def connect(self):
-        """To a station that has just started, or after a start of its own."""
+        """Connect to the station, after either it or this PLC has started."""
 
     def scan(self):
         """Write the command variables again as they stand, on a link that has those."""
 
-    def say(self, line):
+    def send_line(self, line):
         self.process.stdin.write(line.encode() + b"\n")
         self.process.stdin.flush()
 
     def ask(self, line):
-        self.say(line)
-        return json.loads(self.lines.get(timeout=PATIENCE_S))
+        self.send_line(line)
+        return json.loads(self.lines.get(timeout=TIMEOUT_S))
 
 
-class ModbusPlc(Peer):
+class ModbusPlc(PlcProcess):
     key = "modbus"
     WORDS = (("status", 3), ("waiting", 8), ("flags", 12), ("verdict", 13), ("reason", 14), ("job_asked", 55))
     WORDS += (("job_state", 56), ("job_refusal", 57), ("lane", 64), ("grade", 65), ("refused", 72))
@@ -102,7 +126,7 @@ class ModbusPlc(Peer):
 
     def __init__(self, folder):
         super().__init__(folder)
-        self.held = dict.fromkeys(VARIABLES, 0)
+        self.held = dict.fromkeys(COMMAND_VARIABLES, 0)
         subprocess.run(["gcc", PROGRAMS / "modbus_client.c", "-o", folder / "client", "-lmodbus"], check=True)
 
     def command(self):
@@ -121,12 +145,14 @@ class ModbusPlc(Peer):
     def acknowledge(self, sequence):
         assert self._write(0, *divmod(sequence, 0x10000))
 
-    def give(self, name, value):
+    def send_command(self, name, value):
         for written in (0, value):
             self.held[name] = written % 0x10000
             is_taken = self.scan()
-        is_taken = is_taken and not self.status()["refused"] >> VARIABLES.index(name) & 1
-        self.held[name] *= is_taken
+        if is_taken:
+            is_taken = not self.status()["refused"] >> COMMAND_VARIABLES.index(name) & 1
+        if not is_taken:
+            self.held[name] = 0
         return is_taken
 
     def scan(self):
@@ -137,11 +163,11 @@ class ModbusPlc(Peer):
 
     def _fields(self, words):
         pairs = {name: words[at] << 16 | words[at + 1] for name, at in self.PAIRS if at < len(words)}
-        signed = {name: number - (number >> 31 << 32) for name, number in pairs.items()}
+        signed = {name: signed_32(number) for name, number in pairs.items()}
         return in_units({name: words[at] for name, at in self.WORDS} | signed)
 
 
-class TextPlc(Peer):
+class TextPlc(PlcProcess):
     key = "text"
 
     def command(self):
@@ -158,7 +184,7 @@ class TextPlc(Peer):
     def result(self):
         with suppress(queue.Empty):
             while not self._results:
-                assert not self._hear(0.2)
+                assert not self._read_line(0.2)
             return self._results.pop(0)
         return None
 
@@ -166,22 +192,22 @@ class TextPlc(Peer):
         return self._fields(self.answer_to("status"))
 
     def acknowledge(self, sequence):
-        self.say(f"acknowledge {sequence}")
+        self.send_line(f"acknowledge {sequence}")
 
-    def give(self, name, value):
+    def send_command(self, name, value):
         answer = self.answer_to(name if name == "reset" else f"{name} {quote(str(value))}")
         assert answer == f"ok {name}" or answer.startswith("error ")
         return answer == f"ok {name}"
 
     def answer_to(self, line):
-        self.say(line)
-        while not (answer := self._hear(PATIENCE_S)):
+        self.send_line(line)
+        while not (answer := self._read_line(TIMEOUT_S)):
             pass
         return answer
 
-    def _hear(self, patience_s):
-        """Gives a line, unless it is a result."""
-        line = self.lines.get(timeout=patience_s).decode("ascii")
+    def _read_line(self, timeout_s):
+        """Return the next line. A result is put aside for `result`, and gives an empty string."""
+        line = self.lines.get(timeout=timeout_s).decode("ascii")
         assert line.endswith("\r\n")
         if not line.startswith("result "):
             return line.strip()
@@ -213,11 +239,11 @@ class SerialPlc(TextPlc):
 
     def connect(self):
         """A station that opens the port first sends an empty line."""
-        while self.lines.get(timeout=PATIENCE_S) != b"\r\n":
+        while self.lines.get(timeout=TIMEOUT_S) != b"\r\n":
             pass
 
 
-class OpcUaPlc(Peer):
+class OpcUaPlc(PlcProcess):
     key = "opcua"
 
     def command(self):
@@ -232,20 +258,20 @@ class OpcUaPlc(Peer):
         assert self.do("connect") == "Good"
 
     def result(self):
-        read = self.do("read", names=RESULT)
+        read = self.do("read", names=RESULT_FIELDS)
         return read if read["sequence"] else None
 
     def status(self):
-        return self.do("read", names=STATUS)
+        return self.do("read", names=STATUS_FIELDS)
 
     def acknowledge(self, sequence):
-        assert self.give("acknowledge", sequence)
+        assert self.send_command("acknowledge", sequence)
 
-    def give(self, name, value):
+    def send_command(self, name, value):
         return self.do("call", name=name, values=[] if name == "reset" else [value]) == "Good"
 
 
-class LogixPlc(Peer):
+class LogixPlc(PlcProcess):
     key = "logix"
     TAGS = ("LastreamResult=DINT[64]", "LastreamCommand=DINT[6]")
     INDICES = (("status", 2), ("run", 5), ("waiting", 6), ("sequence", 7), ("flags", 8), ("verdict", 9), ("reason", 10))
@@ -278,8 +304,8 @@ class LogixPlc(Peer):
     def acknowledge(self, sequence):
         self.tag(set=[(0, sequence)])
 
-    def give(self, name, value):
-        place = VARIABLES.index(name)
+    def send_command(self, name, value):
+        place = COMMAND_VARIABLES.index(name)
         self.tag(set=[(2 + place, 0)], settle=True)
         is_refused = self.tag(set=[(2 + place, value)], settle=True)["refused"] >> place & 1
         if is_refused:

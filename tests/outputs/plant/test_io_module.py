@@ -1,4 +1,4 @@
-"""`outputs.io` against a module on libmodbus, over TCP and a serial line. tools/drills/ejector.py tries its timing."""
+"""`outputs.io` against a module on libmodbus, over TCP and a serial line. tools/drills/ejector.py tests its timing."""
 
 import subprocess
 from contextlib import ExitStack
@@ -14,7 +14,7 @@ from tools.io_module import INPUT, Module, build
 
 pytestmark = [pytest.mark.slow, needs("gcc", "socat", modules=["pymodbus", "serial"])]
 
-PATIENT = {"max_late_ms": 5000, "max_age_ms": 5000, "timeout_ms": 1000}  # as the machine may be busy
+LOOSE_TIME_LIMITS = {"max_late_ms": 5000, "max_age_ms": 5000, "timeout_ms": 1000}  # as the machine may be busy
 WASHERS = {"min_diameter_px": 48, "max_diameter_px": 48, "layout": "even", "pitch_px": 120, "start_fill": 0}
 BELT = sim(**WASHERS, fps=30, speed_px_per_frame=12, bad_share=0.5, faults=["oversize"], min_fault_px=4)
 SORTING = [
@@ -31,23 +31,28 @@ def program(tmp_path_factory):
 
 
 def job_with(**keys):
-    return {"part": sized(24), "outputs": {"io": PATIENT | {"signals": SORTING, "encoder_register": 0} | keys}}
+    return {
+        "part": sized(24),
+        "outputs": {"io": LOOSE_TIME_LIMITS | {"signals": SORTING, "encoder_register": 0} | keys},
+    }
 
 
-def kinds(folder):
+def event_kinds(folder):
     return [row["kind"] for row in table(folder / "events.csv")]
 
 
 @pytest.mark.parametrize("is_serial", [False, True])
 def test_each_verdict_gets_its_pulse_and_the_end_leaves_all_off(program, tmp_path, is_serial):
     with ExitStack() as stack:
-        address, keys = (port := free_port()), {"port": port}
+        address = free_port()
+        keys = {"port": address}
         if is_serial:
             ends = [f"pty,raw,echo=0,link={tmp_path / name}" for name in "ab"]
             cable = stack.enter_context(subprocess.Popen(["socat", *ends]))
             stack.callback(cable.kill)
             wait_until((tmp_path / "b").exists)
-            address, keys = tmp_path / "a", {"serial": str(tmp_path / "b"), "baud": 115_200}
+            address = tmp_path / "a"
+            keys = {"serial": str(tmp_path / "b"), "baud": 115_200}
         module = stack.enter_context(Module(program, address, counts_per_ms=1))
         with running(open_source(BELT), job_with(**keys), tmp_path / "run"):
             wait_until(lambda: min(len(module.rises_s(coil)) for coil in (0, 1)) >= 2)
@@ -59,7 +64,8 @@ def test_each_verdict_gets_its_pulse_and_the_end_leaves_all_off(program, tmp_pat
 
 
 def test_a_module_that_is_absent_stalls_or_restarts_is_a_fault_until_it_answers(program, tmp_path):
-    port, out = free_port(), tmp_path / "run"
+    port = free_port()
+    out = tmp_path / "run"
     with ExitStack() as modules, ExitStack() as stack:
         first = modules.enter_context(Module(program, port))
         run = stack.enter_context(running(open_source(sim(parts_in_view=0)), job_with(port=port, timeout_ms=300), out))
@@ -73,11 +79,12 @@ def test_a_module_that_is_absent_stalls_or_restarts_is_a_fault_until_it_answers(
         wait_until(lambda: "cannot be reached" in health.faults().get(Fault.IO, ""))
         second = modules.enter_context(Module(program, port))
         wait_until(lambda: second.is_on(3) and health.ready)
-    assert kinds(out).count("io module lost") == kinds(out).count("output recovered") >= 2
+    assert event_kinds(out).count("io module lost") == event_kinds(out).count("output recovered") >= 2
 
 
 def test_a_coil_that_the_module_lacks_is_named(program, tmp_path, cli):
-    job = job_with(port=(port := free_port()), signals=[{"coil": 9, "when": "reject"}])
+    port = free_port()
+    job = job_with(port=port, signals=[{"coil": 9, "when": "reject"}])
     (tmp_path / "job.yaml").write_text(str(job))
     with Module(program, port):
         err = cli("run", sim(frames=30), "--config", "job.yaml").err
@@ -85,7 +92,8 @@ def test_a_coil_that_the_module_lacks_is_named(program, tmp_path, cli):
 
 
 def test_each_rising_edge_of_an_input_triggers_one_picture(program, tmp_path):
-    port, out = free_port(), tmp_path / "run"
+    port = free_port()
+    out = tmp_path / "run"
     signals = [{"coil": 0, "when": "reject", "after_ms": 20, "pulse_ms": 20}, {"coil": 3, "when": "ready"}]
     signals[0]["lane"] = 2  # an empty picture is rejected in every lane
     job = job_with(port=port, trigger_input=0, signals=signals) | {"counting": {"mode": "triggered", "lanes": 2}}

@@ -7,9 +7,9 @@ import pytest
 import lastream
 from lastream.config.job import Job
 from lastream.config.links.io import IoSettings
-from lastream.outputs.plant.odometer import Odometer, Step
-from lastream.outputs.plant.pulses import Passage
-from lastream.outputs.plant.signals import Place, Signals
+from lastream.outputs.plant.odometer import BeltStep, Odometer
+from lastream.outputs.plant.pulses import BeltItem
+from lastream.outputs.plant.signals import Sighting, Signals
 from lastream.outputs.plant.travel import ExposureTimes
 from lastream.values.errors import ConfigError
 from lastream.values.part import Part
@@ -20,34 +20,41 @@ START_MS = 1000
 PART = Part(1, 0, 0.0, 0.0, 0.0, 40.0, None, True)
 
 
-def passage(is_good, number=1, crossed=True, **labels):
-    return Passage(f"part {number}", is_good, not is_good, [replace(PART, **labels)], crossed)
+def belt_item(is_good, number=1, crossed=True, **labels):
+    return BeltItem(f"part {number}", is_good, not is_good, [replace(PART, **labels)], crossed)
 
 
 class Line:
     """A camera at 100 fps and an encoder of 4 counts a pixel, on a belt whose speed is a function of time."""
 
-    def __init__(self, *signals, px_per_ms=lambda ms: 0.5, sees=lambda ms: True):
+    def __init__(self, *signals, px_per_ms=lambda ms: 0.5, camera_sees=lambda ms: True):
         self.signals = Signals(IoSettings(signals=signals, encoder_register=0))
-        self._speed, self._sees = px_per_ms, sees
+        self._speed, self._camera_sees = px_per_ms, camera_sees
 
-    def run(self, passages, until_ms=2000, asleep=range(0)):
-        """`passages` are by the time of their picture, with the pixels that each is past the line.
+    def run(self, items, until_ms=2000, driver_asleep_ms=range(0)):
+        """Run the belt in steps of 1 ms. Returns each coil's changes, as pairs of the time and the belt's travel.
 
-        Gives each coil's changes, as the time and the belt's travel.
+        `items` maps the time of a picture to its items, each with the pixels by which it is past the line.
         """
-        signals, px, seen_px, seen_ms, levels, changes = self.signals, 0.0, 0.0, 0, {}, {}
+        signals = self.signals
+        px = seen_px = 0.0
+        seen_ms = 0
+        levels = {}
+        changes = {}
         for ms in range(1, until_ms):
             now_ns = (START_MS + ms) * MS
             px += self._speed(ms)
             signals.add_count(round(4 * px - 1000) % 2**32, now_ns)
-            if ms % 10 == 0 and self._sees(ms):
-                signals.add_step(Step((START_MS + seen_ms) * MS, px - seen_px, (px - seen_px) / 2), now_ns)
+            if ms % 10 == 0 and self._camera_sees(ms):
+                signals.add_step(BeltStep((START_MS + seen_ms) * MS, px - seen_px, (px - seen_px) / 2), now_ns)
                 seen_px, seen_ms = px, ms
-            for each, past_px in passages.get(ms, ()):
-                signals.add_at_once(each, now_ns, age_ms=5)
-                signals.add_delayed(each, Place(now_ns, past_px, past_px / 2))
-            for coil, level in signals.levels(now_ns, ready=True)[0].items() if ms not in asleep else ():
+            for item, past_px in items.get(ms, ()):
+                signals.add_immediate(item, now_ns, age_ms=5)
+                signals.add_delayed(item, Sighting(now_ns, past_px, past_px / 2))
+            if ms in driver_asleep_ms:
+                continue
+            new_levels, _ = signals.levels(now_ns, ready=True)
+            for coil, level in new_levels.items():
                 if level != levels.get(coil, False):
                     changes.setdefault(coil, []).append((ms, px))
                 levels[coil] = level
@@ -58,30 +65,32 @@ class Line:
 
 
 def with_a_stop(ms):
-    return 0.5 if ms < 300 else 0 if ms < 900 else 0.25
+    if ms < 300:
+        return 0.5
+    return 0 if ms < 900 else 0.25
 
 
 @pytest.mark.parametrize("delay", [{"after_px": 200}, {"after_mm": 100}, {"after_counts": 800}])
 def test_a_distance_holds_through_a_stop_and_a_change_of_speed(delay):
     line = Line({"coil": 0, "when": "reject", "pulse_ms": 60} | delay, px_per_ms=with_a_stop)
-    (on_ms, on_px), (off_ms, _) = line.run({100: [(passage(False), 4)], 150: [(passage(True, 2), 0)]})[0]
+    (on_ms, on_px), (off_ms, _) = line.run({100: [(belt_item(False), 4)], 150: [(belt_item(True, 2), 0)]})[0]
     assert (on_px, off_ms - on_ms, line.events()) == (pytest.approx(50 - 4 + 200, abs=0.5), 60, "")
 
 
-def test_a_time_counts_from_the_line_and_no_delay_is_at_once():
+def test_a_delay_in_time_counts_from_the_line_and_a_pulse_with_no_delay_starts_at_once():
     line = Line({"coil": 0, "when": "reject", "after_ms": 300}, {"coil": 1, "when": "reject"})
-    changes = line.run({100: [(passage(False), 4)]})
+    changes = line.run({100: [(belt_item(False), 4)]})
     assert [[ms for ms, _ in changes[coil]] for coil in (0, 1)] == [[392, 492], [100, 200]]
 
 
-def test_a_pulse_of_a_length_lasts_while_the_belt_stands():
+def test_a_pulse_given_as_a_distance_stays_on_while_the_belt_stands():
     line = Line({"coil": 0, "when": "accept", "after_px": 90, "pulse_px": 30}, px_per_ms=with_a_stop)
-    assert [px for _, px in line.run({100: [(passage(True), 0)]})[0]] == pytest.approx([140, 170], abs=0.5)
+    assert [px for _, px in line.run({100: [(belt_item(True), 0)]})[0]] == pytest.approx([140, 170], abs=0.5)
 
 
 def test_a_good_parts_accept_never_covers_a_bad_neighbour():
     line = Line({"coil": 0, "when": "accept", "after_px": 100, "pulse_px": 30})
-    changes = line.run({100: [(passage(True), 0)], 140: [(passage(False, 2), 0)]})
+    changes = line.run({100: [(belt_item(True), 0)], 140: [(belt_item(False, 2), 0)]})
     assert [px for _, px in changes[0]] == pytest.approx([150, 170], abs=0.5)
 
 
@@ -94,27 +103,27 @@ def test_lanes_grades_batches_and_runs_of_rejects():
         {"coil": 4, "when": "rejects_in_a_row", "count": 2},
     )
     parts = [(False, 1, "L"), (True, 2, "L"), (False, 2, "S"), (False, 1, "S"), (True, 1, "S"), (False, 2, "S")]
-    passages = {
-        200 * number: [(passage(is_good, lane=lane, grade=grade, fills_batch=number == 5), 0)]
+    items = {
+        200 * number: [(belt_item(is_good, lane=lane, grade=grade, fills_batch=number == 5), 0)]
         for number, (is_good, lane, grade) in enumerate(parts, 1)
     }
-    pulsed = {coil: [ms // 200 for ms, _ in changes[::2]] for coil, changes in line.run(passages).items()}
+    pulsed = {coil: [ms // 200 for ms, _ in changes[::2]] for coil, changes in line.run(items).items()}
     assert pulsed == {0: [2, 3, 6], 1: [1, 4], 2: [2], 3: [5], 4: [4]}
 
 
 def test_a_rejected_trigger_that_shows_no_part_is_ejected_in_every_lane():
     rejects = [{"coil": lane, "when": "reject", "lane": lane} for lane in (1, 2)]
     line = Line(*rejects, {"coil": 3, "when": "lane", "lane": 1})
-    no_picture = Passage("trigger 0", is_accepted=False, is_rejected=True, parts=[], may_lack_parts=True)
+    no_picture = BeltItem("trigger 0", is_accepted=False, is_rejected=True, parts=[], may_lack_parts=True)
     assert line.run({100: [(no_picture, 0)]}).keys() == {1, 2}
 
 
-def test_a_short_blindness_is_bridged_and_a_long_one_is_no_guess():
+def test_a_short_gap_in_the_travel_is_bridged_and_a_long_one_loses_the_pulse():
     signal = {"coil": 0, "when": "reject", "after_px": 600}
-    line = Line(signal, sees=lambda ms: not 200 < ms < 500)
-    assert (line.run({100: [(passage(False), 0)]})[0][0][1], line.events()) == (pytest.approx(650, abs=0.5), "")
-    line = Line(signal, sees=lambda ms: not 200 < ms < 800)
-    assert line.run({100: [(passage(False), 0)]}) == {}
+    line = Line(signal, camera_sees=lambda ms: not 200 < ms < 500)
+    assert (line.run({100: [(belt_item(False), 0)]})[0][0][1], line.events()) == (pytest.approx(650, abs=0.5), "")
+    line = Line(signal, camera_sees=lambda ms: not 200 < ms < 800)
+    assert line.run({100: [(belt_item(False), 0)]}) == {}
     assert "travel is unknown, so part 1 had no pulse" in line.events()
 
 
@@ -122,26 +131,26 @@ def test_a_picture_that_was_held_up_keeps_the_time_at_which_it_was_taken():
     arrivals_ms = [1000, 1020, 1057, 1061, 1080]
     times, untimed = ExposureTimes(), ExposureTimes()
     assert [times.add(ms * MS, n * 0.02) // MS for n, ms in enumerate(arrivals_ms)] == [1000, 1020, 1040, 1060, 1080]
-    assert times.of(1057 * MS) == 1040 * MS
+    assert times.taken_ns(1057 * MS) == 1040 * MS
     assert [untimed.add(ms * MS, 0.0) // MS for ms in arrivals_ms] == arrivals_ms
 
 
 def test_a_late_pulse_is_not_given_and_is_named():
     line = Line({"coil": 0, "when": "reject", "after_px": 100})
-    assert line.run({100: [(passage(False), 0)]}, asleep=range(290, 340)) == {}
+    assert line.run({100: [(belt_item(False), 0)]}, driver_asleep_ms=range(290, 340)) == {}
     assert "coil 0 for part 1 was over 30 ms late" in line.events()
 
 
 def test_an_encoder_that_does_not_count_while_parts_pass_is_named():
     line = Line({"coil": 0, "when": "reject", "after_counts": 100})
     line.signals.add_count = lambda count, at_ns, add=line.signals.add_count: add(7, at_ns)
-    line.run({ms: [(passage(False, ms), 0)] for ms in (100, 1000, 2500)}, until_ms=2600)
+    line.run({ms: [(belt_item(False, ms), 0)] for ms in (100, 1000, 2500)}, until_ms=2600)
     assert "does not count, so part 2500, part 100, part 1000 had no pulse" in line.events()
 
 
-def test_a_pulse_that_the_run_did_not_live_to_give_is_named():
+def test_a_pulse_that_is_still_waiting_when_the_run_ends_is_named():
     line = Line({"coil": 0, "when": "reject", "after_px": 5000})
-    line.run({100: [(passage(False), 0)]})
+    line.run({100: [(belt_item(False), 0)]})
     assert line.events() == "The run ended before the pulse for part 1."
 
 
@@ -157,10 +166,12 @@ def test_a_pulse_that_the_run_did_not_live_to_give_is_named():
 def test_the_camera_follows_a_bare_belt_or_says_that_it_cannot(options, is_known):
     profile = [{"frames": 70}, {"frames": 10, "speed": 0}, {"frames": 20, "speed": 0.4}, {"frames": 20, "speed": 1.5}]
     one_part = belt(width_px=480, layout="even", pitch_px=5000, start_fill=0.2, profile=profile, **options)
-    pipeline, odometer, errors_px = lastream.Pipeline(), Odometer(None), []
+    pipeline = lastream.Pipeline()
+    odometer = Odometer(None)
+    errors_px = []
     for index in range(120):
         result = pipeline.step(one_part.render(index))
-        if step := odometer.see(result, index, needs_texture=True):
+        if step := odometer.measure(result, index, needs_texture=True):
             errors_px.append(step.px - (one_part.head_px(index / 60) - one_part.head_px(step.since_ns / 60)))
         elif not errors_px:
             odometer.restart(index)
@@ -172,9 +183,11 @@ def test_the_camera_follows_a_bare_belt_or_says_that_it_cannot(options, is_known
 def test_a_bare_belt_is_followed_from_a_stop_to_full_speed(frames):
     profile = [{"frames": frames}, {"frames": 3, "speed": 0}]
     one_part = belt(width_px=480, layout="even", pitch_px=5000, start_fill=0.2, speed_px_per_frame=14, profile=profile)
-    pipeline, odometer, steps = lastream.Pipeline(), Odometer(None), []
+    pipeline = lastream.Pipeline()
+    odometer = Odometer(None)
+    steps = []
     for index in range(55):
-        steps.append(odometer.see(pipeline.step(one_part.render(index)), index, needs_texture=True))
+        steps.append(odometer.measure(pipeline.step(one_part.render(index)), index, needs_texture=True))
         if not any(steps):
             odometer.restart(index)
     assert [step.px for step in steps[-4:]] == pytest.approx([14] * 4, abs=1.5)
@@ -183,9 +196,11 @@ def test_a_bare_belt_is_followed_from_a_stop_to_full_speed(frames):
 def test_a_smear_on_the_lens_is_not_taken_for_a_belt_that_stands():
     one_part = belt(width_px=480, layout="even", pitch_px=5000, start_fill=0.2, texture_levels=0)
     smear = belt(width_px=480, parts_in_view=0, texture_levels=6).render(0) // 2
-    pipeline, odometer, steps = lastream.Pipeline(), Odometer(None), []
+    pipeline = lastream.Pipeline()
+    odometer = Odometer(None)
+    steps = []
     for index in range(80):
-        steps.append(odometer.see(pipeline.step(one_part.render(index) // 2 + smear), index, needs_texture=True))
+        steps.append(odometer.measure(pipeline.step(one_part.render(index) // 2 + smear), index, needs_texture=True))
         if not any(steps):
             odometer.restart(index)
     assert steps[30].px == pytest.approx(8, abs=1) and steps[-5:] == [None] * 5
@@ -206,6 +221,6 @@ def test_a_smear_on_the_lens_is_not_taken_for_a_belt_that_stands():
         ({"trigger_input": 0, "serial": "COM3", "port": 5020}, "not both"),
     ],
 )
-def test_a_slip_in_the_keys_is_named(keys, cause):
+def test_a_mistake_in_the_keys_is_named(keys, cause):
     with pytest.raises(ConfigError, match=cause):
         Job.of({"outputs": {"io": keys}})

@@ -1,4 +1,4 @@
-"""The command, with a PLC and a broker."""
+"""`lastream run` as a whole, with a PLC and a broker."""
 
 import signal
 import socket
@@ -30,12 +30,21 @@ def job(tmp_path):
 
 
 def take(plc, taken, delay_s=0.0):
-    """Each acknowledgement comes after a repeat of the one before."""
-    if (read := plc.read()) and read["sequence"]:
+    """Take the shown result, if there is one. The last acknowledgement is repeated first, which must do no harm."""
+    read = plc.read()
+    if read and read["sequence"]:
         time.sleep(delay_s)
         plc.acknowledge(taken[-1]["sequence"] if taken else 1)
         plc.acknowledge(read["sequence"])
         taken.append(read)
+
+
+def take_until(is_done, plc, taken, timeout_s=60, delay_s=0.0):
+    def take_and_check():
+        take(plc, taken, delay_s)
+        return is_done()
+
+    wait_until(take_and_check, timeout_s)
 
 
 def assert_registers_match(read, row):
@@ -53,17 +62,24 @@ def assert_registers_match(read, row):
 
 def assert_message_matches(part, row):
     for column, cell in row.items():
-        text = column in ("verdict", "reasons", "detail", "crop", "defect", "uid", "class", "job_id", "lot")
-        wanted = None if cell == "" else cell if text else cell == "true" if column == "crossed" else float(cell)
+        if cell == "":
+            wanted = None
+        elif column in ("verdict", "reasons", "detail", "crop", "defect", "uid", "class", "job_id", "lot"):
+            wanted = cell
+        elif column == "crossed":
+            wanted = cell == "true"
+        else:
+            wanted = float(cell)
         assert part[column] == wanted, column
 
 
 @needs_modbus
 def test_a_plc_takes_every_part_of_a_run(spawn, job, tmp_path):
-    plc, taken = modbus_client(), []
+    plc = modbus_client()
+    taken = []
     config = job(f"modbus: {{port: {plc.port}, max_age_ms: {MAX_AGE_MS}}}")
     process = spawn("run", f"{BELT},frames=240", "--realtime", "--no-display", "--out", "out", *config)
-    wait_until(lambda: take(plc, taken) or process.poll() is not None, 180)
+    take_until(lambda: process.poll() is not None, plc, taken, 180)
     assert process.returncode == 0, process.communicate()
     rows = table(tmp_path / "out/parts.csv")
     for row, read in zip(rows, taken, strict=True):
@@ -73,7 +89,8 @@ def test_a_plc_takes_every_part_of_a_run(spawn, job, tmp_path):
 
 @needs_plant
 def test_both_peers_get_every_part_through_late_acknowledgements_and_a_broker_restart(spawn, job, broker, tmp_path):
-    plc, taken = Mbpoll(free_port()), []
+    plc = Mbpoll(free_port())
+    taken = []
     broker.start()
     broker.subscribe()
     config = job(f"modbus: {{port: {plc.port}, max_age_ms: {MAX_AGE_MS}}}, mqtt: {{port: {broker.port}, topic: line1}}")
@@ -81,7 +98,7 @@ def test_both_peers_get_every_part_through_late_acknowledgements_and_a_broker_re
 
     def take_more(count, delay_s=0.0):
         goal = len(taken) + count
-        wait_until(lambda: take(plc, taken, delay_s) or len(taken) >= goal, 180)
+        take_until(lambda: len(taken) >= goal, plc, taken, 180, delay_s=delay_s)
 
     take_more(5)
     broker.stop()
@@ -89,9 +106,9 @@ def test_both_peers_get_every_part_through_late_acknowledgements_and_a_broker_re
     take_more(5)
     assert plc.read()["faults"] == 16
     broker.start()
-    wait_until(lambda: take(plc, taken) or not plc.read()["faults"])
+    take_until(lambda: not plc.read()["faults"], plc, taken)
     process.send_signal(signal.SIGTERM)
-    wait_until(lambda: take(plc, taken) or process.poll() is not None)
+    take_until(lambda: process.poll() is not None, plc, taken)
     assert process.returncode == 0, process.communicate()
 
     rows = table(tmp_path / "out/parts.csv")
@@ -123,7 +140,7 @@ def test_a_killed_station_leaves_its_last_will_and_no_password(spawn, job, broke
 
 
 @needs_plant
-def test_with_no_peer_a_run_is_whole_and_says_so_and_other_commands_leave_the_plant_alone(
+def test_a_run_with_no_plc_or_broker_reports_its_losses_and_other_commands_open_no_link(
     cli, job, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.05)

@@ -12,16 +12,16 @@ pytestmark = [pytest.mark.slow, *needs_logix]
 
 
 @pytest.mark.parametrize(("kind", "message"), [("REAL[64]", "not an array of DINTs"), ("DINT[8]", "a DINT[64]")])
-def test_a_tag_of_another_shape_is_a_fault_and_is_not_written(feed, tmp_path, kind, message):
+def test_a_tag_of_another_shape_is_a_fault_and_is_not_written(start_station, tmp_path, kind, message):
     with LogixPlc(tmp_path, (f"LastreamResult={kind}", "LastreamCommand=DINT[6]")) as plc:
-        station = feed(logix=plc.settings)
+        station = start_station(logix=plc.settings)
         wait_until(lambda: message in station.health.faults().get(Fault.BROKER, ""))
         assert not any(plc.ask("{}"))
 
 
-def test_the_tags_do_not_say_ready_or_accept_once_the_station_has_stopped(feed, tmp_path):
+def test_the_tags_do_not_say_ready_or_accept_once_the_station_has_stopped(start_station, tmp_path):
     with LogixPlc(tmp_path) as plc:
-        station = feed(logix=plc.settings | {"max_age_ms": 600_000})
+        station = start_station(logix=plc.settings | {"max_age_ms": 600_000})
         station.send(1)
         assert wait_until(plc.result)["flags"] & 1
         station.health.running = False
@@ -29,10 +29,10 @@ def test_the_tags_do_not_say_ready_or_accept_once_the_station_has_stopped(feed, 
         wait_until(lambda: (tag := plc.tag())["status"] == 4 and not tag["flags"] & 1)
 
 
-def test_a_plc_that_goes_in_the_middle_of_an_answer_is_a_fault(feed):
+def test_a_plc_that_goes_in_the_middle_of_an_answer_is_a_fault(start_station):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        station = feed(logix={"port": server.getsockname()[1]})
+        station = start_station(logix={"port": server.getsockname()[1]})
         with server.accept()[0] as connection:
             connection.recv(99)
             connection.sendall(b"\x65\0\x04\0")
-    wait_until(lambda: "does not answer" in station.said("link lost"))
+    wait_until(lambda: "does not answer" in station.messages("link lost"))

@@ -1,4 +1,4 @@
-"""The server, as mbpoll and the stand-in see it."""
+"""The Modbus server, as mbpoll and the stand-in PLC of tools/plc.py see it."""
 
 import socket
 import struct
@@ -22,12 +22,18 @@ def plc():
 
 
 @pytest.fixture
-def station(feed, plc):
-    return feed(modbus={"port": plc.port, "max_age_ms": 60_000, "queue_results": 3})
+def station(start_station, plc):
+    return start_station(modbus={"port": plc.port, "max_age_ms": 60_000, "queue_results": 3})
 
 
 def result(plc, **wanted):
-    return wait_until(lambda: (read := plc.read())["sequence"] and wanted.items() <= read.items() and read)
+    """Wait until a result is shown and the registers have the wanted values. Returns all the fields."""
+
+    def read_if_wanted():
+        read = plc.read()
+        return read if read["sequence"] and wanted.items() <= read.items() else None
+
+    return wait_until(read_if_wanted)
 
 
 @needs_mbpoll
@@ -66,24 +72,25 @@ def test_a_late_pass_stays_a_pass_without_accept_and_is_logged(station, plc):
     read = result(plc, flags=LATE | CROSSED, verdict=1)
     plc.acknowledge(read["sequence"])
     assert read["age_ms"] >= 61_000
-    assert "part 7 late" in wait_until(lambda: station.said("late"))
+    assert "part 7 late" in wait_until(lambda: station.messages("late"))
 
 
 def test_missing_acknowledgements_are_a_fault_from_which_the_plc_recovers(station, plc):
     station.send(1, 2, 3, 4, 5)
     result(plc, lost=2, faults=8, status=READY | FAULT, counted=5)
-    wait_until(lambda: station.said("overflow"))
+    wait_until(lambda: station.messages("overflow"))
     for number, verdict in [(1, 1), (2, 2), (3, 1)]:
         plc.acknowledge(result(plc, part_id=number, verdict=verdict, flags=CROSSED)["sequence"])
     assert (plc.read()["status"], plc.read()["sequence"]) == (READY, 0)
     delivery = station.worker.close()
     assert (delivery.written, delivery.lost, delivery.failed) == (3, 2, True)
-    assert "part 4" in station.said("results lost") or "parts 4-5" in station.said("results lost")
-    assert station.said("output recovered")
+    assert "part 4" in station.messages("results lost") or "parts 4-5" in station.messages("results lost")
+    assert station.messages("output recovered")
 
 
 def test_a_result_waits_for_its_row_and_is_not_accepted_without_it(station, plc):
-    station.output.store_wait_s, usual_s = 60, station.output.store_wait_s
+    usual_s = station.output.store_wait_s
+    station.output.store_wait_s = 60
     report = station.send(1, stored=False)
     assert [plc.read()["sequence"] for _ in range(3)] == [0, 0, 0]
     report.stored.set()
@@ -106,16 +113,16 @@ def test_at_the_end_the_plc_may_take_what_is_left_and_the_rest_is_named(station,
     closing.start()
     plc.acknowledge(result(plc, status=ENDING, part_id=1, flags=CROSSED)["sequence"])
     closing.join()
-    assert "parts 2-3" in station.said("results lost")
+    assert "parts 2-3" in station.messages("results lost")
     assert not listens(plc.port)
 
 
-def test_the_stand_in_takes_each_result_once_across_a_restart(feed, plc):
+def test_the_stand_in_takes_each_result_once_across_a_restart(start_station, plc):
     from tools.plc import Plc
 
     with Plc(plc.port) as stand_in:
         for numbers in ([1, 2, 3], [4, 5]):
-            station = feed(modbus={"port": plc.port, "max_age_ms": 60_000})
+            station = start_station(modbus={"port": plc.port, "max_age_ms": 60_000})
             station.send(*numbers)
             wait_until(lambda last=numbers[-1]: len(stand_in.taken) == last)
             assert station.worker.close().lost == 0
@@ -145,7 +152,8 @@ def test_a_client_that_floods_is_dropped_and_the_plc_is_served(station, plc):
 @needs(modules=["tornado", "prometheus_client"])
 def test_the_page_refuses_a_job_whose_number_fits_no_register(plc, tmp_path):
     outputs = {"modbus": {"port": plc.port}, "web": {"allow_commands": True}}
-    line, selected = Line(tmp_path, sim(), str({"counting": {"mode": "triggered"}, "outputs": outputs}), None, ()), []
+    line = Line(tmp_path, sim(), str({"counting": {"mode": "triggered"}, "outputs": outputs}), None, ())
+    selected = []
     line.run.controls.select = selected.append
     line.start()
     answers = [line.request(f"/job/{number}", "POST", **{"X-Lastream": "-"})[0] for number in (70_000, 0, 32_767)]

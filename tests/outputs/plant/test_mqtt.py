@@ -1,4 +1,4 @@
-"""Against mosquitto."""
+"""The MQTT link, against the broker mosquitto."""
 
 import signal
 import subprocess
@@ -14,12 +14,12 @@ pytestmark = [pytest.mark.slow, needs("mosquitto", "mosquitto_sub", "mosquitto_p
 
 
 @pytest.fixture
-def station(feed, broker, monkeypatch):
+def station(start_station, broker, monkeypatch):
     monkeypatch.setattr("lastream.outputs.plant.mqtt.RETRY_S", 0.05)
-    return lambda **keys: feed(mqtt={"port": broker.port, "topic": "line1"} | keys)
+    return lambda **keys: start_station(mqtt={"port": broker.port, "topic": "line1"} | keys)
 
 
-def heard(broker, count):
+def received_part_ids(broker, count):
     wait_until(lambda: len(broker.parts()) >= count)
     return [part["part_id"] for part in broker.parts()]
 
@@ -42,7 +42,7 @@ def test_an_outage_from_the_start_keeps_the_newest_parts_in_order_and_counts_the
     assert "refused" in wait_until(lambda: line.health.faults().get(Fault.BROKER))
     assert line.health.ready
     broker.start()
-    assert heard(broker, 300) == list(range(100, 400))
+    assert received_part_ids(broker, 300) == list(range(100, 400))
     assert (line.health.faults(), broker.status()["lost"]) == ({}, 100)
     delivery = line.worker.close()
     assert (delivery.written, delivery.lost, delivery.failed) == (300, 100, True)
@@ -62,10 +62,10 @@ def test_parts_that_a_hung_broker_never_acknowledged_are_sent_again_in_order(sta
     broker.process.kill()
     broker.process.wait()
     broker.start()
-    assert heard(broker, 120) == list(range(120))
+    assert received_part_ids(broker, 120) == list(range(120))
 
 
-def test_a_file_source_never_waits_for_an_announcement_and_that_waits_for_the_row(station, broker):
+def test_a_message_waits_for_its_row_without_holding_up_a_file_source(station, broker):
     broker.start()
     broker.subscribe()
     line = station()
@@ -74,7 +74,7 @@ def test_a_file_source_never_waits_for_an_announcement_and_that_waits_for_the_ro
     line.send(*range(1, 100))
     assert wait_until(broker.status)["counted"] == len(broker.parts()) == 0
     first.stored.set()
-    assert heard(broker, 100) == list(range(100))
+    assert received_part_ids(broker, 100) == list(range(100))
 
 
 def test_the_retained_status_follows_the_station(station, broker):
@@ -97,16 +97,16 @@ def test_credentials_come_from_the_environment_and_a_refusal_is_named(station, b
     monkeypatch.setenv("LASTREAM_MQTT_USERNAME", "line")
     monkeypatch.setenv("LASTREAM_MQTT_PASSWORD", "hunter2")
     refused = station()
-    assert "refused the credentials" in wait_until(lambda: refused.said("broker lost"))
+    assert "refused the credentials" in wait_until(lambda: refused.messages("broker lost"))
     assert "hunter2" not in repr(refused.events)
     monkeypatch.setenv("LASTREAM_MQTT_PASSWORD", "päss word\r")
     station().send(1)
-    assert heard(broker, 1) == [1]
+    assert received_part_ids(broker, 1) == [1]
 
 
 def test_credentials_leave_the_machine_unencrypted_only_on_request(monkeypatch):
     from lastream.config.links.mqtt import MqttSettings
-    from lastream.outputs.plant.mqtt import load_access
+    from lastream.outputs.plant.mqtt_connection import load_access
 
     monkeypatch.setenv("LASTREAM_MQTT_USERNAME", "line")
     with pytest.raises(ConfigError, match="unencrypted"):
@@ -134,26 +134,26 @@ def test_an_unknown_authority_or_another_name_is_refused(station, broker, tmp_pa
     server, server_key = certificate(tmp_path, "broker", address)
     broker.start("allow_anonymous true", f"certfile {server}", f"keyfile {server_key}")
     line = station(tls=True, ca_file=server if trusted else None)
-    assert "certificate is not trusted" in wait_until(lambda: line.said("broker lost"))
+    assert "certificate is not trusted" in wait_until(lambda: line.messages("broker lost"))
 
 
 def test_a_port_without_tls_and_a_broker_that_hangs_are_named(station, broker, monkeypatch):
-    monkeypatch.setattr("lastream.outputs.plant.mqtt.KEEPALIVE_S", 1)
+    monkeypatch.setattr("lastream.outputs.plant.mqtt_connection.KEEPALIVE_S", 1)
     broker.start()
     secure = station(tls=True)
-    assert "port for TLS" in wait_until(lambda: secure.said("broker lost"))
+    assert "port for TLS" in wait_until(lambda: secure.messages("broker lost"))
     secure.worker.close()
     broker.process.send_signal(signal.SIGSTOP)
     line = station()
-    assert "does not answer" in wait_until(lambda: line.said("broker lost"))
+    assert "does not answer" in wait_until(lambda: line.messages("broker lost"))
 
 
-def test_lanes_batches_grades_and_millimetres_are_published(feed, broker):
+def test_lanes_batches_grades_and_millimetres_are_published(start_station, broker):
     broker.start()
     broker.subscribe()
     job = {"counting": {"lanes": 2, "batch": 1}, "calibration": {"mm_per_px": 0.25}}
     job["grades"] = {"by": "outer_diameter_px", "from": {"S": 0, 'L "x"': 30}}
-    station = feed(job=job, mqtt={"port": broker.port, "topic": "line1"})
+    station = start_station(job=job, mqtt={"port": broker.port, "topic": "line1"})
     labels = {"lane": 2, "batch": 1, "batch_place": 1, "fills_batch": True, "grade": 'L "x"', "x_mm": -0.375, "y_mm": 5}
     station.send(1, **labels)
     (part,) = wait_until(broker.parts)

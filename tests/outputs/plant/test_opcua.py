@@ -28,16 +28,16 @@ def user(monkeypatch, tmp_path):
 
 
 @needs_opcua
-def test_on_loopback_nobody_is_an_administrator_and_a_subscriber_is_told(feed, plc):
-    station = feed(opcua=plc.settings | {"allow_commands": True, "max_age_ms": 600_000})
-    done = station.obey()
+def test_on_loopback_nobody_is_an_administrator_and_a_subscriber_is_told(start_station, plc):
+    station = start_station(opcua=plc.settings | {"allow_commands": True, "max_age_ms": 600_000})
+    done = station.accept_commands()
     assert listening_addresses(plc.port) == ["127.0.0.1"]
     assert plc.do("connect", user="admin", password="any").startswith("Error")
     plc.connect()
     assert plc.do("write", name="accept", value=True).startswith("Bad")
     for name, values in (("trigger", []), ("trigger", ["1"]), ("trigger", [1, 2]), ("lot", [1]), ("lot", ["a\0"])):
         assert plc.do("call", name=name, values=values).startswith("Bad")
-    assert plc.give("lot", "A 17") and done == [("lot", "A 17")]
+    assert plc.send_command("lot", "A 17") and done == [("lot", "A 17")]
     assert plc.do("subscribe", name="part_id") == plc.do("subscribe", name="accept") == "Good"
     station.send(5)
     wait_until(lambda: plc.do("changes") == {"part_id": 5, "accept": True})
@@ -50,19 +50,19 @@ def test_on_loopback_nobody_is_an_administrator_and_a_subscriber_is_told(feed, p
     assert station.worker.close().lost == 0
 
 
-def test_a_client_in_python_reads_a_result(feed):
-    """It shares the server's library, but needs no other program."""
+def test_a_client_in_python_reads_a_result(start_station):
+    """This client uses the server's own library, so the test runs where node-opcua is not installed."""
     from asyncua.sync import Client
 
     port = free_port()
-    station = feed(opcua={"port": port})
+    station = start_station(opcua={"port": port})
     with Client(f"opc.tcp://127.0.0.1:{port}", timeout=20) as client:
         station.send(5)
         assert wait_until(client.get_node("ns=2;s=part_id").read_value) == 5
 
 
 async def read_without_encryption(port):
-    """As a client does that takes no notice of the endpoints on offer."""
+    """Read a variable as a client would that ignores the endpoints on offer."""
     from asyncua import Client, ua
 
     client = Client(f"opc.tcp://127.0.0.1:{port}", timeout=20)
@@ -77,10 +77,10 @@ async def read_without_encryption(port):
 
 
 @needs_opcua
-def test_with_a_user_it_serves_only_that_user_and_only_encrypted(feed, plc, user, tmp_path):
+def test_with_a_user_it_serves_only_that_user_and_only_encrypted(start_station, plc, user, tmp_path):
     from asyncua.ua.uaerrors import BadUserAccessDenied
 
-    feed(run="00000007", opcua=plc.settings)
+    start_station(run="00000007", opcua=plc.settings)
     for login in ({}, {"user": "plc", "password": "wrong"}, {"user": "admin", "password": "right"}):
         assert plc.do("connect", encrypted=True, **login).startswith("Error")
     assert plc.do("connect", user="plc", password="right").startswith("Error")
@@ -104,8 +104,8 @@ def test_off_loopback_it_needs_a_user(monkeypatch):
         OpcUaSettings(password="right")
 
 
-def test_a_certificate_that_cannot_be_used_is_an_error_at_the_start(feed, user, tmp_path):
+def test_a_certificate_that_cannot_be_used_is_an_error_at_the_start(start_station, user, tmp_path):
     (tmp_path / "empty.pem").touch()
     for name, message in (("none.pem", "Cannot read"), ("empty.pem", "must hold")):
         with pytest.raises(ConfigError, match=message):
-            feed(opcua={"cert_file": str(tmp_path / name)})
+            start_station(opcua={"cert_file": str(tmp_path / name)})

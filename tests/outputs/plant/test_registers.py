@@ -7,8 +7,8 @@ import pytest
 import lastream.config.job  # noqa: F401 - it declares every reason
 from lastream.outputs.controls import JobStatus
 from lastream.outputs.health import Fault
-from lastream.outputs.plant.fields import FAULT_BITS, PlcView
-from lastream.outputs.plant.registers import REGISTERS, STATION, words
+from lastream.outputs.plant.fields import FAULT_BITS, PlcSnapshot
+from lastream.outputs.plant.registers import FIELDS_START, REGISTERS, encode_registers
 from lastream.outputs.plant.results import PlcResult, QueueSnapshot, ShownResult
 from lastream.values.part import Tally
 from lastream.values.verdict import Reason
@@ -21,8 +21,8 @@ FLAGS = ("accept", "crossed", "late", "after_loss", "unrecorded")  # from bit 0 
 def test_each_flag_has_its_documented_bit(bit, name):
     flags = {each: each == name for each in FLAGS}
     shown = ShownResult(1, PlcResult(1, 0, 0, flags.pop("crossed")), 0.0, **flags)
-    view = PlcView(True, False, [], 0, 0, JobStatus(), QueueSnapshot(shown, 1, Tally.empty(judging=True), 0, 0))
-    assert words(view, low_first=False)[12 - STATION] == 1 << bit
+    snapshot = PlcSnapshot(True, False, [], 0, 0, JobStatus(), QueueSnapshot(shown, 1, Tally.empty(judging=True), 0, 0))
+    assert encode_registers(snapshot, low_first=False)[12 - FIELDS_START] == 1 << bit
 
 
 def test_every_reason_and_fault_fits_its_register_and_has_the_documented_number():

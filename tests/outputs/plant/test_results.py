@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from lastream.outputs.output import PartReport, TriggerReport
-from lastream.outputs.plant.results import LARGEST, PlcResult, ResultQueue, result_of
+from lastream.outputs.plant.results import MAX_DINT, PlcResult, ResultQueue, result_of
 from lastream.values.part import Part
 from lastream.values.trigger import EMPTY, Trigger
 from lastream.values.verdict import Verdict
@@ -32,12 +32,14 @@ def take(queue, now_ns=0):
     return shown
 
 
-@pytest.mark.parametrize("run", [0, 0xFFFF - 50, LARGEST - 50, 0xFFFFFFFF])
+@pytest.mark.parametrize("run", [0, 0xFFFF - 50, MAX_DINT - 50, 0xFFFFFFFF])
 def test_stale_repeated_and_early_acknowledgements_drop_nothing(run):
-    rng, queue, taken = random.Random(run), queue_of(*range(200), run=run, capacity=200), []
+    rng = random.Random(run)
+    queue = queue_of(*range(200), run=run, capacity=200)
+    taken = []
     while len(queue):
         if taken:
-            queue.acknowledge(taken[-1].sequence % LARGEST + 1, 0)  # the right number, but not yet read
+            queue.acknowledge(taken[-1].sequence % MAX_DINT + 1, 0)  # the right number, but not yet read
         shown = queue.snapshot(0, True).shown
         old = [rng.choice(taken).sequence, taken[-1].sequence] if taken else []
         for wrong in (0, shown.sequence + 1, shown.sequence ^ 0x10000, *old):
@@ -45,7 +47,7 @@ def test_stale_repeated_and_early_acknowledgements_drop_nothing(run):
         taken.append(take(queue))
         assert taken[-1] == shown
     assert [shown.result.part_id for shown in taken] == list(range(200))
-    assert all(0 < shown.sequence <= LARGEST for shown in taken)
+    assert all(0 < shown.sequence <= MAX_DINT for shown in taken)
 
 
 def test_an_acknowledgement_from_before_a_restart_fits_nothing():
@@ -56,13 +58,13 @@ def test_an_acknowledgement_from_before_a_restart_fits_nothing():
     assert len(queue) == 3
 
 
-def test_accept_is_live_and_the_verdict_is_not():
+def test_accept_follows_age_and_readiness_but_the_verdict_never_changes():
     queue = queue_of(1)
     views = [queue.snapshot(ms * MS, ready).shown for ms, ready in [(100, True), (100, False), (101, True)]]
     assert [flags(shown) for shown in views] == [{"accept"}, set(), {"late"}]
     assert take(queue, 150 * MS).result.verdict is Verdict.PASS
     shown = queue.snapshot(0, True)
-    late = [(each.result.part_id, each.age_ms) for each in queue.take_mishaps().late]
+    late = [(each.result.part_id, each.age_ms) for each in queue.take_late_and_lost().late]
     assert (late, shown.late, shown.tally.verdicts["PASS"]) == ([(1, 150)], 1, 1)
 
 
@@ -88,14 +90,14 @@ def test_overflow_loses_the_newest_and_lasts_until_the_queue_is_empty():
     assert not queue.overflowed
     assert [(shown.sequence, shown.result.part_id) for shown in taken] == [(1, 1), (2, 2), (5, 5)]
     assert [flags(shown) for shown in taken] == [set(), set(), {"after_loss"}]
-    assert [result.part_id for result in queue.take_mishaps().lost] == [3, 4]
+    assert [result.part_id for result in queue.take_late_and_lost().lost] == [3, 4]
     queue.add(PlcResult(6, 0, 0, True, Verdict.PASS))
     assert flags(take(queue)) == {"accept"}
 
 
 def test_a_pass_is_accepted_only_once_its_row_is_on_the_disk():
     queue, row = queue_of(), threading.Event()
-    queue.add(PlcResult(1, 0, 0, True, Verdict.PASS, rows=(row,)))
+    queue.add(PlcResult(1, 0, 0, True, Verdict.PASS, stored_flags=(row,)))
     assert flags(queue.snapshot(0, True).shown) == {"unrecorded"}
     row.set()
     assert flags(take(queue)) == {"accept"}

@@ -21,7 +21,7 @@ def test_a_plc_runs_a_check_and_no_known_bad_part_is_accepted_or_counted(tmp_pat
     job = REQUIRED | {"outputs": {"modbus": modbus, "mqtt": {"port": broker.port, "topic": "line1"}}}
 
     def status():
-        """With the faults, the check's state and the parts to come."""
+        """The status bits, the fault bits, the check's state, and the number of parts still to come."""
         words = plc.words()
         return words[3], words[4], words[58], words[59]
 
