@@ -271,7 +271,7 @@ def exercise_kernels(method: str) -> None:
     if isinstance(finder, Finder):
         model = PartModel(finder.model)
         model.add_views(finder.pyramid, rims, may_be_crisp=False)
-        model.compare_with_background(finder.pyramid, rims, finder.rng)
+        model.learn_from_frame(finder.pyramid, rims, finder.rng)
         finder.find_more()
 
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from lastream.detection.automaton import uniform
 from lastream.detection.ellipse import (
-    ELLIPSE_FIELDS,
     all_around,
-    girth,
     holds,
     length,
     place_at_level,
@@ -19,7 +17,7 @@ from lastream.detection.ellipse import (
 )
 from lastream.imaging.pyramid import Level, Pyramid, from_level, level_of
 from lastream.kernels.jit import Record, float32, inline, int32, kernel, step, uint8
-from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, gather, lane, ramp, total, where
+from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, gather, lane, ramp, where
 
 RING_RADII = (0.35, 0.72)
 INNER, OUTER = 0, 1
@@ -33,17 +31,6 @@ _LOG_LUMA = np.log(np.arange(256) + _PEDESTAL).astype(np.float32)
 _BACKGROUND_SAMPLES = 1216
 _SCATTER = (0.7548776662, 0.5698402910)  # steps in x and y that cover a square evenly: Roberts' R2 sequence
 
-# One part in one frame.
-VIEW = np.dtype(
-    [
-        *ELLIPSE_FIELDS,
-        ("key", np.int64),  # of its track
-        ("is_crisp", np.bool_),  # its edges alone left no doubt
-        ("tone", np.float64, (2, 3)),  # the mean on each ring
-        ("products", np.float64, (2, 3, 3)),  # the second moments
-    ],
-    align=True,
-)
 MODEL = np.dtype(
     [
         ("centre", np.complex128),  # a place in the picture
@@ -147,19 +134,6 @@ def random_places(image: Level, rng: np.ndarray) -> tuple[Vector, Vector]:
     x, y = uniform(rng) + _SCATTER[0] * ramp(float32, LANES), uniform(rng) + _SCATTER[1] * ramp(float32, LANES)
     x, y = x - convert(convert(x, int32), float32), y - convert(convert(y, int32), float32)
     return (image.planes.shape[2] - 1) * x, (image.planes.shape[1] - 1) * y
-
-
-@kernel
-def read_looks(pyramid: Pyramid, views: np.ndarray) -> None:
-    for view in views:
-        level = rough_level(pyramid, girth(view))
-        for ring in range(2):
-            tones = ring_tones(level_of(pyramid, level), level, view, RING_RADII[ring])
-            for a in range(3):
-                tone = convert(tones[a], np.float64)
-                view.tone[ring, a] = total(tone) / LANES
-                for b in range(3):
-                    view.products[ring, a, b] = total(tone * convert(tones[b], np.float64)) / LANES
 
 
 @kernel
