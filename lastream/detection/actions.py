@@ -7,13 +7,13 @@ is known, so does a short arc, and a patch with the part's tones gives one even 
 import numpy as np
 
 from lastream.detection.automaton import uniform
-from lastream.detection.ellipse import ELLIPSE_FIELDS, normals, place_at_level, place_in_image, rough_level, spokes
+from lastream.detection.ellipse import ELLIPSE_FIELDS, all_around, normals, place_at_level, place_in_image, rough_level, spokes
 from lastream.detection.rim import NO_HINT
-from lastream.detection.tones import OUTER, RING_RADII, log_odds, radius_at, random_places, read_tones
+from lastream.detection.tones import OUTER, OUTSIDE_RADII, RING_RADII, log_odds, radius_at, random_places, read_tones
 from lastream.imaging.edges import weak_threshold
 from lastream.imaging.pyramid import Level, Pyramid, level_of, strongest_gradients
 from lastream.kernels.jit import Record, float32, inline, int32, int64, step
-from lastream.kernels.simd import LANES, bits, convert, count_bits, first_bit, full, lane, load, where
+from lastream.kernels.simd import LANES, bits, convert, count_bits, first_bit, full, lane, load, total, where
 
 NO_SCAN = -1
 
@@ -88,6 +88,20 @@ def sample_rim(image: Level, action: Record, model: Record, rng: np.ndarray) -> 
         if not bits(in_view & may_hit & ~hits):
             break
     return count_bits(bits(hits)), trials
+
+
+@step
+def has_parts_tones(image: Level, action: Record, model: Record) -> bool:
+    """Whether the action's face looks like a part's, and more so than what lies round it."""
+    face = _mean_odds(image, action, RING_RADII[OUTER], model)
+    return face > -_PATCH_ODDS and face > _mean_odds(image, action, OUTSIDE_RADII, model)
+
+
+@step
+def _mean_odds(image: Level, action: Record, radii: float, model: Record) -> float:
+    x, y = spokes(action, *all_around(), radii)
+    tones = read_tones(image, action.centre.real + x, action.centre.imag + y)
+    return total(log_odds(model, int64(OUTER), tones)) / LANES
 
 
 @step

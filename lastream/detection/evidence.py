@@ -11,7 +11,7 @@ import numpy as np
 from lastream.detection.ellipse import girth, misfits, place_in_image, spokes
 from lastream.detection.fit import rim_tolerance
 from lastream.detection.rays import MIN_RAYS, SLOPES, ray_directions
-from lastream.detection.tones import INNER, MOST_MISFIT, OUTER, RING_RADII, log_odds, misfit, read_tones
+from lastream.detection.tones import INNER, MOST_MISFIT, OUTER, OUTSIDE_RADII, RING_RADII, log_odds, misfit, read_tones
 from lastream.imaging.pyramid import Level
 from lastream.kernels.jit import Record, float32, inline, int32, int64, step, uint8, uint64
 from lastream.kernels.simd import LANES, bits, convert, count_bits, full, gather, load, ramp, store, total, where
@@ -52,7 +52,6 @@ _FEWEST_SIDES, _MOST_SIDES = 3, 10  # of a polygon; with more, it is round for m
 _DOMINANT = 0.55  # share of the misfits' variance that a polygon's wave explains
 _FAINT = 0.3  # of a rim's strength: a slope this steep counts in full towards its steadiness
 _INNER_SHARE = 0.35  # of the face, for which the inner ring stands
-_OUTSIDE_RADII = 1.25
 
 
 @step
@@ -185,7 +184,7 @@ def read_likeness(image: Level, rim: Record, model: Record, probe: Record) -> No
         inner = _mean_odds(image, rim, RING_RADII[INNER], int64(INNER), model, probe)
         outer = _mean_odds(image, rim, RING_RADII[OUTER], int64(OUTER), model, probe)
         rim.likeness = _INNER_SHARE * inner + (1 - _INNER_SHARE) * outer + model.crowding
-        rim.outside_likeness = _mean_odds(image, rim, _OUTSIDE_RADII, int64(OUTER), model, probe)
+        rim.outside_likeness = _mean_odds(image, rim, OUTSIDE_RADII, int64(OUTER), model, probe)
 
 
 @step

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection import automaton
-from lastream.detection.actions import NO_SCAN, POINTS, sample_rim
+from lastream.detection.actions import NO_SCAN, POINTS, has_parts_tones, sample_rim
 from lastream.detection.attention import DRAW_WORK, VERIFY_WORK
 from lastream.detection.ellipse import length, ovality, place_at_level, place_in_image
 from lastream.detection.evidence import NEAR_MISS
@@ -21,6 +21,7 @@ from lastream.kernels.jit import Record, inline, int64, kernel, step
 _RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
 _MIN_MEAN_REWARD = 0.4  # that of the shortest arc worth measuring; the paper's M_th
+_RIVAL_MEAN_REWARD = 0.75  # that of an outline unlike the learned part, which is kept only if it is clean
 _RETIRE_MARGIN = 2.0  # an action is retired when it is this many hits short of that mean
 _WIN_MARGIN = 3.0  # it can win only when it is this many hits above that mean
 _MAX_DRAWS = 24  # an action that is drawn this often without being retired wins anyway
@@ -77,12 +78,14 @@ def search(
             continue
         reward = _try_action(pyramid, action, workspace)
         is_rim = False
-        if not _is_hopeless(action):
+        least_reward = _least_reward(action, workspace.model[0])
+        if not _is_hopeless(action, least_reward):
             automaton.reinforce(tree, chosen, _RATE, reward)
-            has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and _is_clear(action)
+            has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and _is_clear(action, least_reward)
             if not (has_won or action.draws >= _MAX_DRAWS):
                 continue
-            is_rim = _accept(pyramid, action, hints, marks, level, workspace)
+            if _is_worth_measuring(pyramid, action, workspace.model[0]):
+                is_rim = _accept(pyramid, action, hints, marks, level, workspace)
         if is_rim or not _try_nearby(pyramid, action, hints, state):
             automaton.set_weight(tree, chosen, 0.0)
 
@@ -125,14 +128,36 @@ def _is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> bo
 
 
 @inline
-def _is_hopeless(action: Record) -> bool:
-    return action.hits < _MIN_MEAN_REWARD * action.trials - _RETIRE_MARGIN or action.trials == 0
+def _least_reward(action: Record, model: Record) -> float:
+    """The mean reward that an action needs in order to be measured."""
+    return _MIN_MEAN_REWARD if action.by_model or action.hint != NO_HINT else _rival_reward(model)
 
 
 @inline
-def _is_clear(action: Record) -> bool:
+def _rival_reward(model: Record) -> float:
+    """The bar for an outline unlike the part rises as the model grows sure that a poor one is nothing."""
+    return _MIN_MEAN_REWARD + (_RIVAL_MEAN_REWARD - _MIN_MEAN_REWARD) * model.is_needed * model.monopoly
+
+
+@inline
+def _is_worth_measuring(pyramid: Pyramid, action: Record, model: Record) -> bool:
+    """A new outline of the part's size that lacks the part's tones must clear the bar for any other outline."""
+    if action.hint != NO_HINT or not action.by_model or model.monopoly == 0:
+        return True
+    if has_parts_tones(level_of(pyramid, action.level), action, model):
+        return True
+    return not action.is_guess and action.hits >= _rival_reward(model) * action.trials
+
+
+@inline
+def _is_hopeless(action: Record, least_reward: float) -> bool:
+    return action.hits < least_reward * action.trials - _RETIRE_MARGIN or action.trials == 0
+
+
+@inline
+def _is_clear(action: Record, least_reward: float) -> bool:
     """Whether the rewards are well above the minimum. This is worth testing, as a measurement costs 100 rewards."""
-    return action.hits >= _MIN_MEAN_REWARD * action.trials + _WIN_MARGIN or action.hint != NO_HINT
+    return action.hits >= least_reward * action.trials + _WIN_MARGIN or action.hint != NO_HINT
 
 
 @step

@@ -21,6 +21,7 @@ from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, gath
 
 RING_RADII = (0.35, 0.72)
 INNER, OUTER = 0, 1
+OUTSIDE_RADII = 1.25  # where the surroundings of a part are read
 MAX_ODDS = 2.5  # as a logarithm
 BINS, REACH = 9, 4.05  # along each axis of tone, out to this many standard deviations
 MOST_MISFIT = 12.0  # squared sigmas
