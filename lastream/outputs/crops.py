@@ -41,8 +41,10 @@ class CropFile(NamedTuple):
 
 def _save_crop(run_folder: Path, crop: CropFile, storage: Storage) -> None:
     """Save the crop and its marked copy. Each write is atomic, so a failed one can be tried again."""
-    if crop.marked is not None:
-        _save_png(run_folder / marked_name(crop.name), crop.marked, storage)
+    marked_path = run_folder / marked_name(crop.name)
+    # An earlier try may have saved the marked copy, and a quota refuses to claim a file that exists.
+    if crop.marked is not None and not os.path.lexists(marked_path):
+        _save_png(marked_path, crop.marked, storage)
     _save_png(run_folder / crop.name, shrink_to_fit(crop.image, crop.max_side_px), storage)
 
 

@@ -4,15 +4,18 @@ import os
 import shutil
 from contextlib import suppress
 
+import numpy as np
 import pytest
 
 from lastream.config.sections import StorageSettings
+from lastream.outputs.crops import CropFile, Crops
 from lastream.outputs.quota import open_quota
 from lastream.outputs.quota_ledger import Kind
 from lastream.outputs.run_folder import write_manifest
 from lastream.outputs.table import SegmentedFile
-from lastream.system.files import RecordFile
+from lastream.system.files import RecordFile, write_atomically
 from lastream.values.errors import OutputError
+from lastream.values.part import marked_name
 from tests.desktop import WINDOWS, open_in_excel
 
 FILE_BYTES = 200_000  # four of these fit in a megabyte
@@ -221,3 +224,20 @@ def test_the_error_for_a_damaged_ledger_names_its_file(tmp_path):
     (tmp_path / ".lastream-a.sqlite").write_text("not a database" * 100)
     with pytest.raises(OutputError, match=r"lastream-a\.sqlite.*Delete it"):
         ManualRun(tmp_path / "run", station="a")
+
+
+def test_a_crop_that_failed_after_its_marked_copy_was_saved_can_be_tried_again(tmp_path, monkeypatch):
+    def write_only_the_marked_copy(path, content):
+        if path == run.folder / crop.name:
+            raise OSError(28, "No space left on device")
+        write_atomically(path, content)
+
+    run = ManualRun(tmp_path / "run")
+    image = np.zeros((8, 8), np.uint8)
+    crop = CropFile("rejects/000001-FAIL-stain.png", image, marked=image)
+    crops = Crops(run.folder, run.quota)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr("lastream.outputs.crops.write_atomically", write_only_the_marked_copy)
+        crops.write(crop)
+    crops.write(crop)
+    assert (run.folder / crop.name).exists() and (run.folder / marked_name(crop.name)).exists()
