@@ -24,7 +24,7 @@ ACCEPT, CROSSED, BATCH_FULL = 1, 2, 64
 REFUSED, NO_SUCH_JOB = 3, 1
 
 
-class Line:
+class StationAndPlc:
     """A station and a PLC that follows the cycle of docs/plc.md, and keeps its memory when it restarts."""
 
     def __init__(self, start_station, plc):
@@ -69,7 +69,7 @@ class Line:
 def test_a_link_conforms(kind, start_station, tmp_path, monkeypatch):
     """All the steps are in one test, because starting the PLC's process takes much of the time."""
     with kind(tmp_path) as plc:
-        line = Line(start_station, plc)
+        line = StationAndPlc(start_station, plc)
         line.start_run("f000ffff", allow_commands=True)
         gives_every_field(line)
         refuses_bad_commands(line)

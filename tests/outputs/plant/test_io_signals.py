@@ -24,7 +24,7 @@ def belt_item(is_good, number=1, crossed=True, **labels):
     return BeltItem(f"part {number}", is_good, not is_good, [replace(PART, **labels)], crossed)
 
 
-class Line:
+class SimulatedLine:
     """A camera at 100 fps and an encoder of 4 counts a pixel, on a belt whose speed is a function of time."""
 
     def __init__(self, *signals, px_per_ms=lambda ms: 0.5, camera_sees=lambda ms: True):
@@ -72,30 +72,30 @@ def with_a_stop(ms):
 
 @pytest.mark.parametrize("delay", [{"after_px": 200}, {"after_mm": 100}, {"after_counts": 800}])
 def test_a_distance_holds_through_a_stop_and_a_change_of_speed(delay):
-    line = Line({"coil": 0, "when": "reject", "pulse_ms": 60} | delay, px_per_ms=with_a_stop)
+    line = SimulatedLine({"coil": 0, "when": "reject", "pulse_ms": 60} | delay, px_per_ms=with_a_stop)
     (on_ms, on_px), (off_ms, _) = line.run({100: [(belt_item(False), 4)], 150: [(belt_item(True, 2), 0)]})[0]
     assert (on_px, off_ms - on_ms, line.events()) == (pytest.approx(50 - 4 + 200, abs=0.5), 60, "")
 
 
 def test_a_delay_in_time_counts_from_the_line_and_a_pulse_with_no_delay_starts_at_once():
-    line = Line({"coil": 0, "when": "reject", "after_ms": 300}, {"coil": 1, "when": "reject"})
+    line = SimulatedLine({"coil": 0, "when": "reject", "after_ms": 300}, {"coil": 1, "when": "reject"})
     changes = line.run({100: [(belt_item(False), 4)]})
     assert [[ms for ms, _ in changes[coil]] for coil in (0, 1)] == [[392, 492], [100, 200]]
 
 
 def test_a_pulse_given_as_a_distance_stays_on_while_the_belt_stands():
-    line = Line({"coil": 0, "when": "accept", "after_px": 90, "pulse_px": 30}, px_per_ms=with_a_stop)
+    line = SimulatedLine({"coil": 0, "when": "accept", "after_px": 90, "pulse_px": 30}, px_per_ms=with_a_stop)
     assert [px for _, px in line.run({100: [(belt_item(True), 0)]})[0]] == pytest.approx([140, 170], abs=0.5)
 
 
 def test_a_good_parts_accept_never_covers_a_bad_neighbour():
-    line = Line({"coil": 0, "when": "accept", "after_px": 100, "pulse_px": 30})
+    line = SimulatedLine({"coil": 0, "when": "accept", "after_px": 100, "pulse_px": 30})
     changes = line.run({100: [(belt_item(True), 0)], 140: [(belt_item(False, 2), 0)]})
     assert [px for _, px in changes[0]] == pytest.approx([150, 170], abs=0.5)
 
 
 def test_lanes_grades_batches_and_runs_of_rejects():
-    line = Line(
+    line = SimulatedLine(
         {"coil": 0, "when": "lane", "lane": 2},
         {"coil": 1, "when": "reject", "lane": 1},
         {"coil": 2, "when": "grade", "grade": "L"},
@@ -113,16 +113,16 @@ def test_lanes_grades_batches_and_runs_of_rejects():
 
 def test_a_rejected_trigger_that_shows_no_part_is_ejected_in_every_lane():
     rejects = [{"coil": lane, "when": "reject", "lane": lane} for lane in (1, 2)]
-    line = Line(*rejects, {"coil": 3, "when": "lane", "lane": 1})
+    line = SimulatedLine(*rejects, {"coil": 3, "when": "lane", "lane": 1})
     no_picture = BeltItem("trigger 0", is_accepted=False, is_rejected=True, parts=[], may_lack_parts=True)
     assert line.run({100: [(no_picture, 0)]}).keys() == {1, 2}
 
 
 def test_a_short_gap_in_the_travel_is_bridged_and_a_long_one_loses_the_pulse():
     signal = {"coil": 0, "when": "reject", "after_px": 600}
-    line = Line(signal, camera_sees=lambda ms: not 200 < ms < 500)
+    line = SimulatedLine(signal, camera_sees=lambda ms: not 200 < ms < 500)
     assert (line.run({100: [(belt_item(False), 0)]})[0][0][1], line.events()) == (pytest.approx(650, abs=0.5), "")
-    line = Line(signal, camera_sees=lambda ms: not 200 < ms < 800)
+    line = SimulatedLine(signal, camera_sees=lambda ms: not 200 < ms < 800)
     assert line.run({100: [(belt_item(False), 0)]}) == {}
     assert "travel is unknown, so part 1 had no pulse" in line.events()
 
@@ -136,20 +136,20 @@ def test_a_picture_that_was_held_up_keeps_the_time_at_which_it_was_taken():
 
 
 def test_a_late_pulse_is_not_given_and_is_named():
-    line = Line({"coil": 0, "when": "reject", "after_px": 100})
+    line = SimulatedLine({"coil": 0, "when": "reject", "after_px": 100})
     assert line.run({100: [(belt_item(False), 0)]}, driver_asleep_ms=range(290, 340)) == {}
     assert "coil 0 for part 1 was over 30 ms late" in line.events()
 
 
 def test_an_encoder_that_does_not_count_while_parts_pass_is_named():
-    line = Line({"coil": 0, "when": "reject", "after_counts": 100})
+    line = SimulatedLine({"coil": 0, "when": "reject", "after_counts": 100})
     line.signals.add_count = lambda count, at_ns, add=line.signals.add_count: add(7, at_ns)
     line.run({ms: [(belt_item(False, ms), 0)] for ms in (100, 1000, 2500)}, until_ms=2600)
     assert "does not count, so part 2500, part 100, part 1000 had no pulse" in line.events()
 
 
 def test_a_pulse_that_is_still_waiting_when_the_run_ends_is_named():
-    line = Line({"coil": 0, "when": "reject", "after_px": 5000})
+    line = SimulatedLine({"coil": 0, "when": "reject", "after_px": 5000})
     line.run({100: [(belt_item(False), 0)]})
     assert line.events() == "The run ended before the pulse for part 1."
 
