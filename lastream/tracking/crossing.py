@@ -2,40 +2,40 @@
 
 import numpy as np
 
-from lastream.detection.detections import RIMS_KEPT
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel, step
-from lastream.tracking.diameters import CUT, VIEWS_KEPT, WHOLE
 from lastream.tracking.field import flow_at
 from lastream.tracking.track import (
     CONFIRMED,
     GIVEN_UP,
     LOST,
-    TENTATIVE,
     UNUSED,
-    across,
-    along,
-    depth,
-    describe,
-    holds,
-    is_outrun,
-    is_whole,
+    border_distance,
+    dot,
+    is_follower,
+    is_in_view,
+    is_left_behind,
+    length_across,
 )
 from lastream.values.geometry import Line
 
-LEAST_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed it
+MIN_TRAVEL_RADII = 0.5  # a part that only shakes on the line has not crossed it
 LATE_FRAMES = 2  # a part may be in view for this long before it is first detected
 MAX_HIDDEN_TO_CROSS = 15  # frames; a part that was hidden for longer and never seen again may have been taken off
 WHOLE_VIEWS_WANTED = 3
-SETTLING_RADII = 3.0  # of travel from the border, by which a rim shows round a bore that was seen first
-SETTLING_SHARE = 0.15  # of the view's diagonal: travel that is enough in any case
-RANGE_DIAGONALS = 3.0  # a part that the belt has carried farther from the view is forgotten
-PATIENCE_FRAMES = 600  # for a part that vanished in view, before it is given up
+SETTLING_RADII = 3.0  # a part's bore may be seen before its rim, which has come into view after this much travel
+SETTLING_SHARE = 0.15  # of the view's diagonal: travel that is enough for a part of any size
+FORGET_DIAGONALS = 3.0  # a part that the belt has carried farther than this from the view is forgotten
+GIVE_UP_FRAMES = 600  # a part that vanished in view is waited for so long
 
-SHOWN = np.dtype(
+VISIBLE_PART = np.dtype(
     [
-        *((name, np.int64) for name in ("part_id", "row", "detection")),
-        *((name, np.float64) for name in ("x", "y", "radius")),
+        ("part_id", np.int64),
+        ("row", np.int64),
+        ("detection", np.int64),
+        ("x", np.float64),
+        ("y", np.float64),
+        ("radius", np.float64),  # of a circle that covers it
         ("counted", np.bool_),
     ],
     align=True,
@@ -43,150 +43,155 @@ SHOWN = np.dtype(
 
 
 @kernel
-def keep_views(
-    scenes: np.ndarray, tracks: np.ndarray, detections: np.ndarray, views: np.ndarray, places: np.ndarray, time_s: float
-) -> int:
-    """Add this frame's rims to `views`, and fill `places`, of PREDICTION, with the live tracks. Gives their number."""
-    scene, count = scenes[0], 0
-    for row in range(scene.rows):
-        track = tracks[row]
-        if track.state >= TENTATIVE:
-            describe(scene, track, row, places[count])
-            count += 1
-            if track.detection >= 0:
-                _keep_view(scene, track, detections[track.detection], views[row])
-                views[row].time_s = time_s
-    return count
-
-
-@inline
-def _keep_view(scene: Record, track: Record, detection: Record, views: Record) -> None:
-    kind = WHOLE if is_whole(scene, track, detection) else CUT
-    views.counts[WHOLE] = track.whole_views  # which begins again with the track
-    views.counts[CUT] = min(views.counts[CUT], track.hits - 1) + (kind == CUT)
-    views.place = detection.centre
-    slot = (views.counts[kind] - 1) % VIEWS_KEPT
-    for k in range(RIMS_KEPT):
-        views.rims[kind, slot, k, 0] = detection.rim_radii[k]
-        views.rims[kind, slot, k, 1] = detection.rim_scores[k]
-
-
-@kernel
-def review(
-    scenes: np.ndarray, tracks: np.ndarray, line: Line, due: np.ndarray, shown: np.ndarray, is_last: bool
+def review_parts(
+    scenes: np.ndarray, tracks: np.ndarray, line: Line, due_rows: np.ndarray, visible: np.ndarray, is_last: bool
 ) -> tuple[int, int]:
-    """Fill `due` with the rows whose records are due, and `shown` with the parts in view. Gives both numbers.
+    """Fill `due_rows` with the tracks whose records are due, and `visible` with the parts in view. Returns both counts.
 
-    The line's normal is 0 while there is none.
+    The line's normal is 0 while there is no line. With `is_last`, every part that has no record yet is due one.
     """
-    scene, due_count, shown_count = scenes[0], 0, 0
-    for i in range(scene.rows):
-        track, is_due = tracks[i], False
+    scene = scenes[0]
+    due_count = visible_count = 0
+    for row in range(scene.used_rows):
+        track = tracks[row]
         if track.state == UNUSED or track.part_id == 0:
             continue
-        is_far = -depth(scene, track.centre) > RANGE_DIAGONALS * scene.diagonal
-        if track.state == CONFIRMED:
-            is_due = not track.recorded and _is_seen_across(scene, line, track)
-        elif track.state == LOST:
-            is_due = track.recorded or _has_crossed_unseen(scene, line, track) or is_far or _is_over(scene, track)
-            track.state = GIVEN_UP if is_due else LOST
-        elif is_far or _has_turned(scene, track):
-            track.state = UNUSED
-        if not _is_part(scene, track):
+        is_due = _advance_part(scene, line, track) or is_last
+        if _stays_in_place(scene, track):
             continue
-        if (is_due or is_last) and not track.recorded and (scene.base == 0 or _has_ridden(scene, track)):
-            track.recorded, track.in_doubt = True, track.in_doubt or scene.ambiguous
-            due[due_count] = i
+        if is_due and not track.recorded and (not is_follower(scene) or _has_ridden_steadily(scene, track)):
+            track.recorded = True
+            track.in_doubt |= scene.speed_in_doubt
+            due_rows[due_count] = row
             due_count += 1
-        if track.state == CONFIRMED and track.misses <= track.hits * (depth(scene, track.centre) >= 0):
-            part, place = shown[shown_count], track.seen_at if track.misses == 0 else track.centre
-            part.part_id, part.row, part.detection = track.part_id, i, track.detection
-            part.x, part.y, part.radius = place.real, place.imag, track.radius + length(track.oval)
-            part.counted = track.crossed and track.recorded
-            shown_count += 1
-    return due_count, shown_count
+        if track.state == CONFIRMED and _is_shown(scene, track):
+            _fill_visible_part(track, row, visible[visible_count])
+            visible_count += 1
+    return due_count, visible_count
 
 
 @inline
-def _has_turned(scene: Record, track: Record) -> bool:
-    """It vanished in plain view, and its place has since gone round a bend: a dial brings back the nest, refilled."""
-    if track.hidden <= MAX_HIDDEN_TO_CROSS:
-        return False
-    return 2 * across(track.flow, flow_at(scene, track.seen_at)) > length(track.flow)
+def _advance_part(scene: Record, line: Line, track: Record) -> bool:
+    """Give up a LOST part, or forget one that was given up, if it is time. Returns whether to record the part now."""
+    if track.state == CONFIRMED:
+        return not track.recorded and _is_seen_past_line(scene, line, track)
+    is_far_away = -border_distance(scene, track.centre) > FORGET_DIAGONALS * scene.diagonal
+    if track.state == LOST:
+        if track.recorded or _has_crossed_unseen(scene, line, track) or is_far_away or _will_not_cross(scene, track):
+            track.state = GIVEN_UP
+            return True
+    elif is_far_away or _has_gone_round_bend(scene, track):
+        track.state = UNUSED
+    return False
 
 
 @inline
-def _is_part(scene: Record, track: Record) -> bool:
-    """What stays about its place while the belt goes past is machinery, even if its outline wanders.
+def _is_shown(scene: Record, track: Record) -> bool:
+    """Whether to list a part as in view. A hidden one is listed for as many frames as it was seen."""
+    return track.misses == 0 or (track.misses <= track.hits and border_distance(scene, track.centre) >= 0)
 
-    Round objects that do so may be parts on a table, until a part has ridden out of the view.
+
+@inline
+def _fill_visible_part(track: Record, row: int, out: Record) -> None:
+    place = track.seen_at if track.misses == 0 else track.centre
+    out.part_id = track.part_id
+    out.row = row
+    out.detection = track.detection
+    out.x, out.y = place.real, place.imag
+    out.radius = track.radius + length(track.oval)
+    out.counted = track.crossed and track.recorded
+
+
+@inline
+def _has_gone_round_bend(scene: Record, track: Record) -> bool:
+    """Whether the part vanished in plain view, and its place has since gone round a bend.
+
+    A dial brings that nest back with a new part in it, which must not be taken for this one.
     """
-    stays = is_outrun(track) and track.travelled_px < min(track.radius, length(track.outrun) / 2)
-    return not (stays and (scene.rode_through > 0 or scene.base > 0))
+    if track.hidden_frames <= MAX_HIDDEN_TO_CROSS:
+        return False
+    return 2 * length_across(track.flow, flow_at(scene, track.seen_at)) > length(track.flow)
 
 
 @inline
-def _has_ridden(scene: Record, track: Record) -> bool:
-    """An object that is not round is known by riding as one rigid thing. Glints and moving machinery do not."""
-    ridden = length(track.steady)
-    return ridden >= SETTLING_SHARE * scene.diagonal and length(track.outrun) < ridden / 2
+def _stays_in_place(scene: Record, track: Record) -> bool:
+    """Whether the object stays about its place while the belt goes past. That is machinery, even if it wanders a bit.
+
+    Round objects that do so may be parts on a table, so they count as parts until one has ridden out of the view.
+    """
+    stays = is_left_behind(track) and track.travelled_px < min(track.radius, length(track.lag) / 2)
+    return stays and (scene.parts_carried_out > 0 or is_follower(scene))
 
 
 @inline
-def _is_seen_across(scene: Record, line: Line, track: Record) -> bool:
-    """Near the border it may first go on a little, to be measured whole."""
-    if track.misses or not _has_crossed(scene, line, track, track.seen_at):
+def _has_ridden_steadily(scene: Record, track: Record) -> bool:
+    """Whether an object has ridden the belt as one rigid thing, which glints and moving machinery do not."""
+    ridden_px = length(track.steady_travel)
+    return ridden_px >= SETTLING_SHARE * scene.diagonal and length(track.lag) < ridden_px / 2
+
+
+@inline
+def _is_seen_past_line(scene: Record, line: Line, track: Record) -> bool:
+    """Whether this frame shows the part past the line, and it has been in view long enough to be measured whole."""
+    if track.misses or not _update_crossed(scene, line, track, track.seen_at):
         return False
     if length(track.centre - track.origin) >= min(SETTLING_RADII * track.radius, SETTLING_SHARE * scene.diagonal):
         return True
-    return track.whole_views >= WHOLE_VIEWS_WANTED and holds(scene, track.origin, 2 * track.radius)
+    return track.whole_views >= WHOLE_VIEWS_WANTED and is_in_view(scene, track.origin, 2 * track.radius)
 
 
 @inline
 def _has_crossed_unseen(scene: Record, line: Line, track: Record) -> bool:
-    """It left the view beyond the line, which it passed in lost frames, briefly hidden or cut by the border."""
-    has_left = depth(scene, track.centre) < 0 and track.hidden <= MAX_HIDDEN_TO_CROSS
-    unseen = track.centre - track.seen_at  # a guess, which counts only if it goes on roughly as the part was seen to
-    is_onward = across(unseen, track.seen_at - track.origin) <= 0.7 * length(unseen)
-    is_proven = scene.heading != 0  # confirmed parts have shown the motion
-    return track.crossed or (has_left and is_onward and is_proven and _has_crossed(scene, line, track, track.centre))
+    """Whether a lost part left the view beyond the line. It may have passed it in lost frames, hidden or cut."""
+    if track.crossed:
+        return True
+    has_left = border_distance(scene, track.centre) < 0 and track.hidden_frames <= MAX_HIDDEN_TO_CROSS
+    # The unseen travel is a guess, which counts only if it goes on roughly as the part was seen to.
+    unseen_travel = track.centre - track.seen_at
+    is_in_line = length_across(unseen_travel, track.seen_at - track.origin) <= 0.7 * length(unseen_travel)
+    is_motion_known = scene.heading != 0
+    return has_left and is_in_line and is_motion_known and _update_crossed(scene, line, track, track.centre)
 
 
 @step
-def _has_crossed(scene: Record, line: Line, track: Record, place: complex) -> bool:
+def _update_crossed(scene: Record, line: Line, track: Record, place: complex) -> bool:
+    """Set `track.crossed` if `place` is on the other side of the line than the part came from, and return it."""
     if line.normal == 0:
         return False
     if np.isnan(track.came_from.real):
-        if length(track.seen_at - track.origin) < LEAST_TRAVEL_RADII * track.radius:
+        if length(track.seen_at - track.origin) < MIN_TRAVEL_RADII * track.radius:
             return False
-        track.came_from = _came_from(scene, track)
-    began, is_now = (
-        along(track.came_from - line.point, line.normal),
-        along(place - line.point, line.normal),
-    )
-    track.crossed |= (began >= 0) != (is_now >= 0)
+        track.came_from = _estimate_came_from(scene, track)
+    side_before = dot(track.came_from - line.point, line.normal) >= 0
+    side_now = dot(place - line.point, line.normal) >= 0
+    track.crossed |= side_before != side_now
     return track.crossed
 
 
 @inline
-def _came_from(scene: Record, track: Record) -> complex:
-    """A part may pass the line before it is first seen: in lost frames, missed, or while the border cuts it."""
+def _estimate_came_from(scene: Record, track: Record) -> complex:
+    """A place upstream of the track's origin.
+
+    A part may pass the line before it is first seen: in lost frames, missed, or while the border cuts it.
+    """
     velocity = (track.seen_at - track.origin) * (1 / (track.seen_frame - track.born_frame))
-    is_against_belt = scene.firm and along(velocity, scene.pace * track.flow) < 0  # as when a poor fit jumps
-    if track.born_gap == 0 or along(velocity, track.velocity) <= 0 or is_against_belt:
+    is_against_belt = scene.belt_is_running and dot(velocity, scene.pace * track.flow) < 0  # as when a poor fit jumps
+    if track.born_gap == 0 or dot(velocity, track.velocity) <= 0 or is_against_belt:
         return track.origin
     direction = velocity * (1 / length(velocity))
     before = track.origin - velocity * (track.born_gap + LATE_FRAMES)
-    outside = before - direction * (3 * track.radius)  # further back it would cross the line elsewhere
-    runs_along_border = depth(scene, outside) > depth(scene, before) - track.radius
-    return before if holds(scene, before, track.radius) or runs_along_border else outside
+    outside = before - direction * (3 * track.radius)  # from further back it would cross the line elsewhere
+    runs_along_border = border_distance(scene, outside) > border_distance(scene, before) - track.radius
+    return before if is_in_view(scene, before, track.radius) or runs_along_border else outside
 
 
 @inline
-def _is_over(scene: Record, track: Record) -> bool:
+def _will_not_cross(scene: Record, track: Record) -> bool:
     """Whether a lost part can no longer be expected to cross the line."""
-    if scene.heading != 0 and depth(scene, track.centre) < 0:
-        # One that backed out is waited for. Its own way in counts too, as a young heading may yet turn.
-        offset, way_in = track.centre - scene.middle, track.origin - track.came_from
-        return along(offset, scene.heading) > 0 and not along(offset, way_in) < 0
-    return scene.frame - track.seen_frame > PATIENCE_FRAMES
+    if scene.heading != 0 and border_distance(scene, track.centre) < 0:
+        # A part that backed out upstream is waited for. Its own way in counts too, as an early heading may yet turn.
+        offset = track.centre - scene.middle
+        is_downstream = dot(offset, scene.heading) > 0
+        left_where_it_entered = dot(offset, track.origin - track.came_from) < 0
+        return is_downstream and not left_where_it_entered
+    return scene.frame - track.seen_frame > GIVE_UP_FRAMES

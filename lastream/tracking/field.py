@@ -11,21 +11,24 @@ import numpy as np
 
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, step
-from lastream.tracking.track import TERMS, along, slack_px
+from lastream.tracking.track import FIELD_TERMS, dot, length_across, slack_px
 
 # Standard deviations, as shares of the speed. They were set on simulated belts, dials and falls.
 FIRST_SPREAD = 0.3  # of each term of a new field
 DRIFT = 0.01  # of each term, in a frame
 SCATTER = 0.05  # of one part's step about the field
 
-PACE_GAIN, STEADY = 0.4, 0.2  # a pace within the second share of the last is smoothed with the first
-LEG_SHARE = 0.04  # of the view's diagonal; shorter moves are shaking and say nothing of the direction
-HEADING_MEMORY = 10.0  # diagonals of travel over which an old direction fades
+STEADY_SHARE = 0.2  # a pace that differs from the last by less than this share is smoothed; any other is taken as it is
+PACE_GAIN = 0.4  # of that smoothing
+MIN_HEADING_TRAVEL = 0.04  # of the view's diagonal; shorter moves are shaking and say nothing of the direction
+HEADING_MEMORY_DIAGONALS = 10.0  # of travel, over which an old direction fades
 
 
 @inline
 def _terms(scene: Record, place: complex) -> tuple[float, float, float, float, float, float]:
-    offset, scale = place - scene.middle, 2 / scene.diagonal
+    """The polynomial's terms at a place. x and y are measured from the middle of the view, in half diagonals."""
+    offset = place - scene.middle
+    scale = 2 / scene.diagonal
     x = scale * min(max(offset.real, -scene.half_width), scene.half_width)
     y = scale * min(max(offset.imag, -scene.half_height), scene.half_height)
     return 1.0, x, y, x * x, x * y, y * y
@@ -33,17 +36,19 @@ def _terms(scene: Record, place: complex) -> tuple[float, float, float, float, f
 
 @step
 def velocity_at(scene: Record, place: complex) -> complex:
-    """At full pace. Beyond the view it is as at the border."""
-    terms, velocity = _terms(scene, place), 0j
-    for k in range(TERMS):
+    """The velocity at full pace. Beyond the view it is the same as at the border."""
+    terms = _terms(scene, place)
+    velocity = 0j
+    for k in range(FIELD_TERMS):
         velocity += scene.field[k] * terms[k]
     return velocity
 
 
 @inline
 def flow_at(scene: Record, place: complex) -> complex:
-    """The step over this frame's gap at full pace, by the velocity half-way along the step that is expected."""
-    return scene.gap * velocity_at(scene, place + 0.5 * scene.gap * scene.pace * velocity_at(scene, place))
+    """The step from a place since the last frame, at full pace, by the midpoint rule."""
+    midpoint = place + 0.5 * scene.frame_gap * scene.pace * velocity_at(scene, place)
+    return scene.frame_gap * velocity_at(scene, midpoint)
 
 
 @inline
@@ -52,85 +57,129 @@ def is_shaking(scene: Record, radius: float) -> bool:
     return scene.jolt_px > 0.6 * slack_px(radius)
 
 
+@inline
+def update_belt_is_running(scene: Record, fit: Record) -> None:
+    """Decide whether the parts lie on a running belt.
+
+    There is a belt if it has carried parts out of the view, or if it carries most of them steadily one way.
+    """
+    is_belt = scene.parts_carried_out > 1
+    if fit.pairs == 0:
+        scene.belt_is_running &= is_belt
+        return
+    so_far = scene.straight_travel
+    is_straight_on = length_across(fit.step, so_far) < 0.5 * dot(fit.step, so_far) / length(so_far)
+    scene.straight_travel = so_far + fit.step if is_straight_on else fit.step
+    is_steady = length(scene.straight_travel) > fit.radius and 4 * fit.spread < length(fit.step)
+    is_belt |= is_steady and fit.confirmed_pairs > max(2 * fit.vanished, 1)
+    scene.belt_is_running = is_belt and length(fit.step) > 0.05 * fit.radius * scene.frame_gap
+
+
 @step
-def follow_pace(scene: Record, fit: Record) -> float:
-    """Take over the motion that was found in this frame. Gives the pace that it has in the field as that now is."""
-    top, pace, shift = length(velocity_at(scene, scene.anchor)), fit.pace, fit.shift / scene.gap
-    # One jump is a bump or a new direction. Only a run of them makes the jolt grow large.
-    jump = length(fit.shift + (pace - scene.pace) * flow_at(scene, scene.anchor))
-    scene.jolt_px += 0.25 * (min(jump, length(fit.shift), 2 * scene.jolt_px + slack_px(fit.radius)) - scene.jolt_px)
+def update_pace(scene: Record, fit: Record) -> float:
+    """Take this frame's motion into the scene's pace and, where a pace cannot express it, into the field.
+
+    Returns this frame's pace in the updated field, or 0 if the frame was a jolt and says nothing of the field.
+    """
+    pace = fit.pace
+    full_speed = length(velocity_at(scene, scene.anchor))
+    shift_per_frame = fit.shift / scene.frame_gap
+
+    # One jump is a bump or a new direction. The cap lets only a run of them make `jolt_px` large.
+    jump_px = length(fit.shift + (pace - scene.pace) * flow_at(scene, scene.anchor))
+    capped_px = min(jump_px, length(fit.shift), 2 * scene.jolt_px + slack_px(fit.radius))
+    scene.jolt_px += 0.25 * (capped_px - scene.jolt_px)
     if is_shaking(scene, fit.radius):
-        _scale(scene, pace)
-        scene.field[0] += 0.1 * shift
-        scene.pace = scene.cruise = 1.0
+        _rebase_field(scene, pace, 0.1 * shift_per_frame)
         return 0.0
-    usual = top * abs(scene.cruise) if scene.heading != 0 else 0.0
-    last_shift, scene.shift = scene.shift, 0j
-    if length(shift) > max(0.5 * usual, 0.25 * length(fit.step) / scene.gap):  # a motion of another kind
-        if usual > 0 and length(fit.shift - last_shift) > 0.5 * length(fit.shift):
-            scene.shift = fit.shift  # it is a jolt, unless the next frame shows it again
+
+    usual_speed = full_speed * abs(scene.running_pace) if scene.heading != 0 else 0.0
+    last_jolt = scene.last_jolt
+    scene.last_jolt = 0j
+    is_off_field = length(shift_per_frame) > max(0.5 * usual_speed, 0.25 * length(fit.step) / scene.frame_gap)
+    if is_off_field:
+        if usual_speed > 0 and length(fit.shift - last_jolt) > 0.5 * length(fit.shift):
+            scene.last_jolt = fit.shift  # it is a jolt, unless the next frame shows it again
             return 0.0
-        _scale(scene, pace)
-        scene.field[0] += shift
-        loosen(scene, FIRST_SPREAD * length(shift))
-        scene.pace = scene.cruise = 1.0
+        _rebase_field(scene, pace, shift_per_frame)
+        add_field_noise(scene, FIRST_SPREAD * length(shift_per_frame))
         return 1.0
-    is_steady = abs(pace - scene.pace) <= STEADY * abs(pace)
+
+    is_steady = abs(pace - scene.pace) <= STEADY_SHARE * abs(pace)
     scene.pace = scene.pace + PACE_GAIN * (pace - scene.pace) if is_steady else pace
-    if abs(pace) > STEADY * abs(scene.cruise) or (is_steady and abs(pace) * top > 1):
-        scene.cruise = scene.pace
-    excess = max(abs(scene.pace), 1.0)
-    _scale(scene, excess)
-    scene.pace, scene.cruise = scene.pace / excess, scene.cruise / excess
-    loosen(scene, DRIFT * top * pace)
-    return pace / excess
+    is_running = abs(pace) > STEADY_SHARE * abs(scene.running_pace) or (is_steady and abs(pace) * full_speed > 1)
+    if is_running:
+        scene.running_pace = scene.pace
+
+    # A belt that runs faster than the field sets a new full pace.
+    speed_up = max(abs(scene.pace), 1.0)
+    _scale_field(scene, speed_up)
+    scene.pace /= speed_up
+    scene.running_pace /= speed_up
+    add_field_noise(scene, DRIFT * full_speed * pace)
+    return pace / speed_up
+
+
+@inline
+def _rebase_field(scene: Record, pace: float, added_velocity: complex) -> None:
+    """Make the motion at this pace, plus a uniform velocity, the field's new full pace."""
+    _scale_field(scene, pace)
+    scene.field[0] += added_velocity
+    scene.pace = scene.running_pace = 1.0
 
 
 @step
-def loosen(scene: Record, spread: float) -> None:
-    """Let each term be less certain by this standard deviation."""
-    for k in range(TERMS):
-        scene.field_covariance[k, k] += spread * spread
-
-
-@step
-def _scale(scene: Record, factor: float) -> None:
-    for k in range(TERMS):
+def _scale_field(scene: Record, factor: float) -> None:
+    for k in range(FIELD_TERMS):
         scene.field[k] *= factor
-        for m in range(TERMS):
+        for m in range(FIELD_TERMS):
             scene.field_covariance[k, m] *= factor * factor
 
 
 @step
-def observe(scene: Record, start: complex, end: complex, time: float, sigma: float, scratch: np.ndarray) -> float:
-    """Learn from one part's step, which took `time` at full pace. The farther off it is, the less it counts.
+def add_field_noise(scene: Record, sigma: float) -> None:
+    """Add process noise of this standard deviation to each term of the field."""
+    for k in range(FIELD_TERMS):
+        scene.field_covariance[k, k] += sigma * sigma
 
-    Gives by how much the field erred beyond what noise explains, in pixels a frame.
+
+@step
+def learn_step(scene: Record, start: complex, end: complex, time: float, sigma: float, scratch: np.ndarray) -> float:
+    """Correct the field by one part's step, which took `time` frames at full pace. The farther off, the less it counts.
+
+    Returns the field's error beyond what the noise `sigma` explains, in pixels per frame.
     """
-    middle, covariance = 0.5 * (start + end), scene.field_covariance
-    terms, error = _terms(scene, middle), end - start - time * velocity_at(scene, middle)
-    variance = 0.1 + sigma**2 + (SCATTER * length(end - start)) ** 2 + along(error, error)
-    for k in range(TERMS):
-        scratch[k] = 0.0
-        for m in range(TERMS):
-            scratch[k] += covariance[k, m] * terms[m] * time
-        variance += scratch[k] * terms[k] * time
-    for k in range(TERMS):
-        scene.field[k] += error * (scratch[k] / variance)
-        for m in range(TERMS):
-            covariance[k, m] -= scratch[k] * scratch[m] / variance
-    return max(length(error) - 0.3 - 1.5 * sigma, 0.0) / scene.gap
+    covariance = scene.field_covariance
+    middle = 0.5 * (start + end)
+    terms = _terms(scene, middle)
+    error = end - start - time * velocity_at(scene, middle)
+    error_variance = 0.1 + sigma**2 + (SCATTER * length(end - start)) ** 2 + dot(error, error)
+    cross_covariance = scratch  # of each term with the step
+    for k in range(FIELD_TERMS):
+        cross_covariance[k] = 0.0
+        for m in range(FIELD_TERMS):
+            cross_covariance[k] += covariance[k, m] * terms[m] * time
+        error_variance += cross_covariance[k] * terms[k] * time
+    for k in range(FIELD_TERMS):
+        scene.field[k] += error * (cross_covariance[k] / error_variance)
+        for m in range(FIELD_TERMS):
+            covariance[k, m] -= cross_covariance[k] * cross_covariance[m] / error_variance
+    return max(length(error) - 0.3 - 1.5 * sigma, 0.0) / scene.frame_gap
 
 
 @step
 def add_to_heading(scene: Record, travel: complex) -> None:
-    scene.leg += travel
-    size = length(scene.leg)
-    if size < LEG_SHARE * scene.diagonal + 4 * scene.jolt_px:
+    """Update the main direction of travel with a move of the belt."""
+    scene.pending_travel += travel
+    move = scene.pending_travel
+    move_px = length(move)
+    if move_px < MIN_HEADING_TRAVEL * scene.diagonal + 4 * scene.jolt_px:
         return
-    kept = math.exp(-size / (HEADING_MEMORY * scene.diagonal))
-    scene.axis = kept * scene.axis + scene.leg * scene.leg * (1 / size)  # squaring makes a reversal add to the axis
-    scene.net, scene.leg = kept * scene.net + scene.leg, 0j
-    angle = math.atan2(scene.axis.imag, scene.axis.real) / 2
+    scene.pending_travel = 0j
+    kept = math.exp(-move_px / (HEADING_MEMORY_DIAGONALS * scene.diagonal))
+    # Squaring doubles the angle, so a reversal adds to the axis and does not cancel it.
+    scene.axis_sum = kept * scene.axis_sum + move * move * (1 / move_px)
+    scene.net_travel = kept * scene.net_travel + move
+    angle = math.atan2(scene.axis_sum.imag, scene.axis_sum.real) / 2
     direction = complex(math.cos(angle), math.sin(angle))
-    scene.heading = direction if along(direction, scene.net) >= 0 else -direction
+    scene.heading = direction if dot(direction, scene.net_travel) >= 0 else -direction

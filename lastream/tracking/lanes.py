@@ -7,29 +7,36 @@ from lastream.tracking.zone import BeltEdges, CountingSettings, resolve_line, re
 from lastream.values.errors import ConfigError
 from lastream.values.geometry import Bounds, Lanes, Line, Point, dot
 
-DOWN, RIGHT = 1j, 1 + 0j  # the ways in which lane numbers can rise
+DOWN, RIGHT = 1j, 1 + 0j  # the directions in which lane numbers can rise
 # The lanes keep their axis until the counting line has turned this far from it.
-LEAST_ALIGNMENT = math.cos(math.radians(60))
+MIN_ALIGNMENT = math.cos(math.radians(60))
 
 
 class LaneLayout:
-    """Lays the job's lanes on images of one size. Raises ConfigError if a border misses the view."""
+    """Places the job's lanes in images of one size. Raises ConfigError if a border misses the view.
+
+    `each_alone` says that the images are stills or triggered pictures, and not a stream.
+    """
 
     def __init__(self, settings: CountingSettings, size: tuple[int, int], each_alone: bool) -> None:
         assert settings.lanes
         self._lanes = settings.lanes
         self._view = resolve_view(settings.region, *size)
-        self._set_across = {"top": DOWN, "left": RIGHT, None: None}[settings.lanes_from]
-        if settings.line and not self._set_across:
-            self._set_across = _nearest_axis(1j * resolve_line(settings.line, self._view).normal)
-        self._by_travel = DOWN if each_alone else None  # a still shows no travel, so it is taken to be horizontal
+        self._configured_axis = {"top": DOWN, "left": RIGHT, None: None}[settings.lanes_from]
+        if settings.line and not self._configured_axis:
+            self._configured_axis = _nearest_axis(1j * resolve_line(settings.line, self._view).normal)
+        # A still shows no travel, so the travel is taken to be horizontal.
+        self._axis_by_travel = DOWN if each_alone else None
         if not isinstance(self._lanes, int):
-            known = self._set_across or self._by_travel
+            known = self._configured_axis or self._axis_by_travel
             _require_in_view(self._lanes, self._view, [known] if known else [DOWN, RIGHT])
 
     def lay(self, line: tuple[Point, Point] | None, belt: BeltEdges | None, shift: complex) -> Lanes | None:
-        """None while the direction of travel is unknown. `shift` is how far a bumped camera has moved the scene."""
-        across = self._across(line, belt)
+        """The lanes in this frame, or None while the direction of travel is unknown.
+
+        `line` is the counting line's ends. `shift` is how far a bumped camera has moved the scene.
+        """
+        across = self._lane_axis(line, belt)
         if across is None:
             return None
         view = self._view._replace(centre=self._view.centre + shift)
@@ -39,23 +46,24 @@ class LaneLayout:
             return Lanes(tuple(borders), first, last)
         if belt:
             first, last = sorted(belt, key=lambda edge: -dot(edge.normal, across))
-        borders = [_between(first, last, number / self._lanes) for number in range(1, self._lanes)]
+        borders = [_line_between(first, last, number / self._lanes) for number in range(1, self._lanes)]
         return Lanes(tuple(borders), first, last)
 
-    def _across(self, line: tuple[Point, Point] | None, belt: BeltEdges | None) -> complex | None:
+    def _lane_axis(self, line: tuple[Point, Point] | None, belt: BeltEdges | None) -> complex | None:
         """The direction in which lane numbers rise.
 
         It is an axis of the image, so that the lanes hold still while the measured heading wavers, even about 45°.
         """
-        if self._set_across:
-            return self._set_across
+        if self._configured_axis:
+            return self._configured_axis
         if belt:
             return _nearest_axis(1j * belt.along)
         if line:
             along_line = complex(*line[1]) - complex(*line[0])
-            if not self._by_travel or abs(dot(along_line, self._by_travel)) < LEAST_ALIGNMENT * abs(along_line):
-                self._by_travel = _nearest_axis(along_line)
-        return self._by_travel
+            axis = self._axis_by_travel
+            if not axis or abs(dot(along_line, axis)) < MIN_ALIGNMENT * abs(along_line):
+                self._axis_by_travel = _nearest_axis(along_line)
+        return self._axis_by_travel
 
 
 def _nearest_axis(direction: complex) -> complex:
@@ -68,7 +76,7 @@ def _sides(view: Bounds, across: complex) -> tuple[Line, Line]:
     return Line(view.centre - half, across), Line(view.centre + half, -across)
 
 
-def _between(first: Line, last: Line, share: float) -> Line:
+def _line_between(first: Line, last: Line, share: float) -> Line:
     """The line that lies this share of the way from one side to the other. The sides may converge."""
     normal = (1 - share) * first.normal - share * last.normal
     at_origin = (1 - share) * first.distance(0j) - share * last.distance(0j)
@@ -76,6 +84,7 @@ def _between(first: Line, last: Line, share: float) -> Line:
 
 
 def _require_in_view(borders_px: Sequence[float], view: Bounds, axes: list[complex]) -> None:
+    """Raise ConfigError unless the borders lie inside the view along at least one of the axes."""
     spans = []
     for across in axes:
         low, high = (dot(side.point, across) for side in _sides(view, across))

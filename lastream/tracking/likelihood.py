@@ -14,122 +14,158 @@ import numpy as np
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.field import SCATTER
-from lastream.tracking.track import CONFIRMED, FREE, RIDING, STANDING, along, holds, slack_px
+from lastream.tracking.track import CONFIRMED, FREE, RIDING, STANDING, dot, is_in_view, slack_px
 
 # These were set on the simulator's belts, dials and falls, with a third of the detections missing or with specks.
 DETECTION_CHANCE = 0.7  # that an object in view is found in a frame
 CHANGE_CHANCE = 0.03  # that an object, or the belt, changes its way of moving in a frame
 ACCELERATION = 0.1  # standard deviation in a frame for a free object, as a share of its radius and speed together
-OLDEST_ECHO = 4  # frames; a torn picture shows a band of one that is at most this old
+MAX_STALE_FRAMES = 4  # a torn frame shows a band of an earlier frame that is at most this old
 
 LOG_MISS = math.log(1 - DETECTION_CHANCE)
+SAME_SIZE_RATIO = 4  # what `size_ratio` gives for equal sizes
 
 
-class Evidence(NamedTuple):
-    """For one track and one detection."""
+class PairEvidence(NamedTuple):
+    """What `weigh_pair` finds for one track and one detection."""
 
-    log_ratio: float  # that it is the track's object, against a new one
-    log_course: float  # 0 for the likeliest place, and less the farther it is from any that was predicted
+    log_ratio: float  # that the detection is the track's object, against a new one
+    log_on_course: float  # about 0 at the likeliest place, and less the farther it is from any that was predicted
     rides: bool  # the belt explains its place better than its own velocity does
-    is_echo: bool  # it is likeliest to be an old picture of the object
+    is_stale: bool  # it is likeliest to be the object as an earlier frame showed it
 
 
 @inline
-def normal(offset: complex, variance: float) -> float:
+def normal_density(offset: complex, variance: float) -> float:
     """The density of a normal distribution in the plane, with this variance along each axis."""
-    exponent = 0.5 * along(offset, offset) / variance
+    exponent = 0.5 * dot(offset, offset) / variance
     return math.exp(-exponent) / (2 * np.pi * variance) if exponent < 30 else 0.0
 
 
 @inline
-def ridden_to(track: Record, fit: Record) -> complex:
+def place_by_belt(track: Record, fit: Record) -> complex:
+    """Where the motion `fit` takes the track in this frame."""
     return track.centre + fit.pace * track.flow + fit.shift
 
 
 @inline
-def rolled_to(scene: Record, track: Record) -> complex:
-    """Where its own velocity takes it."""
+def place_by_own_velocity(scene: Record, track: Record) -> complex:
+    """Where the track is in this frame if it has kept its last velocity."""
     if track.mode == FREE:
-        return track.centre + scene.steps * track.velocity
-    return track.seen_at + (track.misses + scene.steps) * track.velocity
+        return track.centre + scene.time_steps * track.velocity
+    return track.seen_at + (track.misses + scene.time_steps) * track.velocity
 
 
 @inline
-def is_held(scene: Record, track: Record) -> bool:
-    """It is a part that rides a running belt, on which parts do not jump."""
-    return scene.firm and track.mode == RIDING and track.state == CONFIRMED
+def is_fixed_to_belt(scene: Record, track: Record) -> bool:
+    """Whether the track is a part that rides a running belt, on which parts do not jump."""
+    return scene.belt_is_running and track.mode == RIDING and track.state == CONFIRMED
 
 
 @inline
 def size_ratio(track: Record, detection: Record) -> float:
     """The likelihood of the detection's size for this track, over that for any. Either may lack its outer rim."""
-    spread = (0.5 + SCATTER * track.radius) ** 2 + track.sigma**2 + detection.sigma**2
-    same = _student((detection.radius - track.radius) ** 2 / spread)
-    inner = min(abs(detection.radius - track.least_radius), abs(detection.least_radius - track.radius))
-    return 4 * max(same, 0.3 * _student(inner**2 / spread))
+    variance = (0.5 + SCATTER * track.radius) ** 2 + track.sigma**2 + detection.sigma**2
+    by_outer_rims = _student_t((detection.radius - track.radius) ** 2 / variance)
+    inner_error = min(abs(detection.radius - track.least_radius), abs(detection.least_radius - track.radius))
+    by_inner_rim = 0.3 * _student_t(inner_error**2 / variance)
+    return SAME_SIZE_RATIO * max(by_outer_rims, by_inner_rim)
 
 
 @inline
-def _student(squared_sigmas: float) -> float:
-    """Student's t with five degrees of freedom, as a share of its peak."""
+def _student_t(squared_sigmas: float) -> float:
+    """The density of Student's t with five degrees of freedom, as a share of its peak."""
     return 1 / (1 + squared_sigmas / 5) ** 3
 
 
-@inline
-def new_density(scene: Record, place: complex, radius: float, travel: complex) -> float:
-    """Of detections that belong to no track, for each square pixel. Parts ride in as densely as they lie in view."""
-    is_entering = not holds(scene, place - travel, radius)
-    return (0.1 + scene.clutter + is_entering * (1 + scene.witnesses)) / (4 * scene.half_width * scene.half_height)
-
-
 @step
-def weigh_pair(scene: Record, track: Record, detection: Record, fit: Record) -> Evidence:
-    found, radius, mode = detection.centre, track.radius, track.mode
-    ridden, rolled = ridden_to(track, fit), rolled_to(scene, track)
-    travel = ridden - track.centre
-    is_cut, is_young = track.cut or detection.cut, track.hits == 1
-    cannot_jump = is_held(scene, track)
+def weigh_pair(scene: Record, track: Record, detection: Record, fit: Record) -> PairEvidence:
+    """Weigh a detection as the track's object, given that the belt has moved as `fit` says."""
+    found = detection.centre
+    radius = track.radius
+    belt_place = place_by_belt(track, fit)
+    own_place = place_by_own_velocity(scene, track)
+    travel = belt_place - track.centre
+    is_cut = track.cut or detection.cut
+    is_new = track.hits == 1  # so it has no velocity yet
+    is_fixed = is_fixed_to_belt(scene, track)
 
-    # The centre of an outline that the border cuts lags behind the belt.
-    measured = (slack_px(radius) * (1.0 if is_cut else 0.25)) ** 2 + track.sigma**2 + detection.sigma**2
-    riding = measured + min(track.variance + (SCATTER * length(travel)) ** 2, radius**2 / 4)
-    riding += scene.jolt_px**2 * (fit.pairs == 0)
-    drift = (ACCELERATION * (radius + length(track.velocity))) ** 2 * (track.misses + scene.steps) ** 3
-    by_belt = normal(found - ridden, riding)
-    by_itself = 0.0 if is_young else normal(found - rolled, measured + min(drift, radius**2))
-    in_place = normal(found - track.seen_at, measured)
+    # The centre of an outline that the border cuts lags behind the belt, so it gets more room.
+    slack_share = 1.0 if is_cut else 0.25
+    measured_variance = (slack_px(radius) * slack_share) ** 2 + track.sigma**2 + detection.sigma**2
+    belt_variance = measured_variance + min(track.variance + (SCATTER * length(travel)) ** 2, radius**2 / 4)
+    if fit.pairs == 0:
+        belt_variance += scene.jolt_px**2
+    drift_variance = (ACCELERATION * (radius + length(track.velocity))) ** 2 * (track.misses + scene.time_steps) ** 3
 
+    # The density at the detection for each way of moving.
+    if_riding = normal_density(found - belt_place, belt_variance)
+    if_free = 0.0 if is_new else normal_density(found - own_place, measured_variance + min(drift_variance, radius**2))
+    if_standing = normal_density(found - track.seen_at, measured_variance)
+
+    # On course: it is where one of those ways puts it. A way that is not the track's mode needs a change of mode.
     may_change = track.misses <= 2
-    on_course = by_belt * (1.0 if mode == RIDING or is_young else CHANGE_CHANCE)
-    on_course += by_itself * (1.0 if mode == FREE else CHANGE_CHANCE * (may_change and not cannot_jump))
-    on_course += in_place * (mode == STANDING and not is_young)
-    off_course = CHANGE_CHANCE * normal(found - ridden, riding + slack_px(radius) ** 2)
-    off_course += in_place * may_change * (CHANGE_CHANCE**2 if cannot_jump else CHANGE_CHANCE)
-    echo = 0.0
-    is_on_belt = cannot_jump or (mode == RIDING and fit.proven > 0 and 4 * fit.spread < length(fit.step))
-    if is_on_belt and track.misses < 2 and scene.steps:
-        age = np.rint(along(ridden - found, travel) / max(along(travel, travel), 1e-9))
-        echo = CHANGE_CHANCE**1.5 * normal(found - ridden + age * travel, measured) * (1 <= age <= OLDEST_ECHO)
-    if not cannot_jump and track.misses == 0 and scene.steps:
-        off_course += _knocked(scene, track, found, ridden if is_young else rolled)
+    on_course = if_riding if track.mode == RIDING or is_new else if_riding * CHANGE_CHANCE
+    if track.mode == FREE:
+        on_course += if_free
+    elif may_change and not is_fixed:
+        on_course += if_free * CHANGE_CHANCE
+    if track.mode == STANDING and not is_new:
+        on_course += if_standing
+
+    # Off course: it has slipped on the belt, stopped dead, or been knocked aside.
+    off_course = CHANGE_CHANCE * normal_density(found - belt_place, belt_variance + slack_px(radius) ** 2)
+    if may_change:
+        off_course += if_standing * (CHANGE_CHANCE**2 if is_fixed else CHANGE_CHANCE)
+    if not is_fixed and track.misses == 0 and scene.time_steps:
+        off_course += _knocked_density(scene, track, found, belt_place if is_new else own_place)
+
+    stale = _stale_density(scene, track, fit, found, measured_variance)
 
     size = 1.0 if is_cut else size_ratio(track, detection)
-    if not holds(scene, found, detection.radius) or not holds(scene, track.seen_at, radius):
+    if not is_in_view(scene, found, detection.radius) or not is_in_view(scene, track.seen_at, radius):
         size = max(size, 0.1)  # an arc tells the size badly
-    # Another rim round the same centre may be of any size.
-    likelihood = on_course * max(size, CHANGE_CHANCE / 3) + (off_course + echo) * size + 1e-300
-    log_ratio = math.log(DETECTION_CHANCE * likelihood / new_density(scene, found, detection.radius, travel))
-    log_course = math.log((on_course + off_course) * 2 * np.pi * riding + 1e-300)
-    rides = by_belt > 0 and by_belt >= max(by_itself, normal(found - ridden, radius**2))
-    return Evidence(log_ratio, log_course, rides, echo > on_course + off_course)
+    # A detection that is on course may be another rim round the same centre, and so of any size.
+    likelihood = on_course * max(size, CHANGE_CHANCE / 3) + (off_course + stale) * size + 1e-300
+    log_ratio = math.log(DETECTION_CHANCE * likelihood / _untracked_density(scene, found, detection.radius, travel))
+    log_on_course = math.log((on_course + off_course) * 2 * np.pi * belt_variance + 1e-300)
+    rides = if_riding > 0 and if_riding >= max(if_free, normal_density(found - belt_place, radius**2))
+    return PairEvidence(log_ratio, log_on_course, rides, stale > on_course + off_course)
 
 
 @inline
-def _knocked(scene: Record, track: Record, found: complex, expected: complex) -> float:
-    """The density for an object that was struck or pushed, or whose speed is not yet known."""
-    radius, is_young = track.radius, track.hits == 1
-    is_upstream = scene.firm and along(found - track.seen_at, scene.pace * track.flow) < 0
-    if is_upstream or not (is_young or (holds(scene, track.centre, radius) and holds(scene, found, radius))):
+def _stale_density(scene: Record, track: Record, fit: Record, found: complex, variance: float) -> float:
+    """The density for a torn frame, which shows the object a whole number of belt steps back."""
+    rides_with_others = track.mode == RIDING and fit.confirmed_pairs > 0 and 4 * fit.spread < length(fit.step)
+    is_on_belt = is_fixed_to_belt(scene, track) or rides_with_others
+    if not (is_on_belt and track.misses < 2 and scene.time_steps):
         return 0.0
-    density = normal(found - expected, (radius + length(expected - track.centre) / 3) ** 2)
-    return density * CHANGE_CHANCE * (3 if is_young else 1 / 3)
+    belt_place = place_by_belt(track, fit)
+    travel = belt_place - track.centre
+    age_frames = np.rint(dot(belt_place - found, travel) / max(dot(travel, travel), 1e-9))
+    if not 1 <= age_frames <= MAX_STALE_FRAMES:
+        return 0.0
+    return CHANGE_CHANCE**1.5 * normal_density(found - belt_place + age_frames * travel, variance)
+
+
+@inline
+def _knocked_density(scene: Record, track: Record, found: complex, expected: complex) -> float:
+    """The density for an object that was struck or pushed, or whose speed is not yet known."""
+    radius = track.radius
+    is_new = track.hits == 1
+    is_upstream = scene.belt_is_running and dot(found - track.seen_at, scene.pace * track.flow) < 0
+    stays_in_view = is_in_view(scene, track.centre, radius) and is_in_view(scene, found, radius)
+    if is_upstream or not (is_new or stays_in_view):
+        return 0.0
+    density = normal_density(found - expected, (radius + length(expected - track.centre) / 3) ** 2)
+    return density * CHANGE_CHANCE * (3 if is_new else 1 / 3)
+
+
+@inline
+def _untracked_density(scene: Record, place: complex, radius: float, travel: complex) -> float:
+    """The expected number of detections that belong to no track, per square pixel at this place."""
+    expected = 0.1 + scene.clutter
+    is_entering = not is_in_view(scene, place - travel, radius)
+    if is_entering:
+        expected += 1 + scene.voter_count  # parts ride in as densely as they lie in view
+    return expected / (4 * scene.half_width * scene.half_height)

@@ -1,12 +1,13 @@
 """Checks the count against the pixels on the counting line, by the part model's tones and not by edges or motion.
 
-Stations along the line each read the tones of a patch of the part's size and shape. Three things are errors:
+Probes along the line each read the tones of a patch of the part's size and shape, as log odds that it is a part. Three
+things are errors:
 
-- a patch of the part's tones passes with no track on it;
-- a track is lost near the line on the part's tones, and is never counted;
-- a track with a poor outline is counted on the background's tones.
+- a patch with the part's tones passes with no track on it;
+- a track is lost near the line, where the part's tones still show, and is never counted;
+- a track with a poor outline is counted where the background's tones show.
 
-The watch keeps quiet until counted parts have shown that their tones tell them from the belt.
+The watch reports nothing until counted parts have shown that their tones differ from the belt's.
 """
 
 from collections.abc import Callable
@@ -22,37 +23,38 @@ from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import Pyramid, PyramidMaker, level_of
 from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.kernels.simd import LANES, bits, count_bits, total
-from lastream.tracking.track import across
+from lastream.tracking.track import length_across
 from lastream.tracking.zone import BeltEdges
 from lastream.values.geometry import Point
 
 # These were set on the apples, the jars and the eggs, plain and grey, and on the simulator's belts.
-TELLING_ODDS = 1.0  # the mean log odds on counted parts, below which tones do not tell part from belt
-CLAIM_RADII = 1.25  # a patch whose centre is this near a track's is that track's
-COMPANION_SHARE = 0.75  # part-like tones on one side of more of the parts than this are their wall or their shadow
-TOLERANCE = 0.05  # each counted part takes away this much of an error
+MIN_PART_ODDS = 1.0  # the mean log odds on counted parts, below which tones do not tell a part from the belt
+CLAIM_RADII = 1.25  # a patch whose centre is this near a track's belongs to that track
+SHADOW_SHARE = 0.75  # part-like tones on one side of more of the parts than this are their shadow or their side wall
+ERROR_TOLERANCE = 0.05  # each counted part takes away this much of an error
 ERRORS_TO_WARN = 3.5
-HEAPED_SHARE = 0.35  # where more of the parts lie over each other, most that are missed leave no sign
+HEAPED_SHARE = 0.35  # where more of the parts overlap, most that are missed leave no sign, so each error weighs more
 
-SIDES = 8  # of a part, on which its companions are looked for
-AWAITED = 64  # tracks at a time
-STATIONS = 512  # along the line. Where parts are large, most are skipped.
+SIDES = 8  # of a part, on which a shadow is looked for
+KEY_SLOTS = 64  # a track's key is kept in the slot `key % KEY_SLOTS`
+PROBES = 512  # places along the line. Where parts are large, most are skipped.
 
-# A part that was counted in this frame: its track's key, and whether its outline leaves no doubt.
-COUNTED = np.dtype([("key", np.int64), ("is_sound", np.bool_)], align=True)
+# A part that was counted in this frame.
+COUNTED = np.dtype([("key", np.int64), ("has_clear_outline", np.bool_)], align=True)
 
 _STATE = np.dtype(
     [
-        *((name, np.complex128) for name in ("start", "end")),  # of the line, in the picture
+        ("start", np.complex128),  # of the line, in the picture
+        ("end", np.complex128),
         ("parts", np.int64),  # counted parts whose tones have been read
         ("part_odds", np.float64),  # their mean log odds
-        ("companions", np.float64, SIDES),  # the share of them that had part-like tones, and no track, on each side
-        ("overlapping", np.float64),  # the share that had another part over them or under them
+        ("shadow_shares", np.float64, SIDES),  # the share of them that had part-like tones, and no track, on each side
+        ("overlap_share", np.float64),  # the share that had another part over them or under them
         ("errors", np.float64),
-        ("is_armed", np.uint8, STATIONS),  # the station has seen the belt or a track since it last found an error
-        ("awaited", np.int64, AWAITED),  # keys of tracks that were unseen near the line, on the part's tones; or 0
-        ("counted", np.int64, AWAITED),  # keys of tracks that were counted lately
-        *ELLIPSE_FIELDS,  # of the patch that is being read
+        ("is_armed", np.uint8, PROBES),  # the probe has seen the belt or a track since it last found an error
+        ("lost_keys", np.int64, KEY_SLOTS),  # of tracks that were unseen near the line, on the part's tones; or 0
+        ("counted_keys", np.int64, KEY_SLOTS),  # of tracks that were counted lately
+        *ELLIPSE_FIELDS,  # scratch: the patch that is being read
     ],
     align=True,
 )
@@ -66,21 +68,21 @@ class Picture(NamedTuple):
 
 
 class LineWatch:
-    """Call `count_is_wrong` once for each frame."""
+    """For each frame call `set_line`, and then `count_is_wrong`."""
 
     def __init__(self) -> None:
         self._states = np.zeros(1, _STATE)
-        self._laid: tuple[tuple[Point, Point], BeltEdges | None] | None = None
+        self._line_and_belt: tuple[tuple[Point, Point], BeltEdges | None] | None = None
 
-    def lay_line(
+    def set_line(
         self, line: tuple[Point, Point], belt: BeltEdges | None, to_picture: Callable[[np.ndarray], np.ndarray]
     ) -> None:
-        """Give the ends of the line in the image, and a function that takes points from there to the picture.
+        """Say where the line ends in the image. `to_picture` takes points (n, 2) from the image to the picture.
 
         What passes beside the belt is not counted, so only the stretch between its edges is watched.
         """
-        if (line, belt) != self._laid:
-            self._laid = line, belt
+        if (line, belt) != self._line_and_belt:
+            self._line_and_belt = line, belt
             ends = np.array([complex(*end) for end in line])
             if belt:
                 ends = np.array(belt.clip(*ends))
@@ -89,7 +91,7 @@ class LineWatch:
             self._states["end"] = complex(*end)
 
     def count_is_wrong(self, picture: Picture, tracks: np.ndarray, counted: np.ndarray) -> bool:
-        """Whether this frame showed an error, after more than chance explains.
+        """Whether this frame showed an error, and there have been more of late than chance explains.
 
         `tracks` is an array of PREDICTION with where each object now is in the picture. `counted` is of COUNTED.
         """
@@ -99,35 +101,37 @@ class LineWatch:
 @kernel
 def _watch(states: np.ndarray, picture: Picture, tracks: np.ndarray, counted: np.ndarray) -> bool:
     state = states[0]
-    if picture.models[0].radius == 0:
+    if picture.models[0].radius == 0:  # no part is known yet
         state.parts = 0
         return False
     errors = 0
     for part in counted:
-        state.counted[part.key % AWAITED] = part.key
+        state.counted_keys[part.key % KEY_SLOTS] = part.key
         for track in tracks:
             if track.key == part.key and track.misses == 0:
-                errors += _check_counted(state, picture, tracks, track, part.is_sound)
-    if _tones_tell(state):
-        errors += _find_untracked(state, picture, tracks)
-        errors += _find_abandoned(state, picture, tracks)
-    weight = 2.5 if state.overlapping > HEAPED_SHARE else 1.0
-    state.errors = max(state.errors - TOLERANCE * counted.size, 0.0)
+                odds = _odds_at(state, picture, track.centre)
+                if odds < 0 and _are_tones_distinct(state) and not part.has_clear_outline:
+                    errors += 1
+                else:
+                    _learn_counted_part(state, picture, tracks, track, odds)
+    if _are_tones_distinct(state):
+        errors += _count_untracked(state, picture, tracks)
+        errors += _count_lost_at_line(state, picture, tracks)
+    weight = 2.5 if state.overlap_share > HEAPED_SHARE else 1.0
+    state.errors = max(state.errors - ERROR_TOLERANCE * counted.size, 0.0)
     state.errors = min(state.errors + weight * errors, ERRORS_TO_WARN)
     return errors > 0 and state.errors >= ERRORS_TO_WARN
 
 
 @inline
-def _tones_tell(state: Record) -> bool:
-    return state.parts > 1 and state.part_odds >= TELLING_ODDS
+def _are_tones_distinct(state: Record) -> bool:
+    """Whether the counted parts have shown that tones tell a part from the belt."""
+    return state.parts > 1 and state.part_odds >= MIN_PART_ODDS
 
 
 @step
-def _check_counted(state: Record, picture: Picture, tracks: np.ndarray, track: Record, is_sound: bool) -> bool:
-    """Learn how a part and its surroundings look. Gives whether the track lay on the background instead."""
-    odds = _odds_at(state, picture, track.centre)
-    if odds < 0 and _tones_tell(state) and not is_sound:
-        return True
+def _learn_counted_part(state: Record, picture: Picture, tracks: np.ndarray, track: Record, odds: float) -> None:
+    """Update the running means of a part's odds, of how often parts overlap, and of the shadows on each side."""
     state.parts += 1
     rate = max(1 / state.parts, 0.15)
     state.part_odds += rate * (odds - state.part_odds)
@@ -135,64 +139,65 @@ def _check_counted(state: Record, picture: Picture, tracks: np.ndarray, track: R
     for other in tracks:
         is_part = other.confirmed and other.is_round and other.key != track.key and 2 * other.radius > track.radius
         overlaps |= is_part and length(_offset_in_radii(track, other.centre)) < CLAIM_RADII
-    state.overlapping += rate * (overlaps - state.overlapping)
+    state.overlap_share += rate * (overlaps - state.overlap_share)
     for side in range(SIDES):
-        spoke = np.exp(2j * np.pi * side / SIDES)
-        place = track.centre + 2 * (track.radius * spoke + track.oval * spoke.conjugate())
-        is_companion = _odds_at(state, picture, place) > 0
+        direction = np.exp(2j * np.pi * side / SIDES)
+        place = track.centre + 2 * (track.radius * direction + track.oval * direction.conjugate())
+        is_shadow = _odds_at(state, picture, place) > 0
         for other in tracks:
-            is_companion &= length(_offset_in_radii(other, place)) > 1
-        state.companions[side] += rate * (is_companion - state.companions[side])
-    return False
+            is_shadow &= length(_offset_in_radii(other, place)) > 1
+        state.shadow_shares[side] += rate * (is_shadow - state.shadow_shares[side])
 
 
 @step
-def _find_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int:
+def _count_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int:
     """The number of part-like patches that have just come to the line with no track.
 
-    A station must be armed again before it reports another, so machinery of the part's tone is never reported twice.
+    A probe must be armed again before it reports another, so machinery of the part's tone is never reported twice.
     """
-    spacing = (state.end - state.start) * (1 / STATIONS)
-    reach = int(min(picture.models[0].radius / length(spacing), STATIONS)) + 1  # the stations within a radius
-    stride = reach // 3 + 1
-    found = 0
-    for station in range(reach, STATIONS - reach, stride):
-        place = state.start + station * spacing
+    model = picture.models[0]
+    spacing = (state.end - state.start) * (1 / PROBES)
+    probes_per_radius = int(min(model.radius / length(spacing), PROBES)) + 1
+    stride = probes_per_radius // 3 + 1
+    count = 0
+    for probe in range(probes_per_radius, PROBES - probes_per_radius, stride):
+        place = state.start + probe * spacing
         odds = _odds_at(state, picture, place)
-        if odds < -TELLING_ODDS:
-            state.is_armed[station] = True
+        if odds < -MIN_PART_ODDS:
+            state.is_armed[probe] = True
             continue
-        distance, is_claimed = _nearest_track(state, tracks, place)
-        if distance < 0.5 or (odds < 0 and picture.models[0].is_needed):
-            state.is_armed[station] = True
-        elif state.is_armed[station] and not is_claimed and _holds_part(state, picture, tracks, place, odds):
-            found += 1
-            for near in range(max(station - reach, 0), min(station + reach + 1, STATIONS)):
+        distance_radii, is_claimed = _nearest_track(state, tracks, place)
+        if distance_radii < 0.5 or (odds < 0 and model.is_needed):
+            state.is_armed[probe] = True
+        elif state.is_armed[probe] and not is_claimed and _is_part_at(state, picture, tracks, place, odds):
+            count += 1
+            for near in range(max(probe - probes_per_radius, 0), min(probe + probes_per_radius + 1, PROBES)):
                 state.is_armed[near] = False
-    return found
+    return count
 
 
 @step
-def _find_abandoned(state: Record, picture: Picture, tracks: np.ndarray) -> int:
+def _count_lost_at_line(state: Record, picture: Picture, tracks: np.ndarray) -> int:
     """The number of tracks that have just ended uncounted, having been lost near the line on the part's tones.
 
-    A part that is taken off leaves the belt's tones. One that another part hides does not.
+    A part that is taken off leaves the belt's tones, and is no error. One that another part hides does not.
     """
-    found = 0
-    for slot in range(AWAITED):
-        key = state.awaited[slot]
+    count = 0
+    for slot in range(KEY_SLOTS):
+        key = state.lost_keys[slot]
         if key and not _has_key(tracks, key):
-            found += state.counted[slot] != key
-            state.awaited[slot] = 0
+            count += state.counted_keys[slot] != key
+            state.lost_keys[slot] = 0
     for track in tracks:
-        slot = track.key % AWAITED
+        slot = track.key % KEY_SLOTS
         if track.misses == 0:
-            state.awaited[slot] *= state.awaited[slot] != track.key
+            if state.lost_keys[slot] == track.key:
+                state.lost_keys[slot] = 0
         elif track.confirmed and track.is_round:
-            is_near = across(track.centre - state.start, state.end - state.start) < 2 * track.radius
-            if is_near and _is_part_like(state, _odds_at(state, picture, track.centre)):
-                state.awaited[slot] = track.key
-    return found
+            is_near_line = length_across(track.centre - state.start, state.end - state.start) < 2 * track.radius
+            if is_near_line and _is_part_like(state, _odds_at(state, picture, track.centre)):
+                state.lost_keys[slot] = track.key
+    return count
 
 
 @inline
@@ -205,55 +210,64 @@ def _has_key(tracks: np.ndarray, key: int) -> bool:
 
 @inline
 def _is_part_like(state: Record, odds: float) -> bool:
-    return odds >= max(0.75 * state.part_odds, TELLING_ODDS)
+    return odds >= max(0.75 * state.part_odds, MIN_PART_ODDS)
 
 
 @step
-def _holds_part(state: Record, picture: Picture, tracks: np.ndarray, place: complex, odds: float) -> bool:
-    """Whether a part lies at a station, whose own patch has these odds.
+def _is_part_at(state: Record, picture: Picture, tracks: np.ndarray, place: complex, odds: float) -> bool:
+    """Whether a part lies at a probe, whose own patch has these odds.
 
     A part with a crisp outline is looked for in a band, as a fast one is seldom just on the line. Its tones must end
     where it does, or it is a plate or a large scrap. That is not asked of rough parts, which are missed in heaps.
     """
     model = picture.models[0]
-    if model.is_needed:
+    if model.is_needed:  # the parts are rough
         return _is_part_like(state, odds)
-    spacing = 1j * (state.end - state.start) * (0.25 * model.radius / length(state.end - state.start))
-    for row in range(-2, 3):
-        if _is_part_like(state, _odds_at(state, picture, place + row * spacing)):
-            level = rough_level(picture.pyramid, girth(state))
-            beyond = ring_tones(level_of(picture.pyramid, level), level, state, CLAIM_RADII)
-            is_oversized = count_bits(bits(log_odds(model, OUTER, beyond) > 0)) > 1
-            if not (is_oversized or _nearest_track(state, tracks, place + row * spacing)[1]):
+    line = state.end - state.start
+    step_across = 1j * line * (0.25 * model.radius / length(line))
+    for steps in range(-2, 3):
+        centre = place + steps * step_across
+        if _is_part_like(state, _odds_at(state, picture, centre)) and not _do_tones_spread(state, picture):
+            _, is_claimed = _nearest_track(state, tracks, centre)
+            if not is_claimed:
                 return True
     return False
 
 
+@inline
+def _do_tones_spread(patch: Record, picture: Picture) -> bool:
+    """Whether the part's tones also show on a ring outside the patch that `_odds_at` has just read."""
+    level = rough_level(picture.pyramid, girth(patch))
+    outside = ring_tones(level_of(picture.pyramid, level), level, patch, CLAIM_RADII)
+    return count_bits(bits(log_odds(picture.models[0], OUTER, outside) > 0)) > 1
+
+
 @step
 def _nearest_track(state: Record, tracks: np.ndarray, place: complex) -> tuple[float, bool]:
-    """The distance to it in its radii, and whether any track or its companion accounts for a patch at this place."""
-    nearest, is_claimed = np.inf, False
+    """The distance to the nearest track, in its radii, and whether any track or its shadow explains a patch here."""
+    nearest = np.inf
+    is_claimed = False
     for track in tracks:
         if track.confirmed or not track.is_round:
             offset = _offset_in_radii(track, place)
             distance = length(offset)
             nearest = min(nearest, distance)
-            if distance <= 3 * CLAIM_RADII:  # as far as a companion reaches
+            if distance <= 3 * CLAIM_RADII:  # as far as a shadow reaches
                 side = round(np.angle(offset) * SIDES / (2 * np.pi)) % SIDES
-                is_claimed |= distance <= CLAIM_RADII or state.companions[side] > COMPANION_SHARE
+                is_claimed |= distance <= CLAIM_RADII or state.shadow_shares[side] > SHADOW_SHARE
     return nearest, is_claimed
 
 
 @inline
 def _offset_in_radii(track: Record, place: complex) -> complex:
-    """From the track's centre, in a plane that is stretched until its ellipse is the unit circle."""
+    """A place's offset from the track's centre, in a plane that is stretched until its ellipse is the unit circle."""
     offset = place - track.centre
     return (track.radius * offset - track.oval * offset.conjugate()) / (track.radius**2 - length(track.oval) ** 2)
 
 
 @step
 def _odds_at(patch: Record, picture: Picture, place: complex) -> float:
-    """The mean log odds of the pixels on two rings of a part that would lie here."""
+    """The mean log odds of the pixels on two rings of a part that would lie here. It leaves that ellipse in `patch`."""
     model = picture.models[0]
     patch.centre = place
     patch.radius = radius_at(model, place)
@@ -267,6 +281,7 @@ def _odds_at(patch: Record, picture: Picture, place: complex) -> float:
 
 @cache
 def exercise_line_watch() -> None:
+    """Run the kernel once, so that it does not compile in mid-stream."""
     planes = PlaneMaker()(np.zeros((64, 64), np.uint8))
     picture = Picture(PyramidMaker(planes.shape, 1)(planes), np.zeros(1, MODEL))
     LineWatch().count_is_wrong(picture, np.zeros(0, PREDICTION), np.zeros(0, COUNTED))

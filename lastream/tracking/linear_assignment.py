@@ -22,7 +22,7 @@ _COLUMN = np.dtype(
 
 
 def cheapest_pairs(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and the columns of as many pairs as the shorter side is long. Costs must be finite.
+    """The rows and the columns of the cheapest pairs, one for each along the shorter side. Costs must be finite.
 
     >>> rows, columns = cheapest_pairs(np.array([[4.0, 1.0, 3.0], [2.0, 0.0, 5.0]]))
     >>> rows.tolist(), columns.tolist()
@@ -33,14 +33,19 @@ def cheapest_pairs(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return rows, columns
     height, width = costs.shape
     pairs = np.zeros(height, _ROW)
-    if not _solve(np.ascontiguousarray(costs, np.float64), pairs, np.zeros(width, _COLUMN), np.empty(width, np.int64)):
+    costs = np.ascontiguousarray(costs, np.float64)
+    is_solved = _solve(costs, pairs, np.zeros(width, _COLUMN), np.empty(width, np.int64))
+    if not is_solved:
         raise ValueError("the costs of an assignment must be finite")
     return np.arange(height), pairs["column"]
 
 
 @kernel
 def _solve(costs: np.ndarray, rows: np.ndarray, columns: np.ndarray, order: np.ndarray) -> bool:
-    """Add the rows one by one. The prices keep every cost less its two prices at 0 or more, and at 0 for a pair."""
+    """Pair the rows one by one. Returns False if one has no finite cost.
+
+    The prices are the dual variables: a cost less its row's and its column's price is never negative, and 0 for a pair.
+    """
     for column in columns:
         column.row = _UNPAIRED
     for start in range(rows.size):
@@ -56,34 +61,39 @@ def _solve(costs: np.ndarray, rows: np.ndarray, columns: np.ndarray, order: np.n
 def _find_path(costs: np.ndarray, start: int, rows: np.ndarray, columns: np.ndarray, order: np.ndarray) -> int:
     """Dijkstra's search from a row to the nearest unpaired column.
 
-    Gives that column's place in `order`, or -1 if there is no path. The other columns that were reached follow it.
+    Returns that column's place in `order`, or -1 if there is no path. The other columns that were reached follow it.
     """
-    left = columns.size
-    for place in range(left):
-        order[place] = left - 1 - place
+    unreached = columns.size
+    for place in range(unreached):
+        order[place] = unreached - 1 - place
         columns[place].distance = np.inf
-    row, travelled = start, 0.0
+    row = start
+    travelled = 0.0
     while row != _UNPAIRED:
-        nearest, least = -1, np.inf
-        for place in range(left):
+        nearest = -1
+        least = np.inf
+        for place in range(unreached):
             column = columns[order[place]]
             distance = travelled + costs[row, order[place]] - rows[row].price - column.price
             if distance < column.distance:
-                column.distance, column.reached_from = distance, row
+                column.distance = distance
+                column.reached_from = row
             # Of columns that are equally near, an unpaired one ends the search.
             if column.distance < least or (column.distance == least and column.row == _UNPAIRED):
-                nearest, least = place, column.distance
+                nearest = place
+                least = column.distance
         if not np.isfinite(least):
             return -1
-        left -= 1
-        order[nearest], order[left] = order[left], order[nearest]
-        row, travelled = columns[order[left]].row, least
-    return left
+        unreached -= 1
+        order[nearest], order[unreached] = order[unreached], order[nearest]
+        row = columns[order[unreached]].row
+        travelled = least
+    return unreached
 
 
 @step
 def _update_prices(start: int, rows: np.ndarray, columns: np.ndarray, reached: np.ndarray) -> None:
-    """`reached` begins with the column at the path's end."""
+    """Change the prices of all that the search reached. `reached` begins with the column at the path's end."""
     path_length = columns[reached[0]].distance
     rows[start].price += path_length
     for index in reached[1:]:
@@ -95,7 +105,8 @@ def _update_prices(start: int, rows: np.ndarray, columns: np.ndarray, reached: n
 @step
 def _pair_along_path(start: int, end: int, rows: np.ndarray, columns: np.ndarray) -> None:
     """From the end back, each row takes the next column on the path and gives up its own."""
-    column, row = end, _UNPAIRED
+    column = end
+    row = _UNPAIRED
     while row != start:
         row = columns[column].reached_from
         columns[column].row = row

@@ -1,6 +1,6 @@
 """Follows objects with a place and a size from frame to frame. It knows nothing of counting.
 
-predict -> find the belt's motion -> assign detections to tracks -> correct, and change states
+predict -> find the belt's motion -> assign detections to tracks -> correct the tracks, and change their states
 """
 
 from collections.abc import Callable
@@ -13,20 +13,31 @@ from lastream.detection.hints import Hints, Sightings
 from lastream.detection.rim import RIM
 from lastream.kernels.jit import kernel
 from lastream.kernels.records import grown
-from lastream.tracking.assignment import assign, settle_disputes
-from lastream.tracking.lifecycle import correct, note_firmness, predict
+from lastream.tracking.assignment import assign_clear_pairs, assign_contested_pairs
+from lastream.tracking.field import update_belt_is_running
+from lastream.tracking.lifecycle import correct, predict
 from lastream.tracking.linear_assignment import cheapest_pairs
-from lastream.tracking.motion import LONGEST_REPEAT, PROOF_FRAMES, PROPOSALS, find_motion
-from lastream.tracking.pictures import RepeatFinder, is_copy, step_of_texture
-from lastream.tracking.track import CONFIRMED, FIT, SCENE, STANDING, TENTATIVE, TRACK, UNUSED, Work, make_work
+from lastream.tracking.motion import FRAMES_TO_TRUST_SPEED, LONGEST_REPEAT, MAX_FITS, find_motion
+from lastream.tracking.pictures import RepeatFinder, choose_step_by_texture, is_copy
+from lastream.tracking.track import (
+    CONFIRMED,
+    FIT,
+    SCENE,
+    STANDING,
+    TENTATIVE,
+    TRACK,
+    UNUSED,
+    TrackerArrays,
+    make_arrays,
+)
 from lastream.values.errors import InputError
 from lastream.values.frame import Frame
 from lastream.values.geometry import Bounds
 
-TEXTURE_FRAMES = 30  # a belt that showed no texture is looked at again after these
-JUMP_STEPS = 3  # after a picture that stood, a longer step shows that the belt did not
+TEXTURE_RETRY_FRAMES = 30  # a belt that showed no texture is looked at again after so many
+JUMP_STEPS = 3  # a step of more than so many usual ones, after a still picture, shows that the picture was frozen
 
-FOLLOWER_BASE = 1 << 40  # keeps the keys and rows of a tracker that has a leader apart from those of the leader
+FOLLOWER_OFFSET = 1 << 40  # keeps the keys and rows of a tracker that has a leader apart from those of the leader
 
 MOTION, ASSIGN, CORRECT = range(3)  # the stages of an update
 Regroup = Callable[[np.ndarray], np.ndarray]
@@ -35,60 +46,66 @@ Regroup = Callable[[np.ndarray], np.ndarray]
 class Tracker:
     """For each frame call `predict`, and then `update` with what was found.
 
-    `tracks` is an array of TRACK, and `scene` the one SCENE. A tracker with a `leader` takes the belt's motion from
-    that whenever it shows one. It begins a frame with `follow_leader`, and is updated after the leader.
+    A tracker with a `leader` takes the belt's motion from the leader whenever the leader's parts show one. It begins a
+    frame with `follow_leader` in place of `predict`, and is updated after the leader.
+
+    Attributes:
+        tracks: An array of TRACK. A track keeps its row for as long as it is used.
+        scene: The one SCENE.
+        index: The index of the present frame, or None before the first.
+        found: The array of DETECTION that the last update ended with.
+        newcomers: The number of confirmed tracks that were seen in this frame and have no part_id yet.
+        was_frozen: Whether this frame ended a time in which the picture stood still while the belt went on.
     """
 
     def __init__(self, view: Bounds, leader: "Tracker | None" = None) -> None:
-        self.scenes, self.fits = (
-            np.zeros(1, SCENE),
-            np.zeros(PROPOSALS**2 + 2, FIT),
-        )  # with the expected one, and room to swap two
+        self.scenes = np.zeros(1, SCENE)
         self.scene = self.scenes[0]
-        self.scene["anchor"], self.scene["repeated_frame"] = view.centre, np.iinfo(np.int32).min
-        self.set_view(view)
-        self._leader = leader
-        self._leaders_scenes = np.zeros(1, SCENE)  # as they were when this frame began
-        self.scene["base"] = self.scene["keys"] = FOLLOWER_BASE if leader else 0
-        self.first_index = 0
+        self.scene["anchor"] = view.centre
+        self.scene["repeated_frame"] = np.iinfo(np.int32).min
+        if leader:
+            self.scene["row_offset"] = self.scene["last_key"] = FOLLOWER_OFFSET
+        self._set_view(view)
+        self.fits = np.zeros(MAX_FITS, FIT)
         self.tracks = np.zeros(0, TRACK)
         self._grow(32)
-        self.index: int | None = None  # of the frame
-        self.newcomers = 0  # confirmed tracks that have no part_id
-        self.was_frozen = False  # this frame ended a time in which the picture stood and the belt did not
-        self._repeats, self._looks_repeated, self._still_frames = RepeatFinder(), False, 0
-        self._images: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
-        self._texture_due = 0
-
-    def set_view(self, view: Bounds) -> None:
-        self.view = view
-        for name, value in zip(
-            ("middle", "half_width", "half_height", "diagonal"), (*view, view.diagonal), strict=True
-        ):
-            self.scene[name] = value
+        self.first_index = 0
+        self.index: int | None = None
+        self.newcomers = 0
+        self.was_frozen = False
+        self._leader = leader
+        self._leaders_scenes = np.zeros(1, SCENE)  # as they were when this frame began
+        self._repeat_finder = RepeatFinder()
+        self._looks_repeated = False
+        self._still_frames = 0  # for which the picture has not changed
+        self._images: tuple[np.ndarray | None, np.ndarray | None] = (None, None)  # of the last frame and this one
+        self._next_texture_frame = 0
 
     @property
     def belt_step(self) -> complex:
-        """In this frame: as expected after `predict`, and as found after `update`."""
+        """The belt's travel in this frame: as expected after `predict`, and as found after `update`."""
         return complex(self.scene["belt_step"])
 
     @property
-    def used(self) -> np.ndarray:
-        """The rows of `tracks` beyond which none is in use."""
-        return self.tracks[: self.scene["rows"]]
+    def used_tracks(self) -> np.ndarray:
+        """A view of `tracks` up to the last row that is in use."""
+        return self.tracks[: self.scene["used_rows"]]
 
     def predict(self, index: int, image: np.ndarray | None = None, keep_image: bool = False) -> np.ndarray:
-        """Begin a frame. Gives an array of PREDICTION for the live tracks, which is valid until the next frame.
+        """Begin a frame. Returns an array of PREDICTION for the live tracks, which is valid until the next frame.
 
         `index` jumps over lost frames. The image shows whether the picture is repeated. If it may be kept until the
         next frame, its texture also tells the speed of a belt whose parts do not.
         """
-        if self.index is not None and index <= self.index:
-            raise InputError(f"frame {index} came after frame {self.index}: frame indices must increase")
         if self.index is None:
             self.first_index = int(index)
-        self._gap, self.index = 0 if self.index is None else int(index - self.index), int(index)
-        self._looks_repeated = image is not None and self._repeats.looks_repeated(image)
+            self._frame_gap = 0
+        elif index > self.index:
+            self._frame_gap = int(index - self.index)
+        else:
+            raise InputError(f"frame {index} came after frame {self.index}: frame indices must increase")
+        self.index = int(index)
+        self._looks_repeated = image is not None and self._repeat_finder.looks_repeated(image)
         self._images = (self._images[1], image if keep_image else None)
         return self._predict()
 
@@ -96,161 +113,205 @@ class Tracker:
         """Begin the frame that the leader has begun, as `predict` does. Frames with no tracks may be left out."""
         leader = self._leader
         assert leader
-        _note_leader(self.scenes, leader.scenes, self._leaders_scenes)
-        self.index, self._gap = leader.index, leader._gap
-        self._images, self._looks_repeated = leader._images, leader._looks_repeated
+        _save_leaders_scene(self.scenes, leader.scenes, self._leaders_scenes)
+        self.index = leader.index
+        self._frame_gap = leader._frame_gap
+        self._images = leader._images
+        self._looks_repeated = leader._looks_repeated
         return self._predict()
 
+    def is_repeat(self, searched: Frame, frame: Frame) -> bool:
+        """After `predict`: whether `frame` only repeats `searched`. After a few repeats the belt is taken to stand."""
+        return self._looks_repeated and self._still_frames < LONGEST_REPEAT and is_copy(searched, frame)
+
+    def update(self, found: np.ndarray, regroup: Regroup | None = None) -> np.ndarray:
+        """End the frame with an array of DETECTION. Returns the row of each one's track, valid until the next update.
+
+        `regroup` is called once the belt's motion is known. It may make pairs of its own, and add detections.
+        """
+        rows_needed = self._used_rows + 2 * len(found)
+        if rows_needed >= len(self.tracks):
+            self._grow(2 * rows_needed)
+        if self._leader and self._leader.fits[0]["confirmed_pairs"]:
+            self._take_leaders_motion(self._leader)
+        self.was_frozen = False
+        self.found = found
+
+        # Most frames go through all three stages in this one call. The rest come back for what is done in Python.
+        stops_after_motion = regroup or self._looks_repeated or self._still_frames
+        stage, count = self._run_stages(found, MOTION, MOTION if stops_after_motion else CORRECT)
+        if stage == MOTION:
+            if count > 1:
+                self._choose_motion_by_texture(found)
+            if self._looks_repeated or self._still_frames:
+                self._check_for_frozen_picture(found)
+            if regroup:
+                self.found = regroup(found)
+            stage, count = self._run_stages(found, ASSIGN, CORRECT if self.found is found else ASSIGN)
+        if stage == ASSIGN:
+            if count:
+                assign_contested_pairs(self.arrays, count)
+            stage, count = self._run_stages(self.found, CORRECT, CORRECT)
+        self.newcomers = count
+        return self._owners[: len(found)]
+
     def move(self, step: complex, view: Bounds, unseen_frames: int) -> None:
-        """The camera has moved the picture. The tracks move too, unless they were seen to jump in `unseen_frames`."""
-        self.set_view(view)
-        for name in () if unseen_frames else ("origin", "centre", "seen_at", "came_from"):
-            self.used[name] += step
-        if self._leader and unseen_frames:  # since then the machinery has not fitted the model of the scene
-            tracks = self.used
-            is_late = tracks["born_frame"] > (self._leader.index or 0) - unseen_frames
-            tracks["state"][is_late & ~tracks["recorded"]] = UNUSED
+        """Follow a camera that has moved the picture by `step`.
+
+        If the move went unnoticed for `unseen_frames`, the tracks have already followed their objects.
+        """
+        self._set_view(view)
+        tracks = self.used_tracks
+        if not unseen_frames:
+            for name in ("origin", "centre", "seen_at", "came_from"):
+                tracks[name] += step
+        elif self._leader:
+            # In those frames the machinery did not fit the scene model, and so began tracks as foreign objects.
+            began_since_move = tracks["born_frame"] > (self._leader.index or 0) - unseen_frames
+            tracks["state"][began_since_move & ~tracks["recorded"]] = UNUSED
+
+    def _set_view(self, view: Bounds) -> None:
+        self.view = view
+        self.scene["middle"] = view.centre
+        self.scene["half_width"] = view.half_width
+        self.scene["half_height"] = view.half_height
+        self.scene["diagonal"] = view.diagonal
 
     def _predict(self) -> np.ndarray:
-        count, self._rows = predict(
-            self.scenes, self.tracks, self._predictions, self.index or 0, self._gap, self._looks_repeated
+        count, self._used_rows = predict(
+            self.scenes, self.tracks, self._predictions, self.index or 0, self._frame_gap, self._looks_repeated
         )
         return self._predictions[:count]
 
     def _take_leaders_motion(self, leader: "Tracker") -> None:
         """Begin the frame again from the leader's scene, and take the motion that the leader has found since."""
-        _take_scene(self.scenes, self._leaders_scenes)
+        _copy_scene(self.scenes, self._leaders_scenes)
         self._predict()
-        _take_motion(self.scenes, self.fits, leader.scenes, leader.fits)
+        _copy_motion(self.scenes, self.fits, leader.scenes, leader.fits)
 
-    def is_repeat(self, searched: Frame, frame: Frame) -> bool:
-        """After `predict`: whether the frame is a copy of one just before. A belt that goes on standing is none."""
-        return self._looks_repeated and self._still_frames < LONGEST_REPEAT and is_copy(searched, frame)
+    def _run_stages(self, found: np.ndarray, first: int, last: int) -> tuple[int, int]:
+        return _run_stages(self.arrays, found, self._owners, first, last, self._looks_repeated)
 
-    def update(self, found: np.ndarray, regroup: Regroup | None = None) -> np.ndarray:
-        """End the frame with an array of DETECTION. Gives the row of each one's track, until the next update.
-
-        `regroup` may make pairs of its own, and change the detections, once the belt's motion is known.
-        """
-        if (needed := self._rows + 2 * len(found)) >= len(self.tracks):
-            self._grow(2 * needed)
-        if self._leader and self._leader.fits[0]["proven"]:
-            self._take_leaders_motion(self._leader)
-        self.was_frozen, self.found = False, found
-        is_plain = not (regroup or self._looks_repeated or self._still_frames)
-        stage, count = self._advance(found, MOTION, CORRECT if is_plain else MOTION)
-        if stage == MOTION:
-            if count > 1:
-                self._ask_texture(found)
-            if self._looks_repeated or self._still_frames:
-                self._watch_standstill(found)
-            self.found = regroup(found) if regroup else found
-            stage, count = self._advance(found, ASSIGN, CORRECT if self.found is found else ASSIGN)
-        if stage == ASSIGN:
-            if count:
-                settle_disputes(self.work, count)
-            stage, count = self._advance(self.found, CORRECT, CORRECT)
-        self.newcomers = count
-        return self._owners[: len(found)]
-
-    def _advance(self, found: np.ndarray, first: int, last: int) -> tuple[int, int]:
-        return _advance(self.work, found, self._owners, first, last, self._looks_repeated)
-
-    def _ask_texture(self, found: np.ndarray) -> None:
-        """Several motions fit the parts, as they are alike and evenly spaced."""
-        (before, after), scene = self._images, self.scene
-        if before is None or after is None or scene["frame"] < self._texture_due:
+    def _choose_motion_by_texture(self, found: np.ndarray) -> None:
+        """Let the belt's texture choose among motions that all fit the parts, as when they are evenly spaced."""
+        scene = self.scene
+        before, after = self._images
+        if before is None or after is None or scene["frame"] < self._next_texture_frame:
             return
-        best = step_of_texture(before, after, found, self.fits["step"][: scene["fits"]].tolist())
+        steps = self.fits["step"][: scene["fit_count"]].tolist()
+        best = choose_step_by_texture(before, after, found, steps)
         if best is None:
-            self._texture_due = scene["frame"] + TEXTURE_FRAMES
+            self._next_texture_frame = scene["frame"] + TEXTURE_RETRY_FRAMES
             return
-        if best and scene["rival_frames"] > 1 and scene["clear_frames"] < PROOF_FRAMES:
-            self._doubt_parts()
+        if best > 0 and scene["ambiguous_frames"] > 1 and scene["clear_frames"] < FRAMES_TO_TRUST_SPEED:
+            self._mark_tracks_in_doubt()  # they have been following a wrong motion
         self.fits[0] = self.fits[best]
-        scene["clear_frames"], scene["ambiguous"] = PROOF_FRAMES, False
+        scene["clear_frames"] = FRAMES_TO_TRUST_SPEED
+        scene["speed_in_doubt"] = False
 
-    def _watch_standstill(self, found: np.ndarray) -> None:
-        """A frozen picture looks like a belt that stands, until it goes on with the parts somewhere else."""
-        scene, fit, tracks = self.scene, self.fits[0], self.used
-        if self._looks_repeated and not (fit["fresh"] and abs(fit["step"]) > 1):
-            self._still_frames += self._gap
-            return
+    def _check_for_frozen_picture(self, found: np.ndarray) -> None:
+        """Count the frames of a still picture. If it ends with the parts somewhere else, find the motion again.
+
+        Until then, a frozen picture cannot be told from a belt that stands.
+        """
+        scene = self.scene
         if self._looks_repeated:
-            self._repeats.was_no_repeat()
-        stood, self._still_frames = self._still_frames, 0
-        if stood <= LONGEST_REPEAT:
-            return
-        parts = tracks[(tracks["state"] == CONFIRMED) & (tracks["mode"] != STANDING) & (tracks["misses"] == 0)]
-        if not len(parts) or not (usual_px := np.abs(parts["flow"] * scene["cruise"]).mean()):
-            return
-        has_jumped = fit["pairs"] and abs(fit["step"]) > JUMP_STEPS * usual_px + parts["radius"].mean()
-        if has_jumped or fit["vanished"] + fit["appeared"] > max(fit["pairs"], 1):
-            self.was_frozen, scene["pace"] = True, scene["cruise"]
-            self._doubt_parts()
-            predict(self.scenes, self.tracks, self._predictions, int(scene["frame"]), self._gap + stood, False)
-            self._advance(found, MOTION, MOTION)
+            fit = self.fits[0]
+            has_moved = fit["fresh_pairs"] and abs(fit["step"]) > 1
+            if not has_moved:
+                self._still_frames += self._frame_gap
+                return
+            self._repeat_finder.count_as_new_picture()
+        still_frames = self._still_frames
+        self._still_frames = 0
+        if still_frames > LONGEST_REPEAT and self._have_parts_jumped():
+            self.was_frozen = True
+            self._mark_tracks_in_doubt()
+            scene["pace"] = scene["running_pace"]
+            frame_gap = self._frame_gap + still_frames
+            predict(self.scenes, self.tracks, self._predictions, int(scene["frame"]), frame_gap, False)
+            self._run_stages(found, MOTION, MOTION)
 
-    def _doubt_parts(self) -> None:
+    def _have_parts_jumped(self) -> bool:
+        """Whether the parts that had been moving are much farther on than one frame explains, or mostly replaced."""
+        fit = self.fits[0]
+        tracks = self.used_tracks
+        parts = tracks[(tracks["state"] == CONFIRMED) & (tracks["mode"] != STANDING) & (tracks["misses"] == 0)]
+        if not len(parts):
+            return False
+        usual_step_px = np.abs(parts["flow"] * self.scene["running_pace"]).mean()
+        if not usual_step_px:
+            return False
+        is_far = fit["pairs"] and abs(fit["step"]) > JUMP_STEPS * usual_step_px + parts["radius"].mean()
+        return bool(is_far or fit["vanished"] + fit["appeared"] > max(fit["pairs"], 1))
+
+    def _mark_tracks_in_doubt(self) -> None:
         self.tracks["in_doubt"] |= self.tracks["state"] >= TENTATIVE
 
     def _grow(self, rows: int) -> None:
         self.tracks = grown(self.tracks, rows)
-        self.work = make_work(self.scenes, self.tracks, self.fits)
+        self.arrays = make_arrays(self.scenes, self.tracks, self.fits)
         self._predictions = np.zeros(rows, PREDICTION)
         self._owners = np.zeros(rows, np.int64)
 
 
 @kernel
-def _note_leader(scenes: np.ndarray, leaders: np.ndarray, noted: np.ndarray) -> None:
-    """Keep the leader's scene as the frame begins. A follower with no tracks starts from it."""
-    noted[0] = leaders[0]
-    if scenes[0].rows == 0 and leaders[0].heading != 0:
-        _take_scene(scenes, leaders)
+def _save_leaders_scene(scenes: np.ndarray, leaders_scenes: np.ndarray, saved: np.ndarray) -> None:
+    """Save the leader's scene as the frame begins. A follower with no tracks also starts from it."""
+    saved[0] = leaders_scenes[0]
+    if scenes[0].used_rows == 0 and leaders_scenes[0].heading != 0:
+        _copy_scene(scenes, leaders_scenes)
 
 
 @kernel
-def _take_scene(scenes: np.ndarray, leaders: np.ndarray) -> None:
-    """All but what numbers the follower's own tracks."""
+def _copy_scene(scenes: np.ndarray, leaders_scenes: np.ndarray) -> None:
+    """Copy the leader's scene, except for the fields that number the follower's own tracks."""
     scene = scenes[0]
-    own = scene.rows, scene.base, scene.keys
-    scenes[0] = leaders[0]
-    scene.rows, scene.base, scene.keys = own
+    own = scene.used_rows, scene.row_offset, scene.last_key
+    scenes[0] = leaders_scenes[0]
+    scene.used_rows, scene.row_offset, scene.last_key = own
 
 
 @kernel
-def _take_motion(scenes: np.ndarray, fits: np.ndarray, leaders: np.ndarray, leaders_fits: np.ndarray) -> None:
-    scene, leader = scenes[0], leaders[0]
+def _copy_motion(scenes: np.ndarray, fits: np.ndarray, leaders_scenes: np.ndarray, leaders_fits: np.ndarray) -> None:
+    scene, leader = scenes[0], leaders_scenes[0]
     fits[0] = leaders_fits[0]
-    scene.is_led = True
-    scene.steps, scene.firm, scene.ambiguous = leader.steps, leader.firm, leader.ambiguous
+    scene.has_leaders_motion = True
+    scene.time_steps = leader.time_steps
+    scene.belt_is_running = leader.belt_is_running
+    scene.speed_in_doubt = leader.speed_in_doubt
 
 
 @kernel
-def _advance(
-    work: Work, found: np.ndarray, owners: np.ndarray, first: int, last: int, looks_repeated: bool
+def _run_stages(
+    arrays: TrackerArrays, found: np.ndarray, owners: np.ndarray, first: int, last: int, looks_repeated: bool
 ) -> tuple[int, int]:
-    """Run the stages from `first` to `last`, or until one leaves a choice open. Gives that stage and its result."""
-    scene = work.scenes[0]
+    """Run the stages from `first` to `last`, or until one leaves a choice open. Returns the last stage run and a count.
+
+    That is of the motions that fit for MOTION, of the contested pairs for ASSIGN, and of the newcomers for CORRECT.
+    """
+    scene = arrays.scenes[0]
     if first == MOTION:
-        count = find_motion(work, found, looks_repeated)
-        if count > 1 or last == MOTION:
-            return MOTION, count
+        fit_count = find_motion(arrays, found, looks_repeated)
+        if fit_count > 1 or last == MOTION:
+            return MOTION, fit_count
     if first <= ASSIGN:
-        if scene.steps and not scene.is_led:
-            note_firmness(scene, work.fits[0])
-        count = assign(work, found)
-        if count > 0 or last == ASSIGN:
-            return ASSIGN, count
-    count = correct(work, found)
+        if scene.time_steps and not scene.has_leaders_motion:
+            update_belt_is_running(scene, arrays.fits[0])
+        contested = assign_clear_pairs(arrays, found)
+        if contested > 0 or last == ASSIGN:
+            return ASSIGN, contested
+    newcomers = correct(arrays, found)
     for number in range(found.size):
-        owners[number] = work.notes[number].owner
-    return CORRECT, count
+        owners[number] = arrays.notes[number].owner
+    return CORRECT, newcomers
 
 
 @cache
 def exercise_tracker() -> None:
-    tracker, hints = Tracker(Bounds.of(0, 0, 64, 64)), Hints()
+    """Run each kernel once, so that none compiles in mid-stream."""
+    tracker = Tracker(Bounds.of(0, 0, 64, 64))
+    hints = Hints()
     hints.place(tracker.predict(0), 0j)
     sightings = Sightings()
     sightings.read(np.zeros(0, RIM))

@@ -15,7 +15,7 @@ from lastream.values.settings import Settings
 
 Coordinate = Annotated[float, Field(ge=-100_000, le=100_000)]
 
-MOST_LANES = 64
+MAX_LANES = 64
 
 
 class Region(Settings):
@@ -28,14 +28,14 @@ class Region(Settings):
 
 
 class CountingLine(Settings):
-    """An endless straight line: upright at `x_px`, level at `y_px`, or through the two points of `through_px`."""
+    """An endless straight line: vertical at `x_px`, horizontal at `y_px`, or through the two points of `through_px`."""
 
     x_px: Coordinate | None = None
     y_px: Coordinate | None = None
     through_px: tuple[tuple[Coordinate, Coordinate], tuple[Coordinate, Coordinate]] | None = None
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _require_one_form(self) -> Self:
         if sum(form is not None for form in (self.x_px, self.y_px, self.through_px)) != 1:
             raise ValueError("give exactly one of x_px, y_px and through_px")
         if self.through_px and self.through_px[0] == self.through_px[1]:
@@ -44,7 +44,7 @@ class CountingLine(Settings):
 
 
 class CountingSettings(Settings):
-    """The region and the line are in pixels of the whole image."""
+    """The job's `counting` section. The region and the line are in pixels of the whole image."""
 
     mode: Literal["line", "triggered"] = "line"
     expect_parts: int | None = Field(default=None, ge=1, le=10_000)  # in a triggered picture; None is one or more
@@ -52,27 +52,29 @@ class CountingSettings(Settings):
     region: Region | None = None  # None is the whole image
     line: CountingLine | None = None  # None is the middle of the region, across the direction of travel
     lanes: int | tuple[float, ...] | None = None  # so many equal bands across the travel, or the borders between them
-    lanes_from: Literal["top", "left"] | None = None  # None goes by the travel, and is the top in a single picture
-    batch: int | None = Field(default=None, ge=1, le=1_000_000_000)  # parts that pass or, with no recipe, that cross
+    lanes_from: Literal["top", "left"] | None = None  # where lane 1 is. None goes by the travel, or is a still's top.
+    batch: int | None = Field(default=None, ge=1, le=1_000_000_000)  # its size, in good parts or, with no recipe, all
 
     @property
     def lane_count(self) -> int:
-        """0 without lanes."""
-        return len(self.lanes) + 1 if isinstance(self.lanes, tuple) else self.lanes or 0
+        """The number of lanes, which is 0 if there are none."""
+        if isinstance(self.lanes, tuple):
+            return len(self.lanes) + 1
+        return self.lanes or 0
 
     @field_validator("lanes", mode="wrap")
     @classmethod
-    def _number_or_borders(cls, given: object, parse: ValidatorFunctionWrapHandler) -> object:
-        """One message for both forms, where each would give its own."""
-        wanted = f"give a number of lanes from 1 to {MOST_LANES}, or their borders in rising order, as in [240, 480]"
+    def _parse_lanes(cls, given: object, parse: ValidatorFunctionWrapHandler) -> object:
+        """Accept a number of lanes or a list of borders. Pydantic would give an error for each form; this gives one."""
+        wanted = f"give a number of lanes from 1 to {MAX_LANES}, or their borders in rising order, as in [240, 480]"
         try:
             lanes = parse(given)
         except ValidationError:
             raise ValueError(wanted) from None
         if isinstance(lanes, tuple):
-            is_usable = 0 < len(lanes) < MOST_LANES and all(first < second for first, second in pairwise(lanes))
+            is_usable = 0 < len(lanes) < MAX_LANES and all(first < second for first, second in pairwise(lanes))
         else:
-            is_usable = lanes is None or 1 <= lanes <= MOST_LANES
+            is_usable = lanes is None or 1 <= lanes <= MAX_LANES
         if not is_usable:
             raise ValueError(wanted)
         return lanes
@@ -83,7 +85,7 @@ class CountingSettings(Settings):
         return mode.lower() if isinstance(mode, str) else mode
 
     @model_validator(mode="after")
-    def _fits_the_mode(self) -> Self:
+    def _require_keys_to_fit_mode(self) -> Self:
         if self.mode == "line" and (self.expect_parts or self.carrier):
             raise ValueError("expect_parts and carrier need `mode: triggered`")
         if self.mode == "triggered" and self.line:
@@ -96,6 +98,7 @@ class CountingSettings(Settings):
 
 
 def resolve_view(region: Region | None, width: int, height: int) -> Bounds:
+    """The part of an image of this size in which parts are counted. Raises ConfigError if the region does not fit."""
     if region is None:
         return Bounds.of(0, 0, width, height)
     right, bottom = region.x_px + region.width_px, region.y_px + region.height_px
@@ -108,6 +111,7 @@ def resolve_view(region: Region | None, width: int, height: int) -> Bounds:
 
 
 def resolve_line(settings: CountingLine, view: Bounds) -> Line:
+    """The configured counting line. Raises ConfigError if it misses the view."""
     if settings.through_px:
         line = Line.through(*settings.through_px)
     elif settings.x_px is not None:
@@ -126,26 +130,27 @@ def resolve_line(settings: CountingLine, view: Bounds) -> Line:
 
 
 class BeltEdges(NamedTuple):
-    """Two lines whose normals point into the belt. They need not be parallel, as perspective makes them converge."""
+    """A belt's edges, as two lines whose normals point into it. Perspective may make them converge."""
 
     first: Line
     second: Line
 
     @property
     def along(self) -> complex:
-        """A unit step along the belt, with or against its travel."""
+        """A unit vector along the belt, with or against its travel."""
         across = self.first.normal - self.second.normal
         return 1j * across / abs(across)
 
     @property
     def direction_deg(self) -> float:
-        """Clockwise from level, from -90 to 90."""
+        """The belt's angle, clockwise from horizontal, from -90 to 90."""
         return (math.degrees(cmath.phase(self.along)) + 90) % 180 - 90
 
     def width_px(self, position: complex) -> float:
         return self.first.distance(position) + self.second.distance(position)
 
     def holds(self, position: complex) -> bool:
+        """Whether a position is on the belt."""
         return self.first.distance(position) >= 0 and self.second.distance(position) >= 0
 
     def clip(self, start: complex, end: complex) -> tuple[complex, complex]:
@@ -155,8 +160,11 @@ class BeltEdges(NamedTuple):
             if first < 0 and last < 0:
                 return start, start
             if first < 0 or last < 0:
-                meeting = start + (end - start) * first / (first - last)
-                start, end = (meeting, end) if first < 0 else (start, meeting)
+                crossing = start + (end - start) * first / (first - last)
+                if first < 0:
+                    start = crossing
+                else:
+                    end = crossing
         return start, end
 
     def beside(self, width: int, height: int) -> np.ndarray:

@@ -12,6 +12,7 @@ FAULTS = {"lost frames": {"loss": 0.1}, "misses and specks": {"misses": 0.1, "sp
 
 
 def spoiled(belt, index, rng, misses, specks):
+    """A frame's true circles in random order, with noise, a share `misses` left out, and a speck by that chance."""
     width, height = belt.settings.width_px, belt.settings.height_px
     circles = [
         Circle(x + rng.normal(0, 0.1), y + rng.normal(0, 0.1), radius + rng.normal(0, 0.04))

@@ -17,18 +17,21 @@ def washer(x, y=240, radius=30):
     return [Circle(x, y, radius), Circle(x, y, radius / 2)]
 
 
-def whole(circles):
+def wholly_in_view(circles):
     return [c for c in circles if c.radius <= c.x <= 639 - c.radius and c.radius <= c.y <= 479 - c.radius]
 
 
 def run(frames, **settings):
     """The records, and each frame's outcome. A frame of None is lost."""
     counter = PartCounter(CountingSettings(**settings), 640, 480)
-    counts = [counter.step(whole(circles), i, i / 60) for i, circles in enumerate(frames) if circles is not None]
+    counts = [
+        counter.step(wholly_in_view(circles), i, i / 60) for i, circles in enumerate(frames) if circles is not None
+    ]
     return [record for count in counts for record in count.parts] + counter.finish(), counts
 
 
 def crossings(frames, **settings):
+    """For each record, whether its part crossed the line."""
     return [record.crossed for record in run(frames, **settings)[0]]
 
 
@@ -94,14 +97,15 @@ def test_a_belt_that_stops_during_lost_frames_keeps_its_parts():
 
 
 @pytest.mark.parametrize(
-    ("turn", "company"),
+    ("turn_x", "has_other_parts"),
     [(400, True), (200, True), (200, False)],
     ids=["counted", "not yet counted", "not yet counted, and the belt looks empty"],
 )
-def test_a_part_that_backs_out_and_comes_in_again_has_one_record(turn, company):
-    leaders = [250, 500] if company else []
+def test_a_part_that_backs_out_and_comes_in_again_has_one_record(turn_x, has_other_parts):
+    leaders = [250, 500] if has_other_parts else []
     frames = [
-        [c for ahead in [0, *leaders] for c in washer(x + ahead, 100 + ahead / 2)] for x in path(-600, turn, -300, 1000)
+        [c for ahead in [0, *leaders] for c in washer(x + ahead, 100 + ahead / 2)]
+        for x in path(-600, turn_x, -300, 1000)
     ]
     records, counts = run(frames)
     assert [record.crossed for record in records] == [True] * (1 + len(leaders))
@@ -167,7 +171,7 @@ def test_settings_that_do_not_fit_the_image_are_refused(settings, message):
 
 
 @pytest.mark.parametrize("line", [{}, {"x_px": 1, "y_px": 1}, {"x_px": math.nan}, {"through_px": [[1, 1], [1, 1]]}])
-def test_a_line_that_is_no_line_is_refused(line):
+def test_an_ill_defined_line_is_refused(line):
     with pytest.raises(ValidationError):
         CountingSettings(line=line)
 
@@ -242,7 +246,7 @@ def test_round_machinery_does_not_hide_the_motion_of_one_part(step):
     assert [(record.outer_diameter_px, record.crossed) for record in records] == [(60, True)]
 
 
-def test_wild_and_half_hidden_views_do_not_move_the_diameter():
+def test_outliers_and_half_hidden_views_do_not_move_the_diameter():
     def view(i, x):
         return [Circle(x, 240, 30.6, score=0.5) if i % 3 else Circle(x, 240, 33 if i == 30 else 30)]
 
@@ -274,11 +278,14 @@ def test_balls_that_roll_and_bounce_in_all_directions_keep_their_identities():
 
 
 def test_nothing_is_kept_of_parts_that_have_long_gone():
-    counter, alive, counted = PartCounter(CountingSettings(), 640, 480), [], 0
+    counter = PartCounter(CountingSettings(), 640, 480)
+    rows_used_and_allocated = []
+    counted = 0
     for index in range(2001):
         circles = [Circle(x, 240, 15) for x in range(index * 40 % 100, 640, 100)]
         counted += sum(record.crossed for record in counter.step(circles, index).parts)
         if index in (500, 2000):
-            alive.append((np.count_nonzero(counter.tracker.tracks["state"]), len(counter.tracker.tracks)))
+            tracks = counter.tracker.tracks
+            rows_used_and_allocated.append((np.count_nonzero(tracks["state"]), len(tracks)))
     assert counted == 800
-    assert alive[0] == alive[1]
+    assert rows_used_and_allocated[0] == rows_used_and_allocated[1]

@@ -17,10 +17,12 @@ SEEDS = range(3)
 
 def follow(frames, rng, missing=0.0, rough=0.0, **settings):
     """Each frame maps a part's name to its centre and radius. Gives the records, the notices and each part's ids."""
-    counter, records, notices, ids = PartCounter(CountingSettings(**settings), WIDTH, HEIGHT), [], [], defaultdict(set)
+    counter = PartCounter(CountingSettings(**settings), WIDTH, HEIGHT)
+    records, notices = [], []
+    ids = defaultdict(set)
     for index, parts in enumerate(frames):
         shown = {
-            name: circle(centre, radius, rough, rng)
+            name: noisy_circle(centre, radius, rough, rng)
             for name, (centre, radius) in parts.items()
             if counter.tracker.view.holds(centre, radius - 3) and rng.random() >= missing
         }
@@ -32,13 +34,14 @@ def follow(frames, rng, missing=0.0, rough=0.0, **settings):
     return records + counter.finish(), notices, ids
 
 
-def circle(centre, radius, rough, rng):
+def noisy_circle(centre, radius, rough, rng):
     sigma = max(rough * radius, 0.05)
     x, y, size = rng.normal((centre.real, centre.imag, radius), sigma)
     return Circle(x, y, size, 1.0, sigma, oval=0.25j * radius * (rough > 0 and rng.random() < 0.8))
 
 
 def assert_exact(outcome, count):
+    """There are `count` parts, each with one id and one record that says it crossed, and no warning."""
     records, notices, ids = outcome
     assert Counter(record.crossed for record in records) == {True: count}
     assert sorted(part_id for own in ids.values() for part_id in own) == sorted(record.id for record in records)
@@ -50,10 +53,12 @@ def assert_exact(outcome, count):
 def belt(rng, steps, count=12, radius=20, pitch=70):
     """Equal parts at random on a belt that starts and ends empty. `steps` gives each frame's travel."""
     places = [complex(-30 - pitch * n - rng.uniform(0, 20), rng.uniform(40, 120) + 150 * (n % 3)) for n in range(count)]
-    travel, index = 0.0, 0
+    travel = 0.0
+    index = 0
     while travel < WIDTH + pitch * count + 200:
         yield {n: (place + travel, radius) for n, place in enumerate(places)}
-        travel, index = travel + steps(index), index + 1
+        travel += steps(index)
+        index += 1
 
 
 STEPS = {
@@ -67,7 +72,7 @@ STEPS = {
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", STEPS)
-def test_a_belt_may_step_as_it_likes(kind, seed):
+def test_parts_are_counted_however_unevenly_the_belt_moves(kind, seed):
     rng = np.random.default_rng(seed)
     assert_exact(follow(belt(rng, STEPS[kind]), rng), 12)
 
@@ -192,9 +197,12 @@ def test_parts_that_are_past_the_line_at_the_start_are_not_warned_of(first_found
 def test_predictions_cover_tentative_and_unseen_tracks():
     counter = PartCounter(CountingSettings(), WIDTH, HEIGHT)
     for index in range(6):
-        circles = [Circle(100 + 10 * index, 100, 20), Circle(100 + 10 * index, 300, 30, oval=8j)][: 1 + (index < 5)]
-        count = counter.step(circles + [Circle(40, 200, 12)] * (index == 5), index)
-        assert index != 4 or sorted(part.radius for part in count.in_view) == [20, 38]
+        disc = Circle(100 + 10 * index, 100, 20)
+        oval = Circle(100 + 10 * index, 300, 30, oval=8j)
+        newcomer = Circle(40, 200, 12)
+        count = counter.step([disc, oval] if index < 5 else [disc, newcomer], index)
+        if index == 4:
+            assert sorted(part.radius for part in count.in_view) == [20, 38]
     followed = counter.tracker.tracks[counter.rows]
     predictions = np.sort(counter.predict(6), order="radius")
     assert predictions["centre"] == pytest.approx([50 + 200j, 160 + 100j, 160 + 300j], abs=0.1)

@@ -16,16 +16,17 @@ def hexagon(centre, radius):
     return outlined(np.stack([corners.real, corners.imag], axis=1).astype(np.float32), (), False, False)
 
 
-def shows(centre, radius):
+def is_in_view(centre, radius):
     return radius <= centre.real <= 639 - radius
 
 
 def run(frames):
     """Each frame is the round objects and the others, as centres and radii. Gives records, outcomes and predictions."""
-    counter, counts, predictions = PartCounter(CountingSettings(), 640, 480), [], []
+    counter = PartCounter(CountingSettings(), 640, 480)
+    counts, predictions = [], []
     for index, (rounds, others) in enumerate(frames):
-        found = group_circles([Circle(c.real, c.imag, radius) for c, radius in rounds if shows(c, radius)])
-        hexagons = [hexagon(*other) for other in others if shows(*other)]
+        found = group_circles([Circle(c.real, c.imag, radius) for c, radius in rounds if is_in_view(c, radius)])
+        hexagons = [hexagon(*other) for other in others if is_in_view(*other)]
         predictions.append(counter.predict(index).copy())
         counts.append(counter.update(Detections.of(found.objects + hexagons, found.numbers), index))
     return [record for count in counts for record in count.parts] + counter.finish(), counts, predictions
@@ -41,9 +42,9 @@ def test_round_parts_have_the_same_tracks_and_rows_with_and_without_other_object
         [(place + 9 * i, radius) for place, radius in riding] + [(300 + 240j, 25), (complex(700 - 14 * i, 30), 25)]
         for i in range(160)
     ]
-    alone, _, plain = run((each, []) for each in rounds)
-    mixed, _, among = run(zip(rounds, others, strict=True))
-    for without, with_others in zip(plain, among, strict=True):
+    alone, _, predicted_alone = run((each, []) for each in rounds)
+    mixed, _, predicted_mixed = run(zip(rounds, others, strict=True))
+    for without, with_others in zip(predicted_alone, predicted_mixed, strict=True):
         assert with_others[with_others["is_round"]].tolist() == without.tolist()
         assert len(set(with_others["key"].tolist())) == len(with_others)
     rows = [replace(part, id=0) for part in mixed]
