@@ -15,7 +15,7 @@ def examples(page, heading, language="python"):
 
 
 def run_examples(page, heading, **names):
-    """Run the section's Python in the working folder, with these names defined. Gives the names as it left them."""
+    """Run the section's Python in the working folder, with these names defined. Returns the names afterwards."""
     for block in examples(page, heading):
         exec(compile(block, page, "exec"), names)
     return names

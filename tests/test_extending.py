@@ -40,21 +40,22 @@ def extended(tmp_path_factory):
     add_line("config/links/__init__.py", "LINKS = {\n", '"journal": "journal:JournalSettings",')
 
     def run(*arguments):
-        command, env = [sys.executable, "-m", "lastream", *arguments], os.environ | {"PYTHONPATH": str(folder)}
+        command = [sys.executable, "-m", "lastream", *arguments]
+        env = os.environ | {"PYTHONPATH": str(folder)}
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    for name, shape, level in (("good", WASHER, 190), ("dark", WASHER, 130), ("oval", ovalled(), 190)):
+    for name, shape, level in (("good", WASHER, 190), ("dark", WASHER, 130), ("oval", oval_washer(), 190)):
         cv2.imwrite(str(folder / f"{name}.png"), expose(paint(canvas(size=(160, 160)), 80.3, 79.6, shape, level)))
     return folder, run
 
 
-def ovalled():
+def oval_washer():
     return minus(oval(41, 39, 0.5), oval(20, 20, 0))
 
 
-def test_they_have_keys_columns_and_reasons(extended):
+def test_the_check_and_the_quantity_have_keys_columns_and_reasons(extended):
     folder, run = extended
     (folder / "job.yaml").write_text("part: {brightness: {min_level: 150}, ovality_px: {max: 1}}")
     run("inspect", "good.png", "dark.png", "oval.png", "--config", "job.yaml", "--out", "out")

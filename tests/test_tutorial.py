@@ -19,7 +19,8 @@ from tests.web.setup.conftest import SetupClient
 
 pytestmark = [pytest.mark.slow, needs(modules=["tornado", "prometheus_client", "pandas", "jinja2", "matplotlib"])]
 
-PAGE, BY_COMMANDS = "tutorial.md", "The same on the command line"
+PAGE = "tutorial.md"
+BY_COMMANDS = "The same on the command line"
 CAMERA = examples(PAGE, "From a camera to a judged line", "sh")[0].partition("CAMERA=")[2].split()[0]
 
 
@@ -28,7 +29,7 @@ def words_of(line, camera):
 
 
 def type_in(block, camera):
-    """Does what a shell would, as Windows has no `sh`. Gives what the commands printed."""
+    """Run a block of commands without a shell, as Windows has no `sh`, and return what they printed."""
     printed = ""
     for line in block.splitlines():
         match words_of(line, camera):
@@ -50,8 +51,8 @@ def test_the_commands_lead_from_a_count_to_a_report(tmp_path, monkeypatch):
     type_in(calibrate, CAMERA + ",frames=40")
     type_in(teach, CAMERA + ",frames=320,paced=false")
     job = yaml.safe_load(Path("job.yaml").read_text("utf-8"))
-    job["part"] |= yaml.safe_load(examples(PAGE, BY_COMMANDS, "yaml")[0])["part"]
-    job["record"] = {"min_free_mb": 0}  # however little room the disk has
+    job["part"] |= yaml.safe_load(examples(PAGE, BY_COMMANDS, "yaml")[0])
+    job["record"] = {"min_free_mb": 0}  # record even on a nearly full disk
     Path("job.yaml").write_text(yaml.safe_dump(job))
 
     type_in(judge, CAMERA + ",bad_share=0.2,frames=200,paced=false")
