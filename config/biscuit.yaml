@@ -1,7 +1,7 @@
 # Whole round biscuits, seen about 600 px across. Pieces fail; crumbs are too small to be objects.
 
 detector:
-  min_radius_px: 60 # leaves out the docker holes and the lettering
+  min_radius_px: 60 # ignores the biscuit's pricked holes and its lettering
 
 part:
   bore: false

@@ -3,24 +3,24 @@
 # The keys of the `simulator` section are in docs/simulator.md.
 
 source:
-  width_px: null          # null leaves a setting to the camera
+  width_px: null          # null leaves a setting as the camera has it
   height_px: null
-  fps: null               # also the rate of a folder of frames
+  fps: null               # also the frame rate of a folder of frames
   pixel_format: null      # a FOURCC, such as MJPG or GREY; or a GenICam name, such as Mono12
   exposure_ms: null
-  offset_x_px: null       # these six are for genicam: and pylon: cameras
+  offset_x_px: null       # this key and the next five are for genicam: and pylon: cameras
   offset_y_px: null
   gain_db: null
-  trigger: null           # off, or an input such as Line1
-  features: {}            # any others by name, such as {Gamma: 1}
-  stream_features: {}     # those of the driver
-  trigger_delay_ms: null  # from a trigger by the PLC, a key or the page, to its picture
-  trigger_timeout_ms: 1000  # after that, a trigger with no picture is UNKNOWN
+  trigger: null           # off, or a trigger input such as Line1
+  features: {}            # any other GenICam features by name, such as {Gamma: 1}
+  stream_features: {}     # the GenICam features of the driver's stream
+  trigger_delay_ms: null  # the wait from a trigger by the PLC, a key or the web page until its picture is taken
+  trigger_timeout_ms: 1000  # a trigger that has no picture after this long is UNKNOWN
   open_timeout_s: 10
   stall_timeout_s: 2      # no frame for this long is a fault, and the source is reopened
-  freeze_timeout_s: 2     # so is one image repeated for this long; null turns that off
-  dark_timeout_s: 2       # and a dark image for this long, or at once if the light fell; null turns that off
-  dark_level_percent: 3   # of white; keep it below the empty belt's level
+  freeze_timeout_s: 2     # one image that is repeated for this long is a fault too; null turns that off
+  dark_timeout_s: 2       # so is a dark image for this long, or at once if the light went out; null turns that off
+  dark_level_percent: 3   # an image below this percentage of white is dark; keep it below the empty belt's level
 
 detector:
   method: la              # or, for comparison: paper, ga, irht, hough
@@ -31,42 +31,42 @@ detector:
 
 counting:
   mode: line              # or triggered: one picture for each trigger, judged on its own
-  expect_parts: null      # in a triggered picture; null is one or more
-  carrier: false          # true if a pack, tray or nest shows in it
+  expect_parts: null      # the number of parts in each triggered picture; null is one or more
+  carrier: false          # true if the triggered picture shows a pack, tray or nest that holds the parts
   region: null            # the whole image; or {x_px: 0, y_px: 80, width_px: 1280, height_px: 560}
   line: null              # the middle, across the travel; or {x_px: 640}, {y_px: 360}, {through_px: [[0, 0], [90, 40]]}
   lanes: null             # a number of equal bands across the travel, or their borders, as in [240, 480]
-  lanes_from: null        # top or left; null goes by the travel
-  batch: null             # so many parts that pass or, with no recipe, that cross
+  lanes_from: null        # the side that lane 1 is on: top or left; null chooses by the direction of travel
+  batch: null             # the number of parts in a batch; it counts those that pass or, with no recipe, all that cross
 
 grades: null              # or {by: outer_diameter_px, from: {S: 0, M: 60, L: 80}}
 
-view:                     # for parts that look too flat to be found as ovals
-  oval_ratio: 1           # a round part's short axis in the picture, over its long one
-  oval_angle_deg: 0       # of the long axis, clockwise from level
+view:                     # for an oblique camera, in which round parts look too flat to be found as ovals
+  oval_ratio: 1           # a round part's short axis in the picture, divided by its long axis
+  oval_angle_deg: 0       # the angle of the long axis, clockwise from horizontal
 
 belt:
-  find: false             # true finds its two edges, and counts nothing outside them
+  find: false             # true finds the belt's two edges, and counts nothing outside them
 
-fiducial:                 # a mark on the machine, by which the region and the line follow a bumped camera
-  picture: null           # a crop of it from a frame, 16 to 256 px a side
+fiducial:                 # a mark on the machine; if the camera is bumped, the region and the line follow this mark
+  picture: null           # the mark, cropped from a frame, 16 to 256 px a side
   at_px: null             # its centre [x, y] when the region and line were set; null is where it is first seen
-  search_px: 64           # the longest jump that is followed within the same frame
-  min_score: 0.8          # normalised cross-correlation
-  lost_frames: 120        # unseen for this long, it is a fault
+  search_px: 64           # the longest jump of the mark that is followed within the same frame
+  min_score: 0.8          # the lowest normalised cross-correlation at which the mark counts as found
+  lost_frames: 120        # a mark that is unseen for this many frames is a fault
 
 lighting:
-  watch: false            # true raises a fault while the lighting is off its reference
-  reference: null         # a whole frame in good light; null learns from the first learn_frames
+  watch: false            # true raises a fault while the lighting differs from its reference
+  reference: null         # a picture of a whole frame in good light; null learns one from the first learn_frames
   learn_frames: 120
   max_drift_percent: 15   # of the reference's mean grey level
-  hold_frames: 60         # a drift, or its end, must last this long
+  hold_frames: 60         # a drift must last this long to raise the fault, and be gone this long to end it
 
 calibration:              # with neither mm_per_px nor file, sizes are in pixels
   mm_per_px: null
   file: null              # from `lastream calibrate`; relative to this file's folder
-  camera: null            # such a file's content, as run.json stores it
-  part_height_mm: null    # these three replace the file's values
+  camera: null            # the content of such a file, as run.json stores it
+  part_height_mm: null    # this key and the next two replace the file's values
   camera_distance_mm: null
   edge_offset_px: null
 
@@ -100,42 +100,42 @@ calibration:              # with neither mm_per_px nor file, sizes are in pixels
 # `lastream teach` also writes the section part_model: the part's size, shape and look.
 
 identify:
-  model: null             # from `lastream train`; gives each part a class
+  model: null             # the file from `lastream train`; it gives each part a class
   classifier: bayes       # or nearest_mean
   priors: {}              # how common each class is, such as {nut: 2, bolt: 1}; empty is equal
   describe: false         # give each object's area, length and other features, even with no model
   keep_pictures: false    # save a picture of each part, to train on
 
-objects:                  # applies with a recipe, or with identify
-  min_size_px: null       # smaller specks are ignored; null for both is a share of the part's diameter
+objects:                  # how objects of any shape are found; used with a recipe, or with identify
+  min_size_px: null       # smaller specks are ignored; with neither key, the limit is a share of the part's diameter
   min_size_mm: null
   min_contrast_levels: null
 
 challenge:                # pictures of known parts; `lastream verify --keep` writes this section
-  bad: null               # a folder; no change of the job may let one of its pictures pass
-  good: null
-  min_good_percent: 90    # that must pass for `verify`
+  bad: null               # a folder of pictures of bad parts; a change of the job that lets one pass is refused
+  good: null              # a folder of pictures of good parts
+  min_good_percent: 90    # the percentage of the good pictures that must pass `lastream verify`
 
 shift_check:              # known bad parts are run at the start of a shift, and must all be rejected
-  parts: 3
-  required: false         # the station is not ready without a check that has passed
-  valid_h: 12             # for so long a required check holds
+  parts: 3                # the number of known bad parts in one check
+  required: false         # true keeps the station from being ready until a check has passed
+  valid_h: 12             # the hours for which a passed check stays valid
 
 record:                   # applies with --record
   raw: true               # the exact frames, which `lastream replay` needs
   overlay: true           # a video of what the window shows
-  around_s: null          # keep only so many seconds before and after each reject and fault
-  overlay_every: null     # keep one frame of each so many in it; null keeps all up to 65 fps, and else about 30 a second
-  queue_mb: 128           # frames that may wait for the disk
+  around_s: null          # keep only this many seconds before and after each reject and fault
+  overlay_every: null     # the video keeps every nth frame; null keeps all up to 65 fps, and otherwise about 30 a second
+  queue_mb: 128           # the memory for frames that wait for the disk
   segment_mb: 500
-  min_free_mb: 1000       # recording pauses while the disk has less, to leave room for the tables
+  min_free_mb: 1000       # recording pauses while the disk has less free, to leave room for the tables
 
 storage:
-  quota_mb: null          # for all of this station's runs in one folder; with neither, nothing is ever deleted
+  quota_mb: null          # for all of this station's runs in one folder; with neither key, nothing is ever deleted
   quota_gb: null
-  station: null           # a name for it; null stands for this computer and source
+  station: null           # the station's name; null stands for this computer and source
 
-outputs:                  # used by `lastream run` alone; {} turns one on with its defaults
+outputs:                  # links to the plant, used only by `lastream run`; {} turns one on with its defaults
   modbus: null            # a server for a PLC; the keys are in docs/plc.md
   text: null              # a line for each result, over TCP or a serial line; the keys are in docs/links.md
   opcua: null             # an OPC UA server; the keys are in docs/links.md

@@ -12,7 +12,7 @@ calibration:
   mm_per_px: 0.25
 
 identify:
-  describe: true          # the features' columns; `part.shape` implies it
+  describe: true          # adds a column for each feature; `part.shape` turns this on too
 
 part:
   shape:

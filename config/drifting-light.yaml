@@ -9,5 +9,5 @@ simulator:
   drift_frames: 180
 
 lighting:
-  watch: true # against the first 120 frames; `reference: good.png` would also catch a run that starts in bad light
+  watch: true # compares with the first 120 frames; `reference: good.png` would also catch a run that starts in bad light
   max_drift_percent: 15

@@ -12,8 +12,8 @@ source:
   gain_db: 0
   fps: 60
   trigger: off            # or an input, such as Line1 from the belt's encoder
-  features:               # any others, by their GenICam names
-    Gamma: 1              # anything else moves edges
+  features:               # any other GenICam features, by name
+    Gamma: 1              # any other gamma shifts the measured edges
 
 detector:
   min_radius_px: 14

@@ -15,4 +15,4 @@ simulator:
 part:
   landmarks:
     picture: examples/marked-cap.png    # one cap on plain belt
-    min_share: 0.4                      # of the landmarks, to be recognised
+    min_share: 0.4                      # the share of the landmarks that must be found to recognise a cap

@@ -25,7 +25,7 @@ part:
   bore_offset_mm: {max: 0.25}
   rim_defect_mm: {max: 0.3}
 
-simulator:                # for the source sim: alone
+simulator:                # used only by the source sim:
   parts_in_view: 14
   mm_per_px: 0.25
   min_diameter_px: 80

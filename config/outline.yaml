@@ -6,10 +6,10 @@ simulator:
   end_empty: true
   min_diameter_px: 80
   max_diameter_px: 80
-  bad_share: 1                    # the simulator's name for all that is no washer
+  bad_share: 1                    # the simulator counts every part that is not a washer as bad
   faults: [bolt, bolt, bolt, nut, plate]
 
 part:
   outline:
     picture: examples/bolt.png    # one bolt on plain belt; its angle there is 0
-    min_share: 0.6                # this much of the outline locates a part, which needs all of it to pass
+    min_share: 0.6                # the share of the outline that locates a part; to pass, a part must match all of it

@@ -29,7 +29,7 @@ StationOk := Copy[2].0 AND NOT Silence.DN;
 
 LastreamCommand[1] := EncoderCount;
 
-(* Equal stamps show that the copy is of one write. *)
+(* The first and last stamps are equal only if the whole copy comes from one write by the station. *)
 NewPart := 0;
 IF (Copy[0] = Copy[63]) AND (Copy[7] <> 0) THEN
     IF (Copy[5] <> LastRun) OR (Copy[7] <> LastSequence) THEN
@@ -37,7 +37,7 @@ IF (Copy[0] = Copy[63]) AND (Copy[7] <> 0) THEN
         LastSequence := Copy[7];
         NewPart := 1;
         LetThrough := Copy[8].0 AND StationOk; (* eject every part that this does not let through *)
-        PartCount := Copy[23];                 (* the encoder at the capture: follow the part from there *)
+        PartCount := Copy[23];                 (* the encoder count at the capture: track the part from there *)
     END_IF;
     LastreamCommand[0] := Copy[7];
 END_IF;

@@ -1,12 +1,12 @@
 # Try an ejector at a desk: the simulator serves an I/O module, and the station drives it. It needs the extra `modbus`.
 #   lastream run sim: --config config/rehearsal.yaml
-# The summary's line `Ejector` says what really happened, and so does ejector.csv, with a row for each part that reached it:
-# `part`, `time_s` (when it was ejected, or else arrived), `across_px`, its true `fault` and `fault_px`, and `ejected`.
-# run.json has the moment of frame 0, as source_read_back.time_zero_monotonic_s.
+# The summary's line `Ejector` says what really happened to the parts. So does ejector.csv, with a row for each part that reached
+# the ejector: `part`, `time_s` (when it was ejected, or else arrived), `across_px`, its true `fault` and `fault_px`, and `ejected`.
+# run.json has the time of frame 0, as source_read_back.time_zero_monotonic_s.
 
 simulator:
   frames: 1800            # leave this out for an endless run
-  profile:                # it repeats; the belt moves between frames too
+  profile:                # the belt's speed over time, which repeats; the belt also moves between frames
     - {frames: 240}
     - {frames: 60, speed: 0}
     - {frames: 120, speed: 0.5}
@@ -22,13 +22,13 @@ simulator:
 
   io_port: 15020          # Modbus TCP, on 127.0.0.1
   counts_per_px: 4        # the encoder: input registers 0 and 1, high word first. It counts from encoder_start, and wraps
-  ejector_px: 800         # downstream of the middle of the view, so here beyond it
+  ejector_px: 800         # the ejector's distance downstream of the middle of the view; here it is out of view
 
   ejector_wiring: reject  # while coil 0 is on, each part whose centre is within reach is blown off
   ejector_reach_px: 20
 
-  # The wiring that fails safe. Each part is kicked off as its centre arrives, unless coil 0 is on and a relay is closed.
-  # Two edges of coil 1 within watchdog_ms close the relay, and it opens when there is none for that long.
+  # Fail-safe wiring: each part is kicked off as its centre arrives, unless coil 0 is on and a watchdog relay is closed.
+  # That relay closes when coil 1 changes twice within watchdog_ms, and opens when coil 1 stays the same for that long.
   # ejector_wiring: accept
   # watchdog_ms: 100
 
@@ -38,7 +38,7 @@ simulator:
   # nest: true
   # empty_share: 0.02
   # double_share: 0.02
-  # nest_cycle_ms: 500    # it loads by itself, and discrete input 0 is on for the last three quarters of each cycle
+  # nest_cycle_ms: 500    # the nest loads by itself; discrete input 0 is on for the last three quarters of each cycle
 
 part:
   outer_diameter_px: {nominal: 80, tolerance: 1}
@@ -50,6 +50,6 @@ outputs:
     port: 15020
     signals:
       - {coil: 0, when: reject, after_px: 790, pulse_px: 20}
-      # For `ejector_wiring: accept`, in its place:
+      # With `ejector_wiring: accept`, use these two signals instead:
       # - {coil: 0, when: accept, after_px: 760, pulse_px: 80}
       # - {coil: 1, when: heartbeat}

@@ -6,7 +6,7 @@ simulator:
   direction_deg: 30
   layout: touching
   colour: true
-  profile:                # repeats
+  profile:                # the belt's speed over time, which repeats
     - {frames: 150}
     - {frames: 45, speed: 0, shake_px: 2}
     - {frames: 30, speed: -0.5}

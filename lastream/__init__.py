@@ -49,6 +49,7 @@ __all__ = [
     "train",
 ]  # fmt: skip
 
+# The public names, by the module that each is imported from on first use.
 _MODULES = {
     "detector": ("Detector", "approximate", "detect"),
     "values.frame": ("Frame",),
@@ -91,5 +92,6 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
         module = next((module for module, names in _MODULES.items() if name in names), None)
         if module is None:
             raise AttributeError(f"module 'lastream' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"lastream.{module}"), name)
+        value = getattr(import_module(f"lastream.{module}"), name)
+        globals()[name] = value
         return value

@@ -1,11 +1,12 @@
-"""The program's entry. It is kept bare, so that the first thing done is to make a reload harmless."""
+"""The program's entry. It imports little, so that the reload signal is blocked before it can kill the process."""
 
 import gc
 import os
 import signal
 import sys
 
-# Between collections. With Python's 700, the imports would be walked again and again, as would a crowded frame's parts.
+# Allocations between garbage collections. With Python's default of 700, the collector would walk the imported modules
+# and a crowded frame's parts again and again.
 GC_OBJECTS = 50_000
 
 
@@ -15,7 +16,7 @@ def main() -> None:
 
         treat_stops_as_ctrl_c()
     else:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])  # it waits until a run is there to take it
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])  # a reload stays pending until a run handles it
     gc.set_threshold(GC_OBJECTS)
     # The matrices are small, and BLAS's threads spin: on a busy computer they made teaching four times as slow.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -24,7 +25,7 @@ def main() -> None:
     try:
         cli.main()
     finally:
-        gc.freeze()  # or the interpreter would walk all of Numba as it ends
+        gc.freeze()  # or the collector would walk all of Numba's objects at exit
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The command line: parsing and printing. Commands import the rest when they run, so that `--help` is quick."""
+"""The command line. Each command imports the heavy modules only when it runs, so that `--help` is quick."""
 
 import sys
 from typing import Annotated
@@ -13,13 +13,23 @@ from lastream.values.errors import LastreamError
 
 # A pretty traceback would show local variables, and an address among them may hold a password.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, setup.setup, run.run, replay.replay, run.inspect, teach.teach, train.train, run.cameras):
+COMMANDS = (
+    demo.demo,
+    setup.setup,
+    run.run,
+    replay.replay,
+    run.inspect,
+    teach.teach,
+    train.train,
+    run.cameras,
+    verify.verify,
+    history.history,
+    reload.reload,
+    report.report,
+    batch.batch,
+)
+for command in COMMANDS:
     app.command()(command)
-app.command()(verify.verify)
-app.command()(history.history)
-app.command()(reload.reload)
-app.command()(report.report)
-app.command()(batch.batch)
 app.add_typer(calibrate.app, name="calibrate")
 
 
@@ -35,15 +45,15 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find, count and measure circular parts in a camera stream. Try `lastream demo`."""
+    """Find, count, measure and judge circular parts in a camera stream. Try `lastream demo`."""
 
 
 def main() -> None:
-    """The program. It may end the process at once, so use `execute` from Python."""
+    """Run the command line as a program. This may end the process at once, so call `execute` from Python instead."""
     try:
         execute()
     except SystemExit as ended:
-        # Only a command that opened a source has loaded this, and the others must not wait for OpenCV.
+        # Only a command that opened a source has imported this module. Importing it here would load OpenCV for all.
         if drivers := sys.modules.get("lastream.sources.driver_thread"):
             drivers.exit_if_a_driver_hangs(int(ended.code or 0))
         raise

@@ -22,22 +22,22 @@ if TYPE_CHECKING:
     from lastream.offline.batch.workers import Workers
 
 RECORDINGS = "Videos, folders of frames, and run folders made with --record."
-TEXT_COLUMNS = 3  # the first of the closing table, which are flush left
+OUT = "The folder for the results: a run folder for each recording, and summary.csv."
+WORKERS = "The number of worker processes; by default one for each core."
+TEXT_COLUMNS = 3  # the columns at the left of the closing table that hold text; the rest hold numbers
 
 
 def batch(
-    videos: Annotated[list[str], typer.Argument(metavar="VIDEO...", help=RECORDINGS)],
-    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="Gets a run folder for each, and summary.csv.")],
+    videos: Annotated[list[str], typer.Argument(metavar="VIDEO", help=RECORDINGS)],
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help=OUT)],
     config: ConfigFile = None,
-    workers: Annotated[
-        int | None, typer.Option("--workers", metavar="N", min=1, max=512, help="Processes; by default one a core.")
-    ] = None,
+    workers: Annotated[int | None, typer.Option("--workers", metavar="N", min=1, max=512, help=WORKERS)] = None,
     scheduler: Annotated[
         str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:PORT.")
     ] = None,
     check: Checks = None,
 ) -> None:
-    """Run many recordings side by side, with one summary. A second call does only what is left."""
+    """Run many recordings in parallel, with one summary. Running it again does only the unfinished recordings."""
     if workers and scheduler is not None:
         raise typer.BadParameter("a cluster has its own workers, so give --workers or --scheduler, not both.")
     if scheduler is not None and not scheduler.strip():
@@ -81,7 +81,8 @@ def _run(work: "Batch", workers: "Workers", out: Path) -> None:
     from lastream.offline.batch.batch import SUPERSEDED
 
     with noting_signals() as requests, closing(_BatchProgress(work)) as progress:
-        if outdated := work.begin():
+        outdated = work.begin()
+        if outdated:
             why = "the recording, the configuration, a check or the results have changed"
             note(f"Moved {counted(outdated, 'earlier run')} to {out / SUPERSEDED}: {why}.")
         note(f"Running {counted(len(work.left), 'recording')} into {out}. To stop, press Ctrl-C.")
@@ -100,7 +101,9 @@ class _BatchProgress:
     def __init__(self, batch: "Batch") -> None:
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-        self._batch, self._ended, self._shown_s = batch, 0, 0.0
+        self._batch = batch
+        self._ended = 0
+        self._shown_s = 0.0
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
         self._bar = Progress(*columns, console=notices, auto_refresh=False, transient=True)
         self._line = self._bar.add_task("", total=1)
@@ -128,19 +131,32 @@ def _print_outcomes(outcomes: Mapping[str, "Outcome"], out: Path) -> None:
     from lastream.offline.batch.task import Status
 
     verdicts = list(Verdict) if any(outcome.verdicts for outcome in outcomes.values()) else []
-    numbers = [[each.frames, each.counted, *map(each.verdicts.get, verdicts)] for each in outcomes.values()]
     rows = [["Recording", "Folder", "Status", "Frames", "Counted", *verdicts]]
-    for (given, outcome), values in zip(outcomes.items(), numbers, strict=True):
-        rows.append([given, outcome.folder, outcome.status, *("" if n is None else f"{n:,}" for n in values)])
-    rows.append(["Total", "", "", *(f"{sum(filter(None, column)):,}" for column in zip(*numbers, strict=True))])
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        say("  ".join(cell + gaps[n] if n < TEXT_COLUMNS else gaps[n] + cell for n, cell in enumerate(row)).rstrip())
+    number_rows = []
+    for given, outcome in outcomes.items():
+        numbers = [outcome.frames, outcome.counted, *map(outcome.verdicts.get, verdicts)]
+        number_rows.append(numbers)
+        cells = ["" if number is None else f"{number:,}" for number in numbers]
+        rows.append([given, outcome.folder, outcome.status, *cells])
+    totals = [sum(filter(None, column)) for column in zip(*number_rows, strict=True)]
+    rows.append(["Total", "", "", *(f"{total:,}" for total in totals)])
+    _print_table(rows)
     say(f"Summary  {out / SUMMARY_FILE}")
     for given, outcome in outcomes.items():
         if outcome.message:
-            (warn if outcome.status == Status.DONE else complain)(f"{given}: {outcome.message}")
+            show = warn if outcome.status == Status.DONE else complain
+            show(f"{given}: {outcome.message}")
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Align the text columns left and the numbers right. Some letters, such as Chinese, are two cells wide."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = []
+        for column, cell in enumerate(row):
+            padding = " " * (widths[column] - cell_len(cell))
+            padded.append(cell + padding if column < TEXT_COLUMNS else padding + cell)
+        say("  ".join(padded).rstrip())
 
 
 def _raise_unless_done(outcomes: Mapping[str, "Outcome"]) -> None:
@@ -149,5 +165,5 @@ def _raise_unless_done(outcomes: Mapping[str, "Outcome"]) -> None:
     counts = Counter(outcome.status for outcome in outcomes.values() if outcome.status != Status.DONE)
     if counts:
         kinds = ", ".join(f"{number:,} {status}" for status, number in counts.items())
-        again = " The same command goes on from here." if counts[Status.LEFT] else ""
+        again = " Run the same command again to continue." if counts[Status.LEFT] else ""
         raise LastreamError(f"Of {counted(len(outcomes), 'recording')}: {kinds}.{again}")

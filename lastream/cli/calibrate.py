@@ -9,44 +9,57 @@ from lastream.cli.options import ConfigFile, require_opencv
 from lastream.cli.terminal import say, warn
 from lastream.teaching.defaults import LEAST_MM, LIVE_FRAMES, MAX_MM
 
-app = typer.Typer(no_args_is_help=True, help="Make a calibration file, so that sizes come in millimetres.")
+app = typer.Typer(no_args_is_help=True, help="Make a calibration file, so that sizes are given in millimetres.")
+
+BELT = "The picture in which the board lies flat on the belt."
+PITCH = "The side of one square, or the distance between neighbouring dots."
+PICTURES = "More pictures, or folders of them, with the board tilted in different directions."
+CHESSBOARD = "For a chessboard: the number of inner corners along each side."
+DOTS = "For a dot grid: the number of dots along each side."
+BOARD_HEIGHT = "The height of the board's face above the belt."
+PART_HEIGHT = "The height of the parts' top face above the belt."
+DISTANCE = "The distance from the lens straight down to the belt."
+MASTER_SOURCES = "Pictures of the master part, or one camera or video that shows it."
+BORE = "The master's true bore diameter, from which the edge offset is measured."
+BOARD_FILE = "A calibration from `calibrate board` to build on."
 
 
 def _millimetres(name: str, help_text: str, least: float = LEAST_MM) -> Any:  # noqa: ANN401 - as typer.Option
+    """Return an option that takes a length in millimetres."""
+
     def parse(text: str) -> float:
         try:
             if least <= float(text) <= MAX_MM:
                 return float(text)
         except ValueError:
             pass
-        raise typer.BadParameter(f"{text} is not a number from {least:g} to {MAX_MM}, with a decimal point, no unit.")
+        raise typer.BadParameter(
+            f"{text} is not a number from {least:g} to {MAX_MM}. Write it with a decimal point, and without a unit."
+        )
 
     return typer.Option(name, metavar="MM", parser=parse, help=help_text)
 
 
 OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The calibration file to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")]
-PartHeight = Annotated[float | None, _millimetres("--part-height-mm", "Of the parts' top face above the belt.", 0)]
-Distance = Annotated[float | None, _millimetres("--camera-distance-mm", "From the lens straight down to the belt.")]
+PartHeight = Annotated[float | None, _millimetres("--part-height-mm", PART_HEIGHT, least=0)]
+Distance = Annotated[float | None, _millimetres("--camera-distance-mm", DISTANCE)]
 
 
 @app.command()
 def board(
-    belt: Annotated[Path, typer.Option(metavar="PICTURE", help="The picture in which the board lies on the belt.")],
-    pitch_mm: Annotated[float, _millimetres("--pitch-mm", "The side of a square, or from dot to dot.")],
-    pictures: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="PICTURE...", help="More pictures, or folders, with the board leaning."),
-    ] = None,
-    chessboard: Annotated[str | None, typer.Option(metavar="9x6", help="Its inner corners along each side.")] = None,
-    dots: Annotated[str | None, typer.Option(metavar="9x6", help="Or the dots along each side of a grid.")] = None,
-    board_height_mm: Annotated[float, _millimetres("--board-height-mm", "Of its face, lying on the belt.", 0)] = 0.0,
+    belt: Annotated[Path, typer.Option(metavar="PICTURE", help=BELT)],
+    pitch_mm: Annotated[float, _millimetres("--pitch-mm", PITCH)],
+    pictures: Annotated[list[Path] | None, typer.Argument(metavar="PICTURE", help=PICTURES)] = None,
+    chessboard: Annotated[str | None, typer.Option(metavar="9x6", help=CHESSBOARD)] = None,
+    dots: Annotated[str | None, typer.Option(metavar="9x6", help=DOTS)] = None,
+    board_height_mm: Annotated[float, _millimetres("--board-height-mm", BOARD_HEIGHT, least=0)] = 0.0,
     part_height_mm: PartHeight = None,
     camera_distance_mm: Distance = None,
     out: OutFile = Path("camera.yaml"),
     overwrite: Overwrite = False,
 ) -> None:
-    """From pictures of a chessboard or a dot grid. Corrects scale, lens distortion and tilt."""
+    """Calibrate from pictures of a chessboard or a dot grid. This corrects scale, lens distortion and tilt."""
     _calibrate(
         [path.resolve() for path in (belt, *(pictures or []))],
         out,
@@ -63,10 +76,10 @@ def board(
 
 @app.command()
 def part(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Pictures of the part, or one source.")],
-    outer_mm: Annotated[float, _millimetres("--outer-mm", "Its true outer diameter.")],
-    inner_mm: Annotated[float | None, _millimetres("--inner-mm", "Its true bore, which gives the edge offset.")] = None,
-    calibration: Annotated[Path | None, typer.Option(metavar="FILE", help="A board's calibration to build on.")] = None,
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help=MASTER_SOURCES)],
+    outer_mm: Annotated[float, _millimetres("--outer-mm", "The master's true outer diameter.")],
+    inner_mm: Annotated[float | None, _millimetres("--inner-mm", BORE)] = None,
+    calibration: Annotated[Path | None, typer.Option(metavar="FILE", help=BOARD_FILE)] = None,
     part_height_mm: PartHeight = None,
     camera_distance_mm: Distance = None,
     config: ConfigFile = None,
@@ -76,7 +89,7 @@ def part(
     out: OutFile = Path("camera.yaml"),
     overwrite: Overwrite = False,
 ) -> None:
-    """From a master part of known size. Gives the scale, the edge offset, or both."""
+    """Calibrate from a master part of known size. This gives the scale, the edge offset, or both."""
     _calibrate(
         sources if len(sources) > 1 else sources[0],
         out,
@@ -104,4 +117,4 @@ def _calibrate(source: list[Path] | list[str] | str, out: Path, overwrite: bool,
     for warning in result.warnings:
         warn(warning)
     result.save(out, overwrite=overwrite)
-    say(f"Saved    {out}; name it in the configuration, under calibration: file", "bold")
+    say(f"Saved    {out}; to use it, name it in the job as `file` under `calibration`", "bold")

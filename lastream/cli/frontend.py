@@ -15,7 +15,7 @@ from lastream.values.errors import LastreamError
 
 class TerminalFrontend(Frontend):
     def __init__(self, snapshots: Path | None = None) -> None:
-        """With a folder for the window's `snapshots`, a stream is shown in a window if there can be one."""
+        """With a folder for `snapshots`, a stream is shown in a window if one can open."""
         super().__init__()
         self._snapshots = snapshots
 
@@ -32,13 +32,15 @@ class TerminalFrontend(Frontend):
         complain(str(error))
 
     def get_ready(self, config: Config, may_watch: bool) -> None:
-        self.has_window = get_ready(may_watch and self._snapshots is not None, config.detector.method, gauging=True)
+        want_window = may_watch and self._snapshots is not None
+        self.has_window = get_ready(want_window, config.detector.method, gauging=True)
 
     def watch(
         self, station: Station, source: Source, max_frames: int | None, goal: str, has_enough: Callable[[], bool]
     ) -> None:
         snapshots = self._snapshots if self.has_window else None
         with noting_signals() as requests:
-            keys = f"{' or q' if snapshots else ''}.{' The key t takes a picture.' * station.takes_triggers}"
-            note(f"Watching {source.name} for {goal}. To finish sooner, press Ctrl-C{keys}")
+            stop_keys = "Ctrl-C or q" if snapshots else "Ctrl-C"
+            trigger_hint = " The key t takes a picture." if station.takes_triggers else ""
+            note(f"Watching {source.name} for {goal}. To finish sooner, press {stop_keys}.{trigger_hint}")
             watch(station, source, max_frames, snapshots, lambda: requests.stop or has_enough())

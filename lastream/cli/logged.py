@@ -1,4 +1,4 @@
-"""Showing on the terminal what the library logs."""
+"""Prints the warnings that the library logs on the terminal."""
 
 import logging
 from collections.abc import Iterator
@@ -22,7 +22,8 @@ class _WarningHandler(logging.Handler):
 @contextmanager
 def showing_warnings(logger_name: str) -> Iterator[None]:
     """Print each of a logger's warnings once."""
-    logger, handler = logging.getLogger(logger_name), _WarningHandler()
+    logger = logging.getLogger(logger_name)
+    handler = _WarningHandler()
     logger.addHandler(handler)
     try:
         yield

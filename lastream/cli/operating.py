@@ -1,4 +1,4 @@
-"""A station from its command to its end. It goes between running and its set-up, on one port, as its pages ask."""
+"""`run` and `setup` from start to end: a station switches between running and its set-up page, on one web port."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,22 +25,23 @@ from lastream.outputs.output import LotChange
 from lastream.outputs.run_folder import new_run_id, parent_of
 from lastream.outputs.run_jobs import read_changes
 from lastream.sources import open_source
-from lastream.station.admission import admit, use_job
+from lastream.station.admission import admit, load_and_admit
 from lastream.station.run import Run, RunOptions
 from lastream.station.station import Summary
-from lastream.station.systemd import Supervisor
+from lastream.station.systemd import SystemdNotifier
 from lastream.system.files import check_writable
 from lastream.values.errors import LastreamError, SourceError
 
 if TYPE_CHECKING:
     from lastream.web.setup.draft import Draft
 
-POLL_S, GOODBYE_S = 0.1, 0.3
+POLL_S = 0.1
+LAST_REPLY_S = 0.3  # the set-up's server stays open this long, so that its last reply reaches the page
 NOTIFY_SOCKET = "NOTIFY_SOCKET"
 
 
 class Operation:
-    """Its methods raise LastreamError. Call one of them, once, on the main thread."""
+    """One `run` or `setup` command. Call `run` or `set_up` once, on the main thread. Both raise LastreamError."""
 
     def __init__(
         self,
@@ -50,13 +52,18 @@ class Operation:
         number: int | None = None,
         checks: Sequence[CheckFunction] = (),
     ) -> None:
-        """`jobs` is a folder of them, and `number` the one to start with."""
-        self._source, self._options, self._want_window = source, options, want_window
-        self._jobs, self._number, self._checks = jobs, number, checks
-        self._began_with_set_up = self._has_run = False
+        """`jobs` is a folder of numbered jobs, and `number` is the job to start with."""
+        self._source = source
+        self._options = options
+        self._want_window = want_window
+        self._jobs = jobs
+        self._number = number
+        self._checks = checks
+        self._began_with_set_up = False
+        self._has_run = False
         self._page: WebSettings | None = None
-        self._draft: Draft | None = None  # while the set-up is due or open
-        self._notify_socket: str | None = None
+        self._draft: Draft | None = None  # the job being edited, while the set-up is open or about to open
+        self._notify_socket: str | None = None  # systemd's address, which is hidden from a run that ends for the set-up
 
     def run(self) -> None:
         self._finish(*self._run())
@@ -66,31 +73,42 @@ class Operation:
         from lastream.web.setup.draft import Draft
 
         assert self._options.config_file
-        self._began_with_set_up, self._page, self._draft = True, page, Draft(self._options.config_file)
+        self._began_with_set_up = True
+        self._page = page
+        self._draft = Draft(self._options.config_file)
         self._alternate(opens_browser)
 
     def _alternate(self, opens_browser: bool = False) -> None:
+        """Serve the set-up and then run, for as long as the user asks for one after the other."""
         problem = ""
-        while (draft := self._draft) and self._serve_set_up(draft, problem, opens_browser):
-            self._draft, problem, opens_browser = None, "", False
+        while self._draft:
+            draft = self._draft
+            wants_run = self._serve_set_up(draft, problem, opens_browser)
+            if not wants_run:
+                return
+            self._draft = None
+            problem = ""
+            opens_browser = False
             job_file = self._options.config_file if self._jobs else draft.path
             self._options = replace(self._options, config_file=job_file)
             try:
                 ended = self._run()
             except LastreamError as error:  # the user is at the page, and can mend it there
-                self._draft, problem = draft, f"The run did not start. {error}"
+                self._draft = draft
+                problem = f"The run did not start. {error}"
                 complain(problem)
             else:
                 self._finish(*ended)
 
     def _run(self) -> tuple[Run, Summary]:
         options = self._options
-        folder = (
-            JobFolder(self._jobs, options.config_file, self._checks, parent_of(options.out)) if self._jobs else None
-        )
-        job = folder.start(self._number) if folder else use_job(options.config_file, warn, self._checks)
-        if folder:
+        folder = None
+        if self._jobs:
+            folder = JobFolder(self._jobs, options.config_file, self._checks, parent_of(options.out))
+            job = folder.start(self._number)
             admit(job, folder.file_of(job.number), warn)
+        else:
+            job = load_and_admit(options.config_file, warn, self._checks)
         config = job.config
         with_window = get_ready(self._want_window, config.detector.method, job.gauges or bool(folder))
         if self._began_with_set_up:
@@ -98,9 +116,9 @@ class Operation:
             options = replace(options, realtime=not opened.live)
         else:
             opened = open_source(self._source, config.source, config.simulator)
-        out = _unused(options.out) if self._has_run else options.out
+        out = _next_free_folder(options.out) if self._has_run else options.out
         options = replace(options, out=out, jobs=folder, run_id=new_run_id())
-        prepare = (lambda run: self._prepare_set_up(run, job, folder)) if self._may_set_up(job) else None
+        prepare = partial(self._prepare_set_up, job=job, folder=folder) if self._may_set_up(job) else None
         try:
             return run_to_end(opened, job, options, with_window, prepare)
         finally:
@@ -108,7 +126,7 @@ class Operation:
                 os.environ[NOTIFY_SOCKET] = self._notify_socket
 
     def _finish(self, run: Run, summary: Summary) -> None:
-        """If the set-up is due, a failure does not end the station, and the next run goes on with the last lot."""
+        """Raise the run's failure, unless the set-up opens next. Then print it, and keep the lot for the next run."""
         self._has_run = True
         if not self._draft:
             run.raise_failure(summary)
@@ -123,7 +141,11 @@ class Operation:
             complain(str(error))
 
     def _may_set_up(self, job: Job) -> bool:
-        """Whoever starts a set-up is an engineer. At any other station, only the secret tells one from an operator."""
+        """Whether the live page may open the set-up.
+
+        It may after `lastream setup`. Otherwise it needs the web secret, which is all that tells an engineer from an
+        operator, and a job file that can be edited.
+        """
         if self._began_with_set_up:
             return True
         file = self._options.config_file
@@ -134,34 +156,36 @@ class Operation:
         return file is not None and file.suffix.lower() in (".yaml", ".yml") and file.is_file()
 
     def _prepare_set_up(self, run: Run, job: Job, folder: JobFolder | None) -> None:
-        """All that could keep the set-up from opening is tried while the run can still go on."""
+        """Get the set-up ready before the run ends, so that the run can continue if this raises LastreamError."""
         from lastream.web.setup.draft import Draft
 
         if fault := run.station.fault:
             raise SourceError(fault)
-        number, file = run.controls.job.number, self._options.config_file
-        path = folder.file_of(number) if folder else file
+        number = run.controls.job.number
+        config_file = self._options.config_file
+        path = folder.file_of(number) if folder else config_file
         assert path
         check_writable(path, overwrite=True, noun="job")
-        self._draft = Draft(path, load_config(file) if folder else None)
+        self._draft = Draft(path, load_config(config_file) if folder else None)
         self._number = number or None
-        self._page = page = self._options.plant(job).web
+        page = self._options.plant(job).web
         assert page
+        self._page = page
         self._options = replace(self._options, web_host=page.host, web_port=page.port)
         # A run that ends tells systemd that the service is stopping, which would have the set-up killed.
         self._notify_socket = os.environ.pop(NOTIFY_SOCKET, None)
 
     def _serve_set_up(self, draft: "Draft", problem: str, opens_browser: bool) -> bool:
-        """Gives whether the user has asked for a run."""
+        """Serve the set-up page until the user ends it. Return whether the user has asked for a run."""
         from lastream.web.setup.feed import open_feed
         from lastream.web.setup.server import SetupServer
         from lastream.web.setup.steps import Steps
 
         assert self._page
-        get_ready(False, draft.config.detector.method, gauging=True)
+        get_ready(want_window=False, method=draft.config.detector.method, gauging=True)
         health = Health()
-        supervisor = Supervisor(health)
-        is_stills = not self._has_run  # a run takes a folder for the frames of a belt
+        systemd = SystemdNotifier(health)
+        is_stills = not self._has_run  # after a run, a folder of pictures is the frames of a belt, as the run took it
         with (
             closing(open_feed(self._source, draft.config)) as feed,
             closing(SetupServer(Steps(feed, draft, is_stills), self._page, problem)) as server,
@@ -172,8 +196,8 @@ class Operation:
                 _open_browser(self._page.url)
             while not (requests.stop or server.wants_run.wait(POLL_S)):
                 health.awake()
-                supervisor.ping()
-            time.sleep(GOODBYE_S)  # for the answer to reach the page
+                systemd.ping()
+            time.sleep(LAST_REPLY_S)
         say(f"Job      {draft.path}" if draft.is_saved else f"Job      not saved: {draft.path} is as it was", "bold")
         return server.wants_run.is_set() and not requests.stop
 
@@ -185,8 +209,8 @@ def _open_browser(url: str) -> None:
         webbrowser.open(url)
 
 
-def _unused(out: Path | None) -> Path | None:
-    """For a later run: `out`-2, or the next that is free. Without `out`, each run has a new folder anyway."""
+def _next_free_folder(out: Path | None) -> Path | None:
+    """Return OUT-2, OUT-3 or the next free name, for a later run. Without `out`, each run gets a new folder anyway."""
     if out is None:
         return None
     first = Path(os.path.realpath(out))

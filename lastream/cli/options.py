@@ -16,7 +16,7 @@ from lastream.cli.terminal import note
 from lastream.values.errors import LastreamError
 
 ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="A YAML configuration. Every key has a default.")
+    Path | None, typer.Option("--config", metavar="FILE", help="The job: a YAML file in which every key is optional.")
 ]
 Out = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Where results go; by default a new folder in recordings/.")
@@ -46,38 +46,43 @@ def require_opencv() -> None:
 
 
 def get_ready(want_window: bool, method: str = "la", gauging: bool = False) -> bool:
-    """Load or compile the kernels, before any camera opens. Returns whether to open a window."""
+    """Load or compile the kernels before any camera opens, and return whether a window is wanted and can open."""
     from lastream.cli.window import why_no_window
     from lastream.kernels.loading import kernel_groups, load_kernels
 
     with ThreadPoolExecutor(1) as pool:
         probe = pool.submit(why_no_window) if want_window else None
         load_kernels(kernel_groups(method, gauging), note)
-    if probe and probe.result():
-        note(f"Running without a window: {probe.result()}.")
-    return probe is not None and probe.result() is None
+    if probe is None:
+        return False
+    obstacle = probe.result()
+    if obstacle:
+        note(f"Running without a window: {obstacle}.")
+    return obstacle is None
 
 
 @dataclass(slots=True)
-class Requests:
+class SignalRequests:
+    """What the signals that have arrived ask for."""
+
     stop: bool = False
     reload: bool = False
 
 
 @contextmanager
-def noting_signals() -> Iterator[Requests]:
-    """Signals are only noted, so none can break into a write. A hang-up that `nohup` has silenced stays silent."""
-    requests = Requests()
+def noting_signals() -> Iterator[SignalRequests]:
+    """Turn signals into flags, so that none can interrupt a write. A SIGHUP that `nohup` ignores stays ignored."""
+    requests = SignalRequests()
     meanings = {signal.SIGINT: "stop", signal.SIGTERM: "stop"}
     if sys.platform != "win32":
         meanings[signal.SIGUSR1] = "reload"
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             meanings[signal.SIGHUP] = "stop"
 
-    def note(number: int, _: object) -> None:
+    def set_flag(number: int, _: object) -> None:
         setattr(requests, meanings[signal.Signals(number)], True)
 
-    previous = {number: signal.signal(number, note) for number in meanings}
+    previous = {number: signal.signal(number, set_flag) for number in meanings}
     if sys.platform != "win32":
         blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, meanings)
     try:

@@ -1,4 +1,4 @@
-"""`lastream reload`."""
+"""`lastream reload`, which makes running stations read their job again."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +9,11 @@ from lastream.cli.options import require_opencv
 from lastream.cli.terminal import complain, say
 from lastream.values.errors import InputError
 
-JOB = "The file that the station was given with --config or, with --jobs, that of the job in force."
+JOB = "The job file that the station was given with --config. With --jobs, the file of the active job."
 
 
 def reload(job_file: Annotated[Path, typer.Argument(metavar="JOB", help=JOB)]) -> None:
-    """Make the stations that run a job read it again, and show whether they took it."""
+    """Make the stations that run a job read it again, and show whether they accepted it."""
     require_opencv()
     from lastream.station.reloading import request_reload
 

@@ -1,4 +1,4 @@
-"""`lastream report`."""
+"""`lastream report`, which writes a shift report or a gauge study from run folders."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,25 +14,33 @@ if TYPE_CHECKING:
     from lastream.offline.reports.period import Period
 
 RUNS = "Run folders, or folders that hold them."
-OUT = "The page to write. Only an earlier report is replaced."
-FROM = "The first moment, such as 2026-03-02T06:00."
+OUT = "The HTML page to write. An existing file is replaced only if it is an earlier report."
+FROM = "The start of the period, such as 2026-03-02T06:00."
+TO = "The end of the period. Parts from this time on are left out."
 ZONE = "The time zone of the page, --from and --to, such as Europe/Berlin; by default this computer's."
-MASTER = "The parts are passes of one master with this true outer diameter in mm: give Cg and Cgk. Or COLUMN=SIZE."
-LOT = "Report on the parts of this lot alone."
-GRR = "Study the gauge's repeatability and reproducibility, with --parts or --sheet."
-PARTS = "With --grr: each appraiser, a lot or else a run folder, passed these N parts in one order, round after round."
-SHEET = "With --grr: a table that gives each pass its part and appraiser."
-NEW_SHEET = "With --grr: write such a table to fill in, and no report."
-MOST_LINES = 12  # of jobs and lots in the terminal
+SUBGROUP = "The number of parts in each subgroup of the control charts."
+MASTER = (
+    "Report Cg and Cgk: the parts are repeated passes of one master with this true outer diameter in mm. "
+    "For another size, give COLUMN=SIZE."
+)
+LOT = "Report only on the parts of this lot."
+GRR = "Make a gauge R&R study (repeatability and reproducibility). It needs --parts or --sheet."
+PARTS = (
+    "With --grr: each appraiser passed the same N parts in the same order, round after round. "
+    "Each lot, or else each run folder, is one appraiser."
+)
+SHEET = "With --grr: a table that names the part and the appraiser of each pass."
+NEW_SHEET = "With --grr: write a table to fill in for --sheet, instead of a report."
+MAX_LISTED_GROUPS = 12  # lines for jobs and lots in the terminal
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help=RUNS)],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help=RUNS)],
     out: Annotated[Path, typer.Option("--out", metavar="FILE.html", help=OUT)] = Path("report.html"),
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help=FROM)] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="The first moment to leave out.")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help=TO)] = None,
     zone: Annotated[str | None, typer.Option("--zone", metavar="NAME", help=ZONE)] = None,
-    subgroup: Annotated[int, typer.Option("--subgroup", metavar="N", min=2, max=100, help="Parts in a subgroup.")] = 5,
+    subgroup: Annotated[int, typer.Option("--subgroup", metavar="N", min=2, max=100, help=SUBGROUP)] = 5,
     master: Annotated[list[str] | None, typer.Option("--master", metavar="SIZE", help=MASTER)] = None,
     lot: Annotated[str | None, typer.Option("--lot", metavar="NAME", help=LOT)] = None,
     grr: Annotated[bool, typer.Option("--grr", help=GRR)] = False,
@@ -40,7 +48,7 @@ def report(
     sheet: Annotated[Path | None, typer.Option("--sheet", metavar="FILE.csv", help=SHEET)] = None,
     new_sheet: Annotated[Path | None, typer.Option("--new-sheet", metavar="FILE.csv", help=NEW_SHEET)] = None,
 ) -> None:
-    """Write a shift report as one page: totals, rejects, charts and capability by job and lot. Or a gauge study."""
+    """Write a shift report (totals, rejects, charts and capability by job and lot) or a gauge study, as one page."""
     _check_options(grr, bool(master), parts, sheet, new_sheet)
     require_opencv()
     for module in ("jinja2", "matplotlib", "pandas"):
@@ -48,9 +56,10 @@ def report(
     from lastream.offline.reports.period import Period
 
     period = Period.parse(start, end, zone)
+    labelling = sheet or parts
     if new_sheet:
         _write_sheet(runs, period, lot, parts, new_sheet)
-    elif labelling := sheet or parts:
+    elif labelling:
         _study_gauge(runs, period, lot, labelling, out)
     else:
         _report_shift(runs, period, lot, subgroup, master or [], out)
@@ -91,14 +100,15 @@ def _report_shift(
     say(f"{whole}{yields[0] if len(yields) == 1 else ''}. The report is {out}")
     if len(yields) < 2:
         return
-    if len(yields) > MOST_LINES:
-        say(f"The last {MOST_LINES} of {len(yields):,} jobs and lots:")
-    for group, its_yield in list(zip(shift.groups, yields, strict=True))[-MOST_LINES:]:
+    if len(yields) > MAX_LISTED_GROUPS:
+        say(f"The last {MAX_LISTED_GROUPS} of {len(yields):,} jobs and lots:")
+    for group, its_yield in list(zip(shift.groups, yields, strict=True))[-MAX_LISTED_GROUPS:]:
         of_lot = f", lot {group.lot}" if group.lot else ""
         say(f"  {group.job_text}{of_lot}: {counted(group.parts.tally.counted, 'part')}{its_yield}")
 
 
 def _study_gauge(runs: list[Path], period: "Period", lot: str | None, labelling: int | Path, out: Path) -> None:
+    """Write a gauge R&R study. `labelling` is the number of parts in a round, or the sheet that names each pass."""
     from lastream.offline.reports import page
     from lastream.offline.reports.grr.passes import read_passes
     from lastream.offline.reports.grr.study import GaugeStudy

@@ -26,9 +26,9 @@ SOURCES = (
     "sim:, or env:NAME for the source in that variable"
 )
 IMAGES = "Picture files, such as PNG, JPEG, HEIC or TIFF, or folders of them."
-JOBS = "Numbered jobs, among which a PLC or the page chooses. --config then holds what they share."
-LOT = "The lot, which every row names."
-FIRST_JOB = "Of those, the one to start with; by default the last that was chosen."
+JOBS = "A folder of numbered jobs, which a PLC or the web page selects from. --config then holds their shared keys."
+LOT = "The lot's name, which is written in every row."
+FIRST_JOB = "With --jobs: the number of the job to start with; by default the one that was last selected."
 
 
 def run(
@@ -56,7 +56,8 @@ def run(
 
     if first_job and not jobs:
         raise InputError("--job chooses among --jobs. Give a single job's file with --config.")
-    lot = lot and lot_name(lot)
+    if lot:
+        lot = lot_name(lot)
     check_unused(out)
     options = RunOptions("run", out, record, realtime, max_frames, config, web_port=web, lot=lot)
     checks = load_checks(check or ())
@@ -64,7 +65,7 @@ def run(
 
 
 def inspect(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help=IMAGES)],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help=IMAGES)],
     config: ConfigFile = None,
     out: Out = None,
     check: Checks = None,
@@ -75,11 +76,11 @@ def inspect(
     from lastream.inspection.check_loading import load_checks
     from lastream.outputs.run_folder import check_unused
     from lastream.sources.images import pictures_in
-    from lastream.station.admission import use_job
+    from lastream.station.admission import load_and_admit
     from lastream.station.inspection import Inspection
 
     check_unused(out)
-    job = use_job(config, warn, load_checks(check or ()))
+    job = load_and_admit(config, warn, load_checks(check or ()))
     pictures = [picture for path in images for picture in pictures_in(path)]
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
     failures = 0

@@ -1,4 +1,4 @@
-"""`lastream setup`."""
+"""`lastream setup`, which makes or changes a job in the browser."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,14 +9,15 @@ from lastream.cli.options import require_opencv
 from lastream.values.errors import require
 
 SOURCES = "A camera, a video, a recorded run, a folder of pictures, rtsp://... or sim:"
-JOB = "The job to open or to write. All files are saved in its folder."
-HOST = "Listen on this address. Off loopback, LASTREAM_WEB_SECRET must be set."
+JOB = "The job file to open or to create. All other files are saved in its folder."
+PORT = "The port of the web page."
+HOST = "The address to listen on. For any but a loopback address, LASTREAM_WEB_SECRET must be set."
 
 
 def setup(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCES)],
     job: Annotated[Path, typer.Option("--job", metavar="FILE", help=JOB)] = Path("job.yaml"),
-    port: Annotated[int, typer.Option("--port", metavar="PORT", min=1, max=65535, help="Of the page.")] = 8080,
+    port: Annotated[int, typer.Option("--port", metavar="PORT", min=1, max=65535, help=PORT)] = 8080,
     host: Annotated[str, typer.Option("--host", metavar="ADDRESS", help=HOST)] = "127.0.0.1",
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
 ) -> None:

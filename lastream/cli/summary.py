@@ -12,14 +12,15 @@ from lastream.pipeline.result import Result
 from lastream.simulation.rehearsal import EjectorTotals
 from lastream.sources.images import ImageFile
 from lastream.station.station import Summary
-from lastream.values.part import Tally
+from lastream.station.worker import Delivery
+from lastream.values.part import Part, Tally
 from lastream.values.verdict import Verdict
 from lastream.values.wording import counted
 
-NAMED_GAPS = 20
-SHOWN_LETTERS = 120  # of a setting, which may hold a picture or a model
-LISTED_PARTS = 30
-LISTED_CHANGES = 50
+MAX_LISTED_GAPS = 20
+MAX_LISTED_PARTS = 30
+MAX_LISTED_CHANGES = 50
+MAX_SETTING_CHARACTERS = 120  # a setting may hold a whole picture or model
 
 
 def print_summary(totals: Summary, folder: Path) -> None:
@@ -47,12 +48,18 @@ def print_summary(totals: Summary, folder: Path) -> None:
         faults = counted(totals.source_faults, "fault")
         say(f"Blind    {totals.blind_s:.1f} s in {faults} of the source; parts may have passed unseen", "yellow")
     for output in totals.outputs:
-        if output.lost or output.failed:
-            what = f"{output.lost:,} of {output.lost + output.written:,} {output.unit}" if output.lost else "its end"
-            say(f"Lost     {output.name}: {what} ({output.error or 'it could not keep up'})", "yellow")
-        if output.rescued:
-            say(f"These rows are missing from {output.name}. Keep them:\n{output.rescued}")
+        _print_losses(output)
     say(f"Results  {folder}")
+
+
+def _print_losses(output: Delivery) -> None:
+    if output.lost or output.failed:
+        what = "it may be incomplete"
+        if output.lost:
+            what = f"{output.lost:,} of {output.lost + output.written:,} {output.unit}"
+        say(f"Lost     {output.name}: {what} ({output.error or 'it could not keep up'})", "yellow")
+    if output.rescued:
+        say(f"These rows are missing from {output.name}. Keep them:\n{output.rescued}")
 
 
 def _print_ejector(totals: EjectorTotals | None) -> None:
@@ -83,7 +90,7 @@ def print_tally(tally: Tally, remark: str = "") -> None:
 
 
 def print_still(path: ImageFile, result: Result) -> None:
-    """If there are too many parts to list, those that did not pass come first."""
+    """Print a table of one picture's parts. If there are too many to list, those that did not pass are preferred."""
     parts = result.parts
     say(f"{path}: {counted(len(parts), 'part')}, {counted(len(result.circles), 'circle')}", "bold")
     unit = "mm" if any(part.measurement and part.measurement.mm for part in parts) else "px"
@@ -91,35 +98,51 @@ def print_still(path: ImageFile, result: Result) -> None:
     if parts:
         say("".join(f"{title:>11}" for title in ("part", "x px", "y px", f"outer {unit}", f"inner {unit}")))
     rows = PartRows(columns)
-    listed = sorted(parts, key=lambda part: part.verdict is Verdict.PASS)[:LISTED_PARTS]
+    listed = sorted(parts, key=lambda part: part.verdict is Verdict.PASS)[:MAX_LISTED_PARTS]
     for part in sorted(listed, key=lambda part: part.id):
-        verdict = f"  {part.verdict or '':8}{part.detail}"
-        labels = f"  {part.class_name:10}" if part.class_name else ""
-        labels += f"  grade {part.grade}" if part.grade else ""
-        measured = part.values_of(part.measured).items()
-        labels += "".join(f"  {column} {value:.6g}" for column, value in measured if value is not None)
-        say(("".join(f"{cell:>11}" for cell in rows.cells(part)) + labels + verdict).rstrip())
-    if len(parts) > LISTED_PARTS:
-        say(f"  and {len(parts) - LISTED_PARTS:,} more in parts.csv")
+        cells = "".join(f"{cell:>11}" for cell in rows.cells(part))
+        say(f"{cells}{_labels_of(part)}  {part.verdict or '':8}{part.detail}".rstrip())
+    if len(parts) > MAX_LISTED_PARTS:
+        say(f"  and {len(parts) - MAX_LISTED_PARTS:,} more in parts.csv")
     if trigger := result.trigger:
         say(f"  The picture: {trigger.verdict}  {trigger.detail}".rstrip(), "bold")
     for notice in result.notices:
         warn(f"{path}: {notice.message}")
 
 
+def _labels_of(part: Part) -> str:
+    """Return a part's class, its grade and what the user's own checks measured, each after two spaces."""
+    labels = ""
+    if part.class_name:
+        labels += f"  {part.class_name:10}"
+    if part.grade:
+        labels += f"  grade {part.grade}"
+    for column, value in part.values_of(part.measured).items():
+        if value is not None:
+            labels += f"  {column} {value:.6g}"
+    return labels
+
+
 def print_recipe_changes(before: Recipe | None, now: Recipe | None) -> None:
-    old, new = (dict[str, object](recipe.model_dump(exclude_none=True) if recipe else {}) for recipe in (before, now))
-    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    for number, key in enumerate(changed):
-        was, is_now = (str(keys.get(key, "not set")).replace("'", "") for keys in (old, new))
-        was, is_now = (text if len(text) <= SHOWN_LETTERS else f"{text[:SHOWN_LETTERS]}..." for text in (was, is_now))
-        say(f"{'' if number else 'Recipe':9}{key} was {was}, is {is_now}")
+    old = before.model_dump(exclude_none=True) if before else {}
+    new = now.model_dump(exclude_none=True) if now else {}
+    title = "Recipe"
+    for key in old | new:
+        if old.get(key) != new.get(key):
+            say(f"{title:9}{key} was {_setting_text(old.get(key))}, is {_setting_text(new.get(key))}")
+            title = ""
+
+
+def _setting_text(value: object) -> str:
+    text = "not set" if value is None else str(value).replace("'", "")
+    return text if len(text) <= MAX_SETTING_CHARACTERS else f"{text[:MAX_SETTING_CHARACTERS]}..."
 
 
 def print_comparison(comparison: Comparison, changes_table: Path) -> None:
     _print_rotated(comparison)
     if comparison.gaps:
-        spans = [f"{first}-{last}" if first != last else str(first) for first, last in comparison.gaps[:NAMED_GAPS]]
+        listed = comparison.gaps[:MAX_LISTED_GAPS]
+        spans = [f"{first}-{last}" if first != last else str(first) for first, last in listed]
         more = len(comparison.gaps) - len(spans)
         named = ", ".join(spans) + (f" and {counted(more, 'more gap')}" if more else "")
         say(f"Gaps     the recording lacks {counted(comparison.missing_frames, 'frame')}: {named}", "yellow")
@@ -143,6 +166,7 @@ def print_comparison(comparison: Comparison, changes_table: Path) -> None:
 
 
 def _print_rotated(comparison: Comparison) -> None:
+    """Say which of the run's files the storage quota has deleted, wholly or in part."""
     if start := comparison.late_start:
         say(f"Rotated  the raw frames before frame {start} are gone, so parts are matched by place", "yellow")
         say("         Results can differ for that reason alone, most of all for the parts then in view.")
@@ -153,13 +177,13 @@ def _print_rotated(comparison: Comparison) -> None:
 
 def _print_differences(title: str, noun: str, differences: Differences, with_examples: bool = True) -> None:
     compared = counted(differences.compared, noun)
-    say(
-        f"{title} differ in {differences.differing:,} of {compared}"
-        if differences.differing
-        else f"{title} the same in {compared}"
-    )
-    for example in differences.examples if with_examples else ():
-        say(f"         {example}")
+    if differences.differing:
+        say(f"{title} differ in {differences.differing:,} of {compared}")
+    else:
+        say(f"{title} the same in {compared}")
+    if with_examples:
+        for example in differences.examples:
+            say(f"         {example}")
 
 
 def print_verdict_changes(found: VerdictChanges, table: Path) -> None:
@@ -169,9 +193,11 @@ def print_verdict_changes(found: VerdictChanges, table: Path) -> None:
     kinds = Counter(f"{change.was} to {change.now}" for change in found.changes)
     by_kind = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
     say(f"Changes  {len(found.changes):,} of {counted(found.compared, 'verdict')}: {by_kind}; all in {table}", "bold")
-    for change in found.changes[:LISTED_CHANGES]:
-        why = change.detail or (change.reasons_before and f"it had {change.reasons_before}")
+    for change in found.changes[:MAX_LISTED_CHANGES]:
+        why = change.detail
+        if not why and change.reasons_before:
+            why = f"it had {change.reasons_before}"
         noun = "new part" if change.was == NO_RECORD else "part"
         say(f"         {noun} {change.part_id}, frame {change.frame}: {change.was} -> {change.now}  {why}".rstrip())
-    if len(found.changes) > LISTED_CHANGES:
-        say(f"         and {len(found.changes) - LISTED_CHANGES:,} more")
+    if len(found.changes) > MAX_LISTED_CHANGES:
+        say(f"         and {len(found.changes) - MAX_LISTED_CHANGES:,} more")

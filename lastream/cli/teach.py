@@ -1,4 +1,4 @@
-"""`lastream teach`."""
+"""`lastream teach`, which learns a job from good parts."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,23 +15,27 @@ if TYPE_CHECKING:
     from lastream.teaching.taught_job import TaughtJob
 
 SOURCES = "A camera, a video, rtsp://..., sim:, a recorded run, a still image or a folder of stills"
-PARTS = f"Stop after N parts; by default {LIVE_PARTS} from a live source, and all of a file."
-EXAMPLE = "Point at the part: a frame, from 0, and the top left corner, width and height of a box round one."
+PARTS = f"Stop after N parts; by default {LIVE_PARTS} from a live source, and all the parts in a file."
+STREAM = "Read a folder as consecutive frames of a belt, not as separate stills."
+EXAMPLE = "Show which part to learn: a frame number, from 0, and the left, top, width and height of a box round it."
 BAD = "Pictures of bad parts, which the recipe must reject."
-PRODUCTS = "Teach a product for each size of part that is shown."
-COUNT_ONLY = "Learn how to find the part, and write no recipe: the job counts and does not judge."
-ADD = "Add these good parts, such as rejects that proved good, to the appearance model of --config."
-DEEP = "Describe the look with a pretrained network too: for few examples and for produce, in stills or on a trigger."
-WEIGHTS = "With --deep: read the network's weights from this folder, and not from the model hub."
+PRODUCTS = "Teach a separate product for each size of part that is shown."
+COUNT_ONLY = "Learn only how to find the part, and write no recipe: the job counts and does not judge."
+ADD = "Add these good parts, such as rejects that proved good, to the appearance model of the job in --config."
+DEEP = (
+    "Also describe the appearance with a pretrained network. That helps with few examples and with natural produce, "
+    "and works only on stills and triggered pictures."
+)
+WEIGHTS = "With --deep: read the network's weights from this folder, not from the model hub."
 
 
 def teach(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCES)],
     config: ConfigFile = None,
-    out: Annotated[Path, typer.Option("--out", metavar="RECIPE", help="The file to write.")] = Path("recipe.yaml"),
+    out: Annotated[Path, typer.Option("--out", metavar="RECIPE", help="The job file to write.")] = Path("recipe.yaml"),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
     parts: Annotated[int | None, typer.Option("--parts", metavar="N", min=1, max=MOST_PARTS, help=PARTS)] = None,
-    stream: Annotated[bool, typer.Option("--stream", help="Take a folder for a belt's frames, not stills.")] = False,
+    stream: Annotated[bool, typer.Option("--stream", help=STREAM)] = False,
     example: Annotated[str | None, typer.Option("--example", metavar="FRAME:X,Y,W,H", help=EXAMPLE)] = None,
     bad: Annotated[Path | None, typer.Option("--bad", metavar="FOLDER", help=BAD)] = None,
     products: Annotated[bool, typer.Option("--products", help=PRODUCTS)] = False,
@@ -42,14 +46,14 @@ def teach(
     no_display: NoDisplay = False,
     max_frames: MaxFrames = None,
 ) -> None:
-    """Watch good parts and write a job that passes them and rejects anything else. Also judges the picture."""
+    """Learn a job from good parts: it passes them and rejects anything else. Also reports on the image quality."""
     require_opencv()
     from lastream.cli.frontend import TerminalFrontend
     from lastream.config.revision import model_path, require_job_file
     from lastream.system.files import check_writable
     from lastream.teaching.teach import teach as teach_job
 
-    if not add:  # before the parts are shown, so that no work is lost
+    if not add:  # checked before any part is shown, so that no work is lost
         require_job_file(out)
         check_writable(out, overwrite)
         check_writable(model_path(out), overwrite, "model")
@@ -85,7 +89,7 @@ def _save(taught: "TaughtJob", out: Path, overwrite: bool) -> None:
     from lastream.teaching.job_file import variety_path
 
     try:
-        taught.check_writable(out, overwrite)  # `save` would name Python's arguments
+        taught.check_writable(out, overwrite)  # the message from `save` would name Python arguments, not options
         job_id = taught.save(out, overwrite=overwrite)
     except OutputError:
         say(f"This is the recipe. Keep it:\n{taught.text(out)}")
@@ -93,6 +97,6 @@ def _save(taught: "TaughtJob", out: Path, overwrite: bool) -> None:
     for name, result in taught.products.items():
         say(f"Look     {model_path(out, name)}; keep it beside the recipe")
         if result.variety.rows:
-            say(f"Shown    {variety_path(out, name)} has a row for each look or part that the warning means")
+            say(f"Shown    {variety_path(out, name)} has a row for each look or part that the warning is about")
     say(f"Version  {job_id}")
     say(f"{'Recipe' if taught.products else 'Job':9}{out}; give it to `run` or `inspect` with --config", "bold")

@@ -1,4 +1,4 @@
-"""`lastream train`."""
+"""`lastream train`, which learns to tell classes of part apart."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from lastream.analysis.recognition.classifier import Method
     from lastream.analysis.recognition.training import Training
 
-EXAMPLES = "A folder with a folder of pictures for each class. Each picture shows one part."
-FEATURES = "The features to use, with commas between; by default length and four of shape."
-LISTED = 20
+EXAMPLES = "A folder that holds one folder of pictures for each class. Each picture shows one part."
+FEATURES = "The features to use, separated by commas; by default the length and four shape features."
+MAX_LISTED_FILES = 20
 
 
 def train(
@@ -43,7 +43,7 @@ def train(
     trained = training.train(examples, names)
     _print_training(trained)
     write_user_file(out, trained.model.text(), overwrite, "model")
-    say(f"Model    {out}; name it as `model` under `identify` in a configuration", "bold")
+    say(f"Model    {out}; to use it, name it in the job as `model` under `identify`", "bold")
     write_user_file(picture, cv2.imencode(".png", draw_feature_space(trained))[1].tobytes(), overwrite, "picture")
     say(f"Picture  {picture}")
 
@@ -52,10 +52,10 @@ def _print_training(trained: "Training") -> None:
     model = trained.model
     say(f"Classes  {', '.join(f'{taught.name} {taught.examples:,}' for taught in model.classes)}", "bold")
     say(f"Features {', '.join(model.features)}")
-    for cause in trained.skipped[:LISTED]:
+    for cause in trained.skipped[:MAX_LISTED_FILES]:
         say(f"Left out {cause}", "yellow")
-    if len(trained.skipped) > LISTED:
-        say(f"         and {counted(len(trained.skipped) - LISTED, 'more file')}", "yellow")
+    if len(trained.skipped) > MAX_LISTED_FILES:
+        say(f"         and {counted(len(trained.skipped) - MAX_LISTED_FILES, 'more file')}", "yellow")
     say("\nCross-validated confusion matrix: a row for each folder, and a column for each answer.")
     _print_confusion(trained, "bayes")
     _print_confusion(trained, "nearest_mean")
@@ -66,15 +66,18 @@ def _print_training(trained: "Training") -> None:
 def _print_confusion(trained: "Training", method: "Method") -> None:
     from lastream.values.part import UNKNOWN_CLASS
 
-    counts, names = trained.confusion(method), (*trained.model.names, UNKNOWN_CLASS)
-    first, widths = max(map(len, (*names, method))), [max(len(name), 5) + 2 for name in names]
+    counts = trained.confusion(method)
+    names = (*trained.model.names, UNKNOWN_CLASS)
+    title_width = max(map(len, (*names, method)))
+    widths = [max(len(name), 5) + 2 for name in names]
 
     def row(title: str, cells: list[str]) -> str:
-        return title.ljust(first) + "".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
+        return title.ljust(title_width) + "".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
 
     say(row(method, list(names)), "bold")
     for truth in names:
-        if any(cells := [counts[truth, answer] for answer in names]):
+        cells = [counts[truth, answer] for answer in names]
+        if any(cells):
             say(row(truth, list(map(str, cells))))
     right = sum(counts[name, name] for name in names)
     say(f"{right:,} of {counts.total():,} right ({right / counts.total():.1%})\n")

@@ -1,4 +1,4 @@
-"""`lastream verify`."""
+"""`lastream verify`, which tries a job on pictures of parts that are known to be good or bad."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from lastream.pipeline import Pipeline
     from lastream.sources.images import ImageFile
 
-JOB = "A job file, or the file of one version."
+JOB = "A job file, or the .job.json file of one version."
 GOOD = "Pictures in which every part is good. By default those of the job's challenge set."
 BAD = "Pictures in which every part is bad. By default those of the job's challenge set."
-MIN_GOOD = "The share of the good pictures that must pass; by default the job's challenge.min_good_percent, or 90."
-KEEP = "If the job holds, make these folders its challenge set, on which every later change is tried."
+MIN_GOOD = "The percentage of the good pictures that must pass; by default the job's challenge.min_good_percent, or 90."
+KEEP = "If the job passes this test, save these folders as its challenge set, on which every later change is tried."
 
 
 def verify(
@@ -45,32 +45,35 @@ def verify(
     job = Job.of(job_file, load_checks(check or ()))
     challenge = job.config.challenge
     if not (good or bad):
-        good, bad = (Path(folder) if folder else None for folder in (challenge.good, challenge.bad))
+        good = Path(challenge.good) if challenge.good else None
+        bad = Path(challenge.bad) if challenge.bad else None
     if not (good or bad):
         raise InputError(f"{job_file} has no challenge set. Give --good and --bad, each a folder of pictures.")
     if not (job.judges or job.is_triggered):
         raise InputError(f"{job_file} has no part section, so it gives no verdicts to verify.")
     good_pictures = known_pictures(good, "good") if good else []
     bad_pictures = known_pictures(bad, "bad") if bad else []
-    get_ready(False, job.config.detector.method, job.gauges)
+    get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
 
     pipeline = Pipeline(job)
     say(f"Job      {job_file}, version {job.id}", "bold")
-    least_percent = challenge.min_good_percent if min_good is None else min_good
-    failures = [*_try_bad(pipeline, bad_pictures), *_try_good(pipeline, good_pictures, least_percent)]
+    min_percent = challenge.min_good_percent if min_good is None else min_good
+    failures = _try_bad(pipeline, bad_pictures) + _try_good(pipeline, good_pictures, min_percent)
     if failures:
-        raise LastreamError(f"The job does not hold: {'; '.join(failures)}.{' Nothing was kept.' * keep}")
+        not_kept = " Nothing was kept." if keep else ""
+        raise LastreamError(f"The job fails: {'; '.join(failures)}.{not_kept}")
     if keep:
         _keep(job_file, good, bad, min_good)
-    say("Result   the job holds", "bold")
+    say("Result   the job passes this test", "bold")
 
 
 def _try_bad(pipeline: "Pipeline", pictures: Sequence["ImageFile"]) -> list[str]:
-    """Names each that is not rejected. Gives what is wrong in all."""
+    """Print each bad picture that is not rejected, and the total. Return the reasons why the job fails, if any."""
     from lastream.station.challenge import escapes_in
     from lastream.station.stills import inspect_still
 
-    escaped = unjudged = 0
+    escaped = 0
+    unjudged = 0
     for picture in pictures:
         try:
             escapes = escapes_in(picture, inspect_still(picture, pipeline))
@@ -78,7 +81,8 @@ def _try_bad(pipeline: "Pipeline", pictures: Sequence["ImageFile"]) -> list[str]
             unjudged += 1
             say(f"UNJUDGED {error}", "red")
             continue
-        escaped += bool(escapes)
+        if escapes:
+            escaped += 1
         for escape in escapes:
             say(f"ESCAPE   {escape.text}", "red")
     if pictures:
@@ -87,8 +91,8 @@ def _try_bad(pipeline: "Pipeline", pictures: Sequence["ImageFile"]) -> list[str]
     return [f"{counted(count, 'bad picture')} {cause}" for cause, count in causes.items() if count]
 
 
-def _try_good(pipeline: "Pipeline", pictures: Sequence["ImageFile"], least_percent: float) -> list[str]:
-    """Names each that does not pass. Gives what is wrong in all."""
+def _try_good(pipeline: "Pipeline", pictures: Sequence["ImageFile"], min_percent: float) -> list[str]:
+    """Print each good picture that does not pass, and the total. Return the reason why the job fails, if any."""
     from lastream.station.challenge import why_rejected
     from lastream.station.stills import inspect_still
 
@@ -101,15 +105,17 @@ def _try_good(pipeline: "Pipeline", pictures: Sequence["ImageFile"], least_perce
         except (InputError, SourceError) as error:
             say(f"UNJUDGED {error}", "yellow")
             continue
-        passed += not cause
         if cause:
             say(f"REJECTED {picture.name}: {cause}", "yellow")
-    say(f"Good     {passed:,} of {counted(len(pictures), 'picture')} passed, where {least_percent:g} % must")
-    is_enough = 100 * passed >= least_percent * len(pictures)
+        else:
+            passed += 1
+    say(f"Good     {passed:,} of {counted(len(pictures), 'picture')} passed; {min_percent:g} % must pass")
+    is_enough = 100 * passed >= min_percent * len(pictures)
     return [] if is_enough else [f"only {passed:,} of {counted(len(pictures), 'good picture')} passed"]
 
 
 def _keep(job_file: Path, good: Path | None, bad: Path | None, min_good: float | None) -> None:
+    """Save the folders in the job file as its challenge set."""
     from lastream.config import read_document
     from lastream.config.editing import with_key
     from lastream.station.admission import save_job

@@ -26,7 +26,9 @@ from lastream.station.runner import POLL_S, attend_to_end
 from lastream.station.station import Station, Summary
 from lastream.values.errors import LastreamError
 
-FIRST_LOG_S, LONGEST_LOG_S = 2.0, 60.0  # the interval doubles, so that a run of months does not fill a log
+# Without a terminal the status is logged at intervals that double, so that a run of months does not fill the log.
+FIRST_LOG_S = 2.0
+LONGEST_LOG_S = 60.0
 
 
 def run_to_end(
@@ -36,14 +38,14 @@ def run_to_end(
     with_window: bool,
     prepare_set_up: Callable[[Run], None] | None = None,
 ) -> tuple[Run, Summary]:
-    """Run and show a station, and print its summary. It closes the source. Call `raise_failure` afterwards.
+    """Run and show a station, print its summary, and close the source. Call `Run.raise_failure` afterwards.
 
-    With `prepare_set_up`, the live page may ask for the set-up. That calls it and ends the run, unless it raises
-    LastreamError.
+    With `prepare_set_up`, the live page may ask to open the set-up. That function is then called and the run ends,
+    unless the function raises LastreamError.
     """
     with noting_signals() as requests, ExitStack() as listening:
         run = Run(source, job, options)
-        if options.label == "run":  # a replay with the line's job must not change when the line does
+        if options.label == "run":  # a replay must not reload when the line's job is reloaded
             listening.enter_context(closing(ReloadListener(run.controls, options.run_id)))
         wants_set_up = threading.Event()
         run.controls.set_up = wants_set_up.set if prepare_set_up else None
@@ -85,16 +87,18 @@ def watch(
     on_end: Callable[[Summary], None] = lambda summary: None,
 ) -> Summary:
     """Start the station, show it until it ends, and finish it. With a folder for `snapshots` there is a window."""
-    limits = () if station.live else (source.frame_count, max_frames)
+    frame_count = None
+    if not station.live:
+        frame_count = min(filter(None, (source.frame_count, max_frames)), default=None)
     with ExitStack() as showing:
-        status = showing.enter_context(closing(_StatusLine(station, min(filter(None, limits), default=None))))
+        status = showing.enter_context(closing(_StatusLine(station, frame_count)))
         window = showing.enter_context(closing(Window(station, source.name, snapshots))) if snapshots else None
-        if window:  # it is slow to open, so that comes before the first frame
+        if window:  # it is slow to open, so do that before the first frame
             window.refresh()
 
         def attend() -> bool:
             if station.done.is_set() or should_stop() or (window and window.quit):
-                showing.close()  # now, as the outputs may take seconds to finish
+                showing.close()  # at once, as the outputs may take seconds to finish
                 return True
             _show_events(station, window)
             status.refresh()
@@ -111,7 +115,8 @@ def watch(
 
 def _show_events(station: Station, window: Window | None) -> None:
     for event in station.take_events():
-        (note if event.is_good_news else warn)(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
+        show = note if event.is_good_news else warn
+        show(f"[{event.at.astimezone():%H:%M:%S}] {event.message}")
         if window:
             window.notify(event.message)
 
@@ -121,10 +126,12 @@ class _StatusLine:
 
     def __init__(self, station: Station, frame_count: int | None) -> None:
         """Without a `frame_count` there is no bar."""
-        self._station, self._frame_count = station, frame_count
+        self._station = station
+        self._frame_count = frame_count
         self._live = Live(console=notices, auto_refresh=False, transient=True) if notices.is_interactive else None
         self._interval_s = REDRAW_S if self._live else FIRST_LOG_S
-        self._started_s = self._shown_s = monotonic()
+        self._started_s = monotonic()
+        self._shown_s = self._started_s
 
     def refresh(self) -> None:
         if monotonic() < self._shown_s + self._interval_s:
@@ -154,7 +161,7 @@ class _StatusLine:
         return line
 
     def _text(self) -> str:
-        report, frames = self._station.latest, self._station.latency.count
+        report = self._station.latest
         if fault := self._station.fault:
             return f"NO PICTURE, NOT COUNTING: {fault}"
         if report is None:
@@ -166,6 +173,6 @@ class _StatusLine:
         counts = f"{faults}{parts} | in view {len(report.result.in_view)} | {report.fps:.0f} fps"
         if not self._frame_count:
             return f"{counts} | latency {report.latency_ms:.1f} ms | dropped {report.dropped:,}"
-        share = min(frames / self._frame_count, 1.0)
+        share = min(self._station.latency.count / self._frame_count, 1.0)
         left_s = (monotonic() - self._started_s) * (1 - share) / share
         return f"{share:.0%} | {left_s:.0f} s left | {counts}"

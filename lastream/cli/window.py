@@ -27,7 +27,10 @@ PROBE_TIMEOUT_S = 15
 
 
 def why_no_window() -> str | None:
-    """OpenCV aborts the process if it cannot reach the display, so let another process try first."""
+    """Return why no window can open, or None if one can.
+
+    OpenCV aborts the process if it cannot reach the display, so another process tries first.
+    """
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return "there is no display"
     try:
@@ -39,26 +42,34 @@ def why_no_window() -> str | None:
 
 
 class Window:
-    """A pause holds a file. With a live source it holds only the picture, and the counting goes on."""
+    """The overlay and its keys. A pause stops a file; with a live source it freezes only the picture, not the count."""
 
     def __init__(self, station: Station, title: str, snapshots: Path) -> None:
         self.quit = False
-        self._station, self._snapshots = station, snapshots
+        self._station = station
+        self._snapshots = snapshots
         self._controls = station.controls
         self._controls.has_window = True
-        commands = "[t] trigger   " * station.takes_triggers + "[c] check   " * bool(self._controls.begin_check)
-        self._display = Display(title, commands + KEYS)
-        self._paused = self._edges = self._was_visible = False
-        self._held: FrameReport | None = None
-        self._drawn: FrameReport | None = None
-        self._notice, self._notice_until_s = "", 0.0
-        self._shown: tuple[object, ...] = ()
+        keys = KEYS
+        if self._controls.begin_check:
+            keys = f"[c] check   {keys}"
+        if station.takes_triggers:
+            keys = f"[t] trigger   {keys}"
+        self._display = Display(title, keys)
+        self._paused = False
+        self._shows_edges = False
+        self._was_visible = False
+        self._paused_report: FrameReport | None = None  # of a live source
+        self._drawn_report: FrameReport | None = None
+        self._drawn_state: tuple[object, ...] = ()  # nothing is drawn again until this changes
+        self._notice = ""
+        self._notice_until_s = 0.0
         self._overlay = np.empty((0, 0, 3), np.uint8)
         self._next_s = perf_counter()
         cv2.namedWindow(NAME, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO | cv2.WINDOW_GUI_NORMAL)
 
     def refresh(self) -> None:
-        """Draw, then attend to keys until the next refresh is due."""
+        """Draw, and then wait for a key until the next refresh is due."""
         self._draw()
         self._next_s = max(self._next_s + REFRESH_S, perf_counter())
         key = cv2.waitKey(max(1, round(1e3 * (self._next_s - perf_counter()))))
@@ -67,28 +78,34 @@ class Window:
         self.quit |= self._was_closed()
 
     def notify(self, text: str) -> None:
-        self._notice, self._notice_until_s = text, perf_counter() + NOTICE_S
+        self._notice = text
+        self._notice_until_s = perf_counter() + NOTICE_S
 
     def close(self) -> None:
         cv2.destroyAllWindows()
         cv2.waitKey(1)
 
     def _draw(self) -> None:
-        report, fault, notice = self._held or self._station.latest, self._why_no_picture(), self._current_notice()
-        state = (report and report.result.frame.index, fault, notice, self._edges)
-        if state == self._shown:
+        report = self._paused_report or self._station.latest
+        fault = self._why_no_picture()
+        notice = self._current_notice()
+        frame_index = report.result.frame.index if report else None
+        state = (frame_index, fault, notice, self._shows_edges)
+        if state == self._drawn_state:
             return
-        picture = edge_map(report.result.frame.image) if report and self._edges else None
+        picture = edge_map(report.result.frame.image) if report and self._shows_edges else None
         overlay = self._display.draw(report, picture, fault, notice)
         cv2.imshow(NAME, overlay)
         if overlay.shape != self._overlay.shape:
             cv2.resizeWindow(NAME, overlay.shape[1], overlay.shape[0])
         if report and not self._paused:
             report.stamp.mark_drawn()
-        self._shown, self._drawn, self._overlay = state, report, overlay
+        self._drawn_state = state
+        self._drawn_report = report
+        self._overlay = overlay
 
     def _why_no_picture(self) -> str | None:
-        """After a trigger without a picture, the verdict before it must not look like the latest."""
+        """Return the banner's text, if any. After a missed trigger, an older verdict must not look like the latest."""
         missed = self._station.missed
         return self._station.fault or (f"Trigger {missed.frame} is UNKNOWN: {missed.detail}." if missed else None)
 
@@ -118,7 +135,7 @@ class Window:
         elif key == "c":
             self._begin_or_cancel_check()
         elif key == "e":
-            self._edges = not self._edges
+            self._shows_edges = not self._shows_edges
         elif key == "s":
             self._snapshot()
 
@@ -126,13 +143,15 @@ class Window:
         controls = self._controls
         if controls.cancel_check and controls.check().state is CheckState.RUNNING:
             controls.cancel_check()
-        elif controls.begin_check and (refusal := controls.begin_check()):
-            self.notify(refusal)
+        elif controls.begin_check:
+            refusal = controls.begin_check()
+            if refusal:
+                self.notify(refusal)
 
     def _pause(self, paused: bool) -> None:
         self._paused = paused
         if self._station.live:
-            self._held = self._station.latest if paused else None
+            self._paused_report = self._station.latest if paused else None
         else:
             self._station.pause.set(paused)
 
@@ -143,8 +162,9 @@ class Window:
             self._pause(True)
 
     def _snapshot(self) -> None:
-        """The overlay as it is shown, and the frame as it came."""
-        if (report := self._drawn) is None:
+        """Save the overlay as it is shown, and the raw frame."""
+        report = self._drawn_report
+        if report is None:
             return
         stem = f"frame-{report.result.frame.index:06}"
         try:
@@ -158,7 +178,7 @@ class Window:
             self._station.tell(Event("snapshot", f"Saved {path}"))
 
     def _was_closed(self) -> bool:
-        """Some backends never say that a window is visible, so only a change counts."""
+        """Whether the user closed the window. Some backends never report it visible, so only a change counts."""
         try:
             visible = cv2.getWindowProperty(NAME, cv2.WND_PROP_VISIBLE) >= 1
         except cv2.error:

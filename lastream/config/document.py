@@ -10,11 +10,11 @@ import yaml
 from pydantic_core import ErrorDetails
 
 from lastream.config.sections import Config
-from lastream.config.version import BESIDE_THE_VERDICT, is_version_file, read_version
+from lastream.config.version import NON_VERDICT_SECTIONS, is_version_file, read_version
 from lastream.sources import safe_name
 from lastream.values.errors import ConfigError
 
-KeyPath = tuple[str | int, ...]
+ValuePath = tuple[str | int, ...]  # the keys and list indices that lead to a value
 
 SECRET_KEY = re.compile(r"pass|secret|token", re.IGNORECASE)
 
@@ -25,9 +25,9 @@ FIRST_LINE = f'# Saved by lastream. Keep the line "{LAST_LINE}", which shows tha
 MAX_CHARACTERS = 100_000
 MAX_VALUES = 20_000  # with aliases expanded
 
-# What a job brings along when it is copied from a web page, a chat or a mail.
+# Text that is copied from a web page, a chat or a mail may bring Markdown fences and unusual spaces along.
 CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
-# White space of any kind between keys and values. That within a value stays, as a file's name may have it.
+# White space of any kind between keys and values. That within a value is kept, as a file name may contain it.
 GAP = re.compile(r"(?:^|(?<=[:,{\[]))[^\S\n]+|(?<![^\S\n])[^\S\n]+(?=[:,}\]#]|$)", re.MULTILINE)
 
 
@@ -38,10 +38,10 @@ class Document:
     """
 
     def __init__(self, path: Path, text: str | None = None) -> None:
-        """With `text`, the file is not read. The file of a version has values, but no lines."""
+        """With `text`, the file is not read. A version's .job.json file has values, but no line numbers."""
         self.path = path
-        self.lines: dict[KeyPath, int] = {}
-        self.blanks: list[KeyPath] = []  # with no value at all, not even `null`
+        self.lines: dict[ValuePath, int] = {}
+        self.blanks: list[ValuePath] = []  # keys with no value at all, not even `null`
         self.version = read_version(path) if text is None and is_version_file(path) else None
         sections: dict[str, Any] | None
         if self.version:
@@ -51,7 +51,7 @@ class Document:
             self.text = self._read() if text is None else text
             sections = self._parse()
         self.sections: dict[str, Any] = sections or {}
-        self.is_empty = sections is None  # but for comments
+        self.is_empty = sections is None  # it has nothing but comments
 
     def _parse(self) -> dict[str, Any] | None:
         path = self.path
@@ -85,7 +85,8 @@ class Document:
             raise ConfigError(f"{self.path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
         return GAP.sub(_as_plain_spaces, CODE_FENCE.sub("", text))
 
-    def _value(self, node: yaml.Node, key_path: KeyPath) -> object:
+    def _value(self, node: yaml.Node, key_path: ValuePath) -> object:
+        """Return a YAML node as plain lists, dicts and strings, and note its line."""
         self.lines.setdefault(key_path, node.start_mark.line + 1)
         if len(self.lines) > MAX_VALUES:
             raise ConfigError(f"{self.path} has more than the limit of {MAX_VALUES:,} values.")
@@ -97,10 +98,11 @@ class Document:
             self.blanks.append(key_path)
         return None if node.tag.endswith(":null") else node.value
 
-    def _mapping(self, node: yaml.MappingNode, key_path: KeyPath) -> dict[str, object]:
+    def _mapping(self, node: yaml.MappingNode, key_path: ValuePath) -> dict[str, object]:
         mapping: dict[str, object] = {}
         for key_node, value_node in node.value:
-            key, line = key_node.value, key_node.start_mark.line + 1
+            key = key_node.value
+            line = key_node.start_mark.line + 1
             if not isinstance(key, str):
                 raise ConfigError(f"{self.path}, line {line}: a key must be a name.")
             here = (*key_path, key)
@@ -114,23 +116,25 @@ class Document:
 
 
 def _as_plain_spaces(gap: re.Match[str]) -> str:
-    """A tab in an indent stays, and is refused: its width would decide which section a key is in."""
+    """Return a gap as plain spaces. A tab in an indent is kept and later refused, as its width is ambiguous."""
     is_indent = gap.start() == 0 or gap.string[gap.start() - 1] == "\n"
     has_key = not gap.string.startswith(("\n", "#"), gap.end()) and gap.end() < len(gap.string)
     return gap[0] if is_indent and has_key and "\t" in gap[0] else " " * len(gap[0])
 
 
 def _sections_of(config: Config) -> dict[str, Any]:
-    """All that decides a verdict. Of the other sections, those that were left out stay out, for a station to give."""
-    left_out = {name for name in BESIDE_THE_VERDICT if getattr(config, name) == getattr(Config(), name)}
+    """Return a version's sections. One that decides no verdict is left out if it is default, so a station's applies."""
+    left_out = {name for name in NON_VERDICT_SECTIONS if getattr(config, name) == getattr(Config(), name)}
     sections = config.model_dump(mode="json", exclude=left_out)
     return {name: keys for name, keys in sections.items() if keys is not None}
 
 
-def describe(problem: ErrorDetails) -> str:
-    """What is wrong with a setting, in words that name the key, the value and what is allowed."""
-    key_path, kind = problem["loc"], problem["type"]
-    key, value = dotted(key_path), _shown(key_path, problem["input"])
+def describe_problem(problem: ErrorDetails) -> str:
+    """Return what is wrong with a setting, in words that name the key, its value and what is allowed."""
+    key_path = problem["loc"]
+    kind = problem["type"]
+    key = dotted(key_path)
+    value = _shown(key_path, problem["input"])
     if kind == "extra_forbidden":
         allowed = _keys_at(key_path[:-1])
         hint = _hint(str(key_path[-1]), allowed)
@@ -145,21 +149,27 @@ def describe(problem: ErrorDetails) -> str:
         return f"in {key}, {problem['ctx']['error']}."
     if kind == "bool_parsing":
         return f"{key} is {value}, but should be true or false."
-    allowed_text = problem["msg"].partition(", unable to")[0].replace("valid integer", "whole number")
+    # Pydantic says "Input should be a valid integer, unable to parse string as an integer".
+    requirement = problem["msg"].partition(", unable to")[0].replace("valid integer", "whole number")
+    requirement = re.sub(r"^[A-Z][a-z]+ (?=should)", "", requirement)
     comma = " Write numbers with a decimal point and no commas." if re.fullmatch(r"-?[\d.]+,[\d,.]+", value) else ""
-    return f"{key} is {value}, but {re.sub(r'^[A-Z][a-z]+ (?=should)', '', allowed_text)}.{comma}"
+    return f"{key} is {value}, but {requirement}.{comma}"
 
 
-def located(origin: str, key_path: KeyPath, lines: Mapping[KeyPath, int]) -> str:
-    known = [lines[key_path[:length]] for length in range(1, len(key_path) + 1) if key_path[:length] in lines]
-    return f"{origin}, line {known[-1]}: " if known else f"{origin}: "
+def location_prefix(origin: str, key_path: ValuePath, lines: Mapping[ValuePath, int]) -> str:
+    """Return "FILE, line N: " for a key, or for the nearest key above it that the file has."""
+    for length in range(len(key_path), 0, -1):
+        if key_path[:length] in lines:
+            return f"{origin}, line {lines[key_path[:length]]}: "
+    return f"{origin}: "
 
 
-def dotted(key_path: KeyPath) -> str:
+def dotted(key_path: ValuePath) -> str:
     return ".".join(map(str, key_path)) or "the configuration"
 
 
-def _shown(key_path: KeyPath, value: object) -> str:
+def _shown(key_path: ValuePath, value: object) -> str:
+    """Return a value as a message shows it: shortened, and with anything like a password hidden."""
     if value is None or value == "":
         return "empty"
     text = str(value).replace("'", "")
@@ -170,21 +180,25 @@ def _shown(key_path: KeyPath, value: object) -> str:
 
 
 def _hint(key: str, allowed: list[str]) -> str:
+    """Return a sentence that guesses what was meant by an unknown key, or an empty string."""
     if allowed == ["min", "max"] and key.lower() in ("tol", "target", "plus", "minus"):
         return " Write 20 +/- 0.1 as {nominal: 20, tolerance: 0.1}."
     if key.isdecimal():
         return " Is it the rest of a number? Write numbers with a decimal point."
     if ":" in key:
         return " Put a plain space after the colon."
-    homes = [name for name in Config.model_fields if key in _keys_at((name,))]
-    close = [] if homes else get_close_matches(key.lower(), allowed, n=1)
-    return f" It belongs under {' or '.join(homes)}." if homes else f" Did you mean {close[0]}?" if close else ""
+    sections = [name for name in Config.model_fields if key in _keys_at((name,))]
+    if sections:
+        return f" It belongs under {' or '.join(sections)}."
+    close = get_close_matches(key.lower(), allowed, n=1)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
-def _keys_at(key_path: KeyPath) -> list[str]:
+def _keys_at(key_path: ValuePath) -> list[str]:
+    """Return the keys that are allowed under this path."""
     model: Any = Config
     for name in key_path:
-        if name == "products" and key_path[0] == "part":  # each has the keys of the section itself
+        if name == "products" and key_path[0] == "part":  # each product takes the keys of `part` itself
             return _keys_at(("part", *key_path[3:]))
         if isinstance(name, str):
             annotation = model.model_fields[name].annotation
@@ -194,7 +208,7 @@ def _keys_at(key_path: KeyPath) -> list[str]:
 
 
 def _describe_syntax(path: Path, error: yaml.YAMLError) -> str:
-    """Without the library's quotation of the line, which might hold a password."""
+    """Return the message for invalid YAML, without PyYAML's quotation of the line, which might hold a password."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         where = f"{path}, line {error.problem_mark.line + 1}"
         if "'\\t'" in str(error.problem):

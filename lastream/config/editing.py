@@ -1,7 +1,7 @@
 """Changing one key in a job file's text, so that its comments, order and spelling stay as a person wrote them.
 
-Only the entry that changes is loaded and written again by ruamel.yaml. Given the whole file, that library would indent
-it anew, and move or drop the comments below a key together with that key.
+Only the entry that changes is loaded and written again by ruamel.yaml. Given the whole file, that library would change
+its indents, and move or drop the comments below a key together with that key.
 """
 
 import io
@@ -10,7 +10,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import yaml
@@ -26,7 +26,7 @@ INDENT = 2
 
 
 def with_key(text: str, path: Sequence[str], value: object, comment: str = "") -> str:
-    """None removes the key. A comment is written only beside a new one.
+    """Return the text with one key set to `value`, or removed if that is None. Only a new key gets the `comment`.
 
     >>> with_key("counting:\\n  line: {x_px: 5}  # middle\\n", ["counting", "line"], {"y_px": 7}).splitlines()
     ['counting:', '  line: {y_px: 7}  # middle']
@@ -37,7 +37,7 @@ def with_key(text: str, path: Sequence[str], value: object, comment: str = "") -
 
 
 def with_section(text: str, name: str, section: str) -> str:
-    """With this text, which starts with `name:`, in place of the section or else after the last one."""
+    """Return the text with `section`, which starts with `name:`, replacing that section or else added at the end."""
     plain, place = _place_of(_plain_form(text), [name])
     if place.entry:
         start, end = place.entry.lines(plain)
@@ -46,34 +46,38 @@ def with_section(text: str, name: str, section: str) -> str:
 
 
 def entry_text(text: str, path: Sequence[str]) -> str:
-    """A key with its value and the comments above, beside and within it, unindented. Empty if there is no such key.
+    """Return a key with its value and the comments above, beside and within it, unindented. Empty if it is absent.
 
     >>> entry_text("part:\\n  bore: yes\\n  # rev. C\\n  flexible: no  # steel\\n", ["part", "flexible"])
     '# rev. C\\nflexible: no  # steel\\n'
     """
-    if (node := _node_at(text, path)) is None:
+    node = _node_at(text, path)
+    if node is None:
         return ""
     plain, place = _place_of(_plain_form(text), path)
     if place.entry is None or place.depth < len(path):
         return f"{_flow(path[-1])}: {_on_one_line(node)}\n"
     start, end = place.entry.lines(plain)
     comment_start = " " * place.entry.column + "#"
-    above = takewhile(lambda line: line.startswith(comment_start), reversed(plain[:start].splitlines()))
-    return textwrap.dedent(plain[start - sum(len(line) + 1 for line in above) : end])
+    comments_above = takewhile(lambda line: line.startswith(comment_start), reversed(plain[:start].splitlines()))
+    start -= sum(len(line) + 1 for line in comments_above)
+    return textwrap.dedent(plain[start:end])
 
 
 def with_entry(text: str, path: Sequence[str], lines: str) -> str:
-    """With what `entry_text` gave in place of that key. The keys above it must have lines of their own."""
-    plain, place = _place_of(_with_key(_plain_form(text), path, 0, ""), path)
+    """Return the text with a key replaced by `lines` from `entry_text`. Its parent keys must be in block style."""
+    with_placeholder = _with_key(_plain_form(text), path, value=0, comment="")
+    plain, place = _place_of(with_placeholder, path)
     assert place.entry and place.depth == len(path)
     start, end = place.entry.lines(plain)
     return _in_same_form(text, plain[:start] + textwrap.indent(lines, " " * place.entry.column) + plain[end:])
 
 
 def _with_key(text: str, path: Sequence[str], value: object, comment: str) -> str:
+    """Do the work of `with_key` on a text in plain form."""
     text, place = _place_of(text, path)
     rest = path[place.depth :]
-    if place.entry is None or (rest and place.is_open):
+    if place.entry is None or (rest and place.takes_new_key):
         keys = [f"{' ' * INDENT * level}{_flow(key)}:" for level, key in enumerate(rest)]
         remark = f"  # {comment}" if comment else ""
         return _with_new_entry(text, place, "\n".join(keys) + f" {_flow(value)}{remark}\n")
@@ -85,24 +89,27 @@ def _with_key(text: str, path: Sequence[str], value: object, comment: str) -> st
 
 
 def _plain_form(text: str) -> str:
-    """With Unix line ends, and with its sections on lines of their own."""
+    """Return the text with Unix line ends, no byte order mark, and each section starting on a line of its own."""
     text = text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n")
-    text = text if text.endswith("\n") or not text else text + "\n"
+    if text and not text.endswith("\n"):
+        text += "\n"
     root = _compose(text)
     if not (isinstance(root, MappingNode) and root.flow_style):
         return text
-    start, end = root.start_mark.index, _line_end(text, root.end_mark.index)
+    start = root.start_mark.index
+    end = _line_end(text, root.end_mark.index)
     block = _round_trip(text[start:end], lambda keys: keys.fa.set_block_style())
     return text[:start] + re.sub(r"(?m)^\{\}\s*", "", block) + text[end:]
 
 
 def _in_same_form(original: str, text: str) -> str:
+    """Return the text with the original's line ends and byte order mark."""
     mark = BYTE_ORDER_MARK if original.startswith(BYTE_ORDER_MARK) else ""
     return mark + (text.replace("\n", "\r\n") if "\r\n" in original else text)
 
 
 class _Alias(ScalarNode):
-    """An alias at its own place in the text. The library would give the node of its anchor."""
+    """A YAML alias, marked with its own place in the text. ruamel.yaml would give the node of its anchor instead."""
 
     target: Node
 
@@ -118,8 +125,8 @@ class _AliasComposer(Composer):
         return alias
 
 
-class _AsWritten(VersionedResolver):
-    """Values stay text, so that `012` and `yes` are written as they were read."""
+class _TextResolver(VersionedResolver):
+    """Keeps values as text, so that `012` and `yes` are written as they were read."""
 
     def resolve(self, kind: type, value: str | None, implicit: object) -> object:
         if kind is ScalarNode and value:
@@ -127,9 +134,9 @@ class _AsWritten(VersionedResolver):
         return super().resolve(kind, value, implicit)
 
 
-def _library() -> YAML:
+def _ruamel() -> YAML:
     library = YAML()
-    library.Resolver = _AsWritten
+    library.Resolver = _TextResolver
     library.preserve_quotes = True
     library.width = 1_000_000
     library.indent(mapping=INDENT, sequence=2 * INDENT, offset=INDENT)
@@ -137,12 +144,14 @@ def _library() -> YAML:
 
 
 def _compose(text: str) -> Node | None:
-    library = _library()
+    library = _ruamel()
     library.Composer = _AliasComposer
     return library.compose(text)
 
 
 class _Entry(NamedTuple):
+    """A key and its value in a mapping."""
+
     key: Node
     value: Node
 
@@ -155,37 +164,34 @@ class _Entry(NamedTuple):
         return self.key.end_mark.index if _is_blank(self.value) else _end(self.value)
 
     def lines(self, text: str) -> tuple[int, int]:
-        """Where its lines start and end. The comments below it are its own only if they are indented further."""
+        """Return the text offsets of its lines. The comments below it are its own only if they are indented further."""
         end = _line_end(text, len(text[: self.end].rstrip()))
         own_comments = re.compile(rf"(?:\n* {{{self.column + 1},}}#.*\n)*").match(text, end)
         return self.key.start_mark.index - self.column, own_comments.end() if own_comments else end
 
 
 class _Place(NamedTuple):
-    """How far a path leads through keys that have lines of their own."""
+    """How far a key path can be followed through block-style mappings, whose keys have lines of their own."""
 
-    depth: int
-    entry: _Entry | None  # that of the last such key
-    node: Node | None  # its value, or else the whole file's
+    depth: int  # the number of keys that were followed
+    entry: _Entry | None  # of the last key that was followed
+    node: Node | None  # that key's value, or the whole file at depth 0
 
     @property
-    def is_open(self) -> bool:
+    def takes_new_key(self) -> bool:
         """Whether another key can be added here on a line of its own."""
         return _is_block(self.node) or _is_blank(self.node)
 
 
 def _place_of(text: str, path: Sequence[str]) -> tuple[str, _Place]:
-    """Where the path leads, and the text in which it was found.
+    """Follow a key path. Return the text to edit, and the place in it.
 
-    In that text, each alias through which a change there would reach another key is replaced by a copy of its value.
+    If a change there would reach another key through an alias, the returned text has a copy in place of that alias.
     """
     while True:
         root = _compose(text)
-        place, parents = _Place(0, None, root), []
-        while place.depth < len(path) and _is_block(place.node) and (entry := _entry(place.node, path[place.depth])):
-            parents.append(place.node)
-            place = _Place(place.depth + 1, entry, entry.value)
-        only_grows = place.depth < len(path) and place.is_open
+        place, parents = _follow(root, path)
+        only_grows = place.depth < len(path) and place.takes_new_key
         changing = {*parents, place.node} if only_grows else {*parents, *_nodes(place.node)}
         aliases = [node for node in _nodes(root) if isinstance(node, _Alias) and changing & {node, node.target}]
         if not aliases:
@@ -194,13 +200,28 @@ def _place_of(text: str, path: Sequence[str]) -> tuple[str, _Place]:
             text = text[: alias.start_mark.index] + _on_one_line(alias) + text[alias.end_mark.index :]
 
 
+def _follow(root: Node | None, path: Sequence[str]) -> tuple[_Place, list[Node | None]]:
+    """Return how far the path leads, and the mappings that it passes through."""
+    place = _Place(0, None, root)
+    parents = []
+    for key in path:
+        entry = _entry(place.node, key) if _is_block(place.node) else None
+        if entry is None:
+            break
+        parents.append(place.node)
+        place = _Place(place.depth + 1, entry, entry.value)
+    return place, parents
+
+
 def _with_new_entry(text: str, place: _Place, lines: str) -> str:
-    """The comments that end a file stay at its end."""
+    """Return the text with `lines` added as the last entry at this place. A file's closing comment stays last."""
     if place.node and _is_block(place.node):
         last = _Entry(*place.node.value[-1])
-        at, column = last.lines(text)[1], last.column
+        at = last.lines(text)[1]
+        column = last.column
     elif place.entry:
-        at, column = place.entry.lines(text)[1], place.entry.column + INDENT
+        at = place.entry.lines(text)[1]
+        column = place.entry.column + INDENT
     else:
         all_lines = text.splitlines(keepends=True)
         has_last_comment = len(all_lines) > 1 and all_lines[-1].startswith("#")
@@ -212,7 +233,8 @@ def _with_new_entry(text: str, place: _Place, lines: str) -> str:
 
 def _round_trip(text: str, change: Callable[[CommentedMap], None]) -> str:
     """Load the text, apply `change` and write it again. A comment that has lost its key goes above the entry."""
-    library, written = _library(), io.StringIO()
+    library = _ruamel()
+    written = io.StringIO()
     keys = library.load(text)
     change(keys)
     library.dump(keys, written)
@@ -225,16 +247,16 @@ def _round_trip(text: str, change: Callable[[CommentedMap], None]) -> str:
 
 
 def comments_in(text: str) -> list[tuple[str, str]]:
-    """The spaces before each comment, and the comment."""
+    """Return each comment in the text, as the spaces before it and the comment itself."""
     for token in yaml.scan(text):
-        if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark:
+        if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark:  # a # in it is no comment
             start, end = token.start_mark.index, token.end_mark.index
             text = text[:start] + text[start:end].replace("#", "_") + text[end:]
     return re.findall(r"( *)(#.*)", text)
 
 
 def _put(keys: CommentedMap, path: Sequence[str], value: object) -> None:
-    """A mapping is changed key by key, so that the comments and the spelling of what stays are kept."""
+    """Set or remove a key. A mapping is changed key by key, so that what stays keeps its comments and spelling."""
     key, *rest = path
     old = keys.get(key)
     if rest and isinstance(old, CommentedMap) and old:
@@ -249,10 +271,10 @@ def _put(keys: CommentedMap, path: Sequence[str], value: object) -> None:
         for name, own in value.items():
             _put(old, [name], own)
     elif not _is_same_number(old, value):
-        ((written_key, written),) = _library().load(_flow({key: value})).items()
+        ((written_key, written),) = _ruamel().load(_flow({key: value})).items()
         if isinstance(old, CommentedBase) and old and not old.fa.flow_style():
             keys.ca.items.pop(key, None)  # or its comments would come between the key and the new value
-        keys[written_key] = None  # or a new text would get the quotes of the old
+        keys[written_key] = None  # or a new string would inherit the old one's quotes
         keys[written_key] = written
 
 
@@ -266,7 +288,8 @@ def _is_same_number(written: object, value: object) -> bool:
 def _node_at(text: str, path: Sequence[str]) -> Node | None:
     node = _compose(_plain_form(text))
     for key in path:
-        if not (entry := _entry(node.target if isinstance(node, _Alias) else node, key)):
+        entry = _entry(node.target if isinstance(node, _Alias) else node, key)
+        if entry is None:
             return None
         node = entry.value
     return node
@@ -282,9 +305,11 @@ def _nodes(node: Node | None) -> Iterator[Node]:
     if node is None:
         return
     yield node
-    for item in () if isinstance(node, ScalarNode) else node.value:
-        for child in item if isinstance(item, tuple) else [item]:
-            yield from _nodes(child)
+    if isinstance(node, ScalarNode):
+        return
+    children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+    for child in children:
+        yield from _nodes(child)
 
 
 def _is_block(node: Node | None) -> bool:
@@ -296,7 +321,7 @@ def _is_blank(node: Node | None) -> bool:
 
 
 def _end(node: Node) -> int:
-    """A block's own end lies beyond the comments that follow it, which belong to the next key."""
+    """Return the offset of a value's end. A block's end mark lies beyond the comments of the next key."""
     if isinstance(node, ScalarNode) or getattr(node, "flow_style", False):
         return node.end_mark.index
     return _Entry(*node.value[-1]).end if isinstance(node, MappingNode) else _end(node.value[-1])
@@ -307,6 +332,7 @@ def _line_end(text: str, index: int) -> int:
 
 
 def _on_one_line(node: Node) -> str:
+    """Return a node as flow-style YAML, with its aliases expanded."""
     if isinstance(node, _Alias):
         return _on_one_line(node.target)
     if isinstance(node, MappingNode):
@@ -318,6 +344,6 @@ def _on_one_line(node: Node) -> str:
 
 
 def _flow(value: object) -> str:
-    """The value as YAML on one line, written by PyYAML, which is the library that reads jobs."""
+    """Return a value as YAML on one line. PyYAML writes it, because PyYAML is what reads jobs."""
     text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf)
     return text.strip()[1:-1]

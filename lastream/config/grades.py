@@ -1,4 +1,4 @@
-"""Grades, which sort parts by one column of their rows and change no verdict."""
+"""Grades, which sort parts into bands by one column of parts.csv. They change no verdict."""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from lastream.values.errors import ConfigError
 from lastream.values.part import Part, decimals_of
 from lastream.values.settings import Settings
 
-MOST_GRADES = 32
-MOST_LETTERS = 32
+MAX_GRADES = 32
+MAX_NAME_CHARACTERS = 32
 
-# `from` is a word of Python, so no class body can declare it. With an alias, messages would name the wrong key.
+# `from` is a Python keyword, so no class body can declare it. With an alias, messages would name the wrong key.
 _KEYS: dict[str, Any] = {"by": (str, ...), "from": (dict[str, float], ...)}
 
 
@@ -29,11 +29,11 @@ class GradeSettings(create_model("_GradeKeys", __base__=Settings, **_KEYS)):  # 
     @field_validator("from")
     @classmethod
     def _in_rising_order(cls, lowest: dict[str, float]) -> dict[str, float]:
-        if not 1 <= len(lowest) <= MOST_GRADES:
-            raise ValueError(f"give 1 to {MOST_GRADES} grades, each with its lowest value, as in {{S: 0, M: 60}}")
+        if not 1 <= len(lowest) <= MAX_GRADES:
+            raise ValueError(f"give 1 to {MAX_GRADES} grades, each with its lowest value, as in {{S: 0, M: 60}}")
         for name in lowest:
-            if not (0 < len(name) <= MOST_LETTERS and name.isprintable() and name == name.strip()):
-                wanted = f"1 to {MOST_LETTERS} printable characters, with no space at either end"
+            if not (0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable() and name == name.strip()):
+                wanted = f"1 to {MAX_NAME_CHARACTERS} printable characters, with no space at either end"
                 raise ValueError(f"the name {name[:60]!r} must be {wanted}")
         rising = sorted(lowest.items(), key=lambda grade: grade[1])
         for (first, value), (second, next_value) in pairwise(rising):
@@ -49,11 +49,11 @@ class GradeSettings(create_model("_GradeKeys", __base__=Settings, **_KEYS)):  # 
 
     @property
     def names(self) -> tuple[str, ...]:
-        """In rising order."""
+        """The grades' names, in rising order."""
         return tuple(self.lowest)
 
     def require_column(self, columns: Sequence[str], is_calibrated: bool) -> None:
-        """Raises ConfigError unless a job with these columns gives parts a number to be graded by."""
+        """Raise ConfigError unless `by` names one of these columns, and that column holds numbers."""
         if self.by.endswith(("_mm", "_mm2")) and not is_calibrated:
             raise ConfigError(f"grades.by is {self.by}, which needs a calibration. Add one, or grade by pixels.")
         numbers = [column for column in columns if column not in NOT_NUMBERS]
@@ -67,7 +67,7 @@ class GradeSettings(create_model("_GradeKeys", __base__=Settings, **_KEYS)):  # 
         raise ConfigError(f"grades.by is {self.by[:80]}, which {trouble}. {hint}")
 
     def grade_of(self, part: Part) -> str | None:
-        """By the value as its row shows it, so that the row never seems to be in the wrong grade."""
+        """Return the part's grade, or None. The value is rounded as in parts.csv, so the row agrees with its grade."""
         value = part.values_of([self.by])[self.by]
         if not (isinstance(value, Real) and math.isfinite(value)):
             return None

@@ -23,7 +23,7 @@ LOCK_WAIT_S = 120  # another command may be trying its change on a challenge set
 
 
 class HistoryEntry(BaseModel):
-    """A version came into use. A version that is restored has one entry for each time."""
+    """The record of a version coming into use. A version that is restored gets another entry."""
 
     job_id: str = Field(pattern="^[0-9a-f]+$")
     time_utc: AwareDatetime
@@ -40,6 +40,8 @@ class _Save(BaseModel):
 
 
 class _Log(BaseModel):
+    """The content of history.json."""
+
     format_version: Literal[1] = 1
     fingerprint: str = ""  # of the latest version, so that an unchanged job is recognised without reading its file
     entries: list[HistoryEntry] = []
@@ -54,7 +56,7 @@ class History:
         self.folder = job_file.parent / VERSIONS_FOLDER / job_file.name
 
     def entries(self) -> list[HistoryEntry]:
-        """Oldest first."""
+        """Return the entries, oldest first."""
         return self._read_log().entries
 
     def latest(self) -> Version | None:
@@ -69,7 +71,7 @@ class History:
         return self.folder / f"{job_id}{SUFFIX}"
 
     def find(self, start: str) -> Version:
-        """The version whose job_id starts so."""
+        """Return the one version whose job_id begins with `start`."""
         wanted = version_id_in(start.strip().lower())
         matches = {entry.job_id for entry in self.entries() if wanted and entry.job_id.startswith(wanted)}
         if len(matches) != 1:
@@ -79,7 +81,7 @@ class History:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold this from reading the latest version to recording the next."""
+        """Lock the history against other commands. Hold this from reading the latest version to recording the next."""
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.folder / "lock", LOCK_WAIT_S, mode=0o666)  # a service and an engineer share it
@@ -93,11 +95,16 @@ class History:
             lock.release()
 
     def store(self, version: Version) -> None:
-        """Save a version's file, and each look under its id. A job loads that copy if the look beside it changes."""
+        """Save a version's file, and a copy of each appearance model under its id.
+
+        A job loads that copy if the model file beside it has been replaced.
+        """
         recipes = version.config.part.by_product.values() if version.config.part else ()
         with self._writing():
-            for look in (recipe.appearance.model for recipe in recipes if recipe.appearance):
-                write_atomically(stored_look_path(self.job_file.parent, look.id), look.text().encode())
+            for recipe in recipes:
+                if recipe.appearance:
+                    look = recipe.appearance.model
+                    write_atomically(stored_look_path(self.job_file.parent, look.id), look.text().encode())
             write_atomically(self.file_of(version.job_id), version.as_file())
 
     def begin_save(self, version: Version, how: str, who: str, on_disk: Version | None) -> None:
@@ -108,7 +115,7 @@ class History:
         """
         before = self.latest()
         entries = []
-        # With the same text, the version on the disk may only lack the keys of its station's file.
+        # Compare the text: the job_id may differ only because `on_disk` lacks the keys of its station's file.
         if on_disk and (before is None or before.text != on_disk.text):
             entries.append(self._entry_as_found(on_disk, before))
             self.store(on_disk)
@@ -120,13 +127,13 @@ class History:
         self._write_log(log)
 
     def finish_save(self) -> None:
-        """Call it once the job file has been replaced."""
+        """Record the save from `begin_save`. Call this once the job file has been replaced."""
         log = self._read_log()
         assert log.unfinished_save
         self._append(log, log.unfinished_save.entries, log.unfinished_save.fingerprint)
 
     def finish_killed_save(self, on_disk: Version) -> bool:
-        """Whether a save was killed just after it wrote this version, which is then no edit by hand."""
+        """Finish a save that was killed just after it wrote this version to the job file. Return whether one was."""
         save = self._read_log().unfinished_save
         if not save or save.fingerprint != on_disk.fingerprint:
             return False
@@ -134,7 +141,7 @@ class History:
         return True
 
     def record_as_found(self, version: Version) -> None:
-        """Make the version that the job file holds the latest."""
+        """Record the version that was found in the job file, as after an edit by hand, as the latest."""
         if self.finish_killed_save(version):
             return
         entry = self._entry_as_found(version, self.latest())
@@ -152,7 +159,7 @@ class History:
         return _entry(version, before, how)
 
     def _append(self, log: _Log, entries: list[HistoryEntry], fingerprint: str) -> None:
-        """A change of comments alone gets no entry."""
+        """Add entries to the log and write it. A change of comments alone gets no entry."""
         for entry in entries:
             if entry.changes or not log.entries or log.entries[-1].job_id != entry.job_id:
                 log.entries.append(entry)
@@ -192,7 +199,7 @@ def _entry(version: Version, before: Version | None, how: str, who: str = "") ->
 
 
 def _user() -> str:
-    """Under sudo, the person and not root."""
+    """Return user@host. Under sudo, the user is the person and not root."""
     try:
         name = os.environ.get("SUDO_USER") or getpass.getuser()
     except (OSError, KeyError):  # a container's user may have no name

@@ -8,15 +8,15 @@ from typing import Any
 from lastream.config import config_of, read_document
 from lastream.config.document import Document
 from lastream.config.sections import Config
-from lastream.config.version import BESIDE_THE_VERDICT, Version
+from lastream.config.version import NON_VERDICT_SECTIONS, KeyPath, Version
 from lastream.values.errors import ConfigError
 from lastream.values.settings import path_in_job
 
-FILE_KEYS = ("file", "model", "picture", "reference")  # those whose value may name a file
+FILE_KEYS = ("file", "model", "picture", "reference")  # the keys whose value may name a file
 
 
 def load_version(path: Path, base: Config | None = None) -> Version:
-    """The job as it stands. Its keys take the place of those of `base`. Raises ConfigError."""
+    """Read a job as it is on disk. Its keys override those of `base`. Raises ConfigError."""
     document = read_document(path)
     config = resolved(config_of(document, base))
     if document.version:
@@ -25,19 +25,19 @@ def load_version(path: Path, base: Config | None = None) -> Version:
 
 
 def resolved(config: Config) -> Config:
-    """With its calibration file read in, as its models and pictures already are. Raises ConfigError."""
+    """Return the settings with the calibration file read in, as models already are. Raises ConfigError."""
     return config.model_copy(update={"calibration": config.calibration.resolved(Path())})
 
 
 def station_keys(base: Config | None) -> Config | None:
-    """Those of a station's own file that decide verdicts. None if it has none."""
+    """Return the keys of a station's own file that decide verdicts, or None if it has none."""
     if base is None or Version(resolved(base)).job_id == Version(Config()).job_id:
         return None
-    return Config.model_validate(resolved(base).model_dump(exclude_unset=True, exclude=set(BESIDE_THE_VERDICT)))
+    return Config.model_validate(resolved(base).model_dump(exclude_unset=True, exclude=set(NON_VERDICT_SECTIONS)))
 
 
-def files_of(document: Document) -> dict[tuple[str, ...], bytes]:
-    """The content of the files that it names, except its looks, which can be written again from the job."""
+def files_of(document: Document) -> dict[KeyPath, bytes]:
+    """Read the files that a job names. Appearance models are left out, as the settings hold them whole."""
     files = {}
     for key_path, name in named_files(document).items():
         try:
@@ -48,17 +48,18 @@ def files_of(document: Document) -> dict[tuple[str, ...], bytes]:
     return files
 
 
-def named_files(document: Document) -> dict[tuple[str, ...], str]:
-    """The name that each key gives, for the files that decide a verdict."""
-    sections = {name: keys for name, keys in document.sections.items() if name not in BESIDE_THE_VERDICT}
+def named_files(document: Document) -> dict[KeyPath, str]:
+    """Return the name of each file that decides a verdict, by the key that gives it."""
+    sections = {name: keys for name, keys in document.sections.items() if name not in NON_VERDICT_SECTIONS}
     return dict(_named_files((), sections))
 
 
-def is_look(key_path: tuple[str, ...]) -> bool:
+def is_look(key_path: KeyPath) -> bool:
+    """Whether this key names a look, which is the file of an appearance model."""
     return key_path[-2:] == ("appearance", "model")
 
 
-def _named_files(parents: tuple[str, ...], keys: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
+def _named_files(parents: KeyPath, keys: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
     for key, value in keys.items():
         if isinstance(value, dict):
             yield from _named_files((*parents, key), value)

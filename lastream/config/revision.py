@@ -1,15 +1,14 @@
 """A change to a job file and the files that it names, which takes effect whole or not at all.
 
-The change takes effect with the rename of the job file. No file that the old job needs is changed before that: a
-calibration or a picture goes to a free name. A look (an appearance model) is replaced afterwards, and until then the
-new job finds it in the history by its id.
+The change takes effect when the new job file is renamed into place. No file that the old job needs is changed before
+that: a new calibration or picture gets a free name. A look (an appearance model) keeps its name, so it is replaced
+afterwards. Until then the new job finds it in the history by its id.
 """
 
 import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +29,20 @@ CAMERA_SUFFIX = ".camera.yaml"
 
 
 def model_path(job_file: Path, product: str = "") -> Path:
-    """Where the appearance model of this job, or of one of its products, goes."""
+    """Return the path for the appearance model of this job, or of one of its products."""
     word = "".join(letter for letter in product if letter.isalnum() or letter in "._-")
     return job_file.with_name(f"{job_file.stem}.{word}{SUFFIX}" if word else job_file.stem + SUFFIX)
 
 
 def look_key(product: str = "") -> KeyPath:
-    return ("part", *(("products", product) if product else ()), "appearance", "model")
+    """Return the path of the key that names the appearance model of the recipe, or of one product."""
+    if product:
+        return ("part", "products", product, "appearance", "model")
+    return ("part", "appearance", "model")
 
 
 def require_job_file(path: Path) -> None:
+    """Raise InputError if this is a stored version's file, which cannot be edited."""
     if is_version_file(path):
         raise InputError(
             f"A {VERSION_SUFFIX} file is one version of a job, and is never changed. "
@@ -48,7 +51,7 @@ def require_job_file(path: Path) -> None:
 
 
 class Revision:
-    """Nothing is written beside the job until `write`. Raises ConfigError if the new job would not load."""
+    """A new text and files for a job. Nothing is written until `write`. Raises ConfigError if it would not load."""
 
     def __init__(self, path: Path, text: str, new_files: Mapping[KeyPath, bytes], base: Config | None = None) -> None:
         """`new_files` has the content for each key whose file is new or has changed."""
@@ -70,55 +73,60 @@ class Revision:
         self.version = Version(config, path.stem, _with_end_marks(self._text), files, station_keys(base))
 
     def write(self) -> None:
-        """The history must already have stored the version. Raises OutputError."""
+        """Write the job and its files. The history must already have stored the version. Raises OutputError."""
         for path in self._looks:
-            check_writable(path, True, "model")
+            check_writable(path, overwrite=True, noun="model")
         for path, content in self._files.items():
-            write_user_file(path, content, False, "job's file")
-        write_user_file(self.path, self.version.text.replace("\n", _line_end_of(self.path)), True, "job")
+            write_user_file(path, content, overwrite=False, noun="job's file")
+        text = self.version.text.replace("\n", _line_end_of(self.path))
+        write_user_file(self.path, text, overwrite=True, noun="job")
         try:
             for path, look in self._looks.items():
-                write_user_file(path, look.text(), True, "model")
+                write_user_file(path, look.text(), overwrite=True, noun="model")
         except OutputError as error:
             raise OutputError(f"{error} The job was saved, and takes that model from its history.") from None
 
     def _add_file(self, key_path: KeyPath, name: str, content: bytes) -> str:
-        """Gives the name under which the job will find that content."""
-        if is_look(key_path) or _holds(path_in_job(self.path.parent, name), content):
+        """Plan a file for this content, without replacing any other. Return the name that the job will use."""
+        if is_look(key_path) or _has_content(path_in_job(self.path.parent, name), content):
             return name
         wanted = self.path.with_name(self.path.stem + CAMERA_SUFFIX if key_path == CALIBRATION_KEY else Path(name).name)
-        candidates = (wanted.with_stem(f"{wanted.stem}-{number}") if number > 1 else wanted for number in count(1))
-        path = next(path for path in candidates if self._can_hold(path, content))
+        path = wanted
+        number = 1
+        while not self._can_hold(path, content):
+            number += 1
+            path = wanted.with_stem(f"{wanted.stem}-{number}")
         if not os.path.lexists(path):
             self._files[path] = content
         self._text = with_key(self._text, key_path, path.name)
         return path.name
 
     def _can_hold(self, path: Path, content: bytes) -> bool:
+        """Whether this path is free, or has this very content already."""
         if path in self._files:
             return self._files[path] == content
-        return not os.path.lexists(path) or _holds(path, content)
+        return not os.path.lexists(path) or _has_content(path, content)
 
     def _add_look(self, key_path: KeyPath, document: Document, config: Config) -> None:
-        """The job gets a copy of its own, so that teaching another job again cannot change this one."""
+        """Plan the job's own copy of an appearance model, so that teaching another job cannot change this one."""
         assert config.part
         product = key_path[2] if key_path[1] == "products" else ""
-        users = users_of_look(key_path, document)
-        if not users:
+        products = products_using_look(key_path, document)
+        if not products:
             return
-        look = config.part.by_product[users[0]].appearance.model
+        look = config.part.by_product[products[0]].appearance.model
         path = model_path(self.path, product)
-        if path in self._looks:  # two products' names differ only in what a file's name cannot hold
+        if path in self._looks:  # two products' names differ only in characters that a file name cannot hold
             path = model_path(self.path, f"{product}-{len(self._looks) + 1}")
         self._looks[path] = look
         self._text = with_key(self._text, key_path, path.name)
         self._text = with_key(self._text, (*key_path[:-1], "model_id"), look.id)
 
 
-def users_of_look(key_path: KeyPath, document: Document) -> list[str]:
-    """The products that have the look which this key names. One beside `products` serves those with none of their own.
+def products_using_look(key_path: KeyPath, document: Document) -> list[str]:
+    """Return the products that use the appearance model which this key names.
 
-    A recipe without products has one, whose name is empty.
+    A model beside `products` serves those with none of their own. A recipe without products counts as one, named "".
     """
     if key_path[1] == "products":
         return [key_path[2]]
@@ -127,7 +135,7 @@ def users_of_look(key_path: KeyPath, document: Document) -> list[str]:
 
 
 def _stage(document: Document, key_path: KeyPath, path: Path, content: bytes) -> None:
-    """Make the document's key name a temporary file with this content."""
+    """Write the content to a temporary file, and point the document's key at it."""
     try:
         path.parent.mkdir()
         path.write_bytes(content)
@@ -138,24 +146,24 @@ def _stage(document: Document, key_path: KeyPath, path: Path, content: bytes) ->
         keys = keys[parent]
     keys[key_path[-1]] = str(path)
     if is_look(key_path):
-        keys.pop("model_id", None)  # that of the look which it replaces
+        keys.pop("model_id", None)  # it is the id of the model that is being replaced
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     with suppress(OSError):
         return path.read_bytes() == content
     return False
 
 
 def _line_end_of(path: Path) -> str:
-    """A file that was saved on Windows stays so."""
+    """Return the line end that the file has, so that one which was saved on Windows keeps its kind."""
     with suppress(OSError):
         return "\r\n" if b"\r\n" in path.read_bytes() else "\n"
     return "\n"
 
 
 def _with_end_marks(text: str) -> str:
-    """The text between a marking first and last line, by which a copy that was cut short is recognised."""
+    """Return the text between the first and last marker lines, by which a truncated copy is recognised."""
     lines = [line for line in text.splitlines() if line.strip() not in (FIRST_LINE, LAST_LINE)]
     body = "\n".join(lines).strip("\n")
     return f"{FIRST_LINE}\n{body}\n\n{LAST_LINE}\n"

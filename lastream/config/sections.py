@@ -1,4 +1,4 @@
-"""The whole configuration, with a section for each component, and the sections that belong to none.
+"""The settings of a whole job, with a section for each component, and the sections that have no component of their own.
 
 All of it is stored in run.json, so no key holds a secret.
 """
@@ -34,8 +34,8 @@ class RecordSettings(Settings):
 
     raw: bool = True  # the exact frames, which a replay needs
     overlay: bool = True  # a video of what the window shows
-    around_s: float | None = Field(default=None, gt=0, le=60)  # keep only so long before and after a reject or fault
-    overlay_every: int | None = Field(default=None, ge=1, le=1000)  # frames; None thins a fast camera to 30 fps
+    around_s: float | None = Field(default=None, gt=0, le=60)  # keep only this long around a reject or fault
+    overlay_every: int | None = Field(default=None, ge=1, le=1000)  # keep every nth frame; None aims at 30 fps
     queue_mb: float = Field(default=128.0, gt=0, le=64_000)  # frames that may wait for the disk
     segment_mb: float = Field(default=500.0, gt=0, le=2000)
     min_free_mb: float = Field(default=1000.0, ge=0)  # recording pauses while the disk has less
@@ -44,13 +44,17 @@ class RecordSettings(Settings):
 class StorageSettings(Settings):
     """How much of the disk a station may take."""
 
-    quota_mb: float | None = Field(default=None, ge=1, le=1e9)  # with neither, nothing is ever deleted
+    quota_mb: float | None = Field(default=None, ge=1, le=1e9)  # with neither quota, nothing is ever deleted
     quota_gb: float | None = Field(default=None, ge=0.001, le=1e6)
-    station: str | None = None  # whose runs share the quota; None stands for this computer and source
+    station: str | None = None  # runs with one name share the quota; None stands for this computer and source
 
     @property
     def quota_bytes(self) -> float | None:
-        return 1e9 * self.quota_gb if self.quota_gb else self.quota_mb and 1e6 * self.quota_mb
+        if self.quota_gb:
+            return 1e9 * self.quota_gb
+        if self.quota_mb:
+            return 1e6 * self.quota_mb
+        return None
 
     @field_validator("station")
     @classmethod
@@ -71,7 +75,7 @@ class ChallengeSettings(Settings):
 
     bad: str | None = Field(default=None, min_length=1)  # a folder; no change may let one of its pictures pass
     good: str | None = Field(default=None, min_length=1)
-    min_good_percent: float = Field(default=90.0, ge=0, le=100)  # that must pass for `verify`
+    min_good_percent: float = Field(default=90.0, ge=0, le=100)  # of the good pictures must pass `verify`
 
 
 class ShiftCheckSettings(Settings):
@@ -79,7 +83,7 @@ class ShiftCheckSettings(Settings):
 
     parts: int = Field(default=3, ge=1, le=1000)
     required: bool = False  # the station is not ready without a check that has passed
-    valid_h: float = Field(default=12.0, gt=0, le=10_000)  # for so long a required check holds
+    valid_h: float = Field(default=12.0, gt=0, le=10_000)  # how long a passed check stays valid
 
 
 class Config(Settings):
@@ -93,7 +97,7 @@ class Config(Settings):
     calibration: CalibrationSettings = CalibrationSettings()
     part: Recipe | None = None  # None gives no verdicts
     part_model: PartModelSettings | None = None  # None is learned in each run
-    scene: SceneSettings | None = None  # so is this
+    scene: SceneSettings | None = None  # None is learned in each run
     identify: IdentifySettings = IdentifySettings()
     objects: ObjectSettings = ObjectSettings()
     grades: GradeSettings | None = None
@@ -107,7 +111,7 @@ class Config(Settings):
     @field_validator("grades", mode="before")
     @classmethod
     def _none_if_blank(cls, keys: object) -> object:
-        """As when its keys are commented out."""
+        """Take an empty section, as when its keys are commented out, for no grades."""
         return None if keys == {} else keys
 
     @field_validator("part")

@@ -1,4 +1,4 @@
-"""A version of a job: its `job_id`, the one file that holds it whole, and how it differs from another."""
+"""A version of a job: its `job_id`, the single file that stores it, and how it differs from another."""
 
 import base64
 import binascii
@@ -15,18 +15,18 @@ from pydantic import BaseModel, ValidationError
 from lastream.config.sections import Config
 from lastream.values.errors import ConfigError
 
-KeyPath = tuple[str, ...]
+KeyPath = tuple[str, ...]  # a key, after the keys that it is nested in
 
 SUFFIX = ".job.json"
-MOST_BYTES = 300_000_000  # it holds the look of each product, and a deep one may have 30 MB
+MAX_BYTES = 300_000_000  # a version holds each product's appearance model, and a deep one may have 30 MB
 ID_DIGITS = 12
 
-# These decide no verdict, so they are no part of the job_id, and a restore leaves them as they are.
-BESIDE_THE_VERDICT = ("grades", "record", "storage", "outputs", "simulator", "challenge", "shift_check")
-# Nor are these keys of `counting` part of the job_id. A restore takes them with the region that they belong to.
+# These sections decide no verdict, so they are not part of the job_id, and a restore leaves them as they are.
+NON_VERDICT_SECTIONS = ("grades", "record", "storage", "outputs", "simulator", "challenge", "shift_check")
+# These keys of `counting` are not part of the job_id either, but a restore brings them back with their region.
 COUNTING_LABELS = ("lanes", "lanes_from", "batch")
 
-SHOWN_LETTERS = 80
+MAX_SHOWN_CHARACTERS = 80
 _LEARNED_SECTIONS = ("part_model", "scene")
 
 
@@ -37,15 +37,15 @@ class Version:
     config: Config  # with its calibration, models and pictures read in
     name: str = ""
     text: str = ""  # of its job file, with the comments; empty if it had none
-    files: Mapping[KeyPath, bytes] = field(default_factory=dict)  # those that the text names, except the looks
+    files: Mapping[KeyPath, bytes] = field(default_factory=dict)  # those that the text names, but not the looks
     station: Config | None = None  # in a folder of jobs: the keys that decide verdicts in the station's own file
 
     @cached_property
     def job_id(self) -> str:
-        """A hash of all that decides a verdict. Defaults are left out, so a key that a release adds changes none."""
+        """A hash of the settings that decide a verdict. Defaults are left out, so a release's new key changes no id."""
         counting = self.config.counting.model_copy(update=dict.fromkeys(COUNTING_LABELS))
         config = self.config.model_copy(update={"counting": counting})
-        keys = config.model_dump(mode="json", exclude_defaults=True, exclude=set(BESIDE_THE_VERDICT))
+        keys = config.model_dump(mode="json", exclude_defaults=True, exclude=set(NON_VERDICT_SECTIONS))
         return _digest(_without_names(keys))[:ID_DIGITS]
 
     @cached_property
@@ -58,15 +58,17 @@ class Version:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the whole version. Unlike the job_id, it changes with any section, and even with a comment."""
-        others = self.config.model_dump(mode="json", include=set(BESIDE_THE_VERDICT))
+        others = self.config.model_dump(mode="json", include=set(NON_VERDICT_SECTIONS))
         return _digest([self.job_id, self.labels_id, self.text, others])
 
     def as_file(self) -> bytes:
+        """Return the content of its .job.json file."""
         files = [{"key": key, "base64": base64.b64encode(content).decode()} for key, content in self.files.items()]
-        fields = {"kind": "lastream job", "format_version": 1, "job_id": self.job_id, "name": self.name}
-        station = self.station and self.station.model_dump(mode="json", exclude_unset=True)
+        station = self.station.model_dump(mode="json", exclude_unset=True) if self.station else None
+        header = {"kind": "lastream job", "format_version": 1, "job_id": self.job_id, "name": self.name}
         content = {"text": self.text, "config": self.config.model_dump(mode="json"), "files": files, "station": station}
-        return (json.dumps(fields | {"checksum": _digest(content)} | content, indent=1) + "\n").encode()
+        stored = header | {"checksum": _digest(content)} | content
+        return (json.dumps(stored, indent=1) + "\n").encode()
 
 
 class _StoredVersion(BaseModel):
@@ -78,7 +80,7 @@ class _StoredVersion(BaseModel):
     format_version: Literal[1]
     job_id: str
     name: str
-    checksum: str  # of those below. The job_id would not do, as a later release may have other defaults.
+    checksum: str  # of the fields below; the job_id would not do, as a later release may have other defaults
     text: str
     config: Config
     files: list[File]
@@ -86,7 +88,7 @@ class _StoredVersion(BaseModel):
 
 
 def version_id_in(job_id: str) -> str:
-    """The job_id of a row, without the hash that the user's own checks add."""
+    """Return a row's job_id without the hash that the user's own checks add."""
     return job_id.partition("+")[0]
 
 
@@ -95,11 +97,11 @@ def is_version_file(path: Path) -> bool:
 
 
 def read_version(path: Path) -> Version:
-    """Raises ConfigError."""
+    """Read a .job.json file. Raises ConfigError."""
     damaged = f"{path} is damaged, or is no version of a job. Copy it again."
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise ConfigError(f"{path} is over {MOST_BYTES // 10**6} MB, so it is no version of a job.")
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is over {MAX_BYTES // 10**6} MB, so it is no version of a job.")
         fields = json.loads(path.read_bytes())
         stored = _StoredVersion.model_validate(fields)
         files: dict[KeyPath, bytes] = {file.key: base64.b64decode(file.base64) for file in stored.files}
@@ -117,8 +119,9 @@ def read_version(path: Path) -> Version:
 
 
 def differences(old: Config, new: Config) -> list[str]:
-    """A line for each key that differs, such as "part.outer_diameter_mm.max was 20.1, is 22"."""
-    before, after = (_summarised(config.model_dump(mode="json", exclude_none=True)) for config in (old, new))
+    """Return a line for each key that differs, such as "part.outer_diameter_mm.max was 20.1, is 22"."""
+    before = _summarised(old.model_dump(mode="json", exclude_none=True))
+    after = _summarised(new.model_dump(mode="json", exclude_none=True))
     return list(_changed_keys((), before, after))
 
 
@@ -131,10 +134,10 @@ def _changed_keys(key_path: KeyPath, old: object, new: object) -> Iterator[str]:
 
 
 def _summarised(value: Any, key: str = "") -> Any:  # noqa: ANN401 - any JSON
-    """With a short name in place of each model and picture, whose numbers would tell a person nothing."""
+    """Return the settings with a short name in place of each model and picture, whose data would tell nothing."""
     if not isinstance(value, dict):
         return value
-    if "arrays" in value and "checksum" in value:
+    if "arrays" in value and "checksum" in value:  # an appearance model
         return f"m{value['checksum'][:8]}, of {value['parts']:,} parts"
     if "png_base64" in value:
         return f"{value['name']} ({_digest(value['png_base64'])[:8]})"
@@ -150,18 +153,22 @@ def _shown(value: object) -> str:
         return f"{value:.10g}"
     if isinstance(value, dict):
         text = "{" + ", ".join(f"{key}: {_shown(each)}" for key, each in value.items()) + "}"
-        return text if len(text) <= SHOWN_LETTERS else f"{text[:SHOWN_LETTERS]}..."
+        return text if len(text) <= MAX_SHOWN_CHARACTERS else f"{text[:MAX_SHOWN_CHARACTERS]}..."
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def _without_names(value: Any, key: str = "") -> Any:  # noqa: ANN401 - any JSON
-    """Without the names of pictures, looks and weights, which decide nothing. A look has its weights' checksum."""
+    """Return the settings without file names, which decide no verdict. A deep look has its weights' checksum."""
     if not isinstance(value, dict):
         return value
     if key == "products":  # their order gives the PLC their numbers
         return [[name, _without_names(recipe)] for name, recipe in value.items()]
-    unwanted = ("name",) if "png_base64" in value else ("weights", "model_id") if "model" in value else ()
-    return {name: _without_names(each, name) for name, each in value.items() if name not in unwanted}
+    names: tuple[str, ...] = ()
+    if "png_base64" in value:
+        names = ("name",)
+    elif "model" in value:
+        names = ("weights", "model_id")
+    return {name: _without_names(each, name) for name, each in value.items() if name not in names}
 
 
 def _digest(value: object) -> str:

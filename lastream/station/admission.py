@@ -1,6 +1,6 @@
-"""The ways in which a version becomes the job: it is saved, restored, or edited by hand and then used.
+"""How a version becomes the active job: it is saved, restored, or edited by hand and then used.
 
-Each is first tried on the job's challenge set, and then recorded in its history.
+In each case it is first tried on the job's challenge set (its known bad parts), and then recorded in the job's history.
 """
 
 import os
@@ -14,8 +14,8 @@ from lastream.config.editing import entry_text, with_entry, with_key
 from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.config.loading import is_look, load_version, named_files
-from lastream.config.revision import KeyPath, Revision, require_job_file, users_of_look
-from lastream.config.version import BESIDE_THE_VERDICT, Version, is_version_file
+from lastream.config.revision import Revision, products_using_look, require_job_file
+from lastream.config.version import NON_VERDICT_SECTIONS, KeyPath, Version, is_version_file
 from lastream.inspection.check import CheckFunction
 from lastream.station.challenge import describe_new_escapes, known_pictures, new_escapes
 from lastream.station.stills import Still
@@ -25,11 +25,11 @@ Warn = Callable[[str], None]
 
 
 class NewEscapeError(ConfigError):
-    """A change would let a known bad part pass, or cannot be shown not to."""
+    """A change to a job would let a known bad part pass, or could not be tried on the known bad parts."""
 
 
-def use_job(path: Path | None, warn: Warn, checks: Iterable[CheckFunction] = ()) -> Job:
-    """Load a job in order to judge with it. Without a file, that is the defaults. Raises LastreamError."""
+def load_and_admit(path: Path | None, warn: Warn, checks: Iterable[CheckFunction] = ()) -> Job:
+    """Load and admit the job in a file, or return the default job if there is no file. Raises LastreamError."""
     if path is None:
         return Job(Config(), checks)
     job = Job(load_version(path), checks)
@@ -38,12 +38,12 @@ def use_job(path: Path | None, warn: Warn, checks: Iterable[CheckFunction] = ())
 
 
 def admit(job: Job, path: Path, warn: Warn) -> None:
-    """Call this before judging with a job that was read from `path`. An edit by hand becomes a version.
+    """If the job at `path` was edited by hand, try it on its challenge set and record it as a new version.
 
-    A history that cannot be read or written stops no station, as the run folder has the version too.
-    Raises NewEscapeError.
+    Call this before judging with a job that was read from a file. A history that cannot be read or written is only a
+    warning, because the run folder stores the version too. Raises NewEscapeError.
     """
-    if is_version_file(path) or not path.is_file():  # a pipe has no place for a history
+    if is_version_file(path) or not path.is_file():  # a pipe has no folder to keep a history in
         return
     history = History(path)
     try:
@@ -51,7 +51,7 @@ def admit(job: Job, path: Path, warn: Warn) -> None:
             return
         before = history.latest()
     except LastreamError as error:
-        warn(f"Job {job.id} is not recorded, nor tried against the version before. {error}")
+        warn(f"Job {job.id} is not recorded in its history, and was not tried on the challenge set. {error}")
         return
     if before:
         try:
@@ -63,7 +63,7 @@ def admit(job: Job, path: Path, warn: Warn) -> None:
         with history.locked():
             history.record_as_found(job.version)
     except LastreamError as error:
-        warn(f"Job {job.id} is not recorded. {error}")
+        warn(f"Job {job.id} is not recorded in its history. {error}")
 
 
 def save_job(
@@ -75,42 +75,54 @@ def save_job(
     more_bad: Sequence[Still] = (),
     base: Config | None = None,
 ) -> Version:
-    """Write a job, whole or not at all. Raises LastreamError, as for a new escape, and then nothing has changed.
+    """Save a job atomically, and return its new version. After a LastreamError the job is unchanged.
 
-    `new_files` has the content for each key whose file is new. `more_bad` adds to the challenge set for this change.
-    `base` is what a job in a folder of jobs has from its station's own file.
+    Args:
+        new_files: The content of each new or changed file, by the key that names it.
+        how, who: What the history says about this save.
+        more_bad: Pictures of bad parts to try this change on, besides the challenge set.
+        base: For a job in a folder of jobs, the settings that it inherits from the station's own file.
     """
     return _commit(Revision(path, text, new_files, base), how, who, more_bad, base)
 
 
 def restore(path: Path, version: Version) -> Version:
-    """Make a version the job again. The sections that decide no verdict stay as they are. Raises LastreamError."""
+    """Make an earlier version the job again, keeping the sections that decide no verdict. Raises LastreamError."""
     require_job_file(path)
     if not version.text:
-        raise InputError(f"Job {version.job_id} never was a job file, so none can be made of it. Give it to --config.")
+        cause = "it never had a job file"
+        raise InputError(f"Job {version.job_id} cannot be restored: {cause}. Give its .job.json file to --config.")
     text = version.text
     with suppress(ConfigError):  # a job that is missing or damaged is replaced whole
-        text = _with_sections_of(Document(path), text, _has_challenge_set(path))
+        text = _with_present_sections(text, Document(path), keep_challenge=_has_challenge_set(path))
     files = dict(version.files)
     for key_path in filter(is_look, named_files(Document(path, text))):
-        files[key_path] = _look_at(key_path, version)
+        files[key_path] = _appearance_file_at(key_path, version)
     revision = Revision(path, text, files, version.station)
     if revision.version.job_id != version.job_id:
-        raise InputError(f"The text of job {version.job_id} does not give that job any more. Give it to --config.")
+        cause = "its text no longer loads as the same job"
+        raise InputError(f"Job {version.job_id} cannot be restored: {cause}. Give its .job.json file to --config.")
     return _commit(revision, "restored", base=version.station)
 
 
 def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()) -> None:
-    """Try the challenge sets of both versions, so that no change can take away its own test. Raises NewEscapeError."""
+    """Raise NewEscapeError if the new job passes a known bad part that the old version rejected.
+
+    The challenge sets of both are used, so that a change cannot avoid the test by removing its challenge set.
+    """
     if old.job_id == new.version.job_id:
         return
+    old_folder = old.config.challenge.bad
+    new_folder = new.config.challenge.bad
     folders = set()
-    if (old_folder := old.config.challenge.bad) and os.path.lexists(old_folder):  # it may have been moved since
+    if old_folder and os.path.lexists(old_folder):  # it may have been moved since
         folders.add(old_folder)
-    if new_folder := new.config.challenge.bad:
+    if new_folder:
         folders.add(new_folder)
+    bad = list(more_bad)
     try:
-        bad = [*more_bad, *(each for folder in sorted(folders) for each in known_pictures(Path(folder), "bad"))]
+        for folder in sorted(folders):
+            bad += known_pictures(Path(folder), "bad")
         escapes = new_escapes(Job(old, new.own_checks), new, bad) if bad else []
     except LastreamError as error:
         raise NewEscapeError(f"The change cannot be tried on the known bad parts. {error}") from None
@@ -121,7 +133,9 @@ def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()
 def _commit(
     revision: Revision, how: str, who: str = "", more_bad: Sequence[Still] = (), base: Config | None = None
 ) -> Version:
-    path, version = revision.path, revision.version
+    """Under the history's lock, try the revision on the challenge set, write it and record it."""
+    path = revision.path
+    version = revision.version
     history = History(path)
     with history.locked():
         on_disk = _version_on_disk(path, base)
@@ -153,27 +167,27 @@ def _version_on_disk(path: Path, base: Config | None) -> Version | None:
 
 
 def _has_challenge_set(path: Path) -> bool:
-    """Whether the last version in use had one. An edit that was refused may have taken it out of the file."""
+    """Whether the last version in use had a challenge set. A refused edit may have removed it from the file."""
     latest = History(path).latest()
     return bool(latest and latest.config.challenge.bad)
 
 
-def _with_sections_of(present: Document, text: str, keeps_challenge: bool) -> str:
-    """The text, with the present job's sections that decide no verdict."""
+def _with_present_sections(text: str, present: Document, keep_challenge: bool) -> str:
+    """Return the text with its sections that decide no verdict replaced by those of the present job."""
     restored = Document(present.path, text)
-    for name in BESIDE_THE_VERDICT:
+    for name in NON_VERDICT_SECTIONS:
         if present.sections.get(name) == restored.sections.get(name):
             continue
         if name in present.sections:
             text = with_entry(text, [name], entry_text(present.text, [name]))
-        elif not (name == "challenge" and keeps_challenge):
+        elif not (name == "challenge" and keep_challenge):
             text = with_key(text, [name], None)
     return text
 
 
-def _look_at(key_path: KeyPath, version: Version) -> bytes:
-    """The file of the look that this key names. If no product uses it, any look will do in its place."""
+def _appearance_file_at(key_path: KeyPath, version: Version) -> bytes:
+    """Return the content of the appearance model that this key names, or of any model if no product uses that one."""
     assert version.config.part
     recipes = version.config.part.by_product
-    users = users_of_look(key_path, Document(Path(), version.text)) or list(recipes)
-    return recipes[users[0]].appearance.model.text().encode()
+    products = products_using_look(key_path, Document(Path(), version.text)) or list(recipes)
+    return recipes[products[0]].appearance.model.text().encode()

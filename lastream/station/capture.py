@@ -1,4 +1,4 @@
-"""The capture thread: frames from any source, for the processing thread to take."""
+"""The capture thread, which reads frames from any source and queues them for the processing thread."""
 
 import math
 import time
@@ -18,13 +18,14 @@ from lastream.values.frame import Frame, MissedPicture
 LONGEST_PAUSE_S = 10.0  # a longer step between two frames is taken for a wrong timestamp
 STOP_WAIT_S = 0.5
 EXPOSURE_WAIT_S = 2.0
-SETTLING_PERIODS = 4  # until a new exposure shows in the frames that arrive
+SETTLING_PERIODS = 4  # frame periods until a new exposure shows in the frames that arrive
 
 
 class Capture:
-    """A live source keeps only its newest frame, and is reopened after a fault. A file loses none, unless `realtime`.
+    """Reads a source on its own thread.
 
-    In `triggered` mode a live source's pictures queue, one for each trigger.
+    Of a live source only the newest frame is kept, and the source is reopened after a fault. A file loses no frame,
+    unless it is played in `realtime`. In `triggered` mode a live source's pictures are queued, one for each trigger.
     The capture owns the source and closes it. `on_event` is called on the capture's threads, and must not block.
     """
 
@@ -35,8 +36,10 @@ class Capture:
         on_event: Callable[[SourceEvent], None] = lambda _: None,
         triggered: bool = False,
     ) -> None:
-        self.error: Exception | None = None  # what ended the capture early; look when it has finished
-        self._source, self._realtime, self._on_event = source, realtime, on_event
+        self.error: Exception | None = None  # what ended the capture early; read it once `finished` is true
+        self._source = source
+        self._realtime = realtime
+        self._on_event = on_event
         self.triggers = TriggerQueue(source) if triggered and (source.live or realtime) else None
         self._handover = self.triggers or Handover()
         self._stopping = Event()
@@ -45,56 +48,63 @@ class Capture:
 
     @property
     def finished(self) -> bool:
-        """No frame is left, and none will come."""
+        """Whether every frame has been taken, and no more will come."""
         return self._handover.finished
 
     @property
     def fault(self) -> str | None:
-        """Why there are no images just now."""
+        """Why the source gives no images at present, or None if it works."""
         return self._watchdog.fault if self._watchdog else None
 
     @property
     def blind_s(self) -> float:
         """How long the present fault has lasted, from the last good frame; 0 without one."""
-        return self._watchdog.unseen_s(perf_counter()) if self._watchdog and self.fault else 0.0
+        return self._watchdog.blind_s(perf_counter()) if self._watchdog and self.fault else 0.0
 
     @property
     def dropped(self) -> int:
-        """The sum of `dropped_before` so far: frames overwritten here, lost in the source, or missed in a fault."""
+        """The number of frames that were overwritten here, lost in the source, or missed during a fault."""
         return self._handover.dropped
 
     @property
     def is_armed(self) -> bool:
-        """It waits for triggers, and would see one."""
-        return bool(self._watchdog and self._watchdog.has_answered and (self.triggers or self._source.triggered))
+        """Whether a live source is waiting for triggers, and would respond to one."""
+        if not (self._watchdog and self._watchdog.has_answered):
+            return False
+        return bool(self.triggers or self._source.triggered)
 
     @property
     def is_drained(self) -> bool:
-        """Since `hold`, every earlier frame of a live source has been taken."""
+        """Whether every live frame from before `hold` has been taken. Always true of a file that is not paced."""
         return not (self._source.live or self._realtime) or self._handover.is_drained
 
     def hold(self, held: bool) -> None:
-        """Leave out a live source's frames, or let them through again."""
+        """Discard a live source's frames while `held`, or let them through again."""
         self._handover.held = held
 
     def change_exposure(self, settings: SourceSettings) -> None:
-        """Returns once new frames have it. Raises SourceError."""
-        if self._watchdog and any(getattr(settings, k) != getattr(self._source.settings, k) for k in EXPOSURE_KEYS):
-            self._watchdog.change_exposure(settings, max(EXPOSURE_WAIT_S, SETTLING_PERIODS / self._source.fps))
-            self._stopping.wait(0 if self._source.on_request else SETTLING_PERIODS / self._source.fps)
+        """Set a live camera's exposure and gain, and wait until new frames show them. Raises SourceError."""
+        if not self._watchdog:
+            return
+        if all(getattr(settings, key) == getattr(self._source.settings, key) for key in EXPOSURE_KEYS):
+            return
+        settling_s = SETTLING_PERIODS / self._source.fps
+        self._watchdog.change_exposure(settings, max(EXPOSURE_WAIT_S, settling_s))
+        if not self._source.on_request:
+            self._stopping.wait(settling_s)
 
     def start(self) -> None:
         self._thread.start()
 
     def get(self, timeout_s: float | None = None) -> Frame | MissedPicture | None:
-        """The next frame; None if there is none in time, or the capture has finished."""
+        """Return the next frame, or None if none comes in time or the capture has finished."""
         return self._handover.take(timeout_s)
 
     def stop(self) -> None:
-        """Returns within STOP_WAIT_S. A read that hangs is left behind, and closes its source if it ever returns."""
+        """Stop within STOP_WAIT_S. A read that hangs is abandoned, and closes its source if it ever returns."""
         self._stopping.set()
         self._handover.close()
-        if self._thread.ident is None:
+        if self._thread.ident is None:  # never started
             self._source.close()
         else:
             self._thread.join(STOP_WAIT_S)
@@ -104,7 +114,7 @@ class Capture:
             if self._watchdog:
                 self._watchdog.run()
             else:
-                _play(self._source, self._realtime, self._handover, self._on_event, self._stopping)
+                _play_file(self._source, self._realtime, self._handover, self._on_event, self._stopping)
         except Exception as error:
             self.error = error
         finally:
@@ -112,7 +122,7 @@ class Capture:
 
 
 class Pace:
-    """Says how long to wait for each frame. A timestamp that stands still or jumps counts as one frame period."""
+    """Paces a file by its timestamps. A timestamp that stands still or jumps counts as one frame period."""
 
     def __init__(self, fps: float) -> None:
         self._period_s = 1 / fps
@@ -120,17 +130,18 @@ class Pace:
         self._due_s = 0.0
 
     def wait_s(self, time_s: float) -> float:
-        now = time.perf_counter()
+        """Return how long to wait before giving out the frame with this timestamp."""
+        now_s = time.perf_counter()
         if self._last_time_s is None:
-            self._due_s = now
+            self._due_s = now_s
         else:
-            step = time_s - self._last_time_s
-            self._due_s += step if 0 < step <= LONGEST_PAUSE_S else self._period_s
+            step_s = time_s - self._last_time_s
+            self._due_s += step_s if 0 < step_s <= LONGEST_PAUSE_S else self._period_s
         self._last_time_s = time_s
-        return max(0.0, self._due_s - now)
+        return max(0.0, self._due_s - now_s)
 
 
-def _play(
+def _play_file(
     source: Source, realtime: bool, handover: Handover, report: Callable[[SourceEvent], None], stopping: Event
 ) -> None:
     """Read a file. Each frame waits to be taken or, with `realtime`, comes at its own time and replaces the last."""

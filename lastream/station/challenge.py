@@ -14,7 +14,7 @@ from lastream.values.errors import InputError, SourceError
 from lastream.values.part import Part
 from lastream.values.verdict import Verdict
 
-LISTED = 5  # escapes in the message that refuses a change
+MAX_LISTED_ESCAPES = 5  # escapes that are listed in the message that refuses a change
 
 
 class Escape(NamedTuple):
@@ -22,17 +22,17 @@ class Escape(NamedTuple):
 
     still: Still
     text: str
-    score: float = 0.0  # of its appearance
+    score: float = 0.0  # the part's appearance score
     product: str = ""
-    part: Part | None = None  # if the escape is one part's, and not the whole picture's
+    part: Part | None = None  # None if the escape is the whole picture's
 
     def is_same_as(self, other: "Escape") -> bool:
-        """Of two escapes in one picture. Two versions of a job may place one part a little differently."""
+        """Whether two escapes in one picture are the same. Two versions may locate a part slightly differently."""
         return _covers(self.part, other.part) if self.part and other.part else True
 
 
 def known_pictures(path: Path, kind: str) -> list[ImageFile]:
-    """The pictures in a folder of good or of bad parts, or one picture. Raises InputError if there is none."""
+    """List a folder of pictures, or one picture. `kind` is "good" or "bad". Raises InputError if there is none."""
     try:
         if not path.exists():
             raise SourceError(f"There is no {path}.")
@@ -42,13 +42,16 @@ def known_pictures(path: Path, kind: str) -> list[ImageFile]:
 
 
 def find_escapes(job: Job, bad: Iterable[Still]) -> list[Escape]:
-    """Each part that passes, and each picture in which nothing is found. A triggered picture is judged as a whole."""
+    """Judge pictures of bad parts, and return the escapes in all of them."""
     pipeline = Pipeline(job)
     return [escape for still in bad for escape in escapes_in(still, inspect_still(still, pipeline))]
 
 
 def escapes_in(still: Still, result: Result) -> list[Escape]:
-    """The escapes in one picture of bad parts."""
+    """Return each part that passes in a picture of bad parts. A picture in which nothing is found is an escape too.
+
+    A triggered picture is judged as a whole, so it gives at most one escape.
+    """
     if result.trigger and result.trigger.verdict is not Verdict.PASS:
         return []
     if not result.parts:
@@ -58,24 +61,30 @@ def escapes_in(still: Still, result: Result) -> list[Escape]:
         if part.verdict in (Verdict.PASS, None):
             score = part.values.get("appearance_score")
             text = f"the part at x {part.x_px:.0f}, y {part.y_px:.0f} of {still.name} passes"
-            text += "" if score is None else f", with a score of {score:.2f}"
-            escapes.append(Escape(still, text, score or 0.0, part.class_name or "", None if result.trigger else part))
-    return [max(escapes, key=lambda escape: escape.score)] if result.trigger else escapes
+            if score is not None:
+                text += f", with a score of {score:.2f}"
+            escapes.append(Escape(still, text, score or 0.0, part.class_name or "", part))
+    if result.trigger:
+        return [max(escapes, key=lambda escape: escape.score)._replace(part=None)]
+    return escapes
 
 
 def why_rejected(result: Result) -> str:
-    """Why a picture of good parts was rejected. Empty if all of it passes."""
+    """Return why a picture of good parts was rejected, or "" if all of it passes."""
     if result.trigger:
         return "" if result.trigger.verdict is Verdict.PASS else f"{result.trigger.verdict}, {result.trigger.detail}"
     if not result.parts:
         return "no part was found"
-    rejects = (part for part in result.parts if part.verdict is not Verdict.PASS)
-    return next((f"{part.verdict} at x {part.x_px:.0f}, y {part.y_px:.0f}, {part.detail}" for part in rejects), "")
+    for part in result.parts:
+        if part.verdict is not Verdict.PASS:
+            return f"{part.verdict} at x {part.x_px:.0f}, y {part.y_px:.0f}, {part.detail}"
+    return ""
 
 
 def new_escapes(old: Job, new: Job, bad: Sequence[Still]) -> list[Escape]:
-    """The escapes of the new job that the old job did not have."""
-    old_pipeline, new_pipeline = Pipeline(old), Pipeline(new)
+    """Return the escapes of the new job that the old job did not have."""
+    old_pipeline = Pipeline(old)
+    new_pipeline = Pipeline(new)
     escapes = []
     for still in bad:
         now = inspect_still(still, new_pipeline)
@@ -91,7 +100,10 @@ def new_escapes(old: Job, new: Job, bad: Sequence[Still]) -> list[Escape]:
 
 
 def _no_longer_found(still: Still, before: Result, now: Result) -> list[Escape]:
-    """On a belt, a bad part that gets no record is not ejected. What was never gauged may have been the scene."""
+    """Return the gauged rejects that the new job does not find, because a part with no record is not ejected.
+
+    A reject that was never gauged is left out, as it may have been a piece of the background.
+    """
     if now.trigger or not now.parts:  # `escapes_in` has judged the picture as a whole
         return []
     rejects = (part for part in before.parts if part.measurement and part.verdict is not Verdict.PASS)
@@ -103,13 +115,13 @@ def _no_longer_found(still: Still, before: Result, now: Result) -> list[Escape]:
 
 
 def _covers(part: Part, other: Part) -> bool:
-    """Whether the centre of the other lies on it."""
+    """Whether the centre of `other` lies on `part`."""
     return math.hypot(part.x_px - other.x_px, part.y_px - other.y_px) < part.outer_diameter_px / 2
 
 
 def describe_new_escapes(escapes: Sequence[Escape]) -> str:
-    listed = [f"ESCAPE: {escape.text}." for escape in escapes[:LISTED]]
-    if len(escapes) > LISTED:
-        listed.append(f"And {len(escapes) - LISTED:,} more.")
+    listed = [f"ESCAPE: {escape.text}." for escape in escapes[:MAX_LISTED_ESCAPES]]
+    if len(escapes) > MAX_LISTED_ESCAPES:
+        listed.append(f"And {len(escapes) - MAX_LISTED_ESCAPES:,} more.")
     parts = "1 known bad part" if len(escapes) == 1 else f"{len(escapes):,} known bad parts"
     return "\n".join([f"With this change {parts} would pass that did not before.", *listed])

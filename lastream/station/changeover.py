@@ -1,4 +1,4 @@
-"""Changing the job of a running station, or reloading it, on a thread of its own."""
+"""Changing the job of a running station, or reloading it. The work is done on a separate thread."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -18,21 +18,24 @@ from lastream.station.station import Station
 from lastream.values.errors import ConfigError, LastreamError, OutputError, SourceError
 
 
-class _MisfitError(LastreamError):
-    pass
+class _DoesNotFitError(LastreamError):
+    """A job's region, calibration or model does not fit the camera's pictures."""
 
 
 _REFUSALS: dict[type, Refusal] = {
     NoSuchJobError: Refusal.NO_SUCH_JOB,
     NeedsRestartError: Refusal.NEEDS_RESTART,
-    _MisfitError: Refusal.DOES_NOT_FIT,
+    _DoesNotFitError: Refusal.DOES_NOT_FIT,
     SourceError: Refusal.CAMERA,
     NewEscapeError: Refusal.NEW_ESCAPE,
 }
 
 
 class Changeover:
-    """A job is read and tried while the old one goes on, so a refusal costs nothing."""
+    """Answers the requests to select or reload a job.
+
+    The new job is read and tried while the old one keeps judging, so a refusal does not interrupt the line.
+    """
 
     def __init__(
         self,
@@ -43,13 +46,17 @@ class Changeover:
         jobs: JobFolder | None,
         job_file: Path | None,
     ) -> None:
-        """`job_file` is that of a run without a folder of `jobs`."""
-        self._station, self._source, self._job, self._controls = station, source, job, controls
-        self._jobs, self._job_file = jobs, job_file
+        """A run has either a folder of `jobs`, or a single `job_file`, or neither."""
+        self._station = station
+        self._source = source
+        self._job = job
+        self._controls = controls
+        self._jobs = jobs
+        self._job_file = job_file
         self._columns = job.columns
         self._pool = ThreadPoolExecutor(1, "changeover")
         self._lock = Lock()
-        self._wanted: int | None = None  # the latest choice, until work on it begins
+        self._wanted: int | None = None  # the latest selected job number, until work on it begins
         controls.reload = self.reload
         controls.job_file = jobs.file_of(job.number) if jobs else job_file
         if jobs:
@@ -58,19 +65,20 @@ class Changeover:
             controls.select = self.select
             for kind, message in jobs.warnings:
                 station.tell(Event(kind, message))
-            self._remember()
+            self._remember_job()
 
     def select(self, number: int) -> None:
+        """Ask for the job with this number, without waiting. The answer appears in `controls.job`."""
         stops_triggers = self._job.is_triggered and self._has_job(number)
         with self._lock:
             self._controls.job = JobStatus(self._job.number, self._job.name, number, JobState.CHANGING)
             if stops_triggers:  # a trigger from now on is meant for the new job, so the old one must not judge it
                 self._station.hold(True)
             self._wanted = number
-            self._pool.submit(self._answer_choice)
+            self._pool.submit(self._answer_selection)
 
     def reload(self) -> Future[ReloadAnswer]:
-        """Read the job in force again or, during a changeover, the one that was chosen."""
+        """Read the active job again or, during a changeover, the one that was selected."""
         if not self._jobs:
             return self._pool.submit(self._answer_reload)
         status = self._controls.job
@@ -78,30 +86,34 @@ class Changeover:
         return self._pool.submit(lambda: ReloadAnswer(self._job.id, self._controls.job.cause))
 
     def _has_job(self, number: int) -> bool:
-        """The folder is listed again only for an unknown number, whose file may have been added since."""
+        """Whether the job exists. The folder is listed again only for an unknown number, whose file may be new."""
         assert self._jobs
         try:
             return number in self._controls.jobs or number in self._jobs.names()
-        except ConfigError:  # `_choose` will meet it too, and report it
+        except ConfigError:  # `_change_to` will get the same error, and report it
             return False
 
-    def _answer_choice(self) -> None:
+    def _answer_selection(self) -> None:
         with self._lock:
             number = self._wanted
             self._wanted = None
         if number is None:
             return
-        answer = JobState.TAKEN, Refusal.NONE, ""
+        state = JobState.TAKEN
+        refusal = Refusal.NONE
+        cause = ""
         try:
-            self._choose(number)
-        except Exception as error:  # even a defect must be answered, and must not leave the station held
-            answer = JobState.REFUSED, _REFUSALS.get(type(error), Refusal.INVALID), _cause(error)
+            self._change_to(number)
+        except Exception as error:  # even a bug must be answered, and must not leave the station held
+            state = JobState.REFUSED
+            refusal = _REFUSALS.get(type(error), Refusal.INVALID)
+            cause = _cause(error)
             stays = f"Job {number} is refused, and {self._job.number} stays, as {self._job.id}."
-            self._station.tell(Event("job refused", f"{stays} {_cause(error)}"))
+            self._station.tell(Event("job refused", f"{stays} {cause}"))
         with self._lock:
-            if self._wanted is None:
+            if self._wanted is None:  # otherwise a newer selection is waiting, and gives the answer
                 self._station.hold(False)
-                self._controls.job = JobStatus(self._job.number, self._job.name, number, *answer)
+                self._controls.job = JobStatus(self._job.number, self._job.name, number, state, refusal, cause)
 
     def _answer_reload(self) -> ReloadAnswer:
         refusal = ""
@@ -114,13 +126,13 @@ class Changeover:
             self._station.hold(False)
         return ReloadAnswer(self._job.id, refusal)
 
-    def _choose(self, number: int) -> None:
+    def _change_to(self, number: int) -> None:
         assert self._jobs
         self._controls.jobs = self._jobs.names()
         job = self._jobs.load(number)
         if (job.number, job.config) != (self._job.number, self._job.config):
-            self._take(job, self._jobs.file_of(number))
-            self._remember()
+            self._activate(job, self._jobs.file_of(number))
+            self._remember_job()
 
     def _reload(self) -> None:
         if self._job_file is None:
@@ -129,10 +141,10 @@ class Changeover:
         if why_not := self._job.why_not_reloadable_as(job):
             raise ConfigError(why_not)
         if added := [column for column in job.columns if column not in self._columns]:
-            raise ConfigError(f"It adds the column {added[0]} to parts.csv. Restart for that.")
-        self._take(job, self._job_file)
+            raise ConfigError(f"The new job adds the column {added[0]} to parts.csv. Restart for that.")
+        self._activate(job, self._job_file)
 
-    def _take(self, job: Job, path: Path) -> None:
+    def _activate(self, job: Job, path: Path) -> None:
         self._require_fit_to_camera(job)
         admit(job, path, self._warn_of_history)
         if self._is_recipe_change_enough(job):
@@ -148,13 +160,14 @@ class Changeover:
 
         A stream learns its own part and scene models. A triggered job does not, so new ones need the changeover.
         """
-        old, new = self._job.config, job.config
+        old = self._job.config
+        new = job.config
         if job.is_triggered and (old.part_model, old.scene) != (new.part_model, new.scene):
             return False
         return job.number == self._job.number and not self._job.why_not_reloadable_as(job)
 
     def _require_fit_to_camera(self, job: Job) -> None:
-        """A region, a calibration or a model that does not fit the pictures would end the run."""
+        """Try the job on a picture first, as a region, calibration or model that does not fit would end the run."""
         latest = self._station.latest
         size = [int(self._source.read_back.get(key, 0)) for key in ("height_px", "width_px")]
         try:
@@ -169,9 +182,10 @@ class Changeover:
                     job.require_camera(blank)
                 Pipeline(job).step(blank)
         except LastreamError as error:
-            raise _MisfitError(str(error)) from None
+            raise _DoesNotFitError(str(error)) from None
 
-    def _remember(self) -> None:
+    def _remember_job(self) -> None:
+        """Save a live station's job number, so that a restart continues with it."""
         assert self._jobs
         try:
             if self._source.live:
@@ -184,5 +198,5 @@ class Changeover:
 
 
 def _cause(error: Exception) -> str:
-    """The error's message on one line, for the log."""
+    """Return the error's message on one line, for the log."""
     return " ".join(str(error).splitlines()) if isinstance(error, LastreamError) else repr(error)

@@ -1,5 +1,6 @@
-"""Whether a camera gets any light, and whether its lamp has just gone out."""
+"""Detects a camera that gets no light, and a lamp that has just gone out."""
 
+import math
 from collections import deque
 from typing import NamedTuple
 
@@ -8,23 +9,23 @@ import numpy as np
 
 from lastream.values.frame import Frame, white_level_of
 
-SAMPLES = 128  # along each side, at most
-PATCH = 4  # samples along each side; their mean takes out noise
-QUICK_SAMPLES = 3  # along each side; if all of these are bright, the frame is not dark
-BRIGHTEST_SHARE = 2.0  # times the dark level; a brighter patch shows that the light is on
-CAPTION_SHARE = 0.125  # of the height, at the top and bottom, where network cameras write their name and the time
-BELT_PERCENTILE = 10  # of the patches: this is the belt's level even if bright parts crowd it
-FALLEN_SHARE = 0.5  # of the belt's usual level; below this, its lamp has failed
-LEAST_FALL_SHARE = 0.3  # of the dark level; a smaller fall may be the drift of the sensor's black
-USUAL_S = 2.0  # over which the belt's usual level is taken; longer than a lamp takes to fade
-MOST_USUAL_FRAMES = 1000
+SAMPLES_PER_SIDE = 128  # a frame is subsampled to at most this many pixels each way
+PATCH_SIDE = 4  # samples are averaged in square patches of this side, to remove noise
+QUICK_SAMPLES_PER_SIDE = 3  # if all of this coarse grid is bright, the frame is not examined further
+LIT_LEVEL = 2.0  # times the dark level; a brighter patch shows that the light is on
+CAPTION_SHARE = 0.125  # of the height is ignored at the top and bottom, where network cameras write a name and time
+BELT_PERCENTILE = 10  # this percentile of the patches is the belt's level, even if bright parts crowd it
+FALLEN_SHARE = 0.5  # the lamp has failed if the belt falls below this share of its usual level
+MIN_FALL_LEVEL = 0.3  # times the dark level; a smaller fall may be a drift of the sensor's black level
+USUAL_WINDOW_S = 2.0  # the belt's usual level is its median over this time, which is longer than a lamp takes to fade
+MAX_USUAL_FRAMES = 1000
 # Set on simulated parts that were in view for six frames: two dark frames lost parts, and one lost none unnoticed.
 BLINDING_FRAMES = 2
-FLICKER_HZ = 100  # of a lamp on the mains; a faster camera can take two frames in one of its dips
+FLICKER_HZ = 100  # a mains lamp flickers at this rate; a faster camera can take two frames in one of its dips
 
 
 class Light(NamedTuple):
-    """What one frame shows of the light. Levels are in multiples of the dark level."""
+    """How bright one frame is. `belt_level` is in multiples of the dark level."""
 
     is_dark: bool
     belt_level: float
@@ -34,11 +35,11 @@ class Light(NamedTuple):
 class Darkness:
     """Tells a camera that gets no light from one that watches an empty dark belt.
 
-    A frame is dark if half of its patches are below the level, and none is much above it.
+    A frame is dark if half of its patches are below the dark level, and none is much above it.
     """
 
     def __init__(self, level_percent: float) -> None:
-        self._share = level_percent / 100
+        self._dark_share = level_percent / 100
         self._white_level = 0
 
     def is_dark(self, frame: Frame) -> bool:
@@ -46,43 +47,47 @@ class Darkness:
 
     def measure(self, frame: Frame) -> Light:
         image = frame.image
-        self._white_level = frame.white_level or white_level_of(_sample(image, SAMPLES // PATCH), self._white_level)
-        level = max(self._share * self._white_level, 1e-6)
-        margin = int(CAPTION_SHARE * image.shape[0])
-        image = image[margin : image.shape[0] - margin]
-        if (least := float(min(_sample(image, QUICK_SAMPLES).flat)) / level) > BRIGHTEST_SHARE:
-            return Light(False, least, True)
-        samples = cv2.medianBlur(np.ascontiguousarray(_sample(image, SAMPLES)), 3).astype(np.float32)  # no hot pixels
-        size = max(samples.shape[1] // PATCH, 1), max(samples.shape[0] // PATCH, 1)
-        patches = cv2.resize(samples, size, interpolation=cv2.INTER_AREA) / level
-        # Any one colour will do: under a red lamp the others stay black.
-        patches = patches.max(axis=2) if patches.ndim == 3 else patches
-        down, across = (side // 4 for side in patches.shape)
-        middle = patches[down : patches.shape[0] - down, across : patches.shape[1] - across]
+        self._white_level = frame.white_level or white_level_of(
+            _subsample(image, SAMPLES_PER_SIDE // PATCH_SIDE), self._white_level
+        )
+        dark_level = max(self._dark_share * self._white_level, 1e-6)
+        caption_px = int(CAPTION_SHARE * image.shape[0])
+        image = image[caption_px : image.shape[0] - caption_px]
+        dimmest_level = float(min(_subsample(image, QUICK_SAMPLES_PER_SIDE).flat)) / dark_level
+        if dimmest_level > LIT_LEVEL:
+            return Light(is_dark=False, belt_level=dimmest_level, is_middle_lit=True)
+
+        patches = _patch_means(image) / dark_level
+        rows, columns = patches.shape
+        middle = patches[rows // 4 : rows - rows // 4, columns // 4 : columns - columns // 4]
         ordered = np.sort(patches, axis=None)
-        is_dark = bool(ordered[-1] <= BRIGHTEST_SHARE and ordered[len(ordered) // 2] <= 1)
-        belt_level = float(ordered[len(ordered) * BELT_PERCENTILE // 100])
-        return Light(is_dark, belt_level, bool(middle.max() > BRIGHTEST_SHARE))
+        return Light(
+            is_dark=bool(ordered[-1] <= LIT_LEVEL and ordered[len(ordered) // 2] <= 1),
+            belt_level=float(ordered[len(ordered) * BELT_PERCENTILE // 100]),
+            is_middle_lit=bool(middle.max() > LIT_LEVEL),
+        )
 
 
 class Blackout:
     """Tells a lamp that has gone out from a black belt whose last part has left, as both give dark frames.
 
-    Parts leave at the border, and the belt stays as it was. Without the lamp the belt darkens, or the middle does.
+    Parts leave at the border of the image, and the belt keeps its level. When the lamp fails, either the belt darkens
+    or a part vanishes from the middle of the image.
     """
 
     def __init__(self, fps: float) -> None:
-        self.frames = 0  # that it has lasted; 0 while the lamp is on
-        self._belt_levels: deque[float] = deque(maxlen=min(max(round(USUAL_S * fps), 1), MOST_USUAL_FRAMES))
+        self.frames = 0  # how long the blackout has lasted; 0 while the lamp is on
+        window_frames = min(max(round(USUAL_WINDOW_S * fps), 1), MAX_USUAL_FRAMES)
+        self._belt_levels: deque[float] = deque(maxlen=window_frames)
         self._was_middle_lit = False
-        self._blinding_frames = BLINDING_FRAMES + (fps > FLICKER_HZ)
+        self._blinding_frames = BLINDING_FRAMES + 1 if fps > FLICKER_HZ else BLINDING_FRAMES
 
     @property
     def is_blinding(self) -> bool:
-        """It has lasted long enough for a part to be lost."""
+        """Whether the blackout has lasted long enough for a part to be missed."""
         return self.frames >= self._blinding_frames
 
-    def follow(self, light: Light) -> None:
+    def update(self, light: Light) -> None:
         if light.is_dark and (self.frames or self._was_middle_lit or self._has_fallen(light.belt_level)):
             self.frames += 1
             return
@@ -92,9 +97,21 @@ class Blackout:
 
     def _has_fallen(self, level: float) -> bool:
         usual = float(np.median(self._belt_levels)) if self._belt_levels else 0.0
-        return level < min(FALLEN_SHARE * usual, usual - LEAST_FALL_SHARE)
+        return level < min(FALLEN_SHARE * usual, usual - MIN_FALL_LEVEL)
 
 
-def _sample(image: np.ndarray, most: int) -> np.ndarray:
-    down, across = (-(-side // most) for side in image.shape[:2])
-    return image[down // 2 :: down, across // 2 :: across]
+def _patch_means(image: np.ndarray) -> np.ndarray:
+    """Return the mean level of each patch of the image, in its brightest colour channel."""
+    samples = np.ascontiguousarray(_subsample(image, SAMPLES_PER_SIDE))
+    samples = cv2.medianBlur(samples, 3).astype(np.float32)  # removes hot pixels
+    size = max(samples.shape[1] // PATCH_SIDE, 1), max(samples.shape[0] // PATCH_SIDE, 1)
+    patches = cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
+    # Under a red lamp the other channels stay black.
+    return patches.max(axis=2) if patches.ndim == 3 else patches
+
+
+def _subsample(image: np.ndarray, max_per_side: int) -> np.ndarray:
+    """Return a view of evenly spaced pixels."""
+    row_step = math.ceil(image.shape[0] / max_per_side)
+    column_step = math.ceil(image.shape[1] / max_per_side)
+    return image[row_step // 2 :: row_step, column_step // 2 :: column_step]

@@ -1,4 +1,4 @@
-"""How frames get from the capture thread to the processing thread."""
+"""The queue that takes frames from the capture thread to the processing thread."""
 
 import time
 from collections import deque
@@ -13,15 +13,16 @@ FRESH_NS = 12_000_000
 
 
 class Handover:
-    """Every frame that is never taken counts in the next one's `dropped_before`."""
+    """A thread-safe frame queue. Every frame that is never taken is counted in the next one's `dropped_before`."""
 
     def __init__(self) -> None:
         self.dropped = 0
-        self.held = False  # while a job is changed, no live frame can be trusted
+        self.held = False  # live frames are discarded while the job is being changed
         self._changed = Condition()
         self._items: deque[Frame | MissedPicture] = deque()
         self._last_index = -1
-        self._closed = self._is_behind = False
+        self._closed = False
+        self._is_behind = False  # frames have been discarded since the last `take`
 
     @property
     def finished(self) -> bool:
@@ -30,12 +31,12 @@ class Handover:
 
     @property
     def is_drained(self) -> bool:
-        """No live frame from before the hold is still to come."""
+        """Whether every queued frame has been taken."""
         with self._changed:
             return not any(isinstance(item, Frame) for item in self._items)
 
     def offer(self, frame: Frame) -> None:
-        """For live frames. The newest wins, unless those that wait have only just come from a fast camera."""
+        """Queue a live frame without waiting. It replaces the waiting frames, unless those are under FRESH_NS old."""
         with self._changed:
             if self._closed or self.held:
                 return
@@ -47,13 +48,14 @@ class Handover:
             self._add(frame)
 
     def put(self, item: Frame | MissedPicture) -> None:
-        """For files: wait for room. Latency counts from then, as reading ahead is no delay."""
+        """Queue a file's frame once there is room. Its latency counts from then, as reading ahead is no delay."""
         with self._changed:
             self._changed.wait_for(lambda: not self._items or self._closed)
             if not self._closed:
                 self._add(replace(item, captured_ns=time.perf_counter_ns()))
 
     def take(self, timeout_s: float | None) -> Frame | MissedPicture | None:
+        """Return the oldest item, or None if none comes in time or the queue is closed and empty."""
         with self._changed:
             self._changed.wait_for(lambda: self._items or self._closed, timeout_s)
             if not self._items:
@@ -63,13 +65,15 @@ class Handover:
             self._changed.notify_all()
             missed = max(0, item.index - self._last_index - 1)
             self._last_index = item.index
-            self.dropped += missed + isinstance(item, MissedPicture)
+            self.dropped += missed
+            if isinstance(item, MissedPicture):
+                self.dropped += 1
         if isinstance(item, Frame) and missed != item.dropped_before:
             return replace(item, dropped_before=missed)
         return item
 
     def close(self) -> None:
-        """No more frames come. Those that are here can still be taken."""
+        """Accept no more frames. Those that are queued can still be taken."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()

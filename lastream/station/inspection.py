@@ -23,19 +23,20 @@ from lastream.values.part import Tally
 
 
 class Inspection:
-    """Its folder is made with the first result, so a mistyped file name leaves nothing behind."""
+    """One `inspect` command. Its folder is made with the first result, so a mistyped name leaves nothing behind."""
 
     def __init__(self, job: Job, out: Path | None, warn: Callable[[str], None]) -> None:
         self.totals = job.tally
         self.triggers = Tally.empty(judging=True)  # with a triggered job: the totals of the pictures
         self._job = job
-        self._out, self._warn = out, warn
+        self._out = out
+        self._warn = warn
         self._pipeline = Pipeline(job)
         self._manifest = opening_fields(STILLS, job.version)
         self._writer: RunWriter | None = None
         self._workers: list[Worker[Any]] = []
-        self._troubles: list[Event] = []  # of the outputs
-        self._judged = 0
+        self._output_failures: list[Event] = []
+        self._judged_pictures = 0
         self._batch = Batch()
 
     @property
@@ -43,9 +44,12 @@ class Inspection:
         return self._writer.folder if self._writer else None
 
     def judge(self, picture: ImageFile) -> Result:
-        """Raises SourceError or InputError for a picture that cannot be used, and OutputError once a write fails."""
-        if self._troubles:
-            raise OutputError(f"In {self.folder}, {self._troubles[0].message}. Give another folder with --out.")
+        """Judge one picture, and save its results.
+
+        Raises SourceError or InputError for a picture that cannot be used, and OutputError once a write has failed.
+        """
+        if self._output_failures:
+            raise OutputError(f"In {self.folder}, {self._output_failures[0].message}. Give another folder with --out.")
         try:
             result = inspect_still(picture, self._pipeline)
         except (SourceError, InputError) as error:
@@ -60,10 +64,10 @@ class Inspection:
         return result
 
     def close(self) -> None:
-        """Raises OutputError if not everything was saved."""
+        """Close the outputs and save the totals. Raises OutputError if not everything was saved."""
         deliveries = [worker.close() for worker in self._workers]
         if self._writer:
-            totals = {"frames": self._judged, **tally_fields(self.totals)}
+            totals = {"frames": self._judged_pictures, **tally_fields(self.totals)}
             del totals["uncrossed"]
             if self.triggers.counted:
                 totals["triggers"] = asdict(self.triggers)
@@ -71,7 +75,7 @@ class Inspection:
         require_saved(deliveries)
 
     def _in_batches(self, result: Result) -> Result:
-        """The pipeline judges each still on its own, but a batch goes on from one to the next."""
+        """Give the parts their batch places. The pipeline cannot, as it judges each still on its own."""
         if not result.batch_size:
             return result
         parts = []
@@ -81,7 +85,8 @@ class Inspection:
         return replace(result, parts=parts, totals=self._job.tally.plus(parts), batch=self._batch)
 
     def _record(self, picture: ImageFile, result: Result) -> None:
-        writer, source = self._opened(), str(picture)
+        writer = self._open_writer()
+        source = str(picture)
         with writer.writing():
             overlay = StillOverlays.claim(writer.folder, picture)
         self._publish(StillReport(result, picture, overlay))
@@ -90,11 +95,11 @@ class Inspection:
             self._publish(part)
         if result.trigger:
             self._publish(TriggerReport.of(result.trigger, result.frame, 0, parts, source))
-        self._judged += 1
+        self._judged_pictures += 1
         self.totals = self.totals.plus(result.parts)
 
     def _publish(self, message: Message) -> None:
-        self._opened()
+        self._open_writer()
         for worker in self._workers:
             worker.send(message)
         if isinstance(message, TriggerReport):
@@ -104,9 +109,10 @@ class Inspection:
         if event.kind == CHECK_EVENT:
             self._warn(event.message)
         else:
-            self._troubles.append(event)
+            self._output_failures.append(event)
 
-    def _opened(self) -> RunWriter:
+    def _open_writer(self) -> RunWriter:
+        """Return the writer, making the run folder and starting its outputs on the first call."""
         if not self._writer:
             self._writer = RunWriter(self._job, self._out, "inspect", self._manifest)
             outputs = self._writer.outputs_for_stills()

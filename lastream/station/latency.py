@@ -1,4 +1,4 @@
-"""The latency of a whole run."""
+"""A histogram of the latencies of a whole run."""
 
 import math
 from bisect import bisect_left
@@ -24,7 +24,7 @@ class LatencyHistogram:
         self.max_ms = max(self.max_ms, latency_ms)
 
     def percentile(self, percent: float) -> float:
-        """The upper edge of the bin, so it never understates. 0 before the first sample."""
+        """Return the upper edge of the percentile's bin, so it never understates. It is 0 before the first sample."""
         rank = math.ceil(self.count * percent / 100)
         index = bisect_left(list(accumulate(self._bins)), rank)
         return min(FIRST_BIN_MS * BIN_RATIO**index, self.max_ms)

@@ -1,7 +1,7 @@
-"""What a live station goes on with after a restart: its lot, its totals, its batch and its start-of-shift check.
+"""Saves and restores what a live station keeps over a restart: its lot, totals, batch and start-of-shift check.
 
-The totals that are saved are counted from the tables on the disk, and saved with how far each was read. So after a kill
-only the rows beyond that are read, and the totals agree with the tables exactly.
+The saved totals are counted from the run's tables on disk, and are saved with the number of bytes read from each table.
+After a kill only the rows beyond that point are read, so the totals agree with the tables exactly.
 """
 
 import csv
@@ -27,14 +27,15 @@ from lastream.values.errors import InputError
 from lastream.values.part import PartKind
 from lastream.values.verdict import Verdict
 
-SAVE_EVERY_S = 30.0  # if there are new rows. A longer time loses nothing, but a restart has more rows to read
+SAVE_EVERY_S = 30.0  # if there are new rows; a longer time loses nothing, but a restart has more rows to read
 RETRY_S = 2.0
-MOST_JOB_NAMES = 50
-NOT_RESTORED, NOT_SAVED = "state not restored", "state not saved"
+MAX_JOB_NAMES = 50
+NOT_RESTORED = "state not restored"  # these two are kinds of event
+NOT_SAVED = "state not saved"
 
 
 class _RowCounter:
-    """Adds a run's rows to the totals, each once."""
+    """Reads a run's tables as they grow, and adds each row to the totals exactly once."""
 
     def __init__(self, folder: Path, run: OpenRun, totals: Totals) -> None:
         self.folder = folder
@@ -44,20 +45,21 @@ class _RowCounter:
         self.last_escape = ""  # the name of a known bad part or picture that passed
 
     def count_new_rows(self) -> None:
-        """Raises OSError or ValueError, with the rows before the trouble counted."""
+        """Count the rows written since the last call. On OSError or ValueError, the earlier rows stay counted."""
         for table in self.counted_bytes:
             for row in self._new_rows(table):
                 self._count(table, row)
                 stand_aside()
 
     def sync(self) -> None:
-        """Flush the tables, so that a power cut cannot lose rows that the saved totals hold. Raises OSError."""
+        """Flush the tables, so that a power cut cannot lose rows that are in the saved totals. Raises OSError."""
         for table in self.counted_bytes:
             with (self.folder / table).open("r+b") as file:
                 os.fsync(file.fileno())
 
     def _count(self, table: str, row: Cells) -> None:
-        key = JobLot(self.job_names.get(int(row.get("recipe") or 1), ""), row["job_id"], unguarded(row["lot"]))
+        job_name = self.job_names.get(int(row.get("recipe") or 1), "")
+        key = JobLot(job_name, row["job_id"], unguarded(row["lot"]))
         kind = _kind_of(row)
         if table == TRIGGERS_FILE:
             self.totals.add_trigger(key, kind, time())
@@ -67,12 +69,13 @@ class _RowCounter:
             if row.get("batch"):
                 batch = Batch.after(int(row["batch"]), int(row["batch_place"]), kind.fills_batch)
                 self.totals.set_batch(key, batch, time())
-            name = "" if TRIGGERS_FILE in self.counted_bytes else f"part {row['part_id']}"
+            is_triggered = TRIGGERS_FILE in self.counted_bytes  # then the check is of pictures, not parts
+            name = "" if is_triggered else f"part {row['part_id']}"
         if name and kind.shift_check and kind.verdict == Verdict.PASS:
             self.last_escape = name
 
     def _new_rows(self, table: str) -> Iterator[Cells]:
-        """Whole rows only, as the last may be half written."""
+        """Yield the complete rows that are not counted yet. The last line may be half written."""
         with (self.folder / table).open("rb") as file:
             header = file.readline()
             columns = _cells(header)
@@ -102,22 +105,26 @@ def _cells(row: bytes) -> list[str]:
 
 
 def _kind_of(row: Cells) -> PartKind:
-    """What a row of parts.csv or triggers.csv adds to the totals."""
-    class_name = None if row.get("piece_of") else unguarded(row.get("class", ""))
-    reasons = tuple(row.get("reasons", "").split())
-    is_check = row.get("shift_check") == "true"
-    lane = int(row["lane"]) if row.get("lane") else None
-    labels = lane, unguarded(row.get("grade", "")), row.get("fills_batch") == "true"
-    return PartKind(row.get("crossed") != "false", row.get("verdict"), reasons, class_name, is_check, *labels)
+    """Return what a row of parts.csv or triggers.csv adds to the totals."""
+    return PartKind(
+        crossed=row.get("crossed") != "false",
+        verdict=row.get("verdict"),
+        reasons=tuple(row.get("reasons", "").split()),
+        class_name=None if row.get("piece_of") else unguarded(row.get("class", "")),
+        shift_check=row.get("shift_check") == "true",
+        lane=int(row["lane"]) if row.get("lane") else None,
+        grade=unguarded(row.get("grade", "")),
+        fills_batch=row.get("fills_batch") == "true",
+    )
 
 
-def recall(file: StateFile) -> tuple[StationState, list[Event]]:
-    """The state as the last run left it, however that ended, and what a person should be told. It never raises."""
+def restore_state(file: StateFile) -> tuple[StationState, list[Event]]:
+    """Return the state that the last run left, even if it was killed, and warnings to show. This never raises."""
     try:
         state = file.read()
     except InputError as error:
-        anew = "The totals start from 0, and the lot and the last start-of-shift check are forgotten."
-        return StationState(), [Event(NOT_RESTORED, f"{error} {anew}")]
+        consequence = "The totals start from 0, and the lot and the last start-of-shift check are forgotten."
+        return StationState(), [Event(NOT_RESTORED, f"{error} {consequence}")]
     warnings = []
     if file.is_outdated:
         lacking = "The totals lack its parts, and the lot may be an older one. Run the start-of-shift check again."
@@ -133,7 +140,7 @@ def recall(file: StateFile) -> tuple[StationState, list[Event]]:
 
 
 def _with_last_rows(state: StationState, run: OpenRun, parent: Path, warn: Callable[[Event], None]) -> StationState:
-    """Add what a killed run wrote after it last saved its state."""
+    """Return the state with the rows added that a killed run wrote after its last save."""
     counter = _RowCounter(parent / run.folder, run, Totals(dict(state.totals)))
     in_force = state.in_force
     try:
@@ -162,9 +169,9 @@ def _cause(error: Exception) -> str:
 
 
 class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
-    """Saves the state at each change of job, lot or check, and now and then. It must close after the tables.
+    """An output that saves the state periodically, and at each change of job, lot or check.
 
-    Its troubles are warnings, as every row is still in the tables.
+    It must be closed after the tables. Its failures are only warnings, as every row is still in the tables.
     """
 
     name = "the station's state"
@@ -175,8 +182,10 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
         self, file: StateFile, earlier: StationState, context: LinkContext, check: ShiftCheck, folder: Path
     ) -> None:
         job = context.job
-        tables = [PartsTable.name, *([TRIGGERS_FILE] if job.is_triggered else [])]
-        run = OpenRun(folder.resolve().name, {1: job.name}, dict.fromkeys(tables, 0))
+        tables = [PartsTable.name]
+        if job.is_triggered:
+            tables.append(TRIGGERS_FILE)
+        run = OpenRun(folder.resolve().name, job_names={1: job.name}, counted_bytes=dict.fromkeys(tables, 0))
         self._file = file
         self._run_id = context.run_id
         self._known_run_ids = ("", earlier.run_id, context.run_id)
@@ -184,26 +193,27 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
         self._check = check
         self._picked_record = check.record
         self._saved: StationState | None = None
-        self._due_s = float("inf")  # until `begin`
-        self._trouble = ""
+        self._due_s = float("inf")  # nothing is saved until `begin`
+        self._last_failure = ""
         self._enter(JobLot(job.name, job.id, context.controls.lot))
 
     def start(self, tell: Callable[[Event], None]) -> None:
         self._tell = tell
 
     def begin(self) -> None:
-        """Call it once the tables exist, and before the first frame."""
+        """Make the first save. Call this once the tables exist, and before the first frame."""
         delete_abandoned_drafts(self._file.path.parent)
         self._save()
 
     def pick(self, message: Message) -> RecipeChange | LotChange | CheckRecord | None:
-        if isinstance(message, RecipeChange):  # here, so that its name is known before any of its rows is counted
-            earlier = list(self._counter.job_names.items())[-MOST_JOB_NAMES:]
+        if isinstance(message, RecipeChange):
+            # The name is noted here and not in `write`, so that it is known before any of the job's rows is counted.
+            earlier = list(self._counter.job_names.items())[-MAX_JOB_NAMES:]
             self._counter.job_names = dict([*earlier, (message.number, message.job.name)])
             return message
         if isinstance(message, LotChange) and message.lot is not None:
             return message
-        if self._check.record is not self._picked_record:  # an event tells of each such change
+        if self._check.record is not self._picked_record:  # every change of the record comes with an event
             self._picked_record = self._check.record
             return self._picked_record
         return None
@@ -233,16 +243,16 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
         open_run = None if has_ended and is_counted else run
         totals = list(counter.totals.by_lot.items())
         state = StationState(self._run_id, self._in_force, totals, self._check.record, open_run)
-        trouble = "" if state == self._saved else self._write(state)
-        self._due_s = monotonic() + (RETRY_S if trouble else SAVE_EVERY_S)
-        if trouble and trouble != self._trouble:
-            self._tell(Event(NOT_SAVED, f"A restart may lose the lot, the totals or the shift check. {trouble}"))
-        elif self._trouble and not trouble:
+        failure = "" if state == self._saved else self._write(state)
+        self._due_s = monotonic() + (RETRY_S if failure else SAVE_EVERY_S)
+        if failure and failure != self._last_failure:
+            self._tell(Event(NOT_SAVED, f"A restart may lose the lot, the totals or the shift check. {failure}"))
+        elif self._last_failure and not failure:
             self._tell(Event("output recovered", f"{self._file.path} is being written again."))
-        self._trouble = trouble
+        self._last_failure = failure
 
     def _count_new_rows(self) -> bool:
-        """False if they cannot be read. The run then stays open in the file, so the next start tries again or warns."""
+        """Return False if the tables cannot be read. The run then stays open, so the next start retries or warns."""
         try:
             self._counter.count_new_rows()
             self._counter.sync()
@@ -251,7 +261,7 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
         return True
 
     def _write(self, state: StationState) -> str:
-        """Gives why the state could not be saved, or an empty text."""
+        """Write the state file. Return why that failed, or an empty string."""
         if self._saved_by() not in self._known_run_ids:
             return f"Another run has taken over {self._file.path}. Give each station its own storage.station."
         try:
@@ -264,6 +274,7 @@ class StateKeeper(Output[RecipeChange | LotChange | CheckRecord]):
         return ""
 
     def _saved_by(self) -> str:
+        """Return the id of the run that last wrote the state file, or an empty string."""
         try:
             return self._file.read().run_id
         except InputError:

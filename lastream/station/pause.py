@@ -8,7 +8,7 @@ class Pause:
     """Pauses the processing of a file, and lets it go on frame by frame."""
 
     def __init__(self) -> None:
-        self.resumed_ns = 0  # a frame's wait is counted from here at the earliest, as a pause is no latency
+        self.resumed_ns = 0  # latency is counted from here at the earliest, so that it leaves out a pause
         self._changed = Condition()
         self._allowed: int | None = None  # frames that may still pass; None while not paused
 
@@ -19,17 +19,19 @@ class Pause:
             self._changed.notify_all()
 
     def step(self) -> None:
+        """Let one more frame through, and then stay paused."""
         with self._changed:
             self._allowed = (self._allowed or 0) + 1
             self.resumed_ns = perf_counter_ns()
             self._changed.notify_all()
 
     def wait(self, timeout_s: float) -> bool:
-        """Whether a frame may pass."""
+        """Wait until a frame may be processed. Return False if it is still paused after the timeout."""
         with self._changed:
             return self._changed.wait_for(lambda: self._allowed != 0, timeout_s)
 
-    def passed(self) -> None:
+    def count_frame(self) -> None:
+        """Use up one step, after a frame has been processed."""
         with self._changed:
             if self._allowed:
                 self._allowed -= 1

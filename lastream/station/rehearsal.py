@@ -1,4 +1,4 @@
-"""What a run does in a rehearsal: it serves the simulated I/O module, and writes down what the ejector did."""
+"""A rehearsal is a run against a simulated ejector. This serves its I/O module, and logs what the ejector did."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +20,10 @@ class ServedRehearsal(NamedTuple):
 
 
 def serve_rehearsal(source: Source, job: Job) -> ServedRehearsal | None:
-    """The run owns the module, as the source is closed at each fault and before the links. Raises LastreamError."""
+    """Start the source's simulated I/O module, or return None if it has none. Raises LastreamError.
+
+    The run owns the module, not the source: a source is closed at each fault, and before the links to the plant.
+    """
     rehearsal = source.rehearse()
     if rehearsal is None:
         return None
@@ -31,14 +34,14 @@ def serve_rehearsal(source: Source, job: Job) -> ServedRehearsal | None:
 
 
 class EjectorTable(Table[None]):
-    """A row for each part that reached the ejector. It closes the module, so it must be closed after the links."""
+    """A row for each part that reached the ejector. Close it after the links, as it also closes the I/O module."""
 
     name = "ejector.csv"
     unit = "rows"
     columns = Outcome._fields
 
     def __init__(self, folder: Path, storage: Storage, served: ServedRehearsal, on_start: Callable[[], None]) -> None:
-        """`on_start` is called once the machine has started to move, and again for as long as it raises."""
+        """`on_start` is called once the simulated belt has started, and is retried until it does not raise."""
         super().__init__(folder, storage)
         self._served = served
         self._on_start: Callable[[], None] | None = on_start
@@ -48,7 +51,7 @@ class EjectorTable(Table[None]):
         return None
 
     def write(self, item: None) -> None:
-        """Its rows come from the rehearsal, not from the station."""
+        """Do nothing: the rows come from the rehearsal, not from the station's messages."""
 
     def idle(self) -> None:
         if self._on_start and self._served.rehearsal.time_s:
@@ -62,14 +65,21 @@ class EjectorTable(Table[None]):
         super().close()
 
     def _write_outcomes(self) -> None:
-        """Rows that could not be written are tried first, while later ones wait in the rehearsal's bounded queue."""
-        while outcomes := self._unwritten or self._served.rehearsal.take_outcomes():
-            self._unwritten = outcomes
-            self.append(map(_cells, outcomes))
+        """Write the new rows, starting with any that failed. Meanwhile later ones wait in the rehearsal's queue."""
+        while True:
+            self._unwritten = self._unwritten or self._served.rehearsal.take_outcomes()
+            if not self._unwritten:
+                return
+            self.append(map(_cells, self._unwritten))
             self._unwritten = []
 
 
 def _cells(outcome: Outcome) -> Row:
-    fault_px = decimal(outcome.fault_px or None, 2)
-    where = (decimal(outcome.time_s), decimal(outcome.across_px, 2))
-    return (outcome.part, *where, outcome.fault, fault_px, boolean(outcome.ejected))
+    return (
+        outcome.part,
+        decimal(outcome.time_s),
+        decimal(outcome.across_px, 2),
+        outcome.fault,
+        decimal(outcome.fault_px or None, 2),
+        boolean(outcome.ejected),
+    )

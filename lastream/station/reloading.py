@@ -1,7 +1,7 @@
 """How `lastream reload` asks the stations that run a job to read it again, and how they answer.
 
-Both go through files in the job's history folder. That needs no signal and no port, and only someone who may write
-there can ask. The job's file is never watched, as one that is half saved can still be valid, with a wrong limit.
+Requests and answers are files in the job's history folder. That needs no signal and no port, and only a user who may
+write there can ask. The job file itself is never watched, as a half-saved file can be valid and have a wrong limit.
 """
 
 import json
@@ -20,20 +20,22 @@ from lastream.system.files import write_atomically
 from lastream.system.scheduling import spare_the_core, stand_aside
 from lastream.values.errors import InputError, OutputError
 
-REQUEST, ANSWER = ".request", ".answer"  # a station's answer is empty until it has tried the job
+REQUEST_SUFFIX = ".request"
+ANSWER_SUFFIX = ".answer"  # a station's answer file is empty until it has tried the job
 POLL_S = 0.25
 FIRST_STATION_S = 5.0  # the longest wait for a station to notice a request
 OTHER_STATIONS_S = 1.0  # after that, for other stations that run the same job
-ANSWER_S = 300.0  # a station may have a large challenge set to try
+ANSWER_TIMEOUT_S = 300.0  # a station may have a large challenge set to try
 
 
 class ReloadListener:
-    """Takes the requests for the job in force until `close`. It has a thread, as the job may be on a slow share."""
+    """Answers reload requests for the active job until `close`. It polls on a thread, as a network share is slow."""
 
     def __init__(self, controls: Controls, run_id: str) -> None:
-        self._controls, self._run_id = controls, run_id
+        self._controls = controls
+        self._run_id = run_id
         self._job_file = controls.job_file
-        self._seen = _requests_for(self._job_file)  # any that are there already were left by a killed command
+        self._seen_requests = _requests_for(self._job_file)  # any that exist already were left by a killed command
         self._closed = threading.Event()
         threading.Thread(target=self._listen, name="reload requests", daemon=True).start()
 
@@ -47,30 +49,30 @@ class ReloadListener:
             job_file = self._controls.job_file
             requests = _requests_for(job_file)
             if job_file == self._job_file:
-                for request in requests - self._seen:
-                    self._take(request)
+                for request in requests - self._seen_requests:
+                    self._answer(request)
             self._job_file = job_file
-            self._seen |= requests
+            self._seen_requests |= requests
 
-    def _take(self, request: Path) -> None:
+    def _answer(self, request: Path) -> None:
         assert self._controls.reload
-        answer_file = request.with_suffix(f".{self._run_id}{ANSWER}")
+        answer_file = request.with_suffix(f".{self._run_id}{ANSWER_SUFFIX}")
         try:
             answer_file.touch()
-        except OSError:  # the command will say that nothing was reloaded, which must be true
+        except OSError:  # the command will report that nothing was reloaded, so do not reload
             return
         self._controls.reload().add_done_callback(partial(_write_answer, answer_file))
 
 
 def request_reload(job_file: Path) -> dict[str, ReloadAnswer]:
-    """Gives the answer of each station that runs the job, by its run's id. Raises LastreamError."""
+    """Ask every station that runs the job to reload it. Return their answers by run id. Raises LastreamError."""
     folder = History(job_file).folder
-    request = folder / f"reload-{secrets.token_hex(4)}{REQUEST}"
+    request = folder / f"reload-{secrets.token_hex(4)}{REQUEST_SUFFIX}"
     if not folder.is_dir():
         raise InputError(f"No station has run {job_file}, or none could write its history in {folder}.")
 
     def answer_files() -> list[Path]:
-        return sorted(folder.glob(f"{request.stem}.*{ANSWER}"))
+        return sorted(folder.glob(f"{request.stem}.*{ANSWER_SUFFIX}"))
 
     try:
         request.touch()
@@ -78,9 +80,13 @@ def request_reload(job_file: Path) -> dict[str, ReloadAnswer]:
             why = f"None is running that job, or it cannot write in {folder}."
             raise InputError(f"No station answered, so {job_file} was not reloaded. {why}")
         time.sleep(OTHER_STATIONS_S)
-        if not _wait_for(lambda: all(path.stat().st_size for path in answer_files()), ANSWER_S):
+        if not _wait_for(lambda: all(path.stat().st_size for path in answer_files()), ANSWER_TIMEOUT_S):
             raise InputError(f"A station began to reload {job_file}, but gave no answer. See its log.")
-        return {path.suffixes[0][1:]: ReloadAnswer(*json.loads(path.read_bytes())) for path in answer_files()}
+        answers = {}
+        for path in answer_files():
+            run_id = path.suffixes[0].removeprefix(".")
+            answers[run_id] = ReloadAnswer(*json.loads(path.read_bytes()))
+        return answers
     except OSError as error:
         raise OutputError(f"Cannot ask for a reload through {folder}: {error.strerror}.") from None
     finally:
@@ -92,7 +98,7 @@ def request_reload(job_file: Path) -> dict[str, ReloadAnswer]:
 def _requests_for(job_file: Path | None) -> set[Path]:
     with suppress(OSError):
         if job_file:
-            return set(History(job_file).folder.glob(f"reload-*{REQUEST}"))
+            return set(History(job_file).folder.glob(f"reload-*{REQUEST_SUFFIX}"))
     return set()
 
 

@@ -20,7 +20,7 @@ from lastream.outputs.run_tables import PartRows
 from lastream.pipeline import Pipeline
 from lastream.sources import Source
 from lastream.station.changeover import Changeover
-from lastream.station.memory import StateKeeper, recall
+from lastream.station.memory import StateKeeper, restore_state
 from lastream.station.rehearsal import serve_rehearsal
 from lastream.station.shift_check import ShiftCheck
 from lastream.station.state_file import ResumedBatch, StateFile, StationState
@@ -32,54 +32,63 @@ from lastream.values.errors import OutputError
 
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    label: str = "run"  # ends the name of a new folder; only a "run" opens the links of its job
+    """How a run was asked for, apart from its source and its job."""
+
+    label: str = "run"  # the command, which ends a new folder's name; only a "run" opens its job's links
     out: Path | None = None
     record: bool = False
     realtime: bool = False
     max_frames: int | None = None
-    config_file: Path | None = None  # from which the recipe can be loaded again
+    config_file: Path | None = None  # the job file, which a reload reads again
     parts_of: str | None = None  # for a replay: the id of the original run, which the parts' uids keep
-    changes: Sequence[RecipeChange | LotChange] = ()  # for a replay: those of the original run
-    batch: ResumedBatch | None = None  # for a replay: with which the original run went on
-    web_port: int | None = None  # in place of the configuration's
+    changes: Sequence[RecipeChange | LotChange] = ()  # for a replay: the original run's changes of job and lot
+    batch: ResumedBatch | None = None  # for a replay: the batch that the original run resumed
+    web_port: int | None = None  # overrides the job's outputs.web.port
     web_host: str | None = None
-    jobs: JobFolder | None = None  # which the run's first job has come from
-    lot: str | None = None  # with which it starts; by default a live station goes on with its last
+    jobs: JobFolder | None = None  # the folder that the run's first job came from
+    lot: str | None = None  # the first lot; by default a live station continues its last
     run_id: str = field(default_factory=new_run_id)
 
     def plant(self, job: Job) -> PlantSettings:
-        """The links to other machines. A replay has none of the job's, as they must not get the same parts again."""
+        """Return the links to open. A replay opens none of the job's, as the plant must not get the parts twice."""
         plant = job.config.outputs if self.label == "run" else PlantSettings()
-        given = {key: value for key, value in (("port", self.web_port), ("host", self.web_host)) if value}
-        if not given:
+        overrides = {key: value for key, value in (("port", self.web_port), ("host", self.web_host)) if value}
+        if not overrides:
             return plant
-        page = (plant.web or WebSettings()).model_copy(update=given)
-        return plant.model_copy(update={"web": page})
+        web = (plant.web or WebSettings()).model_copy(update=overrides)
+        return plant.model_copy(update={"web": web})
 
     def columns(self, job: Job) -> tuple[str, ...]:
-        """Of parts.csv."""
+        """Return the columns of parts.csv, which must serve every job that the run may change to."""
         if self.jobs:
             return self.jobs.columns
-        later_jobs = [change.job for change in self.changes if isinstance(change, RecipeChange)]
-        later = [column for each in later_jobs for column in each.columns]
-        return tuple(dict.fromkeys([*job.columns, *later, *["recipe", "job"] * bool(job.number)]))
+        columns = list(job.columns)
+        for change in self.changes:
+            if isinstance(change, RecipeChange):
+                columns += change.job.columns
+        if job.number:
+            columns += ["recipe", "job"]
+        return tuple(dict.fromkeys(columns))
 
 
 class Run:
     """A station that is ready to start, with its folder."""
 
     def __init__(self, source: Source, job: Job, options: RunOptions, more_outputs: Sequence[Output[Any]] = ()) -> None:
-        """It takes over the source, and closes it on failure. Raises LastreamError."""
+        """The run owns the source from here on, and closes it if this fails. Raises LastreamError."""
         self._job = job
         live = source.live or options.realtime
-        run_id, columns = options.run_id, options.columns(job)
+        run_id = options.run_id
+        columns = options.columns(job)
         state_file = _state_file(source, job, options)
-        earlier, warnings = recall(state_file) if state_file else (StationState(), [])
-        self.controls = controls = Controls(lot=earlier.in_force.lot if options.lot is None else options.lot)
+        earlier, warnings = restore_state(state_file) if state_file else (StationState(), [])
+        controls = Controls(lot=earlier.in_force.lot if options.lot is None else options.lot)
+        self.controls = controls
         batch = options.batch or earlier.batch_for(job, controls.lot)
         context = LinkContext(job, run_id, source.name, columns, controls=controls, totals=dict(earlier.totals))
-        plant = options.plant(job).links.values()
-        check = ShiftCheck(context, earlier.check, options.label == "run", any(link.takes_commands for link in plant))
+        link_settings = options.plant(job).links.values()
+        has_commands = any(link.takes_commands for link in link_settings)
+        check = ShiftCheck(context, earlier.check, is_enforced=options.label == "run", has_commands=has_commands)
         # Parts from a file get no run id, so that two runs of that file give the same table.
         rows = PartRows(columns, run_id if live else options.parts_of)
         with ExitStack() as undo:
@@ -93,7 +102,7 @@ class Run:
             if served:
                 undo.callback(served.close)
             links = []
-            for settings in plant:
+            for settings in link_settings:
                 links.append(open_link(settings, context))
                 undo.callback(links[-1].close)
             self._writer = RunWriter(job, options.out, options.label, _manifest(source, job, options, live, batch))
@@ -102,10 +111,11 @@ class Run:
             others = [*keepers, *links, *more_outputs]
             outputs = [check, *self._writer.outputs_for_stream(source, rows, options.record, quota, others, served)]
             rehearsal = served.rehearsal if served else None
-            self.station = station = Station(
+            station = Station(
                 source, pipeline, outputs, options.realtime, options.max_frames, context.health, controls, rehearsal
             )
             undo.pop_all()
+        self.station = station
         for warning in warnings:
             station.tell(warning)
         for keeper in keepers:
@@ -114,20 +124,20 @@ class Run:
             link.begin(self.folder)
         if controls.lot:
             station.begin_lot(controls.lot)
-        self._tell_what_goes_on(options, batch)
+        self._announce_resumed_state(options, batch)
         station.repeat(options.changes)
         controls.trigger = station.trigger if station.takes_triggers else None
-        if options.label in ("run", "demo"):  # the others repeat a recording, with the changes that it had
+        if options.label in ("run", "demo"):  # other commands repeat a recording, with its own lots and checks
             controls.begin_lot = station.begin_lot
             check.take_commands(station.begin_shift_check)
         self._changeover = Changeover(self.station, source, job, controls, options.jobs, options.config_file)
 
     def reload(self) -> None:
-        """Read the job again and take its recipe. If anything is wrong with it, say so and go on. It does not wait."""
+        """Start a reload of the job, without waiting. If it is refused, an event says why and the run continues."""
         self._changeover.reload()
 
     def save_totals(self, summary: Summary) -> None:
-        """A failure to do so becomes the run's error, unless it has one."""
+        """Write the summary to run.json. A failure becomes the run's error, unless it already has one."""
         fields = tally_fields(summary)
         fields["error"] = str(self.station.error) if self.station.error else None
         del fields["folder"]
@@ -144,13 +154,14 @@ class Run:
             self.station.error = self.station.error or error
 
     def raise_failure(self, summary: Summary) -> None:
-        """Raises what ended the run early, or OutputError if an output failed."""
+        """Raise the error that ended the run early, or OutputError if an output failed."""
         if self.station.error:
             raise self.station.error
         require_saved(summary.outputs)
 
-    def _tell_what_goes_on(self, options: RunOptions, batch: ResumedBatch | None) -> None:
-        lot, size = self.controls.lot, self._job.config.counting.batch
+    def _announce_resumed_state(self, options: RunOptions, batch: ResumedBatch | None) -> None:
+        lot = self.controls.lot
+        size = self._job.config.counting.batch
         if lot and options.lot is None:
             self.station.tell(Event("lot", f"Going on with the last run's lot, {lot}. Give --lot for another."))
         if batch and size:
@@ -158,15 +169,22 @@ class Run:
 
 
 def _state_file(source: Source, job: Job, options: RunOptions) -> StateFile | None:
-    """Only a camera's runs follow on from one another."""
+    """Return the station's state file. Only a run of a live source has one, as only it continues the last."""
     if not (source.live and options.label == "run"):
         return None
     return StateFile(parent_of(options.out), station_name(job.config.storage, source.name))
 
 
 def _manifest(source: Source, job: Job, options: RunOptions, live: bool, batch: ResumedBatch | None) -> dict[str, Any]:
-    about = {"source_fps": source.fps, "source_read_back": source.read_back, "live": live}
-    about |= {"white_level": source.white_level}
-    about |= {"job": job.number} if job.number else {}
-    about |= {"resumed_batch": asdict(batch)} if batch else {}
-    return opening_fields(source.name, job.version, run_id=options.run_id, **about)
+    """Return the fields with which run.json starts."""
+    fields: dict[str, Any] = {
+        "source_fps": source.fps,
+        "source_read_back": source.read_back,
+        "live": live,
+        "white_level": source.white_level,
+    }
+    if job.number:
+        fields["job"] = job.number
+    if batch:
+        fields["resumed_batch"] = asdict(batch)
+    return opening_fields(source.name, job.version, run_id=options.run_id, **fields)

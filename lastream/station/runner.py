@@ -1,4 +1,4 @@
-"""Running a whole station: capture, the pipeline and the outputs, each on threads of its own."""
+"""`lastream.run`, which runs a whole station from Python, and the main thread's loop during a run."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ from lastream.sources import Source, open_source
 from lastream.station.admission import admit
 from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
-from lastream.station.systemd import Supervisor
+from lastream.station.systemd import SystemdNotifier
 from lastream.system.scheduling import low_latency
 from lastream.values.errors import InputError
 from lastream.values.lot import lot_name
@@ -66,54 +66,68 @@ def run(
     >>> summary.frames, summary.counted == sum(part.crossed for part in parts) > 0
     (90, True)
     """
+    _check_arguments(job, jobs, on_part, max_frames)
+    job_file = Path(job) if isinstance(job, str | os.PathLike) else None
+    run_folder = Path(out) if out else None
+    check_unused(run_folder)
+    job_folder = JobFolder(Path(jobs), job_file, checks, parent_of(run_folder)) if jobs else None
+    if job_folder:
+        job = job_folder.start()
+        job_file = job_folder.file_of(job.number)
+    else:
+        job = Job.of(job, checks)
+    if job_file:
+        admit(job, job_file, _log.warning)
+    if lot:
+        lot = lot_name(lot)
+    options = RunOptions("run", run_folder, record, realtime, max_frames, jobs=job_folder, lot=lot)
+    load_kernels(kernel_groups(job.config.detector.method, job.gauges or bool(job_folder)), _log.info)
+    if not isinstance(source, Source):
+        source = open_source(source, job.config.source, job.config.simulator)
+    more_outputs = list(outputs)
+    if on_part:
+        more_outputs.append(PartCallback(on_part))
+    started = Run(source, job, options, more_outputs)
+    station = started.station
+    report_event = on_event or _log_event
+
+    def attend() -> bool:
+        for event in station.take_events():
+            report_event(event)
+        return station.done.wait(POLL_S) or bool(stop and stop.is_set())
+
+    summary = attend_to_end(station, attend, started.save_totals)
+    attend()  # reports the events that came while the outputs closed
+    started.raise_failure(summary)
+    return replace(summary, folder=started.folder)
+
+
+def attend_to_end(station: Station, attend: Callable[[], bool], on_end: Callable[[Summary], None]) -> Summary:
+    """Start the station, and call `attend` on this thread until it returns True. Return the run's summary.
+
+    `attend` must block briefly in each call. Even if it raises, the station is finished and `on_end` is called.
+    """
+    systemd = SystemdNotifier(station.health)
+    with low_latency():
+        station.start()
+        try:
+            systemd.notify("READY=1")
+            while not attend():
+                systemd.ping()
+        finally:
+            systemd.notify("STOPPING=1")
+            summary = station.finish()
+            on_end(summary)
+    return summary
+
+
+def _check_arguments(job: object, jobs: object, on_part: object, max_frames: object) -> None:
     if not (max_frames is None or (isinstance(max_frames, int) and max_frames > 0)):
         raise InputError(f"max_frames must be None or a whole number, 1 or more, not {max_frames!r}.")
     if not (on_part is None or callable(on_part)):
         raise InputError(f"on_part must be a function, not {on_part!r}.")
     if jobs and not isinstance(job, str | os.PathLike | None):
         raise InputError("With jobs, job must be the path of the station's own file, or None.")
-    job_file = Path(job) if isinstance(job, str | os.PathLike) else None
-    run_folder = Path(out) if out else None
-    check_unused(run_folder)
-    folder = JobFolder(Path(jobs), job_file, checks, parent_of(run_folder)) if jobs else None
-    job = folder.start() if folder else Job.of(job, checks)
-    if job_file := folder.file_of(job.number) if folder else job_file:
-        admit(job, job_file, _log.warning)
-    options = RunOptions("run", run_folder, record, realtime, max_frames, jobs=folder, lot=lot and lot_name(lot))
-    load_kernels(kernel_groups(job.config.detector.method, job.gauges or bool(folder)), _log.info)
-    if not isinstance(source, Source):
-        source = open_source(source, job.config.source, job.config.simulator)
-    started = Run(source, job, options, [*outputs, *([PartCallback(on_part)] if on_part else [])])
-    station = started.station
-
-    def attend() -> bool:
-        for event in station.take_events():
-            (on_event or _log_event)(event)
-        return station.done.wait(POLL_S) or bool(stop and stop.is_set())
-
-    summary = attend_to_end(station, attend, started.save_totals)
-    attend()
-    started.raise_failure(summary)
-    return replace(summary, folder=started.folder)
-
-
-def attend_to_end(station: Station, attend: Callable[[], bool], on_end: Callable[[Summary], None]) -> Summary:
-    """Start the station, and call `attend` on this thread until it returns True. It must wait a little each time.
-
-    Whatever happens, the station is finished and `on_end` is called.
-    """
-    supervisor = Supervisor(station.health)
-    with low_latency():
-        station.start()
-        try:
-            supervisor.notify("READY=1")
-            while not attend():
-                supervisor.ping()
-        finally:
-            supervisor.notify("STOPPING=1")
-            summary = station.finish()
-            on_end(summary)
-    return summary
 
 
 def _log_event(event: Event) -> None:

@@ -1,6 +1,6 @@
 """The start-of-shift check: known bad parts are run, and all of them must be rejected.
 
-The pipeline marks their records. This follows those records, and decides what they mean for the station.
+The pipeline marks those parts' records. This module reads the marked records, and passes or fails the check.
 """
 
 from collections import deque
@@ -18,9 +18,9 @@ from lastream.values.part import Part
 from lastream.values.trigger import Trigger
 from lastream.values.verdict import Verdict
 
-MOST_PASSES = 100  # versions whose last pass is remembered
-CLOCK_SLACK_S = 60.0  # a pass that lies further in the future was timed by a wrong clock, and does not hold
-NAMED_PARTS = 10  # that the event of a passed check lists
+MAX_REMEMBERED_PASSES = 100  # job versions whose last pass is remembered
+CLOCK_SLACK_S = 60.0  # a pass further in the future than this was timed by a wrong clock, and does not count
+MAX_LISTED_PARTS = 10  # parts that are listed in the event of a passed check
 
 NO_VERDICTS = "The job only counts, so it can reject no part."
 NO_COMMANDS = (
@@ -37,24 +37,25 @@ class CheckRecord:
     is_running: bool = False
 
     def failed_by(self, name: str) -> "CheckRecord":
-        """The record after a known bad part passed. It voids all passes, as the light or lens may be the cause."""
+        """Return the record after a known bad part passed. All passes are voided, as the light may be the cause."""
         cause = f"The start-of-shift check failed: {name} is known to be bad, but passed."
         return replace(self, passes={}, failure=cause)
 
 
 @dataclass(slots=True)
-class _Trial:
+class _RunningCheck:
     """A check that is under way."""
 
     parts: int
-    outcomes: list[str] = field(default_factory=list)  # for a person, one for each part so far
-    job_ids: set[str] = field(default_factory=set)  # that judged them
+    outcomes: list[str] = field(default_factory=list)  # a text for each part so far
+    job_ids: set[str] = field(default_factory=set)  # the versions that judged those parts
     escapes: int = 0
 
 
 class ShiftCheck(Chore):
-    """It must be the station's first output, so that its fault is set before another output gets a bad part's PASS.
+    """An output that follows the start-of-shift check, and keeps the station from being ready until it has passed.
 
+    It must be the station's first output, so that its fault is set before another output gets a bad part's PASS.
     The processing thread changes its state, in `pick`. Any thread may call `begin`, `cancel` and `status`.
     """
 
@@ -62,15 +63,15 @@ class ShiftCheck(Chore):
     fault = None
 
     def __init__(self, context: LinkContext, record: CheckRecord, is_enforced: bool, has_commands: bool) -> None:
-        """A replay or a batch is not `enforced`: it only repeats the checks of its run."""
+        """A replay or a batch does not enforce the check: it only repeats the checks that its run had."""
         self.record = record
         self._job: Job = context.job
         self._health = context.health
         self._controls = context.controls
         self._is_enforced = is_enforced
         self._has_commands = has_commands
-        self._trial: _Trial | None = None
-        self._asked: deque[int] = deque()  # the sizes of checks that the processing thread has yet to begin
+        self._running: _RunningCheck | None = None
+        self._asked: deque[int] = deque()  # part counts of checks that the processing thread has yet to begin
         self._due_reported_for = ""  # the job_id for which the event "shift check due" was given
         self._mark_next: Callable[[int], None] | None = None
         self._controls.check = self.status
@@ -78,38 +79,38 @@ class ShiftCheck(Chore):
         self._health.awaits_check = lambda: self.status().state.holds_back
 
     def take_commands(self, mark_next: Callable[[int], None]) -> None:
-        """`mark_next` has the station mark so many of the next parts as known to be bad."""
+        """Let the controls begin and cancel checks. `mark_next(n)` marks the next n parts as known to be bad."""
         self._mark_next = mark_next
         self._controls.begin_check = self.begin
         self._controls.cancel_check = self.cancel
 
     def begin(self) -> str | None:
-        """Begin a check, or give the reason why none can begin. A check that is under way starts again."""
+        """Begin a check, or return why none can begin. A check that is under way starts again."""
         assert self._mark_next
         if not self._gives_verdicts:
             return NO_VERDICTS
         if self._controls.job.state is JobState.CHANGING:
             return "The job is being changed. Begin the check after that."
         parts = self._job.config.shift_check.parts
-        self._asked.append(parts)  # it shows at once, so that a PLC cannot take the last outcome for this one's
+        self._asked.append(parts)  # RUNNING shows at once, so a PLC cannot mistake the last outcome for this one's
         self._mark_next(parts)
         return None
 
     def cancel(self) -> None:
         assert self._mark_next
-        if self._asked or self._trial:
+        if self._asked or self._running:
             self._mark_next(0)
 
     def status(self) -> CheckStatus:
-        # Read in the order in which a check moves through them, so that none is missed on its way.
+        # Another thread moves a check from asked to running to recorded. Reading in that order cannot miss it.
         is_asked = bool(self._asked)
-        trial = self._trial
+        running = self._running
         record = self.record
         settings = self._job.config.shift_check
         if is_asked:
             return CheckStatus(CheckState.RUNNING, settings.parts, left=settings.parts)
-        if trial:
-            return CheckStatus(CheckState.RUNNING, trial.parts, left=trial.parts - len(trial.outcomes))
+        if running:
+            return CheckStatus(CheckState.RUNNING, running.parts, left=running.parts - len(running.outcomes))
         if record.failure:
             return CheckStatus(CheckState.FAILED, settings.parts)
         passed_s = record.passes.get(self._job.id)
@@ -120,20 +121,20 @@ class ShiftCheck(Chore):
 
     def pick(self, message: Message) -> None:
         if isinstance(message, PartReport) and message.part.shift_check and not self._job.is_triggered:
-            self._note(message.part, f"part {message.part.id}")
+            self._count_judged(message.part, f"part {message.part.id}")
         elif isinstance(message, TriggerReport) and message.trigger.shift_check:
-            self._note(message.trigger, f"trigger {message.trigger.frame}")
+            self._count_judged(message.trigger, f"trigger {message.trigger.frame}")
         elif isinstance(message, RecipeChange):
             self._job = message.job
             if message.is_whole:
-                self._break_off("the job was changed")
+                self._cancel_running("the job was changed")
         elif isinstance(message, LotChange) and message.shift_check_parts:
-            self._open(message.shift_check_parts, message.frame)
+            self._start_running(message.shift_check_parts, message.frame)
         elif isinstance(message, LotChange) and message.shift_check_parts == 0:
-            self._break_off("on request")
+            self._cancel_running("on request")
 
     def idle(self) -> None:
-        """Say why the station is not ready, once for each time that it comes to need a check."""
+        """Report why the station is not ready, once each time that a check becomes due."""
         state = self.status().state
         if not (state.holds_back and self._is_enforced):
             self._due_reported_for = ""
@@ -142,7 +143,7 @@ class ShiftCheck(Chore):
             self._tell(Event("shift check due", self._why_due()))
 
     def close(self) -> None:
-        self._break_off("the run ended")
+        self._cancel_running("the run ended")
 
     @property
     def _gives_verdicts(self) -> bool:
@@ -157,9 +158,9 @@ class ShiftCheck(Chore):
             sentences.append(NO_COMMANDS)
         return " ".join(filter(None, sentences))
 
-    def _open(self, parts: int, frame: int) -> None:
-        self._break_off("it was begun again")
-        self._trial = _Trial(parts)
+    def _start_running(self, parts: int, frame: int) -> None:
+        self._cancel_running("it was begun again")
+        self._running = _RunningCheck(parts)
         self.record = replace(self.record, is_running=True)
         if self._asked:
             self._asked.popleft()
@@ -167,39 +168,42 @@ class ShiftCheck(Chore):
         begun = f"A start-of-shift check of {self._job.id} begins at frame {frame}, with {parts:,} {what}."
         self._tell(Event("shift check begun", begun))
 
-    def _note(self, judged: Part | Trigger, name: str) -> None:
-        if (trial := self._trial) is None:
+    def _count_judged(self, judged: Part | Trigger, name: str) -> None:
+        """Add a known bad part or picture to the running check."""
+        running = self._running
+        if running is None:
             return
         if judged.verdict is Verdict.PASS:
-            trial.escapes += 1
+            running.escapes += 1
             self.record = self.record.failed_by(name)
             self._tell(Event("shift check failed", self.record.failure))
         if counts_towards_check(judged):
-            trial.outcomes.append(" ".join([name, str(judged.verdict), *judged.reasons]))
-            trial.job_ids.add(judged.job_id)
-        if len(trial.outcomes) == trial.parts:
-            self._conclude(trial)
+            running.outcomes.append(" ".join([name, str(judged.verdict), *judged.reasons]))
+            running.job_ids.add(judged.job_id)
+        if len(running.outcomes) == running.parts:
+            self._conclude(running)
 
-    def _conclude(self, trial: _Trial) -> None:
+    def _conclude(self, running: _RunningCheck) -> None:
         job_id = self._job.id
-        if trial.escapes:
-            passed = f"{trial.escapes:,} of its {trial.parts:,} known bad parts passed"
+        if running.escapes:
+            passed = f"{running.escapes:,} of its {running.parts:,} known bad parts passed"
             self._end(Event("shift check ended", f"The start-of-shift check of {job_id} has failed: {passed}."))
-        elif trial.job_ids != {job_id}:
-            self._break_off(f"{job_id} came into force meanwhile, and did not judge all of its parts")
+        elif running.job_ids != {job_id}:
+            self._cancel_running(f"{job_id} came into force meanwhile, and did not judge all of its parts")
         else:
-            others = [each for each in self.record.passes.items() if each[0] != job_id]
-            self.record = CheckRecord(dict([*others, (job_id, time())][-MOST_PASSES:]))
-            outcomes = "; ".join(trial.outcomes[:NAMED_PARTS])
-            more = "; more are in the tables" if trial.parts > NAMED_PARTS else ""
+            passes = [(other_id, at_s) for other_id, at_s in self.record.passes.items() if other_id != job_id]
+            passes.append((job_id, time()))
+            self.record = CheckRecord(dict(passes[-MAX_REMEMBERED_PASSES:]))
+            outcomes = "; ".join(running.outcomes[:MAX_LISTED_PARTS])
+            more = "; more are in the tables" if running.parts > MAX_LISTED_PARTS else ""
             self._end(Event("shift check passed", f"The start-of-shift check of {job_id} passed: {outcomes}{more}."))
 
-    def _break_off(self, cause: str) -> None:
-        if trial := self._trial:
-            after = f"after {len(trial.outcomes):,} of {trial.parts:,}"
+    def _cancel_running(self, cause: str) -> None:
+        if running := self._running:
+            after = f"after {len(running.outcomes):,} of {running.parts:,}"
             self._end(Event("shift check cancelled", f"The start-of-shift check was cancelled {after}: {cause}."))
 
     def _end(self, outcome: Event) -> None:
         self.record = replace(self.record, is_running=False)
-        self._trial = None
+        self._running = None
         self._tell(outcome)

@@ -17,22 +17,22 @@ from lastream.values.errors import InputError
 from lastream.values.part import Tally
 
 FORMAT_VERSION = 1
-MOST_BYTES = 20_000_000
-MOST_REASONS = 200  # of one job and lot; a user's check can make up any number
+MAX_BYTES = 20_000_000
+MAX_REASONS = 200  # reject reasons kept for one job and lot, as a user's check can make up any number
 
 
 @dataclass(frozen=True, slots=True)
 class OpenRun:
     """A run whose tables may have rows that are not in the totals yet."""
 
-    folder: str  # its name, beside the file
-    job_names: dict[int, str]  # of its latest recipes, by their numbers
-    counted_bytes: dict[str, int]  # of each table
+    folder: str  # the name of the run folder, which is beside the state file
+    job_names: dict[int, str]  # the job's name for each of the run's latest recipe numbers
+    counted_bytes: dict[str, int]  # how much of each table is in the totals
 
 
 @dataclass(frozen=True, slots=True)
 class ResumedBatch:
-    """The batch with which a run went on from the one before. It is in run.json, for a replay."""
+    """The part-filled batch that a run took over from the run before. It is stored in run.json, for a replay."""
 
     lot: str
     number: PositiveInt
@@ -41,14 +41,16 @@ class ResumedBatch:
 
 @dataclass(frozen=True, slots=True)
 class StationState:
+    """What the state file holds."""
+
     run_id: str = ""  # of the run that saved the state
-    in_force: JobLot = JobLot("", "", "")  # noqa: RUF009 - it never changes
+    in_force: JobLot = JobLot("", "", "")  # noqa: RUF009 - it is immutable
     totals: list[tuple[JobLot, LotTotals]] = field(default_factory=list)
     check: CheckRecord = field(default_factory=CheckRecord)
     open_run: OpenRun | None = None  # None once the run has ended, and all of its rows are in the totals
 
     def batch_for(self, job: Job, lot: str) -> ResumedBatch | None:
-        """The batch with which a run of this job and lot goes on. None if it begins with batch 1."""
+        """Return the batch that a run of this job and lot resumes, or None if it begins with batch 1."""
         batch = Totals(dict(self.totals)).batch_of(JobLot(job.name, job.id, lot))
         return ResumedBatch(lot, *batch) if batch and job.config.counting.batch else None
 
@@ -57,21 +59,23 @@ _STATE = TypeAdapter(StationState)
 
 
 class StateFile:
+    """A station's state as JSON with a checksum, in the folder that holds its run folders."""
+
     def __init__(self, parent: Path, station: str) -> None:
         self.path = parent.absolute() / f".lastream-{station}.state.json"
-        self._outdated = self.path.with_suffix(".outdated")
+        self._outdated_path = self.path.with_suffix(".outdated")
 
     @property
     def is_outdated(self) -> bool:
-        """Whether a run has gone on after the last state that could be saved."""
-        return os.path.lexists(self._outdated) and not os.path.lexists(self.path)
+        """Whether a later run failed to save its state, so that the file lacks that run's parts."""
+        return os.path.lexists(self._outdated_path) and not os.path.lexists(self.path)
 
     def read(self) -> StationState:
-        """An empty state if there is no file. Raises InputError."""
-        path = self._outdated if self.is_outdated else self.path
+        """Return the saved state, or an empty state if there is no file. Raises InputError."""
+        path = self._outdated_path if self.is_outdated else self.path
         try:
             with path.open("rb") as file:
-                stored = json.loads(file.read(MOST_BYTES))
+                stored = json.loads(file.read(MAX_BYTES))
             if stored["format_version"] != FORMAT_VERSION:
                 raise InputError(f"{path} is of a format that this lastream does not read.")
             if stored["crc32"] != _checksum(stored["state"]):
@@ -85,19 +89,19 @@ class StateFile:
             raise InputError(f"{path} is damaged.") from None
 
     def write(self, state: StationState) -> None:
-        """Raises OSError."""
+        """Replace the file atomically. Raises OSError."""
         bounded = [(key, _bounded(totals)) for key, totals in state.totals]
         fields = _STATE.dump_python(replace(state, totals=bounded))
         stored = {"format_version": FORMAT_VERSION, "crc32": _checksum(fields), "state": fields}
         write_atomically(self.path, json.dumps(stored).encode())
         with suppress(OSError):
-            self._outdated.unlink()
+            self._outdated_path.unlink()
 
     def mark_outdated(self) -> None:
-        """Rename the file, which works even on a full disk."""
+        """Mark the saved state as outdated by renaming the file, which works even on a full disk."""
         with suppress(OSError):
             if self.path.is_file():
-                self.path.replace(self._outdated)
+                self.path.replace(self._outdated_path)
 
 
 def _checksum(fields: object) -> int:
@@ -105,8 +109,11 @@ def _checksum(fields: object) -> int:
 
 
 def _bounded(totals: LotTotals) -> LotTotals:
-    return replace(totals, parts=_with_commonest(totals.parts), triggers=_with_commonest(totals.triggers))
+    return replace(
+        totals, parts=_with_commonest_reasons(totals.parts), triggers=_with_commonest_reasons(totals.triggers)
+    )
 
 
-def _with_commonest(tally: Tally) -> Tally:
-    return replace(tally, reasons=dict(list(tally.reasons.items())[:MOST_REASONS]))
+def _with_commonest_reasons(tally: Tally) -> Tally:
+    commonest = list(tally.reasons.items())[:MAX_REASONS]
+    return replace(tally, reasons=dict(commonest))

@@ -1,4 +1,4 @@
-"""The processing thread: takes frames from the capture, steps the pipeline and tells the outputs."""
+"""The processing thread: takes frames from the capture, steps the pipeline and sends the results to the outputs."""
 
 import threading
 from collections import deque
@@ -43,11 +43,12 @@ from lastream.values.trigger import Trigger
 
 Ending = Literal["end of source", "frame limit", "stopped", "error"]
 
-POLL_S, DRAIN_S = 0.05, 0.005
-TRACE_FRAMES = 240
-RATE_FRAMES = 60
-UNSHOWN_EVENTS = 1000
-CAPTURE_TIMES = 256  # frames whose capture times are kept, to give each part's result its age
+POLL_S = 0.05
+CHANGEOVER_POLL_S = 0.005
+TRACE_FRAMES = 240  # frames in the overlay's latency trace
+RATE_FRAMES = 60  # frames over which the frame rate is measured
+MAX_UNSHOWN_EVENTS = 1000
+CAPTURE_TIMES = 256  # frames whose capture times are kept, so that each part's result can be given its age
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,7 +72,10 @@ class Summary(Tally):
 
 
 class Station:
-    """Owns the source and the outputs. The main thread calls `start`, watches, and calls `finish`."""
+    """Runs the pipeline on a source, and owns the source and the outputs.
+
+    The main thread calls `start`, watches the station's progress, and calls `finish`.
+    """
 
     def __init__(
         self,
@@ -94,24 +98,28 @@ class Station:
         self.controls.job_id = pipeline.job_id
         self.pause = Pause()
         self.done = threading.Event()
-        self._source, self._pipeline, self._max_frames = source, pipeline, max_frames
+        self._source = source
+        self._pipeline = pipeline
+        self._max_frames = max_frames
         self._rehearsal = rehearsal
         self._ended: Ending = "stopped"
         self._stopping = False
-        self._started_s = self._blind_s = 0.0
+        self._started_s = 0.0
+        self._blind_s = 0.0  # the total length of the source's faults that have ended
         self._source_faults = 0
         self._trace_ms: deque[float] = deque(maxlen=TRACE_FRAMES)
         self._result_ns: deque[int] = deque(maxlen=RATE_FRAMES)
-        self._unshown: deque[Event] = deque(maxlen=UNSHOWN_EVENTS)
-        self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)
+        self._unshown_events: deque[Event] = deque(maxlen=MAX_UNSHOWN_EVENTS)
+        self._captured_ns: deque[tuple[int, int]] = deque(maxlen=CAPTURE_TIMES)  # frame index and capture time
         self._changes: deque[RecipeChange | LotChange] = deque()
         self._pending_lot_changes: list[LotChange] = []  # the pipeline gets them with the next picture
         self._next_job: tuple[Job, Future[None]] | None = None
         self._job_number = pipeline.job_number
         self._is_triggered = pipeline.config.counting.mode == "triggered"
-        self._next_index, self._last_time_s = 0, 0.0
+        self._next_index = 0
+        self._last_time_s = 0.0
         self._capture = Capture(source, realtime, self._on_source_event, self._is_triggered)
-        self._workers: list[Worker[Any]] = []  # an output may tell of something as soon as it starts
+        self._workers: list[Worker[Any]] = []  # an output may call `tell` while the next line is still running
         self._workers = [Worker(output, self.tell, hold_source=not self.live) for output in outputs]
         self._thread = threading.Thread(target=self._run, name="processing", daemon=True)
         self.health.watch(Fault.CAMERA, lambda: self.fault)
@@ -123,16 +131,16 @@ class Station:
 
     @property
     def fault(self) -> str | None:
-        """Why there are no images just now."""
+        """Why the source gives no images at present, or None if it works."""
         return self._capture.fault
 
     @property
     def takes_triggers(self) -> bool:
-        """Whether a PLC, a key or the page can trigger it."""
+        """Whether a PLC, a key or the web page can trigger a picture."""
         return bool(self._capture.triggers and self._capture.triggers.takes_requests)
 
     def trigger(self, number: int = 0) -> bool:
-        """For any thread. Gives whether there will be a result."""
+        """Trigger a picture, from any thread. Return whether the trigger will get a result."""
         return bool(self._capture.triggers and self._capture.triggers.request(number))
 
     def start(self) -> None:
@@ -141,51 +149,52 @@ class Station:
         self._capture.start()
 
     def change_recipe(self, job: Job) -> None:
-        """For any thread. It takes effect between two frames, and parts that are in view finish on the old one."""
+        """Change the recipe between two frames, from any thread. Parts in view finish on the old recipe."""
         self._changes.append(RecipeChange(0, 0, job, is_whole=False))
 
     def begin_lot(self, lot: str) -> None:
-        """For any thread. It takes effect between two frames."""
+        """Begin a lot between two frames, from any thread."""
         self._changes.append(LotChange(0, lot=lot))
 
     def begin_shift_check(self, parts: int) -> None:
-        """For any thread. The next so many parts are known to be bad, and stay out of the totals. 0 ends a check."""
+        """Mark the next `parts` parts as known bad, from any thread. They stay out of the totals. 0 ends a check."""
         self._changes.append(LotChange(0, shift_check_parts=parts))
 
     def repeat(self, changes: Sequence[RecipeChange | LotChange]) -> None:
-        """Make the changes of an earlier run, each at its frame."""
+        """Schedule the changes of an earlier run, each at its original frame."""
         self._changes += changes
 
     def hold(self, held: bool) -> None:
-        """For any thread. While it is held, a live station is not ready and judges no new picture."""
+        """Hold or release the station, from any thread. While held, it is not ready and discards live frames."""
         self.health.changing = held
         self._capture.hold(held)
 
     def change_job(self, job: Job) -> None:
-        """Call it while the station is held. It returns once the job is in force. Raises SourceError."""
+        """Change to another job, and wait until it is active. Hold the station first. Raises SourceError."""
         while not (self._capture.is_drained or self.done.is_set()):
-            sleep(DRAIN_S)
+            sleep(CHANGEOVER_POLL_S)
         self._capture.change_exposure(job.config.source)
         taken = Future[None]()
         self._next_job = job, taken
         while not taken.done():
-            if self.done.wait(DRAIN_S):
+            if self.done.wait(CHANGEOVER_POLL_S):
                 raise SourceError("The run has ended.")
 
     def tell(self, event: Event) -> None:
-        """Log an event and keep it for `take_events`. For any thread; never blocks."""
+        """Log an event and keep it for `take_events`. Any thread may call this, and it never blocks."""
         frame = self.latest.result.frame.index if self.latest else None
         event = Event(event.kind, event.message, frame, event.blind_s, event.at)
-        self._unshown.append(event)
+        self._unshown_events.append(event)
         self._publish(event)
 
     def take_events(self) -> list[Event]:
-        return [self._unshown.popleft() for _ in range(len(self._unshown))]
+        """Return the events since the last call, oldest first."""
+        return [self._unshown_events.popleft() for _ in range(len(self._unshown_events))]
 
     def finish(self) -> Summary:
         """Stop if the run has not ended, record the parts still in view, and close the outputs in order."""
         self._stopping = True
-        if not self.done.wait(1.0):
+        if not self.done.wait(1.0):  # the processing thread may be waiting for a stalled output
             for worker in self._workers:
                 worker.release_source()
         self._thread.join()
@@ -217,8 +226,8 @@ class Station:
                 if self._rehearsal:
                     self._rehearsal.halt()
                 self.health.running = False
-                self._answer_the_rest()
-                self._record(self._pipeline.finish())
+                self._miss_queued_triggers()
+                self._publish_parts(self._pipeline.finish())
         except Exception as error:  # the main thread raises it, once the outputs are closed
             self._ended = "error"
             self.error = error
@@ -236,13 +245,13 @@ class Station:
             if self._next_job:
                 job, taken = self._next_job
                 self._next_job = None
-                self._adopt(RecipeChange(0, 0, job, is_whole=True), self._next_index)
+                self._apply_job_change(RecipeChange(0, 0, job, is_whole=True), self._next_index)
                 taken.set_result(None)
             if not self.pause.wait(POLL_S):
                 continue
             if item := self._capture.get(POLL_S):
-                self._take(item)
-                self.pause.passed()
+                self._handle(item)
+                self.pause.count_frame()
             elif self._capture.finished:
                 if self._capture.error:
                     raise self._capture.error
@@ -250,7 +259,7 @@ class Station:
                 return "end of source"
         return "frame limit"
 
-    def _take(self, item: Frame | MissedPicture) -> None:
+    def _handle(self, item: Frame | MissedPicture) -> None:
         self._miss_up_to(item.index)
         self._make_changes_up_to(item.index)
         self._next_index = item.index + 1
@@ -261,12 +270,13 @@ class Station:
             self._miss(item)
 
     def _miss_up_to(self, end_index: int) -> None:
-        """A file that could not be read leaves a gap in the indices, and in triggered mode each needs its result."""
+        """In triggered mode, give each unreadable file before `end_index` a result. Such files leave index gaps."""
         if self._is_triggered and not self._source.live:
             for index in range(self._next_index, end_index):
                 self._miss(MissedPicture(index, self._last_time_s, LOST, perf_counter_ns()))
 
     def _miss(self, missed: MissedPicture) -> None:
+        """Publish the UNKNOWN result of a trigger that got no picture."""
         name = self._source.picture_names.get(missed.index, "")
         self._apply_lot_changes()
         before = self.missed
@@ -275,8 +285,8 @@ class Station:
         if not before or before.detail != missed.cause:  # log a repeated cause once; triggers.csv has every trigger
             self.tell(Event("picture missed", f"Trigger {missed.index} is UNKNOWN: {missed.cause}."))
 
-    def _answer_the_rest(self) -> None:
-        """Triggers that still wait get their results too."""
+    def _miss_queued_triggers(self) -> None:
+        """At the end of a run, give each trigger that is still queued an UNKNOWN result."""
         if triggers := self._capture.triggers:
             triggers.close()
             while item := triggers.take(0):
@@ -291,8 +301,9 @@ class Station:
         with claim() if self.live else nullcontext():
             result = self._pipeline.step(frame, defer=True)
             result_ns = perf_counter_ns()
-        wait_ms, latency_ms = (begun_ns - captured_ns) / 1e6, (result_ns - captured_ns) / 1e6
-        parts = self._record(result.parts)
+        wait_ms = (begun_ns - captured_ns) / 1e6
+        latency_ms = (result_ns - captured_ns) / 1e6
+        parts = self._publish_parts(result.parts)
         if result.trigger:
             name = self._source.picture_names.get(frame.index, "")
             self._publish(TriggerReport.of(result.trigger, frame, captured_ns, parts, name))
@@ -307,7 +318,7 @@ class Station:
         self.health.frames += 1
         try:
             self._pipeline.run_deferred()
-        finally:  # only now, as drawing the overlay at the same time would make both three times as slow
+        finally:  # published last, as drawing the overlay during the deferred work makes both three times as slow
             self._publish(report)
         for notice in result.notices:
             self.tell(Event(notice.kind, notice.message))
@@ -319,15 +330,17 @@ class Station:
         while self._changes and self._changes[0].frame <= index:
             change = self._changes.popleft()
             if isinstance(change, RecipeChange):
-                self._adopt(change, index)
+                self._apply_job_change(change, index)
             else:
                 self._queue_lot_change(change, index)
 
-    def _adopt(self, change: RecipeChange, index: int) -> None:
-        pipeline, job = self._pipeline, change.job
+    def _apply_job_change(self, change: RecipeChange, index: int) -> None:
+        """Give the pipeline a new job or recipe from frame `index` on, and announce it."""
+        pipeline = self._pipeline
+        job = change.job
         old_config = pipeline.config
         if change.is_whole:
-            self._record(pipeline.finish())
+            self._publish_parts(pipeline.finish())
             pipeline.change_job(job)
         else:
             pipeline.change_recipe(job)
@@ -340,7 +353,8 @@ class Station:
             self.tell(Event("job", f"Job {job.number}, {job.name}, is in force from frame {index} on, as {job.id}."))
             return
         judges = f"Recipe {pipeline.recipe_number} judges the parts that appear from frame {index} on, as {job.id}"
-        self.tell(Event("recipe", f"{judges}: {'; '.join(differences(old_config, job.config)) or 'as before'}."))
+        changes = "; ".join(differences(old_config, job.config)) or "as before"
+        self.tell(Event("recipe", f"{judges}: {changes}."))
 
     def _queue_lot_change(self, change: LotChange, index: int) -> None:
         self._pending_lot_changes.append(change)
@@ -350,7 +364,10 @@ class Station:
         self._publish(replace(change, frame=index))
 
     def _apply_lot_changes(self) -> None:
-        """Call it just before a picture, so that a changeover since the last picture comes first, as in a replay."""
+        """Give the pipeline the queued changes of lot and check.
+
+        This is done just before a picture, so that a changeover since the last picture comes first, as in a replay.
+        """
         for pending in self._pending_lot_changes:
             if pending.lot is not None:
                 self._pipeline.begin_lot(pending.lot)
@@ -358,13 +375,21 @@ class Station:
                 self._pipeline.begin_shift_check(pending.shift_check_parts)
         self._pending_lot_changes.clear()
 
-    def _record(self, parts: list[Part]) -> tuple[PartReport, ...]:
+    def _publish_parts(self, parts: list[Part]) -> tuple[PartReport, ...]:
+        """Send a report of each part to the outputs, and return the reports."""
         reports = []
         for part in parts:
-            times = (ns for index, ns in reversed(self._captured_ns) if index <= part.frame)
-            reports.append(PartReport(part, next(times, self._captured_ns[0][1]), self._pipeline.class_number(part)))
-            self._publish(reports[-1])
+            report = PartReport(part, self._capture_time_ns(part.frame), self._pipeline.class_number(part))
+            self._publish(report)
+            reports.append(report)
         return tuple(reports)
+
+    def _capture_time_ns(self, frame_index: int) -> int:
+        """Return when a recent frame was captured. For an older frame, return the oldest time that is kept."""
+        for index, captured_ns in reversed(self._captured_ns):
+            if index <= frame_index:
+                return captured_ns
+        return self._captured_ns[0][1]
 
     def _publish(self, message: Message) -> None:
         for worker in self._workers:

@@ -1,4 +1,4 @@
-"""A still picture, from a file or from memory, and judging it on its own."""
+"""A still picture, from a file or from memory, and how one is judged on its own."""
 
 from typing import NamedTuple
 

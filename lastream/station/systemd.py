@@ -8,31 +8,37 @@ from time import monotonic
 
 from lastream.outputs.health import Health
 
-PINGS = 4  # in the time after which the watchdog bites
+PINGS_PER_TIMEOUT = 4  # pings in each of systemd's watchdog timeouts
 
 
-class Supervisor:
-    """It does nothing unless the process is a service with Type=notify or WatchdogSec."""
+class SystemdNotifier:
+    """The link to systemd. It does nothing unless the process is a service with Type=notify or WatchdogSec."""
 
     def __init__(self, health: Health) -> None:
         self._health = health
         self._due_s = 0.0
-        self._period_s = _watchdog_timeout_s() / PINGS
+        self._period_s = _watchdog_timeout_s() / PINGS_PER_TIMEOUT
 
     def ping(self) -> None:
-        """Call it often. A lost camera is no reason for a restart, but processing that does not return is."""
+        """Tell systemd's watchdog that the station is alive, if a ping is due. Call this often.
+
+        A lost camera is no reason for a restart, so pings stop only when the processing thread is stuck.
+        """
         if self._period_s and monotonic() >= self._due_s and self._health.is_awake:
             self._due_s = monotonic() + self._period_s
             self.notify("WATCHDOG=1")
 
     def notify(self, state: str) -> None:
-        if sys.platform == "linux" and (address := os.environ.get("NOTIFY_SOCKET")):
+        address = os.environ.get("NOTIFY_SOCKET")
+        if sys.platform == "linux" and address:
+            if address.startswith("@"):  # a name in Linux's abstract namespace
+                address = "\0" + address[1:]
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
-                link.sendto(state.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
+                link.sendto(state.encode(), socket.MSG_DONTWAIT, address)
 
 
 def _watchdog_timeout_s() -> float:
-    """0 unless this process is the one that is watched. A child's pings would hide that its parent is stuck."""
+    """Return WatchdogSec, or 0 if systemd watches another process: a child's pings would hide a stuck parent."""
     watched = os.environ.get("WATCHDOG_PID")
     if watched and watched != str(os.getpid()):
         return 0.0

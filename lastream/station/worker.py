@@ -12,15 +12,15 @@ from lastream.system.scheduling import spare_the_core, stand_aside
 from lastream.values.errors import OutputError
 
 IDLE_S = 0.25
-QUIET_S = 30.0  # a trouble that keeps coming back is reported no more often than this
-PATIENCE_S = 10.0  # at the end of a run, for an output that makes no progress
+QUIET_S = 30.0  # a failure that keeps coming back is reported no more often than this
+PATIENCE_S = 10.0  # how long the end of a run waits for an output that makes no progress
 STALL_S = 1.0  # a write that takes longer is a fault
 READ_AHEAD = 16  # items that a file source may run ahead of an output
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """How one output fared over a run."""
+    """How many items one output wrote and lost over a run."""
 
     name: str
     unit: str
@@ -28,49 +28,57 @@ class Delivery:
     lost: int
     error: str | None  # the last failure, if there was one
     failed: bool  # False for a video that only fell behind
-    rescued: str = ""
+    rescued: str = ""  # the text of rows that could not be written, to show to the user
 
 
 def require_saved(deliveries: Sequence[Delivery]) -> None:
-    """Raises OutputError if an output failed."""
+    """Raise OutputError if an output failed."""
     if failed := [output for output in deliveries if output.failed]:
         causes = "".join(f" {output.name}: {output.error}." for output in failed if output.error)
         raise OutputError(f"Not everything was saved: {', '.join(output.name for output in failed)}.{causes}")
 
 
 class Worker(Generic[Item]):
-    """Feeds one output. With `hold_source`, for files, a full queue makes the publisher wait instead of losing."""
+    """Feeds one output from a queue, on its own thread.
+
+    If the queue is full, items are lost. With `hold_source`, which is for files, the publisher waits instead.
+    """
 
     def __init__(self, output: Output[Item], on_event: Callable[[Event], None], hold_source: bool) -> None:
         self._output = output
         self._on_event = on_event
         self._hold_source = hold_source and output.holds_source
-        self._queue: deque[tuple[Item, float]] = deque()  # with sizes. The head stays here until it has been dealt with
-        self._load = 0.0
+        self._queue: deque[tuple[Item, float]] = deque()  # items and sizes; the head stays until it is written or lost
+        self._queued_size = 0.0
         self._changed = threading.Condition()
-        self._closing = self._closed = self._failing = False
-        self._written = self._lost = 0
+        self._closing = False
+        self._closed = False  # the output's `close` has succeeded
+        self._retrying = False  # the head's write failed, and will be tried again
+        self._written = 0
+        self._lost = 0
         self._error: str | None = None
-        self._reported: dict[str, float] = {}
+        self._reported_s: dict[str, float] = {}  # when each kind of event was last reported
         self._attempted_s = monotonic()
-        self._writing = self._last_failed = False
+        self._writing = False
+        self._last_failed = False
         self._thread = threading.Thread(target=self._work, name=output.name, daemon=True)
         output.start(on_event)
         self._thread.start()
 
     def trouble(self) -> str | None:
-        """Why the output is not being written just now."""
+        """Return why the output cannot be written at present, or None if it can."""
         if self._writing and monotonic() - self._attempted_s > STALL_S:
             return f"A write to {self._output.name} has not returned."
         return f"{self._output.name} cannot be written: {self._error}" if self._last_failed else None
 
     def send(self, message: Message) -> None:
+        """Queue the items that the output picks from this message. Any thread may call this."""
         try:
-            with self._changed:  # picking too, so that the items of two threads keep their order
+            with self._changed:  # the lock covers the picking too, so that the items of two threads keep their order
                 picked = [(item, float(self._output.size(item))) for item in self._output.pick_all(message)]
                 # Events come from workers too, which must never wait for one another.
                 all_fit = self._enqueue(picked, may_wait=not isinstance(message, Event))
-        except Exception as error:  # a defect in one output must not end the run
+        except Exception as error:  # a bug in one output must not end the run
             with self._changed:
                 self._lost += 1
             self._note_failure(error)
@@ -101,7 +109,7 @@ class Worker(Generic[Item]):
         return Delivery(output.name, output.unit, self._written, lost, self._error, failed, output.rescue(left))
 
     def _enqueue(self, picked: list[tuple[Item, float]], may_wait: bool) -> bool:
-        """Call it with the lock. Gives False if an item was lost for want of room."""
+        """Queue the items, with the lock held. Return False if one was lost because the queue was full."""
         all_fit = True
         for item, size in picked:
             while may_wait and self._hold_source and self._is_busy(size):
@@ -111,29 +119,31 @@ class Worker(Generic[Item]):
                 all_fit = False
                 continue
             self._queue.append((item, size))
-            self._load += size
+            self._queued_size += size
             if len(self._queue) >= self._output.batch:
                 self._changed.notify_all()
         return all_fit
 
     def _has_room(self, size: float) -> bool:
-        return not self._queue or self._load + size <= self._output.capacity
+        return not self._queue or self._queued_size + size <= self._output.capacity
 
     def _is_busy(self, size: float) -> bool:
-        return not self._failing and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
+        """Whether a file source should wait. It never waits for a failing output, which may not recover."""
+        return not self._retrying and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
 
     def _work(self) -> None:
         spare_the_core()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._closing, IDLE_S)
-                closing, has_item = self._closing, bool(self._queue)
+                closing = self._closing
+                has_item = bool(self._queue)
             stand_aside()
             if has_item and self._write_head():
                 continue
             if closing:
                 break
-            if has_item:
+            if has_item:  # its write failed, so wait before trying again
                 with self._changed:
                     self._changed.wait_for(lambda: self._closing, IDLE_S)
             else:
@@ -141,29 +151,32 @@ class Worker(Generic[Item]):
         self._closed = self._attempt(self._output.close)
 
     def _write_head(self) -> bool:
-        """False if the item stays at the head, to be tried again."""
+        """Write the oldest item. Return False if it stays in the queue, to be tried again."""
         item, size = self._queue[0]
         written = self._attempt(lambda: self._output.write(item))
         self._last_failed = not written
-        if written and self._failing:
+        if written and self._retrying:
             self._report("output recovered", "is being written again")
         done = written or not self._output.keeps_failed
         with self._changed:
-            self._failing = not written and not done
+            self._retrying = not done
             if done:
                 self._queue.popleft()
-                self._load -= size
-                self._written += written
-                self._lost += not written
+                self._queued_size -= size
+                if written:
+                    self._written += 1
+                else:
+                    self._lost += 1
             self._changed.notify_all()
         return done
 
     def _attempt(self, action: Callable[[], None]) -> bool:
+        """Call one of the output's methods, and return whether it succeeded. A failure is reported."""
         self._attempted_s = monotonic()
         self._writing = True
         try:
             action()
-        except Exception as error:  # even a defect in one output must not end its thread in silence
+        except Exception as error:  # even a bug in one output must not end its thread in silence
             if isinstance(error, LateLossError):
                 with self._changed:
                     self._written -= error.count
@@ -180,6 +193,6 @@ class Worker(Generic[Item]):
         self._report("output failed", f"cannot be written: {self._error}")
 
     def _report(self, kind: str, text: str) -> None:
-        if monotonic() >= self._reported.get(kind, -QUIET_S) + QUIET_S:
-            self._reported[kind] = monotonic()
+        if monotonic() >= self._reported_s.get(kind, -QUIET_S) + QUIET_S:
+            self._reported_s[kind] = monotonic()
             self._on_event(Event(kind, f"{self._output.name} {text}"))

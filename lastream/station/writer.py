@@ -1,4 +1,4 @@
-"""The one writer of run folders: it makes the folder and its run.json, and chooses the outputs that fill it."""
+"""Makes a run folder and its run.json, and chooses the outputs that fill it. `run` and `inspect` both use this."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ from lastream.station.rehearsal import EjectorTable, ServedRehearsal
 
 
 class RunWriter:
-    """Its lists of outputs are in closing order. All of its methods raise OutputError."""
+    """One run folder. Its lists of outputs are in the order in which to close them. Its methods raise OutputError."""
 
     def __init__(self, job: Job, out: Path | None, label: str, manifest: dict[str, Any]) -> None:
         self.folder = run_folder.create(out, label)
@@ -51,25 +51,32 @@ class RunWriter:
         others: Sequence[Output[Any]],
         served: ServedRehearsal | None = None,
     ) -> list[Output[Any]]:
-        """With `others` after the tables whose rows they wait for. events.csv comes late, to log the failures."""
-        folder, job, storage = self.folder, self._job, quota or NO_QUOTA
-        judges = job.judges or job.is_triggered or bool(job.number)  # or a later job may
+        """Return a stream's outputs.
+
+        `others` come after the tables, as they wait for those rows. events.csv comes late, to log the others' failures.
+        """
+        folder = self.folder
+        job = self._job
+        storage = quota or NO_QUOTA
+        may_judge = job.judges or job.is_triggered or bool(job.number)  # in a folder of jobs, a later job may judge
         with self.writing():
             tables: list[Output[Any]] = [
                 self._parts_table(rows, with_source=False),
                 *self._triggers_table(with_source=bool(source.picture_names)),
             ]
-            changes: list[Output[Any]] = [LotsTable(folder), *([RecipesTable(folder, job, storage)] if judges else [])]
+            changes: list[Output[Any]] = [LotsTable(folder)]
+            if may_judge:
+                changes.append(RecipesTable(folder, job, storage))
             records = [MANIFEST, *(table.name for table in (*tables, *changes))]
             if quota:
                 quota.begin(folder, self._manifest["run_id"], records)
             outputs = [*tables, *others, ClockWatch(folder, self._manifest), CirclesTable(folder, storage)]
-            if judges or job.config.identify.keep_pictures:
+            if may_judge or job.config.identify.keep_pictures:
                 outputs.append(Crops(folder, storage))
             outputs += changes
             if job.own_checks:
                 outputs.append(FirstCheckError())
-            if served:  # the belt's time zero is in the source's read_back only from its first frame on
+            if served:  # run.json is saved again, as the source knows the belt's time zero only at its first frame
                 outputs.append(EjectorTable(folder, storage, served, on_start=self._save_manifest))
             if record and job.config.record.raw:
                 outputs.append(RawFrames(folder, job.config.record, storage))
@@ -79,8 +86,9 @@ class RunWriter:
         return [*outputs, QuotaKeeper(quota)] if quota else outputs
 
     def outputs_for_stills(self) -> list[Output[Any]]:
-        """Separate pictures have no timings and no events."""
-        folder, rows = self.folder, PartRows(self._job.columns)
+        """Return the outputs of `inspect`. Separate pictures have no timings and no events."""
+        folder = self.folder
+        rows = PartRows(self._job.columns)
         with self.writing():
             tables = [self._parts_table(rows, with_source=True), *self._triggers_table(with_source=True)]
             records = [MANIFEST, *(table.name for table in tables)]
@@ -91,7 +99,7 @@ class RunWriter:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Turns an OSError into a message that names the folder."""
+        """Turn an OSError into an OutputError that names the folder."""
         try:
             yield
         except OSError as error:

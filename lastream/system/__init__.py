@@ -1,1 +1,1 @@
-"""What is asked of the operating system: safe files, the threads' turns, ports, the console and the environment."""
+"""The operating system's services: safe file writes, thread scheduling, ports, the console and the environment."""

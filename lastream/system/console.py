@@ -1,18 +1,21 @@
-"""Gives the other ways in which Windows stops a console program the meaning of Ctrl-C."""
+"""Makes Ctrl-Break, a closed console and a shutdown on Windows stop the program as cleanly as Ctrl-C does."""
 
 import signal
 import sys
 import threading
 
-CTRL_C, CTRL_BREAK, LOGOFF = 0, 1, 5  # the other events are a closed console and a shutdown
+# Windows's console events. The others are a closed console and a shutdown.
+CTRL_C = 0
+CTRL_BREAK = 1
+LOGOFF = 5
 
 
 def on_console_event(event: int) -> bool:
-    """Windows calls this on a new thread. Gives whether the event is dealt with."""
+    """Handle a console event, and return whether it was handled. Windows calls this on a new thread."""
     if event == CTRL_C:
         return False  # Python's own handler takes it
     if event == LOGOFF:
-        return True  # only services get it, and they must go on
+        return True  # only services get this event, and they must keep running
     signal.raise_signal(signal.SIGINT)
     if event != CTRL_BREAK:
         threading.Event().wait()  # Windows ends the process as soon as this returns, or else after about 5 s
@@ -25,5 +28,5 @@ if sys.platform == "win32":
     _HANDLER = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(on_console_event)  # it must never be freed
 
     def treat_stops_as_ctrl_c() -> None:
-        """Python's SIGBREAK would not do, as its handler returns at once when the console closes."""
+        """Install the handler. Python's SIGBREAK would not do: its handler returns at once, ending the process."""
         ctypes.windll.kernel32.SetConsoleCtrlHandler(_HANDLER, True)

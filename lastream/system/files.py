@@ -18,25 +18,30 @@ import numpy as np
 from lastream.values.errors import OutputError
 
 DROP_BYTES = 500_000  # a file grows by this much between requests to drop it from the page cache
-RESERVE_STEP_BYTES, KEEP_SIZE = 65_536, 1  # the last is Linux's FALLOC_FL_KEEP_SIZE
-ACCESS_DENIED, SHARING_VIOLATION = 5, 32  # Windows's error codes
-DRAFT_NAME = ".lastream-{}.new"
-ABANDONED_S = 3600.0  # a draft that has not been written to for so long belongs to no running save
-IN_USE_PATIENCE_S, IN_USE_RETRY_S = 2.0, 0.02  # a virus scanner or a reader lets go soon, and Excel does not
+RESERVE_STEP_BYTES = 65_536
+FALLOC_FL_KEEP_SIZE = 1  # Linux's flag to reserve space without growing the file
+ACCESS_DENIED = 5  # this and the next are Windows's error codes
+SHARING_VIOLATION = 32
+DRAFT_NAME = ".lastream-{}.new"  # the temporary file of an atomic write
+ABANDONED_S = 3600.0  # a draft that has not been written to for this long belongs to no running save
+IN_USE_PATIENCE_S = 2.0  # a virus scanner or a reader closes a file within this time, and Excel does not
+IN_USE_RETRY_S = 0.02
 
 
 class FileInUseError(PermissionError):
-    """Windows neither replaces, moves nor deletes a file that a program has open."""
+    """A file is open in another program, so Windows will not replace, move or delete it."""
 
 
 class RecordFile:
     """A new file that grows by whole records. Nothing is buffered, so a kill loses nothing that was appended."""
 
     def __init__(self, path: Path, reserve_bytes: int = 0) -> None:
-        """On Linux, so much of the disk is kept for it beyond its end, so that it can grow when the disk is full."""
+        """On Linux, `reserve_bytes` stay allocated beyond the file's end, so that it can grow on a full disk."""
         self._file = path.open("xb", buffering=0)
-        self.path, self.size = path, 0
-        self._dropped_at = self._reserved_to = 0
+        self.path = path
+        self.size = 0
+        self._dropped_at = 0  # the size when the page cache was last dropped
+        self._reserved_to = 0  # the offset up to which disk space is allocated
         self._reserve_bytes = reserve_bytes if sys.platform == "linux" else 0
 
     def append(self, *chunks: bytes | memoryview) -> None:
@@ -53,8 +58,9 @@ class RecordFile:
             raise
         self.size += sum(len(chunk) for chunk in chunks)
         while self._reserve_bytes and self._reserved_to < self.size + self._reserve_bytes:
-            if _fallocate()(self._file.fileno(), KEEP_SIZE, self._reserved_to, RESERVE_STEP_BYTES):
-                break  # the disk is full, or cannot reserve
+            status = _fallocate()(self._file.fileno(), FALLOC_FL_KEEP_SIZE, self._reserved_to, RESERVE_STEP_BYTES)
+            if status != 0:  # the disk is full, or its file system cannot reserve
+                break
             self._reserved_to += RESERVE_STEP_BYTES
 
     def drop_from_cache(self) -> None:
@@ -71,20 +77,21 @@ class RecordFile:
 
 
 def free_reserve(file: Path | int) -> None:
+    """Give back the disk space that is reserved beyond a file's end."""
     with suppress(OSError):
         os.truncate(file, os.stat(file).st_size)  # noqa: PTH116 - it may be a descriptor
 
 
 @cache
 def _fallocate() -> Callable[[int, int, int, int], int]:
-    """Python has only posix_fallocate, which would fill the file's end with zeros."""
+    """Return libc's fallocate. Python has only posix_fallocate, which would pad the file with zeros."""
     function = ctypes.CDLL(None).fallocate64
     function.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
     return function
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Afterwards the path holds all of the new content or what it held before, even after a power cut."""
+    """Replace a file, so that even after a power cut it holds either all of the new content or the old."""
     draft = path.with_name(DRAFT_NAME.format(threading.get_native_id()))
     try:
         with draft.open("wb") as file:
@@ -99,7 +106,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def delete_abandoned_drafts(folder: Path) -> None:
-    """Those that `write_atomically` left behind when it was killed. This lists the folder, and never raises."""
+    """Delete the temporary files that a killed `write_atomically` left in a folder. This never raises."""
     with suppress(OSError):
         for draft in folder.glob(DRAFT_NAME.format("*")):
             if time.time() - draft.stat().st_mtime > ABANDONED_S:
@@ -124,7 +131,7 @@ def move(source: Path, target: Path) -> None:
 
 
 def delete_unless_open(path: Path) -> bool:
-    """False if the file stays because a program has it open. Raises OSError for any other cause."""
+    """Delete a file. Return False if it stays because a program has it open, and raise OSError for other causes."""
     try:
         path.unlink(missing_ok=True)
     except PermissionError as error:
@@ -140,13 +147,15 @@ def free_mb(folder: Path) -> float:
 
 def require_free_space(folder: Path, min_free_mb: float) -> None:
     """Raise OutputError if the disk is nearly full. Saving pictures stops early, to leave room for the tables."""
-    if (free := free_mb(folder)) < min_free_mb:
+    free = free_mb(folder)
+    if free < min_free_mb:
         raise OutputError(f"the disk has {int(free):,} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
 
 
 def claim_png(folder: Path, stem: str) -> Path:
-    """Make an empty file under the first free name of STEM.png, STEM-2.png and so on."""
-    path, attempt = folder / f"{stem}.png", 1
+    """Create an empty file with the first free name of STEM.png, STEM-2.png and so on, and return its path."""
+    path = folder / f"{stem}.png"
+    attempt = 1
     while path.exists():
         attempt += 1
         path = folder / f"{stem}-{attempt}.png"
@@ -165,13 +174,14 @@ def check_writable(path: Path, overwrite: bool, noun: str = "recipe") -> None:
             raise OutputError(f"Cannot write the {noun} to {path}: it is a folder. Give a file's name with --out.")
         if os.path.lexists(path) and not overwrite:
             raise OutputError(f"{path} exists. Give another --out, or add --overwrite.")
-        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+        nearest_folder = next(folder for folder in path.absolute().parents if folder.exists())
+        tempfile.TemporaryFile(dir=nearest_folder).close()
     except OSError as error:
         raise _unwritable(path, noun, error) from error
 
 
 def write_user_file(path: Path, content: str | bytes, overwrite: bool, noun: str = "recipe") -> None:
-    """Write what `teach`, `train` or `calibrate` made, atomically. An existing file is replaced only on request."""
+    """Write a file that the user asked for, atomically. `noun` names it in errors. Raises OutputError."""
     check_writable(path, overwrite, noun)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,12 +16,15 @@ PORT_IN_USE = "Address already in use"
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Raises OSError. On Windows this sets no SO_REUSEADDR, which there would let two servers have one port."""
+    """Return a listening socket. Raises OSError.
+
+    On Windows SO_REUSEADDR is not set, because there it would let two servers share one port.
+    """
     return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
 def is_loopback(host: str) -> bool:
-    """Of a name or an address. One of IPv6 may be in brackets, as in a URL."""
+    """Whether a host name or address is loopback. An IPv6 address may be in brackets, as in a URL."""
     try:
         return ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -29,25 +32,26 @@ def is_loopback(host: str) -> bool:
 
 
 def why_not_listening(error: OSError) -> str:
-    """The system's words for an error of `listen`, without the address that Python adds."""
+    """Return the system's message for an error from `listen`, without the address that Python adds."""
     if error.errno == errno.EADDRINUSE:
         return PORT_IN_USE
     return (error.strerror or str(error)).partition(" (while attempting")[0]
 
 
 def run_event_loop(serving: Coroutine[Any, Any, None]) -> None:
-    """As `asyncio.run`, but with the same kind of loop on every system.
+    """Run a coroutine as `asyncio.run` does, but on a selector loop on every system.
 
-    Windows's default loop closes its listening socket for good if one accept fails, and Tornado needs a selector.
+    Windows's default loop closes its listening socket for ever if one accept fails, and Tornado needs a selector.
     """
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
         runner.run(serving)
 
 
 class ServerThread:
-    """Enters a context on an event loop of its own, and stays in it until `close`. Raises what entering raises.
+    """Runs a server on its own thread and event loop.
 
-    Unless it `is_urgent`, it waits for a free core when it wakes.
+    It enters the context `serving`, and leaves it at `close`. An error from entering is raised by the constructor.
+    Unless it `is_urgent`, the thread does not preempt the processing thread when it wakes.
     """
 
     def __init__(self, name: str, serving: AbstractAsyncContextManager[object], is_urgent: bool = False) -> None:
@@ -61,7 +65,7 @@ class ServerThread:
         self._loop = started.result()
 
     def call_soon(self, function: Callable[[], object]) -> None:
-        """For any thread."""
+        """Call a function on the server's loop. Any thread may call this."""
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(function)
 

@@ -12,29 +12,30 @@ from time import perf_counter
 import cv2
 
 MAX_WAIT_S = 0.010  # other threads wait no longer than this from the start of a claim
-MAX_CLAIMED_SHARE = 0.5  # of the time; beyond it claims are ignored, or the outputs would starve
-SHARE_MEMORY = 0.95  # the weight of earlier frames in that share
-WINDOWS_TICK_MS = 1  # by default a wait there lasts until the next tick of 15.6 ms, which would delay a pulse
+MAX_CLAIMED_SHARE = 0.5  # claims are ignored once they take this share of the time, or the outputs would starve
+SHARE_DECAY = 0.95  # the weight of earlier frames in the running mean of that share
+WINDOWS_TICK_MS = 1  # by default a wait on Windows lasts until the next 15.6 ms tick, which would delay a pulse
 SWITCH_INTERVAL_S = 0.001  # by default a thread may keep the GIL for 5 ms, which is the whole latency budget
 
 
 class RightOfWay:
     """Lets the processing thread ask other threads to pause while it works on a live frame.
 
-    Each kernel releases the GIL, and the thread would have to wait each time that another took it.
+    Every kernel call releases the GIL. If another thread took it each time, the processing thread would have to wait.
     """
 
     def __init__(self) -> None:
         self._free = Event()
         self._free.set()
-        self._claimed_s = self._released_s = 0.0
-        self._share = 0.0  # of recent time that was claimed
+        self._claimed_s = 0.0
+        self._released_s = 0.0
+        self._claimed_share = 0.0  # of recent time
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """The processing thread holds this while it works on a frame."""
+        """Make `stand_aside` block in other threads. The processing thread holds this while it works on a frame."""
         self._claimed_s = perf_counter()
-        if self._share < MAX_CLAIMED_SHARE:
+        if self._claimed_share < MAX_CLAIMED_SHARE:
             self._free.clear()
         try:
             yield
@@ -42,7 +43,8 @@ class RightOfWay:
             self._free.set()
             now_s = perf_counter()
             share = (now_s - self._claimed_s) / max(now_s - self._released_s, 1e-6)
-            self._share, self._released_s = share + SHARE_MEMORY * (self._share - share), now_s
+            self._claimed_share = share + SHARE_DECAY * (self._claimed_share - share)
+            self._released_s = now_s
 
     def stand_aside(self) -> None:
         """Wait while there is a claim. Other threads call this before a piece of work."""
@@ -51,7 +53,8 @@ class RightOfWay:
 
 
 _right_of_way = RightOfWay()  # one for the process, as there is one GIL
-claim, stand_aside = _right_of_way.claim, _right_of_way.stand_aside
+claim = _right_of_way.claim
+stand_aside = _right_of_way.stand_aside
 
 
 def spare_the_core() -> None:
@@ -67,11 +70,12 @@ def spare_the_core() -> None:
 @contextmanager
 def low_latency() -> Iterator[None]:
     """Set up the interpreter and OpenCV for short delays. Enter this after the imports and the warm-up."""
-    interval, threads = sys.getswitchinterval(), cv2.getNumThreads()
+    previous_interval_s = sys.getswitchinterval()
+    previous_threads = cv2.getNumThreads()
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     # OpenCV's pool would let a worker's resize take every core.
     cv2.setNumThreads(1)
-    # A full collection walks all that Numba has loaded, which takes tens of milliseconds.
+    # A full garbage collection walks every object that Numba has loaded, which takes tens of milliseconds.
     gc.freeze()
     if sys.platform == "win32":
         ctypes.windll.winmm.timeBeginPeriod(WINDOWS_TICK_MS)
@@ -81,5 +85,5 @@ def low_latency() -> Iterator[None]:
         if sys.platform == "win32":
             ctypes.windll.winmm.timeEndPeriod(WINDOWS_TICK_MS)
         gc.unfreeze()
-        cv2.setNumThreads(threads)
-        sys.setswitchinterval(interval)
+        cv2.setNumThreads(previous_threads)
+        sys.setswitchinterval(previous_interval_s)

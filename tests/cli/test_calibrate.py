@@ -34,7 +34,8 @@ def pictures(tmp_path):
 
 def inspected_errors_px(cli, tmp_path, settings, calibration):
     """Outer and inner diameters from `lastream inspect` less the truth, for parts all over the field."""
-    source, name = Belt(settings), f"parts{len(list(tmp_path.iterdir()))}"
+    source = Belt(settings)
+    name = f"parts{len(list(tmp_path.iterdir()))}"
     names = save(tmp_path / name, [source.render(100 * number) for number in range(4)])
     (tmp_path / "job.yaml").write_text(f"calibration: {calibration}")
     assert cli("inspect", *names, "--config", "job.yaml", "--out", f"{name}-out").status == 0

@@ -1,4 +1,4 @@
-"""What users give the commands without a second thought."""
+"""Ordinary input that users expect to work: folders, stacks, empty files and parts that lie still."""
 
 from pathlib import Path
 

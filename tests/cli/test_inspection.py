@@ -24,7 +24,7 @@ def job(tmp_path):
 
 @pytest.fixture
 def rows(cli, job, tmp_path):
-    """Of a recorded run, each with the part that it is about."""
+    """The rows of a recorded run, each with the simulated part that it is about."""
     assert cli("run", sim(**BELT, paced=False), *job, "--record", "--out", "run").status == 0
     source = belt(**BELT)
     found = [row | {"part": part_of(source, row)} for row in table(tmp_path / "run/parts.csv")]
@@ -48,7 +48,8 @@ def test_the_table_has_verdicts_millimetres_and_the_place_of_each_defect(rows, t
         assert (row["verdict"], row["reasons"]) == expected
         assert float(row["outer_diameter_mm"]) == pytest.approx(part.outer_radius_px, abs=0.08)
         if part.fault == "burr":
-            (x, y), reach = place(row), part.outer_radius_px
+            x, y = place(row)
+            reach = part.outer_radius_px
             burr = (x + reach * math.cos(part.fault_rad), y + reach * math.sin(part.fault_rad))
             assert math.dist(place(row, "defect_"), burr) < 6
     bad = sum(bool(row["part"].fault) for row in rows)
@@ -62,7 +63,8 @@ def test_each_part_that_did_not_pass_has_a_crop_of_its_frames_own_pixels(rows, t
         crop = cv2.imread(str(tmp_path / "run" / row["crop"]), cv2.IMREAD_UNCHANGED)
         frame = belt(**BELT).render(int(row["frame"]))
         left, top = cv2.minMaxLoc(cv2.matchTemplate(frame, crop, cv2.TM_SQDIFF))[2]
-        (height, width), (x, y) = crop.shape, place(row)
+        height, width = crop.shape
+        x, y = place(row)
         assert (frame[top : top + height, left : left + width] == crop).all()
         assert left < x - 30 < x + 30 < left + width and top < y - 30 < y + 30 < top + height
 

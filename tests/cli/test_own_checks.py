@@ -38,7 +38,7 @@ def write(name, text):
 
 
 def set_least(level, folder="my checks"):
-    """As for a new process, which has not imported the file yet."""
+    """Write the limit that the check imports, and forget the imported one, as a new process would."""
     write(f"{folder}/neighbour_limits.py", f"LEAST = {level}")
     sys.modules.pop("neighbour_limits", None)
 
@@ -56,7 +56,8 @@ def own_files(monkeypatch, tmp_path):
             del sys.modules[name]
 
 
-BRIGHT, SIZE = (("--check", f"my checks/mine.py:{name}") for name in ("bright", "size"))
+BRIGHT = ("--check", "my checks/mine.py:bright")
+SIZE = ("--check", "my checks/mine.py:size")
 
 
 def record_run(*checks):
@@ -91,7 +92,7 @@ def test_a_path_may_hold_a_colon_and_a_file_may_be_named_like_a_library():
     assert load_checks([f"{path}:check"])[0](None) == "select"
 
 
-def test_the_hash_is_of_the_source_wherever_it_is_and_however_it_is_given():
+def test_a_checks_hash_depends_on_its_source_and_not_on_its_place_or_line_ends():
     (first,) = load_checks([BRIGHT[1]])
     assert Job.of(None, [first.function]).id == Job.of(None, [first]).id
     Path("copy").mkdir()

@@ -23,8 +23,9 @@ TOO_TIGHT = FITS.replace("max: 49", "max: 47.5")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGUSR1")
-def test_a_reload_is_checked_spares_parts_in_view_and_replays_exactly(spawn, tmp_path):
-    job, run = tmp_path / "job.yaml", tmp_path / "run"
+def test_a_reload_is_checked_lets_parts_in_view_finish_and_replays_exactly(spawn, tmp_path):
+    job = tmp_path / "job.yaml"
+    run = tmp_path / "run"
     job.write_text(FITS)
     process = spawn("run", BELT, "--config", job, "--out", run, "--no-display", "--record")
     wait_until(lambda: line_count(run / "parts.csv") > 2)
@@ -57,7 +58,8 @@ def test_a_reload_is_checked_spares_parts_in_view_and_replays_exactly(spawn, tmp
 
 
 def test_the_command_reloads_a_saved_job_and_shows_the_answer(cli, spawn):
-    job, parts = Path("job.yaml"), Path("run/parts.csv")
+    job = Path("job.yaml")
+    parts = Path("run/parts.csv")
     job.write_text(FITS)
     spawn("run", BELT, "--config", job, "--out", "run", "--no-display")
     wait_until(lambda: line_count(parts) > 1)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import time
 
@@ -31,16 +32,21 @@ def assert_exact(cli, folder):
 
 @pytest.mark.parametrize("colour", [False, True])
 def test_a_live_run_that_dropped_frames_replays_exactly(cli, record, tmp_path, monkeypatch, colour):
-    step, steps = Pipeline.step, iter(range(10**6))
-    monkeypatch.setattr(
-        Pipeline, "step", lambda *both, **how: time.sleep(0.06 * (next(steps) == 9)) or step(*both, **how)
-    )
+    step = Pipeline.step
+    steps = itertools.count()
+
+    def step_slowly_once(*arguments, **options):
+        if next(steps) == 9:
+            time.sleep(0.06)
+        return step(*arguments, **options)
+
+    monkeypatch.setattr(Pipeline, "step", step_slowly_once)
     assert cli("run", sim(frames=50, colour=colour), *record, "--out", "run").status == 0
     assert manifest(tmp_path / "run")["totals"]["dropped"] > 0
     assert_exact(cli, tmp_path / "run")
 
 
-def test_deep_frames_of_odd_size_replay_exactly(cli, record, tmp_path):
+def test_16_bit_frames_of_odd_size_replay_exactly(cli, record, tmp_path):
     (tmp_path / "frames").mkdir()
     source = belt(width_px=321, height_px=199)
     for index in range(25):
@@ -65,7 +71,7 @@ def test_another_configuration_shows_what_differs(cli, run):
     assert "inner_diameter_px was" in out
 
 
-def test_another_count_is_told_apart_from_other_sizes(cli, run):
+def test_a_different_count_exits_with_3_and_not_4(cli, run):
     (run.parent / "other.yaml").write_text("detector: {min_radius_px: 60, max_radius_px: 80}")
     assert cli("replay", run, "--fast", "--config", "other.yaml", "--out", "again").status == 3
     assert manifest(run.parent / "again")["totals"]["counted"] != manifest(run)["totals"]["counted"]
@@ -111,7 +117,7 @@ def test_a_folder_that_cannot_be_replayed_says_why(cli, run, damage, cause):
     assert (status, cause in err, (run.parent / "again").exists()) == (1, True, False)
 
 
-def test_the_seconds_round_rejects_replay_and_teach(cli, tmp_path):
+def test_a_recording_of_only_the_seconds_around_rejects_can_be_replayed_and_taught_from(cli, tmp_path):
     limits = "part: {outer_diameter_px: {min: 47, max: 49}, rim_defect_px: {max: %s}}\n"
     (tmp_path / "job.yaml").write_text(limits % 1.5 + "record: {around_s: 0.8, min_free_mb: 0, overlay_every: 20}")
     (tmp_path / "loose.yaml").write_text("part: {outer_diameter_px: {min: 30, max: 70}}")

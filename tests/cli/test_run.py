@@ -12,7 +12,7 @@ CLIP = ROOT / "recordings/washers.mp4"
 CLIP_PARTS = 9  # as the simulator loaded them
 
 
-def test_a_run_fills_its_folder_and_sums_up(cli, record, tmp_path):
+def test_a_run_fills_its_folder_and_prints_a_summary(cli, record, tmp_path):
     status, out, _ = cli("run", sim(**BELT, paced=False), *record)
     (folder,) = (tmp_path / "recordings").iterdir()
     frames, circles, parts = (table(folder / f"{name}.csv") for name in ("frames", "circles", "parts"))
@@ -77,7 +77,8 @@ def test_bad_input_names_its_cause_and_leaves_nothing(cli, tmp_path, arguments, 
 
 
 def test_a_truncated_video_is_read_as_far_as_it_goes_and_then_fails(cli, tmp_path):
-    path, source = tmp_path / "cut é.avi", belt()
+    path = tmp_path / "cut é.avi"
+    source = belt()
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 30, (320, 200), False)
     for index in range(40):
         writer.write(source.render(index))

@@ -41,6 +41,7 @@ def test_alarms_are_faults_of_the_station(tmp_path):
 
 
 def test_the_slanted_belts_example_records_only_what_rides_it(cli, tmp_path):
-    clip, config = ROOT / "config/examples/slanted-belt.mp4", ROOT / "config/slanted-belt.yaml"
+    clip = ROOT / "config/examples/slanted-belt.mp4"
+    config = ROOT / "config/slanted-belt.yaml"
     assert cli("run", clip, "--config", config, "--out", "run").status == 0
     assert {row["crossed"] for row in table(tmp_path / "run/parts.csv")} == {"true"}

@@ -26,7 +26,8 @@ def size_mb(folder):
 
 
 def test_a_quota_changes_no_result_and_replay_names_what_is_gone(cli, tmp_path):
-    source, run = sim(frames=300, paced=False), tmp_path / "runs/run"
+    source = sim(frames=300, paced=False)
+    run = tmp_path / "runs/run"
     assert cli("run", source, *job(tmp_path, ""), "--out", "plain").status == 0
     assert cli("run", source, *job(tmp_path, "quota_mb: 8"), "--record", "--out", run).status == 0
     assert 5 < size_mb(run.parent) <= 8
@@ -41,7 +42,8 @@ def test_a_quota_changes_no_result_and_replay_names_what_is_gone(cli, tmp_path):
     crossings = [int(row["frame"]) for row in table(run / "parts.csv") if row["crossed"] == "true"]
     while any(0 <= frame - int(segments(run)[0].stem) < 8 for frame in crossings):
         segments(run)[0].unlink()
-    kept, first = sorted(run.rglob("*")), int(segments(run)[0].stem)
+    kept = sorted(run.rglob("*"))
+    first = int(segments(run)[0].stem)
     status, out, _ = cli("replay", run, "--fast", "--out", "runs/again")
     assert (status, f"raw frames before frame {first} are gone" in out, "none in" in out) == (3, True, True)
     assert sorted(run.rglob("*")) == kept
@@ -81,7 +83,7 @@ def test_a_restart_after_a_kill_deletes_the_killed_runs_video_and_keeps_its_reco
     assert "rotated away" in cli("replay", parts.parent).err
 
 
-def test_records_that_exceed_the_quota_are_kept_and_told_of(cli, tmp_path):
+def test_records_that_exceed_the_quota_are_kept_with_a_warning(cli, tmp_path):
     options = ("run", sim(frames=30), *job(tmp_path, "quota_gb: 0.001"))
     assert "quota" not in cli(*options, "--out", "first").err
     with (tmp_path / "first/parts.csv").open("ab") as file:

@@ -12,7 +12,7 @@ def washers(**options):
     return sim(**WASHERS | options, paced=False)
 
 
-def test_a_recipe_taught_among_strays_passes_good_parts_and_no_bad_one(cli, tmp_path):
+def test_a_recipe_taught_with_some_bad_parts_on_the_belt_passes_good_parts_and_no_bad_one(cli, tmp_path):
     status, out, _ = cli("teach", washers(bad_share=0.15, faults=["oversize", "burr", "chip"]), "--parts", 24)
     assert (status, "Left out part" in out, "# Left out" in (tmp_path / "recipe.yaml").read_text()) == (0, True, True)
     trial = {"seed": 1, "bad_share": 0.5, "frames": 200, "end_empty": True}

@@ -51,7 +51,7 @@ def truth():
     return [part.fault or "washer" for part in Belt(BeltSettings(**SIMULATOR)).parts]
 
 
-def test_each_classifier_sorts_a_belt_and_knows_no_plate(taught):
+def test_each_classifier_sorts_a_belt_and_calls_the_untaught_plates_unknown(taught):
     model = train(taught).model
     parts = list(itertools.islice(sorted_parts(model, Belt(BeltSettings(**BELT | MIXED, seed=9))), 110))
     wanted = [kind if kind in TAUGHT else "unknown" for kind, _ in parts]
@@ -60,27 +60,16 @@ def test_each_classifier_sorts_a_belt_and_knows_no_plate(taught):
     assert [answer(Classifier(model, "nearest_mean"), part) for _, part in parts] == wanted
 
 
-def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, job, examples, tmp_path):
+def test_class_names_like_markup_or_formulas_stay_text_in_a_run_and_its_replay(cli, job, examples, tmp_path):
     markup = allowed_name("&<b>x [red]")
     for old, new in (("nut", "e\u0301crou"), ("bolt", "=1+1"), ("washer", markup)):
         (examples / old).rename(examples / new)
     assert "90 of 90 right" in cli("train", examples, "--out", "m.json").out
     assert cv2.imread("m.png").std() > 5
-    outcome = cli(
-        "run",
-        "sim:paced=false",
-        *job(identify={"model": "m.json"}, record={"min_free_mb": 0}),
-        "--out",
-        "a",
-        "--record",
-    )
-    counts = dict(
-        zip(
-            (markup, "=1+1", "écrou", "unknown"),
-            map(truth().count, ("washer", "bolt", "nut", "plate")),
-            strict=True,
-        )
-    )
+    options = job(identify={"model": "m.json"}, record={"min_free_mb": 0})
+    outcome = cli("run", "sim:paced=false", *options, "--out", "a", "--record")
+    class_of_kind = {"washer": markup, "bolt": "=1+1", "nut": "écrou", "plate": "unknown"}
+    counts = {name: truth().count(kind) for kind, name in class_of_kind.items()}
     assert manifest("a")["totals"]["classes"] == counts
     assert f"Classes  {markup} {counts[markup]}, =1+1" in outcome.out
     assert "Verdicts" not in outcome.out
@@ -90,7 +79,7 @@ def test_names_stay_text_from_the_folders_to_a_replay_that_lacks_the_model(cli, 
 
 
 @needs(modules=["paho"])
-def test_a_message_has_the_name_without_the_spreadsheets_guard():
+def test_an_mqtt_message_has_the_class_name_without_the_quote_that_guards_spreadsheets():
     from lastream.outputs.plant.mqtt import part_payload
 
     part = Part(1, 0, 0, 0, 0, 9, None, True, verdict=None, observations=[Observation({"class": "=1+1"})])
@@ -111,7 +100,8 @@ def test_only_the_listed_classes_pass(cli, job):
 def test_limits_on_features_need_no_model(cli, job):
     shape = {"holes": {"min": 1, "max": 1}, "elongation": {"min": 1.08}, "length_mm": {"min": 7, "max": 12}}
     cli("run", "sim:paced=false", *job(calibration={"mm_per_px": 0.125}, part={"shape": shape}), "--out", "a")
-    totals, nuts = manifest("a")["totals"], truth().count("nut")
+    totals = manifest("a")["totals"]
+    nuts = truth().count("nut")
     assert (totals["verdicts"]["PASS"], totals["reasons"]) == (nuts, {"shape": len(truth()) - nuts})
 
 
@@ -191,7 +181,7 @@ def test_copies_of_one_picture_give_a_model_and_warnings(cli, taught, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["parts.json", "parts.png"])
-def test_nothing_is_replaced_unasked(cli, taught, tmp_path, name):
+def test_no_file_is_replaced_without_overwrite(cli, taught, tmp_path, name):
     (tmp_path / name).write_text("mine")
     assert "--overwrite" in cli("train", taught).err
     assert (tmp_path / name).read_text() == "mine"

@@ -32,7 +32,8 @@ class Desk:
     """Somebody at the window of a run."""
 
     def __init__(self, spawn, display, folder, source):
-        self.folder, self._env = folder, os.environ | display
+        self.folder = folder
+        self._env = os.environ | display
         self.process = spawn("run", source, "--out", folder, env=display)
         wait_until(lambda: line_count(folder / "frames.csv") > 1)
         window = self._xdotool("search", "--sync", "--onlyvisible", "--name", "^lastream$").split()[0]

@@ -1,3 +1,5 @@
+"""Loading a job file, and the messages for its mistakes."""
+
 import re
 
 import pytest

@@ -48,11 +48,11 @@ OUTER = ("part", "outer_diameter_mm")
 )
 @pytest.mark.parametrize("value", [{"k": [1, "=2"]}, "../x: y", 0.5, None])
 def test_one_key_is_changed_in_any_layout(text, value):
-    changed, expected = with_key(text, ("a", "b"), value), yaml.safe_load(text) or {}
-    loaded, others = (
-        yaml.safe_load(changed) or {},
-        {key: own for key, own in (expected.pop("a", None) or {}).items() if key != "b"},
-    )
+    changed = with_key(text, ("a", "b"), value)
+    loaded = yaml.safe_load(changed) or {}
+    expected = yaml.safe_load(text) or {}
+    old_section = expected.pop("a", None) or {}
+    others = {key: own for key, own in old_section.items() if key != "b"}
     assert (loaded.pop("a", None) or {}) == others | ({} if value is None else {"b": value})
     assert loaded == expected
     if value is not None or "# c 2" not in text:  # those within a key go with it

@@ -5,7 +5,7 @@ import pytest
 from lastream.config.folder import JobFolder
 from lastream.config.loading import load_version
 from lastream.station.admission import restore, save_job
-from lastream.station.memory import recall
+from lastream.station.memory import restore_state
 from lastream.station.state_file import StateFile
 from lastream.values.frame import Frame
 from tests.nests import nest, running, saved, sized
@@ -20,6 +20,7 @@ SORTED = JOB | SORTING | {"storage": {"station": "line"}}
 
 
 def places(folder):
+    """Each part's batch and its place in it, as "BATCH.PLACE"."""
     return [f"{row['batch']}.{row['batch_place']}" for row in table(folder / "parts.csv") if row["batch"]]
 
 
@@ -44,7 +45,7 @@ def test_a_part_filled_batch_goes_on_after_a_restart_and_the_replay_is_exact(cli
     assert places(second.folder) == ["2.2", "2.3", "3.1"]
     assert second.events("batch") == [("batch", "Going on with batch 2, at 1 of 3.")]
     assert_replays(cli, second.folder)
-    totals = [(each.parts.lanes, each.parts.grades, each.parts.batches) for _, each in recall(file)[0].totals]
+    totals = [(each.parts.lanes, each.parts.grades, each.parts.batches) for _, each in restore_state(file)[0].totals]
     assert totals == [({"2": 5}, {"=A": 4, "010": 1}, 1), ({"2": 3}, {"=A": 3}, 1)]
     stored = manifest(first.folder)["totals"]
     assert (stored["lanes"], stored["grades"], stored["batches"]) == ({"1": 0, "2": 5}, {"010": 1, "=A": 4}, 1)
@@ -71,7 +72,9 @@ def test_jobs_that_differ_only_in_grades_replay_apart_with_the_numbers_of_their_
     (tmp_path / "jobs").mkdir()
     write("1.yaml", "a")
     write("2.yaml", "b")
-    jobs, camera, good = JobFolder(tmp_path / "jobs"), Camera(on_request=True), Frame(nest(40))
+    jobs = JobFolder(tmp_path / "jobs")
+    camera = Camera(on_request=True)
+    good = Frame(nest(40))
     with running(camera, jobs.start(), tmp_path / "run", jobs=jobs, record=True) as run:
         trigger(7, good)
         trigger(8, "it was lost")
@@ -96,7 +99,8 @@ def test_a_batch_goes_on_from_one_still_to_the_next(cli, tmp_path):
 
 
 def test_a_restore_leaves_the_grades_as_they_are(tmp_path):
-    path, grades = tmp_path / "job.yaml", "grades: {by: x_px, from: {%s: 0}}\n"
+    path = tmp_path / "job.yaml"
+    grades = "grades: {by: x_px, from: {%s: 0}}\n"
     old = save_job(path, f"part: {sized(40)}\n" + grades % "old", {}, "test")
     save_job(path, f"part: {sized(30)}\n" + grades % "new", {}, "test")
     restore(path, old)

@@ -1,3 +1,5 @@
+"""The capture thread and its watchdog, on sources that fail in every way."""
+
 import queue
 import threading
 import time
@@ -11,7 +13,7 @@ from lastream.station.capture import Capture, Pace
 from lastream.station.handover import Handover
 from lastream.values.errors import SourceError
 from lastream.values.frame import Frame
-from tests.runs import sim
+from tests.runs import sim, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -23,19 +25,16 @@ def picture(number):
     return np.full((40, 60), number % 256, np.uint8)
 
 
-def wait_until(condition):
-    end = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.002)
-
-
 class Film(Source):
+    """A file of these frames. After them, each read calls `then`."""
+
     fps = 500
 
     def __init__(self, frames, then=None):
         super().__init__("film", SourceSettings())
-        self.frames, self.then, self.closed = iter(frames), then, False
+        self.frames = iter(frames)
+        self.then = then
+        self.closed = False
 
     def read(self):
         frame = next(self.frames, None)
@@ -46,14 +45,19 @@ class Film(Source):
 
 
 class Camera(Source):
-    """Each read calls `see` with the frame's index. Reopening gives the next of `later`, or raises it."""
+    """Each read calls `see` with the frame's index. Reopening returns the next of `later`, or raises it."""
 
-    live, noisy, fps = True, True, 200
+    live = True
+    noisy = True
+    fps = 200
 
     def __init__(self, see, *later, **settings):
         # A picture's level is its number, so the first few are all but black.
         super().__init__("camera", SourceSettings(**{"dark_timeout_s": None} | settings))
-        self.see, self.later, self.index, self.closed = see, list(later), -1, False
+        self.see = see
+        self.later = list(later)
+        self.index = -1
+        self.closed = False
 
     def read(self):
         time.sleep(1 / self.fps)
@@ -75,6 +79,7 @@ class Camera(Source):
 
 
 def first(count, see=picture, then=lambda: None):
+    """A camera's `see` that gives `count` images, and then calls `then`. By default the source then ends."""
     return lambda index: see(index) if index < count else then()
 
 
@@ -82,9 +87,12 @@ def unplug():
     raise SourceError("camera is unplugged.")
 
 
-class Run:
+class CaptureRun:
+    """A running capture, with each of its events and the fault that it had at that event."""
+
     def __init__(self, source, realtime):
-        self.events, self.faults = [], []
+        self.events = []
+        self.faults = []
         self.capture = Capture(source, realtime, self.note)
         self.capture.start()
 
@@ -106,15 +114,26 @@ class Run:
 @pytest.fixture
 def start():
     runs = []
-    yield lambda source, realtime=False: runs.append(Run(source, realtime)) or runs[-1]
+
+    def start_capture(source, realtime=False):
+        runs.append(CaptureRun(source, realtime))
+        return runs[-1]
+
+    yield start_capture
     for run in runs:
         run.capture.stop()
 
 
 @pytest.fixture
 def hang():
+    """A read that blocks until the test has ended."""
     released = threading.Event()
-    yield lambda: released.wait() and STILL
+
+    def read():
+        released.wait()
+        return STILL
+
+    yield read
     released.set()
 
 
@@ -130,7 +149,7 @@ def test_a_file_waits_for_a_slow_reader(start):
     assert run.capture.dropped == 0 and run.capture.error is None and source.closed
 
 
-def test_a_file_in_real_time_does_not(start):
+def test_a_file_in_real_time_does_not_wait_for_a_slow_reader(start):
     source = Film(film(30))
     run = start(source, realtime=True)
     wait_until(lambda: source.closed)
@@ -147,7 +166,7 @@ def test_pace_follows_timestamps_only_where_they_make_sense(monkeypatch, times, 
     assert [pace.wait_s(time_s) for time_s in times] == pytest.approx(due)
 
 
-def test_what_a_file_has_to_tell_at_its_end_is_passed_on(start):
+def test_an_event_at_the_end_of_a_file_is_reported(start):
     source = Film(film(2), then=lambda: source.tell("truncated", "cut"))
     run = start(source)
     assert len(run.to_end()) == 2 and run.kinds == ["truncated"]
@@ -178,7 +197,12 @@ def test_a_reader_that_stalls_gets_the_newest_frame_with_its_wait_and_the_drops(
 
 def test_a_driver_that_reuses_its_buffer_changes_no_frame(start):
     buffer = picture(0)
-    frames = start(Camera(first(20, lambda index: buffer.fill(index) or buffer, lambda: buffer.fill(99)))).to_end()
+
+    def refill(level):
+        buffer.fill(level)
+        return buffer
+
+    frames = start(Camera(first(20, refill, then=lambda: buffer.fill(99)))).to_end()
     assert frames and all((frame.image == frame.index).all() for frame in frames)
 
 
@@ -205,7 +229,12 @@ def test_a_read_that_never_returns_is_a_fault_and_the_camera_is_reopened(start, 
 
 def test_a_frame_from_a_reader_that_was_given_up_is_discarded(start):
     released = threading.Event()
-    source = Camera(first(1, then=lambda: released.wait() and STILL), *[SourceError("busy.")] * 99, stall_timeout_s=0.1)
+
+    def late_read():
+        released.wait()
+        return STILL
+
+    source = Camera(first(1, then=late_read), *[SourceError("busy.")] * 99, stall_timeout_s=0.1)
     run = start(source)
     assert run.capture.get(PATIENCE_S).index == 0
     wait_until(lambda: "waiting" in run.kinds)
@@ -224,7 +253,12 @@ def test_stop_does_not_wait_for_a_hang(start, hang, where):
         return hang()
 
     source = Film([], block) if where == "file" else Camera(lambda _: block() if where == "read" else unplug())
-    source.reopen = lambda: (block(), Camera(picture))[1]
+
+    def reopen():
+        block()
+        return Camera(picture)
+
+    source.reopen = reopen
     run = start(source)
     assert hanging.wait(PATIENCE_S)
     stopper = threading.Thread(target=run.capture.stop, daemon=True)
@@ -234,7 +268,7 @@ def test_stop_does_not_wait_for_a_hang(start, hang, where):
 
 
 def test_hung_readers_do_not_pile_up_for_ever(start, hang, monkeypatch):
-    monkeypatch.setattr(watchdog, "MOST_HUNG_READERS", 2)
+    monkeypatch.setattr(watchdog, "MAX_HUNG_READERS", 2)
     run = start(Camera(first(1, then=hang), Camera(first(1, lambda _: STILL, hang)), stall_timeout_s=0.1))
     run.to_end()
     assert "hung 2 times" in str(run.capture.error)
@@ -256,7 +290,8 @@ def test_the_repeats_of_a_short_freeze_are_lost_frames(start):
 
 def test_a_stream_whose_image_and_clock_both_stand_still_is_frozen(start):
     source = Camera(lambda _: STILL, Camera(first(3, lambda _: STILL)), freeze_timeout_s=0.1)
-    source.noisy, source.stamp = False, lambda: 4.0
+    source.noisy = False
+    source.stamp = lambda: 4.0
     run = start(source)
     run.to_end()
     assert run.kinds == ["frozen", "recovered"]
@@ -324,12 +359,13 @@ def test_the_simulated_belt_goes_dark_too(start):
 
 def triggered(see, *later, **settings):
     camera = Camera(see, *later, **settings)
-    camera.triggered, camera.answered_s = True, time.perf_counter()
+    camera.triggered = True
+    camera.answered_s = time.perf_counter()
     return camera
 
 
 def test_a_triggered_camera_stalls_only_when_it_stops_answering(start, hang, monkeypatch):
-    monkeypatch.setattr(watchdog, "LEAST_ANSWER_S", 0.1)
+    monkeypatch.setattr(watchdog, "MIN_ANSWER_TIMEOUT_S", 0.1)
     source = triggered(lambda _: hang(), Camera(first(1, lit)), stall_timeout_s=0.1, open_timeout_s=0.1)
     source.answered_s += 60
     run = start(source)
@@ -349,7 +385,7 @@ def test_arming_a_dark_camera_again_does_not_end_its_fault(start, hang):
     assert run.kinds == ["dark"] and run.capture.fault
 
 
-def test_an_ignored_setting_is_told_once(start):
+def test_an_ignored_setting_is_reported_once(start):
     cameras = [Camera(first(2))]
     cameras.append(Camera(first(2, then=unplug), cameras[0]))
     for camera in cameras:
@@ -367,7 +403,7 @@ def test_stop_closes_the_source_whether_or_not_it_was_started(start):
 
 
 @pytest.mark.parametrize(("period_ms", "count", "taken"), [(4, 3, [0, 1, 2]), (4, 6, [5]), (17, 2, [1])])
-def test_one_slow_frame_costs_a_fast_camera_none_but_a_stall_leaves_the_newest(period_ms, count, taken):
+def test_a_fast_camera_loses_no_frame_to_one_slow_step_but_a_stall_keeps_only_the_newest(period_ms, count, taken):
     handover = Handover()
     for index in range(count):
         handover.offer(Frame(np.zeros((1, 1), np.uint8), index, captured_ns=index * period_ms * 1_000_000))

@@ -13,7 +13,7 @@ from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.outputs.controls import JobState, Refusal
 from lastream.sources import open_source
-from lastream.station.admission import NewEscapeError, restore, use_job
+from lastream.station.admission import NewEscapeError, load_and_admit, restore
 from lastream.values.errors import OutputError
 from tests.nests import nest, running, saved
 from tests.parts import spot
@@ -26,7 +26,7 @@ LOOSE = SOUND.replace("81", "85")
 BELT = sim(min_diameter_px=80, max_diameter_px=80)
 
 
-def words(text):
+def unwrapped(text):
     return " ".join(text.split())
 
 
@@ -34,13 +34,15 @@ def words(text):
 def job(tmp_path):
     saved(tmp_path / "good", [nest(40, seed=seed) for seed in range(4)])
     saved(tmp_path / "bad", [nest(42), nest(36)])
-    (path := tmp_path / "jobs/1-washer.yaml").parent.mkdir()
+    path = tmp_path / "jobs/1-washer.yaml"
+    path.parent.mkdir()
     path.write_text(SOUND)
     return path
 
 
 @pytest.fixture
 def kept(cli, job):
+    """The job, with the folders good and bad as its challenge set."""
     assert cli("verify", job, "--good", "good", "--bad", "bad", "--keep").status == 0
     return job
 
@@ -54,7 +56,7 @@ def test_verify_names_each_picture_that_is_wrong(cli, tmp_path, job):
     job.write_text(LOOSE)
     status, out, err = cli("verify", job, "--good", "good", "--bad", "bad", "--keep")
     assert (status, "0000.png passes" in out, "0001.png" in out, "1 of 2 pictures rejected" in out) == (1, 1, 0, 1)
-    assert ("Nothing was kept" in words(err), job.read_text()) == (True, LOOSE)
+    assert ("Nothing was kept" in unwrapped(err), job.read_text()) == (True, LOOSE)
 
     shutil.copy(tmp_path / "bad/0001.png", tmp_path / "good/small.png")
     status, out, _ = cli("verify", job, "--good", "good")
@@ -86,31 +88,35 @@ def test_a_triggered_picture_is_judged_as_a_whole(cli, tmp_path, job):
         ("detector: {seed: 1}", ["--bad", "bad"], "gives no verdicts"),
     ],
 )
-def test_verify_names_a_slip(cli, job, text, options, cause):
+def test_verify_explains_bad_input(cli, job, text, options, cause):
     job.write_text(text)
     status, _, err = cli("verify", job, *options)
-    assert (status, cause in words(err)) == (1, True)
+    assert (status, cause in unwrapped(err)) == (1, True)
 
 
 def test_a_kept_set_is_found_from_anywhere_and_changes_no_id(cli, tmp_path, kept, monkeypatch):
-    (plain := tmp_path / "plain.yaml").write_text(SOUND)
+    plain = tmp_path / "plain.yaml"
+    plain.write_text(SOUND)
     assert Job.of(kept).id == Job.of(plain).id
     monkeypatch.chdir(tmp_path / "good")
     status, out, _ = cli("verify", kept)
     assert (status, "2 of 2 pictures rejected" in out, "4 of 4 pictures passed" in out) == (0, True, True)
 
 
-@pytest.mark.parametrize("drops_its_test", [False, True])
-def test_an_edit_that_makes_an_escape_judges_nothing(cli, tmp_path, kept, drops_its_test):
+@pytest.mark.parametrize("drops_challenge_set", [False, True])
+def test_an_edit_that_makes_an_escape_is_refused_by_every_command(cli, tmp_path, kept, drops_challenge_set):
     sound = Job.of(kept).id
-    kept.write_text(LOOSE) if drops_its_test else loosen(kept)
+    if drops_challenge_set:
+        kept.write_text(LOOSE)
+    else:
+        loosen(kept)
     for command in (
         ("run", BELT, "--config", kept),
         ("run", BELT, "--jobs", "jobs"),
         ("inspect", "good", "--config", kept),
     ):
         status, _, err = cli(*command)
-        assert (status, "0000.png passes" in words(err), f"--restore {sound}" in words(err)) == (1, True, True)
+        assert (status, "0000.png passes" in unwrapped(err), f"--restore {sound}" in unwrapped(err)) == (1, True, True)
     assert not (tmp_path / "recordings").exists()
     assert cli("history", kept, "--restore", sound).status == 0
     assert cli("verify", kept).status == 0
@@ -135,9 +141,9 @@ def test_a_restore_that_fails_at_any_step_does_not_let_a_refused_edit_in(tmp_pat
             restore(job, sound)
         if Job.of(job).id == loose_id:
             with pytest.raises(NewEscapeError):
-                use_job(job, pytest.fail)
+                load_and_admit(job, pytest.fail)
             continue
-        use_job(job, pytest.fail)
+        load_and_admit(job, pytest.fail)
         edit, restored = History(job).entries()[-2:]
         assert (edit.job_id, edit.changes[0]) == (loose_id, "part.outer_diameter_px.max was 81, is 85")
         assert (restored.how, restored.changes) == ("restored", ["part.outer_diameter_px.max was 85, is 81"])
@@ -154,7 +160,7 @@ def test_a_restore_that_makes_an_escape_is_refused(cli, job):
     assert cli("verify", job, "--bad", "bad", "--keep").status == 0
     before = job.read_text()
     status, _, err = cli("history", job, "--restore", loose)
-    assert (status, "0000.png passes" in words(err), job.read_text()) == (1, True, before)
+    assert (status, "0000.png passes" in unwrapped(err), job.read_text()) == (1, True, before)
 
 
 def test_an_old_escape_refuses_no_change_but_a_missing_set_does(cli, tmp_path, kept):
@@ -165,7 +171,7 @@ def test_an_old_escape_refuses_no_change_but_a_missing_set_does(cli, tmp_path, k
     assert cli("inspect", "good", "--config", kept).status == 0
     loosen(kept)
     status, _, err = cli("inspect", "good", "--config", kept)
-    assert (status, "cannot be tried on the known bad parts" in words(err)) == (1, True)
+    assert (status, "cannot be tried on the known bad parts" in unwrapped(err)) == (1, True)
 
 
 @pytest.mark.slow
@@ -180,7 +186,7 @@ def test_teaching_may_not_make_an_escape(cli, tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.glob("recipe.*")}
     for options in (("--add", "--config", "recipe.yaml"), ("--overwrite",)):
         status, _, err = cli("teach", "bad", *options)
-        assert (status, "8 known bad parts would pass" in words(err)) == (1, True), err
+        assert (status, "8 known bad parts would pass" in unwrapped(err)) == (1, True), err
     assert {path: path.read_bytes() for path in tmp_path.glob("recipe.*")} == before
     assert cli("teach", "good", "--config", "recipe.yaml", "--out", "elsewhere/new.yaml").status == 0
     assert cli("verify", "elsewhere/new.yaml").status == 0
@@ -190,7 +196,9 @@ def test_teaching_may_not_make_an_escape(cli, tmp_path):
 @pytest.mark.parametrize("in_folder", [False, True])
 def test_a_reload_is_tried_recorded_and_saved_once(cli, tmp_path, kept, in_folder):
     jobs = JobFolder(kept.parent) if in_folder else None
-    first, text, out = Job.of(kept).id, kept.read_text(), tmp_path / "run"
+    first = Job.of(kept).id
+    text = kept.read_text()
+    out = tmp_path / "run"
     tighter = text.replace("max: 81", "max: 80.9")
     with running(open_source(BELT), jobs.start() if jobs else kept, out, jobs=jobs, config_file=kept) as run:
         loosen(kept)
@@ -220,4 +228,4 @@ def test_a_change_that_stops_finding_one_of_a_pictures_bad_parts_is_refused(cli,
     assert cli("verify", job, "--bad", "two", "--keep").status == 0
     job.write_text(job.read_text() + "counting: {region: {x_px: 0, y_px: 0, width_px: 160, height_px: 240}}\n")
     with pytest.raises(NewEscapeError, match=r"x 240, y 120 of 0000\.png is no longer found"):
-        use_job(job, print)
+        load_and_admit(job, print)

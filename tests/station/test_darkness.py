@@ -1,3 +1,5 @@
+"""Telling a dark camera from a dark belt, and a failed lamp from an empty view."""
+
 import cv2
 import numpy as np
 import pytest
@@ -36,7 +38,8 @@ def test_hot_pixels_and_a_caption_are_no_light():
 
 
 def test_one_bright_part_on_black_or_one_colour_is_light():
-    image, red = field(1, 1), field(1, 1, shape=(480, 640, 3))
+    image = field(1, 1)
+    red = field(1, 1, shape=(480, 640, 3))
     image[200:216, 300:316] = 200
     red[..., 2] = 12
     assert not is_dark(image) and not is_dark(red)
@@ -49,14 +52,17 @@ def test_the_simulated_belt_dim_and_unlit(colour):
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 900), (7, 3, 3)])
-def test_any_size(shape):
+def test_an_image_of_any_size_can_be_measured(shape):
     assert is_dark(np.zeros(shape, np.uint8))
 
 
 def blackout_frames(images):
-    darkness, blackout, lasted = Darkness(3), Blackout(fps=30), []
+    """For each image, the frames that the blackout has lasted."""
+    darkness = Darkness(3)
+    blackout = Blackout(fps=30)
+    lasted = []
     for image in images:
-        blackout.follow(darkness.measure(Frame(image)))
+        blackout.update(darkness.measure(Frame(image)))
         lasted.append(blackout.frames)
     return lasted
 
@@ -92,7 +98,8 @@ def test_a_lamp_that_fades_is_a_blackout_until_it_is_back():
 
 @pytest.mark.parametrize(("fps", "blinding"), [(60, [False, False, True, True]), (200, [False, False, False, True])])
 def test_two_dark_frames_blind_a_camera_unless_they_could_be_flicker(fps, blinding):
-    darkness, blackout = Darkness(3), Blackout(fps)
+    darkness = Darkness(3)
+    blackout = Blackout(fps)
     for level, expected in zip((90, 1, 1, 1), blinding, strict=True):
-        blackout.follow(darkness.measure(Frame(field(level, 1))))
+        blackout.update(darkness.measure(Frame(field(level, 1))))
         assert blackout.is_blinding == expected

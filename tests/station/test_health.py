@@ -29,26 +29,32 @@ def health(tmp_path):
 
 
 def held(monkeypatch, owner, name):
-    """Makes a method wait until the event is set."""
-    moving, method = threading.Event(), getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given, **how: moving.wait() and method(*given, **how))
-    return moving
+    """Make a method block until the returned event is set."""
+    released = threading.Event()
+    method = getattr(owner, name)
+
+    def wait_then_call(*arguments, **options):
+        released.wait()
+        return method(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, wait_then_call)
+    return released
 
 
 def test_processing_that_hangs_drops_ready(health, monkeypatch):
-    moving = held(monkeypatch, Pipeline, "step")
+    released = held(monkeypatch, Pipeline, "step")
     wait_until(lambda: not health.ready)
     assert list(health.faults()) == [Fault.STUCK]
-    moving.set()
+    released.set()
     wait_until(lambda: health.ready)
 
 
 def test_a_stalled_disk_is_a_fault_but_frames_go_on(health, monkeypatch):
-    moving = held(monkeypatch, RecordFile, "append")
+    released = held(monkeypatch, RecordFile, "append")
     assert "has not returned" in wait_until(lambda: health.faults().get(Fault.DISK))
     frames = health.frames
     wait_until(lambda: health.frames > frames and health.ready)
-    moving.set()
+    released.set()
     wait_until(lambda: not health.faults())
 
 

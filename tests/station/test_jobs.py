@@ -25,6 +25,7 @@ ANY_DISK = {"record": {"min_free_mb": 0, "overlay": False}}
 
 
 def folder_of(tmp_path, **jobs):
+    """Write a file for each job, named by its keyword without the leading underscore."""
     (tmp_path / "jobs").mkdir(exist_ok=True)
     for name, keys in jobs.items():
         (tmp_path / "jobs" / f"{name[1:]}.yaml").write_text(str(keys))
@@ -34,7 +35,8 @@ def folder_of(tmp_path, **jobs):
 def choose(run, number):
     run.controls.select(number)
     assert run.controls.job.state is JobState.CHANGING
-    return wait_until(lambda: run.controls.job.state is not JobState.CHANGING and run.controls.job)
+    wait_until(lambda: run.controls.job.state is not JobState.CHANGING)
+    return run.controls.job
 
 
 def wait_for_parts(run, count):
@@ -50,7 +52,8 @@ def test_jobs_change_on_a_moving_belt_and_the_replay_is_exact(cli, tmp_path):
     with running(open_source(BELT), jobs.start(), tmp_path / "run", jobs=jobs, record=True) as run:
         for number in (2, 3, 1):
             wait_for_parts(run, 3)
-            assert choose(run, number)[:4:3] == (number, JobState.TAKEN)
+            status = choose(run, number)
+            assert (status.number, status.state) == (number, JobState.TAKEN)
         wait_for_parts(run, 3)
     rows = table(tmp_path / "run/parts.csv")
     assert len({row["part_id"] for row in rows}) == len(rows)
@@ -118,7 +121,8 @@ def test_the_plc_triggers_chooses_resets_and_gets_its_encoder_back(tmp_path, ord
     with Mosquitto(tmp_path) as broker:
         broker.start()
         broker.subscribe(leaf="triggers")
-        modbus = {"port": (port := free_port()), "allow_commands": True, "word_order": order, "max_age_ms": 9000}
+        port = free_port()
+        modbus = {"port": port, "allow_commands": True, "word_order": order, "max_age_ms": 9000}
         station = {"outputs": {"modbus": modbus, "mqtt": {"port": broker.port, "topic": "line1"}}}
         counting = {"counting": {"mode": "triggered"}}
         products = {"products": {"small": sized(10), "washer": sized(24)}}
@@ -143,7 +147,7 @@ def test_the_plc_triggers_chooses_resets_and_gets_its_encoder_back(tmp_path, ord
 
 @needs_plant
 @pytest.mark.parametrize("allowed", [False, True])
-def test_commands_need_leave_and_act_only_on_a_change(tmp_path, monkeypatch, allowed):
+def test_commands_must_be_allowed_and_act_only_when_their_register_changes(tmp_path, monkeypatch, allowed):
     monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.1)
     plc = Mbpoll(free_port())
     job = TRIGGERED | {"outputs": {"modbus": {"port": plc.port, "allow_commands": allowed}}}
@@ -164,7 +168,8 @@ def test_a_restart_fires_no_held_trigger_and_a_refused_job_stops_no_new_one(tmp_
     for name, scans in (("first", (7, 7)), ("second", (7, 7, 8, 8))):
         with running(open_source(BELT), job, tmp_path / name):
             assert all(plc.command(102, trigger, 3) for trigger in scans)
-            read = wait_until(lambda: (read := plc.read())["sequence"] and read)
+            wait_until(lambda: plc.read()["sequence"])
+            read = plc.read()
         assert (read["trigger"], read["job_state"], read["refusal"]) == (scans[-1], 3, 1)
         assert line_count(tmp_path / name / "triggers.csv") == 2
 
@@ -177,7 +182,8 @@ def test_each_product_has_its_own_limits_and_count():
         "narrow": bored | {"inner_diameter_px": {"nominal": 24, "tolerance": 1}},
     }
     pipeline = lastream.Pipeline({"counting": {"line": {"x_px": 160}}, "part": {"bore": True, "products": products}})
-    rims, parts = [(25, 12), (40, 20), (40, 12), (38, 19), (25, 12), (32, 16)], []
+    rims = [(25, 12), (40, 20), (40, 12), (38, 19), (25, 12), (32, 16)]
+    parts = []
     for index in range(70):
         image = canvas(size=(120, 320))
         for number, rim in enumerate(rims):
@@ -216,7 +222,7 @@ def test_teach_offers_products_and_teaches_them(cli, tmp_path):
     assert [part.verdict for part in parts] == ["PASS", "PASS", "PASS", "FAIL"]
 
 
-def test_a_restart_never_takes_another_job_without_a_word(cli, tmp_path):
+def test_a_restart_never_changes_to_another_job_without_saying_so(cli, tmp_path):
     folder_of(tmp_path, _1={}, _2={})
     (tmp_path / "jobs/.lastream-job").mkdir()  # so it cannot be written, as in a read-only folder
 
@@ -241,7 +247,7 @@ def test_a_look_that_was_taught_in_colour_is_refused_on_a_grey_camera(tmp_path):
     assert (answer.number, answer.refusal, "taught in colour" in answer.cause) == (1, Refusal.DOES_NOT_FIT, True)
 
 
-def test_a_reload_spares_the_parts_in_view(tmp_path):
+def test_a_reload_does_not_cut_off_the_parts_in_view(tmp_path):
     jobs = folder_of(tmp_path, _1={"part": sized(24)})
     with running(open_source(BELT), jobs.start(), tmp_path / "run", jobs=jobs) as run:
         wait_for_parts(run, 2)
@@ -274,7 +280,8 @@ def test_the_old_job_never_judges_a_trigger_that_is_written_with_another(
     tmp_path, monkeypatch, new_job, state, is_added_later
 ):
     monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.1)
-    plc, may_load = modbus_client(), threading.Event()
+    plc = modbus_client()
+    may_load = threading.Event()
     station = {"outputs": {"modbus": {"port": plc.port, "allow_commands": True}}}
     jobs = folder_of(tmp_path, _1=TRIGGERED | station | {"part": sized(24)})
     if not is_added_later:
@@ -282,7 +289,13 @@ def test_the_old_job_never_judges_a_trigger_that_is_written_with_another(
     still = sim(min_diameter_px=48, max_diameter_px=48, speed_px_per_frame=0, start_fill=1, parts_in_view=1)
     with running(open_source(still), jobs.start(), tmp_path / "run", jobs=jobs):
         folder_of(tmp_path, _2=new_job)
-        monkeypatch.setattr(jobs, "load", lambda number, load=jobs.load: may_load.wait(60) and load(number))
+        load = jobs.load
+
+        def load_when_allowed(number):
+            assert may_load.wait(60)
+            return load(number)
+
+        monkeypatch.setattr(jobs, "load", load_when_allowed)
         assert plc.command(102, 5, 2)
         (row,) = wait_until(lambda: table(tmp_path / "run/triggers.csv"))
         may_load.set()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lastream.station.station import LatencyHistogram
+from lastream.station.latency import LatencyHistogram
 
 
 @pytest.mark.parametrize("percent", [50, 99, 100])

@@ -1,4 +1,4 @@
-"""The simulated machine in a real run. libmodbus's mbpoll stands where the station's own client would."""
+"""The simulated machine in a real run. libmodbus's mbpoll takes the place of the station's own client."""
 
 import re
 import socket
@@ -27,17 +27,20 @@ def read(module, kind):
 
 
 def write_coils(module, *values):
-    """One goes by function 5, and several by 15."""
+    """Write from coil 0 on. One value uses Modbus function 5, and several use 15."""
     assert module.request("-r", 0, "-t", 0, values=values).returncode == 0
 
 
 @needs_mbpoll
 def test_the_encoder_follows_the_belt_and_coil_0_ejects(tmp_path):
-    module, folder = Mbpoll(free_port()), tmp_path / "run"
+    module = Mbpoll(free_port())
+    folder = tmp_path / "run"
     options = {"bad_share": 0.5, "ejector_px": 40, "counts_per_px": 1000, "speed_px_per_frame": 12}
     with running(open_source(sim(**options, io_port=module.port)), None, folder) as run:
         zero_s = wait_until(lambda: manifest(folder)["source_read_back"].get("time_zero_monotonic_s"))
-        before_s, count, after_s = time.monotonic(), read(module, "3:int"), time.monotonic()
+        before_s = time.monotonic()
+        count = read(module, "3:int")
+        after_s = time.monotonic()
         least, most = (belt(**options).encoder_count(time_s - zero_s) for time_s in (before_s - 0.05, after_s))
         assert 2**16 < least <= count <= most
 
@@ -62,7 +65,8 @@ def test_the_encoder_follows_the_belt_and_coil_0_ejects(tmp_path):
 
 @needs_mbpoll
 def test_each_trigger_gets_a_new_load_and_the_ejector_acts_on_it(tmp_path):
-    module, loads = Mbpoll(free_port()), 12
+    module = Mbpoll(free_port())
+    loads = 12
     source = open_source(sim(**NEST, frames=loads, io_port=module.port), PATIENT)
     with running(source, NEST_JOB, tmp_path / "run") as run:
         for number in range(loads):

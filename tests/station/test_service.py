@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from lastream.sources import open_source
-from lastream.station.systemd import Supervisor
+from lastream.station.systemd import SystemdNotifier
 from lastream.values.errors import SourceError
 from tests.isolation import ISOLATED, can_isolate
 from tests.manual import examples
@@ -56,7 +56,7 @@ def test_a_password_reaches_the_camera_and_no_command_line(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_manuals_steps_give_it_the_producer_that_a_login_profile_names(tmp_path):
+def test_the_manuals_steps_pass_the_login_profiles_gentl_path_to_the_service(tmp_path):
     if os.environ.get("CI") != "true" and not (find_spec("genicam") and can_isolate()):
         pytest.skip("needs genicam and a network namespace")
     producers = Path(find_spec("genicam").origin).parent
@@ -83,5 +83,5 @@ def test_only_the_process_that_is_watched_pings(watched, pings, monkeypatch):
         monkeypatch.setenv("NOTIFY_SOCKET", "@" + systemd.getsockname()[1:].decode())
         monkeypatch.setenv("WATCHDOG_USEC", "1000000")
         monkeypatch.setenv("WATCHDOG_PID", str(watched()))
-        Supervisor(SimpleNamespace(is_awake=True)).ping()
+        SystemdNotifier(SimpleNamespace(is_awake=True)).ping()
         assert bool(select.select([systemd], [], [], 0)[0]) == pings

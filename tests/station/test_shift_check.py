@@ -66,7 +66,7 @@ def test_a_required_pass_is_for_one_version_and_a_time_and_outlasts_a_restart(tm
             assert station.health.ready == is_ready
 
 
-def test_a_reload_in_mid_check_voids_it_but_its_parts_still_stay_out(tmp_path):
+def test_a_reload_during_a_check_voids_it_but_its_parts_stay_out_of_the_totals(tmp_path):
     path = tmp_path / "job.yaml"
     path.write_text(str(REQUIRED))
     with bench(path, tmp_path / "run", config_file=path) as station:
@@ -103,7 +103,7 @@ def test_lots_checks_and_changeovers_between_the_same_two_pictures_replay_exactl
 
 
 @pytest.mark.slow
-def test_on_a_belt_just_so_many_parts_are_left_out_and_the_replay_is_exact(cli, tmp_path):
+def test_on_a_belt_exactly_the_checks_parts_are_left_out_and_the_replay_is_exact(cli, tmp_path):
     job = {"part": sized(30), "record": JOB["record"]}
     belt = open_source(sim(min_diameter_px=48, max_diameter_px=48, speed_px_per_frame=8))
     with running(belt, job, tmp_path / "run", record=True, lot="A") as run:

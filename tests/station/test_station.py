@@ -1,4 +1,6 @@
-import threading
+"""The processing thread, with stalled outputs, slow steps, pauses and a lost camera."""
+
+import itertools
 import time
 
 import pytest
@@ -14,6 +16,7 @@ from lastream.station.run import Run, RunOptions
 from lastream.system.files import RecordFile
 from lastream.values.errors import SourceError
 from tests.runs import belt, sim, table, wait_until
+from tests.station.test_health import held
 
 
 @pytest.fixture(autouse=True)
@@ -36,12 +39,11 @@ def test_results_go_on_while_every_write_is_stalled(tmp_path, monkeypatch):
     station = prepare(
         tmp_path, sim(**options), Config(record=RecordSettings(queue_mb=1, min_free_mb=0)), record=True
     ).station
-    moving, append = threading.Event(), RecordFile.append
-    monkeypatch.setattr(RecordFile, "append", lambda *arguments: moving.wait() and append(*arguments))
+    released = held(monkeypatch, RecordFile, "append")
     station.start()
     assert station.done.wait(60)
     assert table(tmp_path / "parts.csv") == []
-    moving.set()
+    released.set()
     totals = station.finish()
     assert len(table(tmp_path / "parts.csv")) == totals.counted == len(belt(**options).parts) > 0
     assert len(table(tmp_path / "frames.csv")) == totals.frames
@@ -52,7 +54,12 @@ def test_results_go_on_while_every_write_is_stalled(tmp_path, monkeypatch):
 
 def test_a_slow_step_shows_as_drops_and_its_latency_includes_the_wait(tmp_path, monkeypatch):
     step = Pipeline.step
-    monkeypatch.setattr(Pipeline, "step", lambda *both, **how: time.sleep(0.1) or step(*both, **how))
+
+    def slow_step(*arguments, **options):
+        time.sleep(0.1)
+        return step(*arguments, **options)
+
+    monkeypatch.setattr(Pipeline, "step", slow_step)
     totals = complete(prepare(tmp_path, sim(frames=30)).station)
     rows = table(tmp_path / "frames.csv")
     assert totals.dropped == sum(int(row["dropped_before"]) for row in rows) == 30 - len(rows) > 0
@@ -73,7 +80,8 @@ def test_a_paused_file_moves_one_frame_for_each_step(tmp_path):
 
 
 def test_a_lost_camera_and_its_blind_time_are_logged(tmp_path, monkeypatch):
-    read, reads = SimulatedSource.read, iter(range(10**6))
+    read = SimulatedSource.read
+    reads = itertools.count()
 
     def read_until_unplugged(source):
         if next(reads) == 10:

@@ -1,4 +1,4 @@
-"""Triggered mode: one result for each trigger, and it is its own picture's."""
+"""Triggered mode: each trigger gets one result, and that is from its own picture."""
 
 import queue
 import time
@@ -22,14 +22,19 @@ JOB = TRIGGERED | {"part": sized(40), "record": {"min_free_mb": 0}}
 
 
 class Camera(Source):
-    """It gives what a test puts in `frames`. With `on_request` it first asks its shutter."""
+    """It gives what a test puts in `frames`: a frame, an error or why a picture was missed.
+
+    With `on_request` it first waits for its shutter.
+    """
 
     live = noisy = True
     answered_s = property(lambda self: time.perf_counter())
 
     def __init__(self, triggered=True, on_request=False, frames=None, **settings):
         super().__init__("camera", SourceSettings(**settings))
-        self.triggered, self.on_request, self.frames, self.shots = triggered, on_request, frames or queue.Queue(), 0
+        self.triggered = triggered
+        self.on_request = on_request
+        self.frames = frames or queue.Queue()
 
     def arm(self, shutter):
         self.shutter = shutter
@@ -38,19 +43,21 @@ class Camera(Source):
         return Camera(self.triggered, self.on_request, self.frames)
 
     def read(self):
-        is_awaited = not self.on_request
+        is_exposing = not self.on_request
         while not self.unwanted:
-            if not is_awaited:
-                self.shots += (is_awaited := self.shutter.wait(0.01))
-            elif self.frames.empty():
+            if not is_exposing:
+                is_exposing = self.shutter.wait(0.01)
+                continue
+            if self.frames.empty():
                 time.sleep(0.002)
-            elif isinstance(item := self.frames.get(), Frame):
+                continue
+            item = self.frames.get()
+            if isinstance(item, Frame):
                 return item
-            elif isinstance(item, Exception):
+            if isinstance(item, Exception):
                 raise item
-            else:
-                self.shutter.miss(item)
-                is_awaited = not self.on_request
+            self.shutter.miss(item)
+            is_exposing = not self.on_request
         return None
 
 
@@ -72,7 +79,8 @@ def test_each_picture_gets_its_own_verdict():
 
 
 def test_an_earlier_background_does_not_reject_a_picture_but_a_stray_object_does():
-    pipeline, stray = lastream.Pipeline(JOB), bar(0, 0, 25, 6)
+    pipeline = lastream.Pipeline(JOB)
+    stray = bar(0, 0, 25, 6)
     for n in range(8):
         pipeline.step(nest(40, seed=n))
     beside_a_rail = nest(40)
@@ -108,8 +116,9 @@ def test_each_file_has_a_row_with_its_name_even_if_the_last_cannot_be_read(cli, 
     assert table(tmp_path / "again/triggers.csv") == rows
 
 
-def test_pictures_of_an_input_queue_and_those_that_are_lost_are_unknown(tmp_path):
-    camera, same = Camera(freeze_timeout_s=0.01), nest(40)
+def test_pictures_from_a_hardware_trigger_are_queued_and_lost_ones_are_unknown(tmp_path):
+    camera = Camera(freeze_timeout_s=0.01)
+    same = nest(40)
     with running(camera, JOB, tmp_path) as run:
         assert not run.station.trigger()
         for index in (*range(50), 52):
@@ -138,27 +147,28 @@ def test_a_late_picture_is_not_taken_for_the_next_trigger(tmp_path):
 
 def test_a_camera_that_runs_freely_gives_a_frame_from_after_the_trigger(monkeypatch):
     """The fourth and fifth frames have waited in the driver, and so are older than they seem."""
-    clock_ms, image = [0], nest(40)
+    clock_ms = [0]
+    image = nest(40)
     monkeypatch.setattr(triggers, "perf_counter_ns", lambda: clock_ms[0] * 10**6)
     camera = Camera(triggered=False)
     camera.fps = 25.0
-    gate = TriggerQueue(camera)
+    trigger_queue = TriggerQueue(camera)
     for index, arrived_ms in enumerate([1000, 1040, 1080, 1230, 1231, 1232, 1240, 1280]):
         if index == 3:
             clock_ms[0] = 1150
-            assert gate.request(7) and gate.request(8)
+            assert trigger_queue.request(7) and trigger_queue.request(8)
         clock_ms[0] = arrived_ms
-        gate.offer(Frame(image, index, index / 25, arrived_ms * 10**6))
-    taken = [gate.take(0), gate.take(0)]
+        trigger_queue.offer(Frame(image, index, index / 25, arrived_ms * 10**6))
+    taken = [trigger_queue.take(0), trigger_queue.take(0)]
     assert [(f.index, f.request.number, f.captured_ns // 10**6) for f in taken] == [(0, 7, 1240), (1, 8, 1280)]
 
 
 def test_a_full_queue_costs_pictures_but_no_results(monkeypatch):
-    monkeypatch.setattr(triggers, "MOST_QUEUED_BYTES", 100_000)
-    gate = TriggerQueue(Camera())
+    monkeypatch.setattr(triggers, "MAX_QUEUED_BYTES", 100_000)
+    trigger_queue = TriggerQueue(Camera())
     for index in range(4):
-        gate.offer(Frame(nest(40), index))
-    assert [isinstance(gate.take(0), Frame) for _ in range(4)] == [True, True, False, False]
+        trigger_queue.offer(Frame(nest(40), index))
+    assert [isinstance(trigger_queue.take(0), Frame) for _ in range(4)] == [True, True, False, False]
 
 
 def test_a_stream_of_unknown_lag_needs_a_delay():
@@ -183,10 +193,10 @@ def test_keys_that_do_not_fit_the_mode_are_refused(counting, words):
 
 def pack(seed, lacking=None):
     """Six tablets on a printed card."""
-    rng, image = np.random.default_rng(seed), paint(canvas(size=(260, 360)), 180, 130, bar(0, 0, 130, 90), 120)
-    image[
-        cv2.putText(np.zeros(image.shape, np.uint8), "LOT 42", (130, 136), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 255) > 99
-    ] = 30
+    rng = np.random.default_rng(seed)
+    image = paint(canvas(size=(260, 360)), 180, 130, bar(0, 0, 130, 90), 120)
+    lettering = cv2.putText(np.zeros(image.shape, np.uint8), "LOT 42", (130, 136), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 255)
+    image[lettering > 99] = 30
     for number in set(range(6)) - {lacking}:
         image = paint(image, 100 + 80 * (number % 3), 85 + 90 * (number // 3), disc(26), 210)
     move = cv2.getRotationMatrix2D((180, 130), rng.uniform(-10, 10), 1)
@@ -196,7 +206,8 @@ def pack(seed, lacking=None):
 
 def test_a_pack_is_taught_from_a_recorded_run(cli, tmp_path):
     (tmp_path / "base.yaml").write_text("counting: {mode: triggered}\nrecord: {min_free_mb: 0}")
-    good, bad = saved(tmp_path / "good", map(pack, range(8))), saved(tmp_path / "bad", [pack(20, lacking=4)])
+    good = saved(tmp_path / "good", map(pack, range(8)))
+    bad = saved(tmp_path / "bad", [pack(20, lacking=4)])
     assert cli("run", good, "--config", "base.yaml", "--record", "--out", "run").status == 0
     status, out, _ = cli("teach", "run", "--bad", bad, "--out", "job.yaml")
     assert status == 0 and "6 parts, in a carrier" in out and "1 of 1 bad" in out

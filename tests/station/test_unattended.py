@@ -48,8 +48,10 @@ def test_a_run_is_dated_by_the_clock_as_it_was_last_set(tmp_path, monkeypatch):
     from lastream.offline.reports.blind import read_events
     from lastream.offline.reports.runs import find_runs
 
-    ahead, stop, began_s = [0], threading.Event(), time.time()
-    clock = SimpleNamespace(time=lambda: time.time() + ahead[0], monotonic=time.monotonic)
+    clock_steps_s = [0]  # the latest is first
+    stop = threading.Event()
+    began_s = time.time()
+    clock = SimpleNamespace(time=lambda: time.time() + clock_steps_s[0], monotonic=time.monotonic)
     monkeypatch.setattr("lastream.outputs.clock.time", clock)
 
     def on_event(event):
@@ -59,7 +61,11 @@ def test_a_run_is_dated_by_the_clock_as_it_was_last_set(tmp_path, monkeypatch):
 
     source = lastream.open_source(sim())
     source.tell("notice", "from before")
-    lastream.run(source, on_part=lambda _: ahead.insert(0, TEN_DAYS_S), on_event=on_event, out=tmp_path, stop=stop)
+
+    def set_clock(_):
+        clock_steps_s.insert(0, TEN_DAYS_S)
+
+    lastream.run(source, on_part=set_clock, on_event=on_event, out=tmp_path, stop=stop)
     started_s = datetime.fromisoformat(manifest(tmp_path)["started_utc"]).timestamp()
     before, step = read_events(find_runs([tmp_path], [])[0])
     assert started_s == pytest.approx(began_s + TEN_DAYS_S, abs=100) == before.at_s
@@ -75,8 +81,10 @@ def test_a_reload_during_the_start_waits_for_the_run(spawn, tmp_path):
     assert process.wait(200) == 0 and len(table(tmp_path / "run/recipes.csv")) == 1
 
 
-def test_the_watchdog_hears_of_a_station_only_while_it_moves(tmp_path, monkeypatch):
-    heard, step, stop = [], Pipeline.step, threading.Event()
+def test_systemd_is_pinged_only_while_processing_is_not_stuck(tmp_path, monkeypatch):
+    heard = []
+    step = Pipeline.step
+    stop = threading.Event()
 
     def hear(seconds):
         time.sleep(seconds)

@@ -13,7 +13,7 @@ from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.config.loading import load_version
 from lastream.config.revision import look_key
-from lastream.station.admission import save_job, use_job
+from lastream.station.admission import load_and_admit, save_job
 from lastream.values.errors import ConfigError
 from tests.nests import nest, saved
 from tests.runs import manifest, sim, table
@@ -31,13 +31,13 @@ def id_of(job):
     return lastream.Pipeline(job).job_id
 
 
-def words(text):
+def unwrapped(text):
     return " ".join(text.split())
 
 
 @pytest.fixture
 def use(cli, tmp_path):
-    """Judges a washer, and gives its row."""
+    """A function that judges one washer with a job, and returns its row."""
     folder = saved(tmp_path / "washer", [nest(40)])
 
     def judge(job="job.yaml"):
@@ -66,7 +66,7 @@ def taught(cli, tmp_path):
     return tmp_path / "job.yaml"
 
 
-def test_the_id_is_of_what_decides_a_verdict_alone():
+def test_the_id_changes_only_with_settings_that_decide_a_verdict():
     limits = {"outer_diameter_px": {"min": 79, "max": 81}}
     alike = [
         {"part": limits},
@@ -92,7 +92,7 @@ def test_an_edit_by_hand_is_a_version_once_it_is_used_and_can_be_undone(cli, tmp
     assert "has not been used yet" in cli("history", job).out
     assert len(History(job).entries()) == 1
     tightened = use()
-    listed = words(cli("history", job).out)
+    listed = unwrapped(cli("history", job).out)
     assert (tightened["verdict"], tightened["job_id"] in listed, first in listed) == ("FAIL", True, True)
     assert "engineer@" in listed and "edited by hand" in listed
     assert "part.outer_diameter_px.max was 81, is 79.5" in listed
@@ -119,7 +119,8 @@ def test_a_restore_keeps_an_edit_that_was_never_used_and_mends_a_ruined_file(cli
 
 def test_a_version_is_one_file_that_another_station_runs_and_restores(cli, tmp_path, released):
     version = save_job(released, released.read_text(), {}, "a test")
-    (there := tmp_path / "there").mkdir()
+    there = tmp_path / "there"
+    there.mkdir()
     carried = shutil.copy(History(released).file_of(version.job_id), there / "caps.job.json")
     shutil.rmtree(tmp_path / ".lastream-versions")
     assert id_of(carried) == version.job_id == id_of(released)
@@ -141,8 +142,10 @@ def test_a_version_is_one_file_that_another_station_runs_and_restores(cli, tmp_p
     ],
 )
 def test_a_version_that_is_not_whole_is_refused(tmp_path, change, cause):
-    (job := tmp_path / "job.yaml").write_text(WASHER)
-    (file := tmp_path / "a.job.json").write_text(change(load_version(job).as_file().decode()))
+    job = tmp_path / "job.yaml"
+    job.write_text(WASHER)
+    file = tmp_path / "a.job.json"
+    file.write_text(change(load_version(job).as_file().decode()))
     with pytest.raises(ConfigError, match=cause):
         Job.of(file)
 
@@ -186,15 +189,18 @@ def test_a_saved_job_that_is_cut_short_anywhere_is_refused(taught):
 
 
 def test_a_kill_at_any_step_of_a_save_leaves_the_old_job_or_the_new(tmp_path, released, taught, monkeypatch):
-    """Every file is written under another name and then renamed, so the renames are all the moments that differ."""
+    """Every file is written under another name and then renamed, so only a kill at a rename needs testing."""
     files = {
         look_key(): (tmp_path / "job.appearance.json").read_bytes(),
         ("calibration", "file"): (STORED / "version_1/camera.yaml").read_bytes(),
     }
     text = taught.read_text() + "calibration: {file: camera.yaml}\n"
-    rename, old, found = os.replace, id_of(released), []
+    rename = os.replace
+    old = id_of(released)
+    found = []
     for allowed in range(99):
-        (folder := tmp_path / f"kill-{allowed}").mkdir()
+        folder = tmp_path / f"kill-{allowed}"
+        folder.mkdir()
         for name in ("look.yaml", "look.appearance.json", "camera.yaml"):
             shutil.copy(tmp_path / name, folder)
         left = iter(range(allowed))
@@ -210,7 +216,7 @@ def test_a_kill_at_any_step_of_a_save_leaves_the_old_job_or_the_new(tmp_path, re
                 new = save_job(folder / "look.yaml", text, files, "a test").job_id
             except Killed:
                 new = None
-        found.append(use_job(folder / "look.yaml", pytest.fail).id)
+        found.append(load_and_admit(folder / "look.yaml", pytest.fail).id)
         latest = History(folder / "look.yaml").entries()[-1]
         assert (latest.job_id, latest.how) == (found[-1], "first seen" if found[-1] == old else "a test")
         if new:
@@ -243,17 +249,17 @@ def test_a_save_deletes_the_drafts_that_killed_saves_left_long_ago(tmp_path):
     assert set(tmp_path.rglob("*.new")) == {users_own, being_written}
 
 
-def test_a_history_that_cannot_be_kept_is_said_and_stops_nothing(cli, tmp_path, use):
+def test_a_history_that_cannot_be_kept_is_only_a_warning(cli, tmp_path, use):
     (tmp_path / "job.yaml").write_text(WASHER)
     use()
     log = tmp_path / ".lastream-versions/job.yaml/history.json"
     log.write_text(json.dumps({"entries": 5}))
     status, _, err = cli("inspect", "washer", "--config", "job.yaml", "--out", "damaged")
-    assert (status, "is not recorded" in err, "history.json is damaged" in words(err)) == (0, True, True)
+    assert (status, "is not recorded" in err, "history.json is damaged" in unwrapped(err)) == (0, True, True)
     shutil.rmtree(tmp_path / ".lastream-versions")
     (tmp_path / ".lastream-versions").touch()
     status, _, err = cli("inspect", "washer", "--config", "job.yaml", "--out", "blocked")
-    assert (status, "Cannot write the job's history" in words(err)) == (0, True)
+    assert (status, "Cannot write the job's history" in unwrapped(err)) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -267,15 +273,16 @@ def test_a_history_that_cannot_be_kept_is_said_and_stops_nothing(cli, tmp_path, 
         (["a.job.json"], "is never changed"),
     ],
 )
-def test_history_names_a_slip(cli, tmp_path, arguments, cause):
+def test_history_explains_bad_input(cli, tmp_path, arguments, cause):
     (tmp_path / "job.yaml").write_text(WASHER)
     status, _, err = cli("history", *arguments)
-    assert (status, cause in words(err), (tmp_path / "job.yaml").read_text()) == (1, True, WASHER)
+    assert (status, cause in unwrapped(err), (tmp_path / "job.yaml").read_text()) == (1, True, WASHER)
 
 
 def test_a_job_that_needs_its_stations_file_is_listed_and_restored(cli, tmp_path):
     (tmp_path / "station.yaml").write_text("calibration: {mm_per_px: 0.5}\ncounting: {line: {x_px: 99}}")
-    (job := tmp_path / "jobs/1.yaml").parent.mkdir()
+    job = tmp_path / "jobs/1.yaml"
+    job.parent.mkdir()
     ids = []
     for most in (41, 42):
         job.write_bytes(f"part:\r\n  outer_diameter_mm: {{min: 39, max: {most}}}\r\n".encode())

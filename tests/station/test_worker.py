@@ -1,3 +1,5 @@
+"""An output's thread and queue, when the output stalls, fails or has a bug."""
+
 import errno
 import threading
 
@@ -11,20 +13,24 @@ from tests.runs import manifest, sim, wait_until
 
 
 class Disk(Output):
-    """Keeps numbers. It can be stalled or full."""
+    """An output that stores numbers. It can be made to stall or to fail."""
 
-    name, unit, capacity = "disk", "numbers", 5
+    name = "disk"
+    unit = "numbers"
+    capacity = 5
 
     def __init__(self, keeps_failed=False):
-        self.keeps_failed, self.kept, self.failure = keeps_failed, [], None
-        self.moving = threading.Event()
-        self.moving.set()
+        self.keeps_failed = keeps_failed
+        self.kept = []
+        self.failure = None
+        self.unstalled = threading.Event()
+        self.unstalled.set()
 
     def pick(self, message):
         return message
 
     def write(self, item):
-        self.moving.wait()
+        self.unstalled.wait()
         if self.failure:
             raise self.failure
         self.kept.append(item)
@@ -44,11 +50,11 @@ def start(disk, numbers, hold_source=False):
     return feeder, events
 
 
-def test_a_stalled_destination_never_holds_a_live_source_and_its_losses_are_counted():
+def test_a_stalled_output_never_holds_a_live_source_and_its_losses_are_counted():
     disk = Disk()
-    disk.moving.clear()
+    disk.unstalled.clear()
     feeder, events = start(disk, range(20))
-    disk.moving.set()
+    disk.unstalled.set()
     delivery = feeder.close()
     assert (disk.kept, delivery.written, delivery.lost, delivery.failed) == ([0, 1, 2, 3, 4], 5, 15, False)
     assert [event.kind for event in events] == ["output behind"]
@@ -79,7 +85,7 @@ def test_a_disk_that_stays_full_does_not_hold_a_file_for_ever():
     assert (delivery.lost, delivery.failed, delivery.rescued) == (50, True, "[0, 1, 2, 3, 4]")
 
 
-def test_a_defect_in_a_destination_is_reported():
+def test_a_bug_in_an_output_is_reported():
     disk = Disk()
     disk.failure = KeyError("oops")
     feeder, events = start(disk, [1, 2])
@@ -91,17 +97,17 @@ def test_a_defect_in_a_destination_is_reported():
 def test_a_write_that_never_returns_does_not_prevent_the_end(monkeypatch):
     monkeypatch.setattr(worker, "PATIENCE_S", 0.1)
     disk = Disk()
-    disk.moving.clear()
+    disk.unstalled.clear()
     delivery = start(disk, [1, 2])[0].close()
-    disk.moving.set()
+    disk.unstalled.set()
     assert (delivery.failed, delivery.rescued) == (True, "[1, 2]")
     assert "did not return" in delivery.error
 
 
 @pytest.mark.parametrize("method", ["pick", "size"])
-def test_a_defect_in_choosing_an_item_costs_only_that_item(method):
+def test_a_bug_in_picking_an_item_costs_only_that_item(method):
     disk = Disk()
-    setattr(disk, method, lambda number: number // number * number)
+    setattr(disk, method, lambda number: number // number * number)  # divides by zero at 0
     feeder, events = start(disk, [1, 0, 2])
     delivery = feeder.close()
     assert (disk.kept, delivery.lost, delivery.failed) == ([1, 2], 1, True)

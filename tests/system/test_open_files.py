@@ -25,7 +25,7 @@ def little_patience(monkeypatch, tmp_path):
 
 
 def run_holding(*names):
-    """The files are opened at the first part, and stay open until the run has ended."""
+    """Run with these files open in another program, from the first part until the run has ended."""
     with ExitStack() as excel:
         waiting = list(names)
 
@@ -38,7 +38,7 @@ def run_holding(*names):
     return summary
 
 
-def test_a_file_that_a_scanner_soon_lets_go_is_replaced(monkeypatch, tmp_path):
+def test_a_file_that_a_virus_scanner_soon_closes_is_replaced(monkeypatch, tmp_path):
     monkeypatch.setattr(files, "IN_USE_PATIENCE_S", 60)
     state = StateFile(tmp_path, "line-1")
     state.write(StationState("first"))
@@ -63,7 +63,8 @@ def test_the_totals_go_beside_a_run_json_that_stays_open():
 
 
 def test_an_open_job_stays_whole_and_can_be_saved_later():
-    job, text = Path("job.yaml"), "part: {outer_diameter_px: {min: 40, max: 46}}\n"
+    job = Path("job.yaml")
+    text = "part: {outer_diameter_px: {min: 40, max: 46}}\n"
     save_job(job, text, {}, "taught")
     before = job.read_text()
     with open_in_excel(job), pytest.raises(OutputError, match=OPEN):

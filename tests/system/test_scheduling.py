@@ -1,3 +1,5 @@
+"""Other threads pause while the processing thread works on a live frame."""
+
 import threading
 import time
 
@@ -31,7 +33,7 @@ def test_a_frame_that_hangs_does_not_hold_up_the_outputs():
         assert goes_on(standing_aside(way))
 
 
-def test_a_processing_thread_that_is_never_idle_loses_its_right(monkeypatch):
+def test_the_claims_of_a_processing_thread_that_is_never_idle_are_ignored(monkeypatch):
     monkeypatch.setattr(scheduling, "MAX_WAIT_S", 60)
     way = RightOfWay()
     for _ in range(50):
