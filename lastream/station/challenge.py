@@ -9,7 +9,7 @@ from lastream.config.job import Job
 from lastream.pipeline import Pipeline
 from lastream.pipeline.result import Result
 from lastream.sources.images import ImageFile, pictures_in
-from lastream.station.stills import Still, inspect_still
+from lastream.station.stills import Snapshot, Still, frame_of, inspect_still
 from lastream.values.errors import InputError, SourceError
 from lastream.values.part import Part
 from lastream.values.verdict import Verdict
@@ -87,14 +87,18 @@ def new_escapes(old: Job, new: Job, bad: Sequence[Still]) -> list[Escape]:
     new_pipeline = Pipeline(new)
     escapes = []
     for still in bad:
-        now = inspect_still(still, new_pipeline)
+        decoded = Snapshot(str(still), frame_of(still))  # read once, for both jobs
+        now = inspect_still(decoded, new_pipeline)
+        escapes_now = escapes_in(still, now)
+        if now.trigger and not escapes_now:  # the whole picture is rejected, so the old job's verdict cannot matter
+            continue
         try:
-            before = inspect_still(still, old_pipeline)
+            before = inspect_still(decoded, old_pipeline)
         except InputError:  # the old job could not take this picture at all, so it did not pass it
-            escapes += escapes_in(still, now)
+            escapes += escapes_now
             continue
         known = escapes_in(still, before)
-        escapes += [escape for escape in escapes_in(still, now) if not any(map(escape.is_same_as, known))]
+        escapes += [escape for escape in escapes_now if not any(map(escape.is_same_as, known))]
         escapes += _no_longer_found(still, before, now)
     return escapes
 

@@ -5,15 +5,20 @@ import os
 import shutil
 from contextlib import suppress
 from itertools import count
+from unittest import mock
 
 import pytest
+import yaml
 
 from lastream.config.folder import JobFolder
 from lastream.config.history import History
 from lastream.config.job import Job
 from lastream.outputs.controls import JobState, Refusal
+from lastream.pipeline import Pipeline
 from lastream.sources import open_source
+from lastream.station import stills
 from lastream.station.admission import NewEscapeError, load_and_admit, restore
+from lastream.station.challenge import known_pictures, new_escapes
 from lastream.values.errors import OutputError
 from tests.nests import nest, running, saved
 from tests.parts import spot
@@ -229,3 +234,25 @@ def test_a_change_that_stops_finding_one_of_a_pictures_bad_parts_is_refused(cli,
     job.write_text(job.read_text() + "counting: {region: {x_px: 0, y_px: 0, width_px: 160, height_px: 240}}\n")
     with pytest.raises(NewEscapeError, match=r"x 240, y 120 of 0000\.png is no longer found"):
         load_and_admit(job, print)
+
+
+@pytest.mark.parametrize(
+    ("mode", "old", "new", "judgements", "escaped"),
+    [
+        ("line", SOUND, SOUND, 4, []),
+        ("triggered", SOUND, SOUND, 2, []),
+        ("triggered", SOUND, LOOSE, 3, ["0000.png"]),
+        ("triggered", LOOSE, LOOSE, 3, []),
+    ],
+)
+def test_a_change_reads_each_bad_picture_once_and_asks_the_old_job_only_if_that_can_matter(
+    tmp_path, job, mode, old, new, judgements, escaped
+):
+    old_job, new_job = (Job.of(yaml.safe_load(text) | {"counting": {"mode": mode}}) for text in (old, new))
+    with (
+        mock.patch.object(stills, "read_image", wraps=stills.read_image) as read_image,
+        mock.patch.object(Pipeline, "inspect", autospec=True, side_effect=Pipeline.inspect) as inspect,
+    ):
+        escapes = new_escapes(old_job, new_job, known_pictures(tmp_path / "bad", "bad"))
+    assert [escape.still.name for escape in escapes] == escaped
+    assert (read_image.call_count, inspect.call_count) == (2, judgements)
