@@ -22,13 +22,13 @@ BACKENDS = {"linux": cv2.CAP_V4L2, "win32": cv2.CAP_MSMF, "darwin": cv2.CAP_AVFO
 BACKEND = BACKENDS.get(sys.platform, cv2.CAP_ANY)
 
 # Finding Linux video devices, and why one cannot be used.
-DEVICES = Path("/sys/class/video4linux")
-STABLE_NAMES = Path("/dev/v4l/by-id")
-VIDIOC_REQBUFS = 0xC0145608
+SYSFS_DEVICES = Path("/sys/class/video4linux")
+BY_ID_LINKS = Path("/dev/v4l/by-id")
+VIDIOC_REQBUFS = 0xC0145608  # the ioctl that requests capture buffers
 NO_CAPTURE_BUFFERS = struct.pack("5I", 0, 1, 1, 0, 0)  # count 0, V4L2_BUF_TYPE_VIDEO_CAPTURE, V4L2_MEMORY_MMAP
 UNPLUGGED = "there is no such device. Check that it is plugged in"
 FORBIDDEN = "permission denied. Add your user to the group 'video' and log in again"
-CAUSES = {
+CAUSES_BY_ERRNO = {
     errno.ENOENT: UNPLUGGED,
     errno.ENODEV: UNPLUGGED,
     errno.ENXIO: UNPLUGGED,
@@ -44,9 +44,10 @@ V4L2_MANUAL_EXPOSURE = 1
 V4L2_EXPOSURE_UNIT_MS = 0.1
 GREY_TYPES: dict[str, np.dtype] = {"GREY": np.dtype("u1"), "Y16": np.dtype("<u2")}
 JPEG_FORMATS = {"MJPG", "JPEG"}
-TOLERANCES = {"fps": 0.02, "exposure_ms": 0.05}  # relative; 29.97 will do for 30
-RATE_CHECK_FRAMES = 30
-DELIVERED_RATE_TOLERANCE = 0.15
+# The relative difference that is allowed between a setting and what is read back, so that 29.97 fps passes for 30.
+TOLERANCES = {"fps": 0.02, "exposure_ms": 0.05}
+RATE_CHECK_FRAMES = 30  # the delivered rate is checked once, after this many frames
+DELIVERED_RATE_TOLERANCE = 0.15  # relative to the rate that the camera reports
 
 
 class CameraSource(LiveVideoSource):
@@ -63,7 +64,7 @@ class CameraSource(LiveVideoSource):
         self._device = _stable_path(device) if isinstance(device, str) else device
         capture = cv2.VideoCapture(self._device, BACKEND)
         super().__init__(name or f"camera {device}", settings, capture)
-        self._rate_checked = settings.fps is None
+        self._is_rate_checked = settings.fps is None
         if not (capture.isOpened() and self._set_up()):
             self.close()
             cause = why_unusable(str(self._device))
@@ -72,7 +73,7 @@ class CameraSource(LiveVideoSource):
 
     def read(self) -> Frame:
         frame = super().read()
-        if not self._rate_checked and frame.index >= RATE_CHECK_FRAMES:
+        if not self._is_rate_checked and frame.index >= RATE_CHECK_FRAMES:
             self._check_delivered_rate(frame)
         return frame
 
@@ -80,59 +81,60 @@ class CameraSource(LiveVideoSource):
         return CameraSource(self._device, self.settings, self.name)
 
     def _set_up(self) -> bool:
-        """Apply the settings. True if the camera then gives a frame."""
-        capture, settings = self._capture, self.settings
+        """Apply the settings, and return whether the camera then gives a frame."""
+        settings = self.settings
         # Other backends choose the camera's format themselves. Their FOURCC is the format that they convert it to.
         self._set_mode(settings.pixel_format if self._is_v4l2 else None)
-        if self._is_v4l2 and settings.pixel_format is None and self._ignored(self._read_mode()):
-            self._try_compressed()
+        if self._is_v4l2 and settings.pixel_format is None and self._ignored_settings(self._read_mode()):
+            self._try_mjpg()
         self.read_back = self._read_mode() | self._set_exposure()
         self.fps = float(self.read_back["fps"]) or settings.fps or self.fps
-        self._format = str(self.read_back["pixel_format"])
-        # Undecoded, so that a short frame shows, grey stays one plane and 16 bits stay 16.
-        self._raw = self._format in (*GREY_TYPES, *JPEG_FORMATS) and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-        self._tell_ignored(self.read_back)
+        self._pixel_format = str(self.read_back["pixel_format"])
+        self._is_undecoded = False
+        if self._pixel_format in (*GREY_TYPES, *JPEG_FORMATS):
+            # OpenCV's own decoding would hide an incomplete frame, and turn 8 or 16 bits of grey into 8-bit BGR.
+            self._is_undecoded = self._capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+        self._report_ignored(self.read_back)
         for key in INDUSTRIAL_ONLY:
             if getattr(settings, key) not in (None, ()):
                 self.tell("setting ignored", f"{self.name} ignored {key}, which is for genicam: and pylon: cameras.")
-        return capture.grab()
+        return self._capture.grab()
 
     def _apply_exposure(self) -> None:
-        self._tell_ignored(self._set_exposure())
+        self._report_ignored(self._set_exposure())
 
-    def _tell_ignored(self, actual: dict[str, float | str]) -> None:
-        for key, wanted in self._ignored(actual).items():
+    def _report_ignored(self, actual: dict[str, float | str]) -> None:
+        for key, wanted in self._ignored_settings(actual).items():
             self.tell("setting ignored", f"{self.name} ignored {key}: {wanted}; it uses {actual[key]}.")
 
     def _set_mode(self, pixel_format: str | None) -> None:
-        """In this order, as the sizes on offer depend on the format, and the rates on both."""
-        letters = (pixel_format or "").upper().ljust(4)
-        code = pixel_format and len(letters) == 4 and cv2.VideoWriter.fourcc(*letters)
-        for key, value in (
-            (cv2.CAP_PROP_FOURCC, code),
-            *self._size_properties(),
-            (cv2.CAP_PROP_FPS, self.settings.fps),
+        """Set the format, the size and the rate. The sizes on offer depend on the format, and the rates on both."""
+        if pixel_format and len(pixel_format) <= 4:  # a longer name is an industrial camera's, and is no FOURCC
+            self._capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*pixel_format.upper().ljust(4)))
+        self._set_size()
+        if self.settings.fps:
+            self._capture.set(cv2.CAP_PROP_FPS, self.settings.fps)
+
+    def _set_size(self) -> None:
+        """Set both sides, as OpenCV needs. A side that is not given follows from the camera's aspect ratio."""
+        width_px, height_px = self.settings.width_px, self.settings.height_px
+        if not (width_px or height_px):
+            return
+        current_width_px = self._capture.get(cv2.CAP_PROP_FRAME_WIDTH) or 1
+        current_height_px = self._capture.get(cv2.CAP_PROP_FRAME_HEIGHT) or 1
+        scale = width_px / current_width_px if width_px else (height_px or 0) / current_height_px
+        for key, side_px in (
+            (cv2.CAP_PROP_FRAME_WIDTH, width_px or round(current_width_px * scale)),
+            (cv2.CAP_PROP_FRAME_HEIGHT, height_px or round(current_height_px * scale)),
         ):
-            if value:
-                self._capture.set(key, value)
+            if side_px:
+                self._capture.set(key, side_px)
 
-    def _size_properties(self) -> list[tuple[int, float]]:
-        """OpenCV applies a size only once it has both sides, so a missing one keeps the camera's proportions."""
-        width, height = self.settings.width_px, self.settings.height_px
-        if not (width or height):
-            return []
-        now_wide, now_high = (self._capture.get(k) or 1 for k in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
-        scale = width / now_wide if width else (height or 0) / now_high
-        return [
-            (cv2.CAP_PROP_FRAME_WIDTH, width or round(now_wide * scale)),
-            (cv2.CAP_PROP_FRAME_HEIGHT, height or round(now_high * scale)),
-        ]
-
-    def _try_compressed(self) -> None:
-        """Most USB cameras reach their larger sizes and rates only in MJPG. Go back if it does not help."""
+    def _try_mjpg(self) -> None:
+        """Switch to MJPG, which most USB cameras need for larger sizes and rates. Switch back if it does not help."""
         before = self._read_mode()
         self._set_mode("MJPG")
-        if len(self._ignored(self._read_mode())) >= len(self._ignored(before)):
+        if len(self._ignored_settings(self._read_mode())) >= len(self._ignored_settings(before)):
             self._set_mode(str(before["pixel_format"]))
 
     def _read_mode(self) -> dict[str, float | str]:
@@ -145,6 +147,7 @@ class CameraSource(LiveVideoSource):
         }
 
     def _set_exposure(self) -> dict[str, float | str]:
+        """Set the exposure, if the job gives one, and return its entry for `read_back`."""
         wanted_ms = self.settings.exposure_ms
         if wanted_ms is None:
             return {}
@@ -152,23 +155,23 @@ class CameraSource(LiveVideoSource):
         actual_ms = set_exposure(self._capture, wanted_ms) if set_exposure else None
         return {"exposure_ms": actual_ms or "its own exposure"}
 
-    def _ignored(self, actual: dict[str, float | str]) -> dict[str, float | str]:
-        """The settings that differ from what was read back."""
+    def _ignored_settings(self, actual: dict[str, float | str]) -> dict[str, float | str]:
+        """Return the settings that differ from what was read back."""
         asked = self.settings.model_dump(include=set(actual), exclude_none=True)
         return {key: wanted for key, wanted in asked.items() if not _agrees(key, wanted, actual[key])}
 
     def _check_delivered_rate(self, frame: Frame) -> None:
-        """A camera may report the rate it was given and run at another, mostly to lengthen its exposure."""
-        self._rate_checked = True
+        """Warn if frames come at another rate than the camera reports, as they do when it lengthens its exposure."""
+        self._is_rate_checked = True
         period_s = self._clock.period_s or frame.time_s / frame.index
         if period_s and not math.isclose(1 / period_s, self.fps, rel_tol=DELIVERED_RATE_TOLERANCE):
             rates = f"reports {self.fps:g} fps but delivers {1 / period_s:.1f}"
             self.tell("setting ignored", f"{self.name} {rates}. More light or a shorter exposure_ms may help.")
 
     def _convert(self, data: np.ndarray) -> np.ndarray | None:
-        if not self._raw:
+        if not self._is_undecoded:
             return data
-        if self._format in JPEG_FORMATS:
+        if self._pixel_format in JPEG_FORMATS:
             try:
                 return decode_image(data.tobytes())
             except SourceError:
@@ -176,11 +179,14 @@ class CameraSource(LiveVideoSource):
         if data.shape[0] > 1:
             return data
         # Some versions of OpenCV give the driver's bytes as one row.
-        pixel, row = GREY_TYPES[self._format], data.reshape(-1).view(np.uint8)
+        dtype = GREY_TYPES[self._pixel_format]
+        buffer = data.reshape(-1).view(np.uint8)
         height, width = int(self.read_back["height_px"]), int(self.read_back["width_px"])
-        if row.size % height or row.size < height * width * pixel.itemsize:
+        row_bytes = width * dtype.itemsize
+        if buffer.size % height or buffer.size < height * row_bytes:
             return None
-        return row.reshape(height, -1)[:, : width * pixel.itemsize].view(pixel)
+        padded_rows = buffer.reshape(height, -1)
+        return padded_rows[:, :row_bytes].view(dtype)
 
     def _loss_message(self) -> str:
         return f"{self.name} stopped giving frames. It may have been unplugged."
@@ -197,13 +203,14 @@ def _set_v4l2_exposure(capture: cv2.VideoCapture, wanted_ms: float) -> float | N
 
 
 def _set_media_foundation_exposure(capture: cv2.VideoCapture, wanted_ms: float) -> float | None:
-    """Windows takes a power of two of a second, and the same call turns the automatic exposure off.
+    """Set the exposure to the nearest power of two of a second, which also turns the automatic exposure off.
 
     In OpenCV's cap_msmf.cpp, AUTO_EXPOSURE writes its value as the exposure, so 0 would ask for a whole second. And
     `get` gives the camera's default, not its setting. So the result of `set` is the only sign that the camera took it.
     """
     exponent = round(math.log2(wanted_ms / 1e3))
-    return round(1e3 * 2**exponent, 3) if capture.set(cv2.CAP_PROP_EXPOSURE, exponent) else None
+    was_accepted = capture.set(cv2.CAP_PROP_EXPOSURE, exponent)
+    return round(1e3 * 2**exponent, 3) if was_accepted else None
 
 
 # Each gives the exposure that the camera then has, in ms, or None if the camera keeps its own.
@@ -211,9 +218,12 @@ EXPOSURE_SETTERS = {cv2.CAP_V4L2: _set_v4l2_exposure, cv2.CAP_MSMF: _set_media_f
 
 
 def usb_cameras() -> list[tuple[str, str, str | None]]:
-    """Each camera's SOURCE, its name, and why it cannot be used just now. Raises SourceError if there is no list."""
+    """List each USB camera: its SOURCE, its name, and why it cannot be used just now, or None if it can.
+
+    Raises SourceError if OpenCV cannot list cameras on this system.
+    """
     if BACKEND == cv2.CAP_V4L2:
-        return _video_devices()
+        return _v4l2_cameras()
     if not hasattr(cv2.videoio_registry, "enumerateDevices"):
         raise SourceError("Listing USB cameras needs OpenCV 5.1 here. Try 0, 1 and so on as the SOURCE.")
     configure_opencv()
@@ -221,19 +231,21 @@ def usb_cameras() -> list[tuple[str, str, str | None]]:
     return [(str(device.cam_idx), device.cam_name, None) for device in devices]
 
 
-def _video_devices() -> list[tuple[str, str, str | None]]:
-    """Devices for metadata are left out."""
-    found = []
-    for entry in sorted(DEVICES.glob("video*"), key=lambda entry: (len(entry.name), entry.name)):
+def _v4l2_cameras() -> list[tuple[str, str, str | None]]:
+    """List Linux's video devices, without those that give no images, such as a camera's device for metadata."""
+    gives_no_images = (CAUSES_BY_ERRNO[errno.EINVAL], CAUSES_BY_ERRNO[errno.ENOTTY])
+    cameras = []
+    for entry in sorted(SYSFS_DEVICES.glob("video*"), key=lambda entry: (len(entry.name), entry.name)):
         device = f"/dev/{entry.name}"
-        if (obstacle := why_unusable(device)) not in (CAUSES[errno.EINVAL], CAUSES[errno.ENOTTY]):
+        obstacle = why_unusable(device)
+        if obstacle not in gives_no_images:
             with suppress(OSError):  # unplugged meanwhile
-                found.append((device, (entry / "name").read_text(errors="replace").strip(), obstacle))
-    return found
+                cameras.append((device, (entry / "name").read_text(errors="replace").strip(), obstacle))
+    return cameras
 
 
 def why_unusable(device: str) -> str | None:
-    """Why a Linux video device cannot be used, which OpenCV does not say. None if no cause is found.
+    """Return why a Linux video device cannot be used, which OpenCV does not say, or None if no cause is found.
 
     It asks the driver for zero buffers, which changes nothing but fails if another program is streaming.
     """
@@ -248,14 +260,18 @@ def why_unusable(device: str) -> str | None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        return CAUSES.get(error.errno or 0, error.strerror)
+        return CAUSES_BY_ERRNO.get(error.errno or 0, error.strerror)
     return None
 
 
 def _stable_path(device: str) -> str:
-    """A path that follows this camera when it comes back under another number, if udev has made one."""
-    links = (link for link in sorted(STABLE_NAMES.glob("*")) if link.resolve() == Path(device).resolve())
-    return device if Path(device).is_symlink() else str(next(links, device))
+    """Return udev's link to this camera, which follows it if it comes back under another number, or else `device`."""
+    if Path(device).is_symlink():
+        return device
+    for link in sorted(BY_ID_LINKS.glob("*")):
+        if link.resolve() == Path(device).resolve():
+            return str(link)
+    return device
 
 
 def _agrees(key: str, wanted: float | str, actual: float | str) -> bool:

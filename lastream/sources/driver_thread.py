@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 class DriverThread(threading.Thread):
-    """Neither Ctrl-C nor the end of the program waits for it."""
+    """A daemon thread for calls into a driver, so that neither Ctrl-C nor the end of the program waits for them."""
 
     def __init__(self, work: Callable[[], None], name: str) -> None:
         super().__init__(target=work, name=name, daemon=True)

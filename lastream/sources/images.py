@@ -30,16 +30,20 @@ from lastream.values.frame import mask_as_picture
 from lastream.values.settings import Settings, path_in_job
 
 MAX_FILE_BYTES = 1 << 30
-MAX_SIDE_PX = 1024  # of a Picture
+MAX_SIDE_PX = 1024  # of a `Picture`, which is stored inside the job
 UNREADABLE = f"it is damaged or truncated, or is not a {FORMATS} image"
 ANIMATED = "it is an animation; save its frames as a video, a folder or a TIFF"
 TOO_LARGE = "its header is damaged or gives too large a size"
 JPEG_START = b"\xff\xd8"
-READ_AHEAD_PIXELS = 32_000_000  # of a TIFF
-# For each EXIF orientation: whether rows and columns change places, and then the direction of each.
-TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+READ_AHEAD_PIXELS = 32_000_000  # the pages of a TIFF are decoded in blocks of about this size
+CONTRAST_SAMPLES = 10_000  # up to this many opaque pixels decide the background for a transparent picture
+# For each EXIF orientation: whether the image is transposed, and then the order of its rows and of its columns.
+EXIF_ORIENTATIONS = {
+    1: (False, 1, 1), 2: (False, 1, -1), 3: (False, -1, -1), 4: (False, -1, 1),
+    5: (True, 1, 1), 6: (True, 1, -1), 7: (True, -1, -1), 8: (True, -1, 1),
+}  # fmt: skip
 
-# With no handler at all, their remarks on odd colour profiles and tags would go to the terminal.
+# Without a handler, these libraries' warnings on odd colour profiles and tags would go to the terminal.
 for _library in ("imagecodecs", "PIL"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
@@ -49,7 +53,7 @@ class Page(NamedTuple):
 
     path: Path
     number: int  # from 1
-    pixels: int  # of the file's largest page
+    largest_page_pixels: int  # among all the pages of its file
 
     @property
     def name(self) -> str:
@@ -67,16 +71,16 @@ ImageFile = Path | Page
 
 
 def pictures_in(path: Path) -> list[ImageFile]:
-    """Every picture of a folder or a file, in order. One that is damaged is listed, so that reading it says why.
+    """List every picture of a folder or a file, in order. A folder's other files are named in a warning.
 
-    A folder's other files are named in a warning.
+    A damaged picture is listed too, so that reading it reports the damage.
     """
     files = list_images(path) if os.path.isdir(path) else [path]  # noqa: PTH112 - it never raises
-    return [picture for file in files for picture in _pages_of(file)]
+    return [picture for file in files for picture in _pictures_in_file(file)]
 
 
 def read_image(file: str | os.PathLike[str] | Page) -> np.ndarray:
-    """A grey or BGR image of 8 or 16 bits. Raises SourceError with the cause."""
+    """Read a file or a TIFF's page as a grey or BGR image of 8 or 16 bits. Raises SourceError with the cause."""
     configure_opencv()
     try:
         # Read here, not by imread: it gives no cause, and on Windows it fails on accents.
@@ -92,28 +96,25 @@ def read_image(file: str | os.PathLike[str] | Page) -> np.ndarray:
 
 
 def decode_image(data: bytes) -> np.ndarray:
-    """The one image in the bytes of a file, or of a camera's MJPG frame."""
+    """Decode the bytes of an image file, or of a camera's MJPG frame. Raises SourceError with the cause."""
     if not data:
         raise SourceError("the file is empty")
     if imagecodecs.png_check(data):
         return _as_shown(_decode_png(data))
     if imagecodecs.tiff_check(data):
-        first, *others = page_sizes(io.BytesIO(data))
-        if others:
-            raise SourceError(f"it has {1 + len(others):,} pages, where one picture is wanted")
-        if not (pages := _decode_pages(data, first, 1)):
-            raise SourceError(UNREADABLE)
-        return _as_shown(pages[0])
-    with _decoding():
+        return _as_shown(_decode_single_page_tiff(data))
+    with _translating_errors():
         opened = _open_with_pillow(data)
         image = _pixels_of(opened) if opened else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if image is None:
         raise SourceError(UNREADABLE)
-    return image if data.startswith(JPEG_START) else _as_shown(image)  # a camera's dark frame is no mask
+    if data.startswith(JPEG_START):  # a camera's dark frame has only levels 0 and 1 too, but is not a mask
+        return image
+    return _as_shown(image)
 
 
 class Picture(Settings):
-    """An image that a job names by its path. It is read at once and stored with the run, so a replay needs no file."""
+    """An image that a job names by its path. It is read with the job and stored in it, so a replay needs no file."""
 
     name: str
     png_base64: str
@@ -123,7 +124,8 @@ class Picture(Settings):
         if max(image.shape[:2]) > MAX_SIDE_PX:
             size = f"{image.shape[1]}x{image.shape[0]}"
             raise ValueError(f"{name} is {size} px, over the limit of {MAX_SIDE_PX} a side. Crop it to what is sought")
-        return cls(name=name, png_base64=base64.b64encode(cv2.imencode(".png", image)[1].data).decode())
+        _, png = cv2.imencode(".png", image)
+        return cls(name=name, png_base64=base64.b64encode(png.data).decode())
 
     @property
     def image(self) -> np.ndarray:
@@ -134,11 +136,15 @@ class Picture(Settings):
     def _read(cls, given: object, info: ValidationInfo) -> object:
         if not isinstance(given, str | Path):
             return given
-        return dict(cls.of(*read_configured_image(given, info)))
+        image, name = read_configured_image(given, info)
+        return dict(cls.of(image, name))
 
 
 def read_configured_image(file: str | Path, info: ValidationInfo) -> tuple[np.ndarray, str]:
-    """For a validator: the image that a job names, and the file's name. Raises ValueError, which pydantic reports."""
+    """Read an image that a job names, and return it with its file's name.
+
+    It is for pydantic's validators, so it raises ValueError.
+    """
     path = beside_configuration(file, info)
     try:
         return read_image(path), path.name
@@ -147,13 +153,14 @@ def read_configured_image(file: str | Path, info: ValidationInfo) -> tuple[np.nd
 
 
 def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
-    """A path in a configuration is relative to that file's folder, which the loader gives as context."""
+    """Resolve a path in a job against the job file's folder, which the loader gives as the validation's context."""
     folder = (info.context or {}).get("folder", Path())
     return path_in_job(folder, file)
 
 
 @contextmanager
-def _decoding() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
+    """Turn the many exceptions of the decoders into a SourceError with a plain cause."""
     try:
         yield
     except (cv2.error, MemoryError, Image.DecompressionBombError):
@@ -163,16 +170,27 @@ def _decoding() -> Iterator[None]:
 
 
 def _decode_png(data: bytes) -> np.ndarray:
-    """Not by OpenCV, whose libpng prints to the terminal, nor by Pillow, which has no colour of 16 bits."""
-    with _decoding():
-        header = _checked(PngImageFile(io.BytesIO(data)))
-        return _bgr(_turned(imagecodecs.png_decode(data), header))
+    """Decode a PNG with imagecodecs. OpenCV's libpng prints to the terminal, and Pillow has no 16-bit colour."""
+    with _translating_errors():
+        header = PngImageFile(io.BytesIO(data))
+        _check_header(header)
+        return _to_bgr(_upright(imagecodecs.png_decode(data), header))
+
+
+def _decode_single_page_tiff(data: bytes) -> np.ndarray:
+    page_numbers = list(page_sizes(io.BytesIO(data)))
+    if len(page_numbers) > 1:
+        raise SourceError(f"it has {len(page_numbers):,} pages, where one picture is wanted")
+    pages = _decode_pages(data, page_numbers[0], 1)
+    if not pages:
+        raise SourceError(UNREADABLE)
+    return pages[0]
 
 
 def _open_with_pillow(data: bytes) -> OpenedImage | None:
-    """The formats of phones and browsers, or None for another.
+    """Open a JPEG, WebP, GIF, AVIF or HEIC with Pillow. Return None for any other format.
 
-    Not by OpenCV, which drops either their orientation or their transparency, and may fill a cut JPEG with grey.
+    OpenCV would drop either their orientation or their transparency, and may fill a truncated JPEG with grey.
     JPEG and HEIC go to their own classes, as `Image.open` refuses a phone's 200 megapixels.
     """
     file = io.BytesIO(data)
@@ -191,51 +209,69 @@ def _open_with_pillow(data: bytes) -> OpenedImage | None:
 
 
 def _pixels_of(opened: OpenedImage) -> np.ndarray:
-    """Of the main picture. A phone's further ones in a JPEG or HEIC are previews, depth maps or the rest of a burst."""
-    _checked(opened)
-    mode = "RGBA" if opened.has_transparency_data else opened.mode if opened.mode in ("L", "I;16") else "RGB"
+    """Decode the main picture. Any others in a phone's JPEG or HEIC are previews, depth maps or the rest of a burst."""
+    _check_header(opened)
+    if opened.has_transparency_data:
+        mode = "RGBA"
+    elif opened.mode in ("L", "I;16"):
+        mode = opened.mode
+    else:
+        mode = "RGB"
     pixels = np.asarray(opened if opened.mode == mode else opened.convert(mode))
-    return _turned(pixels.copy() if pixels.ndim == 2 else _bgr(pixels), opened)
+    writable = pixels.copy() if pixels.ndim == 2 else _to_bgr(pixels)
+    return _upright(writable, opened)
 
 
-def _checked(opened: OpenedImage) -> OpenedImage:
+def _check_header(opened: OpenedImage) -> None:
     if opened.width * opened.height > MAX_PIXELS:
         raise SourceError(TOO_LARGE)
     if opened.format != "HEIF" and getattr(opened, "is_animated", False):
         raise SourceError(ANIMATED)
-    return opened
 
 
-def _bgr(image: np.ndarray) -> np.ndarray:
-    """From RGB or RGBA. Grey, with or without alpha, is given back."""
-    planes = image.shape[2] if image.ndim == 3 else 1
-    return image if planes < 3 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR if planes == 3 else cv2.COLOR_RGBA2BGRA)
+def _to_bgr(image: np.ndarray) -> np.ndarray:
+    """Convert RGB to BGR, and RGBA to BGRA. Grey, with or without alpha, is returned as it is."""
+    channels = image.shape[2] if image.ndim == 3 else 1
+    if channels < 3:
+        return image
+    return cv2.cvtColor(image, cv2.COLOR_RGB2BGR if channels == 3 else cv2.COLOR_RGBA2BGRA)
 
 
-def _turned(image: np.ndarray, opened: OpenedImage) -> np.ndarray:
+def _upright(image: np.ndarray, opened: OpenedImage) -> np.ndarray:
+    """Turn and mirror the image as its EXIF orientation says."""
     orientation = opened.getexif().get(Tag.Orientation, 1) if "exif" in opened.info else 1
-    swap, down, across = TURNS.get(orientation, (0, 1, 1))
-    return np.ascontiguousarray(image.swapaxes(0, swap)[::down, ::across])
+    transposed, row_step, column_step = EXIF_ORIENTATIONS.get(orientation, EXIF_ORIENTATIONS[1])
+    if transposed:
+        image = image.swapaxes(0, 1)
+    return np.ascontiguousarray(image[::row_step, ::column_step])
 
 
 def _read_page(page: Page) -> np.ndarray:
-    """OpenCV goes through all the pages before the first that it is asked for, so it is asked for many at once."""
-    count, changed_ns = max(READ_AHEAD_PIXELS // max(page.pixels, 1), 1), page.path.stat().st_mtime_ns
-    place = (page.number - 1) % count
-    pages = _read_pages(page.path, changed_ns, page.number - place, count)[place:]
-    if not (pages := pages or _read_pages.__wrapped__(page.path, changed_ns, page.number, 1)):  # after a damaged one
+    """Read one page from a cached block of pages. For each call, OpenCV walks through the file from its first page."""
+    block_pages = max(READ_AHEAD_PIXELS // max(page.largest_page_pixels, 1), 1)
+    modified_ns = page.path.stat().st_mtime_ns
+    index_in_block = (page.number - 1) % block_pages
+    pages = _cached_pages(page.path, modified_ns, page.number - index_in_block, block_pages)[index_in_block:]
+    if not pages:  # the block ends at a damaged page, but a later page may still be readable
+        pages = _read_pages(page.path, page.number, 1)
+    if not pages:
         raise SourceError(UNREADABLE)
     return pages[0].copy()
 
 
 @lru_cache(1)
-def _read_pages(path: Path, changed_ns: int, first: int, count: int) -> Sequence[np.ndarray]:
-    with path.open("rb") as stack, mmap.mmap(stack.fileno(), 0, access=mmap.ACCESS_READ) as data:
+def _cached_pages(path: Path, modified_ns: int, first: int, count: int) -> Sequence[np.ndarray]:
+    """Keep the last block that was read. `modified_ns` is in the cache's key, so that a changed file is read again."""
+    return _read_pages(path, first, count)
+
+
+def _read_pages(path: Path, first: int, count: int) -> Sequence[np.ndarray]:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return _decode_pages(data, first, count)
 
 
 def _decode_pages(data: bytes | mmap.mmap, first: int, count: int) -> Sequence[np.ndarray]:
-    """Fewer, if the file ends or is damaged."""
+    """Decode `count` pages of a TIFF from page number `first` on, or fewer if the file ends or is damaged."""
     span = first - 1, first - 1 + count
     try:
         return cv2.imdecodemulti(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED, None, span)[1]
@@ -243,33 +279,43 @@ def _decode_pages(data: bytes | mmap.mmap, first: int, count: int) -> Sequence[n
         return ()
 
 
-def _pages_of(path: Path) -> list[ImageFile]:
+def _pictures_in_file(path: Path) -> list[ImageFile]:
     if path.suffix.lower() not in STACK_SUFFIXES:
         return [path]
     try:
         with path.open("rb") as file:
             sizes = page_sizes(file)
-    except OSError:  # reading it says why
+    except OSError:  # `read_image` reports the cause
         return [path]
     largest = max(sizes.values())
     return [Page(path, number, largest) for number in sizes] if len(sizes) > 1 else [path]
 
 
 def _as_shown(image: np.ndarray) -> np.ndarray:
+    """Return the image without an alpha channel, and a mask of 0s and 1s as black and white."""
     if image.dtype not in (np.uint8, np.uint16):
         raise SourceError(f"its pixels are {image.dtype}; save it with unsigned 8 or 16 bit pixels")
     if image.ndim == 3 and image.shape[2] in (2, 4):
-        image = _on_a_ground(image[..., :-1] if image.shape[2] == 4 else image[..., 0], image[..., -1])
+        without_alpha = image[..., :3] if image.shape[2] == 4 else image[..., 0]
+        image = _flatten_alpha(without_alpha, image[..., -1])
     return mask_as_picture(image)
 
 
-def _on_a_ground(image: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """What is transparent becomes white, black or grey: whichever the rest stands out from most."""
-    most, white = int(alpha.max()), np.iinfo(image.dtype).max
-    if alpha.min() == most:
+def _flatten_alpha(image: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """Blend the image onto a white, black or grey background: whichever its opaque pixels stand out from most."""
+    max_alpha = int(alpha.max())
+    if alpha.min() == max_alpha:
         return np.ascontiguousarray(image)
-    solid = image[alpha > most // 2].astype(np.float32)
-    solid = solid.reshape(len(solid), -1)[:: len(solid) // 10_000 + 1]
-    ground = max((white, 0, white // 2), key=lambda level: np.percentile(np.abs(solid - level).max(axis=1), 5))
-    cover = (alpha / np.float32(most)).reshape(*alpha.shape, *[1] * (image.ndim - 2))
-    return np.rint(ground + cover * (image - np.float32(ground))).astype(image.dtype)
+    opaque = image[alpha > max_alpha // 2].astype(np.float32)
+    step = len(opaque) // CONTRAST_SAMPLES + 1
+    samples = opaque.reshape(len(opaque), -1)[::step]
+
+    def low_contrast(level: int) -> float:
+        return float(np.percentile(np.abs(samples - level).max(axis=1), 5))
+
+    white = np.iinfo(image.dtype).max
+    background = max((white, 0, white // 2), key=low_contrast)
+    opacity = alpha / np.float32(max_alpha)
+    if image.ndim == 3:
+        opacity = opacity[..., None]
+    return np.rint(background + opacity * (image - np.float32(background))).astype(image.dtype)

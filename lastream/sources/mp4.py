@@ -5,8 +5,9 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-MOST_BOXES = 1000  # that are looked at in one parent; zeros or damage could otherwise seem to be millions
-MATRIX_OFFSETS = {b"mvhd": (36, 48), b"tkhd": (40, 52)}  # in the header of the movie and of a track, by its version
+MAX_BOXES = 1000  # read in one parent box; a damaged file could otherwise seem to hold millions
+# The byte offset of the display matrix in the movie's header and in a track's, for versions 0 and 1 of the header.
+MATRIX_OFFSETS = {b"mvhd": (36, 48), b"tkhd": (40, 52)}
 
 
 class _Box(NamedTuple):
@@ -17,9 +18,10 @@ class _Box(NamedTuple):
 
 
 def is_mirrored(file: BinaryIO) -> bool:
-    """Of the first video track, which OpenCV reads. False for another kind of file, or a damaged header."""
+    """Return whether the first video track is mirrored. False for another kind of file, or a damaged header."""
     try:
-        movie = next(_boxes(file, _Box(0, file.seek(0, io.SEEK_END)), b"moov"))
+        whole_file = _Box(0, file.seek(0, io.SEEK_END))
+        movie = next(_boxes(file, whole_file, b"moov"))
         track = next(track for track in _boxes(file, movie, b"trak") if _is_video(file, track))
         return _determinant(file, movie, b"mvhd") * _determinant(file, track, b"tkhd") < 0
     except (StopIteration, struct.error):
@@ -27,8 +29,9 @@ def is_mirrored(file: BinaryIO) -> bool:
 
 
 def _boxes(file: BinaryIO, parent: _Box, wanted: bytes) -> Iterator[_Box]:
+    """Yield the boxes of the `wanted` type that lie directly inside `parent`."""
     start = parent.start
-    for _ in range(MOST_BOXES):
+    for _ in range(MAX_BOXES):
         if start >= parent.end:
             return
         size, kind = _unpack(file, start, ">I4s")
@@ -46,10 +49,11 @@ def _is_video(file: BinaryIO, track: _Box) -> bool:
 
 
 def _determinant(file: BinaryIO, parent: _Box, kind: bytes) -> int:
-    """Of the matrix in the parent's header. It is negative if that mirrors the picture."""
+    """Return the determinant of the display matrix in the parent's header. A negative one mirrors the picture."""
     header = next(_boxes(file, parent, kind))
     (version,) = _unpack(file, header.start, "B")
-    a, b, c, d = _unpack(file, header.start + MATRIX_OFFSETS[kind][version == 1], ">2i4x2i")
+    offset = MATRIX_OFFSETS[kind][1 if version == 1 else 0]
+    a, b, c, d = _unpack(file, header.start + offset, ">2i4x2i")
     return a * d - b * c
 
 

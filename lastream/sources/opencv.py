@@ -17,26 +17,28 @@ from lastream.values.errors import SourceError
 from lastream.values.frame import Frame
 
 LOG_LEVEL_SILENT = 0
-MOST_INCOMPLETE_FRAMES = 30  # in a row, before the source counts as lost
+MAX_INCOMPLETE_FRAMES = 30  # in a row, before the source counts as lost
 
-RECENT_INTERVALS, LEAST_INTERVALS = 15, 4  # the frame period is the median of this many
-JITTER, STEADY_SHARE = 0.25, 0.8  # it is steady if this share of them lie within a quarter of it
+RECENT_INTERVALS = 15  # the frame period is the median of this many intervals between timestamps
+MIN_INTERVALS = 4  # with fewer, the period is not known yet
+JITTER = 0.25  # the share of the period by which a steady interval may differ from it
+STEADY_SHARE = 0.8  # the period is trusted if this share of the intervals are steady
 LONGEST_GAP_S = 30.0  # a longer step means that the clock was set, not that frames were lost
 
 
 def configure_opencv() -> None:
     """Set OpenCV's process-wide options before opening anything. Its logs are off: the sources report faults."""
-    # Not left to the environment: the log quotes stream addresses, passwords included.
+    # The environment may not turn the log back on, as it quotes stream addresses with their passwords.
     log: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.10 has setLogLevel at its top level
     log.setLogLevel(LOG_LEVEL_SILENT)
     set_opencv_options()
-    # A program that has already opened a video is past the options, so FFmpeg is told too, where it is linked in.
+    # OpenCV reads those options only when it first opens a video. So also silence FFmpeg directly, if it is linked in.
     with suppress(AttributeError, OSError):
         ctypes.CDLL(getattr(cv2, "_native", cv2).__file__).av_log_set_callback(None)
 
 
 def fourcc_text(code: float) -> str:
-    """The four characters of a format code, or nothing where the backend has none."""
+    """Return the four characters of a FOURCC code, or an empty text if the backend gave none."""
     return int(code).to_bytes(4, "little").decode("latin-1") if 0 < code < 2**32 else ""
 
 
@@ -51,16 +53,16 @@ class FrameClock:
         self.index = -1
         self.time_s = 0.0
         self._stamp_s: float | None = None
-        self._intervals: deque[float] = deque(maxlen=RECENT_INTERVALS)
+        self._intervals_s: deque[float] = deque(maxlen=RECENT_INTERVALS)
 
     @property
     def period_s(self) -> float | None:
-        """The time between frames, once it is steady."""
-        if len(self._intervals) < LEAST_INTERVALS:
+        """The time between frames, or None unless the recent timestamps are steady."""
+        if len(self._intervals_s) < MIN_INTERVALS:
             return None
-        period = median(self._intervals)
-        steady = sum(abs(interval - period) < JITTER * period for interval in self._intervals)
-        return period if steady >= STEADY_SHARE * len(self._intervals) else None
+        period = median(self._intervals_s)
+        steady = sum(abs(interval - period) < JITTER * period for interval in self._intervals_s)
+        return period if steady >= STEADY_SHARE * len(self._intervals_s) else None
 
     def tick(self, stamp_s: float) -> None:
         """Move on to the frame with this timestamp."""
@@ -68,14 +70,16 @@ class FrameClock:
         if self._stamp_s is not None:
             interval = stamp_s - self._stamp_s
             if 0 < interval <= LONGEST_GAP_S:
-                self.index += self._lost_in(interval)
+                self.index += self._frames_lost_in(interval)
                 self.time_s += interval
-            self._intervals.append(interval)
+            self._intervals_s.append(interval)
         self._stamp_s = stamp_s
 
-    def _lost_in(self, interval_s: float) -> int:
-        period = self.period_s
-        return int(interval_s / period + JITTER) - 1 if period and interval_s > period else 0
+    def _frames_lost_in(self, interval_s: float) -> int:
+        period_s = self.period_s
+        if not period_s or interval_s <= period_s:
+            return 0
+        return int(interval_s / period_s + JITTER) - 1
 
 
 class LiveVideoSource(Source):
@@ -83,7 +87,7 @@ class LiveVideoSource(Source):
 
     live = True
     reuses_buffer = False  # OpenCV has made a copy already
-    backlog_frames = 0  # the most that can queue up between opening and the first read
+    backlog_frames = 0  # up to this many frames can queue up between opening and the first read
 
     def __init__(self, name: str, settings: SourceSettings, capture: cv2.VideoCapture) -> None:
         super().__init__(name, settings)
@@ -93,7 +97,7 @@ class LiveVideoSource(Source):
     def read(self) -> Frame:
         if self._clock.index < 0:
             self._skip_backlog()
-        for _ in range(MOST_INCOMPLETE_FRAMES):
+        for _ in range(MAX_INCOMPLETE_FRAMES):
             if not self._capture.grab():
                 raise SourceError(self._loss_message())
             arrived_ns = time.perf_counter_ns()  # before the conversion, which is part of the latency
@@ -124,7 +128,8 @@ class LiveVideoSource(Source):
 
     @abstractmethod
     def _convert(self, data: np.ndarray) -> np.ndarray | None:
-        """The image in what OpenCV retrieved, or None if it is incomplete."""
+        """Return the image in what OpenCV retrieved, or None if the frame is incomplete."""
 
     @abstractmethod
-    def _loss_message(self) -> str: ...
+    def _loss_message(self) -> str:
+        """Return what the user is told when a read fails."""

@@ -26,7 +26,10 @@ DEVICE_SCHEMES: dict[str, Callable[[str, SourceSettings], Source]] = {
     "rtsps": RtspSource,
     **dict.fromkeys(SDKS, IndustrialSource),
 }
-KINDS = "a camera's number or device, a video file, a folder of frames, rtsp://..., genicam:, pylon:, env:NAME or sim:"
+SOURCE_KINDS = (
+    "a camera's number or device, a video file, a folder of frames, rtsp://..., genicam:, pylon:, env:NAME or sim:"
+)
+CAMERA_NUMBER = re.compile(r"[0-9]{1,3}")
 DIAGNOSIS_S = 3.0  # extra time after the open timeout, for a source to find out why it failed
 
 
@@ -51,26 +54,33 @@ def open_source(
     if isinstance(spec, os.PathLike) and not _is_device(os.fspath(spec)):
         return _open_path(os.fspath(spec), settings)
     spec = _from_environment(str(spec))
-    scheme = spec.partition(":")[0].strip().lower() if ":" in spec else None
+    scheme = _scheme_of(spec)
     if scheme == "sim":
         return open_simulated(spec, settings, belt or BeltSettings())
     if scheme in DEVICE_SCHEMES:
         return _open_device(lambda: DEVICE_SCHEMES[scheme](spec, settings), safe_name(spec), settings)
-    if re.fullmatch(r"[0-9]{1,3}", spec):
+    if CAMERA_NUMBER.fullmatch(spec):
         return _open_device(lambda: CameraSource(int(spec), settings), f"camera {spec}", settings)
     if _is_device(spec):
         return _open_device(lambda: CameraSource(spec, settings), f"camera {spec}", settings)
     return _open_path(spec, settings)
 
 
+def names_a_live_source(spec: str) -> bool:
+    """Return whether this SOURCE is a camera, a stream or the simulated belt, without opening it."""
+    if CAMERA_NUMBER.fullmatch(spec) or os.path.realpath(spec).startswith(("/dev/video", "/dev/v4l")):
+        return True
+    return _scheme_of(spec) in (*DEVICE_SCHEMES, "sim") or is_address(spec)
+
+
 class ListedCamera(NamedTuple):
-    source: str  # what to type
+    source: str  # what to give as SOURCE to open it
     model: str
     obstacle: str | None = None  # why it cannot be used just now
 
 
 def list_cameras() -> tuple[list[ListedCamera], list[str]]:
-    """The cameras, and a sentence on each kind that could not be searched for in full."""
+    """Return the cameras that were found, and a hint for each kind of camera whose search was incomplete."""
     cameras: list[ListedCamera] = []
     hints = []
     try:
@@ -90,12 +100,19 @@ def list_cameras() -> tuple[list[ListedCamera], list[str]]:
 
 
 def _from_environment(spec: str) -> str:
-    """`env:NAME` stands for that variable's value. Other users can read a command line, but not its environment."""
-    if not (variable := re.fullmatch(r"env:(\w+)", spec)):
+    """Replace `env:NAME` with that variable's value. Unlike the command line, it is hidden from other users."""
+    match = re.fullmatch(r"env:(\w+)", spec)
+    if not match:
         return spec
-    if value := os.environ.get(variable[1], "").strip():
-        return value
-    raise SourceError(f"Cannot open {spec}: the environment variable {variable[1]} is not set, or is empty.")
+    variable = match[1]
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise SourceError(f"Cannot open {spec}: the environment variable {variable} is not set, or is empty.")
+    return value
+
+
+def _scheme_of(spec: str) -> str | None:
+    return spec.partition(":")[0].strip().lower() if ":" in spec else None
 
 
 def _is_device(spec: str) -> bool:
@@ -111,13 +128,14 @@ def _open_path(spec: str, settings: SourceSettings) -> Source:
         os.stat(spec)  # noqa: PTH116 - Path("") would be the current folder
     except OSError as error:
         if is_address(spec):
-            raise SourceError(f"Cannot open {safe_name(spec)}: a source is {KINDS}") from None
-        raise SourceError(f"Cannot open '{spec}': {error.strerror}. A source is {KINDS}") from None
+            raise SourceError(f"Cannot open {safe_name(spec)}: a source is {SOURCE_KINDS}") from None
+        raise SourceError(f"Cannot open '{spec}': {error.strerror}. A source is {SOURCE_KINDS}") from None
     if path.is_dir():
         return FolderSource(path, pictures_in(path), settings)
     if not path.is_file():
-        raise SourceError(f"Cannot open {spec}: it is a pipe or a socket, and a source is {KINDS}")
-    if len(pages := pictures_in(path)) > 1:
+        raise SourceError(f"Cannot open {spec}: it is a pipe or a socket, and a source is {SOURCE_KINDS}")
+    pages = pictures_in(path)
+    if len(pages) > 1:
         return FolderSource(path, pages, settings)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         raise SourceError(f"{spec} is a still image. Use `lastream inspect` for it, or give its folder as the source.")

@@ -1,4 +1,4 @@
-"""Which of a folder's files are pictures, and naming the others to the user."""
+"""Sorts a folder's files into pictures and others, and warns the user of the others."""
 
 import logging
 import os
@@ -22,13 +22,13 @@ UNSUPPORTED_SUFFIXES = frozenset({
 })  # fmt: skip
 JOB_SUFFIXES = (".json", ".yaml", ".yml")  # jobs, calibrations and models are often kept beside the pictures
 SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")  # files and folders that systems leave about
-MOST_NAMED = 20
+MAX_NAMES_IN_WARNING = 20
 
 _log = logging.getLogger(__name__)
 
 
 def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's picture files, and its other entries. Raises SourceError.
+    """Return a folder's picture files, and its other entries apart from job files. Raises SourceError.
 
     A picture in an unsupported format is listed as a picture, so that it fails like a damaged one and no part goes
     unjudged. But a raw file beside a JPEG of the same name is only a second copy.
@@ -48,7 +48,7 @@ def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def list_images(folder: Path) -> list[Path]:
-    """A folder's picture files, of which there is at least one. The rest is named. Raises SourceError."""
+    """Return a folder's picture files, and warn of its other entries. Raises SourceError if it has no picture."""
     pictures, others = split_folder(folder)
     name_unread(folder, others)
     if not pictures:
@@ -57,13 +57,13 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def name_unread(folder: Path, entries: list[Path]) -> None:
-    """In a warning to the log, which every command prints."""
+    """Log a warning that names the entries which are not read. Every command prints such warnings."""
     if entries:
         _log.warning("Not read in %s: %s.", folder, _names(entries))
 
 
 def _visible_entries(folder: Path) -> list[Path]:
-    """In natural order. Hidden files, such as the ._ companions that macOS leaves beside each image, are left out."""
+    """List a folder in natural order, without hidden files such as the ._ file that macOS puts beside each image."""
     try:
         entries = sorted(folder.iterdir(), key=_natural_order)
     except OSError as error:
@@ -72,13 +72,15 @@ def _visible_entries(folder: Path) -> list[Path]:
 
 
 def _names(entries: list[Path]) -> str:
-    """The rarest kinds come first, so that one video shows among a thousand label files."""
-    counts = Counter(entry.suffix.lower() for entry in entries)
-    named = sorted(entries, key=lambda entry: counts[entry.suffix.lower()])[:MOST_NAMED]
+    """Name some entries, those with the rarest suffix first, so that one video shows among a thousand label files."""
+    suffix_counts = Counter(entry.suffix.lower() for entry in entries)
+    named = sorted(entries, key=lambda entry: suffix_counts[entry.suffix.lower()])[:MAX_NAMES_IN_WARNING]
     names = ", ".join(f"the folder {entry.name}" if os.path.isdir(entry) else entry.name for entry in named)  # noqa: PTH112 - it never raises
-    return names if len(entries) == len(named) else f"{names} and {len(entries) - len(named):,} more"
+    unnamed = len(entries) - len(named)
+    return f"{names} and {unnamed:,} more" if unnamed else names
 
 
 def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    """Return a sort key that compares runs of digits as numbers, so that 10.png follows 9.png."""
     pieces = re.split(r"(\d+)", path.stem.casefold())
     return [int(piece) if number % 2 else piece for number, piece in enumerate(pieces)], path.name

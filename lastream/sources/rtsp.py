@@ -1,4 +1,4 @@
-"""Network cameras."""
+"""Reads a network camera over RTSP, and finds out why one cannot be opened."""
 
 import socket
 from urllib.parse import urlsplit
@@ -12,11 +12,11 @@ from lastream.sources.source import SourceSettings, safe_name
 from lastream.values.errors import SourceError
 
 DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322}
-CAMERA_ONLY = {"width_px", "height_px", "fps", "pixel_format", "exposure_ms"}
+SETTINGS_RTSP_CANNOT_SET = {"width_px", "height_px", "fps", "pixel_format", "exposure_ms"}
 PROBE_TIMEOUT_S = 1.0
 MALFORMED = "the address is not rtsp://[USER:PASSWORD@]HOST[:PORT]/PATH. In a password, write / # ? as %2F %23 %3F"
 REFUSED = "the user name or password is wrong, or the server has no stream at this path"
-ANSWERS = {
+CAUSES_BY_STATUS = {
     b"401": "the server asks for a user name and password: rtsp://USER:PASSWORD@HOST/PATH",
     b"403": "the server forbids access",
     b"404": "the server has no stream at this path",
@@ -38,16 +38,17 @@ class RtspSource(LiveVideoSource):
             raise SourceError(f"Cannot open {name}: {_why_unreachable(self._address)}.")
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.fps = rate if 0 < rate <= 1000 else self.fps  # a stream without a rate reports its 90 kHz clock
-        self.backlog_frames = round(5 * self.fps)  # FFmpeg keeps what it read to learn the format
-        self._present = Presentation(self._capture, False, self)
-        if unused := settings.model_dump(include=CAMERA_ONLY, exclude_none=True):
+        self.backlog_frames = round(5 * self.fps)  # FFmpeg keeps the frames that it read to learn the format
+        self._presentation = Presentation(self._capture, self)
+        unused = settings.model_dump(include=SETTINGS_RTSP_CANNOT_SET, exclude_none=True)
+        if unused:
             self.tell("setting ignored", f"RTSP cannot set {', '.join(unused)}: use the camera's own set-up page.")
 
     def reopen(self) -> "RtspSource":
         return RtspSource(self._address, self.settings)
 
     def _convert(self, data: np.ndarray) -> np.ndarray:
-        return self._present(data)
+        return self._presentation(data)
 
     def _loss_message(self) -> str:
         return f"The stream {self.name} ended or broke off."
@@ -57,7 +58,7 @@ def _connect(address: str, settings: SourceSettings) -> cv2.VideoCapture:
     configure_opencv()
     options = {
         cv2.CAP_PROP_OPEN_TIMEOUT_MSEC: round(settings.open_timeout_s * 1e3),
-        # Longer than the watchdog waits: this only frees a reader that has been given up.
+        # This is longer than the watchdog waits. It only ends a read that the watchdog has already abandoned.
         cv2.CAP_PROP_READ_TIMEOUT_MSEC: round(max(settings.open_timeout_s, 2 * settings.stall_timeout_s) * 1e3),
         cv2.CAP_PROP_N_THREADS: 1,  # each further decoding thread holds back one frame
     }
@@ -65,19 +66,23 @@ def _connect(address: str, settings: SourceSettings) -> cv2.VideoCapture:
 
 
 def _endpoint(address: str) -> tuple[str, int] | None:
-    """None also where a bare / # or ? in the password would make the user's name the host."""
+    """Return the address's host and port, or None if it is malformed.
+
+    That includes a password with an unescaped / # or ?, which would make the user's name pass for the host.
+    """
     try:
         parts = urlsplit(address)
         port = parts.port or DEFAULT_PORTS[parts.scheme]
     except ValueError:
         return None
-    misplaced = "@" in parts.path + parts.fragment and "@" not in parts.netloc
-    return (parts.hostname, port) if parts.hostname and not misplaced else None
+    has_cut_password = "@" in parts.path + parts.fragment and "@" not in parts.netloc
+    return (parts.hostname, port) if parts.hostname and not has_cut_password else None
 
 
 def _why_unreachable(address: str) -> str:
-    """OpenCV gives no reason, so ask the server once more, without the credentials."""
-    parts, endpoint = urlsplit(address), _endpoint(address)
+    """Find out why a stream did not open, which OpenCV does not say, by asking the server without the credentials."""
+    parts = urlsplit(address)
+    endpoint = _endpoint(address)
     assert endpoint is not None
     target = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     try:
@@ -97,4 +102,4 @@ def _why_unreachable(address: str) -> str:
     status = answer[9:12]
     if status == b"401" and parts.username:
         return REFUSED
-    return ANSWERS.get(status, f"the server answers with status {status.decode(errors='replace')}")
+    return CAUSES_BY_STATUS.get(status, f"the server answers with status {status.decode(errors='replace')}")

@@ -16,14 +16,14 @@ from lastream.values.errors import SourceError
 from lastream.values.frame import Frame
 
 QUEUED_FRAMES = 4  # as in a camera's driver: a reader that falls further behind loses frames
-RENDER_SHARE = 0.55  # rendering starts this share of a period early; the rest is left for the last frame
-TRIGGER_WAIT_S = 0.05  # between two waits for a trigger, a read can be cancelled
-LAST_STAY_S = 1.0  # a nest that triggers load keeps its last part so long, for its verdict and its pulse
-TIME_ZERO = "time_zero_monotonic_s"  # in `read_back`, from the first frame on
+RENDER_LEAD_FRAMES = 0.55  # rendering starts this early, which leaves the rest of the period to process the last frame
+TRIGGER_WAIT_S = 0.05  # one wait for a trigger; a read can be cancelled between two of them
+LAST_STAY_S = 1.0  # a triggered nest keeps its last part this long, so that its verdict and ejector pulse can follow
+TIME_ZERO = "time_zero_monotonic_s"  # the key in `read_back` for the time.monotonic() of the first frame
 
 
 class SimulatedSource(Source):
-    """Live at the belt's own rate or, unpaced, like a file: as fast as it is read, with no frame lost."""
+    """The simulated belt. Paced, it is live at its own rate. Unpaced, it is read like a file, with no frame lost."""
 
     reuses_buffer = False
 
@@ -31,9 +31,11 @@ class SimulatedSource(Source):
         super().__init__(name, settings)
         jit.load(exercise_kernels)
         self.belt = Belt(belt)
-        self.live, self.fps, self.frame_count = paced, belt.fps, belt.frames
+        self.live = paced
+        self.fps = belt.fps
+        self.frame_count = belt.frames
         self._belt_settings = belt
-        self._next = 0
+        self._next_index = 0
         self._start_s: float | None = None
         self._rehearsal: BeltRehearsal | None = None
 
@@ -45,21 +47,23 @@ class SimulatedSource(Source):
         return self._begin_rehearsal()
 
     def read(self) -> Frame | None:
-        if self.frame_count is not None and self._next >= self.frame_count:
+        if self.frame_count is not None and self._next_index >= self.frame_count:
             return None
         index = self._due_index()
-        self._next = index + 1
-        self._wait_for(index - RENDER_SHARE)
+        self._next_index = index + 1
+        self._wait_until_frame(index - RENDER_LEAD_FRAMES)
         image = self._render(index)
         if self.live and self._start_s is None:
             self._start_clock()
-        self._wait_for(index)
+        self._wait_until_frame(index)
         return Frame(image, index, index / self.fps, time.perf_counter_ns())
 
     def reopen(self) -> "SimulatedSource":
-        """The same belt, which has moved on in the meantime."""
+        """Return a new source for the same belt, which has moved on in the meantime."""
         source = SimulatedSource(self._belt_settings, self.settings, self.live, self.name)
-        source._next, source._start_s, source._rehearsal = self._next, self._start_s, self._rehearsal
+        source._next_index = self._next_index
+        source._start_s = self._start_s
+        source._rehearsal = self._rehearsal
         return source
 
     def _begin_rehearsal(self) -> Rehearsal:
@@ -79,17 +83,18 @@ class SimulatedSource(Source):
             self._rehearsal.start(zero_s)
 
     def _due_index(self) -> int:
-        now = 0 if self._start_s is None else int((time.perf_counter() - self._start_s) * self.fps)
-        index = now if now - self._next >= QUEUED_FRAMES else self._next
+        """Return the next frame's index or, if the reader has fallen too far behind, that of the present frame."""
+        present = 0 if self._start_s is None else int((time.perf_counter() - self._start_s) * self.fps)
+        index = present if present - self._next_index >= QUEUED_FRAMES else self._next_index
         return index if self.frame_count is None else min(index, self.frame_count - 1)
 
-    def _wait_for(self, index: float) -> None:
+    def _wait_until_frame(self, index: float) -> None:
         if self._start_s is not None:
             time.sleep(max(0.0, self._start_s + index / self.fps - time.perf_counter()))
 
 
 class NestSource(SimulatedSource):
-    """In triggered mode it takes a picture on request. Otherwise each frame shows the next load, as stills would."""
+    """The simulated nest. In triggered mode it takes a picture on request. Otherwise each frame shows the next load."""
 
     def __init__(self, belt: BeltSettings, settings: SourceSettings, paced: bool = True, name: str = "sim:") -> None:
         super().__init__(belt, settings, paced, name)
@@ -119,7 +124,9 @@ class NestSource(SimulatedSource):
 
     def reopen(self) -> "NestSource":
         source = NestSource(self._belt_settings, self.settings, self.live, self.name)
-        source._next, source._start_s, source._feeder = self._next, self._start_s, self._feeder
+        source._next_index = self._next_index
+        source._start_s = self._start_s
+        source._feeder = self._feeder
         return source
 
     def _begin_rehearsal(self) -> Rehearsal:
@@ -132,15 +139,15 @@ class NestSource(SimulatedSource):
         self._feeder.start(zero_s)
 
     def _take_picture(self) -> Frame:
-        index = self._next
-        self._next += 1
+        index = self._next_index
+        self._next_index += 1
         time_s = self._feeder.time_s
         image = self.nest.render(index, self._feeder.trigger())
         return Frame(image, index, time_s, time.perf_counter_ns())
 
 
 def open_simulated(spec: str, settings: SourceSettings, belt: BeltSettings) -> SimulatedSource:
-    """From `sim:KEY=VALUE,...`. The keys are `paced` and those of the belt's settings, which they override."""
+    """Open `sim:KEY=VALUE,...`. The keys are `paced` and those of the belt's settings, which they override."""
     options = _parse_options(spec)
     paced = options.pop("paced", True)
     if not isinstance(paced, bool):
@@ -151,12 +158,12 @@ def open_simulated(spec: str, settings: SourceSettings, belt: BeltSettings) -> S
         problem = error.errors()[0]
         where = f"{problem['loc'][0]}={problem['input']}" if problem["loc"] else "the options"
         raise SourceError(f"In {spec}, {where} cannot be used: {problem['msg']}.") from None
-    kind = NestSource if belt.nest else SimulatedSource
-    return kind(belt, settings, paced, spec)
+    source_class = NestSource if belt.nest else SimulatedSource
+    return source_class(belt, settings, paced, spec)
 
 
 def _parse_options(spec: str) -> dict[str, object]:
-    """The options are a YAML mapping with = for its colons, so values read as they do in a configuration."""
+    """Parse the options as YAML, with = for the colons, so that values are written as they are in a job file."""
     known = ["paced", *BeltSettings.model_fields]
     try:
         options = yaml.safe_load("{" + spec.partition(":")[2].replace("=", ": ") + "}")

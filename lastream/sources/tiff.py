@@ -1,6 +1,6 @@
 """Lists the pages of a TIFF or BigTIFF from its directories, without reading any pixels.
 
-Pillow can do that too, but of a file that is cut short it only warns, and turning a warning into an error would
+Pillow can do that too, but it only warns if the file is truncated, and turning a warning into an error would
 affect every thread.
 """
 
@@ -11,23 +11,26 @@ from typing import BinaryIO, NamedTuple
 BYTE_ORDERS = {b"II": "<", b"MM": ">"}
 SUBFILE_TYPE, WIDTH, HEIGHT = 254, 256, 257  # tags
 THUMBNAIL = 1  # a bit of the subfile type
-WHOLE_NUMBERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i", 16: "Q"}  # struct's code for each of these types of field
+INTEGER_CODES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i", 16: "Q"}  # struct's code, by TIFF's integer field type
 
 
 class _Layout(NamedTuple):
-    """In the codes of the module `struct`."""
+    """The fields of a TIFF or a BigTIFF, as format strings for `struct`."""
 
     first: str  # the rest of the file's header, which ends with the offset of the first directory
-    entry_count: str  # of a directory
+    entry_count: str  # the number of entries in a directory
     entry: str  # its tag, type, number of values, and the values themselves if they fit
     offset: str  # of the next directory, or 0
 
 
-LAYOUTS = {42: _Layout("I", "H", "HHI4s", "I"), 43: _Layout("4xQ", "Q", "HHQ8s", "Q")}  # by version
+LAYOUTS = {42: _Layout("I", "H", "HHI4s", "I"), 43: _Layout("4xQ", "Q", "HHQ8s", "Q")}  # by version number
 
 
 def page_sizes(file: BinaryIO) -> dict[int, int]:
-    """In pixels, by number from 1. Thumbnails are left out. A page whose directory cannot be read is the last."""
+    """Return the number of pixels in each page, by its page number from 1. Thumbnails are left out.
+
+    A page whose directory cannot be read has 0 pixels, and ends the list.
+    """
     sizes: dict[int, int] = {}
     visited: set[int] = set()  # a damaged directory may lead back to an earlier one
     try:
@@ -45,30 +48,30 @@ def page_sizes(file: BinaryIO) -> dict[int, int]:
 
 
 class _Reader:
-    """Raises KeyError or struct.error where the file is damaged."""
+    """Reads a TIFF's directories. It raises KeyError or struct.error where the file is damaged."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._size = file.seek(0, io.SEEK_END)
+        self._file_bytes = file.seek(0, io.SEEK_END)
         file.seek(0)
-        self._order = BYTE_ORDERS[file.read(2)]
-        self._layout = LAYOUTS[self._number("H")]
-        self.first_offset = self._number(self._layout.first)
+        self._byte_order = BYTE_ORDERS[file.read(2)]
+        self._layout = LAYOUTS[self._read_number("H")]
+        self.first_offset = self._read_number(self._layout.first)
 
     def directory(self, offset: int) -> tuple[dict[int, int], int]:
-        """The three tags that are needed, and the offset of the next directory."""
-        self._file.seek(min(offset, self._size))
-        entry = struct.Struct(self._order + self._layout.entry)
-        entries_bytes = self._number(self._layout.entry_count) * entry.size
-        if self._file.tell() + entries_bytes > self._size:
+        """Return a directory's subfile type, width and height by their tags, and the offset of the next directory."""
+        self._file.seek(min(offset, self._file_bytes))
+        entry = struct.Struct(self._byte_order + self._layout.entry)
+        entries_bytes = self._read_number(self._layout.entry_count) * entry.size
+        if self._file.tell() + entries_bytes > self._file_bytes:
             raise struct.error("the directory is cut short")
         tags = {
-            tag: struct.unpack_from(self._order + WHOLE_NUMBERS[kind], value)[0]
+            tag: struct.unpack_from(self._byte_order + INTEGER_CODES[kind], value)[0]
             for tag, kind, count, value in entry.iter_unpack(self._file.read(entries_bytes))
             if tag in (SUBFILE_TYPE, WIDTH, HEIGHT) and count
         }
-        return tags, self._number(self._layout.offset)
+        return tags, self._read_number(self._layout.offset)
 
-    def _number(self, code: str) -> int:
-        field = struct.Struct(self._order + code)
+    def _read_number(self, code: str) -> int:
+        field = struct.Struct(self._byte_order + code)
         return field.unpack(self._file.read(field.size))[0]

@@ -187,7 +187,7 @@ def test_an_open_that_hangs_ends_in_an_error(driver, monkeypatch):
 def test_a_camera_is_found_again_under_another_number(driver, tmp_path, monkeypatch):
     opened = []
     monkeypatch.setattr(cv2, "VideoCapture", lambda device, _: opened.append(device) or driver)
-    monkeypatch.setattr(v4l2, "STABLE_NAMES", tmp_path)
+    monkeypatch.setattr(v4l2, "BY_ID_LINKS", tmp_path)
     (tmp_path / "usb-other").symlink_to("/dev/video998")
     (tmp_path / "usb-this").symlink_to("/dev/video999")
     source = camera()

@@ -13,24 +13,24 @@ from lastream.values.errors import SourceError
 TOLERANCE = 0.005  # relative; a sensor rounds an exposure to whole lines
 BOOLEANS = {"true": "1", "on": "1", "yes": "1", "1": "1", "false": "0", "off": "0", "no": "0", "0": "0"}
 
-RATE = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
-RESULTING_RATE = (
+RATE_FEATURES = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
+RESULTING_RATE_FEATURES = (
     "BslResultingAcquisitionFrameRate",
     "ResultingFrameRate",
     "ResultingFrameRateAbs",
     "AcquisitionResultingFrameRate",
 )
-# A setting's features, and the camera's units in one of the setting's.
-NUMBERS: dict[str, tuple[tuple[str, ...], float]] = {
+# For each setting: the names that its feature may have, and the factor from the setting's unit to the camera's.
+NUMERIC_SETTINGS: dict[str, tuple[tuple[str, ...], float]] = {
     "width_px": (("Width",), 1),
     "height_px": (("Height",), 1),
     "offset_x_px": (("OffsetX",), 1),
     "offset_y_px": (("OffsetY",), 1),
     "exposure_ms": (("ExposureTime", "ExposureTimeAbs"), 1000),
     "gain_db": (("Gain", "GainAbs"), 1),
-    "fps": (RATE, 1),
+    "fps": (RATE_FEATURES, 1),
 }
-# What is written before a setting, since it could otherwise lock, limit or override it.
+# The features that are written before a setting, since they could otherwise lock, limit or override it.
 PREREQUISITES = {
     "width_px": {"OffsetX": "0"},
     "height_px": {"OffsetY": "0"},
@@ -43,12 +43,12 @@ PREREQUISITES = {
         "AcquisitionFrameRateEnabled": "true",
     },
 }
-NO_RATE = {
+RATE_LIMIT_OFF = {
     "AcquisitionFrameRateMode": "Off",
     "AcquisitionFrameRateEnable": "false",
     "AcquisitionFrameRateEnabled": "false",
 }
-NEGOTIATION = ("AutoPacketSize", "GVSPAdjustPacketSize")  # Basler's and Allied Vision's
+PACKET_NEGOTIATION = ("AutoPacketSize", "GVSPAdjustPacketSize")  # Basler's and Allied Vision's
 PACKET_SIZES = ("GevSCPSPacketSize", "GVSPPacketSize", "DeviceStreamChannelPacketSize")
 PLAIN_STREAM = {"AcquisitionMode": "Continuous", "ImageCompressionMode": "Off", "GenDCStreamingMode": "Off"}
 FRAME_TRIGGERS = ("FrameStart", "ExposureStart", "FrameBurstStart", "AcquisitionStart")
@@ -61,34 +61,36 @@ class Write(NamedTuple):
 
     names: tuple[str, ...]  # the first that the camera has is written
     value: str
-    asked: str | None = None  # as the user wrote it; None for a prerequisite of another write, which may fail
-    scale: float = 1.0  # the camera's units in one of the user's
+    asked: str | None = None  # the setting as the user wrote it; None for a write of our own, which may fail silently
+    scale: float = 1.0  # the factor from the user's unit to the camera's
 
 
 Group = Sequence[Write]  # a selector applies to the rest of its group
 
 
 def plan(device: NodeMap, settings: SourceSettings) -> list[Group]:
-    """The writes for all settings except the rate. `source.features` come first, as they may load a user set."""
+    """Plan the writes for all settings except the rate. `source.features` come first, as they may load a user set."""
     writes = _default_writes(PLAIN_STREAM, settings)
     if wanted := settings.pixel_format:
         writes.append(Write(("PixelFormat",), wanted, f"pixel_format: {wanted}"))
     writes += _trigger_writes(device, settings.trigger)
-    writes += _number_writes(settings, [key for key in NUMBERS if key != "fps"])
-    # So that TriggerActivation and its like mean the frame's trigger, unless they select another.
+    writes += _number_writes(settings, [key for key in NUMERIC_SETTINGS if key != "fps"])
+    # Select the frame trigger first, so that the user's TriggerActivation and the like apply to it by default.
     selection = [Write(("TriggerSelector",), name) for name in _frame_triggers(device)[:1]]
-    return [selection, *_named(settings.features), writes]
+    return [selection, *_user_writes(settings.features), writes]
 
 
 def plan_rate(device: NodeMap, settings: SourceSettings) -> list[Group]:
-    """The writes for the frame rate. They come last, as all else limits the rate.
+    """Plan the writes for the frame rate. They come last, as every other setting limits the rate.
 
     With a trigger the rate limit is switched off, as it would drop triggers in silence, and a burst gets one frame.
     """
     if _trigger_source(device) == "off":
         return [_number_writes(settings, ["fps"])]
-    burst_count = BURST_COUNTS.get(device.get("TriggerSelector")) if device.describe("TriggerSelector") else None
-    values = NO_RATE | ({burst_count: "1"} if burst_count else {})
+    values = dict(RATE_LIMIT_OFF)
+    trigger = device.get("TriggerSelector") if device.describe("TriggerSelector") else None
+    if trigger in BURST_COUNTS:
+        values[BURST_COUNTS[trigger]] = "1"
     return [_default_writes(values, settings)]
 
 
@@ -97,34 +99,37 @@ def plan_exposure(settings: SourceSettings) -> list[Group]:
 
 
 def plan_stream(settings: SourceSettings) -> list[Group]:
-    """A GigE camera's packets are made as large as the link carries, unless their size is given."""
+    """Plan the writes to the driver. Unless the user sets it, the largest packet size for the link is negotiated."""
     given = {name for group in (*settings.features, *settings.stream_features) for name in group}
-    negotiation = [] if given & {*PACKET_SIZES, *NEGOTIATION} else [Write((name,), "true") for name in NEGOTIATION]
-    return [negotiation, *_named(settings.stream_features)]
+    negotiation = []
+    if given.isdisjoint((*PACKET_SIZES, *PACKET_NEGOTIATION)):
+        negotiation = [Write((name,), "true") for name in PACKET_NEGOTIATION]
+    return [negotiation, *_user_writes(settings.stream_features)]
 
 
 def _default_writes(values: dict[str, str], settings: SourceSettings) -> list[Write]:
-    """The writes of these values, except to the features that the user has set in `source.features`."""
+    """Return writes of these values, except to the features that the user has set in `source.features`."""
     given = {name for group in settings.features for name in group}
     return [Write((name,), value) for name, value in values.items() if name not in given]
 
 
-def _named(groups: Sequence[dict[str, str]]) -> list[Group]:
+def _user_writes(groups: Sequence[dict[str, str]]) -> list[Group]:
     return [[Write((name,), value, f"{name}: {value}") for name, value in group.items()] for group in groups]
 
 
 def _number_writes(settings: SourceSettings, keys: Sequence[str]) -> list[Write]:
     writes = []
     for key in keys:
-        if (number := getattr(settings, key)) is not None:
-            names, scale = NUMBERS[key]
+        number = getattr(settings, key)
+        if number is not None:
+            names, scale = NUMERIC_SETTINGS[key]
             writes += _default_writes(PREREQUISITES.get(key, {}), settings)
             writes.append(Write(names, repr(number * scale), f"{key}: {number:g}", scale))
     return writes
 
 
 def apply(device: NodeMap, groups: Sequence[Group]) -> list[str]:
-    """Make the writes. Gives a complaint, to follow the camera's name, for each that did not have its effect.
+    """Make the writes, and return a complaint for each that did not take effect, worded to follow the camera's name.
 
     Features lock and limit each other in ways that differ by vendor, so a second pass follows if the first falls short.
     """
@@ -139,35 +144,39 @@ def apply(device: NodeMap, groups: Sequence[Group]) -> list[str]:
 
 
 def read_back(device: NodeMap) -> dict[str, float | str]:
-    """The camera's state, under the names of the settings."""
+    """Read the camera's state, under the names and in the units of the settings."""
     state: dict[str, float | str] = {"pixel_format": device.get("PixelFormat"), "trigger": _trigger_source(device)}
-    for key, (names, scale) in NUMBERS.items():
-        if (number := device.number(*(RESULTING_RATE if key == "fps" else ()), *names)) is not None:
+    for key, (names, scale) in NUMERIC_SETTINGS.items():
+        preferred = RESULTING_RATE_FEATURES if key == "fps" else ()
+        number = device.number(*preferred, *names)
+        if number is not None:
             state[key] = int(number) if key.endswith("_px") else round(number / scale, 4)
     return state
 
 
 def _write_group(device: NodeMap, group: Group, refusals: dict[Write, str], first_pass: bool) -> None:
+    """Make a group's writes, and keep the camera's reason for each one that it refuses in `refusals`."""
     for write in group:
         name, feature = _look_up(device, write)
         if feature and feature.kind == "command" and not first_pass and write not in refusals:
-            continue
+            continue  # a command that has run must not run twice
         refusals.pop(write, None)
         try:
             _write(device, name, feature, write.value)
         except SourceError as error:
             refusals[write] = str(error)
-            if _selects(write, feature):  # the rest would go to whichever line or channel was selected before
+            if _is_users_selector(write, feature):  # the rest would go to whichever line or channel was selected before
                 return
 
 
 def _check_group(device: NodeMap, group: Group, refusals: dict[Write, str]) -> list[str]:
+    """Read a group's features back, and return a complaint for each of the user's that has another value."""
     complaints: list[str] = []
     for write in group:
         name, feature = _look_up(device, write)
         refusal = refusals.get(write)
         actual = None
-        if _selects(write, feature) and refusal:
+        if _is_users_selector(write, feature) and refusal:
             return [*complaints, f"ignored {write.asked} and the features after it: {refusal}."]
         with suppress(SourceError):
             if feature and feature.selector:
@@ -180,8 +189,8 @@ def _check_group(device: NodeMap, group: Group, refusals: dict[Write, str]) -> l
                 complaints.append(f"ignored {write.asked}: {refusal}.")
         elif not _agrees(feature, write.value, actual):
             shown = f"{float(actual) / write.scale:g}" if feature.kind == "float" else actual
-            verb, why = ("ignored", f": {refusal}") if refusal else ("adjusted", "")
-            complaints.append(f"{verb} {write.asked}{why}; it uses {shown}.")
+            outcome = f"ignored {write.asked}: {refusal}" if refusal else f"adjusted {write.asked}"
+            complaints.append(f"{outcome}; it uses {shown}.")
     return complaints
 
 
@@ -190,8 +199,11 @@ def _look_up(device: NodeMap, write: Write) -> tuple[str, Feature | None]:
     return name, device.describe(name)
 
 
-def _selects(write: Write, feature: Feature | None) -> bool:
-    return write.asked is not None and (feature.selector if feature else write.names[0].lower().endswith("selector"))
+def _is_users_selector(write: Write, feature: Feature | None) -> bool:
+    """Return whether the user asked to set a selector. One that the camera lacks is known by its name."""
+    if write.asked is None:
+        return False
+    return feature.selector if feature else write.names[0].lower().endswith("selector")
 
 
 def _write(device: NodeMap, name: str, feature: Feature | None, value: str) -> None:
@@ -202,7 +214,7 @@ def _write(device: NodeMap, name: str, feature: Feature | None, value: str) -> N
         if text == "1":
             device.execute(name)
     elif feature.writable:
-        device.set(name, _nearest(feature, text))
+        device.set(name, _nearest_allowed(feature, text))
     elif not _agrees(feature, value, device.get(name)):
         raise SourceError(f"{name} is read-only, or locked by another feature")
 
@@ -216,55 +228,58 @@ def _why_missing(device: NodeMap, name: str) -> str:
 
 
 def _parse(feature: Feature, value: str) -> str:
-    """The value as GenICam spells it."""
+    """Return the value as GenICam spells it. Raises SourceError if the feature cannot take it."""
     if feature.kind == "string":
         return value
     if feature.kind in ("integer", "float"):
-        return repr(_number(value))
+        return repr(_parse_number(value))
     spellings = {choice.lower(): choice for choice in feature.choices} if feature.kind == "enumeration" else BOOLEANS
     if value.lower() not in spellings:
         raise SourceError(f"the choices are {', '.join(feature.choices or ('true', 'false'))}")
     return spellings[value.lower()]
 
 
-def _number(text: str) -> float:
+def _parse_number(text: str) -> float:
     with suppress(ValueError):
         return int(text, 16 if text.lower().startswith("0x") else 10)
     with suppress(ValueError):
-        if math.isfinite(number := float(text)):
+        number = float(text)
+        if math.isfinite(number):
             return number
     raise SourceError("it takes a number, with a decimal point and no commas or unit")
 
 
-def _nearest(feature: Feature, text: str) -> str:
-    """A camera refuses a number that is out of range or between its steps."""
+def _nearest_allowed(feature: Feature, text: str) -> str:
+    """Return the nearest number that the feature allows. A camera refuses one out of range or between its steps."""
     if feature.limits is None:
         return text
-    least, most, step = feature.limits
-    number = min(max(_number(text), least), most)
+    low, high, step = feature.limits
+    number = min(max(_parse_number(text), low), high)
     if step:
-        number = least + step * min(round((number - least) / step), (most - least) // step)
+        steps = min(round((number - low) / step), (high - low) // step)
+        number = low + step * steps
     return repr(int(number) if feature.kind == "integer" else float(number))
 
 
 def _agrees(feature: Feature, wanted: str, actual: str) -> bool:
     try:
         if feature.kind == "float":
-            return math.isclose(_number(wanted), _number(actual), rel_tol=TOLERANCE, abs_tol=1e-4)
+            return math.isclose(_parse_number(wanted), _parse_number(actual), rel_tol=TOLERANCE, abs_tol=1e-4)
         if feature.kind == "integer":
-            return _number(wanted) == _number(actual)
+            return _parse_number(wanted) == _parse_number(actual)
         return _parse(feature, wanted) == _parse(feature, actual)
     except SourceError:
         return False
 
 
 def _frame_triggers(device: NodeMap) -> list[str]:
-    """Those of the camera's triggers that hold back frames."""
+    """Return those of the camera's triggers that a frame has to wait for, the most specific first."""
     selector = device.describe("TriggerSelector")
     return [name for name in FRAME_TRIGGERS if selector and name in selector.choices]
 
 
 def _trigger_writes(device: NodeMap, source: str | None) -> list[Write]:
+    """Return the writes that turn every frame trigger off and then, unless `source` is "off", one on."""
     if source is None:
         return []
     writes = []
@@ -280,7 +295,7 @@ def _trigger_writes(device: NodeMap, source: str | None) -> list[Write]:
 
 
 def _trigger_source(device: NodeMap) -> str:
-    """The input that frames wait for, or "off". That trigger is left selected."""
+    """Return the input that frames wait for, or "off". The trigger that is on is left selected."""
     for name in _frame_triggers(device) or [""]:
         if name and device.get("TriggerSelector") != name:
             device.set("TriggerSelector", name)

@@ -14,21 +14,21 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from lastream.sources.industrial.device import (
-    BUFFERS,
-    KINDS,
+    BUFFER_COUNT,
+    FEATURE_KINDS,
     Device,
     Discovery,
     Feature,
     FoundCamera,
     Grab,
     NodeMap,
-    plain_errors,
+    translating_errors,
 )
 from lastream.values.errors import SourceError, require
 
 POLL_S = 0.001
 ENDLESS = -1  # as a number of frames to acquire
-SEARCH_PATH = "GENICAM_GENTL64_PATH"
+PATH_VARIABLE = "GENICAM_GENTL64_PATH"
 DISCOVERY_MS = 500
 
 _lock = threading.Lock()
@@ -36,34 +36,38 @@ _interfaces: dict[tuple[Path, str], Any] = {}  # GenTL lets a process open each 
 
 
 def discover() -> Discovery:
-    gentl, genapi = require("genicam.gentl", "genicam"), require("genicam.genapi", "genicam")
-    discovery, files = Discovery(), _producer_files()
+    """Search for cameras through every installed GenTL producer."""
+    gentl = require("genicam.gentl", "genicam")
+    genapi = require("genicam.genapi", "genicam")
+    discovery = Discovery()
+    files = _producer_files()
     if not files:
         remedy = "Install the GenTL producer of the camera's vendor, and put the folder of its .cti file there."
-        discovery.problems.append(f"{SEARCH_PATH} names no GenTL producer. {remedy}")
+        discovery.problems.append(f"{PATH_VARIABLE} names no GenTL producer. {remedy}")
     for file in files:
         try:
-            with _lock, plain_errors(gentl.GenericException):
+            with _lock, translating_errors(gentl.GenericException):
                 for info in _devices(gentl, file):
-                    serial = _optional(gentl, info, "serial_number") or info.id_
-                    model = " ".join(_optional(gentl, info, key) or "" for key in ("vendor", "model"))
-                    discovery.cameras.append(
-                        FoundCamera(serial.strip(), model, partial(_GenTLDevice, gentl, genapi, info))
-                    )
+                    serial = _optional_attribute(gentl, info, "serial_number") or info.id_
+                    model = " ".join(_optional_attribute(gentl, info, key) or "" for key in ("vendor", "model"))
+                    open_camera = partial(_GenTLDevice, gentl, genapi, info)
+                    discovery.cameras.append(FoundCamera(serial.strip(), model, open_camera))
         except SourceError as error:
             discovery.problems.append(f"The producer {file} cannot be used: {error}.")
     return discovery
 
 
 def _producer_files() -> list[Path]:
-    entries = [Path(entry) for entry in os.environ.get(SEARCH_PATH, "").split(os.pathsep) if entry]
-    files = (file for entry in entries for file in ([entry] if entry.suffix == ".cti" else sorted(entry.glob("*.cti"))))
+    entries = [Path(entry) for entry in os.environ.get(PATH_VARIABLE, "").split(os.pathsep) if entry]
+    files: list[Path] = []
+    for entry in entries:
+        files += [entry] if entry.suffix == ".cti" else sorted(entry.glob("*.cti"))
     return list(dict.fromkeys(file.resolve() for file in files))
 
 
 @cache
 def _system(gentl: Any, file: Path) -> Any:
-    """Kept for the life of the process, as a producer cannot be unloaded while a read hangs in it."""
+    """Open a producer's system module. It is kept for good, as a producer cannot be unloaded while a read hangs."""
     producer = gentl.GenTLProducer.create_producer()
     producer.open(str(file))
     system = producer.create_system()
@@ -91,13 +95,14 @@ def _devices(gentl: Any, file: Path) -> list[Any]:
 
 class _GenTLNodes(NodeMap):
     def __init__(self, gentl: Any, genapi: Any) -> None:
-        self._gentl, self._genapi = gentl, genapi
-        self._link: Any = None
+        self._gentl = gentl
+        self._genapi = genapi
+        self._port_adapter: Any = None
 
     def connect(self, port: Any) -> Callable[[], object]:
-        """Load the features through this port. Gives the function that disconnects them."""
+        """Load the features through this port. Return the function that disconnects them."""
         with self._errors():
-            self._nodes, self._link = _load_nodes(self._gentl, self._genapi, port)
+            self._nodes, self._port_adapter = _load_nodes(self._gentl, self._genapi, port)
         return self._nodes.disconnect
 
     def names(self) -> list[str]:
@@ -111,18 +116,20 @@ class _GenTLNodes(NodeMap):
                 value = self._nodes.get_node(name)
             except genapi.LogicalErrorException:
                 return None
-            if not genapi.is_available(value) or not (kind := KINDS.get(value.node.principal_interface_type)):
+            kind = FEATURE_KINDS.get(value.node.principal_interface_type) if genapi.is_available(value) else None
+            if kind is None:
                 return None
             readable = kind != "command" and genapi.is_readable(value)
             limits = None
             if readable and kind in ("integer", "float"):
-                limits = value.min, value.max, value.inc if kind == "integer" or value.has_inc() else 0
+                step = value.inc if kind == "integer" or value.has_inc() else 0
+                limits = value.min, value.max, step
             choices = tuple(value.symbolics) if kind == "enumeration" else ()
             return Feature(kind, readable, genapi.is_writable(value), name.endswith("Selector"), limits, choices)
 
     def get(self, name: str) -> str:
         with self._errors():
-            return str(self._nodes.get_node(name).get_value(False, True))
+            return str(self._nodes.get_node(name).get_value(False, True))  # without verifying, and ignoring the cache
 
     def set(self, name: str, value: str) -> None:
         with self._errors():
@@ -134,21 +141,22 @@ class _GenTLNodes(NodeMap):
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        with plain_errors(self._gentl.GenericException, self._genapi.GenericException):
+        """Turn the SDK's exceptions into SourceError, including one that the port adapter had to keep."""
+        with translating_errors(self._gentl.GenericException, self._genapi.GenericException):
             try:
                 yield
             finally:
-                if self._link is not None and self._link.failure:
-                    failure, self._link.failure = self._link.failure, None
+                if self._port_adapter is not None and self._port_adapter.failure:
+                    failure = self._port_adapter.failure
+                    self._port_adapter.failure = None
                     raise failure
 
 
 class _GenTLDevice(_GenTLNodes, Device):
     def __init__(self, gentl: Any, genapi: Any, info: Any) -> None:
         super().__init__(gentl, genapi)
-        self._optional = partial(_optional, gentl)
-        self._undo = ExitStack()
-        self._held: Any = None  # the last grab's buffer
+        self._cleanup = ExitStack()
+        self._held_buffer: Any = None  # the last grab's buffer
         try:
             with self._errors():
                 self._device = info.create_device()
@@ -167,11 +175,12 @@ class _GenTLDevice(_GenTLNodes, Device):
             self.stream = stream
 
     def start(self) -> None:
-        gentl, stream = self._gentl, self._stream
+        gentl = self._gentl
+        stream = self._stream
         with self._errors():
-            self._size = int(self.get("Width")), int(self.get("Height"))
-            self._ticks_per_s = self._optional(self._device, "timestamp_frequency")
-            self._ticks_per_s = self._ticks_per_s or self.number("GevTimestampTickFrequency")
+            self._width_px, self._height_px = int(self.get("Width")), int(self.get("Height"))
+            reported_ticks_per_s = _optional_attribute(gentl, self._device, "timestamp_frequency")
+            self._ticks_per_s = reported_ticks_per_s or self.number("GevTimestampTickFrequency")
             self._announce_buffers()
             self._arrivals = gentl.EventManagerNewBuffer(stream.register_event(gentl.EVENT_TYPE_LIST.EVENT_NEW_BUFFER))
             self._on_close(self._arrivals.unregister_event)
@@ -186,9 +195,9 @@ class _GenTLDevice(_GenTLNodes, Device):
     def grab(self, wait_s: float) -> Grab | None:
         until_s = time.perf_counter() + wait_s
         with self._errors():
-            if self._held is not None:
-                self._stream.queue_buffer(self._held, False)
-                self._held = None
+            if self._held_buffer is not None:
+                self._stream.queue_buffer(self._held_buffer, False)
+                self._held_buffer = None
             while True:
                 try:
                     self._arrivals.update_event_data(0)  # with a timeout it would keep the GIL while it waits
@@ -197,31 +206,36 @@ class _GenTLDevice(_GenTLNodes, Device):
                         return None
                     time.sleep(POLL_S)
                 else:
-                    self._held = self._arrivals.buffer
-                    return self._contents(self._held)
+                    self._held_buffer = self._arrivals.buffer
+                    return self._to_grab(self._held_buffer)
 
     def close(self) -> None:
-        self._held = None
-        self._undo.close()
+        self._held_buffer = None
+        self._cleanup.close()
 
     def _announce_buffers(self) -> None:
-        gentl, stream = self._gentl, self._stream
-        size = 0
-        with suppress(gentl.GenericException):  # GenTL 1.6, 5.2.1: the stream's size holds only if it says so
-            size = stream.defines_payload_size() and stream.payload_size
-        size = size or int(self.get("PayloadSize"))
-        for number in range(max(BUFFERS, self._optional(stream, "buffer_announce_min") or 0)):
-            buffer = stream.announce_buffer(gentl.BufferToken(bytes(size), number))
+        """Allocate the buffers that the camera will fill, and queue them."""
+        gentl = self._gentl
+        stream = self._stream
+        payload_bytes = 0
+        with suppress(gentl.GenericException):
+            if stream.defines_payload_size():  # GenTL 1.6, 5.2.1: otherwise the camera's own size holds
+                payload_bytes = stream.payload_size
+        payload_bytes = payload_bytes or int(self.get("PayloadSize"))
+        min_buffers = _optional_attribute(gentl, stream, "buffer_announce_min") or 0
+        for number in range(max(BUFFER_COUNT, min_buffers)):
+            buffer = stream.announce_buffer(gentl.BufferToken(bytes(payload_bytes), number))
             self._on_close(stream.revoke_buffer, buffer)
             stream.queue_buffer(buffer, False)
         self._on_close(stream.flush_buffer_queue, gentl.ACQ_QUEUE_TYPE_LIST.ACQ_QUEUE_ALL_DISCARD)
 
-    def _contents(self, buffer: Any) -> Grab:
-        info = partial(self._optional, buffer)
-        width, height = info("width") or self._size[0], info("height") or self._size[1]
+    def _to_grab(self, buffer: Any) -> Grab:
+        info = partial(_optional_attribute, self._gentl, buffer)
+        width = info("width") or self._width_px
+        height = info("height") or self._height_px
         if not buffer.is_complete() or 0 < (info("delivered_image_height") or 0) < height:
             return Grab(None)
-        # Beyond what was filled lies an earlier frame.
+        # The bytes after `size_filled` are left over from an earlier frame.
         data = memoryview(buffer.raw_buffer)[info("image_offset") or 0 : info("size_filled") or None]
         stamp_s = (info("timestamp_ns") or 0) / 1e9
         if not stamp_s and self._ticks_per_s:
@@ -229,17 +243,17 @@ class _GenTLDevice(_GenTLNodes, Device):
         return Grab(data, width, height, info("padding_x") or 0, info("frame_id"), stamp_s)
 
     def _on_close(self, step: Callable[..., object], *arguments: object) -> None:
-        """Steps run last first, and each is tried although the camera may be gone."""
+        """Add a step for `close`. The steps run in reverse order, and each is tried even if the camera is gone."""
 
         def attempt() -> None:
             with suppress(SourceError), self._errors():
                 step(*arguments)
 
-        self._undo.callback(attempt)
+        self._cleanup.callback(attempt)
 
 
 def _load_nodes(gentl: Any, genapi: Any, port: Any) -> tuple[Any, Any]:
-    """The camera's features as a GenApi node map, and its link to the port, which the caller must keep alive."""
+    """Return the features as a GenApi node map, and its adapter to the port, which the caller must keep alive."""
 
     class NodeMapPort(genapi.AbstractPort):
         # An exception cannot cross GenApi's C++, so a failure is kept for the caller to raise.
@@ -261,14 +275,15 @@ def _load_nodes(gentl: Any, genapi: Any, port: Any) -> tuple[Any, Any]:
             except gentl.GenericException as error:
                 self.failure = error
 
-    nodes, link = genapi.NodeMap(), NodeMapPort()
+    nodes = genapi.NodeMap()
+    adapter = NodeMapPort()
     nodes.load_xml_from_string(read_description(port))
-    nodes.connect(link, port.name)
-    return nodes, link
+    nodes.connect(adapter, port.name)
+    return nodes, adapter
 
 
 def read_description(port: Any) -> str:
-    """The XML that describes the features, zipped or not, from the camera or a file. Nothing is downloaded.
+    """Read the XML that describes the features, zipped or not, from the camera or a file. Nothing is downloaded.
 
     Its address is `local:NAME;ADDRESS;LENGTH` or `file:PATH`.
     """
@@ -290,8 +305,8 @@ def read_description(port: Any) -> str:
     return data.rstrip(b"\0").decode("utf-8-sig", "replace")
 
 
-def _optional(gentl: Any, module: Any, name: str) -> Any:
-    """An attribute of a device or a buffer, or None. GenTL lets a producer leave most of them out."""
+def _optional_attribute(gentl: Any, module: Any, name: str) -> Any:
+    """Return an attribute of a device, stream or buffer, or None. GenTL lets a producer leave most of them out."""
     try:
         return getattr(module, name)
     except gentl.GenericException:

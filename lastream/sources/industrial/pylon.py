@@ -6,38 +6,42 @@ from functools import partial
 from typing import Any
 
 from lastream.sources.industrial.device import (
-    BUFFERS,
-    KINDS,
+    BUFFER_COUNT,
+    FEATURE_KINDS,
     Device,
     Discovery,
     Feature,
     FoundCamera,
     Grab,
     NodeMap,
-    plain_errors,
+    translating_errors,
 )
 from lastream.values.errors import SourceError, require
 
-READY_MS = 500
-NO_ID = 2**64 - 1
+TRIGGER_READY_MS = 500
+NO_ID = 2**64 - 1  # the block ID of a frame from a camera that does not number them
 USUAL_TICKS_PER_S = 1e9  # only GigE cameras have another rate, and they report it
 
 
 def discover() -> Discovery:
-    pylon, genicam = require("pypylon.pylon", "pylon"), require("pypylon.genicam", "pylon")
-    with plain_errors(genicam.GenericException):
+    """Search for Basler's cameras."""
+    pylon = require("pypylon.pylon", "pylon")
+    genicam = require("pypylon.genicam", "pylon")
+    with translating_errors(genicam.GenericException):
         infos = pylon.TlFactory.GetInstance().EnumerateDevices()
     discovery = Discovery()
     for info in infos:
-        serial, model = info.GetSerialNumber(), f"{info.GetVendorName()} {info.GetModelName()}"
-        discovery.cameras.append(FoundCamera(serial, model, partial(_PylonDevice, pylon, genicam, info)))
+        model = f"{info.GetVendorName()} {info.GetModelName()}"
+        open_camera = partial(_PylonDevice, pylon, genicam, info)
+        discovery.cameras.append(FoundCamera(info.GetSerialNumber(), model, open_camera))
     return discovery
 
 
 class _PylonNodes(NodeMap):
     def __init__(self, genicam: Any, nodes: Any) -> None:
-        self._genicam, self._nodes = genicam, nodes
-        self._errors = partial(plain_errors, genicam.GenericException)
+        self._genicam = genicam
+        self._nodes = nodes
+        self._errors = partial(translating_errors, genicam.GenericException)
 
     def names(self) -> list[str]:
         with self._errors():
@@ -47,12 +51,16 @@ class _PylonNodes(NodeMap):
         genicam = self._genicam
         with self._errors():
             value = self._nodes.GetNode(name)
-            if not genicam.IsAvailable(value) or not (kind := KINDS.get(value.GetNode().GetPrincipalInterfaceType())):
+            if not genicam.IsAvailable(value):
+                return None
+            kind = FEATURE_KINDS.get(value.GetNode().GetPrincipalInterfaceType())
+            if kind is None:
                 return None
             readable = kind != "command" and genicam.IsReadable(value)
             limits = None
             if readable and kind in ("integer", "float"):
-                limits = value.GetMin(), value.GetMax(), value.GetInc() if kind == "integer" or value.HasInc() else 0
+                step = value.GetInc() if kind == "integer" or value.HasInc() else 0
+                limits = value.GetMin(), value.GetMax(), step
             choices = tuple(value.GetSymbolics()) if kind == "enumeration" else ()
             return Feature(kind, readable, genicam.IsWritable(value), name.endswith("Selector"), limits, choices)
 
@@ -76,7 +84,7 @@ class _PylonDevice(_PylonNodes, Device):
         self._pylon = pylon
         self._result: Any = None  # holds the last grab's buffer
         self._ticks_per_s = USUAL_TICKS_PER_S
-        with plain_errors(genicam.GenericException):
+        with translating_errors(genicam.GenericException):
             self._camera = pylon.InstantCamera(pylon.TlFactory.GetInstance().CreateDevice(info))
             # pylon's default configuration would turn off a trigger that is stored in the camera.
             self._camera.RegisterConfiguration(None, pylon.RegistrationMode_ReplaceAll, pylon.Cleanup_None)
@@ -87,12 +95,12 @@ class _PylonDevice(_PylonNodes, Device):
     def start(self) -> None:
         self._ticks_per_s = self.number("GevTimestampTickFrequency") or USUAL_TICKS_PER_S
         with self._errors():
-            self._camera.MaxNumBuffer.SetValue(BUFFERS)
+            self._camera.MaxNumBuffer.SetValue(BUFFER_COUNT)
             self._camera.StartGrabbing(self._pylon.GrabStrategy_OneByOne)
 
     def grab(self, wait_s: float) -> Grab | None:
         with self._errors():
-            self._release()
+            self._release_buffer()
             self._raise_if_removed()
             result = self._camera.RetrieveResult(max(0, math.ceil(1e3 * wait_s)), self._pylon.TimeoutHandling_Return)
             if not result.IsValid():
@@ -100,17 +108,20 @@ class _PylonDevice(_PylonNodes, Device):
             self._result = result
             if not result.GrabSucceeded():
                 return Grab(None)
-            frame_id = None if result.GetBlockID() == NO_ID else result.GetBlockID()
-            shape = result.GetWidth(), result.GetHeight(), result.GetPaddingX()
             return Grab(
-                result.GetImageMemoryView().cast("B"), *shape, frame_id, result.GetTimeStamp() / self._ticks_per_s
+                result.GetImageMemoryView().cast("B"),
+                result.GetWidth(),
+                result.GetHeight(),
+                padding_bytes=result.GetPaddingX(),
+                frame_id=None if result.GetBlockID() == NO_ID else result.GetBlockID(),
+                stamp_s=result.GetTimeStamp() / self._ticks_per_s,
             )
 
     def trigger(self) -> None:
-        """A camera that has just given a picture may not be ready for the next, and would ignore the trigger."""
+        """Send a trigger once the camera is ready. Just after a picture, it might ignore one."""
         with self._errors():
             if self._camera.CanWaitForFrameTriggerReady():
-                self._camera.WaitForFrameTriggerReady(READY_MS, self._pylon.TimeoutHandling_Return)
+                self._camera.WaitForFrameTriggerReady(TRIGGER_READY_MS, self._pylon.TimeoutHandling_Return)
         super().trigger()
 
     def check_present(self) -> None:
@@ -119,14 +130,15 @@ class _PylonDevice(_PylonNodes, Device):
 
     def close(self) -> None:
         with suppress(self._genicam.GenericException):
-            self._release()
+            self._release_buffer()
             self._camera.DestroyDevice()
 
     def _raise_if_removed(self) -> None:
         if self._camera.IsCameraDeviceRemoved() or not self._camera.IsGrabbing():
             raise SourceError("it was unplugged, or lost its power")
 
-    def _release(self) -> None:
-        result, self._result = self._result, None
+    def _release_buffer(self) -> None:
+        result = self._result
+        self._result = None
         if result is not None:
             result.Release()

@@ -10,7 +10,7 @@ import pytest
 
 from lastream.config.folder import JobFolder
 from lastream.sources import open_source
-from lastream.sources.industrial.camera import WAIT_S
+from lastream.sources.industrial.camera import GRAB_WAIT_S
 from lastream.sources.industrial.pylon import _PylonDevice
 from lastream.station.capture import Capture
 from lastream.values.errors import SourceError
@@ -127,7 +127,7 @@ def test_a_picture_left_in_the_buffers_is_not_given_to_the_next_trigger(tmp_path
     grab, strays = _PylonDevice.grab, [0, 2, 0, 0]
 
     def grab_and_leave_more(device, wait_s):
-        if (taken := grab(device, wait_s)) is None or not (is_armed.is_set() and strays and wait_s == WAIT_S):
+        if (taken := grab(device, wait_s)) is None or not (is_armed.is_set() and strays and wait_s == GRAB_WAIT_S):
             return taken
         for _ in range(strays.pop(0)):
             device.trigger()

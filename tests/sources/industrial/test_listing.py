@@ -12,7 +12,7 @@ from lastream.sources import camera as v4l2
 def no_extras(monkeypatch, tmp_path):
     for module in ("genicam.gentl", "pypylon.pylon"):
         monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.setattr(v4l2, "DEVICES", tmp_path)
+    monkeypatch.setattr(v4l2, "SYSFS_DEVICES", tmp_path)
 
 
 @pytest.mark.parametrize("extra", ["genicam", "pylon"])
@@ -28,7 +28,9 @@ def test_usb_cameras_are_listed_without_their_metadata_devices(cli, monkeypatch,
     for name in errors:
         (tmp_path / name).mkdir()
         (tmp_path / name / "name").write_text("Webcam\n")
-    monkeypatch.setattr(v4l2, "why_unusable", lambda device: v4l2.CAUSES.get(errors[device.removeprefix("/dev/")]))
+    monkeypatch.setattr(
+        v4l2, "why_unusable", lambda device: v4l2.CAUSES_BY_ERRNO.get(errors[device.removeprefix("/dev/")])
+    )
     status, out, err = cli("cameras")
     _, free, busy = out.splitlines()
     assert status == 0 and free.split() == ["/dev/video2", "Webcam"]
