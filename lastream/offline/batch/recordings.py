@@ -1,4 +1,4 @@
-"""From what the user typed to recordings, each with its settings and a fingerprint of all that decides its results."""
+"""Turns the user's inputs into recordings, each with its settings and digests of all that decides its results."""
 
 import hashlib
 import logging
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from lastream import __version__
 from lastream.config import Config, load_config
@@ -20,71 +21,83 @@ from lastream.outputs import run_folder
 from lastream.outputs.run_folder import read_run
 from lastream.outputs.run_jobs import LOTS_FILE, RECIPES_FILE
 from lastream.outputs.segments import segments
-from lastream.sources.opening import DEVICE_SCHEMES
+from lastream.sources.opening import names_a_live_source
 from lastream.sources.picture_files import list_images, split_folder
-from lastream.sources.source import is_address, safe_name
+from lastream.sources.source import safe_name
 from lastream.values.errors import InputError, LastreamError
 
-# The survey has named the files that are not read. With no handler, each worker would print that again.
+# `survey` has already warned of the files that are not read. Without a handler, each worker would print that again.
 logging.getLogger(list_images.__module__).addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, slots=True)
 class BatchSettings:
+    """All that a worker needs to judge a recording."""
+
     config: Config
-    digest: str
-    kernels: tuple[str, ...]
+    digest: str  # it changes with the job, the checks and lastream's version
+    kernels: tuple[str, ...]  # the groups of kernels to load
     checks: NamedChecks
 
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    given: str
+    """A video, a folder of frames or a recorded run, as it was when the batch began."""
+
+    given: str  # as the user typed it
     path: Path  # absolute
-    identity: str  # the same by whichever link or spelling it is reached
+    real_path: str  # the same by whichever link or spelling it is reached
     settings: BatchSettings
-    state: str  # of its files, when the batch began
-    size: int
+    files_digest: str
+    size_bytes: int
+
+
+class Fingerprint(NamedTuple):
+    digest: str  # it changes with any of a recording's files
+    size_bytes: int  # of all those files
 
 
 def distinct(inputs: Sequence[str]) -> list[str]:
-    """Each input once, as it was first given. Raises InputError if one is a live source."""
-    first: dict[str, str] = {}
+    """Return each input once, as it was first given. Raises InputError if one is a live source."""
+    by_real_path: dict[str, str] = {}
     for given in inputs:
         if _is_live(given):
-            raise InputError(f"A batch takes only recordings, and {safe_name(given)} is none. Use `lastream run`.")
-        first.setdefault(given and os.path.realpath(given), given)
-    return list(first.values())
+            raise InputError(f"A batch takes only recordings, and {safe_name(given)} is not one. Use `lastream run`.")
+        real_path = os.path.realpath(given) if given else ""  # an empty name is not the current folder
+        by_real_path.setdefault(real_path, given)
+    return list(by_real_path.values())
 
 
 def survey(
     inputs: Sequence[str], config_file: Path | None, checks: NamedChecks
 ) -> tuple[list[Recording], dict[str, str]]:
-    """The recordings, and why each of the other inputs is none. Raises ConfigError."""
+    """Return the usable recordings, and for each other input why it is refused. Raises ConfigError."""
     config = load_config(config_file)
-    plain = cache(lambda: _settings(config, checks))
-    if not all(is_run(Path(given)) for given in inputs):  # a run brings what the file may lack, such as a calibration
-        plain()
-    recordings, refused = [], {}
+    shared_settings = cache(lambda: _settings(config, checks))
+    # An incomplete job stops the batch here, unless every input is a run, whose own job may supply what is missing.
+    if not all(is_run(Path(given)) for given in inputs):
+        shared_settings()
+    recordings = []
+    refused = {}
     for given in inputs:
         try:
-            recordings.append(_recording(given, config_file, checks, plain))
+            recordings.append(_recording(given, config_file, checks, shared_settings))
         except LastreamError as error:
             refused[given] = str(error)
     return recordings, refused
 
 
-def fingerprint(path: Path) -> tuple[str, int]:
-    """A digest that changes with any of the recording's files, and their size. Raises LastreamError.
+def fingerprint(path: Path) -> Fingerprint:
+    """Fingerprint a recording by its files' names, sizes and times, without reading them. Raises LastreamError.
 
-    The time of the last change of status catches a copy that keeps its size and date, without reading the archive.
+    The ctime is included to catch a file that was replaced by another with the same size and modification time.
     """
     try:
         stats = [(str(file.relative_to(path)), file.stat()) for file in _files(path)]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
     marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-    return _digest(ascii(marks)), sum(stat.st_size for _, stat in stats)
+    return Fingerprint(_digest(ascii(marks)), sum(stat.st_size for _, stat in stats))
 
 
 def _files(path: Path) -> list[Path]:
@@ -93,39 +106,40 @@ def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     pictures, _ = split_folder(path)
-    return [file for file in pictures if file.exists()]  # a dead link among the frames is the source's to report
+    return [file for file in pictures if file.exists()]  # the source reports a dead link when it gets there
 
 
 def _recording(
-    given: str, config_file: Path | None, checks: NamedChecks, plain: Callable[[], BatchSettings]
+    given: str, config_file: Path | None, checks: NamedChecks, shared_settings: Callable[[], BatchSettings]
 ) -> Recording:
     if not given:
         raise InputError("The name is empty.")
     path = Path(given).absolute()
-    state, size = fingerprint(path)
-    if path.is_dir() and not is_run(path):
-        list_images(path)  # names the other files here, as a worker may be on another computer
-    settings = _settings(load_config(config_file, read_run(path)[1]), checks) if is_run(path) else plain()
-    return Recording(given, path, os.path.realpath(path), settings, state, size)
+    files_digest, size_bytes = fingerprint(path)
+    if is_run(path):
+        _, recorded_config = read_run(path)
+        settings = _settings(load_config(config_file, recorded_config), checks)
+    else:
+        if path.is_dir():
+            list_images(path)  # warns of the folder's other files here, as a worker may be on another computer
+        settings = shared_settings()
+    return Recording(given, path, os.path.realpath(path), settings, files_digest, size_bytes)
 
 
 def _settings(config: Config, checks: NamedChecks) -> BatchSettings:
-    """A batch sends no old parts to the PLC or the broker, and deletes nothing to meet a quota."""
-    job = Job(config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()}), checks.load())
+    """Prepare a job for a batch, which sends no old parts to the plant and deletes nothing to meet a quota."""
+    offline_config = config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()})
+    job = Job(offline_config, checks.load())
     job.require_grades()
-    digest = _digest(__version__ + job.config.model_dump_json() + (job.id if job.own_checks else ""))
+    checks_id = job.id if job.own_checks else ""
+    digest = _digest(__version__ + job.config.model_dump_json() + checks_id)
     return BatchSettings(job.config, digest, tuple(kernel_groups(config.detector.method, job.gauges)), checks)
 
 
 def _is_live(given: str) -> bool:
-    """Unlike in `run`, a folder named 1 is a folder: the shell's * may have put it there."""
-    if os.path.isfile(given) or os.path.isdir(given):  # noqa: PTH112, PTH113 - as in is_run
-        return False
-    scheme = given.partition(":")[0].strip().lower() if ":" in given else None
-    is_camera = (given.isdecimal() and len(given) <= 3) or os.path.realpath(given).startswith(
-        ("/dev/video", "/dev/v4l")
-    )
-    return is_camera or scheme in (*DEVICE_SCHEMES, "sim") or is_address(given)
+    # Unlike in `run`, an existing folder named 1 is not a camera: the shell's * may have put it among the inputs.
+    exists = os.path.isfile(given) or os.path.isdir(given)  # noqa: PTH112, PTH113 - these never raise
+    return not exists and names_a_live_source(given)
 
 
 def _digest(text: str) -> str:

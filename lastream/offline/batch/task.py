@@ -1,4 +1,4 @@
-"""One recording, as a worker process runs it on a core of its own, and its outcome."""
+"""Runs one recording of a batch, in a worker process on a core of its own, and gives its outcome."""
 
 import os
 import secrets
@@ -19,7 +19,7 @@ from lastream.config.version import Version
 from lastream.inspection.own_check import FunctionCheck
 from lastream.kernels.loading import load_kernels
 from lastream.offline.batch.recordings import Recording, fingerprint
-from lastream.offline.batch.workers import giving_up_if_stalled
+from lastream.offline.batch.workers import exiting_if_stalled
 from lastream.offline.replay.recording import RecordedSource, as_replay_of, checks_difference, is_run
 from lastream.outputs.own_checks import CHECK_EVENT
 from lastream.outputs.run_folder import read_run
@@ -28,24 +28,26 @@ from lastream.station.run import Run, RunOptions
 from lastream.station.station import Station, Summary
 from lastream.values.errors import InputError, LastreamError, OutputError, SourceError
 
-PROGRESS_S = 0.5
-STALL_TIMEOUTS = 3  # of source.open_timeout_s, after which a recording that gives no frame is given up
-WARNING_EVENTS = ("gaps", CHECK_EVENT)  # the recording is still done, but they go into its message
+PROGRESS_S = 0.5  # how often a worker writes its progress
+STALL_TIMEOUTS = 3  # a recording is given up after this many times source.open_timeout_s without a frame
+WARNING_EVENTS = ("gaps", CHECK_EVENT)  # these go into the outcome's message, but leave its status "done"
 
 
 class Status(StrEnum):
     DONE = "done"
     DAMAGED = "damaged"  # it has results, but only for what could be read
     FAILED = "failed"
-    LEFT = "left"  # the batch ended before it did
+    LEFT = "left"  # the batch was stopped before this recording was finished
 
 
 class Outcome(BaseModel):
+    """What became of one recording: its row in summary.csv."""
+
     model_config = ConfigDict(frozen=True)
 
     status: Status
     message: str = ""
-    folder: str = ""  # its name; empty if there are no results
+    folder: str = ""  # the name of its run folder; empty if there are no results
     frames: int | None = None
     counted: int | None = None
     uncrossed: int | None = None
@@ -60,6 +62,8 @@ def failure(message: str) -> Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One recording to run. It is pickled and sent to a worker."""
+
     recording: Recording
     staging: Path  # the batch removes it when it ends, which stops the workers wherever they are
     number: int
@@ -69,7 +73,7 @@ class Task:
         return self.staging / f"{self.number}.progress"
 
     @property
-    def patience_s(self) -> float:
+    def stall_timeout_s(self) -> float:
         return STALL_TIMEOUTS * self.recording.settings.config.source.open_timeout_s
 
     def share_done(self) -> float:
@@ -80,21 +84,21 @@ class Task:
 
 
 def count_pixels(task: Task) -> int:
-    """The pixels of all its frames, as a measure of the work. File sizes differ a hundredfold between codecs."""
+    """Estimate the work as the pixels in all frames. File size is a poor guide, as codecs differ a hundredfold."""
     try:
-        with giving_up_if_stalled(task.patience_s), _open(task.recording) as source:
+        with exiting_if_stalled(task.stall_timeout_s), _open(task.recording) as source:
             frame = source.read()
     except LastreamError:  # `run_task` will say why
         return 0
     if frame is None or not source.frame_count:
-        return task.recording.size
+        return task.recording.size_bytes
     return source.frame_count * frame.image.shape[0] * frame.image.shape[1]
 
 
 def run_task(task: Task) -> Outcome:
-    """Each attempt has a new folder, as a worker that was given up may still be writing."""
+    """Run a recording into a new folder under `staging`, since the worker of an earlier attempt may still write."""
     try:
-        with giving_up_if_stalled(task.patience_s):
+        with exiting_if_stalled(task.stall_timeout_s):
             _check_paths(task)
         load_kernels(task.recording.settings.kernels, lambda _: None)
         checks = task.recording.settings.checks.load()
@@ -120,11 +124,11 @@ def one_core() -> Iterator[None]:
     """
     cores = usable_cores()
     locks = platformdirs.user_cache_path("lastream") / "cores"
-    first = os.getppid() % len(cores)  # batches that cannot see each other's locks should not all begin at core 0
+    first = os.getppid() % len(cores)  # batches that cannot see each other's locks should not all start at core 0
     with ExitStack() as undo:
         if sys.platform == "linux":
             for core in cores[first:] + cores[:first]:
-                with suppress(OSError):  # taken
+                with suppress(OSError):  # another worker has this core
                     undo.enter_context(FileLock(locks / f"{socket.gethostname()}-{core}.lock", blocking=False))
                     os.sched_setaffinity(0, {core})
                     undo.callback(os.sched_setaffinity, 0, cores)
@@ -133,14 +137,16 @@ def one_core() -> Iterator[None]:
 
 
 def _check_paths(task: Task) -> None:
-    worker, path = f"The worker on {socket.gethostname()}", task.recording.path
+    """Raise InputError unless this worker sees the same recording and folder of results as the batch."""
+    worker = f"The worker on {socket.gethostname()}"
+    path = task.recording.path
     if not task.staging.is_dir():
         raise InputError(f"{worker} cannot see {task.staging}. Workers need the folder of results at the same path.")
     try:
-        _, size = fingerprint(path)
+        size_bytes = fingerprint(path).size_bytes
     except LastreamError as error:
         raise InputError(f"{worker} cannot see the recording, which it needs at the same path. {error}") from None
-    if size != task.recording.size:
+    if size_bytes != task.recording.size_bytes:
         raise InputError(f"{worker} finds another size for {path}: it is still being written, or is another file.")
 
 
@@ -152,7 +158,7 @@ def _open(recording: Recording) -> Source:
 
 
 def _job(recording: Recording, checks: list[FunctionCheck]) -> Job:
-    """That of a run keeps its name and number, by which a reload is told from another job."""
+    """Build the job. A recorded run's job keeps its name and number, which tell a reload from a changeover."""
     if not is_run(recording.path):
         return Job(recording.settings.config, checks)
     past, _ = read_run(recording.path)
@@ -160,52 +166,61 @@ def _job(recording: Recording, checks: list[FunctionCheck]) -> Job:
 
 
 def _options(recording: Recording, checks: list[FunctionCheck], folder: Path) -> RunOptions:
-    options, path = RunOptions("batch", folder), recording.path
-    return as_replay_of(path, recording.settings.config, options, checks) if is_run(path) else options
+    options = RunOptions("batch", folder)
+    if not is_run(recording.path):
+        return options
+    return as_replay_of(recording.path, recording.settings.config, options, checks)
 
 
 def _run(task: Task, checks: list[FunctionCheck], folder: Path) -> Outcome:
-    with giving_up_if_stalled(task.patience_s) as moved, _open(task.recording) as source:
-        moved()
+    with exiting_if_stalled(task.stall_timeout_s) as note_progress, _open(task.recording) as source:
+        note_progress()
         run = Run(source, _job(task.recording, checks), _options(task.recording, checks, folder))
         run.station.start()
         try:
-            warnings = _attend(run.station, task, source.frame_count, moved)
+            warnings = _follow_progress(run.station, task, source.frame_count, note_progress)
         finally:
             totals = run.station.finish()
-    warnings += _warnings(run.station)  # of the outputs, which end last
+    warnings += _take_warnings(run.station)  # the outputs end last, and may have added some
     if isinstance(source, RecordedSource):
         if source.frame_count is None:
             warnings.append("The run was killed or is still going, so its recording may end early.")
         elif totals.frames < source.frame_count:
             gaps = f"The recording has only {totals.frames:,} of the run's {source.frame_count:,} frames."
             run.station.error = run.station.error or SourceError(gaps)
-        if difference := checks_difference(read_run(task.recording.path)[0], checks):
+        past, _ = read_run(task.recording.path)
+        if difference := checks_difference(past, checks):
             warnings.append(difference)
     run.save_totals(totals)
     return _outcome(folder, totals, run.station.error, warnings)
 
 
-def _attend(station: Station, task: Task, frame_count: int | None, moved: Callable[[], None]) -> list[str]:
-    """Write the progress until the run ends, and give its warnings. Raises OSError if the staging folder goes."""
+def _follow_progress(
+    station: Station, task: Task, frame_count: int | None, note_progress: Callable[[], None]
+) -> list[str]:
+    """Write the progress file until the run ends, and return its warnings. Raises OSError if `staging` is removed."""
     warnings: list[str] = []
-    ended, frames = False, 0
-    while not ended:
-        ended = station.done.wait(PROGRESS_S)
-        if ended or station.latency.count > frames:
-            frames = station.latency.count
-            moved()
-        warnings += _warnings(station)
-        task.progress_file.write_text(str(min(station.latency.count / frame_count, 1) if frame_count else 0))
+    has_ended = False
+    frames_done = 0
+    while not has_ended:
+        has_ended = station.done.wait(PROGRESS_S)
+        if has_ended or station.latency.count > frames_done:
+            frames_done = station.latency.count
+            note_progress()
+        warnings += _take_warnings(station)
+        share_done = min(frames_done / frame_count, 1) if frame_count else 0
+        task.progress_file.write_text(str(share_done))
     return warnings
 
 
-def _warnings(station: Station) -> list[str]:
+def _take_warnings(station: Station) -> list[str]:
     return [event.message for event in station.take_events() if event.kind in WARNING_EVENTS]
 
 
 def _outcome(folder: Path, totals: Summary, error: Exception | None, warnings: list[str]) -> Outcome:
-    if failed := [output.name for output in totals.outputs if output.failed]:
+    """Sum up a finished run. A source's error makes it "damaged", and any other error is raised."""
+    failed = [output.name for output in totals.outputs if output.failed]
+    if failed:
         raise OutputError(f"Not everything could be saved: {', '.join(failed)}. Is the disk full?")
     if error and not isinstance(error, SourceError):
         raise error

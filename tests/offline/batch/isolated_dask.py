@@ -92,7 +92,7 @@ def test_the_tables_are_those_of_single_runs_though_a_worker_is_killed(cli, spaw
 
 
 def test_an_unreachable_scheduler(cli, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_S", 0.3)
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 0.3)
     for address in (f"tcp://127.0.0.1:{free_port()}", "nonsense://127.0.0.1"):
         status, _, err = cli("batch", video(Path("a.avi"), frames=5), "--out", OUT, "--scheduler", address)
         assert (status, f"Cannot reach the Dask scheduler at {address}" in err) == (1, True)
@@ -102,7 +102,7 @@ def test_no_workers_and_a_worker_that_cannot_see_the_files(cli, dask, monkeypatc
     _, address = start_scheduler(dask)
     command = "batch", video(Path("hidden/a.avi"), frames=5), "--scheduler", address, "--out"
     with monkeypatch.context() as patch:
-        patch.setattr(cluster, "NO_WORKERS_S", 0.3)
+        patch.setattr(cluster, "NO_WORKERS_TIMEOUT_S", 0.3)
         status, _, err = cli(*command, OUT)
     assert (status, "no workers" in err) == (1, True)
     start_worker(dask, address, ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none hidden && exec "$@"', "sh"])
