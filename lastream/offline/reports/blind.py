@@ -11,10 +11,12 @@ from lastream.outputs.clock import CLOCK_SET
 from lastream.outputs.table_reader import has_rotated, unguarded
 from lastream.sources.source import FAULTS
 
-OF_A_FAULT = (*FAULTS, "waiting", "recovered")
+FAULT_EVENT_KINDS = (*FAULTS, "waiting", "recovered")
 NO_RUN = "no run"
-NOTICED_WITHIN_S = 15.0  # a last frame that is older than this was a triggered camera's, which may rest for hours
-COLUMNS = Columns(["blind_s"], ["time_utc", "kind", "message"], named=["time_utc", "kind", "blind_s", "message"])
+NOTICED_WITHIN_S = 15.0  # a fault is logged this soon; a longer silence before it is a triggered camera at rest
+EVENT_COLUMNS = Columns(
+    ["blind_s"], ["time_utc", "kind", "message"], required=["time_utc", "kind", "blind_s", "message"]
+)
 
 
 class LoggedEvent(NamedTuple):
@@ -24,11 +26,11 @@ class LoggedEvent(NamedTuple):
     blind_s: float
 
 
-class Spell(NamedTuple):
+class BlindInterval(NamedTuple):
     start_s: float
     end_s: float
     cause: str
-    unended: bool = False
+    unended: bool = False  # it was still going on at the run's last record
 
     @property
     def length_s(self) -> float:
@@ -36,48 +38,65 @@ class Spell(NamedTuple):
 
 
 def read_events(run: RunFolder) -> list[LoggedEvent]:
+    """Read a run's events, dated by the clock as it was at the run's end. Raises InputError."""
     events = []
-    for chunk in read_chunks(run.path, "events.csv", COLUMNS, ended=run.has_ended):
+    for chunk in read_chunks(run.path, "events.csv", EVENT_COLUMNS, ended=run.has_ended):
         for row in chunk.fillna({"blind_s": 0.0, "kind": "", "message": ""}).itertuples():
             try:
                 at_s = datetime.strptime(str(row.time_utc), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
             except ValueError:
                 raise unreadable(run.path / "events.csv", f"it has '{row.time_utc}' for a time_utc") from None
             events.append(LoggedEvent(at_s, row.kind, unguarded(row.message), row.blind_s))
-    # Like the parts, events from before the clock was set are dated by the new time.
-    steps_s, later_s = list(run.manifest.clock_steps_s), 0.0
+    # If the clock was set during the run, the events before that are moved by the same step, as the parts are.
+    steps_s = list(run.manifest.clock_steps_s)
+    correction_s = 0.0
     for number, event in reversed(list(enumerate(events))):
-        events[number] = event._replace(at_s=event.at_s + later_s)
+        events[number] = event._replace(at_s=event.at_s + correction_s)
         if event.kind == CLOCK_SET and steps_s:
-            later_s += steps_s.pop()
+            correction_s += steps_s.pop()
     return events
 
 
-def fault_spells(run: RunFolder, events: Sequence[LoggedEvent], last_frame_s: float, end_s: float) -> list[Spell]:
-    spells, began = [], None
+def fault_intervals(
+    run: RunFolder, events: Sequence[LoggedEvent], last_frame_s: float, end_s: float
+) -> list[BlindInterval]:
+    """Return the intervals in which the run's camera was faulty. The last may be unended, and then lasts to `end_s`."""
+    intervals = []
+    open_fault = None  # the first fault since the last recovery
     for event in events:
         if event.kind == "recovered":
-            spells.append(Spell(event.at_s - event.blind_s, event.at_s, f"camera {began.kind if began else 'fault'}"))
-            began = None
-        elif event.kind in FAULTS:
-            began = began or event
-    if began is None:
-        return spells
-    # A fault is noticed some time after it begins. Only a run that has ended says how long it had lasted.
-    start_s = last_frame_s if 0 < began.at_s - last_frame_s < NOTICED_WITHIN_S else began.at_s
-    if (totals := run.manifest.totals) and not has_rotated(run.path, "events.csv"):
-        start_s = min(began.at_s, end_s - (totals.blind_s - sum(spell.length_s for spell in spells)))
-    return [*spells, Spell(start_s, end_s, f"camera {began.kind}", unended=True)]
+            kind = open_fault.kind if open_fault else "fault"
+            intervals.append(BlindInterval(event.at_s - event.blind_s, event.at_s, f"camera {kind}"))
+            open_fault = None
+        elif event.kind in FAULTS and open_fault is None:
+            open_fault = event
+    if open_fault is None:
+        return intervals
+    # A fault is logged some time after it begins. Only the totals of a run that has ended say how long it lasted.
+    totals = run.manifest.totals
+    if totals and not has_rotated(run.path, "events.csv"):
+        lasted_s = totals.blind_s - sum(interval.length_s for interval in intervals)
+        start_s = min(open_fault.at_s, end_s - lasted_s)
+    elif 0 < open_fault.at_s - last_frame_s < NOTICED_WITHIN_S:
+        start_s = last_frame_s
+    else:
+        start_s = open_fault.at_s
+    return [*intervals, BlindInterval(start_s, end_s, f"camera {open_fault.kind}", unended=True)]
 
 
-def gaps(spans: Sequence[tuple[float, float]], start_s: float, end_s: float) -> Iterator[Spell]:
-    """What none of the spans covers."""
+def gaps(spans: Sequence[tuple[float, float]], start_s: float, end_s: float) -> Iterator[BlindInterval]:
+    """Yield the intervals between `start_s` and `end_s` that none of the runs' (start, end) spans covers."""
     for first_s, last_s in [*sorted(spans), (end_s, end_s)]:
         if min(first_s, end_s) > start_s:
-            yield Spell(start_s, min(first_s, end_s), NO_RUN)
+            yield BlindInterval(start_s, min(first_s, end_s), NO_RUN)
         start_s = max(start_s, last_s)
 
 
-def within(spells: Sequence[Spell], period: Period) -> list[Spell]:
-    clipped = [Spell(*period.clip(spell.start_s, spell.end_s), spell.cause, spell.unended) for spell in spells]
-    return [spell for spell in clipped if spell.length_s > 0 or (spell.unended and spell.length_s == 0)]
+def within(intervals: Sequence[BlindInterval], period: Period) -> list[BlindInterval]:
+    """Clip the intervals to the period, and drop those outside it. An unended one is kept even if it has no length."""
+    kept = []
+    for interval in intervals:
+        start_s, end_s = period.clip(interval.start_s, interval.end_s)
+        if start_s < end_s or (interval.unended and start_s == end_s):
+            kept.append(interval._replace(start_s=start_s, end_s=end_s))
+    return kept

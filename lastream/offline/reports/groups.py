@@ -20,17 +20,17 @@ from lastream.offline.reports.totals import Gallery, ReportTotals
 from lastream.values.part import UNKNOWN_CLASS
 
 
-class Setup(NamedTuple):
-    """All that decided the verdicts of some rows."""
+class GroupSetup(NamedTuple):
+    """Everything that decided some parts' verdicts. Parts with different set-ups are never pooled."""
 
     station: str
-    job_text: str  # with its name, as the jobs of two products may have the same settings and so the same job_id
-    checks: tuple[str, ...]  # the Python functions, which are in no job
+    job_text: str  # its name and job_id; two jobs with the same settings share a job_id
+    checks: tuple[str, ...]  # the names of the Python checks, which are not part of the job
     check_hashes: tuple[str, ...]
 
     @classmethod
-    def of(cls, run: RunFolder, recipe: int, job: Version | None) -> "Setup":
-        """`job` is None if the run does not hold the job of that recipe number."""
+    def of(cls, run: RunFolder, recipe: int, job: Version | None) -> "GroupSetup":
+        """Return the set-up of a run's parts with this recipe number. `job` is None if the run has lost that job."""
         text = job_text(job) if job else f"recipe {recipe} of {run.path}"
         return cls(run.station, text, tuple(run.manifest.checks), tuple(run.manifest.check_hashes))
 
@@ -45,21 +45,25 @@ class Product:
     series: dict[tuple[str, str], SizeSeries] = field(default_factory=dict)  # by class and column
     scores: Scores | None = None
 
-    def measure(self, run: RunFolder, parts: pd.DataFrame, recipe: Recipe | None) -> None:
+    def add_measurements(self, run: RunFolder, parts: pd.DataFrame, recipe: Recipe | None) -> None:
+        """Add the sizes that the recipe limits, or else the diameters. Add Python checks' values and scores too."""
         usable = parts[is_whole_and_counted(parts)]
-        if limited := sizes.tolerances(recipe):
+        limited = sizes.tolerances(recipe)
+        if limited:
             # Not by class: the worst parts are of class `unknown`, and an index without them would look too good.
-            self._extend(self.name, usable, limited)
+            self._add_to_series(self.name, usable, limited)
         else:
-            for class_name, alike in usable.groupby("class", observed=True):
-                self._extend(class_name, alike, sizes.diameters(alike))
-        own = measurements_of(usable)
-        self._extend(self.name, own.assign(at_s=usable["at_s"]), dict.fromkeys(own.columns, Tolerance()))
-        if recipe and recipe.appearance and sizes.SCORE in usable and usable[sizes.SCORE].notna().any():
+            for class_name, of_class in usable.groupby("class", observed=True):
+                self._add_to_series(class_name, of_class, sizes.diameters(of_class))
+        from_checks = measurements_of(usable)
+        self._add_to_series(
+            self.name, from_checks.assign(at_s=usable["at_s"]), dict.fromkeys(from_checks.columns, Tolerance())
+        )
+        if recipe and recipe.appearance and sizes.SCORE_COLUMN in usable and usable[sizes.SCORE_COLUMN].notna().any():
             self.scores = self.scores or Scores(recipe.appearance.max_score)
             self.scores.add(usable, run.start_s)
 
-    def _extend(self, class_name: str, parts: pd.DataFrame, columns: Mapping[str, Tolerance]) -> None:
+    def _add_to_series(self, class_name: str, parts: pd.DataFrame, columns: Mapping[str, Tolerance]) -> None:
         for column, tolerance in columns.items():
             self.series.setdefault((class_name, column), SizeSeries(class_name, column, tolerance)).add(parts)
 
@@ -68,7 +72,7 @@ class Product:
 class Group:
     """One lot under one version of a job."""
 
-    setup: Setup
+    setup: GroupSetup
     lot: str
     first_run_s: float  # the start of its first run
     first_s: float = math.inf
@@ -104,28 +108,30 @@ class Group:
         self.sorting.add(parts, job.config if job else None)
         recipe = job.config.part if job else None
         if not (recipe and recipe.products):
-            product = self.products.setdefault("", Product("", self.parts))  # its totals are the group's own
+            product = self.products.setdefault("", Product("", self.parts))  # it shares the group's totals
             product.totals.add(parts)
             product.gallery.add(run, parts)
             if job:
-                product.measure(run, parts, recipe)
+                product.add_measurements(run, parts, recipe)
             return
         self.parts.add(parts)
-        for class_name, alike in parts[parts["crossed"]].groupby("class", observed=True):
+        for class_name, of_class in parts[parts["crossed"]].groupby("class", observed=True):
             name = class_name or UNKNOWN_CLASS
             product = self.products.setdefault(name, Product(name))
-            product.totals.add(alike)
-            product.gallery.add(run, alike)
+            product.totals.add(of_class)
+            product.gallery.add(run, of_class)
             if name in recipe.products:
-                product.measure(run, alike, recipe.products[name])
+                product.add_measurements(run, of_class, recipe.products[name])
 
 
 class Groups:
+    """All the groups of a report, made as their parts and triggers are added."""
+
     def __init__(self) -> None:
-        self._by_key: dict[tuple[Setup, str], Group] = {}
+        self._by_key: dict[tuple[GroupSetup, str], Group] = {}
 
     def in_order(self) -> list[Group]:
-        """Run by run, as recordings that were read quickly have times that overlap."""
+        """Return the groups by run, and then by time. Recordings that were processed faster than real time overlap."""
         return sorted(self._by_key.values(), key=lambda group: (group.first_run_s, group.first_s))
 
     def add(self, run: RunFolder, jobs: Mapping[int, Version], parts: pd.DataFrame, triggers: pd.DataFrame) -> None:
@@ -137,9 +143,10 @@ class Groups:
     def _split(
         self, run: RunFolder, jobs: Mapping[int, Version], table: pd.DataFrame
     ) -> Iterator[tuple[Group, Version | None, pd.DataFrame]]:
+        """Split a run's parts or triggers by job and lot. Yield each set of rows with its group and job."""
         for (number, lot), rows in table.groupby(["recipe", "lot"], observed=True, sort=False):
             job = jobs.get(number)
-            setup = Setup.of(run, int(number), job)
+            setup = GroupSetup.of(run, int(number), job)
             group = self._by_key.setdefault((setup, lot), Group(setup, lot, run.start_s))
             group.first_s = min(group.first_s, rows["at_s"].min())
             group.last_s = max(group.last_s, rows["at_s"].max())

@@ -1,4 +1,4 @@
-"""The range of time that a report covers, and the zone in which it is told. Moments are POSIX seconds."""
+"""The range of time that a report covers, and the time zone that it is shown in. Moments are POSIX seconds."""
 
 import math
 from dataclasses import dataclass
@@ -12,29 +12,30 @@ from lastream.values.errors import InputError
 
 @dataclass(frozen=True, slots=True)
 class Period:
-    """It holds its start but not its end, so that shifts which meet share no part."""
+    """A range of time that includes its start but not its end, so that consecutive shifts share no part."""
 
     start_s: float = -math.inf
     end_s: float = math.inf
-    zone: tzinfo | None = None  # None is this computer's
+    zone: tzinfo | None = None  # None stands for this computer's zone
 
     @classmethod
     def parse(cls, start: str | None, end: str | None, zone_name: str | None) -> "Period":
-        zone = None if zone_name is None else _zone(zone_name)
-        start_s = -math.inf if start is None else _moment(start, zone, "--from")
-        end_s = math.inf if end is None else _moment(end, zone, "--to")
+        """Read the options --from, --to and --zone. Raises InputError."""
+        zone = None if zone_name is None else _parse_zone(zone_name)
+        start_s = -math.inf if start is None else _parse_moment(start, zone, "--from")
+        end_s = math.inf if end is None else _parse_moment(end, zone, "--to")
         if start_s >= end_s:
             raise InputError(f"--from {start} must be before --to {end}.")
         return cls(start_s, end_s, zone)
 
-    def holds(self, moments_s: np.ndarray) -> np.ndarray:
+    def contains(self, moments_s: np.ndarray) -> np.ndarray:
         return (moments_s >= self.start_s) & (moments_s < self.end_s)
 
-    def holds_moment(self, moment_s: float) -> bool:
+    def contains_moment(self, moment_s: float) -> bool:
         return self.start_s <= moment_s < self.end_s
 
     def clip(self, start_s: float, end_s: float) -> tuple[float, float]:
-        """The start is after the end if nothing is left."""
+        """Clip an interval to the period. If they do not overlap, the start that is returned is after the end."""
         return max(start_s, self.start_s), min(end_s, self.end_s)
 
     def local(self, moment_s: float) -> datetime:
@@ -48,14 +49,14 @@ class Period:
         return f"{self.zone or local.tzname()} (UTC{local.isoformat()[-6:]})"
 
 
-def _zone(name: str) -> tzinfo:
+def _parse_zone(name: str) -> tzinfo:
     try:
         return UTC if name.upper() == "UTC" else ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"--zone {name} is not a time zone. Give one such as Europe/Berlin or UTC.") from None
 
 
-def _moment(text: str, zone: tzinfo | None, option: str) -> float:
+def _parse_moment(text: str, zone: tzinfo | None, option: str) -> float:
     try:
         given = datetime.fromisoformat(text.strip().upper())
         if not 1970 <= given.year < 3000:

@@ -10,8 +10,8 @@ from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError
 from lastream.outputs.run_folder import MANIFEST, STILLS, read_manifest
 from lastream.values.errors import InputError
 
-DEPTH = 3  # of folders under a given one
-REPLAY = "replay of "  # as `source` in run.json
+SEARCH_DEPTH = 3  # runs are looked for this many folders deep
+REPLAY_PREFIX = "replay of "  # a replay's `source` in run.json starts with this
 
 
 class Manifest(BaseModel):
@@ -34,7 +34,7 @@ class Manifest(BaseModel):
     check_hashes: list[str] = []
     started_utc: AwareDatetime
     ended_utc: AwareDatetime | None = None
-    clock_steps_s: list[FiniteFloat] = []  # by which the clock was set during the run
+    clock_steps_s: list[FiniteFloat] = []  # the size of each jump of the computer's clock during the run
     config: Sections
     totals: StoredTotals | None = None  # None if the run was killed, or is still going
 
@@ -63,8 +63,10 @@ class RunFolder:
 
     @property
     def station(self) -> str:
-        """Empty for recordings and stills, which do not say where they were taken."""
-        return str(self.manifest.config.storage.get("station") or self.manifest.source) if self.manifest.live else ""
+        """The station's name, or else its source. It is empty for recordings and stills, whose origin is not known."""
+        if not self.manifest.live:
+            return ""
+        return str(self.manifest.config.storage.get("station") or self.manifest.source)
 
     @property
     def name(self) -> str:
@@ -76,26 +78,28 @@ class RunFolder:
 
 
 def find_runs(given: Sequence[Path], notes: list[str]) -> list[RunFolder]:
-    """Oldest first. Each folder that is left out gets a note."""
+    """Return the runs in or under these folders, oldest first. Each that is left out is explained in `notes`."""
     runs = [run for path in given for run in _runs_at(path, notes)]
-    once = _without_replays(_without_copies(runs, notes), notes)
-    return sorted(once, key=lambda run: (run.start_s, run.path))
+    runs = _without_copies(runs, notes)
+    runs = _without_replays(runs, notes)
+    return sorted(runs, key=lambda run: (run.start_s, run.path))
 
 
 def _runs_at(path: Path, notes: list[str]) -> list[RunFolder]:
     try:
         if not path.is_dir():
             raise InputError(f"{path} {'is a file' if path.exists() else 'does not exist'}. Give a run's folder.")
-        folders = list(_run_folders(path, DEPTH))
+        folders = list(_run_folders(path, SEARCH_DEPTH))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     if not folders:
         raise InputError(f"{path} is not a run folder and holds none: there is no {MANIFEST}.")
-    runs, damaged = [], []
+    runs = []
+    damaged = []
     for folder in folders:
         try:
-            runs.append(_read(folder))
-        except InputError as error:  # one start that a power cut spoilt must not block every later report
+            runs.append(_read_run_folder(folder))
+        except InputError as error:  # one run that a power cut damaged must not block every later report
             damaged.append(error)
     if not runs:
         raise damaged[0]
@@ -112,7 +116,7 @@ def _run_folders(path: Path, depth: int) -> Iterator[Path]:
                 yield from _run_folders(child, depth - 1)
 
 
-def _read(folder: Path) -> RunFolder:
+def _read_run_folder(folder: Path) -> RunFolder:
     try:
         manifest = Manifest.model_validate(read_manifest(folder))
     except ValidationError as error:
@@ -129,7 +133,7 @@ def _parts_bytes(folder: Path) -> int:
 
 
 def _without_copies(runs: Iterable[RunFolder], notes: list[str]) -> list[RunFolder]:
-    """A copy may have been taken while the run went on, so the fullest is kept."""
+    """Keep one folder of each run: the most complete, as a copy may have been taken while the run went on."""
     kept: dict[object, RunFolder] = {}
     for run in sorted(runs, key=lambda run: (run.manifest.totals is None, -_parts_bytes(run.path))):
         first = kept.setdefault(run.manifest.run_id or (run.start_s, run.manifest.source), run)
@@ -139,9 +143,12 @@ def _without_copies(runs: Iterable[RunFolder], notes: list[str]) -> list[RunFold
 
 
 def _without_replays(runs: Sequence[RunFolder], notes: list[str]) -> list[RunFolder]:
-    """A replay names its run by a path that may have changed since, so it is never added to any other run."""
-    replays = [run for run in runs if run.manifest.source.startswith(REPLAY)]
-    kept = [run for run in runs if not run.manifest.source.startswith(REPLAY)]
+    """Leave out replays, which would count parts twice. If there are only replays, keep the latest.
+
+    A replay cannot be matched with its run, as it names that by a path which may have changed since.
+    """
+    replays = [run for run in runs if run.manifest.source.startswith(REPLAY_PREFIX)]
+    kept = [run for run in runs if not run.manifest.source.startswith(REPLAY_PREFIX)]
     kept = kept or [max(replays, key=lambda run: run.start_s)]
     why = "is left out: a replay sees parts that were counted already. Give it alone for a report on it."
     notes += [f"{run.path} {why}" for run in replays if run is not kept[0]]

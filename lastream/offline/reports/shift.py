@@ -1,4 +1,4 @@
-"""Everything that a report says, gathered run by run so that only one table of parts is in memory."""
+"""Gathers all that a shift report says. It reads run by run, so that only one table of parts is in memory."""
 
 import math
 import time
@@ -12,7 +12,7 @@ import pandas as pd
 from lastream.config.version import Version
 from lastream.offline.reports import blind
 from lastream.offline.reports.appearance import Scores, Trend
-from lastream.offline.reports.groups import Group, Groups, Setup
+from lastream.offline.reports.groups import Group, Groups, GroupSetup
 from lastream.offline.reports.period import Period
 from lastream.offline.reports.records import Selection, read_parts, read_triggers
 from lastream.offline.reports.runs import RunFolder, find_runs
@@ -22,47 +22,51 @@ from lastream.outputs.run_jobs import jobs_of_run
 from lastream.outputs.table_reader import has_rotated
 from lastream.values.errors import LastreamError
 
-DRIFT_S = 3600.0  # by which a camera's clock, and so its parts' times, may have run ahead of the computer's
+MAX_CLOCK_DRIFT_S = 3600.0  # a camera's clock, and so its parts' times, may be this far ahead of the computer's
 
 
-class RunLine(NamedTuple):
+class RunRow(NamedTuple):
+    """One row of the report's table of runs."""
+
     run: RunFolder
     end_s: float  # for a run that has not ended, the time of its last record
     crossed: int
     passed: int
 
 
-class LookHistory(NamedTuple):
+class AppearanceHistory(NamedTuple):
     """The appearance scores of one product under one version of a job, lot after lot."""
 
-    group: Group  # the first
+    group: Group  # that of the first lot
     product: str
     lots: list[Scores]
     trend: Trend
 
 
 class Shift:
+    """The contents of a shift report: its runs, groups, blind time, events and notes to the reader."""
+
     def __init__(self, given: Sequence[Path], period: Period, lot: str | None = None) -> None:
-        """With a `lot`, the parts of other lots are left out. Raises InputError."""
+        """Read the runs in or under these folders. With a `lot`, other lots are left out. Raises InputError."""
         self.period = period
         self.selection = Selection(period, lot)
         self.notes: list[str] = []
-        self.lines: list[RunLine] = []
+        self.lines: list[RunRow] = []
         self.jobs = JobHistory()
-        self.checks: list[CheckOutcome] = []
+        self.shift_checks: list[CheckOutcome] = []
         self.timing = Timing()
-        self.faults: list[blind.Spell] = []
+        self.faults: list[blind.BlindInterval] = []
         self.events: list[blind.LoggedEvent] = []  # all but the camera's faults
         self.runs = find_runs(given, self.notes)
         self._groups = Groups()
         for run in self.runs:
-            over = run.manifest.live and (run.ended_s or math.inf) + DRIFT_S < period.start_s
-            if run.start_s < period.end_s and not over:
-                self._add(run)
+            ended_before = run.manifest.live and (run.ended_s or math.inf) + MAX_CLOCK_DRIFT_S < period.start_s
+            if run.start_s < period.end_s and not ended_before:
+                self._add_run(run)
         self.selection.require_lot()
         self.groups = self._groups.in_order()
-        self.looks = _look_histories(self.groups)
-        self._note_on_all()
+        self.appearance_histories = _appearance_histories(self.groups)
+        self._note_on_whole_report()
 
     @property
     def counted(self) -> int:
@@ -70,54 +74,58 @@ class Shift:
 
     @property
     def span(self) -> tuple[float, float]:
-        """The period, with an open end closed at the first or last run."""
+        """The start and end of the period. Where it is open, the first run's start or the last run's end stands in."""
         start_s, end_s = self.period.start_s, self.period.end_s
-        first_s = min((line.run.start_s for line in self.lines), default=min(end_s, self.runs[0].start_s))
-        start_s = start_s if math.isfinite(start_s) else first_s
-        return start_s, end_s if math.isfinite(end_s) else max((line.end_s for line in self.lines), default=start_s)
+        if math.isinf(start_s):
+            start_s = min((line.run.start_s for line in self.lines), default=min(end_s, self.runs[0].start_s))
+        if math.isinf(end_s):
+            end_s = max((line.end_s for line in self.lines), default=start_s)
+        return start_s, end_s
 
     @property
-    def live(self) -> bool:
-        """Whether the runs watched a line. Between recordings there is nothing to miss."""
+    def is_live(self) -> bool:
+        """Whether any run had a live source. Only then can there be blind time."""
         return any(run.manifest.live for run in self.runs)
 
-    def gaps(self) -> list[blind.Spell]:
+    def gaps(self) -> list[blind.BlindInterval]:
+        """Return the intervals of the period, up to the present, in which no live run was going."""
         spans = [(line.run.start_s, line.end_s) for line in self.lines if line.run.manifest.live]
         start_s, end_s = self.span
         if spans and math.isinf(self.period.start_s):
             start_s = min(first_s for first_s, _ in spans)
         if spans and math.isinf(self.period.end_s):
             end_s = max(last_s for _, last_s in spans)
-        return list(blind.gaps(spans, start_s, min(end_s, time.time()))) if self.live else []
+        return list(blind.gaps(spans, start_s, min(end_s, time.time()))) if self.is_live else []
 
-    def _add(self, run: RunFolder) -> None:
+    def _add_run(self, run: RunFolder) -> None:
         try:
             jobs = jobs_of_run(run.path)
         except LastreamError as error:  # a power cut may spoil a job's file, but the verdicts still stand
             self.notes.append(f"The jobs of {run.path} cannot be read. {error}")
             jobs = {}
         parts = read_parts(run, jobs)
-        logged = self.timing.add(run, self.period)
+        frames_span_s = self.timing.add(run, self.period)
         events = blind.read_events(run)
-        last_frame_s = logged[1] if logged else run.start_s
+        last_frame_s = frames_span_s[1] if frames_span_s else run.start_s
         end_s = max(last_frame_s, parts["at_s"].to_numpy().max(initial=run.start_s))
         if run.manifest.live:
             end_s = max(end_s, run.ended_s or 0, *(event.at_s for event in events))
         if end_s < self.period.start_s:
             return
         self._note_on_run(run, parts, end_s)
-        self._note_on_logs(run, logged)
+        self._note_on_logs(run, frames_span_s)
         self._add_records(run, jobs, parts, end_s)
-        self.faults += blind.within(blind.fault_spells(run, events, last_frame_s, run.ended_s or end_s), self.period)
-        others = [event for event in events if event.kind not in blind.OF_A_FAULT]
-        self.events += [event for event in others if self.period.holds_moment(event.at_s)]
+        faults = blind.fault_intervals(run, events, last_frame_s, run.ended_s or end_s)
+        self.faults += blind.within(faults, self.period)
+        others = [event for event in events if event.kind not in blind.FAULT_EVENT_KINDS]
+        self.events += [event for event in others if self.period.contains_moment(event.at_s)]
 
     def _add_records(self, run: RunFolder, jobs: Mapping[int, Version], parts: pd.DataFrame, end_s: float) -> None:
         triggers = read_triggers(run)
         checks = shift_checks(run, jobs, triggers if len(triggers) else parts)
-        self.checks += [check for check in checks if self.period.holds_moment(check.at_s)]
-        parts = self.selection.of(parts)
-        triggers = self.selection.of(triggers)
+        self.shift_checks += [check for check in checks if self.period.contains_moment(check.at_s)]
+        parts = self.selection.select(parts)
+        triggers = self.selection.select(triggers)
         self.jobs.add(run, jobs, triggers if len(triggers) else parts)
         self._groups.add(run, jobs, parts, triggers)
         for number, count in parts["recipe"].value_counts().items():
@@ -125,63 +133,64 @@ class Shift:
                 lacking = f"{run.path} does not hold the job of recipe {number:.0f}"
                 self.notes.append(f"{lacking}, so {count:,} parts are counted but in no chart or index.")
         passed = parts["crossed"] & (parts["verdict"] == "PASS")
-        self.lines.append(RunLine(run, end_s, int(parts["crossed"].sum()), int(passed.sum())))
+        self.lines.append(RunRow(run, end_s, int(parts["crossed"].sum()), int(passed.sum())))
 
     def _note_on_run(self, run: RunFolder, parts: pd.DataFrame, end_s: float) -> None:
-        if (totals := run.manifest.totals) is None:
+        totals = run.manifest.totals
+        if totals is None:
             self.notes.append(f"{run.path} is still going or was killed. It is read up to {self.period.text(end_s)}.")
             return
         if totals.error:
             self.notes.append(f"{run.path} ended with an error: {totals.error}")
         rows = int((~parts["shift_check"]).sum())
-        if (recorded := totals.counted + totals.uncrossed) != rows:
+        recorded = totals.counted + totals.uncrossed
+        if recorded != rows:
             lost = f"parts.csv has {rows:,} rows, but the run recorded {recorded:,} parts"
             self.notes.append(f"{run.path}: {lost}. Rows were lost, or the file was edited.")
 
-    def _note_on_logs(self, run: RunFolder, logged: tuple[float, float] | None) -> None:
-        if logged is None and not run.is_stills:
+    def _note_on_logs(self, run: RunFolder, frames_span_s: tuple[float, float] | None) -> None:
+        if frames_span_s is None and not run.is_stills:
             self.notes.append(f"{run.path} has no log of frames, so its latency and drops are missing.")
-        elif logged and has_rotated(run.path, "frames.csv") and logged[0] > self.period.start_s:
-            since = self.period.text(logged[0])
+        elif frames_span_s and has_rotated(run.path, "frames.csv") and frames_span_s[0] > self.period.start_s:
+            since = self.period.text(frames_span_s[0])
             self.notes.append(f"{run.path}: older frames have rotated away. Latency and drops are from {since} on.")
         if has_rotated(run.path, "events.csv"):
             self.notes.append(f"{run.path}: older events have rotated away, so the blind time may be short.")
         elif run.manifest.live and not any(run.path.glob("events*")):
             self.notes.append(f"{run.path} has no log of events, so its blind time is missing.")
 
-    def _note_on_all(self) -> None:
+    def _note_on_whole_report(self) -> None:
         manifests = [line.run.manifest for line in self.lines if not line.run.is_stills]
         for source, count in Counter(manifest.source for manifest in manifests if not manifest.live).items():
             if count > 1:
-                self.notes.append(
-                    f"{count} runs read {source}. If it was the same recording, its parts count as often."
-                )
+                caution = f"If it was the same recording, each of its parts is counted {count} times"
+                self.notes.append(f"{count} runs read {source}. {caution}.")
         if len({line.run.station for line in self.lines} - {""}) > 1:
             self.notes.append("These runs are of several stations. Time with no run is time when none of them ran.")
         if not self.groups:
             first, last = (self.period.text(run.start_s) for run in (self.runs[0], self.runs[-1]))
             began = first if first == last else f"between {first} and {last}"
             self.notes.append(f"There are no parts in this range of time. The runs began {began}.")
-        for check in self.checks:
+        for check in self.shift_checks:
             if check.escapes:
                 escaped = f"{check.escapes:,} of {check.parts:,} known bad parts were not rejected"
                 self.notes.append(f"The start-of-shift check at {self.period.text(check.at_s)} failed: {escaped}.")
-        self.notes += [_rise_text(look) for look in self.looks if look.trend.is_rising]
+        self.notes += [_rise_text(history) for history in self.appearance_histories if history.trend.is_rising]
 
 
-def _look_histories(groups: Sequence[Group]) -> list[LookHistory]:
-    """A light ages over many lots, so their scores are followed from one to the next."""
-    found: dict[tuple[Setup, str], tuple[Group, list[Scores]]] = {}
+def _appearance_histories(groups: Sequence[Group]) -> list[AppearanceHistory]:
+    """Join each product's scores from lot to lot, as a light ages over many lots."""
+    found: dict[tuple[GroupSetup, str], tuple[Group, list[Scores]]] = {}
     for group in groups:
         for product in group.sorted_products:
             if product.scores:
                 _, lots = found.setdefault((group.setup, product.name), (group, []))
                 lots.append(product.scores)
-    return [LookHistory(group, product, lots, Trend.of(lots)) for (_, product), (group, lots) in found.items()]
+    return [AppearanceHistory(group, product, lots, Trend.of(lots)) for (_, product), (group, lots) in found.items()]
 
 
-def _rise_text(look: LookHistory) -> str:
-    job = ", ".join(filter(None, (look.group.job_text, look.product)))
-    trend = look.trend
-    rise = f"rose from {trend.first:.2f} to {trend.last:.2f}, and the limit is {trend.limit:g}"
+def _rise_text(history: AppearanceHistory) -> str:
+    job = ", ".join(filter(None, (history.group.job_text, history.product)))
+    trend = history.trend
+    rise = f"rose from {trend.first_median:.2f} to {trend.last_median:.2f}, and the limit is {trend.limit:g}"
     return f"The median appearance_score of {job} {rise}. Check the light, the lens and the parts."

@@ -9,11 +9,15 @@ from lastream.inspection.recipe import Recipe
 from lastream.measurement.quantities import DIAMETERS
 from lastream.offline.reports.statistics import Tolerance
 
-SCORE = "appearance_score"
+SCORE_COLUMN = "appearance_score"
 
 
 def tolerances(recipe: Recipe | None) -> dict[str, Tolerance]:
-    """By column. A minimum of 0 is no limit, as nothing can be under it, and a count of holes is no measurement."""
+    """Return the recipe's limits on sizes, by column.
+
+    A minimum of 0 is left out, as nothing can be under it. So are percentages and the count of holes, which are not
+    sizes.
+    """
     if recipe is None:
         return {}
     if recipe.products:
@@ -24,37 +28,39 @@ def tolerances(recipe: Recipe | None) -> dict[str, Tolerance]:
 
 
 def diameters(parts: pd.DataFrame) -> dict[str, Tolerance]:
-    """What is studied where nothing has limits: the diameters, in millimetres if there are any."""
+    """Return the columns to study if the job limits no size: the diameters, in millimetres if they were measured so."""
     for unit in ("mm", "px"):
         columns = [f"{name}_{unit}" for name in DIAMETERS]
-        if present := [column for column in columns if column in parts and measured(parts, column).any()]:
+        present = [column for column in columns if column in parts and is_measured(parts, column).any()]
+        if present:
             return dict.fromkeys(present, Tolerance())
     return {}
 
 
 def optional_columns(limited: Iterable[str]) -> list[str]:
-    """What is read beside the limited sizes, if the table has it."""
+    """Return the columns to read beside the limited sizes, if the table has them."""
     unlimited = [f"{name}_{unit}" for name in DIAMETERS for unit in ("mm", "px")]
     sigmas = [_related_column(column, "sigma") for column in {"outer_diameter_px", *limited} if "diameter_px" in column]
     two_point = [_related_column(column, end) for column in limited for end in ("least", "greatest")]
-    return [*unlimited, *sigmas, *two_point, SCORE]
+    return [*unlimited, *sigmas, *two_point, SCORE_COLUMN]
 
 
-def measured(parts: pd.DataFrame, column: str) -> np.ndarray:
-    """Which rows were gauged. An object that was not gauged has only the tracker's rough size, and no uncertainty."""
-    found = ~np.isnan(parts[column].to_numpy())
-    if (sigma := _related_column(column, "sigma")) in parts:
-        found &= ~np.isnan(parts[sigma].to_numpy())
-    return found
+def is_measured(parts: pd.DataFrame, column: str) -> np.ndarray:
+    """Return a mask of the rows that were gauged. The others may have the tracker's rough size, but have no sigma."""
+    mask = ~np.isnan(parts[column].to_numpy())
+    sigma_column = _related_column(column, "sigma")
+    if sigma_column in parts:
+        mask &= ~np.isnan(parts[sigma_column].to_numpy())
+    return mask
 
 
-def outside(parts: pd.DataFrame, column: str, tolerance: Tolerance) -> np.ndarray:
-    """Which rows break a limit. As in the verdict, a diameter must be within its limits in every direction."""
+def is_outside(parts: pd.DataFrame, column: str, tolerance: Tolerance) -> np.ndarray:
+    """Return a mask of the rows beyond a limit. As in the verdict, a diameter must be within it in every direction."""
     columns = (column, _related_column(column, "least"), _related_column(column, "greatest"))
     return np.any([tolerance.is_outside(parts[name].to_numpy()) for name in columns if name in parts], axis=0)
 
 
 def _related_column(column: str, word: str) -> str:
-    """Such as `outer_diameter_sigma_mm`, from `outer_diameter_mm` and `sigma`."""
+    """Return a name such as `outer_diameter_sigma_mm`, given `outer_diameter_mm` and `sigma`."""
     quantity, _, unit = column.rpartition("_")
     return f"{quantity}_{word}_{unit}"

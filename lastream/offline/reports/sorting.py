@@ -10,14 +10,14 @@ from scipy.special import bdtrc
 from lastream.config.sections import Config
 from lastream.values.verdict import Verdict
 
-FALSE_ALARM_SHARE = 0.01  # of lots whose lanes are all alike, at most this share gets a lane marked as worse
+FALSE_ALARM_SHARE = 0.01  # if the lanes are all alike, one is marked as worse in at most this share of lots
 
 
-class Share(NamedTuple):
+class SortedParts(NamedTuple):
     """The parts of one lane or grade. The name is empty for those that have none."""
 
     name: str
-    verdicts: Counter[str]  # under an empty name without a recipe
+    verdicts: Counter[str]  # parts that were not judged are under an empty name
     is_worse: bool = False  # it has more rejects than the other lanes, beyond chance
 
     @property
@@ -33,33 +33,34 @@ class Share(NamedTuple):
 class Sorting:
     """The lanes, grades and batches of the parts that crossed the line."""
 
-    batches: int = 0  # that were filled
-    in_batches: int = 0  # parts, in full batches or not
+    full_batches: int = 0
+    parts_in_batches: int = 0  # including a batch that is not full yet
     batch_sizes: set[int] = field(default_factory=set)
     grade_rules: dict[str, None] = field(default_factory=dict)  # several if the grades were changed within the lot
     _lanes: dict[str, Counter[str]] = field(default_factory=dict)
     _grades: dict[str, Counter[str]] = field(default_factory=dict)
 
     def add(self, parts: pd.DataFrame, config: Config | None) -> None:
-        """`config` is None if the run does not hold the job. It names and orders all lanes and grades."""
+        """Add parts that ran under `config`, which is None if the run has lost their job."""
         if config:
-            self._expect(config)
+            self._add_configured(config)
         crossed = parts["crossed"].to_numpy()
         cells = {name: parts[name].to_numpy()[crossed] for name in ("lane", "grade", "batch", "fills_batch", "verdict")}
-        self.batches += int(cells["fills_batch"].sum())
-        self.in_batches += int((cells["batch"] != 0).sum())
+        self.full_batches += int(cells["fills_batch"].sum())
+        self.parts_in_batches += int((cells["batch"] != 0).sum())
         for column, counts in (("lane", self._lanes), ("grade", self._grades)):
             for (name, verdict), count in Counter(zip(cells[column], cells["verdict"], strict=True)).items():
                 counts.setdefault(name, Counter())[verdict] += count
 
     @property
-    def lanes(self) -> list[Share]:
-        """Empty without lanes."""
-        lanes = sorted(_shares(self._lanes), key=lambda lane: (not lane.name, len(lane.name), lane.name))
-        counted, rejects = sum(lane.counted for lane in lanes), sum(lane.rejects for lane in lanes)
+    def lanes(self) -> list[SortedParts]:
+        """The lanes in order, or none if the job has no lanes."""
+        lanes = sorted(_as_rows(self._lanes), key=lambda lane: (not lane.name, len(lane.name), lane.name))
+        counted = sum(lane.counted for lane in lanes)
+        rejects = sum(lane.rejects for lane in lanes)
 
-        def is_worse(lane: Share) -> bool:
-            """With equal lanes, each reject would fall into this one as often as any part does."""
+        def is_worse(lane: SortedParts) -> bool:
+            """Make a one-sided binomial test of its share of the rejects, Bonferroni-corrected for the lanes."""
             if not (lane.name and lane.rejects):
                 return False
             chance_of_as_many = float(bdtrc(lane.rejects - 1, rejects, lane.counted / counted))
@@ -68,11 +69,12 @@ class Sorting:
         return [lane._replace(is_worse=is_worse(lane)) for lane in lanes]
 
     @property
-    def grades(self) -> list[Share]:
-        """The lowest first. Empty without grades."""
-        return sorted(_shares(self._grades), key=lambda grade: not grade.name)
+    def grades(self) -> list[SortedParts]:
+        """The grades from the lowest up, or none if the job has no grades."""
+        return sorted(_as_rows(self._grades), key=lambda grade: not grade.name)
 
-    def _expect(self, config: Config) -> None:
+    def _add_configured(self, config: Config) -> None:
+        """List all of a job's lanes and grades in order, so that those which get no part are shown too."""
         for lane in range(1, config.counting.lane_count + 1):
             self._lanes.setdefault(str(lane), Counter())
         if config.counting.batch:
@@ -84,5 +86,8 @@ class Sorting:
                 self._grades.setdefault(name, Counter())
 
 
-def _shares(counts: dict[str, Counter[str]]) -> list[Share]:
-    return [Share(name, verdicts) for name, verdicts in counts.items()] if any(counts) else []
+def _as_rows(counts: dict[str, Counter[str]]) -> list[SortedParts]:
+    """Return a row for each lane or grade, or no rows if the only name is the empty one."""
+    if not any(counts.keys()):
+        return []
+    return [SortedParts(name, verdicts) for name, verdicts in counts.items()]

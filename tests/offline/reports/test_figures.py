@@ -126,7 +126,7 @@ def test_blind_time_is_faults_and_the_time_between_runs(report, tmp_path):
     text = report("line")
     assert "Blind time, at least 48.0 s" in text
     assert "Camera faults: 18.0 s. No run: 30.0 s." in text
-    assert "camera lost, not ended when the run was last heard of 3.0 s" in text
+    assert "camera lost, not ended at the run's last record 3.0 s" in text
     assert "Camera faults: 13.0 s. No run: 39.0 s." in report("line", "--from", at(15), "--to", at(150))
     assert "Camera faults: 0.0 s. No run: 20.0 s." in report("line", "--from", at(105), "--to", at(125))
 
@@ -140,5 +140,5 @@ def test_a_run_with_only_a_python_check_has_its_yield_reasons_and_pictures(repor
     text = report(summary.folder)
     assert f"PASS {passed} FAIL {failed} UNKNOWN 0 Counted {counted}" in text
     assert f"Tâche_A {failed} 0 {failed} 100.00 % {failed}" in text
-    assert "Tâche_A FAIL, #2 in run" in text and "Picture rotated away" not in text
+    assert "Tâche_A FAIL, #2 in run" in text and "Picture deleted" not in text
     assert f"UTC {counted} {passed} A part's time" in text  # the run's own line

@@ -16,7 +16,7 @@ def refusals(noise, spoil, sizes=1):
         readings = spoil(readings + noise * rng.normal(size=(3, 3, 10, sizes)), rng)
         wrong_count = order.better_part_count(list(readings.reshape(3, 30, sizes)), 10)
         wrong_order = order.is_part_by_part(readings) or order.is_shuffled(readings)
-        count += bool(wrong_count or wrong_order or order.slipped(order.strays(readings)))
+        count += bool(wrong_count or wrong_order or order.first_slipped_round(order.stray_passes(readings)))
     return count
 
 

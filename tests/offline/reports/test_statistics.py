@@ -56,14 +56,14 @@ def test_an_index_without_support_is_withheld():
     assert gauge_indices(0, 0.1, 24, both)[1] == (None, "needs 25 passes, has 24")
     assert gauge_indices(0, 0.1, 50, Tolerance(None, 21))[0] == (None, "needs both limits")
     equal = np.full(35, 20.0137)
-    for sigma in (statistics.deviation(equal), statistics.control_chart(equal.reshape(7, 5)).sigma):
+    for sigma in (statistics.sample_sigma(equal), statistics.control_chart(equal.reshape(7, 5)).sigma):
         assert process_indices(20.0137, sigma, 35, both)[1] == (None, "the values do not vary")
 
 
 def test_the_interval_holds_the_true_index_19_times_in_20():
     samples = np.random.default_rng(1).normal(0, 1, (2000, 50))
     found = [process_indices(row.mean(), row.std(ddof=1), 50, Tolerance(-9, 4))[1].value for row in samples]
-    held = [low < 4 / 3 < high for low, high in (statistics.interval(index, 50) for index in found)]
+    held = [low < 4 / 3 < high for low, high in (statistics.ppk_interval(index, 50) for index in found)]
     assert 0.93 < np.mean(held) < 0.97
 
 

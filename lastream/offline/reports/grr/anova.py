@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-POOLING_P = 0.25  # an interaction with a greater p is taken for repeatability
-STUDY_SIGMAS = 6  # the width of a spread, where it is compared with the tolerance
+POOLING_P = 0.25  # an interaction with a greater p-value is pooled with the repeatability
+STUDY_SIGMAS = 6  # this many sigmas of a component are compared with the tolerance
 CATEGORY_FACTOR = 1.41  # the root of 2, rounded as is customary
 
 
@@ -26,6 +26,7 @@ class AnovaRow(NamedTuple):
         return self.squares / self.degrees
 
     def tested_against(self, error: "AnovaRow") -> "AnovaRow":
+        """Return this row with the F-test of its mean square against `error`'s, unless that is 0."""
         if not error.squares:
             return self
         f = self.mean_square / error.mean_square
@@ -34,7 +35,7 @@ class AnovaRow(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Anova:
-    """Its tables, and the components of variance. One whose estimate is negative counts as 0."""
+    """The ANOVA tables, and the components as variances. A component whose estimate is negative counts as 0."""
 
     table: list[AnovaRow]
     pooled_table: list[AnovaRow]  # without the interaction; empty if that is kept, or there is one appraiser
@@ -66,15 +67,16 @@ class Anova:
         return max(1, math.floor(CATEGORY_FACTOR * math.sqrt(self.parts / self.gauge)))
 
     def percent_of_total(self, variance: float) -> float:
-        """Of standard deviations, so these shares do not add up to 100."""
+        """Return a component's sigma as a percentage of the total sigma. Such shares do not add up to 100."""
         return 100 * math.sqrt(variance / self.total)
 
 
 def crossed_anova(readings: np.ndarray) -> Anova:
-    """`readings` is (appraisers, trials, parts), with at least two trials and two parts."""
+    """Analyse `readings` of shape (appraisers, trials, parts), with at least two trials and two parts."""
     appraiser_count, trial_count, part_count = readings.shape
-    parts, appraisers, interaction, repeats = _sources(readings)
+    parts, appraisers, interaction, repeats = _sums_of_squares(readings)
     pooled_table = []
+    # `error` is the row that parts and appraisers are tested against: the interaction, unless it is absent or pooled.
     if appraiser_count == 1:
         error = repeats
         table = [parts.tested_against(error), repeats]
@@ -89,16 +91,17 @@ def crossed_anova(readings: np.ndarray) -> Anova:
         table,
         pooled_table,
         repeatability=repeats.mean_square,
-        appraisers=_component(appraisers, error, part_count * trial_count),
-        interaction=_component(error, repeats, trial_count),
-        parts=_component(parts, error, appraiser_count * trial_count),
+        appraisers=_variance_component(appraisers, error, part_count * trial_count),
+        interaction=_variance_component(error, repeats, trial_count),
+        parts=_variance_component(parts, error, appraiser_count * trial_count),
     )
 
 
-def _sources(readings: np.ndarray) -> tuple[AnovaRow, AnovaRow, AnovaRow, AnovaRow]:
+def _sums_of_squares(readings: np.ndarray) -> tuple[AnovaRow, AnovaRow, AnovaRow, AnovaRow]:
+    """Return the untested rows for parts, appraisers, their interaction and repeatability."""
     appraiser_count, trial_count, part_count = readings.shape
     centred = readings - readings.mean()
-    cells = centred.mean(axis=1, keepdims=True)
+    cells = centred.mean(axis=1, keepdims=True)  # the mean of each appraiser's trials of each part
     parts = cells.mean(axis=0, keepdims=True)
     appraisers = cells.mean(axis=2, keepdims=True)
 
@@ -113,8 +116,8 @@ def _sources(readings: np.ndarray) -> tuple[AnovaRow, AnovaRow, AnovaRow, AnovaR
     )
 
 
-def _component(source: AnovaRow, error: AnovaRow, readings_each: int) -> float:
-    """The variance that a source adds to that of its error term, from their expected mean squares."""
+def _variance_component(source: AnovaRow, error: AnovaRow, readings_per_level: int) -> float:
+    """Return the variance that a source adds to that of its error term, from their expected mean squares."""
     if not source.degrees:
         return 0.0
-    return max((source.mean_square - error.mean_square) / readings_each, 0.0)
+    return max((source.mean_square - error.mean_square) / readings_per_level, 0.0)

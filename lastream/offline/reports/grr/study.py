@@ -10,7 +10,7 @@ import numpy as np
 from lastream.offline.reports import charts, page
 from lastream.offline.reports.grr import anova, order
 from lastream.offline.reports.grr.anova import Anova
-from lastream.offline.reports.grr.layout import MOST_NAMED, Layout, from_labels, from_order, wrong_order
+from lastream.offline.reports.grr.layout import MAX_NAMED, StudyLayout, describe_wrong_order, from_labels, from_order
 from lastream.offline.reports.grr.passes import Pass, studied_sizes
 from lastream.offline.reports.grr.sheet import read_sheet
 from lastream.offline.reports.period import Period
@@ -22,6 +22,8 @@ GOOD_PERCENT, POOR_PERCENT = 10, 30  # the customary bounds of %GRR
 
 @dataclass(frozen=True, slots=True)
 class SizeStudy:
+    """The gauge study's results for one size."""
+
     column: str
     tolerance: Tolerance
     readings: np.ndarray  # (appraisers, trials, parts)
@@ -32,14 +34,14 @@ class SizeStudy:
         return self.anova.percent_of_total(self.anova.gauge)
 
     def percent_of_tolerance(self, variance: float) -> float | None:
-        """None without both limits."""
+        """Return a component's spread as a percentage of the tolerance, or None without both limits."""
         low, high = self.tolerance
         if low is None or high is None:
             return None
         return 100 * anova.STUDY_SIGMAS * math.sqrt(variance) / (high - low)
 
     def components(self) -> list[tuple[str, float]]:
-        """The variances, by their customary names."""
+        """Return the components of variance, under their customary names."""
         found = self.anova
         of_appraisers = [
             ("Reproducibility (AV)", found.reproducibility),
@@ -55,16 +57,21 @@ class SizeStudy:
         ]
 
     def headline(self) -> str:
+        """Return the line that sums this size up in the terminal."""
+        figures = [f"GRR {self.anova.grr:#.6g}", f"{self.percent_of_total:.2f} % of the total variation"]
         of_tolerance = self.percent_of_tolerance(self.anova.gauge)
-        shares = f"{self.percent_of_total:.2f} % of the total variation"
-        shares += "" if of_tolerance is None else f", {of_tolerance:.2f} % of the tolerance"
-        categories = f"{self.anova.categories} distinct {'category' if self.anova.categories == 1 else 'categories'}"
-        return f"{self.column}: GRR {self.anova.grr:#.6g}, {shares}, {categories}"
+        if of_tolerance is not None:
+            figures.append(f"{of_tolerance:.2f} % of the tolerance")
+        categories = self.anova.categories
+        figures.append(f"{categories} distinct {'category' if categories == 1 else 'categories'}")
+        return f"{self.column}: {', '.join(figures)}"
 
 
 class GaugeStudy:
+    """A study of repeatability and reproducibility, with results for each size and notes to the reader."""
+
     def __init__(self, passes: Sequence[Pass], labelling: int | Path, notes: list[str]) -> None:
-        """`labelling` is the number of parts that were passed in order, or a sheet. Raises InputError."""
+        """Work out the study. `labelling` is the number of parts in each round, or a sheet. Raises InputError."""
         self.notes = notes
         self.sheet = labelling if isinstance(labelling, Path) else None
         if isinstance(labelling, Path):
@@ -91,10 +98,11 @@ class GaugeStudy:
         )
 
     def _study_sizes(self, tolerances: Mapping[str, Tolerance]) -> list[SizeStudy]:
-        studies, withheld = [], []
+        studies = []
+        withheld = []
         for column, tolerance in tolerances.items():
             readings = self.layout.readings(column)
-            if obstacle := _obstacle(self.layout, readings):
+            if obstacle := _why_no_figures(self.layout, readings):
                 withheld.append(f"No figures for {column}: {obstacle}.")
             else:
                 studies.append(SizeStudy(column, tolerance, readings, anova.crossed_anova(readings)))
@@ -104,20 +112,24 @@ class GaugeStudy:
         return studies
 
     def _note_doubts(self, columns: Sequence[str]) -> None:
-        """A sheet is the user's word, and a single stray may be the gauge's fault, so these stop no study."""
-        if doubt := wrong_order(self.layout, columns):
+        """Note what casts doubt on the figures, without refusing the study.
+
+        A sheet outranks the evidence of the sizes, and a single stray pass may be the gauge's own error.
+        """
+        if doubt := describe_wrong_order(self.layout, columns):
             self.notes.append(f"The sizes contradict {self.sheet}, so the figures may be wrong. {doubt}")
-        elif found := order.strays(self.layout.all_readings(columns)):
-            named = "; ".join(map(self.layout.describe, found[:MOST_NAMED]))
-            self.notes.append(f"Stray passes, {len(found)} in all, raise the GRR: {named}.")
+        elif strays := order.stray_passes(self.layout.all_readings(columns)):
+            named = "; ".join(map(self.layout.describe, strays[:MAX_NAMED]))
+            self.notes.append(f"Stray passes, {len(strays)} in all, raise the GRR: {named}.")
         if min(size.percent_of_total for size in self.sizes) > POOR_PERCENT:
             causes = "The gauge is poor, the parts are too alike, or passes were taken for the wrong parts"
             self.notes.append(f"No size has a GRR under {POOR_PERCENT} % of the total variation. {causes}.")
 
 
-def _obstacle(layout: Layout, readings: np.ndarray) -> str:
-    """Why a size cannot be studied."""
-    if len(lacking := layout.passes[np.isnan(readings)]):
+def _why_no_figures(layout: StudyLayout, readings: np.ndarray) -> str:
+    """Say why a size cannot be studied. The text is empty if it can."""
+    lacking = layout.passes[np.isnan(readings)]
+    if len(lacking):
         return f"{len(lacking)} of the passes lack it, first {lacking[0]}. Make those again, and use a sheet"
     if not np.ptp(readings, axis=1).any():
         return "every repeat gave the same value, so the passes may be copies of one picture or recording"
