@@ -16,20 +16,21 @@ import cv2
 
 from lastream.simulation.belt import Belt, BeltSettings
 
-TARGET = 1.7
-LENGTHS = (1, 1, 2, 2, 3, 3, 4, 4)  # shortest first, which is the worst order to take them in
+TARGET_SPEEDUP = 1.7
+RELATIVE_LENGTHS = (1, 1, 2, 2, 3, 3, 4, 4)  # shortest first, which is the worst order to take them in
 RECIPE = "part: {rim_defect_px: {max: 1}}\n"
 
 
 def make_archive(folder: Path, frames: int) -> list[Path]:
-    """Each video is the start of one belt, so that a frame is rendered once."""
+    """Write the videos. Each is the start of the same belt, so that every frame is rendered only once."""
     settings = BeltSettings(seed=1)
-    belt, size = Belt(settings), (settings.width_px, settings.height_px)
-    paths = [folder / f"belt{number}.avi" for number in range(len(LENGTHS))]
+    belt = Belt(settings)
+    size = (settings.width_px, settings.height_px)
+    paths = [folder / f"belt{number}.avi" for number in range(len(RELATIVE_LENGTHS))]
     writers = [cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 60, size, False) for path in paths]
-    for index in range(frames * max(LENGTHS)):
+    for index in range(frames * max(RELATIVE_LENGTHS)):
         image = belt.render(index)
-        for writer, length in zip(writers, LENGTHS, strict=True):
+        for writer, length in zip(writers, RELATIVE_LENGTHS, strict=True):
             if index < frames * length:
                 writer.write(image)
     for writer in writers:
@@ -38,7 +39,7 @@ def make_archive(folder: Path, frames: int) -> list[Path]:
 
 
 def timed_batch(videos: list[Path], job: Path, workers: int) -> tuple[float, list[bytes]]:
-    """Seconds, and the tables."""
+    """Run a batch, and return its time in seconds and the contents of its tables."""
     with tempfile.TemporaryDirectory() as out:
         options = ["--out", out, "--config", job, "--workers", str(workers)]
         started_s = time.perf_counter()
@@ -50,23 +51,26 @@ def timed_batch(videos: list[Path], job: Path, workers: int) -> tuple[float, lis
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--frames", type=int, default=450, help="of the shortest video")
+    parser.add_argument("--frames", type=int, default=450, help="the length of the shortest video")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    ratios, same = [], True
+    ratios = []
+    are_tables_equal = True
     with tempfile.TemporaryDirectory() as folder:
-        videos, job = make_archive(Path(folder), arguments.frames), Path(folder, "job.yaml")
+        videos = make_archive(Path(folder), arguments.frames)
+        job = Path(folder, "job.yaml")
         job.write_text(RECIPE)
         timed_batch(videos[:1], job, 1)  # compiles, if that is needed
-        print(f"{len(videos)} videos, {arguments.frames * sum(LENGTHS):,} frames")
+        print(f"{len(videos)} videos, {arguments.frames * sum(RELATIVE_LENGTHS):,} frames")
         for _ in range(arguments.rounds):
-            (one_s, one), (two_s, two) = (timed_batch(videos, job, workers) for workers in (1, 2))
+            one_s, tables_of_one = timed_batch(videos, job, workers=1)
+            two_s, tables_of_two = timed_batch(videos, job, workers=2)
             ratios.append(one_s / two_s)
-            same &= one == two
+            are_tables_equal &= tables_of_one == tables_of_two
             print(f"one worker {one_s:.1f} s, two {two_s:.1f} s: {ratios[-1]:.2f} times as fast")
     ratio = statistics.median(ratios)
-    print(f"median {ratio:.2f}, target {TARGET}; the tables {'are the same' if same else 'DIFFER'}")
-    return 0 if same and ratio >= TARGET else 1
+    print(f"median {ratio:.2f}, target {TARGET_SPEEDUP}; the tables {'are the same' if are_tables_equal else 'DIFFER'}")
+    return 0 if are_tables_equal and ratio >= TARGET_SPEEDUP else 1
 
 
 if __name__ == "__main__":
