@@ -116,7 +116,9 @@ class GaugeStudy:
 
         A sheet outranks the evidence of the sizes, and a single stray pass may be the gauge's own error.
         """
-        if doubt := describe_wrong_order(self.layout, columns):
+        # Without a sheet, `from_order` has already refused a wrong order.
+        doubt = describe_wrong_order(self.layout, columns) if self.sheet else ""
+        if doubt:
             self.notes.append(f"The sizes contradict {self.sheet}, so the figures may be wrong. {doubt}")
         elif strays := order.stray_passes(self.layout.all_readings(columns)):
             named = "; ".join(map(self.layout.describe, strays[:MAX_NAMED]))
