@@ -27,7 +27,10 @@ class Driver:
         self.values = {cv2.CAP_PROP_FRAME_WIDTH: 64, cv2.CAP_PROP_FRAME_HEIGHT: 48, cv2.CAP_PROP_FPS: 30}
         self.values |= {cv2.CAP_PROP_FOURCC: YUYV, cv2.CAP_PROP_AUTO_EXPOSURE: 3, cv2.CAP_PROP_EXPOSURE: 156}
         self.values[cv2.CAP_PROP_POS_MSEC] = 5e6
-        self.ignores, self.buffers, self.plugged_in, self.period_ms = set(), [], True, 1000 / 30
+        self.ignores = set()
+        self.buffers = []
+        self.plugged_in = True
+        self.period_ms = 1000 / 30
 
     def isOpened(self):
         return True
@@ -72,7 +75,7 @@ def test_applied_settings_are_read_back_without_a_notice(driver):
 
 
 @pytest.mark.parametrize("setting", [{"gain_db": 0}, {"features": {"Gamma": "1"}}, {"pixel_format": "Mono12"}])
-def test_an_industrial_cameras_setting_is_told_to_be_ignored(driver, setting):
+def test_an_industrial_cameras_setting_is_reported_as_ignored(driver, setting):
     (event,) = camera(**setting).take_events()
     assert f"ignored {next(iter(setting))}" in event.message
 
@@ -88,7 +91,7 @@ def test_an_industrial_cameras_setting_is_told_to_be_ignored(driver, setting):
         ("exposure_ms", 2, cv2.CAP_PROP_AUTO_EXPOSURE),
     ],
 )
-def test_a_setting_that_is_accepted_and_ignored_is_told(driver, key, value, ignored):
+def test_a_setting_that_is_accepted_and_ignored_is_reported(driver, key, value, ignored):
     driver.ignores = {ignored}
     [event] = camera(**{key: value}).take_events()
     assert event.kind == "setting ignored" and f"ignored {key}: {value}" in event.message
@@ -102,13 +105,13 @@ def test_mjpg_is_chosen_only_where_it_helps(driver):
     assert (source.fps, source.read_back["pixel_format"], source.take_events()) == (60, "MJPG", [])
 
 
-@pytest.mark.parametrize(("period_ms", "told"), [(1000 / 30, []), (1000 / 15, [True])])
-def test_a_rate_that_is_reported_but_not_delivered_is_told(driver, period_ms, told):
+@pytest.mark.parametrize(("period_ms", "reported"), [(1000 / 30, []), (1000 / 15, [True])])
+def test_a_rate_that_is_claimed_but_not_delivered_is_reported(driver, period_ms, reported):
     driver.period_ms = period_ms
     source = camera(fps=30)
     for _ in range(70):
         source.read()
-    assert ["delivers 15.0" in event.message for event in source.take_events()] == told
+    assert ["delivers 15.0" in event.message for event in source.take_events()] == reported
 
 
 @pytest.mark.parametrize(
@@ -186,7 +189,12 @@ def test_an_open_that_hangs_ends_in_an_error(driver, monkeypatch):
 
 def test_a_camera_is_found_again_under_another_number(driver, tmp_path, monkeypatch):
     opened = []
-    monkeypatch.setattr(cv2, "VideoCapture", lambda device, _: opened.append(device) or driver)
+
+    def open_device(device, _):
+        opened.append(device)
+        return driver
+
+    monkeypatch.setattr(cv2, "VideoCapture", open_device)
     monkeypatch.setattr(v4l2, "BY_ID_LINKS", tmp_path)
     (tmp_path / "usb-other").symlink_to("/dev/video998")
     (tmp_path / "usb-this").symlink_to("/dev/video999")

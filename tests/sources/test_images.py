@@ -50,9 +50,11 @@ def test_alpha_is_dropped(tmp_path):
 @pytest.mark.parametrize("levels", [(0, 0), (255, 255), (0, 255)])
 def test_parts_stand_out_from_a_transparent_ground(tmp_path, suffix, mode, levels):
     image = np.full((20, 40, 4), levels[0], np.uint8)
-    image[:, 20:], image[..., 3] = levels[1], 0
+    image[:, 20:] = levels[1]
+    image[..., 3] = 0
     image[5:15, 5:15, 3] = image[5:15, 25:35, 3] = 255
-    Image.fromarray(image).convert(mode).save(path := tmp_path / f"a{suffix}", lossless=True)
+    path = tmp_path / f"a{suffix}"
+    Image.fromarray(image).convert(mode).save(path, lossless=True)
     read = read_image(path).astype(int)
     assert np.ptp(read[:5]) == 0 and all(np.abs(read[10, x] - read[0, 0]).max() > 120 for x in (10, 30))
 
@@ -62,7 +64,8 @@ def test_parts_stand_out_from_a_transparent_ground(tmp_path, suffix, mode, level
 def test_a_picture_is_turned_as_its_tag_says(tmp_path, suffix, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(PICTURE).save(path := tmp_path / f"a{suffix}", exif=exif)
+    path = tmp_path / f"a{suffix}"
+    Image.fromarray(PICTURE).save(path, exif=exif)
     with Image.open(path) as stored:
         assert np.abs(read_image(path)[..., ::-1] - np.asarray(ImageOps.exif_transpose(stored), int)).mean() < 1
 
@@ -96,15 +99,17 @@ def test_a_stack_that_is_cut_short_is_an_error(tmp_path, share):
         list(open_source(path))
 
 
-def test_a_thumbnail_is_no_page(tmp_path):
+def test_a_tiffs_thumbnail_is_not_listed_as_a_page(tmp_path):
     small = Image.fromarray(PICTURE[:8, :8])
     small.encoderinfo = {"tiffinfo": {254: 1}}
-    Image.fromarray(PICTURE).save(path := tmp_path / "a.tif", save_all=True, append_images=[small])
+    path = tmp_path / "a.tif"
+    Image.fromarray(PICTURE).save(path, save_all=True, append_images=[small])
     assert pictures_in(path) == [path] and read_image(path).shape == PICTURE.shape
 
 
 def test_a_png_with_a_bad_colour_profile_is_read_in_silence(tmp_path):
-    data, profile = encoded(".png"), b"iCCPx\0\0" + zlib.compress(b"short")
+    data = encoded(".png")
+    profile = b"iCCPx\0\0" + zlib.compress(b"short")
     chunk = (len(profile) - 4).to_bytes(4) + profile + zlib.crc32(profile).to_bytes(4)
     (tmp_path / "a.png").write_bytes(data[:33] + chunk + data[33:])
     assert np.array_equal(read_image(tmp_path / "a.png"), PICTURE)

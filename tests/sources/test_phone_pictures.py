@@ -18,7 +18,8 @@ RGB = cv2.resize(CORNERS, (99, 66))
 
 
 def saved(kind, image=RGB, **options):
-    file, picture = io.BytesIO(), Image.fromarray(image)
+    file = io.BytesIO()
+    picture = Image.fromarray(image)
     if kind == "HEIF":
         pillow_heif.from_pillow(picture).save(file, quality=90, **options)
     else:
@@ -71,7 +72,8 @@ def saved_stack(pictures, kind, **options):
 
 @pytest.mark.parametrize("mode", ["RGB;16", "L;16"])
 def test_a_heic_of_10_bits_keeps_its_brightness(mode):
-    image, file = RGB if mode == "RGB;16" else RGB[..., 0], io.BytesIO()
+    image = RGB if mode == "RGB;16" else RGB[..., 0]
+    file = io.BytesIO()
     pillow_heif.from_bytes(mode, (99, 66), (image * np.uint16(257)).tobytes()).save(file, quality=90)
     assert pillow_heif.open_heif(file).info["bit_depth"] == 10
     read = decode_image(file.getvalue())
@@ -87,10 +89,11 @@ def test_a_black_part_stands_out_from_a_transparent_ground(kind):
     assert read[32, 32].max() < 10 and read[2, 2].min() > 245
 
 
-def test_of_a_phones_several_pictures_the_main_one_is_read():
+def test_the_main_picture_is_read_from_a_file_with_several():
     main, other = Image.fromarray(RGB), Image.fromarray(255 - RGB[:40, :40])
     assert_shows(decode_image(saved_stack([main, other], "MPO", quality=90)), RGB)
-    burst, file = pillow_heif.from_pillow(other), io.BytesIO()
+    file = io.BytesIO()
+    burst = pillow_heif.from_pillow(other)
     burst.add_from_pillow(main)
     burst.save(file, primary_index=1, quality=90)
     assert_shows(decode_image(file.getvalue()), RGB)

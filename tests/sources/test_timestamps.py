@@ -27,7 +27,9 @@ class Stream:
     """Stands in for cv2.VideoCapture. The belt starts with the first frame that is retrieved."""
 
     def __init__(self, belt, stamps):
-        self.belt, self.stamps, self.index = belt, stamps, 0
+        self.belt = belt
+        self.stamps = stamps
+        self.index = 0
 
     def isOpened(self):
         return True
@@ -50,7 +52,8 @@ class Stream:
 def test_wrong_timestamps_leave_the_count_unchanged(monkeypatch, kind):
     belt = Belt(BELT)
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Stream(belt, STAMPS[kind]))
-    source, pipeline = open_source("rtsp://127.0.0.1/belt"), Pipeline()
+    source = open_source("rtsp://127.0.0.1/belt")
+    pipeline = Pipeline()
     records = [record for _ in range(FRAMES) for record in pipeline.step(source.read()).parts] + pipeline.finish()
     assert len(records) == len(belt.parts) > 5
     assert all(record.crossed for record in records)

@@ -106,7 +106,8 @@ def test_truncated_video_gives_its_whole_frames_and_a_report(tmp_path, ffmpeg, n
 @pytest.mark.parametrize(("name", "codec"), [("a.mkv", "ffv1"), ("a.avi", "mjpeg"), ("a.mp4", "libx264")])
 def test_damage_in_the_middle_is_reported_and_the_rest_is_read(tmp_path, ffmpeg, name, codec):
     path = ffmpeg(f"{PATTERN} -c:v {codec} -g 5", tmp_path / name)
-    whole, data = read_all(path)[0], bytearray(path.read_bytes())
+    whole, _ = read_all(path)
+    data = bytearray(path.read_bytes())
     tenth = len(data) // 10
     data[4 * tenth : 5 * tenth] = bytes(tenth)
     path.write_bytes(data)
@@ -116,7 +117,7 @@ def test_damage_in_the_middle_is_reported_and_the_rest_is_read(tmp_path, ffmpeg,
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
-def test_a_variable_rate_is_no_damage(tmp_path, ffmpeg, name):
+def test_a_variable_rate_is_not_reported_as_damage(tmp_path, ffmpeg, name):
     path = ffmpeg(f"{PATTERN} -vf setpts=N*N/300/TB+N/30/TB -fps_mode vfr", tmp_path / name)
     frames, events = read_all(path)
     assert [frame.index for frame in frames] == list(range(60))
@@ -128,7 +129,7 @@ def test_sound_that_outlasts_the_picture_is_not_called_certain_damage(tmp_path, 
     assert len(frames) == 60 and {event.kind for event in events} <= {"gaps"}
 
 
-def test_a_streamed_file_and_a_phones_trailer_are_no_damage(tmp_path, ffmpeg):
+def test_a_streamed_file_and_a_phones_trailer_are_not_reported_as_damage(tmp_path, ffmpeg):
     phone = ffmpeg(PATTERN, tmp_path / "a.mp4")
     phone.write_bytes(phone.read_bytes() + b"some data that a phone has added")
     for path in (phone, ffmpeg(f"{PATTERN} -c:v ffv1 -live 1", tmp_path / "a.mkv")):
@@ -164,7 +165,8 @@ def test_pixels_that_are_not_square_are_read_as_a_player_shows_them(tmp_path, ff
     path = ffmpeg(f"-i {stored} -c copy -metadata:s:v rotate={turn}", tmp_path / f"turned-{name}")
     shown = cv2.imread(str(ffmpeg(f"-i {path} -frames:v 1 -s {'120x200' if turn else '200x120'}", tmp_path / "a.png")))
     frames, events = read_all(path)
-    (wanted,), (found,) = detect(shown), detect(frames[1].image)
+    (wanted,) = detect(shown)
+    (found,) = detect(frames[1].image)
     assert found[:3] == pytest.approx((wanted.x, wanted.y, 20), abs=0.2)
     assert [event.kind for event in events] == ["notice"]
 
@@ -173,7 +175,7 @@ def test_pixels_that_are_not_square_are_read_as_a_player_shows_them(tmp_path, ff
 @pytest.mark.parametrize(
     ("name", "codec"), [("a.mp4", "libx264 -crf 12"), ("a.mpg", "mpeg2video -q 2"), ("a.mkv", "ffv1")]
 )
-def test_an_interlaced_frame_shows_one_moment(tmp_path, ffmpeg, name, codec, speed):
+def test_an_interlaced_frame_is_read_from_one_field(tmp_path, ffmpeg, name, codec, speed):
     images = [moving_disc(40 + speed * step) for step in range(6)]
     for step, image in enumerate(images):
         image[1::2] = moving_disc(40 + speed * (step + 0.5))[1::2]
@@ -183,7 +185,7 @@ def test_an_interlaced_frame_shows_one_moment(tmp_path, ffmpeg, name, codec, spe
     assert len(frames) == 6
 
 
-def test_fields_are_told_apart_without_a_flag(tmp_path, ffmpeg):
+def test_interlacing_is_found_without_a_flag(tmp_path, ffmpeg):
     image = moving_disc(40)
     image[1::2] = moving_disc(46)[1::2]
     frames, events = read_all(film(ffmpeg, tmp_path / "a.avi", [image] * 2, "-c:v mjpeg -q 2"))
@@ -192,10 +194,8 @@ def test_fields_are_told_apart_without_a_flag(tmp_path, ffmpeg):
 
 
 def test_grey_video_that_is_only_flagged_as_interlaced_has_no_row_shifted(tmp_path, ffmpeg):
-    images, flagged = (
-        [moving_disc(40 + 9 * step)[:, :197] for step in range(4)],
-        "-vf setfield=tff -field_order tt -c:v ffv1",
-    )
+    images = [moving_disc(40 + 9 * step)[:, :197] for step in range(4)]
+    flagged = "-vf setfield=tff -field_order tt -c:v ffv1"
     frames, events = read_all(film(ffmpeg, tmp_path / "a.mkv", images, flagged))
     assert np.array_equal([frame.image for frame in frames], images) and not events
     frames, _ = read_all(film(ffmpeg, tmp_path / "a.mkv", [image * np.uint16(200) for image in images], flagged))

@@ -18,7 +18,8 @@ class MediaFoundation:
         assert (index, backend) == (1, cv2.CAP_MSMF)
         self.mode = {cv2.CAP_PROP_FRAME_WIDTH: 640, cv2.CAP_PROP_FRAME_HEIGHT: 480, cv2.CAP_PROP_FPS: 30}
         self.exponent = None  # the automatic exposure is on
-        self.written, self.time_ms = set(), 0
+        self.written = set()
+        self.time_ms = 0
 
     def isOpened(self):
         return True
@@ -60,14 +61,14 @@ def opened(**settings):
     return source, source._capture
 
 
-def told(source):
+def messages(source):
     return [event.message for event in source.take_events()]
 
 
 def test_settings_are_applied_and_frames_come():
     source, driver = opened(width_px=1280, height_px=720, fps=60, exposure_ms=2)
     assert list(driver.mode.values()) == [1280, 720, 60]
-    assert (driver.exponent, source.read_back["exposure_ms"], told(source)) == (-9, 1.953, [])
+    assert (driver.exponent, source.read_back["exposure_ms"], messages(source)) == (-9, 1.953, [])
     assert cv2.CAP_PROP_AUTO_EXPOSURE not in driver.written  # it would be taken as an exposure
     assert source.read().image is PICTURE
 
@@ -75,10 +76,10 @@ def test_settings_are_applied_and_frames_come():
 @pytest.mark.parametrize(
     ("wanted_ms", "exponent", "used"), [(2.5, -9, "1.953"), (3.0, -8, "3.906"), (0.1, None, "its own exposure")]
 )
-def test_an_exposure_between_the_steps_or_out_of_range_is_told(wanted_ms, exponent, used):
+def test_an_exposure_between_the_steps_or_out_of_range_is_reported(wanted_ms, exponent, used):
     source, driver = opened(exposure_ms=wanted_ms)
     assert driver.exponent == exponent
-    assert told(source) == [f"camera 1 ignored exposure_ms: {wanted_ms}; it uses {used}."]
+    assert messages(source) == [f"camera 1 ignored exposure_ms: {wanted_ms}; it uses {used}."]
 
 
 def test_the_exposure_changes_while_it_runs():
@@ -86,13 +87,13 @@ def test_the_exposure_changes_while_it_runs():
     assert driver.exponent is None
     source.change_exposure(SourceSettings(exposure_ms=8))
     source.follow_settings()
-    assert (driver.exponent, told(source)) == (-7, [])
+    assert (driver.exponent, messages(source)) == (-7, [])
 
 
 @pytest.mark.parametrize("setting", [{"pixel_format": "YUYV"}, {"fps": 120}])
 def test_the_format_is_left_to_windows(setting):
     source, driver = opened(**setting)
-    (message,) = told(source)
+    (message,) = messages(source)
     assert f"ignored {next(iter(setting))}" in message
     assert cv2.CAP_PROP_FOURCC not in driver.written
 

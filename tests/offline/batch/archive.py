@@ -11,7 +11,8 @@ RECIPE = "part: {outer_diameter_px: {min: 40, max: 46}}\n"
 # Python runs this in every process. It acts only in a batch's workers, and on the name of the video that they opened.
 MISHAPS = """
 import os, pathlib, sys, time
-here, video = pathlib.Path(__file__).parent, ""
+here = pathlib.Path(__file__).parent
+video = ""
 def hook(event, arguments):
     global video
     name = os.path.basename(str(arguments[0])) if event == "open" else ""
@@ -38,6 +39,7 @@ def video(path, seed=1, frames=60):
 
 
 def tables(folder):
+    """Return the bytes of a run's parts.csv, which must have rows, and of its circles.csv."""
     assert table(folder / "parts.csv")
     return [(folder / name).read_bytes() for name in ("parts.csv", "circles.csv")]
 
@@ -47,7 +49,7 @@ def statuses(out):
 
 
 class Mishaps:
-    """Until `release`, a worker cannot finish a video whose name starts with `held`."""
+    """Kills a worker that opens crash.avi. Until `release`, it holds up any whose video's name starts with `held`."""
 
     def __init__(self, tmp_path, monkeypatch):
         self._folder = tmp_path / "mishaps"
@@ -60,6 +62,7 @@ class Mishaps:
         (self._folder / "hold").touch()
 
     def held(self, count=1):
+        """Wait until this many workers are held up, and return their processes."""
         wait_until(lambda: len(list(self._folder.glob("*.held"))) >= count)
         return [psutil.Process(int(path.stem)) for path in self._folder.glob("*.held")]
 

@@ -25,7 +25,7 @@ OUT = Path("out")
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Spares the start of a worker where that is not what is tested. Lists the recordings as they are run."""
+    """Runs a batch's calls in this process, to save starting workers. Gives the list of recordings that were run."""
     performed = []
 
     def submit(_, function):
@@ -122,7 +122,7 @@ def test_only_what_is_outdated_runs_again_and_nothing_is_lost(cli, in_process):
     assert performed("--config", "job.yaml") == []
 
 
-def test_what_others_wrote_is_left_alone(cli, in_process):
+def test_files_that_no_batch_wrote_are_left_alone(cli, in_process):
     video(Path("a.avi"), frames=10)
     (OUT / "A").mkdir(parents=True)
     (OUT / "summary.csv").write_text("mine")
@@ -135,7 +135,7 @@ def test_what_others_wrote_is_left_alone(cli, in_process):
 
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "ctrl-break", "kill"] if WINDOWS else ["ctrl-c", "kill"])
-def test_a_second_call_goes_on_after(ending, cli, spawn, tmp_path, monkeypatch, in_process):
+def test_a_second_call_finishes_a_batch_that_was_stopped(ending, cli, spawn, tmp_path, monkeypatch, in_process):
     mishaps = Mishaps(tmp_path, monkeypatch)
     command = "batch", video(Path("held.avi"), frames=20), video(Path("long.avi")), "--out", OUT, "--workers", 1
     first = spawn(*command, **OWN_CONSOLE)
@@ -143,7 +143,10 @@ def test_a_second_call_goes_on_after(ending, cli, spawn, tmp_path, monkeypatch, 
     wait_until((OUT / "long").exists)
     status, _, err = cli(*command)
     assert (status, "Another batch" in err) == (1, True)
-    first.kill() if ending == "kill" else press(ending, first)
+    if ending == "kill":
+        first.kill()
+    else:
+        press(ending, first)
     assert "Traceback" not in first.communicate(timeout=30)[1]
     assert first.returncode != 0
     wait_until(partial(has_ended, worker))
@@ -161,7 +164,7 @@ def test_live_sources_are_refused(cli, source):
     assert (status, "only recordings" in err, "secret" in err, OUT.exists()) == (1, True, False, False)
 
 
-def test_the_plant_and_the_quota_play_no_part(cli, in_process):
+def test_a_batch_ignores_the_jobs_outputs_and_quota(cli, in_process):
     with socket.create_server(("127.0.0.1", 0)) as broker:
         plant = f"{{host: 127.0.0.1, port: {broker.getsockname()[1]}}}"
         Path("job.yaml").write_text(f"storage: {{quota_mb: 1}}\noutputs: {{mqtt: {plant}}}")

@@ -1,15 +1,15 @@
 import pytest
 
 from lastream.config import load_config
-from tests.offline.reports.folders import words
+from tests.offline.reports.folders import page_text
 from tests.runs import ROOT
 
 
 @pytest.fixture
 def report(cli, tmp_path, monkeypatch):
-    """The words of a report in UTC. What the command printed is then in `out` and `err`.
+    """A function that makes a report in UTC and returns its text. What it printed is then in its `out` and `err`.
 
-    Charts are slow and have no words, so the tests with a browser draw them.
+    Charts are slow to draw and add no text, so only the tests with a browser draw them.
     """
     for chart in ("draw_study", "draw_scores", "draw_repeats"):
         monkeypatch.setattr(f"lastream.offline.reports.charts.{chart}", lambda *_: b"<svg/>")
@@ -18,7 +18,7 @@ def report(cli, tmp_path, monkeypatch):
         outcome = cli("report", "--zone", "UTC", *arguments)
         assert outcome.status == 0, outcome.err
         make.out, make.err = outcome.out, outcome.err
-        return words(tmp_path / "report.html")
+        return page_text(tmp_path / "report.html")
 
     return make
 

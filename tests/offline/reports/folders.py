@@ -10,14 +10,15 @@ from tests.peers import needs
 
 needs_report = needs(modules=["jinja2", "matplotlib", "pandas"])
 
-SIX = datetime(2026, 3, 2, 6, tzinfo=UTC)
+SIX_O_CLOCK = datetime(2026, 3, 2, 6, tzinfo=UTC)
 RECIPE = {"outer_diameter_mm": {"min": 19.9, "max": 20.1}}
 PART = {"crossed": "true", "verdict": "PASS", "reasons": "", "detail": "", "crop": "", "recipe": 1, "class": ""}
 PART |= {"piece_of": "", "outer_diameter_mm": 20.0}
 
 
 def at(seconds):
-    return (SIX + timedelta(seconds=seconds)).isoformat(timespec="milliseconds")
+    """Return the time this many seconds after six o'clock, in ISO 8601."""
+    return (SIX_O_CLOCK + timedelta(seconds=seconds)).isoformat(timespec="milliseconds")
 
 
 def write_table(path, columns, rows):
@@ -27,10 +28,10 @@ def write_table(path, columns, rows):
 
 
 def make_run(folder, parts, start_s=0, length_s=100, frames=((0, 0, 1),), events=(), blind_s=0, **fields):
-    """A live run from six o'clock plus `start_s`, with a part a second. With no length it was killed."""
+    """Write a live run that starts `start_s` after six o'clock, with a part a second. With no length it was killed."""
     folder.mkdir(parents=True)
     rows = [{"part_id": n + 1, "time_s": n} | PART | part for n, part in enumerate(parts)]
-    columns = list({"part_id": 0, "time_s": 0} | PART | {name: "" for row in rows for name in row})
+    columns = list(dict.fromkeys(["part_id", "time_s", *PART, *(name for row in rows for name in row)]))
     write_table(folder / "parts.csv", columns, [[row.get(name) for name in columns] for row in rows])
     write_table(folder / "frames.csv", ["time_s", "dropped_before", "latency_ms"], frames)
     logged = [(at(start_s + time_s), *rest) for time_s, *rest in events]
@@ -45,17 +46,18 @@ def make_run(folder, parts, start_s=0, length_s=100, frames=((0, 0, 1),), events
     return folder
 
 
-def load_recipes(run, *recipes):
-    """As the second and later recipes of a run."""
+def add_reloaded_recipes(run, *recipes):
+    """Give a run these as its second and later recipes."""
     rows = [(number, 0, json.dumps(recipe)) for number, recipe in enumerate(recipes, 2)]
     write_table(run / "recipes.csv", ["recipe", "frame", "part"], rows)
 
 
 def sized(values, **cells):
+    """Return a part for each outer diameter, with these further cells."""
     return [{"outer_diameter_mm": value, **cells} for value in values]
 
 
-def words(path):
+def page_text(path):
     """The page's text, with single spaces."""
     body = path.read_text(encoding="utf-8").partition("<body>")[2]
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import lastream
-from tests.offline.reports.folders import RECIPE, at, load_recipes, make_run, needs_report, sized
+from tests.offline.reports.folders import RECIPE, add_reloaded_recipes, at, make_run, needs_report, sized
 from tests.runs import sim
 
 pytestmark = needs_report
@@ -65,7 +65,7 @@ def test_recipes_are_kept_apart_and_the_same_one_is_pooled(report, tmp_path):
     other = {"outer_diameter_mm": {"max": 31}}
     parts = sized(DRIFTING[:20]) + sized([30, 30.1] * 3, recipe=2) + sized(DRIFTING[20:30], recipe=3)
     run = make_run(tmp_path / "a", parts)
-    load_recipes(run, other, RECIPE)
+    add_reloaded_recipes(run, other, RECIPE)
     text = report(run, make_run(tmp_path / "b", sized(DRIFTING[30:]), start_s=100))
     assert INDICES in text.partition("6 none 31.0000")[0]
     assert "6 none 31.0000 0 30.0500" in text
@@ -86,7 +86,7 @@ def test_units_calibrations_and_stations_are_not_pooled(report, tmp_path, cells,
     assert INDICES in report("line")
 
 
-def test_classes_are_apart_only_where_no_limit_holds_for_all(report, tmp_path):
+def test_sizes_are_split_by_class_only_if_the_job_has_no_limits(report, tmp_path):
     parts = sized(DRIFTING[:39], **{"class": "washer"}) + sized(DRIFTING[39:], **{"class": "unknown"})
     assert INDICES in report(make_run(tmp_path / "a", parts))
     text = report(make_run(tmp_path / "b", parts, config={}))
@@ -94,7 +94,7 @@ def test_classes_are_apart_only_where_no_limit_holds_for_all(report, tmp_path):
     assert "39 none none 0 " in text
 
 
-def test_shifts_that_meet_share_no_part(report, tmp_path):
+def test_consecutive_shifts_share_no_part(report, tmp_path):
     run = make_run(tmp_path / "a", [{}] * 100, frames=[(n, n % 2, n + 1) for n in range(100)])
     assert "Counted 60 " in report(run, "--to", "2026-03-02 06:01")
     text = report(run, "--from", "2026-03-02T07:01", "--zone", "Europe/Berlin")
@@ -136,7 +136,9 @@ def test_a_run_with_only_a_python_check_has_its_yield_reasons_and_pictures(repor
         return None if view.part.id % 2 else "Tâche_A"
 
     summary = lastream.run(sim(paced=False, frames=120, end_empty=True), checks=[is_odd], out=tmp_path / "run")
-    passed, failed, counted = summary.verdicts["PASS"], summary.reasons["Tâche_A"], summary.counted
+    passed = summary.verdicts["PASS"]
+    failed = summary.reasons["Tâche_A"]
+    counted = summary.counted
     text = report(summary.folder)
     assert f"PASS {passed} FAIL {failed} UNKNOWN 0 Counted {counted}" in text
     assert f"Tâche_A {failed} 0 {failed} 100.00 % {failed}" in text

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.offline.reports.folders import load_recipes, make_run, needs_report, sized, write_table
+from tests.offline.reports.folders import add_reloaded_recipes, make_run, needs_report, sized, write_table
 
 pytestmark = needs_report
 
@@ -57,9 +57,9 @@ def test_hundreds_of_lots_each_have_a_row_and_the_latest_a_section(report, tmp_p
     assert len(report.out.splitlines()) < 20
 
 
-def test_a_change_of_job_is_told_with_its_old_and_new_values(report, tmp_path):
+def test_a_change_of_job_is_listed_with_its_old_and_new_values(report, tmp_path):
     run = make_run(tmp_path / "line/a", [{}, BURR, {"recipe": 2}], job_name="washer")
-    load_recipes(run, WIDER)
+    add_reloaded_recipes(run, WIDER)
     make_run(tmp_path / "line/b", [{}], start_s=100, job_name="nut", config={})
     make_run(tmp_path / "line/c", [{}], start_s=200, job_name="washer")
     text = report("line")
@@ -105,7 +105,8 @@ def test_failed_triggers_lower_the_yield_of_their_own_lot(report, tmp_path):
 
 
 def test_start_of_shift_checks_are_shown_apart_and_are_in_no_total(report, tmp_path):
-    caught, escaped = ({"shift_check": "true", "outer_diameter_mm": 25} | cells for cells in (GAP, {}))
+    escaped = {"shift_check": "true", "outer_diameter_mm": 25}
+    caught = escaped | GAP
     parts = [caught, escaped, caught, caught, {}, {}, caught, {}]
     run = make_run(tmp_path / "a", [part | {"frame": 10 * number + 5} for number, part in enumerate(parts)])
     starts = [(0, "", 2), (20, "", 2), (40, "A", ""), (60, "", 3), (70, "", 0)]
@@ -141,21 +142,21 @@ def test_parts_whose_job_was_lost_are_counted_apart(report, tmp_path):
 
 
 def test_recordings_whose_times_overlap_keep_the_order_of_their_runs(report, look_job, tmp_path):
-    for name, score, count in (("a", 0.4, 300), ("b", 0.9, 40)):
+    for name, start_s, score, count in (("a", 0, 0.4, 300), ("b", 10, 0.9, 40)):
         parts = [{"appearance_score": score, "lot": name}] * count
-        make_run(tmp_path / "line" / name, parts, start_s=10 * (name == "b"), live=False, source=name, config=look_job)
+        make_run(tmp_path / "line" / name, parts, start_s=start_s, live=False, source=name, config=look_job)
     assert "rose from 0.40 to 0.90" in report("line")
 
 
-@pytest.mark.parametrize(("last", "is_told"), [(0.45, False), (0.8, True)])
-def test_a_rise_of_the_appearance_score_over_several_lots_is_told(report, look_job, tmp_path, last, is_told):
+@pytest.mark.parametrize(("last", "is_noted"), [(0.45, False), (0.8, True)])
+def test_a_rise_of_the_appearance_score_over_several_lots_is_noted(report, look_job, tmp_path, last, is_noted):
     scores = np.repeat([0.4, 0.42, last], 40)
     scores[-5::2] = 6
     parts = [{"appearance_score": score, "lot": f"L{number // 40}"} for number, score in enumerate(scores)]
     text = report(make_run(tmp_path / "a", parts, config=look_job))
     assert "3 of 120 parts scored over the limit of 1.2." in text
     assert f"The median was 0.40 for the first 30 parts, and {last:.2f} for the last." in text
-    assert ("rose from 0.40 to 0.80, and the limit is 1.2" in report.err) == is_told
+    assert ("rose from 0.40 to 0.80, and the limit is 1.2" in report.err) == is_noted
     assert text.count(" of 40 parts scored") == 3
 
 

@@ -63,7 +63,7 @@ def sheet(cli, study, tmp_path):
     return tmp_path / "sheet.csv"
 
 
-def test_the_worked_study(report, study):
+def test_aiags_worked_example_gives_its_published_figures(report, study):
     text = report(study(), "--grr", "--parts", "10")
     assert "10 parts, 3 appraisers (Anna, Bo, Cé), 3 trials" in report.out
     assert HEADLINE in report.out
@@ -100,6 +100,7 @@ def test_an_interaction_is_kept_and_a_negative_component_is_zero():
 
 
 def changed(appraiser, change):
+    """Return AIAG's readings, with `change` applied to the sequence of one appraiser's passes."""
     return [change(own.ravel()) if number == appraiser else own for number, own in enumerate(AIAG)]
 
 
@@ -127,7 +128,7 @@ def test_a_wrong_order_or_number_of_passes_is_named(refusal, study, passes, part
     assert cause in refusal(study(passes), "--grr", "--parts", parts)
 
 
-def test_one_wild_reading_is_pointed_out_but_counts(report, study):
+def test_one_outlier_is_pointed_out_but_stays_in_the_figures(report, study):
     text = report(study(changed(0, lambda own: own + 3 * (np.arange(30) == 3))), "--grr", "--parts", "10")
     assert "part_id 4 of Anna should be part 4" in report.err
     assert "Stray passes, 1 in all" in text
@@ -190,6 +191,13 @@ def test_a_sheet_as_users_save_it_gives_the_same_figures(report, sheet, save):
 )
 def test_a_wrong_sheet_is_refused(refusal, sheet, old, new, cause):
     sheet.write_bytes(sheet.read_text("utf-8-sig").replace(old, new).encode(errors="surrogateescape"))
+    assert cause in refusal("study", "--grr", "--sheet", "sheet.csv")
+
+
+@pytest.mark.parametrize(("part", "cause"), [("", "'part' of sheet.csv is empty"), ("A", "has 1 part and 30 trials")])
+def test_a_sheet_with_too_few_parts_is_refused(refusal, sheet, part, cause):
+    rows = [row | {"part": part} for row in table(sheet)]
+    write_table(sheet, rows[0], [row.values() for row in rows])
     assert cause in refusal("study", "--grr", "--sheet", "sheet.csv")
 
 

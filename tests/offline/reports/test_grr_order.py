@@ -9,8 +9,9 @@ STUDIES = 40
 
 
 def refusals(noise, spoil, sizes=1):
-    """`noise` is the gauge's sigma over that of the parts."""
-    rng, count = np.random.default_rng(0), 0
+    """Count the simulated studies that are refused after `spoil`. `noise` is the gauge's sigma over the parts'."""
+    rng = np.random.default_rng(0)
+    count = 0
     for _ in range(STUDIES):
         readings = rng.normal(size=(10, sizes)) + noise * rng.normal(size=(3, 1, 1, sizes))
         readings = spoil(readings + noise * rng.normal(size=(3, 3, 10, sizes)), rng)
@@ -35,5 +36,5 @@ def one_round_shifted(readings, _):
 
 
 @pytest.mark.parametrize("spoil", [one_round_shifted, lambda readings, rng: rng.permuted(readings, axis=2)])
-def test_a_wrong_order_shows_with_a_good_gauge(spoil):
+def test_a_wrong_order_is_always_refused_if_the_gauge_is_good(spoil):
     assert refusals(0.07, spoil) == STUDIES

@@ -41,9 +41,11 @@ def rows(shown, selector):
 def test_the_numbers_match_the_tables_of_a_real_run(cli, show, tmp_path):
     (tmp_path / "job.yaml").write_text(JOB)
     assert cli("run", sim(**BELT, paced="false"), "--config", "job.yaml", "--out", "run").status == 0
-    shown, parts = show("run"), table(tmp_path / "run/parts.csv")
+    shown = show("run")
+    parts = table(tmp_path / "run/parts.csv")
     crossed = [part for part in parts if part["crossed"] == "true"]
-    verdicts, totals = Counter(part["verdict"] for part in crossed), dict(rows(shown, ".totals"))
+    verdicts = Counter(part["verdict"] for part in crossed)
+    totals = dict(rows(shown, ".totals"))
     assert verdicts["PASS"] and verdicts["FAIL"]
     assert all(int(totals[name]) == verdicts[name] for name in ("PASS", "FAIL", "UNKNOWN"))
     assert (int(totals["Counted"]), int(totals["All records"])) == (len(crossed), len(parts))
@@ -54,7 +56,8 @@ def test_the_numbers_match_the_tables_of_a_real_run(cli, show, tmp_path):
     assert shown.locator("figure img").count() == sum(min(count, 6) for count in gravest.values())
 
     sizes = [float(part["outer_diameter_mm"]) for part in crossed if part["outer_diameter_mm"]]
-    figures, mean = dict(zip(*rows(shown, "[data-column=outer_diameter_mm]"), strict=True)), statistics.fmean(sizes)
+    figures = dict(zip(*rows(shown, "[data-column=outer_diameter_mm]"), strict=True))
+    mean = statistics.fmean(sizes)
     ppk = min(22.3 - mean, mean - 21.7) / 3 / statistics.stdev(sizes)
     assert (figures["n"], figures["Mean"]) == (str(len(sizes)), f"{mean:.4f}")
     assert float(figures["Ppk"]) == math.floor(100 * ppk) / 100
@@ -79,7 +82,7 @@ def test_stills_are_reported_under_their_names(cli, show, tmp_path):
     assert "in <b>x.png" in shown.locator("figcaption").first.inner_text()
 
 
-def test_users_text_stays_text(show, tmp_path):
+def test_markup_in_a_users_text_is_escaped(show, tmp_path):
     parts = sized([20.2, 20.3], verdict="FAIL", reasons="<i>y</i>", detail=MARKUP, **{"class": MARKUP})
     shown = show(make_run(tmp_path / "<i>run", [*parts, {}], source=MARKUP, events=[(1, "quota", "", MARKUP)]))
     for selector in (".classes", "#events", "#runs", "figure"):
@@ -87,7 +90,7 @@ def test_users_text_stays_text(show, tmp_path):
     assert not shown.locator("i, b:text-is('x')").count()
 
 
-def test_jobs_lots_and_scores_are_drawn_under_names_that_stay_text(show, look_job, tmp_path):
+def test_jobs_lots_and_scores_are_shown_under_escaped_names(show, look_job, tmp_path):
     lots = {MARKUP: 1200, "'=1+1": 3}
     parts = [{"lot": lot, "appearance_score": n / 1000} for lot, count in lots.items() for n in range(count)]
     shown = show(make_run(tmp_path / "run", parts, job_name="<i>cap</i>", config=look_job))
@@ -119,7 +122,7 @@ def test_a_gauge_study_of_stills(cli, show, tmp_path):
     assert shown.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_pictures_are_bounded_and_may_be_deep_gone_or_damaged(show, tmp_path):
+def test_pictures_are_few_and_small_and_may_be_16_bit_gone_or_damaged(show, tmp_path):
     crops = {"gap": "deep.png", "chip": "gone.png", "stain": "damaged.png", "face": "../outside.png"}
     parts = [{"verdict": "FAIL", "reasons": reason, "crop": crop} for reason, crop in crops.items()]
     run = make_run(tmp_path / "run", parts + [parts[0]] * 2500)

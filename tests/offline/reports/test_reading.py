@@ -36,7 +36,7 @@ def test_half_a_last_line_is_skipped(report, tmp_path, tail):
     assert "Counted 13 " in whole
 
 
-def test_segments_are_read_and_what_has_rotated_is_said(report, run):
+def test_a_log_in_segments_is_read_and_its_deleted_start_is_noted(report, run):
     (run / "frames.csv").unlink()
     for number in (3, 4):
         write_table(run / f"frames/{number:08}.csv", ["time_s", "dropped_before", "latency_ms"], [(number, 1, number)])

@@ -15,7 +15,8 @@ from lastream.offline.reports.statistics import Tolerance, gauge_indices, proces
 )
 def test_control_limits_match_the_tabled_constants(size, c4, a3, b3, b4):
     groups = np.random.default_rng(size).normal(20, 1, (30, size))
-    mean, s_bar = plain.fmean(groups.flat), plain.fmean(plain.stdev(row) for row in groups.tolist())
+    mean = plain.fmean(groups.flat)
+    s_bar = plain.fmean(plain.stdev(row) for row in groups.tolist())
     chart = statistics.control_chart(groups)
     assert chart.sigma == pytest.approx(s_bar / c4, rel=1e-4)
     assert chart.mean_lines == pytest.approx((mean - a3 * s_bar, mean, mean + a3 * s_bar), abs=1e-3)
@@ -30,7 +31,7 @@ def test_a_shifted_subgroup_and_a_wide_one_are_signals():
     assert statistics.control_chart(groups).signals == 2
 
 
-def test_no_subgroup_spans_two_stretches():
+def test_no_subgroup_spans_two_sequences():
     groups = statistics.subgroups([np.arange(5.0), np.arange(1.0), np.arange(10.0, 13)], 2)
     assert groups.tolist() == [[0, 1], [2, 3], [10, 11]]
 

@@ -3,4 +3,4 @@ import pytest
 
 @pytest.fixture
 def no_library_noise():
-    """These tests run commands, which print."""
+    """Overrides the parent folder's check for silence, as these tests run commands that print."""

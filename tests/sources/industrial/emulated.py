@@ -16,7 +16,7 @@ def camera(spec, **settings):
     return open_source(spec, SourceSettings(**settings))
 
 
-def told(source):
+def ignored_settings(source):
     return [event.message for event in source.take_events() if event.kind == "setting ignored"]
 
 
@@ -33,11 +33,12 @@ def captured(source):
     assert capture.error is None
 
 
-def turns_while(wait):
-    """How often this thread gets to run while another waits. If the wait keeps the GIL, hardly ever."""
-    waiter, turns = threading.Thread(target=wait), 0
+def wakeups_while(wait):
+    """Count how often this thread gets to run while another calls `wait`. It hardly does if that keeps the GIL."""
+    waiter = threading.Thread(target=wait)
     waiter.start()
+    wakeups = 0
     while waiter.is_alive():
         time.sleep(0.001)
-        turns += 1
-    return turns
+        wakeups += 1
+    return wakeups

@@ -10,7 +10,7 @@ from genicam import gentl
 
 from lastream.values.errors import SourceError
 from tests.runs import manifest, table, wait_until
-from tests.sources.industrial.emulated import camera, captured, told, turns_while
+from tests.sources.industrial.emulated import camera, captured, ignored_settings, wakeups_while
 
 PRODUCERS = Path(genicam.__file__).parent
 
@@ -60,10 +60,10 @@ def test_refusals_name_their_cause(monkeypatch):
         camera("genicam:")
 
 
-def test_settings_that_had_no_effect_are_told():
+def test_settings_that_had_no_effect_are_reported():
     features = {"BouncingBallSize": "99", "Wdth": "3", "PayloadSize": "5", "FancyBallOperation": "true"}
     with camera("genicam:0", exposure_ms=2, trigger="Line1", features=features) as source:
-        messages = told(source)
+        messages = ignored_settings(source)
     expected = ["99; it uses 40", "the nearest is Width", "read-only", "ignored trigger", "ignored exposure_ms"]
     assert all(words in message for words, message in zip(expected, messages, strict=True)) and not source.triggered
 
@@ -71,7 +71,7 @@ def test_settings_that_had_no_effect_are_told():
 def test_other_threads_run_while_a_frame_is_awaited():
     with camera("genicam:0", fps=2) as source:
         source.read()
-        assert turns_while(source.read) > 20
+        assert wakeups_while(source.read) > 20
 
 
 def test_frames_that_found_no_buffer_show_in_the_index():

@@ -9,7 +9,7 @@ import pytest
 from lastream.config import load_config
 from lastream.sources import open_source
 from tests.runs import ROOT, belt, manifest, table, wait_until
-from tests.sources.industrial.emulated import camera, captured, told, turns_while
+from tests.sources.industrial.emulated import camera, captured, ignored_settings, wakeups_while
 
 FRAMES = 90
 SMALL = {"width_px": 320, "height_px": 200}
@@ -21,6 +21,7 @@ def two_cameras(monkeypatch):
 
 
 def playing(folder, images):
+    """Save the images, and return the features that make the emulator play them."""
     folder.mkdir()
     for index, image in enumerate(images):
         cv2.imwrite(str(folder / f"{index:04}.png"), image)
@@ -52,20 +53,20 @@ def test_the_example_job_is_applied_and_read_back():
     settings = load_config(ROOT / "config/industrial-camera.yaml").source
     with open_source("pylon:", settings) as source:
         wanted = settings.model_dump(include=set(source.read_back))
-        assert len(wanted) == 9 and source.read_back == wanted | {"Gamma": "1.0"} and not told(source)
+        assert len(wanted) == 9 and source.read_back == wanted | {"Gamma": "1.0"} and not ignored_settings(source)
         assert source.read().image.shape == (720, 1280)
 
 
 def test_features_that_limit_each_other_and_selectors():
     lines = [{"LineSelector": "Line2", "LineMode": "output"}, {"LineSelector": "Line3", "LineMode": "Input"}]
     with camera("pylon:", **SMALL, features=[{"OffsetX": "3700", "ReverseY": "yes"}, *lines]) as source:
-        assert not told(source) and source.read_back["offset_x_px"] == 3700
+        assert not ignored_settings(source) and source.read_back["offset_x_px"] == 3700
 
 
-def test_settings_that_had_no_effect_are_told():
+def test_settings_that_had_no_effect_are_reported():
     features = [{"Gamma": "1,5"}, {"LineSelector": "Line9", "LineMode": "Output"}]
     with camera("pylon:", gain_db=60, trigger="Line7", features=features) as source:
-        messages = told(source)
+        messages = ignored_settings(source)
     expected = ["decimal point", "Line9 and the features after it", "Line1, Line2", "adjusted gain_db: 60; it uses 48"]
     assert all(words in message for words, message in zip(expected, messages, strict=True))
     assert source.read_back["LineMode"] == "Input" and not source.triggered
@@ -118,14 +119,12 @@ def test_stopping_lets_go_of_a_camera_that_waits_for_a_trigger():
 def test_software_triggers_are_sent_and_other_threads_run_meanwhile():
     with camera("pylon:", **SMALL, trigger="software", fps=3) as source:
         assert source.read().index == 0 and not source.triggered
-        assert turns_while(source.read) > 20
+        assert wakeups_while(source.read) > 20
 
 
-def test_twelve_bits_of_darkness_are_a_fault(tmp_path):
+def test_darkness_is_a_fault_at_twelve_bits_too(tmp_path):
     features = playing(tmp_path / "night", [np.full((200, 320), 5, np.uint8)])
-    with captured(camera("pylon:", **SMALL, pixel_format="Mono12", features=features, dark_timeout_s=0.1)) as (
-        _,
-        events,
-    ):
+    source = camera("pylon:", **SMALL, pixel_format="Mono12", features=features, dark_timeout_s=0.1)
+    with captured(source) as (_, events):
         wait_until(lambda: events)
     assert events[0].kind == "dark"

@@ -17,7 +17,7 @@ from lastream.values.errors import SourceError
 from tests.nests import TRIGGERED, nest, running, saved, sized
 from tests.peers import modbus_client
 from tests.runs import table, wait_until
-from tests.sources.industrial.emulated import camera, told
+from tests.sources.industrial.emulated import camera, ignored_settings
 from tools.plc import Plc
 
 PLACES, TRIGGERS = 37, 1000
@@ -33,7 +33,7 @@ def radius_at(place):
     return RADII[1 + place % 3 // 2]
 
 
-def test_every_trigger_has_one_result_which_is_its_own_pictures(cli, tmp_path):
+def test_every_trigger_gets_one_result_from_its_own_picture(cli, tmp_path):
     folder = saved(tmp_path / "nests", [nest(radius_at(n), x=60 + 5 * n, seed=n) for n in range(PLACES)])
     features = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(folder)}
     source = {"width_px": 320, "height_px": 200, "trigger": "Software", "features": features}
@@ -43,8 +43,12 @@ def test_every_trigger_has_one_result_which_is_its_own_pictures(cli, tmp_path):
     (tmp_path / "station.yaml").write_text(str(station | TRIGGERED))
     for number, radius in RADII.items():
         (tmp_path / f"{number}.yaml").write_text(str({"part": sized(radius), "source": {"exposure_ms": number}}))
-    jobs, rng, plc = JobFolder(tmp_path, tmp_path / "station.yaml"), random.Random(0), Plc(client.port)
-    job, sent, numbers = jobs.start(), [], count(1)
+    jobs = JobFolder(tmp_path, tmp_path / "station.yaml")
+    job = jobs.start()
+    rng = random.Random(0)
+    plc = Plc(client.port)
+    sent = []
+    numbers = count(1)
     opened = open_source("pylon:", job.config.source)
 
     with running(opened, job, tmp_path / "run", jobs=jobs, record=True), plc:
@@ -53,9 +57,10 @@ def test_every_trigger_has_one_result_which_is_its_own_pictures(cli, tmp_path):
             assert client.command(103, in_force)
             wait_until(lambda n=in_force: (read := client.read())["job_state"] == 2 and read["job_in_force"] == n)
             assert opened._device.number("ExposureTime", "ExposureTimeAbs") == 1000 * in_force
-            plc._ack_delay_s = 0.3 * (turn % 3 == 1)
+            plc._ack_delay_s = 0.3 if turn % 3 == 1 else 0
             for step in range(TRIGGERS // 10):
-                sent.append((number := next(numbers), in_force))
+                number = next(numbers)
+                sent.append((number, in_force))
                 if step < 25:
                     assert client.command(102, number)
                 else:  # a burst, faster than the camera and the station
@@ -99,12 +104,14 @@ def test_a_triggered_camera_whose_stream_is_blocked_is_lost(monkeypatch):
 
 def test_the_streams_own_features_are_reached():
     with camera("pylon:", stream_features={"MaxNumBuffer": "12", "Nonesuch": "1"}) as source:
-        assert source._device.stream.get("MaxNumBuffer") == "12" and "no feature Nonesuch" in told(source)[0]
+        assert (
+            source._device.stream.get("MaxNumBuffer") == "12" and "no feature Nonesuch" in ignored_settings(source)[0]
+        )
 
 
 @contextmanager
 def asked_for_pictures(tmp_path):
-    """Gives the source, and a function that triggers it. A picture's level says which of the camera's it was."""
+    """Yield a capture, a function that triggers it and returns the picture's number, and the capture's events."""
     folder = saved(tmp_path / "levels", [np.full((64, 64), 100 + n, np.uint8) for n in range(40)])
     features = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(folder)}
     source = camera("pylon:", width_px=64, height_px=64, trigger="Software", features=features, trigger_timeout_ms=3e4)
@@ -124,10 +131,12 @@ def asked_for_pictures(tmp_path):
 
 
 def test_a_picture_left_in_the_buffers_is_not_given_to_the_next_trigger(tmp_path, monkeypatch):
-    grab, strays = _PylonDevice.grab, [0, 2, 0, 0]
+    grab = _PylonDevice.grab
+    strays = [0, 2, 0, 0]  # the extra pictures that follow each wanted one
 
     def grab_and_leave_more(device, wait_s):
-        if (taken := grab(device, wait_s)) is None or not (is_armed.is_set() and strays and wait_s == GRAB_WAIT_S):
+        taken = grab(device, wait_s)
+        if taken is None or not (is_armed.is_set() and strays and wait_s == GRAB_WAIT_S):
             return taken
         for _ in range(strays.pop(0)):
             device.trigger()

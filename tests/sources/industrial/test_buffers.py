@@ -22,7 +22,8 @@ def grab(samples, padding=0):
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 def test_grey_keeps_its_levels_and_loses_its_padding(bits, padding):
     image = np.random.default_rng(0).integers(0, 2**bits, (5, 7)).astype("u1" if bits == 8 else "<u2")
-    whole, decoder = grab(image, padding), pixel_format(f"Mono{bits}")
+    whole = grab(image, padding)
+    decoder = pixel_format(f"Mono{bits}")
     decoded = decoder.decode(whole)
     assert np.array_equal(decoded, image) and decoded.flags.owndata
     assert decoder.decode(whole._replace(data=whole.data[:-1])) is None
@@ -64,16 +65,21 @@ def test_other_formats_are_unsupported(name):
 )
 def test_ids_reveal_lost_frames(ids, indices):
     numbering = FrameNumbering()
-    assert [numbering.tick(number, None, 0.0) or numbering.index for number in ids] == indices
+    for frame_id, index in zip(ids, indices, strict=True):
+        numbering.tick(frame_id, None, 0.0)
+        assert numbering.index == index
 
 
 @pytest.mark.parametrize(
     ("stamps", "times"),
     [([50, 50.02, 50.06], [0, 0.02, 0.06]), ([0, 0, None], [0, 0.1, 0.2]), ([50, 3, 9000], [0, 0.1, 0.2])],
 )
-def test_time_is_the_cameras_where_it_makes_sense(stamps, times):
+def test_the_cameras_timestamps_are_used_only_if_they_are_believable(stamps, times):
     numbering = FrameNumbering()
-    seen = [numbering.tick(n, stamp, 7 + n / 10) or numbering.time_s for n, stamp in enumerate(stamps)]
+    seen = []
+    for frame_id, stamp_s in enumerate(stamps):
+        numbering.tick(frame_id, stamp_s, arrived_s=7 + frame_id / 10)
+        seen.append(numbering.time_s)
     assert seen == pytest.approx(times)
 
 

@@ -51,7 +51,8 @@ class BurstCamera(NodeMap):
     ],
 )
 def test_a_trigger_that_starts_a_burst_gets_one_frame_unless_told_otherwise(triggers, count_name, source, count):
-    camera, settings = BurstCamera(triggers, count_name), SourceSettings(**source)
+    camera = BurstCamera(triggers, count_name)
+    settings = SourceSettings(**source)
     assert not features.apply(camera, features.plan(camera, settings))
     assert not features.apply(camera, features.plan_rate(camera, settings))
     assert camera.get(count_name) == count

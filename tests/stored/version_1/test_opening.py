@@ -1,4 +1,4 @@
-"""The files beside this one were written by lastream 0.1.0, from simulated pictures. They must open for good."""
+"""The files beside this one were written by lastream 0.1.0, from simulated pictures. They must always open."""
 
 import json
 import shutil
@@ -21,12 +21,14 @@ HERE = Path(__file__).parent
 
 def test_a_run_replays_with_the_same_verdicts_and_sizes(cli, tmp_path):
     _, out, _ = cli("replay", HERE / "run", "--fast", "--out", "again")
-    before, now = list(read_table(HERE / "run", "parts.csv")), table(tmp_path / "again/parts.csv")
+    before = list(read_table(HERE / "run", "parts.csv"))
+    now = table(tmp_path / "again/parts.csv")
     assert "Changes  none in 4 verdicts" in out
     assert [row["verdict"] for row in now] == ["PASS", "FAIL", "PASS", "UNKNOWN"]
     assert set(before[0]) <= set(now[0])
-    sizes = ([float(row["outer_diameter_mm"]) for row in rows] for rows in (before, now))
-    assert next(sizes) == pytest.approx(next(sizes), abs=0.01)
+    sizes_before = [float(row["outer_diameter_mm"]) for row in before]
+    sizes_now = [float(row["outer_diameter_mm"]) for row in now]
+    assert sizes_before == pytest.approx(sizes_now, abs=0.01)
 
 
 def test_a_run_is_reported(cli, tmp_path):
@@ -41,15 +43,15 @@ def picture(shape):
 
 
 def test_a_calibration_gives_millimetres():
-    (part,) = (
-        lastream.Pipeline({"calibration": {"file": str(HERE / "camera.yaml")}}).inspect(picture(ring(20, 10))).parts
-    )
+    pipeline = lastream.Pipeline({"calibration": {"file": str(HERE / "camera.yaml")}})
+    (part,) = pipeline.inspect(picture(ring(20, 10))).parts
     assert part.values["outer_diameter_mm"] == pytest.approx(10, abs=0.02)
 
 
 def test_a_taught_recipe_judges():
     pipeline = lastream.Pipeline(HERE / "taught.yaml")
-    (good,), (large,) = (pipeline.inspect(picture(ring(radius, 10))).parts for radius in (20, 21))
+    (good,) = pipeline.inspect(picture(ring(20, 10))).parts
+    (large,) = pipeline.inspect(picture(ring(21, 10))).parts
     assert (good.verdict, large.verdict, large.reasons[0]) == ("PASS", "FAIL", "outer_diameter")
 
 
@@ -70,7 +72,7 @@ def types(value):
 
 
 @needs_plant
-def test_the_plant_is_told_the_same_of_the_same_part(tmp_path):
+def test_the_same_part_gives_the_same_registers_and_mqtt_fields(tmp_path):
     words, part, status = told_the_plant(tmp_path, "sim:paced=false", load_config(HERE / "plant.yaml"))
     added = {key for key in part if key.startswith("concentricity_") or "_least_" in key or "_greatest_" in key}
     added |= {"job_id", "lot", "shift_check", "x_mm", "y_mm"}
@@ -79,10 +81,11 @@ def test_the_plant_is_told_the_same_of_the_same_part(tmp_path):
     assert (types(part), types(status)) == (types(stored("mqtt_part.json")), types(stored("mqtt_status.json")))
     assert (part["verdict"], part["reasons"]) == ("FAIL", stored("mqtt_part.json")["reasons"])
     now, before = np.array(words), np.array(stored("registers.json"))
-    of_this_run, lengths = [6, 7, 10, 11, 18, 19], range(24, 36)  # the run's number, the sequence number and the age
+    of_this_run = [6, 7, 10, 11, 18, 19]  # the registers of the run's number, the sequence number and the age
+    lengths = range(24, 36)  # each length is two registers, the high word first
     assert np.delete(now, [*of_this_run, *lengths]).tolist() == np.delete(before, [*of_this_run, *lengths]).tolist()
-    joined = (each[lengths].reshape(-1, 2) @ (1 << 16, 1) for each in (now, before))
-    assert next(joined) == pytest.approx(next(joined), rel=1e-3)  # the last digits may differ between processors
+    lengths_now, lengths_before = (registers[lengths].reshape(-1, 2) @ (1 << 16, 1) for registers in (now, before))
+    assert lengths_now == pytest.approx(lengths_before, rel=1e-3)  # the last digits may differ between processors
 
 
 def contents(folder):

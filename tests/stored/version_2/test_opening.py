@@ -1,4 +1,4 @@
-"""The files beside this one were written by lastream 0.2.0, from simulated and drawn pictures. They must open for good.
+"""The files beside this one were written by lastream 0.2.0, from simulated and drawn pictures. They must always open.
 
 | File | Made by |
 |---|---|
@@ -34,19 +34,22 @@ def test_the_packed_frames_show_the_parts_where_the_table_has_them():
     rows = list(read_table(HERE / "run", "parts.csv"))
     assert [(row["verdict"], row["reasons"]) for row in rows] == VERDICTS
     for row in rows:
-        image, x, y = frames[int(row["frame"])].image, round(float(row["x_px"])), round(float(row["y_px"]))
+        image = frames[int(row["frame"])].image
+        x, y = round(float(row["x_px"])), round(float(row["y_px"]))
         on_the_ring, in_the_bore = int(image[y, x + 15]), int(image[y, x])
         assert on_the_ring > in_the_bore + 40
 
 
 def test_a_run_replays_with_the_same_verdicts_and_sizes(cli, tmp_path):
     _, out, _ = cli("replay", HERE / "run", "--fast", "--out", "again")
-    before, now = list(read_table(HERE / "run", "parts.csv")), table(tmp_path / "again/parts.csv")
+    before = list(read_table(HERE / "run", "parts.csv"))
+    now = table(tmp_path / "again/parts.csv")
     assert "Changes  none in 4 verdicts" in out
     assert [(row["verdict"], row["reasons"]) for row in now] == VERDICTS
     assert set(before[0]) <= set(now[0])
-    sizes = ([float(row["outer_diameter_mm"]) for row in rows] for rows in (before, now))
-    assert next(sizes) == pytest.approx(next(sizes), abs=0.02)
+    sizes_before = [float(row["outer_diameter_mm"]) for row in before]
+    sizes_now = [float(row["outer_diameter_mm"]) for row in now]
+    assert sizes_before == pytest.approx(sizes_now, abs=0.02)
 
 
 @pytest.mark.parametrize("name", ["changeover", "reload"])
@@ -84,7 +87,7 @@ def test_a_job_with_a_look_judges(fault, reasons):
 
 
 def oval(x, smears=()):
-    """Smears of the part's colour, at these angles, hide some of its edge."""
+    """Draw an oval part. Smears of its own colour, at these angles, hide some of its edge."""
     image = np.full((160, 320, 3), (90, 70, 60), np.uint8)
     cv2.ellipse(image, ((x, 80), (70, 50), 0), (70, 110, 190), -1, cv2.LINE_AA)
     for angle in smears:
