@@ -93,7 +93,7 @@ class Group:
 
     @property
     def named_products(self) -> list[Product]:
-        """Empty for a job without products."""
+        """The products of a job that has several. The list is empty for any other job."""
         return [product for product in self.sorted_products if product.name]
 
     @property
@@ -105,6 +105,7 @@ class Group:
         return [series for product in self.sorted_products for series in product.series.values() if series.count]
 
     def add_parts(self, run: RunFolder, job: Version | None, parts: pd.DataFrame) -> None:
+        """Add parts to the group's totals and, if the job has products, to those of each part's product."""
         self.sorting.add(parts, job.config if job else None)
         recipe = job.config.part if job else None
         if not (recipe and recipe.products):
@@ -154,4 +155,5 @@ class Groups:
 
 
 def job_text(job: Version) -> str:
+    """Name a job for the reader, with its id."""
     return f"{job.name} ({job.job_id})" if job.name else f"job {job.job_id}"

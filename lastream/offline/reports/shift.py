@@ -70,16 +70,16 @@ class Shift:
 
     @property
     def counted(self) -> int:
-        return sum(line.crossed for line in self.lines)
+        return sum(row.crossed for row in self.lines)
 
     @property
     def span(self) -> tuple[float, float]:
         """The start and end of the period. Where it is open, the first run's start or the last run's end stands in."""
         start_s, end_s = self.period.start_s, self.period.end_s
         if math.isinf(start_s):
-            start_s = min((line.run.start_s for line in self.lines), default=min(end_s, self.runs[0].start_s))
+            start_s = min((row.run.start_s for row in self.lines), default=min(end_s, self.runs[0].start_s))
         if math.isinf(end_s):
-            end_s = max((line.end_s for line in self.lines), default=start_s)
+            end_s = max((row.end_s for row in self.lines), default=start_s)
         return start_s, end_s
 
     @property
@@ -89,7 +89,7 @@ class Shift:
 
     def gaps(self) -> list[blind.BlindInterval]:
         """Return the intervals of the period, up to the present, in which no live run was going."""
-        spans = [(line.run.start_s, line.end_s) for line in self.lines if line.run.manifest.live]
+        spans = [(row.run.start_s, row.end_s) for row in self.lines if row.run.manifest.live]
         start_s, end_s = self.span
         if spans and math.isinf(self.period.start_s):
             start_s = min(first_s for first_s, _ in spans)
@@ -98,6 +98,7 @@ class Shift:
         return list(blind.gaps(spans, start_s, min(end_s, time.time()))) if self.is_live else []
 
     def _add_run(self, run: RunFolder) -> None:
+        """Read one run's tables and logs, and add what falls in the period."""
         try:
             jobs = jobs_of_run(run.path)
         except LastreamError as error:  # a power cut may spoil a job's file, but the verdicts still stand
@@ -121,6 +122,7 @@ class Shift:
         self.events += [event for event in others if self.period.contains_moment(event.at_s)]
 
     def _add_records(self, run: RunFolder, jobs: Mapping[int, Version], parts: pd.DataFrame, end_s: float) -> None:
+        """Add a run's parts and triggers to the start-of-shift checks, the history of jobs and the groups."""
         triggers = read_triggers(run)
         checks = shift_checks(run, jobs, triggers if len(triggers) else parts)
         self.shift_checks += [check for check in checks if self.period.contains_moment(check.at_s)]
@@ -131,11 +133,12 @@ class Shift:
         for number, count in parts["recipe"].value_counts().items():
             if number not in jobs:
                 lacking = f"{run.path} does not hold the job of recipe {number:.0f}"
-                self.notes.append(f"{lacking}, so {count:,} parts are counted but in no chart or index.")
+                self.notes.append(f"{lacking}, so its {count:,} parts are counted, but not charted.")
         passed = parts["crossed"] & (parts["verdict"] == "PASS")
         self.lines.append(RunRow(run, end_s, int(parts["crossed"].sum()), int(passed.sum())))
 
     def _note_on_run(self, run: RunFolder, parts: pd.DataFrame, end_s: float) -> None:
+        """Note if the run was cut short, or its table does not hold all the parts that it counted."""
         totals = run.manifest.totals
         if totals is None:
             self.notes.append(f"{run.path} is still going or was killed. It is read up to {self.period.text(end_s)}.")
@@ -149,10 +152,12 @@ class Shift:
             self.notes.append(f"{run.path}: {lost}. Rows were lost, or the file was edited.")
 
     def _note_on_logs(self, run: RunFolder, frames_span_s: tuple[float, float] | None) -> None:
+        """Note which of the run's logs are missing or incomplete, and which figures that affects."""
+        first_frame_s = frames_span_s[0] if frames_span_s else -math.inf
         if frames_span_s is None and not run.is_stills:
             self.notes.append(f"{run.path} has no log of frames, so its latency and drops are missing.")
-        elif frames_span_s and has_rotated(run.path, "frames.csv") and frames_span_s[0] > self.period.start_s:
-            since = self.period.text(frames_span_s[0])
+        elif first_frame_s > self.period.start_s and has_rotated(run.path, "frames.csv"):
+            since = self.period.text(first_frame_s)
             self.notes.append(f"{run.path}: older frames have rotated away. Latency and drops are from {since} on.")
         if has_rotated(run.path, "events.csv"):
             self.notes.append(f"{run.path}: older events have rotated away, so the blind time may be short.")
@@ -160,12 +165,12 @@ class Shift:
             self.notes.append(f"{run.path} has no log of events, so its blind time is missing.")
 
     def _note_on_whole_report(self) -> None:
-        manifests = [line.run.manifest for line in self.lines if not line.run.is_stills]
+        manifests = [row.run.manifest for row in self.lines if not row.run.is_stills]
         for source, count in Counter(manifest.source for manifest in manifests if not manifest.live).items():
             if count > 1:
                 caution = f"If it was the same recording, each of its parts is counted {count} times"
                 self.notes.append(f"{count} runs read {source}. {caution}.")
-        if len({line.run.station for line in self.lines} - {""}) > 1:
+        if len({row.run.station for row in self.lines} - {""}) > 1:
             self.notes.append("These runs are of several stations. Time with no run is time when none of them ran.")
         if not self.groups:
             first, last = (self.period.text(run.start_s) for run in (self.runs[0], self.runs[-1]))

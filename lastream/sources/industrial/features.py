@@ -71,8 +71,8 @@ Group = Sequence[Write]  # a selector applies to the rest of its group
 def plan(device: NodeMap, settings: SourceSettings) -> list[Group]:
     """Plan the writes for all settings except the rate. `source.features` come first, as they may load a user set."""
     writes = _default_writes(PLAIN_STREAM, settings)
-    if wanted := settings.pixel_format:
-        writes.append(Write(("PixelFormat",), wanted, f"pixel_format: {wanted}"))
+    if settings.pixel_format:
+        writes.append(Write(("PixelFormat",), settings.pixel_format, f"pixel_format: {settings.pixel_format}"))
     writes += _trigger_writes(device, settings.trigger)
     writes += _number_writes(settings, [key for key in NUMERIC_SETTINGS if key != "fps"])
     # Select the frame trigger first, so that the user's TriggerActivation and the like apply to it by default.
