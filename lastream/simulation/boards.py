@@ -9,9 +9,9 @@ from lastream.simulation.camera import Projection, tilt_rotation
 from lastream.simulation.sensor import FINE, downsample, respond, upsample
 from lastream.simulation.settings import BeltSettings
 
-INK, PAPER, BACKGROUND = 30.0, 200.0, 60.0
-DOT_RADIUS = 0.25  # pitches
-PAPER_MARGIN = 1.7  # pitches beyond the outermost points
+INK, PAPER, BACKGROUND = 30.0, 200.0, 60.0  # grey levels
+DOT_RADIUS_PITCHES = 0.25
+PAPER_MARGIN_PITCHES = 1.7  # beyond the outermost points
 
 
 class Pose(NamedTuple):
@@ -26,12 +26,15 @@ class Pose(NamedTuple):
 
     @property
     def axes(self) -> np.ndarray:
+        """The board's axes, as the columns of a rotation matrix."""
         cos, sin = math.cos(math.radians(self.turn_deg)), math.sin(math.radians(self.turn_deg))
         turn = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
         return tilt_rotation(self.lean_deg, self.lean_direction_deg) @ turn
 
 
 class PrintedBoard(NamedTuple):
+    """A calibration target."""
+
     kind: Literal["chessboard", "dots"]
     columns: int  # of inner corners, or of dots
     rows: int
@@ -46,9 +49,8 @@ class PrintedBoard(NamedTuple):
     def render(self, settings: BeltSettings, pose: Pose, index: int = 0) -> np.ndarray:
         """An 8-bit grey picture. `index` chooses the noise."""
         y, x = np.ogrid[: settings.height_px, : settings.width_px]
-        u, v = (
-            (mm / self.pitch_mm).astype(np.float32) for mm in Projection(settings).to_plane(x, y, pose[:3], pose.axes)
-        )
+        on_board_mm = Projection(settings).to_plane(x, y, pose[:3], pose.axes)
+        u, v = ((mm / self.pitch_mm).astype(np.float32) for mm in on_board_mm)
         light = downsample(self._light(u, v), settings.blur_px)
         light += settings.noise_levels * np.random.default_rng([settings.seed, index, 3]).standard_normal(light.shape)
         return np.rint(respond(light, settings)).astype(np.uint8)
@@ -63,6 +65,7 @@ class PrintedBoard(NamedTuple):
             x, y = np.clip(1.5 * np.array([math.cos(angle), math.sin(angle)]), -1, 1) * half_view_mm
             height = rng.uniform(0, 0.04) * settings.camera_distance_mm
             attitude = (rng.uniform(-8, 8), rng.uniform(20, 35), 137.5 * number)
+            # From the border, move towards the middle until the whole board shows.
             inwards = [Pose(share * x, share * y, height, *attitude) for share in np.linspace(1, 0, 50).tolist()]
             poses.append(next((pose for pose in inwards if self._shows_whole(settings, pose)), inwards[-1]))
         return poses
@@ -72,25 +75,27 @@ class PrintedBoard(NamedTuple):
         return bool(np.all((outermost > 0) & (outermost < (settings.width_px, settings.height_px))))
 
     def _light(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        """On the fine grid, from each pixel's position in pitches. A sample on an edge is shaded by its area."""
-        per_u, per_v = (upsample(FINE / np.maximum(np.hypot(*np.gradient(w)), 1e-9)) for w in (u, v))
+        """The light on the fine grid, from each pixel's position (u, v) on the board, in pitches from its middle."""
+        samples_per_u, samples_per_v = (upsample(FINE / np.maximum(np.hypot(*np.gradient(w)), 1e-9)) for w in (u, v))
         u, v = upsample(u), upsample(v)
         inside_u, inside_v = (self.columns - 1) / 2 - np.abs(u), (self.rows - 1) / 2 - np.abs(v)
 
         def within(margin: float) -> np.ndarray:
-            return _shade(np.minimum((inside_u + margin) * per_u, (inside_v + margin) * per_v))
+            """How much of each sample lies within `margin` pitches of the grid of points."""
+            return _edge_cover(np.minimum((inside_u + margin) * samples_per_u, (inside_v + margin) * samples_per_v))
 
         u += (self.columns - 1) / 2
         v += (self.rows - 1) / 2
         if self.kind == "dots":
-            depth = DOT_RADIUS - np.sqrt((u - np.rint(u)) ** 2 + (v - np.rint(v)) ** 2)
-            ink = _shade(depth * np.sqrt(per_u * per_v)) * within(0.5)
+            depth = DOT_RADIUS_PITCHES - np.sqrt((u - np.rint(u)) ** 2 + (v - np.rint(v)) ** 2)
+            ink = _edge_cover(depth * np.sqrt(samples_per_u * samples_per_v)) * within(0.5)
         else:
-            ink = (0.5 + 2 * _stripes(u, per_u) * _stripes(v, per_v)) * within(1)
-        return BACKGROUND + (PAPER - BACKGROUND) * within(PAPER_MARGIN) + (INK - PAPER) * ink
+            ink = (0.5 + 2 * _stripes(u, samples_per_u) * _stripes(v, samples_per_v)) * within(1)
+        return BACKGROUND + (PAPER - BACKGROUND) * within(PAPER_MARGIN_PITCHES) + (INK - PAPER) * ink
 
 
-def _shade(depth: np.ndarray) -> np.ndarray:
+def _edge_cover(depth: np.ndarray) -> np.ndarray:
+    """How much of a sample a shape covers, from how many samples deep it lies inside the shape."""
     return np.clip(depth + 0.5, 0, 1)
 
 

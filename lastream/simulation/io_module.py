@@ -1,4 +1,4 @@
-"""The rehearsal's I/O module: a Modbus TCP server on this machine. It needs the extra `modbus`."""
+"""The simulated machine's I/O module: a Modbus TCP server on this computer. It needs the extra `modbus`."""
 
 import logging
 from collections.abc import AsyncIterator, Sequence
@@ -15,7 +15,10 @@ from lastream.values.errors import SourceError
 HOST = "127.0.0.1"
 ANY_UNIT = 0
 CHANNELS = 32  # coils, and as many discrete inputs
-READ_INPUTS, READ_INPUT_REGISTERS = 2, 4
+
+# Modbus function codes.
+READ_INPUTS = 2
+READ_INPUT_REGISTERS = 4
 WRITE_COILS = (5, 15)
 
 # With no handler at all, pymodbus's complaints about clients would go to the terminal.
@@ -59,7 +62,7 @@ class IoModule:
     async def _answer(
         self, function: int, _first: int, address: int, _count: int, words: list[int], written: Sequence[int] | None
     ) -> None:
-        """pymodbus answers from `words`. For coils and inputs, each word holds sixteen bits."""
+        """Carry out a request. pymodbus answers a read from `words`, which hold sixteen coils or inputs each."""
         if function == READ_INPUT_REGISTERS:
             words[:2] = divmod(self._rehearsal.encoder_count(), 1 << 16)
         elif function == READ_INPUTS:

@@ -1,4 +1,4 @@
-"""The simulated machine in real time: what its camera, its I/O module and the run's table all look at."""
+"""A rehearsal is the simulated machine in real time. Its camera, its I/O module and the run's outputs all share it."""
 
 import math
 import time
@@ -11,7 +11,7 @@ from lastream.simulation.belt import Belt
 from lastream.simulation.ejector import BeltEjector, CoilEdge, Ejector, NestEjector, Outcome
 from lastream.simulation.nest import Nest
 
-MOST_UNTAKEN = 50_000  # outcomes that wait for the table; beyond that the oldest are only in the totals
+MAX_UNTAKEN = 50_000  # outcomes that wait for `take_outcomes`; beyond that the oldest count only in the totals
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,10 @@ class EjectorTotals:
 
 
 class Rehearsal:
-    """Any thread may call. Nothing runs by itself: each call first works out what has happened since the last."""
+    """Runs an ejector by the clock. Any thread may call it.
+
+    It has no thread of its own: each call first works out what has happened since the last.
+    """
 
     def __init__(self, ejector: Ejector) -> None:
         self.settings = ejector.settings
@@ -33,7 +36,7 @@ class Rehearsal:
         self._lock = Lock()
         self._zero_s: float | None = None
         self._halted_s = math.inf
-        self._untaken: deque[Outcome] = deque(maxlen=MOST_UNTAKEN)
+        self._untaken: deque[Outcome] = deque(maxlen=MAX_UNTAKEN)
         self._counts: Counter[tuple[bool, bool]] = Counter()  # by whether it was bad, and whether it was ejected
 
     @property
@@ -49,7 +52,7 @@ class Rehearsal:
         return EjectorTotals(bad_ejected + bad_got_by, bad_got_by, good_ejected + good_kept, good_ejected)
 
     def start(self, zero_s: float) -> None:
-        """Frame 0 is at this `time.perf_counter()`."""
+        """Start the clock. `zero_s` is the `time.perf_counter()` of frame 0."""
         self._zero_s = zero_s
 
     def halt(self) -> None:
@@ -68,15 +71,17 @@ class Rehearsal:
         return self.settings.encoder_start
 
     def has_part_in_place(self) -> bool:
+        """The state of the part sensor, which only a nest that loads by itself has."""
         return False
 
     def take_outcomes(self) -> list[Outcome]:
+        """The outcomes that have become final since the last call."""
         with self._lock:
             self._catch_up()
             return [self._untaken.popleft() for _ in range(len(self._untaken))]
 
     def _catch_up(self) -> None:
-        """Run the ejector up to now, and count its outcomes. Hold the lock."""
+        """Run the ejector up to now, and count its outcomes. The caller must hold the lock."""
         self._ejector.advance(self.time_s)
         for outcome in self._ejector.take_outcomes():
             self._untaken.append(outcome)
@@ -105,25 +110,25 @@ class NestRehearsal(Rehearsal):
 
     def __init__(self, nest: Nest) -> None:
         super().__init__(NestEjector(nest))
-        self._cycles = self.settings.nest_cycle_ms is not None
+        self._loads_by_itself = self.settings.nest_cycle_ms is not None
 
     @property
     def is_used_up(self) -> bool:
-        """No trigger will find another load."""
-        return self._ejector.loads == self.settings.frames and not (self._cycles and self.has_part_in_place())
+        """Whether no trigger will find another load."""
+        return self._ejector.loads == self.settings.frames and not (self._loads_by_itself and self.has_part_in_place())
 
     def has_part_in_place(self) -> bool:
         with self._lock:
             self._catch_up()
-            return self._cycles and self._ejector.in_place is not None
+            return self._loads_by_itself and self._ejector.in_place is not None
 
     def trigger(self) -> int | None:
-        """The load to take a picture of. Unless the nest loads by itself, it is a new one."""
+        """The number of the load to take a picture of, or None. Unless the nest loads by itself, it is a new load."""
         with self._lock:
             self._catch_up()
-            if not self._cycles:
+            if not self._loads_by_itself:
                 self._ejector.load()
-            return self._ejector.shown
+            return self._ejector.visible_load
 
     def has_ended(self, last_stay_s: float) -> bool:
         """Whether the last load has left. No trigger comes to push it out, so it leaves after `last_stay_s`."""
@@ -132,6 +137,6 @@ class NestRehearsal(Rehearsal):
             ejector = self._ejector
             if ejector.loads != self.settings.frames:
                 return False
-            if not self._cycles and self.time_s >= ejector.loaded_s + last_stay_s:
+            if not self._loads_by_itself and self.time_s >= ejector.loaded_s + last_stay_s:
                 ejector.unload()
             return ejector.in_place is None

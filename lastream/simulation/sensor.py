@@ -14,10 +14,11 @@ from lastream.kernels.jit import float32, inline, kernel, uint8, uint64
 from lastream.simulation.settings import BeltSettings
 
 FINE = 3  # samples for each pixel, along each axis; odd, so that a pixel's box is centred on a sample
+# The noise is drawn once, and each frame reads it from another offset.
 NOISE_OFFSETS = 262_139  # a prime, so that the noise repeats only after this many frames
-NOISE_STRIDE = 100_003
+NOISE_STRIDE = 100_003  # from the offset of one frame to that of the next
 
-Corners = tuple[int, int, int, int]
+FourIndices = tuple[int, int, int, int]
 
 
 class Sensor:
@@ -31,7 +32,7 @@ class Sensor:
         self._response = None if linear else np.rint(respond(np.arange(256), settings)).astype(np.uint8)
 
     def read_out(self, light: np.ndarray, index: int) -> np.ndarray:
-        """Changes `light`, an 8-bit image, in place."""
+        """Turn `light`, an 8-bit image, into the grey levels of frame `index`, in place. Returns it."""
         start = index * NOISE_STRIDE % NOISE_OFFSETS
         cv2.add(light, self._noise_up[start : start + light.size].reshape(light.shape), dst=light)
         cv2.subtract(light, self._noise_down[start : start + light.size].reshape(light.shape), dst=light)
@@ -39,6 +40,7 @@ class Sensor:
 
 
 def respond(light: np.ndarray, settings: BeltSettings) -> np.ndarray:
+    """The sensor's response: gain, clipping and gamma. Both the light and the result run from 0 to 255."""
     return 255 * np.clip(light * (settings.gain / 255), 0, 1) ** (1 / settings.gamma)
 
 
@@ -50,12 +52,12 @@ def blur(fine: np.ndarray, blur_px: float, border: int = cv2.BORDER_CONSTANT) ->
 
 
 def upsample(smooth: np.ndarray) -> np.ndarray:
-    """From pixels to the fine grid, for a smooth function."""
+    """Interpolate a smooth function from pixels to the fine grid."""
     return cv2.resize(smooth, None, fx=FINE, fy=FINE, interpolation=cv2.INTER_LINEAR)
 
 
 def downsample(fine: np.ndarray, blur_px: float) -> np.ndarray:
-    """From the fine grid to pixels."""
+    """Blur a drawing on the fine grid, and sample it at the pixels."""
     return blur(fine, blur_px, cv2.BORDER_REPLICATE)[FINE // 2 :: FINE, FINE // 2 :: FINE].copy()
 
 
@@ -69,10 +71,12 @@ class Sprite:
         """The layers are square, and centred on their middle sample. `levels` has one entry for each channel."""
         size = len(layers[0])
         half = math.ceil(size // 2 / FINE) + 1  # a pixel to spare on each side
-        side, before = 2 * half + 1, FINE * half - size // 2
+        side = 2 * half + 1
+        before = FINE * half - size // 2
         margins = (before, FINE * side - size - before)
         padded = np.pad(layers, ((0, 0), margins, margins)).reshape(-1, side, FINE, side, FINE)
-        self._phases = self._sharp = padded.transpose(0, 2, 4, 1, 3).copy()
+        # The axes are the layer, the phase in y, the phase in x, the row and the column.
+        self._phases = self._sharp_phases = padded.transpose(0, 2, 4, 1, 3).copy()
         self._smear: np.ndarray | None = None
         self._levels = np.array(levels, np.float32)
 
@@ -80,9 +84,11 @@ class Sprite:
         """Set the motion blur, as a kernel in pixels."""
         if kernel is self._smear:
             return
-        self._smear, self._phases = kernel, self._sharp
+        self._smear = kernel
+        self._phases = self._sharp_phases
         if kernel is not None:
-            wider = np.pad(self._sharp, [(0, 0)] * 3 + [(max(kernel.shape) // 2,) * 2] * 2)
+            margin = max(kernel.shape) // 2
+            wider = np.pad(self._sharp_phases, [(0, 0), (0, 0), (0, 0), (margin, margin), (margin, margin)])
             stacked = wider.reshape(-1, wider.shape[-1])  # the margins keep the phases apart
             self._phases = cv2.filter2D(stacked, -1, kernel, borderType=cv2.BORDER_CONSTANT).reshape(wider.shape)
 
@@ -104,44 +110,54 @@ def _paint(
     x: float,
     y: float,
 ) -> None:
-    side, samples = phases.shape[-1], phases.reshape(-1)
+    side = phases.shape[-1]
+    samples = phases.reshape(-1)
     left, top = round(x) + 1 - side // 2, round(y) + 1 - side // 2
     across, down = FINE * (1 + round(x) - x), FINE * (1 + round(y) - y)  # the first pixel, on the fine grid
-    starts, fractions = _starts(int(across), int(down), side), (float32(across % 1), float32(down % 1))
-    to_light = samples.size - samples.size // len(phases)
+    corners = _corner_indices(int(across), int(down), side)
+    fractions = (float32(across % 1), float32(down % 1))
+    light_layer_offset = samples.size - samples.size // len(phases)  # 0 if the cover is the only layer
     first, end = max(left, 0), min(left + side - 2, image.shape[1])
     for row in range(max(top, 0), min(top + side - 2, image.shape[0])):
-        pixels, behind = image[row, first:], background[corner[1] + row, corner[0] + first :]
+        pixels = image[row, first:]
+        behind = background[corner[1] + row, corner[0] + first :]
         for n in range(end - first):
             offset = (row - top) * side + first - left + n
-            cover = _interpolate(samples, starts, fractions, offset)
+            cover = _interpolate(samples, corners, fractions, offset)
             if cover > 0:
-                light = _interpolate(samples, starts, fractions, offset + to_light)
+                light = _interpolate(samples, corners, fractions, offset + light_layer_offset)
                 for channel in range(len(levels)):
                     level = pixels[n, channel] + light * levels[channel] - cover * behind[n, channel]
                     pixels[n, channel] = uint8(min(abs(level) + 0.5, 255))
 
 
 @inline
-def _starts(x: int, y: int, side: int) -> Corners:
-    """Where the four samples round a position are in a layer."""
-    return _start(x, y, side), _start(x + 1, y, side), _start(x, y + 1, side), _start(x + 1, y + 1, side)
+def _corner_indices(x: int, y: int, side: int) -> FourIndices:
+    """The indices in a flattened layer of the four samples round a position on the fine grid."""
+    return (
+        _sample_index(x, y, side),
+        _sample_index(x + 1, y, side),
+        _sample_index(x, y + 1, side),
+        _sample_index(x + 1, y + 1, side),
+    )
 
 
 @inline
-def _start(x: int, y: int, side: int) -> int:
+def _sample_index(x: int, y: int, side: int) -> int:
     return ((y % FINE * FINE + x % FINE) * side + y // FINE) * side + x // FINE
 
 
 @inline
-def _interpolate(samples: np.ndarray, starts: Corners, fractions: tuple[float, float], offset: int) -> float:
-    a, b = samples[uint64(starts[0] + offset)], samples[uint64(starts[1] + offset)]
-    c, d = samples[uint64(starts[2] + offset)], samples[uint64(starts[3] + offset)]
+def _interpolate(samples: np.ndarray, corners: FourIndices, fractions: tuple[float, float], offset: int) -> float:
+    """Interpolate bilinearly between four samples, `offset` on from those of the first pixel."""
+    a, b = samples[uint64(corners[0] + offset)], samples[uint64(corners[1] + offset)]
+    c, d = samples[uint64(corners[2] + offset)], samples[uint64(corners[3] + offset)]
     above, below = a + fractions[0] * (b - a), c + fractions[0] * (d - c)
     return above + fractions[1] * (below - above)
 
 
 @cache
 def exercise_kernels() -> None:
+    """Run the kernel once, so that it does not compile in mid-stream."""
     image = np.zeros((8, 8, 1), np.uint8)
     Sprite([np.ones((3, 3), np.float32)], [1.0]).paint(image, 4, 4, image.copy(), (0, 0))

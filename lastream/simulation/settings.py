@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from lastream.values.settings import Settings
 
 MAX_PIXELS = 32_000_000
-MAX_RAY_DEG = 82  # from the vertical
+MAX_RAY_DEG = 82  # the most by which a pixel's ray may lean from the vertical
 
 Fault = Literal[
     "oversize", "undersize", "tight_bore", "wide_bore", "no_bore", "eccentric", "oval",
@@ -32,7 +32,7 @@ class Phase(Settings):
 
 
 class BeltSettings(Settings):
-    """The same settings always give the same frames."""
+    """The job's `simulator` section. The same settings always give the same frames."""
 
     width_px: int = Field(default=1280, ge=32, le=8192)
     height_px: int = Field(default=720, ge=32, le=8192)
@@ -58,18 +58,20 @@ class BeltSettings(Settings):
     teeth: int = Field(default=0, ge=0, le=500)
     tooth_share: float = Field(default=0.12, gt=0, le=0.5)  # of the radius: the depth of the gaps between teeth
     logo: bool = False  # printed on each part, at a random angle
-    landing_share: float = Field(default=0.0, ge=0, le=1)  # these drop onto the belt in view, before its middle
+    landing_share: float = Field(
+        default=0.0, ge=0, le=1
+    )  # of parts: they drop onto the belt in view, before its middle
     start_fill: float = Field(default=0.4, ge=0, le=1)  # the share of the view that the parts have reached in frame 0
     end_empty: bool = False  # load only parts that have left the view by the last frame
 
-    pattern: Pattern | None = None  # rides with the belt
+    pattern: Pattern | None = None  # of the belt itself
     pattern_pitch_px: float = Field(default=48.0, ge=4, le=500)
     pattern_share: float = Field(default=0.4, gt=0, lt=1)  # of the pitch: the width of a hole, a rod or a clip
     pattern_angle_deg: float = Field(default=0.0, ge=-360, le=360)  # from the belt's direction
     pattern_gain: float = Field(default=0.25, ge=0, le=10)  # its brightness over the belt's
     oil_spots: int = Field(default=0, ge=0, le=100)  # in view, on average
     belt_gain: float = Field(default=1.0, ge=0, le=4)  # multiplies the belt's brightness
-    part_gain: float = Field(default=1.0, ge=0, le=1)  # and this the parts'
+    part_gain: float = Field(default=1.0, ge=0, le=1)  # multiplies the parts' brightness
 
     bad_share: float = Field(default=0.0, ge=0, le=1)
     faults: tuple[Fault, ...] = Field(default=FAULTS, min_length=1, max_length=1000)  # each entry is equally likely
@@ -80,14 +82,12 @@ class BeltSettings(Settings):
     mm_per_px: float = Field(default=0.25, ge=1e-4, le=100)  # on the belt, on the lens's axis
     camera_distance_mm: float = Field(default=300.0, ge=1, le=100_000)  # from the lens to the belt, along that axis
     part_height_mm: float = Field(default=0.0, ge=0)
-    wall_gain: float | None = Field(
-        default=None, ge=0, le=2
-    )  # the side wall's brightness over the face's; None shows none
+    wall_gain: float | None = Field(default=None, ge=0, le=2)  # side wall's brightness over the face's; None hides it
     shadow_px: tuple[Offset, Offset] = (0.0, 0.0)  # how far each part's shadow reaches
     shadow_gain: float = Field(default=0.6, ge=0, le=1)  # the share of the light that is left in it
     tilt_deg: float = Field(default=0.0, ge=-70, le=70)
     tilt_direction_deg: float = Field(default=90.0, ge=-360, le=360)  # the side of the image that is farther away
-    distortion: float = Field(default=0.0, ge=-0.1, le=0.5)  # how much more a corner takes in; above 0 is barrel
+    distortion: float = Field(default=0.0, ge=-0.1, le=0.5)  # extra field of view in a corner; above 0 is barrel
     lens_offset_px: tuple[float, float] = (0.0, 0.0)  # of the lens's axis from the middle of the image
 
     colour: bool = False
@@ -109,7 +109,7 @@ class BeltSettings(Settings):
     nest: bool = False  # in place of the belt: a new part for each trigger. `frames` then counts the loads
     nest_cycle_ms: float | None = Field(default=None, ge=20, le=3_600_000)  # it loads by itself, this often
     empty_share: float = Field(default=0.0, ge=0, le=1)  # of the nest's loads, which have no part
-    double_share: float = Field(default=0.0, ge=0, le=1)  # and of those which have two
+    double_share: float = Field(default=0.0, ge=0, le=1)  # of the nest's loads, which have two
 
     io_port: int | None = Field(default=None, ge=1, le=65535)  # a run serves an I/O module here, on 127.0.0.1
     counts_per_px: float = Field(default=1.0, ge=1e-3, le=1e6)  # of the encoder
@@ -120,14 +120,17 @@ class BeltSettings(Settings):
     watchdog_ms: float = Field(default=100.0, gt=0, le=60_000)  # for "accept": the longest time between edges of coil 1
 
     def bump_at(self, index: int) -> tuple[float, float]:
+        """How far the bump has shifted the image in this frame."""
         return self.bump_px if self.bump_frame is not None and index >= self.bump_frame else (0.0, 0.0)
 
     def light_at(self, index: int) -> float:
-        return 1 + (self.drift_gain - 1) * min(max(index - self.drift_start_frame, 0) / self.drift_frames, 1)
+        """The factor by which the light has drifted in this frame."""
+        progress = min(max(index - self.drift_start_frame, 0) / self.drift_frames, 1)
+        return 1 + (self.drift_gain - 1) * progress
 
     @property
     def square_on(self) -> bool:
-        """Whether the image's pixels are the belt's own."""
+        """Whether the camera looks straight down at flat parts with no shadows, so that no projection is needed."""
         return not (
             self.tilt_deg or self.distortion or self.part_height_mm or any((*self.lens_offset_px, *self.shadow_px))
         )
@@ -147,41 +150,45 @@ class BeltSettings(Settings):
 
     @property
     def footprint_px(self) -> float:
+        """The diameter of the largest part, with room for a fault."""
         return self.max_diameter_px + 2 * self.growth_px
 
     @model_validator(mode="after")
-    def _faults_possible(self) -> Self:
+    def _require_possible_faults(self) -> Self:
         if self.min_fault_px > self.max_fault_px:
             raise ValueError(
                 f"min_fault_px ({self.min_fault_px:g}) must not exceed max_fault_px ({self.max_fault_px:g})"
             )
         if self.bad_share and not self.possible_faults:
             raise ValueError("faults all concern the bore, but bore_ratio is 0")
-        if not self.logo and (needing := [fault for fault in self.faults if fault in LOGO_FAULTS]):
-            raise ValueError(f"the fault {needing[0]} needs logo to be true")
+        logo_faults = [fault for fault in self.faults if fault in LOGO_FAULTS]
+        if logo_faults and not self.logo:
+            raise ValueError(f"the fault {logo_faults[0]} needs logo to be true")
         return self
 
     @model_validator(mode="after")
-    def _nest_possible(self) -> Self:
-        needing = [key for key in ("nest_cycle_ms", "empty_share", "double_share") if getattr(self, key)]
-        if needing and not self.nest:
-            raise ValueError(f"{needing[0]} needs nest to be true")
+    def _require_possible_nest(self) -> Self:
+        nest_keys = [key for key in ("nest_cycle_ms", "empty_share", "double_share") if getattr(self, key)]
+        if nest_keys and not self.nest:
+            raise ValueError(f"{nest_keys[0]} needs nest to be true")
         if self.empty_share + self.double_share > 1:
             raise ValueError("empty_share and double_share must add up to at most 1")
         return self
 
     @model_validator(mode="after")
-    def _sees_the_belt(self) -> Self:
+    def _require_possible_camera(self) -> Self:
         if self.square_on:
             return self
-        offset, corner = math.hypot(*self.lens_offset_px), math.hypot(self.width_px, self.height_px) / 2
-        if offset > (limit := min(self.width_px, self.height_px) / 10):
-            raise ValueError(f"lens_offset_px must be at most {limit:g} px long, a tenth of the shorter side")
+        offset_px = math.hypot(*self.lens_offset_px)
+        max_offset_px = min(self.width_px, self.height_px) / 10
+        if offset_px > max_offset_px:
+            raise ValueError(f"lens_offset_px must be at most {max_offset_px:g} px long, a tenth of the shorter side")
         if math.hypot(*self.shadow_px) > self.max_diameter_px:
             raise ValueError("shadow_px must be no longer than max_diameter_px")
         if self.part_height_mm > self.camera_distance_mm / 4:
             raise ValueError(f"part_height_mm ({self.part_height_mm:g}) must be at most camera_distance_mm / 4")
-        field_mm = (corner + offset) * (1 + self.distortion) * self.mm_per_px
+        half_diagonal_px = math.hypot(self.width_px, self.height_px) / 2
+        field_mm = (half_diagonal_px + offset_px) * (1 + self.distortion) * self.mm_per_px
         if abs(self.tilt_deg) + math.degrees(math.atan(field_mm / self.camera_distance_mm)) > MAX_RAY_DEG:
             raise ValueError(
                 f"the image's corners look over {MAX_RAY_DEG} degrees from the vertical: "
@@ -190,7 +197,7 @@ class BeltSettings(Settings):
         return self
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _require_consistent_sizes(self) -> Self:
         if self.min_diameter_px > self.max_diameter_px:
             raise ValueError(
                 f"min_diameter_px ({self.min_diameter_px:g}) must not exceed max_diameter_px ({self.max_diameter_px:g})"

@@ -1,4 +1,4 @@
-"""What rides with the simulated belt and is no part: its holes, links, mesh, rods or lacing, and spots of oil."""
+"""The simulated belt's own surface: its holes, links, mesh, rods or lacing, and spots of oil."""
 
 import math
 
@@ -28,9 +28,11 @@ class Surface:
 
     def shade(self, plain: np.ndarray, belt_px: tuple[float, float]) -> np.ndarray:
         """A new 8-bit image of the belt when it has moved by `belt_px`."""
-        shaded, channels = plain, np.atleast_3d(plain).shape[2]
+        channels = np.atleast_3d(plain).shape[2]
+        shaded = plain
         for layer in self._layers:
-            shaded = cv2.multiply(shaded, cv2.merge([layer.seen(complex(*belt_px))] * channels), dtype=cv2.CV_8U)
+            reflectance = layer.reflectance(complex(*belt_px))
+            shaded = cv2.multiply(shaded, cv2.merge([reflectance] * channels), dtype=cv2.CV_8U)
         return shaded.reshape(plain.shape)
 
 
@@ -40,29 +42,33 @@ class _Layer:
     def __init__(
         self, tile: np.ndarray, period_px: tuple[float, float], turn_rad: float, positions: np.ndarray
     ) -> None:
-        self._period_px, self._unturn = period_px, np.exp(-1j * turn_rad)
+        self._period_px = period_px
+        self._unturn = np.exp(-1j * turn_rad)
         self._scales = [samples / period for samples, period in zip(tile.shape[::-1], period_px, strict=True)]
+        # Two periods each way, as a position in the tile and the belt's travel are each up to one.
         self._tiles = np.pad(tile, [(0, side + 2) for side in tile.shape], mode="wrap")
         self._maps = [each.astype(np.float32) for each in self._in_tile(positions[0] + 1j * positions[1])]
 
-    def seen(self, moved_px: complex) -> np.ndarray:
-        across, down = (
-            each + float(by) for each, by in zip(self._maps, self._in_tile(np.array(-moved_px)), strict=True)
-        )
-        return cv2.remap(self._tiles, across, down, cv2.INTER_LINEAR)
+    def reflectance(self, moved_px: complex) -> np.ndarray:
+        """The reflectance at each pixel when the belt has moved by `moved_px`."""
+        map_x, map_y = self._maps
+        shift_x, shift_y = self._in_tile(np.array(-moved_px))
+        return cv2.remap(self._tiles, map_x + float(shift_x), map_y + float(shift_y), cv2.INTER_LINEAR)
 
     def _in_tile(self, points: np.ndarray) -> list[np.ndarray]:
+        """The x and the y in the tile, in samples, of points x + iy on the belt."""
         turned = points * self._unturn
         axes = zip((turned.real, turned.imag), self._period_px, self._scales, strict=True)
         return [along % period * scale for along, period, scale in axes]
 
 
 def _pattern_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, float]]:
-    """One period of the pattern, with x along the belt, and its size."""
+    """The reflectances of one period of the pattern, with x along the belt, and its size in pixels."""
     pitch = settings.pattern_pitch_px
     period = (pitch * (LACING_PITCHES if settings.pattern == "lacing" else 1), pitch)
     across, down = (np.linspace(0, side, round(SAMPLES_PER_PX * side), endpoint=False) for side in period)
-    x, y, half = across - period[0] / 2, down[:, None] - pitch / 2, settings.pattern_share * pitch / 2
+    x, y = across - period[0] / 2, down[:, None] - pitch / 2
+    half = settings.pattern_share * pitch / 2  # half the width of a hole, a rod or a clip
     line = half / 4  # half the width of a gap or a wire
     match settings.pattern:
         case "round_holes":
@@ -75,7 +81,7 @@ def _pattern_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, floa
         case "mesh":  # wires that cross in diamonds
             depth = line - np.abs(np.abs(x) + np.abs(y) - pitch / 2) / math.sqrt(2)
         case "rods":
-            depth = half - np.abs(x) + 0 * y
+            depth = np.broadcast_to(half - np.abs(x), (len(y), len(x)))
         case _:  # a row of clips across the belt
             depth = np.minimum(pitch - np.abs(x), half - np.abs(y))
     cover = _blurred(np.clip(SAMPLES_PER_PX * depth + 0.5, 0, 1), SAMPLES_PER_PX * math.hypot(settings.blur_px, 0.3))
@@ -83,8 +89,9 @@ def _pattern_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, floa
 
 
 def _oil_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, float]]:
-    """Each spot is a few drops that have run together."""
-    rng, cover = np.random.default_rng([settings.seed, 0, 5]), np.zeros((OIL_PERIOD_PX,) * 2, np.uint8)
+    """The reflectances of a tile of oil spots, and its size. Each spot is a few drops that have run together."""
+    rng = np.random.default_rng([settings.seed, 0, 5])
+    cover = np.zeros((OIL_PERIOD_PX, OIL_PERIOD_PX), np.uint8)
     for _ in range(round(settings.oil_spots * cover.size / (settings.width_px * settings.height_px))):
         radius = rng.uniform(*OIL_RADII_PX)
         centre = rng.uniform(2 * radius, OIL_PERIOD_PX - 2 * radius, 2)
@@ -95,5 +102,6 @@ def _oil_tile(settings: BeltSettings) -> tuple[np.ndarray, tuple[float, float]]:
 
 
 def _blurred(tile: np.ndarray, sigma: float) -> np.ndarray:
+    """A Gaussian blur that wraps round the tile's edges."""
     pad = math.ceil(4 * sigma)
     return cv2.GaussianBlur(np.pad(tile.astype(np.float32), pad, mode="wrap"), (0, 0), sigma)[pad:-pad, pad:-pad]

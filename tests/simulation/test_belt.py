@@ -95,9 +95,11 @@ def test_a_belt_with_empty_ends_shows_all_its_parts_whole_and_no_others(directio
 
 
 def test_landing_parts_first_show_well_inside_the_view():
-    belt, first_x = make(landing_share=1, start_fill=0), {}
+    belt = make(landing_share=1, start_fill=0)
+    first_x = {}
     for index in range(100):
-        first_x = {key: position.real for key, position in positions(belt, index).items()} | first_x
+        for key, position in positions(belt, index).items():
+            first_x.setdefault(key, position.real)
     assert first_x
     assert all(45 < x < 125 for x in first_x.values())
 

@@ -34,7 +34,8 @@ def ejected(outcomes):
 )
 def test_a_blow_hits_what_is_within_reach_even_between_frames(start_s, end_s, hit):
     outcomes = belt_outcomes(belt(**ROW), pulse(start_s, end_s), 1.7)
-    assert len(outcomes) == 4 and ejected(outcomes) == hit
+    assert len(outcomes) == 4
+    assert ejected(outcomes) == hit
 
 
 def test_a_part_that_is_still_within_reach_has_no_outcome():
@@ -60,7 +61,7 @@ def test_wired_to_accept_a_part_stays_only_with_its_coil_and_the_heartbeat(edges
     assert ejected(outcomes) == [number for number in range(4) if number not in kept]
 
 
-def test_through_stops_and_reversals_it_agrees_with_looking_at_each_instant():
+def test_through_stops_and_reversals_the_outcomes_match_a_finely_sampled_model():
     uneven = belt(profile=UNEVEN, bad_share=0.3, ejector_px=400, ejector_reach_px=8, frames=600, end_empty=True)
     starts_s = np.cumsum(np.random.default_rng(0).integers(40, 200, 70)) / 1e3
     outcomes = belt_outcomes(uneven, [edge for at_s in starts_s for edge in pulse(at_s, at_s + 0.03)], 11)
@@ -70,7 +71,8 @@ def test_through_stops_and_reversals_it_agrees_with_looking_at_each_instant():
         for part in uneven.between(0, uneven.head_px(11) - 408)
     }
     assert {outcome.part: (outcome.fault, outcome.ejected) for outcome in outcomes} == expected
-    assert len(outcomes) == len(expected) > 40 and 10 < len(ejected(outcomes)) < len(outcomes) - 10
+    assert len(outcomes) == len(expected) > 40
+    assert 10 < len(ejected(outcomes)) < len(outcomes) - 10
 
 
 def test_the_belt_is_where_its_frames_show_it_and_the_encoder_wraps():
@@ -107,7 +109,8 @@ def test_an_endless_belt_takes_no_more_memory(wiring):
             used.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert used[1] - used[0] < 20_000 and len(ejector.ejected) < 10
+    assert used[1] - used[0] < 20_000
+    assert len(ejector.ejected) < 10
 
 
 def nest(**options):
@@ -138,4 +141,5 @@ def test_the_ejector_acts_on_the_part_in_the_nest(wiring, edges, hit):
         ejector.switch(edge)
     ejector.advance(9)
     outcomes = ejector.take_outcomes()
-    assert [outcome.part for outcome in outcomes] == list("0123") and ejected(outcomes) == hit
+    assert [outcome.part for outcome in outcomes] == list("0123")
+    assert ejected(outcomes) == hit

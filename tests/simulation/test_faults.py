@@ -15,7 +15,8 @@ RADII = np.arange(0, 50, 0.05)
 def bad_part(fault):
     """The part, its share of each pixel, and that share along the ray at an angle from the fault."""
     belt = Belt(BeltSettings(**ONE_PART, **CLEAN, bad_share=1, faults=[fault], min_fault_px=3, max_fault_px=3))
-    ((part, x, y),), image = belt.placed(0), belt.render(0).astype(np.float32)
+    ((part, x, y),) = belt.placed(0)
+    image = belt.render(0).astype(np.float32)
     cover = (image - image.min()) / (image.max() - image.min())
 
     def ray(turn):
@@ -26,6 +27,7 @@ def bad_part(fault):
 
 
 def wall(profile):
+    """The least and the greatest radius at which a ray is in the material."""
     inside = RADII[profile > 0.5]
     return inside.min(), inside.max()
 
@@ -58,14 +60,16 @@ def test_a_fault_of_3_px_moves_the_rims_as_defined(fault, at_fault, square_to_it
 
 def test_a_gap_cuts_through_one_wall():
     _, cover, ray = bad_part("gap")
-    assert (ray(0).max() < 0.1, wall(ray(np.pi))) == (True, pytest.approx((20, 40), abs=0.2))
+    assert ray(0).max() < 0.1
+    assert wall(ray(np.pi)) == pytest.approx((20, 40), abs=0.2)
     assert np.pi * (40**2 - 20**2) - cover.sum() == pytest.approx(3 * 20, abs=3)
 
 
 def test_a_broken_piece_lacks_one_side_and_has_no_true_circle():
     part, _, ray = bad_part("broken")
     assert ray(0)[40 - part.fault_px + 1 < RADII].max() < 0.1
-    assert (wall(ray(np.pi))[1], part.rims) == (pytest.approx(40, abs=0.2), [])
+    assert wall(ray(np.pi))[1] == pytest.approx(40, abs=0.2)
+    assert part.rims == []
 
 
 def test_the_share_of_bad_parts_is_as_asked_and_every_fault_occurs():

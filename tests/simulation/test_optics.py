@@ -17,13 +17,14 @@ POINTS_MM = np.random.default_rng(0).uniform((-70, -40, 0), (70, 40, 12), (50, 3
 
 def test_a_tilted_camera_is_a_pinhole():
     seen = Projection(camera(distortion=0, tilt_deg=20, tilt_direction_deg=90)).to_image(POINTS_MM)
-    (x, y, height), cos, sin = POINTS_MM.T, np.cos(np.radians(20)), np.sin(np.radians(20))
+    x, y, height = POINTS_MM.T
+    cos, sin = np.cos(np.radians(20)), np.sin(np.radians(20))
     depth = 200 + y * sin - height * cos
     assert seen == pytest.approx(MIDDLE + 800 * np.column_stack([x, y * cos + height * sin]) / depth[:, None])
 
 
 @pytest.mark.parametrize("distortion", [-0.05, 0.2])
-def test_distortion_is_how_much_more_a_corner_takes_in(distortion):
+def test_distortion_is_the_extra_field_of_view_in_a_corner(distortion):
     projection = Projection(camera(distortion=distortion, tilt_deg=0))
     corner = projection.to_plane(np.array(639.5), np.array(399.5), (0, 0, 0))
     assert corner == pytest.approx((80 * (1 + distortion), 50 * (1 + distortion)))
@@ -57,11 +58,13 @@ def test_a_parts_light_has_the_centre_and_area_of_its_truth(height_mm):
 def test_gain_clips_and_gamma_bends_the_light():
     linear, bent = (Belt(camera(**response)).render(0) for response in ({}, {"gain": 1.5, "gamma": 2.0}))
     assert bent == pytest.approx(255 * np.sqrt(np.minimum(linear / 255 * 1.5, 1)), abs=0.51)
-    assert (linear.max() < 255, np.mean(bent == 255) > 0.01) == (True, True)
+    assert linear.max() < 255
+    assert np.mean(bent == 255) > 0.01
 
 
 def test_a_chessboards_corners_are_at_their_truth():
-    settings, pose = camera(noise_levels=0), Pose(5, -3, 4, turn_deg=7, lean_deg=25, lean_direction_deg=40)
+    settings = camera(noise_levels=0)
+    pose = Pose(5, -3, 4, turn_deg=7, lean_deg=25, lean_direction_deg=40)
     truth = CHESSBOARD.truth(settings, pose)
     start = np.rint(truth).astype(np.float32)
     found = cv2.cornerSubPix(CHESSBOARD.render(settings, pose), start, (7, 7), (-1, -1), (3, 50, 1e-4))

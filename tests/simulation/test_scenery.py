@@ -26,7 +26,7 @@ def test_a_fault_of_the_face_shows_and_leaves_the_rims_alone(fault, view):
     assert 0 < changed.mean() < 0.03
 
 
-def test_a_fault_of_the_logo_needs_one():
+def test_a_fault_of_the_logo_is_refused_without_a_logo():
     with pytest.raises(ValueError, match="no_logo needs logo"):
         belt(faults=["no_logo"])
 
