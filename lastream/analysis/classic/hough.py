@@ -5,13 +5,22 @@ import math
 import cv2
 import numpy as np
 
-from lastream.analysis.classic.problem import Problem, beta, circle_of, claim, in_range, mask, offsets, random_triplet
+from lastream.analysis.classic.problem import (
+    Problem,
+    beta,
+    circle_of,
+    erase_edges,
+    in_range,
+    radial_offsets,
+    random_triplet,
+    take_circle,
+)
 from lastream.detection.arcs import Triple
 from lastream.kernels.jit import inline, kernel, step
 from lastream.values.geometry import Circle
 
 # The iterative randomised transform.
-DEVIATIONS = 0.5  # delta_c / sigma_c
+DEVIATIONS = 0.5  # delta_c / sigma_c: the region of interest's width, in standard deviations of the votes
 VOTES = 10_000  # in each iteration
 ITERATIONS = 10
 CELL_PX = 2.0
@@ -27,7 +36,7 @@ CELL = np.dtype([("key", np.int64), ("votes", np.int64), ("x", np.float64), ("y"
 _MAX_PIXELS = 1_000_000  # a larger edge map is shrunk, as OpenCV's time cannot be limited otherwise
 _BLUR_PX = 1.2  # gives the lines a gradient that points along their normal
 _CANNY_THRESHOLD = 100
-_PERFECTNESS = 0.6
+_PERFECTNESS = 0.6  # OpenCV's word for how round a circle must be
 _FLANK_PX = 3.0  # how far from a line of the edge map OpenCV may put its circle
 
 
@@ -37,13 +46,15 @@ def search_irht(problem: Problem) -> Triple | None:
     Random triplets vote for cells of (x, y, radius). The next votes come only from the edge points that the winning
     circle could reach if each of its parameters moved by half the standard deviation of the votes.
     """
-    region, estimate = problem, None
+    region = problem
+    estimate = None
     for _ in range(ITERATIONS):
         votes = np.empty((VOTES, 3))
         votes = votes[: _draw_votes(region, votes)]
         if not votes.size:
             break
-        previous, estimate = estimate, peak(votes, np.zeros(_TABLE_SIZE, CELL))
+        previous = estimate
+        estimate = peak(votes, np.zeros(_TABLE_SIZE, CELL))
         if previous and np.abs(np.subtract(estimate, previous)).max() < _CONVERGED_PX:
             break
         region = region_of_interest(problem, estimate, DEVIATIONS * votes.std(axis=0))
@@ -60,8 +71,11 @@ def region_of_interest(problem: Problem, circle: Triple, deviation: np.ndarray) 
 
 @kernel
 def _draw_votes(region: Problem, votes: np.ndarray) -> int:
+    """Fill `votes` with the circles of random triplets, if their radii are in range. Returns their number."""
+    if region.x.size < 3:
+        return 0
     count = 0
-    for _ in range(_MAX_TRIPLETS if region.x.size >= 3 else 0):
+    for _ in range(_MAX_TRIPLETS):
         i, j, k = random_triplet(region.rng, region.x.size)
         x, y, radius = circle_of(region, i, j, k)
         if in_range(region, radius):
@@ -78,9 +92,13 @@ def peak(votes: np.ndarray, table: np.ndarray) -> Triple:
     best = 0
     for i in range(votes.shape[0]):
         x, y, radius = votes[i, 0], votes[i, 1], votes[i, 2]
-        slot = _slot_of(table, (_cell_number(x) << 40) + (_cell_number(y) << 20) + _cell_number(radius))
+        key = (_cell_number(x) << 40) + (_cell_number(y) << 20) + _cell_number(radius)
+        slot = _find_slot(table, key)
         cell = table[slot]
-        cell.votes, cell.x, cell.y, cell.radius = cell.votes + 1, cell.x + x, cell.y + y, cell.radius + radius
+        cell.votes += 1
+        cell.x += x
+        cell.y += y
+        cell.radius += radius
         if cell.votes > table[best].votes:
             best = slot
     cell = table[best]
@@ -93,7 +111,7 @@ def _cell_number(value: float) -> int:
 
 
 @step
-def _slot_of(table: np.ndarray, key: int) -> int:
+def _find_slot(table: np.ndarray, key: int) -> int:
     """The index of a cell in the hash table. A new cell takes the next free one."""
     slot = (key * 0x2545F4914F6CDD1D >> 40) & (table.size - 1)
     while table[slot].votes and table[slot].key != key:
@@ -111,26 +129,30 @@ def find_with_opencv(problem: Problem) -> list[Circle]:
     shrink = math.ceil(math.sqrt(problem.edges.size / _MAX_PIXELS))
     flank_px = _FLANK_PX * shrink
     circles = []
-    for rough in sorted(_transform(problem, shrink), key=lambda rough: (-_match(problem, rough, shrink), rough)):
+    candidates = _opencv_circles(problem, shrink)
+    for rough in sorted(candidates, key=lambda rough: (-_score_near(problem, rough, shrink), rough)):
         if problem.budget[0] <= 0:
             break
         nearby = _points_around(problem, rough, 3 * flank_px)
-        moved = _onto_line(nearby, rough, flank_px)
+        moved = _snap_to_edges(nearby, rough, flank_px)
         if moved and problem.min_radius <= moved[2] <= problem.max_radius:
-            circle, rest = claim(nearby, moved)
+            circle, rest = take_circle(nearby, moved)
             if circle:
                 circles.append(circle)
-                mask(nearby, rest)
+                erase_edges(nearby, rest)
     return circles
 
 
-def _match(problem: Problem, rough: Triple, shrink: int) -> float:
+def _score_near(problem: Problem, rough: Triple, shrink: int) -> float:
+    """The sum of beta over five radii about that of a rough circle."""
     x, y, radius = rough
     return sum(beta(problem, (x, y, max(radius + shrink * step, 1.0))) for step in (-2, -1, 0, 1, 2))
 
 
 def _points_around(problem: Problem, circle: Triple, margin_px: float) -> Problem:
-    x, y, reach = circle[0], circle[1], circle[2] + margin_px
+    """The problem with only those edge points that are still unmasked, in a box round the circle."""
+    x, y, radius = circle
+    reach = radius + margin_px
     left, top, right, bottom = (max(round(side), 0) for side in (x - reach, y - reach, x + reach, y + reach))
     crop = problem.edges[top : bottom + 1, left : right + 1]
     problem.budget[0] -= crop.size
@@ -138,22 +160,23 @@ def _points_around(problem: Problem, circle: Triple, margin_px: float) -> Proble
     return problem._replace(x=columns + left, y=rows + top)
 
 
-def _onto_line(problem: Problem, rough: Triple, reach_px: float) -> Triple | None:
-    """One step of least squares on the edge points within reach."""
-    offset = offsets(problem, rough)
+def _snap_to_edges(problem: Problem, rough: Triple, reach_px: float) -> Triple | None:
+    """The circle after one step of least squares on the edge points within reach, or None if there are too few."""
+    offset = radial_offsets(problem, rough)
     near = np.abs(offset) <= reach_px
     if np.count_nonzero(near) < 3:
         return None
     angle = np.arctan2(problem.y[near] - rough[1], problem.x[near] - rough[0])
-    slopes = np.column_stack([np.cos(angle), np.sin(angle), np.ones(angle.size)])
-    x, y, radius = (rough + np.linalg.lstsq(slopes, offset[near])[0]).tolist()
+    jacobian = np.column_stack([np.cos(angle), np.sin(angle), np.ones(angle.size)])
+    x, y, radius = (rough + np.linalg.lstsq(jacobian, offset[near])[0]).tolist()
     return x, y, radius
 
 
-def _transform(problem: Problem, shrink: int) -> list[Triple]:
+def _opencv_circles(problem: Problem, shrink: int) -> list[Triple]:
+    """Run OpenCV's transform on a picture of the edge points that is `shrink` times smaller."""
     if problem.x.size < 3 or problem.max_radius < problem.min_radius:
         return []
-    picture = np.zeros([-(-side // shrink) for side in problem.edges.shape], np.uint8)
+    picture = np.zeros([math.ceil(side / shrink) for side in problem.edges.shape], np.uint8)
     picture[problem.y // shrink, problem.x // shrink] = 255
     found = cv2.HoughCircles(
         cv2.GaussianBlur(picture, (0, 0), _BLUR_PX),

@@ -13,24 +13,39 @@ from lastream.detection.arcs import Triple
 from lastream.detection.automaton import probability, reinforce, select, set_weight, tree_length
 from lastream.kernels.jit import Record, kernel, step
 
-SAMPLE_SHARE = 0.05
+SAMPLE_SHARE = 0.05  # of the edge points
 _COUNT_UP_TO = 200_000  # triplets; with more, the number of actions is estimated
-_POLL_ACTIONS, _POLL_TRIPLETS = 1000, 1_000_000  # the estimate ends at either; the first gives an error of 3 %
+_ESTIMATE_ACTIONS = 1000  # the estimate draws triplets until it has found so many actions, for an error of 3 %
+_ESTIMATE_TRIPLETS = 1_000_000  # or until it has drawn so many
 THETA = 0.003  # the learning rate of Eq. 1
 ERROR_LIMIT = 0.1  # of 1 - beta, for the early stop
-_SETTLED = 1 - 1e-6  # at this probability, more cycles would almost never change the winner
+_SETTLED_PROBABILITY = 1 - 1e-6  # at this probability, more cycles would almost never change the winner
 _MAX_CYCLES = 1_000_000
 _MAX_SLOTS = 1 << 16
 _CYCLE_COST = 40  # in units of the budget
-_UNIFORM = 0  # the slot of the uniform share
+_UNIFORM_SLOT = 0  # the slot of the uniform share
 
-_SLOT = np.dtype([(name, np.float64) for name in ("x", "y", "radius", "beta")] + [("triplet", np.int64)])
-_PROGRESS = np.dtype([(name, np.int64) for name in ("cycles", "slots", "winner")])
+_SLOT = np.dtype(
+    [
+        ("x", np.float64),
+        ("y", np.float64),
+        ("radius", np.float64),
+        ("beta", np.float64),
+        ("triplet", np.int64),  # its three indices, as one number
+    ]
+)
+_PROGRESS = np.dtype(
+    [
+        ("cycles", np.int64),
+        ("slots", np.int64),  # in use
+        ("winner", np.int64),  # the slot that ended the search early, or else _UNIFORM_SLOT
+    ]
+)
 
 
-def search(problem: Problem, least_points: int = 0) -> Triple | None:
+def search(problem: Problem, min_points: int = 0) -> Triple | None:
     """The best circle, or None if there is no action."""
-    automaton = Automaton(sample_points(problem, least_points))
+    automaton = Automaton(sample_points(problem, min_points))
     automaton.learn(automaton.max_cycles)
     return automaton.solution()
 
@@ -44,29 +59,32 @@ class Automaton:
         self.max_cycles = min((self.action_count + 1) // 2, _MAX_CYCLES)  # k < n_c / 2
         self._slots = np.zeros(min(self.max_cycles + 1, _MAX_SLOTS), _SLOT)
         self._tree = np.zeros(tree_length(self._slots.size))
-        self._progress = np.array([(0, 1, _UNIFORM)], _PROGRESS)
+        self._progress = np.array([(0, 1, _UNIFORM_SLOT)], _PROGRESS)
 
     @property
     def cycles(self) -> int:
         return int(self._progress["cycles"][0])
 
     def learn(self, until_cycle: int) -> None:
+        """Run learning cycles until there have been so many, an action has won or the budget is spent."""
         _learn(self._sample, self._tree, self._slots, self._progress, min(until_cycle, self.max_cycles))
 
     def tried(self) -> tuple[np.ndarray, np.ndarray]:
         """The actions rewarded so far, as records of `x`, `y`, `radius`, `beta` and `triplet`, and their p(k)."""
         count = self._progress["slots"][0]
-        slots, weights = self._slots[1:count], self._tree[self._tree.size // 2 :][:count]
+        slots = self._slots[1:count]
+        weights = self._tree[self._tree.size // 2 :][:count]  # the leaves of the sum tree
+        total_weight = self._tree[1]
         _, first, action = np.unique(slots["triplet"], return_index=True, return_inverse=True)
-        uniform_share = weights[_UNIFORM] / max(self.action_count, 1)
-        return slots[first], (np.bincount(action, weights[1:]) + uniform_share) / self._tree[1]
+        uniform_share = weights[_UNIFORM_SLOT] / max(self.action_count, 1)
+        return slots[first], (np.bincount(action, weights[1:]) + uniform_share) / total_weight
 
     def solution(self) -> Triple | None:
         """The action that ended the search early, or else the most probable one (step 10)."""
         _, slots, winner = self._progress[0]
         if slots == 1:
             return None
-        if winner == _UNIFORM:
+        if winner == _UNIFORM_SLOT:
             actions, probabilities = self.tried()
             best = actions[np.argmax(probabilities)]
         else:
@@ -74,9 +92,10 @@ class Automaton:
         return float(best["x"]), float(best["y"]), float(best["radius"])
 
 
-def sample_points(problem: Problem, least: int = 0) -> Problem:
-    """Step 1: the same edges, with a random 5 % of them as the edge vector, or `least` if that is more."""
-    order, count = np.arange(problem.x.size), max(round(SAMPLE_SHARE * problem.x.size), min(least, problem.x.size))
+def sample_points(problem: Problem, min_points: int = 0) -> Problem:
+    """Step 1: the same edges, with a random 5 % of them as the edge vector, or `min_points` if that is more."""
+    count = max(round(SAMPLE_SHARE * problem.x.size), min(min_points, problem.x.size))
+    order = np.arange(problem.x.size)
     _shuffle_front(order, count, problem.rng)
     return problem._replace(x=problem.x[order[:count]], y=problem.y[order[:count]])
 
@@ -93,16 +112,17 @@ def count_actions(sample: Problem) -> int:
                 for i in range(j):
                     actions += _is_action(sample, i, j, k)
         return actions
-    polled = 0
-    while actions < _POLL_ACTIONS and polled < _POLL_TRIPLETS:
+    drawn = 0
+    while actions < _ESTIMATE_ACTIONS and drawn < _ESTIMATE_TRIPLETS:
         i, j, k = random_triplet(sample.rng, n)
         actions += _is_action(sample, i, j, k)
-        polled += 1
-    return int(min(triplets * actions / polled, 1e18))
+        drawn += 1
+    return int(min(triplets * actions / drawn, 1e18))
 
 
 @kernel
 def _shuffle_front(order: np.ndarray, count: int, rng: np.ndarray) -> None:
+    """Bring a random `count` of the entries to the front, by the Fisher-Yates shuffle."""
     for i in range(count):
         j = i + random_below(rng, order.size - i)
         order[i], order[j] = order[j], order[i]
@@ -110,13 +130,17 @@ def _shuffle_front(order: np.ndarray, count: int, rng: np.ndarray) -> None:
 
 @step
 def _is_action(sample: Problem, i: int, j: int, k: int) -> bool:
-    """Step 2, for i < j < k. Of the triplets that give the very same circle, the first stands for all."""
+    """Step 2: whether the triplet i < j < k gives a radius in range, and is the first that gives its very circle."""
     if not in_range(sample, circle_of(sample, i, j, k)[2]):
         return False
     x, y = sample.x, sample.y
-    ux, uy, vx, vy = np.int64(x[j] - x[i]), np.int64(y[j] - y[i]), np.int64(x[k] - x[i]), np.int64(y[k] - y[i])
+    # With point i as the origin, the circle is a (x^2 + y^2) + b x + c y = 0.
+    ux, uy = np.int64(x[j] - x[i]), np.int64(y[j] - y[i])
+    vx, vy = np.int64(x[k] - x[i]), np.int64(y[k] - y[i])
     u2, v2 = ux * ux + uy * uy, vx * vx + vy * vy
-    a, b, c = ux * vy - uy * vx, v2 * uy - u2 * vy, u2 * vx - v2 * ux
+    a = ux * vy - uy * vx
+    b = v2 * uy - u2 * vy
+    c = u2 * vx - v2 * ux
     on_circle = 0
     for other in range(k):
         dx, dy = np.int64(x[other] - x[i]), np.int64(y[other] - y[i])
@@ -129,30 +153,32 @@ def _is_action(sample: Problem, i: int, j: int, k: int) -> bool:
 def _learn(sample: Problem, tree: np.ndarray, slots: np.ndarray, state: np.ndarray, until_cycle: int) -> None:
     progress = state[0]
     if progress.cycles == 0:
-        set_weight(tree, _UNIFORM, 1.0)
-    while progress.cycles < until_cycle and progress.winner == _UNIFORM and sample.budget[0] > 0:
+        set_weight(tree, _UNIFORM_SLOT, 1.0)
+    while progress.cycles < until_cycle and progress.winner == _UNIFORM_SLOT and sample.budget[0] > 0:
         slot = select(tree, sample.rng)
-        if slot == _UNIFORM:
+        if slot == _UNIFORM_SLOT:
             slot = progress.slots
             if slot == slots.size or not _draw_action(sample, slots[slot]):
                 return
-            progress.slots += slots[slot].beta > 0  # with no reward, the action is as if never drawn
+            if slots[slot].beta > 0:  # an action with no reward needs no slot
+                progress.slots += 1
         reinforce(tree, slot, THETA, slots[slot].beta)
         progress.cycles += 1
         sample.budget[0] -= _CYCLE_COST
-        if 1 - slots[slot].beta < ERROR_LIMIT or probability(tree, slot) > _SETTLED:
+        if 1 - slots[slot].beta < ERROR_LIMIT or probability(tree, slot) > _SETTLED_PROBABILITY:
             progress.winner = slot
 
 
 @step
 def _draw_action(sample: Problem, slot: Record) -> bool:
-    """Fill a slot with a uniformly drawn action. Its reward never changes, so it is evaluated here, once."""
+    """Fill a slot with a uniformly drawn action and its reward. Returns False if the budget runs out first."""
     count = sample.x.size
     while sample.budget[0] > 0:
         i, j, k = random_triplet(sample.rng, count)
         if _is_action(sample, i, j, k):
             circle = circle_of(sample, i, j, k)
             slot.x, slot.y, slot.radius = circle
-            slot.beta, slot.triplet = beta(sample, circle), (i * count + j) * count + k
+            slot.beta = beta(sample, circle)  # it never changes, so it is evaluated only here
+            slot.triplet = (i * count + j) * count + k
             return True
     return False

@@ -26,14 +26,15 @@ from lastream.values.errors import InputError
 from lastream.values.part import UNKNOWN_CLASS
 from lastream.values.settings import Settings
 
-FORMAT, VERSION = "lastream-classes", 1
+FORMAT = "lastream-classes"
+VERSION = 1
 MAX_CLASSES = 100
-_MAX_NAME = 80
+_MAX_NAME_LENGTH = 80
 MAX_FILE_BYTES = 2_000_000
 
 # The least standard deviation of each feature, since the focus and light on a belt are never quite those of the
 # examples. It is a share of the value, except for the LINEAR features.
-LEAST_SPREAD = {
+MIN_SIGMAS = {
     "area": 0.02, "optical_density": 0.05, "length": 0.01, "width": 0.012, "perimeter": 0.012, "box_length": 0.012,
     "box_width": 0.012, "rectangularity": 0.012, "aspect_ratio": 0.012, "elongation": 0.01, "circularity": 0.015,
     "holes": 0.1, "hole_share": 0.008,
@@ -49,16 +50,17 @@ Method = Literal["bayes", "nearest_mean"]
 def class_name(text: str) -> str:
     """The name in Unicode's composed form, since macOS stores a folder's accents apart from their letters."""
     name = unicodedata.normalize("NFC", text).strip()
-    if not (0 < len(name) <= _MAX_NAME and name.isprintable()):
-        raise ValueError(
-            f"a class's name must be 1 to {_MAX_NAME} printable characters, which {text[:_MAX_NAME]!r} is not"
-        )
+    if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
+        shown = text[:_MAX_NAME_LENGTH]
+        raise ValueError(f"a class's name must be 1 to {_MAX_NAME_LENGTH} printable characters, which {shown!r} is not")
     return name
 
 
 def check_features(names: tuple[str, ...]) -> tuple[str, ...]:
-    if strange := [name for name in names if name not in LEAST_SPREAD]:
-        raise ValueError(f"{strange[0]!r} is no feature. They are {', '.join(LEAST_SPREAD)}")
+    """Return the names if a model can use them as its features, and else raise ValueError."""
+    unknown = [name for name in names if name not in MIN_SIGMAS]
+    if unknown:
+        raise ValueError(f"{unknown[0]!r} is no feature. They are {', '.join(MIN_SIGMAS)}")
     if not names or len(set(names)) < len(names):
         raise ValueError("name at least one feature, and each only once")
     return names
@@ -68,6 +70,8 @@ ClassName = Annotated[str, AfterValidator(class_name)]
 
 
 class TaughtClass(Settings):
+    """One class of a model. Its mean and covariance are in the space of `coordinates`."""
+
     name: ClassName
     examples: int = Field(ge=2, le=1_000_000)
     mean: tuple[Statistic, ...]
@@ -87,10 +91,11 @@ class Model(Settings):
         return tuple(taught.name for taught in self.classes)
 
     def text(self) -> str:
+        """The contents of the model's JSON file."""
         return self.model_dump_json(indent=1) + "\n"
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _require_consistent_classes(self) -> Self:
         if len({name.casefold() for name in (*self.names, UNKNOWN_CLASS)}) <= len(self.names):
             raise ValueError(f"two classes have one name, or one is named {UNKNOWN_CLASS}")
         size = len(self.features)
@@ -118,14 +123,17 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"{path} is not a model from `lastream train`: it is not JSON ({error})") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise InputError(f"{path} is not a model from `lastream train`")
-    if (version := fields.get("format_version")) != VERSION:
+    version = fields.get("format_version")
+    if version != VERSION:
         raise InputError(f"{path} has format version {version!r}, but this lastream reads {VERSION}. Train it again")
     try:
         return Model.model_validate_json(json.dumps(fields), strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
-        what = (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
-        raise InputError(f"the model {path} is damaged: {': '.join(filter(None, what))}") from None
+        key = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        cause = f"{key}: {message}" if key else message
+        raise InputError(f"the model {path} is damaged: {cause}") from None
 
 
 class IdentifySettings(Settings):
@@ -139,15 +147,16 @@ class IdentifySettings(Settings):
 
     @property
     def wanted(self) -> bool:
+        """Whether the section asks for anything."""
         return bool(self.model or self.describe or self.keep_pictures)
 
     @field_validator("model", mode="before")
     @classmethod
-    def _read(cls, given: object, info: ValidationInfo) -> object:
+    def _load_from_path(cls, given: object, info: ValidationInfo) -> object:
         return load_model(beside_configuration(given, info)) if isinstance(given, str | Path) else given
 
     @model_validator(mode="after")
-    def _priors_fit(self) -> Self:
+    def _require_priors_to_fit_model(self) -> Self:
         if self.priors and not self.model:
             raise ValueError("priors need a model")
         if self.priors and self.model and set(self.priors) != set(self.model.names):
@@ -191,21 +200,25 @@ class Classifier:
         self._method = method
         self._means = np.array([taught.mean for taught in model.classes])
         self._inverses = np.linalg.inv(covariances)
-        self._log_volumes = np.linalg.slogdet(covariances)[1]
+        self._log_determinants = np.linalg.slogdet(covariances)[1]
         self._log_priors = np.log([settings.priors.get(name, 1.0) for name in model.names])
         self._pooled_variances = covariances.diagonal(axis1=1, axis2=2).mean(axis=0)
+        # An object that is farther than this from a class, in its standard deviations, is not of it.
         self.bound = float(np.sqrt(chdtri(len(model.features), _STRAY_SHARE)))
 
     def classify(self, features: Features) -> Classification:
-        offsets = coordinates(features, self.model.features) - self._means
+        """The class of an object with these features, by the classifier's method."""
         distances = self.distances(features)
-        scores = self._log_priors - (distances**2 + self._log_volumes) / 2  # log of P(x | C) P(C), up to a constant
+        scores = (
+            self._log_priors - (distances**2 + self._log_determinants) / 2
+        )  # log of P(x | C) P(C), up to a constant
         odds = np.exp(scores - scores.max())
         probabilities = dict(zip(self.model.names, (odds / odds.sum()).tolist(), strict=True))
         possible = distances <= self.bound
         if not possible.any():
             return Classification(UNKNOWN_CLASS, float(distances.min()), probabilities)
         if self._method == "nearest_mean":  # one scale for all classes, so that a feature's unit does not decide
+            offsets = coordinates(features, self.model.features) - self._means
             scores = self._log_priors - (offsets**2 / self._pooled_variances).sum(axis=1) / 2
         best = int(np.where(possible, scores, -np.inf).argmax())
         return Classification(self.model.names[best], float(distances[best]), probabilities)
@@ -226,10 +239,11 @@ def expected_covariance(taught: TaughtClass, features: Sequence[str]) -> np.ndar
     """The covariance to expect of new parts of a class.
 
     Few examples show too little spread, and correlations that are mere coincidence. So correlations are shrunk, and the
-    spread is widened to that of Student's prediction. The least spread keeps it invertible if a feature never varied.
+    spread is widened to that of Student's prediction. MIN_SIGMAS keeps it invertible if a feature never varied.
     """
-    seen, count = np.array(taught.covariance), taught.examples
+    seen = np.array(taught.covariance)
+    count = taught.examples
     shrinkage = len(features) / (count + len(features))
     shrunk = (1 - shrinkage) * seen + shrinkage * np.diag(np.diag(seen))
     widening = (1 + 1 / count) * (count - 1) / max(count - 3, 1)
-    return widening * shrunk + np.diag([LEAST_SPREAD[name] ** 2 for name in features])
+    return widening * shrunk + np.diag([MIN_SIGMAS[name] ** 2 for name in features])

@@ -9,12 +9,12 @@ from lastream.imaging.planes import check_image
 from lastream.scene.segmentation.silhouette import Silhouette, isolate, rough_outlines
 from lastream.values.frame import white_level_of
 
-_SPECK = 0.04  # an object with less than this share of the largest one's area is ignored
+_MIN_AREA_SHARE = 0.04  # an object with less than this share of the largest one's area is ignored
 _LENGTHS = ("length", "width", "perimeter", "box_length", "box_width")
 
 
 class Features(NamedTuple):
-    """In pixels. The box is the minimum bounding rectangle."""
+    """An object's size and shape. Lengths are in pixels, and the box is the minimum bounding rectangle."""
 
     area: float  # without its holes
     optical_density: float  # integrated: the area times the mean grey level, of 255
@@ -48,7 +48,9 @@ class DescribedObject(NamedTuple):
 
 
 def column_names(in_mm: bool) -> tuple[str, ...]:
-    return tuple(Features(*[0.0] * len(Features._fields)).columns(float(in_mm)))
+    """The names that `Features.columns` gives, with or without a scale."""
+    blank = Features(*[0.0] * len(Features._fields))
+    return tuple(blank.columns(mm_per_px=1.0 if in_mm else None))
 
 
 def describe(image: np.ndarray, white_level: int = 0) -> list[DescribedObject]:
@@ -64,22 +66,25 @@ def describe(image: np.ndarray, white_level: int = 0) -> list[DescribedObject]:
     white_level = white_level_of(image, white_level)
     whole, cut = rough_outlines(image, white_level)
     areas = [cv2.contourArea(outline.astype(np.float32)) for outline in whole]
-    whole = [outline for outline, area in zip(whole, areas, strict=True) if area >= _SPECK * areas[0]]
-    outlines, objects = [*whole, *cut], []
+    whole = [outline for outline, area in zip(whole, areas, strict=True) if area >= _MIN_AREA_SHARE * areas[0]]
+    outlines = [*whole, *cut]
     boxes = np.array([(outline.min(axis=0), outline.max(axis=0)) for outline in outlines])
+    objects = []
     for rough, (low, high) in zip(whole, boxes, strict=False):
-        near = np.flatnonzero(np.maximum(boxes[:, 0] - high, low - boxes[:, 1]).max(axis=1) < (high - low).max())
-        if silhouette := isolate(
-            image, rough, [outlines[n] for n in near if outlines[n] is not rough], white_level=white_level
-        ):
+        gaps = np.maximum(boxes[:, 0] - high, low - boxes[:, 1]).max(axis=1)  # from its box to each of the others
+        neighbours = [outlines[n] for n in np.flatnonzero(gaps < (high - low).max()) if outlines[n] is not rough]
+        silhouette = isolate(image, rough, neighbours, white_level=white_level)
+        if silhouette:
             x, y = cv2.minAreaRect(silhouette.outline)[0]
             objects.append(DescribedObject(x, y, measure(silhouette), silhouette))
     return objects
 
 
 def measure(silhouette: Silhouette) -> Features:
+    """The features of one object."""
     outline = silhouette.outline
-    enclosed, perimeter = max(cv2.contourArea(outline), 1.0), max(cv2.arcLength(outline, True), 1.0)
+    enclosed = max(cv2.contourArea(outline), 1.0)
+    perimeter = max(cv2.arcLength(outline, True), 1.0)
     area = max(enclosed - sum(map(cv2.contourArea, silhouette.holes)), 1.0)
     length, width = _extents(outline)
     box_width, box_length = sorted(max(side, 1.0) for side in cv2.minAreaRect(outline)[1])
@@ -106,4 +111,5 @@ def _extents(outline: np.ndarray) -> tuple[float, float]:
     dx, dy = x[:, None] - x, y[:, None] - y
     side_x, side_y = np.roll(x, 1) - x, np.roll(y, 1) - y
     heights = np.abs(dx * side_y - dy * side_x).max(axis=0) / np.maximum(np.hypot(side_x, side_y), 1e-9)
-    return max(float(np.sqrt((dx * dx + dy * dy).max())), 1.0), max(float(heights.min()), 1.0)
+    greatest = float(np.sqrt((dx * dx + dy * dy).max()))
+    return max(greatest, 1.0), max(float(heights.min()), 1.0)

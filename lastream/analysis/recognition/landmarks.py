@@ -23,20 +23,33 @@ from lastream.values.errors import InputError
 TURNS = 24  # the rotations at which a template is tried
 _RINGS = np.array([0.3, 0.55, 0.8, 1.0])  # a patch is sampled at these shares of its radius
 _BLOCK_PX = 5  # the side over which the structure tensor is summed
-_CORNERED = 0.08  # the least ratio of the structure tensor's eigenvalues; a patch on a plain edge could slide
-_MOST_TEMPLATES, _LEAST_TEMPLATES = 10, 3
-_ROUGH_SCORE, _SCORE = 0.7, 0.85  # the least normalised correlation: at a corner's whole pixel, and when verified
+_MIN_EIGENVALUE_RATIO = (
+    0.08  # the least ratio of the structure tensor's eigenvalues; a patch on a plain edge could slide
+)
+_MAX_TEMPLATES, _MIN_TEMPLATES = 10, 3
+_MIN_ROUGH_SCORE, _MIN_SCORE = (
+    0.7,
+    0.85,
+)  # the least normalised correlation: at a corner's whole pixel, and when verified
 _ROUGH_SLACK_PX, _SLACK_PX = 3.5, 1.5  # by how much a distance may be off, at the same two stages
 _SEARCH_PX = 3  # how far from its expected position a template is sought
-# The most corners, occurrences and constellations that are tried: near one part, and in a tile of a whole image.
-_LIMITS_NEAR, _LIMITS_A_TILE = (40, 120, 3), (600, 1500, 200)
-_DIFFERS = 0.25  # a pixel is unlike the picture if it is off by this share of the part's contrast
-_FAINTLY_DIFFERS, _FAINT_SCATTERS = (
-    0.06,
-    5.0,
-)  # a patch of the plain face needs only this share, if it is above the grain
-_LEAST_PLAIN_SAMPLES = 30
-_LEAST_BLOT_PX2 = 8  # with this area unlike the picture, a part is not complete
+_MIN_DIFFERENCE = 0.25  # a pixel is unlike the picture if it is off by this share of the part's contrast
+_MIN_FAINT_DIFFERENCE = 0.06  # a patch of the plain face needs only this share
+_MIN_FAINT_OVER_GRAIN = 5.0  # if that is also so many times the face's median difference
+_MIN_PLAIN_SAMPLES = 30
+_MIN_COVER_PX2 = 8  # with this area unlike the picture, a part is not complete
+
+
+class _Limits(NamedTuple):
+    """The most that one search tries."""
+
+    corners: int
+    occurrences: int  # of any template at any corner
+    constellations: int
+
+
+_LIMITS_NEAR = _Limits(corners=40, occurrences=120, constellations=3)  # round one part
+_LIMITS_IN_TILE = _Limits(corners=600, occurrences=1500, constellations=200)  # of a whole image
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,39 +88,42 @@ class TaughtLandmarks:
         if not 0 < min_share <= 1:
             raise InputError(f"min_share must be above 0 and at most 1, not {min_share}")
         part = prototype_of(picture)
-        self._shrink, self.radius_px = part.shrink, part.radius * part.shrink
-        self._half = int(np.clip(part.radius / 6, 5, 9))
+        self._shrink = part.shrink
+        self.radius_px = part.radius * part.shrink
+        self._half_side = int(np.clip(part.radius / 6, 5, 9))  # of a template
         smooth = _smoothed(part.grey)
         body = cv2.dilate(part.material, np.ones((3, 3), np.uint8), iterations=2)
-        positions = _corners(smooth, 10 * _MOST_TEMPLATES, 1.2 * self._half, body)
-        positions = _spread(positions[_is_cornered(smooth, positions, 0.015 * abs(part.contrast))])
-        if len(positions) < _LEAST_TEMPLATES:
+        positions = _corners(smooth, 10 * _MAX_TEMPLATES, 1.2 * self._half_side, body)
+        positions = _far_apart(positions[_is_true_corner(smooth, positions, 0.015 * abs(part.contrast))])
+        if len(positions) < _MIN_TEMPLATES:
             raise InputError(
-                f"the part in the picture has {len(positions)} corners or marks, but {_LEAST_TEMPLATES} are needed. "
+                f"the part in the picture has {len(positions)} corners or marks, but {_MIN_TEMPLATES} are needed. "
                 "A plain or round part is better found by its outline"
             )
         self.templates = len(positions)
-        self.needed = max(_LEAST_TEMPLATES, math.ceil(min_share * len(positions)))
+        self.needed = max(_MIN_TEMPLATES, math.ceil(min_share * len(positions)))
         self._positions = positions - part.centre
-        self._turned = at_every_turn(rings_at(smooth, positions, self._half))
-        self._patches = [sample(smooth, position + _square(self._half)) for position in positions]
-        self._around = _square(self._half + _SEARCH_PX)
+        self._turned_templates = at_every_turn(rings_at(smooth, positions, self._half_side))
+        self._patches = [sample(smooth, position + _square(self._half_side)) for position in positions]
+        self._search_grid = _square(self._half_side + _SEARCH_PX)
+
+        # The whole part is sampled on a grid, to see whether anything covers it between the templates.
         self._grid = _square(int(part.radius / 2) + 6) * 2  # every other pixel
         self._body = sample(body.astype(np.float32), part.centre + self._grid) > 0.5
         near, far = (cv2.dilate(self._body.astype(np.uint8), np.ones((side, side), np.uint8)) for side in (5, 7))
-        self._beside = far > near
-        self._levels = (sample(smooth, part.centre + self._grid) - part.background)[self._body] / part.contrast
-        taught = sample(smooth, part.centre + self._grid) / abs(part.contrast)
-        is_level = cv2.morphologyEx(taught, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) < _DIFFERS / 2
-        self._plain = is_level[self._body] & (self._levels > 0.5)
-        self._slopes = np.column_stack([np.ones(len(self._levels)), as_points(self._grid[self._body])])
-        self._brighter = math.copysign(1, part.contrast)
+        self._beside = far > near  # a band round the part
+        grey = sample(smooth, part.centre + self._grid)
+        self._levels = (grey - part.background)[self._body] / part.contrast  # the belt is 0, and the part 1
+        local_range = cv2.morphologyEx(grey / abs(part.contrast), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        self._plain = (local_range < _MIN_DIFFERENCE / 2)[self._body] & (self._levels > 0.5)  # the unmarked face
+        self._plane_terms = np.column_stack([np.ones(len(self._levels)), as_points(self._grid[self._body])])
+        self._polarity = math.copysign(1, part.contrast)  # 1 for a part that is brighter than the belt, or -1
 
     def find(self, image: np.ndarray) -> list[LandmarkMatch]:
         """Every match in the image, where enough templates lie at the taught distances, the best first."""
         check_image(image)
         crops = grey_tiles(image, self._shrink, 2 * self.radius_px + 24 * self._shrink)
-        found = [match for crop in crops for match in self._search(crop, *_LIMITS_A_TILE)]
+        found = [match for crop in crops for match in self._search(crop, _LIMITS_IN_TILE)]
         kept: list[LandmarkMatch] = []
         for match in sorted(found, key=lambda match: (-match.found, -match.visible)):
             if not any(self._is_same_part(match, other) for other in kept):
@@ -116,7 +132,7 @@ class TaughtLandmarks:
 
     def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float) -> Iterator[LandmarkMatch]:
         """Matches that lie within reach of a position, the likeliest first. Each is worked out when asked for."""
-        return self._search(grey_crop_around(image, self._shrink, x, y, reach_px), *_LIMITS_NEAR)
+        return self._search(grey_crop_around(image, self._shrink, x, y, reach_px), _LIMITS_NEAR)
 
     def _is_same_part(self, match: LandmarkMatch, better: LandmarkMatch) -> bool:
         """Whether two matches have nearly the same centre, or share two landmarks."""
@@ -124,17 +140,20 @@ class TaughtLandmarks:
         shared = (np.abs(ours[:, None] - theirs) < _SEARCH_PX * self._shrink).sum()
         return bool(shared >= 2) or math.hypot(match.x - better.x, match.y - better.y) < self.radius_px / 3
 
-    def _search(self, crop: Crop, corners: int, occurrences: int, tries: int) -> Iterator[LandmarkMatch]:
+    def _search(self, crop: Crop, limits: _Limits) -> Iterator[LandmarkMatch]:
         smooth = _smoothed(crop.pixels)
-        positions = _corners(smooth, corners, 3)
+        positions = _corners(smooth, limits.corners, 3)
         if len(positions) < self.needed:
             return
-        scores = correlations(rings_at(smooth, positions, self._half), self._turned)
-        groups = _constellations(scores, positions, self._positions, _ROUGH_SCORE, _ROUGH_SLACK_PX, occurrences)
-        for group in groups[:tries]:
+        scores = correlations(rings_at(smooth, positions, self._half_side), self._turned_templates)
+        groups = _constellations(
+            scores, positions, self._positions, _MIN_ROUGH_SCORE, _ROUGH_SLACK_PX, limits.occurrences
+        )
+        for group in groups[: limits.constellations]:
             taught = self._positions[group.templates]
             kept = consistent(group.positions, taught, _ROUGH_SLACK_PX)
-            if match := self._verify(crop, smooth, *rigid_fit(taught[kept], group.positions[kept])):
+            centre, turn = rigid_fit(taught[kept], group.positions[kept])
+            if match := self._verify(crop, smooth, centre, turn):
                 yield match
 
     def _verify(self, crop: Crop, smooth: np.ndarray, centre: complex, turn: complex) -> LandmarkMatch | None:
@@ -142,33 +161,37 @@ class TaughtLandmarks:
         numbers: list[int] = []
         seen = []
         for number, (position, patch) in enumerate(zip(self._positions, self._patches, strict=True)):
-            if len(numbers) + self.templates - number < self.needed:
+            untried = self.templates - number
+            if len(numbers) + untried < self.needed:
                 return None
-            best = best_match(sample(smooth, centre + turn * (position + self._around)), patch)
-            offset = complex(best.x, best.y) - (self._half + _SEARCH_PX) * (1 + 1j)
-            if best.score >= _SCORE and max(abs(offset.real), abs(offset.imag)) < _SEARCH_PX:
+            best = best_match(sample(smooth, centre + turn * (position + self._search_grid)), patch)
+            offset = complex(best.x, best.y) - (self._half_side + _SEARCH_PX) * (1 + 1j)
+            if best.score >= _MIN_SCORE and max(abs(offset.real), abs(offset.imag)) < _SEARCH_PX:
                 numbers.append(number)
                 seen.append(centre + turn * (position + offset))
-        taught, positions = self._positions[numbers], np.array(seen, complex)
+        taught = self._positions[numbers]
+        positions = np.array(seen, complex)
         kept = consistent(positions, taught, _SLACK_PX)
-        if (count := int(kept.sum())) < self.needed:
+        count = int(kept.sum())
+        if count < self.needed:
             return None
         centre, turn = rigid_fit(taught[kept], positions[kept])
-        differs, is_overlaid = self._differences(smooth, centre, turn)
+        differs, has_neighbour = self._differences(smooth, centre, turn)
         visible = 1 - float(differs.sum() / self._body.sum())
-        if self._may_be_coincidence(count, visible, is_overlaid):
+        if self._may_be_coincidence(count, visible, has_neighbour):
             return None
-        complete = count == self.templates and 4 * int(differs.sum()) < _LEAST_BLOT_PX2
-        corners = turn * self._half * np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j])
+        covered_px2 = 4 * int(differs.sum())  # each sample stands for 2 by 2 pixels
+        complete = count == self.templates and covered_px2 < _MIN_COVER_PX2
+        corners = turn * self._half_side * np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j])
         boxes = [as_points(crop.to_image(position + corners)) for position in positions[kept]]
         centre = crop.to_image(centre)
-        return LandmarkMatch(
-            centre.real, centre.imag, math.degrees(np.angle(turn)) % 360, count, visible, complete, boxes
-        )
+        angle_deg = math.degrees(np.angle(turn)) % 360
+        return LandmarkMatch(centre.real, centre.imag, angle_deg, count, visible, complete, boxes)
 
-    def _may_be_coincidence(self, count: int, visible: float, is_overlaid: bool) -> bool:
-        """A few templates can agree by chance. Then little of the part fits, or no cover explains the missing ones."""
-        is_unexplained = 1 - count / self.templates > 0.35 + 1.5 * (1 - visible) and not is_overlaid
+    def _may_be_coincidence(self, count: int, visible: float, has_neighbour: bool) -> bool:
+        """Whether the templates may agree by chance: little of the part fits, or no cover explains the missing ones."""
+        missing_share = 1 - count / self.templates
+        is_unexplained = missing_share > 0.35 + 1.5 * (1 - visible) and not has_neighbour
         return is_unexplained or visible < 0.8 * self.needed / self.templates
 
     def _differences(self, smooth: np.ndarray, centre: complex, turn: complex) -> tuple[np.ndarray, bool]:
@@ -176,41 +199,44 @@ class TaughtLandmarks:
         square = sample(smooth, centre + turn * self._grid)
         levels = square[self._body]
         is_dim = self._levels < min(0.5, float(self._levels.mean()))
-        (x0, y0), (x1, y1) = (
-            (quick_median(self._levels[side]), quick_median(levels[side])) for side in (is_dim, ~is_dim)
-        )
-        gain = (y1 - y0) / (x1 - x0)
-        if gain * self._brighter <= 0:
+        # The gain and the offset from the taught levels to these, by the medians of the dim samples and the rest.
+        taught_dim, seen_dim = quick_median(self._levels[is_dim]), quick_median(levels[is_dim])
+        taught_rest, seen_rest = quick_median(self._levels[~is_dim]), quick_median(levels[~is_dim])
+        gain = (seen_rest - seen_dim) / (taught_rest - taught_dim)
+        if gain * self._polarity <= 0:
             return np.ones(len(levels), bool), False
-        is_overlaid = (np.abs((square[self._beside] - y0) / gain + x0) > _DIFFERS).mean() > 0.05
-        differences = (levels - y0) / gain + x0 - self._levels
-        return (np.abs(differences) > _DIFFERS) | self._faint_cover(differences), bool(is_overlaid)
+        levels_beside = (square[self._beside] - seen_dim) / gain + taught_dim
+        has_neighbour = (np.abs(levels_beside) > _MIN_DIFFERENCE).mean() > 0.05
+        differences = (levels - seen_dim) / gain + taught_dim - self._levels
+        return (np.abs(differences) > _MIN_DIFFERENCE) | self._faintly_covered(differences), bool(has_neighbour)
 
-    def _faint_cover(self, differences: np.ndarray) -> np.ndarray:
+    def _faintly_covered(self, differences: np.ndarray) -> np.ndarray:
         """The samples of the plain face that lie in a patch of another shade. A slope of the light is no patch."""
-        plain, terms = self._plain, self._slopes
-        if np.count_nonzero(plain) < _LEAST_PLAIN_SAMPLES:
+        plain = self._plain
+        terms = self._plane_terms
+        if np.count_nonzero(plain) < _MIN_PLAIN_SAMPLES:
             return np.zeros(len(differences), bool)
-        usual = plain
+        # Fit a plane to the differences, each time on the samples that fitted best.
+        inliers = plain
         for _ in range(3):
-            misfits = differences - terms @ np.linalg.lstsq(terms[usual], differences[usual])[0]
-            usual = plain & (np.abs(misfits) <= quick_quantile(np.abs(misfits[plain]), 0.6))
-        least = max(_FAINTLY_DIFFERS, _FAINT_SCATTERS * quick_median(np.abs(misfits[plain])))
+            misfits = differences - terms @ np.linalg.lstsq(terms[inliers], differences[inliers])[0]
+            inliers = plain & (np.abs(misfits) <= quick_quantile(np.abs(misfits[plain]), 0.6))
+        threshold = max(_MIN_FAINT_DIFFERENCE, _MIN_FAINT_OVER_GRAIN * quick_median(np.abs(misfits[plain])))
         square = np.zeros(self._body.shape, np.uint8)
-        square[self._body] = plain & (np.abs(misfits) > least)
+        square[self._body] = plain & (np.abs(misfits) > threshold)
         return np.asarray(cv2.morphologyEx(square, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))[self._body] > 0)
 
 
-def _corners(smooth: np.ndarray, most: int, apart_px: float, mask: np.ndarray | None = None) -> np.ndarray:
+def _corners(smooth: np.ndarray, max_count: int, apart_px: float, mask: np.ndarray | None = None) -> np.ndarray:
     """Shi and Tomasi's corners, the strongest first."""
-    corners = cv2.goodFeaturesToTrack(smooth, most, 0.015, apart_px, mask=mask, blockSize=_BLOCK_PX)
+    corners = cv2.goodFeaturesToTrack(smooth, max_count, 0.015, apart_px, mask=mask, blockSize=_BLOCK_PX)
     return np.empty(0, complex) if corners is None else as_positions(corners[:, 0])
 
 
-def _is_cornered(smooth: np.ndarray, positions: np.ndarray, least_slope: float) -> np.ndarray:
+def _is_true_corner(smooth: np.ndarray, positions: np.ndarray, min_slope: float) -> np.ndarray:
     """Whether each position has gradients in two directions, of which the weaker has at least this slope."""
     tensors = cv2.cornerEigenValsAndVecs(smooth, _BLOCK_PX, 3)[positions.imag.astype(int), positions.real.astype(int)]
-    return (tensors[:, 1] > _CORNERED * tensors[:, 0]) & (tensors[:, 1] > 4 * least_slope**2)
+    return (tensors[:, 1] > _MIN_EIGENVALUE_RATIO * tensors[:, 0]) & (tensors[:, 1] > 4 * min_slope**2)
 
 
 def rings_at(smooth: np.ndarray, positions: np.ndarray, radius_px: float) -> np.ndarray:
@@ -223,6 +249,7 @@ def rings_at(smooth: np.ndarray, positions: np.ndarray, radius_px: float) -> np.
 
 
 def at_every_turn(rings: np.ndarray) -> np.ndarray:
+    """Each patch from `rings_at` at each turn, indexed by [position, turn, sample]."""
     return np.stack([np.roll(rings, turn, axis=2) for turn in range(TURNS)], axis=1).reshape(len(rings), TURNS, -1)
 
 
@@ -232,31 +259,43 @@ def correlations(rings: np.ndarray, turned_templates: np.ndarray) -> np.ndarray:
 
 
 def _constellations(
-    scores: np.ndarray, positions: np.ndarray, taught: np.ndarray, least_score: float, slack_px: float, most: int
+    scores: np.ndarray, positions: np.ndarray, taught: np.ndarray, min_score: float, slack_px: float, max_count: int
 ) -> list[_Constellation]:
-    """Groups that agree with each other among the `most` best occurrences, the largest group first.
+    """Groups that agree with each other among the `max_count` best occurrences, the largest group first.
 
-    Two agree if they lie as far apart as their templates did, and both match at the turn of the line between them.
+    An occurrence is a template that matches at a corner. Two agree if they lie as far apart as their templates did, and
+    both match at the turn of the line between them.
     """
-    best = scores.max(axis=2)
-    order = np.argsort(-best, axis=None, kind="stable")[: min(most, int((best >= least_score).sum()))]
-    position, template = np.divmod(order, len(taught))
-    seen, known = positions[position] - positions[position, None], taught[template] - taught[template, None]
-    first, second = np.nonzero((np.abs(np.abs(seen) - np.abs(known)) <= slack_px) & (known != 0) & (seen != 0))
-    turns = np.rint(np.angle(seen[first, second] / known[first, second]) * (TURNS / 2 / np.pi)).astype(int) % TURNS
-    fits = np.minimum(*(scores[position[each], template[each], turns] for each in (first, second))) >= least_score
-    first, second, turns = first[fits], second[fits], turns[fits]
-    support = np.bincount(first * TURNS + turns, minlength=len(order) * TURNS).reshape(-1, TURNS)
+    best_scores = scores.max(axis=2)
+    count = min(max_count, int((best_scores >= min_score).sum()))
+    occurrences = np.argsort(-best_scores, axis=None, kind="stable")[:count]
+    corner, template = np.divmod(occurrences, len(taught))
+
+    # The pairs that agree, and the turn at which they do.
+    seen_steps = positions[corner] - positions[corner, None]
+    taught_steps = taught[template] - taught[template, None]
+    is_as_far = np.abs(np.abs(seen_steps) - np.abs(taught_steps)) <= slack_px
+    first, second = np.nonzero(is_as_far & (taught_steps != 0) & (seen_steps != 0))
+    angles = np.angle(seen_steps[first, second] / taught_steps[first, second])
+    turns = np.rint(angles * (TURNS / 2 / np.pi)).astype(int) % TURNS
+    first_scores = scores[corner[first], template[first], turns]
+    second_scores = scores[corner[second], template[second], turns]
+    agree = np.minimum(first_scores, second_scores) >= min_score
+    first, second, turns = first[agree], second[agree], turns[agree]
+
+    # For each occurrence and turn, how many others agree with it at that turn or the next on either side.
+    support = np.bincount(first * TURNS + turns, minlength=count * TURNS).reshape(-1, TURNS)
     support = support + 0.9 * (np.roll(support, 1, axis=1) + np.roll(support, -1, axis=1))
-    found, taken = [], np.zeros(len(order), bool)
+    found = []
+    is_taken = np.zeros(count, bool)
     for seed in np.argsort(-support.max(axis=1), kind="stable"):
         if support[seed].max() < 1.5:
             break
-        if not taken[seed]:
-            agreeing = second[(first == seed) & ((turns - support[seed].argmax() + 1) % TURNS <= 2)]
-            members = np.append(seed, agreeing)
-            taken[members] = True
-            found.append(_Constellation(template[members], positions[position[members]]))
+        if not is_taken[seed]:
+            is_near_best_turn = (turns - support[seed].argmax() + 1) % TURNS <= 2
+            members = np.append(seed, second[(first == seed) & is_near_best_turn])
+            is_taken[members] = True
+            found.append(_Constellation(template[members], positions[corner[members]]))
     return found
 
 
@@ -264,9 +303,11 @@ def consistent(positions: np.ndarray, taught: np.ndarray, slack_px: float) -> np
     """Which positions to keep so that all distances are the taught ones. The one most often wrong is dropped first."""
     wrong = np.abs(np.abs(positions - positions[:, None]) - np.abs(taught - taught[:, None])) > slack_px
     kept = np.ones(len(positions), bool)
-    while (conflicts := (wrong & kept).sum(axis=1) * kept).any():
+    while True:
+        conflicts = (wrong & kept).sum(axis=1) * kept
+        if not conflicts.any():
+            return kept
         kept[conflicts.argmax()] = False
-    return kept
 
 
 def rigid_fit(taught: np.ndarray, positions: np.ndarray) -> tuple[complex, complex]:
@@ -280,14 +321,15 @@ def _smoothed(grey: np.ndarray) -> np.ndarray:
 
 
 def _square(half: int) -> np.ndarray:
+    """A square grid of offsets x + iy, from -half to half each way."""
     steps = np.arange(-half, half + 1)
     return steps + 1j * steps[:, None]
 
 
-def _spread(positions: np.ndarray) -> np.ndarray:
+def _far_apart(positions: np.ndarray) -> np.ndarray:
     """Choose strong corners that lie far apart, so that no one cover hides them all."""
-    positions = positions[: 3 * _MOST_TEMPLATES]
+    positions = positions[: 3 * _MAX_TEMPLATES]
     chosen = list(positions[:1])
-    while len(chosen) < min(_MOST_TEMPLATES, len(positions)):
+    while len(chosen) < min(_MAX_TEMPLATES, len(positions)):
         chosen.append(positions[np.abs(positions[:, None] - chosen).min(axis=1).argmax()])
     return np.array(chosen, complex)

@@ -18,9 +18,9 @@ _SMOOTHING_PX = 0.6
 _SLACK_PX = 0.4  # how far an edge of the print may be from where it should be
 _FIT_PIXELS = 2000  # the lighting is fitted to at most this many
 _MEAN_LEVEL = 100  # both faces are brought to it, so that a level is one per cent
-_ELONGATION = 2.5  # a scratch is at least this many times as long as it is wide
+_SCRATCH_ELONGATION = 2.5  # a scratch is at least this many times as long as it is wide
 _MAX_BLEMISHES = 8
-_WHITE, _BLACK = 254, 8  # levels from the first up, and under the second, are clipped
+_CLIPPED_WHITE, _CLIPPED_BLACK = 254, 8  # levels from the first up, and under the second, are clipped
 
 
 class SurfaceSettings(Settings):
@@ -53,24 +53,27 @@ class SurfaceCheck:
         self, good: np.ndarray | None = None, has_bore: bool | None = None, rings_only: bool = False, **limits: float
     ) -> None:
         """The limits are the keys of `part.surface`."""
-        self._limits, self._has_bore = SurfaceSettings.model_validate(limits), has_bore
+        self._limits = SurfaceSettings.model_validate(limits)
+        self._has_bore = has_bore
         self.good = None if good is None else GoodFace(good, has_bore, rings_only)
         self._good_views: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by radius
 
     def check(self, image: np.ndarray, *rims: Circle, white_level: int = 0) -> SurfaceResult:
         """Check the part with these circles, the outer first. With none, the image must show just one part."""
-        good = self.good
-        part = (
-            good.part_in(image, rims, white_level) if good else RoundPart.of(image, rims, self._has_bore, white_level)
-        )
-        radius = good.common_radius(part, _MAX_RADIUS_PX) if good else min(round(part.rim.radius), _MAX_RADIUS_PX)
-        view = part.view(radius)
-        shares, seen = histogram(view.levels, view.mask), view.smoothed(_SMOOTHING_PX)
+        if self.good:
+            part = self.good.part_in(image, rims, white_level)
+            radius_px = self.good.common_radius(part, _MAX_RADIUS_PX)
+        else:
+            part = RoundPart.of(image, rims, self._has_bore, white_level)
+            radius_px = min(round(part.rim.radius), _MAX_RADIUS_PX)
+        view = part.view(radius_px)
+        shares = histogram(view.levels, view.mask)
+        seen = view.smoothed(_SMOOTHING_PX)
         expected, mask = self._expected(part, view)
-        expected = _fitted(expected, seen, mask)
-        distance = histogram_distance(*(histogram(_MEAN_LEVEL * each, mask) for each in (seen, expected)))
+        expected = _with_lighting_of(expected, seen, mask)
+        distance = histogram_distance(histogram(_MEAN_LEVEL * seen, mask), histogram(_MEAN_LEVEL * expected, mask))
         blemishes = self._blemishes(_difference_image(seen, expected) * mask, part.rim)
-        clipped = bool(shares[_WHITE:].sum() + shares[:_BLACK].sum() > 0.5)
+        clipped = bool(shares[_CLIPPED_WHITE:].sum() + shares[:_CLIPPED_BLACK].sum() > 0.5)
         clean = not (blemishes or clipped) and distance <= self._limits.max_histogram_distance_percent
         return SurfaceResult(histogram_features(shares), distance, blemishes, clipped, clean)
 
@@ -78,12 +81,14 @@ class SurfaceCheck:
         """The good face laid over this one, and a mask of where both show."""
         if self.good is None or not self.good.has_features:
             return np.ones_like(view.levels), view.mask
-        radius, match = len(view.mask) // 2, self.good.match(part)
+        radius = len(view.mask) // 2
+        match = self.good.match(part)
         shift = (match.shift[0] * radius, match.shift[1] * radius)
         levels, mask = (turned(each, match.angle_deg or 0.0, shift) for each in self._good_view(radius))
         return levels, view.mask & (mask > 0)
 
     def _good_view(self, radius_px: int) -> tuple[np.ndarray, np.ndarray]:
+        """The good face's smoothed levels and its mask, at this size."""
         assert self.good
         if radius_px not in self._good_views:
             view = self.good.part.view(radius_px)
@@ -91,30 +96,34 @@ class SurfaceCheck:
         return self._good_views[radius_px]
 
     def _blemishes(self, difference: np.ndarray, rim: Circle) -> list[Blemish]:
-        radius, contrast = len(difference) // 2, self._limits.min_contrast_percent / 100
-        step = rim.radius / radius
+        """The largest connected areas that differ by more than the limit."""
+        radius = len(difference) // 2
+        scale = rim.radius / radius  # from the view's pixels to the image's
+        contrast = self._limits.min_contrast_percent / 100
         _, labels, stats, _ = cv2.connectedComponentsWithStats((difference > contrast).astype(np.uint8))
-        areas = stats[1:, cv2.CC_STAT_AREA] * step**2
+        areas = stats[1:, cv2.CC_STAT_AREA] * scale**2
         blemishes = []
         for index in np.argsort(-areas, kind="stable")[:_MAX_BLEMISHES]:
             if areas[index] >= self._limits.min_area_px:
                 hull = cv2.convexHull(cv2.findNonZero((labels == index + 1).astype(np.uint8)))
                 width, length = sorted(side + 1 for side in cv2.minAreaRect(hull)[1])
-                kind = "scratch" if length >= _ELONGATION * width else "stain"
-                outline = (_grown(hull.reshape(-1, 2)) - radius) * step + rim[:2]
+                kind = "scratch" if length >= _SCRATCH_ELONGATION * width else "stain"
+                outline = (_outline_round(hull.reshape(-1, 2)) - radius) * scale + rim[:2]
                 blemishes.append(Blemish(kind, float(areas[index]), outline))
         return blemishes
 
 
-def _fitted(good: np.ndarray, seen: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def _with_lighting_of(good: np.ndarray, seen: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The good face with this one's brightness, slope of light and sharpness."""
     ramp = np.linspace(-1, 1, len(good), dtype=np.float32)
     softening = cv2.GaussianBlur(good, (0, 0), 1.5) - good
     terms = np.stack([good, good * ramp, good * ramp[:, None], softening]).reshape(4, -1)
     chosen = np.flatnonzero(mask)
     chosen = chosen[:: len(chosen) // _FIT_PIXELS + 1]
-    known, wanted = terms[:, chosen], seen.ravel()[chosen]
-    weights, ridge = np.ones_like(wanted), 1e-3 * np.eye(4, dtype=np.float32)
+    known = terms[:, chosen]
+    wanted = seen.ravel()[chosen]
+    weights = np.ones_like(wanted)
+    ridge = 1e-3 * np.eye(4, dtype=np.float32)
     for _ in range(3):  # each round gives less weight to what does not fit, so that a stain is not taken for shading
         factors = np.linalg.solve((known * weights) @ known.T + ridge, (known * weights) @ wanted)
         weights = 1 / (1 + np.square((factors @ known - wanted) / 0.05))
@@ -124,11 +133,12 @@ def _fitted(good: np.ndarray, seen: np.ndarray, mask: np.ndarray) -> np.ndarray:
 def _difference_image(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """How much darker or brighter each pixel is than a slight shift of the print would explain."""
     near = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
-    low, high = (expected + _SLACK_PX * (extreme(expected, near) - expected) for extreme in (cv2.erode, cv2.dilate))
+    low = expected + _SLACK_PX * (cv2.erode(expected, near) - expected)
+    high = expected + _SLACK_PX * (cv2.dilate(expected, near) - expected)
     return np.maximum(low - seen, seen - high)
 
 
-def _grown(points: np.ndarray) -> np.ndarray:
+def _outline_round(points: np.ndarray) -> np.ndarray:
     """A convex outline that stands clear of the points, so that it does not hide what it marks."""
     round_each = points[:, None] + np.array([(2, 0), (1, 1), (0, 2), (-1, 1), (-2, 0), (-1, -1), (0, -2), (1, -1)])
     return cv2.convexHull(round_each.reshape(-1, 2).astype(np.float32)).reshape(-1, 2)

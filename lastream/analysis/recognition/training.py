@@ -32,11 +32,12 @@ from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import white_level_of
 from lastream.values.part import UNKNOWN_CLASS
 
-_LAYOUT = "It needs a folder of pictures for each class, such as examples/nut/1.png and examples/bolt/1.png."
+_LAYOUT_ADVICE = "It needs a folder of pictures for each class, such as examples/nut/1.png and examples/bolt/1.png."
 _FOLDS = 10
-_LEAST_EXAMPLES, _ENOUGH_EXAMPLES = 3, 15
-_MOST_STRAYS = 0.2  # if a greater share of a class is unlike the rest, the class is just broad and all are kept
-_NAMED = 10  # the most files that a message lists
+_MIN_EXAMPLES = 3  # of each class
+_ENOUGH_EXAMPLES = 15  # with fewer there is a warning
+_MAX_OUTLIER_SHARE = 0.2  # if a greater share of a class is unlike the rest, the class is just broad and all are kept
+_MAX_FILES_NAMED = 10  # in one message
 
 
 class Example(NamedTuple):
@@ -60,13 +61,15 @@ class Trial(NamedTuple):
 
 
 class Training(NamedTuple):
+    """What `train` returns."""
+
     model: Model
-    trials: list[Trial]
-    skipped: list[str]
+    trials: list[Trial]  # from the cross-validation, one for each example
+    skipped: list[str]  # each file that was not used, with the cause
     warnings: list[str]
 
     def confusion(self, method: Method = "bayes") -> Counter[tuple[str, str]]:
-        """Counts by true class and answer."""
+        """The confusion matrix: how many examples there are for each true class and answer."""
         return Counter((trial.truth, trial.answers[method]) for trial in self.trials)
 
 
@@ -79,19 +82,19 @@ def train(folder: str | os.PathLike[str], features: Sequence[str] = DEFAULT_FEAT
     examples = _read_examples(Path(folder))
     _require_enough(examples)
     trials = list(_cross_validate(examples.classes, features))
-    strays = _strays(trials, examples.classes)
-    left_out = {trial.example.path for trial in strays}
+    outliers = _outliers_to_drop(trials, examples.classes)
+    left_out = {trial.example.path for trial in outliers}
     kept = {
         name: [example.features for example in group if example.path not in left_out]
         for name, group in examples.classes.items()
     }
     model = fit(kept, features)
-    skipped = [f"{trial.example.path}: it is unlike the other pictures of {trial.truth}." for trial in strays]
+    skipped = [f"{trial.example.path}: it is unlike the other pictures of {trial.truth}." for trial in outliers]
     return Training(model, trials, examples.skipped + skipped, list(_warnings(model, trials, left_out)))
 
 
 def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEFAULT_FEATURES) -> Model:
-    """The mean and covariance of each class."""
+    """A model with the mean and covariance of each class. Examples under "unknown" are ignored."""
     taught = []
     for name, group in classes.items():
         if name != UNKNOWN_CLASS:
@@ -104,15 +107,15 @@ def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEF
 
 
 def _read_examples(folder: Path) -> _Examples:
-    loose_pictures, others = _split(folder)
+    loose_pictures, others = _pictures_and_others(folder)
     folders = _class_folders(sorted(entry for entry in others if entry.is_dir()))
     if not folders.keys() - {UNKNOWN_CLASS}:
-        raise InputError(f"{folder} holds no class. {_LAYOUT}")
+        raise InputError(f"{folder} holds no class. {_LAYOUT_ADVICE}")
     name_unread(folder, [entry for entry in others if not entry.is_dir()])
     examples = _Examples({name: [] for name in folders}, [])
     examples.skipped.extend(f"{picture}: it is in no class's folder." for picture in loose_pictures)
     for name, class_folder in folders.items():
-        files, others = _split(class_folder)
+        files, others = _pictures_and_others(class_folder)
         name_unread(class_folder, others)
         for path in (picture for file in sorted(files) for picture in pictures_in(file)):
             try:
@@ -124,14 +127,15 @@ def _read_examples(folder: Path) -> _Examples:
     return examples._replace(classes=_at_one_white_level(examples.classes))
 
 
-def _split(folder: Path) -> tuple[list[Path], list[Path]]:
+def _pictures_and_others(folder: Path) -> tuple[list[Path], list[Path]]:
     try:
         return split_folder(folder)
     except SourceError as error:
-        raise InputError(f"{error} {_LAYOUT}") from None
+        raise InputError(f"{error} {_LAYOUT_ADVICE}") from None
 
 
 def _class_folders(folders: list[Path]) -> dict[str, Path]:
+    """The folders by the names of their classes. Raises InputError for a name that cannot be used."""
     if len(folders) > MAX_CLASSES:
         raise InputError(f"There are {len(folders):,} folders, over the limit of {MAX_CLASSES} classes.")
     named: dict[str, Path] = {}
@@ -140,21 +144,24 @@ def _class_folders(folders: list[Path]) -> dict[str, Path]:
             name = class_name(folder.name)
         except ValueError as error:
             raise InputError(f"Rename the folder {folder}: {error}.") from None
-        if twin := next((path for other, path in named.items() if other.casefold() == name.casefold()), None):
-            raise InputError(f"{twin} and {folder} name the same class. Merge them, or rename one.")
+        for other_name, other_folder in named.items():
+            if other_name.casefold() == name.casefold():
+                raise InputError(f"{other_folder} and {folder} name the same class. Merge them, or rename one.")
         named[UNKNOWN_CLASS if name.casefold() == UNKNOWN_CLASS else name] = folder
     return named
 
 
 def _example_in(path: ImageFile) -> Example:
+    """Measure the one part in a picture. Raises InputError if it shows none, or several."""
     image = read_image(path)
     white_level = white_level_of(image)
     objects = describe(image, white_level)
     if len(objects) > 1:
         raise InputError(f"it shows {len(objects):,} parts, not one")
-    if not objects and rough_outlines(image, white_level)[1]:
-        raise InputError("its border cuts the part, or something that touches the part")
     if not objects:
+        _, cut_outlines = rough_outlines(image, white_level)
+        if cut_outlines:
+            raise InputError("its border cuts the part, or something that touches the part")
         raise InputError("no part stands out from the background")
     return Example(path, objects[0].features, white_level)
 
@@ -173,15 +180,16 @@ def _at_one_white_level(classes: dict[str, list[Example]]) -> dict[str, list[Exa
 
 
 def _require_enough(examples: _Examples) -> None:
-    short = {name: len(group) for name, group in examples.classes.items() if len(group) < _LEAST_EXAMPLES}
+    short = {name: len(group) for name, group in examples.classes.items() if len(group) < _MIN_EXAMPLES}
     short.pop(UNKNOWN_CLASS, None)
     if short:
         counts = ", ".join(f"{name} has {count}" for name, count in short.items())
-        need = f"Each class needs at least {_LEAST_EXAMPLES} usable pictures, and 30 is better, but {counts}."
-        raise InputError("\n".join([need, *(f"Left out {cause}" for cause in examples.skipped[:_NAMED])]))
+        need = f"Each class needs at least {_MIN_EXAMPLES} usable pictures, and 30 is better, but {counts}."
+        raise InputError("\n".join([need, *(f"Left out {cause}" for cause in examples.skipped[:_MAX_FILES_NAMED])]))
 
 
 def _cross_validate(classes: Mapping[str, list[Example]], features: Sequence[str]) -> Iterator[Trial]:
+    """Classify each example by a model that was fitted without its fold."""
     for fold in range(_FOLDS):
         rest = {
             name: [example.features for number, example in enumerate(group) if number % _FOLDS != fold]
@@ -193,35 +201,36 @@ def _cross_validate(classes: Mapping[str, list[Example]], features: Sequence[str
         for name, group in classes.items():
             for example in group[fold::_FOLDS]:
                 answers = {method: each.classify(example.features).name for method, each in classifiers.items()}
-                stray = (
-                    name != UNKNOWN_CLASS and bayes.distances(example.features)[model.names.index(name)] > bayes.bound
-                )
-                yield Trial(example, name, answers, bool(stray))
+                is_outlier = False
+                if name != UNKNOWN_CLASS:
+                    is_outlier = bool(bayes.distances(example.features)[model.names.index(name)] > bayes.bound)
+                yield Trial(example, name, answers, is_outlier)
 
 
-def _strays(trials: list[Trial], classes: Mapping[str, list[Example]]) -> list[Trial]:
+def _outliers_to_drop(trials: list[Trial], classes: Mapping[str, list[Example]]) -> list[Trial]:
     """The examples to leave out, since one misfiled picture would widen its class until wrong parts fit it."""
     counts = Counter(trial.truth for trial in trials if trial.stray)
-    rare = {
-        name for name, group in classes.items() if len(group) >= _FOLDS and counts[name] <= _MOST_STRAYS * len(group)
+    tight_classes = {
+        name
+        for name, group in classes.items()
+        if len(group) >= _FOLDS and counts[name] <= _MAX_OUTLIER_SHARE * len(group)
     }
-    return [trial for trial in trials if trial.stray and trial.truth in rare]
+    return [trial for trial in trials if trial.stray and trial.truth in tight_classes]
 
 
 def _warnings(model: Model, trials: list[Trial], left_out: set[ImageFile]) -> Iterator[str]:
     if len(model.classes) == 1:
         yield f"There is one class, so each object will be {model.names[0]} or {UNKNOWN_CLASS}."
-    if few := [
-        f"{taught.name} has {taught.examples}" for taught in model.classes if taught.examples < _ENOUGH_EXAMPLES
-    ]:
+    few = [f"{taught.name} has {taught.examples}" for taught in model.classes if taught.examples < _ENOUGH_EXAMPLES]
+    if few:
         yield f"With few pictures ({', '.join(few)}), good parts may come out as {UNKNOWN_CLASS}. Give 30 of each."
     for axis, feature in enumerate(model.features):
         means = [taught.mean[axis] for taught in model.classes]
         if np.ptp(means) < 1e-6 and all(taught.covariance[axis][axis] < 1e-12 for taught in model.classes):
             yield f"{feature} never varies. It separates no classes, but whatever differs in it is {UNKNOWN_CLASS}."
     wrong = [trial for trial in trials if trial.answers["bayes"] != trial.truth and trial.example.path not in left_out]
-    for trial in wrong[:_NAMED]:
+    for trial in wrong[:_MAX_FILES_NAMED]:
         yield f"{trial.example.path} was taken for {trial.answers['bayes']}."
-    if len(wrong) > _NAMED:
-        more = len(wrong) - _NAMED
-        yield f"So were {more:,} more taken for what they are not. Other --features may part the classes."
+    if len(wrong) > _MAX_FILES_NAMED:
+        more = len(wrong) - _MAX_FILES_NAMED
+        yield f"{more:,} more pictures were given the wrong class. Other --features may separate the classes better."

@@ -50,7 +50,8 @@ def test_beta_is_eq_8_on_the_midpoint_circle():
 
 
 def test_fitness_is_eq_8_on_the_points_of_eq_10():
-    problem, fitness = speckled(0.4), njit(lambda problem, circle: sampled_match(problem, circle))
+    problem = speckled(0.4)
+    fitness = njit(lambda problem, circle: sampled_match(problem, circle))
     angles = [2 * math.pi * i / TEST_POINTS for i in range(TEST_POINTS)]
     for x, y, r in random_circles(100):
         pixels = [(naive.nearest(x + r * math.cos(a)), naive.nearest(y + r * math.sin(a))) for a in angles]
@@ -58,7 +59,8 @@ def test_fitness_is_eq_8_on_the_points_of_eq_10():
 
 
 def test_all_triplets_are_equally_likely():
-    rng, draw = np.zeros(1, np.uint64), njit(lambda rng: random_triplet(rng, 6))
+    rng = np.zeros(1, np.uint64)
+    draw = njit(lambda rng: random_triplet(rng, 6))
     counts = Counter(draw(rng) for _ in range(4000))
     assert set(counts) == set(combinations(range(6), 3))
     assert stats.chisquare(list(counts.values())).pvalue > 0.001
@@ -92,7 +94,8 @@ def test_lazy_drawing_learns_as_the_listed_automaton_does():
     edges[::3] = 0  # no reward is high enough for the early stop
     samples = [make_problem(edges, 4.01, 30.01, seed)._replace(x=x, y=y) for seed in range(300)]
     betas = [naive.match(edges, naive.midpoint_pixels(*action)) for action in naive.actions(samples[0])]
-    rng, listed, lazy = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    listed, lazy = [], []
     for sample in samples:
         p = naive.learn(betas, 0.003, rng)
         listed.append((betas[p.argmax()], p.max(), (p > 1 / p.size).sum()))
@@ -129,7 +132,8 @@ def test_arcs_may_cross_the_zero_angle_and_short_ones_are_dropped():
 
 def offspring(genes, fitness, length, generations=300):
     parents = np.rec.fromarrays([genes, fitness], genetic.INDIVIDUAL).view(genetic.INDIVIDUAL, np.ndarray)
-    children, rng = np.zeros((generations, parents.size), genetic.INDIVIDUAL), np.zeros(1, np.uint64)
+    children = np.zeros((generations, parents.size), genetic.INDIVIDUAL)
+    rng = np.zeros(1, np.uint64)
     for generation in children:
         genetic.breed(parents, generation, length, np.zeros(256), rng)
     return children["genes"]
@@ -142,7 +146,8 @@ def test_breeding_keeps_the_elite_and_follows_the_wheel_and_the_rates():
     bits = genes[:, 2:, None] >> np.arange(48) & 1
     assert bits.mean() == pytest.approx(0.25 * 0.9 + 0.75 * 0.1, abs=0.01)
     # The end bits differ if unlike parents crossed over, or if one of the two mutated.
-    crossed, one_mutated = 2 * 0.25 * 0.75 * 0.55, 2 * 0.1 * 0.9
+    crossed = 2 * 0.25 * 0.75 * 0.55
+    one_mutated = 2 * 0.1 * 0.9
     differ = crossed * (1 - one_mutated) + (1 - crossed) * one_mutated
     assert (bits[..., 0] != bits[..., -1]).mean() == pytest.approx(differ, abs=0.012)
 

@@ -114,12 +114,12 @@ def test_approximation_names_a_wrong_argument(arguments):
 
 
 @pytest.mark.parametrize("method", ["rht", "", None])
-def test_a_wrong_method_is_told_the_right_ones(method):
+def test_the_error_for_a_wrong_method_lists_the_right_ones(method):
     with pytest.raises(InputError, match="one of la, paper, ga, irht, hough"):
         lastream.Detector(method=method)
 
 
-def test_a_wrong_method_in_a_job_is_told_the_right_ones(cli, tmp_path):
+def test_the_error_for_a_wrong_method_in_a_job_lists_the_right_ones(cli, tmp_path):
     (tmp_path / "job.yaml").write_text("detector: {method: RHT}")
     status, _, err = cli("run", "sim:", "--config", "job.yaml")
     assert status == 1

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from lastream import Classifier
-from lastream.analysis.recognition.classifier import LEAST_SPREAD, expected_covariance, load_model
+from lastream.analysis.recognition.classifier import MIN_SIGMAS, expected_covariance, load_model
 from lastream.analysis.recognition.features import Features
 from lastream.analysis.recognition.training import fit
 from lastream.values.errors import InputError
@@ -25,6 +25,7 @@ def nuts_and_bolts():
 
 
 def cloud(rng, centre, count=30):
+    """Features whose logarithms are normal about `centre`, and correlated."""
     points = np.exp(centre + rng.normal(size=(count, 3)) @ [[0.1, 0.08, 0], [0, 0.05, 0.02], [0, 0, 0.1]])
     return [PLAIN._replace(**dict(zip(NAMES, point, strict=True))) for point in points]
 
@@ -36,22 +37,24 @@ def test_bayes_is_right_where_the_nearest_mean_is_wrong():
 
 
 @pytest.mark.parametrize("method", ["bayes", "nearest_mean"])
-def test_priors_decide_a_close_case_but_never_make_a_stranger_known(method):
+def test_priors_decide_a_close_case_but_never_give_a_class_to_an_unknown_object(method):
     for common, rare in (("nut", "bolt"), ("bolt", "nut")):
         classifier = Classifier(nuts_and_bolts(), method, {common: 100, rare: 1})
         assert classifier.classify(PLAIN._replace(circularity=0.068)).name == common
         assert classifier.classify(PLAIN._replace(circularity=0.005)).name == "unknown"
 
 
-def test_both_rules_match_their_slow_twins():
-    rng, priors = np.random.default_rng(1), {"a": 2, "b": 1}
+def test_both_methods_match_their_textbook_formulas():
+    rng = np.random.default_rng(1)
+    priors = {"a": 2, "b": 1}
     model = fit({"a": cloud(rng, 4), "b": cloud(rng, 4.1, 12)}, NAMES)
     covariances = {}
     for taught in model.classes:
-        n, matrix = taught.examples, np.zeros((3, 3))
+        n = taught.examples
+        matrix = np.zeros((3, 3))
         for i, j in np.ndindex(3, 3):
             matrix[i, j] = taught.covariance[i][j] * (n + 1) * (n - 1) / (n * (n - 3))
-            matrix[i, j] = matrix[i, j] + LEAST_SPREAD[NAMES[i]] ** 2 if i == j else matrix[i, j] * n / (n + 3)
+            matrix[i, j] = matrix[i, j] + MIN_SIGMAS[NAMES[i]] ** 2 if i == j else matrix[i, j] * n / (n + 3)
         assert expected_covariance(taught, NAMES) == pytest.approx(matrix)
         covariances[taught.name] = matrix
     scale = np.sqrt(np.diag(sum(covariances.values())) / 2)

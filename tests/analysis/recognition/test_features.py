@@ -19,26 +19,37 @@ def plate(degrees, scale=1):
     return np.rint(50 + 150 * np.clip(depth * scale + 0.5, 0, 1)).astype(np.uint8)
 
 
-def shoelace(points):
+def polygon_area(points):
     return abs(sum(x * v - y * u for (x, y), (u, v) in zip(points, np.roll(points, 1, 0), strict=True))) / 2
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_features_match_their_slow_twins(seed):
     rng = np.random.default_rng(seed)
-    turn, radii = np.linspace(0, math.tau, 25)[1:], rng.uniform(20, 40, 24)
+    turn = np.linspace(0, math.tau, 25)[1:]
+    radii = rng.uniform(20, 40, 24)
     outline = np.column_stack([1.7 * radii * np.cos(turn), radii * np.sin(turn)]).astype(np.float32)
     angles = np.radians(np.arange(0, 180, 0.02))
     extents = np.ptp(outline @ [np.cos(angles), np.sin(angles)], axis=0)
     box = min(zip(extents, np.roll(extents, len(angles) // 2), strict=True), key=math.prod)
-    area, perimeter = shoelace(outline) - shoelace(outline / 4), sum(map(math.dist, outline, np.roll(outline, 1, 0)))
+    area = polygon_area(outline) - polygon_area(outline / 4)
+    perimeter = sum(map(math.dist, outline, np.roll(outline, 1, 0)))
     length = max(itertools.starmap(math.dist, itertools.combinations(outline, 2)))
     assert measure(Silhouette(outline, [outline / 4], 90, True))._asdict() == pytest.approx(
         {
-            **{"area": area, "optical_density": 90 * area, "length": length, "width": extents.min()},
-            **{"perimeter": perimeter, "box_length": max(box), "box_width": min(box), "holes": 1, "hole_share": 1 / 16},
-            **{"rectangularity": area / math.prod(box), "aspect_ratio": min(box) / max(box)},
-            **{"elongation": length / extents.min(), "circularity": shoelace(outline) / perimeter**2},
+            "area": area,
+            "optical_density": 90 * area,
+            "length": length,
+            "width": extents.min(),
+            "perimeter": perimeter,
+            "box_length": max(box),
+            "box_width": min(box),
+            "holes": 1,
+            "hole_share": 1 / 16,
+            "rectangularity": area / math.prod(box),
+            "aspect_ratio": min(box) / max(box),
+            "elongation": length / extents.min(),
+            "circularity": polygon_area(outline) / perimeter**2,
         },
         rel=1e-3,
     )
@@ -84,7 +95,7 @@ def test_a_coarse_outline_gives_what_the_picture_alone_does():
 
 
 @pytest.mark.parametrize("listed", [True, False])
-def test_a_disc_is_parted_from_one_that_it_touches(listed):
+def test_a_disc_is_separated_from_one_that_it_touches(listed):
     image = np.full((120, 200), 50, np.uint8)
     discs = [cv2.ellipse2Poly((x, 60), (35, 35), 0, 0, 360, 5) for x in (60, 130)]
     for x in (60, 130):

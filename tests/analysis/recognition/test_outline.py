@@ -119,7 +119,7 @@ def test_a_whole_image_gives_each_part_once(rng, convert):
     assert sorted(match.x for match in found) == pytest.approx(expected, abs=0.5)
 
 
-def test_nothing_is_found_in_nothing(rng):
+def test_nothing_is_found_in_a_blank_or_in_noise(rng):
     taught = TaughtOutline(scene(SHAPES["nut"], rng))
     for image in (
         np.zeros((1, 1), np.uint8),
