@@ -42,7 +42,7 @@ def test_circles_are_drawn_to_a_fraction_of_a_pixel(scale, x):
 
 
 @pytest.mark.parametrize("bits", [10, 12, 16])
-def test_a_deep_frame_uses_the_whole_range(bits):
+def test_a_frame_of_over_8_bits_is_scaled_by_its_own_range(bits):
     image = np.full((600, 800), 2 ** (bits - 1), np.uint16)
     image[0, 0] = 2**bits - 1
     assert body(Display("").draw(report(image)))[300, 400].tolist() == [128] * 3
@@ -64,14 +64,15 @@ def test_the_line_is_drawn_and_what_is_outside_the_region_is_dimmed():
 
 
 def test_a_fault_shows_a_banner_even_before_the_first_frame():
-    overlay, seen = Display(""), report(np.zeros((600, 800), np.uint8))
+    overlay = Display("")
+    seen = report(np.zeros((600, 800), np.uint8))
     assert share_of(overlay.draw(None, fault="lost"), style.FAULT) > 0.1
     assert share_of(overlay.draw(seen, fault="lost"), style.FAULT) > 0.1
     assert share_of(overlay.draw(seen), style.FAULT) == 0
 
 
 def judged_picture(verdict, *reasons):
-    """Of a part at (300, 300) whose worst place is on its right."""
+    """The overlay of a judged part at (300, 300), with a burr on its right."""
     measurement = Measurement({}, None, Optics(1, 0, 100, 0), Defect("burr", "outer", 50, 0, 2))
     place = (7, 0, 0.0, 300, 300, 100, None, True)
     judged = Part(*place, verdict=verdict, reasons=reasons, measurement=measurement)

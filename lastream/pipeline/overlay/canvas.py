@@ -15,13 +15,13 @@ from lastream.tracking.zone import Region
 from lastream.values.frame import Frame, to_8_bits
 from lastream.values.geometry import Circle, Point
 
-HALF_WIDTH = 1.0  # of the coloured line
-EDGE_WIDTH = 1.0  # of the dark line outside it, which shows on a pale background
+RING_HALF_WIDTH_PX = 1.0  # of a ring's coloured line
+RING_EDGE_PX = 1.0  # the width of the dark line outside it, which shows on a pale background
 
 SHIFT = 4  # OpenCV draws to a sixteenth of a pixel
-LABEL_HEIGHT = 10
-TAG_HEIGHT = LABEL_HEIGHT + 6
-SCREEN_PX = 1300
+LABEL_HEIGHT_PX = 10
+TAG_HEIGHT_PX = LABEL_HEIGHT_PX + 6
+SCREEN_PX = 1300  # the longer side of a picture that about fills a screen
 
 
 class Canvas(NamedTuple):
@@ -34,7 +34,7 @@ class Canvas(NamedTuple):
 
     @classmethod
     def of(cls, frame: Frame) -> "Canvas":
-        """A new sheet that holds the frame alone, at its own size."""
+        """A canvas on a new sheet that holds the frame alone, at its own size."""
         rows, columns = frame.image.shape[:2]
         canvas = cls(np.empty((rows, columns, 3), np.uint8), (0, 0, columns, rows), 1.0, 1.0)
         canvas.show(frame.image, frame.white_level)
@@ -50,24 +50,25 @@ class Canvas(NamedTuple):
 
     @property
     def pixels(self) -> np.ndarray:
+        """A view of the box on the sheet. Screen coordinates are those of this array."""
         left, top, width, height = self.box
         return self.sheet[top : top + height, left : left + width]
 
     @property
     def zoom(self) -> int:
-        """Lettering grows with a picture that is larger than a screen."""
+        """The factor by which lettering is enlarged, on a picture that is larger than a screen."""
         return max(round(max(self.box[2:]) / SCREEN_PX), 1)
 
     @property
     def tag_height(self) -> int:
-        return TAG_HEIGHT * self.zoom
+        return TAG_HEIGHT_PX * self.zoom
 
     def to_screen(self, x: float, y: float) -> tuple[float, float]:
-        """Scaling is about the image's corner, which is half a pixel from the first pixel's centre."""
+        """A point of the frame on the screen. Scaling is about the corner, half a pixel from the first centre."""
         return (x + 0.5) * self.scale_x - 0.5, (y + 0.5) * self.scale_y - 0.5
 
     def to_fixed_point(self, x: float, y: float) -> tuple[int, int]:
-        """A screen position for the OpenCV calls that take SHIFT."""
+        """A point of the frame on the screen, for the OpenCV calls that take SHIFT."""
         x, y = self.to_screen(x, y)
         return round(x * 2**SHIFT), round(y * 2**SHIFT)
 
@@ -83,6 +84,7 @@ def draw_region(canvas: Canvas, region: Region) -> None:
 
 
 def draw_line(canvas: Canvas, line: tuple[Point, Point]) -> None:
+    """Draw the counting line between its two ends."""
     cv2.line(
         canvas.pixels,
         canvas.to_fixed_point(*line[0]),
@@ -95,6 +97,7 @@ def draw_line(canvas: Canvas, line: tuple[Point, Point]) -> None:
 
 
 def draw_outline(canvas: Canvas, points: np.ndarray, colour: Colour, thickness: int = 2) -> None:
+    """Draw a closed polygon, (n, 2), that is given in the frame's pixels."""
     corners = np.rint(((points + 0.5) * (canvas.scale_x, canvas.scale_y) - 0.5) * 2**SHIFT).astype(np.int32)
     cv2.polylines(canvas.pixels, [corners], True, colour, thickness, cv2.LINE_8, SHIFT)
 
@@ -109,11 +112,13 @@ def draw_circles(canvas: Canvas, circles: Iterable[tuple[Circle, Colour]]) -> No
 def draw_label(
     canvas: Canvas, circle: Circle, texts: Sequence[str], colour: Colour, solid: bool, crowded: bool
 ) -> None:
-    """The first of the texts that fits within the part. If none does, one stands above it, unless it is crowded."""
-    radius, (x, y) = circle.radius * canvas.scale_x, canvas.to_screen(circle.x, circle.y)
+    """Draw the first of the texts that fits within the circle. If none does, draw one above it unless `crowded`."""
+    x, y = canvas.to_screen(circle.x, circle.y)
+    radius = circle.radius * canvas.scale_x
     half_height = canvas.tag_height / 2
     for text in texts:
-        if math.hypot(_tag(text, colour, solid, canvas.zoom).shape[1] / 2, half_height) < radius - 2:
+        half_width = _tag(text, colour, solid, canvas.zoom).shape[1] / 2
+        if math.hypot(half_width, half_height) < radius - 2:
             draw_tag(canvas, text, x, y, colour, solid)
             return
     if not crowded:
@@ -121,7 +126,10 @@ def draw_label(
 
 
 def draw_tag(canvas: Canvas, text: str, x: float, y: float, colour: Colour, solid: bool) -> None:
-    """Centred on a point of the screen, but kept within the picture."""
+    """Draw text in a small box that is centred on a point of the screen, but kept within the picture.
+
+    A `solid` tag is dark text on the colour. Any other is coloured text on a dark box.
+    """
     rows, columns = canvas.pixels.shape[:2]
     tag = _tag(text, colour, solid, canvas.zoom)[:rows, :columns]
     height, width = tag.shape[:2]
@@ -132,21 +140,23 @@ def draw_tag(canvas: Canvas, text: str, x: float, y: float, colour: Colour, soli
 
 @lru_cache(maxsize=1024)
 def _tag(text: str, colour: Colour, solid: bool, zoom: int) -> np.ndarray:
-    """A part keeps its tag for many frames, and lettering is slow."""
+    """The image of a tag. It is cached, as a part keeps its tag for many frames and lettering is slow."""
     background, ink = (colour, style.PANEL) if solid else (style.PANEL, colour)
-    width = style.text_width(text, zoom * LABEL_HEIGHT) // 2 * 2 + 8 * zoom
-    tag = np.full((zoom * TAG_HEIGHT, width, 3), background, np.uint8)
-    style.put_text(tag, text, 4 * zoom, zoom * (TAG_HEIGHT + LABEL_HEIGHT) // 2, zoom * LABEL_HEIGHT, ink)
+    width = style.text_width(text, zoom * LABEL_HEIGHT_PX) // 2 * 2 + 8 * zoom
+    tag = np.full((zoom * TAG_HEIGHT_PX, width, 3), background, np.uint8)
+    baseline = zoom * (TAG_HEIGHT_PX + LABEL_HEIGHT_PX) // 2
+    style.put_text(tag, text, 4 * zoom, baseline, zoom * LABEL_HEIGHT_PX, ink)
     return tag
 
 
 @cache
 def exercise_kernels() -> None:
+    """Run the kernel once, so that it does not compile in mid-stream."""
     _draw_rings(np.zeros((8, 8, 3), np.uint8), (0, 0, 8, 8), [(4, 4, 2, *style.INK)])
 
 
 def _draw_rings(sheet: np.ndarray, box: tuple[int, int, int, int], rings: Sequence[tuple[float, ...]]) -> None:
-    """Anti-aliased circles with a dark edge, all in one call. OpenCV takes four times as long.
+    """Draw anti-aliased circles with a dark edge, all in one call. OpenCV takes four times as long.
 
     Each ring is x, y, radius, blue, green and red, in the box (left, top, width, height) of a contiguous sheet.
     """
@@ -157,14 +167,15 @@ def _draw_rings(sheet: np.ndarray, box: tuple[int, int, int, int], rings: Sequen
 def _paint_rings(sheet: np.ndarray, box: tuple[int, int, int, int], rings: np.ndarray, dark: style.Colour) -> None:
     left, top, width, height = box
     for ring in rings:
-        x, y = ring[0], ring[1]
-        inner, outer = max(ring[2] - HALF_WIDTH - 0.5, 0.0), ring[2] + HALF_WIDTH + EDGE_WIDTH + 0.5
+        x, y, radius = ring[0], ring[1], ring[2]
+        inner = max(radius - RING_HALF_WIDTH_PX - 0.5, 0.0)
+        outer = radius + RING_HALF_WIDTH_PX + RING_EDGE_PX + 0.5
         for row in range(max(math.ceil(y - outer), 0), min(math.floor(y + outer) + 1, height)):
             near, far = _half_chord(inner, row - y), _half_chord(outer, row - y)
             for start, end in ((x - far, x - near), (x + near, x + far)):
                 for column in range(max(math.ceil(start), 0), min(math.ceil(end), width)):
-                    beyond = math.sqrt((column - x) ** 2 + (row - y) ** 2) - ring[2]
-                    _shade(sheet[top + row, left + column], beyond, ring[3:], dark)
+                    outside_px = math.sqrt((column - x) ** 2 + (row - y) ** 2) - radius
+                    _blend_ring(sheet[top + row, left + column], outside_px, ring[3:], dark)
 
 
 @inline
@@ -173,14 +184,15 @@ def _half_chord(radius: float, offset: float) -> float:
 
 
 @inline
-def _shade(pixel: np.ndarray, beyond: float, colour: np.ndarray, dark: style.Colour) -> None:
-    line = _coverage(beyond, -HALF_WIDTH, HALF_WIDTH)
-    edge = _coverage(beyond, HALF_WIDTH, HALF_WIDTH + EDGE_WIDTH)
+def _blend_ring(pixel: np.ndarray, outside_px: float, colour: np.ndarray, dark: style.Colour) -> None:
+    """Blend a ring's line and dark edge into a pixel whose centre lies `outside_px` outside its circle."""
+    line = _coverage(outside_px, -RING_HALF_WIDTH_PX, RING_HALF_WIDTH_PX)
+    edge = _coverage(outside_px, RING_HALF_WIDTH_PX, RING_HALF_WIDTH_PX + RING_EDGE_PX)
     for channel in range(3):
         pixel[channel] = uint8((1 - line - edge) * pixel[channel] + line * colour[channel] + edge * dark[channel] + 0.5)
 
 
 @inline
 def _coverage(middle: float, start: float, end: float) -> float:
-    """How much of a pixel lies between two radii."""
+    """How much of a pixel, whose centre is at `middle`, lies between two radial distances."""
     return max(min(middle + 0.5, end) - max(middle - 0.5, start), 0.0)
