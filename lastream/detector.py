@@ -273,6 +273,7 @@ def exercise_kernels(method: str) -> None:
         model.add_views(finder.pyramid, rims, may_be_crisp=False)
         model.learn_from_frame(finder.pyramid, rims, finder.rng)
         finder.find_more()
+        finder.find(image, 1, rims, warm_frame=1)
 
 
 def _checked_method(method: str, allowed: tuple[str, ...]) -> str:

@@ -1,19 +1,26 @@
 """The automaton's actions, which are rough outlines, and their reward.
 
 Three points of an arc give a circle, as in the paper. A long arc that is no circle's gives an ellipse. Once the part
-is known, so does a short arc, and a patch with the part's tones gives one even where Canny finds no edge.
+is known, so does a short arc, and so does a patch with the part's tones.
 """
 
 import numpy as np
 
 from lastream.detection.automaton import uniform
-from lastream.detection.ellipse import ELLIPSE_FIELDS, all_around, normals, place_at_level, place_in_image, rough_level, spokes
+from lastream.detection.ellipse import (
+    ELLIPSE_FIELDS,
+    all_around,
+    normals,
+    place_at_level,
+    place_in_image,
+    spokes,
+)
 from lastream.detection.rim import NO_HINT
-from lastream.detection.tones import OUTER, OUTSIDE_RADII, RING_RADII, log_odds, radius_at, random_places, read_tones
+from lastream.detection.tones import OUTER, OUTSIDE_RADII, PATCH_ODDS, RING_RADII, log_odds, read_tones
 from lastream.imaging.edges import weak_threshold
-from lastream.imaging.pyramid import Level, Pyramid, level_of, strongest_gradients
+from lastream.imaging.pyramid import Level, strongest_gradients
 from lastream.kernels.jit import Record, float32, inline, int32, int64, step
-from lastream.kernels.simd import LANES, bits, convert, count_bits, first_bit, full, lane, load, total, where
+from lastream.kernels.simd import LANES, bits, convert, count_bits, load, total
 
 NO_SCAN = -1
 
@@ -42,7 +49,6 @@ _PHASES = 32  # angles at which the points can start
 _ANGLES = 2 * np.pi * (np.arange(_PHASES)[:, None] / _PHASES + np.arange(POINTS)) / POINTS
 _COS, _SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
 _HINT_SLACK_PX, _ROUGH_SLACK_PX = 2.5, 1.5  # such an outline is also tested this far inside and outside
-_PATCH_ODDS = 1.0  # the least mean log odds of a patch that is tried
 
 
 @inline
@@ -75,7 +81,7 @@ def sample_rim(image: Level, action: Record, model: Record, rng: np.ndarray) -> 
     in_view, may_hit, hits, trials = cos == cos, cos == cos, cos != cos, 0
     if action.is_guess:
         tones = read_tones(image, centre.real + RING_RADII[OUTER] * across, centre.imag + RING_RADII[OUTER] * down)
-        may_hit = log_odds(model, int64(OUTER), tones) >= -_PATCH_ODDS
+        may_hit = log_odds(model, int64(OUTER), tones) >= -PATCH_ODDS
     for look in range(3 if action.is_rough else 1):
         offset = slack * (look if look < 2 else -1)
         x, y = centre.real + 0.5 + across + offset * nx, centre.imag + 0.5 + down + offset * ny
@@ -94,7 +100,7 @@ def sample_rim(image: Level, action: Record, model: Record, rng: np.ndarray) -> 
 def has_parts_tones(image: Level, action: Record, model: Record) -> bool:
     """Whether the action's face looks like a part's, and more so than what lies round it."""
     face = _mean_odds(image, action, RING_RADII[OUTER], model)
-    return face > -_PATCH_ODDS and face > _mean_odds(image, action, OUTSIDE_RADII, model)
+    return face > -PATCH_ODDS and face > _mean_odds(image, action, OUTSIDE_RADII, model)
 
 
 @step
@@ -102,31 +108,3 @@ def _mean_odds(image: Level, action: Record, radii: float, model: Record) -> flo
     x, y = spokes(action, *all_around(), radii)
     tones = read_tones(image, action.centre.real + x, action.centre.imag + y)
     return total(log_odds(model, int64(OUTER), tones)) / LANES
-
-
-@step
-def propose_patches(pyramid: Pyramid, model: Record, density: float, actions: np.ndarray, rng: np.ndarray) -> int:
-    """Try random places, `density` of them to a part's area. Make an action of each that has the part's tones."""
-    level, count = rough_level(pyramid, model.radius), 0
-    image = level_of(pyramid, level)
-    places = density * pyramid.levels[0][0].size / (np.pi * model.radius**2)
-    for _ in range(int(places / LANES) + 1):
-        (x, y), surplus = random_places(image, rng), full(0, float32, LANES)
-        for i in range(POINTS):
-            unit = complex(_COS[0, i], _SIN[0, i])
-            reach = (unit + model.oval * unit.conjugate()) * (0.6 * model.radius / (1 << level))
-            surplus += log_odds(model, int64(OUTER), read_tones(image, x + reach.real, y + reach.imag)) - _PATCH_ODDS
-            surplus = where(surplus < -1.5, -99, surplus)
-            if not bits(surplus > -99):
-                break
-        lanes = bits(surplus > 0)
-        while lanes and count < actions.size:
-            i, lanes = first_bit(lanes), lanes & lanes - np.uint64(1)
-            action, centre = actions[count], complex(lane(x, i), lane(y, i))
-            radius = radius_at(model, place_in_image(centre, level)) / (1 << level)
-            set_action(action, centre, radius, radius * model.oval, level, _PATCH_ODDS + lane(surplus, i) / POINTS)
-            action.by_model = action.is_guess = action.is_rough = True
-            action.strength = 4 * image.noise
-            action.hits = action.trials = 3 * POINTS  # its outline is too rough to test for edges
-            count += 1
-    return count

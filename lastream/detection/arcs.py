@@ -25,7 +25,7 @@ Triple = tuple[float, float, float]  # x, y, radius
 # What `propose_arcs` is told about one level.
 SCAN = np.dtype(
     [
-        *((name, np.int64) for name in ("level", "first_tile", "columns")),  # the last two locate its tiles
+        *((name, np.int64) for name in ("level", "first_tile", "rows", "columns")),  # the last three locate its tiles
         ("tile", np.int64),  # in which the present chain began
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of actions
     ],

@@ -5,18 +5,19 @@ found, by L_RI. Each tile also remembers its clutter: the work that it took late
 its picture has changed since. A warm frame draws tiles by probability for their cost until its budget is spent, and a
 floor limits how long any tile waits.
 
+Most scans are *quick*: they pass over the circles that are known and, once the part is known by its tones, over all
+places that lack those tones. A *full* scan of a tile passes over nothing, and finds circles that are unlike the part.
+
 Work is counted, never timed, so that a replay is exact. Its unit is the linking of one edge point.
 """
 
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from lastream.detection import automaton
-from lastream.detection.actions import ACTION
-from lastream.detection.rim import RIM
+from lastream.detection.tones import MOST_MISFIT
 from lastream.imaging.edges import TILE
-from lastream.imaging.planes import read_only
 from lastream.imaging.pyramid import Pyramid
 from lastream.kernels.jit import Record, inline, int64, kernel, step
 
@@ -27,7 +28,7 @@ DRAW_WORK, VERIFY_WORK = 3.0, 120.0
 _PIXEL_WORK = 1 / 160  # Canny on one pixel of one plane
 
 # Learning. These and the constants below were set on real clips, panned photographs and simulated belts together.
-BUDGET = 0.05  # for each frame, as a share of all the clutter beyond what plain tiles have
+_BUDGET = 0.05  # for each frame, as a share of all the clutter beyond what plain tiles have
 RATE = 0.05  # theta of Eq. 1
 _REWARD_AGES = (2, 4, 8, 16, 32)  # a circle found early lasts longer, and so earns more than one found as it leaves
 _PRIOR_SHARE = 0.1  # of the draws' probability stays with the prior, whatever is learned
@@ -60,20 +61,31 @@ TILE_STATE = np.dtype(
         ("clutter", np.float64),  # the running mean of that over its scans
         ("prior", np.float64),  # its weight in this frame's draws
         ("drawn", np.bool_),
-        ("skimmed", np.bool_),  # it was scanned a frame ago, so this scan passes over the circles that it knows
-        ("has_changed", np.bool_),  # since it was last scanned
+        ("is_quick", np.bool_),  # this frame's scan is no full one
+        ("has_changed", np.bool_),  # since its last full scan
         ("is_revisited", np.bool_),  # a hint has failed in it
+        ("needs_full_scan", np.bool_),  # that hint was unlike the part, so a quick scan would pass over it
     ],
     align=True,
 )
 
 
+class Tiling(NamedTuple):
+    """What the kernels keep of the tiles from frame to frame."""
+
+    tiles: np.ndarray  # TILE_STATE, level by level and row by row
+    layout: np.ndarray  # for each level: its first tile, its rows and its columns
+    picture: np.ndarray  # a small copy of each full-resolution tile, as it was when it last changed
+    balance: np.ndarray  # one number: the work that earlier frames overspent, as a negative
+    tree: np.ndarray  # the automaton's weights
+
+
 class Attention:
-    """Chooses the tiles that each frame of a stream scans."""
+    """Owns the tiles of one size of image. `grids` has a view of each level's, by row and column."""
 
     def __init__(self, shape: tuple[int, ...], depth: int, min_radius: float) -> None:
         planes, height, width = shape
-        self.budget, self.rate = BUDGET, RATE
+        self.rate = RATE
         sizes = [(-(-(height >> level) // TILE), -(-(width >> level) // TILE)) for level in range(depth)]
         ends = np.cumsum([rows * columns for rows, columns in sizes])
         self.tiles = np.zeros(ends[-1], TILE_STATE)
@@ -88,72 +100,57 @@ class Attention:
         self.tiles["canny_work"] = planes * TILE**2 * _PIXEL_WORK
         self._fresh = self.tiles.copy()
         self._fresh["probability"], self._fresh["drawn"] = self.tiles["initial"], True
-        self._layout = np.array(
-            [(end - rows * columns, rows, columns) for end, (rows, columns) in zip(ends, sizes, strict=True)]
+        self.tiling = Tiling(
+            tiles=self.tiles,
+            layout=np.array([(end - grid.size, *grid.shape) for end, grid in zip(ends, self.grids, strict=True)]),
+            picture=np.zeros((planes, height >> _CHANGE_LEVEL, width >> _CHANGE_LEVEL), np.uint8),
+            balance=np.zeros(1),
+            tree=np.zeros(2 << self.tiles.size.bit_length()),
         )
-        self._picture = np.zeros((planes, height >> _CHANGE_LEVEL, width >> _CHANGE_LEVEL), np.uint8)
-        self._tree = np.zeros(2 << self.tiles.size.bit_length())
-        self._balance = np.zeros(1)  # work that earlier frames overspent, as a negative number
-        self._counts = np.zeros(depth, np.int64)
-        self._memory = self.tiles, self._picture, self._layout, self._balance, self._tree, self._counts
-        self.frame = 0  # counts the frames since the last whole scan
+        self.frame = 0  # counts the frames since the whole image was last scanned
         self.reset()
-        _load_kernels()
 
     def reset(self) -> None:
         """Forget what was learned, and draw every tile."""
         self.tiles.view(np.uint8)[:] = self._fresh.view(np.uint8)
-        self._picture[:] = self._balance[0] = self.frame = 0
-
-    def draw(self, pyramid: Pyramid, hints: np.ndarray, actions: np.ndarray, rng: np.ndarray) -> list[int]:
-        """Set `drawn` on this frame's tiles, and give their number at each level. `actions` are those of the hints."""
-        level = min(_CHANGE_LEVEL, len(self.grids) - 1)
-        _choose(pyramid.levels[level], level, hints, actions, self.frame, self.budget, rng, *self._memory)
-        self.frame += 1
-        return self._counts.tolist()
+        self.tiling.picture[:] = 0
+        self.tiling.balance[0] = 0
+        self.frame = 0
 
     def learn(self, rims: np.ndarray) -> None:
         """Take in a frame's outcome: the clutter of its tiles, and the rims that have now proved lasting."""
         _learn(self.tiles, rims, self.rate, self.frame)
 
 
-@cache
-def _load_kernels() -> None:
-    """Run those that a first frame does not, so that none compiles in mid-stream."""
-    tiles, rims = np.zeros(0, TILE_STATE), np.zeros(0, RIM)
-    picture, reals, layout = np.zeros((1, 0, 0), np.uint8), np.zeros(2), np.zeros((1, 3), np.int64)
-    memory = tiles, picture, layout, reals, reals, np.zeros(0, np.int64)
-    _choose(read_only(picture), 0, rims, np.zeros(0, ACTION), 0, 0.0, np.zeros(1, np.uint64), *memory)
-
-
-@kernel
-def _choose(
-    planes: np.ndarray,
-    level: int,
+@step
+def choose_tiles(
+    pyramid: Pyramid,
     hints: np.ndarray,
     actions: np.ndarray,
     last_frame: int,
-    budget: float,
+    by_tone: bool,
+    tiling: Tiling,
     rng: np.ndarray,
-    tiles: np.ndarray,
-    picture: np.ndarray,
-    layout: np.ndarray,
-    balance: np.ndarray,
-    tree: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    _notice_changes(planes, level, picture, tiles, layout)
-    _revisit_lost(tiles, hints, actions, last_frame)
-    _draw(tiles, budget, balance, tree, rng, counts, last_frame)
+) -> int:
+    """Set `drawn` and `is_quick` on this frame's tiles. Gives a bit for each level that has a drawn one.
+
+    `actions` are those of the hints, and `by_tone` says whether the part is known by its tones.
+    """
+    level = min(_CHANGE_LEVEL, len(tiling.layout) - 1)
+    _notice_changes(pyramid.levels[level], level, tiling.picture, tiling.tiles, tiling.layout)
+    _revisit_lost(tiling.tiles, hints, actions, last_frame)
+    for tile in tiling.tiles:
+        _draw_if_due(tile, last_frame, by_tone)
+    _spend_budget(tiling, rng)
+    drawn_levels = 0
+    for tile in tiling.tiles:
+        drawn_levels |= int64(tile.drawn) << tile.level
+    return drawn_levels
 
 
 @step
 def _notice_changes(planes: np.ndarray, level: int, picture: np.ndarray, tiles: np.ndarray, layout: np.ndarray) -> None:
-    """Mark the tiles whose picture has changed. A still one can only show what was refused there before.
-
-    `picture` has each full-resolution tile as it was when it last changed. `layout` gives each level's
-    first tile, rows and columns.
-    """
+    """Mark the tiles whose picture has changed. A still one can only show what was refused there before."""
     side, pitch = TILE >> _CHANGE_LEVEL, 1 << (_CHANGE_LEVEL - level)
     for tile in tiles[: layout[0, 0] + layout[0, 1] * layout[0, 2]]:
         matters = False
@@ -193,63 +190,71 @@ def _take_if_changed(
 
 @step
 def _revisit_lost(tiles: np.ndarray, hints: np.ndarray, actions: np.ndarray, last_frame: int) -> None:
-    """Make the tiles due in which a circle of the last frame is missing. One seen only once may have moved far."""
+    """Make the tiles due in which a circle of the last frame is missing."""
     lost = kept = 0
     for i in range(hints.size):
         hint = hints[i]
-        if hint.frame == last_frame and hint.age >= SETTLED_AGE:
-            lost, kept = lost + (not actions[i].is_seen), kept + actions[i].is_seen
-        if hint.frame == last_frame and not actions[i].is_seen:
-            level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
-            _revisit(
-                tiles, hint.centre.real, hint.centre.imag, hint.radius * (hint.age == 0), max(level, hint.found_level)
-            )
+        if hint.frame != last_frame:
+            continue
+        if hint.age >= SETTLED_AGE:
+            lost += not actions[i].is_seen
+            kept += actions[i].is_seen
+        if not actions[i].is_seen:
+            _revisit(tiles, hint)
     if lost > 1 + kept:  # the belt or the camera has jumped, and the parts may be anywhere
         for tile in tiles:
             tile.is_revisited |= tile.level > 0
 
 
-@step
-def _revisit(tiles: np.ndarray, x: float, y: float, reach: float, level: int) -> None:
+@inline
+def _revisit(tiles: np.ndarray, hint: Record) -> None:
+    clear_level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
+    level = max(clear_level, hint.found_level)
+    reach = hint.radius if hint.age == 0 else 0.0  # a circle that was seen only once may have moved far
+    is_unlike_part = hint.misfit >= MOST_MISFIT or hint.likeness < 0
     for tile in tiles:
-        if tile.level == level and _is_near(tile, x, y, reach):
+        if tile.level == level and _is_near(tile, hint.centre.real, hint.centre.imag, reach):
             tile.is_revisited = True
+            tile.needs_full_scan |= is_unlike_part and hint.age >= SETTLED_AGE
 
 
-@step
-def _draw(
-    tiles: np.ndarray,
-    budget: float,
-    balance: np.ndarray,
-    tree: np.ndarray,
-    rng: np.ndarray,
-    counts: np.ndarray,
-    frame: int,
-) -> None:
-    """Take the tiles that are due, then draw others while the budget lasts.
+@inline
+def _draw_if_due(tile: Record, frame: int, by_tone: bool) -> None:
+    """Draw a tile that has waited its longest, and decide whether a scan of it in this frame would be quick."""
+    tile.waited += 1
+    longest_wait = _longest_wait(tile)
+    tile.drawn = tile.is_revisited or tile.waited >= longest_wait
+    if by_tone and tile.clutter >= _PLAIN_CLUTTER:
+        # The tiles of a row have their full scans in the same frames, so that they share their margins.
+        period = _LONGEST_WAIT // max(4 - longest_wait, 1) if longest_wait <= _LONGEST_WAIT else _SPARE_PATIENCE
+        tile.is_quick = (frame + 5 * tile.row + 2 * tile.level) % period > 0 and not tile.needs_full_scan
+        tile.drawn |= not tile.is_quick
+    else:
+        tile.is_quick = tile.waited == 1 and frame % _PATIENCE > 0 and not tile.is_revisited
+    tile.is_revisited = tile.needs_full_scan = False
+
+
+@inline
+def _spend_budget(tiling: Tiling, rng: np.ndarray) -> None:
+    """Draw more tiles at random while the budget lasts.
 
     The frames for which new parts go unseen in a tile grow with the square of its wait, so its weight does too.
     """
-    balance[0] = min(balance[0], 0.0)
+    tiles, tree = tiling.tiles, tiling.tree
+    balance = min(tiling.balance[0], 0.0)
     for tile in tiles:
-        tile.waited += 1
-        tile.skimmed = tile.waited == 1 and frame % _PATIENCE > 0 and not tile.is_revisited
-        tile.drawn, tile.is_revisited = tile.is_revisited or tile.waited >= _longest_wait(tile), False
         probability = _PRIOR_SHARE * tile.initial + (1 - _PRIOR_SHARE) * tile.probability
         weight = _STILL_WEIGHT if _is_still(tile) else 1.0
         tile.prior = 0.0 if tile.drawn else weight * probability * tile.waited**2 / _cost(tile)
-        balance[0] += budget * weight * max(tile.clutter - _PLAIN_CLUTTER, 0.0)
-    if balance[0] > 0:
+        balance += _BUDGET * weight * max(tile.clutter - _PLAIN_CLUTTER, 0.0)
+    if balance > 0:
         automaton.set_priors(tree, tiles)
-    while balance[0] > 0 and automaton.has_actions(tree):
+    while balance > 0 and automaton.has_actions(tree):
         chosen = automaton.select(tree, rng)
         automaton.set_weight(tree, chosen, 0.0)
         tiles[chosen].drawn = True
-        balance[0] -= _cost(tiles[chosen])
-    for level in range(counts.size):
-        counts[level] = 0
-    for tile in tiles:
-        counts[tile.level] += tile.drawn
+        balance -= _cost(tiles[chosen])
+    tiling.balance[0] = balance
 
 
 @inline
@@ -277,8 +282,9 @@ def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None
     is_cold = frame == 0
     for tile in tiles:
         if tile.drawn:
-            tile.has_changed = False
-            tile.clutter += _CLUTTER_RATE * (max(tile.refused, 0.0) - tile.clutter)
+            if not tile.is_quick:
+                tile.has_changed = False
+                tile.clutter += _CLUTTER_RATE * (max(tile.refused, 0.0) - tile.clutter)
             # After a whole scan the rows of full resolution fall due in turn, as all at once would make a slow frame.
             tile.waited = 5 * tile.row % tile.patience if is_cold and tile.level == 0 else 0
         tile.refused = 0.0

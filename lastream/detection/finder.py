@@ -9,19 +9,19 @@ from time import perf_counter
 
 import numpy as np
 
-from lastream.detection.actions import ACTION, propose_patches, set_action
-from lastream.detection.arcs import SCAN, propose_arcs
-from lastream.detection.attention import SETTLED_AGE, Attention
+from lastream.detection.actions import ACTION, set_action
+from lastream.detection.attention import Attention, Tiling, choose_tiles
 from lastream.detection.automaton import initial_state
-from lastream.detection.ellipse import girth, length, place_at_level, rough_level
+from lastream.detection.ellipse import girth, place_at_level, rough_level
 from lastream.detection.fit import make_probe
-from lastream.detection.rim import CLEAN_SHARE, RIM, WHOLE_COVERAGE, rim_width
-from lastream.detection.search import STATE, Workspace, mask_rim, search
-from lastream.detection.suppression import choose, clear_grid, is_crisp, is_open, make_candidates
-from lastream.detection.tones import MODEL, fits_model
-from lastream.imaging.edges import EdgeMap, chain_points, explain, has_marks, make_edge_map, mark_edges
+from lastream.detection.patches import find_unexplained, propose_patches
+from lastream.detection.rim import RIM, WHOLE_COVERAGE
+from lastream.detection.scanning import Scanner
+from lastream.detection.search import STATE, Workspace, search
+from lastream.detection.suppression import choose, clear_grid, is_crisp, make_candidates
+from lastream.detection.tones import MODEL, fits_model, is_known_by_tone
 from lastream.imaging.planes import PlaneMaker
-from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker, level_of
+from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker
 from lastream.kernels.jit import Record, inline, kernel
 
 NO_HINTS = np.zeros(0, RIM)
@@ -30,7 +30,6 @@ _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit doe
 
 # How many rough actions a frame may measure, and how many places to a part's area it tries for the part's tones.
 _COLD_EFFORT, _WARM_EFFORT = (2000, 32.0), (32, 4.0)
-_LEAST_RADIUS = (0.0, 3.5, 4.5)  # of an action at full, half and coarser resolution
 _COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 
 _MAX_UNDERSIZED = 32  # in one frame
@@ -107,8 +106,9 @@ class Finder:
         if warm_frame is None:
             self.attention.reset()
             return list(levels)
-        counts = self.attention.draw(self.pyramid, hints, self._workspace.actions, self._workspace.rng)
-        return [level for level in (*levels[1:], 0) if counts[level]]
+        drawn_levels = _plan_scans(self.pyramid, hints, self.attention.tiling, self._workspace)
+        self.attention.frame += 1
+        return [level for level in (*levels[1:], 0) if drawn_levels >> level & 1]
 
     def _report_undersized(self, warm_frame: int | None) -> None:
         """Such circles are not followed, so in a stream it is their size that must recur. Chance circles seldom do."""
@@ -136,7 +136,7 @@ class Finder:
         self._make_pyramid = PyramidMaker(shape, min(LEVELS, depth))
         self.attention = Attention(shape, self._make_pyramid.depth, low)
         self._scanners = [
-            _Scanner(level, self.attention, (height, width), (low, high)) for level in range(self._make_pyramid.depth)
+            Scanner(level, self.attention, (height, width), (low, high)) for level in range(self._make_pyramid.depth)
         ]
         capacity = height * width // _PIXELS_PER_CIRCLE + 64
         state = np.zeros(1, STATE)
@@ -153,6 +153,7 @@ class Finder:
             probe=make_probe(),
             found=make_candidates(height, width, capacity),
             tiles=self.attention.tiles,
+            patches=np.zeros(capacity, complex),
             undersized=np.zeros((_MAX_UNDERSIZED, 3)),
         )
 
@@ -161,13 +162,26 @@ class Finder:
 def _begin(pyramid: Pyramid, hints: np.ndarray, last_frame: int, guesses: int, workspace: Workspace) -> int:
     """Start a frame: forget the last one's rims, and make an action of each hint."""
     state = workspace.state[0]
-    state.last_frame, state.guesses_left, state.undersized = last_frame, guesses, 0
+    state.last_frame = last_frame
+    state.guesses_left = guesses
+    state.undersized = state.patches = 0
     workspace.found.filled[0] = workspace.found.filled[1] = 0
     clear_grid(workspace.found)
     for i in range(hints.size):
         _act_on(pyramid, hints[i], workspace.model[0], workspace.actions[i])
         workspace.actions[i].hint = i
     return hints.size
+
+
+@kernel
+def _plan_scans(pyramid: Pyramid, hints: np.ndarray, tiling: Tiling, workspace: Workspace) -> int:
+    """After the search among the hints: draw the tiles to scan. Gives a bit for each level that has any."""
+    state, model = workspace.state[0], workspace.model[0]
+    by_tone = is_known_by_tone(model)
+    if by_tone:
+        rims = workspace.found.rims[: workspace.found.filled[0]]
+        state.patches = find_unexplained(pyramid, model, rims, workspace.patches, workspace.rng)
+    return choose_tiles(pyramid, hints, workspace.actions, state.last_frame, by_tone, tiling, workspace.rng)
 
 
 @kernel
@@ -198,48 +212,3 @@ def _act_on(pyramid: Pyramid, rim: Record, model: Record, action: Record) -> Non
 @kernel
 def _propose_patches(pyramid: Pyramid, density: float, workspace: Workspace) -> int:
     return propose_patches(pyramid, workspace.model[0], density, workspace.actions, workspace.rng)
-
-
-class _Scanner:
-    """Makes actions from the edges of one level."""
-
-    def __init__(self, level: int, attention: Attention, size: tuple[int, int], radii: tuple[float, float]) -> None:
-        self._edges = make_edge_map(size[0] >> level, size[1] >> level)
-        self.marks = self._edges.marks
-        self._points = chain_points()
-        self._scan = scan = np.zeros(1, SCAN)
-        scan["level"] = level
-        scan["first_tile"] = sum(grid.size for grid in attention.grids[:level])
-        scan["columns"] = attention.grids[level].shape[1]
-        # An arc gives only a rough radius, so actions may lie well outside the wanted range.
-        scan["min_radius"] = max(0.75 * radii[0] / 2**level, _LEAST_RADIUS[min(level, 2)])
-        scan["max_radius"] = 1.3 * radii[1] / 2**level
-
-    def scan(self, pyramid: Pyramid, workspace: Workspace) -> int:
-        """Run Canny on the drawn tiles, erase the known edges, and make actions of the rest. Gives their number."""
-        return _propose(pyramid, self._scan, self._edges, self._points, workspace)
-
-
-@kernel
-def _propose(pyramid: Pyramid, scans: np.ndarray, edges: EdgeMap, points: np.ndarray, workspace: Workspace) -> int:
-    scan, level, tiles = scans[0], scans[0].level, workspace.tiles
-    own, rims = tiles[scan.first_tile :], workspace.found.rims[: workspace.found.filled[0]]
-    for rim in rims:
-        if rim.is_kept and rim.age >= SETTLED_AGE and rim.coverage >= WHOLE_COVERAGE:
-            centre = place_at_level(rim.centre, level)
-            explain(edges, own, centre.real, centre.imag, _reach(rim, level))
-    mark_edges(level_of(pyramid, level), own, edges)
-    for rim in rims:
-        centre = place_at_level(rim.centre, level)
-        is_rough_fit = rim.age == 0 and rim.level >= level and rim.coverage < CLEAN_SHARE * rim.visible
-        may_fit_better = is_rough_fit or is_open(rim)
-        reach = _reach(rim, level)
-        if rim.is_kept and not may_fit_better and has_marks(edges.blocks, centre.real, centre.imag, reach):
-            mask_rim(rim, edges.marks, level)
-    return propose_arcs(pyramid, edges, scan, tiles, points, workspace.model[0], workspace.probe[0], workspace.actions)
-
-
-@inline
-def _reach(rim: Record, level: int) -> float:
-    """From its centre to beyond its widest mask, in the pixels of a level."""
-    return (rim.radius + length(rim.oval) + abs(rim.correction) + rim_width(rim)) / (1 << level) + 4

@@ -37,6 +37,7 @@ STATE = np.dtype(
         ("hints_verified", np.int64),
         ("last_frame", np.int64),  # as RIM.frame
         ("guesses_left", np.int64),  # rough actions that may still be measured in this frame
+        ("patches", np.int64),  # places filled in `Workspace.patches`
         ("undersized", np.int64),  # rows filled in `Workspace.undersized`
     ],
     align=True,
@@ -55,6 +56,7 @@ class Workspace(NamedTuple):
     probe: np.ndarray  # scratch space for measuring one rim
     found: Candidates
     tiles: np.ndarray  # of the attention, which are charged for the work that gives no rim
+    patches: np.ndarray  # places with the part's tones that no rim explains
     undersized: np.ndarray  # x, y and radius of circles that were too small
 
 

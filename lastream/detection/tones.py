@@ -25,6 +25,8 @@ OUTSIDE_RADII = 1.25  # where the surroundings of a part are read
 MAX_ODDS = 2.5  # as a logarithm
 BINS, REACH = 9, 4.05  # along each axis of tone, out to this many standard deviations
 MOST_MISFIT = 12.0  # squared sigmas
+PATCH_ODDS = 1.0  # the least mean log odds of a patch that is taken to have the part's tones
+_LEAST_DISTINCT_SHARE = 0.8  # set on eight real belts: most have over 0.9 in colour, and under 0.7 in grey
 
 _TURNED_MISFIT = 4.0
 _PEDESTAL = 24.0  # added to luma, so that noise on a black belt is no change of tone
@@ -41,6 +43,7 @@ MODEL = np.dtype(
         *((name, np.float64) for name in ("radius_sigma", "oval_sigma")),
         ("is_needed", np.bool_),  # it is known, and the parts' edges alone leave doubt
         ("monopoly", np.float64),  # from 0 to 1: how sure it is that a poor outline which is not the part's is nothing
+        ("distinct_share", np.float64),  # of a part's pixels: those with log odds above PATCH_ODDS
         ("crowding", np.float64),  # of a still: log odds, since the more of it parts cover, the likelier is one more
         ("tone", np.float64, (2, 3)),
         ("whitening", np.float64, (2, 3, 3)),
@@ -80,6 +83,12 @@ def expected_oval(model: Record, oval: complex) -> tuple[complex, float]:
 @inline
 def fits_model(model: Record, place: complex, radius: float, oval: complex) -> bool:
     return model.is_needed and misfit(model, place, radius, oval) < MOST_MISFIT
+
+
+@inline
+def is_known_by_tone(model: Record) -> bool:
+    """Whether enough parts have been seen, and their tones stand out enough, for the tones to show where parts are."""
+    return model.is_needed and model.monopoly >= 0.5 and model.distinct_share >= _LEAST_DISTINCT_SHARE
 
 
 @inline
@@ -139,15 +148,39 @@ def random_places(image: Level, rng: np.ndarray) -> tuple[Vector, Vector]:
 
 @kernel
 def set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.ndarray) -> None:
-    """Count random pixels of the background in the model's bins, and set each count against a part's share of it."""
+    """Set the log odds of each bin of tones: a part's share of pixels in that bin against the background's."""
     model = models[0]
+    samples = _count_background(pyramid, found, model, rng)
+    is_grey = pyramid.levels[0].shape[0] == 1
+    all_shares = distinct_shares = 0.0
+    for index in range(BINS**3):
+        for ring in range(2):
+            share = model.shares[ring, 0, index // BINS**2]
+            if not is_grey:
+                share *= model.shares[ring, 1, index // BINS % BINS] * model.shares[ring, 2, index % BINS]
+            background = model.odds[ring, index] / samples + 0.25 / _BACKGROUND_SAMPLES  # an empty bin is only rare
+            odds = share / background
+            model.odds[ring, index] = min(np.log(odds), MAX_ODDS) if odds > np.exp(-MAX_ODDS) else -MAX_ODDS
+            can_occur = not is_grey or index % BINS**2 == BINS**2 // 2  # grey pixels are in the middle chroma bins
+            if ring == OUTER and can_occur:
+                all_shares += share
+                distinct_shares += share * (model.odds[ring, index] > PATCH_ODDS)
+    model.distinct_share = distinct_shares / all_shares
+
+
+@inline
+def _count_background(pyramid: Pyramid, found: np.ndarray, model: Record, rng: np.ndarray) -> float:
+    """Make `model.odds` a histogram of random pixels outside the rims that were found. Gives their number."""
     level = rough_level(pyramid, model.radius)
-    image, counts, samples = level_of(pyramid, level), model.odds, 1e-6
+    image = level_of(pyramid, level)
+    counts = model.odds
     for index in range(BINS**3):
         counts[INNER, index] = counts[OUTER, index] = 0.0
+    samples = 1e-6
     for _ in range(_BACKGROUND_SAMPLES // LANES):
         x, y = random_places(image, rng)
-        is_free, tones = x == x, read_tones(image, x, y)
+        tones = read_tones(image, x, y)
+        is_free = x == x  # true in every lane
         for ellipse in found:
             if ellipse.radius < 2 * radius_at(model, ellipse.centre):  # a larger one is a dish or a window
                 is_free &= ~holds(ellipse, from_level(x, level), from_level(y, level), 1.0)
@@ -156,10 +189,4 @@ def set_odds(pyramid: Pyramid, found: np.ndarray, models: np.ndarray, rng: np.nd
             bins = where(is_free, _bins_of(model, ring, tones), -1)
             for i in range(LANES):
                 counts[ring, max(lane(bins, i), 0)] += lane(bins, i) >= 0
-    for index in range(BINS**3):
-        for ring in range(2):
-            share = model.shares[ring, 0, index // BINS**2]
-            if image.planes.shape[0] > 1:
-                share *= model.shares[ring, 1, index // BINS % BINS] * model.shares[ring, 2, index % BINS]
-            odds = share / (counts[ring, index] / samples + 0.25 / _BACKGROUND_SAMPLES)  # an empty bin is only rare
-            counts[ring, index] = min(np.log(odds), MAX_ODDS) if odds > np.exp(-MAX_ODDS) else -MAX_ODDS
+    return samples

@@ -68,15 +68,15 @@ class EdgeMap(NamedTuple):
     marks: np.ndarray
     shifts: np.ndarray  # at each mark: how far along the axis of thinning the gradient peaks, in _SHIFT_UNITs
     blocks: np.ndarray  # True where there may be marks
-    explained: np.ndarray  # for each row of blocks: 1 in the columns whose edges are no reason to mark a strip
+    ignored: np.ndarray  # for each row of blocks: 1 in the columns whose edges are no reason to mark a strip
     strip: np.ndarray  # scratch space: rows of gx, of gy and of their strength
 
 
 def make_edge_map(height: int, width: int) -> EdgeMap:
     blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)
     marks = np.zeros((height, width + _WIDE_RUN), np.uint8)  # with room for a vector after each row
-    explained = np.zeros((len(blocks), marks.shape[1]), np.uint8)
-    return EdgeMap(marks, np.empty(marks.shape, np.int8), blocks, explained, scratch((3, _BLOCK + 4, RUN), np.int16))
+    ignored = np.zeros((len(blocks), marks.shape[1]), np.uint8)
+    return EdgeMap(marks, np.empty(marks.shape, np.int8), blocks, ignored, scratch((3, _BLOCK + 4, RUN), np.int16))
 
 
 @inline
@@ -90,8 +90,9 @@ def _strong_threshold(image: Level) -> float:
 
 
 @inline
-def has_marks(blocks: np.ndarray, x: float, y: float, reach: float) -> bool:
+def has_marks(blocks: np.ndarray, centre: complex, reach: float) -> bool:
     """Whether any of an `EdgeMap`'s blocks within reach of a place is marked."""
+    x, y = centre.real, centre.imag
     for row in range(max(int(y - reach) // _BLOCK, 0), min(int(y + reach) // _BLOCK + 1, blocks.shape[0])):
         for column in range(max(int(x - reach - 2) // _BLOCK, 0), min(int(x + reach) // _BLOCK + 1, blocks.shape[1])):
             if blocks[row, column]:
@@ -99,15 +100,14 @@ def has_marks(blocks: np.ndarray, x: float, y: float, reach: float) -> bool:
     return False
 
 
-@inline
-def explain(edges: EdgeMap, tiles: np.ndarray, x: float, y: float, reach: float) -> None:
-    """Have `mark_edges` pass over the square round a known circle, as far as it lies in tiles that are `skimmed`."""
-    rows, columns = edges.blocks.shape[0], edges.blocks.shape[1] + 1 >> 1
-    left, right = max(int(x - reach), 0), min(int(x + reach) + 1, edges.marks.shape[1] - _WIDE_RUN)
-    for row in range(max(int(y - reach) // _BLOCK, 0), min(int(y + reach) // _BLOCK + 1, rows)):
-        for column in range(left // TILE, (right + TILE - 1) // TILE):
-            if tiles[(row >> 1) * columns + column].skimmed:
-                fill_run(edges.explained, row, max(left, column * TILE), min(right, (column + 1) * TILE), uint8(1))
+@step
+def set_ignored(edges: EdgeMap, centre: complex, reach: float, flag: int) -> None:
+    """Set `ignored` to 1 or 0 in the square round a place, for the next `mark_edges`."""
+    x, y = centre.real, centre.imag
+    left = max(int(x - reach), 0)
+    right = min(int(x + reach) + 1, edges.marks.shape[1] - _WIDE_RUN)
+    for row in range(max(int(y - reach) // _BLOCK, 0), min(int(y + reach) // _BLOCK + 1, edges.blocks.shape[0])):
+        fill_run(edges.ignored, row, left, right, flag)
 
 
 @step
@@ -139,7 +139,7 @@ def _chord(radius: float, oval: complex, y: float) -> tuple[float, float]:
 def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
     """Mark the edges in and round the tiles that are `drawn`, and erase the rest. Tiles are records, row by row.
 
-    Marks begin two pixels inside the image, and so do the columns of blocks. What was `explained` is forgotten.
+    Marks begin two pixels inside the image, and so do the columns of blocks. `ignored` is cleared.
     """
     (marks, _, blocks, _, _), (_, height, width) = edges, image.planes.shape
     for row in range(blocks.shape[0]):
@@ -152,7 +152,7 @@ def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
             if column == blocks.shape[1] or not _touches_tile(tiles, blocks.shape, row, column):
                 _mark_run(image, (top, bottom), start, min(column * _BLOCK, width - 4), edges)
                 start = (column + 1) * _BLOCK
-        fill_run(edges.explained, row, int64(0), width, uint8(0))
+        fill_run(edges.ignored, row, int64(0), width, uint8(0))
 
 
 @inline
@@ -173,8 +173,10 @@ def _mark_run(image: Level, down: tuple[int, int], start: int, end: int, edges: 
     """
     blocks = edges.blocks[down[0] // _BLOCK]
     for first in range(start, end, 2 * _STRIP):
-        is_new = load(edges.explained[down[0] // _BLOCK], first + 2, _WIDE_RUN) == 0
-        lanes = _strong_columns(image, down, first) & bits(is_new)
+        lanes = bits(load(edges.ignored[down[0] // _BLOCK], first + 2, _WIDE_RUN) == 0)
+        lanes &= ~uint64(0) >> uint64(_WIDE_RUN - min(end - first, 2 * _STRIP))
+        if lanes:
+            lanes &= _strong_columns(image, down, first)
         for left in range(first, min(first + 2 * _STRIP, end), _STRIP):
             count = min(end - left, _STRIP)
             if lanes >> uint64(left - first) & uint64((1 << count) - 1):
