@@ -77,7 +77,7 @@ def only_circles(rims: np.ndarray) -> np.ndarray:
 def without_windows(rims: np.ndarray, view_px: int) -> np.ndarray:
     """A rim that is too large for the view, with a whole one inside it, is a lamp or a window and not that part's."""
     radii = rims["radius"]
-    if not len(rims) or 2 * radii.max() <= view_px:
+    if 2 * max(radii.tolist(), default=0) <= view_px:  # on a few rims, Python's max is quicker than NumPy's
         return rims
     whole = rims.compress(rims["coverage"] >= WHOLE_COVERAGE)
     holds_whole = (np.abs(rims["centre"][:, None] - whole["centre"]) + whole["radius"] < 0.9 * radii[:, None]).any(

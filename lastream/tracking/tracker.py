@@ -18,7 +18,8 @@ from lastream.tracking.field import update_belt_is_running
 from lastream.tracking.lifecycle import correct, predict
 from lastream.tracking.linear_assignment import cheapest_pairs
 from lastream.tracking.motion import FRAMES_TO_TRUST_SPEED, LONGEST_REPEAT, MAX_FITS, find_motion
-from lastream.tracking.pictures import RepeatFinder, choose_step_by_texture, is_copy
+from lastream.tracking.repeats import RepeatFinder, is_copy
+from lastream.tracking.texture import choose_step_by_texture
 from lastream.tracking.track import (
     CONFIRMED,
     FIT,
@@ -320,4 +321,6 @@ def exercise_tracker() -> None:
     follower.follow_leader()
     follower._take_leaders_motion(tracker)
     group_circles([])
+    blank = Frame(np.zeros((64, 64), np.uint8), 0, 0.0)
+    is_copy(blank, blank)
     cheapest_pairs(np.zeros((1, 1)))
