@@ -140,21 +140,8 @@ def misfits(equations: Record, first: int) -> Vector:
 @step
 def solve(equations: Record, count: int, prior: Prior, ellipse: Record) -> float:
     """Move the ellipse by weighted least squares on the first `count` equations. Gives how far it moved."""
-    system, terms = equations.system, equations.terms
-    for row in range(TERMS):
-        a = b = c = d = e = right = full(0, float32, LANES)
-        for i in range(0, count, LANES):
-            own = load(equations.weight, i, LANES) * load(terms, row * MAX_POINTS + i, LANES)
-            a += own * load(terms, i, LANES)
-            b += own * load(terms, MAX_POINTS + i, LANES)
-            c += own * load(terms, 2 * MAX_POINTS + i, LANES)
-            d += own * load(terms, 3 * MAX_POINTS + i, LANES)
-            e += own * load(terms, 4 * MAX_POINTS + i, LANES)
-            right += own * misfits(equations, i)
-        sums = system[row]
-        sums[0], sums[1], sums[2], sums[3], sums[4] = total(a), total(b), total(c), total(d), total(e)
-        sums[TERMS] = total(right)
-        sums[row] += 1e-3
+    system = equations.system
+    _set_normal_equations(equations, count)
     radius, radius_weight, oval, oval_weight = prior
     _expect(system, 0, radius - ellipse.radius, radius_weight)
     _expect(system, 3, (oval - ellipse.oval).real, oval_weight)
@@ -165,6 +152,43 @@ def solve(equations: Record, count: int, prior: Prior, ellipse: Record) -> float
     ellipse.centre += complex(change[1], change[2])
     ellipse.oval += complex(change[3], change[4])
     return abs(change[0]) + abs(change[1]) + abs(change[2])
+
+
+@inline
+def _set_normal_equations(equations: Record, count: int) -> None:
+    """One pass sums a triangle of the symmetric matrix and the right side. Tuples keep the sums in registers."""
+    zero = full(0, float32, LANES)
+    first = second = third = fourth = fifth = (zero, zero, zero, zero, zero, zero)
+    terms = equations.terms
+    for i in range(0, count, LANES):
+        weight = load(equations.weight, i, LANES)
+        a, b, c = load(terms, i, LANES), load(terms[1], i, LANES), load(terms[2], i, LANES)
+        point = a, b, c, load(terms[3], i, LANES), load(terms[4], i, LANES), misfits(equations, i)
+        first = _add_products(first, weight * point[0], point)
+        second = _add_products(second, weight * point[1], point)
+        third = _add_products(third, weight * point[2], point)
+        fourth = _add_products(fourth, weight * point[3], point)
+        fifth = _add_products(fifth, weight * point[4], point)
+    # Sums below the diagonal are never read, so the compiler drops them.
+    rows = first, second, third, fourth, fifth
+    for row in range(TERMS):
+        for column in range(row, TERMS + 1):
+            equations.system[row, column] = total(rows[row][column])
+        for column in range(row):
+            equations.system[row, column] = equations.system[column, row]
+        equations.system[row, row] += 1e-3
+
+
+@inline
+def _add_products(sums: tuple[Vector, ...], factor: Vector, terms: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    return (
+        sums[0] + factor * terms[0],
+        sums[1] + factor * terms[1],
+        sums[2] + factor * terms[2],
+        sums[3] + factor * terms[3],
+        sums[4] + factor * terms[4],
+        sums[5] + factor * terms[5],
+    )
 
 
 @inline

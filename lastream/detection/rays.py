@@ -113,13 +113,17 @@ def _set_slopes(image: Level, rim: Record, n: int, first: int, rays: Record) -> 
 
 @step
 def _set_odds(planes: int, model: Record, rays: Record) -> None:
+    """Read the odds at the odd samples of the rays at hand, and interpolate them at the even ones."""
     samples = rays.spots.samples
-    for k in range(1, _SAMPLES - 1):
+    for k in range(1, _SAMPLES - 1, 2):
         red = blue = full(128, float32, LANES)
         if planes > 1:
             red, blue = load(samples[1], k * LANES, LANES), load(samples[2], k * LANES, LANES)
         tones = tones_of(load(samples, k * LANES, LANES), red, blue)
         store(rays.odds, k * LANES, log_odds(model, int64(OUTER), tones))
+    for k in range(2, _SAMPLES - 1, 2):
+        before, after = load(rays.odds, (k - 1) * LANES, LANES), load(rays.odds, (k + 1) * LANES, LANES)
+        store(rays.odds, k * LANES, 0.5 * (before + after))
 
 
 @inline

@@ -17,7 +17,7 @@ from lastream.detection.ellipse import (
 )
 from lastream.imaging.pyramid import Level, Pyramid, from_level, level_of
 from lastream.kernels.jit import Record, float32, inline, int32, kernel, step, uint8
-from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, gather, lane, ramp, where
+from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, gather, lane, ramp, view, where
 
 RING_RADII = (0.35, 0.72)
 INNER, OUTER = 0, 1
@@ -30,7 +30,6 @@ _LEAST_DISTINCT_SHARE = 0.8  # set on eight real belts: most have over 0.9 in co
 
 _TURNED_MISFIT = 4.0
 _PEDESTAL = 24.0  # added to luma, so that noise on a black belt is no change of tone
-_LOG_LUMA = np.log(np.arange(256) + _PEDESTAL).astype(np.float32)
 _BACKGROUND_SAMPLES = 1216
 _SCATTER = (0.7548776662, 0.5698402910)  # steps in x and y that cover a square evenly: Roberts' R2 sequence
 
@@ -94,7 +93,16 @@ def is_known_by_tone(model: Record) -> bool:
 @inline
 def tones_of(luma: Vector, red: Vector, blue: Vector) -> Tones:
     scale = 1 / (luma + _PEDESTAL)
-    return gather(_LOG_LUMA, convert(luma + 0.5, int32), float32), (red - 128) * scale, (blue - 128) * scale
+    return _log(luma + _PEDESTAL), (red - 128) * scale, (blue - 128) * scale
+
+
+@inline
+def _log(x: Vector) -> Vector:
+    """The natural logarithm, to 0.001: a float's exponent, plus a cubic in its mantissa. A table would be slower."""
+    word = view(x, int32)
+    exponent = convert((word >> 23) - 127, float32)
+    mantissa = convert(word & 0x7FFFFF, float32) * 2.0**-23
+    return (exponent + mantissa + mantissa * (1 - mantissa) * (0.4209 - 0.1564 * mantissa)) * np.log(2.0)
 
 
 @step
