@@ -15,7 +15,7 @@ from lastream.detection.detections import Detections
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.hints import Hints, Sightings
 from lastream.detection.part_model import PartModel, PartModelSettings
-from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles, only_circles, without_windows
+from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles, drop_ovals, without_windows
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
 from lastream.kernels import jit
@@ -131,7 +131,7 @@ class Detector(Copyable):
             rims, tracker = self._find_alone(image, index, is_warm=False), None
             if self.finder and self._warm_start:
                 self.forget_part()
-        rims = only_circles(rims)
+        rims = rims[: drop_ovals(rims)]
         found = self._sightings.read(rims)
         if self.gave_up:
             warnings.warn(GAVE_UP, stacklevel=2)

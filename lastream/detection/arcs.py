@@ -71,7 +71,7 @@ def propose_arcs(
         first_tile = scan.first_tile + top // TILE * columns
         left, right = _drawn_range(tiles[first_tile : first_tile + columns])
         for y in range(top, min(top + TILE, edges.marks.shape[0]) if left < right else top):
-            x = next_seed(edges.marks, y, left, right)
+            x = next_seed(edges, y, left, right)
             while x >= 0:
                 scan.tile = first_tile + x // TILE
                 if tiles[scan.tile].drawn:
@@ -81,7 +81,7 @@ def propose_arcs(
                         count += _from_chain(pyramid, edges, scan, points[first:end], model, probe, actions[count:])
                 else:
                     x = (x // TILE + 1) * TILE
-                x = next_seed(edges.marks, y, x, right)
+                x = next_seed(edges, y, x, right)
     return count
 
 

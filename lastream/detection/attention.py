@@ -6,7 +6,7 @@ its picture has changed since. A warm frame draws tiles by probability for their
 floor limits how long any tile waits.
 
 Most scans are *quick*: they pass over the circles that are known and, once the part is known by its tones, over all
-places that lack those tones. A *full* scan of a tile passes over nothing, and finds circles that are unlike the part.
+places that lack those tones. A *full* scan passes over nothing, so it also finds bores and things unlike the part.
 
 Work is counted, never timed, so that a replay is exact. Its unit is the linking of one edge point.
 """
@@ -128,19 +128,18 @@ def choose_tiles(
     hints: np.ndarray,
     actions: np.ndarray,
     last_frame: int,
-    by_tone: bool,
     tiling: Tiling,
     rng: np.ndarray,
 ) -> int:
     """Set `drawn` and `is_quick` on this frame's tiles. Gives a bit for each level that has a drawn one.
 
-    `actions` are those of the hints, and `by_tone` says whether the part is known by its tones.
+    `actions` are those of the hints.
     """
     level = min(_CHANGE_LEVEL, len(tiling.layout) - 1)
     _notice_changes(pyramid.levels[level], level, tiling.picture, tiling.tiles, tiling.layout)
     _revisit_lost(tiling.tiles, hints, actions, last_frame)
     for tile in tiling.tiles:
-        _draw_if_due(tile, last_frame, by_tone)
+        _draw_if_due(tile, last_frame)
     _spend_budget(tiling, rng)
     drawn_levels = 0
     for tile in tiling.tiles:
@@ -219,12 +218,12 @@ def _revisit(tiles: np.ndarray, hint: Record) -> None:
 
 
 @inline
-def _draw_if_due(tile: Record, frame: int, by_tone: bool) -> None:
+def _draw_if_due(tile: Record, frame: int) -> None:
     """Draw a tile that has waited its longest, and decide whether a scan of it in this frame would be quick."""
     tile.waited += 1
     longest_wait = _longest_wait(tile)
     tile.drawn = tile.is_revisited or tile.waited >= longest_wait
-    if by_tone and tile.clutter >= _PLAIN_CLUTTER:
+    if tile.clutter >= _PLAIN_CLUTTER:
         # The tiles of a row have their full scans in the same frames, so that they share their margins.
         period = _LONGEST_WAIT // max(4 - longest_wait, 1) if longest_wait <= _LONGEST_WAIT else _SPARE_PATIENCE
         tile.is_quick = (frame + 5 * tile.row + 2 * tile.level) % period > 0 and not tile.needs_full_scan

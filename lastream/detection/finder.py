@@ -6,6 +6,7 @@ hints carry the known rims, and the attention chooses the tiles that are scanned
 
 import math
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from lastream.detection.fit import make_probe
 from lastream.detection.patches import find_unexplained, propose_patches
 from lastream.detection.rim import RIM, WHOLE_COVERAGE
 from lastream.detection.scanning import Scanner
-from lastream.detection.search import STATE, Workspace, search
+from lastream.detection.search import MIN_MEAN_REWARD, STATE, Workspace, search
 from lastream.detection.suppression import choose, clear_grid, is_crisp, make_candidates
 from lastream.detection.tones import MODEL, fits_model, is_known_by_tone
 from lastream.imaging.planes import PlaneMaker
@@ -28,8 +29,17 @@ NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
-# How many rough actions a frame may measure, and how many places to a part's area it tries for the part's tones.
-_COLD_EFFORT, _WARM_EFFORT = (2000, 32.0), (32, 4.0)
+
+class _Effort(NamedTuple):
+    """How hard a frame is searched. A warm frame does less, as what it misses has more chances in later frames."""
+
+    guesses: int  # how many rough actions may be measured
+    least_reward: float  # the mean reward that a new outline needs to be measured, unless it is like the part
+    patch_density: float  # how many places are tried for the part's tones, to each area of a part
+
+
+_COLD = _Effort(guesses=2000, least_reward=MIN_MEAN_REWARD, patch_density=32.0)
+_WARM = _Effort(guesses=32, least_reward=0.5, patch_density=4.0)  # set on eight real belts and two clips of coins
 _COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 
 _MAX_UNDERSIZED = 32  # in one frame
@@ -66,11 +76,12 @@ class Finder:
         self.pyramid = pyramid = self._make_pyramid(planes, warm_frame)
         self.rng[0], self.search_s = initial_state(self._seed, frame_index), 0.0
         hints = hints[: self._chosen.size]
-        guesses, density = _COLD_EFFORT if warm_frame is None else _WARM_EFFORT
-        self._search(hints, _begin(pyramid, hints, self.attention.frame, guesses, self._workspace), 0)
+        effort = _COLD if warm_frame is None else _WARM
+        count = _begin(pyramid, hints, self.attention.frame, effort.guesses, effort.least_reward, self._workspace)
+        self._search(hints, count, 0)
         for level in self._choose_tiles(hints, warm_frame):
             self._search(hints, self._scanners[level].scan(pyramid, self._workspace), level)
-        rims = self._end(density)
+        rims = self._end(effort.patch_density)
         self.attention.learn(rims)
         self._report_undersized(warm_frame)
         return rims
@@ -82,7 +93,7 @@ class Finder:
         for level, scanner in enumerate(self._scanners):
             if 5 <= self.model["radius"][0] / 2**level < 36:
                 self._search(NO_HINTS, scanner.scan(pyramid, self._workspace), level)
-        return self._end(_COLD_EFFORT[1])
+        return self._end(_COLD.patch_density)
 
     @property
     def doubtful(self) -> np.ndarray:
@@ -159,11 +170,14 @@ class Finder:
 
 
 @kernel
-def _begin(pyramid: Pyramid, hints: np.ndarray, last_frame: int, guesses: int, workspace: Workspace) -> int:
+def _begin(
+    pyramid: Pyramid, hints: np.ndarray, last_frame: int, guesses: int, least_reward: float, workspace: Workspace
+) -> int:
     """Start a frame: forget the last one's rims, and make an action of each hint."""
     state = workspace.state[0]
     state.last_frame = last_frame
     state.guesses_left = guesses
+    state.least_reward = least_reward
     state.undersized = state.patches = 0
     workspace.found.filled[0] = workspace.found.filled[1] = 0
     clear_grid(workspace.found)
@@ -177,11 +191,10 @@ def _begin(pyramid: Pyramid, hints: np.ndarray, last_frame: int, guesses: int, w
 def _plan_scans(pyramid: Pyramid, hints: np.ndarray, tiling: Tiling, workspace: Workspace) -> int:
     """After the search among the hints: draw the tiles to scan. Gives a bit for each level that has any."""
     state, model = workspace.state[0], workspace.model[0]
-    by_tone = is_known_by_tone(model)
-    if by_tone:
+    if is_known_by_tone(model):
         rims = workspace.found.rims[: workspace.found.filled[0]]
         state.patches = find_unexplained(pyramid, model, rims, workspace.patches, workspace.rng)
-    return choose_tiles(pyramid, hints, workspace.actions, state.last_frame, by_tone, tiling, workspace.rng)
+    return choose_tiles(pyramid, hints, workspace.actions, state.last_frame, tiling, workspace.rng)
 
 
 @kernel

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from lastream.detection.ellipse import ELLIPSE_FIELDS, place_at_level, place_in_image
+from lastream.detection.ellipse import ELLIPSE_FIELDS, ovality, place_at_level, place_in_image
 from lastream.kernels.jit import Record, inline, kernel
 from lastream.values.geometry import SECTORS, Circle
 
@@ -68,10 +68,15 @@ RIM = np.dtype(
 CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?", "c16"], strict=True)), align=True)
 
 
-def only_circles(rims: np.ndarray) -> np.ndarray:
-    """Without the ovals."""
-    is_circle = np.abs(rims["oval"]) <= CIRCLE_OVALITY * rims["radius"]
-    return rims if is_circle.all() else rims.compress(is_circle)
+@kernel
+def drop_ovals(rims: np.ndarray) -> int:
+    """Move the rims that are circles to the front, in their order. Gives their number."""
+    count = 0
+    for i in range(rims.size):
+        if ovality(rims[i]) <= CIRCLE_OVALITY:
+            rims[count] = rims[i]
+            count += 1
+    return count
 
 
 def without_windows(rims: np.ndarray, view_px: int) -> np.ndarray:
@@ -88,7 +93,8 @@ def without_windows(rims: np.ndarray, view_px: int) -> np.ndarray:
 
 def as_circles(rims: np.ndarray) -> list[Circle]:
     """The rims that are circles, with their mean radius, best score first."""
-    rims = only_circles(rims)
+    rims = rims.copy()
+    rims = rims[: drop_ovals(rims)]
     rows = np.empty(rims.size, CIRCLE)
     export(rims, rows, np.inf)
     return sorted(map(Circle._make, rows.tolist()), key=attrgetter("score"), reverse=True)

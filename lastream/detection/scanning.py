@@ -56,11 +56,10 @@ def _narrow_quick_scans(edges: EdgeMap, level: int, tiles: np.ndarray, rims: np.
     Tiles that are due a full scan are exempt.
     """
     model = workspace.model[0]
-    if is_known_by_tone(model):
-        set_ignored(edges, 0j, float(edges.marks.size), uint8(1))
-        for place in workspace.patches[: workspace.state[0].patches]:
-            reach = _PATCH_REACH_RADII * radius_at(model, place) / (1 << level)
-            set_ignored(edges, place_at_level(place, level), reach, uint8(0))
+    set_ignored(edges, 0j, float(edges.marks.size), uint8(is_known_by_tone(model)))
+    for place in workspace.patches[: workspace.state[0].patches]:
+        reach = _PATCH_REACH_RADII * radius_at(model, place) / (1 << level)
+        set_ignored(edges, place_at_level(place, level), reach, uint8(0))
     for rim in rims:
         if rim.is_kept and rim.age >= SETTLED_AGE and rim.coverage >= WHOLE_COVERAGE:
             set_ignored(edges, place_at_level(rim.centre, level), _reach(rim, level), uint8(1))

@@ -20,7 +20,7 @@ from lastream.kernels.jit import Record, inline, int64, kernel, step
 
 _RATE = 0.6  # theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
-_MIN_MEAN_REWARD = 0.4  # that of the shortest arc worth measuring; the paper's M_th
+MIN_MEAN_REWARD = 0.4  # that of the shortest arc worth measuring; the paper's M_th
 _RIVAL_MEAN_REWARD = 0.75  # that of an outline unlike the learned part, which is kept only if it is clean
 _RETIRE_MARGIN = 2.0  # an action is retired when it is this many hits short of that mean
 _WIN_MARGIN = 3.0  # it can win only when it is this many hits above that mean
@@ -33,6 +33,7 @@ _FREE, _CIRCLE_PLAY, _OVAL_PLAY, _HINT_PLAY = 1e3, 0.09, 0.2, 0.04
 STATE = np.dtype(
     [
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of the rims wanted
+        ("least_reward", np.float64),  # the mean that a new outline needs in this frame, unless it is like the part
         ("prediction_error", np.complex128),  # mean over the verified hints
         ("hints_verified", np.int64),
         ("last_frame", np.int64),  # as RIM.frame
@@ -80,7 +81,7 @@ def search(
             continue
         reward = _try_action(pyramid, action, workspace)
         is_rim = False
-        least_reward = _least_reward(action, workspace.model[0])
+        least_reward = _least_reward(action, workspace.model[0], state)
         if not _is_hopeless(action, least_reward):
             automaton.reinforce(tree, chosen, _RATE, reward)
             has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and _is_clear(action, least_reward)
@@ -130,15 +131,17 @@ def _is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> bo
 
 
 @inline
-def _least_reward(action: Record, model: Record) -> float:
+def _least_reward(action: Record, model: Record, state: Record) -> float:
     """The mean reward that an action needs in order to be measured."""
-    return _MIN_MEAN_REWARD if action.by_model or action.hint != NO_HINT else _rival_reward(model)
+    if action.by_model or action.hint != NO_HINT:
+        return MIN_MEAN_REWARD
+    return max(_rival_reward(model), state.least_reward)
 
 
 @inline
 def _rival_reward(model: Record) -> float:
     """The bar for an outline unlike the part rises as the model grows sure that a poor one is nothing."""
-    return _MIN_MEAN_REWARD + (_RIVAL_MEAN_REWARD - _MIN_MEAN_REWARD) * model.is_needed * model.monopoly
+    return MIN_MEAN_REWARD + (_RIVAL_MEAN_REWARD - MIN_MEAN_REWARD) * model.is_needed * model.monopoly
 
 
 @inline

@@ -19,7 +19,7 @@ from lastream.imaging.pyramid import (
     strength,
     stronger,
 )
-from lastream.kernels.jit import Record, float32, inline, int16, int32, int64, kernel, step, uint8, uint64
+from lastream.kernels.jit import Record, float32, inline, int16, int64, kernel, step, uint8, uint64
 from lastream.kernels.simd import Vector, bits, convert, first_bit, full, lane, load, pick, ramp, scratch, store, where
 
 # A mark in the edge map is one of these plus the direction of its gradient. 0 is no edge, or a masked one.
@@ -33,7 +33,6 @@ _BLOCK = TILE // 2  # Canny runs this far beyond them, so that their chains run 
 _STRIP = RUN - 4  # columns that are marked at once; Sobel's filter and the thinning each use up two lanes
 _WIDE_RUN = 64  # pixels in a vector of bytes
 _PER_ESTIMATE = 5.5  # a gradient's strength for each unit of its estimate, at the most
-_SHIFT_UNIT = 1 / 128  # of a pixel
 
 _MAX_ARM = 4096  # points on either side of a chain's seed
 _MAX_TURN = _HALF_TURN // 4 - 1  # between the gradients of neighbours; 45 degrees is a corner
@@ -66,9 +65,11 @@ class EdgeMap(NamedTuple):
     """Of one level."""
 
     marks: np.ndarray
-    shifts: np.ndarray  # at each mark: how far along the axis of thinning the gradient peaks, in _SHIFT_UNITs
+    shifts: np.ndarray  # at each mark: in which sixteenth of the pixel the gradient peaks, along the axis of thinning
     blocks: np.ndarray  # True where there may be marks
-    ignored: np.ndarray  # for each row of blocks: 1 in the columns whose edges are no reason to mark a strip
+    ignored: (
+        np.ndarray
+    )  # for each row of blocks: 1 in the columns whose edges neither get a strip marked nor begin a chain
     strip: np.ndarray  # scratch space: rows of gx, of gy and of their strength
 
 
@@ -102,7 +103,7 @@ def has_marks(blocks: np.ndarray, centre: complex, reach: float) -> bool:
 
 @step
 def set_ignored(edges: EdgeMap, centre: complex, reach: float, flag: int) -> None:
-    """Set `ignored` to 1 or 0 in the square round a place, for the next `mark_edges`."""
+    """Set `ignored` to 1 or 0 in the square round a place, widened up and down to whole rows of blocks."""
     x, y = centre.real, centre.imag
     left = max(int(x - reach), 0)
     right = min(int(x + reach) + 1, edges.marks.shape[1] - _WIDE_RUN)
@@ -139,7 +140,7 @@ def _chord(radius: float, oval: complex, y: float) -> tuple[float, float]:
 def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
     """Mark the edges in and round the tiles that are `drawn`, and erase the rest. Tiles are records, row by row.
 
-    Marks begin two pixels inside the image, and so do the columns of blocks. `ignored` is cleared.
+    Marks begin two pixels inside the image, and so do the columns of blocks.
     """
     (marks, _, blocks, _, _), (_, height, width) = edges, image.planes.shape
     for row in range(blocks.shape[0]):
@@ -152,7 +153,6 @@ def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
             if column == blocks.shape[1] or not _touches_tile(tiles, blocks.shape, row, column):
                 _mark_run(image, (top, bottom), start, min(column * _BLOCK, width - 4), edges)
                 start = (column + 1) * _BLOCK
-        fill_run(edges.ignored, row, int64(0), width, uint8(0))
 
 
 @inline
@@ -271,13 +271,24 @@ def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) 
     sideways = abs(gx) >= abs(gy)
     before, after = where(sideways, pick(power, -1, 1), above), where(sideways, pick(power, 1, 1), below)
     is_ridge = (power > max(before, weak)) & (power >= after)
-    less, more = convert(min(abs(gx), abs(gy)), float32), convert(max(abs(gx), abs(gy)), float32)
-    tangent = convert(convert(less * (_HALF_TURN // 4) / (more + 0.01), int32), int16)
+    tangent = _sixteenths(min(abs(gx), abs(gy)), max(abs(gx), abs(gy)))
     direction = where(sideways, tangent, _HALF_TURN // 2 - 1 - tangent)
     direction = where((gx ^ gy) < 0, _HALF_TURN - 1 - direction, direction)
-    rise, bend = where(is_ridge, after - before, 0), max(power + power - before - after, 1)
-    shift = convert(0.5 / _SHIFT_UNIT * convert(rise, float32) / convert(bend, float32), int32)
-    return where(is_ridge, where(power > strong, direction + _STRONG, direction + _WEAK), 0), shift
+    marks = where(is_ridge, where(power > strong, direction + _STRONG, direction + _WEAK), 0)
+    # A parabola through the three strengths peaks this far on from half a pixel before.
+    return marks, _sixteenths(power - before, power + power - before - after)
+
+
+@inline
+def _sixteenths(part: Vector, whole: Vector) -> Vector:
+    """A fraction from 0 to 1 as a number from 0 to 15, by long division. Dividing floats would take twice as long."""
+    quotient = full(0, int16, RUN)
+    for bit in (8, 4, 2, 1):
+        part += part
+        fits = part >= whole
+        part = where(fits, part - whole, part)
+        quotient = where(fits, quotient + bit, quotient)
+    return quotient
 
 
 def chain_points() -> np.ndarray:
@@ -286,11 +297,13 @@ def chain_points() -> np.ndarray:
 
 
 @inline
-def next_seed(marks: np.ndarray, y: int, start: int, end: int) -> int:
-    """The first strong, unlinked edge of a row from `start` to `end`, or -1."""
+def next_seed(edges: EdgeMap, y: int, start: int, end: int) -> int:
+    """The first strong, unlinked edge of a row from `start` to `end` that is not ignored, or -1."""
+    marks = edges.marks
     end = min(end, marks.shape[1] - _WIDE_RUN)
     for x in range(start, end, _WIDE_RUN):
         seeds = bits(load(marks, y * marks.shape[1] + x, _WIDE_RUN) >= _STRONG)
+        seeds &= bits(load(edges.ignored, y // _BLOCK * marks.shape[1] + x, _WIDE_RUN) == 0)
         if seeds:
             return x + first_bit(seeds) if x + first_bit(seeds) < end else -1
     return -1
@@ -345,7 +358,8 @@ def normal_of(mark: int) -> tuple[float, float]:
 @inline
 def sub_pixel(edges: EdgeMap, point: Record) -> tuple[float, float]:
     """Where the gradient peaks."""
-    shift, sideways = _SHIFT_UNIT * edges.shifts[uint64(point.y), uint64(point.x)], abs(point.nx) >= abs(point.ny)
+    shift = (edges.shifts[uint64(point.y), uint64(point.x)] - 7.5) / 16
+    sideways = abs(point.nx) >= abs(point.ny)
     return point.x + sideways * shift, point.y + (not sideways) * shift
 
 
@@ -354,7 +368,7 @@ def _link_all(pyramid: Pyramid, edges: EdgeMap, tiles: np.ndarray, points: np.nd
     mark_edges(level_of(pyramid, int64(0)), tiles, edges)
     height, width = edges.marks.shape
     for y in range(height):
-        x = next_seed(edges.marks, y, int64(0), width)
+        x = next_seed(edges, y, int64(0), width)
         while x >= 0:
             trace_chain(edges.marks, x, y, points)
-            x = next_seed(edges.marks, y, x, width)
+            x = next_seed(edges, y, x, width)
