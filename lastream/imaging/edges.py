@@ -33,6 +33,7 @@ _BLOCK = TILE // 2  # Canny runs this far beyond them, so that their chains run 
 _STRIP = RUN - 4  # columns that are marked at once; Sobel's filter and the thinning each use up two lanes
 _WIDE_RUN = 64  # pixels in a vector of bytes
 _PER_ESTIMATE = 5.5  # a gradient's strength for each unit of its estimate, at the most
+_TANGENT_BITS, _SHIFT_BITS = 4, 6
 
 _MAX_ARM = 4096  # points on either side of a chain's seed
 _MAX_TURN = _HALF_TURN // 4 - 1  # between the gradients of neighbours; 45 degrees is a corner
@@ -65,7 +66,7 @@ class EdgeMap(NamedTuple):
     """Of one level."""
 
     marks: np.ndarray
-    shifts: np.ndarray  # at each mark: in which sixteenth of the pixel the gradient peaks, along the axis of thinning
+    shifts: np.ndarray  # at each mark: where in the pixel the gradient peaks along the axis of thinning, in _SHIFT_BITS
     blocks: np.ndarray  # True where there may be marks
     ignored: (
         np.ndarray
@@ -271,23 +272,23 @@ def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) 
     sideways = abs(gx) >= abs(gy)
     before, after = where(sideways, pick(power, -1, 1), above), where(sideways, pick(power, 1, 1), below)
     is_ridge = (power > max(before, weak)) & (power >= after)
-    tangent = _sixteenths(min(abs(gx), abs(gy)), max(abs(gx), abs(gy)))
+    tangent = _fraction(min(abs(gx), abs(gy)), max(abs(gx), abs(gy)), _TANGENT_BITS)
     direction = where(sideways, tangent, _HALF_TURN // 2 - 1 - tangent)
     direction = where((gx ^ gy) < 0, _HALF_TURN - 1 - direction, direction)
     marks = where(is_ridge, where(power > strong, direction + _STRONG, direction + _WEAK), 0)
     # A parabola through the three strengths peaks this far on from half a pixel before.
-    return marks, _sixteenths(power - before, power + power - before - after)
+    return marks, _fraction(power - before, power + power - before - after, _SHIFT_BITS)
 
 
 @inline
-def _sixteenths(part: Vector, whole: Vector) -> Vector:
-    """A fraction from 0 to 1 as a number from 0 to 15, by long division. Dividing floats would take twice as long."""
+def _fraction(part: Vector, whole: Vector, digits: int) -> Vector:
+    """The first binary digits of a fraction from 0 to 1, by long division. Dividing floats would take twice as long."""
     quotient = full(0, int16, RUN)
-    for bit in (8, 4, 2, 1):
+    for digit in range(digits):
         part += part
         fits = part >= whole
         part = where(fits, part - whole, part)
-        quotient = where(fits, quotient + bit, quotient)
+        quotient = where(fits, quotient + (1 << digits - 1 - digit), quotient)
     return quotient
 
 
@@ -358,7 +359,7 @@ def normal_of(mark: int) -> tuple[float, float]:
 @inline
 def sub_pixel(edges: EdgeMap, point: Record) -> tuple[float, float]:
     """Where the gradient peaks."""
-    shift = (edges.shifts[uint64(point.y), uint64(point.x)] - 7.5) / 16
+    shift = (edges.shifts[uint64(point.y), uint64(point.x)] + 0.5) / 2**_SHIFT_BITS - 0.5
     sideways = abs(point.nx) >= abs(point.ny)
     return point.x + sideways * shift, point.y + (not sideways) * shift
 
