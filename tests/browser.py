@@ -21,26 +21,26 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    yield from _watched_page(browser, viewport={"width": 1440, "height": 900})
+    yield from _checked_page(browser, viewport={"width": 1440, "height": 900})
 
 
 @pytest.fixture
 def tablet(browser):
-    yield from _watched_page(browser, viewport={"width": 768, "height": 1024}, has_touch=True)
+    yield from _checked_page(browser, viewport={"width": 768, "height": 1024}, has_touch=True)
 
 
-def _watched_page(browser, **device):
-    """The test fails if a script throws, or if the page asks another machine for anything."""
-    faults = []
+def _checked_page(browser, **device):
+    """Yield a page. The test fails if a script on it throws, or if it asks another machine for anything."""
+    problems = []
 
-    def note_foreign(request):
+    def note_if_foreign(request):
         address = urlsplit(request.url)
         if address.scheme not in ("file", "data", "blob") and address.hostname != "127.0.0.1":
-            faults.append(request.url)
+            problems.append(request.url)
 
     with browser.new_context(**device) as context:
         opened = context.new_page()
-        opened.on("pageerror", faults.append)
-        opened.on("request", note_foreign)
+        opened.on("pageerror", problems.append)
+        opened.on("request", note_if_foreign)
         yield opened
-    assert not faults
+    assert not problems

@@ -1,1 +1,1 @@
-"""Learning from good parts: a recipe, or a calibration. docs/teaching.md is the guide."""
+"""Learns a job from good parts, and a calibration from a master part or a board. docs/teaching.md is the guide."""

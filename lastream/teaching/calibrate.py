@@ -1,4 +1,4 @@
-"""`lastream.calibrate`: from a board or a master part to millimetres. The commands `lastream calibrate` call it."""
+"""`lastream.calibrate`: finds the scale in millimetres from a board or a master part. The commands call it too."""
 
 import os
 import re
@@ -48,15 +48,15 @@ def calibrate(
         source: As for `teach`. Each picture or frame is looked at on its own. A board needs stills.
         job: For a master, the job whose region, detector and camera settings find it.
         outer_mm, inner_mm: The master's true diameter and, if it has one, its bore, which gives the edge offset.
-        calibration: For a master, a board's calibration to build on: what `calibrate` gave, or its file.
+        calibration: For a master, a board's calibration to build on: what `calibrate` returned, or its file.
         chessboard, dots: One of them, as (9, 6): the board's inner corners or dots along each side.
         pitch_mm: The side of a square, or the distance from dot to dot.
         belt: The picture in which the board lies on the belt. It is needed unless `source` is that one picture.
-        board_height_mm: Of the board's face as it lies on the belt.
-        part_height_mm: Of the parts' top face above the belt.
-        camera_distance_mm: From the lens straight down to the belt.
+        board_height_mm: The height of the board's face above the belt, as it lies there.
+        part_height_mm: The height of the parts' top face above the belt.
+        camera_distance_mm: The distance from the lens straight down to the belt.
         max_frames: Read no more pictures than this; by default 300 of an endless source.
-        frontend: The commands' way to show progress.
+        frontend: Shows progress and warnings. The commands give one.
 
     Raises:
         LastreamError: An argument is wrong, or no calibration could be trusted. Lesser troubles are in the `warnings`.
@@ -74,12 +74,12 @@ def calibrate(
         _require_mm(LEAST_MM, camera_distance_mm=camera_distance_mm)
         _require_mm(0, board_height_mm=board_height_mm, part_height_mm=part_height_mm)
         if outer_mm is not None:
-            of_a_board = {"chessboard": chessboard, "dots": dots, "pitch_mm": pitch_mm, "belt": belt}
-            _refuse("a master part", **of_a_board, board_height_mm=board_height_mm)
+            board_arguments = {"chessboard": chessboard, "dots": dots, "pitch_mm": pitch_mm, "belt": belt}
+            _refuse_unused("a master part", **board_arguments, board_height_mm=board_height_mm)
             master = Master(outer_mm, inner_mm, part_height_mm, camera_distance_mm)
             result = _from_master(source, max_frames, master, job, calibration, frontend)
         elif pitch_mm is not None:
-            _refuse("a board", inner_mm=inner_mm, calibration=calibration, job=job)
+            _refuse_unused("a board", inner_mm=inner_mm, calibration=calibration, job=job)
             pattern = _pattern(chessboard, dots, pitch_mm)
             board_mm = board_height_mm or 0.0
             heights = Heights(board_mm if part_height_mm is None else part_height_mm, board_mm, camera_distance_mm)
@@ -92,16 +92,19 @@ def calibrate(
     return result._replace(warnings=[frontend.reword(each) for each in (*frontend.warnings, *result.warnings)])
 
 
-def _require_mm(least: float, **lengths: object) -> None:
+def _require_mm(min_mm: float, **lengths: object) -> None:
+    """Raise InputError unless each of these arguments is None, or a length in range."""
     for name, length in lengths.items():
         is_number = isinstance(length, Real) and not isinstance(length, bool)
-        if length is not None and not (is_number and least <= length <= MAX_MM):  # type: ignore[operator]
-            raise InputError(f"`{name}` must be a number from {least:g} to {MAX_MM}, not {length!r}.")
+        if length is not None and not (is_number and min_mm <= length <= MAX_MM):  # type: ignore[operator]
+            raise InputError(f"`{name}` must be a number from {min_mm:g} to {MAX_MM}, not {length!r}.")
 
 
-def _refuse(kind: str, **arguments: object) -> None:
-    if given := [name for name, value in arguments.items() if value is not None]:
-        raise InputError(f"`{given[0]}` has no use in calibrating from {kind}. Leave it out.")
+def _refuse_unused(target: str, **arguments: object) -> None:
+    """Raise InputError if any of these arguments was given."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"`{name}` has no use in calibrating from {target}. Leave it out.")
 
 
 def _from_master(
@@ -122,14 +125,17 @@ def _from_master(
     frontend.get_ready(config, may_watch=False)
     with footage.open(config) as opened:
         is_endless = opened.live or (opened.frame_count is None and isinstance(opened, SimulatedSource))
-        limit = max_frames or (LIVE_FRAMES if is_endless else None)
+        if max_frames is None and is_endless:
+            max_frames = LIVE_FRAMES
         if footage.spec:
-            frontend.note(f"Looking for the master in {f'up to {limit:,} frames of ' if limit else ''}{opened.name}.")
-        images = (frame.image for frame in islice(frames_of(opened, frontend.warn), limit))
+            extent = f"up to {max_frames:,} frames of " if max_frames else ""
+            frontend.note(f"Looking for the master in {extent}{opened.name}.")
+        images = (frame.image for frame in islice(frames_of(opened, frontend.warn), max_frames))
         return calibrate_from_images(images, master, config, base)
 
 
 def _pattern(chessboard: Sequence[int] | str | None, dots: Sequence[int] | str | None, pitch_mm: float) -> Pattern:
+    """Describe the board, whose size is given as "9x6" or as (9, 6). Raises InputError."""
     if (chessboard is None) == (dots is None):
         raise InputError("Give either --chessboard or --dots, with the board's size, such as 9x6.")
     size = dots if chessboard is None else chessboard
@@ -142,16 +148,17 @@ def _pattern(chessboard: Sequence[int] | str | None, dots: Sequence[int] | str |
 
 
 def _board_stills(source: SourceSpec, max_frames: int | None, belt: Picture | None) -> list[Still]:
-    """Each picture once, and that of the board on the belt first."""
+    """Return each picture of the board once, with the one in which it lies on the belt first."""
     footage = Footage(source, max_frames=max_frames)
     if not footage.stills:
         raise InputError(f"A board is calibrated from pictures or a folder of them, and {footage.name} is neither.")
     if belt is None and len(footage.stills) > 1:
         raise InputError("Say in which picture the board lies on the belt, with --belt.")
-    if isinstance(belt, str | os.PathLike) and os.path.isdir(belt):  # noqa: PTH112 - it never raises
+    if isinstance(belt, str | os.PathLike) and os.path.isdir(belt):  # noqa: PTH112 - unlike Path's, never raises
         raise InputError(f"--belt must be the one picture in which the board lies on the belt, not the folder {belt}.")
+    on_belt = [] if belt is None else stills_of([belt], "belt")
     distinct: dict[object, Still] = {}
-    for still in (*([] if belt is None else stills_of([belt], "belt")), *footage.stills):
+    for still in (*on_belt, *footage.stills):
         key = hash(still.frame.image.tobytes()) if isinstance(still, Snapshot) else os.path.realpath(str(still))
         distinct.setdefault(key, still)
     if len(distinct) > MAX_PICTURES:

@@ -1,4 +1,4 @@
-"""What `teach --deep` needs beside the network: which weights to use, and how long a part takes."""
+"""Helps `teach --deep`: picks the network's weights, and times the deep look of a part."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,39 +19,46 @@ _TIMED_PARTS = 5
 
 
 def deep_describer(weights: Path | None, job: GivenJob) -> DeepDescriber:
-    """Without `weights`, a job that is taught again keeps its folder, as its station may have no network."""
+    """Load the network from the folder `weights`, or else from the one that the job names, or else from the hub.
+
+    A job that is taught again keeps its folder, as its station may be offline.
+    """
     if weights is None:
-        folders = (look.get("weights") for look in _looks_of(job))
-        weights = next((path_in_job(job.folder, each) for each in folders if isinstance(each, str)), None)
+        named = [section.get("weights") for section in _appearance_sections(job)]
+        weights = next((path_in_job(job.folder, folder) for folder in named if isinstance(folder, str)), None)
     return DeepDescriber.with_weights_in(weights.absolute() if weights else None)
 
 
-def is_deep(job: GivenJob) -> bool:
-    """Whether it has a deep look that can be read."""
-    for look in _looks_of(job):
+def has_deep_look(job: GivenJob) -> bool:
+    """Return whether the job has a readable appearance model that uses the network."""
+    for section in _appearance_sections(job):
         with suppress(ValidationError):
-            if AppearanceFile.model_validate(look.get("model"), context={"folder": job.folder}).weights_sha256:
+            if AppearanceFile.model_validate(section.get("model"), context={"folder": job.folder}).weights_sha256:
                 return True
     return False
 
 
-def look_ms(result: TeachingResult) -> float:
-    """How long the look of one part takes on this computer."""
-    model, times_s = result.recipe.appearance.loaded(), []
-    for view in [sample.view for sample in result.proof.samples if sample.view][:_TIMED_PARTS]:
+def time_look_ms(result: TeachingResult) -> float:
+    """Measure how long it takes to judge the appearance of one part on this computer."""
+    model = result.recipe.appearance.loaded()
+    views = [sample.view for sample in result.proof.samples if sample.view]
+    times_s = []
+    for view in views[:_TIMED_PARTS]:
         start_s = perf_counter()
         model.compare(specimen_of(view))
         times_s.append(perf_counter() - start_s)
     return 1000 * float(np.median(times_s))
 
 
-def _looks_of(job: GivenJob) -> list[dict]:
-    """The keys of each `appearance` section in the job."""
-    recipe = _keys(job.sections, "part")
-    products = _keys(recipe, "products")
-    return [_keys(each, "appearance") for each in (recipe, *(_keys(products, name) for name in products))]
+def _appearance_sections(job: GivenJob) -> list[dict]:
+    """Return the `appearance` section of the job's recipe, and that of each product."""
+    recipe = _subsection(job.sections, "part")
+    products = _subsection(recipe, "products")
+    recipes = [recipe, *(_subsection(products, name) for name in products)]
+    return [_subsection(each, "appearance") for each in recipes]
 
 
-def _keys(section: Mapping, name: str) -> dict:
+def _subsection(section: Mapping, name: str) -> dict:
+    """Return the keys under this name, or none if it holds anything else. The job has not been validated."""
     keys = section.get(name)
     return keys if isinstance(keys, dict) else {}

@@ -1,4 +1,4 @@
-"""`teach --example`: from a box round one part to a first model of it."""
+"""Makes a part model, by which the detector finds the part: from the box of `teach --example`, or from stills."""
 
 import math
 import operator
@@ -23,17 +23,17 @@ from lastream.teaching.samples import Sample, sort_by_size
 from lastream.values.errors import InputError
 from lastream.values.geometry import Circle
 
-LEAST_SIDE_PX = 8
-BOX_SPREAD = 0.12  # of the radius: how far a part's size and shape may be from those of the ellipse in its box
+MIN_BOX_SIDE_PX = 8
+BOX_SPREAD = 0.12  # in radii: how far a part's size and shape may be from those of the ellipse in its box
+MIN_OVERLAP = 0.5  # of the user's box and that of the outline found, as intersection over union
+MIN_RADIUS_SHARE = 0.7  # of the example's radius; the detector must look for parts this small
 TOO_ROUGH = "The example is too oval or ragged to gauge. To judge the look, teach again with this job as --config."
-MIN_OVERLAP = 0.5  # of the box and the part's own, as intersection over union
-LEAST_RADIUS_SHARE = 0.7  # of the example's radius; the detector must look for parts this small
 
 
 class BoxedPart(NamedTuple):
     """A box round one part, in the image's pixels."""
 
-    frame: int
+    frame: int  # counted from 0
     left: float
     top: float
     width: float
@@ -41,7 +41,7 @@ class BoxedPart(NamedTuple):
 
     @classmethod
     def of(cls, example: Sequence[float] | str) -> Self:
-        """From the command's text, or from five numbers. Raises InputError."""
+        """Read the command's text, or five numbers. Raises InputError."""
         if isinstance(example, str):
             return cls.parse(example)
         try:
@@ -58,12 +58,14 @@ class BoxedPart(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """
+        """Read the text of --example. Raises InputError.
+
         >>> BoxedPart.parse("12: 40, 30, 64, 48.5")
         BoxedPart(frame=12, left=40.0, top=30.0, width=64.0, height=48.5)
         """
         number = r"\s*(-?\d{1,6}(?:\.\d+)?)\s*"
-        if not (match := re.fullmatch(rf"\s*(\d{{1,9}})\s*:{number},{number},{number},{number}", text, re.ASCII)):
+        match = re.fullmatch(rf"\s*(\d{{1,9}})\s*:{number},{number},{number},{number}", text, re.ASCII)
+        if not match:
             raise InputError(
                 f"--example must be FRAME:X,Y,WIDTH,HEIGHT, as in 120:340,200,64,48, not '{text[:60]}'. "
                 "Frames count from 0, and X and Y are the box's top left corner in pixels."
@@ -71,57 +73,65 @@ class BoxedPart(NamedTuple):
         return cls(int(match[1]), *map(float, match.groups()[1:])).checked()
 
     def checked(self) -> Self:
-        if min(self.width, self.height) < LEAST_SIDE_PX:
-            raise InputError(f"The box of --example must be at least {LEAST_SIDE_PX} px wide and high.")
+        """Return this box, or raise InputError if it cannot be round one part."""
+        if min(self.width, self.height) < MIN_BOX_SIDE_PX:
+            raise InputError(f"The box of --example must be at least {MIN_BOX_SIDE_PX} px wide and high.")
         if abs(self.ellipse.oval) >= MAX_OVALITY * self.ellipse.radius:
             raise InputError("The box of --example is too long and thin for a round or oval part. Box one part.")
         return self
 
     @property
     def ellipse(self) -> Circle:
+        """The upright ellipse that fills the box."""
         x, y = self.left + self.width / 2, self.top + self.height / 2
         return Circle(x, y, (self.width + self.height) / 4, oval=(self.width - self.height) / 4)
 
 
 def with_example(config: Config, example: BoxedPart, image: np.ndarray) -> tuple[Config, bool]:
-    """The configuration with a model of the example, and whether an outline was found that fills its box."""
+    """Return the configuration with a part model of the example, and whether an outline was found that fills its box.
+
+    If none was, the model is that of the ellipse in the box. Raises InputError.
+    """
     viewport = Viewport((image.shape[1], image.shape[0]), config.counting.region, config.view, Job(config).calibration)
-    boxed = _in_picture(example.ellipse, viewport)
-    least, detector = max(math.floor(LEAST_RADIUS_SHARE * boxed.radius), LEAST_RADIUS), config.detector
-    if least < detector.min_radius_px and "min_radius_px" not in detector.model_fields_set:
-        detector = detector.model_copy(update={"min_radius_px": least})
-    radii = detector.min_radius_px, detector.max_radius_px
-    if not (radii[0] <= boxed.half_axes[0] and boxed.radius <= (radii[1] or math.inf)):
+    boxed = _rectified(example.ellipse, viewport)
+    detector = config.detector
+    needed_radius_px = max(math.floor(MIN_RADIUS_SHARE * boxed.radius), LEAST_RADIUS)
+    if needed_radius_px < detector.min_radius_px and "min_radius_px" not in detector.model_fields_set:
+        detector = detector.model_copy(update={"min_radius_px": needed_radius_px})
+    if boxed.half_axes[0] < detector.min_radius_px or boxed.radius > (detector.max_radius_px or math.inf):
         raise InputError(
             f"The example has a radius of {boxed.radius:.0f} px, which detector.min_radius_px or max_radius_px "
             "rules out. Remove them from the configuration."
         )
-    finder = Finder(*radii, seed=0)  # so that the kind of job does not depend on the seed
+    # The seed is fixed, so that whether the job counts or judges does not depend on it.
+    finder = Finder(detector.min_radius_px, detector.max_radius_px, seed=0)
     rims = finder.find(viewport.rectify(image), 0, NO_HINTS)
     spreads = dict.fromkeys(("radius_spread_px", "oval_spread_px"), BOX_SPREAD * boxed.radius)
-    loose = _model_of(boxed, finder.pyramid).model_copy(update=spreads)
-    PartModel(finder.model, loose).compare_with_background(finder.pyramid, rims, finder.rng)
-    found = Sightings(gives_ovals=True).read(finder.find_more())
-    best = max(found, key=lambda each: _overlap(each, boxed), default=None)
-    is_found = best is not None and _overlap(best, boxed) >= MIN_OVERLAP
-    model = _model_of(best, finder.pyramid) if best and is_found else loose
+    box_model = _model_of(boxed, finder.pyramid).model_copy(update=spreads)
+    PartModel(finder.model, box_model).compare_with_background(finder.pyramid, rims, finder.rng)
+    outlines = Sightings(gives_ovals=True).read(finder.find_more())
+    best = max(outlines, key=lambda outline: _box_overlap(outline, boxed), default=None)
+    is_found = best is not None and _box_overlap(best, boxed) >= MIN_OVERLAP
+    model = _model_of(best, finder.pyramid) if best and is_found else box_model
     return config.model_copy(update={"detector": detector, "part_model": model}), is_found
 
 
 def is_rough(example: PartModelSettings) -> bool:
-    """Whether a stream of such parts is only to be counted, as their rims cannot be gauged."""
+    """Return whether such parts are not always crisp circles, so that their rims cannot be gauged."""
     return example.crisp_share < 1
 
 
 def for_counting(config: Config, samples: Sequence[Sample]) -> Config:
-    """A job that only counts has no scene, and needs a part model. That is None if the samples give none."""
+    """Return the configuration of a job that only counts: with a part model, if one can be had, and no scene."""
     return config.model_copy(update={"part_model": config.part_model or _model_of_stills(samples), "scene": None})
 
 
 def _model_of_stills(samples: Sequence[Sample]) -> PartModelSettings | None:
-    """The part model, which a stream learns as it runs, fitted to the parts in stills."""
-    model, make_planes = PartModel(np.zeros(1, MODEL)), PlaneMaker()
-    views = [sample.view for sample in sort_by_size(samples)[0] if sample.view] if samples else []
+    """Fit a part model to the parts in stills. A stream's pipeline learns its own as it runs."""
+    model = PartModel(np.zeros(1, MODEL))
+    make_planes = PlaneMaker()
+    parts = sort_by_size(samples).parts if samples else []
+    views = [sample.view for sample in parts if sample.view]
     for key, view in enumerate(views, 1):
         planes = make_planes(view.frame.image)
         rims = _as_rims(view.part.ellipse)
@@ -130,21 +140,27 @@ def _model_of_stills(samples: Sequence[Sample]) -> PartModelSettings | None:
     return model.settings
 
 
-def _in_picture(ellipse: Circle, viewport: Viewport) -> Circle:
-    """Raises InputError if its centre lies outside the region."""
+def _rectified(ellipse: Circle, viewport: Viewport) -> Circle:
+    """Map an ellipse from the camera's image to the picture that the detector gets.
+
+    Raises InputError if it lies outside the region.
+    """
     left, top, width, height = viewport.roi
-    if not (left <= ellipse.x < left + width and top <= ellipse.y < top + height) or ellipse.radius > max(
-        width, height
-    ):
+    is_inside = left <= ellipse.x < left + width and top <= ellipse.y < top + height
+    if not is_inside or ellipse.radius > max(width, height):
         where = "counting.region" if viewport.region else f"the {width}x{height} image"
         raise InputError(f"The box of --example lies outside {where}. Give its top left corner, width and height.")
     outline = complex(ellipse.x, ellipse.y) + ellipse.radius * AROUND + ellipse.oval * AROUND.conj()
     points = viewport.rectification.points_from_image(outline.view(float).reshape(-1, 2)) @ [1, 1j]
-    centre, turned, oval = points.mean(), (points * AROUND.conj()).mean(), (points * AROUND).mean()
-    return Circle(centre.real, centre.imag, abs(turned), score=0.0, oval=oval * turned / abs(turned))
+    # The outline's Fourier terms 0, 1 and -1 are its centre, its radius with a phase, and its ovality.
+    centre = points.mean()
+    turned_radius = (points * AROUND.conj()).mean()
+    oval = (points * AROUND).mean() * turned_radius / abs(turned_radius)
+    return Circle(centre.real, centre.imag, abs(turned_radius), score=0.0, oval=oval)
 
 
 def _model_of(part: Circle, pyramid: Pyramid) -> PartModelSettings:
+    """Return the part model that one view of one part gives."""
     model = PartModel(np.zeros(1, MODEL))
     model.add_views(pyramid, _as_rims(part))
     assert model.settings
@@ -152,14 +168,21 @@ def _model_of(part: Circle, pyramid: Pyramid) -> PartModelSettings:
 
 
 def _as_rims(part: Circle) -> np.ndarray:
+    """Return the part as an array of one of the detector's rim records."""
     rims = np.zeros(1, RIM)
-    rims["centre"], rims["radius"], rims["oval"] = complex(part.x, part.y), part.radius, part.oval
-    rims["coverage"], rims["visible"] = part.score, 1.0
+    rims["centre"] = complex(part.x, part.y)
+    rims["radius"] = part.radius
+    rims["oval"] = part.oval
+    rims["coverage"] = part.score
+    rims["visible"] = 1.0
     return rims
 
 
-def _overlap(a: Circle, b: Circle) -> float:
-    """Of their boxes, as intersection over union."""
-    lows, highs = (np.array([side(each.outline(), axis=0) for each in (a, b)]) for side in (np.min, np.max))
-    shared = np.maximum(highs.min(axis=0) - lows.max(axis=0), 0).prod()
-    return float(shared / ((highs - lows).prod(axis=1).sum() - shared))
+def _box_overlap(a: Circle, b: Circle) -> float:
+    """Return the intersection over union of the two outlines' bounding boxes."""
+    outlines = a.outline(), b.outline()
+    lows = np.array([outline.min(axis=0) for outline in outlines])
+    highs = np.array([outline.max(axis=0) for outline in outlines])
+    intersection = np.maximum(highs.min(axis=0) - lows.max(axis=0), 0).prod()
+    union = (highs - lows).prod(axis=1).sum() - intersection
+    return float(intersection / union)

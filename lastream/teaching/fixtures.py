@@ -16,56 +16,61 @@ from lastream.scene.segmentation.rims import USUAL_CONTRAST
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.segmentation.surround import SIDE
 from lastream.scene.viewport import Viewport
-from lastream.station.stills import Still, inspect_still
-from lastream.values.errors import LastreamError
+from lastream.station.stills import Still
+from lastream.teaching.samples import inspect_readable
 from lastream.values.frame import Frame
 from lastream.values.part import PartInView
 
-MOST_PICTURES = 20
-LEAST_OF_A_BELT = 4  # pictures. With fewer, a stray on a belt could not be told from a fixture.
-LIKE_SIZE = 0.5  # a log ratio. A round object this near to the part's size may be another product.
-RARE = 5  # an object that shows in at most one picture of this many is a stray, not a fixture
+MAX_PICTURES = 20
+MIN_BELT_PICTURES = 4  # with fewer, a stray object on a belt could not be told from a fixture
+PART_SIZE_TOLERANCE = 0.5  # a log ratio. A round object this near to the part's size may be another product.
+RARE_ONE_IN = 5  # an object that shows in at most one picture of this many is a stray, not a fixture
 
 
 def learn_fixtures(config: Config, stills: Sequence[Still], diameters_px: Sequence[float]) -> SceneSettings | None:
-    """From good pictures. An object is a part if it has a rim of about one of these diameters."""
+    """Learn the scene from pictures of good parts. An object is a part if it has a rim of about one of these diameters.
+
+    Returns None if too few pictures show a part, or if they differ in size.
+    """
     job = Job(config.model_copy(update={"scene": None}), all_objects=True)
-    pipeline, pictures = Pipeline(job), []
-    for still in stills[:: len(stills) // MOST_PICTURES + 1]:
-        try:
-            result = inspect_still(still, pipeline)
-        except LastreamError:  # it is reported when all are read
-            continue
-        if parts := [part for part in result.in_view if _has_size(part, diameters_px)]:
+    pictures = []
+    for result in inspect_readable(stills[:: len(stills) // MAX_PICTURES + 1], Pipeline(job)):
+        parts = [part for part in result.in_view if _has_size(part, diameters_px)]
+        if parts:
             pictures.append((result.frame, parts))
-    if len(pictures) < (1 if job.is_triggered else LEAST_OF_A_BELT):
+    if len(pictures) < (1 if job.is_triggered else MIN_BELT_PICTURES):
         return None
     if len({frame.image.shape for frame, _ in pictures}) > 1:
         return None
-    viewport = Viewport(pictures[0][0].size, config.counting.region, config.view, job.calibration)
-    size = viewport.rectification.width, viewport.rectification.height
-    grid = Grid(*size, None)
-    seen, plain = np.stack([_without_parts(frame, parts, viewport, grid) for frame, parts in pictures], axis=1)
-    rare, usual = len(pictures) // RARE, np.median(plain, axis=0)
-    is_fixture = np.median(np.abs(seen - plain), axis=0).max(axis=0) > USUAL_CONTRAST
-    is_near = cv2.dilate(cv2.medianBlur(is_fixture.view(np.uint8), 3), square(5)) > 0
-    seen.sort(axis=0)
-    low, high = (np.where(is_near, seen[rank], usual) for rank in (rare, -1 - rare))
-    ranges = Ranges(low, high).hull(Ranges(usual, usual))
-    return SceneSettings.of(ranges, np.zeros((SIDE, SIDE), np.uint8), size)
+    first_frame, _ = pictures[0]
+    viewport = Viewport(first_frame.size, config.counting.region, config.view, job.calibration)
+    size_px = viewport.rectification.width, viewport.rectification.height
+    grid = Grid(*size_px, None)
+    scenes, backgrounds = np.stack([_without_parts(frame, parts, viewport, grid) for frame, parts in pictures], axis=1)
+    background = np.median(backgrounds, axis=0)
+    is_fixture = np.median(np.abs(scenes - backgrounds), axis=0).max(axis=0) > USUAL_CONTRAST
+    is_near_fixture = cv2.dilate(cv2.medianBlur(is_fixture.view(np.uint8), 3), square(5)) > 0
+    # Near a fixture, a cell's range is all that it showed but for its rarest extremes.
+    scenes.sort(axis=0)
+    trimmed = len(pictures) // RARE_ONE_IN
+    low = np.where(is_near_fixture, scenes[trimmed], background)
+    high = np.where(is_near_fixture, scenes[-1 - trimmed], background)
+    ranges = Ranges(low, high).hull(Ranges(background, background))
+    return SceneSettings.of(ranges, np.zeros((SIDE, SIDE), np.uint8), size_px)
 
 
 def _has_size(part: PartInView, diameters_px: Sequence[float]) -> bool:
-    return any(abs(math.log(2 * rim.radius / diameter)) < LIKE_SIZE for rim in part.rims for diameter in diameters_px)
+    ratios = (2 * rim.radius / diameter_px for rim in part.rims for diameter_px in diameters_px)
+    return any(abs(math.log(ratio)) < PART_SIZE_TOLERANCE for ratio in ratios)
 
 
 def _without_parts(frame: Frame, parts: Sequence[PartInView], viewport: Viewport, grid: Grid) -> np.ndarray:
-    """Two sets of planes: the picture with its parts painted out, and the estimated empty background."""
+    """Return two sets of planes: the picture with its parts painted out, and its estimated plain background."""
     planes = grid.reduce(viewport.rectify(frame.image), frame.white_level)
     covered = np.zeros(grid.shape, np.uint8)
     for part in parts:
         outline = grid.to_cells(viewport.rectification.points_from_image(part.polygon))
         cv2.fillPoly(covered, [np.rint(outline).astype(np.int32)], 1)
     cv2.dilate(covered, square(5), covered)
-    plain = estimate_empty(planes, covered, is_stream=False)
-    return np.stack([np.where(covered, plain, planes), plain])
+    background = estimate_empty(planes, covered, is_stream=False)
+    return np.stack([np.where(covered, background, planes), background])

@@ -15,7 +15,7 @@ _log = logging.getLogger("lastream")
 
 
 class Frontend:
-    """This one serves Python: it prints nothing, and keeps the warnings for the result. The commands subclass it."""
+    """The frontend for Python callers: it prints nothing and keeps the warnings. The commands subclass it."""
 
     has_window = False
 
@@ -23,17 +23,18 @@ class Frontend:
         self.warnings: list[str] = []
 
     def reword(self, message: str) -> str:
+        """Return the message in the caller's terms. Messages are written with the command line's options."""
         return in_python_terms(message)
 
     def note(self, message: str) -> None:
-        """Tell of progress."""
+        """Report progress."""
         _log.info("%s", self.reword(message))
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
 
     def skip(self, error: LastreamError) -> None:
-        """A picture could not be used, and the work goes on without it."""
+        """Report a picture that could not be used. The work goes on without it."""
         self.warn(str(error))
 
     def get_ready(self, config: Config, may_watch: bool) -> None:

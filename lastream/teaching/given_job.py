@@ -19,7 +19,7 @@ CalibrationSpec = CalibrationResult | str | os.PathLike[str]
 
 
 class GivenJob(NamedTuple):
-    """Its sections are not checked yet, as a recipe that is about to be replaced need not be valid."""
+    """The job that was given to teach with. It is not validated yet, as a recipe to be replaced need not be valid."""
 
     sections: Mapping[str, Any]
     name: str = "The job"
@@ -27,29 +27,33 @@ class GivenJob(NamedTuple):
 
     @classmethod
     def of(cls, job: JobSpec, source: str | None = None) -> Self:
-        """With no job, a `source` that is a recorded run gives the settings of that run."""
+        """Read the job. With none, a `source` that is a recorded run gives the settings of that run."""
         if isinstance(job, str | os.PathLike):
             document = read_document(Path(job))
             return cls(document.sections, str(job), document)
         if job is None and source and is_run(source):
-            return cls(read_run(Path(source))[1].model_dump(exclude_defaults=True, exclude=set(TAUGHT)), source)
+            _, run_config = read_run(Path(source))
+            return cls(run_config.model_dump(exclude_defaults=True, exclude=set(TAUGHT)), source)
         if isinstance(job, Mapping | None):
             return cls(job or {})
         return cls(Job.of(job).config.model_dump(exclude_unset=True))
 
     @property
     def folder(self) -> Path:
-        """Its paths are relative to this."""
+        """The folder that the job's paths are relative to."""
         return self.document.path.parent if self.document else Path()
 
     def config(self, without: Sequence[str] = ()) -> Config:
-        """Raises ConfigError."""
+        """Validate the job, leaving out the sections in `without`. Raises ConfigError."""
         if self.document:
             return config_of(self.document, without=without)
         return parse_config({name: keys for name, keys in self.sections.items() if name not in without}, self.name)
 
     def untaught_config(self, calibration: CalibrationSpec | None) -> Config:
-        """Without what teaching replaces. A job that only counts keeps its part model, which picks out the part."""
+        """Return the job without the sections that teaching replaces, and with `calibration` if that is given.
+
+        A job that only counts keeps its part model, which picks out the part.
+        """
         config = self.config(without=TAUGHT if "part" in self.sections else ("scene",))
         settings = config.calibration if calibration is None else calibration_settings(calibration)
         if settings.file:  # the working folder may change before the job is used or saved
@@ -63,6 +67,6 @@ def calibration_settings(calibration: CalibrationSpec) -> CalibrationSettings:
     if isinstance(calibration, str | os.PathLike) and os.fspath(calibration):
         return CalibrationSettings(file=os.fspath(calibration))
     raise InputError(
-        f"`calibration` must be what lastream.calibrate gave, or the path of its file, not {calibration!r:.60}. "
+        f"`calibration` must be what lastream.calibrate returned, or the path of its file, not {calibration!r:.60}. "
         "A known scale goes in the job, as {'calibration': {'mm_per_px': 0.25}}."
     )

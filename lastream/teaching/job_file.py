@@ -1,4 +1,4 @@
-"""The commented job file that `teach` writes."""
+"""Writes the text of the commented job file that `teach` saves."""
 
 import os
 import textwrap
@@ -18,22 +18,22 @@ from lastream.teaching.limits import TaughtKey
 from lastream.teaching.products import TeachingResults
 
 COMMENT_WIDTH = 116
-NAMED_STRAYS = 10
+MAX_NAMED_STRAYS = 10
 CAUTION = (
     "These limits say what the parts shown were like, not what the drawing allows. "
-    "Put the drawing's in their place where you have them."
+    "Replace them with the drawing's tolerances where you have those."
 )
 
 
 def variety_path(out: Path, product: str = "") -> Path:
-    """The file for the picture that illustrates a warning about the parts' variety."""
+    """Return the file for the picture that illustrates a warning about the parts' variety."""
     return model_path(out, product).with_suffix(".png")
 
 
 def job_text(results: TeachingResults, source_name: str, config: Config, out: Path) -> str:
-    """The recipe if there is one, the part's model, the settings that they were taught with, and the scene.
+    """Return the job file: any recipe, the part model, the settings that they were taught with, and the scene.
 
-    A run takes one file, and the limits depend on those settings.
+    The settings are included because a run takes one file, and the limits depend on them. `out` is the file's path.
     """
     origin = origin_of(source_name)
     text = recipe_section(results, origin, out) if results else _comment(origin) + "\n"
@@ -45,25 +45,29 @@ def job_text(results: TeachingResults, source_name: str, config: Config, out: Pa
     for key in ("good", "bad"):
         if folder := getattr(config.challenge, key):
             sections["challenge"][key] = as_seen_from(out.parent, Path(folder))
-    if sections := {name: keys for name, keys in sections.items() if keys}:
+    sections = {name: keys for name, keys in sections.items() if keys}
+    if sections:
         text += "\n# The settings with which the parts were measured.\n" + yaml.safe_dump(sections, sort_keys=False)
-    return text + "\n" + scene_section(config.scene) if config.scene else text
+    if config.scene:
+        text += "\n" + scene_section(config.scene)
+    return text
 
 
 def origin_of(source_name: str) -> str:
+    """Return the sentence that says when, and from what, a job was taught."""
     return f"Taught by lastream {__version__} on {datetime.now():%Y-%m-%d %H:%M}, from {source_name}."
 
 
 def model_section(model: PartModelSettings) -> str:
     text = yaml.safe_dump({"part_model": model.model_dump(mode="json")}, sort_keys=False, default_flow_style=None)
-    return text.replace(
-        "\n", "  # its size, shape and look, by which it is found. Teach again rather than edit these.\n", 1
-    )
+    heading, keys = text.split("\n", 1)
+    comment = "the part's size, shape and look, by which it is found. Teach again rather than edit these."
+    return f"{heading}  # {comment}\n{keys}"
 
 
 def scene_section(scene: SceneSettings) -> str:
     lines = [
-        "scene:  # the machinery and the belt, which are no foreign objects. Teach again rather than edit these.",
+        "scene:  # the machinery and the belt, which are not foreign objects. Teach again rather than edit these.",
         f"  format_version: {scene.format_version}",
         f"  size_px: {list(scene.size_px)}",
         f"  planes: {scene.planes}",
@@ -74,52 +78,75 @@ def scene_section(scene: SceneSettings) -> str:
 
 
 def stray_lines(result: TeachingResult) -> list[str]:
-    lines = [f"Left out {stray.name}: {stray.why}." for stray in result.strays[:NAMED_STRAYS]]
-    more = len(result.strays) - len(lines)
-    return [*lines, f"Left out {more:,} more that are unlike the rest."] if more else lines
+    """Return a sentence on each of the first few strays, and one for the rest."""
+    lines = [f"Left out {stray.name}: {stray.why}." for stray in result.strays[:MAX_NAMED_STRAYS]]
+    unnamed = len(result.strays) - len(lines)
+    if unnamed:
+        lines.append(f"Left out {unnamed:,} more that are unlike the rest.")
+    return lines
 
 
 def recipe_section(results: TeachingResults, origin: str, out: Path) -> str:
-    """The commented `part` section. `origin` is its first comment: where the parts came from, and when."""
-    remarks = [f"{origin} Parts used: {sum(result.used for result in results.values()):,}.", CAUTION]
-    lines = (
-        ["part:"] if "" in results else ["part:", "  products: # a name is the class of its parts, and may be changed"]
-    )
+    """Return the commented `part` section. `origin` is its first comment: where the parts came from, and when."""
+    parts_used = sum(result.used for result in results.values())
+    remarks = [f"{origin} Parts used: {parts_used:,}.", CAUTION]
+    lines = []
+    if "" not in results:
+        lines.append("  products: # a name is the class of its parts, and may be changed")
     for name, result in results.items():
-        own = [*result.proof.lines, *(f"WARNING: {warning}" for warning in result.warnings), *stray_lines(result)]
-        own += [f"{finding.topic}: {finding}" for finding in result.optics]
-        remarks += [f"{name}: {remark}" for remark in own] if name else own
-        keys = _key_lines(result, model_path(out, name))
-        lines += [f"    {name}:", *(f"    {line}" for line in keys)] if name else keys
-    comments = textwrap.indent("\n".join(map(_comment, remarks)), "  ")  # inside the section, so removed with it
-    return "\n".join([lines[0], comments, "", *lines[1:]]) + "\n"
+        key_lines = _key_lines(result, model_path(out, name))
+        if name:
+            remarks += [f"{name}: {remark}" for remark in _remarks(result)]
+            lines += [f"    {name}:", *(f"    {line}" for line in key_lines)]
+        else:
+            remarks += _remarks(result)
+            lines += key_lines
+    # The remarks are indented into the section, so that they are removed with it.
+    comments = textwrap.indent("\n".join(map(_comment, remarks)), "  ")
+    return "\n".join(["part:", comments, "", *lines]) + "\n"
+
+
+def _remarks(result: TeachingResult) -> list[str]:
+    return [
+        *result.proof.lines,
+        *(f"WARNING: {warning}" for warning in result.warnings),
+        *stray_lines(result),
+        *(f"{finding.topic}: {finding}" for finding in result.optics),
+    ]
 
 
 def _key_lines(result: TeachingResult, model_file: Path) -> list[str]:
-    look = [
+    """Return one product's keys as lines of YAML, each under its comment. The appearance comes last."""
+    sections: dict[str, list[TaughtKey]] = {"": []}
+    for key in result.taught:
+        sections.setdefault(key.section, []).append(key)
+    shape_limits = sections.pop("appearance", [])
+    sections["appearance"] = [*_model_keys(result, model_file), *shape_limits]
+    lines = []
+    for section, keys in sections.items():
+        if section:
+            lines.append(f"  {section}:")
+        indent = "    " if section else "  "
+        for key in keys:
+            seen = f" Seen: {key.seen}." if key.seen else ""
+            lines += [f"{indent}# {key.meaning}.{seen}", f"{indent}{key.name}: {key.text}"]
+    return lines
+
+
+def _model_keys(result: TeachingResult, model_file: Path) -> list[TaughtKey]:
+    keys = [
         TaughtKey("appearance.model", model_file.name, "What good parts look like. Keep that file beside this one"),
         TaughtKey("appearance.model_id", result.model.id, "Another model is refused"),
         TaughtKey("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
     ]
     if result.weights:
         folder = as_seen_from(model_file.parent, result.weights)
-        look.append(TaughtKey("appearance.weights", folder, "The folder of the network's weights"))
-    sections: dict[str, list[TaughtKey]] = {"": []}
-    for taught in (*(each for each in result.taught if each.section != "appearance"), *look):
-        sections.setdefault(taught.section, []).append(taught)
-    sections["appearance"] += [each for each in result.taught if each.section == "appearance"]
-    lines = []
-    for section, entries in sections.items():
-        indent = "    " if section else "  "
-        lines += [f"  {section}:"] if section else []
-        for taught in entries:
-            seen = f" Seen: {taught.seen}." if taught.seen else ""
-            lines += [f"{indent}# {taught.meaning}.{seen}", f"{indent}{taught.key.split('.')[-1]}: {taught.text}"]
-    return lines
+        keys.append(TaughtKey("appearance.weights", folder, "The folder of the network's weights"))
+    return keys
 
 
 def _comment(remark: str) -> str:
-    """A file's name may hold anything, such as a line break."""
+    """Wrap a remark as a YAML comment. It may quote a file's name, which can hold anything, such as a line break."""
     printable = "".join(letter if letter.isprintable() else "?" for letter in remark)
     return textwrap.fill(
         printable, COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ", break_long_words=False
@@ -127,6 +154,7 @@ def _comment(remark: str) -> str:
 
 
 def as_seen_from(folder: Path, file: Path) -> str:
+    """Return the file's path relative to the folder, or its absolute path if there is none."""
     try:
         return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
     except ValueError:  # on another drive

@@ -5,7 +5,7 @@ the offset. One diameter gives the scale or, on top of another calibration, the 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -29,20 +29,30 @@ from lastream.measurement.tracing import Neighbour, RimTrace
 from lastream.pipeline import Pipeline
 from lastream.pipeline.result import Result
 from lastream.scene.segmentation.settings import ObjectSettings
-from lastream.teaching.edge_bias import LEAST_PLACES, learn_bias, spread_out
-from lastream.teaching.optics import BETTER_LIGHT, LEAST_TOLERANCE_SIGMAS, UNCERTAIN_PX
+from lastream.teaching.edge_bias import MIN_PLACES, learn_bias, spread_out
+from lastream.teaching.optics import LIGHTING_ADVICE, MAX_GOOD_SIGMA_PX, TOLERANCE_SIGMAS
 from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import white_level_of
 from lastream.values.measurement import Measurement
+from lastream.values.wording import counted
 
-_ALIKE, _LEAST_ALIKE_SHARE = 0.03, 0.8  # this share of the views must be that near to the median diameter
-BIAS_REACH = 1.0  # in radii: how far beyond the outermost masters their bias is taken to hold
+_SIZE_TOLERANCE = 0.03  # a view is of the master if its diameter is within this share of the median
+_MIN_MASTER_SHARE = 0.8  # of the views, which must be of the master
 _MAX_VIEWS = 2000
-_GOOD_RESCALE, _MAX_RESCALE = 0.003, 0.03  # how far the master may disagree with the base calibration
+_BIAS_MARGIN_RADII = 1.0  # how far beyond the outermost masters their bias is taken to hold
+
+# Beyond these, the calibration is refused.
+_MAX_RESCALE = 0.03  # how far the master may disagree with the base calibration
+# The larger of these applies to the edge offset. Gamma and clipping move an edge little further than its blur.
+_OFFSET_LIMIT_PX, _OFFSET_LIMIT_BLURS = 1.5, 2.0
+
+# Beyond these, it gets a warning.
+_GOOD_RESCALE = 0.003
 _GOOD_OFFSET_PX = 1.0
-_GOOD_CLIPPED = 0.2  # share of the rim
-_LEAST_OFFSET_LIMIT_PX, _OFFSET_BLURS = 1.5, 2.0  # gamma and clipping move an edge little further than its blur
-_GOOD_SPREAD_PX, _GOOD_ROUNDNESS_PX, _GOOD_ROUNDNESS_SHARE = 0.1, 0.4, 0.004
+_GOOD_CLIPPED_SHARE = 0.2  # of the rim
+_GOOD_SPREAD_PX = 0.1  # of the diameter, from view to view
+_GOOD_ROUNDNESS_PX, _GOOD_ROUNDNESS_SHARE = 0.4, 0.004  # the larger applies; the share is of the diameter
+
 _USE_A_BOARD = "Calibrate with `lastream calibrate board` first, and give that file with --calibration."
 
 
@@ -51,7 +61,7 @@ class Master(NamedTuple):
 
     outer_mm: float
     inner_mm: float | None = None
-    height_mm: float | None = None  # None takes that of the base calibration, or 0
+    height_mm: float | None = None  # of its top face; None takes that of the base calibration, or 0
     camera_mm: float | None = None  # from the lens down to the belt, if it was measured
 
 
@@ -69,7 +79,8 @@ def calibrate_from_images(
     images: Iterator[np.ndarray], master: Master, config: Config, base: CameraModel | None
 ) -> CalibrationResult:
     """Find the master in the images, and make a calibration or correct `base`. Raises LastreamError."""
-    if (first := next(images, None)) is None:
+    first = next(images, None)
+    if first is None:
         raise SourceError("The source gave no frame.")
     start = starting_model(master, (first.shape[1], first.shape[0]), base)
     detect = circle_finder(config, start)
@@ -78,7 +89,7 @@ def calibrate_from_images(
 
 
 def starting_model(master: Master, size_px: tuple[int, int], base: CameraModel | None) -> CameraModel:
-    """The model to measure the master through: `base` without its offset, or else one millimetre to the pixel."""
+    """Return the model to measure the master through: `base` without its edge corrections, or else 1 mm a pixel."""
     if base:
         Calibration.from_model(base).check_size(*size_px)
         fields = base.model_dump(exclude={"edge_offset_px", "masters_px", "outer_bias", "bore_bias"})
@@ -90,20 +101,25 @@ def starting_model(master: Master, size_px: tuple[int, int], base: CameraModel |
 
 
 def circle_finder(config: Config, camera: CameraModel) -> Callable[[np.ndarray], Result]:
-    """Finds circles as a run would: within the region, with a steep tilt undone, and less the belt's own pattern.
+    """Return a function that finds circles as a run would: in the region, rectified, and without the belt's pattern.
 
     The configuration's own calibration and recipe are ignored.
     """
     sections = {"calibration": CalibrationSettings(camera=camera), "part": None, "objects": ObjectSettings()}
     config = config.model_copy(update=sections)
-    pipelines = [Pipeline(config)]
+    pipeline = Pipeline(config)
+    knows_size = False
 
     def find(image: np.ndarray) -> Result:
-        if len(pipelines) == 1 and (circles := pipelines[0].inspect(image).circles):
-            # The pattern is told from the master by the master's size.
-            size = {"outer_diameter_px": {"min": 2 * max(circle.radius for circle in circles)}}
-            pipelines.append(Pipeline(config.model_copy(update={"part": Recipe.model_validate(size)})))
-        return pipelines[-1].inspect(image)
+        nonlocal pipeline, knows_size
+        if not knows_size:
+            circles = pipeline.inspect(image).circles
+            if circles:
+                # The pipeline needs the master's size to tell it from the belt's pattern.
+                size = {"outer_diameter_px": {"min": 2 * max(circle.radius for circle in circles)}}
+                pipeline = Pipeline(config.model_copy(update={"part": Recipe.model_validate(size)}))
+                knows_size = True
+        return pipeline.inspect(image)
 
     return find
 
@@ -114,7 +130,7 @@ def find_master(
     calibration: Calibration,
     with_bore: bool,
 ) -> list[MasterView]:
-    """Every clear view of the master. Several parts of its size may show, but no others. Raises InputError."""
+    """Return every clear view of the master. Several parts of its size may show, but no others. Raises InputError."""
     gauge = Gauge(calibration, expect_bore=with_bore)
     views: list[MasterView] = []
     white_level = 0
@@ -128,7 +144,7 @@ def find_master(
             break
     if not views:
         raise InputError("No round part shows whole and on its own. Put the master in view, clear of the borders.")
-    views = _alike(views)
+    views = _of_one_size(views)
     bored = [view for view in views if "inner_diameter" in view.measurement.px]
     if with_bore and len(bored) < len(views) / 2:
         raise InputError("The master shows no bore. Leave out --inner-mm, or light it so that the bore shows.")
@@ -140,137 +156,175 @@ def calibrate_from_master(
 ) -> CalibrationResult:
     """Correct `start`, through which the views were measured, so that the master has its size. Raises InputError."""
     correction = _solve(views, master, has_base)
-    warnings = _judge_correction(correction, views, master, has_base)
+    warnings = _check_correction(correction, views, master, has_base)
     to_plane = np.diag([correction.scale, correction.scale, 1]) @ start.to_plane
     model = checked_model(start.model_dump() | {"to_plane": to_plane.tolist(), "edge_offset_px": correction.offset_px})
-    mm_per_px = Calibration.from_model(model).mm_per_px(*views[0].traced.circles[0][:2])
+    first_rim = views[0].traced.circles[0]
+    mm_per_px = Calibration.from_model(model).mm_per_px(first_rim.x, first_rim.y)
     if len(views) > 1:
-        errors = _errors_mm(views[1::2], master, _solve(views[::2], master, has_base))
-        error = HeldOutError.from_errors(errors, "diameters")
+        # Every other view is held out, and measured with the correction that the rest give.
+        errors_mm = _diameter_errors_mm(views[1::2], master, _solve(views[::2], master, has_base))
+        error = HeldOutError.from_errors(errors_mm, "diameters")
         model = model.model_copy(update={"sigma_px": round(max(error.rms_mm / mm_per_px, start.sigma_px), 4)})
     else:
-        rim_errors = _rim_errors_mm(views[0].traced.traces[0], Calibration.from_model(model))
-        error = HeldOutError.from_errors(rim_errors, "rim points")
-    if biased := _with_biases(model, views, master):
-        model, error = biased[0], HeldOutError.from_errors(biased[1], "diameters")
+        errors_mm = _rim_errors_mm(views[0].traced.traces[0], Calibration.from_model(model))
+        error = HeldOutError.from_errors(errors_mm, "rim points")
+    sigma_px = model.sigma_px
+
+    with_biases = _with_biases(model, views, master)
+    if with_biases:
+        model, errors_mm = with_biases
+        error = HeldOutError.from_errors(errors_mm, "diameters")
+        sigma_px = max(bias.sigma_px for bias in (model.outer_bias, model.bore_bias) if bias)
+        if sigma_px > MAX_GOOD_SIGMA_PX:
+            warnings.append(f"Sizes are uncertain by {sigma_px:.2f} px under this light. {LIGHTING_ADVICE}")
+    elif model.camera_distance_mm and model.part_height_mm:
+        warnings.append(
+            "The master was seen in too few places to show how its side wall looks, so sizes far from the middle of "
+            f"the view are less certain. Show it in {MIN_PLACES} or more places all over the view."
+        )
+    warnings += _warnings_about_views(views, master, correction, start, has_bias=bool(with_biases))
+    facts = _facts(master, len(views), correction, has_base, TOLERANCE_SIGMAS * sigma_px * mm_per_px)
+    return CalibrationResult(model, error, facts, warnings)
+
+
+def _facts(
+    master: Master, view_count: int, correction: _Correction, has_base: bool, tolerance_mm: float
+) -> dict[str, str]:
+    """Return the report's lines by their headings."""
     bore = f", bore {master.inner_mm:g} mm" if master.inner_mm else ""
-    facts = {"Master": f"{master.outer_mm:g} mm{bore}, in {len(views):,} {'views' if len(views) > 1 else 'view'}"}
+    facts = {"Master": f"{master.outer_mm:g} mm{bore}, in {counted(view_count, 'view')}"}
     if has_base and master.inner_mm:
         facts["Rescaled"] = f"by {correction.scale - 1:+.3%}"
     if has_base or master.inner_mm:
         facts["Edges"] = f"offset {correction.offset_px:+.3f} px; above 0, parts looked too large"
     else:
         facts["Edges"] = "one diameter cannot tell an edge offset from the scale, so only sizes near it are exact"
-    sigma_px = max(bias.sigma_px for bias in (model.outer_bias, model.bore_bias) if bias) if biased else model.sigma_px
-    if len(views) > 1:
-        facts["Holds"] = f"a tolerance of +/- {LEAST_TOLERANCE_SIGMAS * sigma_px * mm_per_px:.2g} mm or wider"
-    if not biased and model.camera_distance_mm and model.part_height_mm:
-        warnings.append(
-            "The master was seen in too few places to show how its side wall looks, so sizes far from the middle of "
-            f"the view are less certain. Show it in {LEAST_PLACES} or more places all over the view."
-        )
-    if biased and sigma_px > UNCERTAIN_PX:
-        warnings.append(f"Sizes are uncertain by {sigma_px:.2f} px under this light. {BETTER_LIGHT}")
-    return CalibrationResult(
-        model, error, facts, warnings + _judge_views(views, master, correction, start, bool(biased))
-    )
+    if view_count > 1:
+        facts["Holds"] = f"a tolerance of +/- {tolerance_mm:.2g} mm or wider"
+    return facts
 
 
 def _clear_views(image: np.ndarray, found: Result, gauge: Gauge, white_level: int) -> Iterator[MasterView]:
-    owned = [
-        circle for circle, owner in zip(found.circles, found.track_ids, strict=True) if owner or not found.belt_marks
-    ]
-    parts = group_circles(owned).objects
+    """Yield each round object in the image that the gauge can measure clear of the others."""
+    circles = list(found.circles)
+    if found.belt_marks:  # a circle that belongs to no object is one of the belt's own
+        circles = list(compress(circles, found.track_ids))
+    parts = group_circles(circles).objects
     for part in parts:
         neighbours = [Neighbour(other.position, other.radius) for other in parts if other is not part]
         traced = gauge.trace(image, part.rims, neighbours, white_level, found.belt_marks)
-        if traced and is_clear(measurement := gauge.fit(traced)):
+        if not traced:
+            continue
+        measurement = gauge.fit(traced)
+        if is_clear(measurement):
             yield MasterView(measurement, traced)
 
 
 def _with_biases(
     model: CameraModel, views: Sequence[MasterView], master: Master
 ) -> tuple[CameraModel, np.ndarray] | None:
-    """Also gives the errors of the diameters in millimetres. None unless the masters lay in enough places."""
+    """Return the model with the edge bias of each rim, and the held-out errors of the diameters in millimetres.
+
+    Returns None unless the masters lay in enough places.
+    """
     rims = [view.traced.circles[0] for view in views]
     chosen = spread_out(np.array([complex(rim.x, rim.y) for rim in rims]), rims[0].radius)
-    if len(chosen) < LEAST_PLACES:
+    if len(chosen) < MIN_PLACES:
         return None
-    calibration, places = Calibration.from_model(model), np.array([rims[n][:2] for n in chosen])
-    gauge, scales = Gauge(calibration), np.array([calibration.mm_per_px(*place) for place in places])
-    reach = BIAS_REACH * rims[0].radius
-    box = np.concatenate([places.min(axis=0) - reach, places.max(axis=0) + reach]).round(1)
+    calibration = Calibration.from_model(model)
+    gauge = Gauge(calibration)
+    places = np.array([(rims[n].x, rims[n].y) for n in chosen])
+    mm_per_px = np.array([calibration.mm_per_px(*place) for place in places])
+    margin_px = _BIAS_MARGIN_RADII * rims[0].radius
+    box = np.concatenate([places.min(axis=0) - margin_px, places.max(axis=0) + margin_px]).round(1)
     fields: dict[str, object] = {"masters_px": box.tolist()}
-    errors, centres = [], None
+    errors_mm = []
+    outer_centres = None  # the outer rims come first, and their centres then serve the bores
     for key, true_mm in (("outer_bias", master.outer_mm), ("bore_bias", master.inner_mm)):
         if true_mm:
             edges = [gauge.edges(views[n].traced, key == "bore_bias") for n in chosen]
-            fields[key], fits = learn_bias(edges, true_mm / 2 / scales, centres)
-            errors.append(2 * np.array([fit.radius for fit in fits]) * scales - true_mm)
-            centres = [fit.centre for fit in fits]
-    return checked_model(model.model_dump() | fields), np.concatenate(errors)
+            fields[key], fits = learn_bias(edges, true_mm / 2 / mm_per_px, outer_centres)
+            errors_mm.append(2 * np.array([fit.radius for fit in fits]) * mm_per_px - true_mm)
+            outer_centres = [fit.centre for fit in fits]
+    return checked_model(model.model_dump() | fields), np.concatenate(errors_mm)
 
 
-def _alike(views: Sequence[MasterView]) -> list[MasterView]:
+def _of_one_size(views: Sequence[MasterView]) -> list[MasterView]:
+    """Return the views of about the median size. Raises InputError if too many others show."""
     sizes = np.array([view.measurement.mm["outer_diameter"].value for view in views])
-    alike = np.abs(sizes / np.quantile(sizes, 0.5, method="higher") - 1) <= _ALIKE
-    if alike.mean() < _LEAST_ALIKE_SHARE:
+    is_alike = np.abs(sizes / np.quantile(sizes, 0.5, method="higher") - 1) <= _SIZE_TOLERANCE
+    if is_alike.mean() < _MIN_MASTER_SHARE:
         diameters = [view.measurement.px["outer_diameter"].value for view in views]
         raise InputError(
             f"Round objects from {min(diameters):.1f} to {max(diameters):.1f} px across show, so it is not clear which "
             "is the master. Leave only it in view, or set counting.region or the detector's radii in --config. "
             "If that is one part in different places, the view is distorted: start with `lastream calibrate board`."
         )
-    return [view for view, is_alike in zip(views, alike, strict=True) if is_alike]
+    return list(compress(views, is_alike))
 
 
 def _rim_errors_mm(trace: RimTrace, calibration: Calibration) -> np.ndarray:
-    """How far every other rim point lies from the circle that is fitted to the rest.
+    """Return how far every other rim point lies from the circle that is fitted to the rest.
 
     A single view has no diameter to hold back, so its error is estimated from these.
     """
     mm_per_px = calibration.mm_per_px(trace.centre.real, trace.centre.imag)
     points = as_positions(calibration.to_mm(as_points(trace.points))) / mm_per_px
-    fit, held_back = fit_rim(points[::2], trace.found[::2], points.mean()), points[1::2][trace.found[1::2]]
+    fit = fit_rim(points[::2], trace.found[::2], points.mean())
+    held_back = points[1::2][trace.found[1::2]]
     return (np.abs(held_back - fit.centre) - fit.radius) * mm_per_px
 
 
 def _readings(views: Sequence[MasterView], master: Master) -> np.ndarray:
-    """Four rows over all diameters: measured pixels, the scale there, the true size, and 2 (rim) or -2 (bore)."""
-    known = [("outer_diameter", master.outer_mm, 2), ("inner_diameter", master.inner_mm, -2)]
-    sizes = (view.measurement for view in views)
-    return np.array([(m.px[name].value, m.mm_per_px, mm, side) for m in sizes for name, mm, side in known if mm]).T
+    """Return four rows, with a column for each known diameter of each view.
+
+    They are the measured size in pixels, the scale there, the true size in millimetres, and how many edge offsets
+    the diameter gains: 2 for the outer rim, and -2 for the bore.
+    """
+    diameters = [("outer_diameter", master.outer_mm, 2)]
+    if master.inner_mm:
+        diameters.append(("inner_diameter", master.inner_mm, -2))
+    columns = [
+        (view.measurement.px[name].value, view.measurement.mm_per_px, true_mm, offsets)
+        for view in views
+        for name, true_mm, offsets in diameters
+    ]
+    return np.array(columns).T
 
 
 def _solve(views: Sequence[MasterView], master: Master, has_base: bool) -> _Correction:
-    """measured = true / scale + side * offset, which is linear in 1 / scale and the offset."""
-    measured_px, mm_per_px, true_mm, sides = _readings(views, master)
+    """Solve measured = true / scale + offsets * offset, which is linear in 1 / scale and the offset."""
+    measured_px, mm_per_px, true_mm, offsets = _readings(views, master)
     true_px = true_mm / mm_per_px
     if master.inner_mm:
-        inverse_scale, offset = np.linalg.lstsq(np.column_stack([true_px, sides]), measured_px)[0].tolist()
+        inverse_scale, offset = np.linalg.lstsq(np.column_stack([true_px, offsets]), measured_px)[0].tolist()
         return _Correction(1 / inverse_scale, offset)
     if has_base:
         return _Correction(1.0, float(np.mean(measured_px - true_px)) / 2)
     return _Correction(float(true_px.sum() / measured_px.sum()), 0.0)
 
 
-def _errors_mm(views: Sequence[MasterView], master: Master, correction: _Correction) -> np.ndarray:
-    measured_px, mm_per_px, true_mm, sides = _readings(views, master)
-    return (measured_px - sides * correction.offset_px) * mm_per_px * correction.scale - true_mm
+def _diameter_errors_mm(views: Sequence[MasterView], master: Master, correction: _Correction) -> np.ndarray:
+    measured_px, mm_per_px, true_mm, offsets = _readings(views, master)
+    return (measured_px - offsets * correction.offset_px) * mm_per_px * correction.scale - true_mm
 
 
-def _judge_correction(
+def _check_correction(
     correction: _Correction, views: Sequence[MasterView], master: Master, has_base: bool
 ) -> list[str]:
+    """Return the warnings about a large correction. Raises InputError if it is too large to be true."""
     scale, offset = correction
     blur_px = float(np.median([view.measurement.optics.blur_px for view in views]))
-    given = "--outer-mm and --inner-mm" if master.inner_mm else "--outer-mm"
-    check = f"Check {given}{', --part-height-mm and the pitch of the board' if has_base else ''}."
-    if abs(offset) > min(max(_LEAST_OFFSET_LIMIT_PX, _OFFSET_BLURS * blur_px), MAX_EDGE_OFFSET_PX):
+    suspects = "--outer-mm and --inner-mm" if master.inner_mm else "--outer-mm"
+    if has_base:
+        suspects += ", --part-height-mm and the pitch of the board"
+    check = f"Check {suspects}."
+    if abs(offset) > min(max(_OFFSET_LIMIT_PX, _OFFSET_LIMIT_BLURS * blur_px), MAX_EDGE_OFFSET_PX):
         raise InputError(f"The part is not the size given: its edges would have to be {offset:+.1f} px out. {check}")
     warnings = []
     if has_base and abs(scale - 1) > _GOOD_RESCALE:
-        message = f"The calibration under it measures the master {1 / scale - 1:+.2%} off its size. {check}"
+        message = f"The board's calibration measures the master {1 / scale - 1:+.2%} off its size. {check}"
         if abs(scale - 1) > _MAX_RESCALE:
             raise InputError(message)
         warnings.append(message)
@@ -282,24 +336,27 @@ def _judge_correction(
     return warnings
 
 
-def _judge_views(
+def _warnings_about_views(
     views: Sequence[MasterView], master: Master, correction: _Correction, start: CameraModel, has_bias: bool
 ) -> list[str]:
-    """Warnings about the views. With a learned bias, the side wall explains scatter and poor roundness."""
+    """Warn of poor roundness, clipping and scatter. A side wall whose bias was learned explains the first and last."""
     diameter_px = float(np.median([view.measurement.px["outer_diameter"].value for view in views]))
     roundness_px = float(np.median([view.measurement.px["roundness"].value for view in views]))
-    spread_px = float(np.std(_errors_mm(views, master._replace(inner_mm=None), correction)))
+    spread_px = float(np.std(_diameter_errors_mm(views, master._replace(inner_mm=None), correction)))
     spread_px *= diameter_px / master.outer_mm
     remedy = "Has the camera moved since the board's pictures?" if start.lens else _USE_A_BOARD
     warnings = []
-    has_wall = has_bias and bool(start.camera_distance_mm and start.part_height_mm)
-    if not has_wall and roundness_px > max(_GOOD_ROUNDNESS_PX, _GOOD_ROUNDNESS_SHARE * diameter_px):
-        warnings.append(f"The master looks {roundness_px:.2f} px out of round: it is, or the view is askew. {remedy}")
-    if np.median([view.measurement.optics.clipped for view in views]) > _GOOD_CLIPPED:
+    wall_explains = has_bias and bool(start.camera_distance_mm and start.part_height_mm)
+    good_roundness_px = max(_GOOD_ROUNDNESS_PX, _GOOD_ROUNDNESS_SHARE * diameter_px)
+    if not wall_explains and roundness_px > good_roundness_px:
+        warnings.append(
+            f"The master looks {roundness_px:.2f} px out of round: either it is, or the view is tilted. {remedy}"
+        )
+    if np.median([view.measurement.optics.clipped for view in views]) > _GOOD_CLIPPED_SHARE:
         warnings.append(
             "The picture clips beside the master's rim, so sizes hold only for parts and light just as bright. "
             "Shorten the exposure until nothing clips, and calibrate again."
         )
-    if not has_wall and spread_px > _GOOD_SPREAD_PX:
+    if not wall_explains and spread_px > _GOOD_SPREAD_PX:
         warnings.append(f"The master's diameter varies by {spread_px:.2f} px RMS from view to view. {remedy}")
     return warnings

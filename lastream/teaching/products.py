@@ -1,4 +1,4 @@
-"""Teaches each product of a job. The only product of a job has the name ''."""
+"""Teaches each product of a job. If a job has only one product, its name is the empty string."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,10 +9,10 @@ from lastream.config.job import Job
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.recipe import Recipe
 from lastream.teaching.learning import TeachingResult, learn
-from lastream.teaching.samples import Sample, find_sizes
+from lastream.teaching.samples import Sample, split_into_products
 from lastream.values.errors import InputError
 
-TeachingResults = Mapping[str, TeachingResult]
+TeachingResults = Mapping[str, TeachingResult]  # by the product's name
 
 
 def learn_job(
@@ -22,11 +22,18 @@ def learn_job(
     bad: Sequence[Sample] = (),
     describer: Describer = FILTERS,
 ) -> TeachingResults:
-    """With `by_size`, each size of part is a product. Raises InputError, which lists the sizes if several show."""
-    kinds, calibration, counting = find_sizes(samples), Job(config).calibration, config.counting
-    parts_per_pack = (counting.carrier and counting.expect_parts) or 1
-    if by_size and len(kinds) > 1:
-        results = {_name(kind): learn(kind, calibration, parts_per_pack, bad, describer) for kind in kinds}
+    """Learn one product or, with `by_size`, one for each size of part.
+
+    Raises:
+        InputError: No job could be trusted. If there are several sizes, the message lists them.
+    """
+    groups = split_into_products(samples)
+    calibration = Job(config).calibration
+    parts_per_pack = 1
+    if config.counting.carrier and config.counting.expect_parts:
+        parts_per_pack = config.counting.expect_parts
+    if by_size and len(groups) > 1:
+        results = {_size_name(group): learn(group, calibration, parts_per_pack, bad, describer) for group in groups}
         try:
             recipe_of(results)
         except ValueError:
@@ -37,17 +44,20 @@ def learn_job(
     try:
         return {"": learn(samples, calibration, parts_per_pack, bad, describer)}
     except InputError as error:
-        if len(kinds) < 2:
+        if len(groups) < 2:
             raise
-        sizes = ", ".join(f"{len(kind):,} of {_name(kind)}" for kind in kinds)
+        sizes = ", ".join(f"{len(group):,} of {_size_name(group)}" for group in groups)
         raise InputError(f"{error} To teach a product for each size ({sizes}), add --products.") from None
 
 
 def recipe_of(results: TeachingResults) -> Recipe:
+    """Return the one recipe that holds all the products. Raises ValueError if they cannot be told apart."""
     if "" in results:
         return results[""].recipe
     return Recipe.model_validate({"products": {name: result.recipe for name, result in results.items()}})
 
 
-def _name(kind: Sequence[Sample]) -> str:
-    return f"{np.median([sample.size for sample in kind]):.1f} {'mm' if kind[0].mm_per_px else 'px'}"
+def _size_name(group: Sequence[Sample]) -> str:
+    """Name a product by its diameter, such as "20.0 mm"."""
+    unit = "mm" if group[0].mm_per_px else "px"
+    return f"{np.median([sample.size for sample in group]):.1f} {unit}"

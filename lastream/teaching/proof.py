@@ -7,17 +7,23 @@ import numpy as np
 
 from lastream.teaching.samples import Sample
 
-LEAST_TO_PROVE = 5
+MIN_PARTS_FOR_PROOF = 5
 
 
 class Proof(NamedTuple):
+    """How the good parts, and any bad ones, fared against the taught recipe."""
+
     samples: Sequence[Sample]  # the good parts that were tried
     scores: np.ndarray  # each one's appearance score, from a model that was fitted without it
     is_rejected: np.ndarray  # for each: whether limits that were fitted without it, or the whole job, reject it
-    different: int  # how many different parts they seem to be
-    unseen: int = 0  # further good parts, which count as rejected because they were never seen whole and clear
-    bad: int = 0  # strays and pictures of bad parts that were tried
+    distinct_parts: int  # how many different physical parts the samples seem to be
+    never_whole: int = 0  # further good parts, which count as rejected because they were never seen whole and clear
+    bad: int = 0  # the number of strays and of pictures of bad parts that were tried
     escapes: Sequence[str] = ()  # a sentence on each of those that passes
+
+    @property
+    def tried(self) -> int:
+        return len(self.scores) + self.never_whole
 
     @property
     def passed(self) -> int:
@@ -25,16 +31,19 @@ class Proof(NamedTuple):
 
     @property
     def expected_percent(self) -> int:
-        """Allows for the one new part in `different + 1` that is more extreme than all those shown."""
-        share = self.passed / (len(self.scores) + self.unseen)
-        return int(100 * share * self.different / (self.different + 1))
+        """The yield to expect, allowing that one new part in n + 1 is more extreme than all the n that were shown."""
+        share = self.passed / self.tried
+        return int(100 * share * self.distinct_parts / (self.distinct_parts + 1))
 
     @property
     def lines(self) -> list[str]:
-        lines, count = [], len(self.scores) + self.unseen
-        if len(self.scores) >= LEAST_TO_PROVE:
-            share = f"expect about {self.expected_percent} % of good parts to pass"
-            lines.append(f"{self.passed:,} of {count:,} good parts passed when left out of the fit: {share}.")
+        """The proof in sentences, for the report and the job's comments."""
+        lines = []
+        if len(self.scores) >= MIN_PARTS_FOR_PROOF:
+            lines.append(
+                f"{self.passed:,} of {self.tried:,} good parts passed when left out of the fit: "
+                f"expect about {self.expected_percent} % of good parts to pass."
+            )
         if self.bad:
             lines.append(f"{self.bad - len(self.escapes):,} of {self.bad:,} bad parts and strays were rejected.")
         return lines + [f"ESCAPE: {escape}." for escape in self.escapes]

@@ -1,4 +1,4 @@
-"""What `teach` gives: a job that can be used at once, the report on it, and saving it."""
+"""What `teach` returns: a job that can be used at once or saved, with the report on it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from lastream.system.files import check_writable, write_user_file
 from lastream.teaching.job_file import job_text, variety_path
 from lastream.teaching.learning import Stray
 from lastream.teaching.products import TeachingResults
-from lastream.teaching.report import Line, warning_line
+from lastream.teaching.report import ReportLine, warning_line
 from lastream.values.errors import InputError, LastreamError
 from lastream.values.wording import counted, errors_worded_by, in_python_terms
 
@@ -36,16 +36,16 @@ class NewJob(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TaughtJob:
-    """Give it to `Pipeline`, `run` or `teach` as their job. Printed, it is the report of `lastream teach`."""
+    """A job that `teach` has learned. Give it to `Pipeline`, `run` or `teach`. Printed, it is the command's report."""
 
-    parts_used: int  # from which it learned or, with `add`, that were added
+    parts_used: int  # how many it learned from or, with `add`, how many were added
     left_out: Sequence[Stray] = ()  # each with a `name` and `why`
     escapes: Sequence[str] = ()  # a sentence on each bad part that passes
     error: Exception | None = None  # why the command would end with status 1, after saving
-    is_addition: bool = False
-    origin: NewJob | Document  # the latter is the job file to which parts were added
+    is_addition: bool = False  # it comes from `add`
+    origin: NewJob | Document  # a Document is the job file to which parts were added
     looks: Mapping[str, AppearanceFile]  # by product: the appearance models that saving writes
-    report: Sequence[Line]
+    report: Sequence[ReportLine]
     recipe_warnings: Sequence[str] = ()  # these are in the report too
     source_warnings: Sequence[str] = ()  # about the pictures and the arguments
     known_bad: Sequence[Still] = ()  # saving must not let one of these pass that did not before
@@ -54,7 +54,7 @@ class TaughtJob:
     def version(self) -> Version:
         """The job exactly as it would be read from its files."""
         path = self.origin.path if isinstance(self.origin, Document) else _UNSAVED
-        return Revision(path, self.text(path), self._files()).version
+        return Revision(path, self.text(path), self._model_files()).version
 
     @property
     def job_id(self) -> str:
@@ -76,16 +76,16 @@ class TaughtJob:
         return [in_python_terms(warning) for warning in (*self.recipe_warnings, *self._other_warnings())]
 
     def text(self, path: Path) -> str:
-        """The job file, with the files that it names as seen from `path`."""
+        """Return the text of the job file, with the files that it names given relative to `path`."""
         return self.origin.text if isinstance(self.origin, Document) else job_text(*self.origin, path)
 
     def check_writable(self, path: Path, overwrite: bool) -> None:
-        """Raises OutputError if `save` may not write the job or one of its appearance models."""
+        """Raise OutputError if `save` may not write the job or one of its appearance models."""
         for file in (path, *(model_path(path, name) for name in self.looks)):
             check_writable(file, overwrite, "job")
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
-        """Write the job and its appearance models as a new version, whole or not at all. Gives its `job_id`.
+        """Write the job and its appearance models as a new version, whole or not at all. Return its `job_id`.
 
         Raises:
             LastreamError: A file exists or cannot be written, or a known bad part would pass that did not before.
@@ -95,9 +95,12 @@ class TaughtJob:
             if isinstance(self.origin, Document):
                 self._require_same_file(self.origin, path)
             self.check_writable(path, overwrite)
-            with suppress(OSError):  # saving says why
-                path.parent.mkdir(parents=True, exist_ok=True)  # now, as the job may name ../camera.yaml
-            version = save_job(path, self.text(path), self._files(), self._action(), more_bad=self.known_bad)
+            # The folder must exist before the job is read back, as it may name ../camera.yaml.
+            with suppress(OSError):  # save_job reports a folder that cannot be made
+                path.parent.mkdir(parents=True, exist_ok=True)
+            version = save_job(
+                path, self.text(path), self._model_files(), self._history_note(), more_bad=self.known_bad
+            )
             for name, result in self.products.items():
                 if result.variety.rows:
                     write_user_file(variety_path(path, name), result.variety.picture(), True, "picture")
@@ -106,23 +109,30 @@ class TaughtJob:
     def __repr__(self) -> str:
         lines = [*self.report, *map(warning_line, self._other_warnings())]
         if self.is_addition:
-            lines.append(Line(f"Added    {counted(self.parts_used, 'part')}"))
+            lines.append(ReportLine(f"Added    {counted(self.parts_used, 'part')}"))
         return in_python_terms("\n".join(line.text for line in lines))
 
-    def _action(self) -> str:
-        """For the job's history."""
+    def _history_note(self) -> str:
+        """Return how this version came about, for the job's history."""
         if isinstance(self.origin, NewJob) and not self.is_addition:
             return f"teach, from {self.origin.source_name}"
         return f"teach --add, of {counted(self.parts_used, 'part')}"
 
     def _other_warnings(self) -> list[str]:
-        return [*self.source_warnings, *([str(self.error)] if self.error else [])]
+        """Return the warnings that are not in the report."""
+        warnings = list(self.source_warnings)
+        if self.error:
+            warnings.append(str(self.error))
+        return warnings
 
-    def _files(self) -> dict[KeyPath, bytes]:
+    def _model_files(self) -> dict[KeyPath, bytes]:
         return {look_key(name): look.text().encode() for name, look in self.looks.items()}
 
     def _require_same_file(self, document: Document, path: Path) -> None:
-        """Elsewhere it would lack its other files and its history. And a later change must not be undone."""
+        """Raise InputError unless `path` is the file that the parts were added to, and it has not been edited since.
+
+        Saved elsewhere, the job would lack its other files and its history.
+        """
         if path.resolve() != document.path.resolve():
             raise InputError(f"The parts were added to {document.path}, so save the job there.")
         on_disk = Document(path).text
@@ -131,6 +141,7 @@ class TaughtJob:
 
 
 def escape_error(escapes: Sequence[str]) -> LastreamError | None:
+    """Return the error with which `teach` ends if bad parts pass, or None if none does."""
     if not escapes:
         return None
     return LastreamError(

@@ -18,24 +18,28 @@ from lastream.values.wording import counted
 Gatherer = TypeVar("Gatherer", Samples, TriggeredPictures)
 
 
-class Watched(NamedTuple, Generic[Gatherer]):
-    seen: Gatherer
+class WatchedStream(NamedTuple, Generic[Gatherer]):
+    gatherer: Gatherer
     pipeline: Pipeline
-    error: Exception | None  # why the stream was not read whole
+    error: Exception | None  # why the stream was not read to its end
 
 
-def watch(
+def watch_stream(
     footage: Footage, config: Config, parts: int | None, make_gatherer: Callable[[int], Gatherer], frontend: Frontend
-) -> Watched[Gatherer]:
-    """`make_gatherer` gets the number of parts that are wanted, and gives the output that keeps what is seen."""
+) -> WatchedStream[Gatherer]:
+    """Run the stream through a station until it ends, or has shown enough parts.
+
+    `make_gatherer` gets the number of parts that are wanted, and returns the output that keeps what is seen.
+    """
     source = footage.open(config)
-    wanted = parts or (LIVE_PARTS if source.live or isinstance(source, SimulatedSource) else MOST_PARTS)
-    seen = make_gatherer(wanted)
-    pipeline = Pipeline(seen.job)
-    station = Station(source, pipeline, [seen], max_frames=footage.max_frames)
+    is_endless = source.live or isinstance(source, SimulatedSource)
+    wanted = parts or (LIVE_PARTS if is_endless else MOST_PARTS)
+    gatherer = make_gatherer(wanted)
+    pipeline = Pipeline(gatherer.job)
+    station = Station(source, pipeline, [gatherer], max_frames=footage.max_frames)
     if station.takes_triggers and not frontend.has_window:
         source.close()
         raise InputError("With no window, nothing can trigger this camera. Teach from a run made with --record.")
     goal = counted(wanted, "good part") if wanted < MOST_PARTS else "good parts"
-    frontend.watch(station, source, footage.max_frames, goal, lambda: seen.enough)
-    return Watched(seen, pipeline, station.error)
+    frontend.watch(station, source, footage.max_frames, goal, lambda: gatherer.enough)
+    return WatchedStream(gatherer, pipeline, station.error)

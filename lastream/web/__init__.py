@@ -1,1 +1,1 @@
-"""The live page and the metrics. It needs the extra `web`."""
+"""The live page, the Prometheus metrics and the set-up page. They need the extra `web`."""

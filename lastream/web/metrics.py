@@ -21,7 +21,8 @@ class Metrics(Collector):
     """The run's totals and the station's health for Prometheus, worked out at each scrape."""
 
     def __init__(self, state: PageState, health: Health) -> None:
-        self._state, self._health = state, health
+        self._state = state
+        self._health = health
 
     def collect(self) -> Iterator[Metric]:
         yield from self._station()
@@ -39,25 +40,28 @@ class Metrics(Collector):
 
     def _frames(self) -> Iterator[Metric]:
         state = self._state
-        dropped = state.latest.dropped if state.latest else 0
-        within = list(accumulate(state.latency_counts))
-        bounds = [*(str(bound / 1e3) for bound in LATENCY_BOUNDS_MS), "+Inf"]
-        yield CounterMetricFamily("lastream_frames", "Frames processed.", within[-1])
+        dropped = state.latest_report.dropped if state.latest_report else 0
+        cumulative_counts = list(accumulate(state.latency_counts))
+        bounds_s = [*(str(bound_ms / 1e3) for bound_ms in LATENCY_BOUNDS_MS), "+Inf"]
+        yield CounterMetricFamily("lastream_frames", "Frames processed.", cumulative_counts[-1])
         yield CounterMetricFamily("lastream_dropped_frames", "Frames that were never processed.", dropped)
-        buckets, sum_s = list(zip(bounds, within, strict=True)), state.latency_sum_ms / 1e3
+        buckets = list(zip(bounds_s, cumulative_counts, strict=True))
+        sum_s = state.latency_sum_ms / 1e3
         yield HistogramMetricFamily("lastream_latency_seconds", "From capture to result.", buckets, sum_s)
 
     def _parts(self) -> Iterator[Metric]:
-        state, tally = self._state, self._state.tally
+        state = self._state
+        tally = state.tally
         yield CounterMetricFamily("lastream_parts", "Parts that crossed the line.", tally.counted)
         yield CounterMetricFamily("lastream_uncrossed_parts", "Parts seen that never crossed it.", tally.uncrossed)
-        if state.recipe:
-            yield GaugeMetricFamily("lastream_recipe", "The number of the recipe in force, from 1.", state.recipe)
-            yield _counters("lastream_verdicts", "verdict", tally.verdicts)
-            # A series that began at 1 would hide its first part from increase().
-            yield _counters(
-                "lastream_reasons", "reason", {**dict.fromkeys(sorted(Reason.declared), 0), **tally.reasons}
+        if state.recipe_number:
+            yield GaugeMetricFamily(
+                "lastream_recipe", "The number of the recipe in force, from 1.", state.recipe_number
             )
+            yield _counters("lastream_verdicts", "verdict", tally.verdicts)
+            # Every reason starts at 0, since increase() would miss the first part of a series that began at 1.
+            reasons = {**dict.fromkeys(sorted(Reason.declared), 0), **tally.reasons}
+            yield _counters("lastream_reasons", "reason", reasons)
         if state.triggers:
             yield _counters("lastream_triggers", "verdict", state.triggers.verdicts, counted="Triggers")
         if tally.classes:

@@ -1,9 +1,10 @@
-"""What the live page can ask of the server."""
+"""The live page's HTTP routes: updates, rejects, metrics and commands."""
 
 import asyncio
 import math
 from contextlib import suppress
 from time import monotonic
+from typing import NamedTuple
 
 from prometheus_client import generate_latest
 from tornado.web import HTTPError
@@ -17,38 +18,47 @@ from lastream.web.rejects import Rejects
 from lastream.web.server import Handler
 
 
-class Updates:
+class Update(NamedTuple):
+    """One update of the page. Each body is a line of JSON and then a JPEG, so that the two always belong together."""
+
+    full: bytes
+    small: bytes  # for a slow link
+
+
+class UpdateFeed:
     """Where viewers wait for the next update. Nothing is queued, so a slow viewer just gets fewer.
 
-    It is for the server's thread, though any thread may read `waiting`, `asked_s` and `small_asked_s`.
+    Only the server's thread calls its methods. Any thread may read `waiting`, `asked_s` and `small_asked_s`.
     """
 
     def __init__(self) -> None:
-        self.waiting: set[asyncio.Future[tuple[bytes, bytes]]] = set()
-        self.asked_s = self.small_asked_s = -math.inf
-        self._last: tuple[bytes, bytes] | None = None  # once the run has ended
+        self.waiting: set[asyncio.Future[Update]] = set()
+        self.asked_s = -math.inf  # when a viewer last asked, by `monotonic`
+        self.small_asked_s = -math.inf  # when one last asked for a small picture
+        self._final: Update | None = None  # once the run has ended
 
     async def next(self, is_small: bool) -> bytes:
-        """Cancel it if the viewer leaves."""
+        """Wait for the next update. The caller cancels this if the viewer leaves."""
         self.asked_s = monotonic()
         if is_small:
             self.small_asked_s = self.asked_s
-        if self._last:
-            return self._last[is_small]
-        update: asyncio.Future[tuple[bytes, bytes]] = asyncio.Future()
-        self.waiting.add(update)
-        update.add_done_callback(self.waiting.discard)
-        return (await update)[is_small]
+        update = self._final
+        if update is None:
+            waiter: asyncio.Future[Update] = asyncio.Future()
+            self.waiting.add(waiter)
+            waiter.add_done_callback(self.waiting.discard)
+            update = await waiter
+        return update.small if is_small else update.full
 
-    def publish(self, bodies: tuple[bytes, bytes], is_last: bool) -> None:
-        """Answer all waiting viewers. The second body is for a slow link."""
-        self._last = bodies if is_last else None
-        for update in self.waiting:
-            if not update.done():
-                update.set_result(bodies)
+    def publish(self, update: Update, is_last: bool) -> None:
+        """Answer all waiting viewers. The last update also answers any that come later."""
+        self._final = update if is_last else None
+        for waiter in self.waiting:
+            if not waiter.done():
+                waiter.set_result(update)
 
 
-class _Live(Handler):
+class _LiveHandler(Handler):
     _update: asyncio.Future[bytes] | None = None
 
     async def get(self) -> None:
@@ -61,29 +71,31 @@ class _Live(Handler):
             self._update.cancel()
 
 
-class _History(Handler):
+class _RejectsHandler(Handler):
     async def get(self) -> None:
         rejects: Rejects = self.settings["rejects"]
-        before, reason = self.get_argument("before", ""), self.get_argument("reason", "")
+        before = self.get_argument("before", "")
+        reason = self.get_argument("reason", "")
         number = int(before) if before.isascii() and before.isdecimal() and len(before) < 16 else None
         self.answer_json(await asyncio.to_thread(rejects.history, number, reason))
 
 
-class _Picture(Handler):
-    async def get(self, key: str) -> None:
+class _RejectPictureHandler(Handler):
+    async def get(self, card_id: str) -> None:
         rejects: Rejects = self.settings["rejects"]
-        if (jpeg := await asyncio.to_thread(rejects.picture, key, "large" in self.request.arguments)) is None:
+        jpeg = await asyncio.to_thread(rejects.picture, card_id, "large" in self.request.arguments)
+        if jpeg is None:
             raise HTTPError(404)
         self.answer(jpeg, "image/jpeg")
 
 
-class _Metrics(Handler):
+class _MetricsHandler(Handler):
     def get(self) -> None:
         self.answer(generate_latest(self.settings["metrics"]), "text/plain; version=0.0.4; charset=utf-8")
 
 
 def why_read_only(settings: WebSettings) -> str:
-    """Empty if the page takes commands."""
+    """Return why the page takes no commands, or an empty string if it takes them."""
     if settings.takes_commands:
         return ""
     if settings.allow_commands:
@@ -91,7 +103,7 @@ def why_read_only(settings: WebSettings) -> str:
     return f"This page is read-only. To start a lot or a check here, set outputs.web.allow_commands or {WEB_SECRET}."
 
 
-class _Command(Handler):
+class _CommandHandler(Handler):
     is_for_operators = False  # such a command needs no secret at the station itself
 
     @property
@@ -101,18 +113,20 @@ class _Command(Handler):
     def require_permission(self) -> None:
         if why := self.settings["why_read_only"]:
             self.refuse(403, why)
-        self.require_own_page(needs_secret=not (self.is_for_operators and self.settings["is_open_to_operators"]))
+        is_open = self.is_for_operators and self.settings["is_open_to_operators"]
+        self.require_own_page(needs_secret=not is_open)
 
 
-class _Trigger(_Command):
+class _TriggerHandler(_CommandHandler):
     def post(self) -> None:
         self.require_permission()
-        if not (self.controls.trigger and self.controls.trigger(0)):
+        is_triggered = self.controls.trigger(0) if self.controls.trigger else False
+        if not is_triggered:
             self.refuse(409, "The station takes no trigger.")
         self.answer_json({})
 
 
-class _Job(_Command):
+class _JobHandler(_CommandHandler):
     def post(self, number: str) -> None:
         self.require_permission()
         if not 1 <= int(number) <= MOST_NUMBER:
@@ -123,11 +137,11 @@ class _Job(_Command):
         self.answer_json({})
 
 
-class _Lot(_Command):
+class _LotHandler(_CommandHandler):
     is_for_operators = True
 
     def post(self) -> None:
-        """The body is the lot's name."""
+        """Begin the lot that the request's body names."""
         self.require_permission()
         if not self.controls.begin_lot:
             self.refuse(409, "This run takes no lot.")
@@ -140,7 +154,7 @@ class _Lot(_Command):
         self.answer_json({})
 
 
-class _Check(_Command):
+class _ShiftCheckHandler(_CommandHandler):
     is_for_operators = True
 
     def post(self, action: str) -> None:
@@ -149,29 +163,32 @@ class _Check(_Command):
             self.refuse(409, "This run takes no start-of-shift check.")
         if action == "cancel":
             self.controls.cancel_check()
-        elif why_not := self.controls.begin_check():
-            self.refuse(409, why_not)
+        else:
+            refusal = self.controls.begin_check()
+            if refusal:
+                self.refuse(409, refusal)
         self.answer_json({})
 
 
-class _SetUp(_Command):
+class _SetUpHandler(_CommandHandler):
     def post(self) -> None:
-        """Whoever could use the set-up page may go back to it, so it needs no `allow_commands`."""
+        """Go back to the set-up page. Whoever could use that page may do so, without `allow_commands`."""
         self.require_own_page()
-        if not (set_up := self.controls.set_up):
+        set_up = self.controls.set_up
+        if not set_up:
             self.refuse(409, "This run has no set-up to go back to.")
         self.answer_json({})  # first, as the server is about to close
         set_up()
 
 
 ROUTES = [
-    ("/live", _Live),
-    ("/rejects", _History),
-    (r"/rejects/(t?[0-9]{1,12})\.jpg", _Picture),
-    ("/metrics", _Metrics),
-    ("/trigger", _Trigger),
-    ("/job/([0-9]{1,5})", _Job),
-    ("/lot", _Lot),
-    ("/check/(begin|cancel)", _Check),
-    ("/setup", _SetUp),
+    ("/live", _LiveHandler),
+    ("/rejects", _RejectsHandler),
+    (r"/rejects/(t?[0-9]{1,12})\.jpg", _RejectPictureHandler),
+    ("/metrics", _MetricsHandler),
+    ("/trigger", _TriggerHandler),
+    ("/job/([0-9]{1,5})", _JobHandler),
+    ("/lot", _LotHandler),
+    ("/check/(begin|cancel)", _ShiftCheckHandler),
+    ("/setup", _SetUpHandler),
 ]

@@ -19,16 +19,16 @@ from lastream.web.charts import Charts
 from lastream.web.rejects import Rejects
 
 LATENCY_BOUNDS_MS = (1, 2, 3, 4, 5, 7.5, 10, 15, 25, 50, 100, 250, 1000)
-EARLIER_SHOWN = 4
-MOST_JOB_NAMES = 1000  # of recipes, on which parts in view may still finish
-# Events that nothing else on the page would tell of, and for how long it shows one.
+EARLIER_LOTS_SHOWN = 4
+MAX_JOB_NAMES = 1000  # of past recipes, kept because a part that is in view finishes on the recipe it began with
+# Events that nothing else on the page would show. Each is shown for NOTICE_S.
 NOTICES = ("set-up refused", "recipe refused", "shift check cancelled", "state not restored", "state not saved")
 NOTICE_S = 20.0
 
 PageStatus = Literal[
     "starting", "running", "fault", "blind", "changing", "checking", "check-due", "check-failed", "stopping", "ended"
 ]
-_OF_CHECK: dict[CheckState, PageStatus] = {
+_STATUS_BY_CHECK_STATE: dict[CheckState, PageStatus] = {
     CheckState.RUNNING: "checking",
     CheckState.DUE: "check-due",
     CheckState.FAILED: "check-failed",
@@ -36,18 +36,22 @@ _OF_CHECK: dict[CheckState, PageStatus] = {
 
 
 class PageState:
-    """The processing thread calls `note`, and the output's thread `settle`. Any thread may read the run's tallies."""
+    """The totals, charts and rejects of a run.
+
+    The processing thread calls `note`, and the output's thread calls `apply_queued`. Any thread may read the tallies.
+    """
 
     def __init__(self, context: LinkContext) -> None:
-        self.job = job = context.job
-        self.latest: FrameReport | None = None
-        self.missed: Trigger | None = None  # the latest trigger, if it had no picture
+        job = context.job
+        self.job = job
+        self.latest_report: FrameReport | None = None
+        self.missed_trigger: Trigger | None = None  # the latest trigger, if it had no picture
         self.notice: Event | None = None
-        self.frame_s: float | None = None  # when the latest frame came, by `monotonic`
-        self.part_s: float | None = None
+        self.last_frame_s: float | None = None  # when the latest frame came, by `monotonic`
+        self.last_part_s: float | None = None  # when the latest part crossed the line
         self.latency_counts = [0] * (len(LATENCY_BOUNDS_MS) + 1)
         self.latency_sum_ms = 0.0
-        self.recipe = 1 if job.judges else None
+        self.recipe_number = 1 if job.judges else None
         # The metrics count the whole run.
         self.tally = job.tally
         self.triggers = Tally.empty(judging=True) if job.is_triggered else None
@@ -55,28 +59,30 @@ class PageState:
         self.totals = Totals(context.totals)
         self.charts: dict[JobLot, Charts] = {}
         self.rejects = Rejects()
-        self._job_names = {1: job.name}  # by recipe
-        self._unsettled: deque[PartReport | TriggerReport | RecipeChange | LotChange] = deque()
-        self._enter(context.controls.lot)
+        self._job_names = {1: job.name}  # by the recipe's number
+        self._queued: deque[PartReport | TriggerReport | RecipeChange | LotChange] = deque()
+        self._enter_lot(context.controls.lot)
 
     def note(self, message: Message) -> None:
-        """Quick, and wakes no thread: it queues parts, triggers and changes for `settle`."""
+        """Take note of a message, quickly and without waking a thread. Parts, triggers and changes are only queued."""
         if isinstance(message, FrameReport):
-            self.frame_s, self.latest = monotonic(), message
-            self.missed = None
+            self.last_frame_s = monotonic()
+            self.latest_report = message
+            self.missed_trigger = None
             self.latency_counts[bisect_left(LATENCY_BOUNDS_MS, message.latency_ms)] += 1
             self.latency_sum_ms += message.latency_ms
         elif isinstance(message, PartReport | TriggerReport | RecipeChange | LotChange):
-            self._unsettled.append(message)
+            self._queued.append(message)
             if isinstance(message, TriggerReport) and message.trigger.parts is None:
-                self.missed = message.trigger
+                self.missed_trigger = message.trigger
         elif isinstance(message, Event) and message.kind in (*NOTICES, "shift check begun"):
+            # Good news, such as a check that has begun, clears the last notice.
             self.notice = None if message.is_good_news else message
 
-    def settle(self) -> None:
+    def apply_queued(self) -> None:
         """Add what `note` has queued to the totals, the charts and the rejects."""
-        for _ in range(len(self._unsettled)):
-            message = self._unsettled.popleft()
+        for _ in range(len(self._queued)):
+            message = self._queued.popleft()
             if isinstance(message, RecipeChange):
                 self._change_job(message)
             elif isinstance(message, PartReport):
@@ -84,18 +90,20 @@ class PageState:
             elif isinstance(message, TriggerReport):
                 self._add_trigger(message)
             elif message.lot is not None:
-                self._enter(message.lot)
+                self._enter_lot(message.lot)
 
     def _change_job(self, change: RecipeChange) -> None:
         self.job = change.job
-        self.recipe = change.number
+        self.recipe_number = change.number
         self.tally = self.tally.going_on_as(change.job.tally)
         self._job_names[change.number] = change.job.name
-        self._job_names.pop(change.number - MOST_JOB_NAMES, None)
-        self._enter(self.in_force.lot)
+        self._job_names.pop(change.number - MAX_JOB_NAMES, None)
+        self._enter_lot(self.in_force.lot)
 
-    def _enter(self, lot: str) -> None:
-        self.in_force = key = JobLot(self.job.name, self.job.id, lot)
+    def _enter_lot(self, lot: str) -> None:
+        """Show the figures of this lot under the current job, and drop the charts of lots whose totals have gone."""
+        key = JobLot(self.job.name, self.job.id, lot)
+        self.in_force = key
         self.totals.enter(key, time())
         self.charts = {other: charts for other, charts in self.charts.items() if other in self.totals.by_lot}
         self.charts.setdefault(key, Charts(self.job.config.part))
@@ -104,16 +112,16 @@ class PageState:
     def _add_part(self, report: PartReport) -> None:
         part = report.part
         if part.crossed:
-            self.part_s = monotonic() - _age_of(report)
+            self.last_part_s = monotonic() - _report_age_s(report)
         if part.shift_check:
             return
-        key = self._key_of(part)
+        key = self._lot_of(part)
         self.tally = self.tally.plus([part])
         self.totals.add_part(key, PartKind.of(part), time())
         if part.batch and part.batch_place:
             self.totals.set_batch(key, Batch.after(part.batch, part.batch_place, part.fills_batch), time())
         if part.crossed:
-            self.rejects.add(key, report, time() - _age_of(report))
+            self.rejects.add(key, report, time() - _report_age_s(report))
         if part.crossed and key in self.charts:
             self.charts[key].add(part)
 
@@ -121,26 +129,26 @@ class PageState:
         trigger = report.trigger
         if trigger.shift_check:
             return
-        key = self._key_of(trigger)
+        key = self._lot_of(trigger)
         if self.triggers:
             self.triggers = self.triggers.plus_kinds({trigger.kind: 1})
         self.totals.add_trigger(key, trigger.kind, time())
-        self.rejects.add(key, report, time() - _age_of(report))
+        self.rejects.add(key, report, time() - _report_age_s(report))
 
-    def _key_of(self, judged: Part | Trigger) -> JobLot:
+    def _lot_of(self, judged: Part | Trigger) -> JobLot:
         return JobLot(self._job_names.get(judged.recipe, ""), judged.job_id, judged.lot)
 
 
-def _age_of(report: PartReport | TriggerReport) -> float:
+def _report_age_s(report: PartReport | TriggerReport) -> float:
     return (perf_counter_ns() - report.made_ns) / 1e9
 
 
 def figures(state: PageState, health: Health, check: CheckStatus, ended: bool) -> dict[str, object]:
-    """The JSON of one update. The totals are always there, but the live figures only while frames come."""
+    """Return the JSON of one update. The totals are always there, but the live figures only while frames come."""
     faults = {} if ended else health.faults()
     status = "ended" if ended else _status(health, faults, check)
-    is_live = status in ("running", "fault", *_OF_CHECK.values())
-    report = state.latest
+    is_live = status in ("running", "fault", *_STATUS_BY_CHECK_STATE.values())
+    report = state.latest_report
     notice = None if ended else state.notice
     return {
         "error": health.error,
@@ -150,23 +158,23 @@ def figures(state: PageState, health: Health, check: CheckStatus, ended: bool) -
         "notice": notice.message if notice and abs(time() - notice.at.timestamp()) < NOTICE_S else "",
         "check": check._asdict() | {"state": check.state.name.lower()},
         **_totals(state),
-        "recipe": state.recipe,
+        "recipe": state.recipe_number,
         "dropped": report.dropped if report else 0,
-        "frame_age_s": _age_s(state.frame_s),
-        "part_age_s": _age_s(state.part_s),
-        "now": _present(report) if report and is_live else None,
+        "frame_age_s": _age_s(state.last_frame_s),
+        "part_age_s": _age_s(state.last_part_s),
+        "now": _live_figures(report) if report and is_live else None,
         "parts": state.charts[state.in_force].as_json(),
         "rejects": state.rejects.latest(),
     }
 
 
 def _totals(state: PageState) -> dict[str, object]:
-    own = state.totals.by_lot[state.in_force]
-    parts = own.parts.going_on_as(state.job.tally)
-    judged = own.triggers.going_on_as(Tally.empty(judging=True)) if state.job.is_triggered else parts
-    others = [each for each in reversed(state.totals.by_lot.items()) if each[0] != state.in_force]
+    current = state.totals.by_lot[state.in_force]
+    parts = current.parts.going_on_as(state.job.tally)
+    judged = current.triggers.going_on_as(Tally.empty(judging=True)) if state.job.is_triggered else parts
+    earlier = [(key, totals) for key, totals in reversed(state.totals.by_lot.items()) if key != state.in_force]
     return {
-        **_summary(state.in_force, own),
+        **_summary(state.in_force, current),
         "counted": judged.counted,
         "uncrossed": parts.uncrossed,
         "verdicts": judged.verdicts,
@@ -175,20 +183,26 @@ def _totals(state: PageState) -> dict[str, object]:
         "lanes": list(parts.lanes.items()),
         "grades": list(parts.grades.items()),
         "batch": _batch(state),
-        "earlier": [_summary(*each) for each in others[:EARLIER_SHOWN]],
+        "earlier": [_summary(key, totals) for key, totals in earlier[:EARLIER_LOTS_SHOWN]],
     }
 
 
 def _batch(state: PageState) -> dict[str, int] | None:
-    if not (size := state.job.config.counting.batch):
+    size = state.job.config.counting.batch
+    if not size:
         return None
     batch = state.totals.batch_of(state.in_force) or Batch()
     return batch._asdict() | {"size": size}
 
 
 def _summary(key: JobLot, totals: LotTotals) -> dict[str, object]:
-    about = {"since_unix_s": totals.since_unix_s, "is_partial": totals.is_partial}
-    return key._asdict() | about | {"counted": totals.judged.counted, "yield": totals.judged.yield_share}
+    return {
+        **key._asdict(),
+        "since_unix_s": totals.since_unix_s,
+        "is_partial": totals.is_partial,
+        "counted": totals.judged.counted,
+        "yield": totals.judged.yield_share,
+    }
 
 
 def _status(health: Health, faults: Collection[Fault], check: CheckStatus) -> PageStatus:
@@ -198,13 +212,16 @@ def _status(health: Health, faults: Collection[Fault], check: CheckStatus) -> Pa
         return "changing"
     if not health.running:
         return "stopping" if health.frames > 1 else "starting"  # `running` is set only after the first frame
-    return _OF_CHECK.get(check.state, "fault" if faults else "running")
+    return _STATUS_BY_CHECK_STATE.get(check.state, "fault" if faults else "running")
 
 
-def _present(report: FrameReport) -> dict[str, float]:
-    trace_ms = sorted(report.trace_ms)
-    ranked = {f"p{rank}_ms": round(trace_ms[math.ceil(len(trace_ms) * rank / 100) - 1], 2) for rank in (50, 99)}
-    return {"fps": round(report.fps, 1), "in_view": len(report.result.in_view), **ranked}
+def _live_figures(report: FrameReport) -> dict[str, float]:
+    latencies_ms = sorted(report.trace_ms)
+    live: dict[str, float] = {"fps": round(report.fps, 1), "in_view": len(report.result.in_view)}
+    for percentile in (50, 99):
+        rank = math.ceil(len(latencies_ms) * percentile / 100)
+        live[f"p{percentile}_ms"] = round(latencies_ms[rank - 1], 2)
+    return live
 
 
 def _age_s(then_s: float | None) -> float | None:

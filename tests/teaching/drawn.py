@@ -15,9 +15,10 @@ WHITE, RED = (205, 205, 205), (50, 50, 190)
 
 
 def picture(draw, seed, fault="", light=1.0, belt=BELT):
-    """`draw(fault)` gives layers of a shape and a colour, which are turned together."""
+    """Draw one part at a random place and turn. `draw(fault)` returns its layers, each a shape and a colour."""
     rng = np.random.default_rng(seed)
-    (x, y), turn = SIDE / 2 + rng.uniform(-8, 8, 2), np.exp(2j * np.pi * rng.uniform())
+    x, y = SIDE / 2 + rng.uniform(-8, 8, 2)
+    turn = np.exp(2j * np.pi * rng.uniform())
     image = np.dstack([canvas(belt, (SIDE, SIDE))] * 3)
     for shape, colour in draw(fault):
 
@@ -40,7 +41,7 @@ def tablet(fault):
 
 
 def cap(fault):
-    """Its print is five like strokes and a rule, so that a missing one leaves only what is normal elsewhere."""
+    """Its print is five like strokes and a rule, so a missing stroke leaves only what is normal elsewhere."""
     strokes = [bar(x, -12, 3, 14) for x in (-36, -22, -2, 12, 34) if not (fault == "stroke" and x == 12)]
     strokes.append(bar(10, 24, 30, 3))
     if fault == "mirrored":
@@ -49,18 +50,25 @@ def cap(fault):
 
 
 def flange(fault, angles=(0, 72, 144, 216, 288), tone=None):
-    shape, balls = ring(85, 25), []
-    for n, angle in enumerate(np.radians(angles)[fault == "missing" :]):
-        first = fault if n == 0 else ""
-        hole = spot(9 if first == "small" else 10, 58 + 1.5 * (fault == "pitch"), angle + 0.03 * (first == "moved"))
-        balls += [(hole, tone)] if tone else []
-        shape = shape if tone else minus(shape, hole)
+    """A ring with holes at these angles or, with a `tone`, balls of that colour."""
+    shape = ring(85, 25)
+    balls = []
+    pitch_radius = 59.5 if fault == "pitch" else 58
+    for n, angle in enumerate(np.radians(angles[1:] if fault == "missing" else angles)):
+        radius = 9 if n == 0 and fault == "small" else 10
+        shift = 0.03 if n == 0 and fault == "moved" else 0
+        hole = spot(radius, pitch_radius, angle + shift)
+        if tone:
+            balls.append((hole, tone))
+        else:
+            shape = minus(shape, hole)
     return [(shape, WHITE), *balls]
 
 
 def gear(fault):
-    shape, teeth = ring(72, 24 if fault == "bore" else 22), 17 if fault == "fewer" else 18
-    for n in range(fault == "missing", teeth):
+    shape = ring(72, 24 if fault == "bore" else 22)
+    teeth = 17 if fault == "fewer" else 18
+    for n in range(1 if fault == "missing" else 0, teeth):
 
         def tooth(dx, dy, turn=np.exp(-2j * np.pi * n / teeth)):  # noqa: B008
             place = (dx + 1j * dy) * turn
@@ -81,6 +89,7 @@ def biscuit(fault):
 
 
 def teach(images, config=None):
+    """Learn a recipe from these images, without the steps that `lastream.teach` adds round that."""
     seen = Samples(Config.model_validate(config or {}), len(images))
     pipeline = lastream.Pipeline(seen.job)
     for number, image in enumerate(images):
@@ -90,7 +99,7 @@ def teach(images, config=None):
 
 
 def judged(result, images, config=None):
-    """The one part of each image."""
+    """Judge the images by the taught recipe, and return the one part of each."""
     pipeline = lastream.Pipeline({**(config or {}), "part": result.recipe})
     found = [pipeline.inspect(image).parts for image in images]
     assert {len(parts) for parts in found} == {1}

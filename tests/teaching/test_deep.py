@@ -52,25 +52,26 @@ def taught(weights, tmp_path_factory):
     (folder / "net" / FILE).symlink_to(weights)
     options = [good, "--deep", "--weights", folder / "net", "--out", folder / "job.yaml"]
     outcome = CliRunner().invoke(app, ["teach", *map(str, options)], catch_exceptions=False)
-    (folder / "said.txt").write_text(outcome.stdout)
+    (folder / "report.txt").write_text(outcome.stdout)
     return folder
 
 
 @pytest.fixture
 def station(taught, tmp_path):
-    """That folder, moved to where the commands run."""
+    """A copy of the `taught` folder, where the commands run."""
     shutil.copytree(taught, tmp_path, symlinks=True, dirs_exist_ok=True)
     return tmp_path
 
 
 @pytest.fixture
 def few_turns(monkeypatch):
-    """For tests that teach, but not of how well."""
+    """Make teaching quick, for tests that do not check how well it judges."""
     monkeypatch.setattr(deep.DeepDescriber, "most_turns", 2)
 
 
-def refusal(outcome):
-    assert outcome.status and "Traceback" not in outcome.err
+def error_text(outcome):
+    assert outcome.status
+    assert "Traceback" not in outcome.err
     return " ".join(outcome.err.split())
 
 
@@ -86,7 +87,7 @@ def test_the_network_gives_what_transformers_does(weights):
 def test_teach_names_the_weights_and_says_how_long_a_part_takes(taught, weights):
     assert json.loads((taught / "job.appearance.json").read_text())["weights_sha256"] == checksum_of(weights)
     assert 'weights: "net"' in (taught / "job.yaml").read_text()
-    assert "ms a part" in (taught / "said.txt").read_text()
+    assert "ms a part" in (taught / "report.txt").read_text()
 
 
 def test_good_parts_pass_at_any_turn_and_bad_ones_are_marked(station):
@@ -116,7 +117,8 @@ def test_a_cell_is_described_by_the_patch_that_it_lies_in_at_any_phase(taught):
 
 
 def test_the_network_sees_neither_belt_nor_neighbour(taught):
-    form, other = load_config(taught / "job.yaml").part.appearance.loaded().form, Circle(200, 110, 30)
+    form = load_config(taught / "job.yaml").part.appearance.loaded().form
+    other = Circle(200, 110, 30)
 
     def shown(belt, neighbour):
         image = cv2.circle(belt, (110, 110), 70, (50, 50, 190), -1)
@@ -142,8 +144,8 @@ def test_a_triggered_run_replays_without_the_models_file(cli, station):
 
 
 def test_a_belts_stream_is_refused(cli, station):
-    assert "too slow for a belt's stream" in refusal(cli("run", sim(frames=5), "--config", "job.yaml"))
-    assert "too slow for a belt's stream" in refusal(cli("teach", sim(frames=5), "--deep"))
+    assert "too slow for a belt's stream" in error_text(cli("run", sim(frames=5), "--config", "job.yaml"))
+    assert "too slow for a belt's stream" in error_text(cli("teach", sim(frames=5), "--deep"))
     (station / "jobs").mkdir(exist_ok=True)
     for name in ("job.yaml", "job.appearance.json"):
         shutil.copy(station / name, station / "jobs" / name.replace("job.yaml", "2.yaml"))
@@ -174,7 +176,8 @@ def test_products_and_bad_parts_with_the_hubs_weights(cli, tmp_path, weights, fe
     save(tmp_path / "good", [nest(30 + 10 * (n % 2), x=90 + n, seed=n) for n in range(8)])
     save(tmp_path / "bad", [cv2.circle(nest(40, x=100, seed=9), (130, 100), 4, 60, -1)])
     status, out, _ = cli("teach", "good", "--deep", "--products", "--bad", "bad")
-    assert status == 0 and "1 of 1 bad parts" in out
+    assert status == 0
+    assert "1 of 1 bad parts" in out
     looks = [recipe.appearance for recipe in load_config(tmp_path / "recipe.yaml").part.products.values()]
     assert [(look.model.weights_sha256, look.weights) for look in looks] == [(checksum_of(weights), None)] * 2
 
@@ -183,8 +186,9 @@ def test_teaching_again_keeps_the_folder_or_says_that_the_look_will_be_plain(cli
     assert cli("teach", "good", "--parts", 2, "--deep", "--config", "job.yaml", "--out", "again.yaml").status == 0
     assert load_config(station / "again.yaml").part.appearance.weights == str(station / "net")
     status, out, err = cli("teach", "good", "--parts", 2, "--config", "job.yaml", "--out", "plain.yaml")
-    assert status == 0 and "To keep one, add --deep" in " ".join((out + err).split())
-    assert "is not deep" in refusal(cli("teach", "good", "--add", "--deep", "--config", "plain.yaml"))
+    assert status == 0
+    assert "To keep one, add --deep" in " ".join((out + err).split())
+    assert "is not deep" in error_text(cli("teach", "good", "--add", "--deep", "--config", "plain.yaml"))
 
 
 @pytest.mark.parametrize(("content", "words"), [(None, "Cannot read the network's"), (b"other", "has the checksum")])
@@ -192,7 +196,7 @@ def test_a_job_needs_the_weights_that_it_was_taught_with(cli, station, content, 
     (station / "net" / FILE).unlink()
     if content:
         (station / "net" / FILE).write_bytes(content)
-    assert words in refusal(cli("inspect", "good/0.png", "--config", "job.yaml"))
+    assert words in error_text(cli("inspect", "good/0.png", "--config", "job.yaml"))
 
 
 def test_teach_refuses_a_file_that_holds_no_such_network(cli, tmp_path):
@@ -200,22 +204,25 @@ def test_teach_refuses_a_file_that_holds_no_such_network(cli, tmp_path):
 
     good = save(tmp_path / "good", [picture(tablet, 0)])
     (tmp_path / FILE).write_text("cut short")
-    assert "is damaged" in refusal(cli("teach", good, "--deep", "--weights", "."))
+    assert "is damaged" in error_text(cli("teach", good, "--deep", "--weights", "."))
     save_file({"embeddings.position_embeddings": np.zeros((1, 1370, 768), np.float32)}, tmp_path / FILE)
-    assert "another network" in refusal(cli("teach", good, "--deep", "--weights", "."))
+    assert "another network" in error_text(cli("teach", good, "--deep", "--weights", "."))
 
 
 @pytest.mark.parametrize("module", ["onnx", "onnxruntime", "safetensors"])
 def test_without_the_extra_the_error_names_it(cli, station, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
-    assert "The extra 'deep' is needed" in refusal(cli("inspect", "good/0.png", "--config", "job.yaml"))
+    assert "The extra 'deep' is needed" in error_text(cli("inspect", "good/0.png", "--config", "job.yaml"))
 
 
-def test_without_a_network_the_error_says_how_to_do_without(spawn, tmp_path):
+def test_offline_the_error_says_how_to_give_the_weights(spawn, tmp_path):
     good = save(tmp_path / "good", [picture(tablet, 0)])
     process = spawn("teach", good, "--deep", env={"HF_HUB_CACHE": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"})
     err = " ".join(process.communicate(timeout=60)[1].split())
-    assert process.returncode == 1 and "not on this computer" in err and "--weights" in err and "Traceback" not in err
+    assert process.returncode == 1
+    assert "not on this computer" in err
+    assert "--weights" in err
+    assert "Traceback" not in err
 
 
 @pytest.mark.parametrize(
@@ -227,7 +234,7 @@ def test_without_a_network_the_error_says_how_to_do_without(spawn, tmp_path):
     ],
 )
 def test_options_that_do_not_go_together_are_refused(cli, tmp_path, options, words):
-    assert words in refusal(cli("teach", save(tmp_path / "good", [picture(tablet, 0)]), *options))
+    assert words in error_text(cli("teach", save(tmp_path / "good", [picture(tablet, 0)]), *options))
 
 
 def test_the_default_look_needs_none_of_the_extra(cli, tmp_path, monkeypatch):

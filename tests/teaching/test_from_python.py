@@ -46,7 +46,8 @@ def verdict(job, image):
     return part.verdict
 
 
-def in_one_buffer(images):
+def through_one_buffer(images):
+    """Yield each image in the same array, as a camera's driver may."""
     buffer = np.empty_like(images[0])
     for image in images:
         buffer[:] = image
@@ -56,16 +57,20 @@ def in_one_buffer(images):
 def test_the_job_judges_the_look_with_no_file_and_nothing_is_printed(good, tmp_path, capfd):
     stain = picture(tablet, 50, "stain")
     job = lastream.teach([*good, stain])
-    assert (verdict(job, picture(tablet, 20)), verdict(job, picture(tablet, 21, "stain"))) == ("PASS", "FAIL")
-    assert (job.parts_used, ["source[8]" in stray.name for stray in job.left_out]) == (8, [True])
-    assert any("Too few" in warning for warning in job.warnings) and "8 used, and 1 left out" in repr(job)
-    assert (list(tmp_path.iterdir()), *capfd.readouterr()) == ([], "", "")
+    assert verdict(job, picture(tablet, 20)) == "PASS"
+    assert verdict(job, picture(tablet, 21, "stain")) == "FAIL"
+    assert job.parts_used == 8
+    assert ["source[8]" in stray.name for stray in job.left_out] == [True]
+    assert any("Too few" in warning for warning in job.warnings)
+    assert "8 used, and 1 left out" in repr(job)
+    assert list(tmp_path.iterdir()) == []
+    assert capfd.readouterr() == ("", "")
 
 
 def test_the_command_and_every_form_of_the_same_pictures_give_one_job(cli, good, taught, tmp_path):
     folder = save(tmp_path / "good", good)
     assert cli("teach", "good", "--out", "command/job.yaml").status == 0
-    forms = [in_one_buffer(good), np.stack(good), map(lastream.Frame, good), sorted(folder.iterdir())]
+    forms = [through_one_buffer(good), np.stack(good), map(lastream.Frame, good), sorted(folder.iterdir())]
     assert {lastream.teach(form).job_id for form in forms} == {taught.job_id}
     assert lastream.teach("good").save("python/job.yaml") == taught.job_id
     for file in (tmp_path / "command").glob("job.*"):
@@ -80,12 +85,13 @@ def test_frames_of_a_belt_give_the_job_of_the_command(cli, frames, tmp_path):
     assert cli("teach", "belt", "--stream", "--no-display").status == 0
     jobs = [
         lastream.teach(frames, stream=True),
-        lastream.teach(in_one_buffer(frames), stream=True),
+        lastream.teach(through_one_buffer(frames), stream=True),
         lastream.teach(lastream.open_source("belt")),
     ]
     assert {job.job_id for job in jobs} == {lastream.Pipeline("recipe.yaml").job_id}
     summary = lastream.run("belt", jobs[0], out="run")
-    assert (summary.verdicts["PASS"], summary.verdicts["FAIL"]) == (jobs[0].parts_used, len(jobs[0].left_out))
+    assert summary.verdicts["PASS"] == jobs[0].parts_used
+    assert summary.verdicts["FAIL"] == len(jobs[0].left_out)
     assert summary.verdicts["PASS"] > 5
 
 
@@ -98,14 +104,16 @@ def test_consecutive_frames_that_are_taken_for_stills_get_a_warning():
 def test_an_example_may_be_boxed_in_a_generators_frame(frames):
     part = next(placed for placed in belt(**WASHERS).placed(30) if 30 < placed.x < 290)
     job = lastream.teach(iter(frames), stream=True, example=(30, part.x - 24, part.y - 24, 48, 48), count_only=True)
-    assert (job.config.part, round(job.config.part_model.radius_px)) == (None, 24)
+    assert job.config.part is None
+    assert round(job.config.part_model.radius_px) == 24
 
 
 def test_an_unreadable_picture_and_an_escape_are_reported(good, tmp_path):
     (save(tmp_path / "good", good) / "9.png").write_text("x")
     job = lastream.teach(Path("good"), bad=good[0])
     assert "bad[0] passes" in job.escapes[0]
-    assert "9.png" in " ".join(job.warnings) and "1 of 9 images" in str(job.error)
+    assert "9.png" in " ".join(job.warnings)
+    assert "1 of 9 images" in str(job.error)
 
 
 def test_parts_are_added_to_a_job_in_memory_or_in_a_file(taught):
@@ -113,7 +121,8 @@ def test_parts_are_added_to_a_job_in_memory_or_in_a_file(taught):
     taught.save("job.yaml")
     in_memory, in_file = (lastream.teach([picture(tablet, 31), tinted], job, add=True) for job in (taught, "job.yaml"))
     assert in_memory.job_id == in_file.job_id != taught.job_id == lastream.Pipeline("job.yaml").job_id
-    assert in_file.parts_used + len(in_file.left_out) == 2 and "Added" in repr(in_file)
+    assert in_file.parts_used + len(in_file.left_out) == 2
+    assert "Added" in repr(in_file)
     with pytest.raises(lastream.LastreamError, match="save the job there"):
         in_file.save("other.yaml")
     rival = lastream.teach(picture(tablet, 32), "job.yaml", add=True)
@@ -140,8 +149,9 @@ def test_saving_is_on_request_versioned_and_guarded_by_the_challenge_set(good, t
 def test_a_masters_calibration_is_that_of_the_command_and_goes_into_a_job(cli, good, tmp_path):
     save(tmp_path / "master", good[:2])
     assert cli("calibrate", "part", "master", "--outer-mm", 20).status == 0
-    found = lastream.calibrate(in_one_buffer(good[:2]), outer_mm=20)
-    assert (found.model, round(found.mm_per_px, 3)) == (read_model(Path("camera.yaml")), 0.2)
+    found = lastream.calibrate(through_one_buffer(good[:2]), outer_mm=20)
+    assert found.model == read_model(Path("camera.yaml"))
+    assert round(found.mm_per_px, 3) == 0.2
     job = lastream.teach(good, calibration=found)
     assert 19.8 < job.config.part.outer_diameter_mm.min < 20 < job.config.part.outer_diameter_mm.max < 20.2
     others = lastream.teach(good, calibration="camera.yaml"), lastream.teach(good, {"calibration": found})
@@ -200,7 +210,7 @@ def test_a_mistake_in_teaching_is_named_in_pythons_terms(source, arguments, word
 
 
 def test_endless_stills_are_refused_before_memory_runs_out(monkeypatch):
-    monkeypatch.setattr("lastream.teaching.footage.MOST_COPIED_BYTES", 1e6)
+    monkeypatch.setattr("lastream.teaching.footage.MAX_COPIED_BYTES", 1e6)
     with pytest.raises(lastream.LastreamError, match="add `stream=True`"):
         lastream.teach(repeat(BLANK))
 

@@ -13,7 +13,9 @@ BELT |= {"min_diameter_px": 52, "max_diameter_px": 52}
 def test_count_only_writes_the_parts_model_and_no_recipe(cli, tmp_path):
     assert cli("teach", sim(**BELT), "--count-only", "--no-display", "--out", "job.yaml").status == 0
     job = load_config(tmp_path / "job.yaml")
-    assert (job.part, job.scene, round(job.part_model.radius_px)) == (None, None, 26)
+    assert job.part is None
+    assert job.scene is None
+    assert round(job.part_model.radius_px) == 26
     assert not list(tmp_path.glob("*.appearance.json"))
     assert cli("run", sim(**BELT), "--config", "job.yaml", "--no-display", "--out", "run").status == 0
     assert "verdict" not in table(tmp_path / "run" / "parts.csv")[0]
@@ -23,11 +25,14 @@ def test_count_only_learns_from_stills(cli, tmp_path):
     folder = saved(tmp_path / "good", [nest(30, x=90 + n, seed=n) for n in range(5)])
     assert cli("teach", folder, "--count-only", "--out", "job.yaml").status == 0
     job = load_config(tmp_path / "job.yaml")
-    assert (job.part, job.part_model.parts, round(job.part_model.radius_px)) == (None, 5, 30)
+    assert job.part is None
+    assert job.part_model.parts == 5
+    assert round(job.part_model.radius_px) == 30
 
 
 @pytest.mark.parametrize("option", [["--products"], ["--add"], ["--bad", "good"]])
 def test_count_only_is_refused_with_what_needs_a_recipe(cli, tmp_path, option):
     saved(tmp_path / "good", [nest(30)])
     status, _, err = cli("teach", "good", "--count-only", *option)
-    assert status and "--count-only writes no recipe" in " ".join(err.split())
+    assert status
+    assert "--count-only writes no recipe" in " ".join(err.split())

@@ -1,4 +1,4 @@
-"""The look is of a part's material and outline, and of nothing round it."""
+"""The appearance check looks at a part's material and outline, and at nothing round it."""
 
 from functools import cache
 
@@ -16,26 +16,31 @@ pytestmark = pytest.mark.slow
 BRASS = (90, 170, 200)
 
 
-def nut(fault):
+def nut_shape(fault=""):
     shape = polygon(60, 6, 0)
     flaws = {
         "worn": lambda dx, dy: np.minimum(shape(dx, dy), 54 - np.hypot(dx, dy)),
         "nick": minus(shape, spot(9, 62, 0)),
     }
-    return [(flaws.get(fault, shape), BRASS)]
+    return flaws.get(fault, shape)
+
+
+def nut(fault):
+    return [(nut_shape(fault), BRASS)]
 
 
 def bored_nut(fault):
-    return [(minus(nut("")[0][0], disc(28)), BRASS), *[(disc(12), BRASS)] * bool(fault)]
+    plug = [(disc(12), BRASS)] if fault else []
+    return [(minus(nut_shape(), disc(28)), BRASS), *plug]
 
 
 @cache
-def result_of(draw):
+def taught_on(draw):
     return teach([picture(draw, seed) for seed in range(24)])
 
 
 def verdicts(draw, images):
-    return [part.verdict for part in judged(result_of(draw), images)]
+    return [part.verdict for part in judged(taught_on(draw), images)]
 
 
 SURROUNDINGS = {
@@ -52,13 +57,13 @@ SURROUNDINGS = {
     ("draw", "fault"), [(tablet, "stain"), (cap, "stroke"), (nut, "nick"), (bored_nut, "plugged"), (flange, "missing")]
 )
 def test_other_surroundings_change_no_verdict(name, draw, fault):
-    images = [picture(draw, 100 + n, fault * (n > 2), **SURROUNDINGS[name]) for n in range(5)]
-    pipeline = lastream.Pipeline({"part": result_of(draw).recipe})
+    images = [picture(draw, 100 + n, fault if n > 2 else "", **SURROUNDINGS[name]) for n in range(5)]
+    pipeline = lastream.Pipeline({"part": taught_on(draw).recipe})
     found = [{part.verdict for part in pipeline.inspect(image).parts} for image in images]
     assert found == [{"PASS"}] * 3 + [{"FAIL"}] * 2
 
 
-def test_a_tint_of_the_part_alone_is_no_white_balance():
+def test_a_tint_of_the_part_alone_is_not_taken_for_white_balance():
     def tinted(_):
         return [(disc(50), np.multiply(WHITE, (0.9, 1, 1.1)))]
 
@@ -67,13 +72,13 @@ def test_a_tint_of_the_part_alone_is_no_white_balance():
 
 @pytest.mark.parametrize("fault", ["worn", "nick"])
 def test_an_outline_is_held_to_the_taught_ones_at_any_turn(fault):
-    assert not result_of(nut).recipe.round
+    assert not taught_on(nut).recipe.round
     assert verdicts(nut, [picture(nut, seed) for seed in range(100, 108)]) == ["PASS"] * 8
     assert verdicts(nut, [picture(nut, seed, fault) for seed in range(100, 108)]) == ["FAIL"] * 8
 
 
 def test_a_nick_is_marked_where_it_is():
-    (part,) = judged(result_of(nut), [picture(nut, 100, "nick")])
+    (part,) = judged(taught_on(nut), [picture(nut, 100, "nick")])
     (mark, *_) = next(seen.marks for seen in part.observations if seen.marks)
     assert np.ptp(mark, axis=0).max() < 40
     assert 45 < np.hypot(*mark.mean(axis=0)) < 62
@@ -84,23 +89,22 @@ def test_an_outline_is_judged_over_a_perforated_belt(colour):
     holes = np.tile(paint(canvas(0, (24, 24)), 12, 12, disc(4), 1), (16, 20))[..., None]
 
     def over_holes(seed, fault=""):
-        cover = paint(canvas(0, holes.shape[:2]), 200 + 7 * seed % 50, 190, turned(nut(fault)[0][0], seed), 1)[
-            ..., None
-        ]
+        shape = turned(nut_shape(fault), seed)
+        cover = paint(canvas(0, holes.shape[:2]), 200 + 7 * seed % 50, 190, shape, 1)[..., None]
         belt = BELT - 45 * holes
         return expose(belt + cover * (np.array(colour) - belt), seed=seed)
 
     result = teach([over_holes(seed) for seed in range(24)])
-    parts = judged(result, [over_holes(seed, "worn" * (seed > 55)) for seed in range(50, 60)])
+    parts = judged(result, [over_holes(seed, "worn" if seed > 55 else "") for seed in range(50, 60)])
     assert [part.verdict for part in parts] == ["PASS"] * 6 + ["FAIL"] * 4
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("", "PASS"), ("worn", "FAIL")])
 @pytest.mark.parametrize("pitch_px", [122, 126, 132, 145])
 def test_an_outline_is_judged_where_a_neighbour_lies_near(fault, verdict, pitch_px):
-    image = paint(canvas(0, (240, 380)), 120, 120, turned(nut(fault)[0][0], 0), 1)
-    cover = paint(image, 120 + pitch_px, 120, turned(nut("")[0][0], 0), 1)[..., None]
-    pipeline = lastream.Pipeline({"part": result_of(nut).recipe})
+    image = paint(canvas(0, (240, 380)), 120, 120, turned(nut_shape(fault), 0), 1)
+    cover = paint(image, 120 + pitch_px, 120, turned(nut_shape(), 0), 1)[..., None]
+    pipeline = lastream.Pipeline({"part": taught_on(nut).recipe})
     parts = pipeline.inspect(expose(BELT + cover * (np.array(BRASS) - BELT))).parts
     assert [part.verdict for part in sorted(parts, key=lambda part: part.x_px)] == [verdict, "PASS"]
 
@@ -108,11 +112,11 @@ def test_an_outline_is_judged_where_a_neighbour_lies_near(fault, verdict, pitch_
 @pytest.mark.parametrize(
     ("crumb", "gap_px"), [(disc(2), 4), (disc(6), 4), (disc(6), 12), (bar(0, 0, 2, 25), 9), (bar(0, 0, 2, 25), 18)]
 )
-def test_a_crumb_near_by_is_not_of_the_outline(gap_px, crumb):
-    cover = paint(canvas(0, (240, 240)), 110, 120, nut("")[0][0], 1)
+def test_a_crumb_near_by_is_not_taken_into_the_outline(gap_px, crumb):
+    cover = paint(canvas(0, (240, 240)), 110, 120, nut_shape(), 1)
     cover = paint(cover, 110 + 60 + gap_px + crumb(0.0, 0.0), 120, crumb, 1)[..., None]
     parts = (
-        lastream.Pipeline({"part": result_of(nut).recipe})
+        lastream.Pipeline({"part": taught_on(nut).recipe})
         .inspect(expose(BELT + cover * (np.array(BRASS) - BELT)))
         .parts
     )
@@ -147,7 +151,8 @@ def test_a_speck_of_4_px_is_seen_on_a_lid_of_any_size(radius):
     ("shows_at", "verdict"), [(range(0), "PASS"), (range(200, 600), "FAIL"), (range(200), "FAIL")], ids=str
 )
 def test_a_defect_that_shows_only_on_entry_or_only_at_the_line_fails(shows_at, verdict):
-    pipeline, parts = lastream.Pipeline({"part": result_of(tablet).recipe}), []
+    pipeline = lastream.Pipeline({"part": taught_on(tablet).recipe})
+    parts = []
     for x in range(-60, 600, 12):
         image = paint(canvas(BELT, (160, 540)), x, 80, disc(50), WHITE[0])
         if x in shows_at:

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.slow
 
 
 def speckled(fault):
-    return [*tablet(""), *[(spot(4, 25, 0), (202,) * 3)] * bool(fault)]
+    faint_speck = [(spot(4, 25, 0), (202,) * 3)] if fault else []
+    return [*tablet(""), *faint_speck]
 
 
 def verdicts(cli, tmp_path, folder):
@@ -34,7 +35,9 @@ def good(tmp_path):
 def test_the_yield_and_the_bad_parts_are_reported(cli, tmp_path, good):
     bad = save(tmp_path / "bad", [picture(tablet, 20, "speck"), picture(tablet, 21, "stain")])
     status, out, _ = cli("teach", good, "--bad", bad)
-    assert (status, "12 of 12 good parts passed" in out, "2 of 2 bad parts" in out) == (0, True, True)
+    assert status == 0
+    assert "12 of 12 good parts passed" in out
+    assert "2 of 2 bad parts" in out
     assert verdicts(cli, tmp_path, bad) == ["FAIL", "FAIL"]
     crops = sorted(path.name for path in (tmp_path / "out/rejects").iterdir())
     assert sorted(path.name for path in (tmp_path / "out/marked").iterdir()) == crops
@@ -43,8 +46,12 @@ def test_the_yield_and_the_bad_parts_are_reported(cli, tmp_path, good):
 def test_a_bad_part_that_passes_or_is_not_found_is_named_and_is_an_error(cli, tmp_path, good):
     bad = save(tmp_path / "bad", [picture(tablet, 20, "speck"), picture(tablet, 21), picture(lambda _: [], 22)])
     status, out, err = cli("teach", good, "--bad", bad)
-    assert (status, out.count("ESCAPE"), "1.png passes" in out, "found in 2.png" in out) == (1, 2, True, True)
-    assert ("does not reject 2 bad parts" in err, "ESCAPE" in (tmp_path / "recipe.yaml").read_text()) == (True, True)
+    assert status == 1
+    assert out.count("ESCAPE") == 2
+    assert "1.png passes" in out
+    assert "found in 2.png" in out
+    assert "does not reject 2 bad parts" in err
+    assert "ESCAPE" in (tmp_path / "recipe.yaml").read_text()
 
 
 def test_a_faint_defect_that_is_shown_tightens_the_limit(cli, tmp_path, good):
@@ -52,7 +59,8 @@ def test_a_faint_defect_that_is_shown_tightens_the_limit(cli, tmp_path, good):
     assert cli("teach", good).status == 0
     assert verdicts(cli, tmp_path, bad) == ["PASS", "PASS"]
     assert cli("teach", good, "--bad", bad, "--overwrite").status == 0
-    assert (verdicts(cli, tmp_path, bad), set(verdicts(cli, tmp_path, good))) == (["FAIL", "FAIL"], {"PASS"})
+    assert verdicts(cli, tmp_path, bad) == ["FAIL", "FAIL"]
+    assert set(verdicts(cli, tmp_path, good)) == {"PASS"}
 
 
 def test_rejects_that_prove_good_are_added_unless_bad_parts_would_then_pass(cli, tmp_path, good):
@@ -60,17 +68,21 @@ def test_rejects_that_prove_good_are_added_unless_bad_parts_would_then_pass(cli,
         return [*tablet(""), (spot(6, 20, 0), (197, 197, 197))]
 
     later = save(tmp_path / "later", [picture(stamped, seed) for seed in range(40, 44)])
-    model, stained = tmp_path / "recipe.appearance.json", save(tmp_path / "bad", [picture(tablet, 1, "stain")])
+    model = tmp_path / "recipe.appearance.json"
+    stained = save(tmp_path / "bad", [picture(tablet, 1, "stain")])
     assert cli("teach", good).status == 0
     assert verdicts(cli, tmp_path, later) == ["FAIL"] * 4
     before = model.read_text()
     status, _, err = cli("teach", "out/rejects", "--add", "--config", "recipe.yaml", "--bad", later)
-    assert (status, "unchanged" in err, model.read_text()) == (1, True, before)
+    assert status == 1
+    assert "unchanged" in err
+    assert model.read_text() == before
     assert cli("teach", "out/rejects", "--add", "--config", "recipe.yaml", "--bad", stained).status == 0
     assert verdicts(cli, tmp_path, save(tmp_path / "more", [picture(stamped, 60)])) == ["PASS"]
     assert model.read_text() != before
     status, _, err = cli("teach", stained, "--add", "--config", "recipe.yaml")
-    assert (status, "Not added, as it scores" in err) == (1, True)
+    assert status == 1
+    assert "Not added, as it scores" in err
 
 
 def test_only_a_new_escape_refuses_an_addition(cli, tmp_path, good):
@@ -81,7 +93,8 @@ def test_only_a_new_escape_refuses_an_addition(cli, tmp_path, good):
 
 def test_parts_are_added_to_their_own_product(cli, tmp_path):
     def small(fault):
-        return [(disc(38), WHITE), *[(spot(6, 20, 0), (197, 197, 197))] * bool(fault)]
+        stamp = [(spot(6, 20, 0), (197, 197, 197))] if fault else []
+        return [(disc(38), WHITE), *stamp]
 
     both = save(tmp_path / "both", [picture(draw, seed) for seed in range(12) for draw in (tablet, small)])
     stamped = save(tmp_path / "stamped", [picture(small, seed, "stamp") for seed in range(40, 44)])
@@ -99,18 +112,23 @@ def test_two_looks_are_named_and_shown(cli, tmp_path):
 
     shown = save(tmp_path / "shown", [picture(upside_down if seed % 7 < 3 else cap, seed) for seed in range(28)])
     status, out, _ = cli("teach", shown)
-    assert (status, "two looks" in out, "16 are like" in " ".join(out.split())) == (0, True, True)
+    assert status == 0
+    assert "two looks" in out
+    assert "16 are like" in " ".join(out.split())
     printed, blank = np.vsplit(cv2.imread(str(tmp_path / "recipe.appearance.png")), 2)
-    assert (printed[..., 0].max() > 180, blank[..., 0].max() > 180) == (True, False)
+    assert printed[..., 0].max() > 180
+    assert not (blank[..., 0].max() > 180)
 
 
 def test_one_look_gets_no_warning_and_stills_no_advice_on_motion(cli, tmp_path):
     out = cli("teach", save(tmp_path / "caps", [picture(cap, seed) for seed in range(28)])).out
-    assert ("Warning" in out, "Motion" in out, "Focus" in out) == (False, False, True)
+    assert "Warning" not in out
+    assert "Motion" not in out
+    assert "Focus" in out
     assert not (tmp_path / "recipe.appearance.png").exists()
 
 
-def test_many_pictures_of_few_parts_promise_little(cli, tmp_path):
+def test_many_pictures_of_few_parts_lower_the_expected_yield(cli, tmp_path):
     shots = [expose(picture(cap, seed).astype(np.float32), seed=shot) for seed in range(3) for shot in range(10)]
     out = " ".join(cli("teach", save(tmp_path / "shots", shots)).out.split())
     assert "pictures of only 3" in out
@@ -118,7 +136,7 @@ def test_many_pictures_of_few_parts_promise_little(cli, tmp_path):
     assert len(cv2.imread(str(tmp_path / "recipe.appearance.png"))) == 3 * 128
 
 
-def test_a_second_row_for_a_piece_of_a_good_part_counts_against_the_promise(cli, tmp_path):
+def test_a_second_record_for_a_piece_of_a_good_part_lowers_the_expected_yield(cli, tmp_path):
     def with_crumb(_):
         return [*tablet(""), (bar(72, 0, 7, 14), WHITE)]
 
@@ -149,9 +167,13 @@ def test_a_model_that_cannot_be_used_is_a_clear_error(cli, tmp_path, good, chang
     model = tmp_path / "recipe.appearance.json"
     shutil.rmtree(tmp_path / ".lastream-versions")  # as when the job was copied without its history
     text = change(model.read_text())
-    model.unlink() if text is None else model.write_bytes(text.encode())
+    if text is None:
+        model.unlink()
+    else:
+        model.write_bytes(text.encode())
     status, _, err = cli("inspect", good / "0.png", "--config", "recipe.yaml", "--out", "out")
-    assert (status, words is None or words in " ".join(err.split())) == (int(bool(words)), True), err
+    assert status == (1 if words else 0), err
+    assert words is None or words in " ".join(err.split())
     assert cli("teach", good, "--parts", 2, "--config", "recipe.yaml", "--overwrite").status == 0
 
 

@@ -14,10 +14,11 @@ from tests.peers import free_port
 
 
 class Line:
-    """A run with a page, in this process. It has not started yet."""
+    """A production line: a run with a live page, in this process. It has not started yet."""
 
     def __init__(self, folder, source, job, port, checks, out="run", lot=None):
-        self.port, self.job = port or free_port(), folder / "job.yaml"
+        self.port = port or free_port()
+        self.job = folder / "job.yaml"
         self.url = f"http://127.0.0.1:{self.port}/"
         self.job.write_text(job or "{}", encoding="utf-8")
         config = load_config(self.job)
@@ -25,8 +26,10 @@ class Line:
         self.source = open_source(str(source), config.source, config.simulator)
         options = RunOptions(out=folder / out, config_file=self.job, web_port=self.port, lot=lot)
         self.run = Run(self.source, Job(Version(config, "job"), checks), options)
-        self.station, self.parts_csv = self.run.station, folder / out / "parts.csv"
-        self._started, self.totals = False, None
+        self.station = self.run.station
+        self.parts_csv = folder / out / "parts.csv"
+        self.totals = None
+        self._started = False
 
     def start(self):
         self._started = True
@@ -45,6 +48,7 @@ class Line:
             return answer.status, answer.read()
 
     def figures(self):
+        """Return the JSON of the page's next update."""
         return json.loads(self.request("/live")[1].partition(b"\n")[0])
 
 

@@ -24,7 +24,7 @@ RECIPE = "calibration: {mm_per_px: 0.25}\npart: {outer_diameter_mm: {min: 11.7, 
 MARKUP = "<b>x</b>"
 
 
-def reach(page, state):
+def wait_for_state(page, state):
     page.wait_for_selector(f"body[data-state={state}]")
 
 
@@ -32,25 +32,25 @@ def texts(page, selector):
     return page.locator(selector).all_text_contents()
 
 
-def listed(page, name):
+def counts_in(page, name):
     return dict(zip(texts(page, f"#{name} dt"), map(int, texts(page, f"#{name} dd")), strict=True))
 
 
 def watch_to_the_end(page, line):
-    """Gives the rows of the parts that crossed."""
+    """Start the run with the page open, wait for its end, and return the rows of the parts that crossed."""
     page.goto(line.url)
     page.wait_for_selector("#run:has-text('Run')")
     assert page.inner_text("#state").startswith("Starting")
     assert line.start().station.done.wait(60)
     line.finish()
-    reach(page, "ended")
+    wait_for_state(page, "ended")
     rows = table(line.parts_csv)
     crossed = [row for row in rows if row["crossed"] == "true"]
     assert texts(page, "#counted, #uncrossed") == [str(len(crossed)), str(len(rows) - len(crossed))]
     return crossed
 
 
-def charted(page):
+def charted_diameters(page):
     pairs = (title.removeprefix("Part ").split(": ") for title in texts(page, ".outer_diameter title"))
     return {part: float(value) for part, value in pairs}
 
@@ -59,12 +59,15 @@ def test_the_numbers_are_those_of_parts_csv(page, open_line):
     line = open_line(sim(frames=240, bad_share=0.4, min_fault_px=3, max_fault_px=4, **WASHERS), RECIPE)
     rows = watch_to_the_end(page, line)
     verdicts = Counter(row["verdict"] for row in rows)
-    assert verdicts["PASS"] > 2 < verdicts["FAIL"]
+    assert verdicts["PASS"] > 2
+    assert verdicts["FAIL"] > 2
     for verdict in ("PASS", "FAIL", "UNKNOWN"):
         assert page.inner_text(f"#{verdict}") == str(verdicts[verdict])
     assert page.inner_text("#yield") == f"{math.floor(1000 * verdicts['PASS'] / len(rows)) / 10}%"
-    assert listed(page, "reasons") == Counter(name.replace("_", " ") for row in rows for name in row["reasons"].split())
-    assert charted(page) == {
+    assert counts_in(page, "reasons") == Counter(
+        name.replace("_", " ") for row in rows for name in row["reasons"].split()
+    )
+    assert charted_diameters(page) == {
         row["part_id"]: float(row["outer_diameter_mm"]) for row in rows if row["outer_diameter_mm"]
     }
     assert texts(page, ".outer_diameter text.limit") == ["11.7", "12.3"]
@@ -80,12 +83,14 @@ def test_the_numbers_are_those_of_parts_csv(page, open_line):
 
 
 def test_with_no_recipe_it_counts_and_a_file_name_stays_text(page, open_line, tmp_path):
-    frames, simulated = tmp_path / MARKUP, belt(frames=60, **WASHERS)
+    frames = tmp_path / MARKUP
+    simulated = belt(frames=60, **WASHERS)
     frames.mkdir(parents=True)
     for index in range(60):
         cv2.imwrite(str(frames / f"{index:03}.png"), simulated.render(index))
     rows = watch_to_the_end(page, open_line(frames))
-    assert rows and charted(page) == pytest.approx(
+    assert rows
+    assert charted_diameters(page) == pytest.approx(
         {r["part_id"]: float(r["outer_diameter_px"]) for r in rows}, abs=1e-3
     )
     assert page.inner_text("#source").endswith(MARKUP)
@@ -98,12 +103,13 @@ def test_classes_are_counted_and_their_names_stay_text(page, open_line, tmp_path
     job = "simulator: {seed: 3, frames: 90, bad_share: 0.7, faults: [nut]}\n"
     rows = watch_to_the_end(page, open_line("sim:", job + "identify: {model: model.json}\npart: {class: washer}"))
     classes = Counter(row["class"] for row in rows if not row.get("piece_of"))
-    assert classes[MARKUP] and Counter(listed(page, "classes")) == classes
+    assert classes[MARKUP]
+    assert Counter(counts_in(page, "classes")) == classes
     assert MARKUP in page.inner_text("#rejects")
     assert not page.locator("b", has_text="x").count()
 
 
-def test_limits_follow_a_reload_and_a_doubtful_part_is_no_pass(page, open_line):
+def test_limits_follow_a_reload_and_a_part_on_a_limit_is_unknown(page, open_line):
     line = open_line(sim(**WASHERS), RECIPE).start()
     page.goto(line.url)
     page.wait_for_selector("path.part.PASS", state="attached")
@@ -113,37 +119,48 @@ def test_limits_follow_a_reload_and_a_doubtful_part_is_no_pass(page, open_line):
     page.wait_for_selector("#run:has-text('recipe 2')")
     page.wait_for_selector("#rejects li.UNKNOWN")
     assert texts(page, ".outer_diameter text.limit") == ["11.7", "12"]
-    assert page.locator("path.part.UNKNOWN").count() and page.inner_text("#yield") != "100.0%"
+    assert page.locator("path.part.UNKNOWN").count()
+    assert page.inner_text("#yield") != "100.0%"
     assert page.inner_text("#job-id") != first
-    assert first in page.inner_text("#earlier-rows") and texts(page, "#earlier-rows td")[-1] == "100.0%"
+    assert first in page.inner_text("#earlier-rows")
+    assert texts(page, "#earlier-rows td")[-1] == "100.0%"
 
 
 def test_faults_never_look_like_an_empty_belt(page, open_line, monkeypatch):
     line = open_line(sim(**WASHERS), RECIPE).start()
     page.goto(line.url)
-    reach(page, "running")
-    assert page.inner_text("#p99").endswith(" ms") and not page.inner_text("#veil")
+    wait_for_state(page, "running")
+    assert page.inner_text("#p99").endswith(" ms")
+    assert not page.inner_text("#veil")
     assert "allow_commands" in page.inner_text("#read-only")
     assert not any(page.is_visible(part) for part in ("#lot-name", "#begin-check"))
 
     line.station.health.watch(Fault.LIGHTING, lambda: MARKUP)
-    reach(page, "fault")
+    wait_for_state(page, "fault")
     assert texts(page, "#state, #causes") == ["Fault: still counting", f"lighting: {MARKUP}"]
 
-    moving, answer = threading.Event(), Pipeline.step
-    monkeypatch.setattr(Pipeline, "step", lambda *both, **how: moving.wait(30) and answer(*both, **how))
-    reach(page, "blind")
+    moving = threading.Event()
+    real_step = Pipeline.step
+
+    def stuck_step(*arguments, **options):
+        moving.wait(30)
+        return real_step(*arguments, **options)
+
+    monkeypatch.setattr(Pipeline, "step", stuck_step)
+    wait_for_state(page, "blind")
     assert page.inner_text("#state") == "Stuck: not counting"
     moving.set()
-    reach(page, "fault")
+    wait_for_state(page, "fault")
 
     def unplugged(source):
         raise SourceError("The cable is out.")
 
     monkeypatch.setattr(type(line.source), "read", unplugged)
-    reach(page, "blind")
-    assert page.inner_text("#state") == "No picture: not counting" and "The cable is out." in page.inner_text("#causes")
-    assert page.inner_text("#veil") and not any(map(str.isdigit, "".join(texts(page, "#in-view, #fps, #p99"))))
+    wait_for_state(page, "blind")
+    assert page.inner_text("#state") == "No picture: not counting"
+    assert "The cable is out." in page.inner_text("#causes")
+    assert page.inner_text("#veil")
+    assert not any(map(str.isdigit, "".join(texts(page, "#in-view, #fps, #p99"))))
 
 
 def test_a_killed_station_shows_as_such_and_the_page_follows_the_next(page, spawn, open_line):
@@ -151,26 +168,28 @@ def test_a_killed_station_shows_as_such_and_the_page_follows_the_next(page, spaw
     station = spawn("run", sim(), "--no-display", "--web", port)
     wait_until(lambda: listens(port))
     page.goto(f"http://127.0.0.1:{port}/")
-    reach(page, "running")
+    wait_for_state(page, "running")
     first = page.inner_text("#run")
     station.kill()
-    reach(page, "offline")
-    assert page.inner_text("#veil") == "Not live" and "These figures are from" in page.inner_text("#causes")
+    wait_for_state(page, "offline")
+    assert page.inner_text("#veil") == "Not live"
+    assert "These figures are from" in page.inner_text("#causes")
     assert not any(map(str.isdigit, page.inner_text("#fps")))
     assert f"http://127.0.0.1:{port}/ for this machine only" in station.communicate()[1]
     open_line(sim(), port=port).start()
-    reach(page, "running")
+    wait_for_state(page, "running")
     assert page.inner_text("#run") != first
 
 
-def test_a_run_with_only_a_python_check_shows_its_verdicts_and_its_word(page, open_line):
+def test_a_run_with_only_a_python_check_shows_its_verdicts_and_its_reason(page, open_line):
     line = open_line(sim(frames=120, **WASHERS), checks=[lambda view: None if view.part.id % 2 else "Tâche bleue"])
     rows = watch_to_the_end(page, line)
     failed = sum(row["verdict"] == "FAIL" for row in rows)
     assert [page.inner_text(name) for name in ("#PASS", "#FAIL")] == [str(len(rows) - failed), str(failed)]
-    assert page.is_visible("#yield") and page.is_visible("#rejects li img")
-    assert listed(page, "reasons") == {"Tâche bleue": failed}
-    assert charted(page) == {row["part_id"]: float(row["outer_diameter_px"]) for row in rows}
+    assert page.is_visible("#yield")
+    assert page.is_visible("#rejects li img")
+    assert counts_in(page, "reasons") == {"Tâche bleue": failed}
+    assert charted_diameters(page) == {row["part_id"]: float(row["outer_diameter_px"]) for row in rows}
 
 
 def test_rejects_can_be_held_filtered_gone_back_through_and_enlarged(page, open_line):
@@ -180,9 +199,11 @@ def test_rejects_can_be_held_filtered_gone_back_through_and_enlarged(page, open_
     wait_until(lambda: line.figures()["counted"] > 34)
     page.click("#hold")
     page.wait_for_selector("#older")
-    first, counted = texts(page, "#rejects li"), line.figures()["counted"]
+    first = texts(page, "#rejects li")
+    counted = line.figures()["counted"]
     wait_until(lambda: line.figures()["counted"] > counted + 2)
-    assert texts(page, "#rejects li") == first and len(first) == 24
+    assert texts(page, "#rejects li") == first
+    assert len(first) == 24
     page.click("#older")
     page.wait_for_selector("#older", state="hidden")
     oldest = next(row for row in table(line.parts_csv) if row["crossed"] == "true")
@@ -190,40 +211,42 @@ def test_rejects_can_be_held_filtered_gone_back_through_and_enlarged(page, open_
     page.select_option("#reason", "burr")
     wait_until(lambda: all("outer rim" in card for card in texts(page, "#rejects li")))
     page.locator("#rejects li").last.click()
-    assert "is over 0.4" in page.inner_text("#large") and page.locator("#large img").bounding_box()["width"] > 500
+    assert "is over 0.4" in page.inner_text("#large")
+    assert page.locator("#large img").bounding_box()["width"] > 500
     picture = cv2.imdecode(np.frombuffer(line.request("/" + page.get_attribute("#large img", "src"))[1], np.uint8), 1)
     assert (picture[..., 2].astype(int) - picture[..., 1] > 60).sum() > 20  # the red ring
 
 
 @pytest.mark.parametrize(("width", "height"), [(1280, 720), (1920, 1080), (3840, 2160), (360, 740)])
-def test_a_wall_needs_no_scrolling_and_a_phone_shows_rejects_early(page, open_line, width, height):
+def test_a_wall_screen_needs_no_scrolling_and_a_phone_shows_rejects_near_the_top(page, open_line, width, height):
     line = open_line(sim(frames=150, paced=False, bad_share=0.7, min_fault_px=3, **WASHERS), RECIPE)
     page.set_viewport_size({"width": width, "height": height})
     watch_to_the_end(page, line)
     card = page.locator("#rejects li").first.bounding_box()
-    assert card["y"] + card["height"] < height and page.evaluate("document.documentElement.scrollWidth") == width
+    assert card["y"] + card["height"] < height
+    assert page.evaluate("document.documentElement.scrollWidth") == width
     assert width < 1000 or page.evaluate("document.documentElement.scrollHeight") == height
 
 
-def test_a_stopped_belt_and_an_error_are_named_and_an_end_expires(page, open_line, monkeypatch):
+def test_a_stopped_belt_and_an_error_are_named_and_an_ended_run_later_shows_as_offline(page, open_line, monkeypatch):
     line = open_line(sim(speed_px_per_frame=0, start_fill=1)).start()
     page.clock.install()
     page.goto(line.url)
-    reach(page, "still")
+    wait_for_state(page, "still")
     monkeypatch.setattr(Pipeline, "run_deferred", lambda _: 1 / 0)
     line.station.done.wait(60)
     line.finish()
-    reach(page, "failed")
+    wait_for_state(page, "failed")
     assert "division by zero" in page.inner_text("#causes")
     page.clock.fast_forward(20_000)
-    reach(page, "offline")
+    wait_for_state(page, "offline")
     assert "no other has begun. division by zero" in page.inner_text("#causes")
 
 
 def test_a_slow_link_gets_smaller_pictures_and_no_alarm(page, open_line):
     line = open_line(sim(noise_levels=8)).start()
     page.goto(line.url)
-    reach(page, "running")
+    wait_for_state(page, "running")
     link = {"offline": False, "latency": 0, "downloadThroughput": 20_000, "uploadThroughput": 20_000}
     noting = "() => (window.alarm ||= document.body.dataset.state === 'offline')"
     page.evaluate(f"new MutationObserver({noting}).observe(document.body, {{attributes: true}})")
@@ -246,11 +269,12 @@ def test_the_page_triggers_and_lists_a_picture_with_too_few_parts(page, open_lin
         sim(), "counting: {mode: triggered, expect_parts: 50}\noutputs: {web: {allow_commands: true}}"
     ).start()
     page.goto(line.url)
-    reach(page, "running")
+    wait_for_state(page, "running")
     page.click("#trigger")
     page.wait_for_selector("#rejects li:has-text('where 50 belong') img")
     assert texts(page, "#what, #counted, #FAIL") == ["Triggers", "1", "1"]
-    assert page.inner_text("#result-verdict") == "FAIL" and not page.inner_text("#veil")
+    assert page.inner_text("#result-verdict") == "FAIL"
+    assert not page.inner_text("#veil")
 
     line.station.hold(True)  # as in a changeover, when a trigger gets no picture
     line.station.trigger()

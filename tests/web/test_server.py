@@ -13,7 +13,7 @@ import pytest
 
 from lastream.outputs.crops import thumbnail
 from lastream.outputs.display import Display
-from lastream.web.rejects import QUALITY, THUMBNAIL_PX
+from lastream.web.rejects import JPEG_QUALITY, THUMBNAIL_PX
 from tests.peers import free_port, listening_addresses, listens, needs
 from tests.runs import PACKAGE, ROOT, sim, table, wait_until
 
@@ -25,12 +25,12 @@ RECIPE = "part: {outer_diameter_px: {min: 47, max: 49}, rim_defect_px: {max: 1.5
 SORTING = "\ncounting: {lanes: 2, batch: 2}\ngrades: {by: x_px, from: {010: 0}}"
 
 
-def samples(line):
+def metrics_of(line):
     lines = line.request("/metrics")[1].decode().splitlines()
     return {name: float(value) for name, value in (text.rsplit(" ", 1) for text in lines if text[0] != "#")}
 
 
-def pass_frames(line, count):
+def wait_for_frames(line, count):
     target = line.station.health.frames + count
     wait_until(lambda: line.station.health.frames > target)
 
@@ -40,12 +40,12 @@ def test_metrics_are_valid_and_agree_with_the_tables(open_line, tmp_path):
     model = (ROOT / "config/examples/fasteners.json").read_text().replace('"nut"', r'"a \"b\" \\ <é>"')
     (tmp_path / "model.json").write_text(model, encoding="utf-8")
     line = open_line(sim(frames=120, **BELT), RECIPE + "\nidentify: {model: model.json}" + SORTING)
-    assert samples(line)["lastream_ready"] == samples(line)['lastream_classes_total{class="washer"}'] == 0
+    assert metrics_of(line)["lastream_ready"] == metrics_of(line)['lastream_classes_total{class="washer"}'] == 0
     line.start()
-    wait_until(lambda: samples(line)["lastream_ready"])
+    wait_until(lambda: metrics_of(line)["lastream_ready"])
     line.station.done.wait(60)
     line.figures()
-    found = samples(line)
+    found = metrics_of(line)
     subprocess.run(["promtool", "check", "metrics"], input=line.request("/metrics")[1], check=True)
     line.finish()
     crossed = [row for row in table(line.parts_csv) if row["crossed"] == "true"]
@@ -78,14 +78,21 @@ def test_it_serves_only_the_page_and_only_on_loopback(open_line):
 
 
 def test_a_picture_is_drawn_only_for_viewers_and_once_for_all(open_line, monkeypatch):
-    line, drawn, draw = open_line(sim()), [], Display.draw
-    monkeypatch.setattr(Display, "draw", lambda *arguments: drawn.append(1) or draw(*arguments))
-    pass_frames(line.start(), 30)
+    line = open_line(sim())
+    drawn = []
+    real_draw = Display.draw
+
+    def counted_draw(*arguments):
+        drawn.append(1)
+        return real_draw(*arguments)
+
+    monkeypatch.setattr(Display, "draw", counted_draw)
+    wait_for_frames(line.start(), 30)
     line.request("/metrics")
     assert not drawn
     with ThreadPoolExecutor(6) as viewers:
         updates = list(viewers.map(lambda _: line.request("/live")[1], range(24)))
-    pass_frames(line, 30)
+    wait_for_frames(line, 30)
     assert len(drawn) == len(set(updates)) < 12
 
 
@@ -98,7 +105,7 @@ def test_stalled_viewers_hold_up_nothing_and_make_way(open_line, monkeypatch):
         for viewer in stalled[2:]:
             viewer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             viewer.sendall(b"GET /live HTTP/1.1\r\nHost: localhost\r\n\r\n" * 50)
-        pass_frames(line, 40)
+        wait_for_frames(line, 40)
         assert line.figures()["state"] == "running"
         line.finish()
     assert not any(output.lost or output.failed for output in line.totals.outputs)
@@ -134,21 +141,25 @@ def test_a_port_in_use_is_an_error_before_any_folder(cli, tmp_path):
         (tmp_path / "job.yaml").write_text(f"outputs: {{web: {{port: {port}}}}}")
         for options in (("run", sim(), "--config", "job.yaml"), ("demo", "--web", port)):
             outcome = cli(*options, "--out", "run")
-            assert outcome.status == 1 and f"port {port}: Address already in use" in " ".join(outcome.err.split())
+            assert outcome.status == 1
+            assert f"port {port}: Address already in use" in " ".join(outcome.err.split())
     assert not (tmp_path / "run").exists()
 
 
 def test_a_missing_extra_is_an_error_before_any_folder(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tornado", None)
     outcome = cli("run", sim(), "--web", free_port(), "--out", "run")
-    assert outcome.status == 1 and "extra 'web'" in outcome.err and not (tmp_path / "run").exists()
+    assert outcome.status == 1
+    assert "extra 'web'" in outcome.err
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_large_12_bit_crop_becomes_a_small_bright_thumbnail():
     picture = cv2.imdecode(
-        np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16), THUMBNAIL_PX, QUALITY), np.uint8), 0
+        np.frombuffer(thumbnail(np.full((1000, 2000), 4000, np.uint16), THUMBNAIL_PX, JPEG_QUALITY), np.uint8), 0
     )
-    assert picture.shape == (160, 320) and picture.min() > 240
+    assert picture.shape == (160, 320)
+    assert picture.min() > 240
 
 
 @needs("promtool")
@@ -157,7 +168,7 @@ def test_metrics_count_the_reasons_of_a_python_check(open_line):
     assert line.station.done.wait(60)
     counted = line.figures()["counted"]
     subprocess.run(["promtool", "check", "metrics"], input=line.request("/metrics")[1], check=True)
-    found = samples(line)
+    found = metrics_of(line)
     assert found['lastream_reasons_total{reason="Tâche"}'] == found['lastream_verdicts_total{verdict="FAIL"}']
     assert found["lastream_parts_total"] == found['lastream_verdicts_total{verdict="FAIL"}'] == counted > 0
 
@@ -191,4 +202,5 @@ def test_off_loopback_commands_need_a_secret(open_line, monkeypatch):
         sim(), "counting: {mode: triggered}\noutputs: {web: {host: 0.0.0.0, allow_commands: true}}"
     ).start()
     status, why = line.request("/trigger", "POST", **{"X-Lastream": "-"})
-    assert status == 403 and b"needs a secret" in why
+    assert status == 403
+    assert b"needs a secret" in why

@@ -1,38 +1,46 @@
-// What the live page and the set-up share. Whatever comes from the station is set as text, never as markup.
+// Helpers that the live page and the set-up share. Whatever comes from the station is set as text, never as markup.
+const NEWLINE = 10;
+
 export const byId = (id) => document.getElementById(id);
-export const whole = (number) => number.toLocaleString("en-US");
-export const words = (name) => name.replaceAll("_", " ");
+export const formatCount = (number) => number.toLocaleString("en-US");
+export const inWords = (name) => name.replaceAll("_", " ");
 
 export function element(tag, ...children) {
-  const made = document.createElement(tag);
+  return elementWith(tag, {}, ...children);
+}
+
+export function elementWith(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
 }
 
-export function shape(tag, attributes, ...children) {
+export function svgElement(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.append(...children);
   return made;
 }
 
-export function put(id, text) {
+export function setText(id, text) {
   const target = byId(id);
   if (target.textContent !== text) target.textContent = text;
-  target.style.setProperty("--letters", text.length); // a long figure shrinks to fit
+  target.style.setProperty("--letters", text.length); // the style sheet shrinks a long figure to fit
 }
 
-// Only when the items have changed, so that what is being typed or dragged stays.
-export function fill(id, items, make) {
-  const [target, content] = [byId(id), JSON.stringify(items)];
-  if (target.filledWith !== content) target.replaceChildren(...items.map(make));
+// Gives the element a child for each item. The children are replaced only if the items have changed, so that what is
+// being typed or dragged stays.
+export function setChildren(id, items, makeChild) {
+  const target = byId(id);
+  const content = JSON.stringify(items);
+  if (target.filledWith !== content) target.replaceChildren(...items.map(makeChild));
   target.filledWith = content;
 }
 
-// An answer of one line of JSON and then a JPEG, so that the two always belong together.
-export async function figuresAndPicture(answer) {
-  const bytes = new Uint8Array(await answer.arrayBuffer());
-  const lineEnd = bytes.indexOf(10);
+// Splits a response of one line of JSON and then a JPEG. They are sent together so that they always match.
+export async function figuresAndPicture(response) {
+  const bytes = new Uint8Array(await response.arrayBuffer());
+  const lineEnd = bytes.indexOf(NEWLINE);
   const jpeg = bytes.subarray(lineEnd + 1);
   return {
     figures: JSON.parse(new TextDecoder().decode(bytes.subarray(0, lineEnd))),
@@ -40,15 +48,18 @@ export async function figuresAndPicture(answer) {
   };
 }
 
-// A request that only our own page can make. It asks for the station's secret if there is one.
-export async function guarded(path, options = {}) {
+// Fetches with the header that only our own page can send, and asks the user for the station's secret if it is needed.
+// A refusal is thrown as an Error that has the response's `status`.
+export async function fetchWithSecret(path, options = {}) {
+  const storedSecret = () => sessionStorage.getItem("secret") ?? "none";
   for (;;) {
-    const secret = sessionStorage.getItem("secret") ?? "none";
-    const answer = await fetch(path, { ...options, headers: { "X-Lastream": encodeURIComponent(secret) } });
-    if (answer.ok) return answer;
-    const isTyped = secret !== (sessionStorage.getItem("secret") ?? "none"); // meanwhile, for another request
-    const typed = answer.status === 401 && !isTyped ? prompt("The station's secret") : null;
-    if (typed) sessionStorage.setItem("secret", typed.trim());
-    else if (answer.status !== 401 || !isTyped) throw Object.assign(new Error(await answer.text()), { status: answer.status });
+    const secret = storedSecret();
+    const response = await fetch(path, { ...options, headers: { "X-Lastream": encodeURIComponent(secret) } });
+    if (response.ok) return response;
+    const needsSecret = response.status === 401;
+    if (needsSecret && storedSecret() !== secret) continue; // it was typed meanwhile, for another request
+    const typed = needsSecret ? prompt("Enter the station's secret") : null;
+    if (!typed) throw Object.assign(new Error(await response.text()), { status: response.status });
+    sessionStorage.setItem("secret", typed.trim());
   }
 }

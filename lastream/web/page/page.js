@@ -1,63 +1,67 @@
-// Asks for one update after another. The station answers each request with its next update.
+// The live page's loop. It asks for one update after another, and the station answers each request with its next.
 import { figuresAndPicture } from "./elements.js";
-import { show, showSilence } from "./show.js";
+import { showOffline, showUpdate } from "./show.js";
 
-const STALE_MS = 3000;
-const SLOW_MS = 1000; // an update that takes longer has the next ones made smaller
-const RECOVERY_MS = 30000; // after which a full one is tried again
-const ENDED_MS = 15000; // for which "ended" is enough, before it says that there is no contact
-const GIVE_UP_MS = 20000;
+const STALE_MS = 3000; // after this long with no data, the page says that the station does not answer
+const ENDED_STALE_MS = 15000; // the same, once the run has ended
+const SLOW_MS = 1000; // after an update that takes longer, the page asks for small pictures
+const SMALL_PICTURES_MS = 30000; // and after this long it tries a full one again
+const TIMEOUT_MS = 20000;
 const RETRY_MS = 1000;
+const FRESHNESS_CHECK_MS = 250;
 
-let latest = null;
-let [arrivedAt, tookMs, slowAt] = [Date.now(), 0, -Infinity];
-let heardAt = arrivedAt; // when an answer last began or ended, however slowly it comes
+let latest = null; // the figures of the last update
+let arrivedAt = Date.now();
+let tookMs = 0;
+let slowAt = -Infinity; // when an update was last slow
+let heardAt = arrivedAt; // when any bytes last came, so that a slow link is not taken for a dead one
+let endPause = () => {};
 
 async function fetchUpdate() {
-  const isSlow = Date.now() - slowAt < RECOVERY_MS;
-  const answer = await fetch(isSlow ? "live?small=1" : "live", { signal: AbortSignal.timeout(GIVE_UP_MS) });
-  if (!answer.ok) throw new Error(answer.statusText);
-  const noting = new TransformStream({
-    transform(chunk, onward) {
+  const isSlow = Date.now() - slowAt < SMALL_PICTURES_MS;
+  const response = await fetch(isSlow ? "live?small=1" : "live", { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (!response.ok) throw new Error(response.statusText);
+  const noteEachChunk = new TransformStream({
+    transform(chunk, controller) {
       heardAt = Date.now();
-      onward.enqueue(chunk);
+      controller.enqueue(chunk);
     },
   });
-  return figuresAndPicture(new Response(answer.body.pipeThrough(noting)));
+  return figuresAndPicture(new Response(response.body.pipeThrough(noteEachChunk)));
 }
 
 function checkFreshness() {
-  const patience = latest?.state === "ended" ? ENDED_MS : STALE_MS + tookMs;
-  if (Math.abs(Date.now() - heardAt) > patience) showSilence(latest, arrivedAt - tookMs);
+  const allowedMs = latest?.state === "ended" ? ENDED_STALE_MS : STALE_MS + tookMs;
+  if (Math.abs(Date.now() - heardAt) > allowedMs) showOffline(latest, arrivedAt - tookMs);
 }
 
-async function follow() {
+async function followStation() {
   for (;;) {
-    const asking = Date.now();
-    // A hidden tab costs the station nothing.
+    const askedAt = Date.now();
+    // A hidden tab asks for nothing, so that it costs the station nothing.
     const update = document.hidden ? null : await fetchUpdate().catch(() => null);
     if (update) {
-      [latest, arrivedAt, tookMs] = [update.figures, Date.now(), Date.now() - asking];
+      latest = update.figures;
+      arrivedAt = Date.now();
+      tookMs = arrivedAt - askedAt;
       if (tookMs > SLOW_MS) slowAt = arrivedAt;
-      show(update.figures, update.picture, tookMs > STALE_MS ? tookMs / 1000 : 0);
+      showUpdate(update.figures, update.picture, tookMs > STALE_MS ? tookMs / 1000 : 0);
       update.picture?.close();
     }
     if (!update || latest.state === "ended") await pause();
   }
 }
 
-let resume = () => {};
-
 function pause() {
   return new Promise((resolve) => {
-    resume = resolve;
+    endPause = resolve;
     setTimeout(resolve, RETRY_MS);
   });
 }
 
 document.addEventListener("visibilitychange", () => {
   checkFreshness();
-  resume();
+  endPause();
 });
-setInterval(checkFreshness, 250);
-follow();
+setInterval(checkFreshness, FRESHNESS_CHECK_MS);
+followStation();

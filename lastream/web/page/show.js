@@ -1,11 +1,13 @@
-// Puts an update on the page.
+// Shows an update on the live page. Its `figures` are the JSON that output.py and state.py make.
 import { drawChart } from "./chart.js";
 import { hideCommands, showCommands } from "./commands.js";
-import { byId, element, fill, put, shape, whole, words } from "./elements.js";
+import { byId, element, elementWith, formatCount, inWords, setChildren, setText, svgElement } from "./elements.js";
 import { showRejects } from "./rejects.js";
 
-const NONE = "–";
+const NO_VALUE = "–";
 const OLD_PICTURE_S = 1.5;
+const JOB_REFUSED = 3; // JobState.REFUSED
+const SHORT_TIME_FORMAT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
 const HEADLINES = {
   starting: "Starting: not counting yet",
   running: "Running",
@@ -22,161 +24,211 @@ const HEADLINES = {
   offline: "No answer from the station",
 };
 
-const REFUSED = 3;
+let latestCharts = null; // to draw again when the window is resized
 
-const clock = (unixMs) => new Date(unixMs).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
-const BRIEF = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
-const briefly = (unixS) => new Date(1000 * unixS).toLocaleString([], BRIEF);
-// Rounded down, so that 100 % means every part. The small term undoes the rounding of the division.
-const percent = (share) => (share === null ? NONE : `${(Math.floor(1000 * share + 1e-10) / 10).toFixed(1)}%`);
-
-export function show(figures, picture, delayS) {
-  const { state, faults, error, job } = figures;
-  const causes = Object.entries(faults).map(([name, cause]) => (name === "shift_check" ? cause : `${name}: ${cause}`));
-  causes.push(adviceOnCheck(figures));
-  if (job.state === REFUSED) causes.push(`Job ${job.asked} was refused. ${job.cause}`);
-  if (delayS) causes.push(`The link is slow: this is ${Math.round(delayS)} s old.`);
-  if (state === "ended") showState(error ? "failed" : "ended", [error, `Final figures, as of ${clock(Date.now())}.`]);
-  else showState(state === "running" && figures.is_still ? "still" : state, causes);
-  if (state === "blind" && !faults.camera) {
-    put("state", faults.stuck ? "Stuck: not counting" : "Parts not followed: count in doubt");
-  }
-  put("notice", figures.notice);
-  showNames(figures);
+// `delayS` is how old a slow link has made this update, or 0.
+export function showUpdate(figures, picture, delayS) {
+  showStatus(figures, delayS);
+  setText("notice", figures.notice);
+  showJobAndLot(figures);
   showCounts(figures);
   showSorting(figures);
-  showEarlier(figures.earlier);
-  showResult(figures.result);
+  showEarlierLots(figures.earlier);
+  showTriggerResult(figures.result);
   showPicture(figures, picture);
-  showPresent(figures.frame_age_s > OLD_PICTURE_S ? null : figures.now);
-  showCharts(figures);
+  showLiveFigures(figures.frame_age_s > OLD_PICTURE_S ? null : figures.now);
+  showCharts(figures.parts.charts);
   showRejects(figures);
   showCommands(figures);
-  put("source", figures.source);
+  setText("source", figures.source);
   const recipe = figures.recipe ? `recipe ${figures.recipe}` : "no recipe";
-  put("run", `Run ${figures.run}, ${recipe}`);
+  setText("run", `Run ${figures.run}, ${recipe}`);
 }
 
-export function showSilence(latest, sinceMs) {
-  const old = latest ? `These figures are from ${clock(sinceMs)}.` : "";
-  const cause = latest?.state === "ended" ? `The run ended, and no other has begun. ${latest.error}` : "";
-  showState("offline", [`${old} ${cause || "The station may be down, or the network."}`.trim()]);
-  showPresent(null);
-  put("veil", "Not live");
-  put("last-part", "");
-  put("notice", "");
+// `latest` is the last update's figures, if there was one, and `madeAtMs` is when the station made it.
+export function showOffline(latest, madeAtMs) {
+  const age = latest ? `These figures are from ${formatTime(madeAtMs)}.` : "";
+  const hasEnded = latest?.state === "ended";
+  const cause = hasEnded
+    ? `The run ended, and no other has begun. ${latest.error}`
+    : "The station or the network may be down.";
+  showBanner("offline", [`${age} ${cause}`.trim()]);
+  showLiveFigures(null);
+  setText("veil", "Not live");
+  setText("last-part", "");
+  setText("notice", "");
   hideCommands();
 }
 
+function showStatus(figures, delayS) {
+  const { state, faults, error, job } = figures;
+  if (state === "ended") {
+    showBanner(error ? "failed" : "ended", [error, `Final figures, as of ${formatTime(Date.now())}.`]);
+    return;
+  }
+  const causes = Object.entries(faults).map(([name, cause]) => (name === "shift_check" ? cause : `${name}: ${cause}`));
+  causes.push(adviceOnCheck(figures));
+  if (job.state === JOB_REFUSED) causes.push(`Job ${job.asked} was refused. ${job.cause}`);
+  if (delayS) causes.push(`The link is slow: these figures are ${Math.round(delayS)} s old.`);
+  showBanner(state === "running" && figures.is_still ? "still" : state, causes);
+  if (state === "blind" && !faults.camera) {
+    setText("state", faults.stuck ? "Stuck: not counting" : "Parts not followed: count in doubt");
+  }
+}
+
+function showBanner(state, causes) {
+  document.body.dataset.state = state;
+  document.title = `${HEADLINES[state]} · lastream`;
+  setText("state", HEADLINES[state]);
+  setChildren("causes", causes.filter(Boolean), (cause) => element("p", cause));
+}
+
 function adviceOnCheck({ check, triggered }) {
-  const known = (count) => `${whole(count)} known bad ${triggered ? "picture" : "part"}${count === 1 ? "" : "s"}`;
-  if (check.state === "running") return `${known(check.left)} to come, of ${whole(check.parts)}. They stay out of the totals.`;
-  return ["due", "failed"].includes(check.state) ? `Begin a start-of-shift check, with ${known(check.parts)}.` : "";
+  const noun = triggered ? "picture" : "part";
+  const knownBad = (count) => `${formatCount(count)} known bad ${noun}${count === 1 ? "" : "s"}`;
+  if (check.state === "running") {
+    return `${knownBad(check.left)} to come, of ${formatCount(check.parts)}. They stay out of the totals.`;
+  }
+  if (check.state === "due" || check.state === "failed") {
+    return `Begin a start-of-shift check, with ${knownBad(check.parts)}.`;
+  }
+  return "";
 }
 
-function showNames({ job_name, job_id, lot, since_unix_s, is_partial, check }) {
-  put("job-name", job_name);
-  put("job-id", job_id);
-  put("lot", lot || "none");
-  put("since", `${is_partial ? "incomplete, " : ""}since ${briefly(since_unix_s)}`);
+function showJobAndLot({ job_name, job_id, lot, since_unix_s, is_partial, check }) {
+  setText("job-name", job_name);
+  setText("job-id", job_id);
+  setText("lot", lot || "none");
+  setText("since", `${is_partial ? "incomplete, " : ""}since ${formatShortTime(since_unix_s)}`);
   byId("since").classList.toggle("warning", is_partial);
-  put("check", check.state === "passed" ? `Check passed ${briefly(check.passed_unix_s)}` : "");
+  setText("check", check.state === "passed" ? `Check passed ${formatShortTime(check.passed_unix_s)}` : "");
 }
 
-function showEarlier(earlier) {
-  byId("earlier").hidden = !earlier.length;
-  const cell = (text) => Object.assign(element("td", text), { title: text });
-  fill("earlier-rows", earlier, (each) => {
-    const job = cell(`${each.job_name} ${each.job_id}`.trim());
-    const counted = `${each.is_partial ? "≥ " : ""}${whole(each.counted)}`;
-    return element("tr", job, cell(each.lot || NONE), cell(counted), cell(percent(each.yield)));
+function showEarlierLots(lots) {
+  byId("earlier").hidden = !lots.length;
+  const cell = (text) => elementWith("td", { title: text }, text);
+  setChildren("earlier-rows", lots, (totals) => {
+    const job = `${totals.job_name} ${totals.job_id}`.trim();
+    const counted = `${totals.is_partial ? "≥ " : ""}${formatCount(totals.counted)}`;
+    return element("tr", cell(job), cell(totals.lot || NO_VALUE), cell(counted), cell(formatPercent(totals.yield)));
   });
 }
 
-// The latest trigger's.
-function showResult(result) {
+function showTriggerResult(result) {
   byId("result").hidden = !result;
   if (!result) return;
   const isEscape = result.shift_check && result.verdict === "PASS";
-  const title = `Trigger ${result.frame}${result.shift_check ? ", of the check" : ""}`;
+  const title = `Trigger ${result.frame}${result.shift_check ? ", in the start-of-shift check" : ""}`;
   byId("result").className = isEscape ? "FAIL" : result.verdict;
-  put("result-verdict", isEscape ? "Bad part passed" : result.verdict);
-  put("result-reasons", words((result.reasons ?? "").replaceAll(" ", ", ")));
-  put("result-detail", [title, result.detail].filter(Boolean).join(" · "));
-}
-
-function showState(state, causes) {
-  document.body.dataset.state = state;
-  document.title = `${HEADLINES[state]} · lastream`;
-  put("state", HEADLINES[state]);
-  fill("causes", causes.filter(Boolean), (cause) => element("p", cause));
+  setText("result-verdict", isEscape ? "Bad part passed" : result.verdict);
+  setText("result-reasons", inWords((result.reasons ?? "").replaceAll(" ", ", ")));
+  setText("result-detail", [title, result.detail].filter(Boolean).join(" · "));
 }
 
 function showCounts(figures) {
-  const { counted, uncrossed, dropped, verdicts, classes, reasons, triggered, parts, part_age_s, now } = figures;
-  for (const [id, count] of Object.entries({ counted, uncrossed, dropped, ...verdicts })) put(id, whole(count));
-  for (const part of document.querySelectorAll(".judged")) part.hidden = !("PASS" in verdicts);
-  put("what", triggered ? "Triggers" : "Counted");
-  put("last-part", !now ? "" : part_age_s === null ? "no part yet" : `last part ${ago(part_age_s)}`);
-  put("yield", percent(figures.yield));
-  const [passed, recent] = [parts.verdicts.filter((verdict) => verdict === "PASS").length, parts.verdicts.length];
-  put("recent-yield", recent && counted > recent && !triggered ? `${percent(passed / recent)} of last ${recent}` : "of those counted");
-  showList("classes", classes);
-  showList("reasons", reasons.map(([name, count]) => [words(name), count]));
+  const { counted, uncrossed, dropped, verdicts, classes, reasons, triggered } = figures;
+  const countsById = { counted, uncrossed, dropped, ...verdicts };
+  for (const [id, count] of Object.entries(countsById)) setText(id, formatCount(count));
+  for (const panel of document.querySelectorAll(".judged")) panel.hidden = !("PASS" in verdicts);
+  setText("what", triggered ? "Triggers" : "Counted");
+  setText("last-part", lastPartText(figures));
+  setText("yield", formatPercent(figures.yield));
+  setText("recent-yield", recentYieldText(figures));
+  showCountList("classes", classes);
+  showCountList("reasons", reasons.map(([name, count]) => [inWords(name), count]));
+}
+
+function lastPartText({ now, part_age_s }) {
+  if (!now) return "";
+  return part_age_s === null ? "no part yet" : `last part ${formatAge(part_age_s)}`;
+}
+
+function recentYieldText({ parts, counted, triggered }) {
+  const recent = parts.verdicts.length;
+  if (!recent || counted <= recent || triggered) return "of those counted";
+  const passed = parts.verdicts.filter((verdict) => verdict === "PASS").length;
+  return `${formatPercent(passed / recent)} of last ${recent}`;
 }
 
 function showSorting({ lanes, grades, batch }) {
   byId("sorting").hidden = !(lanes.length || grades.length || batch);
-  showList("lanes", lanes);
-  showList("grades", grades);
+  showCountList("lanes", lanes);
+  showCountList("grades", grades);
   byId("batch").hidden = !batch;
   if (!batch) return;
-  put("batch-number", `Batch ${whole(batch.number)}`);
-  put("batch-parts", `${whole(batch.parts)} of ${whole(batch.size)}`);
-  Object.assign(byId("batch-bar"), { max: batch.size, value: batch.parts });
+  setText("batch-number", `Batch ${formatCount(batch.number)}`);
+  setText("batch-parts", `${formatCount(batch.parts)} of ${formatCount(batch.size)}`);
+  byId("batch-bar").max = batch.size;
+  byId("batch-bar").value = batch.parts;
 }
 
-function showList(id, counts) {
+function showCountList(id, counts) {
   byId(id).parentElement.hidden = !counts.length;
-  fill(id, counts, ([name, count]) => element("div", element("dt", name), element("dd", whole(count))));
+  setChildren(id, counts, ([name, count]) => element("div", element("dt", name), element("dd", formatCount(count))));
 }
 
-function showPicture({ now, frame_age_s, triggered, result }, picture) {
+function showPicture(figures, picture) {
   const canvas = byId("picture");
-  [canvas.width, canvas.height] = [picture?.width ?? 1280, picture?.height ?? 720]; // this also clears it
+  // Setting its size also clears it.
+  canvas.width = picture?.width ?? 1280;
+  canvas.height = picture?.height ?? 720;
   if (picture) canvas.getContext("2d").drawImage(picture, 0, 0);
-  const old = frame_age_s > OLD_PICTURE_S && !triggered ? `Last picture ${ago(frame_age_s)}` : "";
-  put("veil", picture ? old || (now ? "" : "Not live") : result ? "No picture" : "No picture yet");
+  setText("veil", pictureWarning(figures, picture));
 }
 
-function showPresent(now) {
-  put("p50", now ? `${now.p50_ms.toFixed(1)} ms` : NONE);
-  put("p99", now ? `${now.p99_ms.toFixed(1)} ms` : NONE);
-  put("fps", now?.fps ? now.fps.toFixed(now.fps < 10 ? 1 : 0) : NONE);
-  put("in-view", now ? whole(now.in_view) : NONE);
+// Returns the words that are laid over a picture that is missing or not live.
+function pictureWarning({ now, frame_age_s, triggered, result }, picture) {
+  if (!picture) return result ? "No picture" : "No picture yet";
+  if (frame_age_s > OLD_PICTURE_S && !triggered) return `Last picture ${formatAge(frame_age_s)}`;
+  return now ? "" : "Not live";
 }
 
-let charted = null;
+// `live` is null while no frames come.
+function showLiveFigures(live) {
+  setText("p50", live ? `${live.p50_ms.toFixed(1)} ms` : NO_VALUE);
+  setText("p99", live ? `${live.p99_ms.toFixed(1)} ms` : NO_VALUE);
+  setText("fps", live?.fps ? live.fps.toFixed(live.fps < 10 ? 1 : 0) : NO_VALUE);
+  setText("in-view", live ? formatCount(live.in_view) : NO_VALUE);
+}
 
-function showCharts(figures) {
-  charted = figures;
-  const { parts } = figures;
-  fill("charts", parts.charts.map((chart) => [chart.quantity, chart.class]), ([quantity]) => {
-    return Object.assign(element("figure", element("h2"), shape("svg", {})), { className: quantity });
+function showCharts(charts) {
+  latestCharts = charts;
+  const kinds = charts.map((chart) => [chart.quantity, chart.class]);
+  setChildren("charts", kinds, ([quantity]) => {
+    return elementWith("figure", { className: quantity }, element("h2"), svgElement("svg", {}));
   });
-  for (const [place, chart] of parts.charts.entries()) {
-    const [title, svg] = byId("charts").children[place].children;
+  for (const [index, chart] of charts.entries()) {
+    const [title, svg] = byId("charts").children[index].children;
+    const classPrefix = chart.class ? `${chart.class}: ` : "";
+    const rim = chart.quantity === "outer_diameter" ? "Outer" : "Inner";
     const newest = chart.values.findLast((value) => value !== null);
-    const name = `${chart.class && `${chart.class}: `}${chart.quantity === "outer_diameter" ? "Outer" : "Inner"} diameter, ${chart.unit}`;
-    const last = newest === undefined ? "none measured" : `latest ${newest.toFixed(chart.unit === "mm" ? 3 : 2)}`;
-    title.replaceChildren(element("span", name), element("span", last));
+    const decimals = chart.unit === "mm" ? 3 : 2;
+    title.replaceChildren(
+      element("span", `${classPrefix}${rim} diameter, ${chart.unit}`),
+      element("span", newest === undefined ? "none measured" : `latest ${newest.toFixed(decimals)}`),
+    );
     drawChart(svg, chart);
   }
 }
 
-addEventListener("resize", () => charted && showCharts(charted));
-
-function ago(seconds) {
-  if (seconds < 2) return "just now";
-  return seconds < 120 ? `${Math.floor(seconds)} s ago` : `${whole(Math.floor(seconds / 60))} min ago`;
+function formatTime(unixMs) {
+  return new Date(unixMs).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 }
+
+function formatShortTime(unixS) {
+  return new Date(1000 * unixS).toLocaleString([], SHORT_TIME_FORMAT);
+}
+
+// Rounds down, so that 100 % means every part. The small term undoes the rounding error of the division.
+function formatPercent(share) {
+  return share === null ? NO_VALUE : `${(Math.floor(1000 * share + 1e-10) / 10).toFixed(1)}%`;
+}
+
+function formatAge(seconds) {
+  if (seconds < 2) return "just now";
+  return seconds < 120 ? `${Math.floor(seconds)} s ago` : `${formatCount(Math.floor(seconds / 60))} min ago`;
+}
+
+addEventListener("resize", () => {
+  if (latestCharts) showCharts(latestCharts);
+});

@@ -9,8 +9,9 @@ from lastream.config.job import Job
 from lastream.config.revision import KeyPath
 from lastream.inspection.checks.appearance import specimen_of
 from lastream.inspection.recipe import Recipe, Rules
-from lastream.teaching.learning import TeachingResult, judge_rims
+from lastream.teaching.learning import TeachingResult
 from lastream.teaching.products import TeachingResults
+from lastream.teaching.recipe_fit import judge_rims, observations_if_passing
 from lastream.teaching.samples import Sample
 from lastream.teaching.series import ReadingSeries
 from lastream.values.measurement import Reading
@@ -18,8 +19,10 @@ from lastream.values.verdict import Verdict
 from lastream.web.setup.recipe import product_path
 
 
-class Limit(NamedTuple):
-    path: KeyPath
+class LimitChart(NamedTuple):
+    """One limit of the recipe, as step 6 charts it."""
+
+    path: KeyPath  # of its key in the job
     product: str
     title: str
     unit: str
@@ -28,13 +31,13 @@ class Limit(NamedTuple):
     values: list[float]  # of the good parts; a diameter has its least and greatest
 
 
-class Yield(NamedTuple):
+class ExpectedYield(NamedTuple):
     passed: int
-    of: int
+    tried: int
 
 
 def mean_diameters_px(results: TeachingResults) -> dict[Sample, float]:
-    """Of the parts that cannot be gauged, as the check of their appearance measures them."""
+    """Return the diameter of each good part that cannot be gauged, as the appearance check measures it."""
     diameters: dict[Sample, float] = {}
     for result in results.values():
         if not result.recipe.round:
@@ -44,69 +47,82 @@ def mean_diameters_px(results: TeachingResults) -> dict[Sample, float]:
     return diameters
 
 
-def limits_of(config: Config, results: TeachingResults, diameters_px: Mapping[Sample, float]) -> list[Limit]:
+def limit_charts(config: Config, results: TeachingResults, diameters_px: Mapping[Sample, float]) -> list[LimitChart]:
+    """Return each limit of the job, with the good parts' values if they have been shown."""
     products = config.part.by_product if config.part else {}
-    return [
-        limit for name, recipe in products.items() for limit in _limits(name, recipe, results.get(name), diameters_px)
-    ]
+    charts: list[LimitChart] = []
+    for name, recipe in products.items():
+        charts += _product_charts(name, recipe, results.get(name), diameters_px)
+    return charts
 
 
-def expected_yield(config: Config, results: TeachingResults, diameters_px: Mapping[Sample, float]) -> Yield | None:
-    """Of the good parts, by their sizes and by the score that each had when it was left out of the fit."""
-    passed = count = 0
+def expected_yield(
+    config: Config, results: TeachingResults, diameters_px: Mapping[Sample, float]
+) -> ExpectedYield | None:
+    """Count the good parts that the job's limits would pass, by their sizes and their held-out appearance scores."""
+    passed = 0
+    tried = 0
     for rules in _rules_of_products(config):
-        if rules.recipe and (result := results.get(rules.product)):
-            look = rules.recipe.appearance
-            for sample, score in zip(result.proof.samples, result.proof.scores.tolist(), strict=True):
-                has_size = sample not in diameters_px or _has_mean_diameter(rules.recipe, sample, diameters_px[sample])
-                passed += score <= look.max_score and has_size and not judge_rims(sample, rules)
-            count += len(result.proof.samples)
-    return Yield(passed, count) if count else None
+        result = results.get(rules.product)
+        if not (rules.recipe and result):
+            continue
+        max_score = rules.recipe.appearance.max_score
+        for sample, score in zip(result.proof.samples, result.proof.scores.tolist(), strict=True):
+            has_size = sample not in diameters_px or _has_mean_diameter(rules.recipe, sample, diameters_px[sample])
+            if score <= max_score and has_size and not judge_rims(sample, rules):
+                passed += 1
+        tried += len(result.proof.samples)
+    return ExpectedYield(passed, tried) if tried else None
 
 
-def passing(config: Config, samples: Sequence[Sample]) -> list[Sample]:
-    """Those that would pass as one of the job's products."""
+def passing_samples(config: Config, samples: Sequence[Sample]) -> list[Sample]:
+    """Return the samples that would pass as one of the job's products."""
     products = _rules_of_products(config)
-    return [sample for sample in samples if any(_passes(sample, rules) for rules in products)]
+    return [
+        sample for sample in samples if any(observations_if_passing(sample, rules) is not None for rules in products)
+    ]
 
 
 def _rules_of_products(config: Config) -> list[Rules]:
     rules = Job(config).rules
-    return (rules.products or [rules]) if rules and rules.recipe else []
-
-
-def _passes(sample: Sample, rules: Rules) -> bool:
-    if sample.view is None or judge_rims(sample, rules):
-        return False
-    return not any(check.examine(sample.view).findings for check in rules.checks)
+    if not (rules and rules.recipe):
+        return []
+    return rules.products or [rules]
 
 
 def _has_mean_diameter(recipe: Recipe, sample: Sample, diameter_px: float) -> bool:
+    """Return whether a part that cannot be gauged is within the recipe's limits on its size."""
     look = recipe.appearance
     sizes = ((look.diameter_px, diameter_px), (look.diameter_mm, diameter_px * (sample.mm_per_px or 1)))
     return all(limits.verdict(size, size) is Verdict.PASS for limits, size in sizes if limits)
 
 
-def _limits(
+def _product_charts(
     product: str, recipe: Recipe, result: TeachingResult | None, diameters_px: Mapping[Sample, float]
-) -> Iterator[Limit]:
+) -> Iterator[LimitChart]:
     path = product_path(product)
     samples = result.proof.samples if result else ()
-    for each in recipe.quantity_limits():
-        series = ReadingSeries.two_point([_in_unit(sample, each.unit) for sample in samples], each.quantity.name)
-        values = series.values.round(5).tolist() if series.unit == each.unit else []
-        yield Limit((*path, each.key), product, series.label, each.unit, each.limits.min, each.limits.max, values)
-    if look := recipe.appearance:
-        for unit in ("mm", "px"):
-            if size := getattr(look, f"diameter_{unit}"):
-                readings = [(_in_unit(s, unit), Reading(diameters_px[s], 0)) for s in samples if s in diameters_px]
-                series = ReadingSeries.of("mean diameter", readings)
-                key_path, values = (*path, "appearance", f"diameter_{unit}"), series.values.round(5).tolist()
-                yield Limit(key_path, product, series.label, unit, size.min, size.max, values)
-        scores = result.proof.scores.round(3).tolist() if result else []
-        yield Limit((*path, "appearance", "max_score"), product, "appearance", "score", None, look.max_score, scores)
+    for limited in recipe.quantity_limits():
+        unit, limits = limited.unit, limited.limits
+        series = ReadingSeries.two_point([_in_unit(sample, unit) for sample in samples], limited.quantity.name)
+        values = series.values.round(5).tolist() if series.unit == unit else []
+        yield LimitChart((*path, limited.key), product, series.label, unit, limits.min, limits.max, values)
+    look = recipe.appearance
+    if not look:
+        return
+    look_path = (*path, "appearance")
+    measured = [sample for sample in samples if sample in diameters_px]
+    for unit in ("mm", "px"):
+        key = f"diameter_{unit}"
+        if size := getattr(look, key):
+            readings = [(_in_unit(sample, unit), Reading(diameters_px[sample], 0)) for sample in measured]
+            series = ReadingSeries.of("mean diameter", readings)
+            values = series.values.round(5).tolist()
+            yield LimitChart((*look_path, key), product, series.label, unit, size.min, size.max, values)
+    scores = result.proof.scores.round(3).tolist() if result else []
+    yield LimitChart((*look_path, "max_score"), product, "appearance", "score", None, look.max_score, scores)
 
 
 def _in_unit(sample: Sample, unit: str) -> Sample:
-    """A limit may stay in pixels after the camera has been calibrated."""
+    """Drop the sample's scale for a limit in pixels, which may remain after the camera has been calibrated."""
     return replace(sample, mm_per_px=None) if unit == "px" else sample

@@ -13,15 +13,16 @@ from lastream.web.setup.feed import Feed
 
 
 class Player:
-    """For one step at a time. Any thread may read, and set `cancelled` to end a step with what it has."""
+    """Plays the feed for one step at a time. Any thread may read it, or set `cancelled` to end the step early."""
 
     def __init__(self, feed: Feed, draft: Draft, is_stills: bool) -> None:
-        self.feed, self._draft = feed, draft
+        self.feed = feed
+        self._draft = draft
         self.is_stills = is_stills and bool(feed.stills)  # separate pictures, and not the frames of a belt
         self.cancelled = threading.Event()
         self.progress = ""
-        self.showing: Result | None = None  # while a stream runs through a step
-        self.warnings: list[str] = []  # of the last stream
+        self.showing: Result | None = None  # the latest result, while a step plays the feed
+        self.warnings: list[str] = []  # from the last playing
 
     @property
     def is_triggered(self) -> bool:
@@ -29,21 +30,26 @@ class Player:
 
     @property
     def takes_snapshots(self) -> bool:
-        """Good parts must be shown one picture at a time."""
+        """Whether the user must take each picture on the page: the job is triggered, but the camera runs freely."""
         return self.is_triggered and self.feed.is_live and not self.feed.waits_for_input
 
     def frames(self) -> Generator[Frame, None, None]:
+        """Yield the feed's frames, and keep `progress` up to date."""
+        total = f" of {self.feed.frame_count:,}" if self.feed.frame_count else ""
         for count, frame in enumerate(self.feed.frames(self.cancelled), 1):
-            self.progress = f"Picture {count:,}" + (f" of {self.feed.frame_count:,}" if self.feed.frame_count else "")
+            self.progress = f"Picture {count:,}{total}"
             yield frame
 
     def parts(self, pipeline: Pipeline, is_enough: Callable[[], bool]) -> Iterator[Part]:
-        self.warnings, counted = [], 0
+        """Run the feed through the pipeline and yield each recorded part. `is_enough` is asked after every frame."""
+        self.warnings = []
+        counted = 0
         judge = pipeline.inspect if self.is_stills and not self.is_triggered else pipeline.step
         try:
             with closing(self.frames()) as frames:
                 for frame in frames:
-                    self.showing = result = judge(frame)
+                    result = judge(frame)
+                    self.showing = result
                     counted += sum(part.crossed for part in result.parts)
                     self.progress += f", {counted:,} parts"
                     self.warnings += [f"Warning: {notice.message}" for notice in result.notices]

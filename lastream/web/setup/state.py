@@ -1,4 +1,4 @@
-"""All that the page shows but the picture, and messages in the page's words."""
+"""Describes the set-up to its page as JSON, and rewords messages in the page's terms."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +9,14 @@ from pydantic import ValidationError
 from lastream.config.revision import KeyPath
 from lastream.teaching.samples import Sample
 from lastream.values.errors import LastreamError
-from lastream.web.setup.limits import expected_yield, limits_of
-from lastream.web.setup.preview import card_of
+from lastream.web.setup.limits import expected_yield, limit_charts
+from lastream.web.setup.preview import data_url_of
+from lastream.web.setup.recipe import split_product
 from lastream.web.setup.steps import Steps
-from lastream.web.setup.teaching import Teaching, listed
+from lastream.web.setup.teaching import TeachingState, listed
 
-# The steps' messages name the commands' options.
-OPTIONS = {
+# The steps share their messages with the commands. These replace the commands' options in them.
+PAGE_TERMS = {
     "The box of --example": "The box",
     "point at one with --example": "point at one in step 3",
     "add --products": "tick 'several sizes'",
@@ -26,15 +27,20 @@ OPTIONS = {
     "--camera-distance-mm": "the camera's distance",
 }
 
-_cards: WeakKeyDictionary[Sample, str | None] = WeakKeyDictionary()
+_thumbnails: WeakKeyDictionary[Sample, str | None] = WeakKeyDictionary()
 
 
 def describe(steps: Steps) -> dict[str, Any]:
-    feed, draft, teaching, trial = steps.feed, steps.draft, steps.teaching, steps.trial
-    config, modbus = draft.config, draft.config.outputs.modbus
-    said = {"size": ["The job is calibrated already."] if draft.job.calibration else []}
-    said |= steps.said | {"teach": teaching.remarks}
-    limits = limits_of(config, teaching.results, teaching.diameters_px)
+    """Return the JSON of all that the page shows but the picture."""
+    feed = steps.feed
+    draft = steps.draft
+    teaching = steps.teaching
+    trial = steps.trial
+    config = draft.config
+    modbus = config.outputs.modbus
+    messages = {"size": ["The job is calibrated already."] if draft.job.calibration else []}
+    messages |= steps.messages | {"teach": teaching.remarks}
+    limits = limit_charts(config, teaching.results, teaching.diameters_px)
     expected = expected_yield(config, teaching.results, teaching.diameters_px)
     return {
         "source": {"name": feed.name, "is_live": feed.is_live, "is_folder": bool(feed.stills)},
@@ -45,17 +51,17 @@ def describe(steps: Steps) -> dict[str, Any]:
         "given_parts": teaching.given_layout.get("expect_parts"),
         "master": steps.master_sizes,
         "purpose": {"judges": teaching.judges, "several": teaching.several},
-        "plc": modbus and modbus.model_dump(),
-        "said": {step: [for_the_page(line) for line in lines] for step, lines in said.items()},
+        "plc": modbus.model_dump() if modbus else None,
+        "messages": {step: [in_page_terms(line) for line in lines] for step, lines in messages.items()},
         "piles": {name: len(pile) for name, pile in steps.piles.items()},
         "gallery": [] if teaching.changes or not teaching.judges else _gallery(teaching),
-        "changes": teaching.changes and listed(teaching.changes),
+        "changes": listed(teaching.changes) if teaching.changes else "",
         "must_learn": teaching.must_learn and not teaching.changes,
         "is_taught": bool(teaching.results),
-        "own_keys": _key_names(draft.own_keys),
-        "limits": [limit._asdict() | {"is_own": limit.path in draft.own_keys} for limit in limits],
-        "yield": expected and expected._asdict(),
-        "trial": trial and {"lines": trial.lines, "rejects": trial.rejects},
+        "user_keys": _key_names(draft.user_keys),
+        "limits": [limit._asdict() | {"is_set_by_user": limit.path in draft.user_keys} for limit in limits],
+        "yield": expected._asdict() if expected else None,
+        "trial": {"lines": trial.lines, "rejects": trial.rejects} if trial else None,
         "doubts": steps.doubts,
         "job": {
             "name": draft.path.stem,
@@ -70,31 +76,44 @@ def describe(steps: Steps) -> dict[str, Any]:
     }
 
 
-def in_words(error: LastreamError | ValidationError) -> str:
+def error_for_page(error: LastreamError | ValidationError) -> str:
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
-        return f"{' '.join(map(str, problem['loc'])).replace('_', ' ')}: {problem['msg']}."
-    return for_the_page(str(error))
+        field = " ".join(map(str, problem["loc"])).replace("_", " ")
+        return f"{field}: {problem['msg']}."
+    return in_page_terms(str(error))
 
 
-def for_the_page(text: str) -> str:
-    for option, words in OPTIONS.items():
+def in_page_terms(text: str) -> str:
+    for option, words in PAGE_TERMS.items():
         text = text.replace(option, words)
     return text
 
 
 def _key_names(paths: Sequence[KeyPath]) -> list[str]:
-    keys = (path[3:] if path[1] == "products" else path[1:] for path in paths)
-    return list(dict.fromkeys(" ".join(each).replace("_", " ") for each in keys))
+    """Return the names of these keys in words, each once however many products have it."""
+    names = []
+    for path in paths:
+        _, keys = split_product(path)
+        names.append(" ".join(keys).replace("_", " "))
+    return list(dict.fromkeys(names))
 
 
-def _gallery(teaching: Teaching) -> list[dict[str, Any]]:
+def _gallery(teaching: TeachingState) -> list[dict[str, Any]]:
     left_out = {stray.name: stray.why for result in teaching.results.values() for stray in result.strays}
     gallery = []
     for number, sample in enumerate(teaching.samples):
-        if sample.view:
-            if sample not in _cards:
-                _cards[sample] = card_of(sample.view.image)
-            about = {"struck": sample in teaching.struck, "left_out": left_out.get(sample.name, "")}
-            gallery.append({"number": number, "name": sample.name, "picture": _cards[sample]} | about)
+        if not sample.view:
+            continue
+        if sample not in _thumbnails:
+            _thumbnails[sample] = data_url_of(sample.view.image)
+        gallery.append(
+            {
+                "number": number,
+                "name": sample.name,
+                "picture": _thumbnails[sample],
+                "struck": sample in teaching.struck,
+                "left_out": left_out.get(sample.name, ""),
+            }
+        )
     return gallery

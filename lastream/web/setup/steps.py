@@ -1,7 +1,10 @@
-"""The steps of the set-up. Each calls the code that the commands use. Their work is kept here, not in the page."""
+"""The steps of the set-up. Each calls the code that the commands use. Their work is kept here, not in the page.
+
+The page calls a step by its name, with its arguments as JSON. The server validates those by their annotations.
+"""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from typing import Annotated, Literal
 
@@ -17,96 +20,118 @@ from lastream.teaching.example import BoxedPart, is_rough, with_example
 from lastream.teaching.master import Master, calibrate_from_images
 from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import Frame
+from lastream.values.part import PartInView
 from lastream.web.setup.draft import Draft
 from lastream.web.setup.feed import Feed
-from lastream.web.setup.limits import limits_of
+from lastream.web.setup.limits import limit_charts
 from lastream.web.setup.player import Player
 from lastream.web.setup.preview import Preview
-from lastream.web.setup.teaching import Teaching
-from lastream.web.setup.trial import Trial, doubts_of, try_job
+from lastream.web.setup.teaching import TeachingState
+from lastream.web.setup.trial import JobTrial, doubts_about, try_job
 
 Millimetres = Annotated[float, Field(ge=LEAST_MM, le=MAX_MM)]
 Height = Annotated[float, Field(ge=0, le=MAX_MM)]
-Side = Annotated[int, Field(ge=LEAST_SIDE, le=MAX_SIDE)]
-Stop = Annotated[int, Field(ge=0)]
-Pile = Literal["size", "good", "bad"]
+BoardSide = Annotated[int, Field(ge=LEAST_SIDE, le=MAX_SIDE)]
+Index = Annotated[int, Field(ge=0)]
+Pile = Literal["size", "good", "bad"]  # a set of pictures that the user takes or uploads: for calibrating or teaching
 
-MASTER_STRIDE = 5
-MOST_PILED_BYTES = 1e9
-CLICK_REACH = 1.2  # in radii
-ROUGH = "Its rim is too oval or ragged to gauge. In step 5, choose to judge its outline and look, or only to count."
+MASTER_STRIDE = 5  # a belt's masters are measured in one frame of this many
+MAX_PILE_BYTES = 1e9  # of all the piles together
+CLICK_REACH_RADII = 1.2
+SNAP_RATIO = 20  # a line that is this many times as high as wide is made upright, and the reverse level
+ROUGH_WARNING = (
+    "Its rim is too oval or ragged to gauge. In step 5, choose to judge its outline and look, or only to count."
+)
 
 
 class Steps:
-    """One step runs at a time. Any thread may read."""
+    """What the user can do in the set-up. One step runs at a time, and any thread may read.
+
+    `stop` is always the position of the page's slider, which picks a frame of the feed.
+    """
 
     def __init__(self, feed: Feed, draft: Draft, is_stills: bool = True) -> None:
-        """Without `is_stills`, a folder is first taken for the frames of a belt."""
-        self.feed, self.draft = feed, draft
+        """`is_stills` says whether a folder is at first taken for separate pictures, or for a belt's frames."""
+        self.feed = feed
+        self.draft = draft
         self.player = Player(feed, draft, is_stills)
-        self.piles: dict[Pile, list[Snapshot]] = {"size": [], "good": [], "bad": []}  # pictures taken or uploaded
-        self.teaching = Teaching(draft, self.player, self.piles["good"], self.piles["bad"])
-        self.said: dict[str, list[str]] = {}  # what the steps "part" and "size" last had to say
+        self.piles: dict[Pile, list[Snapshot]] = {"size": [], "good": [], "bad": []}
+        self.teaching = TeachingState(draft, self.player, self.piles["good"], self.piles["bad"])
+        self.messages: dict[str, list[str]] = {}  # the last report of the page's steps "part" and "size"
         self.master_sizes: dict[str, float | None] = {}  # as they were typed for the calibration in force
-        self._trial: Trial | None = None
-        self._doubts: tuple[str, list[str]] = ("", [])  # with the job's text, of which they hold
-        self._board: CameraModel | None = None
+        self._trial: JobTrial | None = None
+        self._doubts: list[str] = []
+        self._doubted_text = ""  # the job's text when those were raised
+        self._board: CameraModel | None = None  # a board's calibration, for the masters to build on
 
     @property
-    def trial(self) -> Trial | None:
-        """None once the job has changed."""
+    def trial(self) -> JobTrial | None:
+        """The last trial of the job, or None if the job has changed since."""
         is_current = self._trial and self._trial.is_of(self.draft.job, self.player) and not self.teaching.must_learn
         return self._trial if is_current else None
 
     @property
     def doubts(self) -> list[str]:
-        """Why the job was not saved."""
-        text, doubts = self._doubts
-        return doubts if text == self.draft.text and not self.teaching.must_learn else []
+        """Why the last attempt did not save the job. It is empty if the job has changed since."""
+        is_current = self._doubted_text == self.draft.text and not self.teaching.must_learn
+        return self._doubts if is_current else []
 
     def exposure(self, exposure_ms: float | None, gain_db: float | None) -> None:
+        """Set the camera's exposure and gain. None leaves it to the camera."""
         self.draft.set({("source", "exposure_ms"): exposure_ms, ("source", "gain_db"): gain_db})
         self.feed.change_exposure(self.draft.config.source)
 
     def region(self, box: tuple[int, int, int, int] | None) -> None:
-        keys = box and dict(zip(("x_px", "y_px", "width_px", "height_px"), box, strict=True))
+        """Set the region to look at, as x, y, width and height. None uses the whole picture."""
+        keys = dict(zip(("x_px", "y_px", "width_px", "height_px"), box, strict=True)) if box else None
         self.draft.set({("counting", "region"): keys})
 
     def line(self, ends: tuple[tuple[int, int], tuple[int, int]] | None) -> None:
-        """One that is nearly upright or level is made so."""
-        keys: dict[str, object] | None = None
-        if ends:
-            (x, y), (dx, dy) = ends[0], (abs(a - b) for a, b in zip(*ends, strict=True))
-            keys = {"x_px": x} if 20 * dx < dy else {"y_px": y} if 20 * dy < dx else {"through_px": [*map(list, ends)]}
-        self.draft.set({("counting", "line"): keys})
+        """Set the counting line through two points, or remove it."""
+        self.draft.set({("counting", "line"): _line_keys(*ends) if ends else None})
 
     def mode(self, triggered: bool, expect_parts: int | None = None) -> None:
-        """Without a number, teaching finds it."""
+        """Choose between a belt and triggered pictures. Without `expect_parts`, teaching finds that number."""
         keys: dict[str, object] = {"mode": "triggered", "line": None} if triggered else {"mode": None}
-        given = self.teaching.given_layout | {"expect_parts": expect_parts} if triggered and expect_parts else {}
-        keys |= given or {"expect_parts": None, "carrier": None}
+        given_layout = {}
+        if triggered and expect_parts:
+            given_layout = self.teaching.given_layout | {"expect_parts": expect_parts}
+            keys |= given_layout
+        else:
+            keys |= {"expect_parts": None, "carrier": None}
         self.draft.set({("counting", key): value for key, value in keys.items()})
-        self.teaching.given_layout = given
+        self.teaching.given_layout = given_layout
 
     def stills(self, separate: bool) -> None:
+        """Say whether a folder holds separate pictures, or the frames of a belt."""
         self.player.is_stills = separate and bool(self.feed.stills)
 
-    def click(self, stop: Stop, x: float, y: float) -> None:
+    def click(self, stop: Index, x: float, y: float) -> None:
+        """Take the outlined part at this point as the example of the part."""
+
+        def distance_radii(part: PartInView) -> float:
+            return math.dist((x, y), (part.x, part.y)) / part.radius
+
         frame = self.feed.frame(stop)
-        parts = Preview().inspect(frame, self.teaching.plain_config()).in_view
-        if not (near := [part for part in parts if math.dist((x, y), (part.x, part.y)) < CLICK_REACH * part.radius]):
+        parts = Preview().inspect(frame, self.teaching.untaught_config()).in_view
+        nearest = min(parts, key=distance_radii, default=None)
+        if nearest is None or distance_radii(nearest) >= CLICK_REACH_RADII:
             raise InputError("No part is outlined there. Drag a box round one instead.")
-        outline = min(near, key=lambda part: math.dist((x, y), (part.x, part.y)) / part.radius).polygon
-        self._point(frame, *outline.min(axis=0).tolist(), *(outline.max(axis=0) - outline.min(axis=0)).tolist())
+        corner = nearest.polygon.min(axis=0)
+        size = nearest.polygon.max(axis=0) - corner
+        self._set_example(frame, *corner.tolist(), *size.tolist())
 
-    def box(self, stop: Stop, box: tuple[float, float, float, float]) -> None:
-        self._point(self.feed.frame(stop), *box)
+    def box(self, stop: Index, box: tuple[float, float, float, float]) -> None:
+        """Take what lies in this box, given as x, y, width and height, as the example of the part."""
+        self._set_example(self.feed.frame(stop), *box)
 
-    def take(self, pile: Pile, stop: Stop) -> None:
+    def take(self, pile: Pile, stop: Index) -> None:
+        """Add the picture that the page shows to a pile."""
         self.add(pile, Snapshot(f"picture {len(self.piles[pile]) + 1}", self.feed.frame(stop)))
 
     def add(self, pile: Pile, picture: Snapshot) -> None:
-        if sum(each.frame.image.nbytes for own in self.piles.values() for each in own) > MOST_PILED_BYTES:
+        pictures = chain.from_iterable(self.piles.values())
+        if sum(each.frame.image.nbytes for each in pictures) > MAX_PILE_BYTES:
             raise InputError("There is no room for more pictures. Clear some.")
         self.piles[pile].append(picture)
 
@@ -115,45 +140,42 @@ class Steps:
 
     def master(
         self,
-        stop: Stop,
+        stop: Index,
         outer_mm: Millimetres,
         inner_mm: Millimetres | None = None,
         height_mm: Height | None = None,
         camera_mm: Millimetres | None = None,
     ) -> None:
+        """Calibrate from master parts of this size, on top of the board's calibration if there is one."""
         if inner_mm and inner_mm >= outer_mm:
             raise InputError(f"The bore, {inner_mm:g} mm, must be less than the outer diameter, {outer_mm:g} mm.")
-        frames = iter([each.frame for each in self.piles["size"]] or [self.feed.frame(stop)])
-        if not (self.piles["size"] or self.player.is_stills or self.player.is_triggered):
-            frames = islice(self.player.frames(), 0, LIVE_FRAMES, MASTER_STRIDE)
-        first = next(frames, None) or self.feed.frame(stop)
-        images = (frame.image for frame in chain([first], frames))
+        images = (frame.image for frame in self._master_frames(stop))
         master = Master(outer_mm, inner_mm, height_mm, camera_mm)
-        self._calibrate(calibrate_from_images(images, master, self.draft.config, self._board))
+        self._set_calibration(calibrate_from_images(images, master, self.draft.config, self._board))
         self.master_sizes = {"outer_mm": outer_mm, "inner_mm": inner_mm, "height_mm": height_mm, "camera_mm": camera_mm}
 
     def board(
         self,
         kind: Literal["chessboard", "dots"],
-        columns: Side,
-        rows: Side,
+        columns: BoardSide,
+        rows: BoardSide,
         pitch_mm: Millimetres,
         height_mm: Height | None = None,
         camera_mm: Millimetres | None = None,
     ) -> None:
+        """Calibrate from the pictures of a board in the pile. In the first, it lies on the belt."""
         if not self.piles["size"]:
             raise InputError("Take a picture of the board lying on the belt, and then some of it leaning.")
-        pictures, heights = (
-            ((each.name, each.frame.image) for each in self.piles["size"]),
-            Heights(height_mm or 0, 0, camera_mm),
-        )
-        outcome = calibrate_from_board(pictures, Pattern(kind, columns, rows, pitch_mm), heights)
-        self._calibrate(outcome)
-        self._board = outcome.model
+        pictures = ((each.name, each.frame.image) for each in self.piles["size"])
+        heights = Heights(height_mm or 0, 0, camera_mm)
+        calibration = calibrate_from_board(pictures, Pattern(kind, columns, rows, pitch_mm), heights)
+        self._set_calibration(calibration)
+        self._board = calibration.model
         self.master_sizes = {"height_mm": height_mm, "camera_mm": camera_mm}
 
     def purpose(self, judges: bool, several: bool = False) -> None:
-        self.teaching.choose(judges, several and judges)
+        """Choose whether the job judges or only counts, and whether it has several sizes of part."""
+        self.teaching.set_purpose(judges, several and judges)
 
     def run_good(self) -> None:
         self.teaching.show_good()
@@ -161,67 +183,99 @@ class Steps:
     def run_bad(self) -> None:
         self.teaching.show_bad()
 
-    def strike(self, number: Stop, struck: bool = True) -> None:
+    def strike(self, number: Index, struck: bool = True) -> None:
+        """Strike a part out of the gallery as bad, or take it back."""
         chosen = set(self.teaching.samples[number : number + 1])
-        self.teaching.struck = self.teaching.struck | chosen if struck else self.teaching.struck - chosen
+        if struck:
+            self.teaching.struck = self.teaching.struck | chosen
+        else:
+            self.teaching.struck = self.teaching.struck - chosen
 
     def learn(self) -> None:
         self.teaching.learn()
 
     def use_taught(self, path: KeyPath | None = None) -> None:
-        """In place of that limit of the user's own, or of all."""
-        self.teaching.learn(dropped=[path] if path else self.draft.own_keys)
+        """Replace the user's own limit at `path` with the taught one. With no path, replace them all."""
+        self.teaching.learn(dropped=[path] if path else self.draft.user_keys)
 
     def limit(self, path: KeyPath, keys: dict[Literal["min", "max", "nominal", "tolerance"], float]) -> None:
-        if not keys or path not in [limit.path for limit in limits_of(self.draft.config, {}, {})]:
+        """Set the limit at `path` in the job."""
+        if not keys or path not in [limit.path for limit in limit_charts(self.draft.config, {}, {})]:
             raise InputError("The job no longer has that limit.")
-        self.draft.set({path: keys.get("max", keys) if path[-1] == "max_score" else keys})
+        is_plain_number = path[-1] == "max_score" and "max" in keys
+        self.draft.set({path: keys["max"] if is_plain_number else keys})
 
     def try_out(self) -> None:
-        self._learn_what_is_shown()
+        """Run the job on the feed, as it would be saved."""
+        self._learn_if_needed()
         self._trial = try_job(self.draft.job, self.player, self.teaching, is_brief=False)
 
     def save(self, name: str, despite: Collection[str], who: str) -> bool:
-        """Gives whether it was saved, which it is only if the user has accepted each doubt."""
-        self._doubts = "", []
+        """Try the job and save it, unless there is a doubt that is not in `despite`. Return whether it was saved."""
+        self._doubts = []
         path = self.draft.path_for(name)
-        self._learn_what_is_shown()
+        self._learn_if_needed()
         try:
             self._trial = self.trial or try_job(self.draft.job, self.player, self.teaching, is_brief=True)
-            doubts = doubts_of(self.draft.job, self._trial, self.teaching)
-        except SourceError as error:  # the work must not be lost with the camera
+            doubts = doubts_about(self.draft.job, self._trial, self.teaching)
+        except SourceError as error:  # the user must be able to save although the camera is lost
             doubts = [f"It could not be tried. {error}"]
         if self.player.cancelled.is_set():
             self._trial = None
             raise InputError("It was stopped, so the job is not saved.")
-        doubts += filter(None, [self.draft.loss_by_saving(path)])
+        if warning := self.draft.overwrite_warning(path):
+            doubts.append(warning)
         if not set(doubts) <= set(despite):
-            self._doubts = self.draft.text, doubts
+            self._doubts = doubts
+            self._doubted_text = self.draft.text
             return False
         self.draft.save(path, who)
         return True
 
     def plc(self, host: str | None, allow_commands: bool = False) -> None:
-        keys = {"host": host, "allow_commands": allow_commands or None}
-        self.draft.set(
-            {("outputs", "modbus", key): own for key, own in keys.items()} if host else {("outputs", "modbus"): None}
-        )
+        """Serve Modbus on this address of the station. With no address, serve none."""
+        modbus = ("outputs", "modbus")
+        if host:
+            self.draft.set({(*modbus, "host"): host, (*modbus, "allow_commands"): allow_commands or None})
+        else:
+            self.draft.set({modbus: None})
 
-    def _learn_what_is_shown(self) -> None:
+    def _master_frames(self, stop: int) -> Iterator[Frame]:
+        """Return the pictures in the pile or, if it is empty, frames of the belt or the one picture that is shown."""
+        if self.piles["size"]:
+            return iter([picture.frame for picture in self.piles["size"]])
+        shown = self.feed.frame(stop)
+        if self.player.is_stills or self.player.is_triggered:
+            return iter([shown])
+        frames = islice(self.player.frames(), 0, LIVE_FRAMES, MASTER_STRIDE)
+        return chain([next(frames, shown)], frames)
+
+    def _learn_if_needed(self) -> None:
         if self.teaching.must_learn:
             self.teaching.learn()
 
-    def _point(self, frame: Frame, *box: float) -> None:
+    def _set_example(self, frame: Frame, *box: float) -> None:
         boxed = BoxedPart(frame.index, *box).checked()
-        config, is_found = with_example(self.teaching.plain_config(), boxed, frame.image)
+        config, is_found = with_example(self.teaching.untaught_config(), boxed, frame.image)
         assert config.part_model
-        self.draft.take_models(config.model_copy(update={"counting": self.draft.config.counting}))
+        self.draft.set_models(config.model_copy(update={"counting": self.draft.config.counting}))
         self.teaching.example = config.part_model
         found = "Its outline was found." if is_found else "No outline fills the box, so the box stands for the part."
-        self.said["part"] = [f"The part is about {box[2]:.0f} by {box[3]:.0f} px. {found}"]
-        self.said["part"] += [ROUGH] if is_rough(config.part_model) else []
+        self.messages["part"] = [f"The part is about {boxed.width:.0f} by {boxed.height:.0f} px. {found}"]
+        if is_rough(config.part_model):
+            self.messages["part"].append(ROUGH_WARNING)
 
-    def _calibrate(self, outcome: CalibrationResult) -> None:
-        self.draft.calibrate(outcome)
-        self.said["size"] = outcome.report()
+    def _set_calibration(self, calibration: CalibrationResult) -> None:
+        self.draft.calibrate(calibration)
+        self.messages["size"] = calibration.report()
         self.piles["size"].clear()
+
+
+def _line_keys(start: tuple[int, int], end: tuple[int, int]) -> dict[str, object]:
+    """Return the keys of `counting.line` for a dragged line. One that is nearly upright or level is made so."""
+    width, height = abs(end[0] - start[0]), abs(end[1] - start[1])
+    if height > SNAP_RATIO * width:
+        return {"x_px": start[0]}
+    if width > SNAP_RATIO * height:
+        return {"y_px": start[1]}
+    return {"through_px": [list(start), list(end)]}

@@ -1,6 +1,5 @@
-"""Trying the job as it would be saved, and the reasons to doubt it."""
+"""Tries the job as it would be saved, and finds the reasons to ask the user before saving it."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from time import monotonic
@@ -13,20 +12,22 @@ from lastream.station.stills import frame_of
 from lastream.values.errors import InputError, LastreamError, SourceError
 from lastream.values.part import Part, Tally
 from lastream.values.verdict import Verdict
-from lastream.web.setup.limits import expected_yield, passing
+from lastream.web.setup.limits import expected_yield, passing_samples
 from lastream.web.setup.player import Player
-from lastream.web.setup.preview import card_of
-from lastream.web.setup.teaching import Teaching, listed
+from lastream.web.setup.preview import data_url_of
+from lastream.web.setup.teaching import TeachingState, listed
 
-LIVE_TRIED = 50  # parts
-# Save's own trial is a short one: of so many parts or frames or, from a camera, seconds.
+LIVE_TRIAL_PARTS = 50
+# Saving makes a brief trial, which ends at the first of these. The time applies only to a camera.
 BRIEF_PARTS, BRIEF_FRAMES, BRIEF_S = 20, 900, 5.0
-LEAST_YIELD = 0.8  # a job that passes fewer is saved only after a question
+MIN_YIELD = 0.8  # a job that passes fewer is saved only after a question
 SHOWN_REJECTS = 24
 
 
 @dataclass(slots=True)
-class Trial:
+class JobTrial:
+    """The outcome of running one version of the job on the feed."""
+
     job_id: str
     is_stills: bool
     parts: Tally
@@ -42,21 +43,22 @@ class Trial:
         return [*filter(None, lines), *self.warnings]
 
     def is_of(self, job: Job, player: Player) -> bool:
+        """Return whether this trial was of that job, with the feed read in the same way."""
         return (self.job_id, self.is_stills) == (job.id, player.is_stills)
 
 
-def try_job(job: Job, player: Player, teaching: Teaching, is_brief: bool) -> Trial:
-    """Raises LastreamError if the job cannot start on these pictures, or the camera fails."""
-    trial = Trial(job.id, player.is_stills, job.tally)
+def try_job(job: Job, player: Player, teaching: TeachingState, is_brief: bool) -> JobTrial:
+    """Run the job on the feed. Raises LastreamError if it cannot start on these pictures, or if the camera fails."""
+    trial = JobTrial(job.id, player.is_stills, job.tally)
     try:
         if not (job.is_triggered or player.is_stills):
             job.require_streams()
         pipeline = Pipeline(job)
         player.warnings = []
-        for part in _parts(pipeline, trial, player, teaching, is_brief):
+        for part in _tried_parts(pipeline, trial, player, teaching, is_brief):
             trial.parts = trial.parts.plus([part])
             if part.crossed and part.reasons and len(trial.rejects) < SHOWN_REJECTS:
-                picture = card_of(part.crop if part.marked is None else part.marked)
+                picture = data_url_of(part.crop if part.marked is None else part.marked)
                 trial.rejects.append({"verdict": part.verdict, "detail": part.detail, "picture": picture})
     except SourceError:
         raise
@@ -69,53 +71,58 @@ def try_job(job: Job, player: Player, teaching: Teaching, is_brief: bool) -> Tri
     return trial
 
 
-def doubts_of(job: Job, trial: Trial, teaching: Teaching) -> list[str]:
-    """Why a person should think again before the job is saved."""
+def doubts_about(job: Job, trial: JobTrial, teaching: TeachingState) -> list[str]:
+    """Return the reasons for the user to think again before the job is saved."""
     doubts = []
     if changes := teaching.changes:
         doubts.append(f"It was taught before a change to {listed(changes)}. Teach it again in step 5.")
     for product, result in teaching.results.items():  # each alone, or a rare one could be rejected unnoticed
         taught = expected_yield(job.config, {product: result}, teaching.diameters_px)
-        if taught and taught.passed < LEAST_YIELD * taught.of:
+        if taught and taught.passed < MIN_YIELD * taught.tried:
             parts = f"taught parts of {product}" if product else "taught parts"
-            doubts.append(f"Only {taught.passed:,} of the {taught.of:,} {parts} would pass. See step 6.")
+            doubts.append(f"Only {taught.passed:,} of the {taught.tried:,} {parts} would pass. See step 6.")
     totals, noun = (trial.pictures, "pictures") if trial.pictures else (trial.parts, "parts")
     passed = totals.verdicts.get(Verdict.PASS, 0) if totals.verdicts else totals.counted
     if not totals.counted:
         doubts.append("No part was counted when it was tried.")
-    elif passed < LEAST_YIELD * totals.counted:
+    elif passed < MIN_YIELD * totals.counted:
         doubts.append(
             f"Only {passed:,} of {totals.counted:,} {noun} passed when it was tried: {totals.reasons_text()}."
         )
-    return doubts + _escapes(job, teaching) if job.judges else doubts
+    if job.judges:
+        doubts += _doubts_about_escapes(job, teaching)
+    return doubts
 
 
-def _escapes(job: Job, teaching: Teaching) -> list[str]:
-    """Limits may have been widened since the bad parts were shown."""
+def _doubts_about_escapes(job: Job, teaching: TeachingState) -> list[str]:
+    """Try the bad parts again, as limits may have been widened since they were shown."""
     texts = [escape.text for escape in find_escapes(job, teaching.bad_pictures)]
     if teaching.results:
         struck = [sample for sample in teaching.samples if sample in teaching.struck]
-        texts += [f"{sample.name} is struck out, but passes" for sample in passing(job.config, struck)]
+        texts += [f"{sample.name} is struck out, but passes" for sample in passing_samples(job.config, struck)]
     return [f"Bad parts are not rejected ({len(texts):,}): {texts[0]}."] if texts else []
 
 
-def _parts(pipeline: Pipeline, trial: Trial, player: Player, teaching: Teaching, is_brief: bool) -> Iterator[Part]:
+def _tried_parts(
+    pipeline: Pipeline, trial: JobTrial, player: Player, teaching: TeachingState, is_brief: bool
+) -> Iterator[Part]:
     feed = player.feed
     if player.takes_snapshots or (is_brief and feed.waits_for_input):
-        # The nest may be empty just now, and a trigger may never come.
+        # The nest may be empty just now, and a trigger may never come. So a brief trial uses the taught pictures.
         stills = teaching.stills[:BRIEF_PARTS] if is_brief else ()
-        for frame in map(frame_of, stills) if stills else [feed.frame(0)]:
+        frames = map(frame_of, stills) if stills else [feed.frame(0)]
+        for frame in frames:
             yield from pipeline.step(frame).parts
         return
-    most_parts = BRIEF_PARTS if is_brief else LIVE_TRIED if feed.is_live else math.inf
-    frames = 0
+    started_s = monotonic()
+    frame_count = 0
 
     def is_enough() -> bool:
-        nonlocal frames
-        frames += 1
-        if is_brief and (frames >= BRIEF_FRAMES or (feed.is_live and monotonic() > started_s + BRIEF_S)):
-            return True
-        return trial.parts.counted >= most_parts
+        nonlocal frame_count
+        frame_count += 1
+        if not is_brief:
+            return feed.is_live and trial.parts.counted >= LIVE_TRIAL_PARTS
+        is_out_of_time = feed.is_live and monotonic() > started_s + BRIEF_S
+        return is_out_of_time or frame_count >= BRIEF_FRAMES or trial.parts.counted >= BRIEF_PARTS
 
-    started_s = monotonic()
     yield from player.parts(pipeline, is_enough)

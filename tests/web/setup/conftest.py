@@ -18,9 +18,8 @@ class SetupClient:
     def request(self, path, body=None, headers=None):
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             data = json.dumps(body).encode() if isinstance(body, dict) else body
-            connection.request(
-                "GET" if body is None else "POST", path, data, {"X-Lastream": "-"} if headers is None else headers
-            )
+            method = "GET" if body is None else "POST"
+            connection.request(method, path, data, {"X-Lastream": "-"} if headers is None else headers)
             answer = connection.getresponse()
             return answer.status, answer.read()
 
@@ -28,13 +27,13 @@ class SetupClient:
         return json.loads(self.request("/api/picture")[1].partition(b"\n")[0])
 
     def do(self, step, **arguments):
-        """Gives what went wrong, if anything did."""
+        """Run a step to its end, and return what went wrong. That is an empty string if nothing did."""
         status, answer = self.request(f"/api/{step}", arguments)
         wait_until(lambda: not self.view()["busy"], 120)
         return answer.decode() if status != 200 else self.state()["problem"]
 
     def save(self, name="job", anyway=False):
-        """Gives what went wrong, or else the doubts that kept it from saving."""
+        """Save the job. Return what went wrong, or the doubts that stopped it, or an empty string if it was saved."""
         problem = self.do("save", name=name, despite=self.state()["doubts"] if anyway else [])
         return problem or " ".join(self.state()["doubts"])
 
@@ -54,7 +53,8 @@ class Setup(SetupClient):
         super().__init__(free_port())
         self.draft = Draft(job)
         self.url = f"http://127.0.0.1:{self.port}/"
-        self.steps = Steps(stack.enter_context(closing(open_feed(str(source), self.draft.config))), self.draft)
+        feed = stack.enter_context(closing(open_feed(str(source), self.draft.config)))
+        self.steps = Steps(feed, self.draft)
         stack.enter_context(closing(SetupServer(self.steps, WebSettings(host=host, port=self.port))))
 
 

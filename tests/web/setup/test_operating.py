@@ -24,24 +24,31 @@ JOB = "part: {outer_diameter_px: {min: 45, max: 55}}\n"
 NARROW = {"path": ["part", "outer_diameter_px"], "keys": {"min": 40, "max": 45}}
 
 
-class Station:
+class StationProcess:
     def __init__(self, spawn, tmp_path, *options, **env):
-        self.port, self._runs = free_port(), tmp_path / "runs"
+        self.port = free_port()
+        self._runs = tmp_path / "runs"
         command = "run", BELT, "--web", self.port, "--no-display", "--out", "runs/a", *options
         self.process = spawn(*command, env=env, **OWN_CONSOLE)
 
     def request(self, path, body=None, secret=SECRET):
         """The status is None while nothing listens."""
         with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as link:
-            method, data = ("GET", None) if body is None else ("POST", body if path == "/lot" else json.dumps(body))
-            link.request(method, path, data, {"X-Lastream": secret})
+            data = body if body is None or path == "/lot" else json.dumps(body)
+            link.request("GET" if body is None else "POST", path, data, {"X-Lastream": secret})
             answer = link.getresponse()
             return answer.status, answer.read()
         assert self.process.poll() is None, self.process.stderr.read()
         return None, b""
 
     def state(self):
-        return json.loads(wait_until(lambda: (answer := self.request("/api/state"))[0] == 200 and answer[1]))
+        """Wait for the set-up to answer, and return its state."""
+
+        def body_if_served():
+            status, body = self.request("/api/state")
+            return body if status == 200 else None
+
+        return json.loads(wait_until(body_if_served))
 
     def set_up(self):
         assert self.request("/setup", {})[0] == 200
@@ -63,11 +70,12 @@ class Station:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it stands in for systemd")
 def test_an_engineer_goes_to_the_set_up_and_back_and_an_operator_cannot(spawn, tmp_path):
-    (job := tmp_path / "job.yaml").write_text(JOB)
+    job = tmp_path / "job.yaml"
+    job.write_text(JOB)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0lastream-test-{free_port()}")
         env = {WEB_SECRET: SECRET, "NOTIFY_SOCKET": "@" + systemd.getsockname()[1:].decode()}
-        station = Station(spawn, tmp_path, "--config", job, "--lot", "L 7", **env)
+        station = StationProcess(spawn, tmp_path, "--config", job, "--lot", "L 7", **env)
         station.wait_for_parts("a")
         assert station.request("/setup", {}, secret="-")[0] == 401
 
@@ -78,13 +86,15 @@ def test_an_engineer_goes_to_the_set_up_and_back_and_an_operator_cannot(spawn, t
 
         first_id = station.set_up()["job"]["id"]
         assert {station.request(f"/api/{step}", NARROW, "-")[0] for step in ("limit", "save", "leave")} == {401}
-        assert station.request("/api/limit", NARROW)[0] == station.request("/api/leave", {})[0] == 200
+        assert station.request("/api/limit", NARROW)[0] == 200
+        assert station.request("/api/leave", {})[0] == 200
         station.wait_for_parts("a-2")
 
         assert station.request("/lot", "L 8")[0] == 200
         wait_until(lambda: "L 8" in (tmp_path / "runs/a-2/parts.csv").read_text())
         station.set_up()
-        assert station.request("/api/limit", NARROW)[0] == station.request("/api/save", {"name": "b"})[0] == 200
+        assert station.request("/api/limit", NARROW)[0] == 200
+        assert station.request("/api/save", {"name": "b"})[0] == 200
         doubts = wait_until(lambda: station.state()["doubts"])
         second_id = station.state()["job"]["id"]
         assert station.request("/api/save", {"name": "b", "despite": doubts, "run": True})[0] == 200
@@ -104,7 +114,7 @@ def test_under_a_folder_of_jobs_the_one_in_force_is_set_up(page, spawn, tmp_path
     (tmp_path / "jobs").mkdir()
     for name in ("1-small", "2-large"):
         (tmp_path / f"jobs/{name}.yaml").write_text(JOB)
-    station = Station(spawn, tmp_path, "--jobs", "jobs", "--job", 2, **{WEB_SECRET: SECRET})
+    station = StationProcess(spawn, tmp_path, "--jobs", "jobs", "--job", 2, **{WEB_SECRET: SECRET})
     station.wait_for_parts("a")
     page.set_default_timeout(60_000)
     page.on("dialog", lambda dialog: dialog.accept(SECRET))
@@ -130,13 +140,15 @@ def test_under_a_folder_of_jobs_the_one_in_force_is_set_up(page, spawn, tmp_path
     assert page.evaluate("sessionStorage.length") == 0
     station.wait_for_parts("a-2")
     station.stop()
-    assert station.rows("a-2", "job") == {("2",)} and station.rows("a-2", "job_id") != station.rows("a", "job_id")
+    assert station.rows("a-2", "job") == {("2",)}
+    assert station.rows("a-2", "job_id") != station.rows("a", "job_id")
     assert load_config(tmp_path / "jobs/2-large.yaml").part.outer_diameter_px.max == 56
 
 
 def test_a_run_with_no_secret_has_no_set_up(spawn, tmp_path):
-    (job := tmp_path / "job.yaml").write_text(JOB + "outputs: {web: {allow_commands: true}}\n")
-    station = Station(spawn, tmp_path, "--config", job, **{WEB_SECRET: ""})
+    job = tmp_path / "job.yaml"
+    job.write_text(JOB + "outputs: {web: {allow_commands: true}}\n")
+    station = StationProcess(spawn, tmp_path, "--config", job, **{WEB_SECRET: ""})
     station.wait_for_parts("a")
     assert station.request("/setup", {})[0] in range(400, 500)
     assert "The set-up is at" not in station.stop()

@@ -1,63 +1,73 @@
-// The parts that were shown. Each can be enlarged, and struck out as bad.
-import { byId, element, guarded, put } from "./elements.js";
+// The gallery of the parts that were shown. Each can be enlarged, and struck out as bad.
+import { byId, element, elementWith, fetchWithSecret, setText } from "./elements.js";
 import { send } from "./station.js";
 
 let parts = [];
-let zoomed = 0; // its place in the gallery
+let zoomedIndex = 0; // of the part that is enlarged
 
-// The cards stay while only their marks change, so that the focus and the scrolling do too.
+// The cards are kept if only their marks have changed, so that the focus and the scrolling stay too.
 export function showGallery(latest) {
-  const isSame = latest.length === parts.length && latest.every((part, place) => part.picture === parts[place].picture);
+  const hasSamePictures =
+    latest.length === parts.length && latest.every((part, index) => part.picture === parts[index].picture);
   parts = latest;
-  if (!isSame) {
+  if (!hasSamePictures) {
     byId("zoom").close();
     byId("gallery").replaceChildren(...parts.map(cardOf));
   }
   showMarks();
 }
 
-function cardOf({ name, picture }, place) {
-  const enlarge = element("button", Object.assign(new Image(), { src: picture, alt: name }));
-  const strike = element("button", "✕");
-  Object.assign(enlarge, { className: "zoom", title: name, onclick: () => zoom(place) });
-  Object.assign(strike, { className: "strike", ariaLabel: `Strike out ${name}`, onclick: () => toggle(place) });
-  return element("div", enlarge, strike);
+function cardOf({ name, picture }, index) {
+  const image = elementWith("img", { src: picture, alt: name });
+  const zoomButton = elementWith("button", { className: "zoom", title: name }, image);
+  zoomButton.onclick = () => zoom(index);
+  const strikeButton = elementWith("button", { className: "strike", ariaLabel: `Strike out ${name}` }, "✕");
+  strikeButton.onclick = () => toggleStruck(index);
+  return element("div", zoomButton, strikeButton);
+}
+
+// Returns the card's class and its words: for a part that the user struck out, or that teaching left out.
+function markOf({ struck, left_out }) {
+  if (struck) return { className: "struck", text: "Struck out." };
+  if (left_out) return { className: "left-out", text: `Left out: ${left_out}.` };
+  return { className: "", text: "" };
 }
 
 function showMarks() {
-  for (const [place, { struck, left_out }] of parts.entries()) {
-    const card = byId("gallery").children[place];
-    card.className = struck ? "struck" : left_out ? "left-out" : "";
-    card.lastChild.ariaPressed = struck;
+  for (const [index, part] of parts.entries()) {
+    const card = byId("gallery").children[index];
+    card.className = markOf(part).className;
+    card.lastChild.ariaPressed = part.struck;
   }
   if (!byId("zoom").open) return;
-  const { name, struck, left_out } = parts[zoomed];
-  put("zoomed-name", `${zoomed + 1} of ${parts.length}: ${name}. ${struck ? "Struck out." : left_out ? `Left out: ${left_out}.` : ""}`);
-  put("zoomed-strike", struck ? "Keep it" : "Strike out");
+  const part = parts[zoomedIndex];
+  setText("zoomed-name", `${zoomedIndex + 1} of ${parts.length}: ${part.name}. ${markOf(part).text}`);
+  setText("zoomed-strike", part.struck ? "Keep it" : "Strike out");
 }
 
-function toggle(place) {
-  const part = parts[place];
+function toggleStruck(index) {
+  const part = parts[index];
   part.struck = !part.struck;
   send("strike", { number: part.number, struck: part.struck });
   showMarks();
 }
 
-async function zoom(place) {
-  zoomed = (place + parts.length) % parts.length;
-  const { number, picture } = parts[zoomed];
+// Enlarges a part. Its thumbnail is shown until the large picture has come.
+async function zoom(index) {
+  zoomedIndex = (index + parts.length) % parts.length;
+  const { number, picture } = parts[zoomedIndex];
   byId("zoomed").src = picture;
   if (!byId("zoom").open) byId("zoom").showModal();
   showMarks();
-  const large = await guarded(`api/part?number=${number}`).then((answer) => answer.json(), () => picture);
-  if (parts[zoomed]?.number === number) byId("zoomed").src = large;
+  const large = await fetchWithSecret(`api/part?number=${number}`).then((response) => response.json(), () => picture);
+  if (parts[zoomedIndex]?.number === number) byId("zoomed").src = large;
 }
 
-byId("previous").onclick = () => zoom(zoomed - 1);
-byId("next").onclick = () => zoom(zoomed + 1);
-byId("zoomed-strike").onclick = () => toggle(zoomed);
+byId("previous").onclick = () => zoom(zoomedIndex - 1);
+byId("next").onclick = () => zoom(zoomedIndex + 1);
+byId("zoomed-strike").onclick = () => toggleStruck(zoomedIndex);
 byId("unzoom").onclick = () => byId("zoom").close();
 byId("zoom").onkeydown = ({ key }) => {
-  const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
-  if (step) zoom(zoomed + step);
+  if (key === "ArrowLeft") zoom(zoomedIndex - 1);
+  if (key === "ArrowRight") zoom(zoomedIndex + 1);
 };

@@ -1,79 +1,102 @@
-// The good parts' values over a scale, with the limits as lines to drag.
-import { shape } from "./elements.js";
+// A histogram of the good parts' values, with the limits as lines that can be dragged.
+import { svgElement } from "./elements.js";
 
 const BINS = 50;
-const MOST_TICKS = 6;
-const LEAST_DRAG_PX = 6; // a finger moves this much in a tap
+const MAX_TICKS = 6;
+const MIN_DRAG_PX = 6; // a finger may move this much in a tap
 
-// `limits` has `min`, `max` or both. `moved` gets a side and its value during a drag, and `dropped` at its end.
-export function histogramOf(title, values, limits, moved, dropped) {
-  const [least, most] = [Math.min, Math.max].map((end) => end(...values, ...Object.values(limits)));
-  const margin = 0.25 * (most - least) || 0.1 * most;
-  const left = Math.max(least - margin, -0.25 * margin);
-  const span = most + margin - left;
-  const axis = { left, span, percent: (value) => `${(100 * (value - left)) / span}%` };
-  const plot = shape("svg", { class: "plot", role: "img", "aria-label": `Histogram of ${title}` }, ...barsOf(values, limits, axis));
+// Returns the plot and its scale. `limits` has `min`, `max` or both.
+// `onMove` gets a limit's side and its value during a drag, and `onDrop` gets them at the end of it.
+export function histogramOf(title, values, limits, onMove, onDrop) {
+  const axis = axisOver([...values, ...Object.values(limits)]);
+  const attributes = { class: "plot", role: "img", "aria-label": `Histogram of ${title}` };
+  const plot = svgElement("svg", attributes, ...barsOf(values, limits, axis));
   for (const [side, value] of Object.entries(limits)) {
-    plot.append(...linesOf(plot, side, value, axis, (to) => moved(side, to), (to) => dropped(side, to)));
+    plot.append(...draggableLimit(plot, side, value, axis, onMove, onDrop));
   }
-  return [plot, shape("svg", { class: "scale" }, ...ticksOf(axis))];
+  return [plot, svgElement("svg", { class: "scale" }, ...ticksOf(axis))];
 }
 
+// Returns the value at the `left` end of the axis, its `span`, and `xOf`, which places a value on it.
+function axisOver(values) {
+  const lowest = Math.min(...values);
+  const highest = Math.max(...values);
+  const margin = 0.25 * (highest - lowest) || 0.1 * highest;
+  const left = Math.max(lowest - margin, -0.25 * margin); // no value is below 0
+  const span = highest + margin - left;
+  return { left, span, xOf: (value) => `${(100 * (value - left)) / span}%` };
+}
+
+// Returns a bar for each bin that has values, and a label with the tallest bar's share.
 function barsOf(values, { min = -Infinity, max = Infinity }, { left, span }) {
   const bins = Array.from({ length: BINS }, () => []);
   for (const value of values) bins[Math.floor((BINS * (value - left)) / span)]?.push(value);
   const tallest = Math.max(...bins.map((bin) => bin.length));
-  const bars = bins.flatMap((bin, place) => {
-    const height = 4 + (76 * bin.length) / tallest;
-    const box = { x: `${(100 * place) / BINS}%`, width: `${90 / BINS}%`, y: `${100 - height}%`, height: `${height}%` };
-    const isOutside = bin.some((value) => value < min || value > max);
-    return bin.length ? [shape("rect", { ...box, class: isOutside ? "bar outside" : "bar" })] : [];
-  });
   if (!tallest) return [];
-  const top = bins.findIndex((bin) => bin.length === tallest);
-  return [...bars, shape("text", { x: `${(100 * (top + 0.45)) / BINS}%`, y: "16%", "text-anchor": "middle" }, `${Math.round((100 * tallest) / values.length)} %`)];
+  const bars = bins.flatMap((bin, index) => {
+    if (!bin.length) return [];
+    const height = 4 + (76 * bin.length) / tallest;
+    const box = { x: `${(100 * index) / BINS}%`, width: `${90 / BINS}%`, y: `${100 - height}%`, height: `${height}%` };
+    const isOutside = bin.some((value) => value < min || value > max);
+    return [svgElement("rect", { ...box, class: isOutside ? "bar outside" : "bar" })];
+  });
+  const tallestIndex = bins.findIndex((bin) => bin.length === tallest);
+  const labelPlace = { x: `${(100 * (tallestIndex + 0.45)) / BINS}%`, y: "16%", "text-anchor": "middle" };
+  return [...bars, svgElement("text", labelPlace, `${Math.round((100 * tallest) / values.length)} %`)];
 }
 
-// At multiples of 1, 2 or 5 times a power of ten.
-function ticksOf({ left, span, percent }) {
-  const power = 10 ** Math.floor(Math.log10(span / MOST_TICKS));
-  const step = [1, 2, 5, 10].map((factor) => factor * power).find((each) => span / each <= MOST_TICKS);
+// The ticks are at multiples of 1, 2 or 5 times a power of ten.
+function ticksOf({ left, span, xOf }) {
+  const power = 10 ** Math.floor(Math.log10(span / MAX_TICKS));
+  const step = [1, 2, 5, 10].map((factor) => factor * power).find((each) => span / each <= MAX_TICKS);
   const decimals = Math.max(0, -Math.floor(Math.log10(step) + 1e-9));
   const ticks = [];
   for (let count = Math.ceil(left / step); count * step < left + span; count += 1) {
-    const x = percent(count * step);
-    ticks.push(shape("line", { x1: x, x2: x, y1: 0, y2: 4 }), shape("text", { x, y: 16, "text-anchor": "middle" }, (count * step).toFixed(decimals)));
+    const x = xOf(count * step);
+    ticks.push(svgElement("line", { x1: x, x2: x, y1: 0, y2: 4 }));
+    ticks.push(svgElement("text", { x, y: 16, "text-anchor": "middle" }, (count * step).toFixed(decimals)));
   }
   return ticks;
 }
 
-// A limit moves by as much as the pointer does, and not to where it is. So taking hold of one leaves it in place.
-function linesOf(plot, side, value, { left, span, percent }, moved, dropped) {
-  const lines = ["limit", `grip ${side}`].map((kind) => shape("line", { x1: percent(value), x2: percent(value), y1: 0, y2: "100%", class: kind }));
-  const grip = lines[1];
+// Returns the limit's line, and a wider one to grip it by. The limit moves by as much as the pointer does, and not to
+// where the pointer is, so taking hold of it does not change it.
+function draggableLimit(plot, side, startValue, { left, span, xOf }, onMove, onDrop) {
+  const x = xOf(startValue);
+  const line = svgElement("line", { x1: x, x2: x, y1: 0, y2: "100%", class: "limit" });
+  const grip = svgElement("line", { x1: x, x2: x, y1: 0, y2: "100%", class: `grip ${side}` });
   const decimals = Math.max(0, 2 - Math.floor(Math.log10(span)));
-  let [startX, to] = [null, value];
-  const place = (latest) => {
-    to = latest;
-    for (const line of lines) for (const end of ["x1", "x2"]) line.setAttribute(end, percent(to));
-    moved(to);
-  };
+  let value = startValue;
+  let startX = null; // of the pointer, during a drag
+
+  function moveTo(newValue) {
+    value = newValue;
+    for (const each of [line, grip]) {
+      each.setAttribute("x1", xOf(value));
+      each.setAttribute("x2", xOf(value));
+    }
+    onMove(side, value);
+  }
+
   grip.onpointerdown = (event) => {
     grip.setPointerCapture(event.pointerId);
     startX = event.clientX;
   };
   grip.onpointermove = ({ clientX }) => {
-    if (startX === null || (to === value && Math.abs(clientX - startX) < LEAST_DRAG_PX)) return;
-    const wanted = value + (span * (clientX - startX)) / plot.getBoundingClientRect().width;
-    place(Number(Math.min(Math.max(wanted, left, 0), left + span).toFixed(decimals)));
+    if (startX === null) return;
+    const movedPx = clientX - startX;
+    if (value === startValue && Math.abs(movedPx) < MIN_DRAG_PX) return;
+    const wanted = startValue + (span * movedPx) / plot.getBoundingClientRect().width;
+    const onAxis = Math.min(Math.max(wanted, left, 0), left + span);
+    moveTo(Number(onAxis.toFixed(decimals)));
   };
   grip.onpointerup = () => {
     startX = null;
-    if (to !== value) dropped(to);
+    if (value !== startValue) onDrop(side, value);
   };
   grip.onpointercancel = () => {
     startX = null;
-    place(value);
+    moveTo(startValue);
   };
-  return lines;
+  return [line, grip];
 }

@@ -1,79 +1,100 @@
-// The picture, what is outlined on it, and dragging on it. Places are in the camera's pixels.
-import { byId, shape } from "./elements.js";
+// Shows the picture with its outlines, line and region, and follows drags on it. Points are in the camera's pixels.
+import { byId, svgElement } from "./elements.js";
 
 const CLICK_PX = 6; // on the screen; a shorter drag is a click
-const FAR = 1e5;
+const LINE_REACH_PX = 1e5; // a slanted line is drawn this far each way, so that it crosses the whole picture
 
-const marks = byId("marks");
-let [size, seen, counting, drag] = [[1, 1], { outlines: [] }, {}, null];
+const overlay = byId("marks");
+let sizePx = [1, 1];
+let view = { outlines: [] }; // what the station found in the picture
+let counting = {}; // the job's section of that name
+let drag = null;
 
 export function showPicture(figures, picture) {
   const canvas = byId("shown");
   if (picture) {
-    [canvas.width, canvas.height, size] = [picture.width, picture.height, figures.size];
+    sizePx = figures.size;
+    canvas.width = picture.width;
+    canvas.height = picture.height;
     canvas.getContext("2d").drawImage(picture, 0, 0);
-    marks.setAttribute("viewBox", `0 0 ${size.join(" ")}`);
+    overlay.setAttribute("viewBox", `0 0 ${sizePx.join(" ")}`);
   }
   canvas.style.opacity = picture ? 1 : 0.3;
-  seen = figures;
-  draw();
+  view = figures;
+  drawOverlay();
 }
 
 export function showCounting(settings) {
   counting = settings;
-  draw();
+  drawOverlay();
 }
 
-// `toolNow` gives "line", "region", "box" or nothing. `done` gets the tool, or "click", and the drag's two ends.
-export function onDrag(toolNow, done) {
-  marks.onpointerdown = (event) => {
-    if (!toolNow()) return;
-    marks.setPointerCapture(event.pointerId);
-    drag = { tool: toolNow(), from: placeOf(event), to: placeOf(event), start: event };
+// `currentTool` returns "line", "region", "box" or null. `onDone` gets that tool, or "click", and the drag's two ends.
+export function onDrag(currentTool, onDone) {
+  overlay.onpointerdown = (event) => {
+    const tool = currentTool();
+    if (!tool) return;
+    overlay.setPointerCapture(event.pointerId);
+    drag = { tool, from: pointOf(event), to: pointOf(event), startEvent: event };
   };
-  marks.onpointermove = (event) => {
+  overlay.onpointermove = (event) => {
     if (!drag) return;
-    drag.to = placeOf(event);
-    draw();
+    drag.to = pointOf(event);
+    drawOverlay();
   };
-  marks.onpointerup = (event) => {
+  overlay.onpointerup = (event) => {
     if (!drag) return;
-    const isClick = Math.hypot(event.clientX - drag.start.clientX, event.clientY - drag.start.clientY) < CLICK_PX;
-    done(isClick ? "click" : drag.tool, drag.from, placeOf(event));
+    const movedPx = Math.hypot(event.clientX - drag.startEvent.clientX, event.clientY - drag.startEvent.clientY);
+    onDone(movedPx < CLICK_PX ? "click" : drag.tool, drag.from, pointOf(event));
     drag = null;
-    draw();
+    drawOverlay();
   };
 }
 
-export function boxOf(from, to) {
-  return [Math.min(from[0], to[0]), Math.min(from[1], to[1]), Math.abs(from[0] - to[0]), Math.abs(from[1] - to[1])];
+// Returns x, y, width and height of the box between two corners.
+export function boxOf([x1, y1], [x2, y2]) {
+  return [Math.min(x1, x2), Math.min(y1, y2), Math.abs(x1 - x2), Math.abs(y1 - y2)];
 }
 
-function placeOf({ clientX, clientY }) {
-  const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(marks.getScreenCTM().inverse());
-  return [x, y].map((value, axis) => Math.round(Math.min(Math.max(value, 0), size[axis])));
+// Returns the point of the picture that is under the pointer, or else the nearest one.
+function pointOf({ clientX, clientY }) {
+  const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(overlay.getScreenCTM().inverse());
+  return [x, y].map((value, axis) => Math.round(Math.min(Math.max(value, 0), sizePx[axis])));
 }
 
-function draw() {
-  const drawn = seen.outlines.map(({ points, verdict }) => shape("polygon", { points: points.join(" "), class: verdict ?? "" }));
+function drawOverlay() {
+  const [width, height] = sizePx;
+  const shapes = view.outlines.map(({ points, verdict }) => {
+    return svgElement("polygon", { points: points.join(" "), class: verdict ?? "" });
+  });
   if (counting.region) {
+    // The path is the whole picture with the region cut out of it, and shades what is not looked at.
     const { x_px, y_px, width_px, height_px } = counting.region;
-    drawn.push(shape("path", { d: `M0 0H${size[0]}V${size[1]}H0Z M${x_px} ${y_px}h${width_px}v${height_px}h${-width_px}Z` }));
+    const region = `M${x_px} ${y_px}h${width_px}v${height_px}h${-width_px}Z`;
+    shapes.push(svgElement("path", { d: `M0 0H${width}V${height}H0Z ${region}` }));
   }
-  const ends = drag?.tool === "line" ? [drag.from, drag.to] : (endsOf(counting.line) ?? seen.line);
-  if (ends) drawn.push(shape("line", { x1: ends[0][0], y1: ends[0][1], x2: ends[1][0], y2: ends[1][1] }));
+  const lineEnds = drag?.tool === "line" ? [drag.from, drag.to] : (endsOf(counting.line) ?? view.line);
+  if (lineEnds) {
+    const [[x1, y1], [x2, y2]] = lineEnds;
+    shapes.push(svgElement("line", { x1, y1, x2, y2 }));
+  }
   if (drag && drag.tool !== "line") {
-    const [x, y, width, height] = boxOf(drag.from, drag.to);
-    drawn.push(shape("rect", { x, y, width, height }));
+    const [x, y, boxWidth, boxHeight] = boxOf(drag.from, drag.to);
+    shapes.push(svgElement("rect", { x, y, width: boxWidth, height: boxHeight }));
   }
-  // The inner one cuts off what lies beyond the picture.
-  marks.replaceChildren(shape("svg", { width: size[0], height: size[1] }, ...drawn));
+  // The inner svg clips what lies beyond the picture.
+  overlay.replaceChildren(svgElement("svg", { width, height }, ...shapes));
 }
 
+// Returns the two ends to draw the job's `counting.line` between, or null if it has none.
 function endsOf(line) {
   if (!line) return null;
-  if (!line.through_px) return line.x_px === null ? [[0, line.y_px], [size[0], line.y_px]] : [[line.x_px, 0], [line.x_px, size[1]]];
-  const [a, b] = line.through_px;
-  const reach = FAR / Math.hypot(b[0] - a[0], b[1] - a[1]);
-  return [-reach, reach].map((share) => a.map((value, axis) => value + share * (b[axis] - value)));
+  if (line.through_px) {
+    const [[x1, y1], [x2, y2]] = line.through_px;
+    const scale = LINE_REACH_PX / Math.hypot(x2 - x1, y2 - y1);
+    return [-scale, scale].map((factor) => [x1 + factor * (x2 - x1), y1 + factor * (y2 - y1)]);
+  }
+  const [width, height] = sizePx;
+  if (line.x_px === null) return [[0, line.y_px], [width, line.y_px]];
+  return [[line.x_px, 0], [line.x_px, height]];
 }
