@@ -31,7 +31,7 @@ KEY_COMMENTS = {  # the comments that these keys get in the job
     "carrier": "The pack or tray round the parts is not judged",
     "min_radius_px": "Lowered to suit the part",
     "file": "Turns pixels into millimetres. Keep it beside this file",
-    "modbus": "The PLC connects here; see docs/plc.md",
+    "host": "The PLC connects here; see docs/plc.md",
 }
 
 

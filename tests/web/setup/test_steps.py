@@ -123,6 +123,7 @@ def test_an_opened_job_keeps_its_comments_and_keys_and_learns_from_bad_parts(ope
     verdicts = [lastream.Pipeline(job).inspect(image).parts[0].verdict for image in (nest(40, seed=30), stained(31))]
     assert verdicts == ["PASS", "FAIL"]
     assert config.outputs.modbus.host == "127.0.0.1"
+    assert "The PLC connects here" in text
 
 
 def test_a_triggered_job_with_two_products(open_setup, tmp_path):
@@ -164,6 +165,14 @@ def test_an_upload_of_no_declared_size_is_refused_at_the_limit(open_setup, monke
     assert setup.request("/api/upload?pile=bad", iter([picture] * 4))[0] == 413
     assert setup.request("/api/upload?pile=bad", iter([picture]))[0] == 200
     assert setup.state()["piles"]["bad"] == 1
+
+
+def test_masters_of_two_sizes_are_refused_in_the_pages_terms(open_setup, tmp_path):
+    setup = open_setup(saved(tmp_path / "masters", [nest(40, 30)]))
+    problem = setup.do("master", stop=0, outer_mm=20)
+    assert "draw a region round it in step 2" in problem
+    assert "measure a board first" in problem
+    assert "--" not in problem
 
 
 def test_a_board_calibrates(open_setup, tmp_path):
