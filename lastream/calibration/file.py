@@ -20,7 +20,8 @@ from lastream.system.files import write_user_file
 from lastream.values.errors import ConfigError
 from lastream.values.settings import Settings
 
-VERSION_KEY, VERSION = "calibration_format", 2
+VERSION_KEY = "calibration_format"
+VERSION = 2
 NEW_IN_VERSION_2 = ("sigma_px", "masters_px", "outer_bias", "bore_bias")
 MAX_CHARACTERS = 100_000
 MAX_VALUES = 400
@@ -42,7 +43,7 @@ class CalibrationSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _take_a_result(cls, given: object) -> object:
-        """What `lastream.calibrate` gave may stand for the whole section."""
+        """Accept the result of `lastream.calibrate` in place of the whole section."""
         camera = getattr(given, "model", None)
         return {"camera": camera} if isinstance(camera, CameraModel) else given
 
@@ -65,7 +66,7 @@ class CalibrationSettings(Settings):
         return self
 
     def resolved(self, base: Path) -> "CalibrationSettings":
-        """The same calibration with its file read in, so that a run can store it whole. Raises ConfigError."""
+        """Return the same calibration with its file read in, so that a run can store it whole. Raises ConfigError."""
         if self.file is None:
             return self
         return CalibrationSettings(camera=read_model(base / Path(self.file).expanduser()), **self._overrides)
@@ -76,7 +77,10 @@ class CalibrationSettings(Settings):
 
 
 def load_calibration(settings: CalibrationSettings, base: Path = Path()) -> Calibration | None:
-    """`base` is the folder that a relative `file` is in. Raises ConfigError."""
+    """Return a job's calibration, or None if it has none.
+
+    A relative `file` is looked for in `base`. Raises ConfigError.
+    """
     if settings.mm_per_px:
         return Calibration.from_scale(settings.mm_per_px, settings.edge_offset_px or 0.0)
     camera = settings.resolved(base).camera
@@ -84,7 +88,7 @@ def load_calibration(settings: CalibrationSettings, base: Path = Path()) -> Cali
         return None
     fields = camera.model_dump() | settings._overrides
     if any(fields[key] != getattr(camera, key) for key in OVERRIDES):
-        fields["masters_px"] = None  # their bias was learned with the file's own values
+        fields["masters_px"] = None  # the masters' edge bias holds only for the file's own values
     try:
         return Calibration.from_model(CameraModel.model_validate(fields))
     except ValidationError as error:
@@ -96,7 +100,8 @@ def read_model(path: Path) -> CameraModel:
     fields = _parse(path)
     if not isinstance(fields, dict) or VERSION_KEY not in fields:
         raise ConfigError(f"{path} is not a calibration file: it has no {VERSION_KEY}. {REMEDY}")
-    if (version := fields.pop(VERSION_KEY)) not in ("1", str(VERSION)):
+    version = fields.pop(VERSION_KEY)
+    if version not in ("1", str(VERSION)):
         raise ConfigError(f"{path} has format {version}, but this lastream reads up to {VERSION}. {REMEDY}")
     # The file is written whole, so a missing key means damage, and its default would measure wrongly.
     optional = NEW_IN_VERSION_2 if version == "1" else ()
@@ -117,17 +122,18 @@ def write_model(path: Path, model: CameraModel, remarks: Sequence[str] = (), ove
 
 
 def model_text(model: CameraModel, remarks: Sequence[str]) -> str:
+    """Return the text of a calibration file, with the remarks as comments at its top."""
     printable = ("".join(letter if letter.isprintable() else "?" for letter in remark) for remark in remarks)
     lines = [*(f"# {remark}".rstrip() for remark in printable), f"{VERSION_KEY}: {VERSION}"]
     for key, value in model.model_dump(mode="json").items():
         if description := CameraModel.model_fields[key].description:
             lines += ["", f"# {description}"]
-        lines.append(yaml.safe_dump({key: value}, sort_keys=False, default_flow_style=_style(value)).rstrip())
+        lines.append(yaml.safe_dump({key: value}, sort_keys=False, default_flow_style=_flow_style(value)).rstrip())
     return "\n".join(lines) + "\n"
 
 
-def _style(value: object) -> bool | None:
-    """A matrix is written a row to a line, and weights as one row."""
+def _flow_style(value: object) -> bool | None:
+    """Return the YAML flow style that writes a matrix one row to a line, and a list of weights as one row."""
     has_list = isinstance(value, dict) and "weights" in value
     return None if isinstance(value, list) or has_list else False
 
@@ -139,7 +145,7 @@ def _parse(path: Path) -> object:
         if len(text) > MAX_CHARACTERS:
             raise ConfigError(f"{path} is not a calibration file: it has over {MAX_CHARACTERS:,} characters.")
         root = yaml.compose(text, yaml.SafeLoader)
-        return _plain(root, path, []) if root else None
+        return _as_python(root, path, []) if root else None
     except OSError as error:
         raise ConfigError(f"Cannot read the calibration {path}: {error.strerror}.") from None
     except UnicodeError:
@@ -150,16 +156,19 @@ def _parse(path: Path) -> object:
         raise ConfigError(f"The calibration {path} is not valid YAML{where}. {REMEDY}") from None
 
 
-def _plain(node: yaml.Node, path: Path, seen: list[yaml.Node]) -> object:
-    """Values stay text until the model types them, and a key that is given twice is refused."""
+def _as_python(node: yaml.Node, path: Path, seen: list[yaml.Node]) -> object:
+    """Convert a YAML node to dicts, lists and strings, and refuse a key that is given twice.
+
+    Values stay text until the model gives them types. `seen` collects the nodes, to limit their number.
+    """
     seen.append(node)
     if len(seen) > MAX_VALUES:
         raise ConfigError(f"{path} is not a calibration file: it has over {MAX_VALUES} values.")
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, path, seen) for item in node.value]
+        return [_as_python(item, path, seen) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        keys = [str(_plain(key, path, seen)) for key, _ in node.value]
+        keys = [str(_as_python(key, path, seen)) for key, _ in node.value]
         if twice := [key for key in keys if keys.count(key) > 1]:
             raise ConfigError(f"In the calibration {path}, {twice[0]} is given twice. Give it once.")
-        return {key: _plain(value, path, seen) for key, (_, value) in zip(keys, node.value, strict=True)}
+        return {key: _as_python(value, path, seen) for key, (_, value) in zip(keys, node.value, strict=True)}
     return None if node.tag.endswith(":null") else node.value

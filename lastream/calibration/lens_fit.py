@@ -10,8 +10,8 @@ from scipy.optimize import least_squares
 
 from lastream.calibration.model import Calibration, Distortion, Lens, project
 
-LEAST_LEANS = 3
-LEAN_APART_DEG = 10.0
+MIN_TILTS = 3  # the focal length needs pictures of the board at this many different tilts
+DISTINCT_TILT_DEG = 10.0  # two tilts count as different if they are this far apart
 MAX_FOCAL_SIGMA = 0.02  # as a share of the focal length
 STOP_CRITERIA = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-10)
 CENTRE_PULL = 0.02  # residual added for each pixel that the lens's axis lies from the middle
@@ -42,14 +42,14 @@ class LensFit(NamedTuple):
     lens: Lens
     size_px: Size
     to_boards: list[np.ndarray]  # for each view, from undistorted pixels to millimetres
-    pose: CameraPose | None  # None if the views cannot give the focal length, which is then only a unit
+    pose: CameraPose | None  # None if the views cannot give the focal length; the lens then has an arbitrary one
 
     @property
     def distortion(self) -> Distortion:
         return Distortion(self.lens, *self.size_px)
 
     def residuals_px(self, views: Sequence[BoardView]) -> list[np.ndarray]:
-        """For each view, (n, 2) from where its points were seen to where the fit puts them."""
+        """Return for each view the offsets (n, 2) from where its points were seen to where the fit puts them."""
         return [
             each.to_px(view.board_mm) - view.image_px for each, view in zip(self._calibrations(), views, strict=True)
         ]
@@ -65,8 +65,8 @@ class LensFit(NamedTuple):
 
 
 def fit_camera(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFit | None:
-    """Zhang's method, as OpenCV has it. None unless the board leans in enough ways to give the focal length."""
-    if len(views) < LEAST_LEANS:
+    """Fit the camera by Zhang's method. Return None if the board's tilts are too few to give the focal length."""
+    if len(views) < MIN_TILTS:
         return None
     boards = [np.pad(view.board_mm, ((0, 0), (0, 1))).astype(np.float32) for view in views]
     images = [view.image_px.astype(np.float32) for view in views]
@@ -80,7 +80,7 @@ def fit_camera(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> Lens
     rotations = [cv2.Rodrigues(vector)[0] for vector in rotation_vectors]
     (fx, _, cx), (_, fy, cy) = matrix[:2].tolist()
     focal_sigma = float(sigmas.ravel()[0] / fx)
-    if not (0 < focal_sigma < MAX_FOCAL_SIGMA and fy > 0) or _count_leans(rotations) < LEAST_LEANS:
+    if not (0 < focal_sigma < MAX_FOCAL_SIGMA and fy > 0) or _count_tilts(rotations) < MIN_TILTS:
         return None
     k1, k2, p1, p2, k3 = coefficients.ravel()[:5].tolist()
     lens = Lens(fx_px=fx, fy_px=fy, cx_px=cx, cy_px=cy, k1=k1, k2=k2, p1=p1, p2=p2, k3=k3)
@@ -92,11 +92,14 @@ def fit_camera(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> Lens
 
 
 def fit_flat(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFit:
-    """Radial distortion, and a free homography for each view. One picture is enough, but it gives no distance."""
-    unit, middle = math.hypot(*size_px) / 2, (np.array(size_px) - 1) / 2
+    """Fit radial distortion, and a free homography for each view. One picture is enough, but it gives no distance."""
+    unit = math.hypot(*size_px) / 2  # stands in for the focal length
+    middle = (np.array(size_px) - 1) / 2
 
     def candidate(guess: np.ndarray) -> LensFit:
-        (cx, cy), (k1, k2, k3) = middle + unit * guess[:2], (*guess[2:], 0.0)[:3]
+        cx, cy = middle + unit * guess[:2]
+        k1, k2 = guess[2:4]
+        k3 = guess[4] if with_k3 else 0.0
         lens = Lens(fx_px=unit, fy_px=unit, cx_px=cx, cy_px=cy, k1=k1, k2=k2, k3=k3)
         distortion = Distortion(lens, *size_px)
         to_images = (_homography(view.board_mm, distortion.undo(view.image_px)) for view in views)
@@ -110,15 +113,20 @@ def fit_flat(views: Sequence[BoardView], size_px: Size, with_k3: bool) -> LensFi
 
 
 def _homography(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The normalised direct linear transform. OpenCV's rounds points to float32, too coarse to differentiate."""
+    """Fit a homography by the normalised direct linear transform.
+
+    OpenCV's rounds the points to float32, which is too coarse for numerical derivatives.
+    """
     into, out_of = _normaliser(source), _normaliser(target)
-    a, b = np.pad(project(into, source), ((0, 0), (0, 1)), constant_values=1), project(out_of, target)
+    a = np.pad(project(into, source), ((0, 0), (0, 1)), constant_values=1)
+    b = project(out_of, target)
     rows = np.block([[a, 0 * a, -b[:, :1] * a], [0 * a, a, -b[:, 1:] * a]])
     return np.linalg.inv(out_of) @ np.linalg.svd(rows.T @ rows)[2][-1].reshape(3, 3) @ into
 
 
 def _normaliser(points: np.ndarray) -> np.ndarray:
-    (x, y), spread = points.mean(axis=0), points.std(axis=0).mean()
+    x, y = points.mean(axis=0)
+    spread = points.std(axis=0).mean()
     return np.array([[1, 0, -x], [0, 1, -y], [0, 0, spread]]) / spread
 
 
@@ -127,10 +135,10 @@ def _inverse(homography: np.ndarray) -> np.ndarray:
     return inverse / inverse[2, 2]
 
 
-def _count_leans(rotations: Sequence[np.ndarray]) -> int:
-    """Moving or turning the board in its own plane tells nothing of the focal length."""
+def _count_tilts(rotations: Sequence[np.ndarray]) -> int:
+    """Count the board's different tilts. Moving or turning it in its own plane tells nothing of the focal length."""
     normals: list[np.ndarray] = []
     for rotation in rotations:
-        if all(abs(rotation[:, 2] @ other) < math.cos(math.radians(LEAN_APART_DEG)) for other in normals):
+        if all(abs(rotation[:, 2] @ other) < math.cos(math.radians(DISTINCT_TILT_DEG)) for other in normals):
             normals.append(rotation[:, 2])
     return len(normals)

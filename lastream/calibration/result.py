@@ -1,4 +1,4 @@
-"""What calibrating from a board or a master part gives."""
+"""The result of calibrating from a board or a master part."""
 
 import os
 from datetime import UTC, datetime
@@ -26,13 +26,14 @@ class CalibrationResult(NamedTuple):
         return Calibration.from_model(model).mm_per_px((model.width_px - 1) / 2, (model.height_px - 1) / 2)
 
     def summary(self) -> list[str]:
+        """Return lines that describe the calibration, its scale and its error."""
         model = self.model
         where = f"in the middle of {model.width_px}x{model.height_px} px, for parts {model.part_height_mm:g} mm high"
         facts = self.facts | {"Scale": f"{self.mm_per_px:.6g} mm/px {where}", "Error": str(self.error)}
         return [f"{title:9}{fact}" for title, fact in facts.items()]
 
     def report(self) -> list[str]:
-        """The summary and the warnings."""
+        """Return the lines of the summary, and then the warnings."""
         return [*self.summary(), *(f"Warning: {warning}" for warning in self.warnings)]
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -24,33 +24,33 @@ from lastream.values.geometry import SECTORS, Circle, circle_points
 from lastream.values.part import Observation, PartInView
 from lastream.values.verdict import Verdict
 
-EDGE_PX = 2  # left out of a mask along each edge, where the belt blurs into the part
-KEPT_RADII = 1.55  # no check looks further from a part's centre
-OVERLAPPED_RADII = 0.75  # a neighbour that comes no nearer to a part's centre only touches it
+EDGE_PX = 2  # a mask leaves out this much along each edge, where the belt blurs into the part
+KEPT_RADII = 1.55  # no check looks further from a part's centre than this many of its radii
+OVERLAPPED_RADII = 0.75  # a neighbour overlaps a part if its rim comes this near to the part's centre
 MARK_COLOUR = (0, 0, 255)
 
 
 @dataclass(frozen=True)
 class PartView:
-    """One part, in the first frame that shows it whole and clear of others, or else as it is at the line."""
+    """What a check gets to see of one part: in the first frame that shows it whole and clear, or else at the line."""
 
     frame: Frame
     part: PartInView
-    neighbours: Sequence[PartInView] = ()  # whose enclosing circles meet its own, or nearly
-    whole: bool = True  # the image's border does not cut it; if it does, the part is `hidden` whatever is found
+    neighbours: Sequence[PartInView] = ()  # objects whose enclosing circles meet its own, or nearly do
+    whole: bool = True  # false if the image's border cuts it. The part is then `hidden`, whatever a check finds
     mm_per_px: float | None = None  # at the part; None without a calibration
     has_bore: bool | None = None  # None unless the recipe says
     origin: complex = 0j  # where the frame's first pixel is in the camera's picture
-    on_marks: np.ndarray | None = None  # over a patterned belt: a mask of its marks at SURROUNDINGS
+    on_marks: np.ndarray | None = None  # on a patterned belt: which of the SURROUNDINGS points lie on a belt mark
     nearby: Sequence[PartInView] = ()  # objects that are no neighbours, but lie within KEPT_RADII
     belt: BeltMarks | None = None  # the belt's pattern, which needs the whole frame
 
     def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
-        """Its crop in 8-bit colour, with polygons drawn on it that are given from its centre."""
+        """Return its crop in 8-bit colour with these polygons drawn on it. They are relative to its centre."""
         return PartCrop.of(self.frame, self.part).marked(marks)
 
     def cut_out(self) -> "PartView":
-        """With a copy of only the pixels near the part, so that it can be kept."""
+        """Return the same view with a copy of only the pixels near the part, so that it is cheap to keep."""
         frame, part = self.frame, self.part
         rows, columns = crop_box(frame.image.shape, part.x, part.y, KEPT_RADII * part.radius + 8)
         step = -complex(columns.start, rows.start)
@@ -72,7 +72,8 @@ class PartView:
     @cached_property
     def mask(self) -> np.ndarray:
         """A boolean for each pixel of `image`: true on the part's material, clear of its edges and its bore."""
-        (rows, columns), frame = self._box, self.frame
+        rows, columns = self._box
+        frame = self.frame
         if self.part.is_round:
             face = RoundPart.within(frame.image, self.part.rims, self.has_bore, frame.white_level)
             outline, *holes = (circle_points(*rim[:3]) for rim in face.rims)
@@ -81,8 +82,10 @@ class PartView:
             found = isolate(frame.image, self.part.polygon, others, white_level=frame.white_level)
             outline, *holes = (found.outline, *found.holes) if found else (self.part.polygon,)
         mask = np.zeros(self.image.shape[:2], np.uint8)
-        for polygon, level in ((outline, 1), *((hole, 0) for hole in holes)):
-            cv2.fillPoly(mask, [np.rint(polygon - (columns.start, rows.start)).astype(np.int32)], level)
+        corner = (columns.start, rows.start)
+        cv2.fillPoly(mask, [np.rint(outline - corner).astype(np.int32)], 1)
+        for hole in holes:
+            cv2.fillPoly(mask, [np.rint(hole - corner).astype(np.int32)], 0)
         clear = cv2.erode(mask, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * EDGE_PX + 1,) * 2))
         return (clear if clear.any() else mask) > 0  # a thin ring has nothing but edge
 
@@ -98,7 +101,10 @@ class PartView:
 
     @property
     def others(self) -> list[np.ndarray]:
-        """The polygons of the parts that may hide some of it. Anything much smaller may be a piece of it."""
+        """The polygons of the neighbours that may hide some of it.
+
+        A neighbour under half its size is left out, as it may be a piece of this part.
+        """
         peers = (other for other in self.neighbours if 2 * other.radius >= self.part.radius)
         return [other.polygon for other in peers if _may_hide(other, self.part)]
 
@@ -108,7 +114,7 @@ class PartView:
 
 
 def is_overlapped(part: PartInView, neighbours: Sequence[PartInView]) -> bool:
-    """Whether one of them reaches well over its rim. Any that has no rim of its own may."""
+    """Return whether a neighbour reaches well over the part's rim. That is assumed if either has no rim."""
     for other in neighbours:
         if other.outline is not None or not other.rims or not part.rims:
             return True
@@ -119,9 +125,10 @@ def is_overlapped(part: PartInView, neighbours: Sequence[PartInView]) -> bool:
 
 
 def _may_hide(other: PartInView, part: PartInView) -> bool:
-    """Where two rims overlap, the upper one shows. If neither does, what shows there is judged as both parts'.
+    """Return whether `other` may lie on top of `part`.
 
-    A blob whose centre lies on the part may be its defect, so that is judged as the part's too.
+    Where two rims overlap, the upper one shows. If neither does, the overlap is judged as belonging to both parts. A
+    blob whose centre lies on the part may be its defect, so it is judged with the part too.
     """
     if other.outline is not None or not other.rims or not part.rims:
         return other.outline is None or math.hypot(other.x - part.x, other.y - part.y) > part.ellipse.half_axes[1]
@@ -131,7 +138,7 @@ def _may_hide(other: PartInView, part: PartInView) -> bool:
 
 
 def _share_seen_within(rim: Circle, other: Circle) -> float | None:
-    """Of the stretch of a rim that lies within another, if any does."""
+    """Return the share that was seen of the stretch of `rim` that lies inside `other`, or None if none of it does."""
     units = np.exp(2j * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS)
     spokes = complex(rim.x - other.x, rim.y - other.y) + spokes_of(rim, units)
     is_within = np.abs(other.radius * spokes - other.oval * spokes.conj()) < other.radius**2 - abs(other.oval) ** 2
@@ -143,16 +150,17 @@ class PartCrop(NamedTuple):
     """A copy of the pixels round a part."""
 
     pixels: np.ndarray
-    centre: tuple[float, float]  # of the part, in them
+    centre: tuple[float, float]  # the part's, in these pixels
     white_level: int
 
     @classmethod
     def of(cls, frame: Frame, part: PartInView) -> "PartCrop":
-        rows, columns = box = part_box(frame.image, part)
-        return cls(frame.image[box].copy(), (part.x - columns.start, part.y - rows.start), frame.white_level)
+        rows, columns = part_box(frame.image, part)
+        pixels = frame.image[rows, columns].copy()
+        return cls(pixels, (part.x - columns.start, part.y - rows.start), frame.white_level)
 
     def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
-        """In 8-bit colour, with polygons drawn on it that are given from the part's centre."""
+        """Return the pixels in 8-bit colour with these polygons drawn on them, relative to the part's centre."""
         pixels = np.atleast_3d(to_8_bits(self.pixels, self.white_level))[..., :3]
         picture = np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))).copy()
         polygons = [np.rint(mark + self.centre).astype(np.int32) for mark in marks]
@@ -160,7 +168,7 @@ class PartCrop(NamedTuple):
 
 
 def part_box(image: np.ndarray, part: PartInView) -> tuple[slice, slice]:
-    """The rows and columns of a part's crop."""
+    """Return the rows and columns of a part's crop."""
     return crop_box(image.shape, part.x, part.y, 1.3 * part.radius + 8)
 
 
@@ -183,29 +191,34 @@ CheckFunction = Callable[[PartView], str | Mapping[str, Any] | None]  # a user's
 class Check(ABC):
     """Looks at each part on its way to the line. To add one, subclass this and list it in `checks.CHECKS`.
 
-    It keeps nothing of one part for the next, so a job's pipelines share it.
+    A check must keep no state from one part to the next, as all of a job's pipelines share it.
     """
 
     keys: ClassVar[Mapping[str, Any]] = {}  # what it adds to the `part` section, each with the type of its settings
     needs_round: ClassVar[bool] = True  # False if it can judge any shape, so that a recipe need not ask for a circle
     columns: tuple[str, ...] = ()  # what it adds to parts.csv
     part_px: float | None = None  # a good part's diameter, if it knows that
-    stream_obstacle = ""  # why it cannot judge a belt's stream, if it cannot
+    stream_obstacle = ""  # if it can judge only single pictures, the reason why
 
     def __init__(self, context: CheckContext) -> None:  # noqa: B027 - not every check has settings
-        """Called before the first frame. Raises ConfigError for settings that cannot be used."""
+        """Read the settings, before the first frame. Raises ConfigError if they cannot be used."""
 
     @classmethod
     def is_wanted(cls, context: CheckContext) -> bool:
+        """Return whether the job asks for this check."""
         return any(context.recipe.get(key) for key in cls.keys)
 
     def require_camera(self, image: np.ndarray) -> None:  # noqa: B027 - most checks take any picture
-        """Raises ConfigError if it was taught on another kind of picture than this whole frame."""
+        """Raise ConfigError if the check was taught on another kind of picture than this frame, such as a grey one."""
 
     @abstractmethod
-    def examine(self, view: PartView) -> Observation: ...
+    def examine(self, view: PartView) -> Observation:
+        """Return the check's measurements of a part, and its findings if the part should not pass."""
 
     def examine_again(self, view: PartView, before: Observation, has_changed: bool) -> Observation:
-        """What holds for the part, now that it is at the line. `has_changed` is by a coarse thumbnail."""
+        """Return the observation that holds now that the part is at the line, given the earlier one.
+
+        `has_changed` says whether a coarse thumbnail of the part has changed since then.
+        """
         is_doubtful = any(finding.verdict is Verdict.UNKNOWN for finding in before.findings)
         return self.examine(view) if has_changed or is_doubtful else before

@@ -1,4 +1,4 @@
-"""Loads the checks that `--check` names. Only the command line leads here: no job or run folder can name code."""
+"""Loads the checks that `--check` names. Only the command line can do this: no job or run folder can name code."""
 
 import importlib
 import inspect
@@ -14,7 +14,7 @@ from lastream.inspection.check_source import hash_of_files, source_files
 from lastream.inspection.own_check import FunctionCheck
 from lastream.values.errors import InputError
 
-FORMS = "Write path/to/file.py:function or module:function."
+USAGE = "Write path/to/file.py:function or module:function."
 
 
 class NamedChecks(NamedTuple):
@@ -26,11 +26,11 @@ class NamedChecks(NamedTuple):
 
     @classmethod
     def of(cls, names: Sequence[str]) -> "NamedChecks":
-        """Raises InputError."""
+        """Load the checks, and record their source hashes. Raises InputError."""
         return cls(tuple(names), Path.cwd(), tuple(check.source_hash for check in load_checks(names)))
 
     def load(self) -> list[FunctionCheck]:
-        """Raises InputError."""
+        """Load the checks again. Raises InputError if one's source has changed."""
         checks = load_checks(self.names, self.folder)
         for check, expected in zip(checks, self.hashes, strict=False):
             if check.source_hash != expected:
@@ -39,7 +39,10 @@ class NamedChecks(NamedTuple):
 
 
 def load_checks(names: Iterable[str], folder: Path | None = None) -> list[FunctionCheck]:
-    """Each once. Paths and modules are looked for in `folder`, by default the working one. Raises InputError."""
+    """Load each named check once. Raises InputError.
+
+    Paths and modules are looked for in `folder`, which by default is the working folder.
+    """
     checks: list[FunctionCheck] = []
     for name in names:
         try:
@@ -52,14 +55,16 @@ def load_checks(names: Iterable[str], folder: Path | None = None) -> list[Functi
 
 
 def _load(name: str, folder: Path) -> FunctionCheck:
-    place, _, attribute = name.rpartition(":")  # the last colon, as a Windows drive has one too
-    is_file = place.lower().endswith(".py")
-    if not (attribute.isidentifier() and (is_file or all(map(str.isidentifier, place.split("."))))):
-        raise InputError(FORMS)
-    module = _import(place, folder, is_file)
+    location, _, attribute = name.rpartition(":")  # the last colon, as a Windows drive has one too
+    is_file = location.lower().endswith(".py")
+    if not (attribute.isidentifier() and (is_file or all(map(str.isidentifier, location.split("."))))):
+        raise InputError(USAGE)
+    module = _import(location, folder, is_file)
     function = getattr(module, attribute, None)
     if not hasattr(module, attribute):
-        raise InputError(f"{getattr(module, '__file__', None) or place} has no {attribute}.{_functions_text(module)}")
+        raise InputError(
+            f"{getattr(module, '__file__', None) or location} has no {attribute}.{_functions_text(module)}"
+        )
     if not callable(function) or inspect.isclass(function):
         raise InputError(f"{attribute} is no function: its type is {type(function).__name__}.")
     try:
@@ -69,21 +74,23 @@ def _load(name: str, folder: Path) -> FunctionCheck:
     except ValueError:  # a compiled function may not tell its signature
         pass
     check = FunctionCheck(function, attribute)
-    if file := getattr(module, "__file__", None):  # the function may have been made elsewhere, from limits given here
+    # Hash the file that was named: it may hold the limits of a function that was made in another file.
+    if file := getattr(module, "__file__", None):
         check.source_hash = hash_of_files(source_files(Path(file)))
     return check
 
 
-def _import(place: str, folder: Path, is_file: bool) -> ModuleType:
-    path = (folder / Path(place).expanduser()).resolve() if is_file else None
+def _import(location: str, folder: Path, is_file: bool) -> ModuleType:
+    path = (folder / Path(location).expanduser()).resolve() if is_file else None
     home = path.parent if path else folder
     if str(home) not in sys.path:
         sys.path.append(str(home))  # last, so that no file there can take the place of a library
     importlib.invalidate_caches()
     # Cached bytecode would miss an edit in the same second, and then the hash would not be of the code that runs.
-    wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    wrote_no_bytecode = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
-        return _import_file(path) if path else importlib.import_module(place)
+        return _import_file(path) if path else importlib.import_module(location)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -93,7 +100,10 @@ def _import(place: str, folder: Path, is_file: bool) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Once, however many of its functions are named. It gets a name of its own, as it may be called `select.py`."""
+    """Import a file once, however many of its functions are named.
+
+    The module gets a unique name, as the file may be called `select.py`, like a library.
+    """
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     files = source_files(path)
@@ -105,23 +115,25 @@ def _import_file(path: Path) -> ModuleType:
         module = sys.modules[name] = module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
-            _require_neighbours(path, files[1:])
+            _require_own_imports(path, files[1:])
         except BaseException:
             del sys.modules[name]
             raise
     return sys.modules[name]
 
 
-def _require_neighbours(path: Path, imported: list[Path]) -> None:
-    """A library, or another check's neighbour, may have had the same name."""
+def _require_own_imports(path: Path, imported: list[Path]) -> None:
+    """Raise InputError if a module that the file imports from its own folder was shadowed by another of that name."""
     for neighbour in imported:
         loaded = getattr(sys.modules.get(neighbour.stem), "__file__", None)
         if neighbour.parent == path.parent and loaded and Path(loaded).resolve() != neighbour:
-            raise InputError(f"It imports {neighbour.stem}, which gives {loaded} and not {neighbour}. Rename that.")
+            raise InputError(
+                f"It imports {neighbour.stem}, which gives {loaded} and not {neighbour}. Rename that file."
+            )
 
 
 def _failure_text(error: BaseException, home: Path) -> str:
-    """With the last line of the user's own code that ran."""
+    """Describe a failed import, with the last line of the user's own code that ran."""
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: {error.msg}."
     frames = traceback.extract_tb(error.__traceback__)
@@ -133,6 +145,7 @@ def _failure_text(error: BaseException, home: Path) -> str:
 
 
 def _functions_text(module: ModuleType) -> str:
+    """Return a sentence that lists the module's public functions, or nothing if it has none."""
     functions = inspect.getmembers(module, inspect.isfunction)
     names = [name for name, function in functions if function.__module__ == module.__name__ and name[0] != "_"]
     return f" Its functions are {', '.join(names)}." if names else ""

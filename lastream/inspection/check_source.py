@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 HASH_DIGITS = 16
-INSTALLED = ("site-packages", "dist-packages")
+LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 def source_hash(function: Callable[..., Any]) -> str:
-    """Of its whole file, as its limits may be constants there, and of the neighbours that the file imports.
+    """Hash the function's whole file, as its limits may be constants there, and the local files that it imports.
 
     A notebook's function has no file, so its own text is used. The hash is empty if there is no source at all.
     """
@@ -28,12 +28,15 @@ def source_hash(function: Callable[..., Any]) -> str:
 
 
 def hash_of_files(paths: list[Path]) -> str:
-    """The same wherever they are, and with the line ends of any system. Raises OSError."""
+    """Hash the files' contents, whatever their location and line endings. Raises OSError."""
     return _digest([path.read_bytes().replace(b"\r\n", b"\n") for path in paths])
 
 
 def source_files(path: Path) -> list[Path]:
-    """A Python file, and those of its own folder or package that it imports, however indirectly. Nothing is run."""
+    """Return a Python file, and all that it imports from its own folder or package, however indirectly.
+
+    Nothing is run.
+    """
     files = [path.resolve()]
     for file in files:
         for imported in _imported_files(file):
@@ -43,7 +46,7 @@ def source_files(path: Path) -> list[Path]:
 
 
 def _definition(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function or class in which a callable was written."""
+    """Return the function or class in which a callable was written."""
     while isinstance(function, partial):
         function = function.func
     function = inspect.unwrap(function)
@@ -51,7 +54,7 @@ def _definition(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _imported_files(file: Path) -> Iterator[Path]:
-    """Where each of its imports would be, if it is a neighbour. Those within functions count too."""
+    """Yield the paths that each of a file's imports would have if it were local. Imports within functions count too."""
     try:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError):  # it is compiled, or its import will say what is wrong
@@ -66,13 +69,13 @@ def _imported_files(file: Path) -> Iterator[Path]:
 
 
 def _module_files(file: Path, level: int, module: str) -> Iterator[Path]:
-    """`level` is the number of dots that a relative import begins with."""
+    """Yield the paths that one imported module might have. `level` is the number of dots in a relative import."""
     names = module.strip(".").split(".")
     if level:
         folders = list(file.parents[level - 1 : level])
     else:
         above_package = next((each for each in file.parents if not (each / "__init__.py").exists()), file.parent)
-        is_library = names[0] == "lastream" or (above_package.name in INSTALLED and names[0] not in file.parts)
+        is_library = names[0] == "lastream" or (above_package.name in LIBRARY_FOLDERS and names[0] not in file.parts)
         folders = [] if is_library else [file.parent, above_package]
     for folder in folders:
         for depth in range(1, len(names) + 1):

@@ -27,9 +27,20 @@ RESERVED_COLUMNS = (
 
 
 def label_columns(calibrated: bool, lanes: bool, batches: bool, grades: bool) -> tuple[str, ...]:
-    """Those that a job has only if it uses them. They come last."""
-    return (*("x_mm", "y_mm") * calibrated, *("lane",) * lanes, *BATCH_COLUMNS * batches, *("grade",) * grades)
+    """Return the columns that a job has only if it uses these features. They come last."""
+    columns: list[str] = []
+    if calibrated:
+        columns += ["x_mm", "y_mm"]
+    if lanes:
+        columns.append("lane")
+    if batches:
+        columns += BATCH_COLUMNS
+    if grades:
+        columns.append("grade")
+    return tuple(columns)
 
 
 def part_columns(gauged: bool, of_checks: Iterable[str] = ()) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*COUNTED_COLUMNS, *(GAUGED_COLUMNS if gauged else ()), *of_checks)))
+    """Return the columns of every job, then the gauge's, then those of the checks, each once."""
+    of_gauge = GAUGED_COLUMNS if gauged else ()
+    return tuple(dict.fromkeys((*COUNTED_COLUMNS, *of_gauge, *of_checks)))

@@ -1,4 +1,4 @@
-"""A measurement against a recipe. PASS needs every limit met beyond doubt; FAIL needs one broken beyond doubt."""
+"""Judges a measurement by a recipe. PASS needs every limit met beyond doubt; FAIL needs one broken beyond doubt."""
 
 from collections.abc import Collection, Iterator
 
@@ -10,11 +10,16 @@ from lastream.values.geometry import circle_points
 from lastream.values.measurement import Measurement
 from lastream.values.verdict import CLIPPED, HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
-_DEFAULT_BLUR_PX, _DEFAULT_BLUR_SHARE = 2.0, 0.02  # of the diameter
-_FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance
-_CLIPPED, _CLIPPING_PX = 0.9, 1.2  # with this share of a rim clipped, a size may be wrong by this much
-_MARK_PX, _MARK_SHARE, _BESIDE_RIM_PX = 8, 0.2, 3
-_MOSTLY_SEEN = 0.25  # with more of a rim hidden, its sizes prove nothing
+# The default limit on blur is the greater of these: pixels, and a share of the diameter.
+_DEFAULT_BLUR_PX = 2.0
+_DEFAULT_BLUR_SHARE = 0.02
+_BLUR_FLATTENING = 0.3  # blur lowers a narrow flaw by up to this share for each square pixel of its variance
+_CLIPPED_SHARE = 0.9  # with this share of a rim clipped to black or white,
+_CLIPPING_PX = 1.2  # a size may be wrong by this much
+_MARK_PX = 8  # the least radius of the circle that is drawn round a defect
+_MARK_SHARE = 0.2  # or this share of the part's radius, if that is more
+_BESIDE_RIM_PX = 3  # a rim is marked by a circle this far from it
+_MAX_HIDDEN_SHARE = 0.25  # with more of a rim hidden, its sizes are not judged
 
 
 NO_BORE = Reason.declare("no_bore", 4)
@@ -35,21 +40,27 @@ _OF_BORE = {"inner_diameter", "bore_offset", "least_wall", BLOCKED}
 
 
 def judge_measurement(part: Measurement, criteria: Criteria) -> list[Finding]:
-    """Every reason why the measurement does not pass."""
+    """Return every reason why the measurement does not pass."""
     findings = [*_gap_or_wrong_bore(part, criteria)]
-    if part.hidden < _MOSTLY_SEEN:
-        limited = (each for each in criteria.limits if each.quantity.name in part.px)
-        findings += [finding for each in limited if (finding := _against_limits(each, part, criteria.guard_sigmas))]
+    if part.hidden < _MAX_HIDDEN_SHARE:
+        for limited in criteria.limits:
+            if limited.quantity.name in part.px and (finding := _against_limits(limited, part, criteria.guard_sigmas)):
+                findings.append(finding)
     return [*findings, *_poor_view(part, criteria)]
 
 
 def rim_marks(part: Measurement, reasons: Collection[str]) -> list[np.ndarray]:
-    """Polygons from the part's centre: round the defect, or just clear of each rim that a reason concerns."""
-    outer, defect = part.px["outer_diameter"].value / 2, part.defect
+    """Return polygons that show the reasons on a crop: round the defect, or just clear of each rim concerned.
+
+    They are relative to the part's centre.
+    """
+    outer = part.px["outer_diameter"].value / 2
+    defect = part.defect
     if not DEFECTS.keys().isdisjoint(reasons):
         return [circle_points(defect.dx_px, defect.dy_px, max(_MARK_PX, _MARK_SHARE * outer))]
     radii = [] if _OF_OUTER_RIM.isdisjoint(reasons) else [outer + _BESIDE_RIM_PX]
-    if (bore := part.px.get("inner_diameter")) and not _OF_BORE.isdisjoint(reasons):
+    bore = part.px.get("inner_diameter")
+    if bore and not _OF_BORE.isdisjoint(reasons):
         radii.append(max(bore.value / 2 - _BESIDE_RIM_PX, 1))
     return [circle_points(0, 0, radius) for radius in radii]
 
@@ -75,21 +86,28 @@ def _poor_view(part: Measurement, criteria: Criteria) -> Iterator[Finding]:
 
 
 def _against_limits(limited: QuantityLimits, part: Measurement, guard_sigmas: float) -> Finding | None:
-    (quantity, unit, limits), name = limited, limited.quantity.name
+    """Return a finding unless a quantity lies within its limits, with room for all that is uncertain of it."""
+    quantity, unit, limits = limited
+    name = quantity.name
     if part.defect.kind == "gap" and quantity.local:
-        return None  # the gap has been named, and is no number to compare
-    scale = {"mm": part.mm_per_px or 1.0, "percent": 100 / part.px["outer_diameter"].value}.get(unit, 1.0)
+        return None  # a gap is a finding of its own, and has no size to compare
+    scale = _units_per_px(unit, part)
     value, sigma = part.px[name].scaled(scale)
-    guard, unseen = guard_sigmas * sigma, scale * _unseen_px(quantity, part)
-    # Limits in pixels were set on such pictures, and share their bias.
-    is_biased = unit == "mm" and not quantity.is_flaw and part.optics.clipped >= _CLIPPED and not part.has_edge_offset
-    margin = guard + unseen + is_biased * scale * _CLIPPING_PX
+    guard = guard_sigmas * sigma
+    margin = guard + scale * _unseen_px(quantity, part)
+    # Clipping moves the edges. Limits in pixels were set on such pictures, so they share that bias.
+    is_clipped = part.optics.clipped >= _CLIPPED_SHARE and not part.has_edge_offset
+    is_biased = is_clipped and unit == "mm" and not quantity.is_flaw
+    if is_biased:
+        margin += scale * _CLIPPING_PX
     below, above = part.two_point.get(name, (0.0, 0.0))
-    least, greatest = value - scale * below, value + scale * above
+    least = value - scale * below
+    greatest = value + scale * above
     if limits.verdict(least - margin, greatest + margin) is Verdict.PASS:
         return None
     value = limits.worse(least, greatest)
-    limit, reason = limits.nearest(value), quantity.reason or DEFECTS[part.defect.kind]
+    limit = limits.nearest(value)
+    reason = quantity.reason or DEFECTS[part.defect.kind]
     reading = f"{reason.replace('_', ' ')} {value:.3f} +/- {guard:.3f} {unit}"
     if limits.verdict(value - guard, value + guard) is Verdict.FAIL:
         return Finding(Verdict.FAIL, reason, f"{reading} is {limit}")
@@ -101,10 +119,16 @@ def _against_limits(limited: QuantityLimits, part: Measurement, guard_sigmas: fl
     return Finding(Verdict.UNKNOWN, NEAR_LIMIT, f"{reading} may be {limit}")
 
 
+def _units_per_px(unit: str, part: Measurement) -> float:
+    if unit == "percent":
+        return 100 / part.px["outer_diameter"].value
+    return part.mm_per_px if unit == "mm" and part.mm_per_px else 1.0
+
+
 def _unseen_px(quantity: Quantity, part: Measurement) -> float:
-    """How much worse than it looks the worst flaw may be. This can only stop a PASS."""
+    """Return how much higher the worst flaw may be than it looks. This can stop a PASS, but never causes a FAIL."""
     if not quantity.local:
         return 0.0
     flaw = part.px["rim_defect"].value
-    flattened = flaw * min(_FLATTENING * part.optics.worst_blur_px**2, 1.0)
+    flattened = flaw * min(_BLUR_FLATTENING * part.optics.worst_blur_px**2, 1.0)
     return max(flattened, part.contact_px - flaw)

@@ -19,8 +19,9 @@ class LengthSettings(Settings):
     @model_validator(mode="after")
     def _one_unit(self) -> Self:
         for key, limits in self:
-            if key.endswith("_mm") and limits and getattr(self, twin := f"{key[:-2]}px"):
-                raise ValueError(f"give {key} or {twin}, not both")
+            px_key = f"{key.removesuffix('_mm')}_px"
+            if key.endswith("_mm") and limits and getattr(self, px_key):
+                raise ValueError(f"give {key} or {px_key}, not both")
         return self
 
 
@@ -33,7 +34,10 @@ class Length(NamedTuple):
 
     @classmethod
     def all_of(cls, context: CheckContext, key: str, name: str) -> list["Length"]:
-        """From the settings under `part.KEY`: none, one, or one for each entry of a list. Raises ConfigError."""
+        """Read the limits on a length from the settings under `part.KEY`. Raises ConfigError.
+
+        The list is empty if the length is not limited, and has several entries if the setting is a list.
+        """
         settings = context.recipe[key]
         unit = "mm" if getattr(settings, f"{name}_mm") else "px"
         if unit == "mm" and not context.calibrated:
@@ -44,14 +48,18 @@ class Length(NamedTuple):
         return [cls(limits, unit, context.recipe["guard_sigmas"]) for limits in entries]
 
     def range_px(self, view: PartView) -> tuple[float, float]:
-        """One limit alone stands for both."""
-        low, high = self.limits.min or self.limits.max or 0.0, self.limits.max or self.limits.min or 0.0
+        """Return the lower and the upper limit in pixels. If only one is set, it stands for both."""
+        low = self.limits.min or self.limits.max or 0.0
+        high = self.limits.max or self.limits.min or 0.0
         return low / self._scale(view), high / self._scale(view)
 
     def judge(self, reading_px: Reading, view: PartView, reason: Reason, label: str) -> Iterator[Finding]:
+        """Yield a finding unless the reading, with its guard band, lies within the limits."""
         value, sigma = reading_px.scaled(self._scale(view))
-        guard, limit = self.guard_sigmas * sigma, self.limits.nearest(value)
-        verdict, text = self.limits.verdict(value - guard, value + guard), f"{label} {value:.3f}"
+        guard = self.guard_sigmas * sigma
+        limit = self.limits.nearest(value)
+        verdict = self.limits.verdict(value - guard, value + guard)
+        text = f"{label} {value:.3f}"
         text += f" +/- {guard:.3f}" if guard else ""
         if verdict is Verdict.FAIL:
             yield Finding(verdict, reason, f"{text} {self.unit} is {limit}")
@@ -61,7 +69,7 @@ class Length(NamedTuple):
     def judge_range(
         self, least_px: Reading, greatest_px: Reading, view: PartView, reason: Reason, label: str
     ) -> Iterator[Finding]:
-        """Of a length that varies, the end that is worse."""
+        """Judge a length that varies between two readings, by whichever is worse."""
         scale = self._scale(view)
         is_least = self.limits.worse(scale * least_px.value, scale * greatest_px.value) == scale * least_px.value
         return self.judge(least_px if is_least else greatest_px, view, reason, label)
@@ -71,9 +79,10 @@ class Length(NamedTuple):
 
 
 def length_columns(context: CheckContext, *names: str) -> tuple[str, ...]:
-    """In millimetres if the job has a calibration."""
+    """Return the columns for these lengths: in millimetres if the job has a calibration, or else in pixels."""
     return tuple(f"{name}_{'mm' if context.calibrated else 'px'}" for name in names)
 
 
 def in_column(length_px: float, view: PartView) -> float:
+    """Convert a length to the unit of its column, and round it."""
     return round(length_px * (view.mm_per_px or 1), 4)

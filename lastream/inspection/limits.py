@@ -15,6 +15,8 @@ class _Toleranced(Settings):
 
 
 class Limits(Settings):
+    """A lower limit, an upper limit or both. A job may also give them as `nominal` and `tolerance`."""
+
     min: float | None = Field(default=None, ge=0)
     max: float | None = Field(default=None, gt=0)
 
@@ -41,25 +43,30 @@ class Limits(Settings):
         return self
 
     def verdict(self, least: float, most: float) -> Verdict:
-        """For a value that is known to lie between these. It passes or fails only if all of that range would."""
+        """Judge a value that is known to lie between `least` and `most`.
+
+        It passes or fails only if that whole range would, and is otherwise UNKNOWN.
+        """
         low, high = self._range
         if low <= least and most <= high:
             return Verdict.PASS
         return Verdict.FAIL if most < low or least > high else Verdict.UNKNOWN
 
     def worse(self, least: float, most: float) -> float:
-        """The one that lies nearer to its limit, or further beyond it."""
+        """Return whichever of the two values lies nearer to its limit, or further beyond it."""
         low, high = self._range
         return least if least - low < high - most else most
 
     def nearest(self, value: float) -> str:
-        """The limit that a value breaks or comes near, as in "under 19.9"."""
+        """Describe the limit that a value breaks or comes near, as in "under 19.9"."""
         low, high = self._range
         return f"under {low:g}" if value - low < high - value else f"over {high:g}"
 
     @property
     def _range(self) -> tuple[float, float]:
-        return self.min or -math.inf, math.inf if self.max is None else self.max
+        low = self.min or -math.inf
+        high = math.inf if self.max is None else self.max
+        return low, high
 
 
 class CountLimits(Limits):

@@ -25,7 +25,10 @@ CHECK_ERROR = Reason.declare("check_error", 25)
 
 
 class MeasuredColumns:
-    """The names that a job's own checks have declared or returned so far. Each belongs to the first that gave it."""
+    """The columns that the user's checks have declared or returned so far.
+
+    Each belongs to the first check to use it.
+    """
 
     def __init__(self, built_in: Iterable[str]) -> None:
         self.names: tuple[str, ...] = ()
@@ -33,7 +36,7 @@ class MeasuredColumns:
         self._owners: dict[str, FunctionCheck] = {}
 
     def claim(self, name: object, check: "FunctionCheck") -> None:
-        """Raises ValueError with the reason why this check cannot have a column of that name."""
+        """Reserve a column for a check. Raises ValueError, with the reason, if it cannot have one of that name."""
         if not (isinstance(name, str) and MEASUREMENT_NAME.fullmatch(name)):
             raise ValueError("a name must be up to 48 of A-Z, a-z, 0-9 and _, and begin with a letter")
         if owner := self._owners.get(name):
@@ -53,7 +56,7 @@ class FunctionCheck(Check):
     """A user's function. It gives None for a good part, a reason for a bad one, or a dict of measurements."""
 
     def __init__(self, function: CheckFunction, name: str = "") -> None:
-        """Its source is hashed now and never again, as the file may be edited while the old code goes on running."""
+        """Hash the function's source now, as its file may be edited later while this code goes on running."""
         self.function = function
         self.name: str = name or getattr(function, "__name__", type(function).__name__)
         self.source_hash = source_hash(function)
@@ -63,11 +66,11 @@ class FunctionCheck(Check):
         self._measured = MeasuredColumns(())
 
     def __call__(self, view: PartView) -> str | Mapping[str, Any] | None:
-        """So that it can be given to another job in place of its function."""
+        """Call the function, so that this check can be given to another job in its place."""
         return self.function(view)
 
     def measuring_into(self, measured: MeasuredColumns) -> "FunctionCheck":
-        """A copy for one job. Raises InputError for a declared name that cannot be a column."""
+        """Return a copy that adds its columns to one job's. Raises InputError if a declared name cannot be a column."""
         check = copy.copy(self)
         check._measured = measured
         for name in self.declared:
@@ -89,12 +92,12 @@ class FunctionCheck(Check):
         values, errors = self._measurements(given)
         if not (reason is None or (isinstance(reason, str) and reason.strip())):
             errors.append(self._error(f"must return None, a reason as text or a dict of numbers, not {answer!r}"))
-        if errors or reason is None:  # a reason that comes with a NaN is in doubt too
+        if errors or reason is None:  # after an error, such as a NaN, the reason is not trusted either
             return Observation(values, errors[:1])
         return Observation(values, [Finding(Verdict.FAIL, _as_reason(reason), f"{self.name}: {_one_line(reason)}")])
 
     def _measurements(self, given: Mapping[Any, object]) -> tuple[dict[str, float], list[Finding]]:
-        """Those that can be recorded, and what is wrong with the others."""
+        """Return the measurements that can be recorded, and a finding for each one that cannot."""
         values, errors = {}, []
         for name, value in given.items():
             try:
@@ -109,7 +112,7 @@ class FunctionCheck(Check):
 
 
 def as_checks(functions: Iterable[CheckFunction]) -> list[FunctionCheck]:
-    """Raises InputError."""
+    """Wrap the user's functions as checks. Raises InputError if they are not a list of functions."""
     listed = list(functions) if isinstance(functions, Iterable) else None
     if listed is None or not all(map(callable, listed)):
         raise InputError(f"checks must be a list of functions, as in checks=[is_bright], not {functions!r}.")
@@ -117,7 +120,10 @@ def as_checks(functions: Iterable[CheckFunction]) -> list[FunctionCheck]:
 
 
 def _as_number(value: object) -> float:
-    """Raises ValueError. True and False are refused, or a part with {"is_good": False} would pass."""
+    """Return a measurement as an int or a float, or raise ValueError.
+
+    True and False are refused, as otherwise a part with {"is_good": False} would pass.
+    """
     if isinstance(value, bool) or not isinstance(value, Real):
         raise ValueError(f'its value must be a number, not {value!r}. To fail a part, give "{REASON_KEY}" a text')
     if not math.isfinite(value):
@@ -126,7 +132,7 @@ def _as_number(value: object) -> float:
 
 
 def _as_reason(answer: str) -> Reason:
-    """One word, as it goes into a file's name and a list with spaces between."""
+    """Turn a check's answer into a one-word reason, as it goes into a file name and a space-separated list."""
     word = "_".join(re.findall(r"\w+", answer))[:MAX_REASON_LETTERS] or CUSTOM
     return Reason.declared.get(word) or Reason(word, CUSTOM.code)
 

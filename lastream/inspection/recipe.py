@@ -23,7 +23,7 @@ from lastream.values.settings import Settings
 from lastream.values.verdict import Verdict
 
 # A flaw may also be limited as a share of the outer diameter, for a recipe that serves parts of any size.
-_UNITS = {name: (*Quantity.units, *["percent"] * quantity.is_flaw) for name, quantity in QUANTITIES.items()}
+_UNITS = {name: (*Quantity.units, "percent") if each.is_flaw else Quantity.units for name, each in QUANTITIES.items()}
 _LIMIT_KEYS = {f"{name}_{unit}": Limits for name, units in _UNITS.items() for unit in units}
 _CHECK_KEYS = {key: kind for check in CHECKS for key, kind in check.keys.items()}
 _ROUND_KEYS = tuple(key for check in CHECKS if check.needs_round for key in check.keys)
@@ -31,35 +31,40 @@ _FIELDS: dict[str, Any] = {key: (kind | None, None) for key, kind in (_LIMIT_KEY
 _DeclaredKeys: Any = create_model("_DeclaredKeys", __base__=Settings, **_FIELDS)
 
 MOST_PRODUCTS = 32
-LIKE_PRODUCT = 0.1  # a part whose size differs from every product's by a greater share is of none
+LIKE_PRODUCT = 0.1  # a part whose size differs from every product's by a greater share belongs to none
 
 
 class QuantityLimits(NamedTuple):
+    """A recipe's limits on one quantity."""
+
     quantity: Quantity
     unit: str
     limits: Limits
 
     @property
     def key(self) -> str:
-        """In the recipe, and the column in parts.csv."""
+        """Its key in the recipe, which is also its column in parts.csv."""
         return f"{self.quantity.name}_{self.unit}"
 
     def overlaps(self, other: "QuantityLimits | None") -> bool:
+        """Return whether a size might meet both limits. That is assumed if the other is missing or in another unit."""
         if other is None or other.unit != self.unit:
             return True
         return self.limits.verdict(other.limits.min or 0, other.limits.max or math.inf) is not Verdict.FAIL
 
     def beyond_px(self, size_px: float, mm_per_px: float) -> float:
-        """How far a size lies outside the limits."""
-        scale, limits = mm_per_px if self.unit == "mm" else 1, self.limits
-        return max((limits.min or 0) / scale - size_px, size_px - (limits.max or math.inf) / scale, 0)
+        """Return how far a size lies outside the limits, or 0 if it is within them."""
+        scale = mm_per_px if self.unit == "mm" else 1
+        least_px = (self.limits.min or 0) / scale
+        greatest_px = (self.limits.max or math.inf) / scale
+        return max(least_px - size_px, size_px - greatest_px, 0)
 
 
 class Recipe(_DeclaredKeys):
-    """A quantity with no limit is measured but not judged."""
+    """The limits and checks that a good part must meet. A quantity with no limit is measured but not judged."""
 
     round: bool = True  # false lets a part that is no circle pass on the other checks
-    bore: bool | None = None  # whether the part has one; None is yes if a limit needs it, else as found
+    bore: bool | None = None  # whether the part has one. None means yes if a limit needs it, and else either
     flexible: bool = False  # it may lie oval, so its diameters are those of circles with its circumferences
     max_blur_px: float | None = Field(default=None, gt=0)  # None is 2, or 4 % of the radius if that is more
     guard_sigmas: float = Field(default=3.0, ge=1, le=10)  # how far inside its limits a value must be to pass
@@ -67,8 +72,8 @@ class Recipe(_DeclaredKeys):
 
     @model_validator(mode="before")
     @classmethod
-    def _shared_by_products(cls, keys: object) -> object:
-        """The keys beside `products` hold for each of them."""
+    def _share_keys_with_products(cls, keys: object) -> object:
+        """Copy the keys that stand beside `products` into each product."""
         if not (isinstance(keys, dict) and keys.get("products") and isinstance(keys["products"], dict)):
             return keys
         shared = {key: value for key, value in keys.items() if key != "products" and key in cls.model_fields}
@@ -80,7 +85,8 @@ class Recipe(_DeclaredKeys):
         for name, product in self.products.items():
             if name == UNKNOWN_CLASS or product.products:
                 raise ValueError(f"the product {name} needs another name, or holds products itself")
-            if not ((size := product.sizes.get("outer_diameter")) and size.limits.min and size.limits.max):
+            size = product.sizes.get("outer_diameter")
+            if not (size and size.limits.min and size.limits.max):
                 raise ValueError(f"the product {name} needs a min and a max for its outer diameter")
         for (name, one), (other_name, other) in combinations(self.products.items(), 2):
             if all(size.overlaps(other.sizes.get(key)) for key, size in one.sizes.items()):
@@ -89,17 +95,18 @@ class Recipe(_DeclaredKeys):
 
     @model_validator(mode="before")
     @classmethod
-    def _any_shape(cls, keys: object) -> object:
-        """A recipe that says what shape a part has, and gauges no rim, does not also ask for a circle."""
+    def _default_to_any_shape(cls, keys: object) -> object:
+        """Make `round` false by default in a recipe that says what shape a part has, and gauges no rim."""
         if not isinstance(keys, dict) or not any(keys.get(key) for key in _CHECK_KEYS if key not in _ROUND_KEYS):
             return keys
         gauged = any(key in keys for key in (*_LIMIT_KEYS, *_ROUND_KEYS, "bore", "flexible", "max_blur_px"))
         return keys if gauged else {"round": False, **keys}
 
     @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
+    def _no_contradictions(self) -> Self:
         for name in QUANTITIES:
-            if len(keys := [key for unit in _UNITS[name] if getattr(self, key := f"{name}_{unit}")]) > 1:
+            keys = [f"{name}_{unit}" for unit in _UNITS[name] if getattr(self, f"{name}_{unit}")]
+            if len(keys) > 1:
                 raise ValueError(f"give {keys[0]} or {keys[1]}, not both")
         if self.bore is False and self.needs_bore:
             raise ValueError("bore is false, but a limit concerns the bore")
@@ -108,7 +115,8 @@ class Recipe(_DeclaredKeys):
     @model_validator(mode="after")
     def _limits_make_sense(self) -> Self:
         for each in self.quantity_limits():
-            key, limits, outer = each.key, each.limits, getattr(self, f"outer_diameter_{each.unit}", None)
+            key, limits = each.key, each.limits
+            outer = getattr(self, f"outer_diameter_{each.unit}", None)
             if each.quantity.is_flaw and limits.max is None:
                 raise ValueError(f"{key} has only min: {limits.min:g}, so the worst parts would pass. Give max")
             if each.quantity.name == "inner_diameter" and outer and outer.max and (limits.min or 0) >= outer.max:
@@ -116,7 +124,7 @@ class Recipe(_DeclaredKeys):
         return self
 
     @model_validator(mode="after")
-    def _fits_the_shape(self) -> Self:
+    def _round_keys_need_round(self) -> Self:
         if not self.round and (self.bore is not None or any(self.quantity_limits())):
             raise ValueError("round is false, but diameters, rims and bores are gauged only on round parts")
         if not self.round and any(getattr(self, key) for key in _ROUND_KEYS):
@@ -126,7 +134,7 @@ class Recipe(_DeclaredKeys):
 
     @property
     def by_product(self) -> dict[str, "Recipe"]:
-        """Without products, it is its own, with an empty name."""
+        """Each product's recipe by its name. A recipe without products gives itself, under an empty name."""
         return self.products or {"": self}
 
     @property
@@ -135,7 +143,7 @@ class Recipe(_DeclaredKeys):
 
     @property
     def sizes(self) -> dict[str, QuantityLimits]:
-        """The limits on its diameters. A rough part has those of its appearance."""
+        """The limits on the diameters, by quantity. For a part that is not gauged they come from `appearance`."""
         rough = {unit: getattr(self.appearance, f"diameter_{unit}", None) for unit in Quantity.units}
         sizes = [QuantityLimits(QUANTITIES[DIAMETERS[0]], unit, limits) for unit, limits in rough.items() if limits]
         return {
@@ -154,7 +162,7 @@ class Recipe(_DeclaredKeys):
 
 
 class Criteria(NamedTuple):
-    """What a measurement is judged by, read out of a recipe once."""
+    """The parts of a recipe that judge a measurement, read out once for speed."""
 
     limits: Sequence[QuantityLimits]  # in the order of their findings
     has_bore: bool | None
@@ -180,10 +188,13 @@ class Rules:
         collectors: Sequence[Check] = (),
         product: str = "",
     ) -> None:
-        """Raises ConfigError."""
+        """Raises ConfigError if the recipe cannot be used. `collectors` see each part, but judge none."""
         self.product = product
-        self.recipe = recipe = recipe or (Recipe() if own_checks else None)
-        self.calibration, self.identify = calibration, identify or IdentifySettings()
+        if recipe is None and own_checks:
+            recipe = Recipe()
+        self.recipe = recipe
+        self.calibration = calibration
+        self.identify = identify or IdentifySettings()
         in_mm = [each.key for each in recipe.quantity_limits() if each.unit == "mm"] if recipe else []
         if in_mm and not calibration:
             remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
@@ -199,9 +210,10 @@ class Rules:
         self._sizes = recipe.sizes if recipe else {}
         if self.products and self.identify.model:
             raise ConfigError("part.products and identify.model both give each part its class. Keep one of them.")
-        columns = [column for check in self.checks for column in check.columns]
+        columns = ["class"] if product else []
+        columns += [column for check in self.checks for column in check.columns]
         columns += [column for own in self.products for column in own.columns]
-        self.columns: tuple[str, ...] = part_columns(True, [*["class"] * bool(product), *columns])
+        self.columns: tuple[str, ...] = part_columns(True, columns)
         self.measured = MeasuredColumns(self.columns)
         if not product:  # the products of a job share its columns
             measuring = [check.measuring_into(self.measured) for check in own_checks]
@@ -209,10 +221,12 @@ class Rules:
                 rules.checks += measuring
 
     def product_of(self, part: PartInView) -> tuple["Rules", bool]:
-        """The product whose sizes are nearest to the part's, and whether they are near."""
-        scale, diameter = self.calibration.mm_per_px(part.x, part.y) if self.calibration else 1, 2 * part.ellipse.radius
+        """Return the rules of the product whose sizes are nearest to the part's, and whether the part is like it."""
+        scale = self.calibration.mm_per_px(part.x, part.y) if self.calibration else 1
+        diameter = 2 * part.ellipse.radius
 
         def misfit(product: Rules) -> tuple[float, float]:
+            """Return how far both diameters together lie beyond its limits, and how far the outer one does."""
             outer, bore = (product._sizes.get(name) for name in DIAMETERS)
             bores = [bore.beyond_px(2 * rim.radius, scale) for rim in part.rims[1:]] if bore else []
             beyond = outer.beyond_px(diameter, scale) if outer else 0
@@ -222,7 +236,10 @@ class Rules:
         return nearest, misfit(nearest)[1] <= LIKE_PRODUCT * diameter
 
     def diameters_px(self, width: int, height: int) -> tuple[float, float] | None:
-        """The least and greatest of a good part in the middle of such an image. One limit alone stands for both."""
+        """Return the least and the greatest diameter of a good part in the middle of an image of this size.
+
+        If only one limit is set, it stands for both. It is None if the recipe gives no size.
+        """
         if sizes := [size for product in self.products for size in product.diameters_px(width, height) or ()]:
             return min(sizes), max(sizes)
         for quantity, unit, limits in self.recipe.quantity_limits() if self.recipe else ():
@@ -233,5 +250,6 @@ class Rules:
         return next(((check.part_px, check.part_px) for check in self.checks if check.part_px), None)
 
     def part_px(self, width: int, height: int) -> float | None:
-        """The first of `diameters_px`."""
-        return (self.diameters_px(width, height) or (None,))[0]
+        """Return the least diameter of a good part, as `diameters_px` gives it."""
+        diameters = self.diameters_px(width, height)
+        return diameters[0] if diameters else None

@@ -1,6 +1,6 @@
-"""What a patterned belt shows behind a rim, from its copies of that place elsewhere in the frame.
+"""Predicts what a patterned belt shows behind a rim, from the pattern's repeats elsewhere in the frame.
 
-A *strip* has a row for each ray of a rim, and a column for each of OFFSETS along it, out of the material.
+A *strip* is an array with a row for each ray of a rim, and a column for each of OFFSETS along it, out of the material.
 """
 
 from typing import NamedTuple
@@ -16,8 +16,9 @@ REACH = 6  # to either side of the rim's form, in the patch's pixels
 MIDDLE = REACH + 1  # the column on the form; those beyond the reach only repeat its ends
 OFFSETS = np.arange(LANES, dtype=np.float32) - MIDDLE
 _SAMPLED = np.arange(-REACH, REACH + 1.0)
-_BELT, _MARK = 0.4, 0.85  # shares of the marks' usual level: samples below the first are belt, above the second mark
-_MARK_QUANTILE = 0.6  # of the latter, some of which lie on an edge
+_BELT_BELOW = 0.4  # a sample below this share of the marks' usual level is belt
+_MARK_ABOVE = 0.85  # and one above this share is mark
+_MARK_QUANTILE = 0.6  # of the mark samples, which gives the marks' level although some lie on an edge
 _LEAST_SAMPLES = 10
 
 
@@ -30,17 +31,18 @@ class Backdrop(NamedTuple):
 def backdrop_of(
     marks: BeltMarks, patch: Patch, on_form: np.ndarray, outwards: np.ndarray, near: np.ndarray
 ) -> Backdrop:
-    """Only the rays that are `near` a mark are looked up. `outwards` are steps of one of the patch's pixels."""
+    """Return the backdrop of the rays that are `near` a mark. `outwards` are steps of one of the patch's pixels."""
     rays = np.flatnonzero(near)
     copies, in_view = marks.copies(on_form[rays, None] + _SAMPLED * outwards[rays, None])
     levels = patch.levels_in(marks.frame, copies.reshape(len(rays), -1)).reshape(copies.shape)
-    shares, known = np.zeros((len(near), LANES), np.float32), np.ones((len(near), LANES), np.float32)
+    shares = np.zeros((len(near), LANES), np.float32)
+    known = np.ones((len(near), LANES), np.float32)
     scratch = np.empty(in_view.size + LANES, np.float32)
-    return Backdrop(shares, known, _fill(levels, in_view, rays, patch.mark_level, scratch, shares, known))
+    return Backdrop(shares, known, _fill_backdrop(levels, in_view, rays, patch.mark_level, scratch, shares, known))
 
 
 @kernel
-def _fill(
+def _fill_backdrop(
     levels: np.ndarray,
     in_view: np.ndarray,
     rays: np.ndarray,
@@ -49,13 +51,13 @@ def _fill(
     shares: np.ndarray,
     known: np.ndarray,
 ) -> float:
-    """From the `levels` of three copies of each sample. Gives the level of the marks here."""
+    """Fill `shares` and `known` from the median `levels` of three copies of each sample. Return the marks' level."""
     for n in range(len(rays)):
         for k in range(len(_SAMPLED)):
             a, b, c = levels[n, k, 0], levels[n, k, 1], levels[n, k, 2]
             levels[n, k, 0] = max(min(a, b), min(max(a, b), c)) / usual_mark
-    belt = _usual(levels, in_view, float32(-np.inf), float32(_BELT), 0.5, 0.0, scratch)
-    mark = _usual(levels, in_view, float32(_MARK), float32(np.inf), _MARK_QUANTILE, 1.0, scratch)
+    belt = _quantile_between(levels, in_view, float32(-np.inf), float32(_BELT_BELOW), 0.5, 0.0, scratch)
+    mark = _quantile_between(levels, in_view, float32(_MARK_ABOVE), float32(np.inf), _MARK_QUANTILE, 1.0, scratch)
     for n, ray in enumerate(rays):
         for column in range(LANES):
             k = min(max(column - 1, 0), 2 * REACH)
@@ -65,10 +67,10 @@ def _fill(
 
 
 @inline
-def _usual(
+def _quantile_between(
     levels: np.ndarray, in_view: np.ndarray, low: float, high: float, share: float, default: float, scratch: np.ndarray
 ) -> float:
-    """A quantile of the levels between two bounds."""
+    """Return a quantile of the levels that lie between two bounds, or `default` if there are too few."""
     count = 0
     for n in range(levels.shape[0]):
         for k in range(levels.shape[1]):

@@ -12,7 +12,7 @@ from lastream.values.verdict import Reason
 
 DIAMETERS = ("outer_diameter", "inner_diameter")
 _OFF_CENTRE = Reason.declare("bore_offset", 5)
-_DIFFERENCE = 1.4  # the uncertainty of a difference of two values, over that of one
+_DIFFERENCE_SIGMAS = 1.4  # the uncertainty of a difference of two values, over that of one
 
 
 def _outer_diameter(rims: FittedRims) -> Reading:
@@ -25,7 +25,9 @@ def _inner_diameter(rims: FittedRims) -> Reading:
 
 def _bore_offset(rims: FittedRims) -> Reading:
     outer, bore = rims.outer, rims.bore
-    return Reading(abs(bore.centre - outer.centre), _DIFFERENCE * math.hypot(outer.radius_sigma, bore.radius_sigma))
+    return Reading(
+        abs(bore.centre - outer.centre), _DIFFERENCE_SIGMAS * math.hypot(outer.radius_sigma, bore.radius_sigma)
+    )
 
 
 def _concentricity(rims: FittedRims) -> Reading:
@@ -33,23 +35,31 @@ def _concentricity(rims: FittedRims) -> Reading:
 
 
 def _roundness(rims: FittedRims) -> Reading:
-    return Reading(max(fit.roundness for fit in rims.fits), _DIFFERENCE * rims.point_sigma)
+    return Reading(max(fit.roundness for fit in rims.fits), _DIFFERENCE_SIGMAS * rims.point_sigma)
 
 
 def _least_wall(rims: FittedRims) -> Reading:
-    return Reading(_thinnest(rims.outer.points, rims.bore.points, rims.outer.centre), _DIFFERENCE * rims.point_sigma)
+    return Reading(
+        _thinnest_wall(rims.outer.points, rims.bore.points, rims.outer.centre), _DIFFERENCE_SIGMAS * rims.point_sigma
+    )
 
 
 @kernel
-def _thinnest(outer: np.ndarray, inner: np.ndarray, centre: complex) -> float:
-    """Along the radii through the inner points. Both rims go round the same way, so one walk pairs them."""
-    way, thinnest, n = np.sign(((outer[outer.size // 4] - centre) / (outer[0] - centre)).imag), np.inf, 0
+def _thinnest_wall(outer: np.ndarray, inner: np.ndarray, centre: complex) -> float:
+    """Return the least distance between the rims, along the radii through the inner points.
+
+    Both rims go round the same way, so one walk round them pairs their points.
+    """
+    way = np.sign(((outer[outer.size // 4] - centre) / (outer[0] - centre)).imag)
+    thinnest = np.inf
+    n = 0
     for point in inner:
         spoke = point - centre
         for _ in range(outer.size):
             after = n + 1 if n + 1 < outer.size else 0
             a, b = outer[n] - centre, outer[after] - centre
-            past, short = way * (spoke * a.conjugate()).imag, way * (b * spoke.conjugate()).imag
+            past = way * (spoke * a.conjugate()).imag  # how far the spoke lies past a, and short of b
+            short = way * (b * spoke.conjugate()).imag
             if past >= 0 and short > 0:
                 thinnest = min(thinnest, (length(a) * short + length(b) * past) / (past + short) - length(spoke))
                 break

@@ -1,4 +1,4 @@
-"""What a quantity is: a reading that is worked out from a part's fitted rims."""
+"""The definition of a quantity: a length that is worked out from a part's fitted rims."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ class FittedRims(NamedTuple):
 
     @property
     def point_sigma(self) -> float:
+        """The uncertainty of one point on the noisier rim."""
         return max(self.fits[0].point_sigma, self.fits[-1].point_sigma)
 
 
@@ -35,15 +36,18 @@ class Quantity:
     name: str
     meaning: str  # for the comment in a taught recipe
     measure: Callable[[FittedRims], Reading]  # in pixels
-    reason: Reason | None  # why a part beyond its limits fails; None leaves that to the kind of the defect
+    reason: Reason | None  # why a part beyond its limits fails. With None, the reason is burr, chip or gap
     limited: Literal["both", "max", "min"]  # the sides that matter: "both" for a size, "max" for a flaw
     of_bore: bool = False  # only a part with a bore has it
     local: bool = False  # one small flaw can decide it
-    taught: bool = True  # false for one that says the same as another
+    taught: bool = True  # false if `teach` sets no limit on it, as it only repeats another quantity
 
     units = ("mm", "px")
 
     @property
     def is_flaw(self) -> bool:
-        """Ideally it is 0. A shift of the whole edge, as from clipping, does not change it."""
+        """Whether it is 0 on a perfect part.
+
+        A shift of the whole edge, as from clipping, does not change such a length.
+        """
         return self.limited == "max"

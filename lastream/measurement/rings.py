@@ -12,7 +12,7 @@ LEAST_RING_SLOPE = 2.0  # in levels a pixel
 
 
 class RadialProfile(NamedTuple):
-    """How steeply the mean level changes from a part's centre outwards. A ring is a peak."""
+    """How steeply the median level changes from a part's centre outwards. A ring is a peak."""
 
     radii: np.ndarray
     slopes: np.ndarray  # in levels a pixel, whatever their sign
@@ -23,13 +23,14 @@ class RadialProfile(NamedTuple):
         return cls(radii, np.abs(np.gradient(np.median(polar.rings(radii, _RAYS), axis=1))) / polar.step_px)
 
     def ring_between(self, least_px: float, greatest_px: float) -> Reading | None:
-        """The diameter of the steepest one, or None if there is none."""
+        """Return the diameter of the steepest ring between two diameters, or None if there is none."""
         slopes = self.slopes
         is_peak = (slopes[1:-1] > slopes[:-2]) & (slopes[1:-1] >= slopes[2:]) & (slopes[1:-1] >= LEAST_RING_SLOPE)
         peaks = 1 + np.flatnonzero(is_peak & (2 * self.radii[1:-1] >= least_px) & (2 * self.radii[1:-1] <= greatest_px))
         if not len(peaks):
             return None
-        n, pitch_px = peaks[slopes[peaks].argmax()], self.radii[1] - self.radii[0]
+        n = peaks[slopes[peaks].argmax()]
+        pitch_px = self.radii[1] - self.radii[0]
         before, peak, after = slopes[n - 1 : n + 2]
         radius = self.radii[n] + pitch_px * (after - before) / (2 * (2 * peak - before - after))
         return Reading(2 * float(radius), 0.05 * float(pitch_px))

@@ -16,21 +16,22 @@ from lastream.values.geometry import Circle
 from lastream.values.measurement import Reading
 
 LEAST_TEETH = 5
-_INNERMOST = 0.6  # in radii; the pose may lie on the tips
-_LEAST_TOOTH_LEVELS, _TOOTH_POWER = 8.0, 0.4  # their wave's height, and its share of all that varies round its ring
-_SIGMA = 0.1  # of a length, in samples
+_INNERMOST_RADII = 0.6  # teeth are looked for from here outwards, as the pose may lie on their tips
+_LEAST_TOOTH_LEVELS = 8.0  # the least amplitude of the teeth's harmonic
+_TOOTH_POWER = 0.4  # and its least share of the power of all the harmonics on its ring
+_SIGMA_SAMPLES = 0.1  # the uncertainty of a length
 _MARGIN_SAMPLES = 5  # a tile reaches this far beyond the tips and within the roots
 _LEAST_COLUMNS = 6
-_ALIGNMENTS = 2
-_FITTED_OVAL = 8  # with fewer teeth, one that is damaged could pass for an oval
+_ALIGNMENT_STEPS = 2
+_MIN_TEETH_TO_FIT_OVAL = 8  # with fewer teeth, one that is damaged could pass for an oval
 _OUTLIER = 0.15  # a difference from the usual tooth, as a share of its contrast, that counts for half in the alignment
-_FINE = 4  # the usual tooth's outline is drawn at this many times the resolution
+_UPSAMPLING = 4  # the usual tooth's outline is drawn at this many times the resolution
 _SOLID = 0.25  # a level this near to the material's or the gap's counts wholly as that, so that grain adds no length
 
 
 class Teeth(NamedTuple):
-    present: int
-    pitches: int  # as many as would fit
+    present: int  # how many teeth there are
+    pitches: int  # how many would fit
     tip_diameter: Reading
     root_diameter: Reading
     tips: np.ndarray  # the diameter of the circle through each tooth's own tip
@@ -39,33 +40,39 @@ class Teeth(NamedTuple):
     worst: complex  # where that is, in the image
 
     def extremes(self, name: str) -> tuple[Reading, Reading]:
-        """The least and the greatest own "tip_diameter" or "root_diameter"."""
-        sizes, sigma = self.tips if name == "tip_diameter" else self.roots, self.tip_diameter.sigma
+        """Return the least and the greatest "tip_diameter" or "root_diameter" of any single tooth."""
+        sizes = self.tips if name == "tip_diameter" else self.roots
+        sigma = self.tip_diameter.sigma
         return Reading(float(sizes.min()), sigma), Reading(float(sizes.max()), sigma)
 
 
 class _Wave(NamedTuple):
+    """The teeth as one harmonic round the part."""
+
     pitches: int
-    root: float  # radii
-    tip: float
+    root: float  # the radius of the root circle
+    tip: float  # the radius of the tip circle
     crest: float  # the angle of a tooth's middle, in pitches
 
 
 def find_teeth(polar: PolarView) -> Teeth | None:
-    """None if there are none."""
+    """Measure a part's teeth. Return None if it has none."""
     wave = _find_wave(polar)
     if wave is None:
         return None
-    step, pitches = polar.step_px, wave.pitches
+    step = polar.step_px
+    pitches = wave.pitches
     radii = polar.radii(max(wave.root - _MARGIN_SAMPLES * step, step), wave.tip + _MARGIN_SAMPLES * step)
     middle = int(np.abs(radii - (wave.root + wave.tip) / 2).argmin())
     columns = max(2 * round(np.pi * radii[middle] / pitches / step), _LEAST_COLUMNS)
-    rays, phase, pose = pitches * columns, (wave.crest - 0.5) * columns + 0.5, polar.pose
+    rays = pitches * columns
+    phase = (wave.crest - 0.5) * columns + 0.5
+    pose = polar.pose
     units = directions(rays) * np.exp(2j * np.pi * phase / rays)
-    for attempt in range(_ALIGNMENTS + 1):
+    for attempt in range(_ALIGNMENT_STEPS + 1):
         levels = _normalised(polar.rings(radii, rays, phase, pose), middle, pitches)
         usual = np.median(levels.reshape(len(radii), pitches, columns), axis=1)
-        if attempt < _ALIGNMENTS:
+        if attempt < _ALIGNMENT_STEPS:
             pose = _aligned(pose, levels, usual, radii, units)
 
     crests, gaps = _at_teeth_and_gaps(levels[middle], pitches)
@@ -78,19 +85,19 @@ def find_teeth(polar: PolarView) -> Teeth | None:
     return Teeth(
         pitches - missing,
         pitches,
-        Reading(2 * wave.tip, _SIGMA * step),
-        Reading(2 * wave.root, _SIGMA * step),
+        Reading(2 * wave.tip, _SIGMA_SAMPLES * step),
+        Reading(2 * wave.root, _SIGMA_SAMPLES * step),
         2 * (wave.tip + tips - np.median(tips)),
         2 * (wave.root + roots - np.median(roots)),
-        Reading(distance * step, _SIGMA * step),
+        Reading(distance * step, _SIGMA_SAMPLES * step),
         complex(from_radii(pose, radii[ring] / pose.radius, units[ray])),
     )
 
 
 def _find_wave(polar: PolarView) -> _Wave | None:
-    """Teeth are one harmonic that fills the rings from their roots to their tips."""
+    """Find the strongest harmonic round the part, and the rings that it fills: from the roots to the tips."""
     radius = polar.pose.radius
-    radii = polar.radii(_INNERMOST * radius, REACH * radius)
+    radii = polar.radii(_INNERMOST_RADII * radius, REACH * radius)
     rings = polar.rings(radii, 32 * math.ceil(radius / polar.step_px / 5))  # a ray for each pixel
     spectra = np.fft.rfft(rings) * (2 / rings.shape[1])
     power = np.abs(spectra[:, LEAST_TEETH:]) ** 2
@@ -111,13 +118,13 @@ def _find_wave(polar: PolarView) -> _Wave | None:
 
 
 def _half_height(radii: np.ndarray, heights: np.ndarray) -> float | None:
-    """Where heights that start at their peak first fall to half of it."""
+    """Return the radius at which heights that start at their peak first fall to half of it."""
     n = int((heights < heights[0] / 2).argmax())
     return float(np.interp(heights[0] / 2, heights[[n, n - 1]], radii[[n, n - 1]])) if n else None
 
 
 def _at_teeth_and_gaps(by_ray: np.ndarray, pitches: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over a sixth of a pitch at the middle of each tooth, and of the gap that follows it."""
+    """Return the mean over a sixth of a pitch at the middle of each tooth, and of the gap that follows it."""
     columns = len(by_ray) // pitches
     half = max(round(columns / 12), 1)
     rays = columns * np.arange(pitches)[:, None] + np.arange(-half, half)
@@ -125,8 +132,12 @@ def _at_teeth_and_gaps(by_ray: np.ndarray, pitches: int) -> tuple[np.ndarray, np
 
 
 def _normalised(rings: np.ndarray, middle: int, pitches: int) -> np.ndarray:
-    """Smoothed, with 1 on the teeth and 0 between them. Both levels are those of the teeth near by, as light slopes."""
-    rings, columns = cv2.GaussianBlur(rings, (3, 3), 0), rings.shape[1] // pitches
+    """Smooth the rings, and scale them to 1 on the teeth and 0 between.
+
+    Both levels are taken from the teeth near by, as the light may be uneven.
+    """
+    rings = cv2.GaussianBlur(rings, (3, 3), 0)
+    columns = rings.shape[1] // pitches
     reach = max(pitches // 8, 1)
     near = (np.arange(pitches)[:, None] + np.arange(-reach, reach + 1)) % pitches
     tooth, gap = (np.median(each[near], axis=1) for each in _at_teeth_and_gaps(rings[middle], pitches))
@@ -136,15 +147,16 @@ def _normalised(rings: np.ndarray, middle: int, pitches: int) -> np.ndarray:
 
 
 def _aligned(pose: Circle, levels: np.ndarray, usual: np.ndarray, radii: np.ndarray, units: np.ndarray) -> Circle:
-    """One Gauss-Newton step towards the pose at which all teeth are alike. The bore may lie off their centre."""
+    """Take one Gauss-Newton step towards the pose at which all teeth are alike. The bore may lie off their centre."""
     pitches = levels.shape[1] // usual.shape[1]
     outwards = np.gradient(usual, axis=0) / (radii[1] - radii[0])
     around = (np.roll(usual, -1, axis=1) - np.roll(usual, 1, axis=1)) * len(units) / (4 * np.pi * radii[:, None])
     slopes = np.tile(outwards + 1j * around, pitches) * units
     on_edges = np.abs(slopes) > 0.3 * np.abs(slopes).max()
     rings, rays = on_edges.nonzero()
-    slopes, errors = slopes[on_edges], (np.tile(usual, pitches) - levels)[on_edges]
-    by_oval = slopes * units[rays] * radii[rings] / pose.radius * (pitches >= _FITTED_OVAL)
+    slopes = slopes[on_edges]
+    errors = (np.tile(usual, pitches) - levels)[on_edges]
+    by_oval = slopes * units[rays] * radii[rings] / pose.radius * (pitches >= _MIN_TEETH_TO_FIT_OVAL)
     terms = np.column_stack([slopes, by_oval]).view(float)
     weighted = terms.T / (1 + (errors / max(_OUTLIER, 2 * float(np.median(np.abs(errors))))) ** 2)
     move, stretch = np.linalg.solve(weighted @ terms + 1e-3 * np.eye(4), weighted @ errors).view(complex).tolist()
@@ -152,15 +164,16 @@ def _aligned(pose: Circle, levels: np.ndarray, usual: np.ndarray, radii: np.ndar
 
 
 def _worst_place(levels: np.ndarray, usual: np.ndarray, column_width: float) -> tuple[float, int, int]:
-    """Of the point on the outline that is furthest from the usual tooth's: that in samples, its ring and its ray."""
+    """Find the outline's point furthest from the usual tooth. Return that distance in samples, its ring and its ray."""
     columns = usual.shape[1]
-    size = round(3 * columns * column_width * _FINE), len(usual) * _FINE
+    size = round(3 * columns * column_width * _UPSAMPLING), len(usual) * _UPSAMPLING
     inside = (cv2.resize(np.tile(usual, 3), size, interpolation=cv2.INTER_LINEAR) > 0.5).view(np.uint8)
     within, beyond = (cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) for mask in (inside, 1 - inside))
-    distances = ((within + beyond - 0.5) / _FINE).clip(0, len(usual))
+    distances = ((within + beyond - 0.5) / _UPSAMPLING).clip(0, len(usual))
 
     # The outline crosses between a sample and the next one on its ring or on its ray.
-    above, crossings = levels - 0.5, []
+    above = levels - 0.5
+    crossings = []
     for way, following in ((1, np.roll(above, -1, axis=1)), (1j, np.vstack([above[1:], above[-1:]]))):
         rings, rays = ((above > 0) != (following > 0)).nonzero()
         share = above[rings, rays] / (above[rings, rays] - following[rings, rays])
@@ -168,7 +181,8 @@ def _worst_place(levels: np.ndarray, usual: np.ndarray, column_width: float) -> 
     points = np.concatenate(crossings)
     if not len(points):
         return 0.0, 0, 0
-    x, y = (points.real % columns + columns + 0.5) * size[0] / (3 * columns), (points.imag + 0.5) * _FINE
+    x = (points.real % columns + columns + 0.5) * size[0] / (3 * columns)
+    y = (points.imag + 0.5) * _UPSAMPLING
     found = distances[y.astype(int).clip(0, size[1] - 1), x.astype(int)]
     worst = points[found.argmax()]
     return float(found.max()), int(worst.imag), int(worst.real) % levels.shape[1]

@@ -14,7 +14,7 @@ from lastream.values.part import Part, PartInView
 if TYPE_CHECKING:
     import supervision
 
-CLASS_NAMES = ("part", "FAIL", "UNKNOWN", "PASS")  # by `class_id`; the first is of a part that has no verdict
+CLASS_NAMES = ("part", "FAIL", "UNKNOWN", "PASS")  # by `class_id`; "part" is for one that has no verdict
 
 
 def as_supervision(
@@ -33,7 +33,7 @@ def as_supervision(
 
 
 def as_png(overlay: np.ndarray) -> bytes:
-    """No larger than a screen, as a notebook stores each picture that it shows."""
+    """Encode the overlay, shrunk to fit a screen, as a notebook stores each picture that it shows."""
     scale = SCREEN_PX / max(overlay.shape[:2])
     if scale < 1:
         size = [max(round(scale * side), 1) for side in overlay.shape[1::-1]]

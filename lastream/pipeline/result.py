@@ -1,4 +1,4 @@
-"""What the pipeline says of a frame or a still."""
+"""The pipeline's result for a frame or a still."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +35,8 @@ class Result:
     parts: list[Part]  # those that this frame recorded
     totals: Tally = field(default_factory=Tally)  # of the stream so far
     trigger: Trigger | None = None  # in triggered mode: the picture's own verdict
-    judged: Mapping[int, Part] = field(default_factory=dict, repr=False)  # the gauged records of the parts in view
+    # By id, the records of the parts in view that have been judged.
+    judged: Mapping[int, Part] = field(default_factory=dict, repr=False)
     outlines: Sequence[Contour] = field(default=(), repr=False)  # of the objects that no circle describes
     line: tuple[Point, Point] | None = None  # the counting line; None while the direction of travel is unknown
     region: Region | None = None
@@ -43,32 +44,33 @@ class Result:
     scene: SceneState | None = None  # None unless the job watches the belt's edges, a fiducial or the lighting
     lanes: Lanes | None = None  # None without lanes, or while the direction of travel is unknown
     grades: Mapping[int, str] = field(default_factory=dict, repr=False)  # of the recorded parts in view, by id
-    batch: Batch | None = None  # that is being filled; None without batches
+    batch: Batch | None = None  # the one that is being filled; None without batches
     batch_size: int | None = None
-    notices: Sequence[Notice] = ()  # what a person should be told, each once
-    alarms: Mapping[str, str] = field(default_factory=dict)  # the cause of each that stands, by the name of its fault
+    notices: Sequence[Notice] = ()  # messages for the operator, each given once
+    alarms: Mapping[str, str] = field(default_factory=dict)  # the cause of each raised alarm, by the name of its fault
     stage_ms: Mapping[str, float] = field(default_factory=dict)  # keyed by STAGES
-    process_ms: float = 0.0  # their sum
+    process_ms: float = 0.0  # the sum of `stage_ms`
     deferred_ms: dict[str, float] = field(default_factory=dict)  # keyed by DEFERRED_STAGES, once that work is done
 
     def draw(self) -> np.ndarray:
-        """A new 8-bit BGR image of the frame's size, with the circles, parts, verdicts and counting line on it."""
+        """Return a new 8-bit BGR image of the frame, with the circles, parts, verdicts and counting line on it."""
         canvas = Canvas.of(self.frame)
         self.draw_on(canvas)
         return canvas.sheet
 
     def to_supervision(self, masks: bool = False) -> "supervision.Detections":
-        """The parts in view, for supervision's annotators and zones. It needs the extra `supervision`.
+        """Return the parts in view for supervision's annotators and zones. It needs the extra `supervision`.
 
         `tracker_id` has their ids, and `data["class_name"]` their verdicts, or "part" for those that have none.
         """
         return as_supervision(self.in_view, self.judged, self.frame.size, masks)
 
     def _repr_png_(self) -> bytes:
-        """A notebook shows the overlay."""
+        """Let a notebook show the overlay."""
         return as_png(self.draw())
 
     def draw_on(self, canvas: Canvas) -> None:
+        """Draw the overlay on a canvas."""
         if self.region:
             draw_region(canvas, self.region)
         if self.scene:

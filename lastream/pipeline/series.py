@@ -1,4 +1,4 @@
-"""The one way from a frame to its result: perception, then decision."""
+"""The path from a frame to its result, which streams, triggers and stills all take: perception, then decision."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,6 +31,7 @@ class Series:
         self._pending: tuple[Sight, Result] | None = None  # of the last frame, until its deferred work is done
 
     def step(self, given: Frame | np.ndarray, given_boxes: ArrayLike | None = None) -> Result:
+        """Process a frame as far as its result. The rest of its work is left to `run_deferred`."""
         self.run_deferred()
         timer = StageTimer()
         frame = self._intake.frame_of(given)
@@ -72,7 +73,7 @@ class Series:
         return result
 
     def run_deferred(self) -> None:
-        """Do what only later results need of the last frame."""
+        """Do the last frame's work that only later results need, unless that has been done."""
         if self._pending is None:
             return
         sight, result = self._pending
@@ -86,7 +87,10 @@ class Series:
         result.deferred_ms.update(timer.stage_ms)
 
     def finish(self) -> list[Part]:
-        """The records of the parts that have none yet. A series that has had no frame can still be begun."""
+        """End the series, and return the records of the parts that have none yet.
+
+        Before its first frame, do nothing.
+        """
         if self._intake.last is None or self.is_finished:
             return []
         self.run_deferred()

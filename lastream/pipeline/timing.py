@@ -3,7 +3,8 @@
 from time import perf_counter
 
 STAGES = ("edges", "search", "objects", "track", "gauge")
-DEFERRED_STAGES = ("gauge_ahead", "learn")  # after the result: for parts on their way to the line, and of the scene
+# Done after the result is out: gauging parts before the line, and learning the scene.
+DEFERRED_STAGES = ("gauge_ahead", "learn")
 
 
 class StageTimer:
@@ -16,12 +17,12 @@ class StageTimer:
         return 1e3 * (self._last_s - self._started_s)
 
     def lap(self, stage: str) -> None:
-        """Book the time since the last lap to this stage."""
+        """Add the time since the last lap to this stage."""
         now_s = perf_counter()
         self.stage_ms[stage] += 1e3 * (now_s - self._last_s)
         self._last_s = now_s
 
     def move(self, ms: float, stage: str, to: str) -> None:
-        """Book some of a lap to another stage, which timed itself."""
+        """Move some milliseconds from one stage to another that ran within it and timed itself."""
         self.stage_ms[stage] -= ms
         self.stage_ms[to] += ms

@@ -25,7 +25,10 @@ class OutputError(LastreamError):
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import an optional library. Raises LastreamError with the command that installs the extra which has it."""
+    """Import and return an optional library.
+
+    If it is missing, raise LastreamError with the command that installs its extra.
+    """
     try:
         return import_module(module)
     except ImportError as error:

@@ -16,7 +16,7 @@ WHOLE_RIM = (1 << SECTORS) - 1
 Point = tuple[float, float]
 
 
-ALL_PAIRS_LIMIT = 10_000  # up to this many pairs, comparing them all is faster than building trees
+ALL_PAIRS_LIMIT = 10_000  # up to this many pairs, comparing them all is faster than sorting them into strips
 BORDER_PX = 3.0  # a rim nearer than this to the border may go undetected
 
 
@@ -34,7 +34,7 @@ class Circle(NamedTuple):
 
     @classmethod
     def like(cls, polygon: np.ndarray) -> "Circle":
-        """The ellipse with the centroid and the second moments of a polygon, (n, 2)."""
+        """Return the ellipse with the same centroid and second moments as a polygon of shape (n, 2)."""
         mean = polygon.mean(axis=0, dtype=float) @ (1, 1j)
         a = polygon @ (1, 1j) - mean
         b = np.roll(a, -1)
@@ -49,17 +49,17 @@ class Circle(NamedTuple):
 
     @property
     def half_axes(self) -> tuple[float, float]:
-        """The long one, then the short one. The radius is their mean."""
+        """The long half-axis, then the short one. The radius is their mean."""
         return self.radius + abs(self.oval), self.radius - abs(self.oval)
 
     @property
     def box(self) -> tuple[float, float, float, float]:
-        """Left, top, right and bottom."""
+        """The bounding box: left, top, right and bottom."""
         half_width, half_height = abs(self.radius + self.oval), abs(self.radius - self.oval)
         return self.x - half_width, self.y - half_height, self.x + half_width, self.y + half_height
 
     def outline(self, count: int = SECTORS) -> np.ndarray:
-        """As a polygon of shape (count, 2)."""
+        """Return it as a polygon of shape (count, 2)."""
         around = np.exp(2j * np.pi * np.arange(count) / count)
         points = complex(self.x, self.y) + self.radius * around + self.oval * around.conjugate()
         return np.column_stack([points.real, points.imag])
@@ -67,7 +67,8 @@ class Circle(NamedTuple):
     @property
     def arcs(self) -> list[tuple[float, float]]:
         """The arcs that were seen, as (start, end) in degrees from +x towards +y. An end may exceed 360."""
-        step, runs = 360 / SECTORS, []
+        step = 360 / SECTORS
+        runs = []
         for is_seen, group in groupby(range(SECTORS), lambda sector: self.seen >> sector & 1):
             sectors = list(group)
             if is_seen:
@@ -86,7 +87,7 @@ class Roi(NamedTuple):
     height: int
 
     def points(self, *shares: float) -> np.ndarray:
-        """A grid of places (n, 2), at these shares of its width and height."""
+        """Return a grid of points, shape (n, 2), at these shares of its width and height."""
         grid = np.array([(across, down) for down in shares for across in shares], float)
         return grid * (self.width - 1, self.height - 1) + (self.left, self.top)
 
@@ -96,12 +97,12 @@ def dot(a: complex, b: complex) -> float:
 
 
 def sideways(step: complex, direction: complex) -> float:
-    """The length of the part of `step` that lies across `direction`; all of it if there is no direction."""
+    """Return the length of the component of `step` across `direction`, or its whole length if `direction` is 0."""
     return abs((step / direction).imag * direction) if direction else abs(step)
 
 
 def close_indices(a: np.ndarray, reach: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices i and j, ordered by i, for which b[j] is within reach[i] of a[i]."""
+    """Return the index pairs (i, j), ordered by i, for which position b[j] is within reach[i] of position a[i]."""
     if len(a) * len(b) <= ALL_PAIRS_LIMIT:
         rows, columns = (np.abs(a[:, None] - b) <= reach[:, None]).nonzero()
         return rows, columns
@@ -109,9 +110,13 @@ def close_indices(a: np.ndarray, reach: np.ndarray, b: np.ndarray) -> tuple[np.n
 
 
 def _close_pairs_by_strips(a: np.ndarray, reach: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sort b by level strip and then by x, so that the candidates in each strip are one run of that order."""
+    """Do the same for many points.
+
+    `b` is sorted by horizontal strip and then by x, so that the candidates in each strip are one run of that order.
+    """
     height = max(2 * float(reach.mean()), 1.0)
-    left, span = b.real.min(), np.ptp(b.real) + 1
+    left = b.real.min()
+    span = np.ptp(b.real) + 1
     keys = np.floor(b.imag / height) * span + (b.real - left)
     order = np.argsort(keys)
     keys = keys[order]
@@ -125,7 +130,7 @@ def _close_pairs_by_strips(a: np.ndarray, reach: np.ndarray, b: np.ndarray) -> t
 
 
 def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every integer of every range, each with the number of its range."""
+    """Expand ranges into all their integers. Return the index of each integer's range, and the integers."""
     lengths = stops - starts
     numbers = np.repeat(np.arange(len(starts)), lengths)
     return numbers, np.arange(len(numbers)) + (stops - np.cumsum(lengths))[numbers]
@@ -147,12 +152,12 @@ class Bounds(NamedTuple):
         return 2 * abs(complex(self.half_width, self.half_height))
 
     def depth(self, position: complex) -> float:
-        """The distance to the nearest border; negative outside."""
+        """Return the distance from a position to the nearest border. It is negative outside."""
         offset = position - self.centre
         return min(self.half_width - abs(offset.real), self.half_height - abs(offset.imag))
 
     def holds(self, position: complex, radius: float) -> bool:
-        """Whether an object is wholly in view, so that a detector should find it."""
+        """Return whether an object is wholly in view, so that a detector should find it."""
         return self.depth(position) >= radius + BORDER_PX
 
 
@@ -164,20 +169,21 @@ class Line(NamedTuple):
 
     @classmethod
     def through(cls, first: Point, second: Point) -> "Line":
-        """The points must differ."""
+        """Return the line through two points, which must differ."""
         a, b = complex(*first), complex(*second)
         return cls(a, 1j * (b - a) / abs(b - a))
 
     def distance(self, position: complex) -> float:
-        """Positive on the side to which the normal points."""
+        """Return the signed distance to a position. It is positive on the side to which the normal points."""
         return dot(position - self.point, self.normal)
 
     def moved(self, step: complex) -> "Line":
         return Line(self.point + step, self.normal)
 
     def ends(self, view: Bounds) -> tuple[Point, Point] | None:
-        """Where it meets the view's border, or None if it misses the view."""
-        along, offset = self.normal * 1j, self.point - view.centre
+        """Return the two points where it meets the view's border, or None if it misses the view."""
+        along = self.normal * 1j
+        offset = self.point - view.centre
         low, high = -float("inf"), float("inf")
         for start, step, half in (
             (offset.real, along.real, view.half_width - 0.5),
@@ -200,17 +206,20 @@ class Lanes(NamedTuple):
     last: Line
 
     def number_at(self, x: float, y: float) -> int:
-        """From 1. A place beyond either side is in the nearest lane, and one on a border is in the higher."""
+        """Return the lane of a point, from 1.
+
+        A point beyond either side is in the nearest lane, and one on a border is in the higher lane.
+        """
         place = complex(x, y)
         return 1 + bisect_left(self.borders, True, key=lambda border: border.distance(place) < 0)
 
 
 def box_round(polygon: np.ndarray) -> tuple[float, ...]:
-    """Left, top, right and bottom."""
+    """Return a polygon's bounding box: left, top, right and bottom."""
     return *polygon.min(axis=0).tolist(), *polygon.max(axis=0).tolist()
 
 
 def circle_points(x: float, y: float, radius: float, count: int = SECTORS) -> np.ndarray:
-    """A circle as a polygon of shape (count, 2)."""
+    """Return a circle as a polygon of shape (count, 2)."""
     turns = np.linspace(0, 2 * np.pi, count, endpoint=False)
     return radius * np.column_stack([np.cos(turns), np.sin(turns)]) + (x, y)

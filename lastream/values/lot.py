@@ -6,7 +6,10 @@ MOST_LETTERS = 64
 
 
 def lot_name(given: str) -> str:
-    """As it will stand in each row. A barcode reader may add a line break. Raises InputError."""
+    """Return the name as it will be recorded, without the line break that a barcode reader may add.
+
+    Raises InputError if it cannot be used.
+    """
     if not isinstance(given, str):
         raise InputError(f"A lot's name is text, not {given!r}.")
     name = " ".join(given.split())

@@ -14,9 +14,9 @@ from lastream.values.measurement import Measurement
 from lastream.values.verdict import Finding, Reason, Verdict
 
 UNKNOWN_CLASS = "unknown"  # of a part that is like no taught class
-ROUND_REACH = 1.3  # how far a round part may reach, in radii of its outer rim
-ROUND_OVAL = 0.135  # of the radius: the most oval that the gauge can follow
-WHOLE_SCORE = 0.9  # of a rim that describes its part better than a traced outline does
+ROUND_REACH = 1.3  # a round part's enclosing circle is at most this many times as large as its outer rim
+ROUND_OVAL = 0.135  # the greatest `Circle.oval` that the gauge can follow, as a share of the radius
+WHOLE_SCORE = 0.9  # a rim with at least this score describes its part better than a traced outline does
 REJECTS_FOLDER, PICTURES_FOLDER, MARKED_FOLDER = "rejects", "pictures", "marked"
 
 # The columns of parts.csv that every job has. inspection/columns.py adds the rest.
@@ -24,12 +24,12 @@ COUNTED_COLUMNS = (
     *("part_id", "frame", "time_s", "x_px", "y_px"),
     *("outer_diameter_px", "inner_diameter_px", "crossed", "views", "job_id", "lot"),
 )
-DECIMALS = {"mm": 5, "px": 4}  # of a cell, by its unit
+DECIMALS = {"mm": 5, "px": 4}  # how many decimals a cell shows, by its column's unit
 COLUMN_DECIMALS = {"time_s": 6, "defect_x_px": 1, "defect_y_px": 1, "hidden": 2, "blur_px": 2, "smear_px": 2}
 
 
 def decimals_of(column: str) -> int:
-    """How many a row shows."""
+    """Return how many decimals a column of parts.csv shows."""
     return COLUMN_DECIMALS.get(column) or DECIMALS.get(column.rpartition("_")[2], 4)
 
 
@@ -47,13 +47,14 @@ class PartInView(NamedTuple):
 
     @property
     def is_round(self) -> bool:
-        """Its largest rim is its outer one, and not a feature of something larger. Nor is it plainly oval."""
+        """Whether its largest rim is its outline, and not a feature of something larger, and is not plainly oval."""
         if not self.rims:
             return False
         outer = self.rims[0]
         return self.radius <= ROUND_REACH * outer.radius and abs(outer.oval) <= ROUND_OVAL * outer.radius
 
     def moved(self, step: complex) -> "PartInView":
+        """Return a copy that is shifted by `step` pixels."""
         rims = [rim._replace(x=rim.x + step.real, y=rim.y + step.imag) for rim in self.rims]
         outline = None if self.outline is None else self.outline + np.array([step.real, step.imag], np.float32)
         return self._replace(x=self.x + step.real, y=self.y + step.imag, rims=rims, outline=outline)
@@ -87,7 +88,7 @@ class Observation(NamedTuple):
     values: Mapping[str, float | int | bool | str]  # by column of parts.csv; one that is left out stays empty
     findings: Sequence[Finding] = ()
     caption: str = ""  # for the overlay
-    marks: Sequence[np.ndarray] = ()  # polygons (n, 2) for the overlay, from the part's centre, since it moves on
+    marks: Sequence[np.ndarray] = ()  # polygons (n, 2) for the overlay, relative to the moving part's centre
     marked: np.ndarray | None = None  # the crop that was examined, with the marks drawn on it
 
 
@@ -121,10 +122,10 @@ class Part:
     grade: str | None = None
     measurement: Measurement | None = field(default=None, repr=False)  # None unless it was gauged, round and whole
     observations: Sequence[Observation] = field(default=(), compare=False, repr=False)
-    crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # its own copy, if it did not pass
-    columns: tuple[str, ...] = field(default=COUNTED_COLUMNS, compare=False, repr=False)  # of its job
+    crop: np.ndarray | None = field(default=None, compare=False, repr=False)  # a copy of its pixels, if it did not pass
+    columns: tuple[str, ...] = field(default=COUNTED_COLUMNS, compare=False, repr=False)  # its job's, in parts.csv
     measured: tuple[str, ...] = field(default=(), compare=False, repr=False)  # the columns of the user's own checks
-    in_doubt: bool = field(default=False, repr=False)  # its track may have been of several parts
+    in_doubt: bool = field(default=False, repr=False)  # its track may have jumped from one part to another
 
     @property
     def values(self) -> dict[str, Any]:
@@ -133,30 +134,30 @@ class Part:
 
     @property
     def class_name(self) -> str | None:
-        """None without a class model."""
+        """Its class or product. It is None if the job has neither."""
         return self._observed("class")
 
     @property
     def piece_of(self) -> int | None:
-        """The part that it belongs to, where one object was tracked as two."""
+        """The id of the part that it belongs to, where one object was tracked as two. Otherwise None."""
         return self._observed("piece_of")
 
     @property
     def marked(self) -> np.ndarray | None:
-        """Its crop in 8-bit colour, with the places marked at which a check found fault, if one did."""
+        """Its crop in 8-bit colour with the defects outlined, or None if no check marked any."""
         return next((seen.marked for seen in self.observations if seen.marked is not None), None)
 
     def labelled(self, labels: Mapping[str, Any]) -> "Part":
-        """A copy with these fields changed. `dataclasses.replace` is slower, which shows with 1,000 parts."""
+        """Return a copy with these fields changed. `dataclasses.replace` is slower, which shows with 1,000 parts."""
         copy = object.__new__(Part)
-        for store, value in zip(_STORES.values(), _read_fields(self), strict=True):
+        for store, value in zip(_SLOT_SETTERS.values(), _read_fields(self), strict=True):
             store(copy, value)
         for name, value in labels.items():
-            _STORES[name](copy, value)
+            _SLOT_SETTERS[name](copy, value)
         return copy
 
     def crop_name(self, prefix: str = "") -> str | None:
-        """Where a run folder keeps its crop, if it has one."""
+        """Return the path of its crop within a run folder, or None if it has no crop."""
         if self.crop is None or not self.crop.size:
             return None
         if not self.reasons:
@@ -164,13 +165,16 @@ class Part:
         return f"{REJECTS_FOLDER}/{prefix}{self.id:06}-{self.verdict}-{self.reasons[0]}.png"
 
     def values_of(self, columns: Iterable[str]) -> dict[str, Any]:
+        """Return its value for each of these columns of parts.csv. An empty cell is None."""
         known: dict[str, Any] = {"part_id": self.id, "frame": self.frame, "crossed": self.crossed, "views": self.views}
-        known.update({"job": self.job, "recipe": self.recipe} if self.job else {})
+        if self.job:
+            known.update(job=self.job, recipe=self.recipe)
         known.update(job_id=self.job_id or None, lot=self.lot or None, shift_check=self.shift_check or None)
         known.update(lane=self.lane, grade=self.grade)
         known.update(batch=self.batch, batch_place=self.batch_place, fills_batch=self.fills_batch or None)
         for name in ("time_s", "x_px", "y_px", "x_mm", "y_mm", "outer_diameter_px", "inner_diameter_px"):
-            known[name] = None if (number := getattr(self, name)) is None else float(number)
+            number = getattr(self, name)
+            known[name] = None if number is None else float(number)
         if self.verdict:
             known.update(verdict=self.verdict, reasons=" ".join(self.reasons) or None, detail=self.detail or None)
             known.update(crop=self.crop_name(), recipe=self.recipe)
@@ -184,28 +188,29 @@ class Part:
         optics, defect = measurement.optics, measurement.defect
         numbers = {"hidden": measurement.hidden, "blur_px": optics.blur_px, "smear_px": optics.smear_px}
         numbers.update(defect_x_px=self.x_px + defect.dx_px, defect_y_px=self.y_px + defect.dy_px)
-        for unit, readings in (("px", measurement.px), ("mm", measurement.mm)):
-            for name, reading in readings.items():
-                numbers[f"{name}_{unit}"], numbers[f"{name}_sigma_{unit}"] = reading
-            for name, (below, above) in measurement.two_point.items() if readings else ():
-                mean, scale = readings[name].value, measurement.mm_per_px or 1 if unit == "mm" else 1
-                numbers[f"{name}_least_{unit}"], numbers[f"{name}_greatest_{unit}"] = (
-                    mean - scale * below,
-                    mean + scale * above,
-                )
+        scales = {"px": 1.0, "mm": measurement.mm_per_px} if measurement.mm_per_px else {"px": 1.0}
+        for unit, scale in scales.items():
+            for name, reading in measurement.px.items():
+                numbers[f"{name}_{unit}"] = reading.value * scale
+                numbers[f"{name}_sigma_{unit}"] = reading.sigma * scale
+            for name, (below, above) in measurement.two_point.items():
+                mean = numbers[f"{name}_{unit}"]
+                numbers[f"{name}_least_{unit}"] = mean - scale * below
+                numbers[f"{name}_greatest_{unit}"] = mean + scale * above
         values: dict[str, float | str] = {name: float(number) for name, number in numbers.items()}
         return values | {"defect": f"{defect.rim} {defect.kind}"}
 
     def _observed(self, column: str) -> Any:  # noqa: ANN401 - each column has its own type
+        """Return the value that a check gave for a column, or None if no check did."""
         return next((seen.values[column] for seen in self.observations if column in seen.values), None)
 
 
-_STORES = {each.name: getattr(Part, each.name).__set__ for each in fields(Part)}  # of its slots
-_read_fields = attrgetter(*_STORES)
+_SLOT_SETTERS = {each.name: getattr(Part, each.name).__set__ for each in fields(Part)}  # they work on a frozen Part
+_read_fields = attrgetter(*_SLOT_SETTERS)
 
 
 class PartKind(NamedTuple):
-    """All that the totals need of a part."""
+    """The fields of a part by which the totals count it."""
 
     crossed: bool
     verdict: str | None = None
@@ -225,7 +230,7 @@ class PartKind(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """Running totals. All but `uncrossed` are of the parts that crossed the line. Any thread may read one."""
+    """Running totals. All but `uncrossed` count only parts that crossed the line. Any thread may read them."""
 
     counted: int = 0
     uncrossed: int = 0
@@ -234,11 +239,11 @@ class Tally:
     classes: Mapping[str, int] = field(default_factory=dict)  # empty without a class model
     lanes: Mapping[str, int] = field(default_factory=dict)  # by "1", "2" and so on; empty without lanes
     grades: Mapping[str, int] = field(default_factory=dict)  # the lowest first; empty without grades
-    batches: int = 0  # that were filled
+    batches: int = 0  # how many have been filled
 
     @staticmethod
     def empty(judging: bool, classes: Sequence[str] = (), lane_count: int = 0, grades: Sequence[str] = ()) -> "Tally":
-        """With a 0 for each verdict, class, lane and grade, so that displays show them before the first part."""
+        """Return totals with a 0 for each verdict, class, lane and grade, so that displays show them from the start."""
         return Tally(
             verdicts={verdict.value: 0 for verdict in Verdict if judging},
             classes=dict.fromkeys((*classes, UNKNOWN_CLASS), 0) if classes else {},
@@ -248,14 +253,19 @@ class Tally:
 
     @property
     def yield_share(self) -> float | None:
-        """PASS over all verdicts, or None without any. A triggered station's yield is that of its triggers' totals."""
+        """The share of the verdicts that are PASS, or None before the first.
+
+        A triggered station's yield is that of its triggers' totals.
+        """
         judged = sum(self.verdicts.values())
         return self.verdicts.get(Verdict.PASS, 0) / judged if judged else None
 
     def plus(self, parts: Sequence[Part]) -> "Tally":
+        """Return the totals with these parts added."""
         return self.plus_kinds(Counter(map(PartKind.of, parts))) if parts else self
 
     def plus_kinds(self, counts: Mapping[PartKind, int]) -> "Tally":
+        """Return the totals with so many parts of each kind added."""
         counted, uncrossed, batches = self.counted, self.uncrossed, self.batches
         verdicts, reasons, classes = dict(self.verdicts), dict(self.reasons), dict(self.classes)
         lanes, grades = dict(self.lanes), dict(self.grades)
@@ -275,7 +285,10 @@ class Tally:
         return Tally(counted, uncrossed, verdicts, dict(commonest), classes, lanes, grades, batches)
 
     def going_on_as(self, empty: "Tally") -> "Tally":
-        """With the verdicts, classes, lanes and grades of another job too, in that job's order."""
+        """Return these totals for use under another job, whose empty totals are given.
+
+        That job's verdicts, classes, lanes and grades are added, and come first.
+        """
         return replace(
             self,
             verdicts={**empty.verdicts, **self.verdicts},
@@ -295,5 +308,5 @@ class Tally:
 
 
 def marked_name(crop_name: str) -> str:
-    """Where a run folder keeps the copy of a crop that has its defects marked."""
+    """Return the path, within a run folder, of the copy of a crop that has its defects marked."""
     return f"{MARKED_FOLDER}/{Path(crop_name).name}"

@@ -17,12 +17,12 @@ COLUMNS = (
     *("frame", "time_s", "verdict", "reasons", "parts", "detail"),
     *("recipe", "job", "job_id", "lot", "shift_check", "trigger"),
 )
-NAMED_PARTS = 3  # rejects that a trigger's `detail` describes
+NAMED_PARTS = 3  # a trigger's `detail` describes at most this many rejects
 
 
 @dataclass(frozen=True, slots=True)
 class Trigger:
-    """A picture passes if it has the right number of parts, and none of them is rejected."""
+    """The verdict on one picture. It passes if it has the right number of parts, and none of them is rejected."""
 
     frame: int  # triggers count from 0
     time_s: float
@@ -34,11 +34,15 @@ class Trigger:
     job: int = 0
     job_id: str = ""
     lot: str = ""
-    shift_check: bool = False  # it is of a start-of-shift check, so it is in no total
+    shift_check: bool = False  # it belongs to a start-of-shift check, so no total includes it
     trigger: int = 0  # the number that the PLC gave it, or else 0
 
     @classmethod
     def of(cls, frame: Frame, parts: Sequence[Part], expected: int | None) -> "Trigger":
+        """Judge a picture by its judged parts.
+
+        `expected` is the number of parts that it should have, if that is set.
+        """
         findings = []
         if not parts:
             findings.append(Finding(Verdict.FAIL, EMPTY, "no part was found"))
@@ -53,6 +57,7 @@ class Trigger:
 
     @classmethod
     def missed(cls, picture: MissedPicture) -> "Trigger":
+        """Return the UNKNOWN verdict of a trigger that had no picture."""
         number = _number_of(picture.request)
         return cls(picture.index, picture.time_s, Verdict.UNKNOWN, (NO_PICTURE,), None, picture.cause, trigger=number)
 
@@ -65,7 +70,7 @@ class Trigger:
 
     @property
     def kind(self) -> PartKind:
-        """Triggers are totalled as parts are."""
+        """What the totals count of it. Triggers are totalled in the same way as parts."""
         return PartKind(True, self.verdict, self.reasons, shift_check=self.shift_check)
 
 

@@ -13,7 +13,7 @@ class Verdict(StrEnum):
 
 
 class Reason(str):
-    """Equal to its text, and with a code for the PLC. Users store both, so neither ever changes.
+    """Why a part does not pass: a string with a numeric code for the PLC. Users store both, so neither ever changes.
 
     A check or a quantity declares its reasons in its own file. docs/plc.md lists them all.
     """
@@ -31,13 +31,14 @@ class Reason(str):
 
     @classmethod
     def declare(cls, text: str, code: int) -> "Reason":
+        """Register and return a new reason. Raises ValueError if its text or its code is taken."""
         if not 0 < code <= MOST_CODES or any(text == each or code == each.code for each in cls.declared.values()):
             raise ValueError(f"the reason {text} needs a name of its own, and a free code from 1 to {MOST_CODES}")
         return cls.declared.setdefault(text, cls(text, code))
 
 
 class Finding(NamedTuple):
-    """Something that stands between a part and a PASS."""
+    """One reason why a part cannot pass."""
 
     verdict: Verdict  # FAIL or UNKNOWN
     reason: Reason
@@ -45,11 +46,13 @@ class Finding(NamedTuple):
 
 
 def conclude(findings: list[Finding]) -> tuple[Verdict, tuple[Reason, ...], str]:
-    """The verdict, its reasons and their detail. A part that fails is not also given the reasons for doubt."""
-    grave = [finding for finding in findings if finding.verdict is Verdict.FAIL] or findings
-    details = dict.fromkeys(finding.detail for finding in grave)
-    reasons = tuple(dict.fromkeys(finding.reason for finding in grave))
-    return grave[0].verdict if grave else Verdict.PASS, reasons, "; ".join(details)
+    """Return the verdict, its reasons and their detail. If any finding is a FAIL, the UNKNOWN ones are left out."""
+    if not findings:
+        return Verdict.PASS, (), ""
+    deciding = [finding for finding in findings if finding.verdict is Verdict.FAIL] or findings
+    details = dict.fromkeys(finding.detail for finding in deciding)
+    reasons = tuple(dict.fromkeys(finding.reason for finding in deciding))
+    return deciding[0].verdict, reasons, "; ".join(details)
 
 
 # Any check may give these, with UNKNOWN.

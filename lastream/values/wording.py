@@ -1,4 +1,7 @@
-"""The wording of messages. They name the command line's options, which a caller in Python gets as its arguments."""
+"""Helpers for the wording of messages.
+
+Messages name the command line's options. For a caller in Python, these are reworded as the matching arguments.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -24,11 +27,13 @@ _COMMAND_LINE_TERM = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _PYTHON_TERM
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 part" or "1,200 parts"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def in_python_terms(message: str) -> str:
-    """
+    """Replace the command line's options in a message with the Python arguments that do the same.
+
     >>> in_python_terms("Leave out --count-only, or give --config for lot--bad.png.")
     'Leave out `count_only=True`, or give `job` for lot--bad.png.'
     """
@@ -37,7 +42,7 @@ def in_python_terms(message: str) -> str:
 
 @contextmanager
 def errors_worded_by(reword: Callable[[str], str]) -> Iterator[None]:
-    """A LastreamError that leaves the block has its message reworded."""
+    """Reword the message of any LastreamError that is raised in the block."""
     try:
         yield
     except LastreamError as error:

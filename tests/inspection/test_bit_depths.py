@@ -67,7 +67,8 @@ def test_a_dark_frame_keeps_its_white_level():
 def test_training_has_one_white_level_for_all_its_examples(tmp_path):
     def densities(bits):
         for name, level in (("dark", 60), ("bright", 240)):
-            (folder := tmp_path / str(bits) / name).mkdir(parents=True)
+            folder = tmp_path / str(bits) / name
+            folder.mkdir(parents=True)
             for length in (39, 40, 41):
                 bar = np.pad(np.full((20, length), level, np.uint8), 20)
                 cv2.imwrite(str(folder / f"{length}.png"), at_depth(bar, bits))

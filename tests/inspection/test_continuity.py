@@ -1,4 +1,4 @@
-"""After a time in which the belt was not seen, a part does not pass on the face of the one that stood in its place."""
+"""After lost or frozen frames, a part does not pass on the face of another that was seen in its place before."""
 
 import pytest
 
@@ -15,7 +15,7 @@ BREAK, FRAMES = 90, 180
 
 
 def verdicts_after_the_break(frozen, lost, logo_after):
-    """The belt then holds other parts in the very same places."""
+    """Return the verdicts after some frozen or lost frames, after which other parts lie in the very same places."""
     config = load_config(ROOT / "config" / "stamped-washers.yaml")
     before, after = (
         Belt(config.simulator.model_copy(update={"bad_share": 0, "logo": logo, "end_empty": False}))
@@ -23,7 +23,8 @@ def verdicts_after_the_break(frozen, lost, logo_after):
     )
     shown = [(before, n, n) for n in range(BREAK)] + [(before, BREAK - 1, BREAK + n) for n in range(frozen)]
     shown += [(after, n, n + frozen) for n in range(BREAK + lost, FRAMES)]
-    pipeline, verdicts = Pipeline(config), []
+    pipeline = Pipeline(config)
+    verdicts = []
     for position, (belt, moment, index) in enumerate(shown):
         records = pipeline.step(Frame(belt.render(moment), index, index / 60)).parts
         verdicts += [record.verdict for record in records if record.crossed and position >= BREAK + frozen]

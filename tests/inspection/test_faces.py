@@ -33,7 +33,7 @@ def washer(fault="", angle_deg=0.0, scale=1.0, bore=20, **camera):
     return Camera(settings).expose(0, [PlacedPart(part, 60.3 * scale, 59.6 * scale)], (0, 0), (0, 0))
 
 
-def lined(image):
+def with_liner(image):
     return cv2.GaussianBlur(cv2.circle(image, (60, 60), 30, 110, 5, cv2.LINE_AA), (0, 0), 0.5)
 
 
@@ -77,11 +77,11 @@ def test_any_picture_of_a_good_part_will_do(good):
 
 def test_a_liner_has_no_angle_and_does_not_drown_a_logo():
     plain = washer("no_logo", bore=0)
-    liner = lastream.FaceCheck(lined(plain.copy()))
-    assert liner.check(lined(washer("no_logo", bore=0, seed=1)))[1:] == (None, "")
+    liner = lastream.FaceCheck(with_liner(plain.copy()))
+    assert liner.check(with_liner(washer("no_logo", bore=0, seed=1)))[1:] == (None, "")
     assert liner.check(plain).fault == "blank"
-    printed = lastream.FaceCheck(lined(washer(bore=0)))
-    assert printed.check(lined(plain)).fault
+    printed = lastream.FaceCheck(with_liner(washer(bore=0)))
+    assert printed.check(with_liner(plain)).fault
 
 
 def test_only_a_circle_that_shows_the_belt_is_left_out_as_a_bore():
@@ -118,7 +118,8 @@ def test_a_mark_is_named_and_placed(fault):
 
 
 def test_the_histogram_finds_a_mottle_too_faint_to_mark():
-    plain, check = washer("no_logo"), lastream.SurfaceCheck()
+    plain = washer("no_logo")
+    check = lastream.SurfaceCheck()
     y, x = np.ogrid[:120, :120]
     assert check.check(plain * (0.8 + x / 400), *RIMS).clean
     found = check.check(plain * (1 + 0.07 * np.sign(np.sin(x / 3) * np.sin(y / 3))), *RIMS)
@@ -145,7 +146,8 @@ def test_the_example_job_rejects_each_bad_face_and_no_good_one(cli, tmp_path):
     small = {"width_px": 480, "height_px": 360, "frames": 260, "speed_px_per_frame": 12, "bad_share": 0.6}
     source = "sim:paced=false," + ",".join(f"{key}={value}" for key, value in small.items())
     assert cli("run", source, "--config", str(job), "--out", "run").status == 0
-    belt, faults = Belt(load_config(job).simulator.model_copy(update=small)), set()
+    belt = Belt(load_config(job).simulator.model_copy(update=small))
+    faults = set()
     for row in table(tmp_path / "run/parts.csv"):
         place = float(row["x_px"]), float(row["y_px"])
         part = min(belt.placed(int(row["frame"])), key=lambda placed: math.dist(placed[1:], place)).part

@@ -28,7 +28,8 @@ def run(frames, job=JOB, checks=()):
     return [part for image in frames for part in pipeline.step(image).parts] + pipeline.finish()
 
 
-def ride(layers_at, places=range(-50, 480, 14)):
+def belt_frames(layers_at, places=range(-50, 480, 14)):
+    """Return frames of a part at each x in `places`. `layers_at(x)` gives the shapes and levels to paint there."""
     return [picture(x, *layers_at(x), seed=n) for n, x in enumerate(places)]
 
 
@@ -53,8 +54,8 @@ def test_a_bore_must_be_clear(inside, level, reasons):
 
 @pytest.mark.parametrize("cover", [bar(34, 0, 12, 6), disc(52)], ids=["partly", "wholly"])
 def test_a_part_that_is_covered_at_the_line_does_not_pass(cover):
-    assert [part.verdict for part in run(ride(lambda x: [(WASHER, 190)]))] == ["PASS"]
-    parts = run(ride(lambda x: [(WASHER, 190), *[(cover, 170)] * (x > 220)]))
+    assert [part.verdict for part in run(belt_frames(lambda x: [(WASHER, 190)]))] == ["PASS"]
+    parts = run(belt_frames(lambda x: [(WASHER, 190), *[(cover, 170)] * (x > 220)]))
     assert parts
     assert "PASS" not in [part.verdict for part in parts]
 
@@ -64,7 +65,9 @@ def test_a_face_that_changes_on_the_way_is_checked_again():
         return None if view.image[view.mask].min() > 150 else "stain"
 
     for stained, verdict in [(False, "PASS"), (True, "FAIL")]:
-        frames = ride(lambda x, stained=stained: [(disc(40), 190), *[(spot(6, 12, 0), 100)] * (stained and x > 230)])
+        frames = belt_frames(
+            lambda x, stained=stained: [(disc(40), 190), *[(spot(6, 12, 0), 100)] * (stained and x > 230)]
+        )
         assert [part.verdict for part in run(frames, {"counting": JOB["counting"]}, [is_clean])] == [verdict]
 
 
@@ -72,8 +75,8 @@ def test_a_face_that_changes_on_the_way_is_checked_again():
     ("back", "verdicts"), [(WASHER, ["PASS", "PASS"]), (flawed("chip", "outer", 3, 1), ["PASS", "FAIL"])]
 )
 def test_another_part_that_comes_back_in_a_counted_ones_place_gets_its_own_record(back, verdicts):
-    there_and_back = ride(lambda x: [(WASHER, 190)], [*range(-50, 320, 14), *range(300, -80, -14)])
-    assert [part.verdict for part in run(there_and_back + ride(lambda x: [(back, 190)]))] == verdicts
+    there_and_back = belt_frames(lambda x: [(WASHER, 190)], [*range(-50, 320, 14), *range(300, -80, -14)])
+    assert [part.verdict for part in run(there_and_back + belt_frames(lambda x: [(back, 190)]))] == verdicts
 
 
 @pytest.mark.parametrize("turn", [0, 0.7, 2])
@@ -82,7 +85,7 @@ def test_a_whisker_is_one_reject(turn):
         place = (dx + 1j * dy) * np.exp(-1j * turn)
         return bar(52, 0, 14, 0.5)(place.real, place.imag)
 
-    assert [part.verdict for part in run(ride(lambda x: [(WASHER, 190), (whisker, 190)]))] == ["FAIL"]
+    assert [part.verdict for part in run(belt_frames(lambda x: [(WASHER, 190), (whisker, 190)]))] == ["FAIL"]
 
 
 def test_a_bore_under_the_detectors_least_radius_is_gauged():

@@ -69,4 +69,5 @@ def test_a_bore_off_the_teeths_centre_makes_no_tooth_differ():
         return [(minus(plus(shape, ring(30, 0)), spot(22, 2, 0)), colour)]
 
     part = inspected({"teeth": TEETH}, eccentric, None, 2)
-    assert (part.verdict, part.values["tooth_defect_px"] < 0.6) == ("PASS", True), part.detail
+    assert part.verdict == "PASS", part.detail
+    assert part.values["tooth_defect_px"] < 0.6

@@ -19,9 +19,10 @@ SMALL = {"width_px": 480, "height_px": 360, "frames": 200, "speed_px_per_frame":
 
 
 def judged(name, **options):
-    """Each record with its cells and the part that it is of."""
+    """Yield each record with its row of parts.csv, and the simulated part that it describes."""
     config = load_config(ROOT / f"config/{name}.yaml")
-    belt, pipeline = Belt(config.simulator.model_copy(update=SMALL | options)), Pipeline(config)
+    belt = Belt(config.simulator.model_copy(update=SMALL | options))
+    pipeline = Pipeline(config)
     for index in range(belt.settings.frames):
         for record in pipeline.step(Frame(belt.render(index), index, index / 60)).parts:
             placed = min(
@@ -52,7 +53,8 @@ def test_a_covered_bolt_is_found_and_does_not_pass(tmp_path, key):
     picture = cv2.imread(str(ROOT / "config/examples/bolt.png"))
     cv2.imwrite(str(tmp_path / "bolt.png"), picture)
     (tmp_path / "job.yaml").write_text(f"part: {{round: false, {key}: {{picture: bolt.png}}}}")
-    job, image = Job(load_config(tmp_path / "job.yaml")), np.full((300, 400, 3), np.median(picture), np.uint8)
+    job = Job(load_config(tmp_path / "job.yaml"))
+    image = np.full((300, 400, 3), np.median(picture), np.uint8)
     image[100:201, 100:201] = picture
     assert [record.verdict for record in Pipeline(job).inspect(image).parts] == ["PASS"]
     image[125:175, 85:130] = 130

@@ -29,7 +29,7 @@ def picture(shape, **camera):
     return expose(paint(canvas(size=(160, 260)), 80.3, 79.6, shape), **camera)
 
 
-def things(image):
+def parts_in_view(image):
     sightings = sorted(group_circles(detect(image)).objects, key=lambda sighting: sighting.position.real)
     return [
         PartInView(i, s.position.real, s.position.imag, s.radius, False, s.rims) for i, s in enumerate(sightings, 1)
@@ -37,8 +37,8 @@ def things(image):
 
 
 def show(inspector, image, due=(), in_view=None):
-    """One frame. Gives the verdicts of the records that are due."""
-    inspector.measure(Frame(image), in_view or things(image), due)
+    """Give the inspector one frame, and return the judged records of those that are due."""
+    inspector.measure(Frame(image), in_view or parts_in_view(image), due)
     inspector.check(due)
     judged = inspector.judge(due)
     inspector.run_deferred(None)
@@ -49,7 +49,7 @@ def judge(image, recipe=RECIPE, calibration=None, in_view=None):
     return show(Inspector(Rules(recipe, calibration)), image, [RECORD], in_view)[0]
 
 
-def watch(images, record=RECORD):
+def judge_after_frames(images, record=RECORD):
     inspector = Inspector(Rules(RECIPE))
     for image in images:
         show(inspector, image)
@@ -112,10 +112,8 @@ def test_a_touching_part_passes_only_if_no_flaw_that_matters_could_hide_there():
     assert judge(image).verdict == "PASS"
     for kind, apart in [("chip", 80), ("chip", 81), ("burr", 81.5), ("burr", 82.5)]:
         height = apart - 80 if kind == "burr" else 1.5
-        assert judge(picture(plus(flawed(kind, "outer", height, 0), spot(40, apart, 0)))).verdict != "PASS", (
-            kind,
-            apart,
-        )
+        touching = plus(flawed(kind, "outer", height, 0), spot(40, apart, 0))
+        assert judge(picture(touching)).verdict != "PASS", (kind, apart)
     assert judge(picture(plus(WASHER, spot(40, 70, 0))), Recipe(rim_defect_px={"max": 4})).reasons == ("hidden",)
 
 
@@ -140,23 +138,24 @@ def test_a_bore_where_none_should_be():
 
 def test_the_round_bore_of_a_nut_is_not_the_part():
     image = picture(minus(polygon(45, 6, 0), disc(20)))
-    part = judge(image, Recipe(rim_defect_px={"max": 1}), in_view=[things(image)[0]._replace(radius=45)])
+    part = judge(image, Recipe(rim_defect_px={"max": 1}), in_view=[parts_in_view(image)[0]._replace(radius=45)])
     assert (part.verdict, part.reasons, part.measurement) == ("FAIL", ("not_round",), None)
 
 
 def test_views_are_combined_and_a_covered_one_is_left_out():
     covered = picture(plus(WASHER, lambda dx, dy: np.minimum(6 - abs(dy), dx - 30)))
-    part = watch([covered, *(picture(WASHER, seed=seed) for seed in range(4))])
+    part = judge_after_frames([covered, *(picture(WASHER, seed=seed) for seed in range(4))])
     assert (part.verdict, part.views) == ("PASS", 4)
 
 
 @pytest.mark.parametrize("last", [flawed("chip", "outer", 2, 1), disc(40), ring(40.25, 20)])
 def test_a_flaw_that_only_the_last_view_shows_stops_a_pass(last):
-    assert watch([picture(WASHER)] * 12 + [picture(last)]).verdict == "UNKNOWN"
+    assert judge_after_frames([picture(WASHER)] * 12 + [picture(last)]).verdict == "UNKNOWN"
 
 
 def test_a_thing_that_is_not_round_cannot_inherit_a_washers_views():
-    inspector, image = Inspector(Rules(RECIPE)), picture(WASHER)
+    inspector = Inspector(Rules(RECIPE))
+    image = picture(WASHER)
     for _ in range(12):
         show(inspector, image)
     (part,) = show(inspector, picture(polygon(40, 4, 0)), [RECORD], [PartInView(1, 80, 80, 40, True)])
@@ -164,8 +163,8 @@ def test_a_thing_that_is_not_round_cannot_inherit_a_washers_views():
 
 
 def test_a_part_that_did_not_cross_or_was_never_whole_does_not_pass():
-    assert watch([picture(WASHER)], replace(RECORD, crossed=False)).reasons == ("not_crossed",)
-    assert watch([picture(WASHER)[:110]]).reasons == ("hidden",)
+    assert judge_after_frames([picture(WASHER)], replace(RECORD, crossed=False)).reasons == ("not_crossed",)
+    assert judge_after_frames([picture(WASHER)[:110]]).reasons == ("hidden",)
 
 
 def test_millimetres_need_a_calibration():

@@ -94,7 +94,7 @@ def test_the_circle_of_a_fragment_beside_it_hides_nothing():
     assert measure(expose(scene(WASHER)), [Neighbour(complex(X + 60, Y), 40)]).hidden == 0
 
 
-def test_optics():
+def test_blur_smear_contrast_and_clipping_are_measured():
     sharp = measure(expose(scene(WASHER), blur=1.0)).optics
     smeared = measure(expose(cv2.blur(scene(WASHER), (5, 1)), blur=1.0)).optics
     burnt = measure(expose(scene(WASHER, 70, 300))).optics
@@ -132,7 +132,7 @@ def test_a_bore_is_round_although_the_detector_took_a_shadow_for_one_side():
 
 
 @pytest.mark.parametrize("has_swarf", [False, True])
-def test_lit_belt_in_a_bore_is_nothing_that_lies_there(has_swarf):
+def test_brightly_lit_belt_in_a_bore_is_not_taken_for_a_blockage(has_swarf):
     """Under a dome the belt is darkest beside the part, and in the bore it may have nearly the part's tone."""
     image = scene(ring(52, 0), background=140, level=120)
     rows, columns = np.indices(image.shape)

@@ -35,7 +35,8 @@ def belt(rig, **options):
 
 @cache
 def calibrated(rig):
-    master, masters = Master(20, 10, 3, 300), belt(rig, seed=9)
+    master = Master(20, 10, 3, 300)
+    masters = belt(rig, seed=9)
     start = starting_model(master, (640, 400), None)
     images = (masters.render(90 * n) for n in range(4))
     views = find_master(images, circle_finder(Config(), start), Calibration.from_model(start), True)
@@ -101,11 +102,13 @@ def test_no_bad_solid_part_passes():
 
 
 def test_one_place_is_too_few_to_learn_the_wall_from():
-    master, image = Master(20, 10, 3, 300), belt(LIT, parts_in_view=3).render(0)
+    master = Master(20, 10, 3, 300)
+    image = belt(LIT, parts_in_view=3).render(0)
     start = starting_model(master, (640, 400), None)
     views = find_master([image], circle_finder(Config(), start), Calibration.from_model(start), True)
     outcome = calibrate_from_master(views, master, start, False)
-    assert (outcome.model.outer_bias, "too few places" in outcome.warnings[0]) == (None, True)
+    assert outcome.model.outer_bias is None
+    assert "too few places" in outcome.warnings[0]
     assert "a tolerance of +/- 0.0" in calibrated(LIT).facts["Holds"]
 
 
@@ -135,7 +138,8 @@ def test_the_o_ring_recipe_passes_an_oval_ring_of_any_size(scale):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_roundness_is_the_width_of_the_least_zone(seed):
-    rng, angles = np.random.default_rng(seed), np.arange(240) * np.pi / 120
+    rng = np.random.default_rng(seed)
+    angles = np.arange(240) * np.pi / 120
     radii = 40 + sum(rng.normal(0, 0.3) * np.cos(k * angles + rng.uniform(0, 7)) for k in range(2, 6))
     radii[:9] += 2
     fit = fit_rim(radii * np.exp(1j * angles), np.ones(240, bool), 0j)

@@ -118,7 +118,7 @@ def test_boxes_are_in_the_whole_images_pixels_and_the_region_still_applies():
         (np.ones((10_001, 4)), "10,000 boxes"),
     ],
 )
-def test_a_slip_in_the_boxes_is_named_and_costs_no_frame(boxes, cause):
+def test_malformed_boxes_are_named_and_use_up_no_frame_number(boxes, cause):
     pipeline = lastream.Pipeline()
     with pytest.raises(lastream.LastreamError, match=cause):
         pipeline.step(still(), boxes=boxes)

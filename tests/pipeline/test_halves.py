@@ -33,7 +33,7 @@ def perceive(kind, frames):
 
 
 def sight_of(*discs):
-    """As a perception might give it, with every part due."""
+    """Return the sight that a perception might give of these discs, with every part due its record."""
     in_view = [PartInView(n, x, 80, r, True, [Circle(x, 80.0, r)]) for n, (x, r) in enumerate(discs, 1)]
     due = [Part(part.id, 0, 0.0, part.x, part.y, 2 * part.radius, None, True) for part in in_view]
     return Sight(picture(*discs), in_view, due, [part.rims[0] for part in in_view], [part.id for part in in_view])
@@ -52,7 +52,7 @@ def test_every_part_of_a_picture_is_due_at_once_and_ids_go_on():
 
 def test_a_decision_judges_and_totals_what_it_is_shown():
     job = Job.of(RECIPE)
-    decision = Decision(job, job.rules)
+    decision = Decision(job)
     parts = decision.judge(sight_of((100, 30), (300, 36))).parts
     assert [(part.verdict, part.reasons) for part in parts] == [("PASS", ()), ("FAIL", ("outer_diameter",))]
     assert decision.totals.verdicts == {"PASS": 1, "FAIL": 1, "UNKNOWN": 0}
@@ -60,15 +60,17 @@ def test_a_decision_judges_and_totals_what_it_is_shown():
 
 def test_a_decision_gives_each_trigger_one_result():
     job = Job.of(RECIPE | {"counting": {"mode": "triggered", "expect_parts": 2}})
-    decision = Decision(job, job.rules)
+    decision = Decision(job)
     assert decision.judge_picture(sight_of((100, 30))).trigger.reasons == ("part_count",)
     assert decision.miss(MissedPicture(1, 0.0, "lost")).reasons == ("no_picture",)
     assert decision.triggers.verdicts == {"PASS": 0, "FAIL": 1, "UNKNOWN": 1}
 
 
 def test_a_still_is_judged_as_a_trigger_is():
-    job, frame = RECIPE | {"counting": {"mode": "triggered"}}, picture((100, 30), (300, 36))
-    still, trigger = Pipeline(job).inspect(frame), Pipeline(job).step(frame)
+    job = RECIPE | {"counting": {"mode": "triggered"}}
+    frame = picture((100, 30), (300, 36))
+    still = Pipeline(job).inspect(frame)
+    trigger = Pipeline(job).step(frame)
     assert len(still.parts) == 2
     assert (still.parts, still.trigger, still.circles) == (trigger.parts, trigger.trigger, trigger.circles)
 

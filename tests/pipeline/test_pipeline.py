@@ -69,7 +69,8 @@ def test_a_line_outside_the_image_is_refused_at_the_first_frame():
 
 
 def test_a_change_of_size_is_an_error_that_loses_no_part():
-    belt, pipeline = make_belt(layout="even", pitch_px=1000, start_fill=0.3, end_empty=False), Pipeline()
+    belt = make_belt(layout="even", pitch_px=1000, start_fill=0.3, end_empty=False)
+    pipeline = Pipeline()
     for index in range(4):
         pipeline.step(Frame(belt.render(index), index, 0.0))
     with pytest.raises(InputError, match=r"frame 4 is 100x80.* 400x300"):

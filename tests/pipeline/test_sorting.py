@@ -25,12 +25,13 @@ PART = Part(1, 0, 0.0, 0.0, 0.0, 60.0, None, True)
 
 
 @cache
-def ride(ovality=0):
+def three_lane_frames(ovality=0):
     """Six parts go right. They take the three lanes in turn, and each lane has its own size."""
     frames = np.full((62, 210, 240), 60, np.uint8)
     for index, frame in enumerate(frames):
         for number in range(6):
-            radius, place = 15 + 5 * (number % 3), (10 * index - 60 * number - 30, 35 + 70 * (number % 3))
+            radius = 15 + 5 * (number % 3)
+            place = (10 * index - 60 * number - 30, 35 + 70 * (number % 3))
             cv2.ellipse(frame, place, (radius + ovality, radius - ovality), 20, 0, 360, 200, -1, cv2.LINE_AA)
     return frames
 
@@ -46,7 +47,7 @@ def records(pipeline, frames):
 )
 def test_lanes_count_from_the_top_or_the_left_whichever_way_the_belt_runs(turn, ovality):
     pipeline = Pipeline(SORTED)
-    parts = records(pipeline, map(turn, ride(ovality)))
+    parts = records(pipeline, map(turn, three_lane_frames(ovality)))
     assert [(part.lane, part.grade) for part in parts] == [(1, "S"), (2, "M"), (3, "L")] * 2
     assert [(part.batch, part.batch_place) for part in parts] == [(1, 1), (1, 2), (1, 3), (1, 4), (2, 1), (2, 2)]
     assert [part.values["fills_batch"] for part in parts] == [None, None, None, True, None, None]
@@ -79,7 +80,8 @@ def test_on_a_diagonal_belt_the_lanes_hold_still_while_the_heading_wavers():
 
 def test_only_parts_that_pass_fill_a_batch_and_a_new_lot_or_job_begins_with_batch_1():
     job = {"counting": {"mode": "triggered", "batch": 2}, "part": sized(40)}
-    pipeline, good, bad = Pipeline(job), nest(40), nest(36)
+    pipeline = Pipeline(job)
+    good, bad = nest(40), nest(36)
 
     def batches(*pictures):
         return [part.batch for picture in pictures for part in pipeline.step(picture).parts]
@@ -118,14 +120,14 @@ def test_with_a_calibration_a_part_has_its_place_in_millimetres_and_can_be_grade
     assert [part.grade for part in parts] == ["near", "far"]
 
 
-def test_names_stay_text(tmp_path):
+def test_grade_names_that_look_like_other_yaml_types_stay_text(tmp_path):
     (tmp_path / "job.yaml").write_text("grades: {by: x_px, from: {1: 0, 010: 1, yes: 2, =A: 3, <b>: 4, null: 5}}")
     config = load_config(tmp_path / "job.yaml")
     assert config.grades.names == ("1", "010", "yes", "=A", "<b>", "null")
     assert parse_config(config.model_dump(mode="json"), "again") == config == pickle.loads(pickle.dumps(config))
 
 
-def test_they_are_no_part_of_the_job_id_and_add_columns_only_if_used():
+def test_lanes_batches_and_grades_leave_the_job_id_and_add_columns_only_if_used():
     plain, sorting = Job.of(None), Job.of(SORTED)
     assert sorting.id == plain.id and sorting.version.fingerprint != plain.version.fingerprint
     assert sorting.columns == (*plain.columns, "lane", "batch", "batch_place", "fills_batch", "grade")

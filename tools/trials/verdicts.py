@@ -32,7 +32,7 @@ WORKERS = 2
 FALSE_REJECTS = 0.005
 
 
-def draw_belt(seed: int) -> Belt:
+def random_belt(seed: int) -> Belt:
     rng = np.random.default_rng(seed)
     shadow = rng.uniform(2, 8) * np.exp(2j * np.pi * rng.uniform())
     varied = {
@@ -53,12 +53,13 @@ def draw_belt(seed: int) -> Belt:
 
 
 def calibrated(belt: BeltSettings) -> Job:
-    """The recipe, with a calibration from masters on the same belt, as `lastream calibrate part` makes it."""
+    """Return the job with a calibration from masters on the same belt, as `lastream calibrate part` makes it."""
     master = Master(20, 10, belt.part_height_mm, belt.camera_distance_mm)
     masters = Belt(
         belt.model_copy(update={"bad_share": 0, "seed": belt.seed + 10_000, "start_fill": 1, "end_empty": False})
     )
-    start, config = starting_model(master, (belt.width_px, belt.height_px), None), load_config(RECIPE)
+    start = starting_model(master, (belt.width_px, belt.height_px), None)
+    config = load_config(RECIPE)
     images = (masters.render(index) for index in range(0, 120, 20))
     views = find_master(images, circle_finder(config, start), Calibration.from_model(start), with_bore=True)
     camera = calibrate_from_master(views, master, start, has_base=False).model
@@ -66,8 +67,9 @@ def calibrated(belt: BeltSettings) -> Job:
 
 
 def judge_belt(belt: Belt, job: Job) -> list[tuple[SimulatedPart, Part]]:
-    """Each verdict with the part that lay nearest to it."""
-    pipeline, settings = Pipeline(job), belt.settings
+    """Return each record with the simulated part that lay nearest to it."""
+    pipeline = Pipeline(job)
+    settings = belt.settings
     frames = (Frame(belt.render(index), index, index / settings.fps) for index in range(settings.frames))
     records = [record for frame in frames for record in pipeline.step(frame).parts] + pipeline.finish()
     return [
@@ -77,11 +79,11 @@ def judge_belt(belt: Belt, job: Job) -> list[tuple[SimulatedPart, Part]]:
 
 def try_belt(seed: int) -> list[tuple[SimulatedPart, Part]]:
     cv2.setNumThreads(1)
-    belt = draw_belt(seed)
+    belt = random_belt(seed)
     return judge_belt(belt, calibrated(belt.settings))
 
 
-def side_by_side(first: int) -> list[list[tuple[SimulatedPart, Part]]]:
+def try_belts_in_parallel(first: int) -> list[list[tuple[SimulatedPart, Part]]]:
     with ProcessPoolExecutor(WORKERS) as pool:
         return list(pool.map(try_belt, range(first, first + WORKERS)))
 
@@ -95,9 +97,10 @@ def main() -> int:
     seed = options.seed
     verdicts: Counter[tuple[str, str]] = Counter()
     good = bad = miscounted = 0
-    outcomes = itertools.chain.from_iterable(side_by_side(first) for first in itertools.count(seed, WORKERS))
+    outcomes = itertools.chain.from_iterable(try_belts_in_parallel(first) for first in itertools.count(seed, WORKERS))
     while min(good, bad) < options.parts:
-        belt, pairs = draw_belt(seed), next(outcomes)
+        belt = random_belt(seed)
+        pairs = next(outcomes)
         times = Counter(part.key for part, _ in pairs)
         miscounted += sum(times[part.key] != 1 for part in belt.parts)
         for part, record in pairs:
@@ -105,7 +108,9 @@ def main() -> int:
             if options.verbose and (times[part.key] > 1 or bool(part.fault) == (record.verdict == "PASS")):
                 print(f"belt {seed}, {part.fault or 'good'} {part.key}: frame {record.frame}, {record.detail}")
         faulty = sum(bool(part.fault) for part, _ in pairs)
-        good, bad, seed = good + len(pairs) - faulty, bad + faulty, seed + 1
+        good += len(pairs) - faulty
+        bad += faulty
+        seed += 1
     print("| Part | PASS | FAIL | UNKNOWN |\n|---|---|---|---|")
     for kind in sorted({kind for kind, _ in verdicts}):
         print(f"| {kind} | " + " | ".join(str(verdicts[kind, word]) for word in ("PASS", "FAIL", "UNKNOWN")) + " |")

@@ -16,7 +16,8 @@ from lastream.values.errors import ConfigError, InputError
 from lastream.values.part import Observation
 from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 
-_POINTER = np.array([-1.02j, -0.09 - 1.2j, 0.09 - 1.2j])  # a mark at the good picture's top, in radii
+# A triangle for the overlay that shows which way is up in the good picture, in radii.
+_POINTER = np.array([-1.02j, -0.09 - 1.2j, 0.09 - 1.2j])
 
 FACE = Reason.declare("face", 21)
 
@@ -26,7 +27,8 @@ class FaceMatchCheck(Check):
     columns = ("face_score", "face_angle_deg")
 
     def __init__(self, context: CheckContext) -> None:
-        settings, has_bore = context.recipe["face"], context.has_bore
+        settings = context.recipe["face"]
+        has_bore = context.has_bore
         with naming_picture("part.face.picture", settings.picture):
             picture = settings.picture.image
             self._check = FaceCheck(picture, settings.measure, settings.min_score, settings.rings_only, has_bore)
@@ -40,7 +42,9 @@ class FaceMatchCheck(Check):
             )
         except InputError as error:
             return unseen_face(error)
-        values, caption, marks = {"face_score": round(float(score), 3)}, f"face {fault or f'{score:.2f}'}", []
+        values = {"face_score": round(float(score), 3)}
+        caption = f"face {fault}" if fault else f"face {score:.2f}"
+        marks = []
         if angle is not None and not fault:
             values["face_angle_deg"] = round(float(angle), 1) % 360
             caption += f" at {round(angle) % 360} deg"
@@ -75,4 +79,5 @@ def require_face_in_sight(view: PartView) -> None:
 
 
 def unseen_face(error: InputError) -> Observation:
+    """Return the UNKNOWN observation of a face that could not be checked."""
     return Observation({}, [Finding(Verdict.UNKNOWN, HIDDEN, f"the face was not checked: {error}")])

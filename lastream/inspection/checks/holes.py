@@ -25,19 +25,20 @@ class PatternSettings(LengthSettings):
     """The keys `part.holes` and `part.balls`."""
 
     count: int = Field(ge=1, le=200)
-    diameter_mm: Limits | None = None  # of each
+    diameter_mm: Limits | None = None  # of each hole or ball
     diameter_px: Limits | None = None
     pitch_circle_mm: Limits | None = None  # its diameter; circles that lie well off it are no part of the pattern
     pitch_circle_px: Limits | None = None
-    position_mm: Limits | None = None  # as on a drawing: the diameter of a zone round each true place
+    position_mm: Limits | None = None  # position tolerance: the diameter of a zone round each true position
     position_px: Limits | None = None
-    angles_deg: tuple[float, ...] = ()  # of each, if they are not evenly spaced
+    angles_deg: tuple[float, ...] = ()  # of each hole or ball, if they are not evenly spaced
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _check_angles_and_position(self) -> Self:
         if self.angles_deg and len({angle % 360 for angle in self.angles_deg}) != self.count:
             raise ValueError(f"count is {self.count}, so angles_deg must give that many different angles")
-        if (position := self.position_mm or self.position_px) and position.max is None:
+        position = self.position_mm or self.position_px
+        if position and position.max is None:
             raise ValueError("position has only min, so the worst parts would pass. Give max")
         return self
 
@@ -49,17 +50,20 @@ class HoleCheck(Check):
     reason: ClassVar[Reason] = HOLES
 
     def __init__(self, context: CheckContext) -> None:
-        noun, key = self.noun, f"{self.noun}s"
-        self._settings, self._calibration = context.recipe[key], context.calibration
-        self._diameter, self._pitch, self._position = (
-            Length.all_of(context, key, name) for name in ("diameter", "pitch_circle", "position")
-        )
+        noun = self.noun
+        key = f"{noun}s"
+        self._settings = context.recipe[key]
+        self._calibration = context.calibration
+        self._diameter = Length.all_of(context, key, "diameter")
+        self._pitch = Length.all_of(context, key, "pitch_circle")
+        self._position = Length.all_of(context, key, "position")
         names = ("least_diameter", "greatest_diameter", "pitch_circle", "position")
         self.columns = (f"{noun}_count", *length_columns(context, *(f"{noun}_{name}" for name in names)))
 
     def examine(self, view: PartView) -> Observation:
-        noun, reason, wanted = self.noun, self.reason, self._settings.count
-        holes, spokes = self._members(view)
+        noun, reason = self.noun, self.reason
+        wanted = self._settings.count
+        holes, spokes = self._pattern_members(view)
         values: dict[str, float] = {self.columns[0]: len(holes)}
         if len(holes) != wanted:
             finding = Finding(Verdict.FAIL, reason, f"{len(holes)} of {wanted} {noun}s were found")
@@ -69,6 +73,7 @@ class HoleCheck(Check):
         least, greatest = min(rim.least for rim in rims), max(rim.greatest for rim in rims)
         lengths = least, greatest, pattern.pitch_circle, pattern.position
         values |= {name: in_column(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)}
+        # Each case is some findings, and the holes to mark if there are any.
         cases = [(list(self._judge_one(rim, view)), [hole]) for rim, hole in zip(rims, holes, strict=True)]
         for limited, reading, label, concerned in (
             (self._pitch, pattern.pitch_circle, "pitch circle", holes),
@@ -83,10 +88,10 @@ class HoleCheck(Check):
         return rims_of(view, self._calibration, holes)
 
     def _judge_one(self, rim: HoleRim, view: PartView) -> Iterator[Finding]:
-        if rim.is_blocked or rim.is_broken:
-            yield Finding(
-                Verdict.FAIL, self.reason, "something lies in a hole" if rim.is_blocked else "a hole is broken"
-            )
+        if rim.is_blocked:
+            yield Finding(Verdict.FAIL, self.reason, "something lies in a hole")
+        elif rim.is_broken:
+            yield Finding(Verdict.FAIL, self.reason, "a hole is broken")
         elif rim.is_hidden:
             yield Finding(Verdict.UNKNOWN, HIDDEN, "some of a hole's rim could not be seen")
         for each in self._diameter:
@@ -96,7 +101,8 @@ class HoleCheck(Check):
                 found = [Finding(Verdict.UNKNOWN, NEAR_LIMIT, "a hole may have a flaw over one of the belt's marks")]
             yield from found
 
-    def _members(self, view: PartView) -> tuple[list[Circle], np.ndarray]:
+    def _pattern_members(self, view: PartView) -> tuple[list[Circle], np.ndarray]:
+        """Return the holes on or near the pitch circle, and the vector from the part's centre to each."""
         radius = next((sum(each.range_px(view)) / 4 for each in self._diameter), None)
         holes, spokes = holes_of(view, self._calibration, radius)
         if self._pitch:
@@ -109,7 +115,8 @@ class HoleCheck(Check):
 
 class BallCheck(HoleCheck):
     keys = {"balls": PatternSettings}
-    noun, reason = "ball", Reason("balls", FEATURE.code)
+    noun = "ball"
+    reason = Reason("balls", FEATURE.code)
 
     def _rims(self, view: PartView, holes: Sequence[Circle]) -> list[HoleRim]:
         return [HoleRim.of_circle(ball) for ball in holes]
@@ -118,7 +125,10 @@ class BallCheck(HoleCheck):
 def holes_of(
     view: PartView, calibration: Calibration | None, radius_px: float | None = None
 ) -> tuple[list[Circle], np.ndarray]:
-    """The circles off a part's centre, and the spoke to each in pixels of the scale at that centre."""
+    """Return the circles that lie off a part's centre, and the vector from the centre to each.
+
+    The vectors are complex, corrected by the calibration, and in pixels of the scale at the centre.
+    """
     rim = view.part.ellipse
     holes = holes_among(view.part.rims, complex(rim.x, rim.y), radius_px)
     points = np.array([each[:2] for each in (rim, *holes)], float)
@@ -128,8 +138,13 @@ def holes_of(
 
 
 def rims_of(view: PartView, calibration: Calibration | None, holes: Sequence[Circle]) -> list[HoleRim]:
-    """Without a calibration that knows the camera's tilt, the part's own oval shows it."""
-    ellipse, mm_per_px, walls_px = view.part.ellipse, view.mm_per_px, np.zeros(len(holes))
+    """Trace and measure each hole's rim.
+
+    The camera's tilt is taken from the calibration or, if that has none, from how oval the part looks.
+    """
+    ellipse = view.part.ellipse
+    mm_per_px = view.mm_per_px
+    walls_px = np.zeros(len(holes))
 
     def flattened(positions: np.ndarray) -> np.ndarray:
         if calibration and mm_per_px and not calibration.uniform:
@@ -138,7 +153,8 @@ def rims_of(view: PartView, calibration: Calibration | None, holes: Sequence[Cir
 
     if calibration and mm_per_px:
         centres = np.array([complex(hole.x, hole.y) for hole in holes]) + view.origin
-        walls_px = np.abs(calibration.wall_steps_mm(as_positions(calibration.to_mm(as_points(centres))))) / mm_per_px
+        centres_mm = as_positions(calibration.to_mm(as_points(centres)))
+        walls_px = np.abs(calibration.wall_steps_mm(centres_mm)) / mm_per_px
     marks = view.belt and view.belt._replace(calibration=calibration)
     return trace_holes(HoledPart(view.frame, ellipse, marks, flattened), holes, walls_px.tolist())
 

@@ -21,15 +21,15 @@ from lastream.values.settings import Settings
 from lastream.values.verdict import HIDDEN, NEAR_LIMIT, Finding, Reason, Verdict
 
 _EDGE_ERROR_PX = 0.15  # how far a whole edge may be from where it was found
-_CORNERS_PX = 2.5  # blur rounds off two right-angled corners by this much between them
+_CORNERS_PX = 2.5  # blur shortens the distance between two right-angled corners by this much
 _DISC_CIRCULARITY = 0.078  # with a greater circularity there are no corners
-_SURE = 0.99  # a part passes only if it is this likely to be of a class that may pass
+_MIN_CLASS_PROBABILITY = 0.99  # a part passes only if it is this likely to be of an allowed class
 
 SHAPE = Reason.declare("shape", 16)
 WRONG_CLASS = Reason.declare("wrong_class", 17)
 UNTAUGHT_CLASS = Reason.declare("unknown_class", 18)
 
-_UNSEEN = Finding(Verdict.UNKNOWN, HIDDEN, "its outline could not be told from the belt")
+_NO_SILHOUETTE = Finding(Verdict.UNKNOWN, HIDDEN, "its outline could not be told from the belt")
 _TOUCHED = Finding(Verdict.UNKNOWN, HIDDEN, "it touches something, so its shape is in doubt")
 
 
@@ -39,7 +39,8 @@ class _ShapeRules(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not (limits := self.limits()):
+        limits = self.limits()
+        if not limits:
             raise ValueError("give a limit, such as `length_px: {min: 70, max: 90}`")
         if "circularity" in limits and (limits["circularity"].min or 0) > 0.08:
             raise ValueError("circularity is area / perimeter^2, at most 0.0796 for a disc, so no part would pass")
@@ -47,7 +48,7 @@ class _ShapeRules(Settings):
 
 
 def _sizes_first(column: str) -> tuple[bool, int]:
-    """The order of the keys, and so of the findings in a verdict's detail."""
+    """A sort key that puts the columns with a unit first. It orders the keys, and so the findings in a verdict."""
     feature = re.sub(r"_(px|mm2?)$", "", column)
     return feature == column, Features._fields.index(feature)
 
@@ -73,10 +74,12 @@ class IdentityCheck(Check):
         return context.identify.wanted or super().is_wanted(context)
 
     def __init__(self, context: CheckContext) -> None:
-        settings, model, recipe = context.identify, context.identify.model, context.recipe
+        settings = context.identify
+        model = settings.model
+        recipe = context.recipe
         self._classifier = Classifier(model, settings.classifier, settings.priors) if model else None
         self._limits = recipe["shape"].limits() if recipe.get("shape") else {}
-        self._passing = recipe.get("class")
+        self._passing = recipe.get("class")  # the classes that may pass
         self._judges = bool(recipe)
         self.columns = (
             *(("class", "class_probability", "class_distance", "piece_of") if model else ()),
@@ -88,22 +91,23 @@ class IdentityCheck(Check):
         self.examine(PartView(Frame(sample), PartInView(0, 32, 32, 16, False), mm_per_px=1.0))
 
     def examine(self, view: PartView) -> Observation:
-        frame, part, others = view.frame, view.part, [other.polygon for other in view.neighbours]
+        frame, part = view.frame, view.part
+        others = [other.polygon for other in view.neighbours]
         silhouette = isolate(frame.image, part.polygon, others, white_level=frame.white_level) if view.whole else None
         if silhouette is None:
-            findings = [_UNSEEN] if self._judges and (self._classifier or self._limits) else []
-            return (
-                Observation({"class": UNKNOWN_CLASS}, findings, UNKNOWN_CLASS)
-                if self._classifier
-                else Observation({}, findings)
-            )
-        if self._classifier and others and not silhouette.free and (rejoined := self._rejoined(view)):
+            findings = [_NO_SILHOUETTE] if self._judges and (self._classifier or self._limits) else []
+            if self._classifier:
+                return Observation({"class": UNKNOWN_CLASS}, findings, UNKNOWN_CLASS)
+            return Observation({}, findings)
+        rejoined = self._rejoined(view) if self._classifier and others and not silhouette.free else None
+        if rejoined:
             whole, main = rejoined
             seen = self._observe(whole, view)
             return seen if main is part else Observation({**seen.values, "piece_of": main.id}, seen.findings)
         return self._observe(silhouette, view)
 
     def _observe(self, silhouette: Silhouette, view: PartView) -> Observation:
+        """Measure and classify a silhouette, and judge it by the recipe."""
         features = measure(silhouette)
         values = features.columns(view.mm_per_px)
         cells: dict[str, float | str] = {name: float(value) for name, value in values.items()}
@@ -116,7 +120,8 @@ class IdentityCheck(Check):
             cells |= {"class": identity.name, "class_distance": identity.distance}
             if identity.name != UNKNOWN_CLASS:
                 cells["class_probability"] = identity.probabilities[identity.name]
-            findings[:0] = self._against_class(identity) if self._judges else ()
+            if self._judges:
+                findings = [*self._against_class(identity), *findings]
         if not silhouette.free and (findings or self._limits):
             findings = [_TOUCHED]
         box = cv2.boxPoints(cv2.minAreaRect(silhouette.outline)) - (view.part.x, view.part.y)
@@ -129,9 +134,9 @@ class IdentityCheck(Check):
         if self._passing and not self._classifier:
             raise ConfigError("part.class needs identify.model. Make one with `lastream train`.")
         names = self._classifier.model.names if self._classifier else ()
-        if strange := [name for name in self._passing or () if name not in names]:
-            cause = "which never passes" if strange[0].casefold() == UNKNOWN_CLASS else "which the model lacks"
-            raise ConfigError(f"part.class names {strange[0]}, {cause}. The classes are {', '.join(names)}.")
+        if unknown := [name for name in self._passing or () if name not in names]:
+            cause = "which never passes" if unknown[0].casefold() == UNKNOWN_CLASS else "which the model lacks"
+            raise ConfigError(f"part.class names {unknown[0]}, {cause}. The classes are {', '.join(names)}.")
 
     def _against_class(self, identity: Classification) -> Iterator[Finding]:
         if identity.name == UNKNOWN_CLASS:
@@ -140,17 +145,18 @@ class IdentityCheck(Check):
         elif self._passing:
             probability = sum(identity.probabilities[name] for name in set(self._passing))
             wanted = " or ".join(self._passing)
-            if identity.name not in self._passing and probability <= 1 - _SURE:
+            if identity.name not in self._passing and probability <= 1 - _MIN_CLASS_PROBABILITY:
                 yield Finding(Verdict.FAIL, WRONG_CLASS, f"its class is {identity.name}, not {wanted}")
-            elif identity.name not in self._passing or probability < _SURE:
+            elif identity.name not in self._passing or probability < _MIN_CLASS_PROBABILITY:
                 yield Finding(Verdict.UNKNOWN, NEAR_LIMIT, f"it is {probability:.0%} likely to be {wanted}")
 
     def _rejoined(self, view: PartView) -> tuple[Silhouette, PartInView] | None:
-        """Touching objects as one whole, and its largest piece, if the whole is of a taught class but not the piece.
+        """Join touching objects, and return the whole and its largest piece if only the whole is of a taught class.
 
         The eye of a rod looks like a ring that touches a bar, and only the model can say that they are one part.
         """
-        frame, objects = view.frame, [view.part, *view.neighbours]
+        frame = view.frame
+        objects = [view.part, *view.neighbours]
         isolated = partial(isolate, frame.image, white_level=frame.white_level)
         whole = isolated(view.part.polygon, [other.polygon for other in view.neighbours], joined=True)
         if not (whole and whole.free and self._is_taught(whole)):
@@ -167,15 +173,15 @@ class IdentityCheck(Check):
 def _beyond_limits(features: Features, mm_per_px: float | None, shape: Mapping[str, Limits]) -> Iterator[Finding]:
     """Check features against `part.shape`. As in gauging, a value too near a limit neither passes nor fails."""
     coarseness = max(1.0, 2 * features.length / MAX_SIDE_PX)  # a large object was shrunk before it was measured
-    values, uncertainties = (
-        features.columns(mm_per_px),
-        _uncertainties(features, coarseness * _EDGE_ERROR_PX).columns(mm_per_px),
-    )
-    roundings = _roundings(features, coarseness * _CORNERS_PX).columns(mm_per_px)
+    values = features.columns(mm_per_px)
+    uncertainties = _uncertainties(features, coarseness * _EDGE_ERROR_PX).columns(mm_per_px)
+    corner_losses = _corner_losses(features, coarseness * _CORNERS_PX).columns(mm_per_px)
     for name, limits in shape.items():
         value = values[name]
-        least, most = value - uncertainties[name], value + uncertainties[name] + roundings[name]
-        verdict, reading = limits.verdict(least, most), f"{name} {value:.5g}"
+        least = value - uncertainties[name]
+        most = value + uncertainties[name] + corner_losses[name]
+        verdict = limits.verdict(least, most)
+        reading = f"{name} {value:.5g}"
         if verdict is Verdict.FAIL:
             yield Finding(verdict, SHAPE, f"{reading} is {limits.nearest(value)}")
         elif verdict is Verdict.UNKNOWN:
@@ -183,16 +189,17 @@ def _beyond_limits(features: Features, mm_per_px: float | None, shape: Mapping[s
 
 
 def _uncertainties(features: Features, edge_px: float) -> Features:
-    """By how much each feature may be wrong."""
-    across, area = 2 * edge_px, edge_px * features.perimeter
+    """Return how far each feature may be wrong if each edge may be wrong by `edge_px`."""
+    across = 2 * edge_px
+    area = edge_px * features.perimeter
     share = across / features.width
     ratios = {name: share * value for name, value in features._asdict().items()}
     lengths = dict.fromkeys(("length", "width", "box_length", "box_width"), across)
     return Features(**ratios | lengths | {"area": area, "perimeter": np.pi * across, "holes": 0})
 
 
-def _roundings(features: Features, corners_px: float) -> Features:
-    """How much further a size may read short because blur has rounded the corners at its ends."""
+def _corner_losses(features: Features, corners_px: float) -> Features:
+    """Return how much too short each size may read because blur has rounded the corners at its ends."""
     none = Features(*[0.0] * len(features))
     if features.circularity > _DISC_CIRCULARITY:
         return none

@@ -19,7 +19,8 @@ class LandmarkSettings(Settings):
     """The key `part.landmarks`."""
 
     picture: Picture
-    min_share: float = Field(default=0.4, gt=0, le=1)  # of the templates, to be recognised; never fewer than three
+    # The share of the landmarks that must be found to recognise a part, and never fewer than three.
+    min_share: float = Field(default=0.4, gt=0, le=1)
 
 
 class LandmarkCheck(Check):
@@ -33,7 +34,8 @@ class LandmarkCheck(Check):
         self._taught = teach("landmarks", settings.picture, learn)
 
     def examine(self, view: PartView) -> Observation:
-        part, taught = view.part, self._taught
+        part = view.part
+        taught = self._taught
         match = own_match(view, taught)
         if match is None:
             verdict = Verdict.UNKNOWN if may_be_covered(view, taught.radius_px) else Verdict.FAIL

@@ -10,8 +10,8 @@ from lastream.inspection.check import PartView
 from lastream.sources.images import Picture
 from lastream.values.errors import ConfigError, InputError
 
-_LARGER = 1.15  # times the taught radius; an object beyond that has something lying on it or against it
-_SLACK_PX = 3
+_OVERSIZE_RATIO = 1.15  # times the taught radius; an object beyond that has something lying on it or against it
+_OVERSIZE_MARGIN_PX = 3
 
 
 class _Positioned(Protocol):
@@ -47,11 +47,12 @@ def teach(key: str, picture: Picture, learn: Callable[[np.ndarray], _AnyLocator]
 
 
 def own_match(view: PartView, taught: _Locator[_Match]) -> _Match | None:
-    """The best match that is nearer to this part than to a neighbour.
+    """Return the best match that is nearer to this part than to a neighbour.
 
     The search reaches beyond the detected object, since a cover makes that larger or smaller than the part itself.
     """
-    part, radius = view.part, taught.radius_px
+    part = view.part
+    radius = taught.radius_px
     reach_px = min(max(part.radius + 0.3 * radius, 1.3 * radius), 3 * radius) + 4
     for match in taught.find_near(view.frame.image, part.x, part.y, reach_px):
         own, *others = (math.hypot(match.x - each.x, match.y - each.y) for each in (part, *view.neighbours))
@@ -61,7 +62,8 @@ def own_match(view: PartView, taught: _Locator[_Match]) -> _Match | None:
 
 
 def is_oversize(view: PartView, taught_radius_px: float) -> bool:
-    return view.part.radius > _LARGER * taught_radius_px + _SLACK_PX
+    """Return whether the object is so much larger than the taught part that something must lie on or against it."""
+    return view.part.radius > _OVERSIZE_RATIO * taught_radius_px + _OVERSIZE_MARGIN_PX
 
 
 def may_be_covered(view: PartView, taught_radius_px: float) -> bool:

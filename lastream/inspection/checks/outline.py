@@ -19,9 +19,10 @@ class OutlineSettings(Settings):
     """The key `part.outline`."""
 
     picture: Picture
-    min_share: float = Field(default=0.6, ge=0.3, le=1)  # of the outline, to be located; passing needs all of it
+    # The share of the outline that must show to locate a part. To pass, all of it must show.
+    min_share: float = Field(default=0.6, ge=0.3, le=1)
     tolerance_px: float | None = Field(default=None, gt=0)  # None is 1 for each 64 px of radius, rounded up
-    holes: bool = True  # false heeds the outer border alone
+    holes: bool = True  # false compares only the outer border
 
 
 class OutlineCheck(Check):
@@ -35,7 +36,8 @@ class OutlineCheck(Check):
         self._taught = teach("outline", settings.picture, learn)
 
     def examine(self, view: PartView) -> Observation:
-        part, taught = view.part, self._taught
+        part = view.part
+        taught = self._taught
         match = own_match(view, taught)
         if match is None:
             verdict = Verdict.UNKNOWN if may_be_covered(view, taught.radius_px) else Verdict.FAIL

@@ -19,13 +19,14 @@ class BlemishCheck(Check):
     columns = (*_FEATURE_COLUMNS, "surface_distance_percent", "blemish_area_px")
 
     def __init__(self, context: CheckContext) -> None:
-        settings, face, has_bore = context.recipe["surface"], context.recipe["face"], context.has_bore
+        settings = context.recipe["surface"]
+        face = context.recipe["face"]
         self._max_distance = settings.max_histogram_distance_percent
         picture = settings.picture or (face.picture if face else None)
         rings_only = bool(face and face.rings_only)
         with naming_picture(f"part.{'surface' if settings.picture else 'face'}.picture", picture):
             limits = settings.model_dump(exclude={"picture"})
-            self._check = SurfaceCheck(picture.image if picture else None, has_bore, rings_only, **limits)
+            self._check = SurfaceCheck(picture.image if picture else None, context.has_bore, rings_only, **limits)
             if good := self._check.good:
                 self._check.check(good.part.image, *good.part.rims)  # a warm-up, as the first check is slow
 

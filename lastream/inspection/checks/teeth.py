@@ -16,7 +16,8 @@ from lastream.values.verdict import Finding, Reason, Verdict
 
 TEETH = Reason("teeth", FEATURE.code)
 CIRCLES = ("tip_diameter", "root_diameter")
-_LOCAL_PX, _MARK_PX = 1.0, 8.0
+_MIN_MARKED_DEFECT_PX = 1.0  # with a smaller defect, all the teeth are wrong alike, and none is marked
+_MARK_RADIUS_PX = 8.0
 
 
 class ToothSettings(LengthSettings):
@@ -31,8 +32,9 @@ class ToothSettings(LengthSettings):
     defect_px: Limits | None = None
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
-        if (defect := self.defect_mm or self.defect_px) and defect.max is None:
+    def _defect_has_max(self) -> Self:
+        defect = self.defect_mm or self.defect_px
+        if defect and defect.max is None:
             raise ValueError("defect has only min, so the worst parts would pass. Give max")
         return self
 
@@ -42,7 +44,7 @@ class ToothCheck(Check):
     needs_round = False
 
     def __init__(self, context: CheckContext) -> None:
-        exercise_appearance()  # for the pose
+        exercise_appearance()  # `PartView.pose` uses those kernels
         self._count = context.recipe["teeth"].count
         self._limits = [Length.all_of(context, "teeth", name) for name in CIRCLES]
         self._defect = Length.all_of(context, "teeth", "defect")
@@ -62,10 +64,10 @@ class ToothCheck(Check):
         for name, limited in zip(CIRCLES, self._limits, strict=True):
             for each in limited:
                 findings += each.judge_range(*teeth.extremes(name), view, TEETH, name.replace("_", " "))
-        findings += [
-            finding for each in self._defect for finding in each.judge(teeth.defect, view, TEETH, "tooth defect")
-        ]
-        # Where all the teeth are wrong alike, none is to be pointed at.
-        place, is_local = teeth.worst - complex(view.part.x, view.part.y), teeth.defect.value > _LOCAL_PX
-        marks = [circle_points(place.real, place.imag, _MARK_PX + teeth.defect.value)] if findings and is_local else []
+        for each in self._defect:
+            findings += each.judge(teeth.defect, view, TEETH, "tooth defect")
+        marks = []
+        if findings and teeth.defect.value > _MIN_MARKED_DEFECT_PX:
+            offset = teeth.worst - complex(view.part.x, view.part.y)
+            marks.append(circle_points(offset.real, offset.imag, _MARK_RADIUS_PX + teeth.defect.value))
         return Observation(values, findings, marks=marks)
