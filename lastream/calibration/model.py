@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import cv2
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
+from lastream.kernels.jit import kernel, step
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.settings import Settings
 
 Row = tuple[float, float, float]
 Matrix = tuple[Row, Row, Row]
+_Points = TypeVar("_Points", complex, np.ndarray)
 
 MAX_EDGE_OFFSET_PX = 5.0
 BIAS_TERMS = 47
 MAX_LENGTH_MM = 100_000.0
 
-TABLE_STEPS = 4096  # in the table that undoes radial distortion
-TABLE_REACH = 2.5  # times the distance to the farthest corner
-CROSS_PX = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])  # the middles of a pixel's sides
+TABLE_STEPS = 4096  # entries in the table that undoes radial distortion
+TABLE_REACH = 2.5  # it reaches this many times as far from the lens's axis as the image's farthest corner
+PIXEL_SIDES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])  # their middles, from the pixel's centre
 
 
 class Lens(Settings):
@@ -46,13 +48,14 @@ class Lens(Settings):
 
 
 class RimBias(Settings):
-    """How far a rim's edge points appear from the true rim, as masters showed it."""
+    """How far a rim's edge points appear from the true rim, as learned from master parts."""
 
-    weights: tuple[float, ...] = Field(min_length=BIAS_TERMS, max_length=BIAS_TERMS)  # see measurement.walls
-    scatter_px: float = Field(gt=0)  # of a point that is left, where no wall shows
-    wall_scatter: float = Field(ge=0)  # and what each pixel of wall adds to that
-    sigma_px: float = Field(default=0.0, ge=0)  # of a diameter, on masters that were left out
-    oval_px: float = Field(default=0.0, ge=0)  # how far their two-point sizes lay from their mean
+    # One for each term of `measurement.walls.describe`.
+    weights: tuple[float, ...] = Field(min_length=BIAS_TERMS, max_length=BIAS_TERMS)
+    scatter_px: float = Field(gt=0)  # of a corrected point, where no side wall shows
+    wall_scatter: float = Field(ge=0)  # what each pixel of side wall adds to that scatter
+    sigma_px: float = Field(default=0.0, ge=0)  # of a diameter, on masters that were left out of the fit
+    oval_px: float = Field(default=0.0, ge=0)  # how far those masters' caliper sizes lay from their mean
 
 
 class CameraModel(Settings):
@@ -82,10 +85,10 @@ class CameraModel(Settings):
     to_plane: Matrix = Field(description="The homography from undistorted pixels to millimetres in that plane.")
     sigma_px: float = Field(default=0.0, ge=0, le=100, description="The uncertainty that it adds to a diameter.")
     masters_px: tuple[float, float, float, float] | None = Field(
-        default=None, description="Left, top, right and bottom of where masters lay. There the two biases hold."
+        default=None, description="Left, top, right and bottom of the area where masters lay. The biases hold there."
     )
     outer_bias: RimBias | None = Field(default=None, description="What the wall and the light add to the outer rim.")
-    bore_bias: RimBias | None = Field(default=None, description="And to the bore.")
+    bore_bias: RimBias | None = Field(default=None, description="What they add to the bore.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -97,56 +100,123 @@ class CameraModel(Settings):
         return self
 
 
-class Distortion:
-    """Converts between pixels as the camera gives them and as a perfect lens would.
+class InverseLens(NamedTuple):
+    """A lens's distortion, in the form in which kernels undo it. Points are complex."""
 
-    Arrays are (n, 2). Inside, points are complex numbers, which halves the NumPy calls.
-    """
+    centre: complex  # of the lens's axis, in pixels
+    aspect: float  # what makes the pixels square, as a factor on y
+    tangential: complex
+    gains: np.ndarray  # what undoes the radial distortion, as a factor on evenly spaced distances from the axis
+    entries_per_px: float  # of `gains`
+
+
+NO_DISTORTION = InverseLens(0j, 1.0, 0j, np.ones(2), 0.0)
+
+
+class PlaneMap(NamedTuple):
+    """A calibration in the form that kernels take. Points are complex."""
+
+    lens: InverseLens
+    homography: np.ndarray  # from undistorted pixels to millimetres
+    below_camera_mm: complex = 0j
+    parallax: float = 0.0  # the parts' height over the camera's
+
+
+@step
+def point_in_mm(plane: PlaneMap, point: complex) -> complex:
+    """Map a point of the image to the plane. Tangential distortion is so small that one correction is enough."""
+    lens, matrix = plane.lens, plane.homography
+    seen = complex(point.real - lens.centre.real, (point.imag - lens.centre.imag) * lens.aspect)
+    if lens.tangential != 0:
+        seen -= _tangential_shift(lens.tangential, _without_radial(lens, seen))
+    ideal = _without_radial(lens, seen)
+    x = ideal.real + lens.centre.real
+    y = ideal.imag / lens.aspect + lens.centre.imag
+    scale = 1 / (matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2])
+    across = matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2]
+    down = matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2]
+    return complex(scale * across, scale * down)
+
+
+@step
+def wall_step_mm(plane: PlaneMap, place_mm: _Points) -> _Points:
+    """Return the step from a point of the top face to where the belt straight below it appears."""
+    return (plane.below_camera_mm - place_mm) * plane.parallax
+
+
+@step
+def _without_radial(lens: InverseLens, seen: complex) -> complex:
+    last = len(lens.gains) - 1
+    place = math.sqrt(seen.real * seen.real + seen.imag * seen.imag) * lens.entries_per_px
+    if not place < last:  # NaN too
+        return seen * lens.gains[last]
+    entry = int(place)
+    return seen * (lens.gains[entry] + (place - entry) * (lens.gains[entry + 1] - lens.gains[entry]))
+
+
+@step
+def _tangential_shift(tangential: complex, ideal: _Points) -> _Points:
+    return ideal * (2 * tangential * ideal.conjugate() + tangential.conjugate() * ideal)
+
+
+@kernel
+def _map_points(plane: PlaneMap, points: np.ndarray) -> None:
+    """Map points of shape (n, 2) in place."""
+    for i in range(len(points)):
+        mapped = point_in_mm(plane, complex(points[i, 0], points[i, 1]))
+        points[i, 0], points[i, 1] = mapped.real, mapped.imag
+
+
+def _mapped(plane: PlaneMap, points: np.ndarray) -> np.ndarray:
+    mapped = np.array(points, np.float64, order="C").reshape(-1, 2)
+    _map_points(plane, mapped)
+    return mapped
+
+
+class Distortion:
+    """Converts between pixels as the camera gives them and as a perfect lens would. Arrays are of shape (n, 2)."""
 
     def __init__(self, lens: Lens, width_px: int, height_px: int) -> None:
         self._lens = lens
-        self._centre, self._focal = complex(lens.cx_px, lens.cy_px), lens.fx_px
+        self._centre = complex(lens.cx_px, lens.cy_px)
         self._aspect = lens.fx_px / lens.fy_px
-        self._tangential = complex(lens.p2, lens.p1) / self._focal
         corners = np.array([(x, y) for x in (0, width_px - 1) for y in (0, height_px - 1)], float)
         corner_px = np.abs(self._centred(corners)).max()
-        ideal = np.linspace(0, TABLE_REACH * corner_px, TABLE_STEPS)
-        gains = self._gain(ideal)
-        falling = np.flatnonzero(np.diff(ideal * gains) <= 0)
+
+        # The radial distortion can be undone only as far out as the distorted distance keeps growing.
+        ideal_px = np.linspace(0, TABLE_REACH * corner_px, TABLE_STEPS)
+        gains = self._gain(ideal_px)
+        seen_px = ideal_px * gains
+        falling = np.flatnonzero(np.diff(seen_px) <= 0)
         end = falling[0] + 1 if len(falling) else TABLE_STEPS
-        self._radii, self._inverse_gains = (ideal * gains)[:end], 1 / gains[:end]
-        self.folds = bool(self._radii[-1] < corner_px)  # the model turns back on itself inside the image
+        self.folds = bool(seen_px[end - 1] < corner_px)  # the model turns back on itself inside the image
+
+        reach_px = max(float(min(seen_px[end - 1], ideal_px[-1])), 1.0)
+        table = np.interp(np.linspace(0, reach_px, TABLE_STEPS), seen_px[:end], 1 / gains[:end])
+        tangential = complex(lens.p2, lens.p1) / lens.fx_px
+        self.inverse = InverseLens(self._centre, self._aspect, tangential, table, (TABLE_STEPS - 1) / reach_px)
 
     def apply(self, points: np.ndarray) -> np.ndarray:
+        """Return where the camera shows the points that a perfect lens would show here."""
         ideal = self._centred(points)
-        return self._pixels(ideal * self._gain(np.abs(ideal)) + self._decentring(ideal))
+        seen = ideal * self._gain(np.abs(ideal)) + _tangential_shift(self.inverse.tangential, ideal)
+        seen.imag /= self._aspect
+        seen += self._centre
+        return seen.view(np.float64).reshape(-1, 2)
 
     def undo(self, points: np.ndarray) -> np.ndarray:
-        """The radial part comes from a table. The tangential part is so small that one correction is enough."""
-        seen = self._centred(points)
-        if self._tangential:
-            seen -= self._decentring(self._straightened(seen))
-        return self._pixels(self._straightened(seen))
-
-    def _straightened(self, seen: np.ndarray) -> np.ndarray:
-        return seen * np.interp(np.abs(seen), self._radii, self._inverse_gains)
+        """Return where a perfect lens would show the points that the camera shows here."""
+        return _mapped(PlaneMap(self.inverse, np.eye(3)), points)
 
     def _gain(self, radii_px: np.ndarray) -> np.ndarray:
-        squares = (radii_px / self._focal) ** 2
+        squares = (radii_px / self._lens.fx_px) ** 2
         return 1 + squares * (self._lens.k1 + squares * (self._lens.k2 + squares * self._lens.k3))
 
-    def _decentring(self, ideal: np.ndarray) -> np.ndarray:
-        return ideal * (2 * self._tangential * ideal.conj() + self._tangential.conjugate() * ideal)
-
     def _centred(self, points: np.ndarray) -> np.ndarray:
+        """Return the points as complex offsets from the lens's axis, in square pixels."""
         centred = np.ascontiguousarray(points, np.float64).view(np.complex128)[:, 0] - self._centre
         centred.imag *= self._aspect
         return centred
-
-    def _pixels(self, centred: np.ndarray) -> np.ndarray:
-        centred.imag /= self._aspect
-        centred += self._centre
-        return centred.view(np.float64).reshape(-1, 2)
 
 
 class Calibration:
@@ -163,16 +233,21 @@ class Calibration:
         edge_offset_px: float = 0.0,
         model: CameraModel | None = None,
     ) -> None:
-        self.model, self.sigma_px = model, model.sigma_px if model else 0.0
+        self.model = model
+        self.sigma_px = model.sigma_px if model else 0.0
         self.edge_offset_px = edge_offset_px  # positive where the part looks too large
         self.size_px = (model.width_px, model.height_px) if model else None  # None fits any image
-        self._to_plane, self._to_image, self._distortion = to_plane, np.linalg.inv(to_plane), distortion
+        self._to_image = np.linalg.inv(to_plane)
+        self._distortion = distortion
         scale = float(to_plane[0, 0])
         self.uniform = distortion is None and np.array_equal(to_plane, np.diag([scale, scale, 1]))  # only a scale
+        self.is_bare_scale = self.uniform and model is None  # nothing is known of the camera, not even its distance
         self._scale = abs(scale)
-        distance = model and model.camera_distance_mm
-        self._parallax = model.part_height_mm / distance if model and distance else 0.0
-        self._foot_mm = complex(*project(to_plane, _below_camera(model))[0]) if model and self._parallax else 0j
+        self.plane = PlaneMap(distortion.inverse if distortion else NO_DISTORTION, np.array(to_plane, float, order="C"))
+        if model and model.camera_distance_mm and model.part_height_mm:
+            below_camera_mm = complex(*project(to_plane, _below_camera(model))[0])
+            parallax = model.part_height_mm / model.camera_distance_mm
+            self.plane = self.plane._replace(below_camera_mm=below_camera_mm, parallax=parallax)
 
     @classmethod
     def from_scale(cls, mm_per_px: float, edge_offset_px: float = 0.0) -> "Calibration":
@@ -186,32 +261,39 @@ class Calibration:
         return cls(np.diag([scale, scale, 1.0]) @ model.to_plane, distortion, model.edge_offset_px, model)
 
     def to_mm(self, points: np.ndarray) -> np.ndarray:
-        """Image pixels (n, 2) to millimetres (n, 2). The edge offset is not applied: only gauging knows its side."""
-        return project(self._to_plane, self._distortion.undo(points) if self._distortion else points)
+        """Map image pixels (n, 2) to millimetres (n, 2).
+
+        The edge offset is not applied, as only the gauge knows on which side of an edge the material lies.
+        """
+        return _mapped(self.plane, points) if self._distortion else project(self.plane.homography, points)
 
     def to_px(self, points: np.ndarray) -> np.ndarray:
-        """The inverse of `to_mm`."""
+        """Map millimetres (n, 2) to image pixels (n, 2)."""
         ideal = project(self._to_image, points)
         return self._distortion.apply(ideal) if self._distortion else ideal
 
     def mm_per_px(self, x: float, y: float) -> float:
-        """The side of a square with the area that this pixel covers."""
+        """Return the scale at a pixel: the side of a square with the area that it covers."""
         if self.uniform:
             return self._scale
-        left, right, top, bottom = (complex(*point) for point in self.to_mm(np.add(CROSS_PX, (x, y))).tolist())
+        left, right, top, bottom = self.to_mm(np.add(PIXEL_SIDES, (x, y))).view(complex).ravel().tolist()
         return math.sqrt(abs(((right - left).conjugate() * (bottom - top)).imag))
 
     def wall_steps_mm(self, places_mm: np.ndarray) -> np.ndarray:
-        """From points of the top face, as complex numbers, to where the belt straight below each appears."""
-        return (self._foot_mm - places_mm) * self._parallax
+        """Return `wall_step_mm` for each of these complex points of the top face."""
+        return wall_step_mm(self.plane, places_mm)
 
     def bias_at(self, x: float, y: float, is_bore: bool) -> RimBias | None:
-        """None where no master lay."""
-        if not (self.model and (box := self.model.masters_px) and box[0] <= x <= box[2] and box[1] <= y <= box[3]):
+        """Return the edge bias of a rim of a part at this place, or None if no master lay there."""
+        if not (self.model and self.model.masters_px):
+            return None
+        left, top, right, bottom = self.model.masters_px
+        if not (left <= x <= right and top <= y <= bottom):
             return None
         return self.model.bore_bias if is_bore else self.model.outer_bias
 
     def check_size(self, width: int, height: int) -> None:
+        """Raise ConfigError if the calibration was made for images of another size."""
         if self.size_px not in (None, (width, height)):
             made_for = "x".join(map(str, self.size_px or ()))
             raise ConfigError(
@@ -226,7 +308,7 @@ class HeldOutError(NamedTuple):
     rms_mm: float
     max_mm: float
     number: int
-    of: str  # what was counted
+    of: str  # the plural noun for what `number` counts
 
     @classmethod
     def from_errors(cls, errors_mm: np.ndarray, of: str) -> "HeldOutError":
@@ -238,7 +320,7 @@ class HeldOutError(NamedTuple):
 
 
 def checked_model(fields: Mapping[str, object]) -> CameraModel:
-    """A model from its fields. Raises InputError, which names the command line's options."""
+    """Return a model with these fields. Raises InputError, which names the command line's options."""
     try:
         return CameraModel.model_validate(fields)
     except ValidationError as error:
@@ -247,25 +329,32 @@ def checked_model(fields: Mapping[str, object]) -> CameraModel:
 
 
 def describe_problem(error: ValidationError) -> str:
-    """The first problem, as a clause for a message."""
+    """Return the first problem of a validation error, as a clause for a message."""
     problem = error.errors()[0]
-    key, value = ".".join(map(str, problem["loc"])), str(problem["input"])[:80]
+    key = ".".join(map(str, problem["loc"]))
+    value = str(problem["input"])[:80]
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
-    if problem["type"] in ("missing", "extra_forbidden"):
-        return f"{key} is {'missing' if problem['type'] == 'missing' else 'an unknown key'}"
+    if problem["type"] == "missing":
+        return f"{key} is missing"
+    if problem["type"] == "extra_forbidden":
+        return f"{key} is an unknown key"
     comma = ". Write numbers with a decimal point" if problem["type"] == "float_parsing" and "," in value else ""
     return f"{key} is {value}, but {problem['msg'].partition(', unable to')[0].removeprefix('Input ')}{comma}"
 
 
 def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Apply a homography to points of shape (n, 2)."""
     if not len(points):
         return np.empty((0, 2))
     return cv2.perspectiveTransform(np.asarray(points, np.float64)[None], homography)[0]
 
 
 def _below_camera(model: CameraModel) -> np.ndarray:
-    """The undistorted pixel, (1, 2), that looks straight down. Without a lens's model the camera is taken to do so."""
+    """Return the undistorted pixel, shape (1, 2), that looks straight down.
+
+    Without a lens model, that is taken to be the middle of the image.
+    """
     if model.lens is None:
         return np.array([[model.width_px - 1, model.height_px - 1]]) / 2
     x, y, depth = model.lens.matrix @ model.lens.matrix.T @ model.to_plane[2]  # the pole of the belt's horizon
@@ -273,7 +362,7 @@ def _below_camera(model: CameraModel) -> np.ndarray:
 
 
 def _height_scale(distance_mm: float | None, plane_mm: float, part_mm: float) -> float:
-    """What a length in the calibrated plane is multiplied by at the part's height. Raises ValueError.
+    """Return the factor that takes lengths from the calibrated plane to the part's height. Raises ValueError.
 
     Parallel planes are similar figures about the lens, so this holds at any tilt.
     """
@@ -285,6 +374,7 @@ def _height_scale(distance_mm: float | None, plane_mm: float, part_mm: float) ->
                 "camera_distance_mm"
             )
         return 1.0
-    if (highest := max(plane_mm, part_mm)) >= distance_mm:
+    highest = max(plane_mm, part_mm)
+    if highest >= distance_mm:
         raise ValueError(f"a height of {highest:g} mm is not below the camera, {distance_mm:.0f} mm above the belt")
     return (distance_mm - part_mm) / (distance_mm - plane_mm)

@@ -1,4 +1,4 @@
-"""Fits a rim's smooth form: its radius as a few harmonics of the angle. The residuals are its local defects."""
+"""Fits a rim's *form*: its radius as a few harmonics of the angle. The residuals are its local defects."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from lastream.kernels.simd import (
     LANES,
     Vector,
     bits,
+    convert,
     first_bit,
     full,
     greatest,
@@ -25,10 +26,15 @@ from lastream.kernels.simd import (
 HARMONICS = 3  # an offset centre, an oval and an egg
 FLEXIBLE_HARMONICS = 6  # as a soft ring may lie
 TERMS = 2 * HARMONICS + 1  # a form is the mean radius, then the cosine and sine of each harmonic
-_ROUNDS, _ZONE_STEPS = 12, 24
-_JAWS = 24  # round the rim
-_USUAL_LOBE_PX, _PLAIN_LOBE_PX = 0.03, 0.2
-_CUTOFF_SCATTERS, _LEAST_CUTOFF_PX = 4.0, 0.25  # a point further from the form than both is an outlier
+_FIT_ROUNDS = 12  # at most
+_ZONE_STEPS = 24  # of the search for the centre of the minimum zone
+_JAWS_ROUND_RIM = 24  # a caliper's jaw is so wide that this many would go round the rim
+_USUAL_LOBE_PX = 0.03  # the amplitude that a harmonic is expected to have
+_PLAIN_LOBE_PX = 0.2  # one that is larger than this is believed
+# A point is an outlier if it lies further from the form than both so many times the scatter and so many pixels.
+_CUTOFF_SCATTERS = 4.0
+_LEAST_CUTOFF_PX = 0.25
+_SCATTER_CORRECTION = 1.15  # Tukey's weights make the scatter look this much smaller than it is
 _INDEPENDENT_RAYS = 4.0  # rays share their noise, and the belt's grain, over this many pixels
 
 
@@ -41,9 +47,9 @@ class RimFit(NamedTuple):
     point_sigma: float  # of one smoothed point
     points: np.ndarray  # smoothed over three rays
     defects: np.ndarray  # outward distance from the smooth form; 0 where there was no edge
-    worst: int  # the ray with the greatest of those
-    roundness: float  # the width of the narrowest ring that holds the points
-    two_point: tuple[float, float]  # how far the least size across it lies below the mean, and the greatest above
+    worst: int  # the ray with the greatest defect
+    roundness: float  # the minimum zone: the width of the narrowest ring that holds the points
+    two_point: tuple[float, float]  # how far the least caliper size lies below the mean, and the greatest above
     circumference: float  # of the form
 
 
@@ -53,7 +59,7 @@ class Polar(NamedTuple):
     lengths: np.ndarray
     usable: np.ndarray  # 1 or 0
     residuals: np.ndarray
-    spare: np.ndarray
+    spare: np.ndarray  # scratch space
     waves: np.ndarray  # a row for each term of a form: 1, then the cosine and sine of each harmonic
 
 
@@ -68,30 +74,84 @@ def polar_of(block: np.ndarray) -> Polar:
 def fit_rim(
     points: np.ndarray, found: np.ndarray, origin: complex, trust: np.ndarray | None = None, harmonics: int = HARMONICS
 ) -> RimFit:
-    """Fit complex points, evenly spread round `origin`, where they are `found`. Each counts by its `trust`."""
-    count, form = len(points), np.zeros(2 * harmonics + 1)
-    block = np.zeros((POLAR_ROWS + len(form), -(-count // LANES) * LANES), np.float32)
-    scatter = _fit_points(np.ascontiguousarray(points), np.ascontiguousarray(found), complex(origin), form, block)
+    """Fit the form to complex points that are evenly spread round `origin`.
+
+    Only those that were `found` count. `trust` may give each a weight of up to 1.
+    """
+    count = len(points)
+    origin = complex(origin)
+    form = np.zeros(2 * harmonics + 1)
+    block = np.zeros((POLAR_ROWS + len(form), whole_vectors(count)), np.float32)
+    scatter = _fit_points(points, found, origin, form, block)
     if trust is not None:
-        polar = polar_of(block[:, :count])
-        scatter, polar.spare[:] = _refit(polar, found * trust, scatter, form), trust
-    smoothed, defects = np.empty(count, complex), np.empty(count)
-    centre, radius, sigma, worst, sizes = _describe(block, form, complex(origin), scatter, smoothed, defects)
+        scatter = _refit(block, trust, scatter, form, np.empty((2, len(form), len(form) + 1)))
+    smoothed = np.empty(count, complex)
+    defects = np.empty(count)
+    centre, radius, sigma, worst, sizes = _measure_fitted(block, form, origin, scatter, smoothed, defects)
     return RimFit(centre, radius, sigma, 0.85 * scatter, smoothed, defects, worst, *sizes)
 
 
-def _refit(polar: Polar, trust: np.ndarray, scatter: float, form: np.ndarray) -> float:
-    """Change the form and its residuals, so that rays count by their trust. Gives the scatter of a trusted one."""
-    terms, residuals = polar.waves.astype(float), polar.residuals
-    weights = trust * np.maximum(1 - trust * (residuals / _cutoff(scatter)) ** 2, 0) ** 2
-    normal, pull = (terms * weights) @ terms.T + 1e-6 * np.eye(len(form)), terms @ (weights * residuals)
-    # What is trusted of a rim may be too little to tell its lobes from its size, so slight ones are drawn towards 0.
-    lobes = np.maximum(np.abs(form + np.linalg.solve(normal, pull)) - _PLAIN_LOBE_PX, _USUAL_LOBE_PX)
-    damping = _INDEPENDENT_RAYS * (scatter / lobes) ** 2 * (np.arange(len(form)) > 2)
-    change = np.linalg.solve(normal + np.diag(damping), pull - damping * form)
-    form += change
-    residuals -= change @ terms
-    return 1.15 * float(np.sqrt(weights @ residuals**2 / (weights.sum() + 1e-9)))
+def whole_vectors(count: int) -> int:
+    """Round a number of elements up to a multiple of LANES."""
+    return -(-count // LANES) * LANES
+
+
+@kernel
+def _refit(block: np.ndarray, trust: np.ndarray, scatter: float, form: np.ndarray, systems: np.ndarray) -> float:
+    """Adjust the form and its residuals so that each ray counts by its trust. Return the scatter of a trusted ray.
+
+    `systems` is scratch space for two sets of normal equations. The spare row is left holding the trust.
+    """
+    _, usable, residuals, weights, waves = polar_of(block)
+    count, terms = len(trust), len(form)
+    free, damped = systems[0], systems[1]
+    for i in range(count):
+        own = usable[i] * trust[i]
+        weights[i] = own * max(1 - own * (residuals[i] / _cutoff(scatter)) ** 2, 0) ** 2
+    for row in range(terms):
+        for column in range(row + 1):
+            product = _weighted_dot(weights, waves[row], waves[column]) + 1e-6 * (row == column)
+            free[row, column] = free[column, row] = damped[row, column] = damped[column, row] = product
+        free[row, terms] = damped[row, terms] = _weighted_dot(weights, waves[row], residuals)
+    # The trusted stretch of a rim may be too short to tell its lobes from its size, so slight ones are drawn towards 0.
+    solve_in_place(free)
+    for term in range(3, terms):
+        lobe = max(abs(form[term] + free[term, terms]) - _PLAIN_LOBE_PX, _USUAL_LOBE_PX)
+        damping = _INDEPENDENT_RAYS * (scatter / lobe) ** 2
+        damped[term, term] += damping
+        damped[term, terms] -= damping * form[term]
+    solve_in_place(damped)
+    for term in range(terms):
+        form[term] += damped[term, terms]
+        for i in range(count):
+            residuals[i] -= float32(damped[term, terms]) * waves[term, i]
+    variance = _weighted_dot(weights, residuals, residuals) / (_weighted_dot(weights, waves[0], waves[0]) + 1e-9)
+    for i in range(count):
+        weights[i] = trust[i]
+    return _SCATTER_CORRECTION * np.sqrt(variance)
+
+
+@step
+def _weighted_dot(weights: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """Return the sum of the products of three rows, in float64, as a short arc makes the equations ill-conditioned."""
+    sums = full(0, np.float64, LANES)
+    for i in range(0, len(weights), LANES):
+        weighted = convert(load(weights, i, LANES), np.float64) * convert(load(first, i, LANES), np.float64)
+        sums += weighted * convert(load(second, i, LANES), np.float64)
+    return total(sums)
+
+
+@step
+def solve_in_place(system: np.ndarray) -> None:
+    """Solve positive definite equations, shape (n, n + 1), by Gauss-Jordan. The last column becomes the solution."""
+    size = len(system)
+    for pivot in range(size):
+        scale = 1 / system[pivot, pivot]
+        for column in range(pivot + 1, size + 1):
+            system[pivot, column] *= scale
+            for row in range(size):
+                if row != pivot:
+                    system[row, column] -= system[row, pivot] * system[pivot, column]
 
 
 @inline
@@ -101,6 +161,7 @@ def _cutoff(scatter: float) -> float:
 
 @inline
 def set_waves(waves: np.ndarray, first: int, cos: Vector, sin: Vector) -> None:
+    """Fill one vector of each row of `waves`, from the cosines and sines of its rays' angles."""
     real, imaginary = full(1, float32, LANES), full(0, float32, LANES)
     store(waves[0], first, real)
     for term in range(1, len(waves), 2):
@@ -111,6 +172,7 @@ def set_waves(waves: np.ndarray, first: int, cos: Vector, sin: Vector) -> None:
 
 @inline
 def radii_of(form: np.ndarray, waves: np.ndarray, first: int) -> Vector:
+    """Return a form's radius on one vector of rays."""
     radii = full(0, float32, LANES)
     for term in range(len(form)):
         radii += form[term] * load(waves[term], first, LANES)
@@ -119,37 +181,44 @@ def radii_of(form: np.ndarray, waves: np.ndarray, first: int) -> Vector:
 
 @step
 def fit_form(polar: Polar, count: int, form: np.ndarray) -> float:
-    """Fit `form`, which holds a first guess, to points that go once round the origin. Gives their scatter.
+    """Fit `form`, which holds a first guess, to points that go once round the origin. Return their scatter.
 
     Evenly spread points make the harmonics orthogonal, so each round just adds the residuals' own harmonics. Tukey's
     weights ignore outliers, with a cutoff that shrinks as the fit improves.
     """
-    cutoff, scatter = 0.15 * form[0] + 1, 0.0
-    for _ in range(_ROUNDS):
+    cutoff = 0.15 * form[0] + 1
+    scatter = 0.0
+    for _ in range(_FIT_ROUNDS):
         weights = squares = full(0, float32, LANES)
         for i in range(0, count, LANES):
             errors = load(polar.lengths, i, LANES) - radii_of(form, polar.waves, i)
             weight = load(polar.usable, i, LANES) * biweight(errors, cutoff)
-            weights, squares = weights + weight, squares + weight * errors * errors
+            weights += weight
+            squares += weight * errors * errors
             store(polar.residuals, i, errors)
             store(polar.spare, i, weight * errors)
-        scatter, wider, largest = np.sqrt(total(squares) / (total(weights) + 1e-9)), cutoff, 0.0
+        scatter = np.sqrt(total(squares) / (total(weights) + 1e-9))
+        largest_move = 0.0
         for term in range(len(form)):
             move = dot(polar.spare, polar.waves[term], int64(0), count) * (2 if term else 1) / count
-            form[term], largest = form[term] + move, max(largest, abs(move))
+            form[term] += move
+            largest_move = max(largest_move, abs(move))
+        last_cutoff = cutoff
         cutoff = min(cutoff, _cutoff(scatter))
-        if largest < 0.003 and cutoff > 0.8 * wider:
+        if largest_move < 0.003 and cutoff > 0.8 * last_cutoff:
             break
-    return 1.15 * scatter  # the weights make the scatter look smaller than it is
+    return _SCATTER_CORRECTION * scatter
 
 
 @kernel
 def _fit_points(points: np.ndarray, found: np.ndarray, origin: complex, form: np.ndarray, block: np.ndarray) -> float:
-    """Fill a blank block and form, and give the scatter. The spare row is left with a trust of 1."""
-    polar, count = polar_of(block), points.size
+    """Fill a zeroed block and form, and return the scatter. The spare row is left with a trust of 1 for each ray."""
+    polar = polar_of(block)
+    count = points.size
     for i in range(count):
         spoke = points[i] - origin
-        polar.waves[1, i], polar.waves[2, i], polar.usable[i] = spoke.real, spoke.imag, found[i]
+        polar.waves[1, i], polar.waves[2, i] = spoke.real, spoke.imag
+        polar.usable[i] = found[i]
     for i in range(0, count, LANES):
         x, y = load(polar.waves[1], i, LANES), load(polar.waves[2], i, LANES)
         lengths = sqrt(x * x + y * y) + 1e-12
@@ -163,36 +232,48 @@ def _fit_points(points: np.ndarray, found: np.ndarray, origin: complex, form: np
 
 
 @kernel
-def _describe(
+def _measure_fitted(
     block: np.ndarray, form: np.ndarray, origin: complex, scatter: float, smoothed: np.ndarray, defects: np.ndarray
 ) -> tuple[complex, float, float, int, tuple[float, tuple[float, float], float]]:
-    """Fill the two arrays of a RimFit, and give its numbers. The spare row holds each ray's trust."""
-    (lengths, found, residuals, sizes, waves), count = polar_of(block), defects.size
-    shift, worst, seen = complex(form[1], form[2]), 0, 0.0
+    """Fill the two arrays of a RimFit, and return its numbers. The block's spare row must hold each ray's trust."""
+    lengths, found, residuals, sizes, waves = polar_of(block)
+    xs, ys = waves[1], waves[2]  # each ray's direction, and afterwards its smoothed point from the form's centre
+    count = defects.size
+    shift = complex(form[1], form[2])
+    worst = 0
+    seen = 0.0
     for i in range(count):
         after = i + 1 if i + 1 < count else 0
         before = i - 1 if i else count - 1
         beside = residuals[before] * found[before] + residuals[after] * found[after]
         defects[i] = defect = found[i] * (0.25 * beside + 0.5 * residuals[i])
         on_form = lengths[i] - residuals[i]
-        spoke = complex(waves[1, i], waves[2, i]) * (on_form + defect)
-        smoothed[i], waves[1, i], waves[2, i] = origin + spoke, (spoke - shift).real, (spoke - shift).imag
-        # A flaw has a limit of its own, and is no part of a size.
+        spoke = complex(xs[i], ys[i]) * (on_form + defect)
+        smoothed[i] = origin + spoke
+        xs[i], ys[i] = (spoke - shift).real, (spoke - shift).imag
+        # A burr or a chip has a limit of its own, so it is left out of the caliper sizes.
         sizes[i] = on_form + sizes[i] * defect * (abs(defect) < _cutoff(scatter))
-        worst, seen = i if abs(defect) > abs(defects[worst]) else worst, seen + found[i]
+        worst = i if abs(defect) > abs(defects[worst]) else worst
+        seen += found[i]
     # A partial rim also fixes the centre less well: half a rim has 2.3 times the uncertainty, a quarter over 10 times.
     sigma = scatter * np.sqrt(_INDEPENDENT_RAYS / max(seen, 1.0)) / (max(seen, 1.0) / count) ** 1.3
-    radius, ripple = form[0] + (form[1] ** 2 + form[2] ** 2) / (4 * form[0]), 0.0  # about its own centre
+    radius = form[0] + (form[1] ** 2 + form[2] ** 2) / (4 * form[0])  # about its own centre
+    ripple = 0.0
     for k in range(2, len(form) // 2 + 1):
         ripple += k * k * (form[2 * k - 1] ** 2 + form[2 * k] ** 2)
-    roundness, circumference = _least_zone(waves[1], waves[2], count), 2 * np.pi * (radius + ripple / (4 * radius))
+    circumference = 2 * np.pi * (radius + ripple / (4 * radius))
+    roundness = _minimum_zone(xs, ys, count)
     return origin + shift, radius, sigma, worst, (roundness, _two_point_range(sizes[:count]), circumference)
 
 
 @inline
 def _two_point_range(radii: np.ndarray) -> tuple[float, float]:
-    """Sizes across the rim, each averaged over an arc as wide as a caliper's jaw, against their mean."""
-    half, jaw = len(radii) // 2, max(len(radii) // _JAWS, 1)
+    """Return how far the least caliper size lies below the mean, and the greatest above it.
+
+    Each size is averaged over an arc as wide as a caliper's jaw.
+    """
+    half = len(radii) // 2
+    jaw = max(len(radii) // _JAWS_ROUND_RIM, 1)
     whole = arc = 0.0
     for i in range(half):
         whole += radii[i] + radii[i + half]
@@ -206,16 +287,22 @@ def _two_point_range(radii: np.ndarray) -> tuple[float, float]:
 
 
 @inline
-def _least_zone(xs: np.ndarray, ys: np.ndarray, count: int) -> float:
-    """The zone's width is convex in its centre, so each step of the ellipsoid method cuts off where that cannot be."""
-    x, y, best = 0.0, 0.0, np.inf
+def _minimum_zone(xs: np.ndarray, ys: np.ndarray, count: int) -> float:
+    """Return the width of the narrowest ring that holds the points.
+
+    The width is convex in the ring's centre, so the ellipsoid method can find it: each step cuts off the half in which
+    the best centre cannot lie.
+    """
+    x = y = 0.0
+    best = np.inf
     xx = xy = yy = 0.0  # the ellipse that holds the best centre
     for attempt in range(_ZONE_STEPS):
         slope_x = slope_y = width = 0.0
         for sign in (-1.0, 1.0):
-            i = _extreme(xs, ys, count, x, y, sign)
+            i = _extreme_point(xs, ys, count, x, y, sign)
             distance = np.sqrt((xs[i] - x) ** 2 + (ys[i] - y) ** 2) + 1e-9
-            slope_x, slope_y = slope_x - sign * (xs[i] - x) / distance, slope_y - sign * (ys[i] - y) / distance
+            slope_x -= sign * (xs[i] - x) / distance
+            slope_y -= sign * (ys[i] - y) / distance
             width += sign * distance
         best = min(best, width)
         if attempt == 0:
@@ -231,11 +318,14 @@ def _least_zone(xs: np.ndarray, ys: np.ndarray, count: int) -> float:
 
 
 @inline
-def _extreme(xs: np.ndarray, ys: np.ndarray, count: int, x: float, y: float, sign: float) -> int:
-    """The point furthest from a place or, with a sign of -1, nearest to it."""
-    best, chosen = full(-np.inf, float32, LANES), full(0, int32, LANES)
+def _extreme_point(xs: np.ndarray, ys: np.ndarray, count: int, x: float, y: float, sign: float) -> int:
+    """Return the index of the point that is furthest from (x, y) or, with a sign of -1, nearest to it."""
+    best = full(-np.inf, float32, LANES)
+    chosen = full(0, int32, LANES)
     for i in range(0, count, LANES):
-        dx, dy, numbers = load(xs, i, LANES) - x, load(ys, i, LANES) - y, i + ramp(int32, LANES)
+        dx, dy = load(xs, i, LANES) - x, load(ys, i, LANES) - y
+        numbers = i + ramp(int32, LANES)
         merit = where(numbers < count, sign * (dx * dx + dy * dy), -np.inf)
-        chosen, best = where(merit > best, numbers, chosen), max(merit, best)
+        chosen = where(merit > best, numbers, chosen)
+        best = max(merit, best)
     return lane(chosen, first_bit(bits(best == greatest(best))))

@@ -14,7 +14,7 @@ from lastream.config.job import Job, JobSpec
 from lastream.detection.part_model import PartModelSettings
 from lastream.imaging.planes import check_image
 from lastream.inspection.check import CheckFunction
-from lastream.inspection.inspector import exercise_gauge
+from lastream.inspection.inspector import exercise_calibrated_gauge, exercise_gauge
 from lastream.kernels.copying import Copyable
 from lastream.pipeline.decision import Decision
 from lastream.pipeline.result import Result
@@ -64,11 +64,12 @@ class Pipeline(Copyable):
 
     @property
     def job_number(self) -> int:
-        """In a folder of jobs, or else 0."""
+        """The job's number in a folder of jobs, or else 0."""
         return self._job.number
 
     @property
     def totals(self) -> Tally:
+        """The running totals of the parts."""
         return self._series.decision.totals
 
     @property
@@ -78,22 +79,22 @@ class Pipeline(Copyable):
 
     @property
     def recipe_number(self) -> int:
-        """Of the recipe in force, from 1."""
+        """The number of the recipe in force. It starts at 1, and rises with each change."""
         return self._series.decision.recipe_number
 
     @property
     def glimpses(self) -> int:
-        """Whole round objects of this stream that were seen too briefly to become parts."""
+        """How many whole round objects this stream has shown too briefly for them to become parts."""
         return self._series.perception.glimpses
 
     @property
     def part_model(self) -> PartModelSettings | None:
-        """What this stream has taught of its part, as a job's `part_model` section. None until a part has moved."""
+        """What has been learned of the part, as a job's `part_model` section. None until a part has moved."""
         return self._series.perception.part_model
 
     @property
     def scene_model(self) -> SceneSettings | None:
-        """What this stream has shown of the scene, as a job's `scene` section. None for a job that only counts."""
+        """What has been learned of the scene, as a job's `scene` section. None for a job that only counts."""
         return self._series.perception.scene_model
 
     def step(self, frame: Frame | np.ndarray, *, boxes: ArrayLike | None = None, defer: bool = False) -> Result:
@@ -101,12 +102,12 @@ class Pipeline(Copyable):
 
         Args:
             frame: A `Frame`, or a grey or BGR image of 8 or 16 bits. An image is copied, so its buffer may be reused.
-            boxes: The parts that another detector found in it, as rows of left, top, right and bottom. Each gets our
-                outline if one fits it, and is counted in any case. A job that only counts leaves out all else.
+            boxes: The parts that another detector found in it, as rows of left, top, right and bottom. Each box is
+                counted, with our own outline if one fits it. A job that only counts ignores all other objects.
             defer: Return as soon as the result is known, and leave the work for later frames to `run_deferred`.
 
         Raises:
-            InputError: It is no image, its size differs from that of the frames before, or the boxes are no boxes.
+            InputError: It is no image, its size differs from that of the frames before, or the boxes are malformed.
             ConfigError: The region, the counting line or the calibration does not fit it.
         """
         if self._series.is_finished:
@@ -118,15 +119,15 @@ class Pipeline(Copyable):
         return result
 
     def run_deferred(self) -> None:
-        """Do what only later results need of the last frame. A live station does so while it waits for the next."""
+        """Do the last frame's work that only later results need. A live station does so while it waits for a frame."""
         self._series.run_deferred()
 
     def finish(self) -> list[Part]:
-        """End the stream, and give the records of the parts that have none yet. A later step starts a new stream."""
+        """End the stream, and return the records of the parts that have none yet. A later step starts a new stream."""
         return self._series.finish()
 
     def miss(self, picture: MissedPicture) -> Trigger:
-        """The result of a trigger that had no picture."""
+        """Count a trigger that had no picture, and return its result."""
         return self._series.decision.miss(picture)
 
     def inspect(self, image: Frame | np.ndarray, *, boxes: ArrayLike | None = None) -> Result:
@@ -145,7 +146,7 @@ class Pipeline(Copyable):
         return self._new_series(each_alone=True).step(image, boxes)
 
     def change_recipe(self, job: Job) -> None:
-        """Take the recipe of another version of the job. Parts that are in view finish on the old one."""
+        """Switch to the recipe of another version of the job. Parts that are in view finish on the old one."""
         job = job.with_checks_of(self._job)
         self._series.decision.change_recipe(job)
         assert job.rules
@@ -153,34 +154,34 @@ class Pipeline(Copyable):
         self._job = job
 
     def begin_lot(self, lot: str) -> None:
-        """Parts that are recorded from now on are of this lot. A new lot begins with batch 1."""
+        """Give this lot to the parts that are recorded from now on. A new lot begins with batch 1."""
         self._series.decision.begin_lot(lot)
 
     def resume_batch(self, number: int, parts: int) -> None:
-        """Go on with a batch of this lot that an earlier run left with so many parts in it."""
+        """Continue a batch of this lot that an earlier run left with so many parts in it."""
         self._series.decision.batch = Batch(number, parts)
 
     def begin_shift_check(self, parts: int) -> None:
-        """The next so many parts that cross, or pictures with parts, are known to be bad. 0 ends a check early."""
+        """Treat the next so many parts that cross, or pictures with parts, as known bad ones. 0 ends a check early."""
         self._series.decision.shift_check_left = parts
 
     def change_job(self, job: JobSpec) -> list[Part]:
-        """End the stream as `finish` does, and go on with another job. Totals, ids and your own checks go on too."""
+        """End the stream as `finish` does, and continue with another job. Totals, ids and your own checks are kept."""
         new = job.with_checks_of(self._job) if isinstance(job, Job) else Job.of(job, self._job.own_checks)
         _load_kernels(new)
         left_over = self.finish()
         decision = Decision(new, self.recipe_number + 1, self._series.decision.lot)
-        decision.go_on_from(self._series.decision)
+        decision.continue_from(self._series.decision)
         self._series = Series(new, decision, new.is_triggered, self._series.perception.next_id)
         self._job = new
         return left_over
 
     def class_number(self, part: Part) -> int:
-        """The place of its product or class in the job, from 1. It is 0 for a part that is of none."""
+        """Return the position of the part's product or class in the job's list, from 1, or 0 if it has none."""
         return self._series.decision.class_number(part)
 
     def _new_series(self, each_alone: bool) -> Series:
-        """One that knows no frame, under the recipe in force."""
+        """Return a series that has seen no frame yet, under the recipe in force."""
         decision = Decision(self._job, self.recipe_number, self._series.decision.lot)
         return Series(self._job, decision, each_alone)
 
@@ -191,3 +192,5 @@ def _load_kernels(job: Job) -> None:
     if job.gauges:
         exercise_gauge()
         exercise_foreign()
+    if job.calibration and not job.calibration.is_bare_scale:
+        exercise_calibrated_gauge()

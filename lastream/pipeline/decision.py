@@ -19,22 +19,27 @@ from lastream.values.verdict import Verdict
 
 
 class Judgement(NamedTuple):
-    sight: Sight  # as it stands after the checks, which may show two objects to be one part
+    sight: Sight  # updated by the checks, which may show that two objects are one part
     parts: list[Part]  # the records that were due, with their measurements and verdicts
     trigger: Trigger | None = None
 
 
 class Decision:
-    """Call `judge` with each sight of a stream or `judge_picture` with each picture's, and then `prepare`."""
+    """Turns what perception has found into records with verdicts, and keeps the totals.
+
+    For each frame of a stream call `judge`, or for each single picture `judge_picture`, and then `prepare`.
+    """
 
     def __init__(self, job: Job, recipe_number: int = 1, lot: str = "") -> None:
-        self._job, self.recipe_number = job, recipe_number
+        self._job = job
+        self.recipe_number = recipe_number
         self.lot = lot
-        self.shift_check_left = 0  # known bad parts, or pictures of them, that are still to come
-        self._job_ids = {recipe_number: job.id}  # parts in view finish on the recipe with which they began
-        self._inspector = Inspector(job.rules, recipe_number) if job.rules else None
+        self.shift_check_left = 0  # how many known bad parts, or pictures of them, are still to come
+        self._job_ids = {recipe_number: job.id}  # by recipe number, as parts in view finish on their first recipe
+        self.batch_size = job.config.counting.batch
+        self._inspector = Inspector(job.rules, recipe_number, bool(job.config.grades)) if job.rules else None
         self.batch = Batch()
-        self.grades_in_view: Mapping[int, str] = {}  # by part
+        self.grades_in_view: Mapping[int, str] = {}  # by part id
         self._lanes: Lanes | None = None  # in the last frame
         self.totals = job.tally
         self.triggers = Tally.empty(judging=job.is_triggered)  # the totals of the pictures, in triggered mode
@@ -43,18 +48,17 @@ class Decision:
     def judged_in_view(self) -> Mapping[int, Part]:
         return self._inspector.judged_in_view if self._inspector else {}
 
-    @property
-    def batch_size(self) -> int | None:
-        return self._job.config.counting.batch
-
     def judge(self, sight: Sight) -> Judgement:
+        """Judge the parts that are due their records in one frame of a stream."""
         self._lanes = sight.lanes
-        parts = self._total(self._inspect(sight))
-        self._note_grades(sight, parts)
+        parts = self._inspect(sight)
+        if parts:
+            parts = self._label_and_count(parts)
+        self._update_grades_in_view(sight, parts)
         return Judgement(sight, parts)
 
     def judge_picture(self, sight: Sight) -> Judgement:
-        """All of its parts are judged together, so a piece of another part gets no record of its own."""
+        """Judge all the parts of one picture. An object that is a piece of another part gets no record of its own."""
         self._lanes = sight.lanes
         parts = self._inspect(sight)
         if hosts := {part.id: part.piece_of for part in parts if part.piece_of}:
@@ -63,15 +67,18 @@ class Decision:
         expected = self._job.config.counting.expect_parts
         trigger = Trigger.of(sight.frame, parts, expected) if self._job.is_triggered else None
         # A picture is rejected as a whole, so then its good parts do not reach the box either.
-        parts = self._total(parts, may_join_batch=trigger is None or trigger.verdict is Verdict.PASS)
-        self._note_grades(sight, parts)
-        return Judgement(sight, parts, self._total_trigger(trigger) if trigger else None)
+        parts = self._label_and_count(parts, may_join_batch=trigger is None or trigger.verdict is Verdict.PASS)
+        self._update_grades_in_view(sight, parts)
+        return Judgement(sight, parts, self._label_and_count_trigger(trigger) if trigger else None)
 
     def miss(self, picture: MissedPicture) -> Trigger:
-        return self._total_trigger(Trigger.missed(picture))
+        return self._label_and_count_trigger(Trigger.missed(picture))
 
     def prepare(self, sight: Sight) -> list[int]:
-        """Gauge and check parts on their way to the line. Gives the ids of those that prove not to be who they were."""
+        """Gauge and check the parts on their way to the line.
+
+        Return the ids of any recorded parts that seemed to have come back into view, but prove to be other parts.
+        """
         if not self._inspector:
             return []
         self._inspector.run_deferred(sight.line)
@@ -83,10 +90,10 @@ class Decision:
             self._inspector.measure_again(left)
             self._inspector.check(left)
             left = self._inspector.judge(left)
-        return self._total(left)
+        return self._label_and_count(left)
 
     def change_recipe(self, job: Job) -> None:
-        """Parts that are in view finish on the old one. Raises ConfigError."""
+        """Switch to another job's recipe. Parts that are in view finish on the old one. Raises ConfigError."""
         if not (self._inspector and self._job.judges and job.rules):
             raise ConfigError("A recipe can only take the place of another.")
         self._job = job
@@ -97,10 +104,11 @@ class Decision:
 
     def begin_lot(self, lot: str) -> None:
         if lot != self.lot:
-            self.lot, self.batch = lot, Batch()
+            self.lot = lot
+            self.batch = Batch()
 
-    def go_on_from(self, earlier: "Decision") -> None:
-        """Take over the totals of the job before, and its batch too if it was a version of the same job."""
+    def continue_from(self, earlier: "Decision") -> None:
+        """Take over the previous job's totals, and its batch too if it was a version of the same job."""
         job, before = self._job, earlier._job
         if job.name and (job.name, job.number) == (before.name, before.number):
             self.batch = earlier.batch
@@ -108,7 +116,7 @@ class Decision:
         self.triggers = earlier.triggers
 
     def class_number(self, part: Part) -> int:
-        """The place of its product or class in the job, from 1. It is 0 for a part that is of none."""
+        """Return the position of the part's product or class in the job's list, from 1, or 0 if it has none."""
         if model := self._job.config.identify.model:
             names = list(model.names)
         else:
@@ -119,10 +127,12 @@ class Decision:
         if not self._inspector:
             return sight.due
         self._inspector.measure(sight.frame, sight.in_view, sight.due, sight.belt_marks)
+        if not sight.due:
+            return []
         self._inspector.check(sight.due)
         return self._inspector.judge(sight.due)
 
-    def _total(self, parts: list[Part], may_join_batch: bool = True) -> list[Part]:
+    def _label_and_count(self, parts: list[Part], may_join_batch: bool = True) -> list[Part]:
         if not parts:
             return parts
         placed = zip(parts, self._places_mm(parts), strict=True)
@@ -131,12 +141,13 @@ class Decision:
         return parts
 
     def _places_mm(self, parts: list[Part]) -> list[Any]:
-        if not (calibration := self._job.calibration):
+        calibration = self._job.calibration
+        if not calibration:
             return [(None, None)] * len(parts)
         return list(calibration.to_mm(np.array([(part.x_px, part.y_px) for part in parts], float)).tolist())
 
     def _labelled(self, part: Part, place_mm: Sequence[float | None], may_join_batch: bool) -> Part:
-        """With what judged it, the lot or the check that it belongs to, and its lane, batch and grade."""
+        """Return the record with its job, recipe, lot, place in millimetres, lane, batch and grade filled in."""
         job = self._job
         recipe = part.recipe if part.verdict else self.recipe_number
         is_check = self.shift_check_left > 0
@@ -153,12 +164,12 @@ class Decision:
         grades = job.config.grades
         return part.labelled({"grade": grades.grade_of(part)}) if grades and not part.piece_of else part
 
-    def _note_grades(self, sight: Sight, recorded: list[Part]) -> None:
+    def _update_grades_in_view(self, sight: Sight, recorded: list[Part]) -> None:
         if self._job.config.grades:
             known = {**self.grades_in_view, **{part.id: part.grade for part in recorded if part.grade}}
             self.grades_in_view = {part.id: known[part.id] for part in sight.in_view if part.id in known}
 
-    def _total_trigger(self, trigger: Trigger) -> Trigger:
+    def _label_and_count_trigger(self, trigger: Trigger) -> Trigger:
         is_check = self.shift_check_left > 0
         if is_check and counts_towards_check(trigger):
             self.shift_check_left -= 1
@@ -169,14 +180,14 @@ class Decision:
 
 
 def counts_towards_check(judged: Part | Trigger) -> bool:
-    """Whether it is one of the known bad parts of a start-of-shift check. A picture of nothing proves nothing."""
+    """Return whether it counts as one of the known bad parts of a start-of-shift check. An empty picture does not."""
     if isinstance(judged, Trigger):
         return bool(judged.parts)
     return judged.crossed and not judged.piece_of
 
 
 def _without_pieces(sight: Sight, hosts: Mapping[int, int]) -> Sight:
-    """`hosts` gives, for the id of each piece, that of its part."""
+    """Merge each piece into its part. `hosts` maps the id of each piece to that of its part."""
     return sight._replace(
         track_ids=[number and hosts.get(number, number) for number in sight.track_ids],
         in_view=[part for part in sight.in_view if part.id not in hosts],

@@ -57,27 +57,29 @@ def test_a_flaw_over_a_hole_shows_in_the_faint_step(towards_hole, kind, level):
 
 
 def beside_a_hole(peep_px, turn):
-    """The centre of a washer from under which a hole peeps by this much, and the way from there to the hole."""
+    """Return the centre of a washer from under which a hole shows by `peep_px`, and the direction to that hole."""
     way = np.exp(1j * turn)
     return MIDDLE - (RADIUS - HOLE + peep_px) * way, way
 
 
 @pytest.mark.parametrize("peep_px", [-1.5, 0, 1, 2, 3, 5, 14, 16, 17.5])
 def test_wherever_a_holes_edge_lies_a_sound_rim_passes_and_a_flaw_on_it_does_not(peep_px):
-    pipeline, (centre, way) = Pipeline(JOB), beside_a_hole(peep_px, 0.7)
+    pipeline = Pipeline(JOB)
+    centre, way = beside_a_hole(peep_px, 0.7)
     (sound,) = pipeline.inspect(picture(centre)).parts
     assert sound.verdict == "PASS", sound.detail
     for place in RADIUS * way * np.exp(1j * np.array([0, 0.08, 0.16])):
         burred = picture(centre, [(place, disc(3), METAL)])
         shape = minus(ring(RADIUS, BORE), lambda dx, dy, place=place: disc(3)(dx - place.real, dy - place.imag))
         chipped = expose(paint(belt().copy(), centre.real, centre.imag, shape, METAL))
-        assert [part.verdict != "PASS" for image in (burred, chipped) for part in pipeline.inspect(image).parts] == [
-            True
-        ] * 2
+        for image in (burred, chipped):
+            (flawed,) = pipeline.inspect(image).parts
+            assert flawed.verdict != "PASS"
 
 
 def test_a_rim_over_a_hole_of_its_very_tone_is_not_seen():
-    pipeline, ground = Pipeline(JOB), belt(METAL)
+    pipeline = Pipeline(JOB)
+    ground = belt(METAL)
     (over,) = pipeline.inspect(picture(beside_a_hole(8, 0.7)[0], ground=ground)).parts
     (clear,) = pipeline.inspect(picture(MIDDLE, ground=ground)).parts
     assert (over.verdict, clear.verdict) == ("UNKNOWN", "PASS")
@@ -93,7 +95,8 @@ def test_a_chamfer_is_no_chip(peep_px):
 @pytest.mark.parametrize("gap_px", [1.5, 2.5, 3.5])
 def test_a_black_holes_steep_edge_beside_a_faint_rim_is_no_burr(gap_px):
     centre, way = beside_a_hole(2 * HOLE + gap_px, 4.1)
-    pipeline, washer = Pipeline(JOB), (0j, ring(RADIUS, BORE), 180)
+    pipeline = Pipeline(JOB)
+    washer = (0j, ring(RADIUS, BORE), 180)
     (good,), (bad,) = (
         pipeline.inspect(picture(centre, spots, ground=belt(10, 135))).parts
         for spots in ([washer], [washer, (RADIUS * way, disc(3), 180)])
@@ -103,7 +106,8 @@ def test_a_black_holes_steep_edge_beside_a_faint_rim_is_no_burr(gap_px):
 
 
 def test_the_copies_of_a_place_are_exact_in_a_crowd_that_hides_every_other_row():
-    image, rng = belt().copy(), np.random.default_rng(1)
+    image = belt().copy()
+    rng = np.random.default_rng(1)
     for x, y in np.ndindex(4, 3):
         paint(image, 100 + 120 * x + rng.uniform(-9, 9), 90 + 128 * y + rng.uniform(-9, 9), ring(RADIUS, BORE), METAL)
     marks = Pipeline(JOB).inspect(expose(image)).belt_marks
@@ -118,12 +122,12 @@ def test_the_copies_of_a_place_are_exact_in_a_crowd_that_hides_every_other_row()
 def test_a_mark_beyond_the_rim_is_taken_out_of_a_profile_and_a_shadow_is_not():
     edge = [1, 1, 1, 1, 0.9, 0.5, 0.1]
     profiles = np.array([[*edge, 0, 0, 0.4, 1.1, 1.2], [*edge, -0.2, -0.3, -0.3, -0.1, 0]])
-    assert without_marks(profiles).tolist() == [[*edge, 0, 0, 0, 0, 0], profiles[1].tolist()]
+    assert without_marks(profiles.T).T.tolist() == [[*edge, 0, 0, 0, 0, 0], profiles[1].tolist()]
 
 
 def test_a_hole_that_shows_in_the_bore_is_no_part_of_the_look():
     between_holes = MIDDLE + PITCH / 2 * (1 + 1j)
-    lesson = teach([picture(between_holes + 0.1 * seed, seed=seed) for seed in range(12)])
-    pipeline = Pipeline({"part": lesson.recipe})
+    taught = teach([picture(between_holes + 0.1 * seed, seed=seed) for seed in range(12)])
+    pipeline = Pipeline({"part": taught.recipe})
     (good,), (stained,) = (pipeline.inspect(picture(MIDDLE + 5, spots)).parts for spots in ([], [(30j, disc(3), 52)]))
     assert good.values["appearance_score"] < 1 < stained.values["appearance_score"]
