@@ -38,7 +38,7 @@ Pile = Literal["size", "good", "bad"]  # a set of pictures that the user takes o
 MASTER_STRIDE = 5  # a belt's masters are measured in one frame of this many
 MAX_PILE_BYTES = 1e9  # of all the piles together
 CLICK_REACH_RADII = 1.2
-SNAP_RATIO = 20  # a line that is this many times as high as wide is made upright, and the reverse level
+SNAP_RATIO = 20  # a dragged line is made upright, or level, if it runs this many times as far that way as across
 ROUGH_WARNING = (
     "Its rim is too oval or ragged to gauge. In step 5, choose to judge its outline and look, or only to count."
 )
@@ -267,7 +267,9 @@ class Steps:
 
     def _set_calibration(self, calibration: CalibrationResult) -> None:
         self.draft.calibrate(calibration)
-        self.messages["size"] = calibration.report()
+        # The summary is in two columns for a terminal, which the page would run together.
+        summary = [": ".join(line.split(maxsplit=1)) for line in calibration.summary()]
+        self.messages["size"] = [*summary, *(f"Warning: {warning}" for warning in calibration.warnings)]
         self.piles["size"].clear()
 
 

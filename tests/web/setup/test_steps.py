@@ -183,6 +183,7 @@ def test_a_board_calibrates(open_setup, tmp_path):
     assert "Take a picture" in setup.do("board", **pattern)
     assert setup.do("take", pile="size", stop=0) == ""
     assert setup.do("board", **pattern) == ""
+    assert setup.state()["messages"]["size"][0].startswith("Board: ")
     assert "No part was counted" in setup.save()
     assert setup.save(anyway=True) == ""
     assert lastream.Pipeline(tmp_path / "jobs/job.yaml")._job.calibration.mm_per_px(320, 200) == pytest.approx(
