@@ -38,6 +38,7 @@ def test_the_encoder_follows_the_belt_and_coil_0_ejects(tmp_path):
     options = {"bad_share": 0.5, "ejector_px": 40, "counts_per_px": 1000, "speed_px_per_frame": 12}
     with running(open_source(sim(**options, io_port=module.port)), None, folder) as run:
         zero_s = wait_until(lambda: manifest(folder)["source_read_back"].get("time_zero_monotonic_s"))
+        wait_until(lambda: belt(**options).encoder_count(time.monotonic() - 0.05 - zero_s) > 2**16)  # two registers
         before_s = time.monotonic()
         count = read(module, "3:int")
         after_s = time.monotonic()
