@@ -245,7 +245,8 @@ def _spend_budget(tiling: Tiling, rng: np.ndarray) -> None:
         probability = _PRIOR_SHARE * tile.initial + (1 - _PRIOR_SHARE) * tile.probability
         weight = _STILL_WEIGHT if _is_still(tile) else 1.0
         tile.prior = 0.0 if tile.drawn else weight * probability * tile.waited**2 / _cost(tile)
-        balance += _BUDGET * weight * max(tile.clutter - _PLAIN_CLUTTER, 0.0)
+        level_share = _SPARE_PRIOR if tile.patience == _SPARE_PATIENCE else 1.0
+        balance += _BUDGET * level_share * weight * max(tile.clutter - _PLAIN_CLUTTER, 0.0)
     if balance > 0:
         automaton.set_priors(tree, tiles)
     while balance > 0 and automaton.has_actions(tree):
