@@ -1,1 +1,1 @@
-"""What lies round the parts: the region in view, the belt and what stands out from it, the camera and the light."""
+"""Everything in view that is not a part: the region, the belt, foreign objects on it, the camera and the light."""

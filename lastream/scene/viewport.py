@@ -1,4 +1,7 @@
-"""The part of the image in which objects are looked for, and the way between its pixels and the image's."""
+"""The region of the image in which objects are looked for, and conversions between the two.
+
+The *image* is the camera's whole frame. The *picture* is the region, cut out and rectified.
+"""
 
 from typing import NamedTuple
 
@@ -16,7 +19,7 @@ from lastream.values.frame import Frame
 from lastream.values.geometry import Circle, Roi
 from lastream.values.part import Contour
 
-LEAST_SIDE_PX = 16
+MIN_SIDE_PX = 16
 BORDER_CELLS = 2  # an outline this near the region's border is cut by it
 
 
@@ -29,46 +32,53 @@ class Viewport:
     def __init__(
         self, size: tuple[int, int], region: Region | None, view: ViewSettings, calibration: Calibration | None
     ) -> None:
-        self.size, self.region = size, region
-        self._view, self._calibration = view, calibration
-        self._home = self.roi = Roi(*dict(self.region).values()) if self.region else Roi(0, 0, *size)
+        self.size = size
+        self.region = region
+        self._view = view
+        self._calibration = calibration
+        self.roi = Roi(*dict(region).values()) if region else Roi(0, 0, *size)
+        self._home_roi = self.roi  # before the camera moved
         self.rectification = self._rectification()
 
     def rectify(self, image: np.ndarray) -> np.ndarray:
-        """The picture in which circles and objects are looked for."""
+        """Return the picture in which circles and objects are looked for."""
         return self.rectification.apply(image)
 
     def to_picture(self, predictions: np.ndarray, belt_step: complex) -> tuple[np.ndarray, complex]:
-        """The tracker's predictions and the belt's step, from the image's pixels to the picture's."""
+        """Convert the tracker's predictions and the belt's step, from the image's pixels to the picture's."""
         if not self.rectification.moves_points:
             return predictions, belt_step
-        middle, count = complex(*self.roi.points(0.5)[0]), len(predictions)
+        middle = complex(*self.roi.points(0.5)[0])
+        count = len(predictions)
         places = np.concatenate([predictions["centre"], predictions["seen_at"], [middle, middle + belt_step]])
         points = self.rectification.points_from_image(places.view(float).reshape(-1, 2))
-        places, moved = points[:, 0] + 1j * points[:, 1], predictions.copy()
-        moved["centre"], moved["seen_at"] = places[:count], places[count:-2]
+        places = points[:, 0] + 1j * points[:, 1]
+        moved = predictions.copy()
+        moved["centre"] = places[:count]
+        moved["seen_at"] = places[count:-2]
         if count and self.rectification.oblique:
             units = self.rectification.circles_to_image([Circle(x, y, 1.0) for x, y in points[:count].tolist()])
             moved["radius"] /= [unit.radius for unit in units]
         return moved, complex(places[-1] - places[-2])
 
     def to_image(self, circles: list[Circle], found: Detections, cell_px: int) -> tuple[list[Circle], Detections]:
-        """From the picture's pixels to the image's. Outlines were traced in cells of this size."""
+        """Convert from the picture's pixels to the image's. `cell_px` is the grid on which outlines were traced."""
         if not self.rectification.moves_points:
             return circles, found
         in_image = self.rectification.circles_to_image(circles)
-        moved, border_px = dict(zip(circles, in_image, strict=True)), BORDER_CELLS * cell_px
+        moved = dict(zip(circles, in_image, strict=True))
+        border_px = BORDER_CELLS * cell_px
         objects = [self._to_image(each, [moved[rim] for rim in each.rims], border_px) for each in found.objects]
         return in_image, Detections.of(objects, found.numbers)
 
     def marks(self, frame: Frame, pattern: BeltPattern, cell_px: int) -> BeltMarks:
-        """From the picture's cells to the image."""
+        """Return where the belt's pattern lies in this frame, for positions in the image."""
         predictor = pattern.predictor()
         marks = _MarksInImage(predictor, self.rectification, cell_px)
         return BeltMarks(marks.cover, marks.copies, predictor.colour, frame)
 
     def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
-        """In an oblique view, the outline of each round object."""
+        """Return the outline of each round object if the view is oblique, and otherwise none."""
         if not self.rectification.oblique:
             return []
         ids = dict(zip(found.numbers, track_ids, strict=True))
@@ -76,23 +86,26 @@ class Viewport:
         return [Contour(ids[n], self.rectification.oval(detection.rims[0])) for n, detection in rounds]
 
     def beside(self, belt: BeltEdges | None) -> np.ndarray | None:
-        """A mask of the picture's pixels that lie beyond the belt's edges."""
+        """Return a mask of the picture's pixels that lie beyond the belt's edges."""
         left, top, width, height = self.roi
         return self.rectify(belt.beside(left + width, top + height)) if belt else None
 
     def move(self, step: complex, from_home: complex) -> complex:
-        """Follow a camera that has moved by `step`. Gives how far the scene has moved within the picture."""
-        left, width = _moved_span(self._home.left, self._home.width, round(from_home.real), self.size[0])
-        top, height = _moved_span(self._home.top, self._home.height, round(from_home.imag), self.size[1])
-        before, middle = self.rectification, self.roi.points(0.5)
+        """Follow a camera that has moved by `step`. Return how far the scene has moved within the picture."""
+        home = self._home_roi
+        left, width = _moved_span(home.left, home.width, round(from_home.real), self.size[0])
+        top, height = _moved_span(home.top, home.height, round(from_home.imag), self.size[1])
+        before = self.rectification
+        middle = self.roi.points(0.5)
         self.roi = Roi(left, top, width, height)
-        self.region = self.region and Region(x_px=left, y_px=top, width_px=width, height_px=height)
+        if self.region:
+            self.region = Region(x_px=left, y_px=top, width_px=width, height_px=height)
         self.rectification = self._rectification()
         now = self.rectification.points_from_image(np.add(middle, (step.real, step.imag)))
         return complex(*(now - before.points_from_image(middle))[0])
 
     def _rectification(self) -> Rectification:
-        """A calibration that shows a steep tilt is more exact than the `view` section."""
+        """Rectify by the calibration, which is more exact, if it shows a steep tilt, and else by the `view` section."""
         calibration = self._calibration
         if calibration and not calibration.uniform:
             calibration.check_size(*self.size)
@@ -112,15 +125,15 @@ class Viewport:
 
 
 def _moved_span(start: int, length: int, shift: int, limit: int) -> tuple[int, int]:
-    """Cut to the image. A span from border to border stays so."""
+    """Return the start and length of a shifted span, clipped to the image. One that fills the image does not move."""
     if length == limit:
         return start, length
-    first = min(max(start + shift, 0), limit - LEAST_SIDE_PX)
-    return first, max(min(start + shift + length, limit) - first, LEAST_SIDE_PX)
+    first = min(max(start + shift, 0), limit - MIN_SIDE_PX)
+    return first, max(min(start + shift + length, limit) - first, MIN_SIDE_PX)
 
 
 class _MarksInImage(NamedTuple):
-    """A predictor of the belt's marks, which works in cells, for positions in the image."""
+    """Wraps a predictor of the belt's marks, which works in cells, so that it takes and gives image positions."""
 
     predictor: Predictor
     rectification: Rectification

@@ -16,7 +16,7 @@ TRAVELS = range(0, 2400, 16)
 WASHERS = [Thing(WASHER, -40 - 130 * n, 70) for n in range(14)]
 
 
-def test_a_run_of_like_bolts_is_never_learned():
+def test_a_run_of_identical_bolts_is_never_learned_as_background():
     things = WASHERS + [Thing(BOLT, -60 - 80 * n, 200, 120) for n in range(22)]
     records = one_each(run(pictures(things, TRAVELS))[1], things, TRAVELS)
     assert passed(records) == [True] * 14 + [False] * 22
@@ -51,11 +51,13 @@ def test_a_wall_that_shows_beside_every_part_is_no_object():
     things = [thing._replace(x=thing.x + 400) for thing in WASHERS]
     walls = [thing._replace(shape=wall, level=130) for thing in things]
     records = run(pictures(walls + things, TRAVELS))[1]
-    assert [round(record.y_px) for record in records if record.frame > 40] == [70] * sum(r.frame > 40 for r in records)
-    assert sum(record.frame > 40 for record in records) >= 8
+    once_learned = [record for record in records if record.frame > 40]
+    assert {round(record.y_px) for record in once_learned} == {70}
+    assert len(once_learned) >= 8
 
 
 def nest(seed, extra=None):
+    """A washer beside a clamp, and an `extra` shape on its other side."""
     image = paint(canvas(40, (200, 360)), 50, 100, bar(36, 110), 130)  # a clamp
     paint(image, 180 + seed % 3, 100, ring(40, 20), 190)
     return expose(paint(image, 290, 100, extra, 190) if extra else image, seed=seed)
@@ -76,7 +78,7 @@ def test_a_clamp_is_stored_as_scene_and_strays_beside_it_are_still_found(taught)
     assert [verdict == "PASS" for verdict in verdicts] == [True, False, False, True]
 
 
-def test_a_stored_scene_holds_under_another_exposure(taught):
+def test_a_stored_scene_still_applies_under_another_exposure(taught):
     dimmer = (0.9 * nest(51)).astype(np.uint8)
     assert len(lastream.Pipeline(taught).inspect(dimmer).parts) == 1
 

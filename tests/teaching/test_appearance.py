@@ -17,7 +17,8 @@ from tests.teaching.drawn import BELT, SIDE, WHITE, biscuit, cap, judged, pictur
 
 
 @cache
-def result_of(draw):
+def taught_on(draw):
+    """Teach on 20 good parts of one kind."""
     return teach([picture(draw, seed) for seed in range(20)])
 
 
@@ -26,7 +27,7 @@ def result_of(draw):
     [(tablet, ["speck", "stain", "tint"]), (cap, ["stroke", "mirrored"]), (biscuit, ["bitten"])],
 )
 def test_good_parts_pass_at_any_turn_and_anything_else_fails(draw, faults):
-    result = result_of(draw)
+    result = taught_on(draw)
     good = judged(result, [picture(draw, seed) for seed in range(100, 112)])
     assert [part.verdict for part in good] == ["PASS"] * 12
     assert all(0 < part.values["appearance_score"] < 1 for part in good)
@@ -36,14 +37,15 @@ def test_good_parts_pass_at_any_turn_and_anything_else_fails(draw, faults):
             assert part.values["appearance_score"] > 1
 
 
-def test_a_rough_part_is_held_to_its_mean_size():
-    result = result_of(biscuit)
+def test_an_irregular_part_is_judged_by_its_mean_size():
+    result = taught_on(biscuit)
     assert not result.recipe.round
     assert "outer_diameter" in judged(result, [picture(biscuit, 1, "small")])[0].reasons
 
 
 def test_the_defect_is_marked_where_it_is_and_the_crop_stays_clean():
-    (part,) = judged(result_of(tablet), [image := picture(tablet, 5, "stain")])
+    image = picture(tablet, 5, "stain")
+    (part,) = judged(taught_on(tablet), [image])
     rows, columns = np.nonzero(cv2.blur(image[..., 2].astype(float) - image[..., 0], (3, 3)) > 40)
     place = part.x_px + part.values["appearance_dx_px"], part.y_px + part.values["appearance_dy_px"]
     assert place == pytest.approx((columns.mean(), rows.mean()), abs=4)
@@ -53,16 +55,14 @@ def test_the_defect_is_marked_where_it_is_and_the_crop_stays_clean():
 
 @pytest.mark.parametrize(("light", "verdict"), [(0.88, "PASS"), (1.12, "PASS"), (0.6, "FAIL")])
 def test_the_light_may_drift(light, verdict):
-    assert judged(result_of(cap), [picture(cap, 300, light=light)])[0].verdict == verdict
+    assert judged(taught_on(cap), [picture(cap, 300, light=light)])[0].verdict == verdict
 
 
 def test_a_few_bad_parts_among_the_good_are_named_and_not_learned():
     result = teach([picture(tablet, seed, "speck" if seed in (3, 8, 14) else "") for seed in range(24)])
-    assert ([stray.name for stray in result.strays], result.proof.bad, result.proof.escapes) == (
-        ["3", "8", "14"],
-        3,
-        [],
-    )
+    assert [stray.name for stray in result.strays] == ["3", "8", "14"]
+    assert result.proof.bad == 3
+    assert result.proof.escapes == []
     assert judged(result, [picture(tablet, 99, "speck")])[0].verdict == "FAIL"
 
 
@@ -70,7 +70,7 @@ def test_a_part_that_was_taught_alone_passes_with_others_that_touch_it():
     def row(fault):
         return [(spot(50, 100, 0), WHITE), (spot(50, 100, 2), WHITE), *tablet(fault)]
 
-    pipeline = lastream.Pipeline({"part": result_of(tablet).recipe})
+    pipeline = lastream.Pipeline({"part": taught_on(tablet).recipe})
     for fault, verdict in [("", "PASS"), ("stain", "FAIL")]:
         image = cv2.copyMakeBorder(picture(row, 7, fault), *[20] * 4, cv2.BORDER_REPLICATE)
         middle = min(pipeline.inspect(image).parts, key=lambda p: abs(p.x_px - 130) + abs(p.y_px - 130))
@@ -91,15 +91,13 @@ def test_grey_pictures_of_any_depth(depth):
 
 def test_a_model_taught_in_colour_refuses_grey_pictures():
     with pytest.raises(ConfigError, match="taught in colour"):
-        judged(result_of(cap), [picture(cap, 1)[..., 2].copy()])
+        judged(taught_on(cap), [picture(cap, 1)[..., 2].copy()])
 
 
 def test_one_part_is_enough_to_reject_another_colour():
     result = teach([picture(cap, 0)])
-    assert [part.verdict for part in judged(result, [picture(cap, 0), picture(cap, 0)[..., ::-1].copy()])] == [
-        "PASS",
-        "FAIL",
-    ]
+    same, recoloured = judged(result, [picture(cap, 0), picture(cap, 0)[..., ::-1].copy()])
+    assert (same.verdict, recoloured.verdict) == ("PASS", "FAIL")
 
 
 def test_glare_and_a_rail_at_the_border_of_a_still_get_no_record():
@@ -119,7 +117,8 @@ def test_the_pruned_search_finds_what_a_full_one_does(seed, channels):
     rng = np.random.default_rng(seed)
     parts = rng.standard_t(4, (7, ROWS, COLUMNS, channels)).astype(np.float32)
     metric = FILTER_METRIC._replace(noise=np.resize(FILTER_METRIC.noise, channels), weights=np.ones(channels))
-    memory, ignored = Memory.of(parts[1:], metric), rng.random((ROWS, COLUMNS)) < 0.2 * seed
+    memory = Memory.of(parts[1:], metric)
+    ignored = rng.random((ROWS, COLUMNS)) < 0.2 * seed
     known = memory.cells.transpose(0, 1, 3, 2).reshape(ROWS, 1, -1, channels)
     cells = ((parts[0] - memory.mean) @ memory.whitening)[:, :, None]
     distances = (np.linalg.norm(cells - known, axis=3).min(axis=2) * ~ignored).ravel()

@@ -12,7 +12,8 @@ from tests.teaching.drawn import RED, WHITE, flange, gear, judged, picture, teac
 MM = {"calibration": {"mm_per_px": 0.5}}
 
 
-def holds(limits, value, width):
+def brackets(limits, value, width):
+    """Return whether the limits lie to either side of the value, and within `width` of it."""
     return value - width < limits.min < value < limits.max < value + width
 
 
@@ -23,16 +24,18 @@ def reasons(part_keys, image):
 
 def test_a_flange_is_taught_with_its_holes_in_millimetres():
     result = teach([picture(flange, seed) for seed in range(12)], MM)
-    recipe, holes = result.recipe, result.recipe.holes
-    assert (holds(recipe.outer_diameter_mm, 85, 0.3), holes.count, holes.angles_deg) == (True, 5, ())
-    assert (holds(holes.diameter_mm, 10, 0.4), holds(holes.pitch_circle_mm, 58, 0.3)) == (True, True)
+    holes = result.recipe.holes
+    assert brackets(result.recipe.outer_diameter_mm, 85, 0.3)
+    assert (holes.count, holes.angles_deg) == (5, ())
+    assert brackets(holes.diameter_mm, 10, 0.4)
+    assert brackets(holes.pitch_circle_mm, 58, 0.3)
     (part,) = judged(result, [picture(flange, 50)], MM)
     assert (part.verdict, part.values["hole_count"]) == ("PASS", 5)
     assert part.values["hole_pitch_circle_mm"] == pytest.approx(58, abs=0.05)
 
 
 @pytest.mark.parametrize("fault", ["", "missing", "small", "pitch", "moved"])
-def test_a_drawings_limits_on_holes(fault):
+def test_holes_are_judged_by_limits_from_a_drawing(fault):
     holes = {"count": 5, "diameter_mm": {"min": 9.7, "max": 10.3}, "pitch_circle_mm": {"min": 57.5, "max": 58.5}}
     holes["position_mm"] = {"max": 0.5}
     assert reasons({"holes": holes}, picture(flange, 3, fault)) == ("holes" if fault else "")
@@ -45,7 +48,7 @@ def test_uneven_holes_keep_their_angles_on_either_face():
     assert [reasons({"holes": holes}, image) for image in images] == ["", "", "holes"]
 
 
-def test_what_does_not_show_the_belt_is_taught_as_balls():
+def test_circles_that_do_not_show_the_belt_are_taught_as_balls():
     bearing = partial(flange, tone=RED)
     recipe = teach([picture(bearing, seed) for seed in range(8)], MM).recipe
     assert (recipe.holes, recipe.balls.count) == (None, 5)
@@ -54,8 +57,11 @@ def test_what_does_not_show_the_belt_is_taught_as_balls():
 
 def test_a_gear_is_taught_with_its_teeth_and_its_bore():
     result = teach([picture(gear, seed) for seed in range(12)], MM)
-    teeth, (bore,) = result.recipe.teeth, result.recipe.rings.diameters_mm
-    assert (teeth.count, holds(teeth.tip_diameter_mm, 84, 0.9), holds(bore, 22, 0.4)) == (18, True, True)
+    teeth = result.recipe.teeth
+    (bore,) = result.recipe.rings.diameters_mm
+    assert teeth.count == 18
+    assert brackets(teeth.tip_diameter_mm, 84, 0.9)
+    assert brackets(bore, 22, 0.4)
     parts = judged(result, [picture(gear, 40, fault) for fault in ("", "missing", "fewer", "bore")], MM)
     assert [part.values["tooth_count"] for part in parts] == [18, 17, 17, 18]
     assert [part.reasons[:1] for part in parts] == [(), ("teeth",), ("teeth",), ("rings",)]
@@ -63,7 +69,8 @@ def test_a_gear_is_taught_with_its_teeth_and_its_bore():
 
 def test_a_ring_that_is_missing_fails():
     rings = {"rings": {"diameters_mm": [{"min": 39, "max": 41}]}}
-    lined, plain = (picture(lambda _, n=n: [(disc(70), WHITE), (disc(40), RED)][:n], 0) for n in (2, 1))
+    lined = picture(lambda _: [(disc(70), WHITE), (disc(40), RED)], 0)
+    plain = picture(lambda _: [(disc(70), WHITE)], 0)
     assert (reasons(rings, lined), reasons(rings, plain)) == ("", "rings")
 
 

@@ -30,21 +30,25 @@ from lastream.teaching.job_file import model_path
 from lastream.teaching.samples import gather_stills, sort_by_size
 from tools.benchmarks.belts import table
 
-ROUNDS, TIMED = 3, 40
+ROUNDS = 3
+TIMED_PICTURES = 40  # pictures in each round
 IMAGENET_MEAN, IMAGENET_SPREAD = np.array([123.7, 116.3, 103.5]), np.array([58.4, 57.1, 57.4])
 
 
 class PatchCore:
+    """The peer. It keeps a greedy coreset of the taught patches, and scores a picture by its most distant patch."""
+
     def __init__(self, images: Sequence[np.ndarray]) -> None:
         self._weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
         patches = torch.cat([self._patches(image) for image in images])
         projected = patches @ torch.randn(patches.shape[1], 64, generator=torch.Generator().manual_seed(0))
-        lengths, gaps, kept = projected.square().sum(1), torch.full([len(patches)], torch.inf), [0]
+        norms = projected.square().sum(1)
+        nearest = torch.full([len(patches)], torch.inf)  # each patch's squared distance to the coreset
+        kept = [0]
         for _ in range(len(patches) // 20 - 1):
-            gaps = torch.minimum(
-                gaps, torch.addmv(lengths + lengths[kept[-1]], projected, projected[kept[-1]], alpha=-2)
-            )
-            kept.append(int(gaps.argmax()))
+            to_last = torch.addmv(norms + norms[kept[-1]], projected, projected[kept[-1]], alpha=-2)
+            nearest = torch.minimum(nearest, to_last)
+            kept.append(int(nearest.argmax()))
         self._memory = patches[kept]
 
     def score(self, image: np.ndarray) -> float:
@@ -60,7 +64,8 @@ class PatchCore:
     def _patches(self, image: np.ndarray) -> torch.Tensor:
         small = cv2.cvtColor(cv2.resize(image, (224, 224), interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB)
         x = torch.tensor((small - IMAGENET_MEAN) / IMAGENET_SPREAD, dtype=torch.float32).movedim(2, 0).unsqueeze(0)
-        x, maps = functional.max_pool2d(self._layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1), []
+        x = functional.max_pool2d(self._layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+        maps = []
         for name in (f"layer{stage}.{block}." for stage in (1, 2, 3) for block in (0, 1)):
             halves = name + "downsample.0.weight" in self._weights
             shortcut = self._layer(x, name + "downsample.0", name + "downsample.1", 2) if halves else x
@@ -82,23 +87,40 @@ def mean_ms(work: Callable[[Any], object], items: Sequence[Any]) -> float:
     return 1e3 * (time.perf_counter() - start) / len(items)
 
 
+def passed_of(pictures: Sequence[Sequence[lastream.Part]]) -> str:
+    """Return how many pictures show parts and only passing ones, as the table gives it."""
+    passed = sum({part.verdict for part in parts} == {"PASS"} for parts in pictures)
+    return f"{passed} of {len(pictures)}"
+
+
+def worst_scores(pictures: Sequence[Sequence[lastream.Part]]) -> list[float]:
+    return [max((part.values["appearance_score"] for part in parts), default=np.inf) for parts in pictures]
+
+
 def measure(folder: Path, job_file: Path, options: Sequence[str]) -> list[str]:
+    """Return the table's row for one set."""
     paths = {kind: sorted((folder / kind).iterdir()) for kind in ("teach", "good", "bad")}
     images = {kind: [cv2.imread(str(path)) for path in own] for kind, own in paths.items()}
-    start, command = time.perf_counter(), [sys.executable, "-m", "lastream", "teach", folder / "teach"]
+    command = [sys.executable, "-m", "lastream", "teach", folder / "teach"]
+    start = time.perf_counter()
     subprocess.run([*command, *options, "--out", job_file, "--overwrite"], check=True, capture_output=True)
-    teach_s, pipeline, peer = time.perf_counter() - start, lastream.Pipeline(job_file), PatchCore(images["teach"])
+    teach_s = time.perf_counter() - start
+    pipeline = lastream.Pipeline(job_file)
+    peer = PatchCore(images["teach"])
     good, bad = ([pipeline.inspect(image).parts for image in images[kind]] for kind in ("good", "bad"))
-    passed = [f"{sum({p.verdict for p in parts} == {'PASS'} for parts in each)} of {len(each)}" for each in (good, bad)]
-    scores = [
-        [max((p.values["appearance_score"] for p in parts), default=np.inf) for parts in each] for each in (good, bad)
-    ]
+    passed = passed_of(good), passed_of(bad)
     config = load_config(job_file)
     check = Job(config).rules_for(config.part).checks[-1]
-    views = [sample.view for sample in sort_by_size(gather_stills(paths["good"][:TIMED], config, TIMED)[0])[0]]
-    times = [(mean_ms(check.examine, views), mean_ms(peer.score, images["good"][:TIMED])) for _ in range(ROUNDS)]
+    views = [
+        sample.view
+        for sample in sort_by_size(gather_stills(paths["good"][:TIMED_PICTURES], config, TIMED_PICTURES)[0])[0]
+    ]
+    times = [
+        (mean_ms(check.examine, views), mean_ms(peer.score, images["good"][:TIMED_PICTURES])) for _ in range(ROUNDS)
+    ]
     own_ms, peer_ms = np.min(times, axis=0)
-    areas = auroc(*scores), auroc(*([peer.score(image) for image in images[kind]] for kind in ("good", "bad")))
+    peer_scores = ([peer.score(image) for image in images[kind]] for kind in ("good", "bad"))
+    areas = auroc(worst_scores(good), worst_scores(bad)), auroc(*peer_scores)
     costs = f"{own_ms:.2f} / {peer_ms:.0f}", f"{peer_ms / own_ms:.3g}", f"{teach_s:.1f}"
     size_mb = model_path(job_file).stat().st_size / 1e6
     return [folder.name, str(len(paths["teach"])), *passed, " / ".join(areas), *costs, f"{size_mb:.2f}"]

@@ -25,7 +25,9 @@ import lastream
 from tools.benchmarks import peers
 from tools.benchmarks.belts import points_on, table
 
-ROUNDS, SPOTTED_EVERY, PEER_THRESHOLD = 3, 4, 36
+ROUNDS = 3
+SPOTTED_EVERY = 4  # parts
+PEER_THRESHOLD = 36  # of the gradient, in EDCircles
 SPOT_RADIUS, SPOT_OFFSET = 0.25, 0.3  # in the part's radii
 SPOT_COLOUR = (60, 50, 40)
 
@@ -33,6 +35,7 @@ Track = dict[int, lastream.Circle]  # a part's outline by frame
 
 
 def counted_tracks(images: list[np.ndarray], job: Path) -> list[Track]:
+    """Return the track of each part that crosses the line."""
     pipeline = lastream.Pipeline(job)
     tracks: dict[int, Track] = defaultdict(dict)
     counted = []
@@ -45,7 +48,7 @@ def counted_tracks(images: list[np.ndarray], job: Path) -> list[Track]:
 
 
 def paint_spot(images: list[np.ndarray], track: Track, angle: float) -> None:
-    """The spot also rides through the frames in which the part was missed."""
+    """Paint a spot on the part in each frame of its track, including those in which it was missed."""
     seen = sorted(track)
     frames = range(seen[0], seen[-1] + 1)
     centres = np.interp(frames, seen, [complex(track[index].x, track[index].y) for index in seen])
@@ -56,11 +59,11 @@ def paint_spot(images: list[np.ndarray], track: Track, angle: float) -> None:
 
 
 def is_on(part: lastream.Part, track: Track) -> bool:
+    """Return whether the record is of the part that this track follows."""
     nearest = min(track, key=lambda index: abs(index - part.frame))
     circle = track[nearest]
-    return (
-        abs(nearest - part.frame) <= 2 and abs(complex(part.x_px - circle.x, part.y_px - circle.y)) < circle.radius / 2
-    )
+    distance_px = abs(complex(part.x_px - circle.x, part.y_px - circle.y))
+    return abs(nearest - part.frame) <= 2 and distance_px < circle.radius / 2
 
 
 def mean_ms(work: Callable[[np.ndarray], object], images: list[np.ndarray]) -> float:
@@ -71,6 +74,7 @@ def mean_ms(work: Callable[[np.ndarray], object], images: list[np.ndarray]) -> f
 
 
 def measure(path: str, line: str, truth: int, radii: peers.Radii, scratch: Path) -> list[str]:
+    """Return the table's row for one recording, which has `truth` parts."""
     counting, judging = scratch / "line.yaml", scratch / "job.yaml"
     through = [[point.real, point.imag] for point in points_on(line, (20, 100))]
     counting.write_text(json.dumps({"counting": {"line": {"through_px": through}}}))
@@ -98,8 +102,8 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for path, line, *numbers in (word.rsplit(":", 4) for word in sys.argv[1:]):
-            truth, least, most = map(int, numbers)
-            rows.append(measure(path, line, truth, (least, most), Path(scratch)))
+            truth, min_radius_px, max_radius_px = map(int, numbers)
+            rows.append(measure(path, line, truth, (min_radius_px, max_radius_px), Path(scratch)))
     print(table(["Recording", "Parts", "Counted", "Clean passed", "Spotted passed", "ms", "Times as fast"], rows))
 
 

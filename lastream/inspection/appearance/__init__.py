@@ -1,1 +1,1 @@
-"""What good parts look like: learned from them alone, and held against each part. See docs/teaching.md."""
+"""Anomaly detection: learns what good parts look like from them alone, and scores each part. See docs/teaching.md."""

@@ -21,42 +21,45 @@ from lastream.inspection.appearance.weights import REPOSITORY, checksum_of, find
 from lastream.values.errors import ConfigError, LastreamError
 from lastream.values.geometry import Circle
 
-# These were set on metal nuts, hexagonal nuts, hazelnut kernels and castings. A stored look depends on all of them.
-_PATCHES, _LAYERS = 20, 6  # along a side. For the same time, more patches saw more than more layers did.
+# These were set on metal nuts, hexagonal nuts, hazelnut kernels and castings. A stored model depends on all of them.
+_PATCHES = 20  # along a side. For the same run time, more patches found more defects than more layers did.
+_LAYERS = 6
 _NOISE, _WEIGHT = 0.5, 0.25  # of each of the network's channels, where a filter weighs 1
 _POWER = 1.5  # good and bad parts then score about as they do with the filters alone
-_GREY, _PEDESTAL = 115.0, 30.0  # the level that a part is brought to, and what keeps a black one from being all noise
+_GREY = 115.0  # the mean level to which a part is normalised
+_PEDESTAL = 30.0  # added first, so that a black part is not all noise
 
-_KEPT = WIDTH - WIDTH % CHANNELS  # the memory compares whole groups of channels
+_KEPT_CHANNELS = WIDTH - WIDTH % CHANNELS  # the memory bank compares whole groups of channels
 _SIDE_PX = _PATCHES * PATCH_PX
 _AXIS = np.linspace(-REACH, REACH, 2 * _SIDE_PX + 1)[1::2]
-_RHO, _ANGLE = np.hypot(_AXIS, _AXIS[:, None]), np.arctan2(_AXIS[:, None], _AXIS)  # of each pixel that it is shown
+# The polar coordinates of each pixel of the network's input.
+_RHO, _ANGLE = np.hypot(_AXIS, _AXIS[:, None]), np.arctan2(_AXIS[:, None], _AXIS)
 _CELL_MIDDLES = polar_grid((np.arange(ROWS) + 0.5) / ROWS, COLUMNS) * np.exp(1j * np.pi * (CELL - 1) / ANGLES)
-_CELL_PLACES = (_CELL_MIDDLES + 1 + 1j) * _PATCHES / 2 - (0.5 + 0.5j)  # among the patches
+_CELL_PLACES = (_CELL_MIDDLES + 1 + 1j) * _PATCHES / 2 - (0.5 + 0.5j)  # in the grid of patches
 
 
 @dataclass(frozen=True)
 class DeepDescriber(Describer):
-    """It only names its weights, so it is cheap to make and to copy."""
+    """Adds the network's channels. It holds only the checksum of the weights, so it is cheap to make and to copy."""
 
     checksum: str
 
     metric = Metric(
-        noise=np.append(FILTER_METRIC.noise, np.full(_KEPT, _NOISE)),
-        weights=np.append(FILTER_METRIC.weights, np.full(_KEPT, _WEIGHT)),
+        noise=np.append(FILTER_METRIC.noise, np.full(_KEPT_CHANNELS, _NOISE)),
+        weights=np.append(FILTER_METRIC.weights, np.full(_KEPT_CHANNELS, _WEIGHT)),
         pooling=FILTER_METRIC.pooling,
         size=4 * BLOCK,
         stride=2,  # a patch is wider than a cell
         power=_POWER,
     )
-    least_limit = 6.5**_POWER  # set on drawn parts, which differ by the camera's noise alone
+    min_limit = 6.5**_POWER  # set on drawn parts, which differ by the camera's noise alone
     turn_rays = ANGLES
     most_turns = 12
     suits_streams = False
 
     @classmethod
     def with_weights_in(cls, folder: Path | None) -> Self:
-        """Ready for use. Raises LastreamError."""
+        """Return a describer whose network is loaded. Raises LastreamError."""
         describer = cls(checksum_of(find_weights(folder)), weights=folder)
         describer.prepare()
         return describer
@@ -69,13 +72,14 @@ class DeepDescriber(Describer):
 
     def describe(self, look: Look, picture: PartPicture, pose: Circle, material: Material, phase: float) -> Look:
         patches = _network(self.checksum, self.weights).describe(material_picture(picture, pose, material, phase))
-        fours = np.split(patches[..., :_KEPT], _KEPT // 4, axis=2)  # OpenCV samples no more channels at once
+        # OpenCV samples at most four channels at once.
+        fours = np.split(patches[..., :_KEPT_CHANNELS], _KEPT_CHANNELS // 4, axis=2)
         cells = np.dstack([sample(np.ascontiguousarray(four), _CELL_PLACES) for four in fours])
         return look._replace(learned=cells.astype(np.float16))
 
 
 def material_picture(picture: PartPicture, pose: Circle, material: Material, phase: float = 0.0) -> np.ndarray:
-    """What the network is shown, in RGB: the part at one size and exposure, and plain grey for belt and neighbours."""
+    """Return the network's RGB input: the part at a fixed size and exposure, with grey for belt and neighbours."""
     angles = _ANGLE + phase * 2 * np.pi / ANGLES
     rays = np.rint(angles * ANGLES / (2 * np.pi)).astype(int) % ANGLES
     inner, outer = material.inner[rays], material.outer[rays]

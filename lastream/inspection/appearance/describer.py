@@ -1,4 +1,4 @@
-"""The one way in which a model and its training get a part's features, and the default: plain filters."""
+"""The interface by which a model and its training get a part's features. The default is plain filters."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,19 +14,19 @@ from lastream.values.geometry import Circle
 class Describer:
     """Describes each cell by the filters of `Look`. A subclass may add channels, and say how those are compared."""
 
-    weights: Path | None = None  # the folder of a network's, if it has one and they are not the model hub's
+    weights: Path | None = None  # the folder with its network's weights; None if it has no network, or uses the hub's
 
     metric: ClassVar[Metric] = FILTER_METRIC
-    least_limit: ClassVar[float] = 3.8  # a smaller distance is within what no camera repeats
-    turn_rays: ClassVar[int] = CELL  # a turn by so many rays only moves the features to other cells
-    most_turns: ClassVar[int] = 6  # at which one part is taught
-    suits_streams: ClassVar[bool] = True
+    min_limit: ClassVar[float] = 3.8  # of a model's distance; camera noise alone can reach this
+    turn_rays: ClassVar[int] = CELL  # rotating a part by this many rays only moves its features to other cells
+    most_turns: ClassVar[int] = 6  # the most rotations at which one part is taught
+    suits_streams: ClassVar[bool] = True  # it is fast enough for a moving belt
 
     def prepare(self) -> None:
         """Load what it needs, so that the first part does not wait. Raises LastreamError."""
 
     def describe(self, look: Look, picture: PartPicture, pose: Circle, material: Material, phase: float) -> Look:
-        """`look` is of the rings that `picture` gave for the other arguments."""
+        """Return `look` with any channels added. It was computed from `picture.unwrap(pose, material, phase)`."""
         return look
 
 

@@ -20,7 +20,8 @@ from lastream.sources.images import beside_configuration
 from lastream.values.settings import Settings
 
 SUFFIX = ".appearance.json"
-_MOST_BYTES, _MOST_DEEP_BYTES = 5_000_000, 30_000_000
+_MAX_BYTES = 5_000_000
+_MAX_DEEP_BYTES = 30_000_000
 _REMEDY = "Restore it from a copy, or teach again"
 _ARRAYS = {  # the type and the shape of each
     "profile": ("<f4", (PROFILE_RINGS,)),
@@ -43,21 +44,21 @@ _DEEP_ARRAYS = _ARRAYS | {
 }
 _MAY_BE_EMPTY = ("shapes", "shape_limits", "usual_colours")
 _FORM_KEYS = ("is_traced", "face", "bore", "span", "most_slope", "shows_belt", "oval_ratio", "least_radius_px")
-_FIRST_CHANNELS = 18  # of version 1, which knew no specks
+_VERSION_1_CHANNELS = 18  # it had no channels for specks
 
 
 class AppearanceFile(Settings):
-    """A job names it by its path. It is read at once and stored with the run, so a replay needs no file."""
+    """The file's contents. A job gives its path, and it is read at once and stored with the run, for replays."""
 
     kind: Literal["lastream appearance model"]
     format_version: Literal[1, 2]
-    id: str = Field(max_length=64)  # from its checksum, but 0.2.0 kept it when parts were added
+    id: str = Field(max_length=64)  # from the checksum, except in files to which release 0.2.0 added parts
     parts: int = Field(ge=1)
     limit: float = Field(gt=0)
     radius_px: float = Field(ge=1, le=32_000)
     channels: Literal[1, 3]
     white_level: int = Field(ge=255, le=65_535)
-    # Version 1 has none of these, and its rings reach past the rim.
+    # These are fields of `Form`. Version 1 has none of them, and its rings reach past the rim.
     is_traced: bool = False
     face: float = Field(default=NO_EDGE, ge=0)
     bore: float = Field(default=0.0, ge=0, lt=1)
@@ -75,7 +76,8 @@ class AppearanceFile(Settings):
         values = model._asdict() | model.form._asdict() | model.memory._asdict()
         layout = _DEEP_ARRAYS if isinstance(model.form.describer, DeepDescriber) else _ARRAYS
         arrays = {name: base64.b64encode(values[name].astype(layout[name][0]).tobytes()).decode() for name in layout}
-        limit, radius_px = round(model.limit, 4), round(model.form.radius_px, 3)
+        limit = round(model.limit, 4)
+        radius_px = round(model.form.radius_px, 3)
         form = {key: values[key] for key in _FORM_KEYS}
         if isinstance(model.form.describer, DeepDescriber):
             form["weights_sha256"] = model.form.describer.checksum
@@ -96,8 +98,8 @@ class AppearanceFile(Settings):
 
     @property
     def most_bytes(self) -> int:
-        """Of its text. A larger memory would take too long to search."""
-        return _MOST_DEEP_BYTES if self.weights_sha256 else _MOST_BYTES
+        """The size limit of the file. A larger memory bank would take too long to search."""
+        return _MAX_DEEP_BYTES if self.weights_sha256 else _MAX_BYTES
 
     def text(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
@@ -106,7 +108,7 @@ class AppearanceFile(Settings):
         return DeepDescriber(self.weights_sha256, weights=weights) if self.weights_sha256 else FILTERS
 
     def model(self, weights: Path | None = None) -> AppearanceModel:
-        """A deep look will read its network from the folder `weights`, or else from the model hub."""
+        """Decode the model. A deep look will read its network from the folder `weights`, or else from the model hub."""
         arrays = {name: self._array(name) for name in _ARRAYS}
         if self.is_traced and not (len(arrays["shapes"]) and len(arrays["shape_limits"]) == 2):
             raise ValueError("it has no outlines")
@@ -121,13 +123,14 @@ class AppearanceFile(Settings):
         return AppearanceModel(form, memory=memory, limit=self.limit, parts=self.parts, channels=self.channels, **own)
 
     def _array(self, name: str) -> np.ndarray:
-        """Version 1 gets the channels that it lacks, as zeros, so that they count for nothing."""
+        """Decode one array. Channels that version 1 lacks are filled with zeros, so that they have no effect."""
         kind, shape = (_DEEP_ARRAYS if self.weights_sha256 else _ARRAYS)[name]
-        lacking = [CHANNELS - _FIRST_CHANNELS if side == CHANNELS and self.format_version == 1 else 0 for side in shape]
-        stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(np.subtract(shape, lacking))
+        missing_channels = CHANNELS - _VERSION_1_CHANNELS if self.format_version == 1 else 0
+        missing = [missing_channels if side == CHANNELS else 0 for side in shape]
+        stored = np.frombuffer(base64.b64decode(self.arrays.get(name, "")), kind).reshape(np.subtract(shape, missing))
         if not ((stored.size or name in _MAY_BE_EMPTY) and np.isfinite(stored).all()):
             raise ValueError(f"{name} is not finite")
-        return np.pad(stored, [(0, more) for more in lacking]).astype(np.promote_types(stored.dtype.type, np.float32))
+        return np.pad(stored, [(0, more) for more in missing]).astype(np.promote_types(stored.dtype.type, np.float32))
 
     @model_validator(mode="before")
     @classmethod
@@ -138,9 +141,9 @@ class AppearanceFile(Settings):
         try:
             if not path.is_file():
                 raise ValueError(f"{path} is missing. `lastream teach` wrote it beside the recipe: keep them together")
-            _require_within(path, _MOST_DEEP_BYTES)
+            _check_size(path, _MAX_DEEP_BYTES)
             file = cls.model_validate_json(path.read_text("utf-8-sig", "replace"))
-            _require_within(path, file.most_bytes)
+            _check_size(path, file.most_bytes)
             return dict(file)
         except OSError as error:
             raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
@@ -150,16 +153,17 @@ class AppearanceFile(Settings):
             raise ValueError(f"{path} is damaged, or is no appearance model. {_REMEDY}") from None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_intact(self) -> Self:
         form = [getattr(self, key) for key in _FORM_KEYS] if self.format_version > 1 else []
-        form += [self.weights_sha256] if self.weights_sha256 else []
+        if self.weights_sha256:
+            form.append(self.weights_sha256)
         if self.checksum != _checksum(self.arrays, self.limit, self.radius_px, *form):
             raise ValueError(f"the model is damaged. {_REMEDY}")
-        self.model()
+        self.model()  # raises ValueError if the arrays do not fit together
         return self
 
 
-def _require_within(path: Path, most_bytes: int) -> None:
+def _check_size(path: Path, most_bytes: int) -> None:
     if path.stat().st_size > most_bytes:
         raise ValueError(f"{path} is over {most_bytes // 10**6} MB, so it is no appearance model")
 

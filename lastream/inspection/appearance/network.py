@@ -14,7 +14,8 @@ from lastream.values.errors import require
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-PATCH_PX, WIDTH = 14, 384  # the side of a patch, and the numbers that describe it
+PATCH_PX = 14  # the side of a patch
+WIDTH = 384  # the length of the feature vector of a patch
 
 _HEADS = 6
 _MEAN, _SIGMA = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32) * 255  # of ImageNet, in RGB
@@ -22,7 +23,7 @@ _OPSET, _IR_VERSION = 20, 9
 
 
 class Network:
-    """For pictures of so many rows and columns of `patches`. Several threads may call it at once."""
+    """Runs on pictures with this many rows and columns of `patches`. Several threads may call it at once."""
 
     def __init__(self, weights: Mapping[str, np.ndarray], patches: tuple[int, int], layers: int) -> None:
         """Raises KeyError or ValueError for the weights of another network."""
@@ -35,19 +36,20 @@ class Network:
         self._patches = patches
 
     def describe(self, rgb: np.ndarray) -> np.ndarray:
-        """(rows, columns, WIDTH), from levels of 0 to 255."""
+        """Return features of shape (rows, columns, WIDTH), for a picture with levels of 0 to 255."""
         rows, columns = self._patches
         levels = ((rgb - _MEAN) / _SIGMA).astype(np.float32)
         patches = levels.reshape(rows, PATCH_PX, columns, PATCH_PX, 3).transpose(0, 2, 4, 1, 3)
         (tokens,) = self._session.run(None, {"patches": patches.reshape(rows * columns, -1)})
-        return np.asarray(tokens[1:].reshape(rows, columns, WIDTH))  # the first describes the whole picture
+        return np.asarray(tokens[1:].reshape(rows, columns, WIDTH))  # the first is the class token
 
 
 class _Graph:
-    """Each method adds nodes, and gives the name of their result."""
+    """Builds the ONNX graph. Each private method adds nodes, and returns the name of their output."""
 
     def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
-        self._onnx, self._weights = require("onnx", "deep"), weights
+        self._onnx = require("onnx", "deep")
+        self._weights = weights
         self._nodes: list[object] = []
         self._constants: list[object] = []
 
@@ -55,22 +57,26 @@ class _Graph:
         tokens = self._embedded("patches", patches)
         for number in range(layers):
             tokens = self._layer(tokens, f"encoder.layer.{number}")
-        helper, floats, count = self._onnx.helper, self._onnx.TensorProto.FLOAT, patches[0] * patches[1]
+        helper = self._onnx.helper
+        floats = self._onnx.TensorProto.FLOAT
+        count = patches[0] * patches[1]
         given = helper.make_tensor_value_info("patches", floats, [count, 3 * PATCH_PX**2])
         result = helper.make_tensor_value_info(self._normalised(tokens, "layernorm"), floats, [count + 1, WIDTH])
         graph = helper.make_graph(self._nodes, "dinov2", [given], [result], self._constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
 
     def _embedded(self, pixels: str, patches: tuple[int, int]) -> str:
-        """The codes of the patches' places were learned on a finer grid, and are interpolated."""
-        places = self._weights["embeddings.position_embeddings"][0]
-        if places.shape[1:] != (WIDTH,) or places.dtype != np.float32:
+        """Embed the patches. The position embeddings were learned on a finer grid, so they are interpolated."""
+        positions = self._weights["embeddings.position_embeddings"][0]
+        if positions.shape[1:] != (WIDTH,) or positions.dtype != np.float32:
             raise ValueError("the weights are of another size")
-        side = round((len(places) - 1) ** 0.5)
-        planes = places[1:].T.reshape(WIDTH, side, side)
-        codes = np.array([cv2.resize(plane, patches[::-1], interpolation=cv2.INTER_CUBIC).ravel() for plane in planes])
-        tokens = self._node("Add", self._linear(pixels, "embeddings.patch_embeddings.projection"), codes.T)
-        return self._node("Concat", self._weights["embeddings.cls_token"][0] + places[0], tokens, axis=0)
+        side = round((len(positions) - 1) ** 0.5)
+        planes = positions[1:].T.reshape(WIDTH, side, side)
+        resized = np.array(
+            [cv2.resize(plane, patches[::-1], interpolation=cv2.INTER_CUBIC).ravel() for plane in planes]
+        )
+        tokens = self._node("Add", self._linear(pixels, "embeddings.patch_embeddings.projection"), resized.T)
+        return self._node("Concat", self._weights["embeddings.cls_token"][0] + positions[0], tokens, axis=0)
 
     def _layer(self, tokens: str, name: str) -> str:
         attended = self._attention(self._normalised(tokens, f"{name}.norm1"), f"{name}.attention")
@@ -86,8 +92,8 @@ class _Graph:
             return self._node("Transpose", heads, perm=order)
 
         queries = self._node("Mul", by_head("query", [1, 0, 2]), np.array((WIDTH / _HEADS) ** -0.5, np.float32))
-        shares = self._node("Softmax", self._node("MatMul", queries, by_head("key", [1, 2, 0])))
-        heads = self._node("Transpose", self._node("MatMul", shares, by_head("value", [1, 0, 2])), perm=[1, 0, 2])
+        attention = self._node("Softmax", self._node("MatMul", queries, by_head("key", [1, 2, 0])))
+        heads = self._node("Transpose", self._node("MatMul", attention, by_head("value", [1, 0, 2])), perm=[1, 0, 2])
         return self._linear(self._node("Reshape", heads, np.array([-1, WIDTH], np.int64)), f"{name}.output.dense")
 
     def _linear(self, tokens: str, name: str) -> str:

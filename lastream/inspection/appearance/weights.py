@@ -1,4 +1,4 @@
-"""Finds the network's weights, in a folder or on the model hub, and knows them by their checksum."""
+"""Finds the network's weights, in a folder or on the model hub, and verifies their checksum."""
 
 import hashlib
 from pathlib import Path
@@ -8,12 +8,12 @@ import numpy as np
 from lastream.values.errors import ConfigError, require
 
 REPOSITORY, FILE = "facebook/dinov2-small", "model.safetensors"
-_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"  # with a commit named, a cached file needs no network
+_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"  # a pinned commit, so that a cached file works offline
 _REMEDY = f"Put {FILE} of {REPOSITORY} in a folder, and name that with `teach --weights` or as part.appearance.weights."
 
 
 def find_weights(folder: Path | None) -> Path:
-    """Without a folder, they are downloaded once into the hub client's cache. Raises LastreamError."""
+    """Return the file's path. Without a folder, it is downloaded once into the hub's cache. Raises LastreamError."""
     if folder:
         return folder / FILE
     hub = require("huggingface_hub", "deep")
@@ -27,7 +27,7 @@ def find_weights(folder: Path | None) -> Path:
 
 
 def checksum_of(path: Path) -> str:
-    """Its SHA-256. Raises ConfigError."""
+    """Return the file's SHA-256. Raises ConfigError."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -36,14 +36,15 @@ def checksum_of(path: Path) -> str:
 
 
 def read_weights(path: Path, checksum: str) -> dict[str, np.ndarray]:
-    """Raises LastreamError, as for other weights than those that a look was taught with."""
+    """Return the weights by name. Raises LastreamError if they are damaged, or do not have this checksum."""
     safetensors = require("safetensors", "deep")
-    if (found := checksum_of(path)) != checksum:
+    found = checksum_of(path)
+    if found != checksum:
         raise ConfigError(
             f"{path} has the checksum {found[:12]}, but the look was taught with the weights {checksum[:12]}. "
             "Restore those, or teach again."
         )
     try:
         return dict(require("safetensors.numpy", "deep").load_file(path))
-    except (safetensors.SafetensorError, TypeError) as error:  # the latter for numbers that NumPy lacks
+    except (safetensors.SafetensorError, TypeError) as error:  # the latter for a data type that NumPy lacks
         raise ConfigError(f"{path} is damaged, or holds no weights ({error}). {_REMEDY}") from None

@@ -1,4 +1,4 @@
-"""Matches the histogram of the background against that of a reference, and raises an alarm while they differ."""
+"""Watches the lighting: compares the background's histogram with a reference, and raises an alarm while they differ."""
 
 import math
 from collections.abc import Iterable
@@ -16,22 +16,22 @@ from lastream.values.frame import Frame, grey_levels, in_native_order, white_lev
 from lastream.values.notices import Notice
 from lastream.values.settings import Settings
 
-REFERENCE_SIDE_PX = 320
-
-
+REFERENCE_SIDE_PX = 320  # a reference picture is subsampled to at most this
 CELLS = (64, 40)  # across and down
-SAMPLES = 3  # along each side of a cell
-CHECK_FRAMES = 6
-MOST_SAMPLES = 20  # frames from which the reference is learned
-COVER_RADII = 1.15
-LEAST_CELLS = 64
-LEAST_LEVEL = 16.0  # of 255; it keeps noise on a black belt from counting as drift
-UNLIKE = 1.25  # a cell that has changed by this factor more or less than most has something lying on it
-USUAL_LEVEL = 80  # the reference is scaled to this mean, so that any depth of pixel fills the histogram alike
-CLEAR_SHARE = 0.7  # of the limit, so that an alarm does not chatter
+SAMPLES_ACROSS_CELL = 3
+CHECK_EVERY_FRAMES = 6
+MAX_REFERENCE_FRAMES = 20  # from which the reference is learned
+COVER_RADII = 1.15  # cells within this of an object's centre are left out
+MIN_SHARED_CELLS = 64  # for a comparison
+MIN_LEVEL = 16.0  # of 255; it keeps noise on a black belt from counting as drift
+MAX_GAIN_RATIO = 1.25  # a cell whose change differs from the median by this factor has something lying on it
+SCALED_MEAN_LEVEL = 80  # the reference is scaled to this mean, so that any bit depth fills the histogram alike
+CLEAR_SHARE = 0.7  # an alarm ends below this share of the limit, so that it does not chatter
 
 
 class LightingSettings(Settings):
+    """The `lighting` section."""
+
     watch: bool = False
     reference: Picture | None = None  # a whole frame in good light; None learns from the first frames
     learn_frames: int = Field(default=120, ge=1, le=1200)
@@ -40,12 +40,12 @@ class LightingSettings(Settings):
 
     @field_validator("reference", mode="before")
     @classmethod
-    def _thinned(cls, given: object, info: ValidationInfo) -> object:
-        """A frame of any size will do, as only a sample of its pixels is kept."""
+    def _subsampled(cls, given: object, info: ValidationInfo) -> object:
+        """Read the picture, and keep only a sample of its pixels, so that a frame of any size will do."""
         if not isinstance(given, str | Path):
             return given
         image, name = read_configured_image(given, info)
-        step = -(-max(image.shape[:2]) // REFERENCE_SIDE_PX)
+        step = math.ceil(max(image.shape[:2]) / REFERENCE_SIDE_PX)
         return Picture.of(image[::step, ::step], name)
 
     @model_validator(mode="after")
@@ -56,7 +56,7 @@ class LightingSettings(Settings):
 
 
 class Drift(NamedTuple):
-    """In percent of the reference's mean grey level."""
+    """A change of the lighting, in percent of the reference's mean grey level."""
 
     distance_percent: float  # between the histograms
     mean_percent: float  # below 0 is darker
@@ -64,27 +64,36 @@ class Drift(NamedTuple):
 
 
 def lighting_drift(image: np.ndarray, reference: np.ndarray) -> Drift | None:
-    """Between two pictures of one scene, of which under half is covered. None if they have too little in common."""
-    return _compare(_cells(image), _cells(reference), white_level_of(image, white_level_of(reference)))
+    """Return how the lighting differs between two pictures of one scene, or None if they have too little in common.
+
+    Objects may cover up to half of the scene.
+    """
+    return _compare(_cell_levels(image), _cell_levels(reference), white_level_of(image, white_level_of(reference)))
 
 
 class LightingMonitor:
+    """Compares a stream with the reference every few frames. `alarm` is the message of an active alarm."""
+
     def __init__(self, settings: LightingSettings, notices: list[Notice]) -> None:
         self.alarm: str | None = None
         self.drift: Drift | None = None
-        self._settings, self._notices = settings, notices
+        self._settings = settings
+        self._notices = notices
         self._picture = settings.reference.image if settings.reference else None
-        self._reference = None if self._picture is None else _cells(self._picture)
+        self._reference = None if self._picture is None else _cell_levels(self._picture)
         self._samples: list[np.ndarray] = []
-        self._frames = self._frames_against_alarm = 0
+        self._frames = self._frames_past_limit = 0
 
     def is_due(self) -> bool:
-        """Call it once for each frame."""
+        """Return whether to `check` this frame. Call it once for each frame."""
         self._frames += 1
-        return self._frames % CHECK_FRAMES == 2
+        return self._frames % CHECK_EVERY_FRAMES == 2
 
     def check(self, frame: Frame, objects: Iterable[tuple[float, float, float]], shift: complex) -> None:
-        """`objects` are x, y and radius of what lies on the belt. `shift` is how far the picture is from its home."""
+        """Learn the reference from this frame, or compare the frame with it.
+
+        `objects` are the x, y and radius of what lies on the belt. `shift` is how far a bump has moved the picture.
+        """
         image = frame.image
         if self._picture is not None and self._picture.itemsize != image.itemsize:
             bits = f"{8 * self._picture.itemsize} bits a channel, but the frames have {8 * image.itemsize}"
@@ -94,24 +103,26 @@ class LightingMonitor:
             self._learn(cells)
         elif drift := _compare(cells, self._reference, frame.white_level):
             self.drift = drift
-            self._judge(drift)
+            self._update_alarm(drift)
 
     def _learn(self, cells: np.ndarray) -> None:
-        """Each cell's median over the samples in which nothing lay on it."""
-        if len(self._samples) * self._settings.learn_frames <= MOST_SAMPLES * self._frames:
+        """Collect frames, and then take as the reference each cell's median over those in which nothing lay on it."""
+        if len(self._samples) * self._settings.learn_frames <= MAX_REFERENCE_FRAMES * self._frames:
             self._samples.append(cells)
         if self._frames >= self._settings.learn_frames:
             ordered = np.sort(self._samples, axis=0)  # NaN goes last
             middle = np.isfinite(ordered).sum(axis=0, keepdims=True) // 2
-            self._reference, self._samples = np.take_along_axis(ordered, middle, axis=0)[0], []
+            self._reference = np.take_along_axis(ordered, middle, axis=0)[0]
+            self._samples = []
 
-    def _judge(self, drift: Drift) -> None:
+    def _update_alarm(self, drift: Drift) -> None:
+        """Raise or end the alarm, once the drift has been past the limit for `hold_frames`."""
         limit = self._settings.max_drift_percent
-        contrary = drift.distance_percent < CLEAR_SHARE * limit if self.alarm else drift.distance_percent > limit
-        self._frames_against_alarm = self._frames_against_alarm + CHECK_FRAMES if contrary else 0
-        if self._frames_against_alarm <= self._settings.hold_frames:
+        is_past_limit = drift.distance_percent < CLEAR_SHARE * limit if self.alarm else drift.distance_percent > limit
+        self._frames_past_limit = self._frames_past_limit + CHECK_EVERY_FRAMES if is_past_limit else 0
+        if self._frames_past_limit <= self._settings.hold_frames:
             return
-        self._frames_against_alarm = 0
+        self._frames_past_limit = 0
         if self.alarm:
             self.alarm = None
             message = f"The lighting is back within {math.ceil(drift.distance_percent)} % of its reference."
@@ -124,16 +135,20 @@ class LightingMonitor:
             self._notices.append(Notice("lighting drifted", self.alarm))
 
 
-def _cells(image: np.ndarray) -> np.ndarray:
-    """In the image's own levels, so that a reference stays valid if the stream proves deeper than it looked."""
-    size = (SAMPLES * CELLS[0], SAMPLES * CELLS[1])
+def _cell_levels(image: np.ndarray) -> np.ndarray:
+    """Return the mean grey of each cell.
+
+    Levels are not scaled, so a reference stays valid if the stream turns out to have more bits than it seemed to.
+    """
+    size = (SAMPLES_ACROSS_CELL * CELLS[0], SAMPLES_ACROSS_CELL * CELLS[1])
     samples = cv2.resize(in_native_order(image), size, interpolation=cv2.INTER_NEAREST)
     return cv2.resize(grey_levels(samples, white_level=255), CELLS, interpolation=cv2.INTER_AREA)
 
 
 def _background_cells(image: np.ndarray, objects: Iterable[tuple[float, float, float]], shift: complex) -> np.ndarray:
-    """Each cell at its home, and NaN where it is covered or out of view."""
-    cells, across, down = _cells(image), CELLS[0] / image.shape[1], CELLS[1] / image.shape[0]
+    """Return the cells' levels with the shift undone, and NaN where a cell is covered or out of view."""
+    cells = _cell_levels(image)
+    across, down = CELLS[0] / image.shape[1], CELLS[1] / image.shape[0]
     covered = np.zeros(cells.shape, np.uint8)
     for x, y, radius in objects:
         axes = (math.ceil(COVER_RADII * radius * across), math.ceil(COVER_RADII * radius * down))
@@ -144,15 +159,16 @@ def _background_cells(image: np.ndarray, objects: Iterable[tuple[float, float, f
 
 
 def _compare(cells: np.ndarray, reference: np.ndarray, white_level: int) -> Drift | None:
-    """Both histograms are of the same cells, so it does not matter which or how many are covered."""
+    """Compare histograms of only the cells that are bare in both, so it does not matter how many are covered."""
     shared = np.isfinite(cells + reference)
-    if shared.sum() < LEAST_CELLS:
+    if shared.sum() < MIN_SHARED_CELLS:
         return None
-    now, then, least_level = cells[shared], reference[shared], LEAST_LEVEL * white_level / 255
-    gains = np.log((now + least_level) / (then + least_level))
-    bare = np.abs(gains - np.sort(gains)[len(gains) // 2]) < math.log(UNLIKE)
-    scale = USUAL_LEVEL / max(float(then[bare].mean()), least_level)
+    now, then = cells[shared], reference[shared]
+    min_level = MIN_LEVEL * white_level / 255
+    gains = np.log((now + min_level) / (then + min_level))
+    bare = np.abs(gains - np.sort(gains)[len(gains) // 2]) < math.log(MAX_GAIN_RATIO)
+    scale = SCALED_MEAN_LEVEL / max(float(then[bare].mean()), min_level)
     histograms = [histogram(scale * levels[bare][None]) for levels in (now, then)]
     new, old = map(histogram_features, histograms)
     changes = histogram_distance(*histograms), new.mean - old.mean, new.variance**0.5 - old.variance**0.5
-    return Drift(*(100 * change / USUAL_LEVEL for change in changes))
+    return Drift(*(100 * change / SCALED_MEAN_LEVEL for change in changes))

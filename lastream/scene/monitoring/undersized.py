@@ -1,4 +1,4 @@
-"""Says so when round objects travel by that are a little smaller than the detector is told to look for."""
+"""Warns when round objects travel by that are a little smaller than the detector's minimum radius."""
 
 import math
 
@@ -9,27 +9,29 @@ from lastream.tracking.counter import ALARM_FRAMES, FAULT
 from lastream.values.notices import NoticeBoard
 from lastream.values.part import PartInView
 
-CELL_PX = 4
-PLACES_TO_WARN = 12  # holes in the machine stay in their places, and parts reach ever new ones
-RADIUS_SHARE = 0.8  # of theirs, for the setting that is advised
+CELL_PX = 4  # circles in the same or adjacent cells of this size are at the same place
+PLACES_TO_WARN = 12  # holes in the machine stay where they are, while parts keep reaching new places
+ADVISED_RADIUS_SHARE = 0.8  # of the objects' radius, for the minimum that the warning advises
 
 
 class UndersizedWatch:
     """Watches only until a part is counted, since small circles beside counted parts are their holes or crumbs."""
 
     def __init__(self, board: NoticeBoard) -> None:
-        self._board, self._frames = board, 0
+        self._board = board
+        self._frames = 0
         self._places: set[tuple[int, int]] = set()
         self._radii: list[float] = []
 
     def check(self, undersized: np.ndarray) -> None:
-        """`undersized` has rows of x, y and radius."""
+        """Take in one frame. `undersized` has rows of x, y and radius."""
         self._frames += 1
         for x, y, radius in undersized.tolist():
             column, row = int(x // CELL_PX), int(y // CELL_PX)
             if self._places.isdisjoint((column + i, row + j) for i in (-1, 0, 1) for j in (-1, 0, 1)):
                 self._places.add((column, row))
-                self._radii += [radius] * (self._frames > 1)
+                if self._frames > 1:  # the first frame only shows which places are taken already
+                    self._radii.append(radius)
         if len(self._radii) >= PLACES_TO_WARN:
             self._board.warn("parts too small", _advice(self._radii, "pass"), FAULT, ALARM_FRAMES)
             self._places.clear()
@@ -38,7 +40,7 @@ class UndersizedWatch:
 
 
 def check_picture(undersized: np.ndarray, parts: list[PartInView], board: NoticeBoard) -> None:
-    """As `UndersizedWatch`, for a picture on its own. They must outnumber its parts, and lie on none."""
+    """Give the same warning for a single picture, if the small circles that lie on no part outnumber the parts."""
     loose = [
         radius
         for x, y, radius in undersized.tolist()
@@ -52,6 +54,6 @@ def _advice(radii: list[float], verb: str) -> str:
     radius = float(np.median(radii))
     return (
         f"Round objects with a radius of {radius:.1f} px {verb}, which is too small to be counted. If they are "
-        f"the parts, set detector.min_radius_px to {max(math.floor(RADIUS_SHARE * radius), LEAST_RADIUS)}, "
+        f"the parts, set detector.min_radius_px to {max(math.floor(ADVISED_RADIUS_SHARE * radius), LEAST_RADIUS)}, "
         "or move the camera closer."
     )

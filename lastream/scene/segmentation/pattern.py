@@ -31,7 +31,7 @@ from lastream.kernels.simd import (
     where,
 )
 from lastream.scene.segmentation.grid import NEUTRAL, square
-from lastream.scene.segmentation.repeats import SETTLING, Repeats, Step
+from lastream.scene.segmentation.repeats import REFINING_FIT, Repeats, Step
 from lastream.scene.segmentation.rims import LEAST_CONTRAST
 
 BLOCK = 4  # the cells in a square of this side share their steps
@@ -285,9 +285,9 @@ class BeltPattern:
         self.half_width_cells = min(round(float(np.percentile(inside[inside > 0], 98))), widest_cells // 2)
         self._side = 2 * self.half_width_cells + 3  # whatever is thicker than this is no mark
         # In a row of close marks the nearest copies are passed over, or an object would be its own copy.
-        self._stride = 1 if len(steps) > 1 else math.ceil(widest_cells / 2 / abs(steps[0].usual))
+        self._stride = 1 if len(steps) > 1 else math.ceil(widest_cells / 2 / abs(steps[0].at_middle))
         # A rail that runs beside a row of marks repeats too, but it does not alternate.
-        self._line = _line(steps[0].usual) if len(steps) == 1 and abs(steps[0].usual) > self._side / 2 else None
+        self._line = _line(steps[0].at_middle) if len(steps) == 1 and abs(steps[0].at_middle) > self._side / 2 else None
         self._find_copies()
 
     def erase(self, planes: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -327,7 +327,7 @@ class BeltPattern:
         planes[0, covered > 0] = level = round(self._marks.level)
         if marks := Marks.of(planes, covered, self._side, level):
             repeats = Repeats(marks.picture.clip(_SHADOW_SHARE), cv2.erode(marks.visible.view(np.uint8), square(3)))
-            steps = repeats.shortest([repeats.fit(step, SETTLING) for step in self.steps])
+            steps = repeats.shortest([repeats.fit(step, REFINING_FIT) for step in self.steps])
             if all(map(repeats.holds, steps)):
                 self.steps, self._marks = steps, self._marks._replace(level=marks.level)
                 self._find_copies()

@@ -21,13 +21,13 @@ _SEARCH_SIDE_PX = 1024  # the same for a whole picture
 _SLACK_PX = 5  # by which a rough outline may be wrong
 _SLACK = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * _SLACK_PX + 1,) * 2)
 _SMOOTHING_PX = 0.7  # rounds off the pixels' steps, which would lengthen a slanting edge
-_LEAST_HOLE = 0.005  # of the area; a smaller one is a glint
-_LEAST_PIXELS = 12
+_MIN_HOLE_SHARE = 0.005  # of the object's area; a smaller hole is a glint
+_MIN_PIXELS = 12  # in an object, a hole or a sample of the background
 _NOISE_FACTOR = 3  # the level of an edge must be this many times the background's median difference
 
 
 class Silhouette(NamedTuple):
-    """Polygons are float32, (n, 2), in pixels of the image."""
+    """An object's outline and holes. Polygons are float32, (n, 2), in pixels of the image."""
 
     outline: np.ndarray
     holes: Sequence[np.ndarray]
@@ -46,9 +46,9 @@ class Segmented(NamedTuple):
 def isolate(
     image: np.ndarray, rough: np.ndarray, others: Sequence[np.ndarray] = (), joined: bool = False, white_level: int = 0
 ) -> Silhouette | None:
-    """The object within a rough outline, or None if nothing there stands out. `others` are its neighbours' outlines.
+    """Return the object within a rough outline, or None if nothing there stands out.
 
-    With `joined`, it is not cut from the neighbours that it touches.
+    `others` are its neighbours' outlines. With `joined`, it is not cut from the neighbours that it touches.
     """
     extent = np.vstack([rough, *others]) if joined else rough
     low, high = extent.min(axis=0), extent.max(axis=0)
@@ -56,35 +56,42 @@ def isolate(
     crop = _crop(image, low - margin, high + margin, MAX_SIDE_PX, white_level or white_level_of(image))
     if crop is None:
         return None
-    own, foreign = _filled(crop, [rough]), _filled(crop, others)
-    near, foreign = cv2.dilate(own, _SLACK), cv2.dilate(foreign, _SLACK) if others else foreign
+    own = _filled(crop, [rough])
+    near = cv2.dilate(own, _SLACK)
+    foreign = _filled(crop, others)
+    if others:
+        foreign = cv2.dilate(foreign, _SLACK)
     background = (near == 0) & (foreign == 0)
-    if background.sum() < _LEAST_PIXELS:  # the picture is cropped close to the object
+    if background.sum() < _MIN_PIXELS:  # the picture is cropped close to the object
         background = border_mask(background.shape)
-    if (foreground := segment(crop.pixels, background, near > 0)) is None:
+    foreground = segment(crop.pixels, background, near > 0)
+    if foreground is None:
         return None
     solid = _main_piece(foreground.difference > foreground.edge_level, own)
-    free = (joined or not (solid & (foreign > near)).any()) and not solid[border_mask(solid.shape)].any()
+    runs_into_neighbour = not joined and (solid & (foreign > near)).any()
+    free = not (runs_into_neighbour or solid[border_mask(solid.shape)].any())
     if not free:
         unlisted = (solid & (near == 0)).view(np.uint8)  # such as a neighbour that is only now coming into view
         foreign = np.maximum(foreign, cv2.dilate(unlisted, _SLACK, iterations=2))
         solid = _main_piece(solid & (near > 0) & (own >= foreign), own)
-    if solid.sum() < _LEAST_PIXELS:
+    if solid.sum() < _MIN_PIXELS:
         return None
-    outline, *holes = (_onto_edge(border, foreground) * crop.shrink + _origin(crop) for border in _borders(solid))
+    outline, *holes = (_subpixel_edge(border, foreground) * crop.shrink + _origin(crop) for border in _borders(solid))
     means = cv2.mean(crop.pixels, solid.view(np.uint8))[: crop.pixels.shape[2]]
     level = means[0] if len(means) == 1 else float(np.dot(means, (0.114, 0.587, 0.299)))
     return Silhouette(outline, holes, level, free)
 
 
 def rough_outlines(image: np.ndarray, white_level: int = 0) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The objects in a picture, largest first: those that lie wholly in it, and those that its border cuts."""
+    """Return the outlines in a picture, largest first: those that lie wholly in it, and those that its border cuts."""
     check_image(image)
     size = np.array(image.shape[1::-1])
-    if (crop := _crop(image, np.zeros(2), size, _SEARCH_SIDE_PX, white_level or white_level_of(image))) is None:
+    crop = _crop(image, np.zeros(2), size, _SEARCH_SIDE_PX, white_level or white_level_of(image))
+    if crop is None:
         return [], []
     border = border_mask(crop.pixels.shape[:2])
-    if (foreground := segment(crop.pixels, border)) is None:
+    foreground = segment(crop.pixels, border)
+    if foreground is None:
         return [], []
     solid = foreground.difference > foreground.edge_level
     contours = cv2.findContours(solid.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
@@ -92,15 +99,19 @@ def rough_outlines(image: np.ndarray, white_level: int = 0) -> tuple[list[np.nda
     cut: list[np.ndarray] = []
     for contour in sorted(contours, key=cv2.contourArea, reverse=True):
         points = contour.reshape(-1, 2).astype(int)
-        if cv2.contourArea(contour) >= 2 * _LEAST_PIXELS:
-            (cut if border[points[:, 1], points[:, 0]].any() else whole).append(points * crop.shrink + _origin(crop))
+        if cv2.contourArea(contour) >= 2 * _MIN_PIXELS:
+            outline = points * crop.shrink + _origin(crop)
+            if border[points[:, 1], points[:, 0]].any():
+                cut.append(outline)
+            else:
+                whole.append(outline)
     return whole, cut
 
 
 def segment(
     pixels: np.ndarray, background: np.ndarray, region: np.ndarray | None = None, smoothing_px: float = _SMOOTHING_PX
 ) -> Segmented | None:
-    """None if nothing stands out from the background's own noise.
+    """Separate the foreground from the background. Returns None if nothing stands out from the background's noise.
 
     Args:
         pixels: Float32, (rows, columns, channels), in levels of 255.
@@ -111,7 +122,8 @@ def segment(
     difference = _difference_image(pixels, background, smoothing_px)
     region = np.ones_like(background) if region is None else region
     values = difference[region]
-    if not len(values) or (top := float(values.max())) < 1e-2:
+    top = float(values.max(initial=0))
+    if top < 1e-2:
         return None
     threshold = cv2.threshold((values * (255 / top)).astype(np.uint8), 0, 255, cv2.THRESH_OTSU)[0] * top / 255
     mask = (difference > threshold) & region
@@ -125,14 +137,14 @@ def segment(
 
 
 def border_mask(shape: tuple[int, ...]) -> np.ndarray:
-    """True on the outermost rows and columns."""
+    """Return a mask that is true on the outermost rows and columns."""
     mask = np.ones(shape, bool)
     mask[1:-1, 1:-1] = False
     return mask
 
 
 def _crop(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int, white_level: int) -> Crop | None:
-    """The pixels between two corners, as `segment` takes them. None if there are too few."""
+    """Return the pixels between two corners, as `segment` takes them, or None if there are too few."""
     left, top = (max(math.floor(value), 0) for value in low)
     right, bottom = (max(math.ceil(value) + 1, 0) for value in high)
     crop = Crop.of(image, np.s_[top:bottom, left:right])
@@ -143,12 +155,12 @@ def _crop(image: np.ndarray, low: np.ndarray, high: np.ndarray, max_side: int, w
 
 
 def _origin(crop: Crop) -> np.ndarray:
-    """As a float32 point, so that polygons stay float32."""
+    """Return the crop's origin as a float32 point, so that polygons stay float32."""
     return np.array([crop.origin.real, crop.origin.imag], np.float32)
 
 
 def _filled(crop: Crop, polygons: Sequence[np.ndarray]) -> np.ndarray:
-    """A mask of the crop's pixels that lie within polygons of the image."""
+    """Return a mask of the crop's pixels that lie within polygons of the image."""
     mask = np.zeros(crop.pixels.shape[:2], np.uint8)
     for polygon in polygons:
         cv2.fillPoly(mask, [np.rint((polygon - _origin(crop)) / crop.shrink).astype(np.int32)], 1)
@@ -156,7 +168,7 @@ def _filled(crop: Crop, polygons: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _difference_image(pixels: np.ndarray, background: np.ndarray, smoothing_px: float) -> np.ndarray:
-    """Each pixel's distance in colour from a plane that is fitted to the background's pixels, less their outliers."""
+    """Return each pixel's distance in colour from a plane that is fitted to the background, without its outliers."""
     indices = np.flatnonzero(background)
     y, x = np.divmod(indices[:: len(indices) // 300 + 1], background.shape[1])
     samples = pixels[y, x]
@@ -173,7 +185,7 @@ def _difference_image(pixels: np.ndarray, background: np.ndarray, smoothing_px: 
 
 
 def _main_piece(solid: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """The connected piece of `solid` that overlaps `own` most."""
+    """Return the connected piece of `solid` that overlaps `own` most."""
     count, labels = cv2.connectedComponents(solid.view(np.uint8))
     if count == 2 and own[solid].any():
         return solid
@@ -182,14 +194,14 @@ def _main_piece(solid: np.ndarray, own: np.ndarray) -> np.ndarray:
 
 
 def _borders(solid: np.ndarray) -> list[np.ndarray]:
-    """The outer border, then that of each hole."""
+    """Return the outer border, and then that of each hole."""
     borders = cv2.findContours(solid.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
     outer, *holes = sorted(borders, key=cv2.contourArea, reverse=True)
-    least = max(_LEAST_HOLE * cv2.contourArea(outer), _LEAST_PIXELS)
+    least = max(_MIN_HOLE_SHARE * cv2.contourArea(outer), _MIN_PIXELS)
     return [outer, *(hole for hole in holes if cv2.contourArea(hole) >= least)]
 
 
-def _onto_edge(border: np.ndarray, foreground: Segmented) -> np.ndarray:
+def _subpixel_edge(border: np.ndarray, foreground: Segmented) -> np.ndarray:
     """Move each border pixel down the slope of the difference image, to where that has the edge's level."""
     difference, _, level = foreground
     points = border.reshape(-1, 2).astype(np.float32)

@@ -214,7 +214,7 @@ class _Evidence:
         self._shown = ((self._states == EXPECTED | EXACT | SHOWN | ERASED) > self._covered).view(np.uint8)
         self._points = np.argwhere(self._shown)[:, ::-1].astype(np.int32)
         boxes = cv2.connectedComponentsWithStats(self._shown)[2][1:]
-        self._count, self._step = len(boxes), pattern.steps[0].usual
+        self._count, self._step = len(boxes), pattern.steps[0].at_middle
         self._length = float(np.median(np.repeat(boxes[:, 2:4].max(axis=1), boxes[:, 4]))) if len(boxes) else 0.0
         self._widest = WIDEST_MARK * scene.part_px / scene.grid.cell_px + 1
 

@@ -24,12 +24,14 @@ class Plant:
     def __init__(self, frames=120, angle_deg=0.0, floor=130, machinery=True, **belt):
         parts = {"min_diameter_px": 40, "max_diameter_px": 40, "parts_in_view": 6, "mixed_metals": False}
         size = {"width_px": 720, "height_px": BELT_PX, "frames": frames, "end_empty": True, "speed_px_per_frame": 12}
-        self.belt, self.frames = Belt(BeltSettings(**size | parts | {"start_fill": 0.3} | belt)), frames
-        self._turn, self._machinery = cmath.rect(1, math.radians(angle_deg)), machinery
+        self.belt = Belt(BeltSettings(**size | parts | {"start_fill": 0.3} | belt))
+        self.frames = frames
+        self._turn = cmath.rect(1, math.radians(angle_deg))
+        self._machinery = machinery
         self._floor = floor
 
     def picture(self, index, shift=0j, gain=1.0, covered=False, stray=False):
-        """`stray` adds a washer that slides along beside the belt."""
+        """Render a frame. `covered` hides the fiducial, and `stray` adds a washer that slides along beside the belt."""
         world = np.full((720, 720), self._floor, np.uint8)
         top = (720 - BELT_PX) // 2
         world[top - 12 : top + BELT_PX + 12] = 170
@@ -38,7 +40,8 @@ class Plant:
             cv2.circle(world, (150 + 6 * index, top + BELT_PX + 40), 20, 240, -1, cv2.LINE_AA)
         if self._machinery:
             _add_machinery(world[200:, 120:], covered)
-        turn, origin = self._turn, MIDDLE + shift - self._turn * (359.5 + 359.5j)
+        turn = self._turn
+        origin = MIDDLE + shift - turn * (359.5 + 359.5j)
         matrix = np.array([[turn.real, -turn.imag, origin.real], [turn.imag, turn.real, origin.imag]])
         image = cv2.GaussianBlur(cv2.warpAffine(world, matrix, (WIDTH, HEIGHT)), (0, 0), 0.6)
         noise = np.random.default_rng(index).standard_normal(image.shape, np.float32)
@@ -63,7 +66,7 @@ def _add_machinery(view, covered):
 
 
 def run(images, **sections):
-    """Every frame's result, all records, and the notices with their frames."""
+    """Return every frame's result, all records, and the notices with their frames."""
     steps = Pipeline(sections)
     results = [steps.step(Frame(image, index, index / 60)) for index, image in enumerate(images)]
     records = [record for result in results for record in result.parts] + steps.finish()

@@ -1,3 +1,5 @@
+"""Finding the belt's edges, and ignoring what lies beyond them."""
+
 import math
 
 import cv2
@@ -72,7 +74,8 @@ def test_what_lies_beside_a_slanted_belt_is_not_counted(recipe):
 def test_without_edges_it_says_so_once_and_counts_everything():
     scene = belt(frames=90, end_empty=True)
     _, records, notices = run(map(scene.render, range(90)), belt=FIND)
-    assert (kinds(notices), len(records)) == (["belt not found"], len(scene.parts))
+    assert kinds(notices) == ["belt not found"]
+    assert len(records) == len(scene.parts)
 
 
 def test_a_camera_that_starts_dark_finds_the_belt_later():
@@ -92,7 +95,7 @@ def test_lines_across_the_travel_are_given_up():
     assert [record.crossed for record in records] == [True] * len(scene.parts)
 
 
-def test_a_still_is_held_to_its_belt():
+def test_in_a_still_only_the_parts_on_the_belt_count():
     image = Plant(angle_deg=10).picture(20, stray=True)
     every, on_belt = (Pipeline(parse_config(keys, "test")).inspect(image) for keys in ({}, {"belt": FIND}))
     inside = [r for r in every.parts if on_belt.scene.belt.holds(complex(r.x_px, r.y_px))]

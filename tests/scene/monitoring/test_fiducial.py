@@ -1,3 +1,5 @@
+"""The fiducial monitor: the line and the region follow a camera that is bumped."""
+
 import math
 
 import numpy as np
@@ -25,7 +27,8 @@ def assert_one_each(records, plant, judged):
 @pytest.mark.parametrize("bump", BUMPS)
 @pytest.mark.parametrize("sections", [{"part": RECIPE}, {"belt": {"find": True}}], ids=["judging", "counting"])
 def test_through_a_bump_each_part_has_one_record(bump, sections):
-    plant, shift = Plant(), BUMPS[bump]
+    plant = Plant()
+    shift = BUMPS[bump]
     images = (plant.picture(index, shift(index)) for index in range(plant.frames))
     results, records, notices = run(images, fiducial=plant.fiducial(), counting=COUNTING, **sections)
     assert_one_each(records, plant, "part" in sections)
@@ -35,8 +38,9 @@ def test_through_a_bump_each_part_has_one_record(bump, sections):
 
 
 @pytest.mark.parametrize("left", [20, 0])
-def test_the_region_moves_in_the_frame_of_the_bump_and_the_shift_is_told_once(left):
-    plant, region = Plant(), {"x_px": left, "y_px": 70, "width_px": 400, "height_px": 180}
+def test_the_region_moves_in_the_frame_of_the_bump_and_the_shift_is_reported_once(left):
+    plant = Plant()
+    region = {"x_px": left, "y_px": 70, "width_px": 400, "height_px": 180}
     images = (plant.picture(index, (-12 + 25j) * (index >= 40)) for index in range(plant.frames))
     results, records, notices = run(images, fiducial=plant.fiducial(), counting={"region": region}, part=RECIPE)
     assert_one_each(records, plant, True)
@@ -56,7 +60,7 @@ def test_a_bump_that_is_not_seen_at_once_is_followed_later(shift, covered):
     assert results[-1].scene.fiducial.shift == pytest.approx(shift, abs=0.2)
 
 
-def test_a_bump_between_runs_is_known_from_the_marks_home():
+def test_a_bump_between_runs_is_found_from_the_fiducials_stored_position():
     plant = Plant()
     fiducial = plant.fiducial(at_px=[at - 0.5 for at in MARK_AT])
     results = run((plant.picture(index, 25 + 6j) for index in range(4)), fiducial=fiducial, counting=COUNTING)[0]

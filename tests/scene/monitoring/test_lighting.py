@@ -1,3 +1,5 @@
+"""The lighting monitor: it measures drift whatever lies on the belt, and raises an alarm only for one that lasts."""
+
 import cv2
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ def test_the_drift_is_the_change_of_light_whatever_lies_on_the_belt(gain, bits):
 
 
 @pytest.mark.parametrize("gain", [0.75, 1.25])
-def test_an_alarm_for_a_drift_but_not_for_a_flicker_and_its_end(gain):
+def test_a_lasting_drift_raises_an_alarm_until_it_ends_and_a_flicker_does_not(gain):
     plant = Plant()
     images = (plant.picture(i, gain=gain if 24 <= i < 30 or 45 <= i < 80 else 1) for i in range(105))
     results, _, notices = run(images, lighting=QUICK)
@@ -33,7 +35,8 @@ def test_no_alarm_between_an_empty_belt_and_a_packed_one(order):
     scene = belt(layout="touching", parts_in_view=40, start_fill=0, bad_share=0.3, speed_px_per_frame=6, colour=True)
     results, _, notices = run(map(scene.render, range(100)[::order]), lighting=QUICK | {"max_drift_percent": 5})
     assert max(len(result.in_view) for result in results) > 12
-    assert (notices, abs(results[-1].scene.drift_percent) < 5) == ([], True)
+    assert notices == []
+    assert abs(results[-1].scene.drift_percent) < 5
 
 
 def test_a_reference_picture_shows_light_that_was_wrong_from_the_start(tmp_path):

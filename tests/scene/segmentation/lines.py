@@ -16,6 +16,8 @@ REACH = 100  # of any shape from its centre
 
 
 def bar(length, width, turn=0.0):
+    """A rectangle. Like every shape here, it is a function that gives how deep a point lies inside it."""
+
     def depth(dx, dy):
         along = (dx + 1j * dy) * np.exp(-1j * turn)
         return np.minimum(length / 2 - abs(along.real), width / 2 - abs(along.imag))
@@ -40,11 +42,11 @@ class Thing(NamedTuple):
     x: int  # in the first frame
     y: int
     level: float = 200
-    rides: bool = True
+    rides: bool = True  # on the belt; otherwise it is fixed to the machine
 
 
 def pictures(things, travels, belt=70, grain=4.0, shadow=None, rails=False):
-    """One for each distance that the belt has gone. `shadow` is the offset of the things' hard shadows."""
+    """Yield a picture for each distance that the belt has gone. `shadow` is the offset of the things' hard shadows."""
     texture = cv2.GaussianBlur(np.random.default_rng(1).normal(size=(HEIGHT, WIDTH)), (0, 0), 1.5)
     ground = belt + grain * texture / texture.std()
     covers = [paint(canvas(0, (2 * REACH, 2 * REACH)), REACH, REACH, thing.shape, 1) for thing in things]
@@ -56,8 +58,9 @@ def pictures(things, travels, belt=70, grain=4.0, shadow=None, rails=False):
             (thing.x + travel * thing.rides, thing.y, cover, thing.level)
             for thing, cover in zip(things, covers, strict=True)
         ]
-        for x, y, cover, _ in laid if shadow else ():
-            _lay(image, x + shadow[0], y + shadow[1], cover, 0.6 * belt)
+        if shadow:
+            for x, y, cover, _ in laid:
+                _lay(image, x + shadow[0], y + shadow[1], cover, 0.6 * belt)
         for each in laid:
             _lay(image, *each)
         yield expose(image, seed=index)
@@ -74,14 +77,14 @@ def pipeline(**sections):
 
 
 def run(images, **sections):
-    """Every frame's result, and all records."""
+    """Return every frame's result, and all records."""
     steps = pipeline(**sections)
     results = [steps.step(Frame(image, index, index / 60)) for index, image in enumerate(images)]
     return results, [record for result in results for record in result.parts] + steps.finish()
 
 
 def one_each(records, things, travels=(0,)):
-    """The records in the order of the things that ride. There must be exactly one for each."""
+    """Assert that each thing that rides the belt has exactly one record, and return those in the things' order."""
     riding = [thing for thing in things if thing.rides]
 
     def nearest(record):

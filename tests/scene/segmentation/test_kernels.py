@@ -14,15 +14,15 @@ from lastream.scene.segmentation.grid import Grid
 
 
 def poll(relief, copies, grain, row, column):
+    """Return the state and the fill level of one cell."""
     tones, levels, depths, covered = (plane.astype(int) for plane in relief)
-    nearby, tone, own = cv2.dilate(relief.depths, np.ones((3, 3))).astype(int), tones[row, column], levels[row, column]
+    nearby = cv2.dilate(relief.depths, np.ones((3, 3))).astype(int)
+    tone, own = tones[row, column], levels[row, column]
     places = [(row + dy, column + dx) for dx, dy in copies[row // pattern.BLOCK, column // pattern.BLOCK].tolist()]
     voters = [(i, j) for i, j in places if 0 <= i < len(tones) and 0 <= j < tones.shape[1] and not covered[i, j]][:8]
     least = {at: max(min(own, levels[at]) - tone, 2 * grain) for at in voters}
-    agreeing, needed = (
-        [at for at in voters if 2 * nearby[at] >= least[at]],
-        max(0.45 * len(voters), min(len(voters), 2), 1),
-    )
+    agreeing = [at for at in voters if 2 * nearby[at] >= least[at]]
+    needed = max(0.45 * len(voters), min(len(voters), 2), 1)
     if len(agreeing) < needed or (depths[row, column] < grain and not covered[row, column]):
         return 0, 0
     exact = sum(2 * depths[at] >= least[at] for at in agreeing) >= needed
@@ -32,11 +32,13 @@ def poll(relief, copies, grain, row, column):
 
 @pytest.mark.parametrize("count", [3, 24])
 def test_copies_are_polled_as_cell_by_cell(count):
-    rng, shape = np.random.default_rng(0), (21, 30)
+    rng = np.random.default_rng(0)
+    shape = (21, 30)
     levels, depths = rng.integers(100, 200, shape, np.uint8), rng.integers(0, 90, shape, np.uint8)
     depths[rng.random(shape) < 0.6] = 0
     relief = pattern.Relief(levels - depths, levels, depths, (rng.random(shape) < 0.2).view(np.uint8))
-    copies, found = rng.integers(-14, 15, (6, 8, count, 2), np.int16), np.zeros((2, *shape), np.uint8)
+    copies = rng.integers(-14, 15, (6, 8, count, 2), np.int16)
+    found = np.zeros((2, *shape), np.uint8)
     pattern.poll_copies(pattern._packed(relief), relief.tones, copies, 6, np.empty((8, 16), np.int16), *found)
     expected = np.array([poll(relief, copies, 6, *cell) for cell in np.ndindex(shape)])
     assert len(np.unique(expected[:, 0])) > 3
@@ -46,7 +48,8 @@ def test_copies_are_polled_as_cell_by_cell(count):
 @pytest.mark.parametrize("channels", [(), (3,), (4,)])
 def test_the_cells_from_the_pyramid_are_those_from_the_image(channels):
     coarse = np.random.default_rng(0).integers(0, 256, (18, 32, *channels), np.uint8)
-    image, grid = cv2.resize(coarse, (1283, 722)), Grid(1283, 722, None)
+    image = cv2.resize(coarse, (1283, 722))
+    grid = Grid(1283, 722, None)
     planes = PlaneMaker()(image)
     shared = grid.reduce(image, 255, PyramidMaker(planes.shape, 4)(planes))
     assert np.abs(shared.astype(int) - grid.reduce(image)).max() <= (4 if channels else 0)

@@ -23,7 +23,7 @@ from tests.scenes import disc, polygon, ring
 
 STEADY = range(0, 900, 18)
 GOOD = Thing(WASHER, 90, 70)
-ODD = {
+FOREIGN = {
     "half": [Thing(piece(0), 200, 190)],
     "sliver": [Thing(piece(13), 200, 190)],
     "bolt": [Thing(BOLT, 200, 190)],
@@ -39,6 +39,7 @@ ODD = {
 
 
 def upstream(things):
+    """Move the things that ride to before the view, so that they travel through it."""
     return [thing._replace(x=thing.x - 330) if thing.rides else thing for thing in things]
 
 
@@ -46,21 +47,21 @@ def still(things, **scene):
     return pipeline().inspect(next(pictures(things, [0], **scene)))
 
 
-@pytest.mark.parametrize("name", ODD)
-def test_an_odd_thing_gets_one_verdict_at_the_line(name):
-    things = upstream([GOOD, *ODD[name]])
+@pytest.mark.parametrize("name", FOREIGN)
+def test_a_foreign_object_gets_one_verdict_at_the_line(name):
+    things = upstream([GOOD, *FOREIGN[name]])
     records = one_each(run(pictures(things, STEADY))[1], things, STEADY)
     assert all(record.crossed for record in records)
     assert passed(records)[:2] == [True, False]
 
 
-@pytest.mark.parametrize("name", ODD)
-def test_an_odd_thing_gets_one_verdict_in_a_still(name):
-    things = [GOOD, *ODD[name]]
+@pytest.mark.parametrize("name", FOREIGN)
+def test_a_foreign_object_gets_one_verdict_in_a_still(name):
+    things = [GOOD, *FOREIGN[name]]
     assert passed(one_each(still(things).parts, things))[:2] == [True, False]
 
 
-def test_a_part_that_fills_most_of_a_still_is_one_thing():
+def test_a_part_that_fills_most_of_a_still_is_one_object():
     image = cv2.GaussianBlur(cv2.circle(np.full((300, 300), 60, np.uint8), (150, 150), 140, 200, -1), (0, 0), 1)
     assert [round(record.outer_diameter_px, -1) for record in pipeline().inspect(image).parts] == [280]
 
@@ -72,7 +73,7 @@ def test_small_washers_that_touch_a_bolt_stay_apart_from_it():
 
 @pytest.mark.parametrize(("belt", "level"), [(110, 220), (200, 40)])
 @pytest.mark.parametrize("shadow", [(5, 4), (-11, 7)])
-def test_hard_shadows_are_not_things(belt, level, shadow):
+def test_hard_shadows_are_not_objects(belt, level, shadow):
     things = [Thing(WASHER, 90, 70, level), Thing(BOLT, 200, 190, level), Thing(WASHER, 80, 230, level)]
     one_each(still(things, belt=belt, shadow=shadow).parts, things)
     things = upstream(things)
@@ -112,7 +113,7 @@ def test_a_belt_edge_that_wanders_gets_no_record():
 
 
 @pytest.mark.parametrize("stop_at", [0, 6])
-def test_things_on_a_stopped_belt_do_not_fade(stop_at):
+def test_objects_on_a_stopped_belt_are_not_learned_as_background(stop_at):
     things = [Thing(BOLT, 60, 190, 120), Thing(piece(0), 70, 70), Thing(nut, 50, 270)]
     travels = [*STEADY[:stop_at], *[STEADY[stop_at]] * 200, *STEADY[stop_at:30]]
     results, records = run(pictures(things, travels))
@@ -143,12 +144,12 @@ def test_the_least_size_and_contrast_can_be_set():
 
 
 def test_without_a_recipe_only_circles_are_parts():
-    assert len(pipeline(part=None).inspect(next(pictures([GOOD, *ODD["bolt"]], [0]))).parts) == 1
+    assert len(pipeline(part=None).inspect(next(pictures([GOOD, *FOREIGN["bolt"]], [0]))).parts) == 1
 
 
 @pytest.mark.parametrize("kind", ["colour", "12 bit", "read-only"])
 def test_other_images_give_the_same_things_and_compile_nothing(kind):
-    things = [GOOD, *ODD["bolt"], Thing(piece(0), 350, 100)]
+    things = [GOOD, *FOREIGN["bolt"], Thing(piece(0), 350, 100)]
     grey = next(pictures(things, [0]))
     pipeline().step(Frame(grey, 0, 0.0))
     image = {"colour": cv2.merge([grey] * 3), "12 bit": grey.astype(np.uint16) << 4, "read-only": grey}[kind]

@@ -31,11 +31,10 @@ def tilted(tilt_deg, **more):
 
 
 def test_a_view_section_counts_ovals_in_a_region():
-    things, travels = [Thing(oval(40, 22, -0.2), -60 - 130 * n, 120 + 40 * n) for n in range(3)], range(0, 900, 18)
-    view, region = (
-        {"oval_ratio": 0.55, "oval_angle_deg": -11.5},
-        {"x_px": 40, "y_px": 60, "width_px": 400, "height_px": 200},
-    )
+    things = [Thing(oval(40, 22, -0.2), -60 - 130 * n, 120 + 40 * n) for n in range(3)]
+    travels = range(0, 900, 18)
+    view = {"oval_ratio": 0.55, "oval_angle_deg": -11.5}
+    region = {"x_px": 40, "y_px": 60, "width_px": 400, "height_px": 200}
     results, records = run(pictures(things, travels), part=None, view=view, counting={"region": region})
     for thing, record in zip(things, one_each(records, things, travels), strict=True):
         assert record.crossed
@@ -62,9 +61,9 @@ def test_a_slight_tilt_is_not_warped():
 
 def test_an_oval_is_a_circle_on_the_belt():
     calibration = Calibration.from_model(tilted(30)[1])
-    stretch = Rectification.from_plane(WINDOW, calibration.to_mm)
-    (circle,) = stretch.circles_to_image([Circle(200, 120, 30)])
-    outline = stretch.oval(circle)
+    rectification = Rectification.from_plane(WINDOW, calibration.to_mm)
+    (circle,) = rectification.circles_to_image([Circle(200, 120, 30)])
+    outline = rectification.oval(circle)
     assert cv2.contourArea(outline) == pytest.approx(np.pi * circle.radius**2, rel=0.01)
     assert np.ptp(np.hypot(*(calibration.to_mm(outline) - calibration.to_mm(np.array([circle[:2]]))).T)) < 0.001
 

@@ -39,7 +39,7 @@ BELTS = {
 
 
 def owners(belt, records):
-    """The key of the object that each record is of, or None."""
+    """Return for each record the key of the simulated object that lies there, or None."""
     near = [[(math.dist((x, y), (r.x_px, r.y_px)), part.key) for part, x, y in belt.placed(r.frame)] for r in records]
     return [min(each)[1] if each and min(each)[0] < 40 else None for each in near]
 
@@ -57,7 +57,7 @@ def test_each_object_on_a_patterned_belt_gets_one_record(name):
 
 
 @pytest.mark.parametrize("name", BELTS)
-def test_each_object_in_a_still_of_one_gets_one_record(name):
+def test_each_object_in_a_still_of_a_patterned_belt_gets_one_record(name):
     belt = Belt(BeltSettings(**LINE | BELTS[name] | {"start_fill": 1, "end_empty": False}))
     found = owners(belt, Pipeline(JOB).inspect(belt.render(0)).parts)
     assert None not in found
@@ -66,10 +66,8 @@ def test_each_object_in_a_still_of_one_gets_one_record(name):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_oil_spots_get_no_record(seed):
-    sizes = {
-        "min_diameter_px": 100,
-        "max_diameter_px": 100,
-    }  # a round spot of the part's own size would be taken for one
+    # A round spot of the part's own size would be taken for a part, so the parts are larger.
+    sizes = {"min_diameter_px": 100, "max_diameter_px": 100}
     belt = Belt(BeltSettings(**LINE | sizes | {"oil_spots": 3, "parts_in_view": 3, "bad_share": 0, "seed": seed}))
     records = stream(belt, {"part": {"outer_diameter_px": {"min": 97, "max": 103}}})
     assert sorted(owners(belt, records), key=str) == sorted((part.key for part in belt.parts), key=str)
@@ -153,7 +151,8 @@ def test_rails_under_uneven_light_get_no_record():
 
 @pytest.mark.parametrize("oval", [12, -12, 9j, 6 - 8j])
 def test_an_oval_is_a_disc_of_its_own_shape(oval):
-    rim, grid = Circle(200.0, 150.0, 40.0, oval=complex(oval)), Grid(480, 320, None)
+    rim = Circle(200.0, 150.0, 40.0, oval=complex(oval))
+    grid = Grid(480, 320, None)
     image = cv2.fillPoly(np.full((320, 480), 60, np.uint8), [np.int32(rim.outline().round())], 200)
     painted = np.zeros(grid.shape, np.uint8)
     grid.paint(painted, grid.circles_in_cells([rim]), 1)
