@@ -8,7 +8,7 @@ import pytest
 
 import lastream
 from lastream.inspection.appearance.features import CHANNELS, COLUMNS, ROWS
-from lastream.inspection.appearance.memory import FILTER_METRIC, Memory
+from lastream.inspection.appearance.memory import FILTER_METRIC, MemoryBank
 from lastream.values.errors import ConfigError
 from lastream.values.geometry import Circle
 from tests.parts import spot
@@ -117,14 +117,14 @@ def test_the_pruned_search_finds_what_a_full_one_does(seed, channels):
     rng = np.random.default_rng(seed)
     parts = rng.standard_t(4, (7, ROWS, COLUMNS, channels)).astype(np.float32)
     metric = FILTER_METRIC._replace(noise=np.resize(FILTER_METRIC.noise, channels), weights=np.ones(channels))
-    memory = Memory.of(parts[1:], metric)
+    memory = MemoryBank.of(parts[1:], metric)
     ignored = rng.random((ROWS, COLUMNS)) < 0.2 * seed
     known = memory.cells.transpose(0, 1, 3, 2).reshape(ROWS, 1, -1, channels)
     cells = ((parts[0] - memory.mean) @ memory.whitening)[:, :, None]
     distances = (np.linalg.norm(cells - known, axis=3).min(axis=2) * ~ignored).ravel()
     order = np.argsort(-distances)
     areas = np.diff(np.minimum(np.cumsum((order // COLUMNS + 0.5) / ROWS), 4), prepend=0)
-    found = memory.departure(parts[0], ignored, distances[order[30]] + 1e-4)
+    found = memory.anomaly(parts[0], ignored, distances[order[30]] + 1e-4)
     assert found.distance == pytest.approx(areas @ distances[order] / 4, rel=1e-4)
     assert found.cells[:30].tolist() == order[:30].tolist()
 

@@ -8,13 +8,13 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
+from lastream.inspection.appearance.centring import PROFILE_RINGS
 from lastream.inspection.appearance.deep import DeepDescriber
 from lastream.inspection.appearance.describer import FILTERS, Describer
-from lastream.inspection.appearance.features import CHANNELS, PATTERN_SHAPE, ROWS
+from lastream.inspection.appearance.features import CHANNELS, HARMONICS, PATTERN_RINGS, ROWS, aligned
 from lastream.inspection.appearance.form import NO_EDGE, Form
-from lastream.inspection.appearance.memory import BLOCK, Memory
+from lastream.inspection.appearance.memory import BLOCK, MemoryBank
 from lastream.inspection.appearance.model import AppearanceModel
-from lastream.inspection.appearance.unwrap import PROFILE_RINGS
 from lastream.measurement.outline import RAYS
 from lastream.sources.images import beside_configuration
 from lastream.values.settings import Settings
@@ -25,7 +25,7 @@ _MAX_DEEP_BYTES = 30_000_000
 _REMEDY = "Restore it from a copy, or teach again"
 _ARRAYS = {  # the type and the shape of each
     "profile": ("<f4", (PROFILE_RINGS,)),
-    "spectrum": ("<c8", (PATTERN_SHAPE[0], PATTERN_SHAPE[1] // 2 + 1)),
+    "spectrum": ("<c8", (PATTERN_RINGS, 1 + HARMONICS)),  # a file has harmonic 0 too, which is always zero
     "tones": ("<f4", (ROWS,)),
     "colours": ("<f4", (-1, 3)),
     "colour_units": ("<f4", (3,)),
@@ -74,6 +74,7 @@ class AppearanceFile(Settings):
     @classmethod
     def of(cls, model: AppearanceModel) -> Self:
         values = model._asdict() | model.form._asdict() | model.memory._asdict()
+        values["spectrum"] = np.pad(model.spectrum, [(0, 0), (1, 0)])
         layout = _DEEP_ARRAYS if isinstance(model.form.describer, DeepDescriber) else _ARRAYS
         arrays = {name: base64.b64encode(values[name].astype(layout[name][0]).tobytes()).decode() for name in layout}
         limit = round(model.limit, 4)
@@ -110,13 +111,14 @@ class AppearanceFile(Settings):
     def model(self, weights: Path | None = None) -> AppearanceModel:
         """Decode the model. A deep look will read its network from the folder `weights`, or else from the model hub."""
         arrays = {name: self._array(name) for name in _ARRAYS}
+        arrays["spectrum"] = arrays["spectrum"][:, 1:].copy()
         if self.is_traced and not (len(arrays["shapes"]) and len(arrays["shape_limits"]) == 2):
             raise ValueError("it has no outlines")
         if len(arrays["usual_colours"]) not in (0, 2) or not (self.face or self.is_traced):
             raise ValueError("it does not say where a part ends, or what its colours are")
         form = Form(self.radius_px, arrays["profile"], self.white_level, *(getattr(self, key) for key in _FORM_KEYS))
         form = form._replace(usual_colours=arrays["usual_colours"], describer=self.describer(weights))
-        memory = Memory(arrays["whitening"], arrays["mean"], arrays["cells"], form.describer.metric.power)
+        memory = MemoryBank(arrays["whitening"], arrays["mean"], aligned(arrays["cells"]), form.describer.metric.power)
         own = {
             name: arrays[name] for name in ("spectrum", "tones", "colours", "colour_units", "shapes", "shape_limits")
         }

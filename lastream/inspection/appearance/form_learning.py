@@ -31,10 +31,9 @@ def learn_form(specimens: Sequence[Specimen], is_circle: bool, bore: float) -> F
     chosen = specimens[:: len(specimens) // _PROFILE_PARTS + 1]
     if not is_circle:
         form = _with_outline(form, chosen)
-    pictures, outlines, _ = zip(*(form.place(each) for each in chosen), strict=True)
-    poses = [picture.centred() for picture in pictures]
+    _, pictures, poses, outlines, _ = zip(*(form.place(each) for each in chosen), strict=True)
     first_profile = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
-    poses = [picture.scaled_to(pose, first_profile) for picture, pose in zip(pictures, poses, strict=True)]
+    poses = tuple(picture.scaled_to(pose, first_profile) for picture, pose in zip(pictures, poses, strict=True))
     profile = np.median([picture.profile(pose) for picture, pose in zip(pictures, poses, strict=True)], axis=0)
     reach = np.median([radii_about(pose, outline).max() for pose, outline in zip(poses, outlines, strict=True)])
     colours = [

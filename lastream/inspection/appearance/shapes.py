@@ -1,4 +1,4 @@
-"""Holds a part's outline to the taught ones, at any turn."""
+"""Compares a part's outline with the taught ones, at any rotation."""
 
 from typing import NamedTuple
 
@@ -7,20 +7,22 @@ import numpy as np
 from lastream.kernels.jit import float32, kernel
 from lastream.measurement.outline import RAYS
 
-MOST_SHAPES = 48
-_WORST_RAYS = 6  # an outline's distance is the mean over so many of its worst
-_USUAL_SHARE = 2 / 3  # of the rays lie within the distance that stands for the whole outline
-_TURNS = (np.arange(RAYS) + np.arange(RAYS)[:, None]) % RAYS  # the ray that each taught one meets, at each turn
-_TRIED = 8  # pairs of a taught outline and a turn, the best by least squares
+MAX_SHAPES = 48  # that a model keeps
+_WORST_RAYS = 6  # an outline's local distance is the mean over this many of its worst rays
+_OVERALL_QUANTILE = 2 / 3  # of the rays' distances, which is the outline's overall distance
+_TURNS = (np.arange(RAYS) + np.arange(RAYS)[:, None]) % RAYS  # the ray that each taught one meets, at each rotation
+_CANDIDATES = 8  # pairs of a taught outline and a rotation, the best by least squares, that are compared in full
 
 
 class Misfit(NamedTuple):
-    distances: np.ndarray  # in radii: at its worst place, as at a chip, and all round, as when its corners are worn
-    rays: np.ndarray  # how far each lies from the nearest taught outline
+    """How far an outline is from the nearest taught one, in radii."""
+
+    distances: np.ndarray  # at its worst place, as at a chip, and overall, as when its corners are worn
+    rays: np.ndarray  # on each ray
 
 
 def misfit(radii: np.ndarray, taught: np.ndarray) -> Misfit:
-    """`radii` has RAYS of them, with NaN for the unseen. `taught` has a row of those, all seen, for each good part."""
+    """Compare an outline's radii on RAYS rays, NaN where unseen, with the `taught` rows, which have no gaps."""
     is_seen = np.isfinite(radii)
     squares = taught @ np.where(is_seen, -2 * radii, 0)[_TURNS]
     if is_seen.all():
@@ -28,41 +30,39 @@ def misfit(radii: np.ndarray, taught: np.ndarray) -> Misfit:
     else:
         squares += taught**2 @ is_seen[_TURNS].astype(np.float32)
     squares = squares.ravel()
-    best = np.argpartition(squares, _TRIED)[:_TRIED]
-    errors = np.empty((_TRIED, RAYS), np.float32)
-    _measure(radii, taught, best, errors)
+    best = np.argpartition(squares, _CANDIDATES)[:_CANDIDATES]
+    errors = np.empty((_CANDIDATES, RAYS), np.float32)
+    _measure_errors(radii, taught, best, errors)
     distances = np.partition(errors, -_WORST_RAYS, axis=1)[:, -_WORST_RAYS:].mean(axis=1)
-    usual_ray = RAYS - 1 - int(np.count_nonzero(is_seen) * (1 - _USUAL_SHARE))
-    usual = np.partition(errors, usual_ray, axis=1)[:, usual_ray].min()
-    return Misfit(np.array([distances.min(), usual]), errors[distances.argmin()])
+    overall_rank = RAYS - 1 - int(np.count_nonzero(is_seen) * (1 - _OVERALL_QUANTILE))
+    overall = np.partition(errors, overall_rank, axis=1)[:, overall_rank].min()
+    return Misfit(np.array([distances.min(), overall]), errors[distances.argmin()])
 
 
-def completed(radii: np.ndarray) -> np.ndarray:
-    """With straight lines across what is unseen."""
+def with_gaps_filled(radii: np.ndarray) -> np.ndarray:
+    """Return an outline's radii, interpolated across the unseen rays."""
     seen = np.flatnonzero(np.isfinite(radii))
     return np.interp(np.arange(RAYS), seen, radii[seen], period=RAYS).astype(np.float32)
 
 
-def varied(shapes: np.ndarray) -> np.ndarray:
-    """As many as a model keeps, each the least like those before it."""
+def most_varied(shapes: np.ndarray) -> np.ndarray:
+    """Return as many outlines as a model keeps, each chosen as the least like those before it."""
     kept = [0]
     distances = np.full(len(shapes), np.inf)
-    while len(kept) < min(len(shapes), MOST_SHAPES):
+    while len(kept) < min(len(shapes), MAX_SHAPES):
         distances = np.minimum(distances, [misfit(shape, shapes[kept[-1:]]).distances[0] for shape in shapes])
         kept.append(int(distances.argmax()))
     return shapes[kept]
 
 
 @kernel
-def _measure(radii: np.ndarray, taught: np.ndarray, pairs: np.ndarray, errors: np.ndarray) -> None:
-    """A ray may fall to either side of a corner or a step, so it is held to its neighbours too."""
+def _measure_errors(radii: np.ndarray, taught: np.ndarray, pairs: np.ndarray, errors: np.ndarray) -> None:
+    """Fill `errors` for each candidate. A ray may fall to either side of a corner, so its neighbours may match too."""
     for n in range(len(pairs)):
-        shape, turn = taught[pairs[n] // RAYS], pairs[n] % RAYS
+        shape, turn = pairs[n] // RAYS, pairs[n] % RAYS
         for ray in range(RAYS):
-            before, own, after = (
-                shape[(ray - turn - 1) % RAYS],
-                shape[(ray - turn) % RAYS],
-                shape[(ray - turn + 1) % RAYS],
-            )
+            before = taught[shape, (ray - turn - 1) % RAYS]
+            own = taught[shape, (ray - turn) % RAYS]
+            after = taught[shape, (ray - turn + 1) % RAYS]
             error = max(min(before, own, after) - radii[ray], radii[ray] - max(before, own, after))
             errors[n, ray] = error if error > 0 else float32(0)  # also for NaN

@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastream.inspection.appearance.centring import PROFILE_RINGS
 from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
 from lastream.inspection.appearance.form import USUAL, Form, Specimen, Unwrapped, is_mostly_seen
 from lastream.inspection.appearance.form_learning import MAX_LIGHT_SLOPE, learn_form
 from lastream.inspection.appearance.groups import find_looks, group_pictures
-from lastream.inspection.appearance.memory import BLOCK, Memory, Metric
+from lastream.inspection.appearance.memory import BLOCK, MemoryBank, Metric
 from lastream.inspection.appearance.model import AppearanceModel, gain_of
-from lastream.inspection.appearance.shapes import completed, misfit, varied
-from lastream.inspection.appearance.unwrap import PROFILE_RINGS, REACH
+from lastream.inspection.appearance.shapes import misfit, most_varied, with_gaps_filled
+from lastream.inspection.appearance.unwrap import REACH
 from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
 
@@ -124,7 +125,7 @@ def extend(model: AppearanceModel, specimens: Sequence[Specimen]) -> AppearanceM
     memory = model.memory.extended(features, _ADDED_SCORE * model.limit)
     colours = np.vstack([model.colours, *(model.colour(part.look) for part in parts)])
     traced = (part.shape for part in parts if part.shape is not None and is_mostly_seen(part.shape))
-    shapes = np.vstack([model.shapes, *map(completed, traced)])
+    shapes = np.vstack([model.shapes, *map(with_gaps_filled, traced)])
     return model._replace(memory=memory, colours=colours, shapes=shapes, parts=model.parts + len(specimens))
 
 
@@ -143,12 +144,15 @@ class _Views(NamedTuple):
         wanted = min(_VIEWS_WANTED // len(np.unique(groups)), _MAX_VIEWS // len(specimens))
         turns = min(max(wanted, 1), form.describer.most_turns)
         rng = np.random.default_rng(0)
-        turned: list[list[Look]] = []
+        if turns == 1:
+            return cls(unwrapped, [[] for _ in specimens], parts, groups)
+        turned = []
         for specimen in specimens:
             phases = ((np.arange(1, turns) + rng.random()) * form.describer.turn_rays / turns).round(1).tolist()
             errors = (_POSE_JITTER * rng.normal(size=(turns - 1, 3))).tolist()
+            placed = form.place(specimen)
             views = (
-                form.unwrap(specimen, USUAL, phase, complex(x, y), growth)
+                form.unwrap_placed(placed, USUAL, phase, complex(x, y), growth)
                 for phase, (x, y, growth) in zip(phases, errors, strict=True)
             )
             turned.append([view.look for view in views])
@@ -173,7 +177,7 @@ def _fit(
     parts = views.parts[numbers]
     worst_views = np.array([held_out[parts == part].max() for part in np.unique(parts)])
     limit = _prediction_limit(worst_views, pass_rate, len(np.unique(groups)))
-    memory = Memory.of(taught.reshape(-1, *taught.shape[2:]), form.describer.metric)
+    memory = MemoryBank.of(taught.reshape(-1, *taught.shape[2:]), form.describer.metric)
     model = AppearanceModel(
         form,
         spectrum,
@@ -211,7 +215,7 @@ def _learn_shapes(
     """Return the outlines to keep, the limits on a Misfit, and each part's score by the outlines of other folds."""
     is_traced = np.array([part.shape is not None and is_mostly_seen(part.shape) for part in parts])
     seen = np.array([part.shape for part in compress(parts, is_traced)], np.float32).reshape(-1, RAYS)
-    shapes = np.array([completed(shape) for shape in seen], np.float32).reshape(-1, RAYS)
+    shapes = np.array([with_gaps_filled(shape) for shape in seen], np.float32).reshape(-1, RAYS)
     scores = np.zeros(len(parts))
     own_folds = folds[is_traced]
     least = _MIN_SHAPE_LIMITS * max(1.0, 1 / (_MIN_SHAPE_LIMITS[0] * radius_px))  # at least a pixel
@@ -225,7 +229,7 @@ def _learn_shapes(
     ]
     limits = np.maximum(limits, least)
     scores[is_traced] = (misfits / limits).max(axis=1)
-    return varied(shapes), limits, scores
+    return most_varied(shapes), limits, scores
 
 
 def _learn_pattern(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -256,10 +260,10 @@ def _face_distances(features: np.ndarray, parts: Sequence[Unwrapped], bore: floa
     sets = min(max(count // 5, 8), count, 12)
     distances = np.full((sets, count), np.nan)
     for first in range(sets):
-        memory = Memory.of(features[first::sets], FILTERS.metric._replace(size=2 * BLOCK))
+        memory = MemoryBank.of(features[first::sets], FILTERS.metric._replace(size=2 * BLOCK))
         for n in np.flatnonzero(np.arange(count) % sets != first).tolist():
             ignored = parts[n].ignored
-            distances[first, n] = memory.departure(features[n], off_face if ignored is None else off_face | ignored)[0]
+            distances[first, n] = memory.anomaly(features[n], off_face if ignored is None else off_face | ignored)[0]
     return np.asarray(np.nanmedian(distances, axis=0))
 
 
@@ -289,9 +293,9 @@ def _held_out_distances(
     if not folds.any():
         return distances
     for fold in np.unique(folds):
-        memory = Memory.of(taught[folds != fold].reshape(-1, *taught.shape[2:]), metric)
+        memory = MemoryBank.of(taught[folds != fold].reshape(-1, *taught.shape[2:]), metric)
         for n in np.flatnonzero(folds == fold).tolist():
-            distances[n] = memory.departure(taught[n, 0], parts[n].ignored).distance
+            distances[n] = memory.anomaly(taught[n, 0], parts[n].ignored).distance
     return distances
 
 
@@ -323,7 +327,8 @@ def exercise_appearance() -> None:
     form = Form(20.0, np.zeros(PROFILE_RINGS, np.float32), 255, is_traced=True, face=0.0, most_slope=MAX_LIGHT_SLOPE)
     part = form.unwrap(specimen)
     form._replace(radius_px=400.0).unwrap(specimen._replace(others=()))
+    form.picture(specimen).balanced(np.ones(3))
     features = part.look.features(part.look.spectrum, 1.0)
-    Memory.of(features[None]).departure(features)
+    MemoryBank.of(features[None]).anomaly(features)
     assert part.shape is not None
     misfit(part.shape, np.ones((1, RAYS), np.float32))

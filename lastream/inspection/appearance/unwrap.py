@@ -1,43 +1,59 @@
-"""Finds a part's pose and unwraps it to rings, which takes out its place, size and ovality.
+"""Finds a part's pose and unwraps it to rings, which removes the effect of its place, size and ovality.
 
 A pose is a `Circle`. A position on ring `rho` is centre + rho * (radius * u + oval * conj(u)), for a unit vector u.
 """
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 
-from lastream.detection.ellipse import length
 from lastream.imaging.crop import Crop, crop_box
-from lastream.imaging.sampling import as_points, directions, sample
-from lastream.kernels.jit import int32, kernel, step
+from lastream.imaging.sampling import directions, sample
+from lastream.inspection.appearance.centring import PROFILE_ANGLES, PROFILE_RHO, best_scale, misalignment
+from lastream.inspection.appearance.colour_words import load_words, split_words, store_words
+from lastream.kernels.jit import inline, int32, kernel, uint8, uint32, uint64
+from lastream.kernels.simd import (
+    LANES,
+    Vector,
+    bits,
+    convert,
+    count_bits,
+    full,
+    gather,
+    load,
+    store,
+    total,
+    view,
+    where,
+)
 from lastream.measurement import outline
 from lastream.values.frame import to_8_bits
 from lastream.values.geometry import Circle
 
-RINGS, ANGLES, REACH = 64, 256, 1.1  # the last in radii
+RINGS, ANGLES = 64, 256
+REACH = 1.1  # of the outermost ring, in radii
 RHO = ((np.arange(RINGS) + 0.5) * REACH / RINGS).astype(np.float32)
-# Shot noise grows as the root of the light, so in root levels it is even. The pedestal keeps black from being steep.
-ROOT = np.sqrt(np.arange(256, dtype=np.float32) + 4)
+# Shot noise grows as the root of the light, so in root levels it is even. The pedestal limits the slope near black.
+ROOT_PEDESTAL = 4
+ROOT = np.sqrt(np.arange(256, dtype=np.float32) + ROOT_PEDESTAL)
 
-PROFILE_RINGS, _PROFILE_ANGLES, _PROFILE_REACH = 72, 128, 1.3
-_PROFILE_RHO = ((np.arange(PROFILE_RINGS) + 0.5) * _PROFILE_REACH / PROFILE_RINGS).astype(np.float32)
 _ROOT_BYTES = np.rint(15 * ROOT).astype(np.uint8)
-_MOST_STEP_PX = 1.7  # between rings; a picture is halved until samples no longer skip pixels
-_MOST_MOVES, _SETTLED = 5, 0.008  # in radii
-_CAPTURE = 0.08  # in radii: the picture is blurred by this, so that rings which lie apart still draw together
-_DAMPING = 10.0  # a profile with less squared slope than this is mostly noise, and moves the pose little
-_LEAST_RING = 0.3  # nearer the centre, any blot of print looks like a ring
-_PRINT_ROUGHNESS = 60.0  # a ring with a larger mean square step along it crosses print or teeth, and counts little
-_LOG_SCALES, _SCALE_PRIOR = np.linspace(-0.2, 0.2, 41), 8.0
-_EDGE_PX = 2.5
-_COVER_PX, _COVER_RADII = 2.0, 0.04  # how far beyond its outline a neighbour shows
-_COLOUR_STEP = 8  # a colour is taken from every so many rays
-_COLOUR_SHARES = np.array([[0.4], [0.6], [0.8]])  # of the way across the material
-_BELT_RADII = np.array([[1.2], [1.25], [1.3]])
+_PROFILE_RINGS_IN_REACH = int(np.count_nonzero(PROFILE_RHO < REACH))
+_MAX_STEP_PX = 1.7  # between rings; a picture is halved until the samples do not skip pixels
+_MAX_MOVES = 5  # of the pose, while it is centred
+_SETTLED_RADII = 0.008  # centring ends after a smaller move
+_MAX_OVALITY, _MAX_DRIFT_RADII = 0.6, 0.25  # centring stops before the pose is more oval, or further from the rough one
+_CAPTURE_RADII = 0.08  # the picture is blurred by this for centring, so that rings which lie apart still draw together
+_EDGE_PX = 2.5  # the least width of a blurred edge
+_COVER_PX, _COVER_RADII = 2.0, 0.04  # their sum is how far beyond its outline a neighbour shows
+_COLOUR_RAY_STRIDE = 8  # colours are sampled on one ray in this many
+_COLOUR_SHARES = np.array([[0.4], [0.6], [0.8]])  # of the way across the material, where its colour is sampled
+_BELT_RADII = np.array([[1.2], [1.25], [1.3]])  # where the belt's is
 
 # The square round a part, in radii of its ellipse, on which the belt's marks are given.
 _SIDE, _SPAN = 61, outline.OUTERMOST
@@ -46,7 +62,7 @@ _EDGE_RADII = 0.04  # how far a mark beside the material blurs into it
 
 
 class Material(NamedTuple):
-    """From where to where on each ray a part's material lies, clear of its edges, in radii of its pose."""
+    """Where a part's material begins and ends on each ray, clear of its edges, in radii of its pose."""
 
     inner: np.ndarray
     outer: np.ndarray
@@ -55,8 +71,8 @@ class Material(NamedTuple):
 class Rings(NamedTuple):
     """A part, unwrapped."""
 
-    colours: np.ndarray  # bytes of shape (RINGS, ANGLES, channels)
-    covered: np.ndarray | None  # a mask of the samples that other parts cover
+    colours: np.ndarray  # grey or BGRA bytes, of shape (RINGS, ANGLES, channels)
+    covered: np.ndarray | None  # 255 at the samples that other parts cover, and otherwise 0
     extremes: np.ndarray | None  # of a large part: the darkest and the lightest grey round each sample
 
 
@@ -64,8 +80,20 @@ class Trace(NamedTuple):
     """A part's true outline."""
 
     positions: np.ndarray
-    is_seen: np.ndarray  # of each: no neighbour and no mark of the belt lies there
-    clear_share: float  # of those that are seen: the ones that stand out from a plain belt
+    is_seen: np.ndarray  # for each position: no neighbour and no mark of the belt lies there
+    clear_share: float  # the share of the seen positions that stand out from a plain belt
+
+
+class _Rays(NamedTuple):
+    """Rays from the centre of a pose, in the pixels of a crop."""
+
+    x: float
+    y: float
+    radius: float
+    oval_real: float
+    oval_imaginary: float
+    units: np.ndarray  # float32: the cosine of each ray's direction, and in a second row the sine
+    material: Material  # to which samples are confined
 
 
 _ANYWHERE = Material(np.zeros(ANGLES, np.float32), np.full(ANGLES, np.inf, np.float32))
@@ -88,93 +116,113 @@ class PartPicture:
         on_marks: np.ndarray | None = None,
         least_radius: float = 0.0,
     ) -> None:
-        self._found_at, growth = rough, max(least_radius / rough.radius, 1.0)
-        rough = rough._replace(radius=growth * rough.radius, oval=growth * rough.oval)
+        self._found_at = rough
+        if least_radius > rough.radius:
+            growth = least_radius / rough.radius
+            rough = rough._replace(radius=growth * rough.radius, oval=growth * rough.oval)
         crop = Crop.of(image, crop_box(image.shape, rough.x, rough.y, outline.OUTERMOST * rough.half_axes[0] + 2))
         self._whole = crop
         self._fine: Crop | None = None  # at half resolution, if the part is so large that its rays skip pixels
         step_px = (usual_radius or rough.radius) * REACH / RINGS
-        while step_px / crop.shrink > _MOST_STEP_PX and min(crop.pixels.shape[:2]) > 8:
+        while step_px / crop.shrink > _MAX_STEP_PX and min(crop.pixels.shape[:2]) > 8:
             crop = crop.shrunk(2)
             self._fine = self._fine or crop
         self._white_level = white_level
-        grey = pixels = np.ascontiguousarray(to_8_bits(crop.pixels, white_level))
+        grey = pixels = to_8_bits(crop.pixels, white_level)
         if pixels[0, 0].size > 1:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2BGRA)  # OpenCV samples four channels twice as fast as three
             grey = cv2.cvtColor(pixels, cv2.COLOR_BGRA2GRAY)
-        side = max(round(_CAPTURE * rough.radius / crop.shrink) | 1, 3)
-        self.rough, self._crop = rough, crop._replace(pixels=pixels)
-        self._root, self._cover = cv2.LUT(cv2.blur(grey, (side, side)), _ROOT_BYTES), None
+        else:
+            grey = pixels = np.ascontiguousarray(pixels)
+        self.rough = rough
+        self._crop = Crop(pixels, crop.origin, crop.shrink)
+        side = max(round(_CAPTURE_RADII * rough.radius / crop.shrink) | 1, 3)
+        self._blurred_root = cv2.LUT(cv2.blur(grey, (side, side)), _ROOT_BYTES)
         self._marks = None if on_marks is None else cv2.dilate(on_marks.view(np.uint8), np.ones((3, 3), np.uint8))
-        if others:
-            self._cover = np.zeros(grey.shape[:2], np.uint8)
-            margin = (_COVER_PX + _COVER_RADII * rough.radius) / crop.shrink
-            for polygon in others:
-                corners = np.rint(as_points(crop.from_image(polygon @ (1, 1j)))).astype(np.int32)
-                cv2.fillPoly(self._cover, [corners], 255)
-                cv2.polylines(self._cover, [corners], True, 255, math.ceil(2 * margin))
+        self._cover = self._cover_of(others) if others else None
+
+    def _cover_of(self, polygons: Sequence[np.ndarray]) -> np.ndarray:
+        """Return a mask of the crop's pixels that other parts cover, or blur into."""
+        crop = self._crop
+        cover = np.zeros(crop.pixels.shape[:2], np.uint8)
+        margin = (_COVER_PX + _COVER_RADII * self.rough.radius) / crop.shrink
+        origin = np.array([crop.origin.real, crop.origin.imag])
+        for polygon in polygons:
+            corners = np.rint((polygon - origin) / crop.shrink).astype(np.int32)
+            cv2.fillPoly(cover, [corners], 255)
+            cv2.polylines(cover, [corners], True, 255, math.ceil(2 * margin))
+        return cover
 
     def centred(self) -> Circle:
-        """The pose about which its rings are most nearly level."""
-        pose, shift = self.rough, np.zeros(2, complex)
-        for _ in range(_MOST_MOVES):
-            _misalignment(self._rings(pose), _PROFILE_RHO, np.empty((5, PROFILE_RINGS)), shift)
-            move, stretch = (pose.radius * shift).tolist()
-            moved = Circle(pose.x - move.real, pose.y - move.imag, pose.radius, oval=pose.oval - stretch)
-            if abs(moved.oval) > 0.6 * pose.radius or math.dist(moved[:2], self.rough[:2]) > 0.25 * pose.radius:
+        """Return the pose about which the levels along each ring are most nearly constant."""
+        pose = self.rough
+        for _ in range(_MAX_MOVES):
+            centre_error, oval_error = misalignment(self._profile_rings(pose))
+            centre = complex(pose.x, pose.y) - pose.radius * centre_error
+            oval = pose.oval - pose.radius * oval_error
+            drift_px = abs(centre - complex(self.rough.x, self.rough.y))
+            if abs(oval) > _MAX_OVALITY * pose.radius or drift_px > _MAX_DRIFT_RADII * pose.radius:
                 break
-            pose = moved
-            if abs(shift).sum() < _SETTLED:
+            pose = Circle(centre.real, centre.imag, pose.radius, oval=oval)
+            if abs(centre_error) + abs(oval_error) < _SETTLED_RADII:
                 break
         return pose
 
     def profile(self, pose: Circle) -> np.ndarray:
-        """The mean of each ring, out to beyond the rim."""
-        return cv2.reduce(self._rings(pose), 1, cv2.REDUCE_AVG, dtype=cv2.CV_32F)[:, 0]
+        """Return the mean level of each ring, out to beyond the rim."""
+        return cv2.reduce(self._profile_rings(pose), 1, cv2.REDUCE_AVG, dtype=cv2.CV_32F)[:, 0]
 
     def scaled_to(self, pose: Circle, usual_profile: np.ndarray) -> Circle:
-        """The pose at which its rings have the usual radii. The detector may have taken a chamfer for the rim."""
-        scale = _best_scale(self.profile(pose), usual_profile[_PROFILE_RHO < REACH], np.empty(len(_LOG_SCALES)))
+        """Return the pose at which the rings have their usual radii. The detector may take a chamfer for the rim."""
+        scale = best_scale(self.profile(pose), usual_profile[:_PROFILE_RINGS_IN_REACH])
         return pose._replace(radius=scale * pose.radius, oval=scale * pose.oval)
 
     def traced(self, pull: float = outline.USUAL_PULL) -> Trace:
-        rough, units = self.rough, directions(outline.RAYS)
-        grid = self._grid(rough, outline.RHO, outline.RAYS)
+        """Trace the part's true outline round its rough pose."""
+        rough = self.rough
+        units = directions(outline.RAYS)
+        rays = self._rays(rough, outline.RAYS)
+        grid = _grid(rays, outline.RHO)
         rings = np.atleast_3d(cv2.blur(sample(self._crop.pixels, grid), (3, 3)))
         hidden = self._on_marks(grid)
         if hidden.any():
             hidden = outline.shows_marks(rings, hidden)
         if self._cover is not None:
-            hidden |= sample(self._cover, grid, cv2.INTER_NEAREST) > 0
+            hidden |= _nearest_pixels(self._cover, rays, outline.RHO) > 0
         radii, is_seen, clear_share = outline.trace_outline(rings, hidden, pull)
         positions = complex(rough.x, rough.y) + radii * (rough.radius * units + rough.oval * units.conj())
         return Trace(positions, is_seen, clear_share)
 
     def colours(self, pose: Circle, material: Material) -> np.ndarray:
-        """Of its material and of the belt round it: for each a row of blue, green and red, which are alike in grey."""
-        inner, outer = material.inner[::_COLOUR_STEP], material.outer[::_COLOUR_STEP]
+        """Return two rows of blue, green and red: of its material, and of the belt round it. In grey, all are equal."""
+        inner, outer = material.inner[::_COLOUR_RAY_STRIDE], material.outer[::_COLOUR_RAY_STRIDE]
         rho = np.empty((2, len(_COLOUR_SHARES), len(outer)), np.float32)
         rho[0], rho[1] = inner + _COLOUR_SHARES * (outer - inner), outer.max() * _BELT_RADII
-        centre, spokes = self._rays(pose, len(outer))
-        colours = np.atleast_3d(sample(self._crop.pixels, (centre + rho * spokes).reshape(2, -1)))[..., :3]
-        quarter = colours.shape[1] // 4  # those at the ends are print, glints and neighbours
+        units = directions(len(outer))
+        spokes = (pose.radius * units + pose.oval * units.conj()) / self._crop.shrink
+        positions = self._crop.from_image(complex(pose.x, pose.y)) + rho * spokes
+        colours = np.atleast_3d(sample(self._crop.pixels, positions.reshape(2, -1)))[..., :3]
+        quarter = colours.shape[1] // 4  # the darkest and lightest are print, glints and neighbours
         sums = np.sort(colours, axis=1)[:, quarter:-quarter].sum(axis=1)
         return np.asarray(sums * np.full(3, 0.5 / quarter))
 
-    def balance(self, gains: np.ndarray) -> None:
-        """Multiply its blue, green and red."""
-        matrix = np.diag(np.append(gains, 1).astype(np.float32))
-        self._crop = self._crop.converted(lambda pixels: cv2.transform(pixels, matrix))
+    def balanced(self, gains: np.ndarray) -> Self:
+        """Return the picture with its blue, green and red multiplied by these gains."""
+        return self._recoloured(gains, np.zeros(3), np.zeros(3), 1.0)
 
-    def change_belt(self, colours: np.ndarray, new_belt: np.ndarray) -> None:
-        """Give the belt another colour, wherever it shows. A pixel that mixes belt and part changes by its share."""
-        (part, belt), pixels = colours, np.atleast_3d(self._crop.pixels).astype(np.float32)
-        own = pixels[..., :3]
-        channels, contrast = own.shape[2], max(np.abs(part - belt).max(), 1)
-        share = 1 - np.abs(own - belt[:channels]).max(axis=2, keepdims=True) / contrast
-        own += share.clip(0, 1) * (new_belt - belt)[:channels]
-        changed = pixels.round().clip(0, 255).astype(np.uint8)
-        self._crop = self._crop._replace(pixels=changed.reshape(self._crop.pixels.shape))
+    def with_belt(self, colours: np.ndarray, new_belt: np.ndarray) -> Self:
+        """Return the picture with the belt in another colour. A pixel that mixes belt and part changes by its share."""
+        part, belt = colours
+        return self._recoloured(np.ones(3), belt, new_belt - belt, max(float(np.abs(part - belt).max()), 1.0))
+
+    def _recoloured(self, gains: np.ndarray, belt: np.ndarray, belt_change: np.ndarray, contrast: float) -> Self:
+        pixels = self._crop.pixels
+        padded = np.append(pixels, np.zeros(4 * LANES, np.uint8))  # room for a whole vector
+        count = pixels.shape[0] * pixels.shape[1]
+        _change_colours(padded, count, count == pixels.size, gains, belt, belt_change, contrast)
+        picture = copy.copy(self)
+        picture._crop = self._crop._replace(pixels=padded[: pixels.size].reshape(pixels.shape))
+        return picture
 
     @property
     def blur_px(self) -> float:
@@ -182,13 +230,18 @@ class PartPicture:
         return max(_EDGE_PX, 1.5 * self._crop.shrink)
 
     def unwrap(self, pose: Circle, material: Material, phase: float = 0.0) -> Rings:
-        """A sample that would lie off the material is taken from its edge instead. `phase` turns the rays."""
-        grid = self._grid(pose, RHO, ANGLES, material, phase)
-        colours, covered = self._painted_out(np.atleast_3d(sample(self._crop.pixels, grid)), grid)
+        """Sample the rings, on rays that are turned by `phase`. A sample off the material is taken from its edge."""
+        rays = self._rays(pose, ANGLES, material, phase)
+        grid = _grid(rays, RHO)
+        colours = sample(self._crop.pixels, grid).reshape(RINGS, ANGLES, -1)
+        covered = None
+        if self._cover is not None:
+            covered = _nearest_pixels(self._cover, rays, RHO)
+            _paint_out(colours, covered)
         return Rings(colours, covered, self._extremes(grid, pose, covered))
 
     def sampled(self, positions: np.ndarray, pitch_px: float) -> tuple[np.ndarray, np.ndarray]:
-        """Its 8-bit pixels at positions that lie this far apart, as the camera gave them, and which others cover."""
+        """Return the uncorrected 8-bit pixels at positions that lie `pitch_px` apart, and a mask of the covered ones."""
         crop = self._whole.shrunk(min(max(round(pitch_px), 1), *self._whole.pixels.shape[:2]))
         pixels = np.atleast_3d(sample(to_8_bits(crop.pixels, self._white_level), crop.from_image(positions)))
         if self._cover is None:
@@ -196,6 +249,7 @@ class PartPicture:
         return pixels[..., :3], sample(self._cover, self._crop.from_image(positions), cv2.INTER_NEAREST) > 0
 
     def _extremes(self, grid: np.ndarray, pose: Circle, covered: np.ndarray | None) -> np.ndarray | None:
+        """Return the darkest and the lightest grey round each sample, if the rays skip pixels."""
         if self._fine is None:
             return None
         grey = to_8_bits(self._fine.pixels, self._white_level)
@@ -206,14 +260,15 @@ class PartPicture:
         extremes = [extreme(grey, np.ones((side, side), np.uint8)) for extreme in (cv2.erode, cv2.dilate)]
         darkest_and_lightest = sample(cv2.merge(extremes), places, cv2.INTER_NEAREST)
         if covered is not None:
-            darkest_and_lightest[covered] = 255, 0
+            darkest_and_lightest[covered > 0] = 255, 0
         return darkest_and_lightest
 
     def erase_marks(self, rings: np.ndarray, pose: Circle, bore: float, rim: float) -> None:
         """Paint the belt's marks out of the rings within a bore and beyond a rim, both in radii of the pose."""
-        marked = self._on_marks(self._grid(pose, RHO, ANGLES))
-        marked[((bore and bore + _EDGE_RADII) < RHO) & (rim - _EDGE_RADII > RHO)] = False
-        _paint_out(rings, marked)
+        marked = self._on_marks(_grid(self._rays(pose, ANGLES), RHO))
+        innermost = bore + _EDGE_RADII if bore else 0.0
+        marked[(innermost < RHO) & (rim - _EDGE_RADII > RHO)] = False
+        _paint_out(rings, marked.view(np.uint8))
 
     def _on_marks(self, grid: np.ndarray) -> np.ndarray:
         if self._marks is None:
@@ -223,178 +278,164 @@ class PartPicture:
         cells = (offsets + _SPAN * (1 + 1j)) * ((_SIDE - 1) / (2 * _SPAN))
         return sample(self._marks, cells, cv2.INTER_NEAREST) > 0
 
-    def _rings(self, pose: Circle) -> np.ndarray:
-        grid = self._grid(pose, _PROFILE_RHO, _PROFILE_ANGLES)
-        rings = sample(self._root, grid, cv2.INTER_NEAREST)
-        self._painted_out(rings.reshape(*rings.shape, 1), grid)
+    def _profile_rings(self, pose: Circle) -> np.ndarray:
+        """Return the blurred grey picture on the rings of a profile, with other parts painted out."""
+        rays = self._rays(pose, PROFILE_ANGLES)
+        rings = _nearest_pixels(self._blurred_root, rays, PROFILE_RHO)
+        if self._cover is not None:
+            _paint_out(rings.reshape(*rings.shape, 1), _nearest_pixels(self._cover, rays, PROFILE_RHO))
         return rings
 
-    def _painted_out(self, rings: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        if self._cover is None:
-            return rings, None
-        covered = sample(self._cover, grid, cv2.INTER_NEAREST) > 0
-        _paint_out(rings, covered)
-        return rings, covered
+    def _rays(self, pose: Circle, angles: int, material: Material = _ANYWHERE, phase: float = 0.0) -> _Rays:
+        centre = self._crop.from_image(complex(pose.x, pose.y))
+        shrink = self._crop.shrink
+        oval = complex(pose.oval) / shrink
+        units = _unit_vectors(angles, phase)
+        return _Rays(centre.real, centre.imag, float(pose.radius) / shrink, oval.real, oval.imag, units, material)
 
-    def _grid(
-        self, pose: Circle, rho: np.ndarray, angles: int, material: Material | None = None, phase: float = 0.0
-    ) -> np.ndarray:
-        grid, (centre, spokes) = np.empty((len(rho), 2 * angles), np.float32), self._rays(pose, angles, phase)
-        _lay_grid(centre, spokes, rho, *(material or _ANYWHERE), np.empty((4, 2 * angles), np.float32), grid)
-        return grid.view(np.complex64)
 
-    def _rays(self, pose: Circle, angles: int, phase: float = 0.0) -> tuple[complex, np.ndarray]:
-        """In the crop: its centre, and the way from there to its rim on each ray."""
-        crop, units = self._crop, directions(angles, phase)
-        return crop.from_image(complex(pose.x, pose.y)), (pose.radius * units + pose.oval * units.conj()) / crop.shrink
+@lru_cache(256)
+def _unit_vectors(angles: int, phase: float) -> np.ndarray:
+    units = directions(angles, phase)
+    return np.array([units.real, units.imag], np.float32)
+
+
+def _grid(rays: _Rays, rho: np.ndarray) -> np.ndarray:
+    """Return the positions in the crop at which each ring crosses each ray."""
+    grid = np.empty((len(rho), rays.units.shape[1]), np.complex64)
+    _lay_grid(rays, rho, grid.view(np.uint64))
+    return grid
+
+
+def _nearest_pixels(plane: np.ndarray, rays: _Rays, rho: np.ndarray) -> np.ndarray:
+    """Return the pixels nearest to where each ring crosses each ray."""
+    rings = np.empty((len(rho), rays.units.shape[1]), np.uint8)
+    _read_nearest(plane, rays, rho, rings)
+    return rings
+
+
+def outline_of(pose: Circle, count: int) -> np.ndarray:
+    """Return positions round the pose's rim."""
+    units = directions(count)
+    return np.asarray(complex(pose.x, pose.y) + pose.radius * units + pose.oval * units.conj())
 
 
 def radii_about(pose: Circle, positions: np.ndarray, angles: int = ANGLES) -> np.ndarray:
-    """Where a closed outline crosses each of a pose's rays, in its radii."""
-    radii = np.empty(angles, np.float32)
-    _cross_rays(in_radii(pose, positions), radii)
+    """Return where a closed outline crosses each of a pose's rays, in its radii."""
+    radii = np.ones(angles, np.float32)
+    corners = in_radii(pose, positions)
+    _cross_rays(np.arctan2(corners.imag, corners.real), np.abs(corners), radii)
     return radii
 
 
 def in_radii(pose: Circle, positions: np.ndarray) -> np.ndarray:
-    """Positions in the image, as they lie where the pose is the unit circle."""
+    """Convert positions in the image to coordinates in which the pose is the unit circle."""
     spokes = positions - complex(pose.x, pose.y)
     return np.asarray((pose.radius * spokes - pose.oval * spokes.conj()) / (pose.radius**2 - abs(pose.oval) ** 2))
 
 
 def place_of(pose: Circle, rho: np.ndarray, angle: np.ndarray) -> np.ndarray:
-    """Positions in the image."""
+    """Convert polar coordinates about a pose to positions in the image."""
     units = np.exp(1j * angle)
     return np.asarray(complex(pose.x, pose.y) + rho * (pose.radius * units + pose.oval * units.conj()))
 
 
 @kernel
-def _cross_rays(corners: np.ndarray, radii: np.ndarray) -> None:
-    """Between two corners of a polygon round 0, the radius changes evenly with the angle."""
-    count, last = len(radii), corners[-1]
-    start = math.atan2(last.imag, last.real) * count / (2 * np.pi)
-    for ray in range(count):
-        radii[ray] = 1
-    for corner in corners:
-        sweep = (math.atan2(corner.imag, corner.real) * count / (2 * np.pi) - start + count / 2) % count - count / 2
-        first, second = length(last), length(corner)
+def _cross_rays(angles: np.ndarray, distances: np.ndarray, radii: np.ndarray) -> None:
+    """Fill `radii` from the polar corners of a polygon round 0. Between corners, the radius is linear in the angle."""
+    count = len(radii)
+    start = angles[-1] * count / (2 * np.pi)
+    for n in range(len(angles)):
+        sweep = (angles[n] * count / (2 * np.pi) - start + count / 2) % count - count / 2
         for ray in range(math.ceil(min(start, start + sweep)), math.floor(max(start, start + sweep)) + 1):
-            radii[ray % count] = first + (second - first) * ((ray - start) / sweep if sweep else 0.0)
-        start, last = start + sweep, corner
+            share = (ray - start) / sweep if sweep else 0.0
+            radii[ray % count] = distances[n - 1] + (distances[n] - distances[n - 1]) * share
+        start += sweep
+
+
+@inline
+def _points_on_rays(rays: _Rays, first: int, rho: float) -> tuple[Vector, Vector]:
+    """Return the x and y at which a ring crosses LANES rays."""
+    cos, sin = load(rays.units, first, LANES), load(rays.units, rays.units.shape[1] + first, LANES)
+    radii = min(max(rho, load(rays.material.inner, first, LANES)), load(rays.material.outer, first, LANES))
+    x = rays.x + radii * ((rays.radius + rays.oval_real) * cos + rays.oval_imaginary * sin)
+    y = rays.y + radii * ((rays.radius - rays.oval_real) * sin + rays.oval_imaginary * cos)
+    return x, y
 
 
 @kernel
-def _lay_grid(
-    centre: complex,
-    spokes: np.ndarray,
-    rho: np.ndarray,
-    inner: np.ndarray,
-    outer: np.ndarray,
-    rows: np.ndarray,
-    grid: np.ndarray,
-) -> None:
-    """Each row of `grid` gets x and y in turn. `rows` is scratch space."""
-    centres, steps, least, most = rows[0], rows[1], rows[2], rows[3]
-    for j in range(len(spokes)):
-        centres[2 * j], centres[2 * j + 1] = centre.real, centre.imag
-        steps[2 * j], steps[2 * j + 1] = spokes[j].real, spokes[j].imag
-        least[2 * j] = least[2 * j + 1] = inner[j]
-        most[2 * j] = most[2 * j + 1] = outer[j]
-    for i in range(len(rho)):
-        ring, share = grid[i], rho[i]
-        for j in range(len(ring)):
-            ring[j] = centres[j] + min(max(share, least[j]), most[j]) * steps[j]
+def _lay_grid(rays: _Rays, rho: np.ndarray, grid: np.ndarray) -> None:
+    """Fill each 64-bit word of `grid` with a float32 x and y."""
+    angles = grid.shape[1]
+    for ring in range(len(rho)):
+        for first in range(0, angles, LANES):
+            x, y = _points_on_rays(rays, first, rho[ring])
+            pairs = convert(view(x, uint32), uint64) | convert(view(y, uint32), uint64) << 32
+            store(grid, ring * angles + first, pairs)
+
+
+@kernel
+def _read_nearest(plane: np.ndarray, rays: _Rays, rho: np.ndarray, rings: np.ndarray) -> None:
+    rows, columns = plane.shape
+    angles = rings.shape[1]
+    for first in range(0, angles, LANES):
+        for ring in range(len(rho)):
+            x, y = _points_on_rays(rays, first, rho[ring])
+            row = convert(min(max(y + 0.5, 0), rows - 1), int32)
+            column = convert(min(max(x + 0.5, 0), columns - 1), int32)
+            store(rings, ring * angles + first, gather(plane, row * columns + column, uint8))
 
 
 @kernel
 def _paint_out(rings: np.ndarray, covered: np.ndarray) -> None:
-    """Give the covered samples the mean colour of the rest of their ring, so that a neighbour leaves no edge."""
-    for channel in range(rings.shape[2]):
-        mean = -1
-        for i in range(len(rings) - 1, -1, -1):
-            total = count = 0
-            for j in range(rings.shape[1]):
-                total, count = total + rings[i, j, channel] * (not covered[i, j]), count + (not covered[i, j])
-            mean = (total + count // 2) // count if count else mean  # or else that of the ring round it
-            for j in range(rings.shape[1] if mean >= 0 and count < rings.shape[1] else 0):
-                if covered[i, j]:
-                    rings[i, j, channel] = mean
+    """Give the covered samples the mean colour of the rest of their ring, so that a neighbour leaves no edge.
 
-
-@step
-def _weigh_rings(rings: np.ndarray, rho: np.ndarray, workspace: np.ndarray) -> None:
-    """The first rows of `workspace` get each ring's mean, its slope, and the weight of an error on it."""
-    count, angles = rings.shape
-    mean, slope, detail, roughness, trusted = workspace[0], workspace[1], workspace[2], workspace[3], workspace[4]
-    for i in range(count):
-        total = squares = 0
-        for j in range(angles):
-            total += rings[i, j]
-        for j in range(angles - 3):
-            squares += (int32(rings[i, j + 3]) - int32(rings[i, j])) ** 2
-        mean[i], roughness[i] = total / angles, squares / angles
-    for i in range(count):
-        slope[i] = (mean[min(i + 1, count - 1)] - mean[max(i - 1, 0)]) / 2
-        worst = 0.0
-        for near in range(max(i - 3, 0), min(i + 4, count)):
-            worst = max(worst, roughness[near])
-        trusted[i] = min(rho[i] / _LEAST_RING, 1.0) ** 2 * slope[i] / (1 + (worst / _PRINT_ROUGHNESS) ** 2)
-    for i in range(count):  # less its own local mean, so that shading across the part moves nothing
-        detail[i] = trusted[i]
-        for near in range(i - 4, i + 5):
-            detail[i] -= trusted[min(max(near, 0), count - 1)] / 9
-
-
-@kernel
-def _misalignment(rings: np.ndarray, rho: np.ndarray, workspace: np.ndarray, shift: np.ndarray) -> None:
-    """One Gauss-Newton step against the rings' own means. `shift` gets the errors of centre and oval, in radii.
-
-    Each ray's rings lie further out than the mean's by a wave: once round for a wrong centre, twice for a wrong oval.
+    A ring that is wholly covered gets the colour of the one round it.
     """
-    count, angles = rings.shape
-    mean, slope, detail = workspace[0], workspace[1], workspace[2]
-    _weigh_rings(rings, rho, workspace)
-    weight, oval_weight = _DAMPING, _DAMPING
-    for i in range(count):
-        weight, oval_weight = weight + detail[i] * slope[i], oval_weight + detail[i] * slope[i] * rho[i] ** 2
-    once = twice = 0j
-    for j in range(angles):
-        along = scaled = 0.0
-        for i in range(count):
-            error = detail[i] * (rings[i, j] - mean[i])
-            along, scaled = along + error, scaled + error * rho[i]
-        unit = np.exp(2j * np.pi * j / angles)
-        once, twice = once + along * unit, twice + scaled * unit * unit
-    to_radii = 2 * (rho[1] - rho[0]) / angles
-    shift[0], shift[1] = once * (to_radii / weight), twice * (to_radii / oval_weight)
+    angles = rings.shape[1]
+    is_grey = rings.shape[2] == 1
+    mean_word = -1
+    for ring in range(len(rings) - 1, -1, -1):
+        blues = greens = reds = full(0, int32, LANES)
+        count = 0
+        for at in range(ring * angles, (ring + 1) * angles, LANES):
+            is_free = load(covered, at, LANES) == 0
+            words = where(is_free, load_words(rings, at, is_grey), 0)
+            blues += words & 255
+            greens += words >> 8 & 255
+            reds += words >> 16 & 255
+            count += count_bits(bits(is_free))
+        if count:
+            half = count // 2
+            blue, green, red = total(blues) + half, total(greens) + half, total(reds) + half
+            mean_word = blue // count | green // count << 8 | red // count << 16
+        if mean_word >= 0 and count < angles:
+            for at in range(ring * angles, (ring + 1) * angles, LANES):
+                words = where(load(covered, at, LANES) == 0, load_words(rings, at, is_grey), mean_word)
+                store_words(rings, at, is_grey, words)
+
+
+@inline
+def _rounded_level(level: Vector) -> Vector:
+    return convert(min(max(level + 0.5, 0), 255), int32)
 
 
 @kernel
-def _best_scale(profile: np.ndarray, usual: np.ndarray, likeness: np.ndarray) -> float:
-    """The one at which two profiles correlate best. Their slopes place the rings, and their levels tell them apart."""
-    count, usual_mean = len(usual), 0.0
-    for level in usual:
-        usual_mean += level / count
-    for n in range(len(_LOG_SCALES)):
-        scale, last, total = np.exp(_LOG_SCALES[n]), 0.0, 0.0
-        levels = level_squares = usual_squares = slopes = slope_squares = usual_slope_squares = 0.0
-        for i in range(count):
-            at = min(max((i + 0.5) * scale - 0.5, 0.0), len(profile) - 1.001)
-            level = profile[int(at)] + (at - int(at)) * (profile[int(at) + 1] - profile[int(at)])
-            slope, usual_slope = (level - last) * (i > 0), usual[i] - usual[max(i - 1, 0)]
-            total, level_squares, last = total + level, level_squares + level * level, level
-            levels += level * (usual[i] - usual_mean)
-            usual_squares += (usual[i] - usual_mean) ** 2
-            slopes, slope_squares = slopes + slope * usual_slope, slope_squares + slope * slope
-            usual_slope_squares += usual_slope * usual_slope
-        likeness[n] = (
-            levels / np.sqrt(abs(level_squares - total * total / count) * usual_squares + 1e-6)
-            + slopes / np.sqrt(slope_squares * usual_slope_squares + 1e-6)
-            - _SCALE_PRIOR * _LOG_SCALES[n] ** 2
-        )
-    best = 1
-    for n in range(1, len(likeness) - 1):
-        best = n if likeness[n] > likeness[best] else best
-    before, peak, after = likeness[best - 1], likeness[best], likeness[best + 1]
-    between = min(max((after - before) / (2 * (2 * peak - before - after) + 1e-9), -1.0), 1.0)
-    return float(np.exp(_LOG_SCALES[best] + between * (_LOG_SCALES[1] - _LOG_SCALES[0])))
+def _change_colours(
+    pixels: np.ndarray,
+    count: int,
+    is_grey: bool,
+    gains: np.ndarray,
+    belt: np.ndarray,
+    belt_change: np.ndarray,
+    contrast: float,
+) -> None:
+    """Multiply each colour by its gain, and add a share of `belt_change` that falls to 0 at `contrast` from `belt`."""
+    for at in range(0, count, LANES):
+        blue, green, red = split_words(load_words(pixels, at, is_grey))
+        distance = max(max(abs(blue - belt[0]), abs(green - belt[1])), abs(red - belt[2]))
+        share = max(1 - distance / contrast, 0)
+        words = _rounded_level(gains[0] * blue + share * belt_change[0])
+        words |= _rounded_level(gains[1] * green + share * belt_change[1]) << 8
+        words |= _rounded_level(gains[2] * red + share * belt_change[2]) << 16
+        store_words(pixels, at, is_grey, words)

@@ -12,7 +12,7 @@ from lastream.analysis.recognition.face_view import RoundPart
 from lastream.inspection.appearance.features import BLUE, RED
 from lastream.inspection.appearance.file import SUFFIX, AppearanceFile
 from lastream.inspection.appearance.form import Specimen
-from lastream.inspection.appearance.model import AppearanceModel, Likeness
+from lastream.inspection.appearance.model import AppearanceModel, Comparison
 from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
@@ -136,11 +136,11 @@ class AppearanceCheck(Check):
         worst = max(float(before.values["appearance_score"]), round(comparison.score, 3))
         return self._with_anomaly(Observation({**before.values, "appearance_score": worst}), comparison, view)
 
-    def _compare(self, view: PartView) -> Likeness:
+    def _compare(self, view: PartView) -> Comparison:
         self.require_camera(view.frame.image)
         return self._model.compare(specimen_of(view), self._settings.max_score)
 
-    def _with_anomaly(self, seen: Observation, comparison: Likeness, view: PartView) -> Observation:
+    def _with_anomaly(self, seen: Observation, comparison: Comparison, view: PartView) -> Observation:
         """Return the observation, with a finding and marks added if the part's score is over the limit."""
         limit = self._settings.max_score
         if comparison.score <= limit:
@@ -160,7 +160,7 @@ class AppearanceCheck(Check):
             return 0.0
         return (usual_ratio - short / long) / (usual_ratio - min_ratio)
 
-    def _judge_shape(self, comparison: Likeness, view: PartView) -> list[Finding]:
+    def _judge_shape(self, comparison: Comparison, view: PartView) -> list[Finding]:
         """Judge the size and the ovality, which unwrapping hides from the model."""
         size = Reading(2 * comparison.pose.radius, 0.0)
         reason = QUANTITIES["outer_diameter"].reason
