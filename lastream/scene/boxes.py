@@ -59,7 +59,7 @@ def _match(boxes: np.ndarray, objects: list[Detection], size: tuple[int, int]) -
     best_first = np.argsort(-overlaps, kind="stable")
     for pair in best_first[: np.count_nonzero(overlaps >= MIN_MATCH_IOU)].tolist():
         box = box_numbers.item(pair)
-        number = numbers.item(pair), numbers.item(pair)
+        number = numbers.item(pair)
         if box not in object_of_box and number not in taken:
             object_of_box[box] = number
             taken.add(number)

@@ -13,7 +13,7 @@ from lastream.detection.detections import Detection, Detections, outlined
 from lastream.imaging.rectification import Rectification, ViewSettings
 from lastream.imaging.sampling import as_points
 from lastream.measurement.material import BeltMarks
-from lastream.scene.segmentation.pattern import BeltPattern, Predictor
+from lastream.scene.segmentation.pattern import BeltPattern, MarkPredictor
 from lastream.tracking.zone import BeltEdges, Region
 from lastream.values.frame import Frame
 from lastream.values.geometry import Circle, Roi
@@ -135,7 +135,7 @@ def _moved_span(start: int, length: int, shift: int, limit: int) -> tuple[int, i
 class _MarksInImage(NamedTuple):
     """Wraps a predictor of the belt's marks, which works in cells, so that it takes and gives image positions."""
 
-    predictor: Predictor
+    predictor: MarkPredictor
     rectification: Rectification
     cell_px: int
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import lastream
-from lastream.inspection.appearance.features import CHANNELS, COLUMNS, ROWS
+from lastream.inspection.appearance.features import CHANNELS, COLUMNS, PRINT, ROWS, SPECKS, TEXTURE, Look
 from lastream.inspection.appearance.memory import FILTER_METRIC, MemoryBank
+from lastream.inspection.appearance.unwrap import ANGLES, RINGS, Rings
+from lastream.inspection.appearance.unwrap import ROOT as ROOT_LEVELS
 from lastream.values.errors import ConfigError
 from lastream.values.geometry import Circle
 from tests.parts import spot
@@ -127,6 +129,54 @@ def test_the_pruned_search_finds_what_a_full_one_does(seed, channels):
     found = memory.anomaly(parts[0], ignored, distances[order[30]] + 1e-4)
     assert found.distance == pytest.approx(areas @ distances[order] / 4, rel=1e-4)
     assert found.cells[:30].tolist() == order[:30].tolist()
+
+
+def cell_means(samples, side=4):
+    return samples.reshape(ROWS, side, COLUMNS, side).mean(axis=(1, 3))
+
+
+def blurred_rings(rings, sigma, reach):
+    """Blur with the ends of each ring joined."""
+    wrapped = np.pad(rings, [(0, 0), (reach, reach)], "wrap")
+    size = (2 * reach + 1,) * 2
+    return cv2.GaussianBlur(wrapped, size, sigma, borderType=cv2.BORDER_REPLICATE)[:, reach:-reach]
+
+
+def slow_texture(luma):
+    for sigma in (0.7, 1.5, 3.0):
+        here = blurred_rings(luma, sigma, round(2.5 * sigma))
+        padded = np.pad(here, [(1, 1), (0, 0)], "edge")
+        pairs = (padded[2:], padded[:-2]), (np.roll(here, -1, axis=1), np.roll(here, 1, axis=1))
+        yield from (cell_means(np.abs(a - b)) * sigma / 2 for a, b in pairs)
+        yield from (cell_means(np.abs(a + b - 2 * here)) * sigma**2 for a, b in pairs)
+
+
+def random_rings(channels):
+    coarse = np.random.default_rng(0).integers(0, 256, (RINGS // 2, ANGLES // 2, channels), np.uint8)
+    return np.atleast_3d(cv2.resize(coarse, (ANGLES, RINGS)))
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_the_cells_features_match_a_slow_twin(channels):
+    rings = random_rings(channels)
+    blue, green, red = (ROOT_LEVELS[rings[..., c % channels]].astype(float) for c in range(3))
+    luma = 0.114 * blue + 0.587 * green + 0.299 * red
+    colours = [luma, red - green, blue - (red + green) / 2, luma]
+    expected = np.array([*map(cell_means, colours), *slow_texture(luma)])
+    expected[TEXTURE - 1] -= expected[0].mean(axis=1, keepdims=True)
+    half = cv2.resize(blurred_rings(luma, 1.5, 4), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    look = Look.of(Rings(rings, None, None))
+    assert np.allclose(look.cells.transpose(1, 0, 2)[:PRINT], expected, atol=1e-4)
+    assert np.allclose(look.spectrum, np.fft.rfft(half - blurred_rings(half, 3.0, 8))[:, 1:], atol=2e-3)
+
+
+def test_a_rotated_print_is_aligned_with_the_usual_one():
+    rings = random_rings(4)
+    usual, turned = (Look.of(Rings(np.roll(rings, shift, axis=1), None, None)) for shift in (0, 50))
+    difference, strength = turned.features(usual.spectrum, 1.0)[..., PRINT:SPECKS].transpose(2, 0, 1)
+    pattern = np.fft.irfft(np.pad(turned.spectrum, [(0, 0), (1, 0)]))
+    assert difference.max() < 1e-3
+    assert np.allclose(strength, cell_means(np.abs(pattern), 2), atol=1e-3)
 
 
 def test_an_outline_gives_the_ellipse_with_its_moments():

@@ -397,7 +397,7 @@ def _fill_features(
     patterns: np.ndarray,
     features: np.ndarray,
 ) -> None:
-    """Fill `features`, laid out as `cells`. Half of the scratch `harmonics` and `patterns` is for each PRINT channel."""
+    """Fill `features`, laid out as `cells`. `harmonics` and `patterns` are scratch: a half for each PRINT channel."""
     for ring in range(PATTERN_RINGS):
         real, imaginary = _load_harmonics(spectrum, ring)
         expected_real, expected_imaginary = _load_harmonics(expected, ring)

@@ -242,7 +242,7 @@ def _learn_pattern(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray, np.nd
         upright = [gain * look.spectrum * look.turn_from(usual).conj() for look, gain in zip(looks, gains, strict=True)]
         usual = np.mean(upright, axis=0)
     patterns_of_others = [usual + (usual - own) / max(len(looks) - 1, 1) for own in upright]
-    features = [look.features(*own) for look, *own in zip(looks, patterns_of_others, gains, strict=True)]
+    features = list(map(Look.features, looks, patterns_of_others, gains))
     return usual, tones, np.stack(features)
 
 

@@ -241,7 +241,7 @@ class PartPicture:
         return Rings(colours, covered, self._extremes(grid, pose, covered))
 
     def sampled(self, positions: np.ndarray, pitch_px: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the uncorrected 8-bit pixels at positions that lie `pitch_px` apart, and a mask of the covered ones."""
+        """Return the uncorrected 8-bit pixels at positions `pitch_px` apart, and a mask of the covered ones."""
         crop = self._whole.shrunk(min(max(round(pitch_px), 1), *self._whole.pixels.shape[:2]))
         pixels = np.atleast_3d(sample(to_8_bits(crop.pixels, self._white_level), crop.from_image(positions)))
         if self._cover is None:

@@ -1,4 +1,4 @@
-"""The background: the range of tones that each cell shows when no object lies on it, and how a frame departs from that.
+"""The background: the range of tones that each cell shows when no object lies on it, and how a frame differs from it.
 
 A range is narrow on a plain belt. It is wide where machinery shakes or glints, and where links or holes ride by.
 """
@@ -11,22 +11,26 @@ import numpy as np
 
 from lastream.imaging.ranks import quantile
 from lastream.imaging.sampling import quick_median
-from lastream.kernels.jit import float32, int16, kernel, uint8
-from lastream.scene.segmentation.grid import NEUTRAL, square
+from lastream.kernels.jit import float32, inline, int16, kernel, uint8
+from lastream.kernels.simd import Vector, full, load, store
+from lastream.scene.segmentation.grid import NEUTRAL
 
 NOTHING_ERASED = np.zeros((0, 0), np.uint8)
-PROBES = 608  # cells by which exposure and noise are judged; whole vectors
+PROBES = 608  # cells at which exposure and noise are measured; a whole number of vectors
 PEDESTAL = 16.0  # added before levels are divided, so that noise on a black belt is no change of exposure
-CHROMA_LEVELS = 1.5  # of red or blue, to a level of chroma
-MOST_GAIN = 1.8
+CHROMA_LEVELS = 1.5  # levels of red or blue to one level of chroma
+MAX_GAIN = 1.8  # a greater change of exposure starts a new background
+STALE_GAIN_SHARE = 0.02  # after a greater change, the limits are worked out again
 SHAKE_CELLS = 2  # machinery may move this far in the picture
-GLINT_SHARE = 0.125  # a range reaches further by this share of its width, as metal glints and clips
-WIDENING_LEVELS = 8.0  # the most at one update, so that a passing crumb leaves little trace
-FORGETTING = 0.002  # at each update. A tone that shows for 3 % of the time stays in the range.
+GLINT_SHIFT = 3  # a range is widened at each end by its width shifted right so far, as metal glints and clips
+WIDENING_RATE = 0.25  # at each update, towards a tone outside the range
+MAX_WIDENING_LEVELS = 8.0  # at one update, so that a passing crumb leaves little trace
+FORGETTING_RATE = 0.002  # at each update. A tone that shows for 3 % of the time stays in the range.
+_RUN = 64  # bytes in a vector
 
 
 class Ranges(NamedTuple):
-    """Planes of luma and chroma."""
+    """The lowest and the highest tone of each cell, as planes of luma and chroma."""
 
     low: np.ndarray
     high: np.ndarray
@@ -41,66 +45,70 @@ class Ranges(NamedTuple):
 class Difference(NamedTuple):
     """One frame against the background, in levels of 255."""
 
-    contrast: np.ndarray  # how far it lies outside the range, in the colour that differs most
-    darker: np.ndarray  # the same, where it is mainly darker
-    low: np.ndarray  # the planes of the ranges
+    contrast: np.ndarray  # how far each cell lies outside its range, in the plane that differs most
+    darker: np.ndarray  # the same where the cell is mainly darker, and otherwise 0
+    low: np.ndarray  # the planes of the limits that it was compared with
     high: np.ndarray
-    erased: np.ndarray  # a mask of where the belt's pattern was; empty if it has none
+    erased: np.ndarray  # a mask of where the belt's pattern was painted out; empty if the belt has none
 
 
 def exposed(planes: np.ndarray, gain: float) -> np.ndarray:
-    """Float planes, as they would be with this much more light."""
+    """Return float planes, as they would be with `gain` times the light."""
     zeros = np.array([-PEDESTAL, NEUTRAL, NEUTRAL][: len(planes)], np.float32)[:, None, None]
     return np.asarray(zeros + np.float32(gain) * (planes - zeros))
 
 
 class Background:
-    """Its ranges are kept at the exposure of `empty`, the planes that it starts from.
+    """Learns each cell's range, starting from the planes `empty`, and keeps the ranges at the exposure of those.
 
-    Ranges that were `taught` are never forgotten. Others are, unless `forgets` is false.
+    `covered` masks the cells where `empty` is only a guess. `taught` ranges, which are bytes at any exposure, are never
+    forgotten. Others are, unless `forgets` is false.
     """
 
     def __init__(self, empty: np.ndarray, covered: np.ndarray, taught: Ranges | None, forgets: bool) -> None:
         self._ranges = Ranges(empty.copy(), empty.copy())
-        self._taught = taught and taught.exposed(_gain_between(taught, empty[0]))
-        self._forgetting = FORGETTING if forgets else 0.0
-        self._spots = np.random.default_rng(0).integers(covered.size, size=PROBES)
-        self._work = np.zeros(PROBES, np.float32)
+        self._taught = taught
+        self._taught_gain = _gain_between(taught, empty[0]) if taught else 1.0
+        self._forgetting = FORGETTING_RATE if forgets else 0.0
+        self._candidates = np.random.default_rng(0).integers(covered.size, size=PROBES)
+        self._scratch = np.zeros(PROBES, np.float32)
         self.gain = 1.0  # of the last frame
-        self.noise, self._usual_noise = 0.0, math.inf  # of the plain belt, with its texture
+        self.noise = 0.0  # of the plain belt in the last frame, including its texture
+        self._usual_noise = math.inf
         self._refresh(covered)
 
     @property
     def ranges(self) -> Ranges:
-        return self._ranges.hull(self._taught) if self._taught else self._ranges
+        return self._ranges.hull(self._taught.exposed(self._taught_gain)) if self._taught else self._ranges
 
     @property
     def belt_level(self) -> float:
         return self.gain * self._level - PEDESTAL
 
     def follow_exposure(self, planes: np.ndarray) -> bool:
-        """Call it for each frame. False after a change too great to follow, as when the lamp is switched on."""
+        """Measure a frame's gain and noise. Returns False if the gain is too far off, as when a lamp comes on."""
         if planes.shape != self._ranges.low.shape:
             return False
-        self.gain, spread = _exposure(planes, self._probes, self._expected, self._work)
+        self.gain, spread = _measure_exposure(planes.ravel(), self._probes, self._expected, self._scratch)
         # A crowd of parts and shadows may cover most of the probes, and must not pass for a rougher belt.
         self.noise = min(1.48 * spread, 1.5 * self._usual_noise + 1)
-        return 1 / MOST_GAIN < self.gain < MOST_GAIN
+        return 1 / MAX_GAIN < self.gain < MAX_GAIN
 
     def compare(self, planes: np.ndarray, erased: np.ndarray | None) -> Difference:
-        """`erased` cells show nothing."""
-        if abs(self.gain / self._limits_gain - 1) > 0.02:
+        """Compare a frame with the ranges. Cells that are `erased` get no contrast."""
+        if abs(self.gain / self._limits_gain - 1) > STALE_GAIN_SHARE:
             self._set_limits()
-        contrast: np.ndarray = np.empty(planes.shape[1:], np.uint8)
-        darker: np.ndarray = np.empty(planes.shape[1:], np.uint8)
-        _measure_difference(planes, *self._limits, contrast, darker)
+        contrast = np.empty(planes.shape[1:], np.uint8)
+        darker = np.empty(planes.shape[1:], np.uint8)
+        _measure_difference(_flat(planes), *self._flat_limits, contrast.ravel(), darker.ravel())
         if erased is not None:
-            contrast, darker = cv2.subtract(contrast, erased), cv2.subtract(darker, erased)
+            cv2.subtract(contrast, erased, contrast)
+            cv2.subtract(darker, erased, darker)
         return Difference(contrast, darker, *self._limits, NOTHING_ERASED if erased is None else erased)
 
     def learn(self, planes: np.ndarray, taken: np.ndarray) -> None:
-        """From the last frame, but for the cells that are `taken` by objects."""
-        _follow(planes, taken, self.gain, self._forgetting, *self._ranges)
+        """Update the ranges from the last frame, except at the cells that are `taken` by objects."""
+        _update_ranges(_flat(planes), taken.ravel(), self.gain, self._forgetting, *map(_flat, self._ranges))
         self._usual_noise = self.noise if math.isinf(self._usual_noise) else 0.95 * self._usual_noise + self.noise / 20
         self._refresh(taken)
 
@@ -111,7 +119,7 @@ class Background:
             extreme(own, tones, out=own, where=inside)
 
     def move(self, step_cells: complex) -> None:
-        """The picture has moved. What comes into view is taken to continue what was at the border."""
+        """Shift the ranges with a picture that has moved. The border's cells are repeated into what comes into view."""
         shape = self._ranges.low.shape[1:]
         matrix = np.array([[1, 0, step_cells.real], [0, 1, step_cells.imag]])
 
@@ -120,115 +128,187 @@ class Background:
             return np.array([cv2.warpAffine(plane, matrix, shape[::-1], **options) for plane in planes])  # type: ignore[call-overload]
 
         self._ranges = Ranges(*map(moved, self._ranges))
-        self._taught = self._taught and Ranges(*map(moved, self._taught))
+        if self._taught:
+            self._taught = Ranges(*map(moved, self._taught))
         self._refresh(np.zeros(shape, np.uint8))
 
     def _refresh(self, taken: np.ndarray) -> None:
         """Set the limits, and choose the probes among the free cells whose ranges are narrowest."""
         self._set_limits()
-        free = self._spots[taken.reshape(-1)[self._spots] == 0]
-        spots = free if len(free) >= PROBES // 20 else self._spots
-        low, high = (limit.reshape(-1)[spots] for limit in self._ranges)
-        is_narrow = high - low <= 2 * quick_median(high - low) + 2
-        self._probes = spots[is_narrow]
+        free = self._candidates[taken.reshape(-1)[self._candidates] == 0]
+        candidates = free if len(free) >= PROBES // 20 else self._candidates
+        low, high = self._ranges.low.take(candidates), self._ranges.high.take(candidates)
+        widths = high - low
+        is_narrow = widths <= 2 * quick_median(widths) + 2
+        self._probes = candidates[is_narrow]
         self._expected = (low + high)[is_narrow] / 2 + np.float32(PEDESTAL)
         self._level = quick_median(self._expected)
 
     def _set_limits(self) -> None:
-        """A cell is background if it looks like any background within reach of a shake."""
-        shape, reach = self._ranges.low.shape, square(2 * SHAKE_CELLS + 1)
-        low, high = np.empty((2, *shape), np.uint8)
-        _to_bytes(*self._ranges, *(self._taught or self._ranges), self.gain, low, high)
-        for plane_low, plane_high in zip(low, high, strict=True):
-            cv2.erode(plane_low, reach, plane_low)
-            cv2.dilate(plane_high, reach, plane_high)
-        _allow_glints(low, high)
-        self._limits, self._limits_gain = Ranges(low, high), self.gain
+        """Work out what frames are compared with: the ranges at this exposure, widened for shake and glints."""
+        shape = self._ranges.low.shape
+        size = self._ranges.low.size
+        low, high, wide_low, wide_high = (np.empty(size + _RUN, np.uint8) for _ in range(4))
+        taught = Ranges(*map(_flat, self._taught)) if self._taught else _NOTHING_TAUGHT
+        _to_bytes(*map(_flat, self._ranges), taught, self._taught_gain, self.gain, low, high)
+        lines = np.empty((2, shape[2] + 2 * _RUN), np.uint8)
+        _widen_limits(low, high, shape, lines, wide_low, wide_high)
+        self._limits = Ranges(wide_low[:size].reshape(shape), wide_high[:size].reshape(shape))
+        self._flat_limits = Ranges(*map(_flat, self._limits))
+        self._limits_gain = self.gain
+
+
+_NOTHING_TAUGHT = Ranges(np.zeros((0, 0), np.uint8), np.zeros((0, 0), np.uint8))
+
+
+def _flat(planes: np.ndarray) -> np.ndarray:
+    """Return a view with one row for each plane."""
+    return planes.reshape(len(planes), -1)
 
 
 def _gain_between(taught: Ranges, luma: np.ndarray) -> float:
-    low, high, now = (plane[::4, ::4] for plane in (taught.low[0], taught.high[0], luma))
+    """Return how much more light there is than when the ranges were taught."""
+    low, high, now = (plane[::4, ::4].astype(np.float32) for plane in (taught.low[0], taught.high[0], luma))
     is_narrow = high - low <= np.median(high - low)
     return float(np.median((now[is_narrow] + PEDESTAL) / ((low + high)[is_narrow] / 2 + PEDESTAL)))
 
 
 @kernel
-def _exposure(planes: np.ndarray, probes: np.ndarray, expected: np.ndarray, work: np.ndarray) -> tuple[float, float]:
-    """The median ratio of the probes to what is expected of them, and their median distance from that."""
-    tones = planes.reshape(-1)
+def _measure_exposure(
+    tones: np.ndarray, probes: np.ndarray, expected: np.ndarray, scratch: np.ndarray
+) -> tuple[float, float]:
+    """Return the median ratio of the probes to their expected levels, and their median deviation at that gain."""
     for n in range(probes.size):
-        work[n] = (tones[probes[n]] + float32(PEDESTAL)) / expected[n]
-    gain = quantile(work, probes.size, 0.5)
+        scratch[n] = (tones[probes[n]] + float32(PEDESTAL)) / expected[n]
+    gain = quantile(scratch, probes.size, 0.5)
     for n in range(probes.size):
-        work[n] = abs(work[n] - gain) * expected[n]
-    reach, count = 7 * quantile(work, probes.size, 0.25) + float32(2), 0
-    for n in range(probes.size):  # less those that lie on objects
-        work[count] = work[n]
-        count += work[n] <= reach
-    return gain, quantile(work, count, 0.5)
+        scratch[n] = abs(scratch[n] - gain) * expected[n]
+    max_deviation = 7 * quantile(scratch, probes.size, 0.25) + float32(2)  # probes beyond this lie on objects
+    count = 0
+    for n in range(probes.size):
+        scratch[count] = scratch[n]
+        count += scratch[n] <= max_deviation
+    return gain, quantile(scratch, count, 0.5)
+
+
+@inline
+def _excess(level: int, limit: int) -> int:
+    """Subtract bytes, with saturation at 0."""
+    return uint8(max(level, limit) - limit)
 
 
 @kernel
 def _measure_difference(
     planes: np.ndarray, low: np.ndarray, high: np.ndarray, contrast: np.ndarray, darker: np.ndarray
 ) -> None:
-    outside, below = contrast.reshape(-1), darker.reshape(-1)
-    for n in range(outside.size):
-        outside[n] = 0
+    """Fill two fields of a Difference. Each plane is one flat row."""
+    for n in range(contrast.size):
+        contrast[n] = 0
     for c in range(1, len(planes)):
-        tones, lows, highs = planes[c].reshape(-1), low[c].reshape(-1), high[c].reshape(-1)
-        for n in range(outside.size):
-            apart = uint8(max(uint8(max(lows[n], tones[n]) - tones[n]), uint8(max(tones[n], highs[n]) - highs[n])))
-            outside[n] = max(outside[n], uint8(min(int16(int16(apart) * int16(2 * CHROMA_LEVELS)) >> 1, int16(255))))
-    tones, lows, highs = planes[0].reshape(-1), low[0].reshape(-1), high[0].reshape(-1)
-    for n in range(outside.size):
-        under, over = uint8(max(lows[n], tones[n]) - tones[n]), uint8(max(tones[n], highs[n]) - highs[n])
-        below[n] = under if under >= outside[n] else uint8(0)
-        outside[n] = max(outside[n], max(under, over))
+        for n in range(contrast.size):
+            apart = max(_excess(low[c, n], planes[c, n]), _excess(planes[c, n], high[c, n]))
+            contrast[n] = max(contrast[n], uint8(min(int16(int16(apart) * int16(2 * CHROMA_LEVELS)) >> 1, int16(255))))
+    for n in range(contrast.size):
+        under, over = _excess(low[0, n], planes[0, n]), _excess(planes[0, n], high[0, n])
+        darker[n] = under if under >= contrast[n] else uint8(0)
+        contrast[n] = max(contrast[n], max(under, over))
+
+
+@inline
+def _widening(beyond: float, forgetting: float) -> float:
+    """Return how far a limit moves outwards, for a tone that lies this far beyond it."""
+    quickly = min(float32(WIDENING_RATE) * beyond, float32(MAX_WIDENING_LEVELS))
+    return max(quickly, float32(forgetting) * min(beyond, float32(0)))
 
 
 @kernel
-def _follow(
+def _update_ranges(
     planes: np.ndarray, taken: np.ndarray, gain: float, forgetting: float, low: np.ndarray, high: np.ndarray
 ) -> None:
-    """A range widens quickly towards a tone outside it, and narrows slowly towards one inside."""
-    is_taken, scale, most = taken.reshape(-1), float32(1 / gain), float32(WIDENING_LEVELS)
+    """Widen each range quickly towards a tone outside it, and narrow it slowly towards one inside."""
+    scale = float32(1 / gain)
     for c in range(len(planes)):
-        tones, lows, highs = planes[c].reshape(-1), low[c].reshape(-1), high[c].reshape(-1)
         zero = float32(NEUTRAL if c else -PEDESTAL)
-        for n in range(tones.size):
-            tone, is_free = zero + scale * (float32(tones[n]) - zero), float32(is_taken[n] == 0)
-            under, over = lows[n] - tone, tone - highs[n]
-            lows[n] -= is_free * max(min(float32(0.25) * under, most), float32(forgetting) * min(under, float32(0)))
-            highs[n] += is_free * max(min(float32(0.25) * over, most), float32(forgetting) * min(over, float32(0)))
+        for n in range(taken.size):
+            tone = zero + scale * (float32(planes[c, n]) - zero)
+            is_free = float32(taken[n] == 0)
+            low[c, n] -= is_free * _widening(low[c, n] - tone, forgetting)
+            high[c, n] += is_free * _widening(tone - high[c, n], forgetting)
+
+
+@inline
+def _exposed_byte(level: float, scale: float, offset: float) -> int:
+    return uint8(int16(min(max(scale * level + offset, float32(0)), float32(255))))
 
 
 @kernel
 def _to_bytes(
     low: np.ndarray,
     high: np.ndarray,
-    other_low: np.ndarray,
-    other_high: np.ndarray,
+    taught: Ranges,
+    taught_gain: float,
     gain: float,
     low_bytes: np.ndarray,
     high_bytes: np.ndarray,
 ) -> None:
-    """The hull of two sets of ranges, at an exposure."""
-    scale, top = float32(gain), float32(255)
+    """Fill flat bytes with the hull of the learned and any taught ranges, at the exposure `gain`."""
+    cells = low.shape[1]
     for c in range(len(low)):
-        offset = float32((NEUTRAL if c else -PEDESTAL) * (1 - gain) + 0.5)
-        own, other, result = low[c].reshape(-1), other_low[c].reshape(-1), low_bytes[c].reshape(-1)
-        for n in range(own.size):
-            result[n] = uint8(int16(min(max(scale * min(own[n], other[n]) + offset, float32(0)), top)))
-        own, other, result = high[c].reshape(-1), other_high[c].reshape(-1), high_bytes[c].reshape(-1)
-        for n in range(own.size):
-            result[n] = uint8(int16(min(max(scale * max(own[n], other[n]) + offset, float32(0)), top)))
+        zero = float32(NEUTRAL if c else -PEDESTAL)
+        offset = float32(zero * (1 - gain) + 0.5)
+        lows, highs = low_bytes[c * cells :], high_bytes[c * cells :]
+        for n in range(cells):
+            lowest, highest = low[c, n], high[c, n]
+            if taught.low.size:
+                lowest = min(lowest, zero + float32(taught_gain) * (float32(taught.low[c, n]) - zero))
+                highest = max(highest, zero + float32(taught_gain) * (float32(taught.high[c, n]) - zero))
+            lows[n] = _exposed_byte(lowest, float32(gain), offset)
+            highs[n] = _exposed_byte(highest, float32(gain), offset)
 
 
 @kernel
-def _allow_glints(low: np.ndarray, high: np.ndarray) -> None:
-    lows, highs = low.reshape(-1), high.reshape(-1)
-    for n in range(lows.size):
-        play = uint8(uint8(highs[n] - lows[n]) // uint8(1 / GLINT_SHARE))
-        lows[n] = uint8(max(lows[n], play) - play)
-        highs[n] = uint8(min(highs[n], uint8(255 - play)) + play)
+def _widen_limits(
+    low: np.ndarray,
+    high: np.ndarray,
+    shape: tuple[int, ...],
+    lines: np.ndarray,
+    wide_low: np.ndarray,
+    wide_high: np.ndarray,
+) -> None:
+    """Give each cell the hull of the ranges within SHAKE_CELLS of it, and then room for glints.
+
+    The planes are flat, with room for a vector beyond their ends. `lines` is scratch space for one row of each limit.
+    """
+    planes, rows, columns = shape
+    high_line = lines.shape[1]
+    _store_empty_range(lines, 0)
+    for plane in range(planes):
+        for row in range(rows):
+            for column in range(0, columns, _RUN):
+                lows, highs = _empty_range()
+                for near in range(-SHAKE_CELLS, SHAKE_CELLS + 1):
+                    at = (plane * rows + min(max(row + near, 0), rows - 1)) * columns + column
+                    lows, highs = min(lows, load(low, at, _RUN)), max(highs, load(high, at, _RUN))
+                store(lines, SHAKE_CELLS + column, lows)
+                store(lines, high_line + SHAKE_CELLS + column, highs)
+            _store_empty_range(lines, SHAKE_CELLS + columns)
+            for column in range(0, columns, _RUN):
+                lows, highs = _empty_range()
+                for near in range(2 * SHAKE_CELLS + 1):
+                    at = column + near
+                    lows, highs = min(lows, load(lines, at, _RUN)), max(highs, load(lines, high_line + at, _RUN))
+                glint = (highs - lows) >> GLINT_SHIFT
+                store(wide_low, (plane * rows + row) * columns + column, max(lows, glint) - glint)
+                store(wide_high, (plane * rows + row) * columns + column, min(highs, 255 - glint) + glint)
+
+
+@inline
+def _empty_range() -> tuple[Vector, Vector]:
+    return full(255, uint8, _RUN), full(0, uint8, _RUN)
+
+
+@inline
+def _store_empty_range(lines: np.ndarray, column: int) -> None:
+    lows, highs = _empty_range()
+    store(lines, column, lows)
+    store(lines, lines.shape[1] + column, highs)

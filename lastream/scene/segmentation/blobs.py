@@ -1,56 +1,66 @@
-"""Cuts the foreground into blobs, and sets aside those that are only belt or light."""
+"""Cuts the foreground into blobs, and drops those that are only belt or light."""
 
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from lastream.detection.ellipse import length
-from lastream.imaging.sampling import quick_median
+from lastream.imaging.sampling import directions
 from lastream.kernels.jit import inline, kernel
 from lastream.scene.segmentation.background import CHROMA_LEVELS, Difference
-from lastream.scene.segmentation.grid import peak_in, square
+from lastream.scene.segmentation.grid import outline_matrix, peak_in, square
 from lastream.scene.segmentation.plain_belt import spans
+from lastream.scene.segmentation.polygons import fill_polygon
 from lastream.scene.segmentation.rims import OuterRims, may_be_light
 from lastream.scene.segmentation.shading import Shading, has_hue_of_light
-from lastream.values.geometry import Circle
+from lastream.values.geometry import SECTORS
 
-NECK_DEPTH = 1.5  # cells from the outside, so that a neck is at most two cells wide
-BODY_DEPTH = 2.5  # an object that is thin all over, such as a wire, has no neck
-NECK_CELLS, BODY_CELLS = 2, 8  # the border's cells across a neck are at most that far apart, and this many round it
+NECK_DEPTH = 1.5  # in cells from the outside, so that a neck is at most two cells wide
+BODY_DEPTH = 2.5  # a body must be this deep, so an object that is thin all over, such as a wire, is not split
+NECK_CELLS = 2  # the border's cells on the two sides of a neck are at most this far apart
+BODY_CELLS = 8  # and at least this far apart along the border
 
 EDGE_SHARE = 0.6  # of the threshold: the least step that is an edge
 EDGE_CELLS = 3  # over which a step may spread
-MOST_OPEN = 0.15  # of an object's border
-SEAM_SPAN = 0.6  # of the view, for a faint band
-FAINT = 2.0  # thresholds
-HAIRLINE_CELLS = 0.75  # between the centres of the cells on its two sides
-ADJACENT_CELLS = 3.0
+MAX_OPEN_SHARE = 0.15  # of an object's border may show no edge
+SEAM_SPAN = 0.6  # of the view: a faint band this long is a seam
+FAINT_THRESHOLDS = 2.0  # a contrast under this many times the threshold is faint
+HAIRLINE_CELLS = 0.75  # the most mean width of a hairline, between the centres of the cells on its two sides
+ADJACENT_CELLS = 3.0  # blobs that are this near may be one object
+_MIN_OBJECT_CELLS = 4  # within a seam or a patch of light
+_OUTLINE_FROM_CIRCLE = outline_matrix(directions(SECTORS))
+
+Box = tuple[slice, slice]  # rows and columns
 
 
-def _split_at_necks(border: np.ndarray, box: tuple[int, int, int, int]) -> list[np.ndarray]:
-    """The borders of the bodies within a blob's border, or that border itself if there is only one body."""
-    left, top, width, height = box
-    inside = np.zeros((height + 2, width + 2), np.uint8)
-    cv2.fillPoly(inside, [border], 1, offset=(1 - left, 1 - top))
+def _split_at_necks(blob: "Blob") -> list[np.ndarray]:
+    """Return the borders of the bodies that necks join in a blob, or the blob's own if it has only one."""
+    left, top = blob.box[:2]
+    inside = cv2.copyMakeBorder(blob.within, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
     depth = cv2.distanceTransform(inside, cv2.DIST_L2, 3)
     count, cores = cv2.connectedComponents((depth > NECK_DEPTH).view(np.uint8))
-    if count <= 2 or len(bodies := np.unique(cores[depth >= BODY_DEPTH])) < 2:
-        return [border]
+    if count <= 2:
+        return [blob.border]
+    bodies = np.unique(cores[depth >= BODY_DEPTH])
+    if len(bodies) < 2:
+        return [blob.border]
     distances = [cv2.distanceTransform((cores != body).view(np.uint8), cv2.DIST_L2, 3) for body in bodies]
     nearest = np.argmin(distances, axis=0)
-    return [_border(inside & (nearest == number), (left - 1, top - 1)) for number in range(len(bodies))]
+    return [_outer_border(inside & (nearest == number), (left - 1, top - 1)) for number in range(len(bodies))]
 
 
-def _border(mask: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
+def _outer_border(mask: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE, offset=corner)
     return max(contours, key=len).reshape(-1, 2)
 
 
 class Blob(NamedTuple):
+    """A connected patch of foreground cells."""
+
     border: np.ndarray  # int32, (n, 2): the column and row of each cell on it
     radius_cells: float  # of the circle round it
     box: tuple[int, int, int, int]  # left, top, width and height
+    within: np.ndarray  # for each cell of the box: 1 on and inside the border, and otherwise 0
     area: float  # within the centres of the border's cells
     peak: int  # the greatest contrast in the box
     is_cut: bool  # by the border of the view
@@ -60,62 +70,67 @@ class Blob(NamedTuple):
     is_pinched: bool  # its border comes near itself, as at a neck
 
     @classmethod
-    def of(cls, border: np.ndarray, scene: "Foreground") -> "Blob":
-        described = _describe(border, scene.planes, scene.difference, scene.threshold)
-        return cls(border, cv2.minEnclosingCircle(border)[1], *described)
+    def of(cls, border: np.ndarray, frame: "CellFrame", radius_cells: float | None = None) -> "Blob":
+        if radius_cells is None:
+            radius_cells = cv2.minEnclosingCircle(border)[1]
+        left, top, width, height = cv2.boundingRect(border)
+        within = np.zeros((height, width), np.uint8)
+        described = _describe(border, left, top, frame.planes, frame.difference, frame.threshold, within)
+        return cls(border, radius_cells, (left, top, width, height), within, *described)
 
     @classmethod
-    def round(cls, pieces: list["Blob"], scene: "Foreground") -> "Blob":
-        """Their convex hull."""
-        return cls.of(cv2.convexHull(np.vstack([piece.border for piece in pieces])).reshape(-1, 2), scene)
+    def hull_of(cls, pieces: list["Blob"], frame: "CellFrame") -> "Blob":
+        return cls.of(cv2.convexHull(np.concatenate([piece.border for piece in pieces])).reshape(-1, 2), frame)
 
-    def inside(self, scene: "Foreground") -> tuple[tuple[slice, slice], np.ndarray]:
-        """The box round it, and in that a mask of its cells that stand out."""
+    @property
+    def slices(self) -> Box:
         left, top, width, height = self.box
-        box = slice(top, top + height), slice(left, left + width)
-        within = fill([self.border - (left, top)], (height, width)) > 0
-        return box, within & (scene.difference.contrast[box] > scene.threshold)
+        return slice(top, top + height), slice(left, left + width)
+
+    def foreground(self, frame: "CellFrame") -> np.ndarray:
+        """Return a mask, over its box, of its cells that stand out from the background."""
+        return np.asarray(self.within.view(bool) & (frame.difference.contrast[self.slices] > frame.threshold))
 
     def along(self, plane: np.ndarray) -> np.ndarray:
-        """The cells of a plane that lie on its border."""
+        """Return the cells of a plane that lie on its border."""
         return np.asarray(plane[self.border[:, 1], self.border[:, 0]])
 
 
-class Foreground(NamedTuple):
-    """One frame in cells."""
+class CellFrame(NamedTuple):
+    """One frame in cells, with all that its blobs are judged by."""
 
     planes: np.ndarray
     difference: Difference
     threshold: float
-    least_cells: float  # across the least object
+    min_object_cells: float  # across
     shading: Shading
 
 
 @kernel
 def _describe(
-    border: np.ndarray, planes: np.ndarray, difference: Difference, threshold: float
-) -> tuple[tuple[int, int, int, int], float, int, bool, bool, bool, bool, bool]:
-    """The fields of a Blob after its radius."""
-    (rows, columns), count = difference.contrast.shape, len(border)
-    left, top, right, bottom, area, dark = columns, rows, 0, 0, 0, 0
-    for n in range(count):
+    border: np.ndarray,
+    left: int,
+    top: int,
+    planes: np.ndarray,
+    difference: Difference,
+    threshold: float,
+    within: np.ndarray,
+) -> tuple[float, int, bool, bool, bool, bool, bool]:
+    """Fill a Blob's `within`, and return the fields that follow it."""
+    fill_polygon(border, left, top, within)
+    rows, columns = difference.contrast.shape
+    height, width = within.shape
+    twice_area = dark_cells = 0
+    for n in range(len(border)):
         x, y = border[n, 0], border[n, 1]
-        left, top, right, bottom = min(left, x), min(top, y), max(right, x + 1), max(bottom, y + 1)
-        area += border[n - 1, 0] * y - border[n - 1, 1] * x
-        dark += difference.darker[y, x] > threshold
-    box, is_cut = (left, top, right - left, bottom - top), min(left, top, columns - right, rows - bottom) == 0
-    peak = peak_in(difference.contrast, *box)
+        twice_area += border[n - 1, 0] * y - border[n - 1, 1] * x
+        dark_cells += difference.darker[y, x] > threshold
+    peak = peak_in(difference.contrast, left, top, width, height)
+    is_cut = (left == 0) | (top == 0) | (left + width == columns) | (top + height == rows)
+    is_dark = 2 * dark_cells > len(border)
+    is_open = _open_share(border, twice_area > 0, planes, difference, threshold) > MAX_OPEN_SHARE
     is_light = may_be_light(difference, peak, left, top)
-    return (
-        box,
-        abs(area) / 2,
-        peak,
-        is_cut,
-        2 * dark > count,
-        _open_share(border, area > 0, planes, difference, threshold) > MOST_OPEN,
-        is_light,
-        _is_pinched(border),
-    )
+    return abs(twice_area) / 2, peak, is_cut, is_dark, is_open, is_light, _is_pinched(border)
 
 
 @inline
@@ -126,7 +141,7 @@ def _is_pinched(border: np.ndarray) -> bool:
             apart = max(abs(border[other, 0] - border[n, 0]), abs(border[other, 1] - border[n, 1]))
             if apart <= NECK_CELLS:
                 return True
-            other += apart - NECK_CELLS  # each step comes a cell nearer at the most
+            other += apart - NECK_CELLS  # each step along the border comes at most one cell nearer
     return False
 
 
@@ -134,156 +149,216 @@ def _is_pinched(border: np.ndarray) -> bool:
 def _open_share(
     border: np.ndarray, is_clockwise: bool, planes: np.ndarray, difference: Difference, threshold: float
 ) -> float:
-    """Of the border that has background beyond it: the share across which the picture shows no step."""
-    (_, rows, columns), count = planes.shape, len(border)
+    """Return the share of the border across which the picture shows no step, of that with background beyond it."""
+    _, rows, columns = planes.shape
+    count = len(border)
     tested = no_step = 0
     for n in range(count):
-        ahead, behind = border[(n + 2) % count], border[(n + 2 * count - 2) % count]
-        along = complex(ahead[0] - behind[0], ahead[1] - behind[1])
-        outwards = along * ((-1j if is_clockwise else 1j) * (1 / (length(along) + 1e-6)))
-        place = complex(border[n, 0] + 0.5, border[n, 1] + 0.5)
-        y, x = _cell_at(place + 2 * outwards, rows, columns)
+        ahead, behind = (n + 2) % count, (n - 2) % count
+        along_x, along_y = border[ahead, 0] - border[behind, 0], border[ahead, 1] - border[behind, 1]
+        scale = (1 if is_clockwise else -1) / (np.sqrt(float(along_x * along_x + along_y * along_y)) + 1e-6)
+        out_x, out_y = along_y * scale, -along_x * scale
+        middle_x, middle_y = border[n, 0] + 0.5, border[n, 1] + 0.5
+        y, x = _cell_at(middle_x + 2 * out_x, middle_y + 2 * out_y, rows, columns)
         if y < 0 or difference.contrast[y, x] > threshold or (difference.erased.size and difference.erased[y, x]):
             continue
         greatest = 0.0
         for depth in range(EDGE_CELLS):
-            row, column = _cell_at(place - depth * outwards, rows, columns)
+            row, column = _cell_at(middle_x - depth * out_x, middle_y - depth * out_y, rows, columns)
             if row < 0 or difference.contrast[row, column] <= threshold:
                 break
             for c in range(len(planes)):
                 step = abs(float(planes[c, row, column]) - float(planes[c, y, x]))
                 greatest = max(greatest, step * (CHROMA_LEVELS if c else 1.0))
-        tested, no_step = tested + 1, no_step + (greatest < EDGE_SHARE * threshold)
+        tested += 1
+        no_step += greatest < EDGE_SHARE * threshold
     return no_step / max(tested, 1)
 
 
 @inline
-def _cell_at(place: complex, rows: int, columns: int) -> tuple[int, int]:
-    """The row is -1 outside the view."""
-    is_in_view = 0 <= place.real < columns and 0 <= place.imag < rows
-    return int(place.imag) if is_in_view else -1, int(place.real)
+def _cell_at(x: float, y: float, rows: int, columns: int) -> tuple[int, int]:
+    """Return the row and the column. The row is -1 outside the view."""
+    is_in_view = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
+    return int(y) if is_in_view else -1, int(x)
 
 
 def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
+    """Return a mask that is 255 where a plane exceeds the threshold."""
     return cv2.threshold(contrast, threshold, 255, cv2.THRESH_BINARY)[1]
 
 
-def find_blobs(mask: np.ndarray, scene: Foreground) -> list[Blob]:
-    """The blobs that are objects."""
+def find_blobs(mask: np.ndarray, box: Box, frame: CellFrame) -> list[Blob]:
+    """Return the blobs of a mask that are objects. The mask is empty outside `box`."""
     objects = []
-    for blob in _trace(mask, scene):
-        if blob.is_open or _is_shading(blob, scene) or _is_seam(blob, mask, scene):
-            objects += _standing_out(blob, fill([blob.border], mask.shape) & mask, scene)
+    for blob in _trace_blobs(mask, box, frame):
+        if _is_belt_or_light(blob, mask, frame):
+            objects += _objects_within(blob, mask, frame)
         else:
             objects.append(blob)
-    bodies = [body for blob in _outermost(objects, mask.size) for body in _bodies(blob, scene)]
-    return _join_tones(bodies, scene)
+    bodies = [body for blob in _outermost(objects, mask.size) for body in _bodies(blob, frame)]
+    return _join_light_and_dark(bodies, frame)
 
 
-def drop_stains(rims: OuterRims, scene: Foreground) -> None:
-    """Circles that are only a round stain or patch of light are no objects."""
-    last = scene.planes.shape[2] - 1, scene.planes.shape[1] - 1
+def drop_stains(rims: OuterRims, frame: CellFrame) -> None:
+    """Mark the circles that are only a round stain, or a patch of light, as no objects."""
+    _, rows, columns = frame.planes.shape
     for n in rims.kinds["may_be_stain"].nonzero()[0].tolist():
-        x, y, radius, *oval = rims.cells[n].tolist()
-        border = Circle(x, y, radius, oval=complex(*oval)).outline().round().clip(0, last).astype(np.int32)
-        if _is_shading(Blob.of(border, scene), scene, needs_edge=True):
+        outline = np.rint(rims.cells[n] @ _OUTLINE_FROM_CIRCLE).reshape(-1, 2)
+        border = np.minimum(np.maximum(outline, 0), (columns - 1, rows - 1)).astype(np.int32)
+        if _is_shading(Blob.of(border, frame, rims.cells.item(n, 2)), frame, needs_edge=True):
             rims.kinds["is_disc"][n] = rims.kinds["is_object"][n] = False
 
 
-def is_faint(blob: Blob, scene: Foreground) -> bool:
-    """Of little contrast, or a hairline, as a glint or the belt's edge may be."""
-    return blob.area < HAIRLINE_CELLS * len(blob.border) / 2 or blob.peak < FAINT * scene.threshold
+def is_faint(blob: Blob, frame: CellFrame) -> bool:
+    """Return whether a blob has little contrast or is a hairline, as a glint or the belt's edge may be."""
+    return blob.area < HAIRLINE_CELLS * len(blob.border) / 2 or blob.peak < FAINT_THRESHOLDS * frame.threshold
 
 
-def fill(borders: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+def mask_of(blobs: list[Blob], shape: tuple[int, ...]) -> np.ndarray:
+    """Return a mask that is 1 on and inside the blobs' borders."""
     mask = np.zeros(shape, np.uint8)
-    for border in borders:
-        cv2.fillPoly(mask, [border], 255)
+    for blob in blobs:
+        mask[blob.slices] |= blob.within
     return mask
 
 
-def _trace(mask: np.ndarray, scene: Foreground) -> list[Blob]:
-    """Blobs within the holes of others count, or a frame of machinery would hide the whole belt."""
-    contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-    outer = (c for c in contours if len(c) >= scene.least_cells and cv2.contourArea(c, oriented=True) <= 0)
-    blobs = (Blob.of(contour.reshape(-1, 2), scene) for contour in outer)
-    return [blob for blob in blobs if 2 * blob.radius_cells + 0.5 >= scene.least_cells]
+def _trace_blobs(mask: np.ndarray, box: Box, frame: CellFrame) -> list[Blob]:
+    """Return the blobs that are large enough, even those in the holes of others, as machinery may frame the belt."""
+    contours, _ = cv2.findContours(mask[box], cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE, offset=(box[1].start, box[0].start))
+    blobs = []
+    for contour in contours:
+        if len(contour) < frame.min_object_cells or cv2.contourArea(contour, oriented=True) > 0:  # the latter is a hole
+            continue
+        radius_cells = cv2.minEnclosingCircle(contour)[1]
+        if 2 * radius_cells + 0.5 >= frame.min_object_cells:
+            blobs.append(Blob.of(contour.reshape(-1, 2), frame, radius_cells))
+    return blobs
 
 
-def _bodies(blob: Blob, scene: Foreground) -> list[Blob]:
+def _bodies(blob: Blob, frame: CellFrame) -> list[Blob]:
+    """Split a blob at its necks."""
     may_split = blob.is_pinched and max(blob.box[2:]) >= 4 * BODY_DEPTH
-    borders = _split_at_necks(blob.border, blob.box) if may_split else []
-    return [Blob.of(border, scene) for border in borders] if len(borders) > 1 else [blob]
+    borders = _split_at_necks(blob) if may_split else []
+    return [Blob.of(border, frame) for border in borders] if len(borders) > 1 else [blob]
 
 
-def _is_shading(blob: Blob, scene: Foreground, needs_edge: bool = False) -> bool:
-    if not blob.may_be_light:
-        return False
-    is_like_light = has_hue_of_light(scene.planes, scene.difference, blob.inside(scene)[1], *blob.box[:2])
-    return is_like_light and scene.shading.explains(blob.border, scene.threshold, needs_edge)
+def _is_belt_or_light(blob: Blob, mask: np.ndarray, frame: CellFrame) -> bool:
+    return blob.is_open or _is_shading(blob, frame) or _is_seam(blob, mask, frame)
 
 
-def _is_seam(blob: Blob, mask: np.ndarray, scene: Foreground) -> bool:
-    """A band from edge to edge of the view, or a faint one across most of it."""
+def _is_shading(blob: Blob, frame: CellFrame, needs_edge: bool = False) -> bool:
+    return (
+        blob.may_be_light
+        and has_hue_of_light(frame.planes, frame.difference, frame.threshold, blob.within, *blob.box[:2])
+        and frame.shading.explains(blob.border, frame.threshold, needs_edge)
+    )
+
+
+def _is_seam(blob: Blob, mask: np.ndarray, frame: CellFrame) -> bool:
+    """Return whether a blob is a band from edge to edge of the view, or a faint one across most of it."""
     if not spans(blob.box, mask.shape, SEAM_SPAN):
         return False
     if spans(blob.box, mask.shape, 1.0) and blob.area < 0.15 * mask.size:
         return True
-    return bool(
-        np.median(scene.difference.contrast[fill([blob.border], mask.shape) & mask > 0]) < FAINT * scene.threshold
-    )
+    contrasts = frame.difference.contrast[blob.slices][blob.within & mask[blob.slices] > 0]
+    return bool(np.median(contrasts) < FAINT_THRESHOLDS * frame.threshold)
 
 
-def _standing_out(patch: Blob, inside: np.ndarray, scene: Foreground) -> list[Blob]:
-    """The objects that lie on a seam or in a patch of light, or touch one. `inside` masks its cells."""
+def _objects_within(patch: Blob, foreground: np.ndarray, frame: CellFrame) -> list[Blob]:
+    """Return the objects that lie on a seam or in a patch of light, or touch one. They differ from its median tone."""
     left, top, width, height = patch.box
-    box = np.s_[max(top - 1, 0) : top + height + 2, max(left - 1, 0) : left + width + 2]
-    cells, mask = inside[box] > 0, np.zeros(inside.shape, np.uint8)
-    unlike = np.zeros(cells.shape, bool)
-    for plane in scene.planes:
-        unlike |= np.abs(plane[box] - np.float32(quick_median(plane[box][cells]))) > scene.threshold
-    if np.count_nonzero(unlike & cells) < 4:
+    mask = np.zeros(foreground.shape, np.uint8)
+    cells = patch.within & foreground[patch.slices]
+    if (
+        _mark_unlike_median(frame.planes, cells, left, top, frame.threshold, np.empty(256, np.int64), mask)
+        < _MIN_OBJECT_CELLS
+    ):
         return []
-    # The opening takes off the band's own edges, whose tone lies between its and the belt's.
-    mask[box] = cv2.morphologyEx((unlike & cells).view(np.uint8), cv2.MORPH_OPEN, square(2))
-    blobs = _trace(mask, scene)
-    return [blob for blob in blobs if not (blob.is_open or _is_seam(blob, mask, scene) or _is_shading(blob, scene))]
+    box = np.s_[max(top - 1, 0) : top + height + 2, max(left - 1, 0) : left + width + 2]
+    # The opening takes off the patch's own edges, whose tone lies between its and the belt's.
+    mask[box] = opened = cv2.morphologyEx(mask[box], cv2.MORPH_OPEN, square(2))
+    if not cv2.countNonZero(opened):
+        return []
+    return [blob for blob in _trace_blobs(mask, box, frame) if not _is_belt_or_light(blob, mask, frame)]
+
+
+@kernel
+def _mark_unlike_median(
+    planes: np.ndarray,
+    cells: np.ndarray,
+    left: int,
+    top: int,
+    threshold: float,
+    histogram: np.ndarray,
+    mask: np.ndarray,
+) -> int:
+    """Set `mask` at those of a box's `cells` that differ from their median in any plane. Returns how many do."""
+    height, width = cells.shape
+    marked = 0
+    for c in range(len(planes)):
+        for level in range(len(histogram)):
+            histogram[level] = 0
+        count = 0
+        for row in range(height):
+            for column in range(width):
+                if cells[row, column]:
+                    histogram[planes[c, top + row, left + column]] += 1
+                    count += 1
+        median, up_to_median = 0, histogram[0]
+        while up_to_median <= count // 2 and median < 255:
+            median += 1
+            up_to_median += histogram[median]
+        for row in range(top, top + height):
+            for column in range(left, left + width):
+                if cells[row - top, column - left] and abs(planes[c, row, column] - median) > threshold:
+                    marked += mask[row, column] == 0
+                    mask[row, column] = 1
+    return marked
 
 
 def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:
-    """A blob within the hole of another is a marking on it, unless the other is wide enough to be a frame."""
+    """Drop each blob in the hole of another, as a marking on it, unless the other is large enough to be machinery."""
+    if len(blobs) < 2:
+        return blobs
     kept: list[Blob] = []
-    hosts: list[Blob] = []
+    containers: list[Blob] = []
     for blob in sorted(blobs, key=lambda blob: -blob.radius_cells):
         point = blob.border[0].tolist()
-        if not any(cv2.pointPolygonTest(host.border, point, False) > 0 for host in hosts):
+        if not any(cv2.pointPolygonTest(container.border, point, False) > 0 for container in containers):
             kept.append(blob)
             if blob.radius_cells > 2 * ADJACENT_CELLS and blob.area < 0.25 * cells:
-                hosts.append(blob)
+                containers.append(blob)
     return kept
 
 
-def _join_tones(blobs: list[Blob], scene: Foreground) -> list[Blob]:
-    """Between a light object and its dark side or its shadow, the picture passes through the tone of the belt."""
+def _join_light_and_dark(blobs: list[Blob], frame: CellFrame) -> list[Blob]:
+    """Join each dark blob to an adjacent light one.
+
+    Between a light object and its dark side or its shadow, the picture passes through the tone of the belt.
+    """
     if len(blobs) < 2:
         return blobs
-    light: list[Blob] = []
-    dark: list[Blob] = []
-    for blob in blobs:
-        (dark if blob.is_dark else light).append(blob)
+    light = [blob for blob in blobs if not blob.is_dark]
+    dark = [blob for blob in blobs if blob.is_dark]
     alone = []
     for blob in dark:
         number = next((n for n, other in enumerate(light) if _are_adjacent(blob, other)), None)
         if number is None:
             alone.append(blob)
         else:
-            light[number] = Blob.round([light[number], blob], scene)
+            light[number] = Blob.hull_of([light[number], blob], frame)
     return light + alone
 
 
 def _are_adjacent(a: Blob, b: Blob) -> bool:
-    if any(
-        max(a.box[n] - b.box[n] - b.box[n + 2], b.box[n] - a.box[n] - a.box[n + 2]) >= ADJACENT_CELLS for n in (0, 1)
-    ):
+    gap_x = max(a.box[0] - b.box[0] - b.box[2], b.box[0] - a.box[0] - a.box[2])
+    gap_y = max(a.box[1] - b.box[1] - b.box[3], b.box[1] - a.box[1] - a.box[3])
+    if max(gap_x, gap_y) >= ADJACENT_CELLS:
         return False
     return any(cv2.pointPolygonTest(b.border, p, True) >= -ADJACENT_CELLS for p in a.border[::2].tolist())
+
+
+def exercise_blobs() -> None:
+    """Run the kernel that only some frames need, so that it does not compile in mid-stream."""
+    planes = np.zeros((1, 1, 1), np.uint8)
+    _mark_unlike_median(planes, planes[0], 0, 0, 1.0, np.empty(256, np.int64), planes[0])

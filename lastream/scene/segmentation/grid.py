@@ -1,4 +1,4 @@
-"""Objects are segmented in a small copy of the image, whose pixels are called cells.
+"""The grid on which objects are segmented: a small copy of the image, whose pixels are called cells.
 
 The kernels here take circles as rows of x, y, radius and the two parts of `Circle.oval`, in cells.
 """
@@ -18,21 +18,23 @@ from lastream.kernels.simd import Vector, convert, full, gather, greatest, load,
 from lastream.values.frame import to_8_bits
 from lastream.values.geometry import SECTORS, Circle
 
-RING_STEP = 2  # sectors
+# A ring is a few cells that are sampled evenly round a circle.
+RING_STEP = 2  # in the sectors of `Circle.seen`
 RING = np.exp(2j * np.pi * (np.arange(0, SECTORS, RING_STEP) + 0.5) / SECTORS)
 RING_CELLS = len(RING)
 _COS, _SIN = RING.real.astype(np.float32), RING.imag.astype(np.float32)
 
 NEUTRAL = 128  # the chroma of grey
-USUAL_CELLS = 80_000
-MOST_CELLS = 320_000
-CELLS_ACROSS_LEAST = 1.5  # across the least object
+USUAL_MAX_CELLS = 80_000
+MAX_CELLS = 320_000  # if small objects must be found
+MIN_CELLS_ACROSS_OBJECT = 1.5
 
 
 @step
 def ring_of(plane: np.ndarray, circle: np.ndarray, offset: float) -> Vector:
-    """The cells round a circle, `offset` outside it. Beyond the border the nearest cell stands in."""
-    (rows, columns), radius = plane.shape, circle[2] + offset
+    """Return the cells round a circle, `offset` outside it. Beyond the border, the nearest cell is used."""
+    rows, columns = plane.shape
+    radius = circle[2] + offset
     cos, sin = load(_COS, 0, RING_CELLS), load(_SIN, 0, RING_CELLS)
     x = circle[0] + 0.5 + (radius + circle[3]) * cos + circle[4] * sin
     y = circle[1] + 0.5 + (radius - circle[3]) * sin + circle[4] * cos
@@ -46,8 +48,19 @@ def _read_rings(plane: np.ndarray, circles: np.ndarray, offset: float, readings:
         store(readings, n * RING_CELLS, convert(convert(ring_of(plane, circles[n], offset), int32), uint8))
 
 
+@inline
+def distance_outside(circle: np.ndarray, x: float, y: float) -> float:
+    """Return how far outside a circle's rim a point lies, along the line from its centre."""
+    radius, real, imaginary = circle[2], circle[3], circle[4]
+    dx, dy = x - circle[0], y - circle[1]
+    unstretched_x, unstretched_y = (radius - real) * dx - imaginary * dy, (radius + real) * dy - imaginary * dx
+    unstretched = np.sqrt(unstretched_x * unstretched_x + unstretched_y * unstretched_y)
+    share_within = (radius * radius - real * real - imaginary * imaginary) / (unstretched + 1e-9)
+    return np.sqrt(dx * dx + dy * dy) * (1 - share_within)
+
+
 class Area(NamedTuple):
-    """A circle or an oval, ready to be gone through row by row."""
+    """The inside of a circle or an oval, in a form that gives each row's chord."""
 
     x: float
     y: float
@@ -58,9 +71,11 @@ class Area(NamedTuple):
 
 @inline
 def area_of(circle: np.ndarray, scale: float, margin: float) -> Area:
-    radius, real, imaginary = scale * circle[2] + margin, scale * circle[3], scale * circle[4]
-    square = (radius - real) ** 2 + imaginary**2
-    width = (radius**2 - real**2 - imaginary**2) / square
+    """Return the area of a circle that is enlarged by `scale`, and then by `margin` cells."""
+    radius = scale * circle[2] + margin
+    real, imaginary = scale * circle[3], scale * circle[4]
+    square = (radius - real) * (radius - real) + imaginary * imaginary
+    width = (radius * radius - real * real - imaginary * imaginary) / square
     return Area(circle[0], circle[1], np.sqrt(square), 2 * radius * imaginary / square, width)
 
 
@@ -72,7 +87,7 @@ def rows_of(area: Area, rows: int) -> tuple[int, int]:
 @inline
 def columns_of(area: Area, row: int, columns: int) -> tuple[int, int]:
     middle = area.x + area.shear * (row - area.y)
-    half = area.width * np.sqrt(max(area.half_height**2 - (row - area.y) ** 2, 0.0))
+    half = area.width * np.sqrt(max(area.half_height * area.half_height - (row - area.y) * (row - area.y), 0.0))
     return max(math.ceil(middle - half), 0), min(math.floor(middle + half) + 1, columns)
 
 
@@ -92,6 +107,7 @@ def _fill_circles(mask: np.ndarray, circles: np.ndarray, scale: float, margin: f
 
 @kernel
 def _count_covered(cells: np.ndarray, circles: np.ndarray, scale: float, margin: float, is_covered: np.ndarray) -> int:
+    """Count the cells of a border that lie in any of the enlarged circles. `is_covered` starts as all false."""
     count = 0
     for n in range(len(circles)):
         area = area_of(circles[n], scale, margin)
@@ -105,18 +121,18 @@ def _count_covered(cells: np.ndarray, circles: np.ndarray, scale: float, margin:
 
 
 @inline
-def range_round(plane: np.ndarray, row: int, column: int, reach: int) -> tuple[int, int]:
-    """The least and the greatest level in a square."""
-    lowest, highest = 255, 0
-    for i in range(max(row - reach, 0), min(row + reach + 1, plane.shape[0])):
-        for j in range(max(column - reach, 0), min(column + reach + 1, plane.shape[1])):
-            lowest, highest = min(lowest, plane[uint64(i), uint64(j)]), max(highest, plane[uint64(i), uint64(j)])
-    return lowest, highest
+def peak_round(plane: np.ndarray, row: int, column: int) -> int:
+    """Return the greatest level of a cell and its eight neighbours."""
+    peak = 0
+    for i in range(max(row - 1, 0), min(row + 2, plane.shape[0])):
+        for j in range(max(column - 1, 0), min(column + 2, plane.shape[1])):
+            peak = max(peak, plane[uint64(i), uint64(j)])
+    return peak
 
 
 @step
 def peak_in(plane: np.ndarray, left: int, top: int, width: int, height: int) -> int:
-    """The greatest level in a box that lies within the plane."""
+    """Return the greatest level in a box that lies within the plane."""
     peak = full(0, int16, RUN)
     for row in range(top, top + height):
         for column in range(0, width, RUN):
@@ -128,26 +144,30 @@ def peak_in(plane: np.ndarray, left: int, top: int, width: int, height: int) -> 
 class Grid:
     """Square cells whose side is a power of two, as halving is by far the fastest way to average pixels."""
 
-    def __init__(self, width: int, height: int, least_px: float | None) -> None:
+    def __init__(self, width: int, height: int, min_object_px: float | None) -> None:
         self.cell_px = 1
-        while min(width, height) >= 32 * self.cell_px and self._is_too_fine(width * height, least_px):
+        while min(width, height) >= 32 * self.cell_px and self._is_too_fine(width * height, min_object_px):
             self.cell_px *= 2
         self.shape = (height // self.cell_px, width // self.cell_px)
         self.blur_cells = 1.25 + 1 / self.cell_px  # how far beyond an edge it still shows
 
-    def _is_too_fine(self, pixels: int, least_px: float | None) -> bool:
-        coarser_will_do = least_px is None or 2 * self.cell_px * CELLS_ACROSS_LEAST <= least_px
-        return pixels / self.cell_px**2 > (USUAL_CELLS if coarser_will_do else MOST_CELLS)
+    def _is_too_fine(self, pixels: int, min_object_px: float | None) -> bool:
+        coarser_will_do = min_object_px is None or 2 * self.cell_px * MIN_CELLS_ACROSS_OBJECT <= min_object_px
+        return pixels / self.cell_px**2 > (USUAL_MAX_CELLS if coarser_will_do else MAX_CELLS)
 
     def reduce(self, image: np.ndarray, white_level: int = 255, pyramid: Pyramid | None = None) -> np.ndarray:
-        """New 8-bit planes of luma, and of chroma if the image has colours. The detector's pyramid saves the work.
+        """Return the image in cells: new 8-bit planes of luma, and of chroma if it is in colour.
 
-        That of a 16-bit image will not do, as its levels are stretched.
+        They are copied from the detector's pyramid if that is given, but not for 16 bits, where it stretches levels.
         """
-        level, has_colours = self.cell_px.bit_length() - 1, image[0, 0].size > 1
-        if pyramid and image.itemsize == 1 and 0 < level < LEVELS and (shared := pyramid.levels[level]).size:
-            planes = np.empty((3 if has_colours else 1, *self.shape), np.uint8)
-            planes[: len(shared)], planes[len(shared) :] = shared, NEUTRAL
+        level = self.cell_px.bit_length() - 1
+        has_colours = image.ndim > 2 and image.shape[2] > 1
+        planes = np.empty((3 if has_colours else 1, *self.shape), np.uint8)
+        if pyramid and image.itemsize == 1 and 0 < level < LEVELS and pyramid.levels[level].size:
+            shared = pyramid.levels[level]
+            planes[: len(shared)] = shared
+            if len(shared) < len(planes):
+                planes[len(shared) :] = NEUTRAL
             return planes
         rows, columns = self.shape
         small = image[: rows * self.cell_px, : columns * self.cell_px]
@@ -155,8 +175,10 @@ class Grid:
             small = cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         small = to_8_bits(small, white_level)
         if has_colours:
-            return np.array(cv2.split(cv2.cvtColor(small, cv2.COLOR_BGR2YCrCb)))
-        return small.reshape(1, rows, columns).copy()
+            cv2.split(cv2.cvtColor(small, cv2.COLOR_BGR2YCrCb), list(planes))
+        else:
+            planes[0] = small.reshape(rows, columns)
+        return planes
 
     def to_cells(self, px: np.ndarray) -> np.ndarray:
         return (px + 0.5) / self.cell_px - 0.5
@@ -165,31 +187,37 @@ class Grid:
         return cells.astype(np.float32) * np.float32(self.cell_px) + np.float32((self.cell_px - 1) / 2)
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
-        """As `paint` and `rings` take them."""
-        side, offset = self.cell_px, (self.cell_px - 1) / 2
+        """Return the circles as `paint` and `rings` take them."""
+        offset = (self.cell_px - 1) / 2
         rows = [(c.x - offset, c.y - offset, c.radius, c.oval.real, c.oval.imag) for c in circles]
-        return np.array(rows, float).reshape(-1, 5) / side
+        return np.array(rows, float).reshape(-1, 5) / self.cell_px
 
     def paint(self, mask: np.ndarray, circles: np.ndarray, level: int, scale: float = 1.0) -> None:
-        """Fill the circles, enlarged by `scale`, with the cells that their edges blur into."""
+        """Set to `level` the circles, enlarged by `scale`, and the cells that their edges blur into."""
         _fill_circles(mask, circles, scale, self.blur_cells, level)
 
     def covered_share(self, border: np.ndarray, circles: np.ndarray, scale: float) -> float:
-        """Of a border's cells, those that `paint` would fill."""
+        """Return the share of a border's cells that `paint` would fill."""
         return _count_covered(border, circles, scale, self.blur_cells, np.zeros(len(border), bool)) / len(border)
 
     def rings(self, plane: np.ndarray, circles: np.ndarray, offset_cells: float) -> np.ndarray:
-        """For each circle a row of the cells round it, that far outside."""
+        """Return a row for each circle, with the cells that lie `offset_cells` outside it."""
         readings = np.empty((len(circles), len(RING)), np.uint8)
         _read_rings(plane, circles, offset_cells, readings)
         return readings
 
     def centres(self, plane: np.ndarray, circles: np.ndarray) -> np.ndarray:
-        """The cell at the centre of each circle."""
+        """Return the cell at the centre of each circle."""
         return self.rings(plane, circles * (1, 1, 0, 0, 0), 0.0)[:, 0]
+
+
+def outline_matrix(units: np.ndarray) -> np.ndarray:
+    """Return the matrix that takes circles to the x and y, in turn, of their rims in these directions."""
+    ones = np.ones_like(units)
+    return np.array([ones, 1j * ones, units, units.conj(), 1j * units.conj()]).view(float)
 
 
 @cache
 def square(cells: int) -> np.ndarray:
-    """A structuring element."""
+    """Return a square structuring element."""
     return np.ones((cells, cells), np.uint8)

@@ -6,11 +6,14 @@ A light pattern is handled as a dark one in the negative picture.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from lastream.imaging.planes import RUN, load_run
 from lastream.kernels.jit import float32, inline, int16, int32, kernel, uint8, uint32, uint64
 from lastream.kernels.simd import (
     LANES,
@@ -32,28 +35,28 @@ from lastream.kernels.simd import (
 )
 from lastream.scene.segmentation.grid import NEUTRAL, square
 from lastream.scene.segmentation.repeats import REFINING_FIT, Repeats, Step
-from lastream.scene.segmentation.rims import LEAST_CONTRAST
+from lastream.scene.segmentation.rims import MIN_CONTRAST
 
 BLOCK = 4  # the cells in a square of this side share their steps
-VOTERS = 8  # the nearest copies that are in view
-COPIES = 3  # of a place, which show the gauge what lies under a rim
-QUORUM = 0.45  # of them must show a mark, as objects may hide the others
-DEPTH_PLAY = 2  # a mark may be this many times as deep as its copies
-LEAST_CELLS = 32  # with fewer in marks there is no pattern
-EDGE_SHARE = 0.25  # of its depth, at the edge of a mark
+VOTERS = 8  # the number of a cell's nearest visible copies that vote on whether it lies on a mark
+COPIES = 3  # the number of a place's copies that show the gauge what lies under a rim
+QUORUM = 0.45  # of the voters must show a mark, as objects may hide the others
+DEPTH_RATIO = 2  # a mark may be this many times as deep as its copies
+MIN_MARK_CELLS = 32  # with fewer cells in marks, there is no pattern
+EDGE_SHARE = 0.25  # of a mark's depth is reached at its edge
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
 _SHADOW_SHARE = 0.2  # of a usual mark's depth: anything shallower is left out of a fit. Set on ray-traced belts
 _CHROMA_TO_BGR = np.array([[0, 1.773], [-0.714, -0.344], [1.403, 0]])
 
-# A cell's state is a sum of these.
+# The bits of a cell's state.
 EXPECTED = 1  # its copies have a mark within a cell of it
 EXACT = 2  # they have one just there
-SHOWN = 4  # it is as dark as theirs
-ERASED = 8
+SHOWN = 4  # it is as dark as their marks
+ERASED = 8  # it was painted out
 
 
 class Relief(NamedTuple):
-    """A grey picture as a smooth belt with marks sunk into it."""
+    """A grey picture, split into a smooth belt and the depth of the dark marks in it: a black top-hat."""
 
     tones: np.ndarray
     levels: np.ndarray  # of the belt
@@ -64,7 +67,7 @@ class Relief(NamedTuple):
     def of(
         cls, tones: np.ndarray, covered: np.ndarray, level: float, side: int, line: np.ndarray | None = None
     ) -> "Relief":
-        """By closing with a square, and with the `line` if that fills less.
+        """Find the belt's level by closing with a square, or with the element `line` wherever that fills less.
 
         Parts are dimmed to `level` first, or the gaps between light ones would be marks.
         """
@@ -80,14 +83,13 @@ class Relief(NamedTuple):
 
 
 def _packed(relief: Relief) -> np.ndarray:
-    """A word for each cell: its level, its depth, the greatest depth within a cell of it, and whether it is covered.
+    """Return a word for each cell: its level, its depth, the greatest depth next to it, and whether it is covered.
 
     A border of BLOCK covered cells saves the kernels their tests for the edge of the view.
     """
     words = cv2.merge([relief.levels, relief.depths, cv2.dilate(relief.depths, square(3)), relief.covered])
-    return cv2.copyMakeBorder(words, BLOCK, BLOCK, BLOCK, BLOCK, cv2.BORDER_CONSTANT, value=(0, 0, 0, 1)).view(
-        np.uint32
-    )[..., 0]
+    padded = cv2.copyMakeBorder(words, BLOCK, BLOCK, BLOCK, BLOCK, cv2.BORDER_CONSTANT, value=(0, 0, 0, 1))
+    return padded.view(np.uint32)[..., 0]
 
 
 @inline
@@ -102,7 +104,7 @@ def _unpacked(words: Vector) -> tuple[Vector, Vector, Vector, Vector]:
 
 @inline
 def _block_at(words: np.ndarray, row: int, column: int) -> Vector:
-    """The cells of a block, one in each lane. One that lies outside the view is of the border."""
+    """Return the cells of a block, one in each lane. For a block outside the view, they are those of the border."""
     rows, columns = words.shape
     at = min(max(row + BLOCK, 0), rows - BLOCK) * columns + min(max(column + BLOCK, 0), columns - BLOCK)
     return load_rows(words, at, columns, BLOCK)
@@ -114,34 +116,39 @@ def poll_copies(
     tones: np.ndarray,
     copies: np.ndarray,
     grain: int,
+    under_parts: bool,
     ranked: np.ndarray,
     states: np.ndarray,
     fills: np.ndarray,
 ) -> None:
-    """Set the state of each cell that is sunk or covered, and in `fills` the belt's level over it.
+    """Let each cell's copies vote on its state, and put the belt's level over each mark in `fills`.
 
-    `words` are `_packed`, and `copies` has the shifts in x and y for each block. `ranked` is scratch space.
+    Only cells as deep as `grain` are polled and, with `under_parts`, the covered ones. `words` are `_packed`, and
+    `copies` has the shifts in x and y for each block. `ranked` is scratch space.
     """
     rows, columns = tones.shape
     down, across = ramp(int32, LANES) >> 2, ramp(int32, LANES) & 3
     for row in range(0, rows, BLOCK):
         for column in range(0, columns, BLOCK):
             own, depth, _, covered = _unpacked(_block_at(words, row, column))
-            wanted = ((depth >= grain) | covered) & (row + down < rows) & (column + across < columns)
+            wanted = ((depth >= grain) | covered & under_parts) & (row + down < rows) & (column + across < columns)
             if not bits(wanted):
                 continue
             at = where(wanted, (row + down) * columns + column + across, 0)
-            tone, shifts = convert(gather(tones, at, uint8), int16), copies[row // BLOCK, column // BLOCK]
+            tone = convert(gather(tones, at, uint8), int16)
+            shifts = copies[row // BLOCK, column // BLOCK]
             voters = expected = exact = shown = full(0, int16, LANES)
             for k in range(VOTERS):
                 store(ranked, k * LANES, full(255, int16, LANES))
             for n in range(len(shifts)):
                 level, depth, nearby, covered = _unpacked(_block_at(words, row + shifts[n, 1], column + shifts[n, 0]))
-                votes, least = (voters < VOTERS) & ~covered, max(min(own, level) - tone, DEPTH_PLAY * grain)
-                agrees = votes & (DEPTH_PLAY * nearby >= least)
-                voters, expected = voters + convert(votes, int16), expected + convert(agrees, int16)
-                exact += convert(agrees & (DEPTH_PLAY * depth >= least), int16)
-                shown += convert(agrees & (DEPTH_PLAY * (level - tone) >= nearby), int16)
+                votes = (voters < VOTERS) & ~covered
+                least = max(min(own, level) - tone, DEPTH_RATIO * grain)
+                agrees = votes & (DEPTH_RATIO * nearby >= least)
+                voters += convert(votes, int16)
+                expected += convert(agrees, int16)
+                exact += convert(agrees & (DEPTH_RATIO * depth >= least), int16)
+                shown += convert(agrees & (DEPTH_RATIO * (level - tone) >= nearby), int16)
                 _insert(ranked, where(agrees, level, 255))
                 if not bits(wanted & (voters < VOTERS)):
                     break
@@ -151,14 +158,58 @@ def poll_copies(
             fill = min(own, gather(ranked, convert(expected >> 1, int32) * LANES + ramp(int32, LANES), int16))
             lanes = bits(wanted & (expected >= needed))
             while lanes:
-                i, lanes = first_bit(lanes), lanes & lanes - uint64(1)
-                cell = row + i // BLOCK, column + i % BLOCK
-                states[cell], fills[cell] = lane(state, i), lane(fill, i)
+                i = first_bit(lanes)
+                lanes &= lanes - uint64(1)
+                states[row + i // BLOCK, column + i % BLOCK] = lane(state, i)
+                fills[row + i // BLOCK, column + i % BLOCK] = lane(fill, i)
+
+
+@kernel
+def _paint_out(
+    planes: np.ndarray,
+    relief: Relief,
+    fills: np.ndarray,
+    grain: int,
+    chroma: np.ndarray,
+    states: np.ndarray,
+    erased: np.ndarray,
+) -> None:
+    """Give the marks the belt's tone in `planes`, and set them in `states` and in the mask `erased`."""
+    columns = states.shape[1]
+    for start in range(0, states.size, RUN):
+        is_deep = load_run(fills, start) - load_run(relief.tones, start) >= grain
+        cells = bits(is_deep & (ramp(int16, RUN) < min(states.size - start, RUN)))
+        while cells:
+            at = start + first_bit(cells)
+            cells &= cells - uint64(1)
+            row, column = at // columns, at % columns
+            # A sliver that is only near a mark is the mark's edge. Anything thicker is an object of the same tone.
+            if not (states[row, column] & EXACT == 0 and _is_thick(states, relief.depths, grain, row, column)):
+                planes[0, row, column] = fills[row, column]
+                for c in range(1, min(len(planes), 1 + len(chroma))):
+                    planes[c, row, column] = chroma[c - 1]
+                states[row, column] |= ERASED
+                erased[row, column] = 255
+
+
+@inline
+def _is_thick(states: np.ndarray, depths: np.ndarray, grain: int, row: int, column: int) -> bool:
+    """Return whether a cell is in a square of four that are all dark and near a mark, but not on one."""
+    rows, columns = states.shape
+    for bottom in range(row, min(row + 2, rows)):
+        for right in range(column, min(column + 2, columns)):
+            near = 0
+            for corner in range(4):
+                i, j = max(bottom - corner // 2, 0), max(right - corner % 2, 0)
+                near += (states[i, j] & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN) & (depths[i, j] >= grain)
+            if near == 4:
+                return True
+    return False
 
 
 @inline
 def _insert(ranked: np.ndarray, levels: Vector) -> None:
-    """Into rows that are in order in each lane. The greatest drops out."""
+    """Insert levels into rows that are sorted in each lane. The greatest drops out."""
     for k in range(VOTERS):
         row = load(ranked, k * LANES, LANES)
         store(ranked, k * LANES, min(row, levels))
@@ -167,20 +218,21 @@ def _insert(ranked: np.ndarray, levels: Vector) -> None:
 
 @kernel
 def _find_marked(words: np.ndarray, copies: np.ndarray, points: np.ndarray, least: float, marked: np.ndarray) -> None:
-    """Whether the nearest copies of each point, as x and y in cells, are deeper than `least`."""
-    (rows, columns), last = words.shape, 2 * copies.shape[2] - 2
+    """Fill `marked` with whether the nearest copies of each point, as x and y in cells, are deeper than `least`."""
+    rows, columns = words.shape
+    last = 2 * copies.shape[2] - 2
     numbers = 2 * ramp(int32, LANES)
     for n in range(len(points)):
-        row, column = (
-            int(min(max(points[n, 1] / BLOCK, 0), len(copies) - 1)),
-            int(min(max(points[n, 0] / BLOCK, 0), copies.shape[1] - 1)),
-        )
+        row = int(min(max(points[n, 1] / BLOCK, 0), len(copies) - 1))
+        column = int(min(max(points[n, 0] / BLOCK, 0), copies.shape[1] - 1))
         shifts = gather(copies[row, column], min(numbers, last), int32)
         x = min(max(points[n, 0] + BLOCK + convert(shifts << 16 >> 16, float32), 0), columns - 2)
         y = min(max(points[n, 1] + BLOCK + convert(shifts >> 16, float32), 0), rows - 2)
         left, top = convert(x, int32), convert(y, int32)
-        right, down, at = x - convert(left, float32), y - convert(top, float32), top * columns + left
-        depth, nearest = full(0, float32, LANES), where(down < 0.5, at, at + columns) + convert(right >= 0.5, int32)
+        right, down = x - convert(left, float32), y - convert(top, float32)
+        at = top * columns + left
+        nearest = where(down < 0.5, at, at + columns) + convert(right >= 0.5, int32)
+        depth = full(0, float32, LANES)
         for offset, share in ((0, 1 - down), (columns, down)):
             pairs = view(gather(words, at + offset, uint64), int32) >> 8 & 255
             first, second = convert(pick(pairs, 0, 2), float32), convert(pick(pairs, 1, 2), float32)
@@ -193,7 +245,7 @@ def _find_marked(words: np.ndarray, copies: np.ndarray, points: np.ndarray, leas
 def _find_copies_in_view(
     words: np.ndarray, shifts: np.ndarray, points: np.ndarray, found: np.ndarray, in_view: np.ndarray
 ) -> None:
-    """A part's edge blurs into the cells next to it, so the four cells round a copy must all be clear."""
+    """Fill the results of `copies_of`. A part's edge blurs, so the four cells round a copy must all be uncovered."""
     rows, columns = words.shape
     for n in range(len(points)):
         block_row = int(min(max(points[n, 1] / BLOCK, 0), len(shifts) - 1))
@@ -215,55 +267,65 @@ def _find_copies_in_view(
             found[n, k, 0], found[n, k, 1] = found[n, 0, 0], found[n, 0, 1]
 
 
-class Marks(NamedTuple):
-    """Whatever is dark and narrow in a picture, beside the parts."""
+class PatternMarks(NamedTuple):
+    """Whatever is dark and narrow in a picture, away from the parts. It may be a pattern."""
 
     picture: np.ndarray  # float32: 0 on the belt, and 1 at the depth of a usual mark
-    visible: np.ndarray
-    depth: float
-    level: float  # of the belt round them
-    chroma: list[int]  # and its two chromas, unless it is grey
+    visible: np.ndarray  # a mask of the cells that were looked at
+    depth: float  # of a usual mark
+    level: float  # of the belt round the marks
+    chroma: list[int]  # the belt's two chromas, unless the picture is grey
 
     @property
     def colour_depth(self) -> float:
-        """In the belt's brightest colour."""
+        """The depth of a usual mark in the belt's brightest colour."""
         excess = (_CHROMA_TO_BGR @ np.subtract(self.chroma, NEUTRAL)).max() if self.chroma else 0.0
         return self.depth * (1 + excess / max(self.level, 1))
 
     @classmethod
-    def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int, hidden_level: float = 0) -> "Marks | None":
+    def of(cls, planes: np.ndarray, hidden: np.ndarray, side: int, hidden_level: float = 0) -> "PatternMarks | None":
+        """Find the marks that are under `side` cells wide, outside the mask `hidden`. Returns None if there are few."""
         if min(hidden.shape) < 2 * BLOCK:
             return None
-        relief, visible = Relief.of(planes[0], hidden, hidden_level, side), hidden == 0
+        relief = Relief.of(planes[0], hidden, hidden_level, side)
+        visible = hidden == 0
         depths = relief.depths * visible
-        deep = depths > max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * LEAST_CONTRAST)
-        if np.count_nonzero(deep) < LEAST_CELLS:
+        deep = depths > int(max(cv2.threshold(depths, 0, 1, cv2.THRESH_OTSU)[0], 2 * MIN_CONTRAST))
+        if np.count_nonzero(deep) < MIN_MARK_CELLS:
             return None
-        depth, level = float(np.median(depths[deep])), float(np.median(relief.levels[deep]))
-        grain = min(float(np.median(depths[::3, ::3])), depth / 2)
-        picture = ((depths - np.float32(grain)) / np.float32(depth - grain)).clip(0, 1)
+        depth = median_level(depths, deep)
+        level = median_level(relief.levels, deep)
+        grain = min(median_level(depths[::3, ::3]), depth / 2)
+        scaled = (np.arange(256, dtype=np.float32) - np.float32(grain)) / np.float32(depth - grain)
+        picture = cv2.LUT(depths, scaled.clip(0, 1))
         beside = np.flatnonzero((cv2.dilate(deep.view(np.uint8), square(5)) > deep) & visible)[::7]
-        chroma = [int(np.median(plane.reshape(-1)[beside])) if len(beside) else NEUTRAL for plane in planes[1:]]
+        chroma = [int(median_level(plane.take(beside))) if len(beside) else NEUTRAL for plane in planes[1:]]
         return cls(picture, visible, depth, level, chroma)
 
 
-class Predictor(NamedTuple):
-    """What the copies say of the belt in one frame. Places are x and y in cells."""
+def median_level(levels: np.ndarray, mask: np.ndarray | None = None) -> float:
+    """Return what `np.median` does for bytes, or for those in a boolean mask, but quicker."""
+    counts = cv2.calcHist([levels], [0], None if mask is None else mask.view(np.uint8), [256], [0, 256]).cumsum()
+    return (counts.searchsorted(counts[-1] / 2) + counts.searchsorted(counts[-1] / 2, "right")).item() / 2
 
-    words: np.ndarray
-    copies: np.ndarray
+
+class MarkPredictor(NamedTuple):
+    """Predicts where the belt's marks lie in one frame, even under parts. Places are x and y in cells."""
+
+    words: np.ndarray  # as `_packed` gives them
+    copies: np.ndarray  # for each block, the shifts to its copies
     exact: np.ndarray  # the same shifts, not rounded
     least_depth: float
     colour: np.ndarray  # of the marks, grey or BGR
 
     def on_marks(self, points: np.ndarray) -> np.ndarray:
-        """Whether points (n, 2) lie on a mark, hidden or not."""
+        """Return whether points (n, 2) lie on a mark, hidden or not."""
         marked = np.empty(len(points), bool)
         _find_marked(self.words, self.copies, np.ascontiguousarray(points, float), self.least_depth, marked)
         return marked
 
     def copies_of(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For points (n, 2), the nearest copies (n, COPIES, 2) that are clear of parts, and a mask of those with any.
+        """Return each point's nearest uncovered copies, of shape (n, COPIES, 2), and a mask of the points with any.
 
         Where there are too few, the nearest is repeated.
         """
@@ -272,43 +334,50 @@ class Predictor(NamedTuple):
         return found, in_view
 
 
+class Erased(NamedTuple):
+    """A frame without one pattern."""
+
+    planes: np.ndarray
+    states: np.ndarray  # of each cell
+    mask: np.ndarray  # 255 where a mark was painted out
+
+
 class BeltPattern:
     """Marks that repeat by one or two steps. They are darker than the belt, or else all `light`."""
 
     _words: np.ndarray  # of the frame last erased
 
-    def __init__(self, steps: list[Step], light: bool, marks: Marks, widest_cells: int) -> None:
-        self.steps, self.light, self._marks = steps, light, marks
+    def __init__(self, steps: list[Step], light: bool, marks: PatternMarks, widest_cells: int) -> None:
+        self.steps = steps
+        self.light = light
+        self._marks = marks
+        self._next_refit_stage: Callable[[], None] | None = None
         rows, columns = (np.arange(0, side, BLOCK) + (BLOCK - 1) / 2 for side in marks.picture.shape)
         self._blocks = (columns + 1j * rows[:, None]).astype(np.complex64)
         inside = cv2.distanceTransform((marks.picture > GRAIN_SHARE * 2).view(np.uint8), cv2.DIST_C, 3)
         self.half_width_cells = min(round(float(np.percentile(inside[inside > 0], 98))), widest_cells // 2)
-        self._side = 2 * self.half_width_cells + 3  # whatever is thicker than this is no mark
+        self._side = 2 * self.half_width_cells + 3  # of the closing: whatever is thicker is no mark
         # In a row of close marks the nearest copies are passed over, or an object would be its own copy.
         self._stride = 1 if len(steps) > 1 else math.ceil(widest_cells / 2 / abs(steps[0].at_middle))
         # A rail that runs beside a row of marks repeats too, but it does not alternate.
         self._line = _line(steps[0].at_middle) if len(steps) == 1 and abs(steps[0].at_middle) > self._side / 2 else None
         self._find_copies()
 
-    def erase(self, planes: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The planes without the marks, and the state of each cell. `covered` masks the parts."""
-        planes, marks = ~planes if self.light else planes.copy(), self._marks
+    def erase(self, planes: np.ndarray, covered: np.ndarray, under_parts: bool = True) -> "Erased":
+        """Paint the marks out of a frame. `covered` masks the parts, where states are only set with `under_parts`."""
+        marks = self._marks
+        planes = ~planes if self.light else planes.copy()
         relief = Relief.of(planes[0].copy(), covered, marks.level, self._side, self._line)
-        self._words = words = _packed(relief)
-        grain = round(max(LEAST_CONTRAST, GRAIN_SHARE * marks.depth))
-        states, fills = np.zeros((2, *covered.shape), np.uint8)
-        poll_copies(words, relief.tones, self._copies, grain, np.empty((VOTERS, LANES), np.int16), states, fills)
-        # A sliver that is only near a mark is the mark's edge. Anything thicker is an object of the same tone.
-        near = (states & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN) & (relief.depths >= grain)
-        thick = cv2.dilate(cv2.erode(near.view(np.uint8), square(2)), square(2), anchor=(0, 0))
-        erased = ((cv2.subtract(fills, relief.tones) >= grain) > thick).view(np.uint8)
-        cv2.copyTo(fills, erased, planes[0])
-        for plane, chroma in zip(planes[1:], marks.chroma, strict=False):
-            cv2.copyTo(np.full_like(plane, chroma), erased, plane)
-        return ~planes if self.light else planes, states + erased * np.uint8(ERASED)
+        self._words = _packed(relief)
+        grain = round(max(MIN_CONTRAST, GRAIN_SHARE * marks.depth))
+        states, fills, mask = (np.zeros(covered.shape, np.uint8) for _ in range(3))
+        ranked = np.empty((VOTERS, LANES), np.int16)
+        poll_copies(self._words, relief.tones, self._copies, grain, under_parts, ranked, states, fills)
+        _paint_out(planes, relief, fills, grain, np.array(marks.chroma, np.uint8), states, mask)
+        return Erased(~planes if self.light else planes, states, mask)
 
-    def predictor(self) -> "Predictor":
-        """For the frame last erased."""
+    def predictor(self) -> MarkPredictor:
+        """Return the predictor for the frame last erased."""
         marks = self._marks
         luma, chroma = marks.level - marks.depth, np.array(marks.chroma, float)
         if self.light:
@@ -316,25 +385,57 @@ class BeltPattern:
         else:  # a dark mark has the belt's hue
             chroma = NEUTRAL + (chroma - NEUTRAL) * luma / max(marks.level, 1)
         colour = luma + _CHROMA_TO_BGR @ (chroma - NEUTRAL) if len(chroma) else np.array([luma])
-        return Predictor(self._words, self._copies, self._exact, EDGE_SHARE * marks.depth, colour)
+        return MarkPredictor(self._words, self._copies, self._exact, EDGE_SHARE * marks.depth, colour)
 
-    def follow(self, planes: np.ndarray, covered: np.ndarray) -> None:
+    def refit(self, planes: np.ndarray, covered: np.ndarray) -> None:
         """Fit the steps finely, and keep up with the light and with a camera that turns or comes nearer.
 
-        Now that the belt's level is known, marks show right up to the parts, which `covered` masks.
+        With the belt's level known, marks show right up to the parts, which `covered` masks.
         """
+        self.start_refit(planes, covered)
+        while self.is_refitting:
+            self.continue_refit()
+
+    def start_refit(self, planes: np.ndarray, covered: np.ndarray) -> None:
+        """Begin a `refit` that `continue_refit` does in stages, so that no one frame is delayed by all of it."""
+        self._next_refit_stage = partial(self._find_marks_again, planes, covered)
+
+    @property
+    def is_refitting(self) -> bool:
+        return self._next_refit_stage is not None
+
+    def continue_refit(self) -> None:
+        stage = self._next_refit_stage
+        self._next_refit_stage = None
+        if stage:
+            stage()
+
+    def _find_marks_again(self, planes: np.ndarray, covered: np.ndarray) -> None:
         planes = ~planes if self.light else planes.copy()
-        planes[0, covered > 0] = level = round(self._marks.level)
-        if marks := Marks.of(planes, covered, self._side, level):
-            repeats = Repeats(marks.picture.clip(_SHADOW_SHARE), cv2.erode(marks.visible.view(np.uint8), square(3)))
-            steps = repeats.shortest([repeats.fit(step, REFINING_FIT) for step in self.steps])
-            if all(map(repeats.holds, steps)):
-                self.steps, self._marks = steps, self._marks._replace(level=marks.level)
-                self._find_copies()
+        level = round(self._marks.level)
+        planes[0, covered > 0] = level
+        if marks := PatternMarks.of(planes, covered, self._side, level):
+            self._next_refit_stage = partial(self._sample_marks, marks)
+
+    def _sample_marks(self, marks: PatternMarks) -> None:
+        repeats = Repeats(marks.picture.clip(_SHADOW_SHARE), cv2.erode(marks.visible.view(np.uint8), square(3)))
+        self._next_refit_stage = partial(self._fit_next_step, repeats, marks.level, [])
+
+    def _fit_next_step(self, repeats: Repeats, level: float, fitted: list[Step]) -> None:
+        fitted = [*fitted, repeats.fit(self.steps[len(fitted)], REFINING_FIT)]
+        stage = self._fit_next_step if len(fitted) < len(self.steps) else self._adopt_steps
+        self._next_refit_stage = partial(stage, repeats, level, fitted)
+
+    def _adopt_steps(self, repeats: Repeats, level: float, fitted: list[Step]) -> None:
+        steps = repeats.shortest(fitted)
+        if all(map(repeats.holds, steps)):
+            self.steps = steps
+            self._marks = self._marks._replace(level=level)
+            self._find_copies()
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the view, a step means nothing
     def _find_copies(self) -> None:
-        """The nearest come first."""
+        """Work out the shifts from each block to its copies, the nearest first."""
         first, *second = self.steps
         walked = first.walk(self._blocks, 3 if second else VOTERS * self._stride)
         copies = {(i, 0): row for i, row in walked.items() if i % self._stride == 0}
@@ -349,7 +450,7 @@ class BeltPattern:
 
 
 def _line(half: complex) -> np.ndarray:
-    """A structuring element that reaches this far each way."""
+    """Return a structuring element that is a line, from `-half` to `half`."""
     reach = round(abs(half))
     points = np.linspace(-1, 1, 2 * reach + 1) * half
     element = np.zeros((2 * reach + 1, 2 * reach + 1), np.uint8)

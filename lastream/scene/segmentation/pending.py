@@ -1,4 +1,4 @@
-"""Blobs whose tracks have yet to show whether they are objects or belong to the scene.
+"""Keeps blobs until their tracks show whether they are objects or belong to the scene.
 
 What rides the belt is an object, and is never learned, however many like it follow. What vanishes without having
 ridden, or stands while the belt goes on, is machinery, a glint or the place of something that has gone.
@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.scene.segmentation.background import exposed
-from lastream.scene.segmentation.blobs import Blob, Foreground
+from lastream.scene.segmentation.blobs import Blob, CellFrame
 
-STANDING_SHARE = 0.25  # of the belt's travel; a track that has gone less stands
-MOST_CASES = 6  # for one track
+STANDING_SHARE = 0.25  # a track that has gone less than this share of the belt's travel is standing
+MAX_VIEWS = 6  # that are kept for one track
 _NO_TRACK = -1
 
 
@@ -27,11 +27,13 @@ class Patch(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Case:
+class _BlobView:
+    """A blob in one frame."""
+
     patch: Patch
     centre: complex
     is_cut: bool
-    belt_px: float  # how far the belt had gone
+    belt_px: float  # how far the belt had gone by that frame
     travelled_px: float = 0.0  # by its track, in all its life
 
 
@@ -39,42 +41,46 @@ class PendingBlobs:
     """Call `review` in each frame, and `add` in some."""
 
     def __init__(self) -> None:
-        self._untracked: list[_Case] = []  # of the last frame
-        self._cases: dict[int, list[_Case]] = {}  # by the key of their track, oldest first
+        self._untracked: list[_BlobView] = []  # of the last frame
+        self._views: dict[int, list[_BlobView]] = {}  # by the key of their track, oldest first
         self._belt_px = 0.0
 
-    def add(self, blob: Blob, centre_px: complex, scene: Foreground, gain: float) -> None:
-        box, inside = blob.inside(scene)
-        tones = exposed(scene.planes[:, box[0], box[1]], 1 / gain)
-        self._untracked.append(_Case(Patch(box, tones, inside), centre_px, blob.is_cut, self._belt_px))
+    def add(self, blob: Blob, centre_px: complex, frame: CellFrame, gain: float) -> None:
+        """Keep a blob's tones, at the background's exposure. `gain` is that of the frame."""
+        box = blob.slices
+        patch = Patch(box, exposed(frame.planes[:, box[0], box[1]], 1 / gain), blob.foreground(frame))
+        self._untracked.append(_BlobView(patch, centre_px, blob.is_cut, self._belt_px))
 
     def review(self, predictions: np.ndarray, belt_step: complex, ride_px: float) -> Iterator[Patch]:
-        """Those that have now proved to be of the scene. What travels `ride_px` rides the belt."""
+        """Yield the patches that have proved to be background. A track that travels `ride_px` rides the belt."""
         self._belt_px += abs(belt_step)
-        if not (self._untracked or self._cases):
+        if not (self._untracked or self._views):
             return
         self._find_tracks(predictions)
         keys = predictions["key"].tolist()
-        for key, cases in list(self._cases.items()):
-            first = cases[0]
+        for key, views in list(self._views.items()):
+            first = views[0]
             if key not in keys:
-                del self._cases[key]
+                del self._views[key]
                 if first.travelled_px < ride_px:  # one that the border cuts may be a part that was coming into view
-                    yield from (case.patch for case in cases if not case.is_cut)
+                    yield from (view.patch for view in views if not view.is_cut)
                 continue
             track = predictions[keys.index(key)]
             first.travelled_px = float(track["travelled_px"])
             if self._belt_px - first.belt_px > ride_px:
-                del self._cases[key]
+                del self._views[key]
                 if abs(track["seen_at"] - first.centre) < STANDING_SHARE * ride_px:
-                    yield from (case.patch for case in cases)
+                    yield from (view.patch for view in views)
 
     def _find_tracks(self, predictions: np.ndarray) -> None:
-        for case in self._untracked:
-            apart = np.abs(predictions["seen_at"] - case.centre) / predictions["radius"]
-            key = int(predictions["key"][apart.argmin()]) if len(apart) and apart.min() < 0.5 else _NO_TRACK
-            cases = self._cases.setdefault(key, [])
-            cases.append(case)
-            if key != _NO_TRACK and len(cases) > MOST_CASES:  # the belt stands
-                del cases[1]
+        """Assign the last frame's blobs to the tracks that were seen at their places."""
+        for view in self._untracked:
+            apart = np.abs(predictions["seen_at"] - view.centre) / predictions["radius"]
+            key = _NO_TRACK
+            if len(apart) and apart[apart.argmin()] < 0.5:
+                key = int(predictions["key"][apart.argmin()])
+            views = self._views.setdefault(key, [])
+            views.append(view)
+            if key != _NO_TRACK and len(views) > MAX_VIEWS:  # they pile up while the belt stands
+                del views[1]
         self._untracked = []

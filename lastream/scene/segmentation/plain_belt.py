@@ -1,4 +1,4 @@
-"""How a scene would look when empty, from one picture of it with objects in view."""
+"""Estimates how a scene would look when empty, from one picture of it with objects in view."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -9,16 +9,18 @@ import numpy as np
 from lastream.imaging.sampling import quick_median
 from lastream.scene.segmentation.grid import square
 
-FIT_SAMPLES, FIT_ROUNDS = 2500, 6
+FIT_SAMPLES = 2500  # cells to which the lighting is fitted
+FIT_ROUNDS = 6
 BELT_LEVELS = 14.0  # a cell this near to the fitted lighting is belt, however even the belt is
-SPANNING = 0.9  # of the view's width or height
+SPANNING = 0.9  # of the view's width or height: anything this long runs across it
 
 
 def estimate_empty(planes: np.ndarray, covered: np.ndarray, is_stream: bool) -> np.ndarray:
-    """Float planes. The belt is the commonest tone, under smooth lighting. What spans the view beside it is machinery.
+    """Return float planes of the empty scene.
 
-    In a stream so is all that reaches the border, since an object among that stands out once it moves.
-    `covered` masks cells known to hold parts, which on a full belt would outvote it.
+    The belt is the commonest tone, under smooth lighting. Anything else that spans the view is machinery. In a stream,
+    so is all that reaches the border, since an object among that stands out once it moves. `covered` masks the cells
+    that are known to hold parts, which on a full belt would be the commonest tone.
     """
     picture = planes.astype(np.float32)
     lighting, tolerance = _fit_lighting(picture, covered)
@@ -34,33 +36,30 @@ def estimate_empty(planes: np.ndarray, covered: np.ndarray, is_stream: bool) -> 
 
 
 def spans(box: Sequence[int], shape: tuple[int, ...], share: float = SPANNING) -> bool:
-    """Whether a box runs across the view as a rail or a seam does. A part that nearly fills the view does not."""
+    """Return whether a box runs across the view, like a rail or a seam. A part that nearly fills the view does not."""
     left, top, width, height = box
-    is_compact = (
-        2 * min(width, height) > max(width, height)
-        and min(left, top, shape[1] - left - width, shape[0] - top - height) > 0
-    )
+    is_clear_of_border = min(left, top, shape[1] - left - width, shape[0] - top - height) > 0
+    is_compact = is_clear_of_border and 2 * min(width, height) > max(width, height)
     return not is_compact and (width >= share * shape[1] or height >= share * shape[0])
 
 
 def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, float]:
-    """A quadratic surface for each plane, grown from the commonest tone, and how far the belt strays from it."""
+    """Fit a quadratic surface to each plane, starting from the commonest tone. Also returns the belt's tolerance."""
     down, across = (np.linspace(-1, 1, side, dtype=np.float32) for side in covered.shape)
     free = np.flatnonzero(covered == 0) if cv2.countNonZero(covered) < 0.98 * covered.size else np.arange(covered.size)
     chosen = np.random.default_rng(0).choice(free, min(FIT_SAMPLES, len(free)), replace=False)
     y, x = down[chosen // len(across)], across[chosen % len(across)]
-    basis, tones = (
-        np.array([np.ones_like(x), x, y, x * x, x * y, y * y], float).T,
-        picture.reshape(len(picture), -1)[:, chosen].T,
-    )
+    basis = np.array([np.ones_like(x), x, y, x * x, x * y, y * y], float).T
+    tones = picture.reshape(len(picture), -1)[:, chosen].T
     weights = np.zeros((6, len(picture)))
     weights[0] = common = _commonest(tones)
     tolerance = BELT_LEVELS
     for _ in range(FIT_ROUNDS):
         errors = reduce(np.maximum, np.abs(tones - basis @ weights).T)
         near = errors <= max(tolerance, errors.min())
-        tolerance, fitted = max(BELT_LEVELS, 4 * quick_median(errors[near])), basis.T * near
-        # The ridge keeps the surface level where no belt shows.
+        tolerance = max(BELT_LEVELS, 4 * quick_median(errors[near]))
+        fitted = basis.T * near
+        # The ridge term keeps the surface level where no belt shows.
         weights = np.linalg.solve(fitted @ basis + np.eye(6), fitted @ (tones - common))
         weights[0] += common
     a, b, c, d, e, f = weights.astype(np.float32)[..., None, None]
@@ -68,6 +67,7 @@ def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray,
 
 
 def _commonest(tones: np.ndarray) -> np.ndarray:
+    """Return that one of the first few tones which most others are near."""
     candidates = tones[:64]
     near = (np.abs(plane[: len(candidates), None] - plane) <= BELT_LEVELS for plane in tones.T.copy())
     votes = np.count_nonzero(reduce(np.logical_and, near), axis=1)
@@ -75,6 +75,7 @@ def _commonest(tones: np.ndarray) -> np.ndarray:
 
 
 def _machinery(unlike: np.ndarray, is_stream: bool) -> np.ndarray:
+    """Return the connected pieces of a mask that span the view or, in a stream, reach its border."""
     if not cv2.countNonZero(unlike):
         return unlike
     _, numbered, boxes, _ = cv2.connectedComponentsWithStats(unlike)

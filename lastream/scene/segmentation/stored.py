@@ -46,11 +46,11 @@ class SceneSettings(Settings):
         return cls(size_px=size_px, planes=planes, ranges=_encoded(picture), surround=_encoded(surround))
 
     def ranges_in(self, shape: tuple[int, ...]) -> Ranges | None:
-        """Return the ranges, enlarged to planes of this shape, or None if one is grey and the other in colour."""
+        """Return the ranges as bytes, in planes of this shape, or None if one is grey and the other in colour."""
         if shape[0] != self.planes:
             return None
         picture = _decoded(self.ranges)
-        tiles = picture.reshape(2, self.planes, -1, picture.shape[1]).astype(np.float32)
+        tiles = picture.reshape(2, self.planes, -1, picture.shape[1])
         rows = np.arange(shape[1]) * tiles.shape[2] // shape[1]
         columns = np.arange(shape[2]) * tiles.shape[3] // shape[2]
         return Ranges(*np.ascontiguousarray(tiles[:, :, rows][..., columns]))

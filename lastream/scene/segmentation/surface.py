@@ -1,6 +1,6 @@
 """Learns which patterns the belt has, and takes them out of a frame and its circles.
 
-Parts in rows repeat too, so it takes more than repeating for marks to be the belt's: see `_Evidence`.
+Parts in rows repeat too, so repeating is not enough to show that marks are the belt's: see `_Evidence`.
 """
 
 from bisect import bisect_left
@@ -14,23 +14,24 @@ import numpy as np
 
 from lastream.detection.detections import Detections, centring_px
 from lastream.scene.segmentation.grid import Grid, square
-from lastream.scene.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, Marks
+from lastream.scene.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, PatternMarks, median_level
 from lastream.scene.segmentation.repeats import Repeats
 from lastream.scene.segmentation.rims import FRINGE_RADII, USUAL_CONTRAST, WHOLE_SCORE, is_convincing
-from lastream.values.geometry import Circle
+from lastream.values.geometry import Circle, close_indices
 
 WIDEST_MARK = 0.6  # of the part's diameter
-MOST_PATTERNS = 2  # such as holes and lacing, or the gaps between rods and the glints on them
-MOST_COVER = 0.8  # the usual tone lies no further than this from the belt's towards the marks'
-WHOLE_BELT = 0.85  # the share of the belt that a pattern reaches over
-TEXTURE_EDGES = 0.25  # to a cell
-SURVEY_FRAMES = 64  # at the most, from one survey to the next
+MAX_PATTERNS = 2  # such as holes and lacing, or the gaps between rods and the glints on them
+MAX_COVER = 0.8  # of the way from the belt's tone to the marks': the picture's median tone may lie no further
+WHOLE_BELT = 0.85  # a pattern that reaches over this share of the belt covers all of it
+TEXTURE_EDGES = 0.25  # marks with this many edges to a cell may be only texture
+MAX_SURVEY_FRAMES = 64  # from one survey to the next
 FEW = 4  # crossings of a rim, or loose circles, that chance may give
-MANY = 8  # objects unlike the parts, which may be the marks of a pattern
-HOLE_SHARE = 0.5  # of a hole's inside is where a mark is expected; a part may hide half of that
+MANY_STRAYS = 8  # objects that are unlike the parts. More than this many may be the marks of a pattern.
+HOLE_SHARE = 0.5  # of a hole's inside lies where a mark is expected; a part may hide half of that
+_INSIDE_HOLE = np.array([[[1, 1, share, share, share]] for share in (0.35, 0.7)])  # scales a circle to two inner rings
 
 
-class Scene(NamedTuple):
+class BeltFrame(NamedTuple):
     """One frame in cells, with its circles."""
 
     grid: Grid
@@ -40,6 +41,7 @@ class Scene(NamedTuple):
     parts: np.ndarray  # the circles that are too large to be marks, in cells
 
     def covered(self, scale: float = 1.0) -> np.ndarray:
+        """Return a mask of the parts, enlarged by `scale`."""
         mask = np.zeros(self.grid.shape, np.uint8)
         self.grid.paint(mask, self.parts, 1, scale)
         return mask
@@ -50,14 +52,14 @@ class PlainFrame(NamedTuple):
 
     planes: np.ndarray
     circles: Sequence[Circle]
-    is_hole: Sequence[bool] = ()  # for each of the frame's circles, if the belt has a pattern
+    is_hole: Sequence[bool] = ()  # for each of the frame's circles, or empty if none is a hole
     erased_by: Sequence[tuple[BeltPattern, np.ndarray]] = ()  # a mask for each pattern
-    erased: np.ndarray | None = None  # by any
+    erased: np.ndarray | None = None  # the union of those masks
 
     def spread(self, numbers: Sequence[int | None]) -> Sequence[int | None]:
-        """From a number for each circle that is left to one for each of the frame's, with None for the holes."""
-        left = iter(numbers)
-        return [None if hole else next(left) for hole in self.is_hole] if self.is_hole else numbers
+        """Expand a number for each remaining circle to one for each of the frame's, with None for the holes."""
+        remaining = iter(numbers)
+        return [None if hole else next(remaining) for hole in self.is_hole]
 
 
 class BeltSurface:
@@ -65,66 +67,89 @@ class BeltSurface:
 
     def __init__(self, grid: Grid, part_px: float | None) -> None:
         self.patterns: list[BeltPattern] = []
-        self.grid, self._part_px = grid, part_px
-        self._waited = self._strays = 0
-        self._wait = SURVEY_FRAMES
+        self.grid = grid
+        self._part_px = part_px
+        self._frames_waited = self._strays = 0
+        self._frames_to_wait = MAX_SURVEY_FRAMES
         self._largest_px = 0.0
 
     def start(self, planes: np.ndarray, circles: Sequence[Circle]) -> PlainFrame:
         """Learn from a first frame, and erase what it shows."""
-        self._search(self._scene(planes, circles), from_start=self._part_px is not None)
+        self._search(self._frame(planes, circles), from_start=self._part_px is not None)
         return self.erase(planes, circles)
 
     def erase(self, planes: np.ndarray, circles: Sequence[Circle]) -> PlainFrame:
+        """Return a frame without the known patterns, and without the circles that are their holes."""
         if not self.patterns:
             return PlainFrame(planes, circles)
-        scene = self._scene(planes, circles)
-        covered, states = scene.covered(), []
+        frame = self._frame(planes, circles)
+        covered = frame.covered()
+        may_have_holes = any(2 * circle.radius <= WIDEST_MARK * frame.part_px for circle in circles)
+        states, masks = [], []
         for pattern in self.patterns:
-            planes, own = pattern.erase(planes, covered)
-            states.append(own)
-        holes = _find_holes(scene, reduce(np.bitwise_or, states))
-        erased_by = [cv2.compare(own, ERASED, cv2.CMP_GE) for own in states]  # type: ignore[call-overload]
-        left = [circle for circle, hole in zip(circles, holes, strict=True) if not hole]
-        return PlainFrame(
-            planes, left, holes, list(zip(self.patterns, erased_by, strict=True)), reduce(np.bitwise_or, erased_by)
-        )
+            planes, own_states, mask = pattern.erase(planes, covered, under_parts=may_have_holes)
+            states.append(own_states)
+            masks.append(mask)
+        is_hole = _find_holes(frame, reduce(np.bitwise_or, states)) if may_have_holes else []
+        if is_hole:
+            circles = [circle for circle, hole in zip(circles, is_hole, strict=True) if not hole]
+        erased_by = list(zip(self.patterns, masks, strict=True))
+        return PlainFrame(planes, circles, is_hole, erased_by, reduce(np.bitwise_or, masks))
 
     def is_due(self, strays: int) -> bool:
-        """Call it for each frame, with the number of objects that are not like the parts. Whether to survey it.
+        """Return whether to `survey` this frame. Call it for each, with the number of objects unlike the parts.
 
-        That is at once when many appear, as when lacing comes into view, and less and less often while they stay.
+        A survey is due at once when many appear, as when lacing comes into view, and ever less often while they stay.
         """
-        self._waited += 1
-        is_sudden = strays > 1.5 * self._strays + MANY
+        self._frames_waited += 1
+        is_sudden = strays > 1.5 * self._strays + MANY_STRAYS
         if is_sudden:
-            self._wait = 1
-        elif self._waited < self._wait or not (self.patterns or strays > MANY):
-            self._strays = self._strays if strays > FEW else 0
+            self._frames_to_wait = 1
+        elif self._frames_waited < self._frames_to_wait or not (self.patterns or strays > MANY_STRAYS):
+            if strays <= FEW:
+                self._strays = 0
             return False
-        self._waited, self._wait, self._strays = 0, min(2 * self._wait, SURVEY_FRAMES), strays
+        self._frames_waited = 0
+        self._frames_to_wait = min(2 * self._frames_to_wait, MAX_SURVEY_FRAMES)
+        self._strays = strays
         return True
 
     def survey(self, planes: np.ndarray, circles: Sequence[Circle]) -> bool:
-        """Follow the known patterns, and look for another. Gives whether there is one."""
-        scene = self._scene(planes, circles)
-        for pattern in self.patterns:
-            pattern.follow(planes, scene.covered())
-        return self._strays > MANY and self._search(scene, from_start=False)
+        """Refit the known patterns and, if there are many strays, look for another. Returns whether one was found.
 
-    def _search(self, scene: Scene, from_start: bool) -> bool:
+        With no search, the refit is only begun, and `continue_refits` goes on with it.
+        """
+        frame = self._frame(planes, circles)
+        must_search = self._strays > MANY_STRAYS
+        for pattern in self.patterns:
+            if must_search:
+                pattern.refit(planes, frame.covered())
+            else:
+                pattern.start_refit(planes, frame.covered())
+        return must_search and self._search(frame, from_start=False)
+
+    def continue_refits(self) -> None:
+        """Do the next stage of one refit that has been begun, if there is any."""
+        for pattern in self.patterns:
+            if pattern.is_refitting:
+                pattern.continue_refit()
+                return
+
+    def _search(self, frame: BeltFrame, from_start: bool) -> bool:
+        """Add the patterns that a frame shows beside the known ones. Returns whether there were any."""
         known = len(self.patterns)
-        while len(self.patterns) < MOST_PATTERNS:
-            plain = self.erase(scene.planes, scene.circles)
-            plainer = scene._replace(planes=plain.planes, circles=plain.circles)
-            if not (pattern := _find_pattern(plainer, plain.erased, from_start)):
+        while len(self.patterns) < MAX_PATTERNS:
+            plain = self.erase(frame.planes, frame.circles)
+            plainer = frame._replace(planes=plain.planes, circles=plain.circles)
+            pattern = _find_pattern(plainer, plain.erased, from_start)
+            if not pattern:
                 break
-            pattern.follow(plain.planes, scene.covered())
+            pattern.refit(plain.planes, frame.covered())
             self.patterns.append(pattern)
         return len(self.patterns) > known
 
-    def _scene(self, planes: np.ndarray, circles: Sequence[Circle]) -> Scene:
-        """With no size given, the part is the largest whole circle lately."""
+    def _frame(self, planes: np.ndarray, circles: Sequence[Circle]) -> BeltFrame:
+        """Pick out a frame's parts. With no size given, a part is the largest whole circle until a pattern is found."""
         view_px = self.grid.cell_px * min(self.grid.shape)
         if not (self._part_px or self.patterns):
             whole = (2 * circle.radius for circle in circles if circle.score >= WHOLE_SCORE)
@@ -133,50 +158,67 @@ class BeltSurface:
         large = (circle for circle in circles if 2 * circle.radius > WIDEST_MARK * part_px)
         widest = max(part_px, view_px / 4)  # a larger circle may be a window
         parts = [circle for circle in large if circle.radius <= widest and is_convincing(circle, part_px)]
-        return Scene(self.grid, planes, circles, part_px, self.grid.circles_in_cells(parts))
+        return BeltFrame(self.grid, planes, circles, part_px, self.grid.circles_in_cells(parts))
 
 
 def count_small(rounds: Detections, part_px: float | None) -> int:
-    """How many are small enough to be holes. With no size given, the part is the largest."""
+    """Count the round objects that are small enough to be holes. With no size given, the largest is the part."""
     radii = rounds.rows["radius"].tolist()  # the largest first
-    widest = WIDEST_MARK * (part_px / 2 if part_px else radii[0] if radii else 0)
+    if not radii:
+        return 0
+    widest = WIDEST_MARK * (part_px / 2 if part_px else radii[0])
     return len(radii) - bisect_left(radii, -widest, key=neg)
 
 
-def _find_holes(scene: Scene, state: np.ndarray) -> list[bool]:
-    """Whether each circle is the rim of a mark, even one that lies partly under a part or shows through its bore."""
-    grid = scene.grid
-    cells = grid.circles_in_cells(scene.circles)
-    inside = np.hstack([grid.rings(state, cells * (1, 1, share, share, share), 0.0) for share in (0.35, 0.7)])
-    holes = ((inside & EXPECTED > 0).mean(axis=1) > HOLE_SHARE) & ((inside & SHOWN > 0).mean(axis=1) > HOLE_SHARE / 2)
-    holes &= 2 * cells[:, 2] * grid.cell_px <= WIDEST_MARK * scene.part_px
+def _find_holes(frame: BeltFrame, states: np.ndarray) -> list[bool]:
+    """Return whether each circle is the rim of a mark, or an empty list if none is.
+
+    A mark counts even if it lies partly under a part, or shows through its bore.
+    """
+    grid = frame.grid
+    cells = grid.circles_in_cells(frame.circles)
+    radii = cells[:, 2]
+    inside = grid.rings(states, (cells * _INSIDE_HOLE).reshape(-1, 5), 0.0).reshape(len(_INSIDE_HOLE), len(cells), -1)
+    samples = inside.shape[0] * inside.shape[2]
+    holes = (inside & EXPECTED).sum(axis=(0, 2)) > EXPECTED * HOLE_SHARE * samples
+    holes &= 2 * radii * grid.cell_px <= WIDEST_MARK * frame.part_px
+    if not holes.any():
+        return []
+    holes &= (inside & SHOWN).sum(axis=(0, 2)) > SHOWN * HOLE_SHARE / 2 * samples
     # A part's only bore may be no wider than a mark, and lie just over one.
-    positions, radii = cells[:, 0] + 1j * cells[:, 1], cells[:, 2]
-    for x, y, radius, *_ in scene.parts.tolist():
-        centred = np.abs(positions - complex(x, y)) * grid.cell_px <= centring_px(0) + 0.1 * radii * grid.cell_px
-        if (bores := centred & (radii < 0.9 * radius)).any():
-            holes[np.argmax(radii * bores)] = False
-    return list(holes.tolist())
+    positions = cells[:, 0] + 1j * cells[:, 1]
+    part_positions, part_radii = frame.parts[:, 0] + 1j * frame.parts[:, 1], frame.parts[:, 2]
+    centring_cells = centring_px(0) / grid.cell_px
+    parts, bores = close_indices(part_positions, centring_cells + 0.1 * part_radii, positions)
+    is_centred = np.abs(positions[bores] - part_positions[parts]) <= centring_cells + 0.1 * radii[bores]
+    is_bore = is_centred & (radii[bores] < 0.9 * part_radii[parts])
+    pairs = sorted(zip(parts[is_bore].tolist(), bores[is_bore].tolist(), strict=True), key=lambda pair: radii[pair[1]])
+    widest_bore_of_part = dict(pairs)
+    holes[list(widest_bore_of_part.values())] = False
+    return list(holes.tolist()) if holes.any() else []
 
 
-def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> BeltPattern | None:
-    """`erased` masks the patterns that are known, whose remains must not be taken for another."""
-    widest = max(round(WIDEST_MARK * scene.part_px / scene.grid.cell_px), 3) | 1
-    hidden = scene.covered(FRINGE_RADII)  # with their shadows, which repeat as they do
+def _find_pattern(frame: BeltFrame, erased: np.ndarray | None, from_start: bool) -> BeltPattern | None:
+    """Return a new pattern, if there is one. `erased` masks the known ones, whose remains must not be taken for it.
+
+    `from_start` is true for the first frame of a job that gives the part's size.
+    """
+    widest = max(round(WIDEST_MARK * frame.part_px / frame.grid.cell_px), 3) | 1
+    hidden = frame.covered(FRINGE_RADII)  # with their shadows, which repeat as they do
     if erased is not None:
         hidden |= cv2.dilate(erased, square(3))
-    for light, marks in _find_marks(scene.planes, hidden, widest):
+    for light, marks in _find_marks(frame.planes, hidden, widest):
         # Faint marks are left alone until they turn up as objects.
         if (from_start or erased is not None) and marks.colour_depth < USUAL_CONTRAST:
             continue
         steps = Repeats(marks.picture, marks.visible).find()
-        if len(steps) == 1 and len(scene.parts) and erased is None:  # a crowd's fringes may hide the second step
-            closer = Marks.of(~scene.planes if light else scene.planes, scene.covered(), widest)
+        if len(steps) == 1 and len(frame.parts) and erased is None:  # a crowd's fringes may hide the second step
+            closer = PatternMarks.of(~frame.planes if light else frame.planes, frame.covered(), widest)
             steps = max(steps, Repeats(closer.picture, closer.visible).find() if closer else [], key=len)
         if not steps:
             continue
         pattern = BeltPattern(steps, light, marks, widest)
-        evidence = _Evidence(pattern, marks, scene)
+        evidence = _Evidence(pattern, marks, frame)
         if evidence.is_lacing() or (from_start and evidence.covers_belt()):
             return pattern
         if (from_start or erased is None) and evidence.is_under_parts():
@@ -184,62 +226,70 @@ def _find_pattern(scene: Scene, erased: np.ndarray | None, from_start: bool) -> 
     return None
 
 
-def _find_marks(planes: np.ndarray, hidden: np.ndarray, widest: int) -> list[tuple[bool, Marks]]:
-    """The dark and the light ones, each with whether it is light. The likelier comes first.
+def _find_marks(planes: np.ndarray, hidden: np.ndarray, widest: int) -> list[tuple[bool, PatternMarks]]:
+    """Return the dark marks and the light ones, each with whether they are light. The likelier pattern comes first.
 
     The belt between dark marks is a light pattern too. Of the two tones, the commoner is the belt's.
     """
     found = []
     for light, picture in ((False, planes), (True, ~planes)):
-        if (marks := Marks.of(picture, hidden, widest)) and not _is_texture(marks, picture):
-            found.append(((marks.level - np.median(picture[0][marks.visible][::7])) / marks.depth, light, marks))
-    return [(light, marks) for cover, light, marks in sorted(found, key=lambda each: each[0]) if cover <= MOST_COVER]
+        marks = PatternMarks.of(picture, hidden, widest)
+        if marks and not _is_texture(marks, picture):
+            cover = (marks.level - median_level(picture[0][marks.visible][::7])) / marks.depth
+            found.append((cover, light, marks))
+    found.sort(key=lambda each: each[0])
+    return [(light, marks) for cover, light, marks in found if cover <= MAX_COVER]
 
 
-def _is_texture(marks: Marks, planes: np.ndarray) -> bool:
-    """Marks all over, so fine that a few cells average them out, as on knurled rubber. They count as noise."""
+def _is_texture(marks: PatternMarks, planes: np.ndarray) -> bool:
+    """Return whether the marks are everywhere and so fine that a few cells average them out, like knurling."""
     deep = marks.picture > 0.5
-    if max((deep[1:] != deep[:-1]).mean(), (deep[:, 1:] != deep[:, :-1]).mean()) < TEXTURE_EDGES:
+    edges = deep[1:] != deep[:-1], deep[:, 1:] != deep[:, :-1]
+    if max(np.count_nonzero(each) / each.size for each in edges) < TEXTURE_EDGES:
         return False
     steps = cv2.morphologyEx(cv2.blur(planes[0], (3, 3)), cv2.MORPH_GRADIENT, square(5))
-    return bool(np.median(steps) < USUAL_CONTRAST / 2)
+    return median_level(steps) < USUAL_CONTRAST / 2
 
 
 class _Evidence:
-    """That marks which repeat are the belt's, and no loose objects. Any one of the three kinds is enough."""
+    """Three tests of whether repeating marks are the belt's, and not loose objects. Any one is enough."""
 
-    def __init__(self, pattern: BeltPattern, marks: Marks, scene: Scene) -> None:
-        self._pattern, self._marks, self._scene, self._covered = pattern, marks, scene, scene.covered()
-        self._states = pattern.erase(scene.planes, self._covered)[1]
+    def __init__(self, pattern: BeltPattern, marks: PatternMarks, frame: BeltFrame) -> None:
+        self._pattern = pattern
+        self._marks = marks
+        self._frame = frame
+        self._covered = frame.covered()
+        self._states = pattern.erase(frame.planes, self._covered).states
         self._shown = ((self._states == EXPECTED | EXACT | SHOWN | ERASED) > self._covered).view(np.uint8)
         self._points = np.argwhere(self._shown)[:, ::-1].astype(np.int32)
         boxes = cv2.connectedComponentsWithStats(self._shown)[2][1:]
-        self._count, self._step = len(boxes), pattern.steps[0].at_middle
+        self._count = len(boxes)
+        self._step = pattern.steps[0].at_middle
         self._length = float(np.median(np.repeat(boxes[:, 2:4].max(axis=1), boxes[:, 4]))) if len(boxes) else 0.0
-        self._widest = WIDEST_MARK * scene.part_px / scene.grid.cell_px + 1
+        self._widest = WIDEST_MARK * frame.part_px / frame.grid.cell_px + 1
 
     def is_under_parts(self) -> bool:
-        """Marks run up to the rims of parts and, by their copies, go on beneath."""
-        grid, parts = self._scene.grid, self._scene.parts
+        """Return whether marks run up to the rims of parts and, going by their copies, continue beneath them."""
+        grid, parts = self._frame.grid, self._frame.parts
         under = grid.rings(self._states, parts, -1.0) & EXACT > 0
         crossings = under & (grid.rings(self._shown, parts, grid.blur_cells + 0.75) > 0)
         if crossings.any(axis=1).sum() <= 1 and crossings.sum() <= FEW:
             return False
         # Parts may lie on a run of bolts too, but that is narrow, and its marks are long.
-        return self._reach() >= WHOLE_BELT / 2 or (self._length <= self._widest and self._spans_view())
+        return self._share_of_belt() >= WHOLE_BELT / 2 or (self._length <= self._widest and self._spans_view())
 
     def is_lacing(self) -> bool:
-        """A row from edge to edge of clips that are longer than their pitch, as no round or square parts can be."""
+        """Return whether the marks cross the view in a row and are longer than their pitch, unlike round parts."""
         return 1.25 * abs(self._step) < self._length <= self._widest and self._spans_view()
 
     def covers_belt(self) -> bool:
-        """No plain belt is left beside the marks, and they are small holes, or thin and all of a piece."""
-        scene, pattern, shown = self._scene, self._pattern, self._shown
-        if self._count == 0 or self._reach() < WHOLE_BELT:
+        """Return whether no plain belt is left beside the marks, and they are small holes or one thin mesh."""
+        frame, pattern, shown = self._frame, self._pattern, self._shown
+        if self._count == 0 or self._share_of_belt() < WHOLE_BELT:
             return False
-        rounds = scene.grid.circles_in_cells([circle for circle in scene.circles if circle.score >= WHOLE_SCORE])
+        rounds = frame.grid.circles_in_cells([circle for circle in frame.circles if circle.score >= WHOLE_SCORE])
         explained = self._covered | shown
-        if np.count_nonzero(scene.grid.centres(explained, rounds) == 0) > max(FEW, len(rounds) / 2):
+        if np.count_nonzero(frame.grid.centres(explained, rounds) == 0) > max(FEW, len(rounds) / 2):
             return False  # the marks are small round parts, or the gaps between them
         if self._length > min(shown.shape) / 2:
             return 4 * pattern.half_width_cells <= self._widest
@@ -250,10 +300,10 @@ class _Evidence:
         span = np.ptp(self._points @ (self._step.real, self._step.imag)) / pitch + pitch
         return bool(min(span, 2 * pitch * self._count) >= WHOLE_BELT * min(self._shown.shape))
 
-    def _reach(self) -> float:
-        """The share of the belt that lies among the marks."""
+    def _share_of_belt(self) -> float:
+        """Return the share of the belt that lies among the marks."""
         marks, shown = self._marks, self._shown
         level = 255 - marks.level if self._pattern.light else marks.level
-        belt = (np.abs(self._scene.planes[0] - np.float32(level)) <= marks.depth / 4) | (shown > 0)
+        belt = (np.abs(self._frame.planes[0] - np.float32(level)) <= marks.depth / 4) | (shown > 0)
         hull = cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(self._points), 1)
         return float(cv2.dilate(hull, square(round(abs(self._step)) | 1))[belt].mean())

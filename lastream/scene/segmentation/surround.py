@@ -1,17 +1,22 @@
-"""What lies against most parts in the same place, such as a side wall, a base or a hard shadow, and belongs to them."""
+"""Learns what lies against most parts in the same place, such as a side wall or a hard shadow, and belongs to them."""
 
 import cv2
 import numpy as np
 
+from lastream.kernels.jit import int64, kernel
 from lastream.scene.segmentation.grid import square
+from lastream.scene.segmentation.polygons import fill_polygon
 
-SIDE, CELLS_TO_A_RADIUS = 41, 5  # of the map round a part
-PARTS_KEPT, LEAST_PARTS = 12, 3
-_PLACES = (np.arange(SIDE) - SIDE // 2) / CELLS_TO_A_RADIUS
+SIDE = 41  # of the map round a part, in its own cells
+CELLS_TO_A_RADIUS = 5
+PARTS_KEPT = 12  # the latest, whose maps vote
+MIN_PARTS = 3
+_PLACES = (np.arange(SIDE) - SIDE // 2) / CELLS_TO_A_RADIUS  # of the map's rows and columns, in radii
+_POSITIONS = _PLACES + 1j * _PLACES[:, None]
 
 
 class Surround:
-    """`taught` is a `mask` from an earlier run. Parts are rows of x, y, radius and oval, in cells."""
+    """A map of what surrounds a part. `taught` is a `mask` from an earlier run, and parts are circles in cells."""
 
     def __init__(self, taught: np.ndarray | None = None) -> None:
         self._taught = np.zeros((SIDE, SIDE), np.uint8) if taught is None else taught
@@ -19,7 +24,7 @@ class Surround:
         self._set_mask(self._taught)
 
     def learn(self, key: int, part: np.ndarray, unexplained: np.ndarray) -> None:
-        """From one view of a part. `unexplained` masks the cells that are neither background nor any part's."""
+        """Add one view of the part with this track key. `unexplained` masks what is neither background nor a part."""
         x, y, radius, real, imaginary = part.tolist()
         scale = radius / CELLS_TO_A_RADIUS
         matrix = np.array([[scale, 0, x - scale * (SIDE // 2)], [0, scale, y - scale * (SIDE // 2)]])
@@ -29,14 +34,17 @@ class Surround:
             own |= _against_part(seen, complex(real, imaginary) / radius, 2 / radius)
         if len(self._maps) > PARTS_KEPT:
             del self._maps[next(iter(self._maps))]
-        if len(self._maps) >= LEAST_PARTS and (self.mask.any() or own.any()):
+        if len(self._maps) >= MIN_PARTS and (self.mask.any() or own.any()):
             is_usual = 2 * sum(self._maps.values(), np.zeros((SIDE, SIDE), int)) > len(self._maps)
             self._set_mask(cv2.max(cv2.dilate(is_usual.view(np.uint8), square(3)), self._taught))
 
     def paint(self, mask: np.ndarray, parts: np.ndarray, level: int) -> None:
+        """Set the surround of each part to `level`."""
         for outline in self._outlines:
-            for polygon in np.rint(parts[:, None, :2] + parts[:, None, 2:3] * outline).astype(np.int32):
-                cv2.fillPoly(mask, [polygon], level)
+            polygons = np.rint(parts[:, None, :2] + parts[:, None, 2:3] * outline).astype(np.int32)
+            if len(polygons):
+                width, height = (polygons.max(axis=1) - polygons.min(axis=1)).max(axis=0).tolist()
+                _paint_polygons(mask, polygons, level, np.zeros((height + 1, width + 1), np.uint8))
 
     def _set_mask(self, mask: np.ndarray) -> None:
         self.mask = mask
@@ -44,10 +52,24 @@ class Surround:
         self._outlines = [_PLACES[np.asarray(contour, int).reshape(-1, 2)] for contour in contours]
 
 
+@kernel
+def _paint_polygons(mask: np.ndarray, polygons: np.ndarray, level: int, within: np.ndarray) -> None:
+    """`within` is zeros, large enough for any one polygon. The polygons may reach beyond the mask."""
+    for n in range(len(polygons)):
+        left, top = polygons[n, 0, 0], polygons[n, 0, 1]
+        for k in range(polygons.shape[1]):
+            left, top = min(left, polygons[n, k, 0]), min(top, polygons[n, k, 1])
+        fill_polygon(polygons[n], int64(left), int64(top), within)
+        for row in range(within.shape[0]):
+            for column in range(within.shape[1]):
+                if within[row, column] and 0 <= top + row < mask.shape[0] and 0 <= left + column < mask.shape[1]:
+                    mask[top + row, left + column] = level
+                within[row, column] = 0
+
+
 def _against_part(seen: np.ndarray, oval: complex, margin: float) -> np.ndarray:
-    """The pieces of a map that touch the part in its middle. `oval` and `margin` are shares of its radius."""
-    places = _PLACES + 1j * _PLACES[:, None]
-    radii = np.abs(places - oval * places.conj()) / (1 - abs(oval) ** 2)
+    """Return the pieces of a map that touch the part in its middle. `oval` and `margin` are shares of its radius."""
+    radii = np.abs(_POSITIONS - oval * _POSITIONS.conj()) / (1 - abs(oval) ** 2)
     count, numbered = cv2.connectedComponents(seen)
     labels = np.asarray(numbered, np.intp)
     touches = np.zeros(count, bool)

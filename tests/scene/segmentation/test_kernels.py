@@ -10,7 +10,9 @@ from lastream.imaging.pyramid import PyramidMaker
 from lastream.imaging.ranks import quantile, ranked
 from lastream.kernels.simd import load
 from lastream.scene.segmentation import pattern
-from lastream.scene.segmentation.grid import Grid
+from lastream.scene.segmentation.background import Background
+from lastream.scene.segmentation.grid import Grid, square
+from lastream.scene.segmentation.polygons import fill_polygon
 
 
 def poll(relief, copies, grain, row, column):
@@ -39,7 +41,7 @@ def test_copies_are_polled_as_cell_by_cell(count):
     relief = pattern.Relief(levels - depths, levels, depths, (rng.random(shape) < 0.2).view(np.uint8))
     copies = rng.integers(-14, 15, (6, 8, count, 2), np.int16)
     found = np.zeros((2, *shape), np.uint8)
-    pattern.poll_copies(pattern._packed(relief), relief.tones, copies, 6, np.empty((8, 16), np.int16), *found)
+    pattern.poll_copies(pattern._packed(relief), relief.tones, copies, 6, True, np.empty((8, 16), np.int16), *found)
     expected = np.array([poll(relief, copies, 6, *cell) for cell in np.ndindex(shape)])
     assert len(np.unique(expected[:, 0])) > 3
     assert np.array_equal(found.reshape(2, -1).T, expected)
@@ -53,6 +55,45 @@ def test_the_cells_from_the_pyramid_are_those_from_the_image(channels):
     planes = PlaneMaker()(image)
     shared = grid.reduce(image, 255, PyramidMaker(planes.shape, 4)(planes))
     assert np.abs(shared.astype(int) - grid.reduce(image)).max() <= (4 if channels else 0)
+
+
+@numba.njit
+def filled(corners, left, top, mask):
+    fill_polygon(corners, left, top, mask)
+    return mask
+
+
+def traced_and_convex_polygons():
+    rng = np.random.default_rng(0)
+    noise = cv2.blur(rng.random((60, 60)), (3, 3))
+    yield from cv2.findContours((noise > 0.5).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    for corners in rng.integers(0, 60, (100, 5, 2), np.int32):
+        yield cv2.convexHull(corners)
+
+
+def test_polygons_are_filled_as_opencv_fills_them():
+    for polygon in traced_and_convex_polygons():
+        left, top, width, height = cv2.boundingRect(polygon)
+        expected = cv2.fillPoly(np.zeros((height, width), np.uint8), [polygon], 1, offset=(-left, -top))
+        assert np.array_equal(filled(polygon.reshape(-1, 2), left, top, np.zeros_like(expected)), expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 3, 70), (3, 20, 64), (3, 9, 131)])
+def test_the_backgrounds_limits_allow_for_shake_and_glints(shape):
+    planes = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    background = Background(planes.astype(np.float32), np.zeros(shape[1:], np.uint8), None, forgets=True)
+    difference = background.compare(planes, None)
+    low = np.array([cv2.erode(plane, square(5)) for plane in planes], int)
+    high = np.array([cv2.dilate(plane, square(5)) for plane in planes], int)
+    glint = (high - low) // 8
+    assert np.array_equal(difference.low, (low - glint).clip(0, 255))
+    assert np.array_equal(difference.high, (high + glint).clip(0, 255))
+
+
+@pytest.mark.parametrize("count", [1, 2, 50, 51])
+def test_the_median_of_bytes_is_numpys(count):
+    levels = np.random.default_rng(count).integers(0, 256, count, np.uint8)
+    assert pattern.median_level(levels) == np.median(levels)
 
 
 @numba.njit
